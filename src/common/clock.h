@@ -1,0 +1,26 @@
+/* The monotonic clock, in nanoseconds. All processes of a host read the same one. */
+#ifndef MUSTER_COMMON_CLOCK_H
+#define MUSTER_COMMON_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_US UINT64_C(1000)
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_S UINT64_C(1000000000)
+
+static inline uint64_t clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+/* May return early on a signal. */
+static inline void clock_sleep(uint64_t ns)
+{
+    const struct timespec span = {(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
+    nanosleep(&span, NULL);
+}
+
+#endif

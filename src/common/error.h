@@ -1,0 +1,33 @@
+/* Reporting a failure: a status, and a sentence written where the cause is known. */
+#ifndef MUSTER_COMMON_ERROR_H
+#define MUSTER_COMMON_ERROR_H
+
+#include "muster.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Both accept a NULL error. The second appends the text of errno. */
+void error_format(muster_error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+void error_format_errno(muster_error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#ifdef __cplusplus
+}
+#endif
+
+/* Macros, so that compilers and analysers see which status a failing path returns. */
+#define FAIL(error, status, ...) (error_format(error, __VA_ARGS__), (status))
+#define FAIL_ERRNO(error, ...) (error_format_errno(error, __VA_ARGS__), MUSTER_SYSTEM)
+
+/* Returns a failure to the caller. Only for functions that have nothing to clean up. */
+#define TRY(call)                            \
+    do {                                     \
+        const muster_status tried_ = (call); \
+        if (tried_ != MUSTER_OK)             \
+            return tried_;                   \
+    } while (0)
+
+#endif

@@ -1,0 +1,31 @@
+/* Reading values as people type them. A refusal names the option or variable, and the reason. */
+#ifndef MUSTER_COMMON_PARSE_H
+#define MUSTER_COMMON_PARSE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "muster.h"
+
+/* In each, `name` is what the user called the value, and a refusal is MUSTER_INVALID. */
+
+muster_status parse_integer(const char *name, const char *text, int64_t low, int64_t high,
+                            int64_t *value, muster_error *error);
+
+muster_status parse_number(const char *name, const char *text, double low, double high,
+                           double *value, muster_error *error);
+
+/* Bytes, with K, M or G (powers of 1024) in either case, fractions, and a trailing B or iB. */
+muster_status parse_size(const char *name, const char *text, uint64_t *bytes, muster_error *error);
+
+/* 0 or 1. */
+muster_status parse_switch(const char *name, const char *text, bool *on, muster_error *error);
+
+/* One of `count` words, in either case. */
+muster_status parse_choice(const char *name, const char *text, const char *const *choices,
+                           int count, int *index, muster_error *error);
+
+/* The variable's value; NULL when it is unset or empty. */
+const char *parse_environment(const char *name);
+
+#endif

@@ -1,0 +1,93 @@
+/*
+ * The layout of a plan: what one rank does in one collective, whatever the message size.
+ *
+ * Buffers are cut into equal chunks, and a plan is a list of steps over chunk numbers. An executor
+ * runs the whole list on one slice of every chunk, then again on the next slice. Steps never
+ * mention waiting, because it follows from their operands:
+ *
+ * - A link as a source waits for the next slot from that peer. As a destination it waits for a free
+ *   slot, of which a link has LINK_DEPTH. A step first waits for all its operands, then moves data,
+ *   then publishes all that it sent. It may use a link at most once in each direction.
+ * - Under Simple, a slot is handed back at the end of the step that read it. Under LL it is handed
+ *   back when the reader's next step with that link as a source starts to wait.
+ * - A direct plan, one that names peers' buffers, is enclosed by two barriers with all its peers.
+ */
+#ifndef MUSTER_COMMON_PLAN_H
+#define MUSTER_COMMON_PLAN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/sizes.h"
+
+enum {
+    PLAN_MAX_RANKS = 1024,
+    PLAN_MAX_PEERS = 127,
+    STEP_MAX_WIDTH = PLAN_MAX_PEERS + 1, /* sources, and also destinations, of one step */
+    LINK_DEPTH = 4
+};
+
+enum protocol { PROTOCOL_LL, PROTOCOL_SIMPLE, PROTOCOL_COUNT };
+
+enum operand_kind {
+    OPERAND_INPUT, /* only ever a source, like a peer's input */
+    OPERAND_OUTPUT,
+    OPERAND_PEER_INPUT,
+    OPERAND_PEER_OUTPUT,
+    OPERAND_LINK
+};
+
+struct operand {
+    uint8_t kind;
+    uint8_t peer;   /* an index into the plan's peers; unused for local buffers */
+    uint16_t chunk; /* for a link, the chunk that the slot carries, which gives its length */
+};
+
+enum step_kind {
+    STEP_REDUCE, /* reduces the sources in their order, and writes that to every destination */
+    STEP_COPY    /* copies source i to destination i, all at once */
+};
+
+/* Whichever step reads an input, a peer's too, applies its owner's scalar under mulsum. */
+struct step {
+    uint8_t kind;
+    uint8_t completes; /* this reduction yields the final value, so avg divides here */
+    uint8_t sources;
+    uint8_t destinations;
+    uint32_t first_operand; /* the sources, then the destinations */
+};
+
+/* The image is one block without pointers, so that a GPU can hold a copy: steps, operands, peers. */
+struct plan {
+    const void *image;
+    uint16_t step_count;
+    uint16_t operand_count;
+    uint16_t chunks;
+    uint8_t peer_count;
+    bool direct;
+};
+
+PORTABLE const struct step *plan_steps(const struct plan *plan)
+{
+    return (const struct step *)plan->image;
+}
+
+PORTABLE const struct operand *plan_operands(const struct plan *plan)
+{
+    return (const struct operand *)(plan_steps(plan) + plan->step_count);
+}
+
+/* The rank of each peer. */
+PORTABLE const uint32_t *plan_peers(const struct plan *plan)
+{
+    return (const uint32_t *)(plan_operands(plan) + plan->operand_count);
+}
+
+PORTABLE uint32_t plan_image_bytes(const struct plan *plan)
+{
+    return (uint32_t)(plan->step_count * sizeof(struct step) +
+                      plan->operand_count * sizeof(struct operand) +
+                      plan->peer_count * sizeof(uint32_t));
+}
+
+#endif

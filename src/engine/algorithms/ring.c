@@ -1,0 +1,27 @@
+/*
+ * Ring all-reduce: each chunk travels once round the ring collecting contributions, and once more
+ * as the result. The fewest bytes, and only to a neighbour, which suits PCIe and shared memory.
+ */
+#include "engine/algorithm.h"
+
+static void describe(struct plan_builder *plan, int rank, int ranks)
+{
+    const int next = (rank + 1) % ranks;
+    const int previous = (rank + ranks - 1) % ranks;
+    const int last_hop = 2 * (ranks - 1);
+
+    for (int hop = 0; hop <= last_hop; hop++) {
+        const int chunk = (rank + 2 * ranks - 1 - hop) % ranks;
+        plan_reduce(plan, hop == ranks - 1);
+        if (hop > 0)
+            plan_from(plan, link_with(previous, chunk));
+        if (hop < ranks)
+            plan_from(plan, input_of(rank, chunk));
+        if (hop < last_hop)
+            plan_to(plan, link_with(next, chunk));
+        if (hop >= ranks - 1)
+            plan_to(plan, output_of(rank, chunk));
+    }
+}
+
+const struct algorithm algorithm_ring = {"ring", PLAN_MAX_RANKS, describe};

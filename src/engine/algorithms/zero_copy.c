@@ -1,0 +1,20 @@
+/*
+ * Two-shot all-reduce on registered buffers: rank r reads chunk r of every input, and writes the
+ * result into every output. Every byte is read once and written once.
+ */
+#include "engine/algorithm.h"
+
+static void describe(struct plan_builder *plan, int rank, int ranks)
+{
+    /* Rank order, as in the staged form, so that registering buffers never changes a result. */
+    plan_reduce(plan, true);
+    for (int peer = 0; peer < ranks; peer++)
+        plan_from(plan, input_of(peer, rank));
+    for (int distance = 1; distance <= ranks; distance++)
+        plan_to(plan, output_of((rank + distance) % ranks, rank));
+
+    /* A rank names only its own chunk, but the buffer has one for each. */
+    plan->chunks = ranks;
+}
+
+const struct algorithm algorithm_zero_copy = {"zero-copy", PLAN_MAX_PEERS + 1, describe};

@@ -1,0 +1,22 @@
+/* What the engine chose, for Muster's own programs. Not installed, and not promised. */
+#ifndef MUSTER_ENGINE_INSPECT_H
+#define MUSTER_ENGINE_INSPECT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "muster.h"
+
+/*
+ * Sentences about the whole job, the same on every rank: the transports in use, and the reason for
+ * every fallback. NULL after the last.
+ */
+const char *inspect_note(const muster_comm *comm, int index);
+
+/* A link failed its start-up test, and a slower transport replaced it. The same on every rank. */
+bool inspect_degraded(const muster_comm *comm);
+
+/* How the last operation ran, such as "two-shot/zero-copy" or "ring/Simple". A static string. */
+const char *inspect_last_method(const muster_comm *comm);
+
+#endif

@@ -1,0 +1,146 @@
+/* Writing a plan, step by step. */
+#include "engine/plan_builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+
+/* Arrays double whenever their length reaches a power of two, so they need no capacity field. */
+static void *make_room(struct plan_builder *builder, void *array, size_t length, size_t item)
+{
+    if (length == UINT16_MAX)
+        builder->mistake = "it is too long";
+    if (builder->mistake || (length & (length - 1)) != 0)
+        return array;
+    void *grown = realloc(array, size_max(1, 2 * length) * item);
+    if (!grown)
+        builder->mistake = "out of memory";
+    return grown ? grown : array;
+}
+
+static void drop_empty_step(struct plan_builder *builder)
+{
+    if (builder->step_count > 0 &&
+        builder->steps[builder->step_count - 1].first_operand == builder->operand_count)
+        builder->step_count--;
+}
+
+static void open_step(struct plan_builder *builder, enum step_kind kind, bool completes)
+{
+    drop_empty_step(builder);
+    builder->steps = make_room(builder, builder->steps, builder->step_count, sizeof(struct step));
+    if (!builder->mistake)
+        builder->steps[builder->step_count++] = (struct step){
+            .kind = kind, .completes = completes, .first_operand = builder->operand_count};
+}
+
+void plan_copy(struct plan_builder *builder)
+{
+    open_step(builder, STEP_COPY, false);
+}
+
+void plan_reduce(struct plan_builder *builder, bool completes)
+{
+    open_step(builder, STEP_REDUCE, completes);
+}
+
+static uint8_t peer_index(struct plan_builder *builder, int rank)
+{
+    for (int i = 0; i < builder->peer_count; i++)
+        if (builder->peers[i] == (uint32_t)rank)
+            return i;
+    if (builder->peer_count == PLAN_MAX_PEERS) {
+        builder->mistake = "it has too many peers";
+        return 0;
+    }
+    builder->peers[builder->peer_count] = rank;
+    return builder->peer_count++;
+}
+
+static struct operand to_operand(struct plan_builder *builder, struct place place)
+{
+    struct operand operand = {.kind = place.kind, .chunk = place.chunk};
+    if (place.rank != builder->rank)
+        operand.peer = peer_index(builder, place.rank);
+    else if (place.kind == OPERAND_LINK)
+        builder->mistake = "a rank has no link with itself";
+    else
+        operand.kind = place.kind == OPERAND_PEER_INPUT ? OPERAND_INPUT : OPERAND_OUTPUT;
+    if (place.chunk >= builder->chunks)
+        builder->chunks = place.chunk + 1;
+    return operand;
+}
+
+static void add_operand(struct plan_builder *builder, struct place place, bool source)
+{
+    if (!builder->mistake && builder->step_count == 0)
+        builder->mistake = "an operand comes before the first step";
+    builder->operands =
+        make_room(builder, builder->operands, builder->operand_count, sizeof(struct operand));
+    if (builder->mistake)
+        return;
+    struct step *step = &builder->steps[builder->step_count - 1];
+    uint8_t *width = source ? &step->sources : &step->destinations;
+    if (*width == STEP_MAX_WIDTH) {
+        builder->mistake = "a step is too wide";
+        return;
+    }
+    const size_t at = source ? step->first_operand + step->sources : builder->operand_count;
+    memmove(&builder->operands[at + 1], &builder->operands[at],
+            (builder->operand_count - at) * sizeof(struct operand));
+    builder->operands[at] = to_operand(builder, place);
+    builder->operand_count++;
+    ++*width;
+}
+
+void plan_from(struct plan_builder *builder, struct place source)
+{
+    add_operand(builder, source, true);
+}
+
+void plan_to(struct plan_builder *builder, struct place destination)
+{
+    add_operand(builder, destination, false);
+}
+
+static void write_image(struct plan_builder *builder, struct plan *plan)
+{
+    *plan = (struct plan){.step_count = builder->step_count,
+                          .operand_count = builder->operand_count,
+                          .chunks = builder->chunks,
+                          .peer_count = builder->peer_count};
+    plan->image = malloc(plan_image_bytes(plan));
+    if (!plan->image) {
+        builder->mistake = "out of memory";
+        return;
+    }
+    memcpy((void *)plan_steps(plan), builder->steps, plan->step_count * sizeof(struct step));
+    memcpy((void *)plan_operands(plan), builder->operands,
+           plan->operand_count * sizeof(struct operand));
+    memcpy((void *)plan_peers(plan), builder->peers, plan->peer_count * sizeof(uint32_t));
+    for (size_t i = 0; i < builder->operand_count; i++)
+        plan->direct |= builder->operands[i].kind == OPERAND_PEER_INPUT ||
+                        builder->operands[i].kind == OPERAND_PEER_OUTPUT;
+}
+
+muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error)
+{
+    drop_empty_step(builder);
+    if (!builder->mistake && builder->step_count == 0)
+        builder->mistake = "it is empty";
+    if (!builder->mistake)
+        write_image(builder, plan);
+    free(builder->steps);
+    free(builder->operands);
+    if (builder->mistake)
+        return FAIL(error, MUSTER_UNSUPPORTED, "cannot build the plan of rank %d: %s",
+                    builder->rank, builder->mistake);
+    return MUSTER_OK;
+}
+
+void plan_free(struct plan *plan)
+{
+    free((void *)plan->image);
+    *plan = (struct plan){0};
+}

@@ -1,0 +1,55 @@
+/* Writing a plan, step by step. Mistakes are remembered, and reported by plan_finish. */
+#ifndef MUSTER_ENGINE_PLAN_BUILDER_H
+#define MUSTER_ENGINE_PLAN_BUILDER_H
+
+#include "common/plan.h"
+#include "muster.h"
+
+/* An operand as algorithms write it, with a rank where the plan has an index. */
+struct place {
+    enum operand_kind kind;
+    int rank;
+    int chunk;
+};
+
+/* Start from zeros, with `rank` set. */
+struct plan_builder {
+    int rank;
+    int chunks;
+    const char *mistake;
+    struct step *steps;
+    size_t step_count;
+    struct operand *operands;
+    size_t operand_count;
+    uint32_t peers[PLAN_MAX_PEERS];
+    int peer_count;
+};
+
+/* A rank's buffers; they are local operands when the rank is the builder's own. */
+static inline struct place input_of(int rank, int chunk)
+{
+    return (struct place){OPERAND_PEER_INPUT, rank, chunk};
+}
+
+static inline struct place output_of(int rank, int chunk)
+{
+    return (struct place){OPERAND_PEER_OUTPUT, rank, chunk};
+}
+
+static inline struct place link_with(int rank, int chunk)
+{
+    return (struct place){OPERAND_LINK, rank, chunk};
+}
+
+/* Each opens a step, to which the operands that follow belong. A step without any is dropped. */
+void plan_copy(struct plan_builder *builder);
+void plan_reduce(struct plan_builder *builder, bool completes);
+
+void plan_from(struct plan_builder *builder, struct place source);
+void plan_to(struct plan_builder *builder, struct place destination);
+
+/* Frees what the builder holds, whether or not it succeeds. */
+muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error);
+void plan_free(struct plan *plan);
+
+#endif

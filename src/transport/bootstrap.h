@@ -1,0 +1,60 @@
+/*
+ * The bootstrap: small collective exchanges over TCP, and word of a rank's death.
+ *
+ * A hub thread, in the process that created the id, holds one connection to every rank. It relays
+ * exchanges, and when a rank fails or its connection ends without a goodbye, it tells all the
+ * others. Each rank has a thread that listens for this, so the news arrives while the rank is busy.
+ */
+#ifndef MUSTER_TRANSPORT_BOOTSTRAP_H
+#define MUSTER_TRANSPORT_BOOTSTRAP_H
+
+#include <stdint.h>
+
+#include "muster.h"
+
+enum {
+    BOOTSTRAP_MAX_RANKS = 1024,
+    BOOTSTRAP_MAX_BYTES = 16384 /* from each rank, in one exchange */
+};
+
+struct bootstrap;
+
+/* Called at most once, on any thread, when the job fails. It must not call the bootstrap. */
+typedef void bootstrap_alarm(void *context, muster_status status, const char *text);
+
+struct bootstrap_config {
+    int rank;
+    int ranks;
+    uint64_t timeout_ns;    /* for each exchange; a timeout names the ranks that did not come */
+    bootstrap_alarm *alarm; /* may be NULL */
+    void *context;
+};
+
+/* Starts a hub, which ends by itself. Rank 0 must live in this process. */
+muster_status bootstrap_listen(muster_id *id, muster_error *error);
+
+/* Connects to the hub. It does not wait for other ranks: the first exchange does. */
+muster_status bootstrap_join(struct bootstrap **bootstrap, const muster_id *id,
+                             const struct bootstrap_config *config, muster_error *error);
+
+/* Once the job has failed, these return that failure at once. `all` holds ranks x bytes. */
+muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, size_t bytes,
+                                   void *all, muster_error *error);
+muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error);
+
+/*
+ * Fails the job, from any thread; the first failure stands. This rank sees `status` and `text`, the
+ * others MUSTER_PEER and "rank R: text".
+ */
+void bootstrap_fail(struct bootstrap *bootstrap, muster_status status, const char *text);
+
+/* MUSTER_OK, or the job's failure. Any thread may ask. */
+muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error);
+
+/* Says goodbye, without waiting for other ranks, and frees. No alarm rings after it returns. */
+void bootstrap_leave(struct bootstrap *bootstrap);
+
+/* What the rank joined with. */
+const struct bootstrap_config *bootstrap_config(const struct bootstrap *bootstrap);
+
+#endif

@@ -1,0 +1,81 @@
+/*
+ * Inputs whose reduction is known exactly, and checks of outputs against it.
+ *
+ * Every value is a pure function of the pattern, the rank and the element's index. Nothing here
+ * shares arithmetic with the engine, so a fault there cannot hide itself.
+ */
+#ifndef MUSTER_VERIFIABLE_H
+#define MUSTER_VERIFIABLE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "muster.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct pattern {
+    uint64_t seed;
+    uint64_t iteration;
+    muster_type type;
+    muster_op op; /* ignored unless `reduced` */
+    bool reduced; /* false for data that is only moved */
+    int ranks;
+};
+
+/* As a span's `rank`: the reduction of all ranks' inputs. */
+enum { SPAN_RESULT = -1 };
+
+/* `count` elements, from index `first`, of one rank's input or of the result. */
+struct span {
+    struct pattern pattern;
+    int rank;
+    uint64_t first;
+    uint64_t count;
+};
+
+struct verdict {
+    uint64_t wrong; /* elements; the fields below describe the first of them */
+    uint64_t index; /* counted from the start of the span */
+    uint64_t expected;
+    uint64_t found; /* both as the element's bits */
+};
+
+/* One table for host memory and one for the current GPU. Memory needs only element alignment. */
+struct verifiable_ops {
+    /* Loads kernels and allocates, so that the calls below never synchronise the device. */
+    muster_status (*open)(void **scratch, muster_error *error);
+    void (*close)(void *scratch);
+
+    /* Enqueued. Poison is a value that fails the check, for every element of the span. */
+    muster_status (*fill)(void *memory, const struct span *span, void *stream, muster_error *error);
+    muster_status (*poison)(void *memory, const struct span *span, void *stream,
+                            muster_error *error);
+
+    /* Enqueued; the verdict can be read once the stream is idle, until the next check. */
+    muster_status (*check)(void *scratch, const void *memory, const struct span *span, void *stream,
+                           muster_error *error);
+    struct verdict (*verdict)(void *scratch);
+};
+
+extern const struct verifiable_ops verifiable_host;
+
+/* Its address is NULL in a build without CUDA. */
+extern const struct verifiable_ops verifiable_cuda __attribute__((weak));
+
+/* The bytes to keep on each side of an output, to catch writes outside it. Fill, then check. */
+struct span verifiable_guard(uint64_t seed, uint64_t bytes);
+
+/* The bits of the scalar that `rank` must pass to mulsum, in the low bytes. */
+uint64_t verifiable_scalar(const struct pattern *pattern, int rank);
+
+/* An element's value and bits as text, such as "1.5 (0x3fc00000)". */
+void verifiable_format(muster_type type, uint64_t bits, char *text, size_t size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
