@@ -37,8 +37,9 @@ struct settings {
 struct setting {
     const char *name;
     const char *help;
-    muster_status (*read)(const char *name, const char *text, struct settings *settings,
-                          muster_error *error);
+    size_t offset; /* of its value in struct settings */
+    size_t size;
+    muster_status (*read)(const char *name, const char *text, int *value, muster_error *error);
 };
 
 /* Ends with an entry whose name is NULL. */
