@@ -1,0 +1,96 @@
+# Builds Muster. docs/building.md describes the targets and variables.
+
+BUILDDIR ?= build
+PREFIX ?= /usr/local
+
+MAKEFLAGS += --no-builtin-rules
+.DELETE_ON_ERROR:
+.PHONY: all tests objects ptx install clean FORCE
+all:
+
+ifneq ($(words $(BUILDDIR)),1)
+$(error BUILDDIR must name one folder, without spaces)
+endif
+
+ifneq ($(MAKECMDGOALS),clean)
+include mk/detect.mk
+endif
+include mk/compile.mk
+
+# ---- Sources
+
+walk = $(foreach entry,$(sort $(wildcard $(addsuffix /*,$1))),$(entry) $(call walk,$(entry)))
+absent := $(if $(filter 0,$(CUDA)),%.cu %_cuda.c) $(if $(filter 0,$(MPI)),%_mpi.c)
+chosen := $(if $(ONLY),$(addsuffix %,$(ONLY)),%)
+sources := $(filter $(chosen),$(filter-out $(absent), \
+	$(filter %.c %.cu,$(call walk,src verifiable tests))))
+sources_in = $(filter $(addsuffix %,$1),$(sources))
+objects_in = $(patsubst %,$(BUILDDIR)/obj/%.o,$(call sources_in,$1))
+
+library_objects := $(call objects_in,src/common/ src/kernels/ src/transport/ src/engine/)
+main_object := $(call objects_in,src/perf/main.c)
+harness_objects := $(filter-out $(main_object) $(call objects_in,src/perf/benchmarks/), \
+	$(call objects_in,src/perf/ verifiable/))
+test_objects := $(filter-out $(call objects_in,tests/mocks/ tests/scripts/), \
+	$(call objects_in,tests/))
+
+# ---- Products
+
+version := $(shell sed -n 's/.*define MUSTER_VERSION "\(.*\)"/\1/p' include/muster.h)
+soname := libmuster.so.$(firstword $(subst ., ,$(version)))
+library := $(BUILDDIR)/libmuster.so.$(version)
+names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/)))
+benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
+mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,tests/mocks/))
+products := $(benchmarks) $(BUILDDIR)/libmuster.so $(BUILDDIR)/copy_rate
+
+all: $(products)
+tests: $(BUILDDIR)/muster_tests $(mocks) $(if $(ONLY),,$(products))
+objects: $(sources:%=$(BUILDDIR)/obj/%.o)
+ptx: $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
+
+$(benchmarks): $(BUILDDIR)/%_perf$(NAME_SUFFIX): $(BUILDDIR)/obj/src/perf/benchmarks/%.c.o \
+		$(main_object) $(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
+	$(call link,-Xlinker --gc-sections $(mpi_libraries))
+
+$(BUILDDIR)/copy_rate: $(call objects_in,src/tools/copy_rate.c src/common/) $(BUILDDIR)/flags/link
+	$(call link,-Xlinker --gc-sections)
+
+$(BUILDDIR)/muster_tests: $(test_objects) $(harness_objects) $(library_objects) \
+		$(BUILDDIR)/flags/link
+	$(call link,$(mpi_libraries) -lcriterion)
+
+library_flags := -shared -Wl,-soname,$(soname),--version-script=mk/libmuster.map,--gc-sections
+$(library): $(library_objects) mk/libmuster.map $(BUILDDIR)/flags/link
+	$(call link,$(library_flags) $(if $(SANITIZE),,-z defs))
+
+$(BUILDDIR)/libmuster.so: $(library)
+	$(quiet)ln -sf $(notdir $<) $(BUILDDIR)/$(soname)
+	$(quiet)ln -sf $(soname) $@
+
+$(mocks): $(BUILDDIR)/mocks/lib%.so: $(BUILDDIR)/obj/tests/mocks/%.c.o $(BUILDDIR)/flags/link
+	$(call link,-shared)
+
+$(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
+$(test_objects): | have-criterion
+
+# Health checks that were written for nccl-tests call NAME_perf_mpi.
+install: all
+	install -d $(addprefix '$(DESTDIR)$(PREFIX)'/,bin include lib)
+	install -m 755 $(benchmarks) '$(DESTDIR)$(PREFIX)/bin'
+	install -m 644 include/muster.h '$(DESTDIR)$(PREFIX)/include'
+	install -m 755 $(library) '$(DESTDIR)$(PREFIX)/lib'
+	ln -sf $(notdir $(library)) '$(DESTDIR)$(PREFIX)/lib/$(soname)'
+	ln -sf $(soname) '$(DESTDIR)$(PREFIX)/lib/libmuster.so'
+ifneq ($(NAME_SUFFIX),_mpi)
+	for name in $(names); do \
+		ln -sf $${name}_perf$(NAME_SUFFIX) '$(DESTDIR)$(PREFIX)'/bin/$${name}_perf_mpi || exit; \
+	done
+endif
+
+# BUILDDIR may hold other things, so only what make and scripts/test put there is removed.
+clean:
+	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants muster_tests libmuster.so*) \
+		$(products)
+
+-include $(sources:%=$(BUILDDIR)/obj/%.d) $(wildcard $(BUILDDIR)/ptx/*.d)

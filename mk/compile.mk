@@ -1,0 +1,58 @@
+# How one file is compiled or linked.
+
+comma := ,
+quiet := $(if $(filter 1,$(V)),,@)
+announce = @mkdir -p $(@D) $(if $(quiet),&& printf '%-5s %s\n' $1 $2)
+
+preprocessor_flags := -D_GNU_SOURCE -Iinclude -Isrc -I. $(cuda_includes) $(mpi_includes)
+sanitizer_flags := $(if $(SANITIZE),$(addprefix -fsanitize=,$(subst $(comma), ,$(SANITIZE))) \
+	-fno-sanitize-recover=all -fno-omit-frame-pointer)
+
+# -O3 vectorises the CPU reductions. A fused multiply-add rounds once where a multiply and an add
+# round twice, so contraction is off: results must not depend on the compiler or the device.
+optimisation := $(if $(SANITIZE),-O1,-O3)
+host_flags := -Wall -Wextra $(if $(filter 1,$(WERROR)),-Werror) -ffp-contract=off -pthread -fPIC \
+	-fvisibility=hidden -ffunction-sections -fdata-sections $(sanitizer_flags)
+
+c_flags = -std=c11 $(optimisation) -g $(preprocessor_flags) $(host_flags) $(EXTRA_CFLAGS)
+
+cuda_flags := -std=c++17 $(optimisation) -fmad=false -ccbin $(lastword $(CXX)) \
+	$(preprocessor_flags) $(if $(filter 1,$(WERROR)),-Werror all-warnings) \
+	$(addprefix -Xcompiler=,$(host_flags) -fno-exceptions -fno-rtti) \
+	--forward-unknown-to-host-compiler $(EXTRA_CFLAGS)
+fatbin_flags := $(NVCC_GENCODE) -Xfatbin=-compress-all --threads 0
+
+link_flags := -pthread -gz -Wl,--as-needed $(sanitizer_flags) $(LDFLAGS)
+libraries := $(cuda_libraries) -ldl -lrt -lm
+
+$(BUILDDIR)/obj/%.c.o: %.c $(BUILDDIR)/flags/c
+	$(call announce,CC,$<)
+	$(quiet)$(CC) $(c_flags) -MMD -MP -c $< -o $@
+
+$(BUILDDIR)/obj/%.cu.o: %.cu $(BUILDDIR)/flags/cuda
+	$(call announce,NVCC,$<)
+	$(quiet)$(nvcc) $(cuda_flags) $(fatbin_flags) -MMD -MP -MF $(@:.o=.d) -c $< -o $@
+
+$(BUILDDIR)/ptx/%.ptx: src/kernels/%.cu $(BUILDDIR)/flags/cuda
+	$(call announce,PTX,$<)
+	$(quiet)$(nvcc) $(cuda_flags) -arch=compute_90 -MMD -MP -MF $(@:.ptx=.d) -ptx $< -o $@
+
+define link
+$(call announce,LINK,$@)
+$(quiet)$(CC) $(link_flags) $(filter %.o,$^) $1 $(libraries) -o $@
+endef
+
+# Each of these files is rewritten only when its text changes, which rebuilds what depends on it.
+# The link's text lists the sources, so that a deleted one leaves the programs.
+recorded_c = $(CC) $(c_flags)
+recorded_cuda = $(nvcc) $(cuda_release) $(cuda_flags) $(fatbin_flags)
+recorded_link = $(CC) $(link_flags) $(mpi_libraries) $(libraries) $(sources)
+recorded = printf '%s\n' '$(subst ','\'',$(recorded_$*))'
+
+$(addprefix $(BUILDDIR)/flags/,c cuda link): $(BUILDDIR)/flags/%: FORCE
+	@mkdir -p $(@D)
+	@$(recorded) | cmp -s - $@ || $(recorded) >$@
+
+# For scripts: `make -s print-CUDA`.
+print-%: FORCE
+	@printf '%s\n' '$(subst ','\'',$($*))'

@@ -1,0 +1,96 @@
+# Finds the compiler, CUDA and MPI, says what is missing, and leaves CUDA and MPI as 0 or 1.
+
+$(foreach switch,CUDA MPI WERROR,$(if $(filter-out 0 1,$($(switch))), \
+	$(error $(switch) must be 0 or 1, not '$($(switch))')))
+
+program = $(shell command -v $1 2>/dev/null)
+
+ifeq ($(call program,$(firstword $(CC))),)
+$(error there is no C compiler '$(CC)'; install the package build-essential)
+endif
+
+# ---- CUDA
+
+ifneq ($(CUDA),0)
+cuda_required := $(filter 1,$(CUDA))$(CUDA_HOME)
+cuda_home := $(or $(CUDA_HOME),$(patsubst %/bin/nvcc,%,$(realpath $(call program,nvcc))), \
+	/usr/local/cuda)
+nvcc := $(cuda_home)/bin/nvcc
+cuda_release := $(shell $(nvcc) --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
+
+ifeq ($(cuda_release),)
+cuda_problem := there is no $(nvcc); install NVIDIA's package cuda-toolkit, or set CUDA_HOME
+else ifneq ($(filter 10.% 11.% 12.0 12.1 12.2 12.3,$(cuda_release)),)
+cuda_problem := $(nvcc) is release $(cuda_release); install 12.4 or later, or set CUDA_HOME
+else ifeq ($(call program,$(firstword $(CXX))),)
+cuda_problem := nvcc needs the C++ compiler '$(CXX)'; install the package g++
+endif
+
+ifeq ($(cuda_problem),)
+override CUDA := 1
+else ifneq ($(cuda_required),)
+$(error $(cuda_problem) (CUDA=0 builds without GPU support))
+else
+$(warning building without CUDA, so GPUs cannot be tested: $(cuda_problem))
+override CUDA := 0
+endif
+endif
+
+ifeq ($(CUDA),1)
+ifeq ($(NVCC_GENCODE),)
+# The local GPUs, if nvcc knows them all. The time limit is for a server whose driver hangs.
+local_gpus := $(sort $(shell timeout 20 nvidia-smi --query-gpu=compute_cap --format=csv,noheader \
+	2>/dev/null | sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p'))
+unknown_gpus := $(if $(local_gpus),$(filter-out $(shell $(nvcc) --list-gpu-code),$(local_gpus:%=sm_%)))
+ifneq ($(unknown_gpus),)
+$(warning CUDA $(cuda_release) cannot compile for this machine's $(unknown_gpus); \
+	building for sm_80, sm_90 and PTX)
+local_gpus :=
+endif
+portable_gencode := -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 \
+	-gencode=arch=compute_90,code=compute_90
+local_gencode := $(foreach gpu,$(local_gpus),-gencode=arch=compute_$(gpu),code=sm_$(gpu))
+override NVCC_GENCODE := $(or $(local_gencode),$(portable_gencode))
+endif
+
+# A toolkit that a distribution put in /usr needs no search path, and -isystem would break libc's.
+cuda_includes := $(addprefix -isystem ,$(filter-out /usr/include,$(cuda_home)/include))
+
+# The launch stubs that nvcc writes need a few functions of the C++ runtime.
+cxx_runtime := $(or $(filter /%,$(shell $(CXX) -print-file-name=libstdc++.a)),-lstdc++)
+cuda_libraries := $(addprefix -L,$(wildcard $(cuda_home)/lib64 $(cuda_home)/lib)) \
+	-lcudart_static $(cxx_runtime)
+endif
+
+# ---- MPI
+
+ifneq ($(MPI),0)
+ifneq ($(MPI_HOME),)
+mpi_include_folders := $(MPI_HOME)/include
+mpi_library_folders := $(wildcard $(MPI_HOME)/lib $(MPI_HOME)/lib64)
+mpi_problem := there is no $(MPI_HOME)/include/mpi.h; correct MPI_HOME
+else
+mpi_include_folders := $(shell mpicc --showme:incdirs 2>/dev/null)
+mpi_library_folders := $(shell mpicc --showme:libdirs 2>/dev/null)
+mpi_problem := Open MPI was not found; install the packages libopenmpi-dev and openmpi-bin, \
+	or set MPI_HOME
+endif
+
+ifneq ($(wildcard $(mpi_include_folders:%=%/mpi.h)),)
+override MPI := 1
+mpi_includes := $(addprefix -isystem ,$(filter-out /usr/include,$(mpi_include_folders)))
+mpi_libraries := $(foreach folder,$(mpi_library_folders),-L$(folder) -Wl,-rpath,$(folder)) -lmpi
+else ifneq ($(filter 1,$(MPI))$(MPI_HOME),)
+$(error $(mpi_problem) (MPI=0 builds without MPI))
+else
+$(warning building without MPI: $(mpi_problem))
+override MPI := 0
+endif
+endif
+
+# ---- Criterion, which only the tests need
+
+.PHONY: have-criterion
+have-criterion:
+	@$(CC) $(c_flags) -E -include criterion/criterion.h -x c /dev/null >/dev/null 2>&1 || \
+		{ echo 'the tests need Criterion; install the package libcriterion-dev' >&2; exit 1; }
