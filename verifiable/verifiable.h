@@ -28,6 +28,9 @@ struct pattern {
 /* As a span's `rank`: the reduction of all ranks' inputs. */
 enum { SPAN_RESULT = -1 };
 
+/* The most elements in one span. Its first index may be any 64-bit number. */
+#define VERIFIABLE_MAX_COUNT ((UINT64_C(1) << 48) - 1)
+
 /* `count` elements, from index `first`, of one rank's input or of the result. */
 struct span {
     struct pattern pattern;
@@ -68,7 +71,7 @@ extern const struct verifiable_ops verifiable_cuda __attribute__((weak));
 /* The bytes to keep on each side of an output, to catch writes outside it. Fill, then check. */
 struct span verifiable_guard(uint64_t seed, uint64_t bytes);
 
-/* The bits of the scalar that `rank` must pass to mulsum, in the low bytes. */
+/* The bits of `rank`'s scalar for mulsum, in the low bytes. Only the pattern's type matters. */
 uint64_t verifiable_scalar(const struct pattern *pattern, int rank);
 
 /* An element's value and bits as text, such as "1.5 (0x3fc00000)". */

@@ -1,0 +1,83 @@
+/* A recipe: all that is constant over one span, worked out once so that elements are cheap. */
+#ifndef MUSTER_VERIFIABLE_RECIPE_H
+#define MUSTER_VERIFIABLE_RECIPE_H
+
+#include "verifiable/verifiable.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each names a function in values.h. */
+enum rule {
+    /* Results, and data that is only moved. */
+    RULE_NOISE,
+    RULE_BYTE_TOTAL,
+    RULE_FLOAT_TOTAL,
+    RULE_INTEGER_AVERAGE,
+    RULE_FLOAT_AVERAGE,
+    RULE_EXTREME,
+
+    /* Inputs of reductions. */
+    RULE_WRAPPING_SHARE,
+    RULE_BYTE_SHARE,
+    RULE_FLOAT_SHARE,
+    RULE_INTEGER_FACTOR,
+    RULE_FLOAT_FACTOR,
+    RULE_RIVAL
+};
+
+struct recipe {
+    enum rule rule;
+    uint32_t size;
+    uint32_t rank;
+    uint32_t ranks;
+    uint32_t tolerance; /* in units of the last place */
+
+    /* Three streams of noise: the result's, and those shared with the rank before and after. */
+    uint64_t key;
+    uint64_t key_before;
+    uint64_t key_after;
+
+    /* The type. Masks and exponents are in place, as in an element's bits. */
+    uint32_t mantissa_bits;
+    uint64_t sign; /* zero for an unsigned type */
+    uint64_t mantissa;
+    uint64_t exponent_noise;
+    uint64_t exponent_lowest;
+    uint64_t exponent_highest;
+
+    /* Sums and products. */
+    uint32_t contributors;
+    uint64_t share;   /* what a contributor other than the leader gives on average */
+    uint64_t unscale; /* undoes the scalar: multiplies an integer, is added to a float's bits */
+
+    /* Averages. */
+    uint32_t ranks_log2; /* rounded up */
+    uint64_t reciprocal;
+
+    /* Minima and maxima. */
+    uint64_t order_mask;
+    uint64_t order_flip;
+    uint64_t order_negative_flip;
+
+    /*
+     * Memory, seen as aligned 16-byte vectors. The span is bytes [begin, end) of them, and the
+     * first vector starts `shift` bits into word `first_word` of the pattern.
+     */
+    uint64_t vectors;
+    uint64_t begin;
+    uint64_t end;
+    uint64_t first_word;
+    uint32_t shift;
+};
+
+/* Refuses a span that makes no sense, and memory that is not aligned to its element. */
+muster_status recipe_prepare(struct recipe *recipe, const void *memory, const struct span *span,
+                             muster_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,88 @@
+/* Filling and checking host memory, in the caller's thread. */
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "verifiable/vectors.h"
+
+static muster_status host_open(void **scratch, muster_error *error)
+{
+    *scratch = calloc(1, sizeof(struct verdict));
+    return *scratch ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "no memory for a verdict");
+}
+
+/* The recipe comes by value, or every store to memory would force it to be read again. */
+SPECIALISED void write_all(struct recipe recipe, unsigned size, void *memory, uint64_t flip)
+{
+    for (uint64_t vector = 0; vector < recipe.vectors; vector++)
+        vector_write(&recipe, size, memory, vector, flip);
+}
+
+static muster_status write_span(void *memory, const struct span *span, uint64_t flip,
+                                muster_error *error)
+{
+    struct recipe recipe;
+    TRY(recipe_prepare(&recipe, memory, span, error));
+    if (recipe.size == 1)
+        write_all(recipe, 1, memory, flip);
+    else if (recipe.size == 2)
+        write_all(recipe, 2, memory, flip);
+    else if (recipe.size == 4)
+        write_all(recipe, 4, memory, flip);
+    else
+        write_all(recipe, 8, memory, flip);
+    return MUSTER_OK;
+}
+
+static muster_status host_fill(void *memory, const struct span *span, void *stream,
+                               muster_error *error)
+{
+    (void)stream;
+    return write_span(memory, span, FLIP_NONE, error);
+}
+
+static muster_status host_poison(void *memory, const struct span *span, void *stream,
+                                 muster_error *error)
+{
+    (void)stream;
+    return write_span(memory, span, FLIP_TO_POISON, error);
+}
+
+SPECIALISED struct verdict check_all(struct recipe recipe, unsigned size, const void *memory)
+{
+    struct verdict verdict = {0};
+    for (uint64_t vector = 0; vector < recipe.vectors; vector++)
+        vector_check(&recipe, size, memory, vector, &verdict);
+    return verdict;
+}
+
+static muster_status host_check(void *scratch, const void *memory, const struct span *span,
+                                void *stream, muster_error *error)
+{
+    (void)stream;
+    struct recipe recipe;
+    TRY(recipe_prepare(&recipe, memory, span, error));
+    struct verdict *verdict = scratch;
+    if (recipe.size == 1)
+        *verdict = check_all(recipe, 1, memory);
+    else if (recipe.size == 2)
+        *verdict = check_all(recipe, 2, memory);
+    else if (recipe.size == 4)
+        *verdict = check_all(recipe, 4, memory);
+    else
+        *verdict = check_all(recipe, 8, memory);
+    return MUSTER_OK;
+}
+
+static struct verdict host_verdict(void *scratch)
+{
+    return *(const struct verdict *)scratch;
+}
+
+const struct verifiable_ops verifiable_host = {
+    .open = host_open,
+    .close = free,
+    .fill = host_fill,
+    .poison = host_poison,
+    .check = host_check,
+    .verdict = host_verdict,
+};
