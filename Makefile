@@ -60,7 +60,9 @@ $(BUILDDIR)/muster_tests: $(test_objects) $(harness_objects) $(library_objects) 
 		$(BUILDDIR)/flags/link
 	$(call link,$(mpi_libraries) -lcriterion)
 
-library_flags := -shared -Wl,-soname,$(soname),--version-script=mk/libmuster.map,--gc-sections
+# nodelete: a bootstrap's hub thread may outlive the last call, and dlclose must not unmap its code.
+library_flags := -shared -z nodelete \
+	-Wl,-soname,$(soname),--version-script=mk/libmuster.map,--gc-sections
 $(library): $(library_objects) mk/libmuster.map $(BUILDDIR)/flags/link
 	$(call link,$(library_flags) $(if $(SANITIZE),,-z defs))
 

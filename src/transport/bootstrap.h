@@ -19,7 +19,11 @@ enum {
 
 struct bootstrap;
 
-/* Called at most once, on any thread, when the job fails. It must not call the bootstrap. */
+/*
+ * Called at most once, on any thread, when the job fails; that may be before bootstrap_join
+ * returns. No call reports the failure until the alarm has returned, so it must not call the
+ * bootstrap, nor wait for a thread that does.
+ */
 typedef void bootstrap_alarm(void *context, muster_status status, const char *text);
 
 struct bootstrap_config {
@@ -30,7 +34,10 @@ struct bootstrap_config {
     void *context;
 };
 
-/* Starts a hub, which ends by itself. Rank 0 must live in this process. */
+/*
+ * Starts a hub, which ends when all ranks have come and gone, or after ten minutes without any.
+ * Rank 0 must live in this process.
+ */
 muster_status bootstrap_listen(muster_id *id, muster_error *error);
 
 /* Connects to the hub. It does not wait for other ranks: the first exchange does. */
@@ -44,14 +51,18 @@ muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error
 
 /*
  * Fails the job, from any thread; the first failure stands. This rank sees `status` and `text`, the
- * others MUSTER_PEER and "rank R: text".
+ * others MUSTER_PEER and "rank R: text". Returns when the hub has passed it on, so the process may
+ * exit at once.
  */
 void bootstrap_fail(struct bootstrap *bootstrap, muster_status status, const char *text);
 
 /* MUSTER_OK, or the job's failure. Any thread may ask. */
 muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error);
 
-/* Says goodbye, without waiting for other ranks, and frees. No alarm rings after it returns. */
+/*
+ * Says goodbye, without waiting for other ranks to leave, and frees. No alarm rings after it
+ * returns. Accepts NULL.
+ */
 void bootstrap_leave(struct bootstrap *bootstrap);
 
 /* What the rank joined with. */

@@ -1,0 +1,72 @@
+/*
+ * A hub's listening socket and its connections. The port keeps out whoever lacks the token, turns
+ * bytes into messages, and never blocks on one connection. What messages mean is up to hub.c.
+ */
+#ifndef MUSTER_TRANSPORT_HUB_PORT_H
+#define MUSTER_TRANSPORT_HUB_PORT_H
+
+#include <sys/queue.h>
+
+#include "transport/wire.h"
+
+/* A connection is owed at most one message of each of the hub's four kinds. */
+enum { HUB_QUEUE_LENGTH = 4 };
+
+struct hub_connection {
+    TAILQ_ENTRY(hub_connection) link;
+    int socket;
+    bool admitted;
+    struct wire_hello hello; /* once admitted */
+    struct wire_reader reader;
+
+    struct wire_message queue[HUB_QUEUE_LENGTH];
+    int queued;
+    size_t sent; /* of the first message in the queue */
+    bool awaits_room;
+
+    /* For hub.c. */
+    bool knows_failure;
+    bool noted_farewell;
+    bool leaving;
+};
+
+TAILQ_HEAD(hub_connections, hub_connection);
+
+struct hub_port {
+    struct wire_token token;
+    int listener;
+    int poller;
+    struct hub_connections members;
+    struct hub_connections strangers; /* oldest first */
+    int stranger_count;
+};
+
+enum hub_event_kind {
+    HUB_NOTHING,
+    HUB_ADMITTED,
+    HUB_MESSAGE, /* in the member's reader, which the caller must reset */
+    HUB_LOST,    /* the member closed, or cannot be understood: the caller must drop it */
+    HUB_REFUSING /* the port has stopped accepting, for the reason in errno */
+};
+
+struct hub_event {
+    enum hub_event_kind kind;
+    struct hub_connection *member;
+    enum wire_progress cause; /* of HUB_LOST */
+};
+
+muster_status hub_port_open(struct hub_port *port, struct wire_id *id, muster_error *error);
+void hub_port_close(struct hub_port *port);
+
+/* Waits for one event. HUB_NOTHING may come before the deadline. */
+struct hub_event hub_port_wait(struct hub_port *port, uint64_t deadline);
+
+/* The payload must stay as it is until the message has left the queue. */
+void hub_port_send(struct hub_port *port, struct hub_connection *member, enum wire_kind kind,
+                   const void *payload, size_t length);
+
+bool hub_port_is_sending(const struct hub_connection *member, enum wire_kind kind);
+
+void hub_port_drop(struct hub_port *port, struct hub_connection *connection);
+
+#endif

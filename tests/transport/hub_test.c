@@ -1,0 +1,265 @@
+/* Whom the hub admits, what it makes of bad messages, and when it ends. */
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/sizes.h"
+#include "tests/transport/bootstrap_job.h"
+#include "transport/bootstrap_id.h"
+#include "transport/hub.h"
+
+TestSuite(bootstrap_hub, .timeout = 60);
+
+static struct wire_id content_of(const muster_id *id)
+{
+    struct wire_id content;
+    CHECK(bootstrap_id_read(&content, id, NULL) == MUSTER_OK);
+    return content;
+}
+
+static muster_status try_join(struct seat *seat, const struct wire_id *content, uint64_t timeout_ns)
+{
+    muster_id id = {{0}};
+    memcpy(&id, content, sizeof *content);
+    const struct bootstrap_config config = {.rank = 1, .ranks = 2, .timeout_ns = timeout_ns};
+    return bootstrap_join(&seat->bootstrap, &id, &config, &seat->error);
+}
+
+static int connect_and_send(const struct wire_id *content, const void *bytes, size_t size)
+{
+    const int socket = wire_connect(content, WIRE_NEVER);
+    CHECK(socket >= 0);
+    CHECK(send(socket, bytes, size, MSG_NOSIGNAL) == (ssize_t)size);
+    return socket;
+}
+
+static void pass_barriers(struct seat *seat)
+{
+    for (int i = 0; i < 3; i++)
+        CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+}
+
+static void await_descriptor_count(int count)
+{
+    while (count_open_descriptors() != count)
+        clock_sleep(NS_PER_MS);
+}
+
+Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_hub_alive)
+{
+    const int before = count_open_descriptors();
+    const muster_id id = new_id();
+    const struct wire_id content = content_of(&id);
+    const struct {
+        struct wire_header header;
+        struct wire_hello hello;
+    } tokenless = {{WIRE_HELLO, sizeof(struct wire_hello)}, {.rank = 1, .ranks = 4}},
+      rankless = {tokenless.header, {.token = content.token, .rank = 5000, .ranks = 5001}};
+    const struct {
+        const void *bytes;
+        size_t size;
+    } openings[] = {
+        {"", 0},
+        {"G", 1},
+        {"GET / HTTP/1.1\r\n\r\n", 18},
+        {&(struct wire_header){WIRE_HELLO, UINT32_MAX}, sizeof(struct wire_header)},
+        {&(struct wire_header){WIRE_FAIL, 0}, sizeof(struct wire_header)},
+        {&tokenless, sizeof tokenless - 1},
+        {&tokenless, sizeof tokenless},
+        {&rankless, sizeof rankless},
+    };
+    /* Enough unfinished ones to overflow the hub's room for strangers. */
+    int strays[320];
+    for (size_t i = 0; i < COUNT_OF(strays); i++)
+        strays[i] = connect_and_send(&content, openings[i % COUNT_OF(openings)].bytes,
+                                     openings[i % COUNT_OF(openings)].size);
+    run_threads(&id, 4, PATIENT_NS, pass_barriers);
+    await_descriptor_count(before + COUNT_OF(strays));
+    for (size_t i = 0; i < COUNT_OF(strays); i++)
+        close(strays[i]);
+}
+
+Test(bootstrap_hub, a_damaged_id_is_refused)
+{
+    const muster_id id = new_id();
+    struct seat seat;
+    struct wire_id content = content_of(&id);
+    content.token.bytes[15] ^= 1;
+    CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_PEER);
+    CHECK_TEXT(&seat, "did not admit rank 1");
+
+    content.address_size = 4096;
+    CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_INVALID);
+    content.version++;
+    CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_INVALID);
+    CHECK_TEXT(&seat, "version %d", WIRE_VERSION + 1);
+    CHECK_STATUS(&seat, try_join(&seat, &(struct wire_id){0}, PATIENT_NS), MUSTER_INVALID);
+    CHECK_TEXT(&seat, "not made by muster_id_create");
+
+    run_threads(&id, 2, PATIENT_NS, pass_barriers);
+}
+
+static struct wire_id loopback_id(void)
+{
+    struct wire_id content = {.magic = WIRE_MAGIC, .version = WIRE_VERSION, .pid = 77};
+    content.address_size = sizeof content.address.v4;
+    content.address.v4.sin_family = AF_INET;
+    content.address.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    return content;
+}
+
+Test(bootstrap_hub, an_unused_hub_ends)
+{
+    const int before = count_open_descriptors();
+    struct wire_id content = loopback_id();
+    cr_assert_eq(hub_start(&content, 20 * NS_PER_MS, NULL), MUSTER_OK);
+    await_descriptor_count(before);
+}
+
+Test(bootstrap_hub, a_hub_that_is_gone_or_deaf_is_named)
+{
+    struct wire_id content = loopback_id();
+    struct seat seat;
+    const int port = socket(AF_INET, SOCK_STREAM, 0);
+    cr_assert_eq(bind(port, &content.address.any, content.address_size), 0);
+    cr_assert_eq(getsockname(port, &content.address.any, &content.address_size), 0);
+    CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_PEER);
+    CHECK_TEXT(&seat, "cannot reach rank 0 (pid 77) at 127.0.0.1 port %d",
+               ntohs(content.address.v4.sin_port));
+
+    cr_assert_eq(listen(port, 1), 0);
+    CHECK_STATUS(&seat, try_join(&seat, &content, 1), MUSTER_TIMEOUT);
+    CHECK_TEXT(&seat, "does not answer rank 1");
+    close(port);
+}
+
+Test(bootstrap_hub, a_member_that_talks_nonsense_is_named)
+{
+    static const struct wire_header nonsense[][2] = {
+        {{WIRE_SHARE, BOOTSTRAP_MAX_BYTES + 1}},
+        {{WIRE_RESULT, 0}},
+        {{WIRE_SHARE, 0}, {WIRE_SHARE, 0}},
+    };
+    for (size_t i = 0; i < COUNT_OF(nonsense); i++) {
+        const muster_id id = new_id();
+        const struct wire_id content = content_of(&id);
+        const struct bootstrap_config config = {.rank = 1, .ranks = 2, .timeout_ns = PATIENT_NS};
+        struct seat seat;
+        int socket = -1;
+        take_seat(&seat, &id, 0, 2, PATIENT_NS);
+        cr_assert_eq(bootstrap_id_connect(&socket, &content, &config, WIRE_NEVER, NULL), MUSTER_OK);
+        cr_assert_eq(send(socket, nonsense[i], sizeof nonsense[i], 0), sizeof nonsense[i]);
+        CHECK_STATUS(&seat, await_alarm(&seat), MUSTER_PEER);
+        CHECK_TEXT(&seat, "rank 1 (pid %d) sent a message that makes no sense (kind %u, %u bytes)",
+                   getpid(), nonsense[i][0].kind, nonsense[i][0].length);
+        close(socket);
+        bootstrap_leave(seat.bootstrap);
+    }
+}
+
+struct impostor {
+    int listener;
+    struct wire_header nonsense;
+};
+
+static void *play_hub(void *argument)
+{
+    const struct impostor *impostor = argument;
+    const struct wire_header answers[] = {{WIRE_WELCOME, 0}, impostor->nonsense};
+    CHECK(fcntl(impostor->listener, F_SETFL, 0) == 0);
+    const int socket = accept(impostor->listener, NULL, NULL);
+    CHECK(send(socket, answers, sizeof answers, MSG_NOSIGNAL) == sizeof answers);
+    for (char byte = 0; recv(socket, &byte, 1, 0) == 1;)
+        continue;
+    close(socket);
+    return NULL;
+}
+
+Test(bootstrap_hub, a_hub_that_talks_nonsense_is_named)
+{
+    static const struct wire_header nonsense[] = {
+        {WIRE_RESULT, 2 * BOOTSTRAP_MAX_BYTES + 1}, {WIRE_RESULT, 0}, {WIRE_FAILURE, 0}, {0, 0}};
+    for (size_t i = 0; i < COUNT_OF(nonsense); i++) {
+        struct wire_id content = loopback_id();
+        struct impostor impostor = {wire_listen(&content), nonsense[i]};
+        pthread_t thread;
+        struct seat seat;
+        char all[2];
+        cr_assert_eq(pthread_create(&thread, NULL, play_hub, &impostor), 0);
+        CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_OK);
+        CHECK_STATUS(&seat, bootstrap_all_gather(seat.bootstrap, "x", 1, all, &seat.error),
+                     MUSTER_PEER);
+        CHECK_TEXT(&seat, "rank 0 (pid 77) sent a ");
+        bootstrap_leave(seat.bootstrap);
+        pthread_join(thread, NULL);
+        close(impostor.listener);
+    }
+}
+
+Test(bootstrap_hub, running_out_of_descriptors_names_the_remedy)
+{
+    const muster_id id = new_id();
+    const struct wire_id content = content_of(&id);
+    struct seat first;
+    struct seat second;
+    take_seat(&first, &id, 0, 2, PATIENT_NS);
+
+    /* Leaves room for the second rank's socket, but not for the hub's end of it. */
+    struct rlimit limit;
+    const int lowest_free = dup(STDERR_FILENO);
+    close(lowest_free);
+    getrlimit(RLIMIT_NOFILE, &limit);
+    cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){lowest_free + 1, limit.rlim_max}), 0);
+    const muster_status joined = try_join(&second, &content, PATIENT_NS);
+    setrlimit(RLIMIT_NOFILE, &limit);
+
+    CHECK_STATUS(&second, joined, MUSTER_PEER);
+    CHECK_STATUS(&first, await_alarm(&first), MUSTER_SYSTEM);
+    CHECK_TEXT(&first, "`ulimit -n`");
+    bootstrap_leave(first.bootstrap);
+}
+
+Test(bootstrap_hub, sockets_are_not_delayed_or_inherited)
+{
+    enum { LOOKED_AT = 256 };
+    bool was_open[LOOKED_AT];
+    for (int descriptor = 0; descriptor < LOOKED_AT; descriptor++)
+        was_open[descriptor] = fcntl(descriptor, F_GETFD) >= 0;
+    const muster_id id = new_id();
+    struct seat seat;
+    take_seat(&seat, &id, 0, 1, PATIENT_NS);
+
+    int sockets = 0;
+    for (int descriptor = 0; descriptor < LOOKED_AT; descriptor++) {
+        int no_delay = 0;
+        socklen_t size = sizeof no_delay;
+        if (was_open[descriptor] || fcntl(descriptor, F_GETFD) < 0)
+            continue;
+        CHECK(fcntl(descriptor, F_GETFD) & FD_CLOEXEC);
+        getsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &no_delay, &size);
+        sockets += no_delay != 0;
+    }
+    cr_assert_eq(sockets, 3, "the listener and both ends of the connection");
+    bootstrap_leave(seat.bootstrap);
+}
+
+static void *report_signal_mask(void *mask)
+{
+    pthread_sigmask(SIG_SETMASK, NULL, mask);
+    return NULL;
+}
+
+Test(bootstrap_hub, helper_threads_block_signals_and_their_creator_does_not)
+{
+    pthread_t thread;
+    sigset_t mask;
+    cr_assert_eq(wire_thread_start(&thread, report_signal_mask, &mask, NULL), MUSTER_OK);
+    pthread_join(thread, NULL);
+    cr_assert(sigismember(&mask, SIGINT) && sigismember(&mask, SIGTERM));
+    report_signal_mask(&mask);
+    cr_assert_not(sigismember(&mask, SIGINT));
+}
