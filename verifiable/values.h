@@ -55,6 +55,13 @@ SPECIALISED uint64_t noise_at(uint64_t key, uint64_t position)
     return bits ^ (bits >> 31);
 }
 
+/* Other noise from good noise, at a third of the cost. */
+SPECIALISED uint64_t noise_from(uint64_t key, uint64_t noise)
+{
+    const uint64_t bits = (noise ^ key) * GOLDEN;
+    return bits ^ (bits >> 32);
+}
+
 SPECIALISED uint64_t element_bits(unsigned size, uint64_t bits)
 {
     return bits & (UINT64_MAX >> (64 - 8 * size));
@@ -64,6 +71,17 @@ SPECIALISED uint64_t element_bits(unsigned size, uint64_t bits)
 SPECIALISED uint64_t narrow(unsigned size, uint64_t bits)
 {
     return size == 8 ? bits : (uint32_t)bits;
+}
+
+SPECIALISED uint64_t lesser(unsigned size, uint64_t a, uint64_t b)
+{
+    return size == 8 ? size_min(a, b) : (uint32_t)a < (uint32_t)b ? (uint32_t)a : (uint32_t)b;
+}
+
+/* Without a branch, which a CPU would mispredict. */
+SPECIALISED uint64_t pick(bool first, uint64_t a, uint64_t b)
+{
+    return b ^ ((a ^ b) & -(uint64_t)first);
 }
 
 SPECIALISED uint64_t shift_left(unsigned size, uint64_t bits, uint32_t count)
@@ -110,7 +128,7 @@ SPECIALISED uint32_t place_at(const struct recipe *recipe, uint32_t index)
 {
     const uint32_t angle = index * (uint32_t)(GOLDEN >> 32) + (uint32_t)recipe->key;
     const uint32_t place = recipe->rank + (uint32_t)(((uint64_t)angle * recipe->ranks) >> 32);
-    return place < recipe->ranks ? place : place - recipe->ranks;
+    return (uint32_t)lesser(4, place, place - recipe->ranks);
 }
 
 /* Results. */
@@ -135,8 +153,7 @@ SPECIALISED uint64_t byte_total(const struct recipe *recipe, uint64_t noise)
 SPECIALISED uint64_t float_head(const struct recipe *recipe, unsigned size, uint64_t noise)
 {
     const uint64_t exponent = (noise & recipe->exponent_noise) + recipe->exponent_lowest;
-    return (noise & recipe->sign) |
-           size_min(narrow(size, exponent), narrow(size, recipe->exponent_highest));
+    return (noise & recipe->sign) | lesser(size, exponent, recipe->exponent_highest);
 }
 
 SPECIALISED uint64_t float_significand(const struct recipe *recipe, unsigned size, uint64_t noise)
@@ -176,7 +193,8 @@ SPECIALISED uint64_t float_average(const struct recipe *recipe, unsigned size, u
 /* A score is an unsigned number, and the higher score wins, under min as under max. */
 SPECIALISED uint64_t winning_score(const struct recipe *recipe, uint64_t noise)
 {
-    return size_max(noise & recipe->order_mask, 1);
+    const uint64_t score = noise & recipe->order_mask;
+    return score + (score == 0);
 }
 
 SPECIALISED uint64_t value_of_score(const struct recipe *recipe, unsigned size, uint64_t score)
@@ -209,10 +227,10 @@ SPECIALISED uint64_t bounded_share(const struct recipe *recipe, unsigned size, s
 {
     const uint64_t level = draw.place * recipe->share;
     const uint64_t jitter = recipe->share - 1;
-    const uint64_t before = draw.place == 0 ? 0 : level - (draw.before & jitter);
-    const uint64_t after =
-        leads(recipe, draw) ? total : level + recipe->share - (draw.after & jitter);
-    return draw.place < recipe->contributors ? narrow(size, after - before) : 0;
+    const uint64_t before = level - (draw.before & lesser(size, level, jitter));
+    const uint64_t after = level + recipe->share - (draw.after & jitter);
+    const uint64_t share = pick(leads(recipe, draw), total, after) - before;
+    return draw.place < recipe->contributors ? narrow(size, share) : 0;
 }
 
 /* Sums of bytes never overflow, because Open MPI's vectorised ones saturate instead of wrapping. */
@@ -252,9 +270,9 @@ SPECIALISED uint64_t float_level(const struct recipe *recipe, uint32_t place, ui
 SPECIALISED uint64_t float_factor(const struct recipe *recipe, unsigned size, struct draw draw)
 {
     const uint64_t one = (recipe->sign / 2 - 1) & ~recipe->mantissa;
-    const uint64_t after = draw.place == recipe->ranks - 1
-                               ? float_total(recipe, size, draw.noise)
-                               : one + float_level(recipe, draw.place + 1, draw.after);
+    const uint64_t after =
+        pick(draw.place == recipe->ranks - 1, float_total(recipe, size, draw.noise),
+             one + float_level(recipe, draw.place + 1, draw.after));
     return after - float_level(recipe, draw.place, draw.before);
 }
 
@@ -262,8 +280,7 @@ SPECIALISED uint64_t float_factor(const struct recipe *recipe, unsigned size, st
 SPECIALISED uint64_t rival(const struct recipe *recipe, unsigned size, struct draw draw)
 {
     const uint64_t winner = winning_score(recipe, draw.noise);
-    const uint64_t any = draw.before & recipe->order_mask;
-    const uint64_t loser = any < winner ? any : any & (winner - 1);
+    const uint64_t loser = (winner - 1) & draw.before & recipe->order_mask;
     return value_of_score(recipe, size, leads(recipe, draw) ? winner : loser);
 }
 
@@ -304,8 +321,8 @@ SPECIALISED uint64_t word_by(enum rule rule, const struct recipe *recipe, unsign
 {
     const unsigned lanes = 8 / size;
     const uint64_t noise = noise_at(recipe->key, word);
-    const uint64_t before = noise_at(recipe->key_before, word);
-    const uint64_t after = noise_at(recipe->key_after, word);
+    const uint64_t before = noise_from(recipe->key_before, noise);
+    const uint64_t after = noise_from(recipe->key_after, noise);
     uint64_t bits = 0;
     UNROLLED
     for (unsigned lane = 0; lane < lanes; lane++) {
