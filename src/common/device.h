@@ -23,7 +23,8 @@ struct device_ops {
     muster_status (*select)(int device, muster_error *error);
     int (*current)(void);
 
-    /* Bytes that could be allocated now. On the host, within the limits of the process's cgroups. */
+    /* Bytes that could be allocated now. On the host, within the limits of the process's cgroups.
+     */
     muster_status (*available)(uint64_t *bytes, muster_error *error);
 
     /* Aligned to at least 256 bytes. Releasing NULL does nothing. */
@@ -35,7 +36,8 @@ struct device_ops {
     void (*stream_destroy)(void *stream);
     muster_status (*stream_query)(void *stream, bool *idle, muster_error *error);
 
-    /* Enqueued. Either side of a copy may be host memory, which is in use until the stream idles. */
+    /* Enqueued. Either side of a copy may be host memory, which is in use until the stream idles.
+     */
     muster_status (*copy)(void *to, const void *from, size_t bytes, void *stream,
                           muster_error *error);
     muster_status (*fill)(void *memory, int byte, size_t bytes, void *stream, muster_error *error);
@@ -48,6 +50,11 @@ extern const struct device_ops device_cuda __attribute__((weak));
 
 /* The table for MUSTER_HOST or a CUDA ordinal. Fails for a GPU in a build without CUDA. */
 muster_status device_lookup(int device, const struct device_ops **ops, muster_error *error);
+
+/* Makes a device current for the length of a library call, and then restores the caller's. */
+muster_status device_enter(const struct device_ops *ops, int device, int *before,
+                           muster_error *error);
+void device_leave(const struct device_ops *ops, int device, int before);
 
 /* Polls a stream until it is idle, or fails with MUSTER_TIMEOUT. */
 muster_status device_wait(const struct device_ops *ops, void *stream, uint64_t timeout_ns,

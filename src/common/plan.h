@@ -57,7 +57,8 @@ struct step {
     uint32_t first_operand; /* the sources, then the destinations */
 };
 
-/* The image is one block without pointers, so that a GPU can hold a copy: steps, operands, peers. */
+/* The image is one block without pointers, so that a GPU can hold a copy: steps, operands, peers.
+ */
 struct plan {
     const void *image;
     uint16_t step_count;

@@ -2,6 +2,7 @@
 #ifndef MUSTER_COMMON_SIZES_H
 #define MUSTER_COMMON_SIZES_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* Marks a function in a header that both C and CUDA include. */

@@ -4,10 +4,18 @@
 
 #include "engine/plan_builder.h"
 
+/* What the cost model needs to know of an algorithm. */
+struct effort {
+    int hops;       /* signals that must arrive one after another */
+    int peers;      /* that a rank sends to at once */
+    double traffic; /* bytes that a rank sends, for each byte of the buffer */
+};
+
 struct algorithm {
     const char *name;
     int max_ranks;
     void (*describe)(struct plan_builder *builder, int rank, int ranks);
+    struct effort (*effort)(int ranks);
 };
 
 /* All of these are all-reduces, in place or not, from one rank up. */

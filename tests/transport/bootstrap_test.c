@@ -8,6 +8,7 @@
 #include "tests/transport/bootstrap_job.h"
 
 TestSuite(bootstrap, .timeout = 60);
+TestSuite(forked_bootstrap, .timeout = 60);
 
 static uint8_t byte_of(size_t rank, size_t bytes, size_t index)
 {
@@ -47,7 +48,7 @@ Test(bootstrap, threads_gather_every_size)
     }
 }
 
-Test(bootstrap, processes_get_their_last_result_though_rank_0_exits)
+Test(forked_bootstrap, processes_get_their_last_result_though_rank_0_exits)
 {
     run_processes(64, UINT64_MAX, gather_every_size, NO_VICTIM);
 }
@@ -83,7 +84,7 @@ static void outlive_rank_0(struct seat *seat)
     CHECK_TEXT(seat, "rank 0 (pid %d) left the job", pid_of(0));
 }
 
-Test(bootstrap, the_exit_of_rank_0_is_no_failure_until_it_is_needed)
+Test(forked_bootstrap, the_exit_of_rank_0_is_no_failure_until_it_is_needed)
 {
     run_processes(4, PATIENT_NS, outlive_rank_0, NO_VICTIM);
 }
@@ -105,7 +106,7 @@ static void kill_culprit(struct seat *seat)
     _exit(0);
 }
 
-Test(bootstrap, a_killed_rank_is_named)
+Test(forked_bootstrap, a_killed_rank_is_named)
 {
     for (culprit = 0; culprit < 8; culprit++)
         run_processes(8, PATIENT_NS, kill_culprit, culprit);
@@ -123,7 +124,7 @@ static void fail_and_exit(struct seat *seat)
     _exit(0);
 }
 
-Test(bootstrap, a_failure_outlives_its_process_and_follows_the_last_result)
+Test(forked_bootstrap, a_failure_outlives_its_process_and_follows_the_last_result)
 {
     for (int round = 0; round < 10; round++) {
         culprit = round % 2;
@@ -146,7 +147,7 @@ static void stop_culprit(struct seat *seat)
     kill(pid_of(culprit), SIGKILL);
 }
 
-Test(bootstrap, a_stopped_rank_is_named)
+Test(forked_bootstrap, a_stopped_rank_is_named)
 {
     culprit = 1;
     run_processes(2, 2 * NS_PER_S, stop_culprit, culprit);

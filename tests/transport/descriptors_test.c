@@ -14,6 +14,7 @@
 #include "transport/descriptors.h"
 
 TestSuite(bootstrap_descriptors, .timeout = 60);
+TestSuite(forked_bootstrap_descriptors, .timeout = 60);
 
 enum { RANKS = 64 };
 
@@ -107,7 +108,7 @@ static void swap_with_few_descriptors(struct seat *seat)
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
 }
 
-Test(bootstrap_descriptors, need_few_descriptors_for_many_processes)
+Test(forked_bootstrap_descriptors, need_few_descriptors_for_many_processes)
 {
     run_processes(RANKS, 30 * NS_PER_S, swap_with_few_descriptors, NO_VICTIM);
 }
@@ -173,7 +174,7 @@ static void die_before_sending(struct seat *seat)
     CHECK_TEXT(seat, "rank 1 (pid %d) is gone", pid_of(1));
 }
 
-Test(bootstrap_descriptors, a_death_ends_the_wait)
+Test(forked_bootstrap_descriptors, a_death_ends_the_wait)
 {
     run_processes(2, PATIENT_NS, die_before_sending, 1);
 }

@@ -17,4 +17,9 @@ static void describe(struct plan_builder *plan, int rank, int ranks)
     plan_to(plan, output_of(rank, 0));
 }
 
-const struct algorithm algorithm_one_shot = {"one-shot", PLAN_MAX_PEERS + 1, describe};
+static struct effort effort(int ranks)
+{
+    return (struct effort){.hops = 1, .peers = ranks - 1, .traffic = ranks - 1};
+}
+
+const struct algorithm algorithm_one_shot = {"one-shot", PLAN_MAX_PEERS + 1, describe, effort};

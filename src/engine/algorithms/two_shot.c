@@ -29,4 +29,9 @@ static void describe(struct plan_builder *plan, int rank, int ranks)
     }
 }
 
-const struct algorithm algorithm_two_shot = {"two-shot", PLAN_MAX_PEERS + 1, describe};
+static struct effort effort(int ranks)
+{
+    return (struct effort){.hops = 2, .peers = ranks - 1, .traffic = 2.0 * (ranks - 1) / ranks};
+}
+
+const struct algorithm algorithm_two_shot = {"two-shot", PLAN_MAX_PEERS + 1, describe, effort};

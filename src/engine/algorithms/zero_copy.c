@@ -17,4 +17,9 @@ static void describe(struct plan_builder *plan, int rank, int ranks)
     plan->chunks = ranks;
 }
 
-const struct algorithm algorithm_zero_copy = {"zero-copy", PLAN_MAX_PEERS + 1, describe};
+static struct effort effort(int ranks)
+{
+    return (struct effort){.hops = 2, .peers = ranks - 1, .traffic = 2.0 * (ranks - 1) / ranks};
+}
+
+const struct algorithm algorithm_zero_copy = {"zero-copy", PLAN_MAX_PEERS + 1, describe, effort};

@@ -1,0 +1,66 @@
+/* The part of NCCL's binary interface that Muster uses, so that building needs no NCCL. */
+#ifndef MUSTER_COMMON_NCCL_ABI_H
+#define MUSTER_COMMON_NCCL_ABI_H
+
+#include <stddef.h>
+
+typedef enum nccl_result {
+    NCCL_SUCCESS = 0,
+    NCCL_CUDA_ERROR = 1,
+    NCCL_SYSTEM_ERROR = 2,
+    NCCL_INTERNAL_ERROR = 3,
+    NCCL_INVALID_ARGUMENT = 4,
+    NCCL_INVALID_USAGE = 5,
+    NCCL_REMOTE_ERROR = 6,
+    NCCL_IN_PROGRESS = 7,
+    NCCL_TIMEOUT = 8
+} nccl_result;
+
+/* Numbered as muster_type, and as muster_op up to MUSTER_AVG. Later operators are handles. */
+typedef int nccl_type;
+typedef int nccl_op;
+
+enum { NCCL_SCALAR_HOST_IMMEDIATE = 1, NCCL_WINDOW_SYMMETRIC = 1 };
+
+typedef struct nccl_id {
+    char bytes[128];
+} nccl_id;
+
+typedef struct nccl_comm nccl_comm;
+typedef struct nccl_window nccl_window;
+
+/* Each is the function whose name is "nccl" and the field's in camel case. */
+struct nccl_functions {
+    nccl_result (*get_version)(int *version);
+    const char *(*get_error_string)(nccl_result result);
+    const char *(*get_last_error)(nccl_comm *comm);
+
+    nccl_result (*get_unique_id)(nccl_id *id);
+    nccl_result (*comm_init_rank)(nccl_comm **comm, int ranks, nccl_id id, int rank);
+    nccl_result (*comm_destroy)(nccl_comm *comm);
+    nccl_result (*comm_abort)(nccl_comm *comm);
+    nccl_result (*comm_get_async_error)(nccl_comm *comm, nccl_result *result);
+
+    nccl_result (*mem_alloc)(void **memory, size_t bytes);
+    nccl_result (*mem_free)(void *memory);
+    nccl_result (*comm_register)(nccl_comm *comm, void *memory, size_t bytes, void **handle);
+    nccl_result (*comm_deregister)(nccl_comm *comm, void *handle);
+    nccl_result (*comm_window_register)(nccl_comm *comm, void *memory, size_t bytes,
+                                        nccl_window **window, int flags);
+    nccl_result (*comm_window_deregister)(nccl_comm *comm, nccl_window *window);
+
+    nccl_result (*red_op_create_pre_mul_sum)(nccl_op *op, void *scalar, nccl_type type,
+                                             int residence, nccl_comm *comm);
+    nccl_result (*red_op_destroy)(nccl_op op, nccl_comm *comm);
+
+    nccl_result (*all_reduce)(const void *input, void *output, size_t count, nccl_type type,
+                              nccl_op op, nccl_comm *comm, void *stream);
+    nccl_result (*send)(const void *input, size_t count, nccl_type type, int peer, nccl_comm *comm,
+                        void *stream);
+    nccl_result (*recv)(void *output, size_t count, nccl_type type, int peer, nccl_comm *comm,
+                        void *stream);
+    nccl_result (*group_start)(void);
+    nccl_result (*group_end)(void);
+};
+
+#endif

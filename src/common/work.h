@@ -1,0 +1,113 @@
+/* What the engine hands to an executor, and what an executor reports back. */
+#ifndef MUSTER_COMMON_WORK_H
+#define MUSTER_COMMON_WORK_H
+
+#include "common/link.h"
+
+/* A plan laid over a buffer. Channel c takes slices c, c + channels, ... of every chunk. */
+struct route {
+    struct plan plan;
+    uint64_t chunk_bytes;
+    uint32_t slice_bytes;
+};
+
+/* One collective. */
+struct work {
+    struct route route;
+    struct route staged; /* replaces a direct route when some rank's buffers are not in windows */
+    const char *input;
+    char *output;
+
+    /* By rank, what to add to a buffer's address to get that rank's; NULL outside a window. */
+    const uint64_t *input_shifts;
+    const uint64_t *output_shifts;
+
+    uint64_t bytes; /* of all chunks; the last ones may be short or empty */
+    uint64_t scalar;
+    uint64_t number; /* counts this rank's operations, for reports */
+    uint16_t channels;
+    uint8_t type;
+    uint8_t op;
+    uint8_t protocol;
+};
+
+enum transfer_kind { TRANSFER_SEND, TRANSFER_RECEIVE, TRANSFER_LOCAL };
+
+/*
+ * One send, one receive, or a rank's message to itself. When `offered`, the receiver first tells
+ * the sender where its buffer is; if that is in a window, the sender writes it directly.
+ */
+struct transfer {
+    char *buffer;
+    char *partner; /* local: the destination; receive: the buffer as the sender sees it, or NULL */
+    uint64_t bytes;
+    uint32_t slice_bytes;
+    uint32_t
+        after; /* 1 + the index of the previous transfer in this direction of this link, or 0 */
+    uint16_t peer;
+    uint16_t channels;
+    uint8_t kind;
+    uint8_t protocol;
+    bool offered;
+};
+
+enum awaited { AWAIT_DATA, AWAIT_CREDIT, AWAIT_GREETING, AWAIT_FAREWELL };
+
+/* A wait that expired, or that ended with a header or greeting of some other operation. */
+struct stall {
+    uint64_t number;
+    uint64_t expected;
+    uint64_t seen;
+    uint32_t step; /* of the plan, or the index of the transfer */
+    uint16_t peer;
+    uint16_t channel;
+    uint8_t lane;
+    uint8_t awaited;
+    bool mismatch;
+};
+
+/* In host memory. Kernels read it only during a long wait, and write it only when they fail. */
+struct watch {
+    uint32_t abort;   /* set by the host */
+    uint32_t stalled; /* set by the executor, after `stall` */
+    struct stall stall;
+};
+
+/* A rank's end of all its links. The pointers are valid on its device. */
+struct endpoint {
+    const struct link *links; /* by rank */
+    struct cursor *cursors;   /* see endpoint_cursor */
+    uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
+    struct watch *watch;
+    uint64_t timeout_ns;
+    struct link_geometry geometry;
+    uint32_t ranks;
+};
+
+PORTABLE struct cursor *endpoint_cursor(const struct endpoint *endpoint, uint32_t peer,
+                                        uint32_t port)
+{
+    return &endpoint->cursors[(size_t)port * endpoint->ranks + peer];
+}
+
+/* What ranks must agree on. */
+PORTABLE uint64_t work_signature(const struct work *work)
+{
+    return work->bytes ^ (uint64_t)work->type << 56 ^ (uint64_t)work->op << 60;
+}
+
+/* Where the slice at `offset` of a chunk starts in the buffer. */
+PORTABLE uint64_t slice_start(const struct route *route, uint32_t chunk, uint64_t offset)
+{
+    return chunk * route->chunk_bytes + offset;
+}
+
+PORTABLE uint32_t slice_length(const struct route *route, uint64_t bytes, uint32_t chunk,
+                               uint64_t offset)
+{
+    const uint64_t start = slice_start(route, chunk, offset);
+    const uint64_t whole = size_min(route->slice_bytes, route->chunk_bytes - offset);
+    return start < bytes ? (uint32_t)size_min(whole, bytes - start) : 0;
+}
+
+#endif

@@ -1,0 +1,180 @@
+/* A communicator's life: begin, end, status, abort and destroy. */
+#include "engine/comm.h"
+
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "engine/inspect.h"
+#include "kernels/watch.h"
+
+enum { DEFAULT_TIMEOUT_SECONDS = 600, LONGEST_TIMEOUT_SECONDS = 1000000000 };
+
+const char *muster_version(void)
+{
+    return MUSTER_VERSION;
+}
+
+muster_status muster_id_create(muster_id *id, muster_error *error)
+{
+    return id ? bootstrap_listen(id, error) : FAIL(error, MUSTER_INVALID, "the id is NULL");
+}
+
+static muster_status check_config(const muster_config *config, muster_error *error)
+{
+    if (config->size != sizeof *config)
+        return FAIL(error, MUSTER_INVALID, "muster_config.size is %zu, and must be %zu",
+                    config->size, sizeof *config);
+    if (config->ranks < 1 || config->ranks > HOST_MAX_RANKS)
+        return FAIL(error, MUSTER_INVALID, "a communicator has 1 to %d ranks, not %d",
+                    HOST_MAX_RANKS, config->ranks);
+    if (config->rank < 0 || config->rank >= config->ranks)
+        return FAIL(error, MUSTER_INVALID, "there is no rank %d among %d", config->rank,
+                    config->ranks);
+    if (!(config->timeout_seconds >= 0))
+        return FAIL(error, MUSTER_INVALID, "the timeout must not be %g s", config->timeout_seconds);
+    return MUSTER_OK;
+}
+
+static uint64_t timeout_of(const muster_config *config)
+{
+    const double seconds = config->timeout_seconds;
+    if (seconds == 0 || seconds > LONGEST_TIMEOUT_SECONDS)
+        return (seconds == 0 ? DEFAULT_TIMEOUT_SECONDS : LONGEST_TIMEOUT_SECONDS) * NS_PER_S;
+    return (uint64_t)(seconds * NS_PER_S);
+}
+
+static muster_status connect_task(void *context, muster_error *error)
+{
+    muster_comm *comm = context;
+    const muster_status status = connect_comm(comm, error);
+    return status == MUSTER_OK ? MUSTER_OK : fate_fail(&comm->fate, status, error->text);
+}
+
+muster_status muster_comm_begin(muster_comm **comm, const muster_id *id,
+                                const muster_config *config, muster_error *error)
+{
+    if (!comm || !id || !config)
+        return FAIL(error, MUSTER_INVALID, "muster_comm_begin was given NULL");
+    *comm = NULL;
+    struct settings settings;
+    const struct device_ops *device_ops = NULL;
+    TRY(check_config(config, error));
+    TRY(settings_read(&settings, config->ranks, error));
+    TRY(device_lookup(config->device, &device_ops, error));
+
+    muster_comm *made = calloc(1, sizeof *made);
+    if (!made)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    made->id = *id;
+    made->rank = config->rank;
+    made->ranks = config->ranks;
+    made->device = config->device;
+    made->timeout_ns = timeout_of(config);
+    made->settings = settings;
+    made->device_ops = device_ops;
+    made->executor_ops = config->device == MUSTER_HOST ? &executor_cpu : &executor_cuda;
+    made->last_method = "none";
+    pthread_mutex_init(&made->fate.lock, NULL);
+    const muster_status status = task_begin(&made->task, connect_task, made, error);
+    if (status == MUSTER_OK)
+        *comm = made;
+    else
+        free(made);
+    return status;
+}
+
+muster_status muster_comm_end(muster_comm *comm)
+{
+    if (!comm)
+        return MUSTER_INVALID;
+    if (comm->connected || !comm->task.running)
+        return FAIL(&comm->refusal, MUSTER_INVALID, "muster_comm_end was called twice");
+    const muster_status status = task_end(&comm->task, NULL);
+    comm->connected = status == MUSTER_OK;
+    return status;
+}
+
+muster_status muster_comm_status(muster_comm *comm)
+{
+    if (!comm)
+        return MUSTER_INVALID;
+
+    /* Until then a stall belongs to the link test, which deals with it. */
+    if (comm->fate.status != MUSTER_OK || !comm->connected)
+        return comm->fate.status;
+    const struct stall *stall = watch_stalled(comm->executor->watch);
+    return stall ? fate_stall(&comm->fate, stall, comm->timeout_ns) : MUSTER_OK;
+}
+
+muster_status comm_ready(muster_comm *comm)
+{
+    TRY(muster_comm_status(comm));
+    if (comm->task.running)
+        return FAIL(&comm->refusal, MUSTER_INVALID, "call %s first",
+                    comm->connected ? "muster_window_end" : "muster_comm_end");
+    return MUSTER_OK;
+}
+
+const char *muster_comm_error(muster_comm *comm)
+{
+    if (!comm)
+        return "the communicator is NULL";
+    return muster_comm_status(comm) != MUSTER_OK ? comm->fate.error.text : comm->refusal.text;
+}
+
+void muster_comm_abort(muster_comm *comm)
+{
+    if (comm && muster_comm_status(comm) == MUSTER_OK)
+        fate_fail(&comm->fate, MUSTER_ABORTED, "the communicator was aborted");
+}
+
+static void release_device(muster_comm *comm)
+{
+    if (comm->executor)
+        comm->executor_ops->drain(comm->executor);
+    while (comm->windows)
+        muster_window_destroy(comm->windows);
+    links_close(&comm->links);
+    comm->device_ops->release(comm->plan_images);
+    comm->device_ops->stream_destroy(comm->stream);
+}
+
+void muster_comm_destroy(muster_comm *comm)
+{
+    if (!comm)
+        return;
+    if (comm->task.running) {
+        muster_comm_abort(comm);
+        task_end(&comm->task, NULL);
+    }
+    int before = 0;
+    (void)device_enter(comm->device_ops, comm->device, &before, NULL);
+    release_device(comm);
+
+    /* The bootstrap goes after the kernels, which its alarm may end, and before their watch. */
+    (void)muster_comm_status(comm);
+    if (comm->bootstrap)
+        bootstrap_leave(comm->bootstrap);
+    if (comm->executor)
+        comm->executor_ops->close(comm->executor);
+    device_leave(comm->device_ops, comm->device, before);
+    group_free(&comm->group);
+    pthread_mutex_destroy(&comm->fate.lock);
+    free(comm);
+}
+
+const char *inspect_note(const muster_comm *comm, int index)
+{
+    return index < comm->notes.count ? comm->notes.lines[index] : NULL;
+}
+
+bool inspect_degraded(const muster_comm *comm)
+{
+    return comm->notes.degraded;
+}
+
+const char *inspect_last_method(const muster_comm *comm)
+{
+    return comm->last_method;
+}

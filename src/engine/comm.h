@@ -1,0 +1,55 @@
+/* A communicator's parts. Each has a file of its own, and this says how they fit together. */
+#ifndef MUSTER_ENGINE_COMM_H
+#define MUSTER_ENGINE_COMM_H
+
+#include "engine/fate.h"
+#include "engine/group.h"
+#include "engine/methods.h"
+#include "engine/task.h"
+#include "engine/wiring.h"
+
+struct muster_comm {
+    muster_id id;
+    int rank;
+    int ranks;
+    int device;
+    uint64_t timeout_ns;
+    struct settings settings;
+    const struct device_ops *device_ops;
+    const struct executor_ops *executor_ops;
+
+    /* Made by connect_comm. */
+    struct bootstrap *bootstrap;
+    struct executor *executor;
+    void *stream; /* for setting up; operations use the caller's */
+    struct wiring wiring;
+    struct links links;
+    struct methods methods;
+    void *plan_images;
+    struct notes notes;
+
+    struct task task; /* connecting, or registering a window */
+    atomic_bool connected;
+    struct fate fate;
+    muster_error refusal; /* of the last call that was refused */
+    muster_window *windows;
+    struct group group;
+    bool driving; /* its batch is not yet done; see drive_executors */
+    uint64_t operations;
+    const char *last_method;
+};
+
+/* Everything between begin and end; it runs on the communicator's task, and blocks. */
+muster_status connect_comm(muster_comm *comm, muster_error *error);
+
+/*
+ * Sends a pattern over every link, in both protocols and on every channel, and marks the peers from
+ * which it did not come back whole and in time. After any such peer, the links must be reopened.
+ */
+muster_status link_test(muster_comm *comm, bool sabotage, uint8_t failed[HOST_MAX_RANKS],
+                        muster_error *error);
+
+/* Refuses a communicator that has failed, or is not yet connected, or is registering a window. */
+muster_status comm_ready(muster_comm *comm);
+
+#endif

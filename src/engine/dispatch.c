@@ -1,0 +1,120 @@
+/* The begin and end of a group: handing what it collected to the executors. */
+#include "common/error.h"
+#include "common/types.h"
+#include "engine/comm.h"
+#include "engine/drive.h"
+#include "engine/window.h"
+
+muster_status muster_group_begin(muster_comm *comm)
+{
+    TRY(comm_ready(comm));
+    comm->group.depth++;
+    return MUSTER_OK;
+}
+
+static muster_status prepare(muster_comm *comm)
+{
+    struct group *group = &comm->group;
+    TRY(muster_comm_status(comm));
+    TRY(group->refused);
+    if (group->transfer_count > 0)
+        TRY(group_order_transfers(group, comm->rank, comm->ranks, &comm->refusal));
+    for (size_t i = 0; i < group->transfer_count; i++)
+        comm->last_method =
+            methods_choose_transfer(&comm->methods, window_usable(comm), &group->transfers[i]);
+    return MUSTER_OK;
+}
+
+/* The corruption drill. It aims at the top byte of an element, beyond any rounding. */
+static muster_status damage_results(muster_comm *comm, muster_error *error)
+{
+    const struct group *group = &comm->group;
+    for (size_t i = 0; i < group->work_count; i++) {
+        const struct work *work = &group->works[i];
+        const size_t element = type_size(work->type);
+        char *byte = work->output + work->bytes / element / 2 * element + element - 1;
+        TRY(comm->executor_ops->damage(byte, group->stream, error));
+    }
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        const struct transfer *item = &group->transfers[i];
+        char *result = item->kind == TRANSFER_LOCAL ? item->partner : item->buffer;
+        if (item->kind != TRANSFER_SEND)
+            TRY(comm->executor_ops->damage(result + item->bytes / 2, group->stream, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status submit(muster_comm *comm, muster_error *error)
+{
+    const struct group *group = &comm->group;
+    for (size_t i = 0; i < group->work_count; i++)
+        group->works[i].number = ++comm->operations;
+    comm->operations += group->transfer_count > 0;
+    const struct batch batch = {group->works,          group->work_count, group->transfers,
+                                group->transfer_count, comm->operations,  group->stream};
+    return comm->executor_ops->submit(comm->executor, &batch, error);
+}
+
+/* Other ranks may already be waiting for this one, so a failure here is the whole job's. */
+static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, muster_error *))
+{
+    muster_error error;
+    int before = 0;
+    muster_status status = device_enter(comm->device_ops, comm->device, &before, &error);
+    if (status == MUSTER_OK)
+        status = action(comm, &error);
+    device_leave(comm->device_ops, comm->device, before);
+    if (status != MUSTER_OK)
+        fate_fail(&comm->fate, status, error.text);
+}
+
+static muster_status run_groups(muster_comm *const *comms, int count)
+{
+    for (int i = 0; i < count; i++)
+        TRY(prepare(comms[i]));
+    for (int i = 0; i < count; i++)
+        on_device(comms[i], submit);
+    drive_executors(comms, count);
+
+    muster_status first = MUSTER_OK;
+    for (int i = 0; i < count; i++) {
+        const struct settings *settings = &comms[i]->settings;
+        if (settings->fault == FAULT_CORRUPT && settings->fault_rank == comms[i]->rank)
+            on_device(comms[i], damage_results);
+        const muster_status status = muster_comm_status(comms[i]);
+        first = first != MUSTER_OK ? first : status;
+    }
+    return first;
+}
+
+static muster_status check_ends(muster_comm *const *comms, int count)
+{
+    for (int i = 0; i < count; i++) {
+        if (!comms || !comms[i])
+            return MUSTER_INVALID;
+        muster_error *error = &comms[i]->refusal;
+        if (comms[i]->group.depth == 0) {
+            TRY(muster_comm_status(comms[i])); /* which is why its begin did nothing */
+            return FAIL(error, MUSTER_INVALID, "muster_group_end has no begin");
+        }
+        if (comms[i]->group.depth != comms[0]->group.depth)
+            return FAIL(error, MUSTER_INVALID, "groups that end together must be nested alike");
+        for (int earlier = 0; earlier < i; earlier++)
+            if (comms[earlier] == comms[i])
+                return FAIL(error, MUSTER_INVALID, "muster_group_end names a communicator twice");
+    }
+    return count > 0 ? MUSTER_OK : MUSTER_INVALID;
+}
+
+muster_status muster_group_end(muster_comm *const *comms, int count)
+{
+    TRY(check_ends(comms, count));
+    for (int i = 0; i < count; i++)
+        comms[i]->group.depth--;
+    if (comms[0]->group.depth > 0)
+        return MUSTER_OK;
+    const muster_status status = run_groups(comms, count);
+    for (int i = 0; i < count; i++)
+        group_clear(&comms[i]->group);
+    return status;
+}

@@ -1,0 +1,72 @@
+/* A communicator's failure. */
+#include "engine/fate.h"
+
+#include <inttypes.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "kernels/watch.h"
+
+/* Returns the bootstrap to tell, which must happen outside the lock: telling it rings the alarm. */
+static struct bootstrap *record(struct fate *fate, muster_status status, const char *text)
+{
+    pthread_mutex_lock(&fate->lock);
+    if (fate->status == MUSTER_OK) {
+        error_format(&fate->error, "%s", text);
+        fate->status = status;
+    }
+    if (fate->watch)
+        watch_abort(fate->watch);
+    struct bootstrap *bootstrap = fate->bootstrap;
+    pthread_mutex_unlock(&fate->lock);
+    return bootstrap;
+}
+
+void fate_alarm(void *context, muster_status status, const char *text)
+{
+    record(context, status, text);
+}
+
+muster_status fate_fail(struct fate *fate, muster_status status, const char *text)
+{
+    struct bootstrap *bootstrap = record(fate, status, text);
+    if (bootstrap)
+        bootstrap_fail(bootstrap, fate->status, fate->error.text);
+    return fate->status;
+}
+
+void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct watch *watch)
+{
+    pthread_mutex_lock(&fate->lock);
+    fate->bootstrap = bootstrap;
+    fate->watch = watch;
+    pthread_mutex_unlock(&fate->lock);
+    if (fate->status != MUSTER_OK)
+        fate_fail(fate, fate->status, "");
+}
+
+muster_status fate_stall(struct fate *fate, const struct stall *stall, uint64_t timeout_ns)
+{
+    static const char *const awaited[] = {
+        [AWAIT_DATA] = "data from",
+        [AWAIT_CREDIT] = "a free slot at",
+        [AWAIT_GREETING] = "the arrival of",
+        [AWAIT_FAREWELL] = "the end of the direct accesses of",
+    };
+    const bool collective = stall->lane == LANE_COLLECTIVE;
+    const char *operation = collective ? "all_reduce" : "send/recv";
+    muster_error error;
+    if (stall->mismatch) {
+        error_format(&error, "operation #%" PRIu64 " (%s): rank %u called it with another %s",
+                     stall->number, operation, stall->peer,
+                     collective ? "count, type or operator" : "size");
+        return fate_fail(fate, MUSTER_INVALID, error.text);
+    }
+    error_format(&error,
+                 "operation #%" PRIu64 " (%s) waited %g s for %s rank %u (%s %u, channel %u: "
+                 "expected %" PRIu64 ", saw %" PRIu64 ")",
+                 stall->number, operation, (double)timeout_ns / NS_PER_S, awaited[stall->awaited],
+                 stall->peer, collective ? "step" : "message", stall->step, stall->channel,
+                 stall->expected, stall->seen);
+    return fate_fail(fate, MUSTER_TIMEOUT, error.text);
+}

@@ -1,0 +1,33 @@
+/*
+ * A communicator's failure. It may come from the caller, the executor or another rank, on any
+ * thread; the first one stands, ends this rank's waits, and is passed on to the other ranks.
+ */
+#ifndef MUSTER_ENGINE_FATE_H
+#define MUSTER_ENGINE_FATE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "common/work.h"
+#include "transport/bootstrap.h"
+
+/* Start from zeros, with the lock initialised. */
+struct fate {
+    _Atomic muster_status status;
+    muster_error error; /* never changes once `status` is set */
+    pthread_mutex_t lock;
+    struct watch *watch;
+    struct bootstrap *bootstrap;
+};
+
+/* Both return the failure that stands. */
+muster_status fate_fail(struct fate *fate, muster_status status, const char *text);
+muster_status fate_stall(struct fate *fate, const struct stall *stall, uint64_t timeout_ns);
+
+/* The bootstrap's alarm, with the fate as its context. */
+bootstrap_alarm fate_alarm;
+
+/* Says whom a failure must reach, as they come to exist. An earlier failure reaches them now. */
+void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct watch *watch);
+
+#endif

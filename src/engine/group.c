@@ -1,0 +1,125 @@
+/* The operations that a communicator has collected. */
+#include "engine/group.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "transport/share.h"
+
+enum { MOST_OPERATIONS = 1 << 20 };
+
+/* `array` points to the pointer that may move. */
+static muster_status make_room(struct group *group, void *stream, void *array, size_t count,
+                               size_t *capacity, size_t item, muster_error *error)
+{
+    if (group->work_count + group->transfer_count > 0 && group->stream != stream)
+        return FAIL(error, MUSTER_INVALID, "the operations of a group must name one stream");
+    group->stream = stream;
+    if (count < *capacity)
+        return MUSTER_OK;
+    if (count >= MOST_OPERATIONS)
+        return FAIL(error, MUSTER_INVALID, "a group holds at most %d operations", MOST_OPERATIONS);
+    void *items = NULL;
+    memcpy(&items, array, sizeof items);
+    items = realloc(items, size_max(8, 2 * count) * item);
+    if (!items)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    memcpy(array, &items, sizeof items);
+    *capacity = size_max(8, 2 * count);
+    return MUSTER_OK;
+}
+
+muster_status group_add_work(struct group *group, const struct work *work, void *stream,
+                             muster_error *error)
+{
+    TRY(make_room(group, stream, &group->works, group->work_count, &group->work_capacity,
+                  sizeof *work, error));
+    group->works[group->work_count++] = *work;
+    return MUSTER_OK;
+}
+
+muster_status group_add_transfer(struct group *group, const struct transfer *transfer, void *stream,
+                                 muster_error *error)
+{
+    TRY(make_room(group, stream, &group->transfers, group->transfer_count,
+                  &group->transfer_capacity, sizeof *transfer, error));
+    group->transfers[group->transfer_count++] = *transfer;
+    return MUSTER_OK;
+}
+
+static int by_key(const void *a, const void *b)
+{
+    const uint32_t first = ((const struct transfer *)a)->after;
+    const uint32_t second = ((const struct transfer *)b)->after;
+    return (first > second) - (first < second);
+}
+
+/* A send and the receive that matches it on the peer get the same key, but for its last bit. */
+static void sort_transfers(struct group *group, int rank, int ranks)
+{
+    _Static_assert((uint64_t)MOST_OPERATIONS * HOST_MAX_RANKS * 2 <= UINT32_MAX, "keys fit");
+    uint32_t earlier[HOST_MAX_RANKS][2];
+    memset(earlier, 0, ranks * sizeof *earlier);
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        struct transfer *item = &group->transfers[i];
+        const int ahead = item->kind == TRANSFER_SEND ? item->peer - rank : rank - item->peer;
+        const uint32_t distance = (ahead + ranks) % ranks;
+        item->after = (earlier[item->peer][item->kind]++ * ranks + distance) * 2 + item->kind;
+    }
+    qsort(group->transfers, group->transfer_count, sizeof *group->transfers, by_key);
+}
+
+/* After sorting, a send to this rank itself is directly followed by its receive. */
+static muster_status pair_with_self(struct transfer *send, const struct transfer *receive,
+                                    muster_error *error)
+{
+    if (send->kind != TRANSFER_SEND || !receive || receive->after != send->after + 1)
+        return FAIL(error, MUSTER_INVALID,
+                    "a rank's send to itself and its receive must be in one group");
+    if (send->bytes != receive->bytes)
+        return FAIL(error, MUSTER_INVALID,
+                    "a rank sends itself %" PRIu64 " bytes, but receives %" PRIu64, send->bytes,
+                    receive->bytes);
+    send->kind = TRANSFER_LOCAL;
+    send->partner = receive->buffer;
+    return MUSTER_OK;
+}
+
+muster_status group_order_transfers(struct group *group, int rank, int ranks, muster_error *error)
+{
+    sort_transfers(group, rank, ranks);
+    uint32_t last[HOST_MAX_RANKS][2];
+    memset(last, 0, ranks * sizeof *last);
+    size_t kept = 0;
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        struct transfer item = group->transfers[i];
+        if (item.peer == rank) {
+            i++;
+            TRY(pair_with_self(&item, i < group->transfer_count ? &group->transfers[i] : NULL,
+                               error));
+            item.after = 0;
+            if (item.partner == item.buffer)
+                continue;
+        } else {
+            item.after = last[item.peer][item.kind];
+            last[item.peer][item.kind] = kept + 1;
+        }
+        group->transfers[kept++] = item;
+    }
+    group->transfer_count = kept;
+    return MUSTER_OK;
+}
+
+void group_clear(struct group *group)
+{
+    group->work_count = group->transfer_count = 0;
+    group->refused = MUSTER_OK;
+}
+
+void group_free(struct group *group)
+{
+    free(group->works);
+    free(group->transfers);
+}

@@ -1,0 +1,149 @@
+/* Choosing how to run an operation: the lowest latency + bytes / bandwidth wins. */
+#include "engine/methods.h"
+
+enum { STAGED_TWO_SHOT = 3 }; /* what stands in for zero-copy */
+
+static const struct candidate {
+    const char *name;
+    const struct algorithm *algorithm;
+    enum algorithm_choice choice;
+    int way;
+} candidates[METHOD_COUNT] = {
+    {"one-shot/LL", &algorithm_one_shot, ALGORITHM_ONE_SHOT, PROTOCOL_LL},
+    {"one-shot/Simple", &algorithm_one_shot, ALGORITHM_ONE_SHOT, PROTOCOL_SIMPLE},
+    {"two-shot/LL", &algorithm_two_shot, ALGORITHM_TWO_SHOT, PROTOCOL_LL},
+    [STAGED_TWO_SHOT] = {"two-shot/Simple", &algorithm_two_shot, ALGORITHM_TWO_SHOT,
+                         PROTOCOL_SIMPLE},
+    {"two-shot/zero-copy", &algorithm_zero_copy, ALGORITHM_TWO_SHOT, WAY_DIRECT},
+    {"ring/LL", &algorithm_ring, ALGORITHM_RING, PROTOCOL_LL},
+    {"ring/Simple", &algorithm_ring, ALGORITHM_RING, PROTOCOL_SIMPLE},
+};
+
+/* Slices start on whole cache lines, except those of a message too small for that to matter. */
+enum { SLICE_ALIGNMENT = 512, SMALL_ALIGNMENT = 16, SMALL_SLICE = 2048 };
+
+static enum protocol protocol_of(int way)
+{
+    return way == PROTOCOL_LL ? PROTOCOL_LL : PROTOCOL_SIMPLE;
+}
+
+static bool way_allowed(const struct methods *methods, int way)
+{
+    return methods->protocol == CHOOSE_PROTOCOL_AUTO ||
+           (methods->protocol == CHOOSE_LL) == (way == PROTOCOL_LL);
+}
+
+static uint32_t largest_slice(const struct methods *methods, int way, int peers)
+{
+    const uint64_t share = methods->model.ways[way].step_bytes / size_max(peers, 1);
+    const uint64_t slice = size_max(share / SLICE_ALIGNMENT, 1) * SLICE_ALIGNMENT;
+    return way == WAY_DIRECT ? slice : size_min(slice, methods->geometry.slot_bytes[way]);
+}
+
+void methods_rank(struct methods *methods, const struct link_model *model, int ranks,
+                  const struct settings *settings)
+{
+    *methods =
+        (struct methods){*model, model_geometry(model, ranks), ranks, settings->protocol, {{0}}};
+    for (int i = 0; i < METHOD_COUNT; i++) {
+        const struct candidate *candidate = &candidates[i];
+        const struct way_model *way = &model->ways[candidate->way];
+        const struct effort effort = candidate->algorithm->effort(ranks);
+        const double gbps = way->gbps * (effort.peers > 1 ? model->fan_out : 1);
+        methods->all_reduce[i] = (struct method){
+            .name = candidate->name,
+            .algorithm = candidate->algorithm,
+            .way = candidate->way,
+            .allowed = gbps > 0 && way_allowed(methods, candidate->way) &&
+                       (settings->algorithm == ALGORITHM_AUTO ||
+                        settings->algorithm == (int)candidate->choice),
+            .latency_us = effort.hops * way->hop_us,
+            .us_per_byte = gbps > 0 ? (ranks > 1 ? effort.traffic : 1) / (gbps * 1e3) : 0,
+            .least_slice = way->least_slice,
+            .largest_slice = largest_slice(methods, candidate->way, effort.peers),
+        };
+    }
+}
+
+static uint64_t aligned(uint64_t bytes)
+{
+    return bytes < SMALL_SLICE ? size_round_up(bytes, SMALL_ALIGNMENT)
+                               : size_round_up(bytes, SLICE_ALIGNMENT);
+}
+
+static uint32_t channels_for(const struct methods *methods, uint64_t bytes, uint32_t least_slice)
+{
+    const uint32_t most = methods->geometry.channels;
+    return bytes >= (uint64_t)most * least_slice ? most : size_divide_up(bytes, least_slice);
+}
+
+/* Equal slices, so that all channels finish together. */
+static uint32_t slice_for(uint64_t bytes, uint32_t channels, uint32_t largest)
+{
+    const uint64_t share = size_divide_up(bytes, channels);
+    return aligned(share <= largest ? share
+                                    : size_divide_up(share, size_divide_up(share, largest)));
+}
+
+static struct route route_for(const struct method *method, uint64_t chunk_bytes, uint32_t channels)
+{
+    return (struct route){method->plan, chunk_bytes,
+                          slice_for(chunk_bytes, channels, method->largest_slice)};
+}
+
+const char *methods_choose_work(const struct methods *methods, bool windows, struct work *work)
+{
+    const struct method *best = &methods->all_reduce[STAGED_TWO_SHOT];
+    double least = __builtin_inf();
+    for (int i = 0; i < METHOD_COUNT; i++) {
+        const struct method *method = &methods->all_reduce[i];
+        const double us = method->latency_us + (double)work->bytes * method->us_per_byte;
+        if (method->allowed && (windows || method->way != WAY_DIRECT) && us < least) {
+            best = method;
+            least = us;
+        }
+    }
+    const uint64_t chunk_bytes = aligned(size_divide_up(work->bytes, best->plan.chunks));
+    work->protocol = protocol_of(best->way);
+    work->channels = channels_for(methods, chunk_bytes, best->least_slice);
+    work->route = route_for(best, chunk_bytes, work->channels);
+    if (best->way != WAY_DIRECT)
+        return best->name;
+    const struct method *staged = &methods->all_reduce[STAGED_TWO_SHOT];
+    work->staged = route_for(staged, chunk_bytes, work->channels);
+    return work->input_shifts && work->output_shifts ? best->name : staged->name;
+}
+
+const char *methods_choose_transfer(const struct methods *methods, bool windows,
+                                    struct transfer *transfer)
+{
+    static const char *const names[WAY_COUNT] = {"send/LL", "send/Simple", "send/zero-copy"};
+    const bool local = transfer->kind == TRANSFER_LOCAL;
+    int best = local ? WAY_DIRECT : PROTOCOL_SIMPLE;
+    double least = __builtin_inf();
+    for (int way = 0; way < WAY_COUNT && !local; way++) {
+        const struct way_model *model = &methods->model.ways[way];
+        if (model->gbps == 0 || !way_allowed(methods, way) || (way == WAY_DIRECT && !windows))
+            continue;
+        const double us = model->hop_us * (way == WAY_DIRECT ? 2 : 1) +
+                          (double)transfer->bytes / (model->gbps * 1e3);
+        if (us < least) {
+            best = way;
+            least = us;
+        }
+    }
+
+    /* An offer may be turned down, so its slices must fit the slots too. */
+    const enum protocol protocol = protocol_of(best);
+    transfer->protocol = protocol;
+    transfer->offered = best == WAY_DIRECT && !local;
+    transfer->channels =
+        channels_for(methods, transfer->bytes, methods->model.ways[protocol].least_slice);
+    transfer->slice_bytes =
+        slice_for(transfer->bytes, transfer->channels, largest_slice(methods, protocol, 1));
+    if (local)
+        return "copy";
+    return transfer->offered && transfer->kind == TRANSFER_RECEIVE && !transfer->partner
+               ? names[PROTOCOL_SIMPLE]
+               : names[best];
+}

@@ -1,0 +1,46 @@
+/* The ways in which a communicator can run an all-reduce or a transfer, and the choice among them.
+ */
+#ifndef MUSTER_ENGINE_METHODS_H
+#define MUSTER_ENGINE_METHODS_H
+
+#include "common/settings.h"
+#include "engine/algorithm.h"
+#include "engine/model.h"
+
+/* An algorithm, with a way to move its data. */
+struct method {
+    const char *name;
+    const struct algorithm *algorithm;
+    struct plan plan; /* its image is on the device */
+    int way;
+    bool allowed;
+    double latency_us;
+    double us_per_byte;
+    uint32_t least_slice;
+    uint32_t largest_slice;
+};
+
+enum { METHOD_COUNT = 7 };
+
+struct methods {
+    struct link_model model;
+    struct link_geometry geometry;
+    int ranks;
+    int protocol; /* enum protocol_choice */
+    struct method all_reduce[METHOD_COUNT];
+};
+
+/* Fills in all but the plans, which choosing needs only for their number of chunks. */
+void methods_rank(struct methods *methods, const struct link_model *model, int ranks,
+                  const struct settings *settings);
+
+/*
+ * Set the route, channels and protocol of a work or transfer from its size, and return the method's
+ * name. `windows` says whether the communicator has any, which all ranks agree on; whether the
+ * buffers lie in them must not matter, because only their own rank knows.
+ */
+const char *methods_choose_work(const struct methods *methods, bool windows, struct work *work);
+const char *methods_choose_transfer(const struct methods *methods, bool windows,
+                                    struct transfer *transfer);
+
+#endif

@@ -1,0 +1,41 @@
+/*
+ * What the engine believes about each class of link: how to lay out its FIFOs, and what moving data
+ * over it costs. Everything here is a pure function, so all ranks decide alike.
+ */
+#ifndef MUSTER_ENGINE_MODEL_H
+#define MUSTER_ENGINE_MODEL_H
+
+#include "common/link.h"
+#include "transport/links.h"
+
+/* Ways to move a plan's data: the two protocols, and peers' buffers accessed directly. */
+enum { WAY_DIRECT = PROTOCOL_COUNT, WAY_COUNT };
+
+struct way_model {
+    double hop_us;
+    double gbps;          /* what one rank can send, in GB/s; 0 where this way is not allowed */
+    uint32_t least_slice; /* below this, another channel costs more than it gains */
+    uint32_t step_bytes;  /* the most that one channel moves in a step, over all its peers */
+};
+
+struct link_model {
+    struct way_model ways[WAY_COUNT];
+    double fan_out; /* the share of the rate that is left when every rank sends to every other */
+    uint32_t channels;
+    uint32_t lane_bytes; /* a rank's budget for the Simple slots of one lane */
+    uint32_t ll_slot_bytes;
+};
+
+/* How the ranks lie on the GPUs. */
+struct crowding {
+    int sharers; /* the most ranks on one GPU */
+    int blocks;  /* the fewest SMs that any rank has to itself */
+};
+
+/* A job is modelled by its worst link. `max_channels` is the user's limit, or 0. */
+struct link_model model_for(const struct wiring *wiring, struct crowding crowding,
+                            int max_channels);
+
+struct link_geometry model_geometry(const struct link_model *model, int ranks);
+
+#endif

@@ -1,0 +1,137 @@
+/* The CPU executor: takes a batch forward in the caller's thread, and keeps its deadlines. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "kernels/cpu/run.h"
+#include "kernels/watch.h"
+
+enum { LOOKS_PER_CLOCK = 64 };
+
+struct cpu_executor {
+    struct executor base;
+    struct watch watch;
+    struct batch batch;
+    size_t works_done;
+    struct flow *flows;
+    size_t flow_capacity;
+    struct stall lack;
+    uint32_t fruitless_looks;
+    uint64_t blocked_since;
+    struct work_run run;
+};
+
+static muster_status open_executor(struct executor **opened, muster_error *error)
+{
+    struct cpu_executor *executor = aligned_alloc(alignof(struct cpu_executor), sizeof *executor);
+    if (!executor)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    memset(executor, 0, sizeof *executor);
+    executor->base.watch = executor->base.endpoint.watch = &executor->watch;
+    *opened = &executor->base;
+    return MUSTER_OK;
+}
+
+static void close_executor(struct executor *base)
+{
+    free(((struct cpu_executor *)base)->flows);
+    free(base);
+}
+
+static muster_status submit(struct executor *base, const struct batch *batch, muster_error *error)
+{
+    struct cpu_executor *executor = (struct cpu_executor *)base;
+    if (batch->transfer_count > executor->flow_capacity) {
+        struct flow *flows = realloc(executor->flows, batch->transfer_count * sizeof *flows);
+        if (!flows)
+            return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        executor->flows = flows;
+        executor->flow_capacity = batch->transfer_count;
+    }
+    for (size_t i = 0; i < batch->transfer_count; i++)
+        executor->flows[i] = (struct flow){0};
+    executor->batch = *batch;
+    executor->works_done = 0;
+    executor->fruitless_looks = 0;
+    executor->lack.mismatch = false;
+    return MUSTER_OK;
+}
+
+static enum progress advance_batch(struct cpu_executor *executor)
+{
+    const struct batch *batch = &executor->batch;
+    const struct endpoint *self = &executor->base.endpoint;
+    if (executor->works_done == batch->work_count)
+        return transfers_advance(executor->flows, self, batch, &executor->lack);
+    const enum progress progress = work_run_advance(
+        &executor->run, self, &batch->works[executor->works_done], &executor->lack);
+    if (progress != PROGRESS_DONE)
+        return progress;
+    executor->works_done++;
+    return executor->works_done == batch->work_count && batch->transfer_count == 0 ? PROGRESS_DONE
+                                                                                   : PROGRESS_MOVED;
+}
+
+static bool has_expired(struct cpu_executor *executor)
+{
+    if (++executor->fruitless_looks % LOOKS_PER_CLOCK != 0)
+        return false;
+    const uint64_t now = clock_now();
+    if (executor->fruitless_looks == LOOKS_PER_CLOCK)
+        executor->blocked_since = now;
+    return now - executor->blocked_since >= executor->base.endpoint.timeout_ns;
+}
+
+static void report_stall(struct cpu_executor *executor)
+{
+    struct stall stall = executor->lack;
+    stall.lane = LANE_TRANSFER;
+    stall.number = executor->batch.transfer_number;
+    if (executor->works_done < executor->batch.work_count) {
+        stall.lane = LANE_COLLECTIVE;
+        stall.number = executor->batch.works[executor->works_done].number;
+        stall.step = executor->run.step;
+    }
+    watch_stall(&executor->watch, &stall);
+}
+
+static enum progress advance(struct executor *base)
+{
+    struct cpu_executor *executor = (struct cpu_executor *)base;
+    if (*base->endpoint.halted)
+        return PROGRESS_DONE;
+    const bool aborted = watch_aborted(&executor->watch);
+    if (!aborted) {
+        const enum progress progress = advance_batch(executor);
+        if (progress != PROGRESS_BLOCKED)
+            executor->fruitless_looks = 0;
+        if (!executor->lack.mismatch && (progress != PROGRESS_BLOCKED || !has_expired(executor)))
+            return progress;
+        report_stall(executor);
+    }
+    *base->endpoint.halted = 1;
+    return PROGRESS_DONE;
+}
+
+static void drain(struct executor *executor)
+{
+    (void)executor; /* a batch has finished before its call returns */
+}
+
+static muster_status damage(char *byte, void *stream, muster_error *error)
+{
+    (void)stream;
+    (void)error;
+    *byte ^= DAMAGE_MASK;
+    return MUSTER_OK;
+}
+
+const struct executor_ops executor_cpu = {
+    .open = open_executor,
+    .close = close_executor,
+    .submit = submit,
+    .advance = advance,
+    .drain = drain,
+    .damage = damage,
+};

@@ -1,0 +1,159 @@
+/* One link as a CPU uses it. */
+#include "kernels/cpu/fifo.h"
+
+#include <string.h>
+
+#include "kernels/cpu/order.h"
+
+enum { WORD_DATA = 4 };
+
+static bool lacking(const struct fifo *fifo, struct stall *lack, enum awaited what,
+                    uint64_t expected, uint64_t seen)
+{
+    lack->peer = fifo->peer;
+    lack->awaited = what;
+    lack->expected = expected;
+    lack->seen = seen;
+    return false;
+}
+
+static bool mismatched(const struct fifo *fifo, struct stall *lack, enum awaited what,
+                       uint64_t expected, uint64_t seen)
+{
+    lack->mismatch = true;
+    return lacking(fifo, lack, what, expected, seen);
+}
+
+static size_t words_for(size_t bytes)
+{
+    return (bytes + WORD_DATA - 1) / WORD_DATA;
+}
+
+static void write_words(uint64_t *words, const char *data, size_t count, uint32_t flag)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint32_t piece;
+        memcpy(&piece, data + i * WORD_DATA, WORD_DATA);
+        store_relaxed(&words[i], flagged(piece, flag));
+    }
+}
+
+/* Starts at the end: polling words that the peer has yet to pass would keep stealing their line. */
+static bool read_words(const uint64_t *words, char *data, size_t count, uint32_t flag,
+                       uint32_t *seen)
+{
+    for (size_t i = count; i-- > 0;) {
+        const uint64_t word = load_relaxed(&words[i]);
+        const uint32_t piece = (uint32_t)word;
+        *seen = flag_of(word);
+        if (*seen != flag)
+            return false;
+        memcpy(data + i * WORD_DATA, &piece, WORD_DATA);
+    }
+    return true;
+}
+
+char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack)
+{
+    const uint64_t sequence = fifo->cursor->sent[fifo->protocol];
+    uint64_t *credit = &fifo->cursor->credit[fifo->protocol];
+    if (!slot_is_free(sequence, *credit))
+        *credit = load_acquire(fifo->inbox->credits[fifo->protocol]); /* see fifo_hand_back */
+    if (!slot_is_free(sequence, *credit)) {
+        lacking(fifo, lack, AWAIT_CREDIT, sequence + 1 - LINK_DEPTH, *credit);
+        return NULL;
+    }
+    return fifo->protocol == PROTOCOL_LL
+               ? unpacked
+               : port_slot(fifo->outbox, fifo->geometry, PROTOCOL_SIMPLE, sequence);
+}
+
+void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t signature,
+                  bool with_header)
+{
+    const uint64_t sequence = fifo->cursor->sent[fifo->protocol]++;
+    if (fifo->protocol == PROTOCOL_LL) {
+        uint64_t *words =
+            (uint64_t *)port_slot(fifo->outbox, fifo->geometry, PROTOCOL_LL, sequence);
+        write_words(words, data, words_for(length), slot_flag(sequence));
+        if (slot_needs_scrub(sequence))
+            for (size_t i = words_for(length);
+                 i < words_for(fifo->geometry->slot_bytes[PROTOCOL_LL]); i++)
+                store_relaxed(&words[i], flagged(0, slot_flag(sequence)));
+    }
+    if (with_header) /* pairs with fifo_has_header */
+        store_release(&fifo->outbox->headers[fifo->protocol][sequence % LINK_DEPTH],
+                      slot_header(sequence, length, signature));
+}
+
+bool fifo_has_header(const struct fifo *fifo, uint32_t length, uint64_t signature,
+                     struct stall *lack)
+{
+    const uint64_t sequence = fifo->cursor->received[fifo->protocol];
+    const uint64_t expected = slot_header(sequence, length, signature);
+    const uint64_t seen =
+        load_acquire(&fifo->inbox->headers[fifo->protocol][sequence % LINK_DEPTH]);
+    if (flag_of(seen) != flag_of(expected))
+        return lacking(fifo, lack, AWAIT_DATA, flag_of(expected), flag_of(seen));
+    return seen == expected || mismatched(fifo, lack, AWAIT_DATA, expected, seen);
+}
+
+const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t signature,
+                             char *unpacked, struct stall *lack)
+{
+    const uint64_t sequence = fifo->cursor->received[fifo->protocol];
+    const char *slot = port_slot(fifo->inbox, fifo->geometry, fifo->protocol, sequence);
+    if (fifo->protocol == PROTOCOL_SIMPLE)
+        return fifo_has_header(fifo, length, signature, lack) ? slot : NULL;
+    uint32_t seen = 0;
+    if (read_words((const uint64_t *)slot, unpacked, words_for(length), slot_flag(sequence), &seen))
+        return unpacked;
+    lacking(fifo, lack, AWAIT_DATA, slot_flag(sequence), seen);
+    return NULL;
+}
+
+void fifo_hand_back(const struct fifo *fifo)
+{
+    /* Pairs with fifo_free_slot. */
+    store_release(fifo->outbox->credits[fifo->protocol], ++fifo->cursor->received[fifo->protocol]);
+}
+
+enum { GREETING_WORDS = 2 * GREETING_FIELDS };
+
+/* The first word goes last. It publishes the others, and what the caller wrote to its buffers. */
+void fifo_greet(const struct fifo *fifo, const uint64_t said[GREETING_FIELDS])
+{
+    const uint64_t sequence = fifo->cursor->greetings_sent++;
+    const uint32_t flag = slot_flag(sequence);
+    uint64_t *words = (uint64_t *)fifo->outbox->greetings[sequence % 2];
+    write_words(words + 1, (const char *)said + WORD_DATA, GREETING_WORDS - 1, flag);
+    store_release(words, flagged((uint32_t)said[0], flag)); /* pairs with fifo_has_greeting */
+}
+
+bool fifo_has_greeting(const struct fifo *fifo, uint64_t signature, uint64_t said[GREETING_FIELDS],
+                       struct stall *lack)
+{
+    const uint64_t sequence = fifo->cursor->greetings_received;
+    const uint32_t flag = slot_flag(sequence);
+    const uint64_t *words = (const uint64_t *)fifo->inbox->greetings[sequence % 2];
+    uint32_t seen = flag_of(load_acquire(words));
+    if (seen != flag || !read_words(words, (char *)said, GREETING_WORDS, flag, &seen))
+        return lacking(fifo, lack, AWAIT_GREETING, flag, seen);
+    if (said[GREET_SIGNATURE] != signature)
+        return mismatched(fifo, lack, AWAIT_GREETING, signature, said[GREET_SIGNATURE]);
+    fifo->cursor->greetings_received++;
+    return true;
+}
+
+void fifo_bid_farewell(const struct fifo *fifo)
+{
+    /* Pairs with fifo_has_farewell. */
+    store_release(fifo->outbox->farewell, fifo->cursor->greetings_received);
+}
+
+bool fifo_has_farewell(const struct fifo *fifo, struct stall *lack)
+{
+    const uint64_t seen = load_acquire(fifo->inbox->farewell);
+    return seen >= fifo->cursor->greetings_sent ||
+           lacking(fifo, lack, AWAIT_FAREWELL, fifo->cursor->greetings_sent, seen);
+}

@@ -1,0 +1,55 @@
+/* One link as a CPU uses it. Nothing here waits: a look that fails says what it was looking for. */
+#ifndef MUSTER_KERNELS_CPU_FIFO_H
+#define MUSTER_KERNELS_CPU_FIFO_H
+
+#include "common/work.h"
+
+/* The CPU executor has a single channel. */
+struct fifo {
+    const struct link_geometry *geometry;
+    struct port *inbox;
+    struct port *outbox;
+    struct cursor *cursor;
+    uint16_t peer;
+    enum protocol protocol;
+};
+
+static inline struct fifo fifo_open(const struct endpoint *self, uint32_t peer, enum lane lane,
+                                    enum protocol protocol)
+{
+    const uint32_t index = port_index(&self->geometry, lane, 0);
+    return (struct fifo){
+        .geometry = &self->geometry,
+        .inbox = port_at(self->links[peer].inbox, &self->geometry, index),
+        .outbox = port_at(self->links[peer].outbox, &self->geometry, index),
+        .cursor = endpoint_cursor(self, peer, index),
+        .peer = peer,
+        .protocol = protocol,
+    };
+}
+
+/*
+ * These return where to write or read the next slot's data, or NULL with the reason in `lack`.
+ * Under LL that place is `unpacked`, which must hold the data rounded up to 8 bytes.
+ */
+char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack);
+const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t signature,
+                             char *unpacked, struct stall *lack);
+
+/* Under LL a slot has no header, and this looks for none. Transfers add one, to compare sizes. */
+bool fifo_has_header(const struct fifo *fifo, uint32_t length, uint64_t signature,
+                     struct stall *lack);
+
+void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t signature,
+                  bool with_header);
+void fifo_hand_back(const struct fifo *fifo);
+
+void fifo_greet(const struct fifo *fifo, const uint64_t said[GREETING_FIELDS]);
+bool fifo_has_greeting(const struct fifo *fifo, uint64_t signature, uint64_t said[GREETING_FIELDS],
+                       struct stall *lack);
+
+/* A farewell answers the last greeting: its sender has finished with the greeter's buffers. */
+void fifo_bid_farewell(const struct fifo *fifo);
+bool fifo_has_farewell(const struct fifo *fifo, struct stall *lack);
+
+#endif

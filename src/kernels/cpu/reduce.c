@@ -1,0 +1,168 @@
+/*
+ * Reductions in host memory, a tile at a time: each source is folded into an accumulator that stays
+ * in the first-level cache. The loops are plain, for the compiler to vectorise.
+ */
+#include "kernels/cpu/reduce.h"
+
+#include <stdalign.h>
+#include <string.h>
+
+#include "common/types.h"
+#include "kernels/cpu/narrow.h"
+
+/* Small enough that the hardware prefetches the next source while this one is being folded. */
+enum { TILE_BYTES = 1024 };
+
+/* The sanitizers are not yet running when the loader picks a clone. */
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__) && \
+    !defined(__SANITIZE_ADDRESS__)
+#define VECTORISED __attribute__((target_clones("arch=x86-64-v3", "default")))
+#else
+#define VECTORISED
+#endif
+
+/* Each works on `count` elements. `total` holds accumulators, the others hold elements. */
+struct element_ops {
+    void (*start)(void *total, const void *source, size_t count);
+    void (*fold)(void *total, const void *source, size_t count, muster_op op);
+    void (*finish)(void *result, const void *total, size_t count, uint32_t divisor);
+    void (*scale)(void *result, const void *source, size_t count, const void *scalar);
+    bool narrow; /* accumulators are wider than elements */
+};
+
+#define EACH(statement)                \
+    for (size_t i = 0; i < count; i++) \
+    statement
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are types. */
+
+/*
+ * Integers accumulate unsigned, where wrapping is defined, and are compared and divided as
+ * `Ordered`. Like a GPU's, min and max prefer a number to a NaN, which alone differs from itself.
+ */
+#define DEFINE_ELEMENT(name, Element, Total, Ordered, Quotient, widen, round)                      \
+    VECTORISED static void name##_start(void *restrict to, const void *restrict from,              \
+                                        size_t count)                                              \
+    {                                                                                              \
+        EACH(((Total *)to)[i] = widen(((const Element *)from)[i]));                                \
+    }                                                                                              \
+    static inline Total name##_keep(Total a, Total b, bool better)                                 \
+    {                                                                                              \
+        const Total same = a;                                                                      \
+        return better | (a != same) ? b : a;                                                       \
+    }                                                                                              \
+    VECTORISED static void name##_fold(void *restrict to, const void *restrict from, size_t count, \
+                                       muster_op op)                                               \
+    {                                                                                              \
+        Total *total = to;                                                                         \
+        const Element *source = from;                                                              \
+        if (op == MUSTER_PROD)                                                                     \
+            EACH(total[i] *= widen(source[i]));                                                    \
+        else if (op == MUSTER_MAX)                                                                 \
+            EACH(total[i] = name##_keep(total[i], widen(source[i]),                                \
+                                        (Ordered)widen(source[i]) > (Ordered)total[i]));           \
+        else if (op == MUSTER_MIN)                                                                 \
+            EACH(total[i] = name##_keep(total[i], widen(source[i]),                                \
+                                        (Ordered)widen(source[i]) < (Ordered)total[i]));           \
+        else                                                                                       \
+            EACH(total[i] += widen(source[i]));                                                    \
+    }                                                                                              \
+    VECTORISED static void name##_finish(void *restrict to, const void *restrict from,             \
+                                         size_t count, uint32_t divisor)                           \
+    {                                                                                              \
+        const Total *total = from;                                                                 \
+        if (divisor)                                                                               \
+            EACH(((Element *)to)[i] = round((Total)((Ordered)total[i] / (Quotient)divisor)));      \
+        else                                                                                       \
+            EACH(((Element *)to)[i] = round(total[i]));                                            \
+    }                                                                                              \
+    VECTORISED static void name##_scale(void *restrict to, const void *restrict from,              \
+                                        size_t count, const void *scalar)                          \
+    {                                                                                              \
+        Element factor;                                                                            \
+        memcpy(&factor, scalar, sizeof factor);                                                    \
+        EACH(((Element *)to)[i] = round(widen(((const Element *)from)[i]) * widen(factor)));       \
+    }                                                                                              \
+    static const struct element_ops name##_ops = {name##_start, name##_fold, name##_finish,        \
+                                                  name##_scale, sizeof(Total) > sizeof(Element)}
+
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#define SAME(value) (value)
+#define HALF_WIDEN(bits) narrow_widen(format_half, bits)
+#define HALF_ROUND(value) narrow_round(format_half, value)
+#define E4M3_WIDEN(bits) narrow_widen(format_e4m3, bits)
+#define E4M3_ROUND(value) narrow_round(format_e4m3, value)
+#define E5M2_WIDEN(bits) narrow_widen(format_e5m2, bits)
+#define E5M2_ROUND(value) narrow_round(format_e5m2, value)
+
+DEFINE_ELEMENT(int8, uint8_t, uint8_t, int8_t, int32_t, SAME, SAME);
+DEFINE_ELEMENT(uint8, uint8_t, uint8_t, uint8_t, uint32_t, SAME, SAME);
+DEFINE_ELEMENT(int32, uint32_t, uint32_t, int32_t, int32_t, SAME, SAME);
+DEFINE_ELEMENT(uint32, uint32_t, uint32_t, uint32_t, uint32_t, SAME, SAME);
+DEFINE_ELEMENT(int64, uint64_t, uint64_t, int64_t, int64_t, SAME, SAME);
+DEFINE_ELEMENT(uint64, uint64_t, uint64_t, uint64_t, uint64_t, SAME, SAME);
+DEFINE_ELEMENT(float32, float, float, float, float, SAME, SAME);
+DEFINE_ELEMENT(float64, double, double, double, double, SAME, SAME);
+DEFINE_ELEMENT(half, uint16_t, float, float, float, HALF_WIDEN, HALF_ROUND);
+DEFINE_ELEMENT(bfloat16, uint16_t, float, float, float, bfloat16_widen, bfloat16_round);
+DEFINE_ELEMENT(e4m3, uint8_t, float, float, float, E4M3_WIDEN, E4M3_ROUND);
+DEFINE_ELEMENT(e5m2, uint8_t, float, float, float, E5M2_WIDEN, E5M2_ROUND);
+
+static const struct element_ops *const ops_of_type[TYPE_COUNT] = {
+    [MUSTER_INT8] = &int8_ops,      [MUSTER_UINT8] = &uint8_ops,
+    [MUSTER_INT32] = &int32_ops,    [MUSTER_UINT32] = &uint32_ops,
+    [MUSTER_INT64] = &int64_ops,    [MUSTER_UINT64] = &uint64_ops,
+    [MUSTER_HALF] = &half_ops,      [MUSTER_FLOAT] = &float32_ops,
+    [MUSTER_DOUBLE] = &float64_ops, [MUSTER_BFLOAT16] = &bfloat16_ops,
+    [MUSTER_F8E4M3] = &e4m3_ops,    [MUSTER_F8E5M2] = &e5m2_ops,
+};
+
+struct tile {
+    alignas(64) char total[TILE_BYTES * sizeof(float)];
+    alignas(64) char elements[TILE_BYTES];
+};
+
+/* Rounding a scaled source to its type makes an input that is sent equal to one that is kept. */
+static const char *source_tile(const struct cpu_reduction *job, int index, size_t offset,
+                               size_t count, struct tile *tile)
+{
+    const char *source = job->sources[index] + offset;
+    if (!job->scalars[index])
+        return source;
+    ops_of_type[job->type]->scale(tile->elements, source, count, job->scalars[index]);
+    return tile->elements;
+}
+
+static const char *reduce_tile(const struct cpu_reduction *job, size_t offset, size_t count,
+                               struct tile *tile)
+{
+    const struct element_ops *ops = ops_of_type[job->type];
+    const char *first = source_tile(job, 0, offset, count, tile);
+
+    /* A lone source passes through bit for bit; converting it could change an infinity or a NaN. */
+    if (job->source_count == 1 && job->divisor == 0)
+        return first;
+    ops->start(tile->total, first, count);
+    for (int index = 1; index < job->source_count; index++)
+        ops->fold(tile->total, source_tile(job, index, offset, count, tile), count, job->op);
+    if (!ops->narrow && job->divisor == 0)
+        return tile->total;
+    ops->finish(tile->elements, tile->total, count, job->divisor);
+    return tile->elements;
+}
+
+void cpu_reduce(const struct cpu_reduction *job)
+{
+    const bool plain_copy = job->source_count == 1 && job->divisor == 0 && !job->scalars[0];
+    const size_t stride = plain_copy ? job->bytes : TILE_BYTES;
+    const size_t element = type_size(job->type);
+    struct tile tile;
+    for (size_t offset = 0; offset < job->bytes; offset += stride) {
+        const size_t bytes = size_min(stride, job->bytes - offset);
+        const char *result = reduce_tile(job, offset, bytes / element, &tile);
+        for (int index = 0; index < job->destination_count; index++)
+            if (job->destinations[index] + offset != result)
+                memcpy(job->destinations[index] + offset, result, bytes);
+    }
+}

@@ -1,0 +1,104 @@
+/* Sends and receives on a CPU. Each pass moves one slice of every transfer that can move. */
+#include <string.h>
+
+#include "kernels/cpu/fifo.h"
+#include "kernels/cpu/run.h"
+
+static void start_flow(const struct fifo *fifo, const struct transfer *item, struct flow *flow)
+{
+    flow->phase = FLOW_STAGED;
+    if (item->offered && item->kind == TRANSFER_SEND) {
+        flow->phase = FLOW_OFFER;
+    } else if (item->offered) {
+        fifo_greet(fifo,
+                   (uint64_t[GREETING_FIELDS]){
+                       [GREET_OUTPUT] = (uintptr_t)item->partner, [GREET_SIGNATURE] = item->bytes});
+        if (item->partner)
+            flow->phase = FLOW_WRITTEN;
+    }
+}
+
+static bool move_through_slot(const struct fifo *fifo, const struct transfer *item, char *buffer,
+                              uint32_t length, struct stall *lack)
+{
+    alignas(8) char unpacked[CPU_LL_SLOT_BYTES];
+    if (item->kind == TRANSFER_SEND) {
+        char *slot = fifo_free_slot(fifo, unpacked, lack);
+        if (!slot)
+            return false;
+        memcpy(slot, buffer, length);
+        fifo_publish(fifo, slot, length, item->bytes, true);
+        return true;
+    }
+    if (fifo->protocol == PROTOCOL_LL && !fifo_has_header(fifo, length, item->bytes, lack))
+        return false;
+    const char *slot = fifo_filled_slot(fifo, length, item->bytes, unpacked, lack);
+    if (!slot)
+        return false;
+    memcpy(buffer, slot, length);
+    fifo_hand_back(fifo);
+    return true;
+}
+
+static bool move_slice(const struct fifo *fifo, const struct transfer *item, struct flow *flow,
+                       struct stall *lack)
+{
+    const uint32_t length = size_min(item->slice_bytes, item->bytes - flow->offset);
+    if (flow->phase == FLOW_DIRECT)
+        memcpy(flow->target + flow->offset, item->buffer + flow->offset, length);
+    else if (!move_through_slot(fifo, item, item->buffer + flow->offset, length, lack))
+        return false;
+    flow->offset += length;
+    if (flow->offset < item->bytes)
+        return true;
+    if (flow->phase == FLOW_DIRECT && item->kind == TRANSFER_SEND)
+        fifo_bid_farewell(fifo);
+    flow->phase = FLOW_DONE;
+    return true;
+}
+
+/* True if anything moved. */
+static bool advance_flow(const struct endpoint *self, const struct transfer *item,
+                         struct flow *flow, struct stall *lack)
+{
+    if (item->kind == TRANSFER_LOCAL) {
+        flow->target = item->partner;
+        flow->phase = FLOW_DIRECT;
+        return move_slice(NULL, item, flow, lack);
+    }
+    const struct fifo fifo = fifo_open(self, item->peer, LANE_TRANSFER, item->protocol);
+    if (flow->phase == FLOW_QUEUED)
+        start_flow(&fifo, item, flow);
+    if (flow->phase == FLOW_OFFER) {
+        uint64_t said[GREETING_FIELDS];
+        if (!fifo_has_greeting(&fifo, item->bytes, said, lack))
+            return false;
+        flow->target = (char *)(uintptr_t)said[GREET_OUTPUT];
+        flow->phase = flow->target ? FLOW_DIRECT : FLOW_STAGED;
+    }
+    if (flow->phase != FLOW_WRITTEN)
+        return move_slice(&fifo, item, flow, lack);
+    if (!fifo_has_farewell(&fifo, lack))
+        return false;
+    flow->phase = FLOW_DONE;
+    return true;
+}
+
+enum progress transfers_advance(struct flow *flows, const struct endpoint *self,
+                                const struct batch *batch, struct stall *lack)
+{
+    bool moved = false;
+    bool done = true;
+    for (size_t i = 0; i < batch->transfer_count && !lack->mismatch; i++) {
+        const struct transfer *item = &batch->transfers[i];
+        if (flows[i].phase != FLOW_DONE &&
+            (item->after == 0 || flows[item->after - 1].phase == FLOW_DONE)) {
+            if (advance_flow(self, item, &flows[i], lack))
+                moved = true;
+            else
+                lack->step = i;
+        }
+        done &= flows[i].phase == FLOW_DONE;
+    }
+    return done ? PROGRESS_DONE : moved ? PROGRESS_MOVED : PROGRESS_BLOCKED;
+}

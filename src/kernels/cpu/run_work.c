@@ -1,0 +1,203 @@
+/* Running one collective's plan on a CPU. */
+#include "kernels/cpu/fifo.h"
+#include "kernels/cpu/reduce.h"
+#include "kernels/cpu/run.h"
+
+struct job {
+    struct work_run *run;
+    const struct endpoint *self;
+    const struct work *work;
+    struct stall *lack;
+};
+
+static struct fifo fifo_with(const struct job *job, uint32_t peer_index)
+{
+    return fifo_open(job->self, plan_peers(&job->run->route->plan)[peer_index], LANE_COLLECTIVE,
+                     job->work->protocol);
+}
+
+static uint32_t length_of(const struct job *job, const struct operand *operand)
+{
+    return slice_length(job->run->route, job->work->bytes, operand->chunk, job->run->offset);
+}
+
+static void place_buffer(const struct job *job, const struct operand *operand, uint32_t index)
+{
+    const bool is_input = operand->kind == OPERAND_INPUT || operand->kind == OPERAND_PEER_INPUT;
+    uint64_t base = (uintptr_t)(is_input ? job->work->input : job->work->output);
+    const uint64_t *scalar = &job->work->scalar;
+    if (operand->kind >= OPERAND_PEER_INPUT) {
+        const uint64_t *said = job->run->greetings[operand->peer];
+        base = said[is_input ? GREET_INPUT : GREET_OUTPUT];
+        scalar = &said[GREET_SCALAR];
+    }
+    job->run->places[index] =
+        (char *)(uintptr_t)(base + slice_start(job->run->route, operand->chunk, job->run->offset));
+    if (is_input && job->work->op == MUSTER_MULSUM)
+        job->run->scalars[index] = scalar;
+}
+
+static bool resolve_operands(const struct job *job, const struct step *step,
+                             const struct operand *operands)
+{
+    struct work_run *run = job->run;
+    for (; run->next < (uint32_t)step->sources + step->destinations; run->next++) {
+        const uint32_t index = run->next;
+        const struct operand *operand = &operands[index];
+        if (index < step->sources)
+            run->scalars[index] = NULL;
+        if (operand->kind != OPERAND_LINK) {
+            place_buffer(job, operand, index);
+            continue;
+        }
+        const struct fifo fifo = fifo_with(job, operand->peer);
+        run->places[index] = index < step->sources
+                                 ? (char *)fifo_filled_slot(&fifo, length_of(job, operand),
+                                                            work_signature(job->work),
+                                                            run->unpacked[index], job->lack)
+                                 : fifo_free_slot(&fifo, run->unpacked[index], job->lack);
+        if (!run->places[index])
+            return false;
+    }
+    run->next = 0;
+    return true;
+}
+
+static void move_data(const struct job *job, const struct step *step,
+                      const struct operand *operands)
+{
+    const bool pairwise = step->kind == STEP_COPY;
+    for (int i = 0; i < (pairwise ? step->sources : 1); i++)
+        cpu_reduce(&(struct cpu_reduction){
+            .sources = (const char *const *)&job->run->places[i],
+            .scalars = &job->run->scalars[i],
+            .destinations = &job->run->places[step->sources + i],
+            .source_count = pairwise ? 1 : step->sources,
+            .destination_count = pairwise ? 1 : step->destinations,
+            .bytes = length_of(job, &operands[i]),
+            .type = job->work->type,
+            .op = job->work->op,
+            .divisor = step->completes && job->work->op == MUSTER_AVG ? job->self->ranks : 0,
+        });
+}
+
+/* Data first: a peer is more likely to be waiting for it than for a credit. */
+static void publish_slots(const struct job *job, const struct step *step,
+                          const struct operand *operands)
+{
+    for (int index = step->sources + step->destinations; index-- > 0;) {
+        if (operands[index].kind != OPERAND_LINK)
+            continue;
+        const struct fifo fifo = fifo_with(job, operands[index].peer);
+        if (index < step->sources)
+            fifo_hand_back(&fifo);
+        else
+            fifo_publish(&fifo, job->run->places[index], length_of(job, &operands[index]),
+                         work_signature(job->work), fifo.protocol == PROTOCOL_SIMPLE);
+    }
+}
+
+/* Returns after each slice, so that a long operation notices an abort. */
+static enum progress run_slice(const struct job *job)
+{
+    struct work_run *run = job->run;
+    const struct plan *plan = &run->route->plan;
+    for (const uint32_t first = run->step; run->step < plan->step_count; run->step++) {
+        const struct step *step = &plan_steps(plan)[run->step];
+        const struct operand *operands = &plan_operands(plan)[step->first_operand];
+        if (!resolve_operands(job, step, operands))
+            return run->step == first ? PROGRESS_BLOCKED : PROGRESS_MOVED;
+        move_data(job, step, operands);
+        publish_slots(job, step, operands);
+    }
+    run->step = 0;
+    run->offset += run->route->slice_bytes;
+    return run->offset < run->route->chunk_bytes ? PROGRESS_MOVED : PROGRESS_DONE;
+}
+
+static void greet_peers(const struct job *job)
+{
+    const struct work *work = job->work;
+    job->run->all_registered = work->input_shifts && work->output_shifts;
+    for (uint32_t index = 0; index < work->route.plan.peer_count; index++) {
+        const struct fifo fifo = fifo_with(job, index);
+        uint64_t said[GREETING_FIELDS] = {
+            [GREET_SCALAR] = work->scalar, [GREET_SIGNATURE] = work_signature(work)};
+        if (work->input_shifts && work->output_shifts) {
+            said[GREET_INPUT] = (uintptr_t)work->input + work->input_shifts[fifo.peer];
+            said[GREET_OUTPUT] = (uintptr_t)work->output + work->output_shifts[fifo.peer];
+        }
+        fifo_greet(&fifo, said);
+    }
+}
+
+static bool hear_greetings(const struct job *job)
+{
+    struct work_run *run = job->run;
+    for (; run->next < run->route->plan.peer_count; run->next++) {
+        const struct fifo fifo = fifo_with(job, run->next);
+        uint64_t *said = run->greetings[run->next];
+        if (!fifo_has_greeting(&fifo, work_signature(job->work), said, job->lack))
+            return false;
+        run->all_registered &= said[GREET_OUTPUT] != 0;
+    }
+    run->next = 0;
+    if (!run->all_registered)
+        run->route = &job->work->staged;
+    return true;
+}
+
+static void bid_farewells(const struct job *job)
+{
+    for (uint32_t index = 0; index < job->run->route->plan.peer_count; index++) {
+        const struct fifo fifo = fifo_with(job, index);
+        fifo_bid_farewell(&fifo);
+    }
+}
+
+static bool hear_farewells(const struct job *job)
+{
+    for (; job->run->next < job->run->route->plan.peer_count; job->run->next++) {
+        const struct fifo fifo = fifo_with(job, job->run->next);
+        if (!fifo_has_farewell(&fifo, job->lack))
+            return false;
+    }
+    return true;
+}
+
+static void start(const struct job *job)
+{
+    struct work_run *run = job->run;
+    run->route = &job->work->route;
+    run->offset = run->step = run->next = 0;
+    run->phase = run->route->plan.direct ? WORK_GREETING : WORK_STEPS;
+    if (run->route->plan.direct)
+        greet_peers(job);
+}
+
+enum progress work_run_advance(struct work_run *run, const struct endpoint *self,
+                               const struct work *work, struct stall *lack)
+{
+    const struct job job = {run, self, work, lack};
+    if (run->phase == WORK_NEW)
+        start(&job);
+    if (run->phase == WORK_GREETING) {
+        if (!hear_greetings(&job))
+            return PROGRESS_BLOCKED;
+        run->phase = WORK_STEPS;
+    }
+    if (run->phase == WORK_STEPS) {
+        const enum progress progress = run_slice(&job);
+        if (progress != PROGRESS_DONE)
+            return progress;
+        if (run->route->plan.direct) {
+            bid_farewells(&job);
+            run->phase = WORK_FAREWELL;
+            return PROGRESS_MOVED;
+        }
+    }
+    if (run->phase == WORK_FAREWELL && !hear_farewells(&job))
+        return PROGRESS_BLOCKED;
+    run->phase = WORK_NEW;
+    return PROGRESS_DONE;
+}

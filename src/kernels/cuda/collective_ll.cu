@@ -1,0 +1,7 @@
+/* The collective kernels for the LL protocol. */
+#include "kernels/cuda/collective.cuh"
+
+const void *kernel_for_ll(muster_type type, muster_op op)
+{
+    return kernel_for<PROTOCOL_LL>(type, op);
+}

@@ -1,0 +1,7 @@
+/* The collective kernels for the Simple protocol, and for direct plans. */
+#include "kernels/cuda/collective.cuh"
+
+const void *kernel_for_simple(muster_type type, muster_op op)
+{
+    return kernel_for<PROTOCOL_SIMPLE>(type, op);
+}

@@ -1,0 +1,86 @@
+/*
+ * The two barriers round a direct plan. In the first, ranks tell each other where their buffers
+ * are; after the second, no peer touches this rank's buffers any more. Thread p deals with peer p.
+ */
+#ifndef MUSTER_KERNELS_CUDA_DIRECT_CUH
+#define MUSTER_KERNELS_CUDA_DIRECT_CUH
+
+#include "kernels/cuda/run_plan.cuh"
+
+/* This rank's buffers as this thread's peer sees them. Like open_plan, it may run early. */
+DEVICE peer_buffers buffers_for_peer(const channel &on, const cursor *mine)
+{
+    if (!mine || !on.job.input_shifts || !on.job.output_shifts)
+        return {nullptr, nullptr, on.job.scalar};
+    const uint32_t rank = plan_peers(&on.job.route.plan)[threadIdx.x];
+    return {(char *)on.job.input + on.job.input_shifts[rank],
+            on.job.output + on.job.output_shifts[rank], on.job.scalar};
+}
+
+DEVICE bool await_greeting(const channel &on, uint64_t sequence, uint64_t (&said)[GREETING_FIELDS])
+{
+    const ll_line *lines = on.state.peers[threadIdx.x].inbox->greetings[sequence % 2];
+    for (patience wait = {};;) {
+        ll_line seen[GREETING_FIELDS];
+        bool complete = true;
+        for (int i = 0; i < GREETING_FIELDS; i++)
+            seen[i] = load_line(&lines[i]);
+        for (int i = 0; i < GREETING_FIELDS; i++) {
+            complete &= line_has(seen[i], slot_flag(sequence));
+            said[i] = line_data(seen[i]);
+        }
+        if (complete)
+            break;
+        if (!keep_waiting(on.self, wait))
+            return fail_wait(on.self, waiting_for(on, 0, threadIdx.x), AWAIT_GREETING,
+                             slot_flag(sequence), flag_of(seen[0].words[0]));
+    }
+    /* Keeps the reads of the peer's buffers after its greeting, and out of this SM's cache. */
+    load_acquire(&lines[0].words[0]);
+    return said[GREET_SIGNATURE] == work_signature(&on.job) ||
+           fail_wait(on.self, waiting_for(on, 0, threadIdx.x), AWAIT_GREETING,
+                     work_signature(&on.job), said[GREET_SIGNATURE], true);
+}
+
+enum greeting_outcome { GREETING_FAILED, GREETING_DIRECT, GREETING_STAGED };
+
+/* A greeting needs no fence: the kernels that used the buffers before this one have completed. */
+DEVICE greeting_outcome greet_peers(const channel &on, cursor *mine, const peer_buffers &own)
+{
+    bool heard = true;
+    bool registered = true;
+    if (mine) {
+        const uint64_t sequence = load_relaxed(&mine->greetings_sent);
+        heard = !load_relaxed(on.self.halted);
+        uint64_t said[GREETING_FIELDS] = {(uint64_t)own.input, (uint64_t)own.output, own.scalar,
+                                          work_signature(&on.job)};
+        for (int i = 0; i < GREETING_FIELDS && heard; i++)
+            store_line(&on.state.peers[threadIdx.x].outbox->greetings[sequence % 2][i], said[i],
+                       slot_flag(sequence));
+        mine->greetings_sent = sequence + 1;
+        on.state.peers[threadIdx.x].sent = sequence + 1; /* a direct plan uses no slots */
+        heard = heard && await_greeting(on, sequence, said);
+        on.state.buffers[threadIdx.x] = {(char *)said[GREET_INPUT], (char *)said[GREET_OUTPUT],
+                                         said[GREET_SCALAR]};
+        registered = own.output && said[GREET_OUTPUT];
+    }
+    if (!__syncthreads_and(heard))
+        return GREETING_FAILED;
+    return __syncthreads_and(registered) ? GREETING_DIRECT : GREETING_STAGED;
+}
+
+/* Call after a barrier that follows the block's last access to peers' buffers. */
+DEVICE bool bid_farewell(const channel &on, const cursor *mine)
+{
+    bool heard = true;
+    if (mine) {
+        const peer_state &peer = on.state.peers[threadIdx.x];
+        uint64_t seen;
+        store_release(peer.outbox->farewell, peer.sent); /* pairs with the peer's wait below */
+        heard = await_counter(on.self, waiting_for(on, on.job.route.plan.step_count, threadIdx.x),
+                              AWAIT_FAREWELL, peer.inbox->farewell, peer.sent, seen);
+    }
+    return __syncthreads_and(heard);
+}
+
+#endif

@@ -1,0 +1,176 @@
+/* The CUDA executor: one launch for each short list of works, and one for the transfers. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/cuda_status.h"
+#include "common/types.h"
+#include "kernels/cuda/launch.h"
+
+struct cuda_executor {
+    struct executor base;
+    bool overlaps;      /* the kernels were compiled to wait for their predecessor themselves */
+    uint32_t admitting; /* the blocks of the last kernel, if it admits its successor early */
+};
+
+static const void *kernel_for_work(const struct work *work)
+{
+    return work->protocol == PROTOCOL_LL ? kernel_for_ll(work->type, work->op)
+                                         : kernel_for_simple(work->type, work->op);
+}
+
+static muster_status load_kernel(struct cuda_executor *executor, const void *kernel,
+                                 muster_error *error)
+{
+    struct cudaFuncAttributes attributes;
+    TRY(cuda_status(cudaFuncGetAttributes(&attributes, kernel),
+                    "load Muster's kernels (is this GPU in NVCC_GENCODE?)", error));
+    executor->overlaps = attributes.ptxVersion >= 90;
+    return MUSTER_OK;
+}
+
+/* Loading a kernel on first use would wait for running ones, which may be waiting for it. */
+static muster_status load_kernels(struct cuda_executor *executor, muster_error *error)
+{
+    for (int type = 0; type < TYPE_COUNT; type++) {
+        for (int op = 0; op < OP_COUNT; op++) {
+            TRY(load_kernel(executor, kernel_for_ll(type, op), error));
+            TRY(load_kernel(executor, kernel_for_simple(type, op), error));
+        }
+    }
+    TRY(load_kernel(executor, kernel_for_damage(), error));
+    TRY(load_kernel(executor, kernel_for_transfers(FEW_TRANSFERS), error));
+    return load_kernel(executor, kernel_for_transfers(TRANSFERS_PER_LAUNCH), error);
+}
+
+static void close_executor(struct executor *executor)
+{
+    if (executor->watch)
+        (void)cudaFreeHost(executor->watch);
+    free(executor);
+}
+
+static muster_status allocate_watch(struct executor *executor, muster_error *error)
+{
+    TRY(cuda_status(
+        cudaHostAlloc((void **)&executor->watch, sizeof(struct watch), cudaHostAllocMapped),
+        "allocate pinned host memory", error));
+    memset(executor->watch, 0, sizeof(struct watch));
+    return cuda_status(
+        cudaHostGetDevicePointer((void **)&executor->endpoint.watch, executor->watch, 0),
+        "map pinned host memory", error);
+}
+
+static muster_status open_executor(struct executor **opened, muster_error *error)
+{
+    struct cuda_executor *executor = calloc(1, sizeof *executor);
+    if (!executor)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    muster_status status = load_kernels(executor, error);
+    if (status == MUSTER_OK)
+        status = allocate_watch(&executor->base, error);
+    if (status != MUSTER_OK) {
+        close_executor(&executor->base);
+        return status;
+    }
+    *opened = &executor->base;
+    return MUSTER_OK;
+}
+
+/* `head` is the start of the kernel's parameters. */
+static muster_status launch(struct cuda_executor *executor, const void *kernel, uint32_t blocks,
+                            struct launch_head *head, void *stream, muster_error *error)
+{
+    head->self = executor->base.endpoint;
+
+    /* A kernel that starts early must not take the place of one that its predecessor waits for. */
+    const bool overlaps = executor->overlaps && executor->admitting + blocks <= executor->base.room;
+    head->admits_early = 2 * blocks <= executor->base.room;
+    executor->admitting = head->admits_early ? blocks : 0;
+
+    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                   .val.programmaticStreamSerializationAllowed = 1};
+    const cudaLaunchConfig_t config = {.gridDim = {blocks, 1, 1},
+                                       .blockDim = {BLOCK_THREADS, 1, 1},
+                                       .stream = stream,
+                                       .attrs = &overlap,
+                                       .numAttrs = overlaps};
+    void *arguments[] = {head};
+    return cuda_status(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel", error);
+}
+
+static muster_status launch_works(struct cuda_executor *executor, const struct batch *batch,
+                                  muster_error *error)
+{
+    for (size_t next = 0; next < batch->work_count;) {
+        const void *kernel = kernel_for_work(&batch->works[next]);
+        struct work_launch list = {0};
+        uint32_t blocks = 0;
+        do {
+            blocks = size_max(blocks, batch->works[next].channels);
+            list.works[list.head.count++] = batch->works[next++];
+        } while (next < batch->work_count && list.head.count < WORKS_PER_LAUNCH &&
+                 kernel_for_work(&batch->works[next]) == kernel);
+        TRY(launch(executor, kernel, blocks, &list.head, batch->stream, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status launch_transfers(struct cuda_executor *executor, const struct batch *batch,
+                                      muster_error *error)
+{
+    struct transfer_launch list;
+    for (size_t first = 0; first < batch->transfer_count; first += list.head.count) {
+        const struct transfer *from = &batch->transfers[first];
+        size_t count = size_min(batch->transfer_count - first, TRANSFERS_PER_LAUNCH);
+        if (first + count < batch->transfer_count && from[count - 1].kind == TRANSFER_SEND &&
+            from[count].kind == TRANSFER_RECEIVE)
+            count--;
+        uint32_t blocks = 0;
+        for (size_t i = 0; i < count; i++) {
+            list.transfers[i] = from[i];
+            list.transfers[i].after = from[i].after > first ? from[i].after - first : 0;
+            blocks = size_max(blocks, from[i].channels);
+        }
+        list.head.count = count;
+        list.number = batch->transfer_number;
+        TRY(launch(executor, kernel_for_transfers(count), blocks, &list.head, batch->stream,
+                   error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status submit(struct executor *executor, const struct batch *batch,
+                            muster_error *error)
+{
+    TRY(launch_works((struct cuda_executor *)executor, batch, error));
+    return launch_transfers((struct cuda_executor *)executor, batch, error);
+}
+
+static enum progress advance(struct executor *executor)
+{
+    (void)executor;
+    return PROGRESS_DONE;
+}
+
+static void drain(struct executor *executor)
+{
+    (void)executor;
+    (void)cudaDeviceSynchronize();
+}
+
+static muster_status damage(char *byte, void *stream, muster_error *error)
+{
+    void *arguments[] = {&byte};
+    const dim3 one = {1, 1, 1};
+    return cuda_status(cudaLaunchKernel(kernel_for_damage(), one, one, arguments, 0, stream),
+                       "launch a kernel", error);
+}
+
+const struct executor_ops executor_cuda = {
+    .open = open_executor,
+    .close = close_executor,
+    .submit = submit,
+    .advance = advance,
+    .drain = drain,
+    .damage = damage,
+};

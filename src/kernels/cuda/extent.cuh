@@ -1,0 +1,80 @@
+/* Extents, the operands of a step once they have addresses, and access to them at any alignment. */
+#ifndef MUSTER_KERNELS_CUDA_EXTENT_CUH
+#define MUSTER_KERNELS_CUDA_EXTENT_CUH
+
+#include "kernels/cuda/order.cuh"
+
+enum { WARP = 32, PACK = 8, VECTOR = 16 };
+
+/* Sixteen bytes, so that a thread reads one from shared memory in a single instruction. */
+struct __align__(16) extent
+{
+    char *address;
+    uint32_t length : 29;
+    uint32_t is_link : 1;
+    uint32_t scaled : 1; /* an input under mulsum */
+    uint32_t flag;       /* of an LL slot */
+};
+
+/* The sources and destinations of one move, in shared memory. */
+struct operands {
+    const extent *sources;
+    const extent *destinations;
+    const uint64_t *scalars; /* a pack for each scaled source */
+    uint32_t source_count;
+    uint32_t destination_count;
+};
+
+static __device__ __noinline__ uint64_t load_ragged(const char *address, uint32_t bytes)
+{
+    uint64_t pack = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < PACK; i++)
+        if (i < bytes)
+            pack |= (uint64_t)__ldcs((const unsigned char *)address + i) << 8 * i;
+    return pack;
+}
+
+static __device__ __noinline__ void store_ragged(char *address, uint32_t bytes, uint64_t pack)
+{
+#pragma unroll
+    for (uint32_t i = 0; i < PACK; i++)
+        if (i < bytes)
+            __stcg((unsigned char *)address + i, (unsigned char)(pack >> 8 * i));
+}
+
+/* The pack at `offset` of plain memory, or as much of it as the extent holds. */
+DEVICE uint64_t load_pack(const extent &from, uint32_t offset)
+{
+    const char *address = from.address + offset;
+    if (offset + PACK > from.length || (uintptr_t)address % 4 != 0)
+        return load_ragged(address, from.length - offset);
+    const uint32_t *words = (const uint32_t *)address;
+    return __ldcs(words) | (uint64_t)__ldcs(words + 1) << 32;
+}
+
+DEVICE void store_pack(const extent &to, uint32_t offset, uint64_t pack)
+{
+    char *address = to.address + offset;
+    if (offset + PACK > to.length || (uintptr_t)address % PACK != 0)
+        store_ragged(address, to.length - offset, pack);
+    else
+        __stcg((unsigned long long *)address, pack);
+}
+
+/* Everything is read once, so it is marked to leave the cache first. */
+DEVICE ulonglong2 load_vector(const char *address)
+{
+    return __ldcs((const ulonglong2 *)address);
+}
+
+/* A slot is about to be read and should stay in the cache; a buffer should not push it out. */
+DEVICE void store_vector(char *address, bool is_link, ulonglong2 vector)
+{
+    if (is_link)
+        __stcg((ulonglong2 *)address, vector);
+    else
+        __stcs((ulonglong2 *)address, vector);
+}
+
+#endif

@@ -1,0 +1,206 @@
+/*
+ * Moving bulk data with a whole block. Speed is a matter of loads in flight, so every loop issues
+ * a batch of 16-byte loads before it uses the first.
+ */
+#ifndef MUSTER_KERNELS_CUDA_MOVE_SIMPLE_CUH
+#define MUSTER_KERNELS_CUDA_MOVE_SIMPLE_CUH
+
+#include "kernels/cuda/extent.cuh"
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/reduction.cuh"
+
+#ifndef LOADS_IN_FLIGHT
+#define LOADS_IN_FLIGHT 8
+#endif
+enum { TILE = WARP * VECTOR * LOADS_IN_FLIGHT, WARPS = BLOCK_THREADS / WARP };
+
+/* One warp copies the tile at `start`. */
+DEVICE void copy_tile(const extent &from, const extent &to, uint32_t start)
+{
+    const uint32_t lane = threadIdx.x % WARP;
+    const uint32_t end = min(start + TILE, (uint32_t)from.length);
+    uint32_t copied = start;
+    if (((uintptr_t)from.address | (uintptr_t)to.address) % VECTOR == 0) {
+        copied = end / VECTOR * VECTOR;
+        const uint32_t first = start + lane * VECTOR;
+        ulonglong2 vectors[LOADS_IN_FLIGHT] = {};
+#pragma unroll
+        for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++)
+            if (first + i * WARP * VECTOR < copied)
+                vectors[i] = load_vector(from.address + first + i * WARP * VECTOR);
+#pragma unroll
+        for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++)
+            if (first + i * WARP * VECTOR < copied)
+                store_vector(to.address + first + i * WARP * VECTOR, to.is_link, vectors[i]);
+    }
+#pragma unroll 1
+    for (uint32_t offset = copied + lane * PACK; offset < end; offset += WARP * PACK)
+        store_pack(to, offset, load_pack(from, offset));
+}
+
+/* Copies source i to destination i. Tiles are dealt to warps in turn, across all the pairs. */
+DEVICE void copy_simple(const operands &move)
+{
+    uint32_t tile = threadIdx.x / WARP;
+#pragma unroll 1
+    for (uint32_t pair = 0; pair < move.source_count; pair++) {
+        const extent from = move.sources[pair];
+        const uint32_t tiles = (from.length + TILE - 1) / TILE;
+#pragma unroll 1
+        for (; tile < tiles; tile += WARPS)
+            copy_tile(from, move.destinations[pair], tile * TILE);
+        tile -= tiles;
+    }
+}
+
+/* A lone source passes through bit for bit; converting it could change an infinity or a NaN. */
+DEVICE bool passes_through(const operands &move, const variant &how)
+{
+    return move.source_count == 1 && how.divisor == 0;
+}
+
+template <typename Reduction>
+DEVICE uint64_t scaled_pack(const operands &move, uint32_t source, uint64_t pack)
+{
+    return Reduction::SCALES && move.sources[source].scaled
+               ? Reduction::scale(pack, move.scalars[source])
+               : pack;
+}
+
+/* A reduction of one vector, under way. */
+template <typename Reduction>
+struct vector_total {
+    typename Reduction::accumulator low, high;
+
+    __device__ __forceinline__ void take(const operands &move, uint32_t source, bool first,
+                                         ulonglong2 &vector, const variant &how)
+    {
+        vector.x = scaled_pack<Reduction>(move, source, vector.x);
+        vector.y = scaled_pack<Reduction>(move, source, vector.y);
+        if (first) {
+            low = Reduction::start(vector.x);
+            high = Reduction::start(vector.y);
+        } else {
+            Reduction::include(low, vector.x, how);
+            Reduction::include(high, vector.y, how);
+        }
+    }
+    __device__ __forceinline__ ulonglong2 finish(const variant &how) const
+    {
+        return make_ulonglong2(Reduction::finish(low, how), Reduction::finish(high, how));
+    }
+};
+
+/* One or two sources: a thread keeps several vectors of each in flight. */
+template <typename Reduction>
+DEVICE void reduce_few(const operands &move, uint32_t length, const variant &how)
+{
+    enum { VECTORS = LOADS_IN_FLIGHT / 2, STRIDE = BLOCK_THREADS * VECTOR };
+    const bool two = move.source_count == 2;
+#pragma unroll 1
+    for (uint32_t offset = threadIdx.x * VECTOR; offset < length; offset += VECTORS * STRIDE) {
+        const char *first = move.sources[0].address + offset;
+        const char *second = move.sources[two].address + offset;
+        ulonglong2 a[VECTORS] = {}, b[VECTORS] = {};
+#pragma unroll
+        for (uint32_t i = 0; i < VECTORS; i++) {
+            if (offset + i * STRIDE < length)
+                a[i] = load_vector(first + i * STRIDE);
+            if (offset + i * STRIDE < length && two)
+                b[i] = load_vector(second + i * STRIDE);
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < VECTORS; i++) {
+            vector_total<Reduction> total;
+            total.take(move, 0, true, a[i], how);
+            if (two)
+                total.take(move, 1, false, b[i], how);
+            if (!passes_through(move, how))
+                a[i] = total.finish(how);
+        }
+#pragma unroll 1
+        for (uint32_t d = 0; d < move.destination_count; d++) {
+            const extent to = move.destinations[d];
+#pragma unroll
+            for (uint32_t i = 0; i < VECTORS; i++)
+                if (offset + i * STRIDE < length)
+                    store_vector(to.address + offset + i * STRIDE, to.is_link, a[i]);
+        }
+    }
+}
+
+/* More sources: a thread keeps one vector from each of a batch of them in flight. */
+template <typename Reduction>
+DEVICE void reduce_many(const operands &move, uint32_t length, const variant &how)
+{
+    enum { BATCH = 8 };
+#pragma unroll 1
+    for (uint32_t offset = threadIdx.x * VECTOR; offset < length;
+         offset += BLOCK_THREADS * VECTOR) {
+        vector_total<Reduction> total = {};
+#pragma unroll 1
+        for (uint32_t base = 0; base < move.source_count; base += BATCH) {
+            ulonglong2 vectors[BATCH] = {};
+#pragma unroll
+            for (uint32_t i = 0; i < BATCH; i++)
+                if (base + i < move.source_count)
+                    vectors[i] = load_vector(move.sources[base + i].address + offset);
+#pragma unroll
+            for (uint32_t i = 0; i < BATCH; i++)
+                if (base + i < move.source_count)
+                    total.take(move, base + i, i == 0 && base == 0, vectors[i], how);
+        }
+        const ulonglong2 result = total.finish(how);
+#pragma unroll 2
+        for (uint32_t d = 0; d < move.destination_count; d++) {
+            const extent to = move.destinations[d];
+            store_vector(to.address + offset, to.is_link, result);
+        }
+    }
+}
+
+/* From `start` on, pack by pack: the end of an extent, or all of a misaligned one. */
+template <typename Reduction>
+DEVICE void reduce_packs(const operands &move, uint32_t start, const variant &how)
+{
+#pragma unroll 1
+    for (uint32_t offset = start + threadIdx.x * PACK; offset < move.sources[0].length;
+         offset += BLOCK_THREADS * PACK) {
+        uint64_t pack = scaled_pack<Reduction>(move, 0, load_pack(move.sources[0], offset));
+        typename Reduction::accumulator total = Reduction::start(pack);
+#pragma unroll 1
+        for (uint32_t s = 1; s < move.source_count; s++)
+            Reduction::include(
+                total, scaled_pack<Reduction>(move, s, load_pack(move.sources[s], offset)), how);
+        if (!passes_through(move, how))
+            pack = Reduction::finish(total, how);
+#pragma unroll 1
+        for (uint32_t d = 0; d < move.destination_count; d++)
+            store_pack(move.destinations[d], offset, pack);
+    }
+}
+
+DEVICE bool all_aligned(const extent *extents, uint32_t count)
+{
+    bool aligned = true;
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x % WARP; i < count; i += WARP)
+        aligned &= (uintptr_t)extents[i].address % VECTOR == 0;
+    return __all_sync(~0U, aligned);
+}
+
+/* Reduces the sources, which are all of one length, into every destination. */
+template <typename Reduction>
+DEVICE void reduce_simple(const operands &move, const variant &how)
+{
+    const bool aligned = all_aligned(move.sources, move.source_count) &&
+                         all_aligned(move.destinations, move.destination_count);
+    const uint32_t in_vectors = aligned ? move.sources[0].length / VECTOR * VECTOR : 0;
+    if (move.source_count <= 2)
+        reduce_few<Reduction>(move, in_vectors, how);
+    else
+        reduce_many<Reduction>(move, in_vectors, how);
+    reduce_packs<Reduction>(move, in_vectors, how);
+}
+
+#endif

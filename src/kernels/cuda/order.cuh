@@ -1,0 +1,98 @@
+/*
+ * Every ordering primitive of the GPU executor. All have system scope: peers are other GPUs or host
+ * memory, and device scope would pass every test on a single GPU and fail on a server.
+ */
+#ifndef MUSTER_KERNELS_CUDA_ORDER_CUH
+#define MUSTER_KERNELS_CUDA_ORDER_CUH
+
+#include "common/link.h"
+
+#define DEVICE static __device__ __forceinline__
+
+DEVICE uint64_t load_relaxed(const uint64_t *word)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+DEVICE uint32_t load_relaxed(const uint32_t *word)
+{
+    uint32_t value;
+    asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    return value;
+}
+
+/* Pairs with store_release. A block barrier then extends it to the other threads. */
+DEVICE uint64_t load_acquire(const uint64_t *word)
+{
+    uint64_t value;
+    asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+DEVICE void store_relaxed(uint64_t *word, uint64_t value)
+{
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+DEVICE void store_relaxed(uint32_t *word, uint32_t value)
+{
+    asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
+}
+
+/* Pairs with load_acquire. After a block barrier it publishes the whole block's accesses. */
+template <typename Word>
+DEVICE void store_release(Word *word, Word value)
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+    store_relaxed(word, value);
+}
+
+/* Each half of a line is atomic, and carries its own flag, so LL needs no fence. */
+DEVICE ll_line load_line(const void *address)
+{
+    ll_line line;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(line.words[0]), "=l"(line.words[1])
+                 : "l"(address)
+                 : "memory");
+    return line;
+}
+
+DEVICE void store_line(void *address, uint64_t data, uint32_t flag)
+{
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(address),
+                 "l"(flagged((uint32_t)data, flag)), "l"(flagged((uint32_t)(data >> 32), flag))
+                 : "memory");
+}
+
+DEVICE bool line_has(const ll_line &line, uint32_t flag)
+{
+    return flag_of(line.words[0]) == flag && flag_of(line.words[1]) == flag;
+}
+
+DEVICE uint64_t line_data(const ll_line &line)
+{
+    return line.words[1] << 32 | (uint32_t)line.words[0];
+}
+
+/*
+ * Programmatic dependent launch: a kernel may start while its predecessor in the stream runs. Until
+ * it has waited, it may read only what never changes.
+ */
+DEVICE void await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+DEVICE void admit_next_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+#endif

@@ -1,0 +1,256 @@
+/*
+ * Arithmetic on packs: eight bytes of elements of one type. A format turns a pack into the lanes in
+ * which it accumulates, and back. Signed integers share the unsigned formats, and min shares max's
+ * code, because run-time masks cost nothing next to memory and halve the number of kernels.
+ */
+#ifndef MUSTER_KERNELS_CUDA_REDUCTION_CUH
+#define MUSTER_KERNELS_CUDA_REDUCTION_CUH
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include "kernels/cuda/order.cuh"
+#include "muster.h"
+
+enum fold { FOLD_SUM, FOLD_SCALED_SUM, FOLD_PRODUCT, FOLD_EXTREME, FOLD_COUNT };
+
+/* What is left of the type and operator once the kernel is chosen. */
+struct variant {
+    bool is_signed;
+    bool is_max;
+    uint32_t divisor; /* 0 unless this step completes an average */
+};
+
+template <typename Lane, int LANES>
+struct lanes {
+    Lane lane[LANES];
+};
+
+template <typename Unsigned, typename Signed>
+struct integer_format {
+    typedef Unsigned lane;
+    enum { LANES = 8 / sizeof(lane), BITS = 8 * sizeof(lane) };
+
+    DEVICE lanes<lane, LANES> decode(uint64_t pack)
+    {
+        lanes<lane, LANES> value;
+        for (int i = 0; i < LANES; i++)
+            value.lane[i] = (lane)(pack >> i * BITS);
+        return value;
+    }
+    DEVICE uint64_t encode(const lanes<lane, LANES> &value)
+    {
+        uint64_t pack = 0;
+        for (int i = 0; i < LANES; i++)
+            pack |= (uint64_t)value.lane[i] << i * BITS;
+        return pack;
+    }
+    DEVICE lane add(lane a, lane b)
+    {
+        return a + b;
+    }
+    DEVICE lane multiply(lane a, lane b)
+    {
+        return a * b;
+    }
+    DEVICE lane extreme(lane a, lane b, const variant &how)
+    {
+        const lane mask = (how.is_signed ? (lane)1 << (BITS - 1) : 0) ^ (how.is_max ? ~(lane)0 : 0);
+        return (lane)(a ^ mask) < (lane)(b ^ mask) ? a : b;
+    }
+    DEVICE lane divide(lane a, const variant &how)
+    {
+        const bool negative = how.is_signed && (Signed)a < 0;
+        const lane quotient = (lane)(negative ? -a : a) / how.divisor;
+        return negative ? -quotient : quotient;
+    }
+};
+
+/* Bytes stay packed four to a register. */
+struct byte_format : integer_format<uint32_t, int32_t> {
+    typedef integer_format<uint8_t, int8_t> single;
+
+    DEVICE lane add(lane a, lane b)
+    {
+        return __vadd4(a, b);
+    }
+    DEVICE lane multiply(lane a, lane b)
+    {
+        const lane low = __byte_perm(a * b, (a >> 8) * (b >> 8), 0x0040);
+        const lane high = __byte_perm((a >> 16) * (b >> 16), (a >> 24) * (b >> 24), 0x0040);
+        return __byte_perm(low, high, 0x5410);
+    }
+    DEVICE lane extreme(lane a, lane b, const variant &how)
+    {
+        const lane mask = (how.is_signed ? 0x80808080U : 0) ^ (how.is_max ? ~0U : 0);
+        return __vminu4(a ^ mask, b ^ mask) ^ mask;
+    }
+    DEVICE lane divide(lane a, const variant &how)
+    {
+        lane result = 0;
+        for (int shift = 0; shift < 32; shift += 8)
+            result |= (lane)single::divide((uint8_t)(a >> shift), how) << shift;
+        return result;
+    }
+};
+
+template <typename Real>
+struct real_arithmetic {
+    typedef Real lane;
+
+    DEVICE lane add(lane a, lane b)
+    {
+        return a + b;
+    }
+    DEVICE lane multiply(lane a, lane b)
+    {
+        return a * b;
+    }
+    DEVICE lane extreme(lane a, lane b, const variant &how)
+    {
+        return how.is_max ? fmax(a, b) : fmin(a, b);
+    }
+    DEVICE lane divide(lane a, const variant &how)
+    {
+        return a / (lane)how.divisor;
+    }
+};
+
+template <typename Real>
+struct native_format : real_arithmetic<Real> {
+    enum { LANES = 8 / sizeof(Real) };
+
+    DEVICE lanes<Real, LANES> decode(uint64_t pack)
+    {
+        lanes<Real, LANES> value;
+        memcpy(&value, &pack, sizeof pack);
+        return value;
+    }
+    DEVICE uint64_t encode(const lanes<Real, LANES> &value)
+    {
+        uint64_t pack;
+        memcpy(&pack, &value, sizeof pack);
+        return pack;
+    }
+};
+
+/* Narrow types accumulate in float. `Pair` converts two elements at once. */
+template <typename Pair>
+struct narrow_format : real_arithmetic<float> {
+    enum { PAIR_BITS = 8 * sizeof(typename Pair::bits), LANES = 2 * 64 / PAIR_BITS };
+
+    DEVICE lanes<float, LANES> decode(uint64_t pack)
+    {
+        lanes<float, LANES> value;
+        for (int i = 0; i < LANES / 2; i++) {
+            const float2 pair = Pair::widen((typename Pair::bits)(pack >> i * PAIR_BITS));
+            value.lane[2 * i] = pair.x;
+            value.lane[2 * i + 1] = pair.y;
+        }
+        return value;
+    }
+    DEVICE uint64_t encode(const lanes<float, LANES> &value)
+    {
+        uint64_t pack = 0;
+        for (int i = 0; i < LANES / 2; i++)
+            pack |= (uint64_t)Pair::narrow(make_float2(value.lane[2 * i], value.lane[2 * i + 1]))
+                    << i * PAIR_BITS;
+        return pack;
+    }
+};
+
+struct half_pair {
+    typedef uint32_t bits;
+
+    DEVICE float2 widen(bits pair)
+    {
+        return __half22float2(__half2(__half2_raw{(uint16_t)pair, (uint16_t)(pair >> 16)}));
+    }
+    DEVICE bits narrow(float2 pair)
+    {
+        const __half2_raw raw = __float22half2_rn(pair);
+        return raw.x | (bits)raw.y << 16;
+    }
+};
+
+struct bfloat16_pair {
+    typedef uint32_t bits;
+
+    DEVICE float2 widen(bits pair)
+    {
+        return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U));
+    }
+    DEVICE bits narrow(float2 pair)
+    {
+        const __nv_bfloat162_raw raw = __float22bfloat162_rn(pair);
+        return raw.x | (bits)raw.y << 16;
+    }
+};
+
+/* Before sm_89 these conversions are long routines, which must not be copied into every loop. */
+#if __CUDA_ARCH__ >= 890
+#define FP8_CONVERSION DEVICE
+#else
+#define FP8_CONVERSION static __device__ __noinline__
+#endif
+
+template <__nv_fp8_interpretation_t KIND>
+struct fp8_pair {
+    typedef uint16_t bits;
+
+    FP8_CONVERSION float2 widen(bits pair)
+    {
+        return __half22float2(__half2(__nv_cvt_fp8x2_to_halfraw2(pair, KIND)));
+    }
+    FP8_CONVERSION bits narrow(float2 pair)
+    {
+        return __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, KIND);
+    }
+};
+
+template <typename Format, fold FOLD>
+struct reduction {
+    typedef lanes<typename Format::lane, Format::LANES> accumulator;
+    static constexpr bool SCALES = FOLD == FOLD_SCALED_SUM;
+
+    /* `scalars` is a pack. Rounding to the type makes a sent input equal to one that is kept. */
+    DEVICE uint64_t scale(uint64_t pack, uint64_t scalars)
+    {
+        accumulator value = Format::decode(pack);
+        const accumulator factor = Format::decode(scalars);
+        for (int i = 0; i < Format::LANES; i++)
+            value.lane[i] = Format::multiply(value.lane[i], factor.lane[i]);
+        return Format::encode(value);
+    }
+
+    DEVICE accumulator start(uint64_t pack)
+    {
+        return Format::decode(pack);
+    }
+
+    DEVICE void include(accumulator &total, uint64_t pack, const variant &how)
+    {
+        const accumulator value = Format::decode(pack);
+        for (int i = 0; i < Format::LANES; i++)
+            total.lane[i] = FOLD == FOLD_PRODUCT ? Format::multiply(total.lane[i], value.lane[i])
+                            : FOLD == FOLD_EXTREME
+                                ? Format::extreme(total.lane[i], value.lane[i], how)
+                                : Format::add(total.lane[i], value.lane[i]);
+    }
+
+    /* Division is long and rare, so all of a kernel's loops share one copy. */
+    static __device__ __noinline__ uint64_t average(accumulator total, variant how)
+    {
+        for (int i = 0; i < Format::LANES; i++)
+            total.lane[i] = Format::divide(total.lane[i], how);
+        return Format::encode(total);
+    }
+
+    DEVICE uint64_t finish(const accumulator &total, const variant &how)
+    {
+        return FOLD == FOLD_SUM && how.divisor ? average(total, how) : Format::encode(total);
+    }
+};
+
+#endif

@@ -1,0 +1,96 @@
+/* Waiting on a GPU: every wait has a deadline, can be aborted, and reports what it waited for. */
+#ifndef MUSTER_KERNELS_CUDA_WAIT_CUH
+#define MUSTER_KERNELS_CUDA_WAIT_CUH
+
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/order.cuh"
+
+/* The abort flag is across PCIe, so a wait looks at it only this often. */
+enum { SPINS_PER_CHECK = 1024 };
+
+/* Comes before a kernel's first look at any buffer or counter. */
+DEVICE void enter_kernel(const launch_head &head)
+{
+    await_previous_kernel();
+    if (head.admits_early)
+        admit_next_kernel();
+}
+
+/* Start from zeros. */
+struct patience {
+    uint32_t spins;
+    uint64_t since;
+};
+
+DEVICE uint64_t gpu_clock()
+{
+    uint64_t ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+    return ns;
+}
+
+DEVICE bool told_to_stop(const endpoint &self)
+{
+    return load_relaxed(self.halted) || load_relaxed(&self.watch->abort);
+}
+
+/* Call after each fruitless poll. When it returns false, call give_up. */
+DEVICE bool keep_waiting(const endpoint &self, patience &wait)
+{
+    if (++wait.spins % SPINS_PER_CHECK != 0)
+        return true;
+    const uint64_t now = gpu_clock();
+    if (wait.since == 0 || now < wait.since) /* the driver may set this clock */
+        wait.since = now;
+    return now - wait.since < self.timeout_ns && !told_to_stop(self);
+}
+
+/* Halts this rank's kernels, present and queued. The first failure that is no abort is reported. */
+static __device__ __noinline__ void give_up(const endpoint &self, stall report)
+{
+    if (atomicExch(self.halted, 1U) != 0 || load_relaxed(&self.watch->abort))
+        return;
+    report.channel = blockIdx.x;
+    self.watch->stall = report;
+    store_release(&self.watch->stalled, 1U); /* pairs with the host's read of `stalled` */
+}
+
+/* Which wait this is, apart from its counters. */
+struct waiter {
+    uint64_t number;
+    uint32_t step;
+    uint32_t peer;
+    enum lane lane;
+};
+
+DEVICE bool fail_wait(const endpoint &self, const waiter &who, awaited what, uint64_t expected,
+                      uint64_t seen, bool mismatch = false)
+{
+    give_up(self, stall{who.number, expected, seen, who.step, (uint16_t)who.peer, 0,
+                        (uint8_t)who.lane, (uint8_t)what, mismatch});
+    return false;
+}
+
+/* Waits until a counter reaches `expected`, and leaves its value in `seen`. */
+DEVICE bool await_counter(const endpoint &self, const waiter &who, awaited what,
+                          const uint64_t *counter, uint64_t expected, uint64_t &seen)
+{
+    patience wait = {};
+    while ((seen = load_acquire(counter)) < expected)
+        if (!keep_waiting(self, wait))
+            return fail_wait(self, who, what, expected, seen);
+    return true;
+}
+
+DEVICE bool await_header(const endpoint &self, const waiter &who, const uint64_t *header,
+                         uint64_t expected)
+{
+    patience wait = {};
+    uint64_t seen;
+    while (flag_of(seen = load_acquire(header)) != flag_of(expected))
+        if (!keep_waiting(self, wait))
+            return fail_wait(self, who, AWAIT_DATA, flag_of(expected), flag_of(seen));
+    return seen == expected || fail_wait(self, who, AWAIT_DATA, expected, seen, true);
+}
+
+#endif

@@ -1,0 +1,66 @@
+/* Executors: running one rank's works and transfers, on its GPU or in the calling thread. */
+#ifndef MUSTER_KERNELS_EXECUTOR_H
+#define MUSTER_KERNELS_EXECUTOR_H
+
+#include "common/work.h"
+#include "muster.h"
+
+/* Works run in order; then the transfers, which progress independently of each other. */
+struct batch {
+    const struct work *works;
+    size_t work_count;
+    const struct transfer *transfers;
+    size_t transfer_count;
+    uint64_t transfer_number; /* the transfers together count as one operation */
+    void *stream;
+};
+
+/* A GPU launch takes this many transfers; see executor_ops.submit. */
+enum { TRANSFERS_PER_LAUNCH = 96 };
+
+/* The CPU executor unpacks LL slots into buffers of this size. */
+enum { CPU_LL_SLOT_BYTES = 256 };
+
+enum progress { PROGRESS_DONE, PROGRESS_MOVED, PROGRESS_BLOCKED };
+
+/* The start of each implementation's state. The engine fills in all but endpoint.watch. */
+struct executor {
+    struct endpoint endpoint;
+    struct watch *watch; /* the host's address of endpoint.watch */
+
+    uint32_t room; /* how many of this rank's blocks may be on its GPU at once */
+};
+
+/* All act on the current device. */
+struct executor_ops {
+    muster_status (*open)(struct executor **executor, muster_error *error);
+    void (*close)(struct executor *executor);
+
+    /*
+     * Starts a batch, without blocking. Transfers that outnumber one launch are cut into several,
+     * in their order, but never between a send and a receive that directly follows it.
+     */
+    muster_status (*submit)(struct executor *executor, const struct batch *batch,
+                            muster_error *error);
+
+    /*
+     * Call until PROGRESS_DONE, which on a GPU comes at once; until then the batch must stay valid.
+     * A failure also ends in PROGRESS_DONE, and shows in the watch.
+     */
+    enum progress (*advance)(struct executor *executor);
+
+    /* Waits for everything submitted, on any stream. */
+    void (*drain)(struct executor *executor);
+
+    /* The corruption drill: flips a high bit of one byte, after the batch. */
+    muster_status (*damage)(char *byte, void *stream, muster_error *error);
+};
+
+enum { DAMAGE_MASK = 0x40 };
+
+extern const struct executor_ops executor_cpu;
+
+/* Its address is NULL in a build without CUDA. */
+extern const struct executor_ops executor_cuda __attribute__((weak));
+
+#endif

@@ -1,0 +1,48 @@
+/* The CUDA driver's own functions, found at run time. */
+#include "transport/driver_cuda.h"
+
+#include <dlfcn.h>
+
+#include "common/cuda_status.h"
+
+#define QUOTED(name) #name
+
+muster_status driver_open(struct driver *driver, muster_error *error)
+{
+    TRY(cuda_status(cudaGetDevice(&driver->device), "find the current GPU", error));
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
+    if (!library)
+        return FAIL(error, MUSTER_DEVICE, "cannot load the NVIDIA driver: %s", dlerror());
+    const char *missing = NULL;
+#define DRIVER_LOOKUP(name)                                          \
+    driver->name = (__typeof__(name) *)dlsym(library, QUOTED(name)); \
+    missing = driver->name ? missing : QUOTED(name);
+    DRIVER_FUNCTIONS(DRIVER_LOOKUP)
+#undef DRIVER_LOOKUP
+    dlclose(library);
+    return missing ? FAIL(error, MUSTER_DEVICE, "the NVIDIA driver lacks %s; update it", missing)
+                   : MUSTER_OK;
+}
+
+muster_status driver_status(const struct driver *driver, CUresult result, const char *action,
+                            muster_error *error)
+{
+    if (result == CUDA_SUCCESS)
+        return MUSTER_OK;
+    const char *text = NULL;
+    driver->cuGetErrorString(result, &text);
+    return FAIL(error, result == CUDA_ERROR_OUT_OF_MEMORY ? MUSTER_NO_MEMORY : MUSTER_DEVICE,
+                "cannot %s: %s (CUDA error %d)", action, text ? text : "unknown", (int)result);
+}
+
+static bool has(const struct driver *driver, CUdevice_attribute attribute)
+{
+    int value = 0;
+    return driver->cuDeviceGetAttribute(&value, attribute, driver->device) == CUDA_SUCCESS && value;
+}
+
+bool driver_has_vmm(const struct driver *driver)
+{
+    return has(driver, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+           has(driver, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+}

@@ -1,0 +1,46 @@
+/* The CUDA driver's own functions, found at run time so that programs start without a driver. */
+#ifndef MUSTER_TRANSPORT_DRIVER_CUDA_H
+#define MUSTER_TRANSPORT_DRIVER_CUDA_H
+
+#include <cuda.h>
+#include <stdbool.h>
+
+#include "muster.h"
+
+/* cuda.h renames some of these to their current versions, here and at every use alike. */
+#define DRIVER_FUNCTIONS(X)           \
+    X(cuGetErrorString)               \
+    X(cuDeviceGetAttribute)           \
+    X(cuDeviceGetUuid_v2)             \
+    X(cuPointerGetAttribute)          \
+    X(cuMemGetAddressRange)           \
+    X(cuMemGetAllocationGranularity)  \
+    X(cuMemCreate)                    \
+    X(cuMemRelease)                   \
+    X(cuMemRetainAllocationHandle)    \
+    X(cuMemExportToShareableHandle)   \
+    X(cuMemImportFromShareableHandle) \
+    X(cuMemAddressReserve)            \
+    X(cuMemAddressFree)               \
+    X(cuMemMap)                       \
+    X(cuMemUnmap)                     \
+    X(cuMemSetAccess)
+
+struct driver {
+#define DRIVER_FIELD(name) __typeof__(name) *(name);
+    DRIVER_FUNCTIONS(DRIVER_FIELD)
+#undef DRIVER_FIELD
+    int device; /* the current one */
+};
+
+/* Call once the runtime has selected a device. There is nothing to close. */
+muster_status driver_open(struct driver *driver, muster_error *error);
+
+/* `action` completes the words "cannot ...". */
+muster_status driver_status(const struct driver *driver, CUresult result, const char *action,
+                            muster_error *error);
+
+/* Whether the current GPU's memory can be exported as a file descriptor. */
+bool driver_has_vmm(const struct driver *driver);
+
+#endif

@@ -1,0 +1,32 @@
+/* How one rank can reach another's memory. */
+#ifndef MUSTER_TRANSPORT_REACH_H
+#define MUSTER_TRANSPORT_REACH_H
+
+#include "common/device.h"
+
+/* From best to worst, so that a pair takes the larger of its two directions. */
+enum reach {
+    REACH_SAME_GPU,
+    REACH_NVLINK,
+    REACH_PCIE,
+
+    /* These go through shared host memory, each for its own reason. */
+    REACH_CPU,
+    REACH_DISABLED,
+    REACH_NO_VMM,
+    REACH_HIDDEN,
+    REACH_NO_PEER_ACCESS,
+    REACH_FAILED_TEST,
+    REACH_COUNT
+};
+
+static inline bool reach_is_peer(enum reach reach)
+{
+    return reach < REACH_CPU;
+}
+
+/* From the current GPU to another. Its address is NULL in a build without CUDA. */
+muster_status reach_gpu(const struct device_info *peer, enum reach *reach, muster_error *error)
+    __attribute__((weak));
+
+#endif

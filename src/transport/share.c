@@ -1,0 +1,129 @@
+/* Mapping each other's memory, all ranks together. */
+#include "transport/share.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "transport/descriptors.h"
+
+struct offer {
+    struct ticket ticket;
+    struct process_id process;
+    uint64_t offset; /* of the offered memory in its allocation */
+};
+
+struct exchange {
+    struct share *share;
+    int rank;
+    struct offer offers[HOST_MAX_RANKS];
+};
+
+struct process_id process_id(void)
+{
+    struct stat file;
+    return (struct process_id){stat("/proc/self/ns/pid", &file) == 0 ? file.st_ino : 0, getpid()};
+}
+
+muster_status share_outcome(struct bootstrap *bootstrap, muster_status status, muster_error *error)
+{
+    const int ranks = bootstrap_config(bootstrap)->ranks;
+    const int32_t mine = status;
+    int32_t statuses[HOST_MAX_RANKS];
+    TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, statuses, error));
+    int first = 0;
+    while (first < ranks && statuses[first] == MUSTER_OK)
+        first++;
+    if (first == ranks)
+        return MUSTER_OK;
+
+    muster_error text = {{0}};
+    muster_error texts[HOST_MAX_RANKS];
+    if (status != MUSTER_OK)
+        strncpy(text.text, error->text, sizeof text.text);
+    TRY(bootstrap_all_gather(bootstrap, &text, sizeof text, texts, error));
+    return FAIL(error, (muster_status)statuses[first], "rank %d: %s", first, texts[first].text);
+}
+
+static muster_status make_offer(const struct shareable_ops *ops, void *memory, size_t bytes,
+                                struct offer *offer, muster_error *error)
+{
+    TRY(ops->issue(memory, &offer->ticket, error));
+    offer->offset = (uintptr_t)memory - offer->ticket.base;
+    if (bytes > offer->ticket.bytes - offer->offset)
+        return FAIL(error, MUSTER_INVALID,
+                    "the %zu bytes at %p run past the end of their allocation", bytes, memory);
+    return MUSTER_OK;
+}
+
+static bool same_process(const struct exchange *exchange, int peer)
+{
+    return process_id_equal(exchange->offers[peer].process,
+                            exchange->offers[exchange->rank].process);
+}
+
+static muster_status map_offer(void *context, int peer, int descriptor, muster_error *error)
+{
+    struct exchange *exchange = context;
+    struct share *share = exchange->share;
+    struct ticket ticket = exchange->offers[peer].ticket;
+    ticket.descriptor = descriptor;
+    const muster_status status =
+        share->ops->map(&ticket, same_process(exchange, peer), &share->mappings[peer], error);
+    if (status != MUSTER_OK)
+        return FAIL(error, status, "the memory of rank %d: %s", peer, error->text);
+    share->views[peer] = share->mappings[peer].base + exchange->offers[peer].offset;
+    return MUSTER_OK;
+}
+
+static muster_status map_offers(struct exchange *exchange, struct bootstrap *bootstrap,
+                                const bool *with, muster_error *error)
+{
+    const int ranks = bootstrap_config(bootstrap)->ranks;
+    const int own_descriptor = exchange->offers[exchange->rank].ticket.descriptor;
+    bool send_to[HOST_MAX_RANKS] = {0};
+    bool receive_from[HOST_MAX_RANKS] = {0};
+    for (int peer = 0; peer < ranks; peer++) {
+        const bool far = with[peer] && !same_process(exchange, peer);
+        send_to[peer] = far && own_descriptor >= 0;
+        receive_from[peer] = far && exchange->offers[peer].ticket.descriptor >= 0;
+    }
+    TRY(descriptors_exchange(bootstrap, own_descriptor, send_to, receive_from, map_offer, exchange,
+                             error));
+    for (int peer = 0; peer < ranks; peer++)
+        if (with[peer] && !receive_from[peer])
+            TRY(map_offer(exchange, peer, exchange->offers[peer].ticket.descriptor, error));
+    return MUSTER_OK;
+}
+
+muster_status share_open(struct share *share, struct bootstrap *bootstrap,
+                         const struct shareable_ops *ops, void *memory, size_t bytes,
+                         const bool *with, muster_error *error)
+{
+    struct exchange exchange = {.share = share, .rank = bootstrap_config(bootstrap)->rank};
+    struct offer offer = {.ticket.descriptor = -1, .process = process_id()};
+    share->ops = ops;
+    muster_status status = memory ? make_offer(ops, memory, bytes, &offer, error) : MUSTER_OK;
+    status = share_outcome(bootstrap, status, error);
+    if (status == MUSTER_OK)
+        status = bootstrap_all_gather(bootstrap, &offer, sizeof offer, exchange.offers, error);
+
+    /* This last exchange also keeps the descriptor open until this process's ranks have used it. */
+    if (status == MUSTER_OK)
+        status = share_outcome(bootstrap, map_offers(&exchange, bootstrap, with, error), error);
+    if (offer.ticket.descriptor >= 0)
+        close(offer.ticket.descriptor);
+    if (status != MUSTER_OK)
+        share_close(share);
+    return status;
+}
+
+void share_close(struct share *share)
+{
+    for (int peer = 0; peer < HOST_MAX_RANKS; peer++)
+        if (share->mappings[peer].kind != MAPPING_NONE)
+            share->ops->unmap(&share->mappings[peer]);
+    *share = (struct share){0};
+}

@@ -1,0 +1,45 @@
+/* Mapping each other's memory, all ranks together. */
+#ifndef MUSTER_TRANSPORT_SHARE_H
+#define MUSTER_TRANSPORT_SHARE_H
+
+#include "common/plan.h"
+#include "transport/bootstrap.h"
+#include "transport/shareable.h"
+
+/* Every pair of ranks in a host is linked. */
+enum { HOST_MAX_RANKS = PLAN_MAX_PEERS + 1 };
+
+/* Tells processes apart, also those in different containers. */
+struct process_id {
+    uint64_t pid_namespace;
+    uint64_t pid;
+};
+
+struct process_id process_id(void);
+
+static inline bool process_id_equal(struct process_id a, struct process_id b)
+{
+    return a.pid_namespace == b.pid_namespace && a.pid == b.pid;
+}
+
+/* Start from zeros. */
+struct share {
+    const struct shareable_ops *ops;
+    char *views[HOST_MAX_RANKS]; /* the memory that each rank offered, as this rank sees it */
+    struct mapping mappings[HOST_MAX_RANKS];
+};
+
+/*
+ * Collective. Offers `memory` to every rank r with with[r], and maps what those offer; the relation
+ * must be symmetric, and may include this rank. If any rank fails, all return its failure with
+ * nothing mapped, and the job can go on.
+ */
+muster_status share_open(struct share *share, struct bootstrap *bootstrap,
+                         const struct shareable_ops *ops, void *memory, size_t bytes,
+                         const bool *with, muster_error *error);
+void share_close(struct share *share);
+
+/* Collective. Gives every rank the failure of the first rank that has one. */
+muster_status share_outcome(struct bootstrap *bootstrap, muster_status status, muster_error *error);
+
+#endif
