@@ -1,0 +1,22 @@
+/* all_reduce_perf: every rank ends with the reduction of all ranks' inputs. */
+#include "perf/benchmark.h"
+
+static double bus_factor(int ranks)
+{
+    /* The least a rank can send: n-1 shares to reduce, then n-1 to gather. */
+    return 2.0 * (ranks - 1) / ranks;
+}
+
+static muster_status run(struct session *session, const struct call *call)
+{
+    return session->engine->all_reduce(session, call);
+}
+
+const struct benchmark benchmark = {
+    .name = "all_reduce",
+    .reduces = true,
+    .shape = shape_whole_buffer,
+    .bus_factor = bus_factor,
+    .run = run,
+    .expect = expect_reduction,
+};

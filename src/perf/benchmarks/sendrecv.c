@@ -1,0 +1,40 @@
+/* sendrecv_perf: every rank sends its buffer to the next rank, round a ring. */
+#include "common/error.h"
+#include "perf/benchmark.h"
+
+static int previous(int rank, int ranks)
+{
+    return (rank + ranks - 1) % ranks;
+}
+
+static double bus_factor(int ranks)
+{
+    (void)ranks;
+    return 1;
+}
+
+static muster_status run(struct session *session, const struct call *call)
+{
+    const struct engine *engine = session->engine;
+    const int rank = session->config.rank;
+    const int ranks = session->config.ranks;
+    TRY(engine->group_begin(session));
+    TRY(engine->send(session, call, (rank + 1) % ranks));
+    TRY(engine->receive(session, call, previous(rank, ranks)));
+    return engine->group_end(session);
+}
+
+static struct span expect(const struct pattern *pattern, const struct shape *shape, int rank,
+                          uint64_t at)
+{
+    return (struct span){*pattern, previous(rank, pattern->ranks), at, shape->output_count - at};
+}
+
+const struct benchmark benchmark = {
+    .name = "sendrecv",
+    .unchecked_in_place = true,
+    .shape = shape_whole_buffer,
+    .bus_factor = bus_factor,
+    .run = run,
+    .expect = expect,
+};

@@ -1,0 +1,87 @@
+/* The engine table: how the harness reaches the library that it measures. */
+#ifndef MUSTER_PERF_ENGINE_H
+#define MUSTER_PERF_ENGINE_H
+
+#include "common/device.h"
+#include "perf/options.h"
+
+/* One rank's communicator. Each engine's own state begins with this. */
+struct session {
+    const struct engine *engine;
+    const void *library;
+    muster_config config;
+    enum registration registration;
+    muster_error *error; /* where every entry that takes the session explains a failure */
+};
+
+/* One operation. */
+struct call {
+    const void *input;
+    void *output;
+    void *stream;
+    size_t count;
+    muster_type type;
+    muster_op op;
+    uint64_t scalar; /* for mulsum: one element, in the low bytes */
+};
+
+/* What an engine holds for a whole process. */
+struct engine_library {
+    void *state;      /* from malloc, or NULL */
+    char version[32]; /* empty for Muster itself */
+};
+
+/* Entries in a group marked optional are NULL where an engine has nothing to do. */
+struct engine {
+    size_t session_size;
+
+    /* Optional. Refuses options that the engine cannot honour, before anything starts. */
+    muster_status (*accept)(const struct options *options, bool reduces, muster_error *error);
+
+    /* Optional. `sharers` is the most ranks of this process on one GPU; 0 if no GPU is shared. */
+    muster_status (*load)(struct engine_library *library, muster_error *error);
+    void (*share_gpu)(int sharers);
+    muster_status (*id_create)(const void *library, muster_id *id, muster_error *error);
+
+    /* Optional. Only the end blocks. Close follows a run without failure. */
+    muster_status (*begin)(struct session *session, const muster_id *id);
+    muster_status (*end)(struct session *session, const muster_id *id);
+    void (*close)(struct session *session);
+
+    /* Optional ways to end the kernels of a failed run: from any thread, or from the rank's. */
+    void (*interrupt)(struct session *session);
+    void (*abandon)(struct session *session);
+
+    /* Used only with a registration other than REGISTER_NONE. Ranks attach together. */
+    muster_status (*allocate)(struct session *session, void **memory, size_t bytes);
+    void (*release)(struct session *session, void *memory);
+    muster_status (*attach)(struct session *session, void *memory, size_t bytes, void **handle);
+    void (*detach)(struct session *session, void *handle);
+
+    /* Optional. Announces the type, operator and scalar of the reductions that follow. */
+    muster_status (*prepare)(struct session *session, const struct call *call);
+
+    muster_status (*all_reduce)(struct session *session, const struct call *call);
+
+    /* Sends and receives stand between a begin and an end. */
+    muster_status (*group_begin)(struct session *session);
+    muster_status (*send)(struct session *session, const struct call *call, int peer);
+    muster_status (*receive)(struct session *session, const struct call *call, int peer);
+    muster_status (*group_end)(struct session *session);
+
+    /* Optional. A failure that no call returned. */
+    muster_status (*status)(struct session *session);
+
+    /* Optional; see engine/inspect.h. */
+    const char *(*note)(const struct session *session, int index);
+    bool (*degraded)(const struct session *session);
+    const char *(*last_method)(const struct session *session);
+};
+
+extern const struct engine engine_muster;
+extern const struct engine engine_nccl;
+
+/* Its address is NULL in a build without MPI. */
+extern const struct engine engine_mpi __attribute__((weak));
+
+#endif

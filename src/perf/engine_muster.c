@@ -1,0 +1,148 @@
+/* The engine table for Muster's own engine. */
+#include "common/error.h"
+#include "common/types.h"
+#include "engine/inspect.h"
+#include "perf/engine.h"
+
+struct muster_session {
+    struct session base;
+    muster_comm *comm;
+};
+
+static muster_comm *comm_of(const struct session *session)
+{
+    return ((const struct muster_session *)session)->comm;
+}
+
+static muster_status explain(struct session *session, muster_status status)
+{
+    if (status != MUSTER_OK)
+        error_format(session->error, "%s", muster_comm_error(comm_of(session)));
+    return status;
+}
+
+static muster_status id_create(const void *library, muster_id *id, muster_error *error)
+{
+    (void)library;
+    return muster_id_create(id, error);
+}
+
+static muster_status begin(struct session *session, const muster_id *id)
+{
+    return muster_comm_begin(&((struct muster_session *)session)->comm, id, &session->config,
+                             session->error);
+}
+
+static muster_status end(struct session *session, const muster_id *id)
+{
+    (void)id;
+    return explain(session, muster_comm_end(comm_of(session)));
+}
+
+static void close_session(struct session *session)
+{
+    muster_comm_destroy(comm_of(session));
+}
+
+static void interrupt(struct session *session)
+{
+    muster_comm_abort(comm_of(session));
+}
+
+static muster_status allocate(struct session *session, void **memory, size_t bytes)
+{
+    return muster_alloc(memory, bytes, session->config.device, session->error);
+}
+
+static void release(struct session *session, void *memory)
+{
+    muster_free(memory, session->config.device);
+}
+
+static muster_status attach(struct session *session, void *memory, size_t bytes, void **handle)
+{
+    muster_window *window = NULL;
+    TRY(explain(session, muster_window_begin(comm_of(session), memory, bytes, &window)));
+    TRY(explain(session, muster_window_end(window)));
+    *handle = window;
+    return MUSTER_OK;
+}
+
+static void detach(struct session *session, void *handle)
+{
+    (void)session;
+    muster_window_destroy(handle);
+}
+
+static muster_status all_reduce(struct session *session, const struct call *call)
+{
+    const void *scalar = call->op == MUSTER_MULSUM ? &call->scalar : NULL;
+    return explain(session,
+                   muster_all_reduce(comm_of(session), call->input, call->output, call->count,
+                                     call->type, call->op, scalar, call->stream));
+}
+
+static muster_status group_begin(struct session *session)
+{
+    return explain(session, muster_group_begin(comm_of(session)));
+}
+
+static muster_status send_to(struct session *session, const struct call *call, int peer)
+{
+    return explain(session, muster_send(comm_of(session), call->input,
+                                        call->count * type_size(call->type), peer, call->stream));
+}
+
+static muster_status receive_from(struct session *session, const struct call *call, int peer)
+{
+    return explain(session, muster_recv(comm_of(session), call->output,
+                                        call->count * type_size(call->type), peer, call->stream));
+}
+
+static muster_status group_end(struct session *session)
+{
+    muster_comm *comm = comm_of(session);
+    return explain(session, muster_group_end(&comm, 1));
+}
+
+static muster_status session_status(struct session *session)
+{
+    return explain(session, muster_comm_status(comm_of(session)));
+}
+
+static const char *note(const struct session *session, int index)
+{
+    return inspect_note(comm_of(session), index);
+}
+
+static bool degraded(const struct session *session)
+{
+    return inspect_degraded(comm_of(session));
+}
+
+static const char *last_method(const struct session *session)
+{
+    return inspect_last_method(comm_of(session));
+}
+
+const struct engine engine_muster = {
+    .session_size = sizeof(struct muster_session),
+    .id_create = id_create,
+    .begin = begin,
+    .end = end,
+    .close = close_session,
+    .interrupt = interrupt,
+    .allocate = allocate,
+    .release = release,
+    .attach = attach,
+    .detach = detach,
+    .all_reduce = all_reduce,
+    .group_begin = group_begin,
+    .send = send_to,
+    .receive = receive_from,
+    .group_end = group_end,
+    .status = session_status,
+    .note = note,
+    .degraded = degraded,
+    .last_method = last_method,
+};

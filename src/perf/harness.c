@@ -1,0 +1,145 @@
+/* One process of a benchmark, from its arguments to its exit status. */
+#include "perf/harness.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/sizes.h"
+#include "perf/rank.h"
+#include "perf/startup.h"
+
+/* The first rank stays on this thread, because MPI may be called only where it was started. */
+static void run_ranks(struct job *job)
+{
+    for (int local = 1; local < job->local_ranks; local++) {
+        errno = pthread_create(&job->locals[local].thread, NULL, rank_run, &job->locals[local]);
+        if (errno != 0) {
+            const muster_status status = FAIL_ERRNO(&job->error, "cannot start a rank's thread");
+            watchdog_fail(&job->watchdog, status, job->error.text);
+            return;
+        }
+    }
+    rank_run(&job->locals[0]);
+    for (int local = 1; local < job->local_ranks; local++)
+        pthread_join(job->locals[local].thread, NULL);
+    job->exit_status = summary_passes(&job->locals[0].summary) ? EXIT_PASSED : EXIT_TEST_FAILED;
+}
+
+static void work(void *context)
+{
+    struct job *job = context;
+    if (startup_run(job))
+        run_ranks(job);
+    if (!watchdog_failed(&job->watchdog))
+        launcher_finish(&job->launch);
+}
+
+/* The cause goes out before the abort, which other ranks would otherwise take for the cause. */
+static void interrupt(void *context, muster_status status, const char *text)
+{
+    struct job *job = context;
+    pthread_mutex_lock(&job->handles);
+    const int count = job->locals ? job->local_ranks : 0;
+    if (job->meeting)
+        bootstrap_fail(job->meeting, status, text);
+    if (count > 0 && job->locals[0].bootstrap)
+        bootstrap_fail(job->locals[0].bootstrap, status, text);
+    for (int local = 0; local < count; local++)
+        if (job->locals[local].session && job->engine->interrupt)
+            job->engine->interrupt(job->locals[local].session);
+    pthread_mutex_unlock(&job->handles);
+}
+
+static muster_status prepare_process(muster_error *error)
+{
+    /* A reader that has gone must give a message, not a silent death. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    /* Every rank takes several sockets, and the usual soft limit is only 1024. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+
+    /* A socket would otherwise take the number of a closed stream, and get its text. */
+    if (fcntl(STDOUT_FILENO, F_GETFD) < 0)
+        return FAIL(error, MUSTER_SYSTEM, "cannot write to the standard output: it is closed");
+    while (fcntl(STDERR_FILENO, F_GETFD) < 0)
+        if (open("/dev/null", O_RDWR) < 0)
+            return FAIL_ERRNO(error, "cannot open /dev/null");
+    return MUSTER_OK;
+}
+
+static muster_status print_help_or_version(const struct job *job, muster_error *error)
+{
+    if (job->options.help) {
+        printf("Usage: [mpirun -np PROCESSES] %s [OPTION]...\n"
+               "Times and verifies %s between GPUs, or between ranks in host memory.\n\n"
+               "  %s -b 8 -e 8G -f 2 -g 8\n"
+               "  mpirun -np 8 %s -b 8 -e 8G -f 2\n\n",
+               job->program, job->benchmark->name, job->program, job->program);
+        options_print_help(stdout);
+        puts("\nExit status: 0 passed, 1 wrong data or a gate missed, 2 bad usage, 3 could not run "
+             "or finish.");
+    } else {
+        printf("muster %s (CUDA: %s, MPI: %s)\n", MUSTER_VERSION, &device_cuda ? "yes" : "no",
+               &launcher_mpi ? "yes" : "no");
+    }
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return FAIL_ERRNO(error, "cannot write to the standard output");
+    return MUSTER_OK;
+}
+
+static int complain(const struct job *job, muster_status status)
+{
+    text_complain(job->program, "%s", job->error.text);
+    return watchdog_exit_status(status);
+}
+
+static int run_job(struct job *job)
+{
+    const double timeout = job->refusal == MUSTER_OK ? job->options.timeout_seconds : 0;
+    job->watchdog.patience_ns = size_max((uint64_t)timeout, STARTUP_SECONDS) * NS_PER_S;
+    job->watchdog.program = job->program;
+    job->watchdog.work = work;
+    job->watchdog.interrupt = interrupt;
+    job->watchdog.context = job;
+    job->text = (struct text){.program = job->program, .descriptor = STDOUT_FILENO};
+    watchdog_run(&job->watchdog);
+    free(job->library.state);
+    free(job->seats);
+    free(job->locals);
+    return job->exit_status;
+}
+
+int harness_main(const struct benchmark *measured, int argc, char **argv)
+{
+    struct job job = {.benchmark = measured, .handles = PTHREAD_MUTEX_INITIALIZER};
+    snprintf(job.program, sizeof job.program, "%s_perf", measured->name);
+    muster_status status = prepare_process(&job.error);
+    if (status == MUSTER_OK)
+        status = launcher_detect(&job.launch, &job.error);
+    if (status != MUSTER_OK)
+        return complain(&job, status);
+
+    job.refusal = options_read(&job.options, argc, argv, &job.error);
+    if (job.refusal == MUSTER_OK && (job.options.help || job.options.version)) {
+        status = job.launch.process == 0 ? print_help_or_version(&job, &job.error) : MUSTER_OK;
+        return status == MUSTER_OK ? EXIT_PASSED : complain(&job, status);
+    }
+    if (job.refusal == MUSTER_OK)
+        job.refusal = startup_validate(&job, &job.error);
+    /* With other processes a refusal waits for the meeting, where it is reported once. */
+    const bool can_meet = job.launch.processes > 1 && job.launch.through_mpi && &launcher_mpi;
+    if (job.refusal != MUSTER_OK && !can_meet)
+        return complain(&job, job.refusal);
+    return run_job(&job);
+}

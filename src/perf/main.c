@@ -1,0 +1,7 @@
+/* The entry point of every benchmark program. */
+#include "perf/harness.h"
+
+int main(int argc, char **argv)
+{
+    return harness_main(&benchmark, argc, argv);
+}

@@ -1,0 +1,13 @@
+/* The comments that say what a run does and does not measure. Only rank 0 writes them. */
+#ifndef MUSTER_PERF_NOTES_H
+#define MUSTER_PERF_NOTES_H
+
+#include "perf/job.h"
+
+/* What is known before the engine starts. */
+void notes_on_job(struct job *job);
+
+/* What the engine chose, and the `limit` that memory puts on sizes. */
+void notes_on_session(struct job *job, const struct session *session, uint64_t limit);
+
+#endif

@@ -1,0 +1,39 @@
+/* Every option and variable of the benchmarks, declared once, for parsing and for --help. */
+#ifndef MUSTER_PERF_OPTION_TABLE_H
+#define MUSTER_PERF_OPTION_TABLE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum option_kind {
+    OPTION_FLAG,        /* takes no value; its variable is 0 or 1 */
+    OPTION_INTEGER,     /* from `low` to `high` */
+    OPTION_NUMBER,      /* the same, with fractions */
+    OPTION_SIZE,        /* bytes */
+    OPTION_WORD,        /* one of `high` words */
+    OPTION_WORD_OR_ALL, /* the same, or "all", which is stored as `high` */
+    OPTION_PATH,        /* read where it is used */
+    OPTION_ABSENT       /* nccl-tests has it; only its default, if any, is accepted */
+};
+
+struct option_entry {
+    const char *name;     /* the long form; NULL for a variable alone */
+    const char *variable; /* NULL for an option alone */
+    const char *help;     /* of an absent option: what is missing */
+    const char *initial;  /* the default, as a user would type it */
+    const char *const *words;
+    size_t offset; /* in struct options */
+    int64_t low;
+    int64_t high;
+    enum option_kind kind;
+    char letter;
+    bool per_process; /* processes of one job may differ in it */
+};
+
+enum { OPTION_TABLE_ROOM = 64, OPTION_MAX_TIMEOUT = 1000000 };
+
+extern const struct option_entry option_table[];
+extern const int option_count;
+
+#endif

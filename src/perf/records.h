@@ -1,0 +1,75 @@
+/* What a run yields. Every output format is a writer over these records. */
+#ifndef MUSTER_PERF_RECORDS_H
+#define MUSTER_PERF_RECORDS_H
+
+#include "common/device.h"
+
+enum exit_status { EXIT_PASSED, EXIT_TEST_FAILED, EXIT_BAD_USAGE, EXIT_UNFINISHED };
+
+/* Where one rank runs. */
+struct seat {
+    char host[68];
+    int pid;
+    int device;  /* a CUDA ordinal of its process, or MUSTER_HOST */
+    int visible; /* GPUs that its process sees */
+    struct device_info info;
+};
+
+enum region { REGION_OUTPUT, REGION_BEFORE_OUTPUT, REGION_AFTER_OUTPUT, REGION_INPUT };
+
+/* A number of wrong elements, and the first of them. */
+struct damage {
+    uint64_t wrong;
+    uint64_t offset; /* in bytes, from the start of the output, or of the input */
+    uint64_t expected;
+    uint64_t found;
+    enum region region; /* outside the output, elements are bytes and `offset` is a distance */
+    int rank;
+};
+
+enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS };
+
+/* Half a row. */
+struct measurement {
+    double microseconds;
+    double algorithm_bandwidth; /* GB/s */
+    double bus_bandwidth;
+    const char *method; /* a static string; NULL if the engine does not tell */
+    bool checked;
+    uint64_t failed_checks;
+    struct damage damage; /* of all ranks and checks */
+};
+
+struct result {
+    uint64_t bytes;
+    uint64_t count;
+    muster_type type;
+    muster_op op;
+    int root;
+    struct measurement halves[PLACEMENTS];
+};
+
+enum { MAX_METHODS = 32 };
+
+struct method_range {
+    const char *method;
+    uint64_t least_bytes;
+    uint64_t most_bytes;
+};
+
+struct summary {
+    uint64_t measurements;
+    uint64_t failed_checks;
+    double bus_bandwidth_sum;
+    double gate;           /* GB/s; negative without one */
+    bool refused_degraded; /* a link failed, and --allow_degraded was not given */
+    int method_count;
+    struct method_range methods[MAX_METHODS];
+};
+
+void summary_add(struct summary *summary, const struct result *result);
+double summary_average(const struct summary *summary);
+bool summary_misses_gate(const struct summary *summary);
+bool summary_passes(const struct summary *summary);
+
+#endif

@@ -1,0 +1,305 @@
+/*
+ * Start-up. Processes meet on a bootstrap of their own, because ranks cannot even be counted until
+ * all are known to have the same options. Every step ends in an agreement, so that a mistake gives
+ * one message, not one from each process.
+ */
+#include "perf/startup.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/parse.h"
+#include "perf/seating.h"
+#include "perf/sweep.h"
+
+/* It stays first and the same in every version, so that any two can compare it. */
+struct identity {
+    char text[96];
+};
+
+struct terms {
+    struct options options;
+    struct settings settings;
+    cpu_set_t cores;
+};
+
+struct outcome {
+    muster_status status;
+    muster_error error;
+};
+
+static muster_status choose_engine(struct job *job, muster_error *error)
+{
+    const struct engine *const engines[ENGINE_CHOICES] = {&engine_muster, &engine_nccl,
+                                                          &engine_mpi};
+    const int64_t choice = job->options.engine;
+    job->engine = engines[choice];
+    if (!job->engine)
+        return FAIL(error, MUSTER_UNSUPPORTED, "this build has no MPI; build with MPI=1");
+    if (job->engine->accept)
+        TRY(job->engine->accept(&job->options, job->benchmark->reduces, error));
+    if (choice == ENGINE_MUSTER)
+        return settings_read(&job->settings, job->ranks, error);
+    if (parse_environment("MUSTER_FAULT"))
+        return FAIL(error, MUSTER_INVALID, "MUSTER_FAULT acts inside Muster, not --engine %s",
+                    engine_names[choice]);
+    if (choice == ENGINE_MPI && !job->launch.through_mpi)
+        return FAIL(error, MUSTER_INVALID, "--engine mpi must be started by mpirun");
+    return MUSTER_OK;
+}
+
+muster_status startup_validate(struct job *job, muster_error *error)
+{
+    const struct options *options = &job->options;
+    const int64_t ranks = job->launch.processes * options->threads * options->gpus;
+    if (ranks > BOOTSTRAP_MAX_RANKS)
+        return FAIL(error, MUSTER_INVALID,
+                    "processes x -t x -g make %" PRId64 " ranks, and the limit is %d", ranks,
+                    BOOTSTRAP_MAX_RANKS);
+    job->ranks = (int)ranks;
+    job->local_ranks = job->ranks / job->launch.processes;
+    TRY(sweep_validate(options, error));
+    TRY(choose_engine(job, error));
+
+    /*
+     * CUDA reads these once, before anyone can know whether ranks will share a GPU. Streams that
+     * share a hardware queue take turns, and loading a kernel waits for those that run: either
+     * deadlocks ranks of one process. Processes under MPS would run out of 32 queues each.
+     */
+    if (options->oversubscribe && job->local_ranks > 1) {
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+        if (options->engine == ENGINE_NCCL)
+            setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+    }
+    return MUSTER_OK;
+}
+
+/* Returns every process's record, to be freed; NULL once the watchdog has a failure. */
+static void *gather(struct job *job, const void *mine, size_t bytes)
+{
+    void *all = calloc((size_t)job->launch.processes, bytes);
+    muster_error error = {"out of host memory"};
+    const muster_status status =
+        all ? bootstrap_all_gather(job->meeting, mine, bytes, all, &error) : MUSTER_NO_MEMORY;
+    if (status == MUSTER_OK)
+        return all;
+    watchdog_fail(&job->watchdog, status, error.text);
+    free(all);
+    return NULL;
+}
+
+/* True if no process refuses. `status` is this one's, explained in the job's error. */
+static bool agree(struct job *job, muster_status status)
+{
+    const struct outcome mine = {status, job->error};
+    struct outcome *all = gather(job, &mine, sizeof mine);
+    if (!all)
+        return false;
+    int first = 0;
+    while (first < job->launch.processes && all[first].status == MUSTER_OK)
+        first++;
+    const bool agreed = first == job->launch.processes;
+    if (!agreed) {
+        job->exit_status = watchdog_exit_status(all[first].status);
+        if (job->launch.process == 0 && first == 0)
+            text_complain(job->program, "%s", all[first].error.text);
+        else if (job->launch.process == 0)
+            text_complain(job->program, "process %d: %s", first, all[first].error.text);
+        /* mpirun kills process 0 when another exits, so none may until the message is out. */
+        (void)bootstrap_barrier(job->meeting, NULL);
+    }
+    free(all);
+    watchdog_progress(&job->watchdog);
+    return agreed;
+}
+
+static bool same_program(struct job *job)
+{
+    struct identity mine = {0};
+    snprintf(mine.text, sizeof mine.text, "%s %s", job->program, MUSTER_VERSION);
+    struct identity *all = gather(job, &mine, sizeof mine);
+    if (!all)
+        return false;
+    muster_status status = MUSTER_OK;
+    for (int process = 1; process < job->launch.processes && status == MUSTER_OK; process++)
+        if (strcmp(all[process].text, all[0].text) != 0)
+            status = FAIL(&job->error, MUSTER_INVALID, "process 0 runs %s, but process %d runs %s",
+                          all[0].text, process, all[process].text);
+    free(all);
+    return agree(job, status == MUSTER_OK ? job->refusal : status);
+}
+
+static muster_status compare_terms(struct job *job, const struct terms *all)
+{
+    cpu_set_t cores = all[0].cores;
+    job->crowded = CPU_COUNT(&cores) < job->local_ranks;
+    for (int process = 1; process < job->launch.processes; process++) {
+        char option[64];
+        const char *name = settings_difference(&all[0].settings, &all[process].settings);
+        if (options_differ(&all[0].options, &all[process].options, option, sizeof option))
+            name = option;
+        if (name)
+            return FAIL(&job->error, MUSTER_INVALID, "processes 0 and %d differ in %s", process,
+                        name);
+        CPU_OR(&cores, &cores, &all[process].cores);
+        job->crowded |= CPU_COUNT(&all[process].cores) < job->local_ranks;
+    }
+    job->cores = CPU_COUNT(&cores);
+    job->crowded |= job->cores < job->ranks;
+    return MUSTER_OK;
+}
+
+static bool same_terms(struct job *job)
+{
+    struct terms mine = {.options = job->options, .settings = job->settings};
+    /* It fails only where there are more cores than the set holds. */
+    if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
+        memset(&mine.cores, 0xff, sizeof mine.cores);
+    struct terms *all = gather(job, &mine, sizeof mine);
+    if (!all)
+        return false;
+    const muster_status status = compare_terms(job, all);
+    free(all);
+    return agree(job, status);
+}
+
+static struct seat *local_seats(const struct job *job)
+{
+    return job->seats + (ptrdiff_t)job->launch.process * job->local_ranks;
+}
+
+static muster_status find_devices(struct job *job, muster_error *error)
+{
+    job->seats = calloc((size_t)job->ranks, sizeof *job->seats);
+    if (!job->seats)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    if (job->engine->load)
+        TRY(job->engine->load(&job->library, error));
+    const char *evidence = seating_gpu_evidence("");
+    if (!evidence && job->options.device == DEVICE_AUTO && dlopen("libcuda.so.1", RTLD_LAZY))
+        evidence = "the NVIDIA driver's library";
+    TRY(seating_choose(&job->options, &device_cuda, evidence, &job->device, error));
+    job->verifiable = job->device == &device_host ? &verifiable_host : &verifiable_cuda;
+    return seating_assign(&job->options, job->device, job->launch.process, local_seats(job), error);
+}
+
+static bool exchange_seats(struct job *job)
+{
+    for (int local = 0; local < job->local_ranks; local++) {
+        struct seat *all = gather(job, &local_seats(job)[local], sizeof *all);
+        if (!all)
+            return false;
+        for (int process = 0; process < job->launch.processes; process++)
+            job->seats[process * job->local_ranks + local] = all[process];
+        free(all);
+    }
+    return true;
+}
+
+static muster_status take_seats(struct job *job, muster_error *error)
+{
+    for (int rank = 1; rank < job->ranks; rank++)
+        if ((job->seats[rank].device == MUSTER_HOST) != (job->seats[0].device == MUSTER_HOST))
+            return FAIL(error, MUSTER_DEVICE, "only one of ranks 0 and %d finds a GPU", rank);
+    TRY(seating_check(&job->options, job->seats, job->launch.processes, error));
+    if (job->engine->share_gpu && seating_most_sharers(job->seats, job->ranks) > 1)
+        job->engine->share_gpu(seating_most_sharers(local_seats(job), job->local_ranks));
+
+    /* The first use of a GPU takes seconds, which must not count against -T. */
+    for (int local = 0; local < job->local_ranks; local++) {
+        TRY(job->device->select(local_seats(job)[local].device, error));
+        watchdog_progress(&job->watchdog);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status join_bootstrap(struct job *job, struct bootstrap **handle, const muster_id *id,
+                                    int rank, int ranks, uint64_t timeout_ns)
+{
+    const struct bootstrap_config config = {rank, ranks, timeout_ns, watchdog_fail, &job->watchdog};
+    struct bootstrap *joined = NULL;
+    TRY(bootstrap_join(&joined, id, &config, &job->error));
+    pthread_mutex_lock(&job->handles);
+    *handle = joined;
+    pthread_mutex_unlock(&job->handles);
+    return MUSTER_OK;
+}
+
+static muster_status create_ranks(struct job *job, const muster_id *id)
+{
+    struct rank *locals = calloc((size_t)job->local_ranks, sizeof *locals);
+    if (!locals)
+        return FAIL(&job->error, MUSTER_NO_MEMORY, "out of host memory");
+    pthread_mutex_lock(&job->handles);
+    job->locals = locals;
+    pthread_mutex_unlock(&job->handles);
+    for (int local = 0; local < job->local_ranks; local++) {
+        struct rank *rank = &locals[local];
+        rank->job = job;
+        rank->index = job->launch.process * job->local_ranks + local;
+        rank->seat = &job->seats[rank->index];
+        TRY(join_bootstrap(job, &rank->bootstrap, id, rank->index, job->ranks,
+                           (uint64_t)(job->options.timeout_seconds * NS_PER_S)));
+    }
+    return MUSTER_OK;
+}
+
+/* All ranks have joined before the processes part, so that a death is never missed in between. */
+static bool join_ranks(struct job *job)
+{
+    muster_id id = {0};
+    if (!agree(job, job->launch.process == 0 ? bootstrap_listen(&id, &job->error) : MUSTER_OK))
+        return false;
+    muster_id *ids = gather(job, &id, sizeof id);
+    if (!ids)
+        return false;
+    const muster_status status = create_ranks(job, &ids[0]);
+    free(ids);
+    if (status != MUSTER_OK)
+        watchdog_fail(&job->watchdog, status, job->error.text);
+    return status == MUSTER_OK && agree(job, MUSTER_OK);
+}
+
+static bool meet(struct job *job)
+{
+    struct launch *launch = &job->launch;
+    const bool needs_mpi = job->refusal == MUSTER_OK && job->options.engine == ENGINE_MPI;
+    muster_id id;
+    muster_status status = launcher_share_hub(launch, needs_mpi, &id, &job->error);
+    if (status != MUSTER_OK) {
+        if (launch->process == 0 || !launch->mpi_started)
+            text_complain(job->program, "%s", job->error.text);
+        job->exit_status = watchdog_exit_status(status);
+        return false;
+    }
+    status = join_bootstrap(job, &job->meeting, &id, launch->process, launch->processes,
+                            job->watchdog.patience_ns);
+    if (status != MUSTER_OK)
+        watchdog_fail(&job->watchdog, status, job->error.text);
+    return status == MUSTER_OK;
+}
+
+bool startup_run(struct job *job)
+{
+    watchdog_describe(&job->watchdog, "processes were joining each other");
+    bool ready = meet(job) && same_program(job) && same_terms(job);
+    if (ready) {
+        if (job->options.engine != ENGINE_MPI)
+            launcher_finish(&job->launch);
+        watchdog_describe(&job->watchdog, "processes were opening their devices");
+        ready = agree(job, find_devices(job, &job->error)) && exchange_seats(job) &&
+                agree(job, take_seats(job, &job->error)) && join_ranks(job);
+    }
+    if (job->meeting && !watchdog_failed(&job->watchdog)) {
+        pthread_mutex_lock(&job->handles);
+        bootstrap_leave(job->meeting);
+        job->meeting = NULL;
+        pthread_mutex_unlock(&job->handles);
+    }
+    return ready;
+}

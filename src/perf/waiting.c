@@ -1,0 +1,68 @@
+/* How a rank waits. None of these needs a deadline of its own: the watchdog ends a stall. */
+#include "perf/waiting.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "common/error.h"
+
+enum { POLLS_PER_LOOK = 1024 };
+
+muster_status wait_barrier(struct rank *rank)
+{
+    TRY(bootstrap_barrier(rank->bootstrap, &rank->error));
+    watchdog_progress(&rank->job->watchdog);
+    return MUSTER_OK;
+}
+
+muster_status wait_gather(struct rank *rank, const void *mine, size_t bytes, void **all)
+{
+    void *records = calloc((size_t)rank->job->ranks, bytes);
+    if (!records)
+        return FAIL(&rank->error, MUSTER_NO_MEMORY, "out of host memory");
+    const muster_status status =
+        bootstrap_all_gather(rank->bootstrap, mine, bytes, records, &rank->error);
+    if (status != MUSTER_OK) {
+        free(records);
+        return status;
+    }
+    watchdog_progress(&rank->job->watchdog);
+    *all = records;
+    return MUSTER_OK;
+}
+
+static muster_status find_failure(struct rank *rank)
+{
+    const struct job *job = rank->job;
+    if (watchdog_failed(&job->watchdog))
+        return FAIL(&rank->error, MUSTER_ABORTED, "the run has failed");
+    return job->engine->status ? job->engine->status(rank->session) : MUSTER_OK;
+}
+
+muster_status wait_idle(struct rank *rank)
+{
+    const struct job *job = rank->job;
+    for (unsigned polls = 1;; polls++) {
+        bool idle = false;
+        TRY(job->device->stream_query(rank->stream, &idle, &rank->error));
+        if (idle)
+            return MUSTER_OK;
+        if (polls % POLLS_PER_LOOK == 0)
+            TRY(find_failure(rank));
+        if (job->crowded)
+            sched_yield();
+    }
+}
+
+muster_status wait_health(struct rank *rank)
+{
+    TRY(find_failure(rank));
+    watchdog_progress(&rank->job->watchdog);
+    return MUSTER_OK;
+}
+
+muster_status wait_finished(struct rank *rank)
+{
+    TRY(wait_idle(rank));
+    return wait_health(rank);
+}

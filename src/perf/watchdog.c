@@ -1,0 +1,148 @@
+/* Ending a run that fails, stalls or is interrupted. */
+#include "perf/watchdog.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "perf/text.h"
+
+#define TICK_NS (200 * NS_PER_MS)
+#define NEWS_NS (150 * NS_PER_MS)
+#define KERNEL_GRACE_NS (2 * NS_PER_S)
+
+/* The engine and the bootstrap get to time out first, since they can name the rank at fault. */
+#define DEFERENCE_NS (2 * NS_PER_S)
+
+enum { LAST_RESORT_SECONDS = 3 };
+
+/* Other threads send it to the watchdog. It is ignored by default, so a stray one is harmless. */
+enum { WAKE_SIGNAL = SIGURG };
+
+int watchdog_exit_status(muster_status status)
+{
+    return status == MUSTER_INVALID ? EXIT_BAD_USAGE : EXIT_UNFINISHED;
+}
+
+void watchdog_fail(void *watchdog, muster_status status, const char *text)
+{
+    struct watchdog *self = watchdog;
+    pthread_mutex_lock(&self->lock);
+    if (self->status == MUSTER_OK) {
+        self->status = status;
+        error_format(&self->error, "%s", text);
+        self->failed = true;
+    }
+    pthread_mutex_unlock(&self->lock);
+    pthread_kill(self->thread, WAKE_SIGNAL);
+}
+
+void watchdog_await_news(struct watchdog *watchdog)
+{
+    const uint64_t deadline = clock_now() + NEWS_NS;
+    while (!watchdog_failed(watchdog) && clock_now() < deadline)
+        clock_sleep(NS_PER_MS);
+}
+
+void watchdog_describe(struct watchdog *watchdog, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    pthread_mutex_lock(&watchdog->lock);
+    if (watchdog->status == MUSTER_OK)
+        vsnprintf(watchdog->activity, sizeof watchdog->activity, format, arguments);
+    pthread_mutex_unlock(&watchdog->lock);
+    va_end(arguments);
+    watchdog_progress(watchdog);
+}
+
+static void *run_work(void *argument)
+{
+    struct watchdog *watchdog = argument;
+    watchdog->work(watchdog->context);
+    watchdog->finished = true;
+    pthread_kill(watchdog->thread, WAKE_SIGNAL);
+    return NULL;
+}
+
+/* Returns when the work has finished or failed. */
+static void watch(struct watchdog *watchdog, const sigset_t *signals)
+{
+    unsigned progress = watchdog->progress;
+    uint64_t since = clock_now();
+    while (!watchdog->finished && !watchdog->failed) {
+        const int caught = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS});
+        if (caught == SIGINT || caught == SIGTERM) {
+            /* mpirun answers the death of one rank with a signal to the others. */
+            watchdog_await_news(watchdog);
+            watchdog_fail(watchdog, MUSTER_ABORTED,
+                          caught == SIGINT ? "interrupted by SIGINT" : "interrupted by SIGTERM");
+        } else if (progress != watchdog->progress) {
+            progress = watchdog->progress;
+            since = clock_now();
+        } else if (clock_now() - since > watchdog->patience_ns + DEFERENCE_NS) {
+            muster_error stall;
+            error_format(&stall, "stalled: no progress for %g s (see -T)",
+                         (double)watchdog->patience_ns / NS_PER_S);
+            watchdog_fail(watchdog, MUSTER_TIMEOUT, stall.text);
+        }
+    }
+}
+
+static void exit_unfinished(int signal_number)
+{
+    (void)signal_number;
+    _exit(EXIT_UNFINISHED);
+}
+
+/* After a failure the text, status and activity no longer change, so they need no lock. */
+static _Noreturn void end_process(struct watchdog *watchdog)
+{
+    /* Even stderr can block. */
+    sigset_t last_resort;
+    sigemptyset(&last_resort);
+    sigaddset(&last_resort, SIGALRM);
+    signal(SIGALRM, exit_unfinished);
+    pthread_sigmask(SIG_UNBLOCK, &last_resort, NULL);
+    alarm(LAST_RESORT_SECONDS);
+
+    watchdog->interrupt(watchdog->context, watchdog->status, watchdog->error.text);
+    text_complain(watchdog->program, "%s (while %s)", watchdog->error.text, watchdog->activity);
+
+    /* The first pause also lets a hub in this process pass the news on. */
+    const uint64_t deadline = clock_now() + KERNEL_GRACE_NS;
+    do
+        clock_sleep(50 * NS_PER_MS);
+    while (watchdog->busy_gpus > 0 && clock_now() < deadline);
+    _exit(watchdog_exit_status(watchdog->status));
+}
+
+void watchdog_run(struct watchdog *watchdog)
+{
+    /* Threads inherit the mask, so those of CUDA, NCCL and MPI never take these signals. */
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, WAKE_SIGNAL);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    pthread_mutex_init(&watchdog->lock, NULL);
+    watchdog->thread = pthread_self();
+    watchdog_describe(watchdog, "starting");
+
+    pthread_t worker;
+    errno = pthread_create(&worker, NULL, run_work, watchdog);
+    if (errno != 0) {
+        muster_error error;
+        error_format_errno(&error, "cannot start a thread");
+        watchdog_fail(watchdog, MUSTER_SYSTEM, error.text);
+        end_process(watchdog);
+    }
+    watch(watchdog, &signals);
+    if (watchdog->failed)
+        end_process(watchdog);
+    pthread_join(worker, NULL);
+}

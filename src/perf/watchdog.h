@@ -1,0 +1,66 @@
+/*
+ * Ending a run that fails, stalls or is interrupted.
+ *
+ * The main thread does no work, so that it can end the process whatever the others are stuck in: a
+ * driver, NCCL, MPI or a full pipe. A failed run is never torn down, because freeing memory and
+ * destroying communicators can wait for the very rank that has died. The watchdog says what is
+ * known, has the kernels ended, and exits; the system takes everything back.
+ */
+#ifndef MUSTER_PERF_WATCHDOG_H
+#define MUSTER_PERF_WATCHDOG_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "muster.h"
+
+struct watchdog {
+    /* Read in timed loops, so it keeps away from the fields that are written during a run. */
+    _Alignas(128) atomic_bool failed;
+    _Alignas(128) atomic_uint progress;
+    atomic_int busy_gpus; /* ranks that may still have a kernel running */
+    atomic_bool finished;
+    _Atomic uint64_t patience_ns;
+
+    pthread_mutex_t lock; /* guards the rest of this group */
+    char activity[160];
+    muster_status status;
+    muster_error error;
+
+    const char *program;
+    void (*work)(void *context);
+    /* Tells the other ranks and aborts the engine, on the watchdog's thread. */
+    void (*interrupt)(void *context, muster_status status, const char *text);
+    void *context;
+    pthread_t thread;
+};
+
+/* Runs `work` on a new thread. Returns when that has, unless the run failed. */
+void watchdog_run(struct watchdog *watchdog);
+
+/* From any thread. The first failure stands. Fits bootstrap_alarm. */
+void watchdog_fail(void *watchdog, muster_status status, const char *text);
+
+/* Gives word of a lost rank a moment to arrive, since it explains more than its symptoms do. */
+void watchdog_await_news(struct watchdog *watchdog);
+
+/* Says what the process is doing, to follow the word "while". Counts as progress. */
+void watchdog_describe(struct watchdog *watchdog, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+static inline void watchdog_progress(struct watchdog *watchdog)
+{
+    atomic_fetch_add_explicit(&watchdog->progress, 1, memory_order_relaxed);
+}
+
+static inline bool watchdog_failed(const struct watchdog *watchdog)
+{
+    return atomic_load_explicit(&watchdog->failed, memory_order_relaxed);
+}
+
+/* The exit status for a failure. */
+int watchdog_exit_status(muster_status status);
+
+#endif
