@@ -1,0 +1,200 @@
+# Turns the runs that scripts/bench saved into tables of median times, and judges the targets.
+# A ratio is the peer's time over Muster's, so above 1 Muster is faster. Both placements count.
+
+BEGIN {
+    MIB = 1048576
+    GIB = 1073741824
+    NOT_SLOWER = 1 / 1.03
+    placement_name[1] = "out of place"
+    placement_name[2] = "in place"
+}
+
+function give_up(reason) {
+    print "bench: cannot report: " reason >"/dev/stderr"
+    gave_up = 1
+    exit 3
+}
+
+function add_sample(key, value) {
+    if (value !~ /^[0-9]+(\.[0-9]+)?$/ || value + 0 == 0)
+        give_up("line " NR " has '" value "' for a measurement")
+    sample[key, ++samples[key]] = value + 0
+}
+
+function median(key, what,    n, i, j, sorted) {
+    n = samples[key] + 0
+    if (n < 3)
+        give_up("a median needs 3 runs, but there are " n " of " what)
+    for (i = 1; i <= n; i++) {
+        for (j = i; j > 1 && sorted[j - 1] > sample[key, i]; j--)
+            sorted[j] = sorted[j - 1]
+        sorted[j] = sample[key, i]
+    }
+    return (sorted[int((n + 1) / 2)] + sorted[int(n / 2) + 1]) / 2
+}
+
+function least(a, b) {
+    return a < b ? a : b
+}
+
+function size_name(bytes) {
+    if (bytes >= GIB)
+        return bytes / GIB " GiB"
+    if (bytes >= MIB)
+        return bytes / MIB " MiB"
+    return bytes >= 1024 ? bytes / 1024 " KiB" : bytes " B"
+}
+
+# The functions below work on the current `ranks`, `size` and `placement`.
+
+function time_of(name) {
+    return median(ranks SUBSEP name SUBSEP size SUBSEP placement,
+                  name " with " ranks " ranks at " size_name(size))
+}
+
+function nccl_time(name) {
+    if ((ranks, name "-wide") in ran)
+        return least(time_of(name), time_of(name "-wide"))
+    return time_of(name)
+}
+
+# Keeps the lowest value of a series, and where it was.
+function track(series, value) {
+    if (!(series in lowest) || value < lowest[series]) {
+        lowest[series] = value
+        lowest_at[series] = size_name(size) ", " placement_name[placement]
+    }
+}
+
+function gpu_row(    registered, plain, nccl_plain, nccl_best, share) {
+    registered = time_of("muster-registered")
+    plain = time_of("muster-plain")
+    nccl_plain = nccl_time("nccl-plain")
+    nccl_best = least(nccl_plain, nccl_time("nccl-registered"))
+    track("registered", nccl_best / registered)
+    track("plain", nccl_plain / plain)
+    log_sum += log(nccl_best / registered)
+    log_count++
+    printf "%8s %11.2f %11.2f %7.2f %11.2f %11.2f %7.2f", size_name(size), registered, nccl_best,
+           nccl_best / registered, plain, nccl_plain, nccl_plain / plain
+    if (gpus == 1) {
+        # Every rank reads its input and writes its output, all in the same memory.
+        share = 100 * (2 * ranks * size / (copy_rate * 1000)) / registered
+        printf " %6.1f%%", share
+    }
+    printf "\n"
+    if (size == GIB) {
+        track("plain top", nccl_plain / plain)
+        track("limit", share)
+    }
+}
+
+function cpu_row(    registered, plain, mpi) {
+    registered = time_of("muster-registered")
+    plain = time_of("muster-plain")
+    mpi = time_of("mpi")
+    if (size >= MIB)
+        track("large", mpi / registered)
+    if (size == 8)
+        track("small", mpi / registered)
+    printf "%8s %11.2f %11.2f %7.2f %11.2f %7.2f\n", size_name(size), mpi, registered,
+           mpi / registered, plain, mpi / plain
+}
+
+function print_table() {
+    printf "\n%d ranks, %s: median times in us\n", ranks, placement_name[placement]
+    if (on_gpu)
+        printf "%8s %11s %11s %7s %11s %11s %7s%s\n", "size", "registered", "NCCL best", "ratio",
+               "plain", "NCCL -R 0", "ratio", gpus == 1 ? "   limit" : ""
+    else
+        printf "%8s %11s %11s %7s %11s %7s\n", "size", "Open MPI", "registered", "ratio", "plain",
+               "ratio"
+    for (size = 8; size <= top; size *= 2) {
+        if (on_gpu)
+            gpu_row()
+        else
+            cpu_row()
+    }
+}
+
+function verdict(met, target, found) {
+    verdicts = verdicts sprintf("%-6s %d ranks, %s: %s\n", met ? "met" : "MISSED", ranks, target,
+                                found)
+    missed += !met
+    judged++
+}
+
+function judge(series, bound, target, format) {
+    verdict(lowest[series] >= bound, target,
+            sprintf(format " (%s)", lowest[series], lowest_at[series]))
+}
+
+function judge_gpu(    mean) {
+    mean = exp(log_sum / log_count)
+    judge("registered", NOT_SLOWER, "registered, not slower than NCCL's better mode", "%.3fx")
+    if (ranks == 8)
+        verdict(mean >= 1.5, "registered, geometric mean of 1.5x", sprintf("%.3fx", mean))
+    else
+        printf "\n%d ranks, registered: geometric mean %.3fx\n", ranks, mean
+    if (gpus == 1)
+        judge("limit", 90, "registered, 90% of the memory limit at 1 GiB", "%.1f%%")
+    judge("plain", NOT_SLOWER, "plain, not slower than NCCL -R 0", "%.3fx")
+    judge("plain top", 1.3, "plain, 1.3x at 1 GiB", "%.3fx")
+}
+
+function judge_cpu() {
+    judge("large", 2, "2x Open MPI from 1 MiB up", "%.3fx")
+    verdict(1 / lowest["small"] <= 1.5, "at most 1.5x Open MPI's time at 8 B",
+            sprintf("%.3fx its time (%s)", 1 / lowest["small"], lowest_at["small"]))
+}
+
+NR == 1 && $0 != "muster-bench 1" { give_up("the file does not start with 'muster-bench 1'") }
+/^(benchmark|date|cpu|gpu|driver|mpi|setting) / { heading = heading $0 "\n" }
+/^device gpu$/ { on_gpu = 1 }
+/^gpu / { gpus = $2 + 0 }
+/^copy_rate / { add_sample("copy", $2) }
+/^ranks / { ranks = rank_count[++rank_counts] = $2 + 0 }
+/^run / { configuration = $2; ran[ranks, configuration] = 1 }
+/^end$/ { complete = 1 }
+
+/^# muster version / && !($0 in versions) {
+    versions[$0] = 1
+    heading = heading substr($0, 3) "\n"
+}
+
+/^ / {
+    if (NF != 13 || $9 != "0" || ($13 != "0" && $13 != "N/A"))
+        give_up("line " NR " is not a row of correct results")
+    add_sample(ranks SUBSEP configuration SUBSEP $1 SUBSEP 1, $6)
+    # A half that cannot be checked, such as sendrecv in place, is no result.
+    if ($13 == "0") {
+        add_sample(ranks SUBSEP configuration SUBSEP $1 SUBSEP 2, $10)
+        in_place = 1
+    }
+    top = $1 + 0 > top ? $1 + 0 : top
+}
+
+END {
+    if (gave_up)
+        exit 3
+    if (!complete || top < (on_gpu ? GIB : MIB))
+        give_up("the runs are incomplete")
+    copy_rate = median("copy", "copy_rate")
+    printf "%scopy rate %.1f GB/s, bytes read plus bytes written\n", heading, copy_rate
+    for (index_ = 1; index_ <= rank_counts; index_++) {
+        ranks = rank_count[index_]
+        split("", lowest)
+        log_sum = log_count = 0
+        if (on_gpu && ranks > gpus)
+            printf "\n%d ranks share GPUs under MPS: that measures memory, not links\n", ranks
+        for (placement = 1; placement <= 1 + in_place; placement++)
+            print_table()
+        if (on_gpu)
+            judge_gpu()
+        else if (ranks == 2)
+            judge_cpu()
+    }
+    printf "\nTargets, each at its worst size and placement; not slower means within 3%%\n"
+    printf "%s%d met, %d missed\n", verdicts, judged - missed, missed
+    exit (missed > 0)
+}

@@ -1,0 +1,127 @@
+#!/usr/bin/env bats
+# scripts/bench and scripts/with-mps, over fake programs. fake_perf explains the times.
+# shellcheck disable=SC2016,SC2154 # the fakes expand their own variables; support.bash sets others
+
+setup() {
+    load support
+    unset CUDA_VISIBLE_DEVICES CUDA_MPS_PIPE_DIRECTORY "${!NCCL_@}" "${!MUSTER_@}"
+    export FAKE_LOG=$work/log
+    fake nvidia-smi '[[ $1 == *name ]] && yes "Fake H200" | head -n "${FAKE_GPUS-1}" || echo 580.1'
+    fake nvidia-cuda-mps-control 'echo "${1:-$(cat)}" >>"$FAKE_LOG.mps"'
+    fake copy_rate 'echo 3800.0 GB/s'
+    fake mpirun '[[ $1 != --version ]] || exec echo "mpirun (Open MPI) 4.1.6"
+        until [[ $1 == /* ]]; do [[ $1 != -np ]] || export FAKE_RANKS=$2; shift; done; exec "$@"'
+    ln -s "$BATS_TEST_DIRNAME/fake_perf" "$work/bin/all_reduce_perf"
+    ln -s "$BATS_TEST_DIRNAME/fake_perf" "$work/bin/sendrecv_perf"
+}
+
+bench() {
+    rm -f "$FAKE_LOG"*
+    run "$scripts/bench" --prebuilt "$work/bin" --output "$work/runs" "$@"
+}
+
+# 1 GiB takes 1083.74 us. Its limit is 4 x 2^30 / 3.8e12 s = 1130.25 us at 2 ranks: 104.3%.
+@test "ratios come from medians and from NCCL's better mode" {
+    bench
+    expect 0 "1 GiB 1083.74 1300.49 1.20 2167.48 3251.23 1.50 104.3%" \
+        "8 B 10.00 16.00 1.60 20.00 30.00 1.50 0.0%" \
+        "met 8 ranks, registered, geometric mean of 1.5x: 1.600x" \
+        "met 2 ranks, plain, 1.3x at 1 GiB: 1.500x" "9 met, 0 missed"
+}
+
+@test "engines alternate under one MPS daemon, and NCCL gets its share of the GPU" {
+    bench --ranks 8
+    round=$'8 muster1 all mps\n8 nccl2 16 mps\n8 muster0 all mps\n8 nccl0 16 mps'
+    [[ $(<"$FAKE_LOG") == "$round"$'\n'"$round"$'\n'"$round" ]]
+    [[ $(<"$FAKE_LOG.mps") == $'-d\nquit' ]]
+}
+
+@test "a GPU for each rank means no MPS, no cap and no memory limit" {
+    FAKE_GPUS=8 bench --ranks 8
+    expect 0 "4 met, 0 missed"
+    [[ $output != *limit* && ! -e $FAKE_LOG.mps ]]
+    grep -qx '8 nccl2 all ' "$FAKE_LOG"
+}
+
+# NCCL -R 0 takes 1.5 times as long: 1.54 / 1.5 is 2.7% slower, and 1.55 / 1.5 is 3.3%.
+# One of 56 ratios divided by 1.55 leaves a geometric mean of 1.6 / 1.55^(1/56) = 1.588.
+@test "not slower means within 3%" {
+    FAKE_SLOW=4096:1.54 bench --ranks 8
+    expect 0 "met 8 ranks, plain, not slower than NCCL -R 0: 0.974x (4 KiB, in place)"
+    FAKE_SLOW=4096:1.55 bench --ranks 8
+    expect 1 "MISSED 8 ranks, plain, not slower than NCCL -R 0: 0.968x (4 KiB, in place)" \
+        "geometric mean of 1.5x: 1.588x" "4 met, 1 missed"
+}
+
+@test "the targets at 1 GiB and the geometric mean can be missed" {
+    FAKE_SLOW=1073741824:1.2 bench --ranks 2
+    expect 1 "MISSED 2 ranks, registered, 90% of the memory limit at 1 GiB: 86.9%" \
+        "MISSED 2 ranks, plain, 1.3x at 1 GiB: 1.250x" "2 met, 2 missed"
+    FAKE_SLOW=8:100 bench --ranks 8
+    expect 1 "MISSED 8 ranks, registered, geometric mean of 1.5x: 1.474x" \
+        "MISSED 8 ranks, registered, not slower than NCCL's better mode: 0.016x (8 B, in place)"
+}
+
+@test "the CPU is judged against Open MPI" {
+    FAKE_SLOW=524288:2 bench --device cpu
+    expect 0 "met 2 ranks, 2x Open MPI from 1 MiB up: 2.500x" "at 8 B: 0.400x its time"
+    FAKE_SLOW=1048576:2 bench --device cpu
+    expect 1 "MISSED 2 ranks, 2x Open MPI from 1 MiB up: 1.250x (1 MiB, in place)"
+    FAKE_SLOW=8:4 bench --device cpu
+    expect 1 "MISSED 2 ranks, at most 1.5x Open MPI's time at 8 B: 1.600x its time"
+}
+
+@test "sendrecv in place is unchecked, so it does not count" {
+    FAKE_SLOW=8:100 bench --benchmark sendrecv --ranks 8
+    expect 0 "5 met, 0 missed"
+}
+
+@test "saved runs give the same report, and hold versions but no host or path" {
+    MUSTER_NCCL_LIB=$work/libnccl.so.2 NCCL_HOSTID=secret-host bench --ranks 8
+    first=$output
+    run "$scripts/bench" --report "$work/runs"
+    expect 0 "gpu 1 x Fake H200" "driver 580.1" "engine=nccl library=2.32.3" "setting NCCL_HOSTID"
+    [[ $first == *"$output" ]]
+    run grep -c -e secret-host -e "$work" "$work/runs"
+    expect 1
+}
+
+@test "damaged files are refused" {
+    bench --ranks 8
+    for damage in '$d' '1s/1/2/' '0,/^ *64 /{//d}' '/^ *64 /s/0$/7/' '/^copy_rate/s/3800.0/0/'; do
+        sed "$damage" "$work/runs" >"$work/damaged"
+        run "$scripts/bench" --report "$work/damaged"
+        expect 3 "cannot report"
+    done
+}
+
+@test "a run that fails, hangs, is wrong or is incomplete fails the bench" {
+    for flaw in "crash:exited with status 3" "hang:more than 2 s" "wrong:wrong or not checked" \
+        "short:no row for 1073741824 bytes" "alone:it had 1 ranks"; do
+        FAKE_FLAW=${flaw%%:*} bench --timeout 2
+        expect 3 FAILED "${flaw#*:}"
+        [[ ! -e $work/runs && $(<"$FAKE_LOG.mps") == $'-d\nquit' ]]
+    done
+}
+
+@test "bad options get one line and status 2" {
+    for options in "--runs 2" "--ranks 2,x" "--device tpu" "--benchmark gather" --timeout --fast \
+        "--output $work/absent/runs" "--report $work/absent" "--prebuilt $work"; do
+        # shellcheck disable=SC2086 # an option and its value
+        bench $options
+        expect 2
+        ((${#lines[@]} == 1))
+    done
+}
+
+@test "with-mps passes on the command's status" {
+    run "$scripts/with-mps" sh -c 'exit 7'
+    expect 7
+}
+
+@test "with-mps runs nothing if its daemon does not start" {
+    fake nvidia-cuda-mps-control 'exit 1'
+    run "$scripts/with-mps" touch "$work/ran"
+    expect 3 "did not start"
+    [[ ! -e $work/ran ]]
+}
