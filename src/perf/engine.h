@@ -34,13 +34,14 @@ struct engine_library {
 /* Entries in a group marked optional are NULL where an engine has nothing to do. */
 struct engine {
     size_t session_size;
+    int max_ranks; /* 0 for as many as the harness can run */
 
     /* Optional. Refuses options that the engine cannot honour, before anything starts. */
     muster_status (*accept)(const struct options *options, bool reduces, muster_error *error);
 
-    /* Optional. `sharers` is the most ranks of this process on one GPU; 0 if no GPU is shared. */
+    /* Optional. share_gpu is called only if ranks share a GPU, with the SMs that each may fill. */
     muster_status (*load)(struct engine_library *library, muster_error *error);
-    void (*share_gpu)(int sharers);
+    void (*share_gpu)(int processors);
     muster_status (*id_create)(const void *library, muster_id *id, muster_error *error);
 
     /* Optional. Only the end blocks. Close follows a run without failure. */

@@ -1,5 +1,6 @@
 /* The engine table for Muster's own engine. */
 #include "common/error.h"
+#include "common/plan.h"
 #include "common/types.h"
 #include "engine/inspect.h"
 #include "perf/engine.h"
@@ -127,6 +128,7 @@ static const char *last_method(const struct session *session)
 
 const struct engine engine_muster = {
     .session_size = sizeof(struct muster_session),
+    .max_ranks = PLAN_MAX_PEERS + 1,
     .id_create = id_create,
     .begin = begin,
     .end = end,

@@ -15,6 +15,7 @@ struct nccl_session {
     nccl_comm *comm;
     nccl_op op;
     bool op_created;
+    bool declined; /* NCCL reported success for a registration, but made none */
 };
 
 #define SYMBOL(field, name, optional)                          \
@@ -105,14 +106,12 @@ static muster_status load(struct engine_library *library, muster_error *error)
 }
 
 /* Values that the user set stand. */
-static void share_gpu(int sharers)
+static void share_gpu(int processors)
 {
     setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
-    if (sharers == 1)
-        return;
     /* Ranks wait for each other, so all their blocks must fit on the GPU at once. */
     int blocks = 64;
-    while (blocks > 1 && blocks * sharers > 128)
+    while (blocks > 1 && blocks > processors)
         blocks /= 2;
     char text[16];
     snprintf(text, sizeof text, "%d", blocks);
@@ -175,21 +174,25 @@ static void release(struct session *session, void *memory)
 static muster_status attach(struct session *session, void *memory, size_t bytes, void **handle)
 {
     struct nccl_session *self = (struct nccl_session *)session;
-    if (session->registration == REGISTER_LOCAL)
-        return check(self, self->nccl->comm_register(self->comm, memory, bytes, handle),
-                     "register a buffer");
-    nccl_window *window = NULL;
-    TRY(check(
-        self,
-        self->nccl->comm_window_register(self->comm, memory, bytes, &window, NCCL_WINDOW_SYMMETRIC),
-        "register a window"));
-    *handle = window;
-    return MUSTER_OK;
+    nccl_result result = NCCL_SUCCESS;
+    *handle = NULL;
+    if (session->registration == REGISTER_LOCAL) {
+        result = self->nccl->comm_register(self->comm, memory, bytes, handle);
+    } else {
+        nccl_window *window = NULL;
+        result = self->nccl->comm_window_register(self->comm, memory, bytes, &window,
+                                                  NCCL_WINDOW_SYMMETRIC);
+        *handle = window;
+    }
+    self->declined |= !*handle;
+    return check(self, result, "register a buffer");
 }
 
 static void detach(struct session *session, void *handle)
 {
     struct nccl_session *self = (struct nccl_session *)session;
+    if (!handle)
+        return;
     if (session->registration == REGISTER_LOCAL)
         (void)self->nccl->comm_deregister(self->comm, handle);
     else
@@ -259,6 +262,13 @@ static muster_status session_status(struct session *session)
     return result == NCCL_IN_PROGRESS ? MUSTER_OK : check(self, result, "finish an operation");
 }
 
+static const char *note(const struct session *session, int index)
+{
+    const bool declined = ((const struct nccl_session *)session)->declined;
+    return declined && index == 0 ? "NCCL declined to register the buffers, so -R has no effect"
+                                  : NULL;
+}
+
 const struct engine engine_nccl = {
     .session_size = sizeof(struct nccl_session),
     .accept = accept_options,
@@ -279,4 +289,5 @@ const struct engine engine_nccl = {
     .receive = receive_from,
     .group_end = group_end,
     .status = session_status,
+    .note = note,
 };

@@ -109,6 +109,7 @@ static int run_job(struct job *job)
     const double timeout = job->refusal == MUSTER_OK ? job->options.timeout_seconds : 0;
     job->watchdog.patience_ns = size_max((uint64_t)timeout, STARTUP_SECONDS) * NS_PER_S;
     job->watchdog.program = job->program;
+    job->watchdog.launched = job->launch.through_mpi;
     job->watchdog.work = work;
     job->watchdog.interrupt = interrupt;
     job->watchdog.context = job;

@@ -89,7 +89,8 @@ const struct option_entry option_table[] = {
     {NAMED('S', "report_timestamps"), ABSENT("0", "timestamps")},
     {NAMED('M', "memory"), ABSENT("0", "a memory report")},
     {NAMED('y', "stream_null"), ABSENT("0", "the default stream")},
-    {NAMED('p', "parallel_init"), ABSENT("0", "a choice of how ranks start")},
+    {NAMED('p', "parallel_init"),
+     ABSENT("0", "a choice of how ranks start (-p is no port: mpirun joins processes)")},
     {NAMED('J', "output_file"), ABSENT(NULL, "output files")},
     {NAMED('x', "cta_policy"), ABSENT("0", "NCCL's internal policies")},
     {NAMED('D', "device_implementation"), ABSENT("0", "NCCL's device API")},
@@ -98,10 +99,6 @@ const struct option_entry option_table[] = {
     {.name = "trace", ABSENT(NULL, "traces")},
     {.variable = "NCCL_TESTS_SPLIT", ABSENT(NULL, "split groups")},
     {.variable = "NCCL_TESTS_SPLIT_MASK", ABSENT("0", "split groups")},
-    {.variable = "NCCL_TESTS_ALLTOALLV_SPREAD", ABSENT(NULL, "alltoallv")},
-    {.variable = "NCCL_TESTS_ALLTOALLV_MATRIX_FILE", ABSENT(NULL, "alltoallv")},
-    {.variable = "NCCL_TESTS_ALLTOALLV_MATRIX_SCALE", ABSENT(NULL, "alltoallv")},
-    {.variable = "NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY", ABSENT(NULL, "alltoallv")},
 };
 
 const int option_count = COUNT_OF(option_table);

@@ -21,6 +21,14 @@ static void add_method(struct summary *summary, const char *method, uint64_t byt
     range->most_bytes = size_max(range->most_bytes, bytes);
 }
 
+static void add_extremes(struct summary *summary, const struct measurement *half, uint64_t bytes)
+{
+    if (summary->floor.bytes == 0 || half->microseconds < summary->floor.value)
+        summary->floor = (struct extreme){half->microseconds, bytes};
+    if (half->bus_bandwidth > summary->plateau.value)
+        summary->plateau = (struct extreme){half->bus_bandwidth, bytes};
+}
+
 void summary_add(struct summary *summary, const struct result *result)
 {
     for (int placement = 0; placement < PLACEMENTS; placement++) {
@@ -28,6 +36,8 @@ void summary_add(struct summary *summary, const struct result *result)
         summary->measurements++;
         summary->failed_checks += half->failed_checks;
         summary->bus_bandwidth_sum += half->bus_bandwidth;
+        if (result->bytes > 0)
+            add_extremes(summary, half, result->bytes);
         if (half->method)
             add_method(summary, half->method, result->bytes);
     }

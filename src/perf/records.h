@@ -57,12 +57,20 @@ struct method_range {
     uint64_t most_bytes;
 };
 
+/* The best figure of a run, and the size that gave it: 0 until there is one. */
+struct extreme {
+    double value;
+    uint64_t bytes;
+};
+
 struct summary {
     uint64_t measurements;
     uint64_t failed_checks;
     double bus_bandwidth_sum;
-    double gate;           /* GB/s; negative without one */
-    bool refused_degraded; /* a link failed, and --allow_degraded was not given */
+    struct extreme floor;   /* the least time */
+    struct extreme plateau; /* the highest bus bandwidth */
+    double gate;            /* GB/s; negative without one */
+    bool refused_degraded;  /* a link failed, and --allow_degraded was not given */
     int method_count;
     struct method_range methods[MAX_METHODS];
 };

@@ -33,7 +33,7 @@ struct outcome {
     muster_error error;
 };
 
-static muster_status choose_engine(struct job *job, muster_error *error)
+static muster_status choose_engine(struct job *job, int64_t ranks, muster_error *error)
 {
     const struct engine *const engines[ENGINE_CHOICES] = {&engine_muster, &engine_nccl,
                                                           &engine_mpi};
@@ -41,10 +41,15 @@ static muster_status choose_engine(struct job *job, muster_error *error)
     job->engine = engines[choice];
     if (!job->engine)
         return FAIL(error, MUSTER_UNSUPPORTED, "this build has no MPI; build with MPI=1");
+    const int limit = job->engine->max_ranks ? job->engine->max_ranks : BOOTSTRAP_MAX_RANKS;
+    if (ranks > limit)
+        return FAIL(error, MUSTER_INVALID,
+                    "processes x -t x -g make %" PRId64 " ranks, and the limit is %d", ranks,
+                    limit);
     if (job->engine->accept)
         TRY(job->engine->accept(&job->options, job->benchmark->reduces, error));
     if (choice == ENGINE_MUSTER)
-        return settings_read(&job->settings, job->ranks, error);
+        return settings_read(&job->settings, (int)ranks, error);
     if (parse_environment("MUSTER_FAULT"))
         return FAIL(error, MUSTER_INVALID, "MUSTER_FAULT acts inside Muster, not --engine %s",
                     engine_names[choice]);
@@ -57,14 +62,10 @@ muster_status startup_validate(struct job *job, muster_error *error)
 {
     const struct options *options = &job->options;
     const int64_t ranks = job->launch.processes * options->threads * options->gpus;
-    if (ranks > BOOTSTRAP_MAX_RANKS)
-        return FAIL(error, MUSTER_INVALID,
-                    "processes x -t x -g make %" PRId64 " ranks, and the limit is %d", ranks,
-                    BOOTSTRAP_MAX_RANKS);
+    TRY(sweep_validate(options, error));
+    TRY(choose_engine(job, ranks, error));
     job->ranks = (int)ranks;
     job->local_ranks = job->ranks / job->launch.processes;
-    TRY(sweep_validate(options, error));
-    TRY(choose_engine(job, error));
 
     /*
      * CUDA reads these once, before anyone can know whether ranks will share a GPU. Streams that
@@ -207,8 +208,9 @@ static muster_status take_seats(struct job *job, muster_error *error)
         if ((job->seats[rank].device == MUSTER_HOST) != (job->seats[0].device == MUSTER_HOST))
             return FAIL(error, MUSTER_DEVICE, "only one of ranks 0 and %d finds a GPU", rank);
     TRY(seating_check(&job->options, job->seats, job->launch.processes, error));
-    if (job->engine->share_gpu && seating_most_sharers(job->seats, job->ranks) > 1)
-        job->engine->share_gpu(seating_most_sharers(local_seats(job), job->local_ranks));
+    const int sharers = seating_most_sharers(job->seats, job->ranks);
+    if (job->engine->share_gpu && sharers > 1)
+        job->engine->share_gpu(job->seats[0].info.processors / sharers);
 
     /* The first use of a GPU takes seconds, which must not count against -T. */
     for (int local = 0; local < job->local_ranks; local++) {

@@ -196,6 +196,12 @@ void text_summary(struct text *text, const struct summary *summary)
         summary->failed_checks ? "FAILED" : "OK");
     put(text, "# Avg bus bandwidth    : %.4f%s", summary_average(summary),
         summary->gate < 0 ? "" : verdict);
+    if (summary->floor.bytes > 0)
+        text_comment(text, "Latency floor: %.2f us, at %" PRIu64 " bytes", summary->floor.value,
+                     summary->floor.bytes);
+    if (summary->plateau.bytes > 0)
+        text_comment(text, "Plateau: %.2f GB/s of busbw, at %" PRIu64 " bytes",
+                     summary->plateau.value, summary->plateau.bytes);
     for (int i = 0; i < summary->method_count; i++)
         text_comment(text, "Method: %s from %" PRIu64 " to %" PRIu64 " bytes",
                      summary->methods[i].method, summary->methods[i].least_bytes,

@@ -2,6 +2,7 @@
 #include "perf/watchdog.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <unistd.h>
@@ -14,8 +15,11 @@
 #define NEWS_NS (150 * NS_PER_MS)
 #define KERNEL_GRACE_NS (2 * NS_PER_S)
 
-/* The engine and the bootstrap get to time out first, since they can name the rank at fault. */
-#define DEFERENCE_NS (2 * NS_PER_S)
+/*
+ * The engine and the bootstrap get to time out first, since they can name the rank at fault. When
+ * that is rank 0, which holds the hubs, they wait 2.5 s more for an answer from it.
+ */
+#define DEFERENCE_NS (4 * NS_PER_S)
 
 enum { LAST_RESORT_SECONDS = 3 };
 
@@ -68,6 +72,13 @@ static void *run_work(void *argument)
     return NULL;
 }
 
+/* A launcher that is killed signals nobody, and its processes would keep their GPUs busy. */
+static bool launcher_is_gone(const struct watchdog *watchdog)
+{
+    struct pollfd output = {.fd = STDOUT_FILENO};
+    return watchdog->launched && poll(&output, 1, 0) > 0;
+}
+
 /* Returns when the work has finished or failed. */
 static void watch(struct watchdog *watchdog, const sigset_t *signals)
 {
@@ -80,6 +91,8 @@ static void watch(struct watchdog *watchdog, const sigset_t *signals)
             watchdog_await_news(watchdog);
             watchdog_fail(watchdog, MUSTER_ABORTED,
                           caught == SIGINT ? "interrupted by SIGINT" : "interrupted by SIGTERM");
+        } else if (caught < 0 && launcher_is_gone(watchdog)) {
+            watchdog_fail(watchdog, MUSTER_ABORTED, "the launcher is gone");
         } else if (progress != watchdog->progress) {
             progress = watchdog->progress;
             since = clock_now();
@@ -109,8 +122,9 @@ static _Noreturn void end_process(struct watchdog *watchdog)
     pthread_sigmask(SIG_UNBLOCK, &last_resort, NULL);
     alarm(LAST_RESORT_SECONDS);
 
-    watchdog->interrupt(watchdog->context, watchdog->status, watchdog->error.text);
+    /* The message goes first, because telling a stuck hub can last until the alarm. */
     text_complain(watchdog->program, "%s (while %s)", watchdog->error.text, watchdog->activity);
+    watchdog->interrupt(watchdog->context, watchdog->status, watchdog->error.text);
 
     /* The first pause also lets a hub in this process pass the news on. */
     const uint64_t deadline = clock_now() + KERNEL_GRACE_NS;

@@ -30,6 +30,7 @@ struct watchdog {
     muster_error error;
 
     const char *program;
+    bool launched; /* a launcher holds the other end of the standard output */
     void (*work)(void *context);
     /* Tells the other ranks and aborts the engine, on the watchdog's thread. */
     void (*interrupt)(void *context, muster_status status, const char *text);
