@@ -1,0 +1,14 @@
+/* Temporary folders of fixture files. */
+#ifndef MUSTER_TESTS_COMMON_FOLDER_H
+#define MUSTER_TESTS_COMMON_FOLDER_H
+
+/* The test's own folder, which is created on first use. */
+const char *folder_path(void);
+
+/* Writes a file at a path below the folder, and creates the folders in between. */
+void folder_write(const char *file, const char *text);
+
+/* Removes the folder, if there is one. Fits a suite's `.fini`. */
+void folder_remove(void);
+
+#endif

@@ -1,0 +1,163 @@
+/* Reading a benchmark's output. It takes no name or size from the code under test. */
+#include "tests/perf/report.h"
+
+#include <math.h>
+#include <regex.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/sizes.h"
+
+#define DECIMAL "[0-9]+(\\.[0-9]+)?"
+#define HALF " +" DECIMAL " +" DECIMAL " +" DECIMAL " +([0-9]+|N/A)"
+
+/* The only lines that may hold a word on which a parser keys. */
+enum line_kind { ROW, RANK, PLACES, BOUNDS, AVERAGE, LINE_KINDS };
+
+static const char *const forms[LINE_KINDS] = {
+    [ROW] = "^ +[0-9]+ +[0-9]+ +[a-z0-9]+ +[a-z]+ +-?[0-9]+" HALF HALF "$",
+    [RANK] = "^#  Rank +[0-9]+ Group +0 Pid +[0-9]+ on +[^ ]+ device +-?[0-9]+ "
+             "\\[[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\\] [^ ].*$",
+    [PLACES] = "^# +out-of-place +in-place$",
+    [BOUNDS] = "^# Out of bounds values : (0 OK|[1-9][0-9]* FAILED)$",
+    [AVERAGE] = "^# Avg bus bandwidth    : " DECIMAL "( OK| FAILED)?$",
+};
+
+static const char *const keywords[] = {"bandwidth", "FAILED", "out-of-place", "float", " on "};
+
+static struct report report;
+
+static void read_row(char *line)
+{
+    REQUIRE(report.row_count < REPORT_MAX_ROWS);
+    struct row *row = &report.rows[report.row_count++];
+    char *rest = NULL;
+    row->size = strtoull(strtok_r(line, " ", &rest), NULL, 10);
+    row->count = strtoull(strtok_r(NULL, " ", &rest), NULL, 10);
+    snprintf(row->type, sizeof row->type, "%s", strtok_r(NULL, " ", &rest));
+    snprintf(row->op, sizeof row->op, "%s", strtok_r(NULL, " ", &rest));
+    row->root = (int)strtol(strtok_r(NULL, " ", &rest), NULL, 10);
+    for (struct half *half = row->halves; half < row->halves + 2; half++) {
+        half->time = strtod(strtok_r(NULL, " ", &rest), NULL);
+        half->algbw = strtod(strtok_r(NULL, " ", &rest), NULL);
+        half->busbw = strtod(strtok_r(NULL, " ", &rest), NULL);
+        const char *wrong = strtok_r(NULL, " ", &rest);
+        half->wrong = strcmp(wrong, "N/A") == 0 ? NOT_CHECKED : strtoll(wrong, NULL, 10);
+    }
+}
+
+static void read_line(char *line, enum line_kind kind)
+{
+    if (kind == ROW)
+        read_row(line);
+    if (kind == BOUNDS)
+        report.failed_checks = strtoll(strchr(line, ':') + 1, NULL, 10);
+    if (kind == AVERAGE)
+        report.average = strtod(strchr(line, ':') + 1, NULL);
+    if (kind != LINE_KINDS)
+        return;
+    bool harmless = line[0] == '#';
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        harmless &= !strstr(line, keywords[i]);
+    cr_assert(harmless, "a parser would trip over: %s\n%s", line, command_transcript());
+}
+
+static void read_lines(int counts[LINE_KINDS + 1])
+{
+    regex_t patterns[LINE_KINDS];
+    for (int kind = 0; kind < LINE_KINDS; kind++)
+        cr_assert_eq(regcomp(&patterns[kind], forms[kind], REG_EXTENDED | REG_NOSUB), 0);
+    int latest = RANK;
+    for (const char *start = command.out; *start; start = strchr(start, '\n') + 1) {
+        char line[2048];
+        if (!strchr(start, '\n'))
+            cr_assert_fail("the last line is torn\n%s", command_transcript());
+        snprintf(line, sizeof line, "%.*s", (int)strcspn(start, "\n"), start);
+        int kind = 0;
+        while (kind < LINE_KINDS && regexec(&patterns[kind], line, 0, NULL, 0) != 0)
+            kind++;
+        if (kind == ROW ? latest != PLACES : kind < latest)
+            cr_assert_fail("out of order: %s\n%s", line, command_transcript());
+        if (kind != ROW && kind != LINE_KINDS)
+            latest = kind;
+        counts[kind]++;
+        read_line(line, kind);
+    }
+    for (int kind = 0; kind < LINE_KINDS; kind++)
+        regfree(&patterns[kind]);
+}
+
+const struct report *report_read(void)
+{
+    int counts[LINE_KINDS + 1] = {0};
+    memset(&report, 0, sizeof report);
+    read_lines(counts);
+    report.ranks = counts[RANK];
+    REQUIRE(counts[PLACES] == 1 && counts[BOUNDS] == 1 && counts[AVERAGE] == 1);
+    REQUIRE(strstr(command.out, "# muster version ") == command.out);
+    REQUIRE(occurrences(command.out, "\n# Collective test starting: ") == 1);
+    REQUIRE(occurrences(command.out, "\n# Collective test concluded: ") == 1);
+    REQUIRE((strstr(command.out, "Test failure") != NULL) == (command.status == 1));
+    return &report;
+}
+
+const struct report *report_require_clean(int ranks, int rows)
+{
+    report_read();
+    REQUIRE(report.ranks == ranks);
+    REQUIRE(report.row_count == rows);
+    REQUIRE(report.failed_checks == 0);
+    const int64_t in_place = strstr(command.out, "starting: sendrecv_perf") ? NOT_CHECKED : 0;
+    for (const struct row *row = report.rows; row < report.rows + rows; row++)
+        REQUIRE(row->halves[0].wrong == 0 && row->halves[1].wrong == in_place && row->root == -1);
+    return &report;
+}
+
+void report_require_every_type_and_op(const struct report *read, int sizes)
+{
+    static const struct {
+        const char *name;
+        uint64_t bytes;
+    } types[] = {{"int8", 1},   {"uint8", 1},    {"int32", 4},  {"uint32", 4},
+                 {"int64", 8},  {"uint64", 8},   {"half", 2},   {"float", 4},
+                 {"double", 8}, {"bfloat16", 2}, {"f8e4m3", 1}, {"f8e5m2", 1}};
+    static const char *const ops[] = {"sum", "prod", "max", "min", "avg", "mulsum"};
+    REQUIRE(read->row_count == 12 * 6 * sizes);
+    for (int i = 0; i < read->row_count; i++) {
+        const struct row *row = &read->rows[i];
+        const uint64_t asked = read->rows[i % sizes].size; /* int8 rounds nothing away */
+        const uint64_t element = types[i / sizes / 6].bytes;
+        REQUIRE(strcmp(row->type, types[i / sizes / 6].name) == 0 &&
+                strcmp(row->op, ops[i / sizes % 6]) == 0 && row->count == asked / element &&
+                row->size == asked - asked % element);
+    }
+}
+
+/* How far a printed figure can be from the true one, in a column that holds `digits`. */
+static double rounding(double value, int digits)
+{
+    const double whole_from = pow(10, digits - 1);
+    return value >= whole_from ? 0.501 : value >= whole_from / 10 ? 0.0501 : 0.00501;
+}
+
+void report_require_bandwidths(const struct report *read, double factor)
+{
+    double sum = 0;
+    double slack = 0;
+    for (const struct row *row = read->rows; row < read->rows + read->row_count; row++) {
+        for (const struct half *half = row->halves; half < row->halves + 2; half++) {
+            const double kilobytes = (double)row->size / 1000;
+            const double least = kilobytes / (half->time + rounding(half->time, 6));
+            const double most = kilobytes / fmax(half->time - rounding(half->time, 6), 1e-9);
+            const double algbw_error = rounding(half->algbw, 5);
+            const double busbw_error = rounding(half->busbw, 5);
+            REQUIRE(half->algbw >= least - algbw_error && half->algbw <= most + algbw_error);
+            REQUIRE(half->busbw >= factor * least - busbw_error &&
+                    half->busbw <= factor * most + busbw_error);
+            sum += half->busbw;
+            slack += busbw_error;
+        }
+    }
+    REQUIRE(fabs(2 * read->row_count * read->average - sum) <= slack + 0.0001 * read->row_count);
+}
