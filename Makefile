@@ -43,11 +43,12 @@ names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/)))
 benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
 mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,tests/mocks/))
 products := $(benchmarks) $(BUILDDIR)/libmuster.so $(BUILDDIR)/copy_rate
+ptx_files := $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
 
 all: $(products)
 tests: $(BUILDDIR)/muster_tests $(mocks) $(if $(ONLY),,$(products))
 objects: $(sources:%=$(BUILDDIR)/obj/%.o)
-ptx: $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
+ptx: $(ptx_files)
 
 $(benchmarks): $(BUILDDIR)/%_perf$(NAME_SUFFIX): $(BUILDDIR)/obj/src/perf/benchmarks/%.c.o \
 		$(main_object) $(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
@@ -95,4 +96,4 @@ clean:
 	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants muster_tests libmuster.so*) \
 		$(products)
 
--include $(sources:%=$(BUILDDIR)/obj/%.d) $(wildcard $(BUILDDIR)/ptx/*.d)
+-include $(sources:%=$(BUILDDIR)/obj/%.d) $(ptx_files:.ptx=.d)

@@ -1,0 +1,47 @@
+# Checks that the kernels' PTX orders memory at system scope. A narrower scope passes every test on
+# one GPU and fails between two. Atomics are not judged: the only one is on a rank's own flag.
+
+function object(text) {
+    print text
+    objections++
+}
+
+function judge(opcode,    kind) {
+    if (opcode ~ /^ld\..*\.nc\./)
+        object(FILENAME ":" FNR ": " opcode " may return stale data of a peer")
+
+    # These two order a block's own copy engine and barriers, and have no system scope to take.
+    if (opcode ~ /^fence\.(proxy\.async|mbarrier_init)/)
+        return
+    if (opcode ~ /^(fence|membar)\./)
+        kind = "fence"
+    else if (opcode ~ /^st.*\.(relaxed|release)\./)
+        kind = "ordered store"
+    else if (opcode ~ /\.relaxed\./)
+        kind = "relaxed load"
+    else if (opcode ~ /\.acquire\./)
+        kind = "acquiring load"
+    else
+        return
+
+    if (opcode ~ /\.sys(\.|$)/)
+        seen[kind]++
+    else
+        object(FILENAME ":" FNR ": " opcode " lacks system scope")
+}
+
+/(ld|st|fence|membar)\./ {
+    sub(/\/\/.*/, "")
+    count = split($0, words, /[ \t;{}]+/)
+    for (i = 1; i <= count; i++)
+        if (words[i] ~ /^(ld|st|fence|membar)\./)
+            judge(words[i])
+}
+
+END {
+    count = split("relaxed load,acquiring load,ordered store,fence", kinds, ",")
+    for (i = 1; i <= count; i++)
+        if (!seen[kinds[i]])
+            object("there is no " kinds[i] " with system scope")
+    exit (objections > 0)
+}
