@@ -36,6 +36,15 @@ void folder_write(const char *file, const char *text)
     cr_assert_eq(fclose(stream), 0);
 }
 
+void folder_require_empty(DIR *opened)
+{
+    cr_assert_not_null(opened);
+    for (const struct dirent *entry; (entry = readdir(opened));)
+        cr_assert(strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0,
+                  "%s was left behind", entry->d_name);
+    closedir(opened);
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     (void)status;

@@ -231,9 +231,16 @@ void command_require_ranks_gone(double seconds)
     const uint64_t deadline = deadline_in(seconds);
     const int ranks = occurrences(command.out, "#  Rank ");
     REQUIRE(ranks > 0);
-    for (int rank = 0; rank < ranks; rank++)
-        for (const pid_t pid = command_pid_of(rank); is_alive(pid);)
-            pause_before(deadline, "the ranks to end");
+    int survivors = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        const pid_t pid = command_pid_of(rank);
+        while (is_alive(pid) && clock_now() < deadline)
+            clock_sleep(2 * NS_PER_MS);
+        /* mpirun gives ranks process groups of their own, which command_clean_up would miss. */
+        survivors += is_alive(pid) && kill(pid, SIGKILL) == 0;
+    }
+    look();
+    REQUIRE(survivors == 0);
 }
 
 static const char *tail_of(const char *text, size_t most)
@@ -262,6 +269,7 @@ void require_mpi(void)
     setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 1);
     setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 1);
     /* One host needs no network, and Open MPI's files go where the test can see them. */
+    setenv("OMPI_MCA_oob_tcp_if_include", "lo", 1);
     setenv("OMPI_MCA_pml", "ob1", 1);
     setenv("OMPI_MCA_btl", "self,vader", 1);
     setenv("OMPI_MCA_btl_vader_backing_directory", folder_path(), 1);

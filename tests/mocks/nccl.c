@@ -1,0 +1,157 @@
+/*
+ * A stand-in for NCCL that moves no data, and writes each call and its arguments in a journal. Its
+ * signatures follow NCCL's own header, not src/common/nccl_abi.h, which it is there to check.
+ */
+#include "tests/mocks/nccl.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct mock_nccl mock_nccl;
+
+typedef struct {
+    char internal[128];
+} unique_id;
+
+/* Handles are the addresses of their own names, so that the journal can show them. */
+static char the_comm[] = "comm";
+static char the_registration[] = "registration";
+static char the_window[] = "window";
+
+enum { CREATED_OP = 77 };
+
+__attribute__((format(printf, 1, 2))) static int record(const char *format, ...)
+{
+    const size_t used = strlen(mock_nccl.journal);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(mock_nccl.journal + used, sizeof mock_nccl.journal - used, format, arguments);
+    va_end(arguments);
+    return mock_nccl.result;
+}
+
+int ncclGetVersion(int *version)
+{
+    *version = 23203;
+    return 0;
+}
+
+const char *ncclGetErrorString(int result)
+{
+    return result == 6 ? "remote process exited" : "unhandled cuda error";
+}
+
+const char *ncclGetLastError(const char *comm)
+{
+    (void)comm;
+    return "the last warning";
+}
+
+int ncclGetUniqueId(unique_id *id)
+{
+    *id = (unique_id){"first"};
+    strcpy(id->internal + sizeof id->internal - sizeof "last", "last");
+    return mock_nccl.result;
+}
+
+int ncclCommInitRank(char **comm, int ranks, unique_id id, int rank)
+{
+    *comm = the_comm;
+    return record("CommInitRank(%d,%s..%s,%d)", ranks, id.internal,
+                  id.internal + sizeof id.internal - sizeof "last", rank);
+}
+
+int ncclCommDestroy(const char *comm)
+{
+    return record("CommDestroy(%s)", comm);
+}
+
+int ncclCommAbort(const char *comm)
+{
+    return record("CommAbort(%s)", comm);
+}
+
+int ncclCommGetAsyncError(const char *comm, int *result)
+{
+    *result = mock_nccl.later_result;
+    return record("CommGetAsyncError(%s)", comm);
+}
+
+int ncclMemAlloc(void **memory, size_t bytes)
+{
+    *memory = strdup("memory");
+    return record("MemAlloc(%zu)", bytes);
+}
+
+int ncclMemFree(char *memory)
+{
+    const int result = record("MemFree(%s)", memory);
+    free(memory);
+    return result;
+}
+
+int ncclCommRegister(const char *comm, const char *memory, size_t bytes, void **handle)
+{
+    *handle = mock_nccl.declines ? NULL : the_registration;
+    return record("CommRegister(%s,%s,%zu)", comm, memory, bytes);
+}
+
+int ncclCommDeregister(const char *comm, const char *handle)
+{
+    return record("CommDeregister(%s,%s)", comm, handle);
+}
+
+int ncclCommWindowRegister(const char *comm, const char *memory, size_t bytes, char **window,
+                           int flags)
+{
+    *window = mock_nccl.declines ? NULL : the_window;
+    return record("CommWindowRegister(%s,%s,%zu,%d)", comm, memory, bytes, flags);
+}
+
+int ncclCommWindowDeregister(const char *comm, const char *window)
+{
+    return record("CommWindowDeregister(%s,%s)", comm, window);
+}
+
+int ncclRedOpCreatePreMulSum(int *op, const uint16_t *scalar, int type, int residence,
+                             const char *comm)
+{
+    *op = CREATED_OP;
+    return record("RedOpCreatePreMulSum(%#x,%d,%d,%s)", *scalar, type, residence, comm);
+}
+
+int ncclRedOpDestroy(int op, const char *comm)
+{
+    return record("RedOpDestroy(%d,%s)", op, comm);
+}
+
+int ncclAllReduce(const char *input, const char *output, size_t count, int type, int op,
+                  const char *comm, const char *stream)
+{
+    return record("AllReduce(%s,%s,%zu,%d,%d,%s,%s)", input, output, count, type, op, comm, stream);
+}
+
+int ncclSend(const char *input, size_t count, int type, int peer, const char *comm,
+             const char *stream)
+{
+    return record("Send(%s,%zu,%d,%d,%s,%s)", input, count, type, peer, comm, stream);
+}
+
+int ncclRecv(const char *output, size_t count, int type, int peer, const char *comm,
+             const char *stream)
+{
+    return record("Recv(%s,%zu,%d,%d,%s,%s)", output, count, type, peer, comm, stream);
+}
+
+int ncclGroupStart(void)
+{
+    return record("GroupStart()");
+}
+
+int ncclGroupEnd(void)
+{
+    return record("GroupEnd()");
+}

@@ -1,0 +1,15 @@
+/* What a test can see and set in the stand-in for NCCL, through its symbol "mock_nccl". */
+#ifndef MUSTER_TESTS_MOCKS_NCCL_H
+#define MUSTER_TESTS_MOCKS_NCCL_H
+
+#include <stdbool.h>
+
+/* Buffers and streams must be strings, which the journal quotes. */
+struct mock_nccl {
+    char journal[1024];
+    int result;       /* of every call */
+    int later_result; /* what ncclCommGetAsyncError reports */
+    bool declines;    /* registering succeeds without a handle */
+};
+
+#endif
