@@ -37,6 +37,10 @@ void drive_executors(muster_comm *const *comms, int count)
             if (progress == PROGRESS_DONE) {
                 comms[i]->driving = false;
                 left--;
+
+                /* Asking passes a failure on, which ends the waits of this thread's other ranks. */
+                if (left > 0)
+                    (void)muster_comm_status(comms[i]);
             }
         }
         fruitless = moved ? 0 : fruitless + 1;
