@@ -1,0 +1,107 @@
+/* Seeded random calls give exact results, under every setting and with any number of ranks. */
+#include "tests/engine/round.h"
+
+TestSuite(property, .timeout = 240);
+TestSuite(gpu_property, .timeout = 120);
+TestSuite(slow_engine, .timeout = 600);
+
+static const char *const algorithms[] = {NULL, "one-shot", "two-shot", "ring"};
+static const char *const protocols[] = {NULL, "LL", "Simple"};
+
+/*
+ * Each setting meets another number of ranks, and the seed turns that pairing. With few channels, a
+ * few megabytes outgrow a GPU's FIFOs.
+ */
+TEST_ON_BOTH(property, random_calls_are_exact_under_every_algorithm_and_protocol)
+{
+    static const char *const channels[] = {NULL, "1", NULL, "3", "2"};
+    const size_t settings = COUNT_OF(algorithms) * COUNT_OF(protocols);
+    for (size_t i = 0; i < (gpu ? 1 : 3) * settings; i++) {
+        const uint64_t turn = i + i / settings + dice_seed();
+        const struct random_rounds rounds = {i, 3, 12, gpu ? 8 * MIB : 640 * KIB};
+        team_run(&(struct team_config){.gpu = gpu,
+                                       .ranks = (int)(1 + (7 * turn) % 9),
+                                       .style = turn % 2 ? TEAM_THREADS : TEAM_ONE_THREAD,
+                                       .window = turn % 7 == 4 ? WINDOW_NONE : WINDOW_MUSTER_ALLOC,
+                                       .arena_bytes = 8 * rounds.largest,
+                                       .algorithm = algorithms[i % COUNT_OF(algorithms)],
+                                       .protocol = protocols[i % COUNT_OF(protocols)],
+                                       .channels = channels[turn % COUNT_OF(channels)]},
+                 play_random_rounds, &rounds);
+    }
+}
+
+/* Through the FIFOs and from window to window, at an aligned address and at a ragged one. */
+static void play_every_reduction(struct team *team, const void *context)
+{
+    (void)context;
+    struct round round = {.team = team};
+    struct dice dice = dice_for(0);
+    for (int type = 0; type < TYPE_COUNT; type++) {
+        for (int i = 0; i < 4 * OP_COUNT; i++) {
+            struct call call = {.type = type, .op = i / 4, .plain_outputs = i & 1 ? ALL_RANKS : 0};
+            call.count = (32 * KIB + dice_below(&dice, 32 * KIB)) / type_size(type);
+            call.placing = i & 2 ? PLACE_SCATTERED : PLACE_ALIGNED;
+            call.in_place = dice_one_in(&dice, 2);
+            round_add(&round, call);
+        }
+        round_play(&round);
+    }
+}
+
+TEST_ON_BOTH(property, every_type_and_operator_is_exact_under_both_protocols)
+{
+    for (int i = 0; i < 2; i++)
+        team_run(&(struct team_config){.gpu = gpu,
+                                       .ranks = 3,
+                                       .window = WINDOW_MUSTER_ALLOC,
+                                       .arena_bytes = 4 * MIB,
+                                       .algorithm = "two-shot",
+                                       .protocol = protocols[1 + i]},
+                 play_every_reduction, NULL);
+}
+
+/* With every channel in use. A GPU has up to 64 MiB of slots for each lane. */
+TEST_ON_BOTH(property, buffers_larger_than_all_fifos_are_exact)
+{
+    const size_t count = (gpu ? 160 * MIB : 5 * MIB) / sizeof(float) + 3;
+    const struct call calls[] = {
+        {.type = MUSTER_FLOAT, .count = count, .method = "two-shot/zero-copy"},
+        {.type = MUSTER_HALF, .op = MUSTER_AVG, .count = 2 * count, .in_place = true},
+        {.type = MUSTER_FLOAT, .count = count, .plain_inputs = ALL_RANKS},
+        {.type = MUSTER_INT32, .count = count, .placing = PLACE_SCATTERED, .plain_outputs = 2},
+        {CALL_SHIFT, MUSTER_INT32, .count = count, .distance = 1, .method = "send/zero-copy"},
+        {CALL_SHIFT, MUSTER_INT32, .count = count, .distance = 1, .plain_outputs = ALL_RANKS,
+         .method = "send/Simple"},
+        {0},
+    };
+    for (int ranks = 2; ranks <= (gpu ? 8 : 3); ranks += gpu ? 6 : 1)
+        team_run(&(struct team_config){.gpu = gpu,
+                                       .ranks = ranks,
+                                       .style = TEAM_THREADS,
+                                       .window = WINDOW_MUSTER_ALLOC,
+                                       .arena_bytes = 2 * count * sizeof(float) + MIB},
+                 play_calls, calls);
+}
+
+static void play_with_many_ranks(int ranks, const char *algorithm)
+{
+    team_run(&(struct team_config){.ranks = ranks,
+                                   .window = WINDOW_MUSTER_ALLOC,
+                                   .arena_bytes = MIB,
+                                   .algorithm = algorithm,
+                                   .timeout_seconds = 120},
+             play_random_rounds, &(struct random_rounds){ranks, 2, 10, 64 * KIB});
+}
+
+Test(property, random_calls_are_exact_with_more_ranks_than_a_server_has_gpus)
+{
+    static const int ranks[COUNT_OF(algorithms)] = {16, 11, 19, 13};
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++)
+        play_with_many_ranks(ranks[i], algorithms[i]);
+}
+
+Test(slow_engine, random_calls_are_exact_with_the_most_ranks_of_a_host)
+{
+    play_with_many_ranks(TEAM_MAX_RANKS, NULL);
+}
