@@ -181,6 +181,8 @@ muster_status options_read(struct options *options, int argc, char **argv, muste
         options->registration = options->engine == ENGINE_MUSTER ? REGISTER_LOCAL : REGISTER_NONE;
     if (options->timeout_seconds == 0)
         options->timeout_seconds = OPTION_MAX_TIMEOUT;
+    if (options->timeout_seconds < 0.001)
+        return FAIL(error, MUSTER_INVALID, "-T (--timeout) must be 0, or at least 0.001 seconds");
     return MUSTER_OK;
 }
 

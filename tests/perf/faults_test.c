@@ -9,7 +9,7 @@
 #include "tests/common/folder.h"
 #include "tests/perf/report.h"
 
-TestSuite(faults, .timeout = 240, .fini = command_clean_up);
+TestSuite(perf_faults, .timeout = 240, .fini = command_clean_up);
 
 /* A value is printed as "1.5 (0x3fc00000)". */
 static uint64_t bits_after(const char *line, const char *word)
@@ -21,7 +21,7 @@ static uint64_t bits_after(const char *line, const char *word)
 }
 
 /* The drill damages the top byte of the middle element. */
-Test(faults, wrong_data_is_reported_with_rank_offset_and_values)
+Test(perf_faults, wrong_data_is_reported_with_rank_offset_and_values)
 {
     command_run(1, "MUSTER_FAULT=corrupt:2 " ALL_REDUCE_CPU " -g 3 -b 4000 -e 4000 -n 1 -c 3");
     const struct report *report = report_read();
@@ -36,7 +36,7 @@ Test(faults, wrong_data_is_reported_with_rank_offset_and_values)
     REQUIRE(flipped != 0 && (flipped & ~UINT64_C(0xff000000)) == 0);
 }
 
-Test(faults, one_wrong_element_shows_with_every_type_and_operator)
+Test(perf_faults, one_wrong_element_shows_with_every_type_and_operator)
 {
     command_run(1, "MUSTER_FAULT=corrupt:0 " ALL_REDUCE_CPU " -g 2 -d all -o all -b 1K -e 1K -n 1");
     const struct report *report = report_read();
@@ -45,28 +45,28 @@ Test(faults, one_wrong_element_shows_with_every_type_and_operator)
         REQUIRE(row->halves[0].wrong == 1 && row->halves[1].wrong == 1);
 }
 
-Test(faults, sendrecv_finds_wrong_data)
+Test(perf_faults, sendrecv_finds_wrong_data)
 {
     command_run(1, "MUSTER_FAULT=corrupt:1 " SENDRECV_CPU " -g 2 -b 1M -e 1M -n 1");
     REQUIRE(report_read()->failed_checks == 1);
     REQUIRE(strstr(command.out, "rank 1, byte offset 524288 in the output"));
 }
 
-Test(faults, a_dead_link_without_a_substitute_ends_the_run)
+Test(perf_faults, a_dead_link_without_a_substitute_ends_the_run)
 {
     command_run(3, "MUSTER_FAULT=link:1 " ALL_REDUCE_CPU " -g 2 -b 8 -e 8 --allow_degraded");
     REQUIRE(strstr(command.err, "the link from rank 1 to rank 0 failed its pattern test"));
     REQUIRE(occurrences(command.err, "\n") == 1 && !strstr(command.out, " OK"));
 }
 
-Test(faults, forbidding_the_only_transport_is_not_ignored)
+Test(perf_faults, forbidding_the_only_transport_is_not_ignored)
 {
     command_run(3, "NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 " ALL_REDUCE_CPU " -g 2 -b 8 -e 8");
     REQUIRE(strstr(command.err, "NCCL_SHM_DISABLE=1 forbids"));
     REQUIRE(occurrences(command.err, "\n") == 1 && !strstr(command.out, " OK"));
 }
 
-Test(faults, a_signal_ends_the_run_with_what_it_was_doing)
+Test(perf_faults, a_signal_ends_the_run_with_what_it_was_doing)
 {
     for (int i = 0; i < 2; i++) {
         command_start(ALL_REDUCE_CPU " -g 3 " ENDLESS);
@@ -78,14 +78,14 @@ Test(faults, a_signal_ends_the_run_with_what_it_was_doing)
     }
 }
 
-Test(faults, a_reader_that_leaves_ends_the_run)
+Test(perf_faults, a_reader_that_leaves_ends_the_run)
 {
     command_run(0, "sh -c '{ " ALL_REDUCE_CPU " -g 2 -b 8 -e 1M -i 8; echo exit $? >&2; } | true'");
     REQUIRE(strstr(command.err, "Broken pipe") && strstr(command.err, "exit 3\n"));
 }
 
 /* A row that lasts longer than -T is no stall. */
-Test(faults, a_long_row_is_progress)
+Test(perf_faults, a_long_row_is_progress)
 {
     command_start(ALL_REDUCE_CPU " -g 2 -T 2 " ENDLESS);
     clock_sleep(7 * NS_PER_S);
@@ -104,7 +104,7 @@ static DIR *open_in_command(const char *folder)
 }
 
 /* In a mount namespace these folders are the run's alone, and an open one outlives it. */
-Test(faults, nothing_is_left_in_shared_memory_or_tmp)
+Test(perf_faults, nothing_is_left_in_shared_memory_or_tmp)
 {
     static const char private[] = "TMPDIR=/tmp unshare -rm sh -c 'cd \"$BUILD\" && "
                                   "mount -t tmpfs none /dev/shm && mount -t tmpfs none /tmp &&";

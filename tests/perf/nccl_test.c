@@ -50,8 +50,8 @@ static void disconnect_rank(void)
     free(library.state);
 }
 
-TestSuite(nccl_calls, .timeout = 30, .init = connect_rank, .fini = disconnect_rank);
-TestSuite(nccl_loading, .timeout = 120, .fini = command_clean_up);
+TestSuite(perf_nccl_calls, .timeout = 30, .init = connect_rank, .fini = disconnect_rank);
+TestSuite(perf_nccl_loading, .timeout = 120, .fini = command_clean_up);
 
 static struct call call_of(muster_type type, muster_op op)
 {
@@ -65,12 +65,12 @@ static void reduce(muster_type type, muster_op op)
     SUCCEEDS(nccl->all_reduce(session, &call));
 }
 
-Test(nccl_calls, the_version_is_spelled_out)
+Test(perf_nccl_calls, the_version_is_spelled_out)
 {
     cr_assert_str_eq(library.version, "2.32.3");
 }
 
-Test(nccl_calls, types_and_operators_have_the_numbers_of_nccl)
+Test(perf_nccl_calls, types_and_operators_have_the_numbers_of_nccl)
 {
     reduce(MUSTER_FLOAT, MUSTER_SUM);
     require_calls("AllReduce(in,out,5000000000,7,0,comm,stream)");
@@ -80,7 +80,7 @@ Test(nccl_calls, types_and_operators_have_the_numbers_of_nccl)
     require_calls("AllReduce(in,out,5000000000,11,4,comm,stream)");
 }
 
-Test(nccl_calls, mulsum_creates_an_operator_and_the_next_reduction_destroys_it)
+Test(perf_nccl_calls, mulsum_creates_an_operator_and_the_next_reduction_destroys_it)
 {
     reduce(MUSTER_HALF, MUSTER_MULSUM);
     require_calls("RedOpCreatePreMulSum(0x3c00,6,1,comm)"
@@ -89,7 +89,7 @@ Test(nccl_calls, mulsum_creates_an_operator_and_the_next_reduction_destroys_it)
     require_calls("RedOpDestroy(77,comm)AllReduce(in,out,5000000000,0,3,comm,stream)");
 }
 
-Test(nccl_calls, sends_and_receives_stand_in_a_group)
+Test(perf_nccl_calls, sends_and_receives_stand_in_a_group)
 {
     const struct call call = call_of(MUSTER_DOUBLE, MUSTER_SUM);
     SUCCEEDS(nccl->group_begin(session));
@@ -111,7 +111,7 @@ static void use_buffer(enum registration registration)
     nccl->release(session, memory);
 }
 
-Test(nccl_calls, r1_registers_buffers_and_r2_symmetric_windows)
+Test(perf_nccl_calls, r1_registers_buffers_and_r2_symmetric_windows)
 {
     use_buffer(REGISTER_LOCAL);
     require_calls("MemAlloc(8192)CommRegister(comm,memory,8192)"
@@ -122,7 +122,7 @@ Test(nccl_calls, r1_registers_buffers_and_r2_symmetric_windows)
     cr_assert_null(nccl->note(session, 0));
 }
 
-Test(nccl_calls, a_declined_registration_is_noted)
+Test(perf_nccl_calls, a_declined_registration_is_noted)
 {
     mock->declines = true;
     use_buffer(REGISTER_SYMMETRIC);
@@ -131,7 +131,7 @@ Test(nccl_calls, a_declined_registration_is_noted)
     cr_assert_null(nccl->note(session, 1));
 }
 
-Test(nccl_calls, failures_carry_the_words_of_nccl)
+Test(perf_nccl_calls, failures_carry_the_words_of_nccl)
 {
     const struct call call = call_of(MUSTER_FLOAT, MUSTER_SUM);
     mock->later_result = 7;
@@ -145,7 +145,7 @@ Test(nccl_calls, failures_carry_the_words_of_nccl)
                      "NCCL cannot start an all-reduce: unhandled cuda error: the last warning");
 }
 
-Test(nccl_calls, a_finished_run_destroys_the_communicator_and_a_failed_one_aborts_it)
+Test(perf_nccl_calls, a_finished_run_destroys_the_communicator_and_a_failed_one_aborts_it)
 {
     nccl->close(session);
     require_calls("CommDestroy(comm)");
@@ -153,7 +153,7 @@ Test(nccl_calls, a_finished_run_destroys_the_communicator_and_a_failed_one_abort
     require_calls("CommAbort(comm)");
 }
 
-Test(nccl_calls, a_shared_gpu_bounds_the_blocks_unless_the_user_has)
+Test(perf_nccl_calls, a_shared_gpu_bounds_the_blocks_unless_the_user_has)
 {
     unsetenv("NCCL_MULTI_RANK_GPU_ENABLE");
     unsetenv("NCCL_MAX_CTAS");
@@ -167,20 +167,20 @@ Test(nccl_calls, a_shared_gpu_bounds_the_blocks_unless_the_user_has)
     cr_assert_str_eq(getenv("NCCL_MAX_CTAS"), "8");
 }
 
-Test(nccl_loading, a_missing_library_is_named)
+Test(perf_nccl_loading, a_missing_library_is_named)
 {
     command_refused(3, "set MUSTER_NCCL_LIB",
                     "MUSTER_NCCL_LIB=\"$TMPDIR/absent.so\" all_reduce_perf --engine nccl");
     REQUIRE(strstr(command.err, "absent.so"));
 }
 
-Test(nccl_loading, another_library_is_refused)
+Test(perf_nccl_loading, another_library_is_refused)
 {
     command_refused(3, "lacks ncclGetVersion",
                     "MUSTER_NCCL_LIB=libm.so.6 all_reduce_perf --engine nccl");
 }
 
-Test(nccl_loading, nccl_never_gets_host_memory)
+Test(perf_nccl_loading, nccl_never_gets_host_memory)
 {
     command_refused(3, "no usable GPU",
                     "MUSTER_NCCL_LIB=\"$BUILD/mocks/libnccl.so\" CUDA_VISIBLE_DEVICES= "

@@ -9,7 +9,7 @@
 #include "tests/common/folder.h"
 #include "tests/perf/report.h"
 
-TestSuite(refusals, .timeout = 240, .fini = command_clean_up);
+TestSuite(perf_refusals, .timeout = 240, .fini = command_clean_up);
 
 struct mistake {
     const char *input;
@@ -24,7 +24,7 @@ static void require_bad_options(const struct mistake *mistakes, size_t count)
     }
 }
 
-Test(refusals, malformed_command_lines)
+Test(perf_refusals, malformed_command_lines)
 {
     static const struct mistake mistakes[] = {
         {"-q", "unknown or ambiguous option '-q'"},
@@ -41,7 +41,7 @@ Test(refusals, malformed_command_lines)
     require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
-Test(refusals, bad_values)
+Test(perf_refusals, bad_values)
 {
     static const struct mistake mistakes[] = {
         {"-b ''", "-b (--minbytes) must be a size"},
@@ -57,6 +57,7 @@ Test(refusals, bad_values)
         {"-t 0", "-t (--nthreads)"},
         {"-R 3", "from 0 to 2"},
         {"-T -1", "-T (--timeout)"},
+        {"-T 1e-12", "at least 0.001"},
         {"-T nan", "-T (--timeout)"},
         {"-o xor", "sum, prod, max, min, avg, mulsum or all"},
         {"-d float32", "f8e5m2 or all"},
@@ -66,7 +67,7 @@ Test(refusals, bad_values)
     require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
-Test(refusals, huge_values_and_sweeps_without_end)
+Test(perf_refusals, huge_values_and_sweeps_without_end)
 {
     static const struct mistake mistakes[] = {
         {"-e 99999999999999999999", "less than 2^63"},
@@ -83,7 +84,7 @@ Test(refusals, huge_values_and_sweeps_without_end)
     require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
-Test(refusals, options_of_nccl_tests_that_are_missing)
+Test(perf_refusals, options_of_nccl_tests_that_are_missing)
 {
     static const char *const options[] = {"-m 2", "-N 0",     "-r all",    "-a 3",     "-z 1",
                                           "-G 1", "-u 1",     "-I 1",      "-K 1",     "-C 1",
@@ -94,7 +95,7 @@ Test(refusals, options_of_nccl_tests_that_are_missing)
     command_refused(2, "-p is no port", ALL_REDUCE_CPU " -p 12345");
 }
 
-Test(refusals, bad_variables)
+Test(perf_refusals, bad_variables)
 {
     static const struct mistake mistakes[] = {
         {"MUSTER_DEVICE=tpu", "MUSTER_DEVICE must be"},
@@ -114,12 +115,12 @@ Test(refusals, bad_variables)
                     "MUSTER_FAULT=corrupt:0 all_reduce_perf --engine nccl");
 }
 
-Test(refusals, a_task_that_cannot_join_the_others_does_not_pass_alone)
+Test(perf_refusals, a_task_that_cannot_join_the_others_does_not_pass_alone)
 {
     command_refused(3, "one of 4 processes", "WORLD_SIZE=4 RANK=1 " ALL_REDUCE_CPU);
 }
 
-Test(refusals, a_broken_driver_never_passes_on_the_cpu)
+Test(perf_refusals, a_broken_driver_never_passes_on_the_cpu)
 {
     char library[PATH_MAX];
     char driver[PATH_MAX];
@@ -133,14 +134,14 @@ Test(refusals, a_broken_driver_never_passes_on_the_cpu)
     command_run(0, "%s " ALL_REDUCE_CPU " -b 8 -e 8", broken);
 }
 
-Test(refusals, a_gate_or_a_demand_for_gpus_never_passes_on_the_cpu)
+Test(perf_refusals, a_gate_or_a_demand_for_gpus_never_passes_on_the_cpu)
 {
     command_refused(3, "no usable GPU", "CUDA_VISIBLE_DEVICES= all_reduce_perf --device gpu");
     command_refused(3, "no usable GPU",
                     "CUDA_VISIBLE_DEVICES= NCCL_TESTS_MIN_BW=0 all_reduce_perf");
 }
 
-Test(refusals, host_memory_is_never_chosen_silently)
+Test(perf_refusals, host_memory_is_never_chosen_silently)
 {
     command_run(0, "sh -c 'CUDA_VISIBLE_DEVICES= all_reduce_perf -b 8 -e 8; echo $? >&2'");
     if (strstr(command.err, "this machine has")) {
@@ -152,14 +153,14 @@ Test(refusals, host_memory_is_never_chosen_silently)
     REQUIRE(strstr(command.err, "No NVIDIA GPU or driver was found"));
 }
 
-Test(refusals, output_that_cannot_be_written)
+Test(perf_refusals, output_that_cannot_be_written)
 {
     command_refused(3, "No space left", ALL_REDUCE_CPU " -g 2 -b 8 -e 8 >/dev/full");
     command_refused(3, "No space left", "all_reduce_perf --help >/dev/full");
     command_refused(3, "it is closed", ALL_REDUCE_CPU " -b 8 -e 8 >&-");
 }
 
-Test(refusals, help_and_version_run_nothing)
+Test(perf_refusals, help_and_version_run_nothing)
 {
     command_run(0, "sendrecv_perf -h");
     REQUIRE(strstr(command.out, "Usage: [mpirun -np PROCESSES] sendrecv_perf") == command.out);

@@ -8,7 +8,7 @@
 #include "tests/common/folder.h"
 #include "tests/perf/report.h"
 
-TestSuite(sweep, .timeout = 240, .fini = command_clean_up);
+TestSuite(perf_sweep, .timeout = 240, .fini = command_clean_up);
 
 /* `expected` lists the size column, as in "8 16 32". */
 static void require_sizes(const char *options, const char *expected)
@@ -30,7 +30,7 @@ static double figure_after(const char *words)
     return strtod(found + strlen(words), NULL);
 }
 
-Test(sweep, the_header_is_that_of_nccl_tests)
+Test(perf_sweep, the_header_is_that_of_nccl_tests)
 {
     command_run(0, ALL_REDUCE_CPU " -b 8 -e 64 -f 8 -g 2");
     report_require_clean(2, 2);
@@ -53,7 +53,7 @@ Test(sweep, the_header_is_that_of_nccl_tests)
     REQUIRE(command.err[0] == '\0');
 }
 
-Test(sweep, the_default_is_32_mebibytes_of_float_on_one_rank)
+Test(perf_sweep, the_default_is_32_mebibytes_of_float_on_one_rank)
 {
     command_run(0, "MUSTER_DEVICE=cpu all_reduce_perf");
     const struct row *row = &report_require_clean(1, 1)->rows[0];
@@ -63,7 +63,7 @@ Test(sweep, the_default_is_32_mebibytes_of_float_on_one_rank)
     REQUIRE(strstr(command.out, "One rank tests no link"));
 }
 
-Test(sweep, sizes_follow_the_step_or_the_factor)
+Test(perf_sweep, sizes_follow_the_step_or_the_factor)
 {
     require_sizes("-b 8 -e 100 -f 3", "8 24 72");
     require_sizes("-b 1K -e 3K -i 1K", "1024 2048 3072");
@@ -73,13 +73,13 @@ Test(sweep, sizes_follow_the_step_or_the_factor)
     require_sizes("-b 8 -e 8 -i 0", "8");
 }
 
-Test(sweep, sizes_round_down_to_whole_elements)
+Test(perf_sweep, sizes_round_down_to_whole_elements)
 {
     require_sizes("-g 2 -b 0 -e 8 -f 2", "0 0 0 4 8");
     require_sizes("-g 3 -b 7 -e 25 -i 9 -d double", "0 16 24");
 }
 
-Test(sweep, options_have_short_glued_and_long_forms)
+Test(perf_sweep, options_have_short_glued_and_long_forms)
 {
     require_sizes("-b1K -e1.5kib -i0.5KB", "1024 1536");
     require_sizes("--minbytes 16 --maxbytes=64 --stepfactor 2", "16 32 64");
@@ -92,21 +92,21 @@ Test(sweep, options_have_short_glued_and_long_forms)
     REQUIRE(strstr(command.out, "int64     max"));
 }
 
-Test(sweep, defaults_that_scripts_spell_out_are_accepted)
+Test(perf_sweep, defaults_that_scripts_spell_out_are_accepted)
 {
     require_sizes("-b 8 -e 8 -m 1 -N 1 -r 0 -a 1 -z 0 -G 0 -u 0 -I 0 -K 0 -C 0 -S 0 -M 0 -y 0 -p 0 "
                   "-x 0 -D 0 -V 16 -T 0 --oversubscribe --allow-degraded",
                   "8");
 }
 
-Test(sweep, ranks_are_threads_times_gpus)
+Test(perf_sweep, ranks_are_threads_times_gpus)
 {
     command_run(0, ALL_REDUCE_CPU " -t 2 -g 3 -b 1K -e 1K -n 2");
     report_require_clean(6, 1);
     REQUIRE(command_pid_of(0) == command_pid_of(5));
 }
 
-Test(sweep, all_reduce_scales_its_bus_bandwidth_by_the_ranks)
+Test(perf_sweep, all_reduce_scales_its_bus_bandwidth_by_the_ranks)
 {
     static const double factors[] = {[1] = 0, [2] = 1, [3] = 4.0 / 3, [4] = 1.5};
     for (int ranks = 1; ranks <= 4; ranks++) {
@@ -115,7 +115,7 @@ Test(sweep, all_reduce_scales_its_bus_bandwidth_by_the_ranks)
     }
 }
 
-Test(sweep, sendrecv_has_a_factor_of_one_and_no_check_in_place)
+Test(perf_sweep, sendrecv_has_a_factor_of_one_and_no_check_in_place)
 {
     for (int ranks = 1; ranks <= 3; ranks++) {
         command_run(0, SENDRECV_CPU " -g %d -R %d -b 8 -e 4M -f 8 -n 3 -o max", ranks, ranks % 2);
@@ -125,13 +125,13 @@ Test(sweep, sendrecv_has_a_factor_of_one_and_no_check_in_place)
     }
 }
 
-Test(sweep, every_type_and_operator_is_right)
+Test(perf_sweep, every_type_and_operator_is_right)
 {
     command_run(0, ALL_REDUCE_CPU " -g 3 -d all -o all -b 27 -e 70K -i 70000 -n 1 -w 0");
     report_require_every_type_and_op(report_require_clean(3, 12 * 6 * 2), 2);
 }
 
-Test(sweep, only_registered_buffers_run_without_copies)
+Test(perf_sweep, only_registered_buffers_run_without_copies)
 {
     static const char *const options[] = {"-R 0", "-R 1", "-R 2", ""};
     for (size_t i = 0; i < COUNT_OF(options); i++) {
@@ -142,7 +142,7 @@ Test(sweep, only_registered_buffers_run_without_copies)
     }
 }
 
-Test(sweep, the_chosen_algorithm_and_protocol_are_reported)
+Test(perf_sweep, the_chosen_algorithm_and_protocol_are_reported)
 {
     command_run(0,
                 "MUSTER_ALGO=ring MUSTER_PROTO=LL " ALL_REDUCE_CPU " -g 3 -b 8 -e 8K -f 32 -n 1");
@@ -152,7 +152,7 @@ Test(sweep, the_chosen_algorithm_and_protocol_are_reported)
     REQUIRE(strstr(command.out, "# All links use shared memory\n"));
 }
 
-Test(sweep, the_floor_and_the_plateau_are_the_best_figures_of_the_table)
+Test(perf_sweep, the_floor_and_the_plateau_are_the_best_figures_of_the_table)
 {
     command_run(0, ALL_REDUCE_CPU " -g 2 -b 2 -e 1M -f 16 -n 5");
     const struct report *report = report_require_clean(2, 5);
@@ -168,14 +168,14 @@ Test(sweep, the_floor_and_the_plateau_are_the_best_figures_of_the_table)
     cr_assert_float_eq(figure_after("# Plateau: "), plateau, plateau / 1e4);
 }
 
-Test(sweep, without_checks_nothing_is_counted)
+Test(perf_sweep, without_checks_nothing_is_counted)
 {
     command_run(0, "MUSTER_FAULT=corrupt:0 " ALL_REDUCE_CPU " -g 2 -b 8 -e 8 -c 0");
     const struct row *row = &report_read()->rows[0];
     REQUIRE(row->halves[0].wrong == NOT_CHECKED && row->halves[1].wrong == NOT_CHECKED);
 }
 
-Test(sweep, a_gate_gives_a_verdict)
+Test(perf_sweep, a_gate_gives_a_verdict)
 {
     command_run(0, "NCCL_TESTS_MIN_BW=0 " ALL_REDUCE_CPU " -g 2 -b 1K -e 1K");
     report_require_clean(2, 1);
@@ -185,7 +185,7 @@ Test(sweep, a_gate_gives_a_verdict)
     REQUIRE(occurrences(command.out, " FAILED\n") == 1);
 }
 
-Test(sweep, unused_variables_are_listed_without_their_values)
+Test(perf_sweep, unused_variables_are_listed_without_their_values)
 {
     command_run(0, "NCCL_IB_HCA=secret NCCL_FAILED_bandwidth=1 NCCL_EMPTY= NCCL_MAX_CTAS=4 "
                    "NCCL_TESTS_ALLTOALLV_SPREAD=0 " ALL_REDUCE_CPU " -b 8 -e 8");
@@ -196,7 +196,7 @@ Test(sweep, unused_variables_are_listed_without_their_values)
     REQUIRE(!strstr(command.out, "NCCL_MAX_CTAS"));
 }
 
-Test(sweep, an_odd_host_name_stays_one_harmless_word)
+Test(perf_sweep, an_odd_host_name_stays_one_harmless_word)
 {
     command_run(0,
                 "MOCK_HOSTNAME='float FAILED.example' " OTHER_HOST " " ALL_REDUCE_CPU " -b 8 -e 8");
@@ -205,7 +205,7 @@ Test(sweep, an_odd_host_name_stays_one_harmless_word)
 }
 
 /* Half of 64 MiB holds two buffers for each rank, and each buffer has two guard bands of 4 KiB. */
-Test(sweep, the_top_is_lowered_to_half_of_the_memory_that_ranks_share)
+Test(perf_sweep, the_top_is_lowered_to_half_of_the_memory_that_ranks_share)
 {
     folder_write("meminfo", "MemTotal: 99999999 kB\nMemAvailable: 65536 kB\n");
     for (int ranks = 2; ranks <= 4; ranks += 2) {
@@ -218,13 +218,13 @@ Test(sweep, the_top_is_lowered_to_half_of_the_memory_that_ranks_share)
     }
 }
 
-Test(sweep, a_top_beyond_any_memory_takes_only_what_the_rows_need)
+Test(perf_sweep, a_top_beyond_any_memory_takes_only_what_the_rows_need)
 {
     require_sizes("-g 2 -b 8 -e 8000000000G -i 4000000000G", "8");
     REQUIRE(strstr(command.out, "# Reducing maxBytes to "));
 }
 
-Test(sweep, a_first_size_beyond_memory_cannot_run)
+Test(perf_sweep, a_first_size_beyond_memory_cannot_run)
 {
     command_run(3, ALL_REDUCE_CPU " -g 2 -b 8000000000G -e 8000000000G");
     REQUIRE(occurrences(command.err, "\n") == 1 && strstr(command.err, "does not fit"));
