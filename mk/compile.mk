@@ -2,7 +2,8 @@
 
 comma := ,
 quiet := $(if $(filter 1,$(V)),,@)
-announce = @mkdir -p $(@D) $(if $(quiet),&& printf '%-5s %s\n' $1 $2)
+silent := $(findstring s,$(filter-out -%,$(firstword $(MAKEFLAGS))))
+announce = @mkdir -p $(@D) $(if $(quiet),$(if $(silent),,&& printf '%-5s %s\n' $1 $2))
 
 preprocessor_flags := -D_GNU_SOURCE -Iinclude -Isrc -I. $(cuda_includes) $(mpi_includes)
 sanitizer_flags := $(if $(SANITIZE),$(addprefix -fsanitize=,$(subst $(comma), ,$(SANITIZE))) \
