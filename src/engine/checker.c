@@ -1,0 +1,99 @@
+/* The plan checker's entry points, and its count of bytes. */
+#include <string.h>
+
+#include "engine/checker_parts.h"
+
+muster_status checker_prove_sequence(const struct checker_operation *operations, int count,
+                                     muster_error *error)
+{
+    int hops = 0;
+    return checker_run(operations, count, &hops, error);
+}
+
+/* What is safe in place is safe out of place, where the same reads meet fewer writes. */
+muster_status checker_prove(const struct collective *collective, muster_error *error)
+{
+    TRY(checker_prove_sequence(
+        &(struct checker_operation){collective, PROTOCOL_SIMPLE, LINK_DEPTH + 1}, 1, error));
+    return checker_prove_sequence(
+        &(struct checker_operation){collective, PROTOCOL_LL, LINK_DEPTH + 1}, 1, error);
+}
+
+/*
+ * Until some rank has all of a value, each other contributor must have sent once. From then on,
+ * each other holder must still receive once. If no holder contributes, that rank is not both.
+ */
+static uint64_t least_moves(const struct collective *collective, uint32_t chunk)
+{
+    struct contributors widest = {0};
+    uint64_t holders = 0;
+    bool holder_contributes = false;
+    for (int rank = 0; rank < collective->ranks; rank++) {
+        const struct contributors wanted =
+            collective->goal[(size_t)rank * collective->plans[0].chunks + chunk];
+        if (wanted.count > widest.count) {
+            widest = wanted;
+            holders = 0;
+            holder_contributes = false;
+        }
+        if (wanted.first == widest.first && wanted.count == widest.count) {
+            holders++;
+            holder_contributes |= rank >= widest.first && rank < widest.first + widest.count;
+        }
+    }
+    return widest.count == 0 ? 0 : widest.count + holders - 1 - holder_contributes;
+}
+
+/* A slot is counted where it is sent. Returns how many ranks the step sends to. */
+static int count_step(const struct collective *collective, struct site site, uint64_t chunk_bytes,
+                      uint64_t *link_bytes)
+{
+    const struct plan *plan = &collective->plans[site.rank];
+    const struct step *step = &plan_steps(plan)[site.step];
+    const size_t ranks = collective->ranks;
+    bool reached[PLAN_MAX_PEERS] = {0};
+    int peers = 0;
+    for (int i = 0; i < step->sources + step->destinations; i++) {
+        const struct operand *operand = &plan_operands(plan)[step->first_operand + i];
+        if (operand_is_local(operand))
+            continue;
+        const uint32_t peer = plan_peers(plan)[operand->peer];
+        if (i >= step->sources) {
+            link_bytes[site.rank * ranks + peer] += chunk_bytes;
+            peers += !reached[operand->peer];
+            reached[operand->peer] = true;
+        } else if (operand->kind != OPERAND_LINK) {
+            link_bytes[peer * ranks + site.rank] += chunk_bytes;
+        }
+    }
+    return peers;
+}
+
+muster_status checker_measure(const struct collective *collective, uint64_t chunk_bytes,
+                              struct traffic *traffic, uint64_t *link_bytes, muster_error *error)
+{
+    *traffic = (struct traffic){0};
+    TRY(checker_run(&(struct checker_operation){collective, PROTOCOL_SIMPLE, 1}, 1, &traffic->hops,
+                    error));
+    const size_t ranks = collective->ranks;
+    memset(link_bytes, 0, ranks * ranks * sizeof *link_bytes);
+    for (size_t rank = 0; rank < ranks; rank++) {
+        for (int step = 0; step < collective->plans[rank].step_count; step++) {
+            const struct site site = {rank, step};
+            const int peers = count_step(collective, site, chunk_bytes, link_bytes);
+            traffic->peers = peers > traffic->peers ? peers : traffic->peers;
+        }
+    }
+    for (size_t from = 0; from < ranks; from++) {
+        uint64_t sent = 0;
+        for (size_t to = 0; to < ranks; to++) {
+            sent += link_bytes[from * ranks + to];
+            traffic->most_on_link = size_max(traffic->most_on_link, link_bytes[from * ranks + to]);
+        }
+        traffic->total += sent;
+        traffic->most_sent = size_max(traffic->most_sent, sent);
+    }
+    for (uint32_t chunk = 0; chunk < collective->plans[0].chunks; chunk++)
+        traffic->least_total += least_moves(collective, chunk) * chunk_bytes;
+    return MUSTER_OK;
+}

@@ -1,0 +1,183 @@
+/*
+ * The plan checker's buffers: what each chunk holds, and whether accesses to it conflict.
+ *
+ * Only direct plans share buffers. Their barriers order them with all that comes before and after,
+ * and between the barriers they exchange no signal. So there, one access happens before another
+ * only if one rank makes both, in different steps, and any other pair with a write is a hazard.
+ */
+#include <stdlib.h>
+
+#include "engine/checker_parts.h"
+
+/* A chunk of an output. In place, the reads of the input count as reads of it. */
+struct cell {
+    uint32_t value; /* zero until it is written */
+    struct site writer;
+    struct site readers[2]; /* of different ranks, so that one is not the next writer's */
+    uint8_t reader_count;
+};
+
+/* One operand of a step that is running. */
+struct access {
+    struct site site;
+    const struct operand *operand;
+    uint32_t owner;
+    struct cell *cell; /* NULL for a link, and for an input that no write can reach */
+};
+
+muster_status buffers_open(struct buffers *buffers, const struct collective *collective,
+                           muster_error *error)
+{
+    buffers->collective = collective;
+    buffers->chunks = collective->plans[0].chunks;
+    buffers->cells = calloc((size_t)collective->ranks * buffers->chunks, sizeof *buffers->cells);
+    if (!buffers->cells)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    return values_open(&buffers->values, collective, error);
+}
+
+void buffers_close(struct buffers *buffers)
+{
+    free(buffers->cells);
+    values_close(&buffers->values);
+}
+
+static struct access access_of(const struct buffers *buffers, struct site site,
+                               const struct operand *operand)
+{
+    const struct plan *plan = &buffers->collective->plans[site.rank];
+    struct access access = {site, operand, operand_rank(operand, plan, site.rank), NULL};
+    if (operand->kind != OPERAND_LINK &&
+        (buffers->collective->in_place || !operand_is_input(operand)))
+        access.cell = &buffers->cells[(size_t)access.owner * buffers->chunks + operand->chunk];
+    return access;
+}
+
+static muster_status refuse_race(const struct access *access, const char *deed, struct site other,
+                                 const char *other_deed, muster_error *error)
+{
+    return FAIL_AT(error, access->site,
+                   "%s chunk %u of rank %u, which rank %u, step %u %s, and nothing orders the two",
+                   deed, access->operand->chunk, access->owner, other.rank, other.step, other_deed);
+}
+
+static muster_status read_buffer(const struct access *access, uint32_t *value, muster_error *error)
+{
+    struct cell *cell = access->cell;
+    const bool input = operand_is_input(access->operand);
+    *value = value_of_input(access->owner);
+    if (!cell)
+        return MUSTER_OK;
+    if (cell->value && cell->writer.rank != access->site.rank)
+        return refuse_race(access, "reads", cell->writer, "writes", error);
+    if (cell->value && input)
+        return FAIL_AT(error, access->site,
+                       "reads input chunk %u of rank %u, which in place step %u has overwritten",
+                       access->operand->chunk, access->owner, cell->writer.step);
+    if (!cell->value && !input)
+        return FAIL_AT(error, access->site,
+                       "reads output chunk %u of rank %u, which it has not written",
+                       access->operand->chunk, access->owner);
+    if (!input)
+        *value = cell->value;
+    if (cell->reader_count == 0 ||
+        (cell->reader_count == 1 && cell->readers[0].rank != access->site.rank))
+        cell->readers[cell->reader_count++] = access->site;
+    return MUSTER_OK;
+}
+
+static muster_status write_buffer(const struct buffers *buffers, const struct access *access,
+                                  uint32_t value, muster_error *error)
+{
+    struct cell *cell = access->cell;
+    if (buffers->collective->goal[cell - buffers->cells].count == 0)
+        return FAIL_AT(error, access->site, "writes chunk %u of rank %u, which is no output",
+                       access->operand->chunk, access->owner);
+    if (cell->value &&
+        (cell->writer.rank != access->site.rank || cell->writer.step == access->site.step))
+        return refuse_race(access, "writes", cell->writer, "writes", error);
+    for (int i = 0; i < cell->reader_count; i++)
+        if (cell->readers[i].rank != access->site.rank)
+            return refuse_race(access, "writes", cell->readers[i], "reads", error);
+    cell->value = value;
+    cell->writer = access->site;
+    return MUSTER_OK;
+}
+
+/* The pairs of a copy move at once, so only a pair itself may overwrite what it reads. */
+static muster_status check_pairs(const struct access *accesses, int pairs, int pair,
+                                 muster_error *error)
+{
+    const struct access *written = &accesses[pairs + pair];
+    for (int other = 0; other < pairs; other++)
+        if (other != pair && accesses[other].cell == written->cell)
+            return refuse_race(written, "writes", written->site, "reads", error);
+    return MUSTER_OK;
+}
+
+muster_status buffers_run_step(struct buffers *buffers, struct site site, uint32_t *carried,
+                               muster_error *error)
+{
+    const struct plan *plan = &buffers->collective->plans[site.rank];
+    const struct step *step = &plan_steps(plan)[site.step];
+    const struct operand *operands = &plan_operands(plan)[step->first_operand];
+    struct access accesses[2 * STEP_MAX_WIDTH];
+    for (int i = 0; i < step->sources; i++) {
+        accesses[i] = access_of(buffers, site, &operands[i]);
+        if (operands[i].kind != OPERAND_LINK)
+            TRY(read_buffer(&accesses[i], &carried[i], error));
+    }
+    uint32_t reduced = 0;
+    if (step->kind == STEP_REDUCE)
+        TRY(values_reduce(&buffers->values, site, step, carried, &reduced, error));
+    for (int i = 0; i < step->destinations; i++) {
+        const int index = step->sources + i;
+        accesses[index] = access_of(buffers, site, &operands[index]);
+        carried[index] = step->kind == STEP_COPY ? carried[i] : reduced;
+        if (!accesses[index].cell)
+            continue;
+        if (step->kind == STEP_COPY)
+            TRY(check_pairs(accesses, step->sources, i, error));
+        TRY(write_buffer(buffers, &accesses[index], carried[index], error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status check_output(const struct buffers *buffers, uint32_t rank, uint32_t chunk,
+                                  muster_error *error)
+{
+    const struct collective *collective = buffers->collective;
+    const size_t index = (size_t)rank * buffers->chunks + chunk;
+    const struct contributors wanted = collective->goal[index];
+    const struct cell *cell = &buffers->cells[index];
+    if (wanted.count == 0)
+        return MUSTER_OK;
+    if (!cell->value)
+        return FAIL_AT(error, ((struct site){rank, collective->plans[rank].step_count - 1}),
+                       "is its last, and leaves the output unwritten");
+
+    /* The first rank with the same goal has been matched, and the others must equal it. */
+    size_t first = chunk;
+    while (collective->goal[first].first != wanted.first ||
+           collective->goal[first].count != wanted.count)
+        first += buffers->chunks;
+    if (first != index && buffers->cells[first].value == cell->value)
+        return MUSTER_OK;
+    TRY(values_match(&buffers->values, cell->value, wanted, collective->reduces, cell->writer,
+                     error));
+    if (first != index)
+        return FAIL_AT(error, cell->writer,
+                       "writes a result that is reduced in another order than that of rank %zu",
+                       first / buffers->chunks);
+    return MUSTER_OK;
+}
+
+muster_status buffers_reach_goal(const struct buffers *buffers, muster_error *error)
+{
+    for (int rank = 0; rank < buffers->collective->ranks; rank++)
+        for (uint32_t chunk = 0; chunk < buffers->chunks; chunk++)
+            if (check_output(buffers, rank, chunk, error) != MUSTER_OK)
+                return FAIL(error, MUSTER_INVALID, "%s (chunk %u of rank %d)", error->text, chunk,
+                            rank);
+    return MUSTER_OK;
+}

@@ -1,0 +1,26 @@
+/* Collectives for the checker's tests, from an algorithm or written out in a small notation. */
+#ifndef MUSTER_TESTS_ENGINE_DRAFT_H
+#define MUSTER_TESTS_ENGINE_DRAFT_H
+
+#include "engine/algorithm.h"
+#include "engine/checker.h"
+
+/* Both start as an all-reduce that may run in place. Tests change the plans and the goal. */
+struct draft {
+    struct collective collective;
+    struct plan *plans;
+    struct contributors *goal;
+};
+
+struct draft draft_algorithm(const struct algorithm *algorithm, int ranks);
+
+/*
+ * `text` holds the ranks' plans, parted by `|`. A step starts with R (reduce), F (reduce and
+ * complete) or C (copy), and `>` parts its sources from its destinations. An operand is i (input),
+ * o (output) or l (link), then a rank, then a chunk: "R i00 > l10 | F l00 i10 > o10".
+ */
+struct draft draft_text(const char *text);
+
+void draft_free(struct draft *draft);
+
+#endif
