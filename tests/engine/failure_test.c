@@ -18,6 +18,7 @@ enum { RANKS = 3, COUNT = 1 << 20, BYTES = COUNT * sizeof(float) };
 enum deed {
     DO_NOTHING,
     DO_REDUCE,
+    DO_REDUCE_ONE,
     DO_REDUCE_FEWER,
     DO_REDUCE_INT32,
     DO_SEND,
@@ -40,6 +41,9 @@ static muster_status perform(const struct player *player, enum deed deed)
     switch (deed) {
     case DO_NOTHING:
         return MUSTER_OK;
+    case DO_REDUCE_ONE:
+        return muster_all_reduce(player->comm, buffer, buffer, 1, MUSTER_FLOAT, MUSTER_SUM, NULL,
+                                 player->stream);
     case DO_SEND:
         return muster_send(player->comm, buffer, BYTES, 2, player->stream);
     case DO_RECV:
@@ -124,6 +128,7 @@ static void run_mishaps(bool gpu, const struct mishap *mishaps, size_t count)
     for (size_t i = 0; i < count; i++) {
         config.protocol = mishaps[i].protocol;
         config.window = mishaps[i].window;
+        config.algorithm = mishaps[i].deeds[0] == DO_REDUCE_ONE ? "one-shot" : "two-shot";
         team_run(&config, play_mishap, &mishaps[i]);
     }
 }
@@ -131,6 +136,7 @@ static void run_mishaps(bool gpu, const struct mishap *mishaps, size_t count)
 TEST_ON_BOTH(engine_failure, a_timeout_names_the_absent_rank)
 {
     static const struct mishap mishaps[] = {
+        {"LL", WINDOW_NONE, {DO_REDUCE_ONE, DO_REDUCE_ONE}, MUSTER_TIMEOUT, "from rank 2 (step"},
         {"LL", WINDOW_NONE, {DO_REDUCE, DO_REDUCE}, MUSTER_TIMEOUT, "data from rank 2 (step"},
         {"Simple", WINDOW_NONE, {DO_REDUCE, DO_REDUCE}, MUSTER_TIMEOUT, "data from rank 2 (step"},
         {NULL, WINDOW_MUSTER_ALLOC, {DO_REDUCE, DO_REDUCE}, MUSTER_TIMEOUT, "arrival of rank 2"},

@@ -179,6 +179,7 @@ static void play_each_kernel_path(struct team *team, const void *context)
                                         .count = 20001,
                                         .placing = i % 2 ? PLACE_SCATTERED : PLACE_ALIGNED,
                                         .plain_outputs = i / 2});
+    round_add(&round, (struct call){.type = MUSTER_HALF, .count = 33, .placing = PLACE_SCATTERED});
     round_add(&round, (struct call){CALL_SHIFT, .count = offered, .distance = 1});
     for (int i = 0; i < 12; i++)
         round_add(&round, (struct call){CALL_SHIFT, .count = 1 + 999 * i, .placing = i % PLACINGS,

@@ -34,13 +34,13 @@ TEST_ON_BOTH(property, random_calls_are_exact_under_every_algorithm_and_protocol
 /* Through the FIFOs and from window to window, at an aligned address and at a ragged one. */
 static void play_every_reduction(struct team *team, const void *context)
 {
-    (void)context;
+    const size_t bytes = *(const size_t *)context;
     struct round round = {.team = team};
     struct dice dice = dice_for(0);
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int i = 0; i < 4 * OP_COUNT; i++) {
             struct call call = {.type = type, .op = i / 4, .plain_outputs = i & 1 ? ALL_RANKS : 0};
-            call.count = (32 * KIB + dice_below(&dice, 32 * KIB)) / type_size(type);
+            call.count = (bytes + dice_below(&dice, bytes)) / type_size(type);
             call.placing = i & 2 ? PLACE_SCATTERED : PLACE_ALIGNED;
             call.in_place = dice_one_in(&dice, 2);
             round_add(&round, call);
@@ -49,16 +49,16 @@ static void play_every_reduction(struct team *team, const void *context)
     }
 }
 
-TEST_ON_BOTH(property, every_type_and_operator_is_exact_under_both_protocols)
+TEST_ON_BOTH(property, every_type_and_operator_is_exact_in_every_kernel)
 {
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < 3; i++)
         team_run(&(struct team_config){.gpu = gpu,
                                        .ranks = 3,
                                        .window = WINDOW_MUSTER_ALLOC,
                                        .arena_bytes = 4 * MIB,
-                                       .algorithm = "two-shot",
-                                       .protocol = protocols[1 + i]},
-                 play_every_reduction, NULL);
+                                       .algorithm = i < 2 ? "two-shot" : "one-shot",
+                                       .protocol = protocols[1 + i % 2]},
+                 play_every_reduction, &(size_t){i < 2 ? 32 * KIB : 512});
 }
 
 /* With every channel in use. A GPU has up to 64 MiB of slots for each lane. */

@@ -144,6 +144,12 @@ static size_t span_bytes(const struct span *span)
     return span->count * type_size(span->pattern.type);
 }
 
+/* Differs by rank, or an overrun that copied a peer's band would not show. */
+static struct span guard_of(int index, const struct player *player)
+{
+    return verifiable_guard((uint64_t)index * TEAM_MAX_RANKS + player->rank, GUARD_BYTES);
+}
+
 static bool keeps_input(const struct call *call)
 {
     return !call->in_place && call->kind != CALL_RELAY;
@@ -153,7 +159,7 @@ static void fill_call(struct round *round, int index, const struct player *playe
 {
     struct team *team = round->team;
     const struct verifiable_ops *ops = team->verifiable;
-    const struct span guard = verifiable_guard(index, GUARD_BYTES);
+    const struct span guard = guard_of(index, player);
     const struct span input = span_of(round, index, player->rank, SIDE_INPUT);
     const struct span result = span_of(round, index, player->rank, SIDE_OUTPUT);
     char *output = buffer_of(round, index, player, SIDE_OUTPUT);
@@ -318,7 +324,7 @@ static void check_span(struct round *round, int index, const struct player *play
 
 static void check_call(struct round *round, int index, const struct player *player)
 {
-    const struct span guard = verifiable_guard(index, GUARD_BYTES);
+    const struct span guard = guard_of(index, player);
     const struct span result = span_of(round, index, player->rank, SIDE_OUTPUT);
     const char *output = buffer_of(round, index, player, SIDE_OUTPUT);
     check_span(round, index, player, "output", output, result);

@@ -44,35 +44,25 @@ static void draw_sample(struct sample *sample, struct dice *dice, const struct f
     }
 }
 
-static void copy(struct team *team, const struct player *player, void *to, const void *from)
-{
-    REQUIRE_OK(team, team->device->copy(to, from, BYTES, player->stream, &team->error));
-    team_wait(team);
-}
-
 /* Leaves the result in `result`, once it has found it the same on all ranks. */
 static void reduce(struct team *team, const struct sample *sample, bool registered, char *result)
 {
     char *buffers[RANKS];
-    muster_comm *comms[RANKS];
     for (int rank = 0; rank < RANKS; rank++) {
         const struct player *player = team_player(team, rank);
         buffers[rank] = registered ? player->registered : player->plain;
-        comms[rank] = player->comm;
-        copy(team, player, buffers[rank], sample->inputs[rank]);
+        team_copy(team, player, buffers[rank], sample->inputs[rank], BYTES);
         REQUIRE_COMM(team, player, muster_group_begin(player->comm));
         REQUIRE_COMM(team, player,
                      muster_all_reduce(player->comm, buffers[rank], buffers[rank],
                                        BYTES / type_size(sample->type), sample->type, sample->op,
                                        &sample->scalars[rank], player->stream));
     }
-    REQUIRE_COMM(team, &team->players[0], muster_group_end(comms, RANKS));
-    team_wait(team);
+    team_end_groups(team);
     for (int rank = 0; rank < RANKS; rank++) {
         char other[BYTES];
         const struct player *player = team_player(team, rank);
-        REQUIRE_COMM(team, player, muster_comm_status(player->comm));
-        copy(team, player, rank == 0 ? result : other, buffers[rank]);
+        team_copy(team, player, rank == 0 ? result : other, buffers[rank], BYTES);
         REQUIRE(team, rank == 0 || memcmp(result, other, BYTES) == 0,
                 "the %s of %s differs between ranks 0 and %d", op_names[sample->op],
                 type_names[sample->type], rank);

@@ -83,6 +83,24 @@ void team_settle(struct team *team)
     meet(team);
 }
 
+void team_end_groups(struct team *team)
+{
+    muster_comm *comms[TEAM_MAX_RANKS];
+    for (int i = 0; i < team->count; i++)
+        comms[i] = team->players[i].comm;
+    REQUIRE_COMM(team, &team->players[0], muster_group_end(comms, team->count));
+    team_wait(team);
+    for (int i = 0; i < team->count; i++)
+        REQUIRE_COMM(team, &team->players[i], muster_comm_status(comms[i]));
+}
+
+void team_copy(struct team *team, const struct player *player, void *to, const void *from,
+               size_t bytes)
+{
+    REQUIRE_OK(team, team->device->copy(to, from, bytes, player->stream, &team->error));
+    team_wait(team);
+}
+
 bool team_is_direct(const struct team *team)
 {
     return window_usable(team->players[0].comm);

@@ -89,6 +89,13 @@ void team_settle(struct team *team);
 /* Waits for this thread's streams alone. */
 void team_wait(struct team *team);
 
+/* Ends the groups that this thread's ranks hold open, and waits until they have succeeded. */
+void team_end_groups(struct team *team);
+
+/* Copies to or from a player's arena. No rank may be waiting for another. */
+void team_copy(struct team *team, const struct player *player, void *to, const void *from,
+               size_t bytes);
+
 /* False without a window, and on links that do not suit zero-copy. */
 bool team_is_direct(const struct team *team);
 

@@ -1,0 +1,175 @@
+/* What must hold of the engine's choices however the cost model is tuned. */
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "engine/methods.h"
+#include "kernels/executor.h"
+#include "tests/support/dice.h"
+
+TestSuite(methods, .timeout = 120);
+
+struct machine {
+    enum reach worst; /* of one pair; the others are as good as they can be */
+    struct crowding crowding;
+    struct settings settings;
+    struct methods methods;
+    uint64_t bytes;
+    bool windows;
+};
+
+static void require(const struct machine *machine, bool holds, const char *what)
+{
+    if (!holds)
+        cr_assert_fail(
+            "%s fails: reach %d, %d ranks, %d blocks, at most %d channels, algorithm %d, "
+            "protocol %d, %lu bytes, %s windows",
+            what, machine->worst, machine->methods.ranks, machine->crowding.blocks,
+            machine->settings.max_channels, machine->settings.algorithm, machine->settings.protocol,
+            machine->bytes, machine->windows ? "with" : "without");
+}
+
+#define HOLDS(condition) require(machine, condition, #condition)
+
+/* A lone rank on a GPU has no link but to itself. */
+static bool may_be_direct(const struct machine *machine)
+{
+    return machine->windows && machine->settings.protocol != CHOOSE_LL &&
+           (machine->worst <= REACH_NVLINK || machine->worst == REACH_CPU ||
+            machine->methods.ranks == 1);
+}
+
+static void check_geometry(const struct machine *machine)
+{
+    const struct link_geometry *geometry = &machine->methods.geometry;
+    const int limit = machine->settings.max_channels;
+    HOLDS(geometry->channels >= 1 && geometry->channels <= size_max(machine->crowding.blocks, 1));
+    HOLDS(limit == 0 || geometry->channels <= (uint32_t)limit);
+    for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+        const uint32_t slot = geometry->slot_bytes[protocol];
+        HOLDS(slot > 0 && slot % 16 == 0 && slot < 1U << HEADER_LENGTH_BITS);
+    }
+    HOLDS(geometry->port_bytes % 128 == 0 &&
+          geometry->port_bytes >=
+              port_size(geometry->slot_bytes[PROTOCOL_LL], geometry->slot_bytes[PROTOCOL_SIMPLE]));
+    HOLDS(machine->worst != REACH_CPU ||
+          (geometry->channels == 1 && geometry->slot_bytes[PROTOCOL_LL] <= CPU_LL_SLOT_BYTES));
+}
+
+/* Cuts at multiples of 16 bytes split no element, and keep an aligned buffer aligned. */
+static void check_route(const struct machine *machine, const struct route *route, int protocol)
+{
+    HOLDS(route->plan.chunks * route->chunk_bytes >= machine->bytes);
+    HOLDS(route->slice_bytes > 0 && route->slice_bytes % 16 == 0 && route->chunk_bytes % 16 == 0);
+    HOLDS(route->plan.direct || machine->methods.ranks == 1 ||
+          route->slice_bytes <= machine->methods.geometry.slot_bytes[protocol]);
+}
+
+static void check_choice(const struct machine *machine, uint32_t channels, int protocol)
+{
+    HOLDS(channels >= 1 && channels <= machine->methods.geometry.channels);
+    HOLDS(machine->settings.protocol == CHOOSE_PROTOCOL_AUTO ||
+          (machine->settings.protocol == CHOOSE_LL) == (protocol == PROTOCOL_LL));
+}
+
+static bool same_route(const struct route *a, const struct route *b)
+{
+    return a->plan.image == b->plan.image && a->chunk_bytes == b->chunk_bytes &&
+           a->slice_bytes == b->slice_bytes;
+}
+
+/* Ranks do not know where each other's buffers lie, so that must not change what they choose. */
+static void check_work(const struct machine *machine)
+{
+    static const char *const prefixes[ALGORITHM_CHOICES] = {"", "one-shot/", "two-shot/", "ring/"};
+    static const uint64_t shifts[1];
+    struct work plain = {.bytes = machine->bytes};
+    struct work work = {.bytes = machine->bytes, .input_shifts = shifts, .output_shifts = shifts};
+    const char *name = methods_choose_work(&machine->methods, machine->windows, &work);
+    const char *plain_name = methods_choose_work(&machine->methods, machine->windows, &plain);
+    HOLDS(work.protocol == plain.protocol && work.channels == plain.channels &&
+          same_route(&work.route, &plain.route) && same_route(&work.staged, &plain.staged));
+    HOLDS(strstr(name, prefixes[machine->settings.algorithm]) == name);
+    HOLDS(!strstr(plain_name, "zero-copy"));
+    HOLDS(!work.route.plan.direct || strstr(name, "zero-copy"));
+    check_choice(machine, work.channels, work.protocol);
+    check_route(machine, &work.route, work.protocol);
+    if (work.route.plan.direct) {
+        HOLDS(may_be_direct(machine) && work.protocol == PROTOCOL_SIMPLE);
+        HOLDS(!work.staged.plan.direct);
+        check_route(machine, &work.staged, work.protocol);
+    }
+}
+
+static void check_transfers(const struct machine *machine)
+{
+    char target = 0;
+    struct transfer items[] = {{.kind = TRANSFER_SEND},
+                               {.kind = TRANSFER_RECEIVE},
+                               {.kind = TRANSFER_RECEIVE, .partner = &target},
+                               {.kind = TRANSFER_LOCAL, .partner = &target}};
+    for (size_t i = 0; i < COUNT_OF(items); i++) {
+        items[i].bytes = machine->bytes;
+        methods_choose_transfer(&machine->methods, machine->windows, &items[i]);
+        HOLDS(items[i].slice_bytes > 0 && items[i].channels >= 1 &&
+              items[i].channels <= machine->methods.geometry.channels);
+    }
+    const struct transfer *send = &items[0];
+    check_choice(machine, send->channels, send->protocol);
+    HOLDS(send->slice_bytes <= machine->methods.geometry.slot_bytes[send->protocol]);
+    HOLDS(!send->offered || may_be_direct(machine));
+    HOLDS(!items[3].offered);
+    for (int i = 1; i <= 2; i++)
+        HOLDS(items[i].protocol == send->protocol && items[i].channels == send->channels &&
+              items[i].slice_bytes == send->slice_bytes && items[i].offered == send->offered);
+}
+
+/* From one byte to a terabyte: about each power of two, and somewhere between. */
+static void check_sizes(struct machine *machine, struct dice *dice)
+{
+    for (uint64_t power = 1; power <= KIB * GIB; power *= 2) {
+        machine->bytes = dice_one_in(dice, 2) ? power + dice_below(dice, power)
+                                              : size_max(1, power - 1 + dice_below(dice, 3));
+        machine->windows = dice_one_in(dice, 2);
+        check_work(machine);
+        check_transfers(machine);
+    }
+}
+
+static void check_machine(struct machine *machine, int ranks, struct dice *dice)
+{
+    struct wiring wiring = {.ranks = ranks};
+    memset(wiring.reach, machine->worst == REACH_CPU ? REACH_CPU : REACH_SAME_GPU,
+           sizeof wiring.reach);
+    if (ranks > 1)
+        wiring.reach[ranks - 1][0] = wiring.reach[0][ranks - 1] = machine->worst;
+    struct plan plans[METHOD_COUNT] = {0};
+    for (int i = 0; i < ALGORITHM_CHOICES * PROTOCOL_CHOICES; i++) {
+        machine->crowding.sharers = machine->worst == REACH_SAME_GPU ? ranks : 1;
+        machine->crowding.blocks = 1 + (int)dice_below(dice, 160 / machine->crowding.sharers);
+        machine->settings =
+            (struct settings){.algorithm = i / PROTOCOL_CHOICES, .protocol = i % PROTOCOL_CHOICES};
+        if (dice_one_in(dice, 3))
+            machine->settings.max_channels = 1 + (int)dice_below(dice, 100);
+        const struct link_model model =
+            model_for(&wiring, machine->crowding, machine->settings.max_channels);
+        methods_rank(&machine->methods, &model, ranks, &machine->settings);
+        for (int k = 0; k < METHOD_COUNT; k++) {
+            struct method *method = &machine->methods.all_reduce[k];
+            if (!plans[k].image)
+                HOLDS(algorithm_plan(method->algorithm, 0, ranks, &plans[k], NULL) == MUSTER_OK);
+            method->plan = plans[k];
+        }
+        check_geometry(machine);
+        check_sizes(machine, dice);
+    }
+    for (int k = 0; k < METHOD_COUNT; k++)
+        plan_free(&plans[k]);
+}
+
+Test(methods, every_choice_can_be_run_on_every_class_of_link_with_1_to_128_ranks)
+{
+    struct dice dice = dice_for(0);
+    for (int reach = 0; reach < REACH_COUNT; reach++)
+        for (int ranks = 1; ranks <= HOST_MAX_RANKS; ranks++)
+            check_machine(&(struct machine){.worst = reach}, ranks, &dice);
+}

@@ -1,0 +1,129 @@
+/* One link, driven from both ends by one thread, across the point where its flags wrap. */
+#include <criterion/criterion.h>
+#include <stdalign.h>
+#include <string.h>
+
+#include "kernels/cpu/fifo.h"
+
+TestSuite(fifo_link, .timeout = 60);
+
+enum { SLOT_BYTES = 64, PORT_BYTES = 2048, SIGNATURE = 77 };
+
+#define CYCLE (UINT64_C(1) << MUSTER_FLAG_BITS)
+
+struct two_ends {
+    alignas(128) char ports[2][PORT_BYTES];
+    struct link_geometry geometry;
+    struct cursor cursors[2];
+    struct fifo sender;
+    struct fifo receiver;
+    struct stall lack;
+};
+
+static void open_ends(struct two_ends *link, enum protocol protocol)
+{
+    *link = (struct two_ends){.geometry = {1, {SLOT_BYTES, SLOT_BYTES}, PORT_BYTES}};
+    cr_assert_leq(port_size(SLOT_BYTES, SLOT_BYTES), PORT_BYTES);
+    struct port *first = (struct port *)link->ports[0];
+    struct port *second = (struct port *)link->ports[1];
+    link->sender = (struct fifo){&link->geometry, first, second, &link->cursors[0], 1, protocol};
+    link->receiver = (struct fifo){&link->geometry, second, first, &link->cursors[1], 0, protocol};
+}
+
+/* As if empty messages, which touch no line, had brought the counters there. */
+static void skip_to(struct two_ends *link, uint64_t sequence)
+{
+    const enum protocol protocol = link->sender.protocol;
+    link->sender.cursor->sent[protocol] = link->receiver.cursor->received[protocol] = sequence;
+    link->sender.inbox->credits[protocol][0] = sequence;
+}
+
+static bool try_send(struct two_ends *link, int byte, uint32_t length)
+{
+    char unpacked[SLOT_BYTES] = {0};
+    char *slot = fifo_free_slot(&link->sender, unpacked, &link->lack);
+    if (slot) {
+        memset(slot, byte, length);
+        fifo_publish(&link->sender, slot, length, SIGNATURE, true);
+    }
+    return slot != NULL;
+}
+
+static bool try_receive(struct two_ends *link, int byte, uint32_t length)
+{
+    char unpacked[SLOT_BYTES];
+    char expected[SLOT_BYTES];
+    const char *slot = fifo_filled_slot(&link->receiver, length, SIGNATURE, unpacked, &link->lack);
+    if (slot) {
+        cr_assert_eq(memcmp(slot, memset(expected, byte, length), length), 0);
+        fifo_hand_back(&link->receiver);
+    }
+    return slot != NULL;
+}
+
+Test(fifo_link, holds_exactly_its_depth_in_order_while_the_flags_wrap)
+{
+    for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+        struct two_ends link;
+        open_ends(&link, protocol);
+        skip_to(&link, CYCLE - 2 * (uint64_t)LINK_DEPTH - 1);
+        for (int turn = 0; turn < 5; turn++) {
+            for (int i = 0; i < LINK_DEPTH; i++)
+                cr_assert(try_send(&link, 16 * turn + i, SLOT_BYTES - 5 * i));
+            cr_assert_not(try_send(&link, 0, 1));
+            cr_assert(link.lack.awaited == AWAIT_CREDIT && link.lack.peer == 1);
+            for (int i = 0; i < LINK_DEPTH; i++)
+                cr_assert(try_receive(&link, 16 * turn + i, SLOT_BYTES - 5 * i));
+            cr_assert_not(try_receive(&link, 0, SLOT_BYTES));
+            cr_assert(link.lack.awaited == AWAIT_DATA && link.lack.peer == 0);
+        }
+        cr_assert_not(link.lack.mismatch);
+    }
+}
+
+/* Only the messages in which the sender scrubs are really sent. */
+Test(fifo_link, lines_from_a_whole_cycle_ago_are_not_taken_for_a_message)
+{
+    for (uint64_t first = 1; first <= LINK_DEPTH; first++) {
+        struct two_ends link;
+        open_ends(&link, PROTOCOL_LL);
+        skip_to(&link, first);
+        cr_assert(try_send(&link, 0xaa, SLOT_BYTES) && try_receive(&link, 0xaa, SLOT_BYTES));
+        skip_to(&link, CYCLE - LINK_DEPTH);
+        for (int i = 0; i < LINK_DEPTH; i++)
+            cr_assert(try_send(&link, 0, 0) && try_receive(&link, 0, 0));
+        skip_to(&link, CYCLE + first);
+        cr_assert_not(try_receive(&link, 0xaa, SLOT_BYTES));
+        cr_assert(try_send(&link, 0xbb, SLOT_BYTES) && try_receive(&link, 0xbb, SLOT_BYTES));
+    }
+}
+
+Test(fifo_link, a_header_of_another_length_or_operation_is_a_mismatch)
+{
+    for (int differs = 0; differs < 2; differs++) {
+        struct two_ends link;
+        open_ends(&link, PROTOCOL_SIMPLE);
+        cr_assert(try_send(&link, 1, 8));
+        cr_assert_not(
+            fifo_has_header(&link.receiver, 9 - differs, SIGNATURE + differs, &link.lack));
+        cr_assert(link.lack.mismatch);
+    }
+}
+
+Test(fifo_link, greetings_arrive_once_and_are_answered_by_farewells)
+{
+    struct two_ends link;
+    open_ends(&link, PROTOCOL_SIMPLE);
+    link.sender.cursor->greetings_sent = link.receiver.cursor->greetings_received = CYCLE - 4;
+    for (uint64_t turn = 0; turn < 8; turn++) {
+        const uint64_t said[GREETING_FIELDS] = {UINT64_MAX - turn, turn << 40, turn, SIGNATURE};
+        uint64_t heard[GREETING_FIELDS];
+        cr_assert_not(fifo_has_greeting(&link.receiver, SIGNATURE, heard, &link.lack));
+        fifo_greet(&link.sender, said);
+        cr_assert(fifo_has_greeting(&link.receiver, SIGNATURE, heard, &link.lack));
+        cr_assert_arr_eq(heard, said, sizeof said);
+        cr_assert_not(fifo_has_farewell(&link.sender, &link.lack));
+        fifo_bid_farewell(&link.receiver);
+        cr_assert(fifo_has_farewell(&link.sender, &link.lack));
+    }
+}

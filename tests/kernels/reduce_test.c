@@ -1,0 +1,94 @@
+/* What the verifiable data keeps away from: wrapping, saturation, rounding, NaNs and infinities. */
+#include <string.h>
+
+#include "tests/engine/team.h"
+
+TestSuite(reduce, .timeout = 60);
+TestSuite(gpu_reduce, .timeout = 120);
+
+enum { RANKS = 3, COUNT = 1031 };
+
+/* Elements as their bits. Every rank's scalar for mulsum is the first rank's input. */
+static const struct corner {
+    const char *shows;
+    muster_type type;
+    muster_op op;
+    uint64_t inputs[RANKS];
+    uint64_t result;
+} corners[] = {
+    {"bytes wrap", MUSTER_INT8, MUSTER_SUM, {100, 100, 100}, 44},
+    {"bytes wrap", MUSTER_UINT8, MUSTER_PROD, {255, 255, 3}, 3},
+    {"scaled bytes wrap", MUSTER_UINT8, MUSTER_MULSUM, {16, 17, 2}, 48},
+    {"signed integers wrap", MUSTER_INT32, MUSTER_SUM, {0x7fffffff, 1, 1}, 0x80000001},
+    {"signed integers wrap", MUSTER_INT64, MUSTER_PROD, {INT64_MAX, 2, 1}, UINT64_MAX - 1},
+    {"averages round toward zero", MUSTER_INT8, MUSTER_AVG, {0xfb, 0, 0}, 0xff},
+    {"averages round toward zero", MUSTER_INT32, MUSTER_AVG, {0xfffffffe, 0, 0}, 0},
+    {"the top bit is no sign", MUSTER_UINT32, MUSTER_AVG, {0xffffffff, 0, 0}, 0x55555555},
+    {"the top bit is no sign", MUSTER_UINT64, MUSTER_MAX, {1, UINT64_MAX, 2}, UINT64_MAX},
+    {"2048 + 1 + 1 is added in float", MUSTER_HALF, MUSTER_SUM, {0x6800, 0x3c00, 0x3c00}, 0x6801},
+    {"256 + 1 + 1 too", MUSTER_BFLOAT16, MUSTER_SUM, {0x4380, 0x3f80, 0x3f80}, 0x4381},
+    {"16 + 1 + 1 too", MUSTER_F8E4M3, MUSTER_SUM, {0x58, 0x38, 0x38}, 0x59},
+    {"only the quotient must fit", MUSTER_HALF, MUSTER_AVG, {0x7bff, 0x7bff, 0x7bff}, 0x7bff},
+    {"half overflows", MUSTER_HALF, MUSTER_SUM, {0x7bff, 0x7bff, 0}, 0x7c00},
+    {"fp8 saturates", MUSTER_F8E4M3, MUSTER_SUM, {0xfe, 0xfe, 0xfe}, 0xfe},
+    {"fp8 saturates", MUSTER_F8E5M2, MUSTER_PROD, {0x7b, 0x7b, 0x7b}, 0x7b},
+    {"subnormals count", MUSTER_FLOAT, MUSTER_SUM, {1, 2, 4}, 7},
+    {"subnormals count", MUSTER_HALF, MUSTER_SUM, {1, 2, 4}, 7},
+    {"a number beats a NaN", MUSTER_FLOAT, MUSTER_MAX, {0x7fc00000, 5, 0x7fc00000}, 5},
+    {"a number beats a NaN", MUSTER_HALF, MUSTER_MIN, {0x7e00, 0x3c00, 0x7e00}, 0x3c00},
+    {"infinities order", MUSTER_BFLOAT16, MUSTER_MIN, {0x7f80, 0xff80, 0xff7f}, 0xff80},
+};
+
+static void start_corner(struct team *team, int rank, const struct corner *corner)
+{
+    const struct player *player = team_player(team, rank);
+    const size_t size = type_size(corner->type);
+    char elements[COUNT * sizeof(uint64_t)];
+    for (size_t i = 0; i < COUNT; i++)
+        memcpy(elements + i * size, &corner->inputs[rank], size);
+    team_copy(team, player, player->registered, elements, COUNT * size);
+    REQUIRE_COMM(team, player, muster_group_begin(player->comm));
+    REQUIRE_COMM(team, player,
+                 muster_all_reduce(player->comm, player->registered, player->registered, COUNT,
+                                   corner->type, corner->op, corner->inputs, player->stream));
+}
+
+static void check_corner(struct team *team, int rank, const struct corner *corner)
+{
+    const struct player *player = team_player(team, rank);
+    const size_t size = type_size(corner->type);
+    char elements[COUNT * sizeof(uint64_t)];
+    team_copy(team, player, elements, player->registered, COUNT * size);
+    for (size_t i = 0; i < COUNT; i++) {
+        uint64_t found = 0;
+        memcpy(&found, elements + i * size, size);
+        REQUIRE(team, found == corner->result, "%s: element %zu of the %s of %s is %#lx, not %#lx",
+                corner->shows, i, op_names[corner->op], type_names[corner->type], found,
+                corner->result);
+    }
+}
+
+static void play_corners(struct team *team, const void *context)
+{
+    (void)context;
+    for (size_t i = 0; i < COUNT_OF(corners); i++) {
+        for (int rank = 0; rank < RANKS; rank++)
+            start_corner(team, rank, &corners[i]);
+        team_end_groups(team);
+        for (int rank = 0; rank < RANKS; rank++)
+            check_corner(team, rank, &corners[i]);
+    }
+}
+
+/* One-shot and two-shot reduce all ranks in one step. */
+TEST_ON_BOTH(reduce, arithmetic_keeps_its_promises_at_the_corners)
+{
+    for (int i = 0; i < 2; i++)
+        team_run(&(struct team_config){.gpu = gpu,
+                                       .ranks = RANKS,
+                                       .window = WINDOW_MUSTER_ALLOC,
+                                       .arena_bytes = COUNT * sizeof(uint64_t),
+                                       .algorithm = i ? "two-shot" : "one-shot",
+                                       .protocol = i ? "Simple" : "LL"},
+                 play_corners, NULL);
+}
