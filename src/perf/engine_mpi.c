@@ -8,14 +8,22 @@
 /* MPI counts in an int, so longer buffers go in pieces of this many elements. */
 #define PIECE GIB
 
-enum { MAX_REQUESTS = 2048 };
+enum { MAX_MESSAGES = 2048 };
+
+/* A send has an input, and a receive an output. */
+struct message {
+    const char *input;
+    char *output;
+    int bytes;
+    int peer;
+};
 
 struct mpi_session {
     struct session base;
     MPI_Datatype type;
     MPI_Op op;
     int pending;
-    MPI_Request requests[MAX_REQUESTS];
+    struct message messages[MAX_MESSAGES];
 };
 
 static MPI_Datatype mpi_type(int64_t type)
@@ -117,40 +125,57 @@ static muster_status group_begin(struct session *session)
     return MUSTER_OK;
 }
 
-static muster_status post(struct session *session, const struct call *call, int peer, bool sending)
+static muster_status collect(struct session *session, const struct call *call, int peer,
+                             bool sending)
 {
     struct mpi_session *self = (struct mpi_session *)session;
     const size_t bytes = call->count * type_size(call->type);
     for (size_t done = 0; done < bytes; done += PIECE) {
-        if (self->pending == MAX_REQUESTS)
+        if (self->pending == MAX_MESSAGES)
             return FAIL(session->error, MUSTER_UNSUPPORTED,
-                        "--engine mpi holds at most %d messages in a group", MAX_REQUESTS);
-        MPI_Request *request = &self->requests[self->pending++];
-        const int piece = (int)size_min(bytes - done, PIECE);
-        const int result = sending ? MPI_Isend((const char *)call->input + done, piece, MPI_BYTE,
-                                               peer, 0, MPI_COMM_WORLD, request)
-                                   : MPI_Irecv((char *)call->output + done, piece, MPI_BYTE, peer,
-                                               0, MPI_COMM_WORLD, request);
-        TRY(mpi_status(result, "post a message", session->error));
+                        "--engine mpi holds at most %d messages in a group", MAX_MESSAGES);
+        self->messages[self->pending++] = (struct message){
+            .input = sending ? (const char *)call->input + done : NULL,
+            .output = sending ? NULL : (char *)call->output + done,
+            .bytes = (int)size_min(bytes - done, PIECE),
+            .peer = peer,
+        };
     }
     return MUSTER_OK;
 }
 
 static muster_status send_to(struct session *session, const struct call *call, int peer)
 {
-    return post(session, call, peer, true);
+    return collect(session, call, peer, true);
 }
 
 static muster_status receive_from(struct session *session, const struct call *call, int peer)
 {
-    return post(session, call, peer, false);
+    return collect(session, call, peer, false);
 }
 
+/* Whatever was posted is waited for, even after a failure, because MPI holds its buffer. */
 static muster_status group_end(struct session *session)
 {
-    struct mpi_session *self = (struct mpi_session *)session;
-    return mpi_status(MPI_Waitall(self->pending, self->requests, MPI_STATUSES_IGNORE),
-                      "exchange messages", session->error);
+    const struct mpi_session *self = (struct mpi_session *)session;
+    const int count = self->pending;
+    MPI_Request requests[MAX_MESSAGES];
+    int failure = MPI_SUCCESS;
+    for (int i = 0; i < count; i++) {
+        const struct message *message = &self->messages[i];
+        requests[i] = MPI_REQUEST_NULL;
+        const int result = message->input
+                               ? MPI_Isend(message->input, message->bytes, MPI_BYTE, message->peer,
+                                           0, MPI_COMM_WORLD, &requests[i])
+                               : MPI_Irecv(message->output, message->bytes, MPI_BYTE, message->peer,
+                                           0, MPI_COMM_WORLD, &requests[i]);
+        failure = failure != MPI_SUCCESS ? failure : result;
+    }
+    for (int i = 0; i < count; i++) {
+        const int result = MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        failure = failure != MPI_SUCCESS ? failure : result;
+    }
+    return mpi_status(failure, "exchange messages", session->error);
 }
 
 const struct engine engine_mpi = {

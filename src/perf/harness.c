@@ -28,7 +28,9 @@ static void run_ranks(struct job *job)
     rank_run(&job->locals[0]);
     for (int local = 1; local < job->local_ranks; local++)
         pthread_join(job->locals[local].thread, NULL);
-    job->exit_status = summary_passes(&job->locals[0].summary) ? EXIT_PASSED : EXIT_TEST_FAILED;
+    if (!watchdog_failed(&job->watchdog))
+        job->watchdog.verdict =
+            summary_passes(&job->locals[0].summary) ? EXIT_PASSED : EXIT_TEST_FAILED;
 }
 
 static void work(void *context)
@@ -114,11 +116,11 @@ static int run_job(struct job *job)
     job->watchdog.interrupt = interrupt;
     job->watchdog.context = job;
     job->text = (struct text){.program = job->program, .descriptor = STDOUT_FILENO};
-    watchdog_run(&job->watchdog);
+    const int exit_status = watchdog_run(&job->watchdog);
     free(job->library.state);
     free(job->seats);
     free(job->locals);
-    return job->exit_status;
+    return exit_status;
 }
 
 int harness_main(const struct benchmark *measured, int argc, char **argv)

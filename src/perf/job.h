@@ -67,7 +67,6 @@ struct job {
     struct bootstrap *meeting; /* of processes, during start-up */
 
     struct text text; /* used by rank 0 */
-    int exit_status;
 };
 
 #endif

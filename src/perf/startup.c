@@ -106,11 +106,11 @@ static bool agree(struct job *job, muster_status status)
         first++;
     const bool agreed = first == job->launch.processes;
     if (!agreed) {
-        job->exit_status = watchdog_exit_status(all[first].status);
         if (job->launch.process == 0 && first == 0)
             text_complain(job->program, "%s", all[first].error.text);
         else if (job->launch.process == 0)
             text_complain(job->program, "process %d: %s", first, all[first].error.text);
+        job->watchdog.verdict = watchdog_exit_status(all[first].status);
         /* mpirun kills process 0 when another exits, so none may until the message is out. */
         (void)bootstrap_barrier(job->meeting, NULL);
     }
@@ -276,7 +276,7 @@ static bool meet(struct job *job)
     if (status != MUSTER_OK) {
         if (launch->process == 0 || !launch->mpi_started)
             text_complain(job->program, "%s", job->error.text);
-        job->exit_status = watchdog_exit_status(status);
+        job->watchdog.verdict = watchdog_exit_status(status);
         return false;
     }
     status = join_bootstrap(job, &job->meeting, &id, launch->process, launch->processes,

@@ -9,7 +9,7 @@ muster_status startup_validate(struct job *job, muster_error *error);
 
 /*
  * True when the job's ranks are ready to run. Otherwise either the watchdog has a failure, or all
- * processes have agreed to refuse: process 0 has said why, and the exit status is set.
+ * processes have agreed to refuse: process 0 has said why, and the verdict is set.
  */
 bool startup_run(struct job *job);
 

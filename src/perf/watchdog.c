@@ -89,6 +89,9 @@ static void watch(struct watchdog *watchdog, const sigset_t *signals)
         if (caught == SIGINT || caught == SIGTERM) {
             /* mpirun answers the death of one rank with a signal to the others. */
             watchdog_await_news(watchdog);
+            /* It answers an exit status other than 0 in the same way, which is no news. */
+            if (watchdog->verdict >= 0)
+                _exit(watchdog->verdict);
             watchdog_fail(watchdog, MUSTER_ABORTED,
                           caught == SIGINT ? "interrupted by SIGINT" : "interrupted by SIGTERM");
         } else if (caught < 0 && launcher_is_gone(watchdog)) {
@@ -134,7 +137,7 @@ static _Noreturn void end_process(struct watchdog *watchdog)
     _exit(watchdog_exit_status(watchdog->status));
 }
 
-void watchdog_run(struct watchdog *watchdog)
+int watchdog_run(struct watchdog *watchdog)
 {
     /* Threads inherit the mask, so those of CUDA, NCCL and MPI never take these signals. */
     sigset_t signals;
@@ -145,6 +148,7 @@ void watchdog_run(struct watchdog *watchdog)
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     pthread_mutex_init(&watchdog->lock, NULL);
     watchdog->thread = pthread_self();
+    watchdog->verdict = -1;
     watchdog_describe(watchdog, "starting");
 
     pthread_t worker;
@@ -159,4 +163,5 @@ void watchdog_run(struct watchdog *watchdog)
     if (watchdog->failed)
         end_process(watchdog);
     pthread_join(worker, NULL);
+    return watchdog->verdict;
 }

@@ -23,6 +23,8 @@ struct watchdog {
     atomic_int busy_gpus; /* ranks that may still have a kernel running */
     atomic_bool finished;
     _Atomic uint64_t patience_ns;
+    atomic_int
+        verdict; /* the exit status, set by the work once it has printed all; -1 until then */
 
     pthread_mutex_t lock; /* guards the rest of this group */
     char activity[160];
@@ -38,8 +40,8 @@ struct watchdog {
     pthread_t thread;
 };
 
-/* Runs `work` on a new thread. Returns when that has, unless the run failed. */
-void watchdog_run(struct watchdog *watchdog);
+/* Runs `work` on a new thread. Returns its verdict, unless the run failed. */
+int watchdog_run(struct watchdog *watchdog);
 
 /* From any thread. The first failure stands. Fits bootstrap_alarm. */
 void watchdog_fail(void *watchdog, muster_status status, const char *text);

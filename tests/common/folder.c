@@ -15,7 +15,7 @@ static char folder[64];
 const char *folder_path(void)
 {
     if (!*folder) {
-        strcpy(folder, P_tmpdir "/muster-test-XXXXXX");
+        snprintf(folder, sizeof folder, P_tmpdir "/muster-test-XXXXXX");
         cr_assert_not_null(mkdtemp(folder), "cannot create %s: %s", folder, strerror(errno));
     }
     return folder;

@@ -53,7 +53,7 @@ const char *ncclGetLastError(const char *comm)
 int ncclGetUniqueId(unique_id *id)
 {
     *id = (unique_id){"first"};
-    strcpy(id->internal + sizeof id->internal - sizeof "last", "last");
+    memcpy(id->internal + sizeof id->internal - sizeof "last", "last", sizeof "last");
     return mock_nccl.result;
 }
 

@@ -9,19 +9,19 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-FILE *fopen(const char *path, const char *mode)
+FILE *fopen(const char *filename, const char *modes)
 {
     FILE *(*const real)(const char *, const char *) = dlsym(RTLD_NEXT, "fopen");
     const char *meminfo = getenv("MOCK_MEMINFO");
-    return real(meminfo && strcmp(path, "/proc/meminfo") == 0 ? meminfo : path, mode);
+    return real(meminfo && strcmp(filename, "/proc/meminfo") == 0 ? meminfo : filename, modes);
 }
 
-int gethostname(char *name, size_t size)
+int gethostname(char *name, size_t len)
 {
     struct utsname real;
     const char *mock = getenv("MOCK_HOSTNAME");
     if (uname(&real) != 0)
         return -1;
-    snprintf(name, size, "%s", mock ? mock : real.nodename);
+    snprintf(name, len, "%s", mock ? mock : real.nodename);
     return 0;
 }

@@ -26,12 +26,12 @@ static const char *const forms[LINE_KINDS] = {
 
 static const char *const keywords[] = {"bandwidth", "FAILED", "out-of-place", "float", " on "};
 
-static struct report report;
+static struct report last;
 
 static void read_row(char *line)
 {
-    REQUIRE(report.row_count < REPORT_MAX_ROWS);
-    struct row *row = &report.rows[report.row_count++];
+    REQUIRE(last.row_count < REPORT_MAX_ROWS);
+    struct row *row = &last.rows[last.row_count++];
     char *rest = NULL;
     row->size = strtoull(strtok_r(line, " ", &rest), NULL, 10);
     row->count = strtoull(strtok_r(NULL, " ", &rest), NULL, 10);
@@ -52,9 +52,9 @@ static void read_line(char *line, enum line_kind kind)
     if (kind == ROW)
         read_row(line);
     if (kind == BOUNDS)
-        report.failed_checks = strtoll(strchr(line, ':') + 1, NULL, 10);
+        last.failed_checks = strtoll(strchr(line, ':') + 1, NULL, 10);
     if (kind == AVERAGE)
-        report.average = strtod(strchr(line, ':') + 1, NULL);
+        last.average = strtod(strchr(line, ':') + 1, NULL);
     if (kind != LINE_KINDS)
         return;
     bool harmless = line[0] == '#';
@@ -91,30 +91,30 @@ static void read_lines(int counts[LINE_KINDS + 1])
 const struct report *report_read(void)
 {
     int counts[LINE_KINDS + 1] = {0};
-    memset(&report, 0, sizeof report);
+    memset(&last, 0, sizeof last);
     read_lines(counts);
-    report.ranks = counts[RANK];
+    last.ranks = counts[RANK];
     REQUIRE(counts[PLACES] == 1 && counts[BOUNDS] == 1 && counts[AVERAGE] == 1);
     REQUIRE(strstr(command.out, "# muster version ") == command.out);
     REQUIRE(occurrences(command.out, "\n# Collective test starting: ") == 1);
     REQUIRE(occurrences(command.out, "\n# Collective test concluded: ") == 1);
     REQUIRE((strstr(command.out, "Test failure") != NULL) == (command.status == 1));
-    return &report;
+    return &last;
 }
 
 const struct report *report_require_clean(int ranks, int rows)
 {
     report_read();
-    REQUIRE(report.ranks == ranks);
-    REQUIRE(report.row_count == rows);
-    REQUIRE(report.failed_checks == 0);
+    REQUIRE(last.ranks == ranks);
+    REQUIRE(last.row_count == rows);
+    REQUIRE(last.failed_checks == 0);
     const int64_t in_place = strstr(command.out, "starting: sendrecv_perf") ? NOT_CHECKED : 0;
-    for (const struct row *row = report.rows; row < report.rows + rows; row++)
+    for (const struct row *row = last.rows; row < last.rows + rows; row++)
         REQUIRE(row->halves[0].wrong == 0 && row->halves[1].wrong == in_place && row->root == -1);
-    return &report;
+    return &last;
 }
 
-void report_require_every_type_and_op(const struct report *read, int sizes)
+void report_require_every_type_and_op(const struct report *report, int sizes)
 {
     static const struct {
         const char *name;
@@ -123,10 +123,10 @@ void report_require_every_type_and_op(const struct report *read, int sizes)
                  {"int64", 8},  {"uint64", 8},   {"half", 2},   {"float", 4},
                  {"double", 8}, {"bfloat16", 2}, {"f8e4m3", 1}, {"f8e5m2", 1}};
     static const char *const ops[] = {"sum", "prod", "max", "min", "avg", "mulsum"};
-    REQUIRE(read->row_count == 12 * 6 * sizes);
-    for (int i = 0; i < read->row_count; i++) {
-        const struct row *row = &read->rows[i];
-        const uint64_t asked = read->rows[i % sizes].size; /* int8 rounds nothing away */
+    REQUIRE(report->row_count == 12 * 6 * sizes);
+    for (int i = 0; i < report->row_count; i++) {
+        const struct row *row = &report->rows[i];
+        const uint64_t asked = report->rows[i % sizes].size; /* int8 rounds nothing away */
         const uint64_t element = types[i / sizes / 6].bytes;
         REQUIRE(strcmp(row->type, types[i / sizes / 6].name) == 0 &&
                 strcmp(row->op, ops[i / sizes % 6]) == 0 && row->count == asked / element &&
@@ -141,11 +141,11 @@ static double rounding(double value, int digits)
     return value >= whole_from ? 0.501 : value >= whole_from / 10 ? 0.0501 : 0.00501;
 }
 
-void report_require_bandwidths(const struct report *read, double factor)
+void report_require_bandwidths(const struct report *report, double factor)
 {
     double sum = 0;
     double slack = 0;
-    for (const struct row *row = read->rows; row < read->rows + read->row_count; row++) {
+    for (const struct row *row = report->rows; row < report->rows + report->row_count; row++) {
         for (const struct half *half = row->halves; half < row->halves + 2; half++) {
             const double kilobytes = (double)row->size / 1000;
             const double least = kilobytes / (half->time + rounding(half->time, 6));
@@ -159,5 +159,6 @@ void report_require_bandwidths(const struct report *read, double factor)
             slack += busbw_error;
         }
     }
-    REQUIRE(fabs(2 * read->row_count * read->average - sum) <= slack + 0.0001 * read->row_count);
+    REQUIRE(fabs(2 * report->row_count * report->average - sum) <=
+            slack + 0.0001 * report->row_count);
 }
