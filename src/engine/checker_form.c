@@ -29,7 +29,8 @@ static muster_status check_operands(const struct plan *plan, struct site site,
         TRY(check_operand(plan, site, operand, source, error));
 
         /* A slice's length follows from its chunk, and the last chunks may be short. */
-        const struct operand *origin = &operands[step->kind == STEP_COPY ? i % step->sources : 0];
+        const int pair = source ? i : i - step->sources;
+        const struct operand *origin = &operands[step->kind == STEP_COPY ? pair : 0];
         if (operand->chunk != origin->chunk)
             return FAIL_AT(error, site, "mixes chunks %u and %u", origin->chunk, operand->chunk);
         if (operand->kind != OPERAND_LINK)
