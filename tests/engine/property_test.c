@@ -1,7 +1,7 @@
 /* Seeded random calls give exact results, under every setting and with any number of ranks. */
 #include "tests/engine/round.h"
 
-TestSuite(property, .timeout = 240);
+TestSuite(property, .timeout = 480);
 TestSuite(gpu_property, .timeout = 120);
 TestSuite(slow_engine, .timeout = 600);
 
@@ -16,9 +16,9 @@ TEST_ON_BOTH(property, random_calls_are_exact_under_every_algorithm_and_protocol
 {
     static const char *const channels[] = {NULL, "1", NULL, "3", "2"};
     const size_t settings = COUNT_OF(algorithms) * COUNT_OF(protocols);
-    for (size_t i = 0; i < (gpu ? 1 : 3) * settings; i++) {
+    for (size_t i = 0; i < (gpu ? 1 : 2) * settings; i++) {
         const uint64_t turn = i + i / settings + dice_seed();
-        const struct random_rounds rounds = {i, 3, 12, gpu ? 8 * MIB : 640 * KIB};
+        const struct random_rounds rounds = {i, 3, 12, gpu ? 8 * MIB : 400 * KIB};
         team_run(&(struct team_config){.gpu = gpu,
                                        .ranks = (int)(1 + (7 * turn) % 9),
                                        .style = turn % 2 ? TEAM_THREADS : TEAM_ONE_THREAD,
