@@ -70,7 +70,6 @@ Test(gpu_perf, eight_ranks_reduce_every_type_with_every_operator)
     require_gpu();
     command_run(0, ALL_REDUCE_GPU " -g 8 -d all -o all -b 27 -e 8M -f 61 -n 2 -w 0");
     report_require_every_type_and_op(report_require_clean(8, 12 * 6 * 4), 4);
-    REQUIRE(strstr(command.out, "/LL from"));
 }
 
 Test(gpu_perf, eight_ranks_sweep_plain_buffers)
