@@ -118,7 +118,7 @@ MUSTER_API void muster_free(void *memory, int device);
  * Registers memory, on every rank together. When all ranks' buffers lie in windows, at any offsets,
  * a large collective reads and writes them directly. All ranks must create and destroy a window at
  * the same point in their order of operations, with none in flight. A window whose end fails is
- * already destroyed.
+ * already destroyed. After the communicator has failed, a late rank may still write the memory.
  */
 MUSTER_API muster_status muster_window_begin(muster_comm *comm, void *memory, size_t bytes,
                                              muster_window **window);

@@ -1,5 +1,5 @@
 # Checks that the kernels' PTX orders memory at system scope. A narrower scope passes every test on
-# one GPU and fails between two. Atomics are not judged: the only one is on a rank's own flag.
+# one GPU and fails between two. Atomics are not judged: they are all in a rank's own memory.
 
 function object(text) {
     print text

@@ -17,18 +17,11 @@ muster_status device_lookup(int device, const struct device_ops **ops, muster_er
     return MUSTER_OK;
 }
 
-muster_status device_enter(const struct device_ops *ops, int device, int *before,
+muster_status device_enter(const struct device_ops *ops, int device, void **before,
                            muster_error *error)
 {
-    /* Selected even if it is current, because a new thread has no CUDA context until then. */
-    *before = ops->current();
+    *before = ops->save();
     return ops->select(device, error);
-}
-
-void device_leave(const struct device_ops *ops, int device, int before)
-{
-    if (before != device)
-        (void)ops->select(before, NULL);
 }
 
 muster_status device_wait(const struct device_ops *ops, void *stream, uint64_t timeout_ns,

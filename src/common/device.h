@@ -19,12 +19,18 @@ struct device_ops {
     muster_status (*count)(int *count, muster_error *error);
     muster_status (*describe)(int device, struct device_info *info, muster_error *error);
 
+    /*
+     * This thread's CUDA context, which may be none. Going back by device number instead would
+     * create a context on GPU 0 in every thread that had not chosen a GPU.
+     */
+    void *(*save)(void);
+    void (*restore)(void *context);
+
     /* Makes a device current in this thread. All entries below act on the current device. */
     muster_status (*select)(int device, muster_error *error);
     int (*current)(void);
 
-    /* Bytes that could be allocated now. On the host, within the limits of the process's cgroups.
-     */
+    /* Bytes that could be allocated now. On the host, within the process's cgroup limits. */
     muster_status (*available)(uint64_t *bytes, muster_error *error);
 
     /* Aligned to at least 256 bytes. Releasing NULL does nothing. */
@@ -36,8 +42,7 @@ struct device_ops {
     void (*stream_destroy)(void *stream);
     muster_status (*stream_query)(void *stream, bool *idle, muster_error *error);
 
-    /* Enqueued. Either side of a copy may be host memory, which is in use until the stream idles.
-     */
+    /* Enqueued. Either side of a copy may be host memory, in use until the stream idles. */
     muster_status (*copy)(void *to, const void *from, size_t bytes, void *stream,
                           muster_error *error);
     muster_status (*fill)(void *memory, int byte, size_t bytes, void *stream, muster_error *error);
@@ -51,10 +56,9 @@ extern const struct device_ops device_cuda __attribute__((weak));
 /* The table for MUSTER_HOST or a CUDA ordinal. Fails for a GPU in a build without CUDA. */
 muster_status device_lookup(int device, const struct device_ops **ops, muster_error *error);
 
-/* Makes a device current for the length of a library call, and then restores the caller's. */
-muster_status device_enter(const struct device_ops *ops, int device, int *before,
+/* Makes a device current for the length of a library call, which ends with ops->restore(before). */
+muster_status device_enter(const struct device_ops *ops, int device, void **before,
                            muster_error *error);
-void device_leave(const struct device_ops *ops, int device, int before);
 
 /* Polls a stream until it is idle, or fails with MUSTER_TIMEOUT. */
 muster_status device_wait(const struct device_ops *ops, void *stream, uint64_t timeout_ns,

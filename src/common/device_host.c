@@ -40,6 +40,16 @@ static muster_status select_host(int device, muster_error *error)
     return MUSTER_OK;
 }
 
+static void *save(void)
+{
+    return NULL;
+}
+
+static void restore(void *context)
+{
+    (void)context;
+}
+
 static int current(void)
 {
     return MUSTER_HOST;
@@ -99,6 +109,8 @@ static muster_status fill(void *memory, int byte, size_t bytes, void *stream, mu
 const struct device_ops device_host = {
     .count = count_hosts,
     .describe = describe,
+    .save = save,
+    .restore = restore,
     .select = select_host,
     .current = current,
     .available = available,

@@ -10,7 +10,8 @@
  *   then publishes all that it sent. It may use a link at most once in each direction.
  * - Under Simple, a slot is handed back at the end of the step that read it. Under LL it is handed
  *   back when the reader's next step with that link as a source starts to wait.
- * - A direct plan, one that names peers' buffers, is enclosed by two barriers with all its peers.
+ * - A direct plan, one that names peers' buffers, is enclosed by two barriers with all its peers,
+ *   and uses no links.
  */
 #ifndef MUSTER_COMMON_PLAN_H
 #define MUSTER_COMMON_PLAN_H
@@ -57,8 +58,7 @@ struct step {
     uint32_t first_operand; /* the sources, then the destinations */
 };
 
-/* The image is one block without pointers, so that a GPU can hold a copy: steps, operands, peers.
- */
+/* The image is steps, operands and peers in one block without pointers, which a GPU can copy. */
 struct plan {
     const void *image;
     uint16_t step_count;
@@ -66,6 +66,9 @@ struct plan {
     uint16_t chunks;
     uint8_t peer_count;
     bool direct;
+
+    /* Sends its one chunk of input to every other rank, then reduces all of them in rank order. */
+    bool exchange;
 };
 
 PORTABLE const struct step *plan_steps(const struct plan *plan)

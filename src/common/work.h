@@ -73,11 +73,15 @@ struct watch {
     struct stall stall;
 };
 
+/* A GPU's blocks share out a direct plan's slices by a counter, one for each work of a launch. */
+enum { CLAIM_COUNTERS = 2 };
+
 /* A rank's end of all its links. The pointers are valid on its device. */
 struct endpoint {
     const struct link *links; /* by rank */
     struct cursor *cursors;   /* see endpoint_cursor */
     uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
+    uint32_t *claims;         /* zero between launches */
     struct watch *watch;
     uint64_t timeout_ns;
     struct link_geometry geometry;

@@ -9,6 +9,7 @@ struct effort {
     int hops;       /* signals that must arrive one after another */
     int peers;      /* that a rank sends to at once */
     double traffic; /* bytes that a rank sends, for each byte of the buffer */
+    double passes;  /* likewise, bytes that it reads and writes in its own buffers */
 };
 
 struct algorithm {
@@ -21,6 +22,7 @@ struct algorithm {
 /* All of these are all-reduces, in place or not, from one rank up. */
 extern const struct algorithm algorithm_one_shot;
 extern const struct algorithm algorithm_two_shot;
+extern const struct algorithm algorithm_interleaved;
 extern const struct algorithm algorithm_zero_copy;
 extern const struct algorithm algorithm_ring;
 

@@ -75,7 +75,7 @@ muster_status muster_comm_begin(muster_comm **comm, const muster_id *id,
     made->device_ops = device_ops;
     made->executor_ops = config->device == MUSTER_HOST ? &executor_cpu : &executor_cuda;
     made->last_method = "none";
-    pthread_mutex_init(&made->fate.lock, NULL);
+    fate_open(&made->fate);
     const muster_status status = task_begin(&made->task, connect_task, made, error);
     if (status == MUSTER_OK)
         *comm = made;
@@ -148,19 +148,20 @@ void muster_comm_destroy(muster_comm *comm)
         muster_comm_abort(comm);
         task_end(&comm->task, NULL);
     }
-    int before = 0;
+    void *before = NULL;
     (void)device_enter(comm->device_ops, comm->device, &before, NULL);
     release_device(comm);
 
     /* The bootstrap goes after the kernels, which its alarm may end, and before their watch. */
     (void)muster_comm_status(comm);
+    fate_unbind(&comm->fate);
     if (comm->bootstrap)
         bootstrap_leave(comm->bootstrap);
     if (comm->executor)
         comm->executor_ops->close(comm->executor);
-    device_leave(comm->device_ops, comm->device, before);
+    comm->device_ops->restore(before);
     group_free(&comm->group);
-    pthread_mutex_destroy(&comm->fate.lock);
+    fate_close(&comm->fate);
     free(comm);
 }
 

@@ -1,5 +1,4 @@
-/* Connecting a communicator: meet, compare, link, test the links, and put the plans on the device.
- */
+/* Connecting a communicator: meet, compare, link, test the links, and install the plans. */
 #include <string.h>
 
 #include "common/error.h"
@@ -57,7 +56,7 @@ static muster_status open_links(muster_comm *comm, struct crowding crowding, mus
     TRY(wiring_settle(&comm->wiring, &comm->settings, error));
     const struct link_model model = model_for(&comm->wiring, crowding, comm->settings.max_channels);
     methods_rank(&comm->methods, &model, comm->ranks, &comm->settings);
-    comm->executor->room = size_max(crowding.blocks, 1);
+
     comm->executor->endpoint.geometry = comm->methods.geometry;
     return links_open(&comm->links, &comm->wiring, &comm->executor->endpoint, error);
 }

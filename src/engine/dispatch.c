@@ -44,14 +44,23 @@ static muster_status damage_results(muster_comm *comm, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status submit(muster_comm *comm, muster_error *error)
+/* Submits the group's next works, and with the last of them its transfers. */
+static muster_status submit_turn(muster_comm *comm, muster_error *error)
 {
-    const struct group *group = &comm->group;
-    for (size_t i = 0; i < group->work_count; i++)
-        group->works[i].number = ++comm->operations;
-    comm->operations += group->transfer_count > 0;
-    const struct batch batch = {group->works,          group->work_count, group->transfers,
-                                group->transfer_count, comm->operations,  group->stream};
+    struct group *group = &comm->group;
+    const size_t left = group->work_count - group->works_submitted;
+    const size_t most = comm->executor_ops->works_per_turn;
+    struct batch batch = {.work_count = most ? size_min(left, most) : left,
+                          .stream = group->stream};
+    if (left > 0)
+        batch.works = &group->works[group->works_submitted];
+    for (size_t i = 0; i < batch.work_count; i++)
+        group->works[group->works_submitted++].number = ++comm->operations;
+    if (batch.work_count == left && group->transfer_count > 0) {
+        batch.transfers = group->transfers;
+        batch.transfer_count = group->transfer_count;
+        batch.transfer_number = ++comm->operations;
+    }
     return comm->executor_ops->submit(comm->executor, &batch, error);
 }
 
@@ -59,21 +68,37 @@ static muster_status submit(muster_comm *comm, muster_error *error)
 static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, muster_error *))
 {
     muster_error error;
-    int before = 0;
+    void *before = NULL;
     muster_status status = device_enter(comm->device_ops, comm->device, &before, &error);
     if (status == MUSTER_OK)
         status = action(comm, &error);
-    device_leave(comm->device_ops, comm->device, before);
+    comm->device_ops->restore(before);
     if (status != MUSTER_OK)
         fate_fail(&comm->fate, status, error.text);
+}
+
+static bool has_works_left(const muster_comm *comm)
+{
+    return comm->group.works_submitted < comm->group.work_count && comm->fate.status == MUSTER_OK;
+}
+
+static void submit_groups(muster_comm *const *comms, int count)
+{
+    for (bool first = true, more = true; more; first = false) {
+        more = false;
+        for (int i = 0; i < count; i++) {
+            if (first || has_works_left(comms[i]))
+                on_device(comms[i], submit_turn);
+            more |= has_works_left(comms[i]);
+        }
+    }
 }
 
 static muster_status run_groups(muster_comm *const *comms, int count)
 {
     for (int i = 0; i < count; i++)
         TRY(prepare(comms[i]));
-    for (int i = 0; i < count; i++)
-        on_device(comms[i], submit);
+    submit_groups(comms, count);
     drive_executors(comms, count);
 
     muster_status first = MUSTER_OK;

@@ -29,10 +29,35 @@ void fate_alarm(void *context, muster_status status, const char *text)
 
 muster_status fate_fail(struct fate *fate, muster_status status, const char *text)
 {
+    pthread_mutex_lock(&fate->telling);
     struct bootstrap *bootstrap = record(fate, status, text);
+    const muster_status standing = fate->status;
     if (bootstrap)
-        bootstrap_fail(bootstrap, fate->status, fate->error.text);
-    return fate->status;
+        bootstrap_fail(bootstrap, standing, fate->error.text);
+    pthread_mutex_unlock(&fate->telling);
+    return standing;
+}
+
+void fate_open(struct fate *fate)
+{
+    pthread_mutex_init(&fate->lock, NULL);
+    pthread_mutex_init(&fate->telling, NULL);
+}
+
+void fate_unbind(struct fate *fate)
+{
+    pthread_mutex_lock(&fate->telling);
+    pthread_mutex_lock(&fate->lock);
+    fate->bootstrap = NULL;
+    fate->watch = NULL;
+    pthread_mutex_unlock(&fate->lock);
+    pthread_mutex_unlock(&fate->telling);
+}
+
+void fate_close(struct fate *fate)
+{
+    pthread_mutex_destroy(&fate->telling);
+    pthread_mutex_destroy(&fate->lock);
 }
 
 void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct watch *watch)

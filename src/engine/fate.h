@@ -11,14 +11,18 @@
 #include "common/work.h"
 #include "transport/bootstrap.h"
 
-/* Start from zeros, with the lock initialised. */
+/* Start from zeros, and open it. */
 struct fate {
     _Atomic muster_status status;
-    muster_error error; /* never changes once `status` is set */
+    muster_error error;      /* never changes once `status` is set */
+    pthread_mutex_t telling; /* held for the whole of fate_fail, and taken before `lock` */
     pthread_mutex_t lock;
     struct watch *watch;
     struct bootstrap *bootstrap;
 };
+
+void fate_open(struct fate *fate);
+void fate_close(struct fate *fate);
 
 /* Both return the failure that stands. */
 muster_status fate_fail(struct fate *fate, muster_status status, const char *text);
@@ -29,5 +33,8 @@ bootstrap_alarm fate_alarm;
 
 /* Says whom a failure must reach, as they come to exist. An earlier failure reaches them now. */
 void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct watch *watch);
+
+/* Waits for a thread that is still passing a failure on; its news may be why the caller is here. */
+void fate_unbind(struct fate *fate);
 
 #endif

@@ -11,6 +11,7 @@ struct group {
     muster_status refused; /* a call in this group was refused, so none of it may run */
     struct work *works;
     size_t work_count;
+    size_t works_submitted;
     size_t work_capacity;
     struct transfer *transfers;
     size_t transfer_count;

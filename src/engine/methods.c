@@ -1,7 +1,8 @@
 /* Choosing how to run an operation: the lowest latency + bytes / bandwidth wins. */
 #include "engine/methods.h"
 
-enum { STAGED_TWO_SHOT = 3 }; /* what stands in for zero-copy */
+/* Two forms of one choice (see in_form_for), which also stands in for zero-copy. */
+enum { STAGED_TWO_SHOT = 3, INTERLEAVED = METHOD_COUNT - 1 };
 
 static const struct candidate {
     const char *name;
@@ -17,6 +18,8 @@ static const struct candidate {
     {"two-shot/zero-copy", &algorithm_zero_copy, ALGORITHM_TWO_SHOT, WAY_DIRECT},
     {"ring/LL", &algorithm_ring, ALGORITHM_RING, PROTOCOL_LL},
     {"ring/Simple", &algorithm_ring, ALGORITHM_RING, PROTOCOL_SIMPLE},
+    [INTERLEAVED] = {"two-shot/Simple", &algorithm_interleaved, ALGORITHM_TWO_SHOT,
+                     PROTOCOL_SIMPLE},
 };
 
 /* Slices start on whole cache lines, except those of a message too small for that to matter. */
@@ -35,9 +38,26 @@ static bool way_allowed(const struct methods *methods, int way)
 
 static uint32_t largest_slice(const struct methods *methods, int way, int peers)
 {
-    const uint64_t share = methods->model.ways[way].step_bytes / size_max(peers, 1);
+    const uint32_t step_bytes = methods->model.ways[way].step_bytes;
+    if (way == WAY_DIRECT)
+        return step_bytes;
+    const uint64_t share = step_bytes / size_max(peers, 1);
     const uint64_t slice = size_max(share / SLICE_ALIGNMENT, 1) * SLICE_ALIGNMENT;
-    return way == WAY_DIRECT ? slice : size_min(slice, methods->geometry.slot_bytes[way]);
+    return size_min(slice, methods->geometry.slot_bytes[way]);
+}
+
+/* Besides the links' rate, the steps set a limit: a channel sends one slice per peer and hop. */
+static double us_per_byte(const struct methods *methods, int way, const struct effort *effort)
+{
+    const struct link_model *model = &methods->model;
+    const double gbps = model->ways[way].gbps * (effort->peers > 1 ? model->fan_out : 1);
+    if (gbps == 0)
+        return __builtin_inf();
+    const double streaming = (effort->traffic / gbps + effort->passes / model->local_gbps) / 1e3;
+    const uint64_t per_hop =
+        size_max(effort->peers, 1) * model->channels * largest_slice(methods, way, effort->peers);
+    const double stepping = effort->traffic * model->ways[way].hop_us / (double)per_hop;
+    return streaming > stepping ? streaming : stepping;
 }
 
 void methods_rank(struct methods *methods, const struct link_model *model, int ranks,
@@ -49,16 +69,15 @@ void methods_rank(struct methods *methods, const struct link_model *model, int r
         const struct candidate *candidate = &candidates[i];
         const struct way_model *way = &model->ways[candidate->way];
         const struct effort effort = candidate->algorithm->effort(ranks);
-        const double gbps = way->gbps * (effort.peers > 1 ? model->fan_out : 1);
         methods->all_reduce[i] = (struct method){
             .name = candidate->name,
             .algorithm = candidate->algorithm,
             .way = candidate->way,
-            .allowed = gbps > 0 && way_allowed(methods, candidate->way) &&
+            .allowed = way_allowed(methods, candidate->way) &&
                        (settings->algorithm == ALGORITHM_AUTO ||
                         settings->algorithm == (int)candidate->choice),
             .latency_us = effort.hops * way->hop_us,
-            .us_per_byte = gbps > 0 ? (ranks > 1 ? effort.traffic : 1) / (gbps * 1e3) : 0,
+            .us_per_byte = us_per_byte(methods, candidate->way, &effort),
             .least_slice = way->least_slice,
             .largest_slice = largest_slice(methods, candidate->way, effort.peers),
         };
@@ -85,17 +104,36 @@ static uint32_t slice_for(uint64_t bytes, uint32_t channels, uint32_t largest)
                                     : size_divide_up(share, size_divide_up(share, largest)));
 }
 
-static struct route route_for(const struct method *method, uint64_t chunk_bytes, uint32_t channels)
+static uint64_t chunk_for(const struct method *method, uint64_t bytes)
 {
+    return aligned(size_divide_up(bytes, method->plan.chunks));
+}
+
+/* Interleaving doubles the steps of a two-shot, which pays once it would take two rounds anyway. */
+static const struct method *in_form_for(const struct methods *methods, const struct method *method,
+                                        const struct work *work)
+{
+    const bool rounds =
+        chunk_for(method, work->bytes) > (uint64_t)work->channels * method->largest_slice;
+    return rounds && method == &methods->all_reduce[STAGED_TWO_SHOT]
+               ? &methods->all_reduce[INTERLEAVED]
+               : method;
+}
+
+static struct route route_for(const struct methods *methods, const struct method *method,
+                              const struct work *work)
+{
+    method = in_form_for(methods, method, work);
+    const uint64_t chunk_bytes = chunk_for(method, work->bytes);
     return (struct route){method->plan, chunk_bytes,
-                          slice_for(chunk_bytes, channels, method->largest_slice)};
+                          slice_for(chunk_bytes, work->channels, method->largest_slice)};
 }
 
 const char *methods_choose_work(const struct methods *methods, bool windows, struct work *work)
 {
     const struct method *best = &methods->all_reduce[STAGED_TWO_SHOT];
     double least = __builtin_inf();
-    for (int i = 0; i < METHOD_COUNT; i++) {
+    for (int i = 0; i < INTERLEAVED; i++) {
         const struct method *method = &methods->all_reduce[i];
         const double us = method->latency_us + (double)work->bytes * method->us_per_byte;
         if (method->allowed && (windows || method->way != WAY_DIRECT) && us < least) {
@@ -103,14 +141,14 @@ const char *methods_choose_work(const struct methods *methods, bool windows, str
             least = us;
         }
     }
-    const uint64_t chunk_bytes = aligned(size_divide_up(work->bytes, best->plan.chunks));
+
     work->protocol = protocol_of(best->way);
-    work->channels = channels_for(methods, chunk_bytes, best->least_slice);
-    work->route = route_for(best, chunk_bytes, work->channels);
+    work->channels = channels_for(methods, chunk_for(best, work->bytes), best->least_slice);
+    work->route = route_for(methods, best, work);
     if (best->way != WAY_DIRECT)
         return best->name;
     const struct method *staged = &methods->all_reduce[STAGED_TWO_SHOT];
-    work->staged = route_for(staged, chunk_bytes, work->channels);
+    work->staged = route_for(methods, staged, work);
     return work->input_shifts && work->output_shifts ? best->name : staged->name;
 }
 
@@ -122,11 +160,13 @@ const char *methods_choose_transfer(const struct methods *methods, bool windows,
     int best = local ? WAY_DIRECT : PROTOCOL_SIMPLE;
     double least = __builtin_inf();
     for (int way = 0; way < WAY_COUNT && !local; way++) {
-        const struct way_model *model = &methods->model.ways[way];
-        if (model->gbps == 0 || !way_allowed(methods, way) || (way == WAY_DIRECT && !windows))
+        if (!way_allowed(methods, way) || (way == WAY_DIRECT && !windows))
             continue;
-        const double us = model->hop_us * (way == WAY_DIRECT ? 2 : 1) +
-                          (double)transfer->bytes / (model->gbps * 1e3);
+        const bool direct = way == WAY_DIRECT;
+        const struct effort effort = {
+            .hops = direct ? 2 : 1, .peers = 1, .traffic = 1, .passes = direct ? 1 : 2};
+        const double us = effort.hops * methods->model.ways[way].hop_us +
+                          (double)transfer->bytes * us_per_byte(methods, way, &effort);
         if (us < least) {
             best = way;
             least = us;

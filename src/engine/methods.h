@@ -1,5 +1,4 @@
-/* The ways in which a communicator can run an all-reduce or a transfer, and the choice among them.
- */
+/* The ways to run an all-reduce or a transfer, and the choice among them. */
 #ifndef MUSTER_ENGINE_METHODS_H
 #define MUSTER_ENGINE_METHODS_H
 
@@ -20,7 +19,7 @@ struct method {
     uint32_t largest_slice;
 };
 
-enum { METHOD_COUNT = 7 };
+enum { METHOD_COUNT = 8 };
 
 struct methods {
     struct link_model model;

@@ -1,16 +1,23 @@
 /* What the engine believes about each class of link. */
 #include "engine/model.h"
 
+#include <math.h>
+
 #include "kernels/executor.h"
 
 enum { LEAST_SLOT = 4 * KIB, LARGEST_SLOT = 256 * KIB };
 _Static_assert(LARGEST_SLOT < 1 << HEADER_LENGTH_BITS, "a header holds a slot's length");
 
-/* Measured on an H100. The rates are for the whole GPU, and its ranks divide them. */
+/*
+ * Fitted to the sizes at which one method overtakes another on an H200, with 2 and 8 ranks. The
+ * rates are for the whole GPU, and its ranks divide them. The slots that are in use at once
+ * fit the L2 cache, and a step is a whole number of the movers' passes of 7 KiB.
+ */
 static const struct link_model shared_gpu = {
-    .ways = {[PROTOCOL_LL] = {1.5, 800, 2 * KIB, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {4.0, 1400, 2 * KIB, 112 * KIB},
-             [WAY_DIRECT] = {2.5, 2400, 2 * KIB, 512 * KIB}},
+    .ways = {[PROTOCOL_LL] = {4.2, 1200, 4 * KIB, 64 * KIB},
+             [PROTOCOL_SIMPLE] = {6.5, 2000, 8 * KIB, 98 * KIB},
+             [WAY_DIRECT] = {3.8, 4200, 8 * KIB, 56 * KIB}},
+    .local_gbps = 2550,
     .fan_out = 1,
     .channels = 64,
     .lane_bytes = 64 * MIB,
@@ -19,9 +26,10 @@ static const struct link_model shared_gpu = {
 
 /* This and the next two are predictions, from the links' nominal rates. */
 static const struct link_model nvlink = {
-    .ways = {[PROTOCOL_LL] = {2.0, 140, 2 * KIB, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {5.0, 300, 2 * KIB, 448 * KIB},
-             [WAY_DIRECT] = {3.5, 360, 2 * KIB, 1024 * KIB}},
+    .ways = {[PROTOCOL_LL] = {2.0, 140, 4 * KIB, 64 * KIB},
+             [PROTOCOL_SIMPLE] = {5.0, 300, 8 * KIB, 392 * KIB},
+             [WAY_DIRECT] = {3.5, 360, 8 * KIB, 56 * KIB}},
+    .local_gbps = 2000,
     .fan_out = 1,
     .channels = 32,
     .lane_bytes = 64 * MIB,
@@ -32,6 +40,7 @@ static const struct link_model nvlink = {
 static const struct link_model pcie = {
     .ways = {[PROTOCOL_LL] = {3.0, 8, 4 * KIB, 64 * KIB},
              [PROTOCOL_SIMPLE] = {7.0, 20, 16 * KIB, 256 * KIB}},
+    .local_gbps = 500,
     .fan_out = 0.5,
     .channels = 8,
     .lane_bytes = 64 * MIB,
@@ -41,17 +50,19 @@ static const struct link_model pcie = {
 static const struct link_model through_host = {
     .ways = {[PROTOCOL_LL] = {5.0, 4, 4 * KIB, 64 * KIB},
              [PROTOCOL_SIMPLE] = {10.0, 12, 16 * KIB, 256 * KIB}},
+    .local_gbps = 250,
     .fan_out = 0.5,
     .channels = 4,
     .lane_bytes = 16 * MIB,
     .ll_slot_bytes = 4 * KIB,
 };
 
-/* Measured on two cores. */
+/* Fitted on two cores, where moving cache lines between them is all that counts. */
 static const struct link_model cpu = {
-    .ways = {[PROTOCOL_LL] = {0.15, 0.5, 1, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {0.3, 5, 1, 64 * KIB},
-             [WAY_DIRECT] = {0.25, 10, 1, 2048 * KIB}},
+    .ways = {[PROTOCOL_LL] = {0.6, 0.25, 1, 64 * KIB},
+             [PROTOCOL_SIMPLE] = {0.75, 6, 1, 64 * KIB},
+             [WAY_DIRECT] = {0.38, 18, 1, 1024 * KIB}},
+    .local_gbps = INFINITY,
     .fan_out = 1,
     .channels = 1,
     .lane_bytes = 2 * MIB,
@@ -87,8 +98,11 @@ struct link_model model_for(const struct wiring *wiring, struct crowding crowdin
 {
     const struct link_model *class = class_of(worst_reach(wiring));
     struct link_model model = *class;
-    for (int way = 0; way < WAY_COUNT && class == &shared_gpu; way++)
-        model.ways[way].gbps /= crowding.sharers;
+    if (class == &shared_gpu) {
+        model.local_gbps /= crowding.sharers;
+        for (int way = 0; way < WAY_COUNT; way++)
+            model.ways[way].gbps /= crowding.sharers;
+    }
 
     /* Blocks wait for each other, so those of all ranks must be on the GPU at once. */
     model.channels = size_max(1, size_min(model.channels, crowding.blocks));

@@ -15,12 +15,14 @@ struct way_model {
     double hop_us;
     double gbps;          /* what one rank can send, in GB/s; 0 where this way is not allowed */
     uint32_t least_slice; /* below this, another channel costs more than it gains */
-    uint32_t step_bytes;  /* the most that one channel moves in a step, over all its peers */
+    uint32_t
+        step_bytes; /* the most that a channel moves in a step: over all links, or per buffer */
 };
 
 struct link_model {
     struct way_model ways[WAY_COUNT];
-    double fan_out; /* the share of the rate that is left when every rank sends to every other */
+    double local_gbps; /* what one rank can read plus write in its own buffers */
+    double fan_out;    /* the share of the rate that is left when every rank sends to every other */
     uint32_t channels;
     uint32_t lane_bytes; /* a rank's budget for the Simple slots of one lane */
     uint32_t ll_slot_bytes;

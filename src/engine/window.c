@@ -19,23 +19,23 @@ muster_status muster_alloc(void **memory, size_t bytes, int device, muster_error
     if (bytes == 0 || bytes > PTRDIFF_MAX)
         return FAIL(error, MUSTER_INVALID, "cannot allocate %zu bytes", bytes);
     const struct device_ops *ops = NULL;
-    int before = 0;
+    void *before = NULL;
     TRY(device_lookup(device, &ops, error));
     TRY(device_enter(ops, device, &before, error));
     const muster_status status = shareable_for(device)->allocate(memory, bytes, error);
-    device_leave(ops, device, before);
+    ops->restore(before);
     return status;
 }
 
 void muster_free(void *memory, int device)
 {
     const struct device_ops *ops = NULL;
-    int before = 0;
+    void *before = NULL;
     if (!memory || device_lookup(device, &ops, NULL) != MUSTER_OK ||
         device_enter(ops, device, &before, NULL) != MUSTER_OK)
         return;
     shareable_for(device)->release(memory);
-    device_leave(ops, device, before);
+    ops->restore(before);
 }
 
 static bool links_allow_direct(const muster_comm *comm)
@@ -160,10 +160,10 @@ void muster_window_destroy(muster_window *window)
         link = &(*link)->next;
     *link = window->next;
 
-    int before = 0;
+    void *before = NULL;
     (void)device_enter(comm->device_ops, comm->device, &before, NULL);
     share_close(&window->share);
     comm->device_ops->release(window->device_shifts);
-    device_leave(comm->device_ops, comm->device, before);
+    comm->device_ops->restore(before);
     free(window);
 }

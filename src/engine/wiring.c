@@ -9,6 +9,9 @@
 /* On a GPU that ranks share, these are left for whatever else they run. */
 enum { SPARE_SMS = 4 };
 
+/* Without an NVSwitch, CUDA gives a GPU at most this many peers. */
+enum { MOST_PCIE_PEERS = 8 };
+
 static const char *const descriptions[REACH_COUNT] = {
     [REACH_SAME_GPU] = "peer memory within one GPU",
     [REACH_NVLINK] = "peer memory over NVLink",
@@ -16,11 +19,12 @@ static const char *const descriptions[REACH_COUNT] = {
     [REACH_CPU] = "shared memory",
     [REACH_DISABLED] = "host shared memory, because NCCL_P2P_DISABLE=1",
     [REACH_NO_VMM] = "host shared memory, because the driver cannot export GPU memory",
-    [REACH_HIDDEN] = "host shared memory, because a rank cannot see the other's GPU (let every "
-                     "task see all GPUs)",
+    [REACH_HIDDEN] = ("host shared memory, because a rank cannot see the other's GPU (let every "
+                      "task see all GPUs)"),
     [REACH_NO_PEER_ACCESS] = "host shared memory, because CUDA reports no peer access",
-    [REACH_FAILED_TEST] = "host shared memory, because peer memory failed its pattern test (look "
-                          "at PCIe ACS, the IOMMU and the NVLinks)",
+    [REACH_TOO_MANY_PEERS] = "host shared memory, because a GPU can have only 8 peers over PCIe",
+    [REACH_FAILED_TEST] = ("host shared memory, because peer memory failed its pattern test (look "
+                           "at PCIe ACS, the IOMMU and the NVLinks)"),
 };
 
 muster_status wiring_compare(const struct member *members, int ranks, muster_error *error)
@@ -64,6 +68,9 @@ muster_status wiring_settle(struct wiring *wiring, const struct settings *settin
     for (int rank = 0; rank < wiring->ranks; rank++) {
         for (int peer = 0; peer < rank; peer++) {
             enum reach reach = size_max(wiring->reach[rank][peer], wiring->reach[peer][rank]);
+            if (reach == REACH_PCIE && wiring->ranks > MOST_PCIE_PEERS + 1 &&
+                rank / MOST_PCIE_PEERS != peer / MOST_PCIE_PEERS)
+                reach = REACH_TOO_MANY_PEERS;
             if (settings->p2p_disable && reach != REACH_CPU)
                 reach = REACH_DISABLED;
             if (settings->shm_disable && !reach_is_peer(reach))

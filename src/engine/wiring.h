@@ -1,5 +1,4 @@
-/* Deciding how each pair of ranks is linked, and saying so. Pure functions of what ranks exchange.
- */
+/* Deciding how each pair of ranks is linked, and saying so. All are pure functions. */
 #ifndef MUSTER_ENGINE_WIRING_H
 #define MUSTER_ENGINE_WIRING_H
 

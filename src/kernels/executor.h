@@ -27,12 +27,16 @@ enum progress { PROGRESS_DONE, PROGRESS_MOVED, PROGRESS_BLOCKED };
 struct executor {
     struct endpoint endpoint;
     struct watch *watch; /* the host's address of endpoint.watch */
-
-    uint32_t room; /* how many of this rank's blocks may be on its GPU at once */
 };
 
 /* All act on the current device. */
 struct executor_ops {
+    /*
+     * A launch blocks once its stream is full. So a thread that drives several ranks gives each
+     * this many works in turn, and submits again without advancing. Zero means all in one batch.
+     */
+    size_t works_per_turn;
+
     muster_status (*open)(struct executor **executor, muster_error *error);
     void (*close)(struct executor *executor);
 

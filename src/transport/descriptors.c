@@ -142,8 +142,7 @@ static muster_status try_send(struct courier *courier, int peer, muster_error *e
         mark(&courier->sends, peer, false);
         return MUSTER_OK;
     }
-    /* ETOOMANYREFS: more descriptors are in flight than `ulimit -n`, until others receive theirs.
-     */
+    /* ETOOMANYREFS: more descriptors are in flight than `ulimit -n`, until some are received. */
     if (errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS)
         return MUSTER_OK;
     if (errno == ECONNREFUSED)

@@ -76,8 +76,7 @@ void hub_port_close(struct hub_port *port)
         close(port->poller);
 }
 
-/* A write that fails is only forgotten: what the member said last, and its end, are yet to be read.
- */
+/* A failed write is only forgotten: the member's last words and its end are yet to be read. */
 static void flush(struct hub_port *port, struct hub_connection *member)
 {
     while (member->queued > 0 &&

@@ -69,7 +69,7 @@ static muster_status write_tables(struct links *links, const struct wiring *wiri
 
     const size_t cursors = (size_t)LANE_COUNT * endpoint->geometry.channels * wiring->ranks;
     const size_t halted_at = sizeof table + cursors * sizeof(struct cursor);
-    const size_t bytes = halted_at + sizeof *endpoint->halted;
+    const size_t bytes = halted_at + (1 + CLAIM_COUNTERS) * sizeof(uint32_t);
     const struct device_ops *device = links->device;
     TRY(device->allocate((void **)&links->tables, bytes, error));
     TRY(device->fill(links->tables, 0, bytes, links->stream, error));
@@ -77,6 +77,7 @@ static muster_status write_tables(struct links *links, const struct wiring *wiri
     endpoint->links = (struct link *)links->tables;
     endpoint->cursors = (struct cursor *)(links->tables + sizeof table);
     endpoint->halted = (uint32_t *)(links->tables + halted_at);
+    endpoint->claims = endpoint->halted + 1;
     return device_wait(device, links->stream, bootstrap_config(links->bootstrap)->timeout_ns,
                        error);
 }

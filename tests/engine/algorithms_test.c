@@ -11,7 +11,8 @@ TestSuite(slow_algorithms, .timeout = 600);
 enum { CHUNK_BYTES = 1000 };
 
 static const struct algorithm *const algorithms[] = {&algorithm_one_shot, &algorithm_two_shot,
-                                                     &algorithm_zero_copy, &algorithm_ring};
+                                                     &algorithm_interleaved, &algorithm_zero_copy,
+                                                     &algorithm_ring};
 
 /* All pairs carry alike, or else only each rank and the next. */
 static bool links_are_even(const uint64_t *link_bytes, int ranks, const struct traffic *traffic)
@@ -24,6 +25,14 @@ static bool links_are_even(const uint64_t *link_bytes, int ranks, const struct t
         }
     }
     return even;
+}
+
+static double own_passes(const struct plan *plan)
+{
+    int chunks = 0;
+    for (int i = 0; i < plan->operand_count; i++)
+        chunks += plan_operands(plan)[i].kind <= OPERAND_OUTPUT;
+    return (double)chunks / plan->chunks;
 }
 
 static void expect_stated_effort(const struct algorithm *algorithm, const struct draft *draft)
@@ -52,6 +61,8 @@ static void expect_stated_effort(const struct algorithm *algorithm, const struct
                   (ranks == 1 || (traffic.hops == effort.hops && traffic.peers == effort.peers)),
               "%s, %d ranks: traffic %g, %d hops and %d peers, not %g, %d and %d", algorithm->name,
               ranks, sent, traffic.hops, traffic.peers, effort.traffic, effort.hops, effort.peers);
+    cr_expect(fabs(own_passes(&draft->plans[0]) - effort.passes) < 1e-9, "%s, %d ranks",
+              algorithm->name, ranks);
 }
 
 static void prove(const struct algorithm *algorithm, int ranks)
@@ -73,6 +84,20 @@ Test(algorithms, all_are_proved_for_1_to_64_and_128_ranks)
         for (int ranks = 1; ranks <= 64; ranks++)
             prove(algorithms[i], ranks);
         prove(algorithms[i], 128);
+    }
+}
+
+Test(algorithms, only_one_shot_between_ranks_is_an_exchange)
+{
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
+        for (int ranks = 1; ranks <= 9; ranks++) {
+            struct draft draft = draft_algorithm(algorithms[i], ranks);
+            for (int rank = 0; rank < ranks; rank++)
+                cr_expect_eq(draft.plans[rank].exchange,
+                             algorithms[i] == &algorithm_one_shot && ranks > 1, "%s, rank %d of %d",
+                             algorithms[i]->name, rank, ranks);
+            draft_free(&draft);
+        }
     }
 }
 

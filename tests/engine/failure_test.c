@@ -1,4 +1,5 @@
 /* When a rank is absent, disagrees, aborts or dies, every wait ends and all ranks learn why. */
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 
@@ -190,6 +191,26 @@ TEST_ON_BOTH(engine_failure, an_abort_from_another_thread_ends_the_waits_of_all_
     team_run(&config, play_abort, (enum deed[RANKS]){DO_SEND, DO_REDUCE});
     config.protocol = "LL";
     team_run(&config, play_abort, (enum deed[RANKS]){DO_REDUCE, DO_REDUCE});
+}
+
+/* The abort wakes this thread before it has told the other ranks. ThreadSanitizer is the judge. */
+Test(engine_failure, a_communicator_may_be_destroyed_as_soon_as_an_abort_shows)
+{
+    for (int trial = 0; trial < 20; trial++) {
+        const muster_config config = {sizeof config, 0, 1, MUSTER_HOST, 0};
+        muster_id id;
+        muster_comm *comm = NULL;
+        pthread_t thread;
+        cr_assert(muster_id_create(&id, NULL) == MUSTER_OK &&
+                  muster_comm_begin(&comm, &id, &config, NULL) == MUSTER_OK &&
+                  muster_comm_end(comm) == MUSTER_OK);
+        cr_assert_eq(pthread_create(&thread, NULL, abort_soon, comm), 0);
+        while (muster_comm_status(comm) == MUSTER_OK)
+            sched_yield();
+        cr_expect_eq(muster_comm_status(comm), MUSTER_ABORTED);
+        muster_comm_destroy(comm);
+        pthread_join(thread, NULL);
+    }
 }
 
 static void play_death(struct team *team, const void *context)

@@ -1,9 +1,11 @@
 /* Shapes of job: groups of messages, two communicators, processes, windows and slower links. */
+#include <pthread.h>
 #include <string.h>
 
 #include "engine/inspect.h"
 #include "kernels/executor.h"
 #include "tests/engine/round.h"
+#include "tests/support/gpu.h"
 
 TestSuite(engine, .timeout = 120);
 TestSuite(gpu_engine, .timeout = 120);
@@ -50,6 +52,86 @@ TEST_ON_BOTH(engine, groups_of_large_repeated_and_many_messages_arrive)
                                        .protocol = i == 0 ? "LL" : NULL,
                                        .channels = "2"},
                  play_messages, &large);
+}
+
+/* A GPU runs two of these in a launch, and its blocks claim the slices of each as they go. */
+TEST_ON_BOTH(engine, a_group_of_large_zero_copy_reductions_is_exact)
+{
+    static const struct call calls[] = {
+        {.type = MUSTER_FLOAT, .count = 2 * MIB + 3, .method = "two-shot/zero-copy"},
+        {.type = MUSTER_FLOAT, .count = 3 * MIB, .joins = true, .in_place = true},
+        {.type = MUSTER_FLOAT, .count = 2 * MIB, .joins = true},
+        {.type = MUSTER_FLOAT, .count = MIB + 1, .joins = true},
+        {0},
+    };
+    team_run(&(struct team_config){.gpu = gpu,
+                                   .ranks = 2,
+                                   .window = WINDOW_MUSTER_ALLOC,
+                                   .arena_bytes = 70 * MIB,
+                                   .channels = "8"},
+             play_calls, calls);
+}
+
+/* More launches than a stream can queue, and each waits for the ranks that come later. */
+static void play_long_group(struct team *team, const void *context)
+{
+    (void)context;
+    enum { CALLS = 5000 };
+    int32_t values[CALLS];
+    for (int i = 0; i < team->count; i++) {
+        const struct player *player = team_player(team, i);
+        for (int call = 0; call < CALLS; call++)
+            values[call] = call << player->rank;
+        team_copy(team, player, player->plain, values, sizeof values);
+    }
+    for (int i = 0; i < team->count; i++) {
+        const struct player *player = team_player(team, i);
+        int32_t *value = (int32_t *)player->plain;
+        REQUIRE_COMM(team, player, muster_group_begin(player->comm));
+        for (int call = 0; call < CALLS; call++, value++)
+            REQUIRE_COMM(team, player,
+                         muster_all_reduce(player->comm, value, value, 1, MUSTER_INT32, MUSTER_SUM,
+                                           NULL, player->stream));
+    }
+    team_end_groups(team);
+    for (int i = 0; i < team->count; i++) {
+        const struct player *player = team_player(team, i);
+        team_copy(team, player, values, player->plain, sizeof values);
+        for (int call = 0; call < CALLS; call++)
+            REQUIRE(team, values[call] == 7 * call, "call %d gave %d", call, values[call]);
+    }
+}
+
+TEST_ON_BOTH(engine, one_thread_ends_a_group_of_thousands_of_calls_on_all_ranks)
+{
+    team_run(&(struct team_config){.gpu = gpu, .ranks = 3, .arena_bytes = MIB}, play_long_group,
+             NULL);
+}
+
+static void *allocate_in_new_thread(void *context)
+{
+    const struct device_ops *device = context;
+    void *memory = NULL;
+    if (muster_alloc(&memory, MIB, 0, NULL) != MUSTER_OK || device->save())
+        return "muster_alloc failed, or left a context current";
+    muster_free(memory, 0);
+    if (device->save())
+        return "muster_free left a context current";
+    void *own = device->select(0, NULL) == MUSTER_OK ? device->save() : NULL;
+    if (!own || muster_alloc(&memory, MIB, 0, NULL) != MUSTER_OK)
+        return "the thread cannot choose a GPU afterwards";
+    muster_free(memory, 0);
+    return device->save() == own ? NULL : "the thread lost its context";
+}
+
+Test(gpu_engine, calls_leave_a_threads_context_as_they_found_it)
+{
+    require_gpu();
+    pthread_t thread;
+    void *complaint = NULL;
+    cr_assert_eq(pthread_create(&thread, NULL, allocate_in_new_thread, (void *)&device_cuda), 0);
+    pthread_join(thread, &complaint);
+    cr_expect_null(complaint, "%s", (const char *)complaint);
 }
 
 /* Odd ranks start the two in the other order, so neither can finish unless both run at once. */

@@ -50,6 +50,24 @@ Test(wiring, bridged_pairs_on_pcie_are_listed_by_kind)
     cr_expect_str_eq(notes.lines[1], "Links 0-2 0-3 1-2 1-3 use peer memory over PCIe");
 }
 
+Test(wiring, no_gpu_gets_more_than_eight_peers_over_pcie)
+{
+    for (int ranks = 2; ranks <= 20; ranks++) {
+        struct wiring wiring = uniform(ranks, REACH_PCIE);
+        const struct notes notes = settle(&wiring, (struct settings){0});
+        for (int rank = 0; rank < ranks; rank++) {
+            int peers = 0;
+            for (int peer = 0; peer < ranks; peer++)
+                peers += wiring.reach[rank][peer] == REACH_PCIE;
+            cr_expect(ranks <= 9 ? peers == ranks - 1 : peers <= 8, "rank %d of %d", rank, ranks);
+        }
+        if (ranks > 9)
+            expect_text(notes.lines[1], "because a GPU can have only 8 peers");
+    }
+    struct wiring wiring = uniform(16, REACH_NVLINK);
+    cr_expect_eq(settle(&wiring, (struct settings){0}).count, 1);
+}
+
 Test(wiring, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_memory)
 {
     for (int side = 0; side < 2; side++) {

@@ -78,7 +78,7 @@ Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_hub_alive)
         strays[i] = connect_and_send(&content, openings[i % COUNT_OF(openings)].bytes,
                                      openings[i % COUNT_OF(openings)].size);
     run_threads(&id, 4, PATIENT_NS, pass_barriers);
-    await_descriptor_count(before + COUNT_OF(strays));
+    await_descriptor_count(before + (int)COUNT_OF(strays));
     for (size_t i = 0; i < COUNT_OF(strays); i++)
         close(strays[i]);
 }

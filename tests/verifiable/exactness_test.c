@@ -41,8 +41,7 @@ Test(slow_verifiable_exactness, every_order_and_rounding_passes_with_many_ranks)
     for_each_reduction((int[]){63, 64, 72, 128, 129, 300, 1000, 1024, 0}, passes_in_every_style);
 }
 
-/* Adding zero changes nothing, and leaving the zeros out makes a thousand rank counts affordable.
- */
+/* Adding zero changes nothing, and leaving zeros out makes a thousand rank counts affordable. */
 static uint64_t average_without_zeros(const struct sample *sample, bool premultiply, uint64_t index)
 {
     const struct pattern *pattern = &sample->result.pattern;

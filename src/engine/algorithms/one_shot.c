@@ -19,7 +19,8 @@ static void describe(struct plan_builder *plan, int rank, int ranks)
 
 static struct effort effort(int ranks)
 {
-    return (struct effort){.hops = 1, .peers = ranks - 1, .traffic = ranks - 1};
+    return (struct effort){
+        .hops = 1, .peers = ranks - 1, .traffic = ranks - 1, .passes = ranks > 1 ? 3 : 2};
 }
 
 const struct algorithm algorithm_one_shot = {"one-shot", PLAN_MAX_PEERS + 1, describe, effort};

@@ -27,7 +27,7 @@ static void describe(struct plan_builder *plan, int rank, int ranks)
 static struct effort effort(int ranks)
 {
     return (struct effort){
-        .hops = 2 * (ranks - 1), .peers = 1, .traffic = 2.0 * (ranks - 1) / ranks};
+        .hops = 2 * (ranks - 1), .peers = 1, .traffic = 2.0 * (ranks - 1) / ranks, .passes = 2};
 }
 
 const struct algorithm algorithm_ring = {"ring", PLAN_MAX_RANKS, describe, effort};

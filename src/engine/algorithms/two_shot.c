@@ -1,37 +1,76 @@
 /*
- * Two-shot all-reduce through the links: rank r collects chunk r from everyone, reduces it, and
+ * Two-shot all-reduce through the links: rank r collects share r from everyone, reduces it, and
  * sends the result to everyone. Two hops, and the fewest bytes.
  */
 #include "engine/algorithm.h"
 
+/* Share r of one part of the buffer is chunk `first` + r. */
+struct part {
+    struct plan_builder *plan;
+    int rank;
+    int ranks;
+    int first;
+};
+
 /* Each rank starts with a different peer, so that no rank is everyone's first target. */
+static void scatter(struct part part)
+{
+    plan_copy(part.plan);
+    for (int distance = 1; distance < part.ranks; distance++) {
+        const int peer = (part.rank + distance) % part.ranks;
+        plan_from(part.plan, input_of(part.rank, part.first + peer));
+        plan_to(part.plan, link_with(peer, part.first + peer));
+    }
+}
+
+static void reduce(struct part part)
+{
+    const int chunk = part.first + part.rank;
+    plan_reduce(part.plan, true);
+    for (int peer = 0; peer < part.ranks; peer++)
+        plan_from(part.plan, peer == part.rank ? input_of(peer, chunk) : link_with(peer, chunk));
+    for (int distance = 1; distance < part.ranks; distance++)
+        plan_to(part.plan, link_with((part.rank + distance) % part.ranks, chunk));
+    plan_to(part.plan, output_of(part.rank, chunk));
+}
+
+static void gather(struct part part)
+{
+    plan_copy(part.plan);
+    for (int distance = 1; distance < part.ranks; distance++) {
+        const int peer = (part.rank + part.ranks - distance) % part.ranks;
+        plan_from(part.plan, link_with(peer, part.first + peer));
+        plan_to(part.plan, output_of(part.rank, part.first + peer));
+    }
+}
+
 static void describe(struct plan_builder *plan, int rank, int ranks)
 {
-    plan_copy(plan);
-    for (int distance = 1; distance < ranks; distance++) {
-        const int peer = (rank + distance) % ranks;
-        plan_from(plan, input_of(rank, peer));
-        plan_to(plan, link_with(peer, peer));
-    }
+    const struct part whole = {plan, rank, ranks, 0};
+    scatter(whole);
+    reduce(whole);
+    gather(whole);
+}
 
-    plan_reduce(plan, true);
-    for (int peer = 0; peer < ranks; peer++)
-        plan_from(plan, peer == rank ? input_of(rank, rank) : link_with(peer, rank));
-    for (int distance = 1; distance < ranks; distance++)
-        plan_to(plan, link_with((rank + distance) % ranks, rank));
-    plan_to(plan, output_of(rank, rank));
-
-    plan_copy(plan);
-    for (int distance = 1; distance < ranks; distance++) {
-        const int peer = (rank + ranks - distance) % ranks;
-        plan_from(plan, link_with(peer, peer));
-        plan_to(plan, output_of(rank, peer));
-    }
+/* Two halves take turns, so that one has work to do while the other's data is on its way. */
+static void describe_interleaved(struct plan_builder *plan, int rank, int ranks)
+{
+    const struct part low = {plan, rank, ranks, 0};
+    const struct part high = {plan, rank, ranks, ranks};
+    scatter(low);
+    scatter(high);
+    reduce(low);
+    reduce(high);
+    gather(low);
+    gather(high);
 }
 
 static struct effort effort(int ranks)
 {
-    return (struct effort){.hops = 2, .peers = ranks - 1, .traffic = 2.0 * (ranks - 1) / ranks};
+    return (struct effort){
+        .hops = 2, .peers = ranks - 1, .traffic = 2.0 * (ranks - 1) / ranks, .passes = 2};
 }
 
 const struct algorithm algorithm_two_shot = {"two-shot", PLAN_MAX_PEERS + 1, describe, effort};
+const struct algorithm algorithm_interleaved = {"interleaved two-shot", PLAN_MAX_PEERS + 1,
+                                                describe_interleaved, effort};

@@ -19,7 +19,8 @@ static void describe(struct plan_builder *plan, int rank, int ranks)
 
 static struct effort effort(int ranks)
 {
-    return (struct effort){.hops = 2, .peers = ranks - 1, .traffic = 2.0 * (ranks - 1) / ranks};
+    return (struct effort){
+        .hops = 2, .peers = ranks - 1, .traffic = 2.0 * (ranks - 1) / ranks, .passes = 2.0 / ranks};
 }
 
 const struct algorithm algorithm_zero_copy = {"zero-copy", PLAN_MAX_PEERS + 1, describe, effort};

@@ -10,8 +10,7 @@
 #include "common/types.h"
 #include "kernels/cpu/narrow.h"
 
-/* Small enough that the hardware prefetches the next source while this one is being folded. */
-enum { TILE_BYTES = 1024 };
+enum { TILE_BYTES = 1024, CACHE_LINE = 64 };
 
 /* The sanitizers are not yet running when the loader picks a clone. */
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__) && \
@@ -49,7 +48,7 @@ struct element_ops {
     static inline Total name##_keep(Total a, Total b, bool better)                                 \
     {                                                                                              \
         const Total same = a;                                                                      \
-        return better | (a != same) ? b : a;                                                       \
+        return (better | (a != same)) ? b : a;                                                     \
     }                                                                                              \
     VECTORISED static void name##_fold(void *restrict to, const void *restrict from, size_t count, \
                                        muster_op op)                                               \
@@ -152,6 +151,18 @@ static const char *reduce_tile(const struct cpu_reduction *job, size_t offset, s
     return tile->elements;
 }
 
+/* The hardware follows one stream at a time, and a reduction hops between several. */
+static void prefetch_tile(const struct cpu_reduction *job, size_t offset)
+{
+    const size_t end = size_min(offset + TILE_BYTES, job->bytes);
+    for (int index = 0; index < job->source_count; index++)
+        for (size_t line = offset; line < end; line += CACHE_LINE)
+            __builtin_prefetch(job->sources[index] + line);
+    for (int index = 0; index < job->destination_count; index++)
+        for (size_t line = offset; line < end; line += CACHE_LINE)
+            __builtin_prefetch(job->destinations[index] + line, 1);
+}
+
 void cpu_reduce(const struct cpu_reduction *job)
 {
     const bool plain_copy = job->source_count == 1 && job->divisor == 0 && !job->scalars[0];
@@ -160,6 +171,8 @@ void cpu_reduce(const struct cpu_reduction *job)
     struct tile tile;
     for (size_t offset = 0; offset < job->bytes; offset += stride) {
         const size_t bytes = size_min(stride, job->bytes - offset);
+        if (offset + stride < job->bytes)
+            prefetch_tile(job, offset + stride);
         const char *result = reduce_tile(job, offset, bytes / element, &tile);
         for (int index = 0; index < job->destination_count; index++)
             if (job->destinations[index] + offset != result)

@@ -3,6 +3,9 @@
 #define MUSTER_KERNELS_CUDA_COLLECTIVE_CUH
 
 #include "kernels/cuda/direct.cuh"
+#include "kernels/cuda/kernel_table.cuh"
+#include "kernels/cuda/run_ll.cuh"
+#include "kernels/cuda/run_simple.cuh"
 
 template <protocol PROTOCOL, typename Reduction>
 DEVICE bool run_work(const launch_head &head, const channel &on)
@@ -31,72 +34,36 @@ DEVICE bool run_work(const launch_head &head, const channel &on)
 
     if (!direct && !load_cursors<PROTOCOL>(on, mine))
         return false;
-    if (!run_route<PROTOCOL, Reduction>(on, *path))
+    if (!(PROTOCOL == PROTOCOL_LL ? run_ll<Reduction>(on, *path)
+                                  : run_simple<Reduction>(on, *path)))
         return false;
     if (direct)
         return bid_farewell(on, mine);
     save_cursors<PROTOCOL>(on, mine);
+    __syncthreads(); /* in the next work, another thread may look after the same cursor */
     return true;
 }
 
 template <protocol PROTOCOL, typename Reduction>
-static __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
+static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     run_works(const __grid_constant__ work_launch launch)
 {
     __shared__ channel_state state;
 #pragma unroll 1
     for (uint32_t i = 0; i < launch.head.count; i++) {
-        const channel on = {launch.head.self, launch.works[i], state};
+        const channel on = {launch.head.self, launch.works[i], state, &launch.head.self.claims[i]};
         if (blockIdx.x < on.job.channels && !run_work<PROTOCOL, Reduction>(launch.head, on))
             return;
     }
 }
 
-template <protocol PROTOCOL, typename Format>
-static const void *kernel_for_format(muster_op op)
-{
-    switch (op) {
-    case MUSTER_PROD:
-        return (const void *)run_works<PROTOCOL, reduction<Format, FOLD_PRODUCT>>;
-    case MUSTER_MAX:
-    case MUSTER_MIN:
-        return (const void *)run_works<PROTOCOL, reduction<Format, FOLD_EXTREME>>;
-    case MUSTER_MULSUM:
-        return (const void *)run_works<PROTOCOL, reduction<Format, FOLD_SCALED_SUM>>;
-    default:
-        return (const void *)run_works<PROTOCOL, reduction<Format, FOLD_SUM>>;
-    }
-}
-
 template <protocol PROTOCOL>
-static const void *kernel_for(muster_type type, muster_op op)
-{
-#ifdef ONLY_FLOAT
-    return (const void *)run_works<PROTOCOL, reduction<native_format<float>, FOLD_SUM>>;
-#else
-    switch (type) {
-    case MUSTER_INT32:
-    case MUSTER_UINT32:
-        return kernel_for_format<PROTOCOL, integer_format<uint32_t, int32_t>>(op);
-    case MUSTER_INT64:
-    case MUSTER_UINT64:
-        return kernel_for_format<PROTOCOL, integer_format<uint64_t, int64_t>>(op);
-    case MUSTER_HALF:
-        return kernel_for_format<PROTOCOL, narrow_format<half_pair>>(op);
-    case MUSTER_FLOAT:
-        return kernel_for_format<PROTOCOL, native_format<float>>(op);
-    case MUSTER_DOUBLE:
-        return kernel_for_format<PROTOCOL, native_format<double>>(op);
-    case MUSTER_BFLOAT16:
-        return kernel_for_format<PROTOCOL, narrow_format<bfloat16_pair>>(op);
-    case MUSTER_F8E4M3:
-        return kernel_for_format<PROTOCOL, narrow_format<fp8_pair<__NV_E4M3>>>(op);
-    case MUSTER_F8E5M2:
-        return kernel_for_format<PROTOCOL, narrow_format<fp8_pair<__NV_E5M2>>>(op);
-    default:
-        return kernel_for_format<PROTOCOL, byte_format>(op);
+struct work_kernels {
+    template <typename Reduction>
+    static const void *find()
+    {
+        return (const void *)run_works<PROTOCOL, Reduction>;
     }
-#endif
-}
+};
 
 #endif

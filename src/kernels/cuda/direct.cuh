@@ -5,7 +5,7 @@
 #ifndef MUSTER_KERNELS_CUDA_DIRECT_CUH
 #define MUSTER_KERNELS_CUDA_DIRECT_CUH
 
-#include "kernels/cuda/run_plan.cuh"
+#include "kernels/cuda/channel.cuh"
 
 /* This rank's buffers as this thread's peer sees them. Like open_plan, it may run early. */
 DEVICE peer_buffers buffers_for_peer(const channel &on, const cursor *mine)

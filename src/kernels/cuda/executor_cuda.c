@@ -33,6 +33,7 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
 {
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int op = 0; op < OP_COUNT; op++) {
+            TRY(load_kernel(executor, kernel_for_exchange(type, op), error));
             TRY(load_kernel(executor, kernel_for_ll(type, op), error));
             TRY(load_kernel(executor, kernel_for_simple(type, op), error));
         }
@@ -78,19 +79,24 @@ static muster_status open_executor(struct executor **opened, muster_error *error
 
 /* `head` is the start of the kernel's parameters. */
 static muster_status launch(struct cuda_executor *executor, const void *kernel, uint32_t blocks,
-                            struct launch_head *head, void *stream, muster_error *error)
+                            uint32_t threads, struct launch_head *head, void *stream,
+                            muster_error *error)
 {
     head->self = executor->base.endpoint;
 
-    /* A kernel that starts early must not take the place of one that its predecessor waits for. */
-    const bool overlaps = executor->overlaps && executor->admitting + blocks <= executor->base.room;
-    head->admits_early = 2 * blocks <= executor->base.room;
+    /*
+     * A kernel that starts early must not take the place of one that its predecessor waits for. So
+     * the two together hold no more SMs than one kernel with all channels would.
+     */
+    const uint32_t room = head->self.geometry.channels;
+    const bool overlaps = executor->overlaps && executor->admitting + blocks <= room;
+    head->admits_early = 2 * blocks <= room;
     executor->admitting = head->admits_early ? blocks : 0;
 
     cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                    .val.programmaticStreamSerializationAllowed = 1};
     const cudaLaunchConfig_t config = {.gridDim = {blocks, 1, 1},
-                                       .blockDim = {BLOCK_THREADS, 1, 1},
+                                       .blockDim = {threads, 1, 1},
                                        .stream = stream,
                                        .attrs = &overlap,
                                        .numAttrs = overlaps};
@@ -98,10 +104,42 @@ static muster_status launch(struct cuda_executor *executor, const void *kernel, 
     return cuda_status(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel", error);
 }
 
+static bool is_small_exchange(const struct cuda_executor *executor, const struct work *work)
+{
+    const struct route *route = &work->route;
+    return route->plan.exchange && work->protocol == PROTOCOL_LL &&
+           executor->base.endpoint.ranks <= EXCHANGE_RANKS &&
+           route->slice_bytes <= EXCHANGE_SLICE_BYTES &&
+           route->chunk_bytes <= (uint64_t)work->channels * route->slice_bytes;
+}
+
+static muster_status launch_exchange(struct cuda_executor *executor, const struct work *work,
+                                     void *stream, muster_error *error)
+{
+    struct exchange_launch exchange = {.input = work->input,
+                                       .output = work->output,
+                                       .scalar = work->scalar,
+                                       .number = work->number,
+                                       .bytes = work->bytes,
+                                       .slice_bytes = work->route.slice_bytes,
+                                       .type = work->type,
+                                       .op = work->op};
+
+    /* As in the plan, a channel whose slice would start beyond the chunk uses no slot. */
+    const uint32_t blocks = size_divide_up(work->route.chunk_bytes, exchange.slice_bytes);
+    const uint32_t threads = size_round_up(exchange.slice_bytes / PACK, WARP);
+    return launch(executor, kernel_for_exchange(work->type, work->op), blocks, threads,
+                  &exchange.head, stream, error);
+}
+
 static muster_status launch_works(struct cuda_executor *executor, const struct batch *batch,
                                   muster_error *error)
 {
     for (size_t next = 0; next < batch->work_count;) {
+        if (is_small_exchange(executor, &batch->works[next])) {
+            TRY(launch_exchange(executor, &batch->works[next++], batch->stream, error));
+            continue;
+        }
         const void *kernel = kernel_for_work(&batch->works[next]);
         struct work_launch list = {0};
         uint32_t blocks = 0;
@@ -110,7 +148,7 @@ static muster_status launch_works(struct cuda_executor *executor, const struct b
             list.works[list.head.count++] = batch->works[next++];
         } while (next < batch->work_count && list.head.count < WORKS_PER_LAUNCH &&
                  kernel_for_work(&batch->works[next]) == kernel);
-        TRY(launch(executor, kernel, blocks, &list.head, batch->stream, error));
+        TRY(launch(executor, kernel, blocks, BLOCK_THREADS, &list.head, batch->stream, error));
     }
     return MUSTER_OK;
 }
@@ -133,8 +171,8 @@ static muster_status launch_transfers(struct cuda_executor *executor, const stru
         }
         list.head.count = count;
         list.number = batch->transfer_number;
-        TRY(launch(executor, kernel_for_transfers(count), blocks, &list.head, batch->stream,
-                   error));
+        TRY(launch(executor, kernel_for_transfers(count), blocks, BLOCK_THREADS, &list.head,
+                   batch->stream, error));
     }
     return MUSTER_OK;
 }
@@ -167,6 +205,7 @@ static muster_status damage(char *byte, void *stream, muster_error *error)
 }
 
 const struct executor_ops executor_cuda = {
+    .works_per_turn = 64,
     .open = open_executor,
     .close = close_executor,
     .submit = submit,

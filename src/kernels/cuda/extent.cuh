@@ -2,9 +2,10 @@
 #ifndef MUSTER_KERNELS_CUDA_EXTENT_CUH
 #define MUSTER_KERNELS_CUDA_EXTENT_CUH
 
+#include "kernels/cuda/launch.h"
 #include "kernels/cuda/order.cuh"
 
-enum { WARP = 32, PACK = 8, VECTOR = 16 };
+enum { VECTOR = 16 };
 
 /* Sixteen bytes, so that a thread reads one from shared memory in a single instruction. */
 struct __align__(16) extent

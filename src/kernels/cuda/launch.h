@@ -8,14 +8,14 @@
 extern "C" {
 #endif
 
-/* Two blocks fit on an SM, so that one computes while the other waits. */
-#ifndef BLOCKS_PER_SM
-#define BLOCKS_PER_SM 1
-#endif
-enum { BLOCK_THREADS = 512 };
+/* A block fills an SM. Under Simple, two of its warps move no data; see run_simple.cuh. */
+enum { WARP = 32, BLOCK_THREADS = 512, MOVERS = BLOCK_THREADS - 2 * WARP };
+
+/* What the exchange kernel can take: a pack of eight bytes for each thread. */
+enum { PACK = 8, EXCHANGE_RANKS = 8, EXCHANGE_SLICE_BYTES = BLOCK_THREADS * PACK };
 
 /* Parameters are kept small: 4 KiB of them add most of a microsecond to a launch. */
-enum { WORKS_PER_LAUNCH = 2, FEW_TRANSFERS = 16 };
+enum { WORKS_PER_LAUNCH = CLAIM_COUNTERS, FEW_TRANSFERS = 16 };
 
 struct launch_head {
     struct endpoint self;
@@ -28,6 +28,19 @@ struct work_launch {
     struct work works[WORKS_PER_LAUNCH];
 };
 
+/* A work, less all that follows from its being an exchange with one slice for each channel. */
+struct exchange_launch {
+    struct launch_head head;
+    const char *input;
+    char *output;
+    uint64_t scalar;
+    uint64_t number;
+    uint32_t bytes;
+    uint32_t slice_bytes;
+    uint8_t type;
+    uint8_t op;
+};
+
 /* A kernel for FEW_TRANSFERS takes only that much of this structure. */
 struct transfer_launch {
     struct launch_head head;
@@ -35,7 +48,8 @@ struct transfer_launch {
     struct transfer transfers[TRANSFERS_PER_LAUNCH];
 };
 
-/* One function for each protocol, because each has its own file to compile. */
+/* One function for each family, because each has its own file to compile. */
+const void *kernel_for_exchange(muster_type type, muster_op op);
 const void *kernel_for_ll(muster_type type, muster_op op);
 const void *kernel_for_simple(muster_type type, muster_op op);
 const void *kernel_for_transfers(size_t count);

@@ -1,5 +1,5 @@
 /*
- * Moving bulk data with a whole block. Speed is a matter of loads in flight, so every loop issues
+ * Moving bulk data with many warps. Speed is a matter of loads in flight, so every loop issues
  * a batch of 16-byte loads before it uses the first.
  */
 #ifndef MUSTER_KERNELS_CUDA_MOVE_SIMPLE_CUH
@@ -9,10 +9,7 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/reduction.cuh"
 
-#ifndef LOADS_IN_FLIGHT
-#define LOADS_IN_FLIGHT 8
-#endif
-enum { TILE = WARP * VECTOR * LOADS_IN_FLIGHT, WARPS = BLOCK_THREADS / WARP };
+enum { LOADS_IN_FLIGHT = 8, TILE = WARP * VECTOR * LOADS_IN_FLIGHT };
 
 /* One warp copies the tile at `start`. */
 DEVICE void copy_tile(const extent &from, const extent &to, uint32_t start)
@@ -39,6 +36,7 @@ DEVICE void copy_tile(const extent &from, const extent &to, uint32_t start)
 }
 
 /* Copies source i to destination i. Tiles are dealt to warps in turn, across all the pairs. */
+template <uint32_t THREADS>
 DEVICE void copy_simple(const operands &move)
 {
     uint32_t tile = threadIdx.x / WARP;
@@ -47,7 +45,7 @@ DEVICE void copy_simple(const operands &move)
         const extent from = move.sources[pair];
         const uint32_t tiles = (from.length + TILE - 1) / TILE;
 #pragma unroll 1
-        for (; tile < tiles; tile += WARPS)
+        for (; tile < tiles; tile += THREADS / WARP)
             copy_tile(from, move.destinations[pair], tile * TILE);
         tile -= tiles;
     }
@@ -95,7 +93,7 @@ struct vector_total {
 template <typename Reduction>
 DEVICE void reduce_few(const operands &move, uint32_t length, const variant &how)
 {
-    enum { VECTORS = LOADS_IN_FLIGHT / 2, STRIDE = BLOCK_THREADS * VECTOR };
+    enum { VECTORS = LOADS_IN_FLIGHT / 2, STRIDE = MOVERS * VECTOR };
     const bool two = move.source_count == 2;
 #pragma unroll 1
     for (uint32_t offset = threadIdx.x * VECTOR; offset < length; offset += VECTORS * STRIDE) {
@@ -135,8 +133,7 @@ DEVICE void reduce_many(const operands &move, uint32_t length, const variant &ho
 {
     enum { BATCH = 8 };
 #pragma unroll 1
-    for (uint32_t offset = threadIdx.x * VECTOR; offset < length;
-         offset += BLOCK_THREADS * VECTOR) {
+    for (uint32_t offset = threadIdx.x * VECTOR; offset < length; offset += MOVERS * VECTOR) {
         vector_total<Reduction> total = {};
 #pragma unroll 1
         for (uint32_t base = 0; base < move.source_count; base += BATCH) {
@@ -165,7 +162,7 @@ DEVICE void reduce_packs(const operands &move, uint32_t start, const variant &ho
 {
 #pragma unroll 1
     for (uint32_t offset = start + threadIdx.x * PACK; offset < move.sources[0].length;
-         offset += BLOCK_THREADS * PACK) {
+         offset += MOVERS * PACK) {
         uint64_t pack = scaled_pack<Reduction>(move, 0, load_pack(move.sources[0], offset));
         typename Reduction::accumulator total = Reduction::start(pack);
 #pragma unroll 1
@@ -189,7 +186,7 @@ DEVICE bool all_aligned(const extent *extents, uint32_t count)
     return __all_sync(~0U, aligned);
 }
 
-/* Reduces the sources, which are all of one length, into every destination. */
+/* Reduces the sources, which are all of one length, into every destination. For the movers. */
 template <typename Reduction>
 DEVICE void reduce_simple(const operands &move, const variant &how)
 {

@@ -10,8 +10,8 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+#include "common/types.h"
 #include "kernels/cuda/order.cuh"
-#include "muster.h"
 
 enum fold { FOLD_SUM, FOLD_SCALED_SUM, FOLD_PRODUCT, FOLD_EXTREME, FOLD_COUNT };
 
@@ -21,6 +21,20 @@ struct variant {
     bool is_max;
     uint32_t divisor; /* 0 unless this step completes an average */
 };
+
+DEVICE variant variant_for(uint8_t type, uint8_t op, uint32_t ranks, bool completes)
+{
+    return {type == MUSTER_INT8 || type == MUSTER_INT32 || type == MUSTER_INT64, op == MUSTER_MAX,
+            op == MUSTER_AVG && completes ? ranks : 0};
+}
+
+/* A scalar, repeated to fill a pack. */
+DEVICE uint64_t scalar_pack(uint64_t scalar, muster_type type)
+{
+    for (size_t bits = 8 * type_size(type); bits < 64; bits *= 2)
+        scalar |= scalar << bits;
+    return scalar;
+}
 
 template <typename Lane, int LANES>
 struct lanes {

@@ -235,8 +235,9 @@ static_assert(offsetof(transfer_list<1>, transfers) == offsetof(transfer_launch,
 DEVICE bool move_slices(const launch_head &head, uint64_t number, const transfer *items,
                         const board &shared)
 {
-    copy_simple({shared.sources[PROTOCOL_SIMPLE], shared.destinations[PROTOCOL_SIMPLE], nullptr,
-                 head.count, head.count});
+    copy_simple<BLOCK_THREADS>({shared.sources[PROTOCOL_SIMPLE],
+                                shared.destinations[PROTOCOL_SIMPLE], nullptr, head.count,
+                                head.count});
     const operands lines = {shared.sources[PROTOCOL_LL], shared.destinations[PROTOCOL_LL], nullptr,
                             head.count, head.count};
     uint32_t longest = 0;
@@ -253,7 +254,7 @@ DEVICE bool move_slices(const launch_head &head, uint64_t number, const transfer
 }
 
 template <int CAPACITY>
-static __global__ void __launch_bounds__(BLOCK_THREADS, BLOCKS_PER_SM)
+static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     run_transfers(const __grid_constant__ transfer_list<CAPACITY> launch)
 {
     __shared__ board shared;
