@@ -9,6 +9,7 @@
 
 #include "common/types.h"
 #include "kernels/cpu/narrow.h"
+#include "kernels/cpu/streaming.h"
 
 enum { TILE_BYTES = 1024, CACHE_LINE = 64 };
 
@@ -158,7 +159,7 @@ static void prefetch_tile(const struct cpu_reduction *job, size_t offset)
     for (int index = 0; index < job->source_count; index++)
         for (size_t line = offset; line < end; line += CACHE_LINE)
             __builtin_prefetch(job->sources[index] + line);
-    for (int index = 0; index < job->destination_count; index++)
+    for (int index = 0; index < job->destination_count && !job->bypasses_cache; index++)
         for (size_t line = offset; line < end; line += CACHE_LINE)
             __builtin_prefetch(job->destinations[index] + line, 1);
 }
@@ -174,8 +175,14 @@ void cpu_reduce(const struct cpu_reduction *job)
         if (offset + stride < job->bytes)
             prefetch_tile(job, offset + stride);
         const char *result = reduce_tile(job, offset, bytes / element, &tile);
-        for (int index = 0; index < job->destination_count; index++)
-            if (job->destinations[index] + offset != result)
-                memcpy(job->destinations[index] + offset, result, bytes);
+        for (int index = 0; index < job->destination_count; index++) {
+            char *destination = job->destinations[index] + offset;
+            if (destination != result && job->bypasses_cache)
+                streaming_copy(destination, result, bytes);
+            else if (destination != result)
+                memcpy(destination, result, bytes);
+        }
     }
+    if (job->bypasses_cache)
+        streaming_end();
 }

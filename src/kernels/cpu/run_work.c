@@ -63,6 +63,14 @@ static bool resolve_operands(const struct job *job, const struct step *step,
     return true;
 }
 
+/* In place, the lines have just been read, so there is nothing to spare. */
+static bool outgrows_cache(const struct job *job)
+{
+    enum { CACHED_OUTPUT_BYTES = 2 * MIB }; /* of all ranks */
+    return job->run->route->plan.direct && job->work->input != job->work->output &&
+           job->work->bytes * job->self->ranks >= CACHED_OUTPUT_BYTES;
+}
+
 static void move_data(const struct job *job, const struct step *step,
                       const struct operand *operands)
 {
@@ -78,6 +86,7 @@ static void move_data(const struct job *job, const struct step *step,
             .type = job->work->type,
             .op = job->work->op,
             .divisor = step->completes && job->work->op == MUSTER_AVG ? job->self->ranks : 0,
+            .bypasses_cache = outgrows_cache(job),
         });
 }
 
