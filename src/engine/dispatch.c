@@ -56,7 +56,8 @@ static muster_status submit_turn(muster_comm *comm, muster_error *error)
         batch.works = &group->works[group->works_submitted];
     for (size_t i = 0; i < batch.work_count; i++)
         group->works[group->works_submitted++].number = ++comm->operations;
-    if (batch.work_count == left && group->transfer_count > 0) {
+    group->submitted = batch.work_count == left;
+    if (group->submitted && group->transfer_count > 0) {
         batch.transfers = group->transfers;
         batch.transfer_count = group->transfer_count;
         batch.transfer_number = ++comm->operations;
@@ -73,23 +74,30 @@ static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, 
     if (status == MUSTER_OK)
         status = action(comm, &error);
     comm->device_ops->restore(before);
-    if (status != MUSTER_OK)
+    if (status != MUSTER_OK) {
         fate_fail(&comm->fate, status, error.text);
+        comm->group.submitted = true;
+    }
 }
 
-static bool has_works_left(const muster_comm *comm)
+/* Communicators that share a stream keep their order on it, as on a rank that ends each alone. */
+static bool is_next_on_stream(muster_comm *const *comms, int index)
 {
-    return comm->group.works_submitted < comm->group.work_count && comm->fate.status == MUSTER_OK;
+    for (int i = 0; i < index; i++)
+        if (!comms[i]->group.submitted && comms[i]->device == comms[index]->device &&
+            comms[i]->group.stream == comms[index]->group.stream)
+            return false;
+    return true;
 }
 
 static void submit_groups(muster_comm *const *comms, int count)
 {
-    for (bool first = true, more = true; more; first = false) {
+    for (bool more = true; more;) {
         more = false;
         for (int i = 0; i < count; i++) {
-            if (first || has_works_left(comms[i]))
+            if (!comms[i]->group.submitted && is_next_on_stream(comms, i))
                 on_device(comms[i], submit_turn);
-            more |= has_works_left(comms[i]);
+            more |= !comms[i]->group.submitted;
         }
     }
 }

@@ -115,6 +115,7 @@ muster_status group_order_transfers(struct group *group, int rank, int ranks, mu
 void group_clear(struct group *group)
 {
     group->work_count = group->works_submitted = group->transfer_count = 0;
+    group->submitted = false;
     group->refused = MUSTER_OK;
 }
 

@@ -12,6 +12,7 @@ struct group {
     struct work *works;
     size_t work_count;
     size_t works_submitted;
+    bool submitted; /* all of it, or as much as ever will be */
     size_t work_capacity;
     struct transfer *transfers;
     size_t transfer_count;

@@ -46,7 +46,7 @@ static uint32_t largest_slice(const struct methods *methods, int way, int peers)
     return size_min(slice, methods->geometry.slot_bytes[way]);
 }
 
-/* Besides the links' rate, the steps set a limit: a channel sends one slice per peer and hop. */
+/* Besides the links' rate, slots set a limit: a channel sends one slice per peer and hop. */
 static double us_per_byte(const struct methods *methods, int way, const struct effort *effort)
 {
     const struct link_model *model = &methods->model;
@@ -54,6 +54,8 @@ static double us_per_byte(const struct methods *methods, int way, const struct e
     if (gbps == 0)
         return __builtin_inf();
     const double streaming = (effort->traffic / gbps + effort->passes / model->local_gbps) / 1e3;
+    if (way == WAY_DIRECT)
+        return streaming;
     const uint64_t per_hop =
         size_max(effort->peers, 1) * model->channels * largest_slice(methods, way, effort->peers);
     const double stepping = effort->traffic * model->ways[way].hop_us / (double)per_hop;
@@ -161,6 +163,11 @@ const char *methods_choose_transfer(const struct methods *methods, bool windows,
     double least = __builtin_inf();
     for (int way = 0; way < WAY_COUNT && !local; way++) {
         if (!way_allowed(methods, way) || (way == WAY_DIRECT && !windows))
+            continue;
+
+        /* A message may share its port with many others, so LL's wasted half counts for more. */
+        if (way == PROTOCOL_LL && methods->protocol != CHOOSE_LL &&
+            transfer->bytes > methods->model.ways[way].step_bytes)
             continue;
         const bool direct = way == WAY_DIRECT;
         const struct effort effort = {

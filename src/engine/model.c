@@ -15,8 +15,8 @@ _Static_assert(LARGEST_SLOT < 1 << HEADER_LENGTH_BITS, "a header holds a slot's 
  */
 static const struct link_model shared_gpu = {
     .ways = {[PROTOCOL_LL] = {4.2, 1200, 4 * KIB, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {6.5, 2000, 8 * KIB, 98 * KIB},
-             [WAY_DIRECT] = {3.8, 4200, 8 * KIB, 56 * KIB}},
+             [PROTOCOL_SIMPLE] = {6.5, 2000, 7 * KIB, 98 * KIB},
+             [WAY_DIRECT] = {3.8, 4200, 7 * KIB, 56 * KIB}},
     .local_gbps = 2550,
     .fan_out = 1,
     .channels = 64,
@@ -27,8 +27,8 @@ static const struct link_model shared_gpu = {
 /* This and the next two are predictions, from the links' nominal rates. */
 static const struct link_model nvlink = {
     .ways = {[PROTOCOL_LL] = {2.0, 140, 4 * KIB, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {5.0, 300, 8 * KIB, 392 * KIB},
-             [WAY_DIRECT] = {3.5, 360, 8 * KIB, 56 * KIB}},
+             [PROTOCOL_SIMPLE] = {5.0, 300, 7 * KIB, 392 * KIB},
+             [WAY_DIRECT] = {3.5, 360, 7 * KIB, 56 * KIB}},
     .local_gbps = 2000,
     .fan_out = 1,
     .channels = 32,

@@ -62,14 +62,29 @@ struct crowding wiring_crowding(const struct member *members, int ranks)
     return crowding;
 }
 
+/* Numbers the GPUs in the order of their first ranks, and returns how many there are. */
+static int number_gpus(const struct wiring *wiring, int *gpu_of)
+{
+    int gpus = 0;
+    for (int rank = 0; rank < wiring->ranks; rank++) {
+        int first = 0;
+        while (first < rank && wiring->reach[rank][first] != REACH_SAME_GPU)
+            first++;
+        gpu_of[rank] = first < rank ? gpu_of[first] : gpus++;
+    }
+    return gpus;
+}
+
 muster_status wiring_settle(struct wiring *wiring, const struct settings *settings,
                             muster_error *error)
 {
+    int gpu_of[HOST_MAX_RANKS];
+    const bool crowded = number_gpus(wiring, gpu_of) > MOST_PCIE_PEERS + 1;
     for (int rank = 0; rank < wiring->ranks; rank++) {
         for (int peer = 0; peer < rank; peer++) {
             enum reach reach = size_max(wiring->reach[rank][peer], wiring->reach[peer][rank]);
-            if (reach == REACH_PCIE && wiring->ranks > MOST_PCIE_PEERS + 1 &&
-                rank / MOST_PCIE_PEERS != peer / MOST_PCIE_PEERS)
+            if (reach == REACH_PCIE && crowded &&
+                gpu_of[rank] / MOST_PCIE_PEERS != gpu_of[peer] / MOST_PCIE_PEERS)
                 reach = REACH_TOO_MANY_PEERS;
             if (settings->p2p_disable && reach != REACH_CPU)
                 reach = REACH_DISABLED;

@@ -178,6 +178,45 @@ TEST_ON_BOTH(engine, two_communicators_run_at_once)
              play_on_two_communicators, NULL);
 }
 
+/* Rank 0 ends both groups at once, and rank 1 one after the other. */
+static void play_on_one_stream(struct team *team, const void *context)
+{
+    (void)context;
+    struct team twin;
+    team_open_twin(&twin, team);
+    const struct player *player = team_player(team, 0);
+    muster_comm *comms[] = {player->comm, twin.players[0].comm};
+    int32_t values[300];
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        values[i] = 1 + player->rank;
+    team_copy(team, player, player->plain, values, sizeof values);
+    team_settle(team);
+
+    for (int i = 0; i < 2; i++)
+        REQUIRE_COMM(team, player, muster_group_begin(comms[i]));
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        int32_t *value = (int32_t *)player->plain + i;
+        REQUIRE_COMM(team, player,
+                     muster_all_reduce(comms[i == 0], value, value, 1, MUSTER_INT32, MUSTER_SUM,
+                                       NULL, player->stream));
+    }
+    const int together = player->rank == 0 ? 2 : 1;
+    for (int i = 0; i < 2; i += together)
+        REQUIRE_COMM(team, player, muster_group_end(&comms[i], together));
+    team_settle(team);
+    team_copy(team, player, values, player->plain, sizeof values);
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        REQUIRE(team, values[i] == 3, "call %zu gave %d", i, values[i]);
+    team_close(&twin);
+}
+
+TEST_ON_BOTH(engine, long_groups_of_two_communicators_keep_their_order_on_one_stream)
+{
+    team_run(
+        &(struct team_config){.gpu = gpu, .ranks = 2, .style = TEAM_THREADS, .arena_bytes = MIB},
+        play_on_one_stream, NULL);
+}
+
 /* Few, because processes take turns on a GPU. */
 static const struct call window_calls[] = {
     {.type = MUSTER_FLOAT, .count = 5},

@@ -91,6 +91,9 @@ static void check_work(const struct machine *machine)
     HOLDS(strstr(name, prefixes[machine->settings.algorithm]) == name);
     HOLDS(!strstr(plain_name, "zero-copy"));
     HOLDS(!work.route.plan.direct || strstr(name, "zero-copy"));
+    if (may_be_direct(machine) && machine->bytes >= GIB && machine->methods.ranks > 1 &&
+        machine->settings.algorithm == ALGORITHM_AUTO)
+        HOLDS(work.route.plan.direct);
     check_choice(machine, work.channels, work.protocol);
     check_route(machine, &work.route, work.protocol);
     if (work.route.plan.direct) {

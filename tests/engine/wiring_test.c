@@ -66,6 +66,12 @@ Test(wiring, no_gpu_gets_more_than_eight_peers_over_pcie)
     }
     struct wiring wiring = uniform(16, REACH_NVLINK);
     cr_expect_eq(settle(&wiring, (struct settings){0}).count, 1);
+
+    wiring = uniform(16, REACH_PCIE);
+    for (int rank = 0; rank < 16; rank++)
+        wiring.reach[rank][rank ^ 8] = REACH_SAME_GPU;
+    settle(&wiring, (struct settings){0});
+    cr_expect_eq(wiring.reach[0][9], REACH_PCIE, "sixteen ranks on eight GPUs have seven peers");
 }
 
 Test(wiring, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_memory)

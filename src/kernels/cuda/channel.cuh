@@ -196,6 +196,12 @@ DEVICE bool resolve_operand(const channel &on, const route &path, uint32_t step_
     return ready;
 }
 
+/* Whether a block has heard from every rank once this step's sources have come. */
+DEVICE bool hears_all(const channel &on, const step &now)
+{
+    return now.completes && now.sources == on.self.ranks;
+}
+
 DEVICE variant variant_of(const channel &on, const step &now)
 {
     return variant_for(on.job.type, on.job.op, on.self.ranks, now.completes);

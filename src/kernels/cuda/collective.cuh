@@ -8,20 +8,19 @@
 #include "kernels/cuda/run_simple.cuh"
 
 template <protocol PROTOCOL, typename Reduction>
-DEVICE bool run_work(const launch_head &head, const channel &on)
+DEVICE bool run_work(const channel &on)
 {
     const route *path = &on.job.route;
     cursor *mine = open_plan(on, path->plan);
     bool direct = PROTOCOL == PROTOCOL_SIMPLE && path->plan.direct;
     if (direct) {
         const peer_buffers own = buffers_for_peer(on, mine);
-        enter_kernel(head);
+        await_previous_kernel();
         __syncthreads(); /* a failed greeting reads the plan's peers */
         const greeting_outcome outcome = greet_peers(on, mine, own);
         if (outcome == GREETING_FAILED)
             return false;
 
-        /* Every peer's block is on its GPU by now, so the next kernel cannot take its place. */
         admit_next_kernel();
         if (outcome == GREETING_STAGED) {
             direct = false;
@@ -29,7 +28,7 @@ DEVICE bool run_work(const launch_head &head, const channel &on)
             mine = open_plan(on, path->plan);
         }
     } else {
-        enter_kernel(head);
+        await_previous_kernel();
     }
 
     if (!direct && !load_cursors<PROTOCOL>(on, mine))
@@ -52,7 +51,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 #pragma unroll 1
     for (uint32_t i = 0; i < launch.head.count; i++) {
         const channel on = {launch.head.self, launch.works[i], state, &launch.head.self.claims[i]};
-        if (blockIdx.x < on.job.channels && !run_work<PROTOCOL, Reduction>(launch.head, on))
+        if (blockIdx.x < on.job.channels && !run_work<PROTOCOL, Reduction>(on))
             return;
     }
 }

@@ -92,7 +92,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     const uint32_t length = min(launch.slice_bytes, launch.bytes - start);
     const uint32_t offset = threadIdx.x * PACK;
     const bool active = offset < length;
-    enter_kernel(launch.head);
+    await_previous_kernel();
 
     turn out = {}, in = {};
     uint64_t credit = 0;
@@ -135,10 +135,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         slots[rank] = slot_with(in, rank);
         packs[rank] = pack;
     }
-    if (active && receive_from_all(launch, slots, offset, packs))
-        store_pack({launch.output + start, length}, offset,
-                   reduce_in_order<Reduction>(
-                       packs, self.ranks, variant_for(launch.type, launch.op, self.ranks, true)));
+    if (!active || !receive_from_all(launch, slots, offset, packs))
+        return;
+    admit_next_kernel();
+    store_pack({launch.output + start, length}, offset,
+               reduce_in_order<Reduction>(packs, self.ranks,
+                                          variant_for(launch.type, launch.op, self.ranks, true)));
 }
 
 #endif

@@ -8,8 +8,7 @@
 
 struct cuda_executor {
     struct executor base;
-    bool overlaps;      /* the kernels were compiled to wait for their predecessor themselves */
-    uint32_t admitting; /* the blocks of the last kernel, if it admits its successor early */
+    bool overlaps; /* the kernels were compiled to wait for their predecessor themselves */
 };
 
 static const void *kernel_for_work(const struct work *work)
@@ -84,22 +83,13 @@ static muster_status launch(struct cuda_executor *executor, const void *kernel, 
 {
     head->self = executor->base.endpoint;
 
-    /*
-     * A kernel that starts early must not take the place of one that its predecessor waits for. So
-     * the two together hold no more SMs than one kernel with all channels would.
-     */
-    const uint32_t room = head->self.geometry.channels;
-    const bool overlaps = executor->overlaps && executor->admitting + blocks <= room;
-    head->admits_early = 2 * blocks <= room;
-    executor->admitting = head->admits_early ? blocks : 0;
-
     cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                    .val.programmaticStreamSerializationAllowed = 1};
     const cudaLaunchConfig_t config = {.gridDim = {blocks, 1, 1},
                                        .blockDim = {threads, 1, 1},
                                        .stream = stream,
                                        .attrs = &overlap,
-                                       .numAttrs = overlaps};
+                                       .numAttrs = executor->overlaps};
     void *arguments[] = {head};
     return cuda_status(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel", error);
 }

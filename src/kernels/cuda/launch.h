@@ -20,7 +20,6 @@ enum { WORKS_PER_LAUNCH = CLAIM_COUNTERS, FEW_TRANSFERS = 16 };
 struct launch_head {
     struct endpoint self;
     uint32_t count;
-    bool admits_early; /* the next kernel may take its place on the GPU as soon as this one runs */
 };
 
 struct work_launch {

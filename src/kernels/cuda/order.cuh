@@ -88,6 +88,10 @@ DEVICE void await_previous_kernel()
 #endif
 }
 
+/*
+ * Call only when the block has heard from every rank. The next kernel may be anyone's and fill the
+ * GPU, and must not keep out a kernel that this one is still waiting for.
+ */
 DEVICE void admit_next_kernel()
 {
 #if __CUDA_ARCH__ >= 900

@@ -27,7 +27,11 @@ DEVICE bool run_ll_step(const channel &on, const route &path, uint32_t step_inde
         fail_wait(on.self, waiting_for(on, step_index, which.peer), AWAIT_DATA,
                   move.sources[lack.source].flag, lack.seen);
     }
-    return __syncthreads_and(!lack.happened);
+    if (!__syncthreads_and(!lack.happened))
+        return false;
+    if (hears_all(on, now))
+        admit_next_kernel();
+    return true;
 }
 
 template <typename Reduction>

@@ -52,7 +52,10 @@ DEVICE bool scout_step(const channel &on, const route &path, uint32_t step_index
          index += WARP)
         ready = resolve_operand<PROTOCOL_SIMPLE, SCALES>(on, path, step_index, now, index, offset,
                                                          into);
-    return __all_sync(~0U, ready);
+    ready = __all_sync(~0U, ready);
+    if (ready && hears_all(on, now))
+        admit_next_kernel();
+    return ready;
 }
 
 /*

@@ -264,7 +264,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     flow &mine = shared.flows[minder ? threadIdx.x : 0];
     if (minder)
         open_flow(self, item, shared);
-    enter_kernel(launch.head);
+    await_previous_kernel();
 
     bool failed = minder && load_relaxed(self.halted);
     for (patience wait = {};;) {

@@ -8,14 +8,6 @@
 /* The abort flag is across PCIe, so a wait looks at it only this often. */
 enum { SPINS_PER_CHECK = 1024 };
 
-/* Comes before a kernel's first look at any buffer or counter. */
-DEVICE void enter_kernel(const launch_head &head)
-{
-    await_previous_kernel();
-    if (head.admits_early)
-        admit_next_kernel();
-}
-
 /* Start from zeros. */
 struct patience {
     uint32_t spins;
