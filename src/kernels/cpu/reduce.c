@@ -159,7 +159,7 @@ static void prefetch_tile(const struct cpu_reduction *job, size_t offset)
     for (int index = 0; index < job->source_count; index++)
         for (size_t line = offset; line < end; line += CACHE_LINE)
             __builtin_prefetch(job->sources[index] + line);
-    for (int index = 0; index < job->destination_count && !job->bypasses_cache; index++)
+    for (int index = job->streamed; index < job->destination_count; index++)
         for (size_t line = offset; line < end; line += CACHE_LINE)
             __builtin_prefetch(job->destinations[index] + line, 1);
 }
@@ -177,12 +177,12 @@ void cpu_reduce(const struct cpu_reduction *job)
         const char *result = reduce_tile(job, offset, bytes / element, &tile);
         for (int index = 0; index < job->destination_count; index++) {
             char *destination = job->destinations[index] + offset;
-            if (destination != result && job->bypasses_cache)
+            if (destination != result && index < job->streamed)
                 streaming_copy(destination, result, bytes);
             else if (destination != result)
                 memcpy(destination, result, bytes);
         }
     }
-    if (job->bypasses_cache)
+    if (job->streamed > 0)
         streaming_end();
 }

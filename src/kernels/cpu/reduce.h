@@ -17,8 +17,8 @@ struct cpu_reduction {
     size_t bytes;
     muster_type type;
     muster_op op;
-    uint32_t divisor;    /* 0 unless this completes an average */
-    bool bypasses_cache; /* which spares reading the destinations before they are overwritten */
+    uint32_t divisor; /* 0 unless this completes an average */
+    int streamed;     /* this many destinations, from the first, are written past the caches */
 };
 
 /* Folds the sources in their order. Half, bfloat16 and fp8 accumulate in float. */

@@ -63,12 +63,23 @@ static bool resolve_operands(const struct job *job, const struct step *step,
     return true;
 }
 
-/* In place, the lines have just been read, so there is nothing to spare. */
-static bool outgrows_cache(const struct job *job)
+/*
+ * Writing past the caches spares reading a line before it is overwritten, but is slower for a line
+ * that is cached, as all are in place. So middling outputs go half each way: only peers' do.
+ */
+static int streamed_destinations(const struct job *job, const struct step *step,
+                                 const struct operand *operands)
 {
-    enum { CACHED_OUTPUT_BYTES = 2 * MIB }; /* of all ranks */
-    return job->run->route->plan.direct && job->work->input != job->work->output &&
-           job->work->bytes * job->self->ranks >= CACHED_OUTPUT_BYTES;
+    enum { MIDDLING = 2 * MIB, LARGE = 16 * MIB }; /* the outputs of all ranks */
+    const uint64_t outputs = job->work->bytes * job->self->ranks;
+    if (!job->run->route->plan.direct || job->work->input == job->work->output ||
+        outputs < MIDDLING)
+        return 0;
+    int count = 0;
+    while (count < step->destinations &&
+           (outputs >= LARGE || operands[step->sources + count].kind == OPERAND_PEER_OUTPUT))
+        count++;
+    return count;
 }
 
 static void move_data(const struct job *job, const struct step *step,
@@ -86,7 +97,7 @@ static void move_data(const struct job *job, const struct step *step,
             .type = job->work->type,
             .op = job->work->op,
             .divisor = step->completes && job->work->op == MUSTER_AVG ? job->self->ranks : 0,
-            .bypasses_cache = outgrows_cache(job),
+            .streamed = streamed_destinations(job, step, operands),
         });
 }
 
