@@ -95,6 +95,19 @@ MUSTER_API muster_status muster_comm_begin(muster_comm **comm, const muster_id *
                                            const muster_config *config, muster_error *error);
 MUSTER_API muster_status muster_comm_end(muster_comm *comm);
 
+/*
+ * Begins a communicator, on the parent's device, of the ranks that give the same colour, in the
+ * order of their keys and then of their ranks. All the parent's ranks call it, and then
+ * muster_comm_end on the child, before they use the parent again. From then on the two are
+ * independent.
+ */
+MUSTER_API muster_status muster_comm_split_begin(muster_comm *parent, int color, int key,
+                                                 muster_comm **child);
+
+/* Both are -1 until muster_comm_end has succeeded. */
+MUSTER_API int muster_comm_rank(const muster_comm *comm);
+MUSTER_API int muster_comm_ranks(const muster_comm *comm);
+
 /* Waits for the communicator's GPU, then frees the communicator and its windows. */
 MUSTER_API void muster_comm_destroy(muster_comm *comm);
 
@@ -136,6 +149,35 @@ MUSTER_API void muster_window_destroy(muster_window *window);
 MUSTER_API muster_status muster_all_reduce(muster_comm *comm, const void *input, void *output,
                                            size_t count, muster_type type, muster_op op,
                                            const void *scalar, void *stream);
+
+/*
+ * In these, a count or size is that of one share, and the larger buffer holds a share for each
+ * rank, in their order. They are in place when the smaller buffer is this rank's share of the
+ * larger one. The larger buffer of a gather or a scatter is used only at the root.
+ */
+MUSTER_API muster_status muster_all_gather(muster_comm *comm, const void *input, void *output,
+                                           size_t bytes, void *stream);
+MUSTER_API muster_status muster_reduce_scatter(muster_comm *comm, const void *input, void *output,
+                                               size_t count, muster_type type, muster_op op,
+                                               const void *scalar, void *stream);
+MUSTER_API muster_status muster_gather(muster_comm *comm, const void *input, void *output,
+                                       size_t bytes, int root, void *stream);
+MUSTER_API muster_status muster_scatter(muster_comm *comm, const void *input, void *output,
+                                        size_t bytes, int root, void *stream);
+
+/*
+ * Share j of rank i's input becomes share i of rank j's output. It cannot work in place: with
+ * input == output it runs, as benchmarks expect, but leaves undefined data.
+ */
+MUSTER_API muster_status muster_alltoall(muster_comm *comm, const void *input, void *output,
+                                         size_t bytes, void *stream);
+
+/* Only the root uses a broadcast's input, and a reduce's output. In place when input == output. */
+MUSTER_API muster_status muster_broadcast(muster_comm *comm, const void *input, void *output,
+                                          size_t bytes, int root, void *stream);
+MUSTER_API muster_status muster_reduce(muster_comm *comm, const void *input, void *output,
+                                       size_t count, muster_type type, muster_op op,
+                                       const void *scalar, int root, void *stream);
 
 /* Messages between two ranks match in order, and both sides must give the same size. */
 MUSTER_API muster_status muster_send(muster_comm *comm, const void *input, size_t bytes, int peer,

@@ -1,4 +1,4 @@
-/* The names of element types and operators. */
+/* The names of element types, operators and operations. */
 #include "common/types.h"
 
 const char *const type_names[TYPE_COUNT] = {
@@ -11,4 +11,16 @@ const char *const type_names[TYPE_COUNT] = {
 const char *const op_names[OP_COUNT] = {
     [MUSTER_SUM] = "sum", [MUSTER_PROD] = "prod", [MUSTER_MAX] = "max",
     [MUSTER_MIN] = "min", [MUSTER_AVG] = "avg",   [MUSTER_MULSUM] = "mulsum",
+};
+
+const char *const operation_names[OPERATION_COUNT] = {
+    [OPERATION_ALL_REDUCE] = "all_reduce",
+    [OPERATION_ALL_GATHER] = "all_gather",
+    [OPERATION_REDUCE_SCATTER] = "reduce_scatter",
+    [OPERATION_ALLTOALL] = "alltoall",
+    [OPERATION_BROADCAST] = "broadcast",
+    [OPERATION_REDUCE] = "reduce",
+    [OPERATION_GATHER] = "gather",
+    [OPERATION_SCATTER] = "scatter",
+    [OPERATION_TRANSFER] = "send/recv",
 };

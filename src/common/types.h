@@ -1,4 +1,4 @@
-/* The names and sizes of element types and operators. */
+/* The names and sizes of element types, and the names of operators and operations. */
 #ifndef MUSTER_COMMON_TYPES_H
 #define MUSTER_COMMON_TYPES_H
 
@@ -6,6 +6,23 @@
 #include "muster.h"
 
 enum { TYPE_COUNT = MUSTER_F8E5M2 + 1, OP_COUNT = MUSTER_MULSUM + 1 };
+
+/* A group's sends and receives together count as one operation. */
+enum operation {
+    OPERATION_ALL_REDUCE,
+    OPERATION_ALL_GATHER,
+    OPERATION_REDUCE_SCATTER,
+    OPERATION_ALLTOALL,
+    OPERATION_BROADCAST, /* from here on, collectives have a root */
+    OPERATION_REDUCE,
+    OPERATION_GATHER,
+    OPERATION_SCATTER,
+    OPERATION_TRANSFER,
+    OPERATION_COUNT,
+    COLLECTIVE_COUNT = OPERATION_TRANSFER
+};
+
+extern const char *const operation_names[OPERATION_COUNT];
 
 /* Indexed by muster_type and muster_op; spelled as on the command line. */
 extern const char *const type_names[TYPE_COUNT];

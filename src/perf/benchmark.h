@@ -5,41 +5,88 @@
 #include "perf/engine.h"
 #include "verifiable/verifiable.h"
 
-/* One rank's buffers for one size, in elements. None is longer than the size asked for. */
+/* A rank's part in a row. Ranks are those of its group. */
+struct role {
+    int rank;
+    int ranks;
+    int root;
+    size_t element;    /* its size */
+    const void *state; /* from the benchmark's `configure` */
+};
+
+/* One rank's buffers for one size, in elements. */
 struct shape {
+    struct role role;
     uint64_t total; /* the size column */
     uint64_t count; /* the count column, and the call's count */
+
+    /* Zero for a buffer that this rank does not use. It is passed all the same, and must not
+     * change. */
     uint64_t input_count;
     uint64_t output_count;
+
+    /* In place, the call's two pointers lie this far into the one buffer. */
+    uint64_t input_at;
+    uint64_t output_at;
+
+    /* Room for any rank's buffers, in place too. The same on all, and at most the size asked for.
+     */
+    uint64_t extent;
 };
 
 struct benchmark {
     const char *name;
     bool reduces;
+    bool shows_op; /* its redop column repeats -o, though it reduces nothing */
+    bool rooted;
     bool unchecked_in_place; /* in place, it overwrites what it has yet to send */
+    bool has_stages; /* each needs the last one's result, so -m must not put them in a group */
 
-    struct shape (*shape)(uint64_t elements, int ranks);
+    /*
+     * Optional; once in each process, before anything starts. Reads the benchmark's variables, and
+     * refuses them or the size of its group with MUSTER_INVALID. The state is one block from
+     * malloc.
+     */
+    muster_status (*configure)(void **state, int ranks, muster_error *error);
+
+    /* Optional. A number that processes of one group must agree on, and a name for what it digests.
+     */
+    uint64_t (*digest)(const void *state);
+    const char *digested;
+
+    /* Optional. True if there is no sweep but a single size, which it gives. */
+    bool (*fixed_size)(const void *state, uint64_t *bytes);
+
+    /* Optional. True if a comment about a rank follows each row; any rank's can be asked for. */
+    bool (*describe_rank)(const struct shape *shape, char *text, size_t size);
+
+    struct shape (*shape)(uint64_t elements, struct role role);
+
+    /* algbw counts the size column times the first of these, which is optional. */
+    double (*size_factor)(int ranks);
     double (*bus_factor)(int ranks);
-    muster_status (*run)(struct session *session, const struct call *call);
 
-    /* What the output of `rank` must hold from element `at`; asked again where the span ends. */
-    struct span (*expect)(const struct pattern *pattern, const struct shape *shape, int rank,
-                          uint64_t at);
+    muster_status (*run)(struct session *session, const struct call *call,
+                         const struct shape *shape);
+
+    /*
+     * What the output must hold from element `at`; asked again where the span ends. Each rank's
+     * input is its own span from index 0.
+     */
+    struct span (*expect)(const struct pattern *pattern, const struct shape *shape, uint64_t at);
 };
 
 /* Each program defines it, in its file under benchmarks/. */
 extern const struct benchmark benchmark;
 
-static inline struct shape shape_whole_buffer(uint64_t elements, int ranks)
+static inline struct shape shape_whole_buffer(uint64_t elements, struct role role)
 {
-    (void)ranks;
-    return (struct shape){elements, elements, elements, elements};
+    return (struct shape){role, elements, elements, elements, elements, .extent = elements};
 }
 
 static inline struct span expect_reduction(const struct pattern *pattern, const struct shape *shape,
-                                           int rank, uint64_t at)
+                                           uint64_t at)
 {
-    (void)rank;
     return (struct span){*pattern, SPAN_RESULT, at, shape->output_count - at};
 }
 

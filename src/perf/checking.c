@@ -32,7 +32,7 @@ static char *past_output(const struct scene *scene)
 static struct span expected_at(const struct trial *trial, uint64_t at)
 {
     const struct rank *rank = trial->rank;
-    return rank->job->benchmark->expect(&trial->pattern, &trial->shape, rank->index, at);
+    return rank->job->benchmark->expect(&trial->pattern, &trial->shape, at);
 }
 
 static muster_status set_scene(const struct scene *scene)
@@ -115,7 +115,7 @@ static muster_status check_once(struct trial *trial, uint64_t slot, struct damag
 
     trial->call.input = scene.input;
     trial->call.output = scene.output;
-    TRY(rank->job->benchmark->run(rank->session, &trial->call));
+    TRY(rank->job->benchmark->run(rank->session, &trial->call, &trial->shape));
     TRY(wait_finished(rank));
     TRY(inspect_scene(&scene));
     *damage = scene.damage;

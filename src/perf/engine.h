@@ -3,13 +3,20 @@
 #define MUSTER_PERF_ENGINE_H
 
 #include "common/device.h"
+#include "common/types.h"
 #include "perf/options.h"
 
 /* One rank's communicator. Each engine's own state begins with this. */
 struct session {
     const struct engine *engine;
     const void *library;
-    muster_config config;
+    muster_config config; /* its rank and ranks are those of the group */
+
+    /* Without NCCL_TESTS_SPLIT there is one group, and config.ranks == job_ranks. */
+    int job_rank;
+    int job_ranks;
+    int group; /* from 0; ranks have the same order in it as in the job */
+
     enum registration registration;
     muster_error *error; /* where every entry that takes the session explains a failure */
 };
@@ -19,7 +26,8 @@ struct call {
     const void *input;
     void *output;
     void *stream;
-    size_t count;
+    size_t count; /* as in muster.h, but always in elements */
+    int root;
     muster_type type;
     muster_op op;
     uint64_t scalar; /* for mulsum: one element, in the low bytes */
@@ -35,6 +43,10 @@ struct engine_library {
 struct engine {
     size_t session_size;
     int max_ranks; /* 0 for as many as the harness can run */
+
+    /* If set, begin and end get one id for the whole job; if not, each group's first rank makes
+     * one. */
+    bool splits;
 
     /* Optional. Refuses options that the engine cannot honour, before anything starts. */
     muster_status (*accept)(const struct options *options, bool reduces, muster_error *error);
@@ -62,9 +74,10 @@ struct engine {
     /* Optional. Announces the type, operator and scalar of the reductions that follow. */
     muster_status (*prepare)(struct session *session, const struct call *call);
 
-    muster_status (*all_reduce)(struct session *session, const struct call *call);
+    muster_status (*collective)(struct session *session, enum operation operation,
+                                const struct call *call);
 
-    /* Sends and receives stand between a begin and an end. */
+    /* Sends and receives stand between a begin and an end, and collectives may. Groups nest. */
     muster_status (*group_begin)(struct session *session);
     muster_status (*send)(struct session *session, const struct call *call, int peer);
     muster_status (*receive)(struct session *session, const struct call *call, int peer);

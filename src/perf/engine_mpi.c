@@ -104,8 +104,10 @@ static muster_status prepare(struct session *session, const struct call *call)
     return MUSTER_OK;
 }
 
-static muster_status all_reduce(struct session *session, const struct call *call)
+static muster_status collective(struct session *session, enum operation operation,
+                                const struct call *call)
 {
+    (void)operation;
     const struct mpi_session *self = (struct mpi_session *)session;
     for (size_t done = 0; done < call->count; done += PIECE) {
         const size_t offset = done * type_size(call->type);
@@ -183,7 +185,7 @@ const struct engine engine_mpi = {
     .accept = accept_options,
     .load = load,
     .prepare = prepare,
-    .all_reduce = all_reduce,
+    .collective = collective,
     .group_begin = group_begin,
     .send = send_to,
     .receive = receive_from,

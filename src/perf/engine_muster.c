@@ -75,8 +75,10 @@ static void detach(struct session *session, void *handle)
     muster_window_destroy(handle);
 }
 
-static muster_status all_reduce(struct session *session, const struct call *call)
+static muster_status collective(struct session *session, enum operation operation,
+                                const struct call *call)
 {
+    (void)operation;
     const void *scalar = call->op == MUSTER_MULSUM ? &call->scalar : NULL;
     return explain(session,
                    muster_all_reduce(comm_of(session), call->input, call->output, call->count,
@@ -138,7 +140,7 @@ const struct engine engine_muster = {
     .release = release,
     .attach = attach,
     .detach = detach,
-    .all_reduce = all_reduce,
+    .collective = collective,
     .group_begin = group_begin,
     .send = send_to,
     .receive = receive_from,

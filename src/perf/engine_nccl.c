@@ -215,8 +215,10 @@ static muster_status prepare(struct session *session, const struct call *call)
                  "create the mulsum operator");
 }
 
-static muster_status all_reduce(struct session *session, const struct call *call)
+static muster_status collective(struct session *session, enum operation operation,
+                                const struct call *call)
 {
+    (void)operation;
     struct nccl_session *self = (struct nccl_session *)session;
     return check(self,
                  self->nccl->all_reduce(call->input, call->output, call->count,
@@ -283,7 +285,7 @@ const struct engine engine_nccl = {
     .attach = attach,
     .detach = detach,
     .prepare = prepare,
-    .all_reduce = all_reduce,
+    .collective = collective,
     .group_begin = group_begin,
     .send = send_to,
     .receive = receive_from,

@@ -70,6 +70,8 @@ static muster_status connect_engine(struct rank *rank)
         .library = job->library.state,
         .config = {sizeof(muster_config), rank->index, job->ranks, rank->seat->device,
                    job->options.timeout_seconds},
+        .job_rank = rank->index,
+        .job_ranks = job->ranks,
         .registration = (enum registration)job->options.registration,
         .error = &rank->error,
     };
@@ -149,7 +151,7 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
 static muster_status run_row(struct rank *rank, const struct sweep_point *point)
 {
     struct job *job = rank->job;
-    struct result result = {.type = point->type, .op = point->op, .root = -1};
+    struct result result = {.type = point->type, .op_name = op_names[point->op], .root = -1};
     TRY(measure(rank, point, OUT_OF_PLACE, &result));
     TRY(measure(rank, point, IN_PLACE, &result));
     summary_add(&rank->summary, &result);

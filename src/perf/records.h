@@ -10,6 +10,7 @@ enum exit_status { EXIT_PASSED, EXIT_TEST_FAILED, EXIT_BAD_USAGE, EXIT_UNFINISHE
 struct seat {
     char host[68];
     int pid;
+    int group;   /* of NCCL_TESTS_SPLIT */
     int device;  /* a CUDA ordinal of its process, or MUSTER_HOST */
     int visible; /* GPUs that its process sees */
     struct device_info info;
@@ -29,9 +30,18 @@ struct damage {
 
 enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS };
 
+/* Under -I: the time of each timed iteration, of which the first -K are left out of statistics. */
+struct iteration_times {
+    const double *microseconds;
+    uint64_t count;
+    uint64_t skipped;
+};
+
 /* Half a row. */
 struct measurement {
     double microseconds;
+    double enqueue_microseconds; /* what -C shows in its place */
+    struct iteration_times iterations;
     double algorithm_bandwidth; /* GB/s */
     double bus_bandwidth;
     const char *method; /* a static string; NULL if the engine does not tell */
@@ -44,8 +54,9 @@ struct result {
     uint64_t bytes;
     uint64_t count;
     muster_type type;
-    muster_op op;
-    int root;
+    const char *op_name; /* the redop column */
+    int root;            /* -1 where there is none */
+    uint64_t iterations; /* timed ones, as they were run */
     struct measurement halves[PLACEMENTS];
 };
 

@@ -181,7 +181,7 @@ void text_result(struct text *text, const struct result *result)
     for (int placement = 0; placement < PLACEMENTS; placement++)
         format_half(&result->halves[placement], halves[placement], sizeof halves[placement]);
     put(text, " %11" PRIu64 "  %12" PRIu64 "  %8s  %6s  %6d%s%s", result->bytes, result->count,
-        type_names[result->type], op_names[result->op], result->root, halves[OUT_OF_PLACE],
+        type_names[result->type], result->op_name, result->root, halves[OUT_OF_PLACE],
         halves[IN_PLACE]);
     for (int placement = 0; placement < PLACEMENTS; placement++)
         if (result->halves[placement].damage.wrong > 0)

@@ -46,7 +46,7 @@ static muster_status enqueue(struct runner *runner, uint64_t count)
     for (uint64_t i = 0; i < count && !watchdog_failed(&job->watchdog); i++) {
         call.input = trial->input + offset;
         call.output = trial->output + offset;
-        TRY(job->benchmark->run(session, &call));
+        TRY(job->benchmark->run(session, &call, &trial->shape));
         offset += trial->stride;
         if (offset == span)
             offset = 0;

@@ -16,8 +16,9 @@ void trial_init(struct trial *trial, struct rank *rank, const struct sweep_point
 {
     const struct job *job = rank->job;
     const size_t element = type_size(point->type);
-    const struct shape shape = job->benchmark->shape(point->bytes / element, job->ranks);
-    const uint64_t stride = size_max(shape.input_count, shape.output_count) * element;
+    const struct shape shape = job->benchmark->shape(
+        point->bytes / element, (struct role){rank->index, job->ranks, 0, element, NULL});
+    const uint64_t stride = shape.extent * element;
     const uint64_t operations = (uint64_t)(1 + job->options.warmups + job->options.iterations);
     *trial = (struct trial){
         .rank = rank,
@@ -75,6 +76,6 @@ muster_status trial_rehearse(struct trial *trial)
     TRY(wait_barrier(rank));
     trial->call.input = trial->input;
     trial->call.output = trial->output;
-    TRY(rank->job->benchmark->run(rank->session, &trial->call));
+    TRY(rank->job->benchmark->run(rank->session, &trial->call, &trial->shape));
     return wait_finished(rank);
 }

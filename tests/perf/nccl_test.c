@@ -55,14 +55,14 @@ TestSuite(perf_nccl_loading, .timeout = 120, .fini = command_clean_up);
 
 static struct call call_of(muster_type type, muster_op op)
 {
-    return (struct call){"in", "out", "stream", UINT64_C(5000000000), type, op, 0x3c00};
+    return (struct call){"in", "out", "stream", UINT64_C(5000000000), 0, type, op, 0x3c00};
 }
 
 static void reduce(muster_type type, muster_op op)
 {
     const struct call call = call_of(type, op);
     SUCCEEDS(nccl->prepare(session, &call));
-    SUCCEEDS(nccl->all_reduce(session, &call));
+    SUCCEEDS(nccl->collective(session, OPERATION_ALL_REDUCE, &call));
 }
 
 Test(perf_nccl_calls, the_version_is_spelled_out)
@@ -140,7 +140,7 @@ Test(perf_nccl_calls, failures_carry_the_words_of_nccl)
     cr_assert_eq(nccl->status(session), MUSTER_PEER);
     cr_assert_not_null(strstr(error.text, "remote process exited"));
     mock->result = 1;
-    cr_assert_eq(nccl->all_reduce(session, &call), MUSTER_DEVICE);
+    cr_assert_eq(nccl->collective(session, OPERATION_ALL_REDUCE, &call), MUSTER_DEVICE);
     cr_assert_str_eq(error.text,
                      "NCCL cannot start an all-reduce: unhandled cuda error: the last warning");
 }

@@ -7,9 +7,11 @@ static double bus_factor(int ranks)
     return 2.0 * (ranks - 1) / ranks;
 }
 
-static muster_status run(struct session *session, const struct call *call)
+static muster_status run(struct session *session, const struct call *call,
+                         const struct shape *shape)
 {
-    return session->engine->all_reduce(session, call);
+    (void)shape;
+    return session->engine->collective(session, OPERATION_ALL_REDUCE, call);
 }
 
 const struct benchmark benchmark = {

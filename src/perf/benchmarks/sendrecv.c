@@ -13,25 +13,27 @@ static double bus_factor(int ranks)
     return 1;
 }
 
-static muster_status run(struct session *session, const struct call *call)
+static muster_status run(struct session *session, const struct call *call,
+                         const struct shape *shape)
 {
     const struct engine *engine = session->engine;
-    const int rank = session->config.rank;
-    const int ranks = session->config.ranks;
+    const int rank = shape->role.rank;
+    const int ranks = shape->role.ranks;
     TRY(engine->group_begin(session));
     TRY(engine->send(session, call, (rank + 1) % ranks));
     TRY(engine->receive(session, call, previous(rank, ranks)));
     return engine->group_end(session);
 }
 
-static struct span expect(const struct pattern *pattern, const struct shape *shape, int rank,
-                          uint64_t at)
+static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
 {
-    return (struct span){*pattern, previous(rank, pattern->ranks), at, shape->output_count - at};
+    return (struct span){*pattern, previous(shape->role.rank, pattern->ranks), at,
+                         shape->output_count - at};
 }
 
 const struct benchmark benchmark = {
     .name = "sendrecv",
+    .shows_op = true,
     .unchecked_in_place = true,
     .shape = shape_whole_buffer,
     .bus_factor = bus_factor,
