@@ -90,7 +90,7 @@ static muster_status attach(struct rank *rank, struct buffer *buffer)
 muster_status buffers_create(struct rank *rank, uint64_t *limit)
 {
     TRY(agree_on_limit(rank, limit));
-    rank->capacity = sweep_top(&rank->job->options, *limit);
+    rank->capacity = sweep_top(&rank->job->sweep, *limit);
     TRY(allocate(rank, &rank->input));
     TRY(allocate(rank, &rank->output));
     TRY(wait_barrier(rank));

@@ -7,6 +7,12 @@
 /* The bytes before and after the part of each buffer that operations use. */
 enum { GUARD_BYTES = 4096 };
 
+/* What a checked operation of this size occupies. */
+static inline uint64_t buffers_scene_bytes(uint64_t bytes)
+{
+    return bytes + 2 * (uint64_t)GUARD_BYTES;
+}
+
 /* The largest size that each of `sharers` ranks can run, given the memory that they share. */
 uint64_t buffers_limit(uint64_t available, int sharers, bool on_gpu);
 

@@ -1,6 +1,7 @@
 /*
- * Checked iterations. Each has new data, an output that starts out wrong, and guard bands on both
- * sides of it, so that neither doing nothing nor doing too much can pass.
+ * Checked iterations. Each operation has new data and an output that starts out wrong. All other
+ * memory that any rank's buffers could cover, and a band on both sides, holds a guard pattern, so
+ * that neither doing nothing nor doing too much can pass.
  */
 #include <stdlib.h>
 
@@ -10,139 +11,213 @@
 #include "perf/trial.h"
 #include "perf/waiting.h"
 
-/* One checked operation on one rank. */
-struct scene {
-    const struct trial *trial;
-    char *input;
-    char *output;
-    struct span given;
-    struct span guard;
-    struct damage damage;
+/* In bytes from the start of a scene. */
+struct range {
+    uint64_t start;
+    uint64_t end;
 };
 
-/* The guard bands enclose all that the operation may touch, which in place includes the input. */
-static char *past_output(const struct scene *scene)
+/* One checked operation on one rank: its part of the output buffer, from band to band. */
+struct scene {
+    const struct trial *trial;
+    struct pattern pattern;
+    char *memory;
+    uint64_t bytes;
+    struct range output;
+    struct range input; /* empty out of place */
+    char *separate_input;
+};
+
+/* A stretch of a scene that holds one span. */
+struct part {
+    enum region region;
+    uint64_t offset; /* as in struct damage */
+    struct span span;
+};
+
+static struct scene make_scene(const struct trial *trial, uint64_t offset, uint64_t iteration)
 {
-    const struct trial *trial = scene->trial;
-    return scene->output + (trial->placement == IN_PLACE
-                                ? trial->stride
-                                : trial->shape.output_count * type_size(trial->pattern.type));
+    const struct shape *shape = &trial->shape;
+    const uint64_t element = shape->role.element;
+    const bool in_place = trial->placement == IN_PLACE;
+    const uint64_t output = GUARD_BYTES + (in_place ? shape->output_at * element : 0);
+    const uint64_t input = GUARD_BYTES + shape->input_at * element;
+    struct scene scene = {
+        .trial = trial,
+        .pattern = trial->pattern,
+        .memory = trial->output + offset - GUARD_BYTES,
+        .bytes = buffers_scene_bytes(trial->stride),
+        .output = {output, output + shape->output_count * element},
+    };
+    scene.pattern.iteration = iteration;
+    if (in_place)
+        scene.input = (struct range){input, input + shape->input_count * element};
+    else
+        scene.separate_input = trial->input + offset;
+    return scene;
 }
 
-static struct span expected_at(const struct trial *trial, uint64_t at)
+/* An input that the rank does not use is filled all the same, to show a write to it. */
+static struct span separate_span(const struct scene *scene)
 {
-    const struct rank *rank = trial->rank;
-    return rank->job->benchmark->expect(&trial->pattern, &trial->shape, at);
+    const struct shape *shape = &scene->trial->shape;
+    return (struct span){scene->pattern, shape->role.rank, 0,
+                         shape->input_count ? shape->input_count : shape->extent};
+}
+
+static bool holds(struct range range, uint64_t at)
+{
+    return range.start <= at && at < range.end;
+}
+
+static uint64_t next_edge(const struct scene *scene, uint64_t at)
+{
+    const uint64_t edges[] = {scene->input.start, scene->input.end, scene->output.start,
+                              scene->output.end};
+    uint64_t next = scene->bytes;
+    for (size_t i = 0; i < COUNT_OF(edges); i++)
+        if (edges[i] > at)
+            next = size_min(next, edges[i]);
+    return next;
+}
+
+static struct part guard_at(const struct scene *scene, uint64_t at, uint64_t bytes)
+{
+    /* Different on every rank, or an overrun that copied a peer's band would not show. */
+    const uint64_t seed =
+        scene->pattern.iteration * BOOTSTRAP_MAX_RANKS + (uint64_t)scene->trial->rank->index;
+    struct span span = verifiable_guard(seed, bytes);
+    span.first = at;
+    if (at < scene->output.start)
+        return (struct part){REGION_BEFORE_OUTPUT, scene->output.start - at, span};
+    return (struct part){REGION_AFTER_OUTPUT, at - scene->output.end, span};
+}
+
+/* Where input and output overlap, memory holds the one before the operation and the other after. */
+static struct part part_at(const struct scene *scene, uint64_t at, bool finished)
+{
+    const struct shape *shape = &scene->trial->shape;
+    const uint64_t element = shape->role.element;
+    const uint64_t bytes = next_edge(scene, at) - at;
+    if (holds(scene->output, at) && (finished || !holds(scene->input, at))) {
+        const uint64_t offset = at - scene->output.start;
+        struct span span =
+            scene->trial->rank->job->benchmark->expect(&scene->pattern, shape, offset / element);
+        span.count = size_min(span.count, bytes / element);
+        return (struct part){REGION_OUTPUT, offset, span};
+    }
+    if (!holds(scene->input, at))
+        return guard_at(scene, at, bytes);
+    const uint64_t offset = at - scene->input.start;
+    return (struct part){
+        REGION_INPUT,
+        offset,
+        {scene->pattern, shape->role.rank, offset / element, bytes / element},
+    };
+}
+
+static uint64_t part_bytes(const struct part *part)
+{
+    return part->span.count * type_size(part->span.pattern.type);
 }
 
 static muster_status set_scene(const struct scene *scene)
 {
     const struct trial *trial = scene->trial;
     const struct verifiable_ops *verifiable = trial->rank->job->verifiable;
-    const size_t element = type_size(trial->pattern.type);
-
-    /* In place, the input takes the place of as much poison. */
-    uint64_t at = trial->placement == IN_PLACE ? trial->shape.input_count : 0;
-    while (at < trial->shape.output_count) {
-        const struct span span = expected_at(trial, at);
-        TRY(trial_write(trial, verifiable->poison, scene->output + at * element, span));
-        at += span.count;
+    for (uint64_t at = 0; at < scene->bytes;) {
+        const struct part part = part_at(scene, at, false);
+        TRY(trial_write(trial, part.region == REGION_OUTPUT ? verifiable->poison : verifiable->fill,
+                        scene->memory + at, part.span));
+        at += part_bytes(&part);
     }
-    TRY(trial_write(trial, verifiable->fill, scene->input, scene->given));
-    TRY(trial_write(trial, verifiable->fill, scene->output - GUARD_BYTES, scene->guard));
-    return trial_write(trial, verifiable->fill, past_output(scene), scene->guard);
+    if (!scene->separate_input)
+        return MUSTER_OK;
+    return trial_write(trial, verifiable->fill, scene->separate_input, separate_span(scene));
 }
 
-/* Compares a span with the memory `offset` bytes into a region. */
-static muster_status inspect(struct scene *scene, enum region region, const char *start,
-                             uint64_t offset, struct span span)
+static muster_status inspect(struct rank *rank, const char *memory, const struct part *part,
+                             struct damage *damage)
 {
-    struct rank *rank = scene->trial->rank;
     const struct verifiable_ops *verifiable = rank->job->verifiable;
-    const size_t element = type_size(span.pattern.type);
-    for (uint64_t done = 0; done < span.count;) {
-        const struct span piece = trial_piece(span, done);
-        const uint64_t at = offset + done * element;
-        TRY(verifiable->check(rank->scratch, start + at, &piece, rank->stream, &rank->error));
+    const size_t element = type_size(part->span.pattern.type);
+    for (uint64_t done = 0; done < part->span.count;) {
+        const struct span piece = trial_piece(part->span, done);
+        TRY(verifiable->check(rank->scratch, memory + done * element, &piece, rank->stream,
+                              &rank->error));
         TRY(wait_finished(rank));
         const struct verdict verdict = verifiable->verdict(rank->scratch);
-        if (verdict.wrong > 0 && scene->damage.wrong == 0) {
-            const uint64_t first = at + verdict.index * element;
-            scene->damage = (struct damage){
-                .offset = region == REGION_BEFORE_OUTPUT ? GUARD_BYTES - first : first,
+        if (verdict.wrong > 0 && damage->wrong == 0) {
+            const uint64_t into = (done + verdict.index) * element;
+            *damage = (struct damage){
+                .offset = part->region == REGION_BEFORE_OUTPUT ? part->offset - into
+                                                               : part->offset + into,
                 .expected = verdict.expected,
                 .found = verdict.found,
-                .region = region,
+                .region = part->region,
                 .rank = rank->index,
             };
         }
-        scene->damage.wrong += verdict.wrong;
+        damage->wrong += verdict.wrong;
         done += piece.count;
     }
     return MUSTER_OK;
 }
 
-static muster_status inspect_scene(struct scene *scene)
+static muster_status inspect_scene(const struct scene *scene, struct damage *damage)
 {
-    const struct trial *trial = scene->trial;
-    for (uint64_t at = 0; at < trial->shape.output_count;) {
-        const struct span span = expected_at(trial, at);
-        TRY(inspect(scene, REGION_OUTPUT, scene->output, at * type_size(span.pattern.type), span));
-        at += span.count;
+    struct rank *rank = scene->trial->rank;
+    for (uint64_t at = 0; at < scene->bytes;) {
+        const struct part part = part_at(scene, at, true);
+        TRY(inspect(rank, scene->memory + at, &part, damage));
+        at += part_bytes(&part);
     }
-    TRY(inspect(scene, REGION_BEFORE_OUTPUT, scene->output - GUARD_BYTES, 0, scene->guard));
-    TRY(inspect(scene, REGION_AFTER_OUTPUT, past_output(scene), 0, scene->guard));
-    if (trial->placement == IN_PLACE)
+    if (!scene->separate_input)
         return MUSTER_OK;
-    return inspect(scene, REGION_INPUT, scene->input, 0, scene->given);
+    return inspect(rank, scene->separate_input,
+                   &(struct part){REGION_INPUT, 0, separate_span(scene)}, damage);
 }
 
-static muster_status check_once(struct trial *trial, uint64_t slot, struct damage *damage)
+static muster_status check_once(struct trial *trial, uint64_t check, struct damage *damage)
 {
     struct rank *rank = trial->rank;
-    const uint64_t iteration = ++rank->checks_done;
-    TRY(trial_use_data(trial, iteration));
-    struct scene scene = {
-        .trial = trial,
-        .input = trial->input + slot * trial->stride,
-        .output = trial->output + slot * trial->stride,
-        .given = {trial->pattern, rank->index, 0, trial->shape.input_count},
-        /* Different on every rank, or an overrun that copied a peer's band would not show. */
-        .guard = verifiable_guard(iteration * BOOTSTRAP_MAX_RANKS + rank->index, GUARD_BYTES),
-    };
+    const uint64_t pitch = buffers_scene_bytes(trial->stride);
+    const uint64_t offset = check % (buffers_scene_bytes(rank->capacity) / pitch) * pitch;
+    const struct scene scene = make_scene(trial, offset, ++rank->checks_done);
     TRY(set_scene(&scene));
     TRY(wait_barrier(rank));
-
-    trial->call.input = scene.input;
-    trial->call.output = scene.output;
-    TRY(rank->job->benchmark->run(rank->session, &trial->call, &trial->shape));
+    TRY(trial_enqueue(trial, offset));
     TRY(wait_finished(rank));
-    TRY(inspect_scene(&scene));
-    *damage = scene.damage;
+    return inspect_scene(&scene, damage);
+}
+
+static muster_status add_damage(struct rank *rank, const struct damage *mine,
+                                struct measurement *measurement)
+{
+    void *gathered = NULL;
+    TRY(wait_gather(rank, mine, sizeof *mine, &gathered));
+    const struct damage *damages = gathered;
+    struct damage *total = &measurement->damage;
+    const uint64_t before = total->wrong;
+    for (int other = 0; other < rank->job->ranks; other++) {
+        if (total->wrong == 0)
+            *total = damages[other];
+        else
+            total->wrong += damages[other].wrong;
+    }
+    free(gathered);
+    measurement->checked = true;
+    measurement->failed_checks += total->wrong > before;
     return MUSTER_OK;
 }
 
 muster_status trial_check(struct trial *trial, struct measurement *measurement)
 {
     struct rank *rank = trial->rank;
-    struct damage *total = &measurement->damage;
     for (uint64_t check = 0; check < (uint64_t)rank->job->options.checks; check++) {
         struct damage mine = {0};
-        void *gathered = NULL;
-        TRY(check_once(trial, check % trial->slots, &mine));
-        TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
-
-        const struct damage *damages = gathered;
-        const uint64_t before = total->wrong;
-        for (int other = 0; other < rank->job->ranks; other++) {
-            if (total->wrong == 0)
-                *total = damages[other];
-            else
-                total->wrong += damages[other].wrong;
-        }
-        free(gathered);
-        measurement->checked = true;
-        measurement->failed_checks += total->wrong > before;
+        TRY(check_once(trial, check, &mine));
+        TRY(add_damage(rank, &mine, measurement));
     }
     return MUSTER_OK;
 }

@@ -118,6 +118,7 @@ static int run_job(struct job *job)
     job->text = (struct text){.program = job->program, .descriptor = STDOUT_FILENO};
     const int exit_status = watchdog_run(&job->watchdog);
     free(job->library.state);
+    free(job->benchmark_state);
     free(job->seats);
     free(job->locals);
     return exit_status;

@@ -5,6 +5,7 @@
 #include "common/settings.h"
 #include "perf/benchmark.h"
 #include "perf/launcher.h"
+#include "perf/sweep.h"
 #include "perf/text.h"
 #include "perf/watchdog.h"
 #include "transport/bootstrap.h"
@@ -20,7 +21,8 @@ struct buffer {
 /* A rank is a thread. */
 struct rank {
     struct job *job;
-    int index; /* in the whole job */
+    int index;  /* in the whole job */
+    int member; /* its rank in its group */
     const struct seat *seat;
     pthread_t thread;
 
@@ -42,8 +44,10 @@ struct rank {
 struct job {
     struct watchdog watchdog;
     const struct benchmark *benchmark;
+    void *benchmark_state;
     char program[64];
     struct options options;
+    struct sweep sweep;
     struct settings settings;
     struct launch launch;
 
@@ -58,6 +62,7 @@ struct job {
 
     int ranks;
     int local_ranks;
+    int group_ranks;
     int cores;           /* that any rank may use */
     bool crowded;        /* ranks outnumber cores, so a rank that spins must yield */
     struct seat *seats;  /* of all ranks */

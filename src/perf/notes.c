@@ -7,6 +7,7 @@
 
 #include "common/parse.h"
 #include "perf/seating.h"
+#include "perf/trial.h"
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -104,4 +105,15 @@ void notes_on_session(struct job *job, const struct session *session, uint64_t l
     if (limit < (uint64_t)job->options.max_bytes)
         text_comment(&job->text, "Reducing maxBytes to %" PRIu64 " due to memory limitation",
                      limit);
+}
+
+void notes_on_row(struct job *job, const struct sweep_point *point)
+{
+    const struct benchmark *measured = job->benchmark;
+    for (int member = 0; measured->describe_rank && member < job->group_ranks; member++) {
+        const struct shape shape = trial_shape(job, point, member);
+        char line[TEXT_LINE_SIZE];
+        if (measured->describe_rank(&shape, line, sizeof line))
+            text_comment(&job->text, "%s", line);
+    }
 }

@@ -10,4 +10,7 @@ void notes_on_job(struct job *job);
 /* What the engine chose, and the `limit` that memory puts on sizes. */
 void notes_on_session(struct job *job, const struct session *session, uint64_t limit);
 
+/* What the benchmark has to say about each rank of the first group. */
+void notes_on_row(struct job *job, const struct sweep_point *point);
+
 #endif

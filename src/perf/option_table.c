@@ -17,6 +17,7 @@ static const char *const device_names[DEVICE_CHOICES] = {"auto", "gpu", "cpu"};
 #define NUMBER(field, to) INTO(field, OPTION_NUMBER), .high = (to)
 #define WORDS(field, form, list) INTO(field, form), .words = (list), .high = COUNT_OF(list)
 #define NAMED(short_form, long_form) .letter = (short_form), .name = (long_form)
+#define READ_ELSEWHERE(name) .variable = (name), .kind = OPTION_PATH
 #define ABSENT(value, missing) .kind = OPTION_ABSENT, .initial = (value), .help = (missing)
 
 const struct option_entry option_table[] = {
@@ -37,6 +38,8 @@ const struct option_entry option_table[] = {
      .help = "the reduction"},
     {NAMED('d', "datatype"), WORDS(type, OPTION_WORD_OR_ALL, type_names), .initial = "float",
      .help = "the element type"},
+    {NAMED('r', "root"), INTO(root, OPTION_RANK), .high = BOOTSTRAP_MAX_RANKS - 1, .initial = "0",
+     .help = "the root, where there is one; all or -1 for each rank in turn"},
     {NAMED('t', "nthreads"), INTEGER(threads, 1, BOOTSTRAP_MAX_RANKS), .initial = "1",
      .help = "each process runs -t times -g ranks"},
     {NAMED('g', "ngpus"), INTEGER(gpus, 1, BOOTSTRAP_MAX_RANKS), .initial = "1",
@@ -72,13 +75,19 @@ const struct option_entry option_table[] = {
      INTEGER(first_gpu, 0, BOOTSTRAP_MAX_RANKS),
      .per_process = true,
      .help = "the first GPU of this process"},
-    {.variable = "MUSTER_NCCL_LIB",
-     .kind = OPTION_PATH,
+    {READ_ELSEWHERE("NCCL_TESTS_ALLTOALLV_SPREAD"),
+     .help = "alltoallv: from 0, even shares, to 1, shares that grow with distance"},
+    {READ_ELSEWHERE("NCCL_TESTS_ALLTOALLV_MATRIX_FILE"),
+     .help = "alltoallv: a table of the bytes from each row to each column"},
+    {READ_ELSEWHERE("NCCL_TESTS_ALLTOALLV_MATRIX_SCALE"),
+     .help = "alltoallv: a factor for that table"},
+    {READ_ELSEWHERE("NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY"),
+     .help = "alltoallv: 1 adds a comment for each rank"},
+    {READ_ELSEWHERE("MUSTER_NCCL_LIB"),
      .help = "the library for --engine nccl (default libnccl.so.2)"},
 
     {NAMED('m', "agg_iters"), ABSENT("1", "aggregation")},
     {NAMED('N', "run_cycles"), ABSENT("1", "repeated sweeps")},
-    {NAMED('r', "root"), ABSENT("0", "collectives with a root")},
     {NAMED('a', "average"), ABSENT("1", "other times than the mean of the ranks")},
     {NAMED('z', "blocking"), ABSENT("0", "blocking modes")},
     {NAMED('G', "cudagraph"), ABSENT("0", "timing in CUDA graphs")},

@@ -13,6 +13,7 @@ enum option_kind {
     OPTION_SIZE,        /* bytes */
     OPTION_WORD,        /* one of `high` words */
     OPTION_WORD_OR_ALL, /* the same, or "all", which is stored as `high` */
+    OPTION_RANK,        /* an integer, or "all", which is stored as OPTION_UNSET like -1 */
     OPTION_PATH,        /* read where it is used */
     OPTION_ABSENT       /* nccl-tests has it; only its default, if any, is accepted */
 };

@@ -67,6 +67,9 @@ static muster_status read_value(struct options *options, const struct option_ent
         break;
     case OPTION_INTEGER:
         return parse_integer(label, text, entry->low, entry->high, field, error);
+    case OPTION_RANK:
+        return parse_integer(label, strcasecmp(text, "all") == 0 ? "-1" : text, OPTION_UNSET,
+                             entry->high, field, error);
     case OPTION_NUMBER:
         return parse_number(label, text, (double)entry->low, (double)entry->high, field, error);
     case OPTION_SIZE:
@@ -213,8 +216,13 @@ bool options_know_variable(const char *name)
 static void print_option(FILE *file, const struct option_entry *entry)
 {
     static const char *const values[] = {
-        [OPTION_FLAG] = "",     [OPTION_INTEGER] = "N", [OPTION_NUMBER] = "X",
-        [OPTION_SIZE] = "SIZE", [OPTION_WORD] = "WORD", [OPTION_WORD_OR_ALL] = "WORD",
+        [OPTION_FLAG] = "",
+        [OPTION_INTEGER] = "N",
+        [OPTION_NUMBER] = "X",
+        [OPTION_RANK] = "RANK",
+        [OPTION_SIZE] = "SIZE",
+        [OPTION_WORD] = "WORD",
+        [OPTION_WORD_OR_ALL] = "WORD",
     };
     char form[LABEL_SIZE];
     snprintf(form, sizeof form, "--%s %s", entry->name, values[entry->kind]);

@@ -113,12 +113,12 @@ static muster_status set_up(struct rank *rank)
 /* Lets the engine connect and load what the largest and the smallest size need. */
 static muster_status rehearse(struct rank *rank)
 {
-    struct sweep_point point = sweep_first(&rank->job->options);
+    struct sweep_point point = rank->job->sweep.first;
     const uint64_t sizes[] = {rank->capacity, point.bytes};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         struct trial trial;
         point.bytes = sizes[i];
-        trial_init(&trial, rank, &point, OUT_OF_PLACE);
+        TRY(trial_init(&trial, rank, &point, OUT_OF_PLACE));
         describe_trial(&trial, "rehearsing");
         TRY(trial_rehearse(&trial));
     }
@@ -131,14 +131,16 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
     const struct job *job = rank->job;
     struct measurement *half = &result->halves[placement];
     struct trial trial;
-    trial_init(&trial, rank, point, placement);
+    TRY(trial_init(&trial, rank, point, placement));
     result->bytes = trial.shape.total * type_size(point->type);
     result->count = trial.shape.count;
 
     describe_trial(&trial, "timing");
     TRY(trial_time(&trial, &half->microseconds));
-    half->algorithm_bandwidth = (double)result->bytes / half->microseconds / 1e3;
-    half->bus_bandwidth = half->algorithm_bandwidth * job->benchmark->bus_factor(job->ranks);
+    const struct benchmark *measured = job->benchmark;
+    const double size_factor = measured->size_factor ? measured->size_factor(job->group_ranks) : 1;
+    half->algorithm_bandwidth = (double)result->bytes * size_factor / half->microseconds / 1e3;
+    half->bus_bandwidth = half->algorithm_bandwidth * measured->bus_factor(job->group_ranks);
     if (job->engine->last_method && result->bytes > 0)
         half->method = job->engine->last_method(rank->session);
 
@@ -151,7 +153,13 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
 static muster_status run_row(struct rank *rank, const struct sweep_point *point)
 {
     struct job *job = rank->job;
-    struct result result = {.type = point->type, .op_name = op_names[point->op], .root = -1};
+    const struct benchmark *measured = job->benchmark;
+    struct result result = {
+        .type = point->type,
+        .op_name = measured->reduces || measured->shows_op ? op_names[point->op] : "none",
+        .root = measured->rooted ? point->root : -1,
+        .iterations = (uint64_t)job->options.iterations,
+    };
     TRY(measure(rank, point, OUT_OF_PLACE, &result));
     TRY(measure(rank, point, IN_PLACE, &result));
     summary_add(&rank->summary, &result);
@@ -159,6 +167,7 @@ static muster_status run_row(struct rank *rank, const struct sweep_point *point)
         return MUSTER_OK;
     describe(rank, "writing the output");
     text_result(&job->text, &result);
+    notes_on_row(job, point);
     return text_status(&job->text, &rank->error);
 }
 
@@ -174,10 +183,10 @@ static muster_status run_sweep(struct rank *rank)
     const uint64_t startup_patience_ns = job->watchdog.patience_ns;
     TRY(rehearse(rank));
     set_patience(rank, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
-    struct sweep_point point = sweep_first(&job->options);
+    struct sweep_point point = job->sweep.first;
     do
         TRY(run_row(rank, &point));
-    while (sweep_next(&job->options, rank->capacity, &point));
+    while (sweep_next(&job->sweep, rank->capacity, &point));
 
     rank->summary.gate = job->options.min_bandwidth;
     rank->summary.refused_degraded = !job->options.allow_degraded && job->engine->degraded &&

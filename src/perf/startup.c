@@ -25,6 +25,7 @@ struct identity {
 struct terms {
     struct options options;
     struct settings settings;
+    uint64_t digest;
     cpu_set_t cores;
 };
 
@@ -58,14 +59,26 @@ static muster_status choose_engine(struct job *job, int64_t ranks, muster_error 
     return MUSTER_OK;
 }
 
+static muster_status plan_sweep(struct job *job, muster_error *error)
+{
+    const struct benchmark *measured = job->benchmark;
+    if (measured->configure)
+        TRY(measured->configure(&job->benchmark_state, job->group_ranks, error));
+    uint64_t bytes = 0;
+    if (measured->fixed_size && measured->fixed_size(job->benchmark_state, &bytes))
+        job->options.min_bytes = job->options.max_bytes = (int64_t)bytes;
+    return sweep_init(&job->sweep, &job->options, measured, job->ranks, error);
+}
+
 muster_status startup_validate(struct job *job, muster_error *error)
 {
     const struct options *options = &job->options;
     const int64_t ranks = job->launch.processes * options->threads * options->gpus;
-    TRY(sweep_validate(options, error));
     TRY(choose_engine(job, ranks, error));
     job->ranks = (int)ranks;
     job->local_ranks = job->ranks / job->launch.processes;
+    job->group_ranks = job->ranks;
+    TRY(plan_sweep(job, error));
 
     /*
      * CUDA reads these once, before anyone can know whether ranks will share a GPU. Streams that
@@ -144,6 +157,8 @@ static muster_status compare_terms(struct job *job, const struct terms *all)
         const char *name = settings_difference(&all[0].settings, &all[process].settings);
         if (options_differ(&all[0].options, &all[process].options, option, sizeof option))
             name = option;
+        if (all[0].digest != all[process].digest)
+            name = job->benchmark->digested;
         if (name)
             return FAIL(&job->error, MUSTER_INVALID, "processes 0 and %d differ in %s", process,
                         name);
@@ -158,6 +173,8 @@ static muster_status compare_terms(struct job *job, const struct terms *all)
 static bool same_terms(struct job *job)
 {
     struct terms mine = {.options = job->options, .settings = job->settings};
+    if (job->benchmark->digest)
+        mine.digest = job->benchmark->digest(job->benchmark_state);
     /* It fails only where there are more cores than the set holds. */
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         memset(&mine.cores, 0xff, sizeof mine.cores);
@@ -244,6 +261,7 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
         struct rank *rank = &locals[local];
         rank->job = job;
         rank->index = job->launch.process * job->local_ranks + local;
+        rank->member = rank->index;
         rank->seat = &job->seats[rank->index];
         TRY(join_bootstrap(job, &rank->bootstrap, id, rank->index, job->ranks,
                            (uint64_t)(job->options.timeout_seconds * NS_PER_S)));

@@ -20,7 +20,7 @@ static bool next_size(const struct options *options, uint64_t limit, uint64_t *b
     return true;
 }
 
-muster_status sweep_validate(const struct options *options, muster_error *error)
+static muster_status check_sizes(const struct options *options, muster_error *error)
 {
     if (options->min_bytes > options->max_bytes)
         return FAIL(error, MUSTER_INVALID,
@@ -29,48 +29,67 @@ muster_status sweep_validate(const struct options *options, muster_error *error)
     if (options->min_bytes < options->max_bytes && options->step_factor <= 1 &&
         options->step_bytes == 0)
         return FAIL(error, MUSTER_INVALID, "-i 0 never reaches -e; give a step, or -f 2");
-
-    const int per_size =
-        (options->type == TYPE_COUNT ? TYPE_COUNT : 1) * (options->op == OP_COUNT ? OP_COUNT : 1);
-    uint64_t bytes = (uint64_t)options->min_bytes;
-    for (int rows = per_size; rows <= SWEEP_MAX_ROWS; rows += per_size)
-        if (!next_size(options, (uint64_t)options->max_bytes, &bytes))
-            return MUSTER_OK;
-    return FAIL(error, MUSTER_INVALID, "the sweep has more than %d rows; raise -i, or give -f 2",
-                SWEEP_MAX_ROWS);
+    return MUSTER_OK;
 }
 
-uint64_t sweep_top(const struct options *options, uint64_t limit)
+muster_status sweep_init(struct sweep *sweep, const struct options *options,
+                         const struct benchmark *measured, int ranks, muster_error *error)
 {
-    uint64_t bytes = (uint64_t)options->min_bytes;
-    while (next_size(options, size_min(limit, (uint64_t)options->max_bytes), &bytes))
+    TRY(check_sizes(options, error));
+    if (measured->rooted && options->root >= ranks)
+        return FAIL(error, MUSTER_INVALID, "-r (--root) is %" PRId64 ", but the last rank is %d",
+                    options->root, ranks - 1);
+
+    const bool each_type = options->type == TYPE_COUNT;
+    const bool each_op = options->op == OP_COUNT;
+    const bool each_root = options->root == OPTION_UNSET;
+    const struct sweep_point first = {
+        .bytes = (uint64_t)options->min_bytes,
+        .type = each_type ? MUSTER_INT8 : (muster_type)options->type,
+        .op = each_op ? MUSTER_SUM : (muster_op)options->op,
+        .root = each_root || !measured->rooted ? 0 : (int)options->root,
+    };
+    const struct sweep_point last = {
+        .bytes = (uint64_t)options->max_bytes,
+        .type = each_type ? (muster_type)(TYPE_COUNT - 1) : first.type,
+        .op = each_op && measured->reduces ? (muster_op)(OP_COUNT - 1) : first.op,
+        .root = each_root && measured->rooted ? ranks - 1 : first.root,
+    };
+    *sweep = (struct sweep){options, first, last};
+    if (sweep_rows(sweep, last.bytes) > SWEEP_MAX_ROWS)
+        return FAIL(error, MUSTER_INVALID,
+                    "the sweep has more than %d rows; raise -i, or give -f 2", SWEEP_MAX_ROWS);
+    return MUSTER_OK;
+}
+
+uint64_t sweep_top(const struct sweep *sweep, uint64_t limit)
+{
+    uint64_t bytes = sweep->first.bytes;
+    while (next_size(sweep->options, size_min(limit, sweep->last.bytes), &bytes))
         continue;
     return bytes;
 }
 
-struct sweep_point sweep_first(const struct options *options)
+/* Stops counting soon after the limit. */
+uint64_t sweep_rows(const struct sweep *sweep, uint64_t top)
 {
-    return (struct sweep_point){
-        .bytes = (uint64_t)options->min_bytes,
-        .type = options->type == TYPE_COUNT ? MUSTER_INT8 : (muster_type)options->type,
-        .op = options->op == OP_COUNT ? MUSTER_SUM : (muster_op)options->op,
-    };
+    struct sweep_point point = sweep->first;
+    uint64_t rows = 1;
+    while (rows <= SWEEP_MAX_ROWS && sweep_next(sweep, top, &point))
+        rows++;
+    return rows;
 }
 
-bool sweep_next(const struct options *options, uint64_t top, struct sweep_point *point)
+bool sweep_next(const struct sweep *sweep, uint64_t top, struct sweep_point *point)
 {
-    if (next_size(options, top, &point->bytes))
+    if (next_size(sweep->options, top, &point->bytes))
         return true;
-    const struct sweep_point first = sweep_first(options);
-    point->bytes = first.bytes;
-    if (options->op == OP_COUNT && point->op + 1 < OP_COUNT) {
-        point->op++;
+    point->bytes = sweep->first.bytes;
+    if (point->root++ < sweep->last.root)
         return true;
-    }
-    point->op = first.op;
-    if (options->type == TYPE_COUNT && point->type + 1 < TYPE_COUNT) {
-        point->type++;
+    point->root = sweep->first.root;
+    if (point->op++ < sweep->last.op)
         return true;
-    }
-    return false;
+    point->op = sweep->first.op;
+    return point->type++ < sweep->last.type;
 }

@@ -1,8 +1,8 @@
-/* The rows of a run: for each type, for each operator, each size. */
+/* The rows of a run: for each type, for each operator, for each root, each size. */
 #ifndef MUSTER_PERF_SWEEP_H
 #define MUSTER_PERF_SWEEP_H
 
-#include "perf/options.h"
+#include "perf/benchmark.h"
 
 enum { SWEEP_MAX_ROWS = 1000000 };
 
@@ -10,17 +10,30 @@ struct sweep_point {
     uint64_t bytes;
     muster_type type;
     muster_op op;
+    int root;
 };
 
-/* Refuses a sweep that is empty, endless or longer than SWEEP_MAX_ROWS. */
-muster_status sweep_validate(const struct options *options, muster_error *error);
+/* Each field of a point runs from its value in `first` up to its value in `last`. */
+struct sweep {
+    const struct options *options;
+    struct sweep_point first;
+    struct sweep_point last;
+};
 
-/* The largest size of a valid sweep that is at most `limit`, which must admit the first. */
-uint64_t sweep_top(const struct options *options, uint64_t limit);
+/*
+ * Refuses a sweep that is empty, endless, longer than SWEEP_MAX_ROWS, or has a root that is not
+ * among `ranks`.
+ */
+muster_status sweep_init(struct sweep *sweep, const struct options *options,
+                         const struct benchmark *measured, int ranks, muster_error *error);
 
-struct sweep_point sweep_first(const struct options *options);
+/* The largest size that is at most `limit`, which must admit the first. */
+uint64_t sweep_top(const struct sweep *sweep, uint64_t limit);
 
-/* False after the last row. `top` comes from sweep_top. */
-bool sweep_next(const struct options *options, uint64_t top, struct sweep_point *point);
+/* `top` comes from sweep_top. */
+uint64_t sweep_rows(const struct sweep *sweep, uint64_t top);
+
+/* False after the last row. */
+bool sweep_next(const struct sweep *sweep, uint64_t top, struct sweep_point *point);
 
 #endif

@@ -39,14 +39,10 @@ static muster_status enqueue(struct runner *runner, uint64_t count)
 {
     const struct trial *trial = runner->trial;
     const struct job *job = trial->rank->job;
-    struct session *session = trial->rank->session;
     const uint64_t span = trial->slots * trial->stride;
-    struct call call = trial->call;
     uint64_t offset = runner->offset;
     for (uint64_t i = 0; i < count && !watchdog_failed(&job->watchdog); i++) {
-        call.input = trial->input + offset;
-        call.output = trial->output + offset;
-        TRY(job->benchmark->run(session, &call, &trial->shape));
+        TRY(trial_enqueue(trial, offset));
         offset += trial->stride;
         if (offset == span)
             offset = 0;
@@ -83,9 +79,8 @@ static muster_status warm_up(struct runner *runner)
     struct rank *rank = trial->rank;
     const struct job *job = rank->job;
     const uint64_t elements = trial->slots * trial->stride / type_size(trial->pattern.type);
-    TRY(trial_use_data(trial, 0));
     TRY(trial_write(trial, job->verifiable->fill, trial->input,
-                    (struct span){trial->pattern, rank->index, 0, elements}));
+                    (struct span){trial->pattern, rank->member, 0, elements}));
     TRY(wait_barrier(rank));
 
     /*

@@ -11,22 +11,28 @@
 /* Fixed, so that a failure can be repeated. */
 #define SEED UINT64_C(0x4d7573746572)
 
-void trial_init(struct trial *trial, struct rank *rank, const struct sweep_point *point,
-                enum placement placement)
+struct shape trial_shape(const struct job *job, const struct sweep_point *point, int member)
+{
+    const size_t element = type_size(point->type);
+    const struct role role = {member, job->group_ranks, point->root, element, job->benchmark_state};
+    return job->benchmark->shape(point->bytes / element, role);
+}
+
+muster_status trial_init(struct trial *trial, struct rank *rank, const struct sweep_point *point,
+                         enum placement placement)
 {
     const struct job *job = rank->job;
-    const size_t element = type_size(point->type);
-    const struct shape shape = job->benchmark->shape(
-        point->bytes / element, (struct role){rank->index, job->ranks, 0, element, NULL});
-    const uint64_t stride = shape.extent * element;
+    const struct shape shape = trial_shape(job, point, rank->member);
+    const uint64_t stride = shape.extent * shape.role.element;
     const uint64_t operations = (uint64_t)(1 + job->options.warmups + job->options.iterations);
     *trial = (struct trial){
         .rank = rank,
         .placement = placement,
         .shape = shape,
-        .pattern = {SEED, 0, point->type, point->op, job->benchmark->reduces, job->ranks},
+        .pattern = {SEED, 0, point->type, point->op, job->benchmark->reduces, job->group_ranks},
         .call = {.stream = rank->stream,
                  .count = shape.count,
+                 .root = point->root,
                  .type = point->type,
                  .op = point->op},
         .input = (placement == IN_PLACE ? rank->output : rank->input).memory + GUARD_BYTES,
@@ -34,18 +40,21 @@ void trial_init(struct trial *trial, struct rank *rank, const struct sweep_point
         .stride = stride,
         .slots = stride == 0 ? 1 : size_min(rank->capacity / stride, operations),
     };
-}
-
-muster_status trial_use_data(struct trial *trial, uint64_t iteration)
-{
-    struct rank *rank = trial->rank;
-    const struct engine *engine = rank->job->engine;
-    trial->pattern.iteration = iteration;
     if (!trial->pattern.reduced)
         return MUSTER_OK;
-    if (trial->pattern.op == MUSTER_MULSUM)
-        trial->call.scalar = verifiable_scalar(&trial->pattern, rank->index);
-    return engine->prepare ? engine->prepare(rank->session, &trial->call) : MUSTER_OK;
+    if (point->op == MUSTER_MULSUM)
+        trial->call.scalar = verifiable_scalar(&trial->pattern, rank->member);
+    return job->engine->prepare ? job->engine->prepare(rank->session, &trial->call) : MUSTER_OK;
+}
+
+muster_status trial_enqueue(const struct trial *trial, uint64_t offset)
+{
+    const struct shape *shape = &trial->shape;
+    const uint64_t scale = trial->placement == IN_PLACE ? shape->role.element : 0;
+    struct call call = trial->call;
+    call.input = trial->input + offset + shape->input_at * scale;
+    call.output = trial->output + offset + shape->output_at * scale;
+    return trial->rank->job->benchmark->run(trial->rank->session, &call, shape);
 }
 
 struct span trial_piece(struct span span, uint64_t done)
@@ -72,10 +81,7 @@ muster_status trial_write(const struct trial *trial, span_writer *writer, char *
 muster_status trial_rehearse(struct trial *trial)
 {
     struct rank *rank = trial->rank;
-    TRY(trial_use_data(trial, 0));
     TRY(wait_barrier(rank));
-    trial->call.input = trial->input;
-    trial->call.output = trial->output;
-    TRY(rank->job->benchmark->run(rank->session, &trial->call, &trial->shape));
+    TRY(trial_enqueue(trial, 0));
     return wait_finished(rank);
 }

@@ -19,11 +19,14 @@ struct trial {
     uint64_t slots;
 };
 
-void trial_init(struct trial *trial, struct rank *rank, const struct sweep_point *point,
-                enum placement placement);
+struct shape trial_shape(const struct job *job, const struct sweep_point *point, int member);
 
-/* Takes new data, and tells the engine the operator and scalar that go with it. */
-muster_status trial_use_data(struct trial *trial, uint64_t iteration);
+/* Also tells the engine the operator and scalar of what follows. */
+muster_status trial_init(struct trial *trial, struct rank *rank, const struct sweep_point *point,
+                         enum placement placement);
+
+/* Starts one operation, `offset` bytes into the buffers. */
+muster_status trial_enqueue(const struct trial *trial, uint64_t offset);
 
 /* The verifier's fill or poison. */
 typedef muster_status span_writer(void *memory, const struct span *span, void *stream,

@@ -86,10 +86,9 @@ Test(perf_refusals, huge_values_and_sweeps_without_end)
 
 Test(perf_refusals, options_of_nccl_tests_that_are_missing)
 {
-    static const char *const options[] = {"-m 2", "-N 0",     "-r all",    "-a 3",     "-z 1",
-                                          "-G 1", "-u 1",     "-I 1",      "-K 1",     "-C 1",
-                                          "-S 1", "-M 1",     "-y 1",      "-x 1",     "-D 1",
-                                          "-V 8", "--soak 5", "--trace t", "-J a.json"};
+    static const char *const options[] = {
+        "-m 2", "-N 0", "-a 3", "-z 1", "-G 1", "-u 1", "-I 1",     "-K 1",      "-C 1",
+        "-S 1", "-M 1", "-y 1", "-x 1", "-D 1", "-V 8", "--soak 5", "--trace t", "-J a.json"};
     for (size_t i = 0; i < COUNT_OF(options); i++)
         command_refused(2, "this version lacks", ALL_REDUCE_CPU " %s", options[i]);
     command_refused(2, "-p is no port", ALL_REDUCE_CPU " -p 12345");
