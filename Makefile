@@ -52,14 +52,14 @@ ptx: $(ptx_files)
 
 $(benchmarks): $(BUILDDIR)/%_perf$(NAME_SUFFIX): $(BUILDDIR)/obj/src/perf/benchmarks/%.c.o \
 		$(main_object) $(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
-	$(call link,-Xlinker --gc-sections $(mpi_libraries))
+	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
 $(BUILDDIR)/copy_rate: $(call objects_in,src/tools/copy_rate.c src/common/) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections)
 
 $(BUILDDIR)/muster_tests: $(test_objects) $(harness_objects) $(library_objects) \
 		$(BUILDDIR)/flags/link
-	$(call link,$(mpi_libraries) -lcriterion)
+	$(call link,$(mpi_libraries) $(jansson_libraries) -lcriterion)
 
 # nodelete: a bootstrap's hub thread may outlive the last call, and dlclose must not unmap its code.
 library_flags := -shared -z nodelete \
@@ -76,6 +76,7 @@ $(mocks): $(BUILDDIR)/mocks/lib%.so: $(BUILDDIR)/obj/tests/mocks/%.c.o $(BUILDDI
 
 $(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
 $(test_objects): | have-criterion
+$(call objects_in,src/perf/ tests/perf/): | have-jansson
 
 # Health checks that were written for nccl-tests call NAME_perf_mpi.
 install: all

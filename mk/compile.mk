@@ -47,7 +47,7 @@ endef
 # The link's text lists the sources, so that a deleted one leaves the programs.
 recorded_c = $(CC) $(c_flags)
 recorded_cuda = $(nvcc) $(cuda_release) $(cuda_flags) $(fatbin_flags)
-recorded_link = $(CC) $(link_flags) $(mpi_libraries) $(libraries) $(sources)
+recorded_link = $(CC) $(link_flags) $(mpi_libraries) $(jansson_libraries) $(libraries) $(sources)
 recorded = printf '%s\n' '$(subst ','\'',$(recorded_$*))'
 
 $(addprefix $(BUILDDIR)/flags/,c cuda link): $(BUILDDIR)/flags/%: FORCE

@@ -88,9 +88,19 @@ override MPI := 0
 endif
 endif
 
-# ---- Criterion, which only the tests need
+# ---- Jansson, which only the benchmarks need, and Criterion, which only the tests need
 
-.PHONY: have-criterion
+# $(call require_header,HEADER,MESSAGE)
+require_header = @$(CC) $(c_flags) -E -include $1 -x c /dev/null >/dev/null 2>&1 || \
+	{ echo '$(strip $2)' >&2; exit 1; }
+
+# Linked in where it can be, so that the programs run on hosts that lack the package.
+jansson_libraries := $(or $(filter /%,$(shell $(CC) -print-file-name=libjansson.a)),-ljansson)
+
+.PHONY: have-jansson have-criterion
+have-jansson:
+	$(call require_header,jansson.h,the benchmarks need Jansson; install the package libjansson-dev)
+
 have-criterion:
-	@$(CC) $(c_flags) -E -include criterion/criterion.h -x c /dev/null >/dev/null 2>&1 || \
-		{ echo 'the tests need Criterion; install the package libcriterion-dev' >&2; exit 1; }
+	$(call require_header,criterion/criterion.h, \
+		the tests need Criterion; install the package libcriterion-dev)

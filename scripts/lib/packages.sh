@@ -26,7 +26,7 @@ install_packages() {
 
 # install_build_packages [PACKAGE...]: what make needs, and these. A site's own MPI is left alone.
 install_build_packages() {
-    local packages=(build-essential "$@")
+    local packages=(build-essential libjansson-dev "$@")
     if [[ ${MPI-} != 0 && -z ${MPI_HOME-} ]] && ! mpicc --showme:incdirs &>/dev/null; then
         packages+=(libopenmpi-dev openmpi-bin)
     fi

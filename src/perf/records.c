@@ -3,7 +3,19 @@
 
 #include <string.h>
 
+#include "common/error.h"
 #include "common/sizes.h"
+#include "verifiable/verifiable.h"
+
+struct damage_values damage_spell(const struct damage *damage, muster_type type)
+{
+    const bool element = damage->region == REGION_OUTPUT || damage->region == REGION_INPUT;
+    const muster_type shown = element ? type : MUSTER_UINT8;
+    struct damage_values values;
+    verifiable_format(shown, damage->expected, values.expected, sizeof values.expected);
+    verifiable_format(shown, damage->found, values.found, sizeof values.found);
+    return values;
+}
 
 static void add_method(struct summary *summary, const char *method, uint64_t bytes)
 {
@@ -36,8 +48,10 @@ void summary_add(struct summary *summary, const struct result *result)
         summary->measurements++;
         summary->failed_checks += half->failed_checks;
         summary->bus_bandwidth_sum += half->bus_bandwidth;
-        if (result->bytes > 0)
-            add_extremes(summary, half, result->bytes);
+        /* A row of size 0 moves nothing, so it has no latency and no method. */
+        if (result->bytes == 0)
+            continue;
+        add_extremes(summary, half, result->bytes);
         if (half->method)
             add_method(summary, half->method, result->bytes);
     }
@@ -53,8 +67,20 @@ bool summary_misses_gate(const struct summary *summary)
     return summary_average(summary) < 0.9 * summary->gate;
 }
 
+muster_error summary_failure(const struct summary *summary, int index)
+{
+    muster_error reason = {""};
+    if (summary->failed_checks > 0 && index-- == 0)
+        error_format(&reason, "wrong data");
+    if (summary_misses_gate(summary) && index-- == 0)
+        error_format(&reason, "the average is below 0.9 of NCCL_TESTS_MIN_BW, %.4f GB/s",
+                     summary->gate);
+    if (summary->refused_degraded && index == 0)
+        error_format(&reason, "a link failed its test; --allow_degraded accepts such a run");
+    return reason;
+}
+
 bool summary_passes(const struct summary *summary)
 {
-    return summary->failed_checks == 0 && !summary_misses_gate(summary) &&
-           !summary->refused_degraded;
+    return summary_failure(summary, 0).text[0] == '\0';
 }

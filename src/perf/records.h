@@ -28,6 +28,14 @@ struct damage {
     int rank;
 };
 
+struct damage_values {
+    char expected[64];
+    char found[64];
+};
+
+/* The first wrong element as text, in a row of `type`. */
+struct damage_values damage_spell(const struct damage *damage, muster_type type);
+
 enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS };
 
 /* Under -I: the time of each timed iteration, of which the first -K are left out of statistics. */
@@ -74,21 +82,42 @@ struct extreme {
     uint64_t bytes;
 };
 
+/* Under -M: the bytes of a device that each stage took, at most, over all ranks. */
+struct memory_use {
+    bool measured;
+    int64_t initialization; /* signed, since others may free memory meanwhile */
+    int64_t buffers;
+    int64_t collectives;
+};
+
+/* Under --soak; all zero without it. */
+struct soak_totals {
+    double seconds;
+    uint64_t sweeps; /* that were begun */
+    uint64_t checks; /* checked iterations, of both halves of all rows */
+};
+
+/* summary_add keeps the figures of rows; the harness sets the gate and what follows it. */
 struct summary {
     uint64_t measurements;
     uint64_t failed_checks;
     double bus_bandwidth_sum;
     struct extreme floor;   /* the least time */
     struct extreme plateau; /* the highest bus bandwidth */
-    double gate;            /* GB/s; negative without one */
-    bool refused_degraded;  /* a link failed, and --allow_degraded was not given */
     int method_count;
     struct method_range methods[MAX_METHODS];
+    double gate;           /* GB/s; negative without one */
+    bool refused_degraded; /* a link failed, and --allow_degraded was not given */
+    struct memory_use memory;
+    struct soak_totals soak;
 };
 
 void summary_add(struct summary *summary, const struct result *result);
 double summary_average(const struct summary *summary);
 bool summary_misses_gate(const struct summary *summary);
 bool summary_passes(const struct summary *summary);
+
+/* The reasons why a run fails, from index 0; the text is empty after the last. */
+muster_error summary_failure(const struct summary *summary, int index);
 
 #endif

@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <string.h>
@@ -14,7 +15,9 @@
 
 #include "common/error.h"
 #include "common/types.h"
-#include "verifiable/verifiable.h"
+#include "perf/progress.h"
+#include "perf/spelling.h"
+#include "perf/statistics.h"
 
 /* Words that some parser keys on, each with a stand-in of the same length. */
 static const char *const keywords[][2] = {
@@ -29,15 +32,16 @@ static void hide_keywords(char *line)
             memcpy(found, keywords[i][1], strlen(keywords[i][1]));
 }
 
-/* Returns an errno, or 0. The newline takes the place of the terminator. */
-static int write_line(int descriptor, char *line)
+static void blank_controls(char *line)
 {
-    size_t length = 0;
-    for (; line[length]; length++)
-        if (iscntrl((unsigned char)line[length]))
-            line[length] = ' ';
-    line[length++] = '\n';
+    for (char *letter = line; *letter; letter++)
+        if (iscntrl((unsigned char)*letter))
+            *letter = ' ';
+}
 
+/* Returns an errno, or 0. */
+static int write_all(int descriptor, const char *line, size_t length)
+{
     for (size_t done = 0; done < length;) {
         const ssize_t written = write(descriptor, line + done, length - done);
         if (written >= 0)
@@ -48,6 +52,18 @@ static int write_line(int descriptor, char *line)
             return errno;
     }
     return 0;
+}
+
+/* The newline takes the place of the terminator. */
+static int write_line(int descriptor, char *line)
+{
+    const size_t length = strlen(line);
+    blank_controls(line);
+    line[length] = '\n';
+    progress_pause(descriptor);
+    const int cause = write_all(descriptor, line, length + 1);
+    progress_resume(descriptor);
+    return cause;
 }
 
 __attribute__((format(printf, 2, 3))) static void put(struct text *text, const char *format, ...)
@@ -75,9 +91,7 @@ void text_comment(struct text *text, const char *format, ...)
     vsnprintf(line + 2, sizeof line - 2, format, arguments);
     va_end(arguments);
     /* Before the search, since a space in place of a tab could complete a keyword. */
-    for (char *letter = line; *letter; letter++)
-        if (iscntrl((unsigned char)*letter))
-            *letter = ' ';
+    blank_controls(line);
     hide_keywords(line);
     put(text, "%s", line);
 }
@@ -102,24 +116,31 @@ static void put_seat(struct text *text, int rank, struct seat seat)
             *letter = '_';
     hide_keywords(seat.host);
     hide_keywords(seat.info.name);
-    put(text, "#  Rank %2d Group %2d Pid %6d on %10s device %2d [%s] %s", rank, 0, seat.pid,
-        seat.host[0] ? seat.host : "unnamed", seat.device, seat.info.bus_id, seat.info.name);
+    put(text, "#  Rank %2d Group %2d Pid %6d on %10s device %2d [%s] %s", rank, seat.group,
+        seat.pid, seat.host[0] ? seat.host : "unnamed", seat.device, seat.info.bus_id,
+        seat.info.name);
 }
 
 void text_header(struct text *text, const struct options *options, const char *engine_version,
                  const struct seat *seats, int ranks)
 {
+    text->per_iteration = options->per_iteration;
+    text->cpu_time = options->cpu_time;
+    text->timestamps = options->timestamps;
+    text->host_memory = seats[0].device == MUSTER_HOST;
+
     const bool factor = options->step_factor > 1;
     put(text, "# muster version %s engine=%s%s%s", MUSTER_VERSION, engine_names[options->engine],
         *engine_version ? " library=" : "", engine_version);
     put(text, "# Collective test starting: %s", text->program);
     put(text,
         "# nThread %" PRId64 " nGpus %" PRId64 " minBytes %" PRId64 " maxBytes %" PRId64
-        " step: %" PRId64 "(%s) warmup iters: %" PRId64 " iters: %" PRId64
-        " agg iters: 1 validation: %" PRId64 " graph: 0 unalign: 0",
+        " step: %" PRId64 "(%s) warmup iters: %" PRId64 " iters: %" PRId64 " agg iters: %" PRId64
+        " validation: %" PRId64 " graph: %" PRId64 " unalign: %" PRId64,
         options->threads, options->gpus, options->min_bytes, options->max_bytes,
         factor ? options->step_factor : options->step_bytes, factor ? "factor" : "bytes",
-        options->warmups, options->iterations, options->checks);
+        options->warmups, options->iterations, options->aggregated, options->checks,
+        options->graph_launches, options->unalign);
     put(text, "#");
     put(text, "# Using devices");
     for (int rank = 0; rank < ranks; rank++)
@@ -128,31 +149,65 @@ void text_header(struct text *text, const struct options *options, const char *e
 
 void text_columns(struct text *text)
 {
-    static const char names[] = "     time   algbw   busbw  #wrong";
-    static const char units[] = "     (us)  (GB/s)  (GB/s)";
+    const bool each = text->per_iteration;
+    char names[128];
+    char units[128];
+    snprintf(names, sizeof names, "%9s   algbw   busbw  #wrong%s",
+             text->cpu_time ? "cputime" : "time",
+             each ? "    i_min    i_max    i_p99    i_cv%" : "");
+    snprintf(units, sizeof units, "     (us)  (GB/s)  (GB/s)%s",
+             each ? "             (us)     (us)     (us)      (%)" : "");
+    const int width = (int)strlen(names);
     put(text, "#");
-    put(text, "# %73s %30s", "out-of-place", "in-place");
-    put(text, "#       size         count      type   redop    root%s%s", names, names);
-    put(text, "#        (B)    (elements) %25s%s %7s%s", "", units, "", units);
+    if (each)
+        put(text, "# %94s %57s", "out-of-place (+ per-iteration)", "in-place (+ per-iteration)");
+    else
+        put(text, "# %73s %30s", "out-of-place", "in-place");
+    put(text, "#       size         count      type   redop    root%s%s%s", names, names,
+        text->timestamps ? "            timestamp" : "");
+    put(text, "#        (B)    (elements) %25s%-*s%-*s%s", "", width, units,
+        text->timestamps ? width : 0, units, text->timestamps ? "    " LOCAL_TIME_FORMAT : "");
 }
 
-/* Two decimals, or as many as fit the column. */
-static int decimals(double value, int width)
+__attribute__((format(printf, 2, 3))) static void add(char line[TEXT_LINE_SIZE], const char *format,
+                                                      ...)
 {
-    int count = 2;
-    while (count > 0 && snprintf(NULL, 0, "%.*f", count, value) > width)
-        count--;
-    return count;
+    const size_t used = strlen(line);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + used, TEXT_LINE_SIZE - used, format, arguments);
+    va_end(arguments);
 }
 
-static void format_half(const struct measurement *half, char *columns, size_t size)
+/* With two decimals, or as many as fit the column. */
+static void add_figure(char line[TEXT_LINE_SIZE], int width, double value)
 {
-    char wrong[24] = "N/A";
+    int decimals = 2;
+    while (decimals > 0 && snprintf(NULL, 0, "%.*f", decimals, value) > width)
+        decimals--;
+    if (isfinite(value))
+        add(line, "  %*.*f", width, decimals, value);
+    else
+        add(line, "  %*s", width, "N/A");
+}
+
+static void add_half(char line[TEXT_LINE_SIZE], const struct text *text,
+                     const struct measurement *half)
+{
+    add_figure(line, 7, text->cpu_time ? half->enqueue_microseconds : half->microseconds);
+    add_figure(line, 6, half->algorithm_bandwidth);
+    add_figure(line, 6, half->bus_bandwidth);
     if (half->checked)
-        snprintf(wrong, sizeof wrong, "%" PRIu64, half->damage.wrong);
-    snprintf(columns, size, "  %7.*f  %6.*f  %6.*f  %6s", decimals(half->microseconds, 7),
-             half->microseconds, decimals(half->algorithm_bandwidth, 6), half->algorithm_bandwidth,
-             decimals(half->bus_bandwidth, 6), half->bus_bandwidth, wrong);
+        add(line, "  %6" PRIu64, half->damage.wrong);
+    else
+        add(line, "  %6s", "N/A");
+    if (!text->per_iteration)
+        return;
+    const struct statistics statistics = statistics_of(&half->iterations);
+    add_figure(line, 7, statistics.least);
+    add_figure(line, 7, statistics.most);
+    add_figure(line, 7, statistics.p99);
+    add_figure(line, 7, statistics.variation);
 }
 
 static void put_damage(struct text *text, const struct result *result, enum placement placement)
@@ -164,38 +219,50 @@ static void put_damage(struct text *text, const struct result *result, enum plac
         [REGION_INPUT] = "in the input, which must not change",
     };
     const struct damage *damage = &result->halves[placement].damage;
-    const bool element = damage->region == REGION_OUTPUT || damage->region == REGION_INPUT;
-    const muster_type type = element ? result->type : MUSTER_UINT8;
-    char expected[64];
-    char found[64];
-    verifiable_format(type, damage->expected, expected, sizeof expected);
-    verifiable_format(type, damage->found, found, sizeof found);
+    const struct damage_values values = damage_spell(damage, result->type);
     text_comment(text, "Wrong data, %s: rank %d, byte offset %" PRIu64 " %s: expected %s, found %s",
                  placement == IN_PLACE ? "in place" : "out of place", damage->rank, damage->offset,
-                 regions[damage->region], expected, found);
+                 regions[damage->region], values.expected, values.found);
 }
 
 void text_result(struct text *text, const struct result *result)
 {
-    char halves[PLACEMENTS][128];
+    char line[TEXT_LINE_SIZE] = "";
+    add(line, " %11" PRIu64 "  %12" PRIu64 "  %8s  %6s  %6d", result->bytes, result->count,
+        type_names[result->type], result->op_name, result->root);
     for (int placement = 0; placement < PLACEMENTS; placement++)
-        format_half(&result->halves[placement], halves[placement], sizeof halves[placement]);
-    put(text, " %11" PRIu64 "  %12" PRIu64 "  %8s  %6s  %6d%s%s", result->bytes, result->count,
-        type_names[result->type], result->op_name, result->root, halves[OUT_OF_PLACE],
-        halves[IN_PLACE]);
+        add_half(line, text, &result->halves[placement]);
+    if (text->timestamps)
+        add(line, "  %s", spell_local_time(time(NULL)).text);
+    put(text, "%s", line);
     for (int placement = 0; placement < PLACEMENTS; placement++)
         if (result->halves[placement].damage.wrong > 0)
             put_damage(text, result, placement);
 }
 
-void text_summary(struct text *text, const struct summary *summary)
+/* Three digits, in nccl-tests' units, which are powers of 1024. */
+static void add_amount(char line[TEXT_LINE_SIZE], const char *before, int64_t bytes)
 {
-    const bool missed = summary_misses_gate(summary);
-    const char *verdict = missed ? " FAILED" : " OK";
-    put(text, "# Out of bounds values : %" PRIu64 " %s", summary->failed_checks,
-        summary->failed_checks ? "FAILED" : "OK");
-    put(text, "# Avg bus bandwidth    : %.4f%s", summary_average(summary),
-        summary->gate < 0 ? "" : verdict);
+    static const char *const units[] = {"B", "KB", "MB", "GB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+    for (; fabs(amount) >= 1024 && unit + 1 < COUNT_OF(units); unit++)
+        amount /= 1024;
+    add(line, "%s%.*f %s", before, (fabs(amount) < 100) + (fabs(amount) < 10), amount, units[unit]);
+}
+
+static void put_memory(struct text *text, const struct memory_use *memory)
+{
+    char line[TEXT_LINE_SIZE] = "";
+    add_amount(line, "Initialization ", memory->initialization);
+    add_amount(line, " | User-Allocated ", memory->buffers);
+    add_amount(line, " | Collective ", memory->collectives);
+    add_amount(line, " | Total  ", memory->initialization + memory->buffers + memory->collectives);
+    put(text, "# %-20s : %s", text->host_memory ? "Host memory usage" : "GPU memory usage", line);
+}
+
+static void put_findings(struct text *text, const struct summary *summary)
+{
     if (summary->floor.bytes > 0)
         text_comment(text, "Latency floor: %.2f us, at %" PRIu64 " bytes", summary->floor.value,
                      summary->floor.bytes);
@@ -206,13 +273,23 @@ void text_summary(struct text *text, const struct summary *summary)
         text_comment(text, "Method: %s from %" PRIu64 " to %" PRIu64 " bytes",
                      summary->methods[i].method, summary->methods[i].least_bytes,
                      summary->methods[i].most_bytes);
-    if (summary->failed_checks)
-        put(text, "# Test failure: wrong data");
-    if (missed)
-        put(text, "# Test failure: the average is below 0.9 of NCCL_TESTS_MIN_BW, %.4f GB/s",
-            summary->gate);
-    if (summary->refused_degraded)
-        put(text, "# Test failure: a link failed its test; --allow_degraded accepts such a run");
+    if (summary->soak.seconds > 0)
+        text_comment(text, "Soak: %.1f s, sweeps: %" PRIu64 ", checked iterations: %" PRIu64,
+                     summary->soak.seconds, summary->soak.sweeps, summary->soak.checks);
+}
+
+void text_summary(struct text *text, const struct summary *summary)
+{
+    const char *verdict = summary_misses_gate(summary) ? " FAILED" : " OK";
+    put(text, "# Out of bounds values : %" PRIu64 " %s", summary->failed_checks,
+        summary->failed_checks ? "FAILED" : "OK");
+    put(text, "# Avg bus bandwidth    : %.4f%s", summary_average(summary),
+        summary->gate < 0 ? "" : verdict);
+    put_findings(text, summary);
+    for (int i = 0; summary_failure(summary, i).text[0]; i++)
+        put(text, "# Test failure: %s", summary_failure(summary, i).text);
     put(text, "#");
     put(text, "# Collective test concluded: %s", text->program);
+    if (summary->memory.measured)
+        put_memory(text, &summary->memory);
 }

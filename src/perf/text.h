@@ -12,11 +12,17 @@ struct text {
     const char *program;
     int descriptor;
     int cause; /* an errno */
+
+    /* The layout, which text_header takes from the options and the seats. */
+    bool per_iteration;
+    bool cpu_time;
+    bool timestamps;
+    bool host_memory;
 };
 
 muster_status text_status(const struct text *text, muster_error *error);
 
-/* `engine_version` may be empty. */
+/* `options` are those in effect: one that is ignored must be 0. `engine_version` may be empty. */
 void text_header(struct text *text, const struct options *options, const char *engine_version,
                  const struct seat *seats, int ranks);
 
@@ -25,6 +31,8 @@ void text_comment(struct text *text, const char *format, ...) __attribute__((for
 
 void text_columns(struct text *text);
 void text_result(struct text *text, const struct result *result);
+
+/* With the lines of -M and --soak, if the summary holds their figures. */
 void text_summary(struct text *text, const struct summary *summary);
 
 /* "program: message" as one line on stderr. */

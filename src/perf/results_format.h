@@ -1,0 +1,50 @@
+/* What a format of results files provides: text for each event. results_file.c does the writing. */
+#ifndef MUSTER_PERF_RESULTS_FORMAT_H
+#define MUSTER_PERF_RESULTS_FORMAT_H
+
+#include <time.h>
+
+#include "perf/options.h"
+#include "perf/records.h"
+
+enum { MAX_NOTES = 64 };
+
+/* All that is known of a run, apart from its rows. Its size does not grow with them. */
+struct run_facts {
+    char program[64];
+    time_t start;
+
+    /* From the header on; `ranks` is 0 before. */
+    struct options options;
+    char engine_version[64];
+    struct seat first_seat;
+    int ranks;
+
+    uint64_t rows;
+    char *notes[MAX_NOTES];
+    uint64_t note_count; /* those that were not kept too */
+
+    bool concluded;
+    struct summary summary;
+    const char *error; /* or NULL */
+};
+
+/*
+ * A file is the opening, the header and the rows, followed by an ending that each write replaces.
+ * Entries return false when memory runs out.
+ */
+struct results_format {
+    const char *name;
+    const char *suffix;
+    bool (*opening)(FILE *out, const struct run_facts *run, int argc, char **argv);
+    bool (*row)(FILE *out, const struct run_facts *run, const struct result *result);
+
+    /* Optional. A format with an ending must allow spaces after it. */
+    bool (*header)(FILE *out, const struct run_facts *run, const struct seat *seats);
+    bool (*ending)(FILE *out, const struct run_facts *run);
+};
+
+extern const struct results_format results_json;
+extern const struct results_format results_csv;
+
+#endif

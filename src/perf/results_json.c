@@ -1,0 +1,361 @@
+/*
+ * Results as JSON: nccl-tests' keys with its value types, and Muster's additions under "muster".
+ *
+ * Jansson writes every value. Only the punctuation between the top level's members and between rows
+ * is written here, since the whole document is never in memory. Jansson passes a NULL from a failed
+ * allocation on through the calls that build a value, so one check at the end finds it.
+ */
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/types.h"
+#include "perf/environment.h"
+#include "perf/results_format.h"
+#include "perf/spelling.h"
+#include "perf/statistics.h"
+
+enum { NCCL_TESTS_FORMAT_VERSION = 3, MUSTER_FORMAT_VERSION = 1 };
+
+static const char *const half_keys[PLACEMENTS] = {"out_of_place", "in_place"};
+static const char *const iteration_keys[PLACEMENTS] = {"out_of_place_per_iter",
+                                                       "in_place_per_iter"};
+
+struct member {
+    const char *key; /* NULL to leave it out */
+    json_t *value;
+};
+
+/* Takes the values over. */
+static json_t *object_of(const struct member *members, size_t count)
+{
+    json_t *object = json_object();
+    bool whole = true;
+    for (size_t i = 0; i < count; i++) {
+        if (members[i].key)
+            whole &= json_object_set_new(object, members[i].key, members[i].value) == 0;
+        else
+            json_decref(members[i].value);
+    }
+    if (whole)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+#define OBJECT(...) \
+    object_of((struct member[]){__VA_ARGS__}, COUNT_OF(((struct member[]){__VA_ARGS__})))
+
+static json_t *append(json_t *list, json_t *item)
+{
+    if (json_array_append_new(list, item) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+static json_t *string(const char *text)
+{
+    if (!text)
+        return json_null();
+    char *valid = spell_utf8(text);
+    json_t *value = json_string(valid);
+    free(valid);
+    return value;
+}
+
+static json_t *natural(uint64_t value)
+{
+    return json_integer((json_int_t)size_min(value, INT64_MAX));
+}
+
+/* Six decimals, as in nccl-tests. */
+static json_t *real(double value)
+{
+    const double rounded = round(value * 1e6) / 1e6;
+    return isfinite(rounded) ? json_real(rounded) : json_null();
+}
+
+/* nccl-tests' booleans are strings. */
+static json_t *quoted_boolean(bool value)
+{
+    return json_string(value ? "true" : "false");
+}
+
+/* Writes a value after some punctuation, and frees it. With JSON_EMBED, only its members. */
+static bool put(FILE *out, const char *before, json_t *value, size_t flags)
+{
+    fputs(before, out);
+    const bool whole = value && json_dumpf(value, out, flags | JSON_REAL_PRECISION(15)) == 0;
+    json_decref(value);
+    return whole;
+}
+
+static json_t *variables(enum variable_kind kind)
+{
+    json_t *list = json_array();
+    for (char **entry = environ; *entry; entry++) {
+        if (environment_classify(*entry) != kind)
+            continue;
+        char *shown = strndup(*entry, strcspn(*entry, kind == VARIABLE_SECRET ? "=" : ""));
+        list = append(list, shown ? string(shown) : NULL);
+        free(shown);
+    }
+    return list;
+}
+
+static bool put_opening(FILE *out, const struct run_facts *run, int argc, char **argv)
+{
+    json_t *arguments = json_array();
+    for (int i = 0; i < argc; i++)
+        arguments = append(arguments, string(argv[i]));
+    return put(out, "{",
+               OBJECT({"version", json_integer(NCCL_TESTS_FORMAT_VERSION)},
+                      {"start_time", string(spell_local_time(run->start).text)},
+                      {"args", arguments}, {"env", variables(VARIABLE_SETTING)}),
+               JSON_EMBED);
+}
+
+/* NCCL's own code for "2.27.7" is 22707. Another engine gives 0. */
+static json_t *nccl_version(const struct run_facts *run)
+{
+    json_int_t code = 0;
+    const char *part = run->engine_version;
+    for (int i = 0; i < 3 && run->options.engine == ENGINE_NCCL; i++) {
+        char *end = NULL;
+        code = 100 * code + strtol(part, &end, 10);
+        part = end + (*end == '.');
+    }
+    return json_integer(code);
+}
+
+static json_t *device(int rank, const struct seat *seat)
+{
+    /* nccl-tests gives the host without its domain. */
+    char host[sizeof seat->host];
+    snprintf(host, sizeof host, "%.*s", (int)strcspn(seat->host, "."), seat->host);
+    return OBJECT({"rank", json_integer(rank)}, {"group", json_integer(seat->group)},
+                  {"pid", json_integer(seat->pid)}, {"hostname", string(host)},
+                  {"device", json_integer(seat->device)}, {"device_hex", string(seat->info.bus_id)},
+                  {"device_info", string(seat->info.name)});
+}
+
+static bool put_header(FILE *out, const struct run_facts *run, const struct seat *seats)
+{
+    const struct options *options = &run->options;
+    const bool factor = options->step_factor > 1;
+    json_t *devices = json_array();
+    for (int rank = 0; rank < run->ranks; rank++)
+        devices = append(devices, device(rank, &seats[rank]));
+    const struct member config[] = {
+        {"nthreads", json_integer(options->threads)},
+        {"ngpus", json_integer(options->gpus)},
+        {"minimum_bytes", json_integer(options->min_bytes)},
+        {"maximum_bytes", json_integer(options->max_bytes)},
+        {factor ? "step_factor" : "step_bytes",
+         json_integer(factor ? options->step_factor : options->step_bytes)},
+        {"warmup_iters", json_integer(options->warmups)},
+        {"iterations", json_integer(options->iterations)},
+        {"aggregated_iterations", json_integer(options->aggregated)},
+        {"validation", json_integer(options->checks)},
+        {"graph", json_integer(options->graph_launches)},
+        {"blocking_collectives", quoted_boolean(options->blocking)},
+        {"per_iter_timing", quoted_boolean(options->per_iteration)},
+        {"per_iter_skip", json_integer(options->skipped)},
+        {"parallel_init", quoted_boolean(options->parallel_init)},
+        {"devices", devices},
+    };
+    return put(out, ",\n",
+               OBJECT({"nccl_version", nccl_version(run)},
+                      {"config", object_of(config, COUNT_OF(config))}),
+               JSON_EMBED);
+}
+
+static json_t *figures(const struct measurement *half, bool cpu_time)
+{
+    return OBJECT({cpu_time ? "cpu_time" : "time",
+                   real(cpu_time ? half->enqueue_microseconds : half->microseconds)},
+                  {"alg_bw", real(half->algorithm_bandwidth)},
+                  {"bus_bw", real(half->bus_bandwidth)},
+                  {"nwrong", half->checked ? real((double)half->damage.wrong) : json_null()});
+}
+
+static json_t *iterations(const struct iteration_times *times)
+{
+    const struct statistics statistics = statistics_of(times);
+    json_t *list = json_array();
+    for (uint64_t i = 0; list && i < times->count; i++)
+        list = append(list, real(times->microseconds[i]));
+    return OBJECT({"skipped_iterations", natural(times->skipped)},
+                  {"min_us", real(statistics.least)}, {"max_us", real(statistics.most)},
+                  {"avg_us", real(statistics.mean)}, {"p50_us", real(statistics.median)},
+                  {"p95_us", real(statistics.p95)}, {"p99_us", real(statistics.p99)},
+                  {"stdev_us", real(statistics.deviation)}, {"cv_pct", real(statistics.variation)},
+                  {"times_us", list});
+}
+
+static json_t *first_wrong(const struct result *result, const struct damage *damage)
+{
+    static const char *const regions[] = {
+        [REGION_OUTPUT] = "output",
+        [REGION_BEFORE_OUTPUT] = "before_output",
+        [REGION_AFTER_OUTPUT] = "after_output",
+        [REGION_INPUT] = "input",
+    };
+    if (damage->wrong == 0)
+        return json_null();
+    const struct damage_values values = damage_spell(damage, result->type);
+    return OBJECT({"rank", json_integer(damage->rank)}, {"region", string(regions[damage->region])},
+                  {"byte_offset", natural(damage->offset)}, {"expected", string(values.expected)},
+                  {"found", string(values.found)});
+}
+
+static json_t *half_additions(const struct result *result, enum placement placement)
+{
+    const struct measurement *half = &result->halves[placement];
+    return OBJECT({"time_us", real(half->microseconds)}, {"method", string(half->method)},
+                  {"failed_checks", natural(half->failed_checks)},
+                  {"first_wrong", first_wrong(result, &half->damage)});
+}
+
+static bool put_row(FILE *out, const struct run_facts *run, const struct result *result)
+{
+    const struct measurement *halves = result->halves;
+    const bool each = run->options.per_iteration;
+    const struct member row[] = {
+        {"size", natural(result->bytes)},
+        {"count", natural(result->count)},
+        {"type", string(type_names[result->type])},
+        {"redop", string(result->op_name)},
+        {"root", json_sprintf("%6d", result->root)},
+        {half_keys[OUT_OF_PLACE], figures(&halves[OUT_OF_PLACE], run->options.cpu_time)},
+        {each ? iteration_keys[OUT_OF_PLACE] : NULL, iterations(&halves[OUT_OF_PLACE].iterations)},
+        {half_keys[IN_PLACE], figures(&halves[IN_PLACE], run->options.cpu_time)},
+        {each ? iteration_keys[IN_PLACE] : NULL, iterations(&halves[IN_PLACE].iterations)},
+        {"actual_iterations", natural(result->iterations)},
+        {"experiment_name", string("")},
+        {"muster", OBJECT({"timestamp", string(spell_utc_time(time(NULL)).text)},
+                          {half_keys[OUT_OF_PLACE], half_additions(result, OUT_OF_PLACE)},
+                          {half_keys[IN_PLACE], half_additions(result, IN_PLACE)})},
+    };
+    return put(out, run->rows ? ",\n" : ",\n\"results\": [\n", object_of(row, COUNT_OF(row)), 0);
+}
+
+/* The options that nccl-tests' "config" lacks, and that change what a figure means. */
+static json_t *config_additions(const struct run_facts *run)
+{
+    const struct options *options = &run->options;
+    const struct member config[] = {
+        {"engine", string(engine_names[options->engine])},
+        {"engine_version", string(run->engine_version)},
+        {"device", string(run->first_seat.device == MUSTER_HOST ? "cpu" : "gpu")},
+        {"ranks", json_integer(run->ranks)},
+        {"local_register", json_integer(options->registration)},
+        {"average", json_integer(options->average)},
+        {"blocking", json_integer(options->blocking)},
+        {"unalign", json_integer(options->unalign)},
+        {"run_cycles", json_integer(options->cycles)},
+        {"stream_null", json_boolean(options->null_stream)},
+        {"allow_degraded", json_boolean(options->allow_degraded)},
+        {"min_bus_bw", options->min_bandwidth < 0 ? json_null() : real(options->min_bandwidth)},
+    };
+    return object_of(config, COUNT_OF(config));
+}
+
+static json_t *extreme(const char *key, struct extreme best)
+{
+    return best.bytes ? OBJECT({key, real(best.value)}, {"size", natural(best.bytes)})
+                      : json_null();
+}
+
+static json_t *summary_additions(const struct run_facts *run)
+{
+    const struct summary *summary = &run->summary;
+    const struct memory_use *memory = &summary->memory;
+    const struct soak_totals *soak = &summary->soak;
+    json_t *methods = json_array();
+    for (int i = 0; i < summary->method_count; i++)
+        methods = append(methods, OBJECT({"method", string(summary->methods[i].method)},
+                                         {"min_size", natural(summary->methods[i].least_bytes)},
+                                         {"max_size", natural(summary->methods[i].most_bytes)}));
+    return OBJECT({"latency_floor", extreme("time_us", summary->floor)},
+                  {"plateau", extreme("bus_bw", summary->plateau)}, {"methods", methods},
+                  {memory->measured ? "memory" : NULL,
+                   OBJECT({"initialization", json_integer(memory->initialization)},
+                          {"user_allocated", json_integer(memory->buffers)},
+                          {"collective", json_integer(memory->collectives)})},
+                  {soak->seconds > 0 ? "soak" : NULL,
+                   OBJECT({"seconds", real(soak->seconds)}, {"sweeps", natural(soak->sweeps)},
+                          {"checks", natural(soak->checks)})});
+}
+
+static const char *outcome(const struct run_facts *run)
+{
+    if (run->error || !run->concluded)
+        return "unfinished";
+    return summary_passes(&run->summary) ? "passed" : "failed";
+}
+
+static json_t *additions(const struct run_facts *run)
+{
+    const uint64_t kept = size_min(run->note_count, MAX_NOTES);
+    json_t *notes = json_array();
+    for (uint64_t i = 0; i < kept; i++)
+        notes = append(notes, string(run->notes[i]));
+    const struct member members[] = {
+        {"format_version", json_integer(MUSTER_FORMAT_VERSION)},
+        {"version", string(MUSTER_VERSION)},
+        {"program", string(run->program)},
+        {"status", string(outcome(run))},
+        {"start_time", string(spell_utc_time(run->start).text)},
+        {"withheld_env", variables(VARIABLE_SECRET)},
+        {"notes", notes},
+        {"notes_omitted", natural(run->note_count - kept)},
+        {run->ranks ? "config" : NULL, config_additions(run)},
+        {run->concluded ? "summary" : NULL, summary_additions(run)},
+    };
+    return object_of(members, COUNT_OF(members));
+}
+
+/* A reader that looks only at this list must not take a killed or failed run for a good one. */
+static json_t *errors(const struct run_facts *run)
+{
+    json_t *list = json_array();
+    for (int i = 0; run->concluded && summary_failure(&run->summary, i).text[0]; i++)
+        list = append(list, string(summary_failure(&run->summary, i).text));
+    if (run->error || !run->concluded)
+        list = append(list, string(run->error ? run->error : "the run has not finished"));
+    return list;
+}
+
+static bool put_ending(FILE *out, const struct run_facts *run)
+{
+    const struct summary *summary = &run->summary;
+    const struct member members[] = {
+        {run->concluded ? "out_of_bounds" : NULL,
+         OBJECT({"count", natural(summary->failed_checks)},
+                {"okay", quoted_boolean(summary->failed_checks == 0)})},
+        {run->concluded ? "average_bus_bandwidth" : NULL,
+         OBJECT({"bandwidth", real(summary_average(summary))},
+                {"okay", summary->gate < 0 ? string("unchecked")
+                                           : quoted_boolean(!summary_misses_gate(summary))})},
+        {"errors", errors(run)},
+        {run->concluded || run->error ? "end_time" : NULL,
+         string(spell_local_time(time(NULL)).text)},
+        {"muster", additions(run)},
+    };
+    return put(out, run->rows ? "\n],\n" : ",\n\"results\": [],\n",
+               object_of(members, COUNT_OF(members)), JSON_EMBED) &&
+           fputs("}\n", out) >= 0;
+}
+
+const struct results_format results_json = {
+    .name = "JSON",
+    .suffix = ".json",
+    .opening = put_opening,
+    .header = put_header,
+    .row = put_row,
+    .ending = put_ending,
+};
