@@ -10,16 +10,19 @@
 #include "common/sizes.h"
 
 #define DECIMAL "[0-9]+(\\.[0-9]+)?"
-#define HALF " +" DECIMAL " +" DECIMAL " +" DECIMAL " +([0-9]+|N/A)"
+#define FIGURE " +" DECIMAL
+#define HALF FIGURE FIGURE FIGURE " +([0-9]+|N/A)(" FIGURE FIGURE FIGURE FIGURE ")?"
+#define TIMESTAMP " +[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}"
+#define PER_ITERATION "( \\(\\+ per-iteration\\))?"
 
 /* The only lines that may hold a word on which a parser keys. */
 enum line_kind { ROW, RANK, PLACES, BOUNDS, AVERAGE, LINE_KINDS };
 
 static const char *const forms[LINE_KINDS] = {
-    [ROW] = "^ +[0-9]+ +[0-9]+ +[a-z0-9]+ +[a-z]+ +-?[0-9]+" HALF HALF "$",
-    [RANK] = "^#  Rank +[0-9]+ Group +0 Pid +[0-9]+ on +[^ ]+ device +-?[0-9]+ "
+    [ROW] = "^ +[0-9]+ +[0-9]+ +[a-z0-9]+ +[a-z]+ +-?[0-9]+" HALF HALF "(" TIMESTAMP ")?$",
+    [RANK] = "^#  Rank +[0-9]+ Group +[0-9]+ Pid +[0-9]+ on +[^ ]+ device +-?[0-9]+ "
              "\\[[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\\] [^ ].*$",
-    [PLACES] = "^# +out-of-place +in-place$",
+    [PLACES] = "^# +out-of-place" PER_ITERATION " +in-place" PER_ITERATION "$",
     [BOUNDS] = "^# Out of bounds values : (0 OK|[1-9][0-9]* FAILED)$",
     [AVERAGE] = "^# Avg bus bandwidth    : " DECIMAL "( OK| FAILED)?$",
 };
@@ -28,23 +31,56 @@ static const char *const keywords[] = {"bandwidth", "FAILED", "out-of-place", "f
 
 static struct report last;
 
+/* What the table's head names. */
+static bool per_iteration;
+static bool timestamps;
+
+static const char *next_field(char **rest)
+{
+    const char *field = strtok_r(NULL, " ", rest);
+    if (!field)
+        cr_assert_fail("a row has too few fields\n%s", command_transcript());
+    return field;
+}
+
+static void read_half(struct half *half, char **rest)
+{
+    half->time = strtod(next_field(rest), NULL);
+    half->algbw = strtod(next_field(rest), NULL);
+    half->busbw = strtod(next_field(rest), NULL);
+    const char *wrong = next_field(rest);
+    half->wrong = strcmp(wrong, "N/A") == 0 ? NOT_CHECKED : strtoll(wrong, NULL, 10);
+    if (!per_iteration)
+        return;
+    half->i_min = strtod(next_field(rest), NULL);
+    half->i_max = strtod(next_field(rest), NULL);
+    half->i_p99 = strtod(next_field(rest), NULL);
+    half->i_cv = strtod(next_field(rest), NULL);
+}
+
 static void read_row(char *line)
 {
     REQUIRE(last.row_count < REPORT_MAX_ROWS);
     struct row *row = &last.rows[last.row_count++];
     char *rest = NULL;
     row->size = strtoull(strtok_r(line, " ", &rest), NULL, 10);
-    row->count = strtoull(strtok_r(NULL, " ", &rest), NULL, 10);
-    snprintf(row->type, sizeof row->type, "%s", strtok_r(NULL, " ", &rest));
-    snprintf(row->op, sizeof row->op, "%s", strtok_r(NULL, " ", &rest));
-    row->root = (int)strtol(strtok_r(NULL, " ", &rest), NULL, 10);
-    for (struct half *half = row->halves; half < row->halves + 2; half++) {
-        half->time = strtod(strtok_r(NULL, " ", &rest), NULL);
-        half->algbw = strtod(strtok_r(NULL, " ", &rest), NULL);
-        half->busbw = strtod(strtok_r(NULL, " ", &rest), NULL);
-        const char *wrong = strtok_r(NULL, " ", &rest);
-        half->wrong = strcmp(wrong, "N/A") == 0 ? NOT_CHECKED : strtoll(wrong, NULL, 10);
-    }
+    row->count = strtoull(next_field(&rest), NULL, 10);
+    snprintf(row->type, sizeof row->type, "%s", next_field(&rest));
+    snprintf(row->op, sizeof row->op, "%s", next_field(&rest));
+    row->root = (int)strtol(next_field(&rest), NULL, 10);
+    read_half(&row->halves[0], &rest);
+    read_half(&row->halves[1], &rest);
+    rest += strspn(rest, " ");
+    REQUIRE(strlen(rest) == (timestamps ? strlen("2000-01-01 00:00:00") : 0));
+    snprintf(row->timestamp, sizeof row->timestamp, "%s", rest);
+}
+
+static void read_head(void)
+{
+    per_iteration = occurrences(command.out, "#wrong    i_min    i_max    i_p99    i_cv%") == 2;
+    timestamps = strstr(command.out, "  timestamp\n") != NULL;
+    REQUIRE(!per_iteration || strstr(command.line, " -I") || strstr(command.line, " --per"));
+    REQUIRE(!timestamps || strstr(command.line, " -S") || strstr(command.line, " --report"));
 }
 
 static void read_line(char *line, enum line_kind kind)
@@ -92,6 +128,7 @@ const struct report *report_read(void)
 {
     int counts[LINE_KINDS + 1] = {0};
     memset(&last, 0, sizeof last);
+    read_head();
     read_lines(counts);
     last.ranks = counts[RANK];
     REQUIRE(counts[PLACES] == 1 && counts[BOUNDS] == 1 && counts[AVERAGE] == 1);
@@ -102,15 +139,25 @@ const struct report *report_read(void)
     return &last;
 }
 
+static bool ran(const char *name)
+{
+    char line[128];
+    snprintf(line, sizeof line, "\n# Collective test starting: %s_perf\n", name);
+    return strstr(command.out, line) != NULL;
+}
+
 const struct report *report_require_clean(int ranks, int rows)
 {
     report_read();
     REQUIRE(last.ranks == ranks);
     REQUIRE(last.row_count == rows);
     REQUIRE(last.failed_checks == 0);
-    const int64_t in_place = strstr(command.out, "starting: sendrecv_perf") ? NOT_CHECKED : 0;
+    const int64_t in_place =
+        ran("sendrecv") || ran("alltoall") || ran("alltoallv") ? NOT_CHECKED : 0;
+    const bool rooted = ran("broadcast") || ran("reduce") || ran("gather") || ran("scatter");
     for (const struct row *row = last.rows; row < last.rows + rows; row++)
-        REQUIRE(row->halves[0].wrong == 0 && row->halves[1].wrong == in_place && row->root == -1);
+        REQUIRE(row->halves[0].wrong == 0 && row->halves[1].wrong == in_place &&
+                (rooted ? row->root >= 0 && row->root < ranks : row->root == -1));
     return &last;
 }
 

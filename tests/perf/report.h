@@ -13,6 +13,10 @@ struct half {
     double algbw;
     double busbw;
     int64_t wrong; /* or NOT_CHECKED */
+    double i_min;  /* this and the rest under -I */
+    double i_max;
+    double i_p99;
+    double i_cv;
 };
 
 struct row {
@@ -22,6 +26,7 @@ struct row {
     char op[16];
     int root;
     struct half halves[2]; /* out of place, then in place */
+    char timestamp[24];    /* under -S */
 };
 
 struct report {
@@ -32,7 +37,10 @@ struct report {
     struct row rows[REPORT_MAX_ROWS];
 };
 
-/* Reads the output of a command that finished its sweep, and requires the format's every rule. */
+/*
+ * Reads the output of a command that finished its sweep, and requires the format's every rule. Rows
+ * must have the columns that the table's head names, and more than 13 only if the command asks.
+ */
 const struct report *report_read(void);
 
 /* The same, and requires these numbers of ranks and rows, all checked and without wrong data. */
