@@ -11,7 +11,8 @@
  * - Under Simple, a slot is handed back at the end of the step that read it. Under LL it is handed
  *   back when the reader's next step with that link as a source starts to wait.
  * - A direct plan, one that names peers' buffers, is enclosed by two barriers with all its peers,
- *   and uses no links.
+ *   and uses no links. It may have no steps.
+ * - A copy of a place onto itself, which happens in place, touches nothing in a direct plan.
  */
 #ifndef MUSTER_COMMON_PLAN_H
 #define MUSTER_COMMON_PLAN_H
@@ -55,7 +56,8 @@ struct step {
     uint8_t completes; /* this reduction yields the final value, so avg divides here */
     uint8_t sources;
     uint8_t destinations;
-    uint32_t first_operand; /* the sources, then the destinations */
+    uint32_t first_operand : 31; /* the sources, then the destinations */
+    uint32_t hears_all : 1;      /* its sources include the link from every other rank */
 };
 
 /* The image is steps, operands and peers in one block without pointers, which a GPU can copy. */

@@ -3,6 +3,7 @@
 #define MUSTER_COMMON_WORK_H
 
 #include "common/link.h"
+#include "common/types.h"
 
 /* A plan laid over a buffer. Channel c takes slices c, c + channels, ... of every chunk. */
 struct route {
@@ -15,6 +16,8 @@ struct route {
 struct work {
     struct route route;
     struct route staged; /* replaces a direct route when some rank's buffers are not in windows */
+
+    /* Where chunk 0 lies, or would lie: a rank may hold only the chunks that the plans name. */
     const char *input;
     char *output;
 
@@ -26,6 +29,8 @@ struct work {
     uint64_t scalar;
     uint64_t number; /* counts this rank's operations, for reports */
     uint16_t channels;
+    uint16_t root;
+    uint8_t operation;
     uint8_t type;
     uint8_t op;
     uint8_t protocol;
@@ -61,7 +66,7 @@ struct stall {
     uint32_t step; /* of the plan, or the index of the transfer */
     uint16_t peer;
     uint16_t channel;
-    uint8_t lane;
+    uint8_t operation;
     uint8_t awaited;
     bool mismatch;
 };
@@ -97,7 +102,9 @@ PORTABLE struct cursor *endpoint_cursor(const struct endpoint *endpoint, uint32_
 /* What ranks must agree on. */
 PORTABLE uint64_t work_signature(const struct work *work)
 {
-    return work->bytes ^ (uint64_t)work->type << 56 ^ (uint64_t)work->op << 60;
+    const uint64_t kind =
+        (uint64_t)work->root << 12 | work->operation << 8 | work->op << 4 | work->type;
+    return work->bytes ^ kind * UINT64_C(0xd6e8feb86659fd93);
 }
 
 /* Where the slice at `offset` of a chunk starts in the buffer. */

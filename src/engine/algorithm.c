@@ -1,7 +1,55 @@
-/* Turning an algorithm into one rank's plan. */
+/* The list of algorithms, and turning one into a rank's plan. */
 #include "engine/algorithm.h"
 
 #include "common/error.h"
+
+const struct algorithm *const algorithms[ALGORITHM_COUNT] = {
+    &all_reduce_one_shot,      &all_reduce_two_shot, &all_reduce_interleaved,
+    &all_reduce_zero_copy,     &all_reduce_ring,     &all_gather_one_shot,
+    &all_gather_zero_copy,     &all_gather_ring,     &reduce_scatter_one_shot,
+    &reduce_scatter_zero_copy, &reduce_scatter_ring, &alltoall_one_shot,
+    &alltoall_zero_copy,       &broadcast_one_shot,  &broadcast_two_shot,
+    &broadcast_zero_copy,      &broadcast_ring,      &reduce_one_shot,
+    &reduce_two_shot,          &reduce_zero_copy,    &reduce_ring,
+    &gather_one_shot,          &gather_zero_copy,    &scatter_one_shot,
+    &scatter_zero_copy,
+};
+
+struct effort effort_in_shares(int ranks, int hops, int peers, int chunk_passes)
+{
+    return (struct effort){.chunks = ranks,
+                           .hops = hops,
+                           .peers = peers,
+                           .traffic = (ranks - 1.0) / ranks,
+                           .passes = (double)chunk_passes / ranks};
+}
+
+struct effort effort_of_staged_shares(int ranks)
+{
+    return effort_in_shares(ranks, 1, ranks - 1, ranks + 1);
+}
+
+struct effort effort_of_direct_shares(int ranks)
+{
+    return effort_in_shares(ranks, 2, ranks - 1, 2);
+}
+
+struct effort effort_of_shares_in_a_ring(int ranks)
+{
+    return effort_in_shares(ranks, ranks - 1, 1, ranks + 1);
+}
+
+struct effort effort_of_a_star(int ranks)
+{
+    return (struct effort){
+        .chunks = 1, .hops = 1, .peers = ranks - 1, .traffic = ranks - 1, .passes = 2};
+}
+
+struct effort effort_of_a_chain(int ranks)
+{
+    return (struct effort){
+        .chunks = 1, .hops = ranks - 1, .peers = 1, .traffic = ranks > 1, .passes = 2};
+}
 
 static bool is_exchange(const struct plan *plan, int rank, int ranks)
 {
@@ -22,14 +70,17 @@ static bool is_exchange(const struct plan *plan, int rank, int ranks)
     return fits;
 }
 
-muster_status algorithm_plan(const struct algorithm *algorithm, int rank, int ranks,
+muster_status algorithm_plan(const struct algorithm *algorithm, int rank, int ranks, int root,
                              struct plan *plan, muster_error *error)
 {
     if (ranks > algorithm->max_ranks)
-        return FAIL(error, MUSTER_UNSUPPORTED, "%s runs with at most %d ranks, not %d",
-                    algorithm->name, algorithm->max_ranks, ranks);
-    struct plan_builder builder = {.rank = rank};
-    algorithm->describe(&builder, rank, ranks);
+        return FAIL(error, MUSTER_UNSUPPORTED, "this form of %s runs with at most %d ranks, not %d",
+                    operation_names[algorithm->operation], algorithm->max_ranks, ranks);
+    struct plan_builder builder = {
+        .rank = rank, .ranks = ranks, .chunks = algorithm->effort(ranks).chunks};
+    if (algorithm->direct)
+        plan_enclose(&builder);
+    algorithm->describe(&builder, rank, ranks, root);
     TRY(plan_finish(&builder, plan, error));
     plan->exchange = is_exchange(plan, rank, ranks);
     return MUSTER_OK;

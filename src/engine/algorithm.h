@@ -1,33 +1,81 @@
-/* Algorithms: pure functions from a rank and the number of ranks to that rank's plan. */
+/* Algorithms: pure functions from a rank, the number of ranks and the root to that rank's plan. */
 #ifndef MUSTER_ENGINE_ALGORITHM_H
 #define MUSTER_ENGINE_ALGORITHM_H
 
+#include "common/settings.h"
+#include "engine/collective.h"
 #include "engine/plan_builder.h"
 
-/* What the cost model needs to know of an algorithm. */
+/* What the cost model needs to know of an algorithm. Amounts are those of the busiest rank. */
 struct effort {
+    int chunks;
     int hops;       /* signals that must arrive one after another */
-    int peers;      /* that a rank sends to at once */
-    double traffic; /* bytes that a rank sends, for each byte of the buffer */
+    int peers;      /* that it sends to, or receives from, at once */
+    double traffic; /* bytes that it sends, or receives, for each byte of the whole */
     double passes;  /* likewise, bytes that it reads and writes in its own buffers */
+    bool idles;     /* in every round it waits for an answer, with nothing else to do */
 };
 
 struct algorithm {
-    const char *name;
+    enum operation operation;
+    enum algorithm_choice family;
+    bool direct;
     int max_ranks;
-    void (*describe)(struct plan_builder *builder, int rank, int ranks);
+    void (*describe)(struct plan_builder *plan, int rank, int ranks, int root);
     struct effort (*effort)(int ranks);
+
+    /* Optional. Takes its place under Simple once it would need more than one round. */
+    const struct algorithm *long_form;
 };
 
-/* All of these are all-reduces, in place or not, from one rank up. */
-extern const struct algorithm algorithm_one_shot;
-extern const struct algorithm algorithm_two_shot;
-extern const struct algorithm algorithm_interleaved;
-extern const struct algorithm algorithm_zero_copy;
-extern const struct algorithm algorithm_ring;
+/* Each works from one rank up, and in place too unless it is an alltoall. */
+extern const struct algorithm all_reduce_one_shot, all_reduce_two_shot, all_reduce_interleaved,
+    all_reduce_zero_copy, all_reduce_ring;
+extern const struct algorithm all_gather_one_shot, all_gather_zero_copy, all_gather_ring;
+extern const struct algorithm reduce_scatter_one_shot, reduce_scatter_zero_copy,
+    reduce_scatter_ring;
+extern const struct algorithm alltoall_one_shot, alltoall_zero_copy;
+extern const struct algorithm broadcast_one_shot, broadcast_two_shot, broadcast_zero_copy,
+    broadcast_ring;
+extern const struct algorithm reduce_one_shot, reduce_two_shot, reduce_zero_copy, reduce_ring;
+extern const struct algorithm gather_one_shot, gather_zero_copy;
+extern const struct algorithm scatter_one_shot, scatter_zero_copy;
+
+/* All of them. Among equals, the first is chosen. */
+enum { ALGORITHM_COUNT = 25 };
+extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
 
 /* Free the plan with plan_free. */
-muster_status algorithm_plan(const struct algorithm *algorithm, int rank, int ranks,
+muster_status algorithm_plan(const struct algorithm *algorithm, int rank, int ranks, int root,
                              struct plan *plan, muster_error *error);
+
+/* For algorithms in which a rank meets every other. */
+enum { ALL_PAIRS_MAX_RANKS = PLAN_MAX_PEERS + 1 };
+
+/* The rank that lies `distance` after another, round the ring. */
+static inline int rank_after(int rank, int distance, int ranks)
+{
+    return (rank + distance + ranks) % ranks;
+}
+
+/* Where a buffer is cut among the ranks but the root, chunk c is that of rank c + 1 after the root.
+ */
+static inline int owner_of(int chunk, int root, int ranks)
+{
+    return rank_after(root, chunk + 1, ranks);
+}
+
+static inline int chunk_of(int rank, int root, int ranks)
+{
+    return rank_after(rank, -root - 1, ranks);
+}
+
+/* Efforts that several algorithms have. Those in shares move all shares but a rank's own. */
+struct effort effort_in_shares(int ranks, int hops, int peers, int chunk_passes);
+struct effort effort_of_staged_shares(int ranks);
+struct effort effort_of_direct_shares(int ranks);
+struct effort effort_of_shares_in_a_ring(int ranks);
+struct effort effort_of_a_star(int ranks);
+struct effort effort_of_a_chain(int ranks);
 
 #endif

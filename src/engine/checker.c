@@ -25,6 +25,8 @@ muster_status checker_prove(const struct collective *collective, muster_error *e
  */
 static uint64_t least_moves(const struct collective *collective, uint32_t chunk)
 {
+    if (collective->transposes)
+        return collective->ranks - 1;
     struct contributors widest = {0};
     uint64_t holders = 0;
     bool holder_contributes = false;
@@ -44,29 +46,29 @@ static uint64_t least_moves(const struct collective *collective, uint32_t chunk)
     return widest.count == 0 ? 0 : widest.count + holders - 1 - holder_contributes;
 }
 
-/* A slot is counted where it is sent. Returns how many ranks the step sends to. */
+/* A slot is counted where it is sent. Returns how many ranks the step sends to, or hears from. */
 static int count_step(const struct collective *collective, struct site site, uint64_t chunk_bytes,
                       uint64_t *link_bytes)
 {
     const struct plan *plan = &collective->plans[site.rank];
     const struct step *step = &plan_steps(plan)[site.step];
     const size_t ranks = collective->ranks;
-    bool reached[PLAN_MAX_PEERS] = {0};
-    int peers = 0;
+    bool reached[2][PLAN_MAX_PEERS] = {0};
+    int peers[2] = {0};
     for (int i = 0; i < step->sources + step->destinations; i++) {
         const struct operand *operand = &plan_operands(plan)[step->first_operand + i];
         if (operand_is_local(operand))
             continue;
         const uint32_t peer = plan_peers(plan)[operand->peer];
-        if (i >= step->sources) {
+        const bool sends = i >= step->sources;
+        peers[sends] += !reached[sends][operand->peer];
+        reached[sends][operand->peer] = true;
+        if (sends)
             link_bytes[site.rank * ranks + peer] += chunk_bytes;
-            peers += !reached[operand->peer];
-            reached[operand->peer] = true;
-        } else if (operand->kind != OPERAND_LINK) {
+        else if (operand->kind != OPERAND_LINK)
             link_bytes[peer * ranks + site.rank] += chunk_bytes;
-        }
     }
-    return peers;
+    return peers[0] > peers[1] ? peers[0] : peers[1];
 }
 
 muster_status checker_measure(const struct collective *collective, uint64_t chunk_bytes,
@@ -86,12 +88,14 @@ muster_status checker_measure(const struct collective *collective, uint64_t chun
     }
     for (size_t from = 0; from < ranks; from++) {
         uint64_t sent = 0;
+        uint64_t received = 0;
         for (size_t to = 0; to < ranks; to++) {
             sent += link_bytes[from * ranks + to];
+            received += link_bytes[to * ranks + from];
             traffic->most_on_link = size_max(traffic->most_on_link, link_bytes[from * ranks + to]);
         }
         traffic->total += sent;
-        traffic->most_sent = size_max(traffic->most_sent, sent);
+        traffic->most_at_rank = size_max(traffic->most_at_rank, size_max(sent, received));
     }
     for (uint32_t chunk = 0; chunk < collective->plans[0].chunks; chunk++)
         traffic->least_total += least_moves(collective, chunk) * chunk_bytes;

@@ -26,6 +26,7 @@ struct collective {
     const struct contributors *goal; /* by rank, then by chunk */
     bool reduces;                    /* each result must be completed, for avg */
     bool in_place;                   /* a rank's input and output may be one buffer */
+    bool transposes; /* chunk c of rank r must hold chunk r of rank c, and nothing is reduced */
 };
 
 /*
@@ -50,10 +51,10 @@ muster_status checker_prove_sequence(const struct checker_operation *operations,
 /* What a collective moves between ranks, through slots or by accessing their buffers. */
 struct traffic {
     uint64_t total;
-    uint64_t least_total; /* no plans that reach the goal move fewer bytes */
-    uint64_t most_sent;   /* by one rank */
+    uint64_t least_total;  /* no plans that reach the goal move fewer bytes */
+    uint64_t most_at_rank; /* that one rank sends, or receives */
     uint64_t most_on_link;
-    int peers; /* the most that a rank sends to in one step */
+    int peers; /* the most that a rank sends to, or hears from, in one step */
     int hops;  /* the longest chain of signals, of which each waits for the one before */
 };
 

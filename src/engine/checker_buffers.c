@@ -15,6 +15,7 @@ struct cell {
     struct site writer;
     struct site readers[2]; /* of different ranks, so that one is not the next writer's */
     uint8_t reader_count;
+    bool untouched; /* its value is the input itself, copied in place */
 };
 
 /* One operand of a step that is running. */
@@ -61,12 +62,20 @@ static muster_status refuse_race(const struct access *access, const char *deed, 
                    deed, access->operand->chunk, access->owner, other.rank, other.step, other_deed);
 }
 
-static muster_status read_buffer(const struct access *access, uint32_t *value, muster_error *error)
+/* Where data changes its chunk, a value must say which it came from. */
+static uint32_t value_in(const struct buffers *buffers, uint32_t rank, uint32_t chunk)
+{
+    return value_of_input(rank) +
+           (buffers->collective->transposes ? chunk * buffers->collective->ranks : 0);
+}
+
+static muster_status read_buffer(const struct buffers *buffers, const struct access *access,
+                                 uint32_t *value, muster_error *error)
 {
     struct cell *cell = access->cell;
     const bool input = operand_is_input(access->operand);
-    *value = value_of_input(access->owner);
-    if (!cell)
+    *value = value_in(buffers, access->owner, access->operand->chunk);
+    if (!cell || (cell->untouched && input))
         return MUSTER_OK;
     if (cell->value && cell->writer.rank != access->site.rank)
         return refuse_race(access, "reads", cell->writer, "writes", error);
@@ -87,18 +96,19 @@ static muster_status read_buffer(const struct access *access, uint32_t *value, m
 }
 
 static muster_status write_buffer(const struct buffers *buffers, const struct access *access,
-                                  uint32_t value, muster_error *error)
+                                  uint32_t value, bool onto_itself, muster_error *error)
 {
     struct cell *cell = access->cell;
     if (buffers->collective->goal[cell - buffers->cells].count == 0)
         return FAIL_AT(error, access->site, "writes chunk %u of rank %u, which is no output",
                        access->operand->chunk, access->owner);
-    if (cell->value &&
-        (cell->writer.rank != access->site.rank || cell->writer.step == access->site.step))
+    if (cell->value && (cell->untouched || cell->writer.rank != access->site.rank ||
+                        cell->writer.step == access->site.step))
         return refuse_race(access, "writes", cell->writer, "writes", error);
-    for (int i = 0; i < cell->reader_count; i++)
+    for (int i = 0; i < cell->reader_count && !onto_itself; i++)
         if (cell->readers[i].rank != access->site.rank)
             return refuse_race(access, "writes", cell->readers[i], "reads", error);
+    cell->untouched = onto_itself;
     cell->value = value;
     cell->writer = access->site;
     return MUSTER_OK;
@@ -125,7 +135,7 @@ muster_status buffers_run_step(struct buffers *buffers, struct site site, uint32
     for (int i = 0; i < step->sources; i++) {
         accesses[i] = access_of(buffers, site, &operands[i]);
         if (operands[i].kind != OPERAND_LINK)
-            TRY(read_buffer(&accesses[i], &carried[i], error));
+            TRY(read_buffer(buffers, &accesses[i], &carried[i], error));
     }
     uint32_t reduced = 0;
     if (step->kind == STEP_REDUCE)
@@ -138,7 +148,10 @@ muster_status buffers_run_step(struct buffers *buffers, struct site site, uint32
             continue;
         if (step->kind == STEP_COPY)
             TRY(check_pairs(accesses, step->sources, i, error));
-        TRY(write_buffer(buffers, &accesses[index], carried[index], error));
+        const bool onto_itself = plan->direct && step->kind == STEP_COPY &&
+                                 operands[i].kind == OPERAND_INPUT &&
+                                 accesses[i].cell == accesses[index].cell;
+        TRY(write_buffer(buffers, &accesses[index], carried[index], onto_itself, error));
     }
     return MUSTER_OK;
 }
@@ -153,8 +166,13 @@ static muster_status check_output(const struct buffers *buffers, uint32_t rank, 
     if (wanted.count == 0)
         return MUSTER_OK;
     if (!cell->value)
-        return FAIL_AT(error, ((struct site){rank, collective->plans[rank].step_count - 1}),
+        return FAIL_AT(error, ((struct site){rank, last_step(&collective->plans[rank])}),
                        "is its last, and leaves the output unwritten");
+
+    if (collective->transposes)
+        return cell->value == value_in(buffers, chunk, rank)
+                   ? MUSTER_OK
+                   : FAIL_AT(error, cell->writer, "writes the wrong share");
 
     /* The first rank with the same goal has been matched, and the others must equal it. */
     size_t first = chunk;

@@ -19,7 +19,7 @@ static muster_status check_operand(const struct plan *plan, struct site site,
 }
 
 static muster_status check_operands(const struct plan *plan, struct site site,
-                                    const struct step *step, muster_error *error)
+                                    const struct step *step, bool transposes, muster_error *error)
 {
     const struct operand *operands = &plan_operands(plan)[step->first_operand];
     bool used[2][PLAN_MAX_PEERS] = {0};
@@ -28,10 +28,11 @@ static muster_status check_operands(const struct plan *plan, struct site site,
         const bool source = i < step->sources;
         TRY(check_operand(plan, site, operand, source, error));
 
-        /* A slice's length follows from its chunk, and the last chunks may be short. */
+        /* A slice's length follows from its chunk, and the last chunks may be short. Shares are
+         * not. */
         const int pair = source ? i : i - step->sources;
         const struct operand *origin = &operands[step->kind == STEP_COPY ? pair : 0];
-        if (operand->chunk != origin->chunk)
+        if (operand->chunk != origin->chunk && !transposes)
             return FAIL_AT(error, site, "mixes chunks %u and %u", origin->chunk, operand->chunk);
         if (operand->kind != OPERAND_LINK)
             continue;
@@ -43,7 +44,8 @@ static muster_status check_operands(const struct plan *plan, struct site site,
     return MUSTER_OK;
 }
 
-static muster_status check_step(const struct plan *plan, struct site site, muster_error *error)
+static muster_status check_step(const struct plan *plan, struct site site, bool transposes,
+                                muster_error *error)
 {
     const struct step *step = &plan_steps(plan)[site.step];
     if (step->kind > STEP_COPY ||
@@ -56,7 +58,9 @@ static muster_status check_step(const struct plan *plan, struct site site, muste
                        step->destinations);
     if (step->kind == STEP_COPY && step->completes)
         return FAIL_AT(error, site, "is a copy, which cannot complete a value");
-    return check_operands(plan, site, step, error);
+    if (transposes && step->kind != STEP_COPY)
+        return FAIL_AT(error, site, "reduces, where data must only be moved");
+    return check_operands(plan, site, step, transposes, error);
 }
 
 static muster_status check_peers(const struct plan *plan, int rank, int ranks, muster_error *error)
@@ -84,14 +88,14 @@ muster_status checker_form(const struct collective *collective, muster_error *er
     const uint32_t chunks = collective->plans[0].chunks;
     for (int rank = 0; rank < ranks; rank++) {
         const struct plan *plan = &collective->plans[rank];
-        if (plan->step_count == 0)
+        if (plan->step_count == 0 && !plan->direct)
             return FAIL(error, MUSTER_INVALID, "rank %d has no steps", rank);
         if (plan->chunks != chunks)
             return FAIL(error, MUSTER_INVALID, "rank %d has %u chunks, but rank 0 has %u", rank,
                         plan->chunks, chunks);
         TRY(check_peers(plan, rank, ranks, error));
         for (int step = 0; step < plan->step_count; step++)
-            TRY(check_step(plan, (struct site){rank, step}, error));
+            TRY(check_step(plan, (struct site){rank, step}, collective->transposes, error));
     }
     for (size_t i = 0; i < (size_t)ranks * chunks; i++)
         if (collective->goal[i].first + collective->goal[i].count > ranks)

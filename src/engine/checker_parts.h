@@ -14,6 +14,11 @@ struct site {
 #define FAIL_AT(error, site, format, ...) \
     FAIL(error, MUSTER_INVALID, "rank %u, step %u " format, (site).rank, (site).step, ##__VA_ARGS__)
 
+static inline uint16_t last_step(const struct plan *plan)
+{
+    return size_max(plan->step_count, 1) - 1;
+}
+
 static inline bool operand_is_input(const struct operand *operand)
 {
     return operand->kind == OPERAND_INPUT || operand->kind == OPERAND_PEER_INPUT;

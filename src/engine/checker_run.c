@@ -167,7 +167,7 @@ static muster_status run_steps(struct run *run, struct runner *runner)
         runner->site.step = 0;
     }
     runner->slice--;
-    runner->site.step = plan->step_count - 1;
+    runner->site.step = last_step(plan);
     runner->phase = PHASE_FAREWELL;
     return MUSTER_OK;
 }

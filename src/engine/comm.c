@@ -1,7 +1,8 @@
-/* A communicator's life: begin, end, status, abort and destroy. */
+/* A communicator's life: begin or split, end, status, abort and destroy. */
 #include "engine/comm.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/clock.h"
 #include "common/error.h"
@@ -47,8 +48,28 @@ static uint64_t timeout_of(const muster_config *config)
 static muster_status connect_task(void *context, muster_error *error)
 {
     muster_comm *comm = context;
-    const muster_status status = connect_comm(comm, error);
+    muster_status status = comm->origin.parent ? split_from_parent(comm, error) : MUSTER_OK;
+    if (status == MUSTER_OK)
+        status = connect_comm(comm, error);
     return status == MUSTER_OK ? MUSTER_OK : fate_fail(&comm->fate, status, error->text);
+}
+
+/* Starts connecting a copy of `outline`. */
+static muster_status begin(muster_comm **comm, const muster_comm *outline, muster_error *error)
+{
+    muster_comm *made = malloc(sizeof *made);
+    if (!made)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    memcpy(made, outline, sizeof *made);
+    made->executor_ops = made->device == MUSTER_HOST ? &executor_cpu : &executor_cuda;
+    made->last_method = "none";
+    fate_open(&made->fate);
+    const muster_status status = task_begin(&made->task, connect_task, made, error);
+    if (status == MUSTER_OK)
+        *comm = made;
+    else
+        free(made);
+    return status;
 }
 
 muster_status muster_comm_begin(muster_comm **comm, const muster_id *id,
@@ -63,25 +84,47 @@ muster_status muster_comm_begin(muster_comm **comm, const muster_id *id,
     TRY(settings_read(&settings, config->ranks, error));
     TRY(device_lookup(config->device, &device_ops, error));
 
-    muster_comm *made = calloc(1, sizeof *made);
-    if (!made)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
-    made->id = *id;
-    made->rank = config->rank;
-    made->ranks = config->ranks;
-    made->device = config->device;
-    made->timeout_ns = timeout_of(config);
-    made->settings = settings;
-    made->device_ops = device_ops;
-    made->executor_ops = config->device == MUSTER_HOST ? &executor_cpu : &executor_cuda;
-    made->last_method = "none";
-    fate_open(&made->fate);
-    const muster_status status = task_begin(&made->task, connect_task, made, error);
-    if (status == MUSTER_OK)
-        *comm = made;
-    else
-        free(made);
+    return begin(comm,
+                 &(muster_comm){.id = *id,
+                                .rank = config->rank,
+                                .ranks = config->ranks,
+                                .device = config->device,
+                                .timeout_ns = timeout_of(config),
+                                .settings = settings,
+                                .device_ops = device_ops},
+                 error);
+}
+
+muster_status muster_comm_split_begin(muster_comm *parent, int color, int key, muster_comm **child)
+{
+    if (child)
+        *child = NULL;
+    TRY(comm_ready(parent));
+    if (!child || parent->group.depth > 0)
+        return FAIL(&parent->refusal, MUSTER_INVALID, "muster_comm_split_begin was %s",
+                    child ? "called inside a group" : "given NULL");
+    parent->splitting = true;
+    const muster_status status = begin(child,
+                                       &(muster_comm){.device = parent->device,
+                                                      .timeout_ns = parent->timeout_ns,
+                                                      .settings = parent->settings,
+                                                      .device_ops = parent->device_ops,
+                                                      .origin = {parent, color, key},
+                                                      .crowding = parent->crowding},
+                                       &parent->refusal);
+    if (status != MUSTER_OK)
+        parent->splitting = false;
     return status;
+}
+
+int muster_comm_rank(const muster_comm *comm)
+{
+    return comm && comm->connected ? comm->rank : -1;
+}
+
+int muster_comm_ranks(const muster_comm *comm)
+{
+    return comm && comm->connected ? comm->ranks : -1;
 }
 
 muster_status muster_comm_end(muster_comm *comm)
@@ -113,6 +156,8 @@ muster_status comm_ready(muster_comm *comm)
     if (comm->task.running)
         return FAIL(&comm->refusal, MUSTER_INVALID, "call %s first",
                     comm->connected ? "muster_window_end" : "muster_comm_end");
+    if (comm->splitting)
+        return FAIL(&comm->refusal, MUSTER_INVALID, "call muster_comm_end on its child first");
     return MUSTER_OK;
 }
 
@@ -136,7 +181,7 @@ static void release_device(muster_comm *comm)
     while (comm->windows)
         muster_window_destroy(comm->windows);
     links_close(&comm->links);
-    comm->device_ops->release(comm->plan_images);
+    plan_store_free(&comm->plans, comm->device_ops);
     comm->device_ops->stream_destroy(comm->stream);
 }
 
@@ -144,6 +189,10 @@ void muster_comm_destroy(muster_comm *comm)
 {
     if (!comm)
         return;
+    while (comm->splitting) {
+        muster_comm_abort(comm);
+        clock_sleep(NS_PER_MS);
+    }
     if (comm->task.running) {
         muster_comm_abort(comm);
         task_end(&comm->task, NULL);

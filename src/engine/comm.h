@@ -5,6 +5,7 @@
 #include "engine/fate.h"
 #include "engine/group.h"
 #include "engine/methods.h"
+#include "engine/plan_store.h"
 #include "engine/task.h"
 #include "engine/wiring.h"
 
@@ -18,6 +19,17 @@ struct muster_comm {
     const struct device_ops *device_ops;
     const struct executor_ops *executor_ops;
 
+    /* Of a communicator from a split, until it knows its group. */
+    struct {
+        muster_comm *parent;
+        int color;
+        int key;
+    } origin;
+    atomic_bool splitting; /* a child is using this one's bootstrap */
+
+    /* A child starts with its parent's, because it runs beside the other children. */
+    struct crowding crowding;
+
     /* Made by connect_comm. */
     struct bootstrap *bootstrap;
     struct executor *executor;
@@ -25,7 +37,7 @@ struct muster_comm {
     struct wiring wiring;
     struct links links;
     struct methods methods;
-    void *plan_images;
+    struct plan_store plans;
     struct notes notes;
 
     struct task task; /* connecting, or registering a window */
@@ -41,6 +53,9 @@ struct muster_comm {
 
 /* Everything between begin and end; it runs on the communicator's task, and blocks. */
 muster_status connect_comm(muster_comm *comm, muster_error *error);
+
+/* Finds a child's rank, ranks and id. It runs on the child's task, before connect_comm. */
+muster_status split_from_parent(muster_comm *child, muster_error *error);
 
 /*
  * Sends a pattern over every link, in both protocols and on every channel, and marks the peers from

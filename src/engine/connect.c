@@ -23,7 +23,7 @@ static muster_status meet(muster_comm *comm, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status survey(muster_comm *comm, struct crowding *crowding, muster_error *error)
+static muster_status survey(muster_comm *comm, muster_error *error)
 {
     struct member own;
     struct member members[HOST_MAX_RANKS];
@@ -35,7 +35,9 @@ static muster_status survey(muster_comm *comm, struct crowding *crowding, muster
     TRY(comm->device_ops->describe(comm->device, &own.device, error));
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, members, error));
     TRY(wiring_compare(members, comm->ranks, error));
-    *crowding = wiring_crowding(members, comm->ranks);
+    struct crowding *crowding = &comm->crowding;
+    if (crowding->sharers == 0)
+        *crowding = wiring_crowding(members, comm->ranks);
     if (own.on_gpu && crowding->blocks < 1)
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "%d ranks share a GPU, which has too few SMs for that", crowding->sharers);
@@ -51,10 +53,11 @@ static muster_status survey(muster_comm *comm, struct crowding *crowding, muster
     return bootstrap_all_gather(comm->bootstrap, row, sizeof row, comm->wiring.reach, error);
 }
 
-static muster_status open_links(muster_comm *comm, struct crowding crowding, muster_error *error)
+static muster_status open_links(muster_comm *comm, muster_error *error)
 {
     TRY(wiring_settle(&comm->wiring, &comm->settings, error));
-    const struct link_model model = model_for(&comm->wiring, crowding, comm->settings.max_channels);
+    const struct link_model model =
+        model_for(&comm->wiring, comm->crowding, comm->settings.max_channels);
     methods_rank(&comm->methods, &model, comm->ranks, &comm->settings);
 
     comm->executor->endpoint.geometry = comm->methods.geometry;
@@ -62,15 +65,14 @@ static muster_status open_links(muster_comm *comm, struct crowding crowding, mus
 }
 
 /* Ends, because each round that finds a bad link takes a pair off peer memory for good. */
-static muster_status open_tested_links(muster_comm *comm, struct crowding crowding,
-                                       muster_error *error)
+static muster_status open_tested_links(muster_comm *comm, muster_error *error)
 {
     bool sabotage = comm->settings.fault == FAULT_LINK && comm->settings.fault_rank == comm->rank;
     for (;; sabotage = false) {
         uint8_t failed[HOST_MAX_RANKS] = {0};
         uint8_t all_failed[HOST_MAX_RANKS][HOST_MAX_RANKS];
         bool changed = false;
-        TRY(open_links(comm, crowding, error));
+        TRY(open_links(comm, error));
         TRY(link_test(comm, sabotage, failed, error));
         TRY(bootstrap_all_gather(comm->bootstrap, failed, sizeof failed, all_failed, error));
         TRY(wiring_demote(&comm->wiring, (const uint8_t(*)[HOST_MAX_RANKS])all_failed, &changed,
@@ -82,44 +84,18 @@ static muster_status open_tested_links(muster_comm *comm, struct crowding crowdi
     }
 }
 
-static muster_status upload_plans(muster_comm *comm, const struct plan *plans, muster_error *error)
-{
-    size_t bytes = 0;
-    for (int i = 0; i < METHOD_COUNT; i++)
-        bytes += plan_image_bytes(&plans[i]);
-    TRY(comm->device_ops->allocate(&comm->plan_images, bytes, error));
-    char *image = comm->plan_images;
-    for (int i = 0; i < METHOD_COUNT; i++) {
-        TRY(comm->device_ops->copy(image, plans[i].image, plan_image_bytes(&plans[i]), comm->stream,
-                                   error));
-        comm->methods.all_reduce[i].plan = plans[i];
-        comm->methods.all_reduce[i].plan.image = image;
-        image += plan_image_bytes(&plans[i]);
-    }
-    return device_wait(comm->device_ops, comm->stream, comm->timeout_ns, error);
-}
-
 /* All at once, because allocating later could wait for a kernel that waits for this rank. */
 static muster_status install_plans(muster_comm *comm, muster_error *error)
 {
-    struct plan plans[METHOD_COUNT] = {0};
-    muster_status status = MUSTER_OK;
-    for (int i = 0; i < METHOD_COUNT && status == MUSTER_OK; i++)
-        status = algorithm_plan(comm->methods.all_reduce[i].algorithm, comm->rank, comm->ranks,
-                                &plans[i], error);
-    if (status == MUSTER_OK)
-        status = upload_plans(comm, plans, error);
-    for (int i = 0; i < METHOD_COUNT; i++)
-        plan_free(&plans[i]);
-    return status;
+    TRY(plan_store_build(&comm->plans, comm->rank, comm->ranks, comm->methods.plans, error));
+    return plan_store_upload(&comm->plans, comm->device_ops, comm->stream, comm->timeout_ns, error);
 }
 
 muster_status connect_comm(muster_comm *comm, muster_error *error)
 {
-    struct crowding crowding;
     TRY(meet(comm, error));
-    TRY(survey(comm, &crowding, error));
-    TRY(open_tested_links(comm, crowding, error));
+    TRY(survey(comm, error));
+    TRY(open_tested_links(comm, error));
     TRY(install_plans(comm, error));
     wiring_describe(&comm->wiring, &comm->notes);
     comm->executor->endpoint.timeout_ns = comm->timeout_ns;

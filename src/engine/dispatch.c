@@ -25,20 +25,29 @@ static muster_status prepare(muster_comm *comm)
     return MUSTER_OK;
 }
 
-/* The corruption drill. It aims at the top byte of an element, beyond any rounding. */
+/*
+ * The corruption drill. It aims at the top byte of an element, beyond any rounding. Where only the
+ * root has a result, the root damages it on behalf of the rank that the drill names.
+ */
 static muster_status damage_results(muster_comm *comm, muster_error *error)
 {
     const struct group *group = &comm->group;
+    const bool named = comm->settings.fault_rank == comm->rank;
     for (size_t i = 0; i < group->work_count; i++) {
         const struct work *work = &group->works[i];
+        const enum holding holding = collective_form(work->operation).output;
+        const struct portion result =
+            portion_held(holding, work->bytes, comm->rank, comm->ranks, work->root);
         const size_t element = type_size(work->type);
-        char *byte = work->output + work->bytes / element / 2 * element + element - 1;
-        TRY(comm->executor_ops->damage(byte, group->stream, error));
+        const uintptr_t middle =
+            (uintptr_t)work->output + result.start + result.bytes / element / 2 * element;
+        if (result.bytes > 0 && (named || holding == HOLDS_WHOLE_AT_ROOT))
+            TRY(comm->executor_ops->damage((char *)middle + element - 1, group->stream, error));
     }
     for (size_t i = 0; i < group->transfer_count; i++) {
         const struct transfer *item = &group->transfers[i];
         char *result = item->kind == TRANSFER_LOCAL ? item->partner : item->buffer;
-        if (item->kind != TRANSFER_SEND)
+        if (named && item->kind != TRANSFER_SEND)
             TRY(comm->executor_ops->damage(result + item->bytes / 2, group->stream, error));
     }
     return MUSTER_OK;
@@ -111,8 +120,7 @@ static muster_status run_groups(muster_comm *const *comms, int count)
 
     muster_status first = MUSTER_OK;
     for (int i = 0; i < count; i++) {
-        const struct settings *settings = &comms[i]->settings;
-        if (settings->fault == FAULT_CORRUPT && settings->fault_rank == comms[i]->rank)
+        if (comms[i]->settings.fault == FAULT_CORRUPT)
             on_device(comms[i], damage_results);
         const muster_status status = muster_comm_status(comms[i]);
         first = first != MUSTER_OK ? first : status;

@@ -78,13 +78,14 @@ muster_status fate_stall(struct fate *fate, const struct stall *stall, uint64_t 
         [AWAIT_GREETING] = "the arrival of",
         [AWAIT_FAREWELL] = "the end of the direct accesses of",
     };
-    const bool collective = stall->lane == LANE_COLLECTIVE;
-    const char *operation = collective ? "all_reduce" : "send/recv";
+    const bool collective = stall->operation != OPERATION_TRANSFER;
+    const char *operation = operation_names[stall->operation];
     muster_error error;
     if (stall->mismatch) {
         error_format(&error, "operation #%" PRIu64 " (%s): rank %u called it with another %s",
                      stall->number, operation, stall->peer,
-                     collective ? "count, type or operator" : "size");
+                     collective ? "count, type, operator or root, or called another collective"
+                                : "size");
         return fate_fail(fate, MUSTER_INVALID, error.text);
     }
     error_format(&error,

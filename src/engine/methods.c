@@ -1,25 +1,10 @@
 /* Choosing how to run an operation: the lowest latency + bytes / bandwidth wins. */
 #include "engine/methods.h"
 
-/* Two forms of one choice (see in_form_for), which also stands in for zero-copy. */
-enum { STAGED_TWO_SHOT = 3, INTERLEAVED = METHOD_COUNT - 1 };
-
-static const struct candidate {
-    const char *name;
-    const struct algorithm *algorithm;
-    enum algorithm_choice choice;
-    int way;
-} candidates[METHOD_COUNT] = {
-    {"one-shot/LL", &algorithm_one_shot, ALGORITHM_ONE_SHOT, PROTOCOL_LL},
-    {"one-shot/Simple", &algorithm_one_shot, ALGORITHM_ONE_SHOT, PROTOCOL_SIMPLE},
-    {"two-shot/LL", &algorithm_two_shot, ALGORITHM_TWO_SHOT, PROTOCOL_LL},
-    [STAGED_TWO_SHOT] = {"two-shot/Simple", &algorithm_two_shot, ALGORITHM_TWO_SHOT,
-                         PROTOCOL_SIMPLE},
-    {"two-shot/zero-copy", &algorithm_zero_copy, ALGORITHM_TWO_SHOT, WAY_DIRECT},
-    {"ring/LL", &algorithm_ring, ALGORITHM_RING, PROTOCOL_LL},
-    {"ring/Simple", &algorithm_ring, ALGORITHM_RING, PROTOCOL_SIMPLE},
-    [INTERLEAVED] = {"two-shot/Simple", &algorithm_interleaved, ALGORITHM_TWO_SHOT,
-                     PROTOCOL_SIMPLE},
+static const char *const method_names[ALGORITHM_CHOICES][WAY_COUNT] = {
+    [ALGORITHM_ONE_SHOT] = {"one-shot/LL", "one-shot/Simple", "one-shot/zero-copy"},
+    [ALGORITHM_TWO_SHOT] = {"two-shot/LL", "two-shot/Simple", "two-shot/zero-copy"},
+    [ALGORITHM_RING] = {"ring/LL", "ring/Simple", NULL},
 };
 
 /* Slices start on whole cache lines, except those of a message too small for that to matter. */
@@ -59,30 +44,60 @@ static double us_per_byte(const struct methods *methods, int way, const struct e
     const uint64_t per_hop =
         size_max(effort->peers, 1) * model->channels * largest_slice(methods, way, effort->peers);
     const double stepping = effort->traffic * model->ways[way].hop_us / (double)per_hop;
+    if (effort->idles)
+        return streaming + stepping;
     return streaming > stepping ? streaming : stepping;
+}
+
+static bool is_long_form(const struct algorithm *algorithm)
+{
+    for (int i = 0; i < ALGORITHM_COUNT; i++)
+        if (algorithms[i]->long_form == algorithm)
+            return true;
+    return false;
+}
+
+/* A setting that names a family which the collective lacks leaves the choice open. */
+static bool family_allowed(const struct algorithm *algorithm, int choice)
+{
+    for (int i = 0; i < ALGORITHM_COUNT; i++)
+        if (algorithms[i]->operation == algorithm->operation &&
+            (int)algorithms[i]->family == choice)
+            return (int)algorithm->family == choice;
+    return true;
+}
+
+static void add_method(struct methods *methods, int index, int way)
+{
+    const struct algorithm *algorithm = algorithms[index];
+    const struct effort effort = algorithm->effort(methods->ranks);
+    struct method method = {
+        .algorithm = index,
+        .long_form = index,
+        .way = way,
+        .latency_us = effort.hops * methods->model.ways[way].hop_us,
+        .us_per_byte = us_per_byte(methods, way, &effort),
+        .least_slice = methods->model.ways[way].least_slice,
+        .largest_slice = largest_slice(methods, way, effort.peers),
+    };
+    for (int i = 0; i < ALGORITHM_COUNT && way == PROTOCOL_SIMPLE; i++)
+        if (algorithms[i] == algorithm->long_form)
+            method.long_form = i;
+    methods->allowed[algorithm->operation][methods->counts[algorithm->operation]++] = method;
 }
 
 void methods_rank(struct methods *methods, const struct link_model *model, int ranks,
                   const struct settings *settings)
 {
-    *methods =
-        (struct methods){*model, model_geometry(model, ranks), ranks, settings->protocol, {{0}}};
-    for (int i = 0; i < METHOD_COUNT; i++) {
-        const struct candidate *candidate = &candidates[i];
-        const struct way_model *way = &model->ways[candidate->way];
-        const struct effort effort = candidate->algorithm->effort(ranks);
-        methods->all_reduce[i] = (struct method){
-            .name = candidate->name,
-            .algorithm = candidate->algorithm,
-            .way = candidate->way,
-            .allowed = way_allowed(methods, candidate->way) &&
-                       (settings->algorithm == ALGORITHM_AUTO ||
-                        settings->algorithm == (int)candidate->choice),
-            .latency_us = effort.hops * way->hop_us,
-            .us_per_byte = us_per_byte(methods, candidate->way, &effort),
-            .least_slice = way->least_slice,
-            .largest_slice = largest_slice(methods, candidate->way, effort.peers),
-        };
+    *methods = (struct methods){*model, model_geometry(model, ranks), ranks,
+                                .protocol = settings->protocol};
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
+        if (is_long_form(algorithms[i]) || !family_allowed(algorithms[i], settings->algorithm))
+            continue;
+        for (int way = 0; way < WAY_COUNT; way++)
+            if (algorithms[i]->direct == (way == WAY_DIRECT) && way_allowed(methods, way) &&
+                model->ways[way].gbps > 0)
+                add_method(methods, i, way);
     }
 }
 
@@ -106,52 +121,57 @@ static uint32_t slice_for(uint64_t bytes, uint32_t channels, uint32_t largest)
                                     : size_divide_up(share, size_divide_up(share, largest)));
 }
 
-static uint64_t chunk_for(const struct method *method, uint64_t bytes)
+/* The slices are left for later. */
+static struct route start_route(const struct methods *methods, int algorithm,
+                                const struct work *work)
 {
-    return aligned(size_divide_up(bytes, method->plan.chunks));
-}
-
-/* Interleaving doubles the steps of a two-shot, which pays once it would take two rounds anyway. */
-static const struct method *in_form_for(const struct methods *methods, const struct method *method,
-                                        const struct work *work)
-{
-    const bool rounds =
-        chunk_for(method, work->bytes) > (uint64_t)work->channels * method->largest_slice;
-    return rounds && method == &methods->all_reduce[STAGED_TWO_SHOT]
-               ? &methods->all_reduce[INTERLEAVED]
-               : method;
+    const struct plan *plan = &methods->plans[algorithm][work->root];
+    const uint64_t share = size_divide_up(work->bytes, plan->chunks);
+    return (struct route){*plan,
+                          collective_form(work->operation).in_shares ? share : aligned(share), 0};
 }
 
 static struct route route_for(const struct methods *methods, const struct method *method,
                               const struct work *work)
 {
-    method = in_form_for(methods, method, work);
-    const uint64_t chunk_bytes = chunk_for(method, work->bytes);
-    return (struct route){method->plan, chunk_bytes,
-                          slice_for(chunk_bytes, work->channels, method->largest_slice)};
+    struct route route = start_route(methods, method->algorithm, work);
+    if (route.chunk_bytes > (uint64_t)work->channels * method->largest_slice)
+        route = start_route(methods, method->long_form, work);
+    route.slice_bytes = slice_for(route.chunk_bytes, work->channels, method->largest_slice);
+    return route;
 }
 
-const char *methods_choose_work(const struct methods *methods, bool windows, struct work *work)
+/* `ways` has a bit for each that may be used. Some method has one of them. */
+static const struct method *fastest(const struct methods *methods, const struct work *work,
+                                    unsigned ways)
 {
-    const struct method *best = &methods->all_reduce[STAGED_TWO_SHOT];
+    const struct method *best = methods->allowed[work->operation];
     double least = __builtin_inf();
-    for (int i = 0; i < INTERLEAVED; i++) {
-        const struct method *method = &methods->all_reduce[i];
+    for (int i = 0; i < methods->counts[work->operation]; i++) {
+        const struct method *method = &methods->allowed[work->operation][i];
         const double us = method->latency_us + (double)work->bytes * method->us_per_byte;
-        if (method->allowed && (windows || method->way != WAY_DIRECT) && us < least) {
+        if (ways >> method->way & 1 && us < least) {
             best = method;
             least = us;
         }
     }
+    return best;
+}
 
+const char *methods_choose_work(const struct methods *methods, bool windows, struct work *work)
+{
+    const struct method *best = fastest(methods, work, windows ? ~0U : ~(1U << WAY_DIRECT));
     work->protocol = protocol_of(best->way);
-    work->channels = channels_for(methods, chunk_for(best, work->bytes), best->least_slice);
+    work->channels = channels_for(methods, start_route(methods, best->algorithm, work).chunk_bytes,
+                                  best->least_slice);
     work->route = route_for(methods, best, work);
-    if (best->way != WAY_DIRECT)
-        return best->name;
-    const struct method *staged = &methods->all_reduce[STAGED_TWO_SHOT];
-    work->staged = route_for(methods, staged, work);
-    return work->input_shifts && work->output_shifts ? best->name : staged->name;
+    if (best->way == WAY_DIRECT) {
+        const struct method *staged = fastest(methods, work, 1U << PROTOCOL_SIMPLE);
+        work->staged = route_for(methods, staged, work);
+        if (!work->input_shifts || !work->output_shifts)
+            best = staged;
+    }
+    return method_names[algorithms[best->algorithm]->family][best->way];
 }
 
 const char *methods_choose_transfer(const struct methods *methods, bool windows,

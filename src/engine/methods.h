@@ -1,32 +1,34 @@
-/* The ways to run an all-reduce or a transfer, and the choice among them. */
+/* The ways to run a collective or a transfer, and the choice among them. */
 #ifndef MUSTER_ENGINE_METHODS_H
 #define MUSTER_ENGINE_METHODS_H
 
-#include "common/settings.h"
 #include "engine/algorithm.h"
 #include "engine/model.h"
 
 /* An algorithm, with a way to move its data. */
 struct method {
-    const char *name;
-    const struct algorithm *algorithm;
-    struct plan plan; /* its image is on the device */
+    int algorithm; /* indices into `algorithms` */
+    int long_form; /* the same, if it has none */
     int way;
-    bool allowed;
     double latency_us;
     double us_per_byte;
     uint32_t least_slice;
     uint32_t largest_slice;
 };
 
-enum { METHOD_COUNT = 8 };
+enum { MOST_METHODS = 8 };
 
 struct methods {
     struct link_model model;
     struct link_geometry geometry;
     int ranks;
     int protocol; /* enum protocol_choice */
-    struct method all_reduce[METHOD_COUNT];
+
+    /* Those that the links and the settings allow. */
+    struct method allowed[COLLECTIVE_COUNT][MOST_METHODS];
+    int counts[COLLECTIVE_COUNT];
+
+    const struct plan *plans[ALGORITHM_COUNT]; /* by root; their images are on the device */
 };
 
 /* Fills in all but the plans, which choosing needs only for their number of chunks. */

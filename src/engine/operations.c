@@ -6,56 +6,107 @@
 #include "engine/comm.h"
 #include "engine/window.h"
 
-/* Leaves the top byte of a signature to the type and the operator. */
 #define LARGEST_BUFFER (UINT64_C(1) << 55)
 
-static muster_status check_reduction(size_t count, muster_type type, muster_op op,
-                                     const void *scalar, muster_error *error)
+/* A collective as it was called. Those that only move data have bytes for their elements. */
+struct request {
+    enum operation operation;
+    const void *input;
+    void *output;
+    size_t count;
+    void *stream;
+    int root;
+    muster_type type;
+    muster_op op;
+    const void *scalar;
+};
+
+/* One of this rank's buffers, and the part of the whole that it holds. */
+struct buffer {
+    uintptr_t address;
+    struct portion held;
+};
+
+static muster_status check_request(const struct request *request, int ranks, muster_error *error)
 {
-    if ((unsigned)type >= TYPE_COUNT)
-        return FAIL(error, MUSTER_INVALID, "%d is not a muster_type", (int)type);
-    if ((unsigned)op >= OP_COUNT)
-        return FAIL(error, MUSTER_INVALID, "%d is not a muster_op", (int)op);
-    if (op == MUSTER_MULSUM && !scalar)
+    if ((unsigned)request->type >= TYPE_COUNT)
+        return FAIL(error, MUSTER_INVALID, "%d is not a muster_type", (int)request->type);
+    if ((unsigned)request->op >= OP_COUNT)
+        return FAIL(error, MUSTER_INVALID, "%d is not a muster_op", (int)request->op);
+    if (request->op == MUSTER_MULSUM && !request->scalar)
         return FAIL(error, MUSTER_INVALID, "mulsum needs a scalar");
-    if (count > LARGEST_BUFFER / sizeof(uint64_t))
-        return FAIL(error, MUSTER_INVALID, "no memory holds %zu elements", count);
+    if (request->root < 0 || request->root >= ranks)
+        return FAIL(error, MUSTER_INVALID, "there is no root %d among %d ranks", request->root,
+                    ranks);
+    if (request->count > LARGEST_BUFFER / sizeof(uint64_t))
+        return FAIL(error, MUSTER_INVALID, "no memory holds %zu elements", request->count);
     return MUSTER_OK;
 }
 
-static muster_status check_buffers(const struct work *work, muster_error *error)
+static uintptr_t start_of_whole(struct buffer buffer)
 {
-    const uintptr_t input = (uintptr_t)work->input;
-    const uintptr_t output = (uintptr_t)work->output;
-    if (!input || !output)
-        return FAIL(error, MUSTER_INVALID, "the %s is NULL", input ? "output" : "input");
-    if ((input | output) & (type_size(work->type) - 1))
+    return buffer.address - buffer.held.start;
+}
+
+static muster_status check_buffers(struct buffer input, struct buffer output, muster_type type,
+                                   muster_error *error)
+{
+    if (!input.address || !output.address)
+        return FAIL(error, MUSTER_INVALID, "the %s is NULL",
+                    input.address    ? "output"
+                    : output.address ? "input"
+                                     : "buffer");
+    if ((input.address | output.address) & (type_size(type) - 1))
         return FAIL(error, MUSTER_INVALID, "buffers of %s must be aligned to %zu bytes",
-                    type_names[work->type], type_size(work->type));
-    if (input != output && size_max(input, output) - size_min(input, output) < work->bytes)
+                    type_names[type], type_size(type));
+    if (start_of_whole(input) != start_of_whole(output) &&
+        input.address < output.address + output.held.bytes &&
+        output.address < input.address + input.held.bytes)
         return FAIL(error, MUSTER_INVALID,
-                    "the input and the output overlap, but are not the same");
+                    "the input and the output overlap, but are not in place");
     return MUSTER_OK;
 }
 
-static const uint64_t *shifts_for(const muster_comm *comm, const void *buffer, size_t bytes)
+static const uint64_t *shifts_for(const muster_comm *comm, struct buffer buffer)
 {
-    const muster_window *window = window_holding(comm, buffer, bytes);
+    const muster_window *window =
+        window_holding(comm, (const void *)buffer.address, buffer.held.bytes);
     return window ? window->device_shifts : NULL;
 }
 
-static muster_status add_all_reduce(muster_comm *comm, struct work *work, const void *scalar,
-                                    void *stream)
+static muster_status add_collective(muster_comm *comm, const struct request *request)
 {
-    if (work->bytes == 0)
+    TRY(check_request(request, comm->ranks, &comm->refusal));
+    if (request->count == 0)
         return MUSTER_OK;
-    TRY(check_buffers(work, &comm->refusal));
-    if (work->op == MUSTER_MULSUM)
-        memcpy(&work->scalar, scalar, type_size(work->type));
-    work->input_shifts = shifts_for(comm, work->input, work->bytes);
-    work->output_shifts = shifts_for(comm, work->output, work->bytes);
-    comm->last_method = methods_choose_work(&comm->methods, window_usable(comm), work);
-    return group_add_work(&comm->group, work, stream, &comm->refusal);
+    const struct collective_form form = collective_form(request->operation);
+    const uint64_t whole =
+        request->count * type_size(request->type) * (form.in_shares ? comm->ranks : 1);
+    struct buffer input = {(uintptr_t)request->input,
+                           portion_held(form.input, whole, comm->rank, comm->ranks, request->root)};
+    struct buffer output = {(uintptr_t)request->output, portion_held(form.output, whole, comm->rank,
+                                                                     comm->ranks, request->root)};
+
+    /* No plan touches a buffer that this rank lacks, so it must not count against zero-copy. */
+    if (input.held.bytes == 0)
+        input = output;
+    if (output.held.bytes == 0)
+        output = input;
+    TRY(check_buffers(input, output, request->type, &comm->refusal));
+
+    struct work work = {.input = (const char *)start_of_whole(input),
+                        .output = (char *)start_of_whole(output),
+                        .input_shifts = shifts_for(comm, input),
+                        .output_shifts = shifts_for(comm, output),
+                        .bytes = whole,
+                        .root = request->root,
+                        .operation = request->operation,
+                        .type = request->type,
+                        .op = request->op};
+    if (work.op == MUSTER_MULSUM)
+        memcpy(&work.scalar, request->scalar, type_size(work.type));
+    comm->last_method = methods_choose_work(&comm->methods, window_usable(comm), &work);
+    return group_add_work(&comm->group, &work, request->stream, &comm->refusal);
 }
 
 /* Ends the group that an operation opened for itself. */
@@ -67,20 +118,68 @@ static muster_status conclude(muster_comm *comm, muster_status status)
     return status != MUSTER_OK ? status : ended;
 }
 
+static muster_status call(muster_comm *comm, const struct request *request)
+{
+    TRY(muster_group_begin(comm));
+    return conclude(comm, add_collective(comm, request));
+}
+
 muster_status muster_all_reduce(muster_comm *comm, const void *input, void *output, size_t count,
                                 muster_type type, muster_op op, const void *scalar, void *stream)
 {
-    TRY(muster_group_begin(comm));
-    muster_status status = check_reduction(count, type, op, scalar, &comm->refusal);
-    if (status == MUSTER_OK) {
-        struct work work = {.input = input,
-                            .output = output,
-                            .bytes = count * type_size(type),
-                            .type = type,
-                            .op = op};
-        status = add_all_reduce(comm, &work, scalar, stream);
-    }
-    return conclude(comm, status);
+    return call(comm, &(struct request){OPERATION_ALL_REDUCE, input, output, count, stream, 0, type,
+                                        op, scalar});
+}
+
+muster_status muster_reduce_scatter(muster_comm *comm, const void *input, void *output,
+                                    size_t count, muster_type type, muster_op op,
+                                    const void *scalar, void *stream)
+{
+    return call(comm, &(struct request){OPERATION_REDUCE_SCATTER, input, output, count, stream, 0,
+                                        type, op, scalar});
+}
+
+muster_status muster_reduce(muster_comm *comm, const void *input, void *output, size_t count,
+                            muster_type type, muster_op op, const void *scalar, int root,
+                            void *stream)
+{
+    return call(comm, &(struct request){OPERATION_REDUCE, input, output, count, stream, root, type,
+                                        op, scalar});
+}
+
+muster_status muster_all_gather(muster_comm *comm, const void *input, void *output, size_t bytes,
+                                void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_ALL_GATHER, input, output, bytes, stream, .root = 0});
+}
+
+muster_status muster_alltoall(muster_comm *comm, const void *input, void *output, size_t bytes,
+                              void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_ALLTOALL, input, output, bytes, stream, .root = 0});
+}
+
+muster_status muster_broadcast(muster_comm *comm, const void *input, void *output, size_t bytes,
+                               int root, void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_BROADCAST, input, output, bytes, stream, .root = root});
+}
+
+muster_status muster_gather(muster_comm *comm, const void *input, void *output, size_t bytes,
+                            int root, void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_GATHER, input, output, bytes, stream, .root = root});
+}
+
+muster_status muster_scatter(muster_comm *comm, const void *input, void *output, size_t bytes,
+                             int root, void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_SCATTER, input, output, bytes, stream, .root = root});
 }
 
 static muster_status add_transfer(muster_comm *comm, enum transfer_kind kind, void *buffer,

@@ -47,14 +47,14 @@ void plan_reduce(struct plan_builder *builder, bool completes)
 
 static uint8_t peer_index(struct plan_builder *builder, int rank)
 {
-    for (int i = 0; i < builder->peer_count; i++)
-        if (builder->peers[i] == (uint32_t)rank)
-            return i;
+    if (builder->peer_numbers[rank])
+        return builder->peer_numbers[rank] - 1;
     if (builder->peer_count == PLAN_MAX_PEERS) {
         builder->mistake = "it has too many peers";
         return 0;
     }
     builder->peers[builder->peer_count] = rank;
+    builder->peer_numbers[rank] = builder->peer_count + 1;
     return builder->peer_count++;
 }
 
@@ -86,7 +86,7 @@ static void add_operand(struct plan_builder *builder, struct place place, bool s
         builder->mistake = "a step is too wide";
         return;
     }
-    const size_t at = source ? step->first_operand + step->sources : builder->operand_count;
+    const size_t at = source ? (size_t)step->first_operand + step->sources : builder->operand_count;
     memmove(&builder->operands[at + 1], &builder->operands[at],
             (builder->operand_count - at) * sizeof(struct operand));
     builder->operands[at] = to_operand(builder, place);
@@ -104,30 +104,65 @@ void plan_to(struct plan_builder *builder, struct place destination)
     add_operand(builder, destination, false);
 }
 
+void plan_pair(struct plan_builder *builder, struct place source, struct place destination)
+{
+    plan_from(builder, source);
+    plan_to(builder, destination);
+}
+
+void plan_from_all(struct plan_builder *builder, int chunk)
+{
+    for (int rank = 0; rank < builder->ranks; rank++)
+        plan_from(builder, rank == builder->rank ? input_of(rank, chunk) : link_with(rank, chunk));
+}
+
+void plan_enclose(struct plan_builder *builder)
+{
+    builder->direct = builder->ranks > 1;
+    for (int rank = 0; rank < builder->ranks; rank++)
+        if (rank != builder->rank)
+            peer_index(builder, rank);
+}
+
+static void mark_steps(struct plan_builder *builder)
+{
+    for (size_t i = 0; i < builder->step_count; i++) {
+        struct step *step = &builder->steps[i];
+        int links = 0;
+        for (int k = 0; k < step->sources + step->destinations; k++) {
+            const uint8_t kind = builder->operands[step->first_operand + k].kind;
+            links += k < step->sources && kind == OPERAND_LINK;
+            builder->direct |= kind == OPERAND_PEER_INPUT || kind == OPERAND_PEER_OUTPUT;
+        }
+        step->hears_all = links == builder->ranks - 1;
+    }
+}
+
 static void write_image(struct plan_builder *builder, struct plan *plan)
 {
+    mark_steps(builder);
     *plan = (struct plan){.step_count = builder->step_count,
                           .operand_count = builder->operand_count,
                           .chunks = builder->chunks,
-                          .peer_count = builder->peer_count};
+                          .peer_count = builder->peer_count,
+                          .direct = builder->direct};
     plan->image = malloc(plan_image_bytes(plan));
     if (!plan->image) {
         builder->mistake = "out of memory";
         return;
     }
-    memcpy((void *)plan_steps(plan), builder->steps, plan->step_count * sizeof(struct step));
-    memcpy((void *)plan_operands(plan), builder->operands,
-           plan->operand_count * sizeof(struct operand));
+    if (plan->step_count > 0) {
+        memcpy((void *)plan_steps(plan), builder->steps, plan->step_count * sizeof(struct step));
+        memcpy((void *)plan_operands(plan), builder->operands,
+               plan->operand_count * sizeof(struct operand));
+    }
     memcpy((void *)plan_peers(plan), builder->peers, plan->peer_count * sizeof(uint32_t));
-    for (size_t i = 0; i < builder->operand_count; i++)
-        plan->direct |= builder->operands[i].kind == OPERAND_PEER_INPUT ||
-                        builder->operands[i].kind == OPERAND_PEER_OUTPUT;
 }
 
 muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error)
 {
     drop_empty_step(builder);
-    if (!builder->mistake && builder->step_count == 0)
+    if (!builder->mistake && builder->step_count == 0 && !builder->direct)
         builder->mistake = "it is empty";
     if (!builder->mistake)
         write_image(builder, plan);

@@ -12,10 +12,13 @@ struct place {
     int chunk;
 };
 
-/* Start from zeros, with `rank` set. */
+/* Start from zeros, with `rank` and `ranks` set, and `chunks` if the plan does not name the last.
+ */
 struct plan_builder {
     int rank;
+    int ranks;
     int chunks;
+    bool direct;
     const char *mistake;
     struct step *steps;
     size_t step_count;
@@ -23,6 +26,7 @@ struct plan_builder {
     size_t operand_count;
     uint32_t peers[PLAN_MAX_PEERS];
     int peer_count;
+    uint8_t peer_numbers[PLAN_MAX_RANKS]; /* by rank: 1 + its index among the peers, or 0 */
 };
 
 /* A rank's buffers; they are local operands when the rank is the builder's own. */
@@ -47,6 +51,14 @@ void plan_reduce(struct plan_builder *builder, bool completes);
 
 void plan_from(struct plan_builder *builder, struct place source);
 void plan_to(struct plan_builder *builder, struct place destination);
+void plan_pair(struct plan_builder *builder, struct place source, struct place destination);
+
+/* A chunk of the rank's own input and of every link, in rank order, so that all ranks round alike.
+ */
+void plan_from_all(struct plan_builder *builder, int chunk);
+
+/* Makes it a direct plan whose barriers are with every rank, so that all agree about windows. */
+void plan_enclose(struct plan_builder *builder);
 
 /* Frees what the builder holds, whether or not it succeeds. */
 muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error);

@@ -10,11 +10,10 @@ TestSuite(slow_algorithms, .timeout = 600);
 
 enum { CHUNK_BYTES = 1000 };
 
-static const struct algorithm *const algorithms[] = {&algorithm_one_shot, &algorithm_two_shot,
-                                                     &algorithm_interleaved, &algorithm_zero_copy,
-                                                     &algorithm_ring};
+#define WHICH "algorithm %d (%s), %d ranks"
+#define OF(index, ranks) index, operation_names[algorithms[index]->operation], ranks
 
-/* All pairs carry alike, or else only each rank and the next. */
+/* Without a root, all pairs carry alike, or else only each rank and the next. */
 static bool links_are_even(const uint64_t *link_bytes, int ranks, const struct traffic *traffic)
 {
     bool even = true;
@@ -27,16 +26,36 @@ static bool links_are_even(const uint64_t *link_bytes, int ranks, const struct t
     return even;
 }
 
-static double own_passes(const struct plan *plan)
+static double own_passes(const struct draft *draft)
 {
-    int chunks = 0;
-    for (int i = 0; i < plan->operand_count; i++)
-        chunks += plan_operands(plan)[i].kind <= OPERAND_OUTPUT;
-    return (double)chunks / plan->chunks;
+    size_t most = 0;
+    for (int rank = 0; rank < draft->collective.ranks; rank++) {
+        size_t chunks = 0;
+        for (int i = 0; i < draft->plans[rank].operand_count; i++)
+            chunks += plan_operands(&draft->plans[rank])[i].kind <= OPERAND_OUTPUT;
+        most = size_max(most, chunks);
+    }
+    return (double)most / draft->plans[0].chunks;
 }
 
-static void expect_stated_effort(const struct algorithm *algorithm, const struct draft *draft)
+/* Over all links, in wholes. */
+static double least_traffic(enum operation operation, int ranks)
 {
+    if (operation == OPERATION_GATHER || operation == OPERATION_SCATTER)
+        return (ranks - 1.0) / ranks;
+    return (operation == OPERATION_ALL_REDUCE ? 2.0 : 1.0) * (ranks - 1);
+}
+
+/* The first sends everything to everyone. The others take the root's share out and back. */
+static bool is_frugal(const struct algorithm *algorithm, int ranks)
+{
+    return !(algorithm == &all_reduce_one_shot && ranks > 2) &&
+           !((algorithm == &reduce_two_shot || algorithm == &reduce_zero_copy) && ranks > 1);
+}
+
+static void expect_stated_effort(int index, const struct draft *draft)
+{
+    const struct algorithm *algorithm = algorithms[index];
     const int ranks = draft->collective.ranks;
     uint64_t *link_bytes = calloc((size_t)ranks * ranks, sizeof *link_bytes);
     struct traffic traffic;
@@ -44,73 +63,102 @@ static void expect_stated_effort(const struct algorithm *algorithm, const struct
     cr_assert_not_null(link_bytes);
     cr_assert_eq(checker_measure(&draft->collective, CHUNK_BYTES, &traffic, link_bytes, &error),
                  MUSTER_OK, "%s", error.text);
-    cr_expect(links_are_even(link_bytes, ranks, &traffic), "%s, %d ranks", algorithm->name, ranks);
+    const bool even =
+        collective_has_root(algorithm->operation) || links_are_even(link_bytes, ranks, &traffic);
     free(link_bytes);
 
-    const uint64_t bytes = (uint64_t)draft->plans[0].chunks * CHUNK_BYTES;
-    const bool frugal = algorithm != &algorithm_one_shot || ranks <= 2;
-    cr_expect_eq(traffic.least_total, 2 * bytes * (ranks - 1));
-    cr_expect(frugal ? traffic.total == traffic.least_total : traffic.total > traffic.least_total,
-              "%s, %d ranks: %lu bytes, at least %lu", algorithm->name, ranks, traffic.total,
-              traffic.least_total);
+    const double whole = draft->plans[0].chunks * CHUNK_BYTES;
+    if (!even ||
+        fabs((double)traffic.least_total / whole - least_traffic(algorithm->operation, ranks)) >
+            1e-9 ||
+        traffic.total < traffic.least_total ||
+        (traffic.total == traffic.least_total) != is_frugal(algorithm, ranks))
+        cr_assert_fail(WHICH ": %lu bytes%s, at least %lu", OF(index, ranks), traffic.total,
+                       even ? "" : " unevenly", traffic.least_total);
 
     /* A lone rank has no links, and its stated hops stand for the call itself. */
     const struct effort effort = algorithm->effort(ranks);
-    const double sent = (double)traffic.most_sent / (double)bytes;
-    cr_expect(fabs(sent - effort.traffic) < 1e-9 &&
-                  (ranks == 1 || (traffic.hops == effort.hops && traffic.peers == effort.peers)),
-              "%s, %d ranks: traffic %g, %d hops and %d peers, not %g, %d and %d", algorithm->name,
-              ranks, sent, traffic.hops, traffic.peers, effort.traffic, effort.hops, effort.peers);
-    cr_expect(fabs(own_passes(&draft->plans[0]) - effort.passes) < 1e-9, "%s, %d ranks",
-              algorithm->name, ranks);
+    const double busiest = (double)traffic.most_at_rank / whole;
+    if (fabs(busiest - effort.traffic) > 1e-9 || fabs(own_passes(draft) - effort.passes) > 1e-9 ||
+        effort.chunks != draft->plans[0].chunks ||
+        (ranks > 1 && (traffic.hops != effort.hops || traffic.peers != effort.peers)))
+        cr_assert_fail(WHICH ": traffic %g, %g passes, %d hops and %d peers, not %g, %g, %d and %d",
+                       OF(index, ranks), busiest, own_passes(draft), traffic.hops, traffic.peers,
+                       effort.traffic, effort.passes, effort.hops, effort.peers);
 }
 
-static void prove(const struct algorithm *algorithm, int ranks)
+static void prove(int index, int ranks, int root)
 {
-    struct draft draft = draft_algorithm(algorithm, ranks);
+    struct draft draft = draft_algorithm(algorithms[index], ranks, root);
     muster_error error;
-    cr_assert_eq(checker_prove(&draft.collective, &error), MUSTER_OK, "%s, %d ranks: %s",
-                 algorithm->name, ranks, error.text);
+    if (checker_prove(&draft.collective, &error) != MUSTER_OK)
+        cr_assert_fail(WHICH ", root %d: %s", OF(index, ranks), root, error.text);
 
     /* Measuring proves it again, this time out of place. */
     draft.collective.in_place = false;
-    expect_stated_effort(algorithm, &draft);
+    expect_stated_effort(index, &draft);
     draft_free(&draft);
 }
 
-Test(algorithms, all_are_proved_for_1_to_64_and_128_ranks)
+static void prove_for_every_root(int first_ranks, int last_ranks)
 {
-    for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
-        for (int ranks = 1; ranks <= 64; ranks++)
-            prove(algorithms[i], ranks);
-        prove(algorithms[i], 128);
+    for (int i = 0; i < ALGORITHM_COUNT; i++)
+        for (int ranks = first_ranks; ranks <= last_ranks; ranks++)
+            for (int root = 0; root < (collective_has_root(algorithms[i]->operation) ? ranks : 1);
+                 root++)
+                prove(i, ranks, root);
+}
+
+Test(algorithms, all_are_proved_for_1_to_20_ranks_and_every_root)
+{
+    prove_for_every_root(1, 20);
+}
+
+Test(slow_algorithms, all_are_proved_for_21_to_64_ranks_and_every_root)
+{
+    prove_for_every_root(21, 64);
+}
+
+Test(slow_algorithms, all_are_proved_for_the_most_ranks_that_they_take)
+{
+    for (int i = 0; i < ALGORITHM_COUNT; i++)
+        prove(i, algorithms[i]->max_ranks, collective_has_root(algorithms[i]->operation) ? 77 : 0);
+}
+
+Test(algorithms, every_collective_has_one_of_one_hop_and_one_that_moves_the_fewest_bytes)
+{
+    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
+        bool quick = false;
+        bool frugal = false;
+        for (int i = 0; i < ALGORITHM_COUNT; i++) {
+            const bool staged =
+                (int)algorithms[i]->operation == operation && !algorithms[i]->direct;
+            quick |= staged && algorithms[i]->effort(8).hops == 1;
+            frugal |= staged && is_frugal(algorithms[i], 8) && algorithms[i]->effort(8).traffic < 2;
+        }
+        cr_expect(quick && frugal, "%s", operation_names[operation]);
     }
 }
 
-Test(algorithms, only_one_shot_between_ranks_is_an_exchange)
+Test(algorithms, only_a_one_shot_all_reduce_between_ranks_is_an_exchange)
 {
-    for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
         for (int ranks = 1; ranks <= 9; ranks++) {
-            struct draft draft = draft_algorithm(algorithms[i], ranks);
+            struct draft draft = draft_algorithm(algorithms[i], ranks, 0);
             for (int rank = 0; rank < ranks; rank++)
                 cr_expect_eq(draft.plans[rank].exchange,
-                             algorithms[i] == &algorithm_one_shot && ranks > 1, "%s, rank %d of %d",
-                             algorithms[i]->name, rank, ranks);
+                             algorithms[i] == &all_reduce_one_shot && ranks > 1, WHICH,
+                             OF(i, ranks));
             draft_free(&draft);
         }
     }
 }
 
-Test(slow_algorithms, the_ring_is_proved_for_1024_ranks)
-{
-    prove(&algorithm_ring, 1024);
-}
-
 Test(algorithms, each_refuses_more_ranks_than_it_can_take)
 {
-    for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
         struct plan plan;
-        cr_expect_eq(algorithm_plan(algorithms[i], 0, algorithms[i]->max_ranks + 1, &plan, NULL),
+        cr_expect_eq(algorithm_plan(algorithms[i], 0, algorithms[i]->max_ranks + 1, 0, &plan, NULL),
                      MUSTER_UNSUPPORTED);
     }
 }
@@ -119,11 +167,11 @@ Test(algorithms, random_sequences_of_them_are_proved)
 {
     struct dice dice = dice_for(0);
     for (int ranks = 1; ranks <= 17; ranks++) {
-        struct draft drafts[COUNT_OF(algorithms)];
-        struct checker_operation operations[100];
+        struct draft drafts[2 * ALGORITHM_COUNT];
+        struct checker_operation operations[400];
         muster_error error;
         for (size_t i = 0; i < COUNT_OF(drafts); i++)
-            drafts[i] = draft_algorithm(algorithms[i], ranks);
+            drafts[i] = draft_algorithm(algorithms[i / 2], ranks, (int)dice_below(&dice, ranks));
         for (size_t i = 0; i < COUNT_OF(operations); i++) {
             operations[i].collective = &drafts[dice_below(&dice, COUNT_OF(drafts))].collective;
             operations[i].protocol = dice_below(&dice, PROTOCOL_COUNT);

@@ -205,7 +205,7 @@ Test(checker, refuses_a_damaged_image)
         "the goal of rank 0 names ranks that do not exist",
     };
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
-        struct draft draft = draft_algorithm(&algorithm_two_shot, 3);
+        struct draft draft = draft_algorithm(&all_reduce_two_shot, 3, 0);
         struct step *steps = (struct step *)plan_steps(&draft.plans[2]);
         struct operand *link = (struct operand *)&plan_operands(&draft.plans[2])[steps->sources];
         link->chunk += i == 0 ? 3 : 0;
@@ -258,4 +258,33 @@ Test(checker, proves_other_collectives_from_their_goals)
                    "rank 1, step 0 writes a result with the stray contribution of rank 1");
     expect_verdict(with_goal("R i00 > l10 o00 | R l00 > o10 l20 | R l10 > o20", false, broadcast),
                    "rank 0, step 0 writes chunk 0 of rank 0, which is no output");
+}
+
+static struct draft as_alltoall(const char *plans, bool in_place)
+{
+    static const struct contributors goal[] = {{0, 1}, {1, 1}, {0, 1}, {1, 1}};
+    struct draft draft = with_goal(plans, false, goal);
+    draft.collective.transposes = true;
+    draft.collective.in_place = in_place;
+    return draft;
+}
+
+Test(checker, follows_shares_that_change_their_chunk)
+{
+    static const char direct[] = "C i00 i01 > o00 o10 | C i10 i11 > o01 o11";
+    expect_verdict(as_alltoall(direct, false), NULL);
+    expect_verdict(as_alltoall(direct, true), "nothing orders the two");
+    expect_verdict(as_alltoall("C i00 i01 > o10 o00 | C i10 i11 > o01 o11", false),
+                   "rank 0, step 0 writes the wrong share");
+    expect_verdict(as_alltoall("R i00 i01 > o00 o10 | C i10 i11 > o01 o11", false),
+                   "rank 0, step 0 reduces");
+}
+
+Test(checker, lets_peers_read_an_input_that_is_copied_onto_itself_but_not_one_that_is_rewritten)
+{
+    for (int rewrites = 0; rewrites < 2; rewrites++) {
+        struct draft draft = draft_algorithm(&broadcast_zero_copy, 2, 0);
+        ((struct step *)plan_steps(&draft.plans[0]))->kind = rewrites ? STEP_REDUCE : STEP_COPY;
+        expect_verdict(draft, rewrites ? "nothing orders the two" : NULL);
+    }
 }

@@ -22,14 +22,46 @@ static struct draft as_all_reduce(struct plan *plans, int ranks)
     return (struct draft){{ranks, plans, goal, .reduces = true, .in_place = true}, plans, goal};
 }
 
-struct draft draft_algorithm(const struct algorithm *algorithm, int ranks)
+/* Written from the collectives' definitions, and not from the engine's table of them. */
+static struct contributors goal_of(enum operation operation, int rank, int ranks, int root,
+                                   int chunk)
+{
+    const struct contributors all = {0, ranks}, none = {0, 0}, of_root = {root, 1},
+                              of_chunk = {chunk, 1};
+    switch (operation) {
+    case OPERATION_ALL_GATHER:
+    case OPERATION_ALLTOALL:
+        return of_chunk;
+    case OPERATION_REDUCE_SCATTER:
+        return chunk == rank ? all : none;
+    case OPERATION_BROADCAST:
+        return of_root;
+    case OPERATION_REDUCE:
+        return rank == root ? all : none;
+    case OPERATION_GATHER:
+        return rank == root ? of_chunk : none;
+    case OPERATION_SCATTER:
+        return chunk == rank ? of_root : none;
+    default:
+        return all;
+    }
+}
+
+struct draft draft_algorithm(const struct algorithm *algorithm, int ranks, int root)
 {
     struct plan *plans = new_plans(ranks);
     muster_error error;
     for (int rank = 0; rank < ranks; rank++)
-        if (algorithm_plan(algorithm, rank, ranks, &plans[rank], &error) != MUSTER_OK)
+        if (algorithm_plan(algorithm, rank, ranks, root, &plans[rank], &error) != MUSTER_OK)
             cr_assert_fail("%s", error.text);
-    return as_all_reduce(plans, ranks);
+    struct draft draft = as_all_reduce(plans, ranks);
+    const int chunks = plans[0].chunks;
+    for (int i = 0; i < ranks * chunks; i++)
+        draft.goal[i] = goal_of(algorithm->operation, i / chunks, ranks, root, i % chunks);
+    draft.collective.reduces = collective_form(algorithm->operation).reduces;
+    draft.collective.transposes = algorithm->operation == OPERATION_ALLTOALL;
+    draft.collective.in_place = !draft.collective.transposes;
+    return draft;
 }
 
 static struct place read_place(const char *text)
@@ -44,7 +76,7 @@ static struct place read_place(const char *text)
 /* Returns where the next rank's plan starts. */
 static const char *read_plan(const char *text, int rank, struct plan *plan)
 {
-    struct plan_builder builder = {.rank = rank};
+    struct plan_builder builder = {.rank = rank, .ranks = PLAN_MAX_RANKS};
     bool sources = true;
     for (; *text && *text != '|'; text++) {
         if (*text == 'C')

@@ -5,14 +5,14 @@
 #include "engine/algorithm.h"
 #include "engine/checker.h"
 
-/* Both start as an all-reduce that may run in place. Tests change the plans and the goal. */
+/* Tests change the plans and the goal. One from text starts as an all-reduce, in place. */
 struct draft {
     struct collective collective;
     struct plan *plans;
     struct contributors *goal;
 };
 
-struct draft draft_algorithm(const struct algorithm *algorithm, int ranks);
+struct draft draft_algorithm(const struct algorithm *algorithm, int ranks, int root);
 
 /*
  * `text` holds the ranks' plans, parted by `|`. A step starts with R (reduce), F (reduce and

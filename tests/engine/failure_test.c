@@ -149,7 +149,7 @@ TEST_ON_BOTH(engine_failure, a_timeout_names_the_absent_rank)
 
 TEST_ON_BOTH(engine_failure, ranks_that_disagree_are_told_so_without_a_timeout)
 {
-    static const char reduction[] = "called it with another count, type or operator";
+    static const char reduction[] = "called it with another count, type, operator or root";
     static const char size[] = "called it with another size";
     static const struct mishap mishaps[] = {
         {"Simple", WINDOW_NONE, {DO_REDUCE, DO_REDUCE, DO_REDUCE_FEWER}, MUSTER_INVALID, reduction},

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "engine/methods.h"
+#include "engine/plan_store.h"
 #include "kernels/executor.h"
 #include "tests/support/dice.h"
 
@@ -13,6 +14,7 @@ struct machine {
     struct crowding crowding;
     struct settings settings;
     struct methods methods;
+    enum operation operation;
     uint64_t bytes;
     bool windows;
 };
@@ -21,11 +23,11 @@ static void require(const struct machine *machine, bool holds, const char *what)
 {
     if (!holds)
         cr_assert_fail(
-            "%s fails: reach %d, %d ranks, %d blocks, at most %d channels, algorithm %d, "
+            "%s fails: %s, reach %d, %d ranks, %d blocks, at most %d channels, algorithm %d, "
             "protocol %d, %lu bytes, %s windows",
-            what, machine->worst, machine->methods.ranks, machine->crowding.blocks,
-            machine->settings.max_channels, machine->settings.algorithm, machine->settings.protocol,
-            machine->bytes, machine->windows ? "with" : "without");
+            what, operation_names[machine->operation], machine->worst, machine->methods.ranks,
+            machine->crowding.blocks, machine->settings.max_channels, machine->settings.algorithm,
+            machine->settings.protocol, machine->bytes, machine->windows ? "with" : "without");
 }
 
 #define HOLDS(condition) require(machine, condition, #condition)
@@ -59,7 +61,10 @@ static void check_geometry(const struct machine *machine)
 static void check_route(const struct machine *machine, const struct route *route, int protocol)
 {
     HOLDS(route->plan.chunks * route->chunk_bytes >= machine->bytes);
-    HOLDS(route->slice_bytes > 0 && route->slice_bytes % 16 == 0 && route->chunk_bytes % 16 == 0);
+    HOLDS(route->slice_bytes > 0 && route->slice_bytes % 16 == 0);
+    HOLDS(collective_form(machine->operation).in_shares
+              ? route->chunk_bytes * machine->methods.ranks == machine->bytes
+              : route->chunk_bytes % 16 == 0);
     HOLDS(route->plan.direct || machine->methods.ranks == 1 ||
           route->slice_bytes <= machine->methods.geometry.slot_bytes[protocol]);
 }
@@ -82,13 +87,19 @@ static void check_work(const struct machine *machine)
 {
     static const char *const prefixes[ALGORITHM_CHOICES] = {"", "one-shot/", "two-shot/", "ring/"};
     static const uint64_t shifts[1];
-    struct work plain = {.bytes = machine->bytes};
-    struct work work = {.bytes = machine->bytes, .input_shifts = shifts, .output_shifts = shifts};
+    struct work plain = {.bytes = machine->bytes,
+                         .operation = machine->operation,
+                         .root = collective_has_root(machine->operation)
+                                     ? machine->bytes % machine->methods.ranks
+                                     : 0};
+    struct work work = plain;
+    work.input_shifts = work.output_shifts = shifts;
     const char *name = methods_choose_work(&machine->methods, machine->windows, &work);
     const char *plain_name = methods_choose_work(&machine->methods, machine->windows, &plain);
     HOLDS(work.protocol == plain.protocol && work.channels == plain.channels &&
           same_route(&work.route, &plain.route) && same_route(&work.staged, &plain.staged));
-    HOLDS(strstr(name, prefixes[machine->settings.algorithm]) == name);
+    const bool has_family = !collective_form(machine->operation).in_shares;
+    HOLDS(!has_family || strstr(name, prefixes[machine->settings.algorithm]) == name);
     HOLDS(!strstr(plain_name, "zero-copy"));
     HOLDS(!work.route.plan.direct || strstr(name, "zero-copy"));
     if (may_be_direct(machine) && machine->bytes >= GIB && machine->methods.ranks > 1 &&
@@ -133,19 +144,23 @@ static void check_sizes(struct machine *machine, struct dice *dice)
         machine->bytes = dice_one_in(dice, 2) ? power + dice_below(dice, power)
                                               : size_max(1, power - 1 + dice_below(dice, 3));
         machine->windows = dice_one_in(dice, 2);
+        machine->operation = dice_below(dice, COLLECTIVE_COUNT);
+        if (collective_form(machine->operation).in_shares)
+            machine->bytes = size_round_up(machine->bytes, machine->methods.ranks);
         check_work(machine);
         check_transfers(machine);
     }
 }
 
-static void check_machine(struct machine *machine, int ranks, struct dice *dice)
+static void check_machine(struct machine *machine, int ranks, const struct plan *const *plans,
+                          struct dice *dice)
 {
     struct wiring wiring = {.ranks = ranks};
     memset(wiring.reach, machine->worst == REACH_CPU ? REACH_CPU : REACH_SAME_GPU,
            sizeof wiring.reach);
     if (ranks > 1)
         wiring.reach[ranks - 1][0] = wiring.reach[0][ranks - 1] = machine->worst;
-    struct plan plans[METHOD_COUNT] = {0};
+
     for (int i = 0; i < ALGORITHM_CHOICES * PROTOCOL_CHOICES; i++) {
         machine->crowding.sharers = machine->worst == REACH_SAME_GPU ? ranks : 1;
         machine->crowding.blocks = 1 + (int)dice_below(dice, 160 / machine->crowding.sharers);
@@ -156,23 +171,23 @@ static void check_machine(struct machine *machine, int ranks, struct dice *dice)
         const struct link_model model =
             model_for(&wiring, machine->crowding, machine->settings.max_channels);
         methods_rank(&machine->methods, &model, ranks, &machine->settings);
-        for (int k = 0; k < METHOD_COUNT; k++) {
-            struct method *method = &machine->methods.all_reduce[k];
-            if (!plans[k].image)
-                HOLDS(algorithm_plan(method->algorithm, 0, ranks, &plans[k], NULL) == MUSTER_OK);
-            method->plan = plans[k];
-        }
+        memcpy(machine->methods.plans, plans, sizeof machine->methods.plans);
+        for (int k = 0; k < COLLECTIVE_COUNT; k++)
+            HOLDS(machine->methods.counts[k] >= 1 && machine->methods.counts[k] <= MOST_METHODS);
         check_geometry(machine);
         check_sizes(machine, dice);
     }
-    for (int k = 0; k < METHOD_COUNT; k++)
-        plan_free(&plans[k]);
 }
 
 Test(methods, every_choice_can_be_run_on_every_class_of_link_with_1_to_128_ranks)
 {
     struct dice dice = dice_for(0);
-    for (int reach = 0; reach < REACH_COUNT; reach++)
-        for (int ranks = 1; ranks <= HOST_MAX_RANKS; ranks++)
-            check_machine(&(struct machine){.worst = reach}, ranks, &dice);
+    for (int ranks = 1; ranks <= HOST_MAX_RANKS; ranks++) {
+        struct plan_store store = {0};
+        const struct plan *plans[ALGORITHM_COUNT];
+        cr_assert_eq(plan_store_build(&store, 0, ranks, plans, NULL), MUSTER_OK);
+        for (int reach = 0; reach < REACH_COUNT; reach++)
+            check_machine(&(struct machine){.worst = reach}, ranks, plans, &dice);
+        plan_store_free(&store, &device_host);
+    }
 }

@@ -62,7 +62,8 @@ DEVICE uint32_t own_port(const channel &on)
 
 DEVICE waiter waiting_for(const channel &on, uint32_t step_index, uint32_t peer)
 {
-    return {on.job.number, step_index, plan_peers(&on.state.current)[peer], LANE_COLLECTIVE};
+    return {on.job.number, step_index, plan_peers(&on.state.current)[peer],
+            (operation)on.job.operation};
 }
 
 /*
@@ -194,12 +195,6 @@ DEVICE bool resolve_operand(const channel &on, const route &path, uint32_t step_
     }
     into.extents[index] = place;
     return ready;
-}
-
-/* Whether a block has heard from every rank once this step's sources have come. */
-DEVICE bool hears_all(const channel &on, const step &now)
-{
-    return now.completes && now.sources == on.self.ranks;
 }
 
 DEVICE variant variant_of(const channel &on, const step &now)

@@ -59,7 +59,7 @@ DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots
         if (late == EXCHANGE_RANKS)
             return true;
         if (!keep_waiting(launch.head.self, wait))
-            return fail_wait(launch.head.self, {launch.number, 1, late, LANE_COLLECTIVE},
+            return fail_wait(launch.head.self, {launch.number, 1, late, OPERATION_ALL_REDUCE},
                              AWAIT_DATA, expected, seen);
     }
 }
@@ -110,7 +110,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         in.slot = port_slot(inbox, &self.geometry, PROTOCOL_LL, in.sequence);
         if (healthy && !slot_is_free(out.sequence, credit))
             healthy =
-                await_counter(self, {launch.number, 0, peer, LANE_COLLECTIVE}, AWAIT_CREDIT,
+                await_counter(self, {launch.number, 0, peer, OPERATION_ALL_REDUCE}, AWAIT_CREDIT,
                               inbox->credits[PROTOCOL_LL], out.sequence + 1 - LINK_DEPTH, credit);
     }
     healthy = __all_sync(~0U, healthy);

@@ -43,7 +43,8 @@ DEVICE void copy_simple(const operands &move)
 #pragma unroll 1
     for (uint32_t pair = 0; pair < move.source_count; pair++) {
         const extent from = move.sources[pair];
-        const uint32_t tiles = (from.length + TILE - 1) / TILE;
+        const bool in_place = from.address == move.destinations[pair].address;
+        const uint32_t tiles = in_place ? 0 : (from.length + TILE - 1) / TILE;
 #pragma unroll 1
         for (; tile < tiles; tile += THREADS / WARP)
             copy_tile(from, move.destinations[pair], tile * TILE);

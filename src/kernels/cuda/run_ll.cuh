@@ -29,7 +29,7 @@ DEVICE bool run_ll_step(const channel &on, const route &path, uint32_t step_inde
     }
     if (!__syncthreads_and(!lack.happened))
         return false;
-    if (hears_all(on, now))
+    if (now.hears_all)
         admit_next_kernel();
     return true;
 }

@@ -53,7 +53,7 @@ DEVICE bool scout_step(const channel &on, const route &path, uint32_t step_index
         ready = resolve_operand<PROTOCOL_SIMPLE, SCALES>(on, path, step_index, now, index, offset,
                                                          into);
     ready = __all_sync(~0U, ready);
-    if (ready && hears_all(on, now))
+    if (ready && now.hears_all)
         admit_next_kernel();
     return ready;
 }
@@ -79,7 +79,8 @@ DEVICE bool scout(const channel &on, const route &path, pipeline &steps)
 {
     uint32_t turn = 0;
 #pragma unroll 1
-    for (uint64_t offset = (uint64_t)blockIdx.x * path.slice_bytes; offset < path.chunk_bytes;
+    for (uint64_t offset = (uint64_t)blockIdx.x * path.slice_bytes;
+         offset < path.chunk_bytes && path.plan.step_count > 0;
          offset = next_slice(on, path, offset)) {
 #pragma unroll 1
         for (uint32_t index = 0; index < path.plan.step_count; index++, turn = next_turn(turn))

@@ -248,7 +248,7 @@ DEVICE bool move_slices(const launch_head &head, uint64_t number, const transfer
     const shortfall lack =
         move_ll<reduction<byte_format, FOLD_SUM>>(head.self, lines, longest, true, {});
     if (lack.happened)
-        fail_wait(head.self, {number, lack.source, items[lack.source].peer, LANE_TRANSFER},
+        fail_wait(head.self, {number, lack.source, items[lack.source].peer, OPERATION_TRANSFER},
                   AWAIT_DATA, lines.sources[lack.source].flag, lack.seen);
     return __syncthreads_and(!lack.happened);
 }
@@ -287,7 +287,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         shared.done[threadIdx.x] = mine.phase == PHASE_DONE;
         const bool waiting = !moving && mine.phase != PHASE_QUEUED && mine.phase != PHASE_DONE;
         if (found == LOOK_MISMATCH || (waiting && !keep_waiting(self, wait)))
-            failed = !fail_wait(self, {launch.number, threadIdx.x, item.peer, LANE_TRANSFER},
+            failed = !fail_wait(self, {launch.number, threadIdx.x, item.peer, OPERATION_TRANSFER},
                                 mine.awaited, mine.expected, mine.seen, found == LOOK_MISMATCH);
     }
 }

@@ -52,14 +52,14 @@ struct waiter {
     uint64_t number;
     uint32_t step;
     uint32_t peer;
-    enum lane lane;
+    enum operation operation;
 };
 
 DEVICE bool fail_wait(const endpoint &self, const waiter &who, awaited what, uint64_t expected,
                       uint64_t seen, bool mismatch = false)
 {
     give_up(self, stall{who.number, expected, seen, who.step, (uint16_t)who.peer, 0,
-                        (uint8_t)who.lane, (uint8_t)what, mismatch});
+                        (uint8_t)who.operation, (uint8_t)what, mismatch});
     return false;
 }
 

@@ -18,8 +18,8 @@ static void scatter(struct part part)
     plan_copy(part.plan);
     for (int distance = 1; distance < part.ranks; distance++) {
         const int peer = (part.rank + distance) % part.ranks;
-        plan_from(part.plan, input_of(part.rank, part.first + peer));
-        plan_to(part.plan, link_with(peer, part.first + peer));
+        plan_pair(part.plan, input_of(part.rank, part.first + peer),
+                  link_with(peer, part.first + peer));
     }
 }
 
@@ -27,8 +27,7 @@ static void reduce(struct part part)
 {
     const int chunk = part.first + part.rank;
     plan_reduce(part.plan, true);
-    for (int peer = 0; peer < part.ranks; peer++)
-        plan_from(part.plan, peer == part.rank ? input_of(peer, chunk) : link_with(peer, chunk));
+    plan_from_all(part.plan, chunk);
     for (int distance = 1; distance < part.ranks; distance++)
         plan_to(part.plan, link_with((part.rank + distance) % part.ranks, chunk));
     plan_to(part.plan, output_of(part.rank, chunk));
@@ -39,13 +38,14 @@ static void gather(struct part part)
     plan_copy(part.plan);
     for (int distance = 1; distance < part.ranks; distance++) {
         const int peer = (part.rank + part.ranks - distance) % part.ranks;
-        plan_from(part.plan, link_with(peer, part.first + peer));
-        plan_to(part.plan, output_of(part.rank, part.first + peer));
+        plan_pair(part.plan, link_with(peer, part.first + peer),
+                  output_of(part.rank, part.first + peer));
     }
 }
 
-static void describe(struct plan_builder *plan, int rank, int ranks)
+static void describe(struct plan_builder *plan, int rank, int ranks, int root)
 {
+    (void)root;
     const struct part whole = {plan, rank, ranks, 0};
     scatter(whole);
     reduce(whole);
@@ -53,8 +53,9 @@ static void describe(struct plan_builder *plan, int rank, int ranks)
 }
 
 /* Two halves take turns, so that one has work to do while the other's data is on its way. */
-static void describe_interleaved(struct plan_builder *plan, int rank, int ranks)
+static void describe_interleaved(struct plan_builder *plan, int rank, int ranks, int root)
 {
+    (void)root;
     const struct part low = {plan, rank, ranks, 0};
     const struct part high = {plan, rank, ranks, ranks};
     scatter(low);
@@ -67,10 +68,23 @@ static void describe_interleaved(struct plan_builder *plan, int rank, int ranks)
 
 static struct effort effort(int ranks)
 {
-    return (struct effort){
-        .hops = 2, .peers = ranks - 1, .traffic = 2.0 * (ranks - 1) / ranks, .passes = 2};
+    return (struct effort){.chunks = ranks,
+                           .hops = 2,
+                           .peers = ranks - 1,
+                           .traffic = 2.0 * (ranks - 1) / ranks,
+                           .passes = 2};
 }
 
-const struct algorithm algorithm_two_shot = {"two-shot", PLAN_MAX_PEERS + 1, describe, effort};
-const struct algorithm algorithm_interleaved = {"interleaved two-shot", PLAN_MAX_PEERS + 1,
-                                                describe_interleaved, effort};
+static struct effort interleaved_effort(int ranks)
+{
+    struct effort halves = effort(ranks);
+    halves.chunks *= 2;
+    return halves;
+}
+
+const struct algorithm all_reduce_two_shot = {OPERATION_ALL_REDUCE,   ALGORITHM_TWO_SHOT, false,
+                                              ALL_PAIRS_MAX_RANKS,    describe,           effort,
+                                              &all_reduce_interleaved};
+const struct algorithm all_reduce_interleaved = {
+    OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, false, ALL_PAIRS_MAX_RANKS,
+    describe_interleaved, interleaved_effort, NULL};

@@ -4,8 +4,9 @@
  */
 #include "engine/algorithm.h"
 
-static void describe(struct plan_builder *plan, int rank, int ranks)
+static void describe(struct plan_builder *plan, int rank, int ranks, int root)
 {
+    (void)root;
     const int next = (rank + 1) % ranks;
     const int previous = (rank + ranks - 1) % ranks;
     const int last_hop = 2 * (ranks - 1);
@@ -26,8 +27,12 @@ static void describe(struct plan_builder *plan, int rank, int ranks)
 
 static struct effort effort(int ranks)
 {
-    return (struct effort){
-        .hops = 2 * (ranks - 1), .peers = 1, .traffic = 2.0 * (ranks - 1) / ranks, .passes = 2};
+    return (struct effort){.chunks = ranks,
+                           .hops = 2 * (ranks - 1),
+                           .peers = 1,
+                           .traffic = 2.0 * (ranks - 1) / ranks,
+                           .passes = 2};
 }
 
-const struct algorithm algorithm_ring = {"ring", PLAN_MAX_RANKS, describe, effort};
+const struct algorithm all_reduce_ring = {
+    OPERATION_ALL_REDUCE, ALGORITHM_RING, false, PLAN_MAX_RANKS, describe, effort, NULL};

@@ -4,23 +4,25 @@
  */
 #include "engine/algorithm.h"
 
-static void describe(struct plan_builder *plan, int rank, int ranks)
+static void describe(struct plan_builder *plan, int rank, int ranks, int root)
 {
+    (void)root;
     /* Rank order, as in the staged form, so that registering buffers never changes a result. */
     plan_reduce(plan, true);
     for (int peer = 0; peer < ranks; peer++)
         plan_from(plan, input_of(peer, rank));
     for (int distance = 1; distance <= ranks; distance++)
         plan_to(plan, output_of((rank + distance) % ranks, rank));
-
-    /* A rank names only its own chunk, but the buffer has one for each. */
-    plan->chunks = ranks;
 }
 
 static struct effort effort(int ranks)
 {
-    return (struct effort){
-        .hops = 2, .peers = ranks - 1, .traffic = 2.0 * (ranks - 1) / ranks, .passes = 2.0 / ranks};
+    return (struct effort){.chunks = ranks,
+                           .hops = 2,
+                           .peers = ranks - 1,
+                           .traffic = 2.0 * (ranks - 1) / ranks,
+                           .passes = 2.0 / ranks};
 }
 
-const struct algorithm algorithm_zero_copy = {"zero-copy", PLAN_MAX_PEERS + 1, describe, effort};
+const struct algorithm all_reduce_zero_copy = {
+    OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, true, ALL_PAIRS_MAX_RANKS, describe, effort, NULL};

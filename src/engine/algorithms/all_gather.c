@@ -1,0 +1,63 @@
+/* All-gather: every rank ends with every rank's share. Each form moves the fewest bytes. */
+#include "engine/algorithm.h"
+
+static void one_shot(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    plan_reduce(plan, false);
+    plan_from(plan, input_of(rank, rank));
+    for (int distance = 1; distance < ranks; distance++)
+        plan_to(plan, link_with(rank_after(rank, distance, ranks), rank));
+    plan_to(plan, output_of(rank, rank));
+
+    plan_copy(plan);
+    for (int distance = 1; distance < ranks; distance++) {
+        const int peer = rank_after(rank, -distance, ranks);
+        plan_pair(plan, link_with(peer, peer), output_of(rank, peer));
+    }
+}
+
+static void zero_copy(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    plan_reduce(plan, false);
+    plan_from(plan, input_of(rank, rank));
+    for (int distance = 1; distance <= ranks; distance++)
+        plan_to(plan, output_of(rank_after(rank, distance, ranks), rank));
+}
+
+static void ring(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    for (int hop = 0; hop < ranks; hop++) {
+        const int chunk = rank_after(rank, -hop, ranks);
+        plan_reduce(plan, false);
+        plan_from(plan,
+                  hop == 0 ? input_of(rank, chunk) : link_with(rank_after(rank, -1, ranks), chunk));
+        if (hop < ranks - 1)
+            plan_to(plan, link_with(rank_after(rank, 1, ranks), chunk));
+        plan_to(plan, output_of(rank, chunk));
+    }
+}
+
+const struct algorithm all_gather_one_shot = {OPERATION_ALL_GATHER,
+                                              ALGORITHM_ONE_SHOT,
+                                              false,
+                                              ALL_PAIRS_MAX_RANKS,
+                                              one_shot,
+                                              effort_of_staged_shares,
+                                              NULL};
+const struct algorithm all_gather_zero_copy = {OPERATION_ALL_GATHER,
+                                               ALGORITHM_ONE_SHOT,
+                                               true,
+                                               ALL_PAIRS_MAX_RANKS,
+                                               zero_copy,
+                                               effort_of_direct_shares,
+                                               NULL};
+const struct algorithm all_gather_ring = {OPERATION_ALL_GATHER,
+                                          ALGORITHM_RING,
+                                          false,
+                                          PLAN_MAX_RANKS,
+                                          ring,
+                                          effort_of_shares_in_a_ring,
+                                          NULL};

@@ -1,0 +1,29 @@
+/* One-shot all-reduce: every rank sends its whole input to every other. One hop, most bytes. */
+#include "engine/algorithm.h"
+
+static void describe(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    if (ranks > 1) {
+        plan_reduce(plan, false);
+        plan_from(plan, input_of(rank, 0));
+        for (int distance = 1; distance < ranks; distance++)
+            plan_to(plan, link_with((rank + distance) % ranks, 0));
+    }
+
+    plan_reduce(plan, true);
+    plan_from_all(plan, 0);
+    plan_to(plan, output_of(rank, 0));
+}
+
+static struct effort effort(int ranks)
+{
+    return (struct effort){.chunks = 1,
+                           .hops = 1,
+                           .peers = ranks - 1,
+                           .traffic = ranks - 1,
+                           .passes = ranks > 1 ? 3 : 2};
+}
+
+const struct algorithm all_reduce_one_shot = {
+    OPERATION_ALL_REDUCE, ALGORITHM_ONE_SHOT, false, ALL_PAIRS_MAX_RANKS, describe, effort, NULL};

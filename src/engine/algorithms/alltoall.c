@@ -1,0 +1,49 @@
+/*
+ * Alltoall: share j of rank i becomes share i of rank j, in one hop. This is the only collective in
+ * which data changes its chunk; a slot bears the number of the chunk that it is bound for.
+ */
+#include "engine/algorithm.h"
+
+static void one_shot(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    plan_copy(plan);
+    for (int distance = 1; distance < ranks; distance++) {
+        const int peer = rank_after(rank, distance, ranks);
+        plan_pair(plan, input_of(rank, peer), link_with(peer, rank));
+    }
+
+    plan_copy(plan);
+    plan_pair(plan, input_of(rank, rank), output_of(rank, rank));
+    for (int distance = 1; distance < ranks; distance++) {
+        const int peer = rank_after(rank, -distance, ranks);
+        plan_pair(plan, link_with(peer, peer), output_of(rank, peer));
+    }
+}
+
+static void zero_copy(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    plan_copy(plan);
+    for (int distance = 1; distance <= ranks; distance++) {
+        const int peer = rank_after(rank, distance, ranks);
+        plan_pair(plan, input_of(rank, peer), output_of(peer, rank));
+    }
+}
+
+static struct effort one_shot_effort(int ranks)
+{
+    return effort_in_shares(ranks, 1, ranks - 1, 2 * ranks);
+}
+
+static struct effort zero_copy_effort(int ranks)
+{
+    return effort_in_shares(ranks, 2, ranks - 1, ranks + 1);
+}
+
+const struct algorithm alltoall_one_shot = {
+    OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, false, ALL_PAIRS_MAX_RANKS,
+    one_shot,           one_shot_effort,    NULL};
+const struct algorithm alltoall_zero_copy = {
+    OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, true, ALL_PAIRS_MAX_RANKS,
+    zero_copy,          zero_copy_effort,   NULL};

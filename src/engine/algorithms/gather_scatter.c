@@ -1,0 +1,57 @@
+/*
+ * Gather and scatter: shares go to the root, or come from it, in one hop. With zero-copy each rank
+ * moves its own share, so that the root's SMs do not have to move all.
+ */
+#include "engine/algorithm.h"
+
+static void gather(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    plan_copy(plan);
+    plan_pair(plan, input_of(rank, rank),
+              rank == root ? output_of(root, root) : link_with(root, rank));
+    for (int peer = 0; peer < ranks && rank == root; peer++)
+        if (peer != root)
+            plan_pair(plan, link_with(peer, peer), output_of(root, peer));
+}
+
+static void scatter(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    plan_copy(plan);
+    for (int peer = 0; peer < ranks && rank == root; peer++)
+        if (peer != root)
+            plan_pair(plan, input_of(root, peer), link_with(peer, peer));
+    plan_pair(plan, rank == root ? input_of(root, root) : link_with(root, rank),
+              output_of(rank, rank));
+}
+
+static void gather_directly(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)ranks;
+    plan_copy(plan);
+    plan_pair(plan, input_of(rank, rank), output_of(root, rank));
+}
+
+static void scatter_directly(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)ranks;
+    plan_copy(plan);
+    plan_pair(plan, input_of(root, rank), output_of(rank, rank));
+}
+
+static struct effort direct_effort(int ranks)
+{
+    return effort_in_shares(ranks, 2, 1, 2);
+}
+
+const struct algorithm gather_one_shot = {
+    OPERATION_GATHER, ALGORITHM_ONE_SHOT,      false, ALL_PAIRS_MAX_RANKS,
+    gather,           effort_of_staged_shares, NULL};
+const struct algorithm gather_zero_copy = {
+    OPERATION_GATHER, ALGORITHM_ONE_SHOT, true, ALL_PAIRS_MAX_RANKS,
+    gather_directly,  direct_effort,      NULL};
+const struct algorithm scatter_one_shot = {
+    OPERATION_SCATTER, ALGORITHM_ONE_SHOT,      false, ALL_PAIRS_MAX_RANKS,
+    scatter,           effort_of_staged_shares, NULL};
+const struct algorithm scatter_zero_copy = {
+    OPERATION_SCATTER, ALGORITHM_ONE_SHOT, true, ALL_PAIRS_MAX_RANKS,
+    scatter_directly,  direct_effort,      NULL};

@@ -1,0 +1,61 @@
+/* Reduce-scatter: rank r ends with share r of the reduction. Each form moves the fewest bytes. */
+#include "engine/algorithm.h"
+
+static void one_shot(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    plan_copy(plan);
+    for (int distance = 1; distance < ranks; distance++) {
+        const int peer = rank_after(rank, distance, ranks);
+        plan_pair(plan, input_of(rank, peer), link_with(peer, peer));
+    }
+
+    plan_reduce(plan, true);
+    plan_from_all(plan, rank);
+    plan_to(plan, output_of(rank, rank));
+}
+
+static void zero_copy(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    plan_reduce(plan, true);
+    for (int peer = 0; peer < ranks; peer++)
+        plan_from(plan, input_of(peer, rank));
+    plan_to(plan, output_of(rank, rank));
+}
+
+static void ring(struct plan_builder *plan, int rank, int ranks, int root)
+{
+    (void)root;
+    for (int hop = 0; hop < ranks; hop++) {
+        const int chunk = rank_after(rank, -1 - hop, ranks);
+        plan_reduce(plan, chunk == rank);
+        if (hop > 0)
+            plan_from(plan, link_with(rank_after(rank, -1, ranks), chunk));
+        plan_from(plan, input_of(rank, chunk));
+        plan_to(plan, chunk == rank ? output_of(rank, chunk)
+                                    : link_with(rank_after(rank, 1, ranks), chunk));
+    }
+}
+
+const struct algorithm reduce_scatter_one_shot = {OPERATION_REDUCE_SCATTER,
+                                                  ALGORITHM_ONE_SHOT,
+                                                  false,
+                                                  ALL_PAIRS_MAX_RANKS,
+                                                  one_shot,
+                                                  effort_of_staged_shares,
+                                                  NULL};
+const struct algorithm reduce_scatter_zero_copy = {OPERATION_REDUCE_SCATTER,
+                                                   ALGORITHM_ONE_SHOT,
+                                                   true,
+                                                   ALL_PAIRS_MAX_RANKS,
+                                                   zero_copy,
+                                                   effort_of_direct_shares,
+                                                   NULL};
+const struct algorithm reduce_scatter_ring = {OPERATION_REDUCE_SCATTER,
+                                              ALGORITHM_RING,
+                                              false,
+                                              PLAN_MAX_RANKS,
+                                              ring,
+                                              effort_of_shares_in_a_ring,
+                                              NULL};

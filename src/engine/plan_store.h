@@ -1,0 +1,29 @@
+/* One rank's plans, for every algorithm and root. */
+#ifndef MUSTER_ENGINE_PLAN_STORE_H
+#define MUSTER_ENGINE_PLAN_STORE_H
+
+#include "common/device.h"
+#include "engine/algorithm.h"
+
+/* Start from zeros. */
+struct plan_store {
+    struct plan *plans;
+    size_t count;
+    char *images; /* all in one block, in host memory until they are uploaded */
+    size_t bytes;
+    void *device_images;
+};
+
+/* Points each of `by_algorithm` at that algorithm's plans, by root. */
+muster_status plan_store_build(struct plan_store *store, int rank, int ranks,
+                               const struct plan *by_algorithm[ALGORITHM_COUNT],
+                               muster_error *error);
+
+/* Moves the images to the current device, and the plans' pointers with them. */
+muster_status plan_store_upload(struct plan_store *store, const struct device_ops *device,
+                                void *stream, uint64_t timeout_ns, muster_error *error);
+
+/* Call it whether or not those succeeded. */
+void plan_store_free(struct plan_store *store, const struct device_ops *device);
+
+#endif
