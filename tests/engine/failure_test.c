@@ -9,6 +9,8 @@
 
 TestSuite(engine_failure, .timeout = 60);
 TestSuite(gpu_engine_failure, .timeout = 120);
+TestSuite(engine_death, .timeout = 60);
+TestSuite(gpu_engine_death, .timeout = 120);
 
 /* Longer than the tests' own limit: a test that passes has not waited for this. */
 enum { PATIENT_SECONDS = 1000 };
@@ -224,7 +226,8 @@ static void play_death(struct team *team, const void *context)
     require_failure(team, MUSTER_PEER, "rank 2");
 }
 
-TEST_ON_BOTH(engine_failure, the_survivors_name_a_rank_that_dies)
+/* A suite of its own, because ThreadSanitizer cannot follow a fork. */
+TEST_ON_BOTH(engine_death, the_survivors_name_a_rank_that_dies)
 {
     struct team_config config = fragile_team(gpu);
     config.style = TEAM_PROCESSES;
