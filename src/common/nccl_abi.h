@@ -29,6 +29,11 @@ typedef struct nccl_id {
 typedef struct nccl_comm nccl_comm;
 typedef struct nccl_window nccl_window;
 
+typedef nccl_result nccl_rootless_move(const void *input, void *output, size_t count,
+                                       nccl_type type, nccl_comm *comm, void *stream);
+typedef nccl_result nccl_rooted_move(const void *input, void *output, size_t count, nccl_type type,
+                                     int root, nccl_comm *comm, void *stream);
+
 /* Each is the function whose name is "nccl" and the field's in camel case. */
 struct nccl_functions {
     nccl_result (*get_version)(int *version);
@@ -55,6 +60,15 @@ struct nccl_functions {
 
     nccl_result (*all_reduce)(const void *input, void *output, size_t count, nccl_type type,
                               nccl_op op, nccl_comm *comm, void *stream);
+    nccl_result (*reduce_scatter)(const void *input, void *output, size_t count, nccl_type type,
+                                  nccl_op op, nccl_comm *comm, void *stream);
+    nccl_result (*reduce)(const void *input, void *output, size_t count, nccl_type type, nccl_op op,
+                          int root, nccl_comm *comm, void *stream);
+    nccl_rootless_move *all_gather;
+    nccl_rootless_move *allto_all;
+    nccl_rooted_move *broadcast;
+    nccl_rooted_move *gather;
+    nccl_rooted_move *scatter;
     nccl_result (*send)(const void *input, size_t count, nccl_type type, int peer, nccl_comm *comm,
                         void *stream);
     nccl_result (*recv)(void *output, size_t count, nccl_type type, int peer, nccl_comm *comm,

@@ -36,6 +36,7 @@ struct shape {
 
 struct benchmark {
     const char *name;
+    enum operation operation; /* for run_collective */
     bool reduces;
     bool shows_op; /* its redop column repeats -o, though it reduces nothing */
     bool rooted;
@@ -79,15 +80,11 @@ struct benchmark {
 /* Each program defines it, in its file under benchmarks/. */
 extern const struct benchmark benchmark;
 
-static inline struct shape shape_whole_buffer(uint64_t elements, struct role role)
+static inline muster_status run_collective(struct session *session, const struct call *call,
+                                           const struct shape *shape)
 {
-    return (struct shape){role, elements, elements, elements, elements, .extent = elements};
-}
-
-static inline struct span expect_reduction(const struct pattern *pattern, const struct shape *shape,
-                                           uint64_t at)
-{
-    return (struct span){*pattern, SPAN_RESULT, at, shape->output_count - at};
+    (void)shape;
+    return session->engine->collective(session, benchmark.operation, call);
 }
 
 #endif

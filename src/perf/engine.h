@@ -33,6 +33,11 @@ struct call {
     uint64_t scalar; /* for mulsum: one element, in the low bytes */
 };
 
+static inline size_t call_bytes(const struct call *call)
+{
+    return call->count * type_size(call->type);
+}
+
 /* What an engine holds for a whole process. */
 struct engine_library {
     void *state;      /* from malloc, or NULL */

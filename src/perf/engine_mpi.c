@@ -1,29 +1,25 @@
 /* The engine table for MPI: host buffers, and one rank in each process of MPI_COMM_WORLD. */
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/types.h"
-#include "perf/engine.h"
+#include "perf/messages.h"
 #include "perf/mpi_status.h"
 
-/* MPI counts in an int, so longer buffers go in pieces of this many elements. */
+/* MPI counts in an int, so longer buffers go in pieces of this many bytes. */
 #define PIECE GIB
-
-enum { MAX_MESSAGES = 2048 };
-
-/* A send has an input, and a receive an output. */
-struct message {
-    const char *input;
-    char *output;
-    int bytes;
-    int peer;
-};
 
 struct mpi_session {
     struct session base;
-    MPI_Datatype type;
-    MPI_Op op;
-    int pending;
-    struct message messages[MAX_MESSAGES];
+    MPI_Comm comm;
+    const char *method;
+
+    /* Messages start at once, and the end of the outermost group waits for them. */
+    int depth;
+    size_t pending;
+    size_t room;
+    MPI_Request *requests;
 };
 
 static MPI_Datatype mpi_type(int64_t type)
@@ -96,98 +92,208 @@ static muster_status load(struct engine_library *library, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status prepare(struct session *session, const struct call *call)
+static muster_status end(struct session *session, const muster_id *id)
 {
-    struct mpi_session *self = (struct mpi_session *)session;
-    self->type = mpi_type(call->type);
-    self->op = mpi_op(call->op);
-    return MUSTER_OK;
+    (void)id;
+    return mpi_status(MPI_Comm_split(MPI_COMM_WORLD, session->group, session->job_rank,
+                                     &((struct mpi_session *)session)->comm),
+                      "form the groups", session->error);
 }
 
+static void close_session(struct session *session)
+{
+    struct mpi_session *self = (struct mpi_session *)session;
+    MPI_Comm_free(&self->comm);
+    free((void *)self->requests);
+}
+
+/* An all-reduce, reduce or broadcast of at most one piece. */
+static int run_piece(const struct mpi_session *self, enum operation operation,
+                     const struct call *piece)
+{
+    const bool root = self->base.config.rank == piece->root;
+    const void *input = piece->input == piece->output ? MPI_IN_PLACE : piece->input;
+    if (operation == OPERATION_ALL_REDUCE)
+        return MPI_Allreduce(input, piece->output, (int)piece->count, mpi_type(piece->type),
+                             mpi_op(piece->op), self->comm);
+    if (operation == OPERATION_REDUCE)
+        return MPI_Reduce(root ? input : piece->input, root ? piece->output : NULL,
+                          (int)piece->count, mpi_type(piece->type), mpi_op(piece->op), piece->root,
+                          self->comm);
+    /* MPI's broadcast has one buffer. */
+    if (root && piece->input != piece->output)
+        memcpy(piece->output, piece->input, call_bytes(piece));
+    return MPI_Bcast(piece->output, (int)call_bytes(piece), MPI_BYTE, piece->root, self->comm);
+}
+
+static int run_pieces(const struct mpi_session *self, enum operation operation,
+                      const struct call *call)
+{
+    const size_t bytes = call_bytes(call);
+    int result = MPI_SUCCESS;
+    for (size_t done = 0; done < bytes && result == MPI_SUCCESS; done += PIECE) {
+        struct call piece = *call;
+        piece.input = (const char *)call->input + done;
+        /* Where the output is not used, it may be too short to step through. */
+        if (operation != OPERATION_REDUCE || self->base.config.rank == call->root)
+            piece.output = (char *)call->output + done;
+        piece.count = size_min(bytes - done, PIECE) / type_size(call->type);
+        result = run_piece(self, operation, &piece);
+    }
+    return result;
+}
+
+static int reduce_each_share(const struct mpi_session *self, const struct call *call)
+{
+    struct call share = *call;
+    int result = MPI_SUCCESS;
+    for (share.root = 0; share.root < self->base.config.ranks && result == MPI_SUCCESS;
+         share.root++) {
+        share.input = (const char *)call->input + call_bytes(call) * (size_t)share.root;
+        result = run_pieces(self, OPERATION_REDUCE, &share);
+    }
+    return result;
+}
+
+/* In place, MPI leaves the result in the first share, whatever the rank. */
+static int reduce_scatter(const struct mpi_session *self, const struct call *call, size_t own)
+{
+    const bool in_place = call->output == (const char *)call->input + own;
+    void *result_at = in_place ? (char *)call->output - own : call->output;
+    const int result =
+        MPI_Reduce_scatter_block(in_place ? MPI_IN_PLACE : call->input, result_at, (int)call->count,
+                                 mpi_type(call->type), mpi_op(call->op), self->comm);
+    if (result_at != call->output)
+        memcpy(call->output, result_at, call_bytes(call));
+    return result;
+}
+
+/* A collective with a share for each rank, which together fit in an int. */
+static int run_shares(const struct mpi_session *self, enum operation operation,
+                      const struct call *call)
+{
+    const int bytes = (int)call_bytes(call);
+    const size_t own = call_bytes(call) * (size_t)self->base.config.rank;
+    const bool root = self->base.config.rank == call->root;
+    const char *input = call->input;
+    char *output = call->output;
+    switch (operation) {
+    case OPERATION_ALL_GATHER:
+        return MPI_Allgather(input == output + own ? MPI_IN_PLACE : input, bytes, MPI_BYTE, output,
+                             bytes, MPI_BYTE, self->comm);
+    case OPERATION_ALLTOALL:
+        return MPI_Alltoall(input == output ? MPI_IN_PLACE : input, bytes, MPI_BYTE, output, bytes,
+                            MPI_BYTE, self->comm);
+    case OPERATION_GATHER:
+        return MPI_Gather(root && input == output + own ? MPI_IN_PLACE : input, bytes, MPI_BYTE,
+                          output, bytes, MPI_BYTE, call->root, self->comm);
+    case OPERATION_SCATTER:
+        return MPI_Scatter(input, bytes, MPI_BYTE,
+                           root && output == input + own ? MPI_IN_PLACE : output, bytes, MPI_BYTE,
+                           call->root, self->comm);
+    default:
+        return reduce_scatter(self, call, own);
+    }
+}
+
+/* It returns when the collective is complete, in a group too. */
 static muster_status collective(struct session *session, enum operation operation,
                                 const struct call *call)
 {
-    (void)operation;
-    const struct mpi_session *self = (struct mpi_session *)session;
-    for (size_t done = 0; done < call->count; done += PIECE) {
-        const size_t offset = done * type_size(call->type);
-        const void *input =
-            call->input == call->output ? MPI_IN_PLACE : (const char *)call->input + offset;
-        TRY(mpi_status(MPI_Allreduce(input, (char *)call->output + offset,
-                                     (int)size_min(call->count - done, PIECE), self->type, self->op,
-                                     MPI_COMM_WORLD),
-                       "all-reduce", session->error));
+    struct mpi_session *self = (struct mpi_session *)session;
+    int result = MPI_SUCCESS;
+    self->method = NULL;
+    if (call->count == 0)
+        return MUSTER_OK;
+    if (operation == OPERATION_ALL_REDUCE || operation == OPERATION_REDUCE ||
+        operation == OPERATION_BROADCAST) {
+        result = run_pieces(self, operation, call);
+    } else if (call_bytes(call) * (size_t)session->config.ranks <= INT_MAX) {
+        result = run_shares(self, operation, call);
+    } else if (operation == OPERATION_REDUCE_SCATTER) {
+        self->method = "a reduce for each share";
+        result = reduce_each_share(self, call);
+    } else {
+        self->method = MESSAGES_METHOD;
+        return messages_collective(session, operation, call);
     }
-    return MUSTER_OK;
+    return mpi_status(result, "finish a collective", session->error);
 }
 
 static muster_status group_begin(struct session *session)
 {
-    ((struct mpi_session *)session)->pending = 0;
+    ((struct mpi_session *)session)->depth++;
     return MUSTER_OK;
 }
 
-static muster_status collect(struct session *session, const struct call *call, int peer,
-                             bool sending)
+static muster_status make_room(struct mpi_session *self)
+{
+    if (self->pending < self->room)
+        return MUSTER_OK;
+    const size_t room = size_max(2 * self->room, 16);
+    void *requests = realloc((void *)self->requests, room * sizeof(MPI_Request));
+    if (!requests)
+        return FAIL(self->base.error, MUSTER_NO_MEMORY, "out of host memory");
+    self->requests = (MPI_Request *)requests;
+    self->room = room;
+    return MUSTER_OK;
+}
+
+static muster_status post(struct session *session, const struct call *call, int peer, bool sending)
 {
     struct mpi_session *self = (struct mpi_session *)session;
-    const size_t bytes = call->count * type_size(call->type);
-    for (size_t done = 0; done < bytes; done += PIECE) {
-        if (self->pending == MAX_MESSAGES)
-            return FAIL(session->error, MUSTER_UNSUPPORTED,
-                        "--engine mpi holds at most %d messages in a group", MAX_MESSAGES);
-        self->messages[self->pending++] = (struct message){
-            .input = sending ? (const char *)call->input + done : NULL,
-            .output = sending ? NULL : (char *)call->output + done,
-            .bytes = (int)size_min(bytes - done, PIECE),
-            .peer = peer,
-        };
+    const size_t total = call_bytes(call);
+    for (size_t done = 0; done < total; done += PIECE) {
+        TRY(make_room(self));
+        MPI_Request *request = &self->requests[self->pending];
+        const int bytes = (int)size_min(total - done, PIECE);
+        const int result = sending ? MPI_Isend((const char *)call->input + done, bytes, MPI_BYTE,
+                                               peer, 0, self->comm, request)
+                                   : MPI_Irecv((char *)call->output + done, bytes, MPI_BYTE, peer,
+                                               0, self->comm, request);
+        TRY(mpi_status(result, "start a message", session->error));
+        self->pending++;
     }
     return MUSTER_OK;
 }
 
 static muster_status send_to(struct session *session, const struct call *call, int peer)
 {
-    return collect(session, call, peer, true);
+    return post(session, call, peer, true);
 }
 
 static muster_status receive_from(struct session *session, const struct call *call, int peer)
 {
-    return collect(session, call, peer, false);
+    return post(session, call, peer, false);
 }
 
-/* Whatever was posted is waited for, even after a failure, because MPI holds its buffer. */
 static muster_status group_end(struct session *session)
 {
-    const struct mpi_session *self = (struct mpi_session *)session;
-    const int count = self->pending;
-    MPI_Request requests[MAX_MESSAGES];
-    int failure = MPI_SUCCESS;
-    for (int i = 0; i < count; i++) {
-        const struct message *message = &self->messages[i];
-        requests[i] = MPI_REQUEST_NULL;
-        const int result = message->input
-                               ? MPI_Isend(message->input, message->bytes, MPI_BYTE, message->peer,
-                                           0, MPI_COMM_WORLD, &requests[i])
-                               : MPI_Irecv(message->output, message->bytes, MPI_BYTE, message->peer,
-                                           0, MPI_COMM_WORLD, &requests[i]);
-        failure = failure != MPI_SUCCESS ? failure : result;
-    }
-    for (int i = 0; i < count; i++) {
-        const int result = MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
-        failure = failure != MPI_SUCCESS ? failure : result;
-    }
-    return mpi_status(failure, "exchange messages", session->error);
+    struct mpi_session *self = (struct mpi_session *)session;
+    if (--self->depth > 0)
+        return MUSTER_OK;
+    const int count = (int)self->pending;
+    self->pending = 0;
+    return mpi_status(MPI_Waitall(count, self->requests, MPI_STATUSES_IGNORE), "exchange messages",
+                      session->error);
+}
+
+static const char *last_method(const struct session *session)
+{
+    return ((const struct mpi_session *)session)->method;
 }
 
 const struct engine engine_mpi = {
     .session_size = sizeof(struct mpi_session),
+    .splits = true,
     .accept = accept_options,
     .load = load,
-    .prepare = prepare,
+    .end = end,
+    .close = close_session,
     .collective = collective,
     .group_begin = group_begin,
     .send = send_to,
     .receive = receive_from,
     .group_end = group_end,
+    .last_method = last_method,
 };

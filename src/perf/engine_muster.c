@@ -1,4 +1,6 @@
 /* The engine table for Muster's own engine. */
+#include <stdatomic.h>
+
 #include "common/error.h"
 #include "common/plan.h"
 #include "common/types.h"
@@ -7,12 +9,17 @@
 
 struct muster_session {
     struct session base;
-    muster_comm *comm;
+    muster_comm *job;
+    _Atomic(muster_comm *) group; /* NULL unless the job is split */
+    atomic_bool interrupted;
+    int depth; /* of groups of operations, which the library does not nest */
 };
 
 static muster_comm *comm_of(const struct session *session)
 {
-    return ((const struct muster_session *)session)->comm;
+    const struct muster_session *self = (const struct muster_session *)session;
+    muster_comm *group = self->group;
+    return group ? group : self->job;
 }
 
 static muster_status explain(struct session *session, muster_status status)
@@ -30,24 +37,45 @@ static muster_status id_create(const void *library, muster_id *id, muster_error 
 
 static muster_status begin(struct session *session, const muster_id *id)
 {
-    return muster_comm_begin(&((struct muster_session *)session)->comm, id, &session->config,
-                             session->error);
+    muster_config config = session->config;
+    config.rank = session->job_rank;
+    config.ranks = session->job_ranks;
+    return muster_comm_begin(&((struct muster_session *)session)->job, id, &config, session->error);
 }
 
 static muster_status end(struct session *session, const muster_id *id)
 {
     (void)id;
-    return explain(session, muster_comm_end(comm_of(session)));
+    struct muster_session *self = (struct muster_session *)session;
+    TRY(explain(session, muster_comm_end(self->job)));
+    if (session->config.ranks == session->job_ranks)
+        return MUSTER_OK;
+    muster_comm *group = NULL;
+    TRY(explain(session,
+                muster_comm_split_begin(self->job, session->group, session->job_rank, &group)));
+    /* Each of this and `interrupt` writes before it reads, so one of them sees the other. */
+    self->group = group;
+    if (self->interrupted)
+        muster_comm_abort(group);
+    return explain(session, muster_comm_end(group));
 }
 
+/* The job's communicator lasts until now: freeing it waits for a GPU that others may be using. */
 static void close_session(struct session *session)
 {
-    muster_comm_destroy(comm_of(session));
+    struct muster_session *self = (struct muster_session *)session;
+    if (self->group)
+        muster_comm_destroy(self->group);
+    muster_comm_destroy(self->job);
 }
 
 static void interrupt(struct session *session)
 {
-    muster_comm_abort(comm_of(session));
+    struct muster_session *self = (struct muster_session *)session;
+    self->interrupted = true;
+    if (self->group)
+        muster_comm_abort(self->group);
+    muster_comm_abort(self->job);
 }
 
 static muster_status allocate(struct session *session, void **memory, size_t bytes)
@@ -75,35 +103,64 @@ static void detach(struct session *session, void *handle)
     muster_window_destroy(handle);
 }
 
+static muster_status start(muster_comm *comm, enum operation operation, const struct call *call)
+{
+    const void *input = call->input;
+    void *output = call->output;
+    const void *scalar = call->op == MUSTER_MULSUM ? &call->scalar : NULL;
+    const size_t bytes = call_bytes(call);
+    switch (operation) {
+    case OPERATION_ALL_GATHER:
+        return muster_all_gather(comm, input, output, bytes, call->stream);
+    case OPERATION_ALLTOALL:
+        return muster_alltoall(comm, input, output, bytes, call->stream);
+    case OPERATION_BROADCAST:
+        return muster_broadcast(comm, input, output, bytes, call->root, call->stream);
+    case OPERATION_GATHER:
+        return muster_gather(comm, input, output, bytes, call->root, call->stream);
+    case OPERATION_SCATTER:
+        return muster_scatter(comm, input, output, bytes, call->root, call->stream);
+    case OPERATION_REDUCE:
+        return muster_reduce(comm, input, output, call->count, call->type, call->op, scalar,
+                             call->root, call->stream);
+    case OPERATION_REDUCE_SCATTER:
+        return muster_reduce_scatter(comm, input, output, call->count, call->type, call->op, scalar,
+                                     call->stream);
+    default:
+        return muster_all_reduce(comm, input, output, call->count, call->type, call->op, scalar,
+                                 call->stream);
+    }
+}
+
 static muster_status collective(struct session *session, enum operation operation,
                                 const struct call *call)
 {
-    (void)operation;
-    const void *scalar = call->op == MUSTER_MULSUM ? &call->scalar : NULL;
-    return explain(session,
-                   muster_all_reduce(comm_of(session), call->input, call->output, call->count,
-                                     call->type, call->op, scalar, call->stream));
+    return explain(session, start(comm_of(session), operation, call));
 }
 
 static muster_status group_begin(struct session *session)
 {
+    if (((struct muster_session *)session)->depth++ > 0)
+        return MUSTER_OK;
     return explain(session, muster_group_begin(comm_of(session)));
 }
 
 static muster_status send_to(struct session *session, const struct call *call, int peer)
 {
-    return explain(session, muster_send(comm_of(session), call->input,
-                                        call->count * type_size(call->type), peer, call->stream));
+    return explain(
+        session, muster_send(comm_of(session), call->input, call_bytes(call), peer, call->stream));
 }
 
 static muster_status receive_from(struct session *session, const struct call *call, int peer)
 {
-    return explain(session, muster_recv(comm_of(session), call->output,
-                                        call->count * type_size(call->type), peer, call->stream));
+    return explain(
+        session, muster_recv(comm_of(session), call->output, call_bytes(call), peer, call->stream));
 }
 
 static muster_status group_end(struct session *session)
 {
+    if (--((struct muster_session *)session)->depth > 0)
+        return MUSTER_OK;
     muster_comm *comm = comm_of(session);
     return explain(session, muster_group_end(&comm, 1));
 }
@@ -131,6 +188,7 @@ static const char *last_method(const struct session *session)
 const struct engine engine_muster = {
     .session_size = sizeof(struct muster_session),
     .max_ranks = PLAN_MAX_PEERS + 1,
+    .splits = true,
     .id_create = id_create,
     .begin = begin,
     .end = end,

@@ -7,7 +7,7 @@
 #include "common/nccl_abi.h"
 #include "common/parse.h"
 #include "common/sizes.h"
-#include "perf/engine.h"
+#include "perf/messages.h"
 
 struct nccl_session {
     struct session base;
@@ -16,6 +16,7 @@ struct nccl_session {
     nccl_op op;
     bool op_created;
     bool declined; /* NCCL reported success for a registration, but made none */
+    const char *method;
 };
 
 #define SYMBOL(field, name, optional)                          \
@@ -26,7 +27,7 @@ struct nccl_session {
 static const struct symbol {
     const char *name;
     size_t offset;
-    bool optional; /* older versions lack it, and only -R needs it */
+    bool optional; /* older versions lack it */
 } symbols[] = {
     SYMBOL(get_version, "ncclGetVersion", false),
     SYMBOL(get_error_string, "ncclGetErrorString", false),
@@ -45,6 +46,13 @@ static const struct symbol {
     SYMBOL(red_op_create_pre_mul_sum, "ncclRedOpCreatePreMulSum", false),
     SYMBOL(red_op_destroy, "ncclRedOpDestroy", false),
     SYMBOL(all_reduce, "ncclAllReduce", false),
+    SYMBOL(reduce_scatter, "ncclReduceScatter", false),
+    SYMBOL(reduce, "ncclReduce", false),
+    SYMBOL(all_gather, "ncclAllGather", false),
+    SYMBOL(broadcast, "ncclBroadcast", false),
+    SYMBOL(allto_all, "ncclAlltoAll", true),
+    SYMBOL(gather, "ncclGather", true),
+    SYMBOL(scatter, "ncclScatter", true),
     SYMBOL(send, "ncclSend", false),
     SYMBOL(recv, "ncclRecv", false),
     SYMBOL(group_start, "ncclGroupStart", false),
@@ -215,15 +223,56 @@ static muster_status prepare(struct session *session, const struct call *call)
                  "create the mulsum operator");
 }
 
+static nccl_result start(const struct nccl_session *self, enum operation operation,
+                         const struct call *call)
+{
+    const struct nccl_functions *nccl = self->nccl;
+    const void *input = call->input;
+    void *output = call->output;
+    const size_t count = call->count;
+    const nccl_type type = (nccl_type)call->type;
+    switch (operation) {
+    case OPERATION_ALL_GATHER:
+        return nccl->all_gather(input, output, count, type, self->comm, call->stream);
+    case OPERATION_ALLTOALL:
+        return nccl->allto_all(input, output, count, type, self->comm, call->stream);
+    case OPERATION_BROADCAST:
+        return nccl->broadcast(input, output, count, type, call->root, self->comm, call->stream);
+    case OPERATION_GATHER:
+        return nccl->gather(input, output, count, type, call->root, self->comm, call->stream);
+    case OPERATION_SCATTER:
+        return nccl->scatter(input, output, count, type, call->root, self->comm, call->stream);
+    case OPERATION_REDUCE:
+        return nccl->reduce(input, output, count, type, self->op, call->root, self->comm,
+                            call->stream);
+    case OPERATION_REDUCE_SCATTER:
+        return nccl->reduce_scatter(input, output, count, type, self->op, self->comm, call->stream);
+    default:
+        return nccl->all_reduce(input, output, count, type, self->op, self->comm, call->stream);
+    }
+}
+
+/* These three came with NCCL 2.28. */
+static bool lacks(const struct nccl_functions *nccl, enum operation operation)
+{
+    return (operation == OPERATION_ALLTOALL && !nccl->allto_all) ||
+           (operation == OPERATION_GATHER && !nccl->gather) ||
+           (operation == OPERATION_SCATTER && !nccl->scatter);
+}
+
 static muster_status collective(struct session *session, enum operation operation,
                                 const struct call *call)
 {
-    (void)operation;
     struct nccl_session *self = (struct nccl_session *)session;
-    return check(self,
-                 self->nccl->all_reduce(call->input, call->output, call->count,
-                                        (nccl_type)call->type, self->op, self->comm, call->stream),
-                 "start an all-reduce");
+    self->method = lacks(self->nccl, operation) ? MESSAGES_METHOD : NULL;
+    if (self->method)
+        return messages_collective(session, operation, call);
+    const nccl_result result = start(self, operation, call);
+    if (result == NCCL_SUCCESS)
+        return MUSTER_OK;
+    char action[32];
+    snprintf(action, sizeof action, "start %s", operation_names[operation]);
+    return check(self, result, action);
 }
 
 static muster_status group_begin(struct session *session)
@@ -271,6 +320,11 @@ static const char *note(const struct session *session, int index)
                                   : NULL;
 }
 
+static const char *last_method(const struct session *session)
+{
+    return ((const struct nccl_session *)session)->method;
+}
+
 const struct engine engine_nccl = {
     .session_size = sizeof(struct nccl_session),
     .accept = accept_options,
@@ -292,4 +346,5 @@ const struct engine engine_nccl = {
     .group_end = group_end,
     .status = session_status,
     .note = note,
+    .last_method = last_method,
 };

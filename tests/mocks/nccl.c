@@ -134,6 +134,51 @@ int ncclAllReduce(const char *input, const char *output, size_t count, int type,
     return record("AllReduce(%s,%s,%zu,%d,%d,%s,%s)", input, output, count, type, op, comm, stream);
 }
 
+int ncclReduceScatter(const char *input, const char *output, size_t count, int type, int op,
+                      const char *comm, const char *stream)
+{
+    return record("ReduceScatter(%s,%s,%zu,%d,%d,%s,%s)", input, output, count, type, op, comm,
+                  stream);
+}
+
+int ncclReduce(const char *input, const char *output, size_t count, int type, int op, int root,
+               const char *comm, const char *stream)
+{
+    return record("Reduce(%s,%s,%zu,%d,%d,%d,%s,%s)", input, output, count, type, op, root, comm,
+                  stream);
+}
+
+int ncclAllGather(const char *input, const char *output, size_t count, int type, const char *comm,
+                  const char *stream)
+{
+    return record("AllGather(%s,%s,%zu,%d,%s,%s)", input, output, count, type, comm, stream);
+}
+
+int ncclAlltoAll(const char *input, const char *output, size_t count, int type, const char *comm,
+                 const char *stream)
+{
+    return record("AlltoAll(%s,%s,%zu,%d,%s,%s)", input, output, count, type, comm, stream);
+}
+
+int ncclBroadcast(const char *input, const char *output, size_t count, int type, int root,
+                  const char *comm, const char *stream)
+{
+    return record("Broadcast(%s,%s,%zu,%d,%d,%s,%s)", input, output, count, type, root, comm,
+                  stream);
+}
+
+int ncclGather(const char *input, const char *output, size_t count, int type, int root,
+               const char *comm, const char *stream)
+{
+    return record("Gather(%s,%s,%zu,%d,%d,%s,%s)", input, output, count, type, root, comm, stream);
+}
+
+int ncclScatter(const char *input, const char *output, size_t count, int type, int root,
+                const char *comm, const char *stream)
+{
+    return record("Scatter(%s,%s,%zu,%d,%d,%s,%s)", input, output, count, type, root, comm, stream);
+}
+
 int ncclSend(const char *input, size_t count, int type, int peer, const char *comm,
              const char *stream)
 {

@@ -142,7 +142,7 @@ Test(perf_nccl_calls, failures_carry_the_words_of_nccl)
     mock->result = 1;
     cr_assert_eq(nccl->collective(session, OPERATION_ALL_REDUCE, &call), MUSTER_DEVICE);
     cr_assert_str_eq(error.text,
-                     "NCCL cannot start an all-reduce: unhandled cuda error: the last warning");
+                     "NCCL cannot start all_reduce: unhandled cuda error: the last warning");
 }
 
 Test(perf_nccl_calls, a_finished_run_destroys_the_communicator_and_a_failed_one_aborts_it)

@@ -1,5 +1,5 @@
 /* all_reduce_perf: every rank ends with the reduction of all ranks' inputs. */
-#include "perf/benchmark.h"
+#include "perf/shapes.h"
 
 static double bus_factor(int ranks)
 {
@@ -7,18 +7,12 @@ static double bus_factor(int ranks)
     return 2.0 * (ranks - 1) / ranks;
 }
 
-static muster_status run(struct session *session, const struct call *call,
-                         const struct shape *shape)
-{
-    (void)shape;
-    return session->engine->collective(session, OPERATION_ALL_REDUCE, call);
-}
-
 const struct benchmark benchmark = {
     .name = "all_reduce",
+    .operation = OPERATION_ALL_REDUCE,
     .reduces = true,
     .shape = shape_whole_buffer,
     .bus_factor = bus_factor,
-    .run = run,
+    .run = run_collective,
     .expect = expect_reduction,
 };

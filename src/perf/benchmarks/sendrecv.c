@@ -1,16 +1,10 @@
 /* sendrecv_perf: every rank sends its buffer to the next rank, round a ring. */
 #include "common/error.h"
-#include "perf/benchmark.h"
+#include "perf/shapes.h"
 
 static int previous(int rank, int ranks)
 {
     return (rank + ranks - 1) % ranks;
-}
-
-static double bus_factor(int ranks)
-{
-    (void)ranks;
-    return 1;
 }
 
 static muster_status run(struct session *session, const struct call *call,
@@ -36,7 +30,7 @@ const struct benchmark benchmark = {
     .shows_op = true,
     .unchecked_in_place = true,
     .shape = shape_whole_buffer,
-    .bus_factor = bus_factor,
+    .bus_factor = factor_one,
     .run = run,
     .expect = expect,
 };

@@ -1,0 +1,11 @@
+/* all_gather_perf: every rank ends with all ranks' inputs, in their order. */
+#include "perf/shapes.h"
+
+const struct benchmark benchmark = {
+    .name = "all_gather",
+    .operation = OPERATION_ALL_GATHER,
+    .shape = shape_gathering,
+    .bus_factor = factor_other_shares,
+    .run = run_collective,
+    .expect = expect_gathered,
+};

@@ -1,0 +1,25 @@
+/* broadcast_perf: every rank ends with the root's input. */
+#include "perf/shapes.h"
+
+static struct shape shape_of(uint64_t elements, struct role role)
+{
+    struct shape shape = shape_whole_buffer(elements, role);
+    if (role.rank != role.root)
+        shape.input_count = 0;
+    return shape;
+}
+
+static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+{
+    return (struct span){*pattern, shape->role.root, at, shape->output_count - at};
+}
+
+const struct benchmark benchmark = {
+    .name = "broadcast",
+    .operation = OPERATION_BROADCAST,
+    .rooted = true,
+    .shape = shape_of,
+    .bus_factor = factor_one,
+    .run = run_collective,
+    .expect = expect,
+};

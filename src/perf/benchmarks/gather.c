@@ -1,0 +1,20 @@
+/* gather_perf: the root ends with all ranks' inputs, in their order. */
+#include "perf/shapes.h"
+
+static struct shape shape_of(uint64_t elements, struct role role)
+{
+    struct shape shape = shape_gathering(elements, role);
+    if (role.rank != role.root)
+        shape.output_count = 0;
+    return shape;
+}
+
+const struct benchmark benchmark = {
+    .name = "gather",
+    .operation = OPERATION_GATHER,
+    .rooted = true,
+    .shape = shape_of,
+    .bus_factor = factor_other_shares,
+    .run = run_collective,
+    .expect = expect_gathered,
+};

@@ -1,0 +1,62 @@
+/* hypercube_perf: an all-gather in which pairs of ranks swap all they hold, doubling it each time.
+ */
+#include "common/error.h"
+#include "perf/messages.h"
+#include "perf/shapes.h"
+
+static muster_status configure(void **state, int ranks, muster_error *error)
+{
+    *state = NULL;
+    if ((ranks & (ranks - 1)) != 0)
+        return FAIL(error, MUSTER_INVALID,
+                    "a hypercube needs a number of ranks that is a power of two, not %d; "
+                    "all_gather_perf takes any",
+                    ranks);
+    return MUSTER_OK;
+}
+
+/* The first stage sends from the input, so the rank's own share can be copied meanwhile. */
+static muster_status first_stage(struct session *session, const struct call *call, struct role role)
+{
+    const uint64_t own = call->count * (uint64_t)role.rank;
+    const int peer = role.rank ^ 1;
+    TRY(session->engine->group_begin(session));
+    if (call->input != (char *)call->output + own * role.element) {
+        TRY(message_send(session, call, 0, call->count, role.rank));
+        TRY(message_receive(session, call, own, call->count, role.rank));
+    }
+    if (peer < role.ranks) {
+        TRY(message_send(session, call, 0, call->count, peer));
+        TRY(message_receive(session, call, call->count * (uint64_t)peer, call->count, peer));
+    }
+    return session->engine->group_end(session);
+}
+
+static muster_status run(struct session *session, const struct call *call,
+                         const struct shape *shape)
+{
+    const int rank = shape->role.rank;
+    TRY(first_stage(session, call, shape->role));
+    struct call onward = *call;
+    onward.input = call->output;
+    for (int held = 2; held < shape->role.ranks; held *= 2) {
+        const int peer = rank ^ held;
+        const uint64_t count = call->count * (uint64_t)held;
+        TRY(session->engine->group_begin(session));
+        TRY(message_send(session, &onward, count * (uint64_t)(rank / held), count, peer));
+        TRY(message_receive(session, &onward, count * (uint64_t)(peer / held), count, peer));
+        TRY(session->engine->group_end(session));
+    }
+    return MUSTER_OK;
+}
+
+const struct benchmark benchmark = {
+    .name = "hypercube",
+    .has_stages = true,
+    .configure = configure,
+    .shape = shape_gathering,
+    .size_factor = factor_other_shares,
+    .bus_factor = factor_one,
+    .run = run,
+    .expect = expect_gathered,
+};

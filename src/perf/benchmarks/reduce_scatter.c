@@ -1,0 +1,17 @@
+/* reduce_scatter_perf: every rank ends with its share of the reduction of all ranks' inputs. */
+#include "perf/shapes.h"
+
+static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+{
+    return span_of_own_share(pattern, shape, SPAN_RESULT, at);
+}
+
+const struct benchmark benchmark = {
+    .name = "reduce_scatter",
+    .operation = OPERATION_REDUCE_SCATTER,
+    .reduces = true,
+    .shape = shape_scattering,
+    .bus_factor = factor_other_shares,
+    .run = run_collective,
+    .expect = expect,
+};

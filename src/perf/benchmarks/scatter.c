@@ -1,0 +1,25 @@
+/* scatter_perf: every rank ends with its share of the root's input. */
+#include "perf/shapes.h"
+
+static struct shape shape_of(uint64_t elements, struct role role)
+{
+    struct shape shape = shape_scattering(elements, role);
+    if (role.rank != role.root)
+        shape.input_count = 0;
+    return shape;
+}
+
+static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+{
+    return span_of_own_share(pattern, shape, shape->role.root, at);
+}
+
+const struct benchmark benchmark = {
+    .name = "scatter",
+    .operation = OPERATION_SCATTER,
+    .rooted = true,
+    .shape = shape_of,
+    .bus_factor = factor_other_shares,
+    .run = run_collective,
+    .expect = expect,
+};
