@@ -7,6 +7,7 @@ BEGIN {
     NOT_SLOWER = 1 / 1.03
     placement_name[1] = "out of place"
     placement_name[2] = "in place"
+    TARGETED = "^(all_gather|reduce_scatter|broadcast|reduce|alltoall|sendrecv)$"
 }
 
 function give_up(reason) {
@@ -45,17 +46,28 @@ function size_name(bytes) {
     return bytes >= 1024 ? bytes / 1024 " KiB" : bytes " B"
 }
 
-# The functions below work on the current `ranks`, `size` and `placement`.
+# A section is one benchmark at one rank count. The functions below work on the current `section`,
+# its `benchmark` and `ranks`, and the current `placement` and `size`, which is the size asked for.
 
 function time_of(name) {
-    return median(ranks SUBSEP name SUBSEP size SUBSEP placement,
-                  name " with " ranks " ranks at " size_name(size))
+    return median(section SUBSEP name SUBSEP size SUBSEP placement,
+                  benchmark ", " name " with " ranks " ranks at " size_name(size))
 }
 
 function nccl_time(name) {
-    if ((ranks, name "-wide") in ran)
+    if ((section, name "-wide") in ran)
         return least(time_of(name), time_of(name "-wide"))
     return time_of(name)
+}
+
+# All ranks' inputs are read and their outputs written, in the same memory.
+function least_time(    sizes) {
+    sizes = ranks + 1
+    if (benchmark ~ /^(all_reduce|alltoallv?|sendrecv)$/)
+        sizes = 2 * ranks
+    if (benchmark ~ /^(gather|scatter)$/)
+        sizes = 2
+    return sizes * rounded[section, size] / (copy_rate * 1000)
 }
 
 # Keeps the lowest value of a series, and where it was.
@@ -66,11 +78,13 @@ function track(series, value) {
     }
 }
 
-function gpu_row(    registered, plain, nccl_plain, nccl_best, share) {
+function gpu_row(    registered, plain, nccl_registered, nccl_plain, nccl_best, share) {
     registered = time_of("muster-registered")
     plain = time_of("muster-plain")
     nccl_plain = nccl_time("nccl-plain")
-    nccl_best = least(nccl_plain, nccl_time("nccl-registered"))
+    nccl_registered = nccl_time("nccl-registered")
+    nccl_best = least(nccl_plain, nccl_registered)
+    track("same mode", nccl_registered / registered)
     track("registered", nccl_best / registered)
     track("plain", nccl_plain / plain)
     log_sum += log(nccl_best / registered)
@@ -78,8 +92,7 @@ function gpu_row(    registered, plain, nccl_plain, nccl_best, share) {
     printf "%8s %11.2f %11.2f %7.2f %11.2f %11.2f %7.2f", size_name(size), registered, nccl_best,
            nccl_best / registered, plain, nccl_plain, nccl_plain / plain
     if (gpus == 1) {
-        # Every rank reads its input and writes its output, all in the same memory.
-        share = 100 * (2 * ranks * size / (copy_rate * 1000)) / registered
+        share = 100 * least_time() / registered
         printf " %6.1f%%", share
     }
     printf "\n"
@@ -102,14 +115,17 @@ function cpu_row(    registered, plain, mpi) {
 }
 
 function print_table() {
-    printf "\n%d ranks, %s: median times in us\n", ranks, placement_name[placement]
+    printf "\n%s, %s: median times in us\n", subject, placement_name[placement]
     if (on_gpu)
         printf "%8s %11s %11s %7s %11s %11s %7s%s\n", "size", "registered", "NCCL best", "ratio",
                "plain", "NCCL -R 0", "ratio", gpus == 1 ? "   limit" : ""
     else
         printf "%8s %11s %11s %7s %11s %7s\n", "size", "Open MPI", "registered", "ratio", "plain",
                "ratio"
-    for (size = 8; size <= top; size *= 2) {
+    for (size = 8; size <= top[section]; size *= 2) {
+        # A size that rounds to nothing measures nothing.
+        if ((section, size) in rounded && rounded[section, size] == 0)
+            continue
         if (on_gpu)
             gpu_row()
         else
@@ -118,8 +134,7 @@ function print_table() {
 }
 
 function verdict(met, target, found) {
-    verdicts = verdicts sprintf("%-6s %d ranks, %s: %s\n", met ? "met" : "MISSED", ranks, target,
-                                found)
+    verdicts = verdicts sprintf("%-6s %s, %s: %s\n", met ? "met" : "MISSED", subject, target, found)
     missed += !met
     judged++
 }
@@ -129,17 +144,35 @@ function judge(series, bound, target, format) {
             sprintf(format " (%s)", lowest[series], lowest_at[series]))
 }
 
-function judge_gpu(    mean) {
+function judge_mean(bound,    mean) {
     mean = exp(log_sum / log_count)
-    judge("registered", NOT_SLOWER, "registered, not slower than NCCL's better mode", "%.3fx")
-    if (ranks == 8)
-        verdict(mean >= 1.5, "registered, geometric mean of 1.5x", sprintf("%.3fx", mean))
+    if (bound)
+        verdict(mean >= bound, "registered, geometric mean of " bound "x", sprintf("%.3fx", mean))
     else
-        printf "\n%d ranks, registered: geometric mean %.3fx\n", ranks, mean
+        printf "\n%s, registered: geometric mean %.3fx\n", subject, mean
+}
+
+function judge_limit(percent) {
     if (gpus == 1)
-        judge("limit", 90, "registered, 90% of the memory limit at 1 GiB", "%.1f%%")
-    judge("plain", NOT_SLOWER, "plain, not slower than NCCL -R 0", "%.3fx")
-    judge("plain top", 1.3, "plain, 1.3x at 1 GiB", "%.3fx")
+        judge("limit", percent, "registered, " percent "% of the memory limit at 1 GiB", "%.1f%%")
+}
+
+function judge_gpu() {
+    if (benchmark == "all_reduce") {
+        judge("registered", NOT_SLOWER, "registered, not slower than NCCL's better mode", "%.3fx")
+        judge_mean(ranks == 8 ? 1.5 : 0)
+        judge_limit(90)
+        judge("plain", NOT_SLOWER, "plain, not slower than NCCL -R 0", "%.3fx")
+        judge("plain top", 1.3, "plain, 1.3x at 1 GiB", "%.3fx")
+    } else if (benchmark ~ TARGETED && ranks == 8) {
+        judge("same mode", NOT_SLOWER, "registered, not slower than NCCL -R 2", "%.3fx")
+        judge_mean(1.25)
+        if (benchmark != "broadcast" && benchmark != "reduce")
+            judge_limit(85)
+        judge("plain", NOT_SLOWER, "plain, not slower than NCCL -R 0", "%.3fx")
+    } else {
+        judge_mean(0)
+    }
 }
 
 function judge_cpu() {
@@ -148,14 +181,57 @@ function judge_cpu() {
             sprintf("%.3fx its time (%s)", 1 / lowest["small"], lowest_at["small"]))
 }
 
+function report_section() {
+    benchmark = benchmark_of[section]
+    ranks = ranks_of[section]
+    subject = benchmark ", " ranks " ranks"
+    if (top[section] < (on_gpu ? GIB : MIB))
+        give_up("the runs of " subject " are incomplete")
+    split("", lowest)
+    log_sum = log_count = 0
+    if (on_gpu && ranks > gpus)
+        printf "\n%d ranks share GPUs under MPS: that measures memory, not links\n", ranks
+    for (placement = 1; placement <= 1 + in_place[section]; placement++)
+        print_table()
+    if (on_gpu)
+        judge_gpu()
+    else if (benchmark == "all_reduce" && ranks == 2)
+        judge_cpu()
+}
+
+function report_verifier(    i, check, copy, worst, worst_kind) {
+    printf "\nChecking 1 GiB: median times in us\n%14s %11s %11s %7s\n", "data", "check", "copy",
+           "copies"
+    for (i = 1; i <= kinds; i++) {
+        check = median("check" SUBSEP kind[i], "checking " kind[i])
+        copy = median("copy" SUBSEP kind[i], "copying " kind[i])
+        printf "%14s %11.2f %11.2f %7.2f\n", kind[i], check, copy, check / copy
+        if (check / copy > worst) {
+            worst = check / copy
+            worst_kind = kind[i]
+        }
+    }
+    subject = "verifier"
+    verdict(worst <= 3, "at most 3 copies of 1 GiB", sprintf("%.2f copies (%s)", worst, worst_kind))
+}
+
 NR == 1 && $0 != "muster-bench 1" { give_up("the file does not start with 'muster-bench 1'") }
-/^(benchmark|date|cpu|gpu|driver|mpi|setting) / { heading = heading $0 "\n" }
+/^(date|cpu|gpu|driver|mpi|setting) / { heading = heading $0 "\n" }
 /^device gpu$/ { on_gpu = 1 }
 /^gpu / { gpus = $2 + 0 }
 /^copy_rate / { add_sample("copy", $2) }
-/^ranks / { ranks = rank_count[++rank_counts] = $2 + 0 }
-/^run / { configuration = $2; ran[ranks, configuration] = 1 }
+/^benchmark / { benchmark = $2 }
+/^ranks / { benchmark_of[++sections] = benchmark; ranks_of[sections] = $2 + 0 }
+/^run / { configuration = $2; ran[sections, configuration] = 1 }
+/^command / { size = match($0, / -b [0-9]+ /) ? substr($0, RSTART + 4, RLENGTH - 5) + 0 : 0 }
 /^end$/ { complete = 1 }
+
+/^verify_time / {
+    if (!(("check", $2 " " $3) in samples))
+        kind[++kinds] = $2 " " $3
+    add_sample("check" SUBSEP $2 " " $3, $4)
+    add_sample("copy" SUBSEP $2 " " $3, $5)
+}
 
 /^# muster version / && !($0 in versions) {
     versions[$0] = 1
@@ -165,35 +241,32 @@ NR == 1 && $0 != "muster-bench 1" { give_up("the file does not start with 'muste
 /^ / {
     if (NF != 13 || $9 != "0" || ($13 != "0" && $13 != "N/A"))
         give_up("line " NR " is not a row of correct results")
-    add_sample(ranks SUBSEP configuration SUBSEP $1 SUBSEP 1, $6)
+    # A share is rounded down to 16 bytes, and in alltoallv once more.
+    if ($1 > size || $1 <= size - 32 * ranks_of[sections])
+        give_up("line " NR " is not the row for " size_name(size))
+    rounded[sections, size] = $1 + 0
+    if ($1 > 0)
+        add_sample(sections SUBSEP configuration SUBSEP size SUBSEP 1, $6)
     # A half that cannot be checked, such as sendrecv in place, is no result.
-    if ($13 == "0") {
-        add_sample(ranks SUBSEP configuration SUBSEP $1 SUBSEP 2, $10)
-        in_place = 1
+    if ($1 > 0 && $13 == "0") {
+        add_sample(sections SUBSEP configuration SUBSEP size SUBSEP 2, $10)
+        in_place[sections] = 1
     }
-    top = $1 + 0 > top ? $1 + 0 : top
+    top[sections] = size > top[sections] ? size : top[sections]
+    size *= 2
 }
 
 END {
     if (gave_up)
         exit 3
-    if (!complete || top < (on_gpu ? GIB : MIB))
+    if (!complete || sections + kinds == 0)
         give_up("the runs are incomplete")
     copy_rate = median("copy", "copy_rate")
     printf "%scopy rate %.1f GB/s, bytes read plus bytes written\n", heading, copy_rate
-    for (index_ = 1; index_ <= rank_counts; index_++) {
-        ranks = rank_count[index_]
-        split("", lowest)
-        log_sum = log_count = 0
-        if (on_gpu && ranks > gpus)
-            printf "\n%d ranks share GPUs under MPS: that measures memory, not links\n", ranks
-        for (placement = 1; placement <= 1 + in_place; placement++)
-            print_table()
-        if (on_gpu)
-            judge_gpu()
-        else if (ranks == 2)
-            judge_cpu()
-    }
+    for (section = 1; section <= sections; section++)
+        report_section()
+    if (kinds)
+        report_verifier()
     printf "\nTargets, each at its worst size and placement; not slower means within 3%%\n"
     printf "%s%d met, %d missed\n", verdicts, judged - missed, missed
     exit (missed > 0)

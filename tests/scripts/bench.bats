@@ -11,8 +11,10 @@ setup() {
     fake copy_rate 'echo 3800.0 GB/s'
     fake mpirun '[[ $1 != --version ]] || exec echo "mpirun (Open MPI) 4.1.6"
         until [[ $1 == /* ]]; do [[ $1 != -np ]] || export FAKE_RANKS=$2; shift; done; exec "$@"'
-    ln -s "$BATS_TEST_DIRNAME/fake_perf" "$work/bin/all_reduce_perf"
-    ln -s "$BATS_TEST_DIRNAME/fake_perf" "$work/bin/sendrecv_perf"
+    fake verify_time 'echo "int8 sum ${FAKE_CHECK-1500} 500"; echo "half moved 250 500"'
+    for source in "$scripts"/../src/perf/benchmarks/*.c; do
+        ln -s "$BATS_TEST_DIRNAME/fake_perf" "$work/bin/$(basename "$source" .c)_perf"
+    done
 }
 
 bench() {
@@ -25,8 +27,8 @@ bench() {
     bench
     expect 0 "1 GiB 1083.74 1300.49 1.20 2167.48 3251.23 1.50 104.3%" \
         "8 B 10.00 16.00 1.60 20.00 30.00 1.50 0.0%" \
-        "met 8 ranks, registered, geometric mean of 1.5x: 1.600x" \
-        "met 2 ranks, plain, 1.3x at 1 GiB: 1.500x" "9 met, 0 missed"
+        "met all_reduce, 8 ranks, registered, geometric mean of 1.5x: 1.600x" \
+        "met all_reduce, 2 ranks, plain, 1.3x at 1 GiB: 1.500x" "9 met, 0 missed"
 }
 
 @test "engines alternate under one MPS daemon, and NCCL gets its share of the GPU" {
@@ -47,33 +49,79 @@ bench() {
 # One of 56 ratios divided by 1.55 leaves a geometric mean of 1.6 / 1.55^(1/56) = 1.588.
 @test "not slower means within 3%" {
     FAKE_SLOW=4096:1.54 bench --ranks 8
-    expect 0 "met 8 ranks, plain, not slower than NCCL -R 0: 0.974x (4 KiB, in place)"
+    expect 0 "met all_reduce, 8 ranks, plain, not slower than NCCL -R 0: 0.974x (4 KiB, in place)"
     FAKE_SLOW=4096:1.55 bench --ranks 8
-    expect 1 "MISSED 8 ranks, plain, not slower than NCCL -R 0: 0.968x (4 KiB, in place)" \
+    expect 1 "MISSED all_reduce, 8 ranks, plain, not slower than NCCL -R 0: 0.968x (4 KiB, in place)" \
         "geometric mean of 1.5x: 1.588x" "4 met, 1 missed"
 }
 
 @test "the targets at 1 GiB and the geometric mean can be missed" {
     FAKE_SLOW=1073741824:1.2 bench --ranks 2
-    expect 1 "MISSED 2 ranks, registered, 90% of the memory limit at 1 GiB: 86.9%" \
-        "MISSED 2 ranks, plain, 1.3x at 1 GiB: 1.250x" "2 met, 2 missed"
+    expect 1 "MISSED all_reduce, 2 ranks, registered, 90% of the memory limit at 1 GiB: 86.9%" \
+        "MISSED all_reduce, 2 ranks, plain, 1.3x at 1 GiB: 1.250x" "2 met, 2 missed"
     FAKE_SLOW=8:100 bench --ranks 8
-    expect 1 "MISSED 8 ranks, registered, geometric mean of 1.5x: 1.474x" \
-        "MISSED 8 ranks, registered, not slower than NCCL's better mode: 0.016x (8 B, in place)"
+    expect 1 "MISSED all_reduce, 8 ranks, registered, geometric mean of 1.5x: 1.474x" \
+        "MISSED all_reduce, 8 ranks, registered, not slower than NCCL's better mode: 0.016x (8 B,"
 }
 
 @test "the CPU is judged against Open MPI" {
     FAKE_SLOW=524288:2 bench --device cpu
-    expect 0 "met 2 ranks, 2x Open MPI from 1 MiB up: 2.500x" "at 8 B: 0.400x its time"
+    expect 0 "met all_reduce, 2 ranks, 2x Open MPI from 1 MiB up: 2.500x" "at 8 B: 0.400x its time"
     FAKE_SLOW=1048576:2 bench --device cpu
-    expect 1 "MISSED 2 ranks, 2x Open MPI from 1 MiB up: 1.250x (1 MiB, in place)"
+    expect 1 "MISSED all_reduce, 2 ranks, 2x Open MPI from 1 MiB up: 1.250x (1 MiB, in place)"
     FAKE_SLOW=8:4 bench --device cpu
-    expect 1 "MISSED 2 ranks, at most 1.5x Open MPI's time at 8 B: 1.600x its time"
+    expect 1 "MISSED all_reduce, 2 ranks, at most 1.5x Open MPI's time at 8 B: 1.600x its time"
 }
 
 @test "sendrecv in place is unchecked, so it does not count" {
     FAKE_SLOW=8:100 bench --benchmark sendrecv --ranks 8
-    expect 0 "5 met, 0 missed"
+    expect 0 "4 met, 0 missed"
+}
+
+# 1 GiB takes 1083.74 us, and reading or writing it 2^30 / 3.8e12 s = 282.56 us: that is 26.07%.
+@test "every benchmark has its own memory limit and targets" {
+    bench --benchmark all --ranks 8
+    for limit in all_reduce:417.2 alltoall:417.2 alltoallv:417.2 sendrecv:417.2 gather:52.1 \
+        scatter:52.1 all_gather:234.7 reduce_scatter:234.7 broadcast:234.7 reduce:234.7 \
+        hypercube:234.7; do
+        sed -n "/^${limit%:*}, 8 ranks, out of place/,/^$/p" <<<"$output" |
+            grep -q "^ *1 GiB .* ${limit#*:}%$"
+    done
+    expect 0 "met broadcast, 8 ranks, registered, geometric mean of 1.25x: 1.600x" \
+        "met reduce_scatter, 8 ranks, registered, 85% of the memory limit at 1 GiB: 234.7%" \
+        "gather, 8 ranks, registered: geometric mean 1.600x" "met verifier" "28 met, 0 missed"
+}
+
+@test "the other collectives are held to NCCL in the same mode, and on average to its better one" {
+    FAKE_TIMES=nccl0=0.9 bench --benchmark reduce --ranks 8
+    expect 1 "met reduce, 8 ranks, registered, not slower than NCCL -R 2: 1.600x" \
+        "MISSED reduce, 8 ranks, registered, geometric mean of 1.25x: 0.900x" \
+        "MISSED reduce, 8 ranks, plain, not slower than NCCL -R 0: 0.450x"
+    FAKE_SLOW=1073741824:2.8 bench --benchmark all_gather --ranks 8
+    expect 1 "MISSED all_gather, 8 ranks, registered, not slower than NCCL -R 2: 0.571x (1 GiB" \
+        "MISSED all_gather, 8 ranks, registered, 85% of the memory limit at 1 GiB: 83.8%"
+}
+
+@test "sizes that round to nothing are left out, and rounded ones go by the size asked for" {
+    bench --benchmark scatter --ranks 3
+    expect 0 $'limit\n 64 B 10.00 16.00' "1 GiB 1083.74" "0 met, 0 missed"
+}
+
+@test "checking may take as long as three copies" {
+    bench --benchmark verifier
+    expect 0 "half moved 250.00 500.00 0.50" "met verifier, at most 3 copies of 1 GiB: 3.00 copies"
+    FAKE_CHECK=1510 bench --benchmark verifier
+    expect 1 "MISSED verifier, at most 3 copies of 1 GiB: 3.02 copies (int8 sum)"
+    fake verify_time 'exit 3'
+    bench --benchmark verifier
+    expect 3 "verify_time failed"
+}
+
+@test "the published runs can be reported" {
+    for saved in "$scripts"/../results/*.txt; do
+        run "$scripts/bench" --report "$saved"
+        [[ $status -le 1 && ${lines[-1]} =~ ^[0-9]+\ met,\ [0-9]+\ missed$ ]]
+    done
 }
 
 @test "saved runs give the same report, and hold versions but no host or path" {
@@ -105,7 +153,9 @@ bench() {
 }
 
 @test "bad options get one line and status 2" {
-    for options in "--runs 2" "--ranks 2,x" "--device tpu" "--benchmark gather" --timeout --fast \
+    for options in "--runs 2" "--ranks 2,x" "--device tpu" "--benchmark gather,al" --timeout \
+        --fast "--benchmark ," "--benchmark hypercube --ranks 6" \
+        "--benchmark verifier --device cpu" \
         "--output $work/absent/runs" "--report $work/absent" "--prebuilt $work"; do
         # shellcheck disable=SC2086 # an option and its value
         bench $options
