@@ -10,16 +10,21 @@
 /* MPI counts in an int, so longer buffers go in pieces of this many bytes. */
 #define PIECE GIB
 
+struct block {
+    void *memory;
+    size_t bytes;
+};
+
 struct mpi_session {
     struct session base;
     MPI_Comm comm;
     const char *method;
+    struct block scratch;
 
     /* Messages start at once, and the end of the outermost group waits for them. */
     int depth;
     size_t pending;
-    size_t room;
-    MPI_Request *requests;
+    struct block requests;
 };
 
 static MPI_Datatype mpi_type(int64_t type)
@@ -104,7 +109,8 @@ static void close_session(struct session *session)
 {
     struct mpi_session *self = (struct mpi_session *)session;
     MPI_Comm_free(&self->comm);
-    free((void *)self->requests);
+    free(self->requests.memory);
+    free(self->scratch.memory);
 }
 
 /* An all-reduce, reduce or broadcast of at most one piece. */
@@ -155,21 +161,39 @@ static int reduce_each_share(const struct mpi_session *self, const struct call *
     return result;
 }
 
-/* In place, MPI leaves the result in the first share, whatever the rank. */
-static int reduce_scatter(const struct mpi_session *self, const struct call *call, size_t own)
+/* Makes a block hold at least `bytes`, and keeps what it held. */
+static muster_status make_room(struct block *block, size_t bytes, muster_error *error)
 {
-    const bool in_place = call->output == (const char *)call->input + own;
-    void *result_at = in_place ? (char *)call->output - own : call->output;
-    const int result =
-        MPI_Reduce_scatter_block(in_place ? MPI_IN_PLACE : call->input, result_at, (int)call->count,
-                                 mpi_type(call->type), mpi_op(call->op), self->comm);
-    if (result_at != call->output)
-        memcpy(call->output, result_at, call_bytes(call));
-    return result;
+    if (bytes <= block->bytes)
+        return MUSTER_OK;
+    bytes = size_max(bytes, 2 * block->bytes);
+    void *memory = realloc(block->memory, bytes);
+    if (!memory)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    *block = (struct block){memory, bytes};
+    return MUSTER_OK;
 }
 
-/* A collective with a share for each rank, which together fit in an int. */
-static int run_shares(const struct mpi_session *self, enum operation operation,
+/* MPI's own way to work in place would overwrite the first share, whatever the rank. */
+static muster_status reduce_scatter(struct mpi_session *self, const struct call *call)
+{
+    const size_t bytes = call_bytes(call);
+    const bool in_place =
+        call->output == (const char *)call->input + bytes * (size_t)self->base.config.rank;
+    if (in_place)
+        TRY(make_room(&self->scratch, bytes, self->base.error));
+    TRY(mpi_status(MPI_Reduce_scatter_block(call->input,
+                                            in_place ? self->scratch.memory : call->output,
+                                            (int)call->count, mpi_type(call->type),
+                                            mpi_op(call->op), self->comm),
+                   "finish a collective", self->base.error));
+    if (in_place)
+        memcpy(call->output, self->scratch.memory, bytes);
+    return MUSTER_OK;
+}
+
+/* An all-gather, alltoall, gather or scatter whose shares together fit in an int. */
+static int move_shares(const struct mpi_session *self, enum operation operation,
                       const struct call *call)
 {
     const int bytes = (int)call_bytes(call);
@@ -187,12 +211,10 @@ static int run_shares(const struct mpi_session *self, enum operation operation,
     case OPERATION_GATHER:
         return MPI_Gather(root && input == output + own ? MPI_IN_PLACE : input, bytes, MPI_BYTE,
                           output, bytes, MPI_BYTE, call->root, self->comm);
-    case OPERATION_SCATTER:
+    default:
         return MPI_Scatter(input, bytes, MPI_BYTE,
                            root && output == input + own ? MPI_IN_PLACE : output, bytes, MPI_BYTE,
                            call->root, self->comm);
-    default:
-        return reduce_scatter(self, call, own);
     }
 }
 
@@ -201,21 +223,29 @@ static muster_status collective(struct session *session, enum operation operatio
                                 const struct call *call)
 {
     struct mpi_session *self = (struct mpi_session *)session;
+    const bool fits = call_bytes(call) * (size_t)session->config.ranks <= INT_MAX;
     int result = MPI_SUCCESS;
     self->method = NULL;
     if (call->count == 0)
         return MUSTER_OK;
-    if (operation == OPERATION_ALL_REDUCE || operation == OPERATION_REDUCE ||
-        operation == OPERATION_BROADCAST) {
+    switch (operation) {
+    case OPERATION_ALL_REDUCE:
+    case OPERATION_REDUCE:
+    case OPERATION_BROADCAST:
         result = run_pieces(self, operation, call);
-    } else if (call_bytes(call) * (size_t)session->config.ranks <= INT_MAX) {
-        result = run_shares(self, operation, call);
-    } else if (operation == OPERATION_REDUCE_SCATTER) {
+        break;
+    case OPERATION_REDUCE_SCATTER:
+        if (fits)
+            return reduce_scatter(self, call);
         self->method = "a reduce for each share";
         result = reduce_each_share(self, call);
-    } else {
-        self->method = MESSAGES_METHOD;
-        return messages_collective(session, operation, call);
+        break;
+    default:
+        if (!fits) {
+            self->method = MESSAGES_METHOD;
+            return messages_collective(session, operation, call);
+        }
+        result = move_shares(self, operation, call);
     }
     return mpi_status(result, "finish a collective", session->error);
 }
@@ -226,26 +256,13 @@ static muster_status group_begin(struct session *session)
     return MUSTER_OK;
 }
 
-static muster_status make_room(struct mpi_session *self)
-{
-    if (self->pending < self->room)
-        return MUSTER_OK;
-    const size_t room = size_max(2 * self->room, 16);
-    void *requests = realloc((void *)self->requests, room * sizeof(MPI_Request));
-    if (!requests)
-        return FAIL(self->base.error, MUSTER_NO_MEMORY, "out of host memory");
-    self->requests = (MPI_Request *)requests;
-    self->room = room;
-    return MUSTER_OK;
-}
-
 static muster_status post(struct session *session, const struct call *call, int peer, bool sending)
 {
     struct mpi_session *self = (struct mpi_session *)session;
     const size_t total = call_bytes(call);
     for (size_t done = 0; done < total; done += PIECE) {
-        TRY(make_room(self));
-        MPI_Request *request = &self->requests[self->pending];
+        TRY(make_room(&self->requests, (self->pending + 1) * sizeof(MPI_Request), session->error));
+        MPI_Request *request = (MPI_Request *)self->requests.memory + self->pending;
         const int bytes = (int)size_min(total - done, PIECE);
         const int result = sending ? MPI_Isend((const char *)call->input + done, bytes, MPI_BYTE,
                                                peer, 0, self->comm, request)
@@ -274,7 +291,7 @@ static muster_status group_end(struct session *session)
         return MUSTER_OK;
     const int count = (int)self->pending;
     self->pending = 0;
-    return mpi_status(MPI_Waitall(count, self->requests, MPI_STATUSES_IGNORE), "exchange messages",
+    return mpi_status(MPI_Waitall(count, (MPI_Request *)self->requests.memory, MPI_STATUSES_IGNORE), "exchange messages",
                       session->error);
 }
 

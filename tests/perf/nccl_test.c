@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/nccl_abi.h"
 #include "perf/engine.h"
 #include "tests/mocks/nccl.h"
 #include "tests/perf/command.h"
@@ -87,6 +88,56 @@ Test(perf_nccl_calls, mulsum_creates_an_operator_and_the_next_reduction_destroys
                   "AllReduce(in,out,5000000000,6,77,comm,stream)");
     reduce(MUSTER_INT8, MUSTER_MIN);
     require_calls("RedOpDestroy(77,comm)AllReduce(in,out,5000000000,0,3,comm,stream)");
+}
+
+Test(perf_nccl_calls, each_collective_has_its_own_call)
+{
+    static const char *const calls[COLLECTIVE_COUNT] = {
+        [OPERATION_ALL_REDUCE] = "AllReduce(in,out,5000000000,7,3,comm,stream)",
+        [OPERATION_ALL_GATHER] = "AllGather(in,out,5000000000,7,comm,stream)",
+        [OPERATION_REDUCE_SCATTER] = "ReduceScatter(in,out,5000000000,7,3,comm,stream)",
+        [OPERATION_ALLTOALL] = "AlltoAll(in,out,5000000000,7,comm,stream)",
+        [OPERATION_BROADCAST] = "Broadcast(in,out,5000000000,7,4,comm,stream)",
+        [OPERATION_REDUCE] = "Reduce(in,out,5000000000,7,3,4,comm,stream)",
+        [OPERATION_GATHER] = "Gather(in,out,5000000000,7,4,comm,stream)",
+        [OPERATION_SCATTER] = "Scatter(in,out,5000000000,7,4,comm,stream)",
+    };
+    struct call call = call_of(MUSTER_FLOAT, MUSTER_MIN);
+    call.root = 4;
+    SUCCEEDS(nccl->prepare(session, &call));
+    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
+        SUCCEEDS(nccl->collective(session, (enum operation)operation, &call));
+        require_calls(calls[operation]);
+        cr_assert_null(nccl->last_method(session));
+    }
+}
+
+static void require_messages(enum operation operation, int root, const char *calls)
+{
+    char output[] = "AABB";
+    const struct call call = {"aabb", output, "s", 1, root, MUSTER_HALF, MUSTER_SUM, 0};
+    char grouped[256];
+    snprintf(grouped, sizeof grouped, "GroupStart()%sGroupEnd()", calls);
+    SUCCEEDS(nccl->collective(session, operation, &call));
+    require_calls(grouped);
+    cr_assert_str_eq(nccl->last_method(session), "grouped send/recv");
+}
+
+Test(perf_nccl_calls, an_older_library_gets_grouped_messages_in_place_of_the_calls_it_lacks)
+{
+    struct nccl_functions *functions = library.state;
+    functions->allto_all = NULL;
+    functions->gather = functions->scatter = NULL;
+    session->config = (muster_config){.rank = 1, .ranks = 2};
+    require_messages(OPERATION_ALLTOALL, 0,
+                     "Send(aabb,1,6,0,comm,s)Recv(AABB,1,6,0,comm,s)"
+                     "Send(bb,1,6,1,comm,s)Recv(BB,1,6,1,comm,s)");
+    require_messages(OPERATION_GATHER, 0, "Send(aabb,1,6,0,comm,s)");
+    require_messages(OPERATION_GATHER, 1,
+                     "Recv(AABB,1,6,0,comm,s)Send(aabb,1,6,1,comm,s)Recv(BB,1,6,1,comm,s)");
+    require_messages(OPERATION_SCATTER, 0, "Recv(AABB,1,6,0,comm,s)");
+    require_messages(OPERATION_SCATTER, 1,
+                     "Send(aabb,1,6,0,comm,s)Send(bb,1,6,1,comm,s)Recv(AABB,1,6,1,comm,s)");
 }
 
 Test(perf_nccl_calls, sends_and_receives_stand_in_a_group)
