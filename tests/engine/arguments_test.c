@@ -173,6 +173,17 @@ static void make_bad_calls(const struct team *team, muster_comm *comm, char *mem
                                           reductions[i].type, reductions[i].op, NULL, NULL),
                         reductions[i].text);
     }
+    require_invalid(team, comm, muster_broadcast(comm, memory, memory, 1, 2, NULL),
+                    "no root 2 among 2");
+    require_invalid(team, comm, muster_gather(comm, memory, memory, 1, -1, NULL),
+                    "no root -1 among 2");
+    require_invalid(team, comm, muster_gather(comm, memory, NULL, 1, 0, NULL), "output is NULL");
+    require_invalid(team, comm, muster_scatter(comm, memory, NULL, 1, 1, NULL), "buffer is NULL");
+    require_invalid(team, comm, muster_all_gather(comm, memory + 8, memory, 8, NULL),
+                    "not in place");
+    require_invalid(team, comm, muster_alltoall(comm, memory, memory, SIZE_MAX / 2 + 1, NULL),
+                    "no memory holds");
+    require_invalid(team, comm, muster_comm_split_begin(comm, 0, 0, NULL), "given NULL");
     require_invalid(team, comm, muster_send(comm, memory, 1, 2, NULL), "no rank 2 among 2");
     require_invalid(team, comm, muster_recv(comm, memory, 1, -1, NULL), "no rank -1 among 2");
     require_invalid(team, comm, muster_send(comm, NULL, 1, 1, NULL), "buffer is NULL");

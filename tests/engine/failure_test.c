@@ -24,6 +24,8 @@ enum deed {
     DO_REDUCE_ONE,
     DO_REDUCE_FEWER,
     DO_REDUCE_INT32,
+    DO_BROADCAST_0,
+    DO_BROADCAST_1,
     DO_SEND,
     DO_RECV,
     DO_RECV_LESS
@@ -47,6 +49,10 @@ static muster_status perform(const struct player *player, enum deed deed)
     case DO_REDUCE_ONE:
         return muster_all_reduce(player->comm, buffer, buffer, 1, MUSTER_FLOAT, MUSTER_SUM, NULL,
                                  player->stream);
+    case DO_BROADCAST_0:
+    case DO_BROADCAST_1:
+        return muster_broadcast(player->comm, buffer, buffer, BYTES, deed == DO_BROADCAST_1,
+                                player->stream);
     case DO_SEND:
         return muster_send(player->comm, buffer, BYTES, 2, player->stream);
     case DO_RECV:
@@ -143,6 +149,11 @@ TEST_ON_BOTH(engine_failure, a_timeout_names_the_absent_rank)
         {"LL", WINDOW_NONE, {DO_REDUCE, DO_REDUCE}, MUSTER_TIMEOUT, "data from rank 2 (step"},
         {"Simple", WINDOW_NONE, {DO_REDUCE, DO_REDUCE}, MUSTER_TIMEOUT, "data from rank 2 (step"},
         {NULL, WINDOW_MUSTER_ALLOC, {DO_REDUCE, DO_REDUCE}, MUSTER_TIMEOUT, "arrival of rank 2"},
+        {NULL,
+         WINDOW_NONE,
+         {[1] = DO_BROADCAST_0},
+         MUSTER_TIMEOUT,
+         "(broadcast) waited 0.2 s for data from rank 0"},
         {NULL, WINDOW_NONE, {DO_SEND}, MUSTER_TIMEOUT, "a free slot at rank 2 (message 0"},
         {NULL, WINDOW_NONE, {[2] = DO_RECV}, MUSTER_TIMEOUT, "data from rank 0 (message 0"},
     };
@@ -158,6 +169,11 @@ TEST_ON_BOTH(engine_failure, ranks_that_disagree_are_told_so_without_a_timeout)
         {NULL,
          WINDOW_MUSTER_ALLOC,
          {DO_REDUCE, DO_REDUCE_INT32, DO_REDUCE},
+         MUSTER_INVALID,
+         reduction},
+        {NULL,
+         WINDOW_MUSTER_ALLOC,
+         {DO_BROADCAST_0, DO_BROADCAST_1, DO_BROADCAST_0},
          MUSTER_INVALID,
          reduction},
         {"LL", WINDOW_NONE, {DO_SEND, DO_NOTHING, DO_RECV_LESS}, MUSTER_INVALID, size},

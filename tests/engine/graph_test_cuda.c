@@ -21,6 +21,8 @@ static void add_every_path(struct round *round)
         {.type = MUSTER_HALF, .op = MUSTER_MULSUM, .count = 4 * MIB + 1, .in_place = true},
         {.kind = CALL_RELAY, .plain_outputs = ALL_RANKS},
         {.type = MUSTER_INT32, .count = 20001, .placing = PLACE_SCATTERED, .plain_inputs = 1},
+        {.operation = OPERATION_BROADCAST, .count = 999, .root = 1},
+        {.operation = OPERATION_REDUCE, .count = MIB / 2, .root = 1},
         {CALL_SHIFT, MUSTER_UINT8, .count = 77, .distance = 1},
         {CALL_SHIFT, MUSTER_UINT8, .count = 8 * MIB, .distance = 1},
         {CALL_SHIFT, MUSTER_UINT8, .count = 8 * MIB, .plain_outputs = ALL_RANKS, .distance = 2,

@@ -300,6 +300,12 @@ static void play_each_kernel_path(struct team *team, const void *context)
                                         .count = 20001,
                                         .placing = i % 2 ? PLACE_SCATTERED : PLACE_ALIGNED,
                                         .plain_outputs = i / 2});
+    for (int operation = OPERATION_ALL_GATHER; operation < COLLECTIVE_COUNT; operation++)
+        round_add(&round, (struct call){.operation = operation,
+                                        .type = MUSTER_HALF,
+                                        .count = 9001,
+                                        .root = 1,
+                                        .in_place = operation % 2});
     round_add(&round, (struct call){.type = MUSTER_HALF, .count = 33, .placing = PLACE_SCATTERED});
     round_add(&round, (struct call){CALL_SHIFT, .count = offered, .distance = 1});
     for (int i = 0; i < 12; i++)
@@ -322,7 +328,7 @@ Test(gpu_sanitized, each_kernel_path_keeps_to_its_memory)
         team_run(&(struct team_config){.gpu = true,
                                        .ranks = 3,
                                        .window = WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = 10 * MIB,
+                                       .arena_bytes = 12 * MIB,
                                        .algorithm = paths[i].algorithm,
                                        .protocol = paths[i].protocol,
                                        .channels = "2",

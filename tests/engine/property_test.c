@@ -61,6 +61,44 @@ TEST_ON_BOTH(property, every_type_and_operator_is_exact_in_every_kernel)
                  play_every_reduction, &(size_t){i < 2 ? 32 * KIB : 512});
 }
 
+/* Each size suits another method. With two channels, the largest takes many rounds. */
+static void play_every_collective(struct team *team, const void *context)
+{
+    const size_t largest = *(const size_t *)context;
+    const int ranks = team->config.ranks;
+    struct round round = {.team = team};
+    struct dice dice = dice_for(ranks);
+    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
+        for (int i = 0; i < 12; i++) {
+            struct call call = {.operation = operation,
+                                .root = i % ranks,
+                                .in_place = i & 1,
+                                .plain_inputs = i & 2 ? ALL_RANKS : 0,
+                                .plain_outputs = i & 2 ? ALL_RANKS : 0};
+            call.type = dice_below(&dice, TYPE_COUNT);
+            call.op = dice_below(&dice, OP_COUNT);
+            call.count =
+                (largest >> 6 * (i / 4)) / type_size(call.type) / ranks - dice_below(&dice, 2);
+            round_add(&round, call);
+        }
+        round_play(&round);
+    }
+}
+
+TEST_ON_BOTH(property, every_collective_is_exact_in_each_of_its_algorithms)
+{
+    const size_t largest = gpu ? 16 * MIB : MIB;
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++)
+        team_run(&(struct team_config){.gpu = gpu,
+                                       .ranks = 2 + (int)i * 3 % 4,
+                                       .style = TEAM_THREADS,
+                                       .window = WINDOW_MUSTER_ALLOC,
+                                       .arena_bytes = 9 * largest,
+                                       .algorithm = algorithms[i],
+                                       .channels = "2"},
+                 play_every_collective, &largest);
+}
+
 /* With every channel in use. A GPU has up to 64 MiB of slots for each lane. */
 TEST_ON_BOTH(property, buffers_larger_than_all_fifos_are_exact)
 {

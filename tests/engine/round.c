@@ -5,28 +5,44 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/collective.h"
 #include "engine/inspect.h"
 
 enum { GUARD_BYTES = ARENA_ALIGNMENT, LARGEST_SKEW = 40 * sizeof(uint64_t) };
 
 enum side { SIDE_INPUT, SIDE_OUTPUT, SIDES };
 
-static size_t buffer_room(const struct call *call)
+static size_t whole_bytes(const struct round *round, const struct call *call)
 {
-    return size_round_up(call->count * type_size(call->type) + LARGEST_SKEW, ARENA_ALIGNMENT) +
+    const int shares = collective_form(call->operation).in_shares ? round->team->config.ranks : 1;
+    return shares * call->count * type_size(call->type);
+}
+
+static struct portion held_by(const struct round *round, const struct call *call, int rank,
+                              enum side side)
+{
+    const struct collective_form form = collective_form(call->operation);
+    return portion_held(side == SIDE_INPUT ? form.input : form.output, whole_bytes(round, call),
+                        rank, round->team->config.ranks, call->root);
+}
+
+static size_t buffer_room(const struct round *round, const struct call *call)
+{
+    return size_round_up(whole_bytes(round, call) + LARGEST_SKEW, ARENA_ALIGNMENT) +
            2 * (size_t)GUARD_BYTES;
 }
 
 static bool has_room(const struct round *round, const struct call *call)
 {
     return round->count < ROUND_MAX_CALLS &&
-           round->end + SIDES * buffer_room(call) <= round->team->config.arena_bytes;
+           round->end + SIDES * buffer_room(round, call) <= round->team->config.arena_bytes;
 }
 
 static struct call relay_of(const struct call *previous, struct call call)
 {
     call.type = previous->type;
     call.count = previous->count;
+    call.operation = OPERATION_ALL_REDUCE;
     call.op = MUSTER_MAX;
     call.in_place = call.joins = false;
     return call;
@@ -37,10 +53,10 @@ void round_add(struct round *round, struct call call)
     if (call.kind == CALL_RELAY)
         call = relay_of(&round->calls[round->count - 1], call);
     REQUIRE(round->team, has_room(round, &call), "call %d does not fit", round->count);
-    call.in_place &= call.kind == CALL_ALL_REDUCE;
+    call.in_place &= call.kind == CALL_COLLECTIVE && call.operation != OPERATION_ALLTOALL;
     round->starts[round->count] = round->end;
     round->calls[round->count++] = call;
-    round->end += SIDES * buffer_room(&call);
+    round->end += SIDES * buffer_room(round, &call);
 }
 
 /* Zero, a few elements, about a power of two, or anything, with every magnitude equally likely. */
@@ -70,7 +86,12 @@ static uint64_t draw_plain_ranks(struct dice *dice, int ranks)
 
 static struct call draw_call(struct dice *dice, int ranks, size_t largest)
 {
-    struct call call = {.kind = dice_one_in(dice, 3) ? CALL_SHIFT : CALL_ALL_REDUCE};
+    struct call call = {.kind = dice_one_in(dice, 4) ? CALL_SHIFT : CALL_COLLECTIVE};
+    if (call.kind == CALL_COLLECTIVE && !dice_one_in(dice, 4))
+        call.operation = dice_below(dice, COLLECTIVE_COUNT);
+    call.root = (int)dice_below(dice, ranks);
+    if (collective_form(call.operation).in_shares)
+        largest = size_max(largest / ranks, sizeof(uint64_t));
     call.type = dice_below(dice, TYPE_COUNT);
     call.op = dice_below(dice, OP_COUNT);
     call.count = draw_count(dice, largest / type_size(call.type));
@@ -89,7 +110,8 @@ void round_draw(struct round *round, struct dice *dice, int calls, size_t larges
     for (int i = 0; i < calls; i++) {
         struct call call = draw_call(dice, round->team->config.ranks, largest);
         const struct call *previous = round->count > 0 ? &round->calls[round->count - 1] : NULL;
-        if (dice_one_in(dice, 6) && previous && previous->kind == CALL_ALL_REDUCE) {
+        if (dice_one_in(dice, 6) && previous && previous->kind == CALL_COLLECTIVE &&
+            previous->operation == OPERATION_ALL_REDUCE) {
             call.kind = CALL_RELAY;
             call = relay_of(previous, call);
         }
@@ -106,6 +128,7 @@ static char *buffer_of(const struct round *round, int index, const struct player
         side = SIDE_OUTPUT;
     }
     const struct call *call = &round->calls[index];
+    const size_t start = call->in_place ? held_by(round, call, player->rank, side).start : 0;
     if (call->in_place)
         side = SIDE_OUTPUT;
     const uint64_t plain = side == SIDE_INPUT ? call->plain_inputs : call->plain_outputs;
@@ -113,8 +136,8 @@ static char *buffer_of(const struct round *round, int index, const struct player
     if (call->placing == PLACE_SCATTERED)
         skew = (index + 3 * player->rank + 7 * side) % (LARGEST_SKEW / sizeof(uint64_t));
     return (plain >> player->rank % 64 & 1 ? player->plain : player->registered) +
-           round->starts[index] + side * buffer_room(call) + GUARD_BYTES +
-           skew * type_size(call->type);
+           round->starts[index] + side * buffer_room(round, call) + GUARD_BYTES +
+           skew * type_size(call->type) + start;
 }
 
 static int sender_to(const struct round *round, const struct call *call, int rank)
@@ -123,19 +146,42 @@ static int sender_to(const struct round *round, const struct call *call, int ran
     return (rank + ranks - call->distance % ranks) % ranks;
 }
 
-/* What a buffer holds once the call is done. A relay repeats the result of the call before it. */
-static struct span span_of(const struct round *round, int index, int rank, enum side side)
+/* An output is one span, or one from each rank. */
+static int spans_in_output(const struct round *round, const struct call *call, int rank)
+{
+    const struct collective_form form = collective_form(call->operation);
+    if (form.output == HOLDS_WHOLE_AT_ROOT && rank != call->root)
+        return 0;
+    return form.in_shares && form.output != HOLDS_OWN_SHARE ? round->team->config.ranks : 1;
+}
+
+static struct span input_span(const struct round *round, int index, int rank)
+{
+    const struct call *call = &round->calls[index];
+    const bool reduced = call->kind != CALL_SHIFT && collective_form(call->operation).reduces;
+    struct span span = {{dice_seed(), round->number * ROUND_MAX_CALLS + index, call->type, call->op,
+                         reduced, round->team->config.ranks},
+                        .rank = rank,
+                        .count =
+                            held_by(round, call, rank, SIDE_INPUT).bytes / type_size(call->type)};
+    if (call->kind == CALL_SHIFT && call->uneven)
+        span.count = call->count * ((rank + index) % 4) / 3;
+    return span;
+}
+
+/* A relay repeats the result of the call before it. */
+static struct span output_span(const struct round *round, int index, int rank, int number)
 {
     index -= round->calls[index].kind == CALL_RELAY;
     const struct call *call = &round->calls[index];
-    struct span span = {{dice_seed(), round->number * ROUND_MAX_CALLS + index, call->type, call->op,
-                         call->kind != CALL_SHIFT, round->team->config.ranks},
-                        .rank = rank,
-                        .count = call->count};
-    if (side == SIDE_OUTPUT)
-        span.rank = call->kind == CALL_SHIFT ? sender_to(round, call, rank) : SPAN_RESULT;
-    if (call->kind == CALL_SHIFT && call->uneven)
-        span.count = call->count * ((span.rank + index) % 4) / 3;
+    if (call->kind == CALL_SHIFT)
+        return input_span(round, index, sender_to(round, call, rank));
+    const struct collective_form form = collective_form(call->operation);
+    struct span span =
+        input_span(round, index, form.input == HOLDS_WHOLE_AT_ROOT ? call->root : number);
+    span.rank = form.reduces ? SPAN_RESULT : span.rank;
+    span.first = form.in_shares && form.input != HOLDS_OWN_SHARE ? rank * call->count : 0;
+    span.count = call->count;
     return span;
 }
 
@@ -150,6 +196,18 @@ static struct span guard_of(int index, const struct player *player)
     return verifiable_guard((uint64_t)index * TEAM_MAX_RANKS + player->rank, GUARD_BYTES);
 }
 
+/* What the guard bands enclose: the output, and in place the input too. */
+static struct portion guarded(const struct round *round, int index, const struct player *player)
+{
+    const struct call *call = &round->calls[index];
+    const uintptr_t output = (uintptr_t)buffer_of(round, index, player, SIDE_OUTPUT);
+    const struct span span = output_span(round, index, player->rank, 0);
+    if (call->in_place)
+        return (struct portion){output - held_by(round, call, player->rank, SIDE_OUTPUT).start,
+                                whole_bytes(round, call)};
+    return (struct portion){output, span_bytes(&span) * spans_in_output(round, call, player->rank)};
+}
+
 static bool keeps_input(const struct call *call)
 {
     return !call->in_place && call->kind != CALL_RELAY;
@@ -160,13 +218,18 @@ static void fill_call(struct round *round, int index, const struct player *playe
     struct team *team = round->team;
     const struct verifiable_ops *ops = team->verifiable;
     const struct span guard = guard_of(index, player);
-    const struct span input = span_of(round, index, player->rank, SIDE_INPUT);
-    const struct span result = span_of(round, index, player->rank, SIDE_OUTPUT);
+    const struct span input = input_span(round, index, player->rank);
+    const struct portion inside = guarded(round, index, player);
     char *output = buffer_of(round, index, player, SIDE_OUTPUT);
-    REQUIRE_OK(team, ops->fill(output - GUARD_BYTES, &guard, player->stream, &team->error));
-    REQUIRE_OK(team, ops->fill(output + span_bytes(&result), &guard, player->stream, &team->error));
-    if (!round->calls[index].in_place)
-        REQUIRE_OK(team, ops->poison(output, &result, player->stream, &team->error));
+    REQUIRE_OK(team,
+               ops->fill((char *)inside.start - GUARD_BYTES, &guard, player->stream, &team->error));
+    REQUIRE_OK(
+        team, ops->fill((char *)inside.start + inside.bytes, &guard, player->stream, &team->error));
+    for (int i = 0; i < spans_in_output(round, &round->calls[index], player->rank); i++) {
+        const struct span result = output_span(round, index, player->rank, i);
+        REQUIRE_OK(team, ops->poison(output + i * span_bytes(&result), &result, player->stream,
+                                     &team->error));
+    }
     if (round->calls[index].kind != CALL_RELAY)
         REQUIRE_OK(team, ops->fill(buffer_of(round, index, player, SIDE_INPUT), &input,
                                    player->stream, &team->error));
@@ -185,15 +248,16 @@ void round_fill(struct round *round)
 
 static muster_error describe_call(const struct round *round, int index)
 {
-    static const char *const kinds[] = {"all_reduce", "shift", "relay"};
+    const char *const kinds[] = {operation_names[round->calls[index].operation], "shift", "relay"};
     static const char *const placings[PLACINGS] = {"aligned", "shifted alike", "scattered"};
     const struct call *call = &round->calls[index];
     muster_error said;
     snprintf(said.text, sizeof said.text,
-             "round %" PRIu64 ", call %d: %s of %zu %s, %s, distance %d, %s%s%s%s, plain inputs "
+             "round %" PRIu64
+             ", call %d: %s of %zu %s, %s, root %d, distance %d, %s%s%s%s, plain inputs "
              "%#" PRIx64 " and outputs %#" PRIx64,
              round->number, index, kinds[call->kind], call->count, type_names[call->type],
-             op_names[call->op], call->distance, placings[call->placing],
+             op_names[call->op], call->root, call->distance, placings[call->placing],
              call->in_place ? ", in place" : "", call->uneven ? ", uneven" : "",
              call->joins ? ", grouped" : "", call->plain_inputs, call->plain_outputs);
     return said;
@@ -220,22 +284,55 @@ static void require_method(const struct round *round, int index, const struct pl
     const struct team *team = round->team;
     const struct call *call = &round->calls[index];
     const char *method = inspect_last_method(player->comm);
-    bool right = call->kind == CALL_SHIFT || call->count == 0 ||
-                 (obeys(method, team->config.algorithm) && obeys(method, team->config.protocol));
+    bool right =
+        call->kind == CALL_SHIFT || call->count == 0 ||
+        ((collective_form(call->operation).in_shares || obeys(method, team->config.algorithm)) &&
+         obeys(method, team->config.protocol));
     if (call->method && (team_is_direct(team) || !strstr(call->method, "zero-copy")))
         right &= strcmp(method, call->method) == 0;
     REQUIRE(team, right, "rank %d chose %s\n  %s", player->rank, method,
             describe_call(round, index).text);
 }
 
-static void post_all_reduce(struct round *round, int index, const struct player *player)
+static muster_status call_collective(const struct call *call, const struct player *player,
+                                     const void *input, void *output)
+{
+    muster_comm *comm = player->comm;
+    const uint64_t scalar = verifiable_scalar(&(struct pattern){.type = call->type}, player->rank);
+    const size_t bytes = call->count * type_size(call->type);
+    switch (call->operation) {
+    case OPERATION_ALL_GATHER:
+        return muster_all_gather(comm, input, output, bytes, player->stream);
+    case OPERATION_REDUCE_SCATTER:
+        return muster_reduce_scatter(comm, input, output, call->count, call->type, call->op,
+                                     &scalar, player->stream);
+    case OPERATION_ALLTOALL:
+        return muster_alltoall(comm, input, output, bytes, player->stream);
+    case OPERATION_BROADCAST:
+        return muster_broadcast(comm, input, output, bytes, call->root, player->stream);
+    case OPERATION_REDUCE:
+        return muster_reduce(comm, input, output, call->count, call->type, call->op, &scalar,
+                             call->root, player->stream);
+    case OPERATION_GATHER:
+        return muster_gather(comm, input, output, bytes, call->root, player->stream);
+    case OPERATION_SCATTER:
+        return muster_scatter(comm, input, output, bytes, call->root, player->stream);
+    default:
+        return muster_all_reduce(comm, input, output, call->count, call->type, call->op, &scalar,
+                                 player->stream);
+    }
+}
+
+/* Odd ranks pass NULL for a buffer that they do not use. */
+static void post_collective(struct round *round, int index, const struct player *player)
 {
     const struct call *call = &round->calls[index];
-    const uint64_t scalar = verifiable_scalar(&(struct pattern){.type = call->type}, player->rank);
+    char *buffers[SIDES] = {0};
+    for (int side = 0; side < SIDES; side++)
+        if (player->rank % 2 == 0 || held_by(round, call, player->rank, side).bytes > 0)
+            buffers[side] = buffer_of(round, index, player, side);
     const muster_status status =
-        muster_all_reduce(player->comm, buffer_of(round, index, player, SIDE_INPUT),
-                          buffer_of(round, index, player, SIDE_OUTPUT), call->count, call->type,
-                          call->op, &scalar, player->stream);
+        call_collective(call, player, buffers[SIDE_INPUT], buffers[SIDE_OUTPUT]);
     require_healthy(round, player);
     REQUIRE_COMM(round->team, player, status);
     require_method(round, index, player);
@@ -244,7 +341,8 @@ static void post_all_reduce(struct round *round, int index, const struct player 
 static void post_message(struct round *round, int index, const struct player *player,
                          enum side side)
 {
-    const struct span span = span_of(round, index, player->rank, side);
+    const struct span span = side == SIDE_INPUT ? input_span(round, index, player->rank)
+                                                : output_span(round, index, player->rank, 0);
     const int ahead = (player->rank + round->calls[index].distance) % round->team->config.ranks;
     char *buffer = buffer_of(round, index, player, side);
     REQUIRE_COMM(
@@ -262,7 +360,7 @@ static void post_calls(struct round *round, int first, int end, const struct pla
             if (round->calls[index].kind == CALL_SHIFT)
                 post_message(round, index, player, (pass + player->rank) % SIDES);
             else if (pass == 0)
-                post_all_reduce(round, index, player);
+                post_collective(round, index, player);
         }
     }
 }
@@ -325,14 +423,17 @@ static void check_span(struct round *round, int index, const struct player *play
 static void check_call(struct round *round, int index, const struct player *player)
 {
     const struct span guard = guard_of(index, player);
-    const struct span result = span_of(round, index, player->rank, SIDE_OUTPUT);
+    const struct portion inside = guarded(round, index, player);
     const char *output = buffer_of(round, index, player, SIDE_OUTPUT);
-    check_span(round, index, player, "output", output, result);
-    check_span(round, index, player, "lower guard", output - GUARD_BYTES, guard);
-    check_span(round, index, player, "upper guard", output + span_bytes(&result), guard);
+    for (int i = 0; i < spans_in_output(round, &round->calls[index], player->rank); i++) {
+        const struct span result = output_span(round, index, player->rank, i);
+        check_span(round, index, player, "output", output + i * span_bytes(&result), result);
+    }
+    check_span(round, index, player, "lower guard", (char *)inside.start - GUARD_BYTES, guard);
+    check_span(round, index, player, "upper guard", (char *)inside.start + inside.bytes, guard);
     if (keeps_input(&round->calls[index]))
         check_span(round, index, player, "input", buffer_of(round, index, player, SIDE_INPUT),
-                   span_of(round, index, player->rank, SIDE_INPUT));
+                   input_span(round, index, player->rank));
 }
 
 void round_check(struct round *round)

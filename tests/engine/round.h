@@ -9,9 +9,9 @@
 #include "tests/support/dice.h"
 
 enum call_kind {
-    CALL_ALL_REDUCE,
+    CALL_COLLECTIVE,
     CALL_SHIFT, /* each rank sends to the one `distance` ahead, and receives from the one behind */
-    CALL_RELAY  /* the maximum of the previous call's results, which shows if it starts too soon */
+    CALL_RELAY  /* the maximum of an all-reduce's results, which shows if it starts too soon */
 };
 
 enum placing { PLACE_ALIGNED, PLACE_SHIFTED_ALIKE, PLACE_SCATTERED, PLACINGS };
@@ -23,7 +23,9 @@ struct call {
     enum call_kind kind;
     muster_type type;
     muster_op op;
-    size_t count;
+    size_t count; /* of one share, where there are shares */
+    enum operation operation;
+    int root;
     enum placing placing;
     bool in_place;
     bool joins;             /* the previous call's group */
