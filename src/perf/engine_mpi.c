@@ -182,10 +182,9 @@ static muster_status reduce_scatter(struct mpi_session *self, const struct call 
         call->output == (const char *)call->input + bytes * (size_t)self->base.config.rank;
     if (in_place)
         TRY(make_room(&self->scratch, bytes, self->base.error));
-    TRY(mpi_status(MPI_Reduce_scatter_block(call->input,
-                                            in_place ? self->scratch.memory : call->output,
-                                            (int)call->count, mpi_type(call->type),
-                                            mpi_op(call->op), self->comm),
+    TRY(mpi_status(MPI_Reduce_scatter_block(
+                       call->input, in_place ? self->scratch.memory : call->output,
+                       (int)call->count, mpi_type(call->type), mpi_op(call->op), self->comm),
                    "finish a collective", self->base.error));
     if (in_place)
         memcpy(call->output, self->scratch.memory, bytes);
@@ -194,7 +193,7 @@ static muster_status reduce_scatter(struct mpi_session *self, const struct call 
 
 /* An all-gather, alltoall, gather or scatter whose shares together fit in an int. */
 static int move_shares(const struct mpi_session *self, enum operation operation,
-                      const struct call *call)
+                       const struct call *call)
 {
     const int bytes = (int)call_bytes(call);
     const size_t own = call_bytes(call) * (size_t)self->base.config.rank;
@@ -291,8 +290,8 @@ static muster_status group_end(struct session *session)
         return MUSTER_OK;
     const int count = (int)self->pending;
     self->pending = 0;
-    return mpi_status(MPI_Waitall(count, (MPI_Request *)self->requests.memory, MPI_STATUSES_IGNORE), "exchange messages",
-                      session->error);
+    return mpi_status(MPI_Waitall(count, (MPI_Request *)self->requests.memory, MPI_STATUSES_IGNORE),
+                      "exchange messages", session->error);
 }
 
 static const char *last_method(const struct session *session)

@@ -28,11 +28,22 @@ struct reader {
     int width;
 };
 
+/* What a spreadsheet saves for a formula that failed is a bad cell, not a comment. */
+static bool is_formula_error(const char *text)
+{
+    static const char *const errors[] = {"#N/A",   "#DIV/0!", "#VALUE!", "#REF!",
+                                         "#NAME?", "#NUM!",   "#NULL!"};
+    for (size_t i = 0; i < COUNT_OF(errors); i++)
+        if (strncmp(text, errors[i], strlen(errors[i])) == 0)
+            return true;
+    return false;
+}
+
 /* Cuts off a comment. A spreadsheet quotes one that holds a separator. */
 static void cut_comment(char *line)
 {
     char *mark = strchr(line, '#');
-    if (!mark)
+    if (!mark || is_formula_error(mark))
         return;
     const bool opens_cell =
         mark > line && mark[-1] == '"' && (mark == line + 1 || strchr(",;" BLANKS, mark[-2]));

@@ -11,8 +11,8 @@ enum { MATRIX_MAX_WIDTH = 4096 };
 #define MATRIX_MAX_AMOUNT (1024 * GIB)
 
 /*
- * Checks the whole file, and stores its first `ranks` rows and columns, times `scale`, in `amounts`.
- * A refusal is MUSTER_INVALID, and gives the line and column but not the path.
+ * Checks the whole file, and stores its first `ranks` rows and columns, times `scale`, in
+ * `amounts`. A refusal is MUSTER_INVALID, and gives the line and column but not the path.
  */
 muster_status matrix_read(const char *path, double scale, int ranks, uint64_t *amounts,
                           muster_error *error);

@@ -19,7 +19,8 @@ struct traffic {
 /* The result is one block from malloc. A refusal is MUSTER_INVALID. */
 muster_status traffic_create(struct traffic **traffic, int ranks, muster_error *error);
 
-/* `share` is what every rank would send every rank if all amounts were even. A matrix ignores it. */
+/* `share` is what every rank would send every rank if all amounts were even. A matrix ignores it.
+ */
 uint64_t traffic_amount(const struct traffic *traffic, uint64_t share, int from, int to);
 
 /* What `from` sends to the ranks below `below`, and what `to` receives from them. */

@@ -1,6 +1,6 @@
 /*
- * verify_time: how long it takes to check a buffer, and to copy it. A line for each type and kind of
- * data gives the type, "sum" or "moved", and the two times in microseconds.
+ * verify_time: how long it takes to check a buffer, and to copy it. A line for each type and kind
+ * of data gives the type, "sum" or "moved", and the two times in microseconds.
  */
 #include <stdio.h>
 

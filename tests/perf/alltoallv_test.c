@@ -145,7 +145,7 @@ Test(perf_matrix, what_is_wrong_or_could_mean_two_things_is_refused_with_its_pla
         {"1 2\n", "its height is 1 and its width 2"},
         {"1 2\n3 4\n5 6\n", "line 3: the matrix must be square"},
         {"1 2\r\n\r\n3\r\n", "line 3: its width is 1"},
-        {"1,2\n3,#N/A\n", "line 2: its width is 1"},
+        {"1,2\n3,#N/A\n", "line 2, column 2: "},
         {"from,to\n1,2\n", "line 1, column 1: "},
         {",0,1\n0,16,16\n1,16,16\n", "line 1, column 1: the cell is empty"},
         {"1;1,5\n3;4\n", "line 1, column 2: "},

@@ -40,8 +40,7 @@ static const struct program {
     {"hypercube", 8, 999936, 31248, 874944, 1, "none", -1},
 };
 
-#define EACH_PROGRAM(program) \
-    for (const struct program *program = programs; program < programs + COUNT_OF(programs); program++)
+static const struct program *const past_last = programs + COUNT_OF(programs);
 
 static bool is(const struct program *program, const char *name)
 {
@@ -61,12 +60,13 @@ static int roots(const struct program *program, int ranks)
 Test(perf_benchmarks, the_columns_are_those_of_nccl_tests)
 {
     static struct report report;
-    EACH_PROGRAM(program) {
+    for (const struct program *program = programs; program < past_last; program++) {
         command_run(0, "%s_perf --device cpu -g %d -b 42 -e 1000006 -i 999964 -o max -r 2 -n 3",
                     program->name, program->ranks);
         report = *report_require_clean(program->ranks, 2);
         const bool whole = program->count == 250001;
-        REQUIRE(report.rows[0].size == (whole ? 40 : 0) && report.rows[0].count == (whole ? 10 : 0));
+        REQUIRE(report.rows[0].size == (whole ? 40 : 0) &&
+                report.rows[0].count == (whole ? 10 : 0));
         struct row *row = &report.rows[1];
         REQUIRE(row->size == program->size && row->count == program->count);
         REQUIRE(strcmp(row->op, program->op) == 0 && row->root == program->root);
@@ -77,7 +77,7 @@ Test(perf_benchmarks, the_columns_are_those_of_nccl_tests)
 
 static void run_every_type_operator_and_root(const char *options)
 {
-    EACH_PROGRAM(program) {
+    for (const struct program *program = programs; program < past_last; program++) {
         const int ranks = is(program, "hypercube") ? 4 : 3;
         command_run(0, "%s_perf --device cpu -g %d -d all -o %s -r all -n 1 -w 0 %s", program->name,
                     ranks, reduces(program) ? "all" : "sum", options);
@@ -100,7 +100,7 @@ Test(slow_benchmarks, every_type_operator_and_root_is_right_in_large_registered_
 
 Test(perf_benchmarks, one_rank_is_enough)
 {
-    EACH_PROGRAM(program) {
+    for (const struct program *program = programs; program < past_last; program++) {
         command_run(0, "%s_perf --device cpu -b 8 -e 1M -f 300 -n 1", program->name);
         report_require_clean(1, 3);
     }
@@ -109,9 +109,10 @@ Test(perf_benchmarks, one_rank_is_enough)
 /* The rank is the root, because only that has an output in all of them. */
 Test(perf_benchmarks, corruption_fails_each)
 {
-    EACH_PROGRAM(program) {
-        command_run(1, "MUSTER_FAULT=corrupt:2 %s_perf --device cpu -g 4 -r 2 -b 1K -e 1M -f 1024 -n 1",
-                    program->name);
+    for (const struct program *program = programs; program < past_last; program++) {
+        command_run(
+            1, "MUSTER_FAULT=corrupt:2 %s_perf --device cpu -g 4 -r 2 -b 1K -e 1M -f 1024 -n 1",
+            program->name);
         const struct report *report = report_read();
         REQUIRE(report->row_count == 2 && report->failed_checks >= 2);
         REQUIRE(report->rows[0].halves[0].wrong > 0 && report->rows[1].halves[0].wrong > 0);
@@ -120,7 +121,7 @@ Test(perf_benchmarks, corruption_fails_each)
 
 Test(perf_benchmarks, each_can_be_aggregated)
 {
-    EACH_PROGRAM(program) {
+    for (const struct program *program = programs; program < past_last; program++) {
         command_run(0, "%s_perf --device cpu -g 4 -m 3 -b 1K -e 1M -f 32 -n 2", program->name);
         report_require_clean(4, 3);
     }
@@ -134,8 +135,9 @@ Test(perf_benchmarks, a_hypercube_refuses_other_rank_counts_than_powers_of_two)
 Test(mpi_benchmarks, mpi_runs_each_with_every_root_and_moves_every_type)
 {
     require_mpi();
-    EACH_PROGRAM(program) {
-        command_run(0, MPIRUN " -np 2 %s_perf --engine mpi -r all -m 2 -b 24 -e 99K -f 64 -n 1 -d %s",
+    for (const struct program *program = programs; program < past_last; program++) {
+        command_run(0,
+                    MPIRUN " -np 2 %s_perf --engine mpi -r all -m 2 -b 24 -e 99K -f 64 -n 1 -d %s",
                     program->name, reduces(program) ? "int64 -o prod" : "all");
         report_require_clean(2, 3 * (reduces(program) ? 1 : 12) * roots(program, 2));
     }
@@ -149,45 +151,26 @@ Test(mpi_benchmarks, both_engines_keep_split_groups_apart)
                                         "gather_perf -r 1 --engine mpi",
                                         "alltoallv_perf --engine muster"};
     for (size_t i = 0; i < COUNT_OF(lines); i++) {
-        command_run(0, "NCCL_TESTS_SPLIT='MOD 2' " MPIRUN " -np 5 %s --device cpu -b 96K -e 96K -n 1",
+        command_run(0,
+                    "NCCL_TESTS_SPLIT='MOD 2' " MPIRUN " -np 5 %s --device cpu -b 96K -e 96K -n 1",
                     lines[i]);
         REQUIRE(report_require_clean(5, 1)->rows[0].count == 8192);
     }
 }
 
-static uint64_t free_bytes(int device)
-{
-    const struct device_ops *ops = NULL;
-    uint64_t bytes = 0;
-    cr_assert_eq(device_lookup(device, &ops, NULL), MUSTER_OK);
-    cr_assert_eq(ops->available(&bytes, NULL), MUSTER_OK);
-    return bytes;
-}
-
-static void gather_past_32_bits(const char *options, int ranks)
-{
-    const uint64_t size = 4 * GIB + 4096;
-    command_run(0, "all_gather_perf %s -g %d -d uint8 -b 4194308K -e 4194308K -n 1 -w 0", options,
-                ranks);
-    const struct row *row = report_require_clean(ranks, 1)->rows;
-    REQUIRE(row->size == size && row->count == size / (uint64_t)ranks);
-}
-
-/* A rank has two buffers, and the programs leave half of the host's memory alone. */
-Test(slow_benchmarks, shares_reach_past_32_bits)
-{
-    const uint64_t ranks = size_min(2, free_bytes(MUSTER_HOST) / (17 * GIB));
-    if (ranks == 0)
-        cr_skip_test("needs 17 GiB of free memory");
-    gather_past_32_bits("--device cpu", (int)ranks);
-}
-
 Test(gpu_benchmarks, shares_reach_past_32_bits)
 {
     require_gpu();
-    if (free_bytes(0) < 20 * GIB)
+    const struct device_ops *gpu = NULL;
+    uint64_t available = 0;
+    cr_assert_eq(device_lookup(0, &gpu, NULL), MUSTER_OK);
+    cr_assert_eq(gpu->available(&available, NULL), MUSTER_OK);
+    if (available < 20 * GIB)
         cr_skip_test("needs 20 GiB of free GPU memory");
-    gather_past_32_bits("--oversubscribe -T 15", 2);
+    command_run(0, "all_gather_perf --oversubscribe -T 15 -g 2 -d uint8 -b 4194308K -e 4194308K "
+                   "-n 1 -w 0");
+    const struct row *row = report_require_clean(2, 1)->rows;
+    REQUIRE(row->size == 4 * GIB + 4096 && row->count == 2 * GIB + 2048);
 }
 
 /* Starting takes longer than running, so a few run at a time, each into a file. */
@@ -195,7 +178,7 @@ Test(gpu_benchmarks, each_is_right_in_registered_and_plain_buffers)
 {
     require_gpu();
     char runs[512] = "";
-    EACH_PROGRAM(program) {
+    for (const struct program *program = programs; program < past_last; program++) {
         const size_t used = strlen(runs);
         snprintf(runs + used, sizeof runs - used, " %s 0 %s 1", program->name, program->name);
     }
@@ -203,7 +186,7 @@ Test(gpu_benchmarks, each_is_right_in_registered_and_plain_buffers)
                 "echo %s | xargs -n 2 -P 4 sh -c '$0_perf -R $1 --oversubscribe -g 8 -T 20 -r 5 "
                 "-b 1000 -e 32M -f 32 -n 3 >\"$TMPDIR/$0$1\" || { cat \"$TMPDIR/$0$1\"; exit 1; }'",
                 runs);
-    EACH_PROGRAM(program) {
+    for (const struct program *program = programs; program < past_last; program++) {
         for (int registered = 0; registered < 2; registered++) {
             command_run(0, "cat \"$TMPDIR/%s%d\"", program->name, registered);
             report_require_clean(8, 4);

@@ -1,0 +1,50 @@
+/*
+ * Shares past 32 bits in host memory. The programs would need 34 GiB for this, so it calls the
+ * library, with an input whose pages are nearly all left untouched.
+ */
+#include <sys/mman.h>
+
+#include "tests/engine/team.h"
+
+#define SHARE (2 * GIB + 4 * KIB)
+
+/* Odd, so that the marks lie at another place in every power of two. */
+#define MARK_SPACING (64 * MIB + 1)
+
+TestSuite(slow_large_shares, .timeout = 300);
+
+static uint8_t mark(uint64_t number)
+{
+    return (uint8_t)(number + 1);
+}
+
+/* Marks are counted back from the end of the second share. */
+static void scatter_marks(struct team *team, const void *context)
+{
+    (void)context;
+    const struct player *player = team_player(team, 0);
+    const uint64_t marks = SHARE / MARK_SPACING + 1;
+    uint8_t *memory = mmap(NULL, 2 * SHARE, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    REQUIRE(team, memory != MAP_FAILED, "cannot map the buffer");
+    (void)madvise(memory, 2 * SHARE, MADV_HUGEPAGE);
+    for (uint64_t i = 0; i < marks && player->rank == 0; i++)
+        memory[2 * SHARE - 1 - i * MARK_SPACING] = mark(i);
+    REQUIRE_COMM(team, player,
+                 muster_scatter(player->comm, memory, memory + SHARE * (uint64_t)player->rank,
+                                SHARE, 0, NULL));
+    for (uint64_t i = 0; i < marks; i++)
+        REQUIRE(team, memory[2 * SHARE - 1 - i * MARK_SPACING] == mark(i), "rank %d lacks mark %d",
+                player->rank, (int)i);
+    munmap(memory, 2 * SHARE);
+}
+
+Test(slow_large_shares, a_scatter_delivers_the_share_that_ends_past_4_gib)
+{
+    uint64_t available = 0;
+    cr_assert_eq(device_host.available(&available, NULL), MUSTER_OK);
+    if (available < 5 * GIB)
+        cr_skip_test("needs 5 GiB of free memory");
+    const struct team_config config = {.ranks = 2, .style = TEAM_THREADS, .arena_bytes = 4 * KIB};
+    team_run(&config, scatter_marks, NULL);
+}
