@@ -1,7 +1,6 @@
 /* Telling settings from secrets. In doubt it is a secret: a missing setting does less harm. */
 #include "perf/environment.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 #include "common/sizes.h"
@@ -31,9 +30,7 @@ static bool is_secret(const char *entry)
     return strstr(entry, "://") != NULL;
 }
 
-enum variable_kind environment_classify(const char *entry)
+bool environment_may_record(const char *entry)
 {
-    if (!is_related(entry))
-        return VARIABLE_UNRELATED;
-    return is_secret(entry) ? VARIABLE_SECRET : VARIABLE_SETTING;
+    return is_related(entry) && !is_secret(entry);
 }

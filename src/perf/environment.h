@@ -2,13 +2,9 @@
 #ifndef MUSTER_PERF_ENVIRONMENT_H
 #define MUSTER_PERF_ENVIRONMENT_H
 
-enum variable_kind {
-    VARIABLE_UNRELATED,
-    VARIABLE_SETTING,
-    VARIABLE_SECRET /* named like a setting, but only its name may be shown */
-};
+#include <stdbool.h>
 
-/* `entry` is NAME=value. */
-enum variable_kind environment_classify(const char *entry);
+/* True for a NAME=value that steers NCCL, Muster or CUDA, and does not look like a secret. */
+bool environment_may_record(const char *entry);
 
 #endif

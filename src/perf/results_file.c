@@ -1,15 +1,10 @@
 /*
- * Keeping a results file valid while it grows.
- *
- * Each event is composed in memory and goes out in one write, which puts the new text and a new
- * ending over the old ending. So a row costs the same however many came before it, and nothing is
- * left to do when the process dies. A write that fails half way is undone.
+ * The file that -J names. Each event is composed in memory, together with a new ending for the
+ * file, so that nothing is left to do when the process dies.
  */
 #include "perf/results_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,30 +13,24 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
+#include "perf/growing_file.h"
 #include "perf/results_format.h"
 
-enum { MAX_NUMBERED_NAMES = 100000 };
-
-/* New text for the file, and from `ending_at` on, its new ending. */
+/* A piece that is being composed. */
 struct draft {
     FILE *out;
-    char *text;
-    size_t size;
-    size_t ending_at;
+    struct piece piece;
 };
 
 struct results_file {
     const struct results_format *format;
-    char path[PATH_MAX + 16];
-    char announcement[PATH_MAX + 64];
-    int descriptor;
+    char announcement[PATH_MAX + 128];
 
     pthread_mutex_t lock; /* guards the rest */
+    struct growing_file disk;
     struct run_facts run;
-    off_t body_size;   /* of all but the ending */
-    struct draft last; /* that was written; it holds the present ending */
-    int cause;         /* an errno: after a failed write, only an error is still recorded */
-    bool sealed;       /* by an error */
+    int cause;   /* an errno: after a failed write, only an error is still recorded */
+    bool sealed; /* by an error */
 };
 
 static const struct results_format *find_format(const char *path)
@@ -62,45 +51,17 @@ muster_status results_file_check_name(const char *path, muster_error *error)
     return MUSTER_OK;
 }
 
-/* Returns an errno, or 0. */
-static int write_at(int descriptor, const char *text, size_t size, off_t offset)
-{
-    for (size_t done = 0; done < size;) {
-        const ssize_t written = pwrite(descriptor, text + done, size - done, offset + (off_t)done);
-        if (written > 0)
-            done += (size_t)written;
-        else if (written == 0 || errno != EINTR)
-            return written == 0 ? ENOSPC : errno;
-    }
-    return 0;
-}
-
-static size_t ending_size(const struct draft *draft)
-{
-    return draft->size - draft->ending_at;
-}
-
-/* The old ending needs no room that the file did not have, so this works on a full disk. */
-static void undo_write(const struct results_file *file)
-{
-    const size_t size = ending_size(&file->last);
-    if (ftruncate(file->descriptor, file->body_size + (off_t)size) == 0 && size > 0)
-        (void)write_at(file->descriptor, file->last.text + file->last.ending_at, size,
-                       file->body_size);
-}
-
 static bool draft_begin(struct draft *draft)
 {
-    draft->out = open_memstream(&draft->text, &draft->size);
+    draft->out = open_memstream(&draft->piece.text, &draft->piece.size);
     return draft->out != NULL;
 }
 
 static bool draft_end(const struct results_file *file, struct draft *draft)
 {
-    draft->ending_at = (size_t)ftello(draft->out);
+    draft->piece.ending_at = (size_t)ftello(draft->out);
     bool whole = !file->format->ending || file->format->ending(draft->out, &file->run);
-    /* Cutting the file short would be a second step, with an invalid file before it. */
-    const off_t uncovered = (off_t)ending_size(&file->last) - ftello(draft->out);
+    const off_t uncovered = (off_t)growing_file_ending_size(&file->disk) - ftello(draft->out);
     if (uncovered > 0)
         fprintf(draft->out, "%*s", (int)uncovered, "");
     whole &= !ferror(draft->out);
@@ -110,18 +71,12 @@ static bool draft_end(const struct results_file *file, struct draft *draft)
 /* Adds the ending to a draft, and writes it if it is `whole`. A failure is kept in the file. */
 static void commit(struct results_file *file, struct draft *draft, bool whole)
 {
-    int cause = ENOMEM;
-    if (draft->out && draft_end(file, draft) && whole)
-        cause = write_at(file->descriptor, draft->text, draft->size, file->body_size);
-    if (cause != 0) {
-        undo_write(file);
-        free(draft->text);
-        file->cause = cause;
-        return;
+    if (draft->out && draft_end(file, draft) && whole) {
+        file->cause = growing_file_add(&file->disk, draft->piece);
+    } else {
+        free(draft->piece.text);
+        file->cause = ENOMEM;
     }
-    free(file->last.text);
-    file->last = *draft;
-    file->body_size += (off_t)draft->ending_at;
 }
 
 static void renew_ending(struct results_file *file)
@@ -142,25 +97,7 @@ static muster_status leave(struct results_file *file, muster_error *error)
     const int cause = file->cause;
     pthread_mutex_unlock(&file->lock);
     errno = cause;
-    return cause ? FAIL_ERRNO(error, "cannot write to '%.200s'", file->path) : MUSTER_OK;
-}
-
-static muster_status create(struct results_file *file, const char *path, muster_error *error)
-{
-    /* A path that is cut short here is still too long for open. */
-    snprintf(file->path, sizeof file->path, "%s", path);
-    for (int number = 0; number <= MAX_NUMBERED_NAMES; number++) {
-        file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (file->descriptor >= 0)
-            return MUSTER_OK;
-        if (errno != EEXIST) {
-            error_format_errno(error, "-J: cannot create '%.200s'", file->path);
-            return MUSTER_INVALID;
-        }
-        snprintf(file->path, sizeof file->path, "%s.%d", path, number);
-    }
-    return FAIL(error, MUSTER_INVALID, "-J: '%.200s' exists, and so do its %d numbered names", path,
-                MAX_NUMBERED_NAMES);
+    return cause ? FAIL_ERRNO(error, "cannot write to '%.200s'", file->disk.path) : MUSTER_OK;
 }
 
 static muster_status write_opening(struct results_file *file, int argc, char **argv,
@@ -171,7 +108,7 @@ static muster_status write_opening(struct results_file *file, int argc, char **a
         commit(file, &draft,
                draft_begin(&draft) && file->format->opening(draft.out, &file->run, argc, argv));
     if (file->cause != 0)
-        unlink(file->path);
+        unlink(file->disk.path);
     return leave(file, error);
 }
 
@@ -190,15 +127,16 @@ muster_status results_file_open(struct results_file **file, const char *path, co
     opened->run.start = time(NULL);
     snprintf(opened->run.program, sizeof opened->run.program, "%s", program);
 
-    muster_status status = create(opened, path, error);
+    muster_status status = growing_file_create(&opened->disk, path, error);
     if (status == MUSTER_OK)
         status = write_opening(opened, argc, argv, error);
     if (status != MUSTER_OK) {
         results_file_close(opened);
-        return status;
+        return FAIL(error, status, "-J: %s", error ? error->text : "");
     }
-    snprintf(opened->announcement, sizeof opened->announcement, "Writing %.8s output to %s",
-             opened->format->name, opened->path);
+    snprintf(opened->announcement, sizeof opened->announcement, "Writing %.8s output to %s%s",
+             opened->format->name, opened->disk.path,
+             opened->disk.twin < 0 ? " (in place, since its folder cannot swap files)" : "");
     *file = opened;
     return MUSTER_OK;
 }
@@ -270,9 +208,10 @@ muster_status results_file_summary(struct results_file *file, const struct summa
         file->run.summary = *summary;
         file->run.concluded = true;
         renew_ending(file);
-        /* A network file system reports a full disk only now. Some cannot be asked at all. */
-        if (file->cause == 0 && fdatasync(file->descriptor) != 0 && errno != EINVAL)
-            file->cause = errno;
+        growing_file_drop_twin(&file->disk);
+        /* A network file system reports a full disk only now. */
+        if (file->cause == 0)
+            file->cause = growing_file_sync(&file->disk);
     }
     return leave(file, error);
 }
@@ -287,6 +226,7 @@ void results_file_error(struct results_file *file, const char *message)
         file->run.error = message;
         renew_ending(file);
         file->run.error = NULL;
+        growing_file_drop_twin(&file->disk);
     }
     (void)leave(file, NULL);
 }
@@ -295,11 +235,9 @@ void results_file_close(struct results_file *file)
 {
     if (!file)
         return;
-    if (file->descriptor >= 0)
-        close(file->descriptor);
+    growing_file_close(&file->disk);
     for (int i = 0; i < MAX_NOTES; i++)
         free(file->run.notes[i]);
-    free(file->last.text);
     pthread_mutex_destroy(&file->lock);
     free(file);
 }

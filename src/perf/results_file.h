@@ -1,9 +1,10 @@
 /*
  * The file that -J names, as JSON or CSV; docs/output.md gives both formats.
  *
- * Only the process of rank 0 opens one. Between any two calls the file is valid and holds every row
- * so far, so the process may end at any time. Every call but the first takes a lock, may come from
- * any thread, and does nothing with a NULL file. A write that fails is MUSTER_SYSTEM.
+ * Only the process of rank 0 opens one. The file is always valid and holds every row
+ * so far. Only a hidden twin stays behind if the process ends without a summary, an error or a
+ * close. Every call but the first takes a lock, may come from any thread, and does nothing with a
+ * NULL file. A write that fails is MUSTER_SYSTEM.
  */
 #ifndef MUSTER_PERF_RESULTS_FILE_H
 #define MUSTER_PERF_RESULTS_FILE_H

@@ -93,28 +93,19 @@ static bool put(FILE *out, const char *before, json_t *value, size_t flags)
     return whole;
 }
 
-static json_t *variables(enum variable_kind kind)
-{
-    json_t *list = json_array();
-    for (char **entry = environ; *entry; entry++) {
-        if (environment_classify(*entry) != kind)
-            continue;
-        char *shown = strndup(*entry, strcspn(*entry, kind == VARIABLE_SECRET ? "=" : ""));
-        list = append(list, shown ? string(shown) : NULL);
-        free(shown);
-    }
-    return list;
-}
-
 static bool put_opening(FILE *out, const struct run_facts *run, int argc, char **argv)
 {
     json_t *arguments = json_array();
     for (int i = 0; i < argc; i++)
         arguments = append(arguments, string(argv[i]));
+    json_t *settings = json_array();
+    for (char **entry = environ; entry && *entry; entry++)
+        if (environment_may_record(*entry))
+            settings = append(settings, string(*entry));
     return put(out, "{",
                OBJECT({"version", json_integer(NCCL_TESTS_FORMAT_VERSION)},
                       {"start_time", string(spell_local_time(run->start).text)},
-                      {"args", arguments}, {"env", variables(VARIABLE_SETTING)}),
+                      {"args", arguments}, {"env", settings}),
                JSON_EMBED);
 }
 
@@ -310,7 +301,6 @@ static json_t *additions(const struct run_facts *run)
         {"program", string(run->program)},
         {"status", string(outcome(run))},
         {"start_time", string(spell_utc_time(run->start).text)},
-        {"withheld_env", variables(VARIABLE_SECRET)},
         {"notes", notes},
         {"notes_omitted", natural(run->note_count - kept)},
         {run->ranks ? "config" : NULL, config_additions(run)},
