@@ -30,7 +30,7 @@ static bool is_word(const char *text, const char *word)
 }
 
 /* Quotes the text shortened and without control characters, so that the refusal is one line. */
-static muster_status refuse(const char *name, const char *text, const char *wanted,
+muster_status parse_refuse(const char *name, const char *text, const char *wanted,
                             muster_error *error)
 {
     char quoted[QUOTED_LENGTH + 1];
@@ -65,10 +65,27 @@ muster_status parse_integer(const char *name, const char *text, int64_t low, int
     if (rest == text || errno != 0 || !at_end(rest) || number < low || number > high) {
         char wanted[80];
         snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, low, high);
-        return refuse(name, text, wanted, error);
+        return parse_refuse(name, text, wanted, error);
     }
     *value = number;
     return MUSTER_OK;
+}
+
+bool parse_digits(const char *text, int base, uint64_t *value)
+{
+    const char *start = skip_space(text);
+    if (strncasecmp(start, "0x", 2) == 0) {
+        base = 16;
+        start += 2;
+    } else if (base != 16 && strncasecmp(start, "0b", 2) == 0) {
+        base = 2;
+        start += 2;
+    }
+    const char *digits = base == 2 ? "01" : "0123456789";
+    const size_t length = strspn(start, base == 16 ? "0123456789abcdefABCDEF" : digits);
+    errno = 0;
+    *value = strtoull(start, NULL, base);
+    return length > 0 && at_end(start + length) && errno == 0;
 }
 
 muster_status parse_number(const char *name, const char *text, double low, double high,
@@ -79,7 +96,7 @@ muster_status parse_number(const char *name, const char *text, double low, doubl
     if (!rest || !at_end(rest) || (double)number < low || (double)number > high) {
         char wanted[80];
         snprintf(wanted, sizeof wanted, "a number from %.15g to %.15g", low, high);
-        return refuse(name, text, wanted, error);
+        return parse_refuse(name, text, wanted, error);
     }
     *value = (double)number;
     return MUSTER_OK;
@@ -103,15 +120,15 @@ muster_status parse_size(const char *name, const char *text, uint64_t *bytes, mu
     const char *rest = read_decimal(text, &number);
     const uint64_t unit = rest ? read_unit(skip_space(rest)) : 0;
     if (unit == 0 || number < 0)
-        return refuse(name, text, "a size such as 4096, 8K, 1.5M or 2GiB", error);
+        return parse_refuse(name, text, "a size such as 4096, 8K, 1.5M or 2GiB", error);
 
     const long double exact = number * (long double)unit;
     if (exact >= 0x1p63L)
-        return refuse(name, text, "less than 2^63 bytes", error);
+        return parse_refuse(name, text, "less than 2^63 bytes", error);
     /* A fraction without a unit most likely lost its unit. */
     const uint64_t whole = (uint64_t)exact;
     if (unit == 1 && (long double)whole != exact)
-        return refuse(name, text, "a whole number of bytes, or end in K, M or G", error);
+        return parse_refuse(name, text, "a whole number of bytes, or end in K, M or G", error);
     *bytes = whole;
     return MUSTER_OK;
 }
@@ -138,7 +155,7 @@ muster_status parse_choice(const char *name, const char *text, const char *const
         const char *separator = i == count - 1 ? " or " : ", ";
         snprintf(wanted + used, sizeof wanted - used, "%s%s", i ? separator : "", choices[i]);
     }
-    return refuse(name, text, wanted, error);
+    return parse_refuse(name, text, wanted, error);
 }
 
 const char *parse_environment(const char *name)

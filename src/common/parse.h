@@ -25,6 +25,13 @@ muster_status parse_switch(const char *name, const char *text, bool *on, muster_
 muster_status parse_choice(const char *name, const char *text, const char *const *choices,
                            int count, int *index, muster_error *error);
 
+/* Digits in `base`, or after 0x in 16; after 0b in 2, unless `base` is 16. False for all else. */
+bool parse_digits(const char *text, int base, uint64_t *value);
+
+/* Refuses `text`, saying what is `wanted` in its place. */
+muster_status parse_refuse(const char *name, const char *text, const char *wanted,
+                           muster_error *error);
+
 /* The variable's value; NULL when it is unset or empty. */
 const char *parse_environment(const char *name);
 

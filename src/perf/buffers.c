@@ -16,6 +16,9 @@
 /* For links that an engine connects on first use, and for the rounding of allocations. */
 #define GPU_RESERVE_PER_RANK (512 * MIB)
 
+/* Up to this size, a buffer grows to give every operation of a checked batch its own memory. */
+#define BATCH_ROOM_BYTES (64 * MIB)
+
 uint64_t buffers_limit(uint64_t available, int sharers, bool on_gpu)
 {
     /* Host memory has other users, and the kernel kills where a GPU would refuse. */
@@ -25,7 +28,31 @@ uint64_t buffers_limit(uint64_t available, int sharers, bool on_gpu)
     return each - size_min(each, 2 * (uint64_t)GUARD_BYTES);
 }
 
-static muster_status agree_on_limit(struct rank *rank, uint64_t *limit)
+/* At most, since the element's size changes under -d all. */
+static uint64_t unaligned_bytes(const struct options *options)
+{
+    return (uint64_t)options->unalign * sizeof(uint64_t);
+}
+
+/* A group can be checked only with memory for two operations. */
+static uint64_t largest_size(const struct options *options, uint64_t room)
+{
+    if (options->aggregated == 1)
+        return room;
+    return room / 2 - size_min(room / 2, GUARD_BYTES);
+}
+
+static uint64_t wanted_room(const struct options *options, uint64_t capacity)
+{
+    const uint64_t scene = buffers_scene_bytes(capacity);
+    const uint64_t batch =
+        (uint64_t)options->aggregated * (options->soak_seconds > 0 ? SOAK_BATCH_ITERATIONS : 1);
+    const uint64_t least = options->aggregated == 1 ? 1 : 2;
+    const uint64_t scenes = size_max(size_min(batch, BATCH_ROOM_BYTES / scene), least);
+    return capacity + (scenes - 1) * scene;
+}
+
+static muster_status agree_on_room(struct rank *rank, uint64_t *room, uint64_t *limit)
 {
     const struct job *job = rank->job;
     uint64_t available = 0;
@@ -40,7 +67,8 @@ static muster_status agree_on_limit(struct rank *rank, uint64_t *limit)
     int tightest = 0;
     for (int other = 1; other < job->ranks; other++)
         tightest = limits[other] < limits[tightest] ? other : tightest;
-    *limit = limits[tightest];
+    *room = limits[tightest] - size_min(limits[tightest], unaligned_bytes(&job->options));
+    *limit = largest_size(&job->options, *room);
     free(gathered);
 
     if ((uint64_t)job->options.min_bytes > *limit)
@@ -54,7 +82,7 @@ static muster_status agree_on_limit(struct rank *rank, uint64_t *limit)
 
 static uint64_t buffer_bytes(const struct rank *rank)
 {
-    return size_round_up(rank->capacity, GUARD_BYTES) + 2 * (uint64_t)GUARD_BYTES;
+    return buffers_scene_bytes(size_round_up(rank->room + unaligned_bytes(&rank->job->options), GUARD_BYTES));
 }
 
 static muster_status allocate(struct rank *rank, struct buffer *buffer)
@@ -89,8 +117,10 @@ static muster_status attach(struct rank *rank, struct buffer *buffer)
 
 muster_status buffers_create(struct rank *rank, uint64_t *limit)
 {
-    TRY(agree_on_limit(rank, limit));
+    uint64_t room = 0;
+    TRY(agree_on_room(rank, &room, limit));
     rank->capacity = sweep_top(&rank->job->sweep, *limit);
+    rank->room = size_min(wanted_room(&rank->job->options, rank->capacity), room);
     TRY(allocate(rank, &rank->input));
     TRY(allocate(rank, &rank->output));
     TRY(wait_barrier(rank));

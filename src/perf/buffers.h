@@ -7,6 +7,9 @@
 /* The bytes before and after the part of each buffer that operations use. */
 enum { GUARD_BYTES = 4096 };
 
+/* The most iterations that --soak runs back to back before it checks them. */
+enum { SOAK_BATCH_ITERATIONS = 32 };
+
 /* What a checked operation of this size occupies. */
 static inline uint64_t buffers_scene_bytes(uint64_t bytes)
 {

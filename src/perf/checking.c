@@ -1,194 +1,43 @@
-/*
- * Checked iterations. Each operation has new data and an output that starts out wrong. All other
- * memory that any rank's buffers could cover, and a band on both sides, holds a guard pattern, so
- * that neither doing nothing nor doing too much can pass.
- */
+/* Checked iterations, which run as the timed ones do: in groups under -m, as replays under -G. */
+#include "perf/checking.h"
+
 #include <stdlib.h>
 
+#include "common/clock.h"
 #include "common/error.h"
-#include "common/types.h"
 #include "perf/buffers.h"
-#include "perf/trial.h"
+#include "perf/scene.h"
 #include "perf/waiting.h"
 
-/* In bytes from the start of a scene. */
-struct range {
-    uint64_t start;
-    uint64_t end;
-};
-
-/* One checked operation on one rank: its part of the output buffer, from band to band. */
-struct scene {
-    const struct trial *trial;
-    struct pattern pattern;
-    char *memory;
-    uint64_t bytes;
-    struct range output;
-    struct range input; /* empty out of place */
-    char *separate_input;
-};
-
-/* A stretch of a scene that holds one span. */
-struct part {
-    enum region region;
-    uint64_t offset; /* as in struct damage */
-    struct span span;
-};
-
-static struct scene make_scene(const struct trial *trial, uint64_t offset, uint64_t iteration)
+/* By the size asked for, so that groups of every size have as many slots. */
+struct runner checking_runner(const struct trial *trial)
 {
-    const struct shape *shape = &trial->shape;
-    const uint64_t element = shape->role.element;
-    const bool in_place = trial->placement == IN_PLACE;
-    const uint64_t output = GUARD_BYTES + (in_place ? shape->output_at * element : 0);
-    const uint64_t input = GUARD_BYTES + shape->input_at * element;
-    struct scene scene = {
+    const uint64_t pitch = buffers_scene_bytes(trial->asked_bytes);
+    const uint64_t slots = buffers_scene_bytes(trial->rank->room) / pitch;
+    return (struct runner){
         .trial = trial,
-        .pattern = trial->pattern,
-        .memory = trial->output + offset - GUARD_BYTES,
-        .bytes = buffers_scene_bytes(trial->stride),
-        .output = {output, output + shape->output_count * element},
-    };
-    scene.pattern.iteration = iteration;
-    if (in_place)
-        scene.input = (struct range){input, input + shape->input_count * element};
-    else
-        scene.separate_input = trial->input + offset;
-    return scene;
-}
-
-/* An input that the rank does not use is filled all the same, to show a write to it. */
-static struct span separate_span(const struct scene *scene)
-{
-    const struct shape *shape = &scene->trial->shape;
-    return (struct span){scene->pattern, shape->role.rank, 0,
-                         shape->input_count ? shape->input_count : shape->extent};
-}
-
-static bool holds(struct range range, uint64_t at)
-{
-    return range.start <= at && at < range.end;
-}
-
-static uint64_t next_edge(const struct scene *scene, uint64_t at)
-{
-    const uint64_t edges[] = {scene->input.start, scene->input.end, scene->output.start,
-                              scene->output.end};
-    uint64_t next = scene->bytes;
-    for (size_t i = 0; i < COUNT_OF(edges); i++)
-        if (edges[i] > at)
-            next = size_min(next, edges[i]);
-    return next;
-}
-
-static struct part guard_at(const struct scene *scene, uint64_t at, uint64_t bytes)
-{
-    /* Different on every rank, or an overrun that copied a peer's band would not show. */
-    const uint64_t seed =
-        scene->pattern.iteration * BOOTSTRAP_MAX_RANKS + (uint64_t)scene->trial->rank->index;
-    struct span span = verifiable_guard(seed, bytes);
-    span.first = at;
-    if (at < scene->output.start)
-        return (struct part){REGION_BEFORE_OUTPUT, scene->output.start - at, span};
-    return (struct part){REGION_AFTER_OUTPUT, at - scene->output.end, span};
-}
-
-/* Where input and output overlap, memory holds the one before the operation and the other after. */
-static struct part part_at(const struct scene *scene, uint64_t at, bool finished)
-{
-    const struct shape *shape = &scene->trial->shape;
-    const uint64_t element = shape->role.element;
-    const uint64_t bytes = next_edge(scene, at) - at;
-    if (holds(scene->output, at) && (finished || !holds(scene->input, at))) {
-        const uint64_t offset = at - scene->output.start;
-        struct span span =
-            scene->trial->rank->job->benchmark->expect(&scene->pattern, shape, offset / element);
-        span.count = size_min(span.count, bytes / element);
-        return (struct part){REGION_OUTPUT, offset, span};
-    }
-    if (!holds(scene->input, at))
-        return guard_at(scene, at, bytes);
-    const uint64_t offset = at - scene->input.start;
-    return (struct part){
-        REGION_INPUT,
-        offset,
-        {scene->pattern, shape->role.rank, offset / element, bytes / element},
+        .operations = size_min((uint64_t)trial->rank->job->options.aggregated, slots),
+        .pitch = pitch,
+        .slots = slots,
     };
 }
 
-static uint64_t part_bytes(const struct part *part)
+static uint64_t offset_in(const struct runner *runner, const struct checked_batch *batch,
+                          uint64_t operation)
 {
-    return part->span.count * type_size(part->span.pattern.type);
+    return (batch->slot + operation) % runner->slots * runner->pitch;
 }
 
-static muster_status set_scene(const struct scene *scene)
+muster_status checking_begin(const struct runner *runner, uint64_t iterations,
+                             struct checked_batch *batch)
 {
-    const struct trial *trial = scene->trial;
-    const struct verifiable_ops *verifiable = trial->rank->job->verifiable;
-    for (uint64_t at = 0; at < scene->bytes;) {
-        const struct part part = part_at(scene, at, false);
-        TRY(trial_write(trial, part.region == REGION_OUTPUT ? verifiable->poison : verifiable->fill,
-                        scene->memory + at, part.span));
-        at += part_bytes(&part);
-    }
-    if (!scene->separate_input)
-        return MUSTER_OK;
-    return trial_write(trial, verifiable->fill, scene->separate_input, separate_span(scene));
-}
-
-static muster_status inspect(struct rank *rank, const char *memory, const struct part *part,
-                             struct damage *damage)
-{
-    const struct verifiable_ops *verifiable = rank->job->verifiable;
-    const size_t element = type_size(part->span.pattern.type);
-    for (uint64_t done = 0; done < part->span.count;) {
-        const struct span piece = trial_piece(part->span, done);
-        TRY(verifiable->check(rank->scratch, memory + done * element, &piece, rank->stream,
-                              &rank->error));
-        TRY(wait_finished(rank));
-        const struct verdict verdict = verifiable->verdict(rank->scratch);
-        if (verdict.wrong > 0 && damage->wrong == 0) {
-            const uint64_t into = (done + verdict.index) * element;
-            *damage = (struct damage){
-                .offset = part->region == REGION_BEFORE_OUTPUT ? part->offset - into
-                                                               : part->offset + into,
-                .expected = verdict.expected,
-                .found = verdict.found,
-                .region = part->region,
-                .rank = rank->index,
-            };
-        }
-        damage->wrong += verdict.wrong;
-        done += piece.count;
-    }
+    struct rank *rank = runner->trial->rank;
+    *batch = (struct checked_batch){runner->slot, rank->checks_done + 1,
+                                    iterations * runner->operations};
+    rank->checks_done += batch->count;
+    for (uint64_t i = 0; i < batch->count; i++)
+        TRY(scene_set(runner->trial, offset_in(runner, batch, i), batch->number + i));
     return MUSTER_OK;
-}
-
-static muster_status inspect_scene(const struct scene *scene, struct damage *damage)
-{
-    struct rank *rank = scene->trial->rank;
-    for (uint64_t at = 0; at < scene->bytes;) {
-        const struct part part = part_at(scene, at, true);
-        TRY(inspect(rank, scene->memory + at, &part, damage));
-        at += part_bytes(&part);
-    }
-    if (!scene->separate_input)
-        return MUSTER_OK;
-    return inspect(rank, scene->separate_input,
-                   &(struct part){REGION_INPUT, 0, separate_span(scene)}, damage);
-}
-
-static muster_status check_once(struct trial *trial, uint64_t check, struct damage *damage)
-{
-    struct rank *rank = trial->rank;
-    const uint64_t pitch = buffers_scene_bytes(trial->stride);
-    const uint64_t offset = check % (buffers_scene_bytes(rank->capacity) / pitch) * pitch;
-    const struct scene scene = make_scene(trial, offset, ++rank->checks_done);
-    TRY(set_scene(&scene));
-    TRY(wait_barrier(rank));
-    TRY(trial_enqueue(trial, offset));
-    TRY(wait_finished(rank));
-    return inspect_scene(&scene, damage);
 }
 
 static muster_status add_damage(struct rank *rank, const struct damage *mine,
@@ -211,13 +60,31 @@ static muster_status add_damage(struct rank *rank, const struct damage *mine,
     return MUSTER_OK;
 }
 
-muster_status trial_check(struct trial *trial, struct measurement *measurement)
+muster_status checking_end(const struct runner *runner, const struct checked_batch *batch,
+                           struct measurement *measurement)
 {
-    struct rank *rank = trial->rank;
-    for (uint64_t check = 0; check < (uint64_t)rank->job->options.checks; check++) {
+    for (uint64_t first = 0; first < batch->count; first += runner->operations) {
         struct damage mine = {0};
-        TRY(check_once(trial, check, &mine));
-        TRY(add_damage(rank, &mine, measurement));
+        for (uint64_t i = first; i < first + runner->operations; i++)
+            TRY(scene_inspect(runner->trial, offset_in(runner, batch, i), batch->number + i, &mine));
+        TRY(add_damage(runner->trial->rank, &mine, measurement));
     }
+    return MUSTER_OK;
+}
+
+muster_status checking_run(const struct trial *trial, struct measurement *measurement)
+{
+    const int64_t checks = trial->rank->job->options.checks;
+    struct runner runner = checking_runner(trial);
+    if (checks > 0)
+        TRY(runner_capture(&runner, 1));
+    for (int64_t check = 0; check < checks; check++) {
+        struct checked_batch batch;
+        TRY(checking_begin(&runner, 1, &batch));
+        TRY(wait_barrier(trial->rank));
+        TRY(runner_run(&runner, 1, clock_now()));
+        TRY(checking_end(&runner, &batch, measurement));
+    }
+    runner_release(&runner);
     return MUSTER_OK;
 }

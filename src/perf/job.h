@@ -5,6 +5,8 @@
 #include "common/settings.h"
 #include "perf/benchmark.h"
 #include "perf/launcher.h"
+#include "perf/split.h"
+#include "perf/streams.h"
 #include "perf/sweep.h"
 #include "perf/text.h"
 #include "perf/watchdog.h"
@@ -16,6 +18,14 @@ enum { STARTUP_SECONDS = 60 };
 struct buffer {
     char *memory;
     void *handle; /* of its registration */
+};
+
+enum stage { STAGE_STARTED, STAGE_CONNECTED, STAGE_ALLOCATED, STAGE_FINISHED, STAGES };
+
+/* For -M. */
+struct footprint {
+    uint64_t available;       /* at the last stage */
+    double mebibytes[STAGES]; /* the most that any rank took on its way to each */
 };
 
 /* A rank is a thread. */
@@ -30,13 +40,17 @@ struct rank {
     struct bootstrap *bootstrap;
     struct session *session;
 
-    void *stream;
+    void *stream; /* NULL in host memory, and under -y */
+    bool has_stream;
+    struct stopwatch *stopwatch;
     void *scratch; /* the verifier's */
     struct buffer input;
     struct buffer output;
-    uint64_t capacity;    /* the largest size of the sweep; each buffer adds two guard bands */
+    uint64_t capacity;    /* the largest size of the sweep */
+    uint64_t room; /* for operations in each buffer; guard bands and -u add to it */
     uint64_t checks_done; /* makes every check's data new */
     uint64_t lead_ns;     /* how far ahead of a barrier timing starts */
+    struct footprint footprint;
     struct summary summary;
     muster_error error;
 };
@@ -46,7 +60,8 @@ struct job {
     const struct benchmark *benchmark;
     void *benchmark_state;
     char program[64];
-    struct options options;
+    struct options asked;
+    struct options options; /* less what has no effect on the device */
     struct sweep sweep;
     struct settings settings;
     struct launch launch;
@@ -59,9 +74,11 @@ struct job {
     struct engine_library library;
     const struct device_ops *device;
     const struct verifiable_ops *verifiable;
+    const struct stream_ops *streams; /* NULL in host memory */
 
     int ranks;
     int local_ranks;
+    struct split_place place; /* of this process */
     int group_ranks;
     int cores;           /* that any rank may use */
     bool crowded;        /* ranks outnumber cores, so a rank that spins must yield */
@@ -73,5 +90,17 @@ struct job {
 
     struct text text; /* used by rank 0 */
 };
+
+/* The ranks of a process keep in step, so the first speaks to the watchdog for all. */
+static inline bool rank_speaks(const struct rank *rank)
+{
+    return rank == &rank->job->locals[0];
+}
+
+static inline void rank_describe(const struct rank *rank, const char *activity)
+{
+    if (rank_speaks(rank))
+        watchdog_describe(&rank->job->watchdog, "%s", activity);
+}
 
 #endif

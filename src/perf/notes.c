@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "common/parse.h"
+#include "perf/modes.h"
+#include "perf/output.h"
 #include "perf/seating.h"
 #include "perf/trial.h"
 
@@ -45,9 +47,9 @@ static void note_unused_variables(struct job *job)
             left_out++;
     }
     if (left_out > 0)
-        text_comment(&job->text, "Set, but not used:%s and %d more", list, left_out);
+        output_note(job, "Set, but not used:%s and %d more", list, left_out);
     else if (*list)
-        text_comment(&job->text, "Set, but not used:%s", list);
+        output_note(job, "Set, but not used:%s", list);
 }
 
 static void note_shared_gpus(struct job *job)
@@ -55,55 +57,124 @@ static void note_shared_gpus(struct job *job)
     const int sharers = seating_most_sharers(job->seats, job->ranks);
     if (sharers == 1)
         return;
-    text_comment(&job->text, "%d ranks share a GPU: between them this measures its memory, no link",
+    output_note(job, "%d ranks share a GPU: between them this measures its memory, no link",
                  sharers);
     if (sharers > seating_most_sharers(job->seats, job->local_ranks))
-        text_comment(&job->text, "Processes that share a GPU need MPS; without it they take turns, "
+        output_note(job, "Processes that share a GPU need MPS; without it they take turns, "
                                  "and every operation lasts milliseconds");
     const char *blocks = parse_environment("NCCL_MAX_CTAS");
     if (blocks && job->options.engine == ENGINE_NCCL)
-        text_comment(&job->text, "NCCL_MAX_CTAS=%s bounds each rank's share of the GPU", blocks);
+        output_note(job, "NCCL_MAX_CTAS=%s bounds each rank's share of the GPU", blocks);
 }
 
 static void note_host_memory(struct job *job)
 {
     static const char chosen[] = "No NVIDIA GPU or driver was found: this run measures host memory";
     if (job->options.device == DEVICE_AUTO) {
-        text_comment(&job->text, "%s", chosen);
+        output_note(job, "%s", chosen);
         text_complain(job->program, "%s", chosen);
     } else {
-        text_comment(&job->text, "This run measures host memory, and no GPU");
+        output_note(job, "This run measures host memory, and no GPU");
     }
+}
+
+static void note_ignored_options(struct job *job)
+{
+    const struct options *asked = &job->asked;
+    const struct options *used = &job->options;
+    static const char host[] = "it applies only to GPUs";
+    static const char graph[] = "the iterations are inside the graph of -G";
+    const struct {
+        char letter;
+        bool ignored;
+        const char *reason;
+    } options[] = {
+        {'G', asked->graph_launches != used->graph_launches, host},
+        {'y', asked->null_stream != used->null_stream, host},
+        {'M', asked->memory != used->memory, host},
+        {'I', asked->per_iteration != used->per_iteration, graph},
+        {'z', asked->blocking != used->blocking, graph},
+        {'K', asked->skipped != used->skipped, "it applies only to -I 1"},
+    };
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        if (options[i].ignored)
+            output_note(job, "Ignoring -%c: %s", options[i].letter, options[i].reason);
+}
+
+static void note_modes(struct job *job)
+{
+    static const char *const blocking[] = {
+        [BLOCK_WITH_BARRIER] = "a wait and a barrier follow each operation, and both are timed",
+        [BLOCK_WITHOUT_BARRIER] = "a wait follows each operation",
+        [BLOCK_EACH_ITERATION] = "a wait and an untimed barrier follow each iteration",
+    };
+    const struct options *options = &job->options;
+    if (options->blocking != BLOCK_NEVER)
+        output_note(job, "Blocking: %s", blocking[options->blocking]);
+    if (options->aggregated > 1 && !modes_can_group(options, job->benchmark))
+        output_note(job, "The operations of -m run one after another, not as a group: %s",
+                    job->benchmark->has_stages ? "each has stages" : "-z waits for each");
+    if (options->soak_seconds > 0)
+        output_note(job, "Soak: the sweep repeats for %.15g s, and every timed iteration is checked",
+                    options->soak_seconds);
+}
+
+static void note_groups(struct job *job)
+{
+    if (job->options.split_mask != OPTION_UNSET && parse_environment("NCCL_TESTS_SPLIT"))
+        output_note(job, "Ignoring NCCL_TESTS_SPLIT: NCCL_TESTS_SPLIT_MASK overrides it");
+    if (job->place.groups > 1)
+        output_note(job,
+                    "%d groups run at once; times and #wrong cover all, and sizes and rates are "
+                    "those of one group of %d ranks",
+                    job->place.groups, job->group_ranks);
+    if (job->ranks == 1)
+        output_note(job, "One rank tests no link; -g or mpirun adds more");
+    else if (job->place.smallest * job->local_ranks == 1)
+        output_note(job, "A group of one rank tests no link");
+}
+
+/* Tutorials pass it off as seconds or milliseconds. */
+static void note_timeout_exponent(struct job *job)
+{
+    const char *text = parse_environment("NCCL_IB_TIMEOUT");
+    int64_t exponent = 0;
+    if (text && parse_integer("", text, 32, INT64_MAX, &exponent, NULL) == MUSTER_OK)
+        output_note(job,
+                    "NCCL_IB_TIMEOUT=%" PRId64 " is out of range: it is an exponent of at most "
+                    "31, and means 4.096 us x 2^value",
+                    exponent);
 }
 
 void notes_on_job(struct job *job)
 {
-    struct text *text = &job->text;
-    text_comment(text, "Buffers: %s (-R %" PRId64 ")",
+    output_note(job, "Buffers: %s (-R %" PRId64 ")",
                  job->options.registration == REGISTER_NONE ? "plain" : "registered",
                  job->options.registration);
     if (job->device == &device_host)
         note_host_memory(job);
     else
         note_shared_gpus(job);
-    if (job->ranks == 1)
-        text_comment(text, "One rank tests no link; -g or mpirun adds more");
+    note_groups(job);
+    note_modes(job);
+    note_ignored_options(job);
     if (job->crowded)
-        text_comment(text, "Ranks take turns for cores (%d ranks, %d cores), which adds to times",
+        output_note(job, "Ranks take turns for cores (%d ranks, %d cores), which adds to times",
                      job->ranks, job->cores);
     if (job->settings.fault != FAULT_NONE)
-        text_comment(text, "DRILL: MUSTER_FAULT=%s makes rank %d misbehave",
+        output_note(job, "DRILL: MUSTER_FAULT=%s makes rank %d misbehave",
                      parse_environment("MUSTER_FAULT"), job->settings.fault_rank);
     note_unused_variables(job);
+    note_timeout_exponent(job);
 }
 
 void notes_on_session(struct job *job, const struct session *session, uint64_t limit)
 {
     const char *note = NULL;
     for (int i = 0; job->engine->note && (note = job->engine->note(session, i)); i++)
-        text_comment(&job->text, "%s", note);
+        output_note(job, "%s", note);
     if (limit < (uint64_t)job->options.max_bytes)
-        text_comment(&job->text, "Reducing maxBytes to %" PRIu64 " due to memory limitation",
+        output_note(job, "Reducing maxBytes to %" PRIu64 " due to memory limitation",
                      limit);
 }
 
@@ -114,6 +185,6 @@ void notes_on_row(struct job *job, const struct sweep_point *point)
         const struct shape shape = trial_shape(job, point, member);
         char line[TEXT_LINE_SIZE];
         if (measured->describe_rank(&shape, line, sizeof line))
-            text_comment(&job->text, "%s", line);
+            output_note(job, "%s", line);
     }
 }

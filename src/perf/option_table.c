@@ -5,7 +5,8 @@
 #include "perf/options.h"
 #include "transport/bootstrap.h"
 
-enum { MAX_ITERATIONS = 100000000 };
+enum { MAX_ITERATIONS = 100000000, MAX_AGGREGATED = 4096, MAX_UNALIGN = 1 << 20 };
+enum { MAX_SOAK_SECONDS = 100000000 };
 
 const char *const engine_names[ENGINE_CHOICES] = {"muster", "nccl", "mpi"};
 static const char *const device_names[DEVICE_CHOICES] = {"auto", "gpu", "cpu"};
@@ -14,10 +15,11 @@ static const char *const device_names[DEVICE_CHOICES] = {"auto", "gpu", "cpu"};
 #define FLAG(field) INTO(field, OPTION_FLAG)
 #define SIZE(field) INTO(field, OPTION_SIZE)
 #define INTEGER(field, from, to) INTO(field, OPTION_INTEGER), .low = (from), .high = (to)
+#define SWITCH(field) INTEGER(field, 0, 1), .initial = "0"
 #define NUMBER(field, to) INTO(field, OPTION_NUMBER), .high = (to)
 #define WORDS(field, form, list) INTO(field, form), .words = (list), .high = COUNT_OF(list)
 #define NAMED(short_form, long_form) .letter = (short_form), .name = (long_form)
-#define READ_ELSEWHERE(name) .variable = (name), .kind = OPTION_PATH
+#define READ_ELSEWHERE(name) .variable = (name), .kind = OPTION_ELSEWHERE
 #define ABSENT(value, missing) .kind = OPTION_ABSENT, .initial = (value), .help = (missing)
 
 const struct option_entry option_table[] = {
@@ -32,8 +34,12 @@ const struct option_entry option_table[] = {
      .help = "timed iterations"},
     {NAMED('w', "warmup_iters"), INTEGER(warmups, 0, MAX_ITERATIONS), .initial = "1",
      .help = "untimed iterations before them"},
+    {NAMED('m', "agg_iters"), INTEGER(aggregated, 1, MAX_AGGREGATED), .initial = "1",
+     .help = "operations in each iteration, as one group"},
+    {NAMED('N', "run_cycles"), INTEGER(cycles, 0, MAX_ITERATIONS), .initial = "1",
+     .help = "how often to run the sweep; 0 for ever"},
     {NAMED('c', "check"), INTEGER(checks, 0, MAX_ITERATIONS), .initial = "1",
-     .help = "checked iterations after them"},
+     .help = "checked iterations after the timed ones"},
     {NAMED('o', "op"), WORDS(op, OPTION_WORD_OR_ALL, op_names), .initial = "sum",
      .help = "the reduction"},
     {NAMED('d', "datatype"), WORDS(type, OPTION_WORD_OR_ALL, type_names), .initial = "float",
@@ -48,6 +54,30 @@ const struct option_entry option_table[] = {
      .help = "0 plain buffers, 1 or 2 registered (default 1; other engines 0)"},
     {NAMED('T', "timeout"), NUMBER(timeout_seconds, OPTION_MAX_TIMEOUT), .initial = "60",
      .help = "seconds without progress that end the run; 0 for the longest"},
+    {NAMED('a', "average"), INTEGER(average, AVERAGE_RANK_0, AVERAGE_SLOWEST), .initial = "1",
+     .help = "whose time: 0 rank 0, 1 the mean, 2 the fastest, 3 the slowest"},
+    {NAMED('z', "blocking"), INTEGER(blocking, BLOCK_NEVER, BLOCK_EACH_ITERATION), .initial = "0",
+     .help = "1 wait and barrier after each operation, 2 wait only, 3 both after each iteration"},
+    {NAMED('G', "cudagraph"), INTEGER(graph_launches, 0, MAX_ITERATIONS), .initial = "0",
+     .help = "captures the iterations in a graph, and replays it N times"},
+    {NAMED('u', "unalign"), INTEGER(unalign, 0, MAX_UNALIGN), .initial = "0",
+     .help = "the offset of the buffers, in elements"},
+    {NAMED('I', "per_iter_timing"), SWITCH(per_iteration),
+     .help = "1 adds statistics of the single iterations"},
+    {NAMED('K', "per_iter_skip"), INTEGER(skipped, 0, MAX_ITERATIONS), .initial = "0",
+     .help = "iterations at the start that those statistics leave out"},
+    {NAMED('C', "report_cputime"), SWITCH(cpu_time),
+     .help = "1 shows the time to enqueue in place of the time"},
+    {NAMED('S', "report_timestamps"), SWITCH(timestamps), .help = "1 adds a timestamp to each row"},
+    {NAMED('M', "memory"), SWITCH(memory), .help = "1 reports the GPU memory used"},
+    {NAMED('y', "stream_null"), SWITCH(null_stream), .help = "1 uses CUDA's default stream"},
+    {NAMED('p', "parallel_init"), SWITCH(parallel_init),
+     .help = "0 or 1; ranks always start in parallel",
+     .hint = "-p is no port: mpirun starts and joins the processes of a job"},
+    {NAMED('J', "output_file"), INTO(output_file, OPTION_PATH), .per_process = true,
+     .help = "also writes the results to a .json or .csv file"},
+    {.name = "soak", NUMBER(soak_seconds, MAX_SOAK_SECONDS),
+     .help = "repeats the sweep for X seconds, checking every iteration"},
     {.name = "device",
      .variable = "MUSTER_DEVICE",
      WORDS(device, OPTION_WORD, device_names),
@@ -75,6 +105,10 @@ const struct option_entry option_table[] = {
      INTEGER(first_gpu, 0, BOOTSTRAP_MAX_RANKS),
      .per_process = true,
      .help = "the first GPU of this process"},
+    {.variable = "NCCL_TESTS_SPLIT", INTO(split, OPTION_SPLIT),
+     .help = "groups processes by AND, OR, MOD or DIV of their rank, as in 'MOD 8'"},
+    {.variable = "NCCL_TESTS_SPLIT_MASK", INTO(split_mask, OPTION_MASK),
+     .help = "the same, by AND with a hexadecimal number"},
     {READ_ELSEWHERE("NCCL_TESTS_ALLTOALLV_SPREAD"),
      .help = "alltoallv: from 0, even shares, to 1, shares that grow with distance"},
     {READ_ELSEWHERE("NCCL_TESTS_ALLTOALLV_MATRIX_FILE"),
@@ -86,28 +120,10 @@ const struct option_entry option_table[] = {
     {READ_ELSEWHERE("MUSTER_NCCL_LIB"),
      .help = "the library for --engine nccl (default libnccl.so.2)"},
 
-    {NAMED('m', "agg_iters"), ABSENT("1", "aggregation")},
-    {NAMED('N', "run_cycles"), ABSENT("1", "repeated sweeps")},
-    {NAMED('a', "average"), ABSENT("1", "other times than the mean of the ranks")},
-    {NAMED('z', "blocking"), ABSENT("0", "blocking modes")},
-    {NAMED('G', "cudagraph"), ABSENT("0", "timing in CUDA graphs")},
-    {NAMED('u', "unalign"), ABSENT("0", "offset buffers")},
-    {NAMED('I', "per_iter_timing"), ABSENT("0", "per-iteration times")},
-    {NAMED('K', "per_iter_skip"), ABSENT("0", "per-iteration times")},
-    {NAMED('C', "report_cputime"), ABSENT("0", "enqueue times")},
-    {NAMED('S', "report_timestamps"), ABSENT("0", "timestamps")},
-    {NAMED('M', "memory"), ABSENT("0", "a memory report")},
-    {NAMED('y', "stream_null"), ABSENT("0", "the default stream")},
-    {NAMED('p', "parallel_init"),
-     ABSENT("0", "a choice of how ranks start (-p is no port: mpirun joins processes)")},
-    {NAMED('J', "output_file"), ABSENT(NULL, "output files")},
-    {NAMED('x', "cta_policy"), ABSENT("0", "NCCL's internal policies")},
-    {NAMED('D', "device_implementation"), ABSENT("0", "NCCL's device API")},
-    {NAMED('V', "device_cta_count"), ABSENT("16", "NCCL's device API")},
-    {.name = "soak", ABSENT(NULL, "soak runs")},
+    {NAMED('x', "cta_policy"), ABSENT("0", "a policy for NCCL's blocks")},
+    {NAMED('D', "device_implementation"), ABSENT("0", "kernels written on NCCL's device API")},
+    {NAMED('V', "device_cta_count"), ABSENT("16", "kernels written on NCCL's device API")},
     {.name = "trace", ABSENT(NULL, "traces")},
-    {.variable = "NCCL_TESTS_SPLIT", ABSENT(NULL, "split groups")},
-    {.variable = "NCCL_TESTS_SPLIT_MASK", ABSENT("0", "split groups")},
 };
 
 const int option_count = COUNT_OF(option_table);

@@ -14,7 +14,10 @@ enum option_kind {
     OPTION_WORD,        /* one of `high` words */
     OPTION_WORD_OR_ALL, /* the same, or "all", which is stored as `high` */
     OPTION_RANK,        /* an integer, or "all", which is stored as OPTION_UNSET like -1 */
-    OPTION_PATH,        /* read where it is used */
+    OPTION_SPLIT,       /* an operator and a number */
+    OPTION_MASK,        /* hexadecimal */
+    OPTION_PATH,        /* kept as it is */
+    OPTION_ELSEWHERE,   /* a variable that is read where it is used */
     OPTION_ABSENT       /* nccl-tests has it; only its default, if any, is accepted */
 };
 
@@ -22,6 +25,7 @@ struct option_entry {
     const char *name;     /* the long form; NULL for a variable alone */
     const char *variable; /* NULL for an option alone */
     const char *help;     /* of an absent option: what is missing */
+    const char *hint; /* follows the refusal of a value */
     const char *initial;  /* the default, as a user would type it */
     const char *const *words;
     size_t offset; /* in struct options */

@@ -9,11 +9,12 @@
 #include "common/settings.h"
 #include "common/types.h"
 #include "perf/option_table.h"
+#include "perf/split.h"
 
 /* What getopt returns for a long option is this plus its index: above every letter. */
 enum { LONG_FORM = 256 };
 
-enum { LABEL_SIZE = 64 };
+enum { LABEL_SIZE = 64, VARIABLE_WIDTH = 35 };
 
 /* What messages call an entry. */
 static void write_label(const struct option_entry *entry, char *label, size_t size)
@@ -79,7 +80,14 @@ static muster_status read_value(struct options *options, const struct option_ent
         return read_word(entry, label, text, field, error);
     case OPTION_ABSENT:
         return read_absent(entry, label, text, error);
+    case OPTION_SPLIT:
+        return split_parse(label, text, field, error);
+    case OPTION_MASK:
+        return split_parse_mask(label, text, field, error);
     case OPTION_PATH:
+        *(const char **)field = text;
+        break;
+    case OPTION_ELSEWHERE:
         break;
     }
     return MUSTER_OK;
@@ -88,7 +96,7 @@ static muster_status read_value(struct options *options, const struct option_ent
 static muster_status read_defaults(struct options *options, muster_error *error)
 {
     *options = (struct options){
-        .registration = OPTION_UNSET, .min_bandwidth = OPTION_UNSET, .first_gpu = OPTION_UNSET};
+        .registration = OPTION_UNSET, .min_bandwidth = OPTION_UNSET, .first_gpu = OPTION_UNSET, .split_mask = OPTION_UNSET, .soak_seconds = OPTION_UNSET};
     for (const struct option_entry *entry = option_table; entry < option_table + option_count;
          entry++) {
         if (entry->initial)
@@ -153,7 +161,10 @@ static muster_status read_argument(struct options *options, int code, const char
         return FAIL(error, MUSTER_INVALID, "%s needs a value", label);
     if (code == '?')
         return FAIL(error, MUSTER_INVALID, "%s takes no value", label);
-    return read_value(options, entry, label, entry->kind == OPTION_FLAG ? "1" : optarg, error);
+    muster_error reason;
+    if (read_value(options, entry, label, entry->kind == OPTION_FLAG ? "1" : optarg, &reason) == MUSTER_OK)
+        return MUSTER_OK;
+    return FAIL(error, MUSTER_INVALID, "%s%s%s", reason.text, entry->hint ? "; " : "", entry->hint ? entry->hint : "");
 }
 
 static muster_status read_arguments(struct options *options, int argc, char **argv,
@@ -182,6 +193,10 @@ muster_status options_read(struct options *options, int argc, char **argv, muste
     TRY(read_arguments(options, argc, argv, error));
     if (options->registration == OPTION_UNSET)
         options->registration = options->engine == ENGINE_MUSTER ? REGISTER_LOCAL : REGISTER_NONE;
+    if (options->soak_seconds == 0)
+        return FAIL(error, MUSTER_INVALID, "--soak must be more than 0 seconds");
+    if (options->soak_seconds == OPTION_UNSET)
+        options->soak_seconds = 0;
     if (options->timeout_seconds == 0)
         options->timeout_seconds = OPTION_MAX_TIMEOUT;
     if (options->timeout_seconds < 0.001)
@@ -194,7 +209,7 @@ bool options_differ(const struct options *a, const struct options *b, char *name
     /* Backwards, because the default of -R follows from --engine, which is the one to name. */
     for (int i = option_count - 1; i >= 0; i--) {
         const struct option_entry *entry = &option_table[i];
-        if (entry->per_process || entry->kind == OPTION_PATH || entry->kind == OPTION_ABSENT)
+        if (entry->per_process || entry->kind == OPTION_ELSEWHERE || entry->kind == OPTION_ABSENT)
             continue;
         if (memcmp((const char *)a + entry->offset, (const char *)b + entry->offset,
                    sizeof(int64_t)) != 0) {
@@ -219,7 +234,7 @@ static void print_option(FILE *file, const struct option_entry *entry)
         [OPTION_FLAG] = "",
         [OPTION_INTEGER] = "N",
         [OPTION_NUMBER] = "X",
-        [OPTION_RANK] = "RANK",
+        [OPTION_RANK] = "RANK", [OPTION_PATH] = "FILE",
         [OPTION_SIZE] = "SIZE",
         [OPTION_WORD] = "WORD",
         [OPTION_WORD_OR_ALL] = "WORD",
@@ -227,13 +242,13 @@ static void print_option(FILE *file, const struct option_entry *entry)
     char form[LABEL_SIZE];
     snprintf(form, sizeof form, "--%s %s", entry->name, values[entry->kind]);
     if (entry->letter)
-        fprintf(file, "  -%c, %-20s %s", entry->letter, form, entry->help);
+        fprintf(file, "  -%c, %-22s %s", entry->letter, form, entry->help);
     else
-        fprintf(file, "      %-20s %s", form, entry->help);
+        fprintf(file, "      %-22s %s", form, entry->help);
     if (entry->initial)
         fprintf(file, " (default %s)", entry->initial);
     if (entry->words) {
-        fprintf(file, "\n%26s", "");
+        fprintf(file, "\n%28s", "");
         for (int i = 0; i < entry->high; i++)
             fprintf(file, " %s", entry->words[i]);
         fputs(entry->kind == OPTION_WORD_OR_ALL ? " all" : "", file);
@@ -243,7 +258,7 @@ static void print_option(FILE *file, const struct option_entry *entry)
 
 static void print_variable(FILE *file, const struct option_entry *entry)
 {
-    fprintf(file, "  %-24s ", entry->variable);
+    fprintf(file, "  %-*s ", VARIABLE_WIDTH, entry->variable);
     if (entry->name)
         fprintf(file, "%sas --%s\n", entry->kind == OPTION_FLAG ? "1 acts " : "", entry->name);
     else
@@ -268,5 +283,5 @@ void options_print_help(FILE *file)
         if (option_table[i].variable && option_table[i].kind != OPTION_ABSENT)
             print_variable(file, &option_table[i]);
     for (const struct setting *setting = settings_table; setting->name; setting++)
-        fprintf(file, "  %-24s %s\n", setting->name, setting->help);
+        fprintf(file, "  %-*s %s\n", VARIABLE_WIDTH, setting->name, setting->help);
 }

@@ -12,11 +12,14 @@ enum device_choice { DEVICE_AUTO, DEVICE_GPU, DEVICE_CPU, DEVICE_CHOICES };
 enum engine_choice { ENGINE_MUSTER, ENGINE_NCCL, ENGINE_MPI, ENGINE_CHOICES };
 enum registration { REGISTER_NONE, REGISTER_LOCAL, REGISTER_SYMMETRIC };
 
+enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_FASTEST, AVERAGE_SLOWEST };
+enum blocking { BLOCK_NEVER, BLOCK_WITH_BARRIER, BLOCK_WITHOUT_BARRIER, BLOCK_EACH_ITERATION };
+
 enum { OPTION_UNSET = -1 };
 
 extern const char *const engine_names[ENGINE_CHOICES];
 
-/* Plain numbers of one size, so that one table can fill them and processes can compare them. */
+/* Fields of one size, so that one table can fill them and processes can compare them. */
 struct options {
     int64_t threads;
     int64_t gpus;
@@ -40,8 +43,8 @@ struct options {
     int64_t aggregated;     /* -m */
     int64_t cycles;         /* -N; 0 for ever */
     int64_t root;           /* -r; OPTION_UNSET for each in turn */
-    int64_t average;        /* -a */
-    int64_t blocking;       /* -z */
+    int64_t average;        /* -a; enum average */
+    int64_t blocking;       /* -z; enum blocking */
     int64_t graph_launches; /* -G */
     int64_t unalign;        /* -u */
     int64_t per_iteration;  /* -I */
@@ -51,7 +54,10 @@ struct options {
     int64_t memory;         /* -M */
     int64_t null_stream;    /* -y */
     int64_t parallel_init;  /* -p */
-    double soak_seconds;
+    double soak_seconds;    /* 0 without --soak */
+    int64_t split;          /* a rule of split.h */
+    int64_t split_mask;     /* the same, which overrides it; may be OPTION_UNSET */
+    const char *output_file; /* -J; may be NULL */
     int64_t help;
     int64_t version;
 };

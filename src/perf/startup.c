@@ -14,6 +14,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/parse.h"
+#include "perf/modes.h"
 #include "perf/seating.h"
 #include "perf/sweep.h"
 
@@ -25,7 +26,10 @@ struct identity {
 struct terms {
     struct options options;
     struct settings settings;
+    int first_of_group;
     uint64_t digest;
+    bool fixed;
+    uint64_t fixed_bytes;
     cpu_set_t cores;
 };
 
@@ -59,26 +63,26 @@ static muster_status choose_engine(struct job *job, int64_t ranks, muster_error 
     return MUSTER_OK;
 }
 
-static muster_status plan_sweep(struct job *job, muster_error *error)
+static muster_status plan_groups(struct job *job, muster_error *error)
 {
     const struct benchmark *measured = job->benchmark;
+    job->place = split_locate(&job->options, job->launch.process, job->launch.processes);
+    job->group_ranks = job->place.size * job->local_ranks;
     if (measured->configure)
         TRY(measured->configure(&job->benchmark_state, job->group_ranks, error));
-    uint64_t bytes = 0;
-    if (measured->fixed_size && measured->fixed_size(job->benchmark_state, &bytes))
-        job->options.min_bytes = job->options.max_bytes = (int64_t)bytes;
-    return sweep_init(&job->sweep, &job->options, measured, job->ranks, error);
+    return sweep_init(&job->sweep, &job->options, measured, job->place.smallest * job->local_ranks,
+                      error);
 }
 
 muster_status startup_validate(struct job *job, muster_error *error)
 {
     const struct options *options = &job->options;
     const int64_t ranks = job->launch.processes * options->threads * options->gpus;
+    TRY(modes_validate(options, error));
     TRY(choose_engine(job, ranks, error));
     job->ranks = (int)ranks;
     job->local_ranks = job->ranks / job->launch.processes;
-    job->group_ranks = job->ranks;
-    TRY(plan_sweep(job, error));
+    TRY(plan_groups(job, error));
 
     /*
      * CUDA reads these once, before anyone can know whether ranks will share a GPU. Streams that
@@ -157,11 +161,14 @@ static muster_status compare_terms(struct job *job, const struct terms *all)
         const char *name = settings_difference(&all[0].settings, &all[process].settings);
         if (options_differ(&all[0].options, &all[process].options, option, sizeof option))
             name = option;
-        if (all[0].digest != all[process].digest)
-            name = job->benchmark->digested;
         if (name)
             return FAIL(&job->error, MUSTER_INVALID, "processes 0 and %d differ in %s", process,
                         name);
+        const int first = all[process].first_of_group;
+        if (all[first].digest != all[process].digest || all[0].fixed != all[process].fixed)
+            return FAIL(&job->error, MUSTER_INVALID, "processes %d and %d differ in %s",
+                        all[0].fixed == all[process].fixed ? first : 0, process,
+                        job->benchmark->digested);
         CPU_OR(&cores, &cores, &all[process].cores);
         job->crowded |= CPU_COUNT(&all[process].cores) < job->local_ranks;
     }
@@ -170,9 +177,21 @@ static muster_status compare_terms(struct job *job, const struct terms *all)
     return MUSTER_OK;
 }
 
+/* Groups run their rows in step, so all take the largest group's size. */
+static void fix_size(struct job *job, const struct terms *all)
+{
+    uint64_t bytes = 0;
+    for (int process = 0; process < job->launch.processes; process++)
+        bytes = size_max(bytes, all[process].fixed_bytes);
+    job->options.min_bytes = job->options.max_bytes = (int64_t)bytes;
+    job->sweep.first.bytes = job->sweep.last.bytes = bytes;
+}
+
 static bool same_terms(struct job *job)
 {
-    struct terms mine = {.options = job->options, .settings = job->settings};
+    struct terms mine = {.options = job->options, .settings = job->settings, .first_of_group = job->place.first};
+    if (job->benchmark->fixed_size)
+        mine.fixed = job->benchmark->fixed_size(job->benchmark_state, &mine.fixed_bytes);
     if (job->benchmark->digest)
         mine.digest = job->benchmark->digest(job->benchmark_state);
     /* It fails only where there are more cores than the set holds. */
@@ -182,6 +201,8 @@ static bool same_terms(struct job *job)
     if (!all)
         return false;
     const muster_status status = compare_terms(job, all);
+    if (mine.fixed)
+        fix_size(job, all);
     free(all);
     return agree(job, status);
 }
@@ -203,7 +224,11 @@ static muster_status find_devices(struct job *job, muster_error *error)
         evidence = "the NVIDIA driver's library";
     TRY(seating_choose(&job->options, &device_cuda, evidence, &job->device, error));
     job->verifiable = job->device == &device_host ? &verifiable_host : &verifiable_cuda;
-    return seating_assign(&job->options, job->device, job->launch.process, local_seats(job), error);
+    job->streams = job->device == &device_host ? NULL : &streams_cuda;
+    TRY(seating_assign(&job->options, job->device, job->launch.process, local_seats(job), error));
+    for (int local = 0; local < job->local_ranks; local++)
+        local_seats(job)[local].group = job->place.group;
+    return MUSTER_OK;
 }
 
 static bool exchange_seats(struct job *job)
@@ -225,6 +250,9 @@ static muster_status take_seats(struct job *job, muster_error *error)
         if ((job->seats[rank].device == MUSTER_HOST) != (job->seats[0].device == MUSTER_HOST))
             return FAIL(error, MUSTER_DEVICE, "only one of ranks 0 and %d finds a GPU", rank);
     TRY(seating_check(&job->options, job->seats, job->launch.processes, error));
+    job->asked = job->options;
+    TRY(modes_settle(&job->options, job->device != &device_host,
+                     seating_most_sharers(local_seats(job), job->local_ranks) > 1, error));
     const int sharers = seating_most_sharers(job->seats, job->ranks);
     if (job->engine->share_gpu && sharers > 1)
         job->engine->share_gpu(job->seats[0].info.processors / sharers);
@@ -261,7 +289,7 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
         struct rank *rank = &locals[local];
         rank->job = job;
         rank->index = job->launch.process * job->local_ranks + local;
-        rank->member = rank->index;
+        rank->member = job->place.position * job->local_ranks + local;
         rank->seat = &job->seats[rank->index];
         TRY(join_bootstrap(job, &rank->bootstrap, id, rank->index, job->ranks,
                            (uint64_t)(job->options.timeout_seconds * NS_PER_S)));

@@ -6,13 +6,17 @@
  * agreed instant of their host's clock, shortly after the barrier. If one misses it by enough to
  * matter, the measurement is repeated with a longer lead.
  */
+#include "perf/timing.h"
+
 #include <sched.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/types.h"
-#include "perf/trial.h"
+#include "perf/buffers.h"
+#include "perf/checking.h"
+#include "perf/stopwatch.h"
 #include "perf/waiting.h"
 
 #define LEAST_LEAD_NS (200 * NS_PER_US)
@@ -21,74 +25,76 @@
 
 enum { MAX_ATTEMPTS = 4 };
 
-struct runner {
-    struct trial *trial;
-    uint64_t offset;  /* of the next slot */
-    uint64_t pace_ns; /* of one operation, as last seen; 0 before the first */
-    uint64_t end;     /* when the last one finished */
+/*
+ * A measurement is one lap, from a common start until the stream is idle. It has more under -z 3
+ * and --soak, and what happens between laps is not timed.
+ */
+struct course {
+    struct runner runner;
+    bool checked;
+    uint64_t iterations; /* of a lap, or of the graph */
+    uint64_t steps;      /* of a lap */
+    uint64_t laps;
 };
 
 /* What each rank reports of a measurement. */
-struct lap {
+struct account {
     uint64_t elapsed_ns;
+    uint64_t enqueue_ns;
     uint64_t late_ns;    /* from the agreed instant to its start */
     uint64_t release_ns; /* from the last arrival at the barrier to its release */
 };
 
-static muster_status enqueue(struct runner *runner, uint64_t count)
+static muster_status warm_up(const struct trial *trial, struct runner *runner)
 {
-    const struct trial *trial = runner->trial;
-    const struct job *job = trial->rank->job;
-    const uint64_t span = trial->slots * trial->stride;
-    uint64_t offset = runner->offset;
-    for (uint64_t i = 0; i < count && !watchdog_failed(&job->watchdog); i++) {
-        TRY(trial_enqueue(trial, offset));
-        offset += trial->stride;
-        if (offset == span)
-            offset = 0;
-    }
-    runner->offset = offset;
-    return MUSTER_OK;
-}
-
-/*
- * A busy stream looks the same as a stuck one, so a long run waits for it now and then to show
- * progress: every eighth of -T, too seldom to show in the time.
- */
-static muster_status iterate(struct runner *runner, uint64_t count, uint64_t start)
-{
-    struct rank *rank = runner->trial->rank;
-    const uint64_t interval_ns = (uint64_t)(rank->job->options.timeout_seconds * NS_PER_S / 8);
-    while (count > 0) {
-        const uint64_t fitting = runner->pace_ns ? interval_ns / runner->pace_ns : 1;
-        const uint64_t batch = size_min(count, size_max(fitting, 1));
-        TRY(enqueue(runner, batch));
-        TRY(wait_idle(rank));
-        runner->end = clock_now();
-        TRY(wait_health(rank));
-        runner->pace_ns = size_max((runner->end - start) / batch, 1);
-        start = runner->end;
-        count -= batch;
-    }
-    return MUSTER_OK;
-}
-
-static muster_status warm_up(struct runner *runner)
-{
-    struct trial *trial = runner->trial;
     struct rank *rank = trial->rank;
     const struct job *job = rank->job;
-    const uint64_t elements = trial->slots * trial->stride / type_size(trial->pattern.type);
+    const struct options *options = &job->options;
+    const uint64_t operations = (uint64_t)options->aggregated;
+    const uint64_t needed = (uint64_t)(1 + options->warmups + options->iterations) * operations;
+    const uint64_t slots = trial->stride ? size_min(rank->room / trial->stride, needed) : 1;
+    *runner = (struct runner){trial, operations, .pitch = trial->stride, .slots = slots};
     TRY(trial_write(trial, job->verifiable->fill, trial->input,
-                    (struct span){trial->pattern, rank->member, 0, elements}));
+                    (struct span){trial->pattern, rank->member, 0, slots * trial->shape.extent}));
     TRY(wait_barrier(rank));
 
     /*
      * The first operation may connect links. In host memory every slot gets one, because which
      * pages of a peer's buffer a rank touches, and faults on, depends on the size and the slot.
      */
-    const uint64_t first = rank->seat->device == MUSTER_HOST ? trial->slots : 1;
-    return iterate(runner, first + (uint64_t)job->options.warmups, clock_now());
+    const uint64_t first =
+        rank->seat->device == MUSTER_HOST ? size_divide_up(slots, operations) : 1;
+    return runner_run(runner, first + (uint64_t)options->warmups, clock_now());
+}
+
+static muster_status plan_course(const struct trial *trial, struct course *course)
+{
+    const struct options *options = &trial->rank->job->options;
+    const uint64_t iterations = (uint64_t)options->iterations;
+    const uint64_t replays = (uint64_t)options->graph_launches;
+    *course = (struct course){
+        .checked = options->soak_seconds > 0 && trial->checkable,
+        .iterations = options->blocking == BLOCK_EACH_ITERATION ? 1 : iterations,
+    };
+    TRY(warm_up(trial, &course->runner));
+    if (course->checked) {
+        const uint64_t pace_ns = course->runner.pace_ns;
+        course->runner = checking_runner(trial);
+        course->runner.pace_ns = pace_ns;
+        course->iterations = size_min(size_min(course->iterations, SOAK_BATCH_ITERATIONS),
+                                      course->runner.slots / course->runner.operations);
+        while (iterations % course->iterations != 0)
+            course->iterations--;
+    }
+    course->laps = iterations / course->iterations;
+    course->steps = replays ? replays : course->iterations;
+    /* Every replay needs new data. */
+    if (course->checked && replays) {
+        course->laps *= replays;
+        course->steps = 1;
+    }
+    course->runner.timed = true;
+    return runner_capture(&course->runner, course->iterations);
 }
 
 /* Returns the clock's first reading from `instant` on. */
@@ -104,9 +110,9 @@ static uint64_t spin_until(uint64_t instant, bool crowded)
     }
 }
 
-static muster_status run_lap(struct runner *runner, struct lap *lap)
+static muster_status run_lap(struct course *course, struct account *account)
 {
-    struct rank *rank = runner->trial->rank;
+    struct rank *rank = course->runner.trial->rank;
     const struct job *job = rank->job;
     uint64_t arrival = clock_now();
     void *gathered = NULL;
@@ -119,47 +125,95 @@ static muster_status run_lap(struct runner *runner, struct lap *lap)
     const uint64_t instant =
         size_min(arrival, clock_now()) + size_max(rank->lead_ns, LEAST_LEAD_NS);
     const uint64_t start = spin_until(instant, job->crowded);
-    TRY(iterate(runner, (uint64_t)job->options.iterations, start));
-    *lap = (struct lap){runner->end - start, start - instant, released - arrival};
-    return MUSTER_OK;
+    account->late_ns += start - instant;
+    account->release_ns = released - arrival;
+    return runner_run(&course->runner, course->steps, start);
 }
 
-/* Gives the mean time, and the worst of the other two. */
-static muster_status combine_laps(struct rank *rank, struct lap *lap)
+static muster_status run_course(struct course *course, struct account *account,
+                                struct measurement *measurement)
 {
-    void *gathered = NULL;
-    TRY(wait_gather(rank, lap, sizeof *lap, &gathered));
-    const struct lap *laps = gathered;
-    *lap = (struct lap){0};
-    for (int other = 0; other < rank->job->ranks; other++) {
-        lap->elapsed_ns += laps[other].elapsed_ns;
-        lap->late_ns = size_max(lap->late_ns, laps[other].late_ns);
-        lap->release_ns = size_max(lap->release_ns, laps[other].release_ns);
+    struct runner *runner = &course->runner;
+    *account = (struct account){0};
+    runner->elapsed_ns = runner->enqueue_ns = 0;
+    if (runner->trial->rank->stopwatch)
+        stopwatch_reset(runner->trial->rank, runner->trial->placement);
+    for (uint64_t lap = 0; lap < course->laps; lap++) {
+        struct checked_batch batch = {0};
+        if (course->checked)
+            TRY(checking_begin(runner, course->iterations, &batch));
+        TRY(run_lap(course, account));
+        if (course->checked)
+            TRY(checking_end(runner, &batch, measurement));
     }
-    lap->elapsed_ns /= (uint64_t)rank->job->ranks;
-    free(gathered);
+    account->elapsed_ns = runner->elapsed_ns;
+    account->enqueue_ns = runner->enqueue_ns;
     return MUSTER_OK;
 }
 
-muster_status trial_time(struct trial *trial, double *microseconds)
+/* The mean comes out as the sum. */
+static uint64_t fold(int64_t average, uint64_t so_far, uint64_t next)
+{
+    switch (average) {
+    case AVERAGE_MEAN:
+        return so_far + next;
+    case AVERAGE_FASTEST:
+        return size_min(so_far, next);
+    case AVERAGE_SLOWEST:
+        return size_max(so_far, next);
+    default:
+        return so_far;
+    }
+}
+
+/* Gives the times that -a asks for, and the worst of the other two, over all groups. */
+static muster_status combine(struct rank *rank, struct account *account)
+{
+    const struct job *job = rank->job;
+    const int64_t average = job->options.average;
+    void *gathered = NULL;
+    TRY(wait_gather(rank, account, sizeof *account, &gathered));
+    const struct account *all = gathered;
+    *account = all[0];
+    for (int other = 1; other < job->ranks; other++) {
+        account->elapsed_ns = fold(average, account->elapsed_ns, all[other].elapsed_ns);
+        account->enqueue_ns = fold(average, account->enqueue_ns, all[other].enqueue_ns);
+        account->late_ns = size_max(account->late_ns, all[other].late_ns);
+        account->release_ns = size_max(account->release_ns, all[other].release_ns);
+    }
+    free(gathered);
+    if (average == AVERAGE_MEAN) {
+        account->elapsed_ns /= (uint64_t)job->ranks;
+        account->enqueue_ns /= (uint64_t)job->ranks;
+    }
+    return MUSTER_OK;
+}
+
+muster_status timing_run(const struct trial *trial, struct measurement *measurement)
 {
     struct rank *rank = trial->rank;
-    const struct job *job = rank->job;
-    struct runner runner = {.trial = trial};
-    TRY(warm_up(&runner));
+    const struct options *options = &rank->job->options;
+    struct course course;
+    TRY(plan_course(trial, &course));
 
-    struct lap lap = {0};
+    struct account account = {0};
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-        TRY(run_lap(&runner, &lap));
-        TRY(combine_laps(rank, &lap));
+        TRY(run_course(&course, &account, measurement));
+        TRY(combine(rank, &account));
         /* Ranks that take turns on a core cannot start together, however long they wait. */
-        if (job->crowded)
+        if (rank->job->crowded)
             break;
-        rank->lead_ns = size_min(size_max(2 * lap.release_ns, rank->lead_ns * 3 / 4), MOST_LEAD_NS);
-        if (lap.late_ns <= size_max(lap.elapsed_ns / 50, NS_PER_US))
+        rank->lead_ns =
+            size_min(size_max(2 * account.release_ns, rank->lead_ns * 3 / 4), MOST_LEAD_NS);
+        if (course.checked || course.laps > 1 ||
+            account.late_ns <= size_max(account.elapsed_ns / 50, NS_PER_US))
             break;
     }
-    *microseconds =
-        (double)size_max(lap.elapsed_ns, 1) / NS_PER_US / (double)job->options.iterations;
-    return MUSTER_OK;
+    runner_release(&course.runner);
+
+    const double operations = (double)options->iterations * (double)course.runner.operations *
+                              (double)size_max((uint64_t)options->graph_launches, 1);
+    measurement->microseconds = (double)size_max(account.elapsed_ns, 1) / NS_PER_US / operations;
+    measurement->enqueue_microseconds = (double)account.enqueue_ns / NS_PER_US / operations;
+    return rank->stopwatch ? stopwatch_combine(rank, &measurement->iterations) : MUSTER_OK;
 }

@@ -23,8 +23,8 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
 {
     const struct job *job = rank->job;
     const struct shape shape = trial_shape(job, point, rank->member);
-    const uint64_t stride = shape.extent * shape.role.element;
-    const uint64_t operations = (uint64_t)(1 + job->options.warmups + job->options.iterations);
+    const uint64_t element = shape.role.element;
+    const uint64_t start = GUARD_BYTES + (uint64_t)job->options.unalign * element;
     *trial = (struct trial){
         .rank = rank,
         .placement = placement,
@@ -35,10 +35,11 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
                  .root = point->root,
                  .type = point->type,
                  .op = point->op},
-        .input = (placement == IN_PLACE ? rank->output : rank->input).memory + GUARD_BYTES,
-        .output = rank->output.memory + GUARD_BYTES,
-        .stride = stride,
-        .slots = stride == 0 ? 1 : size_min(rank->capacity / stride, operations),
+        .checkable = placement == OUT_OF_PLACE || !job->benchmark->unchecked_in_place,
+        .input = (placement == IN_PLACE ? rank->output : rank->input).memory + start,
+        .output = rank->output.memory + start,
+        .stride = shape.extent * element,
+        .asked_bytes = point->bytes - point->bytes % element,
     };
     if (!trial->pattern.reduced)
         return MUSTER_OK;
@@ -78,7 +79,7 @@ muster_status trial_write(const struct trial *trial, span_writer *writer, char *
     return MUSTER_OK;
 }
 
-muster_status trial_rehearse(struct trial *trial)
+muster_status trial_rehearse(const struct trial *trial)
 {
     struct rank *rank = trial->rank;
     TRY(wait_barrier(rank));

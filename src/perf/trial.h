@@ -11,12 +11,12 @@ struct trial {
     struct shape shape;
     struct pattern pattern;
     struct call call;
+    bool checkable;
 
-    /* Successive operations use successive slots of the buffers, round and round. */
     char *input;
     char *output;
-    uint64_t stride;
-    uint64_t slots;
+    uint64_t stride;      /* the bytes that an operation may touch in either buffer */
+    uint64_t asked_bytes; /* at least as many, in whole elements, and the same in every group */
 };
 
 struct shape trial_shape(const struct job *job, const struct sweep_point *point, int member);
@@ -39,11 +39,7 @@ muster_status trial_write(const struct trial *trial, span_writer *writer, char *
 /* The part of a span from element `done` that is short enough to show progress. */
 struct span trial_piece(struct span span, uint64_t done);
 
-/* All ranks call these together, and get the same result. See timing.c and checking.c. */
-muster_status trial_time(struct trial *trial, double *microseconds);
-muster_status trial_check(struct trial *trial, struct measurement *measurement);
-
 /* Runs the operation once, untimed and unchecked. */
-muster_status trial_rehearse(struct trial *trial);
+muster_status trial_rehearse(const struct trial *trial);
 
 #endif

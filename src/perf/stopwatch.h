@@ -1,0 +1,26 @@
+/* The times of single iterations, for -I: by events on a GPU, and by the clock in host memory. */
+#ifndef MUSTER_PERF_STOPWATCH_H
+#define MUSTER_PERF_STOPWATCH_H
+
+#include "perf/job.h"
+
+/* The most iterations between two readings. */
+enum { STOPWATCH_INTERVALS = 4096 };
+
+/* Without -I, these two do nothing and the rank has no stopwatch. */
+muster_status stopwatch_create(struct rank *rank);
+void stopwatch_destroy(struct rank *rank);
+
+/* Forgets the times of this half of the row. */
+void stopwatch_reset(struct rank *rank, enum placement placement);
+
+/* Enqueues a mark: one goes before each iteration, and one after the last. */
+muster_status stopwatch_mark(struct rank *rank);
+
+/* Once the stream is idle, turns the marks into times for one of each iteration's `operations`. */
+muster_status stopwatch_read(struct rank *rank, uint64_t operations);
+
+/* All ranks call it. Gives each iteration's slowest time, valid until the next row. */
+muster_status stopwatch_combine(struct rank *rank, struct iteration_times *times);
+
+#endif
