@@ -31,7 +31,7 @@ static bool is_word(const char *text, const char *word)
 
 /* Quotes the text shortened and without control characters, so that the refusal is one line. */
 muster_status parse_refuse(const char *name, const char *text, const char *wanted,
-                            muster_error *error)
+                           muster_error *error)
 {
     char quoted[QUOTED_LENGTH + 1];
     snprintf(quoted, sizeof quoted, "%.*s", QUOTED_LENGTH, text);

@@ -82,7 +82,8 @@ static muster_status agree_on_room(struct rank *rank, uint64_t *room, uint64_t *
 
 static uint64_t buffer_bytes(const struct rank *rank)
 {
-    return buffers_scene_bytes(size_round_up(rank->room + unaligned_bytes(&rank->job->options), GUARD_BYTES));
+    return buffers_scene_bytes(
+        size_round_up(rank->room + unaligned_bytes(&rank->job->options), GUARD_BYTES));
 }
 
 static muster_status allocate(struct rank *rank, struct buffer *buffer)

@@ -66,7 +66,8 @@ muster_status checking_end(const struct runner *runner, const struct checked_bat
     for (uint64_t first = 0; first < batch->count; first += runner->operations) {
         struct damage mine = {0};
         for (uint64_t i = first; i < first + runner->operations; i++)
-            TRY(scene_inspect(runner->trial, offset_in(runner, batch, i), batch->number + i, &mine));
+            TRY(scene_inspect(runner->trial, offset_in(runner, batch, i), batch->number + i,
+                              &mine));
         TRY(add_damage(runner->trial->rank, &mine, measurement));
     }
     return MUSTER_OK;

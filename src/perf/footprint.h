@@ -1,13 +1,10 @@
-/* -M: how much GPU memory each stage of a run takes. Without -M, these do nothing. */
+/* -M: how much memory each stage of a run takes. Without -M, this does nothing. */
 #ifndef MUSTER_PERF_FOOTPRINT_H
 #define MUSTER_PERF_FOOTPRINT_H
 
 #include "perf/job.h"
 
-/* All ranks call it, when they have reached a stage. */
-muster_status footprint_sample(struct rank *rank, enum stage stage);
-
-/* After the last stage. */
-void footprint_report(const struct rank *rank);
+/* All ranks call it. `taken` receives the most that any has taken since the last call. */
+muster_status footprint_sample(struct rank *rank, int64_t *taken);
 
 #endif

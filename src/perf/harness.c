@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/sizes.h"
+#include "perf/help.h"
 #include "perf/rank.h"
 #include "perf/startup.h"
 
@@ -40,6 +41,12 @@ static void work(void *context)
         run_ranks(job);
     if (!watchdog_failed(&job->watchdog))
         launcher_finish(&job->launch);
+}
+
+static void record(void *context, const char *text)
+{
+    const struct job *job = context;
+    results_file_error(job->results, text);
 }
 
 /* The cause goes out before the abort, which other ranks would otherwise take for the cause. */
@@ -80,26 +87,6 @@ static muster_status prepare_process(muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status print_help_or_version(const struct job *job, muster_error *error)
-{
-    if (job->options.help) {
-        printf("Usage: [mpirun -np PROCESSES] %s [OPTION]...\n"
-               "Times and verifies %s between GPUs, or between ranks in host memory.\n\n"
-               "  %s -b 8 -e 8G -f 2 -g 8\n"
-               "  mpirun -np 8 %s -b 8 -e 8G -f 2\n\n",
-               job->program, job->benchmark->name, job->program, job->program);
-        options_print_help(stdout);
-        puts("\nExit status: 0 passed, 1 wrong data or a gate missed, 2 bad usage, 3 could not run "
-             "or finish.");
-    } else {
-        printf("muster %s (CUDA: %s, MPI: %s)\n", MUSTER_VERSION, &device_cuda ? "yes" : "no",
-               &launcher_mpi ? "yes" : "no");
-    }
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return FAIL_ERRNO(error, "cannot write to the standard output");
-    return MUSTER_OK;
-}
-
 static int complain(const struct job *job, muster_status status)
 {
     text_complain(job->program, "%s", job->error.text);
@@ -113,10 +100,12 @@ static int run_job(struct job *job)
     job->watchdog.program = job->program;
     job->watchdog.launched = job->launch.through_mpi;
     job->watchdog.work = work;
+    job->watchdog.record = record;
     job->watchdog.interrupt = interrupt;
     job->watchdog.context = job;
     job->text = (struct text){.program = job->program, .descriptor = STDOUT_FILENO};
     const int exit_status = watchdog_run(&job->watchdog);
+    results_file_close(job->results);
     free(job->library.state);
     free(job->benchmark_state);
     free(job->seats);
@@ -126,7 +115,8 @@ static int run_job(struct job *job)
 
 int harness_main(const struct benchmark *measured, int argc, char **argv)
 {
-    struct job job = {.benchmark = measured, .handles = PTHREAD_MUTEX_INITIALIZER};
+    struct job job = {
+        .benchmark = measured, .argc = argc, .argv = argv, .handles = PTHREAD_MUTEX_INITIALIZER};
     snprintf(job.program, sizeof job.program, "%s_perf", measured->name);
     muster_status status = prepare_process(&job.error);
     if (status == MUSTER_OK)
@@ -136,7 +126,7 @@ int harness_main(const struct benchmark *measured, int argc, char **argv)
 
     job.refusal = options_read(&job.options, argc, argv, &job.error);
     if (job.refusal == MUSTER_OK && (job.options.help || job.options.version)) {
-        status = job.launch.process == 0 ? print_help_or_version(&job, &job.error) : MUSTER_OK;
+        status = job.launch.process == 0 ? help_print(&job, &job.error) : MUSTER_OK;
         return status == MUSTER_OK ? EXIT_PASSED : complain(&job, status);
     }
     if (job.refusal == MUSTER_OK)

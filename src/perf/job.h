@@ -5,6 +5,7 @@
 #include "common/settings.h"
 #include "perf/benchmark.h"
 #include "perf/launcher.h"
+#include "perf/results_file.h"
 #include "perf/split.h"
 #include "perf/streams.h"
 #include "perf/sweep.h"
@@ -18,14 +19,6 @@ enum { STARTUP_SECONDS = 60 };
 struct buffer {
     char *memory;
     void *handle; /* of its registration */
-};
-
-enum stage { STAGE_STARTED, STAGE_CONNECTED, STAGE_ALLOCATED, STAGE_FINISHED, STAGES };
-
-/* For -M. */
-struct footprint {
-    uint64_t available;       /* at the last stage */
-    double mebibytes[STAGES]; /* the most that any rank took on its way to each */
 };
 
 /* A rank is a thread. */
@@ -46,11 +39,11 @@ struct rank {
     void *scratch; /* the verifier's */
     struct buffer input;
     struct buffer output;
-    uint64_t capacity;    /* the largest size of the sweep */
-    uint64_t room; /* for operations in each buffer; guard bands and -u add to it */
-    uint64_t checks_done; /* makes every check's data new */
-    uint64_t lead_ns;     /* how far ahead of a barrier timing starts */
-    struct footprint footprint;
+    uint64_t capacity;        /* the largest size of the sweep */
+    uint64_t room;            /* for operations in each buffer; guard bands and -u add to it */
+    uint64_t checks_done;     /* makes every check's data new */
+    uint64_t lead_ns;         /* how far ahead of a barrier timing starts */
+    uint64_t available_bytes; /* on its device, when -M last looked */
     struct summary summary;
     muster_error error;
 };
@@ -60,6 +53,8 @@ struct job {
     const struct benchmark *benchmark;
     void *benchmark_state;
     char program[64];
+    int argc;
+    char **argv;
     struct options asked;
     struct options options; /* less what has no effect on the device */
     struct sweep sweep;
@@ -88,7 +83,8 @@ struct job {
     pthread_mutex_t handles;
     struct bootstrap *meeting; /* of processes, during start-up */
 
-    struct text text; /* used by rank 0 */
+    struct text text;                       /* used by rank 0 */
+    _Atomic(struct results_file *) results; /* also by the watchdog; NULL without -J */
 };
 
 /* The ranks of a process keep in step, so the first speaks to the watchdog for all. */

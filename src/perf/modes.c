@@ -32,7 +32,7 @@ muster_status modes_validate(const struct options *options, muster_error *error)
 muster_status modes_settle(struct options *options, bool on_gpu, bool shared, muster_error *error)
 {
     if (!on_gpu)
-        options->graph_launches = options->null_stream = options->memory = 0;
+        options->graph_launches = options->null_stream = 0;
     if (options->null_stream && shared)
         return FAIL(error, MUSTER_INVALID,
                     "-y 1 would put ranks that share a GPU and a process in one stream, where the "

@@ -58,10 +58,10 @@ static void note_shared_gpus(struct job *job)
     if (sharers == 1)
         return;
     output_note(job, "%d ranks share a GPU: between them this measures its memory, no link",
-                 sharers);
+                sharers);
     if (sharers > seating_most_sharers(job->seats, job->local_ranks))
         output_note(job, "Processes that share a GPU need MPS; without it they take turns, "
-                                 "and every operation lasts milliseconds");
+                         "and every operation lasts milliseconds");
     const char *blocks = parse_environment("NCCL_MAX_CTAS");
     if (blocks && job->options.engine == ENGINE_NCCL)
         output_note(job, "NCCL_MAX_CTAS=%s bounds each rank's share of the GPU", blocks);
@@ -91,7 +91,6 @@ static void note_ignored_options(struct job *job)
     } options[] = {
         {'G', asked->graph_launches != used->graph_launches, host},
         {'y', asked->null_stream != used->null_stream, host},
-        {'M', asked->memory != used->memory, host},
         {'I', asked->per_iteration != used->per_iteration, graph},
         {'z', asked->blocking != used->blocking, graph},
         {'K', asked->skipped != used->skipped, "it applies only to -I 1"},
@@ -115,7 +114,8 @@ static void note_modes(struct job *job)
         output_note(job, "The operations of -m run one after another, not as a group: %s",
                     job->benchmark->has_stages ? "each has stages" : "-z waits for each");
     if (options->soak_seconds > 0)
-        output_note(job, "Soak: the sweep repeats for %.15g s, and every timed iteration is checked",
+        output_note(job,
+                    "Soak: the sweep repeats for %.15g s, and every timed iteration is checked",
                     options->soak_seconds);
 }
 
@@ -149,8 +149,8 @@ static void note_timeout_exponent(struct job *job)
 void notes_on_job(struct job *job)
 {
     output_note(job, "Buffers: %s (-R %" PRId64 ")",
-                 job->options.registration == REGISTER_NONE ? "plain" : "registered",
-                 job->options.registration);
+                job->options.registration == REGISTER_NONE ? "plain" : "registered",
+                job->options.registration);
     if (job->device == &device_host)
         note_host_memory(job);
     else
@@ -160,10 +160,10 @@ void notes_on_job(struct job *job)
     note_ignored_options(job);
     if (job->crowded)
         output_note(job, "Ranks take turns for cores (%d ranks, %d cores), which adds to times",
-                     job->ranks, job->cores);
+                    job->ranks, job->cores);
     if (job->settings.fault != FAULT_NONE)
         output_note(job, "DRILL: MUSTER_FAULT=%s makes rank %d misbehave",
-                     parse_environment("MUSTER_FAULT"), job->settings.fault_rank);
+                    parse_environment("MUSTER_FAULT"), job->settings.fault_rank);
     note_unused_variables(job);
     note_timeout_exponent(job);
 }
@@ -174,8 +174,7 @@ void notes_on_session(struct job *job, const struct session *session, uint64_t l
     for (int i = 0; job->engine->note && (note = job->engine->note(session, i)); i++)
         output_note(job, "%s", note);
     if (limit < (uint64_t)job->options.max_bytes)
-        output_note(job, "Reducing maxBytes to %" PRIu64 " due to memory limitation",
-                     limit);
+        output_note(job, "Reducing maxBytes to %" PRIu64 " due to memory limitation", limit);
 }
 
 void notes_on_row(struct job *job, const struct sweep_point *point)

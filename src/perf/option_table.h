@@ -25,7 +25,7 @@ struct option_entry {
     const char *name;     /* the long form; NULL for a variable alone */
     const char *variable; /* NULL for an option alone */
     const char *help;     /* of an absent option: what is missing */
-    const char *hint; /* follows the refusal of a value */
+    const char *hint;     /* follows the refusal of a value */
     const char *initial;  /* the default, as a user would type it */
     const char *const *words;
     size_t offset; /* in struct options */

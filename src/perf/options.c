@@ -41,6 +41,18 @@ static muster_status read_word(const struct option_entry *entry, const char *lab
     return MUSTER_OK;
 }
 
+static muster_status read_rank(const struct option_entry *entry, const char *label,
+                               const char *text, int64_t *value, muster_error *error)
+{
+    static const char *const all[] = {"all"};
+    int index = 0;
+    *value = OPTION_UNSET;
+    if (parse_choice(label, text, all, 1, &index, NULL) == MUSTER_OK ||
+        parse_integer(label, text, OPTION_UNSET, entry->high, value, NULL) == MUSTER_OK)
+        return MUSTER_OK;
+    return parse_refuse(label, text, "a rank of the job, -1 or all", error);
+}
+
 /* Scripts spell out defaults, such as -G 0, which ask for nothing that is missing. */
 static muster_status read_absent(const struct option_entry *entry, const char *label,
                                  const char *text, muster_error *error)
@@ -69,8 +81,7 @@ static muster_status read_value(struct options *options, const struct option_ent
     case OPTION_INTEGER:
         return parse_integer(label, text, entry->low, entry->high, field, error);
     case OPTION_RANK:
-        return parse_integer(label, strcasecmp(text, "all") == 0 ? "-1" : text, OPTION_UNSET,
-                             entry->high, field, error);
+        return read_rank(entry, label, text, field, error);
     case OPTION_NUMBER:
         return parse_number(label, text, (double)entry->low, (double)entry->high, field, error);
     case OPTION_SIZE:
@@ -95,8 +106,11 @@ static muster_status read_value(struct options *options, const struct option_ent
 
 static muster_status read_defaults(struct options *options, muster_error *error)
 {
-    *options = (struct options){
-        .registration = OPTION_UNSET, .min_bandwidth = OPTION_UNSET, .first_gpu = OPTION_UNSET, .split_mask = OPTION_UNSET, .soak_seconds = OPTION_UNSET};
+    *options = (struct options){.registration = OPTION_UNSET,
+                                .min_bandwidth = OPTION_UNSET,
+                                .first_gpu = OPTION_UNSET,
+                                .split_mask = OPTION_UNSET,
+                                .soak_seconds = OPTION_UNSET};
     for (const struct option_entry *entry = option_table; entry < option_table + option_count;
          entry++) {
         if (entry->initial)
@@ -162,9 +176,11 @@ static muster_status read_argument(struct options *options, int code, const char
     if (code == '?')
         return FAIL(error, MUSTER_INVALID, "%s takes no value", label);
     muster_error reason;
-    if (read_value(options, entry, label, entry->kind == OPTION_FLAG ? "1" : optarg, &reason) == MUSTER_OK)
+    if (read_value(options, entry, label, entry->kind == OPTION_FLAG ? "1" : optarg, &reason) ==
+        MUSTER_OK)
         return MUSTER_OK;
-    return FAIL(error, MUSTER_INVALID, "%s%s%s", reason.text, entry->hint ? "; " : "", entry->hint ? entry->hint : "");
+    return FAIL(error, MUSTER_INVALID, "%s%s%s", reason.text, entry->hint ? "; " : "",
+                entry->hint ? entry->hint : "");
 }
 
 static muster_status read_arguments(struct options *options, int argc, char **argv,
@@ -231,13 +247,9 @@ bool options_know_variable(const char *name)
 static void print_option(FILE *file, const struct option_entry *entry)
 {
     static const char *const values[] = {
-        [OPTION_FLAG] = "",
-        [OPTION_INTEGER] = "N",
-        [OPTION_NUMBER] = "X",
-        [OPTION_RANK] = "RANK", [OPTION_PATH] = "FILE",
-        [OPTION_SIZE] = "SIZE",
-        [OPTION_WORD] = "WORD",
-        [OPTION_WORD_OR_ALL] = "WORD",
+        [OPTION_FLAG] = "",     [OPTION_INTEGER] = "N",        [OPTION_NUMBER] = "X",
+        [OPTION_RANK] = "RANK", [OPTION_PATH] = "FILE",        [OPTION_SIZE] = "SIZE",
+        [OPTION_WORD] = "WORD", [OPTION_WORD_OR_ALL] = "WORD",
     };
     char form[LABEL_SIZE];
     snprintf(form, sizeof form, "--%s %s", entry->name, values[entry->kind]);

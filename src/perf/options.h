@@ -38,25 +38,25 @@ struct options {
     int64_t engine; /* enum engine_choice */
     int64_t oversubscribe;
     int64_t allow_degraded;
-    double min_bandwidth;   /* may be OPTION_UNSET */
-    int64_t first_gpu;      /* may be OPTION_UNSET */
-    int64_t aggregated;     /* -m */
-    int64_t cycles;         /* -N; 0 for ever */
-    int64_t root;           /* -r; OPTION_UNSET for each in turn */
-    int64_t average;        /* -a; enum average */
-    int64_t blocking;       /* -z; enum blocking */
-    int64_t graph_launches; /* -G */
-    int64_t unalign;        /* -u */
-    int64_t per_iteration;  /* -I */
-    int64_t skipped;        /* -K */
-    int64_t cpu_time;       /* -C */
-    int64_t timestamps;     /* -S */
-    int64_t memory;         /* -M */
-    int64_t null_stream;    /* -y */
-    int64_t parallel_init;  /* -p */
-    double soak_seconds;    /* 0 without --soak */
-    int64_t split;          /* a rule of split.h */
-    int64_t split_mask;     /* the same, which overrides it; may be OPTION_UNSET */
+    double min_bandwidth;    /* may be OPTION_UNSET */
+    int64_t first_gpu;       /* may be OPTION_UNSET */
+    int64_t aggregated;      /* -m */
+    int64_t cycles;          /* -N; 0 for ever */
+    int64_t root;            /* -r; OPTION_UNSET for each in turn */
+    int64_t average;         /* -a; enum average */
+    int64_t blocking;        /* -z; enum blocking */
+    int64_t graph_launches;  /* -G */
+    int64_t unalign;         /* -u */
+    int64_t per_iteration;   /* -I */
+    int64_t skipped;         /* -K */
+    int64_t cpu_time;        /* -C */
+    int64_t timestamps;      /* -S */
+    int64_t memory;          /* -M */
+    int64_t null_stream;     /* -y */
+    int64_t parallel_init;   /* -p */
+    double soak_seconds;     /* 0 without --soak */
+    int64_t split;           /* a rule of split.h */
+    int64_t split_mask;      /* the same, which overrides it; may be OPTION_UNSET */
     const char *output_file; /* -J; may be NULL */
     int64_t help;
     int64_t version;

@@ -70,9 +70,8 @@ static muster_status set_up(struct rank *rank)
     struct job *job = rank->job;
     if (rank->index == 0) {
         rank_describe(rank, "writing the output");
-        output_header(job);
+        TRY(output_header(job, &rank->error));
         notes_on_job(job);
-        TRY(output_status(job, &rank->error));
     }
     rank_describe(rank, "connecting the ranks");
     TRY(job->device->select(rank->seat->device, &rank->error));
@@ -81,20 +80,22 @@ static muster_status set_up(struct rank *rank)
     rank->has_stream = true;
     TRY(stopwatch_create(rank));
     TRY(job->verifiable->open(&rank->scratch, &rank->error));
-    TRY(footprint_sample(rank, STAGE_STARTED));
+    /* The first sample only sets the level that the second starts from. */
+    struct memory_use *memory = &rank->summary.memory;
+    TRY(footprint_sample(rank, &memory->initialization));
     TRY(connect_engine(rank));
-    TRY(footprint_sample(rank, STAGE_CONNECTED));
+    TRY(footprint_sample(rank, &memory->initialization));
 
     rank_describe(rank, "allocating buffers");
     uint64_t limit = 0;
     TRY(buffers_create(rank, &limit));
-    TRY(footprint_sample(rank, STAGE_ALLOCATED));
+    TRY(footprint_sample(rank, &memory->buffers));
     if (rank->index != 0)
         return MUSTER_OK;
     rank_describe(rank, "writing the output");
     notes_on_session(job, rank->session, limit);
     text_columns(&job->text);
-    return output_status(job, &rank->error);
+    return text_status(&job->text, &rank->error);
 }
 
 static muster_status tear_down(struct rank *rank)

@@ -11,6 +11,7 @@
 #include "perf/footprint.h"
 #include "perf/notes.h"
 #include "perf/output.h"
+#include "perf/progress.h"
 #include "perf/timing.h"
 #include "perf/waiting.h"
 
@@ -58,8 +59,13 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
     if (job->engine->last_method && result->bytes > 0)
         half->method = job->engine->last_method(rank->session);
 
-    if (!trial.checkable || job->options.soak_seconds > 0)
+    if (!trial.checkable)
         return MUSTER_OK;
+    if (job->options.soak_seconds > 0) {
+        rank->summary.soak.checks +=
+            result->iterations * size_max((uint64_t)job->options.graph_launches, 1);
+        return MUSTER_OK;
+    }
     describe_trial(&trial, "checking");
     return checking_run(&trial, half);
 }
@@ -80,18 +86,18 @@ static muster_status run_row(struct rank *rank, const struct sweep_point *point)
     if (rank->index != 0)
         return MUSTER_OK;
     rank_describe(rank, "writing the output");
-    output_result(job, &result);
+    TRY(output_result(job, &result, &rank->error));
     notes_on_row(job, point);
-    return output_status(job, &rank->error);
+    return text_status(&job->text, &rank->error);
 }
 
 /* Rank 0's clock decides. */
-static muster_status soak_is_over(struct rank *rank, uint64_t start, bool *over)
+static muster_status time_soak(struct rank *rank, uint64_t start)
 {
-    const bool mine = (double)(clock_now() - start) / NS_PER_S >= rank->job->options.soak_seconds;
+    const double mine = (double)(clock_now() - start) / NS_PER_S;
     void *gathered = NULL;
     TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
-    *over = *(const bool *)gathered;
+    rank->summary.soak.seconds = *(const double *)gathered;
     free(gathered);
     return MUSTER_OK;
 }
@@ -100,19 +106,23 @@ static muster_status soak_is_over(struct rank *rank, uint64_t start, bool *over)
 static muster_status run_cycles(struct rank *rank)
 {
     const struct job *job = rank->job;
+    const bool soaking = job->options.soak_seconds > 0;
+    const uint64_t rows = sweep_rows(&job->sweep, rank->capacity);
+    const uint64_t total = soaking ? 0 : rows * (uint64_t)job->options.cycles;
     const uint64_t start = clock_now();
     struct sweep_point point = job->sweep.first;
-    int64_t cycles = 0;
-    for (bool over = false; !over;) {
+    for (uint64_t done = 0; total == 0 || done < total; done++) {
+        if (rank->index == 0)
+            progress_count(done, total);
         TRY(run_row(rank, &point));
-        if (!sweep_next(&job->sweep, rank->capacity, &point)) {
+        if (!sweep_next(&job->sweep, rank->capacity, &point))
             point = job->sweep.first;
-            cycles++;
-        }
-        if (cycles > 0 && job->options.soak_seconds > 0)
-            TRY(soak_is_over(rank, start, &over));
-        else
-            over = cycles > 0 && cycles == job->options.cycles;
+        if (!soaking || done + 1 < rows)
+            continue;
+        TRY(time_soak(rank, start));
+        rank->summary.soak.sweeps = done / rows + 1;
+        if (rank->summary.soak.seconds >= job->options.soak_seconds)
+            break;
     }
     return MUSTER_OK;
 }
@@ -154,13 +164,9 @@ muster_status rows_run(struct rank *rank)
     TRY(rehearse(rank));
     set_patience(rank, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
     TRY(run_cycles(rank));
-    TRY(footprint_sample(rank, STAGE_FINISHED));
+    TRY(footprint_sample(rank, &rank->summary.memory.collectives));
     TRY(agree_on_verdict(rank));
-    if (rank->index == 0) {
-        footprint_report(rank);
-        output_summary(job, &rank->summary);
-        TRY(output_status(job, &rank->error));
-    }
     set_patience(rank, startup_patience_ns);
-    return MUSTER_OK;
+    rank_describe(rank, "writing the output");
+    return rank->index == 0 ? output_summary(job, &rank->summary, &rank->error) : MUSTER_OK;
 }

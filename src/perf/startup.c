@@ -15,6 +15,7 @@
 #include "common/error.h"
 #include "common/parse.h"
 #include "perf/modes.h"
+#include "perf/output.h"
 #include "perf/seating.h"
 #include "perf/sweep.h"
 
@@ -79,6 +80,8 @@ muster_status startup_validate(struct job *job, muster_error *error)
     const struct options *options = &job->options;
     const int64_t ranks = job->launch.processes * options->threads * options->gpus;
     TRY(modes_validate(options, error));
+    if (options->output_file)
+        TRY(results_file_check_name(options->output_file, error));
     TRY(choose_engine(job, ranks, error));
     job->ranks = (int)ranks;
     job->local_ranks = job->ranks / job->launch.processes;
@@ -127,6 +130,7 @@ static bool agree(struct job *job, muster_status status)
             text_complain(job->program, "%s", all[first].error.text);
         else if (job->launch.process == 0)
             text_complain(job->program, "process %d: %s", first, all[first].error.text);
+        results_file_error(job->results, all[first].error.text);
         job->watchdog.verdict = watchdog_exit_status(all[first].status);
         /* mpirun kills process 0 when another exits, so none may until the message is out. */
         (void)bootstrap_barrier(job->meeting, NULL);
@@ -189,7 +193,8 @@ static void fix_size(struct job *job, const struct terms *all)
 
 static bool same_terms(struct job *job)
 {
-    struct terms mine = {.options = job->options, .settings = job->settings, .first_of_group = job->place.first};
+    struct terms mine = {
+        .options = job->options, .settings = job->settings, .first_of_group = job->place.first};
     if (job->benchmark->fixed_size)
         mine.fixed = job->benchmark->fixed_size(job->benchmark_state, &mine.fixed_bytes);
     if (job->benchmark->digest)
@@ -335,7 +340,8 @@ static bool meet(struct job *job)
 bool startup_run(struct job *job)
 {
     watchdog_describe(&job->watchdog, "processes were joining each other");
-    bool ready = meet(job) && same_program(job) && same_terms(job);
+    bool ready = meet(job) && same_program(job) && same_terms(job) &&
+                 agree(job, job->launch.process == 0 ? output_open(job, &job->error) : MUSTER_OK);
     if (ready) {
         if (job->options.engine != ENGINE_MPI)
             launcher_finish(&job->launch);

@@ -27,7 +27,8 @@ muster_status stopwatch_create(struct rank *rank)
     const uint64_t iterations = (uint64_t)job->options.iterations;
     if (!job->options.per_iteration)
         return MUSTER_OK;
-    rank->stopwatch = calloc(1, sizeof(struct stopwatch) + PLACEMENTS * iterations * sizeof(double));
+    rank->stopwatch =
+        calloc(1, sizeof(struct stopwatch) + PLACEMENTS * iterations * sizeof(double));
     if (!rank->stopwatch)
         return FAIL(&rank->error, MUSTER_NO_MEMORY, "out of host memory for the times of -I");
     for (uint64_t i = 0; job->streams && i <= size_min(iterations, STOPWATCH_INTERVALS); i++)
@@ -91,7 +92,7 @@ muster_status stopwatch_combine(struct rank *rank, struct iteration_times *times
             mine[i % count] = fmax(mine[i % count], ((const double *)gathered)[i]);
         free(gathered);
     }
-    *times = (struct iteration_times){watch->times, watch->count,
-                                      (uint64_t)rank->job->options.skipped};
+    *times =
+        (struct iteration_times){watch->times, watch->count, (uint64_t)rank->job->options.skipped};
     return MUSTER_OK;
 }

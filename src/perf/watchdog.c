@@ -5,10 +5,12 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "perf/progress.h"
 #include "perf/text.h"
 
 #define TICK_NS (200 * NS_PER_MS)
@@ -79,12 +81,22 @@ static bool launcher_is_gone(const struct watchdog *watchdog)
     return watchdog->launched && poll(&output, 1, 0) > 0;
 }
 
+static void show_progress(struct watchdog *watchdog)
+{
+    char activity[sizeof watchdog->activity];
+    pthread_mutex_lock(&watchdog->lock);
+    memcpy(activity, watchdog->activity, sizeof activity);
+    pthread_mutex_unlock(&watchdog->lock);
+    progress_show(activity);
+}
+
 /* Returns when the work has finished or failed. */
 static void watch(struct watchdog *watchdog, const sigset_t *signals)
 {
     unsigned progress = watchdog->progress;
     uint64_t since = clock_now();
     while (!watchdog->finished && !watchdog->failed) {
+        show_progress(watchdog);
         const int caught = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS});
         if (caught == SIGINT || caught == SIGTERM) {
             /* mpirun answers the death of one rank with a signal to the others. */
@@ -126,7 +138,11 @@ static _Noreturn void end_process(struct watchdog *watchdog)
     alarm(LAST_RESORT_SECONDS);
 
     /* The message goes first, because telling a stuck hub can last until the alarm. */
-    text_complain(watchdog->program, "%s (while %s)", watchdog->error.text, watchdog->activity);
+    char message[TEXT_LINE_SIZE];
+    snprintf(message, sizeof message, "%s (while %s)", watchdog->error.text, watchdog->activity);
+    progress_stop();
+    text_complain(watchdog->program, "%s", message);
+    watchdog->record(watchdog->context, message);
     watchdog->interrupt(watchdog->context, watchdog->status, watchdog->error.text);
 
     /* The first pause also lets a hub in this process pass the news on. */
@@ -163,5 +179,6 @@ int watchdog_run(struct watchdog *watchdog)
     if (watchdog->failed)
         end_process(watchdog);
     pthread_join(worker, NULL);
+    progress_stop();
     return watchdog->verdict;
 }

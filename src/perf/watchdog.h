@@ -34,6 +34,8 @@ struct watchdog {
     const char *program;
     bool launched; /* a launcher holds the other end of the standard output */
     void (*work)(void *context);
+    /* Keeps the cause of a failure, on the watchdog's thread. */
+    void (*record)(void *context, const char *text);
     /* Tells the other ranks and aborts the engine, on the watchdog's thread. */
     void (*interrupt)(void *context, muster_status status, const char *text);
     void *context;

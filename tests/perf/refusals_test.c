@@ -59,6 +59,16 @@ Test(perf_refusals, bad_values)
         {"-T -1", "-T (--timeout)"},
         {"-T 1e-12", "at least 0.001"},
         {"-T nan", "-T (--timeout)"},
+        {"-m 0", "-m (--agg_iters)"},
+        {"-N -1", "-N (--run_cycles)"},
+        {"-r first", "-r (--root) must be a rank"},
+        {"-r -2", "or all"},
+        {"-a 4", "from 0 to 3"},
+        {"-z 4", "from 0 to 3"},
+        {"-u -1", "-u (--unalign)"},
+        {"-I 2", "from 0 to 1"},
+        {"--soak 0", "more than 0 seconds"},
+        {"--soak 10m", "--soak must be"},
         {"-o xor", "sum, prod, max, min, avg, mulsum or all"},
         {"-d float32", "f8e5m2 or all"},
         {"--device tpu", "auto, gpu or cpu"},
@@ -74,6 +84,9 @@ Test(perf_refusals, huge_values_and_sweeps_without_end)
         {"-e 1e400G", "-e (--maxbytes)"},
         {"-n 99999999999999999999", "-n (--iters)"},
         {"-g 4294967297", "-g (--ngpus)"},
+        {"-m 4097", "from 1 to 4096"},
+        {"-G 1 -n 1000 -m 101", "at most 100000 operations"},
+        {"-I 1 -n 1000001", "at most 1000000 iterations"},
         {"-g 129", "129 ranks, and the limit is 128"},
         {"-g 1024 -t 1024", "1048576 ranks"},
         {"-b 64M", "is above -e"},
@@ -84,14 +97,21 @@ Test(perf_refusals, huge_values_and_sweeps_without_end)
     require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
-Test(perf_refusals, options_of_nccl_tests_that_are_missing)
+Test(perf_refusals, options_that_cannot_be_honoured)
 {
-    static const char *const options[] = {
-        "-m 2", "-N 0", "-a 3", "-z 1", "-G 1", "-u 1", "-I 1",     "-K 1",      "-C 1",
-        "-S 1", "-M 1", "-y 1", "-x 1", "-D 1", "-V 8", "--soak 5", "--trace t", "-J a.json"};
-    for (size_t i = 0; i < COUNT_OF(options); i++)
-        command_refused(2, "this version lacks", ALL_REDUCE_CPU " %s", options[i]);
-    command_refused(2, "-p is no port", ALL_REDUCE_CPU " -p 12345");
+    static const struct mistake mistakes[] = {
+        {"-x 1", "-x (--cta_policy) can only be 0"},
+        {"-D 1", "NCCL's device API"},
+        {"-V 8", "-V (--device_cta_count) can only be 16"},
+        {"--trace t", "this version lacks"},
+        {"-p 12345", "-p is no port"},
+        {"-I 1 -K 20", "leaves none of the 20 iterations"},
+        {"--soak 5 -c 0", "-c 0 forbids"},
+        {"--soak 5 -N 2", "give one"},
+        {"-J results.txt", ".json"},
+        {"-J no/such/folder.json", "No such file"},
+    };
+    require_bad_options(mistakes, COUNT_OF(mistakes));
 }
 
 Test(perf_refusals, bad_variables)
@@ -101,8 +121,12 @@ Test(perf_refusals, bad_variables)
         {"MUSTER_OVERSUBSCRIBE=yes", "MUSTER_OVERSUBSCRIBE must be 0 or 1"},
         {"NCCL_TESTS_MIN_BW=fast", "NCCL_TESTS_MIN_BW must be"},
         {"NCCL_TESTS_DEVICE=-1", "NCCL_TESTS_DEVICE must be"},
-        {"NCCL_TESTS_SPLIT='MOD 2'", "this version lacks"},
-        {"NCCL_TESTS_SPLIT_MASK=0x7", "this version lacks"},
+        {"NCCL_TESTS_SPLIT='MOD 0'", "a number above 0"},
+        {"NCCL_TESTS_SPLIT='XOR 1'", "NCCL_TESTS_SPLIT must be"},
+        {"NCCL_TESTS_SPLIT='AND 0b12'", "NCCL_TESTS_SPLIT must be"},
+        {"NCCL_TESTS_SPLIT='DIV -2'", "NCCL_TESTS_SPLIT must be"},
+        {"NCCL_TESTS_SPLIT=8", "NCCL_TESTS_SPLIT must be"},
+        {"NCCL_TESTS_SPLIT_MASK=0x100000000", "up to 32 bits"},
         {"NCCL_P2P_DISABLE=2", "NCCL_P2P_DISABLE must be 0 or 1"},
         {"MUSTER_FAULT=corrupt:2", "the last rank is 1"},
         {"MUSTER_FAULT=stall:0", "MUSTER_FAULT must be"},

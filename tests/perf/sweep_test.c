@@ -191,7 +191,7 @@ Test(perf_sweep, unused_variables_are_listed_without_their_values)
                    "NCCL_TESTS_ALLTOALLV_SPREAD=0 " ALL_REDUCE_CPU " -b 8 -e 8");
     report_require_clean(1, 1);
     REQUIRE(occurrences(command.out, "# Set, but not used: ") == 1);
-    REQUIRE(strstr(command.out, " NCCL_IB_HCA") && strstr(command.out, "_ALLTOALLV_SPREAD"));
+    REQUIRE(strstr(command.out, " NCCL_IB_HCA") && !strstr(command.out, "_ALLTOALLV_SPREAD"));
     REQUIRE(!strstr(command.out, "secret") && !strstr(command.out, "NCCL_EMPTY"));
     REQUIRE(!strstr(command.out, "NCCL_MAX_CTAS"));
 }

@@ -1,0 +1,53 @@
+/* Hands rank 0's records to the writers. The text goes first, since a disk may block. */
+#include "perf/output.h"
+
+#include <stdarg.h>
+
+#include "common/error.h"
+#include "perf/progress.h"
+
+muster_status output_open(struct job *job, muster_error *error)
+{
+    struct results_file *file = NULL;
+    TRY(results_file_open(&file, job->options.output_file, job->program, job->argc, job->argv,
+                          error));
+    job->results = file;
+    progress_start();
+    return MUSTER_OK;
+}
+
+void output_note(struct job *job, const char *format, ...)
+{
+    char line[TEXT_LINE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    text_comment(&job->text, "%s", line);
+    results_file_note(job->results, line);
+}
+
+muster_status output_header(struct job *job, muster_error *error)
+{
+    text_header(&job->text, &job->options, job->library.version, job->seats, job->ranks);
+    if (job->results)
+        text_comment(&job->text, "%s", results_file_announcement(job->results));
+    TRY(results_file_header(job->results, &job->options, job->library.version, job->seats,
+                            job->ranks, error));
+    return text_status(&job->text, error);
+}
+
+muster_status output_result(struct job *job, const struct result *result, muster_error *error)
+{
+    text_result(&job->text, result);
+    TRY(results_file_row(job->results, result, error));
+    return text_status(&job->text, error);
+}
+
+muster_status output_summary(struct job *job, const struct summary *summary, muster_error *error)
+{
+    progress_stop();
+    text_summary(&job->text, summary);
+    TRY(results_file_summary(job->results, summary, error));
+    return text_status(&job->text, error);
+}
