@@ -39,11 +39,11 @@ struct rank {
     void *scratch; /* the verifier's */
     struct buffer input;
     struct buffer output;
-    uint64_t capacity;        /* the largest size of the sweep */
-    uint64_t room;            /* for operations in each buffer; guard bands and -u add to it */
-    uint64_t checks_done;     /* makes every check's data new */
-    uint64_t lead_ns;         /* how far ahead of a barrier timing starts */
-    uint64_t available_bytes; /* on its device, when -M last looked */
+    uint64_t capacity;    /* the largest size of the sweep */
+    uint64_t room;        /* for operations in each buffer; guard bands and -u add to it */
+    uint64_t checks_done; /* makes every check's data new */
+    uint64_t lead_ns;     /* how far ahead of a barrier timing starts */
+    int64_t memory_level; /* when -M last looked */
     struct summary summary;
     muster_error error;
 };

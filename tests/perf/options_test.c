@@ -1,4 +1,5 @@
 /* What each option does to a run of the real programs, in host memory. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/clock.h"
@@ -91,12 +92,20 @@ Test(perf_options, single_iterations_bracket_their_mean)
     REQUIRE(first_half().i_min == first_half().i_max && first_half().i_cv == 0);
 }
 
-Test(perf_options, enqueue_time_timestamps_and_memory_are_shown)
+Test(perf_options, enqueue_time_and_timestamps_are_shown)
 {
-    command_run(0, PAIR " -C 1 -S 1 -M 1 -p 1 -b 1M -e 1M -n 2");
+    command_run(0, PAIR " -C 1 -S 1 -p 1 -b 1M -e 1M -n 2");
     const struct row *row = report_require_clean(2, 1)->rows;
     REQUIRE(strstr(command.out, "cputime") && row->halves[0].time > 1 && row->timestamp[0]);
-    REQUIRE(strstr(command.out, "# Host memory usage"));
+}
+
+Test(perf_options, the_memory_report_counts_both_buffers)
+{
+    command_run(0, PAIR " -M 1 -b 16M -e 16M -n 1 -c 0");
+    const char *words = strstr(command.out, "User-Allocated ");
+    REQUIRE(words != NULL);
+    char *unit = NULL;
+    REQUIRE(strtod(strchr(words, ' '), &unit) > 31 && strncmp(unit, " MB", 3) == 0);
 }
 
 Test(perf_options, options_without_effect_are_noted_and_ignored)
