@@ -261,7 +261,7 @@ Test(perf_trial, a_soak_checks_every_iteration_of_every_replay)
     const struct measurement clean = play(timing_run, OUT_OF_PLACE);
     cr_assert(clean.checked && clean.failed_checks == 0);
     seen.lazy_from = 0;
-    cr_assert_eq(play(timing_run, OUT_OF_PLACE).failed_checks, 6 * 7);
+    cr_assert_eq(play(timing_run, OUT_OF_PLACE).failed_checks, UINT64_C(6) * 7);
 }
 
 /* Each rank's thread takes its time over the second operation, which follows the warm-up. */
