@@ -4,14 +4,28 @@
 #include "common/error.h"
 
 const struct algorithm *const algorithms[ALGORITHM_COUNT] = {
-    &all_reduce_one_shot,      &all_reduce_two_shot, &all_reduce_interleaved,
-    &all_reduce_zero_copy,     &all_reduce_ring,     &all_gather_one_shot,
-    &all_gather_zero_copy,     &all_gather_ring,     &reduce_scatter_one_shot,
-    &reduce_scatter_zero_copy, &reduce_scatter_ring, &alltoall_one_shot,
-    &alltoall_zero_copy,       &broadcast_one_shot,  &broadcast_two_shot,
-    &broadcast_zero_copy,      &broadcast_ring,      &reduce_one_shot,
-    &reduce_two_shot,          &reduce_zero_copy,    &reduce_ring,
-    &gather_one_shot,          &gather_zero_copy,    &scatter_one_shot,
+    &all_reduce_one_shot,
+    &all_reduce_two_shot,
+    &all_reduce_interleaved,
+    &all_reduce_zero_copy,
+    &all_reduce_ring,
+    &all_gather_one_shot,
+    &all_gather_zero_copy,
+    &all_gather_ring,
+    &reduce_scatter_one_shot,
+    &reduce_scatter_zero_copy,
+    &reduce_scatter_ring,
+    &alltoall_one_shot,
+    &alltoall_zero_copy,
+    &broadcast_one_shot,
+    &broadcast_zero_copy,
+    &broadcast_ring,
+    &reduce_one_shot,
+    &reduce_zero_copy,
+    &reduce_ring,
+    &gather_one_shot,
+    &gather_zero_copy,
+    &scatter_one_shot,
     &scatter_zero_copy,
 };
 
@@ -47,8 +61,12 @@ struct effort effort_of_a_star(int ranks)
 
 struct effort effort_of_a_chain(int ranks)
 {
-    return (struct effort){
-        .chunks = 1, .hops = ranks - 1, .peers = 1, .traffic = ranks > 1, .passes = 2};
+    return (struct effort){.chunks = 1,
+                           .hops = ranks - 1,
+                           .peers = 1,
+                           .traffic = ranks > 1,
+                           .passes = 2,
+                           .pipelined = true};
 }
 
 static bool is_exchange(const struct plan *plan, int rank, int ranks)

@@ -13,7 +13,7 @@ struct effort {
     int peers;      /* that it sends to, or receives from, at once */
     double traffic; /* bytes that it sends, or receives, for each byte of the whole */
     double passes;  /* likewise, bytes that it reads and writes in its own buffers */
-    bool idles;     /* in every round it waits for an answer, with nothing else to do */
+    bool pipelined; /* no rank waits for an answer, so the hops of successive operations overlap */
 };
 
 struct algorithm {
@@ -35,14 +35,13 @@ extern const struct algorithm all_gather_one_shot, all_gather_zero_copy, all_gat
 extern const struct algorithm reduce_scatter_one_shot, reduce_scatter_zero_copy,
     reduce_scatter_ring;
 extern const struct algorithm alltoall_one_shot, alltoall_zero_copy;
-extern const struct algorithm broadcast_one_shot, broadcast_two_shot, broadcast_zero_copy,
-    broadcast_ring;
-extern const struct algorithm reduce_one_shot, reduce_two_shot, reduce_zero_copy, reduce_ring;
+extern const struct algorithm broadcast_one_shot, broadcast_zero_copy, broadcast_ring;
+extern const struct algorithm reduce_one_shot, reduce_zero_copy, reduce_ring;
 extern const struct algorithm gather_one_shot, gather_zero_copy;
 extern const struct algorithm scatter_one_shot, scatter_zero_copy;
 
 /* All of them. Among equals, the first is chosen. */
-enum { ALGORITHM_COUNT = 25 };
+enum { ALGORITHM_COUNT = 23 };
 extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
 
 /* Free the plan with plan_free. */

@@ -21,12 +21,12 @@ static bool way_allowed(const struct methods *methods, int way)
            (methods->protocol == CHOOSE_LL) == (way == PROTOCOL_LL);
 }
 
-static uint32_t largest_slice(const struct methods *methods, int way, int peers)
+static uint32_t largest_slice(const struct methods *methods, int way, int slots_at_once)
 {
     const uint32_t step_bytes = methods->model.ways[way].step_bytes;
     if (way == WAY_DIRECT)
         return step_bytes;
-    const uint64_t share = step_bytes / size_max(peers, 1);
+    const uint64_t share = step_bytes / size_max(slots_at_once, 1);
     const uint64_t slice = size_max(share / SLICE_ALIGNMENT, 1) * SLICE_ALIGNMENT;
     return size_min(slice, methods->geometry.slot_bytes[way]);
 }
@@ -44,8 +44,6 @@ static double us_per_byte(const struct methods *methods, int way, const struct e
     const uint64_t per_hop =
         size_max(effort->peers, 1) * model->channels * largest_slice(methods, way, effort->peers);
     const double stepping = effort->traffic * model->ways[way].hop_us / (double)per_hop;
-    if (effort->idles)
-        return streaming + stepping;
     return streaming > stepping ? streaming : stepping;
 }
 
@@ -71,14 +69,16 @@ static void add_method(struct methods *methods, int index, int way)
 {
     const struct algorithm *algorithm = algorithms[index];
     const struct effort effort = algorithm->effort(methods->ranks);
+    const int halves = algorithm->long_form && way == PROTOCOL_SIMPLE ? 2 : 1;
     struct method method = {
         .algorithm = index,
         .long_form = index,
         .way = way,
-        .latency_us = effort.hops * methods->model.ways[way].hop_us,
+        .latency_us = (effort.pipelined && effort.hops > 2 ? 2 : effort.hops) *
+                      methods->model.ways[way].hop_us,
         .us_per_byte = us_per_byte(methods, way, &effort),
         .least_slice = methods->model.ways[way].least_slice,
-        .largest_slice = largest_slice(methods, way, effort.peers),
+        .largest_slice = largest_slice(methods, way, effort.peers * halves),
     };
     for (int i = 0; i < ALGORITHM_COUNT && way == PROTOCOL_SIMPLE; i++)
         if (algorithms[i] == algorithm->long_form)

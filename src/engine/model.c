@@ -15,7 +15,7 @@ _Static_assert(LARGEST_SLOT < 1 << HEADER_LENGTH_BITS, "a header holds a slot's 
  */
 static const struct link_model shared_gpu = {
     .ways = {[PROTOCOL_LL] = {4.2, 1200, 4 * KIB, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {6.5, 2000, 7 * KIB, 98 * KIB},
+             [PROTOCOL_SIMPLE] = {6.5, 2000, 7 * KIB, 196 * KIB},
              [WAY_DIRECT] = {3.8, 4200, 7 * KIB, 56 * KIB}},
     .local_gbps = 2550,
     .fan_out = 1,
@@ -27,7 +27,7 @@ static const struct link_model shared_gpu = {
 /* This and the next two are predictions, from the links' nominal rates. */
 static const struct link_model nvlink = {
     .ways = {[PROTOCOL_LL] = {2.0, 140, 4 * KIB, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {5.0, 300, 7 * KIB, 392 * KIB},
+             [PROTOCOL_SIMPLE] = {5.0, 300, 7 * KIB, 784 * KIB},
              [WAY_DIRECT] = {3.5, 360, 7 * KIB, 56 * KIB}},
     .local_gbps = 2000,
     .fan_out = 1,
@@ -39,7 +39,7 @@ static const struct link_model nvlink = {
 /* Direct plans read their peers, and a read over PCIe is a round trip. */
 static const struct link_model pcie = {
     .ways = {[PROTOCOL_LL] = {3.0, 8, 4 * KIB, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {7.0, 20, 16 * KIB, 256 * KIB}},
+             [PROTOCOL_SIMPLE] = {7.0, 20, 16 * KIB, 512 * KIB}},
     .local_gbps = 500,
     .fan_out = 0.5,
     .channels = 8,
@@ -49,7 +49,7 @@ static const struct link_model pcie = {
 
 static const struct link_model through_host = {
     .ways = {[PROTOCOL_LL] = {5.0, 4, 4 * KIB, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {10.0, 12, 16 * KIB, 256 * KIB}},
+             [PROTOCOL_SIMPLE] = {10.0, 12, 16 * KIB, 512 * KIB}},
     .local_gbps = 250,
     .fan_out = 0.5,
     .channels = 4,
@@ -60,7 +60,7 @@ static const struct link_model through_host = {
 /* Fitted on two cores, where moving cache lines between them is all that counts. */
 static const struct link_model cpu = {
     .ways = {[PROTOCOL_LL] = {0.6, 0.25, 1, 64 * KIB},
-             [PROTOCOL_SIMPLE] = {0.75, 6, 1, 64 * KIB},
+             [PROTOCOL_SIMPLE] = {0.75, 6, 1, 128 * KIB},
              [WAY_DIRECT] = {0.38, 18, 1, 1024 * KIB}},
     .local_gbps = INFINITY,
     .fan_out = 1,
@@ -114,7 +114,9 @@ struct link_model model_for(const struct wiring *wiring, struct crowding crowdin
 struct link_geometry model_geometry(const struct link_model *model, int ranks)
 {
     const uint64_t slots = size_max(ranks - 1, 1) * model->channels * LINK_DEPTH;
-    const uint64_t useful = size_min(model->ways[PROTOCOL_SIMPLE].step_bytes, LARGEST_SLOT);
+
+    /* A lone link has two slots in use: one that is being filled, and one that is being read. */
+    const uint64_t useful = size_min(model->ways[PROTOCOL_SIMPLE].step_bytes / 2, LARGEST_SLOT);
     const uint64_t affordable = model->lane_bytes / slots / LEAST_SLOT * LEAST_SLOT;
     const uint32_t slot = size_max(LEAST_SLOT, size_min(useful, affordable));
     return (struct link_geometry){

@@ -15,8 +15,7 @@ struct way_model {
     double hop_us;
     double gbps;          /* what one rank can send, in GB/s; 0 where this way is not allowed */
     uint32_t least_slice; /* below this, another channel costs more than it gains */
-    uint32_t
-        step_bytes; /* the most that a channel moves in a step: over all links, or per buffer */
+    uint32_t step_bytes;  /* the most that a channel has under way: over all links, or per buffer */
 };
 
 struct link_model {

@@ -46,11 +46,11 @@ static double least_traffic(enum operation operation, int ranks)
     return (operation == OPERATION_ALL_REDUCE ? 2.0 : 1.0) * (ranks - 1);
 }
 
-/* The first sends everything to everyone. The others take the root's share out and back. */
+/* The first sends everything to everyone. The second takes the root's share out and back. */
 static bool is_frugal(const struct algorithm *algorithm, int ranks)
 {
     return !(algorithm == &all_reduce_one_shot && ranks > 2) &&
-           !((algorithm == &reduce_two_shot || algorithm == &reduce_zero_copy) && ranks > 1);
+           !(algorithm == &reduce_zero_copy && ranks > 1);
 }
 
 static void expect_stated_effort(int index, const struct draft *draft)

@@ -98,7 +98,8 @@ static void check_work(const struct machine *machine)
     const char *plain_name = methods_choose_work(&machine->methods, machine->windows, &plain);
     HOLDS(work.protocol == plain.protocol && work.channels == plain.channels &&
           same_route(&work.route, &plain.route) && same_route(&work.staged, &plain.staged));
-    const bool has_family = !collective_form(machine->operation).in_shares;
+    const bool has_family = machine->operation == OPERATION_ALL_REDUCE ||
+                            machine->settings.algorithm == ALGORITHM_ONE_SHOT;
     HOLDS(!has_family || strstr(name, prefixes[machine->settings.algorithm]) == name);
     HOLDS(!strstr(plain_name, "zero-copy"));
     HOLDS(!work.route.plan.direct || strstr(name, "zero-copy"));

@@ -286,7 +286,7 @@ static void require_method(const struct round *round, int index, const struct pl
     const char *method = inspect_last_method(player->comm);
     bool right =
         call->kind == CALL_SHIFT || call->count == 0 ||
-        ((collective_form(call->operation).in_shares || obeys(method, team->config.algorithm)) &&
+        ((call->operation != OPERATION_ALL_REDUCE || obeys(method, team->config.algorithm)) &&
          obeys(method, team->config.protocol));
     if (call->method && (team_is_direct(team) || !strstr(call->method, "zero-copy")))
         right &= strcmp(method, call->method) == 0;

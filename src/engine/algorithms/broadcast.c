@@ -1,6 +1,7 @@
 /*
- * Broadcast. In one shot the root sends everything to everyone. In the other forms it sends the
- * buffer only once: down a chain, or a chunk to each other rank, which passes it on to the rest.
+ * Broadcast. In one shot the root sends everything to everyone. In the other forms the buffer
+ * leaves it only once: down a chain, or as each other rank reads one chunk and writes that to the
+ * rest.
  */
 #include "engine/algorithm.h"
 
@@ -13,41 +14,13 @@ static void one_shot(struct plan_builder *plan, int rank, int ranks, int root)
     plan_to(plan, output_of(rank, 0));
 }
 
-/* In place this moves nothing, so others may read the input meanwhile. */
-static void keep_a_copy(struct plan_builder *plan, int root)
-{
-    plan_copy(plan);
-    for (int chunk = 0; chunk < plan->chunks; chunk++)
-        plan_pair(plan, input_of(root, chunk), output_of(root, chunk));
-}
-
-static void two_shot(struct plan_builder *plan, int rank, int ranks, int root)
-{
-    const int others = ranks - 1;
-    if (rank == root) {
-        plan_copy(plan);
-        for (int chunk = 0; chunk < others; chunk++)
-            plan_pair(plan, input_of(root, chunk), link_with(owner_of(chunk, root, ranks), chunk));
-        keep_a_copy(plan, root);
-        return;
-    }
-    const int own = chunk_of(rank, root, ranks);
-    plan_reduce(plan, false);
-    plan_from(plan, link_with(root, own));
-    for (int distance = 1; distance < others; distance++)
-        plan_to(plan, link_with(owner_of((own + distance) % others, root, ranks), own));
-    plan_to(plan, output_of(rank, own));
-
-    plan_copy(plan);
-    for (int chunk = 0; chunk < others; chunk++)
-        if (chunk != own)
-            plan_pair(plan, link_with(owner_of(chunk, root, ranks), chunk), output_of(rank, chunk));
-}
-
 static void zero_copy(struct plan_builder *plan, int rank, int ranks, int root)
 {
     if (rank == root) {
-        keep_a_copy(plan, root);
+        /* In place this moves nothing, so the others may read the input meanwhile. */
+        plan_copy(plan);
+        for (int chunk = 0; chunk < plan->chunks; chunk++)
+            plan_pair(plan, input_of(root, chunk), output_of(root, chunk));
         return;
     }
     const int own = chunk_of(rank, root, ranks);
@@ -67,15 +40,6 @@ static void chain(struct plan_builder *plan, int rank, int ranks, int root)
     plan_to(plan, output_of(rank, 0));
 }
 
-static struct effort two_shot_effort(int ranks)
-{
-    return (struct effort){.chunks = size_max(ranks - 1, 1),
-                           .hops = ranks > 2 ? 2 : 1,
-                           .peers = ranks - 1,
-                           .traffic = ranks > 1,
-                           .passes = ranks > 1 ? 3 : 2};
-}
-
 static struct effort zero_copy_effort(int ranks)
 {
     return (struct effort){.chunks = size_max(ranks - 1, 1),
@@ -92,15 +56,8 @@ const struct algorithm broadcast_one_shot = {OPERATION_BROADCAST,
                                              one_shot,
                                              effort_of_a_star,
                                              NULL};
-const struct algorithm broadcast_two_shot = {OPERATION_BROADCAST,
-                                             ALGORITHM_TWO_SHOT,
-                                             false,
-                                             ALL_PAIRS_MAX_RANKS,
-                                             two_shot,
-                                             two_shot_effort,
-                                             NULL};
 const struct algorithm broadcast_zero_copy = {
-    OPERATION_BROADCAST, ALGORITHM_TWO_SHOT, true, ALL_PAIRS_MAX_RANKS,
+    OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, true, ALL_PAIRS_MAX_RANKS,
     zero_copy,           zero_copy_effort,   NULL};
 const struct algorithm broadcast_ring = {
     OPERATION_BROADCAST, ALGORITHM_RING, false, PLAN_MAX_RANKS, chain, effort_of_a_chain, NULL};

@@ -15,32 +15,6 @@ static void one_shot(struct plan_builder *plan, int rank, int ranks, int root)
     plan_to(plan, rank == root ? output_of(root, 0) : link_with(root, 0));
 }
 
-static void two_shot(struct plan_builder *plan, int rank, int ranks, int root)
-{
-    const int others = ranks - 1;
-    const int own = chunk_of(rank, root, ranks);
-    if (others == 0) {
-        one_shot(plan, rank, ranks, root);
-        return;
-    }
-    plan_copy(plan);
-    for (int distance = 1; distance <= others; distance++) {
-        const int chunk = (own + distance) % others;
-        if (chunk != own)
-            plan_pair(plan, input_of(rank, chunk), link_with(owner_of(chunk, root, ranks), chunk));
-    }
-
-    if (rank == root) {
-        plan_copy(plan);
-        for (int chunk = 0; chunk < others; chunk++)
-            plan_pair(plan, link_with(owner_of(chunk, root, ranks), chunk), output_of(root, chunk));
-    } else {
-        plan_reduce(plan, true);
-        plan_from_all(plan, own);
-        plan_to(plan, link_with(root, own));
-    }
-}
-
 /* Among others, the root only takes part in the barriers. */
 static void zero_copy(struct plan_builder *plan, int rank, int ranks, int root)
 {
@@ -63,16 +37,6 @@ static void chain(struct plan_builder *plan, int rank, int ranks, int root)
     plan_to(plan, rank == root ? output_of(root, 0) : link_with(rank_after(rank, 1, ranks), 0));
 }
 
-static struct effort two_shot_effort(int ranks)
-{
-    return (struct effort){.chunks = size_max(ranks - 1, 1),
-                           .hops = 2,
-                           .peers = ranks - 1,
-                           .traffic = ranks > 1,
-                           .passes = 2,
-                           .idles = true};
-}
-
 static struct effort zero_copy_effort(int ranks)
 {
     return (struct effort){.chunks = size_max(ranks - 1, 1),
@@ -85,11 +49,8 @@ static struct effort zero_copy_effort(int ranks)
 const struct algorithm reduce_one_shot = {
     OPERATION_REDUCE, ALGORITHM_ONE_SHOT, false, ALL_PAIRS_MAX_RANKS,
     one_shot,         effort_of_a_star,   NULL};
-const struct algorithm reduce_two_shot = {
-    OPERATION_REDUCE, ALGORITHM_TWO_SHOT, false, ALL_PAIRS_MAX_RANKS,
-    two_shot,         two_shot_effort,    NULL};
 const struct algorithm reduce_zero_copy = {
-    OPERATION_REDUCE, ALGORITHM_TWO_SHOT, true, ALL_PAIRS_MAX_RANKS,
+    OPERATION_REDUCE, ALGORITHM_ONE_SHOT, true, ALL_PAIRS_MAX_RANKS,
     zero_copy,        zero_copy_effort,   NULL};
 const struct algorithm reduce_ring = {
     OPERATION_REDUCE, ALGORITHM_RING, false, PLAN_MAX_RANKS, chain, effort_of_a_chain, NULL};
