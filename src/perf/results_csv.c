@@ -103,7 +103,11 @@ static bool put_line(struct line *line, const struct run_facts *run, const struc
     put_half(line, &run->options, &result->halves[IN_PLACE]);
     line->prefix = "";
     put_integer(line, "iterations", (int64_t)result->iterations);
+    put_integer(line, "aggregated_iterations", run->options.aggregated);
+    put_integer(line, "graph", run->options.graph_launches);
+    put_integer(line, "local_register", run->options.registration);
     put_integer(line, "ranks", run->ranks);
+    put_integer(line, "group_ranks", run->group_ranks);
     put_text(line, "engine", engine_names[run->options.engine]);
     put_text(line, "engine_version", run->engine_version);
     put_text(line, "device", run->first_seat.device == MUSTER_HOST ? "cpu" : "gpu");

@@ -159,6 +159,8 @@ muster_status results_file_header(struct results_file *file, const struct option
                  options->engine == ENGINE_MUSTER ? MUSTER_VERSION : engine_version);
         run->first_seat = seats[0];
         run->ranks = ranks;
+        for (int rank = 0; rank < ranks; rank++)
+            run->group_ranks += seats[rank].group == seats[0].group;
         struct draft draft = {0};
         if (file->format->header)
             commit(file, &draft,

@@ -19,6 +19,7 @@ struct run_facts {
     char engine_version[64];
     struct seat first_seat;
     int ranks;
+    int group_ranks; /* of the first seat's group, whose sizes the rows show */
 
     uint64_t rows;
     char *notes[MAX_NOTES];

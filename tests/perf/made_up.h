@@ -32,16 +32,17 @@ static inline struct made_up made_up_run(void)
                     .cycles = 1,
                     .average = 1,
                     .min_bandwidth = OPTION_UNSET},
-        .seats = {{"node1.example", 100, 0, 2, .info = {"GPU A", "0000:00:06"}},
-                  {"node2", 101, 1, 3, .info = {"GPU B", "0000:00:07"}}},
-        .result = {.bytes = UINT64_C(1) << 33,
-                   .count = UINT64_C(1) << 31,
-                   .type = MUSTER_FLOAT,
-                   .op_name = "sum",
-                   .root = -1,
-                   .iterations = 5,
-                   .halves = {{22, 1.5, {times, 5, 1}, 100.25, 150.5, "ring/LL", .checked = true},
-                              {12345678.9, 2.5, {times, 2, 1}, 0.000004, 2000.5}}},
+        .seats = {{"node1.example", 100, 0, 2, .info = {.name = "GPU A", .bus_id = "0000:00:06"}},
+                  {"node2", 101, 1, 3, .info = {.name = "GPU B", .bus_id = "0000:00:07"}}},
+        .result =
+            {.bytes = UINT64_C(1) << 33,
+             .count = UINT64_C(1) << 31,
+             .type = MUSTER_FLOAT,
+             .op_name = "sum",
+             .root = -1,
+             .iterations = 5,
+             .halves = {{22, 1.5, {times, 5, 1}, 100.25, 150.5, "ring/LL", .checked = true},
+                        {12345678.9, 2.5, {times, 2, 1}, 0.000004, 2000.5, .checked = false}}},
     };
 }
 

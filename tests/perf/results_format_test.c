@@ -95,7 +95,8 @@ Test(perf_results_format, json_has_the_additions_of_version_1)
                   "{'format_version': 1, 'version': '" MUSTER_VERSION "', 'program': 'x_perf', "
                   "'status': 'passed', 'notes': ['-g2'], 'notes_omitted': 0, "
                   "'config': {'engine': 'muster', 'engine_version': '" MUSTER_VERSION "', "
-                  "'device': 'gpu', 'ranks': 2, 'local_register': 0, 'average': 1, 'blocking': 0, "
+                  "'device': 'gpu', 'ranks': 2, 'group_ranks': 1, 'soak': 0.0, 'local_register': "
+                  "0, 'average': 1, 'blocking': 0, "
                   "'unalign': 10, 'run_cycles': 1, 'stream_null': false, 'allow_degraded': false, "
                   "'min_bus_bw': null}, 'summary': {'latency_floor': {'time_us': 22.0, 'size': "
                   "8589934592}, 'plateau': {'bus_bw': 2000.5, 'size': 8589934592}, 'methods': "
@@ -174,21 +175,18 @@ Test(perf_results_format, csv_has_the_columns_of_version_1)
     run.options.cpu_time = 1;
     run.result.halves[1].iterations.count = 0;
     save_csv();
-#define HALF(p)                                                                                 \
-    p "time_us," p "alg_bw," p "bus_bw," p "nwrong," p "method," p "cpu_time_us," p "min_us," p \
-      "max_us," p "p99_us," p "cv_pct,"
     static const char expected[] =
-        "format_version,program,size,count,type,redop,root," HALF("out_of_place_")
-            HALF("in_place_") "iterations,ranks,engine,engine_version,device,device_info,hostname,"
-                              "start_time,timestamp\n"
-                              "1,\"x_perf\",8589934592,2147483648,\"float\",\"sum\",-1,22.000000,"
-                              "100.250000,150.500000,0,"
-                              "\"ring/"
-                              "LL\",1.500000,2.000000,8.000000,8.000000,44.721360,12345678.900000,"
-                              "0.000004,"
-                              "2000.500000,,,2.500000,,,,,5,2,\"muster\",\"" MUSTER_VERSION
-                              "\",\"gpu\",\"GPU A\","
-                              "\"node1.example\",\"2";
+        "format_version,program,size,count,type,redop,root,out_of_place_time_us,"
+        "out_of_place_alg_bw,out_of_place_bus_bw,out_of_place_nwrong,out_of_place_method,"
+        "out_of_place_cpu_time_us,out_of_place_min_us,out_of_place_max_us,out_of_place_p99_us,"
+        "out_of_place_cv_pct,in_place_time_us,in_place_alg_bw,in_place_bus_bw,in_place_nwrong,"
+        "in_place_method,in_place_cpu_time_us,in_place_min_us,in_place_max_us,in_place_p99_us,"
+        "in_place_cv_pct,iterations,aggregated_iterations,graph,local_register,ranks,group_ranks,"
+        "engine,engine_version,device,device_info,hostname,start_time,timestamp\n"
+        "1,\"x_perf\",8589934592,2147483648,\"float\",\"sum\",-1,22.000000,100.250000,150.500000,0,"
+        "\"ring/LL\",1.500000,2.000000,8.000000,8.000000,44.721360,12345678.900000,0.000004,"
+        "2000.500000,,,2.500000,,,,,5,6,9,0,2,1,\"muster\",\"" MUSTER_VERSION "\",\"gpu\","
+        "\"GPU A\",\"node1.example\",\"2";
     const char *found = saved_text("a.csv");
     cr_assert_eq(strncmp(found, expected, strlen(expected)), 0, "%s", found);
     cr_assert_str_eq(strptime(saved_field(0, "timestamp"), "%FT%TZ", &(struct tm){0}), "");

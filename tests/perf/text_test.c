@@ -4,8 +4,8 @@
 #include <criterion/criterion.h>
 #include <math.h>
 #include <string.h>
-#include <time.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tests/perf/made_up.h"
