@@ -137,7 +137,8 @@ Test(mpi_benchmarks, mpi_runs_each_with_every_root_and_moves_every_type)
     require_mpi();
     for (const struct program *program = programs; program < past_last; program++) {
         command_run(0,
-                    MPIRUN " -np 2 %s_perf --engine mpi -r all -m 2 -b 24 -e 99K -f 64 -n 1 -d %s",
+                    MPIRUN " --mca mpi_yield_when_idle 1 -np 2 %s_perf --engine mpi -r all -m 2 -b "
+                           "24 -e 99K -f 64 -n 1 -d %s",
                     program->name, reduces(program) ? "int64 -o prod" : "all");
         report_require_clean(2, 3 * (reduces(program) ? 1 : 12) * roots(program, 2));
     }
