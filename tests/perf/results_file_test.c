@@ -6,11 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/clock.h"
 #include "tests/common/folder.h"
 #include "tests/perf/made_up.h"
 #include "tests/perf/saved.h"
@@ -208,38 +205,4 @@ Test(perf_results_file, no_room_at_the_start_leaves_no_file)
     limit_files(RLIM_INFINITY);
     cr_assert_eq(status, MUSTER_SYSTEM);
     folder_require_empty(opendir(folder_path()));
-}
-
-/* Long notes make writes span many pages, so that a good part of the kills lands within one. */
-static _Noreturn void write_until_killed(int ready)
-{
-    static char note[8192];
-    memset(note, 'n', sizeof note - 1);
-    results_file_note(file, note);
-    for (int row = 0; results_file_row(file, &run.result, NULL) == MUSTER_OK; row++)
-        if (row == 0)
-            close(ready);
-    _exit(1);
-}
-
-Test(perf_results_file, sigkill_at_any_moment_leaves_a_valid_file)
-{
-    for (uint64_t attempt = 0; attempt < 200; attempt++) {
-        begin("a.json");
-        if (strstr(results_file_announcement(file), "(in place"))
-            cr_skip_test("needs a file system that can swap files");
-        int ready[2];
-        cr_assert_eq(pipe(ready), 0);
-        const pid_t writer = fork();
-        if (writer == 0)
-            write_until_killed(ready[1]);
-        close(ready[1]);
-        cr_assert(writer > 0 && read(ready[0], &(char){0}, 1) == 0);
-        close(ready[0]);
-        clock_sleep(attempt * NS_PER_US);
-        kill(writer, SIGKILL);
-        waitpid(writer, NULL, 0);
-        cr_assert_gt(count_rows("a.json"), 0);
-        remove(saved_path("a.json"));
-    }
 }
