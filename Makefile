@@ -42,7 +42,8 @@ library := $(BUILDDIR)/libmuster.so.$(version)
 names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/)))
 benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
 mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,tests/mocks/))
-products := $(benchmarks) $(BUILDDIR)/libmuster.so $(BUILDDIR)/copy_rate
+tools := $(BUILDDIR)/copy_rate $(BUILDDIR)/verify_time
+products := $(benchmarks) $(BUILDDIR)/libmuster.so $(tools)
 ptx_files := $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
 
 all: $(products)
@@ -54,7 +55,8 @@ $(benchmarks): $(BUILDDIR)/%_perf$(NAME_SUFFIX): $(BUILDDIR)/obj/src/perf/benchm
 		$(main_object) $(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
-$(BUILDDIR)/copy_rate: $(call objects_in,src/tools/copy_rate.c src/common/) $(BUILDDIR)/flags/link
+$(tools): $(BUILDDIR)/%: $(BUILDDIR)/obj/src/tools/%.c.o $(call objects_in,src/common/ verifiable/) \
+		$(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections)
 
 $(BUILDDIR)/muster_tests: $(test_objects) $(harness_objects) $(library_objects) \
