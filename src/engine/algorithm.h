@@ -13,7 +13,7 @@ struct effort {
     int peers;      /* that it sends to, or receives from, at once */
     double traffic; /* bytes that it sends, or receives, for each byte of the whole */
     double passes;  /* likewise, bytes that it reads and writes in its own buffers */
-    bool pipelined; /* no rank waits for an answer, so the hops of successive operations overlap */
+    bool pipelined; /* no rank waits for an answer, so on average a rank sees half the hops */
 };
 
 struct algorithm {

@@ -48,9 +48,7 @@ static uint64_t timeout_of(const muster_config *config)
 static muster_status connect_task(void *context, muster_error *error)
 {
     muster_comm *comm = context;
-    muster_status status = comm->origin.parent ? split_from_parent(comm, error) : MUSTER_OK;
-    if (status == MUSTER_OK)
-        status = connect_comm(comm, error);
+    const muster_status status = (comm->origin.parent ? connect_child : connect_comm)(comm, error);
     return status == MUSTER_OK ? MUSTER_OK : fate_fail(&comm->fate, status, error->text);
 }
 

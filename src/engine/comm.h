@@ -19,7 +19,7 @@ struct muster_comm {
     const struct device_ops *device_ops;
     const struct executor_ops *executor_ops;
 
-    /* Of a communicator from a split, until it knows its group. */
+    /* Of a communicator from a split, until it is connected. */
     struct {
         muster_comm *parent;
         int color;
@@ -54,8 +54,8 @@ struct muster_comm {
 /* Everything between begin and end; it runs on the communicator's task, and blocks. */
 muster_status connect_comm(muster_comm *comm, muster_error *error);
 
-/* Finds a child's rank, ranks and id. It runs on the child's task, before connect_comm. */
-muster_status split_from_parent(muster_comm *child, muster_error *error);
+/* The same for a communicator from a split. */
+muster_status connect_child(muster_comm *child, muster_error *error);
 
 /*
  * Sends a pattern over every link, in both protocols and on every channel, and marks the peers from

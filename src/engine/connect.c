@@ -36,8 +36,7 @@ static muster_status survey(muster_comm *comm, muster_error *error)
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, members, error));
     TRY(wiring_compare(members, comm->ranks, error));
     struct crowding *crowding = &comm->crowding;
-    if (crowding->sharers == 0)
-        *crowding = wiring_crowding(members, comm->ranks);
+    *crowding = wiring_crowding(members, comm->ranks);
     if (own.on_gpu && crowding->blocks < 1)
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "%d ranks share a GPU, which has too few SMs for that", crowding->sharers);
@@ -94,8 +93,12 @@ static muster_status install_plans(muster_comm *comm, muster_error *error)
 muster_status connect_comm(muster_comm *comm, muster_error *error)
 {
     TRY(meet(comm, error));
-    TRY(survey(comm, error));
-    TRY(open_tested_links(comm, error));
+    if (comm->origin.parent) {
+        TRY(open_links(comm, error));
+    } else {
+        TRY(survey(comm, error));
+        TRY(open_tested_links(comm, error));
+    }
     TRY(install_plans(comm, error));
     wiring_describe(&comm->wiring, &comm->notes);
     comm->executor->endpoint.timeout_ns = comm->timeout_ns;

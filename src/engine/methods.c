@@ -69,13 +69,13 @@ static void add_method(struct methods *methods, int index, int way)
 {
     const struct algorithm *algorithm = algorithms[index];
     const struct effort effort = algorithm->effort(methods->ranks);
+    const double hops = effort.pipelined ? (effort.hops + 1) / 2.0 : effort.hops;
     const int halves = algorithm->long_form && way == PROTOCOL_SIMPLE ? 2 : 1;
     struct method method = {
         .algorithm = index,
         .long_form = index,
         .way = way,
-        .latency_us = (effort.pipelined && effort.hops > 2 ? 2 : effort.hops) *
-                      methods->model.ways[way].hop_us,
+        .latency_us = hops * methods->model.ways[way].hop_us,
         .us_per_byte = us_per_byte(methods, way, &effort),
         .least_slice = methods->model.ways[way].least_slice,
         .largest_slice = largest_slice(methods, way, effort.peers * halves),

@@ -73,19 +73,25 @@ muster_status checking_end(const struct runner *runner, const struct checked_bat
     return MUSTER_OK;
 }
 
+static muster_status run_checks(struct runner *runner, struct measurement *measurement)
+{
+    struct rank *rank = runner->trial->rank;
+    if (rank->job->options.checks > 0)
+        TRY(runner_capture(runner, 1));
+    for (int64_t check = 0; check < rank->job->options.checks; check++) {
+        struct checked_batch batch;
+        TRY(checking_begin(runner, 1, &batch));
+        TRY(wait_barrier(rank));
+        TRY(runner_run(runner, 1, clock_now()));
+        TRY(checking_end(runner, &batch, measurement));
+    }
+    return MUSTER_OK;
+}
+
 muster_status checking_run(const struct trial *trial, struct measurement *measurement)
 {
-    const int64_t checks = trial->rank->job->options.checks;
     struct runner runner = checking_runner(trial);
-    if (checks > 0)
-        TRY(runner_capture(&runner, 1));
-    for (int64_t check = 0; check < checks; check++) {
-        struct checked_batch batch;
-        TRY(checking_begin(&runner, 1, &batch));
-        TRY(wait_barrier(trial->rank));
-        TRY(runner_run(&runner, 1, clock_now()));
-        TRY(checking_end(&runner, &batch, measurement));
-    }
+    const muster_status status = run_checks(&runner, measurement);
     runner_release(&runner);
-    return MUSTER_OK;
+    return status;
 }

@@ -170,14 +170,15 @@ static muster_status session_status(struct session *session)
     return explain(session, muster_comm_status(comm_of(session)));
 }
 
+/* The links are the whole job's: a failed one counts even if it lies between two groups. */
 static const char *note(const struct session *session, int index)
 {
-    return inspect_note(comm_of(session), index);
+    return inspect_note(((const struct muster_session *)session)->job, index);
 }
 
 static bool degraded(const struct session *session)
 {
-    return inspect_degraded(comm_of(session));
+    return inspect_degraded(((const struct muster_session *)session)->job);
 }
 
 static const char *last_method(const struct session *session)

@@ -32,6 +32,7 @@ muster_status runner_run(struct runner *runner, uint64_t steps, uint64_t start);
 muster_status runner_capture(struct runner *runner, uint64_t iterations);
 
 /* Frees the graph, if any. */
+/* After a failure too: NCCL cannot abort while a graph of its operations exists. */
 void runner_release(struct runner *runner);
 
 #endif

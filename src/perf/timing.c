@@ -189,27 +189,36 @@ static muster_status combine(struct rank *rank, struct account *account)
     return MUSTER_OK;
 }
 
-muster_status timing_run(const struct trial *trial, struct measurement *measurement)
+static muster_status run_until_in_step(struct course *course, struct account *account,
+                                       struct measurement *measurement)
 {
-    struct rank *rank = trial->rank;
-    const struct options *options = &rank->job->options;
-    struct course course;
-    TRY(plan_course(trial, &course));
-
-    struct account account = {0};
+    struct rank *rank = course->runner.trial->rank;
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-        TRY(run_course(&course, &account, measurement));
-        TRY(combine(rank, &account));
+        TRY(run_course(course, account, measurement));
+        TRY(combine(rank, account));
         /* Ranks that take turns on a core cannot start together, however long they wait. */
         if (rank->job->crowded)
             break;
         rank->lead_ns =
-            size_min(size_max(2 * account.release_ns, rank->lead_ns * 3 / 4), MOST_LEAD_NS);
-        if (course.checked || course.laps > 1 ||
-            account.late_ns <= size_max(account.elapsed_ns / 50, NS_PER_US))
+            size_min(size_max(2 * account->release_ns, rank->lead_ns * 3 / 4), MOST_LEAD_NS);
+        if (course->checked || course->laps > 1 ||
+            account->late_ns <= size_max(account->elapsed_ns / 50, NS_PER_US))
             break;
     }
+    return MUSTER_OK;
+}
+
+muster_status timing_run(const struct trial *trial, struct measurement *measurement)
+{
+    struct rank *rank = trial->rank;
+    const struct options *options = &rank->job->options;
+    struct course course = {0};
+    struct account account = {0};
+    muster_status status = plan_course(trial, &course);
+    if (status == MUSTER_OK)
+        status = run_until_in_step(&course, &account, measurement);
     runner_release(&course.runner);
+    TRY(status);
 
     const double operations = (double)options->iterations * (double)course.runner.operations *
                               (double)size_max((uint64_t)options->graph_launches, 1);

@@ -43,6 +43,15 @@ Test(gpu_options, the_default_stream_works_and_enqueueing_takes_less_than_runnin
     REQUIRE(row->halves[0].time < (double)row->size / row->halves[0].algbw / 1e3 * 0.9);
 }
 
+Test(gpu_options, a_failed_link_between_two_groups_fails_the_run)
+{
+    require_gpu();
+    require_mpi();
+    command_run(1, "MUSTER_FAULT=link:1 NCCL_TESTS_SPLIT_MASK=0x1 " MPIRUN
+                   " -np 2 all_reduce_perf" SHARING " -b 8 -e 8");
+    REQUIRE(strstr(command.out, "Links 0-1 use host shared memory"));
+}
+
 Test(gpu_options, groups_share_a_gpu)
 {
     require_gpu();
