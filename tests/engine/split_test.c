@@ -42,7 +42,7 @@ static void split(struct team *team, muster_comm **children)
 static void play_in_groups(struct team *team, const void *context)
 {
     const int damaged = *(const int *)context;
-    muster_comm *children[RANKS];
+    muster_comm *children[RANKS] = {0};
     split(team, children);
     for (int i = 0; i < team->count; i++) {
         const struct player *player = team_player(team, i);

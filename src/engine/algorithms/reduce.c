@@ -39,7 +39,7 @@ static void chain(struct plan_builder *plan, int rank, int ranks, int root)
 
 static struct effort zero_copy_effort(int ranks)
 {
-    return (struct effort){.chunks = size_max(ranks - 1, 1),
+    return (struct effort){.chunks = ranks > 1 ? ranks - 1 : 1,
                            .hops = 2,
                            .peers = ranks - 1,
                            .traffic = ranks > 1,
