@@ -1,6 +1,8 @@
 /* Which host this is. */
 #include "common/host.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -51,16 +53,47 @@ uint64_t host_stack(void)
     return hash_namespace("/proc/thread-self/ns/net");
 }
 
-uint64_t host_process(void)
+/* Containers of one machine number their processes alike. */
+uint64_t host_pid_space(void)
+{
+    return hash_namespace("/proc/self/ns/pid");
+}
+
+/* Leaves the letter of the process's state in `state`, or 0 if its file cannot be read. */
+static uint64_t identify(const char *path, int pid, char *state)
 {
     /* The start time is the twentieth field after the program's name, which may hold spaces. */
     char status[1024];
-    const char *field = strrchr(read_line("/proc/self/stat", status, sizeof status), ')');
+    const char *field = strrchr(read_line(path, status, sizeof status), ')');
+    *state = *(field && field[1] ? field + 2 : "");
     for (int i = 0; field && i < 20; i++)
         field = strchr(field + 1, ' ');
     const char *start = field ? field + 1 : "";
     char text[64];
-    snprintf(text, sizeof text, "%d %.*s", (int)getpid(), (int)strcspn(start, " "), start);
-    /* Containers of one machine number their processes alike. */
-    return hash_text(hash_namespace("/proc/self/ns/pid"), text);
+    snprintf(text, sizeof text, "%d %.*s", pid, (int)strcspn(start, " "), start);
+    return hash_text(host_pid_space(), text);
+}
+
+uint64_t host_process(void)
+{
+    return identify("/proc/self/stat", getpid(), &(char){0});
+}
+
+enum process_state host_process_state(int pid, uint64_t process)
+{
+    char path[32];
+    char state = 0;
+    if (pid <= 0 || (kill(pid, 0) != 0 && errno == ESRCH))
+        return PROCESS_GONE;
+    /* A /proc that was mounted for another pid space shows other processes. */
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)getpid());
+    if (identify(path, getpid(), &state) != host_process())
+        return PROCESS_HIDDEN;
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    const uint64_t found = identify(path, pid, &state);
+    if (!state)
+        return PROCESS_HIDDEN;
+    if (found != process || state == 'Z' || state == 'X')
+        return PROCESS_GONE;
+    return state == 'T' ? PROCESS_STOPPED : PROCESS_RUNS;
 }

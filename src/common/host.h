@@ -21,4 +21,12 @@ const char *host_name(char name[HOST_NAME_SIZE]);
 /* Differs between any two processes, even if one has inherited the other's pid. */
 uint64_t host_process(void);
 
+/* Equal for processes that see each other under the same pids. */
+uint64_t host_pid_space(void);
+
+enum process_state { PROCESS_RUNS, PROCESS_STOPPED, PROCESS_GONE, PROCESS_HIDDEN };
+
+/* Of a process in this pid space, whose host_process gave `process`. */
+enum process_state host_process_state(int pid, uint64_t process);
+
 #endif

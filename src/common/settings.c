@@ -154,25 +154,35 @@ static muster_status read_ports(const struct setting *setting, const char *text,
     return MUSTER_OK;
 }
 
-/* Writes two values: the kind, then the rank. */
+/* Writes three values: the kind, the rank and the detail. */
 static muster_status read_fault(const struct setting *setting, const char *text, void *value,
                                 muster_error *error)
 {
     static const char *const prefixes[] = {
-        [FAULT_CORRUPT] = "corrupt:", [FAULT_LINK] = "link:", [FAULT_NVLS] = "nvls:"};
-    for (int kind = FAULT_CORRUPT; kind < (int)COUNT_OF(prefixes); kind++) {
-        const size_t length = strlen(prefixes[kind]);
-        if (strncmp(text, prefixes[kind], length) != 0)
-            continue;
-        char label[64];
-        int64_t rank = 0;
-        snprintf(label, sizeof label, "the rank in %s", setting->name);
-        TRY(parse_integer(label, text + length, 0, INT32_MAX, &rank, error));
-        memcpy(value, (int[]){kind, (int)rank}, 2 * sizeof(int));
-        return MUSTER_OK;
-    }
-    return FAIL(error, MUSTER_INVALID, "%s must be corrupt:RANK, link:RANK or nvls:RANK",
-                setting->name);
+        [FAULT_CORRUPT] = "corrupt:", [FAULT_LINK] = "link:", [FAULT_NVLS] = "nvls:",
+        [FAULT_STALL] = "stall:",     [FAULT_SKIP] = "skip:", [FAULT_MISMATCH] = "mismatch:",
+        [FAULT_SLOW] = "slow:"};
+    int kind = FAULT_CORRUPT;
+    while (kind <= FAULT_SLOW && strncmp(text, prefixes[kind], strlen(prefixes[kind])) != 0)
+        kind++;
+    if (kind > FAULT_SLOW)
+        return FAIL(error, MUSTER_INVALID,
+                    "%s must be corrupt:RANK, link:RANK, nvls:RANK, stall:RANK, skip:RANK, "
+                    "mismatch:RANK or slow:RANK",
+                    setting->name);
+    text += strlen(prefixes[kind]);
+    const char *colon = kind >= FAULT_STALL ? strchr(text, ':') : NULL;
+    muster_error first, label;
+    int64_t rank = 0;
+    int64_t detail = kind == FAULT_SLOW ? 1000 : 1;
+    error_format(&first, "%.*s", (int)(colon ? (size_t)(colon - text) : strlen(text)), text);
+    error_format(&label, "the rank in %s", setting->name);
+    TRY(parse_integer(label.text, first.text, 0, INT32_MAX, &rank, error));
+    error_format(&label, "the %s in %s", kind == FAULT_SLOW ? "delay" : "operation", setting->name);
+    if (colon)
+        TRY(parse_integer(label.text, colon + 1, 1, INT32_MAX, &detail, error));
+    memcpy(value, (int[]){kind, (int)rank, (int)detail}, 3 * sizeof(int));
+    return MUSTER_OK;
 }
 
 #define FIELD(type, name) offsetof(struct type, name), sizeof(((struct type *)0)->name)
@@ -200,8 +210,13 @@ const struct setting settings_table[] = {
      read_number, 1, INT32_MAX},
     {"NCCL_MIN_CTAS", "as NCCL_MIN_NCHANNELS", SHARED(min_ctas), read_number, 0, INT32_MAX},
     {"NCCL_MAX_CTAS", "as NCCL_MAX_NCHANNELS", SHARED(max_ctas), read_number, 1, INT32_MAX},
-    {"MUSTER_FAULT", "a drill: corrupt:R damages rank R's results; link:R, nvls:R fail a test",
-     SETTING_SHARED, offsetof(struct settings, fault), 2 * sizeof(int), .read = read_fault},
+    {"MUSTER_FAULT",
+     "a drill for rank R: corrupt:R, link:R, nvls:R, stall:R, skip:R, mismatch:R, slow:R",
+     SETTING_SHARED, offsetof(struct settings, fault), 3 * sizeof(int), .read = read_fault},
+    {"NCCL_RASP_DISABLE", "1 turns the flight recorder off", SHARED(no_recorder),
+     .read = read_switch},
+    {"MUSTER_RECORD_DIR", "the folder for flight records (default /dev/shm)", LOCAL(record_dir),
+     .read = read_text},
     {"NCCL_TOPO_FILE", "NCCL's XML, which corrects the topology that is found", LOCAL(topo_file),
      .read = read_text},
     {"NCCL_TOPO_DUMP_FILE", "where rank 0 writes its host's topology", LOCAL(topo_dump_file),
@@ -248,9 +263,9 @@ const struct setting settings_table[] = {
 };
 
 _Static_assert(COUNT_OF(settings_table) <= 64, "local_settings.ignored has a bit for each");
-_Static_assert(offsetof(struct settings, fault_rank) ==
-                   offsetof(struct settings, fault) + sizeof(int),
-               "read_fault writes both");
+_Static_assert(offsetof(struct settings, fault_detail) ==
+                   offsetof(struct settings, fault) + 2 * sizeof(int),
+               "read_fault writes all three");
 
 static muster_status read_into(const struct setting *setting, void *values, muster_error *error)
 {
@@ -304,6 +319,8 @@ muster_status settings_read(struct settings *settings, int ranks, muster_error *
     if (settings->fault != FAULT_NONE && settings->fault_rank >= ranks)
         return FAIL(error, MUSTER_INVALID, "MUSTER_FAULT names rank %d, but the last rank is %d",
                     settings->fault_rank, ranks - 1);
+    if (settings->fault >= FAULT_STALL && ranks == 1)
+        return FAIL(error, MUSTER_INVALID, "this MUSTER_FAULT needs a second rank to notice it");
     return MUSTER_OK;
 }
 

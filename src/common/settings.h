@@ -9,9 +9,13 @@
 
 enum fault_kind {
     FAULT_NONE,
-    FAULT_CORRUPT, /* the rank damages one element of every result */
-    FAULT_LINK,    /* the rank sends a wrong pattern in the first test of its links */
-    FAULT_NVLS     /* likewise in the test of NVLS */
+    FAULT_CORRUPT,  /* the rank damages one element of every result */
+    FAULT_LINK,     /* the rank sends a wrong pattern in the first test of its links */
+    FAULT_NVLS,     /* likewise in the test of NVLS */
+    FAULT_STALL,    /* it makes no progress in one operation */
+    FAULT_SKIP,     /* it leaves one out */
+    FAULT_MISMATCH, /* it calls one with half the count */
+    FAULT_SLOW      /* it comes late to every one */
 };
 
 enum log_level { LOG_NOTHING, LOG_VERSION, LOG_WARN, LOG_INFO, LOG_TRACE };
@@ -33,6 +37,7 @@ struct local_settings {
     char debug_file[1024];
     char topo_file[1024];
     char topo_dump_file[1024];
+    char record_dir[1024];
     int ignore_affinity;
     int debug;          /* enum log_level */
     int socket_threads; /* -1 to choose */
@@ -75,8 +80,10 @@ struct settings {
     int min_ctas, max_ctas;
     struct selection algorithms;
     struct selection protocols;
+    int no_recorder;
     int fault; /* enum fault_kind */
     int fault_rank;
+    int fault_detail; /* the operation's number, or by how many microseconds it is late */
 };
 
 /* Of the two names for each bound, the stricter wins. 0 for no bound. */

@@ -1,8 +1,9 @@
-/* What the engine hands to an executor, and what an executor reports back. */
+/* What the engine hands to an executor. */
 #ifndef MUSTER_COMMON_WORK_H
 #define MUSTER_COMMON_WORK_H
 
 #include "common/link.h"
+#include "common/reports.h"
 #include "common/types.h"
 
 /* A plan laid over a buffer. Channel c takes slices c, c + channels, ... of every chunk. */
@@ -54,6 +55,7 @@ struct work {
     uint8_t type;
     uint8_t op;
     uint8_t protocol;
+    uint8_t method; /* an index into the flight record's names */
 };
 
 enum transfer_kind { TRANSFER_SEND, TRANSFER_RECEIVE, TRANSFER_LOCAL };
@@ -83,28 +85,6 @@ PORTABLE enum lane transfer_lane(const struct transfer *transfer)
     return transfer->operation == OPERATION_TRANSFER ? LANE_TRANSFER : LANE_SHARES;
 }
 
-enum awaited { AWAIT_DATA, AWAIT_CREDIT, AWAIT_GREETING, AWAIT_FAREWELL };
-
-/* A wait that expired, or that ended with a header or greeting of some other operation. */
-struct stall {
-    uint64_t number;
-    uint64_t expected;
-    uint64_t seen;
-    uint32_t step; /* of the plan, or the index of the transfer */
-    uint16_t peer;
-    uint16_t channel;
-    uint8_t operation;
-    uint8_t awaited;
-    bool mismatch;
-};
-
-/* In host memory. Kernels read it only during a long wait, and write it only when they fail. */
-struct watch {
-    uint32_t abort;   /* set by the host */
-    uint32_t stalled; /* set by the executor, after `stall` */
-    struct stall stall;
-};
-
 /* A GPU's blocks share out a direct plan's slices by a counter, one for each work of a launch. */
 enum { CLAIM_COUNTERS = 2 };
 
@@ -115,6 +95,7 @@ struct endpoint {
     uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
     uint32_t *claims;         /* zero between launches */
     struct watch *watch;
+    struct stamp *stamps; /* NULL without a flight record */
     uint64_t timeout_ns;
     struct link_geometry geometry; /* of the collective lane; no link has more channels */
     uint32_t ranks;

@@ -169,7 +169,13 @@ muster_status muster_comm_status(muster_comm *comm)
     if (comm->fate.status != MUSTER_OK || !comm->connected)
         return comm->fate.status;
     const struct stall *stall = watch_stalled(comm->executor->watch);
-    return stall ? fate_stall(&comm->fate, stall, comm->timeout_ns) : MUSTER_OK;
+    if (!stall)
+        return MUSTER_OK;
+    if (stall->mismatch && comm->recorder.witness && comm->ranks > 2)
+        clock_sleep(WITNESS_ARRIVAL_NS);
+    muster_error error;
+    const muster_status status = fate_describe(stall, comm->timeout_ns, &error);
+    return fate_fail(&comm->fate, status, error.text);
 }
 
 uint64_t comm_test_deadline(const muster_comm *comm)
@@ -207,6 +213,7 @@ static void release_device(muster_comm *comm)
         comm->executor_ops->drain(comm->executor);
         proxy_close(comm->proxy, muster_comm_status(comm) == MUSTER_OK);
     }
+    recorder_stop(&comm->recorder);
     while (comm->windows)
         muster_window_destroy(comm->windows);
     links_close(&comm->links);
@@ -237,6 +244,7 @@ void muster_comm_destroy(muster_comm *comm)
         bootstrap_leave(comm->bootstrap);
     if (comm->executor)
         comm->executor_ops->close(comm->executor);
+    recorder_close(&comm->recorder);
     comm->device_ops->restore(before);
     group_free(&comm->group);
     free(comm->topology);

@@ -10,6 +10,7 @@
 #include "engine/methods.h"
 #include "engine/nvls.h"
 #include "engine/plan_store.h"
+#include "engine/recorder.h"
 #include "engine/task.h"
 #include "engine/wiring.h"
 #include "topology/binding.h"
@@ -59,6 +60,7 @@ struct muster_comm {
     struct plan_store plans;
     struct notes notes;
     struct nvls nvls;
+    struct recorder recorder;
 
     struct task task; /* connecting, or registering a window */
     atomic_bool connected;
@@ -69,6 +71,7 @@ struct muster_comm {
     struct drive drive;
     uint64_t operations;
     const char *last_method;
+    bool drilled; /* a drill that strikes once has done so */
 };
 
 /* What a rank runs on. */

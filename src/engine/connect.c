@@ -116,12 +116,10 @@ static void announce(muster_comm *comm, const muster_error *note, bool is_fault)
 muster_status connect_comm(muster_comm *comm, muster_error *error)
 {
     TRY(meet(comm, error));
-    if (comm->origin.parent) {
-        TRY(open_links(comm, error));
-    } else {
+    if (!comm->origin.parent)
         TRY(survey_members(comm, error));
-        TRY(open_tested_links(comm, error));
-    }
+    TRY(recorder_open(comm, error));
+    TRY((comm->origin.parent ? open_links : open_tested_links)(comm, error));
     bool plan_peers[PLAN_MAX_RANKS] = {0};
     TRY(install_plans(comm, plan_peers, error));
     notes_on_islands(&comm->notes, &comm->wiring);
@@ -129,6 +127,8 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
     announce(comm, &comm->fabric.note, comm->fabric.degraded);
     notes_on_choices(&comm->notes, &comm->methods, &comm->settings);
     TRY(survey_remarks(comm, error));
+    if (*comm->recorder.note.text)
+        notes_add(&comm->notes, "Flight record of %s", comm->recorder.note.text);
     log_island_links(&comm->log, &comm->wiring, comm->rank);
     algorithms_log(&comm->wiring.layout, comm->rank, &comm->log);
     if (comm->proxy)

@@ -2,9 +2,8 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "common/types.h"
 #include "engine/comm.h"
-
+#include "engine/drill.h"
 #include "engine/shares.h"
 #include "engine/window.h"
 
@@ -29,6 +28,8 @@ static muster_status prepare(muster_comm *comm)
     struct group *group = &comm->group;
     TRY(muster_comm_status(comm));
     TRY(group->refused);
+    if (comm->settings.fault != FAULT_NONE)
+        drill_tamper(comm);
     if (group->transfer_count > 0) {
         TRY(group_order_transfers(group, comm->rank, comm->ranks, &comm->refusal));
         choose_transfers(comm, group->transfers, group->transfer_count);
@@ -38,32 +39,22 @@ static muster_status prepare(muster_comm *comm)
     return MUSTER_OK;
 }
 
-/*
- * The corruption drill. It aims at the top byte of an element, beyond any rounding. Where only the
- * root has a result, the root damages it on behalf of the rank that the drill names.
- */
-static muster_status damage_results(muster_comm *comm, muster_error *error)
+static muster_status submit(muster_comm *comm, const struct batch *batch,
+                            const struct work *shared_out, muster_error *error)
 {
-    const struct group *group = &comm->group;
-    const bool named = comm->settings.fault_rank == comm->rank;
-    for (size_t i = 0; i < group->work_count; i++) {
-        const struct work *work = &group->works[i];
-        const enum holding holding = collective_form(work->operation).output;
-        const struct portion result =
-            portion_held(holding, work->bytes, comm->rank, comm->ranks, work->root);
-        const size_t element = type_size(work->type);
-        const uintptr_t middle =
-            (uintptr_t)work->output + result.start + result.bytes / element / 2 * element;
-        if (result.bytes > 0 && (named || holding == HOLDS_WHOLE_AT_ROOT))
-            TRY(comm->executor_ops->damage((char *)middle + element - 1, group->stream, error));
+    const struct executor_ops *ops = comm->executor_ops;
+    struct journal *journal = &comm->recorder.journal;
+    struct occasion occasion = {.shared_out = shared_out};
+    if (journal->record && ops->captures) {
+        occasion.called_ns = clock_now();
+        occasion.flags = ops->captures(batch->stream) ? CALL_CAPTURED : 0;
     }
-    for (size_t i = 0; i < group->transfer_count; i++) {
-        const struct transfer *item = &group->transfers[i];
-        char *result = item->kind == TRANSFER_LOCAL ? item->partner : item->buffer;
-        if (named && item->kind != TRANSFER_SEND)
-            TRY(comm->executor_ops->damage(result + item->bytes / 2, group->stream, error));
-    }
-    return MUSTER_OK;
+    if (batch->transfer_count > 0)
+        occasion.transfer_method = journal_method(journal, comm->last_method);
+    journal_note(journal, batch, occasion);
+    if (comm->settings.fault != FAULT_NONE)
+        TRY(drill_hold(comm, error));
+    return ops->submit(comm->executor, batch, error);
 }
 
 /* A work without a plan takes a turn of its own, so that it keeps its place among the others. */
@@ -82,7 +73,7 @@ static muster_status submit_shares(muster_comm *comm, muster_error *error)
         .stream = group->stream};
     choose_transfers(comm, group->shares, batch.transfer_count);
     group->submitted = group->works_submitted == group->work_count && group->transfer_count == 0;
-    return comm->executor_ops->submit(comm->executor, &batch, error);
+    return submit(comm, &batch, work, error);
 }
 
 /* Submits the group's next works, and with the last of them its transfers. */
@@ -107,7 +98,7 @@ static muster_status submit_turn(muster_comm *comm, muster_error *error)
         batch.transfer_count = group->transfer_count;
         batch.transfer_number = ++comm->operations;
     }
-    return comm->executor_ops->submit(comm->executor, &batch, error);
+    return submit(comm, &batch, NULL, error);
 }
 
 /* Other ranks may already be waiting for this one, so a failure here is the whole job's. */
@@ -170,8 +161,10 @@ static muster_status run_groups(muster_comm *const *comms, int count)
 
     muster_status first = MUSTER_OK;
     for (int i = 0; i < count; i++) {
+        if (comms[i]->proxy && comms[i]->device == MUSTER_HOST)
+            journal_prolong(&comms[i]->recorder.journal);
         if (comms[i]->settings.fault == FAULT_CORRUPT)
-            on_device(comms[i], damage_results);
+            on_device(comms[i], drill_damage);
         const muster_status status = muster_comm_status(comms[i]);
         first = first != MUSTER_OK ? first : status;
     }

@@ -13,6 +13,8 @@ static struct bootstrap *record(struct fate *fate, muster_status status, const c
     pthread_mutex_lock(&fate->lock);
     if (fate->status == MUSTER_OK) {
         error_format(&fate->error, "%s", text);
+        if (fate->recorder)
+            fate->recorder(fate->recorder_context, status, text);
         fate->status = status;
     }
     if (fate->watch)
@@ -36,6 +38,17 @@ muster_status fate_fail(struct fate *fate, muster_status status, const char *tex
         bootstrap_fail(bootstrap, standing, fate->error.text);
     pthread_mutex_unlock(&fate->telling);
     return standing;
+}
+
+/* A thread that holds `telling` is passing the failure on already, or taking the bootstrap away. */
+void fate_announce(struct fate *fate, muster_status status, const char *text)
+{
+    const bool tells = pthread_mutex_trylock(&fate->telling) == 0;
+    struct bootstrap *bootstrap = record(fate, status, text);
+    if (tells && bootstrap)
+        bootstrap_announce(bootstrap, fate->status, fate->error.text);
+    if (tells)
+        pthread_mutex_unlock(&fate->telling);
 }
 
 void fate_open(struct fate *fate)
@@ -70,7 +83,17 @@ void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct watch *wat
         fate_fail(fate, fate->status, "");
 }
 
-muster_status fate_stall(struct fate *fate, const struct stall *stall, uint64_t timeout_ns)
+void fate_bind_recorder(struct fate *fate, bootstrap_alarm *recorder, void *context)
+{
+    pthread_mutex_lock(&fate->lock);
+    fate->recorder = recorder;
+    fate->recorder_context = context;
+    if (fate->status != MUSTER_OK)
+        recorder(context, fate->status, fate->error.text);
+    pthread_mutex_unlock(&fate->lock);
+}
+
+muster_status fate_describe(const struct stall *stall, uint64_t timeout_ns, muster_error *error)
 {
     static const char *const awaited[] = {
         [AWAIT_DATA] = "data from",
@@ -80,19 +103,15 @@ muster_status fate_stall(struct fate *fate, const struct stall *stall, uint64_t 
     };
     const bool collective = stall->operation != OPERATION_TRANSFER;
     const char *operation = operation_names[stall->operation];
-    muster_error error;
-    if (stall->mismatch) {
-        error_format(&error, "operation #%" PRIu64 " (%s): rank %u called it with another %s",
-                     stall->number, operation, stall->peer,
-                     collective ? "count, type, operator or root, or called another collective"
-                                : "size");
-        return fate_fail(fate, MUSTER_INVALID, error.text);
-    }
-    error_format(&error,
-                 "operation #%" PRIu64 " (%s) waited %g s for %s rank %u (%s %u, channel %u: "
-                 "expected %" PRIu64 ", saw %" PRIu64 ")",
-                 stall->number, operation, (double)timeout_ns / NS_PER_S, awaited[stall->awaited],
-                 stall->peer, collective ? "step" : "message", stall->step, stall->channel,
-                 stall->expected, stall->seen);
-    return fate_fail(fate, MUSTER_TIMEOUT, error.text);
+    if (stall->mismatch)
+        return FAIL(
+            error, MUSTER_INVALID, "operation #%" PRIu64 " (%s): rank %u called it with another %s",
+            stall->number, operation, stall->peer,
+            collective ? "count, type, operator or root, or called another collective" : "size");
+    return FAIL(error, MUSTER_TIMEOUT,
+                "operation #%" PRIu64 " (%s) waited %g s for %s rank %u (%s %u, channel %u: "
+                "expected %" PRIu64 ", saw %" PRIu64 ")",
+                stall->number, operation, (double)timeout_ns / NS_PER_S, awaited[stall->awaited],
+                stall->peer, collective ? "step" : "message", stall->step, stall->channel,
+                stall->expected, stall->seen);
 }

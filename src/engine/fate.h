@@ -19,20 +19,30 @@ struct fate {
     pthread_mutex_t lock;
     struct watch *watch;
     struct bootstrap *bootstrap;
+    bootstrap_alarm *recorder;
+    void *recorder_context;
 };
 
 void fate_open(struct fate *fate);
 void fate_close(struct fate *fate);
 
-/* Both return the failure that stands. */
+/* Returns the failure that stands, once the other ranks have heard of it. */
 muster_status fate_fail(struct fate *fate, muster_status status, const char *text);
-muster_status fate_stall(struct fate *fate, const struct stall *stall, uint64_t timeout_ns);
+
+/* The same without waiting for that. */
+void fate_announce(struct fate *fate, muster_status status, const char *text);
+
+/* The failure that an executor's report stands for. */
+muster_status fate_describe(const struct stall *stall, uint64_t timeout_ns, muster_error *error);
 
 /* The bootstrap's alarm, with the fate as its context. */
 bootstrap_alarm fate_alarm;
 
 /* Says whom a failure must reach, as they come to exist. An earlier failure reaches them now. */
 void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct watch *watch);
+
+/* The flight recorder hears of it first, while the waits still show. */
+void fate_bind_recorder(struct fate *fate, bootstrap_alarm *recorder, void *context);
 
 /* Waits for a thread that is still passing a failure on; its news may be why the caller is here. */
 void fate_unbind(struct fate *fate);

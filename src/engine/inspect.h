@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/failover.h"
+#include "common/record.h"
 #include "muster.h"
 
 /*
@@ -28,5 +28,21 @@ bool inspect_failover(const muster_comm *comm, int index, struct failover *failo
 
 /* How the last operation ran, such as "two-shot/zero-copy" or "ring/Simple". A static string. */
 const char *inspect_last_method(const muster_comm *comm);
+
+/* The rank's flight record, with the times of all that its GPU has done. NULL if it is off. */
+const struct record *inspect_record(const muster_comm *comm);
+
+/* Fails the communicator without waiting, so that its ranks look for a cause. From any thread. */
+void inspect_call_inquest(muster_comm *comm, muster_status status, const char *text);
+
+struct outcome {
+    const char *diagnosis; /* whole lines; empty if no cause was found */
+    bool presided;
+    uint64_t paused_ns; /* for so long this process did not run, just before the failure */
+    const char *record; /* its path, or NULL */
+};
+
+/* False until the inquest into a failure is over. From any thread. */
+bool inspect_outcome(const muster_comm *comm, struct outcome *outcome);
 
 #endif

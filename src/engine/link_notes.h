@@ -8,7 +8,7 @@
 struct notes {
     int count;
     bool degraded;
-    char lines[REACH_COUNT + 13 + REMARK_COUNT][sizeof(muster_error)];
+    char lines[REACH_COUNT + 14 + REMARK_COUNT][sizeof(muster_error)];
 };
 
 /* Starts the notes, with the links inside islands. */

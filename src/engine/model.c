@@ -5,7 +5,7 @@
 
 #include "kernels/executor.h"
 
-enum { LEAST_ASKED_SLOT = 16 * KIB, LARGEST_SLOT = 512 * KIB, MOST_CHANNELS = 64 };
+enum { LEAST_ASKED_SLOT = 16 * KIB, LARGEST_SLOT = 512 * KIB };
 _Static_assert(LARGEST_SLOT < 1 << HEADER_LENGTH_BITS, "a header holds a slot's length");
 
 /* Nominal rates where the topology gives none: an H100's NVLinks, and 16 lanes of PCIe 4. */

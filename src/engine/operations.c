@@ -93,7 +93,10 @@ static muster_status choose_method(muster_comm *comm, struct work *work)
         return refuse_work(comm, work);
     const bool misses_switch = comm->nvls.passed && work->route.plan.multicast &&
                                work->input_shifts && work->output_shifts && !work->multicast.key;
-    comm->last_method = misses_switch ? "two-shot/zero-copy" : method;
+    const char *without_switch =
+        work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
+    comm->last_method = misses_switch ? without_switch : method;
+    work->method = journal_method(&comm->recorder.journal, comm->last_method);
     return MUSTER_OK;
 }
 

@@ -59,6 +59,24 @@ struct executor_ops {
 
     /* The corruption drill: flips a high bit of one byte, after the batch. */
     muster_status (*damage)(char *byte, void *stream, muster_error *error);
+
+    /* The drills of stalls and stragglers: holds up the next batch for so long, or until an abort.
+     */
+    muster_status (*hold)(struct executor *executor, uint64_t ns, void *stream,
+                          muster_error *error);
+
+    /* From now on, operations leave their times in `record`, which has STAMP_COUNT entries. */
+    muster_status (*keep_stamps)(struct executor *executor, struct stamp *record, void *stream,
+                                 muster_error *error);
+
+    /*
+     * The last two are NULL but on a GPU, whose stamps reach the record only when they are fetched:
+     * by one thread at a time, beside all other calls. False if the GPU did not answer in time.
+     */
+    bool (*fetch_stamps)(struct executor *executor, void *stream, uint64_t deadline);
+
+    /* What is submitted to this stream goes into a graph. */
+    bool (*captures)(void *stream);
 };
 
 enum { DAMAGE_MASK = 0x40 };

@@ -5,6 +5,7 @@
 #include "common/device.h"
 #include "common/failover.h"
 #include "common/types.h"
+#include "engine/inspect.h"
 #include "perf/options.h"
 
 /* One rank's communicator. Each engine's own state begins with this. */
@@ -104,6 +105,9 @@ struct engine {
     bool (*failover)(const struct session *session, enum failover_source source, int index,
                      struct failover *failover);
     const char *(*last_method)(const struct session *session);
+    const struct record *(*record)(const struct session *session);
+    void (*call_inquest)(struct session *session, muster_status status, const char *text);
+    bool (*outcome)(const struct session *session, struct outcome *outcome);
 };
 
 extern const struct engine engine_muster;

@@ -6,7 +6,6 @@
 #include "common/plan.h"
 #include "common/types.h"
 #include "engine/comm.h"
-#include "engine/inspect.h"
 #include "perf/engine.h"
 #include "transport/bootstrap.h"
 
@@ -214,6 +213,32 @@ static const char *last_method(const struct session *session)
     return inspect_last_method(comm_of(session));
 }
 
+static const struct record *record(const struct session *session)
+{
+    return inspect_record(comm_of(session));
+}
+
+static void call_inquest(struct session *session, muster_status status, const char *text)
+{
+    struct muster_session *self = (struct muster_session *)session;
+    if (self->group)
+        inspect_call_inquest(self->group, status, text);
+    inspect_call_inquest(self->job, status, text);
+}
+
+/* The job's inquest finds a lost process in any group, and a group's what holds up its calls. */
+static bool outcome(const struct session *session, struct outcome *found)
+{
+    const struct muster_session *self = (const struct muster_session *)session;
+    const muster_comm *group = self->group;
+    struct outcome of_group = {.diagnosis = ""};
+    if (!inspect_outcome(self->job, found) || (group && !inspect_outcome(group, &of_group)))
+        return false;
+    if (!*found->diagnosis && *of_group.diagnosis)
+        *found = of_group;
+    return true;
+}
+
 const struct engine engine_muster = {
     .session_size = sizeof(struct muster_session),
     .splits = true,
@@ -237,4 +262,7 @@ const struct engine engine_muster = {
     .degraded = degraded,
     .failover = failover,
     .last_method = last_method,
+    .record = record,
+    .call_inquest = call_inquest,
+    .outcome = outcome,
 };

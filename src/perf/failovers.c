@@ -105,19 +105,14 @@ static muster_status report_batch(struct rank *rank, const struct failover_curso
     struct failover_cursor at = rank->failovers_told;
     while (mine.count < BATCH_SIZE && read_next(rank, &at, end, &mine.failovers[mine.count]))
         mine.count++;
-    struct batch *all = rank->index == 0 ? calloc((size_t)job->ranks, sizeof *all) : NULL;
-    if (rank->index == 0 && !all)
-        return FAIL(&rank->error, MUSTER_NO_MEMORY, "out of host memory");
-    const muster_status status =
-        bootstrap_all_gather(rank->bootstrap, &mine, sizeof mine, all, &rank->error);
-    for (int other = 0; all && status == MUSTER_OK && other < job->ranks; other++)
-        publish(job, &all[other]);
+    void *all = NULL;
+    TRY(wait_collect(rank, &mine, sizeof mine, &all));
+    for (int other = 0; all && other < job->ranks; other++)
+        publish(job, (const struct batch *)all + other);
     free(all);
-    TRY(status);
     pthread_mutex_lock(&job->failover_lock);
     rank->failovers_told = at;
     pthread_mutex_unlock(&job->failover_lock);
-    watchdog_progress(&job->watchdog);
     return MUSTER_OK;
 }
 

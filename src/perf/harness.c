@@ -12,7 +12,7 @@
 #include "common/error.h"
 #include "common/sizes.h"
 #include "perf/conf_file.h"
-#include "perf/failovers.h"
+#include "perf/ending.h"
 #include "perf/help.h"
 #include "perf/rank.h"
 #include "perf/startup.h"
@@ -44,43 +44,6 @@ static void work(void *context)
         run_ranks(job);
     if (!watchdog_failed(&job->watchdog))
         launcher_finish(&job->launch);
-}
-
-static void record(void *context, const char *text)
-{
-    struct job *job = context;
-    failovers_salvage(job, text);
-}
-
-/* The cause goes out before the abort, which other ranks would otherwise take for the cause. */
-/* A link may fail while its rank waits in a barrier, whose own path may have failed with it. */
-static muster_status inquire(void *context, muster_error *error)
-{
-    struct job *job = context;
-    if (pthread_mutex_trylock(&job->handles) != 0)
-        return MUSTER_OK;
-    muster_status status = MUSTER_OK;
-    const int count = job->locals ? job->local_ranks : 0;
-    for (int local = 0; local < count && status == MUSTER_OK; local++)
-        if (job->locals[local].session && job->engine->failure)
-            status = job->engine->failure(job->locals[local].session, error);
-    pthread_mutex_unlock(&job->handles);
-    return status;
-}
-
-static void interrupt(void *context, muster_status status, const char *text)
-{
-    struct job *job = context;
-    pthread_mutex_lock(&job->handles);
-    const int count = job->locals ? job->local_ranks : 0;
-    if (job->meeting)
-        bootstrap_fail(job->meeting, status, text);
-    if (count > 0 && job->locals[0].bootstrap)
-        bootstrap_fail(job->locals[0].bootstrap, status, text);
-    for (int local = 0; local < count; local++)
-        if (job->locals[local].session && job->engine->interrupt)
-            job->engine->interrupt(job->locals[local].session);
-    pthread_mutex_unlock(&job->handles);
 }
 
 static muster_status prepare_process(muster_error *error)
@@ -115,16 +78,16 @@ static int run_job(struct job *job)
 {
     const double timeout = job->refusal == MUSTER_OK ? job->options.timeout_seconds : 0;
     job->watchdog.patience_ns = size_max((uint64_t)timeout, STARTUP_SECONDS) * NS_PER_S;
-    job->watchdog.program = job->program;
     job->watchdog.launched = job->launch.holds_output;
     job->watchdog.work = work;
-    job->watchdog.inquire = inquire;
-    job->watchdog.record = record;
-    job->watchdog.interrupt = interrupt;
+    job->watchdog.inquire = ending_inquire;
+    job->watchdog.report = ending_report;
+    job->watchdog.interrupt = ending_interrupt;
     job->watchdog.context = job;
     job->text = (struct text){.program = job->program, .descriptor = STDOUT_FILENO};
     const int exit_status = watchdog_run(&job->watchdog);
     results_file_close(job->results);
+    timeline_close(job->timeline);
     free(job->library.state);
     free(job->benchmark_state);
     free(job->seats);

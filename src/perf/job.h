@@ -10,6 +10,7 @@
 #include "perf/streams.h"
 #include "perf/sweep.h"
 #include "perf/text.h"
+#include "perf/timeline.h"
 #include "perf/watchdog.h"
 #include "transport/bootstrap.h"
 
@@ -23,6 +24,13 @@ struct buffer {
 
 struct failover_cursor {
     int next[FAILOVER_SOURCES];
+};
+
+/* Rank 0's count of the measurements in which each rank was late, and the sum of by how much. */
+struct lateness {
+    uint64_t measurements;
+    uint64_t counts[BOOTSTRAP_MAX_RANKS];
+    uint64_t sums_ns[BOOTSTRAP_MAX_RANKS];
 };
 
 /* A rank is a thread. */
@@ -51,6 +59,7 @@ struct rank {
     uint64_t clock_checked;
     struct failover_cursor failovers_told; /* under the job's `failover_lock` */
     unsigned detours_told;
+    struct excerpt_cursor traced;
     int64_t memory_level; /* when -M last looked */
     struct summary summary;
     muster_error error;
@@ -104,6 +113,10 @@ struct job {
     pthread_mutex_t failover_lock;
     int harmless_failovers; /* unreachable rails that were not needed; rank 0 counts them */
 
+    bool diagnosed; /* so all ranks that can hear of the failure have; the watchdog's */
+    struct lateness lateness;
+
+    _Atomic(struct timeline *) timeline;    /* in process 0, under --trace */
     struct text text;                       /* used by rank 0 */
     _Atomic(struct results_file *) results; /* also by the watchdog; NULL without -J */
 };

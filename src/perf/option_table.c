@@ -77,6 +77,9 @@ const struct option_entry option_table[] = {
              "or give each process RANK, WORLD_SIZE and NCCL_COMM_ID=HOST:PORT"},
     {NAMED('J', "output_file"), INTO(output_file, OPTION_PATH), .per_process = true,
      .help = "also writes the results to a .json or .csv file"},
+    {.name = "trace",
+     INTO(trace_file, OPTION_PATH),
+     .help = "also writes a timeline of all ranks and NICs, as JSON for Perfetto"},
     {.name = "soak",
      NUMBER(soak_seconds, MAX_SOAK_SECONDS),
      .help = "repeats the sweep for X seconds, checking every iteration"},
@@ -129,7 +132,6 @@ const struct option_entry option_table[] = {
     {NAMED('x', "cta_policy"), ABSENT("0", "a policy for NCCL's blocks")},
     {NAMED('D', "device_implementation"), ABSENT("0", "kernels written on NCCL's device API")},
     {NAMED('V', "device_cta_count"), ABSENT("16", "kernels written on NCCL's device API")},
-    {.name = "trace", ABSENT(NULL, "traces")},
 };
 
 const int option_count = COUNT_OF(option_table);

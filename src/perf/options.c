@@ -227,8 +227,11 @@ bool options_differ(const struct options *a, const struct options *b, char *name
         const struct option_entry *entry = &option_table[i];
         if (entry->per_process || entry->kind == OPTION_ELSEWHERE || entry->kind == OPTION_ABSENT)
             continue;
-        if (memcmp((const char *)a + entry->offset, (const char *)b + entry->offset,
-                   sizeof(int64_t)) != 0) {
+        int64_t one, other;
+        memcpy(&one, (const char *)a + entry->offset, sizeof one);
+        memcpy(&other, (const char *)b + entry->offset, sizeof other);
+        /* A path means nothing in another process, so only its presence counts. */
+        if (entry->kind == OPTION_PATH ? !one != !other : one != other) {
             write_label(entry, name, size);
             return true;
         }

@@ -58,6 +58,7 @@ struct options {
     int64_t split;           /* a rule of split.h */
     int64_t split_mask;      /* the same, which overrides it; may be OPTION_UNSET */
     const char *output_file; /* -J; may be NULL */
+    const char *trace_file;  /* may be NULL */
     int64_t help;
     int64_t version;
 };

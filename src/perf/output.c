@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "perf/progress.h"
 
@@ -12,6 +13,10 @@ muster_status output_open(struct job *job, muster_error *error)
     TRY(results_file_open(&file, job->options.output_file, job->program, job->argc, job->argv,
                           error));
     job->results = file;
+    struct timeline *timeline = NULL;
+    if (job->options.trace_file)
+        TRY(timeline_open(&timeline, job->options.trace_file, clock_now(), error));
+    job->timeline = timeline;
     progress_start();
     return MUSTER_OK;
 }
@@ -32,6 +37,8 @@ muster_status output_header(struct job *job, muster_error *error)
     text_header(&job->text, &job->options, job->library.version, job->seats, job->ranks);
     if (job->results)
         text_comment(&job->text, "%s", results_file_announcement(job->results));
+    if (job->timeline)
+        text_comment(&job->text, "Trace: %s", timeline_path(job->timeline));
     TRY(results_file_header(job->results, &job->options, job->library.version, job->seats,
                             job->ranks, error));
     return text_status(&job->text, error);

@@ -143,7 +143,7 @@ static void give_up(struct rank *rank, muster_status status)
     pthread_mutex_lock(&job->handles);
     watchdog_fail(&job->watchdog, status, report.text);
     if (first)
-        bootstrap_fail(rank->bootstrap, status, rank->error.text);
+        bootstrap_announce(rank->bootstrap, status, rank->error.text);
     pthread_mutex_unlock(&job->handles);
 
     if (rank->session && job->engine->abandon)

@@ -13,7 +13,9 @@
 #include "perf/notes.h"
 #include "perf/output.h"
 #include "perf/progress.h"
+#include "perf/stragglers.h"
 #include "perf/timing.h"
+#include "perf/tracing.h"
 #include "perf/waiting.h"
 
 static void describe_trial(const struct trial *trial, const char *activity)
@@ -81,8 +83,10 @@ static muster_status run_row(struct rank *rank, const struct sweep_point *point)
         .root = measured->rooted ? point->root : -1,
         .iterations = (uint64_t)job->options.iterations,
     };
-    TRY(measure(rank, point, OUT_OF_PLACE, &result));
-    TRY(measure(rank, point, IN_PLACE, &result));
+    for (enum placement placement = OUT_OF_PLACE; placement < PLACEMENTS; placement++) {
+        TRY(measure(rank, point, placement, &result));
+        TRY(tracing_catch_up(rank));
+    }
     summary_add(&rank->summary, &result);
     /* Before the row, whose line of CSV counts them. */
     TRY(failovers_report(rank));
@@ -169,6 +173,8 @@ muster_status rows_run(struct rank *rank)
     TRY(run_cycles(rank));
     TRY(footprint_sample(rank, &rank->summary.memory.collectives));
     TRY(failovers_report(rank));
+    TRY(stragglers_report(rank));
+    TRY(tracing_finish(rank));
     TRY(agree_on_verdict(rank));
     set_patience(rank, startup_patience_ns);
     rank_describe(rank, "writing the output");

@@ -83,6 +83,9 @@ muster_status startup_validate(struct job *job, muster_error *error)
         TRY(results_file_check_name(options->output_file, error));
     TRY(local_settings_read(&(struct local_settings){0}, error));
     TRY(choose_engine(job, ranks, error));
+    if (options->trace_file && (!job->engine->record || job->settings.no_recorder))
+        return FAIL(error, MUSTER_INVALID, "--trace needs Muster's flight recorder, which %s",
+                    job->engine->record ? "NCCL_RASP_DISABLE turns off" : "other engines lack");
     job->ranks = (int)ranks;
     job->local_ranks = job->ranks / job->launch.processes;
     TRY(plan_groups(job, error));

@@ -93,6 +93,13 @@ void text_complain(const char *program, const char *format, ...)
     (void)write_line(STDERR_FILENO, line);
 }
 
+void text_explain(const char *lines)
+{
+    progress_pause(STDERR_FILENO);
+    (void)write_all(STDERR_FILENO, lines, strlen(lines));
+    progress_resume(STDERR_FILENO);
+}
+
 static void put_seat(struct text *text, int rank, struct seat seat)
 {
     /* Parsers take the host for one word. */

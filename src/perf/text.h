@@ -39,4 +39,7 @@ void text_summary(struct text *text, const struct summary *summary);
 void text_complain(const char *program, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Whole lines on stderr, as they are. */
+void text_explain(const char *lines);
+
 #endif

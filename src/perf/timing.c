@@ -18,6 +18,7 @@
 #include "perf/checking.h"
 #include "perf/clocks.h"
 #include "perf/stopwatch.h"
+#include "perf/stragglers.h"
 #include "perf/waiting.h"
 
 #define LEAST_LEAD_NS (200 * NS_PER_US)
@@ -216,6 +217,7 @@ muster_status timing_run(const struct trial *trial, struct measurement *measurem
         status = run_until_in_step(&course, &account, measurement);
     runner_release(&course.runner);
     TRY(status);
+    TRY(stragglers_observe(rank, course.iterations * course.runner.operations));
 
     const double operations = (double)options->iterations * (double)course.runner.operations *
                               (double)size_max((uint64_t)options->graph_launches, 1);

@@ -15,10 +15,11 @@ muster_status wait_barrier(struct rank *rank)
     return MUSTER_OK;
 }
 
-muster_status wait_gather(struct rank *rank, const void *mine, size_t bytes, void **all)
+static muster_status gather(struct rank *rank, const void *mine, size_t bytes, bool wanted,
+                            void **all)
 {
-    void *records = calloc((size_t)rank->job->ranks, bytes);
-    if (!records)
+    void *records = wanted ? calloc((size_t)rank->job->ranks, bytes) : NULL;
+    if (wanted && !records)
         return FAIL(&rank->error, MUSTER_NO_MEMORY, "out of host memory");
     const muster_status status =
         bootstrap_all_gather(rank->bootstrap, mine, bytes, records, &rank->error);
@@ -29,6 +30,16 @@ muster_status wait_gather(struct rank *rank, const void *mine, size_t bytes, voi
     watchdog_progress(&rank->job->watchdog);
     *all = records;
     return MUSTER_OK;
+}
+
+muster_status wait_gather(struct rank *rank, const void *mine, size_t bytes, void **all)
+{
+    return gather(rank, mine, bytes, true, all);
+}
+
+muster_status wait_collect(struct rank *rank, const void *mine, size_t bytes, void **all)
+{
+    return gather(rank, mine, bytes, rank->index == 0, all);
 }
 
 static muster_status find_failure(struct rank *rank)

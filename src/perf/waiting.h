@@ -10,6 +10,9 @@ muster_status wait_barrier(struct rank *rank);
 /* `*all` receives every rank's record, and must be freed. */
 muster_status wait_gather(struct rank *rank, const void *mine, size_t bytes, void **all);
 
+/* The same for rank 0 alone. The others get NULL. */
+muster_status wait_collect(struct rank *rank, const void *mine, size_t bytes, void **all);
+
 /* Returns as soon as the stream is idle. Only wait_health tells whether its work succeeded. */
 muster_status wait_idle(struct rank *rank);
 

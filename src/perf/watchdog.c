@@ -5,13 +5,14 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/error.h"
 #include "perf/progress.h"
-#include "perf/text.h"
+#include "perf/records.h"
 
 #define TICK_NS (200 * NS_PER_MS)
 #define NEWS_NS (150 * NS_PER_MS)
@@ -150,14 +151,13 @@ static _Noreturn void end_process(struct watchdog *watchdog)
     sigaddset(&last_resort, SIGALRM);
     signal(SIGALRM, exit_unfinished);
     pthread_sigmask(SIG_UNBLOCK, &last_resort, NULL);
-    alarm(LAST_RESORT_SECONDS);
+    alarm(WATCHDOG_REPORT_SECONDS + LAST_RESORT_SECONDS);
 
     /* The message goes first, because telling a stuck hub can last until the alarm. */
-    char message[TEXT_LINE_SIZE];
-    snprintf(message, sizeof message, "%s (while %s)", watchdog->error.text, watchdog->activity);
     progress_stop();
-    text_complain(watchdog->program, "%s", message);
-    watchdog->record(watchdog->context, message);
+    const int exit_status = watchdog->report(watchdog->context, watchdog->status,
+                                             watchdog->error.text, watchdog->activity);
+    alarm(LAST_RESORT_SECONDS);
     watchdog->interrupt(watchdog->context, watchdog->status, watchdog->error.text);
 
     /* The first pause also lets a hub in this process pass the news on. */
@@ -165,7 +165,7 @@ static _Noreturn void end_process(struct watchdog *watchdog)
     do
         clock_sleep(50 * NS_PER_MS);
     while (watchdog->busy_gpus > 0 && clock_now() < deadline);
-    _exit(watchdog_exit_status(watchdog->status));
+    _exit(exit_status);
 }
 
 int watchdog_run(struct watchdog *watchdog)

@@ -16,6 +16,9 @@
 
 #include "muster.h"
 
+/* The most that `report` may spend waiting for other ranks. */
+enum { WATCHDOG_REPORT_SECONDS = 4 };
+
 struct watchdog {
     /* Read in timed loops, so it keeps away from the fields that are written during a run. */
     _Alignas(128) atomic_bool failed;
@@ -31,13 +34,13 @@ struct watchdog {
     muster_status status;
     muster_error error;
 
-    const char *program;
     bool launched; /* a launcher holds the other end of the standard output */
     void (*work)(void *context);
     /* Asks for a failure that the work may be in no position to see, on the watchdog's thread. */
     muster_status (*inquire)(void *context, muster_error *error);
-    /* Keeps the cause of a failure, on the watchdog's thread. */
-    void (*record)(void *context, const char *text);
+    /* Finds, says and keeps the cause of a failure, on the watchdog's thread. Gives the exit
+     * status. */
+    int (*report)(void *context, muster_status status, const char *text, const char *activity);
     /* Tells the other ranks and aborts the engine, on the watchdog's thread. */
     void (*interrupt)(void *context, muster_status status, const char *text);
     void *context;

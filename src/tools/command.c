@@ -78,17 +78,20 @@ static muster_status read_flag(struct call_line *line, char ***words, bool *help
 static muster_status read_words(struct call_line *line, char **words, bool *help,
                                 muster_error *error)
 {
+    const struct command_entry *entry = line->command;
+    char **next_operand = line->operands = words;
     for (; *words; words++) {
         if ((*words)[0] == '-' && (*words)[1])
             TRY(read_flag(line, &words, help, error));
-        else if (line->command->operand && !line->operand)
-            line->operand = *words;
+        else if (entry->takes_list || (entry->operand && next_operand == line->operands))
+            *next_operand++ = *words;
         else
             return FAIL(error, MUSTER_INVALID, "'%.80s' is neither an option nor its value",
                         *words);
     }
-    if (line->command->operand && !line->operand && !*help)
-        return FAIL(error, MUSTER_INVALID, "the %s is missing; see --help", line->command->operand);
+    *next_operand = NULL;
+    if (entry->operand && !entry->takes_list && !*line->operands && !*help)
+        return FAIL(error, MUSTER_INVALID, "the %s is missing; see --help", entry->operand);
     return MUSTER_OK;
 }
 

@@ -19,25 +19,28 @@ enum { MOST_FLAGS = 24 };
 
 struct call_line {
     const struct command_entry *command;
-    const char *operand;
+    char **operands;                /* up to a NULL */
     const char *values[MOST_FLAGS]; /* by flag: NULL if absent, "" for one that takes none */
     bool json;
 };
 
 struct command_entry {
     const char *name;
-    const char *operand; /* what --help calls its one operand; NULL if it takes none */
+    const char *operand; /* what --help calls its operand; NULL if it takes none */
     const char *summary;
     const char *details; /* whole lines for --help: examples and exit status */
     const struct flag *flags;
     int flag_count;
+    bool takes_list;      /* any number of operands, in place of one */
     bool judges_settings; /* so it runs even if nccl.conf has a bad one */
     enum exit_status (*run)(const struct call_line *line);
 };
 
-extern const struct command_entry topo_command, plan_command, doctor_command, tune_command;
+extern const struct command_entry topo_command, plan_command, doctor_command, tune_command,
+    analyze_command;
 
-/* Reads the words after the command's name, up to a NULL, and runs it or prints its help. */
+/* Reads the words after the command's name, up to a NULL, and runs it or prints its help.
+ * It moves the operands to their front. */
 enum exit_status command_main(const struct command_entry *entry, char **words);
 
 /* Says why on stderr. MUSTER_INVALID is bad usage, and any other status could not finish. */

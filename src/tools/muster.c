@@ -6,8 +6,8 @@
 #include "common/sizes.h"
 #include "tools/command.h"
 
-static const struct command_entry *const commands[] = {&topo_command, &plan_command,
-                                                       &doctor_command, &tune_command};
+static const struct command_entry *const commands[] = {
+    &topo_command, &plan_command, &doctor_command, &tune_command, &analyze_command};
 
 static void print_help(FILE *stream)
 {

@@ -41,7 +41,8 @@ static muster_status read_question(const struct call_line *line, struct plan_rep
     int operation = 0;
     memcpy(names, operation_names, sizeof names);
     names[OPERATION_TRANSFER] = "sendrecv";
-    TRY(parse_choice("the collective", line->operand, names, OPERATION_COUNT, &operation, error));
+    TRY(parse_choice("the collective", line->operands[0], names, OPERATION_COUNT, &operation,
+                     error));
     report->collective = names[operation];
     report->question = (struct question){operation, 8 * GIB, !line->values[PLAIN]};
     if (line->values[SIZE])

@@ -99,7 +99,7 @@ static muster_status prepare(struct tuner *tuner, const struct call_line *line, 
 {
     const struct options *options = &tuner->options;
     const char *budget = line->values[BUDGET] ? line->values[BUDGET] : "600";
-    TRY(read_collective(tuner, line->operand, error));
+    TRY(read_collective(tuner, line->operands[0], error));
     TRY(parse_number("--budget", budget, 0, 1000000, &tuner->budget, error));
     TRY(compose_arguments(tuner, line, error));
     if (options->engine == ENGINE_MPI)

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/threads.h"
 #include "transport/bootstrap_id.h"
 #include "transport/bootstrap_seek.h"
 #include "transport/bootstrap_tether.h"
@@ -35,6 +36,7 @@ struct bootstrap {
 
     /* The first failure is claimed, and then published: only from then on can it be seen. */
     muster_status claimed;
+    uint64_t claimed_at;
     muster_error failure;
     atomic_bool published;
 };
@@ -44,6 +46,7 @@ static void claim(struct bootstrap *bootstrap, muster_status status, const char 
     if (bootstrap->claimed != MUSTER_OK)
         return;
     bootstrap->claimed = status;
+    bootstrap->claimed_at = clock_now();
     error_format(&bootstrap->failure, "%s", text);
 }
 
@@ -70,8 +73,7 @@ static void blame_hub(struct bootstrap *bootstrap, muster_status status, const c
 /* With the lock held. False once the deadline has passed. */
 static bool await_change(struct bootstrap *bootstrap, uint64_t deadline)
 {
-    const struct timespec time = {(time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S)};
-    return pthread_cond_timedwait(&bootstrap->changed, &bootstrap->lock, &time) != ETIMEDOUT;
+    return condition_wait(&bootstrap->changed, &bootstrap->lock, deadline);
 }
 
 /* A message that cannot be sent ends the connection, which the listener reports. */
@@ -212,12 +214,8 @@ static muster_status enter(struct bootstrap **bootstrap, struct seeker *seeker,
     joined->notice = venue ? venue->notice : NULL;
     joined->notice_context = venue ? venue->context : NULL;
     pthread_mutex_init(&joined->lock, NULL);
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&joined->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
-    status = wire_thread_start(&joined->listener, listen_to_hub, joined, error);
+    condition_open(&joined->changed);
+    status = thread_start(&joined->listener, listen_to_hub, joined, error);
     if (status == MUSTER_OK)
         *bootstrap = joined;
     else
@@ -345,20 +343,34 @@ unsigned bootstrap_detours(const struct bootstrap *bootstrap)
     return bootstrap->tether.detours;
 }
 
+void bootstrap_announce(struct bootstrap *bootstrap, muster_status status, const char *text)
+{
+    pthread_mutex_lock(&bootstrap->lock);
+    claim(bootstrap, status == MUSTER_OK ? MUSTER_ABORTED : status, text);
+    pthread_mutex_unlock(&bootstrap->lock);
+    const char *claimed_text = bootstrap->failure.text;
+    tell_hub(bootstrap, WIRE_FAIL, claimed_text, strlen(claimed_text),
+             bootstrap->claimed_at + GRACE_NS);
+}
+
+void bootstrap_abandon(struct bootstrap *bootstrap, muster_status status, const char *text)
+{
+    if (!bootstrap)
+        return;
+    pthread_mutex_lock(&bootstrap->lock);
+    claim(bootstrap, status, text);
+    publish(bootstrap);
+    pthread_mutex_unlock(&bootstrap->lock);
+}
+
 /*
  * The listener publishes the failure when the hub has passed it on. Any earlier, and this process
  * could exit with the hub in it before the others have heard.
  */
 void bootstrap_fail(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
-    const uint64_t deadline = clock_now() + GRACE_NS;
-    pthread_mutex_lock(&bootstrap->lock);
-    claim(bootstrap, status == MUSTER_OK ? MUSTER_ABORTED : status, text);
-    pthread_mutex_unlock(&bootstrap->lock);
-
-    const char *claimed_text = bootstrap->failure.text;
-    tell_hub(bootstrap, WIRE_FAIL, claimed_text, strlen(claimed_text), deadline);
-
+    bootstrap_announce(bootstrap, status, text);
+    const uint64_t deadline = bootstrap->claimed_at + GRACE_NS;
     pthread_mutex_lock(&bootstrap->lock);
     for (bool in_time = true; in_time && !bootstrap->published && !bootstrap->disconnected;)
         in_time = await_change(bootstrap, deadline);

@@ -106,6 +106,12 @@ unsigned bootstrap_detours(const struct bootstrap *bootstrap);
  */
 void bootstrap_fail(struct bootstrap *bootstrap, muster_status status, const char *text);
 
+/* The first half of that, which does not wait. */
+void bootstrap_announce(struct bootstrap *bootstrap, muster_status status, const char *text);
+
+/* Fails this rank at once, without the hub, which is known not to answer. Accepts NULL. */
+void bootstrap_abandon(struct bootstrap *bootstrap, muster_status status, const char *text);
+
 /* MUSTER_OK, or the job's failure. Any thread may ask. */
 muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error);
 

@@ -265,6 +265,32 @@ static enum finding finding_of(const struct dial_target *target)
     return cause == ECONNREFUSED || cause == ECONNRESET ? REFUSED : BLOCKED;
 }
 
+static bool has_finding(const struct dial *dial, enum finding finding)
+{
+    for (int i = 0; i < dial->count; i++)
+        if (finding_of(&dial->targets[i]) == finding)
+            return true;
+    return false;
+}
+
+bool dial_was_refused(const struct dial *dial)
+{
+    return has_finding(dial, REFUSED) || has_finding(dial, OTHER_JOB);
+}
+
+bool dial_was_hindered(const struct dial *dial)
+{
+    return has_finding(dial, LOCAL);
+}
+
+bool dial_goes_on(const struct dial *dial)
+{
+    for (int i = 0; i < dial->count; i++)
+        if (dial->targets[i].stage != DIAL_FAILED)
+            return true;
+    return false;
+}
+
 static void describe(const struct dial_target *target, muster_error *list)
 {
     char address[IP_TEXT_SIZE];

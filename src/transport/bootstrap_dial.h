@@ -56,6 +56,15 @@ bool dial_run(struct dial *dial, uint64_t deadline);
 /* Some target has accepted a connection, and has not yet answered. */
 bool dial_awaits_answer(const struct dial *dial);
 
+/* At some target, the kernel or another program has turned the call away. */
+bool dial_was_refused(const struct dial *dial);
+
+/* Some target has yet to be tried, or to succeed or fail. */
+bool dial_goes_on(const struct dial *dial);
+
+/* Some target could not even be tried, for want of descriptors. */
+bool dial_was_hindered(const struct dial *dial);
+
 /* The winner's socket becomes the caller's. */
 int dial_take(struct dial *dial);
 

@@ -68,18 +68,24 @@ muster_status bootstrap_id_start(struct wire_id *id, int listener, muster_error 
     return hub_start(id, listener, LINGER_NS, error);
 }
 
+muster_status bootstrap_id_listen(const struct local_settings *settings, bool locally,
+                                  struct wire_id *id, int *listener, muster_error *error)
+{
+    *id = (struct wire_id){.dialect = {WIRE_MAGIC, WIRE_VERSION},
+                           .place = bootstrap_id_place(settings, locally ? &ip_loopback : NULL)};
+    TRY(wire_token_create(&id->token, error));
+    struct ip_address addresses[IP_MAX_INTERFACES];
+    const bool local =
+        bootstrap_id_addresses(&id->place, addresses) == 1 && ip_is_loopback(addresses);
+    return ip_listen_within(settings, local ? addresses : NULL, listener, &id->place.port, error);
+}
+
 muster_status bootstrap_listen_with(const struct local_settings *settings, bool locally,
                                     muster_id *id, muster_error *error)
 {
-    struct wire_id content = {.place = bootstrap_id_place(settings, locally ? &ip_loopback : NULL)};
-    TRY(wire_token_create(&content.token, error));
-
-    struct ip_address addresses[IP_MAX_INTERFACES];
-    const bool local =
-        bootstrap_id_addresses(&content.place, addresses) == 1 && ip_is_loopback(addresses);
+    struct wire_id content;
     int listener = -1;
-    TRY(ip_listen_within(settings, local ? addresses : NULL, &listener, &content.place.port,
-                         error));
+    TRY(bootstrap_id_listen(settings, locally, &content, &listener, error));
     TRY(bootstrap_id_start(&content, listener, error));
     memcpy(id, &content, sizeof content);
     return MUSTER_OK;

@@ -20,6 +20,10 @@ int bootstrap_id_addresses(const struct wire_place *place,
 struct wire_place bootstrap_id_place(const struct local_settings *settings,
                                      const struct ip_address *only);
 
+/* Makes a token, and listens where a hub would: with `locally`, at loopback only. */
+muster_status bootstrap_id_listen(const struct local_settings *settings, bool locally,
+                                  struct wire_id *id, int *listener, muster_error *error);
+
 /* Starts a hub, which takes the listener over. */
 muster_status bootstrap_id_start(struct wire_id *id, int listener, muster_error *error);
 

@@ -19,6 +19,7 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
+#include "common/threads.h"
 #include "transport/hub_port.h"
 #include "transport/hub_roll.h"
 
@@ -393,7 +394,7 @@ muster_status hub_start(const struct wire_id *id, int listener, uint64_t linger_
     TRY(hub_open(&hub, id, listener, error));
     hub->linger_ns = linger_ns;
     pthread_t thread;
-    const muster_status status = wire_thread_start(&thread, run_hub, hub, error);
+    const muster_status status = thread_start(&thread, run_hub, hub, error);
     if (status == MUSTER_OK)
         pthread_detach(thread);
     else

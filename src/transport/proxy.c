@@ -10,6 +10,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/threads.h"
 #include "transport/mirror_set.h"
 #include "transport/wire.h"
 
@@ -162,8 +163,7 @@ muster_status proxy_start(struct proxy *proxy, struct link *table, struct networ
     mirror_set_place(&proxy->mirrors, &proxy->staging, table);
     TRY(network_review(proxy->network, facts, error));
     TRY(network_start(proxy->network, proxy->mirrors.grants, error));
-    TRY(wire_thread_start(&proxy->thread, serves_gpu(proxy) ? serve_gpu : serve_host, proxy,
-                          error));
+    TRY(thread_start(&proxy->thread, serves_gpu(proxy) ? serve_gpu : serve_host, proxy, error));
     proxy->running = true;
     return MUSTER_OK;
 }

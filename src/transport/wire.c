@@ -188,16 +188,3 @@ bool wire_token_equal(const struct wire_token *a, const struct wire_token *b)
         difference |= a->bytes[i] ^ b->bytes[i];
     return difference == 0;
 }
-
-muster_status wire_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
-                                muster_error *error)
-{
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    const int cause = pthread_create(thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    errno = cause;
-    return cause == 0 ? MUSTER_OK : FAIL_ERRNO(error, "cannot start a thread for the bootstrap");
-}

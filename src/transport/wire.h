@@ -193,10 +193,6 @@ muster_status wire_token_create(struct wire_token *token, muster_error *error);
 /* Takes the same time wherever the tokens differ. */
 bool wire_token_equal(const struct wire_token *a, const struct wire_token *b);
 
-/* Starts a thread with every signal blocked, so that the program's handlers never run on it. */
-muster_status wire_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
-                                muster_error *error);
-
 /* A sum of times that stops at WIRE_NEVER. */
 static inline uint64_t wire_later(uint64_t time, uint64_t span)
 {

@@ -18,7 +18,7 @@ enum { PATIENT_SECONDS = 1000 };
 /* Its messages outgrow the FIFO of two channels. */
 enum { RANKS = 3, COUNT = 1 << 20, BYTES = COUNT * sizeof(float) };
 
-enum deed {
+enum misdeed {
     DO_NOTHING,
     DO_REDUCE,
     DO_REDUCE_ONE,
@@ -35,12 +35,12 @@ enum deed {
 struct mishap {
     const char *protocol;
     enum team_window window;
-    enum deed deeds[RANKS];
+    enum misdeed deeds[RANKS];
     muster_status status; /* on the rank that finds out; the others get MUSTER_PEER */
     const char *text;
 };
 
-static muster_status perform(const struct player *player, enum deed deed)
+static muster_status perform(const struct player *player, enum misdeed deed)
 {
     char *buffer = player->registered;
     switch (deed) {
@@ -66,7 +66,7 @@ static muster_status perform(const struct player *player, enum deed deed)
 }
 
 /* The news may come before the call, during it, or on a GPU after it, so its status is no guide. */
-static void attempt(struct team *team, const enum deed *deeds)
+static void attempt(struct team *team, const enum misdeed *deeds)
 {
     muster_comm *comms[RANKS];
     int count = 0;
@@ -219,11 +219,11 @@ static void play_abort(struct team *team, const void *context)
 TEST_ON_BOTH(engine_failure, an_abort_from_another_thread_ends_the_waits_of_all_ranks)
 {
     struct team_config config = fragile_team(gpu);
-    team_run(&config, play_abort, (enum deed[RANKS]){DO_SEND, DO_REDUCE});
+    team_run(&config, play_abort, (enum misdeed[RANKS]){DO_SEND, DO_REDUCE});
     config.protocol = "LL";
-    team_run(&config, play_abort, (enum deed[RANKS]){DO_REDUCE, DO_REDUCE});
+    team_run(&config, play_abort, (enum misdeed[RANKS]){DO_REDUCE, DO_REDUCE});
     config.protocol = "LL128";
-    team_run(&config, play_abort, (enum deed[RANKS]){DO_REDUCE, DO_REDUCE});
+    team_run(&config, play_abort, (enum misdeed[RANKS]){DO_REDUCE, DO_REDUCE});
 }
 
 /* The abort wakes this thread before it has told the other ranks. ThreadSanitizer is the judge. */
@@ -253,7 +253,7 @@ static void play_death(struct team *team, const void *context)
         clock_sleep(100 * NS_PER_MS);
         (void)raise(SIGKILL);
     }
-    attempt(team, (enum deed[RANKS]){DO_REDUCE, DO_REDUCE});
+    attempt(team, (enum misdeed[RANKS]){DO_REDUCE, DO_REDUCE});
     require_failure(team, MUSTER_PEER, "rank 2");
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/sizes.h"
+#include "common/threads.h"
 #include "tests/transport/bootstrap_job.h"
 #include "tests/transport/puppet.h"
 #include "transport/bootstrap_id.h"
@@ -266,7 +267,7 @@ Test(bootstrap_hub, helper_threads_block_signals_and_their_creator_does_not)
 {
     pthread_t thread;
     sigset_t mask;
-    cr_assert_eq(wire_thread_start(&thread, report_signal_mask, &mask, NULL), MUSTER_OK);
+    cr_assert_eq(thread_start(&thread, report_signal_mask, &mask, NULL), MUSTER_OK);
     pthread_join(thread, NULL);
     cr_assert(sigismember(&mask, SIGINT) && sigismember(&mask, SIGTERM));
     report_signal_mask(&mask);

@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/record.h"
 #include "kernels/cpu/run.h"
 #include "kernels/watch.h"
 
@@ -19,6 +20,7 @@ struct cpu_executor {
     struct stall lack;
     uint32_t fruitless_looks;
     uint64_t blocked_since;
+    bool shows_wait;
     struct work_run run;
 };
 
@@ -39,6 +41,35 @@ static void close_executor(struct executor *base)
     free(base);
 }
 
+static uint64_t current_number(const struct cpu_executor *executor)
+{
+    const struct batch *batch = &executor->batch;
+    return executor->works_done < batch->work_count ? batch->works[executor->works_done].number
+                                                    : batch->transfer_number;
+}
+
+/* NULL for the tests of links, which have no numbers. */
+static struct stamp *current_stamp(const struct cpu_executor *executor)
+{
+    struct stamp *stamps = executor->base.endpoint.stamps;
+    const uint64_t number = current_number(executor);
+    return stamps && number ? &stamps[number % STAMP_COUNT] : NULL;
+}
+
+static void stamp_start(const struct cpu_executor *executor)
+{
+    struct stamp *stamp = current_stamp(executor);
+    if (stamp)
+        RECORD_PUT(*stamp, (struct stamp){current_number(executor), clock_now(), 0});
+}
+
+static void stamp_end(const struct cpu_executor *executor)
+{
+    struct stamp *stamp = current_stamp(executor);
+    if (stamp)
+        RECORD_PUT(stamp->end, clock_now());
+}
+
 static muster_status submit(struct executor *base, const struct batch *batch, muster_error *error)
 {
     struct cpu_executor *executor = (struct cpu_executor *)base;
@@ -55,6 +86,7 @@ static muster_status submit(struct executor *base, const struct batch *batch, mu
     executor->works_done = 0;
     executor->fruitless_looks = 0;
     executor->lack.mismatch = false;
+    stamp_start(executor);
     return MUSTER_OK;
 }
 
@@ -62,15 +94,31 @@ static enum progress advance_batch(struct cpu_executor *executor)
 {
     const struct batch *batch = &executor->batch;
     const struct endpoint *self = &executor->base.endpoint;
-    if (executor->works_done == batch->work_count)
-        return transfers_advance(executor->flows, self, batch, &executor->lack);
-    const enum progress progress = work_run_advance(
-        &executor->run, self, &batch->works[executor->works_done], &executor->lack);
+    const bool transfers = executor->works_done == batch->work_count;
+    const enum progress progress =
+        transfers ? transfers_advance(executor->flows, self, batch, &executor->lack)
+                  : work_run_advance(&executor->run, self, &batch->works[executor->works_done],
+                                     &executor->lack);
     if (progress != PROGRESS_DONE)
         return progress;
-    executor->works_done++;
-    return executor->works_done == batch->work_count && batch->transfer_count == 0 ? PROGRESS_DONE
-                                                                                   : PROGRESS_MOVED;
+    stamp_end(executor);
+    if (transfers || (++executor->works_done == batch->work_count && batch->transfer_count == 0))
+        return PROGRESS_DONE;
+    stamp_start(executor);
+    return PROGRESS_MOVED;
+}
+
+static struct stall current_stall(const struct cpu_executor *executor)
+{
+    struct stall stall = executor->lack;
+    stall.number = current_number(executor);
+    if (executor->works_done < executor->batch.work_count) {
+        stall.operation = executor->batch.works[executor->works_done].operation;
+        stall.step = executor->run.step;
+    } else {
+        stall.operation = executor->batch.transfers[0].operation;
+    }
+    return stall;
 }
 
 static bool has_expired(struct cpu_executor *executor)
@@ -80,21 +128,24 @@ static bool has_expired(struct cpu_executor *executor)
     const uint64_t now = clock_now();
     if (executor->fruitless_looks == LOOKS_PER_CLOCK)
         executor->blocked_since = now;
-    return now - executor->blocked_since >= executor->base.endpoint.timeout_ns;
+    const uint64_t waited = now - executor->blocked_since;
+    if (waited >= LONG_WAIT_NS) {
+        const struct stall stall = current_stall(executor);
+        RECORD_PUT(
+            executor->watch.waits[0],
+            (struct long_wait){stall.number, wait_detail(stall.peer, stall.awaited, stall.operation,
+                                                         stall.step, waited)});
+        executor->shows_wait = true;
+    }
+    return waited >= executor->base.endpoint.timeout_ns;
 }
 
-static void report_stall(struct cpu_executor *executor)
+static void end_wait(struct cpu_executor *executor)
 {
-    struct stall stall = executor->lack;
-    if (executor->works_done < executor->batch.work_count) {
-        stall.operation = executor->batch.works[executor->works_done].operation;
-        stall.number = executor->batch.works[executor->works_done].number;
-        stall.step = executor->run.step;
-    } else {
-        stall.operation = executor->batch.transfers[0].operation;
-        stall.number = executor->batch.transfer_number;
-    }
-    watch_stall(&executor->watch, &stall);
+    executor->fruitless_looks = 0;
+    if (executor->shows_wait)
+        RECORD_PUT(executor->watch.waits[0], (struct long_wait){0});
+    executor->shows_wait = false;
 }
 
 static enum progress advance(struct executor *base)
@@ -106,10 +157,11 @@ static enum progress advance(struct executor *base)
     if (!aborted) {
         const enum progress progress = advance_batch(executor);
         if (progress != PROGRESS_BLOCKED)
-            executor->fruitless_looks = 0;
+            end_wait(executor);
         if (!executor->lack.mismatch && (progress != PROGRESS_BLOCKED || !has_expired(executor)))
             return progress;
-        report_stall(executor);
+        const struct stall stall = current_stall(executor);
+        watch_stall(&executor->watch, &stall);
     }
     *base->endpoint.halted = 1;
     return PROGRESS_DONE;
@@ -128,6 +180,25 @@ static muster_status damage(char *byte, void *stream, muster_error *error)
     return MUSTER_OK;
 }
 
+static muster_status hold(struct executor *executor, uint64_t ns, void *stream, muster_error *error)
+{
+    (void)stream;
+    (void)error;
+    const uint64_t end = clock_now() + ns;
+    for (uint64_t now = 0; (now = clock_now()) < end && !watch_aborted(executor->watch);)
+        clock_sleep(size_min(end - now, 10 * NS_PER_MS));
+    return MUSTER_OK;
+}
+
+static muster_status keep_stamps(struct executor *executor, struct stamp *record, void *stream,
+                                 muster_error *error)
+{
+    (void)stream;
+    (void)error;
+    executor->endpoint.stamps = record;
+    return MUSTER_OK;
+}
+
 const struct executor_ops executor_cpu = {
     .open = open_executor,
     .close = close_executor,
@@ -135,4 +206,6 @@ const struct executor_ops executor_cpu = {
     .advance = advance,
     .drain = drain,
     .damage = damage,
+    .hold = hold,
+    .keep_stamps = keep_stamps,
 };

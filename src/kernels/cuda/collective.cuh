@@ -26,7 +26,8 @@ DEVICE bool run_work(const channel &on)
     if (direct) {
         const peer_buffers own = buffers_for_peer(on, mine);
         await_previous_kernel();
-        __syncthreads(); /* a failed greeting reads the plan's peers */
+        stamp_start(on.self, on.job.number);
+        __syncthreads(); /* a long wait for a greeting reads the plan's peers */
         const greeting_outcome outcome = greet_peers<MULTICASTS>(on, mine, own);
         if (outcome == GREETING_FAILED)
             return false;
@@ -39,6 +40,7 @@ DEVICE bool run_work(const channel &on)
         }
     } else {
         await_previous_kernel();
+        stamp_start(on.self, on.job.number);
     }
 
     if (!direct && !load_cursors<PROTOCOL>(on, mine))
@@ -60,8 +62,11 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 #pragma unroll 1
     for (uint32_t i = 0; i < launch.head.count; i++) {
         const channel on = {launch.head.self, launch.works[i], state, &launch.head.self.claims[i]};
-        if (blockIdx.x < on.job.channels && !run_work<PROTOCOL, Reduction>(on))
+        if (blockIdx.x >= on.job.channels)
+            continue;
+        if (!run_work<PROTOCOL, Reduction>(on))
             return;
+        stamp_end(on.self, on.job.number);
     }
 }
 

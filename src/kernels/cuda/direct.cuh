@@ -31,7 +31,8 @@ DEVICE bool await_greeting(const channel &on, uint64_t sequence, uint64_t (&said
         }
         if (complete)
             break;
-        if (!keep_waiting(on.self, wait))
+        if (!keep_waiting(on.self, wait, AWAIT_GREETING,
+                          [&] { return waiting_for(on, 0, threadIdx.x); }))
             return fail_wait(on.self, waiting_for(on, 0, threadIdx.x), AWAIT_GREETING,
                              slot_flag(sequence), flag_of(seen[0].words[0]));
     }

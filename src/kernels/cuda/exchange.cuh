@@ -58,9 +58,9 @@ DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots
         }
         if (late == EXCHANGE_RANKS)
             return true;
-        if (!keep_waiting(launch.head.self, wait))
-            return fail_wait(launch.head.self, {launch.number, 1, late, OPERATION_ALL_REDUCE},
-                             AWAIT_DATA, expected, seen);
+        const waiter who = {launch.number, 1, late, OPERATION_ALL_REDUCE};
+        if (!keep_waiting(launch.head.self, wait, AWAIT_DATA, [&] { return who; }))
+            return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen);
     }
 }
 
@@ -116,6 +116,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     }
     healthy = __all_sync(~0U, healthy);
     send_to_all(out, active && healthy, offset, pack);
+    stamp_start(self, launch.number); /* while the packs travel */
 
     /* Every warp has read the counters by now. */
     if (!__syncthreads_and(healthy))
@@ -145,6 +146,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     store_pack({launch.output + start, length}, offset,
                reduce_in_order<Reduction>(packs, self.ranks,
                                           variant_for(launch.type, launch.op, self.ranks, true)));
+    stamp_end(self, launch.number);
 }
 
 #endif

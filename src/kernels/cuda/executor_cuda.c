@@ -4,11 +4,12 @@
 
 #include "common/cuda_status.h"
 #include "common/types.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/courier.h"
 
 struct cuda_executor {
     struct executor base;
     bool overlaps; /* the kernels were compiled to wait for their predecessor themselves */
+    struct courier courier;
 };
 
 static const void *kernel_for_work(const struct work *work)
@@ -41,12 +42,15 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
     }
     TRY(load_kernel(executor, kernel_for_ll128(), error));
     TRY(load_kernel(executor, kernel_for_damage(), error));
+    TRY(load_kernel(executor, kernel_for_hold(), error));
+    TRY(load_kernel(executor, kernel_for_courier(), error));
     TRY(load_kernel(executor, kernel_for_transfers(FEW_TRANSFERS), error));
     return load_kernel(executor, kernel_for_transfers(TRANSFERS_PER_LAUNCH), error);
 }
 
 static void close_executor(struct executor *executor)
 {
+    courier_close(&((struct cuda_executor *)executor)->courier);
     if (executor->watch)
         (void)cudaFreeHost(executor->watch);
     free(executor);
@@ -199,6 +203,34 @@ static muster_status damage(char *byte, void *stream, muster_error *error)
                        "launch a kernel", error);
 }
 
+static muster_status hold(struct executor *executor, uint64_t ns, void *stream, muster_error *error)
+{
+    struct hold_launch held = {.ns = ns};
+    return launch((struct cuda_executor *)executor, kernel_for_hold(), 1, 1, &held.head, stream,
+                  error);
+}
+
+static muster_status keep_stamps(struct executor *executor, struct stamp *record, void *stream,
+                                 muster_error *error)
+{
+    struct courier *courier = &((struct cuda_executor *)executor)->courier;
+    TRY(courier_open(courier, record, stream, error));
+    executor->endpoint.stamps = courier->stamps;
+    return MUSTER_OK;
+}
+
+static bool fetch_stamps(struct executor *executor, void *stream, uint64_t deadline)
+{
+    return courier_fetch(&((struct cuda_executor *)executor)->courier, stream, deadline);
+}
+
+static bool captures(void *stream)
+{
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    return stream && cudaStreamIsCapturing(stream, &status) == cudaSuccess &&
+           status != cudaStreamCaptureStatusNone;
+}
+
 const struct executor_ops executor_cuda = {
     .works_per_turn = 64,
     .open = open_executor,
@@ -207,4 +239,8 @@ const struct executor_ops executor_cuda = {
     .advance = advance,
     .drain = drain,
     .damage = damage,
+    .hold = hold,
+    .keep_stamps = keep_stamps,
+    .fetch_stamps = fetch_stamps,
+    .captures = captures,
 };

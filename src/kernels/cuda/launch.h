@@ -65,6 +65,18 @@ struct transfer_launch {
     struct transfer transfers[TRANSFERS_PER_LAUNCH];
 };
 
+struct hold_launch {
+    struct launch_head head;
+    uint64_t ns;
+};
+
+/* In host memory: a copy of a GPU's stamps, and what its clock said just after. */
+struct stamp_post {
+    struct stamp stamps[STAMP_COUNT];
+    uint64_t clock;
+    uint64_t errand; /* written last */
+};
+
 /* One function for each family, because each has its own file to compile. */
 const void *kernel_for_exchange(muster_type type, muster_op op);
 const void *kernel_for_ll(muster_type type, muster_op op);
@@ -74,6 +86,10 @@ const void *kernel_for_transfers(size_t count);
 
 /* Takes the address of one byte; launch it with one thread. */
 const void *kernel_for_damage(void);
+const void *kernel_for_hold(void);
+
+/* Takes the stamps, a stamp_post and the errand's number; launch it as one block. */
+const void *kernel_for_courier(void);
 
 #ifdef __cplusplus
 }

@@ -18,8 +18,9 @@ struct shortfall {
  * Reads the pack at `offset` of sources [base, base + LL_BATCH). All missing lines are polled
  * together: one after another, each would add a trip to the cache after the last has arrived.
  */
+template <typename Who>
 DEVICE shortfall fetch_packs(const endpoint &self, const operands &move, uint32_t base,
-                             uint32_t offset, uint64_t (&packs)[LL_BATCH])
+                             uint32_t offset, uint64_t (&packs)[LL_BATCH], Who who)
 {
     uint32_t missing = 0;
 #pragma unroll
@@ -45,11 +46,10 @@ DEVICE shortfall fetch_packs(const endpoint &self, const operands &move, uint32_
                 missing ^= 1U << i;
             }
         }
-        if (missing != 0 && !keep_waiting(self, wait)) {
-            const uint32_t source = base + __ffs((int)missing) - 1;
+        const uint32_t source = base + __ffs((int)missing) - 1;
+        if (missing != 0 && !keep_waiting(self, wait, AWAIT_DATA, [&] { return who(source); }))
             return {true, source,
                     flag_of(load_line(move.sources[source].address + 2 * offset).words[0])};
-        }
     }
     return {};
 }
@@ -62,10 +62,13 @@ DEVICE void deliver_pack(const extent &to, uint32_t offset, uint64_t pack)
         store_pack(to, offset, pack);
 }
 
-/* Reduces the sources, or with `pairwise` copies each; none is longer than `length`. */
-template <typename Reduction>
+/*
+ * Reduces the sources, or with `pairwise` copies each; none is longer than `length`. `who` gives
+ * the waiter for a source.
+ */
+template <typename Reduction, typename Who>
 DEVICE shortfall move_ll(const endpoint &self, const operands &move, uint32_t length, bool pairwise,
-                         const variant &how)
+                         const variant &how, Who who)
 {
 #pragma unroll 1
     for (uint32_t offset = threadIdx.x * PACK; offset < length; offset += blockDim.x * PACK) {
@@ -73,7 +76,7 @@ DEVICE shortfall move_ll(const endpoint &self, const operands &move, uint32_t le
         uint64_t packs[LL_BATCH] = {};
 #pragma unroll 1
         for (uint32_t base = 0; base < move.source_count; base += LL_BATCH) {
-            const shortfall lack = fetch_packs(self, move, base, offset, packs);
+            const shortfall lack = fetch_packs(self, move, base, offset, packs, who);
             if (lack.happened)
                 return lack;
 #pragma unroll

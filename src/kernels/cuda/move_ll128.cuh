@@ -113,8 +113,9 @@ DEVICE uint32_t stale_flag(const extent &slot, uint32_t tile, uint64_t flag)
 }
 
 /* Reads a tile of sources [base, base + LL128_BATCH), and polls all the missing ones together. */
+template <typename Who>
 DEVICE shortfall fetch_parts(const endpoint &self, const ready_step &ready, uint32_t sources,
-                             uint32_t base, uint32_t tile, part (&parts)[LL128_BATCH])
+                             uint32_t base, uint32_t tile, part (&parts)[LL128_BATCH], Who who)
 {
     const uint32_t start = tile * LL128_TILE_DATA;
     uint32_t missing = 0;
@@ -138,11 +139,11 @@ DEVICE shortfall fetch_parts(const endpoint &self, const ready_step &ready, uint
         for (uint32_t i = 0; i < LL128_BATCH; i++)
             if (missing >> i & 1 && take_lines(parts[i], ready.notices[base + i].value))
                 missing ^= 1U << i;
-        if (missing != 0 && !__all_sync(~0U, keep_waiting(self, wait))) {
-            const uint32_t source = base + __ffs((int)missing) - 1;
+        const uint32_t source = base + __ffs((int)missing) - 1;
+        if (missing != 0 &&
+            !__all_sync(~0U, keep_waiting(self, wait, AWAIT_DATA, [&] { return who(source); })))
             return {true, source,
                     stale_flag(ready.extents[source], tile, ready.notices[source].value)};
-        }
     }
     return {};
 }
@@ -184,8 +185,9 @@ struct part_fold {
 };
 
 /* A tile of every operand. Parts move up through registers, to leave one copy of the arithmetic. */
+template <typename Who>
 DEVICE shortfall move_tile(const channel &on, const ready_step &ready, const step &now,
-                           uint32_t tile)
+                           uint32_t tile, Who who)
 {
     const bool pairwise = now.kind == STEP_COPY;
     const variant how = variant_of(on, now);
@@ -194,7 +196,8 @@ DEVICE shortfall move_tile(const channel &on, const ready_step &ready, const ste
 #pragma unroll 1
     for (uint32_t source = 0; source < now.sources; source++) {
         if (source % LL128_BATCH == 0) {
-            const shortfall lack = fetch_parts(on.self, ready, now.sources, source, tile, parts);
+            const shortfall lack =
+                fetch_parts(on.self, ready, now.sources, source, tile, parts, who);
             if (lack.happened)
                 return lack;
         }
@@ -223,14 +226,15 @@ DEVICE shortfall move_tile(const channel &on, const ready_step &ready, const ste
 }
 
 /* No operand is longer than `length`. A slot's flag is the value of its notice. */
+template <typename Who>
 DEVICE shortfall move_ll128(const channel &on, const ready_step &ready, const step &now,
-                            uint32_t length)
+                            uint32_t length, Who who)
 {
     shortfall lack = {};
 #pragma unroll 1
     for (uint32_t tile = threadIdx.x / WARP; tile * LL128_TILE_DATA < length && !lack.happened;
          tile += BLOCK_THREADS / WARP)
-        lack = move_tile(on, ready, now, tile);
+        lack = move_tile(on, ready, now, tile, who);
     return lack;
 }
 

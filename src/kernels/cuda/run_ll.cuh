@@ -20,16 +20,17 @@ DEVICE bool run_ll_step(const channel &on, const route &path, uint32_t step_inde
     const operands move = operands_of(ready, now);
     const bool pairwise = now.kind == STEP_COPY;
     const uint32_t length = pairwise ? path.slice_bytes : move.sources[0].length;
+    const auto who = [&](uint32_t source) {
+        return waiting_for(on, step_index,
+                           plan_operands(&on.state.current)[now.first_operand + source].peer);
+    };
     shortfall lack;
     if constexpr (PROTOCOL == PROTOCOL_LL128)
-        lack = move_ll128(on, ready, now, length);
+        lack = move_ll128(on, ready, now, length, who);
     else
-        lack = move_ll<Reduction>(on.self, move, length, pairwise, variant_of(on, now));
-    if (lack.happened) {
-        const operand which = plan_operands(&on.state.current)[now.first_operand + lack.source];
-        fail_wait(on.self, waiting_for(on, step_index, which.peer), AWAIT_DATA,
-                  move.sources[lack.source].flag, lack.seen);
-    }
+        lack = move_ll<Reduction>(on.self, move, length, pairwise, variant_of(on, now), who);
+    if (lack.happened)
+        fail_wait(on.self, who(lack.source), AWAIT_DATA, move.sources[lack.source].flag, lack.seen);
     if (!__syncthreads_and(!lack.happened))
         return false;
     if (now.hears_all)

@@ -257,12 +257,14 @@ DEVICE bool move_slices(const launch_head &head, uint64_t number, const transfer
         longest = max(longest, (uint32_t)lines.sources[i].length);
     for (int distance = WARP / 2; distance > 0; distance /= 2)
         longest = max(longest, __shfl_xor_sync(~0U, longest, distance));
+    const auto who = [&](uint32_t index) {
+        return waiter{number, index, items[index].peer, (operation)items->operation};
+    };
     const shortfall lack =
-        move_ll<reduction<byte_format, FOLD_SUM>>(head.self, lines, longest, true, {});
+        move_ll<reduction<byte_format, FOLD_SUM>>(head.self, lines, longest, true, {}, who);
     if (lack.happened)
-        fail_wait(head.self,
-                  {number, lack.source, items[lack.source].peer, (operation)items->operation},
-                  AWAIT_DATA, lines.sources[lack.source].flag, lack.seen);
+        fail_wait(head.self, who(lack.source), AWAIT_DATA, lines.sources[lack.source].flag,
+                  lack.seen);
     return __syncthreads_and(!lack.happened);
 }
 
@@ -278,11 +280,13 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     if (minder)
         open_flow(self, item, shared);
     await_previous_kernel();
+    stamp_start(self, launch.number);
 
     bool failed = minder && load_relaxed(self.halted);
     for (patience wait = {};;) {
-        const int active = __syncthreads_count(minder && !failed && mine.phase != PHASE_DONE);
-        if (active == 0 || __syncthreads_or(failed))
+        if (!__syncthreads_or(minder && (failed || mine.phase != PHASE_DONE)))
+            return stamp_end(self, launch.number);
+        if (__syncthreads_or(failed))
             return;
         const look found = minder ? look_at_flow(item, mine, shared) : LOOK_NOTHING;
         const bool moving = __syncthreads_or(found == LOOK_READY);
@@ -299,10 +303,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         }
         shared.done[threadIdx.x] = mine.phase == PHASE_DONE;
         const bool waiting = !moving && mine.phase != PHASE_QUEUED && mine.phase != PHASE_DONE;
-        if (found == LOOK_MISMATCH || (waiting && !keep_waiting(self, wait)))
-            failed =
-                !fail_wait(self, {launch.number, threadIdx.x, item.peer, (operation)item.operation},
-                           mine.awaited, mine.expected, mine.seen, found == LOOK_MISMATCH);
+        const auto who = [&] {
+            return waiter{launch.number, threadIdx.x, item.peer, (operation)item.operation};
+        };
+        if (found == LOOK_MISMATCH || (waiting && !keep_waiting(self, wait, mine.awaited, who)))
+            failed = !fail_wait(self, who(), mine.awaited, mine.expected, mine.seen,
+                                found == LOOK_MISMATCH);
     }
 }
 

@@ -2,8 +2,7 @@
 #ifndef MUSTER_KERNELS_CUDA_WAIT_CUH
 #define MUSTER_KERNELS_CUDA_WAIT_CUH
 
-#include "kernels/cuda/launch.h"
-#include "kernels/cuda/order.cuh"
+#include "kernels/cuda/stamp.cuh"
 
 /* The abort flag is across PCIe, so a wait looks at it only this often. */
 enum { SPINS_PER_CHECK = 1024 };
@@ -14,26 +13,35 @@ struct patience {
     uint64_t since;
 };
 
-DEVICE uint64_t gpu_clock()
-{
-    uint64_t ns;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
-    return ns;
-}
-
 DEVICE bool told_to_stop(const endpoint &self)
 {
     return load_relaxed(self.halted) || load_relaxed(&self.watch->abort);
 }
 
-/* Call after each fruitless poll. When it returns false, call give_up. */
-DEVICE bool keep_waiting(const endpoint &self, patience &wait)
+/* Which wait this is, apart from its counters. */
+struct waiter {
+    uint64_t number;
+    uint32_t step;
+    uint32_t peer;
+    enum operation operation;
+};
+
+/* Call after each fruitless poll, and give_up if it is false. Only a long wait calls `who`. */
+template <typename Who>
+DEVICE bool keep_waiting(const endpoint &self, patience &wait, awaited what, Who who)
 {
     if (++wait.spins % SPINS_PER_CHECK != 0)
         return true;
     const uint64_t now = gpu_clock();
     if (wait.since == 0 || now < wait.since) /* the driver may set this clock */
         wait.since = now;
+    if (now - wait.since >= LONG_WAIT_NS) {
+        const waiter mine = who();
+        long_wait &shown = self.watch->waits[blockIdx.x % MOST_CHANNELS];
+        store_relaxed(&shown.number, mine.number);
+        store_relaxed(&shown.detail,
+                      wait_detail(mine.peer, what, mine.operation, mine.step, now - wait.since));
+    }
     return now - wait.since < self.timeout_ns && !told_to_stop(self);
 }
 
@@ -46,14 +54,6 @@ static __device__ __noinline__ void give_up(const endpoint &self, stall report)
     self.watch->stall = report;
     store_release(&self.watch->stalled, 1U); /* pairs with the host's read of `stalled` */
 }
-
-/* Which wait this is, apart from its counters. */
-struct waiter {
-    uint64_t number;
-    uint32_t step;
-    uint32_t peer;
-    enum operation operation;
-};
 
 DEVICE bool fail_wait(const endpoint &self, const waiter &who, awaited what, uint64_t expected,
                       uint64_t seen, bool mismatch = false)
@@ -69,7 +69,7 @@ DEVICE bool await_counter(const endpoint &self, const waiter &who, awaited what,
 {
     patience wait = {};
     while ((seen = load_acquire(counter)) < expected)
-        if (!keep_waiting(self, wait))
+        if (!keep_waiting(self, wait, what, [&] { return who; }))
             return fail_wait(self, who, what, expected, seen);
     return true;
 }
@@ -80,7 +80,7 @@ DEVICE bool await_header(const endpoint &self, const waiter &who, const uint64_t
     patience wait = {};
     uint64_t seen;
     while (flag_of(seen = load_acquire(header)) != flag_of(expected))
-        if (!keep_waiting(self, wait))
+        if (!keep_waiting(self, wait, AWAIT_DATA, [&] { return who; }))
             return fail_wait(self, who, AWAIT_DATA, flag_of(expected), flag_of(seen));
     return seen == expected || fail_wait(self, who, AWAIT_DATA, expected, seen, true);
 }

@@ -121,6 +121,7 @@ struct bond_link *bond_link(struct bond *bond, int peer)
         link->peer = peer;
         link->end = config->rank > peer;
         link->threaded = route.threaded;
+        link->sound_at = config->clock(config->context);
     }
     if (!link || !add_rails(link, &route)) {
         if (link)
@@ -201,6 +202,8 @@ bool bond_progress(struct bond *bond)
     if (bond->ack_at && bond->now >= bond->ack_at)
         send_late_acks(bond);
     bond_check_health(bond);
+    if (bond->now >= bond->record_at)
+        bond_record(bond);
     return serve_busy_links(bond) || moved;
 }
 

@@ -50,6 +50,7 @@ struct bond_config {
     uint64_t patience_ns; /* 0 for ever */
     uint64_t timeout_ns;
     bool no_bonding;
+    struct record *record; /* may be NULL */
     network_delivery *deliver;
     void *deliver_context;
 

@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 
+#include "common/record.h"
 #include "transport/net/bond.h"
 #include "transport/net/bond_words.h"
 
@@ -59,6 +60,9 @@ struct rail {
     bool was_up;
     uint64_t retry_at;
     int retries;
+
+    uint64_t unrecorded; /* bytes sent since the flight record was last written */
+    uint64_t busy_ns;
 };
 
 struct piece {
@@ -95,6 +99,8 @@ struct bond_link {
     struct landing landings[BOND_WINDOW];
 
     uint64_t pieces_seen, used_at; /* by the checks of its health */
+    uint64_t acked_seen, sound_at; /* by the flight record */
+    bool given_up;
 
     enum knock knock;
     muster_error knock_failure;
@@ -124,6 +130,10 @@ struct bond {
     bool leaving, leaving_now;
     muster_status status;
     muster_error error;
+
+    uint64_t record_at; /* when the flight record is next written */
+    struct record_network told;
+    uint64_t longest_busy_ns[MAX_NICS];
 
     pthread_mutex_t lock; /* for the failovers */
     struct failover *failovers;
@@ -202,7 +212,13 @@ void bond_strand_broke(void *context, struct strand *strand, const char *cause);
 void bond_port_changed(void *context, int nic, bool up);
 void bond_check_health(struct bond *bond);
 
+/* bond_record.c. Both do nothing without a flight record, or once a failure has sealed it. */
+void bond_record(struct bond *bond);
+void bond_record_failover(struct bond *bond, const struct failover *news);
+
 /* bond_report.c */
+const char *rail_nic(const struct rail *rail, bool mine);
+const char *rail_cause(const struct rail *rail);
 void rail_draft_news(struct rail *rail, enum failover_kind kind);
 void rail_publish_news(struct rail *rail);
 void link_announce(struct bond_link *link);

@@ -8,7 +8,7 @@
 /* Those of a rail that flaps for days are only logged from here on. */
 enum { MOST_FAILOVERS = 1 << 16 };
 
-static const char *nic_of(const struct rail *rail, bool mine)
+const char *rail_nic(const struct rail *rail, bool mine)
 {
     const struct bond_link *link = rail->link;
     const struct bond_config *config = &link->bond->config;
@@ -17,7 +17,7 @@ static const char *nic_of(const struct rail *rail, bool mine)
 }
 
 /* A strand also breaks when the peer closes it, and then the peer knows why. */
-static const char *cause_of(const struct rail *rail)
+const char *rail_cause(const struct rail *rail)
 {
     if (rail->loss > LOSS_BROKE || rail->peer_closed < rail->closed)
         return rail->cause;
@@ -40,8 +40,8 @@ void rail_draft_news(struct rail *rail, enum failover_kind kind)
         .degrades = !restored && (rail->path.expected || (kind == FAILOVER_LOST && used)),
         .at_ns = restored ? bond->now : rail->doomed_at,
         .silent_ns = kind == FAILOVER_LOST ? rail->silent_ns : 0};
-    snprintf(rail->news.nic, sizeof rail->news.nic, "%s", nic_of(rail, true));
-    snprintf(rail->news.peer_nic, sizeof rail->news.peer_nic, "%s", nic_of(rail, false));
+    snprintf(rail->news.nic, sizeof rail->news.nic, "%s", rail_nic(rail, true));
+    snprintf(rail->news.peer_nic, sizeof rail->news.peer_nic, "%s", rail_nic(rail, false));
     rail->has_news = true;
 }
 
@@ -86,7 +86,7 @@ void rail_publish_news(struct rail *rail)
         return;
     rail->has_news = false;
     rail->reported = news->kind != FAILOVER_RESTORED;
-    const char *cause = rail->reported ? cause_of(rail) : "it answers again";
+    const char *cause = rail->reported ? rail_cause(rail) : "it answers again";
     snprintf(news->cause, sizeof news->cause, "%.*s", (int)sizeof news->cause - 1, cause);
     char moved[64] = "";
     if (news->kind == FAILOVER_LOST) {
@@ -96,8 +96,10 @@ void rail_publish_news(struct rail *rail)
     const bool old = is_old_news(rail);
     log_line(bond->config.log, old ? LOG_INFO : LOG_WARN, "link %d-%d: rail %s-%s %s: %s%s",
              news->rank, news->peer, news->nic, news->peer_nic, verbs[news->kind], cause, moved);
-    if (!old)
-        keep(bond, news);
+    if (old)
+        return;
+    keep(bond, news);
+    bond_record_failover(bond, news);
 }
 
 bool bond_failover(struct bond *bond, int index, struct failover *failover)
@@ -120,7 +122,7 @@ void link_announce(struct bond_link *link)
         static const char *const roles[2][2] = {{"stands by", "receives"},
                                                 {"sends", "sends and receives"}};
         log_line(config->log, LOG_INFO, "link %d-%d: rail %s-%s %s, %d connection%s", config->rank,
-                 link->peer, nic_of(rail, true), nic_of(rail, false),
+                 link->peer, rail_nic(rail, true), rail_nic(rail, false),
                  roles[rail->path.sends[link->end]][rail->path.sends[!link->end]], rail->lane_count,
                  rail->lane_count == 1 ? "" : "s");
     }
@@ -145,6 +147,8 @@ void link_fail(struct bond_link *link, const char *what)
         bond_fail(bond, job, "%s", text.text);
         return;
     }
+    link->given_up = true;
+    bond_record(bond);
     error_format(&text, "the link between rank %d and rank %d %s", bond->config.rank, link->peer,
                  what);
     char joint = ':';
@@ -152,8 +156,8 @@ void link_fail(struct bond_link *link, const char *what)
         const struct rail *rail = &link->rails[i];
         if (rail->closed == 0 || rail->state == RAIL_UP)
             continue;
-        error_format(&text, "%s%c %s-%s: %s", text.text, joint, nic_of(rail, true),
-                     nic_of(rail, false), cause_of(rail));
+        error_format(&text, "%s%c %s-%s: %s", text.text, joint, rail_nic(rail, true),
+                     rail_nic(rail, false), rail_cause(rail));
         joint = ';';
     }
     if (joint == ':')

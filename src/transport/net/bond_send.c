@@ -152,6 +152,7 @@ static bool send_pieces(struct bond_link *link)
         piece->lane = lane;
         lane->outstanding += part->length;
         lane->rail->outstanding += part->length;
+        lane->rail->unrecorded += part->length;
         moved = true;
     }
     link->sent = size_max(link->sent, link->next);

@@ -1,5 +1,6 @@
 /* Threads for errands that block. */
 #include "transport/net/crew.h"
+#include "common/threads.h"
 
 #include "transport/wire.h"
 
@@ -36,7 +37,7 @@ muster_status crew_send(struct crew *crew, struct errand *errand, muster_error *
     muster_status status = MUSTER_OK;
     pthread_mutex_lock(&crew->lock);
     if (crew->unfinished >= crew->hand_count && crew->hand_count < crew->most_hands) {
-        status = wire_thread_start(&crew->hands[crew->hand_count], run_errands, crew, error);
+        status = thread_start(&crew->hands[crew->hand_count], run_errands, crew, error);
         crew->hand_count += status == MUSTER_OK;
     }
     if (crew->hand_count > 0) {

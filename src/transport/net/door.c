@@ -4,6 +4,7 @@
  * descriptors, and hold up nobody; a true caller that is displaced dials again.
  */
 #include "transport/net/door.h"
+#include "common/threads.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -129,7 +130,7 @@ muster_status door_open(struct door **opened, const struct door_config *config, 
     if (!door)
         return FAIL(error, MUSTER_NO_MEMORY, "no memory to listen for other ranks");
     door->config = *config;
-    const muster_status status = wire_thread_start(&door->thread, keep_door, door, error);
+    const muster_status status = thread_start(&door->thread, keep_door, door, error);
     if (status == MUSTER_OK)
         *opened = door;
     else

@@ -104,6 +104,7 @@ static muster_status open_parts(struct network *network, const struct network_co
                                      .patience_ns = settings_patience(config->settings),
                                      .timeout_ns = timeout_ns,
                                      .no_bonding = config->settings->no_bonding != 0,
+                                     .record = config->record,
                                      .deliver = config->deliver,
                                      .deliver_context = config->context,
                                      .context = network,

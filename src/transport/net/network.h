@@ -13,6 +13,7 @@
 #include "transport/net/parcel.h"
 
 struct network;
+struct record;
 struct topology;
 
 /* Runs inside network_progress, once the parcel's bytes are visible to the CPU and to the GPU. */
@@ -29,6 +30,7 @@ struct network_config {
     bool gpu_has_dma_buf;            /* CUDA can export this GPU's memory as a dma-buf */
     network_delivery *deliver;
     void *context;
+    struct record *record; /* the rank's flight record; may be NULL */
 };
 
 /* Faulty or slow ports; NICs that refuse GPU memory; ranks that cannot send by their own NICs. */

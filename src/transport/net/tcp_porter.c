@@ -11,6 +11,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/threads.h"
 #include "transport/net/tcp_frames.h"
 #include "transport/wire.h"
 
@@ -86,7 +87,7 @@ struct tcp_porter *tcp_porter_start(void)
     porter->site.poller = epoll_create1(EPOLL_CLOEXEC);
     porter->bell = eventfd(0, EFD_CLOEXEC);
     if (porter->site.poller >= 0 && porter->bell >= 0) {
-        if (wire_thread_start(&porter->thread, work, porter, NULL) == MUSTER_OK)
+        if (thread_start(&porter->thread, work, porter, NULL) == MUSTER_OK)
             return porter;
         errno = EAGAIN;
     }

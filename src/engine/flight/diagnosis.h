@@ -1,0 +1,62 @@
+/* Following who waits for whom to its root. A pure function of the evidence, pooled or from files.
+ */
+#ifndef MUSTER_ENGINE_FLIGHT_DIAGNOSIS_H
+#define MUSTER_ENGINE_FLIGHT_DIAGNOSIS_H
+
+#include "engine/flight/testimony.h"
+#include "engine/flight/wording.h"
+
+/* By rank. */
+struct evidence {
+    int ranks;
+    const struct record_seat *seats;
+    const struct testimony *testimonies[PLAN_MAX_RANKS]; /* NULL where there is none */
+    uint8_t presences[PLAN_MAX_RANKS];
+};
+
+enum cause_kind {
+    CAUSE_DIED,
+    CAUSE_FROZEN,
+    CAUSE_ABSENT,   /* it never called the operation */
+    CAUSE_MISMATCH, /* the ranks' calls do not fit together */
+    CAUSE_STUCK,    /* it called the operation, and its GPU or thread makes no progress */
+    CAUSE_LINK,
+    CAUSE_UNKNOWN, /* the trail ends at a rank of which too little is known */
+    CAUSE_KINDS
+};
+
+extern const char *const cause_names[CAUSE_KINDS];
+
+struct cause {
+    unsigned kinds;     /* a bit for each that fits the evidence */
+    bool in_doubt;      /* more than one kind fits, or any of the ranks may be the one */
+    struct crowd ranks; /* at fault, or at the ends of the link */
+    char text[600];
+};
+
+enum { MOST_CAUSES = 6, DIAGNOSIS_TEXT_SIZE = 4608 };
+
+struct diagnosis {
+    int cause_count; /* 0 if the evidence shows nothing wrong */
+    int causes_left_out;
+    struct cause causes[MOST_CAUSES];
+    struct crowd waiters;
+    char headline[256];
+};
+
+/* Adds to the presences what each rank has found out about the others. */
+void evidence_add_findings(struct evidence *evidence);
+
+void diagnosis_make(struct diagnosis *diagnosis, const struct evidence *evidence);
+
+/* Whole lines; none without a cause. */
+void diagnosis_write(const struct diagnosis *diagnosis, const struct record_seat *seats,
+                     char text[DIAGNOSIS_TEXT_SIZE]);
+
+/* Keeps the more telling of two findings about a rank. */
+static inline void presence_merge(uint8_t *known, enum presence found)
+{
+    *known = found > *known ? found : *known;
+}
+
+#endif

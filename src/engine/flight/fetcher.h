@@ -1,0 +1,29 @@
+/*
+ * The thread that brings a GPU's stamps into the flight record. It is apart from the witness,
+ * because a call into a driver may never return.
+ */
+#ifndef MUSTER_ENGINE_FLIGHT_FETCHER_H
+#define MUSTER_ENGINE_FLIGHT_FETCHER_H
+
+#include "common/device.h"
+#include "common/record.h"
+#include "kernels/executor.h"
+
+struct fetcher_config {
+    struct record *record;
+    const struct device_ops *device_ops;
+    const struct executor_ops *executor_ops;
+    struct executor *executor;
+    void *stream;
+};
+
+struct fetcher;
+
+muster_status fetcher_start(struct fetcher **fetcher, const struct fetcher_config *config,
+                            muster_error *error);
+
+/* Both accept NULL. The first waits for a new fetch, or notes that the GPU is silent. */
+void fetcher_refresh(struct fetcher *fetcher, uint64_t patience_ns);
+void fetcher_stop(struct fetcher *fetcher);
+
+#endif

@@ -1,0 +1,43 @@
+/* Presiding over an inquest: pooling the ranks' testimonies, and making a ruling of them. */
+#ifndef MUSTER_ENGINE_FLIGHT_INQUEST_H
+#define MUSTER_ENGINE_FLIGHT_INQUEST_H
+
+#include "engine/flight/diagnosis.h"
+#include "transport/hearing.h"
+
+/* Plain bytes, which go to all who have testified. */
+struct ruling {
+    uint8_t presences[PLAN_MAX_RANKS];
+    uint64_t presider;
+    char failure[256];                   /* that the presider met */
+    char diagnosis[DIAGNOSIS_TEXT_SIZE]; /* empty if the evidence shows nothing wrong */
+};
+
+/* A rank that has not answered by then is silent. */
+#define INQUEST_NS (1200 * NS_PER_MS)
+
+/* Start from zeros. */
+struct inquest {
+    struct hearing *hearing; /* NULL unless it is in session */
+    uint64_t deadline;
+    const struct record *record;
+    const struct testimony *own;
+};
+
+/* All that it is given must outlive it. False without memory. */
+bool inquest_open(struct inquest *inquest, const struct record *record, const struct testimony *own,
+                  const struct wire_id *ids, const struct local_settings *settings);
+
+enum inquest_state {
+    INQUEST_GOES_ON,
+    INQUEST_YIELDED, /* to that of a lower rank */
+    INQUEST_CONCLUDED
+};
+
+/* Never blocks, and closes it unless it goes on. */
+enum inquest_state inquest_advance(struct inquest *inquest, struct ruling *ruling);
+
+/* Without a ruling. It need not be in session. */
+void inquest_close(struct inquest *inquest);
+
+#endif

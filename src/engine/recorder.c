@@ -1,0 +1,200 @@
+/* Setting up a communicator's flight recorder, and what its findings do to the communicator. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/host.h"
+#include "common/siphash.h"
+#include "engine/comm.h"
+#include "engine/inspect.h"
+#include "kernels/watch.h"
+#include "transport/bootstrap_id.h"
+
+struct entry {
+    struct record_seat seat;
+    uint64_t stack;
+};
+
+static struct entry own_entry(const muster_comm *comm)
+{
+    const muster_comm *parent = comm->origin.parent;
+    struct entry own = {.stack = host_stack()};
+    char host[HOST_NAME_SIZE];
+    own.seat = (struct record_seat){.space = host_pid_space(),
+                                    .process = host_process(),
+                                    .pid = getpid(),
+                                    .device = (int16_t)comm->device,
+                                    .job_rank = (uint16_t)comm->rank};
+    snprintf(own.seat.host, sizeof own.seat.host, "%.63s", host_name(host));
+    record_tidy_text(own.seat.host, sizeof own.seat.host);
+    if (parent)
+        own.seat.job_rank = parent->recorder.file.record->front.head.seat.job_rank;
+    return own;
+}
+
+static muster_status write_head(const muster_comm *comm, const struct entry *entries,
+                                struct record_head *head, muster_error *error)
+{
+    static const uint8_t key[16] = "a flight record";
+    *head = (struct record_head){.job = siphash(key, &comm->id, sizeof comm->id),
+                                 .rank = (uint32_t)comm->rank,
+                                 .ranks = (uint32_t)comm->ranks,
+                                 .timeout_ns = comm->timeout_ns,
+                                 .opened_ns = clock_now(),
+                                 .opened_unix_s = (uint64_t)time(NULL),
+                                 .seat = entries[comm->rank].seat};
+    if (comm->origin.parent)
+        head->ahead_ns = comm->origin.parent->recorder.file.record->front.head.ahead_ns;
+    else if (entries[comm->rank].stack != entries[0].stack)
+        TRY(bootstrap_clock_offset(comm->bootstrap, &head->ahead_ns, error));
+    return MUSTER_OK;
+}
+
+static muster_status create_record(muster_comm *comm, const struct entry *entries,
+                                   muster_error *error)
+{
+    struct recorder *recorder = &comm->recorder;
+    struct record_head head;
+    TRY(write_head(comm, entries, &head, error));
+    const muster_status status = record_create(&recorder->file, &comm->local, &head, error);
+    if (status == MUSTER_SYSTEM)
+        error_format(&recorder->note, "%s; it is kept in memory, or set MUSTER_RECORD_DIR",
+                     error->text);
+    else
+        TRY(status);
+    struct record *record = recorder->file.record;
+    for (int rank = 0; rank < comm->ranks; rank++)
+        record->seats[rank] = entries[rank].seat;
+    recorder->journal.record = record;
+    TRY(comm->executor_ops->keep_stamps(comm->executor, record->stamps, comm->stream, error));
+    const struct fetcher_config config = {record, comm->device_ops, comm->executor_ops,
+                                          comm->executor, comm->stream};
+    return comm->executor_ops->fetch_stamps ? fetcher_start(&recorder->fetcher, &config, error)
+                                            : MUSTER_OK;
+}
+
+static void pass_stall_on(void *context)
+{
+    muster_comm *comm = context;
+    muster_error error;
+    const muster_status status =
+        fate_describe(watch_stalled(comm->executor->watch), comm->timeout_ns, &error);
+    fate_announce(&comm->fate, status, error.text);
+}
+
+/* The hub's news may never come, for it is in rank 0's process. */
+static void take_ruling(void *context, const struct ruling *ruling)
+{
+    muster_comm *comm = context;
+    muster_error news;
+    error_format(&news, "rank %d: %s", (int)ruling->presider, ruling->failure);
+    fate_alarm(&comm->fate, MUSTER_PEER, news.text);
+    if (*ruling->diagnosis && ruling->presences[0] != PRESENCE_ANSWERS)
+        bootstrap_abandon(comm->bootstrap, comm->fate.status, comm->fate.error.text);
+    for (const char *line = ruling->diagnosis; *line && (int)ruling->presider == comm->rank;) {
+        const int length = (int)strcspn(line, "\n");
+        log_line(&comm->log, LOG_WARN, "%.*s", length, line);
+        line += length + (line[length] != '\0');
+    }
+}
+
+static void seal(void *witness, muster_status status, const char *text)
+{
+    witness_seal(witness, status, text);
+}
+
+/* A rank that cannot listen is missing from inquests, which is no reason to refuse the job. */
+static muster_status start_witness(muster_comm *comm, bool one_stack, muster_error *error)
+{
+    struct recorder *recorder = &comm->recorder;
+    struct witness_config config = {
+        recorder->file.record,    comm->executor->watch, recorder->fetcher, recorder->ids,
+        .settings = &comm->local, pass_stall_on,         take_ruling,       comm};
+    struct wire_id own;
+    if (bootstrap_id_listen(&comm->local, one_stack, &own, &config.listener, error) != MUSTER_OK) {
+        error_format(&recorder->note, "it cannot be asked in a diagnosis: %s", error->text);
+        own = (struct wire_id){0};
+        config.listener = -1;
+    }
+    const muster_status status =
+        bootstrap_all_gather(comm->bootstrap, &own, sizeof own, recorder->ids, error);
+    if (status != MUSTER_OK && config.listener >= 0)
+        close(config.listener);
+    TRY(status);
+    struct witness *witness = NULL;
+    TRY(witness_start(&witness, &config, error));
+    recorder->witness = witness;
+    fate_bind_recorder(&comm->fate, seal, witness);
+    return MUSTER_OK;
+}
+
+static muster_status open_parts(muster_comm *comm, struct entry *entries, muster_error *error)
+{
+    const struct entry own = own_entry(comm);
+    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, entries, error));
+    bool one_stack = true;
+    for (int rank = 0; rank < comm->ranks; rank++)
+        one_stack &= entries[rank].stack == own.stack;
+    TRY(share_outcome(comm->bootstrap, create_record(comm, entries, error), error));
+    TRY(start_witness(comm, one_stack, error));
+    muster_error *note = &comm->recorder.note;
+    (void)share_outcome(comm->bootstrap, *note->text ? MUSTER_SYSTEM : MUSTER_OK, note);
+    return bootstrap_status(comm->bootstrap, error);
+}
+
+muster_status recorder_open(muster_comm *comm, muster_error *error)
+{
+    if (comm->settings.no_recorder)
+        return MUSTER_OK;
+    struct entry *entries = calloc((size_t)comm->ranks, sizeof *entries);
+    comm->recorder.ids = calloc((size_t)comm->ranks, sizeof *comm->recorder.ids);
+    const muster_status status = entries && comm->recorder.ids
+                                     ? open_parts(comm, entries, error)
+                                     : FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    free(entries);
+    return status;
+}
+
+void recorder_stop(struct recorder *recorder)
+{
+    witness_stop(recorder->witness);
+    fetcher_stop(recorder->fetcher);
+    recorder->fetcher = NULL;
+}
+
+void recorder_close(struct recorder *recorder)
+{
+    const struct ruling *ruling = recorder->witness ? witness_ruling(recorder->witness) : NULL;
+    record_close(&recorder->file, ruling && *ruling->diagnosis);
+    witness_free(recorder->witness);
+    free(recorder->ids);
+}
+
+const struct record *inspect_record(const muster_comm *comm)
+{
+    fetcher_refresh(comm->recorder.fetcher, NS_PER_S);
+    return comm->recorder.file.record;
+}
+
+void inspect_call_inquest(muster_comm *comm, muster_status status, const char *text)
+{
+    if (comm->fate.status == MUSTER_OK)
+        fate_announce(&comm->fate, status, text);
+}
+
+bool inspect_outcome(const muster_comm *comm, struct outcome *outcome)
+{
+    const struct witness *witness = comm->recorder.witness;
+    *outcome = (struct outcome){.diagnosis = ""};
+    if (!witness)
+        return true;
+    const struct ruling *ruling = witness_ruling(witness);
+    if (!ruling)
+        return false;
+    const struct record *record = comm->recorder.file.record;
+    *outcome =
+        (struct outcome){ruling->diagnosis, (int)ruling->presider == comm->rank,
+                         record_word(&record->front.pulse.paused_ns), comm->recorder.file.path};
+    return true;
+}

@@ -1,0 +1,28 @@
+/* A communicator's flight recorder: its record, and the threads and the port that go with it. */
+#ifndef MUSTER_ENGINE_RECORDER_H
+#define MUSTER_ENGINE_RECORDER_H
+
+#include "common/record_file.h"
+#include "engine/flight/journal.h"
+#include "engine/flight/witness.h"
+
+/* All zeros while it is off. */
+struct recorder {
+    struct record_file file;
+    struct journal journal;
+    struct fetcher *fetcher;
+    _Atomic(struct witness *) witness;
+    struct wire_id *ids;
+    muster_error note; /* what it lacks on the first rank that lacks anything; empty for nothing */
+};
+
+/* Collective, once the ranks' settings are known to agree, and before the network is opened. */
+muster_status recorder_open(muster_comm *comm, muster_error *error);
+
+/* Lets an inquest end, and stops the threads. */
+void recorder_stop(struct recorder *recorder);
+
+/* Once nothing can fail the communicator any more. The file stays if a cause was found. */
+void recorder_close(struct recorder *recorder);
+
+#endif

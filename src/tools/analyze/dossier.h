@@ -1,0 +1,34 @@
+/* What the records of one communicator show. */
+#ifndef MUSTER_TOOLS_ANALYZE_DOSSIER_H
+#define MUSTER_TOOLS_ANALYZE_DOSSIER_H
+
+#include "engine/flight/diagnosis.h"
+#include "engine/flight/straggler.h"
+#include "perf/timeline.h"
+#include "tools/analyze/shelf.h"
+
+struct dossier {
+    const struct bundle *bundle;
+    struct record_seat seats[PLAN_MAX_RANKS];
+    struct crowd missing, cut;
+    uint64_t operations;                                 /* of the rank that has called for most */
+    char failure[sizeof(struct record_failure){0}.text]; /* the first; empty for none */
+    struct diagnosis diagnosis;
+
+    /* These are looked for only where the diagnosis has no cause. */
+    struct latecomer latecomer;
+    struct slow_link slow_link;
+};
+
+/* Also adds the records to `timeline`, unless that is NULL. */
+muster_status dossier_make(struct dossier *dossier, const struct shelf *shelf,
+                           const struct bundle *bundle, struct timeline *timeline,
+                           muster_error *error);
+
+static inline bool dossier_has_finding(const struct dossier *dossier)
+{
+    return *dossier->failure || dossier->diagnosis.cause_count > 0 ||
+           dossier->latecomer.rank >= 0 || dossier->slow_link.rank >= 0;
+}
+
+#endif
