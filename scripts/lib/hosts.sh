@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034 # the scripts that include this file use its variables
-# Jobs and faults on the hosts of a test bed: netns-bed's for TCP, or rxe-vm's for verbs. Include
-# common.sh first, and this file from inside the bed. Waiting starts no process, nor does a cut in
-# the guest, where that can take a second.
+# Jobs and faults on the hosts of a test bed: netns-bed's for TCP, or rxe-vm's for verbs. Outside
+# both, there is one host and no rail. Include common.sh first. Waiting starts no process, nor does
+# a cut in the guest, where that can take a second.
 
 PATH=$PATH:/usr/sbin:/sbin
 job=$(mktemp -d) # out.RANK and err.RANK of the current job
@@ -35,6 +35,9 @@ if [[ -n ${NETNS_BED_HOSTS-} ]]; then
     cut_rail() { netns-bed cut "$@"; }
     repair_rail() { netns-bed repair "$1" "$2"; }
     become_host() { NCCL_IB_DISABLE=1 exec netns-bed on "$@"; }
+elif [[ -z ${RXE_VM-} ]]; then
+    meeting_host=127.0.0.1
+    become_host() { exec "${@:2}"; }
 else
     meeting_host=127.0.0.1 sides=(a b)
     name_parts() { nic=rxe_${sides[$1]}$2 interface=${sides[$1]}$2 port=sw_${sides[$1]}$2; }

@@ -53,10 +53,11 @@ uint64_t host_stack(void)
     return hash_namespace("/proc/thread-self/ns/net");
 }
 
-/* Containers of one machine number their processes alike. */
+/* Containers of one machine number their processes alike. One with another name is another host. */
 uint64_t host_pid_space(void)
 {
-    return hash_namespace("/proc/self/ns/pid");
+    char name[HOST_NAME_SIZE];
+    return hash_text(hash_namespace("/proc/self/ns/pid"), host_name(name));
 }
 
 /* Leaves the letter of the process's state in `state`, or 0 if its file cannot be read. */

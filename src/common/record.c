@@ -74,3 +74,10 @@ void record_tidy_front(struct record_front *front)
         if (front->presences[rank] >= PRESENCE_KINDS)
             front->presences[rank] = PRESENCE_UNKNOWN;
 }
+
+void record_tidy(struct record *record)
+{
+    record_tidy_front(&record->front);
+    for (uint32_t rank = 0; rank < record->front.head.ranks; rank++)
+        TIDY(record->seats[rank].host);
+}

@@ -249,7 +249,8 @@ bool record_deed(const struct record *record, uint64_t number, struct deed *deed
 /* Makes any bytes safe to use as a front: ends its texts, and drops what is out of range. */
 void record_tidy_front(struct record_front *front);
 
-/* Likewise for a text of `size` bytes. */
+/* Likewise for a whole record, and for a text of `size` bytes. */
+void record_tidy(struct record *record);
 void record_tidy_text(char *text, size_t size);
 
 #endif

@@ -222,8 +222,6 @@ muster_status record_read(const char *path, struct record *record, size_t *bytes
     TRY(read_bytes(path, record, sizeof *record, bytes, error));
     TRY(check_head(&record->front.head, *bytes, error));
     memset((char *)record + *bytes, 0, sizeof *record - *bytes);
-    record_tidy_front(&record->front);
-    for (uint32_t rank = 0; rank < record->front.head.ranks; rank++)
-        record_tidy_text(record->seats[rank].host, sizeof record->seats[rank].host);
+    record_tidy(record);
     return MUSTER_OK;
 }

@@ -183,7 +183,8 @@ static void use_odd_buffers(struct seat *seat, muster_comm *comm)
     char *low = arena.memory;
     char *high = arena.memory + ARENA_BYTES / 2;
     CHECK(is_zero_copy(rack_collective(comm, OPERATION_ALL_REDUCE, low + 4, high)));
-    CHECK(is_zero_copy(rack_collective(comm, OPERATION_ALL_GATHER, low, high + 8)));
+    CHECK(
+        !strcmp(rack_collective(comm, OPERATION_ALL_GATHER, low, high + 8), "one-shot/zero-copy"));
     CHECK(rack->uses[seat->rank].count == 1);
     arena_close(&arena);
 }

@@ -53,7 +53,8 @@ static bool steers_programs(const char *entry)
     bool steers = false;
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         steers |= strncmp(entry, prefixes[i], strlen(prefixes[i])) == 0;
-    return steers && strstr(entry, "MUSTER_NCCL_LIB=") != entry;
+    return steers && strstr(entry, "MUSTER_NCCL_LIB=") != entry &&
+           strstr(entry, "MUSTER_RECORD_DIR=") != entry;
 }
 
 static void drop_steering_variables(void)

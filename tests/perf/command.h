@@ -3,8 +3,8 @@
  *
  * A line goes to sh, and may begin with NAME=VALUE words. The programs under test are first in
  * PATH, and $BUILD is their folder. No variable that steers them is inherited, except
- * MUSTER_NCCL_LIB. A test has one command at a time, and its suite needs `.fini =
- * command_clean_up`.
+ * MUSTER_NCCL_LIB and MUSTER_RECORD_DIR. A test has one command at a time, and its suite needs
+ * `.fini = command_clean_up`.
  */
 #ifndef MUSTER_TESTS_PERF_COMMAND_H
 #define MUSTER_TESTS_PERF_COMMAND_H

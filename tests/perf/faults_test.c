@@ -105,12 +105,12 @@ static DIR *open_in_command(const char *folder)
 }
 
 /* In a mount namespace these folders are the run's alone, and an open one outlives it. */
-Test(perf_faults, nothing_is_left_in_shared_memory_or_tmp)
+Test(perf_faults, nothing_but_flight_records_is_left_in_shared_memory_or_tmp)
 {
     /* A sanitiser would create the folder that its options name for a log. */
-    static const char private[] =
-        "ASAN_OPTIONS= UBSAN_OPTIONS= TMPDIR=/tmp unshare -rm sh -c 'cd \"$BUILD\" && "
-        "mount -t tmpfs none /dev/shm && mount -t tmpfs none /tmp &&";
+    static const char private[] = "NCCL_RASP_DISABLE=1 ASAN_OPTIONS= UBSAN_OPTIONS= TMPDIR=/tmp "
+                                  "unshare -rm sh -c 'cd \"$BUILD\" && "
+                                  "mount -t tmpfs none /dev/shm && mount -t tmpfs none /tmp &&";
     command_run(0, "sh -c '\"$@\" || true' - env %s echo private'", private);
     if (strcmp(command.out, "private\n") != 0) {
         folder_remove();

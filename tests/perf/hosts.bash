@@ -184,6 +184,19 @@ a_stopped_peer_is_no_failover() {
     has_no_failover
 }
 
+a_slow_link_is_named() {
+    netns-bed limit 1 1 20mbit
+    start_job 1,1,1 all_reduce_perf -b 4M -e 4M -d double -n 6 --trace "$job/trace.json"
+    ends_with 0
+    shows out.0 '^# Straggler: the link from rank 1 \(host1, .*NIC rail1, to .* is slow'
+    # Where the clocks are aligned, no rank ends an all_reduce before the others have begun it.
+    [[ $(jq '[.traceEvents[] | select(.ph == "X")] | group_by(.args.number)
+        | all(.[]; (map(.ts) | max) < (map(.ts + .dur) | min))' "$job/trace.json") == true ]] ||
+        give_up "the clocks of the trace are not aligned"
+    [[ $(jq '[.traceEvents[] | select(.cat == "nic") | [.pid, .name]] | unique | length' \
+        "$job/trace.json") == 6 ]] || give_up "the trace lacks a NIC"
+}
+
 # stray_at HOST: from the other host, some connections to each of its ports, which then stay open.
 stray_at() {
     local ports

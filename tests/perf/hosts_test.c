@@ -36,6 +36,7 @@ SCENE(hosts, without_a_rail_the_link_is_named, "")
 SCENE(hosts, without_bonding_a_lost_rail_ends_the_job, "")
 SCENE(hosts, a_killed_peer_is_no_failover, "-n 3")
 SCENE(hosts, a_stopped_peer_is_no_failover, "")
+SCENE(hosts, a_slow_link_is_named, "-n 3")
 SCENE(hosts, strays_disturb_nothing, "")
 SCENE(slow_hosts, eight_hosts_of_eight_processes_pass, "-n 8 -r 1")
 SCENE(slow_hosts, sixty_four_hosts_pass, "-n 64 -r 1")
@@ -44,6 +45,12 @@ Test(slow_hosts, a_sample_of_the_campaign_passes)
 {
     command_run(0, CAMPAIGN " --seed 1 --cuts 8");
     REQUIRE(strstr(command.out, "passed: 8 of 8 cuts survived"));
+}
+
+Test(slow_hosts, a_fault_of_each_kind_is_blamed_on_its_culprit)
+{
+    command_run(0, CAMPAIGN " --seed 1 --faults 7 --healthy 2");
+    REQUIRE(strstr(command.out, "passed: 9 of 9 runs"));
 }
 
 Test(slow_hosts, wrong_data_fails_the_campaign)

@@ -103,7 +103,7 @@ Test(perf_refusals, options_that_cannot_be_honoured)
         {"-x 1", "-x (--cta_policy) can only be 0"},
         {"-D 1", "NCCL's device API"},
         {"-V 8", "-V (--device_cta_count) can only be 16"},
-        {"--trace t", "this version lacks"},
+        {"--trace no/such/folder.json", "No such file"},
         {"-p 12345", "-p is no port"},
         {"-I 1 -K 20", "leaves none of the 20 iterations"},
         {"--soak 5 -c 0", "-c 0 forbids"},

@@ -68,6 +68,57 @@ END
     expect 1 "FAILED: 1 of 2 cuts"
 }
 
+# judge_faults SED_SCRIPT [OPTION...]: a good record of three runs, once edited.
+judge_faults() {
+    local cause='rank 1 (host0, pid 8) is alive but stopped'
+    sed "$1" >"$work/record" <<END
+muster-campaign-faults 1 tcp 7 2 1
+run 1 stop 1 2,1 2 all_reduce_perf
+took 3300
+statuses 3 137 3
+said 0 cause: $cause
+said 2 cause: $cause
+analysis {"communicators":[{"causes":[{"kinds":["frozen"],"text":"$cause"}]}]}
+left 3
+run 2 slow 0 3 2 all_reduce_perf
+took 300
+statuses 0 0 0
+said 0 # Straggler: rank 0 (host0, pid 9) arrives 2 ms late
+left 0
+run 3 healthy 0 2 2 all_reduce_perf
+took 300
+statuses 0 0
+analysis {"communicators":[{"causes":[],"stragglers":[]}]}
+left 0
+END
+    run "$scripts/campaign" --report "$work/record" "${@:2}"
+}
+
+@test "each way in which a diagnosis can go wrong fails a campaign" {
+    judge_faults ''
+    expect 0 "SIGSTOP 1 0 1 3.3" "passed: 3 of 3"
+    judge_faults 's/^said 2 cause: rank 1/said 2 cause: rank 0/'
+    expect 1 "process 2 said: cause: rank 0" "FAILED: 2 of 3"
+    judge_faults '/^said 0 cause/d'
+    expect 1 "process 0 named no cause"
+    judge_faults 's/"frozen"/"died"/'
+    expect 1 "muster analyze said: rank 1"
+    judge_faults 's/3 137 3/3 137 137/'
+    expect 1 "the processes exited with [3,137,137], not 3"
+    judge_faults s/3300/7001/
+    expect 1 "it took 7001 ms"
+    judge_faults s/3300/7001/ --untimed
+    expect 0 "passed: 3 of 3"
+    judge_faults 's/Straggler: rank 0/Straggler: rank 2/'
+    expect 1 "no comment names the rank" "it said: # Straggler: rank 2"
+    judge_faults 's/"stragglers":\[/&{"text":"rank 1 is late"}/'
+    expect 1 "muster analyze said: rank 1 is late"
+    judge_faults 's/^left 0/left 2/'
+    expect 1 "it left 2 records behind"
+    judge_faults '/^run 3/,/^left/d'
+    expect 1 "FAILED: 2 of 3"
+}
+
 # rails SED_SCRIPT: three runs of every part, whose medians are those of the second.
 rails() {
     local factor ranks
@@ -110,7 +161,7 @@ rails() {
         expect 2 "--output needs a value"
     done
     run "$scripts/campaign" --transport pigeon
-    expect 2 "--transport must be tcp or verbs"
+    expect 2 "--transport must be tcp, verbs or gpu"
     run "$scripts/campaign" --cuts 0
     expect 2 "--cuts must be a whole number"
     run "$scripts/bench-rails" --parts rails,
