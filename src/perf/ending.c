@@ -9,6 +9,9 @@
 #include "engine/flight/diagnosis.h"
 #include "perf/failovers.h"
 
+/* mpirun kills all processes once one has exited, so the one that speaks gets this long. */
+#define SPEECH_NS (200 * NS_PER_MS)
+
 static int session_count(const struct job *job)
 {
     return job->locals ? job->local_ranks : 0;
@@ -110,7 +113,8 @@ int ending_report(void *context, muster_status status, const char *text, const c
 
     /* Where a launcher joins the output of all processes, one of them speaks. */
     const bool found = *finding.diagnosis;
-    if (found && (finding.presided || !job->launch.holds_output))
+    const bool speaks = finding.presided || !job->launch.holds_output;
+    if (found && speaks)
         print_diagnosis(job, &finding, urgent ? NULL : sign);
     else if (!found && finding.paused_ns)
         text_complain(job->program, "this process did not run for %s, and then found: %s",
@@ -121,6 +125,8 @@ int ending_report(void *context, muster_status status, const char *text, const c
     keep_diagnosis(job, finding.diagnosis);
     failovers_salvage(job, sign);
     timeline_abandon(job->timeline);
+    if (found && !speaks)
+        clock_sleep(SPEECH_NS);
     return found ? EXIT_UNFINISHED : watchdog_exit_status(status);
 }
 

@@ -137,7 +137,8 @@ Test(mpi_faults, survivors_of_a_killed_rank_name_it_and_exit_3_within_5_seconds)
         command_require_ranks_gone(5);
         command_finish(20);
         REQUIRE(occurrences(command.err, "exit 3\n") == 2);
-        REQUIRE(occurrences(command.err, name) == 2 && occurrences(command.err, " is gone") == 2);
+        REQUIRE(strstr(command.err, name) && occurrences(command.err, "\ncause") == 1);
+        REQUIRE(strstr(command.err, victim ? "\ncause: rank 2 (" : "\ncause: rank 0 ("));
     }
 }
 
@@ -150,7 +151,7 @@ Test(mpi_faults, survivors_name_the_killed_rank_though_mpirun_ends_them)
     command_require_ranks_gone(5);
     command_finish(20);
     REQUIRE(command.status != 0 && !strstr(command.out, " OK"));
-    REQUIRE(occurrences(command.err, name) == 2 && !strstr(command.err, "SIGTERM"));
+    REQUIRE(strstr(command.err, "\ncause: rank 1 (") && !strstr(command.err, "SIGTERM"));
     folder_require_empty(opendir(folder_path()));
 }
 

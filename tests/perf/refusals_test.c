@@ -129,7 +129,7 @@ Test(perf_refusals, bad_variables)
         {"NCCL_TESTS_SPLIT_MASK=0x100000000", "up to 32 bits"},
         {"NCCL_P2P_DISABLE=2", "NCCL_P2P_DISABLE must be 0 or 1"},
         {"MUSTER_FAULT=corrupt:2", "the last rank is 1"},
-        {"MUSTER_FAULT=stall:0", "MUSTER_FAULT must be"},
+        {"MUSTER_FAULT=melt:0", "MUSTER_FAULT must be"},
         {"OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK=2", "OMPI_COMM_WORLD_RANK must be"},
     };
     for (size_t i = 0; i < COUNT_OF(mistakes); i++)
