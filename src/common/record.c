@@ -26,7 +26,14 @@ bool record_deed(const struct record *record, uint64_t number, struct deed *deed
     const uint64_t last = failed_ns ? failed_ns - CLOCK_DOUBT_NS : UINT64_MAX;
     deed->start_ns = stamp.number == number && stamp.start <= last ? stamp.start : 0;
     deed->end_ns = deed->start_ns && stamp.end >= stamp.start && stamp.end <= last ? stamp.end : 0;
-    return call->number == number && record_call_is_whole(call);
+    if (call->number != number || !record_call_is_whole(call))
+        return false;
+    /* It has ended once since it was called, and has started again. */
+    if (call->called_ns && deed->start_ns && stamp.end < stamp.start && stamp.end > call->called_ns) {
+        call->flags |= CALL_CAPTURED;
+        call->check = record_call_check(call);
+    }
+    return true;
 }
 
 void record_tidy_text(char *text, size_t size)

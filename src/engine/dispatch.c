@@ -45,10 +45,8 @@ static muster_status submit(muster_comm *comm, const struct batch *batch,
     const struct executor_ops *ops = comm->executor_ops;
     struct journal *journal = &comm->recorder.journal;
     struct occasion occasion = {.shared_out = shared_out};
-    if (journal->record && ops->captures) {
-        occasion.called_ns = clock_now();
-        occasion.flags = ops->captures(batch->stream) ? CALL_CAPTURED : 0;
-    }
+    if (journal->record && ops->captures)
+        journal_date(journal, &occasion, ops->captures, batch->stream);
     if (batch->transfer_count > 0)
         occasion.transfer_method = journal_method(journal, comm->last_method);
     journal_note(journal, batch, occasion);

@@ -98,6 +98,16 @@ static void finish_alone(struct record *record, int rank)
         record->stamps[STALLED].end = record->stamps[STALLED].start + 1;
 }
 
+static void skip_a_replay(struct record *record, int rank)
+{
+    struct record_call *call = &record->calls[STALLED];
+    struct stamp *stamp = &record->stamps[STALLED];
+    call->called_ns = record->front.head.opened_ns;
+    call->check = record_call_check(call);
+    stamp->end = stamp->start - 1;
+    finish_alone(record, rank);
+}
+
 static void call_for_a_maximum(struct record *record, int rank)
 {
     struct record_call *call = &record->calls[STALLED];
@@ -125,6 +135,7 @@ Test(analyze, the_causes_are_told_apart)
         {lose_the_gpu, "4705) called it, but its GPU makes no progress, nor answers\n"},
         {call_for_a_maximum, "4705) called all_reduce of 67108864 bytes, float max as #41, where"},
         {finish_alone, "link from rank 5 (node1, GPU 1, pid 4705) to rank 6 (node1, GPU 2, pid 47"},
+        {skip_a_replay, "4705) has not launched its graph, or its GPU makes no progress\n"},
         {lose_a_link,
          "cause: the link between rank 3 (node0, GPU 3, pid 4703), NIC mlx5_3, and rank "
          "4 (node1, GPU 0, pid 4704), NIC mlx5_0, delivers nothing\n"},

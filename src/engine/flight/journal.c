@@ -5,6 +5,9 @@
 
 #include "common/clock.h"
 
+#define SUCCESSION_NS (50 * NS_PER_US)
+#define TRUST_NS (500 * NS_PER_US)
+
 /* Index 0 has no name, and stands for any that finds no room. */
 uint8_t journal_method(struct journal *journal, const char *name)
 {
@@ -19,6 +22,24 @@ uint8_t journal_method(struct journal *journal, const char *name)
             return (uint8_t)index;
     }
     return 0;
+}
+
+/*
+ * Asking takes a lock of the driver's, which costs the threads of a process a tenth of a launch. So
+ * calls in quick succession seldom ask. A capture that is missed shows in the stamps of its replays.
+ */
+void journal_date(struct journal *journal, struct occasion *occasion, bool (*captures)(void *stream),
+                  void *stream)
+{
+    const uint64_t now = clock_now();
+    if (journal->captured || stream != journal->stream || now - journal->called_ns > SUCCESSION_NS ||
+        now - journal->asked_ns > TRUST_NS) {
+        journal->captured = captures(stream);
+        journal->asked_ns = now;
+    }
+    journal->stream = stream;
+    journal->called_ns = occasion->called_ns = now;
+    occasion->flags = journal->captured ? CALL_CAPTURED : 0;
 }
 
 static void add_call(struct journal *journal, struct record_call *call, struct occasion *occasion)

@@ -10,6 +10,11 @@ struct journal {
     struct record *record;
     uint64_t history;
     const char *methods[RECORD_METHODS];
+
+    /* Of the last call on a stream. */
+    void *stream;
+    uint64_t called_ns, asked_ns;
+    bool captured;
 };
 
 /* The record's index for the name of a method, which must be a static string. */
@@ -22,6 +27,10 @@ struct occasion {
     uint8_t transfer_method;
     const struct work *shared_out; /* the collective whose shares the transfers are; or NULL */
 };
+
+/* On a GPU: fills in the time, and whether the call goes into a graph. */
+void journal_date(struct journal *journal, struct occasion *occasion, bool (*captures)(void *stream),
+                  void *stream);
 
 void journal_note(struct journal *journal, const struct batch *batch, struct occasion occasion);
 

@@ -94,7 +94,7 @@ static void deliver(struct courier *courier)
         courier->known[i] = raw;
         RECORD_PUT(courier->record[i],
                    (struct stamp){raw.number, raw.start - courier->ahead,
-                                  raw.end < raw.start ? 0 : raw.end - courier->ahead});
+                                  raw.end ? raw.end - courier->ahead : 0});
     }
 }
 
