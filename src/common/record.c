@@ -3,7 +3,7 @@
 
 #include "common/clock.h"
 
-_Static_assert(sizeof(struct record_front) == 17264 && sizeof(struct record) == 324080,
+_Static_assert(sizeof(struct record_front) == 17608 && sizeof(struct record) == 324424,
                "a new layout needs a new RECORD_VERSION");
 
 /* A GPU's clock is known to within this. */
@@ -29,7 +29,8 @@ bool record_deed(const struct record *record, uint64_t number, struct deed *deed
     if (call->number != number || !record_call_is_whole(call))
         return false;
     /* It has ended once since it was called, and has started again. */
-    if (call->called_ns && deed->start_ns && stamp.end < stamp.start && stamp.end > call->called_ns) {
+    if (call->called_ns && deed->start_ns && stamp.end < stamp.start &&
+        stamp.end > call->called_ns) {
         call->flags |= CALL_CAPTURED;
         call->check = record_call_check(call);
     }
@@ -68,6 +69,7 @@ void record_tidy_front(struct record_front *front)
 {
     const uint32_t ranks = front->head.ranks;
     TIDY(front->head.seat.host);
+    TIDY(front->pulse.elsewhere.host);
     TIDY(front->failure.text);
     for (struct record_wait *wait = front->waits; wait < front->waits + MOST_CHANNELS; wait++)
         if (wait->peer >= ranks || wait->peer == front->head.rank ||

@@ -64,8 +64,9 @@ struct record_failure {
 /* What the recorder's thread keeps up. */
 struct record_pulse {
     uint64_t beat_ns;
-    uint64_t paused_ns;  /* for so long the process did not run, just before its failure */
-    uint64_t gpu_silent; /* the GPU did not answer when it was last asked for its stamps */
+    uint64_t paused_ns;           /* for so long the process did not run, just before its failure */
+    uint64_t gpu_silent;          /* the GPU did not answer when it was last asked for its stamps */
+    struct record_seat elsewhere; /* whom the rank waits for in another communicator; or zeros */
 };
 
 /* What a channel waits for. */
@@ -85,7 +86,8 @@ struct record_wait {
 struct record_nic {
     char name[NIC_NAME_SIZE]; /* empty until it is used */
     uint64_t bytes;
-    uint64_t busy_ns; /* in which the far kernel or NIC owed an answer to bulk */
+    uint64_t owed_ns; /* in which the far kernel or NIC owed an answer to bulk */
+    uint64_t busy_ns; /* of those, in which the network itself is known to have held it up */
 
     /* The rail that was busy for longest. */
     uint64_t peer;

@@ -104,6 +104,18 @@ static void seal(void *witness, muster_status status, const char *text)
     witness_seal(witness, status, text);
 }
 
+/* A rank that left before the inquest would be missing from it. */
+static void settle(void *context, int exit_status, uint64_t deadline)
+{
+    struct recorder *recorder = context;
+    while (witness_is_busy(recorder->witness) && clock_now() < deadline)
+        clock_sleep(NS_PER_MS);
+    fetcher_halt(recorder->fetcher, deadline);
+    if (exit_status == 0 && recorder->file.path &&
+        !record_word(&recorder->file.record->front.failure.at_ns))
+        unlink(recorder->file.path);
+}
+
 /* A rank that cannot listen is missing from inquests, which is no reason to refuse the job. */
 static muster_status start_witness(muster_comm *comm, bool one_stack, muster_error *error)
 {
@@ -125,6 +137,8 @@ static muster_status start_witness(muster_comm *comm, bool one_stack, muster_err
     struct witness *witness = NULL;
     TRY(witness_start(&witness, &config, error));
     recorder->witness = witness;
+    recorder->resident = (struct resident){recorder->file.record, settle, .context = recorder};
+    household_join(&recorder->resident);
     fate_bind_recorder(&comm->fate, seal, witness);
     return MUSTER_OK;
 }
@@ -159,6 +173,7 @@ muster_status recorder_open(muster_comm *comm, muster_error *error)
 void recorder_stop(struct recorder *recorder)
 {
     witness_stop(recorder->witness);
+    household_leave(&recorder->resident);
     fetcher_stop(recorder->fetcher);
     recorder->fetcher = NULL;
 }

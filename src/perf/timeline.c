@@ -149,10 +149,9 @@ static void add_sample(struct timeline *timeline, const struct track *track,
     snprintf(name, sizeof name, "NIC %s", excerpt->nics[sample->nic]);
     snprintf(id, sizeof id, "%#llx", (unsigned long long)timeline->events);
     emit(timeline, track, "b", name,
-         json_pack("{s:s, s:{s:s}, s:f, s:{s:i, s:I, s:f}}", "cat", "nic", "id2", "local", id, "ts",
+         json_pack("{s:s, s:{s:s}, s:f, s:{s:i, s:I}}", "cat", "nic", "id2", "local", id, "ts",
                    microseconds_at(timeline, track, sample->end_ns - sample->span_ns), "args",
-                   "rank", track->head.seat.job_rank, "bytes", (json_int_t)sample->bytes, "GB/s",
-                   (double)sample->bytes / sample->span_ns));
+                   "rank", track->head.seat.job_rank, "bytes", (json_int_t)sample->bytes));
     emit(timeline, track, "e", name,
          json_pack("{s:s, s:{s:s}, s:f}", "cat", "nic", "id2", "local", id, "ts",
                    microseconds_at(timeline, track, sample->end_ns)));

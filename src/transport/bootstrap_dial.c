@@ -37,8 +37,7 @@ void dial_add(struct dial *dial, const struct ip_address *address, uint16_t port
     add_target(dial, address, port, &(struct ip_interface){0});
 }
 
-void dial_add_place(struct dial *dial, const struct wire_place *place,
-                    const struct local_settings *settings)
+void dial_add_place(struct dial *dial, const struct wire_place *place, struct dial_origin *origin)
 {
     struct ip_address addresses[IP_MAX_INTERFACES];
     const int count = bootstrap_id_addresses(place, addresses);
@@ -46,10 +45,12 @@ void dial_add_place(struct dial *dial, const struct wire_place *place,
         dial_add(dial, ip_is_loopback(addresses) ? addresses : &ip_loopback, place->port);
         return;
     }
-    struct ip_interface own[IP_MAX_INTERFACES];
-    int owned = 0;
+    if (!origin->listed)
+        (void)ip_interfaces(origin->settings, origin->interfaces, &origin->count, NULL);
+    origin->listed = true;
+    const struct ip_interface *own = origin->interfaces;
+    const int owned = origin->count;
     int neighbours[IP_MAX_INTERFACES] = {0};
-    (void)ip_interfaces(settings, own, &owned, NULL);
     for (int i = 0; i < count; i++) {
         for (int k = 0; k < owned; k++)
             neighbours[i] += ip_same_subnet(&own[k].address, &addresses[i]);

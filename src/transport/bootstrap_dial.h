@@ -46,9 +46,16 @@ struct dial {
 /* Ignores a target that it has, or has no room for. */
 void dial_add(struct dial *dial, const struct ip_address *address, uint16_t port);
 
+/* This host's interfaces, which are slow to list. Start from zeros but for the first. */
+struct dial_origin {
+    const struct local_settings *settings;
+    bool listed;
+    int count;
+    struct ip_interface interfaces[IP_MAX_INTERFACES];
+};
+
 /* Adds the ways to a hub, those over this host's own subnets first. */
-void dial_add_place(struct dial *dial, const struct wire_place *place,
-                    const struct local_settings *settings);
+void dial_add_place(struct dial *dial, const struct wire_place *place, struct dial_origin *origin);
 
 /* True once there is a winner. False at the deadline, or when all have failed for good. */
 bool dial_run(struct dial *dial, uint64_t deadline);

@@ -19,7 +19,7 @@ muster_status seek_id(struct seeker *seeker, const struct wire_id *id, muster_er
 {
     struct dial *dial = &seeker->dial;
     dial->token = id->token;
-    dial_add_place(dial, &id->place, &seeker->settings);
+    dial_add_place(dial, &id->place, &(struct dial_origin){.settings = &seeker->settings});
     const uint64_t soon = clock_now() + size_min(REACH_NS, wire_outage_ns(&seeker->settings));
     if (dial_run(dial, size_min(soon, seeker->deadline)) ||
         (dial_awaits_answer(dial) && dial_run(dial, seeker->deadline)))

@@ -164,7 +164,7 @@ static enum wire_progress find_path(struct tether *tether, struct wire_reader *m
         return WIRE_NO_MEMORY;
     dial->token = tether->token;
     dial->persistent = true;
-    dial_add_place(dial, &tether->place, &tether->settings);
+    dial_add_place(dial, &tether->place, &(struct dial_origin){.settings = &tether->settings});
     if (tether->retired_count == 0)
         tether->resume_deadline = clock_now() + tether->hello.outage_ns - WIRE_SILENCE_NS;
 

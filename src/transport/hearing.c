@@ -8,6 +8,9 @@
 /* Time for a rank's other addresses to answer, when one has refused. */
 #define REFUSAL_NS (400 * NS_PER_MS)
 
+/* A call that has had less time says nothing against its rank. */
+#define LEAST_CALL_NS (600 * NS_PER_MS)
+
 /* So few that a caller who is about to give way has not yet troubled a whole job. */
 enum { CALLS_PER_TURN = 32 };
 
@@ -22,7 +25,7 @@ struct call {
 
 struct hearing {
     const struct wire_id *ids;
-    const struct local_settings *settings;
+    struct dial_origin origin;
     int rank, ranks;
     int placed;
     size_t statement_bytes;
@@ -35,7 +38,7 @@ struct hearing *hearing_open(const struct wire_id *ids, const struct local_setti
     struct hearing *hearing = calloc(1, sizeof *hearing + (size_t)ranks * sizeof(struct call));
     if (!hearing)
         return NULL;
-    *hearing = (struct hearing){ids, settings, rank, ranks, 0, statement_bytes};
+    *hearing = (struct hearing){ids, {.settings = settings}, rank, ranks, 0, statement_bytes};
     for (int other = 0; other < ranks; other++)
         hearing->calls[other] =
             (struct call){.socket = -1, .over = other == rank || ids[other].place.port == 0};
@@ -57,7 +60,7 @@ static void end_call(struct call *call, enum presence presence)
     call->over = true;
 }
 
-static void place_call(const struct hearing *hearing, struct call *call, const struct wire_id *id)
+static void place_call(struct hearing *hearing, struct call *call, const struct wire_id *id)
 {
     call->dial = call->over ? NULL : calloc(1, sizeof *call->dial);
     call->over = !call->dial;
@@ -65,7 +68,7 @@ static void place_call(const struct hearing *hearing, struct call *call, const s
         return;
     call->dial->token = id->token;
     call->dialled_at = clock_now();
-    dial_add_place(call->dial, &id->place, hearing->settings);
+    dial_add_place(call->dial, &id->place, &hearing->origin);
 }
 
 /* A new socket has room for the hello. */
@@ -133,7 +136,9 @@ void *hearing_statement(const struct hearing *hearing, int rank)
 
 enum presence hearing_presence(const struct hearing *hearing, int rank)
 {
-    return hearing->calls[rank].presence;
+    const struct call *call = &hearing->calls[rank];
+    const bool too_young = !call->over && clock_now() - call->dialled_at < LEAST_CALL_NS;
+    return too_young ? PRESENCE_UNKNOWN : call->presence;
 }
 
 void hearing_close(struct hearing *hearing, const void *outcome, size_t bytes)

@@ -65,7 +65,9 @@ static void read_id_and_proof(struct input *input)
     take(input, &id, sizeof id);
     if (bootstrap_id_read(&content, &id, NULL) == MUSTER_OK) {
         struct dial *dial = calloc(1, sizeof *dial);
-        dial_add_place(dial, &content.place, &(struct local_settings){.socket_ifname = "lo"});
+        dial_add_place(
+            dial, &content.place,
+            &(struct dial_origin){.settings = &(struct local_settings){.socket_ifname = "lo"}});
         PUPPET_NEEDS(dial->count > 0 && dial_explain(dial, true, &(muster_error){""}) != MUSTER_OK);
         free(dial);
     }

@@ -209,10 +209,10 @@ int occurrences(const char *text, const char *words)
 pid_t command_pid_of(int rank)
 {
     char start[64];
-    snprintf(start, sizeof start, "#  Rank %2d Group  0 Pid ", rank);
+    snprintf(start, sizeof start, "#  Rank %2d Group ", rank);
     const char *line = strstr(command.out, start);
     REQUIRE(line != NULL);
-    const long pid = strtol(line + strlen(start), NULL, 10);
+    const long pid = strtol(strstr(line, " Pid ") + strlen(" Pid "), NULL, 10);
     REQUIRE(pid > 1);
     return (pid_t)pid;
 }

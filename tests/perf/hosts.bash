@@ -186,7 +186,7 @@ a_stopped_peer_is_no_failover() {
 
 a_slow_link_is_named() {
     netns-bed limit 1 1 20mbit
-    start_job 1,1,1 all_reduce_perf -b 4M -e 4M -d double -n 6 --trace "$job/trace.json"
+    start_job 1,1,1 all_reduce_perf -b 2M -e 2M -d double -n 2 -w 0 --trace "$job/trace.json"
     ends_with 0
     shows out.0 '^# Straggler: the link from rank 1 \(host1, .*NIC rail1, to .* is slow'
     # Where the clocks are aligned, no rank ends an all_reduce before the others have begun it.

@@ -116,6 +116,13 @@ static void call_for_a_maximum(struct record *record, int rank)
     call->check = record_call_check(call);
 }
 
+static void wait_elsewhere(struct record *record, int rank)
+{
+    never_call(record, rank);
+    record->front.pulse.elsewhere =
+        (struct record_seat){"far", .pid = 7, .device = 1, .job_rank = 9};
+}
+
 static void lose_a_link(struct record *record, int rank)
 {
     if (rank == 3)
@@ -136,6 +143,7 @@ Test(analyze, the_causes_are_told_apart)
         {call_for_a_maximum, "4705) called all_reduce of 67108864 bytes, float max as #41, where"},
         {finish_alone, "link from rank 5 (node1, GPU 1, pid 4705) to rank 6 (node1, GPU 2, pid 47"},
         {skip_a_replay, "4705) has not launched its graph, or its GPU makes no progress\n"},
+        {wait_elsewhere, "4705) waits for rank 9 (far, GPU 1, pid 7) in another communicator\n"},
         {lose_a_link,
          "cause: the link between rank 3 (node0, GPU 3, pid 4703), NIC mlx5_3, and rank "
          "4 (node1, GPU 0, pid 4704), NIC mlx5_0, delivers nothing\n"},
@@ -145,6 +153,31 @@ Test(analyze, the_causes_are_told_apart)
         write_stall(cases[i].edit, true);
         require_cause(cases[i].words);
     }
+}
+
+static void end_the_wait(struct record *record, int rank)
+{
+    (void)rank;
+    record->stamps[STALLED].end = record->front.waits[0].seen_ns - 50 * NS_PER_MS;
+}
+
+Test(analyze, a_long_wait_that_has_just_ended_is_no_stall)
+{
+    write_stall(end_the_wait, false);
+    command_run(0, ANALYZE);
+}
+
+static void pause_and_answer(struct record *record, int rank)
+{
+    never_call(record, rank);
+    record->front.pulse.paused_ns = rank == 2 ? NS_PER_S : 0;
+    memset(record->front.presences, PRESENCE_ANSWERS, 8);
+}
+
+Test(analyze, a_pause_does_not_outweigh_an_answer)
+{
+    write_stall(pause_and_answer, true);
+    require_cause("cause: rank 5 (node1, GPU 1, pid 4705) is running, but never called it\n");
 }
 
 Test(analyze, a_record_that_is_cut_anywhere_or_missing_never_moves_the_blame)
@@ -227,8 +260,9 @@ static void send_slowly(struct record *record, int rank)
 {
     record->front.network.active_ns = NS_PER_S;
     record->front.network.nics[1] =
-        (struct record_nic){"mlx5_1", (rank == CULPRIT ? 5 : 40) * UINT64_C(1000000000),
-                            995 * NS_PER_MS, rank ^ 4, "mlx5_7"};
+        (struct record_nic){"mlx5_1",        (rank == CULPRIT ? 5 : 40) * UINT64_C(1000000000),
+                            995 * NS_PER_MS, 995 * NS_PER_MS,
+                            rank ^ 4,        "mlx5_7"};
 }
 
 Test(analyze, a_late_rank_and_a_slow_link_are_named_but_no_rank_that_ends_early)
@@ -242,8 +276,8 @@ Test(analyze, a_late_rank_and_a_slow_link_are_named_but_no_rank_that_ends_early)
     command_run(1, ANALYZE);
     SAYS("link from rank 5 (node1, GPU 1, pid 4705), NIC mlx5_1, to rank 1 (node0, GPU 1, pid "
          "4701), "
-         "NIC mlx5_7, is slow: it carries 5.000 GB/s while it has data to send, and other NICs "
-         "40.0");
+         "NIC mlx5_7, is slow: it held up 5000.0 MB for 0.99 s, and the median NIC as much for 125 "
+         "ms");
 }
 
 Test(analyze, a_trace_aligns_the_hosts_clocks)

@@ -18,7 +18,9 @@ enum finding {
     FOUND_NOTHING,
     FOUND_NO_RECORD,
     FOUND_CUT_SHORT,
+    FOUND_ELSEWHERE,
     FOUND_NO_CALL,
+    FOUND_NO_CALL_NOR_ANSWER,
     FOUND_GPU_SILENT,
     FOUND_NOT_STARTED,
     FOUND_NO_PROGRESS,
@@ -72,6 +74,10 @@ static enum finding examine(const struct inquiry *inquiry, struct edge edge)
                    : FOUND_NO_RECORD;
     if (root->deed_count == 0 && root->front.calls > 0)
         return FOUND_CUT_SHORT;
+    if (root->front.pulse.elsewhere.pid)
+        return FOUND_ELSEWHERE;
+    if (examine_alone(root) == FOUND_GPU_SILENT && lacks_call(inquiry, edge))
+        return FOUND_NO_CALL_NOR_ANSWER;
     if (examine_alone(root) != FOUND_NOTHING)
         return examine_alone(root);
     if (lacks_call(inquiry, edge))
@@ -97,6 +103,9 @@ static void blame_finding(struct inquiry *inquiry, enum finding finding, const s
              "have not called it, or make no progress: their records are cut short"},
         [FOUND_NO_CALL] = {KIND(ABSENT), "is running, but never called it",
                            "are running, but never called it"},
+        [FOUND_NO_CALL_NOR_ANSWER] = {KIND(ABSENT) | KIND(STUCK),
+                                      "has not called it, and its GPU does not answer",
+                                      "have not called it, and their GPUs do not answer"},
         [FOUND_GPU_SILENT] = {KIND(STUCK), "called it, but its GPU makes no progress, nor answers",
                               "called it, but their GPUs make no progress, nor answer"},
         [FOUND_NOT_STARTED] = {KIND(STUCK),
@@ -110,7 +119,13 @@ static void blame_finding(struct inquiry *inquiry, enum finding finding, const s
                             "has not launched its graph, or its GPU makes no progress",
                             "have not launched their graphs, or their GPUs make no progress"},
     };
-    if (crowd_first(ranks) >= 0)
+    const int first = crowd_first(ranks);
+    if (first >= 0 && finding == FOUND_ELSEWHERE)
+        inquiry_add(inquiry, KIND(UNKNOWN), ranks, "%s %s for %s in another communicator",
+                    names_of(inquiry, ranks).text,
+                    as_many(ranks, "waits", "wait, the first of them"),
+                    words_for_rank(&witness_of(inquiry, first)->front.pulse.elsewhere).text);
+    else if (first >= 0)
         inquiry_add(inquiry, texts[finding].kinds, ranks, "%s %s", names_of(inquiry, ranks).text,
                     as_many(ranks, texts[finding].one, texts[finding].several));
 }

@@ -57,6 +57,32 @@ static void survey(struct inquiry *inquiry)
     }
 }
 
+/* A failure that no other rank's death brings about, or word of one: "rank R: ...". */
+static bool is_home_made(const struct record_failure *failure)
+{
+    const char *text = failure->text;
+    if (failure->status != MUSTER_PEER)
+        return failure->status == MUSTER_ABORTED || failure->status == MUSTER_TIMEOUT ||
+               failure->status == MUSTER_INVALID;
+    return strncmp(text, "rank ", 5) == 0 && text[5 + strspn(text + 5, "0123456789")] == ':';
+}
+
+/* Ranks also leave because they have finished, or have met the failure themselves. */
+static void excuse_leavers(const struct inquiry *inquiry, struct crowd *gone)
+{
+    struct crowd awaited = {0};
+    for (int rank = 0; rank < inquiry->evidence->ranks; rank++) {
+        const struct testimony *witness = witness_of(inquiry, rank);
+        if (witness && witness->front.failure.at_ns && !is_home_made(&witness->front.failure))
+            return;
+        for (int channel = 0; witness && channel < MOST_CHANNELS; channel++)
+            if (testimony_wait(witness, channel))
+                awaited.has[testimony_wait(witness, channel)->peer] = true;
+    }
+    for (int rank = 0; inquiry->failed && rank < inquiry->evidence->ranks; rank++)
+        gone->has[rank] &= awaited.has[rank];
+}
+
 static void blame_presence(struct inquiry *inquiry, enum presence presence)
 {
     static const struct {
@@ -77,6 +103,8 @@ static void blame_presence(struct inquiry *inquiry, enum presence presence)
     struct crowd found = {0};
     for (int rank = 0; rank < inquiry->evidence->ranks; rank++)
         found.has[rank] = inquiry->evidence->presences[rank] == presence;
+    if (presence == PRESENCE_GONE)
+        excuse_leavers(inquiry, &found);
     if (crowd_first(&found) >= 0)
         inquiry_add(inquiry, findings[presence].kinds, &found, "%s %s",
                     names_of(inquiry, &found).text,

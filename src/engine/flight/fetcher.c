@@ -16,7 +16,7 @@ struct fetcher {
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     uint64_t asked, served;
-    bool stopping;
+    bool stopping, stopped;
 };
 
 static bool may_have_news(struct fetcher *fetcher)
@@ -58,6 +58,8 @@ static void *run(void *argument)
         if (fetcher->asked == fetcher->served && !fetcher->stopping)
             condition_wait(&fetcher->changed, &fetcher->lock, clock_now() + PAUSE_NS);
     }
+    fetcher->stopped = true;
+    pthread_cond_broadcast(&fetcher->changed);
     pthread_mutex_unlock(&fetcher->lock);
     return NULL;
 }
@@ -101,14 +103,23 @@ void fetcher_refresh(struct fetcher *fetcher, uint64_t patience_ns)
     pthread_mutex_unlock(&fetcher->lock);
 }
 
-void fetcher_stop(struct fetcher *fetcher)
+void fetcher_halt(struct fetcher *fetcher, uint64_t deadline)
 {
     if (!fetcher)
         return;
     pthread_mutex_lock(&fetcher->lock);
     fetcher->stopping = true;
     pthread_cond_broadcast(&fetcher->changed);
+    for (bool in_time = true; in_time && !fetcher->stopped;)
+        in_time = condition_wait(&fetcher->changed, &fetcher->lock, deadline);
     pthread_mutex_unlock(&fetcher->lock);
+}
+
+void fetcher_stop(struct fetcher *fetcher)
+{
+    if (!fetcher)
+        return;
+    fetcher_halt(fetcher, 0);
     pthread_join(fetcher->thread, NULL);
     destroy(fetcher);
 }

@@ -22,8 +22,11 @@ struct fetcher;
 muster_status fetcher_start(struct fetcher **fetcher, const struct fetcher_config *config,
                             muster_error *error);
 
-/* Both accept NULL. The first waits for a new fetch, or notes that the GPU is silent. */
+/* These accept NULL. The first waits for a new fetch, or notes that the GPU is silent. */
 void fetcher_refresh(struct fetcher *fetcher, uint64_t patience_ns);
+
+/* Ends its use of the GPU, and waits for that until the deadline. Only stopping frees it. */
+void fetcher_halt(struct fetcher *fetcher, uint64_t deadline);
 void fetcher_stop(struct fetcher *fetcher);
 
 #endif

@@ -26,14 +26,15 @@ uint8_t journal_method(struct journal *journal, const char *name)
 
 /*
  * Asking takes a lock of the driver's, which costs the threads of a process a tenth of a launch. So
- * calls in quick succession seldom ask. A capture that is missed shows in the stamps of its replays.
+ * calls in quick succession seldom ask. A capture that is missed shows in the stamps of its
+ * replays.
  */
-void journal_date(struct journal *journal, struct occasion *occasion, bool (*captures)(void *stream),
-                  void *stream)
+void journal_date(struct journal *journal, struct occasion *occasion,
+                  bool (*captures)(void *stream), void *stream)
 {
     const uint64_t now = clock_now();
-    if (journal->captured || stream != journal->stream || now - journal->called_ns > SUCCESSION_NS ||
-        now - journal->asked_ns > TRUST_NS) {
+    if (journal->captured || stream != journal->stream ||
+        now - journal->called_ns > SUCCESSION_NS || now - journal->asked_ns > TRUST_NS) {
         journal->captured = captures(stream);
         journal->asked_ns = now;
     }

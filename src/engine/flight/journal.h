@@ -29,8 +29,8 @@ struct occasion {
 };
 
 /* On a GPU: fills in the time, and whether the call goes into a graph. */
-void journal_date(struct journal *journal, struct occasion *occasion, bool (*captures)(void *stream),
-                  void *stream);
+void journal_date(struct journal *journal, struct occasion *occasion,
+                  bool (*captures)(void *stream), void *stream);
 
 void journal_note(struct journal *journal, const struct batch *batch, struct occasion occasion);
 

@@ -2,6 +2,7 @@
 #include "engine/flight/lookout.h"
 
 #include "common/host.h"
+#include "engine/flight/household.h"
 #include "kernels/watch.h"
 
 /* A gap in the pulse that counts, and for how long it may explain a failure. */
@@ -18,6 +19,7 @@ static void beat(struct lookout *lookout, uint64_t now)
         RECORD_PUT(pulse->paused_ns, 0);
     }
     RECORD_PUT(pulse->beat_ns, now);
+    RECORD_PUT(pulse->elsewhere, household_awaited(lookout->record, now));
 }
 
 static uint64_t bits(uint64_t word, int from, int to)

@@ -85,10 +85,16 @@ void traffic_log_of(struct traffic_log *log, const struct record *record)
 }
 
 /* In bytes a second. */
+static uint64_t rate_over(uint64_t bytes, uint64_t ns)
+{
+    const double rate = (double)bytes * NS_PER_S / ((double)ns + BUSY_DOUBT_NS);
+    return rate < 1e18 ? (uint64_t)rate : UINT64_C(1000000000000000000);
+}
+
+/* The most that it can be, which is compared with the least that the others' can be. */
 static uint64_t rate_of(const struct record_nic *nic)
 {
-    const double rate = (double)nic->bytes * NS_PER_S / ((double)nic->busy_ns + BUSY_DOUBT_NS);
-    return rate < 1e18 ? (uint64_t)rate : UINT64_C(1000000000000000000);
+    return rate_over(nic->bytes, nic->busy_ns);
 }
 
 static struct slow_link slowest_nic(const struct traffic_log *logs, int ranks)
@@ -103,7 +109,7 @@ static struct slow_link slowest_nic(const struct traffic_log *logs, int ranks)
     return slowest;
 }
 
-/* A NIC that has carried far less than the slowest has had no chance to show its rate. */
+/* A NIC that has carried less than the slowest may only have been spared. */
 struct slow_link straggler_find_link(const struct traffic_log *logs, int ranks)
 {
     struct slow_link slowest = slowest_nic(logs, ranks);
@@ -112,17 +118,18 @@ struct slow_link straggler_find_link(const struct traffic_log *logs, int ranks)
     for (int rank = 0; rates && rank < ranks; rank++)
         for (const struct record_nic *nic = logs[rank].nics; nic < logs[rank].nics + RECORD_NICS;
              nic++)
-            if (nic->bytes > slowest.nic.bytes / 4 &&
+            if (nic->bytes > slowest.nic.bytes / 4 * 3 &&
                 (rank != slowest.rank || strcmp(nic->name, slowest.nic.name) != 0))
-                rates[count++] = rate_of(nic);
+                rates[count++] = rate_over(nic->bytes, nic->owed_ns);
     /* The upper median, since acknowledgements that cross a slow link slow its other way too. */
     if (count > 0)
         qsort(rates, count, sizeof *rates, rising);
-    slowest.usual_gbps = count ? (double)rates[count / 2] / 1e9 : 0;
-    slowest.gbps = (double)rate_of(&slowest.nic) / 1e9;
+    const uint64_t usual = count ? rates[count / 2] : 0;
     free(rates);
-    if (slowest.usual_gbps <= SLOWER_BY * slowest.gbps)
-        slowest.rank = -1;
+    if (usual / SLOWER_BY <= rate_of(&slowest.nic))
+        return (struct slow_link){.rank = -1};
+    const double usual_ns = (double)slowest.nic.bytes / (double)usual * NS_PER_S;
+    slowest.usual_ns = usual_ns < 1e18 ? (uint64_t)usual_ns : UINT64_MAX;
     return slowest;
 }
 
@@ -138,10 +145,12 @@ muster_error straggler_describe_link(const struct record_seat *from, const struc
                                      const struct slow_link *link)
 {
     muster_error line;
-    error_format(&line,
-                 "the link from %s, NIC %s, to %s, NIC %s, is slow: it carries %.3f GB/s while it "
-                 "has data to send, and other NICs %.3f GB/s",
-                 words_for_rank(from).text, link->nic.name, words_for_rank(to).text,
-                 link->nic.peer_nic, link->gbps, link->usual_gbps);
+    error_format(
+        &line,
+        "the link from %s, NIC %s, to %s, NIC %s, is slow: it held up %.1f MB for %s, and the "
+        "median NIC as much for %s",
+        words_for_rank(from).text, link->nic.name, words_for_rank(to).text, link->nic.peer_nic,
+        (double)link->nic.bytes / 1e6, words_for_time(link->nic.busy_ns).text,
+        words_for_time(link->usual_ns).text);
     return line;
 }

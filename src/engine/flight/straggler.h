@@ -37,7 +37,7 @@ void traffic_log_of(struct traffic_log *log, const struct record *record);
 struct slow_link {
     int rank; /* that sends; -1 for none */
     struct record_nic nic;
-    double gbps, usual_gbps; /* in GB/s, while there was bulk to send */
+    uint64_t usual_ns; /* for which the median NIC is busy with as many bytes */
 };
 
 struct slow_link straggler_find_link(const struct traffic_log *logs, int ranks);

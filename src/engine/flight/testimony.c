@@ -1,10 +1,8 @@
 /* Taking a testimony from a flight record, and reading it. */
 #include "engine/flight/testimony.h"
 
-#include "common/clock.h"
-
-/* A GPU does not say when a wait ends, but renews it far more often than this while it lasts. */
-#define STALE_NS (500 * NS_PER_MS)
+/* A wait is last seen at most this long after its end. */
+#define SIGHT_NS (200 * NS_PER_MS)
 
 enum { DEEDS_AHEAD = 16 };
 
@@ -13,7 +11,7 @@ const struct record_wait *testimony_wait(const struct testimony *testimony, int 
     const struct record_front *front = &testimony->front;
     const struct record_wait *wait = &front->waits[channel];
     const uint64_t end = front->failure.at_ns ? front->failure.at_ns : front->pulse.beat_ns;
-    const bool lasts = wait->expired || wait->mismatch || wait->seen_ns + STALE_NS >= end;
+    const bool lasts = wait->expired || wait->mismatch || wait->seen_ns + WAIT_STALE_NS >= end;
     return wait->number && lasts ? wait : NULL;
 }
 
@@ -40,10 +38,25 @@ static uint64_t find_place(const struct testimony *testimony, const struct recor
     return number;
 }
 
+/* One block's end is an operation's, so a wait that was seen well after that still lasts. */
+static void drop_ended_waits(struct record_front *front, const struct record *record)
+{
+    for (struct record_wait *wait = front->waits; wait < front->waits + MOST_CHANNELS; wait++) {
+        struct deed deed;
+        if (!wait->number || wait->expired || wait->mismatch)
+            continue;
+        const bool ended = record_deed(record, wait->number, &deed) && deed.end_ns &&
+                           deed.end_ns + SIGHT_NS >= wait->seen_ns;
+        if (ended || record_word(&record->stamps[wait->number % STAMP_COUNT].number) > wait->number)
+            *wait = (struct record_wait){0};
+    }
+}
+
 void testimony_take(struct testimony *testimony, const struct record *record)
 {
     memset(testimony, 0, sizeof *testimony);
     RECORD_GET(testimony->front, record->front);
+    drop_ended_waits(&testimony->front, record);
     const uint64_t last =
         size_min(testimony->front.calls, find_place(testimony, record) + DEEDS_AHEAD);
     for (uint64_t back = size_min(last, TESTIMONY_DEEDS); back-- > 0;)

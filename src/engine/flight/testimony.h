@@ -2,9 +2,13 @@
 #ifndef MUSTER_ENGINE_FLIGHT_TESTIMONY_H
 #define MUSTER_ENGINE_FLIGHT_TESTIMONY_H
 
+#include "common/clock.h"
 #include "common/record.h"
 
 enum { TESTIMONY_DEEDS = 96 };
+
+/* A GPU does not say when a wait ends, but renews it far more often than this while it lasts. */
+#define WAIT_STALE_NS (500 * NS_PER_MS)
 
 struct testimony {
     struct record_front front;

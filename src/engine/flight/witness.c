@@ -92,7 +92,7 @@ static void answer_summons(struct witness *witness, struct hub_connection *calle
         return;
     }
     muster_error reason;
-    error_format(&reason, "rank %u has met a failure", caller->hello.rank);
+    error_format(&reason, "rank %u: it has met a failure", caller->hello.rank);
     witness_seal(witness, MUSTER_PEER, reason.text);
     testify(witness);
     if (!witness->inquest.hearing || caller->hello.rank < record->front.head.rank)
@@ -185,7 +185,7 @@ static uint64_t keep_watch(struct witness *witness)
 static void *run(void *argument)
 {
     struct witness *witness = argument;
-    while (!witness->stopping || (is_sealed(witness) && !witness->concluded)) {
+    while (!witness->stopping || witness_is_busy(witness)) {
         uint64_t due = WIRE_NEVER;
         if (!witness->concluded)
             due = is_sealed(witness) ? attend_inquest(witness) : keep_watch(witness);
@@ -240,6 +240,11 @@ muster_status witness_start(struct witness **witness, const struct witness_confi
 const struct ruling *witness_ruling(const struct witness *witness)
 {
     return witness->concluded ? &witness->ruling : NULL;
+}
+
+bool witness_is_busy(const struct witness *witness)
+{
+    return is_sealed(witness) && !witness->concluded;
 }
 
 void witness_stop(struct witness *witness)

@@ -45,6 +45,9 @@ void witness_seal(struct witness *witness, muster_status status, const char *tex
  */
 const struct ruling *witness_ruling(const struct witness *witness);
 
+/* From any thread: there has been a failure, and no ruling yet. */
+bool witness_is_busy(const struct witness *witness);
+
 /* Lets an inquest end, and then the thread. Both accept NULL. */
 void witness_stop(struct witness *witness);
 void witness_free(struct witness *witness);

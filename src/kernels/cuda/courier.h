@@ -11,6 +11,7 @@ struct courier {
     struct stamp_post *post_on_gpu;
     uint64_t errand;
     uint64_t sent_at;
+    bool overdue;
 
     /* The GPU's clock was `ahead` of the host's at `compared_at`, to within `doubt_ns`. */
     uint64_t ahead;

@@ -92,16 +92,20 @@ static void deliver(struct courier *courier)
         if (memcmp(&raw, &courier->known[i], sizeof raw) == 0)
             continue;
         courier->known[i] = raw;
-        RECORD_PUT(courier->record[i],
-                   (struct stamp){raw.number, raw.start - courier->ahead,
-                                  raw.end ? raw.end - courier->ahead : 0});
+        RECORD_PUT(courier->record[i], (struct stamp){raw.number, raw.start - courier->ahead,
+                                                      raw.end ? raw.end - courier->ahead : 0});
     }
 }
 
 bool courier_fetch(struct courier *courier, void *stream, uint64_t deadline)
 {
-    if (!await_post(courier, deadline) || !send_off(courier, stream) ||
-        !await_post(courier, deadline))
+    if (!await_post(courier, deadline))
+        return false;
+    /* Behind the program's own kernels every errand may be late. */
+    if (courier->overdue && courier->compared_at)
+        deliver(courier);
+    courier->overdue = !send_off(courier, stream) || !await_post(courier, deadline);
+    if (courier->overdue)
         return false;
     compare_clocks(courier, clock_now());
     deliver(courier);

@@ -97,10 +97,12 @@ static json_t *stragglers_json(const struct dossier *dossier)
                                              json_text(describe_latecomer(dossier).text)));
     if (link->rank >= 0)
         list = json_appended(
-            list, json_pack("{s:s, s:i, s:s, s:i, s:s, s:f, s:f, s:o}", "kind", "link", "rank",
+            list, json_pack("{s:s, s:i, s:s, s:i, s:s, s:I, s:f, s:f, s:o}", "kind", "link", "rank",
                             dossier->seats[link->rank].job_rank, "nic", link->nic.name, "peer",
                             dossier->seats[link->nic.peer].job_rank, "peer_nic", link->nic.peer_nic,
-                            "gb_per_s", link->gbps, "usual_gb_per_s", link->usual_gbps, "text",
+                            "bytes", (json_int_t)link->nic.bytes, "busy_us",
+                            (double)link->nic.busy_ns / NS_PER_US, "usual_us",
+                            (double)link->usual_ns / NS_PER_US, "text",
                             json_text(describe_slow_link(dossier).text)));
     return list;
 }

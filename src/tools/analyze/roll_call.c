@@ -73,7 +73,10 @@ void roll_call(struct evidence *evidence)
 {
     struct census census = {0};
     take_census(evidence, &census);
-    for (int rank = 0; rank < evidence->ranks; rank++)
-        evidence->presences[rank] = judge(&census, rank, evidence->testimonies[rank]);
     evidence_add_findings(evidence);
+    /* One that has answered an inquest was there, whatever pauses its pulse shows. */
+    for (int rank = 0; rank < evidence->ranks; rank++)
+        if (evidence->presences[rank] != PRESENCE_ANSWERS)
+            presence_merge(&evidence->presences[rank],
+                           judge(&census, rank, evidence->testimonies[rank]));
 }

@@ -25,7 +25,7 @@ struct look {
     uint64_t span_ns; /* that it stands for */
     uint64_t pause_ns;
     uint64_t bytes[MAX_NICS];
-    uint32_t busy_nics;
+    uint32_t owed_nics, busy_nics;
     bool active;
     int outages;
 };
@@ -35,16 +35,21 @@ static bool is_open(const struct bond *bond)
     return bond->config.record && !record_word(&bond->config.record->front.failure.at_ns);
 }
 
-static bool is_busy(const struct rail *rail, struct look *look)
+static bool is_busy(const struct rail *rail, struct look *look, uint32_t nic_bit)
 {
     if (rail->outstanding < BULK_BYTES || !rail_is_live(rail))
         return false;
     look->active = true;
+    const struct driver_ops *ops = rail->link->bond->config.ops;
     for (int i = 0; i < rail->lane_count; i++) {
+        struct strand *strand = rail->lanes[i].strand;
         if (rail->lanes[i].outstanding == 0)
             continue;
         look->pause_ns += PAUSE_PER_QUESTION_NS;
-        if (rail->link->bond->config.ops->unanswered(rail->lanes[i].strand) > 0)
+        if (ops->unanswered(strand) == 0)
+            continue;
+        look->owed_nics |= nic_bit;
+        if (!ops->labours || ops->labours(strand))
             return true;
     }
     return false;
@@ -59,7 +64,7 @@ static void look_at_rail(struct rail *rail, struct look *look)
     look->pause_ns += PAUSE_PER_RAIL_NS;
     look->bytes[index] += rail->unrecorded;
     rail->unrecorded = 0;
-    if (is_busy(rail, look)) {
+    if (is_busy(rail, look, UINT32_C(1) << index)) {
         look->busy_nics |= UINT32_C(1) << index;
         rail->busy_ns += look->span_ns;
     }
@@ -137,6 +142,7 @@ static void count_traffic(struct bond *bond, const struct look *look)
     const uint32_t since_ns = (uint32_t)size_min(bond->now - told->turn_ns, NS_PER_S);
     told->active_ns += look->active ? look->span_ns : 0;
     for (uint32_t nic = 0; nic < MAX_NICS; nic++) {
+        told->nics[nic].owed_ns += look->owed_nics >> nic & 1 ? look->span_ns : 0;
         told->nics[nic].busy_ns += look->busy_nics >> nic & 1 ? look->span_ns : 0;
         told->nics[nic].bytes += look->bytes[nic];
         if (look->bytes[nic] == 0)

@@ -103,6 +103,9 @@ struct driver_ops {
      */
     uint64_t (*unanswered)(struct strand *strand);
 
+    /* Optional, where an owed answer does not show it: the network itself is holding data up. */
+    bool (*labours)(struct strand *strand);
+
     /* Never blocks. True if anything moved. */
     bool (*poll)(struct driver_base *driver, const struct driver_events *events);
 };

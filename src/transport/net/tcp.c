@@ -169,5 +169,6 @@ const struct driver_ops driver_tcp = {
     .send = tcp_strand_send,
     .push = tcp_strand_push,
     .unanswered = tcp_strand_unanswered,
+    .labours = tcp_strand_labours,
     .poll = tcp_poll,
 };

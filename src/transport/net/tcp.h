@@ -34,6 +34,7 @@ void tcp_strand_close(struct strand *base);
 bool tcp_strand_send(struct strand *base, const struct frame *frame);
 bool tcp_strand_push(struct strand *base);
 uint64_t tcp_strand_unanswered(struct strand *base);
+bool tcp_strand_labours(struct strand *base);
 
 /* Acts on what epoll reported. */
 void tcp_strand_serve(struct tcp_strand *strand, uint32_t events);

@@ -295,12 +295,32 @@ static bool is_owed(const struct tcp_info *info)
            (info->tcpi_unacked > 0 && info->tcpi_last_data_sent < info->tcpi_last_ack_recv);
 }
 
-uint64_t tcp_strand_unanswered(struct strand *base)
+/* TCP holds data back until a whole offloaded segment fits. */
+enum { LEAST_ROOM = 64 << 10 };
+
+static struct tcp_info info_of(const struct tcp_strand *strand)
 {
-    struct tcp_strand *strand = (struct tcp_strand *)base;
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
     getsockopt(strand->socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+    return info;
+}
+
+/*
+ * Data waits although the peer has room for it. An answer that is owed would not do: a kernel whose
+ * process is not reading delays its answers.
+ */
+bool tcp_strand_labours(struct strand *base)
+{
+    const struct tcp_info info = info_of((struct tcp_strand *)base);
+    const uint64_t in_flight = (uint64_t)info.tcpi_unacked * info.tcpi_snd_mss;
+    return info.tcpi_notsent_bytes > 0 && in_flight + LEAST_ROOM < info.tcpi_snd_wnd;
+}
+
+uint64_t tcp_strand_unanswered(struct strand *base)
+{
+    struct tcp_strand *strand = (struct tcp_strand *)base;
+    const struct tcp_info info = info_of(strand);
     const uint64_t now = clock_now();
     if (!is_owed(&info))
         return strand->unanswered_since = 0;
