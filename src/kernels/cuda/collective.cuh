@@ -66,7 +66,9 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
             continue;
         if (!run_work<PROTOCOL, Reduction>(on))
             return;
-        stamp_end(on.self, on.job.number);
+        /* A launch lasts until its stores have landed. Block 0 starts first, and has most to do. */
+        if (blockIdx.x == 0)
+            stamp_end(on.self, on.job.number);
     }
 }
 

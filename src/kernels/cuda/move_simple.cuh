@@ -128,26 +128,39 @@ DEVICE void reduce_few(const operands &move, uint32_t length, const variant &how
     }
 }
 
+template <uint32_t BATCH, typename Reduction, typename Place>
+DEVICE void take_batch(vector_total<Reduction> &total, const operands &move, uint32_t base,
+                       const variant &how, Place place)
+{
+    ulonglong2 vectors[BATCH] = {};
+#pragma unroll
+    for (uint32_t i = 0; i < BATCH; i++)
+        if (base + i < move.source_count)
+            vectors[i] = load_vector(place(i));
+#pragma unroll
+    for (uint32_t i = 0; i < BATCH; i++)
+        if (base + i < move.source_count)
+            total.take(move, base + i, i == 0 && base == 0, vectors[i], how);
+}
+
 /* More sources: a thread keeps one vector from each of a batch of them in flight. */
 template <typename Reduction>
 DEVICE void reduce_many(const operands &move, uint32_t length, const variant &how)
 {
     enum { BATCH = 8 };
+    /* In registers, or the compiler may put a read of shared memory between any two loads. */
+    const char *first_batch[BATCH];
+#pragma unroll
+    for (uint32_t i = 0; i < BATCH; i++)
+        first_batch[i] = move.sources[min(i, move.source_count - 1)].address;
 #pragma unroll 1
     for (uint32_t offset = threadIdx.x * VECTOR; offset < length; offset += MOVERS * VECTOR) {
         vector_total<Reduction> total = {};
+        take_batch<BATCH>(total, move, 0, how, [&](uint32_t i) { return first_batch[i] + offset; });
 #pragma unroll 1
-        for (uint32_t base = 0; base < move.source_count; base += BATCH) {
-            ulonglong2 vectors[BATCH] = {};
-#pragma unroll
-            for (uint32_t i = 0; i < BATCH; i++)
-                if (base + i < move.source_count)
-                    vectors[i] = load_vector(move.sources[base + i].address + offset);
-#pragma unroll
-            for (uint32_t i = 0; i < BATCH; i++)
-                if (base + i < move.source_count)
-                    total.take(move, base + i, i == 0 && base == 0, vectors[i], how);
-        }
+        for (uint32_t base = BATCH; base < move.source_count; base += BATCH)
+            take_batch<BATCH>(total, move, base, how,
+                              [&](uint32_t i) { return move.sources[base + i].address + offset; });
         const ulonglong2 result = total.finish(how);
 #pragma unroll 2
         for (uint32_t d = 0; d < move.destination_count; d++) {
