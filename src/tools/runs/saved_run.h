@@ -1,0 +1,63 @@
+/* Runs that were saved before: Muster's files, and nccl-tests' JSON and logs. */
+#ifndef MUSTER_TOOLS_RUNS_SAVED_RUN_H
+#define MUSTER_TOOLS_RUNS_SAVED_RUN_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "muster.h"
+
+enum { NOT_CHECKED_FOR_WRONG = -1 };
+
+/* Out of place, or in place. A figure that is missing is 0. */
+struct saved_half {
+    double time_us;
+    double algbw, busbw; /* GB/s */
+    int64_t wrong;       /* or NOT_CHECKED_FOR_WRONG */
+};
+
+struct saved_row {
+    uint64_t bytes;
+    char type[16];
+    char op[16]; /* "none" where nothing is reduced */
+    int root;    /* -1 where there is none */
+    struct saved_half halves[2];
+};
+
+enum run_end { ENDED_WELL, ENDED_FAILED, ENDED_UNFINISHED };
+
+/* Texts are valid UTF-8 without control characters, and empty where the file does not say. */
+struct saved_run {
+    char source[320]; /* its file, with "#2" and so on where that holds several */
+    char collective[32];
+    char engine[16]; /* "muster", "nccl" or "mpi" */
+    char engine_version[32];
+    char gpu[96];     /* of rank 0 */
+    char host[68];    /* likewise */
+    int ranks, hosts; /* 0 where it does not say */
+    enum run_end end;
+    muster_error reason; /* why it did not end well */
+    struct saved_row *rows;
+    size_t row_count;
+};
+
+/* Start from zeros. */
+struct saved_runs {
+    struct saved_run *list;
+    size_t count;
+};
+
+/*
+ * Adds all runs of a file. A folder stands for the accept.json in it. What cannot be read, or holds
+ * no run, is MUSTER_INVALID, with the path in the message.
+ */
+muster_status saved_runs_read(struct saved_runs *runs, const char *path, muster_error *error);
+
+/* Adds those of a document: a benchmark's JSON, or that of `muster accept`. */
+muster_status saved_runs_take(struct saved_runs *runs, const json_t *document, const char *source,
+                              muster_error *error);
+
+void saved_runs_free(struct saved_runs *runs);
+
+#endif
