@@ -27,9 +27,15 @@ struct curves {
     size_t count;
 };
 
-/* In the order of the run's rows. The run must outlive them. */
+/* In the order of the run's rows, but for those of size 0. The run must outlive them. */
 muster_status curves_make(struct curves *curves, const struct saved_run *run, muster_error *error);
 void curves_free(struct curves *curves);
+
+/* Sorts the values, of which there must be one. */
+double curve_median(double *values, size_t count);
+
+/* The index of the first point that counts towards the plateau. */
+size_t curve_plateau_start(const struct curve *curve);
 
 struct curve_shape {
     double plateau;         /* GB/s: the level of its largest sizes; 0 for one rank */

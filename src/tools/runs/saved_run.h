@@ -10,6 +10,9 @@
 
 enum { NOT_CHECKED_FOR_WRONG = -1 };
 
+/* Of one file. JSON takes many times its size in memory. */
+enum { SAVED_MOST_MIB = 256, SAVED_MOST_JSON_MIB = 64, SAVED_MOST_RUNS = 10000 };
+
 /* Out of place, or in place. A figure that is missing is 0. */
 struct saved_half {
     double time_us;
@@ -40,6 +43,9 @@ struct saved_run {
     muster_error reason; /* why it did not end well */
     struct saved_row *rows;
     size_t row_count;
+    muster_error naming; /* if the file names no collective: how it was inferred, or why not */
+    bool lacks_verdict;  /* CSV, which does not say whether its run finished */
+    char acceptance[16]; /* the verdict of the `muster accept` that it was part of */
 };
 
 /* Start from zeros. */
@@ -53,6 +59,10 @@ struct saved_runs {
  * no run, is MUSTER_INVALID, with the path in the message.
  */
 muster_status saved_runs_read(struct saved_runs *runs, const char *path, muster_error *error);
+
+/* The same, of a file's text, whose lines end in \n. A refusal does not name the source. */
+muster_status saved_runs_parse(struct saved_runs *runs, const char *text, const char *source,
+                               muster_error *error);
 
 /* Adds those of a document: a benchmark's JSON, or that of `muster accept`. */
 muster_status saved_runs_take(struct saved_runs *runs, const json_t *document, const char *source,

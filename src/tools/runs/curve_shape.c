@@ -1,0 +1,110 @@
+/*
+ * Judging a curve: busbw must rise to a plateau, with no cliff.
+ *
+ * Where time = latency + size / bandwidth, a curve that gains 20% over its last fourfold in size
+ * has come within 7% of its limit. Healthy servers jitter severalfold at sizes that latency rules,
+ * and dip by up to a quarter where the algorithm changes, so neither counts as a cliff.
+ */
+#include <math.h>
+
+#include "common/error.h"
+#include "engine/flight/wording.h"
+#include "tools/runs/curve.h"
+
+static const double PLATEAU_SPAN = 4;
+static const double SHARE_ROUNDING = 1.02; /* sizes are cut to whole shares */
+static const double MOST_GAIN = 0.2;
+static const double MOST_FALL = 0.3;
+static const double LEAST_HEIGHT = 0.1; /* of the highest level, for a fall from it to count */
+
+size_t curve_plateau_start(const struct curve *curve)
+{
+    const double least =
+        (double)curve->points[curve->count - 1].bytes / PLATEAU_SPAN / SHARE_ROUNDING;
+    size_t start = curve->count - 1;
+    while (start > 0 && (double)curve->points[start - 1].bytes >= least)
+        start--;
+    return start;
+}
+
+/* busbw; or algbw for a curve that has none, as with one rank. */
+static double level(const struct curve_shape *shape, const struct curve_point *point)
+{
+    if (shape->plateau > 0)
+        return point->busbw;
+    return point->time_us > 0 ? (double)point->bytes / point->time_us / 1e3 : 0;
+}
+
+static void measure_plateau(struct curve_shape *shape, const struct curve *curve)
+{
+    const size_t start = curve_plateau_start(curve);
+    double sum = 0, range = 0;
+    for (size_t i = start; i < curve->count; i++) {
+        sum += curve->points[i].busbw;
+        range += curve->points[i].most_busbw - curve->points[i].least_busbw;
+    }
+    shape->plateau = sum / (double)(curve->count - start);
+    shape->plateau_bytes = curve->points[start].bytes;
+    shape->spread = sum > 0 ? range / sum : 0;
+}
+
+static void judge_plateau(struct curve_shape *shape, const struct curve *curve)
+{
+    const struct curve_point *last = &curve->points[curve->count - 1], *from = last;
+    const double most_bytes = (double)last->bytes / PLATEAU_SPAN * SHARE_ROUNDING;
+    while (from > curve->points && (double)from->bytes > most_bytes)
+        from--;
+    error_format(&shape->plateau_needed,
+                 "a gain of at most %.0f%% over the last fourfold rise in size", 100 * MOST_GAIN);
+    if ((double)from->bytes > most_bytes) {
+        error_format(&shape->plateau_seen, "too few sizes to show a plateau: none below %s",
+                     words_for_bytes(from->bytes).text);
+        return;
+    }
+    const double before = level(shape, from), end = level(shape, last);
+    shape->levels_off = end > 0 && end <= before * (1 + MOST_GAIN);
+    error_format(&shape->plateau_seen, "%s: %.2f GB/s at %s, %.2f at %s",
+                 shape->levels_off ? "levels off" : "stops before its plateau", before,
+                 words_for_bytes(from->bytes).text, end, words_for_bytes(last->bytes).text);
+}
+
+/* A fall counts only as far as every repeat shows it. */
+static void judge_cliff(struct curve_shape *shape, const struct curve *curve)
+{
+    const struct curve_point *const end = curve->points + curve->count;
+    const struct curve_point *peak = curve->points, *top = NULL, *foot = NULL;
+    double highest = 0, deepest = 0;
+    for (const struct curve_point *point = curve->points; point < end; point++)
+        highest = fmax(highest, level(shape, point));
+    for (const struct curve_point *point = curve->points; point < end; point++) {
+        if (level(shape, point) > level(shape, peak))
+            peak = point;
+        const double height = level(shape, peak);
+        if (height == 0 || height < LEAST_HEIGHT * highest)
+            continue;
+        const double fall = 1 - fmax(level(shape, point), point->most_busbw) / height;
+        if (fall > deepest) {
+            deepest = fall;
+            top = peak;
+            foot = point;
+        }
+    }
+    shape->has_cliff = deepest > MOST_FALL;
+    error_format(&shape->cliff_needed, "no fall of more than %.0f%% as the size rises",
+                 100 * MOST_FALL);
+    if (top && deepest >= 0.005)
+        error_format(&shape->cliff_seen, "falls by %.0f%%: %.2f GB/s at %s, %.2f at %s",
+                     100 * deepest, level(shape, top), words_for_bytes(top->bytes).text,
+                     level(shape, top) * (1 - deepest), words_for_bytes(foot->bytes).text);
+    else
+        error_format(&shape->cliff_seen, "no fall");
+}
+
+struct curve_shape curve_judge(const struct curve *curve)
+{
+    struct curve_shape shape = {0};
+    measure_plateau(&shape, curve);
+    judge_plateau(&shape, curve);
+    judge_cliff(&shape, curve);
+    return shape;
+}

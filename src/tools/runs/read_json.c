@@ -1,0 +1,242 @@
+/* Runs from JSON: nccl-tests', Muster's, which extends it, and that of `muster accept`. */
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "tools/runs/naming.h"
+#include "tools/runs/reader.h"
+
+enum { KNOWN_VERSION = 1 };
+
+/* Empty if there is none. */
+static const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static double number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+static int count_of(double number)
+{
+    return number > 0 && number < INT_MAX ? (int)number : 0;
+}
+
+/* nccl-tests' booleans are strings. */
+static bool is_not_okay(const json_t *check)
+{
+    return json_is_false(json_object_get(check, "okay")) ||
+           strcmp(text_at(check, "okay"), "false") == 0;
+}
+
+static struct saved_half take_half(const json_t *result, const char *key, uint64_t bytes)
+{
+    const json_t *half = json_object_get(result, key);
+    const json_t *wrong = json_object_get(half, "nwrong");
+    struct saved_half taken = {
+        .time_us = number_at(half, "time"),
+        .algbw = number_at(half, "alg_bw"),
+        .busbw = number_at(half, "bus_bw"),
+        .wrong = reader_wrong(json_is_number(wrong) ? json_number_value(wrong) : NAN)};
+    if (taken.time_us == 0)
+        taken.time_us =
+            number_at(json_object_get(json_object_get(result, "muster"), key), "time_us");
+    if (taken.time_us == 0)
+        taken.time_us = reader_time_from_algbw(bytes, taken.algbw);
+    return taken;
+}
+
+static muster_status take_row(struct saved_run *run, const json_t *result, muster_error *error)
+{
+    const json_t *size = json_object_get(result, "size");
+    const json_t *root = json_object_get(result, "root");
+    if (!json_is_integer(size) || json_integer_value(size) < 0 || !*text_at(result, "type"))
+        return FAIL(error, MUSTER_INVALID, "results[%zu] lacks its size or type", run->row_count);
+    const double root_rank = json_is_string(root)   ? strtod(json_string_value(root), NULL)
+                             : json_is_number(root) ? json_number_value(root)
+                                                    : -1;
+    struct saved_row row = {.bytes = (uint64_t)json_integer_value(size),
+                            .root = root_rank < 0 ? -1 : count_of(root_rank)};
+    READER_COPY(row.type, text_at(result, "type"));
+    READER_COPY(row.op, text_at(result, "redop"));
+    row.halves[0] = take_half(result, "out_of_place", row.bytes);
+    row.halves[1] = take_half(result, "in_place", row.bytes);
+    return reader_add_row(run, &row, error);
+}
+
+/* Returns the ranks of the first group. */
+static int take_devices(struct saved_run *run, const json_t *config, bool by_process)
+{
+    const json_t *devices = json_object_get(config, "devices");
+    const json_t *first = json_array_get(devices, 0);
+    json_t *hosts = json_object();
+    int in_group = 0;
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const json_t *device = json_array_get(devices, i);
+        json_object_set_new(hosts, text_at(device, "hostname"), json_null());
+        in_group += number_at(device, "group") == number_at(first, "group");
+    }
+    READER_COPY(run->gpu, text_at(first, "device_info"));
+    READER_COPY(run->host, text_at(first, "hostname"));
+    run->hosts = (int)json_object_size(hosts);
+    json_decref(hosts);
+
+    /* nccl-tests lists only the first device of each process. */
+    const double each = by_process ? number_at(config, "nthreads") * number_at(config, "ngpus") : 1;
+    run->ranks = count_of((double)json_array_size(devices) * fmax(each, 1));
+    return count_of(in_group * fmax(each, 1));
+}
+
+static void take_ending(struct saved_run *run, const json_t *document)
+{
+    const json_t *errors = json_object_get(document, "errors");
+    const json_t *bounds = json_object_get(document, "out_of_bounds");
+    const json_t *average = json_object_get(document, "average_bus_bandwidth");
+    const json_t *muster = json_object_get(document, "muster");
+    const char *status = text_at(muster, "status");
+    const bool finished =
+        bounds && average && (!muster || !strcmp(status, "passed") || !strcmp(status, "failed"));
+    for (size_t i = 0; i < json_array_size(errors); i++) {
+        const char *text = json_string_value(json_array_get(errors, i));
+        if (text && *text)
+            reader_end_badly(run, finished ? ENDED_FAILED : ENDED_UNFINISHED, "%s", text);
+    }
+    if (is_not_okay(bounds) || number_at(bounds, "count") != 0)
+        reader_end_badly(run, ENDED_FAILED, "wrong data");
+    if (is_not_okay(average))
+        reader_end_badly(run, ENDED_FAILED, "its average is below NCCL_TESTS_MIN_BW");
+    if (strcmp(status, "failed") == 0)
+        reader_end_badly(run, ENDED_FAILED, "its status is 'failed'");
+    if (!finished)
+        reader_end_badly(run, ENDED_UNFINISHED, "it ends before its summary");
+}
+
+static muster_status check_version(const json_t *object, const char *key, muster_error *error)
+{
+    if (number_at(object, key) > KNOWN_VERSION)
+        return FAIL(error, MUSTER_INVALID, "its format has version %g; use a newer Muster",
+                    number_at(object, key));
+    return MUSTER_OK;
+}
+
+static muster_status take_benchmark(struct saved_runs *runs, const json_t *document,
+                                    const char *source, muster_error *error)
+{
+    const json_t *results = json_object_get(document, "results");
+    const json_t *arguments = json_object_get(document, "args");
+    const json_t *muster = json_object_get(document, "muster");
+    const json_t *ours = json_object_get(muster, "config");
+    if (!json_is_array(results) && !json_is_array(arguments))
+        return FAIL(error, MUSTER_INVALID,
+                    "it is JSON, but neither a benchmark's nor that of muster accept");
+    TRY(check_version(muster, "format_version", error));
+    struct saved_run *run;
+    TRY(reader_add_run(runs, &run, error));
+    for (size_t i = 0; i < json_array_size(results); i++)
+        TRY(take_row(run, json_array_get(results, i), error));
+    const char *program = json_string_value(json_array_get(arguments, 0));
+    naming_take_program(run, program ? program : "");
+    naming_take_program(run, text_at(muster, "program"));
+    READER_COPY(run->engine, muster ? text_at(ours, "engine") : "nccl");
+    reader_set_nccl_version(run, json_integer_value(json_object_get(document, "nccl_version")));
+    if (*text_at(ours, "engine_version"))
+        READER_COPY(run->engine_version, text_at(ours, "engine_version"));
+    else if (strcmp(run->engine, "muster") == 0)
+        READER_COPY(run->engine_version, text_at(muster, "version"));
+    const int group_ranks = take_devices(run, json_object_get(document, "config"), !muster);
+    naming_infer(run, &(struct naming_clues){source, 0, group_ranks, true});
+    take_ending(run, document);
+    return MUSTER_OK;
+}
+
+muster_status read_json(struct saved_runs *runs, const json_t *document, const char *source,
+                        muster_error *error)
+{
+    if (strcmp(text_at(document, "format"), "muster-accept") != 0)
+        return take_benchmark(runs, document, source, error);
+    TRY(check_version(document, "version", error));
+    const json_t *list = json_object_get(document, "runs");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        TRY(take_benchmark(runs, json_array_get(list, i), source, error));
+        READER_COPY(runs->list[runs->count - 1].acceptance, text_at(document, "verdict"));
+    }
+    return MUSTER_OK;
+}
+
+/*
+ * nccl-tests writes as it goes, so a run that was killed leaves brackets open. This closes them
+ * after the last whole row, in place. False if the text is not cut off, or holds nothing whole.
+ */
+static bool close_cut_off(char *text)
+{
+    enum { ROW_DEPTH = 2 };
+    char closers[ROW_DEPTH + 1] = "", kept[ROW_DEPTH + 1] = "";
+    char *whole = NULL;
+    size_t depth = 0;
+    bool quoted = false;
+    for (char *at = text; *at; at++) {
+        if (*at == '"') {
+            quoted = !quoted;
+        } else if (quoted) {
+            at += *at == '\\' && at[1];
+        } else if (*at == '{' || *at == '[') {
+            if (depth < ROW_DEPTH)
+                closers[ROW_DEPTH - 1 - depth] = *at == '{' ? '}' : ']';
+            depth++;
+        } else if (*at == '}' || *at == ']') {
+            if (depth-- <= 1)
+                return false;
+            if (depth <= ROW_DEPTH && strnlen(at + 1, depth) == depth) {
+                whole = at + 1;
+                memcpy(kept, closers + ROW_DEPTH - depth, depth + 1);
+            }
+        }
+    }
+    if (whole)
+        memcpy(whole, kept, strlen(kept) + 1);
+    return whole != NULL;
+}
+
+/* Takes the document at `*text`, or a list of them, and moves past it. */
+static muster_status take_next(struct saved_runs *runs, char **text, const char *source,
+                               muster_error *error)
+{
+    json_error_t flaw;
+    json_t *document = json_loads(*text, JSON_DISABLE_EOF_CHECK, &flaw);
+    const bool cut_off = !document && close_cut_off(*text);
+    if (cut_off)
+        document = json_loads(*text, 0, &flaw);
+    if (!document)
+        return FAIL(error, MUSTER_INVALID, "its JSON is broken at line %d, column %d%s: %s",
+                    flaw.line, flaw.column, runs->count ? " after the last whole run" : "",
+                    flaw.text);
+    *text += cut_off ? strlen(*text) : (size_t)flaw.position;
+    const size_t first = runs->count;
+    muster_status status =
+        json_is_array(document) ? MUSTER_OK : read_json(runs, document, source, error);
+    for (size_t i = 0; status == MUSTER_OK && i < json_array_size(document); i++)
+        status = read_json(runs, json_array_get(document, i), source, error);
+    json_decref(document);
+    if (cut_off && runs->count == first)
+        return FAIL(error, MUSTER_INVALID, "its JSON is cut off before a run");
+    for (size_t i = first; cut_off && i < runs->count; i++)
+        reader_end_badly(&runs->list[i], ENDED_UNFINISHED, "its file is cut off");
+    return status;
+}
+
+muster_status read_json_text(struct saved_runs *runs, char *text, const char *source,
+                             muster_error *error)
+{
+    if (strlen(text) > SAVED_MOST_JSON_MIB * MIB)
+        return FAIL(error, MUSTER_INVALID, "it is JSON, and larger than %d MiB",
+                    SAVED_MOST_JSON_MIB);
+    while (*(text += strspn(text, " \t\n")))
+        TRY(take_next(runs, &text, source, error));
+    return MUSTER_OK;
+}

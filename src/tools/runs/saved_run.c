@@ -1,0 +1,121 @@
+/* Finding the format of a saved file, and giving its runs their names. */
+#include "tools/runs/saved_run.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "perf/spelling.h"
+#include "perf/text_file.h"
+#include "tools/runs/reader.h"
+
+/* Of a path that is too long, the end tells most. */
+static void set_source(struct saved_run *run, const char *source, size_t number)
+{
+    const size_t room = sizeof run->source - sizeof "#10000";
+    const size_t length = strlen(source);
+    reader_copy(run->source, room, source + (length < room ? 0 : length - room + 1));
+    const size_t used = strlen(run->source);
+    if (number > 0)
+        snprintf(run->source + used, sizeof run->source - used, "#%zu", number);
+}
+
+/* Moves the runs of one file over if it was read, and frees the rest. */
+static muster_status adopt(struct saved_runs *runs, struct saved_runs *found, const char *source,
+                           muster_status status, muster_error *error)
+{
+    if (status == MUSTER_OK && found->count > 0) {
+        struct saved_run *list = reallocarray(runs->list, runs->count + found->count, sizeof *list);
+        if (list) {
+            for (size_t i = 0; i < found->count; i++) {
+                set_source(&found->list[i], source, found->count > 1 ? i + 1 : 0);
+                list[runs->count++] = found->list[i];
+            }
+            runs->list = list;
+            found->count = 0;
+        } else {
+            status = FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        }
+    }
+    saved_runs_free(found);
+    return status;
+}
+
+/* A log may begin with a bracket too, as in "[1,0]<stdout>:". */
+static bool is_json(const char *text)
+{
+    text += strspn(text, " \t\n");
+    if (*text == '[')
+        text += 1 + strspn(text + 1, " \t\n");
+    return *text == '{';
+}
+
+muster_status saved_runs_parse(struct saved_runs *runs, const char *text, const char *source,
+                               muster_error *error)
+{
+    char *valid = spell_utf8(text);
+    if (!valid)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    struct saved_runs found = {0};
+    muster_status status = is_json(valid) ? read_json_text(&found, valid, source, error)
+                           : strcasestr(valid, CSV_LANDMARK)
+                               ? read_csv(&found, valid, error)
+                               : read_log(&found, valid, source, error);
+    free(valid);
+    if (status == MUSTER_OK && found.count == 0)
+        status = FAIL(error, MUSTER_INVALID,
+                      "it holds no run; give the output of a benchmark of Muster or nccl-tests, "
+                      "its -J file, or an accept.json with sweeps");
+    return adopt(runs, &found, source, status, error);
+}
+
+static muster_status name_source(const char *source, muster_status status,
+                                 const muster_error *cause, muster_error *error)
+{
+    if (status == MUSTER_OK)
+        return status;
+    struct saved_run named;
+    muster_error clean;
+    set_source(&named, source, 0);
+    READER_COPY(clean.text, cause->text);
+    return FAIL(error, status, "'%s': %s", named.source, clean.text);
+}
+
+muster_status saved_runs_read(struct saved_runs *runs, const char *path, muster_error *error)
+{
+    struct stat about;
+    char inside[PATH_MAX + sizeof "/accept.json"];
+    const char *file = path;
+    if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) {
+        snprintf(inside, sizeof inside, "%s%saccept.json", path,
+                 path[strlen(path) - 1] == '/' ? "" : "/");
+        file = inside;
+    }
+    char *text = NULL;
+    muster_error cause;
+    muster_status status = text_file_load(file, SAVED_MOST_MIB * MIB, &text, &cause);
+    if (status == MUSTER_OK)
+        status = saved_runs_parse(runs, text, file, &cause);
+    free(text);
+    return name_source(file, status, &cause, error);
+}
+
+muster_status saved_runs_take(struct saved_runs *runs, const json_t *document, const char *source,
+                              muster_error *error)
+{
+    struct saved_runs found = {0};
+    muster_error cause;
+    const muster_status status = read_json(&found, document, source, &cause);
+    return name_source(source, adopt(runs, &found, source, status, &cause), &cause, error);
+}
+
+void saved_runs_free(struct saved_runs *runs)
+{
+    for (size_t i = 0; i < runs->count; i++)
+        free(runs->list[i].rows);
+    free(runs->list);
+    *runs = (struct saved_runs){0};
+}
