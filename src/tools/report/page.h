@@ -9,8 +9,9 @@
 /* Any part may be NULL or empty, and the documents may hold anything. */
 struct page_content {
     const json_t *acceptance; /* of `muster accept` */
-    const json_t *links;      /* of `muster links` */
+    const json_t *links;      /* of `muster links`; by default the acceptance's */
     const struct saved_runs *runs;
+    const struct saved_runs *other_runs; /* from elsewhere, which the acceptance has not judged */
 };
 
 /* These leave errors of writing to the stream. */

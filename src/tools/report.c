@@ -1,0 +1,151 @@
+/* `muster report`: one HTML page from saved runs, an acceptance and links. */
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/host.h"
+#include "common/sizes.h"
+#include "tools/command.h"
+#include "tools/report/inputs.h"
+#include "tools/report/verdict.h"
+
+enum { FORMAT_VERSION = 1 };
+enum { FLAG_OUTPUT };
+
+static bool is_page(const char *path)
+{
+    char start[sizeof "<!DOCTYPE html>"] = "";
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    const bool read = fgets(start, sizeof start, file);
+    fclose(file);
+    return read && strcasecmp(start, "<!DOCTYPE html>") == 0;
+}
+
+/* After `-o *.log` the first log is the output, and no operand. So only pages are replaced. */
+static muster_status check_output(const char *path, char *const *operands, muster_error *error)
+{
+    struct stat output, input;
+    if (stat(path, &output) != 0)
+        return MUSTER_OK;
+    if (!S_ISREG(output.st_mode))
+        return FAIL(error, MUSTER_INVALID, "'%.200s' is not a regular file; give -o another name",
+                    path);
+    for (; *operands; operands++)
+        if (stat(*operands, &input) == 0 && input.st_dev == output.st_dev &&
+            input.st_ino == output.st_ino)
+            return FAIL(error, MUSTER_INVALID, "'%.200s' is an input; give -o another name", path);
+    if (output.st_size > 0 && !is_page(path))
+        return FAIL(error, MUSTER_INVALID,
+                    "'%.200s' exists and is no HTML page; remove it, or give -o another name", path);
+    return MUSTER_OK;
+}
+
+static muster_status write_whole(const char *path, const struct page_content *content,
+                                 muster_error *error)
+{
+    char resolved[PATH_MAX], draft[PATH_MAX + 32];
+    const char *target = realpath(path, resolved) ? resolved : path;
+    snprintf(draft, sizeof draft, "%s.%" PRIx64, target, host_process());
+    FILE *file = fopen(draft, "wxe");
+    if (!file) {
+        error_format_errno(error, "cannot create '%.200s'", path);
+        return MUSTER_INVALID;
+    }
+    muster_status status = page_write(file, content, error);
+    const bool stored = fflush(file) == 0 && !ferror(file) && fsync(fileno(file)) == 0;
+    if ((fclose(file) != 0 || !stored) && status == MUSTER_OK)
+        status = FAIL_ERRNO(error, "cannot write '%.200s'", path);
+    if (status == MUSTER_OK && rename(draft, target) != 0)
+        status = FAIL_ERRNO(error, "cannot replace '%.200s'", path);
+    if (status != MUSTER_OK)
+        unlink(draft);
+    return status;
+}
+
+/* A signal waits until the draft has been renamed or removed. */
+static muster_status save(const char *path, const struct page_content *content, muster_error *error)
+{
+    sigset_t held, before;
+    sigemptyset(&held);
+    sigaddset(&held, SIGINT);
+    sigaddset(&held, SIGTERM);
+    sigaddset(&held, SIGHUP);
+    signal(SIGXFSZ, SIG_IGN);
+    sigprocmask(SIG_BLOCK, &held, &before);
+    const muster_status status = write_whole(path, content, error);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return status;
+}
+
+static enum exit_status tell(const struct call_line *line, const char *path,
+                             const struct page_content *content)
+{
+    const struct page_verdict verdict = page_verdict(content);
+    const char *name = grade_name(verdict.grade);
+    const enum exit_status status = verdict.grade == GRADE_PASS   ? EXIT_PASSED
+                                    : verdict.grade == GRADE_FAIL ? EXIT_TEST_FAILED
+                                                                  : EXIT_UNFINISHED;
+    if (line->json)
+        return command_print_json(
+            line,
+            json_merged(command_json(line, FORMAT_VERSION),
+                        json_pack("{s:s, s:o}", "verdict", name, "output", json_text(path))),
+            status);
+    printf("%s%s%s\nreport: %s\n", name, *verdict.reason.text ? ": " : "", verdict.reason.text,
+           path);
+    return status;
+}
+
+static muster_status read_inputs(struct report_inputs *inputs, char *const *operands,
+                                 muster_error *error)
+{
+    if (!*operands)
+        return FAIL(error, MUSTER_INVALID, "name at least one RUN; see --help");
+    for (; *operands; operands++)
+        TRY(report_inputs_add(inputs, *operands, error));
+    return MUSTER_OK;
+}
+
+static enum exit_status run(const struct call_line *line)
+{
+    const char *path = line->values[FLAG_OUTPUT] ? line->values[FLAG_OUTPUT] : "report.html";
+    struct report_inputs inputs = {0};
+    muster_error error;
+    muster_status status = check_output(path, line->operands, &error);
+    if (status == MUSTER_OK)
+        status = read_inputs(&inputs, line->operands, &error);
+    const struct page_content content = {inputs.acceptance, inputs.links, &inputs.accepted_runs,
+                                         &inputs.other_runs};
+    if (status == MUSTER_OK)
+        status = save(path, &content, &error);
+    const enum exit_status verdict =
+        status == MUSTER_OK ? tell(line, path, &content) : command_fail(line, status, &error);
+    report_inputs_free(&inputs);
+    return verdict;
+}
+
+static const struct flag flags[] = {
+    [FLAG_OUTPUT] = {"output", "FILE", "the page to write; report.html", 'o'},
+};
+
+const struct command_entry report_command = {
+    .name = "report",
+    .operand = "RUN...",
+    .takes_list = true,
+    .summary = "Writes saved runs, an acceptance or links as one HTML page that works offline",
+    .details =
+        "A RUN is a log or a -J file of Muster or nccl-tests, an accept.json or its folder, or\n"
+        "the output of muster links --json. FILE is replaced only if it is a page already.\n\n"
+        "Exit status: 0 the page says PASS; 1 it says FAIL; 2 bad usage or input; 3 it says\n"
+        "INCONCLUSIVE, or could not be written.\n",
+    .flags = flags,
+    .flag_count = COUNT_OF(flags),
+    .run = run,
+};

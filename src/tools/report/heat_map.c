@@ -1,0 +1,211 @@
+/* Links of one kind and method, as tables that are shaded by their figures. */
+#include "tools/report/heat_map.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "tools/report/fields.h"
+#include "tools/report/grid.h"
+
+enum { SHADES = 8, MOST_CELLS_EXPLAINED = 256 };
+
+static const struct {
+    const char *key, *title;
+} measures[] = {
+    [MEASURE_ONE_WAY] = {"one_way", "One way (GB/s)"},
+    [MEASURE_BOTH_WAYS] = {"both_ways", "Both ways at once (GB/s each)"},
+    [MEASURE_LATENCY] = {"latency_us", "Latency (\xc2\xb5s)"},
+};
+
+static const struct {
+    const char *sign, *name, *style;
+} marks[] = {
+    [MARK_OUTLIER] = {"\xe2\x96\xbc", "outlier", "slow"},
+    [MARK_WRONG] = {"\xe2\x89\xa0", "wrong data", "bad"},
+    [MARK_DEAD] = {"\xe2\x9c\x95", "dead", "bad"},
+};
+
+static struct map_end read_end(const json_t *end)
+{
+    return (struct map_end){field_text(end, "host"), field_text(end, "part")};
+}
+
+struct map_link map_link_read(const json_t *entry)
+{
+    struct map_link link = {.entry = entry,
+                            .from = read_end(json_object_get(entry, "from")),
+                            .to = read_end(json_object_get(entry, "to"))};
+    for (enum link_measure measure = 0; measure < MEASURE_COUNT; measure++) {
+        const json_t *figure = json_object_get(entry, measures[measure].key);
+        link.figures[measure] = json_is_number(figure) ? json_number_value(figure) : -1;
+    }
+    link.mark = *field_text(entry, "error")                       ? MARK_DEAD
+                : field_number(entry, "wrong") > 0                ? MARK_WRONG
+                : json_is_true(json_object_get(entry, "outlier")) ? MARK_OUTLIER
+                                                                  : MARK_NONE;
+    return link;
+}
+
+struct map {
+    struct markup *out;
+    const struct grid *grid;
+    enum link_measure measure;
+    double most;
+    double *scratch; /* for the figures of a cell */
+};
+
+struct cell {
+    double median; /* negative if none was measured */
+    enum link_mark worst;
+    size_t links, marked;
+};
+
+static int by_value(const void *one, const void *other)
+{
+    const double a = *(const double *)one, b = *(const double *)other;
+    return (a > b) - (a < b);
+}
+
+/* Of the places from `first` on that share its cell. */
+static struct cell sum_up(const struct map *map, const struct grid_place *first)
+{
+    const struct grid_place *end = map->grid->places + map->grid->place_count;
+    struct cell cell = {.median = -1};
+    size_t measured = 0;
+    for (const struct grid_place *at = first;
+         at < end && at->row == first->row && at->column == first->column; at++) {
+        cell.links++;
+        cell.marked += at->link->mark != MARK_NONE;
+        if (at->link->mark > cell.worst)
+            cell.worst = at->link->mark;
+        if (at->link->figures[map->measure] >= 0)
+            map->scratch[measured++] = at->link->figures[map->measure];
+    }
+    qsort(map->scratch, measured, sizeof *map->scratch, by_value);
+    if (measured > 0)
+        cell.median = map->scratch[(measured - 1) / 2];
+    return cell;
+}
+
+static void print_hint(const struct map *map, const struct grid_place *place,
+                       const struct cell *cell)
+{
+    const struct map_link *link = place->link;
+    if (cell->links > 1)
+        markup_print(map->out, " title=\"%s %s: %zu of %zu links marked\"", place->end->host,
+                     place->end->part, cell->marked, cell->links);
+    else
+        markup_print(map->out, " title=\"%s %s to %s %s%s%s\"", link->from.host, link->from.part,
+                     link->to.host, link->to.part, link->mark ? ": " : "",
+                     link->mark ? marks[link->mark].name : "");
+}
+
+/* A bad part spoils one link of each of its peers, which must not look as bad as it does. */
+static void print_cell(const struct map *map, const struct grid_place *place,
+                       const struct cell *cell)
+{
+    const bool mostly = 2 * cell->marked > cell->links;
+    if (mostly)
+        markup_print(map->out, "<td class=%s", marks[cell->worst].style);
+    else if (cell->median < 0 || map->most <= 0)
+        markup_print(map->out, "<td class=h0");
+    else
+        markup_print(map->out, "<td class=h%.0f", round(SHADES * (cell->median / map->most)));
+    if (mostly || map->grid->row_count * map->grid->column_count <= MOST_CELLS_EXPLAINED)
+        print_hint(map, place, cell);
+    markup_print(map->out, ">%s%s%s", mostly ? marks[cell->worst].sign : "",
+                 cell->median >= 0 ? figure_of(cell->median).text
+                 : mostly          ? ""
+                                   : "?",
+                 cell->marked && !mostly ? "*" : "");
+}
+
+static void print_label(struct markup *out, const struct grid_label *label)
+{
+    markup_print(out, "<th>");
+    if (*label->host)
+        markup_print(out, "<span>%s</span> ", label->host);
+    if (label->name)
+        markup_print(out, "%s", label->name);
+    else
+        markup_print(out, "#%zu", label->number);
+}
+
+static void print_gap(struct markup *out, size_t columns)
+{
+    if (columns > 0)
+        markup_print(out, "<td colspan=%zu>", columns);
+}
+
+/* HTML lets cells go without end tags and quotes, which halves a large table. */
+static void print_table(const struct map *map)
+{
+    const struct grid *grid = map->grid;
+    const struct grid_place *place = grid->places, *end = place + grid->place_count;
+    markup_print(map->out, "<table class=\"map\">\n<thead><tr><th>%s", grid->corner);
+    for (size_t column = 0; column < grid->column_count; column++)
+        print_label(map->out, &grid->columns[column]);
+    markup_print(map->out, "</thead>\n");
+    for (size_t row = 0; row < grid->row_count; row++) {
+        markup_print(map->out, "<tr>");
+        print_label(map->out, &grid->rows[row]);
+        for (size_t column = 0; place < end && place->row == row;) {
+            const struct cell cell = sum_up(map, place);
+            print_gap(map->out, place->column - column);
+            print_cell(map, place, &cell);
+            column = place->column + 1;
+            place += cell.links;
+        }
+        markup_print(map->out, "\n");
+    }
+    markup_print(map->out, "</table>");
+}
+
+static void print_map(struct map map)
+{
+    const struct grid *grid = map.grid;
+    bool marked = false;
+    map.most = -1;
+    for (size_t at = 0; at < grid->place_count;) {
+        const struct cell cell = sum_up(&map, &grid->places[at]);
+        map.most = fmax(map.most, cell.median);
+        marked |= cell.marked > 0;
+        at += cell.links;
+    }
+    if (map.most < 0 && !(marked && map.measure == MEASURE_ONE_WAY))
+        return;
+    markup_print(map.out, "<figure><figcaption>%s</figcaption><div tabindex=\"0\">",
+                 measures[map.measure].title);
+    print_table(&map);
+    markup_print(map.out, "</div></figure>\n");
+}
+
+bool heat_maps_print(struct markup *out, const struct map_link *links, size_t count)
+{
+    struct grid grid;
+    out->out_of_memory |= !grid_make(&grid, links, count);
+    double *scratch = markup_allocate(out, grid.place_count, sizeof *scratch);
+    markup_print(out, "<div class=\"maps\">\n");
+    for (enum link_measure measure = 0; !out->out_of_memory && measure < MEASURE_COUNT; measure++)
+        print_map((struct map){out, &grid, measure, 0, scratch});
+    markup_print(out, "</div>\n");
+    const bool summed_up = grid.place_count > count;
+    if (summed_up)
+        markup_print(out, "<p class=\"faint\">A cell is the median of that part's links. It has a "
+                          "mark if most of them do, and * if some do. Marked hosts come first.</p>\n");
+    free(scratch);
+    grid_free(&grid);
+    return summed_up;
+}
+
+void heat_map_print_key(struct markup *out)
+{
+    markup_print(out, "<p class=\"key\"><span>0 ");
+    for (int shade = 0; shade <= SHADES; shade += 2)
+        markup_print(out, "<i class=\"h%d\"></i>", shade);
+    markup_print(out, " a table's highest</span>");
+    for (enum link_mark mark = MARK_OUTLIER; mark <= MARK_DEAD; mark++)
+        markup_print(out, " <span><i class=\"%s\">%s</i> %s</span>", marks[mark].style,
+                     marks[mark].sign, marks[mark].name);
+    markup_print(out, " <span><i class=\"h0\">?</i> not measured</span></p>\n");
+}

@@ -1,0 +1,111 @@
+/* Reading the files that a report is made from. */
+#include "tools/report/inputs.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "perf/spelling.h"
+#include "perf/text_file.h"
+#include "tools/report/fields.h"
+
+enum { KNOWN_VERSION = 1 };
+
+static muster_status check_version(const json_t *document, const char *format, muster_error *error)
+{
+    if (!json_is_number(json_object_get(document, "version")))
+        return FAIL(error, MUSTER_INVALID, "its %s document has no version", format);
+    if (field_number(document, "version") != KNOWN_VERSION)
+        return FAIL(error, MUSTER_INVALID,
+                    "it has version %g of %s, and this Muster reads only version %d",
+                    field_number(document, "version"), format, KNOWN_VERSION);
+    return MUSTER_OK;
+}
+
+static muster_status take_links(struct report_inputs *inputs, json_t *links, muster_error *error)
+{
+    TRY(check_version(links, "muster-links", error));
+    if (inputs->links)
+        return FAIL(error, MUSTER_INVALID,
+                    "it holds links, as an earlier file does; a page shows one set");
+    inputs->links = json_incref(links);
+    return MUSTER_OK;
+}
+
+static muster_status take_acceptance(struct report_inputs *inputs, json_t *acceptance,
+                                     muster_error *error)
+{
+    TRY(check_version(acceptance, "muster-accept", error));
+    if (inputs->acceptance)
+        return FAIL(error, MUSTER_INVALID,
+                    "it is a second acceptance, and a page shows one; muster compare takes many");
+    inputs->acceptance = json_incref(acceptance);
+    json_t *links = json_object_get(acceptance, "links");
+    return json_is_object(links) ? take_links(inputs, links, error) : MUSTER_OK;
+}
+
+/* Leaves `*document` NULL for a text that holds nothing but runs. */
+static muster_status parse_document(const char *text, json_t **document, muster_error *error)
+{
+    if (!strchr("{[", text[strspn(text, " \t\n")]) ||
+        !(strstr(text, "\"muster-accept\"") || strstr(text, "\"muster-links\"")))
+        return MUSTER_OK;
+    char *valid = spell_utf8(text);
+    if (!valid)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    json_error_t flaw;
+    *document = json_loads(valid, 0, &flaw);
+    free(valid);
+    if (!*document)
+        return FAIL(error, MUSTER_INVALID, "its JSON is broken or cut off at line %d, column %d",
+                    flaw.line, flaw.column);
+    return MUSTER_OK;
+}
+
+static muster_status take_text(struct report_inputs *inputs, const char *text, const char *path,
+                               muster_error *error)
+{
+    json_t *document = NULL;
+    TRY(parse_document(text, &document, error));
+    const muster_status status =
+        !document ? saved_runs_parse(&inputs->other_runs, text, path, error)
+        : field_is(document, "format", "muster-accept") ? take_acceptance(inputs, document, error)
+        : field_is(document, "format", "muster-links")
+            ? take_links(inputs, document, error)
+            : FAIL(error, MUSTER_INVALID,
+                   "it holds an acceptance or links inside other JSON; give that document alone");
+    json_decref(document);
+    return status;
+}
+
+muster_status report_inputs_add(struct report_inputs *inputs, const char *path, muster_error *error)
+{
+    struct stat about;
+    char inside[PATH_MAX + sizeof "/accept.json"];
+    if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) {
+        snprintf(inside, sizeof inside, "%s/accept.json", path);
+        path = inside;
+    }
+    const json_t *earlier = inputs->acceptance;
+    char *text = NULL;
+    muster_error cause;
+    muster_status status = text_file_load(path, SAVED_MOST_MIB * MIB, &text, &cause);
+    if (status == MUSTER_OK)
+        status = take_text(inputs, text, path, &cause);
+    free(text);
+    if (status != MUSTER_OK)
+        return FAIL(error, status, "'%.200s': %s", path, cause.text);
+    return inputs->acceptance == earlier
+               ? MUSTER_OK
+               : saved_runs_take(&inputs->accepted_runs, inputs->acceptance, path, error);
+}
+
+void report_inputs_free(struct report_inputs *inputs)
+{
+    json_decref(inputs->acceptance);
+    json_decref(inputs->links);
+    saved_runs_free(&inputs->accepted_runs);
+    saved_runs_free(&inputs->other_runs);
+}

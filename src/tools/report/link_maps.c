@@ -1,0 +1,130 @@
+/* The section on links: heat maps for each kind and method, and the links that are marked. */
+#include <stdlib.h>
+
+#include "common/sizes.h"
+#include "tools/report/fields.h"
+#include "tools/report/heat_map.h"
+#include "tools/report/sections.h"
+
+enum { MOST_LISTED = 32, MOST_HOSTS_IN_DETAIL = 4 };
+
+struct heading {
+    const char *key, *title;
+};
+
+static const struct heading kinds[] = {
+    {"pair", "Pairs"}, {"host", "GPUs and host memory"}, {"rail", "Rails"}};
+static const struct heading methods[] = {{"raw", "raw, without Muster's engine"},
+                                         {"engine", "through Muster's engine"}};
+
+/* With a host, only the links inside it. */
+static size_t choose(struct map_link *chosen, const json_t *links, const char *kind,
+                     const char *method, const char *host)
+{
+    size_t count = 0;
+    const json_t *entry;
+    for (size_t i = 0; (entry = field_item(links, "links", i)); i++) {
+        if (!field_is(entry, "kind", kind) || !field_is(entry, "method", method))
+            continue;
+        const struct map_link link = map_link_read(entry);
+        if (!host || (strcmp(link.from.host, host) == 0 && strcmp(link.to.host, host) == 0))
+            chosen[count++] = link;
+    }
+    return count;
+}
+
+static void print_figure(struct markup *out, const struct map_link *link, enum link_measure measure)
+{
+    const bool one_way = measure == MEASURE_ONE_WAY;
+    const double usual = field_number(link->entry, one_way ? "usual_one_way" : "usual_both_ways");
+    if (link->figures[measure] < 0)
+        return;
+    markup_print(out, " %s %s GB/s", one_way ? "One way" : "Both ways",
+                 figure_of(link->figures[measure]).text);
+    if (usual > 0)
+        markup_print(out, ", usually %s", figure_of(usual).text);
+    markup_print(out, ".");
+}
+
+static void print_marked(struct markup *out, const struct map_link *links, size_t count)
+{
+    size_t marked = 0, listed = 0;
+    for (size_t i = 0; i < count; i++)
+        marked += links[i].mark != MARK_NONE;
+    if (marked == 0)
+        return;
+    markup_print(out, "<details><summary>Marked links: %zu of %zu</summary><ul>\n", marked, count);
+    for (enum link_mark mark = MARK_DEAD; mark > MARK_NONE; mark--)
+        for (const struct map_link *link = links; link < links + count; link++) {
+            if (link->mark != mark || listed++ >= MOST_LISTED)
+                continue;
+            markup_print(out, "<li><b>%s %s to %s %s:</b>", link->from.host, link->from.part,
+                         link->to.host, link->to.part);
+            print_figure(out, link, MEASURE_ONE_WAY);
+            print_figure(out, link, MEASURE_BOTH_WAYS);
+            markup_print(out, " %s</li>\n",
+                         mark == MARK_WRONG ? "Wrong data." : field_text(link->entry, "error"));
+        }
+    if (marked > MOST_LISTED)
+        markup_print(out, "<li>and %zu more, which the JSON has</li>\n", marked - MOST_LISTED);
+    markup_print(out, "</ul></details>\n");
+}
+
+/* The first few hosts that have a marked link inside them. */
+static size_t find_marked_hosts(const char **hosts, const struct map_link *links, size_t count)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < count && found < MOST_HOSTS_IN_DETAIL; i++) {
+        bool wanted = links[i].mark && strcmp(links[i].from.host, links[i].to.host) == 0;
+        for (size_t known = 0; known < found; known++)
+            wanted &= strcmp(hosts[known], links[i].from.host) != 0;
+        if (wanted)
+            hosts[found++] = links[i].from.host;
+    }
+    return found;
+}
+
+static void print_group(const struct page *page, const struct heading *kind,
+                        const struct heading *method, struct map_link *chosen)
+{
+    struct markup *out = page->out;
+    const size_t count = choose(chosen, page->links, kind->key, method->key, NULL);
+    if (count == 0)
+        return;
+    markup_print(out, "<article>\n<h3>%s <small>%s</small></h3>\n", kind->title, method->title);
+    const bool summed_up = heat_maps_print(out, chosen, count);
+    print_marked(out, chosen, count);
+    const char *hosts[MOST_HOSTS_IN_DETAIL];
+    const size_t found = summed_up ? find_marked_hosts(hosts, chosen, count) : 0;
+    for (size_t i = 0; i < found; i++) {
+        const size_t inside = choose(chosen, page->links, kind->key, method->key, hosts[i]);
+        if (inside == count)
+            break;
+        markup_print(out, "<details><summary>Inside %s</summary>\n", hosts[i]);
+        heat_maps_print(out, chosen, inside);
+        markup_print(out, "</details>\n");
+    }
+    markup_print(out, "</article>\n");
+}
+
+void link_maps_print(const struct page *page)
+{
+    const size_t count = field_count(page->links, "links");
+    if (count + field_count(page->links, "notes") == 0)
+        return;
+    struct map_link *chosen = markup_allocate(page->out, count, sizeof *chosen);
+    if (!chosen)
+        return;
+    markup_print(page->out, "<section id=\"links\">\n<h2>Links</h2>\n");
+    const json_t *note;
+    for (size_t i = 0; (note = field_item(page->links, "notes", i)); i++)
+        if (json_is_string(note))
+            markup_print(page->out, "<p class=\"faint\">%s</p>\n", json_string_value(note));
+    if (count > 0)
+        heat_map_print_key(page->out);
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
+        for (size_t method = 0; method < COUNT_OF(methods); method++)
+            print_group(page, &kinds[kind], &methods[method], chosen);
+    markup_print(page->out, "</section>\n");
+    free(chosen);
+}

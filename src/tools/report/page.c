@@ -1,0 +1,141 @@
+/* The page's frame, with the verdict at its top. */
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "tools/report/fields.h"
+#include "tools/report/sections.h"
+
+enum { MOST_HOSTS_NAMED = 4 };
+
+void badge_print(struct markup *out, enum grade grade, const char *word)
+{
+    markup_print(out, "<span class=\"badge g%d\">%s</span>", (int)grade, word);
+}
+
+static void print_head(struct markup *out, enum grade grade)
+{
+    markup_print(out,
+                 "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
+                 "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+                 "style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'\">\n"
+                 "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+                 "<title>%s: Muster report</title>\n<style>\n",
+                 grade_name(grade));
+    style_print(out->stream);
+    markup_print(out, "</style>\n</head>\n<body>\n");
+}
+
+static void print_fact(struct markup *out, const char *name, const char *value)
+{
+    if (*value)
+        markup_print(out, "<div><dt>%s</dt><dd>%s</dd></div>\n", name, value);
+}
+
+static void print_hosts(struct markup *out, const json_t *acceptance)
+{
+    const size_t count = field_count(acceptance, "hosts");
+    if (count == 0)
+        return;
+    markup_print(out, "<div><dt>%s</dt><dd>", count == 1 ? "Host" : "Hosts");
+    for (size_t i = 0; i < count && i < MOST_HOSTS_NAMED; i++) {
+        const char *name = json_string_value(field_item(acceptance, "hosts", i));
+        markup_print(out, "%s%s", i ? ", " : "", name ? name : "?");
+    }
+    if (count > MOST_HOSTS_NAMED)
+        markup_print(out, " and %zu more", count - MOST_HOSTS_NAMED);
+    markup_print(out, "</dd></div>\n");
+}
+
+static void print_facts(const struct page *page)
+{
+    const json_t *document = page->acceptance ? page->acceptance : page->links;
+    if (!document)
+        return;
+    struct markup *out = page->out;
+    const double ranks = field_number(document, "ranks") + (double)field_count(document, "ranks");
+    const char *gpu = field_text(field_item(page->links, "ranks", 0), "name");
+    markup_print(out, "<dl>\n");
+    print_hosts(out, document);
+    if (ranks > 0)
+        markup_print(out, "<div><dt>Ranks</dt><dd>%g</dd></div>\n", ranks);
+    print_fact(out, "Device",
+               field_is(document, "device", "cpu") ? "host memory, no GPU"
+               : *gpu                              ? gpu
+                                                   : field_text(document, "device"));
+    print_fact(out, "Mode", field_text(document, "mode"));
+    print_fact(out, "Started", field_text(document, "started"));
+    if (field_number(document, "seconds") > 0)
+        markup_print(out, "<div><dt>Took</dt><dd>%s s</dd></div>\n",
+                     figure_of(field_number(document, "seconds")).text);
+    print_fact(out, "Muster", field_text(document, "muster_version"));
+    markup_print(out, "</dl>\n");
+}
+
+static void print_verdict(const struct page *page, const struct page_verdict *verdict)
+{
+    struct markup *out = page->out;
+    const char *summary = field_text(page->acceptance, "summary");
+    markup_print(out, "<header class=\"g%d\">\n<p class=\"kind\">Muster %s</p>\n<h1>%s</h1>\n",
+                 (int)verdict->grade, page->acceptance ? "acceptance" : "report",
+                 grade_name(verdict->grade));
+    if (*verdict->reason.text)
+        markup_print(out, "<p>%s</p>\n", verdict->reason.text);
+    if (*summary)
+        markup_print(out, "<p>%s%s</p>\n", *verdict->reason.text ? "The acceptance: " : "",
+                     summary);
+    if (!page->acceptance && page->run_count > 0)
+        markup_print(out, "<p class=\"faint\">This is how the runs ended. Their speed was held to "
+                          "no threshold here; <code>muster accept</code> does that.</p>\n");
+    const size_t remarks = remarks_count(page);
+    if (remarks > 0)
+        markup_print(out, "<p><a href=\"#findings\">%zu finding%s</a></p>\n", remarks,
+                     remarks == 1 ? "" : "s");
+    print_facts(page);
+    markup_print(out, "</header>\n");
+}
+
+static muster_status gather_runs(struct page *page, const struct page_content *content,
+                                 muster_error *error)
+{
+    size_t count = 0;
+    while (content_run(content, count))
+        count++;
+    page->runs = markup_allocate(page->out, count, sizeof *page->runs);
+    if (!page->runs)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    for (; page->run_count < count; page->run_count++) {
+        struct shown_run *shown = &page->runs[page->run_count];
+        shown->run = content_run(content, page->run_count);
+        shown->judged = page->acceptance && content->runs && page->run_count < content->runs->count;
+        TRY(curves_make(&shown->curves, shown->run, error));
+    }
+    return MUSTER_OK;
+}
+
+static void print_page(const struct page *page, const struct page_verdict *verdict)
+{
+    print_head(page->out, verdict->grade);
+    print_verdict(page, verdict);
+    markup_print(page->out, "<main>\n");
+    checks_print(page);
+    run_list_print(page);
+    sweeps_print(page);
+    link_maps_print(page);
+    remarks_print(page);
+    markup_print(page->out, "</main>\n<footer>Written by Muster " MUSTER_VERSION
+                            ". A GB is 10<sup>9</sup> bytes.</footer>\n</body>\n</html>\n");
+}
+
+muster_status page_write(FILE *stream, const struct page_content *content, muster_error *error)
+{
+    struct markup out = {.stream = stream};
+    struct page page = {&out, content->acceptance, content_links(content), NULL, 0};
+    const struct page_verdict verdict = page_verdict(content);
+    const muster_status status = gather_runs(&page, content, error);
+    if (status == MUSTER_OK)
+        print_page(&page, &verdict);
+    for (size_t i = 0; i < page.run_count; i++)
+        curves_free(&page.runs[i].curves);
+    free(page.runs);
+    return status == MUSTER_OK ? markup_finish(&out, error) : status;
+}
