@@ -43,7 +43,8 @@ static muster_status check_output(const char *path, char *const *operands, muste
             return FAIL(error, MUSTER_INVALID, "'%.200s' is an input; give -o another name", path);
     if (output.st_size > 0 && !is_page(path))
         return FAIL(error, MUSTER_INVALID,
-                    "'%.200s' exists and is no HTML page; remove it, or give -o another name", path);
+                    "'%.200s' exists and is no HTML page; remove it, or give -o another name",
+                    path);
     return MUSTER_OK;
 }
 

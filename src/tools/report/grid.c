@@ -63,7 +63,8 @@ static void list_parts(struct parts *parts, const struct map_link *links, size_t
             parts->list[ends++] = (struct part){*end, 1, link->mark != MARK_NONE, 0, 0};
     }
     qsort(parts->list, ends, sizeof *parts->list, by_end);
-    parts->one_host = ends == 0 || strcmp(parts->list->end.host, parts->list[ends - 1].end.host) == 0;
+    parts->one_host =
+        ends == 0 || strcmp(parts->list->end.host, parts->list[ends - 1].end.host) == 0;
     for (size_t i = 0; i < ends; i++) {
         if (i == 0 || by_end(&parts->list[parts->count - 1], &parts->list[i]) != 0) {
             parts->list[parts->count++] = parts->list[i];
@@ -154,8 +155,10 @@ static void add_rows(struct grid *grid, struct parts *parts, int concern)
         for (size_t i = first; i < end; i++)
             parts->list[i].row = grid->row_count;
         const char *host = parts->one_host ? "" : parts->list[first].end.host;
-        grid->rows[grid->row_count++] = (struct grid_label){host, parts->to_memory ? "to host" : "out", 0};
-        grid->rows[grid->row_count++] = (struct grid_label){host, parts->to_memory ? "to GPU" : "in", 0};
+        grid->rows[grid->row_count++] =
+            (struct grid_label){host, parts->to_memory ? "to host" : "out", 0};
+        grid->rows[grid->row_count++] =
+            (struct grid_label){host, parts->to_memory ? "to GPU" : "in", 0};
     }
 }
 

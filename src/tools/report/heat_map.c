@@ -191,8 +191,9 @@ bool heat_maps_print(struct markup *out, const struct map_link *links, size_t co
     markup_print(out, "</div>\n");
     const bool summed_up = grid.place_count > count;
     if (summed_up)
-        markup_print(out, "<p class=\"faint\">A cell is the median of that part's links. It has a "
-                          "mark if most of them do, and * if some do. Marked hosts come first.</p>\n");
+        markup_print(out,
+                     "<p class=\"faint\">A cell is the median of that part's links. It has a "
+                     "mark if most of them do, and * if some do. Marked hosts come first.</p>\n");
     free(scratch);
     grid_free(&grid);
     return summed_up;

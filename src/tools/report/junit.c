@@ -44,11 +44,12 @@ static void print_case(struct markup *out, const json_t *check)
 
 static void print_totals(struct markup *out, const size_t *counts, const json_t *acceptance)
 {
-    markup_print(out, "name=\"muster accept\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" time=\"%.3f\"",
-                 counts[GRADE_SKIPPED] + counts[GRADE_PASS] + counts[GRADE_INCONCLUSIVE] +
-                     counts[GRADE_FAIL],
-                 counts[GRADE_FAIL], counts[GRADE_INCONCLUSIVE],
-                 fmax(field_number(acceptance, "seconds"), 0));
+    markup_print(
+        out, "name=\"muster accept\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" time=\"%.3f\"",
+        counts[GRADE_SKIPPED] + counts[GRADE_PASS] + counts[GRADE_INCONCLUSIVE] +
+            counts[GRADE_FAIL],
+        counts[GRADE_FAIL], counts[GRADE_INCONCLUSIVE],
+        fmax(field_number(acceptance, "seconds"), 0));
 }
 
 muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *error)

@@ -86,7 +86,8 @@ static void print_collective(const struct page *page, const struct curve *curves
     markup_print(out, "</article>\n");
 }
 
-/* Copies the curves of the collective of run `first`. Returns 0 if an earlier run has taken them. */
+/* Copies the curves of the collective of run `first`. Returns 0 if an earlier run has taken them.
+ */
 static size_t collect(const struct page *page, size_t first, struct curve *curves)
 {
     size_t count = 0;

@@ -99,8 +99,9 @@ static void judge_runs(struct page_verdict *verdict, const struct page_content *
         all++;
     }
     const char *const ends[] = {[GRADE_PASS] = "passed",
-                                       [GRADE_INCONCLUSIVE] = unsaid ? "may not have finished" : "did not finish",
-                                       [GRADE_FAIL] = "failed"};
+                                [GRADE_INCONCLUSIVE] =
+                                    unsaid ? "may not have finished" : "did not finish",
+                                [GRADE_FAIL] = "failed"};
     for (enum grade grade = GRADE_FAIL; grade >= GRADE_PASS; grade--) {
         if (counts[grade] == 1 && all == 1)
             add(verdict, grade, "The %srun %s.", other, ends[grade]);
