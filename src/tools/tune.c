@@ -205,8 +205,10 @@ static enum exit_status take_part(struct tuner *tuner, const struct call_line *l
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
     const muster_status refusal = prepare(tuner, line, &error);
-    status = crew_join(crew, refusal, digest(tuner), &error);
-    bench_catch_signals();
+    crew->command = line->command->name;
+    crew->shared_variables = tuned_variables;
+    status = crew_join(crew, refusal, digest(tuner), "the collective or the version", &error);
+    errand_catch_signals();
     enum exit_status verdict = EXIT_PASSED;
     if (status == MUSTER_OK && crew->launch.process == 0) {
         verdict = lead(tuner, line);

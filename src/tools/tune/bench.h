@@ -3,8 +3,7 @@
 #define MUSTER_TOOLS_TUNE_BENCH_H
 
 #include "perf/records.h"
-#include "tools/tune/child.h"
-#include "tools/tune/crew.h"
+#include "tools/crew/errand.h"
 #include "tools/tune/reading.h"
 
 enum { MOST_ARGUMENTS = 32 };
@@ -19,9 +18,6 @@ struct bench {
     struct job_facts facts;
     double limit_seconds; /* after which a run counts as hung */
 };
-
-/* From here on SIGINT, SIGTERM and SIGHUP abandon the search, and leave nothing behind. */
-void bench_catch_signals(void);
 
 /* In process 0. Sets the run's outcome, reason and seconds. */
 void bench_run(struct bench *bench, struct run *run, struct reading *reading);

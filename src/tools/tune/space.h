@@ -3,6 +3,7 @@
 #define MUSTER_TOOLS_TUNE_SPACE_H
 
 #include "common/types.h"
+#include "tools/crew/variables.h"
 #include "tools/tune/search.h"
 
 /* What a run of the baseline has shown. Plain numbers, which process 0 hands to the others. */
@@ -16,18 +17,9 @@ struct job_facts {
     bool efa; /* AWS's network may carry NCCL's traffic */
 };
 
-enum { VARIABLE_SIZE = 256, VARIABLES_OF_A_KNOB = 4 };
+enum { VARIABLES_OF_A_KNOB = 4 };
 
-/* An empty value unsets it. Values need no quoting beyond a pair of single quotes. */
-struct variable {
-    const char *name;
-    char value[VARIABLE_SIZE];
-};
-
-struct variables {
-    int count;
-    struct variable list[KNOBS - 1 + VARIABLES_OF_A_KNOB]; /* only the channels have several */
-};
+_Static_assert(KNOBS - 1 + VARIABLES_OF_A_KNOB <= MOST_VARIABLES, "only the channels have several");
 
 struct knob_range {
     const char *left_alone; /* why it has no values */

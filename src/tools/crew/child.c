@@ -1,5 +1,5 @@
 /* Finding, starting and ending a benchmark's process. */
-#include "tools/tune/child.h"
+#include "tools/crew/child.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,13 +15,14 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/parse.h"
+#include "common/sizes.h"
 #include "perf/records.h"
 
 #ifndef NAME_SUFFIX
 #define NAME_SUFFIX ""
 #endif
 
-/* A benchmark that is told to end takes at most 3 s. */
+/* A benchmark that is told to end takes 3 s at most, unless its inquest is held up. */
 #define STOPPING_NS (4 * NS_PER_S)
 
 static bool is_in(const char *folder, size_t length, const char *collective, char path[PATH_MAX])
@@ -97,23 +98,25 @@ static bool environment_build(struct environment *environment, const struct vari
 }
 
 /* The parent has threads, so only what a signal handler could call is safe here. */
-static _Noreturn void become(char *const *arguments, char *const *environment, int stderr_pipe,
-                             pid_t parent)
+static _Noreturn void become(char *const *arguments, char *const *environment, const char *output,
+                             int stderr_pipe, pid_t parent)
 {
     static const char failure[] = "the benchmark's file cannot be executed\n";
     signal(SIGTERM, SIG_DFL);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     dup2(stderr_pipe, STDERR_FILENO);
     const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-    if (getppid() == parent && nothing >= 0 && dup2(nothing, STDIN_FILENO) >= 0 &&
-        dup2(nothing, STDOUT_FILENO) >= 0)
+    const int file =
+        output ? open(output, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : nothing;
+    if (getppid() == parent && nothing >= 0 && file >= 0 && dup2(nothing, STDIN_FILENO) >= 0 &&
+        dup2(file, STDOUT_FILENO) >= 0)
         execve(arguments[0], arguments, environment);
     (void)!write(STDERR_FILENO, failure, sizeof failure - 1);
     _exit(EXIT_UNFINISHED);
 }
 
 static muster_status spawn(struct child *child, char *const *arguments, char *const *environment,
-                           muster_error *error)
+                           const char *output, muster_error *error)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
@@ -121,7 +124,7 @@ static muster_status spawn(struct child *child, char *const *arguments, char *co
     const pid_t parent = getpid();
     const pid_t pid = fork();
     if (pid == 0)
-        become(arguments, environment, ends[1], parent);
+        become(arguments, environment, output, ends[1], parent);
     const muster_status status = pid > 0 ? MUSTER_OK : FAIL_ERRNO(error, "cannot start a process");
     close(ends[1]);
     if (pid > 0)
@@ -131,13 +134,13 @@ static muster_status spawn(struct child *child, char *const *arguments, char *co
     return status;
 }
 
-muster_status child_start(struct child *child, char *const *arguments,
+muster_status child_start(struct child *child, char *const *arguments, const char *output,
                           const struct variables *lists, int list_count, muster_error *error)
 {
     struct environment environment = {0};
     *child = (struct child){.stderr_pipe = -1};
     const muster_status status = environment_build(&environment, lists, list_count)
-                                     ? spawn(child, arguments, environment.entries, error)
+                                     ? spawn(child, arguments, environment.entries, output, error)
                                      : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     environment_free(&environment);
     return status;
@@ -207,6 +210,11 @@ muster_error child_explain(const struct child *child)
     const char *line = end;
     while (line > child->last_words && line[-1] != '\n')
         line--;
+    const char *cause = strstr(child->last_words, "\ncause");
+    if (cause) {
+        line = cause + 1;
+        end = line + strcspn(line, "\n");
+    }
     muster_error reason;
     if (WIFSIGNALED(child->status))
         error_format(&reason, "the benchmark died of signal %d (%s)", WTERMSIG(child->status),

@@ -1,18 +1,21 @@
 /* One run of a benchmark, as a process of its own: engines read their variables only once. */
-#ifndef MUSTER_TOOLS_TUNE_CHILD_H
-#define MUSTER_TOOLS_TUNE_CHILD_H
+#ifndef MUSTER_TOOLS_CREW_CHILD_H
+#define MUSTER_TOOLS_CREW_CHILD_H
 
 #include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
-#include "tools/tune/space.h"
+#include "muster.h"
+#include "tools/crew/variables.h"
 
 struct child {
     pid_t pid;  /* 0 once it has ended */
     int status; /* then, as from waitpid */
     int stderr_pipe;
     size_t heard;
-    char last_words[1024]; /* the end of its stderr */
+    char last_words[4096]; /* the end of its stderr */
 };
 
 /* The program COLLECTIVE_perf: beside this one, or else in PATH. */
@@ -20,9 +23,10 @@ muster_status child_find(const char *collective, char path[PATH_MAX], muster_err
 
 /*
  * `lists` change this process's environment for the child, which is told to end if this process
- * dies. After a failure, the child has ended.
+ * dies. Its stdout goes to the file `output`, unless that is NULL. After a failure, the child has
+ * ended.
  */
-muster_status child_start(struct child *child, char *const *arguments,
+muster_status child_start(struct child *child, char *const *arguments, const char *output,
                           const struct variables *lists, int list_count, muster_error *error);
 
 /* True if it has ended. Returns early when a signal is handled. */

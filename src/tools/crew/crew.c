@@ -1,5 +1,5 @@
-/* Agreement among tune's processes, over a bootstrap that lasts for the whole search. */
-#include "tools/tune/crew.h"
+/* Agreement among a command's processes, over a bootstrap that lasts as long as they do. */
+#include "tools/crew/crew.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/hash.h"
+#include "common/host.h"
 #include "common/parse.h"
 #include "transport/wire.h"
 
@@ -59,7 +60,8 @@ muster_status crew_quote(struct crew *crew, int process, muster_error *text, mus
     return MUSTER_OK;
 }
 
-static muster_status compare_terms(struct crew *crew, const struct terms *all, muster_error *error)
+static muster_status compare_terms(struct crew *crew, const struct terms *all, const char *digested,
+                                   muster_error *error)
 {
     for (int process = 0; process < crew->launch.processes; process++) {
         if (all[process].refusal != MUSTER_OK) {
@@ -70,11 +72,10 @@ static muster_status compare_terms(struct crew *crew, const struct terms *all, m
     crew->one_host = true;
     for (int process = 1; process < crew->launch.processes; process++) {
         crew->one_host &= all[process].stack == all[0].stack;
-        const char *name =
-            all[process].digest != all[0].digest ? "the collective or the version" : NULL;
-        for (int i = 0; tuned_variables[i]; i++)
+        const char *name = all[process].digest != all[0].digest ? digested : NULL;
+        for (int i = 0; crew->shared_variables[i]; i++)
             if (all[process].variables[i] != all[0].variables[i])
-                name = tuned_variables[i];
+                name = crew->shared_variables[i];
         if (name)
             return FAIL(error, MUSTER_INVALID, "processes 0 and %d differ in %s", process, name);
     }
@@ -82,15 +83,15 @@ static muster_status compare_terms(struct crew *crew, const struct terms *all, m
 }
 
 static muster_status agree(struct crew *crew, muster_status refusal, uint64_t digest,
-                           muster_error *error)
+                           const char *digested, muster_error *error)
 {
     struct terms mine;
     memset(&mine, 0, sizeof mine);
     mine.digest = digest;
     mine.stack = host_stack();
     mine.refusal = refusal;
-    for (int i = 0; tuned_variables[i]; i++) {
-        const char *value = parse_environment(tuned_variables[i]);
+    for (int i = 0; crew->shared_variables[i]; i++) {
+        const char *value = parse_environment(crew->shared_variables[i]);
         mine.variables[i] = (uint32_t)hash_text(HASH_START, value ? value : "");
     }
     struct terms *all = calloc((size_t)crew->launch.processes, sizeof *all);
@@ -98,7 +99,7 @@ static muster_status agree(struct crew *crew, muster_status refusal, uint64_t di
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     muster_status status = crew_gather(crew, &mine, sizeof mine, all, error);
     if (status == MUSTER_OK)
-        status = compare_terms(crew, all, error);
+        status = compare_terms(crew, all, digested, error);
     free(all);
     return status;
 }
@@ -125,12 +126,13 @@ static muster_status prepare_children(struct crew *crew, muster_error *error)
 
 static void say_waiting(void *context, const char *text)
 {
-    if (((const struct crew *)context)->speaks)
-        fprintf(stderr, "muster tune: %s\n", text);
+    const struct crew *crew = context;
+    if (crew->speaks)
+        fprintf(stderr, "muster %s: %s\n", crew->command, text);
 }
 
 muster_status crew_join(struct crew *crew, muster_status refusal, uint64_t digest,
-                        muster_error *error)
+                        const char *digested, muster_error *error)
 {
     struct launch *launch = &crew->launch;
     crew->speaks = launch->process == 0 || !launch->holds_output;
@@ -151,7 +153,7 @@ muster_status crew_join(struct crew *crew, muster_status refusal, uint64_t diges
     /* MPI does not take kindly to fork. */
     launcher_finish(launch);
     TRY(status);
-    TRY(agree(crew, refusal, digest, error));
+    TRY(agree(crew, refusal, digest, digested, error));
     return prepare_children(crew, error);
 }
 

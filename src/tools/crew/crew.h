@@ -1,12 +1,14 @@
-/* The processes of one `muster tune`, and how their children find each other without MPI. */
-#ifndef MUSTER_TOOLS_TUNE_CREW_H
-#define MUSTER_TOOLS_TUNE_CREW_H
+/* The processes of one `muster` command, and how their children find each other without MPI. */
+#ifndef MUSTER_TOOLS_CREW_CREW_H
+#define MUSTER_TOOLS_CREW_CREW_H
 
 #include "perf/launcher.h"
-#include "tools/tune/space.h"
+#include "tools/crew/variables.h"
 #include "transport/ip.h"
 
 struct crew {
+    const char *command;
+    const char *const *shared_variables; /* that must be the same in all, up to a NULL */
     struct launch launch;
     struct bootstrap *meeting; /* NULL for a single process */
     bool speaks;               /* it reports a failure: its output is not joined to process 0's */
@@ -17,10 +19,10 @@ struct crew {
 
 /*
  * Meets the other processes, and fails if any has a `refusal`, which is explained in `error`, or
- * if they differ in `digest` or in the baseline. `launch` is already set.
+ * if they differ in `digest`, which is of the `digested`. Its first three fields are already set.
  */
 muster_status crew_join(struct crew *crew, muster_status refusal, uint64_t digest,
-                        muster_error *error);
+                        const char *digested, muster_error *error);
 
 /* As bootstrap_all_gather, also for a single process. */
 muster_status crew_gather(struct crew *crew, const void *mine, size_t bytes, void *all,
