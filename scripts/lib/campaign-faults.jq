@@ -40,7 +40,8 @@ def wrong_statuses($wanted):
     | "the processes exited with \(.statuses), not \($wanted)";
 
 def right_cause:
-    if .kind == "link" then "^cause.*\\(host\(.culprit), .*\\), NIC [a-z].* delivers nothing"
+    if .kind == "link" then
+        "^cause.*(\\(host\(.culprit), [^)]*\\), NIC rail|NIC rxe_\(["a", "b", "-"][.culprit])).* delivers nothing"
     else "^cause: rank \(.culprit) \\([^)]*\\) \(kinds[.kind].words)" end;
 
 # A host that is cut off may have several links.

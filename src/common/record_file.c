@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/folders.h"
 #include "common/host.h"
 
 /* The usual folder is memory, and small in a container. */
@@ -78,16 +79,6 @@ static void prune(const char *path)
         closedir(folder);
 }
 
-/* A failure shows when the file is opened. */
-static void make_folders(char *path)
-{
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        (void)mkdir(path, 0700);
-        *slash = '/';
-    }
-}
-
 /* A full disk must show now, and not as SIGBUS; and a limit on sizes not as SIGXFSZ. */
 static int reserve(int file)
 {
@@ -125,7 +116,7 @@ static muster_status create_file(struct record_file *file, const struct local_se
                  head->rank) < 0)
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
     if (named)
-        make_folders(path);
+        folders_make_above(path, 0700);
     else
         prune(folder);
     file->record = map_new_file(path);

@@ -6,9 +6,9 @@
 #include "common/sizes.h"
 #include "tools/command.h"
 
-static const struct command_entry *const commands[] = {&topo_command,    &plan_command,
-                                                       &doctor_command,  &tune_command,
-                                                       &analyze_command, &report_command};
+static const struct command_entry *const commands[] = {
+    &topo_command,    &plan_command,   &doctor_command, &tune_command,
+    &analyze_command, &report_command, &accept_command};
 
 static void print_help(FILE *stream)
 {

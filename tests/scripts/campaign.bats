@@ -119,6 +119,34 @@ END
     expect 1 "FAILED: 2 of 3"
 }
 
+# judge_acceptance SED_SCRIPT: a good record of two runs, once edited.
+judge_acceptance() {
+    sed "$1" >"$work/record" <<END
+muster-campaign-accept 1 tcp 7 1 1
+run 1 dead-rail host2 rail1
+statuses 1 1 1 1
+verdict {"verdict":"FAIL","checks":[{"id":"links","subject":"host2 rail1","outcome":"fail"},$(
+        ){"id":"fallback","subject":"host0 rail1 to host2 rail1","outcome":"fail"}]}
+run 2 healthy
+statuses 0 0 0 0
+verdict {"verdict":"PASS","checks":[]}
+END
+    run "$scripts/campaign" --report "$work/record"
+}
+
+@test "each way in which an acceptance can go wrong fails a campaign" {
+    judge_acceptance ''
+    expect 0 "passed: 2 of 2"
+    judge_acceptance 's/"host2 rail1"/"host2 rail0"/'
+    expect 1 "no failed check names host2 rail1"
+    judge_acceptance 's/to host2/to host3/'
+    expect 1 "fallback blames host0 rail1 to host3 rail1"
+    judge_acceptance 's/PASS/INCONCLUSIVE/'
+    expect 1 "the verdict was INCONCLUSIVE"
+    judge_acceptance 's/1 1 1 1/1 1 0 1/'
+    expect 1 "the processes exited with [1,1,0,1]"
+}
+
 # rails SED_SCRIPT: three runs of every part, whose medians are those of the second.
 rails() {
     local factor ranks

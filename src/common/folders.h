@@ -1,0 +1,18 @@
+/* Making folders. */
+#ifndef MUSTER_COMMON_FOLDERS_H
+#define MUSTER_COMMON_FOLDERS_H
+
+#include <string.h>
+#include <sys/stat.h>
+
+/* All that lead to a file. A failure shows when that is opened. */
+static inline void folders_make_above(char *path, mode_t mode)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        (void)mkdir(path, mode);
+        *slash = '/';
+    }
+}
+
+#endif

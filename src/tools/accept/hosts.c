@@ -1,0 +1,200 @@
+/* Examining each host by itself: the doctor's findings, and its GPUs and NICs. */
+#include "tools/accept/hosts.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/parse.h"
+#include "tools/doctor/doctor.h"
+#include "topology/sources.h"
+#include "transport/net/driver.h"
+
+enum { MOST_FINDINGS = 12, DOCTOR_QUESTIONS = 6 };
+
+/* The faults of one process's doctor, and then its warnings. Plain bytes. */
+struct bulletin {
+    char host[HOST_NAME_SIZE];
+    muster_error trouble;
+    bool driver_fails;
+    int count;
+    struct {
+        char check[24];
+        struct finding finding;
+    } items[MOST_FINDINGS];
+};
+
+_Static_assert(sizeof(struct bulletin) <= BOOTSTRAP_MAX_BYTES, "one exchange takes it");
+
+#define COPY(field, object, key) snprintf(field, sizeof(field), "%s", text_at(object, key))
+
+static void add_findings(struct bulletin *bulletin, const json_t *findings, const char *outcome)
+{
+    const bool faults = strcmp(outcome, "fault") == 0;
+    for (size_t i = 0; i < json_array_size(findings) && bulletin->count < MOST_FINDINGS; i++) {
+        const json_t *found = json_array_get(findings, i);
+        if (strcmp(text_at(found, "outcome"), outcome) != 0)
+            continue;
+        struct finding *finding = &bulletin->items[bulletin->count].finding;
+        COPY(bulletin->items[bulletin->count++].check, found, "check");
+        finding->outcome = faults ? OUTCOME_FAULT : OUTCOME_WARNING;
+        COPY(finding->subject, found, "subject");
+        COPY(finding->evidence, found, "evidence");
+        COPY(finding->fix, found, "fix");
+        bulletin->driver_fails |= faults && (strcmp(text_at(found, "check"), "driver") == 0 ||
+                                             strcmp(text_at(found, "check"), "cuda") == 0);
+    }
+}
+
+static muster_status run_doctor(const struct acceptance *acceptance, struct crew *crew,
+                                const char *self, struct bulletin *bulletin, muster_error *error)
+{
+    const double seconds = acceptance->demands.timeout_seconds;
+    char file[PATH_MAX], timeout[32];
+    snprintf(timeout, sizeof timeout, "-T%g", seconds < 3600 ? seconds : 3600);
+    char *arguments[] = {(char *)self, "doctor", "--json", timeout, NULL};
+    struct errand errand = {.limit_seconds = 30 + DOCTOR_QUESTIONS * seconds, .apart = true};
+    if (self && errand_name_file(&errand, "doctor.json", file, &bulletin->trouble) == MUSTER_OK) {
+        errand.arguments = arguments;
+        errand.output = file;
+    }
+    TRY(errand_run(&errand, crew, error));
+    json_t *document = errand.output ? json_load_file(file, 0, NULL) : NULL;
+    errand_close(&errand);
+    if (errand.output && !document)
+        error_format(&bulletin->trouble, "%s",
+                     *errand.reason.text ? errand.reason.text : "it said nothing");
+    add_findings(bulletin, json_object_get(document, "findings"), "fault");
+    add_findings(bulletin, json_object_get(document, "findings"), "warning");
+    json_decref(document);
+    return MUSTER_OK;
+}
+
+/* Tasks of one host that each see their own GPU have many findings in common. */
+static void keep_bulletin(struct acceptance *acceptance, const struct bulletin *bulletin)
+{
+    if (*bulletin->trouble.text)
+        error_format(&acceptance->doctor_trouble, "%s: %s", bulletin->host, bulletin->trouble.text);
+    for (int i = 0; i < bulletin->count; i++) {
+        const struct finding *finding = &bulletin->items[i].finding;
+        json_t *item =
+            json_pack("{s:o, s:o, s:s, s:o, s:o, s:o}", "host", json_text(bulletin->host), "check",
+                      json_text(bulletin->items[i].check), "outcome",
+                      finding->outcome == OUTCOME_FAULT ? "fault" : "warning", "subject",
+                      json_text(finding->subject), "evidence", json_text(finding->evidence), "fix",
+                      json_text(finding->fix));
+        bool known = false;
+        for (size_t k = 0; k < json_array_size(acceptance->doctor) && !known; k++)
+            known = json_equal(item, json_array_get(acceptance->doctor, k));
+        if (known)
+            json_decref(item);
+        else
+            acceptance->doctor = json_appended(acceptance->doctor, item);
+    }
+}
+
+static muster_status pool_bulletins(struct acceptance *acceptance, struct crew *crew,
+                                    const struct bulletin *mine, muster_error *error)
+{
+    const int processes = crew->launch.processes;
+    struct bulletin *all =
+        crew->launch.process == 0 ? calloc((size_t)processes, sizeof *all) : NULL;
+    if (crew->launch.process == 0 && !all)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    const muster_status status = crew_gather(crew, mine, sizeof *mine, all, error);
+    acceptance->doctor = all && status == MUSTER_OK ? json_array() : NULL;
+    for (int process = 0; all && acceptance->doctor && process < processes; process++)
+        keep_bulletin(acceptance, &all[process]);
+    free(all);
+    return status;
+}
+
+/* Those that a job would find. */
+static void count_nics(struct inventory *inventory, const struct local_settings *settings)
+{
+    const struct log quiet = {0};
+    const struct driver_ops *ops = settings->ib_disable ? NULL : &driver_verbs;
+    struct driver_base *driver = NULL;
+    muster_error why;
+    if (!ops || ops->open(&driver, settings, &quiet, &why) != MUSTER_OK) {
+        ops = &driver_tcp;
+        if (ops->open(&driver, settings, &quiet, &why) != MUSTER_OK)
+            return;
+    }
+    muster_error names = {""};
+    for (const struct nic *nic = driver->nics; nic < driver->nics + driver->nic_count; nic++)
+        if (!nic->last_resort)
+            error_format(&names, "%s%s%s", names.text, inventory->nics++ ? " " : "", nic->name);
+    snprintf(inventory->nic_names, sizeof inventory->nic_names, "%.159s", names.text);
+    ops->close(driver);
+}
+
+static muster_status count_gpus(struct acceptance *acceptance, struct inventory *inventory,
+                                const struct local_settings *settings, muster_error *error)
+{
+    TRY(topology_discover(&acceptance->topology,
+                          &(struct discovery){.overlay = settings->topo_file}, error));
+    inventory->gpus_on_bus = acceptance->topology->gpu_count;
+    for (int i = 0; i < inventory->gpus_on_bus; i++)
+        inventory->gpus_visible += !acceptance->topology->gpus[i].hidden;
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    int listed = list && *list && *list != '-';
+    for (const char *letter = list; listed && *letter; letter++)
+        listed += *letter == ',';
+    if (list && listed < inventory->gpus_visible)
+        inventory->gpus_visible = listed;
+    return MUSTER_OK;
+}
+
+/* A driver that has failed the doctor might hang this process. */
+static void take_inventory(struct acceptance *acceptance, struct inventory *inventory,
+                           const struct bulletin *bulletin)
+{
+    struct local_settings settings;
+    muster_error error = {"its driver does not work"};
+    bool taken = local_settings_read(&settings, &error) == MUSTER_OK;
+    if (taken)
+        count_nics(inventory, &settings);
+    if (taken && !acceptance->demands.on_cpu)
+        taken = !bulletin->driver_fails &&
+                count_gpus(acceptance, inventory, &settings, &error) == MUSTER_OK;
+    if (!taken)
+        snprintf(inventory->trouble, sizeof inventory->trouble, "%.199s", error.text);
+}
+
+/* Sets `processes` to how many share this one's host, if it is the first of them. */
+static muster_status find_neighbours(struct crew *crew, int *processes, muster_error *error)
+{
+    struct local_settings settings;
+    uint64_t hosts[BOOTSTRAP_MAX_RANKS];
+    TRY(local_settings_read(&settings, error));
+    const uint64_t mine = host_identity(&settings);
+    TRY(crew_gather(crew, &mine, sizeof mine, hosts, error));
+    for (int process = crew->launch.processes - 1; process >= 0; process--)
+        if (hosts[process] == mine)
+            *processes = process < crew->launch.process ? 0 : *processes + 1;
+    return MUSTER_OK;
+}
+
+muster_status hosts_examine(struct acceptance *acceptance, struct crew *crew, const char *self,
+                            muster_error *error)
+{
+    struct bulletin bulletin = {0};
+    struct inventory mine = {0};
+    host_name(bulletin.host);
+    host_name(mine.host);
+    TRY(find_neighbours(crew, &mine.processes, error));
+    const bool examines = mine.processes > 0 || parse_environment("CUDA_VISIBLE_DEVICES");
+    TRY(run_doctor(acceptance, crew, examines ? self : NULL, &bulletin, error));
+    TRY(pool_bulletins(acceptance, crew, &bulletin, error));
+    if (mine.processes > 0)
+        take_inventory(acceptance, &mine, &bulletin);
+    acceptance->hosts = calloc((size_t)crew->launch.processes, sizeof mine);
+    if (!acceptance->hosts)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    TRY(crew_gather(crew, &mine, sizeof mine, acceptance->hosts, error));
+    for (int process = 0; process < crew->launch.processes; process++)
+        if (acceptance->hosts[process].processes > 0)
+            acceptance->hosts[acceptance->host_count++] = acceptance->hosts[process];
+    return MUSTER_OK;
+}

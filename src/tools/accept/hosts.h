@@ -1,0 +1,12 @@
+/* Examining each host by itself. All processes call these together. */
+#ifndef MUSTER_TOOLS_ACCEPT_HOSTS_H
+#define MUSTER_TOOLS_ACCEPT_HOSTS_H
+
+#include "tools/accept/acceptance.h"
+#include "tools/crew/errand.h"
+
+/* Runs the doctor, and then takes the inventories, which every process gets. */
+muster_status hosts_examine(struct acceptance *acceptance, struct crew *crew, const char *self,
+                            muster_error *error);
+
+#endif

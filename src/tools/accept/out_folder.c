@@ -1,0 +1,81 @@
+/* The files of --out. None replaces another, since an earlier one may be a baseline. */
+#include "tools/accept/out_folder.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/folders.h"
+#include "common/sizes.h"
+#include "tools/report/page.h"
+
+static muster_status write_json(FILE *stream, const json_t *acceptance, muster_error *error)
+{
+    const bool fine =
+        json_dumpf(acceptance, stream, JSON_INDENT(1) | JSON_REAL_PRECISION(10)) == 0 &&
+        fputc('\n', stream) != EOF;
+    return fine || ferror(stream) ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+}
+
+/* An acceptance that ended early has no runs, and still has its page. */
+static muster_status write_page(FILE *stream, const json_t *acceptance, muster_error *error)
+{
+    struct saved_runs runs = {0};
+    (void)saved_runs_take(&runs, acceptance, "accept.json", error);
+    const json_t *links = json_object_get(acceptance, "links");
+    const muster_status status = page_write(
+        stream, &(struct page_content){acceptance, json_is_object(links) ? links : NULL, &runs},
+        error);
+    saved_runs_free(&runs);
+    return status;
+}
+
+static const struct out_file {
+    const char *name;
+    muster_status (*write)(FILE *stream, const json_t *acceptance, muster_error *error);
+} files[] = {{"accept.json", write_json}, {"junit.xml", junit_write}, {"report.html", write_page}};
+
+muster_status out_folder_prepare(const char *folder, muster_error *error)
+{
+    char path[PATH_MAX];
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        if (snprintf(path, sizeof path, "%s/%s", folder, files[i].name) >= PATH_MAX)
+            return FAIL(error, MUSTER_INVALID, "--out: the path is too long");
+        if (access(path, F_OK) == 0)
+            return FAIL(error, MUSTER_INVALID,
+                        "--out: '%.300s' exists; name another folder, or remove it", path);
+    }
+    folders_make_above(path, 0777);
+    struct stat facts;
+    if (stat(folder, &facts) == 0 && !S_ISDIR(facts.st_mode))
+        return FAIL(error, MUSTER_INVALID, "--out: '%.300s' is no folder", folder);
+    if (access(folder, W_OK | X_OK) == 0)
+        return MUSTER_OK;
+    error_format_errno(error, "--out: cannot write in '%.300s'", folder);
+    return MUSTER_INVALID;
+}
+
+static muster_status write_file(const char *folder, const struct out_file *file,
+                                const json_t *acceptance, muster_error *error)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, file->name);
+    FILE *stream = fopen(path, "wxe");
+    if (!stream)
+        return FAIL_ERRNO(error, "cannot create '%.300s'", path);
+    muster_status status = file->write(stream, acceptance, error);
+    const bool broken = ferror(stream);
+    if ((fclose(stream) != 0 || broken) && status == MUSTER_OK)
+        status = FAIL_ERRNO(error, "cannot write '%.300s'", path);
+    if (status != MUSTER_OK)
+        unlink(path);
+    return status;
+}
+
+muster_status out_folder_fill(const char *folder, const json_t *acceptance, muster_error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        TRY(write_file(folder, &files[i], acceptance, error));
+    return MUSTER_OK;
+}

@@ -1,0 +1,14 @@
+/* The files of --out. */
+#ifndef MUSTER_TOOLS_ACCEPT_OUT_FOLDER_H
+#define MUSTER_TOOLS_ACCEPT_OUT_FOLDER_H
+
+#include <jansson.h>
+
+#include "muster.h"
+
+/* Creates it. One that cannot be written, or holds an acceptance already, is MUSTER_INVALID. */
+muster_status out_folder_prepare(const char *folder, muster_error *error);
+
+muster_status out_folder_fill(const char *folder, const json_t *acceptance, muster_error *error);
+
+#endif

@@ -1,0 +1,19 @@
+/* The steps of an acceptance. Each is a program of its own, so that no fault ends the others. */
+#ifndef MUSTER_TOOLS_ACCEPT_STEPS_H
+#define MUSTER_TOOLS_ACCEPT_STEPS_H
+
+#include "tools/accept/acceptance.h"
+#include "tools/crew/errand.h"
+
+struct programs {
+    char self[PATH_MAX];
+    char benchmarks[SWEPT_COUNT][PATH_MAX];
+};
+
+muster_status steps_find_programs(struct programs *programs, muster_error *error);
+
+/* In all processes. Fails if the crew could not go on; what was found until then stands. */
+muster_status steps_take(struct acceptance *acceptance, struct crew *crew,
+                         const struct programs *programs, muster_error *error);
+
+#endif
