@@ -1,6 +1,11 @@
 # shellcheck shell=bash disable=SC2154
 # The stages of scripts/test, which sets the variables and defines the functions that they use.
 
+# For the stages that test the library alone.
+library_sources='src/common/ src/topology/ src/kernels/ src/transport/ src/engine/ verifiable/'
+library_sources+=' tests/common/ tests/engine/ tests/kernels/ tests/transport/ tests/support/'
+library_sources+=' tests/perf/saved. tests/topology/servers.'
+
 stage_default() {
     build "$folder" tests || return 0
     ((CUDA == 1)) || record skipped "$stage: compiling the GPU code: needs nvcc"
@@ -46,19 +51,21 @@ stage_ptx() {
 }
 
 stage_minimal() {
-    build "$variant" CUDA=0 MPI=0 VERBS=0 tests || return 0
+    build "$variant" CUDA=0 MPI=0 VERBS=0 EXTRA_CFLAGS='-O0 -g0' tests || return 0
     run_suites 'perf_sweep perf_refusals' "$variant/muster_tests"
 }
 
-# The three suites that it names are slow, and mostly wait or repeat what others do.
+# The suites that it names are slow, and mostly wait or repeat what others do.
 stage_address() {
-    build "$variant" CUDA=0 SANITIZE=address,undefined tests || return 0
-    run_suites '!(gpu_*|rdma_*|slow_*|mpi_faults|perf_faults|islands)' "${fixed_addresses[@]}" "$variant/muster_tests"
+    build "$variant" CUDA=0 SANITIZE=address,undefined EXTRA_CFLAGS=-g1 tests || return 0
+    run_suites '!(gpu_*|rdma_*|slow_*|mpi_faults|mpi_flight|perf_faults|islands)' \
+        "${fixed_addresses[@]}" "$variant/muster_tests"
 }
 
 stage_thread() {
-    build "$variant" CUDA=0 MPI=0 SANITIZE=thread "$variant/muster_tests" || return 0
-    local suites='fifo* property* bootstrap* engine_failure engine_split log net_*'
+    build "$variant" CUDA=0 MPI=0 SANITIZE=thread EXTRA_CFLAGS=-g1 ONLY="$library_sources" \
+        "$variant/muster_tests" || return 0
+    local suites='fifo* property* bootstrap* engine_failure engine_split inquest log net_*'
     ((VERBS == 0)) || suites+=' verbs_traffic'
     run_suites "$suites" "${fixed_addresses[@]}" "$variant/muster_tests"
 }
@@ -66,7 +73,7 @@ stage_thread() {
 # The kernels take minutes to compile, which is wasted where they cannot run.
 stage_wrap() {
     build "$variant" CUDA=$((CUDA == 1 && gpus > 0)) MPI=0 EXTRA_CFLAGS=-DMUSTER_FLAG_BITS=6 \
-        "$variant/muster_tests" || return 0
+        ONLY="$library_sources" "$variant/muster_tests" || return 0
     run_suites 'fifo* property* gpu_fifo*' "$variant/muster_tests"
 }
 
