@@ -36,7 +36,8 @@ static void add_findings(struct bulletin *bulletin, const json_t *findings, cons
         if (strcmp(text_at(found, "outcome"), outcome) != 0)
             continue;
         struct finding *finding = &bulletin->items[bulletin->count].finding;
-        COPY(bulletin->items[bulletin->count++].check, found, "check");
+        COPY(bulletin->items[bulletin->count].check, found, "check");
+        bulletin->count++;
         finding->outcome = faults ? OUTCOME_FAULT : OUTCOME_WARNING;
         COPY(finding->subject, found, "subject");
         COPY(finding->evidence, found, "evidence");

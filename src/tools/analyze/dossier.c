@@ -129,7 +129,7 @@ static struct latecomer find_latecomer(const struct reading *reading)
     const struct latecomer found = straggler_find_rank(reading->paces, evidence->ranks);
     for (int rank = 0; found.rank >= 0 && rank < evidence->ranks; rank++)
         if (rank != found.rank && reading->paces[rank].cycle_ns &&
-            starts_later(evidence->testimonies[found.rank], evidence->testimonies[rank],
+            starts_later(&reading->testimonies[found.rank], &reading->testimonies[rank],
                          found.late_ns / 2))
             return found;
     return (struct latecomer){-1, 0};
