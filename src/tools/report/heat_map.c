@@ -10,11 +10,11 @@
 enum { SHADES = 8, MOST_CELLS_EXPLAINED = 256 };
 
 static const struct {
-    const char *key, *title;
+    const char *key, *usual_key, *title;
 } measures[] = {
-    [MEASURE_ONE_WAY] = {"one_way", "One way (GB/s)"},
-    [MEASURE_BOTH_WAYS] = {"both_ways", "Both ways at once (GB/s each)"},
-    [MEASURE_LATENCY] = {"latency_us", "Latency (\xc2\xb5s)"},
+    [MEASURE_ONE_WAY] = {"one_way", "usual_one_way", "One way (GB/s)"},
+    [MEASURE_BOTH_WAYS] = {"both_ways", "usual_both_ways", "Both ways at once (GB/s each)"},
+    [MEASURE_LATENCY] = {"latency_us", "usual_latency_us", "Latency (\xc2\xb5s)"},
 };
 
 static const struct {
@@ -38,12 +38,32 @@ struct map_link map_link_read(const json_t *entry)
     for (enum link_measure measure = 0; measure < MEASURE_COUNT; measure++) {
         const json_t *figure = json_object_get(entry, measures[measure].key);
         link.figures[measure] = json_is_number(figure) ? json_number_value(figure) : -1;
+        link.usual[measure] = field_number(entry, measures[measure].usual_key);
     }
-    link.mark = *field_text(entry, "error")                       ? MARK_DEAD
+    const bool dead = *field_text(entry, "error") && !field_is(entry, "error", "not tried");
+    link.mark = dead                                              ? MARK_DEAD
                 : field_number(entry, "wrong") > 0                ? MARK_WRONG
                 : json_is_true(json_object_get(entry, "outlier")) ? MARK_OUTLIER
                                                                   : MARK_NONE;
     return link;
+}
+
+static bool looks_usual(const struct map_link *link, enum link_measure measure)
+{
+    const double figure = link->figures[measure], usual = link->usual[measure];
+    return usual > 0 && (measure == MEASURE_LATENCY ? figure <= 2 * usual : figure >= 0.95 * usual);
+}
+
+/* The document does not say which figure makes a link an outlier. It is marked where it stands
+ * out, or else everywhere. */
+static enum link_mark mark_in(const struct map_link *link, enum link_measure measure)
+{
+    if (link->mark != MARK_OUTLIER || !looks_usual(link, measure))
+        return link->mark;
+    for (enum link_measure other = 0; other < MEASURE_COUNT; other++)
+        if (link->figures[other] >= 0 && !looks_usual(link, other))
+            return MARK_NONE;
+    return MARK_OUTLIER;
 }
 
 struct map {
@@ -74,10 +94,11 @@ static struct cell sum_up(const struct map *map, const struct grid_place *first)
     size_t measured = 0;
     for (const struct grid_place *at = first;
          at < end && at->row == first->row && at->column == first->column; at++) {
+        const enum link_mark mark = mark_in(at->link, map->measure);
         cell.links++;
-        cell.marked += at->link->mark != MARK_NONE;
-        if (at->link->mark > cell.worst)
-            cell.worst = at->link->mark;
+        cell.marked += mark != MARK_NONE;
+        if (mark > cell.worst)
+            cell.worst = mark;
         if (at->link->figures[map->measure] >= 0)
             map->scratch[measured++] = at->link->figures[map->measure];
     }
@@ -113,7 +134,10 @@ static void print_cell(const struct map *map, const struct grid_place *place,
         markup_print(map->out, "<td class=h%.0f", round(SHADES * (cell->median / map->most)));
     if (mostly || map->grid->row_count * map->grid->column_count <= MOST_CELLS_EXPLAINED)
         print_hint(map, place, cell);
-    markup_print(map->out, ">%s%s%s", mostly ? marks[cell->worst].sign : "",
+    markup_print(map->out, ">");
+    if (mostly)
+        markup_print(map->out, "<i>%s</i>", marks[cell->worst].sign);
+    markup_print(map->out, "%s%s",
                  cell->median >= 0 ? figure_of(cell->median).text
                  : mostly          ? ""
                                    : "?",

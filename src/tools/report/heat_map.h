@@ -19,6 +19,7 @@ struct map_link {
     const json_t *entry;
     struct map_end from, to;
     double figures[MEASURE_COUNT]; /* negative if not measured */
+    double usual[MEASURE_COUNT];   /* of like links; 0 if unknown */
     enum link_mark mark;
 };
 

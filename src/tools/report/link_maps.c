@@ -33,17 +33,18 @@ static size_t choose(struct map_link *chosen, const json_t *links, const char *k
     return count;
 }
 
-static void print_figure(struct markup *out, const struct map_link *link, enum link_measure measure)
+static void print_figures(struct markup *out, const struct map_link *link)
 {
-    const bool one_way = measure == MEASURE_ONE_WAY;
-    const double usual = field_number(link->entry, one_way ? "usual_one_way" : "usual_both_ways");
-    if (link->figures[measure] < 0)
-        return;
-    markup_print(out, " %s %s GB/s", one_way ? "One way" : "Both ways",
-                 figure_of(link->figures[measure]).text);
-    if (usual > 0)
-        markup_print(out, ", usually %s", figure_of(usual).text);
-    markup_print(out, ".");
+    static const char *const names[MEASURE_COUNT] = {"One way", "Both ways", "Latency"};
+    for (enum link_measure measure = 0; measure < MEASURE_COUNT; measure++) {
+        if (link->figures[measure] < 0)
+            continue;
+        markup_print(out, " %s %s %s", names[measure], figure_of(link->figures[measure]).text,
+                     measure == MEASURE_LATENCY ? "\xc2\xb5s" : "GB/s");
+        if (link->usual[measure] > 0)
+            markup_print(out, ", usually %s", figure_of(link->usual[measure]).text);
+        markup_print(out, ".");
+    }
 }
 
 static void print_marked(struct markup *out, const struct map_link *links, size_t count)
@@ -60,8 +61,7 @@ static void print_marked(struct markup *out, const struct map_link *links, size_
                 continue;
             markup_print(out, "<li><b>%s %s to %s %s:</b>", link->from.host, link->from.part,
                          link->to.host, link->to.part);
-            print_figure(out, link, MEASURE_ONE_WAY);
-            print_figure(out, link, MEASURE_BOTH_WAYS);
+            print_figures(out, link);
             markup_print(out, " %s</li>\n",
                          mark == MARK_WRONG ? "Wrong data." : field_text(link->entry, "error"));
         }

@@ -103,11 +103,22 @@ void badge_print_run(struct markup *out, const struct saved_run *run)
                                                : "passed");
 }
 
+void source_print(struct markup *out, const struct saved_run *run)
+{
+    const char *slash = strrchr(run->source, '/');
+    const char *name = slash ? slash + 1 : run->source;
+    char folder[sizeof run->source];
+    snprintf(folder, sizeof folder, "%.*s", (int)(name - run->source), run->source);
+    markup_print(out, "<small>%s</small><wbr><b>%s</b>", folder, name);
+}
+
 static void print_run(struct markup *out, const struct shown_run *shown)
 {
     markup_print(out, "<tr><td>");
     badge_print_run(out, shown->run);
-    markup_print(out, "</td><th>%s</th>", shown->run->source);
+    markup_print(out, "</td><td>");
+    source_print(out, shown->run);
+    markup_print(out, "</td>");
     print_setup(out, shown->run);
     print_result(out, shown);
     markup_print(out, "</tr>\n");

@@ -25,6 +25,9 @@ void style_print(FILE *stream);
 void badge_print(struct markup *out, enum grade grade, const char *word);
 void badge_print_run(struct markup *out, const struct saved_run *run);
 
+/* A run's file, with its folder played down. */
+void source_print(struct markup *out, const struct saved_run *run);
+
 void checks_print(const struct page *page);
 void run_list_print(const struct page *page);
 void sweeps_print(const struct page *page);

@@ -50,7 +50,7 @@ static const char lists[] =
     ".list tbody tr>*{border-top:1px solid var(--rule)}\n"
     ".list thead th{font-size:13px;font-weight:400}.list th span{font-weight:400}\n"
     ".list tr>:first-child{width:1%;white-space:nowrap}.list tr>*+*{min-width:190px}\n"
-    ".list small{white-space:nowrap}\n"
+    ".list th small{white-space:nowrap}\n"
     "@media (max-width:920px){.list,.list tbody,.list tr,.list td[data-name]{display:block}\n"
     ".list thead,.list td[data-name]:empty{display:none}.list tr{padding:9px 12px}\n"
     ".list tr+tr{border-top:1px solid var(--rule)}\n"
@@ -67,30 +67,35 @@ static const char charts[] =
     ".range{stroke-width:5;opacity:.3}\n"
     ".d1 .line{stroke-dasharray:7 3}.d2 .line{stroke-dasharray:2 2.5}\n"
     ".crowd .line{stroke-width:1}.crowd{color:var(--faint);opacity:.45}\n"
-    ".legend{display:flex;flex-wrap:wrap;gap:2px 28px;margin-top:6px;font-size:14px}\n"
+    ".legend{display:grid;grid-template-columns:1fr 1fr;gap:2px "
+    "28px;margin-top:6px;font-size:14px}\n"
     ".legend li{display:flex;gap:8px;align-items:baseline}.legend svg{flex:0 0 32px;width:32px}\n"
     ".legend .badge{margin-left:6px}\n";
 
 static const char maps[] =
-    ".maps{display:flex;flex-wrap:wrap;gap:12px 24px}.maps figure{max-width:100%}\n"
+    ".maps{display:flex;flex-wrap:wrap;gap:12px 20px}.maps figure{max-width:100%}\n"
     ".maps div{max-height:480px;overflow:auto}\n"
     ".map{border-spacing:2px;font-size:12px;font-variant-numeric:tabular-nums;white-space:nowrap}\n"
     ".map th{position:sticky;background:var(--card);box-shadow:0 0 0 2px var(--card);\n"
     "color:var(--faint);font-size:11px;font-weight:400;padding:0 1px}\n"
-    ".map thead th{top:0;z-index:1;vertical-align:bottom}.map thead span{display:block}\n"
+    ".map thead th{top:0;z-index:1;height:28px;vertical-align:bottom;line-height:1.2}\n"
+    ".map thead th+th{width:34px;white-space:normal;overflow-wrap:normal}\n"
+    ".map thead th:first-child{left:0;z-index:2}.map thead span{display:block;white-space:nowrap}\n"
+    ".map i{font:normal 700 10px system-ui,sans-serif}\n"
     ".map tbody th{left:0;padding-right:4px;text-align:right}.map th span{color:var(--ink)}\n"
-    ".map td{min-width:34px;height:24px;padding:0 3px;border-radius:3px;text-align:center}\n"
+    ".map td{min-width:34px;height:24px;padding:0 2px;border-radius:3px;text-align:center}\n"
     ".map td,.key i{background:rgb(var(--heat)/var(--shade,0))}\n"
-    ".map .slow,.key .slow{background:#ffc24d;color:#241800;font-weight:700}\n"
-    ".map .bad,.key .bad{background:#c02020;color:#fff;font-weight:700}\n"
+    ".map .slow,.key .slow{background:#ffc24d;color:#241800}\n"
+    ".map .bad,.key .bad{background:#c02020;color:#fff}\n"
     ".key{display:flex;flex-wrap:wrap;gap:4px 20px;margin-top:6px;font-size:13px}\n"
     ".key i{display:inline-block;width:20px;height:18px;vertical-align:middle;\n"
     "font:normal 12px/18px system-ui,sans-serif;text-align:center}\n";
 
 static const char phone[] =
     "@media (max-width:700px){body{padding:10px}header{padding:14px}article{padding:12px 10px}\n"
-    ".charts{grid-template-columns:1fr}text{font-size:14px}#findings li{display:block}\n"
-    ".map td{min-width:28px;padding:0 1px;font-size:11px}.map th{font-size:10px}}\n";
+    ".charts,.legend{grid-template-columns:1fr}text{font-size:14px}#findings li{display:block}\n"
+    ".map td{min-width:28px;padding:0 1px;font-size:11px}.map th{font-size:10px}\n"
+    ".map thead th+th{width:28px}}\n";
 
 void style_print(FILE *stream)
 {

@@ -29,7 +29,7 @@ static void print_name(const struct page *page, const struct saved_run *run)
             markup_print(page->out, "<b>%s</b> %s", run->engine, run->engine_version);
             return;
         }
-    markup_print(page->out, "<b>%s</b>", run->source);
+    source_print(page->out, run);
 }
 
 static void print_figures(struct markup *out, const struct curve *curve)
