@@ -18,7 +18,7 @@ static const char *note_with(const struct attempt *attempt, const char *words)
 
 static long long number_at(const json_t *object, const char *key)
 {
-    return json_integer_value(json_object_get(object, key));
+    return (long long)json_number_value(json_object_get(object, key));
 }
 
 static const json_t *device_of(const struct attempt *attempt, long long rank)
