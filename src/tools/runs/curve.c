@@ -45,9 +45,12 @@ static int order_curves(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-static struct sample sample_of(const struct saved_row *row)
+static struct sample sample_of(const struct saved_row *row, int ranks)
 {
     const struct saved_half *out = &row->halves[0], *in = &row->halves[1];
+    /* One rank has nothing to do in place. */
+    if (ranks == 1 && out->time_us > 0)
+        return (struct sample){row, out->time_us, out->busbw};
     const bool in_is_sooner = in->time_us > 0 && (out->time_us == 0 || in->time_us < out->time_us);
     const struct saved_half *better =
         in->busbw > out->busbw || (in->busbw == out->busbw && in_is_sooner) ? in : out;
@@ -94,7 +97,7 @@ muster_status curves_make(struct curves *curves, const struct saved_run *run, mu
     size_t count = 0;
     for (size_t i = 0; whole && i < run->row_count; i++)
         if (run->rows[i].bytes > 0)
-            samples[count++] = sample_of(&run->rows[i]);
+            samples[count++] = sample_of(&run->rows[i], run->ranks);
     if (whole)
         qsort(samples, count, sizeof *samples, order_samples);
     for (size_t start = 0, end = 1; whole && start < count; start = end++) {

@@ -34,8 +34,8 @@ void curves_free(struct curves *curves);
 /* Sorts the values, of which there must be one. */
 double curve_median(double *values, size_t count);
 
-/* The index of the first point that counts towards the plateau. */
-size_t curve_plateau_start(const struct curve *curve);
+/* Whether a size counts towards the plateau of a curve that ends at `largest`. */
+bool curve_is_on_plateau(uint64_t bytes, uint64_t largest);
 
 struct curve_shape {
     double plateau;         /* GB/s: the level of its largest sizes; 0 for one rank */

@@ -17,14 +17,9 @@ static const double MOST_GAIN = 0.2;
 static const double MOST_FALL = 0.3;
 static const double LEAST_HEIGHT = 0.1; /* of the highest level, for a fall from it to count */
 
-size_t curve_plateau_start(const struct curve *curve)
+bool curve_is_on_plateau(uint64_t bytes, uint64_t largest)
 {
-    const double least =
-        (double)curve->points[curve->count - 1].bytes / PLATEAU_SPAN / SHARE_ROUNDING;
-    size_t start = curve->count - 1;
-    while (start > 0 && (double)curve->points[start - 1].bytes >= least)
-        start--;
-    return start;
+    return (double)bytes * PLATEAU_SPAN * SHARE_ROUNDING >= (double)largest;
 }
 
 /* busbw; or algbw for a curve that has none, as with one rank. */
@@ -37,7 +32,9 @@ static double level(const struct curve_shape *shape, const struct curve_point *p
 
 static void measure_plateau(struct curve_shape *shape, const struct curve *curve)
 {
-    const size_t start = curve_plateau_start(curve);
+    size_t start = 0;
+    while (!curve_is_on_plateau(curve->points[start].bytes, curve->points[curve->count - 1].bytes))
+        start++;
     double sum = 0, range = 0;
     for (size_t i = start; i < curve->count; i++) {
         sum += curve->points[i].busbw;

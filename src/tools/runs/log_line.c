@@ -126,7 +126,7 @@ struct log_words log_line_split(char *line)
 static bool is_count(const char *word)
 {
     const size_t digits = strspn(word, DIGITS);
-    return digits > 0 && digits < 20 && !word[digits];
+    return digits > 0 && digits < 19 && !word[digits];
 }
 
 /* Such as int, uint8, bfloat16 and f8e4m3. */
@@ -145,7 +145,7 @@ static bool is_type(const char *word)
 
 int log_line_find_row(const struct log_words *words)
 {
-    for (int i = 0; i + 2 < words->count && words->list[i][0] != '#'; i++)
+    for (int i = 0; i + 2 < words->count; i++)
         if (is_count(words->list[i]) && is_count(words->list[i + 1]) && is_type(words->list[i + 2]))
             return i;
     return -1;

@@ -97,13 +97,24 @@ static unsigned kinds_that_fit(const struct saved_run *run, const struct naming_
     unsigned fitting = 0;
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         const struct kind *kind = &kinds[i];
-        if (factor_fits(kind->factor, &row->halves[0], clues->group_ranks) &&
+        /* The oldest logs count the shares into algbw already. */
+        const bool may_be_whole = kind->factor == OTHERS_SHARES && !clues->counts_wrong;
+        if ((factor_fits(kind->factor, &row->halves[0], clues->group_ranks) ||
+             (may_be_whole && factor_fits(WHOLE, &row->halves[0], clues->group_ranks))) &&
             allows(kind->reduces, strcmp(row->op, "none") != 0) &&
             allows(kind->rooted, row->root >= 0) &&
             (!checked || allows(kind->checks_in_place, checked_in_place)))
             fitting |= 1U << i;
     }
     return fitting;
+}
+
+bool naming_knows(const char *collective)
+{
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (strcmp(collective, kinds[i].name) == 0)
+            return true;
+    return false;
 }
 
 static bool choose(struct saved_run *run, unsigned set, const char *evidence)

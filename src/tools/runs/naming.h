@@ -10,6 +10,8 @@ void naming_take_program(struct saved_run *run, const char *program);
 /* The collectives that a text mentions, however it spells them, as a set of bits. */
 unsigned naming_mentions(const char *text);
 
+bool naming_knows(const char *collective);
+
 struct naming_clues {
     const char *path;
     unsigned commanded; /* mentioned by the last command line before the run */

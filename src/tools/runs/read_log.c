@@ -48,10 +48,12 @@ static const char *after(const char *line, const char *words)
     return at ? at + strlen(words) + strspn(at + strlen(words), " ") : NULL;
 }
 
+/* A version ends before its "+cuda12.4". */
 static void copy_word(char *to, size_t size, const char *text)
 {
     reader_copy(to, size, text);
-    to[strcspn(to, " ")] = '\0';
+    const size_t length = strcspn(to, " +");
+    memset(to + length, 0, size - length);
 }
 
 static void end_run(struct log *log, bool at_end_of_file)
@@ -158,14 +160,14 @@ static const struct landmark {
     {"-tests version ", "headers=", VERSION, take_nccl_tests_version},
     {"Collective test starting:", "", STARTING, take_program},
     {"nThread ", " nGpus ", OPTIONS, NULL},
-    {" Rank ", " device ", DEVICES, take_device},
+    {"Rank ", " device ", DEVICES, take_device},
     {" algbw ", " busbw ", NAMES, NULL},
     {"Out of bounds values", ":", BOUNDS, take_bounds},
     {"Avg bus bandwidth", ":", AVERAGE, NULL},
     {"Collective test concluded", "", CONCLUDED, NULL},
 };
 
-/* Other programs speak of ranks, devices and busbw too, but not in a comment of this form. */
+/* Other programs speak of ranks, devices and busbw too, but not in this form. */
 static bool fits(const struct landmark *mark, const char *line, const char *rest)
 {
     if (!rest || !strstr(line, mark->more_words))
@@ -173,7 +175,8 @@ static bool fits(const struct landmark *mark, const char *line, const char *rest
     if (mark->stage == NAMES)
         return strstr(line, " type ") != NULL;
     const char *comment = after(line, "# ");
-    return mark->stage != DEVICES || (comment && strncmp(comment, "Rank ", 5) == 0);
+    return mark->stage != DEVICES || (comment && strncmp(comment, "Rank ", 5) == 0) ||
+           (strstr(line, " Pid ") && strstr(line, " on "));
 }
 
 static muster_status take_failure(struct log *log, const char *line, muster_error *error)
@@ -206,8 +209,7 @@ static void take_library(struct log *log, const char *text)
     struct saved_run *run = log->run;
     if (!version || !run || run->engine_version[0] || log->stage >= BOUNDS)
         return;
-    READER_COPY(run->engine_version, version);
-    run->engine_version[strcspn(run->engine_version, "+ ")] = '\0';
+    copy_word(run->engine_version, sizeof run->engine_version, version);
 }
 
 static muster_status take_row(struct log *log, char *line, muster_error *error)

@@ -88,7 +88,7 @@ void reader_copy(char *to, size_t size, const char *text)
         used--;
     while (used > 0 && to[used - 1] == ' ')
         used--;
-    to[used] = '\0';
+    memset(to + used, 0, size - used);
     free(valid);
 }
 

@@ -28,7 +28,7 @@ muster_status reader_add_row(struct saved_run *run, const struct saved_row *row,
 void reader_end_badly(struct saved_run *run, enum run_end end, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Copies whole characters, without controls or blanks at the ends. NULL is empty. */
+/* Copies whole characters, without controls or blanks at the ends. Zeros fill the rest. */
 void reader_copy(char *to, size_t size, const char *text);
 #define READER_COPY(array, text) reader_copy(array, sizeof(array), text)
 
