@@ -98,15 +98,18 @@ endif
 
 $(fuzzers): $(BUILDDIR)/%: $(BUILDDIR)/obj/tests/%.c.o $(library_objects) \
 		$(filter-out %_fuzz.c.o,$(call objects_in,tests/fuzz/)) $(BUILDDIR)/flags/link
-	$(call link,-fsanitize=fuzzer)
+	$(call link,-fsanitize=fuzzer $(jansson_libraries))
+
+$(BUILDDIR)/fuzz/runs_fuzz: $(call objects_in,src/tools/runs/ src/tools/compare/ \
+	src/perf/spelling.c src/perf/text_file.c)
 
 $(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
 $(call objects_in,src/topology/): | have-topology-headers
 $(call objects_in,src/tools/tune/child.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
 $(call objects_in,src/tools/tune/child.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion
-$(command_main_object) $(command_objects) $(call objects_in,src/perf/ tests/perf/ tests/tools/): \
-	| have-jansson
+$(command_main_object) $(command_objects) $(call objects_in,src/perf/ tests/perf/ tests/tools/ \
+	tests/fuzz/runs_fuzz.c): | have-jansson
 
 # Health checks that were written for nccl-tests call NAME_perf_mpi.
 install: all

@@ -1,0 +1,219 @@
+/* muster compare: reading files as people keep them, judging curves, and its verdicts. */
+#include <stdio.h>
+
+#include "common/format.h"
+#include "common/sizes.h"
+#include "tests/common/folder.h"
+#include "tests/perf/command.h"
+
+/* All hold the same run, but for no-redop.log. Its plateau is 1 GiB and 4 GiB. */
+#define SAMPLES "tests/fuzz/runs.seeds/"
+#define GOOD SAMPLES "named.log"
+#define RUN "\"$TMPDIR\"/run"
+#define COMPARE "muster compare "
+#define SAYS(words) REQUIRE(strstr(command.out, words))
+
+TestSuite(compare, .timeout = 60, .fini = command_clean_up);
+
+/* A command line is one program, and these are several. */
+__attribute__((format(printf, 2, 3))) static void run_script(int status, const char *format, ...)
+{
+    char script[1024];
+    FORMAT_INTO(script, format);
+    folder_write("script", script);
+    command_run(status, "sh -x \"$TMPDIR\"/script");
+}
+
+/* Compares what a shell line prints with the good log. */
+static void compare_output(int status, const char *line, const char *words)
+{
+    run_script(status, "(%s) >" RUN " && " COMPARE GOOD " " RUN, line);
+    cr_assert(strstr(command.out, words), "%s\n%s", words, command_transcript());
+}
+
+/* A log whose busbw, from 1 MiB up by doubling, is as listed up to a 0. */
+static void write_curve(const char *file, const double *busbw)
+{
+    char text[4096] = "";
+    FILE *out = fmemopen(text, sizeof text, "w");
+    for (uint64_t bytes = MIB; *busbw > 0; bytes *= 2, busbw++) {
+        fprintf(out, "%.0f 1 float sum -1", (double)bytes);
+        for (int half = 0; half < 2; half++)
+            fprintf(out, " %.2f %.2f %.2f 0", (double)bytes * 1.5e-3 / *busbw, *busbw / 1.5,
+                    *busbw);
+        fputc('\n', out);
+    }
+    fputs("# Out of bounds values : 0 OK\n# Avg bus bandwidth : 1\n", out);
+    fclose(out);
+    folder_write(file, text);
+}
+
+#define WRITE_CURVE(file, ...) write_curve(file, (const double[]){__VA_ARGS__, 0})
+#define IN_FOLDER "cd \"$TMPDIR\" && "
+
+Test(compare, every_generation_gives_the_same_figures)
+{
+    run_script(0, COMPARE GOOD " " SAMPLES "wide.log " SAMPLES "no-root.log " SAMPLES
+                               "milliseconds.log " SAMPLES "nccl-tests.json " SAMPLES
+                               "muster.csv --tolerance 0 --sizes");
+    REQUIRE(occurrences(command.out, "199.69    199.69    +0.0%  1 GiB to 4 GiB      level") == 5);
+    REQUIRE(occurrences(command.out, " 8073.") == 10);
+    REQUIRE(!strstr(command.out, "differ"));
+}
+
+Test(compare, the_files_of_a_real_run_agree)
+{
+    run_script(0, IN_FOLDER "for file in run.json run.csv; do " ALL_REDUCE_CPU
+                            " -b 1M -e 4M -f 4 -n 1 -J $file >$file.log && " COMPARE
+                            "--tolerance 1 $file $file.log || exit; done");
+    REQUIRE(occurrences(command.out, " level ") == 2 && !strstr(command.out, "differ"));
+}
+
+Test(compare, what_surrounds_a_log_changes_nothing)
+{
+    static const char *const edits[] = {
+        "sed 's/^/[1,0]<stdout>:/; s/ -1 / -1[1,0]<stdout>: /'",
+        "sed 's/^/ 0: /'",
+        "sed 's,^,[pod/nccl-0/test] 2026-01-31T23:59:59.123Z ,'",
+        "sed 's/^/\\x1b[1;32m/; s/float/\\x1b[0m&/; s/$/\\r/'",
+        "sed '1s/^/\\xef\\xbb\\xbf/'",
+        "iconv -t UTF-16",
+        "sed 's/ -1 / -17f3node:700:701 [0] NCCL INFO 8 Bytes -> 1 2 float\\n /'",
+        "sed 's/ 0  / 0other:7:7 [1] NCCL INFO FAILED 3\\n  /; /^#/s/other.*\\n//'",
+        "sed 's/ -1 / -1\\n[2026-01-31 23:59:59] a:7:7 [0] b.cc:1 NCCL WARN 5\\n/' | "
+        "sed 's/^/Jan 31 23:59:59 ci: /'",
+    };
+    for (size_t i = 0; i < COUNT_OF(edits); i++) {
+        run_script(0, "cat " GOOD " | %s >" RUN " && " COMPARE "--sizes " GOOD " " RUN, edits[i]);
+        REQUIRE(occurrences(command.out, "+0.0%") == 10 && !strstr(command.out, "warning"));
+    }
+}
+
+Test(compare, a_run_that_failed_never_passes)
+{
+    compare_output(1, "sed 's/: 0 OK/: 2 FAILED/' " GOOD, "failed: wrong data");
+    compare_output(1, "sed 's/120.5/& FAILED/' " GOOD, "120.5 FAILED'");
+    compare_output(1, "sed '/^ *1024 /s/0$/1e+06/' " GOOD, "1000000 wrong elements at 1024 bytes");
+    compare_output(1, "cat " GOOD "; echo a: Test NCCL failure common.cu:1", "Test NCCL failure");
+    compare_output(1, "sed 's/\"true\"/\"false\"/' " SAMPLES "nccl-tests.json", "wrong data");
+    compare_output(1, "sed '$s/0$/1/' " SAMPLES "muster.csv", "failed over");
+    run_script(1, COMPARE RUN " " GOOD);
+    SAYS("run: failed");
+}
+
+Test(compare, a_run_that_did_not_finish_never_passes)
+{
+    compare_output(1, "head -n -1 " GOOD, "did not finish");
+    compare_output(1, "head -n 3 " GOOD, "did not finish");
+    compare_output(1, "sed '12s/ 0 .*//' " GOOD, "the row at line 12 is cut off");
+    compare_output(1, "head -n 15 " GOOD "; cat " GOOD, "run#1: did not finish: another run");
+    SAYS("level      /");
+    compare_output(1, "head -c -200 " SAMPLES "nccl-tests.json", "did not finish");
+    SAYS("256 MiB to 1 GiB");
+    compare_output(1, "head -c -9 " SAMPLES "muster.csv", "its last row is cut off");
+    compare_output(1, "head -n -1 " SAMPLES "muster.csv", "it counts as cut off");
+}
+
+Test(compare, an_acceptance_is_read_from_its_folder_with_its_verdict)
+{
+    static const char line[] =
+        "printf '{\"format\":\"muster-accept\",\"version\":1,\"verdict\":\"%s\",\"runs\":[%%s]}' "
+        "\"$(cat " SAMPLES "nccl-tests.json)\" >\"$TMPDIR\"/accept.json && " COMPARE GOOD
+        " \"$TMPDIR\"";
+    run_script(0, line, "PASS");
+    SAYS("/accept.json (nccl)");
+    run_script(1, line, "FAIL");
+    SAYS("the verdict of muster accept was FAIL");
+}
+
+Test(compare, a_collective_is_inferred_aloud_or_not_at_all)
+{
+    compare_output(0, "cat " SAMPLES "no-root.log", "taken for all_reduce, from its figures");
+    run_script(1, COMPARE SAMPLES "no-redop.log " SAMPLES "no-redop.log");
+    SAYS("its figures fit all_gather or alltoall; give --collective");
+    run_script(0, "cp " SAMPLES "no-redop.log " RUN "-AllGather && " COMPARE
+                  "--collective all_gather " RUN "-AllGather " SAMPLES "no-redop.log");
+    SAYS("taken for all_gather, from the file's name");
+    compare_output(1, "echo + ./alltoall_perf; cat " SAMPLES "no-redop.log",
+                   "taken for alltoall, from a command line in it");
+    run_script(0, "cp " SAMPLES "no-root.log " RUN "-scatter && " COMPARE GOOD " " RUN "-scatter");
+    SAYS("taken for all_reduce, from its figures");
+}
+
+Test(compare, only_the_plateau_is_held_to_the_tolerance)
+{
+    WRITE_CURVE("base", 40, 80, 100, 100, 100);
+    WRITE_CURVE("edge", 10, 20, 95, 95, 95);
+    WRITE_CURVE("slow", 40, 80, 94, 94, 94);
+    run_script(0, IN_FOLDER COMPARE "base edge");
+    run_script(1, IN_FOLDER COMPARE "base edge slow");
+    SAYS("failure: slow: all_reduce float sum is 6.0% slower than the baseline: 94.00 against "
+         "100.00 GB/s\nFAIL");
+    run_script(0, IN_FOLDER COMPARE "base slow --tolerance 6.5%% && " COMPARE "slow base");
+    SAYS("+6.4%  4 MiB to 16 MiB     faster");
+    run_script(0, IN_FOLDER COMPARE
+               "base slow --json >json || jq -e '.format == \"muster-compare\" and "
+               ".version == 1 and .verdict == \"FAIL\" and .failures[0].source == \"slow\" and "
+               ".curves[1].change_percent == -6' json");
+    SAYS("true");
+}
+
+Test(compare, what_does_not_line_up_does_not_pass)
+{
+    compare_output(1, "sed s/float/half/ " GOOD, "nothing in it lines up");
+    compare_output(1, "sed -E 's/^ +[0-9]+/&1/' " GOOD, "shares no measured size");
+    compare_output(1, "sed 15,19d " GOOD, "too far below the plateau");
+    compare_output(0, "sed 19d " GOOD, "lines up only to 1 GiB");
+}
+
+Test(compare, differences_between_the_runs_are_warned_of)
+{
+    compare_output(0, "sed '1c# muster version 1 engine=muster\n/Rank  3/d; s/Test/Big/' " GOOD,
+                   "rank counts differ: 3, and 4 in the baseline");
+    SAYS("engines differ: muster, and nccl");
+    SAYS("GPUs differ: NVIDIA Big GPU, and NVIDIA Test GPU");
+}
+
+Test(compare, curves_that_still_rise_or_that_fall_are_shown)
+{
+    WRITE_CURVE("noisy", 8, 1, 60, 48, 90, 96, 100);
+    WRITE_CURVE("rising", 10, 20, 40, 60, 75);
+    WRITE_CURVE("cliff", 40, 90, 45, 95, 100, 100);
+    WRITE_CURVE("brief", 100, 100);
+    run_script(0, IN_FOLDER COMPARE "noisy noisy");
+    REQUIRE(!strstr(command.out, "plateau") && !strstr(command.out, "cliff"));
+    run_script(0, IN_FOLDER "for f in rising cliff brief; do " COMPARE "$f $f || exit; done");
+    SAYS("stops before its plateau: 40.00 GB/s at 4 MiB, 75.00 at 16 MiB");
+    SAYS("cliff: falls by 50%: 90.00 GB/s at 2 MiB, 45.00 at 4 MiB");
+    SAYS("too few sizes to show a plateau");
+}
+
+Test(compare, a_fleet_names_its_outliers)
+{
+    WRITE_CURVE("a", 99, 99, 99);
+    WRITE_CURVE("b", 100, 100, 100);
+    WRITE_CURVE("c", 101, 101, 101);
+    WRITE_CURVE("fast", 120, 120, 120);
+    WRITE_CURVE("slow", 80, 80, 80);
+    run_script(0, IN_FOLDER "cat a b c >all && " COMPARE "--fleet all");
+    run_script(1, IN_FOLDER COMPARE "--fleet slow a b fast c");
+    SAYS("warning: fast: all_reduce float sum is 20.0% faster than the fleet");
+    SAYS("failure: slow: all_reduce float sum is 20.0% slower than the fleet");
+    REQUIRE(occurrences(command.out, "failure") == 1);
+}
+
+Test(compare, bad_input_is_refused_with_its_cause)
+{
+    command_refused(2, "give a baseline and at least one run", COMPARE GOOD);
+    command_refused(2, "needs 3 runs", COMPARE "--fleet " GOOD " " GOOD);
+    command_refused(2, "a percentage", COMPARE "--tolerance 5x " GOOD " " GOOD);
+    command_refused(2, "--collective", COMPARE "--collective sum " GOOD " " GOOD);
+    command_refused(2, "'absent': cannot read it", COMPARE GOOD " absent");
+    command_refused(2, "'LICENSE': it holds no run", COMPARE GOOD " LICENSE");
+    folder_write("run", "{\"results\": [,]}");
+    command_refused(2, "its JSON is broken at line 1", COMPARE GOOD " " RUN);
+    run_script(0, "sed s/4294967296/4.29E+09/ " SAMPLES "muster.csv >" RUN);
+    command_refused(2, "line 10: size is '4.29E+09'", COMPARE GOOD " " RUN);
+    run_script(0, "truncate -s 257M " RUN);
+    command_refused(2, "larger than 256 MiB", COMPARE GOOD " " RUN);
+}
