@@ -31,6 +31,7 @@ objects_in = $(patsubst %,$(BUILDDIR)/obj/%.o,$(call sources_in,$1))
 
 library_objects := $(call objects_in,src/common/ src/topology/ src/kernels/ src/transport/ \
 	src/engine/)
+nccl_objects := $(call objects_in,src/nccl/)
 main_object := $(call objects_in,src/perf/main.c)
 harness_objects := $(filter-out $(main_object) $(call objects_in,src/perf/benchmarks/), \
 	$(call objects_in,src/perf/ verifiable/))
@@ -43,14 +44,16 @@ test_objects := $(filter-out $(call objects_in,tests/fuzz/ tests/mocks/ tests/sc
 # ---- Products
 
 version := $(shell sed -n 's/.*define MUSTER_VERSION "\(.*\)"/\1/p' include/muster.h)
-soname := libmuster.so.$(firstword $(subst ., ,$(version)))
-library := $(BUILDDIR)/libmuster.so.$(version)
+major := $(firstword $(subst ., ,$(version)))
+library_names := libmuster $(if $(nccl_objects),libmuster-nccl)
+library_links := $(library_names:%=$(BUILDDIR)/%.so)
+library_files := $(library_links:%=%.$(version))
 names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/)))
 benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
 mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,tests/mocks/))
 fuzzers := $(patsubst tests/%.c,$(BUILDDIR)/%,$(filter %_fuzz.c,$(call sources_in,tests/fuzz/)))
 tools := $(BUILDDIR)/copy_rate $(BUILDDIR)/verify_time
-products := $(benchmarks) $(BUILDDIR)/muster $(BUILDDIR)/libmuster.so $(tools)
+products := $(benchmarks) $(BUILDDIR)/muster $(library_links) $(tools)
 ptx_files := $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
 
 all: $(products)
@@ -71,18 +74,23 @@ $(BUILDDIR)/muster: $(command_main_object) $(command_objects) $(harness_objects)
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
 $(BUILDDIR)/muster_tests: $(test_objects) $(command_objects) $(harness_objects) \
-		$(library_objects) $(BUILDDIR)/flags/link
+		$(nccl_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,$(mpi_libraries) $(jansson_libraries) -lcriterion)
 
 # nodelete: a bootstrap's hub thread may outlive the last call, and dlclose must not unmap its code.
-library_flags := -shared -z nodelete \
-	-Wl,-soname,$(soname),--version-script=mk/libmuster.map,--gc-sections
-$(library): $(library_objects) mk/libmuster.map $(BUILDDIR)/flags/link
-	$(call link,$(library_flags) $(if $(SANITIZE),,-z defs))
+library_flags = -shared -z nodelete $(if $(SANITIZE),,-z defs) \
+	-Wl,-soname,$*.so.$(major),--version-script=mk/$*.map,--gc-sections
+$(library_files): $(BUILDDIR)/%.so.$(version): $(library_objects) mk/%.map $(BUILDDIR)/flags/link
+	$(call link,$(library_flags))
 
-$(BUILDDIR)/libmuster.so: $(library)
-	$(quiet)ln -sf $(notdir $<) $(BUILDDIR)/$(soname)
-	$(quiet)ln -sf $(soname) $@
+# It holds the whole engine, so that one file can be preloaded, and its calls of its own functions
+# must not reach an NCCL in the same process.
+$(BUILDDIR)/libmuster-nccl.so.$(version): $(nccl_objects)
+$(BUILDDIR)/libmuster-nccl.so.$(version): private library_flags += -Wl,-Bsymbolic
+
+$(library_links): %: %.$(version)
+	$(quiet)ln -sf $(notdir $<) $@.$(major)
+	$(quiet)ln -sf $(notdir $@).$(major) $@
 
 $(mocks): $(BUILDDIR)/mocks/lib%.so: $(BUILDDIR)/obj/tests/mocks/%.c.o $(BUILDDIR)/flags/link
 	$(call link,-shared)
@@ -116,9 +124,8 @@ install: all
 	install -d $(addprefix '$(DESTDIR)$(PREFIX)'/,bin include lib)
 	install -m 755 $(benchmarks) $(BUILDDIR)/muster '$(DESTDIR)$(PREFIX)/bin'
 	install -m 644 include/muster.h '$(DESTDIR)$(PREFIX)/include'
-	install -m 755 $(library) '$(DESTDIR)$(PREFIX)/lib'
-	ln -sf $(notdir $(library)) '$(DESTDIR)$(PREFIX)/lib/$(soname)'
-	ln -sf $(soname) '$(DESTDIR)$(PREFIX)/lib/libmuster.so'
+	install -m 755 $(library_files) '$(DESTDIR)$(PREFIX)/lib'
+	cp -Pf $(library_links) $(library_links:%=%.$(major)) '$(DESTDIR)$(PREFIX)/lib'
 ifneq ($(NAME_SUFFIX),_mpi)
 	for name in $(names); do \
 		ln -sf $${name}_perf$(NAME_SUFFIX) '$(DESTDIR)$(PREFIX)'/bin/$${name}_perf_mpi || exit; \
@@ -128,6 +135,6 @@ endif
 # BUILDDIR may hold other things, so only what make and scripts/test put there is removed.
 clean:
 	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants rxe-vm muster_tests \
-		libmuster.so*) $(products)
+		libmuster.so* libmuster-nccl.so*) $(products)
 
 -include $(sources:%=$(BUILDDIR)/obj/%.d) $(ptx_files:.ptx=.d)
