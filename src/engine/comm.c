@@ -64,12 +64,33 @@ static muster_status begin(muster_comm **comm, muster_comm *made, muster_error *
     return status;
 }
 
-static muster_status find_platform(int device, struct platform *platform, muster_error *error)
+muster_status comm_find_platform(int device, struct platform *platform, muster_error *error)
 {
     const bool gpu = device != MUSTER_HOST;
     *platform = (struct platform){.executor_ops = gpu ? &executor_cuda : &executor_cpu,
                                   .driver = gpu ? &gpu_driver_cuda : NULL};
     return device_lookup(device, &platform->device_ops, error);
+}
+
+muster_status comm_begin_with(const struct platform *platform, const struct settings *settings,
+                              const struct local_settings *local, muster_comm **comm,
+                              const muster_id *id, const muster_config *config, muster_error *error)
+{
+    muster_comm *made = calloc(1, sizeof *made);
+    if (!made)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    made->id = *id;
+    made->rank = config->rank;
+    made->ranks = config->ranks;
+    made->device = config->device;
+    made->timeout_ns = timeout_of(config);
+    made->settings = *settings;
+    made->local = *local;
+    made->device_ops = platform->device_ops;
+    made->executor_ops = platform->executor_ops;
+    made->driver = platform->driver;
+    made->given_topology = platform->topology;
+    return begin(comm, made, error);
 }
 
 muster_status comm_begin_on(const struct platform *platform, muster_comm **comm,
@@ -85,25 +106,10 @@ muster_status comm_begin_on(const struct platform *platform, muster_comm **comm,
     TRY(settings_read(&settings, config->ranks, error));
     TRY(local_settings_read(&local, error));
     if (!platform) {
-        TRY(find_platform(config->device, &usual, error));
+        TRY(comm_find_platform(config->device, &usual, error));
         platform = &usual;
     }
-
-    muster_comm *made = calloc(1, sizeof *made);
-    if (!made)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
-    made->id = *id;
-    made->rank = config->rank;
-    made->ranks = config->ranks;
-    made->device = config->device;
-    made->timeout_ns = timeout_of(config);
-    made->settings = settings;
-    made->local = local;
-    made->device_ops = platform->device_ops;
-    made->executor_ops = platform->executor_ops;
-    made->driver = platform->driver;
-    made->given_topology = platform->topology;
-    return begin(comm, made, error);
+    return comm_begin_with(platform, &settings, &local, comm, id, config, error);
 }
 
 muster_status muster_comm_begin(muster_comm **comm, const muster_id *id,

@@ -86,6 +86,13 @@ struct platform {
 muster_status comm_begin_on(const struct platform *platform, muster_comm **comm,
                             const muster_id *id, const muster_config *config, muster_error *error);
 
+/* Its two halves, for a caller that chooses the settings itself. Nothing is checked. */
+muster_status comm_find_platform(int device, struct platform *platform, muster_error *error);
+muster_status comm_begin_with(const struct platform *platform, const struct settings *settings,
+                              const struct local_settings *local, muster_comm **comm,
+                              const muster_id *id, const muster_config *config,
+                              muster_error *error);
+
 /* Everything between begin and end; it runs on the communicator's task, and blocks. */
 muster_status connect_comm(muster_comm *comm, muster_error *error);
 

@@ -36,8 +36,8 @@ struct command_entry {
     enum exit_status (*run)(const struct call_line *line);
 };
 
-extern const struct command_entry topo_command, plan_command, doctor_command, tune_command,
-    analyze_command, compare_command, report_command, accept_command;
+extern const struct command_entry topo_command, plan_command, doctor_command, links_command,
+    tune_command, analyze_command, compare_command, report_command, accept_command;
 
 /* Reads the words after the command's name, up to a NULL, and runs it or prints its help.
  * It moves the operands to their front. */

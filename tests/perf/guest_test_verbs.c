@@ -9,14 +9,30 @@
 TestSuite(rdma_benchmarks, .timeout = 600, .fini = command_clean_up);
 
 /* The status is that of host A's process, or 99 if host B's differs. */
-static void run_on_both_hosts(int status, const char *b_settings, const char *line)
+static void run_command_on_both_hosts(int status, const char *b_settings, const char *line,
+                                      const char *options)
 {
     command_run(status,
                 "WORLD_SIZE=2 NCCL_COMM_ID=127.0.0.1:20000 NCCL_SOCKET_IFNAME=lo sh -c '"
                 "RANK=1 NCCL_HOSTID=b NCCL_IB_HCA=rxe_b %s \"$@\" & "
                 "RANK=0 NCCL_HOSTID=a NCCL_IB_HCA=rxe_a \"$@\"; a=$?; "
-                "wait $!; [ $? = $a ] && exit $a; exit 99' sh %s --device cpu -n 1 -w 0",
-                b_settings, line);
+                "wait $!; [ $? = $a ] && exit $a; exit 99' sh %s --device cpu %s",
+                b_settings, line, options);
+}
+
+static void run_on_both_hosts(int status, const char *b_settings, const char *line)
+{
+    run_command_on_both_hosts(status, b_settings, line, "-n 1 -w 0");
+}
+
+Test(rdma_benchmarks, links_measures_each_rail_raw_and_names_one_that_delivers_nothing)
+{
+    require_guest();
+    guest_cut('b', 1, GUEST_SILENT_DROP);
+    run_command_on_both_hosts(1, "", "muster links", "--quick");
+    REQUIRE(strstr(command.out, "Rails use RDMA") && strstr(command.out, "\nrail  raw         1 "));
+    REQUIRE(strstr(command.out, "\nrail  engine      1 "));
+    REQUIRE(strstr(command.out, "dead: a rxe_a1:1 to b rxe_b1:1 is dead"));
 }
 
 Test(rdma_benchmarks, all_eleven_give_right_results)

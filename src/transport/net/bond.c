@@ -78,7 +78,7 @@ muster_status bond_status(const struct bond *bond, muster_error *error)
     return bond->status;
 }
 
-static bool add_rails(struct bond_link *link, const struct route *route)
+static bool add_rails(struct bond_link *link, const struct net_route *route)
 {
     bool speeds_known = true;
     for (int i = 0; i < route->count; i++)
@@ -105,7 +105,7 @@ struct bond_link *bond_link(struct bond *bond, int peer)
     const struct bond_config *config = &bond->config;
     if (bond->links[peer])
         return bond->links[peer];
-    struct route route;
+    struct net_route route;
     config->route(config->context, peer, &route);
     if (route.count == 0) {
         bond_fail(bond, MUSTER_DEVICE,

@@ -18,7 +18,7 @@
 enum { MAX_LANES = 128 };
 
 /* The rails to one peer. Both ends find the same. */
-struct route {
+struct net_route {
     int count;
     bool threaded; /* see driver_base.threads */
     struct path paths[MAX_NICS];
@@ -56,7 +56,7 @@ struct bond_config {
 
     void *context; /* for those below */
     uint64_t (*clock)(void *context);
-    void (*route)(void *context, int peer, struct route *route);
+    void (*route)(void *context, int peer, struct net_route *route);
     const char *(*nic_name)(void *context, int rank, int nic);
     muster_status (*job_status)(void *context, muster_error *error);
 

@@ -137,7 +137,7 @@ static bool open_strand(struct handshake *handshake, struct strand_card *card)
 /* The caller chose the index, so it may be of no path. */
 static struct path path_of(const struct handshake *handshake)
 {
-    struct route route;
+    struct net_route route;
     roster_route(handshake->roster, handshake->call.peer, &route);
     return handshake->call.path < route.count ? route.paths[handshake->call.path]
                                               : (struct path){0};

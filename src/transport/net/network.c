@@ -31,7 +31,7 @@ static uint64_t read_clock(void *context)
     return clock_now();
 }
 
-static void find_route(void *context, int peer, struct route *route)
+static void find_route(void *context, int peer, struct net_route *route)
 {
     const struct network *network = context;
     roster_route(&network->roster, peer, route);

@@ -23,7 +23,7 @@ const struct card *roster_card(const struct roster *roster, int rank)
     return card_at(roster, rank);
 }
 
-static void expand(const struct card *card, struct nic_list *list)
+void card_expand(const struct card *card, struct nic_list *list)
 {
     *list = (struct nic_list){.host = card->host,
                               .stack = card->stack,
@@ -91,7 +91,7 @@ static muster_status survey_host(const struct roster *roster, struct survey *sur
             continue;
         if (rank == roster->rank)
             mine = count;
-        expand(card_at(roster, rank), &lists[count]);
+        card_expand(card_at(roster, rank), &lists[count]);
         order[count] = &lists[count];
         count++;
     }
@@ -203,7 +203,7 @@ static struct finding find_detour(const struct roster *roster)
     for (int peer = 0; peer < roster->ranks; peer++) {
         if (card_at(roster, peer)->host == mine->host)
             continue;
-        struct route route;
+        struct net_route route;
         roster_route(roster, peer, &route);
         const int end = roster->rank > peer;
         for (const struct path *path = route.paths; path < route.paths + route.count; path++)
@@ -274,14 +274,14 @@ void roster_close(struct roster *roster)
     free(roster->cards);
 }
 
-void roster_route(const struct roster *roster, int peer, struct route *route)
+void roster_route(const struct roster *roster, int peer, struct net_route *route)
 {
     const bool lower = roster->rank < peer;
     const struct card *cards[2] = {card_at(roster, lower ? roster->rank : peer),
                                    card_at(roster, lower ? peer : roster->rank)};
     struct nic_list lists[2];
-    expand(cards[0], &lists[0]);
-    expand(cards[1], &lists[1]);
+    card_expand(cards[0], &lists[0]);
+    card_expand(cards[1], &lists[1]);
     route->count = paths_between(&lists[0], &lists[1], roster->rdma, route->paths);
     route->threaded = cards[0]->threaded && cards[1]->threaded;
 

@@ -40,7 +40,8 @@ muster_status roster_review(struct roster *roster, struct bootstrap *bootstrap,
                             struct network_facts *facts, muster_error *error);
 
 const struct card *roster_card(const struct roster *roster, int rank);
-void roster_route(const struct roster *roster, int peer, struct route *route);
+void card_expand(const struct card *card, struct nic_list *list);
+void roster_route(const struct roster *roster, int peer, struct net_route *route);
 
 /* Where a peer's door may be reached by any interface, best first. Returns how many. */
 int roster_doors(const struct roster *roster, int peer, struct ip_address doors[MAX_NICS]);

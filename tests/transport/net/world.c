@@ -183,7 +183,7 @@ static uint64_t read_clock(void *context)
     return ((struct side *)context)->world->now;
 }
 
-static void find_route(void *context, int peer, struct route *route)
+static void find_route(void *context, int peer, struct net_route *route)
 {
     (void)peer;
     *route = ((struct side *)context)->world->route;

@@ -33,7 +33,7 @@ struct side {
 struct world {
     /* Set these first. */
     struct dice dice;
-    struct route route;
+    struct net_route route;
     uint64_t slot_bytes;
     bool no_bonding;
 

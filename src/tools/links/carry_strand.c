@@ -1,0 +1,170 @@
+/* A raw rail: one queue pair or one socket between two NICs, with no bond above it. */
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "tools/links/bout.h"
+
+#define SPIN_NS (100 * NS_PER_US)
+
+/* A frame's first word. */
+enum signal { SIGNAL_DATA, SIGNAL_LAST, SIGNAL_RECEIPT, SIGNAL_TAP, SIGNALS };
+
+struct wire_end {
+    const struct roster *roster;
+    const char *source; /* as the driver sees it */
+    struct grant grant;
+    struct strand *strand;
+    uint64_t untaken[SIGNALS];
+    uint64_t moved_at, patience_ns;
+    muster_error broke;
+};
+
+static void arrived(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS])
+{
+    (void)strand;
+    ((struct wire_end *)context)->untaken[words[0] % SIGNALS]++;
+}
+
+static void broke(void *context, struct strand *strand, const char *cause)
+{
+    (void)strand;
+    error_format(&((struct wire_end *)context)->broke, "%s", cause);
+}
+
+static void port_changed(void *context, int nic, bool up)
+{
+    (void)context, (void)nic, (void)up;
+}
+
+static bool take(struct wire_end *end, enum signal signal)
+{
+    const bool there = end->untaken[signal] > 0;
+    end->untaken[signal] -= there;
+    return there;
+}
+
+static muster_status turn(struct wire_end *end, muster_error *error)
+{
+    const struct roster *roster = end->roster;
+    const struct driver_events events = {end, arrived, broke, port_changed};
+    const uint64_t now = clock_now();
+    (void)roster->ops->push(end->strand);
+    const bool moved = roster->ops->poll(roster->driver, &events);
+    if (end->broke.text[0])
+        return FAIL(error, MUSTER_PEER, "the connection broke: %s", end->broke.text);
+    if (moved)
+        end->moved_at = clock_now();
+    else if (now - end->moved_at > end->patience_ns)
+        return FAIL(error, MUSTER_TIMEOUT, "nothing moved for %g s",
+                    (double)end->patience_ns / NS_PER_S);
+    else if (now - end->moved_at > SPIN_NS && roster->rdma)
+        sched_yield(); /* completions do not show in the descriptor */
+    else if (now - end->moved_at > SPIN_NS)
+        poll(&(struct pollfd){roster->driver->descriptor, POLLIN, 0}, 1, 10);
+    return MUSTER_OK;
+}
+
+static bool offer(struct wire_end *end, enum signal signal, uint64_t offset, uint64_t bytes)
+{
+    const struct frame frame = {
+        {signal}, end->source + offset, offset, (uint32_t)bytes, REGION_BULK};
+    return end->roster->ops->send(end->strand, &frame);
+}
+
+static muster_status flush(struct wire_end *end, muster_error *error)
+{
+    while (!end->roster->ops->push(end->strand))
+        TRY(turn(end, error));
+    return MUSTER_OK;
+}
+
+static muster_status tap(struct bout *bout, uint64_t ns[2], muster_error *error)
+{
+    struct wire_end *end = bout->state;
+    const uint64_t start = end->moved_at = clock_now();
+    for (int step = 0; step < 2 * TAPS; step++)
+        while (
+            !(step % 2 == bout->end ? offer(end, SIGNAL_TAP, 0, TAP_BYTES) : take(end, SIGNAL_TAP)))
+            TRY(turn(end, error));
+    if (bout->end == 0)
+        ns[0] = ns[1] = (clock_now() - start) / 2 / TAPS;
+    return flush(end, error);
+}
+
+static void send_more(struct wire_end *end, uint64_t bytes, uint64_t *left)
+{
+    while (*left > 0) {
+        const uint64_t offset = (bytes - *left % bytes) % bytes;
+        const uint64_t length = size_min(bytes - offset, PARCEL_MAX_BYTES);
+        if (!offer(end, length == *left ? SIGNAL_LAST : SIGNAL_DATA, offset, length))
+            return;
+        *left -= length;
+    }
+}
+
+static muster_status ship(struct bout *bout, const struct shipment *shipment, uint64_t ns[2],
+                          muster_error *error)
+{
+    struct wire_end *end = bout->state;
+    bool sending = shipment->ways[bout->end], receiving = shipment->ways[!bout->end];
+    uint64_t left = sending ? shipment->bytes * shipment->count : 0;
+    const uint64_t start = end->moved_at = clock_now();
+    for (;;) {
+        if (receiving && end->untaken[SIGNAL_LAST] && offer(end, SIGNAL_RECEIPT, 0, 0))
+            receiving = !take(end, SIGNAL_LAST);
+        if (sending && take(end, SIGNAL_RECEIPT)) {
+            ns[bout->end] = clock_now() - start;
+            sending = false;
+        }
+        if (!sending && !receiving)
+            return flush(end, error);
+        send_more(end, shipment->bytes, &left);
+        TRY(turn(end, error));
+    }
+}
+
+static muster_status open_end(struct bout *bout, struct strand_card *card, muster_error *error)
+{
+    const struct outpost *outpost = bout->outpost;
+    TRY(bout_use(bout, &outpost->wire, error));
+    struct wire_end *end = bout->state = malloc(sizeof *end);
+    if (!end)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    *end = (struct wire_end){
+        .roster = &outpost->roster,
+        .source = outpost->wire_memory.regions[REGION_BULK].start,
+        .grant = {.start[REGION_BULK] = bout->bytes, .bytes[REGION_BULK] = bout->bytes},
+        .patience_ns = party_link_patience(outpost->party)};
+    return end->roster->ops->strand_open(end->roster->driver,
+                                         outpost->mesh.nics[bout->tie->nics[bout->end]].index,
+                                         &end->grant, &end->strand, card, error);
+}
+
+static muster_status open_strand(struct bout *bout, muster_error *error)
+{
+    const struct roster *roster = &bout->outpost->roster;
+    struct strand_card card = {0};
+    TRY(line_swap(bout, open_end(bout, &card, error), &card, sizeof card, error));
+    struct strand *strand = ((struct wire_end *)bout->state)->strand;
+    int socket = -1;
+    muster_status status = roster->ops->strand_join(strand, &card, error);
+    if (status == MUSTER_OK && !roster->rdma)
+        status = line_connect(bout, true, &socket, error);
+    strand->for_bulk = false;
+    if (status == MUSTER_OK)
+        roster->ops->strand_start(strand, socket);
+    return line_swap(bout, status, NULL, 0, error);
+}
+
+static void close_strand(struct bout *bout)
+{
+    struct wire_end *end = bout->state;
+    if (end && end->strand)
+        end->roster->ops->strand_close(end->strand);
+    free(end);
+}
+
+const struct carrier_ops carrier_strand = {open_strand, tap, ship, close_strand};

@@ -1,0 +1,17 @@
+/* The course that every rank runs: all rounds, and then each suspect alone. */
+#ifndef MUSTER_TOOLS_LINKS_COURSE_H
+#define MUSTER_TOOLS_LINKS_COURSE_H
+
+#include "tools/links/outpost.h"
+
+/* Rank 0's mesh has the results. Whoever holds the lock may read them, even in mid-course. */
+struct scoreboard {
+    pthread_mutex_t lock;
+    struct mesh *mesh; /* NULL until it has room for results */
+    bool compared;     /* it has its usual figures */
+};
+
+/* Collective, among open outposts. */
+muster_status course_run(struct outpost *outpost, struct scoreboard *board, muster_error *error);
+
+#endif

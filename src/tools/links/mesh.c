@@ -1,0 +1,170 @@
+/* Building a mesh, naming its parts, and keeping its results. */
+#include "tools/links/mesh.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/format.h"
+#include "perf/seating.h"
+
+const char *const tie_kind_names[TIE_KINDS] = {"pair", "host", "rail"};
+const char *const tie_method_names[TIE_METHODS] = {"raw", "engine"};
+const char *const mesh_problem_names[PROBLEMS] = {"dead", "wrong", "slow", "unmeasured"};
+
+/* CUDA's ordinal, unless processes see different GPUs; then its place in the order of the bus. */
+static int gpu_number(const struct mesh *mesh, const struct mesh_rank *rank)
+{
+    const struct mesh_rank *end = mesh->ranks + mesh->rank_count;
+    int before = 0;
+    bool repeats = false;
+    for (const struct mesh_rank *one = mesh->ranks; one < end; one++) {
+        if (one->host != rank->host)
+            continue;
+        before += strcmp(one->seat.info.bus_id, rank->seat.info.bus_id) < 0;
+        for (const struct mesh_rank *other = one + 1; other < end; other++)
+            repeats |= other->host == rank->host && other->seat.device == one->seat.device;
+    }
+    return repeats ? before : rank->seat.device;
+}
+
+static void name_ranks(struct mesh *mesh, const struct seat *seats)
+{
+    for (int i = 0; i < mesh->rank_count; i++) {
+        struct mesh_rank *rank = &mesh->ranks[i];
+        const bool on_gpu = seats[i].device != MUSTER_HOST;
+        rank->unit = on_gpu ? 0 : i;
+        while (!seating_sharers(&seats[rank->unit], 1, &seats[i]))
+            rank->unit++;
+        if (on_gpu && seating_sharers(seats, mesh->rank_count, &seats[i]) == 1)
+            snprintf(rank->part, sizeof rank->part, "GPU %d", gpu_number(mesh, rank));
+        else
+            snprintf(rank->part, sizeof rank->part, "rank %d", i);
+    }
+}
+
+muster_status mesh_open(struct mesh *mesh, const struct seat *seats, const uint64_t *hosts,
+                        int ranks, muster_error *error)
+{
+    *mesh = (struct mesh){.rank_count = ranks,
+                          .hosts = calloc((size_t)ranks, sizeof *mesh->hosts),
+                          .ranks = calloc((size_t)ranks, sizeof *mesh->ranks)};
+    if (!mesh->hosts || !mesh->ranks)
+        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the job's ranks");
+    for (int i = 0; i < ranks; i++) {
+        int first = 0;
+        while (hosts[first] != hosts[i])
+            first++;
+        const int host = first == i ? mesh->host_count++ : mesh->ranks[first].host;
+        memcpy(mesh->hosts[host].name, seats[first].host, sizeof seats[first].host);
+        mesh->ranks[i] =
+            (struct mesh_rank){.seat = seats[i], .host = host, .place = mesh->hosts[host].ranks++};
+    }
+    name_ranks(mesh, seats);
+    return MUSTER_OK;
+}
+
+void mesh_free(struct mesh *mesh)
+{
+    for (int tie = 0; mesh->gaugings && tie < mesh->tie_count; tie++)
+        for (int method = 0; method < TIE_METHODS; method++)
+            free(mesh->gaugings[tie][method].error);
+    free(mesh->gaugings);
+    free(mesh->gaps.list);
+    free(mesh->ties);
+    free(mesh->nics);
+    free(mesh->ranks);
+    free(mesh->hosts);
+}
+
+/* An array's room is its count, rounded up to a power of two. `array` points to its pointer. */
+static muster_status append(void *array, int *count, const void *item, size_t size,
+                            muster_error *error)
+{
+    char *items = NULL;
+    memcpy(&items, array, sizeof items);
+    if ((*count & (*count - 1)) == 0)
+        items = reallocarray(items, *count ? 2 * (size_t)*count : 1, size);
+    if (!items)
+        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the job's links");
+    memcpy(items + size * (size_t)(*count)++, item, size);
+    memcpy(array, &items, sizeof items);
+    return MUSTER_OK;
+}
+
+muster_status mesh_add_tie(struct mesh *mesh, const struct tie *tie, muster_error *error)
+{
+    return append(&mesh->ties, &mesh->tie_count, tie, sizeof *tie, error);
+}
+
+muster_status mesh_add_nic(struct mesh *mesh, const struct mesh_nic *nic, muster_error *error)
+{
+    return append(&mesh->nics, &mesh->nic_count, nic, sizeof *nic, error);
+}
+
+muster_status mesh_add_finding(struct mesh_findings *findings, const struct mesh_finding *finding,
+                               muster_error *error)
+{
+    return append(&findings->list, &findings->count, finding, sizeof *finding, error);
+}
+
+void mesh_note(struct mesh *mesh, const char *format, ...)
+{
+    muster_error note;
+    FORMAT_INTO(note.text, format);
+    for (int i = 0; i < mesh->note_count; i++)
+        if (strcmp(mesh->notes[i].text, note.text) == 0)
+            return;
+    /* The last place goes to the latest, which may say why the run ended. */
+    if (note.text[0]) {
+        mesh->note_count += mesh->note_count < MESH_MOST_NOTES;
+        mesh->notes[mesh->note_count - 1] = note;
+    }
+}
+
+muster_status mesh_keep_results(struct mesh *mesh, muster_error *error)
+{
+    mesh->gaugings = calloc((size_t)mesh->tie_count + 1, sizeof *mesh->gaugings);
+    return mesh->gaugings ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "no memory for the results");
+}
+
+void mesh_record(struct gauging *gauging, const struct reading ways[2], muster_status status,
+                 const char *text)
+{
+    gauging->tried = true;
+    gauging->status = status;
+    if (status != MUSTER_OK) {
+        free(gauging->error);
+        gauging->error = strdup(text);
+    }
+    for (int way = 0; way < 2; way++) {
+        gauging->ways[way].wrong += ways[way].wrong;
+        for (int figure = 0; figure < FIGURES; figure++) {
+            double *best = &gauging->ways[way].figures[figure];
+            const double value = ways[way].figures[figure];
+            if (value > 0 && (*best == 0 || (value < *best) == (figure == FIGURE_LATENCY)))
+                *best = value;
+        }
+    }
+}
+
+const char *mesh_host_name(const struct mesh *mesh, int rank)
+{
+    return mesh->hosts[mesh->ranks[rank].host].name;
+}
+
+const char *mesh_end_name(const struct mesh *mesh, const struct tie *tie, int end)
+{
+    if (tie->kind == TIE_RAIL)
+        return mesh->nics[tie->nics[end]].nic.name;
+    return tie->kind == TIE_HOST && end == 1 ? "memory" : mesh->ranks[tie->ranks[end]].part;
+}
+
+muster_error mesh_way_name(const struct mesh *mesh, const struct tie *tie, int way)
+{
+    muster_error name;
+    error_format(&name, "%s %s to %s %s", mesh_host_name(mesh, tie->ranks[way]),
+                 mesh_end_name(mesh, tie, way), mesh_host_name(mesh, tie->ranks[!way]),
+                 mesh_end_name(mesh, tie, !way));
+    return name;
+}

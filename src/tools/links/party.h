@@ -1,0 +1,44 @@
+/* The processes of `muster links`: their options, their meeting, and the seats of their ranks. */
+#ifndef MUSTER_TOOLS_LINKS_PARTY_H
+#define MUSTER_TOOLS_LINKS_PARTY_H
+
+#include "perf/launcher.h"
+#include "perf/options.h"
+#include "perf/watchdog.h"
+#include "topology/topology.h"
+#include "transport/wire.h"
+
+/* Start from zeros, with the first group set. */
+struct party {
+    struct options options; /* `gpus` may be OPTION_UNSET */
+    bool quick;
+    struct launch launch;
+    struct watchdog *watchdog;
+
+    struct bootstrap *_Atomic meeting;
+    struct settings settings;
+    struct local_settings local;
+    const struct device_ops *device;
+    struct topology *topology; /* NULL in host memory */
+    int first, ranks;          /* of this process, and of the job */
+    struct seat *seats;        /* by rank */
+    uint64_t *hosts;           /* likewise: identities */
+    bool one_stack;            /* all reach each other through loopback */
+    muster_id id;              /* where the ranks meet */
+    struct wire_token secret;  /* of their ports */
+};
+
+/* Collective. Leave the party whether or not this succeeds. */
+muster_status party_join(struct party *party, muster_error *error);
+void party_leave(struct party *party);
+
+/* The longest that a link may be silent, that the engine may wait, and that ranks wait for all. */
+uint64_t party_link_patience(const struct party *party);
+uint64_t party_engine_patience(const struct party *party);
+uint64_t party_patience(const struct party *party);
+
+/* Collective. Gives all the `data` of the first. */
+muster_status party_broadcast(struct bootstrap *bootstrap, void *data, size_t bytes,
+                              muster_error *error);
+
+#endif

@@ -1,0 +1,14 @@
+/* The results of `muster links`, as text and as JSON. */
+#ifndef MUSTER_TOOLS_LINKS_PRINT_H
+#define MUSTER_TOOLS_LINKS_PRINT_H
+
+#include "perf/json_parts.h"
+#include "tools/links/mesh.h"
+
+muster_status mesh_print(const struct mesh *mesh, const struct mesh_findings *findings,
+                         double seconds, muster_error *error);
+
+/* All keys but those of command_json. NULL if memory runs out. */
+json_t *mesh_json(const struct mesh *mesh, const struct mesh_findings *findings, double seconds);
+
+#endif

@@ -1,0 +1,110 @@
+/* The format "muster-links", which docs/links.md describes. */
+#include "tools/links/blame.h"
+#include "tools/links/outliers.h"
+#include "tools/links/print.h"
+
+static json_t *figure_json(double value)
+{
+    return value > 0 ? json_real(value) : json_null();
+}
+
+static json_t *end_json(const struct mesh *mesh, const struct tie *tie, int end)
+{
+    return json_pack("{s:o, s:o}", "host", json_text(mesh_host_name(mesh, tie->ranks[end])), "part",
+                     json_text(mesh_end_name(mesh, tie, end)));
+}
+
+static json_t *link_json(const struct mesh *mesh, int index, enum tie_method method, int way)
+{
+    const struct tie *tie = &mesh->ties[index];
+    const struct gauging *gauging = &mesh->gaugings[index][method];
+    const struct reading *reading = &gauging->ways[way];
+    const unsigned bad = outliers_in(mesh, index, method);
+    bool outlier = false;
+    for (enum figure figure = 0; figure < FIGURES; figure++)
+        outlier |= (bad & figure_bit(figure, way)) != 0;
+    const char *error = !gauging->tried                ? "not tried"
+                        : gauging->status == MUSTER_OK ? NULL
+                                                       : gauging->error;
+    return json_pack("{s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:b, s:i}",
+                     "kind", tie_kind_names[tie->kind], "method", tie_method_names[method], "from",
+                     end_json(mesh, tie, way), "to", end_json(mesh, tie, !way), "latency_us",
+                     figure_json(reading->figures[FIGURE_LATENCY]), "one_way",
+                     figure_json(reading->figures[FIGURE_ONE_WAY]), "both_ways",
+                     figure_json(reading->figures[FIGURE_BOTH_WAYS]), "usual_latency_us",
+                     figure_json(reading->usual[FIGURE_LATENCY]), "usual_one_way",
+                     figure_json(reading->usual[FIGURE_ONE_WAY]), "usual_both_ways",
+                     figure_json(reading->usual[FIGURE_BOTH_WAYS]), "wrong",
+                     (json_int_t)reading->wrong, "error", json_text(error), "outlier", outlier,
+                     "tries_alone", gauging->alone);
+}
+
+static json_t *links_json(const struct mesh *mesh)
+{
+    json_t *links = json_array();
+    for (int tie = 0; tie < mesh->tie_count; tie++)
+        for (enum tie_method method = 0; method < TIE_METHODS; method++)
+            for (int way = 0; way < 2 && mesh->ties[tie].uses[method]; way++)
+                links = json_appended(links, link_json(mesh, tie, method, way));
+    return links;
+}
+
+static json_t *ranks_json(const struct mesh *mesh)
+{
+    json_t *ranks = json_array();
+    for (int i = 0; i < mesh->rank_count; i++) {
+        const struct seat *seat = &mesh->ranks[i].seat;
+        ranks =
+            json_appended(ranks, json_pack("{s:i, s:o, s:i, s:o, s:s, s:s}", "rank", i, "host",
+                                           json_text(mesh_host_name(mesh, i)), "device",
+                                           seat->device, "name", json_text(seat->info.name), "bus",
+                                           seat->info.bus_id, "part", mesh->ranks[i].part));
+    }
+    return ranks;
+}
+
+/* Rails with a link that worked. */
+static json_t *nics_json(const struct mesh *mesh)
+{
+    bool *works = calloc((size_t)mesh->nic_count + 1, sizeof *works);
+    json_t *nics = works ? json_array() : NULL;
+    for (int i = 0; i < mesh->tie_count && works; i++)
+        if (mesh->ties[i].kind == TIE_RAIL && !blame_shows(mesh, i, BY_RAW, PROBLEM_DEAD))
+            works[mesh->ties[i].nics[0]] = works[mesh->ties[i].nics[1]] = true;
+    for (int i = 0; i < mesh->nic_count && works; i++) {
+        const struct mesh_nic *nic = &mesh->nics[i];
+        if (works[i])
+            nics = json_appended(nics, json_pack("{s:o, s:o, s:s, s:I}", "host",
+                                                 json_text(mesh_host_name(mesh, nic->rank)), "name",
+                                                 json_text(nic->nic.name), "transport",
+                                                 mesh->rdma ? "rdma" : "tcp", "mbps",
+                                                 (json_int_t)nic->nic.mbps));
+    }
+    free(works);
+    return nics;
+}
+
+static json_t *finding_json(const struct mesh_finding *finding)
+{
+    static const char *const blames[] = {"gpu", "nic", "host", "link"};
+    json_t *methods = json_array();
+    for (enum tie_method method = 0; method < TIE_METHODS; method++)
+        if (finding->methods[method])
+            methods = json_appended(methods, json_string(tie_method_names[method]));
+    return json_pack("{s:s, s:s, s:o, s:o, s:o}", "problem", mesh_problem_names[finding->problem],
+                     "blame", blames[finding->blame], "part", json_text(finding->part), "methods",
+                     methods, "text", json_text(finding->text.text));
+}
+
+json_t *mesh_json(const struct mesh *mesh, const struct mesh_findings *findings, double seconds)
+{
+    json_t *found = json_array(), *notes = json_array();
+    for (int i = 0; i < findings->count; i++)
+        found = json_appended(found, finding_json(&findings->list[i]));
+    for (int i = 0; i < mesh->note_count; i++)
+        notes = json_appended(notes, json_text(mesh->notes[i].text));
+    return json_pack("{s:s, s:f, s:i, s:o, s:o, s:o, s:o, s:o}", "device",
+                     mesh->ranks[0].seat.device == MUSTER_HOST ? "cpu" : "gpu", "seconds", seconds,
+                     "rounds", mesh->rounds, "ranks", ranks_json(mesh), "nics", nics_json(mesh),
+                     "links", links_json(mesh), "findings", found, "notes", notes);
+}

@@ -1,0 +1,56 @@
+/* Packing ties into rounds. */
+#include "tools/links/schedule.h"
+
+#include <stdlib.h>
+
+#include "common/error.h"
+
+/* Players meet when their numbers add up to the day. One more takes whoever would meet itself. */
+int schedule_opponent(int players, int day, int player)
+{
+    const int days = schedule_days(players);
+    if (player == days)
+        return day * (days + 1) / 2 % days;
+    const int opponent = (day + days - player) % days;
+    return opponent == player && days < players ? days : opponent;
+}
+
+/* `busy_until` is by unit, and then by host. */
+static bool take_place(const struct mesh *mesh, const struct tie *tie, int *busy_until)
+{
+    const struct mesh_rank *ends[2] = {&mesh->ranks[tie->ranks[0]], &mesh->ranks[tie->ranks[1]]};
+    const bool on_buses = tie->kind != TIE_RAIL && tie->medium != MEDIUM_NVLINK;
+    const int needs[] = {ends[0]->unit, ends[1]->unit, mesh->rank_count + ends[0]->host};
+    for (int i = 0; i < 2 + on_buses; i++)
+        if (busy_until[needs[i]] > mesh->rounds)
+            return false;
+    for (int i = 0; i < 2 + on_buses; i++)
+        busy_until[needs[i]] = mesh->rounds + 1;
+    return true;
+}
+
+muster_status schedule_rounds(struct mesh *mesh, muster_error *error)
+{
+    int *busy_until = calloc((size_t)mesh->rank_count + mesh->host_count, sizeof *busy_until);
+    if (!busy_until)
+        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the schedule");
+    struct tie *const end = mesh->ties + mesh->tie_count;
+    for (struct tie *tie = mesh->ties; tie < end; tie++)
+        tie->round = -1;
+
+    /* Kinds do not mix, or like links would be measured beside unlike neighbours. */
+    mesh->rounds = 0;
+    for (enum tie_kind kind = 0; kind < TIE_KINDS;) {
+        bool placed = false;
+        for (struct tie *tie = mesh->ties; tie < end; tie++) {
+            if (tie->kind != kind || tie->round >= 0 || !take_place(mesh, tie, busy_until))
+                continue;
+            tie->round = mesh->rounds;
+            placed = true;
+        }
+        mesh->rounds += placed;
+        kind += !placed;
+    }
+    free(busy_until);
+    return MUSTER_OK;
+}

@@ -1,0 +1,23 @@
+/* Which ties are measured at the same time. Pure. */
+#ifndef MUSTER_TOOLS_LINKS_SCHEDULE_H
+#define MUSTER_TOOLS_LINKS_SCHEDULE_H
+
+#include "tools/links/mesh.h"
+
+/* A tournament in which each of `players` meets every other once. */
+static inline int schedule_days(int players)
+{
+    return players - 1 + players % 2;
+}
+
+/* Whom a player meets on that day: itself, if it sits out. */
+int schedule_opponent(int players, int day, int player);
+
+/*
+ * Gives each tie a round, in which no other uses its ranks or their GPUs. Pairs without NVLink and
+ * copies to host memory also have their host's buses to themselves. Earlier ties go first, so those
+ * that were added in a tournament's order need no more rounds than it has days.
+ */
+muster_status schedule_rounds(struct mesh *mesh, muster_error *error);
+
+#endif

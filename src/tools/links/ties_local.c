@@ -1,0 +1,123 @@
+/*
+ * The ties inside a host. Likeness follows what a server is built to have, as far as that can be
+ * told, so that a GPU which has lost its NVLinks does not form a class of its own.
+ */
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "common/hash.h"
+#include "tools/links/schedule.h"
+#include "tools/links/ties.h"
+
+static uint32_t likeness_of(const char *name, const char *other, const char *way)
+{
+    return (uint32_t)hash_text(hash_text(hash_text(HASH_START, name), other), way);
+}
+
+static bool has_nvswitches(const struct topology *topology)
+{
+    for (int gpu = 0; gpu < topology->gpu_count; gpu++)
+        if (topology->gpus[gpu].switch_links > 0)
+            return true;
+    return false;
+}
+
+struct prospect ties_peer_prospect(const struct topology *topology, const struct device_info *own,
+                                   const struct device_info *peer, enum reach reach)
+{
+    const struct topology_path path =
+        topology_path(topology, topology_find_device(topology, own->bus_id),
+                      topology_find_device(topology, peer->bus_id));
+    enum medium medium = MEDIUM_NVLINK;
+    muster_error way = {"NVSwitch"};
+    if (reach == REACH_SAME_GPU) {
+        medium = MEDIUM_SHARED;
+        error_format(&way, "one GPU");
+    } else if (has_nvswitches(topology)) {
+        /* All pairs are alike. */
+    } else if (path.nvlinks > 0) {
+        error_format(&way, "%d NVLinks", path.nvlinks);
+    } else {
+        medium = reach == REACH_NVLINK ? MEDIUM_NVLINK : MEDIUM_PCIE;
+        error_format(&way, "reach %d, distance %d %d %d, %g GB/s", reach, path.distance,
+                     path.across_bridges, path.across_halves, path.pci_gbps);
+    }
+    return (struct prospect){likeness_of(own->name, peer->name, way.text), medium, reach};
+}
+
+struct prospect ties_memory_prospect(const struct topology *topology, const struct device_info *own)
+{
+    float gbps = 0;
+    for (int device = topology_find_device(topology, own->bus_id); device != TOPOLOGY_NONE;
+         device = topology->devices[device].parent) {
+        const float hop = pci_link_gbps(topology->devices[device].link);
+        gbps = gbps == 0 || (hop > 0 && hop < gbps) ? hop : gbps;
+    }
+    muster_error way;
+    error_format(&way, "%g GB/s", gbps);
+    return (struct prospect){likeness_of(own->name, "memory", way.text), MEDIUM_PCIE, REACH_PCIE};
+}
+
+static bool may_copy(const struct prospect *prospect)
+{
+    return reach_is_peer(prospect->reach) || prospect->reach == REACH_CPU ||
+           prospect->reach == REACH_HIDDEN;
+}
+
+static muster_status add_pair(struct mesh *mesh, const int ranks[2],
+                              const struct prospect *const seen[2], muster_error *error)
+{
+    /* Processes take turns on a GPU that they share, and threads do not. */
+    const bool take_turns = seen[0]->medium == MEDIUM_SHARED &&
+                            mesh->ranks[ranks[0]].seat.pid != mesh->ranks[ranks[1]].seat.pid;
+    const struct tie tie = {
+        .kind = TIE_PAIR,
+        .medium = seen[0]->medium,
+        .ranks = {ranks[0], ranks[1]},
+        .likeness = (uint64_t)seen[0]->likeness + seen[1]->likeness + take_turns,
+        .uses = {[BY_RAW] = may_copy(seen[0]) && may_copy(seen[1]), [BY_ENGINE] = true}};
+    if (!tie.uses[BY_RAW])
+        mesh_note(mesh, "Pairs of GPUs without peer access are measured through the engine only");
+    return mesh_add_tie(mesh, &tie, error);
+}
+
+static muster_status add_host(struct mesh *mesh, const int *ranks, int count,
+                              const struct prospect *prospects, size_t width, muster_error *error)
+{
+    for (int day = 0; day < schedule_days(count); day++) {
+        for (int place = 0; place < count; place++) {
+            const int other = schedule_opponent(count, day, place);
+            const struct prospect *const seen[2] = {&prospects[ranks[place] * width + other],
+                                                    &prospects[ranks[other] * width + place]};
+            if (place < other)
+                TRY(add_pair(mesh, (int[]){ranks[place], ranks[other]}, seen, error));
+        }
+    }
+    for (int place = 0; place < count; place++) {
+        const int rank = ranks[place];
+        const struct prospect *seen = &prospects[rank * width + place];
+        const struct tie tie = {.kind = TIE_HOST,
+                                .medium = seen->medium,
+                                .ranks = {rank, rank},
+                                .likeness = seen->likeness,
+                                .uses = {[BY_RAW] = true}};
+        if (mesh->ranks[rank].seat.device != MUSTER_HOST && mesh->ranks[rank].unit == rank)
+            TRY(mesh_add_tie(mesh, &tie, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status ties_add_local(struct mesh *mesh, const struct prospect *prospects, int width,
+                             muster_error *error)
+{
+    int *ranks = calloc((size_t)width, sizeof *ranks);
+    muster_status status = ranks ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    for (int host = 0; host < mesh->host_count && status == MUSTER_OK; host++) {
+        for (int rank = 0; rank < mesh->rank_count; rank++)
+            if (mesh->ranks[rank].host == host)
+                ranks[mesh->ranks[rank].place] = rank;
+        status = add_host(mesh, ranks, mesh->hosts[host].ranks, prospects, (size_t)width, error);
+    }
+    free(ranks);
+    return status;
+}

@@ -1,0 +1,203 @@
+/*
+ * The ties between hosts. A host's rails are the NICs that its ranks send by, and those that most
+ * like hosts send by: a port that came up slowly is passed over by the engine, but not here.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "tools/links/schedule.h"
+#include "tools/links/ties.h"
+
+/* The NICs of all ranks of one host. */
+struct panel {
+    struct nic_list list;
+    int first;  /* of them, in the mesh */
+    int proper; /* how many are no last resort */
+    uint32_t sent_by;
+};
+
+/* A NIC is measured by the nearest of the ranks that send by it. */
+static int claim(const struct nic_list *list, int index)
+{
+    return (int)(list->own >> index & 1) * UINT8_MAX - list->distances[index];
+}
+
+static muster_status take_nics(struct mesh *mesh, struct panel *panel, const struct nic_list *lists,
+                               int rank, muster_error *error)
+{
+    const struct nic_list *list = &lists[rank];
+    panel->list.host = list->host;
+    panel->list.stack = list->stack;
+    for (int index = 0; index < (int)list->count; index++) {
+        const struct mesh_nic offer = {.nic = list->nics[index], .rank = rank, .index = index};
+        uint32_t at = 0;
+        while (at < panel->list.count && !nics_same(&panel->list.nics[at], &offer.nic))
+            at++;
+        if (at == MAX_NICS)
+            continue;
+        if (at == panel->list.count) {
+            panel->list.nics[panel->list.count++] = offer.nic;
+            panel->proper += !offer.nic.last_resort;
+            TRY(mesh_add_nic(mesh, &offer, error));
+        }
+        struct mesh_nic *held = &mesh->nics[panel->first + at];
+        if (claim(list, index) > claim(&lists[held->rank], held->index))
+            *held = offer;
+        panel->sent_by |= (list->own >> index & 1) << at;
+    }
+    return MUSTER_OK;
+}
+
+static uint32_t named(const struct panel *panel, const char *name)
+{
+    for (uint32_t at = 0; at < panel->list.count; at++)
+        if (strcmp(panel->list.nics[at].name, name) == 0)
+            return 1U << at;
+    return 0;
+}
+
+/* Of the other hosts with as many ranks: how many there are, and which send by a NIC of a name. */
+struct custom {
+    int hosts, users;
+    int first_user;
+};
+
+static struct custom custom_of(const struct mesh *mesh, const struct panel *panels, int host,
+                               const char *name)
+{
+    struct custom custom = {0};
+    for (int other = mesh->host_count - 1; other >= 0; other--) {
+        if (other == host || mesh->hosts[other].ranks != mesh->hosts[host].ranks)
+            continue;
+        custom.hosts++;
+        if (!(named(&panels[other], name) & panels[other].sent_by))
+            continue;
+        custom.users++;
+        custom.first_user = other;
+    }
+    return custom;
+}
+
+/* Hosts with equally many NICs may just name them differently. */
+static muster_status follow_custom(struct mesh *mesh, struct panel *panels, int host, int model,
+                                   const char *name, muster_error *error)
+{
+    struct panel *panel = &panels[host];
+    const uint32_t namesake = named(panel, name);
+    if (namesake & panel->list.own || (!namesake && panel->proper >= panels[model].proper))
+        return MUSTER_OK;
+    const struct custom custom = custom_of(mesh, panels, host, name);
+    if (custom.users == 0 || custom.first_user != model)
+        return MUSTER_OK;
+    if (namesake) {
+        panel->list.own |= 2 * custom.users > custom.hosts ? namesake : 0;
+        return MUSTER_OK;
+    }
+    if (2 * custom.users < custom.hosts)
+        return MUSTER_OK;
+    struct mesh_finding gap = {.problem = PROBLEM_DEAD, .blame = BLAME_NIC, .methods = {true}};
+    snprintf(gap.part, sizeof gap.part, "%s %s", mesh->hosts[host].name, name);
+    error_format(&gap.text,
+                 "%s is down or missing: %d of the %d like hosts, such as %s, send by it", gap.part,
+                 custom.users, custom.hosts, mesh->hosts[model].name);
+    return mesh_add_finding(&mesh->gaps, &gap, error);
+}
+
+static muster_status choose_rails(struct mesh *mesh, struct panel *panels, int host,
+                                  muster_error *error)
+{
+    struct panel *panel = &panels[host];
+    panel->list.own = panel->sent_by;
+    for (int model = 0; model < mesh->host_count; model++)
+        for (uint32_t at = 0; at < panels[model].list.count; at++)
+            if (panels[model].sent_by >> at & 1)
+                TRY(follow_custom(mesh, panels, host, model, panels[model].list.nics[at].name,
+                                  error));
+    panel->list.dealt = panel->list.own;
+    for (uint32_t at = 0; at < panel->list.count; at++)
+        mesh->nics[panel->first + at].is_rail = panel->list.own >> at & 1;
+    return MUSTER_OK;
+}
+
+/* The faster end sets the class, so that a port which came up slowly does not lower its own bar. */
+static struct tie rail_between(const struct mesh *mesh, int one, int other, const bool *direct)
+{
+    const struct mesh_nic *a = &mesh->nics[one], *b = &mesh->nics[other];
+    const struct seat *seats[2] = {&mesh->ranks[a->rank].seat, &mesh->ranks[b->rank].seat};
+    const bool offloaded = mesh->rdma && a->nic.bus[0] && b->nic.bus[0];
+    const bool looped =
+        seats[0]->machine == seats[1]->machine && seats[0]->stack == seats[1]->stack;
+    return (struct tie){.kind = TIE_RAIL,
+                        .medium = offloaded ? MEDIUM_RDMA
+                                  : looped  ? MEDIUM_SHARED
+                                            : MEDIUM_SOFTWARE,
+                        .ranks = {a->rank, b->rank},
+                        .nics = {one, other},
+                        .likeness = size_max(a->nic.mbps, b->nic.mbps) << 3 |
+                                    (uint64_t)(a->nic.infiniband << 2) |
+                                    (uint64_t)(direct[a->rank] + direct[b->rank]),
+                        .uses = {true, true}};
+}
+
+static muster_status join_hosts(struct mesh *mesh, const struct panel *panels, const int hosts[2],
+                                const bool *direct, muster_error *error)
+{
+    const struct panel *a = &panels[hosts[0]], *b = &panels[hosts[1]];
+    struct path paths[MAX_NICS];
+    const int count = paths_between(&a->list, &b->list, mesh->rdma, paths);
+    const int before = mesh->tie_count;
+    for (const struct path *path = paths; path < paths + count; path++) {
+        const int one = a->first + path->nics[0], other = b->first + path->nics[1];
+        const bool both_rails = mesh->nics[one].is_rail && mesh->nics[other].is_rail;
+        const bool sure = path->expected || (!mesh->rdma && path->sends[0] && path->sends[1]);
+        const struct tie tie = rail_between(mesh, one, other, direct);
+        if (both_rails && sure)
+            TRY(mesh_add_tie(mesh, &tie, error));
+    }
+    if (mesh->tie_count > before)
+        return MUSTER_OK;
+    struct mesh_finding gap = {
+        .problem = PROBLEM_UNMEASURED, .blame = BLAME_LINK, .methods = {true, true}};
+    snprintf(gap.part, sizeof gap.part, "%s to %s", mesh->hosts[hosts[0]].name,
+             mesh->hosts[hosts[1]].name);
+    error_format(&gap.text, "%s: no two of their NICs form a rail; see muster topo on both",
+                 gap.part);
+    return mesh_add_finding(&mesh->gaps, &gap, error);
+}
+
+static muster_status add_rails(struct mesh *mesh, struct panel *panels,
+                               const struct nic_list *lists, const bool *direct,
+                               muster_error *error)
+{
+    const int hosts = mesh->host_count;
+    for (int host = 0; host < hosts; host++) {
+        panels[host].first = mesh->nic_count;
+        for (int rank = 0; rank < mesh->rank_count; rank++)
+            if (mesh->ranks[rank].host == host)
+                TRY(take_nics(mesh, &panels[host], lists, rank, error));
+    }
+    for (int host = 0; host < hosts; host++)
+        TRY(choose_rails(mesh, panels, host, error));
+    for (int day = 0; day < schedule_days(hosts); day++) {
+        for (int host = 0; host < hosts; host++) {
+            const int other = schedule_opponent(hosts, day, host);
+            if (host < other)
+                TRY(join_hosts(mesh, panels, (int[]){host, other}, direct, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status ties_add_rails(struct mesh *mesh, const struct nic_list *lists, const bool *direct,
+                             muster_error *error)
+{
+    struct panel *panels = calloc((size_t)mesh->host_count, sizeof *panels);
+    if (!panels)
+        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the hosts' NICs");
+    const muster_status status = add_rails(mesh, panels, lists, direct, error);
+    free(panels);
+    return status;
+}
