@@ -7,15 +7,16 @@
 
 enum { LATENCY_FACTOR = 3 };
 
+/* Where the CPU moves the data, the engine's ranks yield to each other and to any other load. */
 static const struct rule {
-    double least_share;  /* of the usual rate */
-    double least_duplex; /* of its own one-way rate, for raw transfers both ways */
-    double margin_us;    /* beyond LATENCY_FACTOR times the usual latency */
+    double least_share;            /* of the usual rate */
+    double least_duplex;           /* of its own one-way rate, for raw transfers both ways */
+    double margin_us[TIE_METHODS]; /* beyond LATENCY_FACTOR times the usual latency */
     int tries;
 } rules[] = {
-    [MEDIUM_SHARED] = {0, 0, 500, 4},     [MEDIUM_SOFTWARE] = {0.7, 0, 500, 4},
-    [MEDIUM_PCIE] = {0.7, 0, 20, 2},      [MEDIUM_RDMA] = {0.8, 0.6, 20, 2},
-    [MEDIUM_NVLINK] = {0.85, 0.6, 20, 2},
+    [MEDIUM_SHARED] = {0, 0, {500, 3000}, 4},   [MEDIUM_SOFTWARE] = {0.7, 0, {500, 3000}, 4},
+    [MEDIUM_PCIE] = {0.7, 0, {20, 20}, 2},      [MEDIUM_RDMA] = {0.8, 0.6, {20, 20}, 2},
+    [MEDIUM_NVLINK] = {0.85, 0.6, {20, 20}, 2},
 };
 
 struct sample {
@@ -87,13 +88,13 @@ muster_status outliers_set_usual(struct mesh *mesh, muster_error *error)
     return MUSTER_OK;
 }
 
-static bool trails_its_like(const struct rule *rule, const struct reading *reading,
-                            enum figure figure)
+static bool trails_its_like(const struct rule *rule, enum tie_method method,
+                            const struct reading *reading, enum figure figure)
 {
     const double value = reading->figures[figure], usual = reading->usual[figure];
     if (value == 0 || usual == 0)
         return false;
-    return figure == FIGURE_LATENCY ? value > LATENCY_FACTOR * usual + rule->margin_us
+    return figure == FIGURE_LATENCY ? value > LATENCY_FACTOR * usual + rule->margin_us[method]
                                     : value < rule->least_share * usual;
 }
 
@@ -112,7 +113,7 @@ unsigned outliers_in(const struct mesh *mesh, int tie, enum tie_method method)
     unsigned bad = 0;
     for (int way = 0; way < 2; way++) {
         for (enum figure figure = 0; figure < FIGURES; figure++)
-            if (trails_its_like(rule, &gauging->ways[way], figure))
+            if (trails_its_like(rule, method, &gauging->ways[way], figure))
                 bad |= figure_bit(figure, way);
         if (method == BY_RAW && is_half_duplex(rule, gauging, way))
             bad |= figure_bit(FIGURE_BOTH_WAYS, way);
@@ -128,7 +129,7 @@ muster_error outliers_describe(const struct mesh *mesh, int tie, enum tie_method
     muster_error text;
     if (figure == FIGURE_LATENCY)
         error_format(&text, "takes %.1f us, and like links %.1f", value, usual);
-    else if (trails_its_like(&rules[mesh->ties[tie].medium], reading, figure))
+    else if (trails_its_like(&rules[mesh->ties[tie].medium], method, reading, figure))
         error_format(&text, "carries %.3g GB/s %s, and like links %.3g", value,
                      figure == FIGURE_ONE_WAY ? "one way" : "while both ways run", usual);
     else

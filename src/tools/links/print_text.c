@@ -13,6 +13,11 @@ static const char *plural(int count)
     return count == 1 ? "" : "s";
 }
 
+static int digits_for(double rate)
+{
+    return rate < 999 ? 3 : 4;
+}
+
 /* A column of -1 is host memory, and so is a row. */
 static void print_cell(const struct mesh *mesh, enum tie_method method, int row, int column)
 {
@@ -24,11 +29,13 @@ static void print_cell(const struct mesh *mesh, enum tie_method method, int row,
         const struct reading *reading = &gauging->ways[i % 2];
         if (ends[i % 2] != row || ends[!(i % 2)] != column || !gauging->tried)
             continue;
+        const double one = reading->figures[FIGURE_ONE_WAY],
+                     both = reading->figures[FIGURE_BOTH_WAYS];
         if (gauging->status != MUSTER_OK || reading->wrong)
             error_format(&cell, "%s", reading->wrong ? "wrong" : "failed");
         else
-            error_format(&cell, "%s%.3g/%.3g", outliers_in(mesh, i / 2, method) ? "*" : "",
-                         reading->figures[FIGURE_ONE_WAY], reading->figures[FIGURE_BOTH_WAYS]);
+            error_format(&cell, "%s%.*g/%.*g", outliers_in(mesh, i / 2, method) ? "*" : "",
+                         digits_for(one), one, digits_for(both), both);
     }
     printf(" %10s", cell.text);
 }
