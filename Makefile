@@ -6,11 +6,16 @@ FUZZ_CC ?= clang
 
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
-.PHONY: all tests fuzzers objects ptx install clean FORCE
+.PHONY: all tests fuzzers objects ptx clean FORCE
 all:
 
 ifneq ($(words $(BUILDDIR)),1)
 $(error BUILDDIR must name one folder, without spaces)
+endif
+
+# An archive goes to other hosts, so it lacks only what was turned off on purpose.
+ifneq ($(filter dist,$(MAKECMDGOALS)),)
+$(foreach switch,CUDA MPI VERBS,$(eval $(switch) ?= 1))
 endif
 
 ifneq ($(MAKECMDGOALS),clean)
@@ -119,22 +124,12 @@ $(test_objects): | have-criterion
 $(command_main_object) $(command_objects) $(call objects_in,src/perf/ tests/perf/ tests/tools/ \
 	tests/fuzz/runs_fuzz.c): | have-jansson
 
-# Health checks that were written for nccl-tests call NAME_perf_mpi.
-install: all
-	install -d $(addprefix '$(DESTDIR)$(PREFIX)'/,bin include lib)
-	install -m 755 $(benchmarks) $(BUILDDIR)/muster '$(DESTDIR)$(PREFIX)/bin'
-	install -m 644 include/muster.h '$(DESTDIR)$(PREFIX)/include'
-	install -m 755 $(library_files) '$(DESTDIR)$(PREFIX)/lib'
-	cp -Pf $(library_links) $(library_links:%=%.$(major)) '$(DESTDIR)$(PREFIX)/lib'
-ifneq ($(NAME_SUFFIX),_mpi)
-	for name in $(names); do \
-		ln -sf $${name}_perf$(NAME_SUFFIX) '$(DESTDIR)$(PREFIX)'/bin/$${name}_perf_mpi || exit; \
-	done
-endif
+include mk/install.mk
+include mk/dist.mk
 
 # BUILDDIR may hold other things, so only what make and scripts/test put there is removed.
 clean:
 	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants rxe-vm muster_tests \
-		libmuster.so* libmuster-nccl.so*) $(products)
+		libmuster.so* libmuster-nccl.so* manuals portable unpacked muster-*.tar.xz) $(products)
 
 -include $(sources:%=$(BUILDDIR)/obj/%.d) $(ptx_files:.ptx=.d)

@@ -1,6 +1,6 @@
 # Finds the compiler, CUDA, MPI and verbs, says what is missing, and leaves each switch as 0 or 1.
 
-$(foreach switch,CUDA MPI VERBS WERROR,$(if $(filter-out 0 1,$($(switch))), \
+$(foreach switch,CUDA MPI VERBS WERROR MAN,$(if $(filter-out 0 1,$($(switch))), \
 	$(error $(switch) must be 0 or 1, not '$($(switch))')))
 
 program = $(shell command -v $1 2>/dev/null)
@@ -8,6 +8,9 @@ program = $(shell command -v $1 2>/dev/null)
 ifeq ($(call program,$(firstword $(CC))),)
 $(error there is no C compiler '$(CC)'; install the package build-essential)
 endif
+
+processor := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+cross := $(filter-out $(shell uname -m),$(processor))
 
 # ---- CUDA
 
@@ -18,7 +21,9 @@ cuda_home := $(or $(CUDA_HOME),$(patsubst %/bin/nvcc,%,$(realpath $(call program
 nvcc := $(cuda_home)/bin/nvcc
 cuda_release := $(shell $(nvcc) --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
 
-ifeq ($(cuda_release),)
+ifneq ($(cross),)
+cuda_problem := GPU code cannot be cross-built for $(processor); build on such a host
+else ifeq ($(cuda_release),)
 cuda_problem := there is no $(nvcc); install NVIDIA's package cuda-toolkit, or set CUDA_HOME
 else ifneq ($(filter 10.% 11.% 12.0 12.1 12.2 12.3,$(cuda_release)),)
 cuda_problem := $(nvcc) is release $(cuda_release); install 12.4 or later, or set CUDA_HOME
@@ -41,6 +46,11 @@ ifeq ($(NVCC_GENCODE),)
 # The local GPUs, if nvcc knows them all. The time limit is for a server whose driver hangs.
 local_gpus := $(sort $(shell timeout 20 nvidia-smi --query-gpu=compute_cap --format=csv,noheader \
 	2>/dev/null | sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p'))
+old_gpus := $(filter 3% 5% 6% 7%,$(local_gpus))
+ifneq ($(old_gpus),)
+$(warning Muster needs sm_80 or later, and will not run on this machine's $(old_gpus:%=sm_%))
+local_gpus := $(filter-out $(old_gpus),$(local_gpus))
+endif
 unknown_gpus := $(if $(local_gpus),$(filter-out $(shell $(nvcc) --list-gpu-code),$(local_gpus:%=sm_%)))
 ifneq ($(unknown_gpus),)
 $(warning CUDA $(cuda_release) cannot compile for this machine's $(unknown_gpus); \
@@ -69,6 +79,8 @@ ifneq ($(MPI_HOME),)
 mpi_include_folders := $(MPI_HOME)/include
 mpi_library_folders := $(wildcard $(MPI_HOME)/lib $(MPI_HOME)/lib64)
 mpi_problem := there is no $(MPI_HOME)/include/mpi.h; correct MPI_HOME
+else ifneq ($(cross),)
+mpi_problem := a cross build needs MPI_HOME to name an MPI for $(processor)
 else
 mpi_include_folders := $(shell mpicc --showme:incdirs 2>/dev/null)
 mpi_library_folders := $(shell mpicc --showme:libdirs 2>/dev/null)

@@ -6,6 +6,10 @@ library_sources='src/common/ src/topology/ src/kernels/ src/transport/ src/engin
 library_sources+=' tests/common/ tests/engine/ tests/kernels/ tests/transport/ tests/support/'
 library_sources+=' tests/perf/saved. tests/topology/servers.'
 
+# For the stage that only runs sweeps.
+sweep_sources='src/ verifiable/ tests/support/ tests/common/folder. tests/mocks/ tests/perf/command.'
+sweep_sources+=' tests/perf/report. tests/perf/sweep_test. tests/perf/refusals_test.'
+
 stage_default() {
     build "$folder" tests || return 0
     ((CUDA == 1)) || record skipped "$stage: compiling the GPU code: needs nvcc"
@@ -31,10 +35,18 @@ stage_scripts() {
     done
 }
 
+# check_installed WHAT [OPTION...] PREFIX
+check_installed() {
+    check "$1 is complete, and runs a sweep and a C program" "$root/scripts/lib/check-install" \
+        "${@:2}"
+}
+
+# The default build stands in for that of `make dist`, whose kernels take many minutes to compile.
 stage_install() {
-    build "$folder" install DESTDIR="$scratch" PREFIX=/installed || return 0
-    check "only the header's functions are exported, and a C program can use them" \
-        "$root/scripts/lib/check-install" "$scratch/installed"
+    build "$folder" install unpacked DESTDIR="$scratch" PREFIX=/installed || return 0
+    check_installed "the installation" "$scratch/installed"
+    check_installed "the archive's folder" --portable "$folder"/unpacked/*
+    rm -r "$scratch/installed" "$folder"/{unpacked,portable}
 }
 
 stage_ptx() {
@@ -50,9 +62,54 @@ stage_ptx() {
         "$(make -s -C "$root" BUILDDIR="$folder" print-nvcc)" "${files[@]}"
 }
 
+# clone_checkout FOLDER: with the changes that are not committed, but no file that git ignores.
+clone_checkout() (
+    cd "$root" &&
+        git -c advice.detachedHead=false clone --quiet . "$1" &&
+        { git diff --quiet HEAD || git diff-index --binary HEAD | git -C "$1" apply; } &&
+        git ls-files -z --others --exclude-standard | xargs -0r cp -a --parents -t "$1"
+)
+
+# One build serves the suites, the installation and the archive, and is gone when those two are run.
 stage_minimal() {
-    build "$variant" CUDA=0 MPI=0 VERBS=0 EXTRA_CFLAGS='-O0 -g0' tests || return 0
-    run_suites 'perf_sweep perf_refusals' "$variant/muster_tests"
+    local tree=$scratch/clone origin="a fresh clone"
+    local options=(CUDA=0 MPI=0 VERBS=0 EXTRA_CFLAGS='-O0 -g0')
+    if [[ ! $(git -C "$root" rev-parse --show-toplevel 2>/dev/null) -ef $root ]]; then
+        record skipped "$stage: installing from a fresh clone: needs a git repository"
+        origin="this folder"
+    elif clone_checkout "$tree"; then
+        options+=(-C "$tree")
+    else
+        record FAILED "$stage: cloning the checkout"
+        return
+    fi
+    build "$tree/build" "${options[@]}" install dist DESTDIR="$scratch/staged" PREFIX=/opt/muster &&
+        build "$tree/build" "${options[@]}" ONLY="$sweep_sources" tests || return 0
+    run_suites 'perf_sweep perf_refusals' "$tree/build/muster_tests"
+
+    mkdir "$scratch/another folder"
+    tar -xf "$tree"/build/muster-*.tar.xz -C "$scratch/another folder" ||
+        record FAILED "$stage: unpacking the archive"
+    rm -rf "$tree"
+    check_installed "the installation from $origin" "$scratch/staged/opt/muster"
+    check_installed "the archive" --portable "$scratch/another folder"/*
+}
+
+stage_aarch64() {
+    local status=0
+    BUILDDIR=$variant "$root/scripts/cross-aarch64" WERROR=1 EXTRA_CFLAGS='-O0 -g0' \
+        "$variant/all_reduce_perf" >"$scratch/log" 2>&1 || status=$?
+    if ((status == 77)); then
+        record skipped "$stage: all: $(tail -n 1 "$scratch/log")"
+    elif ((status != 0)); then
+        record FAILED "$stage: the cross build" "$scratch/log"
+    else
+        # Grace hosts usually have pages of 64 KiB.
+        local sweep=(qemu-aarch64 -L /usr/aarch64-linux-gnu -p 65536 "$variant/all_reduce_perf"
+            --device cpu -g 3 -n 2)
+        check "a sweep under qemu-user" timeout 120 "${sweep[@]}" -b 8 -e 2M -f 8
+        check "every type and reduction" timeout 120 "${sweep[@]}" -b 1K -e 1K -d all -o all
+    fi
 }
 
 # The suites that it names are slow, and mostly wait or repeat what others do.
