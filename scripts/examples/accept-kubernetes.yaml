@@ -45,7 +45,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: accept
-          # Yours, with `muster` in PATH. Pull it beforehand: pods wait only 60 s for each other.
+          # From the Dockerfile. Pull it beforehand: pods wait only 60 s for each other.
           image: muster:local
           command: [muster, accept, -g, "8", --out, "/results/$(JOB_UID)"]
           env:
