@@ -119,7 +119,10 @@ muster_status log_open(struct log *log, const struct local_settings *settings, i
     (void)error;
     char host[HOST_NAME_SIZE];
     *log = (struct log){.level = settings->debug, .descriptor = STDOUT_FILENO};
-    snprintf(log->prefix, sizeof log->prefix, "%s:%d [%d]", host_name(host), (int)getpid(), rank);
+    const int length =
+        snprintf(log->prefix, sizeof log->prefix, "%s:%d", host_name(host), (int)getpid());
+    if (rank >= 0)
+        snprintf(log->prefix + length, sizeof log->prefix - length, " [%d]", rank);
     if (log->level != LOG_NOTHING && *settings->debug_file)
         move_to_file(log, settings);
     for (const struct setting *setting = settings_table; setting->name; setting++)

@@ -4,7 +4,7 @@
 
 #include "common/settings.h"
 
-/* One rank's log. All zeros is a log that says nothing. */
+/* One rank's log, or with a rank of -1 a process's. All zeros is a log that says nothing. */
 struct log {
     enum log_level level;
     int descriptor;

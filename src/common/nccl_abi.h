@@ -2,6 +2,7 @@
 #ifndef MUSTER_COMMON_NCCL_ABI_H
 #define MUSTER_COMMON_NCCL_ABI_H
 
+#include <limits.h>
 #include <stddef.h>
 
 typedef enum nccl_result {
@@ -20,7 +21,30 @@ typedef enum nccl_result {
 typedef int nccl_type;
 typedef int nccl_op;
 
-enum { NCCL_SCALAR_HOST_IMMEDIATE = 1, NCCL_WINDOW_SYMMETRIC = 1 };
+typedef int nccl_residence;
+typedef void *nccl_stream;
+
+enum { NCCL_ABI_VERSION = 22809, NCCL_BUILT_IN_OPS = 5 };
+enum { NCCL_SCALAR_DEVICE = 0, NCCL_SCALAR_HOST_IMMEDIATE = 1 };
+enum { NCCL_WINDOW_SYMMETRIC = 1, NCCL_NO_COLOR = -1, NCCL_SHRINK_ABORTS = 1 };
+enum { NCCL_UNSET = INT_MIN };
+
+#define NCCL_CONFIG_MAGIC 0xcafebeefU
+
+/* How every version's configuration starts. What follows these has no meaning for Muster. */
+typedef struct nccl_config {
+    size_t size;
+    unsigned magic;
+    unsigned version;
+    int blocking;
+    int cluster_size;
+    int min_ctas;
+    int max_ctas;
+} nccl_config;
+
+typedef struct nccl_team {
+    int ranks, rank, stride;
+} nccl_team;
 
 typedef struct nccl_id {
     char bytes[128];
@@ -28,6 +52,7 @@ typedef struct nccl_id {
 
 typedef struct nccl_comm nccl_comm;
 typedef struct nccl_window nccl_window;
+typedef struct nccl_simulation nccl_simulation;
 
 typedef nccl_result nccl_rootless_move(const void *input, void *output, size_t count,
                                        nccl_type type, nccl_comm *comm, void *stream);

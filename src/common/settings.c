@@ -259,6 +259,8 @@ const struct setting settings_table[] = {
      .scope = SETTING_LAUNCHER},
     {"MUSTER_JOB_TOKEN", "a secret that admits processes to the job, where MPI hands out none",
      .scope = SETTING_LAUNCHER},
+    {"MUSTER_TIMEOUT", "seconds after which libmuster-nccl calls a wait a stall (default 600)",
+     .scope = SETTING_PRELOAD},
     {0},
 };
 

@@ -81,7 +81,8 @@ struct settings {
     struct selection algorithms;
     struct selection protocols;
     int no_recorder;
-    int fault; /* enum fault_kind */
+    int shrinkable; /* has no variable; see engine/succession.h */
+    int fault;      /* enum fault_kind */
     int fault_rank;
     int fault_detail; /* the operation's number, or by how many microseconds it is late */
 };
@@ -99,10 +100,11 @@ static inline int settings_most_channels(const struct settings *settings)
 }
 
 enum setting_scope {
-    SETTING_SHARED,  /* in struct settings */
-    SETTING_LOCAL,   /* in struct local_settings */
-    SETTING_LENIENT, /* likewise, and a bad value leaves the default */
-    SETTING_LAUNCHER /* only the benchmarks read it, where no MPI joins their processes */
+    SETTING_SHARED,   /* in struct settings */
+    SETTING_LOCAL,    /* in struct local_settings */
+    SETTING_LENIENT,  /* likewise, and a bad value leaves the default */
+    SETTING_LAUNCHER, /* only the benchmarks read it, where no MPI joins their processes */
+    SETTING_PRELOAD   /* only libmuster-nccl reads it */
 };
 
 struct setting {

@@ -55,7 +55,8 @@ struct work {
     uint8_t type;
     uint8_t op;
     uint8_t protocol;
-    uint8_t method; /* an index into the flight record's names */
+    uint8_t method;         /* an index into the flight record's names */
+    bool scalar_is_address; /* a GPU then reads the scalar there, as the work runs */
 };
 
 enum transfer_kind { TRANSFER_SEND, TRANSFER_RECEIVE, TRANSFER_LOCAL };

@@ -20,7 +20,7 @@ muster_status muster_id_create(muster_id *id, muster_error *error)
     return id ? bootstrap_listen(id, error) : FAIL(error, MUSTER_INVALID, "the id is NULL");
 }
 
-static muster_status check_config(const muster_config *config, muster_error *error)
+muster_status comm_check_config(const muster_config *config, muster_error *error)
 {
     if (config->size != sizeof *config)
         return FAIL(error, MUSTER_INVALID, "muster_config.size is %zu, and must be %zu",
@@ -102,7 +102,7 @@ muster_status comm_begin_on(const struct platform *platform, muster_comm **comm,
     struct settings settings;
     struct local_settings local;
     struct platform usual;
-    TRY(check_config(config, error));
+    TRY(comm_check_config(config, error));
     TRY(settings_read(&settings, config->ranks, error));
     TRY(local_settings_read(&local, error));
     if (!platform) {
@@ -118,8 +118,9 @@ muster_status muster_comm_begin(muster_comm **comm, const muster_id *id,
     return comm_begin_on(NULL, comm, id, config, error);
 }
 
-muster_status muster_comm_split_begin(muster_comm *parent, int color, int key, muster_comm **child)
+muster_status comm_split_begin_with(struct origin origin, muster_comm **child)
 {
+    muster_comm *parent = origin.parent;
     if (child)
         *child = NULL;
     TRY(comm_ready(parent));
@@ -136,13 +137,23 @@ muster_status muster_comm_split_begin(muster_comm *parent, int color, int key, m
     made->device_ops = parent->device_ops;
     made->executor_ops = parent->executor_ops;
     made->driver = parent->driver;
-    made->origin = (struct origin){parent, color, key};
+    made->origin = origin;
     made->crowding = parent->crowding;
     parent->splitting = true;
     const muster_status status = begin(child, made, &parent->refusal);
     if (status != MUSTER_OK)
         parent->splitting = false;
     return status;
+}
+
+muster_status muster_comm_split_begin(muster_comm *parent, int color, int key, muster_comm **child)
+{
+    struct origin origin = {parent, color, key, 0, 0};
+    if (parent) {
+        origin.min_ctas = parent->settings.min_ctas;
+        origin.max_ctas = parent->settings.max_ctas;
+    }
+    return comm_split_begin_with(origin, child);
 }
 
 int muster_comm_rank(const muster_comm *comm)
@@ -252,6 +263,7 @@ void muster_comm_destroy(muster_comm *comm)
         comm->executor_ops->close(comm->executor);
     recorder_close(&comm->recorder);
     comm->device_ops->restore(before);
+    succession_close(&comm->succession);
     group_free(&comm->group);
     free(comm->topology);
     log_close(&comm->log);

@@ -11,6 +11,7 @@
 #include "engine/nvls.h"
 #include "engine/plan_store.h"
 #include "engine/recorder.h"
+#include "engine/succession.h"
 #include "engine/task.h"
 #include "engine/wiring.h"
 #include "topology/binding.h"
@@ -34,6 +35,7 @@ struct muster_comm {
         muster_comm *parent;
         int color;
         int key;
+        int min_ctas, max_ctas;
     } origin;
     atomic_bool splitting; /* a child is using this one's bootstrap */
 
@@ -61,6 +63,7 @@ struct muster_comm {
     struct notes notes;
     struct nvls nvls;
     struct recorder recorder;
+    struct succession succession;
 
     struct task task; /* connecting, or registering a window */
     atomic_bool connected;
@@ -71,7 +74,8 @@ struct muster_comm {
     struct drive drive;
     uint64_t operations;
     const char *last_method;
-    bool drilled; /* a drill that strikes once has done so */
+    bool scalars_on_gpu; /* see extras_place_scalars */
+    bool drilled;        /* a drill that strikes once has done so */
 };
 
 /* What a rank runs on. */
@@ -86,12 +90,16 @@ struct platform {
 muster_status comm_begin_on(const struct platform *platform, muster_comm **comm,
                             const muster_id *id, const muster_config *config, muster_error *error);
 
-/* Its two halves, for a caller that chooses the settings itself. Nothing is checked. */
+/* Its parts, for a caller that chooses the settings itself. */
+muster_status comm_check_config(const muster_config *config, muster_error *error);
 muster_status comm_find_platform(int device, struct platform *platform, muster_error *error);
 muster_status comm_begin_with(const struct platform *platform, const struct settings *settings,
                               const struct local_settings *local, muster_comm **comm,
                               const muster_id *id, const muster_config *config,
                               muster_error *error);
+
+/* muster_comm_split_begin, with bounds on channels. Those of a group's first rank count. */
+muster_status comm_split_begin_with(struct origin origin, muster_comm **child);
 
 /* Everything between begin and end; it runs on the communicator's task, and blocks. */
 muster_status connect_comm(muster_comm *comm, muster_error *error);

@@ -119,6 +119,8 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
     if (!comm->origin.parent)
         TRY(survey_members(comm, error));
     TRY(recorder_open(comm, error));
+    if (comm->settings.shrinkable)
+        TRY(succession_open(&comm->succession, comm->bootstrap, error));
     TRY((comm->origin.parent ? open_links : open_tested_links)(comm, error));
     bool plan_peers[PLAN_MAX_RANKS] = {0};
     TRY(install_plans(comm, plan_peers, error));

@@ -127,7 +127,10 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
                         .operation = request->operation,
                         .type = request->type,
                         .op = request->op};
-    if (work.op == MUSTER_MULSUM)
+    work.scalar_is_address = work.op == MUSTER_MULSUM && comm->scalars_on_gpu;
+    if (work.scalar_is_address)
+        work.scalar = (uintptr_t)request->scalar;
+    else if (work.op == MUSTER_MULSUM)
         memcpy(&work.scalar, request->scalar, type_size(work.type));
     window_describe(&work, window_for(comm, input), window_for(comm, output));
     TRY(choose_method(comm, &work));

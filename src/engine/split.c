@@ -14,6 +14,7 @@
 struct wish {
     int color;
     int key;
+    int min_ctas, max_ctas;
     uint64_t stack;
 };
 
@@ -40,7 +41,9 @@ static void inherit_drill(muster_comm *child, const int *members)
 
 static muster_status find_group(muster_comm *child, const muster_comm *parent, muster_error *error)
 {
-    const struct wish own = {child->origin.color, child->origin.key, host_stack()};
+    const struct origin *origin = &child->origin;
+    const struct wish own = {origin->color, origin->key, origin->min_ctas, origin->max_ctas,
+                             host_stack()};
     struct wish wishes[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(parent->bootstrap, &own, sizeof own, wishes, error));
     int members[PLAN_MAX_RANKS] = {parent->rank};
@@ -53,6 +56,8 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
         child->rank++;
     wiring_select(&child->wiring, &parent->wiring, members, child->ranks);
     inherit_drill(child, members);
+    child->settings.min_ctas = wishes[members[0]].min_ctas;
+    child->settings.max_ctas = wishes[members[0]].max_ctas;
 
     bool local = true;
     for (int rank = 0; rank < child->ranks; rank++)

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/conf_file.h"
 #include "common/error.h"
 #include "common/sizes.h"
-#include "perf/conf_file.h"
 #include "perf/ending.h"
 #include "perf/help.h"
 #include "perf/rank.h"

@@ -35,6 +35,8 @@ static bool is_unused(const struct job *job, const char *name)
         return true;
     if (setting->scope == SETTING_LAUNCHER)
         return !launcher_meets_by_name(&job->launch);
+    if (setting->scope == SETTING_PRELOAD)
+        return engine != ENGINE_NCCL;
     /* The processes' own meeting uses these two, whatever is measured. */
     return engine != ENGINE_MUSTER && strcmp(name, "MUSTER_PORT_RANGE") != 0 &&
            strcmp(name, "NCCL_SOCKET_IFNAME") != 0;

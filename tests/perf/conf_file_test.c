@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "perf/conf_file.h"
+#include "common/conf_file.h"
 #include "tests/common/folder.h"
 #include "tests/perf/command.h"
 

@@ -196,15 +196,15 @@ DEVICE bool resolve_operand(const channel &on, const route &path, uint32_t step_
                                                                        place, into.notices[index]);
     } else {
         const bool is_input = which.kind == OPERAND_INPUT || which.kind == OPERAND_PEER_INPUT;
-        const peer_buffers owner =
-            PROTOCOL == PROTOCOL_SIMPLE && which.kind >= OPERAND_PEER_INPUT
-                ? on.state.buffers[which.peer]
-                : peer_buffers{(char *)on.job.input, on.job.output, on.job.scalar};
+        const bool is_peers = PROTOCOL == PROTOCOL_SIMPLE && which.kind >= OPERAND_PEER_INPUT;
+        const peer_buffers owner = is_peers ? on.state.buffers[which.peer]
+                                            : peer_buffers{(char *)on.job.input, on.job.output, 0};
         place.address =
             (is_input ? owner.input : owner.output) + slice_start(&path, which.chunk, offset);
         place.scaled = SCALES && is_input;
         if (place.scaled)
-            into.scalars[index] = scalar_pack(owner.scalar, (muster_type)on.job.type);
+            into.scalars[index] =
+                scalar_pack(is_peers ? owner.scalar : scalar_of(on.job), (muster_type)on.job.type);
     }
     into.extents[index] = place;
     return ready;

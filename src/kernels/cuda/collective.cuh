@@ -24,8 +24,10 @@ DEVICE bool run_work(const channel &on)
     cursor *mine = open_plan(on, path->plan);
     bool direct = PROTOCOL == PROTOCOL_SIMPLE && path->plan.direct;
     if (direct) {
-        const peer_buffers own = buffers_for_peer(on, mine);
+        peer_buffers own = buffers_for_peer(on, mine);
         await_previous_kernel();
+        if (Reduction::SCALES)
+            own.scalar = scalar_of(on.job);
         stamp_start(on.self, on.job.number);
         __syncthreads(); /* a long wait for a greeting reads the plan's peers */
         const greeting_outcome outcome = greet_peers<MULTICASTS>(on, mine, own);

@@ -105,7 +105,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     }
     uint64_t pack = active ? load_pack({(char *)launch.input + start, length}, offset) : 0;
     if (Reduction::SCALES)
-        pack = Reduction::scale(pack, scalar_pack(launch.scalar, (muster_type)launch.type));
+        pack = Reduction::scale(pack, scalar_pack(scalar_of(launch), (muster_type)launch.type));
     if (linked) {
         out.slot = box_slot(outbox, &self.geometry, PROTOCOL_LL, out.sequence);
         in.slot = box_slot(inbox, &self.geometry, PROTOCOL_LL, in.sequence);

@@ -121,7 +121,8 @@ static muster_status launch_exchange(struct cuda_executor *executor, const struc
                                        .bytes = work->bytes,
                                        .slice_bytes = work->route.slice_bytes,
                                        .type = work->type,
-                                       .op = work->op};
+                                       .op = work->op,
+                                       .scalar_is_address = work->scalar_is_address};
 
     /* As in the plan, a channel whose slice would start beyond the chunk uses no slot. */
     const uint32_t blocks = size_divide_up(work->route.chunk_bytes, exchange.slice_bytes);

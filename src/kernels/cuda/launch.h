@@ -56,6 +56,7 @@ struct exchange_launch {
     uint32_t slice_bytes;
     uint8_t type;
     uint8_t op;
+    bool scalar_is_address;
 };
 
 /* A kernel for FEW_TRANSFERS takes only that much of this structure. */

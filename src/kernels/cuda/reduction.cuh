@@ -28,6 +28,19 @@ DEVICE variant variant_for(uint8_t type, uint8_t op, uint32_t ranks, bool comple
             op == MUSTER_AVG && completes ? ranks : 0};
 }
 
+/* Of a work or an exchange. The kernel before may have written it, so await that first. */
+template <typename Job>
+DEVICE uint64_t scalar_of(const Job &job)
+{
+    if (!job.scalar_is_address)
+        return job.scalar;
+    uint64_t scalar = 0;
+#pragma unroll 1
+    for (uint32_t byte = type_size((muster_type)job.type); byte-- > 0;)
+        scalar = scalar << 8 | ((const volatile uint8_t *)job.scalar)[byte];
+    return scalar;
+}
+
 /* A scalar, repeated to fill a pack. */
 DEVICE uint64_t scalar_pack(uint64_t scalar, muster_type type)
 {

@@ -1,6 +1,6 @@
 /* NCCL's files of settings, in which cloud images keep their topology file and their ports. */
-#ifndef MUSTER_PERF_CONF_FILE_H
-#define MUSTER_PERF_CONF_FILE_H
+#ifndef MUSTER_COMMON_CONF_FILE_H
+#define MUSTER_COMMON_CONF_FILE_H
 
 #include "muster.h"
 

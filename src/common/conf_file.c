@@ -1,5 +1,5 @@
 /* Reading NCCL's files of settings into the environment. */
-#include "perf/conf_file.h"
+#include "common/conf_file.h"
 
 #include <ctype.h>
 #include <errno.h>

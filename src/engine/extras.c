@@ -1,0 +1,47 @@
+/* What NCCL's interface needs beyond muster.h. */
+#include "engine/extras.h"
+
+#include "common/error.h"
+#include "engine/comm.h"
+
+muster_status extras_begin(muster_comm **comm, const muster_id *id, const muster_config *config,
+                           const struct settings *settings, const struct local_settings *local,
+                           muster_error *error)
+{
+    struct platform platform;
+    TRY(comm_check_config(config, error));
+    TRY(comm_find_platform(config->device, &platform, error));
+    return comm_begin_with(&platform, settings, local, comm, id, config, error);
+}
+
+muster_status extras_split_begin(muster_comm *parent, int color, int key,
+                                 const struct settings *settings, muster_comm **child)
+{
+    return comm_split_begin_with(
+        (struct origin){parent, color, key, settings->min_ctas, settings->max_ctas}, child);
+}
+
+muster_status extras_successor_id(muster_comm *comm, int first, muster_id *id, muster_error *error)
+{
+    return succession_meet(&comm->succession, first, first == comm->rank, id, error);
+}
+
+void extras_place_scalars(muster_comm *comm, bool on_gpu)
+{
+    comm->scalars_on_gpu = on_gpu && comm->device != MUSTER_HOST;
+}
+
+void extras_cancel_group(muster_comm *comm)
+{
+    if (comm->group.depth > 0 && comm->group.refused == MUSTER_OK)
+        comm->group.refused = MUSTER_ABORTED;
+}
+
+muster_status extras_part(muster_comm *comm)
+{
+    TRY(muster_comm_status(comm));
+    for (int rank = 0; rank < comm->ranks && comm->succession.apart; rank++)
+        if (wiring_spans_hosts(&comm->wiring, rank))
+            return bootstrap_barrier(comm->bootstrap, &comm->refusal);
+    return MUSTER_OK;
+}

@@ -1,0 +1,35 @@
+/* What NCCL's interface needs beyond muster.h. Not installed, and not promised. */
+#ifndef MUSTER_ENGINE_EXTRAS_H
+#define MUSTER_ENGINE_EXTRAS_H
+
+#include "common/settings.h"
+#include "muster.h"
+
+/* muster_comm_begin, with settings that were read before, so that any thread may call it. */
+muster_status extras_begin(muster_comm **comm, const muster_id *id, const muster_config *config,
+                           const struct settings *settings, const struct local_settings *local,
+                           muster_error *error);
+
+/* muster_comm_split_begin, with the bounds on channels that `settings` has. */
+muster_status extras_split_begin(muster_comm *parent, int color, int key,
+                                 const struct settings *settings, muster_comm **child);
+
+/*
+ * An id for some ranks of a shrinkable communicator, even of one that has failed. All of them name
+ * the same rank as their first.
+ */
+muster_status extras_successor_id(muster_comm *comm, int first, muster_id *id, muster_error *error);
+
+/* From now on, a scalar is memory that the GPU reads as the operation runs; or no longer. */
+void extras_place_scalars(muster_comm *comm, bool on_gpu);
+
+/* The end of the open group will run nothing. */
+void extras_cancel_group(muster_comm *comm);
+
+/*
+ * Collective, after the last operation has finished. Waits for the other ranks if one may still
+ * store into this one's memory from another host, unless that could be the calling thread's own.
+ */
+muster_status extras_part(muster_comm *comm);
+
+#endif

@@ -1,0 +1,175 @@
+/* A process's settings, log and last error, and the calls that need no communicator. */
+#include "nccl/process.h"
+
+#include <pthread.h>
+#include <stdio.h>
+
+#include "common/conf_file.h"
+#include "common/device.h"
+#include "common/error.h"
+#include "common/format.h"
+#include "common/parse.h"
+#include "common/sizes.h"
+#include "nccl/api.h"
+
+enum { DEFAULT_TIMEOUT_SECONDS = 600 };
+
+static pthread_once_t started = PTHREAD_ONCE_INIT;
+static struct log shared_log;
+static muster_status conf_status;
+static muster_error conf_error;
+
+static pthread_mutex_t complaining = PTHREAD_MUTEX_INITIALIZER;
+static char complaint[COMPLAINT_SIZE];
+static _Thread_local char own_complaint[COMPLAINT_SIZE];
+
+/* A job has no table in which to report a fallback or a diagnosis, so warnings are on by default.
+ */
+muster_status process_local_settings(struct local_settings *local, muster_error *error)
+{
+    const muster_status status = local_settings_read(local, error);
+    const bool silenced = local->debug == LOG_NOTHING && parse_environment("NCCL_DEBUG");
+    if (local->debug >= LOG_WARN || silenced)
+        return status;
+    local->debug = LOG_WARN;
+    if (!local->debug_file[0])
+        snprintf(local->debug_file, sizeof local->debug_file, "/dev/stderr");
+    return status;
+}
+
+static void start(void)
+{
+    muster_error taken;
+    struct local_settings local;
+    conf_status = conf_files_load("", &taken, &conf_error);
+    (void)process_local_settings(&local, NULL);
+    local.ignored = 0; /* each communicator names those */
+    (void)log_open(&shared_log, &local, -1, NULL);
+    if (parse_environment("NCCL_DEBUG"))
+        log_line(&shared_log, LOG_VERSION, "Muster %s is loaded in place of NCCL %d.%d",
+                 muster_version(), NCCL_ABI_VERSION / 10000, NCCL_ABI_VERSION / 100 % 100);
+    if (taken.text[0])
+        log_line(&shared_log, LOG_INFO, "%s", taken.text);
+}
+
+const struct log *process_log(void)
+{
+    pthread_once(&started, start);
+    return &shared_log;
+}
+
+muster_status process_ready(muster_error *error)
+{
+    pthread_once(&started, start);
+    return conf_status == MUSTER_OK ? MUSTER_OK : FAIL(error, conf_status, "%s", conf_error.text);
+}
+
+muster_status process_timeout(double *seconds, muster_error *error)
+{
+    const char *text = parse_environment("MUSTER_TIMEOUT");
+    *seconds = DEFAULT_TIMEOUT_SECONDS;
+    return text ? parse_number("MUSTER_TIMEOUT", text, 0.1, 1e9, seconds, error) : MUSTER_OK;
+}
+
+muster_status process_device(int *device, muster_error *error)
+{
+    enum { AUTO, GPU, CPU };
+    static const char *const names[] = {[AUTO] = "auto", [GPU] = "gpu", [CPU] = "cpu"};
+    const char *text = parse_environment("MUSTER_DEVICE");
+    int choice = AUTO, count = 0;
+    const struct device_ops *gpus = NULL;
+    *device = MUSTER_HOST;
+    if (text)
+        TRY(parse_choice("MUSTER_DEVICE", text, names, COUNT_OF(names), &choice, error));
+    if (choice == CPU)
+        return MUSTER_OK;
+    TRY(device_lookup(0, &gpus, error));
+    TRY(gpus->count(&count, error));
+    *device = gpus->current();
+    return MUSTER_OK;
+}
+
+/* ---- Errors */
+
+void process_remember(const char *text)
+{
+    snprintf(own_complaint, sizeof own_complaint, "%s", text);
+    pthread_mutex_lock(&complaining);
+    snprintf(complaint, sizeof complaint, "Muster: %s", text);
+    pthread_mutex_unlock(&complaining);
+}
+
+const char *process_own_complaint(void)
+{
+    return own_complaint;
+}
+
+void process_complain(const char *format, ...)
+{
+    muster_error made;
+    FORMAT_INTO(made.text, format);
+    process_remember(made.text);
+    log_line(process_log(), LOG_WARN, "%s", made.text);
+}
+
+nccl_result process_result(muster_status status)
+{
+    static const nccl_result results[] = {[MUSTER_OK] = NCCL_SUCCESS,
+                                          [MUSTER_INVALID] = NCCL_INVALID_ARGUMENT,
+                                          [MUSTER_UNSUPPORTED] = NCCL_INVALID_USAGE,
+                                          [MUSTER_NO_MEMORY] = NCCL_SYSTEM_ERROR,
+                                          [MUSTER_SYSTEM] = NCCL_SYSTEM_ERROR,
+                                          [MUSTER_DEVICE] = NCCL_CUDA_ERROR,
+                                          [MUSTER_PEER] = NCCL_REMOTE_ERROR,
+                                          [MUSTER_TIMEOUT] = NCCL_REMOTE_ERROR,
+                                          [MUSTER_ABORTED] = NCCL_INVALID_USAGE};
+    return results[status];
+}
+
+nccl_result process_explain(muster_status status, const char *call, const muster_error *error)
+{
+    return status == MUSTER_OK ? NCCL_SUCCESS
+                               : REFUSE(process_result(status), "%s: %s", call, error->text);
+}
+
+const char *ncclGetErrorString(nccl_result result)
+{
+    static const char *const texts[] = {
+        [NCCL_SUCCESS] = "no error",
+        [NCCL_CUDA_ERROR] = "a GPU, its driver or a link failed",
+        [NCCL_SYSTEM_ERROR] = "the operating system refused, or memory ran out",
+        [NCCL_INTERNAL_ERROR] = "internal error",
+        [NCCL_INVALID_ARGUMENT] = "invalid argument",
+        [NCCL_INVALID_USAGE] = "invalid usage",
+        [NCCL_REMOTE_ERROR] = "another rank failed, vanished or stalled",
+        [NCCL_IN_PROGRESS] = "the call is still in progress"};
+    return (unsigned)result < COUNT_OF(texts) ? texts[result] : "unknown result";
+}
+ALSO_FOR_PROFILERS(ncclGetErrorString);
+
+/* As in NCCL it is the process's, whatever the communicator. The copy is the thread's own. */
+const char *ncclGetLastError(nccl_comm *comm)
+{
+    static _Thread_local char copy[COMPLAINT_SIZE];
+    (void)comm;
+    pthread_mutex_lock(&complaining);
+    snprintf(copy, sizeof copy, "%s", complaint);
+    pthread_mutex_unlock(&complaining);
+    return copy;
+}
+ALSO_FOR_PROFILERS(ncclGetLastError);
+
+nccl_result ncclGetVersion(int *version)
+{
+    if (!version)
+        return REFUSE(NCCL_INVALID_ARGUMENT, "%s was given NULL", __func__);
+    *version = NCCL_ABI_VERSION;
+    return NCCL_SUCCESS;
+}
+ALSO_FOR_PROFILERS(ncclGetVersion);
+
+/* Every new communicator reads NCCL_DEBUG for itself, so there is nothing to reset. */
+void ncclResetDebugInit(void)
+{
+}
+ALSO_FOR_PROFILERS(ncclResetDebugInit);

@@ -1,0 +1,131 @@
+/* Every way to a communicator. */
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "tests/nccl/job.h"
+
+TestSuite(nccl_opening, .timeout = 120, .init = job_in_host_memory, .fini = job_clean_up);
+
+/* `group` is in the order of its ranks. */
+static void require_working(nccl_comm *const *group, int ranks)
+{
+    int32_t values[JOB_RANKS];
+    OK(ncclGroupStart());
+    for (int rank = 0; rank < ranks; rank++) {
+        int found[2];
+        OK(ncclCommUserRank(group[rank], &found[0]));
+        OK(ncclCommCount(group[rank], &found[1]));
+        cr_assert(found[0] == rank && found[1] == ranks, "rank %d of %d", found[0], found[1]);
+        values[rank] = 1 << rank;
+        OK(ncclAllReduce(&values[rank], &values[rank], 1, INT, SUM, group[rank], NULL));
+    }
+    OK(ncclGroupEnd());
+    job_require(values, ranks, (1 << ranks) - 1, 0);
+}
+
+Test(nccl_opening, one_thread_makes_its_ranks_in_a_group_by_any_form_of_init)
+{
+    nccl_id ids[2];
+    nccl_config config = job_config();
+    config.max_ctas = 8;
+    OK(ncclGetUniqueId(&ids[0]));
+    OK(ncclGetUniqueId(&ids[1]));
+    OK(ncclGroupStart());
+    OK(ncclCommInitRank(&comms[0], JOB_RANKS, ids[0], 0));
+    OK(ncclCommInitRankConfig(&comms[1], JOB_RANKS, ids[0], 1, &config));
+    OK(ncclCommInitRankScalable(&comms[2], JOB_RANKS, 2, 2, ids, NULL));
+    OK(ncclGroupEnd());
+    require_working(comms, JOB_RANKS);
+}
+
+Test(nccl_opening, without_blocking_it_needs_no_group_and_can_be_aborted)
+{
+    nccl_id id;
+    nccl_config config = job_config();
+    nccl_comm *alone = NULL, *children[JOB_RANKS];
+    nccl_result state = NCCL_SUCCESS;
+    config.blocking = 0;
+    OK(ncclGetUniqueId(&id));
+    cr_assert_eq(ncclCommInitRankConfig(&alone, 2, id, 0, &config), NCCL_IN_PROGRESS);
+    clock_sleep(100 * NS_PER_MS);
+    OK(ncclCommGetAsyncError(alone, &state));
+    cr_assert_eq(state, NCCL_IN_PROGRESS);
+    OK(ncclCommAbort(alone));
+
+    OK(ncclGetUniqueId(&id));
+    EACH_RANK (rank)
+        cr_assert_eq(ncclCommInitRankConfig(&comms[rank], JOB_RANKS, id, rank, &config),
+                     NCCL_IN_PROGRESS);
+    EACH_RANK (rank)
+        cr_assert_eq(ncclCommSplit(comms[rank], 0, 0, &children[rank], NULL), NCCL_IN_PROGRESS);
+    require_working(children, JOB_RANKS);
+    EACH_RANK (rank) {
+        cr_assert_eq(ncclCommFinalize(children[rank]), NCCL_IN_PROGRESS);
+        OK(job_outcome(children[rank]));
+        OK(ncclCommDestroy(children[rank]));
+    }
+    require_working(comms, JOB_RANKS);
+}
+
+Test(nccl_opening, a_rank_that_never_comes_is_named)
+{
+    nccl_id id;
+    nccl_config config = job_config();
+    config.blocking = 0;
+    setenv("MUSTER_TIMEOUT", "0.5", 1);
+    OK(ncclGetUniqueId(&id));
+    cr_assert_eq(ncclCommInitRankConfig(&comms[0], 2, id, 0, &config), NCCL_IN_PROGRESS);
+    REFUSED(NCCL_REMOTE_ERROR, "rank 1", job_outcome(comms[0]));
+}
+
+Test(nccl_opening, splits_follow_colours_and_keys_and_leave_out_the_colourless)
+{
+    nccl_comm *pairs[JOB_RANKS], *reversed[JOB_RANKS];
+    job_open();
+    OK(ncclGroupStart());
+    TOGETHER(ncclCommSplit(comms[rank], rank == 1 ? NCCL_NO_COLOR : 7, 0, &pairs[rank], NULL));
+    TOGETHER(ncclCommSplit(comms[rank], 0, -rank, &reversed[2 - rank], NULL));
+    OK(ncclGroupEnd());
+    cr_assert_null(pairs[1]);
+    require_working((nccl_comm *[]){pairs[0], pairs[2]}, 2);
+    require_working(reversed, JOB_RANKS);
+    require_working(comms, JOB_RANKS);
+    TOGETHER(ncclCommDestroy(pairs[rank]));
+    TOGETHER(ncclCommDestroy(reversed[rank]));
+}
+
+Test(nccl_opening, shrinking_leaves_the_parent_working_and_says_when_it_cannot_be_done_again)
+{
+    nccl_comm *pair[2], *again = NULL;
+    job_open();
+    OK(ncclGroupStart());
+    OK(ncclCommShrink(comms[0], (int[]){1}, 1, &pair[0], NULL, 0));
+    OK(ncclCommShrink(comms[2], (int[]){1}, 1, &pair[1], NULL, 0));
+    OK(ncclGroupEnd());
+    require_working(pair, 2);
+    require_working(comms, JOB_RANKS);
+    REFUSED(NCCL_INVALID_USAGE, "shrunk once",
+            ncclCommShrink(comms[0], (int[]){1}, 1, &again, NULL, 0));
+    OK(ncclCommDestroy(again));
+    REFUSED(NCCL_INVALID_ARGUMENT, "cannot exclude 0",
+            ncclCommShrink(comms[0], (int[]){0}, 1, &again, NULL, 0));
+    OK(ncclCommDestroy(pair[0]));
+    OK(ncclCommDestroy(pair[1]));
+}
+
+Test(nccl_opening, bad_input_is_refused_with_its_cause)
+{
+    nccl_id id = {{0}};
+    nccl_config config = job_config();
+    REFUSED(NCCL_INVALID_ARGUMENT, "no rank 2", ncclCommInitRank(&comms[0], 2, id, 2));
+    REFUSED(NCCL_INVALID_ARGUMENT, "1 to 1024", ncclCommInitRank(&comms[0], 1025, id, 0));
+    REFUSED(NCCL_INVALID_USAGE, "id was not made", ncclCommInitRank(&comms[0], 1, id, 0));
+    config.min_ctas = 4;
+    config.max_ctas = 2;
+    REFUSED(NCCL_INVALID_ARGUMENT, "maxCTAs", ncclCommInitRankConfig(&comms[0], 1, id, 0, &config));
+    config.magic = 0;
+    REFUSED(NCCL_INVALID_ARGUMENT, "INITIALIZER",
+            ncclCommInitRankConfig(&comms[0], 1, id, 0, &config));
+    setenv("MUSTER_TIMEOUT", "soon", 1);
+    REFUSED(NCCL_INVALID_ARGUMENT, "MUSTER_TIMEOUT", ncclCommInitAll(comms, JOB_RANKS, NULL));
+}

@@ -1,0 +1,134 @@
+/* A communicator's operations keep their order across streams and graphs. */
+#include <cuda_runtime_api.h>
+
+#include "common/clock.h"
+#include "tests/nccl/job.h"
+
+TestSuite(gpu_nccl_order, .timeout = 120, .init = job_on_gpu, .fini = job_clean_up);
+
+#define CUDA(call) \
+    cr_assert_eq((call), cudaSuccess, "%s: %s", #call, cudaGetErrorString(cudaGetLastError()))
+
+enum { COUNT = 1 << 18 };
+
+static int32_t *data[JOB_RANKS];
+static void *others[JOB_RANKS];
+
+static void open_with_two_streams_each(void)
+{
+    job_open();
+    EACH_RANK (rank) {
+        data[rank] = job_numbers(COUNT, rank, 1);
+        others[rank] = job_stream();
+    }
+}
+
+static void doze(void *unused)
+{
+    (void)unused;
+    clock_sleep(100 * NS_PER_MS);
+}
+
+/* Neither order of these two gives the other's result. */
+static void sum_on(void *const *on)
+{
+    TOGETHER(ncclAllReduce(data[rank], data[rank], COUNT, INT, SUM, comms[rank], on[rank]));
+}
+
+static void broadcast_on(void *const *on)
+{
+    TOGETHER(ncclBcast(data[rank], COUNT, INT, 2, comms[rank], on[rank]));
+}
+
+Test(gpu_nccl_order, a_call_waits_for_the_one_before_even_if_its_stream_is_destroyed)
+{
+    void *doomed[JOB_RANKS];
+    open_with_two_streams_each();
+    EACH_RANK (rank) {
+        CUDA(cudaStreamCreateWithFlags((cudaStream_t *)&doomed[rank], cudaStreamNonBlocking));
+        CUDA(cudaLaunchHostFunc(doomed[rank], doze, NULL));
+    }
+    sum_on(doomed);
+    EACH_RANK (rank)
+        CUDA(cudaStreamDestroy(doomed[rank]));
+    broadcast_on(streams);
+    job_require(data[0], COUNT, 3, 3);
+}
+
+Test(gpu_nccl_order, a_group_waits_for_all_its_streams_and_they_for_it)
+{
+    int32_t *late[JOB_RANKS], *copies[JOB_RANKS];
+    open_with_two_streams_each();
+    EACH_RANK (rank) {
+        late[rank] = job_numbers(COUNT, 0, 0);
+        copies[rank] = job_numbers(COUNT, 0, 0);
+    }
+    OK(ncclGroupStart());
+    sum_on(streams);
+    TOGETHER(ncclAllReduce(late[rank], late[rank], COUNT, INT, SUM, comms[rank], others[rank]));
+    CUDA(cudaLaunchHostFunc(others[0], doze, NULL));
+    CUDA(cudaMemsetAsync(late[0], 1, sizeof(int32_t[COUNT]), others[0]));
+    OK(ncclGroupEnd());
+    CUDA(cudaMemcpyAsync(copies[1], late[1], sizeof(int32_t[COUNT]), cudaMemcpyDefault, others[1]));
+    job_require(copies[1], COUNT, 0x01010101, 0);
+}
+
+Test(gpu_nccl_order, a_graph_orders_its_branches_and_takes_its_place_among_plain_calls)
+{
+    cudaGraphExec_t graphs[JOB_RANKS];
+    cudaEvent_t event = NULL;
+    open_with_two_streams_each();
+    CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    EACH_RANK (rank) {
+        CUDA(cudaStreamBeginCapture(streams[rank], cudaStreamCaptureModeGlobal));
+        CUDA(cudaEventRecord(event, streams[rank]));
+        CUDA(cudaStreamWaitEvent(others[rank], event, 0));
+        CUDA(cudaLaunchHostFunc(others[rank], doze, NULL));
+    }
+    sum_on(others);
+    broadcast_on(streams);
+    cudaGraph_t captured[JOB_RANKS];
+    EACH_RANK (rank)
+        CUDA(cudaStreamEndCapture(streams[rank], &captured[rank]));
+    EACH_RANK (rank) {
+        CUDA(cudaGraphInstantiateWithFlags(&graphs[rank], captured[rank], 0));
+        CUDA(cudaGraphUpload(graphs[rank], streams[rank]));
+    }
+    job_require(data[1], COUNT, 1, 1);
+    EACH_RANK (rank)
+        CUDA(cudaGraphLaunch(graphs[rank], streams[rank]));
+    sum_on(others);
+    EACH_RANK (rank)
+        CUDA(cudaGraphLaunch(graphs[rank], streams[rank]));
+    job_require(data[0], COUNT, 27, 27);
+}
+
+Test(gpu_nccl_order, two_communicators_run_at_once_in_opposite_orders)
+{
+    nccl_comm *second[JOB_RANKS];
+    int32_t *more[JOB_RANKS];
+    open_with_two_streams_each();
+    TOGETHER(ncclCommSplit(comms[rank], 0, 0, &second[rank], NULL));
+    EACH_RANK (rank)
+        more[rank] = job_numbers(COUNT, 5, 0);
+    EACH_RANK (rank)
+        for (int turn = 0; turn < 2; turn++)
+            OK((rank + turn) % 2 ? ncclAllReduce(more[rank], more[rank], COUNT, INT, SUM,
+                                                 second[rank], others[rank])
+                                 : ncclAllReduce(data[rank], data[rank], COUNT, INT, SUM,
+                                                 comms[rank], streams[rank]));
+    job_require(data[1], COUNT, 3, 3);
+    job_require(more[2], COUNT, 15, 0);
+    TOGETHER(ncclCommDestroy(second[rank]));
+}
+
+Test(gpu_nccl_order, an_abort_ends_a_kernel_that_waits_and_the_others_hear_of_it)
+{
+    open_with_two_streams_each();
+    OK(ncclAllReduce(data[0], data[0], COUNT, INT, SUM, comms[0], streams[0]));
+    doze(NULL);
+    OK(ncclCommAbort(comms[0]));
+    comms[0] = NULL;
+    CUDA(cudaStreamQuery(streams[0]));
+    REFUSED(NCCL_REMOTE_ERROR, "ncclCommAbort", job_outcome(comms[1]));
+}

@@ -1,0 +1,184 @@
+/* What the ranks of a job hear of each other's ends, with a process for each. */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/threads.h"
+#include "tests/nccl/job.h"
+
+TestSuite(nccl_processes, .timeout = 120, .init = job_in_host_memory, .fini = job_clean_up);
+
+static struct notes {
+    nccl_id id;
+    _Atomic bool has_id, gone[JOB_RANKS], done[JOB_RANKS];
+    char texts[JOB_RANKS][4096];
+} * notes;
+
+static int rank, id_maker;
+static nccl_comm *comm;
+
+/* Criterion's assertions do not reach the runner from a child. */
+#define NEED(condition) need(condition, #condition)
+
+static void need(bool holds, const char *text)
+{
+    if (holds)
+        return;
+    snprintf(notes->texts[rank], sizeof *notes->texts, "%s: %s", text, ncclGetLastError(NULL));
+    _exit(1);
+}
+
+static void await(const _Atomic bool *flag)
+{
+    const uint64_t deadline = clock_now() + 60 * NS_PER_S;
+    for (; !*flag; clock_sleep(NS_PER_MS))
+        NEED(clock_now() < deadline);
+}
+
+static nccl_result count_ranks(nccl_comm *on, int32_t wanted)
+{
+    int32_t value = 1;
+    const nccl_result result = ncclAllReduce(&value, &value, 1, INT, SUM, on, NULL);
+    NEED(result != NCCL_SUCCESS || value == wanted);
+    return result;
+}
+
+static void live(void (*scene)(void))
+{
+    if (rank == id_maker) {
+        NEED(ncclGetUniqueId(&notes->id) == NCCL_SUCCESS);
+        notes->has_id = true;
+    }
+    await(&notes->has_id);
+    NEED(ncclCommInitRank(&comm, JOB_RANKS, notes->id, rank) == NCCL_SUCCESS);
+    NEED(count_ranks(comm, JOB_RANKS) == NCCL_SUCCESS);
+    scene();
+    notes->done[rank] = true;
+    exit(0);
+}
+
+/* `killed` is the rank that must die by SIGKILL, or -1. */
+static void play(void (*scene)(void), int killed)
+{
+    pid_t pids[JOB_RANKS];
+    notes = mmap(NULL, sizeof *notes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(notes, MAP_FAILED);
+    for (rank = 0; rank < JOB_RANKS; rank++)
+        if ((pids[rank] = fork()) == 0)
+            live(scene);
+    for (int status = 0, i = 0; i < JOB_RANKS; i++) {
+        cr_assert_eq(waitpid(pids[i], &status, 0), pids[i]);
+        notes->gone[i] = true;
+        cr_expect_eq(status, i == killed ? SIGKILL : 0, "rank %d: %s", i, notes->texts[i]);
+    }
+}
+
+static bool aborts;
+
+static void root_leaves_before_the_others_receive(void)
+{
+    int32_t value = rank == 0 ? 7 : 0;
+    if (rank != 0) {
+        await(&notes->gone[0]);
+        clock_sleep(300 * NS_PER_MS);
+    }
+    NEED(ncclBcast(&value, 1, INT, 0, comm, NULL) == NCCL_SUCCESS && value == 7);
+    NEED(!aborts || ncclCommAbort(comm) == NCCL_SUCCESS);
+}
+
+Test(nccl_processes, a_rank_that_exits_without_destroying_fails_nobody)
+{
+    play(root_leaves_before_the_others_receive, -1);
+}
+
+Test(nccl_processes, nor_does_one_that_aborts_with_nothing_in_flight)
+{
+    aborts = true;
+    play(root_leaves_before_the_others_receive, -1);
+}
+
+static void maker_leaves_first(void)
+{
+    int32_t value = 1;
+    nccl_result state = NCCL_SUCCESS;
+    if (rank == id_maker)
+        return;
+    await(&notes->done[id_maker]);
+    clock_sleep(500 * NS_PER_MS);
+    NEED(ncclCommGetAsyncError(comm, &state) == NCCL_SUCCESS && state == NCCL_SUCCESS);
+    NEED((rank ? ncclRecv(&value, 1, INT, 0, comm, NULL)
+               : ncclSend(&value, 1, INT, 1, comm, NULL)) == NCCL_SUCCESS);
+}
+
+Test(nccl_processes, any_rank_may_make_the_id)
+{
+    id_maker = 2;
+    play(maker_leaves_first, -1);
+}
+
+static void rank_1_skips(void)
+{
+    nccl_result state = NCCL_SUCCESS;
+    if (rank == 1) {
+        await(&notes->done[0]);
+        await(&notes->done[2]);
+    } else {
+        NEED(count_ranks(comm, JOB_RANKS) == NCCL_REMOTE_ERROR);
+    }
+    NEED(ncclCommGetAsyncError(comm, &state) == NCCL_SUCCESS && state == NCCL_REMOTE_ERROR);
+    NEED(strstr(ncclGetLastError(comm), "\ncause: rank 1 ("));
+}
+
+Test(nccl_processes, a_stall_becomes_an_error_that_names_the_culprit_on_every_rank)
+{
+    setenv("MUSTER_TIMEOUT", "3", 1);
+    play(rank_1_skips, -1);
+}
+
+static void *abort_soon(void *unused)
+{
+    clock_sleep(1500 * NS_PER_MS);
+    NEED(ncclCommAbort(comm) == NCCL_SUCCESS);
+    return unused;
+}
+
+static void a_watchdog_gives_up_first(void)
+{
+    pthread_t watchdog;
+    if (rank != 0) {
+        rank_1_skips();
+        return;
+    }
+    NEED(thread_start(&watchdog, abort_soon, NULL, NULL) == MUSTER_OK);
+    NEED(count_ranks(comm, JOB_RANKS) == NCCL_INVALID_USAGE);
+    pthread_join(watchdog, NULL);
+}
+
+Test(nccl_processes, an_abort_from_another_thread_ends_a_wait_and_finds_its_cause)
+{
+    play(a_watchdog_gives_up_first, -1);
+}
+
+static void rank_0_dies_and_the_rest_go_on(void)
+{
+    nccl_comm *rest = NULL;
+    if (rank == 0) {
+        clock_sleep(200 * NS_PER_MS);
+        raise(SIGKILL);
+    }
+    NEED(count_ranks(comm, JOB_RANKS) == NCCL_REMOTE_ERROR);
+    NEED(strstr(ncclGetLastError(comm), "\ncause: rank 0 ("));
+    NEED(ncclCommRevoke(comm, 0) == NCCL_SUCCESS);
+    if (rank == 1)
+        clock_sleep(3 * NS_PER_S);
+    NEED(ncclCommShrink(comm, (int[]){0}, 1, &rest, NULL, NCCL_SHRINK_ABORTS) == NCCL_SUCCESS);
+    NEED(ncclCommDestroy(comm) == NCCL_SUCCESS && count_ranks(rest, 2) == NCCL_SUCCESS);
+}
+
+Test(nccl_processes, the_survivors_shrink_after_the_hubs_process_has_died)
+{
+    play(rank_0_dies_and_the_rest_go_on, 0);
+}
