@@ -50,8 +50,7 @@ test_objects := $(filter-out $(call objects_in,tests/fuzz/ tests/mocks/ tests/sc
 
 version := $(shell sed -n 's/.*define MUSTER_VERSION "\(.*\)"/\1/p' include/muster.h)
 major := $(firstword $(subst ., ,$(version)))
-library_names := libmuster $(if $(nccl_objects),libmuster-nccl)
-library_links := $(library_names:%=$(BUILDDIR)/%.so)
+library_links := $(BUILDDIR)/libmuster.so $(BUILDDIR)/libmuster-nccl.so
 library_files := $(library_links:%=%.$(version))
 names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/)))
 benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
