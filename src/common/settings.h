@@ -53,6 +53,7 @@ struct local_settings {
     int gdr_level;    /* enum pci_distance */
     int no_bonding;   /* NCCL_NET_PLUGIN=none: the loss of any rail ends the job */
     int ports[2];     /* the lowest and highest to listen at; zeros for any */
+    int hub_anywhere; /* has no variable: the id may have been made in any process */
     uint64_t ignored; /* a bit for each entry of settings_table that setting_is_ignored */
 };
 

@@ -52,7 +52,7 @@ static muster_status read_settings(struct opening *opening, struct wishes wishes
     TRY(settings_read(settings, PLAN_MAX_RANKS, error));
     TRY(process_local_settings(&opening->local, error));
     TRY(process_timeout(&opening->config.timeout_seconds, error));
-    settings->shrinkable = true;
+    settings->shrinkable = opening->local.hub_anywhere = true;
     settings->min_ctas = settings->min_ctas ? settings->min_ctas : wishes.min_ctas;
     settings->max_ctas = settings->max_ctas ? settings->max_ctas : wishes.max_ctas;
     if (settings_most_channels(settings) == 0)

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/error.h"
 #include "common/threads.h"
@@ -152,12 +153,12 @@ static void *listen_to_hub(void *argument)
     struct bootstrap *bootstrap = argument;
     const size_t limit = (size_t)bootstrap->config.ranks * BOOTSTRAP_MAX_BYTES;
     enum wire_progress progress = WIRE_COMPLETE;
-    bool rank_zero_left = false;
+    bool hub_may_vanish = false;
     for (bool understood = true; understood;) {
         struct wire_reader message = {0};
         progress = tether_receive(&bootstrap->tether, &message, limit);
         if (progress == WIRE_COMPLETE && message.header.kind == WIRE_FAREWELL) {
-            rank_zero_left = true;
+            hub_may_vanish = true;
             tell_hub(bootstrap, WIRE_NOTED, NULL, 0, clock_now() + GRACE_NS);
         } else if (progress == WIRE_COMPLETE && message.header.kind == WIRE_NOTICE) {
             pass_notice_on(bootstrap, message.payload);
@@ -166,7 +167,7 @@ static void *listen_to_hub(void *argument)
         }
         wire_reader_reset(&message);
     }
-    end_connection(bootstrap, progress, rank_zero_left);
+    end_connection(bootstrap, progress, hub_may_vanish);
     return NULL;
 }
 
@@ -393,7 +394,8 @@ void bootstrap_leave(struct bootstrap *bootstrap)
 {
     if (!bootstrap)
         return;
-    const uint64_t hold = bootstrap->config.rank == 0 ? WIRE_FAREWELL_HOLD_NS : 0;
+    const bool is_held = bootstrap->config.rank == 0 || bootstrap->tether.place.pid == getpid();
+    const uint64_t hold = is_held ? WIRE_FAREWELL_HOLD_NS : 0;
     /* A goodbye that is lost with its path would pass for a vanished host. */
     const uint64_t detour = bootstrap->tether.remote ? WIRE_SILENCE_NS : 0;
     const uint64_t deadline = clock_now() + hold + detour + GRACE_NS;

@@ -66,7 +66,8 @@ muster_status tether_open(struct tether *tether, struct dial *dial,
                                         .stack = (uint32_t)host_stack()};
     host_name(tether->hello.host);
     tether->remote = tether->place.stack != tether->hello.stack;
-    snprintf(tether->hub_name, sizeof tether->hub_name, "rank 0 (pid %d%s%s)", tether->place.pid,
+    snprintf(tether->hub_name, sizeof tether->hub_name, "%s (pid %d%s%s)",
+             settings->hub_anywhere ? "the process that made the id" : "rank 0", tether->place.pid,
              tether->remote ? " on " : "", tether->remote ? dial->proof.host : "");
     pthread_mutex_init(&tether->lock, NULL);
     greet(tether, dial);

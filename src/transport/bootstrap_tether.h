@@ -24,7 +24,7 @@ struct tether {
     struct wire_token token;
     struct wire_place place;
     struct ip_address first_address;
-    char hub_name[WIRE_NAME_SIZE + 32]; /* "rank 0 (pid 12 on node1)" */
+    char hub_name[WIRE_NAME_SIZE + 56]; /* "rank 0 (pid 12 on node1)" */
     bool remote;                        /* the hub is beyond loopback */
     atomic_uint detours;
     atomic_bool cut;

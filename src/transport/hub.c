@@ -30,7 +30,8 @@ struct hub {
     struct hub_roll roll;
     uint64_t process;
     uint64_t linger_ns;
-    bool rank_zero_left;
+    bool holds_rank_zero;
+    bool may_vanish; /* a rank has left whose process may take the hub along */
 
     struct wire_failure failure;
     muster_error notice;      /* empty until it has been given */
@@ -133,7 +134,7 @@ static void welcome(struct hub *hub, struct hub_connection *member)
         send_result(hub, member);
     if (has_failed(hub))
         tell_failure(hub, member);
-    else if (hub->rank_zero_left)
+    else if (hub->may_vanish)
         hub_port_send(&hub->port, member, WIRE_FAREWELL, NULL, 0);
 }
 
@@ -141,6 +142,7 @@ static muster_status admit(struct hub *hub, struct hub_connection *member, muste
 {
     struct hub_seat *seat = seat_of(hub, member);
     const bool vacant = !*seat->name;
+    hub->holds_rank_zero |= member->hello.rank == 0 && !is_remote(hub, member);
     welcome(hub, member);
     const muster_status status =
         roll_seat(&hub->roll, &member->hello, is_on_other_host(hub, member), error);
@@ -181,20 +183,23 @@ static muster_status report_absentees(const struct hub *hub, muster_error *error
     return MUSTER_TIMEOUT;
 }
 
-/* The answer to a goodbye is to drop the member. For rank 0, release_held does that. */
+/*
+ * The answer to a goodbye is to drop the member. For rank 0, release_held does that; and for the
+ * ranks of this process too, where a program for NCCL has made the id elsewhere than at rank 0.
+ */
 static muster_status see_off(struct hub *hub, struct hub_connection *leaver, muster_error *error)
 {
     if (!hub->roll.departed)
         hub->roll.departed = seat_of(hub, leaver);
-    if (leaver->hello.rank != 0) {
+    if (leaver->hello.rank != 0 && (hub->holds_rank_zero || is_remote(hub, leaver))) {
         drop(hub, leaver);
         return roll_check_exchange_can_end(&hub->roll, error);
     }
     leaver->leaving = true;
-    hub->rank_zero_left = true;
+    hub->may_vanish = true;
     hub->hold_deadline = clock_now() + WIRE_FAREWELL_HOLD_NS;
     for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
-        if (member != leaver)
+        if (!member->leaving)
             hub_port_send(&hub->port, member, WIRE_FAREWELL, NULL, 0);
     return roll_check_exchange_can_end(&hub->roll, error);
 }

@@ -13,7 +13,7 @@ TestSuite(nccl_processes, .timeout = 120, .init = job_in_host_memory, .fini = jo
 
 static struct notes {
     nccl_id id;
-    _Atomic bool has_id, gone[JOB_RANKS], done[JOB_RANKS];
+    _Atomic bool has_id, failed, gone[JOB_RANKS], done[JOB_RANKS];
     char texts[JOB_RANKS][4096];
 } * notes;
 
@@ -28,14 +28,16 @@ static void need(bool holds, const char *text)
     if (holds)
         return;
     snprintf(notes->texts[rank], sizeof *notes->texts, "%s: %s", text, ncclGetLastError(NULL));
+    notes->failed = true;
     _exit(1);
 }
 
+/* Or until another rank has failed. */
 static void await(const _Atomic bool *flag)
 {
     const uint64_t deadline = clock_now() + 60 * NS_PER_S;
     for (; !*flag; clock_sleep(NS_PER_MS))
-        NEED(clock_now() < deadline);
+        NEED(clock_now() < deadline && !notes->failed);
 }
 
 static nccl_result count_ranks(nccl_comm *on, int32_t wanted)
@@ -140,7 +142,7 @@ Test(nccl_processes, a_stall_becomes_an_error_that_names_the_culprit_on_every_ra
 
 static void *abort_soon(void *unused)
 {
-    clock_sleep(1500 * NS_PER_MS);
+    clock_sleep(4 * NS_PER_S);
     NEED(ncclCommAbort(comm) == NCCL_SUCCESS);
     return unused;
 }
