@@ -4,6 +4,7 @@ usage: torchrun ... collectives.py eager|lazy, with an even number of ranks from
 """
 import functools
 import sys
+import traceback
 
 import torch
 import torch.distributed as dist
@@ -207,15 +208,19 @@ def a_registered_pool():
     del data
 
 
+failures = 0
 for check in (all_reduce_of_every_type, all_reduce_by_every_operator, rooted_collectives,
               gathers_and_reduce_scatters, all_to_alls, objects_and_barriers, sends_and_receives,
               calls_on_several_streams_and_coalesced, subgroups_at_the_same_time,
               random_floats_give_the_same_bits_on_every_rank, a_captured_graph,
               a_registered_pool):
-    check()
-    if rank == 0:
-        print("right:", check.__name__, flush=True)
+    try:
+        check()
+    except (AssertionError, RuntimeError):
+        failures += 1
+        print(f"WRONG on rank {rank}: {traceback.format_exc()}", flush=True)
 
 # A lazy job also shows that a program may exit without this.
 if sys.argv[1] == "eager":
     dist.destroy_process_group()
+sys.exit(failures)
