@@ -11,9 +11,6 @@
 /* On a GPU that ranks share, these are left for whatever else they run. */
 enum { SPARE_SMS = 4 };
 
-/* Without an NVSwitch, CUDA gives a GPU at most this many peers. */
-enum { MOST_PCIE_PEERS = 8 };
-
 muster_status wiring_compare(const struct member *members, int ranks, muster_error *error)
 {
     const struct member *first = &members[0];
@@ -149,12 +146,11 @@ static int number_gpus(const struct island *island, int *gpu_of)
 static void settle_island(const struct island *island, const struct settings *settings)
 {
     int gpu_of[ISLAND_MAX_RANKS];
-    const bool crowded = number_gpus(island, gpu_of) > MOST_PCIE_PEERS + 1;
+    const int gpus = number_gpus(island, gpu_of);
     for (int seat = 0; seat < island->size; seat++) {
         for (int peer = 0; peer < seat; peer++) {
             enum reach reach = size_max(island->reach[seat][peer], island->reach[peer][seat]);
-            if (reach == REACH_PCIE && crowded &&
-                gpu_of[seat] / MOST_PCIE_PEERS != gpu_of[peer] / MOST_PCIE_PEERS)
+            if (reach == REACH_PCIE && reach_has_too_many_peers(gpus, gpu_of[seat], gpu_of[peer]))
                 reach = REACH_TOO_MANY_PEERS;
             if (settings->p2p_disable && reach != REACH_CPU)
                 reach = REACH_DISABLED;

@@ -109,3 +109,20 @@ bool sysfs_port_manages_switches(const char *device, int number)
            sysfs_number(0, "%s/device/vendor", device) != VENDOR_AMAZON &&
            (sysfs_card_functions(device) == 4 || stands_beside_efa(device));
 }
+
+bool sysfs_is_virtual(const char *root)
+{
+    char text[8192] = "";
+    snprintf(text, sizeof text, "%s/proc/cpuinfo", root);
+    FILE *file = fopen(text, "re");
+    text[file ? fread(text, 1, sizeof text - 1, file) : 0] = '\0';
+    if (file)
+        fclose(file);
+    if (strstr(text, " hypervisor"))
+        return true;
+
+    /* Arm has no such flag. */
+    return strstr(sysfs_line(text, sizeof text, "%s/sys/class/dmi/id/product_name", root),
+                  "Virtual") ||
+           strstr(sysfs_line(text, sizeof text, "%s/sys/class/dmi/id/sys_vendor", root), "QEMU");
+}

@@ -23,6 +23,9 @@ const char *sysfs_next(DIR *folder);
 /* The PCI function behind a link such as /sys/class/net/eth0/device; empty if it has none. */
 void pci_function_at(const char *path, char bus[BUS_ID_SIZE]);
 
+/* Whether the system below `root` is a virtual machine, whose PCI tree may be made up. */
+bool sysfs_is_virtual(const char *root);
+
 /* The rate of an RDMA port, from the device's folder; 0 if it is not known. */
 uint32_t sysfs_port_mbps(const char *device, int number);
 

@@ -29,6 +29,13 @@ static inline bool reach_is_peer(enum reach reach)
     return reach < REACH_CPU;
 }
 
+/* Without an NVSwitch, CUDA gives a GPU at most eight peers, so more GPUs form groups. */
+static inline bool reach_has_too_many_peers(int gpus, int gpu, int peer)
+{
+    enum { MOST_PEERS = 8 };
+    return gpus > MOST_PEERS + 1 && gpu / MOST_PEERS != peer / MOST_PEERS;
+}
+
 /* From the current GPU to another. Its address is NULL in a build without CUDA. */
 muster_status reach_gpu(const struct device_info *peer, enum reach *reach, muster_error *error)
     __attribute__((weak));

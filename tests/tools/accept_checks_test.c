@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <stdio.h>
 
+#include "tools/accept/steps.h"
 #include "tools/accept/threshold.h"
 #include "tools/accept/verdict.h"
 #include "topology/sources.h"
@@ -231,4 +232,12 @@ Test(accept_checks, a_figure_comes_before_a_baseline_and_that_before_the_estimat
     require(EXIT_UNFINISHED, "of a like job");
     server.demands.min_busbw[0] = 460;
     require(EXIT_PASSED, "nothing");
+}
+
+Test(accept_checks, slow_links_get_shorter_sweeps_unless_a_size_is_given)
+{
+    cr_assert_eq(steps_last_size(&(struct demands){0}, 370), 8 * GIB);
+    cr_assert_eq(steps_last_size(&(struct demands){0}, 0), 8 * GIB);
+    cr_assert_eq(steps_last_size(&(struct demands){0}, 22), 512 * MIB);
+    cr_assert_eq(steps_last_size(&(struct demands){.max_bytes = 2 * GIB}, 22), 2 * GIB);
 }

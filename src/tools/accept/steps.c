@@ -12,8 +12,9 @@
 #include "common/parse.h"
 #include "tools/accept/checks.h"
 #include "tools/accept/hosts.h"
+#include "tools/accept/raw_links.h"
 
-enum { MOST_WORDS = 16, SHARING_RANKS = 8 };
+enum { MOST_WORDS = 16, SHARING_RANKS = 8, SLOW_LINKS_GBPS = 70 };
 
 /* Every step ends a stall of its own accord. This is for one that cannot. */
 enum { STEP_SECONDS = 1800 };
@@ -24,6 +25,7 @@ struct tour {
     const struct programs *programs;
     uint64_t began;
     int gpus; /* of each process */
+    uint64_t last_size;
 };
 
 struct wording {
@@ -136,20 +138,32 @@ static muster_status run_links(const struct tour *tour, muster_error *error)
     return MUSTER_OK;
 }
 
-static uint64_t last_size(const struct demands *demands)
+static muster_status choose_last_size(struct tour *tour, muster_error *error)
+{
+    tour->last_size = steps_last_size(&tour->acceptance->demands,
+                                      raw_links_capacity(tour->acceptance, OPERATION_ALL_REDUCE));
+    return crew_share(tour->crew, &tour->last_size, sizeof tour->last_size, error);
+}
+
+uint64_t steps_last_size(const struct demands *demands, double links_gbps)
 {
     if (demands->max_bytes)
         return demands->max_bytes;
-    const uint64_t quick = demands->on_cpu ? 16 * MIB : demands->oversubscribe ? GIB : 4 * GIB;
+    const bool slow = links_gbps > 0 && links_gbps < SLOW_LINKS_GBPS;
+    const uint64_t quick = demands->on_cpu          ? 16 * MIB
+                           : slow                   ? 256 * MIB
+                           : demands->oversubscribe ? GIB
+                                                    : 4 * GIB;
     return demands->quick ? quick : 2 * quick;
 }
 
 /* Sizes are counted down from the last, so that it is one of them. */
-static void describe_sweep(struct wording *line, const struct demands *demands, enum series series)
+static void describe_sweep(struct wording *line, const struct tour *tour, enum series series)
 {
+    const struct demands *demands = &tour->acceptance->demands;
     const bool soaks = series == SERIES_SOAK;
     const uint64_t factor = soaks ? 16 : demands->quick ? 4 : 2;
-    const uint64_t last = soaks ? size_min(last_size(demands), 256 * MIB) : last_size(demands);
+    const uint64_t last = soaks ? size_min(tour->last_size, 256 * MIB) : tour->last_size;
     uint64_t first = last;
     while (first / factor >= KIB)
         first /= factor;
@@ -176,7 +190,7 @@ static muster_status run_sweep(const struct tour *tour, enum series series, int 
     json_t *document = NULL;
     announce(tour, operation_names[swept[index]], details[series]);
     add_word(&line, "%s", tour->programs->benchmarks[index]);
-    describe_sweep(&line, &tour->acceptance->demands, series);
+    describe_sweep(&line, tour, series);
     TRY(run_line(tour, &line, &errand, false, &document, error));
     *finished = has_finished(&errand);
     if (!*finished)
@@ -214,7 +228,7 @@ static unsigned want_of_nccl(struct acceptance *acceptance)
 muster_status steps_take(struct acceptance *acceptance, struct crew *crew,
                          const struct programs *programs, muster_error *error)
 {
-    struct tour tour = {acceptance, crew, programs, clock_now(), 0};
+    struct tour tour = {acceptance, crew, programs, clock_now(), 0, 0};
     announce(&tour, "doctor", "");
     TRY(hosts_examine(acceptance, crew, programs->self, error));
     tour.gpus = choose_gpus(&tour);
@@ -224,6 +238,7 @@ muster_status steps_take(struct acceptance *acceptance, struct crew *crew,
         return MUSTER_OK;
     }
     TRY(run_links(&tour, error));
+    TRY(choose_last_size(&tour, error));
     bool finished = true;
     TRY(run_series(&tour, SERIES_MUSTER, ~0U, &finished, error));
     unsigned wanted = crew->launch.process == 0 ? want_of_nccl(acceptance) | !finished : 0;

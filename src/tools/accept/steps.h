@@ -16,4 +16,10 @@ muster_status steps_find_programs(struct programs *programs, muster_error *error
 muster_status steps_take(struct acceptance *acceptance, struct crew *crew,
                          const struct programs *programs, muster_error *error);
 
+/*
+ * Of the sweeps, by what the links can carry, or 0 if that is not known. Slow ones level off at
+ * smaller sizes, and would take minutes over the larger.
+ */
+uint64_t steps_last_size(const struct demands *demands, double links_gbps);
+
 #endif

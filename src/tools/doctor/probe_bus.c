@@ -187,23 +187,6 @@ static void find_ports(const char *root, struct chart *chart)
     globfree(&devices);
 }
 
-static bool is_virtual(const char *root)
-{
-    char start[8192] = "";
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/proc/cpuinfo", root);
-    FILE *file = fopen(path, "re");
-    if (file) {
-        start[fread(start, 1, sizeof start - 1, file)] = '\0';
-        fclose(file);
-    }
-    /* Arm has no such flag. */
-    const muster_error product = chart_read(root, "sys/class/dmi/id/product_name");
-    const muster_error maker = chart_read(root, "sys/class/dmi/id/sys_vendor");
-    return strstr(start, " hypervisor") || strstr(product.text, "Virtual") ||
-           strstr(maker.text, "QEMU");
-}
-
 /* A container lacks the files of other GPUs, and a batch job's control group denies them. */
 static void find_confinement(const char *root, struct chart *chart)
 {
@@ -230,7 +213,7 @@ void chart_fill_bus(const struct patient *patient, struct chart *chart)
 {
     const char *root = patient->root;
     chart_ask(chart, "reading /proc and /sys");
-    chart->virtual_machine = is_virtual(root);
+    chart->virtual_machine = sysfs_is_virtual(root);
     chart->has_traces = seating_gpu_evidence(root) != NULL;
     find_confinement(root, chart);
     find_cards(root, chart);

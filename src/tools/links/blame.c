@@ -58,7 +58,8 @@ bool blame_shows(const struct mesh *mesh, int tie, enum tie_method method, enum 
     case PROBLEM_SLOW:
         return gauging->status == MUSTER_OK && outliers_in(mesh, tie, method);
     default:
-        return gauging->status != MUSTER_OK && !blame_means_dead(gauging->status);
+        return (gauging->error || gauging->status != MUSTER_OK) &&
+               !blame_means_dead(gauging->status);
     }
 }
 
@@ -209,7 +210,9 @@ static int describe(const struct court *court, int tie, enum tie_method method, 
             return i % 2;
         }
     }
-    error_format(text, "failed: %s", gauging->error ? gauging->error : "out of memory");
+    error_format(text, "failed%s: %s",
+                 gauging->status == MUSTER_OK ? ", though not when tried again" : "",
+                 gauging->error ? gauging->error : "out of memory");
     return 0;
 }
 
@@ -238,7 +241,7 @@ static bool has_third_party(const struct mesh *mesh, const struct tie *tie)
 static struct mesh_finding word_finding(const struct court *court, int at)
 {
     static const char *const claims[PROBLEMS] = {"is dead", "corrupts data", "is slow",
-                                                 "could not be measured"};
+                                                 "is in doubt"};
     const struct defendant *defendant = &court->defendants[at];
     const enum tie_method method = defendant->ties[BY_RAW] ? BY_RAW : BY_ENGINE;
     const int example = defendant->example[method] - 1, count = defendant->ties[method];

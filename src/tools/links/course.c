@@ -52,10 +52,6 @@ static void post_scores(struct course *course, enum tie_method method, bool alon
         if (!score->sent)
             continue;
         struct gauging *gauging = &mesh->gaugings[score->tie][method];
-        if (gauging->error && score->status == MUSTER_OK)
-            mesh_note(mesh, "%s (%s) failed once, and then worked alone: %s",
-                      mesh_way_name(mesh, &mesh->ties[score->tie], 0).text,
-                      tie_method_names[method], gauging->error);
         gauging->alone += alone;
         mesh_record(gauging, score->ways, score->status, score->error.text);
     }
@@ -70,9 +66,12 @@ static muster_status run_bout(struct course *course, struct heat *heat, enum tie
     const bool takes_part = tie && tie->uses[method] && heat->methods >> method & 1;
     struct bout bout = {.outpost = outpost, .tie = tie, .method = method};
     bout.serial = ++course->serial;
-    if (takes_part)
-        bout_open(&bout);
-    TRY(bootstrap_barrier(outpost->table, error));
+    const int waves = method == BY_ENGINE ? outpost->mesh.waves : 1;
+    for (int wave = 0; wave < waves; wave++) {
+        if (takes_part && wave == tie->wave % waves)
+            bout_open(&bout);
+        TRY(bootstrap_barrier(outpost->table, error));
+    }
     if (takes_part)
         bout_measure(&bout, heat->figures,
                      spans_ms[tie->medium][outpost->party->quick] * NS_PER_MS << heat->alone);
@@ -123,7 +122,7 @@ static muster_status run_rounds(struct course *course, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status choose_suspect(struct scoreboard *board, struct suspect *next,
+static muster_status choose_suspect(struct scoreboard *board, struct suspect *next, int *charges,
                                     muster_error *error)
 {
     struct mesh_findings findings = {0};
@@ -133,6 +132,7 @@ static muster_status choose_suspect(struct scoreboard *board, struct suspect *ne
     if (status == MUSTER_OK)
         status = blame_parts(board->mesh, &findings, next, error);
     pthread_mutex_unlock(&board->lock);
+    *charges = findings.count;
     free(findings.list);
     return status;
 }
@@ -140,12 +140,19 @@ static muster_status choose_suspect(struct scoreboard *board, struct suspect *ne
 static muster_status run_suspects(struct course *course, muster_error *error)
 {
     const struct outpost *outpost = course->outpost;
-    const uint64_t deadline =
-        clock_now() + (outpost->party->quick ? QUICK_SUSPECT_SECONDS : SUSPECT_SECONDS) * NS_PER_S;
-    for (;;) {
+    const uint64_t patience =
+        (outpost->party->quick ? QUICK_SUSPECT_SECONDS : SUSPECT_SECONDS) * NS_PER_S;
+    uint64_t deadline = clock_now() + patience;
+    for (int fewest = INT32_MAX, charges = INT32_MAX;;) {
         struct suspect next = {.tie = -1};
         if (course->scores && clock_now() < deadline)
-            TRY(choose_suspect(course->board, &next, error));
+            TRY(choose_suspect(course->board, &next, &charges, error));
+
+        /* In a large fabric many flows collide, and each is cleared on its own. */
+        if (charges < fewest) {
+            fewest = charges;
+            deadline = clock_now() + patience;
+        }
         TRY(party_broadcast(outpost->table, &next, sizeof next, error));
         if (next.tie < 0)
             return MUSTER_OK;

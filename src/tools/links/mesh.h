@@ -53,11 +53,13 @@ struct mesh_nic {
 struct tie {
     enum tie_kind kind;
     enum medium medium;
-    int ranks[2];      /* twice the same for TIE_HOST, whose end 1 is host memory */
-    int nics[2];       /* of a rail */
-    uint64_t likeness; /* equal among ties that ought to be equally fast */
+    int ranks[2];       /* twice the same for TIE_HOST, whose end 1 is host memory */
+    int nics[2];        /* of a rail */
+    uint64_t likeness;  /* equal among ties that ought to be equally fast */
+    float nominal_gbps; /* of the slowest PCIe link to host memory; 0 if it is not known */
     bool uses[TIE_METHODS];
     int round;
+    int wave; /* in which its communicator is opened, within the round */
 };
 
 /* One direction. Microseconds and GB/s; 0 where nothing was measured. */
@@ -90,7 +92,7 @@ struct mesh_findings {
 };
 
 struct mesh {
-    int host_count, rank_count, nic_count, tie_count, rounds;
+    int host_count, rank_count, nic_count, tie_count, rounds, waves;
     struct mesh_host *hosts;
     struct mesh_rank *ranks;
     struct mesh_nic *nics;

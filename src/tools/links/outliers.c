@@ -106,6 +106,13 @@ static bool is_half_duplex(const struct rule *rule, const struct gauging *gaugin
            both < rule->least_duplex * gauging->ways[1].figures[FIGURE_ONE_WAY];
 }
 
+/* Nor does this. A link that has lost a generation or half its lanes cannot reach half its rate. */
+static bool trails_its_slot(const struct tie *tie, const struct reading *reading)
+{
+    const double rate = reading->figures[FIGURE_ONE_WAY];
+    return rate > 0 && rate < tie->nominal_gbps / 2;
+}
+
 unsigned outliers_in(const struct mesh *mesh, int tie, enum tie_method method)
 {
     const struct rule *rule = &rules[mesh->ties[tie].medium];
@@ -115,6 +122,8 @@ unsigned outliers_in(const struct mesh *mesh, int tie, enum tie_method method)
         for (enum figure figure = 0; figure < FIGURES; figure++)
             if (trails_its_like(rule, method, &gauging->ways[way], figure))
                 bad |= figure_bit(figure, way);
+        if (trails_its_slot(&mesh->ties[tie], &gauging->ways[way]))
+            bad |= figure_bit(FIGURE_ONE_WAY, way);
         if (method == BY_RAW && is_half_duplex(rule, gauging, way))
             bad |= figure_bit(FIGURE_BOTH_WAYS, way);
     }
@@ -132,6 +141,9 @@ muster_error outliers_describe(const struct mesh *mesh, int tie, enum tie_method
     else if (trails_its_like(&rules[mesh->ties[tie].medium], method, reading, figure))
         error_format(&text, "carries %.3g GB/s %s, and like links %.3g", value,
                      figure == FIGURE_ONE_WAY ? "one way" : "while both ways run", usual);
+    else if (figure == FIGURE_ONE_WAY)
+        error_format(&text, "carries %.3g GB/s one way, and its PCIe link is made for %.3g", value,
+                     mesh->ties[tie].nominal_gbps);
     else
         error_format(&text, "carries %.3g GB/s while both ways run, but %.3g one way", value,
                      reading->figures[FIGURE_ONE_WAY]);

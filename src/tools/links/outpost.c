@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "tools/links/schedule.h"
 #include "tools/links/ties.h"
+#include "topology/sysfs.h"
 
 /* A copy must be long beside its launch: 128 MiB take 150 us at 900 GB/s. */
 #define GPU_BYTES (128 * MIB)
@@ -89,6 +90,8 @@ static muster_status look_at(const struct outpost *outpost, int rank, struct pro
         *prospect = (struct prospect){.medium = MEDIUM_SHARED, .reach = reach};
     } else if (rank == outpost->rank) {
         *prospect = ties_memory_prospect(topology, own);
+        if (sysfs_is_virtual(""))
+            prospect->nominal_gbps = 0;
     } else {
         TRY(reach_gpu(&seat_of(outpost, rank)->info, &reach, error));
         *prospect = ties_peer_prospect(topology, own, &seat_of(outpost, rank)->info, reach);

@@ -29,6 +29,22 @@ static bool take_place(const struct mesh *mesh, const struct tie *tie, int *busy
     return true;
 }
 
+/* Opening a pair's communicator runs kernels that wait for each other, and allocates. */
+static void set_waves(struct mesh *mesh)
+{
+    mesh->waves = 1;
+    for (struct tie *tie = mesh->ties; tie < mesh->ties + mesh->tie_count; tie++) {
+        const int host = mesh->ranks[tie->ranks[0]].host;
+        tie->wave = 0;
+        for (int i = (int)(tie - mesh->ties) - 1; i >= 0 && tie->kind == TIE_PAIR; i--) {
+            if (mesh->ranks[mesh->ties[i].ranks[0]].host != host)
+                break;
+            tie->wave += mesh->ties[i].round == tie->round;
+        }
+        mesh->waves = tie->wave < mesh->waves ? mesh->waves : tie->wave + 1;
+    }
+}
+
 muster_status schedule_rounds(struct mesh *mesh, muster_error *error)
 {
     int *busy_until = calloc((size_t)mesh->rank_count + mesh->host_count, sizeof *busy_until);
@@ -52,5 +68,6 @@ muster_status schedule_rounds(struct mesh *mesh, muster_error *error)
         kind += !placed;
     }
     free(busy_until);
+    set_waves(mesh);
     return MUSTER_OK;
 }

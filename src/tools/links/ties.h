@@ -8,6 +8,7 @@
 /* How a rank sees another of its host; in its own place, how it sees host memory. */
 struct prospect {
     uint32_t likeness;
+    float nominal_gbps;
     uint8_t medium; /* enum medium */
     uint8_t reach;  /* enum reach */
 };

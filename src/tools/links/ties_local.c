@@ -42,7 +42,7 @@ struct prospect ties_peer_prospect(const struct topology *topology, const struct
         error_format(&way, "reach %d, distance %d %d %d, %g GB/s", reach, path.distance,
                      path.across_bridges, path.across_halves, path.pci_gbps);
     }
-    return (struct prospect){likeness_of(own->name, peer->name, way.text), medium, reach};
+    return (struct prospect){likeness_of(own->name, peer->name, way.text), 0, medium, reach};
 }
 
 struct prospect ties_memory_prospect(const struct topology *topology, const struct device_info *own)
@@ -55,7 +55,8 @@ struct prospect ties_memory_prospect(const struct topology *topology, const stru
     }
     muster_error way;
     error_format(&way, "%g GB/s", gbps);
-    return (struct prospect){likeness_of(own->name, "memory", way.text), MEDIUM_PCIE, REACH_PCIE};
+    return (struct prospect){likeness_of(own->name, "memory", way.text), gbps, MEDIUM_PCIE,
+                             REACH_PCIE};
 }
 
 static bool may_copy(const struct prospect *prospect)
@@ -70,12 +71,18 @@ static muster_status add_pair(struct mesh *mesh, const int ranks[2],
     /* Processes take turns on a GPU that they share, and threads do not. */
     const bool take_turns = seen[0]->medium == MEDIUM_SHARED &&
                             mesh->ranks[ranks[0]].seat.pid != mesh->ranks[ranks[1]].seat.pid;
+    const struct mesh_rank *one = &mesh->ranks[ranks[0]], *other = &mesh->ranks[ranks[1]];
+    const bool too_many_peers =
+        seen[0]->reach == REACH_PCIE &&
+        reach_has_too_many_peers(mesh->hosts[one->host].ranks, one->place, other->place);
     const struct tie tie = {
         .kind = TIE_PAIR,
         .medium = seen[0]->medium,
         .ranks = {ranks[0], ranks[1]},
-        .likeness = (uint64_t)seen[0]->likeness + seen[1]->likeness + take_turns,
-        .uses = {[BY_RAW] = may_copy(seen[0]) && may_copy(seen[1]), [BY_ENGINE] = true}};
+        .likeness =
+            (uint64_t)seen[0]->likeness + seen[1]->likeness + (take_turns || too_many_peers),
+        .uses = {[BY_RAW] = may_copy(seen[0]) && may_copy(seen[1]) && !too_many_peers,
+                 [BY_ENGINE] = true}};
     if (!tie.uses[BY_RAW])
         mesh_note(mesh, "Pairs of GPUs without peer access are measured through the engine only");
     return mesh_add_tie(mesh, &tie, error);
@@ -100,6 +107,7 @@ static muster_status add_host(struct mesh *mesh, const int *ranks, int count,
                                 .medium = seen->medium,
                                 .ranks = {rank, rank},
                                 .likeness = seen->likeness,
+                                .nominal_gbps = seen->nominal_gbps,
                                 .uses = {[BY_RAW] = true}};
         if (mesh->ranks[rank].seat.device != MUSTER_HOST && mesh->ranks[rank].unit == rank)
             TRY(mesh_add_tie(mesh, &tie, error));

@@ -168,6 +168,21 @@ static muster_status join_hosts(struct mesh *mesh, const struct panel *panels, c
     return mesh_add_finding(&mesh->gaps, &gap, error);
 }
 
+/* Such as a RoCE port with an address in the wrong subnet. */
+static muster_status find_unpaired(struct mesh *mesh, int nic, muster_error *error)
+{
+    for (const struct tie *tie = mesh->ties; tie < mesh->ties + mesh->tie_count; tie++)
+        if (tie->kind == TIE_RAIL && (tie->nics[0] == nic || tie->nics[1] == nic))
+            return MUSTER_OK;
+    struct mesh_finding gap = {
+        .problem = PROBLEM_UNMEASURED, .blame = BLAME_NIC, .methods = {true, true}};
+    snprintf(gap.part, sizeof gap.part, "%s %s", mesh_host_name(mesh, mesh->nics[nic].rank),
+             mesh->nics[nic].nic.name);
+    error_format(&gap.text, "%s forms a rail with no NIC of another host; check its address",
+                 gap.part);
+    return mesh_add_finding(&mesh->gaps, &gap, error);
+}
+
 static muster_status add_rails(struct mesh *mesh, struct panel *panels,
                                const struct nic_list *lists, const bool *direct,
                                muster_error *error)
@@ -188,6 +203,9 @@ static muster_status add_rails(struct mesh *mesh, struct panel *panels,
                 TRY(join_hosts(mesh, panels, (int[]){host, other}, direct, error));
         }
     }
+    for (int nic = 0; nic < mesh->nic_count; nic++)
+        if (mesh->nics[nic].is_rail)
+            TRY(find_unpaired(mesh, nic, error));
     return MUSTER_OK;
 }
 

@@ -158,6 +158,35 @@ Test(links_blame, links_that_all_collapse_both_ways_fail_without_a_sound_one_to_
     require_only(1, half_duplex_everywhere, PROBLEM_SLOW, BLAME_HOST, "node0");
 }
 
+static void all_slots_a_generation_down(struct crossing *at)
+{
+    at->share = at->kind == TIE_HOST ? 0.5 : 1;
+}
+
+Test(links_blame, slots_that_are_all_slow_fail_against_their_nominal_rate)
+{
+    cluster_build(1, 8, -1);
+    cr_assert_eq(cluster_measure(all_slots_a_generation_down), EXIT_TEST_FAILED);
+    cr_assert(strstr(cluster_findings.list[0].text.text, "its PCIe link is made for 63"));
+}
+
+static void nic_that_flaps(struct crossing *at)
+{
+    at->status = !at->alone && touches(at, TIE_RAIL, 1, 6) ? MUSTER_PEER : MUSTER_OK;
+}
+
+Test(links_blame, a_nic_that_fails_and_then_works_does_not_pass)
+{
+    require_only(4, nic_that_flaps, PROBLEM_UNMEASURED, BLAME_NIC, "node1 ib6");
+    cr_assert(strstr(cluster_findings.list[0].text.text, "though not when tried again"));
+}
+
+Test(links_blame, nor_does_one_in_the_wrong_subnet)
+{
+    cluster_stray_nic = 1 * 8 + 2;
+    require_only(4, no_fault, PROBLEM_UNMEASURED, BLAME_NIC, "node1 ib2");
+}
+
 static void slow_only_through_the_engine(struct crossing *at)
 {
     at->share = at->method == BY_ENGINE && touches(at, TIE_PAIR, 0, 4) ? 0.5 : 1;

@@ -11,6 +11,7 @@
 
 enum { MOST_RANKS = 256, MOST_GPUS = 8, MOST_RETRIES = 100 };
 
+int cluster_stray_nic = -1;
 struct mesh cluster;
 struct mesh_findings cluster_findings;
 
@@ -26,6 +27,7 @@ static struct nic_list list_of(int host, int gpu, int missing)
         snprintf(nic->name, sizeof nic->name, "ib%d", rail % MOST_GPUS);
         snprintf(nic->bus, sizeof nic->bus, "0000:%02x:00.0", rail % MOST_GPUS);
         nic->address = (struct ip_address){4, 24, {10, 0, (uint8_t)rail, (uint8_t)(host + 1)}};
+        nic->address.bytes[1] = host * cluster.hosts[0].ranks + rail == cluster_stray_nic;
         nic->mbps = 400000;
         list.own |= (uint32_t)(rail == gpu) << list.count++;
     }
@@ -49,6 +51,7 @@ void cluster_build(int hosts, int gpus, int missing)
         for (int place = 0; place < gpus; place++)
             prospects[rank * gpus + place] =
                 (struct prospect){.medium = place == rank % gpus ? MEDIUM_PCIE : MEDIUM_NVLINK,
+                                  .nominal_gbps = 63,
                                   .reach = REACH_NVLINK};
     }
     cr_assert_eq(mesh_open(&cluster, seats, identities, ranks, NULL), MUSTER_OK);

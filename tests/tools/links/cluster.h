@@ -19,6 +19,9 @@ struct crossing {
 
 typedef void cluster_fault(struct crossing *crossing);
 
+/* Set before building, it puts that NIC, counted through all hosts, in a subnet of its own. */
+extern int cluster_stray_nic;
+
 extern struct mesh cluster;
 extern struct mesh_findings cluster_findings;
 

@@ -22,6 +22,9 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
                     (tie->ranks[1] == other->ranks[0]) + (tie->ranks[1] == other->ranks[1]);
                 if (shared && tie->round == other->round)
                     cr_assert_fail("a rank has two ties in round %d", tie->round);
+                if (tie->kind == TIE_PAIR && tie->round == other->round &&
+                    tie->wave == other->wave && tie->ranks[0] / GPUS == other->ranks[0] / GPUS)
+                    cr_assert_fail("a host opens two pairs at once");
                 if (shared > 1 && tie->kind == other->kind)
                     cr_assert_fail("ranks %d and %d meet twice", tie->ranks[0], tie->ranks[1]);
             }
