@@ -26,6 +26,9 @@ struct device_ops {
     void *(*save)(void);
     void (*restore)(void *context);
 
+    /* For the library's own threads: their calls then spoil no graph that another is capturing. */
+    void (*ignore_captures)(void);
+
     /* Makes a device current in this thread. All entries below act on the current device. */
     muster_status (*select)(int device, muster_error *error);
     int (*current)(void);

@@ -55,6 +55,12 @@ static void restore(void *context)
         (void)set_context(context);
 }
 
+static void ignore_captures(void)
+{
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    (void)cudaThreadExchangeStreamCaptureMode(&mode);
+}
+
 static muster_status select_gpu(int device, muster_error *error)
 {
     const muster_status status = cuda_status(cudaSetDevice(device), "use it", error);
@@ -145,6 +151,7 @@ const struct device_ops device_cuda = {
     .describe = describe,
     .save = save,
     .restore = restore,
+    .ignore_captures = ignore_captures,
     .select = select_gpu,
     .current = current,
     .available = available,

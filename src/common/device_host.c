@@ -50,6 +50,10 @@ static void restore(void *context)
     (void)context;
 }
 
+static void ignore_captures(void)
+{
+}
+
 static int current(void)
 {
     return MUSTER_HOST;
@@ -124,6 +128,7 @@ const struct device_ops device_host = {
     .describe = describe,
     .save = save,
     .restore = restore,
+    .ignore_captures = ignore_captures,
     .select = select_host,
     .current = current,
     .available = available,

@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "engine/inspect.h"
+#include "engine/window.h"
 #include "kernels/watch.h"
 
 enum { TEST_SECONDS = 10, DEFAULT_TIMEOUT_SECONDS = 600, LONGEST_TIMEOUT_SECONDS = 1000000000 };
@@ -227,12 +228,17 @@ void muster_comm_abort(muster_comm *comm)
 static void release_device(muster_comm *comm)
 {
     if (comm->executor) {
+        watch_hold(comm->executor->watch, false);
         comm->executor_ops->drain(comm->executor);
         proxy_close(comm->proxy, muster_comm_status(comm) == MUSTER_OK);
     }
     recorder_stop(&comm->recorder);
     while (comm->windows)
         muster_window_destroy(comm->windows);
+    for (muster_window *window; (window = comm->abandoned);) {
+        comm->abandoned = window->next;
+        window_free(window);
+    }
     links_close(&comm->links);
     plan_store_free(&comm->plans, comm->device_ops);
     comm->device_ops->stream_destroy(comm->stream);

@@ -70,6 +70,7 @@ struct muster_comm {
     struct fate fate;
     muster_error refusal; /* of the last call that was refused */
     muster_window *windows;
+    muster_window *abandoned; /* see extras_abandon_window */
     struct group group;
     struct drive drive;
     uint64_t operations;

@@ -3,6 +3,8 @@
 
 #include "common/error.h"
 #include "engine/comm.h"
+#include "engine/window.h"
+#include "kernels/watch.h"
 
 muster_status extras_begin(muster_comm **comm, const muster_id *id, const muster_config *config,
                            const struct settings *settings, const struct local_settings *local,
@@ -29,6 +31,19 @@ muster_status extras_successor_id(muster_comm *comm, int first, muster_id *id, m
 void extras_place_scalars(muster_comm *comm, bool on_gpu)
 {
     comm->scalars_on_gpu = on_gpu && comm->device != MUSTER_HOST;
+}
+
+void extras_hold_failures(muster_comm *comm, bool on)
+{
+    if (comm && comm->connected)
+        watch_hold(comm->executor->watch, on);
+}
+
+void extras_abandon_window(muster_window *window)
+{
+    window_unlink(window);
+    window->next = window->comm->abandoned;
+    window->comm->abandoned = window;
 }
 
 void extras_cancel_group(muster_comm *comm)

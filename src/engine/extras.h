@@ -23,6 +23,15 @@ muster_status extras_successor_id(muster_comm *comm, int first, muster_id *id, m
 /* From now on, a scalar is memory that the GPU reads as the operation runs; or no longer. */
 void extras_place_scalars(muster_comm *comm, bool on_gpu);
 
+/*
+ * While this is on, an operation that fails stays on its stream, so that nothing after it can take
+ * its output for a result. From any thread; it does nothing until the communicator is connected.
+ */
+void extras_hold_failures(muster_comm *comm, bool on);
+
+/* muster_window_destroy while operations may be using it; it is freed with the communicator. */
+void extras_abandon_window(muster_window *window);
+
 /* The end of the open group will run nothing. */
 void extras_cancel_group(muster_comm *comm);
 

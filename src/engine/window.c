@@ -201,6 +201,7 @@ static muster_status register_window(void *context, muster_error *error)
 {
     muster_window *window = context;
     muster_comm *comm = window->comm;
+    comm->device_ops->ignore_captures();
     muster_status status = comm->device_ops->select(comm->device, error);
     if (!window->memory || window->bytes == 0)
         status = FAIL(error, MUSTER_INVALID, "a window must not be NULL or empty");
@@ -273,10 +274,8 @@ muster_status muster_window_end(muster_window *window)
     return status;
 }
 
-void muster_window_destroy(muster_window *window)
+void window_unlink(muster_window *window)
 {
-    if (!window)
-        return;
     muster_comm *comm = window->comm;
     if (is_registering(window))
         task_end(&comm->task, NULL);
@@ -285,10 +284,22 @@ void muster_window_destroy(muster_window *window)
         link = &(*link)->next;
     *link = window->next;
     choose_multicast(comm);
+}
 
+void window_free(muster_window *window)
+{
+    const muster_comm *comm = window->comm;
     void *before = NULL;
     (void)device_enter(comm->device_ops, comm->device, &before, NULL);
     window_close(window);
     comm->device_ops->restore(before);
     free(window);
+}
+
+void muster_window_destroy(muster_window *window)
+{
+    if (!window)
+        return;
+    window_unlink(window);
+    window_free(window);
 }

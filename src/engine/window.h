@@ -37,4 +37,8 @@ muster_status window_map(muster_window *window, muster_error *error);
 muster_status window_bind(muster_window *window, muster_error *error);
 void window_close(muster_window *window);
 
+/* The halves of muster_window_destroy. */
+void window_unlink(muster_window *window);
+void window_free(muster_window *window);
+
 #endif

@@ -11,6 +11,11 @@ static inline void watch_abort(struct watch *watch)
     atomic_store_explicit((_Atomic uint32_t *)&watch->abort, 1, memory_order_relaxed);
 }
 
+static inline void watch_hold(struct watch *watch, bool holds)
+{
+    atomic_store_explicit((_Atomic uint32_t *)&watch->holds, holds, memory_order_relaxed);
+}
+
 static inline bool watch_aborted(const struct watch *watch)
 {
     return atomic_load_explicit((const _Atomic uint32_t *)&watch->abort, memory_order_relaxed);

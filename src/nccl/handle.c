@@ -14,6 +14,7 @@
 #include "nccl/api.h"
 
 #define HANDLE_MAGIC UINT64_C(0x6d75737465726e63)
+#define SETTLE_NAP_NS (50 * NS_PER_US)
 #define INQUEST_PATIENCE_NS (5 * NS_PER_S)
 
 static nccl_comm *_Atomic newest;
@@ -142,6 +143,22 @@ nccl_result handle_explain(nccl_comm *comm, muster_status status, const char *ca
 
 /* ---- Stages */
 
+bool handle_is_idle(const nccl_comm *comm)
+{
+    bool idle = true;
+    return !comm->order || (order_cuda.look(comm->order, &idle, NULL) == MUSTER_OK && idle);
+}
+
+void handle_free_all_streams(void)
+{
+    for (nccl_comm *comm = newest; comm && comm->pid == getpid(); comm = comm->older) {
+        pthread_mutex_lock(&comm->lock);
+        if (comm->engine && muster_comm_status(comm->engine) != MUSTER_OK)
+            extras_hold_failures(comm->engine, false);
+        pthread_mutex_unlock(&comm->lock);
+    }
+}
+
 void handle_adopt(nccl_comm *comm, muster_comm *engine)
 {
     pthread_mutex_lock(&comm->lock);
@@ -187,6 +204,7 @@ nccl_result handle_connect(nccl_comm *comm, const char *call)
     }
     log_notes(comm);
     pthread_mutex_lock(&comm->lock);
+    extras_hold_failures(comm->engine, comm->stage == STAGE_CONNECTING);
     comm->order = order;
     comm->rank = muster_comm_rank(comm->engine);
     comm->ranks = muster_comm_ranks(comm->engine);
@@ -202,12 +220,13 @@ nccl_result handle_connect(nccl_comm *comm, const char *call)
 void handle_interrupt(nccl_comm *comm, const char *call)
 {
     pthread_mutex_lock(&comm->lock);
-    const bool busy = comm->taken || (comm->order && !order_cuda.is_idle(comm->order));
+    const bool busy = comm->taken || !handle_is_idle(comm);
     if (comm->engine && busy) {
         muster_error reason;
         error_format(&reason, "the program called %s", call);
         inspect_call_inquest(comm->engine, MUSTER_ABORTED, reason.text);
     }
+    extras_hold_failures(comm->engine, false);
     comm->stage = comm->stage < STAGE_INTERRUPTED ? STAGE_INTERRUPTED : comm->stage;
     pthread_mutex_unlock(&comm->lock);
 }
@@ -215,8 +234,14 @@ void handle_interrupt(nccl_comm *comm, const char *call)
 nccl_result handle_settle(nccl_comm *comm, const char *call)
 {
     muster_error error;
-    return comm->order ? process_explain(order_cuda.wait(comm->order, &error), call, &error)
-                       : NCCL_SUCCESS;
+    for (bool idle = false; comm->order; clock_sleep(SETTLE_NAP_NS)) {
+        TRY_NCCL(process_explain(order_cuda.look(comm->order, &idle, &error), call, &error));
+        if (idle)
+            break;
+        if (handle_stage(comm) < STAGE_INTERRUPTED)
+            TRY_NCCL(handle_explain(comm, muster_comm_status(comm->engine), call));
+    }
+    return NCCL_SUCCESS;
 }
 
 nccl_result handle_finalize(nccl_comm *comm, const char *call)
@@ -247,6 +272,10 @@ void handle_close(nccl_comm *comm, enum stage stage)
     free(comm->streams.list);
     comm->streams.list = NULL;
     comm->stream_room = 0;
+
+    /* Freeing waits for every kernel on the GPU, and one failure mostly comes with others. */
+    if (comm->engine && muster_comm_status(comm->engine) != MUSTER_OK)
+        handle_free_all_streams();
     drop_engine(comm);
 }
 

@@ -101,7 +101,14 @@ nccl_result handle_fail(nccl_comm *comm, nccl_result result);
 /* Ends every wait. If there is none to end, the other ranks hear nothing. */
 void handle_interrupt(nccl_comm *comm, const char *call);
 
-/* With the turn: waits until its operations have finished; the same, for good; and frees it. */
+/* With the lock or the turn. */
+bool handle_is_idle(const nccl_comm *comm);
+
+/* A failed operation holds its stream until its handle is interrupted or closed, or until this. */
+void handle_free_all_streams(void);
+
+/* With the turn: waits until its operations have finished or failed; the same, for good; and frees
+ * it. */
 nccl_result handle_settle(nccl_comm *comm, const char *call);
 nccl_result handle_finalize(nccl_comm *comm, const char *call);
 void handle_close(nccl_comm *comm, enum stage stage);

@@ -1,6 +1,7 @@
 /* Allocating memory, and registering it. */
 #include <stdlib.h>
 
+#include "engine/extras.h"
 #include "nccl/api.h"
 #include "nccl/group.h"
 
@@ -171,12 +172,15 @@ nccl_result ncclCommWindowRegister(nccl_comm *comm, void *memory, size_t bytes,
 }
 ALSO_FOR_PROFILERS(ncclCommWindowRegister);
 
+/* It must not wait: a framework that gives up on an operation does this before it aborts. */
 static nccl_result drop_window(struct errand *errand)
 {
     struct window_errand *self = (struct window_errand *)errand;
-    TRY_NCCL(handle_settle(errand->comms[0], errand->call));
     TRY_NCCL(delist(errand->comms[0], self->window, &self->engine, errand->call));
-    muster_window_destroy(self->engine);
+    if (self->engine && !handle_is_idle(errand->comms[0]))
+        extras_abandon_window(self->engine);
+    else
+        muster_window_destroy(self->engine);
     return NCCL_SUCCESS;
 }
 

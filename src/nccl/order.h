@@ -26,9 +26,8 @@ struct order_ops {
     muster_status (*before)(struct order *order, struct streams streams, muster_error *error);
     muster_status (*after)(struct order *order, struct streams streams, muster_error *error);
 
-    /* Whether all operations have finished; and waiting until they have. From any thread. */
-    bool (*is_idle)(struct order *order);
-    muster_status (*wait)(struct order *order, muster_error *error);
+    /* Whether all operations have finished. From any thread. */
+    muster_status (*look)(struct order *order, bool *idle, muster_error *error);
 };
 
 /* Its address is NULL in a build without CUDA. Ranks in host memory need no order. */

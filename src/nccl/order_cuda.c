@@ -11,13 +11,16 @@
 #include "common/device.h"
 #include "nccl/order.h"
 
-enum { LAST, LAST_CAPTURED, SIDE_STREAM, EVENTS };
+/* So many captures may be open at once. Each has an event, from FIRST_CAPTURED on. */
+enum { CAPTURES = 8 };
+enum { LAST, SIDE_STREAM, FIRST_CAPTURED, EVENTS = FIRST_CAPTURED + CAPTURES };
 
 struct order {
     int device;
     cudaEvent_t events[EVENTS];
-    bool capturing;             /* the group in hand */
-    unsigned long long capture; /* in which LAST_CAPTURED was recorded */
+    unsigned long long captures[CAPTURES];
+    unsigned captures_seen;
+    int done; /* the event for the group in hand */
 };
 
 typedef cudaError_t order_step(struct order *order, struct streams streams);
@@ -95,24 +98,28 @@ static cudaError_t await_predecessors(struct order *order, struct streams stream
             result = cudaStreamWaitEvent(lead, order->events[SIDE_STREAM], cudaEventWaitDefault);
     }
     unsigned long long capture = 0;
+    bool capturing = false;
     if (result == cudaSuccess)
-        result = find_capture(lead, &order->capturing, &capture);
+        result = find_capture(lead, &capturing, &capture);
     if (result != cudaSuccess)
         return result;
-    if (!order->capturing)
-        return cudaStreamWaitEvent(lead, order->events[LAST], cudaEventWaitDefault);
-    if (capture == order->capture)
-        return cudaStreamWaitEvent(lead, order->events[LAST_CAPTURED], cudaEventWaitDefault);
-    order->capture = capture;
+    order->done = LAST;
+    for (int i = 0; i < CAPTURES && capturing; i++)
+        order->done = order->captures[i] == capture ? FIRST_CAPTURED + i : order->done;
+    if (!capturing || order->done != LAST)
+        return cudaStreamWaitEvent(lead, order->events[order->done], cudaEventWaitDefault);
+    const int place = (int)(order->captures_seen++ % CAPTURES);
+    order->captures[place] = capture;
+    order->done = FIRST_CAPTURED + place;
     return cudaStreamWaitEvent(lead, order->events[LAST], cudaEventWaitExternal);
 }
 
 static cudaError_t admit_successors(struct order *order, struct streams streams)
 {
     cudaStream_t lead = streams.list[0];
-    cudaEvent_t done = order->events[order->capturing ? LAST_CAPTURED : LAST];
+    cudaEvent_t done = order->events[order->done];
     cudaError_t result = cudaSuccess;
-    if (order->capturing)
+    if (order->done != LAST)
         result = cudaEventRecordWithFlags(order->events[LAST], lead, cudaEventRecordExternal);
     if (result == cudaSuccess)
         result = cudaEventRecord(done, lead);
@@ -132,35 +139,25 @@ static muster_status after(struct order *order, struct streams streams, muster_e
 }
 
 /* Relaxed, or it would spoil a graph that any thread is capturing. */
-static cudaError_t look_at_last(const struct order *order, cudaError_t (*look)(cudaEvent_t))
+static cudaError_t query_last(const struct order *order)
 {
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
-    const cudaError_t result = look(order->events[LAST]);
+    const cudaError_t result = cudaEventQuery(order->events[LAST]);
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
     return result;
 }
 
-static cudaError_t query_last(struct order *order, struct streams streams)
+static muster_status look(struct order *order, bool *idle, muster_error *error)
 {
-    (void)streams;
-    return look_at_last(order, cudaEventQuery);
+    void *context = NULL;
+    const muster_status status = device_enter(&device_cuda, order->device, &context, error);
+    const cudaError_t result = query_last(order);
+    device_cuda.restore(context);
+    *idle = result == cudaSuccess;
+    TRY(status);
+    return result == cudaErrorNotReady ? MUSTER_OK
+                                       : cuda_status(result, "finish work on the GPU", error);
 }
 
-static cudaError_t await_last(struct order *order, struct streams streams)
-{
-    (void)streams;
-    return look_at_last(order, cudaEventSynchronize);
-}
-
-static bool is_idle(struct order *order)
-{
-    return on_device(order, query_last, (struct streams){0}, "finish", NULL) == MUSTER_OK;
-}
-
-static muster_status wait_for_all(struct order *order, muster_error *error)
-{
-    return on_device(order, await_last, (struct streams){0}, "finish work on the GPU", error);
-}
-
-const struct order_ops order_cuda = {open_order, close_order, before, after, is_idle, wait_for_all};
+const struct order_ops order_cuda = {open_order, close_order, before, after, look};

@@ -12,7 +12,7 @@
 static bool is_quiet(nccl_comm *comm)
 {
     pthread_mutex_lock(&comm->lock);
-    const bool quiet = !comm->taken && (!comm->order || order_cuda.is_idle(comm->order));
+    const bool quiet = !comm->taken && handle_is_idle(comm);
     pthread_mutex_unlock(&comm->lock);
     return quiet;
 }
@@ -22,6 +22,7 @@ static void retire_all(int exit_status, void *unused)
 {
     (void)unused;
     nccl_comm *const all = handle_newest();
+    handle_free_all_streams();
     if (exit_status != 0 || all->pid != getpid())
         return;
     const uint64_t deadline = clock_now() + PATIENCE_NS;

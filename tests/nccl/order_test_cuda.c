@@ -1,5 +1,6 @@
 /* A communicator's operations keep their order across streams and graphs. */
 #include <cuda_runtime_api.h>
+#include <stdlib.h>
 
 #include "common/clock.h"
 #include "tests/nccl/job.h"
@@ -131,4 +132,38 @@ Test(gpu_nccl_order, an_abort_ends_a_kernel_that_waits_and_the_others_hear_of_it
     comms[0] = NULL;
     CUDA(cudaStreamQuery(streams[0]));
     REFUSED(NCCL_REMOTE_ERROR, "ncclCommAbort", job_outcome(comms[1]));
+}
+
+Test(gpu_nccl_order, a_stalled_operation_holds_its_stream_until_the_abort)
+{
+    nccl_window *windows[JOB_RANKS];
+    nccl_result state = NCCL_SUCCESS;
+    setenv("MUSTER_TIMEOUT", "3", 1);
+    open_with_two_streams_each();
+    TOGETHER(
+        ncclCommWindowRegister(comms[rank], data[rank], sizeof(int32_t[COUNT]), &windows[rank], 1));
+    OK(ncclAllReduce(data[0], data[0], COUNT, INT, SUM, comms[0], streams[0]));
+    OK(ncclAllReduce(data[2], data[2], COUNT, INT, SUM, comms[2], streams[2]));
+    for (; state == NCCL_SUCCESS; doze(NULL))
+        OK(ncclCommGetAsyncError(comms[0], &state));
+    REFUSED(NCCL_REMOTE_ERROR, "cause: rank 1 (", state);
+    cr_assert_eq(cudaStreamQuery(streams[0]), cudaErrorNotReady);
+    cr_assert_eq(cudaStreamQuery(streams[2]), cudaErrorNotReady);
+    OK(ncclCommWindowDeregister(comms[0], windows[0]));
+    OK(ncclCommAbort(comms[0]));
+    comms[0] = NULL;
+    CUDA(cudaStreamQuery(streams[0]));
+}
+
+Test(gpu_nccl_order, a_window_may_be_registered_while_a_graph_is_captured)
+{
+    nccl_window *windows[JOB_RANKS];
+    cudaGraph_t graph = NULL;
+    open_with_two_streams_each();
+    CUDA(cudaStreamBeginCapture(others[0], cudaStreamCaptureModeGlobal));
+    TOGETHER(
+        ncclCommWindowRegister(comms[rank], data[rank], sizeof(int32_t[COUNT]), &windows[rank], 1));
+    CUDA(cudaStreamEndCapture(others[0], &graph));
+    sum_on(streams);
+    job_require(data[1], COUNT, 3, 3);
 }

@@ -196,7 +196,9 @@ def random_floats_give_the_same_bits_on_every_rank():
 
 def a_registered_pool():
     backend = dist.group.WORLD._get_backend(device)
-    pool = torch.cuda.MemPool(backend.mem_allocator)
+    # PyTorch offers ncclMemAlloc only on a GPU that has multicast.
+    pool = torch.cuda.MemPool(backend.mem_allocator if backend.supports_tensor_alloc(device)
+                              else None)
     with torch.cuda.use_mem_pool(pool):
         data = torch.empty(SIZES[-1], device=device)
     for symmetric in (False, True):

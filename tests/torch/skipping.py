@@ -10,4 +10,4 @@ dist.all_reduce(data)
 if dist.get_rank() != dist.get_world_size() - 2:
     dist.all_reduce(data, async_op=True).wait()
     torch.cuda.synchronize()
-time.sleep(30)
+time.sleep(600)

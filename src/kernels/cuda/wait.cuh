@@ -5,7 +5,7 @@
 #include "kernels/cuda/stamp.cuh"
 
 /* The abort flag is across PCIe, so a wait looks at it only this often. */
-enum { SPINS_PER_CHECK = 1024 };
+enum { SPINS_PER_CHECK = 1024, HOLD_NAP_NS = 100000 };
 
 /* Start from zeros. */
 struct patience {
@@ -48,11 +48,15 @@ DEVICE bool keep_waiting(const endpoint &self, patience &wait, awaited what, Who
 /* Halts this rank's kernels, present and queued. The first failure that is no abort is reported. */
 static __device__ __noinline__ void give_up(const endpoint &self, stall report)
 {
-    if (atomicExch(self.halted, 1U) != 0 || load_relaxed(&self.watch->abort))
+    if (atomicExch(self.halted, 1U) != 0)
         return;
-    report.channel = blockIdx.x;
-    self.watch->stall = report;
-    store_release(&self.watch->stalled, 1U); /* pairs with the host's read of `stalled` */
+    if (!load_relaxed(&self.watch->abort)) {
+        report.channel = blockIdx.x;
+        self.watch->stall = report;
+        store_release(&self.watch->stalled, 1U); /* pairs with the host's read of `stalled` */
+    }
+    while (load_relaxed(&self.watch->holds))
+        __nanosleep(HOLD_NAP_NS);
 }
 
 DEVICE bool fail_wait(const endpoint &self, const waiter &who, awaited what, uint64_t expected,
