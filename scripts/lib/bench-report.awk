@@ -1,53 +1,19 @@
-# Turns the runs that scripts/bench saved into tables of median times, and judges the targets.
+# Prints tables of the median times that bench-read.awk has read, and what bench-targets.awk finds.
 # A ratio is the peer's time over Muster's, so above 1 Muster is faster. Both placements count.
 
 BEGIN {
     MIB = 1048576
     GIB = 1073741824
-    NOT_SLOWER = 1 / 1.03
     placement_name[1] = "out of place"
     placement_name[2] = "in place"
-    TARGETED = "^(all_gather|reduce_scatter|broadcast|reduce|alltoall|sendrecv)$"
-}
-
-function give_up(reason) {
-    print "bench: cannot report: " reason >"/dev/stderr"
-    gave_up = 1
-    exit 3
-}
-
-function add_sample(key, value) {
-    if (value !~ /^[0-9]+(\.[0-9]+)?$/ || value + 0 == 0)
-        give_up("line " NR " has '" value "' for a measurement")
-    sample[key, ++samples[key]] = value + 0
-}
-
-function median(key, what,    n, i, j, sorted) {
-    n = samples[key] + 0
-    if (n < 3)
-        give_up("a median needs 3 runs, but there are " n " of " what)
-    for (i = 1; i <= n; i++) {
-        for (j = i; j > 1 && sorted[j - 1] > sample[key, i]; j--)
-            sorted[j] = sorted[j - 1]
-        sorted[j] = sample[key, i]
-    }
-    return (sorted[int((n + 1) / 2)] + sorted[int(n / 2) + 1]) / 2
 }
 
 function least(a, b) {
     return a < b ? a : b
 }
 
-function size_name(bytes) {
-    if (bytes >= GIB)
-        return bytes / GIB " GiB"
-    if (bytes >= MIB)
-        return bytes / MIB " MiB"
-    return bytes >= 1024 ? bytes / 1024 " KiB" : bytes " B"
-}
-
-# A section is one benchmark at one rank count. The functions below work on the current `section`,
-# its `benchmark` and `ranks`, and the current `placement` and `size`, which is the size asked for.
+# The functions below work on the current `section`, its `benchmark` and `ranks`, and the current
+# `placement` and `size`, which is the size asked for.
 
 function time_of(name) {
     return median(section SUBSEP name SUBSEP size SUBSEP placement,
@@ -70,8 +36,10 @@ function least_time(    sizes) {
     return sizes * rounded[section, size] / (copy_rate * 1000)
 }
 
-# Keeps the lowest value of a series, and where it was.
+# Keeps the geometric mean of a series, its lowest value, and where that was.
 function track(series, value) {
+    log_sum[series] += log(value)
+    log_count[series]++
     if (!(series in lowest) || value < lowest[series]) {
         lowest[series] = value
         lowest_at[series] = size_name(size) ", " placement_name[placement]
@@ -87,8 +55,8 @@ function gpu_row(    registered, plain, nccl_registered, nccl_plain, nccl_best, 
     track("same mode", nccl_registered / registered)
     track("registered", nccl_best / registered)
     track("plain", nccl_plain / plain)
-    log_sum += log(nccl_best / registered)
-    log_count++
+    if (size == 8)
+        track("small", nccl_best / registered)
     printf "%8s %11.2f %11.2f %7.2f %11.2f %11.2f %7.2f", size_name(size), registered, nccl_best,
            nccl_best / registered, plain, nccl_plain, nccl_plain / plain
     if (gpus == 1) {
@@ -96,16 +64,17 @@ function gpu_row(    registered, plain, nccl_registered, nccl_plain, nccl_best, 
         printf " %6.1f%%", share
     }
     printf "\n"
-    if (size == GIB) {
+    if (size == GIB)
         track("plain top", nccl_plain / plain)
+    if (size == GIB && gpus == 1)
         track("limit", share)
-    }
 }
 
 function cpu_row(    registered, plain, mpi) {
     registered = time_of("muster-registered")
     plain = time_of("muster-plain")
     mpi = time_of("mpi")
+    track("either mode", least(mpi / registered, mpi / plain))
     if (size >= MIB)
         track("large", mpi / registered)
     if (size == 8)
@@ -147,83 +116,56 @@ function print_table() {
     }
 }
 
-function verdict(met, target, found) {
-    verdicts = verdicts sprintf("%-6s %s, %s: %s\n", met ? "met" : "MISSED", subject, target, found)
-    missed += !met
-    judged++
+function pair_time(name, which,    key) {
+    key = section SUBSEP name SUBSEP which
+    return (median(key SUBSEP 1, which " out of place") + median(key SUBSEP 2, which " in place")) / 2
 }
 
-function judge(series, bound, target, format) {
-    verdict(lowest[series] >= bound, target,
-            sprintf(format " (%s)", lowest[series], lowest_at[series]))
-}
-
-function judge_mean(bound,    mean) {
-    mean = exp(log_sum / log_count)
-    if (bound)
-        verdict(mean >= bound, "registered, geometric mean of " bound "x", sprintf("%.3fx", mean))
-    else
-        printf "\n%s, registered: geometric mean %.3fx\n", subject, mean
-}
-
-function judge_limit(percent) {
-    if (gpus == 1)
-        judge("limit", percent, "registered, " percent "% of the memory limit at 1 GiB", "%.1f%%")
-}
-
-function judge_gpu() {
-    if (benchmark == "all_reduce") {
-        judge("registered", NOT_SLOWER, "registered, not slower than NCCL's better mode", "%.3fx")
-        judge_mean(ranks == 8 ? 1.5 : 0)
-        judge_limit(90)
-        judge("plain", NOT_SLOWER, "plain, not slower than NCCL -R 0", "%.3fx")
-        judge("plain top", 1.3, "plain, 1.3x at 1 GiB", "%.3fx")
-    } else if (benchmark ~ TARGETED && ranks == 8) {
-        judge("same mode", NOT_SLOWER, "registered, not slower than NCCL -R 2", "%.3fx")
-        judge_mean(1.25)
-        if (benchmark != "broadcast" && benchmark != "reduce")
-            judge_limit(85)
-        judge("plain", NOT_SLOWER, "plain, not slower than NCCL -R 0", "%.3fx")
-    } else {
-        judge_mean(0)
+function report_types(mode,    i, time, share, worst, worst_pair) {
+    printf "\n%s, %s: all_reduce of 128 MiB, median times in us\n", subject, mode
+    for (i = 1; i <= pairs; i++) {
+        time = pair_time("muster-" mode, pair[i])
+        share = time / pair_time("muster-" mode, "float sum")
+        printf "%16s %11.2f %7.2f\n", pair[i], time, share
+        if (share > worst) {
+            worst = share
+            worst_pair = pair[i]
+        }
     }
-}
-
-function judge_cpu() {
-    judge("large", 2, "2x Open MPI from 1 MiB up", "%.3fx")
-    verdict(1 / lowest["small"] <= 1.5, "at most 1.5x Open MPI's time at 8 B",
-            sprintf("%.3fx its time (%s)", 1 / lowest["small"], lowest_at["small"]))
-}
-
-function judge_tcp() {
-    if (benchmark != "all_reduce" || ranks != 2)
-        return
-    if (on_gpu) {
-        judge("large", 2, "2x NCCL's sockets at 256 MiB", "%.3fx")
-        judge("small", NOT_SLOWER, "not slower than NCCL's sockets at 8 B", "%.3fx")
-    } else {
-        judge("large", 1.3, "1.3x Open MPI's TCP from 1 MiB up", "%.3fx")
-    }
+    goal(worst <= 1.15, mode ", within 15% of float sum",
+         sprintf("%.3fx its time (%s)", worst, worst_pair))
 }
 
 function report_section() {
     benchmark = benchmark_of[section]
     ranks = ranks_of[section]
-    subject = benchmark ", " ranks " ranks"
+    subject = benchmark ", " ranks " ranks" variant_of[section]
+    if (benchmark == "types") {
+        report_types("registered")
+        report_types("plain")
+        return
+    }
     if (top[section] < (!on_gpu ? MIB : over_tcp ? 256 * MIB : GIB))
         give_up("the runs of " subject " are incomplete")
     split("", lowest)
-    log_sum = log_count = 0
+    split("", log_sum)
+    split("", log_count)
     if (on_gpu && ranks > gpus && !over_tcp)
         printf "\n%d ranks share GPUs under MPS: that measures memory, not links\n", ranks
     for (placement = 1; placement <= 1 + in_place[section]; placement++)
         print_table()
-    if (over_tcp)
+    if (over_tcp) {
         judge_tcp()
-    else if (on_gpu)
+    } else if (on_gpu) {
+        printf "\n%s, geometric means: registered %.3fx, plain %.3fx\n", subject,
+               mean_of("registered"), mean_of("plain")
         judge_gpu()
-    else if (benchmark == "all_reduce" && ranks == 2)
-        judge_cpu()
+        aim_gpu()
+    } else if (ranks == 2) {
+        if (benchmark == "all_reduce")
+            judge_cpu()
+        aim_at("either mode", NOT_SLOWER, "not slower than Open MPI at any size", "%.3fx")
+    }
 }
 
 function report_verifier(    i, check, copy, worst, worst_kind) {
@@ -242,48 +184,6 @@ function report_verifier(    i, check, copy, worst, worst_kind) {
     verdict(worst <= 3, "at most 3 copies of 1 GiB", sprintf("%.2f copies (%s)", worst, worst_kind))
 }
 
-NR == 1 && $0 != "muster-bench 1" { give_up("the file does not start with 'muster-bench 1'") }
-/^links tcp$/ { over_tcp = 1 }
-/^(links|date|cpu|gpu|driver|mpi|setting) / { heading = heading $0 "\n" }
-/^device gpu$/ { on_gpu = 1 }
-/^gpu / { gpus = $2 + 0 }
-/^copy_rate / { add_sample("copy", $2) }
-/^benchmark / { benchmark = $2 }
-/^ranks / { benchmark_of[++sections] = benchmark; ranks_of[sections] = $2 + 0 }
-/^run / { configuration = $2; ran[sections, configuration] = 1 }
-/^command / { size = match($0, / -b [0-9]+ /) ? substr($0, RSTART + 4, RLENGTH - 5) + 0 : 0 }
-/^end$/ { complete = 1 }
-
-/^verify_time / {
-    if (!(("check", $2 " " $3) in samples))
-        kind[++kinds] = $2 " " $3
-    add_sample("check" SUBSEP $2 " " $3, $4)
-    add_sample("copy" SUBSEP $2 " " $3, $5)
-}
-
-/^# muster version / && !($0 in versions) {
-    versions[$0] = 1
-    heading = heading substr($0, 3) "\n"
-}
-
-/^ / {
-    if (NF != 13 || $9 != "0" || ($13 != "0" && $13 != "N/A"))
-        give_up("line " NR " is not a row of correct results")
-    # A share is rounded down to 16 bytes, and in alltoallv once more.
-    if ($1 > size || $1 <= size - 32 * ranks_of[sections])
-        give_up("line " NR " is not the row for " size_name(size))
-    rounded[sections, size] = $1 + 0
-    if ($1 > 0)
-        add_sample(sections SUBSEP configuration SUBSEP size SUBSEP 1, $6)
-    # A half that cannot be checked, such as sendrecv in place, is no result.
-    if ($1 > 0 && $13 == "0") {
-        add_sample(sections SUBSEP configuration SUBSEP size SUBSEP 2, $10)
-        in_place[sections] = 1
-    }
-    top[sections] = size > top[sections] ? size : top[sections]
-    size *= 2
-}
-
 END {
     if (gave_up)
         exit 3
@@ -295,6 +195,8 @@ END {
         report_section()
     if (kinds)
         report_verifier()
+    if (goals)
+        printf "\nGoals, which do not decide the exit status\n%s", goals
     printf "\nTargets, each at its worst size and placement; not slower means within 3%%\n"
     printf "%s%d met, %d missed\n", verdicts, judged - missed, missed
     exit (missed > 0)

@@ -66,7 +66,8 @@ bench() {
 
 @test "the CPU is judged against Open MPI" {
     FAKE_SLOW=524288:2 bench --device cpu
-    expect 0 "met all_reduce, 2 ranks, 2x Open MPI from 1 MiB up: 2.500x" "at 8 B: 0.400x its time"
+    expect 0 "met all_reduce, 2 ranks, 2x Open MPI from 1 MiB up: 2.500x" "at 8 B: 0.400x its time" \
+        "short all_reduce, 2 ranks, not slower than Open MPI at any size: 0.625x (512 KiB, in place)"
     FAKE_SLOW=1048576:2 bench --device cpu
     expect 1 "MISSED all_reduce, 2 ranks, 2x Open MPI from 1 MiB up: 1.250x (1 MiB, in place)"
     FAKE_SLOW=8:4 bench --device cpu
@@ -98,7 +99,7 @@ bench() {
     done
     expect 0 "met broadcast, 8 ranks, registered, geometric mean of 1.25x: 1.600x" \
         "met reduce_scatter, 8 ranks, registered, 85% of the memory limit at 1 GiB: 234.7%" \
-        "gather, 8 ranks, registered: geometric mean 1.600x" "met verifier" "28 met, 0 missed"
+        "gather, 8 ranks, geometric means: registered 1.600x, plain 1.500x" "met verifier" "28 met, 0 missed"
 }
 
 @test "the other collectives are held to NCCL in the same mode, and on average to its better one" {
@@ -116,6 +117,29 @@ bench() {
     expect 0 $'limit\n 64 B 10.00 16.00' "1 GiB 1083.74" "0 met, 0 missed"
 }
 
+@test "types and graphs are sections of their own, and goals leave the status alone" {
+    bench --ranks 8 --datatypes float,bfloat16 --launches graph
+    expect 0 "reached all_reduce, 8 ranks, in a graph, 3x NCCL's better mode at 8 B: 3.200x" \
+        "reached all_reduce, 8 ranks, in a graph, plain, geometric mean of 2x: 3.000x" \
+        "short all_reduce, 8 ranks, bfloat16, in a graph, registered, geometric mean of 2x: 1.600x"
+}
+
+@test "the start is timed until the first row" {
+    FAKE_LATE=muster bench --ranks 8
+    expect 0 "short all_reduce, 8 ranks, the first row in half of NCCL's time"
+    sed -i '/^run muster/,/^first_row/s/^first_row.*/first_row 1500/
+        /^run nccl/,/^first_row/s/^first_row.*/first_row 3000/' "$work/runs"
+    run "$scripts/bench" --report "$work/runs"
+    expect 0 "reached all_reduce, 8 ranks, the first row in half of NCCL's time: 1.50 s and 3.00 s"
+}
+
+@test "every type and operator is held to float sum" {
+    bench --benchmark types --ranks 8
+    expect 0 "reached types, 8 ranks, plain, within 15% of float sum: 1.100x its time (int8 max)"
+    FAKE_INT8=1.2 bench --benchmark types --ranks 8
+    expect 0 "short types, 8 ranks, registered, within 15% of float sum: 1.200x its time (int8 max)"
+}
+
 @test "checking may take as long as three copies" {
     bench --benchmark verifier
     expect 0 "half moved 250.00 500.00 0.50" "met verifier, at most 3 copies of 1 GiB: 3.00 copies"
@@ -129,6 +153,7 @@ bench() {
 @test "the published runs can be reported" {
     for saved in "$scripts"/../results/*.txt; do
         read -r format _ <"$saved"
+        [[ $format != muster-campaign-* ]] || format=muster-campaign
         run "$scripts/${format#muster-}" --report "$saved"
         [[ $status -le 1 && ${lines[-1]} =~ ^([0-9]+\ met,|passed:|FAILED:|met|MISSED)\  ]]
     done
@@ -165,7 +190,7 @@ bench() {
 @test "bad options get one line and status 2" {
     for options in "--runs 2" "--ranks 2,x" "--device tpu" "--benchmark gather,al" --timeout \
         --fast "--benchmark ," "--benchmark hypercube --ranks 6" \
-        "--benchmark verifier --device cpu" \
+        "--benchmark verifier --device cpu" "--datatypes all" "--launches graph --device cpu" \
         "--output $work/absent/runs" "--report $work/absent" "--prebuilt $work"; do
         # shellcheck disable=SC2086 # an option and its value
         bench $options
