@@ -53,7 +53,7 @@ Test(gpu_nccl_preload, all_eleven_benchmarks_pass_on_it)
                     "MUSTER_NCCL_LIB=" LIBRARY " NCCL_DEBUG=VERSION %s --engine nccl "
                     "--oversubscribe -g 4 -b 1K -e 32M -f 32 -n 3",
                     lines[i]);
-        REQUIRE(strstr(command.out, "is loaded in place of NCCL"));
+        REQUIRE(strstr(command.err, "is loaded in place of NCCL"));
         report_require_clean(4, 4);
     }
 }
