@@ -112,17 +112,18 @@ stage_aarch64() {
     fi
 }
 
-# The suites that it names are slow, and mostly wait or repeat what others do.
+# The suites that it leaves out are slow, and mostly wait or run the code that others do.
 stage_address() {
+    local left_out='gpu_*|rdma_*|slow_*|mpi_!(sweep|output)|hosts|islands|tune_command'
+    left_out+='|perf_@(faults|bed|benchmarks|progress|options|seating|text)'
     build "$variant" CUDA=0 SANITIZE=address,undefined EXTRA_CFLAGS=-g1 tests || return 0
-    run_suites '!(gpu_*|rdma_*|slow_*|mpi_faults|mpi_flight|perf_faults|islands)' \
-        "${fixed_addresses[@]}" "$variant/muster_tests"
+    run_suites "!($left_out)" "${fixed_addresses[@]}" "$variant/muster_tests"
 }
 
 stage_thread() {
     build "$variant" CUDA=0 MPI=0 SANITIZE=thread EXTRA_CFLAGS=-g1 ONLY="$library_sources" \
         "$variant/muster_tests" || return 0
-    local suites='fifo* property* bootstrap* engine_failure engine_split inquest log net_*'
+    local suites='fifo* property* bootstrap* engine_failure engine_split log net_*'
     ((VERBS == 0)) || suites+=' verbs_traffic'
     run_suites "$suites" "${fixed_addresses[@]}" "$variant/muster_tests"
 }

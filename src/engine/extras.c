@@ -1,10 +1,22 @@
-/* What NCCL's interface needs beyond muster.h. */
+/* What Muster's own callers need beyond muster.h. */
 #include "engine/extras.h"
 
 #include "common/error.h"
 #include "engine/comm.h"
 #include "engine/window.h"
 #include "kernels/watch.h"
+#include "transport/net/driver.h"
+
+bool extras_has_verbs(void)
+{
+    return &driver_verbs != NULL;
+}
+
+muster_status extras_begin_on(const struct platform *platform, muster_comm **comm,
+                              const muster_id *id, const muster_config *config, muster_error *error)
+{
+    return comm_begin_on(platform, comm, id, config, error);
+}
 
 muster_status extras_begin(muster_comm **comm, const muster_id *id, const muster_config *config,
                            const struct settings *settings, const struct local_settings *local,

@@ -1,9 +1,19 @@
-/* What NCCL's interface needs beyond muster.h. Not installed, and not promised. */
+/* What Muster's own callers need beyond muster.h. Not installed, and not promised. */
 #ifndef MUSTER_ENGINE_EXTRAS_H
 #define MUSTER_ENGINE_EXTRAS_H
 
 #include "common/settings.h"
 #include "muster.h"
+
+struct platform;
+
+/* Whether this build can use RDMA. */
+bool extras_has_verbs(void);
+
+/* muster_comm_begin, where NULL stands for the platform of the configuration's device. */
+muster_status extras_begin_on(const struct platform *platform, muster_comm **comm,
+                              const muster_id *id, const muster_config *config,
+                              muster_error *error);
 
 /* muster_comm_begin, with settings that were read before, so that any thread may call it. */
 muster_status extras_begin(muster_comm **comm, const muster_id *id, const muster_config *config,

@@ -5,7 +5,7 @@
 #include "common/layout.h"
 #include "common/plan.h"
 #include "common/types.h"
-#include "engine/comm.h"
+#include "engine/extras.h"
 #include "perf/engine.h"
 #include "transport/bootstrap.h"
 
@@ -44,8 +44,8 @@ static muster_status begin(struct session *session, const muster_id *id)
     muster_config config = session->config;
     config.rank = session->job_rank;
     config.ranks = session->job_ranks;
-    return comm_begin_on(session->library, &((struct muster_session *)session)->job, id, &config,
-                         session->error);
+    return extras_begin_on(session->library, &((struct muster_session *)session)->job, id, &config,
+                           session->error);
 }
 
 static muster_status end(struct session *session, const muster_id *id)

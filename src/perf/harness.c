@@ -16,6 +16,7 @@
 #include "perf/help.h"
 #include "perf/rank.h"
 #include "perf/startup.h"
+#include "perf/validation.h"
 #include "perf/venue.h"
 
 /* The first rank stays on this thread, because MPI may be called only where it was started. */
@@ -120,7 +121,7 @@ int harness_main(const struct benchmark *measured, int argc, char **argv)
     if (job.refusal == MUSTER_OK && loaded != MUSTER_OK)
         job.refusal = FAIL(&job.error, loaded, "%s", bad_file.text);
     if (job.refusal == MUSTER_OK)
-        job.refusal = startup_validate(&job, &job.error);
+        job.refusal = validation_run(&job, &job.error);
     /* Where the output of several processes is joined, a refusal waits to be reported once. */
     const struct launch *launch = &job.launch;
     const bool can_meet = launch->processes > 1 && launch->holds_output &&

@@ -47,7 +47,7 @@ static inline json_t *json_text(const char *text)
 
 static inline json_t *json_text_or_null(const char *text)
 {
-    return json_text(*text ? text : NULL);
+    return json_text(text && *text ? text : NULL);
 }
 
 #endif

@@ -57,7 +57,8 @@ static bool spelled_alike(const char *a, const char *b)
     }
 }
 
-const struct gpu_model *gpu_model_named(const char *name)
+/* Case, spaces, - and _ do not matter. */
+static const struct gpu_model *gpu_model_named(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(models); i++)
         if (spelled_alike(models[i].name, name))

@@ -28,9 +28,8 @@ struct gpu_model {
     bool on_grace;
 };
 
-/* Both give NULL for one that is not listed. Of a name, case, spaces, - and _ do not matter. */
+/* NULL for one that is not listed. */
 const struct gpu_model *gpu_model_of(uint16_t product);
-const struct gpu_model *gpu_model_named(const char *name);
 
 /* Of one link and one direction, in GB/s; 0 for an unknown capability. */
 float nominal_nvlink_gbps(int capability);

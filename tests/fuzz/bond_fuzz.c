@@ -89,10 +89,10 @@ static uint64_t read_clock(void *context)
     return ((struct stage *)context)->now;
 }
 
-static void find_route(void *context, int peer, struct route *route)
+static void find_route(void *context, int peer, struct net_route *route)
 {
     (void)context, (void)peer;
-    *route = (struct route){.count = RAILS, .lanes = {1, LANES, 1}};
+    *route = (struct net_route){.count = RAILS, .lanes = {1, LANES, 1}};
     route->paths[0] = route->paths[1] = (struct path){.sends = {true, true}, .expected = true};
 }
 

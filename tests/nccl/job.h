@@ -16,7 +16,7 @@ enum { JOB_RANKS = 3, INT = MUSTER_INT32, SUM = MUSTER_SUM };
 #define REFUSED(result, words, call)                                                        \
     cr_assert((call) == (result) && strstr(ncclGetLastError(NULL), words), "%s: %s", #call, \
               ncclGetLastError(NULL))
-#define EACH_RANK(rank) for (int rank = 0; (rank) < JOB_RANKS; (rank)++)
+#define EACH_RANK(rank) for (int(rank) = 0; (rank) < JOB_RANKS; (rank)++)
 
 /* Makes the call for every `rank`, in one group. */
 #define TOGETHER(call)        \

@@ -212,8 +212,9 @@ Test(perf_output, an_interrupted_run_leaves_its_rows_and_no_verdict)
 
 Test(perf_output, a_file_that_cannot_grow_ends_the_run)
 {
-    /* The limit holds for the text too, which is shorter, and for registered buffers. */
-    command_run(3, "prlimit --fsize=8000 " ALL_REDUCE_CPU " -R 0 -b 8 -e 8 -N 0" INTO("a.json"));
+    /* The limit holds for the text too, which is shorter, for registered buffers and records. */
+    command_run(3, "NCCL_RASP_DISABLE=1 prlimit --fsize=8000 " ALL_REDUCE_CPU
+                   " -R 0 -b 8 -e 8 -N 0" INTO("a.json"));
     REQUIRE(strstr(command.err, "a.json': File too large"));
     saved_json("a.json");
     require_rows_so_far(json_array_size(saved_find("results")));

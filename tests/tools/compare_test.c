@@ -80,8 +80,8 @@ Test(compare, what_surrounds_a_log_changes_nothing)
         "iconv -t UTF-16",
         "sed 's/ -1 / -17f3node:700:701 [0] NCCL INFO 8 Bytes -> 1 2 float\\n /'",
         "sed 's/ 0  / 0other:7:7 [1] NCCL INFO FAILED 3\\n  /; /^#/s/other.*\\n//'",
-        "sed 's/ -1 / -1\\n[2026-01-31 23:59:59] a:7:7 [0] b.cc:1 NCCL WARN 5\\n/' | "
-        "sed 's/^/Jan 31 23:59:59 ci: /'",
+        ("sed 's/ -1 / -1\\n[2026-01-31 23:59:59] a:7:7 [0] b.cc:1 NCCL WARN 5\\n/' | "
+         "sed 's/^/Jan 31 23:59:59 ci: /'"),
     };
     for (size_t i = 0; i < COUNT_OF(edits); i++) {
         run_script(0, "cat " GOOD " | %s >" RUN " && " COMPARE "--sizes " GOOD " " RUN, edits[i]);

@@ -76,7 +76,8 @@ static void add_stall(struct record_front *front, const struct stall *stall, uin
                                     .mismatch = stall->mismatch});
 }
 
-enum presence lookout_find(const struct record_seat *seat)
+/* What /proc shows of a rank's process, if that is stopped or gone. */
+static enum presence find_presence(const struct record_seat *seat)
 {
     const enum process_state state = host_process_state(seat->pid, seat->process);
     if (state == PROCESS_GONE)
@@ -101,6 +102,6 @@ void lookout_finish(struct lookout *lookout)
     for (uint32_t rank = 0; rank < head->ranks; rank++)
         if (record->seats[rank].space == head->seat.space &&
             record->seats[rank].process != head->seat.process)
-            presences[rank] = lookout_find(&record->seats[rank]);
+            presences[rank] = find_presence(&record->seats[rank]);
     record_put(record->front.presences, presences, sizeof presences);
 }

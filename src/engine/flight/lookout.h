@@ -21,7 +21,4 @@ void lookout_look(struct lookout *lookout, uint64_t now);
 /* Once it is sealed: the last look, the wait that failed, and the processes of this host. */
 void lookout_finish(struct lookout *lookout);
 
-/* What /proc shows of a rank's process, if that is stopped or gone. */
-enum presence lookout_find(const struct record_seat *seat);
-
 #endif

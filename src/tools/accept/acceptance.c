@@ -39,8 +39,8 @@ const json_t *acceptance_devices(const struct acceptance *acceptance)
 
 static bool is_same_gpu(const json_t *a, const json_t *b)
 {
-    return strcmp(text_at(a, "hostname"), text_at(b, "hostname")) == 0 &&
-           strcmp(text_at(a, "device_hex"), text_at(b, "device_hex")) == 0;
+    return strcmp(field_text(a, "hostname"), field_text(b, "hostname")) == 0 &&
+           strcmp(field_text(a, "device_hex"), field_text(b, "device_hex")) == 0;
 }
 
 int acceptance_gpus_used(const struct acceptance *acceptance, const char *host)
@@ -49,7 +49,7 @@ int acceptance_gpus_used(const struct acceptance *acceptance, const char *host)
     int count = 0;
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const json_t *device = json_array_get(devices, i);
-        bool counts = !host || strcmp(text_at(device, "hostname"), host) == 0;
+        bool counts = !host || strcmp(field_text(device, "hostname"), host) == 0;
         for (size_t earlier = 0; counts && earlier < i; earlier++)
             counts = !is_same_gpu(device, json_array_get(devices, earlier));
         count += counts;

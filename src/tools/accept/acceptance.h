@@ -4,6 +4,7 @@
 
 #include "common/host.h"
 #include "tools/accept/demands.h"
+#include "tools/fields.h"
 #include "tools/runs/curve.h"
 #include "topology/topology.h"
 
@@ -71,13 +72,6 @@ int acceptance_gpus_used(const struct acceptance *acceptance, const char *host);
 bool acceptance_measures_links(const struct acceptance *acceptance);
 
 void acceptance_free(struct acceptance *acceptance);
-
-/* "" where there is no such text. */
-static inline const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
 
 static inline const json_t *muster_part(const json_t *object, const char *key)
 {

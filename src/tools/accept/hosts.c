@@ -26,14 +26,14 @@ struct bulletin {
 
 _Static_assert(sizeof(struct bulletin) <= BOOTSTRAP_MAX_BYTES, "one exchange takes it");
 
-#define COPY(field, object, key) snprintf(field, sizeof(field), "%s", text_at(object, key))
+#define COPY(field, object, key) snprintf(field, sizeof(field), "%s", field_text(object, key))
 
 static void add_findings(struct bulletin *bulletin, const json_t *findings, const char *outcome)
 {
     const bool faults = strcmp(outcome, "fault") == 0;
     for (size_t i = 0; i < json_array_size(findings) && bulletin->count < MOST_FINDINGS; i++) {
         const json_t *found = json_array_get(findings, i);
-        if (strcmp(text_at(found, "outcome"), outcome) != 0)
+        if (strcmp(field_text(found, "outcome"), outcome) != 0)
             continue;
         struct finding *finding = &bulletin->items[bulletin->count].finding;
         COPY(bulletin->items[bulletin->count].check, found, "check");
@@ -42,8 +42,8 @@ static void add_findings(struct bulletin *bulletin, const json_t *findings, cons
         COPY(finding->subject, found, "subject");
         COPY(finding->evidence, found, "evidence");
         COPY(finding->fix, found, "fix");
-        bulletin->driver_fails |= faults && (strcmp(text_at(found, "check"), "driver") == 0 ||
-                                             strcmp(text_at(found, "check"), "cuda") == 0);
+        bulletin->driver_fails |= faults && (strcmp(field_text(found, "check"), "driver") == 0 ||
+                                             strcmp(field_text(found, "check"), "cuda") == 0);
     }
 }
 

@@ -84,14 +84,15 @@ static void judge_doctor(struct checks *checks, const struct acceptance *accepta
     size_t faults = 0;
     for (size_t i = 0; i < json_array_size(acceptance->doctor); i++) {
         const json_t *finding = json_array_get(acceptance->doctor, i);
-        const char *subject = text_at(finding, "subject");
+        const char *subject = field_text(finding, "subject");
         struct check one = check;
         one.outcome = CHECK_FAIL;
-        one.advisory = strcmp(text_at(finding, "outcome"), "fault") != 0;
-        one.subject = phrase("%s%s%s", text_at(finding, "host"), *subject ? " " : "", subject);
-        one.measured = phrase("%s: %s", text_at(finding, "check"), text_at(finding, "evidence"));
+        one.advisory = strcmp(field_text(finding, "outcome"), "fault") != 0;
+        one.subject = phrase("%s%s%s", field_text(finding, "host"), *subject ? " " : "", subject);
+        one.measured =
+            phrase("%s: %s", field_text(finding, "check"), field_text(finding, "evidence"));
         one.needed = one.advisory ? phrase("no warning") : one.needed;
-        one.advice = phrase("%s", text_at(finding, "fix"));
+        one.advice = phrase("%s", field_text(finding, "fix"));
         faults += !one.advisory;
         checks_add(checks, &one);
     }

@@ -7,7 +7,7 @@
 
 static bool is(const json_t *object, const char *key, const char *value)
 {
-    return strcmp(text_at(object, key), value) == 0;
+    return strcmp(field_text(object, key), value) == 0;
 }
 
 static bool shows_raw(const json_t *finding)
@@ -27,7 +27,7 @@ const char *raw_links_culprit(const struct acceptance *acceptance)
     for (size_t i = 0; i < json_array_size(findings); i++) {
         const json_t *finding = json_array_get(findings, i);
         if (shows_raw(finding) && !is(finding, "problem", "unmeasured"))
-            return text_at(finding, "part");
+            return field_text(finding, "part");
     }
     return NULL;
 }
@@ -79,8 +79,8 @@ void judge_links(struct checks *checks, const struct acceptance *acceptance)
         const json_t *finding = json_array_get(findings, i);
         struct check check = usual;
         check.outcome = outcome_of(finding);
-        check.subject = phrase("%s", text_at(finding, "part"));
-        check.measured = phrase("%s", text_at(finding, "text"));
+        check.subject = phrase("%s", field_text(finding, "part"));
+        check.measured = phrase("%s", field_text(finding, "text"));
         if (check.outcome == CHECK_INCONCLUSIVE && !is(finding, "problem", "unmeasured"))
             check.advice = phrase("plain copies do not show this, so it may be Muster's engine");
         checks_add(checks, &check);

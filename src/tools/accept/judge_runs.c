@@ -16,7 +16,7 @@ static const char *note_with(const struct attempt *attempt, const char *words)
     return NULL;
 }
 
-static long long number_at(const json_t *object, const char *key)
+static long long integer_at(const json_t *object, const char *key)
 {
     return (long long)json_number_value(json_object_get(object, key));
 }
@@ -30,10 +30,10 @@ static const json_t *device_of(const struct attempt *attempt, long long rank)
 static muster_error name_rank(const struct attempt *attempt, long long rank)
 {
     const json_t *device = device_of(attempt, rank);
-    return number_at(device, "device") == MUSTER_HOST
-               ? phrase("%s rank %lld", text_at(device, "hostname"), rank)
-               : phrase("%s rank %lld, GPU %s", text_at(device, "hostname"), rank,
-                        text_at(device, "device_hex"));
+    return integer_at(device, "device") == MUSTER_HOST
+               ? phrase("%s rank %lld", field_text(device, "hostname"), rank)
+               : phrase("%s rank %lld, GPU %s", field_text(device, "hostname"), rank,
+                        field_text(device, "device_hex"));
 }
 
 /* Each of these fills in a failure and returns true, if the attempt shows one. */
@@ -49,21 +49,21 @@ static bool find_wrong_data(const struct attempt *attempt, struct check *check)
         const json_t *first = json_object_get(muster_part(row, half), "first_wrong");
         if (!json_is_object(first))
             continue;
-        check->subject = name_rank(attempt, number_at(first, "rank"));
-        check->measured =
-            phrase("%lld wrong in %s's %s of %lld bytes: expected %s, found %s",
-                   number_at(json_object_get(row, half), "nwrong"),
-                   text_at(muster_part(attempt->document, "config"), "engine"),
-                   text_at(json_object_get(attempt->document, "muster"), "program"),
-                   number_at(row, "size"), text_at(first, "expected"), text_at(first, "found"));
+        check->subject = name_rank(attempt, integer_at(first, "rank"));
+        check->measured = phrase(
+            "%lld wrong in %s's %s of %lld bytes: expected %s, found %s",
+            integer_at(json_object_get(row, half), "nwrong"),
+            field_text(muster_part(attempt->document, "config"), "engine"),
+            field_text(json_object_get(attempt->document, "muster"), "program"),
+            integer_at(row, "size"), field_text(first, "expected"), field_text(first, "found"));
         check->advice =
             phrase("that is the first rank with a wrong result, which another may have sent it");
         return true;
     }
     check->measured =
         phrase("%lld checks failed",
-               number_at(json_object_get(attempt->document, "out_of_bounds"), "count"));
-    return number_at(json_object_get(attempt->document, "out_of_bounds"), "count") > 0;
+               integer_at(json_object_get(attempt->document, "out_of_bounds"), "count"));
+    return integer_at(json_object_get(attempt->document, "out_of_bounds"), "count") > 0;
 }
 
 static bool find_failover(const struct attempt *attempt, struct check *check)
@@ -73,13 +73,14 @@ static bool find_failover(const struct attempt *attempt, struct check *check)
         const json_t *failover = json_array_get(failovers, i);
         if (!json_is_true(json_object_get(failover, "degrades")))
             continue;
-        check->subject = phrase(
-            "%s %s to %s %s", text_at(device_of(attempt, number_at(failover, "rank")), "hostname"),
-            text_at(failover, "nic"),
-            text_at(device_of(attempt, number_at(failover, "peer")), "hostname"),
-            text_at(failover, "peer_nic"));
+        check->subject =
+            phrase("%s %s to %s %s",
+                   field_text(device_of(attempt, integer_at(failover, "rank")), "hostname"),
+                   field_text(failover, "nic"),
+                   field_text(device_of(attempt, integer_at(failover, "peer")), "hostname"),
+                   field_text(failover, "peer_nic"));
         check->measured =
-            phrase("rail %s: %s", text_at(failover, "event"), text_at(failover, "cause"));
+            phrase("rail %s: %s", field_text(failover, "event"), field_text(failover, "cause"));
         return true;
     }
     return false;
@@ -95,7 +96,7 @@ static bool find_fallback(const struct attempt *attempt, struct check *check)
     const char *reason = staging;
     const json_t *errors = json_object_get(attempt->document, "errors");
     const bool failed =
-        strcmp(text_at(json_object_get(attempt->document, "muster"), "status"), "failed") == 0;
+        strcmp(field_text(json_object_get(attempt->document, "muster"), "status"), "failed") == 0;
     for (size_t i = 0; failed && !reason && i < json_array_size(errors); i++) {
         const char *said = json_string_value(json_array_get(errors, i));
         reason = said && strcmp(said, "wrong data") != 0 ? said : NULL;

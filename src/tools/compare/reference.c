@@ -95,7 +95,7 @@ muster_status reference_make(struct reference *reference, const struct compariso
                              const struct saved_run *like, muster_error *error)
 {
     reference_free(reference);
-    const struct curve **members = (const struct curve **)calloc(count, sizeof *members);
+    const struct curve **members = calloc(count, sizeof(struct curve *));
     if (!members)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     const size_t chosen = choose_members(comparison, kin, count, like, members);

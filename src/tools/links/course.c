@@ -103,8 +103,8 @@ static muster_status run_heat(struct course *course, struct heat heat, muster_er
 
 static bool is_mine(const struct outpost *outpost, int tie)
 {
-    const int *ranks = outpost->mesh.ties[tie].ranks;
-    return ranks[0] == outpost->rank || ranks[1] == outpost->rank;
+    const struct tie *ends = &outpost->mesh.ties[tie];
+    return ends->ranks[0] == outpost->rank || ends->ranks[1] == outpost->rank;
 }
 
 static muster_status run_rounds(struct course *course, muster_error *error)

@@ -4,7 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/report/fields.h"
+#include "common/figures.h"
+#include "tools/fields.h"
 #include "tools/report/grid.h"
 
 enum { SHADES = 8, MOST_CELLS_EXPLAINED = 256 };
@@ -80,12 +81,6 @@ struct cell {
     size_t links, marked;
 };
 
-static int by_value(const void *one, const void *other)
-{
-    const double a = *(const double *)one, b = *(const double *)other;
-    return (a > b) - (a < b);
-}
-
 /* Of the places from `first` on that share its cell. */
 static struct cell sum_up(const struct map *map, const struct grid_place *first)
 {
@@ -102,7 +97,7 @@ static struct cell sum_up(const struct map *map, const struct grid_place *first)
         if (at->link->figures[map->measure] >= 0)
             map->scratch[measured++] = at->link->figures[map->measure];
     }
-    qsort(map->scratch, measured, sizeof *map->scratch, by_value);
+    figures_sort(map->scratch, measured);
     if (measured > 0)
         cell.median = map->scratch[(measured - 1) / 2];
     return cell;

@@ -9,7 +9,7 @@
 #include "common/sizes.h"
 #include "perf/spelling.h"
 #include "perf/text_file.h"
-#include "tools/report/fields.h"
+#include "tools/fields.h"
 
 enum { KNOWN_VERSION = 1 };
 

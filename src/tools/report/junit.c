@@ -1,7 +1,7 @@
 /* An acceptance as JUnit's XML, whose suite fails exactly when the verdict is not PASS. */
 #include <math.h>
 
-#include "tools/report/fields.h"
+#include "tools/fields.h"
 #include "tools/report/markup.h"
 #include "tools/report/verdict.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/sizes.h"
-#include "tools/report/fields.h"
+#include "tools/fields.h"
 #include "tools/report/heat_map.h"
 #include "tools/report/sections.h"
 

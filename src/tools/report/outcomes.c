@@ -1,5 +1,5 @@
 /* The tables of checks and of runs, each with its worst rows first. */
-#include "tools/report/fields.h"
+#include "tools/fields.h"
 #include "tools/report/sections.h"
 
 static const char *const words[] = {"skipped", "pass", "inconclusive", "fail"};

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "tools/report/fields.h"
+#include "tools/fields.h"
 #include "tools/report/sections.h"
 
 enum { MOST_HOSTS_NAMED = 4 };

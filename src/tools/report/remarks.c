@@ -1,5 +1,5 @@
 /* The findings: of the links, of the doctor, and on the curves that no check has judged. */
-#include "tools/report/fields.h"
+#include "tools/fields.h"
 #include "tools/report/sections.h"
 
 enum { MOST_UNFOLDED = 24 };

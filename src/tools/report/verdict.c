@@ -2,7 +2,7 @@
 #include "tools/report/verdict.h"
 
 #include "common/format.h"
-#include "tools/report/fields.h"
+#include "tools/fields.h"
 
 const char *grade_name(enum grade grade)
 {

@@ -5,24 +5,13 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/figures.h"
 
 /* A row, at its better placement. */
 struct sample {
     const struct saved_row *row;
     double time_us, busbw;
 };
-
-static int order_values(const void *first, const void *second)
-{
-    const double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
-double curve_median(double *values, size_t count)
-{
-    qsort(values, count, sizeof *values, order_values);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
 
 static int order_kinds(const struct saved_row *a, const struct saved_row *b)
 {
@@ -62,10 +51,10 @@ static struct curve_point make_point(const struct sample *samples, size_t count,
     struct curve_point point = {.bytes = samples->row->bytes, .repeats = (int)count};
     for (size_t i = 0; i < count; i++)
         scratch[i] = samples[i].time_us;
-    point.time_us = curve_median(scratch, count);
+    point.time_us = figures_median(scratch, count);
     for (size_t i = 0; i < count; i++)
         scratch[i] = samples[i].busbw;
-    point.busbw = curve_median(scratch, count);
+    point.busbw = figures_median(scratch, count);
     point.least_busbw = scratch[0];
     point.most_busbw = scratch[count - 1];
     return point;

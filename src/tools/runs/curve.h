@@ -31,9 +31,6 @@ struct curves {
 muster_status curves_make(struct curves *curves, const struct saved_run *run, muster_error *error);
 void curves_free(struct curves *curves);
 
-/* Sorts the values, of which there must be one. */
-double curve_median(double *values, size_t count);
-
 /* Whether a size counts towards the plateau of a curve that ends at `largest`. */
 bool curve_is_on_plateau(uint64_t bytes, uint64_t largest);
 

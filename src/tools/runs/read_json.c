@@ -6,22 +6,11 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
+#include "tools/fields.h"
 #include "tools/runs/naming.h"
 #include "tools/runs/reader.h"
 
 enum { KNOWN_VERSION = 1 };
-
-/* Empty if there is none. */
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static double number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
 
 static int count_of(double number)
 {
@@ -32,7 +21,7 @@ static int count_of(double number)
 static bool is_not_okay(const json_t *check)
 {
     return json_is_false(json_object_get(check, "okay")) ||
-           strcmp(text_at(check, "okay"), "false") == 0;
+           strcmp(field_text(check, "okay"), "false") == 0;
 }
 
 static struct saved_half take_half(const json_t *result, const char *key, uint64_t bytes)
@@ -40,13 +29,13 @@ static struct saved_half take_half(const json_t *result, const char *key, uint64
     const json_t *half = json_object_get(result, key);
     const json_t *wrong = json_object_get(half, "nwrong");
     struct saved_half taken = {
-        .time_us = number_at(half, "time"),
-        .algbw = number_at(half, "alg_bw"),
-        .busbw = number_at(half, "bus_bw"),
+        .time_us = field_number(half, "time"),
+        .algbw = field_number(half, "alg_bw"),
+        .busbw = field_number(half, "bus_bw"),
         .wrong = reader_wrong(json_is_number(wrong) ? json_number_value(wrong) : NAN)};
     if (taken.time_us == 0)
         taken.time_us =
-            number_at(json_object_get(json_object_get(result, "muster"), key), "time_us");
+            field_number(json_object_get(json_object_get(result, "muster"), key), "time_us");
     if (taken.time_us == 0)
         taken.time_us = reader_time_from_algbw(bytes, taken.algbw);
     return taken;
@@ -56,15 +45,15 @@ static muster_status take_row(struct saved_run *run, const json_t *result, muste
 {
     const json_t *size = json_object_get(result, "size");
     const json_t *root = json_object_get(result, "root");
-    if (!json_is_integer(size) || json_integer_value(size) < 0 || !*text_at(result, "type"))
+    if (!json_is_integer(size) || json_integer_value(size) < 0 || !*field_text(result, "type"))
         return FAIL(error, MUSTER_INVALID, "results[%zu] lacks its size or type", run->row_count);
     const double root_rank = json_is_string(root)   ? strtod(json_string_value(root), NULL)
                              : json_is_number(root) ? json_number_value(root)
                                                     : -1;
     struct saved_row row = {.bytes = (uint64_t)json_integer_value(size),
                             .root = root_rank < 0 ? -1 : count_of(root_rank)};
-    READER_COPY(row.type, text_at(result, "type"));
-    READER_COPY(row.op, text_at(result, "redop"));
+    READER_COPY(row.type, field_text(result, "type"));
+    READER_COPY(row.op, field_text(result, "redop"));
     row.halves[0] = take_half(result, "out_of_place", row.bytes);
     row.halves[1] = take_half(result, "in_place", row.bytes);
     return reader_add_row(run, &row, error);
@@ -79,16 +68,17 @@ static int take_devices(struct saved_run *run, const json_t *config, bool by_pro
     int in_group = 0;
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const json_t *device = json_array_get(devices, i);
-        json_object_set_new(hosts, text_at(device, "hostname"), json_null());
-        in_group += number_at(device, "group") == number_at(first, "group");
+        json_object_set_new(hosts, field_text(device, "hostname"), json_null());
+        in_group += field_number(device, "group") == field_number(first, "group");
     }
-    READER_COPY(run->gpu, text_at(first, "device_info"));
-    READER_COPY(run->host, text_at(first, "hostname"));
+    READER_COPY(run->gpu, field_text(first, "device_info"));
+    READER_COPY(run->host, field_text(first, "hostname"));
     run->hosts = (int)json_object_size(hosts);
     json_decref(hosts);
 
     /* nccl-tests lists only the first device of each process. */
-    const double each = by_process ? number_at(config, "nthreads") * number_at(config, "ngpus") : 1;
+    const double each =
+        by_process ? field_number(config, "nthreads") * field_number(config, "ngpus") : 1;
     run->ranks = count_of((double)json_array_size(devices) * fmax(each, 1));
     return count_of(in_group * fmax(each, 1));
 }
@@ -99,7 +89,7 @@ static void take_ending(struct saved_run *run, const json_t *document)
     const json_t *bounds = json_object_get(document, "out_of_bounds");
     const json_t *average = json_object_get(document, "average_bus_bandwidth");
     const json_t *muster = json_object_get(document, "muster");
-    const char *status = text_at(muster, "status");
+    const char *status = field_text(muster, "status");
     const bool finished =
         bounds && average && (!muster || !strcmp(status, "passed") || !strcmp(status, "failed"));
     for (size_t i = 0; i < json_array_size(errors); i++) {
@@ -107,7 +97,7 @@ static void take_ending(struct saved_run *run, const json_t *document)
         if (text && *text)
             reader_end_badly(run, finished ? ENDED_FAILED : ENDED_UNFINISHED, "%s", text);
     }
-    if (is_not_okay(bounds) || number_at(bounds, "count") != 0)
+    if (is_not_okay(bounds) || field_number(bounds, "count") != 0)
         reader_end_badly(run, ENDED_FAILED, "wrong data");
     if (is_not_okay(average))
         reader_end_badly(run, ENDED_FAILED, "its average is below NCCL_TESTS_MIN_BW");
@@ -119,9 +109,9 @@ static void take_ending(struct saved_run *run, const json_t *document)
 
 static muster_status check_version(const json_t *object, const char *key, muster_error *error)
 {
-    if (number_at(object, key) > KNOWN_VERSION)
+    if (field_number(object, key) > KNOWN_VERSION)
         return FAIL(error, MUSTER_INVALID, "its format has version %g; use a newer Muster",
-                    number_at(object, key));
+                    field_number(object, key));
     return MUSTER_OK;
 }
 
@@ -142,13 +132,13 @@ static muster_status take_benchmark(struct saved_runs *runs, const json_t *docum
         TRY(take_row(run, json_array_get(results, i), error));
     const char *program = json_string_value(json_array_get(arguments, 0));
     naming_take_program(run, program ? program : "");
-    naming_take_program(run, text_at(muster, "program"));
-    READER_COPY(run->engine, muster ? text_at(ours, "engine") : "nccl");
+    naming_take_program(run, field_text(muster, "program"));
+    READER_COPY(run->engine, muster ? field_text(ours, "engine") : "nccl");
     reader_set_nccl_version(run, json_integer_value(json_object_get(document, "nccl_version")));
-    if (*text_at(ours, "engine_version"))
-        READER_COPY(run->engine_version, text_at(ours, "engine_version"));
+    if (*field_text(ours, "engine_version"))
+        READER_COPY(run->engine_version, field_text(ours, "engine_version"));
     else if (strcmp(run->engine, "muster") == 0)
-        READER_COPY(run->engine_version, text_at(muster, "version"));
+        READER_COPY(run->engine_version, field_text(muster, "version"));
     const int group_ranks = take_devices(run, json_object_get(document, "config"), !muster);
     naming_infer(run, &(struct naming_clues){source, 0, group_ranks, true});
     take_ending(run, document);
@@ -158,13 +148,13 @@ static muster_status take_benchmark(struct saved_runs *runs, const json_t *docum
 muster_status read_json(struct saved_runs *runs, const json_t *document, const char *source,
                         muster_error *error)
 {
-    if (strcmp(text_at(document, "format"), "muster-accept") != 0)
+    if (strcmp(field_text(document, "format"), "muster-accept") != 0)
         return take_benchmark(runs, document, source, error);
     TRY(check_version(document, "version", error));
     const json_t *list = json_object_get(document, "runs");
     for (size_t i = 0; i < json_array_size(list); i++) {
         TRY(take_benchmark(runs, json_array_get(list, i), source, error));
-        READER_COPY(runs->list[runs->count - 1].acceptance, text_at(document, "verdict"));
+        READER_COPY(runs->list[runs->count - 1].acceptance, field_text(document, "verdict"));
     }
     return MUSTER_OK;
 }

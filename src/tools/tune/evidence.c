@@ -4,12 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-static int ascending(const void *a, const void *b)
-{
-    const double first = *(const double *)a;
-    const double second = *(const double *)b;
-    return (first > second) - (first < second);
-}
+#include "common/figures.h"
 
 void samples_add(struct samples *samples, double value)
 {
@@ -20,8 +15,7 @@ void samples_add(struct samples *samples, double value)
 double samples_median(const struct samples *samples)
 {
     struct samples copy = *samples;
-    qsort(copy.values, (size_t)copy.count, sizeof *copy.values, ascending);
-    return (copy.values[(copy.count - 1) / 2] + copy.values[copy.count / 2]) / 2;
+    return figures_median(copy.values, (size_t)copy.count);
 }
 
 double samples_noise(const struct samples *samples)
@@ -33,7 +27,7 @@ double samples_noise(const struct samples *samples)
     for (int i = 0; i < samples->count; i++)
         for (int j = 0; j < i; j++)
             distances[count++] = fabs(samples->values[i] - samples->values[j]);
-    qsort(distances, (size_t)count, sizeof *distances, ascending);
+    figures_sort(distances, (size_t)count);
     return distances[count / 4] / near;
 }
 
@@ -48,7 +42,7 @@ struct gain samples_gain(const struct samples *before, const struct samples *aft
     const int count = pairs * pairs;
     for (int i = 0; i < count; i++)
         differences[i] = before->values[i / pairs] - after->values[i % pairs];
-    qsort(differences, (size_t)count, sizeof *differences, ascending);
+    figures_sort(differences, (size_t)count);
     const double estimate = samples_median(before) - samples_median(after);
     return (struct gain){estimate, differences[losses[pairs]],
                          differences[count - 1 - losses[pairs]]};

@@ -1,6 +1,6 @@
 /* Reading documents that may hold anything. What is missing or of another type is empty. */
-#ifndef MUSTER_TOOLS_REPORT_FIELDS_H
-#define MUSTER_TOOLS_REPORT_FIELDS_H
+#ifndef MUSTER_TOOLS_FIELDS_H
+#define MUSTER_TOOLS_FIELDS_H
 
 #include <jansson.h>
 #include <stdbool.h>
