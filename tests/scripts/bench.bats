@@ -150,6 +150,16 @@ bench() {
     expect 3 "verify_time failed"
 }
 
+@test "the plot gets each size's two ratios, and refuses runs without NCCL" {
+    fake gnuplot cat
+    bench --ranks 8
+    run "$scripts/bench-plot" "$work/runs"
+    expect 0 $'\n1024 1.60 1.50\n' 'set title "all_reduce, 8 ranks, Fake"'
+    bench --device cpu
+    run "$scripts/bench-plot" "$work/runs"
+    expect 2 "compare nothing with NCCL"
+}
+
 @test "the published runs can be reported" {
     for saved in "$scripts"/../results/*.txt; do
         read -r format _ <"$saved"
