@@ -10,8 +10,54 @@ library_sources+=' tests/perf/saved. tests/topology/servers.'
 sweep_sources='src/ verifiable/ tests/support/ tests/common/folder. tests/mocks/ tests/perf/command.'
 sweep_sources+=' tests/perf/report. tests/perf/sweep_test. tests/perf/refusals_test.'
 
+build_ptx() {
+    ((CUDA == 0)) || build "$folder" ptx
+}
+
+build_address() {
+    build "$variant" CUDA=0 SANITIZE=address,undefined EXTRA_CFLAGS=-g1 tests
+}
+
+build_thread() {
+    build "$variant" CUDA=0 MPI=0 SANITIZE=thread EXTRA_CFLAGS=-g1 ONLY="$library_sources" \
+        "$variant/muster_tests"
+}
+
+# The kernels take minutes to compile, which is wasted where they cannot run.
+build_wrap() {
+    build "$variant" CUDA=$((CUDA == 1 && gpus > 0)) MPI=0 EXTRA_CFLAGS='-g1 -DMUSTER_FLAG_BITS=6' \
+        ONLY="$library_sources" "$variant/muster_tests"
+}
+
+build_fuzz() {
+    build "$folder" fuzzers
+}
+
+# Builds for later stages in the time in which tests wait. A stage repeats a build that has failed,
+# and reports it then.
+build_ahead() {
+    local stage variant
+    local -x TALLY=/dev/null
+    for stage in "${stages[@]}"; do
+        variant=$folder/variants/$stage
+        [[ $(type -t "build_$stage") != function || -e $scratch/begun-$stage ]] ||
+            build_alone || true
+    done
+}
+
+# Two makes must not work on the same files.
+build_alone() {
+    { flock 9 && "build_$stage"; } 9>"$scratch/build-$stage"
+}
+
+build_now() {
+    : >"$scratch/begun-$stage"
+    build_alone
+}
+
 stage_default() {
     build "$folder" tests || return 0
+    (renice -n 19 -p "$BASHPID" && build_ahead) &>/dev/null &
     ((CUDA == 1)) || record skipped "$stage: compiling the GPU code: needs nvcc"
     run_everything "$folder"
 }
@@ -55,7 +101,7 @@ stage_ptx() {
         record skipped "$stage: the kernels use system scope: needs nvcc"
         return
     fi
-    build "$folder" ptx || return 0
+    build_now || return 0
     read -ra files < <(make -s -C "$root" BUILDDIR="$folder" print-ptx_files)
     check "the kernels use system scope" awk -f "$root/scripts/lib/check-ptx.awk" "${files[@]}"
     check "each reduction has its multimem instruction" "$root/scripts/lib/check-multimem" \
@@ -116,30 +162,26 @@ stage_aarch64() {
 stage_address() {
     local left_out='gpu_*|rdma_*|slow_*|mpi_!(sweep|output)|hosts|islands|tune_command'
     left_out+='|perf_@(faults|bed|benchmarks|progress|options|seating|text)'
-    build "$variant" CUDA=0 SANITIZE=address,undefined EXTRA_CFLAGS=-g1 tests || return 0
+    build_now || return 0
     run_suites "!($left_out)" "${fixed_addresses[@]}" "$variant/muster_tests"
 }
 
 stage_thread() {
-    build "$variant" CUDA=0 MPI=0 SANITIZE=thread EXTRA_CFLAGS=-g1 ONLY="$library_sources" \
-        "$variant/muster_tests" || return 0
+    build_now || return 0
     local suites='fifo* property* bootstrap* engine_failure engine_split log net_*'
     ((VERBS == 0)) || suites+=' verbs_traffic'
     run_suites "$suites" "${fixed_addresses[@]}" "$variant/muster_tests"
 }
 
-# The kernels take minutes to compile, which is wasted where they cannot run.
 stage_wrap() {
-    build "$variant" CUDA=$((CUDA == 1 && gpus > 0)) MPI=0 EXTRA_CFLAGS=-DMUSTER_FLAG_BITS=6 \
-        ONLY="$library_sources" "$variant/muster_tests" || return 0
+    build_now || return 0
     run_suites 'fifo* property* gpu_fifo*' "$variant/muster_tests"
 }
 
 # A fixed seed makes a finding repeatable. The input that shows it is kept beside the fuzzer.
 stage_fuzz() {
     local source name options
-    install_fuzz_packages
-    build "$folder" fuzzers || return 0
+    build_now || return 0
     for source in "$root"/tests/fuzz/*_fuzz.c; do
         name=$(basename "$source" _fuzz.c)
         mkdir "$scratch/$name"

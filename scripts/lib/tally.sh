@@ -10,7 +10,7 @@ record() {
     echo "$text"
 }
 
-# record_tap LABEL SUITE/TEST REPORT LOG [NOTE]: from Criterion's report. It shows the tests that a
+# record_tap LABEL SUITE/TEST REPORT LOG: from Criterion's report. It shows the tests that a
 # filter leaves out as skipped, so only the named one is read.
 record_tap() {
     local results
@@ -20,7 +20,7 @@ record_tap() {
     elif [[ $results == *'# SKIP'* ]]; then
         record skipped "$1: $2:${results##*# SKIP}"
     else
-        record passed "$1: $2${5:+ ($5)}"
+        record passed "$1: $2 (${results##*\(}"
     fi
 }
 

@@ -29,9 +29,12 @@ run_prebuilt() {
 }
 
 @test "a failure, a crash and a leak each fail the run" {
-    run_prebuilt --filter '!(gpu_*)'
-    expect 1 "the reason" "FAILED prebuilt: bad/crashes" "bad/leaks: a sanitizer reports" \
-        "2 passed, 3 failed, 1 skipped"
+    run_prebuilt --filter '!(gpu_*|*leaks)'
+    expect 1 "the reason" "FAILED prebuilt: bad/crashes" "2 passed, 2 failed, 1 skipped"
+    run_prebuilt --filter 'bad/leaks'
+    expect 1 "bad/leaks: a sanitizer reports" "0 passed, 1 failed"
+    run_prebuilt --filter 'bad/@(leaks|crashes)'
+    expect 1 "bad: a sanitizer reports" "0 passed, 1 failed"
 }
 
 @test "a run in which nothing ran does not pass" {
