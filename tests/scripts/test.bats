@@ -33,8 +33,10 @@ run_prebuilt() {
     expect 1 "the reason" "FAILED prebuilt: bad/crashes" "2 passed, 2 failed, 1 skipped"
     run_prebuilt --filter 'bad/leaks'
     expect 1 "bad/leaks: a sanitizer reports" "0 passed, 1 failed"
-    run_prebuilt --filter 'bad/@(leaks|crashes)'
-    expect 1 "bad: a sanitizer reports" "0 passed, 1 failed"
+    run_prebuilt
+    expect 1 "bad/*: a sanitizer reports" "passed prebuilt: good/passes" "needs a unicorn"
+    ASAN_OPTIONS=detect_leaks=0 run_prebuilt
+    expect 1 "FAILED prebuilt: bad/fails" "FAILED prebuilt: bad/crashes" "passed prebuilt: bad/leaks"
 }
 
 @test "a run in which nothing ran does not pass" {
