@@ -40,19 +40,13 @@ build_ahead() {
     local -x TALLY=/dev/null
     for stage in "${stages[@]}"; do
         variant=$folder/variants/$stage
-        [[ $(type -t "build_$stage") != function || -e $scratch/begun-$stage ]] ||
-            build_alone || true
+        [[ $(type -t "build_$stage") != function ]] || build_alone || true
     done
 }
 
 # Two makes must not work on the same files.
 build_alone() {
     { flock 9 && "build_$stage"; } 9>"$scratch/build-$stage"
-}
-
-build_now() {
-    : >"$scratch/begun-$stage"
-    build_alone
 }
 
 stage_default() {
@@ -101,7 +95,7 @@ stage_ptx() {
         record skipped "$stage: the kernels use system scope: needs nvcc"
         return
     fi
-    build_now || return 0
+    build_alone || return 0
     read -ra files < <(make -s -C "$root" BUILDDIR="$folder" print-ptx_files)
     check "the kernels use system scope" awk -f "$root/scripts/lib/check-ptx.awk" "${files[@]}"
     check "each reduction has its multimem instruction" "$root/scripts/lib/check-multimem" \
@@ -162,26 +156,26 @@ stage_aarch64() {
 stage_address() {
     local left_out='gpu_*|rdma_*|slow_*|mpi_!(sweep|output)|hosts|islands|tune_command'
     left_out+='|perf_@(faults|bed|benchmarks|progress|options|seating|text)'
-    build_now || return 0
+    build_alone || return 0
     run_suites "!($left_out)" "${fixed_addresses[@]}" "$variant/muster_tests"
 }
 
 stage_thread() {
-    build_now || return 0
+    build_alone || return 0
     local suites='fifo* property* bootstrap* engine_failure engine_split log net_*'
     ((VERBS == 0)) || suites+=' verbs_traffic'
     run_suites "$suites" "${fixed_addresses[@]}" "$variant/muster_tests"
 }
 
 stage_wrap() {
-    build_now || return 0
+    build_alone || return 0
     run_suites 'fifo* property* gpu_fifo*' "$variant/muster_tests"
 }
 
 # A fixed seed makes a finding repeatable. The input that shows it is kept beside the fuzzer.
 stage_fuzz() {
     local source name options
-    build_now || return 0
+    build_alone || return 0
     for source in "$root"/tests/fuzz/*_fuzz.c; do
         name=$(basename "$source" _fuzz.c)
         mkdir "$scratch/$name"

@@ -127,6 +127,8 @@ bench() {
 @test "the start is timed until the first row" {
     FAKE_LATE=muster bench --ranks 8
     expect 0 "short all_reduce, 8 ranks, the first row in half of NCCL's time"
+    awk '/^run / { late = /muster/ } late && /^first_row/ { seen += $2 >= 900 } END { exit seen != 6 }' \
+        "$work/runs"
     sed -i '/^run muster/,/^first_row/s/^first_row.*/first_row 1500/
         /^run nccl/,/^first_row/s/^first_row.*/first_row 3000/' "$work/runs"
     run "$scripts/bench" --report "$work/runs"

@@ -29,10 +29,9 @@ run_prebuilt() {
 }
 
 @test "a failure, a crash and a leak each fail the run" {
-    run_prebuilt --filter '!(gpu_*|*leaks)'
-    expect 1 "the reason" "FAILED prebuilt: bad/crashes" "2 passed, 2 failed, 1 skipped"
-    run_prebuilt --filter 'bad/leaks'
-    expect 1 "bad/leaks: a sanitizer reports" "0 passed, 1 failed"
+    run_prebuilt --filter '!(gpu_*)'
+    expect 1 "the reason" "FAILED prebuilt: bad/crashes" "bad/leaks: a sanitizer reports" \
+        "2 passed, 3 failed, 1 skipped"
     run_prebuilt
     expect 1 "bad/*: a sanitizer reports" "passed prebuilt: good/passes" "needs a unicorn"
     ASAN_OPTIONS=detect_leaks=0 run_prebuilt

@@ -49,7 +49,7 @@ int acceptance_gpus_used(const struct acceptance *acceptance, const char *host)
     int count = 0;
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const json_t *device = json_array_get(devices, i);
-        bool counts = !host || strcmp(field_text(device, "hostname"), host) == 0;
+        bool counts = !host || field_is(device, "hostname", host);
         for (size_t earlier = 0; counts && earlier < i; earlier++)
             counts = !is_same_gpu(device, json_array_get(devices, earlier));
         count += counts;

@@ -33,7 +33,7 @@ static void add_findings(struct bulletin *bulletin, const json_t *findings, cons
     const bool faults = strcmp(outcome, "fault") == 0;
     for (size_t i = 0; i < json_array_size(findings) && bulletin->count < MOST_FINDINGS; i++) {
         const json_t *found = json_array_get(findings, i);
-        if (strcmp(field_text(found, "outcome"), outcome) != 0)
+        if (!field_is(found, "outcome", outcome))
             continue;
         struct finding *finding = &bulletin->items[bulletin->count].finding;
         COPY(bulletin->items[bulletin->count].check, found, "check");
@@ -42,8 +42,8 @@ static void add_findings(struct bulletin *bulletin, const json_t *findings, cons
         COPY(finding->subject, found, "subject");
         COPY(finding->evidence, found, "evidence");
         COPY(finding->fix, found, "fix");
-        bulletin->driver_fails |= faults && (strcmp(field_text(found, "check"), "driver") == 0 ||
-                                             strcmp(field_text(found, "check"), "cuda") == 0);
+        bulletin->driver_fails |=
+            faults && (field_is(found, "check", "driver") || field_is(found, "check", "cuda"));
     }
 }
 

@@ -87,7 +87,7 @@ static void judge_doctor(struct checks *checks, const struct acceptance *accepta
         const char *subject = field_text(finding, "subject");
         struct check one = check;
         one.outcome = CHECK_FAIL;
-        one.advisory = strcmp(field_text(finding, "outcome"), "fault") != 0;
+        one.advisory = !field_is(finding, "outcome", "fault");
         one.subject = phrase("%s%s%s", field_text(finding, "host"), *subject ? " " : "", subject);
         one.measured =
             phrase("%s: %s", field_text(finding, "check"), field_text(finding, "evidence"));

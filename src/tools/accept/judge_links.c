@@ -5,11 +5,6 @@
 #include "tools/accept/checks.h"
 #include "tools/accept/raw_links.h"
 
-static bool is(const json_t *object, const char *key, const char *value)
-{
-    return strcmp(field_text(object, key), value) == 0;
-}
-
 static bool shows_raw(const json_t *finding)
 {
     const json_t *methods = json_object_get(finding, "methods");
@@ -26,7 +21,7 @@ const char *raw_links_culprit(const struct acceptance *acceptance)
     const json_t *findings = json_object_get(acceptance->links, "findings");
     for (size_t i = 0; i < json_array_size(findings); i++) {
         const json_t *finding = json_array_get(findings, i);
-        if (shows_raw(finding) && !is(finding, "problem", "unmeasured"))
+        if (shows_raw(finding) && !field_is(finding, "problem", "unmeasured"))
             return field_text(finding, "part");
     }
     return NULL;
@@ -40,7 +35,8 @@ static double mean_rate(const json_t *links, const char *kind)
     for (size_t i = 0; i < json_array_size(links); i++) {
         const json_t *link = json_array_get(links, i);
         const double rate = json_number_value(json_object_get(link, "both_ways"));
-        const bool counts = is(link, "method", "raw") && is(link, "kind", kind) && rate > 0;
+        const bool counts =
+            field_is(link, "method", "raw") && field_is(link, "kind", kind) && rate > 0;
         sum += counts ? rate : 0;
         count += counts;
     }
@@ -65,9 +61,10 @@ double raw_links_capacity(const struct acceptance *acceptance, enum operation op
 /* Wrong data is a fault wherever it comes from. */
 static enum check_outcome outcome_of(const json_t *finding)
 {
-    if (is(finding, "problem", "unmeasured"))
+    if (field_is(finding, "problem", "unmeasured"))
         return CHECK_INCONCLUSIVE;
-    return shows_raw(finding) || is(finding, "problem", "wrong") ? CHECK_FAIL : CHECK_INCONCLUSIVE;
+    return shows_raw(finding) || field_is(finding, "problem", "wrong") ? CHECK_FAIL
+                                                                       : CHECK_INCONCLUSIVE;
 }
 
 void judge_links(struct checks *checks, const struct acceptance *acceptance)
@@ -81,7 +78,7 @@ void judge_links(struct checks *checks, const struct acceptance *acceptance)
         check.outcome = outcome_of(finding);
         check.subject = phrase("%s", field_text(finding, "part"));
         check.measured = phrase("%s", field_text(finding, "text"));
-        if (check.outcome == CHECK_INCONCLUSIVE && !is(finding, "problem", "unmeasured"))
+        if (check.outcome == CHECK_INCONCLUSIVE && !field_is(finding, "problem", "unmeasured"))
             check.advice = phrase("plain copies do not show this, so it may be Muster's engine");
         checks_add(checks, &check);
     }

@@ -20,8 +20,7 @@ static int count_of(double number)
 /* nccl-tests' booleans are strings. */
 static bool is_not_okay(const json_t *check)
 {
-    return json_is_false(json_object_get(check, "okay")) ||
-           strcmp(field_text(check, "okay"), "false") == 0;
+    return json_is_false(json_object_get(check, "okay")) || field_is(check, "okay", "false");
 }
 
 static struct saved_half take_half(const json_t *result, const char *key, uint64_t bytes)
@@ -148,7 +147,7 @@ static muster_status take_benchmark(struct saved_runs *runs, const json_t *docum
 muster_status read_json(struct saved_runs *runs, const json_t *document, const char *source,
                         muster_error *error)
 {
-    if (strcmp(field_text(document, "format"), "muster-accept") != 0)
+    if (!field_is(document, "format", "muster-accept"))
         return take_benchmark(runs, document, source, error);
     TRY(check_version(document, "version", error));
     const json_t *list = json_object_get(document, "runs");
