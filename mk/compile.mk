@@ -28,7 +28,10 @@ libraries := $(cuda_libraries) $(expat_libraries) -ldl -lrt -lm
 
 $(BUILDDIR)/obj/%.c.o: %.c $(BUILDDIR)/flags/c
 	$(call announce,CC,$<)
-	$(quiet)$(CC) $(c_flags) -MMD -MP -c $< -o $@
+	$(quiet)$(CC) $(c_flags) $(loop_flags) -MMD -MP -c $< -o $@
+
+# A reduction is slower by a tenth when the linker happens to lay its loop across two cache lines.
+$(BUILDDIR)/obj/src/kernels/cpu/reduce.c.o: loop_flags := -falign-loops=64
 
 $(BUILDDIR)/obj/%.cu.o: %.cu $(BUILDDIR)/flags/cuda
 	$(call announce,NVCC,$<)
