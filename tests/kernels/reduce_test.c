@@ -1,6 +1,7 @@
 /* What the verifiable data keeps away from: wrapping, saturation, rounding, NaNs and infinities. */
 #include <string.h>
 
+#include "kernels/cpu/reduce.h"
 #include "tests/engine/team.h"
 
 TestSuite(reduce, .timeout = 60);
@@ -91,4 +92,44 @@ TEST_ON_BOTH(reduce, arithmetic_keeps_its_promises_at_the_corners)
                                        .algorithm = i ? "two-shot" : "one-shot",
                                        .protocol = i ? "Simple" : "LL"},
                  play_corners, NULL);
+}
+
+/* The last destination is `over`, one of the sources. Only one source holds NaNs. */
+static void check_pair(muster_type type, muster_op op, int streamed, int over)
+{
+    uint64_t inputs[2][COUNT], expected[COUNT], other[COUNT];
+    const size_t bytes = COUNT * type_size(type);
+    for (uint64_t i = 0; i < COUNT; i++) {
+        inputs[over][i] = (i + 1) * 0x9e3779b97f4a7c15;
+        inputs[!over][i] = (i + 1) * 0xc2b2ae3d27d4eb4f & 0xbfbfbfbfbfbfbfbf;
+    }
+    struct cpu_reduction job = {.sources = (const char *[]){(char *)inputs[0], (char *)inputs[1]},
+                                .scalars = (const uint64_t *[]){NULL, NULL},
+                                .destinations = (char *[]){(char *)expected},
+                                .source_count = 2,
+                                .destination_count = 1,
+                                .bytes = bytes,
+                                .type = type,
+                                .op = op,
+                                .divisor = 1}; /* which takes the accumulator */
+    cpu_reduce(&job);
+    job.destinations = (char *[]){(char *)other, (char *)inputs[over]};
+    job.destination_count = 2;
+    job.divisor = 0;
+    job.streamed = streamed;
+    cpu_reduce(&job);
+    for (int i = 0; i < 2; i++)
+        cr_assert(memcmp(job.destinations[i], expected, bytes) == 0,
+                  "destination %d of the %s of %s, with %d streamed", i, op_names[op],
+                  type_names[type], streamed);
+}
+
+Test(reduce, a_pair_in_one_pass_has_the_bits_of_the_accumulator)
+{
+    const muster_op ops[] = {MUSTER_SUM, MUSTER_PROD, MUSTER_MAX, MUSTER_MIN};
+    for (int type = 0; type < TYPE_COUNT; type++)
+        for (size_t op = 0; op < COUNT_OF(ops); op++)
+            for (int streamed = 0; streamed <= 2; streamed++)
+                for (int over = 0; over < 2; over++)
+                    check_pair(type, ops[op], streamed, over);
 }

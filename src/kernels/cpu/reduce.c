@@ -1,6 +1,7 @@
 /*
  * Reductions in host memory, a tile at a time: each source is folded into an accumulator that stays
- * in the first-level cache. The loops are plain, for the compiler to vectorise.
+ * in the first-level cache; a mere pair needs none. The loops are plain, for the compiler to
+ * vectorise.
  */
 #include "kernels/cpu/reduce.h"
 
@@ -25,6 +26,7 @@ enum { TILE_BYTES = 1024, CACHE_LINE = 64 };
 struct element_ops {
     void (*start)(void *total, const void *source, size_t count);
     void (*fold)(void *total, const void *source, size_t count, muster_op op);
+    void (*pair)(void *result, const void *first, const void *second, size_t count, muster_op op);
     void (*finish)(void *result, const void *total, size_t count, uint32_t divisor);
     void (*scale)(void *result, const void *source, size_t count, const void *scalar);
     bool narrow; /* accumulators are wider than elements */
@@ -33,6 +35,22 @@ struct element_ops {
 #define EACH(statement)                \
     for (size_t i = 0; i < count; i++) \
     statement
+
+/* A loop for each operator, in which `fixed_op` is a constant. */
+#define EACH_WITH(chosen, statement)       \
+    {                                      \
+        const muster_op fixed_op = chosen; \
+        EACH(statement);                   \
+    }
+#define EACH_BY_OP(statement)             \
+    if (op == MUSTER_PROD)                \
+        EACH_WITH(MUSTER_PROD, statement) \
+    else if (op == MUSTER_MAX)            \
+        EACH_WITH(MUSTER_MAX, statement)  \
+    else if (op == MUSTER_MIN)            \
+        EACH_WITH(MUSTER_MIN, statement)  \
+    else                                  \
+        EACH_WITH(MUSTER_SUM, statement)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are types. */
 
@@ -51,21 +69,26 @@ struct element_ops {
         const Total same = a;                                                                      \
         return (better | (a != same)) ? b : a;                                                     \
     }                                                                                              \
+    static inline Total name##_combine(Total a, Total b, muster_op op)                             \
+    {                                                                                              \
+        return op == MUSTER_PROD  ? (Total)(a * b)                                                 \
+               : op == MUSTER_MAX ? name##_keep(a, b, (Ordered)b > (Ordered)a)                     \
+               : op == MUSTER_MIN ? name##_keep(a, b, (Ordered)b < (Ordered)a)                     \
+                                  : (Total)(a + b);                                                \
+    }                                                                                              \
     VECTORISED static void name##_fold(void *restrict to, const void *restrict from, size_t count, \
                                        muster_op op)                                               \
     {                                                                                              \
         Total *total = to;                                                                         \
         const Element *source = from;                                                              \
-        if (op == MUSTER_PROD)                                                                     \
-            EACH(total[i] *= widen(source[i]));                                                    \
-        else if (op == MUSTER_MAX)                                                                 \
-            EACH(total[i] = name##_keep(total[i], widen(source[i]),                                \
-                                        (Ordered)widen(source[i]) > (Ordered)total[i]));           \
-        else if (op == MUSTER_MIN)                                                                 \
-            EACH(total[i] = name##_keep(total[i], widen(source[i]),                                \
-                                        (Ordered)widen(source[i]) < (Ordered)total[i]));           \
-        else                                                                                       \
-            EACH(total[i] += widen(source[i]));                                                    \
+        EACH_BY_OP(total[i] = name##_combine(total[i], widen(source[i]), fixed_op));               \
+    }                                                                                              \
+    VECTORISED static void name##_pair(void *to, const void *first, const void *second,            \
+                                       size_t count, muster_op op)                                 \
+    {                                                                                              \
+        const Element *a = first, *b = second;                                                     \
+        EACH_BY_OP(((Element *)to)[i] =                                                            \
+                       round(name##_combine(widen(a[i]), widen(b[i]), fixed_op)));                 \
     }                                                                                              \
     VECTORISED static void name##_finish(void *restrict to, const void *restrict from,             \
                                          size_t count, uint32_t divisor)                           \
@@ -83,7 +106,8 @@ struct element_ops {
         memcpy(&factor, scalar, sizeof factor);                                                    \
         EACH(((Element *)to)[i] = round(widen(((const Element *)from)[i]) * widen(factor)));       \
     }                                                                                              \
-    static const struct element_ops name##_ops = {name##_start, name##_fold, name##_finish,        \
+    static const struct element_ops name##_ops = {name##_start, name##_fold,                       \
+                                                  name##_pair,  name##_finish,                     \
                                                   name##_scale, sizeof(Total) > sizeof(Element)}
 
 /* NOLINTEND(bugprone-macro-parentheses) */
@@ -152,6 +176,24 @@ static const char *reduce_tile(const struct cpu_reduction *job, size_t offset, s
     return tile->elements;
 }
 
+/* Narrow types spend their time in conversions, and are no faster in one pass. */
+static bool is_plain_pair(const struct cpu_reduction *job)
+{
+    return job->source_count == 2 && job->divisor == 0 && !job->scalars[0] && !job->scalars[1] &&
+           !ops_of_type[job->type]->narrow;
+}
+
+/* In one pass, and straight into the last destination unless that is streamed. */
+static const char *reduce_pair(const struct cpu_reduction *job, size_t offset, size_t count,
+                               struct tile *tile)
+{
+    const int last = job->destination_count - 1;
+    char *result = last < job->streamed ? tile->elements : job->destinations[last] + offset;
+    ops_of_type[job->type]->pair(result, job->sources[0] + offset, job->sources[1] + offset, count,
+                                 job->op);
+    return result;
+}
+
 /* The hardware follows one stream at a time, and a reduction hops between several. */
 static void prefetch_tile(const struct cpu_reduction *job, size_t offset)
 {
@@ -167,6 +209,7 @@ static void prefetch_tile(const struct cpu_reduction *job, size_t offset)
 void cpu_reduce(const struct cpu_reduction *job)
 {
     const bool plain_copy = job->source_count == 1 && job->divisor == 0 && !job->scalars[0];
+    const bool plain_pair = is_plain_pair(job);
     const size_t stride = plain_copy ? job->bytes : TILE_BYTES;
     const size_t element = type_size(job->type);
     struct tile tile;
@@ -174,7 +217,8 @@ void cpu_reduce(const struct cpu_reduction *job)
         const size_t bytes = size_min(stride, job->bytes - offset);
         if (offset + stride < job->bytes)
             prefetch_tile(job, offset + stride);
-        const char *result = reduce_tile(job, offset, bytes / element, &tile);
+        const char *result = plain_pair ? reduce_pair(job, offset, bytes / element, &tile)
+                                        : reduce_tile(job, offset, bytes / element, &tile);
         for (int index = 0; index < job->destination_count; index++) {
             char *destination = job->destinations[index] + offset;
             if (destination != result && index < job->streamed)
