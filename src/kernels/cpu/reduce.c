@@ -26,6 +26,7 @@ enum { TILE_BYTES = 1024, CACHE_LINE = 64 };
 struct element_ops {
     void (*start)(void *total, const void *source, size_t count);
     void (*fold)(void *total, const void *source, size_t count, muster_op op);
+    /* NULL for narrow types, which spend their time in conversions and gain nothing by it. */
     void (*pair)(void *result, const void *first, const void *second, size_t count, muster_op op);
     void (*finish)(void *result, const void *total, size_t count, uint32_t divisor);
     void (*scale)(void *result, const void *source, size_t count, const void *scalar);
@@ -106,9 +107,13 @@ struct element_ops {
         memcpy(&factor, scalar, sizeof factor);                                                    \
         EACH(((Element *)to)[i] = round(widen(((const Element *)from)[i]) * widen(factor)));       \
     }                                                                                              \
-    static const struct element_ops name##_ops = {name##_start, name##_fold,                       \
-                                                  name##_pair,  name##_finish,                     \
-                                                  name##_scale, sizeof(Total) > sizeof(Element)}
+    static const struct element_ops name##_ops = {                                                 \
+        .start = name##_start,                                                                     \
+        .fold = name##_fold,                                                                       \
+        .pair = sizeof(Total) > sizeof(Element) ? NULL : name##_pair,                              \
+        .finish = name##_finish,                                                                   \
+        .scale = name##_scale,                                                                     \
+        .narrow = sizeof(Total) > sizeof(Element)}
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -176,11 +181,10 @@ static const char *reduce_tile(const struct cpu_reduction *job, size_t offset, s
     return tile->elements;
 }
 
-/* Narrow types spend their time in conversions, and are no faster in one pass. */
 static bool is_plain_pair(const struct cpu_reduction *job)
 {
     return job->source_count == 2 && job->divisor == 0 && !job->scalars[0] && !job->scalars[1] &&
-           !ops_of_type[job->type]->narrow;
+           ops_of_type[job->type]->pair;
 }
 
 /* In one pass, and straight into the last destination unless that is streamed. */
