@@ -117,8 +117,8 @@ $(BUILDDIR)/fuzz/runs_fuzz: $(call objects_in,src/tools/runs/ src/tools/compare/
 
 $(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
 $(call objects_in,src/topology/): | have-topology-headers
-$(call objects_in,src/tools/tune/child.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
-$(call objects_in,src/tools/tune/child.c): $(BUILDDIR)/flags/suffix
+$(call objects_in,src/tools/crew/child.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
+$(call objects_in,src/tools/crew/child.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion
 $(command_main_object) $(command_objects) $(call objects_in,src/perf/ tests/perf/ tests/tools/ \
 	tests/fuzz/runs_fuzz.c): | have-jansson
