@@ -41,8 +41,8 @@ main_object := $(call objects_in,src/perf/main.c)
 harness_objects := $(filter-out $(main_object) $(call objects_in,src/perf/benchmarks/), \
 	$(call objects_in,src/perf/ verifiable/))
 command_main_object := $(call objects_in,src/tools/muster.c)
-command_objects := $(filter-out $(command_main_object) %/copy_rate.c.o %/verify_time.c.o, \
-	$(call objects_in,src/tools/))
+command_objects := $(filter-out $(command_main_object) %/copy_rate.c.o %/verify_time.c.o \
+	%/perf_series.c.o,$(call objects_in,src/tools/))
 test_objects := $(filter-out $(call objects_in,tests/fuzz/ tests/mocks/ tests/scripts/), \
 	$(call objects_in,tests/))
 
@@ -57,7 +57,7 @@ benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
 mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,tests/mocks/))
 fuzzers := $(patsubst tests/%.c,$(BUILDDIR)/%,$(filter %_fuzz.c,$(call sources_in,tests/fuzz/)))
 tools := $(BUILDDIR)/copy_rate $(BUILDDIR)/verify_time
-products := $(benchmarks) $(BUILDDIR)/muster $(library_links) $(tools)
+products := $(benchmarks) $(BUILDDIR)/muster $(library_links) $(tools) $(BUILDDIR)/perf_series
 ptx_files := $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
 
 all: $(products)
@@ -72,6 +72,15 @@ $(benchmarks): $(BUILDDIR)/%_perf$(NAME_SUFFIX): $(BUILDDIR)/obj/src/perf/benchm
 $(tools): $(BUILDDIR)/%: $(BUILDDIR)/obj/src/tools/%.c.o $(call objects_in,src/common/ verifiable/) \
 		$(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections)
+
+# Every benchmark defines the same symbol, so a program that holds them all needs them renamed.
+$(BUILDDIR)/obj/renamed/%.o: $(BUILDDIR)/obj/src/perf/benchmarks/%.c.o
+	@mkdir -p $(@D)
+	$(quiet)$$($(CC) -print-prog-name=objcopy) --redefine-sym benchmark=$*_benchmark $< $@
+
+$(BUILDDIR)/perf_series: $(call objects_in,src/tools/perf_series.c) $(harness_objects) \
+		$(names:%=$(BUILDDIR)/obj/renamed/%.o) $(library_objects) $(BUILDDIR)/flags/link
+	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
 $(BUILDDIR)/muster: $(command_main_object) $(command_objects) $(harness_objects) \
 		$(library_objects) $(BUILDDIR)/flags/link
@@ -121,7 +130,7 @@ $(call objects_in,src/tools/crew/child.c): private c_flags += -DNAME_SUFFIX='"$(
 $(call objects_in,src/tools/crew/child.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion
 $(command_main_object) $(command_objects) $(call objects_in,src/perf/ tests/perf/ tests/tools/ \
-	tests/fuzz/runs_fuzz.c): | have-jansson
+	src/tools/perf_series.c tests/fuzz/runs_fuzz.c): | have-jansson
 
 include mk/install.mk
 include mk/dist.mk

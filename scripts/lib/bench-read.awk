@@ -25,6 +25,12 @@ function median(key, what,    n, i, j, sorted) {
     return (sorted[int((n + 1) / 2)] + sorted[int(n / 2) + 1]) / 2
 }
 
+function option(letter) {
+    if (!match($0, " -" letter " [1-9][0-9]* "))
+        give_up("the command in line " NR " has no -" letter)
+    return substr($0, RSTART + 4, RLENGTH - 5) + 0
+}
+
 function size_name(bytes) {
     if (bytes >= GIB)
         return bytes / GIB " GiB"
@@ -41,7 +47,7 @@ NR == 1 && $0 != "muster-bench 1" { give_up("the file does not start with 'muste
 /^copy_rate / { add_sample("copy", $2) }
 /^benchmark / { benchmark = $2 }
 /^run / { configuration = $2; ran[sections, configuration] = 1 }
-/^command / { size = match($0, / -b [0-9]+ /) ? substr($0, RSTART + 4, RLENGTH - 5) + 0 : 0 }
+/^command / { size = option("b"); factor_of[sections] = option("f") == 8 ? 8 : 2 }
 /^first_row / { add_sample(sections SUBSEP configuration SUBSEP "start", $2) }
 /^end$/ { complete = 1 }
 
@@ -88,5 +94,5 @@ NR == 1 && $0 != "muster-bench 1" { give_up("the file does not start with 'muste
         in_place[sections] = 1
     }
     top[sections] = size > top[sections] ? size : top[sections]
-    size *= 2
+    size *= factor_of[sections]
 }

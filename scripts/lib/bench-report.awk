@@ -103,7 +103,7 @@ function print_table() {
     else
         printf "%8s %11s %11s %7s %11s %7s\n", "size", "Open MPI", "registered", "ratio", "plain",
                "ratio"
-    for (size = 8; size <= top[section]; size *= 2) {
+    for (size = 8; size <= top[section]; size *= factor_of[section]) {
         # A size that rounds to nothing measures nothing.
         if ((section, size) in rounded && rounded[section, size] == 0)
             continue

@@ -97,14 +97,15 @@ static int run_job(struct job *job)
     return exit_status;
 }
 
-int harness_main(const struct benchmark *measured, int argc, char **argv)
+int harness_main(const struct invocation *invocation)
 {
-    struct job job = {.benchmark = measured,
-                      .argc = argc,
-                      .argv = argv,
+    struct job job = {.benchmark = invocation->benchmark,
+                      .argc = invocation->argc,
+                      .argv = invocation->argv,
+                      .series = invocation->next,
                       .handles = PTHREAD_MUTEX_INITIALIZER,
                       .failover_lock = PTHREAD_MUTEX_INITIALIZER};
-    snprintf(job.program, sizeof job.program, "%s_perf", measured->name);
+    snprintf(job.program, sizeof job.program, "%s_perf", job.benchmark->name);
     muster_error bad_file;
     const muster_status loaded = conf_files_load("", &job.from_files, &bad_file);
     muster_status status = prepare_process(&job.error);
@@ -113,7 +114,7 @@ int harness_main(const struct benchmark *measured, int argc, char **argv)
     if (status != MUSTER_OK)
         return complain(&job, status);
 
-    job.refusal = options_read(&job.options, argc, argv, &job.error);
+    job.refusal = options_read(&job.options, job.argc, job.argv, &job.error);
     if (job.refusal == MUSTER_OK && (job.options.help || job.options.version)) {
         status = job.launch.process == 0 ? help_print(&job, &job.error) : MUSTER_OK;
         return status == MUSTER_OK ? EXIT_PASSED : complain(&job, status);

@@ -4,7 +4,15 @@
 
 #include "perf/benchmark.h"
 
+/* A benchmark and its command line. */
+struct invocation {
+    const struct benchmark *benchmark;
+    int argc;
+    char **argv;
+    const struct invocation *next; /* NULL, or the rest of a series; see series.h */
+};
+
 /* Returns the exit status. A run that fails midway ends the process instead: see watchdog.h. */
-int harness_main(const struct benchmark *measured, int argc, char **argv);
+int harness_main(const struct invocation *invocation);
 
 #endif

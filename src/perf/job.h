@@ -3,7 +3,7 @@
 #define MUSTER_PERF_JOB_H
 
 #include "common/settings.h"
-#include "perf/benchmark.h"
+#include "perf/harness.h"
 #include "perf/launcher.h"
 #include "perf/results_file.h"
 #include "perf/split.h"
@@ -72,6 +72,8 @@ struct job {
     char program[64];
     int argc;
     char **argv;
+    const struct invocation *series; /* the sweeps after the first, or NULL */
+    char sequel[64]; /* the program of a later one; other threads may be reading `program` */
     struct options asked;
     struct options options; /* less what has no effect on the device */
     struct sweep sweep;

@@ -3,5 +3,5 @@
 
 int main(int argc, char **argv)
 {
-    return harness_main(&benchmark, argc, argv);
+    return harness_main(&(struct invocation){&benchmark, argc, argv, NULL});
 }

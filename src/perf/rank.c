@@ -10,6 +10,7 @@
 #include "perf/notes.h"
 #include "perf/output.h"
 #include "perf/rows.h"
+#include "perf/series.h"
 #include "perf/stopwatch.h"
 #include "perf/waiting.h"
 
@@ -160,6 +161,8 @@ void *rank_run(void *argument)
     muster_status status = set_up(rank);
     if (status == MUSTER_OK)
         status = rows_run(rank);
+    if (status == MUSTER_OK)
+        status = series_run(rank);
     if (status == MUSTER_OK)
         status = tear_down(rank);
     if (status != MUSTER_OK)

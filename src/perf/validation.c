@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/parse.h"
 #include "perf/modes.h"
+#include "perf/series.h"
 #include "perf/sweep.h"
 
 static muster_status choose_engine(struct job *job, int64_t ranks, muster_error *error)
@@ -60,6 +61,7 @@ muster_status validation_run(struct job *job, muster_error *error)
     job->ranks = (int)ranks;
     job->local_ranks = job->ranks / job->launch.processes;
     TRY(plan_groups(job, error));
+    TRY(series_validate(job, error));
 
     /*
      * CUDA reads these once, before anyone can know whether ranks will share a GPU. Streams that

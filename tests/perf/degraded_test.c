@@ -63,7 +63,7 @@ static void expect_exit(int expected, const char *note)
     const pid_t child = fork();
     if (child == 0) {
         dup2(file, STDOUT_FILENO);
-        _exit(harness_main(&benchmark, COUNT_OF(words) - 1, words));
+        _exit(harness_main(&(struct invocation){&benchmark, COUNT_OF(words) - 1, words, NULL}));
     }
     close(file);
     int status = 0;

@@ -12,6 +12,7 @@ setup() {
     fake mpirun '[[ $1 != --version ]] || exec echo "mpirun (Open MPI) 4.1.6"
         until [[ $1 == /* ]]; do [[ $1 != -np ]] || export FAKE_RANKS=$2; shift; done; exec "$@"'
     fake verify_time 'echo "int8 sum ${FAKE_CHECK-1500} 500"; echo "half moved 250 500"'
+    ln -s "$BATS_TEST_DIRNAME/fake_series" "$work/bin/perf_series"
     for source in "$scripts"/../src/perf/benchmarks/*.c; do
         ln -s "$BATS_TEST_DIRNAME/fake_perf" "$work/bin/$(basename "$source" .c)_perf"
     done
@@ -34,7 +35,7 @@ bench() {
 @test "engines alternate under one MPS daemon, and NCCL gets its share of the GPU" {
     bench --ranks 8
     round=$'8 muster1 all mps\n8 nccl2 16 mps\n8 muster0 all mps\n8 nccl0 16 mps'
-    [[ $(<"$FAKE_LOG") == "$round"$'\n'"$round"$'\n'"$round" ]]
+    [[ $(uniq "$FAKE_LOG") == "$round"$'\n'"$round"$'\n'"$round" ]]
     [[ $(<"$FAKE_LOG.mps") == $'-d\nquit' ]]
 }
 
@@ -124,6 +125,13 @@ bench() {
         "short all_reduce, 8 ranks, bfloat16, in a graph, registered, geometric mean of 2x: 1.600x"
 }
 
+@test "on the GPUs of a host, one job of each configuration runs all sections" {
+    bench --ranks 2,4 --benchmark reduce,gather --datatypes float,half --factor 8
+    expect 0 $'limit\n 8 B 10.00 12.00 1.20 20.00 30.00 1.50 0.0%\n 64 B 10.00' "16 MiB 26.78" \
+        "gather, 4 ranks, half, geometric means: registered 0.800x"
+    [[ $output != *"32 MiB"* && $(wc -l <"$FAKE_LOG.series") == $((3 * (6 + 4))) ]]
+}
+
 @test "the start is timed until the first row" {
     FAKE_LATE=muster bench --ranks 8
     expect 0 "short all_reduce, 8 ranks, the first row in half of NCCL's time"
@@ -192,7 +200,7 @@ bench() {
 
 @test "a run that fails, hangs, is wrong or is incomplete fails the bench" {
     for flaw in "crash:exited with status 3" "hang:more than 2 s" "wrong:wrong or not checked" \
-        "short:no row for 1073741824 bytes" "alone:it had 1 ranks"; do
+        "short:no row for 2097152 bytes" "alone:it had 1 ranks"; do
         FAKE_FLAW=${flaw%%:*} bench --timeout 2
         expect 3 FAILED "${flaw#*:}"
         [[ ! -e $work/runs && $(<"$FAKE_LOG.mps") == $'-d\nquit' ]]
@@ -202,7 +210,8 @@ bench() {
 @test "bad options get one line and status 2" {
     for options in "--runs 2" "--ranks 2,x" "--device tpu" "--benchmark gather,al" --timeout \
         --fast "--benchmark ," "--benchmark hypercube --ranks 6" \
-        "--benchmark verifier --device cpu" "--datatypes all" "--launches graph --device cpu" \
+        "--benchmark verifier --device cpu" "--datatypes all" "--factor 4" "--factor 8 --device cpu" \
+        "--benchmark types --links tcp" "--launches graph --device cpu" \
         "--output $work/absent/runs" "--report $work/absent" "--prebuilt $work"; do
         # shellcheck disable=SC2086 # an option and its value
         bench $options
