@@ -69,6 +69,21 @@ struct step {
     uint32_t hears_all : 1;      /* its sources include the link from every other rank */
 };
 
+/*
+ * A plan among a few ranks that only sends parts of its input, and then receives into its output.
+ * Sets have bit r for rank r, and both are empty for a plan of any other shape.
+ */
+enum { EXCHANGE_RANKS = 8 };
+struct exchange_shape {
+    uint8_t sends;
+    uint8_t receives;
+    uint8_t own_chunk;     /* of either buffer, unless it is dealt */
+    bool deals_input : 1;  /* rank r is sent chunk r */
+    bool deals_output : 1; /* what rank r sends becomes chunk r */
+    bool keeps : 1;        /* the own chunk of the input is copied to the output */
+    bool reduces : 1; /* in place of all copies: the own chunk with all ranks', in their order */
+};
+
 /* The image is steps, operands and peers in one block without pointers, which a GPU can copy. */
 struct plan {
     const void *image;
@@ -79,10 +94,13 @@ struct plan {
     uint8_t peer_count;
     bool direct;
     bool multicast; /* it has such operands */
-
-    /* Sends its one chunk of input to every other rank, then reduces all of them in rank order. */
-    bool exchange;
+    struct exchange_shape exchange;
 };
+
+PORTABLE bool plan_is_exchange(const struct plan *plan)
+{
+    return plan->exchange.sends || plan->exchange.receives;
+}
 
 PORTABLE const struct step *plan_steps(const struct plan *plan)
 {

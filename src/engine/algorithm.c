@@ -2,6 +2,7 @@
 #include "engine/algorithm.h"
 
 #include "common/error.h"
+#include "engine/exchange.h"
 
 const struct algorithm *const algorithms[ALGORITHM_COUNT] = {
     &all_reduce_one_shot,
@@ -137,25 +138,6 @@ struct effort effort_of_a_chain(const struct layout *layout)
                                                          .pipelined = true});
 }
 
-static bool is_exchange(const struct plan *plan, int rank, int ranks)
-{
-    if (plan->step_count != 2 || plan->chunks != 1 || plan->direct)
-        return false;
-    const struct step *send = &plan_steps(plan)[0];
-    const struct step *reduce = &plan_steps(plan)[1];
-    const struct operand *sent = &plan_operands(plan)[send->first_operand];
-    const struct operand *reduced = &plan_operands(plan)[reduce->first_operand];
-    bool fits = send->kind == STEP_REDUCE && !send->completes && send->sources == 1 &&
-                send->destinations == ranks - 1 && reduce->kind == STEP_REDUCE &&
-                reduce->completes && reduce->sources == ranks && reduce->destinations == 1 &&
-                reduced[ranks].kind == OPERAND_OUTPUT;
-    for (int i = 0; i < ranks && fits; i++)
-        fits = sent[i].kind == (i == 0 ? OPERAND_INPUT : OPERAND_LINK) &&
-               reduced[i].kind == (i == rank ? OPERAND_INPUT : OPERAND_LINK) &&
-               (i == rank || plan_peers(plan)[reduced[i].peer] == (uint32_t)i);
-    return fits;
-}
-
 muster_status algorithm_plan(const struct algorithm *algorithm, const struct layout *layout,
                              int rank, int root, struct plan *plan, muster_error *error)
 {
@@ -170,6 +152,6 @@ muster_status algorithm_plan(const struct algorithm *algorithm, const struct lay
         plan_enclose(&builder);
     algorithm->describe(&builder, layout, rank, root);
     TRY(plan_finish(&builder, plan, error));
-    plan->exchange = is_exchange(plan, rank, ranks);
+    plan->exchange = exchange_of(plan, rank, ranks);
     return MUSTER_OK;
 }

@@ -70,6 +70,10 @@ static void price_on_one_island(struct method *method, const struct methods *met
                           (collective_has_root(algorithms[method->algorithm]->operation) ? 2.5 : 1);
     method->covered_bytes = rounds * methods->geometry.channels * method->largest_slice *
                             (double)size_min(effort.chunks, 3);
+    if (algorithms[method->algorithm]->family == ALGORITHM_ONE_SHOT &&
+        layout->ranks <= EXCHANGE_RANKS)
+        method->exchange_bytes = (uint64_t)methods->model.ways[way].exchange_slice *
+                                 methods->geometry.channels * effort.chunks;
 }
 
 static struct method priced(const struct methods *methods, const struct layout *layout, int index,
@@ -148,6 +152,7 @@ void methods_rank(struct methods *methods, const struct link_model *model,
         methods->as_messages[operation] = true;
         list_methods(methods, layout, operation);
     }
+    methods_price_messages(methods);
 }
 
 bool methods_want_multicast(const struct methods *methods)

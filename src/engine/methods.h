@@ -17,6 +17,7 @@ struct method {
     double latency_us;
     double us_per_byte; /* beyond those that the latency covers */
     double covered_bytes;
+    uint64_t exchange_bytes; /* up to here a kernel of fixed shape runs it, within the latency */
     uint32_t least_slice;
     uint32_t largest_slice;
     bool stands_in; /* the settings exclude it, but buffers outside windows need it */
@@ -25,7 +26,8 @@ struct method {
 static inline double method_us(const struct method *method, uint64_t bytes)
 {
     const double beyond = (double)bytes - method->covered_bytes;
-    return method->latency_us + (beyond > 0 ? beyond * method->us_per_byte : 0);
+    return method->latency_us +
+           (beyond > 0 && bytes > method->exchange_bytes ? beyond * method->us_per_byte : 0);
 }
 
 enum { MOST_METHODS = 16 };
@@ -45,6 +47,7 @@ struct methods {
     struct method allowed[COLLECTIVE_COUNT][MOST_METHODS];
     int counts[COLLECTIVE_COUNT];
     bool as_messages[COLLECTIVE_COUNT]; /* it has no plan across islands */
+    struct method messages[WAY_COUNT];  /* the prices of a send inside an island */
 
     const struct plan *plans[ALGORITHM_COUNT]; /* by root; their images are on the device */
 };
@@ -81,6 +84,7 @@ static inline enum protocol protocol_of_way(int way)
     return way < WAY_DIRECT ? (enum protocol)way : PROTOCOL_SIMPLE;
 }
 
+void methods_price_messages(struct methods *methods);
 double methods_us_per_byte(const struct methods *methods, int way, const struct effort *effort);
 uint32_t methods_largest_slice(const struct methods *methods, int way, int slots_at_once);
 uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t least_slice);

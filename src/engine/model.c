@@ -20,7 +20,7 @@ enum { CHANNEL_GBPS = 12 };
  * L2 cache, and a step is a whole number of the movers' passes of 7 KiB.
  */
 static const struct link_model shared_gpu = {
-    .ways = {[PROTOCOL_LL] = {4.76, 660, 4 * KIB, 64 * KIB, 0.384, 1.21},
+    .ways = {[PROTOCOL_LL] = {4.76, 660, 2 * KIB, 64 * KIB, 0.384, 1.21, 4 * KIB},
              [PROTOCOL_SIMPLE] = {4.92, 1360, 7 * KIB, .step_bytes = 196 * KIB},
              [WAY_LL128] = {6, 900, 4 * KIB, .step_bytes = 240 * KIB},
              [WAY_DIRECT] = {3.17, 2280, 7 * KIB, .step_bytes = 56 * KIB}},
@@ -38,7 +38,7 @@ static const struct link_model shared_gpu = {
  * servers (docs/choices.md), and Simple loses 2% to its fences.
  */
 static const struct link_model nvlink = {
-    .ways = {[PROTOCOL_LL] = {2.0, 0.35, 4 * KIB, .step_bytes = 64 * KIB},
+    .ways = {[PROTOCOL_LL] = {2.0, 0.35, 2 * KIB, .step_bytes = 64 * KIB},
              [PROTOCOL_SIMPLE] = {5.0, 0.78, 7 * KIB, .step_bytes = 784 * KIB},
              [WAY_LL128] = {2.5, 0.72, 4 * KIB, .step_bytes = 240 * KIB},
              [WAY_DIRECT] = {3.5, 0.795, 7 * KIB, .step_bytes = 56 * KIB},
@@ -81,7 +81,7 @@ static const struct link_model cpu = {
     .ways = {[PROTOCOL_LL] = {0.6, 0.25, 1, .step_bytes = 64 * KIB},
              [PROTOCOL_SIMPLE] = {0.75, 6, 1, .step_bytes = 128 * KIB},
              [WAY_LL128] = {0.6, 0.5, 1, .step_bytes = 64 * KIB},
-             [WAY_DIRECT] = {0.38, 18, 1, .step_bytes = 1024 * KIB},
+             [WAY_DIRECT] = {0.55, 18, 1, .step_bytes = 1024 * KIB},
              [WAY_MULTICAST] = {0.3, 18, 1, .step_bytes = 1024 * KIB}},
     .local_gbps = INFINITY,
     .fan_out = 1,

@@ -18,8 +18,9 @@ struct way_model {
     double gbps;          /* what a rank can send round the ring, in GB/s; 0 where not allowed */
     uint32_t least_slice; /* below this, another channel costs more than it gains */
     uint32_t step_bytes;  /* the most that a channel has under way: over all links, or per buffer */
-    double covered_rounds; /* how many rounds of slices the hops' time already includes */
-    double pass_surcharge; /* on passes over its own buffers, as a share of their usual time */
+    double covered_rounds;   /* how many rounds of slices the hops' time already includes */
+    double pass_surcharge;   /* on passes over its own buffers, as a share of their usual time */
+    uint32_t exchange_slice; /* up to which a one-shot takes no longer than its hop; 0 if unknown */
 };
 
 /* Between islands. */

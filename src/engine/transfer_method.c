@@ -46,6 +46,37 @@ static const char *choose_across(const struct methods *methods, const struct lin
     return names[protocol];
 }
 
+/*
+ * One slot of each channel. But a message may share its port with one for every other rank, so LL's
+ * wasted half counts for more; over NVLink, a megabyte of them uses up what LL saves.
+ */
+static uint64_t longest_in_lines(const struct methods *methods)
+{
+    const uint64_t slots =
+        (uint64_t)methods->geometry.channels * methods->geometry.slot_bytes[PROTOCOL_LL];
+    return size_max(methods->model.ways[PROTOCOL_LL].step_bytes,
+                    size_min(slots, MIB / size_max(methods->ranks - 1, 1)));
+}
+
+void methods_price_messages(struct methods *methods)
+{
+    for (int way = 0; way <= WAY_DIRECT; way++) {
+        const bool direct = way == WAY_DIRECT;
+        const struct effort effort = {
+            .hops = direct ? 2 : 1, .peers = 1, .traffic = 1, .passes = direct ? 1 : 2};
+        const struct way_model *rates = &methods->model.ways[way];
+        if (way == WAY_LL128)
+            continue;
+        methods->messages[way] =
+            (struct method){.latency_us = effort.hops * rates->hop_us,
+                            .us_per_byte = methods_us_per_byte(methods, way, &effort),
+                            .covered_bytes = rates->covered_rounds * methods->geometry.channels *
+                                             methods_largest_slice(methods, way, 1),
+                            .exchange_bytes = rates->exchange_slice ? longest_in_lines(methods) : 0,
+                            .largest_slice = methods_largest_slice(methods, way, 1)};
+    }
+}
+
 static int way_inside(const struct methods *methods, bool windows, const struct transfer *transfer)
 {
     int best = PROTOCOL_SIMPLE;
@@ -53,27 +84,15 @@ static int way_inside(const struct methods *methods, bool windows, const struct 
     for (int way = 0; way <= WAY_DIRECT; way++) {
         if (way == WAY_LL128 || !allows(methods, transfer, way) || (way == WAY_DIRECT && !windows))
             continue;
-
-        /* A message may share its port with many others, so LL's wasted half counts for more. */
         if (way == PROTOCOL_LL && allows(methods, transfer, PROTOCOL_SIMPLE) &&
-            transfer->bytes > methods->model.ways[way].step_bytes)
+            transfer->bytes > longest_in_lines(methods))
             continue;
-        const bool direct = way == WAY_DIRECT;
-        const struct effort effort = {
-            .hops = direct ? 2 : 1, .peers = 1, .traffic = 1, .passes = direct ? 1 : 2};
-        const struct way_model *rates = &methods->model.ways[way];
-        const struct method method = {.latency_us = effort.hops * rates->hop_us,
-                                      .us_per_byte = methods_us_per_byte(methods, way, &effort),
-                                      .covered_bytes = rates->covered_rounds *
-                                                       methods->geometry.channels *
-                                                       methods_largest_slice(methods, way, 1)};
-        const double us = method_us(&method, transfer->bytes);
+        const double us = method_us(&methods->messages[way], transfer->bytes);
         if (us < least) {
             best = way;
             least = us;
         }
     }
-
     return best;
 }
 
@@ -100,7 +119,7 @@ const char *methods_choose_transfer(const struct methods *methods, bool windows,
     transfer->protocol = protocol;
     transfer->channels =
         methods_channels(methods, transfer->bytes, methods->model.ways[protocol].least_slice);
-    const uint32_t largest = methods_largest_slice(methods, protocol, 1);
+    const uint32_t largest = methods->messages[protocol].largest_slice;
     transfer->slice_bytes =
         methods_slice(transfer->bytes, transfer->channels,
                       local ? largest : size_min(largest, link->slot_bytes[protocol]));

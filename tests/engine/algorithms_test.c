@@ -155,20 +155,6 @@ Test(algorithms, every_collective_has_one_of_one_hop_and_one_that_moves_the_fewe
     }
 }
 
-Test(algorithms, only_a_one_shot_all_reduce_between_ranks_is_an_exchange)
-{
-    for (int i = 0; i < ALGORITHM_COUNT; i++) {
-        for (int ranks = 1; ranks <= 9 && applies(i, ranks); ranks++) {
-            struct draft draft = draft_algorithm(algorithms[i], ranks, 0);
-            for (int rank = 0; rank < ranks; rank++)
-                cr_expect_eq(draft.plans[rank].exchange,
-                             algorithms[i] == &all_reduce_one_shot && ranks > 1, WHICH,
-                             OF(i, ranks));
-            draft_free(&draft);
-        }
-    }
-}
-
 Test(algorithms, all_but_rings_refuse_too_large_an_island)
 {
     for (int i = 0; i < ALGORITHM_COUNT; i++) {

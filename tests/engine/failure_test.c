@@ -28,8 +28,14 @@ enum misdeed {
     DO_BROADCAST_1,
     DO_SEND,
     DO_RECV,
-    DO_RECV_LESS
+    DO_RECV_LESS,
+    DO_SEND_SHORT,
+    DO_RECV_SHORT,
+    DO_GATHER_SHORT
 };
+
+/* So short that a GPU runs it in a kernel of fixed shape. */
+enum { SHORT_BYTES = 1000 };
 
 /* Messages go from rank 0 to rank 2. */
 struct mishap {
@@ -58,6 +64,13 @@ static muster_status perform(const struct player *player, enum misdeed deed)
     case DO_RECV:
     case DO_RECV_LESS:
         return muster_recv(player->comm, buffer, BYTES - (deed == DO_RECV_LESS), 0, player->stream);
+    case DO_SEND_SHORT:
+        return muster_send(player->comm, buffer, SHORT_BYTES - 1, 2, player->stream);
+    case DO_RECV_SHORT:
+        return muster_recv(player->comm, buffer, SHORT_BYTES, 0, player->stream);
+    case DO_GATHER_SHORT:
+        return muster_gather(player->comm, buffer, buffer + BYTES / 2, SHORT_BYTES, 1,
+                             player->stream);
     default:
         return muster_all_reduce(player->comm, buffer, buffer, COUNT - (deed == DO_REDUCE_FEWER),
                                  deed == DO_REDUCE_INT32 ? MUSTER_INT32 : MUSTER_FLOAT, MUSTER_SUM,
@@ -157,6 +170,12 @@ TEST_ON_BOTH(engine_failure, a_timeout_names_the_absent_rank)
          "(broadcast) waited 0.2 s for data from rank 0"},
         {NULL, WINDOW_NONE, {DO_SEND}, MUSTER_TIMEOUT, "a free slot at rank 2 (message 0"},
         {NULL, WINDOW_NONE, {[2] = DO_RECV}, MUSTER_TIMEOUT, "data from rank 0 (message 0"},
+        {"LL", WINDOW_NONE, {[2] = DO_RECV_SHORT}, MUSTER_TIMEOUT, "data from rank 0 (message 0"},
+        {"LL",
+         WINDOW_NONE,
+         {DO_GATHER_SHORT, DO_GATHER_SHORT},
+         MUSTER_TIMEOUT,
+         "(gather) waited 0.2 s for data from rank 2 (step 0"},
     };
     run_mishaps(gpu, mishaps, COUNT_OF(mishaps));
 }
@@ -190,6 +209,8 @@ TEST_ON_BOTH(engine_failure, ranks_that_disagree_are_told_so_without_a_timeout)
          MUSTER_INVALID,
          reduction},
         {"LL", WINDOW_NONE, {DO_SEND, DO_NOTHING, DO_RECV_LESS}, MUSTER_INVALID, size},
+        {"LL", WINDOW_NONE, {DO_SEND_SHORT, DO_NOTHING, DO_RECV_SHORT}, MUSTER_INVALID, size},
+        {"LL", WINDOW_NONE, {DO_SEND, DO_NOTHING, DO_RECV_SHORT}, MUSTER_INVALID, size},
         {NULL, WINDOW_MUSTER_ALLOC, {DO_SEND, DO_NOTHING, DO_RECV_LESS}, MUSTER_INVALID, size},
     };
     run_mishaps(gpu, mishaps, COUNT_OF(mishaps));

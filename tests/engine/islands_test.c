@@ -156,10 +156,9 @@ Test(islands, only_what_is_made_for_the_network_crosses_it)
     }
 }
 
-/* Kernels act on both marks: one runs a fixed shape, and the other admits the next kernel. */
+/* A kernel that has heard from all admits the next one. */
 static void expect_true_marks(int index, const char *job, const struct plan *plan, int ranks)
 {
-    cr_assert_eq(plan->exchange, algorithms[index] == &all_reduce_one_shot, WHICH, OF(index, job));
     for (const struct step *step = plan_steps(plan); step < plan_steps(plan) + plan->step_count;
          step++) {
         int heard = 0;

@@ -209,3 +209,28 @@ Test(methods, every_choice_can_be_run_on_every_class_of_link_with_1_to_128_ranks
         plan_store_free(&store, &device_host);
     }
 }
+
+static const char *message_on(enum reach reach, int ranks, uint64_t bytes)
+{
+    static struct wiring wiring;
+    static struct methods methods;
+    wiring.layout = one_island(ranks);
+    memset(wiring.reach, reach, ranks * sizeof *wiring.reach);
+    const int sharers = reach == REACH_SAME_GPU ? ranks : 1;
+    const struct settings settings = {0};
+    const struct link_model model =
+        model_for(&wiring, (struct crowding){sharers, 128 / sharers}, &settings);
+    methods_rank(&methods, &model, &wiring.layout, &settings);
+    struct transfer transfer = {.bytes = bytes, .operation = OPERATION_TRANSFER};
+    return methods_choose_transfer(&methods, true, &methods.geometry, false, &transfer);
+}
+
+Test(methods, a_message_goes_in_lines_while_it_fits_the_slots_and_its_share_of_the_port)
+{
+    cr_expect_str_eq(message_on(REACH_SAME_GPU, 2, 512 * KIB), "send/LL");
+    cr_expect_str_neq(message_on(REACH_SAME_GPU, 2, 512 * KIB + 1), "send/LL");
+    cr_expect_str_eq(message_on(REACH_NVLINK, 8, 128 * KIB), "send/LL");
+    cr_expect_str_neq(message_on(REACH_NVLINK, 8, 160 * KIB), "send/LL");
+    cr_expect_str_eq(message_on(REACH_CPU, 2, KIB), "send/Simple");
+    cr_expect_str_eq(message_on(REACH_CPU, 2, 8 * KIB), "send/zero-copy");
+}

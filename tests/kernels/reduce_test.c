@@ -94,6 +94,62 @@ TEST_ON_BOTH(reduce, arithmetic_keeps_its_promises_at_the_corners)
                  play_corners, NULL);
 }
 
+/* A NaN is any magnitude above `largest`. */
+static const struct narrow_type {
+    muster_type type;
+    uint16_t largest;
+} narrow_types[] = {{MUSTER_UINT8, 0x7f},
+                    {MUSTER_F8E4M3, 0x7e},
+                    {MUSTER_F8E5M2, 0x7c},
+                    {MUSTER_HALF, 0x7c00},
+                    {MUSTER_BFLOAT16, 0x7f80}};
+
+enum { NARROW_BYTES = 2 << 16 };
+
+static void check_products(struct team *team, struct narrow_type narrow, uint64_t scalar)
+{
+    static char values[NARROW_BYTES], expected[NARROW_BYTES], found[NARROW_BYTES];
+    const struct player *player = team_player(team, 0);
+    const size_t size = type_size(narrow.type);
+    const size_t count = size == 1 ? 1 << 8 : 1 << 16;
+    for (size_t i = 0; i < count; i++)
+        memcpy(values + i * size, &i, size);
+    cpu_reduce(&(struct cpu_reduction){(const char *[]){values}, (const uint64_t *[]){&scalar},
+                                       (char *[]){expected}, 1, 1, count * size, narrow.type,
+                                       MUSTER_MULSUM, 0, 0});
+    team_copy(team, player, player->plain, values, count * size);
+    REQUIRE_COMM(team, player,
+                 muster_all_reduce(player->comm, player->plain, player->plain, count, narrow.type,
+                                   MUSTER_MULSUM, &scalar, player->stream));
+    team_copy(team, player, found, player->plain, count * size);
+    for (size_t i = 0; i < count; i++) {
+        size_t is = 0, ought = 0;
+        memcpy(&is, found + i * size, size);
+        memcpy(&ought, expected + i * size, size);
+        REQUIRE(
+            team, is == ought || size_min(is % (count / 2), ought % (count / 2)) > narrow.largest,
+            "%s: %#zx times %#lx is %#zx, not %#zx", type_names[narrow.type], i, scalar, is, ought);
+    }
+}
+
+/* Types of one byte meet every scalar, and those of two meet every sign and exponent. */
+static void play_products(struct team *team, const void *context)
+{
+    (void)context;
+    for (size_t i = 0; i < COUNT_OF(narrow_types); i++) {
+        const bool wide = type_size(narrow_types[i].type) == 2;
+        for (uint64_t top = 0; top < (wide ? 512 : 256); top++)
+            check_products(team, narrow_types[i], wide ? top << 7 | top * 37 % 128 : top);
+    }
+}
+
+/* A GPU scales them several at a time, and not in float. */
+Test(gpu_reduce, every_value_of_a_narrow_type_is_scaled_as_on_the_cpu)
+{
+    team_run(&(struct team_config){.gpu = true, .ranks = 1, .arena_bytes = NARROW_BYTES},
+             play_products, NULL);
+}
+
 /* The last destination is `over`, one of the sources. Only one source holds NaNs. */
 static void check_pair(muster_type type, muster_op op, int streamed, int over)
 {

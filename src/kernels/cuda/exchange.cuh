@@ -1,16 +1,18 @@
 /*
- * The kernel for small exchanges (see plan.exchange) under LL, where interpreting steps would take
- * longer than the exchange. It uses links exactly as the plan would, so the two can take turns.
+ * The kernel for small exchanges (see struct exchange_shape) under LL, where interpreting steps
+ * would take longer than the exchange. It uses links exactly as the plan would, so the two can take
+ * turns.
  *
- * A thread has one pack. In every warp, lane r looks after the link with rank r and passes on what
- * it knows by shuffles, so that no barrier lies between the kernel's start and its stores.
+ * A thread has one pack of each chunk. In every warp, lane r looks after the link with rank r and
+ * passes on what it knows by shuffles, so that no barrier lies between the kernel's start and its
+ * stores.
  */
 #ifndef MUSTER_KERNELS_CUDA_EXCHANGE_CUH
 #define MUSTER_KERNELS_CUDA_EXCHANGE_CUH
 
 #include "kernels/cuda/move_ll.cuh"
 
-/* One direction of a lane's link. Without a link, `slot` is null. */
+/* One direction of a lane's link. Where the plan does not use it, `slot` is null. */
 struct turn {
     char *slot;
     uint64_t sequence;
@@ -24,17 +26,18 @@ DEVICE extent slot_with(const turn &mine, int rank)
     return slot;
 }
 
-DEVICE void send_to_all(const turn &out, bool active, uint32_t offset, uint64_t pack)
+DEVICE void send_to_all(const turn &out, bool active, uint32_t offset,
+                        const uint64_t (&packs)[EXCHANGE_RANKS])
 {
 #pragma unroll
     for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
         const extent to = slot_with(out, rank);
         if (active && to.address)
-            store_line(to.address + 2 * offset, pack, to.flag);
+            store_line(to.address + 2 * offset, packs[rank], to.flag);
     }
 }
 
-/* Leaves the packs of ranks without a link as they are. */
+/* Leaves the packs of ranks that send nothing as they are. */
 DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots)[EXCHANGE_RANKS],
                              uint32_t offset, uint64_t (&packs)[EXCHANGE_RANKS])
 {
@@ -58,7 +61,8 @@ DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots
         }
         if (late == EXCHANGE_RANKS)
             return true;
-        const waiter who = {launch.number, 1, late, OPERATION_ALL_REDUCE};
+        const waiter who = {launch.number, launch.shape.sends != 0, late,
+                            (operation)launch.operation};
         if (!keep_waiting(launch.head.self, wait, AWAIT_DATA, [&] { return who; }))
             return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen);
     }
@@ -76,76 +80,129 @@ DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[EXCHANGE_RANKS], uint32_
     return Reduction::finish(total, how);
 }
 
+/* This block's slice of a chunk. */
+DEVICE extent slice_of(const exchange_launch &launch, const char *buffer, uint32_t chunk)
+{
+    const uint32_t start = blockIdx.x * launch.slice_bytes;
+    return {(char *)buffer + chunk * launch.chunk_bytes + start,
+            min(launch.slice_bytes, launch.chunk_bytes - start)};
+}
+
+/* Returns the pack of the own chunk, and fills in those for the peers. */
+template <typename Reduction>
+DEVICE uint64_t read_input(const exchange_launch &launch, uint32_t offset,
+                           uint64_t (&packs)[EXCHANGE_RANKS])
+{
+    const exchange_shape shape = launch.shape;
+    uint64_t own = 0;
+    if (shape.keeps || shape.reduces || (shape.sends && !shape.deals_input))
+        own = load_pack(slice_of(launch, launch.input, shape.own_chunk), offset);
+    if (shape.deals_input)
+        load_packs(slice_of(launch, launch.input, 0), offset, launch.chunk_bytes, shape.sends,
+                   packs);
+    const uint64_t scalars =
+        Reduction::SCALES ? scalar_pack(scalar_of(launch), (muster_type)launch.type) : 0;
+    if (Reduction::SCALES)
+        own = Reduction::scale(own, scalars);
+#pragma unroll
+    for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
+        if (!shape.deals_input)
+            packs[rank] = own;
+        else if (Reduction::SCALES)
+            packs[rank] = Reduction::scale(packs[rank], scalars);
+    }
+    return own;
+}
+
+template <typename Reduction>
+DEVICE void write_output(const exchange_launch &launch, uint32_t offset, uint64_t own,
+                         const uint64_t (&packs)[EXCHANGE_RANKS])
+{
+    const exchange_shape shape = launch.shape;
+    const uint32_t ranks = launch.head.self.ranks;
+    if (shape.reduces)
+        own = reduce_in_order<Reduction>(packs, ranks,
+                                         variant_for(launch.type, launch.op, ranks, true));
+    if (shape.reduces || shape.keeps)
+        store_pack(slice_of(launch, launch.output, shape.own_chunk), offset, own);
+    if (!shape.reduces)
+        store_packs(slice_of(launch, launch.output, shape.deals_output ? 0 : shape.own_chunk),
+                    offset, shape.deals_output ? launch.chunk_bytes : 0, shape.receives, packs);
+}
+
 template <typename Reduction>
 static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     run_exchange(const __grid_constant__ exchange_launch launch)
 {
     const endpoint &self = launch.head.self;
     const uint32_t peer = threadIdx.x % WARP;
+    const bool sends = (uint32_t)launch.shape.sends >> peer & 1;
+    const bool receives = (uint32_t)launch.shape.receives >> peer & 1;
     const struct link ends =
-        peer < self.ranks ? *endpoint_link(&self, peer, LANE_COLLECTIVE) : link{};
-    const box inbox = box_at(ends.inbox, &self.geometry, blockIdx.x);
-    const box outbox = box_at(ends.outbox, &self.geometry, blockIdx.x);
-    const bool linked = ends.inbox.port;
+        sends || receives ? *endpoint_link(&self, peer, LANE_COLLECTIVE) : link{};
     cursor *counters = endpoint_cursor(&self, peer, LANE_COLLECTIVE, blockIdx.x);
-
-    const uint32_t start = min(blockIdx.x * launch.slice_bytes, launch.bytes);
-    const uint32_t length = min(launch.slice_bytes, launch.bytes - start);
+    const uint32_t length = slice_of(launch, launch.input, 0).length;
     const uint32_t offset = threadIdx.x * PACK;
     const bool active = offset < length;
     await_previous_kernel();
 
     turn out = {}, in = {};
-    uint64_t credit = 0;
     bool healthy = !load_relaxed(self.halted);
-    if (linked) {
+    if (sends)
         out.sequence = load_relaxed(&counters->sent[PROTOCOL_LL]);
+    if (receives)
         in.sequence = load_relaxed(&counters->received[PROTOCOL_LL]);
-        credit = load_relaxed(inbox.port->credits[PROTOCOL_LL]);
-    }
-    uint64_t pack = active ? load_pack({(char *)launch.input + start, length}, offset) : 0;
-    if (Reduction::SCALES)
-        pack = Reduction::scale(pack, scalar_pack(scalar_of(launch), (muster_type)launch.type));
-    if (linked) {
-        out.slot = box_slot(outbox, &self.geometry, PROTOCOL_LL, out.sequence);
+    const box inbox = box_at(ends.inbox, &self.geometry, blockIdx.x);
+    const box outbox = box_at(ends.outbox, &self.geometry, blockIdx.x);
+    uint64_t credit = sends ? load_relaxed(inbox.port->credits[PROTOCOL_LL]) : 0;
+    uint64_t packs[EXCHANGE_RANKS] = {};
+    const uint64_t own = active ? read_input<Reduction>(launch, offset, packs) : 0;
+    if (receives)
         in.slot = box_slot(inbox, &self.geometry, PROTOCOL_LL, in.sequence);
-        if (healthy && !slot_is_free(out.sequence, credit))
-            healthy = await_counter(self, {launch.number, 0, peer, OPERATION_ALL_REDUCE},
-                                    AWAIT_CREDIT, inbox.port->credits[PROTOCOL_LL],
-                                    out.sequence + 1 - LINK_DEPTH, credit);
-    }
+    if (sends)
+        out.slot = box_slot(outbox, &self.geometry, PROTOCOL_LL, out.sequence);
+
+    /* The start is stamped while the packs travel, unless a wait would then pass for lateness. */
+    const bool lacks_room = sends && !slot_is_free(out.sequence, credit);
+    const bool waits = __any_sync(~0U, lacks_room);
+    if (waits)
+        stamp_start(self, launch.number);
+    if (healthy && lacks_room)
+        healthy =
+            await_counter(self, {launch.number, 0, peer, (operation)launch.operation}, AWAIT_CREDIT,
+                          inbox.port->credits[PROTOCOL_LL], out.sequence + 1 - LINK_DEPTH, credit);
     healthy = __all_sync(~0U, healthy);
-    send_to_all(out, active && healthy, offset, pack);
-    stamp_start(self, launch.number); /* while the packs travel */
+    send_to_all(out, active && healthy, offset, packs);
+    if (!waits)
+        stamp_start(self, launch.number);
 
     /* Every warp has read the counters by now. */
     if (!__syncthreads_and(healthy))
         return;
-    if (linked && threadIdx.x < WARP) {
+    if (sends && threadIdx.x < WARP) {
         if (self.proxied)
             store_relaxed(&outbox.port->headers[PROTOCOL_LL][out.sequence % LINK_DEPTH],
                           slot_header(out.sequence, length, launch.signature));
         if (slot_needs_scrub(out.sequence))
             scrub_slot(out.slot, length, self.geometry.slot_bytes[PROTOCOL_LL],
                        slot_flag(out.sequence));
-        store_relaxed(outbox.port->credits[PROTOCOL_LL], in.sequence); /* see claim_source_slot */
         counters->sent[PROTOCOL_LL] = out.sequence + 1;
+    }
+    if (receives && threadIdx.x < WARP) {
+        store_relaxed(outbox.port->credits[PROTOCOL_LL], in.sequence); /* see claim_source_slot */
         counters->received[PROTOCOL_LL] = in.sequence + 1;
     }
 
     extent slots[EXCHANGE_RANKS];
-    uint64_t packs[EXCHANGE_RANKS];
 #pragma unroll
     for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
         slots[rank] = slot_with(in, rank);
-        packs[rank] = pack;
+        packs[rank] = own;
     }
     if (!active || !receive_from_all(launch, slots, offset, packs))
         return;
     admit_next_kernel();
-    store_pack({launch.output + start, length}, offset,
-               reduce_in_order<Reduction>(packs, self.ranks,
-                                          variant_for(launch.type, launch.op, self.ranks, true)));
+    write_output<Reduction>(launch, offset, own, packs);
     stamp_end(self, launch.number);
 }
 

@@ -44,6 +44,7 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
     TRY(load_kernel(executor, kernel_for_damage(), error));
     TRY(load_kernel(executor, kernel_for_hold(), error));
     TRY(load_kernel(executor, kernel_for_courier(), error));
+    TRY(load_kernel(executor, kernel_for_teams(), error));
     TRY(load_kernel(executor, kernel_for_transfers(FEW_TRANSFERS), error));
     return load_kernel(executor, kernel_for_transfers(TRANSFERS_PER_LAUNCH), error);
 }
@@ -101,13 +102,21 @@ static muster_status launch(struct cuda_executor *executor, const void *kernel, 
     return cuda_status(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel", error);
 }
 
-static bool is_small_exchange(const struct cuda_executor *executor, const struct work *work)
+/* As in the plan, a channel whose slice would start beyond the chunk uses no slot. */
+static uint64_t slices_of(const struct route *route)
+{
+    return size_divide_up(route->chunk_bytes, route->slice_bytes);
+}
+
+/* Its chunks are all alike, and no block has an empty slice or a second one. */
+static bool is_small_exchange(const struct work *work)
 {
     const struct route *route = &work->route;
-    return route->plan.exchange && work->protocol == PROTOCOL_LL &&
-           executor->base.endpoint.ranks <= EXCHANGE_RANKS &&
-           route->slice_bytes <= EXCHANGE_SLICE_BYTES &&
-           route->chunk_bytes <= (uint64_t)work->channels * route->slice_bytes;
+    const uint32_t chunks = route->plan.chunks;
+    return plan_is_exchange(&route->plan) && work->protocol == PROTOCOL_LL &&
+           route->slice_bytes <= EXCHANGE_SLICE_BYTES && slices_of(route) <= work->channels &&
+           (chunks == 1 ? (slices_of(route) - 1) * route->slice_bytes < work->bytes
+                        : chunks * route->chunk_bytes == work->bytes);
 }
 
 static muster_status launch_exchange(struct cuda_executor *executor, const struct work *work,
@@ -118,24 +127,23 @@ static muster_status launch_exchange(struct cuda_executor *executor, const struc
                                        .scalar = work->scalar,
                                        .number = work->number,
                                        .signature = work_signature(work),
-                                       .bytes = work->bytes,
+                                       .chunk_bytes = work->bytes / work->route.plan.chunks,
                                        .slice_bytes = work->route.slice_bytes,
+                                       .shape = work->route.plan.exchange,
+                                       .operation = work->operation,
                                        .type = work->type,
                                        .op = work->op,
                                        .scalar_is_address = work->scalar_is_address};
-
-    /* As in the plan, a channel whose slice would start beyond the chunk uses no slot. */
-    const uint32_t blocks = size_divide_up(work->route.chunk_bytes, exchange.slice_bytes);
     const uint32_t threads = size_round_up(exchange.slice_bytes / PACK, WARP);
-    return launch(executor, kernel_for_exchange(work->type, work->op), blocks, threads,
-                  &exchange.head, stream, error);
+    return launch(executor, kernel_for_exchange(work->type, work->op), slices_of(&work->route),
+                  threads, &exchange.head, stream, error);
 }
 
 static muster_status launch_works(struct cuda_executor *executor, const struct batch *batch,
                                   muster_error *error)
 {
     for (size_t next = 0; next < batch->work_count;) {
-        if (is_small_exchange(executor, &batch->works[next])) {
+        if (is_small_exchange(&batch->works[next])) {
             TRY(launch_exchange(executor, &batch->works[next++], batch->stream, error));
             continue;
         }
@@ -153,6 +161,34 @@ static muster_status launch_works(struct cuda_executor *executor, const struct b
     return MUSTER_OK;
 }
 
+static bool suits_team(const struct transfer *item, uint32_t warps)
+{
+    const uint64_t most =
+        item->protocol == PROTOCOL_LL ? item->slice_bytes : warps * TEAM_BYTES_PER_WARP;
+    return item->after == 0 && item->bytes <= item->channels * most;
+}
+
+static muster_status launch_list(struct cuda_executor *executor, struct transfer_launch *list,
+                                 void *stream, muster_error *error)
+{
+    const uint32_t count = list->head.count;
+    const uint32_t team_warps = BLOCK_THREADS / WARP / count;
+    uint32_t blocks = 0;
+    uint32_t longest = 0;
+    bool in_teams = count <= TEAM_TRANSFERS;
+    for (const struct transfer *item = list->transfers; item < list->transfers + count; item++) {
+        blocks = size_max(blocks, item->first_block + item->channels);
+        longest = size_max(longest, item->slice_bytes);
+        in_teams &= suits_team(item, team_warps);
+    }
+    if (!in_teams)
+        return launch(executor, kernel_for_transfers(count), blocks, BLOCK_THREADS, &list->head,
+                      stream, error);
+    const uint32_t warps = size_min(size_divide_up(longest, (uint64_t)WARP * PACK), team_warps);
+    return launch(executor, kernel_for_teams(), blocks, count * warps * WARP, &list->head, stream,
+                  error);
+}
+
 static muster_status launch_transfers(struct cuda_executor *executor, const struct batch *batch,
                                       muster_error *error)
 {
@@ -163,16 +199,13 @@ static muster_status launch_transfers(struct cuda_executor *executor, const stru
         if (first + count < batch->transfer_count && from[count - 1].kind == TRANSFER_SEND &&
             from[count].kind == TRANSFER_RECEIVE)
             count--;
-        uint32_t blocks = 0;
         for (size_t i = 0; i < count; i++) {
             list.transfers[i] = from[i];
             list.transfers[i].after = from[i].after > first ? from[i].after - first : 0;
-            blocks = size_max(blocks, from[i].first_block + from[i].channels);
         }
         list.head.count = count;
         list.number = batch->transfer_number;
-        TRY(launch(executor, kernel_for_transfers(count), blocks, BLOCK_THREADS, &list.head,
-                   batch->stream, error));
+        TRY(launch_list(executor, &list, batch->stream, error));
     }
     return MUSTER_OK;
 }

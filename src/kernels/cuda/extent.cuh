@@ -44,14 +44,20 @@ static __device__ __noinline__ void store_ragged(char *address, uint32_t bytes, 
             __stcg((unsigned char *)address + i, (unsigned char)(pack >> 8 * i));
 }
 
+/* The address is a multiple of four. */
+DEVICE uint64_t load_whole_pack(const char *address)
+{
+    const uint32_t *words = (const uint32_t *)address;
+    return __ldcs(words) | (uint64_t)__ldcs(words + 1) << 32;
+}
+
 /* The pack at `offset` of plain memory, or as much of it as the extent holds. */
 DEVICE uint64_t load_pack(const extent &from, uint32_t offset)
 {
     const char *address = from.address + offset;
     if (offset + PACK > from.length || (uintptr_t)address % 4 != 0)
         return load_ragged(address, from.length - offset);
-    const uint32_t *words = (const uint32_t *)address;
-    return __ldcs(words) | (uint64_t)__ldcs(words + 1) << 32;
+    return load_whole_pack(address);
 }
 
 DEVICE void store_pack(const extent &to, uint32_t offset, uint64_t pack)
@@ -61,6 +67,48 @@ DEVICE void store_pack(const extent &to, uint32_t offset, uint64_t pack)
         store_ragged(address, to.length - offset, pack);
     else
         __stcg((unsigned long long *)address, pack);
+}
+
+/*
+ * The packs at `offset` of COUNT extents that lie `pitch` apart, for each bit of `wanted`. No call
+ * lies between the loads of whole packs, so all are in flight at once.
+ */
+template <uint32_t COUNT>
+DEVICE void load_packs(const extent &first, uint32_t offset, uint32_t pitch, uint32_t wanted,
+                       uint64_t (&packs)[COUNT])
+{
+    const char *address = first.address + offset;
+    const bool whole = offset + PACK <= first.length && ((uintptr_t)address | pitch) % 4 == 0;
+    if (whole) {
+#pragma unroll
+        for (uint32_t i = 0; i < COUNT; i++)
+            if (wanted >> i & 1)
+                packs[i] = load_whole_pack(address + i * pitch);
+        return;
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < COUNT; i++)
+        if (wanted >> i & 1)
+            packs[i] = load_ragged(address + i * pitch, first.length - offset);
+}
+
+template <uint32_t COUNT>
+DEVICE void store_packs(const extent &first, uint32_t offset, uint32_t pitch, uint32_t wanted,
+                        const uint64_t (&packs)[COUNT])
+{
+    char *address = first.address + offset;
+    const bool whole = offset + PACK <= first.length && ((uintptr_t)address | pitch) % PACK == 0;
+    if (whole) {
+#pragma unroll
+        for (uint32_t i = 0; i < COUNT; i++)
+            if (wanted >> i & 1)
+                __stcg((unsigned long long *)(address + i * pitch), packs[i]);
+        return;
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < COUNT; i++)
+        if (wanted >> i & 1)
+            store_ragged(address + i * pitch, first.length - offset, packs[i]);
 }
 
 /* Everything is read once, so it is marked to leave the cache first. */

@@ -12,7 +12,10 @@ extern "C" {
 enum { WARP = 32, BLOCK_THREADS = 512, MOVERS = BLOCK_THREADS - 2 * WARP };
 
 /* What the exchange kernel can take: a pack of eight bytes for each thread. */
-enum { PACK = 8, EXCHANGE_RANKS = 8, EXCHANGE_SLICE_BYTES = BLOCK_THREADS * PACK };
+enum { PACK = 8, EXCHANGE_SLICE_BYTES = BLOCK_THREADS * PACK };
+
+/* Each team needs one of a block's 15 spare barriers. More bytes are worth all of its warps. */
+enum { TEAM_TRANSFERS = 15, TEAM_BYTES_PER_WARP = 64 * KIB };
 
 /* Parameters are kept small: 4 KiB of them add most of a microsecond to a launch. */
 enum { WORKS_PER_LAUNCH = CLAIM_COUNTERS, FEW_TRANSFERS = 16 };
@@ -52,14 +55,16 @@ struct exchange_launch {
     uint64_t scalar;
     uint64_t number;
     uint64_t signature;
-    uint32_t bytes;
+    uint32_t chunk_bytes; /* of data, and the same for all chunks */
     uint32_t slice_bytes;
+    struct exchange_shape shape;
+    uint8_t operation;
     uint8_t type;
     uint8_t op;
     bool scalar_is_address;
 };
 
-/* A kernel for FEW_TRANSFERS takes only that much of this structure. */
+/* A kernel for fewer transfers takes only that much of this structure, as a transfer_list. */
 struct transfer_launch {
     struct launch_head head;
     uint64_t number;
@@ -85,6 +90,9 @@ const void *kernel_for_ll128(void);
 const void *kernel_for_simple(muster_type type, muster_op op);
 const void *kernel_for_transfers(size_t count);
 
+/* Launch it with the same number of warps for each transfer. */
+const void *kernel_for_teams(void);
+
 /* Takes the address of one byte; launch it with one thread. */
 const void *kernel_for_damage(void);
 const void *kernel_for_hold(void);
@@ -94,6 +102,14 @@ const void *kernel_for_courier(void);
 
 #ifdef __cplusplus
 }
+
+template <int CAPACITY>
+struct transfer_list {
+    launch_head head;
+    uint64_t number;
+    transfer transfers[CAPACITY];
+};
+static_assert(offsetof(transfer_list<1>, transfers) == offsetof(transfer_launch, transfers), "");
 #endif
 
 #endif

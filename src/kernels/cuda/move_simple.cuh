@@ -11,9 +11,14 @@
 
 enum { LOADS_IN_FLIGHT = 8, TILE = WARP * VECTOR * LOADS_IN_FLIGHT };
 
-/* One warp copies the tile at `start`. */
-DEVICE void copy_tile(const extent &from, const extent &to, uint32_t start)
+/* For copies that never scale. */
+typedef reduction<byte_format, FOLD_SUM> bytewise;
+
+/* One warp copies the tile at `start`. `scalars` is a pack, for a source that is scaled. */
+template <typename Reduction = bytewise>
+DEVICE void copy_tile(const extent &from, const extent &to, uint32_t start, uint64_t scalars = 0)
 {
+    const bool scales = Reduction::SCALES && from.scaled;
     const uint32_t lane = threadIdx.x % WARP;
     const uint32_t end = min(start + TILE, (uint32_t)from.length);
     uint32_t copied = start;
@@ -26,28 +31,36 @@ DEVICE void copy_tile(const extent &from, const extent &to, uint32_t start)
             if (first + i * WARP * VECTOR < copied)
                 vectors[i] = load_vector(from.address + first + i * WARP * VECTOR);
 #pragma unroll
+        for (uint32_t i = 0; i < LOADS_IN_FLIGHT && scales; i++)
+            vectors[i] = make_ulonglong2(Reduction::scale(vectors[i].x, scalars),
+                                         Reduction::scale(vectors[i].y, scalars));
+#pragma unroll
         for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++)
             if (first + i * WARP * VECTOR < copied)
                 store_vector(to.address + first + i * WARP * VECTOR, to.is_link, vectors[i]);
     }
 #pragma unroll 1
-    for (uint32_t offset = copied + lane * PACK; offset < end; offset += WARP * PACK)
-        store_pack(to, offset, load_pack(from, offset));
+    for (uint32_t offset = copied + lane * PACK; offset < end; offset += WARP * PACK) {
+        const uint64_t pack = load_pack(from, offset);
+        store_pack(to, offset, scales ? Reduction::scale(pack, scalars) : pack);
+    }
 }
 
 /* Copies source i to destination i. Tiles are dealt to warps in turn, across all the pairs. */
-template <uint32_t THREADS>
+template <uint32_t THREADS, typename Reduction = bytewise>
 DEVICE void copy_simple(const operands &move)
 {
     uint32_t tile = threadIdx.x / WARP;
 #pragma unroll 1
     for (uint32_t pair = 0; pair < move.source_count; pair++) {
         const extent from = move.sources[pair];
-        const bool in_place = from.address == move.destinations[pair].address;
+        const bool scales = Reduction::SCALES && from.scaled;
+        const bool in_place = from.address == move.destinations[pair].address && !scales;
         const uint32_t tiles = in_place ? 0 : (from.length + TILE - 1) / TILE;
 #pragma unroll 1
         for (; tile < tiles; tile += THREADS / WARP)
-            copy_tile(from, move.destinations[pair], tile * TILE);
+            copy_tile<Reduction>(from, move.destinations[pair], tile * TILE,
+                                 scales ? move.scalars[pair] : 0);
         tile -= tiles;
     }
 }

@@ -125,8 +125,8 @@ DEVICE void await_previous_kernel()
 }
 
 /*
- * Call only when the block has heard from every rank. The next kernel may be anyone's and fill the
- * GPU, and must not keep out a kernel that this one is still waiting for.
+ * Call only when the block has heard from every rank that it may yet wait for. The next kernel may
+ * be anyone's and fill the GPU, and must not keep out a kernel that this one is waiting for.
  */
 DEVICE void admit_next_kernel()
 {

@@ -162,7 +162,10 @@ struct native_format : real_arithmetic<Real> {
     }
 };
 
-/* Narrow types accumulate in float. `Pair` converts two elements at once. */
+/*
+ * Narrow types accumulate in float. `Pair` converts two elements at once, and its product has the
+ * bits of one in float that is then narrowed.
+ */
 template <typename Pair>
 struct narrow_format : real_arithmetic<float> {
     enum { PAIR_BITS = 8 * sizeof(typename Pair::bits), LANES = 2 * 64 / PAIR_BITS };
@@ -199,6 +202,12 @@ struct half_pair {
         const __half2_raw raw = __float22half2_rn(pair);
         return raw.x | (bits)raw.y << 16;
     }
+    DEVICE bits product(bits a, bits b)
+    {
+        const __half2_raw raw = __hmul2(__half2(__half2_raw{(uint16_t)a, (uint16_t)(a >> 16)}),
+                                        __half2(__half2_raw{(uint16_t)b, (uint16_t)(b >> 16)}));
+        return raw.x | (bits)raw.y << 16;
+    }
 };
 
 struct bfloat16_pair {
@@ -211,6 +220,13 @@ struct bfloat16_pair {
     DEVICE bits narrow(float2 pair)
     {
         const __nv_bfloat162_raw raw = __float22bfloat162_rn(pair);
+        return raw.x | (bits)raw.y << 16;
+    }
+    DEVICE bits product(bits a, bits b)
+    {
+        const __nv_bfloat162_raw raw =
+            __hmul2(__nv_bfloat162(__nv_bfloat162_raw{(uint16_t)a, (uint16_t)(a >> 16)}),
+                    __nv_bfloat162(__nv_bfloat162_raw{(uint16_t)b, (uint16_t)(b >> 16)}));
         return raw.x | (bits)raw.y << 16;
     }
 };
@@ -234,7 +250,49 @@ struct fp8_pair {
     {
         return __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, KIND);
     }
+
+    /* In half, a product is exact unless the result would be zero or saturated anyway. */
+    FP8_CONVERSION bits product(bits a, bits b)
+    {
+        return __nv_cvt_halfraw2_to_fp8x2(__hmul2(__half2(__nv_cvt_fp8x2_to_halfraw2(a, KIND)),
+                                                  __half2(__nv_cvt_fp8x2_to_halfraw2(b, KIND))),
+                                          __NV_SATFINITE, KIND);
+    }
 };
+
+/* A pack times a scalar, which fills a pack too. */
+template <typename Format>
+DEVICE uint64_t times(Format, uint64_t pack, uint64_t scalars)
+{
+    lanes<typename Format::lane, Format::LANES> value = Format::decode(pack);
+    const typename Format::lane factor = Format::decode(scalars).lane[0];
+    for (int i = 0; i < Format::LANES; i++)
+        value.lane[i] = Format::multiply(value.lane[i], factor);
+    return Format::encode(value);
+}
+
+/* Every second byte has room for a whole product. */
+DEVICE uint64_t times(byte_format, uint64_t pack, uint64_t scalars)
+{
+    const uint32_t even = 0x00ff00ff, factor = (uint8_t)scalars;
+    uint64_t scaled = 0;
+    for (int shift = 0; shift < 64; shift += 32) {
+        const uint32_t word = (uint32_t)(pack >> shift);
+        scaled |= (uint64_t)__byte_perm((word & even) * factor, (word >> 8 & even) * factor, 0x6240)
+                  << shift;
+    }
+    return scaled;
+}
+
+template <typename Pair>
+DEVICE uint64_t times(narrow_format<Pair>, uint64_t pack, uint64_t scalars)
+{
+    typedef typename Pair::bits bits;
+    uint64_t scaled = 0;
+    for (int shift = 0; shift < 64; shift += narrow_format<Pair>::PAIR_BITS)
+        scaled |= (uint64_t)Pair::product((bits)(pack >> shift), (bits)scalars) << shift;
+    return scaled;
+}
 
 template <typename Format, fold FOLD>
 struct reduction {
@@ -244,11 +302,7 @@ struct reduction {
     /* `scalars` is a pack. Rounding to the type makes a sent input equal to one that is kept. */
     DEVICE uint64_t scale(uint64_t pack, uint64_t scalars)
     {
-        accumulator value = Format::decode(pack);
-        const accumulator factor = Format::decode(scalars);
-        for (int i = 0; i < Format::LANES; i++)
-            value.lane[i] = Format::multiply(value.lane[i], factor.lane[i]);
-        return Format::encode(value);
+        return times(Format(), pack, scalars);
     }
 
     DEVICE accumulator start(uint64_t pack)

@@ -104,19 +104,10 @@ DEVICE void move_step(const channel &on, const ready_step &ready)
             return;
         }
     }
-    operands move = operands_of(ready, now);
-    if (now.kind == STEP_COPY && !Reduction::SCALES) {
-        copy_simple<MOVERS>(move);
-        return;
-    }
-
-    /* A copy that may have to scale is one reduction for each pair. */
-    const uint32_t reductions = now.kind == STEP_COPY ? now.sources : 1;
     if (now.kind == STEP_COPY)
-        move.source_count = move.destination_count = 1;
-#pragma unroll 1
-    for (uint32_t i = 0; i < reductions; i++, move.sources++, move.destinations++, move.scalars++)
-        reduce_simple<Reduction>(move, variant_of(on, now));
+        copy_simple<MOVERS, Reduction>(operands_of(ready, now));
+    else
+        reduce_simple<Reduction>(operands_of(ready, now), variant_of(on, now));
 }
 
 template <typename Reduction>
