@@ -159,14 +159,6 @@ muster_status selection_read_protocols(const char *name, const char *text,
     return read_all(&words, text, selection, error);
 }
 
-struct selection selection_of(unsigned choices)
-{
-    struct selection selection = {0};
-    memset(selection.banned, (uint8_t)~choices, sizeof selection.banned);
-    memset(selection.named, (uint8_t)choices, sizeof selection.named);
-    return selection;
-}
-
 bool selection_ever_names(const struct selection *selection, int choice)
 {
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++)

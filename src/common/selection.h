@@ -31,9 +31,6 @@ muster_status selection_read_algorithms(const char *name, const char *text,
 muster_status selection_read_protocols(const char *name, const char *text,
                                        struct selection *selection, muster_error *error);
 
-/* The same list for all operations. */
-struct selection selection_of(unsigned choices);
-
 static inline bool selection_allows(const struct selection *selection, enum operation operation,
                                     int choice)
 {

@@ -2,6 +2,9 @@
 #ifndef MUSTER_TESTS_ENGINE_DRAFT_H
 #define MUSTER_TESTS_ENGINE_DRAFT_H
 
+#include <string.h>
+
+#include "common/selection.h"
 #include "engine/algorithm.h"
 #include "engine/checker.h"
 #include "tests/support/dice.h"
@@ -18,6 +21,15 @@ static inline struct layout one_island(int ranks)
     struct layout layout;
     layout_make(&layout, NULL, ranks);
     return layout;
+}
+
+/* The same list for all operations. */
+static inline struct selection selection_of(unsigned choices)
+{
+    struct selection selection = {0};
+    memset(selection.banned, (uint8_t)~choices, sizeof selection.banned);
+    memset(selection.named, (uint8_t)choices, sizeof selection.named);
+    return selection;
 }
 
 /*

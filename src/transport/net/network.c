@@ -174,12 +174,6 @@ static bool is_peer(struct network *network, int peer)
     return valid;
 }
 
-void network_connect(struct network *network, int peer)
-{
-    if (is_peer(network, peer))
-        bond_connect(network->bond, peer);
-}
-
 static bool fits(const struct network *network, int peer, const struct parcel *parcel)
 {
     if (parcel->length == 0)

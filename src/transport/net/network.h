@@ -72,9 +72,6 @@ muster_status network_review(struct network *network, struct network_facts *fact
 muster_status network_start(struct network *network, const struct grant *grants,
                             muster_error *error);
 
-/* Starts connecting to a peer, unless that has been done, and does not wait. Sending implies it. */
-void network_connect(struct network *network, int peer);
-
 /*
  * Queues a parcel, which network_progress sends. A peer gets its parcels once each, in this order.
  *

@@ -212,8 +212,10 @@ static void run_out_of_descriptors(struct seat *seat)
         last = copy;
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     /* Rank 1 must accept, and rank 2 must dial. */
-    if (seat->rank != 1)
-        network_connect(station.network, !seat->rank);
+    if (seat->rank != 1) {
+        station.cargo.flows[!seat->rank].to_send = 1;
+        (void)station_step(&station);
+    }
     if (seat->rank > 0) {
         CHECK_STATUS(seat, station_await_failure(&station), MUSTER_SYSTEM);
         CHECK_TEXT(seat, "Too many open files");
