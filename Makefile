@@ -74,9 +74,11 @@ $(tools): $(BUILDDIR)/%: $(BUILDDIR)/obj/src/tools/%.c.o $(call objects_in,src/c
 	$(call link,-Xlinker --gc-sections)
 
 # Every benchmark defines the same symbol, so a program that holds them all needs them renamed.
+# AddressSanitizer adds another, which becomes local.
 $(BUILDDIR)/obj/renamed/%.o: $(BUILDDIR)/obj/src/perf/benchmarks/%.c.o
 	@mkdir -p $(@D)
-	$(quiet)$$($(CC) -print-prog-name=objcopy) --redefine-sym benchmark=$*_benchmark $< $@
+	$(quiet)$$($(CC) -print-prog-name=objcopy) --redefine-sym benchmark=$*_benchmark \
+		--keep-global-symbol $*_benchmark $< $@
 
 $(BUILDDIR)/perf_series: $(call objects_in,src/tools/perf_series.c) $(harness_objects) \
 		$(names:%=$(BUILDDIR)/obj/renamed/%.o) $(library_objects) $(BUILDDIR)/flags/link
