@@ -58,7 +58,10 @@ count_gpus() {
     if ! have nvidia-smi; then
         echo 0
     elif [[ -v CUDA_VISIBLE_DEVICES ]]; then
-        IFS=, read -ra visible <<<"${CUDA_VISIBLE_DEVICES%%-1*}"
+        # An entry of -1 ends the list. A UUID may hold those two characters too.
+        names=,$CUDA_VISIBLE_DEVICES
+        names=${names%%,-1*}
+        IFS=, read -ra visible <<<"${names#,}"
         echo "${#visible[@]}"
     else
         names=$(query_gpus name) || fail "nvidia-smi cannot list the GPUs: ${names//$'\n'/ }"

@@ -27,6 +27,11 @@ setup() {
     expect 1 "make CUDA=unset" "sweep -b 8 -e 64M -f 2 -g 2 -d half."
 }
 
+@test "visible GPUs are counted up to an entry of -1, which a UUID is not" {
+    CUDA_VISIBLE_DEVICES=GPU-8f2c0a11-1b7e,GPU-1a2b,0,-1,1 run "$scripts/quickstart"
+    expect 0 "-g 3."
+}
+
 @test "a driver that does not answer is a failure, not a machine without GPUs" {
     fake nvidia-smi 'echo "Driver/library version mismatch"; exit 18'
     run "$scripts/quickstart"
