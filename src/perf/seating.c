@@ -5,6 +5,7 @@
 #include "perf/seating.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -98,6 +99,15 @@ muster_status seating_choose(const struct options *options, const struct device_
         return FAIL(error, status, "NCCL_TESTS_MIN_BW is set, but there is no usable GPU: %s; %s",
                     reason.text, remedy);
     return MUSTER_OK;
+}
+
+muster_status seating_choose_here(const struct options *options, const struct device_ops **chosen,
+                                  muster_error *error)
+{
+    const char *evidence = seating_gpu_evidence("");
+    if (!evidence && options->device == DEVICE_AUTO && dlopen("libcuda.so.1", RTLD_LAZY))
+        evidence = "the NVIDIA driver's library";
+    return seating_choose(options, &device_cuda, evidence, chosen, error);
 }
 
 muster_status seating_assign(const struct options *options, const struct device_ops *device,

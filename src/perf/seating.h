@@ -16,6 +16,10 @@ muster_status seating_choose(const struct options *options, const struct device_
                              const char *evidence, const struct device_ops **chosen,
                              muster_error *error);
 
+/* The same for this machine, where a driver's library that loads is evidence too. */
+muster_status seating_choose_here(const struct options *options, const struct device_ops **chosen,
+                                  muster_error *error);
+
 /*
  * Seats the -t x -g ranks of one process, which is number `process` on its machine. Whether they
  * share GPUs is left to seating_check.

@@ -5,7 +5,6 @@
  */
 #include "perf/startup.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
@@ -28,10 +27,7 @@ static muster_status find_devices(struct job *job, muster_error *error)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     if (job->engine->load)
         TRY(job->engine->load(&job->library, error));
-    const char *evidence = seating_gpu_evidence("");
-    if (!evidence && job->options.device == DEVICE_AUTO && dlopen("libcuda.so.1", RTLD_LAZY))
-        evidence = "the NVIDIA driver's library";
-    TRY(seating_choose(&job->options, &device_cuda, evidence, &job->device, error));
+    TRY(seating_choose_here(&job->options, &job->device, error));
     job->verifiable = job->device == &device_host ? &verifiable_host : &verifiable_cuda;
     job->streams = job->device == &device_host ? NULL : &streams_cuda;
     TRY(seating_assign(&job->options, job->device, job->host_process, local_seats(job), error));

@@ -155,6 +155,7 @@ Test(perf_refusals, a_broken_driver_never_passes_on_the_cpu)
     command_refused(3, "but no usable GPU", "%s all_reduce_perf -b 8 -e 8", broken);
     REQUIRE(strstr(command.err, "--device cpu"));
     command_run(0, "%s " ALL_REDUCE_CPU " -b 8 -e 8", broken);
+    command_refused(3, "but no usable GPU", "%s muster links --quick", broken);
 }
 
 Test(perf_refusals, a_gate_or_a_demand_for_gpus_never_passes_on_the_cpu)

@@ -88,8 +88,7 @@ static muster_status meet(struct party *party, muster_error *error)
 static muster_status look_round(struct party *party, struct guest *mine, muster_error *error)
 {
     TRY(local_settings_read(&party->local, error));
-    TRY(seating_choose(&party->options, &device_cuda, seating_gpu_evidence(""), &party->device,
-                       error));
+    TRY(seating_choose_here(&party->options, &party->device, error));
     const bool on_gpu = party->device != &device_host;
     muster_error terms;
     error_format(&terms, "%s %d %d", MUSTER_VERSION, on_gpu, party->quick);
