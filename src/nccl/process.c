@@ -28,7 +28,9 @@ static _Thread_local char own_complaint[COMPLAINT_SIZE];
 muster_status process_local_settings(struct local_settings *local, muster_error *error)
 {
     const muster_status status = local_settings_read(local, error);
-    const bool silenced = local->debug == LOG_NOTHING && parse_environment("NCCL_DEBUG");
+    const char *asked = parse_environment("NCCL_DEBUG");
+    const bool silenced = asked && parse_choice("", asked, (const char *const[]){"NONE"}, 1,
+                                                &(int){0}, NULL) == MUSTER_OK;
     if (local->debug >= LOG_WARN || silenced)
         return status;
     local->debug = LOG_WARN;

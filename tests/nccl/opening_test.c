@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
+#include "nccl/process.h"
 #include "tests/nccl/job.h"
 
 TestSuite(nccl_opening, .timeout = 120, .init = job_in_host_memory, .fini = job_clean_up);
@@ -128,4 +129,15 @@ Test(nccl_opening, bad_input_is_refused_with_its_cause)
             ncclCommInitRankConfig(&comms[0], 1, id, 0, &config));
     setenv("MUSTER_TIMEOUT", "soon", 1);
     REFUSED(NCCL_INVALID_ARGUMENT, "MUSTER_TIMEOUT", ncclCommInitAll(comms, JOB_RANKS, NULL));
+}
+
+Test(nccl_opening, only_none_silences_the_warnings)
+{
+    static const char *const values[] = {"NONE", "none", "WARNING", "1", "VERSION"};
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        struct local_settings local;
+        setenv("NCCL_DEBUG", values[i], 1);
+        cr_assert_eq(process_local_settings(&local, NULL), MUSTER_OK);
+        cr_expect_eq(local.debug, i < 2 ? LOG_NOTHING : LOG_WARN, "%s", values[i]);
+    }
 }
