@@ -21,18 +21,25 @@ enum { STREAMS = 2, PORTERS = 4, EVENTS_AT_ONCE = 64 };
 /* One thread fills a NIC up to this. The rank's own thread and its proxy keep two cores. */
 enum { ONE_THREAD_MBPS = 10000, KEPT_CORES = 2 };
 
+int tcp_porters_for(const struct ip_interface *found, int count, int cores)
+{
+    uint64_t mbps = 0;
+    for (int i = 0; i < count; i++)
+        if (found[0].last_resort || !found[i].last_resort)
+            mbps += found[i].mbps ? found[i].mbps : UINT32_MAX;
+    const int spare = cores - KEPT_CORES;
+    return mbps <= ONE_THREAD_MBPS || spare < 2 ? 0 : spare < PORTERS ? spare : PORTERS;
+}
+
 static int count_porters(const struct local_settings *settings, const struct ip_interface *found,
                          int count)
 {
     if (settings->socket_threads >= 0)
         return settings->socket_threads;
-    uint64_t mbps = 0;
-    for (int i = 0; i < count; i++)
-        mbps += found[i].mbps ? found[i].mbps : UINT32_MAX;
     cpu_set_t allowed;
-    const int spare =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) - KEPT_CORES : 0;
-    return mbps <= ONE_THREAD_MBPS || spare < 2 ? 0 : spare < PORTERS ? spare : PORTERS;
+    return tcp_porters_for(found, count,
+                           sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                               : 0);
 }
 
 static void describe(const struct ip_interface *interface, struct nic *nic)

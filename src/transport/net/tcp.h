@@ -2,6 +2,7 @@
 #ifndef MUSTER_TRANSPORT_NET_TCP_H
 #define MUSTER_TRANSPORT_NET_TCP_H
 
+#include "transport/ip.h"
 #include "transport/net/driver.h"
 
 /* At most this much of a payload is read together with its head, and then copied. */
@@ -44,5 +45,11 @@ void tcp_strand_report(struct tcp_strand *strand, const uint64_t *words);
 
 /* Reports the strands that epoll refused as broken. */
 void tcp_break_unwatched(struct tcp_driver *driver);
+
+/*
+ * The threads that move bulk by default, for interfaces that are listed best first. An unknown
+ * speed counts as fast, and last resorts such as loopback count only where there is nothing else.
+ */
+int tcp_porters_for(const struct ip_interface *found, int count, int cores);
 
 #endif
