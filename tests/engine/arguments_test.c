@@ -159,6 +159,7 @@ static void make_bad_calls(const struct team *team, muster_comm *comm, char *mem
         {0, 0, 1, MUSTER_FLOAT, -1, "-1 is not a muster_op"},
         {0, 0, 1, MUSTER_FLOAT, MUSTER_MULSUM, "needs a scalar"},
         {0, 0, SIZE_MAX / 4 + 2, MUSTER_FLOAT, MUSTER_SUM, "no memory holds"},
+        {0, 0, (size_t)1 << 52, MUSTER_DOUBLE, MUSTER_SUM, "no memory holds"},
         {-1, 0, 1, MUSTER_FLOAT, MUSTER_SUM, "input is NULL"},
         {0, -1, 1, MUSTER_FLOAT, MUSTER_SUM, "output is NULL"},
         {0, 66, 1, MUSTER_FLOAT, MUSTER_SUM, "aligned to 4 bytes"},

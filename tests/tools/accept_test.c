@@ -41,7 +41,7 @@ Test(accept, a_figure_beyond_the_links_fails_and_says_where_it_came_from)
 
 Test(accept, wrong_data_fails_whatever_the_variables_allow)
 {
-    command_run(1, "MUSTER_FAULT=corrupt:1 MUSTER_ALLOW_DEGRADED=1 " ACCEPT);
+    command_run(1, "MUSTER_FAULT=corrupt:1 MUSTER_ALLOW_DEGRADED=1 MUSTER_DEVICE=cuda " ACCEPT);
     const char *line = strstr(command.out, "FAIL   wrong ");
     REQUIRE(line && strstr(line, " rank 1: 1 wrong in muster's all_reduce_perf"));
 }

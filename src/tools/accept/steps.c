@@ -4,11 +4,11 @@
 
 #include <dlfcn.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/format.h"
 #include "common/parse.h"
 #include "tools/accept/checks.h"
 #include "tools/accept/hosts.h"
@@ -37,10 +37,7 @@ struct wording {
 __attribute__((format(printf, 2, 3))) static void add_word(struct wording *line, const char *format,
                                                            ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line->words[line->count], sizeof *line->words, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(line->words[line->count], format);
     line->arguments[line->count] = line->words[line->count];
     line->count++;
 }
@@ -101,8 +98,9 @@ static muster_status run_line(const struct tour *tour, struct wording *line, str
     errand->output = leads && prints ? file : NULL;
     errand->limit_seconds = STEP_SECONDS + 2 * demands->timeout_seconds + demands->soak_seconds;
     /* These would hide a fault, or test something else. */
-    errand->variables[0] = (struct variables){4,
+    errand->variables[0] = (struct variables){5,
                                               {{.name = "MUSTER_ALLOW_DEGRADED"},
+                                               {.name = "MUSTER_DEVICE"},
                                                {.name = "NCCL_TESTS_MIN_BW"},
                                                {.name = "NCCL_TESTS_SPLIT"},
                                                {.name = "NCCL_TESTS_SPLIT_MASK"}}};
