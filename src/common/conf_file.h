@@ -6,7 +6,8 @@
 
 /*
  * Exports the NCCL_* variables that are not set yet: from NCCL_CONF_FILE or else ~/.nccl.conf, and
- * then from `root`/etc/nccl.conf. Call it before any thread starts. `taken` says which came from
+ * then from `root`/etc/nccl.conf. It calls setenv, so do so before threads start where
+ * that is possible; libmuster-nccl can only do it in its first call. `taken` says which came from
  * where, or is empty. A value that the engine refuses is MUSTER_INVALID, and exported all the same.
  */
 muster_status conf_files_load(const char *root, muster_error *taken, muster_error *error);

@@ -1,10 +1,8 @@
 /* A blocking job on a thread of its own. */
 #include "engine/task.h"
 
-#include <errno.h>
-#include <signal.h>
-
 #include "common/error.h"
+#include "common/threads.h"
 
 static void *run_job(void *argument)
 {
@@ -17,17 +15,9 @@ muster_status task_begin(struct task *task, task_job *job, void *context, muster
 {
     task->job = job;
     task->context = context;
-
-    /* Signals belong to the program's own threads. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int result = pthread_create(&task->thread, NULL, run_job, task);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = result;
-    task->running = result == 0;
-    return task->running ? MUSTER_OK : FAIL_ERRNO(error, "cannot start a thread");
+    const muster_status status = thread_start(&task->thread, run_job, task, error);
+    task->running = status == MUSTER_OK;
+    return status;
 }
 
 muster_status task_end(struct task *task, muster_error *error)

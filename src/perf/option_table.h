@@ -18,7 +18,7 @@ enum option_kind {
     OPTION_MASK,        /* hexadecimal */
     OPTION_PATH,        /* kept as it is */
     OPTION_ELSEWHERE,   /* a variable that is read where it is used */
-    OPTION_ABSENT       /* nccl-tests has it; only its default, if any, is accepted */
+    OPTION_ABSENT       /* nccl-tests has it; only its default is accepted */
 };
 
 struct option_entry {

@@ -57,9 +57,6 @@ static muster_status read_rank(const struct option_entry *entry, const char *lab
 static muster_status read_absent(const struct option_entry *entry, const char *label,
                                  const char *text, muster_error *error)
 {
-    if (!entry->initial)
-        return FAIL(error, MUSTER_INVALID, "%s is not supported: this version lacks %s", label,
-                    entry->help);
     int64_t value = 0;
     TRY(parse_integer(label, entry->initial, 0, INT64_MAX, &value, error));
     if (parse_integer(label, text, value, value, &value, NULL) != MUSTER_OK)
@@ -289,13 +286,12 @@ void options_print_help(FILE *file)
 
     fputs("\nOptions of nccl-tests that are accepted only with their defaults:\n ", file);
     for (int i = 0; i < option_count; i++)
-        if (option_table[i].kind == OPTION_ABSENT && option_table[i].letter &&
-            option_table[i].initial)
+        if (option_table[i].kind == OPTION_ABSENT)
             fprintf(file, " -%c %s", option_table[i].letter, option_table[i].initial);
 
     fputs("\n\nEnvironment:\n", file);
     for (int i = 0; i < option_count; i++)
-        if (option_table[i].variable && option_table[i].kind != OPTION_ABSENT)
+        if (option_table[i].variable)
             print_variable(file, &option_table[i]);
     for (const struct setting *setting = settings_table; setting->name; setting++)
         fprintf(file, "  %-*s %s\n", VARIABLE_WIDTH, setting->name, setting->help);

@@ -1,10 +1,9 @@
 /* Hands rank 0's records to the writers. The text goes first, since a disk may block. */
 #include "perf/output.h"
 
-#include <stdarg.h>
-
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/format.h"
 #include "perf/progress.h"
 
 muster_status output_open(struct job *job, muster_error *error)
@@ -24,10 +23,7 @@ muster_status output_open(struct job *job, muster_error *error)
 void output_note(struct job *job, const char *format, ...)
 {
     char line[TEXT_LINE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(line, format);
     text_comment(&job->text, "%s", line);
     results_file_note(job->results, line);
 }

@@ -42,6 +42,9 @@ struct damage_values damage_spell(const struct damage *damage, muster_type type)
 
 enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS };
 
+/* In the file of -J. */
+static const char *const placement_keys[PLACEMENTS] = {"out_of_place", "in_place"};
+
 /* Under -I: the time of each timed iteration, of which the first -K are left out of statistics. */
 struct iteration_times {
     const double *microseconds;

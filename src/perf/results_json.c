@@ -20,7 +20,6 @@
 
 enum { NCCL_TESTS_FORMAT_VERSION = 3, MUSTER_FORMAT_VERSION = 1 };
 
-static const char *const half_keys[PLACEMENTS] = {"out_of_place", "in_place"};
 static const char *const iteration_keys[PLACEMENTS] = {"out_of_place_per_iter",
                                                        "in_place_per_iter"};
 
@@ -206,15 +205,15 @@ static bool put_row(FILE *out, const struct run_facts *run, const struct result 
         {"type", json_text(type_names[result->type])},
         {"redop", json_text(result->op_name)},
         {"root", json_sprintf("%6d", result->root)},
-        {half_keys[OUT_OF_PLACE], figures(&halves[OUT_OF_PLACE], run->options.cpu_time)},
+        {placement_keys[OUT_OF_PLACE], figures(&halves[OUT_OF_PLACE], run->options.cpu_time)},
         {each ? iteration_keys[OUT_OF_PLACE] : NULL, iterations(&halves[OUT_OF_PLACE].iterations)},
-        {half_keys[IN_PLACE], figures(&halves[IN_PLACE], run->options.cpu_time)},
+        {placement_keys[IN_PLACE], figures(&halves[IN_PLACE], run->options.cpu_time)},
         {each ? iteration_keys[IN_PLACE] : NULL, iterations(&halves[IN_PLACE].iterations)},
         {"actual_iterations", natural(result->iterations)},
         {"experiment_name", json_text("")},
         {"muster", OBJECT({"timestamp", json_text(spell_utc_time(time(NULL)).text)},
-                          {half_keys[OUT_OF_PLACE], half_additions(result, OUT_OF_PLACE)},
-                          {half_keys[IN_PLACE], half_additions(result, IN_PLACE)})},
+                          {placement_keys[OUT_OF_PLACE], half_additions(result, OUT_OF_PLACE)},
+                          {placement_keys[IN_PLACE], half_additions(result, IN_PLACE)})},
     };
     return put(out, run->rows ? ",\n" : ",\n\"results\": [\n", object_of(row, COUNT_OF(row)), 0);
 }

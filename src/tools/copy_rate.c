@@ -5,26 +5,26 @@
  */
 #include <stdio.h>
 
-#include "tools/stopwatch.h"
+#include "tools/device_timer.h"
 
 int main(int argc, char **argv)
 {
     int device = 0;
-    if (argc != 2 || !stopwatch_read_device(argv[1], &device)) {
+    if (argc != 2 || !device_timer_read_device(argv[1], &device)) {
         fputs("usage: copy_rate gpu|cpu\n", stderr);
         return 2;
     }
-    struct stopwatch watch;
+    struct device_timer timer;
     muster_error error;
     double ns = 0;
-    muster_status status = stopwatch_open(&watch, device, STOPWATCH_BYTES, &error);
+    muster_status status = device_timer_open(&timer, device, DEVICE_TIMER_BYTES, &error);
     if (status == MUSTER_OK)
-        status = stopwatch_time(&watch, stopwatch_copy, NULL, &ns, &error);
-    stopwatch_close(&watch);
+        status = device_timer_time(&timer, device_timer_copy, NULL, &ns, &error);
+    device_timer_close(&timer);
     if (status != MUSTER_OK) {
         fprintf(stderr, "copy_rate: %s\n", error.text);
         return 3;
     }
-    printf("%.1f GB/s\n", 2.0 * STOPWATCH_BYTES / ns);
+    printf("%.1f GB/s\n", 2.0 * DEVICE_TIMER_BYTES / ns);
     return 0;
 }

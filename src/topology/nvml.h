@@ -41,7 +41,7 @@ struct nvml_pci {
     char text[32]; /* 00000000:0C:00.0 */
 };
 
-enum nvml_remote { NVML_REMOTE_GPU = 0, NVML_REMOTE_CPU = 1, NVML_REMOTE_SWITCH = 2 };
+enum nvml_remote { NVML_REMOTE_GPU = 0, NVML_REMOTE_SWITCH = 2 };
 
 /* Those of a single link take its number as their scope. Speeds are in MB/s. */
 enum nvml_field_id {
@@ -55,8 +55,8 @@ enum nvml_field_id {
 
 /* A link that sleeps to save power wakes when it is used. */
 enum { NVML_LINK_DOWN = 0, NVML_LINK_UP = 1, NVML_LINK_ASLEEP = 2 };
-enum { NVML_RECOVERY_NONE = 0, NVML_RECOVERY_RESET = 1, NVML_RECOVERY_REBOOT = 2 };
-enum { NVML_DOUBLE = 0, NVML_UINT32 = 1, NVML_UINT64 = 3, NVML_INT32 = 5, NVML_UINT16 = 6 };
+enum { NVML_RECOVERY_NONE = 0, NVML_RECOVERY_REBOOT = 2 };
+enum { NVML_DOUBLE = 0, NVML_UINT32 = 1, NVML_INT32 = 5, NVML_UINT16 = 6 };
 
 struct nvml_field {
     unsigned id, scope;

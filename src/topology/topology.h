@@ -93,6 +93,9 @@ struct gpu {
 /* Ethernet has no RDMA, and AWS's EFA none that Muster can use. */
 enum port_kind { PORT_INFINIBAND, PORT_ROCE, PORT_ETHERNET, PORT_EFA };
 
+/* Ports give megabits a second, and the rest counts gigabytes. */
+enum { MEGABITS_PER_GIGABYTE = 8000 };
+
 struct nic_port {
     char name[64]; /* "mlx5_0" or "eth0"; empty where a file gives only the PCI device */
     int number;    /* of an RDMA device's port */

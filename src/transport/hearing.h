@@ -26,7 +26,7 @@ void *hearing_statement(const struct hearing *hearing, int rank);
 /* What the call has shown so far. */
 enum presence hearing_presence(const struct hearing *hearing, int rank);
 
-/* Sends the outcome, unless it is NULL, to all who have answered. Accepts a NULL hearing. */
+/* Sends the outcome, unless it is NULL, to all who admitted the call. Accepts a NULL hearing. */
 void hearing_close(struct hearing *hearing, const void *outcome, size_t bytes);
 
 #endif

@@ -9,6 +9,17 @@
 #include "common/error.h"
 #include "transport/descriptors.h"
 
+/* Tells processes apart, also those in different containers. */
+struct process_id {
+    uint64_t pid_namespace;
+    uint64_t pid;
+};
+
+static bool process_id_equal(struct process_id a, struct process_id b)
+{
+    return a.pid_namespace == b.pid_namespace && a.pid == b.pid;
+}
+
 struct offer {
     struct ticket ticket;
     struct process_id process;
@@ -21,7 +32,7 @@ struct exchange {
     struct offer offers[PLAN_MAX_RANKS];
 };
 
-struct process_id process_id(void)
+static struct process_id process_id(void)
 {
     struct stat file;
     return (struct process_id){stat("/proc/self/ns/pid", &file) == 0 ? file.st_ino : 0, getpid()};

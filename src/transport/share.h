@@ -6,19 +6,6 @@
 #include "transport/bootstrap.h"
 #include "transport/shareable.h"
 
-/* Tells processes apart, also those in different containers. */
-struct process_id {
-    uint64_t pid_namespace;
-    uint64_t pid;
-};
-
-struct process_id process_id(void);
-
-static inline bool process_id_equal(struct process_id a, struct process_id b)
-{
-    return a.pid_namespace == b.pid_namespace && a.pid == b.pid;
-}
-
 /* Start from zeros. */
 struct share {
     struct shareable shareable;

@@ -6,7 +6,7 @@
 
 #include "common/selection.h"
 #include "engine/algorithm.h"
-#include "engine/checker.h"
+#include "tests/engine/checker/checker.h"
 #include "tests/support/dice.h"
 
 /* Tests change the plans and the goal. One from text starts as an all-reduce, in place. */

@@ -45,7 +45,7 @@ Test(perf_manual, lists_exactly_the_options_with_their_defaults)
     for (int i = 0; i < option_count; i++) {
         const struct option_entry *entry = &option_table[i];
         char text[128];
-        if (entry->kind == OPTION_ABSENT && entry->letter && entry->initial) {
+        if (entry->kind == OPTION_ABSENT) {
             snprintf(text, sizeof text, " -%c %s", entry->letter, entry->initial);
             require_text(section, text);
         } else if (entry->kind != OPTION_ABSENT && entry->name) {
@@ -73,7 +73,7 @@ Test(perf_manual, lists_exactly_the_variables)
     const char *section = read_section("\n## Environment\n");
     int rows = 0;
     for (int i = 0; i < option_count; i++) {
-        if (option_table[i].variable && option_table[i].kind != OPTION_ABSENT) {
+        if (option_table[i].variable) {
             require_variable(section, option_table[i].variable);
             rows++;
         }

@@ -36,8 +36,7 @@ char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack
 const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t signature,
                              char *unpacked, struct stall *lack);
 
-/* Under LL a slot has no header, and this looks for none. Transfers add one, to compare sizes.
- * Under LL128 there is never one. */
+/* Under LL only transfers and proxied links have headers, and under LL128 there is never one. */
 bool fifo_has_header(const struct fifo *fifo, uint32_t length, uint64_t signature,
                      struct stall *lack);
 

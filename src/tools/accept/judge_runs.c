@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/parse.h"
+#include "perf/records.h"
 #include "tools/accept/checks.h"
 
 static const char *note_with(const struct attempt *attempt, const char *words)
@@ -41,11 +42,10 @@ typedef bool finder(const struct attempt *attempt, struct check *check);
 
 static bool find_wrong_data(const struct attempt *attempt, struct check *check)
 {
-    static const char *const halves[] = {"out_of_place", "in_place"};
     const json_t *rows = json_object_get(attempt->document, "results");
-    for (size_t i = 0; i < json_array_size(rows) * COUNT_OF(halves); i++) {
-        const json_t *row = json_array_get(rows, i / COUNT_OF(halves));
-        const char *half = halves[i % COUNT_OF(halves)];
+    for (size_t i = 0; i < json_array_size(rows) * PLACEMENTS; i++) {
+        const json_t *row = json_array_get(rows, i / PLACEMENTS);
+        const char *half = placement_keys[i % PLACEMENTS];
         const json_t *first = json_object_get(muster_part(row, half), "first_wrong");
         if (!json_is_object(first))
             continue;

@@ -23,11 +23,8 @@ static muster_status write_page(FILE *stream, const json_t *acceptance, muster_e
 {
     struct saved_runs runs = {0};
     (void)saved_runs_take(&runs, acceptance, "accept.json", error);
-    const json_t *links = json_object_get(acceptance, "links");
-    const muster_status status = page_write(
-        stream,
-        &(struct page_content){acceptance, json_is_object(links) ? links : NULL, .runs = &runs},
-        error);
+    const muster_status status =
+        page_write(stream, &(struct page_content){acceptance, .runs = &runs}, error);
     saved_runs_free(&runs);
     return status;
 }

@@ -4,6 +4,9 @@
 
 #include "tools/accept/acceptance.h"
 
+/* Whether plain copies are among the methods that made a finding. */
+bool raw_links_show(const json_t *finding);
+
 /* The first part that plain copies find slow, dead or wrong; or NULL. */
 const char *raw_links_culprit(const struct acceptance *acceptance);
 

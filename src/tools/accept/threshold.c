@@ -9,10 +9,11 @@
 #include "tools/plan/forecast.h"
 #include "topology/models.h"
 #include "topology/sources.h"
+#include "topology/topology.h"
 
 #define BASELINE_SHARE 0.95
 
-enum { MBPS_IN_A_GBPS = 8000, FIRST_BLACKWELL = 100 };
+enum { FIRST_BLACKWELL = 100 };
 
 /* As it was built: all NVLinks of each known model are up, and all ports are as fast as the best.
  */
@@ -31,7 +32,7 @@ static double restore(struct topology *topology)
     uint32_t mbps = 0;
     for (int i = 0; i < topology->port_count; i++)
         mbps = (uint32_t)size_max(mbps, topology->ports[i].mbps);
-    return (double)mbps / MBPS_IN_A_GBPS;
+    return (double)mbps / MEGABITS_PER_GIGABYTE;
 }
 
 /* The model is known to be this far above healthy servers; see docs/choices.md. */

@@ -8,9 +8,10 @@
 #include "engine/fabric.h"
 #include "engine/passage.h"
 #include "engine/wiring.h"
+#include "topology/topology.h"
 #include "transport/net/rail_plan.h"
 
-enum { FIRST_WITH_MULTICAST = 90, MBPS_IN_A_GBPS = 8000 };
+enum { FIRST_WITH_MULTICAST = 90 };
 
 static muster_status complete(struct scenario_request *request, muster_error *error)
 {
@@ -87,7 +88,7 @@ static double port_gbps(const struct scenario *scenario, int index, bool *guesse
     const double slot =
         port->device == TOPOLOGY_NONE ? 0 : pci_link_gbps(topology->devices[port->device].link);
     const double wire = scenario->request.nic_gbps > 0 ? scenario->request.nic_gbps
-                                                       : (double)port->mbps / MBPS_IN_A_GBPS;
+                                                       : (double)port->mbps / MEGABITS_PER_GIGABYTE;
     *guessed |= wire == 0;
     return slot > 0 && wire > 0 ? fmin(slot, wire) : fmax(slot, wire);
 }

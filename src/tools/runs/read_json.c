@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
+#include "perf/records.h"
 #include "tools/fields.h"
 #include "tools/runs/naming.h"
 #include "tools/runs/reader.h"
@@ -53,8 +54,8 @@ static muster_status take_row(struct saved_run *run, const json_t *result, muste
                             .root = root_rank < 0 ? -1 : count_of(root_rank)};
     READER_COPY(row.type, field_text(result, "type"));
     READER_COPY(row.op, field_text(result, "redop"));
-    row.halves[0] = take_half(result, "out_of_place", row.bytes);
-    row.halves[1] = take_half(result, "in_place", row.bytes);
+    for (int half = 0; half < PLACEMENTS; half++)
+        row.halves[half] = take_half(result, placement_keys[half], row.bytes);
     return reader_add_row(run, &row, error);
 }
 

@@ -13,8 +13,6 @@
 #include "common/settings.h"
 #include "perf/records.h"
 
-static const char *const half_keys[PLACEMENTS] = {"out_of_place", "in_place"};
-
 static const json_t *inside(const json_t *object, const char *key, const char *inner_key)
 {
     return json_object_get(json_object_get(object, key), inner_key);
@@ -35,7 +33,7 @@ static bool finds_fault(const json_t *file, muster_error *reason)
     const json_t *rows = json_object_get(file, "results");
     for (size_t i = 0; i < json_array_size(rows) * PLACEMENTS; i++) {
         const json_t *row = json_array_get(rows, i / PLACEMENTS);
-        if (json_number_value(inside(row, half_keys[i % PLACEMENTS], "nwrong")) > 0) {
+        if (json_number_value(inside(row, placement_keys[i % PLACEMENTS], "nwrong")) > 0) {
             error_format(reason, "wrong data at %llu bytes", (unsigned long long)size_of(row));
             return true;
         }
@@ -52,7 +50,8 @@ static double time_at(const json_t *rows, uint64_t bytes)
         for (size_t i = 0; i < json_array_size(rows); i++) {
             const json_t *row = json_array_get(rows, i);
             if (size_of(row) == bytes)
-                samples_add(&times, log(json_number_value(inside(row, half_keys[half], "time"))));
+                samples_add(&times,
+                            log(json_number_value(inside(row, placement_keys[half], "time"))));
         }
         sum += samples_median(&times);
     }

@@ -72,8 +72,10 @@ muster_status bond_create(struct bond **created, const struct bond_config *confi
 /* Closes its strands. Accepts NULL. */
 void bond_destroy(struct bond *bond);
 
-/* These are as in network.h. */
+/* Makes the link with a peer and dials it, unless that has been done. Sending implies it. */
 void bond_connect(struct bond *bond, int peer);
+
+/* These are as in network.h. */
 void bond_send(struct bond *bond, int peer, const struct parcel *parcel);
 bool bond_progress(struct bond *bond);
 bool bond_is_flushed(const struct bond *bond);

@@ -14,24 +14,19 @@
 /* The head start of each address over the next. */
 #define STAGGER_NS (100 * NS_PER_MS)
 
-static void set_option(int socket, int level, int name, int value)
-{
-    setsockopt(socket, level, name, &value, sizeof value);
-}
-
 void dial_guard(int socket)
 {
-    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-    set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, CONNECT_NS / NS_PER_MS);
-    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    (void)ip_set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    (void)ip_set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+    (void)ip_set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+    (void)ip_set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, CONNECT_NS / NS_PER_MS);
+    (void)ip_set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 void dial_settle(int socket, bool within_stack)
 {
-    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 0);
-    set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
+    (void)ip_set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 0);
+    (void)ip_set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
     /* Nothing is congested there, and an algorithm that paces would only add timers. */
     if (within_stack)
         setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
@@ -53,7 +48,7 @@ static int begin(const struct dial_target *target, int index)
     if (target->interface)
         dial_pin(made, target->interface);
     /* A port that is chosen at connect can serve many peers. */
-    set_option(made, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    (void)ip_set_option(made, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     if ((!target->source ||
          bind(made, (struct sockaddr *)&near, ip_socket_address(target->source, 0, &near)) == 0) &&
         (connect(made, (struct sockaddr *)&far, size) == 0 || errno == EINPROGRESS))

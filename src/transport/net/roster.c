@@ -7,9 +7,10 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
+#include "topology/topology.h"
 #include "transport/net/survey.h"
 
-enum { MBPS_PER_GBPS = 8000, STREAMS_PER_RANK = 640 };
+enum { STREAMS_PER_RANK = 640 };
 
 #define SET_TEXT(field, text) snprintf(field, sizeof(field), "%.*s", (int)sizeof(field) - 1, text)
 
@@ -119,8 +120,8 @@ static void read_surveys(struct roster *roster, struct survey *surveys, struct n
         host_mbps = size_min(host_mbps, survey->rails.mbps);
     }
     roster->driver->spare = ~surveys[roster->rank].own;
-    facts->gbps = (double)mbps / MBPS_PER_GBPS;
-    facts->host_gbps = (double)host_mbps / MBPS_PER_GBPS;
+    facts->gbps = (double)mbps / MEGABITS_PER_GIGABYTE;
+    facts->host_gbps = (double)host_mbps / MEGABITS_PER_GIGABYTE;
     if (!roster->rdma)
         return;
     muster_error note;

@@ -7,7 +7,7 @@
  */
 #include <stdlib.h>
 
-#include "engine/checker_parts.h"
+#include "tests/engine/checker/checker_parts.h"
 
 /* A chunk of an output. In place, the reads of the input count as reads of it. */
 struct cell {

@@ -7,8 +7,8 @@
  *
  * A plan that fails is MUSTER_INVALID, and the text names a rank and a step. `error` is never NULL.
  */
-#ifndef MUSTER_ENGINE_CHECKER_H
-#define MUSTER_ENGINE_CHECKER_H
+#ifndef MUSTER_TESTS_ENGINE_CHECKER_H
+#define MUSTER_TESTS_ENGINE_CHECKER_H
 
 #include "common/layout.h"
 #include "muster.h"

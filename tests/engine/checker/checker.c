@@ -1,7 +1,7 @@
 /* The plan checker's entry points, and its count of bytes. */
 #include <string.h>
 
-#include "engine/checker_parts.h"
+#include "tests/engine/checker/checker_parts.h"
 
 muster_status checker_prove_sequence(const struct checker_operation *operations, int count,
                                      muster_error *error)

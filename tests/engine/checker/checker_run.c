@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "common/work.h"
-#include "engine/checker_parts.h"
+#include "tests/engine/checker/checker_parts.h"
 
 struct slot {
     uint32_t operation;

@@ -1,9 +1,9 @@
 /* What the plan checker's files share. */
-#ifndef MUSTER_ENGINE_CHECKER_PARTS_H
-#define MUSTER_ENGINE_CHECKER_PARTS_H
+#ifndef MUSTER_TESTS_ENGINE_CHECKER_PARTS_H
+#define MUSTER_TESTS_ENGINE_CHECKER_PARTS_H
 
 #include "common/error.h"
-#include "engine/checker.h"
+#include "tests/engine/checker/checker.h"
 
 /* A step of some rank. */
 struct site {

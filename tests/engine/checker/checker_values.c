@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "engine/checker_parts.h"
+#include "tests/engine/checker/checker_parts.h"
 
 /* Narrow types are rounded where a step ends, so that is part of a value. */
 enum ending { ENDS_NOTHING, ENDS_STEP, ENDS_COMPLETED };

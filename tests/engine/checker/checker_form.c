@@ -1,5 +1,5 @@
 /* The plan checker's first pass: whether executors can run each plan at all. */
-#include "engine/checker_parts.h"
+#include "tests/engine/checker/checker_parts.h"
 
 static muster_status check_operand(const struct plan *plan, struct site site,
                                    const struct operand *operand, bool source, muster_error *error)
