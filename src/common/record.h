@@ -228,11 +228,12 @@ static inline uint64_t record_mix(uint64_t hash, uint64_t word)
 /* Tells a whole call from one that was read while it was overwritten, or that was damaged. */
 static inline uint64_t record_call_check(const struct record_call *call)
 {
-    uint64_t words[offsetof(struct record_call, check) / sizeof(uint64_t)];
     uint64_t hash = 1;
-    memcpy(words, call, sizeof words);
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        hash = record_mix(hash, words[i]);
+    for (size_t at = 0; at < offsetof(struct record_call, check); at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, (const char *)call + at, sizeof word);
+        hash = record_mix(hash, word);
+    }
     return hash;
 }
 

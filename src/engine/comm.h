@@ -6,6 +6,7 @@
 #include "engine/fabric.h"
 #include "engine/fate.h"
 #include "engine/group.h"
+#include "engine/last_choice.h"
 #include "engine/link_notes.h"
 #include "engine/methods.h"
 #include "engine/nvls.h"
@@ -73,6 +74,7 @@ struct muster_comm {
     muster_window *abandoned; /* see extras_abandon_window */
     struct group group;
     struct drive drive;
+    struct last_choice choice;
     uint64_t operations;
     const char *last_method;
     bool scalars_on_gpu; /* see extras_place_scalars */

@@ -7,7 +7,7 @@
 
 #include "common/error.h"
 
-enum { MOST_OPERATIONS = 1 << 20 };
+enum { MOST_OPERATIONS = 1 << 20, FEW_TRANSFERS = 8 };
 
 /* `array` points to the pointer that may move. */
 static muster_status make_room(struct group *group, void *stream, void *array, size_t count,
@@ -55,6 +55,21 @@ static int by_key(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+/* Most groups have a few transfers, for which qsort takes longer to start than this to finish. */
+static void sort_by_key(struct transfer *items, size_t count)
+{
+    if (count > FEW_TRANSFERS) {
+        qsort(items, count, sizeof *items, by_key);
+        return;
+    }
+    for (size_t next = 1; next < count; next++)
+        for (size_t i = next; i > 0 && items[i - 1].after > items[i].after; i--) {
+            const struct transfer item = items[i];
+            items[i] = items[i - 1];
+            items[i - 1] = item;
+        }
+}
+
 /* A send and the receive that matches it on the peer get the same key, but for its last bit. */
 static void sort_transfers(struct group *group, int rank, int ranks)
 {
@@ -67,7 +82,7 @@ static void sort_transfers(struct group *group, int rank, int ranks)
         const uint32_t distance = (ahead + ranks) % ranks;
         item->after = (earlier[item->peer][item->kind]++ * ranks + distance) * 2 + item->kind;
     }
-    qsort(group->transfers, group->transfer_count, sizeof *group->transfers, by_key);
+    sort_by_key(group->transfers, group->transfer_count);
 }
 
 /* After sorting, a send to this rank itself is directly followed by its receive. */

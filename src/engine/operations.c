@@ -38,7 +38,9 @@ static muster_status check_request(const struct request *request, int ranks, mus
     if (request->root < 0 || request->root >= ranks)
         return FAIL(error, MUSTER_INVALID, "there is no root %d among %d ranks", request->root,
                     ranks);
-    if (request->count > LARGEST_BUFFER / sizeof(uint64_t) / (uint64_t)ranks)
+    const uint64_t most = LARGEST_BUFFER / sizeof(uint64_t);
+    _Static_assert(LARGEST_BUFFER / sizeof(uint64_t) <= UINT64_MAX / PLAN_MAX_RANKS, "no overflow");
+    if (request->count > most || request->count * (uint64_t)ranks > most)
         return FAIL(error, MUSTER_INVALID, "no memory holds %zu elements", request->count);
     return MUSTER_OK;
 }
@@ -84,20 +86,22 @@ static muster_status refuse_work(muster_comm *comm, const struct work *work)
                 "NCCL_ALGO leaves %s only NVLS. %s", operation_names[work->operation], reason);
 }
 
-static muster_status choose_method(muster_comm *comm, struct work *work)
+static muster_status choose_method(muster_comm *comm, const struct request *request, uint64_t bytes)
 {
-    const char *method = comm->methods.as_messages[work->operation]
-                             ? "send"
-                             : methods_choose_work(&comm->methods, window_usable(comm), work);
-    if (!method)
-        return refuse_work(comm, work);
-    const bool misses_switch = comm->nvls.passed && work->route.plan.multicast &&
-                               work->input_shifts && work->output_shifts && !work->multicast.key;
-    const char *without_switch =
-        work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
-    comm->last_method = misses_switch ? without_switch : method;
-    work->method = journal_method(&comm->recorder.journal, comm->last_method);
-    return MUSTER_OK;
+    last_choice_update(&comm->choice, &comm->methods,
+                       (struct grounds){bytes, request->root, request->operation, request->type,
+                                        request->op, window_usable(comm), comm->methods.multicast});
+    return comm->choice.method ? MUSTER_OK : refuse_work(comm, &comm->choice.work);
+}
+
+/* What this rank expects to run, now that the work has its buffers. */
+static const char *method_of(const muster_comm *comm, const struct work *work)
+{
+    if (!work->input_shifts || !work->output_shifts)
+        return comm->choice.staged_method;
+    if (!comm->nvls.passed || !work->route.plan.multicast || work->multicast.key)
+        return comm->choice.method;
+    return work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
 }
 
 static muster_status add_collective(muster_comm *comm, const struct request *request)
@@ -120,21 +124,21 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
         output = input;
     TRY(check_buffers(input, output, request->type, &comm->refusal));
 
-    struct work work = {.input = (const char *)start_of_whole(input),
-                        .output = (char *)start_of_whole(output),
-                        .bytes = whole,
-                        .root = request->root,
-                        .operation = request->operation,
-                        .type = request->type,
-                        .op = request->op};
-    work.scalar_is_address = work.op == MUSTER_MULSUM && comm->scalars_on_gpu;
-    if (work.scalar_is_address)
-        work.scalar = (uintptr_t)request->scalar;
-    else if (work.op == MUSTER_MULSUM)
-        memcpy(&work.scalar, request->scalar, type_size(work.type));
-    window_describe(&work, window_for(comm, input), window_for(comm, output));
-    TRY(choose_method(comm, &work));
-    return group_add_work(&comm->group, &work, request->stream, &comm->refusal);
+    struct group *group = &comm->group;
+    TRY(choose_method(comm, request, whole));
+    TRY(group_add_work(group, &comm->choice.work, request->stream, &comm->refusal));
+    struct work *work = &group->works[group->work_count - 1];
+    work->input = (const char *)start_of_whole(input);
+    work->output = (char *)start_of_whole(output);
+    work->scalar_is_address = work->op == MUSTER_MULSUM && comm->scalars_on_gpu;
+    if (work->scalar_is_address)
+        work->scalar = (uintptr_t)request->scalar;
+    else if (work->op == MUSTER_MULSUM)
+        memcpy(&work->scalar, request->scalar, type_size(work->type));
+    window_describe(work, window_for(comm, input), window_for(comm, output));
+    comm->last_method = method_of(comm, work);
+    work->method = journal_method(&comm->recorder.journal, comm->last_method);
+    return MUSTER_OK;
 }
 
 /* Ends the group that an operation opened for itself. */

@@ -43,7 +43,9 @@ void journal_date(struct journal *journal, struct occasion *occasion,
     occasion->flags = journal->captured ? CALL_CAPTURED : 0;
 }
 
-static void add_call(struct journal *journal, struct record_call *call, struct occasion *occasion)
+/* Inlined, the call's narrow fields meet in a register. Read back from memory, they would stall. */
+__attribute__((always_inline)) static inline void
+add_call(struct journal *journal, struct record_call *call, struct occasion *occasion)
 {
     struct record *record = journal->record;
     call->collectives = record->front.collectives + (call->operation != OPERATION_TRANSFER);

@@ -212,24 +212,17 @@ static void prefetch_tile(const struct cpu_reduction *job, size_t offset)
 
 void cpu_reduce(const struct cpu_reduction *job)
 {
-    const bool plain_copy = job->source_count == 1 && job->divisor == 0 && !job->scalars[0];
     const bool plain_pair = is_plain_pair(job);
-    const size_t stride = plain_copy ? job->bytes : TILE_BYTES;
     const size_t element = type_size(job->type);
     struct tile tile;
-    for (size_t offset = 0; offset < job->bytes; offset += stride) {
-        const size_t bytes = size_min(stride, job->bytes - offset);
-        if (offset + stride < job->bytes)
-            prefetch_tile(job, offset + stride);
+    for (size_t offset = 0; offset < job->bytes; offset += TILE_BYTES) {
+        const size_t bytes = size_min(TILE_BYTES, job->bytes - offset);
+        if (offset + TILE_BYTES < job->bytes)
+            prefetch_tile(job, offset + TILE_BYTES);
         const char *result = plain_pair ? reduce_pair(job, offset, bytes / element, &tile)
                                         : reduce_tile(job, offset, bytes / element, &tile);
-        for (int index = 0; index < job->destination_count; index++) {
-            char *destination = job->destinations[index] + offset;
-            if (destination != result && index < job->streamed)
-                streaming_copy(destination, result, bytes);
-            else if (destination != result)
-                memcpy(destination, result, bytes);
-        }
+        copy_to_all(job->destinations, job->destination_count, job->streamed, offset, result,
+                    bytes);
     }
     if (job->streamed > 0)
         streaming_end();

@@ -7,6 +7,7 @@
 
 #include <stdalign.h>
 
+#include "kernels/cpu/fifo.h"
 #include "kernels/executor.h"
 
 enum work_phase { WORK_NEW, WORK_GREETING, WORK_STEPS, WORK_FAREWELL };
@@ -14,13 +15,18 @@ enum work_phase { WORK_NEW, WORK_GREETING, WORK_STEPS, WORK_FAREWELL };
 struct work_run {
     enum work_phase phase; /* WORK_NEW again once a work is done */
     const struct route *route;
+    uint64_t signature;
     uint64_t offset;
     uint32_t step;
     uint32_t next; /* the first operand, or peer, that is still awaited */
     bool all_registered;
     struct route spread; /* stands in for a multicast route, since a CPU has no switch */
     uint64_t greetings[PLAN_MAX_PEERS][GREETING_FIELDS];
-    char *places[2 * STEP_MAX_WIDTH]; /* the step's sources, then its destinations */
+
+    /* By operand: the step's sources, then its destinations. */
+    char *places[2 * STEP_MAX_WIDTH];
+    uint32_t lengths[2 * STEP_MAX_WIDTH];
+    struct fifo fifos[2 * STEP_MAX_WIDTH];
     const uint64_t *scalars[STEP_MAX_WIDTH];
     alignas(64) char unpacked[2 * STEP_MAX_WIDTH][CPU_LL_SLOT_BYTES];
 };

@@ -2,6 +2,7 @@
 #include "kernels/cpu/fifo.h"
 #include "kernels/cpu/reduce.h"
 #include "kernels/cpu/run.h"
+#include "kernels/cpu/streaming.h"
 
 struct job {
     struct work_run *run;
@@ -14,11 +15,6 @@ static struct fifo fifo_with(const struct job *job, uint32_t peer_index)
 {
     return fifo_open(job->self, plan_peers(&job->run->route->plan)[peer_index], LANE_COLLECTIVE,
                      job->work->protocol);
-}
-
-static uint32_t length_of(const struct job *job, const struct operand *operand)
-{
-    return slice_length(job->run->route, job->work->bytes, operand->chunk, job->run->offset);
 }
 
 static void place_buffer(const struct job *job, const struct operand *operand, uint32_t index)
@@ -37,30 +33,41 @@ static void place_buffer(const struct job *job, const struct operand *operand, u
         job->run->scalars[index] = scalar;
 }
 
+static bool place_slot(const struct job *job, uint32_t index, bool is_source)
+{
+    struct work_run *run = job->run;
+    const struct fifo *fifo = &run->fifos[index];
+    const uint32_t length = run->lengths[index];
+    if (is_source && length == 0 && job->self->proxied &&
+        !fifo_has_header(fifo, 0, run->signature, job->lack))
+        return false;
+    run->places[index] = is_source ? (char *)fifo_filled_slot(fifo, length, run->signature,
+                                                              run->unpacked[index], job->lack)
+                                   : fifo_free_slot(fifo, run->unpacked[index], job->lack);
+    return run->places[index];
+}
+
 static bool resolve_operands(const struct job *job, const struct step *step,
                              const struct operand *operands)
 {
     struct work_run *run = job->run;
-    for (; run->next < (uint32_t)step->sources + step->destinations; run->next++) {
-        const uint32_t index = run->next;
-        const struct operand *operand = &operands[index];
-        if (index < step->sources)
+    const uint32_t sources = step->sources;
+    const uint32_t count = sources + step->destinations;
+    for (uint32_t index = run->next; index < count; index++) {
+        const struct operand operand = operands[index];
+        run->lengths[index] =
+            slice_length(run->route, job->work->bytes, operand.chunk, run->offset);
+        if (index < sources)
             run->scalars[index] = NULL;
-        if (operand->kind != OPERAND_LINK) {
-            place_buffer(job, operand, index);
+        if (operand.kind != OPERAND_LINK) {
+            place_buffer(job, &operand, index);
             continue;
         }
-        const struct fifo fifo = fifo_with(job, operand->peer);
-        if (index < step->sources && job->self->proxied && length_of(job, operand) == 0 &&
-            !fifo_has_header(&fifo, 0, work_signature(job->work), job->lack))
+        run->fifos[index] = fifo_with(job, operand.peer);
+        if (!place_slot(job, index, index < sources)) {
+            run->next = index;
             return false;
-        run->places[index] = index < step->sources
-                                 ? (char *)fifo_filled_slot(&fifo, length_of(job, operand),
-                                                            work_signature(job->work),
-                                                            run->unpacked[index], job->lack)
-                                 : fifo_free_slot(&fifo, run->unpacked[index], job->lack);
-        if (!run->places[index])
-            return false;
+        }
     }
     run->next = 0;
     return true;
@@ -68,7 +75,8 @@ static bool resolve_operands(const struct job *job, const struct step *step,
 
 /*
  * Writing past the caches spares reading a line before it is overwritten, but is slower for a line
- * that is cached, as all are in place. So middling outputs go half each way: only peers' do.
+ * that is cached, as all are in place. So a middling reduction goes half each way: only peers'
+ * outputs are streamed. A middling copy is up to twice as fast through the caches.
  */
 static int streamed_destinations(const struct job *job, const struct step *step,
                                  const struct operand *operands)
@@ -76,7 +84,7 @@ static int streamed_destinations(const struct job *job, const struct step *step,
     enum { MIDDLING = 2 * MIB, LARGE = 16 * MIB }; /* the outputs of all ranks */
     const uint64_t outputs = job->work->bytes * job->self->ranks;
     if (!job->run->route->plan.direct || job->work->input == job->work->output ||
-        outputs < MIDDLING)
+        outputs < (step->completes ? MIDDLING : LARGE))
         return 0;
     int count = 0;
     while (count < step->destinations &&
@@ -88,36 +96,48 @@ static int streamed_destinations(const struct job *job, const struct step *step,
 static void move_data(const struct job *job, const struct step *step,
                       const struct operand *operands)
 {
+    const struct work_run *run = job->run;
     const bool pairwise = step->kind == STEP_COPY;
-    for (int i = 0; i < (pairwise ? step->sources : 1); i++)
-        cpu_reduce(&(struct cpu_reduction){
-            .sources = (const char *const *)&job->run->places[i],
-            .scalars = &job->run->scalars[i],
-            .destinations = &job->run->places[step->sources + i],
-            .source_count = pairwise ? 1 : step->sources,
-            .destination_count = pairwise ? 1 : step->destinations,
-            .bytes = length_of(job, &operands[i]),
-            .type = job->work->type,
-            .op = job->work->op,
-            .divisor = step->completes && job->work->op == MUSTER_AVG ? job->self->ranks : 0,
-            .streamed = streamed_destinations(job, step, operands),
-        });
+    const int sources = pairwise ? 1 : step->sources;
+    const int destinations = pairwise ? 1 : step->destinations;
+    const uint32_t divisor = step->completes && job->work->op == MUSTER_AVG ? job->self->ranks : 0;
+    const int streamed = streamed_destinations(job, step, operands);
+    for (int i = 0; i < (pairwise ? step->sources : 1); i++) {
+        char *const *to = &run->places[step->sources + i];
+        if (sources == 1 && divisor == 0 && !run->scalars[i])
+            copy_to_all(to, destinations, streamed, 0, run->places[i], run->lengths[i]);
+        else
+            cpu_reduce(&(struct cpu_reduction){
+                .sources = (const char *const *)&run->places[i],
+                .scalars = &run->scalars[i],
+                .destinations = to,
+                .source_count = sources,
+                .destination_count = destinations,
+                .bytes = run->lengths[i],
+                .type = job->work->type,
+                .op = job->work->op,
+                .divisor = divisor,
+                .streamed = streamed,
+            });
+    }
+    if (streamed > 0)
+        streaming_end();
 }
 
 /* Data first: a peer is more likely to be waiting for it than for a credit. */
 static void publish_slots(const struct job *job, const struct step *step,
                           const struct operand *operands)
 {
+    const struct work_run *run = job->run;
     for (int index = step->sources + step->destinations; index-- > 0;) {
         if (operands[index].kind != OPERAND_LINK)
             continue;
-        const struct fifo fifo = fifo_with(job, operands[index].peer);
+        const struct fifo *fifo = &run->fifos[index];
         if (index < step->sources)
-            fifo_hand_back(&fifo);
+            fifo_hand_back(fifo);
         else
-            fifo_publish(&fifo, job->run->places[index], length_of(job, &operands[index]),
-                         work_signature(job->work),
-                         fifo.protocol == PROTOCOL_SIMPLE || job->self->proxied);
+            fifo_publish(fifo, run->places[index], run->lengths[index], run->signature,
+                         fifo->protocol == PROTOCOL_SIMPLE || job->self->proxied);
     }
 }
 
@@ -146,7 +166,7 @@ static void greet_peers(const struct job *job)
     for (uint32_t index = 0; index < work->route.plan.peer_count; index++) {
         const struct fifo fifo = fifo_with(job, index);
         uint64_t said[GREETING_FIELDS] = {
-            [GREET_SCALAR] = work->scalar, [GREET_SIGNATURE] = work_signature(work)};
+            [GREET_SCALAR] = work->scalar, [GREET_SIGNATURE] = job->run->signature};
         if (work->input_shifts && work->output_shifts) {
             said[GREET_INPUT] = (uintptr_t)work->input + work->input_shifts[fifo.peer];
             said[GREET_OUTPUT] = (uintptr_t)work->output + work->output_shifts[fifo.peer];
@@ -161,7 +181,7 @@ static bool hear_greetings(const struct job *job)
     for (; run->next < run->route->plan.peer_count; run->next++) {
         const struct fifo fifo = fifo_with(job, run->next);
         uint64_t *said = run->greetings[run->next];
-        if (!fifo_has_greeting(&fifo, work_signature(job->work), said, job->lack))
+        if (!fifo_has_greeting(&fifo, run->signature, said, job->lack))
             return false;
         run->all_registered &= said[GREET_OUTPUT] != 0;
     }
@@ -198,6 +218,7 @@ static void start(const struct job *job)
         run->spread.plan = plan_spread(&run->route->plan);
         run->route = &run->spread;
     }
+    run->signature = work_signature(job->work);
     run->offset = run->step = run->next = 0;
     run->phase = run->route->plan.direct ? WORK_GREETING : WORK_STEPS;
     if (run->route->plan.direct)

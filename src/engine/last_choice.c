@@ -1,0 +1,19 @@
+/* The method of a communicator's last collective. */
+#include "engine/last_choice.h"
+
+void last_choice_renew(struct last_choice *last, const struct methods *methods,
+                       struct grounds grounds)
+{
+    struct work *work = &last->work;
+    last->grounds = grounds;
+    *work = (struct work){.bytes = grounds.bytes,
+                          .root = grounds.root,
+                          .operation = grounds.operation,
+                          .type = grounds.type,
+                          .op = grounds.op};
+    last->method = last->staged_method = methods->as_messages[work->operation]
+                                             ? "send"
+                                             : methods_choose_work(methods, grounds.windows, work);
+    if (work->route.plan.direct)
+        last->method = method_name(methods_fastest(methods, grounds.windows, work));
+}
