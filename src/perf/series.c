@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "common/hash.h"
 #include "perf/modes.h"
 #include "perf/output.h"
 #include "perf/rows.h"
@@ -61,6 +62,17 @@ muster_status series_validate(const struct job *job, muster_error *error)
         TRY(status);
     }
     return MUSTER_OK;
+}
+
+uint64_t series_digest(const struct job *job)
+{
+    uint64_t digest = HASH_START;
+    for (const struct invocation *next = job->series; next; next = next->next) {
+        digest = hash_text(digest, next->benchmark->name);
+        for (int i = 1; i < next->argc; i++)
+            digest = hash_text(digest, next->argv[i]);
+    }
+    return digest;
 }
 
 static muster_status turn_to(struct rank *rank, const struct invocation *next, uint64_t capacity)

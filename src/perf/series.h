@@ -11,6 +11,9 @@
 /* Refuses a series that could not run to its end. The first sweep has been validated. */
 muster_status series_validate(const struct job *job, muster_error *error);
 
+/* Equal on processes that were given the same later sweeps, word for word. */
+uint64_t series_digest(const struct job *job);
+
 /* On all ranks, after the first sweep. Each prints what its own program would, until one fails. */
 muster_status series_run(struct rank *rank);
 

@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/host.h"
+#include "perf/series.h"
 
 /* It stays first and the same in every version, so that any two can compare it. */
 struct identity {
@@ -17,6 +18,7 @@ struct terms {
     struct options options;
     struct settings settings;
     int first_of_group;
+    uint64_t series;
     uint64_t digest;
     bool fixed;
     uint64_t fixed_bytes;
@@ -92,6 +94,8 @@ static muster_status compare_terms(struct job *job, const struct terms *all)
     for (int process = 1; process < job->launch.processes; process++) {
         char option[64];
         const char *name = settings_difference(&all[0].settings, &all[process].settings);
+        if (all[0].series != all[process].series)
+            name = "the later sweeps of their series";
         if (options_differ(&all[0].options, &all[process].options, option, sizeof option))
             name = option;
         if (name)
@@ -148,6 +152,7 @@ static bool same_terms(struct job *job)
     struct terms mine = {.options = job->options,
                          .settings = job->settings,
                          .first_of_group = job->place.first,
+                         .series = series_digest(job),
                          .machine = host_machine(),
                          .stack = host_stack()};
     if (job->benchmark->fixed_size)

@@ -42,6 +42,19 @@ Test(mpi_series, a_sweep_that_fails_is_the_last_and_fails_the_job)
     REQUIRE(occurrences(command.out, ": 0 OK") == 1);
 }
 
+Test(mpi_series, processes_that_differ_in_a_later_sweep_are_refused_before_the_first)
+{
+    require_mpi();
+    static const char *const others[] = {"", " -- reduce --device cpu -b 8 -e 16"};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        command_run(2,
+                    MPIRUN " -np 1 " FIRST " -- reduce --device cpu -b 8 -e 8 : -np 1 " FIRST "%s",
+                    others[i]);
+        REQUIRE(strstr(command.err, "processes 0 and 1 differ in the later sweeps"));
+        REQUIRE(!strstr(command.out, "test starting"));
+    }
+}
+
 Test(series, what_cannot_run_is_refused)
 {
     command_refused(2, "'al' is no benchmark", FIRST " -- al");
