@@ -113,10 +113,8 @@ static void move_to_file(struct log *log, const struct local_settings *settings)
     log_line(log, log->level < LOG_WARN ? log->level : LOG_WARN, "%s", why.text);
 }
 
-muster_status log_open(struct log *log, const struct local_settings *settings, int rank,
-                       muster_error *error)
+void log_open(struct log *log, const struct local_settings *settings, int rank)
 {
-    (void)error;
     char host[HOST_NAME_SIZE];
     *log = (struct log){.level = settings->debug, .descriptor = STDOUT_FILENO};
     const int length =
@@ -129,7 +127,6 @@ muster_status log_open(struct log *log, const struct local_settings *settings, i
         if (settings->ignored >> (setting - settings_table) & 1)
             log_line(log, LOG_WARN, "ignoring the value of %s, which takes: %s", setting->name,
                      setting->help);
-    return MUSTER_OK;
 }
 
 void log_close(struct log *log)

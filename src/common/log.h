@@ -12,8 +12,7 @@ struct log {
 };
 
 /* Opens NCCL_DEBUG_FILE. Without one it takes stdout; also, saying why, if it cannot be written. */
-muster_status log_open(struct log *log, const struct local_settings *settings, int rank,
-                       muster_error *error);
+void log_open(struct log *log, const struct local_settings *settings, int rank);
 void log_close(struct log *log);
 
 /* Writes one whole line, which starts with `#`, if the level asks for it. From any thread. */

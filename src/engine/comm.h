@@ -16,6 +16,7 @@
 #include "engine/task.h"
 #include "engine/wiring.h"
 #include "topology/binding.h"
+#include "transport/links.h"
 #include "transport/proxy.h"
 
 struct muster_comm {

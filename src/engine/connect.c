@@ -11,8 +11,9 @@ static muster_status meet(muster_comm *comm, muster_error *error)
     TRY(bootstrap_join(&comm->bootstrap, &comm->id, &config, error));
     fate_bind(&comm->fate, comm->bootstrap, NULL);
 
+    log_open(&comm->log, &comm->local, comm->rank);
+
     /* Only now, so that the other ranks hear if it fails. */
-    TRY(log_open(&comm->log, &comm->local, comm->rank, error));
     comm->device_ops->ignore_captures();
     TRY(comm->device_ops->select(comm->device, error));
     TRY(comm->device_ops->describe(comm->device, &comm->device_info, error));

@@ -2,6 +2,7 @@
 #ifndef MUSTER_ENGINE_METHODS_H
 #define MUSTER_ENGINE_METHODS_H
 
+#include "common/work.h"
 #include "engine/algorithm.h"
 #include "engine/model.h"
 

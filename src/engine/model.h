@@ -7,8 +7,8 @@
 
 #include "common/link.h"
 #include "common/settings.h"
-#include "transport/links.h"
 #include "transport/net/network.h"
+#include "transport/wiring.h"
 
 /* Ways to move a plan's data: the protocols, and peers' buffers, directly or through multicast. */
 enum { WAY_LL128 = PROTOCOL_LL128, WAY_DIRECT, WAY_MULTICAST, WAY_COUNT };

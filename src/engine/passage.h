@@ -3,7 +3,7 @@
 #define MUSTER_ENGINE_PASSAGE_H
 
 #include "topology/topology.h"
-#include "transport/links.h"
+#include "transport/wiring.h"
 
 /* One rank's view of its island. */
 struct outlook {

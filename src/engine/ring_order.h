@@ -2,7 +2,7 @@
 #ifndef MUSTER_ENGINE_RING_ORDER_H
 #define MUSTER_ENGINE_RING_ORDER_H
 
-#include "transport/links.h"
+#include "transport/wiring.h"
 
 /* Sets the layout's ring from the links. Where no order is better, it follows the ranks. */
 void ring_order_choose(struct wiring *wiring);

@@ -46,7 +46,7 @@ static void start(void)
     conf_status = conf_files_load("", &taken, &conf_error);
     (void)process_local_settings(&local, NULL);
     local.ignored = 0; /* each communicator names those */
-    (void)log_open(&shared_log, &local, -1, NULL);
+    log_open(&shared_log, &local, -1);
     if (parse_environment("NCCL_DEBUG"))
         log_line(&shared_log, LOG_VERSION, "Muster %s is loaded in place of NCCL %d.%d",
                  muster_version(), NCCL_ABI_VERSION / 10000, NCCL_ABI_VERSION / 100 % 100);

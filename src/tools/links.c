@@ -143,7 +143,7 @@ static muster_status inspect(struct inspection *inspection, muster_error *error)
     pthread_mutex_unlock(&inspection->board.lock);
 
     /* Only now, since mpirun kills process 0 when another exits with a failure. */
-    TRY(party_broadcast(party->meeting, &verdict, sizeof verdict, error));
+    TRY(bootstrap_broadcast(party->meeting, 0, true, &verdict, sizeof verdict, error));
     inspection->watchdog.verdict = (int)verdict;
     return MUSTER_OK;
 }

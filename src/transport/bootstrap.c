@@ -312,6 +312,19 @@ muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error
     return bootstrap_all_gather(bootstrap, NULL, 0, NULL, error);
 }
 
+muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool listens, void *data,
+                                  size_t bytes, muster_error *error)
+{
+    char *all = listens ? calloc((size_t)bootstrap->config.ranks, bytes) : NULL;
+    if (listens && !all)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    const muster_status status = bootstrap_all_gather(bootstrap, data, bytes, all, error);
+    if (status == MUSTER_OK && listens)
+        memcpy(data, all + (size_t)root * bytes, bytes);
+    free(all);
+    return status;
+}
+
 muster_status bootstrap_clock_offset(struct bootstrap *bootstrap, uint64_t *offset_ns,
                                      muster_error *error)
 {

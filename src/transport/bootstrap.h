@@ -86,6 +86,10 @@ muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine
                                    void *all, muster_error *error);
 muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error);
 
+/* Replaces `data` with that of `root`, on every rank that `listens`. */
+muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool listens, void *data,
+                                  size_t bytes, muster_error *error);
+
 /*
  * How far this host's clock_now() is ahead of rank 0's, modulo 2^64, to within half of the shortest
  * of a few round trips. It involves no other rank, and belongs to the thread that does exchanges.

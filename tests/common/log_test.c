@@ -18,7 +18,7 @@ static struct log open_log(const char *name, enum log_level level, int rank)
     struct local_settings settings = {.debug = level};
     struct log log;
     snprintf(settings.debug_file, sizeof settings.debug_file, "%s/%s", folder_path(), name);
-    (void)log_open(&log, &settings, rank, NULL);
+    log_open(&log, &settings, rank);
     return log;
 }
 

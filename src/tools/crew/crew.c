@@ -33,28 +33,16 @@ muster_status crew_gather(struct crew *crew, const void *mine, size_t bytes, voi
     return MUSTER_OK;
 }
 
-/* Replaces `data` with that of one process, in every process that `listens`. */
-static muster_status take_from(struct crew *crew, int process, bool listens, void *data,
-                               size_t bytes, muster_error *error)
-{
-    char *all = listens ? calloc((size_t)crew->launch.processes, bytes) : NULL;
-    if (listens && !all)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    const muster_status status = crew_gather(crew, data, bytes, all, error);
-    if (status == MUSTER_OK && listens)
-        memcpy(data, all + (size_t)process * bytes, bytes);
-    free(all);
-    return status;
-}
-
 muster_status crew_share(struct crew *crew, void *data, size_t bytes, muster_error *error)
 {
-    return take_from(crew, 0, true, data, bytes, error);
+    return crew->meeting ? bootstrap_broadcast(crew->meeting, 0, true, data, bytes, error)
+                         : MUSTER_OK;
 }
 
 muster_status crew_quote(struct crew *crew, int process, muster_error *text, muster_error *error)
 {
-    TRY(take_from(crew, process, crew->speaks, text, sizeof *text, error));
+    if (crew->meeting)
+        TRY(bootstrap_broadcast(crew->meeting, process, crew->speaks, text, sizeof *text, error));
     if (process != 0)
         error_format(text, "process %d: %s", process, text->text);
     return MUSTER_OK;

@@ -153,7 +153,7 @@ static muster_status run_suspects(struct course *course, muster_error *error)
             fewest = charges;
             deadline = clock_now() + patience;
         }
-        TRY(party_broadcast(outpost->table, &next, sizeof next, error));
+        TRY(bootstrap_broadcast(outpost->table, 0, true, &next, sizeof next, error));
         if (next.tie < 0)
             return MUSTER_OK;
         watchdog_describe(outpost->party->watchdog, "measuring %s again",

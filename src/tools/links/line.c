@@ -8,7 +8,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "tools/links/bout.h"
-#include "transport/net/dial.h"
+#include "transport/net/sockets.h"
 
 enum { MOST_CALLERS = 8, MOST_SWAPPED = 128 };
 
@@ -23,10 +23,10 @@ struct porch {
     int arrivals;
 };
 
-static int call(const struct bout *bout, const struct knock *knock, struct dial_limit limit)
+static int call(const struct bout *bout, const struct knock *knock, struct socket_limit limit)
 {
     const struct outpost *outpost = bout->outpost;
-    struct dial_target target = {
+    struct socket_target target = {
         .addresses = {ip_loopback}, .count = 1, .port = outpost->ports[bout_peer(bout)]};
     if (knock->pinned) {
         const struct nic *own = &outpost->mesh.nics[bout->tie->nics[0]].nic;
@@ -36,8 +36,8 @@ static int call(const struct bout *bout, const struct knock *knock, struct dial_
     } else if (outpost->roster.driver) {
         target.count = roster_doors(&outpost->roster, bout_peer(bout), target.addresses);
     }
-    const int socket = dial_connect(&target, limit);
-    if (socket < 0 || dial_write(socket, knock, sizeof *knock, limit))
+    const int socket = socket_connect(&target, limit);
+    if (socket < 0 || socket_write(socket, knock, sizeof *knock, limit))
         return socket;
     wire_close(socket);
     errno = ECONNRESET;
@@ -75,7 +75,7 @@ static int look_at_porch(struct porch *porch, const struct knock *expected)
     return -1;
 }
 
-static int answer(const struct bout *bout, const struct knock *expected, struct dial_limit limit)
+static int answer(const struct bout *bout, const struct knock *expected, struct socket_limit limit)
 {
     struct porch porch = {0};
     for (int i = 0; i <= MOST_CALLERS; i++)
@@ -88,7 +88,7 @@ static int answer(const struct bout *bout, const struct knock *expected, struct 
         if (porch.watched[i].fd >= 0)
             wire_close(porch.watched[i].fd);
     if (socket >= 0 && expected->pinned)
-        dial_pin(socket, bout->outpost->mesh.nics[bout->tie->nics[1]].nic.name);
+        socket_pin(socket, bout->outpost->mesh.nics[bout->tie->nics[1]].nic.name);
     errno = ETIMEDOUT;
     return socket;
 }
@@ -98,8 +98,8 @@ muster_status line_connect(const struct bout *bout, bool pinned, int *socket, mu
     const struct party *party = bout->outpost->party;
     const struct knock knock = {party->secret, bout->serial, pinned};
     const uint64_t patience = (pinned ? party_link_patience : party_engine_patience)(party);
-    *socket =
-        (bout->end ? answer : call)(bout, &knock, (struct dial_limit){clock_now() + patience, -1});
+    *socket = (bout->end ? answer : call)(bout, &knock,
+                                          (struct socket_limit){clock_now() + patience, -1});
     if (*socket >= 0) {
         (void)ip_set_option(*socket, IPPROTO_TCP, TCP_NODELAY, 1);
         return MUSTER_OK;
@@ -131,9 +131,9 @@ muster_status line_swap(struct bout *bout, muster_status status, void *data, siz
 
     /* The peer may first sit out a deadline of its own. */
     const uint64_t patience = 2 * party_engine_patience(bout->outpost->party);
-    const struct dial_limit limit = {clock_now() + patience, -1};
-    if (bout->line >= 0 && !(dial_write(bout->line, mine, sizeof *mine, limit) &&
-                             dial_read(bout->line, theirs, sizeof *theirs, limit)))
+    const struct socket_limit limit = {clock_now() + patience, -1};
+    if (bout->line >= 0 && !(socket_write(bout->line, mine, sizeof *mine, limit) &&
+                             socket_read(bout->line, theirs, sizeof *theirs, limit)))
         return status != MUSTER_OK ? status
                                    : FAIL_ERRNO(error, "no word from rank %d", bout_peer(bout));
     if (bytes)

@@ -233,7 +233,7 @@ muster_status outpost_open(struct outpost *outpost, muster_error *error)
                                             watchdog_fail, party->watchdog, &party->local};
     outpost->host_memory.device = outpost->wire_memory.device = party->device;
     TRY(bootstrap_join(&outpost->table, &party->id, &config, error));
-    TRY(log_open(&outpost->log, &party->local, outpost->rank, error));
+    log_open(&outpost->log, &party->local, outpost->rank);
     TRY(mesh_open(&outpost->mesh, party->seats, party->hosts, party->ranks, error));
     TRY(take_device(outpost, error));
     TRY(find_local_ties(outpost, error));

@@ -43,18 +43,6 @@ uint64_t party_patience(const struct party *party)
     return (uint64_t)(party->options.timeout_seconds * NS_PER_S) + 3 * party_engine_patience(party);
 }
 
-muster_status party_broadcast(struct bootstrap *bootstrap, void *data, size_t bytes,
-                              muster_error *error)
-{
-    char *all = calloc((size_t)bootstrap_config(bootstrap)->ranks, bytes);
-    const muster_status status = all ? bootstrap_all_gather(bootstrap, data, bytes, all, error)
-                                     : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    if (status == MUSTER_OK)
-        memcpy(data, all, bytes);
-    free(all);
-    return status;
-}
-
 static muster_status agree(struct party *party, muster_status status, muster_error *error)
 {
     return party->launch.processes > 1 ? share_outcome(party->meeting, status, error) : status;
@@ -203,8 +191,8 @@ muster_status party_join(struct party *party, muster_error *error)
     free(guests);
     TRY(status);
     TRY(agree(party, open_hub(party, error), error));
-    TRY(party_broadcast(party->meeting, &party->secret, sizeof party->secret, error));
-    return party_broadcast(party->meeting, &party->id, sizeof party->id, error);
+    TRY(bootstrap_broadcast(party->meeting, 0, true, &party->secret, sizeof party->secret, error));
+    return bootstrap_broadcast(party->meeting, 0, true, &party->id, sizeof party->id, error);
 }
 
 void party_leave(struct party *party)

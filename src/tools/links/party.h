@@ -37,8 +37,4 @@ uint64_t party_link_patience(const struct party *party);
 uint64_t party_engine_patience(const struct party *party);
 uint64_t party_patience(const struct party *party);
 
-/* Collective. Gives all the `data` of the first. */
-muster_status party_broadcast(struct bootstrap *bootstrap, void *data, size_t bytes,
-                              muster_error *error);
-
 #endif

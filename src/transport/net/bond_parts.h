@@ -106,7 +106,7 @@ struct bond_link {
     muster_error knock_failure;
     uint64_t up_at; /* when its first rail came up; or 0 */
     bool settled;   /* its first rails have come up or been given up, so pieces may go */
-    bool joined;    /* a handshake has succeeded */
+    bool joined;    /* an introduction has succeeded */
     bool last_try;
     uint64_t stranded_at; /* since when it has had no rail; or 0 */
     bool said_goodbye;

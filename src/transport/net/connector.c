@@ -1,6 +1,7 @@
 /*
- * Three crews run the handshakes, so that none waits for a thread that waits for it: one answers,
- * one calls for links that are needed, and one tries lost rails, whose calls mostly time out.
+ * Three crews run the introductions, so that none waits for a thread that waits for it: one
+ * answers, one calls for links that are needed, and one tries lost rails, whose calls mostly time
+ * out.
  */
 #include "transport/net/connector.h"
 
@@ -14,8 +15,8 @@
 
 #include "common/error.h"
 #include "transport/net/crew.h"
-#include "transport/net/dial.h"
-#include "transport/net/handshake.h"
+#include "transport/net/introduction.h"
+#include "transport/net/sockets.h"
 
 enum { ANSWERERS, CALLERS, REPAIRERS, CREWS };
 enum { ANSWERING_HANDS = 8, CALLING_HANDS = 16, REPAIRING_HANDS = 8 };
@@ -25,7 +26,7 @@ enum { STARTED, CLOSING, RESULTS, SIGNALS };
 
 struct task {
     struct errand errand;
-    struct handshake handshake;
+    struct introduction introduction;
     struct strand_card theirs;
     bool answers, succeeded;
 };
@@ -78,13 +79,13 @@ static struct task *new_task(struct connector *connector, const struct call *cal
 {
     struct task *task = calloc(1, sizeof *task);
     if (task)
-        task->handshake = (struct handshake){.crossings = &connector->crossings,
-                                             .roster = connector->roster,
-                                             .closing = connector->signals[CLOSING],
-                                             .timeout_ns = connector->timeout_ns,
-                                             .call = *call,
-                                             .lane = lane,
-                                             .socket = -1};
+        task->introduction = (struct introduction){.crossings = &connector->crossings,
+                                                   .roster = connector->roster,
+                                                   .closing = connector->signals[CLOSING],
+                                                   .timeout_ns = connector->timeout_ns,
+                                                   .call = *call,
+                                                   .lane = lane,
+                                                   .socket = -1};
     else
         post_shortage(connector, "no memory to connect to another rank", false);
     return task;
@@ -92,25 +93,25 @@ static struct task *new_task(struct connector *connector, const struct call *cal
 
 static void free_task(struct task *task)
 {
-    handshake_release(&task->handshake);
+    introduction_release(&task->introduction);
     free(task);
 }
 
 /* False if the connector closes first. */
-static bool await_start(struct connector *connector, struct handshake *handshake)
+static bool await_start(struct connector *connector, struct introduction *introduction)
 {
-    if (!dial_await(connector->signals[STARTED], POLLIN,
-                    (struct dial_limit){WIRE_NEVER, handshake->closing}))
+    if (!socket_await(connector->signals[STARTED], POLLIN,
+                      (struct socket_limit){WIRE_NEVER, introduction->closing}))
         return false;
-    handshake->grant = atomic_load(&connector->grants) + handshake->call.peer;
+    introduction->grant = atomic_load(&connector->grants) + introduction->call.peer;
     return true;
 }
 
 static void answer(void *context, struct errand *errand)
 {
     struct task *task = (struct task *)errand;
-    task->succeeded =
-        await_start(context, &task->handshake) && handshake_answer(&task->handshake, &task->theirs);
+    task->succeeded = await_start(context, &task->introduction) &&
+                      introduction_answer(&task->introduction, &task->theirs);
     if (task->succeeded)
         post(context, task);
     else
@@ -121,12 +122,13 @@ static void call_lanes(void *context, struct errand *errand)
 {
     struct connector *connector = context;
     struct task *task = (struct task *)errand;
-    const struct call call = task->handshake.call;
+    const struct call call = task->introduction.call;
     for (int next = 1; task; next++) {
-        struct handshake *handshake = &task->handshake;
-        const bool succeeded = await_start(connector, handshake) && handshake_call(handshake);
-        if (handshake->no_descriptors)
-            post_shortage(connector, handshake->error.text, true);
+        struct introduction *introduction = &task->introduction;
+        const bool succeeded =
+            await_start(connector, introduction) && introduction_call(introduction);
+        if (introduction->no_descriptors)
+            post_shortage(connector, introduction->error.text, true);
         task->succeeded = succeeded;
         post(connector, task);
         task = succeeded && next < call.lanes ? new_task(connector, &call, next) : NULL;
@@ -143,7 +145,7 @@ static void admit(void *context, int socket, const struct hello *hello, const st
     }
     task->answers = true;
     task->theirs = hello->card;
-    task->handshake.socket = socket;
+    task->introduction.socket = socket;
     muster_error error;
     if (crew_send(&connector->crews[ANSWERERS], &task->errand, &error) != MUSTER_OK) {
         post_shortage(connector, error.text, false);
@@ -225,14 +227,15 @@ int connector_descriptor(const struct connector *connector)
 
 static void report(const struct task *task, struct bond *bond)
 {
-    const struct handshake *handshake = &task->handshake;
-    const struct call *call = &handshake->call;
-    if (handshake->strand)
-        bond_take_strand(bond, call, handshake->lane, handshake->strand, handshake->socket);
+    const struct introduction *introduction = &task->introduction;
+    const struct call *call = &introduction->call;
+    if (introduction->strand)
+        bond_take_strand(bond, call, introduction->lane, introduction->strand,
+                         introduction->socket);
     else if (task->answers)
         bond_connect(bond, call->peer);
     else
-        bond_call_ended(bond, call, task->succeeded ? NULL : handshake->error.text);
+        bond_call_ended(bond, call, task->succeeded ? NULL : introduction->error.text);
 }
 
 bool connector_report(struct connector *connector, struct bond *bond)

@@ -8,7 +8,7 @@
 
 #include "common/sizes.h"
 #include "tests/transport/bootstrap_job.h"
-#include "transport/net/dial.h"
+#include "transport/net/sockets.h"
 
 TestSuite(net_door, .timeout = 60);
 
@@ -46,12 +46,12 @@ static void welcome(void *context, int socket, const struct hello *hello, const 
     close(socket);
 }
 
-static const struct dial_limit patient = {WIRE_NEVER, -1};
+static const struct socket_limit patient = {WIRE_NEVER, -1};
 
-static int visit(const struct dial_target *target, const void *bytes, size_t count)
+static int visit(const struct socket_target *target, const void *bytes, size_t count)
 {
-    const int socket = dial_connect(target, patient);
-    cr_assert(socket >= 0 && dial_write(socket, bytes, count, patient));
+    const int socket = socket_connect(target, patient);
+    cr_assert(socket >= 0 && socket_write(socket, bytes, count, patient));
     return socket;
 }
 
@@ -61,7 +61,7 @@ Test(net_door, hundreds_of_strays_get_nothing_and_hold_up_nobody)
     enum { STRAYS = 400 };
     const int descriptors = count_open_descriptors();
     atomic_int admitted = 0;
-    struct dial_target target = {.addresses = {{4, 8, {127, 0, 0, 1}}}, .count = 1};
+    struct socket_target target = {.addresses = {{4, 8, {127, 0, 0, 1}}}, .count = 1};
     const struct door_config config = {.rules = rules,
                                        .listener = ip_listen_at(target.addresses, &target.port),
                                        .closing = eventfd(0, 0),
@@ -78,14 +78,14 @@ Test(net_door, hundreds_of_strays_get_nothing_and_hold_up_nobody)
         strays[i] = i % 3 == 2 ? visit(&target, rubbish, sizeof rubbish)
                                : visit(&target, &rail, (size_t)(i % 3) * sizeof rail / 2);
     const int caller = visit(&target, &rail, 1);
-    cr_assert(dial_write(caller, (const char *)&rail + 1, sizeof rail - 1, patient));
-    cr_assert(dial_read(caller, &answer, 1, patient) && answer == '!');
+    cr_assert(socket_write(caller, (const char *)&rail + 1, sizeof rail - 1, patient));
+    cr_assert(socket_read(caller, &answer, 1, patient) && answer == '!');
     cr_assert_lt(count_open_descriptors(), descriptors + STRAYS + 80);
 
     eventfd_write(config.closing, 1);
     door_close(door);
     for (int i = 0; i < STRAYS; i++) {
-        cr_assert_not(dial_read(strays[i], &answer, 1, patient));
+        cr_assert_not(socket_read(strays[i], &answer, 1, patient));
         close(strays[i]);
     }
     cr_assert_eq(admitted, 1);
@@ -93,10 +93,10 @@ Test(net_door, hundreds_of_strays_get_nothing_and_hold_up_nobody)
 
 Test(net_door, a_caller_takes_the_first_address_that_answers)
 {
-    struct dial_target target = {
+    struct socket_target target = {
         .addresses = {{4, 8, {127, 0, 0, 2}}, {4, 8, {127, 0, 0, 3}}, {4, 8, {127, 0, 0, 1}}},
         .count = 3};
     const int listener = ip_listen_at(&target.addresses[2], &target.port);
-    cr_assert_geq(dial_connect(&target, patient), 0);
-    cr_assert(dial_await(listener, POLLIN, patient));
+    cr_assert_geq(socket_connect(&target, patient), 0);
+    cr_assert(socket_await(listener, POLLIN, patient));
 }

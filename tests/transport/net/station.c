@@ -28,8 +28,7 @@ void station_init(struct station *station, struct seat *seat)
 void station_open(struct station *station)
 {
     struct seat *seat = station->seat;
-    CHECK_STATUS(seat, log_open(&station->log, &station->settings, seat->rank, &seat->error),
-                 MUSTER_OK);
+    log_open(&station->log, &station->settings, seat->rank);
     cargo_create(&station->cargo);
     const struct network_config config = {.bootstrap = seat->bootstrap,
                                           .settings = &station->settings,

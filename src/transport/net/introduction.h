@@ -1,6 +1,6 @@
 /* Setting up one strand, or one knock, from either end. All of it blocks. */
-#ifndef MUSTER_TRANSPORT_NET_HANDSHAKE_H
-#define MUSTER_TRANSPORT_NET_HANDSHAKE_H
+#ifndef MUSTER_TRANSPORT_NET_INTRODUCTION_H
+#define MUSTER_TRANSPORT_NET_INTRODUCTION_H
 
 #include "transport/net/door.h"
 #include "transport/net/roster.h"
@@ -10,7 +10,7 @@ struct crossings {
     _Atomic uint32_t joined, timed_out;
 };
 
-struct handshake {
+struct introduction {
     struct crossings *crossings;
     const struct roster *roster;
     const struct grant *grant;
@@ -27,11 +27,11 @@ struct handshake {
     muster_error error;
 };
 
-bool handshake_call(struct handshake *handshake);
+bool introduction_call(struct introduction *introduction);
 
 /* With the `socket` that the door admitted. */
-bool handshake_answer(struct handshake *handshake, const struct strand_card *theirs);
+bool introduction_answer(struct introduction *introduction, const struct strand_card *theirs);
 
-void handshake_release(struct handshake *handshake);
+void introduction_release(struct introduction *introduction);
 
 #endif

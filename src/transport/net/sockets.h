@@ -1,16 +1,16 @@
 /* The blocking socket calls of a connection's set-up. Failures leave their cause in errno. */
-#ifndef MUSTER_TRANSPORT_NET_DIAL_H
-#define MUSTER_TRANSPORT_NET_DIAL_H
+#ifndef MUSTER_TRANSPORT_NET_SOCKETS_H
+#define MUSTER_TRANSPORT_NET_SOCKETS_H
 
 #include "transport/net/nic.h"
 
 /* Every wait ends at the deadline with ETIMEDOUT, or with ECANCELED once `closing` is readable. */
-struct dial_limit {
+struct socket_limit {
     uint64_t deadline;
     int closing;
 };
 
-struct dial_target {
+struct socket_target {
     struct ip_address addresses[MAX_NICS]; /* of one door, best first */
     int count;
     uint16_t port;
@@ -19,19 +19,19 @@ struct dial_target {
 };
 
 /* Returns a socket to the address that answers first, or -1 with the errno of the best one. */
-int dial_connect(const struct dial_target *target, struct dial_limit limit);
+int socket_connect(const struct socket_target *target, struct socket_limit limit);
 
 /* Until the socket has settled, a far kernel that stops answering ends it within CONNECT_NS. */
-void dial_guard(int socket);
-void dial_settle(int socket, bool within_stack);
+void socket_guard(int socket);
+void socket_settle(int socket, bool within_stack);
 
 /* Keeps its packets on one interface, if the kernel allows this process to ask for that. */
-void dial_pin(int socket, const char *interface);
+void socket_pin(int socket, const char *interface);
 
-bool dial_await(int descriptor, short events, struct dial_limit limit);
-bool dial_write(int socket, const void *bytes, size_t count, struct dial_limit limit);
+bool socket_await(int descriptor, short events, struct socket_limit limit);
+bool socket_write(int socket, const void *bytes, size_t count, struct socket_limit limit);
 
 /* The stream's end is ECONNRESET. */
-bool dial_read(int socket, void *bytes, size_t count, struct dial_limit limit);
+bool socket_read(int socket, void *bytes, size_t count, struct socket_limit limit);
 
 #endif

@@ -1,5 +1,5 @@
 /* The blocking socket calls of a connection's set-up. */
-#include "transport/net/dial.h"
+#include "transport/net/sockets.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -14,7 +14,7 @@
 /* The head start of each address over the next. */
 #define STAGGER_NS (100 * NS_PER_MS)
 
-void dial_guard(int socket)
+void socket_guard(int socket)
 {
     (void)ip_set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     (void)ip_set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1);
@@ -23,7 +23,7 @@ void dial_guard(int socket)
     (void)ip_set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
-void dial_settle(int socket, bool within_stack)
+void socket_settle(int socket, bool within_stack)
 {
     (void)ip_set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 0);
     (void)ip_set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
@@ -32,13 +32,13 @@ void dial_settle(int socket, bool within_stack)
         setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
 }
 
-void dial_pin(int socket, const char *interface)
+void socket_pin(int socket, const char *interface)
 {
     /* An alias, such as eth0:1, is no device. */
     setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, interface, (socklen_t)strcspn(interface, ":"));
 }
 
-static int begin(const struct dial_target *target, int index)
+static int begin(const struct socket_target *target, int index)
 {
     struct sockaddr_storage far, near;
     const socklen_t size = ip_socket_address(&target->addresses[index], target->port, &far);
@@ -46,7 +46,7 @@ static int begin(const struct dial_target *target, int index)
     if (made < 0)
         return -1;
     if (target->interface)
-        dial_pin(made, target->interface);
+        socket_pin(made, target->interface);
     /* A port that is chosen at connect can serve many peers. */
     (void)ip_set_option(made, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     if ((!target->source ||
@@ -86,7 +86,7 @@ static int take_winner(struct race *race)
     return -1;
 }
 
-int dial_connect(const struct dial_target *target, struct dial_limit limit)
+int socket_connect(const struct socket_target *target, struct socket_limit limit)
 {
     struct race race = {.watched = {{limit.closing, POLLIN, 0}}, .cause = ETIMEDOUT};
     int winner = -1;
@@ -115,7 +115,7 @@ int dial_connect(const struct dial_target *target, struct dial_limit limit)
     return winner;
 }
 
-bool dial_await(int descriptor, short events, struct dial_limit limit)
+bool socket_await(int descriptor, short events, struct socket_limit limit)
 {
     struct pollfd watched[] = {{limit.closing, POLLIN, 0}, {descriptor, events, 0}};
     while (poll(watched, COUNT_OF(watched), wire_milliseconds_until(limit.deadline)) <= 0) {
@@ -128,7 +128,7 @@ bool dial_await(int descriptor, short events, struct dial_limit limit)
     return !watched[0].revents;
 }
 
-static bool move_all(int socket, char *bytes, size_t count, short way, struct dial_limit limit)
+static bool move_all(int socket, char *bytes, size_t count, short way, struct socket_limit limit)
 {
     while (count > 0) {
         const ssize_t moved = way == POLLIN ? recv(socket, bytes, count, 0)
@@ -139,19 +139,19 @@ static bool move_all(int socket, char *bytes, size_t count, short way, struct di
         } else if (moved == 0) {
             errno = ECONNRESET;
             return false;
-        } else if (errno != EAGAIN || !dial_await(socket, way, limit)) {
+        } else if (errno != EAGAIN || !socket_await(socket, way, limit)) {
             return false;
         }
     }
     return true;
 }
 
-bool dial_write(int socket, const void *bytes, size_t count, struct dial_limit limit)
+bool socket_write(int socket, const void *bytes, size_t count, struct socket_limit limit)
 {
     return move_all(socket, (char *)bytes, count, POLLOUT, limit);
 }
 
-bool dial_read(int socket, void *bytes, size_t count, struct dial_limit limit)
+bool socket_read(int socket, void *bytes, size_t count, struct socket_limit limit)
 {
     return move_all(socket, bytes, count, POLLIN, limit);
 }
