@@ -130,10 +130,10 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
     struct work *work = &group->works[group->work_count - 1];
     work->input = (const char *)start_of_whole(input);
     work->output = (char *)start_of_whole(output);
-    work->scalar_is_address = work->op == MUSTER_MULSUM && comm->scalars_on_gpu;
+    work->scalar_is_address = request->op == MUSTER_MULSUM && comm->scalars_on_gpu;
     if (work->scalar_is_address)
         work->scalar = (uintptr_t)request->scalar;
-    else if (work->op == MUSTER_MULSUM)
+    else if (request->op == MUSTER_MULSUM)
         memcpy(&work->scalar, request->scalar, type_size(work->type));
     window_describe(work, window_for(comm, input), window_for(comm, output));
     comm->last_method = method_of(comm, work);
