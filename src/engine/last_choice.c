@@ -11,9 +11,11 @@ void last_choice_renew(struct last_choice *last, const struct methods *methods,
                           .operation = grounds.operation,
                           .type = grounds.type,
                           .op = grounds.op};
-    last->method = last->staged_method = methods->as_messages[work->operation]
-                                             ? "send"
-                                             : methods_choose_work(methods, grounds.windows, work);
-    if (work->route.plan.direct)
-        last->method = method_name(methods_fastest(methods, grounds.windows, work));
+    if (methods->as_messages[work->operation]) {
+        last->method = last->staged_method = "send";
+        return;
+    }
+    last->method = last->staged_method = methods_choose_work(methods, grounds.windows, work);
+    if (last->method && grounds.windows)
+        last->method = method_name(methods_fastest(methods, true, work));
 }

@@ -9,16 +9,14 @@
 
 TestSuite(last_choice, .timeout = 60);
 
-enum { RANKS = 8 };
-
-static void change_one(struct grounds *grounds, struct dice *dice)
+static void change_one(struct grounds *grounds, int ranks, struct dice *dice)
 {
     switch (dice_below(dice, 8)) {
     case 0:
-        grounds->bytes = (uint64_t)RANKS * 8 << dice_below(dice, 26);
+        grounds->bytes = (uint64_t)ranks * 8 << dice_below(dice, 26);
         break;
     case 1:
-        grounds->root = collective_has_root(grounds->operation) ? dice_below(dice, RANKS) : 0;
+        grounds->root = collective_has_root(grounds->operation) ? dice_below(dice, ranks) : 0;
         break;
     case 2:
         grounds->operation = dice_below(dice, COLLECTIVE_COUNT);
@@ -61,11 +59,11 @@ static bool is_afresh(const struct last_choice *last, const struct methods *meth
            kept->staged.plan.image == work.staged.plan.image;
 }
 
-Test(last_choice, follows_a_change_in_any_one_of_its_grounds)
+static void check_changes(int ranks)
 {
     static struct wiring wiring;
     static struct methods methods;
-    wiring.layout = one_island(RANKS);
+    wiring.layout = one_island(ranks);
     memset(wiring.reach, REACH_NVLINK, sizeof wiring.reach);
     const struct settings settings = {0};
     const struct link_model model = model_for(&wiring, (struct crowding){1, 128}, &settings);
@@ -78,13 +76,24 @@ Test(last_choice, follows_a_change_in_any_one_of_its_grounds)
     struct grounds grounds = {.bytes = GIB};
     int through_switch = 0;
     for (int call = 0; call < 20000; call++) {
-        change_one(&grounds, &dice);
+        change_one(&grounds, ranks, &dice);
         methods.multicast = grounds.multicast;
         last_choice_update(&last, &methods, grounds);
         if (!is_afresh(&last, &methods, grounds))
             cr_assert_fail("call %d kept %s", call, last.method);
         through_switch += last.work.route.plan.multicast;
     }
-    cr_expect_gt(through_switch, 0);
+    cr_expect(ranks == 1 || through_switch > 0);
     plan_store_free(&store, &device_host);
+}
+
+Test(last_choice, follows_a_change_in_any_one_of_its_grounds)
+{
+    check_changes(8);
+}
+
+/* Its zero-copy plans have no peers, and so are not direct. */
+Test(last_choice, names_the_method_of_a_lone_rank)
+{
+    check_changes(1);
 }
