@@ -75,6 +75,12 @@ bench() {
     expect 1 "MISSED all_reduce, 2 ranks, at most 1.5x Open MPI's time at 8 B: 1.600x its time"
 }
 
+@test "on the CPU, the engines take turns at each sweep" {
+    bench --device cpu --benchmark gather,reduce
+    # Three runs of two benchmarks, each in three sweeps.
+    [[ $(uniq "$FAKE_LOG" | grep -c mpi) == 18 && $(uniq "$FAKE_LOG" | wc -l) == 54 ]]
+}
+
 @test "TCP has targets of its own" {
     bench --links tcp
     expect 0 "met all_reduce, 2 ranks, 2x NCCL's sockets at 256 MiB: 3.000x" "2 met, 0 missed"
