@@ -16,6 +16,6 @@ void last_choice_renew(struct last_choice *last, const struct methods *methods,
         return;
     }
     last->method = last->staged_method = methods_choose_work(methods, grounds.windows, work);
-    if (last->method && grounds.windows)
-        last->method = method_name(methods_fastest(methods, true, work));
+    if (work->staged.slice_bytes > 0) /* only zero-copy has a second route, and a second name */
+        last->method = method_name(methods_fastest(methods, grounds.windows, work));
 }

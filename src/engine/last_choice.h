@@ -1,5 +1,4 @@
-/* The method of a communicator's last collective. Programs repeat their calls, and then reuse it.
- */
+/* The method of a communicator's last collective, which a repeated call reuses. */
 #ifndef MUSTER_ENGINE_LAST_CHOICE_H
 #define MUSTER_ENGINE_LAST_CHOICE_H
 

@@ -38,9 +38,7 @@ static muster_status check_request(const struct request *request, int ranks, mus
     if (request->root < 0 || request->root >= ranks)
         return FAIL(error, MUSTER_INVALID, "there is no root %d among %d ranks", request->root,
                     ranks);
-    const uint64_t most = LARGEST_BUFFER / sizeof(uint64_t);
-    _Static_assert(LARGEST_BUFFER / sizeof(uint64_t) <= UINT64_MAX / PLAN_MAX_RANKS, "no overflow");
-    if (request->count > most || request->count * (uint64_t)ranks > most)
+    if (request->count > LARGEST_BUFFER / sizeof(uint64_t) / (uint64_t)ranks)
         return FAIL(error, MUSTER_INVALID, "no memory holds %zu elements", request->count);
     return MUSTER_OK;
 }

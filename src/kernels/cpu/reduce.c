@@ -210,7 +210,19 @@ static void prefetch_tile(const struct cpu_reduction *job, size_t offset)
             __builtin_prefetch(job->destinations[index] + line, 1);
 }
 
-void cpu_reduce(const struct cpu_reduction *job)
+static void deliver(const struct cpu_reduction *job, size_t offset, const char *result,
+                    size_t bytes)
+{
+    for (int index = 0; index < job->destination_count; index++) {
+        char *destination = job->destinations[index] + offset;
+        if (destination != result && index < job->streamed)
+            streaming_copy(destination, result, bytes);
+        else if (destination != result)
+            memcpy(destination, result, bytes);
+    }
+}
+
+static void reduce_in_tiles(const struct cpu_reduction *job)
 {
     const bool plain_pair = is_plain_pair(job);
     const size_t element = type_size(job->type);
@@ -221,9 +233,16 @@ void cpu_reduce(const struct cpu_reduction *job)
             prefetch_tile(job, offset + TILE_BYTES);
         const char *result = plain_pair ? reduce_pair(job, offset, bytes / element, &tile)
                                         : reduce_tile(job, offset, bytes / element, &tile);
-        copy_to_all(job->destinations, job->destination_count, job->streamed, offset, result,
-                    bytes);
+        deliver(job, offset, result, bytes);
     }
+}
+
+void cpu_reduce(const struct cpu_reduction *job)
+{
+    if (job->source_count == 1 && job->divisor == 0 && !job->scalars[0])
+        deliver(job, 0, job->sources[0], job->bytes);
+    else
+        reduce_in_tiles(job);
     if (job->streamed > 0)
         streaming_end();
 }

@@ -2,7 +2,6 @@
 #include "kernels/cpu/fifo.h"
 #include "kernels/cpu/reduce.h"
 #include "kernels/cpu/run.h"
-#include "kernels/cpu/streaming.h"
 
 struct job {
     struct work_run *run;
@@ -98,30 +97,20 @@ static void move_data(const struct job *job, const struct step *step,
 {
     const struct work_run *run = job->run;
     const bool pairwise = step->kind == STEP_COPY;
-    const int sources = pairwise ? 1 : step->sources;
-    const int destinations = pairwise ? 1 : step->destinations;
-    const uint32_t divisor = step->completes && job->work->op == MUSTER_AVG ? job->self->ranks : 0;
     const int streamed = streamed_destinations(job, step, operands);
-    for (int i = 0; i < (pairwise ? step->sources : 1); i++) {
-        char *const *to = &run->places[step->sources + i];
-        if (sources == 1 && divisor == 0 && !run->scalars[i])
-            copy_to_all(to, destinations, streamed, 0, run->places[i], run->lengths[i]);
-        else
-            cpu_reduce(&(struct cpu_reduction){
-                .sources = (const char *const *)&run->places[i],
-                .scalars = &run->scalars[i],
-                .destinations = to,
-                .source_count = sources,
-                .destination_count = destinations,
-                .bytes = run->lengths[i],
-                .type = job->work->type,
-                .op = job->work->op,
-                .divisor = divisor,
-                .streamed = streamed,
-            });
-    }
-    if (streamed > 0)
-        streaming_end();
+    for (int i = 0; i < (pairwise ? step->sources : 1); i++)
+        cpu_reduce(&(struct cpu_reduction){
+            .sources = (const char *const *)&run->places[i],
+            .scalars = &run->scalars[i],
+            .destinations = &run->places[step->sources + i],
+            .source_count = pairwise ? 1 : step->sources,
+            .destination_count = pairwise ? 1 : step->destinations,
+            .bytes = run->lengths[i],
+            .type = job->work->type,
+            .op = job->work->op,
+            .divisor = step->completes && job->work->op == MUSTER_AVG ? job->self->ranks : 0,
+            .streamed = streamed,
+        });
 }
 
 /* Data first: a peer is more likely to be waiting for it than for a credit. */

@@ -29,18 +29,4 @@ static inline void streaming_end(void)
 #endif
 }
 
-/* To each of `count` places but the source itself. The first `streamed` are written past the
- * caches. */
-static inline void copy_to_all(char *const *to, int count, int streamed, size_t offset,
-                               const char *from, size_t bytes)
-{
-    for (int index = 0; index < count; index++) {
-        char *place = to[index] + offset;
-        if (place != from && index < streamed)
-            streaming_copy(place, from, bytes);
-        else if (place != from)
-            memcpy(place, from, bytes);
-    }
-}
-
 #endif
