@@ -213,10 +213,20 @@ DEVICE bool all_aligned(const extent *extents, uint32_t count)
     return __all_sync(~0U, aligned);
 }
 
+/* In place, a rank that hands on its input has it already. Plans list its own output last. */
+template <typename Reduction>
+DEVICE bool last_is_in_place(const operands &move, const variant &how)
+{
+    const extent from = move.sources[0];
+    return passes_through(move, how) && !(Reduction::SCALES && from.scaled) &&
+           from.address == move.destinations[move.destination_count - 1].address;
+}
+
 /* Reduces the sources, which are all of one length, into every destination. For the movers. */
 template <typename Reduction>
-DEVICE void reduce_simple(const operands &move, const variant &how)
+DEVICE void reduce_simple(operands move, const variant &how)
 {
+    move.destination_count -= last_is_in_place<Reduction>(move, how);
     const bool aligned = all_aligned(move.sources, move.source_count) &&
                          all_aligned(move.destinations, move.destination_count);
     const uint32_t in_vectors = aligned ? move.sources[0].length / VECTOR * VECTOR : 0;
