@@ -77,11 +77,11 @@ muster_status launcher_detect(struct launch *launch, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status start_mpi(struct launch *launch, muster_error *error)
+static muster_status start_mpi(struct launch *launch, bool measured, muster_error *error)
 {
     int process = 0;
     int processes = 0;
-    TRY(launcher_mpi.start(&process, &processes, error));
+    TRY(launcher_mpi.start(measured, &process, &processes, error));
     if (process != launch->process || processes != launch->processes)
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "%s says that there are %d processes, but MPI finds %d; use the mpirun of the "
@@ -177,7 +177,7 @@ muster_status launcher_meet(struct launch *launch, const struct meeting_request 
 {
     *all_refuse = false;
     if (request->needs_mpi || (launch->processes > 1 && launch->through_mpi))
-        TRY(start_mpi(launch, error));
+        TRY(start_mpi(launch, request->needs_mpi, error));
     if (launcher_meets_by_name(launch))
         return meet_by_name(launch, request, meeting, error);
     if (launch->processes > 1)

@@ -50,7 +50,8 @@ void launcher_finish(struct launch *launch);
 
 struct launcher_ops {
     bool speaks_pmix; /* as Open MPI does; the family of MPICH speaks PMI */
-    muster_status (*start)(int *process, int *processes, muster_error *error);
+    /* Unless it is `measured`, it carries only a few small messages. */
+    muster_status (*start)(bool measured, int *process, int *processes, muster_error *error);
     muster_status (*all_gather)(const void *mine, int bytes, void *all, muster_error *error);
     void (*finish)(void);
 };

@@ -39,6 +39,27 @@ Test(mpi_sweep, a_process_with_another_name_counts_as_another_host)
     REQUIRE(strstr(command.out, "TCP") && !strstr(command.out, "guessable"));
 }
 
+/* cm is Open MPI's way to the libraries of fabrics, and it logs each component that it opens. */
+static bool opens_cm(const char *variables, const char *options)
+{
+    command_run(0,
+                "env -u OMPI_MCA_pml -u OMPI_MCA_btl OMPI_MCA_pml_base_verbose=10 " MPIRUN
+                " -np 2 env %s " ALL_REDUCE_CPU " -b 8 -e 8 %s",
+                variables, options);
+    REQUIRE(strstr(command.out, "# Out of bounds values : 0 OK"));
+    REQUIRE(strstr(command.err, "loaded component ob1"));
+    return strstr(command.err, "loaded component cm");
+}
+
+Test(mpi_sweep, mpi_spares_the_fabrics_only_where_it_has_no_use_for_them)
+{
+    require_mpi();
+    REQUIRE(!opens_cm("", ""));
+    REQUIRE(opens_cm("", "--engine mpi"));
+    REQUIRE(opens_cm("OMPI_COMM_WORLD_LOCAL_SIZE=1", ""));
+    REQUIRE(opens_cm("OMPI_MCA_btl=self,vader", ""));
+}
+
 Test(mpi_sweep, every_type_and_operator_is_right_in_plain_buffers)
 {
     require_mpi();
