@@ -24,6 +24,7 @@ struct muster_comm {
     int rank;
     int ranks;
     int device;
+    void *context; /* of that device, once it has been selected */
     uint64_t timeout_ns;
     struct settings settings;
     struct local_settings local;

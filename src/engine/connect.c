@@ -16,6 +16,7 @@ static muster_status meet(muster_comm *comm, muster_error *error)
     /* Only now, so that the other ranks hear if it fails. */
     comm->device_ops->ignore_captures();
     TRY(comm->device_ops->select(comm->device, error));
+    comm->context = comm->device_ops->save();
     TRY(comm->device_ops->describe(comm->device, &comm->device_info, error));
     TRY(survey_host(comm, error));
     TRY(comm->device_ops->stream_create(&comm->stream, error));

@@ -103,11 +103,14 @@ static muster_status submit_turn(muster_comm *comm, muster_error *error)
 static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, muster_error *))
 {
     muster_error error;
-    void *before = NULL;
-    muster_status status = device_enter(comm->device_ops, comm->device, &before, &error);
+    const struct device_ops *ops = comm->device_ops;
+    void *before = ops->save();
+    const bool elsewhere = before != comm->context; /* selecting costs 3% of a small operation */
+    muster_status status = elsewhere ? ops->select(comm->device, &error) : MUSTER_OK;
     if (status == MUSTER_OK)
         status = action(comm, &error);
-    comm->device_ops->restore(before);
+    if (elsewhere)
+        ops->restore(before);
     if (status != MUSTER_OK) {
         fate_fail(&comm->fate, status, error.text);
         comm->group.submitted = true;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/cuda_status.h"
-#include "transport/driver_cuda.h"
+#include "common/driver_cuda.h"
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == TICKET_TOKEN_BYTES, "a token holds it");
 _Static_assert(sizeof(CUmemFabricHandle) == TICKET_TOKEN_BYTES, "a token holds it");

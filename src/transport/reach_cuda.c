@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/cuda_status.h"
-#include "transport/driver_cuda.h"
+#include "common/driver_cuda.h"
 
 /* Ordinals mean nothing between processes, which may each see different GPUs. -1 if not seen. */
 static muster_status find_gpu(const struct driver *driver, const struct device_info *peer,

@@ -1,8 +1,8 @@
 /* Showing GPU memory to a NIC as a dma-buf. */
 #include <fcntl.h>
 
+#include "common/driver_cuda.h"
 #include "common/error.h"
-#include "transport/driver_cuda.h"
 #include "transport/staging.h"
 
 bool gpu_has_dma_buf(void)

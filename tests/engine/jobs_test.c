@@ -135,6 +135,31 @@ Test(gpu_engine, calls_leave_a_threads_context_as_they_found_it)
     cr_expect_null(complaint, "%s", (const char *)complaint);
 }
 
+static void play_without_a_context(struct team *team, const void *context)
+{
+    (void)context;
+    const struct player *player = team_player(team, 0);
+    int32_t value = 3 + player->rank;
+    team_copy(team, player, player->plain, &value, sizeof value);
+    team_settle(team);
+    team->device->restore(NULL);
+    REQUIRE_COMM(team, player,
+                 muster_all_reduce(player->comm, player->plain, player->plain, 1, MUSTER_INT32,
+                                   MUSTER_SUM, NULL, player->stream));
+    REQUIRE(team, !team->device->save(), "the operation left a context current");
+    player = team_player(team, 0);
+    team_settle(team);
+    team_copy(team, player, &value, player->plain, sizeof value);
+    REQUIRE(team, value == 7, "the sum is %d", value);
+}
+
+Test(gpu_engine, a_thread_without_a_context_can_call_an_operation)
+{
+    team_run(
+        &(struct team_config){.gpu = true, .ranks = 2, .style = TEAM_THREADS, .arena_bytes = MIB},
+        play_without_a_context, NULL);
+}
+
 /* Odd ranks start the two in the other order, so neither can finish unless both run at once. */
 static void play_on_two_communicators(struct team *team, const void *context)
 {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/cuda_status.h"
+#include "common/driver_cuda.h"
 #include "common/types.h"
 #include "kernels/cuda/courier.h"
 
@@ -10,6 +11,9 @@ struct cuda_executor {
     struct executor base;
     bool overlaps; /* the kernels were compiled to wait for their predecessor themselves */
     struct courier courier;
+    struct driver driver;
+    const void *last_kernel;
+    CUfunction last_function; /* that kernel, as the driver knows it */
 };
 
 static const void *kernel_for_work(const struct work *work)
@@ -73,7 +77,9 @@ static muster_status open_executor(struct executor **opened, muster_error *error
     struct cuda_executor *executor = calloc(1, sizeof *executor);
     if (!executor)
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
-    muster_status status = load_kernels(executor, error);
+    muster_status status = driver_open(&executor->driver, error);
+    if (status == MUSTER_OK)
+        status = load_kernels(executor, error);
     if (status == MUSTER_OK)
         status = allocate_watch(&executor->base, error);
     if (status != MUSTER_OK) {
@@ -84,22 +90,37 @@ static muster_status open_executor(struct executor **opened, muster_error *error
     return MUSTER_OK;
 }
 
-/* `head` is the start of the kernel's parameters. */
+/*
+ * `head` is the start of the kernel's parameters. The launch is most of a small operation, and
+ * takes a fifteenth less through the driver than through the runtime.
+ */
 static muster_status launch(struct cuda_executor *executor, const void *kernel, uint32_t blocks,
                             uint32_t threads, struct launch_head *head, void *stream,
                             muster_error *error)
 {
     head->self = executor->base.endpoint;
+    if (kernel != executor->last_kernel) {
+        CUfunction function = NULL;
+        TRY(cuda_status(cudaGetFuncBySymbol(&function, kernel), "find a kernel", error));
+        executor->last_kernel = kernel;
+        executor->last_function = function;
+    }
 
-    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                   .val.programmaticStreamSerializationAllowed = 1};
-    const cudaLaunchConfig_t config = {.gridDim = {blocks, 1, 1},
-                                       .blockDim = {threads, 1, 1},
-                                       .stream = stream,
-                                       .attrs = &overlap,
-                                       .numAttrs = executor->overlaps};
+    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
+    const CUlaunchConfig config = {.gridDimX = blocks,
+                                   .gridDimY = 1,
+                                   .gridDimZ = 1,
+                                   .blockDimX = threads,
+                                   .blockDimY = 1,
+                                   .blockDimZ = 1,
+                                   .hStream = stream,
+                                   .attrs = &overlap,
+                                   .numAttrs = executor->overlaps};
     void *arguments[] = {head};
-    return cuda_status(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel", error);
+    const CUresult result =
+        executor->driver.cuLaunchKernelEx(&config, executor->last_function, arguments, NULL);
+    return driver_status(&executor->driver, result, "launch a kernel", error);
 }
 
 /* As in the plan, a channel whose slice would start beyond the chunk uses no slot. */

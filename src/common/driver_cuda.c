@@ -1,5 +1,5 @@
 /* The CUDA driver's own functions, found at run time. */
-#include "transport/driver_cuda.h"
+#include "common/driver_cuda.h"
 
 #include <dlfcn.h>
 

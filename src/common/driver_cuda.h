@@ -1,6 +1,6 @@
 /* The CUDA driver's own functions, found at run time so that programs start without a driver. */
-#ifndef MUSTER_TRANSPORT_DRIVER_CUDA_H
-#define MUSTER_TRANSPORT_DRIVER_CUDA_H
+#ifndef MUSTER_COMMON_DRIVER_CUDA_H
+#define MUSTER_COMMON_DRIVER_CUDA_H
 
 #include <cuda.h>
 #include <stdbool.h>
@@ -12,6 +12,7 @@
     X(cuGetErrorString)               \
     X(cuDeviceGetAttribute)           \
     X(cuDeviceGetUuid_v2)             \
+    X(cuLaunchKernelEx)               \
     X(cuPointerGetAttribute)          \
     X(cuMemGetAddressRange)           \
     X(cuMemGetAllocationGranularity)  \
