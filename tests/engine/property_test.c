@@ -61,6 +61,20 @@ TEST_ON_BOTH(property, every_type_and_operator_is_exact_in_every_kernel)
                  play_every_reduction, &(size_t){i < 2 ? 32 * KIB : 512});
 }
 
+/* The number of sources chooses the loop, and in one channel a slice takes it several passes. */
+Test(gpu_property, every_type_and_operator_is_exact_from_two_to_five_sources)
+{
+    for (int ranks = 2; ranks <= 5; ranks++)
+        team_run(&(struct team_config){.gpu = true,
+                                       .ranks = ranks,
+                                       .window = WINDOW_MUSTER_ALLOC,
+                                       .arena_bytes = 16 * MIB,
+                                       .algorithm = "two-shot",
+                                       .protocol = "Simple",
+                                       .channels = "1"},
+                 play_every_reduction, &(size_t){128 * KIB});
+}
+
 /* Each size suits another method. With two channels, the largest takes many rounds. */
 static void play_every_collective(struct team *team, const void *context)
 {

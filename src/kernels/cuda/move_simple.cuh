@@ -103,32 +103,34 @@ struct vector_total {
     }
 };
 
-/* One or two sources: a thread keeps several vectors of each in flight. */
-template <typename Reduction>
+/* Up to SOURCES sources: a thread keeps several vectors of each in flight. */
+template <uint32_t SOURCES, typename Reduction>
 DEVICE void reduce_few(const operands &move, uint32_t length, const variant &how)
 {
-    enum { VECTORS = LOADS_IN_FLIGHT / 2, STRIDE = MOVERS * VECTOR };
-    const bool two = move.source_count == 2;
+    enum { VECTORS = LOADS_IN_FLIGHT / SOURCES, STRIDE = MOVERS * VECTOR };
+    const auto has = [&](uint32_t s) { return s == 0 || s < move.source_count; };
 #pragma unroll 1
     for (uint32_t offset = threadIdx.x * VECTOR; offset < length; offset += VECTORS * STRIDE) {
-        const char *first = move.sources[0].address + offset;
-        const char *second = move.sources[two].address + offset;
-        ulonglong2 a[VECTORS] = {}, b[VECTORS] = {};
+        const char *from[SOURCES];
 #pragma unroll
-        for (uint32_t i = 0; i < VECTORS; i++) {
-            if (offset + i * STRIDE < length)
-                a[i] = load_vector(first + i * STRIDE);
-            if (offset + i * STRIDE < length && two)
-                b[i] = load_vector(second + i * STRIDE);
-        }
+        for (uint32_t s = 0; s < SOURCES; s++)
+            from[s] = move.sources[has(s) ? s : 0].address + offset;
+        ulonglong2 vectors[VECTORS][SOURCES] = {};
+#pragma unroll
+        for (uint32_t i = 0; i < VECTORS; i++)
+#pragma unroll
+            for (uint32_t s = 0; s < SOURCES; s++)
+                if (offset + i * STRIDE < length && has(s))
+                    vectors[i][s] = load_vector(from[s] + i * STRIDE);
 #pragma unroll
         for (uint32_t i = 0; i < VECTORS; i++) {
             vector_total<Reduction> total;
-            total.take(move, 0, true, a[i], how);
-            if (two)
-                total.take(move, 1, false, b[i], how);
+#pragma unroll
+            for (uint32_t s = 0; s < SOURCES; s++)
+                if (has(s))
+                    total.take(move, s, s == 0, vectors[i][s], how);
             if (!passes_through(move, how))
-                a[i] = total.finish(how);
+                vectors[i][0] = total.finish(how);
         }
 #pragma unroll 1
         for (uint32_t d = 0; d < move.destination_count; d++) {
@@ -136,7 +138,7 @@ DEVICE void reduce_few(const operands &move, uint32_t length, const variant &how
 #pragma unroll
             for (uint32_t i = 0; i < VECTORS; i++)
                 if (offset + i * STRIDE < length)
-                    store_vector(to.address + offset + i * STRIDE, to.is_link, a[i]);
+                    store_vector(to.address + offset + i * STRIDE, to.is_link, vectors[i][0]);
         }
     }
 }
@@ -231,7 +233,9 @@ DEVICE void reduce_simple(operands move, const variant &how)
                          all_aligned(move.destinations, move.destination_count);
     const uint32_t in_vectors = aligned ? move.sources[0].length / VECTOR * VECTOR : 0;
     if (move.source_count <= 2)
-        reduce_few<Reduction>(move, in_vectors, how);
+        reduce_few<2, Reduction>(move, in_vectors, how);
+    else if (move.source_count <= 4)
+        reduce_few<4, Reduction>(move, in_vectors, how);
     else
         reduce_many<Reduction>(move, in_vectors, how);
     reduce_packs<Reduction>(move, in_vectors, how);
