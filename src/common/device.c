@@ -17,11 +17,11 @@ muster_status device_lookup(int device, const struct device_ops **ops, muster_er
     return MUSTER_OK;
 }
 
-muster_status device_enter(const struct device_ops *ops, int device, void **before,
+muster_status device_enter(const struct device_ops *ops, int device, void *context, void **before,
                            muster_error *error)
 {
     *before = ops->save();
-    return ops->select(device, error);
+    return context && context == *before ? MUSTER_OK : ops->select(device, error);
 }
 
 muster_status device_wait(const struct device_ops *ops, void *stream, uint64_t timeout_ns,

@@ -1,12 +1,10 @@
 /* The device table for CUDA GPUs. */
-#include <cuda.h>
-#include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "common/cuda_status.h"
 #include "common/device.h"
+#include "common/driver_cuda.h"
 
 static muster_status count_gpus(int *count, muster_error *error)
 {
@@ -26,33 +24,6 @@ static muster_status describe(int device, struct device_info *info, muster_error
              (uint8_t)properties.pciBusID, (uint8_t)properties.pciDeviceID);
     memcpy(info->uuid, properties.uuid.bytes, sizeof info->uuid);
     return MUSTER_OK;
-}
-
-/* Looked up once, because every operation needs them. Both stay NULL without a driver. */
-static pthread_once_t context_calls_found = PTHREAD_ONCE_INIT;
-static __typeof__(cuCtxGetCurrent) *get_context;
-static __typeof__(cuCtxSetCurrent) *set_context;
-
-static void find_context_calls(void)
-{
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    if (library) {
-        get_context = (__typeof__(get_context))dlsym(library, "cuCtxGetCurrent");
-        set_context = (__typeof__(set_context))dlsym(library, "cuCtxSetCurrent");
-    }
-}
-
-static void *save(void)
-{
-    CUcontext context = NULL;
-    pthread_once(&context_calls_found, find_context_calls);
-    return get_context && get_context(&context) == CUDA_SUCCESS ? context : NULL;
-}
-
-static void restore(void *context)
-{
-    if (save() != context)
-        (void)set_context(context);
 }
 
 static void ignore_captures(void)
@@ -149,8 +120,8 @@ static muster_status fill(void *memory, int byte, size_t bytes, void *stream, mu
 const struct device_ops device_cuda = {
     .count = count_gpus,
     .describe = describe,
-    .save = save,
-    .restore = restore,
+    .save = driver_save_context,
+    .restore = driver_restore_context,
     .ignore_captures = ignore_captures,
     .select = select_gpu,
     .current = current,

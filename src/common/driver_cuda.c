@@ -2,15 +2,48 @@
 #include "common/driver_cuda.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include "common/cuda_status.h"
 
 #define QUOTED(name) #name
 
+static void *load_driver(void)
+{
+    return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
+}
+
+/* Looked up once, because every operation needs them. Both stay NULL without a driver. */
+static pthread_once_t context_calls_found = PTHREAD_ONCE_INIT;
+static __typeof__(cuCtxGetCurrent) *get_context;
+static __typeof__(cuCtxSetCurrent) *set_context;
+
+static void find_context_calls(void)
+{
+    void *library = load_driver();
+    if (library) {
+        get_context = (__typeof__(get_context))dlsym(library, "cuCtxGetCurrent");
+        set_context = (__typeof__(set_context))dlsym(library, "cuCtxSetCurrent");
+    }
+}
+
+void *driver_save_context(void)
+{
+    CUcontext context = NULL;
+    pthread_once(&context_calls_found, find_context_calls);
+    return get_context && get_context(&context) == CUDA_SUCCESS ? context : NULL;
+}
+
+void driver_restore_context(void *context)
+{
+    if (driver_save_context() != context)
+        (void)set_context(context);
+}
+
 muster_status driver_open(struct driver *driver, muster_error *error)
 {
     TRY(cuda_status(cudaGetDevice(&driver->device), "find the current GPU", error));
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
+    void *library = load_driver();
     if (!library)
         return FAIL(error, MUSTER_DEVICE, "cannot load the NVIDIA driver: %s", dlerror());
     const char *missing = NULL;

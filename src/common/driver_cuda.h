@@ -45,6 +45,10 @@ struct driver {
     int device; /* the current one */
 };
 
+/* This thread's context, or NULL. These two need no device, and not even a driver. */
+void *driver_save_context(void);
+void driver_restore_context(void *context);
+
 /* Call once the runtime has selected a device. There is nothing to close. */
 muster_status driver_open(struct driver *driver, muster_error *error);
 

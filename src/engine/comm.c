@@ -258,7 +258,7 @@ void muster_comm_destroy(muster_comm *comm)
         task_end(&comm->task, NULL);
     }
     void *before = NULL;
-    (void)device_enter(comm->device_ops, comm->device, &before, NULL);
+    (void)device_enter(comm->device_ops, comm->device, comm->context, &before, NULL);
     release_device(comm);
 
     /* The bootstrap goes after the kernels, which its alarm may end, and before their watch. */

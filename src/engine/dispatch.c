@@ -104,13 +104,11 @@ static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, 
 {
     muster_error error;
     const struct device_ops *ops = comm->device_ops;
-    void *before = ops->save();
-    const bool elsewhere = before != comm->context; /* selecting costs 3% of a small operation */
-    muster_status status = elsewhere ? ops->select(comm->device, &error) : MUSTER_OK;
+    void *before = NULL;
+    muster_status status = device_enter(ops, comm->device, comm->context, &before, &error);
     if (status == MUSTER_OK)
         status = action(comm, &error);
-    if (elsewhere)
-        ops->restore(before);
+    ops->restore(before);
     if (status != MUSTER_OK) {
         fate_fail(&comm->fate, status, error.text);
         comm->group.submitted = true;

@@ -19,7 +19,7 @@ muster_status muster_alloc(void **memory, size_t bytes, int device, muster_error
     const struct device_ops *ops = NULL;
     void *before = NULL;
     TRY(device_lookup(device, &ops, error));
-    TRY(device_enter(ops, device, &before, error));
+    TRY(device_enter(ops, device, NULL, &before, error));
     const struct shareable shareable = shareable_on(device);
     const muster_status status = shareable.ops->allocate(&shareable, memory, bytes, error);
     ops->restore(before);
@@ -31,7 +31,7 @@ void muster_free(void *memory, int device)
     const struct device_ops *ops = NULL;
     void *before = NULL;
     if (!memory || device_lookup(device, &ops, NULL) != MUSTER_OK ||
-        device_enter(ops, device, &before, NULL) != MUSTER_OK)
+        device_enter(ops, device, NULL, &before, NULL) != MUSTER_OK)
         return;
     const struct shareable shareable = shareable_on(device);
     shareable.ops->release(&shareable, memory);

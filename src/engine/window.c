@@ -256,7 +256,7 @@ void window_free(muster_window *window)
 {
     const muster_comm *comm = window->comm;
     void *before = NULL;
-    (void)device_enter(comm->device_ops, comm->device, &before, NULL);
+    (void)device_enter(comm->device_ops, comm->device, comm->context, &before, NULL);
     window_close(window);
     comm->device_ops->restore(before);
     free(window);

@@ -17,6 +17,7 @@ enum { LAST, SIDE_STREAM, FIRST_CAPTURED, EVENTS = FIRST_CAPTURED + CAPTURES };
 
 struct order {
     int device;
+    void *context; /* of that device */
     cudaEvent_t events[EVENTS];
     unsigned long long captures[CAPTURES];
     unsigned captures_seen;
@@ -30,7 +31,8 @@ static muster_status on_device(struct order *order, order_step *step, struct str
                                const char *action, muster_error *error)
 {
     void *before = NULL;
-    muster_status status = device_enter(&device_cuda, order->device, &before, error);
+    muster_status status =
+        device_enter(&device_cuda, order->device, order->context, &before, error);
     if (status == MUSTER_OK)
         status = cuda_status(step(order, streams), action, error);
     device_cuda.restore(before);
@@ -40,6 +42,7 @@ static muster_status on_device(struct order *order, order_step *step, struct str
 static cudaError_t create_events(struct order *order, struct streams streams)
 {
     (void)streams;
+    order->context = device_cuda.save();
     cudaError_t result = cudaSuccess;
     for (int i = 0; i < EVENTS && result == cudaSuccess; i++)
         result = cudaEventCreateWithFlags(&order->events[i], cudaEventDisableTiming);
@@ -150,10 +153,11 @@ static cudaError_t query_last(const struct order *order)
 
 static muster_status look(struct order *order, bool *idle, muster_error *error)
 {
-    void *context = NULL;
-    const muster_status status = device_enter(&device_cuda, order->device, &context, error);
+    void *previous = NULL;
+    const muster_status status =
+        device_enter(&device_cuda, order->device, order->context, &previous, error);
     const cudaError_t result = query_last(order);
-    device_cuda.restore(context);
+    device_cuda.restore(previous);
     *idle = result == cudaSuccess;
     TRY(status);
     return result == cudaErrorNotReady ? MUSTER_OK
