@@ -7,6 +7,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/list.h"
 #include "perf/output.h"
 #include "perf/waiting.h"
 
@@ -30,9 +31,12 @@ struct batch {
 static bool read_next(const struct rank *rank, struct failover_cursor *at,
                       const struct failover_cursor *end, struct dated_failover *dated)
 {
+    /* After a start-up that failed half way, a rank without a session may lack its job too. */
+    if (!rank->session)
+        return false;
     struct failover *found = &dated->failover;
     const struct engine *engine = rank->job->engine;
-    for (int source = 0; rank->session && engine->failover && source < SCOPES; source++) {
+    for (int source = 0; engine->failover && source < SCOPES; source++) {
         if ((end && at->next[source] == end->next[source]) ||
             !engine->failover(rank->session, source, at->next[source], found))
             continue;
@@ -156,13 +160,9 @@ void failovers_salvage(struct job *job, const char *error)
     pthread_mutex_lock(&job->failover_lock);
     for (int local = 0; job->locals && local < job->local_ranks; local++) {
         struct failover_cursor at = job->locals[local].failovers_told;
-        for (struct dated_failover one; read_next(&job->locals[local], &at, NULL, &one);) {
-            struct dated_failover *grown = reallocarray(found, count + 1, sizeof *found);
-            if (!grown)
+        for (struct dated_failover one; read_next(&job->locals[local], &at, NULL, &one);)
+            if (list_append(&found, &count, &one, sizeof one, NULL) != MUSTER_OK)
                 break;
-            found = grown;
-            found[count++] = one;
-        }
     }
     pthread_mutex_unlock(&job->failover_lock);
 

@@ -184,8 +184,10 @@ void verbs_port_close(struct verbs_port *port);
 /* Returns an errno. */
 int verbs_query_port(const struct verbs_port *port, struct ibv_port_attr *attributes);
 
-/* Fails unless the port can carry traffic now. The reason does not name the port. */
-/* MUSTER_INVALID for a port that works, but lacks a GID. */
+/*
+ * Fails unless the port can carry traffic now, with MUSTER_INVALID if it only lacks a GID. The
+ * reason does not name the port.
+ */
 muster_status verbs_route_find(const struct verbs_port *port, struct verbs_route *route,
                                muster_error *why);
 struct ip_address verbs_route_address(const struct verbs_route *route);
