@@ -113,20 +113,20 @@ static void blame_pairs(struct wiring *wiring, const uint8_t *harms)
     }
 }
 
-static bool is_faulty(const struct member *own, int expected)
+static struct run_record fault_record(const struct member *own, int rank, int expected)
 {
-    return own->nvlinks.unjoined || own->nvlinks.up < expected;
+    const bool unjoined = own->nvlinks.unjoined;
+    const muster_error text = unjoined ? phrase("has not joined the fabric")
+                                       : phrase("has %d of %d links up", own->nvlinks.up, expected);
+    struct run_record record = record_fault(
+        unjoined ? FALLBACK_NOT_IN_FABRIC : FALLBACK_NVLINKS_DOWN, SOURCE_HARDWARE, rank, text.text);
+    record.value = own->nvlinks.up;
+    record.count = (uint64_t)expected;
+    return record;
 }
 
-static muster_error describe_fault(const struct member *own, int expected)
-{
-    muster_error text = {"has not joined the fabric"};
-    if (!own->nvlinks.unjoined)
-        error_format(&text, "has %d of %d links up", own->nvlinks.up, expected);
-    return text;
-}
-
-muster_error nvlinks_judge(const struct member *members, struct wiring *wiring)
+muster_error nvlinks_judge(const struct member *members, struct wiring *wiring,
+                           struct record_list *records)
 {
     const int ranks = wiring->layout.ranks;
     uint8_t harms[PLAN_MAX_RANKS] = {0};
@@ -135,12 +135,14 @@ muster_error nvlinks_judge(const struct member *members, struct wiring *wiring)
     for (int rank = 0; rank < ranks; rank++) {
         const struct member *own = &members[rank];
         const int expected = expected_links(members, ranks, own);
-        if (!is_faulty(own, expected))
+        if (!own->nvlinks.unjoined && own->nvlinks.up >= expected)
             continue;
+        const struct run_record record = fault_record(own, rank, expected);
+        record_list_add(records, record);
         harms[rank] = own->nvlinks.unjoined || own->nvlinks.up == 0 ? HARM_ALL : HARM_SOME;
         if (is_first_on_gpu(members, own) && ++faulty <= MOST_NAMED)
             error_format(&note, "%s rank %d (%.15s) %s;", note.text, rank, own->device.bus_id,
-                         describe_fault(own, expected).text);
+                         record.text.text);
     }
     if (faulty == 0)
         return (muster_error){""};
@@ -149,20 +151,4 @@ muster_error nvlinks_judge(const struct member *members, struct wiring *wiring)
         error_format(&note, "%s and %d more GPUs;", note.text, faulty - MOST_NAMED);
     error_format(&note, "%s run muster doctor there", note.text);
     return note;
-}
-
-void nvlinks_record(const struct member *members, int ranks, struct record_list *records)
-{
-    for (int rank = 0; rank < ranks; rank++) {
-        const struct member *own = &members[rank];
-        const int expected = expected_links(members, ranks, own);
-        if (!is_faulty(own, expected))
-            continue;
-        struct run_record record =
-            record_fault(own->nvlinks.unjoined ? FALLBACK_NOT_IN_FABRIC : FALLBACK_NVLINKS_DOWN,
-                         SOURCE_HARDWARE, rank, describe_fault(own, expected).text);
-        record.value = own->nvlinks.up;
-        record.count = (uint64_t)expected;
-        record_list_add(records, record);
-    }
 }

@@ -26,12 +26,11 @@ struct wiring;
 struct nvlinks nvlinks_of(const struct topology *topology, int gpu);
 
 /*
- * Returns a sentence that names the faulty GPUs, or an empty one. In a wiring with an island for
- * each host, it also gives the true reason to the pairs that have lost peer memory through them.
+ * Returns a sentence that names the faulty GPUs, or an empty one, and adds a fallback to `records`
+ * for each rank on such a GPU. In a wiring with an island for each host, it also gives the true
+ * reason to the pairs that have lost peer memory through them.
  */
-muster_error nvlinks_judge(const struct member *members, struct wiring *wiring);
-
-/* Adds a fallback for each rank on such a GPU. */
-void nvlinks_record(const struct member *members, int ranks, struct record_list *records);
+muster_error nvlinks_judge(const struct member *members, struct wiring *wiring,
+                           struct record_list *records);
 
 #endif

@@ -66,7 +66,7 @@ static void expect(const char *faults)
     char wanted[sizeof(muster_error)] = "";
     if (faults)
         snprintf(wanted, sizeof wanted, "Faulty NVLink: %s; run muster doctor there", faults);
-    const muster_error note = nvlinks_judge(members, &wiring);
+    const muster_error note = nvlinks_judge(members, &wiring, NULL);
     cr_assert_str_eq(note.text, wanted);
     ranks = hosts = 0;
 }
