@@ -16,10 +16,14 @@ const char *const reach_descriptions[REACH_COUNT] = {
                        "(NCCL_P2P_LEVEL=SYS tries it)"),
     [REACH_NO_VMM] = "host shared memory, because the driver cannot export GPU memory",
     [REACH_HIDDEN] = ("host shared memory, because a rank cannot see the other's GPU (let every "
-                      "task see all GPUs: srun --gpu-bind=none; for NVLink, "
-                      "--gres-flags=allow-task-sharing is enough)"),
+                      "task see all GPUs: srun --gpu-bind=none)"),
     [REACH_NO_PEER_ACCESS] = "host shared memory, because CUDA reports no peer access",
     [REACH_TOO_MANY_PEERS] = "host shared memory, because a GPU can have only 8 peers over PCIe",
+    [REACH_NVLINK_HIDDEN] = ("host shared memory in place of NVLink, because a device cgroup hides "
+                             "the GPUs from each other (give srun --gpu-bind=none or "
+                             "--gres-flags=allow-task-sharing, or give the container all GPUs)"),
+    [REACH_NVLINK_REFUSED] = ("host shared memory in place of NVLink, because the driver gives the "
+                              "GPUs no peer memory (run muster doctor)"),
     [REACH_NVLINKS_DOWN] = "host shared memory, because their NVLinks do not work",
     [REACH_FAILED_TEST] = ("host shared memory, because peer memory failed its pattern test (look "
                            "at PCIe ACS, the IOMMU and the NVLinks)"),

@@ -29,12 +29,13 @@ static struct run_record without_peer_memory(enum reach reach, int rank)
                                       : reach == REACH_NVLINKS_DOWN ? SOURCE_HARDWARE
                                       : reach == REACH_FAILED_TEST  ? SOURCE_MUSTER
                                                                     : SOURCE_UNSUPPORTED;
+    const bool hidden = reach == REACH_HIDDEN || reach == REACH_NVLINK_HIDDEN;
     const enum fallback_kind kind = reach == REACH_FAILED_TEST ? FALLBACK_LINK_TEST_FAILED
-                                    : reach == REACH_HIDDEN    ? FALLBACK_HIDDEN_GPU
+                                    : hidden                   ? FALLBACK_HIDDEN_GPU
                                                                : FALLBACK_NO_P2P;
     struct run_record record =
         record_make(RECORD_FALLBACK, kind, source, rank, "%s", reach_descriptions[reach]);
-    record.degrades = reach == REACH_FAILED_TEST;
+    record.degrades = reach_degrades(reach);
     return record;
 }
 

@@ -1,4 +1,4 @@
-/* Finding the GPUs whose NVLinks are down. */
+/* Finding the GPUs whose NVLinks are down, or go unused. */
 #include "engine/nvlinks.h"
 
 #include <string.h>
@@ -118,8 +118,9 @@ static struct run_record fault_record(const struct member *own, int rank, int ex
     const bool unjoined = own->nvlinks.unjoined;
     const muster_error text = unjoined ? phrase("has not joined the fabric")
                                        : phrase("has %d of %d links up", own->nvlinks.up, expected);
-    struct run_record record = record_fault(
-        unjoined ? FALLBACK_NOT_IN_FABRIC : FALLBACK_NVLINKS_DOWN, SOURCE_HARDWARE, rank, text.text);
+    struct run_record record =
+        record_fault(unjoined ? FALLBACK_NOT_IN_FABRIC : FALLBACK_NVLINKS_DOWN, SOURCE_HARDWARE,
+                     rank, text.text);
     record.value = own->nvlinks.up;
     record.count = (uint64_t)expected;
     return record;
@@ -151,4 +152,35 @@ muster_error nvlinks_judge(const struct member *members, struct wiring *wiring,
         error_format(&note, "%s and %d more GPUs;", note.text, faulty - MOST_NAMED);
     error_format(&note, "%s run muster doctor there", note.text);
     return note;
+}
+
+/* A container's topology may lack the peer, and then only the peer's own report shows its links. */
+static bool has_nvlink(const struct member *members, const struct wiring *wiring, int rank,
+                       int peer)
+{
+    const struct member *own = &members[rank], *other = &members[peer];
+    return (wiring_passage(wiring, rank, peer).nvlink_gbps > 0 &&
+            wiring_passage(wiring, peer, rank).nvlink_gbps > 0) ||
+           (own->through_fabric.nvlink_gbps > 0 && other->through_fabric.nvlink_gbps > 0 &&
+            memcmp(&own->fabric, &other->fabric, sizeof own->fabric) == 0);
+}
+
+void nvlinks_mark_unused(const struct member *members, struct wiring *wiring)
+{
+    const struct layout *layout = &wiring->layout;
+    if (members[0].settings.p2p_level == P2P_LOC)
+        return;
+    for (int rank = 0; rank < layout->ranks; rank++) {
+        const int island = layout->island_of[rank];
+        for (int seat = 0; seat < layout_size(layout, island); seat++) {
+            const int peer = layout_rank(layout, island, seat);
+            uint8_t *reach = &wiring->reach[rank][seat];
+            if (peer == rank || !has_nvlink(members, wiring, rank, peer))
+                continue;
+            if (*reach == REACH_HIDDEN)
+                *reach = REACH_NVLINK_HIDDEN;
+            else if (*reach == REACH_NO_PEER_ACCESS || *reach == REACH_NO_VMM)
+                *reach = REACH_NVLINK_REFUSED;
+        }
+    }
 }

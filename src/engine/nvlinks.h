@@ -33,4 +33,10 @@ struct nvlinks nvlinks_of(const struct topology *topology, int gpu);
 muster_error nvlinks_judge(const struct member *members, struct wiring *wiring,
                            struct record_list *records);
 
+/*
+ * In the same wiring, marks the pairs that have NVLink and must go through host memory all the
+ * same, unless a setting asked for that. Such pairs degrade the run.
+ */
+void nvlinks_mark_unused(const struct member *members, struct wiring *wiring);
+
 #endif

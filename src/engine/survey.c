@@ -176,8 +176,10 @@ muster_status survey_members(muster_comm *comm, muster_error *error)
         status = find_reaches(comm, members, error);
     if (status == MUSTER_OK)
         status = hidden_probe(comm, error);
-    if (status == MUSTER_OK)
+    if (status == MUSTER_OK) {
         comm->nvlink_fault = nvlinks_judge(members, &comm->wiring, &comm->records);
+        nvlinks_mark_unused(members, &comm->wiring);
+    }
     comm->fabric.records = &comm->records;
     if (status == MUSTER_OK && fabric_join(&comm->fabric, &comm->wiring, members))
         status = fabric_probe(comm, error);

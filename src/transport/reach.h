@@ -19,6 +19,8 @@ enum reach {
     REACH_HIDDEN,
     REACH_NO_PEER_ACCESS,
     REACH_TOO_MANY_PEERS,
+    REACH_NVLINK_HIDDEN,  /* as REACH_HIDDEN, for GPUs that NVLink joins */
+    REACH_NVLINK_REFUSED, /* NVLink joins the GPUs, but the driver gives them no peer memory */
     REACH_NVLINKS_DOWN,
     REACH_FAILED_TEST,
     REACH_COUNT
@@ -27,6 +29,13 @@ enum reach {
 static inline bool reach_is_peer(enum reach reach)
 {
     return reach < REACH_CPU;
+}
+
+/* The pair should have had peer memory, so the run does not measure the server's real speed. */
+static inline bool reach_degrades(enum reach reach)
+{
+    return reach == REACH_NVLINK_HIDDEN || reach == REACH_NVLINK_REFUSED ||
+           reach == REACH_FAILED_TEST;
 }
 
 /* Without an NVSwitch, CUDA gives a GPU at most eight peers, so more GPUs form groups. */

@@ -41,16 +41,32 @@ static void keep_the_note(struct seat *seat, muster_comm *comm)
     CHECK_TEXT(seat, "All links use host shared memory, because %s", expected);
 }
 
-Test(hidden, one_confined_rank_keeps_all_in_host_memory)
+static void find_it_degraded(struct seat *seat, muster_comm *comm)
+{
+    CHECK_COMM(comm, muster_comm_status(comm));
+    bool recorded = false;
+    struct record_entry entry;
+    for (int i = 0; record_list_get(inspect_records(comm), i, &entry); i++)
+        recorded |= entry.record.degrades && entry.record.what == FALLBACK_HIDDEN_GPU;
+    CHECK(recorded && inspect_degraded(comm) && !comm->wiring.hidden_peers);
+    rack_read_notes(seat, comm);
+    CHECK_TEXT(seat, "in place of NVLink, because a device cgroup hides the GPUs from each other "
+                     "(give srun --gpu-bind=none or --gres-flags=allow-task-sharing");
+}
+
+Test(hidden, a_device_cgroup_that_keeps_ranks_off_nvlink_degrades_the_run)
 {
     rack->gpus->gpus[2].confined = true;
-    expected = "a rank cannot see the other's GPU (let every task see all GPUs: srun "
-               "--gpu-bind=none; for NVLink, --gres-flags=allow-task-sharing";
-    rack_run_processes(3, keep_the_note);
+    rack_run_processes(3, find_it_degraded);
 }
 
 Test(hidden, nothing_is_tried_against_the_settings_or_without_nvlinks)
 {
+    rack->gpus->gpus[1].confined = true;
+    expected = "NCCL_P2P_DISABLE=1";
+    setenv("NCCL_P2P_DISABLE", "1", 1);
+    rack_run_processes(2, keep_the_note);
+    unsetenv("NCCL_P2P_DISABLE");
     expected = "a rank cannot see";
     setenv("NCCL_P2P_LEVEL", "LOC", 1);
     rack_run_processes(2, keep_the_note);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/passage.h"
 #include "engine/wiring.h"
 #include "tests/support/fake_server.h"
 #include "topology/sources.h"
@@ -187,4 +188,47 @@ Test(nvlinks, healthy_meshes_and_cards_raise_no_alarm)
     server->gpus[3].hidden = server->gpus[3].device->absent = true;
     enlist("012");
     expect(NULL);
+}
+
+/* Ranks 0 and 1 of the server, each of which NVML shows only its own GPU. */
+static enum reach reach_in_cgroups(enum reach offered, bool peer_is_on_the_bus)
+{
+    struct passage passages[2];
+    for (int rank = 0; rank < 2; rank++) {
+        struct fake_gpu *own = &server->gpus[rank], *peer = &server->gpus[!rank];
+        own->hidden = own->device->absent = false;
+        peer->hidden = true;
+        peer->device->absent = !peer_is_on_the_bus;
+        folder_remove();
+        const struct discovery how = {
+            .root = fake_sysfs(server), .nvml = fake_nvml(server), .only_gpu = own->device->bus};
+        struct topology *found = NULL;
+        cr_assert_eq(topology_discover(&found, &how, NULL), MUSTER_OK);
+        const struct outlook from = {found, .gpu = topology_find_gpu(found, own->device->bus)};
+        members[rank] = (struct member){.through_fabric = passage_through_fabric(&from)};
+        passages[rank] = passage_to(&from, topology_find_gpu(found, peer->device->bus));
+        free(found);
+    }
+    cr_assert_eq(wiring_begin(&wiring, members, 2, NULL), MUSTER_OK);
+    for (int rank = 0; rank < 2; rank++) {
+        wiring.reach[rank][!rank] = offered;
+        wiring.passages[rank][!rank] = passages[rank];
+    }
+    nvlinks_mark_unused(members, &wiring);
+    return wiring.reach[0][1];
+}
+
+Test(nvlinks, only_a_pair_with_nvlink_degrades_the_run_by_going_through_host_memory)
+{
+    build(2, H100, 18);
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_NVLINK_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, false), REACH_NVLINK_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(REACH_NO_PEER_ACCESS, true), REACH_NVLINK_REFUSED);
+    cr_expect_eq(reach_in_cgroups(REACH_NO_VMM, true), REACH_NVLINK_REFUSED);
+    server->gpus[1].mig = true;
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_HIDDEN);
+    build_mesh(H100, 6);
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_NVLINK_HIDDEN);
+    build(2, H100_PCIE, 0);
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_HIDDEN);
 }
