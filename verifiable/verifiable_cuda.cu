@@ -141,7 +141,7 @@ static muster_status cuda_open(void **opaque, muster_error *error)
 {
     *opaque = calloc(1, sizeof(struct cuda_scratch));
     if (!*opaque)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for a verdict");
+        return FAIL_MEMORY(error, "no memory for a verdict");
     const muster_status status = prepare_scratch((struct cuda_scratch *)*opaque, error);
     if (status != MUSTER_OK) {
         cuda_close(*opaque);

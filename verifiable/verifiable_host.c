@@ -7,7 +7,7 @@
 static muster_status host_open(void **scratch, muster_error *error)
 {
     *scratch = calloc(1, sizeof(struct wrong_elements));
-    return *scratch ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "no memory for a verdict");
+    return *scratch ? MUSTER_OK : FAIL_MEMORY(error, "no memory for a verdict");
 }
 
 /* The recipe comes by value, or every store to memory would force it to be read again. */

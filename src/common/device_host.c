@@ -67,7 +67,7 @@ static muster_status available(uint64_t *bytes, muster_error *error)
 static muster_status allocate(void **memory, size_t bytes, muster_error *error)
 {
     if (posix_memalign(memory, (size_t)sysconf(_SC_PAGESIZE), bytes ? bytes : 1) != 0)
-        return FAIL(error, MUSTER_NO_MEMORY, "cannot allocate %zu bytes of host memory", bytes);
+        return FAIL_MEMORY(error, "cannot allocate %zu bytes of host memory", bytes);
     return MUSTER_OK;
 }
 

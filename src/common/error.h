@@ -2,19 +2,33 @@
 #ifndef MUSTER_COMMON_ERROR_H
 #define MUSTER_COMMON_ERROR_H
 
+#include <stdbool.h>
+
 #include "muster.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Both accept a NULL error. The second appends the text of errno. */
+/*
+ * All accept a NULL error. The second appends the text of errno, and the limit that it may stand
+ * for. The third appends the limits on host memory.
+ */
 void error_format(muster_error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void error_format_errno(muster_error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+void error_format_memory(muster_error *error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
-/* The same as a value, for a sentence or a part of one. */
+/* Whether an errno says that memory or descriptors have run out. */
+bool error_is_shortage(int cause);
+
+/* Words that name the limits behind such an errno, to append to a sentence. May be empty. */
+muster_error error_limits(int cause);
+muster_error error_thread_limits(void);
+
+/* Formatted text as a value, for a sentence or a part of one. */
 muster_error phrase(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #ifdef __cplusplus
@@ -24,6 +38,7 @@ muster_error phrase(const char *format, ...) __attribute__((format(printf, 1, 2)
 /* Macros, so that compilers and analysers see which status a failing path returns. */
 #define FAIL(error, status, ...) (error_format(error, __VA_ARGS__), (status))
 #define FAIL_ERRNO(error, ...) (error_format_errno(error, __VA_ARGS__), MUSTER_SYSTEM)
+#define FAIL_MEMORY(error, ...) (error_format_memory(error, __VA_ARGS__), MUSTER_NO_MEMORY)
 
 /*
  * The tag before the text of a failure that one rank has passed on to the others. It is part of the

@@ -2,16 +2,30 @@
 #include "common/host.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/error.h"
 #include "common/hash.h"
 
-/* Empty if the file cannot be read. Returns `line`. */
+#define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
+#define OWN_STATUS_PATH "/proc/self/stat"
+
+/* These are read once, so that a process keeps its identity when it has run out of descriptors. */
+static _Atomic uint64_t known_machine;
+static _Atomic uint64_t known_start;
+static atomic_int known_pid; /* whose start that is; a forked child reads its own */
+
+/* Empty, with errno set, if the file cannot be read. Returns `line`. */
 static char *read_line(const char *path, char *line, int size)
 {
+    errno = 0;
     FILE *file = fopen(path, "re");
     if (!file || !fgets(line, size, file))
         line[0] = '\0';
@@ -30,8 +44,9 @@ const char *host_name(char name[HOST_NAME_SIZE])
 uint64_t host_machine(void)
 {
     char text[HOST_NAME_SIZE];
-    read_line("/proc/sys/kernel/random/boot_id", text, sizeof text);
-    return hash_text(HASH_START, *text ? text : host_name(text));
+    if (!known_machine && *read_line(BOOT_ID_PATH, text, sizeof text))
+        known_machine = hash_text(HASH_START, text);
+    return known_machine ? known_machine : hash_text(HASH_START, host_name(text));
 }
 
 uint64_t host_identity(const struct local_settings *settings)
@@ -61,7 +76,7 @@ uint64_t host_pid_space(void)
 }
 
 /* Leaves the letter of the process's state in `state`, or 0 if its file cannot be read. */
-static uint64_t identify(const char *path, int pid, char *state)
+static uint64_t read_start(const char *path, char *state)
 {
     /* The start time is the twentieth field after the program's name, which may hold spaces. */
     char status[1024];
@@ -69,15 +84,49 @@ static uint64_t identify(const char *path, int pid, char *state)
     *state = *(field && field[1] ? field + 2 : "");
     for (int i = 0; field && i < 20; i++)
         field = strchr(field + 1, ' ');
-    const char *start = field ? field + 1 : "";
+    return field ? strtoull(field + 1, NULL, 10) : 0;
+}
+
+static uint64_t own_start(void)
+{
+    if (known_pid == getpid())
+        return known_start;
+    char state = 0;
+    const uint64_t start = read_start(OWN_STATUS_PATH, &state);
+    if (state) {
+        known_start = start;
+        known_pid = getpid();
+    }
+    return start;
+}
+
+static uint64_t identify(int pid, uint64_t start)
+{
     char text[64];
-    snprintf(text, sizeof text, "%d %.*s", pid, (int)strcspn(start, " "), start);
+    snprintf(text, sizeof text, "%d %" PRIu64, pid, start);
     return hash_text(host_pid_space(), text);
 }
 
 uint64_t host_process(void)
 {
-    return identify("/proc/self/stat", getpid(), &(char){0});
+    return identify(getpid(), own_start());
+}
+
+muster_status host_prepare(muster_error *error)
+{
+    /* Every rank of every communicator takes several, and the usual soft limit is only 1024. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < files.rlim_max) {
+        files.rlim_cur = files.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+    (void)host_machine();
+    if (!known_machine && error_is_shortage(errno))
+        return FAIL_ERRNO(error, "cannot read " BOOT_ID_PATH);
+    (void)own_start();
+    if (known_pid != getpid() && error_is_shortage(errno))
+        return FAIL_ERRNO(error, "cannot read " OWN_STATUS_PATH);
+    return MUSTER_OK;
 }
 
 enum process_state host_process_state(int pid, uint64_t process)
@@ -88,10 +137,10 @@ enum process_state host_process_state(int pid, uint64_t process)
         return PROCESS_GONE;
     /* A /proc that was mounted for another pid space shows other processes. */
     snprintf(path, sizeof path, "/proc/%d/stat", (int)getpid());
-    if (identify(path, getpid(), &state) != host_process())
+    if (read_start(path, &state) != own_start())
         return PROCESS_HIDDEN;
     snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    const uint64_t found = identify(path, pid, &state);
+    const uint64_t found = identify(pid, read_start(path, &state));
     if (!state)
         return PROCESS_HIDDEN;
     if (found != process || state == 'Z' || state == 'X')

@@ -6,6 +6,12 @@
 
 enum { HOST_NAME_SIZE = 65 };
 
+/*
+ * Comes before a process meets others. Raises its limit on descriptors to the hard limit, as NCCL
+ * does, and reads what the functions below need, so that a later shortage cannot change them.
+ */
+muster_status host_prepare(muster_error *error);
+
 /* Equal for ranks that count as one host: from NCCL_HOSTID, or else the name and the boot id. */
 uint64_t host_identity(const struct local_settings *settings);
 

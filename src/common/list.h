@@ -16,7 +16,7 @@ static inline muster_status list_append(void *array, int *count, const void *ite
     if ((*count & (*count - 1)) == 0)
         items = reallocarray(items, *count ? 2 * (size_t)*count : 1, size);
     if (!items)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     memcpy(items + size * (size_t)(*count)++, item, size);
     memcpy(array, &items, sizeof items);
     return MUSTER_OK;

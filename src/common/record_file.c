@@ -114,7 +114,7 @@ static muster_status create_file(struct record_file *file, const struct local_se
     char *path = NULL;
     if (asprintf(&path, "%s/muster-%016" PRIx64 "-%u" RECORD_SUFFIX, folder, head->job,
                  head->rank) < 0)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     if (named)
         folders_make_above(path, 0700);
     else
@@ -142,7 +142,7 @@ muster_status record_create(struct record_file *file, const struct local_setting
     if (status != MUSTER_OK)
         file->record = malloc(sizeof *file->record);
     if (!file->record)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     /* Takes every page fault now. */
     memset(file->record, 0, sizeof *file->record);
     struct record_head *mine = &file->record->front.head;

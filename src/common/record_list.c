@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/format.h"
+#include "common/list.h"
 #include "common/sizes.h"
 
 struct run_record record_make(enum record_kind kind, int what, enum record_source source, int rank,
@@ -64,16 +65,6 @@ static void merge(struct record_entry *known, const struct record_entry *entry)
         known->ranks[i] |= entry->ranks[i];
 }
 
-static void append(struct record_list *list, const struct record_entry *entry)
-{
-    struct record_entry *grown = reallocarray(list->entries, list->count + 1, sizeof *grown);
-    list->incomplete |= !grown;
-    if (!grown)
-        return;
-    list->entries = grown;
-    grown[list->count++] = *entry;
-}
-
 void record_list_add_entry(struct record_list *list, const struct record_entry *entry)
 {
     if (!list)
@@ -84,8 +75,8 @@ void record_list_add_entry(struct record_list *list, const struct record_entry *
         index++;
     if (index < list->count)
         merge(&list->entries[index], entry);
-    else
-        append(list, entry);
+    else if (list_append(&list->entries, &list->count, entry, sizeof *entry, NULL) != MUSTER_OK)
+        list->incomplete = true;
     pthread_mutex_unlock(&list->lock);
 }
 
@@ -113,7 +104,7 @@ muster_status record_list_status(struct record_list *list, muster_error *error)
     pthread_mutex_lock(&list->lock);
     const bool incomplete = list->incomplete;
     pthread_mutex_unlock(&list->lock);
-    return incomplete ? FAIL(error, MUSTER_NO_MEMORY, "no memory to record a fallback") : MUSTER_OK;
+    return incomplete ? FAIL_MEMORY(error, "no memory to record a fallback") : MUSTER_OK;
 }
 
 void record_list_free(struct record_list *list)

@@ -5,6 +5,24 @@
 #include <signal.h>
 
 #include "common/error.h"
+#include "common/sizes.h"
+
+/* The usual `ulimit -s`. A lower limit would overflow, and a higher one waste address space. */
+#define STACK_BYTES (8 * MIB)
+
+muster_status thread_start_with_signals(pthread_t *thread, void *(*run)(void *), void *argument,
+                                        muster_error *error)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    errno = pthread_create(thread, &attributes, run, argument);
+    const muster_status status = errno ? FAIL_ERRNO(error, "cannot start a thread") : MUSTER_OK;
+    if (error && errno == EAGAIN)
+        error_format(error, "%s%s", error->text, error_thread_limits().text);
+    pthread_attr_destroy(&attributes);
+    return status;
+}
 
 muster_status thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
                            muster_error *error)
@@ -13,10 +31,9 @@ muster_status thread_start(pthread_t *thread, void *(*run)(void *), void *argume
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    const int cause = pthread_create(thread, NULL, run, argument);
+    const muster_status status = thread_start_with_signals(thread, run, argument, error);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    errno = cause;
-    return cause == 0 ? MUSTER_OK : FAIL_ERRNO(error, "cannot start a thread");
+    return status;
 }
 
 void condition_open(pthread_cond_t *condition)

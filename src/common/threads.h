@@ -12,6 +12,10 @@
 muster_status thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
                            muster_error *error);
 
+/* The same with the caller's signal mask, for a program's own threads. */
+muster_status thread_start_with_signals(pthread_t *thread, void *(*run)(void *), void *argument,
+                                        muster_error *error);
+
 /* A condition whose deadlines are instants of clock_now(). */
 void condition_open(pthread_cond_t *condition);
 

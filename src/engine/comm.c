@@ -78,7 +78,7 @@ muster_status comm_begin_with(const struct platform *platform, const struct sett
 {
     muster_comm *made = calloc(1, sizeof *made);
     if (!made)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     made->id = *id;
     made->rank = config->rank;
     made->ranks = config->ranks;
@@ -129,7 +129,7 @@ muster_status comm_split_begin_with(struct origin origin, muster_comm **child)
                     child ? "called inside a group" : "given NULL");
     muster_comm *made = calloc(1, sizeof *made);
     if (!made)
-        return FAIL(&parent->refusal, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(&parent->refusal, "out of memory");
     made->device = parent->device;
     made->timeout_ns = parent->timeout_ns;
     made->settings = parent->settings;

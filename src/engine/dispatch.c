@@ -62,7 +62,7 @@ static muster_status submit_shares(muster_comm *comm, muster_error *error)
     if (!group->shares)
         group->shares = malloc(2 * (size_t)comm->ranks * sizeof *group->shares);
     if (!group->shares)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     const struct work *work = &group->works[group->works_submitted++];
     const struct batch batch = {
         .transfers = group->shares,

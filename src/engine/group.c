@@ -24,7 +24,7 @@ static muster_status make_room(struct group *group, void *stream, void *array, s
     memcpy(&items, array, sizeof items);
     items = realloc(items, size_max(8, 2 * count) * item);
     if (!items)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     memcpy(array, &items, sizeof items);
     *capacity = size_max(8, 2 * count);
     return MUSTER_OK;

@@ -145,7 +145,7 @@ static muster_status try_links(muster_comm *comm, const struct plan *plan, uint3
     trial.half = trial.per_peer * trial.seats;
     trial.host = calloc(1, bytes_of(&trial));
     if (!trial.host)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     muster_status status =
         comm->device_ops->allocate((void **)&trial.device, bytes_of(&trial), error);
     if (status == MUSTER_OK)

@@ -42,7 +42,7 @@ static muster_status fill_window(struct nvls_test *test, muster_comm *comm, must
     test->window = (muster_window){.comm = comm, .bytes = 2 * buffer_bytes(comm)};
     test->values = calloc(1, test->window.bytes);
     if (!test->values)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     for (size_t i = 0; i < count; i++)
         test->values[i] = pattern_value(comm->rank, i);
     if (comm->settings.fault == FAULT_NVLS && comm->settings.fault_rank == comm->rank)

@@ -36,7 +36,7 @@ static muster_status add_plan(struct plan_store *store, struct plan *plan, muste
         store->plans[store->count++] = *plan;
     }
     plan_free(plan);
-    return images ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+    return images ? MUSTER_OK : FAIL_MEMORY(error, "out of memory");
 }
 
 muster_status plan_store_build(struct plan_store *store, const struct layout *layout, int rank,
@@ -48,7 +48,7 @@ muster_status plan_store_build(struct plan_store *store, const struct layout *la
         count += roots_of(algorithms[i], layout);
     store->plans = calloc(count, sizeof *store->plans);
     if (!store->plans)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     for (int i = 0; i < ALGORITHM_COUNT; i++) {
         const int roots = roots_of(algorithms[i], layout);
         by_algorithm[i] = roots > 0 ? &store->plans[store->count] : NULL;

@@ -165,7 +165,7 @@ muster_status recorder_open(muster_comm *comm, muster_error *error)
     comm->recorder.ids = calloc((size_t)comm->ranks, sizeof *comm->recorder.ids);
     const muster_status status = entries && comm->recorder.ids
                                      ? open_parts(comm, entries, error)
-                                     : FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+                                     : FAIL_MEMORY(error, "out of memory");
     free(entries);
     return status;
 }

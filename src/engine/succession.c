@@ -29,7 +29,7 @@ muster_status succession_open(struct succession *succession, struct bootstrap *b
     struct heir own = {.process = host_process()};
     succession->heirs = calloc((size_t)config->ranks, sizeof own);
     if (!succession->heirs)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     if (bootstrap_id_listen(config->settings, false, &own.id, &succession->listener, NULL) !=
         MUSTER_OK) {
         own.id = (struct wire_id){0};

@@ -31,7 +31,7 @@ static muster_status adopt(muster_comm *comm, const struct topology *topology, m
         return MUSTER_OK;
     comm->topology = malloc(sizeof *comm->topology);
     if (!comm->topology)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     *comm->topology = *topology;
     return MUSTER_OK;
 }
@@ -155,7 +155,7 @@ static muster_status find_reaches(muster_comm *comm, const struct member *member
     TRY(look_at_island(comm, members, row, error));
     struct finding *rows = malloc(comm->ranks * width * sizeof *rows);
     if (!rows)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     const muster_status status =
         bootstrap_all_gather(comm->bootstrap, row, width * sizeof *row, rows, error);
     for (size_t i = 0; i < comm->ranks * width && status == MUSTER_OK; i++) {
@@ -170,7 +170,7 @@ muster_status survey_members(muster_comm *comm, muster_error *error)
 {
     struct member *members = malloc(comm->ranks * sizeof *members);
     if (!members)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     muster_status status = compare_members(comm, members, error);
     if (status == MUSTER_OK)
         status = find_reaches(comm, members, error);

@@ -77,7 +77,7 @@ static muster_status learn_shifts(muster_window *window, muster_error *error)
     const size_t row = comm->ranks * sizeof(char *);
     char **views = malloc(comm->ranks * row);
     if (!views)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     const muster_status status =
         bootstrap_all_gather(comm->bootstrap, window->share.views, row, views, error);
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
@@ -216,7 +216,7 @@ muster_status muster_window_begin(muster_comm *comm, void *memory, size_t bytes,
                     window ? "called inside a group" : "given NULL");
     muster_window *made = *window = calloc(1, sizeof *made);
     if (!made)
-        return FAIL(&comm->refusal, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(&comm->refusal, "out of memory");
     made->comm = comm;
     made->memory = memory;
     made->bytes = bytes;

@@ -67,7 +67,7 @@ static muster_status open_order(struct order **opened, int device, muster_error 
 {
     struct order *order = calloc(1, sizeof *order);
     if (!order)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     order->device = device;
     const muster_status status =
         on_device(order, create_events, (struct streams){0}, "create events", error);

@@ -24,7 +24,7 @@ muster_status clocks_appoint_keepers(struct job *job, muster_error *error)
         return MUSTER_OK;
     job->clock_keepers = calloc((size_t)job->ranks, sizeof *job->clock_keepers);
     if (!job->clock_keepers)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     for (int rank = 0; rank < job->ranks; rank++)
         while (job->seats[job->clock_keepers[rank]].stack != job->seats[rank].stack)
             job->clock_keepers[rank]++;

@@ -169,7 +169,7 @@ static muster_status make_room(struct block *block, size_t bytes, muster_error *
     bytes = size_max(bytes, 2 * block->bytes);
     void *memory = realloc(block->memory, bytes);
     if (!memory)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     *block = (struct block){memory, bytes};
     return MUSTER_OK;
 }

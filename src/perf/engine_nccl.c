@@ -98,7 +98,7 @@ static muster_status load(struct engine_library *library, muster_error *error)
     struct nccl_functions *nccl = calloc(1, sizeof *nccl);
     library->state = nccl;
     if (!nccl)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     for (const struct symbol *symbol = symbols; symbol < symbols + COUNT_OF(symbols); symbol++) {
         void *address = dlsym(handle, symbol->name);
         if (!address && !symbol->optional)

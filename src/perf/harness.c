@@ -1,18 +1,18 @@
 /* One process of a benchmark, from its arguments to its exit status. */
 #include "perf/harness.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/conf_file.h"
 #include "common/error.h"
+#include "common/host.h"
 #include "common/parse.h"
 #include "common/sizes.h"
+#include "common/threads.h"
 #include "perf/ending.h"
 #include "perf/help.h"
 #include "perf/rank.h"
@@ -25,9 +25,10 @@
 static void run_ranks(struct job *job)
 {
     for (int local = 1; local < job->local_ranks; local++) {
-        errno = pthread_create(&job->locals[local].thread, NULL, rank_run, &job->locals[local]);
-        if (errno != 0) {
-            const muster_status status = FAIL_ERRNO(&job->error, "cannot start a rank's thread");
+        struct rank *rank = &job->locals[local];
+        const muster_status status =
+            thread_start_with_signals(&rank->thread, rank_run, rank, &job->error);
+        if (status != MUSTER_OK) {
             watchdog_fail(&job->watchdog, status, job->error.text);
             return;
         }
@@ -55,20 +56,13 @@ static muster_status prepare_process(muster_error *error)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 
-    /* Every rank takes several sockets, and the usual soft limit is only 1024. */
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        (void)setrlimit(RLIMIT_NOFILE, &files);
-    }
-
     /* A socket would otherwise take the number of a closed stream, and get its text. */
     if (fcntl(STDOUT_FILENO, F_GETFD) < 0)
         return FAIL(error, MUSTER_SYSTEM, "cannot write to the standard output: it is closed");
     while (fcntl(STDERR_FILENO, F_GETFD) < 0)
         if (open("/dev/null", O_RDWR) < 0)
             return FAIL_ERRNO(error, "cannot open /dev/null");
-    return MUSTER_OK;
+    return host_prepare(error);
 }
 
 /* The variable is no setting of the run, so it is neither recorded nor called unused. */

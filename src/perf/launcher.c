@@ -132,7 +132,7 @@ static muster_status meet_through_mpi(const struct launch *launch,
 {
     struct greeting *all = calloc((size_t)launch->processes, sizeof *all);
     if (!all)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     muster_id id;
     const muster_status status = share_id(launch, all, &id, error);
     free(all);

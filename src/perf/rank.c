@@ -48,7 +48,7 @@ static muster_status connect_engine(struct rank *rank)
 
     struct session *session = calloc(1, engine->session_size);
     if (!session)
-        return FAIL(&rank->error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(&rank->error, "out of host memory");
     *session = (struct session){
         .engine = engine,
         .library = job->library.state,

@@ -122,7 +122,7 @@ muster_status results_file_open(struct results_file **file, const char *path, co
     TRY(results_file_check_name(path, error));
     struct results_file *opened = calloc(1, sizeof *opened);
     if (!opened)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     pthread_mutex_init(&opened->lock, NULL);
     opened->format = find_format(path);
     opened->run.start = time(NULL);

@@ -24,7 +24,7 @@ static muster_status find_devices(struct job *job, muster_error *error)
 {
     job->seats = calloc((size_t)job->ranks, sizeof *job->seats);
     if (!job->seats)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     if (job->engine->load)
         TRY(job->engine->load(&job->library, error));
     TRY(seating_choose_here(&job->options, &job->device, error));
@@ -88,7 +88,7 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
 {
     struct rank *locals = calloc((size_t)job->local_ranks, sizeof *locals);
     if (!locals)
-        return FAIL(&job->error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(&job->error, "out of host memory");
     pthread_mutex_lock(&job->handles);
     pthread_mutex_lock(&job->failover_lock);
     job->locals = locals;

@@ -30,7 +30,7 @@ muster_status stopwatch_create(struct rank *rank)
     rank->stopwatch =
         calloc(1, sizeof(struct stopwatch) + PLACEMENTS * iterations * sizeof(double));
     if (!rank->stopwatch)
-        return FAIL(&rank->error, MUSTER_NO_MEMORY, "out of host memory for the times of -I");
+        return FAIL_MEMORY(&rank->error, "out of host memory for the times of -I");
     for (uint64_t i = 0; job->streams && i <= size_min(iterations, STOPWATCH_INTERVALS); i++)
         TRY(job->streams->event_create(&rank->stopwatch->marks[i].event, &rank->error));
     return MUSTER_OK;

@@ -32,7 +32,7 @@ static muster_status read_all(int file, uint64_t most_bytes, char **bytes, size_
         return FAIL(error, MUSTER_INVALID, "it is larger than %d MiB", (int)(most_bytes / MIB));
     *bytes = calloc(whole + 1, 1);
     if (!*bytes)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     while (*size < whole) {
         const ssize_t got = read(file, *bytes + *size, whole - *size);
         if (got < 0 && errno != EINTR)

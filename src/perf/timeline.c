@@ -58,7 +58,7 @@ static muster_status end_piece(struct timeline *timeline, muster_error *error)
     }
     if (timeline->failed) {
         free(timeline->piece.text);
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     }
     timeline->piece.ending_at = timeline->piece.size - strlen(ending);
     pthread_mutex_lock(&timeline->lock);
@@ -198,7 +198,7 @@ muster_status timeline_open(struct timeline **timeline, const char *path, uint64
 {
     struct timeline *made = calloc(1, sizeof *made);
     if (!made)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     pthread_mutex_init(&made->lock, NULL);
     made->origin_ns = origin_ns;
     muster_status status = growing_file_create(&made->file, path, error);

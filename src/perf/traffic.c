@@ -60,7 +60,7 @@ muster_status traffic_create(struct traffic **traffic, int ranks, muster_error *
 
     struct traffic *created = calloc(1, sizeof settings + cells_of(&settings) * sizeof(uint64_t));
     if (!created)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     *created = settings;
     const muster_status status = path ? load_matrix(created, path, scale, error) : MUSTER_OK;
     if (status == MUSTER_OK)

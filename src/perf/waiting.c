@@ -20,7 +20,7 @@ static muster_status gather(struct rank *rank, const void *mine, size_t bytes, b
 {
     void *records = wanted ? calloc((size_t)rank->job->ranks, bytes) : NULL;
     if (wanted && !records)
-        return FAIL(&rank->error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(&rank->error, "out of host memory");
     const muster_status status =
         bootstrap_all_gather(rank->bootstrap, mine, bytes, records, &rank->error);
     if (status != MUSTER_OK) {

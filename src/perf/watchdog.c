@@ -1,7 +1,6 @@
 /* Ending a run that fails, stalls or is interrupted. */
 #include "perf/watchdog.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -11,6 +10,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/threads.h"
 #include "perf/progress.h"
 #include "perf/records.h"
 
@@ -183,10 +183,8 @@ int watchdog_run(struct watchdog *watchdog)
     watchdog_describe(watchdog, "starting");
 
     pthread_t worker;
-    errno = pthread_create(&worker, NULL, run_work, watchdog);
-    if (errno != 0) {
-        muster_error error;
-        error_format_errno(&error, "cannot start a thread");
+    muster_error error;
+    if (thread_start_with_signals(&worker, run_work, watchdog, &error) != MUSTER_OK) {
         watchdog_fail(watchdog, MUSTER_SYSTEM, error.text);
         end_process(watchdog);
     }

@@ -37,7 +37,7 @@ muster_status topology_discover(struct topology **topology, const struct discove
         .topology = calloc(1, sizeof **topology), .how = how, .root = how->root ? how->root : ""};
     *topology = NULL;
     if (!probe.topology)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the topology");
+        return FAIL_MEMORY(error, "no memory for the topology");
     probe_cpus(&probe);
     probe_ports(&probe);
     probe_bus(&probe);

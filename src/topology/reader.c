@@ -208,7 +208,7 @@ muster_status topology_read(struct topology **topology, const char *path, muster
     *topology = NULL;
     char *bytes = malloc(MOST_BYTES + 1); /* only the pages that are read get memory */
     if (!bytes)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory to read %.200s", path);
+        return FAIL_MEMORY(error, "no memory to read %.200s", path);
     FILE *file = fopen(path, "re");
     const size_t size = file ? fread(bytes, 1, MOST_BYTES + 1, file) : 0;
     const muster_status status =

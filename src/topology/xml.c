@@ -56,7 +56,7 @@ muster_status xml_walk(const char *bytes, size_t size, xml_visitor *visit, void 
 {
     struct walk walk = {.parser = XML_ParserCreate(NULL), .visit = visit, .context = context};
     if (!walk.parser)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory to read XML");
+        return FAIL_MEMORY(error, "no memory to read XML");
     XML_SetUserData(walk.parser, &walk);
     XML_SetElementHandler(walk.parser, on_open, on_close);
     XML_SetDefaultHandler(walk.parser, on_markup);

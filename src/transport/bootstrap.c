@@ -204,7 +204,7 @@ static muster_status enter(struct bootstrap **bootstrap, struct seeker *seeker,
 {
     struct bootstrap *joined = calloc(1, sizeof *joined);
     if (!joined)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the bootstrap");
+        return FAIL_MEMORY(error, "no memory for the bootstrap");
     muster_status status = tether_open(&joined->tether, &seeker->dial, &seeker->settings, config,
                                        exchange_deadline(config), error);
     if (status != MUSTER_OK) {
@@ -230,9 +230,10 @@ static muster_status join(struct bootstrap **bootstrap, const struct wire_id *id
                           const struct bootstrap_config *config, muster_error *error)
 {
     TRY(check_config(config, error));
+    TRY(host_prepare(error));
     struct seeker *seeker = calloc(1, sizeof *seeker);
     if (!seeker)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the bootstrap");
+        return FAIL_MEMORY(error, "no memory for the bootstrap");
     seeker->rank = config->rank;
     seeker->deadline =
         venue ? wire_later(clock_now(), config->timeout_ns) : exchange_deadline(config);
@@ -319,7 +320,7 @@ muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool li
 {
     char *all = listens ? calloc((size_t)bootstrap->config.ranks, bytes) : NULL;
     if (listens && !all)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
     const muster_status status = bootstrap_all_gather(bootstrap, data, bytes, all, error);
     if (status == MUSTER_OK && listens)
         memcpy(data, all + (size_t)root * bytes, bytes);

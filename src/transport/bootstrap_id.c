@@ -72,6 +72,7 @@ muster_status bootstrap_id_start(struct wire_id *id, int listener, uint64_t join
 muster_status bootstrap_id_listen(const struct local_settings *settings, bool locally,
                                   struct wire_id *id, int *listener, muster_error *error)
 {
+    TRY(host_prepare(error));
     *id = (struct wire_id){.dialect = {WIRE_MAGIC, WIRE_VERSION},
                            .place = bootstrap_id_place(settings, locally ? &ip_loopback : NULL)};
     TRY(wire_token_create(&id->token, error));

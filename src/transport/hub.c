@@ -11,7 +11,6 @@
  */
 #include "transport/hub.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -284,7 +283,7 @@ static muster_status explain_loss(const struct hub_seat *seat, const struct hub_
     if (event->cause == WIRE_OVERSIZED)
         return report_nonsense(seat, &event->member->reader.header, error);
     if (event->cause == WIRE_NO_MEMORY)
-        return FAIL(error, MUSTER_NO_MEMORY, "rank 0 has no memory to hear %s", seat->name);
+        return FAIL_MEMORY(error, "rank 0 has no memory to hear %s", seat->name);
     return FAIL(error, MUSTER_PEER, "%s is gone: it was killed, crashed or exited early",
                 seat->name);
 }
@@ -313,9 +312,8 @@ static muster_status handle(struct hub *hub, const struct hub_event *event, must
     case HUB_REFUSING:
         if (roll_is_full(&hub->roll) || hub->roll.absent > 0)
             break;
-        return FAIL_ERRNO(error, "rank 0 (pid %d) has accepted %u ranks and cannot accept more%s",
-                          (int)getpid(), hub->roll.seats_taken,
-                          errno == EMFILE ? " until `ulimit -n` is raised" : "");
+        return FAIL_ERRNO(error, "rank 0 (pid %d) has accepted %u ranks and cannot accept more",
+                          (int)getpid(), hub->roll.seats_taken);
     }
     return status;
 }
@@ -406,7 +404,7 @@ muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener,
     struct hub *opened = calloc(1, sizeof *opened);
     if (!opened) {
         close(listener);
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the ranks' meeting point");
+        return FAIL_MEMORY(error, "no memory for the ranks' meeting point");
     }
     opened->process = host_process();
     opened->roll.exchange.deadline = opened->hold_deadline = opened->next_inspection =

@@ -73,7 +73,7 @@ muster_status roll_add_share(struct hub_roll *roll, uint32_t rank, const struct 
     if (!exchange->shares) {
         exchange->shares = calloc(1, (size_t)seat->ranks * bytes + 1);
         if (!exchange->shares)
-            return FAIL(error, MUSTER_NO_MEMORY, "rank 0 has no memory to relay an exchange");
+            return FAIL_MEMORY(error, "rank 0 has no memory to relay an exchange");
         exchange->bytes = bytes;
         exchange->first = exchange->least_patient = seat;
         exchange->start = clock_now();

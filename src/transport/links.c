@@ -125,7 +125,7 @@ muster_status links_open(struct links *links, const struct wiring *wiring,
     endpoint->geometry = lanes[LANE_COLLECTIVE];
     links->table = calloc(1, table_bytes(links));
     if (!links->table)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     for (int kind = 0; kind < ARENA_COUNT; kind++) {
         TRY(open_arena(&site, kind, error));
         fill_table(&site, kind);

@@ -59,7 +59,7 @@ muster_status mirror_set_open(struct mirror_set *set, const struct link *table, 
     };
     if (!set->mirrors || !set->lookouts || !set->lively || !set->by_link || !set->relays ||
         !set->grants)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
 
     for (size_t i = 0; i < links; i++)
         if (wants_mirror(&table[i]))

@@ -130,7 +130,7 @@ muster_status proxy_open(struct proxy **opened, const struct proxy_config *confi
 {
     struct proxy *proxy = *opened = calloc(1, sizeof *proxy);
     if (!proxy)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     pthread_mutex_init(&proxy->turn, NULL);
     proxy->confused_by = -1;
     proxy->config = *config;

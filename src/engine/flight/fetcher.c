@@ -76,7 +76,7 @@ muster_status fetcher_start(struct fetcher **fetcher, const struct fetcher_confi
 {
     struct fetcher *made = calloc(1, sizeof *made);
     if (!made)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     made->config = *config;
     pthread_mutex_init(&made->lock, NULL);
     condition_open(&made->changed);

@@ -225,7 +225,7 @@ muster_status witness_start(struct witness **witness, const struct witness_confi
     if (!made) {
         if (config->listener >= 0)
             close(config->listener);
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     }
     made->config = *config;
     made->bell = -1;

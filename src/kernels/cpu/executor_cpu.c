@@ -28,7 +28,7 @@ static muster_status open_executor(struct executor **opened, muster_error *error
 {
     struct cpu_executor *executor = aligned_alloc(alignof(struct cpu_executor), sizeof *executor);
     if (!executor)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     memset(executor, 0, sizeof *executor);
     executor->base.watch = executor->base.endpoint.watch = &executor->watch;
     *opened = &executor->base;
@@ -76,7 +76,7 @@ static muster_status submit(struct executor *base, const struct batch *batch, mu
     if (batch->transfer_count > executor->flow_capacity) {
         struct flow *flows = realloc(executor->flows, batch->transfer_count * sizeof *flows);
         if (!flows)
-            return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+            return FAIL_MEMORY(error, "out of memory");
         executor->flows = flows;
         executor->flow_capacity = batch->transfer_count;
     }

@@ -76,7 +76,7 @@ static muster_status open_executor(struct executor **opened, muster_error *error
 {
     struct cuda_executor *executor = calloc(1, sizeof *executor);
     if (!executor)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     muster_status status = driver_open(&executor->driver, error);
     if (status == MUSTER_OK)
         status = load_kernels(executor, error);

@@ -25,7 +25,7 @@ muster_status bond_create(struct bond **created, const struct bond_config *confi
     if (!bond || !links) {
         free(bond);
         free(links);
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the network's links");
+        return FAIL_MEMORY(error, "no memory for the network's links");
     }
     bond->config = *config;
     bond->links = links;

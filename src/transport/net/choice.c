@@ -108,7 +108,7 @@ muster_status roster_choose_driver(struct roster *roster, const struct network_c
     struct vote *votes = calloc((size_t)roster->ranks, sizeof *votes);
     const muster_status status =
         votes ? bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, votes, error)
-              : FAIL(error, MUSTER_NO_MEMORY, "no memory to choose a transport");
+              : FAIL_MEMORY(error, "no memory to choose a transport");
     if (status == MUSTER_OK) {
         *most_nics = count_votes(votes, roster->ranks, facts);
         record_votes(votes, roster->ranks, config->records);

@@ -185,7 +185,7 @@ muster_status connector_open(struct connector **opened, const struct roster *ros
 {
     struct connector *connector = malloc(sizeof *connector);
     if (!connector)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory to connect to other ranks");
+        return FAIL_MEMORY(error, "no memory to connect to other ranks");
     *connector =
         (struct connector){.roster = roster, .timeout_ns = timeout_ns, .signals = {-1, -1, -1}};
     pthread_mutex_init(&connector->lock, NULL);
@@ -212,7 +212,7 @@ muster_status connector_call(struct connector *connector, const struct call *cal
 {
     struct task *task = new_task(connector, call, 0);
     if (!task)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory to connect to rank %d", call->peer);
+        return FAIL_MEMORY(error, "no memory to connect to rank %d", call->peer);
     const muster_status status =
         crew_send(&connector->crews[call->repair ? REPAIRERS : CALLERS], &task->errand, error);
     if (status != MUSTER_OK)

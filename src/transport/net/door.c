@@ -128,7 +128,7 @@ muster_status door_open(struct door **opened, const struct door_config *config, 
 {
     struct door *door = calloc(1, sizeof *door);
     if (!door)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory to listen for other ranks");
+        return FAIL_MEMORY(error, "no memory to listen for other ranks");
     door->config = *config;
     const muster_status status = thread_start(&door->thread, keep_door, door, error);
     if (status == MUSTER_OK)

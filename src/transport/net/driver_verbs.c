@@ -31,7 +31,7 @@ muster_status verbs_open(struct driver_base **base, const struct verbs_library *
 {
     struct verbs_driver *driver = calloc(1, sizeof *driver);
     if (!driver)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the verbs driver");
+        return FAIL_MEMORY(error, "no memory for the verbs driver");
     driver->library = *library;
     driver->settings = settings;
     driver->log = log;

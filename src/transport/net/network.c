@@ -121,7 +121,7 @@ muster_status network_open(struct network **opened, const struct network_config 
 {
     struct network *network = malloc(sizeof *network);
     if (!network)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the network");
+        return FAIL_MEMORY(error, "no memory for the network");
     *network = (struct network){.bootstrap = config->bootstrap, .listener = -1, .poller = -1};
     const muster_status status = open_parts(network, config, facts, error);
     if (status == MUSTER_OK)

@@ -64,8 +64,7 @@ static muster_status add_pool(struct verbs_port *port, int size, muster_error *e
     size = size < fitting ? size : fitting > 0 ? fitting : 1;
     struct verbs_pool *pool = calloc(1, sizeof *pool + (size_t)size * sizeof *pool->strands);
     if (!pool)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for %d connections of %s", size,
-                    port->name);
+        return FAIL_MEMORY(error, "no memory for %d connections of %s", size, port->name);
     pool->port = port;
     pool->size = size;
     const muster_status status = equip(pool, error);

@@ -105,7 +105,7 @@ static muster_status survey_host(const struct roster *roster, struct survey *sur
     }
     free(order);
     free(lists);
-    return room ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "no memory to divide the NICs");
+    return room ? MUSTER_OK : FAIL_MEMORY(error, "no memory to divide the NICs");
 }
 
 static void read_surveys(struct roster *roster, struct survey *surveys, struct network_facts *facts)
@@ -139,7 +139,7 @@ static muster_status swap_surveys(struct roster *roster, struct bootstrap *boots
     TRY(survey_host(roster, &mine, error));
     struct survey *surveys = calloc((size_t)roster->ranks, sizeof *surveys);
     if (!surveys)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the ranks' NICs");
+        return FAIL_MEMORY(error, "no memory for the ranks' NICs");
     const muster_status status =
         bootstrap_all_gather(bootstrap, &mine, sizeof mine, surveys, error);
     if (status == MUSTER_OK)
@@ -185,7 +185,7 @@ muster_status roster_open(struct roster *roster, const struct network_config *co
     /* This rank's own card lies after the others, while they are swapped. */
     roster->cards = calloc((size_t)roster->ranks + 1, roster->card_bytes);
     if (!roster->cards)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the ranks' NICs");
+        return FAIL_MEMORY(error, "no memory for the ranks' NICs");
     struct card *mine = card_at(roster, roster->ranks);
     mine->secret = *secret;
     mine->port = port;
@@ -284,7 +284,7 @@ muster_status roster_review(struct roster *roster, struct bootstrap *bootstrap,
 {
     struct finding *all = calloc((size_t)roster->ranks, sizeof *all);
     if (!all)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the ranks' NICs");
+        return FAIL_MEMORY(error, "no memory for the ranks' NICs");
     const muster_status status = swap_findings(roster, bootstrap, all, facts, error);
     free(all);
     return status;

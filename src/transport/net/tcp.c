@@ -73,7 +73,7 @@ static muster_status tcp_open(struct driver_base **opened, const struct local_se
     TRY(ip_interfaces(settings, found, &count, error));
     struct tcp_driver *driver = calloc(1, sizeof *driver);
     if (!driver)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for the TCP driver");
+        return FAIL_MEMORY(error, "no memory for the TCP driver");
     struct driver_base *base = &driver->base;
     base->descriptor = driver->site.poller = epoll_create1(EPOLL_CLOEXEC);
     if (base->descriptor < 0) {

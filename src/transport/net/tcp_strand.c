@@ -84,7 +84,7 @@ muster_status tcp_strand_open(struct driver_base *driver, int nic, const struct 
     (void)nic;
     struct tcp_strand *strand = calloc(1, sizeof *strand);
     if (!strand)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for a TCP connection");
+        return FAIL_MEMORY(error, "no memory for a TCP connection");
     strand->driver = (struct tcp_driver *)driver;
     strand->socket = -1;
     strand->reader = (struct tcp_reader){.regions = strand->driver->regions,
