@@ -219,17 +219,20 @@ Test(bootstrap_hub, running_out_of_descriptors_names_the_remedy)
     take_seat(&first, &id, 0, 2, PATIENT_NS);
 
     /* Leaves room for the second rank's socket, but not for the hub's end of it. */
-    struct rlimit limit;
-    const int lowest_free = dup(STDERR_FILENO);
-    close(lowest_free);
-    getrlimit(RLIMIT_NOFILE, &limit);
-    cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){lowest_free + 1, limit.rlim_max}), 0);
+    enum { LIMIT = 128 };
+    int copies[LIMIT] = {0};
+    int count = 0;
+    cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, LIMIT}), 0);
+    while ((copies[count] = dup(STDERR_FILENO)) >= 0)
+        count++;
+    close(copies[--count]);
     const muster_status joined = try_join(&second, &content, PATIENT_NS);
-    setrlimit(RLIMIT_NOFILE, &limit);
+    while (count > 0)
+        close(copies[--count]);
 
     CHECK_STATUS(&second, joined, MUSTER_PEER);
     CHECK_STATUS(&first, await_alarm(&first), MUSTER_SYSTEM);
-    CHECK_TEXT(&first, "`ulimit -n`");
+    CHECK_TEXT(&first, "`ulimit -n` is %d", LIMIT);
     bootstrap_leave(first.bootstrap);
 }
 

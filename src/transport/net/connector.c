@@ -10,7 +10,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/error.h"
@@ -60,18 +59,10 @@ static void post(struct connector *connector, struct task *task)
     announce_and_unlock(connector);
 }
 
-static void post_shortage(struct connector *connector, const char *text, bool of_descriptors)
+static void post_shortage(struct connector *connector, const char *text)
 {
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
     pthread_mutex_lock(&connector->lock);
-    if (of_descriptors)
-        error_format(&connector->shortage,
-                     "%s. Each peer needs a few descriptors for each rail, and `ulimit -n` allows "
-                     "%llu: raise it",
-                     text, (unsigned long long)limit.rlim_cur);
-    else
-        error_format(&connector->shortage, "%s", text);
+    error_format(&connector->shortage, "%s", text);
     announce_and_unlock(connector);
 }
 
@@ -87,7 +78,9 @@ static struct task *new_task(struct connector *connector, const struct call *cal
                                                    .lane = lane,
                                                    .socket = -1};
     else
-        post_shortage(connector, "no memory to connect to another rank", false);
+        post_shortage(
+            connector,
+            phrase("no memory to connect to another rank%s", error_limits(ENOMEM).text).text);
     return task;
 }
 
@@ -128,7 +121,7 @@ static void call_lanes(void *context, struct errand *errand)
         const bool succeeded =
             await_start(connector, introduction) && introduction_call(introduction);
         if (introduction->no_descriptors)
-            post_shortage(connector, introduction->error.text, true);
+            post_shortage(connector, introduction->error.text);
         task->succeeded = succeeded;
         post(connector, task);
         task = succeeded && next < call.lanes ? new_task(connector, &call, next) : NULL;
@@ -148,17 +141,16 @@ static void admit(void *context, int socket, const struct hello *hello, const st
     task->introduction.socket = socket;
     muster_error error;
     if (crew_send(&connector->crews[ANSWERERS], &task->errand, &error) != MUSTER_OK) {
-        post_shortage(connector, error.text, false);
+        post_shortage(connector, error.text);
         free_task(task);
     }
 }
 
 static void jammed(void *context)
 {
-    const bool of_descriptors = errno == EMFILE || errno == ENFILE;
     muster_error error;
     error_format_errno(&error, "cannot accept a connection");
-    post_shortage(context, error.text, of_descriptors);
+    post_shortage(context, error.text);
 }
 
 static muster_status open_door(struct connector *connector, int listener, muster_error *error)

@@ -219,7 +219,7 @@ static void run_out_of_descriptors(struct seat *seat)
     if (seat->rank > 0) {
         CHECK_STATUS(seat, station_await_failure(&station), MUSTER_SYSTEM);
         CHECK_TEXT(seat, "Too many open files");
-        CHECK_TEXT(seat, "`ulimit -n` allows 200");
+        CHECK_TEXT(seat, "`ulimit -n` is 200");
         close(last);
     }
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
