@@ -14,7 +14,7 @@
 #include "perf/venue.h"
 #include "transport/ip.h"
 
-enum launcher_kind { TORCHRUN, MPIRUN, PMI, SRUN, BY_HAND };
+enum launcher_kind { TORCHRUN, MPIRUN, PMI, SRUN, BY_HAND, FIRST_OTHER };
 
 /* Innermost first: torchrun and mpirun may themselves run as the tasks of another. */
 static const struct launcher {
@@ -27,6 +27,14 @@ static const struct launcher {
     /* Not SLURM_NTASKS, which a batch script has without being a task. */
     [SRUN] = {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID"},
     [BY_HAND] = {"WORLD_SIZE", "RANK"},
+    [FIRST_OTHER] = {"MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"},
+    {"FLUX_JOB_SIZE", "FLUX_TASK_RANK"},
+    {"JSM_NAMESPACE_SIZE", "JSM_NAMESPACE_RANK"},
+    /* PMIx, Hydra's port mode and Cray's two launchers export no size, so the user gives it. */
+    {"WORLD_SIZE", "PMIX_RANK"},
+    {"WORLD_SIZE", "PMI_ID"},
+    {"WORLD_SIZE", "PALS_RANKID"},
+    {"WORLD_SIZE", "ALPS_APP_PE"},
 };
 
 struct greeting {
@@ -46,12 +54,40 @@ static bool is_slurm_task(enum launcher_kind kind)
 /* MPI_Init aborts under an srun that does not speak the library's protocol. */
 static void choose_way(struct launch *launch, enum launcher_kind kind)
 {
-    const bool pmix = kind == MPIRUN || (kind == SRUN && parse_environment("PMIX_RANK"));
+    const bool other = kind >= FIRST_OTHER;
+    const bool pmix = kind == MPIRUN || ((kind == SRUN || other) && parse_environment("PMIX_RANK"));
     launch->holds_output = kind != TORCHRUN && kind != BY_HAND;
     launch->in_slurm = is_slurm_task(kind);
     launch->offers_mpi = &launcher_mpi && (pmix || kind == PMI);
-    launch->through_mpi =
-        launch->offers_mpi && (pmix == launcher_mpi.speaks_pmix || !venue_is_named(launch));
+    launch->through_mpi = launch->offers_mpi &&
+                          ((!other && pmix == launcher_mpi.speaks_pmix) || !venue_is_named(launch));
+}
+
+/*
+ * For a process that is about to run alone: refuses a variable that shows it to be one of several.
+ * A rank of 0 shows that too, unless a launcher has announced a single process.
+ */
+static muster_status check_alone(const struct launch *launch, muster_error *error)
+{
+    for (enum launcher_kind kind = 0; kind < COUNT_OF(launchers); kind++) {
+        const struct launcher *launcher = &launchers[kind];
+        const char *size = parse_environment(launcher->size);
+        const char *rank = parse_environment(launcher->rank);
+        if (size && !rank && strcmp(size, "1") != 0)
+            return FAIL(error, MUSTER_UNSUPPORTED,
+                        "%s says that there are several processes, but nothing says which of them "
+                        "this is; set %s, or unset %s to test this process alone",
+                        launcher->size, launcher->rank, launcher->size);
+        /* A batch script has SLURM_PROCID=0. */
+        const bool may_be_zero = launch->variable || kind == SRUN;
+        if (rank && !size && (!may_be_zero || strcmp(rank, "0") != 0))
+            return FAIL(error, MUSTER_UNSUPPORTED,
+                        "%s says that a launcher started this process, but nothing says how many "
+                        "processes there are; set %s to their number, or unset %s to test this "
+                        "process alone",
+                        launcher->rank, launcher->size, launcher->rank);
+    }
+    return MUSTER_OK;
 }
 
 muster_status launcher_detect(struct launch *launch, muster_error *error)
@@ -72,9 +108,9 @@ muster_status launcher_detect(struct launch *launch, muster_error *error)
         choose_way(launch, kind);
         /* A single task of the others may be a script that starts the job's processes. */
         if (processes > 1 || kind == MPIRUN || kind == PMI)
-            break;
+            return MUSTER_OK;
     }
-    return MUSTER_OK;
+    return check_alone(launch, error);
 }
 
 static muster_status start_mpi(struct launch *launch, bool measured, muster_error *error)

@@ -80,3 +80,12 @@ Test(perf_launchers, settings_of_other_clusters_do_not_stop_one_host)
     REQUIRE(unused && strstr(unused, " NCCL_NET_PLUGIN") && strstr(unused, " NCCL_COMM_ID"));
     REQUIRE(strstr(command.out, "# Ignoring the value of NCCL_NET_PLUGIN, which takes: soft-"));
 }
+
+Test(perf_launchers, processes_with_only_a_pmix_rank_refuse_until_they_are_given_their_number)
+{
+    command_refused(3, "set WORLD_SIZE to their number", "PMIX_RANK=0 " SMALL);
+    command_refused(3, "set WORLD_SIZE to their number", "PMIX_RANK=0 muster accept --device cpu");
+    command_run(0, "WORLD_SIZE=3 NCCL_COMM_ID=127.0.0.1:%d " THREE("PMIX_RANK=$r " SMALL),
+                ports_reserve(1));
+    require_one_table(true);
+}

@@ -18,14 +18,19 @@ static struct venue venue;
 static muster_error error;
 
 /* `words` become the whole environment. */
-static muster_status read_from(const char *words)
+static void set_environment(const char *words)
 {
     static char copy[1024];
-    struct local_settings settings;
     clearenv();
     snprintf(copy, sizeof copy, "%s", words);
     for (char *rest = copy; rest;)
         putenv(strsep(&rest, " "));
+}
+
+static muster_status read_from(const char *words)
+{
+    struct local_settings settings;
+    set_environment(words);
     cr_assert_eq(launcher_detect(&launch, &error), MUSTER_OK, "%s", error.text);
     cr_assert_eq(local_settings_read(&settings, &error), MUSTER_OK, "%s", error.text);
     return venue_read(&venue, &launch, &settings, &error);
@@ -112,5 +117,59 @@ Test(perf_venue, the_innermost_launcher_counts_and_mpi_starts_only_where_it_can)
         (void)read_from(cases[i].words);
         cr_assert_eq(launch.processes, cases[i].processes, "%s", cases[i].words);
         cr_assert_eq(launch.through_mpi, cases[i].through_mpi, "%s", cases[i].words);
+    }
+}
+
+static muster_status detect(const char *words)
+{
+    set_environment(words);
+    return launcher_detect(&launch, &error);
+}
+
+Test(perf_venue, half_of_a_launchers_variables_never_leaves_a_process_to_test_itself)
+{
+    static const char *const halves[] = {"PMIX_RANK=0",
+                                         "PMIX_RANK=1",
+                                         "PMI_RANK=0",
+                                         "PMI_SIZE=2",
+                                         "PMI_ID=0",
+                                         "OMPI_COMM_WORLD_RANK=0",
+                                         "OMPI_COMM_WORLD_SIZE=2",
+                                         "RANK=0",
+                                         "WORLD_SIZE=2",
+                                         "SLURM_PROCID=1",
+                                         "SLURM_STEP_NUM_TASKS=2",
+                                         "MV2_COMM_WORLD_RANK=0",
+                                         "FLUX_TASK_RANK=0",
+                                         "FLUX_JOB_SIZE=2",
+                                         "JSM_NAMESPACE_RANK=0",
+                                         "PALS_RANKID=0",
+                                         "ALPS_APP_PE=0",
+                                         "PMIX_RANK=3 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1"};
+    for (size_t i = 0; i < COUNT_OF(halves); i++) {
+        cr_assert_eq(detect(halves[i]), MUSTER_UNSUPPORTED, "%s", halves[i]);
+        cr_assert_eq(strncmp(error.text, halves[i], strcspn(halves[i], "=")), 0, "%s", error.text);
+    }
+}
+
+Test(perf_venue, whole_sets_of_variables_give_the_size_and_the_rank)
+{
+    static const struct {
+        const char *words;
+        int process, processes;
+    } cases[] = {
+        {"SLURM_PROCID=0 SLURM_NTASKS=8", 0, 1},
+        {"SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0", 0, 1},
+        {"SLURM_PROCID=3 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0", 0, 1},
+        {"WORLD_SIZE=1", 0, 1},
+        {"PMIX_RANK=2 WORLD_SIZE=4", 2, 4},
+        {"PALS_RANKID=2 PMI_RANK=2 WORLD_SIZE=4", 2, 4},
+        {"FLUX_TASK_RANK=2 FLUX_JOB_SIZE=4", 2, 4},
+        {"FLUX_TASK_RANK=2 FLUX_JOB_SIZE=4 " BY_HAND, 1, 2},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        cr_assert_eq(detect(cases[i].words), MUSTER_OK, "%s: %s", cases[i].words, error.text);
+        cr_assert(launch.process == cases[i].process && launch.processes == cases[i].processes,
+                  "%s", cases[i].words);
     }
 }
