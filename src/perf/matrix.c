@@ -138,7 +138,7 @@ static muster_status read_cell(const struct reader *reader, const char *cell, in
                     (int)(MATRIX_MAX_AMOUNT / GIB));
     if (reader->rows < reader->ranks && column < reader->ranks)
         reader->amounts[(size_t)reader->rows * (size_t)reader->ranks + (size_t)column] =
-            (uint64_t)amount;
+            amount > 0 && amount < 1 ? 1 : (uint64_t)amount;
     return MUSTER_OK;
 }
 

@@ -12,7 +12,8 @@ enum { MATRIX_MAX_WIDTH = 4096 };
 
 /*
  * Checks the whole file, and stores its first `ranks` rows and columns, times `scale`, in
- * `amounts`. A refusal is MUSTER_INVALID, and gives the line and column but not the path.
+ * `amounts`. Part of a byte counts as one, so only a cell of 0 gives 0. A refusal is
+ * MUSTER_INVALID, and gives the line and column but not the path.
  */
 muster_status matrix_read(const char *path, double scale, int ranks, uint64_t *amounts,
                           muster_error *error);

@@ -42,7 +42,8 @@ static muster_status plan(const struct job *job, const struct benchmark *measure
     uint64_t bytes = 0;
     if (measured->fixed_size && measured->fixed_size(*state, &bytes))
         return FAIL(error, MUSTER_INVALID, "a series cannot take a matrix for %s", measured->name);
-    return sweep_init(sweep, options, measured, job->place.smallest, error);
+    TRY(sweep_init(sweep, options, measured, job->place.smallest, error));
+    return sweep_check_moves_data(sweep, measured, job->group_ranks, *state, error);
 }
 
 muster_status series_validate(const struct job *job, muster_error *error)

@@ -62,6 +62,23 @@ muster_status sweep_init(struct sweep *sweep, const struct options *options,
     return MUSTER_OK;
 }
 
+muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *measured,
+                                     int ranks, const void *state, muster_error *error)
+{
+    const uint64_t top = sweep_top(sweep, UINT64_MAX);
+    const struct role role = {0, ranks, 0, type_size(sweep->first.type), state};
+    if (measured->shape(top / role.element, role).total > 0)
+        return MUSTER_OK;
+    uint64_t least = 1;
+    while (measured->shape(least, role).total == 0)
+        least++;
+    return FAIL(error, MUSTER_INVALID,
+                "the largest size, %" PRIu64 " bytes, rounds down to 0, so the run would test "
+                "nothing; %s of %s on %d rank%s needs a size of at least %" PRIu64 " bytes",
+                top, measured->name, type_names[sweep->first.type], ranks, ranks == 1 ? "" : "s",
+                least * role.element);
+}
+
 uint64_t sweep_top(const struct sweep *sweep, uint64_t limit)
 {
     uint64_t bytes = sweep->first.bytes;

@@ -11,6 +11,7 @@
 #include "perf/shapes.h"
 
 #define MATRIX_FILE "NCCL_TESTS_ALLTOALLV_MATRIX_FILE"
+#define MATRIX_SCALE "NCCL_TESTS_ALLTOALLV_MATRIX_SCALE"
 #define PRINT_SUMMARY "NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY"
 
 /* Leaves the value alone if the variable is unset. */
@@ -20,12 +21,28 @@ static muster_status read_number(const char *name, double most, double *value, m
     return text ? parse_number(name, text, 0, most, value, error) : MUSTER_OK;
 }
 
+static muster_status check_moves_data(const struct traffic *traffic, muster_error *error)
+{
+    const int ranks = traffic->ranks;
+    for (int from = 0; from < ranks; from++)
+        for (int to = 0; to < ranks; to++)
+            if ((from != to || ranks == 1) && traffic_amount(traffic, 0, from, to) > 0)
+                return MUSTER_OK;
+    return FAIL(error, MUSTER_INVALID,
+                "none of the %d ranks sends another any data: cells are bytes, and are rounded "
+                "down to a multiple of %d. If they are fractions or weights, set " MATRIX_SCALE
+                " to the bytes that 1 stands for",
+                ranks, SHARE_ALIGNMENT);
+}
+
 static muster_status load_matrix(struct traffic *traffic, const char *path, double scale,
                                  muster_error *error)
 {
     const int ranks = traffic->ranks;
     muster_error reason;
-    const muster_status status = matrix_read(path, scale, ranks, traffic->amounts, &reason);
+    muster_status status = matrix_read(path, scale, ranks, traffic->amounts, &reason);
+    if (status == MUSTER_OK)
+        status = check_moves_data(traffic, &reason);
     if (status != MUSTER_OK) {
         /* The end of a long path says most, and the refusal must stay one line. */
         char shown[160];
@@ -54,7 +71,7 @@ muster_status traffic_create(struct traffic **traffic, int ranks, muster_error *
     struct traffic settings = {.ranks = ranks, .from_matrix = path != NULL, .spread = 1};
     double scale = 1;
     TRY(read_number("NCCL_TESTS_ALLTOALLV_SPREAD", 1, &settings.spread, error));
-    TRY(read_number("NCCL_TESTS_ALLTOALLV_MATRIX_SCALE", (double)MATRIX_MAX_AMOUNT, &scale, error));
+    TRY(read_number(MATRIX_SCALE, (double)MATRIX_MAX_AMOUNT, &scale, error));
     if (summary)
         TRY(parse_switch(PRINT_SUMMARY, summary, &settings.summary, error));
 
@@ -102,6 +119,15 @@ uint64_t traffic_received(const struct traffic *traffic, uint64_t share, int to,
     for (int from = 0; from < below; from++)
         bytes += traffic_amount(traffic, share, from, to);
     return bytes;
+}
+
+int traffic_rounded_away(const struct traffic *traffic, int from)
+{
+    int count = 0;
+    for (int to = 0; traffic->from_matrix && to < traffic->ranks; to++)
+        count += traffic->amounts[(size_t)from * (size_t)traffic->ranks + (size_t)to] > 0 &&
+                 traffic_amount(traffic, 0, from, to) == 0;
+    return count;
 }
 
 uint64_t traffic_digest(const struct traffic *traffic)

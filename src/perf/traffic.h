@@ -27,6 +27,9 @@ uint64_t traffic_amount(const struct traffic *traffic, uint64_t share, int from,
 uint64_t traffic_sent(const struct traffic *traffic, uint64_t share, int from, int below);
 uint64_t traffic_received(const struct traffic *traffic, uint64_t share, int to, int below);
 
+/* How many cells in a row of the matrix are above 0, and too small to be sent. */
+int traffic_rounded_away(const struct traffic *traffic, int from);
+
 /* Differs where the amounts do. */
 uint64_t traffic_digest(const struct traffic *traffic);
 

@@ -40,10 +40,19 @@ static muster_status plan_groups(struct job *job, muster_error *error)
     const struct benchmark *measured = job->benchmark;
     job->place = split_locate(&job->options, job->launch.process, job->launch.processes);
     job->group_ranks = job->place.size * job->local_ranks;
+    if (job->ranks > 1 && job->place.groups == job->ranks)
+        return FAIL(error, MUSTER_INVALID,
+                    "%s puts each of the %d ranks in a group of its own, so no data would move "
+                    "between them; unset it, or add hosts",
+                    job->options.split_mask == OPTION_UNSET ? "NCCL_TESTS_SPLIT"
+                                                            : "NCCL_TESTS_SPLIT_MASK",
+                    job->ranks);
     if (measured->configure)
         TRY(measured->configure(&job->benchmark_state, job->group_ranks, error));
-    return sweep_init(&job->sweep, &job->options, measured, job->place.smallest * job->local_ranks,
-                      error);
+    TRY(sweep_init(&job->sweep, &job->options, measured, job->place.smallest * job->local_ranks,
+                   error));
+    return sweep_check_moves_data(&job->sweep, measured, job->group_ranks, job->benchmark_state,
+                                  error);
 }
 
 muster_status validation_run(struct job *job, muster_error *error)

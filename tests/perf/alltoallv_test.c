@@ -47,11 +47,29 @@ Test(perf_alltoallv, a_matrix_gives_one_row_of_the_busiest_rank)
     REQUIRE(strstr(command.out, "rank=2 send_bytes=100256 recv_bytes=80"));
 }
 
-Test(perf_alltoallv, a_matrix_that_rounds_to_nothing_gives_a_row_of_size_0)
+Test(perf_alltoallv, a_matrix_that_moves_nothing_between_the_ranks_is_refused)
 {
-    folder_write("matrix", "0 15\n1 0\n");
+    static const char *const matrices[] = {"0,0.5\n0.5,0\n", "0 15\n1 0\n", "1M 0\n0 1M\n",
+                                           "0 0 1M\n0 0 1M\n1M 1M 0\n"};
+    for (size_t i = 0; i < COUNT_OF(matrices); i++) {
+        folder_write("matrix", matrices[i]);
+        command_refused(2, "none of the 2 ranks sends another any data",
+                        WITH_MATRIX ALLTOALLV " -g 2");
+    }
+    folder_write("matrix", matrices[0]);
+    command_refused(2, "set " VARIABLE "MATRIX_SCALE",
+                    WITH_MATRIX VARIABLE "MATRIX_SCALE=0 " ALLTOALLV " -g 2");
+    command_run(0, WITH_MATRIX VARIABLE "MATRIX_SCALE=4096 " ALLTOALLV " -g 2");
+    REQUIRE(report_require_clean(2, 1)->rows[0].size == 2048);
+}
+
+Test(perf_alltoallv, a_cell_that_rounds_to_nothing_is_named)
+{
+    folder_write("matrix", "0 1K\n0.5 0\n");
     command_run(0, WITH_MATRIX ALLTOALLV " -g 2");
-    REQUIRE(report_require_clean(2, 1)->rows[0].size == 0);
+    REQUIRE(strstr(command.out, "rank=1 send_bytes=0 recv_bytes=1024; cells of its row that are "
+                                "below 16 bytes and send nothing: 1\n"));
+    REQUIRE(!strstr(command.out, "rank=0"));
 }
 
 Test(perf_alltoallv, bad_variables_are_refused_by_name)

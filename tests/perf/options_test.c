@@ -64,12 +64,12 @@ Test(perf_options, every_blocking_mode_runs_and_says_so)
     }
 }
 
-/* One rank's operation on no bytes takes nanoseconds, and a barrier takes microseconds. */
+/* One rank's operation on one element takes nanoseconds, and a barrier takes microseconds. */
 Test(perf_options, only_blocking_mode_one_times_its_barriers)
 {
     double least[4] = {0};
     for (int mode = 1; mode <= 3; mode++) {
-        command_run(0, ALL_REDUCE_CPU " -z %d -I 1 -b 0 -e 0 -n 50", mode);
+        command_run(0, ALL_REDUCE_CPU " -z %d -I 1 -b 4 -e 4 -n 50", mode);
         least[mode] = first_half().i_min;
     }
     REQUIRE(least[1] > 2 * least[2] && least[1] > 2 * least[3]);

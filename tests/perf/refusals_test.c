@@ -193,3 +193,13 @@ Test(perf_refusals, help_and_version_run_nothing)
     REQUIRE(strstr(command.out, "muster " MUSTER_VERSION " (CUDA: ") == command.out);
     REQUIRE(occurrences(command.out, "\n") == 1 && command.err[0] == '\0');
 }
+
+Test(perf_refusals, a_run_that_would_move_nothing_is_refused)
+{
+    command_refused(2, "rounds down to 0", ALL_REDUCE_CPU " -g 2 -b 0 -e 0");
+    command_refused(2, "at least 8 bytes", ALL_REDUCE_CPU " -g 2 -d double -b 1 -e 9 -i 6");
+    command_refused(2, "all_gather of float on 4 ranks needs a size of at least 64 bytes",
+                    "all_gather_perf --device cpu -g 4 -b 8 -e 32 -f 2");
+    command_refused(2, "NCCL_TESTS_SPLIT puts each of the 8 ranks in a group of its own",
+                    "NCCL_TESTS_SPLIT='MOD 8' RANK=0 WORLD_SIZE=8 " ALL_REDUCE_CPU);
+}

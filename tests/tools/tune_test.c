@@ -156,7 +156,7 @@ Test(tune_command, a_failing_baseline_ends_the_search_with_its_cause)
     command_refused(2, "MUSTER_PORT_RANGE", "MUSTER_PORT_RANGE=low " TUNE " -g 2");
     command_refused(3, "the baseline fails: all_reduce_perf: cannot load NCCL",
                     "MUSTER_NCCL_LIB=$TMPDIR/none muster tune all_reduce -g 2 --engine nccl");
-    command_refused(3, "every size rounds to nothing", TUNE " -g 2 -b 1 -e 1");
+    command_refused(2, "needs a size of at least 4 bytes", TUNE " -g 2 -b 1 -e 1");
     command_refused(3, "cannot create a folder in", "TMPDIR=$TMPDIR/none " TUNE " -g 2");
     stage("exit 0\n");
     command_refused(3, "is it that of nccl-tests?", STAGED_TUNE " -g 2");

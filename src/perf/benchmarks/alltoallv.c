@@ -38,9 +38,14 @@ static bool fixed_size(const void *state, uint64_t *bytes)
 static bool describe_rank(const struct shape *shape, char *text, size_t size)
 {
     const struct role role = shape->role;
-    snprintf(text, size, "rank=%d send_bytes=%" PRIu64 " recv_bytes=%" PRIu64, role.rank,
-             shape->input_count * role.element, shape->output_count * role.element);
-    return ((const struct traffic *)role.state)->summary;
+    const int lost = traffic_rounded_away(role.state, role.rank);
+    snprintf(text, size, "rank=%d send_bytes=%" PRIu64 " recv_bytes=%" PRIu64 "%s", role.rank,
+             shape->input_count * role.element, shape->output_count * role.element,
+             lost ? phrase("; cells of its row that are below %d bytes and send nothing: %d",
+                           SHARE_ALIGNMENT, lost)
+                        .text
+                  : "");
+    return lost || ((const struct traffic *)role.state)->summary;
 }
 
 static struct shape shape_of(uint64_t elements, struct role role)
