@@ -5,7 +5,7 @@
 #include "perf/options.h"
 #include "transport/bootstrap.h"
 
-enum { MAX_ITERATIONS = 100000000, MAX_AGGREGATED = 4096, MAX_UNALIGN = 1 << 20 };
+enum { MAX_ITERATIONS = INT32_MAX, MAX_AGGREGATED = 4096, MAX_UNALIGN = 1 << 20 };
 enum { MAX_SOAK_SECONDS = 100000000 };
 
 const char *const engine_names[ENGINE_CHOICES] = {"muster", "nccl", "mpi"};

@@ -1,8 +1,11 @@
 /* What each option does to a run of the real programs, in host memory. */
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/error.h"
 #include "common/sizes.h"
 #include "perf/split.h"
 #include "tests/perf/report.h"
@@ -177,4 +180,24 @@ Test(mpi_options, wrong_data_in_another_group_fails_the_run)
                    " -np 2 " PAIR " -b 8 -e 8 -n 1");
     REQUIRE(first_half().wrong == 1 && strstr(command.out, "out of place: rank 3,"));
     REQUIRE(strstr(command.out, "# Ignoring NCCL_TESTS_SPLIT: "));
+}
+
+static long resident_pages(void)
+{
+    char line[128] = "";
+    FILE *file = fopen(phrase("/proc/%d/statm", command_pid_of(0)).text, "re");
+    cr_assert(file && fgets(line, sizeof line, file) && fclose(file) == 0);
+    return strtol(strchr(line, ' '), NULL, 10);
+}
+
+Test(perf_options, a_burn_in_of_two_billion_iterations_runs_in_steady_memory)
+{
+    command_start(PAIR " -b 8 -e 8 -n 2000000000");
+    clock_sleep(300 * NS_PER_MS);
+    const long before = resident_pages();
+    clock_sleep(300 * NS_PER_MS);
+    REQUIRE(resident_pages() < before + 2048);
+    kill(command.pid, SIGINT);
+    command_finish(20);
+    REQUIRE(strstr(command.err, "(while timing all_reduce of 8 bytes"));
 }
