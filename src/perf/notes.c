@@ -11,6 +11,7 @@
 #include "perf/modes.h"
 #include "perf/output.h"
 #include "perf/seating.h"
+#include "perf/stopwatch.h"
 #include "perf/trial.h"
 #include "perf/waiting.h"
 
@@ -133,6 +134,11 @@ static void note_modes(struct job *job)
     if (options->aggregated > 1 && !modes_can_group(options, job->benchmark))
         output_note(job, "The operations of -m run one after another, not as a group: %s",
                     job->benchmark->has_stages ? "each has stages" : "-z waits for each");
+    if (options->per_iteration && options->output_file && !stopwatch_keeps_processes(job))
+        output_note(
+            job,
+            "The file lacks the times of single processes: processes times -n may be at most %d",
+            STOPWATCH_MAX_PROCESS_TIMES);
     if (options->soak_seconds > 0)
         output_note(job,
                     "Soak: the sweep repeats for %.15g s, and every timed iteration is checked",

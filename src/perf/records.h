@@ -66,6 +66,8 @@ struct measurement {
     bool checked;
     uint64_t failed_checks;
     struct damage damage; /* of all ranks and checks */
+    const double *process_microseconds; /* for each process, a row like `iterations`; or NULL */
+    int processes;
 };
 
 struct result {

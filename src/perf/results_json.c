@@ -157,18 +157,29 @@ static json_t *figures(const struct measurement *half, bool cpu_time)
                   {"nwrong", half->checked ? real((double)half->damage.wrong) : json_null()});
 }
 
-static json_t *iterations(const struct iteration_times *times)
+static json_t *reals(const double *values, uint64_t count)
 {
-    const struct statistics statistics = statistics_of(times);
     json_t *list = json_array();
-    for (uint64_t i = 0; list && i < times->count; i++)
-        list = json_appended(list, real(times->microseconds[i]));
+    for (uint64_t i = 0; list && i < count; i++)
+        list = json_appended(list, real(values[i]));
+    return list;
+}
+
+static json_t *iterations(const struct measurement *half)
+{
+    const struct iteration_times *times = &half->iterations;
+    const struct statistics statistics = statistics_of(times);
+    json_t *rows = json_array();
+    for (uint64_t process = 0; process < (uint64_t)half->processes; process++)
+        rows = json_appended(
+            rows, reals(half->process_microseconds + process * times->count, times->count));
     return OBJECT({"skipped_iterations", natural(times->skipped)},
                   {"min_us", real(statistics.least)}, {"max_us", real(statistics.most)},
                   {"avg_us", real(statistics.mean)}, {"p50_us", real(statistics.median)},
                   {"p95_us", real(statistics.p95)}, {"p99_us", real(statistics.p99)},
                   {"stdev_us", real(statistics.deviation)}, {"cv_pct", real(statistics.variation)},
-                  {"times_us", list});
+                  {"times_us", reals(times->microseconds, times->count)},
+                  {half->processes ? "per_process_max_times_us" : NULL, rows});
 }
 
 static json_t *first_wrong(const struct result *result, const struct damage *damage)
@@ -207,9 +218,9 @@ static bool put_row(FILE *out, const struct run_facts *run, const struct result 
         {"redop", json_text(result->op_name)},
         {"root", json_sprintf("%6d", result->root)},
         {placement_keys[OUT_OF_PLACE], figures(&halves[OUT_OF_PLACE], run->options.cpu_time)},
-        {each ? iteration_keys[OUT_OF_PLACE] : NULL, iterations(&halves[OUT_OF_PLACE].iterations)},
+        {each ? iteration_keys[OUT_OF_PLACE] : NULL, iterations(&halves[OUT_OF_PLACE])},
         {placement_keys[IN_PLACE], figures(&halves[IN_PLACE], run->options.cpu_time)},
-        {each ? iteration_keys[IN_PLACE] : NULL, iterations(&halves[IN_PLACE].iterations)},
+        {each ? iteration_keys[IN_PLACE] : NULL, iterations(&halves[IN_PLACE])},
         {"actual_iterations", natural(result->iterations)},
         {"experiment_name", json_text("")},
         {"muster", OBJECT({"timestamp", json_text(spell_utc_time(time(NULL)).text)},

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/clock.h"
 #include "common/error.h"
@@ -15,10 +16,25 @@ struct stopwatch {
         uint64_t instant;
     } marks[STOPWATCH_INTERVALS + 1];
     uint64_t marked;
-    double *times; /* of the current half */
+    double *times;         /* of the current half */
+    double *process_times; /* likewise, with a row for each process; NULL if they are not kept */
     uint64_t count;
-    double storage[]; /* for both halves */
+    double storage[]; /* both of these, for both halves */
 };
+
+bool stopwatch_keeps_processes(const struct job *job)
+{
+    return job->options.output_file &&
+           job->launch.processes * job->options.iterations <= STOPWATCH_MAX_PROCESS_TIMES;
+}
+
+/* Only rank 0 writes the processes' times, so no other rank keeps them. */
+static uint64_t times_per_half(const struct rank *rank)
+{
+    const struct job *job = rank->job;
+    const bool keeps = rank->index == 0 && stopwatch_keeps_processes(job);
+    return (uint64_t)job->options.iterations * (uint64_t)(1 + (keeps ? job->launch.processes : 0));
+}
 
 /* Events are made before any kernel runs, since making one may allocate. */
 muster_status stopwatch_create(struct rank *rank)
@@ -28,7 +44,7 @@ muster_status stopwatch_create(struct rank *rank)
     if (!job->options.per_iteration)
         return MUSTER_OK;
     rank->stopwatch =
-        calloc(1, sizeof(struct stopwatch) + PLACEMENTS * iterations * sizeof(double));
+        calloc(1, sizeof(struct stopwatch) + PLACEMENTS * times_per_half(rank) * sizeof(double));
     if (!rank->stopwatch)
         return FAIL_MEMORY(&rank->error, "out of host memory for the times of -I");
     for (uint64_t i = 0; job->streams && i <= size_min(iterations, STOPWATCH_INTERVALS); i++)
@@ -48,7 +64,9 @@ void stopwatch_destroy(struct rank *rank)
 void stopwatch_reset(struct rank *rank, enum placement placement)
 {
     struct stopwatch *watch = rank->stopwatch;
-    watch->times = watch->storage + placement * rank->job->options.iterations;
+    const uint64_t iterations = (uint64_t)rank->job->options.iterations;
+    watch->times = watch->storage + placement * times_per_half(rank);
+    watch->process_times = times_per_half(rank) > iterations ? watch->times + iterations : NULL;
     watch->count = 0;
 }
 
@@ -79,20 +97,34 @@ muster_status stopwatch_read(struct rank *rank, uint64_t operations)
     return MUSTER_OK;
 }
 
-muster_status stopwatch_combine(struct rank *rank, struct iteration_times *times)
+static void keep_slowest(double *slowest, const double *ranks_times, int ranks, uint64_t count)
+{
+    memcpy(slowest, ranks_times, count * sizeof *slowest);
+    for (uint64_t i = count; i < count * (uint64_t)ranks; i++)
+        slowest[i % count] = fmax(slowest[i % count], ranks_times[i]);
+}
+
+muster_status stopwatch_combine(struct rank *rank, struct measurement *measurement)
 {
     const uint64_t piece = BOOTSTRAP_MAX_BYTES / sizeof(double);
+    const struct job *job = rank->job;
     const struct stopwatch *watch = rank->stopwatch;
+    const uint64_t processes = watch->process_times ? (uint64_t)job->launch.processes : 0;
     for (uint64_t done = 0; done < watch->count; done += piece) {
         const uint64_t count = size_min(piece, watch->count - done);
-        double *mine = watch->times + done;
         void *gathered = NULL;
-        TRY(wait_gather(rank, mine, count * sizeof *mine, &gathered));
-        for (uint64_t i = 0; i < count * (uint64_t)rank->job->ranks; i++)
-            mine[i % count] = fmax(mine[i % count], ((const double *)gathered)[i]);
+        TRY(wait_gather(rank, watch->times + done, count * sizeof(double), &gathered));
+        const double *all = gathered;
+        keep_slowest(watch->times + done, all, job->ranks, count);
+        for (uint64_t process = 0; process < processes; process++)
+            keep_slowest(watch->process_times + process * watch->count + done,
+                         all + process * (uint64_t)job->local_ranks * count, job->local_ranks,
+                         count);
         free(gathered);
     }
-    *times =
-        (struct iteration_times){watch->times, watch->count, (uint64_t)rank->job->options.skipped};
+    measurement->iterations =
+        (struct iteration_times){watch->times, watch->count, (uint64_t)job->options.skipped};
+    measurement->process_microseconds = watch->process_times;
+    measurement->processes = (int)processes;
     return MUSTER_OK;
 }

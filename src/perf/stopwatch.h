@@ -7,6 +7,12 @@
 /* The most iterations between two readings. */
 enum { STOPWATCH_INTERVALS = 4096 };
 
+/* The most times of single processes in half a row, which make about 12 MB of JSON. */
+enum { STOPWATCH_MAX_PROCESS_TIMES = 1000000 };
+
+/* Whether the file of -J gets each process's times under -I. */
+bool stopwatch_keeps_processes(const struct job *job);
+
 /* Without -I, these two do nothing and the rank has no stopwatch. */
 muster_status stopwatch_create(struct rank *rank);
 void stopwatch_destroy(struct rank *rank);
@@ -20,7 +26,8 @@ muster_status stopwatch_mark(struct rank *rank);
 /* Once the stream is idle, turns the marks into times for one of each iteration's `operations`. */
 muster_status stopwatch_read(struct rank *rank, uint64_t operations);
 
-/* All ranks call it. Gives each iteration's slowest time, valid until the next row. */
-muster_status stopwatch_combine(struct rank *rank, struct iteration_times *times);
+/* All ranks call it. Gives each iteration's slowest time, in the job and in each process, valid
+ * until the next row. */
+muster_status stopwatch_combine(struct rank *rank, struct measurement *measurement);
 
 #endif

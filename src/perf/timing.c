@@ -223,5 +223,5 @@ muster_status timing_run(const struct trial *trial, struct measurement *measurem
                               (double)size_max((uint64_t)options->graph_launches, 1);
     measurement->microseconds = (double)size_max(account.elapsed_ns, 1) / NS_PER_US / operations;
     measurement->enqueue_microseconds = (double)account.enqueue_ns / NS_PER_US / operations;
-    return rank->stopwatch ? stopwatch_combine(rank, &measurement->iterations) : MUSTER_OK;
+    return rank->stopwatch ? stopwatch_combine(rank, measurement) : MUSTER_OK;
 }

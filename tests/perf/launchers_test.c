@@ -89,3 +89,16 @@ Test(perf_launchers, processes_with_only_a_pmix_rank_refuse_until_they_are_given
                 ports_reserve(1));
     require_one_table(true);
 }
+
+Test(perf_launchers, json_has_the_times_of_each_process_and_their_maximum_is_times_us)
+{
+    command_run(0,
+                "WORLD_SIZE=3 NCCL_COMM_ID=127.0.0.1:%d " THREE(
+                    "RANK=$r " SMALL " -g 2 -n 600 -I 1 -K 1 -J $TMPDIR/a.json"),
+                ports_reserve(1));
+    command_run(
+        0, "jq -e '.results[0] | all(.out_of_place_per_iter, .in_place_per_iter; "
+           ".per_process_max_times_us as $rows | ($rows | map(length)) == [600, 600, 600] "
+           "and ($rows | transpose | map(max)) == .times_us and ($rows | unique | length) == 3 "
+           "and ($rows | flatten | min) > 0)' $TMPDIR/a.json");
+}
