@@ -10,14 +10,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/clock.h"
 #include "common/error.h"
 
 enum { MAX_NUMBERED_NAMES = 100000 };
@@ -27,12 +26,12 @@ static int create_new(const char *path)
     return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
 
+/* The two files trade names, so both need the lock that shows a temporary file to be in use. */
 static void create_twin(struct growing_file *file)
 {
-    const char *slash = strrchr(file->path, '/');
-    snprintf(file->twin_path, sizeof file->twin_path, "%.*s.muster-twin-%d-%" PRIx64,
-             slash ? (int)(slash + 1 - file->path) : 0, file->path, getpid(), clock_now());
-    file->twin = create_new(file->twin_path);
+    file->twin = temporary_create(&file->twin_name, file->path);
+    if (file->twin >= 0)
+        (void)flock(file->descriptor, LOCK_EX | LOCK_NB);
 }
 
 muster_status growing_file_create(struct growing_file *file, const char *path, muster_error *error)
@@ -81,7 +80,7 @@ static bool add_through_twin(struct growing_file *file, const struct piece *piec
     const int twin = file->twin;
     if (twin < 0 || write_at(twin, file->last.text, file->last.ending_at, file->last_at) != 0 ||
         write_at(twin, piece->text, piece->size, at) != 0 || !has_its_name(file) ||
-        renameat2(AT_FDCWD, file->twin_path, AT_FDCWD, file->path, RENAME_EXCHANGE) != 0)
+        renameat2(AT_FDCWD, file->twin_name.path, AT_FDCWD, file->path, RENAME_EXCHANGE) != 0)
         return false;
     file->twin = file->descriptor;
     file->descriptor = twin;
@@ -120,8 +119,9 @@ void growing_file_drop_twin(struct growing_file *file)
     if (file->twin < 0)
         return;
     close(file->twin);
-    unlink(file->twin_path);
+    unlink(file->twin_name.path);
     file->twin = -1;
+    (void)flock(file->descriptor, LOCK_UN);
 }
 
 int growing_file_sync(const struct growing_file *file)

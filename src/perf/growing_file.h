@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "common/temporary.h"
 #include "muster.h"
 
 /* Text from malloc. What lies from `ending_at` on gives way to the next piece. */
@@ -17,7 +18,7 @@ struct piece {
 
 struct growing_file {
     char path[PATH_MAX + 16];
-    char twin_path[PATH_MAX + 64];
+    struct temporary twin_name;
     int descriptor;
     int twin; /* -1 once pieces are written in place */
     struct piece last;

@@ -114,14 +114,16 @@ static void watch(struct watchdog *watchdog, const sigset_t *signals)
         inquire(watchdog, &healthy_at);
         show_progress(watchdog);
         const int caught = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS});
-        if (caught == SIGINT || caught == SIGTERM) {
+        if (caught == SIGINT || caught == SIGTERM || caught == SIGHUP) {
             /* mpirun answers the death of one rank with a signal to the others. */
             watchdog_await_news(watchdog);
             /* It answers an exit status other than 0 in the same way, which is no news. */
             if (watchdog->verdict >= 0)
                 _exit(watchdog->verdict);
             watchdog_fail(watchdog, MUSTER_ABORTED,
-                          caught == SIGINT ? "interrupted by SIGINT" : "interrupted by SIGTERM");
+                          caught == SIGINT    ? "interrupted by SIGINT"
+                          : caught == SIGTERM ? "interrupted by SIGTERM"
+                                              : "interrupted by SIGHUP");
         } else if (caught < 0 && launcher_is_gone(watchdog)) {
             watchdog_fail(watchdog, MUSTER_ABORTED, "the launcher is gone");
         } else if (progress != watchdog->progress) {
@@ -175,6 +177,11 @@ int watchdog_run(struct watchdog *watchdog)
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
+    /* A blocked signal arrives even if it is ignored, as SIGHUP is under nohup. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+        signal(SIGHUP, SIG_DFL);
+        sigaddset(&signals, SIGHUP);
+    }
     sigaddset(&signals, WAKE_SIGNAL);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     pthread_mutex_init(&watchdog->lock, NULL);

@@ -1,5 +1,4 @@
 /* `muster report`: one HTML page from saved runs, an acceptance and links. */
-#include <inttypes.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -8,8 +7,8 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "common/host.h"
 #include "common/sizes.h"
+#include "common/temporary.h"
 #include "tools/command.h"
 #include "tools/compare/display.h"
 #include "tools/report/inputs.h"
@@ -52,23 +51,18 @@ static muster_status check_output(const char *path, char *const *operands, muste
 static muster_status write_whole(const char *path, const struct page_content *content,
                                  muster_error *error)
 {
-    char resolved[PATH_MAX], draft[PATH_MAX + 32];
+    char resolved[PATH_MAX];
     const char *target = realpath(path, resolved) ? resolved : path;
-    snprintf(draft, sizeof draft, "%s.%" PRIx64, target, host_process());
-    FILE *file = fopen(draft, "wxe");
+    struct temporary draft;
+    FILE *file = temporary_open_draft(&draft, target);
     if (!file) {
         error_format_errno(error, "cannot create '%.200s'", path);
         return MUSTER_INVALID;
     }
-    muster_status status = page_write(file, content, error);
-    const bool stored = fflush(file) == 0 && !ferror(file) && fsync(fileno(file)) == 0;
-    if ((fclose(file) != 0 || !stored) && status == MUSTER_OK)
-        status = FAIL_ERRNO(error, "cannot write '%.200s'", path);
-    if (status == MUSTER_OK && rename(draft, target) != 0)
-        status = FAIL_ERRNO(error, "cannot replace '%.200s'", path);
-    if (status != MUSTER_OK)
-        unlink(draft);
-    return status;
+    const muster_status status = page_write(file, content, error);
+    const bool saved = temporary_close_draft(&draft, file, status == MUSTER_OK ? target : NULL);
+    TRY(status);
+    return saved ? MUSTER_OK : FAIL_ERRNO(error, "cannot write '%.200s'", path);
 }
 
 /* A signal waits until the draft has been renamed or removed. */

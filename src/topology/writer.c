@@ -2,15 +2,13 @@
  * Writing NCCL's XML. NCCL's parser knows no declaration, tab or entity, and ignores the attributes
  * that are Muster's own. Those that belong to a job, such as ranks, are left for it to fill in.
  */
-#include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/error.h"
-#include "common/host.h"
+#include "common/temporary.h"
 #include "topology/builder.h"
 #include "topology/sources.h"
 
@@ -155,9 +153,9 @@ void topology_print(const struct topology *topology, FILE *file)
     fputs("</system>\n", file);
 }
 
-static bool write_to(const struct topology *topology, const char *path, const char *mode)
+static bool write_to(const struct topology *topology, const char *path)
 {
-    FILE *file = fopen(path, mode);
+    FILE *file = fopen(path, "we");
     if (!file)
         return false;
     topology_print(topology, file);
@@ -170,14 +168,14 @@ muster_status topology_write(const struct topology *topology, const char *path, 
     /* Such as /dev/stdout, which must not be replaced. */
     struct stat existing;
     if (lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
-        return write_to(topology, path, "we") ? MUSTER_OK
-                                              : FAIL_ERRNO(error, "cannot write %.200s", path);
+        return write_to(topology, path) ? MUSTER_OK
+                                        : FAIL_ERRNO(error, "cannot write %.200s", path);
 
-    char draft[PATH_MAX + 64];
-    snprintf(draft, sizeof draft, "%s.%" PRIx64, path, host_process() + (uint64_t)gettid());
-    if (write_to(topology, draft, "wxe") && rename(draft, path) == 0)
-        return MUSTER_OK;
-    const muster_status status = FAIL_ERRNO(error, "cannot write %.200s", path);
-    unlink(draft);
-    return status;
+    struct temporary draft;
+    FILE *file = temporary_open_draft(&draft, path);
+    if (file)
+        topology_print(topology, file);
+    return file && temporary_close_draft(&draft, file, path)
+               ? MUSTER_OK
+               : FAIL_ERRNO(error, "cannot write %.200s", path);
 }

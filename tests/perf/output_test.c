@@ -194,12 +194,16 @@ static void interrupt_after_some_rows(const char *name, int signal_number)
 
 Test(perf_output, an_interrupted_run_leaves_its_rows_and_no_verdict)
 {
-    interrupt_after_some_rows("a.json", SIGINT);
-    saved_json("a.json");
-    require_rows_so_far(json_array_size(saved_find("results")));
-    REQUIRE(strstr(saved_string("errors.0"), "SIGINT") && !saved_find("out_of_bounds"));
-    remove(saved_path("a.json"));
-    folder_require_empty(opendir(folder_path()));
+    for (int i = 0; i < 2; i++) {
+        signal(SIGHUP, SIG_DFL);
+        interrupt_after_some_rows("a.json", i ? SIGHUP : SIGINT);
+        saved_json("a.json");
+        require_rows_so_far(json_array_size(saved_find("results")));
+        REQUIRE(strstr(saved_string("errors.0"), i ? "SIGHUP" : "SIGINT") &&
+                !saved_find("out_of_bounds"));
+        remove(saved_path("a.json"));
+        folder_require_empty(opendir(folder_path()));
+    }
 
     interrupt_after_some_rows("b.json", SIGKILL);
     saved_json("b.json");
@@ -208,6 +212,19 @@ Test(perf_output, an_interrupted_run_leaves_its_rows_and_no_verdict)
 
     interrupt_after_some_rows("c.csv", SIGKILL);
     require_rows_so_far((size_t)saved_csv("c.csv"));
+
+    command_run(0, ALL_REDUCE_CPU SMALL INTO("d.json"));
+    command_run(0, "ls -A $TMPDIR");
+    REQUIRE(strcmp(command.out, "b.json\nc.csv\nd.json\n") == 0);
+}
+
+Test(perf_output, a_run_under_nohup_outlives_sighup)
+{
+    command_start("nohup " ALL_REDUCE_CPU " -g 2 " ENDLESS);
+    kill(command.pid, SIGHUP);
+    kill(command.pid, SIGTERM);
+    command_finish(20);
+    REQUIRE(strstr(command.err, "interrupted by SIGTERM"));
 }
 
 Test(perf_output, a_file_that_cannot_grow_ends_the_run)

@@ -93,6 +93,15 @@ Test(accept, an_interrupt_is_inconclusive_and_leaves_only_the_files_asked_for)
     folder_require_empty(opendir(folder_path()));
 }
 
+Test(accept, the_next_run_removes_what_sigkill_has_left)
+{
+    command_run(0, "sh -c '" ACCEPT " --soak 600 >/dev/null & "
+                   "until ls -d $TMPDIR/.muster-*.d/*.json; do sleep 0.01; done 2>/dev/null; "
+                   "kill -9 $!; wait'");
+    command_run(0, ACCEPT);
+    folder_require_empty(opendir(folder_path()));
+}
+
 Test(accept, bad_input_is_refused_before_anything_runs)
 {
     static const char *const refusals[][2] = {

@@ -63,7 +63,7 @@ static void require_nothing_left(void)
 {
     char text[PATH_MAX];
     glob_t found;
-    snprintf(text, sizeof text, "%s/muster-tune-*", folder_path());
+    snprintf(text, sizeof text, "%s/.muster-temporary-*", folder_path());
     REQUIRE(glob(text, 0, NULL, &found) == GLOB_NOMATCH);
     snprintf(text, sizeof text, "%s/pids", folder_path());
     FILE *pids = fopen(text, "re");

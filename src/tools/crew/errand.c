@@ -4,7 +4,6 @@
  */
 #include "tools/crew/errand.h"
 
-#include <dirent.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -57,26 +56,16 @@ muster_status errand_name_file(struct errand *errand, const char *name, char pat
                                muster_error *error)
 {
     const char *parent = parse_environment("TMPDIR") ? parse_environment("TMPDIR") : "/tmp";
-    snprintf(errand->folder, sizeof errand->folder, "%s/muster-XXXXXX", parent);
-    if (!mkdtemp(errand->folder)) {
-        errand->folder[0] = '\0';
+    if (!temporary_folder_create(&errand->folder, parent))
         return FAIL_ERRNO(error, "cannot create a folder in %.200s (see TMPDIR)", parent);
-    }
-    return snprintf(path, PATH_MAX, "%s/%s", errand->folder, name) < PATH_MAX
+    return snprintf(path, PATH_MAX, "%s/%s", errand->folder.path, name) < PATH_MAX
                ? MUSTER_OK
                : FAIL(error, MUSTER_SYSTEM, "TMPDIR is too long");
 }
 
-/* A benchmark that was killed leaves a second file. */
-void errand_close(const struct errand *errand)
+void errand_close(struct errand *errand)
 {
-    DIR *folder = opendir(errand->folder);
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        unlinkat(dirfd(folder), entry->d_name, 0);
-    closedir(folder);
-    rmdir(errand->folder);
+    temporary_folder_remove(&errand->folder);
 }
 
 static muster_status start(struct errand *errand, struct crew *crew, muster_error *error)

@@ -2,6 +2,7 @@
 #ifndef MUSTER_TOOLS_CREW_ERRAND_H
 #define MUSTER_TOOLS_CREW_ERRAND_H
 
+#include "common/temporary.h"
 #include "tools/crew/child.h"
 #include "tools/crew/crew.h"
 
@@ -29,7 +30,7 @@ struct errand {
     muster_error reason;
 
     struct child child;
-    char folder[PATH_MAX];
+    struct temporary_folder folder;
 };
 
 /* From here on SIGINT, SIGTERM and SIGHUP abandon an errand, and leave nothing behind. */
@@ -42,6 +43,6 @@ muster_status errand_name_file(struct errand *errand, const char *name, char pat
 /* In all processes. Fails only if the crew cannot go on, and the child has then ended. */
 muster_status errand_run(struct errand *errand, struct crew *crew, muster_error *error);
 
-void errand_close(const struct errand *errand);
+void errand_close(struct errand *errand);
 
 #endif
