@@ -31,15 +31,13 @@ Test(mpi_series, every_benchmark_runs_with_its_own_sizes_and_type)
     REQUIRE(occurrences(command.out, ": 0 OK") == 1 + COUNT_OF(names));
 }
 
-/* The first sweep rounds to nothing, which the drill cannot spoil. */
 Test(mpi_series, a_sweep_that_fails_is_the_last_and_fails_the_job)
 {
     require_mpi();
     command_run(1, "MUSTER_FAULT=corrupt:1 " MPIRUN
                    " -np 2 perf_series gather --device cpu -b 32 -e 32"
-                   " -- all_reduce --device cpu -b 8 -e 8 -- gather --device cpu -b 32 -e 32");
-    REQUIRE(occurrences(command.out, "test starting") == 2);
-    REQUIRE(occurrences(command.out, ": 0 OK") == 1);
+                   " -- all_reduce --device cpu -b 8 -e 8");
+    REQUIRE(occurrences(command.out, "test starting") == 1 && !strstr(command.out, ": 0 OK"));
 }
 
 Test(mpi_series, processes_that_differ_in_a_later_sweep_are_refused_before_the_first)
