@@ -300,6 +300,15 @@ bool setting_is_ignored(const struct setting *setting)
     return setting->scope == SETTING_LENIENT && read_into(setting, &scratch, NULL) != MUSTER_OK;
 }
 
+bool settings_takes_number(const char *name)
+{
+    const struct setting *setting = settings_table;
+    while (setting->name && strcmp(setting->name, name) != 0)
+        setting++;
+    return setting->high > 0 || setting->read == read_switch || setting->read == read_feature ||
+           setting->read == read_bytes;
+}
+
 muster_status settings_judge(const char *name, muster_error *error)
 {
     union {

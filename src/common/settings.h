@@ -127,6 +127,10 @@ extern const struct setting settings_table[];
 /* The variable is set, but to something that leaves its default in force. */
 bool setting_is_ignored(const struct setting *setting);
 
+/* The variable is one of the table's, and NCCL reads a value that starts with a digit as a number.
+ */
+bool settings_takes_number(const char *name);
+
 /* MUSTER_INVALID if the variable is one of the table's, and has a value that stops a job. */
 muster_status settings_judge(const char *name, muster_error *error);
 

@@ -41,17 +41,19 @@ muster_status process_local_settings(struct local_settings *local, muster_error 
 
 static void start(void)
 {
-    muster_error taken;
+    struct conf_notes notes;
     struct local_settings local;
-    conf_status = conf_files_load("", &taken, &conf_error);
+    conf_status = conf_files_load("", &notes, &conf_error);
     (void)process_local_settings(&local, NULL);
     local.ignored = 0; /* each communicator names those */
     log_open(&shared_log, &local, -1);
     if (parse_environment("NCCL_DEBUG"))
         log_line(&shared_log, LOG_VERSION, "Muster %s is loaded in place of NCCL %d.%d",
                  muster_version(), NCCL_ABI_VERSION / 10000, NCCL_ABI_VERSION / 100 % 100);
-    if (taken.text[0])
-        log_line(&shared_log, LOG_INFO, "%s", taken.text);
+    if (notes.taken.text[0])
+        log_line(&shared_log, LOG_INFO, "%s", notes.taken.text);
+    for (int i = 0; i < notes.warning_count; i++)
+        log_line(&shared_log, LOG_INFO, "%s", notes.warnings[i].text);
 }
 
 const struct log *process_log(void)

@@ -2,6 +2,7 @@
 #ifndef MUSTER_PERF_JOB_H
 #define MUSTER_PERF_JOB_H
 
+#include "common/conf_file.h"
 #include "common/settings.h"
 #include "perf/harness.h"
 #include "perf/launcher.h"
@@ -91,7 +92,7 @@ struct job {
     struct options options; /* less what has no effect on the device */
     struct sweep sweep;
     struct settings settings;
-    muster_error from_files; /* the variables that NCCL's files have set */
+    struct conf_notes from_files;
     struct launch launch;
 
     /* A refusal that this process found alone, and keeps until the others can hear it. */

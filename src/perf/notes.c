@@ -198,8 +198,10 @@ void notes_on_job(struct job *job)
     if (job->launch.guessable)
         output_note(job, "Admission to this job is guessable: give all ranks the same secret in "
                          "MUSTER_JOB_TOKEN");
-    if (job->from_files.text[0])
-        output_note(job, "%s", job->from_files.text);
+    if (job->from_files.taken.text[0])
+        output_note(job, "%s", job->from_files.taken.text);
+    for (int i = 0; i < job->from_files.warning_count; i++)
+        output_note(job, "%s", job->from_files.warnings[i].text);
     note_unused_variables(job);
     note_ignored_values(job);
     note_timeout_exponent(job);

@@ -97,10 +97,13 @@ static muster_status read_words(struct call_line *line, char **words, bool *help
 
 static enum exit_status run(const struct call_line *line)
 {
-    muster_error taken, error;
-    const muster_status status = conf_files_load("", &taken, &error);
-    if (status == MUSTER_OK && taken.text[0])
-        fprintf(stderr, "muster %s: %s\n", line->command->name, taken.text);
+    struct conf_notes notes;
+    muster_error error;
+    const muster_status status = conf_files_load("", &notes, &error);
+    if (status == MUSTER_OK && notes.taken.text[0])
+        fprintf(stderr, "muster %s: %s\n", line->command->name, notes.taken.text);
+    for (int i = 0; i < notes.warning_count; i++)
+        fprintf(stderr, "muster %s: %s\n", line->command->name, notes.warnings[i].text);
     const enum exit_status refusal =
         status == MUSTER_OK ? EXIT_PASSED : command_fail(line, status, &error);
     return refusal == EXIT_PASSED || line->command->judges_settings ? line->command->run(line)
