@@ -10,11 +10,6 @@ struct verdict {
     bool listed;
 };
 
-static const char *skip_space(const char *text)
-{
-    return text + strspn(text, " \t");
-}
-
 static bool port_matches(const char *after_name, int port)
 {
     if (*after_name != ':' || port == NAME_FILTER_ANY_PORT)
@@ -26,13 +21,12 @@ static bool port_matches(const char *after_name, int port)
 
 static struct verdict look_up(const char *filter, const char *name, int port)
 {
-    const char *entry = skip_space(filter);
+    const char *entry = filter;
     struct verdict verdict = {.excludes = *entry == '^'};
     entry += verdict.excludes;
     const bool exact = *entry == '=';
     for (entry += exact; *entry; entry += *entry == ',') {
-        entry = skip_space(entry);
-        const size_t length = strcspn(entry, ":, \t");
+        const size_t length = strcspn(entry, ":,");
         verdict.has_names |= length > 0;
         verdict.listed |= length > 0 && strncmp(name, entry, length) == 0 &&
                           (!exact || name[length] == '\0') && port_matches(entry + length, port);

@@ -1,7 +1,7 @@
 /*
  * NCCL's lists of devices: [^][=]name[:port],... A name is a prefix, unless the list starts with
  * `=`. With `^` the list says what to leave out. Whatever follows a port (a rail, a plane) is
- * skipped.
+ * skipped. As in NCCL, a blank is part of a name, which then matches nothing.
  */
 #ifndef MUSTER_COMMON_NAME_FILTER_H
 #define MUSTER_COMMON_NAME_FILTER_H

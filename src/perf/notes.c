@@ -172,6 +172,13 @@ static void note_timeout_exponent(struct job *job)
                     exponent);
 }
 
+static void note_blanks(struct job *job, const char *name)
+{
+    const char *list = parse_environment(name);
+    if (list && strpbrk(list, " \t"))
+        output_note(job, "%s holds a blank, which is part of a device's name, as in NCCL", name);
+}
+
 void notes_on_job(struct job *job)
 {
     output_note(job, "Buffers: %s (-R %" PRId64 ")",
@@ -205,6 +212,8 @@ void notes_on_job(struct job *job)
     note_unused_variables(job);
     note_ignored_values(job);
     note_timeout_exponent(job);
+    note_blanks(job, "NCCL_IB_HCA");
+    note_blanks(job, "NCCL_SOCKET_IFNAME");
 }
 
 void notes_on_session(struct job *job, const struct session *session, uint64_t limit)

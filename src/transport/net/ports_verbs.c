@@ -209,13 +209,13 @@ static bool uses_any(const struct verbs_driver *driver, const char *filter)
 static void check_named_ports(struct search *search)
 {
     struct verbs_driver *driver = search->driver;
-    const char *entry = driver->settings->ib_hca + strspn(driver->settings->ib_hca, " \t");
+    const char *entry = driver->settings->ib_hca;
     if (*entry == '^')
         return;
     const bool exact = *entry == '=';
-    for (entry += exact; *(entry += strspn(entry, ", \t")); entry += strcspn(entry, ",")) {
+    for (entry += exact; *(entry += strspn(entry, ",")); entry += strcspn(entry, ",")) {
         const int length = (int)strcspn(entry, ",");
-        const bool whole = exact || is_listed(search, entry, strcspn(entry, ":, \t"));
+        const bool whole = exact || is_listed(search, entry, strcspn(entry, ":,"));
         char filter[128];
         snprintf(filter, sizeof filter, "%s%.*s", whole ? "=" : "", length, entry);
         if (!uses_any(driver, filter)) {
