@@ -4,6 +4,7 @@
  */
 #include "common/cgroup.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -46,11 +47,18 @@ static const struct hierarchy hierarchies[] = {
     },
 };
 
+/* The errno of a file that exists and could not be opened, which must not pass for "no limit". */
+static _Thread_local int shortage;
+
 static FILE *open_in(const char *folder, const char *file)
 {
     char path[PATH_MAX];
     const int length = snprintf(path, sizeof path, "%s/%s", folder, file);
-    return length < (int)sizeof path ? fopen(path, "re") : NULL;
+    errno = 0;
+    FILE *opened = length < (int)sizeof path ? fopen(path, "re") : NULL;
+    if (!opened && error_is_shortage(errno))
+        shortage = errno;
+    return opened;
 }
 
 /* Gives `otherwise` for a missing file or line, and for "max". */
@@ -159,12 +167,14 @@ static uint64_t room_in_hierarchy(const char *root, const struct hierarchy *hier
 
 muster_status cgroup_available(const char *root, uint64_t *bytes, muster_error *error)
 {
+    shortage = 0;
     const uint64_t kibibytes =
         read_number(root, (struct source){"proc/meminfo", "MemAvailable:"}, UINT64_MAX);
-    if (kibibytes == UINT64_MAX)
+    if (kibibytes == UINT64_MAX && !shortage)
         return FAIL(error, MUSTER_SYSTEM, "cannot read MemAvailable in %s/proc/meminfo", root);
     *bytes = kibibytes * KIB;
     for (size_t i = 0; i < COUNT_OF(hierarchies); i++)
         *bytes = size_min(*bytes, room_in_hierarchy(root, &hierarchies[i]));
-    return MUSTER_OK;
+    errno = shortage;
+    return shortage ? FAIL_ERRNO(error, "cannot find out how much memory is available") : MUSTER_OK;
 }

@@ -46,6 +46,9 @@ muster_error phrase(const char *format, ...) __attribute__((format(printf, 1, 2)
  */
 #define RELAY_TAG "rank %d: "
 
+/* The rank in the tag that a text begins with; or -1. */
+int error_relaying_rank(const char *text);
+
 /* Returns a failure to the caller. Only for functions that have nothing to clean up. */
 #define TRY(call)                            \
     do {                                     \

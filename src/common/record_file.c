@@ -1,7 +1,6 @@
 /* The files of flight records. */
 #include "common/record_file.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,10 +13,7 @@
 
 #include "common/error.h"
 #include "common/folders.h"
-#include "common/host.h"
-
-/* The usual folder is memory, and small in a container. */
-enum { MOST_KEPT = 64, MOST_SURVEYED = 4096 };
+#include "common/record_prune.h"
 
 /* A pipe must not hold up the reader. */
 enum { FOR_READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
@@ -26,57 +22,6 @@ bool record_is_named(const char *name)
 {
     const char *suffix = strrchr(name, '.');
     return suffix && strcmp(suffix, RECORD_SUFFIX) == 0;
-}
-
-struct leftover {
-    char name[48];
-    time_t written;
-};
-
-static int newest_first(const void *a, const void *b)
-{
-    const time_t one = ((const struct leftover *)a)->written;
-    const time_t other = ((const struct leftover *)b)->written;
-    return (one < other) - (one > other);
-}
-
-static bool has_lost_its_writer(int folder, const char *name)
-{
-    struct record_head head;
-    const int file = openat(folder, name, FOR_READING | O_NOFOLLOW);
-    if (file < 0)
-        return false;
-    const bool whole = read(file, &head, sizeof head) == sizeof head;
-    close(file);
-    return whole && memcmp(head.magic, RECORD_MAGIC, sizeof head.magic) == 0 &&
-           head.seat.space == host_pid_space() &&
-           host_process_state(head.seat.pid, head.seat.process) == PROCESS_GONE;
-}
-
-/* Of this user's records, removes those of ended processes that are not among the newest. */
-static void prune(const char *path)
-{
-    DIR *folder = opendir(path);
-    struct leftover *found = calloc(MOST_SURVEYED, sizeof *found);
-    size_t count = 0;
-    for (const struct dirent *entry = NULL;
-         folder && found && count < MOST_SURVEYED && (entry = readdir(folder));) {
-        struct stat facts;
-        if (!record_is_named(entry->d_name) || strlen(entry->d_name) >= sizeof found->name ||
-            fstatat(dirfd(folder), entry->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0 ||
-            facts.st_uid != geteuid())
-            continue;
-        memcpy(found[count].name, entry->d_name, strlen(entry->d_name));
-        found[count++].written = facts.st_mtime;
-    }
-    if (count > MOST_KEPT)
-        qsort(found, count, sizeof *found, newest_first);
-    for (size_t i = MOST_KEPT; i < count; i++)
-        if (has_lost_its_writer(dirfd(folder), found[i].name))
-            unlinkat(dirfd(folder), found[i].name, 0);
-    free(found);
-    if (folder)
-        closedir(folder);
 }
 
 /* A full disk must show now, and not as SIGBUS; and a limit on sizes not as SIGXFSZ. */
@@ -106,8 +51,10 @@ static struct record *map_new_file(const char *path)
     return mapped == MAP_FAILED ? NULL : mapped;
 }
 
+/* Succeeds without a record where only the usual folder is at fault, and says so in `note`. */
 static muster_status create_file(struct record_file *file, const struct local_settings *settings,
-                                 const struct record_head *head, muster_error *error)
+                                 const struct record_head *head, muster_error *note,
+                                 muster_error *error)
 {
     const char *folder = record_folder(settings);
     const bool named = *settings->record_dir;
@@ -118,13 +65,18 @@ static muster_status create_file(struct record_file *file, const struct local_se
     if (named)
         folders_make_above(path, 0700);
     else
-        prune(folder);
+        record_prune(folder);
     file->record = map_new_file(path);
     if (!file->record) {
+        const bool shortage = error_is_shortage(errno);
+        const bool mistaken = named && !shortage;
         error_format_errno(error, "%scannot create a flight record in '%.300s'",
-                           named ? "MUSTER_RECORD_DIR: " : "", folder);
+                           mistaken ? "MUSTER_RECORD_DIR: " : "", folder);
         free(path);
-        return named ? MUSTER_INVALID : MUSTER_SYSTEM;
+        if (named || shortage)
+            return shortage ? MUSTER_SYSTEM : MUSTER_INVALID;
+        error_format(note, "%s; it is kept in memory, or set MUSTER_RECORD_DIR", error->text);
+        return MUSTER_OK;
     }
     /* The program may change its directory. */
     file->path = realpath(path, NULL);
@@ -136,10 +88,10 @@ static muster_status create_file(struct record_file *file, const struct local_se
 }
 
 muster_status record_create(struct record_file *file, const struct local_settings *settings,
-                            const struct record_head *head, muster_error *error)
+                            const struct record_head *head, muster_error *note, muster_error *error)
 {
-    const muster_status status = create_file(file, settings, head, error);
-    if (status != MUSTER_OK)
+    TRY(create_file(file, settings, head, note, error));
+    if (!file->record)
         file->record = malloc(sizeof *file->record);
     if (!file->record)
         return FAIL_MEMORY(error, "out of memory");
@@ -150,7 +102,7 @@ muster_status record_create(struct record_file *file, const struct local_setting
     memcpy(mine->magic, RECORD_MAGIC, sizeof mine->magic);
     mine->version = RECORD_VERSION;
     mine->bytes = sizeof *file->record;
-    return status;
+    return MUSTER_OK;
 }
 
 void record_close(struct record_file *file, bool keep)
@@ -205,6 +157,17 @@ muster_status record_read_head(const char *path, struct record_head *head, muste
     TRY(check_head(head, bytes, error));
     record_tidy_text(head->seat.host, sizeof head->seat.host);
     return MUSTER_OK;
+}
+
+muster_status record_read_outcome(const char *path, struct record_head *head, bool *failed,
+                                  muster_error *error)
+{
+    struct record_front front = {0};
+    size_t bytes = 0;
+    TRY(read_bytes(path, &front, offsetof(struct record_front, pulse), &bytes, error));
+    *head = front.head;
+    *failed = front.failure.at_ns != 0;
+    return check_head(head, bytes, error);
 }
 
 muster_status record_read(const char *path, struct record *record, size_t *bytes,

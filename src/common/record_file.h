@@ -21,11 +21,12 @@ struct record_file {
 };
 
 /*
- * Where the file cannot be made, this fails, but leaves a record in memory if there is any. A
- * folder that the user has named is created, and a failure there is MUSTER_INVALID.
+ * Where the usual folder cannot take the file, the record is kept in memory, and `note` says why. A
+ * folder that the user has named is created, and is MUSTER_INVALID if it cannot take the file.
  */
 muster_status record_create(struct record_file *file, const struct local_settings *settings,
-                            const struct record_head *head, muster_error *error);
+                            const struct record_head *head, muster_error *note,
+                            muster_error *error);
 
 /* Accepts zeros. */
 void record_close(struct record_file *file, bool keep);
@@ -38,6 +39,10 @@ muster_status record_read(const char *path, struct record *record, size_t *bytes
                           muster_error *error);
 
 muster_status record_read_head(const char *path, struct record_head *head, muster_error *error);
+
+/* Reads the head, and tells whether the rank has met a failure. */
+muster_status record_read_outcome(const char *path, struct record_head *head, bool *failed,
+                                  muster_error *error);
 
 bool record_is_named(const char *name);
 

@@ -6,6 +6,8 @@
 
 #include "common/error.h"
 
+static const char no_memory[] = "out of memory";
+
 /* Arrays double whenever their length reaches a power of two, so they need no capacity field. */
 static void *make_room(struct plan_builder *builder, void *array, size_t length, size_t item)
 {
@@ -15,7 +17,7 @@ static void *make_room(struct plan_builder *builder, void *array, size_t length,
         return array;
     void *grown = realloc(array, size_max(1, 2 * length) * item);
     if (!grown)
-        builder->mistake = "out of memory";
+        builder->mistake = no_memory;
     return grown ? grown : array;
 }
 
@@ -151,7 +153,7 @@ static void write_image(struct plan_builder *builder, struct plan *plan)
                           .multicast = builder->multicast};
     plan->image = malloc(size_max(plan_image_bytes(plan), 1));
     if (!plan->image) {
-        builder->mistake = "out of memory";
+        builder->mistake = no_memory;
         return;
     }
     if (plan->step_count > 0) {
@@ -205,7 +207,7 @@ static void append_spread_form(struct plan_builder *builder, struct plan *plan)
         plan->spread_bytes = plan_image_bytes(&form);
         memcpy(image + start, form.image, plan->spread_bytes);
     } else {
-        builder->mistake = spread.mistake ? spread.mistake : "out of memory";
+        builder->mistake = spread.mistake ? spread.mistake : no_memory;
         plan_free(plan);
     }
     plan_free(&form);
@@ -224,6 +226,8 @@ muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muste
         append_spread_form(builder, plan);
     free(builder->steps);
     free(builder->operands);
+    if (builder->mistake == no_memory)
+        return FAIL_MEMORY(error, "no memory for the plan of rank %d", builder->rank);
     if (builder->mistake)
         return FAIL(error, MUSTER_UNSUPPORTED, "cannot build the plan of rank %d: %s",
                     builder->rank, builder->mistake);

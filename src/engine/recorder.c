@@ -1,4 +1,5 @@
 /* Setting up a communicator's flight recorder, and what its findings do to the communicator. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -57,12 +58,7 @@ static muster_status create_record(muster_comm *comm, const struct entry *entrie
     struct recorder *recorder = &comm->recorder;
     struct record_head head;
     TRY(write_head(comm, entries, &head, error));
-    const muster_status status = record_create(&recorder->file, &comm->local, &head, error);
-    if (status == MUSTER_SYSTEM)
-        error_format(&recorder->note, "%s; it is kept in memory, or set MUSTER_RECORD_DIR",
-                     error->text);
-    else
-        TRY(status);
+    TRY(record_create(&recorder->file, &comm->local, &head, &recorder->note, error));
     struct record *record = recorder->file.record;
     for (int rank = 0; rank < comm->ranks; rank++)
         record->seats[rank] = entries[rank].seat;
@@ -116,7 +112,7 @@ static void settle(void *context, int exit_status, uint64_t deadline)
         unlink(recorder->file.path);
 }
 
-/* A rank that cannot listen is missing from inquests, which is no reason to refuse the job. */
+/* A rank that finds no port is missing from inquests, which is no reason to refuse the job. */
 static muster_status start_witness(muster_comm *comm, bool one_stack, muster_error *error)
 {
     struct recorder *recorder = &comm->recorder;
@@ -125,6 +121,8 @@ static muster_status start_witness(muster_comm *comm, bool one_stack, muster_err
         .settings = &comm->local, pass_stall_on,         take_ruling,       comm};
     struct wire_id own;
     if (bootstrap_id_listen(&comm->local, one_stack, &own, &config.listener, error) != MUSTER_OK) {
+        if (error_is_shortage(errno))
+            return MUSTER_SYSTEM;
         error_format(&recorder->note, "it cannot be asked in a diagnosis: %s", error->text);
         own = (struct wire_id){0};
         config.listener = -1;

@@ -30,9 +30,9 @@ struct terms {
 void *terms_gather(struct job *job, const void *mine, size_t bytes)
 {
     void *all = calloc((size_t)job->launch.processes, bytes);
-    muster_error error = {"out of host memory"};
-    const muster_status status =
-        all ? bootstrap_all_gather(job->meeting, mine, bytes, all, &error) : MUSTER_NO_MEMORY;
+    muster_error error;
+    const muster_status status = all ? bootstrap_all_gather(job->meeting, mine, bytes, all, &error)
+                                     : FAIL_MEMORY(&error, "out of host memory");
     if (status == MUSTER_OK)
         return all;
     watchdog_fail(&job->watchdog, status, error.text);

@@ -16,6 +16,7 @@
 #include "transport/bootstrap_id.h"
 #include "transport/bootstrap_seek.h"
 #include "transport/bootstrap_tether.h"
+#include "transport/hub_port.h"
 
 /* What a hub that is alive may take to answer on a crowded machine. */
 #define GRACE_NS (WIRE_FAILURE_HOLD_NS + 2 * NS_PER_S)
@@ -116,21 +117,22 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
     return accepted;
 }
 
-/* The path may still work towards the hub, which would take a bare close for a crash. */
-static void report_outage(struct bootstrap *bootstrap)
+/* For a rank that can no longer listen. The hub would take a bare close for a crash. */
+static void fail_at_once(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
-    claim(bootstrap, MUSTER_PEER, bootstrap->tether.why_broken.text);
+    claim(bootstrap, status, text);
     tell_hub(bootstrap, WIRE_FAIL, bootstrap->failure.text, strlen(bootstrap->failure.text), 0);
     publish(bootstrap);
 }
 
 static void end_connection(struct bootstrap *bootstrap, enum wire_progress cause, bool expected)
 {
+    muster_error error;
     pthread_mutex_lock(&bootstrap->lock);
     if (cause == WIRE_NO_MEMORY)
-        blame_hub(bootstrap, MUSTER_NO_MEMORY, "sent a message for which this rank has no memory");
+        fail_at_once(bootstrap, FAIL_MEMORY(&error, "no memory to receive a message"), error.text);
     else if (cause == WIRE_BROKEN && !expected)
-        report_outage(bootstrap);
+        fail_at_once(bootstrap, MUSTER_PEER, bootstrap->tether.why_broken.text);
     else if (cause != WIRE_CLOSED && cause != WIRE_BROKEN)
         blame_hub(bootstrap, MUSTER_PEER, "sent a message that makes no sense");
     else if (!expected)
@@ -216,12 +218,15 @@ static muster_status enter(struct bootstrap **bootstrap, struct seeker *seeker,
     joined->notice_context = venue ? venue->context : NULL;
     pthread_mutex_init(&joined->lock, NULL);
     condition_open(&joined->changed);
-    status = thread_start(&joined->listener, listen_to_hub, joined, error);
-    if (status == MUSTER_OK)
+    muster_error cause;
+    status = thread_start(&joined->listener, listen_to_hub, joined, &cause);
+    if (status == MUSTER_OK) {
         *bootstrap = joined;
-    else
-        destroy(joined);
-    return status;
+        return MUSTER_OK;
+    }
+    tell_hub(joined, WIRE_FAIL, cause.text, strlen(cause.text), 0);
+    destroy(joined);
+    return FAIL(error, status, "%s", cause.text);
 }
 
 /* By the venue if there is one, or else by the id. */
@@ -248,6 +253,10 @@ static muster_status join(struct bootstrap **bootstrap, const struct wire_id *id
         status = venue ? seek_venue(seeker, venue, error) : seek_id(seeker, id, error);
     if (status == MUSTER_OK)
         status = enter(bootstrap, seeker, venue, config, error);
+    errno = status == MUSTER_OK ? 0 : hub_port_shortage(&seeker->dial.token);
+    if (errno != 0)
+        status =
+            FAIL_ERRNO(error, "this process cannot accept the connection of rank %d", config->rank);
     dial_close(&seeker->dial);
     free(seeker);
     return status;

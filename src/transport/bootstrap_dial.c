@@ -146,6 +146,10 @@ static void hear(struct dial *dial, struct dial_target *target)
         wire_read(target->socket, &target->answer, sizeof dial->proof);
     if (progress == WIRE_PENDING)
         return;
+    if (progress == WIRE_NO_MEMORY) {
+        give_up(dial, target, ENOMEM, HANDSHAKE_GOOD);
+        return;
+    }
     if (progress == WIRE_CLOSED || progress == WIRE_BROKEN) {
         give_up(dial, target, progress == WIRE_CLOSED ? ECONNRESET : ETIMEDOUT, HANDSHAKE_GOOD);
         return;
@@ -236,7 +240,7 @@ static const struct {
                        "Run the same build everywhere"},
     [OTHER_JOB] = {MUSTER_PEER, "a job with another token listens",
                    "The id or MUSTER_JOB_TOKEN must be the same for all ranks"},
-    [LOCAL] = {MUSTER_SYSTEM, NULL, "Raise `ulimit -n`"},
+    [LOCAL] = {MUSTER_SYSTEM, NULL, "This process has reached a limit"},
     [BLOCKED] = {MUSTER_TIMEOUT, NULL,
                  "Open the port in the firewall (MUSTER_PORT_RANGE chooses the ports), or name an "
                  "interface that all hosts share in NCCL_SOCKET_IFNAME"},
@@ -261,7 +265,7 @@ static enum finding finding_of(const struct dial_target *target)
     const int cause = cause_of(target);
     if (target->stage == DIAL_KNOCKED || cause == 0)
         return SILENT;
-    if (cause == EMFILE || cause == ENFILE)
+    if (error_is_shortage(cause))
         return LOCAL;
     return cause == ECONNREFUSED || cause == ECONNRESET ? REFUSED : BLOCKED;
 }
@@ -279,9 +283,12 @@ bool dial_was_refused(const struct dial *dial)
     return has_finding(dial, REFUSED) || has_finding(dial, OTHER_JOB);
 }
 
-bool dial_was_hindered(const struct dial *dial)
+int dial_shortage(const struct dial *dial)
 {
-    return has_finding(dial, LOCAL);
+    for (int i = 0; i < dial->count; i++)
+        if (finding_of(&dial->targets[i]) == LOCAL)
+            return dial->targets[i].cause;
+    return 0;
 }
 
 bool dial_goes_on(const struct dial *dial)
@@ -319,6 +326,6 @@ muster_status dial_explain(const struct dial *dial, bool with_remedy, muster_err
     }
     if (dial->count > named)
         error_format(&list, "%s and %d more", list.text, dial->count - named);
-    return FAIL(error, findings[chief].status, "%s%s%s", list.text, with_remedy ? ". " : "",
-                with_remedy ? findings[chief].remedy : "");
+    return FAIL(error, findings[chief].status, "%s%s%s%s", list.text, with_remedy ? ". " : "",
+                with_remedy ? findings[chief].remedy : "", error_limits(dial_shortage(dial)).text);
 }

@@ -69,8 +69,8 @@ bool dial_was_refused(const struct dial *dial);
 /* Some target has yet to be tried, or to succeed or fail. */
 bool dial_goes_on(const struct dial *dial);
 
-/* Some target could not even be tried, for want of descriptors. */
-bool dial_was_hindered(const struct dial *dial);
+/* The errno if some target could not be tried for lack of descriptors or memory; or 0. */
+int dial_shortage(const struct dial *dial);
 
 /* The winner's socket becomes the caller's. */
 int dial_take(struct dial *dial);

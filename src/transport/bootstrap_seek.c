@@ -15,6 +15,12 @@
 /* TCP tries four times within this. */
 #define REACH_NS (8 * NS_PER_S)
 
+static muster_status fail_to_dial(const struct seeker *seeker, muster_error *error)
+{
+    errno = dial_shortage(&seeker->dial);
+    return FAIL_ERRNO(error, "rank %d cannot open a connection", seeker->rank);
+}
+
 muster_status seek_id(struct seeker *seeker, const struct wire_id *id, muster_error *error)
 {
     struct dial *dial = &seeker->dial;
@@ -24,6 +30,8 @@ muster_status seek_id(struct seeker *seeker, const struct wire_id *id, muster_er
     if (dial_run(dial, size_min(soon, seeker->deadline)) ||
         (dial_awaits_answer(dial) && dial_run(dial, seeker->deadline)))
         return MUSTER_OK;
+    if (dial_shortage(dial))
+        return fail_to_dial(seeker, error);
 
     const bool confined =
         id->place.stack != (uint32_t)host_stack() && ip_is_loopback(&dial->targets[0].address);
@@ -128,6 +136,8 @@ muster_status seek_venue(struct seeker *seeker, const struct bootstrap_venue *ve
         const int code = look_up(dial, venue);
         if (dial_run(dial, size_min(clock_now() + LOOK_UP_NS, seeker->deadline)))
             return MUSTER_OK;
+        if (dial_shortage(dial))
+            return fail_to_dial(seeker, error);
         explain_wait(seeker, venue, code, &text);
         if (!told && clock_now() - start >= WIRE_NOTICE_NS) {
             muster_error notice;

@@ -37,7 +37,9 @@ static muster_status await_welcome(struct tether *tether, uint64_t deadline, mus
 {
     struct wire_reader answer = {0};
     const enum wire_progress progress = wire_read_until(tether->socket, &answer, 0, deadline);
-    const bool welcome = progress == WIRE_COMPLETE && answer.header.kind == WIRE_WELCOME;
+    /* A welcome is its header alone, and so needs no memory. */
+    const bool welcome = (progress == WIRE_COMPLETE || progress == WIRE_NO_MEMORY) &&
+                         answer.header.kind == WIRE_WELCOME;
     wire_reader_reset(&answer);
     if (welcome)
         return MUSTER_OK;

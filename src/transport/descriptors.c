@@ -156,8 +156,8 @@ static void deliver(struct courier *courier, int peer, int descriptor)
     muster_error error = {{0}};
     const muster_status status =
         descriptor >= 0 ? courier->handler(courier->context, peer, descriptor, &error)
-                        : FAIL(&error, MUSTER_SYSTEM,
-                               "no room for a descriptor from rank %d; raise `ulimit -n`", peer);
+                        : FAIL(&error, MUSTER_SYSTEM, "no room for a descriptor from rank %d%s",
+                               peer, error_limits(EMFILE).text);
     if (courier->handler_status == MUSTER_OK) {
         courier->handler_status = status;
         courier->handler_error = error;
@@ -253,8 +253,10 @@ muster_status descriptors_exchange(struct bootstrap *bootstrap, int descriptor, 
 {
     const struct bootstrap_config *config = bootstrap_config(bootstrap);
     struct courier *courier = calloc(1, sizeof *courier + config->ranks * sizeof(struct card));
+    muster_error cause;
     if (!courier)
-        return fail_job(bootstrap, MUSTER_NO_MEMORY, "no memory for passing descriptors", error);
+        return fail_job(bootstrap, FAIL_MEMORY(&cause, "no memory for passing descriptors"),
+                        cause.text, error);
     *courier = (struct courier){.bootstrap = bootstrap,
                                 .rank = config->rank,
                                 .ranks = config->ranks,
@@ -267,7 +269,6 @@ muster_status descriptors_exchange(struct bootstrap *bootstrap, int descriptor, 
         mark(&courier->receipts, peer, receive_from[peer]);
     }
 
-    muster_error cause;
     muster_status status = swap_cards(courier, &cause);
     if (status == MUSTER_OK)
         status = make_rounds(courier, &cause);

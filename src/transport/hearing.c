@@ -90,7 +90,7 @@ static void go_on_dialling(const struct hearing *hearing, struct call *call)
         say_hello(hearing, call);
     else if (dial_awaits_answer(dial))
         call->presence = PRESENCE_SILENT;
-    else if (dial_was_hindered(dial))
+    else if (dial_shortage(dial))
         end_call(call, PRESENCE_UNKNOWN);
     else if (dial_was_refused(dial) &&
              (!dial_goes_on(dial) || clock_now() - call->dialled_at > REFUSAL_NS))

@@ -307,6 +307,11 @@ static muster_status handle(struct hub *hub, const struct hub_event *event, must
         return hear(hub, event->member, error);
     case HUB_LOST:
         status = explain_loss(seat_of(hub, event->member), event, error);
+        /* The member lives, and would take a bare close for the death of rank 0. */
+        if (status == MUSTER_NO_MEMORY) {
+            fail_job(hub, status, error);
+            tell_failure(hub, event->member);
+        }
         drop(hub, event->member);
         break;
     case HUB_REFUSING:

@@ -3,7 +3,9 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -134,12 +136,45 @@ static bool answer_knock(const struct hub_port *port, struct hub_connection *str
            verdict == HANDSHAKE_GOOD;
 }
 
+/* Of the last port in this process that has stopped accepting: its token's key, and the errno. */
+static _Atomic uint64_t last_shortage;
+enum { ERRNO_MASK = 0xffff };
+
+static uint64_t key_of(const struct wire_token *token)
+{
+    uint64_t key = 0;
+    memcpy(&key, token->bytes, sizeof key);
+    return key & ~(uint64_t)ERRNO_MASK;
+}
+
+int hub_port_shortage(const struct wire_token *token)
+{
+    const uint64_t last = last_shortage;
+    return (last ^ key_of(token)) <= ERRNO_MASK ? (int)(last & ERRNO_MASK) : 0;
+}
+
+/* Those who wait to be accepted see their connections reset, like a `newcomer` that is given. */
+static struct hub_event stop_accepting(struct hub_port *port, int cause,
+                                       struct hub_connection *newcomer)
+{
+    last_shortage = key_of(&port->id.token) | (uint64_t)cause;
+    if (port->listener >= 0)
+        close_watched(port, port->listener);
+    port->listener = -1;
+    if (newcomer)
+        hub_port_drop(port, newcomer);
+    errno = cause;
+    return (struct hub_event){.kind = HUB_REFUSING};
+}
+
 static struct hub_event hear_newcomer(struct hub_port *port, struct hub_connection *newcomer)
 {
     struct wire_reader *reader = &newcomer->reader;
     const enum wire_progress progress = wire_read(newcomer->socket, reader, sizeof newcomer->hello);
     if (progress == WIRE_PENDING)
         return no_event;
+    if (progress == WIRE_NO_MEMORY)
+        return stop_accepting(port, ENOMEM, newcomer);
     const bool knocks = newcomer->standing == HUB_STRANGER;
     if (progress != WIRE_COMPLETE ||
         !(knocks ? answer_knock(port, newcomer)
@@ -167,22 +202,13 @@ static struct hub_event hear_member(const struct hub_port *port, struct hub_conn
     return (struct hub_event){progress == WIRE_COMPLETE ? HUB_MESSAGE : HUB_LOST, member, progress};
 }
 
-/* Those who wait to be accepted see their connections reset. */
-static struct hub_event stop_accepting(struct hub_port *port, int cause)
-{
-    close_watched(port, port->listener);
-    port->listener = -1;
-    errno = cause;
-    return (struct hub_event){.kind = HUB_REFUSING};
-}
-
 static struct hub_event handle_accept_error(struct hub_port *port)
 {
     /* Any other error belongs to one connection, which is gone. */
-    if (errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM)
+    if (!error_is_shortage(errno))
         return no_event;
     if (port->counts[HUB_STRANGER] == 0)
-        return stop_accepting(port, errno);
+        return stop_accepting(port, errno, NULL);
     hub_port_drop(port, TAILQ_FIRST(&port->lists[HUB_STRANGER]));
     return no_event;
 }
@@ -197,10 +223,10 @@ static struct hub_event accept_stranger(struct hub_port *port)
     if (stranger)
         stranger->socket = socket;
     if (!stranger || watch(port, EPOLL_CTL_ADD, stranger) != 0) {
-        const int cause = errno;
+        const struct hub_event event = stop_accepting(port, errno, NULL);
         free(stranger);
         close(socket);
-        return stop_accepting(port, cause);
+        return event;
     }
     enlist(port, stranger, HUB_STRANGER);
     return hear_newcomer(port, stranger);

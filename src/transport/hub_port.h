@@ -66,6 +66,12 @@ void hub_port_close(struct hub_port *port);
 /* Waits for one event. HUB_IDLE may come before the deadline. A member whose path fails stays. */
 struct hub_event hub_port_wait(struct hub_port *port, uint64_t deadline);
 
+/*
+ * The errno for which the port with this token has stopped accepting, if the port is in this
+ * process; or 0. A caller that was turned away cannot learn it in any other way.
+ */
+int hub_port_shortage(const struct wire_token *token);
+
 /* The payload must stay as it is until the message has left the queue. */
 void hub_port_send(struct hub_port *port, struct hub_connection *member, enum wire_kind kind,
                    const void *payload, size_t length);

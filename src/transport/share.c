@@ -44,16 +44,20 @@ muster_status share_outcome(struct bootstrap *bootstrap, muster_status status, m
     const int32_t mine = status;
     int32_t statuses[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, statuses, error));
+    /* A rank that has only seen another fail knows less about the cause. */
     int first = 0;
-    while (first < ranks && statuses[first] == MUSTER_OK)
-        first++;
-    if (first == ranks)
+    for (int rank = 1; rank < ranks; rank++)
+        if (statuses[first] == MUSTER_OK ||
+            (statuses[first] == MUSTER_PEER && statuses[rank] != MUSTER_OK &&
+             statuses[rank] != MUSTER_PEER))
+            first = rank;
+    if (statuses[first] == MUSTER_OK)
         return MUSTER_OK;
 
     muster_error text = {{0}};
     muster_error *texts = malloc(ranks * sizeof *texts);
     if (!texts) {
-        bootstrap_fail(bootstrap, MUSTER_NO_MEMORY, "out of memory");
+        bootstrap_fail(bootstrap, FAIL_MEMORY(&text, "out of memory"), text.text);
         return bootstrap_status(bootstrap, error);
     }
     if (status != MUSTER_OK)

@@ -103,11 +103,14 @@ static muster_status find_allocation(const void *memory, char **found, muster_er
             strtoull(rest + strlen(" rw-s "), NULL, 16) == 0)
             *found = (char *)start + page_bytes();
     }
+    muster_status status = MUSTER_OK;
+    if (!*found && feof(maps))
+        status = FAIL(error, MUSTER_INVALID, "host memory in a window must be from muster_alloc");
+    else if (!*found)
+        status = FAIL_ERRNO(error, "cannot read /proc/self/maps");
     free(line);
     (void)fclose(maps);
-    return *found
-               ? MUSTER_OK
-               : FAIL(error, MUSTER_INVALID, "host memory in a window must be from muster_alloc");
+    return status;
 }
 
 static muster_status issue(const struct shareable *self, const void *memory, struct ticket *ticket,

@@ -86,7 +86,7 @@ __attribute__((constructor)) static void read_variables(void)
     dl_iterate_phdr(find_program, NULL);
     /* The first backtrace loads a library, which allocates. */
     (void)find_callers((uintptr_t[MOST_FRAMES]){0});
-    lasts = strchr(wish, '+');
+    lasts = first_failure > 0 && strchr(wish, '+');
     for (enum kind kind = 0; kind < KINDS; kind++)
         if (strstr(wish, kind_names[kind]))
             chosen = kind;

@@ -63,9 +63,30 @@ static bool is_home_made(const struct record_failure *failure)
     if (failure->status != MUSTER_PEER)
         return failure->status == MUSTER_ABORTED || failure->status == MUSTER_TIMEOUT ||
                failure->status == MUSTER_INVALID;
-    int tag_length = 0;
-    (void)sscanf(failure->text, RELAY_TAG "%n", &(int){0}, &tag_length); // NOLINT(cert-err34-c)
-    return tag_length > 0;
+    return error_relaying_rank(failure->text) >= 0;
+}
+
+/*
+ * A rank has said itself why it failed, and its process may lack the descriptors or the memory to
+ * testify. Its other ranks would then pass for dead, so its own words stand as the only cause.
+ */
+static bool may_lack_resources(const struct inquiry *inquiry)
+{
+    const int ranks = inquiry->evidence->ranks;
+    bool all_home_made = true;
+    bool unheard = false;
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct testimony *witness = witness_of(inquiry, rank);
+        const struct record_failure *failure = witness ? &witness->front.failure : NULL;
+        if (!failure || !failure->at_ns)
+            continue;
+        if (failure->status == MUSTER_SYSTEM || failure->status == MUSTER_NO_MEMORY)
+            return true;
+        const int origin = error_relaying_rank(failure->text);
+        all_home_made &= is_home_made(failure);
+        unheard |= origin >= 0 && origin < ranks && !witness_of(inquiry, origin);
+    }
+    return unheard && all_home_made && !inquiry->stalled;
 }
 
 /* Ranks also leave because they have finished, or have met the failure themselves. */
@@ -233,6 +254,8 @@ void diagnosis_make(struct diagnosis *diagnosis, const struct evidence *evidence
     diagnosis->rest = (struct cause){.in_doubt = true, .peer = -1, .text = "further causes"};
     struct inquiry inquiry = {.evidence = evidence, .diagnosis = diagnosis};
     survey(&inquiry);
+    if (may_lack_resources(&inquiry))
+        return;
     for (size_t i = 0; i < COUNT_OF(steps) && diagnosis->cause_count == 0; i++)
         steps[i](&inquiry);
     if (diagnosis->cause_count == 0)

@@ -69,6 +69,8 @@ void bond_fail(struct bond *bond, muster_status status, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(bond->error.text, sizeof bond->error.text, format, arguments);
     va_end(arguments);
+    if (status == MUSTER_NO_MEMORY)
+        error_format_memory(&bond->error, "%s", bond->error.text);
 }
 
 muster_status bond_status(const struct bond *bond, muster_error *error)
