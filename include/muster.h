@@ -110,8 +110,8 @@ MUSTER_API int muster_comm_rank(const muster_comm *comm);
 MUSTER_API int muster_comm_ranks(const muster_comm *comm);
 
 /*
- * Waits for the communicator's GPU, then frees the communicator and its windows. Where NVLink joins
- * hosts, the other ranks' operations must have completed too, for they store into its memory.
+ * Waits for the communicator's GPU, and until its peers on other hosts have all that it sent. Then
+ * it frees the communicator and its windows.
  */
 MUSTER_API void muster_comm_destroy(muster_comm *comm);
 
@@ -150,6 +150,9 @@ MUSTER_API void muster_window_destroy(muster_window *window);
  * graph; the caller must keep the operations of one communicator in order, by one stream or by
  * events. In host memory `stream` is ignored and the call returns when the operation is complete.
  * Buffers need only the alignment of their element.
+ *
+ * All ranks call the same collectives in the same order, also those of no elements. A rank never
+ * takes data from one whose calls have differed from its own: the communicator fails instead.
  */
 
 /* In place when input == output. `scalar` is one element in host memory, for MUSTER_MULSUM only. */
@@ -172,10 +175,7 @@ MUSTER_API muster_status muster_gather(muster_comm *comm, const void *input, voi
 MUSTER_API muster_status muster_scatter(muster_comm *comm, const void *input, void *output,
                                         size_t bytes, int root, void *stream);
 
-/*
- * Share j of rank i's input becomes share i of rank j's output. It cannot work in place: with
- * input == output it runs, as benchmarks expect, but leaves undefined data.
- */
+/* Share j of rank i's input becomes share i of rank j's output. In place when input == output. */
 MUSTER_API muster_status muster_alltoall(muster_comm *comm, const void *input, void *output,
                                          size_t bytes, void *stream);
 
@@ -186,7 +186,7 @@ MUSTER_API muster_status muster_reduce(muster_comm *comm, const void *input, voi
                                        size_t count, muster_type type, muster_op op,
                                        const void *scalar, int root, void *stream);
 
-/* Messages between two ranks match in order, and both sides must give the same size. */
+/* Messages between two ranks match in order, and both sides must give the same size, even 0. */
 MUSTER_API muster_status muster_send(muster_comm *comm, const void *input, size_t bytes, int peer,
                                      void *stream);
 MUSTER_API muster_status muster_recv(muster_comm *comm, void *output, size_t bytes, int peer,

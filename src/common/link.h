@@ -8,6 +8,10 @@
  *
  * The Simple slots, the bulk, lie apart from the rest of a port: on a network link they may be in
  * GPU memory for a NIC, while the proxy needs the rest in host memory.
+ *
+ * Every slot's header and every greeting holds the sender's history: a hash of the arguments of the
+ * present call and of all before it. The receiver compares that with its own before it passes the
+ * data on. So after ranks have once differed, neither takes data from the other again.
  */
 #ifndef MUSTER_COMMON_LINK_H
 #define MUSTER_COMMON_LINK_H
@@ -25,10 +29,13 @@
  */
 enum lane { LANE_COLLECTIVE, LANE_TRANSFER, LANE_SHARES, LANE_COUNT };
 
-enum { HEADER_LENGTH_BITS = 20, HEADER_TAG_BITS = 12, PORT_CONTROL_BYTES = 1024 };
+/* Ranks compare this as they connect. Count it up with every change to what a link carries. */
+enum { LINK_VERSION = 2 << 8 | MUSTER_FLAG_BITS };
+
+enum { HEADER_LENGTH_BITS = 20, HEADER_FLAG_BITS = 8, PORT_CONTROL_BYTES = 1152 };
 
 /* What ranks tell each other before they touch each other's buffers. */
-enum greeting_field { GREET_INPUT, GREET_OUTPUT, GREET_SCALAR, GREET_SIGNATURE, GREETING_FIELDS };
+enum greeting_field { GREET_INPUT, GREET_OUTPUT, GREET_SCALAR, GREET_HISTORY, GREETING_FIELDS };
 
 /* Eight bytes under LL. Each word holds four, below a flag, so 8-byte atomicity is enough. */
 struct ll_line {
@@ -49,9 +56,9 @@ enum {
 
 /* The start of a port. Words that are written at different times have 128 bytes to themselves. */
 struct port {
-    uint64_t headers[BASIC_PROTOCOLS][16]; /* by slot; see slot_header */
-    uint64_t credits[PROTOCOL_COUNT][16];  /* word 0 counts the slots that the peer has read */
-    uint64_t farewell[16];                 /* word 0 counts the peer's finished direct accesses */
+    uint64_t headers[PROTOCOL_COUNT][16]; /* by slot; see slot_header */
+    uint64_t credits[PROTOCOL_COUNT][16]; /* word 0 counts the slots that the peer has read */
+    uint64_t farewell[16];                /* word 0 counts the peer's finished direct accesses */
 
     /* By parity: a peer can send greeting k + 2 only after this rank has read greeting k. */
     struct ll_line greetings[2][2 * GREETING_FIELDS];
@@ -83,6 +90,7 @@ struct cursor {
     uint64_t received[PROTOCOL_COUNT];
     uint64_t greetings_sent;
     uint64_t greetings_received;
+    uint64_t histories[2];           /* of the transfers that were sent, and of those received */
     uint64_t credit[PROTOCOL_COUNT]; /* as last read, which spares a CPU most of its cache misses */
 };
 
@@ -185,13 +193,30 @@ PORTABLE uint32_t flag_of(uint64_t word)
 }
 
 /*
- * The word that announces a slot: its flag, its length, and a hash of the operation's signature.
- * The receiver works out the same word, so ranks that disagree about an operation find out.
+ * The word that announces a slot: from its lowest bit, the length, a flag, and the top of the
+ * history. The receiver works out the same word. A short flag is enough, since every use of a slot
+ * rewrites its header.
  */
-PORTABLE uint64_t slot_header(uint64_t sequence, uint32_t length, uint64_t signature)
+PORTABLE uint64_t slot_header(uint64_t sequence, uint32_t length, uint64_t history)
 {
-    const uint64_t tag = signature * UINT64_C(0x9e3779b97f4a7c15) >> (64 - HEADER_TAG_BITS);
-    return flagged((uint32_t)(tag << HEADER_LENGTH_BITS) | length, slot_flag(sequence));
+    enum { HISTORY_SHIFT = HEADER_LENGTH_BITS + HEADER_FLAG_BITS };
+    const uint32_t flag = (uint32_t)(sequence + 1) % (1U << HEADER_FLAG_BITS);
+    return history >> HISTORY_SHIFT << HISTORY_SHIFT | flag << HEADER_LENGTH_BITS | length;
+}
+
+PORTABLE uint32_t header_flag(uint64_t header)
+{
+    return ((uint32_t)header >> HEADER_LENGTH_BITS) % (1U << HEADER_FLAG_BITS);
+}
+
+PORTABLE bool header_announces(uint64_t header, uint64_t sequence)
+{
+    return header_flag(header) == header_flag(slot_header(sequence, 0, 0));
+}
+
+PORTABLE uint64_t *port_header(struct port *port, enum protocol protocol, uint64_t sequence)
+{
+    return &port->headers[protocol][sequence % LINK_DEPTH];
 }
 
 PORTABLE uint32_t header_length(uint64_t header)

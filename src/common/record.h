@@ -15,6 +15,7 @@
 #include <string.h>
 
 #include "common/failover.h"
+#include "common/hash.h"
 #include "common/reports.h"
 #include "common/types.h"
 
@@ -219,12 +220,6 @@ static inline uint64_t record_word(const uint64_t *place)
     return atomic_load_explicit((const _Atomic uint64_t *)place, memory_order_relaxed);
 }
 
-static inline uint64_t record_mix(uint64_t hash, uint64_t word)
-{
-    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-    return hash ^ hash >> 32;
-}
-
 /* Tells a whole call from one that was read while it was overwritten, or that was damaged. */
 static inline uint64_t record_call_check(const struct record_call *call)
 {
@@ -232,7 +227,7 @@ static inline uint64_t record_call_check(const struct record_call *call)
     for (size_t at = 0; at < offsetof(struct record_call, check); at += sizeof(uint64_t)) {
         uint64_t word;
         memcpy(&word, (const char *)call + at, sizeof word);
-        hash = record_mix(hash, word);
+        hash = hash_word(hash, word);
     }
     return hash;
 }

@@ -2,6 +2,7 @@
 #ifndef MUSTER_COMMON_WORK_H
 #define MUSTER_COMMON_WORK_H
 
+#include "common/hash.h"
 #include "common/link.h"
 #include "common/reports.h"
 #include "common/types.h"
@@ -55,6 +56,7 @@ struct work {
     uint8_t type;
     uint8_t op;
     uint8_t protocol;
+    uint8_t empty_calls;    /* collectives of no elements since the work before, modulo 256 */
     uint8_t method;         /* an index into the flight record's names */
     bool scalar_is_address; /* a GPU then reads the scalar there, as the work runs */
 };
@@ -76,9 +78,11 @@ struct transfer {
     uint8_t channels;
     uint8_t first_block; /* on a GPU, of those that run its channels */
     uint8_t operation;   /* OPERATION_TRANSFER, or the collective of which it is a share */
-    uint8_t kind;
-    uint8_t protocol;
-    uint8_t offered; /* 0, or how many slices a GPU then writes as one */
+    uint8_t kind : 2;
+    uint8_t protocol : 2;
+    uint8_t in_place : 1; /* a receive into the buffer of the send before it, to the same peer */
+    uint8_t offered;      /* 0, or how many slices a GPU then writes as one */
+    uint8_t empty_calls;  /* messages of no bytes since the one before it, modulo 256 */
 };
 
 PORTABLE enum lane transfer_lane(const struct transfer *transfer)
@@ -93,6 +97,7 @@ enum { CLAIM_COUNTERS = 2 };
 struct endpoint {
     const struct link *links; /* see endpoint_link */
     struct cursor *cursors;   /* see endpoint_cursor */
+    uint64_t *histories;      /* of all collectives: the same value, once for each channel */
     uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
     uint32_t *claims;         /* zero between launches */
     struct watch *watch;
@@ -100,12 +105,6 @@ struct endpoint {
     uint64_t timeout_ns;
     struct link_geometry geometry; /* of the collective lane; no link has more channels */
     uint32_t ranks;
-
-    /*
-     * LL slots then have headers too, from which a proxy learns their length. An empty slot is
-     * awaited by its header, or a rank could finish and leave before its peer had dialled it.
-     */
-    bool proxied;
 };
 
 PORTABLE const struct link *endpoint_link(const struct endpoint *endpoint, uint32_t peer,
@@ -121,12 +120,27 @@ PORTABLE struct cursor *endpoint_cursor(const struct endpoint *endpoint, uint32_
                 ->cursors[(lane * endpoint->geometry.channels + channel) * endpoint->ranks + peer];
 }
 
-/* What ranks must agree on. */
+PORTABLE size_t endpoint_cursor_count(const struct endpoint *endpoint)
+{
+    return (size_t)LANE_COUNT * endpoint->geometry.channels * endpoint->ranks;
+}
+
+/* What ranks must agree on, and so what a collective adds to their history. */
 PORTABLE uint64_t work_signature(const struct work *work)
 {
-    const uint64_t kind =
-        (uint64_t)work->root << 12 | work->operation << 8 | work->op << 4 | work->type;
+    const uint64_t kind = (uint64_t)work->empty_calls << 28 | (uint64_t)work->root << 12 |
+                          work->operation << 8 | work->op << 4 | work->type;
     return work->bytes ^ kind * UINT64_C(0xd6e8feb86659fd93);
+}
+
+/*
+ * The history of one direction of a link, up to this transfer. `collectives` is the endpoint's
+ * history for the share of a collective, and 0 for a message, which collectives may overtake.
+ */
+PORTABLE uint64_t transfer_history(const struct transfer *transfer, uint64_t before,
+                                   uint64_t collectives)
+{
+    return hash_word(before, transfer->bytes ^ (uint64_t)transfer->empty_calls << 56 ^ collectives);
 }
 
 /* Where the slice at `offset` of a chunk starts in the buffer. */

@@ -61,6 +61,7 @@ struct muster_comm {
     muster_error nvlink_fault; /* names the GPUs whose links are down; empty for none */
     struct links links;
     struct proxy *proxy; /* NULL in a job of one island */
+    bool proxy_started;
     struct network_facts network;
     struct methods methods;
     struct plan_store plans;

@@ -86,6 +86,6 @@ muster_status connect_across(muster_comm *comm, const bool *plan_peers, muster_e
     shape_links(comm, plan_peers);
     TRY(proxy_start(comm->proxy, comm->links.table, &comm->network, error));
     TRY(links_upload(&comm->links, error));
-    comm->executor->endpoint.proxied = true;
+    comm->proxy_started = true;
     return describe_network(comm, error);
 }

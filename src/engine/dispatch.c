@@ -30,13 +30,18 @@ static muster_status prepare(muster_comm *comm)
     TRY(group->refused);
     if (comm->settings.fault != FAULT_NONE)
         drill_tamper(comm);
-    if (group->transfer_count > 0) {
-        TRY(group_order_transfers(group, comm->rank, comm->ranks, &comm->refusal));
-        choose_transfers(comm, group->transfers, group->transfer_count);
-    }
+    return group->transfer_count > 0
+               ? group_order_transfers(group, comm->rank, comm->ranks, &comm->refusal)
+               : MUSTER_OK;
+}
+
+static void commit(muster_comm *comm)
+{
+    struct group *group = &comm->group;
+    group_commit(group, comm->ranks);
+    choose_transfers(comm, group->transfers, group->transfer_count);
     if (comm->proxy)
         proxy_nudge(comm->proxy);
-    return MUSTER_OK;
 }
 
 static muster_status submit(muster_comm *comm, const struct batch *batch,
@@ -68,6 +73,7 @@ static muster_status submit_shares(muster_comm *comm, muster_error *error)
         .transfers = group->shares,
         .transfer_count = shares_as_transfers(work, comm->rank, comm->ranks, group->shares),
         .transfer_number = ++comm->operations,
+        .signature = work_signature(work),
         .stream = group->stream};
     choose_transfers(comm, group->shares, batch.transfer_count);
     group->submitted = group->works_submitted == group->work_count && group->transfer_count == 0;
@@ -155,6 +161,8 @@ static muster_status run_groups(muster_comm *const *comms, int count)
 {
     for (int i = 0; i < count; i++)
         TRY(prepare(comms[i]));
+    for (int i = 0; i < count; i++)
+        commit(comms[i]);
     submit_groups(comms, count);
     drive_executors(comms, count, submit_next);
 

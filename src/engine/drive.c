@@ -30,7 +30,7 @@ static void back_off(uint64_t fruitless)
 
 static bool drives_proxy(const muster_comm *comm)
 {
-    return comm->executor->endpoint.proxied && comm->device == MUSTER_HOST;
+    return comm->proxy_started && comm->device == MUSTER_HOST;
 }
 
 static bool flush(muster_comm *comm)

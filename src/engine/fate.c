@@ -107,7 +107,9 @@ muster_status fate_describe(const struct stall *stall, uint64_t timeout_ns, must
         return FAIL(
             error, MUSTER_INVALID, "operation #%" PRIu64 " (%s): rank %u called it with another %s",
             stall->number, operation, stall->peer,
-            collective ? "count, type, operator or root, or called another collective" : "size");
+            collective
+                ? "count, type, operator or root, or called another collective, now or earlier"
+                : "size, now or earlier");
     return FAIL(error, MUSTER_TIMEOUT,
                 "operation #%" PRIu64 " (%s) waited %g s for %s rank %u (%s %u, channel %u: "
                 "expected %" PRIu64 ", saw %" PRIu64 ")",

@@ -9,13 +9,19 @@
 
 enum { MOST_OPERATIONS = 1 << 20, FEW_TRANSFERS = 8 };
 
-/* `array` points to the pointer that may move. */
-static muster_status make_room(struct group *group, void *stream, void *array, size_t count,
-                               size_t *capacity, size_t item, muster_error *error)
+static muster_status use_stream(struct group *group, void *stream, muster_error *error)
 {
-    if (group->work_count + group->transfer_count > 0 && group->stream != stream)
+    if (group->has_stream && group->stream != stream)
         return FAIL(error, MUSTER_INVALID, "the operations of a group must name one stream");
     group->stream = stream;
+    group->has_stream = true;
+    return MUSTER_OK;
+}
+
+/* `array` points to the pointer that may move. */
+static muster_status make_room(void *array, size_t count, size_t *capacity, size_t item,
+                               muster_error *error)
+{
     if (count < *capacity)
         return MUSTER_OK;
     if (count >= MOST_OPERATIONS)
@@ -33,17 +39,21 @@ static muster_status make_room(struct group *group, void *stream, void *array, s
 muster_status group_add_work(struct group *group, const struct work *work, void *stream,
                              muster_error *error)
 {
-    TRY(make_room(group, stream, &group->works, group->work_count, &group->work_capacity,
-                  sizeof *work, error));
-    group->works[group->work_count++] = *work;
+    TRY(use_stream(group, stream, error));
+    TRY(make_room(&group->works, group->work_count, &group->work_capacity, sizeof *work, error));
+    group->works[group->work_count] = *work;
+    group->works[group->work_count++].empty_calls = group->empty_calls;
+    group->empty_calls = 0;
     return MUSTER_OK;
 }
 
 muster_status group_add_transfer(struct group *group, const struct transfer *transfer, void *stream,
                                  muster_error *error)
 {
-    TRY(make_room(group, stream, &group->transfers, group->transfer_count,
-                  &group->transfer_capacity, sizeof *transfer, error));
+    if (transfer->bytes > 0)
+        TRY(use_stream(group, stream, error));
+    TRY(make_room(&group->transfers, group->transfer_count, &group->transfer_capacity,
+                  sizeof *transfer, error));
     group->transfers[group->transfer_count++] = *transfer;
     return MUSTER_OK;
 }
@@ -104,8 +114,6 @@ static muster_status pair_with_self(struct transfer *send, const struct transfer
 muster_status group_order_transfers(struct group *group, int rank, int ranks, muster_error *error)
 {
     sort_transfers(group, rank, ranks);
-    uint32_t last[PLAN_MAX_RANKS][2];
-    memset(last, 0, ranks * sizeof *last);
     size_t kept = 0;
     for (size_t i = 0; i < group->transfer_count; i++) {
         struct transfer item = group->transfers[i];
@@ -113,12 +121,8 @@ muster_status group_order_transfers(struct group *group, int rank, int ranks, mu
             i++;
             TRY(pair_with_self(&item, i < group->transfer_count ? &group->transfers[i] : NULL,
                                error));
-            item.after = 0;
             if (item.partner == item.buffer)
                 continue;
-        } else {
-            item.after = last[item.peer][item.kind];
-            last[item.peer][item.kind] = kept + 1;
         }
         group->transfers[kept++] = item;
     }
@@ -126,10 +130,36 @@ muster_status group_order_transfers(struct group *group, int rank, int ranks, mu
     return MUSTER_OK;
 }
 
+void group_commit(struct group *group, int ranks)
+{
+    group->empty_calls_before = group->empty_calls;
+    if (group->transfer_count == 0)
+        return;
+    uint32_t last[PLAN_MAX_RANKS][2];
+    memset(last, 0, ranks * sizeof *last);
+    size_t kept = 0;
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        struct transfer item = group->transfers[i];
+        item.after = 0;
+        if (item.kind != TRANSFER_LOCAL) {
+            uint8_t *empty = &group->empty_messages[item.peer][item.kind];
+            item.empty_calls = *empty;
+            *empty = item.bytes == 0 ? *empty + 1 : 0;
+            if (item.bytes == 0)
+                continue;
+            item.after = last[item.peer][item.kind];
+            last[item.peer][item.kind] = kept + 1;
+        }
+        group->transfers[kept++] = item;
+    }
+    group->transfer_count = kept;
+}
+
 void group_clear(struct group *group)
 {
     group->work_count = group->works_submitted = group->transfer_count = 0;
-    group->submitted = false;
+    group->submitted = group->has_stream = false;
+    group->empty_calls = group->empty_calls_before;
     group->refused = MUSTER_OK;
 }
 

@@ -105,8 +105,10 @@ static const char *method_of(const muster_comm *comm, const struct work *work)
 static muster_status add_collective(muster_comm *comm, const struct request *request)
 {
     TRY(check_request(request, comm->ranks, &comm->refusal));
-    if (request->count == 0)
+    if (request->count == 0) {
+        comm->group.empty_calls++;
         return MUSTER_OK;
+    }
     const struct collective_form form = collective_form(request->operation);
     const uint64_t whole =
         request->count * type_size(request->type) * (form.in_shares ? comm->ranks : 1);
@@ -133,7 +135,10 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
         work->scalar = (uintptr_t)request->scalar;
     else if (request->op == MUSTER_MULSUM)
         memcpy(&work->scalar, request->scalar, type_size(work->type));
-    window_describe(work, window_for(comm, input), window_for(comm, output));
+
+    /* Only the staged alltoall sends each slice before it replaces it. */
+    if (request->operation != OPERATION_ALLTOALL || work->input != work->output)
+        window_describe(work, window_for(comm, input), window_for(comm, output));
     comm->last_method = method_of(comm, work);
     work->method = journal_method(&comm->recorder.journal, comm->last_method);
     return MUSTER_OK;
@@ -218,9 +223,9 @@ static muster_status add_transfer(muster_comm *comm, enum transfer_kind kind, vo
     if (peer < 0 || peer >= comm->ranks)
         return FAIL(&comm->refusal, MUSTER_INVALID, "there is no rank %d among %d", peer,
                     comm->ranks);
-    if (bytes == 0)
+    if (bytes == 0 && peer == comm->rank)
         return MUSTER_OK;
-    if (!buffer)
+    if (bytes > 0 && !buffer)
         return FAIL(&comm->refusal, MUSTER_INVALID, "the buffer is NULL");
     if (bytes > LARGEST_BUFFER)
         return FAIL(&comm->refusal, MUSTER_INVALID, "no memory holds %zu bytes", bytes);

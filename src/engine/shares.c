@@ -31,13 +31,16 @@ size_t shares_as_transfers(const struct work *work, int rank, int ranks, struct 
         list[0].partner = end_of(work, TRANSFER_RECEIVE, rank, rank, ranks).buffer;
         count = list[0].partner != list[0].buffer;
     }
-    for (int distance = 1; distance < ranks; distance++) {
-        const int ahead = (rank + distance) % ranks;
-        const int behind = (rank + ranks - distance) % ranks;
-        if (has_message(work, rank, ahead))
-            list[count++] = end_of(work, TRANSFER_SEND, rank, ahead, ranks);
-        if (has_message(work, behind, rank))
-            list[count++] = end_of(work, TRANSFER_RECEIVE, behind, rank, ranks);
+    /* In each round the ranks form pairs, so a share leaves in the launch that replaces it. */
+    for (int round = 0; round < ranks; round++) {
+        const int peer = (round + ranks - rank) % ranks;
+        if (peer != rank && has_message(work, rank, peer))
+            list[count++] = end_of(work, TRANSFER_SEND, rank, peer, ranks);
+        if (peer != rank && has_message(work, peer, rank)) {
+            list[count] = end_of(work, TRANSFER_RECEIVE, peer, rank, ranks);
+            list[count++].in_place =
+                work->operation == OPERATION_ALLTOALL && work->input == work->output;
+        }
     }
     return count;
 }

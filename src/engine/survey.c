@@ -84,7 +84,7 @@ static muster_status compare_members(muster_comm *comm, struct member *members, 
     struct member own;
     memset(&own, 0, sizeof own);
     strcpy(own.version, MUSTER_VERSION);
-    own.flag_bits = MUSTER_FLAG_BITS;
+    own.link_version = LINK_VERSION;
     own.on_gpu = comm->device != MUSTER_HOST;
     own.host = host_identity(&comm->local);
     own.device = comm->device_info;

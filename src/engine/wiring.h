@@ -10,7 +10,7 @@
 /* What a rank tells the others about itself. */
 struct member {
     char version[16];
-    int flag_bits;
+    int link_version;
     bool on_gpu;
     uint64_t host;
     struct device_info device;

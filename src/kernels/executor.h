@@ -12,6 +12,7 @@ struct batch {
     const struct transfer *transfers;
     size_t transfer_count;
     uint64_t transfer_number; /* the transfers together count as one operation */
+    uint64_t signature;       /* of the collective that the transfers stand for, alone; or 0 */
     void *stream;
 };
 
@@ -37,6 +38,9 @@ struct executor_ops {
      * this many works in turn, and submits again without advancing. Zero means no limit.
      */
     size_t works_per_turn;
+
+    /* In a plan under LL or LL128, it hands a slot back only when it awaits the next. */
+    bool keeps_last_credit;
 
     muster_status (*open)(struct executor **executor, muster_error *error);
     void (*close)(struct executor *executor);

@@ -56,6 +56,7 @@ struct engine {
     /* If set, begin and end get one id for the whole job; if not, each group's first rank makes
      * one. */
     bool splits;
+    bool spoils_alltoall_in_place; /* as NCCL does */
 
     /* Optional. Refuses options that the engine cannot honour, before anything starts. */
     muster_status (*accept)(const struct options *options, bool reduces, muster_error *error);

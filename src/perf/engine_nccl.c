@@ -328,6 +328,7 @@ static const char *last_method(const struct session *session)
 }
 
 const struct engine engine_nccl = {
+    .spoils_alltoall_in_place = true,
     .session_size = sizeof(struct nccl_session),
     .accept = accept_options,
     .load = load,

@@ -25,6 +25,9 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
     const struct shape shape = trial_shape(job, point, rank->member);
     const uint64_t element = shape.role.element;
     const uint64_t start = GUARD_BYTES + (uint64_t)job->options.unalign * element;
+    const bool spoilt_in_place =
+        job->benchmark->unchecked_in_place ||
+        (job->benchmark->operation == OPERATION_ALLTOALL && job->engine->spoils_alltoall_in_place);
     *trial = (struct trial){
         .rank = rank,
         .placement = placement,
@@ -35,7 +38,7 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
                  .root = point->root,
                  .type = point->type,
                  .op = point->op},
-        .checkable = placement == OUT_OF_PLACE || !job->benchmark->unchecked_in_place,
+        .checkable = placement == OUT_OF_PLACE || !spoilt_in_place,
         .input = (placement == IN_PLACE ? rank->output : rank->input).memory + start,
         .output = rank->output.memory + start,
         .stride = shape.extent * element,

@@ -98,13 +98,14 @@ static size_t table_bytes(const struct links *links)
 static muster_status allocate_tables(struct links *links, struct endpoint *endpoint,
                                      muster_error *error)
 {
-    const size_t cursors = (size_t)LANE_COUNT * endpoint->geometry.channels * endpoint->ranks;
     const size_t cursors_at = size_round_up(table_bytes(links), 256);
-    const size_t halted_at = cursors_at + cursors * sizeof(struct cursor);
+    const size_t histories_at = cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct cursor);
+    const size_t halted_at = histories_at + endpoint->geometry.channels * sizeof(uint64_t);
     const size_t bytes = halted_at + (1 + CLAIM_COUNTERS) * sizeof(uint32_t);
     TRY(links->device->allocate((void **)&links->tables, bytes, error));
     endpoint->links = (struct link *)links->tables;
     endpoint->cursors = (struct cursor *)(links->tables + cursors_at);
+    endpoint->histories = (uint64_t *)(links->tables + histories_at);
     endpoint->halted = (uint32_t *)(links->tables + halted_at);
     endpoint->claims = endpoint->halted + 1;
     return links->device->fill(links->tables, 0, bytes, links->stream, error);

@@ -82,9 +82,8 @@ static bool next_slot(const struct fifo_pair *pair, struct parcel *parcel)
 {
     const struct link *link = &pair->mirror->link;
     struct relay *relay = pair->relay;
-    const uint64_t header =
-        read_word(&pair->outbox.port->headers[pair->protocol][relay->sent % LINK_DEPTH]);
-    if (flag_of(header) != slot_flag(relay->sent))
+    const uint64_t header = read_word(port_header(pair->outbox.port, pair->protocol, relay->sent));
+    if (!header_announces(header, relay->sent))
         return false;
 
     const char *slot = box_slot(pair->outbox, &link->geometry, pair->protocol, relay->sent);
@@ -150,13 +149,13 @@ static bool deliver_slot(const struct fifo_pair *pair, uint64_t header)
 {
     struct relay *relay = pair->relay;
     const uint32_t length = header_length(header);
-    if (flag_of(header) != slot_flag(relay->delivered) ||
+    if (!header_announces(header, relay->delivered) ||
         !slot_is_free(relay->delivered, relay->credit_told) ||
         length > pair->mirror->link.geometry.slot_bytes[pair->protocol])
         return false;
     if (pair->protocol == PROTOCOL_LL)
         copy_lines(pair, length);
-    write_word(&pair->inbox.port->headers[pair->protocol][relay->delivered++ % LINK_DEPTH], header,
+    write_word(port_header(pair->inbox.port, pair->protocol, relay->delivered++), header,
                memory_order_release);
     relay->streaming = length >= STREAMING_BYTES;
     return true;

@@ -99,6 +99,32 @@ Test(gpu_graph, replays_are_exact_between_plain_launches)
                  play_graph, NULL);
 }
 
+/* The host sees no call after the captures, so only a history on the GPU can tell. */
+static void play_other_graphs(struct team *team, const void *context)
+{
+    (void)context;
+    cudaGraphExec_t graphs[2][TEAM_MAX_RANKS] = {0};
+    for (int root = 0; root < 2; root++) {
+        struct round round = {.team = team};
+        round_add(&round,
+                  (struct call){.operation = OPERATION_BROADCAST, .count = 4, .root = root});
+        capture(&round, graphs[root]);
+    }
+    replay(team, (cudaGraphExec_t[]){graphs[0][0], graphs[1][1]});
+    replay(team, graphs[0]);
+    team_wait(team);
+    REQUIRE(team, muster_comm_status(team->players[1].comm) == MUSTER_INVALID, "rank 1 says \"%s\"",
+            muster_comm_error(team->players[1].comm));
+    for (int i = 0; i < 4; i++)
+        require_cuda(team, cudaGraphExecDestroy(graphs[i / 2][i % 2]), "destroy");
+}
+
+Test(gpu_graph, ranks_that_have_replayed_different_graphs_take_no_data_from_each_other)
+{
+    team_run(&(struct team_config){.gpu = true, .ranks = 2, .arena_bytes = MIB}, play_other_graphs,
+             NULL);
+}
+
 Test(gpu_graph, replays_are_exact_across_hosts)
 {
     static const char *const hosts[] = {"aabb", "abc"};

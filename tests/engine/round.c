@@ -53,7 +53,7 @@ void round_add(struct round *round, struct call call)
     if (call.kind == CALL_RELAY)
         call = relay_of(&round->calls[round->count - 1], call);
     REQUIRE(round->team, has_room(round, &call), "call %d does not fit", round->count);
-    call.in_place &= call.kind == CALL_COLLECTIVE && call.operation != OPERATION_ALLTOALL;
+    call.in_place &= call.kind == CALL_COLLECTIVE;
     round->starts[round->count] = round->end;
     round->calls[round->count++] = call;
     round->end += SIDES * buffer_room(round, &call);

@@ -48,7 +48,7 @@ void team_fail(const struct team *team, const char *file, int line, const char *
     abort();
 }
 
-static void meet(struct team *team)
+void team_meet(struct team *team)
 {
     pthread_barrier_wait(&team->board->barrier);
 }
@@ -80,7 +80,7 @@ void team_settle(struct team *team)
     if (!team->config.gpu)
         return;
     team_wait(team);
-    meet(team);
+    team_meet(team);
 }
 
 void team_end_groups(struct team *team)
@@ -147,7 +147,7 @@ static void connect_players(struct team *team)
     const double timeout = team->config.timeout_seconds;
     if (team->first_rank == 0)
         REQUIRE_OK(team, muster_id_create(&team->board->id, &team->error));
-    meet(team);
+    team_meet(team);
     for (int i = 0; i < team->count; i++) {
         struct player *player = &team->players[i];
         const muster_config config = {sizeof config, player->rank, team->config.ranks,
@@ -191,7 +191,7 @@ static void team_open(struct team *team)
     connect_players(team);
     if (config->window != WINDOW_NONE)
         register_arenas(team);
-    meet(team);
+    team_meet(team);
 }
 
 void team_open_twin(struct team *twin, const struct team *team)
@@ -204,11 +204,11 @@ void team_open_twin(struct team *twin, const struct team *team)
 void team_close(struct team *team)
 {
     if (!team->config.loses_last_rank)
-        meet(team);
+        team_meet(team);
     for (int i = 0; i < team->count; i++)
         muster_comm_destroy(team->players[i].comm);
     if (!team->config.loses_last_rank)
-        meet(team);
+        team_meet(team);
     for (int i = 0; i < team->count; i++) {
         const struct player *player = team_player(team, i);
         team->verifiable->close(player->scratch);

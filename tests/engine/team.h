@@ -84,6 +84,9 @@ void team_close(struct team *team);
 /* Returns this thread's player number `index`, with its device current. */
 struct player *team_player(struct team *team, int index);
 
+/* Waits until all the job's threads or processes have called it. */
+void team_meet(struct team *team);
+
 /* Waits until the streams of all the job's ranks are idle. In host memory it does nothing. */
 void team_settle(struct team *team);
 

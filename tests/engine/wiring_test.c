@@ -193,7 +193,7 @@ Test(wiring, ranks_must_share_a_build_a_kind_of_device_and_their_settings)
         struct member members[3] = {0};
         muster_error error;
         members[2].version[0] = i == 0 ? '9' : '\0';
-        members[2].flag_bits = i == 1;
+        members[2].link_version = i == 1;
         members[2].on_gpu = i == 2;
         members[2].settings.max_ctas = i == 3;
         cr_expect_eq(wiring_compare(members, 2, &error), MUSTER_OK);

@@ -7,7 +7,7 @@
 
 TestSuite(fifo_link, .timeout = 60);
 
-enum { SLOT_BYTES = 256, PORT_BYTES = 8192, SIGNATURE = 77 };
+enum { SLOT_BYTES = 256, PORT_BYTES = 8192, HISTORY = 77 };
 
 #define CYCLE (UINT64_C(1) << MUSTER_FLAG_BITS)
 
@@ -46,7 +46,7 @@ static bool try_send(struct two_ends *link, int byte, uint32_t length)
     char *slot = fifo_free_slot(&link->sender, unpacked, &link->lack);
     if (slot) {
         memset(slot, byte, length);
-        fifo_publish(&link->sender, slot, length, SIGNATURE, true);
+        fifo_publish(&link->sender, slot, length, HISTORY);
     }
     return slot != NULL;
 }
@@ -55,7 +55,7 @@ static bool try_receive(struct two_ends *link, int byte, uint32_t length)
 {
     char unpacked[SLOT_BYTES];
     char expected[SLOT_BYTES];
-    const char *slot = fifo_filled_slot(&link->receiver, length, SIGNATURE, unpacked, &link->lack);
+    const char *slot = fifo_filled_slot(&link->receiver, length, HISTORY, unpacked, &link->lack);
     if (slot) {
         cr_assert_eq(memcmp(slot, memset(expected, byte, length), length), 0);
         fifo_hand_back(&link->receiver);
@@ -131,14 +131,16 @@ Test(fifo_link, ll128_slots_lie_on_whole_lines_at_the_end_of_a_port_that_asked_f
     }
 }
 
-Test(fifo_link, a_header_of_another_length_or_operation_is_a_mismatch)
+Test(fifo_link, a_header_of_another_length_or_history_is_a_mismatch)
 {
-    for (int differs = 0; differs < 2; differs++) {
+    for (int turn = 0; turn < 2 * PROTOCOL_COUNT; turn++) {
         struct two_ends link;
-        open_ends(&link, PROTOCOL_SIMPLE);
+        char unpacked[SLOT_BYTES];
+        open_ends(&link, turn / 2);
         cr_assert(try_send(&link, 1, 8));
-        cr_assert_not(
-            fifo_has_header(&link.receiver, 9 - differs, SIGNATURE + differs, &link.lack));
+        cr_assert_null(fifo_filled_slot(&link.receiver, 8 - turn % 2,
+                                        turn % 2 ? HISTORY : hash_word(HISTORY, 0), unpacked,
+                                        &link.lack));
         cr_assert(link.lack.mismatch);
     }
 }
@@ -149,11 +151,11 @@ Test(fifo_link, greetings_arrive_once_and_are_answered_by_farewells)
     open_ends(&link, PROTOCOL_SIMPLE);
     link.sender.cursor->greetings_sent = link.receiver.cursor->greetings_received = CYCLE - 4;
     for (uint64_t turn = 0; turn < 8; turn++) {
-        const uint64_t said[GREETING_FIELDS] = {UINT64_MAX - turn, turn << 40, turn, SIGNATURE};
+        const uint64_t said[GREETING_FIELDS] = {UINT64_MAX - turn, turn << 40, turn, HISTORY};
         uint64_t heard[GREETING_FIELDS];
-        cr_assert_not(fifo_has_greeting(&link.receiver, SIGNATURE, heard, &link.lack));
+        cr_assert_not(fifo_has_greeting(&link.receiver, HISTORY, heard, &link.lack));
         fifo_greet(&link.sender, said);
-        cr_assert(fifo_has_greeting(&link.receiver, SIGNATURE, heard, &link.lack));
+        cr_assert(fifo_has_greeting(&link.receiver, HISTORY, heard, &link.lack));
         cr_assert_arr_eq(heard, said, sizeof said);
         cr_assert_not(fifo_has_farewell(&link.sender, &link.lack));
         fifo_bid_farewell(&link.receiver);

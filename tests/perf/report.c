@@ -152,8 +152,10 @@ const struct report *report_require_clean(int ranks, int rows)
     REQUIRE(last.ranks == ranks);
     REQUIRE(last.row_count == rows);
     REQUIRE(last.failed_checks == 0);
-    const int64_t in_place =
-        ran("sendrecv") || ran("alltoall") || ran("alltoallv") ? NOT_CHECKED : 0;
+    const int64_t in_place = ran("sendrecv") || ran("alltoallv") ||
+                                     (ran("alltoall") && strstr(command.out, "engine=nccl"))
+                                 ? NOT_CHECKED
+                                 : 0;
     const bool rooted = ran("broadcast") || ran("reduce") || ran("gather") || ran("scatter");
     for (const struct row *row = last.rows; row < last.rows + rows; row++)
         REQUIRE(row->halves[0].wrong == 0 && row->halves[1].wrong == in_place &&

@@ -71,7 +71,7 @@ static bool try_send(struct end *end, uint32_t length)
     char *slot = fifo_free_slot(&end->fifo, unpacked, &(struct stall){0});
     if (slot) {
         memset(slot, (int)(end->cursor.sent[end->fifo.protocol] % 251), length);
-        fifo_publish(&end->fifo, slot, length, 0, true);
+        fifo_publish(&end->fifo, slot, length, 0);
     }
     return slot != NULL;
 }
@@ -141,7 +141,7 @@ Test(fifo_mirror, a_notice_that_no_mirror_could_send_is_refused)
     const struct notice good = from.queue[0].notice;
     const struct notice damage[] = {
         {{SLOT_BYTES, 0}},        /* too long */
-        {{UINT64_C(2) << 32, 0}}, /* out of turn */
+        {{2 << HEADER_LENGTH_BITS, 0}}, /* out of turn */
         {{0, 1}},                 /* credit for a slot that was never sent */
         {{0, UINT64_C(1) << 32}}, /* no such channel */
     };

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/order.h"
 
-enum { WORD_DATA = 4 };
+enum { WORD_DATA = 4, SHORT_BYTES = 32 };
 
 static bool lacking(const struct fifo *fifo, struct stall *lack, enum awaited what,
                     uint64_t expected, uint64_t seen)
@@ -62,10 +62,10 @@ static void write_lines(char *line, const char *data, uint32_t length, uint64_t 
     }
 }
 
-static bool read_lines(const struct fifo *fifo, char *data, uint32_t length, struct stall *lack)
+static bool read_lines(const struct fifo *fifo, const char *line, char *data, uint32_t length,
+                       struct stall *lack)
 {
     const uint64_t sequence = fifo->cursor->received[PROTOCOL_LL128];
-    const char *line = ll128_slot(fifo->inbox, fifo->geometry, sequence);
     for (uint32_t done = 0; done < length; done += LL128_LINE_DATA, line += LL128_LINE) {
         const uint64_t seen = load_acquire((const uint64_t *)(line + LL128_LINE_DATA));
         if (seen != ll128_flag(sequence))
@@ -90,8 +90,7 @@ char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack
                : box_slot(fifo->outbox, fifo->geometry, PROTOCOL_SIMPLE, sequence);
 }
 
-void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t signature,
-                  bool with_header)
+void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t history)
 {
     const uint64_t sequence = fifo->cursor->sent[fifo->protocol]++;
     if (fifo->protocol == PROTOCOL_LL) {
@@ -104,34 +103,40 @@ void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, ui
     } else if (fifo->protocol == PROTOCOL_LL128) {
         write_lines(ll128_slot(fifo->outbox, fifo->geometry, sequence), data, length,
                     ll128_flag(sequence));
-        return;
     }
-    if (with_header) /* pairs with fifo_has_header */
-        store_release(&fifo->outbox.port->headers[fifo->protocol][sequence % LINK_DEPTH],
-                      slot_header(sequence, length, signature));
+    /* Pairs with has_header. */
+    store_release(port_header(fifo->outbox.port, fifo->protocol, sequence),
+                  slot_header(sequence, length, history));
 }
 
-bool fifo_has_header(const struct fifo *fifo, uint32_t length, uint64_t signature,
-                     struct stall *lack)
+static bool has_header(const struct fifo *fifo, uint32_t length, uint64_t history,
+                       struct stall *lack)
 {
     const uint64_t sequence = fifo->cursor->received[fifo->protocol];
-    const uint64_t expected = slot_header(sequence, length, signature);
-    const uint64_t seen =
-        load_acquire(&fifo->inbox.port->headers[fifo->protocol][sequence % LINK_DEPTH]);
-    if (flag_of(seen) != flag_of(expected))
-        return lacking(fifo, lack, AWAIT_DATA, flag_of(expected), flag_of(seen));
+    const uint64_t expected = slot_header(sequence, length, history);
+    const uint64_t seen = load_acquire(port_header(fifo->inbox.port, fifo->protocol, sequence));
+    if (!header_announces(seen, sequence))
+        return lacking(fifo, lack, AWAIT_DATA, header_flag(expected), header_flag(seen));
     return seen == expected || mismatched(fifo, lack, AWAIT_DATA, expected, seen);
 }
 
-const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t signature,
+const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t history,
                              char *unpacked, struct stall *lack)
 {
-    if (fifo->protocol == PROTOCOL_LL128)
-        return read_lines(fifo, unpacked, length, lack) ? unpacked : NULL;
-    const uint64_t sequence = fifo->cursor->received[fifo->protocol];
-    const char *slot = box_slot(fifo->inbox, fifo->geometry, fifo->protocol, sequence);
-    if (fifo->protocol == PROTOCOL_SIMPLE)
-        return fifo_has_header(fifo, length, signature, lack) ? slot : NULL;
+    const enum protocol protocol = fifo->protocol;
+    const uint64_t sequence = fifo->cursor->received[protocol];
+    const char *slot = protocol == PROTOCOL_LL128
+                           ? ll128_slot(fifo->inbox, fifo->geometry, sequence)
+                           : box_slot(fifo->inbox, fifo->geometry, protocol, sequence);
+    /* The header and a short slot's only cache line then miss the cache together. */
+    if (protocol == PROTOCOL_LL && length <= SHORT_BYTES)
+        __builtin_prefetch(slot);
+    if (!has_header(fifo, length, history, lack))
+        return NULL;
+    if (protocol == PROTOCOL_SIMPLE)
+        return slot;
+    if (protocol == PROTOCOL_LL128)
+        return read_lines(fifo, slot, unpacked, length, lack) ? unpacked : NULL;
     uint32_t seen = 0;
     if (read_words((const uint64_t *)slot, unpacked, words_for(length), slot_flag(sequence), &seen))
         return unpacked;
@@ -158,7 +163,7 @@ void fifo_greet(const struct fifo *fifo, const uint64_t said[GREETING_FIELDS])
     store_release(words, flagged((uint32_t)said[0], flag)); /* pairs with fifo_has_greeting */
 }
 
-bool fifo_has_greeting(const struct fifo *fifo, uint64_t signature, uint64_t said[GREETING_FIELDS],
+bool fifo_has_greeting(const struct fifo *fifo, uint64_t history, uint64_t said[GREETING_FIELDS],
                        struct stall *lack)
 {
     const uint64_t sequence = fifo->cursor->greetings_received;
@@ -167,8 +172,8 @@ bool fifo_has_greeting(const struct fifo *fifo, uint64_t signature, uint64_t sai
     uint32_t seen = flag_of(load_acquire(words));
     if (seen != flag || !read_words(words, (char *)said, GREETING_WORDS, flag, &seen))
         return lacking(fifo, lack, AWAIT_GREETING, flag, seen);
-    if (said[GREET_SIGNATURE] != signature)
-        return mismatched(fifo, lack, AWAIT_GREETING, signature, said[GREET_SIGNATURE]);
+    if (said[GREET_HISTORY] != history)
+        return mismatched(fifo, lack, AWAIT_GREETING, history, said[GREET_HISTORY]);
     fifo->cursor->greetings_received++;
     return true;
 }

@@ -33,19 +33,14 @@ static inline struct fifo fifo_open(const struct endpoint *self, uint32_t peer, 
  * Under LL and LL128 that place is `unpacked`, which must hold the data rounded up to 8 bytes.
  */
 char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack);
-const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t signature,
+const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t history,
                              char *unpacked, struct stall *lack);
 
-/* Under LL only transfers and proxied links have headers, and under LL128 there is never one. */
-bool fifo_has_header(const struct fifo *fifo, uint32_t length, uint64_t signature,
-                     struct stall *lack);
-
-void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t signature,
-                  bool with_header);
+void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t history);
 void fifo_hand_back(const struct fifo *fifo);
 
 void fifo_greet(const struct fifo *fifo, const uint64_t said[GREETING_FIELDS]);
-bool fifo_has_greeting(const struct fifo *fifo, uint64_t signature, uint64_t said[GREETING_FIELDS],
+bool fifo_has_greeting(const struct fifo *fifo, uint64_t history, uint64_t said[GREETING_FIELDS],
                        struct stall *lack);
 
 /* A farewell answers the last greeting: its sender has finished with the greeter's buffers. */

@@ -15,7 +15,7 @@ enum work_phase { WORK_NEW, WORK_GREETING, WORK_STEPS, WORK_FAREWELL };
 struct work_run {
     enum work_phase phase; /* WORK_NEW again once a work is done */
     const struct route *route;
-    uint64_t signature;
+    uint64_t history;
     uint64_t offset;
     uint32_t step;
     uint32_t next; /* the first operand, or peer, that is still awaited */
@@ -36,6 +36,7 @@ enum flow_phase { FLOW_QUEUED, FLOW_OFFER, FLOW_STAGED, FLOW_DIRECT, FLOW_WRITTE
 /* One transfer's progress. Start from zeros. */
 struct flow {
     enum flow_phase phase;
+    uint64_t history;
     uint64_t offset;
     char *target;
 };

@@ -4,35 +4,38 @@
 #include "kernels/cpu/fifo.h"
 #include "kernels/cpu/run.h"
 
-static void start_flow(const struct fifo *fifo, const struct transfer *item, struct flow *flow)
+static void start_flow(const struct endpoint *self, const struct fifo *fifo,
+                       const struct transfer *item, struct flow *flow)
 {
+    uint64_t *history = &fifo->cursor->histories[item->kind];
+    flow->history = *history = transfer_history(
+        item, *history, item->operation == OPERATION_TRANSFER ? 0 : *self->histories);
     flow->phase = FLOW_STAGED;
     if (item->offered && item->kind == TRANSFER_SEND) {
         flow->phase = FLOW_OFFER;
     } else if (item->offered) {
         fifo_greet(fifo,
                    (uint64_t[GREETING_FIELDS]){
-                       [GREET_OUTPUT] = (uintptr_t)item->partner, [GREET_SIGNATURE] = item->bytes});
+                       [GREET_OUTPUT] = (uintptr_t)item->partner, [GREET_HISTORY] = flow->history});
         if (item->partner)
             flow->phase = FLOW_WRITTEN;
     }
 }
 
-static bool move_through_slot(const struct fifo *fifo, const struct transfer *item, char *buffer,
-                              uint32_t length, struct stall *lack)
+static bool move_through_slot(const struct fifo *fifo, const struct transfer *item,
+                              const struct flow *flow, uint32_t length, struct stall *lack)
 {
+    char *buffer = item->buffer + flow->offset;
     alignas(8) char unpacked[CPU_LL_SLOT_BYTES];
     if (item->kind == TRANSFER_SEND) {
         char *slot = fifo_free_slot(fifo, unpacked, lack);
         if (!slot)
             return false;
         memcpy(slot, buffer, length);
-        fifo_publish(fifo, slot, length, item->bytes, true);
+        fifo_publish(fifo, slot, length, flow->history);
         return true;
     }
-    if (fifo->protocol == PROTOCOL_LL && !fifo_has_header(fifo, length, item->bytes, lack))
-        return false;
-    const char *slot = fifo_filled_slot(fifo, length, item->bytes, unpacked, lack);
+    const char *slot = fifo_filled_slot(fifo, length, flow->history, unpacked, lack);
     if (!slot)
         return false;
     memcpy(buffer, slot, length);
@@ -46,7 +49,7 @@ static bool move_slice(const struct fifo *fifo, const struct transfer *item, str
     const uint32_t length = size_min(item->slice_bytes, item->bytes - flow->offset);
     if (flow->phase == FLOW_DIRECT)
         memcpy(flow->target + flow->offset, item->buffer + flow->offset, length);
-    else if (!move_through_slot(fifo, item, item->buffer + flow->offset, length, lack))
+    else if (!move_through_slot(fifo, item, flow, length, lack))
         return false;
     flow->offset += length;
     if (flow->offset < item->bytes)
@@ -68,10 +71,10 @@ static bool advance_flow(const struct endpoint *self, const struct transfer *ite
     }
     const struct fifo fifo = fifo_open(self, item->peer, transfer_lane(item), item->protocol);
     if (flow->phase == FLOW_QUEUED)
-        start_flow(&fifo, item, flow);
+        start_flow(self, &fifo, item, flow);
     if (flow->phase == FLOW_OFFER) {
         uint64_t said[GREETING_FIELDS];
-        if (!fifo_has_greeting(&fifo, item->bytes, said, lack))
+        if (!fifo_has_greeting(&fifo, flow->history, said, lack))
             return false;
         flow->target = (char *)(uintptr_t)said[GREET_OUTPUT];
         flow->phase = flow->target ? FLOW_DIRECT : FLOW_STAGED;
@@ -91,7 +94,8 @@ enum progress transfers_advance(struct flow *flows, const struct endpoint *self,
     bool done = true;
     for (size_t i = 0; i < batch->transfer_count && !lack->mismatch; i++) {
         const struct transfer *item = &batch->transfers[i];
-        if (flows[i].phase != FLOW_DONE &&
+        const bool unsent = item->in_place && flows[i - 1].offset <= flows[i].offset;
+        if (flows[i].phase != FLOW_DONE && !unsent &&
             (item->after == 0 || flows[item->after - 1].phase == FLOW_DONE)) {
             if (advance_flow(self, item, &flows[i], lack))
                 moved = true;

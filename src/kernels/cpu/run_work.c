@@ -37,10 +37,7 @@ static bool place_slot(const struct job *job, uint32_t index, bool is_source)
     struct work_run *run = job->run;
     const struct fifo *fifo = &run->fifos[index];
     const uint32_t length = run->lengths[index];
-    if (is_source && length == 0 && job->self->proxied &&
-        !fifo_has_header(fifo, 0, run->signature, job->lack))
-        return false;
-    run->places[index] = is_source ? (char *)fifo_filled_slot(fifo, length, run->signature,
+    run->places[index] = is_source ? (char *)fifo_filled_slot(fifo, length, run->history,
                                                               run->unpacked[index], job->lack)
                                    : fifo_free_slot(fifo, run->unpacked[index], job->lack);
     return run->places[index];
@@ -125,8 +122,7 @@ static void publish_slots(const struct job *job, const struct step *step,
         if (index < step->sources)
             fifo_hand_back(fifo);
         else
-            fifo_publish(fifo, run->places[index], run->lengths[index], run->signature,
-                         fifo->protocol == PROTOCOL_SIMPLE || job->self->proxied);
+            fifo_publish(fifo, run->places[index], run->lengths[index], run->history);
     }
 }
 
@@ -155,7 +151,7 @@ static void greet_peers(const struct job *job)
     for (uint32_t index = 0; index < work->route.plan.peer_count; index++) {
         const struct fifo fifo = fifo_with(job, index);
         uint64_t said[GREETING_FIELDS] = {
-            [GREET_SCALAR] = work->scalar, [GREET_SIGNATURE] = job->run->signature};
+            [GREET_SCALAR] = work->scalar, [GREET_HISTORY] = job->run->history};
         if (work->input_shifts && work->output_shifts) {
             said[GREET_INPUT] = (uintptr_t)work->input + work->input_shifts[fifo.peer];
             said[GREET_OUTPUT] = (uintptr_t)work->output + work->output_shifts[fifo.peer];
@@ -170,7 +166,7 @@ static bool hear_greetings(const struct job *job)
     for (; run->next < run->route->plan.peer_count; run->next++) {
         const struct fifo fifo = fifo_with(job, run->next);
         uint64_t *said = run->greetings[run->next];
-        if (!fifo_has_greeting(&fifo, run->signature, said, job->lack))
+        if (!fifo_has_greeting(&fifo, run->history, said, job->lack))
             return false;
         run->all_registered &= said[GREET_OUTPUT] != 0;
     }
@@ -207,7 +203,8 @@ static void start(const struct job *job)
         run->spread.plan = plan_spread(&run->route->plan);
         run->route = &run->spread;
     }
-    run->signature = work_signature(job->work);
+    run->history = *job->self->histories =
+        hash_word(*job->self->histories, work_signature(job->work));
     run->offset = run->step = run->next = 0;
     run->phase = run->route->plan.direct ? WORK_GREETING : WORK_STEPS;
     if (run->route->plan.direct)

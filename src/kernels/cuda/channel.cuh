@@ -44,6 +44,7 @@ enum { CACHED_PLAN_BYTES = 2048 };
 struct channel_state {
     peer_state peers[PLAN_MAX_PEERS];
     peer_buffers buffers[PLAN_MAX_PEERS];
+    uint64_t history; /* up to and with the current work */
     plan current; /* its image is the one below, if that is large enough */
     uint32_t image[CACHED_PLAN_BYTES / 4];
 };
@@ -53,7 +54,23 @@ struct channel {
     const work &job;
     channel_state &state;
     uint32_t *claims; /* this work's counter among endpoint.claims */
+    const work *earlier; /* the work before it in the launch, or null */
 };
+
+/*
+ * Returns the history with this work, from that before the launch, and leaves it for the block's
+ * next barrier. For the threads that look after a peer; without peers, nobody needs the history.
+ */
+DEVICE uint64_t enter_work(const channel &on, uint64_t history)
+{
+    static_assert(WORKS_PER_LAUNCH == 2, "");
+    if (on.earlier)
+        history = hash_word(history, work_signature(on.earlier));
+    history = hash_word(history, work_signature(&on.job));
+    if (threadIdx.x == 0)
+        on.state.history = history;
+    return history;
+}
 
 DEVICE waiter waiting_for(const channel &on, uint32_t step_index, uint32_t peer)
 {
@@ -97,11 +114,14 @@ DEVICE bool load_cursors(const channel &on, const cursor *mine)
         peer_state &peer = on.state.peers[threadIdx.x];
         const uint64_t sent = load_relaxed(&mine->sent[PROTOCOL]);
         const uint64_t received = load_relaxed(&mine->received[PROTOCOL]);
-        healthy = !load_relaxed(on.self.halted);
+        const uint32_t halted = load_relaxed(on.self.halted);
+        const uint64_t before = load_history(on.self);
         const uint64_t *credit = peer.inbox.port->credits[PROTOCOL];
         peer.credit = PROTOCOL == PROTOCOL_SIMPLE ? load_acquire(credit) : load_relaxed(credit);
         peer.sent = sent;
         peer.received = received;
+        healthy = !halted;
+        (void)enter_work(on, before);
     }
     return __syncthreads_and(healthy);
 }
@@ -139,15 +159,14 @@ DEVICE bool claim_source_slot(const channel &on, uint32_t step_index, uint32_t i
     } else {
         /*
          * Earlier slots are handed back only now, so that no kernel ends on a store to a peer. No
-         * fence is needed: each of their lines was polled until it held its final value.
+         * fence is needed: each of their lines was polled until it held its final value. A credit of 0 is left out, since credits_await could not see it arrive.
          */
-        store_relaxed(peer.outbox.port->credits[PROTOCOL], sequence);
-        if (PROTOCOL == PROTOCOL_LL128 || !on.self.proxied || slot.length > 0)
-            return true;
+        if (sequence > 0)
+            store_relaxed(peer.outbox.port->credits[PROTOCOL], sequence);
     }
-    return await_header(on.self, waiting_for(on, step_index, index),
-                        &peer.inbox.port->headers[PROTOCOL][sequence % LINK_DEPTH],
-                        slot_header(sequence, slot.length, work_signature(&on.job)));
+    return await_header<PROTOCOL>(on.self, waiting_for(on, step_index, index),
+                                  port_header(peer.inbox.port, PROTOCOL, sequence),
+                                  slot_header(sequence, slot.length, on.state.history));
 }
 
 template <protocol PROTOCOL>
@@ -164,18 +183,14 @@ DEVICE bool claim_destination_slot(const channel &on, uint32_t step_index, uint3
             return false;
         peer.credit = credit;
     }
-    if (PROTOCOL == PROTOCOL_LL128)
-        return true;
-    const notice header = {&peer.outbox.port->headers[PROTOCOL][sequence % LINK_DEPTH],
-                           slot_header(sequence, slot.length, work_signature(&on.job))};
-    if (PROTOCOL == PROTOCOL_SIMPLE) {
-        news = header;
-        return true;
-    }
-    if (on.self.proxied) /* ahead of the lines, for which the proxy then waits */
-        store_relaxed(header.word, header.value);
-    if (slot_needs_scrub(sequence))
+    const notice header = {port_header(peer.outbox.port, PROTOCOL, sequence),
+                           slot_header(sequence, slot.length, on.state.history)};
+    if (PROTOCOL == PROTOCOL_LL && slot_needs_scrub(sequence))
         scrub_slot(slot.address, slot.length, on.self.geometry.slot_bytes[PROTOCOL], slot.flag);
+    if (PROTOCOL == PROTOCOL_SIMPLE)
+        news = header;
+    else /* ahead of the lines, so that the peer has checked it when they come */
+        store_relaxed(header.word, header.value);
     return true;
 }
 

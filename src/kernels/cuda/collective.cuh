@@ -61,17 +61,24 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     run_works(const __grid_constant__ work_launch launch)
 {
     __shared__ channel_state state;
+    const endpoint &self = launch.head.self;
 #pragma unroll 1
     for (uint32_t i = 0; i < launch.head.count; i++) {
-        const channel on = {launch.head.self, launch.works[i], state, &launch.head.self.claims[i]};
+        const channel on = {self, launch.works[i], state, &self.claims[i],
+                            i > 0 ? launch.works : nullptr};
         if (blockIdx.x >= on.job.channels)
             continue;
         if (!run_work<PROTOCOL, Reduction>(on))
             return;
         /* A launch lasts until its stores have landed. Block 0 starts first, and has most to do. */
         if (blockIdx.x == 0)
-            stamp_end(on.self, on.job.number);
+            stamp_end(self, on.job.number);
     }
+    if (threadIdx.x >= WARP || self.ranks == 1)
+        return;
+    const work &last = launch.works[launch.head.count - 1];
+    save_history(self, blockIdx.x < last.channels ? state.history
+                                                  : hash_word(state.history, work_signature(&last)));
 }
 
 template <protocol PROTOCOL>

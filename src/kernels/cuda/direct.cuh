@@ -17,7 +17,7 @@ DEVICE peer_buffers buffers_for_peer(const channel &on, const cursor *mine)
             on.job.output + on.job.output_shifts[rank], on.job.scalar};
 }
 
-DEVICE bool await_greeting(const channel &on, uint64_t sequence, uint64_t (&said)[GREETING_FIELDS])
+DEVICE bool await_greeting(const channel &on, uint64_t sequence, uint64_t history, uint64_t (&said)[GREETING_FIELDS])
 {
     const ll_line *lines = on.state.peers[threadIdx.x].inbox.port->greetings[sequence % 2];
     for (patience wait = {};;) {
@@ -38,9 +38,9 @@ DEVICE bool await_greeting(const channel &on, uint64_t sequence, uint64_t (&said
     }
     /* Keeps the reads of the peer's buffers after its greeting, and out of this SM's cache. */
     load_acquire(&lines[0].words[0]);
-    return said[GREET_SIGNATURE] == work_signature(&on.job) ||
+    return said[GREET_HISTORY] == history ||
            fail_wait(on.self, waiting_for(on, 0, threadIdx.x), AWAIT_GREETING,
-                     work_signature(&on.job), said[GREET_SIGNATURE], true);
+                     history, said[GREET_HISTORY], true);
 }
 
 enum greeting_outcome { GREETING_FAILED, GREETING_DIRECT, GREETING_STAGED };
@@ -53,15 +53,17 @@ DEVICE greeting_outcome greet_peers(const channel &on, cursor *mine, const peer_
     bool registered = true;
     if (mine) {
         const uint64_t sequence = load_relaxed(&mine->greetings_sent);
+        const uint64_t before = load_history(on.self);
         heard = !load_relaxed(on.self.halted);
+        const uint64_t history = enter_work(on, before);
         uint64_t said[GREETING_FIELDS] = {(uint64_t)own.input, (uint64_t)own.output, own.scalar,
-                                          work_signature(&on.job)};
+                                          history};
         for (int i = 0; i < GREETING_FIELDS && heard; i++)
             store_line(&on.state.peers[threadIdx.x].outbox.port->greetings[sequence % 2][i],
                        said[i], slot_flag(sequence));
         mine->greetings_sent = sequence + 1;
         on.state.peers[threadIdx.x].sent = sequence + 1; /* a direct plan uses no slots */
-        heard = heard && await_greeting(on, sequence, said);
+        heard = heard && await_greeting(on, sequence, history, said);
         on.state.buffers[threadIdx.x] = {(char *)said[GREET_INPUT], (char *)said[GREET_OUTPUT],
                                          said[GREET_SCALAR]};
         registered = own.output && said[GREET_OUTPUT];

@@ -37,11 +37,22 @@ DEVICE void send_to_all(const turn &out, bool active, uint32_t offset,
     }
 }
 
-/* Leaves the packs of ranks that send nothing as they are. */
-DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots)[EXCHANGE_RANKS],
-                             uint32_t offset, uint64_t (&packs)[EXCHANGE_RANKS])
+/* The header that a lane of the first warp awaits. For all others, `word` is null. */
+struct announcement {
+    const uint64_t *word;
+    uint64_t expected;
+};
+
+/*
+ * Leaves the packs of ranks that send nothing as they are. Nothing is passed on, so the other
+ * threads need not wait for the headers: a wrong one fails the rank all the same.
+ */
+DEVICE bool receive_from_all(const exchange_launch &launch, const announcement &header,
+                             const extent (&slots)[EXCHANGE_RANKS], uint32_t offset,
+                             uint64_t (&packs)[EXCHANGE_RANKS])
 {
     for (patience wait = {};;) {
+        const uint64_t announced = header.word ? load_relaxed(header.word) : header.expected;
         ll_line lines[EXCHANGE_RANKS] = {};
 #pragma unroll
         for (int rank = 0; rank < EXCHANGE_RANKS; rank++)
@@ -59,12 +70,18 @@ DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots
                 seen = flag_of(lines[rank].words[0]);
             }
         }
+        if (announced != header.expected) {
+            late = threadIdx.x;
+            expected = header_flag(header.expected);
+            seen = header_flag(announced);
+        }
         if (late == EXCHANGE_RANKS)
             return true;
+        const bool mismatch = announced != header.expected && seen == expected;
         const waiter who = {launch.number, launch.shape.sends != 0, late,
                             (operation)launch.operation};
-        if (!keep_waiting(launch.head.self, wait, AWAIT_DATA, [&] { return who; }))
-            return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen);
+        if (mismatch || !keep_waiting(launch.head.self, wait, AWAIT_DATA, [&] { return who; }))
+            return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen, mismatch);
     }
 }
 
@@ -147,6 +164,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     await_previous_kernel();
 
     turn out = {}, in = {};
+    const bool leads = threadIdx.x < WARP;
+    const uint64_t before = leads ? load_history(self) : 0;
     bool healthy = !load_relaxed(self.halted);
     if (sends)
         out.sequence = load_relaxed(&counters->sent[PROTOCOL_LL]);
@@ -173,33 +192,41 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
                           inbox.port->credits[PROTOCOL_LL], out.sequence + 1 - LINK_DEPTH, credit);
     healthy = __all_sync(~0U, healthy);
     send_to_all(out, active && healthy, offset, packs);
+    const uint64_t history = hash_word(before, launch.signature);
+    if (sends && leads && healthy) {
+        if (slot_needs_scrub(out.sequence))
+            scrub_slot(out.slot, length, self.geometry.slot_bytes[PROTOCOL_LL],
+                       slot_flag(out.sequence));
+        store_relaxed(port_header(outbox.port, PROTOCOL_LL, out.sequence),
+                      slot_header(out.sequence, length, history));
+    }
     if (!waits)
         stamp_start(self, launch.number);
 
     /* Every warp has read the counters by now. */
     if (!__syncthreads_and(healthy))
         return;
-    if (sends && threadIdx.x < WARP) {
-        if (self.proxied)
-            store_relaxed(&outbox.port->headers[PROTOCOL_LL][out.sequence % LINK_DEPTH],
-                          slot_header(out.sequence, length, launch.signature));
-        if (slot_needs_scrub(out.sequence))
-            scrub_slot(out.slot, length, self.geometry.slot_bytes[PROTOCOL_LL],
-                       slot_flag(out.sequence));
+    announcement header = {};
+    if (leads)
+        save_history(self, history);
+    if (sends && leads)
         counters->sent[PROTOCOL_LL] = out.sequence + 1;
-    }
-    if (receives && threadIdx.x < WARP) {
-        store_relaxed(outbox.port->credits[PROTOCOL_LL], in.sequence); /* see claim_source_slot */
+    if (receives && leads) {
+        if (in.sequence > 0) /* see claim_source_slot */
+            store_relaxed(outbox.port->credits[PROTOCOL_LL], in.sequence);
         counters->received[PROTOCOL_LL] = in.sequence + 1;
+        header = {port_header(inbox.port, PROTOCOL_LL, in.sequence),
+                  slot_header(in.sequence, length, history)};
     }
 
     extent slots[EXCHANGE_RANKS];
 #pragma unroll
     for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
         slots[rank] = slot_with(in, rank);
+        slots[rank].address = active ? slots[rank].address : nullptr;
         packs[rank] = own;
     }
-    if (!active || !receive_from_all(launch, slots, offset, packs))
+    if (!receive_from_all(launch, header, slots, offset, packs) || !active)
         return;
     admit_next_kernel();
     write_output<Reduction>(launch, offset, own, packs);

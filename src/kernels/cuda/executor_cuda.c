@@ -186,7 +186,7 @@ static bool suits_team(const struct transfer *item, uint32_t warps)
 {
     const uint64_t most =
         item->protocol == PROTOCOL_LL ? item->slice_bytes : warps * TEAM_BYTES_PER_WARP;
-    return item->after == 0 && item->bytes <= item->channels * most;
+    return item->after == 0 && !item->in_place && item->bytes <= item->channels * most;
 }
 
 static muster_status launch_list(struct cuda_executor *executor, struct transfer_launch *list,
@@ -226,6 +226,7 @@ static muster_status launch_transfers(struct cuda_executor *executor, const stru
         }
         list.head.count = count;
         list.number = batch->transfer_number;
+        list.signature = first == 0 ? batch->signature : 0;
         TRY(launch_list(executor, &list, batch->stream, error));
     }
     return MUSTER_OK;
@@ -288,6 +289,7 @@ static bool captures(void *stream)
 
 const struct executor_ops executor_cuda = {
     .works_per_turn = 64,
+    .keeps_last_credit = true,
     .open = open_executor,
     .close = close_executor,
     .submit = submit,

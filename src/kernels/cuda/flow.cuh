@@ -20,6 +20,7 @@ struct flow {
     link_geometry geometry;
     cursor *counters;
     char *target;
+    uint64_t history;
     uint64_t offset;
     uint32_t slice_bytes;
     uint64_t sequence; /* of slots; of offers in the phases that use no slots */
@@ -65,11 +66,10 @@ DEVICE void use_slots(const transfer &item, flow &mine)
 /* An offer needs no fence: the kernels that used the buffer before this one have completed. */
 DEVICE void make_offer(const transfer &item, flow &mine)
 {
-    const uint64_t sequence = load_relaxed(&mine.counters->greetings_sent);
-    ll_line *lines = mine.outbox.port->greetings[sequence % 2];
-    store_line(&lines[GREET_OUTPUT], (uint64_t)item.partner, slot_flag(sequence));
-    store_line(&lines[GREET_SIGNATURE], item.bytes, slot_flag(sequence));
-    mine.counters->greetings_sent = mine.sequence = sequence + 1;
+    ll_line *lines = mine.outbox.port->greetings[mine.sequence % 2];
+    store_line(&lines[GREET_OUTPUT], (uint64_t)item.partner, slot_flag(mine.sequence));
+    store_line(&lines[GREET_HISTORY], mine.history, slot_flag(mine.sequence));
+    mine.counters->greetings_sent = ++mine.sequence;
     mine.phase = PHASE_WRITTEN;
     if (!item.partner)
         use_slots(item, mine);
@@ -79,12 +79,12 @@ DEVICE look take_offer(const transfer &item, flow &mine)
 {
     const ll_line *lines = mine.inbox.port->greetings[mine.sequence % 2];
     const ll_line target = load_line(&lines[GREET_OUTPUT]);
-    const ll_line bytes = load_line(&lines[GREET_SIGNATURE]);
+    const ll_line history = load_line(&lines[GREET_HISTORY]);
     const uint32_t flag = slot_flag(mine.sequence);
-    if (!line_has(target, flag) || !line_has(bytes, flag))
+    if (!line_has(target, flag) || !line_has(history, flag))
         return found_nothing(mine, AWAIT_GREETING, flag, flag_of(target.words[0]));
-    if (line_data(bytes) != item.bytes)
-        return found_mismatch(mine, AWAIT_GREETING, item.bytes, line_data(bytes));
+    if (line_data(history) != mine.history)
+        return found_mismatch(mine, AWAIT_GREETING, mine.history, line_data(history));
     mine.counters->greetings_received = ++mine.sequence;
     mine.target = (char *)line_data(target);
     mine.phase = PHASE_DIRECT;
@@ -97,21 +97,28 @@ DEVICE look take_offer(const transfer &item, flow &mine)
     return LOOK_READY;
 }
 
-DEVICE void start_flow(const transfer &item, flow &mine)
+/* `collectives` is for transfer_history. */
+DEVICE void start_flow(const transfer &item, flow &mine, uint64_t collectives)
 {
     if (mine.offset >= item.bytes) {
         mine.phase = PHASE_DONE;
-    } else if (item.kind == TRANSFER_LOCAL) {
+        return;
+    }
+    if (item.kind == TRANSFER_LOCAL) {
         mine.target = item.partner;
         mine.phase = PHASE_DIRECT;
-    } else if (!item.offered) {
-        use_slots(item, mine);
-    } else if (item.kind == TRANSFER_RECEIVE) {
-        make_offer(item, mine);
-    } else {
-        mine.sequence = load_relaxed(&mine.counters->greetings_received);
-        mine.phase = PHASE_OFFER;
+        return;
     }
+    const bool sends = item.kind == TRANSFER_SEND;
+    uint64_t *history = &mine.counters->histories[item.kind];
+    const uint64_t before = load_relaxed(history);
+    mine.sequence = load_relaxed(!item.offered ? slot_counter(item, mine)
+                                 : sends       ? &mine.counters->greetings_received
+                                               : &mine.counters->greetings_sent);
+    *history = mine.history = transfer_history(&item, before, collectives);
+    mine.phase = item.offered ? PHASE_OFFER : PHASE_STAGED;
+    if (item.offered && !sends)
+        make_offer(item, mine);
 }
 
 DEVICE look look_at_slot(const transfer &item, flow &mine, extent &slot)
@@ -123,11 +130,11 @@ DEVICE look look_at_slot(const transfer &item, flow &mine, extent &slot)
         if (!slot_is_free(mine.sequence, credit))
             return found_nothing(mine, AWAIT_CREDIT, mine.sequence + 1 - LINK_DEPTH, credit);
     } else {
-        const uint64_t expected = slot_header(mine.sequence, slot.length, item.bytes);
+        const uint64_t expected = slot_header(mine.sequence, slot.length, mine.history);
         const uint64_t seen =
-            load_acquire(&mine.inbox.port->headers[kind][mine.sequence % LINK_DEPTH]);
-        if (flag_of(seen) != flag_of(expected))
-            return found_nothing(mine, AWAIT_DATA, flag_of(expected), flag_of(seen));
+            load_acquire(port_header(mine.inbox.port, kind, mine.sequence));
+        if (!header_announces(seen, mine.sequence))
+            return found_nothing(mine, AWAIT_DATA, header_flag(expected), header_flag(seen));
         if (seen != expected)
             return found_mismatch(mine, AWAIT_DATA, expected, seen);
     }
@@ -177,10 +184,10 @@ DEVICE look look_at_flow(const transfer &item, flow &mine, extent &from, extent 
 DEVICE void publish_slot(const transfer &item, flow &mine)
 {
     const bool sends = item.kind == TRANSFER_SEND;
-    uint64_t *word = sends ? &mine.outbox.port->headers[item.protocol][mine.sequence % LINK_DEPTH]
+    uint64_t *word = sends ? port_header(mine.outbox.port, (protocol)item.protocol, mine.sequence)
                            : mine.outbox.port->credits[item.protocol];
     const uint64_t value =
-        sends ? slot_header(mine.sequence, next_length(item, mine), item.bytes) : mine.sequence + 1;
+        sends ? slot_header(mine.sequence, next_length(item, mine), mine.history) : mine.sequence + 1;
     if (item.protocol == PROTOCOL_LL)
         store_relaxed(word, value);
     else

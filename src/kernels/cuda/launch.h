@@ -68,6 +68,7 @@ struct exchange_launch {
 struct transfer_launch {
     struct launch_head head;
     uint64_t number;
+    uint64_t signature; /* the batch's in its first launch, and 0 in the others */
     struct transfer transfers[TRANSFERS_PER_LAUNCH];
 };
 
@@ -107,6 +108,7 @@ template <int CAPACITY>
 struct transfer_list {
     launch_head head;
     uint64_t number;
+    uint64_t signature;
     transfer transfers[CAPACITY];
 };
 static_assert(offsetof(transfer_list<1>, transfers) == offsetof(transfer_launch, transfers), "");

@@ -103,13 +103,17 @@ DEVICE shortfall move_ll(const endpoint &self, const operands &move, uint32_t le
     return {};
 }
 
-/* Stamps the lines of a slot that its message leaves unused; see slot_needs_scrub. */
+/*
+ * Stamps the lines of a slot that its message leaves unused; see slot_needs_scrub. Send the header
+ * afterwards: the peer waits for nothing else that would keep it from freeing the slot's memory.
+ */
 static __device__ __noinline__ void scrub_slot(char *slot, uint32_t used, uint32_t capacity,
                                                uint32_t flag)
 {
 #pragma unroll 1
     for (uint32_t offset = (used + PACK - 1) / PACK * PACK; offset < capacity; offset += PACK)
         store_line(slot + 2 * offset, 0, flag);
+    fence_system();
 }
 
 #endif

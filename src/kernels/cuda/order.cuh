@@ -41,11 +41,16 @@ DEVICE void store_relaxed(uint32_t *word, uint32_t value)
     asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
+DEVICE void fence_system()
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
 /* Pairs with load_acquire. After a block barrier it publishes the whole block's accesses. */
 template <typename Word>
 DEVICE void store_release(Word *word, Word value)
 {
-    asm volatile("fence.acq_rel.sys;" ::: "memory");
+    fence_system();
     store_relaxed(word, value);
 }
 

@@ -16,6 +16,7 @@ struct errand {
     uint32_t first; /* the offset of its first pack */
     uint32_t pitch; /* from there to its next */
     uint64_t sequence;
+    uint64_t history;
     box inbox;
     box outbox;
     link_geometry geometry;
@@ -81,13 +82,13 @@ DEVICE bool send_slice(const errand &my)
         return true;
     if (slot_needs_scrub(my.sequence))
         scrub_slot(slot.address, slot.length, my.geometry.slot_bytes[PROTOCOL_LL], slot.flag);
-    store_relaxed(&my.outbox.port->headers[PROTOCOL_LL][my.sequence % LINK_DEPTH],
-                  slot_header(my.sequence, slot.length, my.item.bytes));
+    store_relaxed(port_header(my.outbox.port, PROTOCOL_LL, my.sequence),
+                  slot_header(my.sequence, slot.length, my.history));
     return true;
 }
 
 /*
- * Only the header shows that the sender has the same size. The lines are polled beside it, but not
+ * Only the header shows that the sender made the same calls. The lines are polled beside it, but not
  * for long before it has come: they may lie across PCIe, which a NIC needs.
  */
 DEVICE bool await_batch(const errand &my, uint32_t offset, uint32_t missing,
@@ -95,19 +96,19 @@ DEVICE bool await_batch(const errand &my, uint32_t offset, uint32_t missing,
 {
     enum { EAGER_SPINS = 16 };
     const extent slot = slot_in(my, my.inbox);
-    const uint64_t expected = slot_header(my.sequence, slot.length, my.item.bytes);
+    const uint64_t expected = slot_header(my.sequence, slot.length, my.history);
     bool announced = false;
     for (patience wait = {};;) {
         const uint64_t header =
-            load_relaxed(&my.inbox.port->headers[PROTOCOL_LL][my.sequence % LINK_DEPTH]);
+            load_relaxed(port_header(my.inbox.port, PROTOCOL_LL, my.sequence));
         const uint32_t polled = wait.spins < EAGER_SPINS || announced ? missing : 0;
         ll_line lines[LL_BATCH] = {};
 #pragma unroll
         for (uint32_t i = 0; i < LL_BATCH; i++)
             if (polled >> i & 1)
                 lines[i] = load_line(slot.address + 2 * (offset + i * my.pitch));
-        announced = flag_of(header) == slot.flag;
-        uint32_t seen = flag_of(header);
+        announced = header_announces(header, my.sequence);
+        uint32_t seen = header_flag(header);
 #pragma unroll
         for (uint32_t i = 0; i < LL_BATCH; i++) {
             if (!(polled >> i & 1))

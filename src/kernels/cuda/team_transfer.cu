@@ -7,12 +7,14 @@
 #include "kernels/cuda/short_transfer.cuh"
 
 struct team {
+    const transfer_list<TEAM_TRANSFERS> &launch;
     const endpoint &self;
     const transfer &item;
     waiter who;
     uint32_t index;
     uint32_t members;
-    uint32_t member; /* this thread */
+    uint32_t member;      /* this thread */
+    uint64_t collectives; /* for transfer_history, once it has begun */
 };
 
 /* Barrier 0 is the whole block's. */
@@ -28,16 +30,17 @@ DEVICE bool all_of(const team &us, bool mine)
 }
 
 /* Until this, a team may read only what never changes. False on a rank that has failed. */
-DEVICE bool begin(const team &us)
+DEVICE bool begin(team &us)
 {
     await_previous_kernel();
     const bool halted = load_relaxed(us.self.halted);
+    us.collectives = history_of_shares(us.launch);
     stamp_start(us.self, us.who.number);
     return !halted;
 }
 
 /* The credit needs no fence: each line was polled until it held its final value. */
-DEVICE bool run_short(const team &us)
+DEVICE bool run_short(team &us)
 {
     const transfer &item = us.item;
     const struct link ends = *endpoint_link(&us.self, item.peer, transfer_lane(&item));
@@ -49,13 +52,16 @@ DEVICE bool run_short(const team &us)
     bool healthy = begin(us);
     if (channel >= item.channels || start >= item.bytes)
         return healthy;
+    const uint64_t sequence = load_relaxed(counter);
+    uint64_t *history = &counters->histories[item.kind];
     const errand my = {us.self,
                        item,
                        us.who,
                        {item.buffer + start, min(item.slice_bytes, (uint32_t)item.bytes - start)},
                        us.member * PACK,
                        us.members * PACK,
-                       load_relaxed(counter),
+                       sequence,
+                       transfer_history(&item, load_relaxed(history), us.collectives),
                        box_at(ends.inbox, &ends.geometry, channel),
                        box_at(ends.outbox, &ends.geometry, channel),
                        ends.geometry};
@@ -64,8 +70,10 @@ DEVICE bool run_short(const team &us)
         return false;
     if (us.member == 0 && !sends)
         store_relaxed(my.outbox.port->credits[PROTOCOL_LL], my.sequence + 1);
-    if (us.member == 0)
+    if (us.member == 0) {
         *counter = my.sequence + 1;
+        *history = my.history;
+    }
     return true;
 }
 
@@ -87,7 +95,7 @@ DEVICE bool await_slice(const team &us, flow &mine, extent &from, extent &to)
  * The first member looks after the flow. The barriers pass its acquires on to the others, and their
  * accesses on to its release.
  */
-DEVICE bool run_flow(const team &us)
+DEVICE bool run_flow(team &us)
 {
     __shared__ flow flows[TEAM_TRANSFERS];
     __shared__ extent slices[TEAM_TRANSFERS][2];
@@ -98,7 +106,7 @@ DEVICE bool run_flow(const team &us)
         open_flow(us.self, us.item, mine);
     const bool started = begin(us) && leads;
     if (started)
-        start_flow(us.item, mine);
+        start_flow(us.item, mine, us.collectives);
     while (all_of(us, !leads || (started && await_slice(us, mine, from, to)))) {
 #pragma unroll 1
         for (uint32_t start = us.member / WARP * TILE; start < from.length;
@@ -118,11 +126,18 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     const uint32_t members = blockDim.x / launch.head.count;
     const uint32_t index = threadIdx.x / members;
     const transfer &item = launch.transfers[index];
-    const team us = {self,  item,    {launch.number, index, item.peer, (operation)item.operation},
-                     index, members, threadIdx.x % members};
+    team us = {launch,
+               self,
+               item,
+               {launch.number, index, item.peer, (operation)item.operation},
+               index,
+               members,
+               threadIdx.x % members};
     if (!__syncthreads_and(item.protocol == PROTOCOL_LL ? run_short(us) : run_flow(us)))
         return;
     admit_next_kernel();
+    if (launch.signature && threadIdx.x < WARP)
+        save_history(self, us.collectives);
     stamp_end(self, launch.number);
 }
 

@@ -14,10 +14,13 @@ struct board {
 };
 
 /* An end that the board does not show yet counts as ready too. */
-DEVICE look put_up_slice(const transfer &item, flow &mine, board &shared)
+DEVICE look put_up_slice(const transfer &item, flow &mine, board &shared, uint64_t collectives)
 {
     if (mine.phase == PHASE_QUEUED && (item.after == 0 || shared.done[item.after - 1]))
-        start_flow(item, mine);
+        start_flow(item, mine, collectives);
+    if (item.in_place && mine.phase != PHASE_DONE &&
+        shared.flows[threadIdx.x - 1].offset <= mine.offset) /* that slice is not sent yet */
+        return found_nothing(mine, AWAIT_CREDIT, 0, 0);
     const look found = look_at_flow(item, mine, shared.sources[item.protocol][threadIdx.x],
                                     shared.destinations[item.protocol][threadIdx.x]);
     return mine.phase == PHASE_DONE && !shared.done[threadIdx.x] ? LOOK_READY : found;
@@ -65,13 +68,19 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     await_previous_kernel();
     stamp_start(self, launch.number);
 
+    const uint64_t collectives = history_of_shares(launch);
     bool failed = minder && load_relaxed(self.halted);
+    if (launch.signature) {
+        __syncthreads();
+        if (threadIdx.x < WARP)
+            save_history(self, collectives);
+    }
     for (patience wait = {};;) {
         if (!__syncthreads_or(minder && (failed || mine.phase != PHASE_DONE)))
             return stamp_end(self, launch.number);
         if (__syncthreads_or(failed))
             return;
-        const look found = minder ? put_up_slice(item, mine, shared) : LOOK_NOTHING;
+        const look found = minder ? put_up_slice(item, mine, shared, collectives) : LOOK_NOTHING;
         const bool moving = __syncthreads_or(found == LOOK_READY);
         if (moving && !move_slices(launch.head, launch.number, launch.transfers, shared))
             return;

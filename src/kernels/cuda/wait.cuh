@@ -2,6 +2,7 @@
 #ifndef MUSTER_KERNELS_CUDA_WAIT_CUH
 #define MUSTER_KERNELS_CUDA_WAIT_CUH
 
+#include "kernels/cuda/history.cuh"
 #include "kernels/cuda/stamp.cuh"
 
 /* The abort flag is across PCIe, so a wait looks at it only this often. */
@@ -78,15 +79,19 @@ DEVICE bool await_counter(const endpoint &self, const waiter &who, awaited what,
     return true;
 }
 
+/* Only a Simple slot's header vouches for its data. Lines have flags of their own. */
+template <protocol PROTOCOL>
 DEVICE bool await_header(const endpoint &self, const waiter &who, const uint64_t *header,
                          uint64_t expected)
 {
-    patience wait = {};
-    uint64_t seen;
-    while (flag_of(seen = load_acquire(header)) != flag_of(expected))
+    for (patience wait = {};;) {
+        const uint64_t seen =
+            PROTOCOL == PROTOCOL_SIMPLE ? load_acquire(header) : load_relaxed(header);
+        if (header_flag(seen) == header_flag(expected))
+            return seen == expected || fail_wait(self, who, AWAIT_DATA, expected, seen, true);
         if (!keep_waiting(self, wait, AWAIT_DATA, [&] { return who; }))
-            return fail_wait(self, who, AWAIT_DATA, flag_of(expected), flag_of(seen));
-    return seen == expected || fail_wait(self, who, AWAIT_DATA, expected, seen, true);
+            return fail_wait(self, who, AWAIT_DATA, header_flag(expected), header_flag(seen));
+    }
 }
 
 #endif

@@ -9,7 +9,6 @@ static struct span expect(const struct pattern *pattern, const struct shape *sha
 const struct benchmark benchmark = {
     .name = "alltoall",
     .operation = OPERATION_ALLTOALL,
-    .unchecked_in_place = true,
     .shape = shape_shares,
     .bus_factor = factor_other_shares,
     .run = run_collective,
