@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "engine/credits.h"
 #include "engine/window.h"
 #include "kernels/watch.h"
 
@@ -231,6 +232,9 @@ static void release_device(muster_comm *comm)
     if (comm->executor) {
         watch_hold(comm->executor->watch, false);
         comm->executor_ops->drain(comm->executor);
+        muster_error error;
+        if (credits_await(comm, &error) != MUSTER_OK)
+            log_line(&comm->log, LOG_WARN, "destroying the communicator: %s", error.text);
         proxy_close(comm->proxy, muster_comm_status(comm) == MUSTER_OK);
     }
     recorder_stop(&comm->recorder);

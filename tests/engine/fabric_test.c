@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/clock.h"
 #include "engine/inspect.h"
 #include "tests/engine/rack.h"
 
@@ -129,6 +130,37 @@ Test(fabric, links_windows_and_multicast_cross_hosts)
 {
     rack_spread("aabcbc");
     rack_run_processes(6, work_as_one_island);
+}
+
+/* The message fits its FIFO, so the send ends long before the receive returns the credit. */
+static void destroy_before_the_receive(struct seat *seat, muster_comm *comm)
+{
+    muster_comm *child = NULL;
+    CHECK_COMM(comm, muster_comm_split_begin(comm, 0, 0, &child));
+    CHECK_COMM(child, muster_comm_end(child));
+    uint64_t word = 7;
+    if (seat->rank == 1)
+        clock_sleep(300 * NS_PER_MS);
+    uint64_t time = clock_now();
+    CHECK_COMM(child, seat->rank == 0 ? muster_send(child, &word, sizeof word, 1, NULL)
+                                      : muster_recv(child, &word, sizeof word, 0, NULL));
+    if (seat->rank == 0) {
+        muster_comm_destroy(child);
+        time = clock_now();
+    }
+    uint64_t times[2];
+    CHECK_STATUS(seat,
+                 bootstrap_all_gather(seat->bootstrap, &time, sizeof time, times, &seat->error),
+                 MUSTER_OK);
+    CHECK(times[0] > times[1]);
+    if (seat->rank == 1)
+        muster_comm_destroy(child);
+}
+
+Test(fabric, a_rank_keeps_its_memory_until_peers_on_other_hosts_have_stopped_storing_into_it)
+{
+    rack_spread("ab");
+    rack_run_processes(2, destroy_before_the_receive);
 }
 
 static const char *expected_note;
