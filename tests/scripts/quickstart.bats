@@ -46,6 +46,11 @@ setup() {
     expect 0 "sudo apt-get -qq install"
 }
 
+@test "it installs what make install needs too" {
+    FAKE_MISSING=help2man run "$scripts/quickstart"
+    expect 0 "install -y --no-install-recommends help2man"
+}
+
 @test "a failed installation stops it" {
     FAKE_MISSING=build-essential FAKE_APT_STATUS=100 run "$scripts/quickstart"
     expect 3 "cannot install build-essential"
