@@ -52,12 +52,14 @@ version := $(shell sed -n 's/.*define MUSTER_VERSION "\(.*\)"/\1/p' include/must
 major := $(firstword $(subst ., ,$(version)))
 library_links := $(BUILDDIR)/libmuster.so $(BUILDDIR)/libmuster-nccl.so
 library_files := $(library_links:%=%.$(version))
+nccl_alias := muster-nccl/libnccl.so.2
 names := $(basename $(notdir $(call sources_in,src/perf/benchmarks/)))
 benchmarks := $(names:%=$(BUILDDIR)/%_perf$(NAME_SUFFIX))
 mocks := $(patsubst tests/mocks/%.c,$(BUILDDIR)/mocks/lib%.so,$(call sources_in,tests/mocks/))
 fuzzers := $(patsubst tests/%.c,$(BUILDDIR)/%,$(filter %_fuzz.c,$(call sources_in,tests/fuzz/)))
 tools := $(BUILDDIR)/copy_rate $(BUILDDIR)/verify_time
-products := $(benchmarks) $(BUILDDIR)/muster $(library_links) $(tools) $(BUILDDIR)/perf_series
+products := $(benchmarks) $(BUILDDIR)/muster $(library_links) $(BUILDDIR)/$(nccl_alias) $(tools) \
+	$(BUILDDIR)/perf_series
 ptx_files := $(patsubst src/kernels/%.cu,$(BUILDDIR)/ptx/%.ptx,$(filter src/kernels/%.cu,$(sources)))
 
 all: $(products)
@@ -107,7 +109,16 @@ $(library_files): $(BUILDDIR)/%.so.$(version): $(library_objects) mk/%.map $(BUI
 # It holds the whole engine, so that one file can be preloaded, and its calls of its own functions
 # must not reach an NCCL in the same process.
 $(BUILDDIR)/libmuster-nccl.so.$(version): $(nccl_objects)
-$(BUILDDIR)/libmuster-nccl.so.$(version): private library_flags += -Wl,-Bsymbolic
+$(BUILDDIR)/libmuster-nccl.so.$(version): private library_flags += \
+	-Wl,-Bsymbolic,--auxiliary,'$$ORIGIN/$(nccl_alias)'
+
+# The loader takes the first library with a soname for all who ask for that name. This empty one has
+# NCCL's soname, and a search of it goes on in libmuster-nccl.so, which loads it. It has a folder of
+# its own, because ldconfig would make any such library in lib/ the system's NCCL.
+$(BUILDDIR)/$(nccl_alias): $(BUILDDIR)/libmuster-nccl.so
+	$(call announce,LINK,$@)
+	$(quiet)$(CC) -shared -nostdlib -z nodelete $(LDFLAGS) \
+		-Wl,-soname,$(@F),-rpath,'$$ORIGIN/..',--no-as-needed $< -o $@
 
 $(library_links): %: %.$(version)
 	$(quiet)ln -sf $(notdir $<) $@.$(major)
@@ -153,7 +164,7 @@ include mk/dist.mk
 # BUILDDIR may hold other things, so only what make and scripts/test put there is removed.
 clean:
 	rm -rf $(addprefix $(BUILDDIR)/,obj flags ptx mocks variants rxe-vm muster_tests \
-		verdict_campaign libmuster.so* libmuster-nccl.so* manuals portable unpacked \
+		verdict_campaign libmuster.so* libmuster-nccl.so* muster-nccl manuals portable unpacked \
 		muster-*.tar.xz) $(products)
 
 -include $(sources:%=$(BUILDDIR)/obj/%.d) $(ptx_files:.ptx=.d)

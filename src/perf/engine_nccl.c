@@ -1,4 +1,6 @@
 /* The engine table for NCCL, which is loaded at run time. */
+#include "perf/engine_nccl.h"
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,16 +87,46 @@ static muster_status accept_options(const struct options *options, bool reduces,
     return MUSTER_OK;
 }
 
-/* The library stays loaded, because its threads outlive its communicators. */
-static muster_status load(struct engine_library *library, muster_error *error)
+static const char *library_path(void)
 {
     const char *named = parse_environment("MUSTER_NCCL_LIB");
-    const char *path = named ? named : "libnccl.so.2";
+    return named ? named : "libnccl.so.2";
+}
+
+/* NULL unless libmuster-nccl is loaded, from whichever file. */
+static void *find_muster(void)
+{
+    return dlopen("libmuster-nccl.so.0", RTLD_LAZY | RTLD_NOLOAD);
+}
+
+static muster_status refuse_muster(muster_error *error)
+{
+    return FAIL(error, MUSTER_UNSUPPORTED,
+                "NCCL cannot be tested, because libmuster-nccl is loaded in its place; take that "
+                "out of LD_PRELOAD, LD_LIBRARY_PATH and MUSTER_NCCL_LIB");
+}
+
+muster_status engine_nccl_require_real(muster_error *error)
+{
+    (void)dlopen(library_path(), RTLD_LAZY | RTLD_LOCAL);
+    return find_muster() ? refuse_muster(error) : MUSTER_OK;
+}
+
+/*
+ * The library stays loaded, because its threads outlive its communicators. libmuster-nccl is run
+ * only if MUSTER_NCCL_LIB names it. Beside a real NCCL it would take some of NCCL's own calls.
+ */
+static muster_status load(struct engine_library *library, muster_error *error)
+{
+    const char *path = library_path();
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "cannot load NCCL: %s; set MUSTER_NCCL_LIB to the path of libnccl.so.2",
                     dlerror());
+    const void *muster = find_muster();
+    if (muster && (muster != handle || !parse_environment("MUSTER_NCCL_LIB")))
+        return refuse_muster(error);
     struct nccl_functions *nccl = calloc(1, sizeof *nccl);
     library->state = nccl;
     if (!nccl)
@@ -108,8 +140,8 @@ static muster_status load(struct engine_library *library, muster_error *error)
     }
     int code = 0;
     TRY(explain(nccl, nccl->get_version(&code), "tell its version", error));
-    snprintf(library->version, sizeof library->version, "%d.%d.%d", code / 10000, code / 100 % 100,
-             code % 100);
+    snprintf(library->version, sizeof library->version, "%d.%d.%d%s", code / 10000,
+             code / 100 % 100, code % 100, muster ? "+libmuster-nccl" : "");
     return MUSTER_OK;
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "perf/engine_nccl.h"
 #include "perf/watchdog.h"
 #include "tools/accept/out_folder.h"
 #include "tools/accept/print.h"
@@ -25,6 +26,8 @@ static muster_status prepare(struct gate *gate, const struct call_line *line, mu
     if (demands->only_nccl && !steps_find_nccl())
         return FAIL(error, MUSTER_INVALID,
                     "--engine nccl needs NCCL; set MUSTER_NCCL_LIB to the path of libnccl.so.2");
+    if (!demands->on_cpu)
+        TRY(engine_nccl_require_real(error));
     gate->crew.join_seconds = 2 * demands->timeout_seconds;
     TRY(steps_find_programs(&gate->programs, error));
     return leads && demands->out ? out_folder_prepare(demands->out, error) : MUSTER_OK;

@@ -35,6 +35,15 @@ Test(slow_nccl_preload, the_declarations_agree_and_a_program_built_for_nccl_runs
     REQUIRE(strstr(command.out, "Muster: ncclDevCommCreate is not supported"));
 }
 
+/* mocks/libnccl.so stands for the system's NCCL. */
+Test(slow_nccl_preload, a_program_that_opens_nccl_by_name_gets_muster)
+{
+    command_run(0, "sh -c 'cc tests/scripts/nccl_by_name.c -ldl -o $TMPDIR/by_name && "
+                   "cp $BUILD/mocks/libnccl.so $TMPDIR/libnccl.so.2'");
+    command_run(0, "LD_LIBRARY_PATH=$TMPDIR LD_PRELOAD=" LIBRARY " $TMPDIR/by_name");
+    REQUIRE(strstr(command.out, "/libmuster-nccl.so"));
+}
+
 Test(gpu_nccl_preload, all_eleven_benchmarks_pass_on_it)
 {
     static const char *const lines[] = {"all_reduce_perf -R 2 -o mulsum",
@@ -54,6 +63,7 @@ Test(gpu_nccl_preload, all_eleven_benchmarks_pass_on_it)
                     "--oversubscribe -g 4 -b 1K -e 32M -f 32 -n 3",
                     lines[i]);
         REQUIRE(strstr(command.err, "is loaded in place of NCCL"));
+        REQUIRE(strstr(command.out, " library=2.28.9+libmuster-nccl"));
         report_require_clean(4, 4);
     }
 }

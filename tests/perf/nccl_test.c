@@ -238,3 +238,20 @@ Test(perf_nccl_loading, nccl_never_gets_host_memory)
                     "all_reduce_perf --engine nccl");
     command_refused(2, "runs only on GPUs", ALL_REDUCE_CPU " --engine nccl");
 }
+
+#define PRELOADED "LD_PRELOAD=\"$BUILD/libmuster-nccl.so\" "
+#define IN_ITS_PLACE "libmuster-nccl is loaded in its place"
+
+Test(perf_nccl_loading, muster_is_not_taken_for_nccl)
+{
+    command_refused(3, IN_ITS_PLACE, PRELOADED "all_reduce_perf --engine nccl");
+    command_refused(3, IN_ITS_PLACE,
+                    "env -u MUSTER_NCCL_LIB LD_LIBRARY_PATH=\"$BUILD/muster-nccl\" "
+                    "all_reduce_perf --engine nccl");
+    command_refused(3, IN_ITS_PLACE,
+                    PRELOADED "MUSTER_NCCL_LIB=\"$BUILD/mocks/libnccl.so\" "
+                              "all_reduce_perf --engine nccl");
+    command_refused(3, IN_ITS_PLACE, PRELOADED "muster accept --quick");
+    command_refused(3, IN_ITS_PLACE,
+                    "MUSTER_NCCL_LIB=\"$BUILD/libmuster-nccl.so\" muster accept --engine nccl");
+}
