@@ -42,6 +42,17 @@ typedef struct nccl_config {
     int max_ctas;
 } nccl_config;
 
+/* How every version's properties start. Zeros in what follows say that a feature is missing. */
+typedef struct nccl_properties {
+    size_t size;
+    unsigned magic;
+    unsigned version;
+    int rank;
+    int ranks;
+    int device;
+    int nvml_device;
+} nccl_properties;
+
 typedef struct nccl_team {
     int ranks, rank, stride;
 } nccl_team;

@@ -133,6 +133,10 @@ muster_status connect_again(muster_comm *comm, muster_error *error);
 /* Everything between begin and end for a communicator from a split. */
 muster_status connect_child(muster_comm *child, muster_error *error);
 
+/* Collective. Replaces an id that names NCCL_COMM_ID's host and port with an ordinary id. */
+muster_status comm_id_resolve(muster_comm *comm, const struct bootstrap_config *config,
+                              muster_error *error);
+
 /*
  * Sends a pattern over every link of the island, in both protocols and on every channel, and marks
  * the seats from which it did not come whole and in time. After any, the links must be reopened.

@@ -8,6 +8,7 @@ static muster_status meet(muster_comm *comm, muster_error *error)
 {
     const struct bootstrap_config config = {comm->rank, comm->ranks, comm->timeout_ns,
                                             fate_alarm, &comm->fate, &comm->local};
+    TRY(comm_id_resolve(comm, &config, error));
     TRY(bootstrap_join(&comm->bootstrap, &comm->id, &config, error));
     fate_bind(&comm->fate, comm->bootstrap, NULL);
 

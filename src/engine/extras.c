@@ -12,6 +12,11 @@ bool extras_has_verbs(void)
     return &driver_verbs != NULL;
 }
 
+muster_status extras_name_id(const struct local_settings *local, muster_id *id, muster_error *error)
+{
+    return bootstrap_name_id(local, id, error);
+}
+
 muster_status extras_begin_on(const struct platform *platform, muster_comm **comm,
                               const muster_id *id, const muster_config *config, muster_error *error)
 {

@@ -10,6 +10,10 @@ struct platform;
 /* Whether this build can use RDMA. */
 bool extras_has_verbs(void);
 
+/* An id for ranks that meet at NCCL_COMM_ID. It is the same in every process that makes it. */
+muster_status extras_name_id(const struct local_settings *local, muster_id *id,
+                             muster_error *error);
+
 /* muster_comm_begin, where NULL stands for the platform of the configuration's device. */
 muster_status extras_begin_on(const struct platform *platform, muster_comm **comm,
                               const muster_id *id, const muster_config *config,

@@ -38,6 +38,9 @@ nccl_result ncclCommCount(nccl_comm *comm, int *ranks);
 nccl_result ncclCommCuDevice(nccl_comm *comm, int *device);
 nccl_result ncclCommUserRank(nccl_comm *comm, int *rank);
 
+/* This one came with NCCL 2.29. Programs ask it whether there is a device-side API. */
+nccl_result ncclCommQueryProperties(nccl_comm *comm, nccl_properties *properties);
+
 nccl_result ncclMemAlloc(void **memory, size_t bytes);
 nccl_result ncclMemFree(void *memory);
 nccl_result ncclCommRegister(nccl_comm *comm, void *memory, size_t bytes, void **registration);

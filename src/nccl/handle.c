@@ -42,7 +42,9 @@ nccl_result handle_check(nccl_comm *comm, const char *call)
 {
     if (!comm || comm->magic != HANDLE_MAGIC)
         return REFUSE(NCCL_INVALID_ARGUMENT, "%s: the communicator %s", call,
-                      comm ? "was not made by Muster; is another NCCL linked in?" : "is NULL");
+                      comm ? "was not made by Muster. The program also uses another NCCL, which it "
+                             "has linked in or opened by its path; give it libmuster-nccl.so there"
+                           : "is NULL");
     pthread_mutex_lock(&comm->lock);
     const bool closed = comm->stage == STAGE_CLOSED;
     pthread_mutex_unlock(&comm->lock);
@@ -340,3 +342,20 @@ nccl_result ncclCommCuDevice(nccl_comm *comm, int *device)
     return NCCL_SUCCESS;
 }
 ALSO_FOR_PROFILERS(ncclCommCuDevice);
+
+nccl_result ncclCommQueryProperties(nccl_comm *comm, nccl_properties *properties)
+{
+    int rank = 0, ranks = 0;
+    TRY_NCCL(handle_place(comm, &rank, &ranks, __func__));
+    if (!properties || properties->magic != NCCL_CONFIG_MAGIC ||
+        properties->size < sizeof *properties)
+        return REFUSE(NCCL_INVALID_ARGUMENT,
+                      "%s: the properties lack NCCL_COMM_PROPERTIES_INITIALIZER", __func__);
+    memset(properties + 1, 0, properties->size - sizeof *properties);
+    properties->rank = rank;
+    properties->ranks = ranks;
+    properties->device = comm->device;
+    properties->nvml_device = -1;
+    return NCCL_SUCCESS;
+}
+ALSO_FOR_PROFILERS(ncclCommQueryProperties);

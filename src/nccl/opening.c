@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/parse.h"
 #include "common/plan.h"
 #include "engine/extras.h"
 #include "nccl/api.h"
@@ -92,12 +93,21 @@ static nccl_result open_comm(struct opening *opening, const nccl_config *config,
 
 /* ---- From an id */
 
-nccl_result ncclGetUniqueId(nccl_id *id)
+static muster_status make_id(nccl_id *id, bool heeds_comm_id, muster_error *error)
 {
     _Static_assert(sizeof(nccl_id) == sizeof(muster_id), "one travels as the other");
+    struct local_settings local;
+    TRY(process_ready(error));
+    if (!id || !heeds_comm_id || !parse_environment("NCCL_COMM_ID"))
+        return muster_id_create((muster_id *)id, error);
+    TRY(process_local_settings(&local, error));
+    return extras_name_id(&local, (muster_id *)id, error);
+}
+
+nccl_result ncclGetUniqueId(nccl_id *id)
+{
     muster_error error;
-    TRY_NCCL(process_explain(process_ready(&error), __func__, &error));
-    return process_explain(muster_id_create((muster_id *)id, &error), __func__, &error);
+    return process_explain(make_id(id, true, &error), __func__, &error);
 }
 ALSO_FOR_PROFILERS(ncclGetUniqueId);
 
@@ -165,7 +175,8 @@ nccl_result ncclCommInitAll(nccl_comm **comms, int count, const int *devices)
         if (devices && devices[rank] < 0)
             return REFUSE(NCCL_INVALID_ARGUMENT, "%s: there is no GPU %d", __func__, devices[rank]);
     nccl_id id;
-    TRY_NCCL(ncclGetUniqueId(&id));
+    muster_error error;
+    TRY_NCCL(process_explain(make_id(&id, false, &error), __func__, &error));
     nccl_result result = ncclGroupStart();
     int rank = 0;
     for (; rank < count && result == NCCL_SUCCESS; rank++)

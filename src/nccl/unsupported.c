@@ -37,7 +37,6 @@ DEVICE_CALL(ncclGinInboxA2ACreateRequirement);
 DEVICE_CALL(ncclGinOutboxCreateRequirement);
 DEVICE_CALL(ncclLLA2ACreateRequirement);
 DEVICE_CALL(ncclLsaBarrierCreateRequirement);
-DEVICE_CALL(ncclCommQueryProperties);
 DEVICE_CALL(ncclGetLsaDevicePointer);
 DEVICE_CALL(ncclGetLsaMultimemDevicePointer);
 DEVICE_CALL(ncclGetMultimemDevicePointer);

@@ -47,22 +47,10 @@ static muster_status set_ports(struct bootstrap_venue *place, const struct local
 static muster_status read_comm_id(struct venue *venue, const struct local_settings *settings,
                                   muster_error *error)
 {
-    static const char name[] = "NCCL_COMM_ID";
-    const char *text = text_of(name);
-    const char *colon = strrchr(text, ':');
-    int64_t port = 0;
-    if (!colon || !set_host(venue, text, colon - text) ||
-        (*text != '[' && strchr(venue->host, ':')))
-        return parse_refuse(name, text, "HOST:PORT or [IPV6]:PORT", error);
-    TRY(parse_integer("the port in NCCL_COMM_ID", colon + 1, 1, UINT16_MAX, &port, error));
-    const int *range = settings->ports;
-    if (range[0] && (port < range[0] || port > range[1]))
-        return FAIL(error, MUSTER_INVALID,
-                    "NCCL_COMM_ID's port %d is outside MUSTER_PORT_RANGE=%d-%d", (int)port,
-                    range[0], range[1]);
-    venue->place.ports[venue->place.port_count++] = (uint16_t)port;
-    venue->place.origin = name;
-    snprintf(venue->job, sizeof venue->job, "port %d", (int)port);
+    uint16_t *port = &venue->place.ports[venue->place.port_count++];
+    TRY(bootstrap_read_comm_id(settings, venue->host, port, error));
+    venue->place.origin = "NCCL_COMM_ID";
+    snprintf(venue->job, sizeof venue->job, "port %u", *port);
     return MUSTER_OK;
 }
 

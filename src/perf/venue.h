@@ -9,7 +9,7 @@ enum { VENUE_TEXT_SIZE = 256 };
 /* `place` points into the rest, so this cannot be copied. */
 struct venue {
     struct bootstrap_venue place;
-    char host[VENUE_TEXT_SIZE];
+    char host[BOOTSTRAP_HOST_SIZE];
     char job[VENUE_TEXT_SIZE];
 };
 

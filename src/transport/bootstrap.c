@@ -229,10 +229,26 @@ static muster_status enter(struct bootstrap **bootstrap, struct seeker *seeker,
     return FAIL(error, status, "%s", cause.text);
 }
 
-/* By the venue if there is one, or else by the id. */
+/*
+ * Nothing tells apart the ranks of two jobs that have one venue, so those at the first job's hub
+ * may be the second's. The second rank 0 therefore joins that hub, which fails its job.
+ */
+static muster_status reserve_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
+                                   const struct bootstrap_config *config, muster_error *error)
+{
+    const muster_status status = seek_reserve_venue(seeker, venue, error);
+    const struct bootstrap_config second = {.ranks = config->ranks, .timeout_ns = GRACE_NS};
+    struct bootstrap *joined = NULL;
+    if (seeker->dial.winner && enter(&joined, seeker, NULL, &second, NULL) == MUSTER_OK)
+        bootstrap_leave(joined);
+    return status;
+}
+
+/* By the venue if there is one, with the id's token if there is an id too; or else by the id. */
 static muster_status join(struct bootstrap **bootstrap, const struct wire_id *id,
                           const struct bootstrap_venue *venue,
-                          const struct bootstrap_config *config, muster_error *error)
+                          const struct bootstrap_config *config,
+                          const _Atomic muster_status *caller_status, muster_error *error)
 {
     TRY(check_config(config, error));
     TRY(host_prepare(error));
@@ -240,6 +256,8 @@ static muster_status join(struct bootstrap **bootstrap, const struct wire_id *id
     if (!seeker)
         return FAIL_MEMORY(error, "no memory for the bootstrap");
     seeker->rank = config->rank;
+    seeker->caller_status = caller_status;
+    seeker->dial.token = id ? id->token : seek_derive_token(venue);
     seeker->deadline =
         venue ? wire_later(clock_now(), config->timeout_ns) : exchange_deadline(config);
     if (venue && venue->join_ns && config->rank != 0)
@@ -249,6 +267,8 @@ static muster_status join(struct bootstrap **bootstrap, const struct wire_id *id
         seeker->settings = *config->settings;
     else
         status = local_settings_read(&seeker->settings, error);
+    if (status == MUSTER_OK && !id && config->rank == 0)
+        status = reserve_venue(seeker, venue, config, error);
     if (status == MUSTER_OK)
         status = venue ? seek_venue(seeker, venue, error) : seek_id(seeker, id, error);
     if (status == MUSTER_OK)
@@ -268,14 +288,28 @@ muster_status bootstrap_join(struct bootstrap **bootstrap, const muster_id *id,
     struct wire_id content;
     *bootstrap = NULL;
     TRY(bootstrap_id_read(&content, id, error));
-    return join(bootstrap, &content, NULL, config, error);
+    return join(bootstrap, &content, NULL, config, NULL, error);
+}
+
+muster_status bootstrap_join_named(struct bootstrap **bootstrap, const muster_id *id,
+                                   const struct bootstrap_config *config,
+                                   const _Atomic muster_status *caller_status, muster_error *error)
+{
+    struct wire_id content;
+    *bootstrap = NULL;
+    TRY(bootstrap_id_read(&content, id, error));
+    const struct bootstrap_venue venue = {.host = bootstrap_id_host(&content),
+                                          .ports = {content.place.port},
+                                          .port_count = 1,
+                                          .origin = "NCCL_COMM_ID"};
+    return join(bootstrap, &content, &venue, config, caller_status, error);
 }
 
 muster_status bootstrap_meet(struct bootstrap **bootstrap, const struct bootstrap_venue *venue,
                              const struct bootstrap_config *config, muster_error *error)
 {
     *bootstrap = NULL;
-    return join(bootstrap, NULL, venue, config, error);
+    return join(bootstrap, NULL, venue, config, NULL, error);
 }
 
 /* One turn of a wait for the hub, with the lock held. `in_time` is what the last turn returned. */

@@ -17,6 +17,7 @@
 enum {
     BOOTSTRAP_MAX_RANKS = 1024,
     BOOTSTRAP_MAX_PORTS = 8,
+    BOOTSTRAP_HOST_SIZE = 256,
     BOOTSTRAP_MAX_BYTES = 16384 /* from each rank, in one exchange */
 };
 
@@ -54,6 +55,24 @@ muster_status bootstrap_listen_locally(muster_id *id, muster_error *error);
 muster_status bootstrap_listen_with(const struct local_settings *settings, bool locally,
                                     muster_id *id, muster_error *error);
 
+/* Reads NCCL_COMM_ID, which must be set. */
+muster_status bootstrap_read_comm_id(const struct local_settings *settings,
+                                     char host[BOOTSTRAP_HOST_SIZE], uint16_t *port,
+                                     muster_error *error);
+
+/* An id that names NCCL_COMM_ID's host and port, and is the same in every process that makes it. */
+muster_status bootstrap_name_id(const struct local_settings *settings, muster_id *id,
+                                muster_error *error);
+bool bootstrap_id_is_named(const muster_id *id);
+
+/*
+ * Joins by such an id. Rank 0 starts the hub. The others wait for it up to their timeout, or until
+ * `caller_status` is no longer MUSTER_OK.
+ */
+muster_status bootstrap_join_named(struct bootstrap **bootstrap, const muster_id *id,
+                                   const struct bootstrap_config *config,
+                                   const _Atomic muster_status *caller_status, muster_error *error);
+
 /* Connects to the hub. It does not wait for other ranks: the first exchange does. */
 muster_status bootstrap_join(struct bootstrap **bootstrap, const muster_id *id,
                              const struct bootstrap_config *config, muster_error *error);
@@ -82,7 +101,10 @@ struct bootstrap_venue {
     void *context;
 };
 
-/* As bootstrap_join. Rank 0 starts the hub, and the others wait for it up to their timeout. */
+/*
+ * As bootstrap_join. Rank 0 starts the hub, and the others wait for it up to their timeout. While
+ * its process lives, any other rank 0 of the same venue is refused.
+ */
 muster_status bootstrap_meet(struct bootstrap **bootstrap, const struct bootstrap_venue *venue,
                              const struct bootstrap_config *config, muster_error *error);
 

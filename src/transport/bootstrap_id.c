@@ -1,10 +1,13 @@
 /* Making an id, and reading one. */
 #include "transport/bootstrap_id.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/parse.h"
+#include "transport/bootstrap_seek.h"
 #include "transport/hub.h"
 
 /* How long an id stays good while no rank is connected: the default for any one wait. */
@@ -110,6 +113,64 @@ muster_status bootstrap_listen_locally(muster_id *id, muster_error *error)
     return listen_anew(true, id, error);
 }
 
+muster_status bootstrap_read_comm_id(const struct local_settings *settings,
+                                     char host[BOOTSTRAP_HOST_SIZE], uint16_t *port,
+                                     muster_error *error)
+{
+    static const char name[] = "NCCL_COMM_ID";
+    const char *text = parse_environment(name);
+    const char *colon = strrchr(text, ':');
+    const bool bracketed = colon && *text == '[' && colon[-1] == ']';
+    const int length = colon ? (int)(colon - text) - 2 * bracketed : 0;
+    snprintf(host, BOOTSTRAP_HOST_SIZE, "%.*s", length, text + bracketed);
+    if (length == 0 || length >= BOOTSTRAP_HOST_SIZE || strpbrk(host, "[]/, \t\r\n") ||
+        (!bracketed && strchr(host, ':')))
+        return parse_refuse(name, text, "HOST:PORT or [IPV6]:PORT", error);
+    int64_t number = 0;
+    TRY(parse_integer("the port in NCCL_COMM_ID", colon + 1, 1, UINT16_MAX, &number, error));
+    *port = (uint16_t)number;
+    const int *range = settings->ports;
+    if (range[0] && (*port < range[0] || *port > range[1]))
+        return FAIL(error, MUSTER_INVALID,
+                    "NCCL_COMM_ID's port %u is outside MUSTER_PORT_RANGE=%d-%d", *port, range[0],
+                    range[1]);
+    return MUSTER_OK;
+}
+
+muster_status bootstrap_name_id(const struct local_settings *settings, muster_id *id,
+                                muster_error *error)
+{
+    const struct bootstrap_venue venue = {.job = "libmuster-nccl",
+                                          .secret = parse_environment("MUSTER_JOB_TOKEN")};
+    struct wire_id content = {.dialect = {WIRE_MAGIC, WIRE_VERSION},
+                              .token = seek_derive_token(&venue),
+                              .place.addresses = {WIRE_HOST_NAME}};
+    const size_t room = sizeof content.place.addresses - 2;
+    char host[BOOTSTRAP_HOST_SIZE];
+    TRY(bootstrap_read_comm_id(settings, host, &content.place.port, error));
+    if (strlen(host) > room)
+        return FAIL(error, MUSTER_INVALID,
+                    "the host's name in NCCL_COMM_ID has more than %zu bytes; give its address",
+                    room);
+    memcpy(content.place.addresses + 1, host, strlen(host));
+    memcpy(id, &content, sizeof content);
+    return MUSTER_OK;
+}
+
+const char *bootstrap_id_host(const struct wire_id *id)
+{
+    const uint8_t *bytes = id->place.addresses;
+    const bool named = bytes[0] == WIRE_HOST_NAME && bytes[sizeof id->place.addresses - 1] == '\0';
+    return named ? (const char *)bytes + 1 : NULL;
+}
+
+bool bootstrap_id_is_named(const muster_id *id)
+{
+    struct wire_id content;
+    memcpy(&content, id, sizeof content);
+    return bootstrap_id_host(&content) != NULL;
+}
+
 muster_status bootstrap_id_read(struct wire_id *content, const muster_id *id, muster_error *error)
 {
     struct ip_address addresses[IP_MAX_INTERFACES];
@@ -120,7 +181,8 @@ muster_status bootstrap_id_read(struct wire_id *content, const muster_id *id, mu
                     "rank 0 speaks version %u of Muster's bootstrap and this rank version %d; "
                     "run the same build everywhere",
                     dialect->version, WIRE_VERSION);
-    if (dialect->magic != WIRE_MAGIC || bootstrap_id_addresses(&content->place, addresses) == 0)
+    if (dialect->magic != WIRE_MAGIC ||
+        (!bootstrap_id_host(content) && bootstrap_id_addresses(&content->place, addresses) == 0))
         return FAIL(error, MUSTER_INVALID, "the id was not made by muster_id_create");
     return MUSTER_OK;
 }

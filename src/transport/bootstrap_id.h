@@ -9,6 +9,9 @@
 /* Fails for bytes that this version's bootstrap_listen did not write. */
 muster_status bootstrap_id_read(struct wire_id *content, const muster_id *id, muster_error *error);
 
+/* The host in an id from bootstrap_name_id; NULL for any other id. */
+const char *bootstrap_id_host(const struct wire_id *id);
+
 /* Returns how many there are. They end where the bytes stop making sense. */
 int bootstrap_id_addresses(const struct wire_place *place,
                            struct ip_address addresses[IP_MAX_INTERFACES]);

@@ -2,8 +2,12 @@
 #include "transport/bootstrap_seek.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <netdb.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include "common/error.h"
 #include "common/siphash.h"
@@ -24,7 +28,6 @@ static muster_status fail_to_dial(const struct seeker *seeker, muster_error *err
 muster_status seek_id(struct seeker *seeker, const struct wire_id *id, muster_error *error)
 {
     struct dial *dial = &seeker->dial;
-    dial->token = id->token;
     dial_add_place(dial, &id->place, &(struct dial_origin){.settings = &seeker->settings});
     const uint64_t soon = clock_now() + size_min(REACH_NS, wire_outage_ns(&seeker->settings));
     if (dial_run(dial, size_min(soon, seeker->deadline)) ||
@@ -45,7 +48,7 @@ muster_status seek_id(struct seeker *seeker, const struct wire_id *id, muster_er
 }
 
 /* The job's name counts too, so that jobs that are given the same secret stay apart. */
-static struct wire_token derive_token(const struct bootstrap_venue *venue)
+struct wire_token seek_derive_token(const struct bootstrap_venue *venue)
 {
     struct wire_token token = {{0}};
     const char *const texts[] = {venue->secret ? venue->secret : "", venue->job};
@@ -83,7 +86,7 @@ static muster_status open_venue(struct seeker *seeker, const struct bootstrap_ve
     int literals = 0;
     (void)resolve(venue->host, AI_NUMERICHOST, &literal, 1, &literals);
     const struct ip_address *only = literals > 0 && ip_is_loopback(&literal) ? &literal : NULL;
-    struct wire_id id = {.token = derive_token(venue),
+    struct wire_id id = {.token = seeker->dial.token,
                          .place = bootstrap_id_place(&seeker->settings, only)};
     for (int i = 0; i < venue->port_count; i++) {
         id.place.port = venue->ports[i];
@@ -127,7 +130,6 @@ muster_status seek_venue(struct seeker *seeker, const struct bootstrap_venue *ve
     if (seeker->rank == 0)
         return open_venue(seeker, venue, error);
     struct dial *dial = &seeker->dial;
-    dial->token = derive_token(venue);
     dial->persistent = true;
     const uint64_t start = clock_now();
     muster_error text;
@@ -138,6 +140,8 @@ muster_status seek_venue(struct seeker *seeker, const struct bootstrap_venue *ve
             return MUSTER_OK;
         if (dial_shortage(dial))
             return fail_to_dial(seeker, error);
+        if (seeker->caller_status && *seeker->caller_status != MUSTER_OK)
+            return FAIL(error, MUSTER_ABORTED, "rank %d stopped waiting for rank 0", seeker->rank);
         explain_wait(seeker, venue, code, &text);
         if (!told && clock_now() - start >= WIRE_NOTICE_NS) {
             muster_error notice;
@@ -148,4 +152,39 @@ muster_status seek_venue(struct seeker *seeker, const struct bootstrap_venue *ve
     } while (clock_now() < seeker->deadline);
     return FAIL(error, MUSTER_TIMEOUT, "rank %d waited %.0f s for rank 0 at %s", seeker->rank,
                 (double)(clock_now() - start) / NS_PER_S, text.text);
+}
+
+/* An abstract socket has one holder among the processes that share ports, and leaves no file. */
+static bool reserve(const struct wire_token *token, uint16_t port)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int held = -1;
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "muster-rank-0-%016" PRIx64,
+             siphash(token->bytes, &port, sizeof port));
+    pthread_mutex_lock(&lock);
+    if (held >= 0)
+        close(held);
+    held = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const bool reserved = held >= 0 && bind(held, (struct sockaddr *)&name, sizeof name) == 0;
+    pthread_mutex_unlock(&lock);
+    return reserved;
+}
+
+muster_status seek_reserve_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
+                                 muster_error *error)
+{
+    struct dial *dial = &seeker->dial;
+    if (reserve(&dial->token, venue->ports[0]))
+        return MUSTER_OK;
+    if (errno != EADDRINUSE)
+        return FAIL_ERRNO(error, "rank 0 cannot reserve port %u (%s)", venue->ports[0],
+                          venue->origin);
+    dial->persistent = true;
+    (void)look_up(dial, venue);
+    (void)dial_run(dial, clock_now() + 2 * LOOK_UP_NS);
+    return FAIL(error, MUSTER_INVALID,
+                "another rank 0 on this host already uses port %u (%s) and the same token, so the "
+                "ranks of the two jobs could mix; give each job its own port or MUSTER_JOB_TOKEN",
+                venue->ports[0], venue->origin);
 }

@@ -15,8 +15,11 @@ muster_status roll_seat(struct hub_roll *roll, const struct wire_hello *hello, b
              elsewhere ? " on " : "", elsewhere ? hello->host : "");
     struct hub_seat *seat = &roll->seats[hello->rank];
     if (*seat->name)
-        return FAIL(error, MUSTER_INVALID, "rank %u joined twice, as %s and as %s", hello->rank,
-                    seat->name, taken.name);
+        return FAIL(
+            error, MUSTER_INVALID,
+            "rank %u joined twice, as %s and as %s; if these are of two jobs, give each job "
+            "its own port or MUSTER_JOB_TOKEN",
+            hello->rank, seat->name, taken.name);
     *seat = taken;
     roll->seats_taken++;
 

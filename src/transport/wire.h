@@ -16,7 +16,7 @@
 #include "common/host.h"
 #include "muster.h"
 
-enum { WIRE_MAGIC = 0x5254534d, WIRE_VERSION = 2, WIRE_NAME_SIZE = 72 };
+enum { WIRE_MAGIC = 0x5254534d, WIRE_VERSION = 2, WIRE_NAME_SIZE = 72, WIRE_HOST_NAME = 1 };
 
 #define WIRE_NEVER UINT64_MAX
 
@@ -44,7 +44,9 @@ struct wire_place {
     int32_t pid;
     uint32_t stack; /* from host_stack */
     uint16_t port;
-    uint8_t addresses[94]; /* best first: each is its IP version, then its 4 or 16 bytes */
+
+    /* Best first: each is its IP version, then its 4 or 16 bytes. Or WIRE_HOST_NAME, and a text. */
+    uint8_t addresses[94];
 };
 
 /* The content of a muster_id. */

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "nccl/process.h"
 #include "tests/nccl/job.h"
+#include "tests/support/ports.h"
 
 TestSuite(nccl_opening, .timeout = 120, .init = job_in_host_memory, .fini = job_clean_up);
 
@@ -66,6 +67,61 @@ Test(nccl_opening, without_blocking_it_needs_no_group_and_can_be_aborted)
         OK(ncclCommDestroy(children[rank]));
     }
     require_working(comms, JOB_RANKS);
+}
+
+static void name_a_free_port(void)
+{
+    char place[32];
+    snprintf(place, sizeof place, "localhost:%d", ports_reserve(1));
+    setenv("NCCL_COMM_ID", place, 1);
+}
+
+Test(nccl_opening, with_nccl_comm_id_each_rank_makes_its_own_id_for_each_communicator)
+{
+    nccl_comm *second[JOB_RANKS];
+    nccl_id ids[JOB_RANKS];
+    name_a_free_port();
+    EACH_RANK (rank)
+        OK(ncclGetUniqueId(&ids[rank]));
+    TOGETHER(ncclCommInitRank(&comms[2 - rank], JOB_RANKS, ids[rank], 2 - rank));
+    TOGETHER(ncclCommInitRank(&second[rank], JOB_RANKS, ids[rank], rank));
+    require_working(comms, JOB_RANKS);
+    require_working(second, JOB_RANKS);
+    TOGETHER(ncclCommDestroy(second[rank]));
+    setenv("NCCL_COMM_ID", "nowhere", 1);
+    REFUSED(NCCL_INVALID_ARGUMENT, "NCCL_COMM_ID must be HOST:PORT", ncclGetUniqueId(ids));
+}
+
+Test(nccl_opening, with_nccl_comm_id_an_abort_ends_the_wait_for_any_rank)
+{
+    nccl_id id;
+    nccl_config config = job_config();
+    config.blocking = 0;
+    setenv("MUSTER_TIMEOUT", "600", 1);
+    name_a_free_port();
+    OK(ncclGetUniqueId(&id));
+    for (int rank = 1; rank >= 0; rank--) {
+        nccl_comm *alone = NULL;
+        cr_assert_eq(ncclCommInitRankConfig(&alone, 2, id, rank, &config), NCCL_IN_PROGRESS);
+        clock_sleep(50 * NS_PER_MS);
+        OK(ncclCommAbort(alone));
+    }
+}
+
+Test(nccl_opening, the_properties_say_that_there_is_no_device_api)
+{
+    struct {
+        nccl_properties known;
+        bool features[32], beyond;
+    } all;
+    memset(&all, 1, sizeof all);
+    job_open();
+    REFUSED(NCCL_INVALID_ARGUMENT, "INITIALIZER", ncclCommQueryProperties(comms[2], &all.known));
+    all.known.size = sizeof all.known + sizeof all.features;
+    all.known.magic = NCCL_CONFIG_MAGIC;
+    OK(ncclCommQueryProperties(comms[2], &all.known));
+    cr_assert(all.known.rank == 2 && all.known.ranks == JOB_RANKS);
+    cr_assert(!memchr(all.features, 1, sizeof all.features) && all.beyond);
 }
 
 Test(nccl_opening, a_rank_that_never_comes_is_named)

@@ -48,6 +48,38 @@ Test(perf_launchers, the_store_of_torchrun_is_never_called)
     REQUIRE(store.fd >= 0 && poll(&store, 1, 0) == 0);
 }
 
+#define TWO_JOBS "NCCL_SOCKET_IFNAME=lo WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=%d sh -c '"
+#define SECOND "another rank 0 on this host already uses port"
+
+Test(perf_launchers, a_second_rank_0_is_refused_and_ends_a_job_that_could_get_its_ranks)
+{
+    command_run(0, TWO_JOBS "for job in a b; do (RANK=0 " SMALL "; echo exit $? >&2) & done; wait'",
+                ports_reserve(9));
+    REQUIRE(occurrences(command.err, "exit 2\n") == 2 && occurrences(command.err, SECOND) == 1);
+    REQUIRE(strstr(command.err, "rank 0 joined twice"));
+}
+
+Test(perf_launchers, a_second_rank_0_is_refused_while_the_first_job_runs)
+{
+    command_run(0,
+                TWO_JOBS "for r in 0 1; do RANK=$r " ALL_REDUCE_CPU " " ENDLESS " >$TMPDIR/$r & "
+                         "first=\"$first $!\"; done; until grep -qs busbw $TMPDIR/0; do sleep 0.1; "
+                         "done; RANK=0 " SMALL
+                         "; echo exit $? >&2; kill $first && echo alive; wait'",
+                ports_reserve(9));
+    REQUIRE(strstr(command.err, "exit 2\n") && strstr(command.err, SECOND));
+    REQUIRE(strstr(command.out, "alive\n"));
+}
+
+Test(perf_launchers, jobs_with_their_own_tokens_share_a_port)
+{
+    command_run(0,
+                TWO_JOBS "for r in 0 1; do for job in a b; do (MUSTER_JOB_TOKEN=$job RANK=$r " SMALL
+                         "; echo exit $? >&2) & done; done; wait'",
+                ports_reserve(9));
+    REQUIRE(occurrences(command.err, "exit 0\n") == 4);
+}
+
 #define STEP                                                                                   \
     "SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NODELIST=127.0.0.[1-2] " \
     "MUSTER_PORT_RANGE=%d-%d "
