@@ -106,6 +106,8 @@ static muster_status load(const char *path, bool named, struct conf_notes *notes
                           muster_error *error)
 {
     FILE *file = fopen(path, "re");
+    if (!file && error_is_shortage(errno))
+        return FAIL_ERRNO(error, "cannot read %s", path);
     if (!file)
         return named ? FAIL(error, MUSTER_INVALID, "cannot read NCCL_CONF_FILE, %s: %s", path,
                             strerror(errno))
@@ -124,7 +126,9 @@ static muster_status load(const char *path, bool named, struct conf_notes *notes
             status = FAIL(error, MUSTER_INVALID, "%s, line %d: %s", path, line.number, why.text);
     }
     if (!feof(file))
-        status = FAIL(error, MUSTER_INVALID, "cannot read %s: %s", path, strerror(errno));
+        status = error_is_shortage(errno)
+                     ? FAIL_ERRNO(error, "cannot read %s", path)
+                     : FAIL(error, MUSTER_INVALID, "cannot read %s: %s", path, strerror(errno));
     free(text);
     fclose(file);
     muster_error *taken = &notes->taken;
@@ -143,8 +147,10 @@ static muster_status load_users_file(const char *root, struct conf_notes *notes,
         return load(named, true, notes, error);
     struct passwd entry, *user = NULL;
     char texts[4096], path[PATH_MAX];
-    if (getpwuid_r(getuid(), &entry, texts, sizeof texts, &user) != 0 || !user)
-        return MUSTER_OK;
+    errno = getpwuid_r(getuid(), &entry, texts, sizeof texts, &user);
+    if (!user)
+        return error_is_shortage(errno) ? FAIL_ERRNO(error, "cannot look up the home folder")
+                                        : MUSTER_OK;
     snprintf(path, sizeof path, "%s%s/.nccl.conf", root, user->pw_dir);
     return load(path, false, notes, error);
 }

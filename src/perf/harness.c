@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -56,6 +57,13 @@ static muster_status prepare_process(muster_error *error)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 
+    /* The limit binds only this thread, which must be able to report any failure. */
+    enum { LEAST_STACK_KIB = 128 };
+    struct rlimit stack;
+    if (getrlimit(RLIMIT_STACK, &stack) == 0 && stack.rlim_cur < LEAST_STACK_KIB * KIB)
+        return FAIL(error, MUSTER_SYSTEM, "`ulimit -s` is %d, and must be at least %d",
+                    (int)(stack.rlim_cur / KIB), LEAST_STACK_KIB);
+
     /* A socket would otherwise take the number of a closed stream, and get its text. */
     if (fcntl(STDOUT_FILENO, F_GETFD) < 0)
         return FAIL(error, MUSTER_SYSTEM, "cannot write to the standard output: it is closed");
@@ -107,13 +115,14 @@ static int run_job(struct job *job)
 
 int harness_main(const struct invocation *invocation)
 {
-    struct job job = {.benchmark = invocation->benchmark,
-                      .argc = invocation->argc,
-                      .argv = invocation->argv,
-                      .series = invocation->next,
-                      .cause_descriptor = take_cause_descriptor(),
-                      .handles = PTHREAD_MUTEX_INITIALIZER,
-                      .failover_lock = PTHREAD_MUTEX_INITIALIZER};
+    /* It is too large for a stack whose limit has not been checked yet. */
+    static struct job job = {.handles = PTHREAD_MUTEX_INITIALIZER,
+                             .failover_lock = PTHREAD_MUTEX_INITIALIZER};
+    job.benchmark = invocation->benchmark;
+    job.argc = invocation->argc;
+    job.argv = invocation->argv;
+    job.series = invocation->next;
+    job.cause_descriptor = take_cause_descriptor();
     snprintf(job.program, sizeof job.program, "%s_perf", job.benchmark->name);
     muster_error bad_file;
     const muster_status loaded = conf_files_load("", &job.from_files, &bad_file);

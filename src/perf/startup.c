@@ -89,19 +89,21 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
     struct rank *locals = calloc((size_t)job->local_ranks, sizeof *locals);
     if (!locals)
         return FAIL_MEMORY(&job->error, "out of host memory");
-    pthread_mutex_lock(&job->handles);
-    pthread_mutex_lock(&job->failover_lock);
-    job->locals = locals;
-    pthread_mutex_unlock(&job->failover_lock);
-    pthread_mutex_unlock(&job->handles);
     for (int local = 0; local < job->local_ranks; local++) {
         struct rank *rank = &locals[local];
         rank->job = job;
         rank->index = job->launch.process * job->local_ranks + local;
         rank->member = job->place.position * job->local_ranks + local;
         rank->seat = &job->seats[rank->index];
-        TRY(join_bootstrap(job, rank, id));
     }
+    /* From here on the watchdog may look at every rank. */
+    pthread_mutex_lock(&job->handles);
+    pthread_mutex_lock(&job->failover_lock);
+    job->locals = locals;
+    pthread_mutex_unlock(&job->failover_lock);
+    pthread_mutex_unlock(&job->handles);
+    for (int local = 0; local < job->local_ranks; local++)
+        TRY(join_bootstrap(job, &locals[local], id));
     return MUSTER_OK;
 }
 

@@ -16,6 +16,7 @@
 #include <ifaddrs.h>
 #include <link.h>
 #include <pthread.h>
+#include <pwd.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -47,6 +48,7 @@ static long first_failure;
 static bool lasts;
 static int log_file = -1;
 static atomic_long calls;
+static _Thread_local bool in_user_database __attribute__((tls_model("initial-exec")));
 
 /* The first object is the program. */
 static int find_program(struct dl_phdr_info *object, size_t size, void *unused)
@@ -136,7 +138,7 @@ static void log_failure(const char *function)
 
 UNCHECKED static bool fails(enum kind kind, const char *function)
 {
-    if (kind != chosen)
+    if (kind != chosen || in_user_database)
         return false;
     if (!lasts || calls < first_failure) {
         if ((depth > 0 && !is_first_from_its_callers()) || ++calls != first_failure)
@@ -209,6 +211,19 @@ UNCHECKED int fcntl(int file, int request, ...)
     FIND_REAL(fcntl);
     LAST_ARGUMENT(request);
     return request == F_DUPFD_CLOEXEC && FAILS(DESCRIPTOR) ? -1 : real(file, request, word);
+}
+
+/* It fails as a whole, because glibc crashes when the first allocation inside it fails. */
+int getpwuid_r(uid_t user, struct passwd *entry, char *texts, size_t size, struct passwd **found)
+{
+    FIND_REAL(getpwuid_r);
+    *found = NULL;
+    if (FAILS(ALLOCATION) || FAILS(DESCRIPTOR))
+        return errno;
+    in_user_database = true;
+    const int cause = real(user, entry, texts, size, found);
+    in_user_database = false;
+    return cause;
 }
 
 /* Without room for a descriptor that arrives, the kernel delivers the message alone. */

@@ -105,6 +105,8 @@ static void answer(void *context, struct errand *errand)
     struct task *task = (struct task *)errand;
     task->succeeded = await_start(context, &task->introduction) &&
                       introduction_answer(&task->introduction, &task->theirs);
+    if (task->introduction.lacks_resources)
+        post_shortage(context, task->introduction.error.text);
     if (task->succeeded)
         post(context, task);
     else
@@ -120,7 +122,7 @@ static void call_lanes(void *context, struct errand *errand)
         struct introduction *introduction = &task->introduction;
         const bool succeeded =
             await_start(connector, introduction) && introduction_call(introduction);
-        if (introduction->no_descriptors)
+        if (introduction->lacks_resources)
             post_shortage(connector, introduction->error.text);
         task->succeeded = succeeded;
         post(connector, task);

@@ -97,7 +97,7 @@ static bool fail_at(struct introduction *introduction, const struct socket_targe
     const int cause = errno;
     char address[IP_TEXT_SIZE];
     ip_text(&target->addresses[0], address);
-    introduction->no_descriptors = cause == EMFILE || cause == ENFILE;
+    introduction->lacks_resources = error_is_shortage(cause);
     errno = cause;
     error_format_errno(&introduction->error, "%s rank %d at %s port %u%s", what,
                        introduction->call.peer, address, target->port,
@@ -130,8 +130,11 @@ static bool open_strand(struct introduction *introduction, struct strand_card *c
 {
     const struct roster *roster = introduction->roster;
     struct strand *strand = NULL;
-    if (roster->ops->strand_open(roster->driver, introduction->call.nic, introduction->grant,
-                                 &strand, card, &introduction->error) != MUSTER_OK)
+    const muster_status status =
+        roster->ops->strand_open(roster->driver, introduction->call.nic, introduction->grant,
+                                 &strand, card, &introduction->error);
+    introduction->lacks_resources = status == MUSTER_NO_MEMORY;
+    if (status != MUSTER_OK)
         return false;
     introduction->strand = strand;
     return true;
@@ -247,6 +250,9 @@ bool introduction_answer(struct introduction *introduction, const struct strand_
     pin_to_caller(introduction);
     const bool welcome =
         knock || (open_strand(introduction, &reply.card) && join_strand(introduction, theirs));
+    /* This rank is about to fail the job. A refusal would make the caller blame the rail first. */
+    if (introduction->lacks_resources)
+        return false;
     if (!welcome) {
         reply.verdict = REPLY_REFUSAL;
         snprintf(reply.refusal, sizeof reply.refusal, "%.*s", (int)sizeof reply.refusal - 1,

@@ -23,7 +23,7 @@ struct introduction {
     struct strand *strand;
     int socket;
 
-    bool no_descriptors; /* was the cause of the failure */
+    bool lacks_resources; /* memory or descriptors ran out, which is no fault of the rail */
     muster_error error;
 };
 
