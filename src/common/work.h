@@ -143,6 +143,29 @@ PORTABLE uint64_t transfer_history(const struct transfer *transfer, uint64_t bef
     return hash_word(before, transfer->bytes ^ (uint64_t)transfer->empty_calls << 56 ^ collectives);
 }
 
+/*
+ * A direct alltoall in place would overwrite what is yet to be read. So there each copy becomes a
+ * swap of its two places: of their first part on the lower of its ranks, and of the rest on the
+ * other.
+ */
+PORTABLE bool work_swaps(const struct work *work, const struct plan *plan)
+{
+    return plan->direct && work->operation == OPERATION_ALLTOALL && work->input == work->output;
+}
+
+PORTABLE uint32_t swap_first_part(uint32_t length)
+{
+    return length / 2 / 128 * 128;
+}
+
+/* Whether a direct plan can run with the buffers of a peer's greeting. */
+PORTABLE bool work_suits_greeting(const struct work *work, const uint64_t *said)
+{
+    return said[GREET_OUTPUT] &&
+           (work->operation != OPERATION_ALLTOALL ||
+            (work->input == work->output) == (said[GREET_INPUT] == said[GREET_OUTPUT]));
+}
+
 /* Where the slice at `offset` of a chunk starts in the buffer. */
 PORTABLE uint64_t slice_start(const struct route *route, uint32_t chunk, uint64_t offset)
 {

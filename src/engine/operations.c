@@ -135,10 +135,7 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
         work->scalar = (uintptr_t)request->scalar;
     else if (request->op == MUSTER_MULSUM)
         memcpy(&work->scalar, request->scalar, type_size(work->type));
-
-    /* Only the staged alltoall sends each slice before it replaces it. */
-    if (request->operation != OPERATION_ALLTOALL || work->input != work->output)
-        window_describe(work, window_for(comm, input), window_for(comm, output));
+    window_describe(work, window_for(comm, input), window_for(comm, output));
     comm->last_method = method_of(comm, work);
     work->method = journal_method(&comm->recorder.journal, comm->last_method);
     return MUSTER_OK;

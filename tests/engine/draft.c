@@ -97,7 +97,8 @@ struct draft draft_across(const struct algorithm *algorithm, const struct layout
                 goal_of(algorithm->operation, rank, ranks, root, chunk);
     draft.collective.reduces = collective_form(algorithm->operation).reduces;
     draft.collective.transposes = algorithm->operation == OPERATION_ALLTOALL;
-    draft.collective.in_place = !draft.collective.transposes || !plans[0].direct;
+    draft.collective.in_place =
+        !draft.collective.transposes || !plans[0].direct; /* see work_swaps */
     return draft;
 }
 

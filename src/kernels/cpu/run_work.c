@@ -1,4 +1,6 @@
 /* Running one collective's plan on a CPU. */
+#include <string.h>
+
 #include "kernels/cpu/fifo.h"
 #include "kernels/cpu/reduce.h"
 #include "kernels/cpu/run.h"
@@ -110,6 +112,32 @@ static void move_data(const struct job *job, const struct step *step,
         });
 }
 
+static void swap_bytes(char *a, char *b, uint32_t length)
+{
+    enum { PIECE = 4096 };
+    char kept[PIECE];
+    for (uint32_t done = 0; done < length; done += PIECE) {
+        const size_t bytes = size_min(length - done, PIECE);
+        memcpy(kept, a + done, bytes);
+        memcpy(a + done, b + done, bytes);
+        memcpy(b + done, kept, bytes);
+    }
+}
+
+/* See work_swaps. A source's chunk is the peer's rank, and a destination's the own. */
+static void swap_data(const struct work_run *run, const struct step *step,
+                      const struct operand *operands)
+{
+    for (int from = 0, to = step->sources; from < step->sources; from++, to++) {
+        const uint32_t first = swap_first_part(run->lengths[from]);
+        if (operands[to].chunk < operands[from].chunk)
+            swap_bytes(run->places[from], run->places[to], first);
+        else if (operands[to].chunk > operands[from].chunk)
+            swap_bytes(run->places[from] + first, run->places[to] + first,
+                       run->lengths[from] - first);
+    }
+}
+
 /* Data first: a peer is more likely to be waiting for it than for a credit. */
 static void publish_slots(const struct job *job, const struct step *step,
                           const struct operand *operands)
@@ -136,7 +164,10 @@ static enum progress run_slice(const struct job *job)
         const struct operand *operands = &plan_operands(plan)[step->first_operand];
         if (!resolve_operands(job, step, operands))
             return run->step == first ? PROGRESS_BLOCKED : PROGRESS_MOVED;
-        move_data(job, step, operands);
+        if (work_swaps(job->work, plan))
+            swap_data(run, step, operands);
+        else
+            move_data(job, step, operands);
         publish_slots(job, step, operands);
     }
     run->step = 0;
@@ -168,7 +199,7 @@ static bool hear_greetings(const struct job *job)
         uint64_t *said = run->greetings[run->next];
         if (!fifo_has_greeting(&fifo, run->history, said, job->lack))
             return false;
-        run->all_registered &= said[GREET_OUTPUT] != 0;
+        run->all_registered &= work_suits_greeting(job->work, said);
     }
     run->next = 0;
     if (!run->all_registered)

@@ -66,7 +66,7 @@ DEVICE greeting_outcome greet_peers(const channel &on, cursor *mine, const peer_
         heard = heard && await_greeting(on, sequence, history, said);
         on.state.buffers[threadIdx.x] = {(char *)said[GREET_INPUT], (char *)said[GREET_OUTPUT],
                                          said[GREET_SCALAR]};
-        registered = own.output && said[GREET_OUTPUT];
+        registered = own.output && work_suits_greeting(&on.job, said);
 
         /* Every rank hears every key, so all come to the same answer. */
         if (MULTICASTS && on.job.route.plan.multicast) {

@@ -13,7 +13,10 @@
 #ifndef MUSTER_KERNELS_CUDA_RUN_SIMPLE_CUH
 #define MUSTER_KERNELS_CUDA_RUN_SIMPLE_CUH
 
+#include <type_traits>
+
 #include "kernels/cuda/multicast.cuh"
+#include "kernels/cuda/swap.cuh"
 
 /* Each crew may be at a step of its own. */
 enum { CREWS = 3 };
@@ -101,6 +104,12 @@ DEVICE void move_step(const channel &on, const ready_step &ready)
     if constexpr (multimem<Reduction>::EXISTS) {
         if (now.kind == STEP_SWITCHED) {
             move_switched<Reduction>(ready.extents[0], ready.extents[1], variant_of(on, now));
+            return;
+        }
+    }
+    if constexpr (std::is_same_v<Reduction, bytewise>) { /* the kernel of all that only move data */
+        if (work_swaps(&on.job, &on.state.current)) {
+            swap_simple(operands_of(ready, now), plan_operands(&on.state.current) + now.first_operand);
             return;
         }
     }
