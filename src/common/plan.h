@@ -15,6 +15,7 @@
  * - A copy of a place onto itself, which happens in place, touches nothing in a direct plan.
  * - A multicast plan is a direct plan with every rank, of one reducing step from one source to one
  *   destination. Where no switch can run it, executors run its spread form.
+ * - Each source of a reduction says how many ranks' inputs it holds. See common/average.h.
  */
 #ifndef MUSTER_COMMON_PLAN_H
 #define MUSTER_COMMON_PLAN_H
@@ -28,6 +29,7 @@ enum {
     PLAN_MAX_RANKS = 1024,
     PLAN_MAX_PEERS = 135, /* the rest of the largest island, and a few across the network */
     STEP_MAX_WIDTH = PLAN_MAX_PEERS + 1, /* sources, and also destinations, of one step */
+    PLAN_MAX_CHUNKS = 2 * PLAN_MAX_RANKS,
     LINK_DEPTH = 4
 };
 
@@ -49,9 +51,10 @@ enum operand_kind {
 };
 
 struct operand {
-    uint8_t kind;
-    uint8_t peer;   /* an index into the plan's peers; unused for local buffers */
-    uint16_t chunk; /* for a link, the chunk that the slot carries, which gives its length */
+    uint32_t peer : 8; /* an index into the plan's peers; unused for local buffers */
+    uint32_t kind : 3;
+    uint32_t inputs : 10; /* how many a source holds: 1, unless it is a partial result */
+    uint32_t chunk : 11;  /* for a link, the chunk that the slot carries, which gives its length */
 };
 
 enum step_kind {
@@ -65,7 +68,8 @@ struct step {
     uint8_t completes; /* this reduction yields the final value, so avg divides here */
     uint8_t sources;
     uint8_t destinations;
-    uint32_t first_operand : 31; /* the sources, then the destinations */
+    uint32_t first_operand : 16; /* the sources, then the destinations */
+    uint32_t inputs : 15;        /* that its sources hold together */
     uint32_t hears_all : 1;      /* its sources include the link from every other rank */
 };
 

@@ -25,11 +25,11 @@ struct multicast_view {
     uint64_t key;
 };
 
-/* Whether a switch can do this reduction. */
+/* Whether a switch can do this reduction. It cannot scale, so its sum could overflow an average. */
 PORTABLE bool multicast_reduces(muster_type type, muster_op op)
 {
     if (type == MUSTER_FLOAT || type == MUSTER_DOUBLE)
-        return op == MUSTER_SUM || op == MUSTER_AVG;
+        return op == MUSTER_SUM;
     return type_size(type) > 1 && (op == MUSTER_SUM || op == MUSTER_MIN || op == MUSTER_MAX);
 }
 

@@ -62,7 +62,9 @@ static uint8_t peer_index(struct plan_builder *builder, int rank)
 
 static struct operand to_operand(struct plan_builder *builder, struct place place)
 {
-    struct operand operand = {.kind = place.kind, .chunk = place.chunk};
+    struct operand operand = {.kind = place.kind, .inputs = 1, .chunk = place.chunk};
+    if (place.chunk >= PLAN_MAX_CHUNKS)
+        builder->mistake = "it has too many chunks";
     if (place.kind >= OPERAND_ALL_INPUTS)
         builder->multicast = true;
     else if (place.rank != builder->rank)
@@ -103,6 +105,15 @@ void plan_from(struct plan_builder *builder, struct place source)
     add_operand(builder, source, true);
 }
 
+void plan_from_partial(struct plan_builder *builder, struct place source, int inputs)
+{
+    add_operand(builder, source, true);
+    if (builder->mistake)
+        return;
+    const struct step *step = &builder->steps[builder->step_count - 1];
+    builder->operands[step->first_operand + step->sources - 1].inputs = inputs;
+}
+
 void plan_to(struct plan_builder *builder, struct place destination)
 {
     add_operand(builder, destination, false);
@@ -134,7 +145,9 @@ static void mark_steps(struct plan_builder *builder)
         struct step *step = &builder->steps[i];
         int links = 0;
         for (int k = 0; k < step->sources + step->destinations; k++) {
-            const uint8_t kind = builder->operands[step->first_operand + k].kind;
+            const struct operand operand = builder->operands[step->first_operand + k];
+            const uint8_t kind = operand.kind;
+            step->inputs += k < step->sources ? operand.inputs : 0;
             links += k < step->sources && kind == OPERAND_LINK;
             builder->direct |= kind == OPERAND_PEER_INPUT || kind == OPERAND_PEER_OUTPUT;
         }

@@ -60,7 +60,9 @@ static inline struct place all_outputs(int chunk)
 void plan_copy(struct plan_builder *builder);
 void plan_reduce(struct plan_builder *builder, bool completes);
 
+/* A source is one rank's input or a final result, unless it is the partial result of `inputs`. */
 void plan_from(struct plan_builder *builder, struct place source);
+void plan_from_partial(struct plan_builder *builder, struct place source, int inputs);
 void plan_to(struct plan_builder *builder, struct place destination);
 void plan_pair(struct plan_builder *builder, struct place source, struct place destination);
 

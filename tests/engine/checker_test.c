@@ -84,6 +84,16 @@ Test(checker, refuses_results_that_could_round_differently)
         "rank 2, step 2 writes a result that is reduced in another order");
 }
 
+Test(checker, refuses_a_partial_result_with_the_wrong_count_of_inputs)
+{
+    expect_in_place(
+        "R i00 > l10  R l20 > o00 | R i10 l00 > l20  R l20 > o10 | F i20 l10x2 > l00 l10 o20",
+        NULL);
+    expect_in_place(
+        "R i00 > l10  R l20 > o00 | R i10 l00 > l20  R l20 > o10 | F i20 l10 > l00 l10 o20",
+        "rank 2, step 0 is wrong about how many inputs its sources hold");
+}
+
 Test(checker, refuses_an_average_that_is_divided_never_twice_or_too_soon)
 {
     expect_in_place(RANK_0 "| R i10 > l00  R l00 i10 > o10",

@@ -125,6 +125,8 @@ static const char *read_plan(const char *text, int rank, int ranks, struct plan 
             plan_copy(&builder);
         else if (*text == 'R' || *text == 'F')
             plan_reduce(&builder, *text == 'F');
+        else if (strchr("iol", *text) && text[3] == 'x')
+            plan_from_partial(&builder, read_place(text), text[4] - '0');
         else if (strchr("iol", *text))
             (sources ? plan_from : plan_to)(&builder, read_place(text));
         if (strchr("CRF>", *text))

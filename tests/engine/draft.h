@@ -45,7 +45,8 @@ struct draft draft_algorithm(const struct algorithm *algorithm, int ranks, int r
  * `text` holds the ranks' plans, parted by `|`. A step starts with R (reduce), F (reduce and
  * complete) or C (copy), and `>` parts its sources from its destinations. An operand is i (input),
  * o (output) or l (link), then a rank, then a chunk: "R i00 > l10 | F l00 i10 > o10". The rank `*`
- * makes an operand multicast, and E gives a plan barriers with every rank.
+ * makes an operand multicast, and E gives a plan barriers with every rank. "l10x2" is a partial
+ * result of two inputs.
  */
 struct draft draft_text(const char *text);
 

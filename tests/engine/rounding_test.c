@@ -76,7 +76,7 @@ static void sum_in_rank_order(const struct sample *sample, char *sum)
     for (int rank = 0; rank < RANKS; rank++)
         sources[rank] = (const char *)sample->inputs[rank];
     cpu_reduce(&(struct cpu_reduction){sources, scalars, &sum, RANKS, 1, BYTES, sample->type,
-                                       MUSTER_SUM, 0, 0});
+                                       MUSTER_SUM, 0, 0, NULL});
 }
 
 static void compare_bits(struct team *team, const struct sample *sample)

@@ -12,7 +12,6 @@ struct emulated : reduction<Format, FOLD> {
 template <typename Format, fold FOLD, typename Word>
 struct multimem<emulated<Format, FOLD, Word>> {
     static constexpr bool EXISTS = true;
-    static constexpr bool AVERAGES = FOLD == FOLD_SUM;
     typedef Word word;
     typedef reduction<Format, FOLD> arithmetic;
 
@@ -31,9 +30,9 @@ struct multimem<emulated<Format, FOLD, Word>> {
             memcpy(packs, &value, sizeof value);
             for (int i = 0; i < PACKS; i++) {
                 if (rank == 0)
-                    totals[i] = arithmetic::start(packs[i]);
+                    totals[i] = arithmetic::start(packs[i], how);
                 else
-                    arithmetic::include(totals[i], packs[i], how);
+                    arithmetic::include(totals[i], packs[i], rank, how);
             }
         }
         for (int i = 0; i < PACKS; i++)

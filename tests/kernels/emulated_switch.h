@@ -27,7 +27,7 @@ struct emulated_switch {
 __attribute__((weak)) bool emulated_switch_set(const struct emulated_switch *state);
 __attribute__((weak)) bool emulated_switch_get(struct emulated_switch *state);
 
-/* Takes all_gather, sums and averages of float and double, and min and max of 32-bit integers. */
+/* Takes all_gather, sums of float and double, and min and max of 32-bit integers. */
 __attribute__((weak)) bool emulated_switch_launch(const struct endpoint *self,
                                                   const struct work *job, void *stream);
 

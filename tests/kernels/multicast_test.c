@@ -140,8 +140,7 @@ static bool switched_as(enum switched switched, uint64_t bytes, uint64_t whole)
 static void play_case(struct team *team, struct switch_case test)
 {
     static const struct call reductions[] = {{.type = MUSTER_FLOAT, .op = MUSTER_SUM},
-                                             {.type = MUSTER_FLOAT, .op = MUSTER_AVG},
-                                             {.type = MUSTER_DOUBLE, .op = MUSTER_AVG},
+                                             {.type = MUSTER_DOUBLE, .op = MUSTER_SUM},
                                              {.type = MUSTER_INT32, .op = MUSTER_MIN},
                                              {.type = MUSTER_UINT32, .op = MUSTER_MAX}};
     struct emulated_switch state = {.ranks = team->config.ranks};

@@ -116,7 +116,7 @@ static void check_products(struct team *team, struct narrow_type narrow, uint64_
         memcpy(values + i * size, &i, size);
     cpu_reduce(&(struct cpu_reduction){(const char *[]){values}, (const uint64_t *[]){&scalar},
                                        (char *[]){expected}, 1, 1, count * size, narrow.type,
-                                       MUSTER_MULSUM, 0, 0});
+                                       MUSTER_MULSUM, 0, 0, NULL});
     team_copy(team, player, player->plain, values, count * size);
     REQUIRE_COMM(team, player,
                  muster_all_reduce(player->comm, player->plain, player->plain, count, narrow.type,

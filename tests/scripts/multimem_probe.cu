@@ -13,8 +13,7 @@ struct probe {
         if constexpr (multimem<Reduction>::EXISTS) {
             typename multimem<Reduction>::word word = {};
             multimem<Reduction>::load(word, address, variant_for(TYPE, OP, 2, true));
-            if (OP != MUSTER_AVG || multimem<Reduction>::AVERAGES)
-                multimem<Reduction>::store(address, word);
+            multimem<Reduction>::store(address, word);
         } else {
             __trap();
         }

@@ -46,8 +46,7 @@ static uint64_t wrap(muster_type type, uint64_t value)
     return is_signed(type) && (value & top_bit(type)) ? value | ~mask : value & mask;
 }
 
-/* To nearest, ties to even, with denormals. */
-static double round_to(muster_type type, double value)
+double reference_round(muster_type type, double value)
 {
     if (value == 0 || !isfinite(value))
         return value;
@@ -59,7 +58,7 @@ static double round_to(muster_type type, double value)
 
 static double round_and_flush(muster_type type, double value)
 {
-    const double rounded = round_to(type, value);
+    const double rounded = reference_round(type, value);
     return fabs(rounded) < ldexp(1, 1 - floats[type].bias) ? 0 : rounded;
 }
 
@@ -72,7 +71,7 @@ double reference_value(muster_type type, uint64_t bits)
     const double fraction = ldexp((double)(magnitude - ((uint64_t)exponent << point)), -point);
     const double value = exponent == 0 ? ldexp(fraction, 1 - floats[type].bias)
                                        : ldexp(1 + fraction, exponent - floats[type].bias);
-    return round_to(type, bits & top_bit(type) ? -value : value);
+    return reference_round(type, bits & top_bit(type) ? -value : value);
 }
 
 bool reference_is_normal(muster_type type, uint64_t bits)
@@ -136,7 +135,7 @@ static struct number load(const struct pattern *pattern, struct reference_style 
     if (scaled)
         value *= reference_value(type, verifiable_scalar(pattern, owner));
     if (pattern->op == MUSTER_AVG && style.premultiply)
-        value *= round_to(type, 1.0 / pattern->ranks);
+        value *= reference_round(type, 1.0 / pattern->ranks);
     return (struct number){.real = round_and_flush(type, value)};
 }
 

@@ -26,6 +26,9 @@ bool reference_is_float(muster_type type);
 bool reference_is_normal(muster_type type, uint64_t bits);
 double reference_value(muster_type type, uint64_t bits);
 
+/* To nearest, ties to even, with denormals. */
+double reference_round(muster_type type, double value);
+
 /*
  * Reduces one element of `count` contributions, where `owners` gives the rank whose scalar applies
  * to each. Denormal inputs and results are flushed to zero.

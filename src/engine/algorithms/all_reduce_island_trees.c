@@ -29,9 +29,10 @@ static void go_up(const struct half *half)
 {
     const bool top = half->branch.parent == NOBODY;
     plan_reduce(half->plan, top);
-    for (int i = 0; i < half->branch.child_count; i++)
-        plan_from(half->plan, link_at(half, half->branch.children[i]));
     plan_from(half->plan, input_of(half->rank, half->chunk));
+    for (int i = 0; i < half->branch.child_count; i++)
+        plan_from_partial(half->plan, link_at(half, half->branch.children[i]),
+                          half->branch.subtrees[i].count);
     if (top)
         to_children(half);
     else

@@ -15,10 +15,10 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
     for (int hop = 0; hop <= last_hop; hop++) {
         const int chunk = ring_after(layout, rank, -1 - hop % ranks);
         plan_reduce(plan, hop == ranks - 1);
-        if (hop > 0)
-            plan_from(plan, link_with(previous, chunk));
         if (hop < ranks)
             plan_from(plan, input_of(rank, chunk));
+        if (hop > 0)
+            plan_from_partial(plan, link_with(previous, chunk), hop < ranks ? hop : 1);
         if (hop < last_hop)
             plan_to(plan, link_with(next, chunk));
         if (hop >= ranks - 1)

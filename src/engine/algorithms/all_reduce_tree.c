@@ -20,7 +20,8 @@ static void add_load(const struct writer *writer, struct climb *climb, int tree,
     struct branch branch = branch_of_tree(islands, tree, writer->island);
     bool at_top_edge = true;
     if (branch.parent == NOBODY) {
-        branch = (struct branch){branch.children[0], branch.child_count - 1, {branch.children[1]}};
+        branch = (struct branch){
+            branch.children[0], branch.child_count - 1, {branch.children[1]}, {branch.subtrees[1]}};
     } else {
         const struct branch upper = branch_of_tree(islands, tree, branch.parent);
         at_top_edge = upper.parent == NOBODY && upper.children[0] == writer->island;
@@ -38,16 +39,32 @@ static void go_up(const struct writer *writer, const struct climb *climb)
         plan_to(writer->plan, output_of(writer->rank, wave_held(writer, &climb->wave)->chunk));
 }
 
+static int odd_part(int number)
+{
+    return number / (number & -number);
+}
+
+/* An average takes the mean of its first source, which is exact for a power of two of inputs. */
+static void from_both_ends(const struct writer *writer, const struct load *load)
+{
+    int own = layout_size(writer->layout, writer->island);
+    for (int i = 0; i < load->branch.child_count; i++)
+        own += subtree_ranks(writer->layout, load->branch.subtrees[i]);
+    const int inputs[] = {own, writer->layout->ranks - own};
+    const struct place sums[] = {output_of(writer->rank, load->chunk),
+                                 rail_link(writer, load, load->branch.parent)};
+    const int order = odd_part(inputs[1]) - odd_part(inputs[0]);
+    const bool other_first = order ? order < 0 : load->branch.parent < writer->island;
+    plan_from_partial(writer->plan, sums[other_first], inputs[other_first]);
+    plan_from_partial(writer->plan, sums[!other_first], inputs[!other_first]);
+}
+
 static void go_down(const struct writer *writer, const struct climb *climb)
 {
     if (climb->exchanges) {
         const struct load *load = wave_held(writer, &climb->wave);
-        const struct place sums[] = {output_of(writer->rank, load->chunk),
-                                     rail_link(writer, load, load->branch.parent)};
-        const bool other_first = load->branch.parent < writer->island;
         plan_reduce(writer->plan, true);
-        plan_from(writer->plan, sums[other_first]);
-        plan_from(writer->plan, sums[!other_first]);
+        from_both_ends(writer, load);
         load_to_below(writer, load);
     } else {
         wave_forward(writer, &climb->wave);

@@ -32,8 +32,23 @@ static int floor_log2(int number)
     return 31 - __builtin_clz(number);
 }
 
-static void add_child(struct branch *branch, int island)
+int subtree_ranks(const struct layout *layout, struct subtree subtree)
 {
+    const int end = subtree.first + subtree.count;
+    return end / layout->islands * layout->ranks + layout->first[end % layout->islands] -
+           layout->first[subtree.first];
+}
+
+static struct subtree subtree_of(int islands, int tree, int node)
+{
+    const int first = node - span_of(node) + 1;
+    const int last = (int)size_min(node + span_of(node) - 1, islands);
+    return (struct subtree){island_at(islands, tree, first), last - first + 1};
+}
+
+static void add_child(struct branch *branch, int island, struct subtree subtree)
+{
+    branch->subtrees[branch->child_count] = subtree;
     branch->children[branch->child_count++] = island;
 }
 
@@ -51,11 +66,13 @@ struct branch branch_of_tree(int islands, int tree, int island)
     }
     int reach = span_of(node) / 2;
     if (reach > 0)
-        add_child(&branch, island_at(islands, tree, node - reach));
+        add_child(&branch, island_at(islands, tree, node - reach),
+                  subtree_of(islands, tree, node - reach));
     while (node + reach > islands)
         reach /= 2;
     if (reach > 0)
-        add_child(&branch, island_at(islands, tree, node + reach));
+        add_child(&branch, island_at(islands, tree, node + reach),
+                  subtree_of(islands, tree, node + reach));
     return branch;
 }
 
@@ -68,11 +85,13 @@ struct branch branch_of_turned_tree(int islands, int tree, int island, int top)
         return upright;
 
     struct branch turned = {.parent = offset == 0 ? NOBODY : upright.children[offset > 0]};
+    const struct subtree own = subtree_of(islands, tree, node);
     if (upright.parent != NOBODY)
-        add_child(&turned, upright.parent);
+        add_child(&turned, upright.parent,
+                  (struct subtree){(own.first + own.count) % islands, islands - own.count});
     for (int i = 0; i < upright.child_count; i++)
         if (upright.children[i] != turned.parent)
-            add_child(&turned, upright.children[i]);
+            add_child(&turned, upright.children[i], upright.subtrees[i]);
     return turned;
 }
 
@@ -86,9 +105,11 @@ static struct branch branch_of_cut_ring(int islands, int island, int top, int ah
     if (distance > 0)
         branch.parent = distance <= ahead ? previous : next;
     if (distance < ahead)
-        add_child(&branch, next);
-    if (rank_after(distance, -1, islands) > ahead)
-        add_child(&branch, previous);
+        add_child(&branch, next, (struct subtree){next, ahead - distance});
+    const int behind = rank_after(distance, -1, islands) - ahead;
+    if (behind > 0)
+        add_child(&branch, previous,
+                  (struct subtree){rank_after(island, -behind, islands), behind});
     return branch;
 }
 

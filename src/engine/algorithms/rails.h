@@ -19,11 +19,20 @@ static inline int rail_count(const struct layout *layout)
     return (int)size_min(layout->smallest, MOST_RAILS);
 }
 
+/* Consecutive islands. Island 0 follows the last. */
+struct subtree {
+    int first;
+    int count;
+};
+
+int subtree_ranks(const struct layout *layout, struct subtree subtree);
+
 /* An island's neighbours in some tree of islands. The top has NOBODY for a parent. */
 struct branch {
     int parent;
     int child_count;
     int children[3];
+    struct subtree subtrees[3]; /* each child, with all that lie below it */
 };
 
 struct branch branch_of_tree(int islands, int tree, int island);

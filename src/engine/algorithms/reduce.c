@@ -31,10 +31,12 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
 static void chain(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     const int previous = ring_after(layout, rank, -1);
+    const int before =
+        rank_after(layout->place_of[previous], -layout->place_of[root], layout->ranks);
     plan_reduce(plan, rank == root);
-    if (previous != root)
-        plan_from(plan, link_with(previous, 0));
     plan_from(plan, input_of(rank, 0));
+    if (before > 0)
+        plan_from_partial(plan, link_with(previous, 0), before);
     plan_to(plan, rank == root ? output_of(root, 0) : link_with(ring_after(layout, rank, 1), 0));
 }
 

@@ -33,9 +33,9 @@ static void ring(struct plan_builder *plan, const struct layout *layout, int ran
     for (int hop = 0; hop < ranks; hop++) {
         const int chunk = ring_after(layout, rank, -1 - hop);
         plan_reduce(plan, chunk == rank);
-        if (hop > 0)
-            plan_from(plan, link_with(ring_after(layout, rank, -1), chunk));
         plan_from(plan, input_of(rank, chunk));
+        if (hop > 0)
+            plan_from_partial(plan, link_with(ring_after(layout, rank, -1), chunk), hop);
         plan_to(plan, chunk == rank ? output_of(rank, chunk)
                                     : link_with(ring_after(layout, rank, 1), chunk));
     }

@@ -96,6 +96,7 @@ static void reduce_by_deputies(const struct rooted *rooted, int root)
 {
     const struct writer *writer = &rooted->writer;
     const struct load *held = wave_held(writer, &rooted->deputed);
+    const int own = layout_size(writer->layout, writer->island);
     if (held) {
         plan_reduce(writer->plan, false);
         load_from_below(writer, held);
@@ -104,8 +105,10 @@ static void reduce_by_deputies(const struct rooted *rooted, int root)
     for (int i = 0; i < rooted->deputed.count && writer->rank == root; i++) {
         const struct load *load = &rooted->relieved[i];
         plan_reduce(writer->plan, true);
-        plan_from(writer->plan, rail_link(writer, &rooted->deputed.loads[i], writer->island));
-        plan_from(writer->plan, rail_link(writer, load, load->branch.children[0]));
+        plan_from_partial(writer->plan,
+                          rail_link(writer, &rooted->deputed.loads[i], writer->island), own);
+        plan_from_partial(writer->plan, rail_link(writer, load, load->branch.children[0]),
+                          writer->layout->ranks - own);
         plan_to(writer->plan, output_of(root, load->chunk));
     }
 }

@@ -76,7 +76,8 @@ void load_from_below(const struct writer *writer, const struct load *load)
         plan_from(writer->plan, (mate == writer->rank ? input_of : link_with)(mate, load->chunk));
     }
     for (int i = 0; i < load->branch.child_count; i++)
-        plan_from(writer->plan, rail_link(writer, load, load->branch.children[i]));
+        plan_from_partial(writer->plan, rail_link(writer, load, load->branch.children[i]),
+                          subtree_ranks(writer->layout, load->branch.subtrees[i]));
 }
 
 /* Where a holder's load comes from on its way down, and goes to on its way up. */

@@ -37,6 +37,20 @@ static inline float float_from(uint32_t bits)
     return value;
 }
 
+static inline uint64_t double_bits(double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline double double_from(uint64_t bits)
+{
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 static inline uint32_t select_bits(uint32_t condition, uint32_t yes, uint32_t no)
 {
     return no ^ ((yes ^ no) & -condition);

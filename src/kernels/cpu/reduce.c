@@ -5,9 +5,12 @@
  */
 #include "kernels/cpu/reduce.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdalign.h>
 #include <string.h>
 
+#include "common/average.h"
 #include "common/types.h"
 #include "kernels/cpu/narrow.h"
 #include "kernels/cpu/streaming.h"
@@ -115,6 +118,60 @@ struct element_ops {
         .scale = name##_scale,                                                                     \
         .narrow = sizeof(Total) > sizeof(Element)}
 
+static uint32_t inputs_of(const struct cpu_reduction *job)
+{
+    uint32_t inputs = 0;
+    for (int index = 0; index < job->source_count; index++)
+        inputs += job->operands[index].inputs;
+    return inputs;
+}
+
+#define MAGNITUDE(value) _Generic(value, float : fabsf, double : fabs)(value)
+#define CLAMP(value, limit) ((value) > (limit) ? (limit) : (value) < -(limit) ? -(limit) : (value))
+
+/* A tile of a floating-point average, by the method in common/average.h. */
+#define DEFINE_AVERAGE(name, Bits, Real, widen, round, largest)                               \
+    VECTORISED static void name##_average(void *restrict to, const struct cpu_reduction *job, \
+                                          size_t offset, size_t count)                        \
+    {                                                                                         \
+        enum { MOST = TILE_BYTES / sizeof(Bits) };                                            \
+        Real plain[MOST], scaled[MOST];                                                       \
+        Bits mean[MOST], unequal[MOST];                                                       \
+        const uint32_t inputs = inputs_of(job);                                               \
+        const Real inverse = (Real)1 / (Real)average_scale(inputs);                           \
+        for (int index = 0; index < job->source_count; index++) {                             \
+            const Bits *source = (const Bits *)(job->sources[index] + offset);                \
+            const uint32_t held = job->operands[index].inputs;                                \
+            const Real scale = (Real)average_scale(held), ones = (Real)held / scale;          \
+            if (index == 0 && held == 1)                                                      \
+                memcpy(mean, source, count * sizeof(Bits));                                   \
+            else if (index == 0)                                                              \
+                EACH(mean[i] = round(widen(source[i]) / ones));                               \
+            if (index == 0)                                                                   \
+                EACH((plain[i] = scaled[i] = -(Real)0, unequal[i] = 0));                      \
+            EACH((plain[i] += widen(source[i]) * scale,                                       \
+                  scaled[i] += widen(source[i]) * (scale * inverse / 2)));                    \
+            if (held == 1)                                                                    \
+                EACH(unequal[i] |= source[i] ^ mean[i]);                                      \
+            else                                                                              \
+                EACH(unequal[i] |= source[i] ^ round(widen(mean[i]) * ones));                 \
+        }                                                                                     \
+        const Real divisor = (Real)(job->divisor ? job->divisor : average_scale(inputs));     \
+        int overflows = 0;                                                                    \
+        EACH((plain[i] /= divisor, overflows |= !(MAGNITUDE(plain[i]) <= (largest))));        \
+        for (size_t i = 0; i < count && overflows; i++)                                       \
+            if (!(MAGNITUDE(plain[i]) <= (largest)))                                          \
+                plain[i] = isfinite(scaled[i])                                                \
+                               ? CLAMP(scaled[i] / (divisor * inverse / 2), largest)          \
+                               : scaled[i];                                                   \
+        const Real ones = (Real)inputs / divisor;                                             \
+        for (size_t i = 0; i < count; i++) {                                                  \
+            const Bits of_equals = round(widen(mean[i]) * ones);                              \
+            ((Bits *)to)[i] =                                                                 \
+                of_equals ^ ((of_equals ^ round(plain[i])) & -(Bits)(unequal[i] != 0));       \
+        }                                                                                     \
+    }
+
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #define SAME(value) (value)
@@ -147,6 +204,21 @@ static const struct element_ops *const ops_of_type[TYPE_COUNT] = {
     [MUSTER_F8E4M3] = &e4m3_ops,    [MUSTER_F8E5M2] = &e5m2_ops,
 };
 
+DEFINE_AVERAGE(float32, uint32_t, float, float_from, float_bits, FLT_MAX)
+DEFINE_AVERAGE(float64, uint64_t, double, double_from, double_bits, DBL_MAX)
+DEFINE_AVERAGE(half, uint16_t, float, HALF_WIDEN, HALF_ROUND, 65504.0F)
+DEFINE_AVERAGE(bfloat16, uint16_t, float, bfloat16_widen, bfloat16_round, 0x1.fep127F)
+DEFINE_AVERAGE(e4m3, uint8_t, float, E4M3_WIDEN, E4M3_ROUND, 448.0F)
+DEFINE_AVERAGE(e5m2, uint8_t, float, E5M2_WIDEN, E5M2_ROUND, 57344.0F)
+
+/* Integers have none: their sum wraps and is then divided, which nccl-tests expects. */
+static void (*const average_of_type[TYPE_COUNT])(void *result, const struct cpu_reduction *job,
+                                                 size_t offset, size_t count) = {
+    [MUSTER_HALF] = half_average,      [MUSTER_FLOAT] = float32_average,
+    [MUSTER_DOUBLE] = float64_average, [MUSTER_BFLOAT16] = bfloat16_average,
+    [MUSTER_F8E4M3] = e4m3_average,    [MUSTER_F8E5M2] = e5m2_average,
+};
+
 struct tile {
     alignas(64) char total[TILE_BYTES * sizeof(float)];
     alignas(64) char elements[TILE_BYTES];
@@ -172,6 +244,10 @@ static const char *reduce_tile(const struct cpu_reduction *job, size_t offset, s
     /* A lone source passes through bit for bit; converting it could change an infinity or a NaN. */
     if (job->source_count == 1 && job->divisor == 0)
         return first;
+    if (job->op == MUSTER_AVG && average_of_type[job->type]) {
+        average_of_type[job->type](tile->elements, job, offset, count);
+        return tile->elements;
+    }
     ops->start(tile->total, first, count);
     for (int index = 1; index < job->source_count; index++)
         ops->fold(tile->total, source_tile(job, index, offset, count, tile), count, job->op);
@@ -184,7 +260,7 @@ static const char *reduce_tile(const struct cpu_reduction *job, size_t offset, s
 static bool is_plain_pair(const struct cpu_reduction *job)
 {
     return job->source_count == 2 && job->divisor == 0 && !job->scalars[0] && !job->scalars[1] &&
-           ops_of_type[job->type]->pair;
+           job->op != MUSTER_AVG && ops_of_type[job->type]->pair;
 }
 
 /* In one pass, and straight into the last destination unless that is streamed. */

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/plan.h"
 #include "muster.h"
 
 /* A destination may be one of the sources, but may not otherwise overlap them. */
@@ -19,6 +20,7 @@ struct cpu_reduction {
     muster_op op;
     uint32_t divisor; /* 0 unless this completes an average */
     int streamed;     /* this many destinations, from the first, are written past the caches */
+    const struct operand *operands; /* for each source; only an average reads them */
 };
 
 /* Folds the sources in their order. Half, bfloat16 and fp8 accumulate in float. */

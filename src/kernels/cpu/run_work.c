@@ -109,6 +109,7 @@ static void move_data(const struct job *job, const struct step *step,
             .op = job->work->op,
             .divisor = step->completes && job->work->op == MUSTER_AVG ? job->self->ranks : 0,
             .streamed = streamed,
+            .operands = &operands[i],
         });
 }
 

@@ -227,7 +227,10 @@ DEVICE bool resolve_operand(const channel &on, const route &path, uint32_t step_
 
 DEVICE variant variant_of(const channel &on, const step &now)
 {
-    return variant_for(on.job.type, on.job.op, on.self.ranks, now.completes);
+    variant how = variant_for(on.job.type, on.job.op, on.self.ranks, now.completes);
+    how.inputs = now.inputs;
+    how.sources = plan_operands(&on.state.current) + now.first_operand;
+    return how;
 }
 
 DEVICE operands operands_of(const ready_step &ready, const step &now)

@@ -1,7 +1,10 @@
-/* The collective kernel for the LL128 protocol. */
+/* The collective kernels for the LL128 protocol. */
 #include "kernels/cuda/collective.cuh"
 
-const void *kernel_for_ll128(void)
+const void *kernel_for_ll128(muster_type type, muster_op op)
 {
-    return (const void *)run_works<PROTOCOL_LL128, any_reduction>;
+    return with_reduction(type, op, [](auto chosen) {
+        return (const void *)
+            run_works<PROTOCOL_LL128, any_reduction<decltype(chosen)::IS_REAL_AVERAGE>>;
+    });
 }

@@ -89,11 +89,11 @@ template <typename Reduction>
 DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[EXCHANGE_RANKS], uint32_t ranks,
                                 const variant &how)
 {
-    typename Reduction::accumulator total = Reduction::start(packs[0]);
+    typename Reduction::accumulator total = Reduction::start(packs[0], how);
 #pragma unroll
     for (uint32_t rank = 1; rank < EXCHANGE_RANKS; rank++)
         if (rank < ranks)
-            Reduction::include(total, packs[rank], how);
+            Reduction::include(total, packs[rank], rank, how);
     return Reduction::finish(total, how);
 }
 

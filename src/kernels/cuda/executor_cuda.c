@@ -19,7 +19,7 @@ struct cuda_executor {
 static const void *kernel_for_work(const struct work *work)
 {
     if (work->protocol == PROTOCOL_LL128)
-        return kernel_for_ll128();
+        return kernel_for_ll128(work->type, work->op);
     return work->protocol == PROTOCOL_LL ? kernel_for_ll(work->type, work->op)
                                          : kernel_for_simple(work->type, work->op);
 }
@@ -41,10 +41,10 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
         for (int op = 0; op < OP_COUNT; op++) {
             TRY(load_kernel(executor, kernel_for_exchange(type, op), error));
             TRY(load_kernel(executor, kernel_for_ll(type, op), error));
+            TRY(load_kernel(executor, kernel_for_ll128(type, op), error));
             TRY(load_kernel(executor, kernel_for_simple(type, op), error));
         }
     }
-    TRY(load_kernel(executor, kernel_for_ll128(), error));
     TRY(load_kernel(executor, kernel_for_damage(), error));
     TRY(load_kernel(executor, kernel_for_hold(), error));
     TRY(load_kernel(executor, kernel_for_courier(), error));

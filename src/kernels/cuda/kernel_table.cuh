@@ -2,12 +2,15 @@
 #ifndef MUSTER_KERNELS_CUDA_KERNEL_TABLE_CUH
 #define MUSTER_KERNELS_CUDA_KERNEL_TABLE_CUH
 
-#include "kernels/cuda/reduction.cuh"
+#include "kernels/cuda/average.cuh"
 
 #pragma nv_exec_check_disable
 template <typename Format, typename Use>
 PORTABLE auto with_fold(muster_op op, const Use &use)
 {
+    if constexpr (Format::IS_REAL)
+        if (op == MUSTER_AVG)
+            return use(real_average<Format>());
     switch (op) {
     case MUSTER_PROD:
         return use(reduction<Format, FOLD_PRODUCT>());

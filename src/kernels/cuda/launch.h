@@ -87,7 +87,7 @@ struct stamp_post {
 /* One function for each family, because each has its own file to compile. */
 const void *kernel_for_exchange(muster_type type, muster_op op);
 const void *kernel_for_ll(muster_type type, muster_op op);
-const void *kernel_for_ll128(void);
+const void *kernel_for_ll128(muster_type type, muster_op op);
 const void *kernel_for_simple(muster_type type, muster_op op);
 const void *kernel_for_transfers(size_t count);
 

@@ -87,9 +87,9 @@ DEVICE shortfall move_ll(const endpoint &self, const operands &move, uint32_t le
                 if (pairwise && offset < move.sources[base + i].length)
                     deliver_pack(move.destinations[base + i], offset, packs[i]);
                 else if (i == 0 && base == 0)
-                    total = Reduction::start(packs[i]);
+                    total = Reduction::start(packs[i], how);
                 else
-                    Reduction::include(total, packs[i], how);
+                    Reduction::include(total, packs[i], base + i, how);
             }
         }
         if (pairwise)

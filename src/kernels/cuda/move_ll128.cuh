@@ -5,7 +5,8 @@
  * The eighth thread, whose place holds the flag, has only one vector, and puts a half in each line.
  * So buffers are read and written in whole vectors, although a line holds seven and a half.
  *
- * One kernel serves every type and operator, and picks its arithmetic as it runs.
+ * One kernel serves every type and operator, and picks its arithmetic as it runs. Floating-point
+ * averages have a second, because they need more registers than the first has left.
  */
 #ifndef MUSTER_KERNELS_CUDA_MOVE_LL128_CUH
 #define MUSTER_KERNELS_CUDA_MOVE_LL128_CUH
@@ -16,13 +17,15 @@
 enum { LINE_THREADS = LL128_LINE / VECTOR, HALF_TILE = WARP * VECTOR, LL128_BATCH = 4 };
 static_assert(LL128_TILE == 2 * HALF_TILE, "a warp moves a tile in two instructions");
 
-/* Stands for the reduction in that kernel's templates. */
+/* Stands for the reduction in those kernels' templates. */
+template <bool AVERAGES>
 struct any_reduction {
-    static constexpr bool SCALES = true;
-};
+    static constexpr bool SCALES = !AVERAGES;
+    static constexpr bool IS_REAL_AVERAGE = AVERAGES;
 
-/* Room for any reduction's accumulators of the four packs of a part. */
-typedef uint32_t part_total[4][PACK];
+    /* Room for any such reduction's accumulators of the four packs of a part. */
+    typedef uint32_t part_total[4][AVERAGES ? 14 : 8];
+};
 
 DEVICE bool ends_line()
 {
@@ -149,11 +152,13 @@ DEVICE shortfall fetch_parts(const endpoint &self, const ready_step &ready, uint
 }
 
 /* What becomes of one source's part. After the last source, the part holds the result. */
+template <typename Any>
 struct part_fold {
     part &mine;
-    part_total &totals;
+    typename Any::part_total &totals;
     const variant &how;
     const uint64_t *scalar; /* NULL unless it is scaled */
+    uint32_t source;
     bool first;
     bool last;
 
@@ -165,6 +170,38 @@ struct part_fold {
     template <typename Reduction>
     __device__ __forceinline__ void operator()(Reduction) const
     {
+        if constexpr (Reduction::IS_REAL_AVERAGE != Any::IS_REAL_AVERAGE)
+            return;
+        else if constexpr (Any::IS_REAL_AVERAGE)
+            average<Reduction>();
+        else
+            reduce<Reduction>();
+    }
+
+    /* A pack at a time, since the arithmetic is long. */
+    template <typename Reduction>
+    __device__ __forceinline__ void average() const
+    {
+        uint64_t packs[4] = {mine.first.x, mine.first.y, mine.second.x, mine.second.y};
+#pragma unroll 1
+        for (int i = 0; i < 4; i++) {
+            typename Reduction::accumulator total;
+            static_assert(sizeof total <= sizeof totals[0], "");
+            memcpy(&total, totals[i], sizeof total);
+            if (first)
+                total = Reduction::start(packs[i], how);
+            else
+                Reduction::include(total, packs[i], source, how);
+            memcpy(totals[i], &total, sizeof total);
+            if (last)
+                packs[i] = Reduction::finish(total, how);
+        }
+        mine = {{packs[0], packs[1]}, {packs[2], packs[3]}};
+    }
+
+    template <typename Reduction>
+    __device__ __forceinline__ void reduce() const
+    {
         uint64_t packs[4] = {mine.first.x, mine.first.y, mine.second.x, mine.second.y};
         typename Reduction::accumulator sums[4];
         static_assert(sizeof sums[0] <= sizeof totals[0], "");
@@ -173,8 +210,8 @@ struct part_fold {
                 packs[i] = Reduction::scale(packs[i], *scalar);
             typename Reduction::accumulator earlier;
             memcpy(&earlier, totals[i], sizeof earlier);
-            Reduction::include(earlier, packs[i], how);
-            sums[i] = first ? Reduction::start(packs[i]) : earlier;
+            Reduction::include(earlier, packs[i], source, how);
+            sums[i] = first ? Reduction::start(packs[i], how) : earlier;
             memcpy(totals[i], &sums[i], sizeof earlier);
         }
         if (last && !is_copy())
@@ -185,13 +222,13 @@ struct part_fold {
 };
 
 /* A tile of every operand. Parts move up through registers, to leave one copy of the arithmetic. */
-template <typename Who>
+template <typename Any, typename Who>
 DEVICE shortfall move_tile(const channel &on, const ready_step &ready, const step &now,
                            uint32_t tile, Who who)
 {
     const bool pairwise = now.kind == STEP_COPY;
     const variant how = variant_of(on, now);
-    part_total totals = {};
+    typename Any::part_total totals = {};
     part parts[LL128_BATCH] = {};
 #pragma unroll 1
     for (uint32_t source = 0; source < now.sources; source++) {
@@ -207,12 +244,13 @@ DEVICE shortfall move_tile(const channel &on, const ready_step &ready, const ste
 
         const extent from = ready.extents[source];
         const bool scaled = from.scaled && on.job.op == MUSTER_MULSUM;
-        const part_fold fold = {mine,
-                                totals,
-                                how,
-                                scaled ? &ready.scalars[source] : nullptr,
-                                pairwise || source == 0,
-                                pairwise || source + 1 == now.sources};
+        const part_fold<Any> fold = {mine,
+                                     totals,
+                                     how,
+                                     scaled ? &ready.scalars[source] : nullptr,
+                                     source,
+                                     pairwise || source == 0,
+                                     pairwise || source + 1 == now.sources};
         if (scaled || !fold.is_copy())
             with_reduction((muster_type)on.job.type, (muster_op)on.job.op, fold);
         if (!fold.last || tile * LL128_TILE_DATA >= from.length)
@@ -226,7 +264,7 @@ DEVICE shortfall move_tile(const channel &on, const ready_step &ready, const ste
 }
 
 /* No operand is longer than `length`. A slot's flag is the value of its notice. */
-template <typename Who>
+template <typename Any, typename Who>
 DEVICE shortfall move_ll128(const channel &on, const ready_step &ready, const step &now,
                             uint32_t length, Who who)
 {
@@ -234,7 +272,7 @@ DEVICE shortfall move_ll128(const channel &on, const ready_step &ready, const st
 #pragma unroll 1
     for (uint32_t tile = threadIdx.x / WARP; tile * LL128_TILE_DATA < length && !lack.happened;
          tile += BLOCK_THREADS / WARP)
-        lack = move_tile(on, ready, now, tile, who);
+        lack = move_tile<Any>(on, ready, now, tile, who);
     return lack;
 }
 

@@ -90,11 +90,11 @@ struct vector_total {
         vector.x = scaled_pack<Reduction>(move, source, vector.x);
         vector.y = scaled_pack<Reduction>(move, source, vector.y);
         if (first) {
-            low = Reduction::start(vector.x);
-            high = Reduction::start(vector.y);
+            low = Reduction::start(vector.x, how);
+            high = Reduction::start(vector.y, how);
         } else {
-            Reduction::include(low, vector.x, how);
-            Reduction::include(high, vector.y, how);
+            Reduction::include(low, vector.x, source, how);
+            Reduction::include(high, vector.y, source, how);
         }
     }
     __device__ __forceinline__ ulonglong2 finish(const variant &how) const
@@ -162,7 +162,8 @@ DEVICE void take_batch(vector_total<Reduction> &total, const operands &move, uin
 template <typename Reduction>
 DEVICE void reduce_many(const operands &move, uint32_t length, const variant &how)
 {
-    enum { BATCH = 8 };
+    /* An average has long arithmetic, and no registers to spare for the first batch. */
+    enum { BATCH = 8, KEPT = Reduction::IS_REAL_AVERAGE ? 0 : BATCH };
     /* In registers, or the compiler may put a read of shared memory between any two loads. */
     const char *first_batch[BATCH];
 #pragma unroll
@@ -171,9 +172,11 @@ DEVICE void reduce_many(const operands &move, uint32_t length, const variant &ho
 #pragma unroll 1
     for (uint32_t offset = threadIdx.x * VECTOR; offset < length; offset += MOVERS * VECTOR) {
         vector_total<Reduction> total = {};
-        take_batch<BATCH>(total, move, 0, how, [&](uint32_t i) { return first_batch[i] + offset; });
+        if (KEPT > 0)
+            take_batch<BATCH>(total, move, 0, how,
+                              [&](uint32_t i) { return first_batch[i] + offset; });
 #pragma unroll 1
-        for (uint32_t base = BATCH; base < move.source_count; base += BATCH)
+        for (uint32_t base = KEPT; base < move.source_count; base += BATCH)
             take_batch<BATCH>(total, move, base, how,
                               [&](uint32_t i) { return move.sources[base + i].address + offset; });
         const ulonglong2 result = total.finish(how);
@@ -193,11 +196,11 @@ DEVICE void reduce_packs(const operands &move, uint32_t start, const variant &ho
     for (uint32_t offset = start + threadIdx.x * PACK; offset < move.sources[0].length;
          offset += MOVERS * PACK) {
         uint64_t pack = scaled_pack<Reduction>(move, 0, load_pack(move.sources[0], offset));
-        typename Reduction::accumulator total = Reduction::start(pack);
+        typename Reduction::accumulator total = Reduction::start(pack, how);
 #pragma unroll 1
         for (uint32_t s = 1; s < move.source_count; s++)
             Reduction::include(
-                total, scaled_pack<Reduction>(move, s, load_pack(move.sources[s], offset)), how);
+                total, scaled_pack<Reduction>(move, s, load_pack(move.sources[s], offset)), s, how);
         if (!passes_through(move, how))
             pack = Reduction::finish(total, how);
 #pragma unroll 1
@@ -234,7 +237,7 @@ DEVICE void reduce_simple(operands move, const variant &how)
     const uint32_t in_vectors = aligned ? move.sources[0].length / VECTOR * VECTOR : 0;
     if (move.source_count <= 2)
         reduce_few<2, Reduction>(move, in_vectors, how);
-    else if (move.source_count <= 4)
+    else if (move.source_count <= 4 && !Reduction::IS_REAL_AVERAGE)
         reduce_few<4, Reduction>(move, in_vectors, how);
     else
         reduce_many<Reduction>(move, in_vectors, how);

@@ -27,21 +27,11 @@ DEVICE bool put_up_switched(const channel &on, const route &path, const step &sp
     if (((uintptr_t)from.address | (uintptr_t)to.address | from.length) % VECTOR != 0)
         return false;
     if (threadIdx.x % WARP == 0) {
-        into.shape = {STEP_SWITCHED, spread.completes, 1, 1, 0, 0};
+        into.shape = {STEP_SWITCHED, spread.completes, 1, 1, 0, 0, 0};
         into.extents[0] = from;
         into.extents[1] = to;
     }
     return true;
-}
-
-template <typename Reduction, typename Word>
-DEVICE void complete_average(Word &sum, const variant &how)
-{
-    uint64_t packs[(sizeof sum + PACK - 1) / PACK] = {};
-    memcpy(packs, &sum, sizeof sum);
-    for (uint64_t &pack : packs)
-        pack = Reduction::finish(Reduction::start(pack), how);
-    memcpy(&sum, packs, sizeof sum);
 }
 
 /*
@@ -74,11 +64,6 @@ DEVICE void move_switched(const extent from, const extent to, const variant &how
             for (uint32_t i = 0; i < WORDS; i++)
                 if (i * STRIDE < left)
                     words[i] = __ldcs((const word *)(source + i * STRIDE));
-        }
-        if (multimem<Reduction>::AVERAGES && how.divisor) {
-#pragma unroll
-            for (word &sum : words)
-                complete_average<Reduction>(sum, how);
         }
 #pragma unroll
         for (uint32_t i = 0; i < WORDS; i++) {

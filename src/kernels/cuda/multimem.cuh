@@ -27,10 +27,9 @@ struct multimem {
                  : "l"(address)                                               \
                  : "memory")
 
-template <typename Word, bool CAN, bool DIVIDES = false>
+template <typename Word, bool CAN>
 struct multimem_stores {
     static constexpr bool EXISTS = CAN;
-    static constexpr bool AVERAGES = DIVIDES;
     typedef Word word;
 
     /* Only floating-point types have vector forms. A store changes no bit, whatever its type. */
@@ -88,7 +87,7 @@ NARROW_MULTIMEM(half_pair, "f16x2");
 NARROW_MULTIMEM(bfloat16_pair, "bf16x2");
 
 template <>
-struct multimem<reduction<native_format<float>, FOLD_SUM>> : multimem_stores<uint4, true, true> {
+struct multimem<reduction<native_format<float>, FOLD_SUM>> : multimem_stores<uint4, true> {
     DEVICE void load(uint4 &value, const char *address, const variant &)
     {
         LOAD_VECTOR("add.v4.f32");
@@ -96,8 +95,7 @@ struct multimem<reduction<native_format<float>, FOLD_SUM>> : multimem_stores<uin
 };
 
 template <>
-struct multimem<reduction<native_format<double>, FOLD_SUM>>
-    : multimem_stores<uint64_t, true, true> {
+struct multimem<reduction<native_format<double>, FOLD_SUM>> : multimem_stores<uint64_t, true> {
     DEVICE void load(uint64_t &value, const char *address, const variant &)
     {
         LOAD_SCALAR("add.f64", "=l");

@@ -6,10 +6,12 @@
 #ifndef MUSTER_KERNELS_CUDA_REDUCTION_CUH
 #define MUSTER_KERNELS_CUDA_REDUCTION_CUH
 
+#include <cfloat>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+#include "common/plan.h"
 #include "common/types.h"
 #include "kernels/cuda/order.cuh"
 
@@ -20,12 +22,16 @@ struct variant {
     bool is_signed;
     bool is_max;
     uint32_t divisor; /* 0 unless this step completes an average */
+
+    /* For a floating-point average. Without `sources`, each source is one input. */
+    uint32_t inputs;
+    const operand *sources;
 };
 
 DEVICE variant variant_for(uint8_t type, uint8_t op, uint32_t ranks, bool completes)
 {
     return {type == MUSTER_INT8 || type == MUSTER_INT32 || type == MUSTER_INT64, op == MUSTER_MAX,
-            op == MUSTER_AVG && completes ? ranks : 0};
+            op == MUSTER_AVG && completes ? ranks : 0, ranks, nullptr};
 }
 
 /* Of a work or an exchange. The kernel before may have written it, so await that first. */
@@ -58,6 +64,7 @@ template <typename Unsigned, typename Signed>
 struct integer_format {
     typedef Unsigned lane;
     enum { LANES = 8 / sizeof(lane), BITS = 8 * sizeof(lane) };
+    static constexpr bool IS_REAL = false;
 
     DEVICE lanes<lane, LANES> decode(uint64_t pack)
     {
@@ -125,6 +132,7 @@ struct byte_format : integer_format<uint32_t, int32_t> {
 template <typename Real>
 struct real_arithmetic {
     typedef Real lane;
+    static constexpr bool IS_REAL = true;
 
     DEVICE lane add(lane a, lane b)
     {
@@ -138,15 +146,12 @@ struct real_arithmetic {
     {
         return how.is_max ? fmax(a, b) : fmin(a, b);
     }
-    DEVICE lane divide(lane a, const variant &how)
-    {
-        return a / (lane)how.divisor;
-    }
 };
 
 template <typename Real>
 struct native_format : real_arithmetic<Real> {
     enum { LANES = 8 / sizeof(Real) };
+    static constexpr Real LARGEST = sizeof(Real) == 4 ? FLT_MAX : DBL_MAX;
 
     DEVICE lanes<Real, LANES> decode(uint64_t pack)
     {
@@ -169,6 +174,7 @@ struct native_format : real_arithmetic<Real> {
 template <typename Pair>
 struct narrow_format : real_arithmetic<float> {
     enum { PAIR_BITS = 8 * sizeof(typename Pair::bits), LANES = 2 * 64 / PAIR_BITS };
+    static constexpr float LARGEST = Pair::LARGEST;
 
     DEVICE lanes<float, LANES> decode(uint64_t pack)
     {
@@ -192,6 +198,7 @@ struct narrow_format : real_arithmetic<float> {
 
 struct half_pair {
     typedef uint32_t bits;
+    static constexpr float LARGEST = 65504;
 
     DEVICE float2 widen(bits pair)
     {
@@ -212,6 +219,7 @@ struct half_pair {
 
 struct bfloat16_pair {
     typedef uint32_t bits;
+    static constexpr float LARGEST = 0x1.fep127F;
 
     DEVICE float2 widen(bits pair)
     {
@@ -241,6 +249,7 @@ struct bfloat16_pair {
 template <__nv_fp8_interpretation_t KIND>
 struct fp8_pair {
     typedef uint16_t bits;
+    static constexpr float LARGEST = KIND == __NV_E4M3 ? 448 : 57344;
 
     FP8_CONVERSION float2 widen(bits pair)
     {
@@ -298,6 +307,7 @@ template <typename Format, fold FOLD>
 struct reduction {
     typedef lanes<typename Format::lane, Format::LANES> accumulator;
     static constexpr bool SCALES = FOLD == FOLD_SCALED_SUM;
+    static constexpr bool IS_REAL_AVERAGE = false;
 
     /* `scalars` is a pack. Rounding to the type makes a sent input equal to one that is kept. */
     DEVICE uint64_t scale(uint64_t pack, uint64_t scalars)
@@ -305,12 +315,13 @@ struct reduction {
         return times(Format(), pack, scalars);
     }
 
-    DEVICE accumulator start(uint64_t pack)
+    DEVICE accumulator start(uint64_t pack, const variant &)
     {
         return Format::decode(pack);
     }
 
-    DEVICE void include(accumulator &total, uint64_t pack, const variant &how)
+    DEVICE void include(accumulator &total, uint64_t pack, uint32_t /* source */,
+                        const variant &how)
     {
         const accumulator value = Format::decode(pack);
         for (int i = 0; i < Format::LANES; i++)
@@ -320,9 +331,11 @@ struct reduction {
                                 : Format::add(total.lane[i], value.lane[i]);
     }
 
-    /* Division is long and rare, so all of a kernel's loops share one copy. */
-    static __device__ __noinline__ uint64_t average(accumulator total, variant how)
+    /* Of integers. Division is long and rare, so all of a kernel's loops share one copy. */
+    static __device__ __noinline__ uint64_t average(accumulator total, bool is_signed,
+                                                    uint32_t divisor)
     {
+        const variant how = {is_signed, false, divisor, 0, nullptr};
         for (int i = 0; i < Format::LANES; i++)
             total.lane[i] = Format::divide(total.lane[i], how);
         return Format::encode(total);
@@ -330,7 +343,10 @@ struct reduction {
 
     DEVICE uint64_t finish(const accumulator &total, const variant &how)
     {
-        return FOLD == FOLD_SUM && how.divisor ? average(total, how) : Format::encode(total);
+        if constexpr (FOLD == FOLD_SUM && !Format::IS_REAL)
+            if (how.divisor)
+                return average(total, how.is_signed, how.divisor);
+        return Format::encode(total);
     }
 };
 

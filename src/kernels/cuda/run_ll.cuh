@@ -26,7 +26,7 @@ DEVICE bool run_ll_step(const channel &on, const route &path, uint32_t step_inde
     };
     shortfall lack;
     if constexpr (PROTOCOL == PROTOCOL_LL128)
-        lack = move_ll128(on, ready, now, length, who);
+        lack = move_ll128<Reduction>(on, ready, now, length, who);
     else
         lack = move_ll<Reduction>(on.self, move, length, pairwise, variant_of(on, now), who);
     if (lack.happened)

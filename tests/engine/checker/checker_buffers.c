@@ -166,8 +166,10 @@ muster_status buffers_run_step(struct buffers *buffers, struct site site, uint32
             TRY(read_buffer(buffers, &accesses[i], &carried[i], error));
     }
     uint32_t reduced = 0;
-    if (step->kind == STEP_REDUCE)
+    if (step->kind == STEP_REDUCE) {
         TRY(values_reduce(&buffers->values, site, step, carried, &reduced, error));
+        values_count_inputs(&buffers->values, site, step, operands, carried);
+    }
     for (int i = 0; i < step->destinations; i++) {
         const int index = step->sources + i;
         accesses[index] = access_of(buffers, site, &operands[index], 0);
@@ -225,5 +227,8 @@ muster_status buffers_reach_goal(const struct buffers *buffers, muster_error *er
             if (check_output(buffers, rank, chunk, error) != MUSTER_OK)
                 return FAIL(error, MUSTER_INVALID, "%s (chunk %u of rank %d)", error->text, chunk,
                             rank);
+    if (buffers->values.miscounted)
+        return FAIL_AT(error, buffers->values.miscounter,
+                       "is wrong about how many inputs its sources hold");
     return MUSTER_OK;
 }

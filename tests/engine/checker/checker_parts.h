@@ -62,6 +62,8 @@ struct values {
     uint32_t *table;
     size_t table_mask;
     uint32_t ranks;
+    bool miscounted; /* a step is wrong about how many inputs its sources hold */
+    struct site miscounter;
 };
 
 /* Start from zeros, and close whether or not it succeeds. */
@@ -76,6 +78,10 @@ static inline uint32_t value_of_input(uint32_t rank)
 
 muster_status values_reduce(struct values *values, struct site site, const struct step *step,
                             const uint32_t *sources, uint32_t *result, muster_error *error);
+
+/* Only notes a fault, since a lost or doubled contribution is then the better explanation. */
+void values_count_inputs(struct values *values, struct site site, const struct step *step,
+                         const struct operand *operands, const uint32_t *sources);
 
 /* Checks a value that `writer` left in an output. */
 muster_status values_match(const struct values *values, uint32_t value, struct contributors wanted,

@@ -15,6 +15,7 @@ struct value_node {
     uint32_t right;
     enum ending ending;
     struct site maker; /* the first step that made it */
+    uint32_t inputs;
 };
 
 enum { NO_RANK = -1 };
@@ -56,6 +57,11 @@ void values_close(struct values *values)
     free(values->table);
 }
 
+static uint32_t inputs_in(const struct values *values, uint32_t value)
+{
+    return values->nodes[value].left ? values->nodes[value].inputs : value != 0;
+}
+
 static uint32_t intern(struct values *values, struct value_node node)
 {
     const uint64_t key = (uint64_t)node.left << 32 | node.right << 2 | node.ending;
@@ -65,6 +71,7 @@ static uint32_t intern(struct values *values, struct value_node node)
         if (known->left == node.left && known->right == node.right && known->ending == node.ending)
             return values->table[place];
     }
+    node.inputs = inputs_in(values, node.left) + inputs_in(values, node.right);
     values->nodes[values->count] = node;
     return values->table[place] = values->count++;
 }
@@ -84,11 +91,25 @@ muster_status values_reduce(struct values *values, struct site site, const struc
     }
     const int last = step->sources - 1;
     for (int i = 1; i < last; i++)
-        *result = intern(values, (struct value_node){*result, sources[i], ENDS_NOTHING, site});
+        *result = intern(values, (struct value_node){*result, sources[i], ENDS_NOTHING, site, 0});
     *result =
         intern(values, (struct value_node){*result, last > 0 ? sources[last] : 0,
-                                           step->completes ? ENDS_COMPLETED : ENDS_STEP, site});
+                                           step->completes ? ENDS_COMPLETED : ENDS_STEP, site, 0});
     return MUSTER_OK;
+}
+
+void values_count_inputs(struct values *values, struct site site, const struct step *step,
+                         const struct operand *operands, const uint32_t *sources)
+{
+    if (values->miscounted || (step->sources == 1 && !step->completes))
+        return;
+    uint32_t total = 0;
+    for (int i = 0; i < step->sources; i++) {
+        values->miscounted |= operands[i].inputs != inputs_in(values, sources[i]);
+        total += operands[i].inputs;
+    }
+    values->miscounted |= step->inputs != total;
+    values->miscounter = site;
 }
 
 /*
