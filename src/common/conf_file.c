@@ -78,6 +78,10 @@ static const char *read_value(const struct line *line, const char *name, const c
 /* Returns the name of the variable that the line has set, or NULL. */
 static const char *export_line(const struct line *line, char *text)
 {
+    const char *carriage_return = strchr(text, '\r');
+    if (carriage_return && strchr(carriage_return, '='))
+        warn(line, phrase("NCCL reads this as one line, since a carriage return ends none; save "
+                          "the file with Unix line ends"));
     if (is_blank_or_comment(text))
         return NULL;
     const size_t length = strspn(text, NAME_CHARACTERS);

@@ -55,6 +55,7 @@ Test(perf_conf_file, a_line_means_what_it_means_to_nccl)
         {"NCCL_IB_HCA=\"mlx5\"", "NCCL_IB_HCA", "\"mlx5\"", "as part of the value"},
         {"NCCL_ALGO = Tree\n", "NCCL_ALGO", NULL, "line 1: NCCL ignores this line"},
         {"\n NCCL_ALGO=Tree\n", "NCCL_ALGO", NULL, "line 2: NCCL ignores this line"},
+        {"# site\rNCCL_ALGO=Tree\r", "NCCL_ALGO", NULL, "with Unix line ends"},
         {"export NCCL_ALGO=Tree\n", "NCCL_ALGO", NULL, "NCCL ignores this line"},
         {"\xef\xbb\xbfNCCL_ALGO=Tree\n", "NCCL_ALGO", NULL, "NCCL ignores this line"},
         {"NCCL_ALGO=Ring\nNCCL_ALGO=Tree\n", "NCCL_ALGO", "Ring", "line 2: this line is ignored"},
