@@ -71,10 +71,11 @@ struct nvlinks nvlinks_of(const struct topology *topology, int gpu)
         own.expected = size_max(own.expected, expected_by(&own, &other, true));
     }
 
-    /* Where a whole board is down, no like GPU is left to show it. */
+    /* Where all GPUs of a board lack equally many links, no like GPU is left to show it. */
     const struct gpu_model *model = gpu_model_of(own.product);
-    if (own.expected == 0 && own.up == 0 && model && !is_card(model) && has_nvswitch(topology))
-        own.expected = (uint8_t)model->nvlinks;
+    if (model && !is_card(model) &&
+        (own.switched || (own.expected == 0 && own.up == 0 && has_nvswitch(topology))))
+        own.expected = size_max(own.expected, model->nvlinks);
     return own;
 }
 

@@ -105,6 +105,13 @@ Test(nvlinks, a_whole_board_may_be_down)
            "(5) has 0 of 18 links up; and 2 more GPUs");
 }
 
+Test(nvlinks, a_lost_switch_takes_equally_many_links_from_all_gpus)
+{
+    build(2, H100, 14);
+    enlist("01");
+    expect("rank 0 (0) has 14 of 18 links up; rank 1 (1) has 14 of 18 links up");
+}
+
 Test(nvlinks, a_gpu_must_have_joined_the_fabric)
 {
     build(3, H100, 18);
