@@ -54,8 +54,9 @@ const struct option_entry option_table[] = {
      .help = "0 plain buffers, 1 or 2 registered (default 1; other engines 0)"},
     {NAMED('T', "timeout"), NUMBER(timeout_seconds, OPTION_MAX_TIMEOUT), .initial = "60",
      .help = "seconds without progress that end the run; 0 for the longest"},
-    {NAMED('a', "average"), INTEGER(average, AVERAGE_RANK_0, AVERAGE_SLOWEST), .initial = "1",
-     .help = "whose time: 0 rank 0, 1 the mean, 2 the fastest, 3 the slowest"},
+    {NAMED('a', "average"), INTEGER(average, AVERAGE_RANK_0, AVERAGE_SLOWEST),
+     .help = "whose time: 0 rank 0, 1 the mean, 2 the fastest, 3 the slowest (default 1; 3 with a "
+             "matrix)"},
     {NAMED('z', "blocking"), INTEGER(blocking, BLOCK_NEVER, BLOCK_EACH_ITERATION), .initial = "0",
      .help = "1 wait and barrier after each operation, 2 wait only, 3 both after each iteration"},
     {NAMED('G', "cudagraph"), INTEGER(graph_launches, 0, MAX_ITERATIONS), .initial = "0",

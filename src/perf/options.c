@@ -104,6 +104,7 @@ static muster_status read_value(struct options *options, const struct option_ent
 static muster_status read_defaults(struct options *options, muster_error *error)
 {
     *options = (struct options){.registration = OPTION_UNSET,
+                                .average = OPTION_UNSET,
                                 .min_bandwidth = OPTION_UNSET,
                                 .first_gpu = OPTION_UNSET,
                                 .split_mask = OPTION_UNSET,
@@ -206,6 +207,9 @@ muster_status options_read(struct options *options, int argc, char **argv, muste
     TRY(read_arguments(options, argc, argv, error));
     if (options->registration == OPTION_UNSET)
         options->registration = options->engine == ENGINE_MUSTER ? REGISTER_LOCAL : REGISTER_NONE;
+    options->average_is_default = options->average == OPTION_UNSET;
+    if (options->average_is_default)
+        options->average = AVERAGE_MEAN;
     if (options->soak_seconds == 0)
         return FAIL(error, MUSTER_INVALID, "--soak must be more than 0 seconds");
     if (options->soak_seconds == OPTION_UNSET)

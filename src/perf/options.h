@@ -61,6 +61,7 @@ struct options {
     const char *trace_file;  /* may be NULL */
     int64_t help;
     int64_t version;
+    int64_t average_is_default; /* -a was not given */
 };
 
 /* Reads the defaults, the environment, then the arguments. A refusal is MUSTER_INVALID. */

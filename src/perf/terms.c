@@ -145,6 +145,13 @@ static void fix_size(struct job *job, const struct terms *all)
         bytes = size_max(bytes, all[process].fixed_bytes);
     job->options.min_bytes = job->options.max_bytes = (int64_t)bytes;
     job->sweep.first.bytes = job->sweep.last.bytes = bytes;
+
+    /* The size is the busiest rank's, so the mean time of all ranks would overstate its rate. */
+    bool is_default = true;
+    for (int process = 0; process < job->launch.processes; process++)
+        is_default &= all[process].options.average_is_default != 0;
+    if (is_default)
+        job->options.average = AVERAGE_SLOWEST;
 }
 
 static bool same_terms(struct job *job)

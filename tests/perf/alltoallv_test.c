@@ -63,6 +63,15 @@ Test(perf_alltoallv, a_matrix_that_moves_nothing_between_the_ranks_is_refused)
     REQUIRE(report_require_clean(2, 1)->rows[0].size == 2048);
 }
 
+Test(perf_alltoallv, a_matrix_is_timed_by_the_slowest_rank_unless_a_says_otherwise)
+{
+    folder_write("matrix", "0 1K 0\n0 0 0\n0 0 0\n");
+    command_run(0, WITH_MATRIX ALLTOALLV " -g 3 -J $TMPDIR/default.json");
+    command_run(0, WITH_MATRIX ALLTOALLV " -g 3 -a 1 -J $TMPDIR/mean.json");
+    command_run(0, "jq .muster.config.average $TMPDIR/default.json $TMPDIR/mean.json");
+    REQUIRE(strcmp(command.out, "3\n1\n") == 0);
+}
+
 Test(perf_alltoallv, a_cell_that_rounds_to_nothing_is_named)
 {
     folder_write("matrix", "0 1K\n0.5 0\n");
