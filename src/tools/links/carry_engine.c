@@ -43,9 +43,15 @@ static muster_status explain(muster_comm *comm, muster_status status, muster_err
     return status == MUSTER_OK ? MUSTER_OK : FAIL(error, status, "%s", muster_comm_error(comm));
 }
 
-/* A pair whose link fails the engine's own test would otherwise be measured through host memory. */
+/* A pair that cannot use its NVLinks, or fails the engine's own test, would otherwise be measured
+ * through host memory. */
 static muster_status refuse_fallback(const muster_comm *comm, muster_error *error)
 {
+    const struct wiring *wiring = &comm->wiring;
+    const enum reach reach = wiring->replaced ? wiring->replaced : wiring->reach[0][1];
+    if (reach == REACH_NVLINK_HIDDEN || reach == REACH_NVLINK_REFUSED)
+        return FAIL(error, MUSTER_UNSUPPORTED, "the engine would use %s",
+                    reach_descriptions[reach]);
     if (!comm->notes.degraded)
         return MUSTER_OK;
     error_format(error, "the engine fell back");
