@@ -63,7 +63,7 @@ static json_t *document_of(int index, const char *engine, json_t *rows, struct s
     json_object_update_missing_new(
         muster, json_pack("{s:i, s:s+, s:s, s:[], s:{s:s, s:i, s:i}}", "format_version", 1,
                           "program", operation_names[swept[index]], "_perf", "status",
-                          sweep.trouble ? "unfinished" : "passed", "transports", "config", "engine",
+                          sweep.trouble ? "unfinished" : "passed", "fallbacks", "config", "engine",
                           engine, "ranks", job.ranks, "local_register", 1));
     return json_pack("{s:{s:o}, s:o, s:{s:i}, s:{}, s:o}", "config", "devices", devices, "results",
                      rows, "out_of_bounds", "count", 0, "average_bus_bandwidth", "muster", muster);

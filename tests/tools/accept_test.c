@@ -102,6 +102,19 @@ Test(accept, the_next_run_removes_what_sigkill_has_left)
     folder_require_empty(opendir(folder_path()));
 }
 
+Test(accept, benchmarks_that_write_no_typed_records_give_no_pass)
+{
+    folder_write(
+        "bin/all_reduce_perf",
+        "#!/bin/sh\n\"$BUILD/all_reduce_perf\" \"$@\" || exit\n"
+        "for word; do case $word in -J*) file=${word#-J};; esac; done\n"
+        "jq 'del(.muster.fallbacks)' \"$file\" >\"$file.old\" && mv \"$file.old\" \"$file\"\n");
+    command_run(0, "sh -c 'chmod +x $TMPDIR/bin/*; cp $BUILD/muster $TMPDIR/bin'");
+    command_run(3, "LD_LIBRARY_PATH=$BUILD $TMPDIR/bin/" ACCEPT);
+    SAYS("\nINCONCLUSIVE after ");
+    SAYS("all_reduce_perf is older than this muster");
+}
+
 Test(accept, bad_input_is_refused_before_anything_runs)
 {
     static const char *const refusals[][2] = {

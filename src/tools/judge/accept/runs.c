@@ -133,6 +133,24 @@ static void add_clean(const struct judge *judge, struct check check)
     checks_add(judge->checks, &check);
 }
 
+/* Likewise for a check that rests on typed records, of which older benchmarks write none. */
+static void add_clean_records(const struct judge *judge, struct check check)
+{
+    for (int i = 0; i < SWEPT_COUNT; i++) {
+        const struct attempt *attempt = &judge->acceptance->attempts[SERIES_MUSTER][i];
+        if (!attempt_curve(attempt) || attempt->evidence.typed)
+            continue;
+        check.outcome = VERDICT_INCONCLUSIVE;
+        check.measured =
+            phrase("not measured: %s_perf is older than this muster, and does not report it",
+                   operation_names[swept[i]]);
+        check.advice = phrase("Put the benchmarks of the same build beside muster.");
+        checks_add(judge->checks, &check);
+        return;
+    }
+    add_clean(judge, check);
+}
+
 /* ---- Endings */
 
 /* A diagnosis of a link or a GPU is a fault. A process may have died of anything, such as a limit.
@@ -307,7 +325,7 @@ static void check_fallbacks(const struct judge *judge)
         }
     }
     if (worst.outcome == VERDICT_PASS)
-        add_clean(judge, usual);
+        add_clean_records(judge, usual);
     else
         checks_add(judge->checks, &worst);
 }
@@ -394,7 +412,7 @@ static void check_stragglers(const struct judge *judge)
         usual.measured = phrase("not measured: the flight recorder is off; see NCCL_RASP_DISABLE");
         checks_add(judge->checks, &usual);
     } else if (!has_required) {
-        add_clean(judge, usual);
+        add_clean_records(judge, usual);
     }
 }
 
