@@ -115,6 +115,15 @@ Test(accept, benchmarks_that_write_no_typed_records_give_no_pass)
     SAYS("all_reduce_perf is older than this muster");
 }
 
+Test(accept, every_finding_of_the_doctor_is_kept)
+{
+    command_run(0, "sh -c 'for letter in A B C D E F G H I J K L M N O P Q R S T U V W X Y Z; do "
+                   "export NCCL_IB_TIMEOUT$letter=1; done; " ACCEPT " --out " OUT "'");
+    command_run(0,
+                "jq '[.doctor[] | select(.check == \"settings\")] | length' " OUT "/accept.json");
+    SAYS("26\n");
+}
+
 Test(accept, bad_input_is_refused_before_anything_runs)
 {
     static const char *const refusals[][2] = {

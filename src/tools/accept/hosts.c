@@ -12,11 +12,12 @@
 
 enum { MOST_FINDINGS = 12, DOCTOR_QUESTIONS = 6 };
 
-/* The faults of one process's doctor, and then its warnings. Plain bytes. */
+/* One page of the faults of one process's doctor, and then of its warnings. Plain bytes. */
 struct bulletin {
     char host[HOST_NAME_SIZE];
     muster_error trouble;
     bool driver_fails;
+    int passed_over; /* findings that are on earlier pages, and have yet to be skipped */
     int count;
     struct {
         char check[24];
@@ -33,7 +34,7 @@ static void add_findings(struct bulletin *bulletin, const json_t *findings, cons
     const bool faults = strcmp(outcome, "fault") == 0;
     for (size_t i = 0; i < json_array_size(findings) && bulletin->count < MOST_FINDINGS; i++) {
         const json_t *found = json_array_get(findings, i);
-        if (!field_is(found, "outcome", outcome))
+        if (!field_is(found, "outcome", outcome) || bulletin->passed_over-- > 0)
             continue;
         struct finding *finding = &bulletin->items[bulletin->count].finding;
         COPY(bulletin->items[bulletin->count].check, found, "check");
@@ -50,7 +51,8 @@ static void add_findings(struct bulletin *bulletin, const json_t *findings, cons
 }
 
 static muster_status run_doctor(const struct acceptance *acceptance, struct crew *crew,
-                                const char *self, struct bulletin *bulletin, muster_error *error)
+                                const char *self, struct bulletin *bulletin, json_t **document,
+                                muster_error *error)
 {
     const double seconds = acceptance->demands.timeout_seconds;
     char file[PATH_MAX], timeout[32];
@@ -62,14 +64,11 @@ static muster_status run_doctor(const struct acceptance *acceptance, struct crew
         errand.output = file;
     }
     TRY(errand_run(&errand, crew, error));
-    json_t *document = errand.output ? json_load_file(file, 0, NULL) : NULL;
+    *document = errand.output ? json_load_file(file, 0, NULL) : NULL;
     errand_close(&errand);
-    if (errand.output && !document)
+    if (errand.output && !*document)
         error_format(&bulletin->trouble, "%s",
                      *errand.reason.text ? errand.reason.text : "it said nothing");
-    add_findings(bulletin, json_object_get(document, "findings"), "fault");
-    add_findings(bulletin, json_object_get(document, "findings"), "warning");
-    json_decref(document);
     return MUSTER_OK;
 }
 
@@ -85,8 +84,31 @@ static void keep_bulletin(struct acceptance *acceptance, const struct bulletin *
     }
 }
 
+/* `all` is NULL except in process 0. */
+static muster_status pool_pages(struct acceptance *acceptance, struct crew *crew,
+                                struct bulletin *mine, const json_t *findings, struct bulletin *all,
+                                enum phase phase, muster_error *error)
+{
+    for (int page = 0, more = true; more; page++) {
+        mine->passed_over = page * MOST_FINDINGS;
+        mine->count = 0;
+        add_findings(mine, findings, "fault");
+        add_findings(mine, findings, "warning");
+        TRY(crew_gather(crew, mine, sizeof *mine, all, error));
+        if (all && page == 0 && phase == BEFORE_LOAD)
+            acceptance->doctor = json_array();
+        more = false;
+        for (int process = 0; all && process < crew->launch.processes; process++) {
+            keep_bulletin(acceptance, &all[process], phase);
+            more |= all[process].count == MOST_FINDINGS;
+        }
+        TRY(crew_share(crew, &more, sizeof more, error));
+    }
+    return MUSTER_OK;
+}
+
 static muster_status pool_bulletins(struct acceptance *acceptance, struct crew *crew,
-                                    const struct bulletin *mine, enum phase phase,
+                                    struct bulletin *mine, const json_t *findings, enum phase phase,
                                     muster_error *error)
 {
     const int processes = crew->launch.processes;
@@ -94,12 +116,8 @@ static muster_status pool_bulletins(struct acceptance *acceptance, struct crew *
         crew->launch.process == 0 ? calloc((size_t)processes, sizeof *all) : NULL;
     if (crew->launch.process == 0 && !all)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    const muster_status status = crew_gather(crew, mine, sizeof *mine, all, error);
+    const muster_status status = pool_pages(acceptance, crew, mine, findings, all, phase, error);
     acceptance->doctor_ran[phase] = all && status == MUSTER_OK;
-    if (acceptance->doctor_ran[phase] && phase == BEFORE_LOAD)
-        acceptance->doctor = json_array();
-    for (int process = 0; all && status == MUSTER_OK && process < processes; process++)
-        keep_bulletin(acceptance, &all[process], phase);
     free(all);
     return status;
 }
@@ -174,8 +192,12 @@ muster_status hosts_examine(struct acceptance *acceptance, struct crew *crew, co
     host_name(mine.host);
     TRY(find_neighbours(acceptance, crew, &mine.processes, error));
     const bool examines = mine.processes > 0 || parse_environment("CUDA_VISIBLE_DEVICES");
-    TRY(run_doctor(acceptance, crew, examines ? self : NULL, &bulletin, error));
-    TRY(pool_bulletins(acceptance, crew, &bulletin, phase, error));
+    json_t *document = NULL;
+    TRY(run_doctor(acceptance, crew, examines ? self : NULL, &bulletin, &document, error));
+    const muster_status status = pool_bulletins(
+        acceptance, crew, &bulletin, json_object_get(document, "findings"), phase, error);
+    json_decref(document);
+    TRY(status);
     if (phase == AFTER_LOAD)
         return MUSTER_OK;
     if (mine.processes > 0)
