@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/list.h"
 #include "common/sizes.h"
 #include "perf/growing_file.h"
 #include "perf/results_format.h"
@@ -206,7 +207,7 @@ static bool is_worth_keeping(const struct run_facts *run, const struct failover 
 {
     if (run->kept_failovers < MAX_FAILOVERS)
         return true;
-    for (uint64_t i = 0; i < run->kept_failovers && failover->degrades; i++) {
+    for (int i = 0; i < run->kept_failovers && failover->degrades; i++) {
         const struct failover *kept = &run->failovers[i].dated.failover;
         if (kept->degrades && kept->rank == failover->rank && strcmp(kept->nic, failover->nic) == 0)
             return false;
@@ -221,13 +222,9 @@ static bool add_failover(struct run_facts *run, const struct dated_failover *dat
     run->degrading_count += dated->failover.degrades;
     if (!is_worth_keeping(run, &dated->failover))
         return true;
-    struct kept_failover *grown =
-        reallocarray(run->failovers, run->kept_failovers + 1, sizeof *grown);
-    if (!grown)
-        return false;
-    run->failovers = grown;
-    grown[run->kept_failovers++] = (struct kept_failover){*dated, run->rows};
-    return true;
+    const struct kept_failover kept = {*dated, run->rows};
+    return list_append(&run->failovers, &run->kept_failovers, &kept, sizeof kept, NULL) ==
+           MUSTER_OK;
 }
 
 void results_file_failovers(struct results_file *file, const struct dated_failover *failovers,

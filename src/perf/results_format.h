@@ -33,7 +33,7 @@ struct run_facts {
     uint64_t note_count; /* those that were not kept too */
 
     struct kept_failover *failovers;
-    uint64_t kept_failovers;
+    int kept_failovers;
     uint64_t failover_count;  /* those that were not kept too */
     uint64_t degrading_count; /* those that fail a run */
 

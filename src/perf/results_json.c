@@ -347,7 +347,7 @@ static json_t *additions(const struct run_facts *run)
     json_t *notes = json_array();
     for (uint64_t i = 0; i < kept; i++)
         notes = json_appended(notes, json_text(run->notes[i]));
-    const uint64_t listed = run->kept_failovers;
+    const uint64_t listed = (uint64_t)run->kept_failovers;
     json_t *failovers = json_array();
     for (uint64_t i = 0; i < listed; i++)
         failovers = json_appended(failovers, failover_entry(&run->failovers[i]));

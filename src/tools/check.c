@@ -78,7 +78,7 @@ static enum exit_status list_references(const struct call_line *line,
     json_t *list = json_array();
     if (!line->json)
         printf(REFERENCES_FORMAT " 1\n%s", users->count ? "# Your own references\n" : "");
-    for (size_t i = 0; i < users->count + published_reference_count; i++) {
+    for (int i = 0; i < users->count + (int)published_reference_count; i++) {
         const struct reference *row =
             i < users->count ? &users->list[i] : &published_references[i - users->count];
         list = json_appended(list, reference_json(row, i < users->count));

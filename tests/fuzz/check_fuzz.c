@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup((const char *)data, size);
     check_runs(text);
     if (references_parse(&references, text, NULL) == MUSTER_OK)
-        for (size_t i = 0; i < references.count; i++)
+        for (int i = 0; i < references.count; i++)
             if (!is_usable(&references, &references.list[i]))
                 abort();
     references_free(&references);

@@ -165,16 +165,12 @@ static muster_status add_points(struct acceptance *acceptance, int collective, c
 static muster_status add_records(struct run_evidence *kept, const struct run_evidence *more,
                                  muster_error *error)
 {
-    struct run_record *list = reallocarray(kept->list, kept->count + more->count + 1, sizeof *list);
-    if (!list)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    kept->list = list;
     for (const struct run_record *record = more->list; record < more->list + more->count;
          record++) {
         const bool matters = record->degrades || record->kind > RECORD_FALLBACK;
         if ((matters && kept->count < MOST_SOAK_RECORDS) ||
             !run_evidence_find(kept, record->kind, record->what))
-            list[kept->count++] = *record;
+            TRY(run_evidence_add(kept, record, error));
     }
     return MUSTER_OK;
 }

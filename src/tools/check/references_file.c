@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/list.h"
 #include "common/parse.h"
 #include "common/sizes.h"
 #include "perf/spelling.h"
@@ -143,19 +144,14 @@ static muster_status add_reference(struct references *references, char *line, mu
 {
     if (references->count == MOST_REFERENCES)
         return FAIL(error, MUSTER_INVALID, "a file may have %d references", MOST_REFERENCES);
-    struct reference *list = reallocarray(references->list, references->count + 1, sizeof *list);
-    if (!list)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    references->list = list;
-    struct reference *row = memset(&list[references->count], 0, sizeof *row);
-    TRY(take_reference(row, line, error));
-    for (; list < row; list++)
-        if (overlap(list, row))
+    struct reference row = {0};
+    TRY(take_reference(&row, line, error));
+    for (int i = 0; i < references->count; i++)
+        if (overlap(&references->list[i], &row))
             return FAIL(error, MUSTER_INVALID,
                         "an earlier line already has a reference for %s on this system",
-                        row->collective);
-    references->count++;
-    return MUSTER_OK;
+                        row.collective);
+    return list_append(&references->list, &references->count, &row, sizeof row, error);
 }
 
 static muster_status take_format(char *line, muster_error *error)

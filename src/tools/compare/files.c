@@ -4,18 +4,16 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "common/list.h"
 
 muster_status run_files_add(struct run_files *files, const char *path, muster_status status,
                             const muster_error *cause, muster_error *error)
 {
     if (status != MUSTER_OK && status != MUSTER_INVALID)
         return FAIL(error, status, "%s", cause->text);
-    struct comparison_input *inputs = reallocarray(files->inputs, files->count + 1, sizeof *inputs);
-    if (!inputs)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    files->inputs = inputs;
-    inputs[files->count++] = (struct comparison_input){
-        path, files->runs.count, status == MUSTER_OK ? (muster_error){""} : *cause};
+    const struct comparison_input input = {path, files->runs.count,
+                                           status == MUSTER_OK ? (muster_error){""} : *cause};
+    TRY(list_append(&files->inputs, &files->count, &input, sizeof input, error));
     files->unreadable_count += status != MUSTER_OK;
     return MUSTER_OK;
 }
@@ -25,7 +23,7 @@ muster_status run_files_check(const struct run_files *files, bool is_fleet, must
     if (is_fleet && files->runs.count > 0 &&
         files->runs.count + files->unreadable_count >= LEAST_FLEET)
         return MUSTER_OK;
-    for (size_t i = 0; i < files->count; i++)
+    for (int i = 0; i < files->count; i++)
         if (files->inputs[i].unreadable.text[0])
             return FAIL(error, MUSTER_INVALID, "%s", files->inputs[i].unreadable.text);
     return MUSTER_OK;

@@ -8,7 +8,8 @@
 struct run_files {
     struct saved_runs runs;
     struct comparison_input *inputs;
-    size_t count, unreadable_count;
+    int count;
+    size_t unreadable_count;
 };
 
 /* After each attempt to add a file's runs to `runs`, with its result. The path must outlive this.

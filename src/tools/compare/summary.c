@@ -4,7 +4,7 @@
 json_t *summary_by_sentence(const struct comparison *comparison, enum verdict verdict)
 {
     json_t *summary = json_object();
-    for (size_t i = 0; i < comparison->finding_count; i++) {
+    for (int i = 0; i < comparison->finding_count; i++) {
         const struct comparison_finding *finding = &comparison->findings[i];
         if (finding->verdict != verdict)
             continue;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/list.h"
 #include "common/sizes.h"
 #include "tools/judge/comparison_groups.h"
 
@@ -15,16 +16,8 @@ struct kind_span {
 
 static void add(struct comparison *comparison, struct comparison_finding finding)
 {
-    /* The list's room is its count, rounded up to a power of two. */
-    const size_t count = comparison->finding_count;
-    struct comparison_finding *list = comparison->findings;
-    if ((count & (count - 1)) == 0)
-        list = reallocarray(list, count ? 2 * count : 1, sizeof *list);
-    comparison->out_of_memory |= !list;
-    if (!list)
-        return;
-    list[comparison->finding_count++] = finding;
-    comparison->findings = list;
+    comparison->out_of_memory |= list_append(&comparison->findings, &comparison->finding_count,
+                                             &finding, sizeof finding, NULL) != MUSTER_OK;
     comparison->verdict = verdict_worse(comparison->verdict, finding.verdict);
 }
 
@@ -360,7 +353,7 @@ static void require_comparisons(struct comparison *comparison, bool *is_settled)
         is_settled[comparison->curves[i].input] |=
             comparison->curves[i].reference ||
             published_of(comparison, &comparison->curves[i])->verdict == VERDICT_PASS;
-    for (size_t i = 0; i < comparison->finding_count; i++)
+    for (int i = 0; i < comparison->finding_count; i++)
         is_settled[comparison->findings[i].input] |= comparison->findings[i].verdict > VERDICT_PASS;
     for (size_t input = !request->is_fleet; input < request->input_count; input++)
         if (!is_settled[input])
@@ -373,7 +366,7 @@ static void find_run_verdicts(struct comparison *comparison)
     const struct comparison_request *request = &comparison->request;
     for (size_t run = 0; run < request->runs->count; run++)
         comparison->run_verdicts[run] = VERDICT_PASS;
-    for (size_t i = 0; i < comparison->finding_count; i++) {
+    for (int i = 0; i < comparison->finding_count; i++) {
         const struct comparison_finding *finding = &comparison->findings[i];
         size_t run = finding->input > 0 ? request->inputs[finding->input - 1].runs_end : 0;
         size_t end = request->inputs[finding->input].runs_end;

@@ -90,7 +90,7 @@ struct comparison {
         *published;             /* by run, in a fleet: how it compares with the published figures */
     enum verdict *run_verdicts; /* by run, with what was found about its input */
     struct comparison_finding *findings;
-    size_t finding_count;
+    int finding_count;
     struct compared_curve *curves; /* those of one kind together, in the order of their runs */
     size_t curve_count;
 

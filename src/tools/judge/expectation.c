@@ -383,7 +383,7 @@ static const struct reference *find_users(const struct references *references,
                                           const struct query *query)
 {
     const struct system *system = query->system;
-    for (size_t i = 0; references && i < references->count; i++) {
+    for (int i = 0; references && i < references->count; i++) {
         const struct reference *row = &references->list[i];
         if (is(query, row->collective) && row->gpus_per_host == system->gpus_per_host &&
             system->hosts >= row->hosts &&

@@ -31,7 +31,7 @@ struct reference {
 /* The user's references, which take precedence. Start from zeros; check/references_file.h adds. */
 struct references {
     struct reference *list;
-    size_t count;
+    int count;
     char *text; /* that they point into */
 };
 

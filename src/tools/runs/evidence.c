@@ -6,21 +6,17 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "common/list.h"
 #include "common/sizes.h"
 #include "perf/records.h"
 #include "tools/fields.h"
 
 #define COPY_FIELD(place, object, key) snprintf(place, sizeof(place), "%s", field_text(object, key))
 
-static muster_status append(struct run_evidence *evidence, const struct run_record *record,
-                            muster_error *error)
+muster_status run_evidence_add(struct run_evidence *evidence, const struct run_record *record,
+                               muster_error *error)
 {
-    struct run_record *grown = reallocarray(evidence->list, evidence->count + 1, sizeof *grown);
-    if (!grown)
-        return FAIL(error, MUSTER_NO_MEMORY, "no memory for a run's records");
-    evidence->list = grown;
-    grown[evidence->count++] = *record;
-    return MUSTER_OK;
+    return list_append(&evidence->list, &evidence->count, record, sizeof *record, error);
 }
 
 static int rank_of(const json_t *value)
@@ -68,7 +64,7 @@ static muster_status read_failover(struct run_evidence *evidence, const json_t *
         json_is_true(json_object_get(entry, "port_down")) ? SOURCE_HARDWARE : SOURCE_MUSTER;
     error_format(&record.text, "rail %s: %s", names->whats[record.what],
                  field_text(entry, "cause"));
-    return append(evidence, &record, error);
+    return run_evidence_add(evidence, &record, error);
 }
 
 static muster_status read_entry(struct run_evidence *evidence, enum record_kind kind,
@@ -92,7 +88,7 @@ static muster_status read_entry(struct run_evidence *evidence, enum record_kind 
     COPY_FIELD(record.text.text, entry, "text");
     for (size_t i = 0; i < size_max(field_count(entry, "ranks"), 1); i++) {
         record.rank = rank_of(field_item(entry, "ranks", i));
-        TRY(append(evidence, &record, error));
+        TRY(run_evidence_add(evidence, &record, error));
     }
     return MUSTER_OK;
 }
@@ -118,7 +114,7 @@ static muster_status read_wrong_data(struct run_evidence *evidence, const json_t
     COPY_FIELD(record.found, first, "found");
     error_format(&record.text, "%" PRIu64 " wrong elements at %" PRIu64 " bytes", record.count,
                  record.bytes);
-    return append(evidence, &record, error);
+    return run_evidence_add(evidence, &record, error);
 }
 
 static muster_status read_records(struct run_evidence *evidence, const json_t *document,
@@ -164,7 +160,7 @@ void run_evidence_free(struct run_evidence *evidence)
 const struct run_record *run_evidence_find(const struct run_evidence *evidence,
                                            enum record_kind kind, int what)
 {
-    for (size_t i = 0; i < evidence->count; i++)
+    for (int i = 0; i < evidence->count; i++)
         if (evidence->list[i].kind == kind &&
             (what == RECORD_ANY || evidence->list[i].what == what))
             return &evidence->list[i];

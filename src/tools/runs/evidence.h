@@ -12,7 +12,7 @@
  */
 struct run_evidence {
     struct run_record *list;
-    size_t count;
+    int count;
     bool typed; /* false if the file is too old to have more than failovers and wrong data */
 };
 
@@ -22,6 +22,8 @@ struct run_evidence {
  */
 muster_status run_evidence_read(struct run_evidence *evidence, const json_t *document,
                                 muster_error *error);
+muster_status run_evidence_add(struct run_evidence *evidence, const struct run_record *record,
+                               muster_error *error);
 void run_evidence_free(struct run_evidence *evidence);
 
 enum { RECORD_ANY = -1 };

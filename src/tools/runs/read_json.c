@@ -97,7 +97,7 @@ static muster_status take_paths(struct saved_run *run, const json_t *document, m
 
     struct run_evidence evidence;
     TRY(run_evidence_read(&evidence, document, error));
-    for (size_t i = 0; i < evidence.count; i++) {
+    for (int i = 0; i < evidence.count; i++) {
         const struct run_record *record = &evidence.list[i];
         if (record->kind == RECORD_TRANSPORT)
             paths->transports |= 1U << record->what;

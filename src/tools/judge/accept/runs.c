@@ -316,7 +316,7 @@ static void check_fallbacks(const struct judge *judge)
     struct check worst = {.outcome = VERDICT_PASS};
     for (int index = 0; index < ATTEMPTS && worst.outcome != VERDICT_FAIL; index++) {
         const struct run_evidence *evidence = &attempt_at(judge->acceptance, index)->evidence;
-        for (size_t i = 0; i < evidence->count && worst.outcome != VERDICT_FAIL; i++) {
+        for (int i = 0; i < evidence->count && worst.outcome != VERDICT_FAIL; i++) {
             if (!is_fault(judge->acceptance, &evidence->list[i]))
                 continue;
             struct check check = usual;
@@ -350,7 +350,7 @@ static int count_sightings(const struct acceptance *acceptance, const struct run
     for (int index = ATTEMPTS - 1; index >= 0; index--) {
         const struct run_evidence *evidence = &attempt_at(acceptance, index)->evidence;
         int seen = 0;
-        for (size_t i = evidence->count; i-- > 0;) {
+        for (int i = evidence->count; i-- > 0;) {
             if (!names_same_part(acceptance, record, &evidence->list[i]))
                 continue;
             seen++;
