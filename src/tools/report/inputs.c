@@ -1,14 +1,10 @@
 /* Reading the files that a report is made from. */
 #include "tools/report/inputs.h"
 
-#include <limits.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "common/error.h"
-#include "common/sizes.h"
 #include "perf/spelling.h"
-#include "perf/text_file.h"
 #include "tools/fields.h"
 
 enum { KNOWN_VERSION = 1 };
@@ -75,34 +71,41 @@ static muster_status take_document(struct report_inputs *inputs, json_t *documen
                 "it holds an acceptance or links inside other JSON; give that document alone");
 }
 
+static muster_status take_runs(struct report_inputs *inputs, const char *path,
+                               const struct saved_file *file, muster_status loaded,
+                               muster_error *cause, muster_error *error)
+{
+    const muster_status status =
+        loaded == MUSTER_OK ? saved_runs_parse(&inputs->others.runs, file->text, file->path, cause)
+                            : loaded;
+    muster_error named;
+    return run_files_add(&inputs->others, path,
+                         saved_name_source(file->path, status, cause, &named), &named, error);
+}
+
 muster_status report_inputs_add(struct report_inputs *inputs, const char *path, muster_error *error)
 {
-    struct stat about;
-    char inside[PATH_MAX + sizeof "/accept.json"];
-    const char *file = path;
-    if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) {
-        snprintf(inside, sizeof inside, "%s/accept.json", path);
-        file = inside;
-    }
-    char *text = NULL;
+    struct saved_file file;
     json_t *document = NULL;
     muster_error cause;
-    muster_status status = MUSTER_OK;
-    if (text_file_load(file, SAVED_MOST_MIB * MIB, &text, &cause) == MUSTER_OK)
-        status = parse_document(text, &document, &cause);
-    free(text);
-    if (status == MUSTER_OK && !document) {
-        status = saved_runs_read(&inputs->others.runs, path, &cause);
-        return run_files_add(&inputs->others, path, status, &cause, error);
-    }
+    const muster_status loaded = saved_file_load(&file, path, &cause);
+    muster_status status =
+        loaded == MUSTER_OK ? parse_document(file.text, &document, &cause) : MUSTER_OK;
+    const bool holds_runs = status == MUSTER_OK && !document;
+    if (holds_runs)
+        status = take_runs(inputs, path, &file, loaded, &cause, error);
+    free(file.text);
+    if (holds_runs)
+        return status;
     if (status == MUSTER_OK)
         status = take_document(inputs, document, &cause);
     const bool is_acceptance = document == inputs->acceptance;
     json_decref(document);
     if (status != MUSTER_OK)
-        return FAIL(error, status, "'%.200s': %s", file, cause.text);
-    return is_acceptance ? saved_runs_take(&inputs->accepted_runs, inputs->acceptance, file, error)
-                         : MUSTER_OK;
+        return FAIL(error, status, "'%.200s': %s", file.path, cause.text);
+    return is_acceptance
+               ? saved_runs_take(&inputs->accepted_runs, inputs->acceptance, file.path, error)
+               : MUSTER_OK;
 }
 
 void report_inputs_free(struct report_inputs *inputs)

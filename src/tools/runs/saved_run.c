@@ -1,7 +1,6 @@
 /* Finding the format of a saved file, and giving its runs their names. */
 #include "tools/runs/saved_run.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -72,8 +71,8 @@ muster_status saved_runs_parse(struct saved_runs *runs, const char *text, const 
     return adopt(runs, &found, source, status, error);
 }
 
-static muster_status name_source(const char *source, muster_status status,
-                                 const muster_error *cause, muster_error *error)
+muster_status saved_name_source(const char *source, muster_status status, const muster_error *cause,
+                                muster_error *error)
 {
     if (status == MUSTER_OK)
         return status;
@@ -84,23 +83,27 @@ static muster_status name_source(const char *source, muster_status status,
     return FAIL(error, status, "'%s': %s", named.source, clean.text);
 }
 
-muster_status saved_runs_read(struct saved_runs *runs, const char *path, muster_error *error)
+muster_status saved_file_load(struct saved_file *file, const char *path, muster_error *error)
 {
     struct stat about;
-    char inside[PATH_MAX + sizeof "/accept.json"];
-    const char *file = path;
-    if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) {
-        snprintf(inside, sizeof inside, "%s%saccept.json", path,
-                 path[strlen(path) - 1] == '/' ? "" : "/");
-        file = inside;
-    }
-    char *text = NULL;
+    const bool is_folder = stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+    snprintf(file->path, sizeof file->path, "%s%s", path,
+             !is_folder                      ? ""
+             : path[strlen(path) - 1] == '/' ? "accept.json"
+                                             : "/accept.json");
+    file->text = NULL;
+    return text_file_load(file->path, SAVED_MOST_MIB * MIB, &file->text, error);
+}
+
+muster_status saved_runs_read(struct saved_runs *runs, const char *path, muster_error *error)
+{
+    struct saved_file file;
     muster_error cause;
-    muster_status status = text_file_load(file, SAVED_MOST_MIB * MIB, &text, &cause);
+    muster_status status = saved_file_load(&file, path, &cause);
     if (status == MUSTER_OK)
-        status = saved_runs_parse(runs, text, file, &cause);
-    free(text);
-    return name_source(file, status, &cause, error);
+        status = saved_runs_parse(runs, file.text, file.path, &cause);
+    free(file.text);
+    return saved_name_source(file.path, status, &cause, error);
 }
 
 muster_status saved_runs_take(struct saved_runs *runs, const json_t *document, const char *source,
@@ -109,7 +112,7 @@ muster_status saved_runs_take(struct saved_runs *runs, const json_t *document, c
     struct saved_runs found = {0};
     muster_error cause;
     const muster_status status = read_json(&found, document, source, &cause);
-    return name_source(source, adopt(runs, &found, source, status, &cause), &cause, error);
+    return saved_name_source(source, adopt(runs, &found, source, status, &cause), &cause, error);
 }
 
 void saved_runs_free(struct saved_runs *runs)

@@ -3,6 +3,7 @@
 #define MUSTER_TOOLS_RUNS_SAVED_RUN_H
 
 #include <jansson.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -66,6 +67,18 @@ struct saved_runs {
     struct saved_run *list;
     size_t count;
 };
+
+struct saved_file {
+    char path[PATH_MAX + sizeof "/accept.json"];
+    char *text; /* from malloc */
+};
+
+/* Loads a file, or the accept.json in a folder. A refusal does not name the file. */
+muster_status saved_file_load(struct saved_file *file, const char *path, muster_error *error);
+
+/* Returns `status`. If that is a failure, `error` gets the source and then the cause. */
+muster_status saved_name_source(const char *source, muster_status status, const muster_error *cause,
+                                muster_error *error);
 
 /*
  * Adds all runs of a file. A folder stands for the accept.json in it. What cannot be read, or holds
