@@ -46,14 +46,17 @@ static void measure_plateau(struct curve_shape *shape, const struct curve *curve
     size_t start = 0;
     while (!curve_is_on_plateau(curve->points[start].bytes, curve->points[curve->count - 1].bytes))
         start++;
-    double sum = 0, range = 0;
-    for (size_t i = start; i < curve->count; i++) {
-        sum += curve->points[i].busbw;
-        range += curve->points[i].most_busbw - curve->points[i].least_busbw;
+    double sum = 0, widest = 0;
+    for (const struct curve_point *point = curve->points + start;
+         point < curve->points + curve->count; point++) {
+        sum += point->busbw;
+        const double spread =
+            point->most_busbw > 0 ? 1 - point->least_busbw / point->most_busbw : 0;
+        shape->spread = fmax(shape->spread, fmin(widest, spread));
+        widest = fmax(widest, spread);
     }
     shape->plateau = sum / (double)(curve->count - start);
     shape->plateau_bytes = curve->points[start].bytes;
-    shape->spread = sum > 0 ? range / sum : 0;
 }
 
 static void judge_plateau(struct curve_shape *shape, const struct curve *curve)

@@ -16,7 +16,12 @@ struct curve_shape {
     bool levels_off;        /* false if it still rises or falls at its end, or is too short */
     bool ends_falling;      /* so larger sizes would not show a plateau */
     bool has_cliff;
-    double spread; /* on the plateau, from the slowest repeat to the fastest, as a part of it */
+
+    /*
+     * How far a size's slowest repeat is below its fastest, as a share of the fastest. It is the
+     * second largest on the plateau, since any one row may have met a passing load.
+     */
+    double spread;
 
     /* What was measured and what is needed, each to stand alone as a phrase. */
     muster_error plateau_seen, plateau_needed;

@@ -1,6 +1,4 @@
 /* The checks of each sweep's curve, and whose fault a shortfall is. */
-#include <math.h>
-
 #include "tools/judge/accept/checks.h"
 #include "tools/judge/accept/threshold.h"
 #include "tools/judge/curve_shape.h"
@@ -12,11 +10,13 @@ static const double MOST_SPREAD = 0.10;
 static struct curve_shape shape_of(const struct curve *curve)
 {
     struct curve_shape shape = curve_judge(curve);
-    for (enum curve_placement half = CURVE_OUT_OF_PLACE; half <= CURVE_IN_PLACE; half++) {
+    for (enum curve_placement half = CURVE_OUT_OF_PLACE; half <= CURVE_IN_PLACE && !shape.has_cliff;
+         half++) {
         struct curves curves = {0};
-        if (!shape.has_cliff && curves_make(&curves, curve->run, half, NULL) == MUSTER_OK &&
-            curves.count > 0 && curve_judge(curves.list).has_cliff)
-            shape = curve_judge(curves.list);
+        if (curves_make(&curves, curve->run, half, NULL) == MUSTER_OK && curves.count > 0) {
+            const struct curve_shape own = curve_judge(curves.list);
+            shape = own.has_cliff ? own : shape;
+        }
         curves_free(&curves);
     }
     return shape;
@@ -146,22 +146,6 @@ static void check_curve(struct checks *checks, const struct acceptance *acceptan
     checks_add(checks, &check);
 }
 
-/* The second largest spread on the plateau, since any one row may have met a passing load. */
-static double spread_of(const struct curve *curve)
-{
-    double largest[2] = {0, 0};
-    for (const struct curve_point *point = curve->points; point < curve->points + curve->count;
-         point++) {
-        if (!curve_is_on_plateau(point->bytes, curve->points[curve->count - 1].bytes) ||
-            point->most_busbw == 0)
-            continue;
-        const double spread = 1 - point->least_busbw / point->most_busbw;
-        largest[1] = fmax(largest[1], fmin(largest[0], spread));
-        largest[0] = fmax(largest[0], spread);
-    }
-    return largest[1];
-}
-
 static void check_agreement(struct checks *checks, const struct acceptance *acceptance,
                             enum nccl_opinion nccl)
 {
@@ -170,8 +154,9 @@ static void check_agreement(struct checks *checks, const struct acceptance *acce
     int worst = 0;
     for (int i = 0; i < SWEPT_COUNT; i++) {
         const struct curve *curve = attempt_curve(&acceptance->attempts[series][i]);
-        if (curve && spread_of(curve) > spread) {
-            spread = spread_of(curve);
+        const double own = curve ? curve_judge(curve).spread : -1;
+        if (own > spread) {
+            spread = own;
             worst = i;
         }
     }
