@@ -50,4 +50,10 @@ static inline json_t *json_text_or_null(const char *text)
     return json_text(text && *text ? text : NULL);
 }
 
+/* For a figure that is 0 where it is not known. */
+static inline json_t *json_figure_or_null(double figure)
+{
+    return figure > 0 ? json_real(figure) : json_null();
+}
+
 #endif

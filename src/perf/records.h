@@ -45,6 +45,8 @@ struct damage_values damage_spell(const struct damage *damage, muster_type type)
 
 enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS };
 
+static const char *const placement_names[PLACEMENTS] = {"out of place", "in place"};
+
 /* In the file of -J. */
 static const char *const placement_keys[PLACEMENTS] = {"out_of_place", "in_place"};
 
@@ -65,7 +67,7 @@ struct measurement {
     const char *method; /* a static string; NULL if the engine does not tell */
     bool checked;
     uint64_t failed_checks;
-    struct damage damage; /* of all ranks and checks */
+    struct damage damage;               /* of all ranks and checks */
     const double *process_microseconds; /* for each process, a row like `iterations`; or NULL */
     int processes;
 };

@@ -25,7 +25,7 @@ static void describe_trial(const struct trial *trial, const char *activity)
         watchdog_describe(&job->watchdog, "%s %s of %" PRIu64 " bytes, %s %s, %s", activity,
                           job->benchmark->name, trial->shape.total * type_size(trial->call.type),
                           type_names[trial->call.type], op_names[trial->call.op],
-                          trial->placement == IN_PLACE ? "in place" : "out of place");
+                          placement_names[trial->placement]);
 }
 
 /* Lets the engine connect and load what the largest and the smallest size need. */

@@ -214,8 +214,8 @@ static void put_damage(struct text *text, const struct result *result, enum plac
     const struct damage *damage = &result->halves[placement].damage;
     const struct damage_values values = damage_spell(damage, result->type);
     text_comment(text, "Wrong data, %s: rank %d, byte offset %" PRIu64 " %s: expected %s, found %s",
-                 placement == IN_PLACE ? "in place" : "out of place", damage->rank, damage->offset,
-                 regions[damage->region], values.expected, values.found);
+                 placement_names[placement], damage->rank, damage->offset, regions[damage->region],
+                 values.expected, values.found);
 }
 
 void text_result(struct text *text, const struct result *result)

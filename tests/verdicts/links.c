@@ -52,9 +52,8 @@ static void add_ties(struct links_run *run, const struct job *job)
                 peer == rank
                     ? ties_memory_prospect(probe->topology, info, server->is_guest)
                     : ties_peer_prospect(probe->topology, info, &job->seats[peer].info,
-                                         job_reach(server, run->gpus[rank], run->gpus[peer]));
-            if (server->is_guest && peer != rank && own[peer - first].medium == MEDIUM_PCIE)
-                own[peer - first].nominal_gbps = 0;
+                                         job_reach(server, run->gpus[rank], run->gpus[peer]),
+                                         server->is_guest);
         }
     }
     struct mesh *mesh = &run->mesh;

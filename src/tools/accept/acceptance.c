@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/figures.h"
 #include "common/list.h"
 #include "topology/models.h"
 #include "transport/net/rail_plan.h"
 
-enum { POINTS_OF_A_RUN = 12, US_PER_S = 1000000, MOST_SOAK_RECORDS = 4096 };
+enum { POINTS_OF_A_RUN = 12, MOST_SOAK_RECORDS = 4096 };
 
 static bool has_near_nic(const struct topology *topology, const struct gpu *gpu)
 {

@@ -37,11 +37,6 @@ static const char *const origin_keys[] = {[EXPECTED_BY_USER] = "user",
                                           [EXPECTED_AS_PUBLISHED] = "published",
                                           [EXPECTED_FROM_NICS] = "nics"};
 
-static json_t *figure_or_null(double figure)
-{
-    return figure > 0 ? json_real(figure) : json_null();
-}
-
 static json_t *count_or_null(uint64_t count)
 {
     return count > 0 ? json_integer((json_int_t)count) : json_null();
@@ -49,11 +44,11 @@ static json_t *count_or_null(uint64_t count)
 
 static json_t *system_json(const struct system *system)
 {
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}", "gpu", json_text(system->gpu),
-                     "gpus_per_host", count_or_null(system->gpus_per_host), "hosts",
-                     count_or_null(system->hosts), "nvlink_hosts",
-                     count_or_null(system_nvlink_hosts(system)), "nics",
-                     count_or_null(system->nics), "nic_gbps", figure_or_null(system->nic_gbps));
+    return json_pack(
+        "{s:o, s:o, s:o, s:o, s:o, s:o}", "gpu", json_text(system->gpu), "gpus_per_host",
+        count_or_null(system->gpus_per_host), "hosts", count_or_null(system->hosts), "nvlink_hosts",
+        count_or_null(system_nvlink_hosts(system)), "nics", count_or_null(system->nics), "nic_gbps",
+        json_figure_or_null(system->nic_gbps));
 }
 
 static json_t *measured_json(const struct run_check *check)
@@ -75,7 +70,7 @@ static json_t *expected_json(const struct run_check *check)
         "{s:f, s:f, s:f, s:f, s:f, s:o, s:s, s:o, s:b, s:o, s:o, s:o, s:o}", "bus_bw",
         expected->busbw, "percent", 100 * speed->measured / expected->busbw, "needed",
         expected->needed, "fails_below", expected->fails_below, "without_nvls",
-        expected->without_nvls, "link_rate", figure_or_null(expected->link_rate), "origin",
+        expected->without_nvls, "link_rate", json_figure_or_null(expected->link_rate), "origin",
         origin_keys[expected->origin], "source",
         json_text(expectation_source(expected, &check->system, check->run->collective).text),
         "gate", !expected->is_range, "min_size", count_or_null(speed->first_bytes), "max_size",
@@ -111,7 +106,7 @@ json_t *reference_json(const struct reference *reference, bool is_users)
                      reference->hosts, "max_hosts",
                      reference->most_hosts ? reference->most_hosts : reference->hosts, "collective",
                      reference->collective, "points", points, "without_nvls",
-                     figure_or_null(reference->without_nvls), "tolerance_percent",
-                     figure_or_null(100 * reference->tolerance), "gate", !reference->is_range,
+                     json_figure_or_null(reference->without_nvls), "tolerance_percent",
+                     json_figure_or_null(100 * reference->tolerance), "gate", !reference->is_range,
                      "source", reference->source);
 }

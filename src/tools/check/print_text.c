@@ -96,8 +96,7 @@ static void say_speed(json_t **lines, const struct run_check *check)
     }
     muster_error which = {""}, gate = {""};
     if (check->verdict != VERDICT_PASS && check->other_placement_passes)
-        error_format(&which, ", %s,",
-                     check->placement == CURVE_IN_PLACE ? "in place" : "out of place");
+        error_format(&which, ", %s,", curve_placement_name(check->placement));
     if (strcmp(check->type, "float") != 0 ||
         (strcmp(check->op, "sum") != 0 && strcmp(check->op, "none") != 0))
         error_format(&which, " of %s %s%s", check->type, check->op, which.text);

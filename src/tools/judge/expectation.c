@@ -25,7 +25,7 @@ static const double TREE_SHARE = 0.97, TREE_HOST_SHARE = 0.8;
 
 static const uint64_t LEAST_BYTES = 64 * MIB; /* latency rules smaller sizes */
 
-enum { RACK_HOSTS = 18, LEAST_RACK_HOSTS = 16, BOARD_GPUS = 8, MESH_GPUS = 4, BITS_PER_BYTE = 8 };
+enum { LEAST_RACK_HOSTS = 16, BOARD_GPUS = 8, MESH_GPUS = 4, BITS_PER_BYTE = 8 };
 
 /* Models of one NVLink generation reach the same figures. */
 static const struct family {
@@ -55,7 +55,7 @@ static const struct family *family_of(const struct gpu_model *model)
 
 int system_nvlink_hosts(const struct system *system)
 {
-    const int built = gpu_model_has_mnnvl(gpu_model_of_name(system->gpu)) ? RACK_HOSTS : 1;
+    const int built = gpu_model_has_mnnvl(gpu_model_of_name(system->gpu)) ? NVL72_HOSTS : 1;
     const int hosts = system->nvlink_hosts > 0 ? system->nvlink_hosts : built;
     return hosts < system->hosts ? hosts : system->hosts;
 }
@@ -184,7 +184,7 @@ static struct neighbours find_neighbours(const struct query *query, const char *
     struct neighbours found = {0};
     for (size_t i = 0; i < published_reference_count; i++) {
         const struct reference *row = &published_references[i];
-        if (strcmp(row->collective, collective) != 0 || (row->hosts > RACK_HOSTS) != of_racks ||
+        if (strcmp(row->collective, collective) != 0 || (row->hosts > NVL72_HOSTS) != of_racks ||
             !lends(query, row))
             continue;
         const int count = ranks_of(row), wins_tie = gpu_model_of_name(row->gpu) == query->model;

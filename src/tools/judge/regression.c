@@ -305,9 +305,6 @@ struct regression regression_judge(const struct curve *curve, const struct curve
 
 static muster_error range_sentence(const struct slow_range *range, const char *reference)
 {
-    static const char *const placements[] = {[CURVE_OUT_OF_PLACE] = "out of place",
-                                             [CURVE_IN_PLACE] = "in place",
-                                             [CURVE_BETTER_PLACEMENT] = "in both placements"};
     /* Operators know the figures of large sizes best, so the last size is shown if it is typical.
      */
     const bool shows_last =
@@ -321,12 +318,13 @@ static muster_error range_sentence(const struct slow_range *range, const char *r
     if (range->sizes > 1)
         error_format(&sizes, "from %s to %s", words_for_bytes(range->first_bytes).text,
                      words_for_bytes(range->last_bytes).text);
-    error_format(
-        &sentence, "is %s%% slower than %s %s, %s (%s against %s %s at %s)",
-        three_digits(100 * range->slowdown).text, reference, sizes.text,
-        placements[range->placement], three_digits(by_time ? own->time_us : own->busbw).text,
-        three_digits(by_time ? usual->time_us : usual->busbw).text, by_time ? "us" : "GB/s",
-        words_for_bytes(shows_last ? range->last_bytes : range->slowest_bytes).text);
+    error_format(&sentence, "is %s%% slower than %s %s, %s (%s against %s %s at %s)",
+                 three_digits(100 * range->slowdown).text, reference, sizes.text,
+                 curve_placement_name(range->placement),
+                 three_digits(by_time ? own->time_us : own->busbw).text,
+                 three_digits(by_time ? usual->time_us : usual->busbw).text,
+                 by_time ? "us" : "GB/s",
+                 words_for_bytes(shows_last ? range->last_bytes : range->slowest_bytes).text);
     return sentence;
 }
 

@@ -92,10 +92,9 @@ static muster_status look_at(const struct outpost *outpost, int rank, struct pro
         *prospect = ties_memory_prospect(topology, own, sysfs_is_virtual(""));
     } else {
         TRY(reach_gpu(&seat_of(outpost, rank)->info, &reach, error));
-        *prospect = ties_peer_prospect(topology, own, &seat_of(outpost, rank)->info, reach);
+        *prospect = ties_peer_prospect(topology, own, &seat_of(outpost, rank)->info, reach,
+                                       sysfs_is_virtual(""));
     }
-    if (rank != outpost->rank && prospect->medium == MEDIUM_PCIE && sysfs_is_virtual(""))
-        prospect->nominal_gbps = 0;
     return MUSTER_OK;
 }
 

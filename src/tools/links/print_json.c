@@ -2,11 +2,6 @@
 #include "tools/judge/link_rules.h"
 #include "tools/links/print.h"
 
-static json_t *figure_json(double value)
-{
-    return value > 0 ? json_real(value) : json_null();
-}
-
 static json_t *end_json(const struct mesh *mesh, const struct tie *tie, int end)
 {
     return json_pack("{s:o, s:o}", "host", json_text(mesh_host_name(mesh, tie->ranks[end])), "part",
@@ -29,14 +24,14 @@ static json_t *link_json(const struct mesh *mesh, int index, enum tie_method met
         "{s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:b, s:i, s:i, s:o, s:o}",
         "kind", tie_kind_names[tie->kind], "method", tie_method_names[method], "from",
         end_json(mesh, tie, way), "to", end_json(mesh, tie, !way), "latency_us",
-        figure_json(reading->figures[FIGURE_LATENCY]), "one_way",
-        figure_json(reading->figures[FIGURE_ONE_WAY]), "both_ways",
-        figure_json(reading->figures[FIGURE_BOTH_WAYS]), "usual_latency_us",
-        figure_json(reading->usual[FIGURE_LATENCY]), "usual_one_way",
-        figure_json(reading->usual[FIGURE_ONE_WAY]), "usual_both_ways",
-        figure_json(reading->usual[FIGURE_BOTH_WAYS]), "wrong", (json_int_t)reading->wrong, "error",
-        json_text(error), "outlier", outlier, "tries_alone", gauging->alone, "repeats",
-        gauging->repeats, "rated", figure_json(tie->nominal_gbps), "resent_percent",
+        json_figure_or_null(reading->figures[FIGURE_LATENCY]), "one_way",
+        json_figure_or_null(reading->figures[FIGURE_ONE_WAY]), "both_ways",
+        json_figure_or_null(reading->figures[FIGURE_BOTH_WAYS]), "usual_latency_us",
+        json_figure_or_null(reading->usual[FIGURE_LATENCY]), "usual_one_way",
+        json_figure_or_null(reading->usual[FIGURE_ONE_WAY]), "usual_both_ways",
+        json_figure_or_null(reading->usual[FIGURE_BOTH_WAYS]), "wrong", (json_int_t)reading->wrong,
+        "error", json_text(error), "outlier", outlier, "tries_alone", gauging->alone, "repeats",
+        gauging->repeats, "rated", json_figure_or_null(tie->nominal_gbps), "resent_percent",
         reading->segments ? json_real(100.0 * (double)reading->resent / (double)reading->segments)
                           : json_null());
 }
@@ -100,14 +95,15 @@ static json_t *finding_json(const struct mesh *mesh, const struct mesh_finding *
     json_t *devices = json_array();
     for (int i = 0; i < finding->device_count; i++)
         devices = json_appended(devices, json_text(finding->devices[i]));
-    return json_pack(
-        "{s:s, s:s, s:o, s:[s], s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "problem",
-        mesh_problem_names[finding->problem], "blame", blame_names[finding->blame], "part",
-        json_text(finding->part.text), "methods", tie_method_names[finding->method], "in_doubt",
-        finding->in_doubt, "percent_of_reference", figure_json(100 * finding->share), "hosts",
-        hosts_json(mesh, &finding->hosts[0]), "other_hosts", hosts_json(mesh, &finding->hosts[1]),
-        "devices", devices, "bus", json_text_or_null(finding->bus), "text",
-        json_text(finding->text.text), "advice", json_text(finding->advice.text));
+    return json_pack("{s:s, s:s, s:o, s:[s], s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "problem",
+                     mesh_problem_names[finding->problem], "blame", blame_names[finding->blame],
+                     "part", json_text(finding->part.text), "methods",
+                     tie_method_names[finding->method], "in_doubt", finding->in_doubt,
+                     "percent_of_reference", json_figure_or_null(100 * finding->share), "hosts",
+                     hosts_json(mesh, &finding->hosts[0]), "other_hosts",
+                     hosts_json(mesh, &finding->hosts[1]), "devices", devices, "bus",
+                     json_text_or_null(finding->bus), "text", json_text(finding->text.text),
+                     "advice", json_text(finding->advice.text));
 }
 
 /* The mean rate is that of plain copies while both directions run. */
@@ -127,7 +123,7 @@ static json_t *kind_json(const struct mesh *mesh, enum tie_kind kind)
         }
     }
     return json_pack("{s:i, s:i, s:o}", "links", links, "rated", rated, "raw_both_ways",
-                     figure_json(rates ? sum / rates : 0));
+                     json_figure_or_null(rates ? sum / rates : 0));
 }
 
 json_t *mesh_summary_json(const struct mesh *mesh, const struct mesh_findings *findings,

@@ -16,7 +16,8 @@ struct prospect {
 
 /* Between two GPUs, by what CUDA offers and what the server is built to have. */
 struct prospect ties_peer_prospect(const struct topology *topology, const struct device_info *own,
-                                   const struct device_info *peer, enum reach reach);
+                                   const struct device_info *peer, enum reach reach,
+                                   bool is_virtual);
 struct prospect ties_memory_prospect(const struct topology *topology, const struct device_info *own,
                                      bool is_virtual);
 

@@ -25,7 +25,8 @@ static float switched_gbps(const struct topology *topology)
 }
 
 struct prospect ties_peer_prospect(const struct topology *topology, const struct device_info *own,
-                                   const struct device_info *peer, enum reach reach)
+                                   const struct device_info *peer, enum reach reach,
+                                   bool is_virtual)
 {
     const struct topology_path path =
         topology_path(topology, topology_find_device(topology, own->bus_id),
@@ -45,8 +46,10 @@ struct prospect ties_peer_prospect(const struct topology *topology, const struct
     } else {
         medium = reach == REACH_NVLINK ? MEDIUM_NVLINK : MEDIUM_PCIE;
 
-        /* CPUs differ too much in how fast they forward between devices. */
-        nominal = reach == REACH_PCIE && path.distance <= PCI_PXB ? path.pci_gbps : 0;
+        /* CPUs differ too much in how fast they forward between devices, and a guest sees no real
+         * switch. */
+        nominal =
+            !is_virtual && reach == REACH_PCIE && path.distance <= PCI_PXB ? path.pci_gbps : 0;
         error_format(&way, "reach %d, distance %d %d %d, %g GB/s", reach, path.distance,
                      path.across_bridges, path.across_halves, path.pci_gbps);
     }

@@ -73,8 +73,7 @@ static void print_name(const struct page *page, const struct chart_line *line)
     else
         source_print(page->out, run);
     if (line->placement != CURVE_BETTER_PLACEMENT)
-        markup_print(page->out, ", %s",
-                     line->placement == CURVE_IN_PLACE ? "in place" : "out of place");
+        markup_print(page->out, ", %s", curve_placement_name(line->placement));
     if (shown->verdict != VERDICT_PASS)
         badge_print(page->out, shown->verdict);
 }

@@ -2,6 +2,7 @@
 #ifndef MUSTER_TOOLS_RUNS_CURVE_H
 #define MUSTER_TOOLS_RUNS_CURVE_H
 
+#include "perf/records.h"
 #include "tools/runs/saved_run.h"
 
 /* One placement at one size. All is 0 where the run lacks that placement. */
@@ -35,6 +36,11 @@ struct curves {
 
 /* Which half of each row a curve shows. */
 enum curve_placement { CURVE_OUT_OF_PLACE, CURVE_IN_PLACE, CURVE_BETTER_PLACEMENT };
+
+static inline const char *curve_placement_name(enum curve_placement placement)
+{
+    return placement == CURVE_BETTER_PLACEMENT ? "in both placements" : placement_names[placement];
+}
 
 /*
  * In the order of the run's rows. It leaves out rows of size 0, and rows that lack the placement.

@@ -1,17 +1,11 @@
 /* Counting a run's ranks and hosts. People shorten the list of devices, often to its last line. */
 #include "tools/runs/log_devices.h"
 
-#include <limits.h>
 #include <math.h>
 #include <string.h>
 
 #include "tools/fields.h"
 #include "tools/runs/reader.h"
-
-static int count_of(double number)
-{
-    return number > 0 && number < INT_MAX ? (int)number : 0;
-}
 
 void log_devices_add(struct log_devices *devices, struct saved_run *run,
                      const struct listed_device *device)
@@ -27,7 +21,7 @@ void log_devices_add(struct log_devices *devices, struct saved_run *run,
     }
     if (device->rank >= run->ranks)
         devices->last_number = device->number;
-    run->ranks = count_of(fmax(run->ranks, device->rank + device->ranks));
+    run->ranks = reader_count(fmax(run->ranks, device->rank + device->ranks));
     run->in_host_memory |= device->number < 0;
     run->has_mixed_gpus |= strcmp(name, run->gpu) != 0;
     snprintf(gpu, sizeof gpu, "%s %g %s", host, device->number, bus);
@@ -47,7 +41,7 @@ void log_devices_finish(struct log_devices *devices, struct saved_run *run)
 {
     const bool is_whole = devices->listed >= run->ranks;
     run->group_ranks = !devices->has_groups ? run->ranks
-                       : is_whole           ? count_of(devices->group_ranks)
+                       : is_whole           ? reader_count(devices->group_ranks)
                                             : 0;
     const char *host;
     const json_t *ranks;
@@ -61,7 +55,7 @@ void log_devices_finish(struct log_devices *devices, struct saved_run *run)
     run->has_uneven_hosts = most * run->group_hosts > devices->group_ranks;
 
     /* The last rank has its host's last device, unless each process sees only device 0. */
-    const int each = count_of(devices->last_number + 1);
+    const int each = reader_count(devices->last_number + 1);
     if (!is_whole && each > 1 && run->ranks % each == 0) {
         run->hosts = run->ranks / each;
         run->group_hosts = devices->has_groups ? 0 : run->hosts;

@@ -1,5 +1,4 @@
 /* Runs from JSON: nccl-tests', Muster's, which extends it, and that of `muster accept`. */
-#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +14,6 @@
 #include "tools/runs/reader.h"
 
 enum { KNOWN_VERSION = 1 };
-
-static int count_of(double number)
-{
-    return number > 0 && number < INT_MAX ? (int)number : 0;
-}
 
 /* nccl-tests' booleans are strings. */
 static bool is_not_okay(const json_t *check)
@@ -54,7 +48,7 @@ static muster_status take_row(struct saved_run *run, const json_t *result, muste
                              : json_is_number(root) ? json_number_value(root)
                                                     : -1;
     struct saved_row row = {.bytes = (uint64_t)json_integer_value(size),
-                            .root = root_rank < 0 ? -1 : count_of(root_rank)};
+                            .root = root_rank < 0 ? -1 : reader_count(root_rank)};
     READER_COPY(row.type, field_text(result, "type"));
     READER_COPY(row.op, field_text(result, "redop"));
     for (int half = 0; half < PLACEMENTS; half++)
@@ -66,7 +60,8 @@ static void take_devices(struct saved_run *run, const json_t *config, bool by_pr
 {
     /* nccl-tests lists only the first device of each process. */
     const int each =
-        by_process ? count_of(field_number(config, "nthreads") * field_number(config, "ngpus")) : 1;
+        by_process ? reader_count(field_number(config, "nthreads") * field_number(config, "ngpus"))
+                   : 1;
     struct log_devices devices = {0};
     for (size_t i = 0; i < field_count(config, "devices"); i++) {
         const json_t *device = field_item(config, "devices", i);

@@ -35,6 +35,12 @@ void reader_copy(char *to, size_t size, const char *text);
 /* From NCCL's code for its version, such as 22707. */
 void reader_set_nccl_version(struct saved_run *run, long long code);
 
+/* 0 for a number that can be no count. */
+static inline int reader_count(double number)
+{
+    return number > 0 && number < INT_MAX ? (int)number : 0;
+}
+
 /* A count of wrong elements, from a figure that is NaN where nothing was checked. */
 int64_t reader_wrong(double figure);
 

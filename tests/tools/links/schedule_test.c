@@ -42,7 +42,7 @@ static struct prospect prospect_of(const struct topology *topology, int gpu, int
     struct device_info ends[2] = {{.name = "GPU"}, {.name = "GPU"}};
     memcpy(ends[0].bus_id, topology->devices[topology->gpus[gpu].device].bus, 10);
     memcpy(ends[1].bus_id, topology->devices[topology->gpus[peer].device].bus, 10);
-    return ties_peer_prospect(topology, &ends[0], &ends[1], reach);
+    return ties_peer_prospect(topology, &ends[0], &ends[1], reach, false);
 }
 
 Test(links_schedule, a_gpu_that_lost_its_nvlinks_is_still_held_to_the_others)

@@ -1,10 +1,11 @@
 /* The check of speed over time during a soak. */
 #include <math.h>
 
+#include "common/clock.h"
 #include "tools/judge/accept/threshold.h"
 #include "tools/judge/digits.h"
 
-enum { LEAST_POINTS = 2, US_PER_S = 1000000 };
+enum { LEAST_POINTS = 2 };
 
 /* A soak waits after every few operations, so it may be slower than a sweep by this share. */
 static const double CHECKING_COST = 0.15;

@@ -121,8 +121,6 @@ static bool has_rated_links(const struct acceptance *acceptance)
 
 /* ---- A figure */
 
-static const char *const placement_names[PLACEMENTS] = {"out of place", "in place"};
-
 static muster_error describe_rate(double busbw, double expected, const char *where)
 {
     return phrase("%s GB/s %s%s", three_digits(busbw).text, where,
