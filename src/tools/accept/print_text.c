@@ -56,8 +56,7 @@ static void print_start(const struct check *check)
 
 static void print_need(const struct check *check)
 {
-    const bool is_figure = strcmp(check->id, "threshold") == 0 || strcmp(check->id, "nccl") == 0;
-    if (is_figure && *check->needed.text && isdigit((unsigned char)*check->needed.text))
+    if (check->needs_rate)
         print_plainly(phrase(" It needs %s (%s).", check->needed.text, check->source.text).text);
 }
 

@@ -32,6 +32,7 @@ struct check {
     muster_error subject, measured, needed, source, advice;
     muster_error brief; /* of one that passes: what the terminal shows; may be empty */
     struct suspect suspect;
+    bool needs_rate; /* `needed` is a figure in GB/s */
 
     /* Each part at fault has one check for which this is set. The others that name it repeat it. */
     bool is_finding, repeats_finding;

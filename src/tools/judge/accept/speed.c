@@ -98,7 +98,8 @@ static struct threshold check_threshold(struct checks *checks, const struct acce
                           threshold.measured,
                           .source = threshold.source,
                           .advice = threshold.advice};
-    if (threshold.needed > 0)
+    check.needs_rate = threshold.needed > 0;
+    if (check.needs_rate)
         check.needed = phrase("%s GB/s", three_digits(threshold.needed).text);
     check.brief = phrase("%s %s", name, three_digits(threshold.busbw).text);
     if (index == SWEPT_COUNT - 1)
