@@ -181,6 +181,10 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
         TRY(connect_across(comm, plan_peers, error));
     comm->executor->endpoint.timeout_ns = comm->timeout_ns;
 
+    /* Without the recorder, nothing would notice a wait for a rank whose process has ended. */
+    if (comm->settings.shrinkable && comm->recorder.witness)
+        bootstrap_allow_exits(comm->bootstrap);
+
     /* No rank launches until the last has stopped allocating. */
     TRY(bootstrap_barrier(comm->bootstrap, error));
     return comm->origin.parent ? MUSTER_OK : nvls_start(comm, comm->bootstrap, error);

@@ -69,11 +69,9 @@ void extras_cancel_group(muster_comm *comm)
         comm->group.refused = MUSTER_ABORTED;
 }
 
-muster_status extras_part(muster_comm *comm)
+/* A proxy may still hold data of finished operations, for which the others rightly wait. */
+void extras_withdraw(muster_comm *comm, bool revoked)
 {
-    TRY(muster_comm_status(comm));
-    for (int rank = 0; rank < comm->ranks && comm->succession.apart; rank++)
-        if (wiring_spans_hosts(&comm->wiring, rank))
-            return bootstrap_barrier(comm->bootstrap, &comm->refusal);
-    return MUSTER_OK;
+    if (comm && comm->connected && (revoked || !comm->proxy))
+        bootstrap_withdraw(comm->bootstrap);
 }

@@ -49,10 +49,7 @@ void extras_abandon_window(muster_window *window);
 /* The end of the open group will run nothing. */
 void extras_cancel_group(muster_comm *comm);
 
-/*
- * Collective, after the last operation has finished. Waits for the other ranks if one may still
- * store into this one's memory from another host, unless that could be the calling thread's own.
- */
-muster_status extras_part(muster_comm *comm);
+/* After the last operation has ended: a rank that waits for this one in vain gets an error. */
+void extras_withdraw(muster_comm *comm, bool revoked);
 
 #endif

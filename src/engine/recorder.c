@@ -95,6 +95,11 @@ static void take_ruling(void *context, const struct ruling *ruling)
     }
 }
 
+static void look_for_departures(void *comm)
+{
+    departures_look(comm);
+}
+
 static void seal(void *witness, muster_status status, const char *text)
 {
     witness_seal(witness, status, text);
@@ -117,8 +122,9 @@ static muster_status start_witness(muster_comm *comm, bool one_stack, muster_err
 {
     struct recorder *recorder = &comm->recorder;
     struct witness_config config = {
-        recorder->file.record,    comm->executor->watch, recorder->fetcher, recorder->ids,
-        .settings = &comm->local, pass_stall_on,         take_ruling,       comm};
+        recorder->file.record, comm->executor->watch,    recorder->fetcher,
+        recorder->ids,         .settings = &comm->local, pass_stall_on,
+        take_ruling,           look_for_departures,      comm};
     struct wire_id own;
     if (bootstrap_id_listen(&comm->local, one_stack, &own, &config.listener, error) != MUSTER_OK) {
         if (error_is_shortage(errno))
@@ -171,6 +177,7 @@ muster_status recorder_open(muster_comm *comm, muster_error *error)
 void recorder_stop(struct recorder *recorder)
 {
     witness_stop(recorder->witness);
+    departures_close(&recorder->departures);
     household_leave(&recorder->resident);
     fetcher_stop(recorder->fetcher);
     recorder->fetcher = NULL;

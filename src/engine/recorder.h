@@ -3,6 +3,7 @@
 #define MUSTER_ENGINE_RECORDER_H
 
 #include "common/record_file.h"
+#include "engine/departures.h"
 #include "engine/flight/household.h"
 #include "engine/flight/journal.h"
 #include "engine/flight/witness.h"
@@ -14,6 +15,7 @@ struct recorder {
     struct fetcher *fetcher;
     _Atomic(struct witness *) witness;
     struct resident resident;
+    struct departures departures;
     struct wire_id *ids;
     muster_error note; /* what it lacks on the first rank that lacks anything; empty for nothing */
 };

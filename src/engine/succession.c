@@ -5,39 +5,22 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "common/host.h"
 #include "transport/bootstrap_id.h"
-
-struct heir {
-    struct wire_id id; /* zeros if it has no port */
-    uint64_t process;
-};
-
-static bool are_apart(const struct heir *heirs, int ranks)
-{
-    for (int rank = 1; rank < ranks; rank++)
-        for (int other = 0; other < rank; other++)
-            if (heirs[rank].process == heirs[other].process)
-                return false;
-    return true;
-}
 
 muster_status succession_open(struct succession *succession, struct bootstrap *bootstrap,
                               muster_error *error)
 {
     const struct bootstrap_config *config = bootstrap_config(bootstrap);
-    struct heir own = {.process = host_process()};
+    struct wire_id own;
     succession->heirs = calloc((size_t)config->ranks, sizeof own);
     if (!succession->heirs)
         return FAIL_MEMORY(error, "out of memory");
-    if (bootstrap_id_listen(config->settings, false, &own.id, &succession->listener, NULL) !=
+    if (bootstrap_id_listen(config->settings, false, &own, &succession->listener, NULL) !=
         MUSTER_OK) {
-        own.id = (struct wire_id){0};
+        own = (struct wire_id){0};
         succession->listener = -1;
     }
-    TRY(bootstrap_all_gather(bootstrap, &own, sizeof own, succession->heirs, error));
-    succession->apart = are_apart(succession->heirs, config->ranks);
-    return MUSTER_OK;
+    return bootstrap_all_gather(bootstrap, &own, sizeof own, succession->heirs, error);
 }
 
 void succession_close(struct succession *succession)
@@ -50,7 +33,7 @@ void succession_close(struct succession *succession)
 muster_status succession_meet(struct succession *succession, int first, bool holds, muster_id *id,
                               muster_error *error)
 {
-    struct wire_id *held = &succession->heirs[first].id;
+    struct wire_id *held = &succession->heirs[first];
     if (held->place.port == 0)
         return FAIL(
             error, MUSTER_UNSUPPORTED,

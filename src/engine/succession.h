@@ -11,9 +11,8 @@
 
 /* Start from zeros. */
 struct succession {
-    struct heir *heirs; /* by rank; NULL unless it is open */
-    int listener;       /* -1 for none */
-    bool apart;         /* no two ranks share a process */
+    struct wire_id *heirs; /* by rank, with zeros where it has no port; NULL unless it is open */
+    int listener;          /* -1 for none */
 };
 
 /* Collective. A rank that finds no port fails only the meeting that it would have to hold. */

@@ -1,4 +1,5 @@
 /* The calls that end communicators. */
+#include "engine/extras.h"
 #include "nccl/api.h"
 #include "nccl/group.h"
 
@@ -56,7 +57,10 @@ ALSO_FOR_PROFILERS(ncclCommAbort);
 
 static nccl_result settle(struct errand *errand)
 {
-    return handle_fail(errand->comms[0], handle_settle(errand->comms[0], errand->call));
+    nccl_comm *comm = errand->comms[0];
+    const nccl_result result = handle_fail(comm, handle_settle(comm, errand->call));
+    extras_withdraw(comm->engine, true);
+    return result;
 }
 
 nccl_result ncclCommRevoke(nccl_comm *comm, int flags)

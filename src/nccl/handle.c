@@ -249,7 +249,8 @@ nccl_result handle_settle(nccl_comm *comm, const char *call)
 nccl_result handle_finalize(nccl_comm *comm, const char *call)
 {
     TRY_NCCL(handle_settle(comm, call));
-    const nccl_result result = handle_explain(comm, extras_part(comm->engine), call);
+    const nccl_result result = handle_explain(comm, muster_comm_status(comm->engine), call);
+    extras_withdraw(comm->engine, false);
     pthread_mutex_lock(&comm->lock);
     comm->stage = comm->stage == STAGE_OPEN ? STAGE_FINALIZED : comm->stage;
     pthread_mutex_unlock(&comm->lock);

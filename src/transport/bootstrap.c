@@ -27,13 +27,15 @@ struct bootstrap {
     pthread_t listener;
     void (*notice)(void *context, const char *text);
     void *notice_context;
+    atomic_bool exits_allowed;
+    atomic_bool left[BOOTSTRAP_MAX_RANKS], queried[BOOTSTRAP_MAX_RANKS];
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t changed;
     struct wire_reader result; /* has a payload while it waits for its caller */
     uint64_t hub_time;
     uint64_t hub_time_heard; /* by this host's clock; 0 while the question is open */
-    bool disconnected;
+    atomic_bool disconnected;
     bool leaving;
 
     /* The first failure is claimed, and then published: only from then on can it be seen. */
@@ -108,6 +110,11 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
         bootstrap->result = *message;
         message->payload = NULL;
         accepted = true;
+    } else if (message->header.kind == WIRE_DEPARTURES) {
+        accepted = message->header.length == (uint32_t)bootstrap->config.ranks;
+        for (int rank = 0; accepted && rank < bootstrap->config.ranks; rank++)
+            if (message->payload[rank])
+                bootstrap->left[rank] = true;
     } else if (wire_take(message, WIRE_TIME, &bootstrap->hub_time, sizeof bootstrap->hub_time)) {
         bootstrap->hub_time_heard = clock_now();
         accepted = true;
@@ -135,7 +142,7 @@ static void end_connection(struct bootstrap *bootstrap, enum wire_progress cause
         fail_at_once(bootstrap, MUSTER_PEER, bootstrap->tether.why_broken.text);
     else if (cause != WIRE_CLOSED && cause != WIRE_BROKEN)
         blame_hub(bootstrap, MUSTER_PEER, "sent a message that makes no sense");
-    else if (!expected)
+    else if (!expected && !bootstrap->exits_allowed)
         blame_hub(bootstrap, MUSTER_PEER, "is gone: it was killed, crashed or exited early");
     bootstrap->disconnected = true;
     pthread_cond_broadcast(&bootstrap->changed);
@@ -447,6 +454,39 @@ muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error)
     const muster_status status = FAIL(error, bootstrap->claimed, "%s", bootstrap->failure.text);
     pthread_mutex_unlock(&bootstrap->lock);
     return status;
+}
+
+void bootstrap_allow_exits(struct bootstrap *bootstrap)
+{
+    bootstrap->exits_allowed = true;
+    tell_hub(bootstrap, WIRE_MAY_EXIT, NULL, 0, exchange_deadline(&bootstrap->config));
+}
+
+void bootstrap_withdraw(struct bootstrap *bootstrap)
+{
+    tell_hub(bootstrap, WIRE_WITHDRAW, NULL, 0, clock_now() + GRACE_NS);
+}
+
+bool bootstrap_has_left(struct bootstrap *bootstrap, int rank)
+{
+    const bool left = bootstrap->left[rank];
+    bootstrap->queried[rank] = !left;
+    return left;
+}
+
+bool bootstrap_take_query(struct bootstrap *bootstrap, int rank)
+{
+    return bootstrap->queried[rank] && atomic_exchange(&bootstrap->queried[rank], false);
+}
+
+void bootstrap_note_departure(struct bootstrap *bootstrap, int rank)
+{
+    bootstrap->left[rank] = true;
+}
+
+bool bootstrap_hub_is_gone(const struct bootstrap *bootstrap)
+{
+    return bootstrap->disconnected;
 }
 
 void bootstrap_leave(struct bootstrap *bootstrap)

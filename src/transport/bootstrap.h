@@ -150,6 +150,24 @@ void bootstrap_abandon(struct bootstrap *bootstrap, muster_status status, const 
 muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error);
 
 /*
+ * Collective, before an exchange. After that exchange a process that ends, however it ends, has
+ * only left, and so has the hub's. The caller must notice for itself when it needs such a rank.
+ */
+void bootstrap_allow_exits(struct bootstrap *bootstrap);
+
+/* This rank takes part in nothing more. The others count it as having left. */
+void bootstrap_withdraw(struct bootstrap *bootstrap);
+
+/*
+ * These four are for any thread. The hub cannot always know who has left, so each question about a
+ * rank that is not known to have left is kept, for whoever can find the answer in another way.
+ */
+bool bootstrap_has_left(struct bootstrap *bootstrap, int rank);
+bool bootstrap_take_query(struct bootstrap *bootstrap, int rank);
+void bootstrap_note_departure(struct bootstrap *bootstrap, int rank);
+bool bootstrap_hub_is_gone(const struct bootstrap *bootstrap);
+
+/*
  * Says goodbye, without waiting for other ranks to leave, and frees. No alarm rings after it
  * returns. Accepts NULL.
  */

@@ -24,6 +24,9 @@
 
 #define INSPECTION_NS (500 * NS_PER_MS)
 
+/* At the end of a job all ranks leave within moments, and few are left to be told. */
+#define DEPARTURES_NS (50 * NS_PER_MS)
+
 struct hub {
     struct hub_port port;
     struct hub_roll roll;
@@ -37,6 +40,7 @@ struct hub {
     uint64_t join_deadline;   /* WIRE_NEVER if all ranks must come, and once it has passed */
     muster_error notice;      /* empty until it has been given */
     uint64_t hold_deadline;   /* WIRE_NEVER while nothing is held back */
+    uint64_t departures_due;  /* WIRE_NEVER while all ranks know who has left */
     uint64_t next_inspection; /* WIRE_NEVER while all have joined, and through loopback */
 };
 
@@ -125,11 +129,39 @@ static void send_result(struct hub *hub, struct hub_connection *member)
     hub_port_send(&hub->port, member, WIRE_RESULT, hub->roll.result, size);
 }
 
+/* A rank of this process may take the hub along as soon as it has its result. */
 static void send_results(struct hub *hub)
 {
-    for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
-        if (!member->leaving)
-            send_result(hub, member);
+    for (int remote = 1; remote >= 0; remote--)
+        for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
+            if (!member->leaving && is_remote(hub, member) == remote)
+                send_result(hub, member);
+}
+
+static void schedule_departures(struct hub *hub)
+{
+    hub->departures_due = size_min(hub->departures_due, clock_now() + DEPARTURES_NS);
+}
+
+static void send_departures(struct hub *hub)
+{
+    hub->departures_due = WIRE_NEVER;
+    for (struct hub_connection *member = first_of(hub); member; member = next_of(member)) {
+        if (hub_port_is_sending(member, WIRE_DEPARTURES))
+            schedule_departures(hub);
+        else if (!member->leaving && !has_failed(hub))
+            hub_port_send(&hub->port, member, WIRE_DEPARTURES, hub->roll.left, member->hello.ranks);
+    }
+}
+
+static muster_status note_departure(struct hub *hub, const struct hub_connection *member,
+                                    muster_error *error)
+{
+    if (!hub->roll.departed)
+        hub->roll.departed = seat_of(hub, member);
+    hub->roll.left[member->hello.rank] = 1;
+    schedule_departures(hub);
+    return roll_check_exchange_can_end(&hub->roll, error);
 }
 
 static void welcome(struct hub *hub, struct hub_connection *member)
@@ -140,6 +172,8 @@ static void welcome(struct hub *hub, struct hub_connection *member)
     hub_port_send(&hub->port, member, WIRE_WELCOME, NULL, 0);
     if (member->hello.generation > 0 && member->hello.results < hub->roll.results)
         send_result(hub, member);
+    if (hub->roll.departed)
+        schedule_departures(hub);
     if (has_failed(hub))
         tell_failure(hub, member);
     else if (hub->may_vanish)
@@ -214,11 +248,10 @@ static muster_status report_absentees(const struct hub *hub, muster_error *error
  */
 static muster_status see_off(struct hub *hub, struct hub_connection *leaver, muster_error *error)
 {
-    if (!hub->roll.departed)
-        hub->roll.departed = seat_of(hub, leaver);
+    const muster_status status = note_departure(hub, leaver, error);
     if (leaver->hello.rank != 0 && (hub->holds_rank_zero || is_remote(hub, leaver))) {
         drop(hub, leaver);
-        return roll_check_exchange_can_end(&hub->roll, error);
+        return status;
     }
     leaver->leaving = true;
     hub->may_vanish = true;
@@ -226,7 +259,7 @@ static muster_status see_off(struct hub *hub, struct hub_connection *leaver, mus
     for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
         if (!member->leaving)
             hub_port_send(&hub->port, member, WIRE_FAREWELL, NULL, 0);
-    return roll_check_exchange_can_end(&hub->roll, error);
+    return status;
 }
 
 static muster_status report_nonsense(const struct hub_seat *seat, const struct wire_header *header,
@@ -240,7 +273,7 @@ static muster_status obey(struct hub *hub, struct hub_connection *member,
                           const struct wire_reader *message, muster_error *error)
 {
     const uint32_t kind = message->header.kind;
-    const struct hub_seat *seat = seat_of(hub, member);
+    struct hub_seat *seat = seat_of(hub, member);
     if (has_failed(hub) || member->leaving)
         return MUSTER_OK;
     if (wire_is_share(kind) && member->hello.repeats) {
@@ -254,6 +287,12 @@ static muster_status obey(struct hub *hub, struct hub_connection *member,
         return FAIL(error, MUSTER_PEER, RELAY_TAG "%s", (int)member->hello.rank, message->payload);
     if (kind == WIRE_GOODBYE)
         return see_off(hub, member, error);
+    if (kind == WIRE_WITHDRAW)
+        return note_departure(hub, member, error);
+    if (kind == WIRE_MAY_EXIT) {
+        seat->may_exit = true;
+        return MUSTER_OK;
+    }
     if (kind == WIRE_ASK_TIME && !hub_port_is_sending(member, WIRE_TIME)) {
         member->time = clock_now();
         hub_port_send(&hub->port, member, WIRE_TIME, &member->time, sizeof member->time);
@@ -275,15 +314,18 @@ static muster_status hear(struct hub *hub, struct hub_connection *member, muster
     return status;
 }
 
-static muster_status explain_loss(const struct hub_seat *seat, const struct hub_event *event,
+static muster_status explain_loss(struct hub *hub, const struct hub_event *event,
                                   muster_error *error)
 {
+    const struct hub_seat *seat = seat_of(hub, event->member);
     if (event->member->leaving)
         return MUSTER_OK;
     if (event->cause == WIRE_OVERSIZED)
         return report_nonsense(seat, &event->member->reader.header, error);
     if (event->cause == WIRE_NO_MEMORY)
         return FAIL_MEMORY(error, "rank 0 has no memory to hear %s", seat->name);
+    if (seat->may_exit)
+        return note_departure(hub, event->member, error);
     return FAIL(error, MUSTER_PEER, "%s is gone: it was killed, crashed or exited early",
                 seat->name);
 }
@@ -306,7 +348,7 @@ static muster_status handle(struct hub *hub, const struct hub_event *event, must
     case HUB_MESSAGE:
         return hear(hub, event->member, error);
     case HUB_LOST:
-        status = explain_loss(seat_of(hub, event->member), event, error);
+        status = explain_loss(hub, event, error);
         /* The member lives, and would take a bare close for the death of rank 0. */
         if (status == MUSTER_NO_MEMORY) {
             fail_job(hub, status, error);
@@ -362,13 +404,17 @@ static void inspect(struct hub *hub)
     hub->next_inspection = needed && first_of(hub) ? clock_now() + INSPECTION_NS : WIRE_NEVER;
 }
 
+uint64_t hub_deadline(const struct hub *hub)
+{
+    return size_min(size_min(size_min(hub->roll.exchange.deadline, hub->hold_deadline),
+                             size_min(hub->next_inspection, hub->departures_due)),
+                    hub->join_deadline);
+}
+
 bool hub_serve(struct hub *hub, uint64_t deadline)
 {
     muster_error error;
-    deadline = size_min(size_min(deadline, hub->roll.exchange.deadline),
-                        size_min(hub->hold_deadline, hub->next_inspection));
-    const struct hub_event event =
-        hub_port_wait(&hub->port, size_min(deadline, hub->join_deadline));
+    const struct hub_event event = hub_port_wait(&hub->port, size_min(deadline, hub_deadline(hub)));
     muster_status status = handle(hub, &event, &error);
     const uint64_t now = clock_now();
     if (status == MUSTER_OK && now >= hub->join_deadline)
@@ -379,6 +425,8 @@ bool hub_serve(struct hub *hub, uint64_t deadline)
         fail_job(hub, status, &error);
     if (now >= hub->next_inspection)
         inspect(hub);
+    if (now >= hub->departures_due)
+        send_departures(hub);
     if (hub->hold_deadline != WIRE_NEVER && (now >= hub->hold_deadline || news_has_arrived(hub)))
         release_held(hub);
     return event.kind != HUB_IDLE;
@@ -413,7 +461,7 @@ muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener,
     }
     opened->process = host_process();
     opened->roll.exchange.deadline = opened->hold_deadline = opened->next_inspection =
-        opened->join_deadline = WIRE_NEVER;
+        opened->departures_due = opened->join_deadline = WIRE_NEVER;
     const muster_status status = hub_port_open(&opened->port, id, listener, error);
     if (status == MUSTER_OK)
         *hub = opened;

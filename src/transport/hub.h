@@ -18,6 +18,9 @@ muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener,
                        muster_error *error);
 void hub_close(struct hub *hub);
 
+/* By then it must be served, even without an event. */
+uint64_t hub_deadline(const struct hub *hub);
+
 /* Deals with one event. False if there was none; that may be before the deadline. */
 bool hub_serve(struct hub *hub, uint64_t deadline);
 

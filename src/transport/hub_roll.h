@@ -11,6 +11,7 @@ struct hub_seat {
     char name[WIRE_NAME_SIZE + 40]; /* "rank 1 (pid 12)"; empty until the seat is taken */
     uint32_t ranks;
     uint64_t timeout_ns;
+    bool may_exit;
     bool has_shared;   /* in the current exchange */
     bool wants_result; /* of the last that it shared in */
 };
@@ -31,7 +32,8 @@ struct hub_roll {
     uint32_t seats_taken;
     uint32_t absent;                 /* the seats that were still free when the roll was closed */
     const struct hub_seat *sizer;    /* who gave the rank count; the largest, if ranks disagree */
-    const struct hub_seat *departed; /* the first to say goodbye */
+    const struct hub_seat *departed; /* the first to leave */
+    uint8_t left[BOOTSTRAP_MAX_RANKS];
 
     struct hub_exchange exchange;
     uint64_t results;

@@ -16,7 +16,7 @@
 #include "common/host.h"
 #include "muster.h"
 
-enum { WIRE_MAGIC = 0x5254534d, WIRE_VERSION = 2, WIRE_NAME_SIZE = 72, WIRE_HOST_NAME = 1 };
+enum { WIRE_MAGIC = 0x5254534d, WIRE_VERSION = 3, WIRE_NAME_SIZE = 72, WIRE_HOST_NAME = 1 };
 
 #define WIRE_NEVER UINT64_MAX
 
@@ -66,18 +66,21 @@ enum wire_kind {
     WIRE_HELLO,     /* struct wire_hello */
     WIRE_WELCOME,
     /* From a rank. After a change of path it repeats them in this order. */
-    WIRE_SHARE,   /* its bytes for the current exchange */
-    WIRE_DEPOSIT, /* the same, from a rank whose result may be empty */
+    WIRE_MAY_EXIT, /* from now on, the end of its connection counts as a goodbye */
+    WIRE_SHARE,    /* its bytes for the current exchange */
+    WIRE_DEPOSIT,  /* the same, from a rank whose result may be empty */
     WIRE_ASK_TIME,
-    WIRE_FAIL,    /* text */
-    WIRE_NOTED,   /* answers WIRE_FAREWELL */
-    WIRE_GOODBYE, /* the hub answers by closing */
+    WIRE_FAIL,     /* text */
+    WIRE_NOTED,    /* answers WIRE_FAREWELL */
+    WIRE_WITHDRAW, /* it counts as having left, and still hears of a failure */
+    WIRE_GOODBYE,  /* the hub answers by closing */
     /* From the hub. */
-    WIRE_RESULT,   /* all ranks' shares */
-    WIRE_TIME,     /* its clock_now() */
-    WIRE_NOTICE,   /* text: the ranks for which the first exchange has long been waiting */
-    WIRE_FAREWELL, /* rank 0 has left, so the hub may now vanish */
-    WIRE_FAILURE,  /* struct wire_failure; the rank answers by closing */
+    WIRE_RESULT,     /* all ranks' shares */
+    WIRE_TIME,       /* its clock_now() */
+    WIRE_NOTICE,     /* text: the ranks for which the first exchange has long been waiting */
+    WIRE_FAREWELL,   /* rank 0 has left, so the hub may now vanish */
+    WIRE_DEPARTURES, /* a byte for each rank, which is 1 if it has left */
+    WIRE_FAILURE,    /* struct wire_failure; the rank answers by closing */
     WIRE_KINDS
 };
 

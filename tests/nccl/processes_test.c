@@ -10,6 +10,7 @@
 #include "tests/nccl/job.h"
 
 TestSuite(nccl_processes, .timeout = 120, .init = job_in_host_memory, .fini = job_clean_up);
+TestSuite(slow_nccl_processes, .timeout = 120, .init = job_in_host_memory, .fini = job_clean_up);
 
 static struct notes {
     nccl_id id;
@@ -18,6 +19,7 @@ static struct notes {
 } * notes;
 
 static int rank, id_maker;
+static bool on_own_hosts;
 static nccl_comm *comm;
 
 /* Criterion's assertions do not reach the runner from a child. */
@@ -50,6 +52,8 @@ static nccl_result count_ranks(nccl_comm *on, int32_t wanted)
 
 static void live(void (*scene)(void))
 {
+    if (on_own_hosts)
+        setenv("NCCL_HOSTID", (char[]){(char)('a' + rank), '\0'}, 1);
     if (rank == id_maker) {
         NEED(ncclGetUniqueId(&notes->id) == NCCL_SUCCESS);
         notes->has_id = true;
@@ -71,8 +75,12 @@ static void play(void (*scene)(void), int killed)
     for (rank = 0; rank < JOB_RANKS; rank++)
         if ((pids[rank] = fork()) == 0)
             live(scene);
-    for (int status = 0, i = 0; i < JOB_RANKS; i++) {
-        cr_assert_eq(waitpid(pids[i], &status, 0), pids[i]);
+    for (int status = 0, ended = 0; ended < JOB_RANKS; ended++) {
+        const pid_t pid = wait(&status);
+        int i = 0;
+        while (i < JOB_RANKS && pids[i] != pid)
+            i++;
+        cr_assert_lt(i, JOB_RANKS);
         notes->gone[i] = true;
         cr_expect_eq(status, i == killed ? SIGKILL : 0, "rank %d: %s", i, notes->texts[i]);
     }
@@ -119,6 +127,97 @@ Test(nccl_processes, any_rank_may_make_the_id)
 {
     id_maker = 2;
     play(maker_leaves_first, -1);
+}
+
+enum way { BY_EXIT, BY_QUICK_EXIT, BY_ABORT, BY_REVOKE, BY_FINALIZE };
+
+static enum way way;
+static int leaver;
+
+static void leave(enum way how)
+{
+    NEED(how != BY_ABORT || ncclCommAbort(comm) == NCCL_SUCCESS);
+    NEED(how != BY_REVOKE || ncclCommRevoke(comm, 0) == NCCL_SUCCESS);
+    NEED(how != BY_FINALIZE || ncclCommFinalize(comm) == NCCL_SUCCESS);
+    notes->done[rank] = true;
+    if (how == BY_QUICK_EXIT)
+        _exit(0);
+    if (how != BY_EXIT)
+        await(&notes->done[2]);
+    exit(0);
+}
+
+/* Without the news it would wait for all of MUSTER_TIMEOUT, and its error would say so. */
+static void require_error_that_names(int absent, nccl_result result)
+{
+    char wait[64], cause[32];
+    snprintf(wait, sizeof wait, "waits for rank %d, which has left", absent);
+    snprintf(cause, sizeof cause, "\ncause: rank %d (", absent);
+    NEED(result == NCCL_REMOTE_ERROR && strstr(ncclGetLastError(comm), wait));
+    NEED(strstr(ncclGetLastError(comm), cause) && !strstr(ncclGetLastError(comm), "for 30 s"));
+}
+
+static void the_others_need_a_rank_that_has_left(void)
+{
+    if (rank == leaver)
+        leave(way);
+    await(&notes->done[leaver]);
+    require_error_that_names(leaver, count_ranks(comm, JOB_RANKS));
+}
+
+#define LEAVING(suite, name, how, who, apart)                \
+    Test(suite, a_rank_that_is_needed_is_named_after_##name) \
+    {                                                        \
+        way = how, leaver = who, on_own_hosts = apart;       \
+        play(the_others_need_a_rank_that_has_left, -1);      \
+    }
+
+LEAVING(slow_nccl_processes, an_abort, BY_ABORT, 1, false)
+LEAVING(slow_nccl_processes, a_revoke, BY_REVOKE, 1, false)
+LEAVING(slow_nccl_processes, a_finalize, BY_FINALIZE, 0, false)
+LEAVING(slow_nccl_processes, the_exit_of_the_hubs_process, BY_EXIT, 0, true)
+LEAVING(nccl_processes, a_quick_exit_on_another_host, BY_QUICK_EXIT, 1, true)
+
+static void rank_1_aborts_after_the_hub_has_gone(void)
+{
+    if (rank == 0)
+        leave(BY_QUICK_EXIT);
+    await(&notes->gone[0]);
+    if (rank == 1)
+        leave(BY_ABORT);
+    require_error_that_names(1, ncclRecv(&(int32_t){0}, 1, INT, 1, comm, NULL));
+}
+
+Test(nccl_processes, a_rank_that_is_needed_is_named_without_the_hub_and_no_other_is)
+{
+    play(rank_1_aborts_after_the_hub_has_gone, -1);
+}
+
+/* Rank 2 waits for longer than it would for the rank that has left. */
+static void two_go_on_after_a_quick_exit(void)
+{
+    const int sender = 1 - leaver;
+    int32_t value = rank;
+    if (rank == leaver)
+        leave(BY_QUICK_EXIT);
+    await(&notes->gone[leaver]);
+    if (rank == sender)
+        clock_sleep(3 * NS_PER_S);
+    NEED((rank == sender ? ncclSend(&value, 1, INT, 2, comm, NULL)
+                         : ncclRecv(&value, 1, INT, sender, comm, NULL)) == NCCL_SUCCESS);
+    NEED(value == sender);
+}
+
+Test(nccl_processes, a_quick_exit_fails_nobody)
+{
+    leaver = 1, on_own_hosts = true;
+    play(two_go_on_after_a_quick_exit, -1);
+}
+
+Test(slow_nccl_processes, nor_does_a_quick_exit_of_the_hubs_process)
+{
+    leaver = 0, on_own_hosts = true;
+    play(two_go_on_after_a_quick_exit, -1);
 }
 
 static void rank_1_skips(void)

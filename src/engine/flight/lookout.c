@@ -27,7 +27,7 @@ static uint64_t bits(uint64_t word, int from, int to)
     return word >> from & ((UINT64_C(1) << (to - from)) - 1);
 }
 
-static struct record_wait unpack(struct long_wait shown, uint64_t now)
+struct record_wait lookout_unpack(struct long_wait shown, uint64_t now)
 {
     const uint64_t waited_ns = shown.detail >> WAIT_TIME << WAIT_UNIT;
     return (struct record_wait){.number = shown.number,
@@ -47,8 +47,9 @@ static void copy_waits(struct lookout *lookout, uint64_t now)
         struct long_wait shown;
         RECORD_GET(shown, lookout->watch->waits[channel]);
         if (memcmp(&shown, &lookout->seen[channel], sizeof shown) != 0)
-            RECORD_PUT(front->waits[channel],
-                       shown.number && shown.detail ? unpack(shown, now) : (struct record_wait){0});
+            RECORD_PUT(front->waits[channel], shown.number && shown.detail
+                                                  ? lookout_unpack(shown, now)
+                                                  : (struct record_wait){0});
         else if (front->head.seat.device == MUSTER_HOST && front->waits[channel].number)
             RECORD_PUT(front->waits[channel].seen_ns, now);
         lookout->seen[channel] = shown;

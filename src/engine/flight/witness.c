@@ -182,6 +182,7 @@ static uint64_t keep_watch(struct witness *witness)
     witness->stalled_looks = stalled ? witness->stalled_looks + 1 : 0;
     if (witness->stalled_looks > (int)(WITNESS_ARRIVAL_NS / LOOKOUT_PAUSE_NS) + 1)
         config->on_stall(config->context);
+    config->on_look(config->context);
     return now + LOOKOUT_PAUSE_NS;
 }
 

@@ -27,6 +27,7 @@ struct witness_config {
     /* On the witness's thread, so they must not wait for other ranks. */
     void (*on_stall)(void *context); /* that nobody has noticed */
     void (*on_ruling)(void *context, const struct ruling *ruling);
+    void (*on_look)(void *context); /* every LOOKOUT_PAUSE_NS, until a failure */
     void *context;
 };
 

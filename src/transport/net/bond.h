@@ -59,6 +59,7 @@ struct bond_config {
     void (*route)(void *context, int peer, struct net_route *route);
     const char *(*nic_name)(void *context, int rank, int nic);
     muster_status (*job_status)(void *context, muster_error *error);
+    bool (*has_left)(void *context, int peer); /* may be NULL */
 
     /* Starts a call, which ends later in bond_take_strand or bond_call_ended. */
     void (*call)(void *context, const struct call *call);

@@ -206,6 +206,7 @@ void link_tend(struct bond_link *link);
 /* repair.c */
 void link_make_calls(struct bond_link *link);
 void link_check_stranded(struct bond_link *link);
+void link_take_goodbye(struct bond_link *link);
 
 /* health.c */
 void bond_strand_broke(void *context, struct strand *strand, const char *cause);

@@ -60,6 +60,14 @@ static bool take_closing(struct bond_link *link, const uint64_t words[FRAME_WORD
     return true;
 }
 
+void link_take_goodbye(struct bond_link *link)
+{
+    link->left_at = link->bond->now;
+    link->sent = link->queued;
+    link_take_ack(link, link->queued);
+    link_wake_to_tend(link);
+}
+
 static bool take_frame(struct lane *lane, const uint64_t words[FRAME_WORDS])
 {
     struct bond_link *link = lane->rail->link;
@@ -87,10 +95,7 @@ static bool take_frame(struct lane *lane, const uint64_t words[FRAME_WORDS])
     case FRAME_CLOSED_TOO:
         return take_closing(link, words);
     case FRAME_GOODBYE:
-        link->left_at = link->bond->now;
-        link->sent = link->queued;
-        link_take_ack(link, link->queued);
-        link_wake_to_tend(link);
+        link_take_goodbye(link);
         return true;
     default:
         return false;

@@ -43,6 +43,12 @@ static const char *name_nic(void *context, int rank, int nic)
     return roster_card(&network->roster, rank)->nics[nic].name;
 }
 
+static bool has_left(void *context, int peer)
+{
+    const struct network *network = context;
+    return bootstrap_has_left(network->bootstrap, peer);
+}
+
 static muster_status ask_job(void *context, muster_error *error)
 {
     const struct network *network = context;
@@ -112,6 +118,7 @@ static muster_status open_parts(struct network *network, const struct network_co
                                      .route = find_route,
                                      .nic_name = name_nic,
                                      .job_status = ask_job,
+                                     .has_left = has_left,
                                      .call = place_call};
     return bond_create(&network->bond, &bond, error);
 }

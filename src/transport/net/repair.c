@@ -136,6 +136,12 @@ void link_check_stranded(struct bond_link *link)
         link->stranded_at = 0;
         return;
     }
+    /* A process that ends without closing its communicator says no goodbye. */
+    if (link->up_at && bond->config.has_left &&
+        bond->config.has_left(bond->config.context, link->peer)) {
+        link_take_goodbye(link);
+        return;
+    }
     if (!link->stranded_at)
         link->stranded_at = bond->now;
     if (bond->now - link->stranded_at < time_to_wait(link))
