@@ -157,7 +157,7 @@ nccl_result ncclCommInitRankConfig(nccl_comm **comm, int ranks, nccl_id id, int 
 }
 ALSO_FOR_PROFILERS(ncclCommInitRankConfig);
 
-/* One hub serves the most ranks that Muster takes. The other ids expire unused. */
+/* One hub serves the most ranks that Muster takes. The other ids cost nothing. */
 nccl_result ncclCommInitRankScalable(nccl_comm **comm, int ranks, int rank, int id_count,
                                      nccl_id *ids, nccl_config *config)
 {

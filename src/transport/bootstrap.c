@@ -280,7 +280,7 @@ static muster_status join(struct bootstrap **bootstrap, const struct wire_id *id
         status = venue ? seek_venue(seeker, venue, error) : seek_id(seeker, id, error);
     if (status == MUSTER_OK)
         status = enter(bootstrap, seeker, venue, config, error);
-    errno = status == MUSTER_OK ? 0 : hub_port_shortage(&seeker->dial.token);
+    errno = status == MUSTER_OK ? 0 : hub_port_shortage(seeker->dial.targets[0].port);
     if (errno != 0)
         status =
             FAIL_ERRNO(error, "this process cannot accept the connection of rank %d", config->rank);

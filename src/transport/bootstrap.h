@@ -43,8 +43,9 @@ struct bootstrap_config {
 };
 
 /*
- * Starts a hub, which ends when all ranks have come and gone, or after ten minutes without any.
- * Rank 0 must live in this process, unless the ranks set `hub_anywhere`.
+ * Makes an id, which is good for at least ten minutes. Its hub starts with the first rank, and ends
+ * when all have come and gone. Rank 0 must live in this process, unless the ranks set
+ * `hub_anywhere`.
  */
 muster_status bootstrap_listen(muster_id *id, muster_error *error);
 

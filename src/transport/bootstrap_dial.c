@@ -41,6 +41,7 @@ void dial_add_place(struct dial *dial, const struct wire_place *place, struct di
 {
     struct ip_address addresses[IP_MAX_INTERFACES];
     const int count = bootstrap_id_addresses(place, addresses);
+    dial->serial = place->serial;
     if (count > 0 && place->stack == (uint32_t)host_stack()) {
         dial_add(dial, ip_is_loopback(addresses) ? addresses : &ip_loopback, place->port);
         return;
@@ -131,7 +132,7 @@ static void knock(struct dial *dial, struct dial_target *target)
     struct wire_knock content;
     const struct wire_message message = {{WIRE_KNOCK, sizeof content}, &content};
     if (getsockopt(target->socket, SOL_SOCKET, SO_ERROR, &cause, &size) != 0 || cause != 0 ||
-        !handshake_knock(&target->handshake, &dial->token, &content) ||
+        !handshake_knock(&target->handshake, &dial->token, dial->serial, &content) ||
         wire_write(target->socket, &message, &(size_t){0}) != WIRE_COMPLETE) {
         give_up(dial, target, cause ? cause : errno, HANDSHAKE_GOOD);
         return;

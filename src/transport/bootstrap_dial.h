@@ -35,6 +35,7 @@ struct dial {
     struct wire_token token;
     bool persistent; /* a target that fails is tried again and again */
 
+    uint32_t serial; /* of the place that was added */
     int count;
     struct dial_target targets[DIAL_MAX_TARGETS];
     uint64_t next_start;

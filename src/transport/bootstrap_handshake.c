@@ -37,14 +37,16 @@ static enum handshake_verdict check_dialect(const struct wire_reader *message, e
     return dialect.version == WIRE_VERSION ? HANDSHAKE_GOOD : HANDSHAKE_OTHER_VERSION;
 }
 
-bool handshake_knock(struct handshake *handshake, const struct wire_token *token,
+bool handshake_knock(struct handshake *handshake, const struct wire_token *token, uint32_t serial,
                      struct wire_knock *knock)
 {
     *handshake = (struct handshake){0};
     if (wire_token_create(&handshake->rank_nonce, NULL) != MUSTER_OK)
         return false;
-    *knock = (struct wire_knock){
-        {WIRE_MAGIC, WIRE_VERSION}, handshake->rank_nonce, seal(handshake, token, WIRE_KNOCK)};
+    *knock = (struct wire_knock){{WIRE_MAGIC, WIRE_VERSION},
+                                 handshake->rank_nonce,
+                                 seal(handshake, token, WIRE_KNOCK),
+                                 serial};
     return true;
 }
 

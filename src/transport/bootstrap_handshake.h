@@ -24,7 +24,7 @@ enum handshake_verdict {
 };
 
 /* The rank's steps. Knocking fails, with errno set, only for want of random bytes. */
-bool handshake_knock(struct handshake *handshake, const struct wire_token *token,
+bool handshake_knock(struct handshake *handshake, const struct wire_token *token, uint32_t serial,
                      struct wire_knock *knock);
 enum handshake_verdict handshake_check_proof(struct handshake *handshake,
                                              const struct wire_token *token,

@@ -9,6 +9,7 @@
 #include "common/parse.h"
 #include "transport/bootstrap_seek.h"
 #include "transport/hub.h"
+#include "transport/hub_acceptor.h"
 
 /* How long an id stays good while no rank is connected: the default for any one wait. */
 #define LINGER_NS (600 * NS_PER_S)
@@ -72,12 +73,18 @@ muster_status bootstrap_id_start(struct wire_id *id, int listener, uint64_t join
     return hub_start(id, listener, LINGER_NS, join_ns, error);
 }
 
-muster_status bootstrap_id_listen(const struct local_settings *settings, bool locally,
-                                  struct wire_id *id, int *listener, muster_error *error)
+static muster_status draft_id(const struct local_settings *settings, bool locally,
+                              struct wire_id *id, muster_error *error)
 {
     TRY(host_prepare(error));
     *id = (struct wire_id){.dialect = {WIRE_MAGIC, WIRE_VERSION},
                            .place = bootstrap_id_place(settings, locally ? &ip_loopback : NULL)};
+    return MUSTER_OK;
+}
+
+muster_status bootstrap_id_open_port(const struct local_settings *settings, struct wire_id *id,
+                                     int *listener, muster_error *error)
+{
     TRY(wire_token_create(&id->token, error));
     struct ip_address addresses[IP_MAX_INTERFACES];
     const bool local =
@@ -85,13 +92,19 @@ muster_status bootstrap_id_listen(const struct local_settings *settings, bool lo
     return ip_listen_within(settings, local ? addresses : NULL, listener, &id->place.port, error);
 }
 
+muster_status bootstrap_id_listen(const struct local_settings *settings, bool locally,
+                                  struct wire_id *id, int *listener, muster_error *error)
+{
+    TRY(draft_id(settings, locally, id, error));
+    return bootstrap_id_open_port(settings, id, listener, error);
+}
+
 muster_status bootstrap_listen_with(const struct local_settings *settings, bool locally,
                                     muster_id *id, muster_error *error)
 {
     struct wire_id content;
-    int listener = -1;
-    TRY(bootstrap_id_listen(settings, locally, &content, &listener, error));
-    TRY(bootstrap_id_start(&content, listener, 0, error));
+    TRY(draft_id(settings, locally, &content, error));
+    TRY(hub_acceptor_make_id(settings, LINGER_NS, &content, error));
     memcpy(id, &content, sizeof content);
     return MUSTER_OK;
 }

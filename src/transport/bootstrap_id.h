@@ -27,6 +27,10 @@ struct wire_place bootstrap_id_place(const struct local_settings *settings,
 muster_status bootstrap_id_listen(const struct local_settings *settings, bool locally,
                                   struct wire_id *id, int *listener, muster_error *error);
 
+/* The same for an id that has its dialect and its addresses. */
+muster_status bootstrap_id_open_port(const struct local_settings *settings, struct wire_id *id,
+                                     int *listener, muster_error *error);
+
 /* Starts a hub, which takes the listener over. */
 muster_status bootstrap_id_start(struct wire_id *id, int listener, uint64_t join_ns,
                                  muster_error *error);

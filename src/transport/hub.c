@@ -32,6 +32,8 @@ struct hub {
     struct hub_roll roll;
     uint64_t process;
     uint64_t linger_ns;
+    uint64_t linger_deadline; /* WIRE_NEVER while it has members */
+    bool refusing;
     bool holds_rank_zero;
     bool may_vanish; /* a rank has left whose process may take the hub along */
 
@@ -357,6 +359,7 @@ static muster_status handle(struct hub *hub, const struct hub_event *event, must
         drop(hub, event->member);
         break;
     case HUB_REFUSING:
+        hub->refusing = true;
         if (roll_is_full(&hub->roll) || hub->roll.absent > 0)
             break;
         return FAIL_ERRNO(error, "rank 0 (pid %d) has accepted %u ranks and cannot accept more",
@@ -408,14 +411,13 @@ uint64_t hub_deadline(const struct hub *hub)
 {
     return size_min(size_min(size_min(hub->roll.exchange.deadline, hub->hold_deadline),
                              size_min(hub->next_inspection, hub->departures_due)),
-                    hub->join_deadline);
+                    size_min(hub->join_deadline, hub->linger_deadline));
 }
 
-bool hub_serve(struct hub *hub, uint64_t deadline)
+void hub_take_event(struct hub *hub, const struct hub_event *event)
 {
     muster_error error;
-    const struct hub_event event = hub_port_wait(&hub->port, size_min(deadline, hub_deadline(hub)));
-    muster_status status = handle(hub, &event, &error);
+    muster_status status = handle(hub, event, &error);
     const uint64_t now = clock_now();
     if (status == MUSTER_OK && now >= hub->join_deadline)
         close_roll(hub);
@@ -429,37 +431,58 @@ bool hub_serve(struct hub *hub, uint64_t deadline)
         send_departures(hub);
     if (hub->hold_deadline != WIRE_NEVER && (now >= hub->hold_deadline || news_has_arrived(hub)))
         release_held(hub);
+    if (first_of(hub))
+        hub->linger_deadline = WIRE_NEVER;
+    else
+        hub->linger_deadline = size_min(hub->linger_deadline, wire_later(now, hub->linger_ns));
+}
+
+bool hub_serve(struct hub *hub, uint64_t deadline)
+{
+    const struct hub_event event = hub_port_wait(&hub->port, size_min(deadline, hub_deadline(hub)));
+    hub_take_event(hub, &event);
     return event.kind != HUB_IDLE;
 }
 
-static void *run_hub(void *argument)
+bool hub_adopt(struct hub *hub, struct hub_port *from, struct hub_connection *member)
 {
-    struct hub *hub = argument;
-    uint64_t linger_deadline = wire_later(clock_now(), hub->linger_ns);
-    for (;;) {
-        if (first_of(hub)) {
-            hub_serve(hub, WIRE_NEVER);
-            linger_deadline = wire_later(clock_now(), hub->linger_ns);
-            continue;
-        }
-        if (roll_is_full(&hub->roll) || hub->roll.absent > 0 || hub->port.listener < 0 ||
-            clock_now() >= linger_deadline)
-            break;
-        hub_serve(hub, linger_deadline);
-    }
+    if (!hub_port_move(from, &hub->port, member))
+        return false;
+    hub_take_event(hub, &(struct hub_event){.kind = HUB_ADMITTED, .member = member});
+    return true;
+}
+
+int hub_poller(const struct hub *hub)
+{
+    return hub->port.poller;
+}
+
+bool hub_is_over(const struct hub *hub)
+{
+    return !first_of(hub) && (roll_is_full(&hub->roll) || hub->roll.absent > 0 || hub->refusing ||
+                              clock_now() >= hub->linger_deadline);
+}
+
+static void *run_hub(void *hub)
+{
+    while (!hub_is_over(hub))
+        hub_serve(hub, WIRE_NEVER);
     hub_close(hub);
     return NULL;
 }
 
-muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener,
+muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener, uint64_t linger_ns,
                        muster_error *error)
 {
     struct hub *opened = calloc(1, sizeof *opened);
     if (!opened) {
-        close(listener);
+        if (listener >= 0)
+            close(listener);
         return FAIL_MEMORY(error, "no memory for the ranks' meeting point");
     }
     opened->process = host_process();
+    opened->linger_ns = linger_ns;
+    opened->linger_deadline = wire_later(clock_now(), linger_ns);
     opened->roll.exchange.deadline = opened->hold_deadline = opened->next_inspection =
         opened->departures_due = opened->join_deadline = WIRE_NEVER;
     const muster_status status = hub_port_open(&opened->port, id, listener, error);
@@ -481,8 +504,7 @@ muster_status hub_start(const struct wire_id *id, int listener, uint64_t linger_
                         uint64_t join_ns, muster_error *error)
 {
     struct hub *hub = NULL;
-    TRY(hub_open(&hub, id, listener, error));
-    hub->linger_ns = linger_ns;
+    TRY(hub_open(&hub, id, listener, linger_ns, error));
     hub->join_deadline = join_ns ? wire_later(clock_now(), join_ns) : WIRE_NEVER;
     hub->too_late.status = FAIL(
         &hub->too_late.error, MUSTER_ABORTED,

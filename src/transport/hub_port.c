@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/siphash.h"
 #include "transport/bootstrap.h"
 #include "transport/ip.h"
 
@@ -18,6 +19,10 @@
 static const int room[HUB_MEMBER] = {[HUB_STRANGER] = 64, [HUB_CALLER] = 4 * BOOTSTRAP_MAX_RANKS};
 
 static const struct hub_event no_event = {.kind = HUB_NOTHING};
+
+/* Of the last port in this process that has stopped accepting: its number, and below it the errno.
+ */
+static _Atomic uint32_t last_shortage;
 
 static int watch(const struct hub_port *port, int operation, struct hub_connection *connection)
 {
@@ -44,11 +49,15 @@ muster_status hub_port_open(struct hub_port *port, const struct wire_id *id, int
      * once and a crowd of strangers cannot push it out. Where that is refused, the hub still works.
      */
     const int silent_seconds = 10;
-    (void)ip_set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, silent_seconds);
+    if (listener >= 0)
+        (void)ip_set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, silent_seconds);
+    if (listener >= 0 && hub_port_shortage(id->place.port))
+        last_shortage = 0;
 
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = NULL};
     port->poller = epoll_create1(EPOLL_CLOEXEC);
-    if (port->poller >= 0 && epoll_ctl(port->poller, EPOLL_CTL_ADD, port->listener, &event) == 0)
+    if (port->poller >= 0 &&
+        (listener < 0 || epoll_ctl(port->poller, EPOLL_CTL_ADD, listener, &event) == 0))
         return MUSTER_OK;
     const muster_status status = FAIL_ERRNO(error, "cannot watch the port where the ranks meet");
     hub_port_close(port);
@@ -77,6 +86,16 @@ void hub_port_drop(struct hub_port *port, struct hub_connection *connection)
     close_watched(port, connection->socket);
     wire_reader_reset(&connection->reader);
     free(connection);
+}
+
+bool hub_port_move(struct hub_port *from, struct hub_port *to, struct hub_connection *member)
+{
+    if (watch(to, EPOLL_CTL_ADD, member) != 0)
+        return false;
+    epoll_ctl(from->poller, EPOLL_CTL_DEL, member->socket, NULL);
+    delist(from, member);
+    enlist(to, member, HUB_MEMBER);
+    return true;
 }
 
 static void drop_all(struct hub_port *port, struct hub_connection *first)
@@ -122,12 +141,28 @@ bool hub_port_is_sending(const struct hub_connection *member, enum wire_kind kin
     return false;
 }
 
+struct wire_id hub_port_id(const struct hub_port *port, uint32_t serial)
+{
+    struct wire_id id = port->id;
+    for (uint32_t half = 0; port->shared && half < 2; half++) {
+        const uint64_t bytes =
+            siphash(port->id.token.bytes, (uint32_t[]){serial, half}, sizeof(uint32_t[2]));
+        memcpy(id.token.bytes + half * sizeof bytes, &bytes, sizeof bytes);
+        id.place.serial = serial;
+    }
+    return id;
+}
+
 /* A new socket has room for either answer. */
 static bool answer_knock(const struct hub_port *port, struct hub_connection *stranger)
 {
     struct wire_proof proof;
+    struct wire_knock knock = {0};
+    (void)wire_take(&stranger->reader, WIRE_KNOCK, &knock, sizeof knock);
+    stranger->serial = (uint32_t)knock.serial;
+    const struct wire_id id = hub_port_id(port, stranger->serial);
     const enum handshake_verdict verdict =
-        handshake_check_knock(&stranger->handshake, &port->id, &stranger->reader, &proof);
+        handshake_check_knock(&stranger->handshake, &id, &stranger->reader, &proof);
     const struct wire_message good = {{WIRE_PROOF, sizeof proof}, &proof};
     const struct wire_message bad = {{WIRE_REFUSAL, sizeof port->id.dialect}, &port->id.dialect};
     return verdict != HANDSHAKE_FOREIGN &&
@@ -136,28 +171,16 @@ static bool answer_knock(const struct hub_port *port, struct hub_connection *str
            verdict == HANDSHAKE_GOOD;
 }
 
-/* Of the last port in this process that has stopped accepting: its token's key, and the errno. */
-static _Atomic uint64_t last_shortage;
-enum { ERRNO_MASK = 0xffff };
-
-static uint64_t key_of(const struct wire_token *token)
+int hub_port_shortage(uint16_t number)
 {
-    uint64_t key = 0;
-    memcpy(&key, token->bytes, sizeof key);
-    return key & ~(uint64_t)ERRNO_MASK;
+    const uint32_t last = last_shortage;
+    return last >> 16 == number ? (uint16_t)last : 0;
 }
 
-int hub_port_shortage(const struct wire_token *token)
+struct hub_event hub_port_stop_accepting(struct hub_port *port, int cause,
+                                         struct hub_connection *newcomer)
 {
-    const uint64_t last = last_shortage;
-    return (last ^ key_of(token)) <= ERRNO_MASK ? (int)(last & ERRNO_MASK) : 0;
-}
-
-/* Those who wait to be accepted see their connections reset, like a `newcomer` that is given. */
-static struct hub_event stop_accepting(struct hub_port *port, int cause,
-                                       struct hub_connection *newcomer)
-{
-    last_shortage = key_of(&port->id.token) | (uint64_t)cause;
+    last_shortage = (uint32_t)port->id.place.port << 16 | (uint16_t)cause;
     if (port->listener >= 0)
         close_watched(port, port->listener);
     port->listener = -1;
@@ -174,12 +197,13 @@ static struct hub_event hear_newcomer(struct hub_port *port, struct hub_connecti
     if (progress == WIRE_PENDING)
         return no_event;
     if (progress == WIRE_NO_MEMORY)
-        return stop_accepting(port, ENOMEM, newcomer);
+        return hub_port_stop_accepting(port, ENOMEM, newcomer);
+    const struct wire_id id = hub_port_id(port, newcomer->serial);
     const bool knocks = newcomer->standing == HUB_STRANGER;
     if (progress != WIRE_COMPLETE ||
-        !(knocks ? answer_knock(port, newcomer)
-                 : handshake_check_hello(&newcomer->handshake, &port->id.token, reader,
-                                         &newcomer->hello))) {
+        !(knocks
+              ? answer_knock(port, newcomer)
+              : handshake_check_hello(&newcomer->handshake, &id.token, reader, &newcomer->hello))) {
         hub_port_drop(port, newcomer);
         return no_event;
     }
@@ -208,7 +232,7 @@ static struct hub_event handle_accept_error(struct hub_port *port)
     if (!error_is_shortage(errno))
         return no_event;
     if (port->counts[HUB_STRANGER] == 0)
-        return stop_accepting(port, errno, NULL);
+        return hub_port_stop_accepting(port, errno, NULL);
     hub_port_drop(port, TAILQ_FIRST(&port->lists[HUB_STRANGER]));
     return no_event;
 }
@@ -223,7 +247,7 @@ static struct hub_event accept_stranger(struct hub_port *port)
     if (stranger)
         stranger->socket = socket;
     if (!stranger || watch(port, EPOLL_CTL_ADD, stranger) != 0) {
-        const struct hub_event event = stop_accepting(port, errno, NULL);
+        const struct hub_event event = hub_port_stop_accepting(port, errno, NULL);
         free(stranger);
         close(socket);
         return event;

@@ -20,6 +20,7 @@ struct hub_connection {
     TAILQ_ENTRY(hub_connection) link;
     int socket;
     enum hub_standing standing;
+    uint32_t serial; /* of its knock */
     struct handshake handshake;
     struct wire_hello hello; /* of a member */
     struct wire_reader reader;
@@ -37,6 +38,7 @@ TAILQ_HEAD(hub_connections, hub_connection);
 
 struct hub_port {
     struct wire_id id;
+    bool shared; /* by many ids, whose tokens are derived from that of `id` */
     int listener;
     int poller;
     struct hub_connections lists[HUB_STANDINGS]; /* oldest first */
@@ -58,7 +60,7 @@ struct hub_event {
     enum wire_progress cause; /* of HUB_LOST */
 };
 
-/* Takes the listener over, even if it fails. */
+/* Takes the listener over, even if it fails. With -1, members come by hub_port_move. */
 muster_status hub_port_open(struct hub_port *port, const struct wire_id *id, int listener,
                             muster_error *error);
 void hub_port_close(struct hub_port *port);
@@ -66,11 +68,21 @@ void hub_port_close(struct hub_port *port);
 /* Waits for one event. HUB_IDLE may come before the deadline. A member whose path fails stays. */
 struct hub_event hub_port_wait(struct hub_port *port, uint64_t deadline);
 
+/* The id to which a knock with this serial belongs. */
+struct wire_id hub_port_id(const struct hub_port *port, uint32_t serial);
+
+/* False, with errno set, if the member had to stay. */
+bool hub_port_move(struct hub_port *from, struct hub_port *to, struct hub_connection *member);
+
+/* Those who wait to be accepted see their connections reset, like a `newcomer` that is given. */
+struct hub_event hub_port_stop_accepting(struct hub_port *port, int cause,
+                                         struct hub_connection *newcomer);
+
 /*
- * The errno for which the port with this token has stopped accepting, if the port is in this
+ * The errno for which the port with this number has stopped accepting, if the port is in this
  * process; or 0. A caller that was turned away cannot learn it in any other way.
  */
-int hub_port_shortage(const struct wire_token *token);
+int hub_port_shortage(uint16_t number);
 
 /* The payload must stay as it is until the message has left the queue. */
 void hub_port_send(struct hub_port *port, struct hub_connection *member, enum wire_kind kind,

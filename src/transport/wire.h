@@ -42,11 +42,12 @@ struct wire_dialect {
 /* Where a hub is. */
 struct wire_place {
     int32_t pid;
-    uint32_t stack; /* from host_stack */
+    uint32_t stack;  /* from host_stack */
+    uint32_t serial; /* tells apart the hubs that share a port */
     uint16_t port;
 
     /* Best first: each is its IP version, then its 4 or 16 bytes. Or WIRE_HOST_NAME, and a text. */
-    uint8_t addresses[94];
+    uint8_t addresses[90];
 };
 
 /* The content of a muster_id. */
@@ -98,6 +99,7 @@ struct wire_knock {
     struct wire_dialect dialect;
     struct wire_token nonce;
     uint64_t seal;
+    uint64_t serial; /* of the place; it selects the token */
 };
 
 struct wire_proof {

@@ -101,7 +101,7 @@ static void speak_to_hub(struct input *input)
     struct wire_id id;
     struct hub *hub = NULL;
     const int listener = puppet_listen(&id);
-    PUPPET_NEEDS(hub_open(&hub, &id, listener, NULL) == MUSTER_OK);
+    PUPPET_NEEDS(hub_open(&hub, &id, listener, WIRE_NEVER, NULL) == MUSTER_OK);
     int sockets[4] = {-1, -1, -1, -1};
     for (int turn = 0; turn < 64 && input->size > 0; turn++) {
         const uint8_t choice = take_byte(input);

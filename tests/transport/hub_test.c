@@ -13,6 +13,7 @@
 #include "tests/transport/puppet.h"
 #include "transport/bootstrap_id.h"
 #include "transport/hub.h"
+#include "transport/hub_acceptor.h"
 
 TestSuite(bootstrap_hub, .timeout = 60);
 
@@ -113,6 +114,38 @@ Test(bootstrap_hub, an_unused_hub_ends)
     struct wire_id content;
     const int listener = puppet_listen(&content);
     cr_assert_eq(hub_start(&content, listener, 20 * NS_PER_MS, 0, NULL), MUSTER_OK);
+    await_descriptor_count(before);
+}
+
+Test(bootstrap_hub, unused_ids_cost_nothing_and_each_can_be_used_once)
+{
+    static muster_id ids[500];
+    struct wire_id first, last;
+    struct seat seat;
+    cr_assert_eq(bootstrap_listen_locally(&ids[0], NULL), MUSTER_OK);
+    const int with_one = count_open_descriptors();
+    for (int i = 1; i < 500; i++)
+        cr_assert_eq(bootstrap_listen_locally(&ids[i], NULL), MUSTER_OK);
+    cr_assert_eq(count_open_descriptors(), with_one);
+
+    run_threads(&ids[499], 2, PATIENT_NS, pass_barriers);
+    run_threads(&ids[0], 3, PATIENT_NS, pass_barriers);
+    await_descriptor_count(with_one);
+    memcpy(&first, &ids[0], sizeof first);
+    memcpy(&last, &ids[499], sizeof last);
+    CHECK_STATUS(&seat, try_join(&seat, &first, PATIENT_NS), MUSTER_PEER);
+    CHECK_TEXT(&seat, "it has failed or ended");
+    last.place.serial--;
+    CHECK_STATUS(&seat, try_join(&seat, &last, PATIENT_NS), MUSTER_PEER);
+    CHECK_TEXT(&seat, "a job with another token listens");
+}
+
+Test(bootstrap_hub, the_port_of_ids_that_have_expired_closes)
+{
+    const int before = count_open_descriptors();
+    struct wire_id id = {.place = bootstrap_id_place(NULL, &ip_loopback)};
+    cr_assert_eq(hub_acceptor_make_id(&(struct local_settings){0}, 20 * NS_PER_MS, &id, NULL),
+                 MUSTER_OK);
     await_descriptor_count(before);
 }
 
@@ -230,7 +263,7 @@ Test(bootstrap_hub, running_out_of_descriptors_names_the_remedy)
     while (count > 0)
         close(copies[--count]);
 
-    CHECK_STATUS(&second, joined, MUSTER_PEER);
+    CHECK_STATUS(&second, joined, MUSTER_SYSTEM);
     CHECK_STATUS(&first, await_alarm(&first), MUSTER_SYSTEM);
     CHECK_TEXT(&first, "`ulimit -n` is %d", LIMIT);
     bootstrap_leave(first.bootstrap);

@@ -75,7 +75,7 @@ static inline int puppet_knock(const struct wire_id *id, struct handshake *hands
     struct wire_knock knock;
     struct wire_proof proof;
     const int socket = puppet_connect(id->place.port);
-    PUPPET_NEEDS(handshake_knock(handshake, &id->token, &knock));
+    PUPPET_NEEDS(handshake_knock(handshake, &id->token, id->place.serial, &knock));
     puppet_say(socket, WIRE_KNOCK, &knock, sizeof knock);
     struct wire_reader answer = puppet_hear(socket, WIRE_PROOF, hub);
     PUPPET_NEEDS(handshake_check_proof(handshake, &id->token, &answer, &proof) == HANDSHAKE_GOOD);
