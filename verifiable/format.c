@@ -15,12 +15,12 @@ const struct format verifiable_formats[TYPE_COUNT] = {
     [MUSTER_INT8] = {.is_signed = true},
     [MUSTER_INT32] = {.is_signed = true},
     [MUSTER_INT64] = {.is_signed = true},
-    [MUSTER_HALF] = {true, 10, 12, 16, 30, 4},
-    [MUSTER_FLOAT] = {true, 23, 96, 64, 254, 128},
-    [MUSTER_DOUBLE] = {true, 52, 992, 64, 2046, 1024},
-    [MUSTER_BFLOAT16] = {true, 7, 96, 64, 254, 128},
-    [MUSTER_F8E4M3] = {true, 3, 5, 8, 14, 4},
-    [MUSTER_F8E5M2] = {true, 2, 8, 16, 30, 8},
+    [MUSTER_HALF] = {true, 10, 12, 16, 30, 30, 4},
+    [MUSTER_FLOAT] = {true, 23, 96, 64, 254, 254, 128},
+    [MUSTER_DOUBLE] = {true, 52, 992, 64, 2046, 2046, 1024},
+    [MUSTER_BFLOAT16] = {true, 7, 96, 64, 254, 254, 128},
+    [MUSTER_F8E4M3] = {true, 3, 5, 8, 14, 15, 4},
+    [MUSTER_F8E5M2] = {true, 2, 8, 16, 30, 30, 8},
 };
 
 /* A wrong element may hold any bits, so this covers what the data itself avoids. */

@@ -106,7 +106,7 @@ static void choose_shares(struct recipe *recipe, uint64_t least_total, uint64_t 
 static void plan_integer_sum(struct recipe *recipe, const struct span *span)
 {
     const bool result = span->rank == SPAN_RESULT;
-    const bool bytes = recipe->size == 1;
+    const bool bytes = recipe->size == 1 && span->pattern.op != MUSTER_AVG;
     if (result)
         recipe->rule = bytes ? RULE_BYTE_TOTAL : RULE_NOISE;
     else
@@ -123,7 +123,7 @@ static void plan_integer_sum(struct recipe *recipe, const struct span *span)
     }
 }
 
-static void plan_float_average(struct recipe *recipe, bool result)
+static void plan_float_average(struct recipe *recipe, const struct span *span)
 {
     /* The smallest share must stay a normal number in an engine that divides before it adds. */
     recipe->ranks_log2 = log2_up(recipe->ranks);
@@ -137,7 +137,14 @@ static void plan_float_average(struct recipe *recipe, bool result)
     const bool exact = recipe->ranks == 1U << recipe->ranks_log2;
     if (!exact)
         choose_shares(recipe, recipe->mantissa + 1, 2);
-    if (!result)
+
+    /* The exponent's highest bit is the only one that no other element takes from the noise. */
+    recipe->large_mark = span->pattern.sum_fits ? 0 : recipe->sign / 2 | (recipe->mantissa + 1);
+    recipe->exponent_top = (uint64_t)verifiable_formats[span->pattern.type].top
+                           << recipe->mantissa_bits;
+    recipe->contributors_log2 = log2_up(recipe->contributors);
+    recipe->rule = RULE_AVERAGE_SHARE;
+    if (span->rank != SPAN_RESULT)
         return;
     recipe->rule = RULE_FLOAT_AVERAGE;
     recipe->reciprocal = (uint64_t)(((__uint128_t)1 << (63 + recipe->ranks_log2)) / recipe->ranks);
@@ -152,7 +159,7 @@ static void plan_float_sum(struct recipe *recipe, const struct span *span)
     if (pattern->op == MUSTER_MULSUM)
         recipe->unscale = float_one(pattern->type) - verifiable_scalar(pattern, (int)recipe->rank);
     if (pattern->op == MUSTER_AVG)
-        plan_float_average(recipe, span->rank == SPAN_RESULT);
+        plan_float_average(recipe, span);
 }
 
 static void plan_product(struct recipe *recipe, const struct span *span)

@@ -22,6 +22,7 @@ enum rule {
     RULE_WRAPPING_SHARE,
     RULE_BYTE_SHARE,
     RULE_FLOAT_SHARE,
+    RULE_AVERAGE_SHARE,
     RULE_INTEGER_FACTOR,
     RULE_FLOAT_FACTOR,
     RULE_RIVAL
@@ -55,6 +56,9 @@ struct recipe {
     /* Averages. */
     uint32_t ranks_log2; /* rounded up */
     uint64_t reciprocal;
+    uint32_t contributors_log2;
+    uint64_t large_mark;   /* an element is large if its noise has all these bits; never if zero */
+    uint64_t exponent_top; /* of a large element's inputs */
 
     /* Minima and maxima. */
     uint64_t order_mask;

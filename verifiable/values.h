@@ -169,11 +169,31 @@ SPECIALISED uint64_t float_total(const struct recipe *recipe, unsigned size, uin
 SPECIALISED uint64_t integer_average(const struct recipe *recipe, unsigned size, uint64_t noise)
 {
     const bool negative = noise & recipe->sign;
-    const uint64_t total =
-        size == 1 ? byte_magnitude(recipe, noise) : element_bits(size, negate_if(negative, noise));
+    const uint64_t total = element_bits(size, negate_if(negative, noise));
     const uint64_t estimate = times_fraction(size, total, recipe->reciprocal); /* at most 1 low */
     const uint32_t remainder = (uint32_t)(total - estimate * recipe->ranks);
     return negate_if(negative, estimate + (remainder >= recipe->ranks));
+}
+
+/*
+ * In a quarter of the elements of a float average, every contributor gives a number with the type's
+ * top exponent, so that their sum overflows. There is always a power of two of contributors.
+ */
+SPECIALISED bool is_large(const struct recipe *recipe, uint64_t noise)
+{
+    return (recipe->large_mark != 0) & ((noise & recipe->large_mark) == recipe->large_mark);
+}
+
+SPECIALISED uint64_t large_head(const struct recipe *recipe, uint64_t noise)
+{
+    return (noise & recipe->sign) | recipe->exponent_top;
+}
+
+/* Leaves room to round each share up, and avoids the last mantissa, which is f8e4m3's NaN. */
+SPECIALISED uint64_t large_significand(const struct recipe *recipe, unsigned size, uint64_t noise)
+{
+    const uint64_t most = 2 * (recipe->mantissa + 1) - size_max(recipe->contributors, 2);
+    return lesser(size, float_significand(recipe, size, noise), most);
 }
 
 /* The total over the ranks, rounded to nearest. A significand's leading bit adds to the head. */
@@ -181,13 +201,19 @@ SPECIALISED uint64_t float_average(const struct recipe *recipe, unsigned size, u
 {
     const uint32_t top = fraction_bits(size) - 1;
     const uint32_t spare = top - recipe->mantissa_bits;
-    const uint64_t total = float_significand(recipe, size, noise);
+    const bool large = is_large(recipe, noise);
+    const uint64_t head =
+        pick(large,
+             large_head(recipe, noise) +
+                 shift_left(size, recipe->contributors_log2, recipe->mantissa_bits),
+             float_head(recipe, size, noise));
+    const uint64_t total =
+        pick(large, large_significand(recipe, size, noise), float_significand(recipe, size, noise));
     const uint64_t quotient = times_fraction(size, total << spare, recipe->reciprocal);
     const uint32_t carry = (uint32_t)(quotient >> top);
     const uint64_t rounded = ((quotient >> (spare - 2 + carry)) + 1) >> 1;
     const uint32_t binades = recipe->ranks_log2 + 1 - carry;
-    return float_head(recipe, size, noise) - shift_left(size, binades, recipe->mantissa_bits) +
-           rounded;
+    return head - shift_left(size, binades, recipe->mantissa_bits) + rounded;
 }
 
 /* A score is an unsigned number, and the higher score wins, under min as under max. */
@@ -251,6 +277,16 @@ SPECIALISED uint64_t float_share(const struct recipe *recipe, unsigned size, str
     return share == 0 ? 0 : bits + recipe->unscale;
 }
 
+/* A large element's total is dealt in whole parts, as evenly as possible. */
+SPECIALISED uint64_t average_share(const struct recipe *recipe, unsigned size, struct draw draw)
+{
+    const uint64_t total = large_significand(recipe, size, draw.noise);
+    const uint64_t share = (total + draw.place) & ~(uint64_t)(recipe->contributors - 1);
+    const uint64_t large = large_head(recipe, draw.noise) | (share & recipe->mantissa);
+    return pick(is_large(recipe, draw.noise), draw.place < recipe->contributors ? large : 0,
+                float_share(recipe, size, draw));
+}
+
 /* Levels are odd, because only odd numbers can be divided by when integers wrap. */
 SPECIALISED uint64_t integer_factor(const struct recipe *recipe, unsigned size, struct draw draw)
 {
@@ -305,6 +341,8 @@ SPECIALISED uint64_t element_by(enum rule rule, const struct recipe *recipe, uns
         return byte_share(recipe, draw);
     case RULE_FLOAT_SHARE:
         return float_share(recipe, size, draw);
+    case RULE_AVERAGE_SHARE:
+        return average_share(recipe, size, draw);
     case RULE_INTEGER_FACTOR:
         return integer_factor(recipe, size, draw);
     case RULE_FLOAT_FACTOR:
@@ -351,6 +389,7 @@ SPECIALISED uint64_t word_at(const struct recipe *recipe, unsigned size, uint64_
         CASE(RULE_WRAPPING_SHARE);
         CASE(RULE_BYTE_SHARE);
         CASE(RULE_FLOAT_SHARE);
+        CASE(RULE_AVERAGE_SHARE);
         CASE(RULE_INTEGER_FACTOR);
         CASE(RULE_FLOAT_FACTOR);
         CASE(RULE_RIVAL);

@@ -23,6 +23,7 @@ struct pattern {
     muster_op op; /* ignored unless `reduced` */
     bool reduced; /* false for data that is only moved */
     int ranks;
+    bool sum_fits; /* for an engine that averages floats by adding first: no sum overflows */
 };
 
 /* As a span's `rank`: the reduction of all ranks' inputs. */

@@ -28,11 +28,17 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
     const bool spoilt_in_place =
         job->benchmark->unchecked_in_place ||
         (job->benchmark->operation == OPERATION_ALLTOALL && job->engine->spoils_alltoall_in_place);
+
+    /* NCCL's kernels for symmetric windows can average by adding first, which is no fault of a
+     * server. */
+    const bool sum_fits =
+        job->options.engine == ENGINE_NCCL && job->options.registration == REGISTER_SYMMETRIC;
     *trial = (struct trial){
         .rank = rank,
         .placement = placement,
         .shape = shape,
-        .pattern = {SEED, 0, point->type, point->op, job->benchmark->reduces, job->group_ranks},
+        .pattern = {SEED, 0, point->type, point->op, job->benchmark->reduces, job->group_ranks,
+                    sum_fits},
         .call = {.stream = rank->stream,
                  .count = shape.count,
                  .root = point->root,

@@ -28,7 +28,7 @@ static muster_status enqueue_check(const struct device_timer *timer, const void 
 static muster_status print_line(const struct device_timer *timer, struct check *check,
                                 muster_type type, bool reduced, muster_error *error)
 {
-    const struct pattern pattern = {1, 1, type, MUSTER_SUM, reduced, RANKS};
+    const struct pattern pattern = {1, 1, type, MUSTER_SUM, reduced, RANKS, false};
     check->span =
         (struct span){pattern, reduced ? SPAN_RESULT : 0, 0, timer->bytes / type_size(type)};
     TRY(check->verifiable->fill(timer->from, &check->span, timer->stream, error));

@@ -160,7 +160,7 @@ static struct span input_span(const struct round *round, int index, int rank)
     const struct call *call = &round->calls[index];
     const bool reduced = call->kind != CALL_SHIFT && collective_form(call->operation).reduces;
     struct span span = {{dice_seed(), round->number * ROUND_MAX_CALLS + index, call->type, call->op,
-                         reduced, round->team->config.ranks},
+                         reduced, round->team->config.ranks, false},
                         .rank = rank,
                         .count =
                             held_by(round, call, rank, SIDE_INPUT).bytes / type_size(call->type)};

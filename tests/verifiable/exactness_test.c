@@ -41,6 +41,27 @@ Test(slow_verifiable_exactness, every_order_and_rounding_passes_with_many_ranks)
     for_each_reduction((int[]){63, 64, 72, 128, 129, 300, 1000, 1024, 0}, passes_in_every_style);
 }
 
+static void overflows_if_added_first(const struct pattern *pattern)
+{
+    if (pattern->op != MUSTER_AVG || !reference_is_float(pattern->type))
+        return;
+    struct pattern fitting = *pattern;
+    for (int fits = 0; fits <= 1; fits++) {
+        fitting.sum_fits = fits;
+        struct sample sample = sample_create(&fitting, 0, 64);
+        const uint64_t wrong =
+            sample_reduce(&sample, (struct reference_style){.adds_first = true}, NO_RANK, NO_RANK)
+                .wrong;
+        cr_assert_eq(wrong == 0, fits, PATTERN_FORMAT ": %lu wrong", PATTERN_WORDS(pattern), wrong);
+        sample_destroy(&sample);
+    }
+}
+
+Test(verifiable_exactness, an_average_that_adds_first_passes_only_where_the_sum_is_to_fit)
+{
+    for_each_reduction((int[]){2, 3, 8, 17, 64, 0}, overflows_if_added_first);
+}
+
 /* Adding zero changes nothing, and leaving zeros out makes a thousand rank counts affordable. */
 static uint64_t average_without_zeros(const struct sample *sample, bool premultiply, uint64_t index)
 {
@@ -74,7 +95,7 @@ Test(slow_verifiable_exactness, both_kinds_of_average_pass_at_every_rank_count)
 {
     for (int type = MUSTER_HALF; type < TYPE_COUNT; type++)
         for (int ranks = 1; ranks <= PLAN_MAX_RANKS; ranks++)
-            both_averages_pass(&(struct pattern){ranks, 0, type, MUSTER_AVG, true, ranks});
+            both_averages_pass(&(struct pattern){ranks, 0, type, MUSTER_AVG, true, ranks, false});
 }
 
 static void average_is_rounded_to_nearest(const struct pattern *pattern)

@@ -138,8 +138,9 @@ Test(gpu_verifiable, agrees_with_the_host_when_threads_take_several_vectors)
     rig_open(41 * MIB, 41 * MIB);
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         const size_t size = type_size(types[i]);
-        exercise(&(struct span){{1, 2, types[i], MUSTER_SUM, true, 8}, 5, 0, 40 * MIB / size + 1},
-                 MARGIN + size);
+        exercise(
+            &(struct span){{1, 2, types[i], MUSTER_SUM, true, 8, false}, 5, 0, 40 * MIB / size + 1},
+            MARGIN + size);
     }
     rig_close();
 }
@@ -147,7 +148,7 @@ Test(gpu_verifiable, agrees_with_the_host_when_threads_take_several_vectors)
 Test(gpu_verifiable, allows_an_inexact_average_two_ulp_and_no_more)
 {
     rig_open(KIB, KIB);
-    const struct span span = {{1, 2, MUSTER_HALF, MUSTER_AVG, true, 6}, SPAN_RESULT, 0, 7};
+    const struct span span = {{1, 2, MUSTER_HALF, MUSTER_AVG, true, 6, false}, SPAN_RESULT, 0, 7};
     fill_on_host(rig.host, &span);
     const uint64_t first = element_get(MUSTER_HALF, rig.host, 0);
     for (uint64_t i = 0; i < span.count; i++)
@@ -159,7 +160,7 @@ Test(gpu_verifiable, allows_an_inexact_average_two_ulp_and_no_more)
 
 Test(gpu_verifiable, covers_more_than_2_to_the_32_elements)
 {
-    const struct span span = {{1, 2, MUSTER_INT8, MUSTER_SUM, true, 8}, 3, 0, 4 * GIB + KIB};
+    const struct span span = {{1, 2, MUSTER_INT8, MUSTER_SUM, true, 8, false}, 3, 0, 4 * GIB + KIB};
     rig_open(span.count, 2 * KIB);
     MUST(verifiable_cuda.fill(rig.device, &span, rig.stream, &rig.error));
     expect_verdict(rig.device, &span, (struct wrong_elements){0});

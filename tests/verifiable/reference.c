@@ -106,7 +106,7 @@ static uint64_t combine_wholes(const struct pattern *pattern, bool saturate, uin
         return less == (pattern->op == MUSTER_MIN) ? a : b;
     if (pattern->op == MUSTER_PROD)
         return wrap(pattern->type, a * b);
-    if (!saturate || type_size(pattern->type) > 1)
+    if (!saturate || pattern->op == MUSTER_AVG || type_size(pattern->type) > 1)
         return wrap(pattern->type, a + b);
     const double lowest = is_signed(pattern->type) ? INT8_MIN : 0;
     return (uint64_t)(int64_t)fmin(fmax((double)(int64_t)(a + b), lowest), lowest + UINT8_MAX);
@@ -123,6 +123,12 @@ static struct number combine(const struct pattern *pattern, struct reference_sty
                                round_and_flush(kept, combine_reals(pattern->op, a.real, b.real))};
 }
 
+/* What inputs are divided by before they are added, unless they are premultiplied. */
+static double early_divisor(const struct pattern *pattern, struct reference_style style)
+{
+    return pattern->op == MUSTER_AVG && !style.adds_first ? exp2(ceil(log2(pattern->ranks))) : 1;
+}
+
 static struct number load(const struct pattern *pattern, struct reference_style style,
                           uint64_t bits, int owner)
 {
@@ -136,6 +142,8 @@ static struct number load(const struct pattern *pattern, struct reference_style 
         value *= reference_value(type, verifiable_scalar(pattern, owner));
     if (pattern->op == MUSTER_AVG && style.premultiply)
         value *= reference_round(type, 1.0 / pattern->ranks);
+    else
+        value /= early_divisor(pattern, style);
     return (struct number){.real = round_and_flush(type, value)};
 }
 
@@ -145,7 +153,10 @@ static uint64_t store(const struct pattern *pattern, struct reference_style styl
     const muster_type type = pattern->type;
     const int divisor = pattern->op == MUSTER_AVG ? pattern->ranks : 1;
     if (reference_is_float(type))
-        return encode(type, round_and_flush(type, total.real / (style.premultiply ? 1 : divisor)));
+        return encode(
+            type, round_and_flush(
+                      type, total.real /
+                                (style.premultiply ? 1 : divisor / early_divisor(pattern, style))));
     const uint64_t quotient =
         is_signed(type) ? (uint64_t)((int64_t)total.whole / divisor) : total.whole / divisor;
     return quotient & (2 * top_bit(type) - 1);

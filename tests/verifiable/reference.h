@@ -19,7 +19,9 @@ struct reference_style {
     enum reference_order order;
     bool wide;        /* partial results stay in float, not in a narrower type */
     bool premultiply; /* avg scales each input by 1/n, rounded to the type */
-    bool saturate;    /* sums of 8-bit integers do not wrap */
+    bool
+        adds_first; /* avg scales only the sum; with neither, inputs are scaled by a power of two */
+    bool saturate;  /* sums of 8-bit integers do not wrap, except under avg, which MPI lacks */
 };
 
 bool reference_is_float(muster_type type);
