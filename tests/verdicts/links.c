@@ -73,7 +73,7 @@ static void add_ties(struct links_run *run, const struct job *job)
     CHECK(ends);
     for (int rank = 0; rank < ranks; rank++)
         ends[rank] = ties_rail_end(server->is_guest ? NULL : server->probe.topology,
-                                   &job->lists[rank], job->direct[rank]);
+                                   &job->seats[rank].info, &job->lists[rank], job->direct[rank]);
     MUST(ties_add_rails(mesh, job->lists, ends, NULL));
     free(ends);
     CHECK((run->ports = calloc((size_t)mesh->nic_count, sizeof *run->ports)));
@@ -183,18 +183,34 @@ static muster_status measure(struct links_run *run, const struct link_retest *te
     return MUSTER_OK;
 }
 
+static void load_trunk(const struct links_run *run, const struct fault *fault,
+                       const struct tie *tie, int load[2])
+{
+    const struct flow flow = flow_of(run, tie, 0);
+    const bool inside = host_set_has(&fault->part.hosts, flow.hosts[1]);
+    load[inside] += fault->part.ports >> flow.ports[inside] & 1 &&
+                    inside != host_set_has(&fault->part.hosts, flow.hosts[0]);
+}
+
+/* Only raw transfers have siblings. */
+static void find_loads(const struct links_run *run, const struct fault *fault,
+                       const struct link_retest *test, int loads[TIE_METHODS][2])
+{
+    const struct tie *tie = &run->mesh.ties[test->tie], *sibling = NULL;
+    for (enum tie_method method = 0; method < TIE_METHODS; method++)
+        load_trunk(run, fault, tie, loads[method]);
+    while (!test->alone && (sibling = mesh_next_sibling(&run->mesh, tie, sibling)))
+        load_trunk(run, fault, sibling, loads[BY_RAW]);
+}
+
 /* All these run at once. */
 static void run_step(struct links_run *run, const struct link_retest *tests, int count)
 {
-    EACH_FAULT (fault, run->cluster) {
-        fault->load[0] = fault->load[1] = 0;
-        for (int i = 0; i < count && fault->kind->location == AT_TRUNK; i++) {
-            const struct flow flow = flow_of(run, &run->mesh.ties[tests[i].tie], 0);
-            const bool inside = host_set_has(&fault->part.hosts, flow.hosts[1]);
-            fault->load[inside] += fault->part.ports >> flow.ports[inside] & 1 &&
-                                   inside != host_set_has(&fault->part.hosts, flow.hosts[0]);
-        }
-    }
+    struct fault *const faults = run->cluster->faults;
+    int loads[MOST_FAULTS][TIE_METHODS][2] = {0};
+    EACH_FAULT (fault, run->cluster)
+        for (int i = 0; i < count && fault->kind->location == AT_TRUNK; i++)
+            find_loads(run, fault, &tests[i], loads[fault - faults]);
     bool waits = false;
     for (const struct link_retest *test = tests; test < tests + count; test++) {
         muster_status status = MUSTER_OK;
@@ -203,6 +219,9 @@ static void run_step(struct links_run *run, const struct link_retest *tests, int
             struct reading ways[2] = {0};
             if (!run->mesh.ties[test->tie].uses[method] || !(test->methods >> method & 1))
                 continue;
+            EACH_FAULT (fault, run->cluster)
+                for (int side = 0; side < 2; side++)
+                    fault->load[side] = loads[fault - faults][method][side];
             status = measure(run, test, method, ways);
             waits |= status == MUSTER_TIMEOUT;
             mesh_record(&run->mesh.gaugings[test->tie][method], ways, test->alone, status,

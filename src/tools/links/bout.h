@@ -43,6 +43,7 @@ struct bout {
     const struct tie *tie;
     enum tie_method method;
     uint32_t serial; /* the same at both ends, and never used twice */
+    bool alone;      /* nothing else may run, not even the siblings of a rail */
 
     int end;  /* that this rank is at, which is also the direction in which it sends */
     int line; /* -1 for a tie with one rank */

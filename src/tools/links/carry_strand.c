@@ -26,18 +26,21 @@ struct wire_end {
     uint64_t untaken[SIGNALS];
     uint64_t moved_at, patience_ns;
     muster_error broke;
+    struct wire_end *sibling; /* the next of a list; only their strands are used */
 };
 
 static void arrived(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS])
 {
-    (void)strand;
-    ((struct wire_end *)context)->untaken[words[0] % SIGNALS]++;
+    struct wire_end *end = context;
+    end->untaken[words[0] % SIGNALS] += strand == end->strand;
 }
 
+/* A sibling that breaks is reported when it is measured itself. */
 static void broke(void *context, struct strand *strand, const char *cause)
 {
-    (void)strand;
-    error_format(&((struct wire_end *)context)->broke, "%s", cause);
+    struct wire_end *end = context;
+    if (strand == end->strand)
+        error_format(&end->broke, "%s", cause);
 }
 
 static void port_changed(void *context, int nic, bool up)
@@ -57,7 +60,8 @@ static muster_status turn(struct wire_end *end, muster_error *error)
     const struct roster *roster = end->roster;
     const struct driver_events events = {end, arrived, broke, port_changed};
     const uint64_t now = clock_now();
-    (void)roster->ops->push(end->strand);
+    for (const struct wire_end *each = end; each; each = each->sibling)
+        (void)roster->ops->push(each->strand);
     const bool moved = roster->ops->poll(roster->driver, &events);
     if (end->broke.text[0])
         return FAIL(error, MUSTER_PEER, "the connection broke: %s", end->broke.text);
@@ -109,6 +113,10 @@ static void send_more(struct wire_end *end, uint64_t bytes, uint64_t *left)
         if (!offer(end, length == *left ? SIGNAL_LAST : SIGNAL_DATA, offset, length))
             return;
         *left -= length;
+
+        /* Siblings keep this rail's pace, so they also stop if it stalls, and cannot hide that. */
+        for (struct wire_end *sibling = end->sibling; sibling; sibling = sibling->sibling)
+            (void)offer(sibling, SIGNAL_DATA, offset, length);
     }
 }
 
@@ -148,7 +156,8 @@ static muster_status ship(struct bout *bout, const struct shipment *shipment, ui
     return bout->counts_segments ? count_segments(bout, error) : MUSTER_OK;
 }
 
-static muster_status open_end(struct bout *bout, struct strand_card *card, muster_error *error)
+static muster_status open_end(struct bout *bout, uint64_t landing, struct strand_card *card,
+                              muster_error *error)
 {
     const struct outpost *outpost = bout->outpost;
     TRY(bout_use(bout, &outpost->wire, error));
@@ -158,18 +167,19 @@ static muster_status open_end(struct bout *bout, struct strand_card *card, muste
     *end = (struct wire_end){
         .roster = &outpost->roster,
         .source = outpost->wire_memory.regions[REGION_BULK].start,
-        .grant = {.start[REGION_BULK] = bout->bytes, .bytes[REGION_BULK] = bout->bytes},
+        .grant = {.start[REGION_BULK] = landing * bout->bytes, .bytes[REGION_BULK] = bout->bytes},
         .patience_ns = party_link_patience(outpost->party)};
     return end->roster->ops->strand_open(end->roster->driver,
                                          outpost->mesh.nics[bout->tie->nics[bout->end]].index,
                                          &end->grant, &end->strand, card, error);
 }
 
-static muster_status open_strand(struct bout *bout, muster_error *error)
+/* `landing` is the part of the depot that it receives into. */
+static muster_status open_strand(struct bout *bout, uint64_t landing, muster_error *error)
 {
     const struct roster *roster = &bout->outpost->roster;
     struct strand_card card = {0};
-    TRY(line_swap(bout, open_end(bout, &card, error), &card, sizeof card, error));
+    TRY(line_swap(bout, open_end(bout, landing, &card, error), &card, sizeof card, error));
     struct strand *strand = ((struct wire_end *)bout->state)->strand;
     int socket = -1;
     muster_status status = roster->ops->strand_join(strand, &card, error);
@@ -183,12 +193,39 @@ static muster_status open_strand(struct bout *bout, muster_error *error)
     return line_swap(bout, status, NULL, 0, error);
 }
 
-static void close_strand(struct bout *bout)
+static void close_ends(struct wire_end *end)
 {
-    struct wire_end *end = bout->state;
-    if (end && end->strand)
-        end->roster->ops->strand_close(end->strand);
-    free(end);
+    for (struct wire_end *next; end; end = next) {
+        next = end->sibling;
+        if (end->strand)
+            end->roster->ops->strand_close(end->strand);
+        free(end);
+    }
 }
 
-const struct carrier_ops carrier_strand = {open_strand, tap, ship, close_strand};
+static muster_status open_rail(struct bout *bout, muster_error *error)
+{
+    const struct mesh *mesh = &bout->outpost->mesh;
+    TRY(open_strand(bout, 1, error));
+    struct wire_end *last = bout->state;
+    struct bout other = *bout;
+    for (other.tie = NULL;
+         !bout->alone && (other.tie = mesh_next_sibling(mesh, bout->tie, other.tie));) {
+        muster_error reported_elsewhere;
+        other.state = NULL;
+        if (open_strand(&other, 2, &reported_elsewhere) == MUSTER_OK) {
+            last->sibling = other.state;
+            last = other.state;
+        } else {
+            close_ends(other.state);
+        }
+    }
+    return MUSTER_OK;
+}
+
+static void close_rail(struct bout *bout)
+{
+    close_ends(bout->state);
+}
+
+const struct carrier_ops carrier_strand = {open_rail, tap, ship, close_rail};

@@ -68,7 +68,7 @@ static muster_status run_bout(struct course *course, struct heat *heat, enum tie
     struct outpost *outpost = course->outpost;
     const struct tie *tie = heat->tie < 0 ? NULL : &outpost->mesh.ties[heat->tie];
     const bool takes_part = tie && tie->uses[method] && heat->methods >> method & 1;
-    struct bout bout = {.outpost = outpost, .tie = tie, .method = method};
+    struct bout bout = {.outpost = outpost, .tie = tie, .method = method, .alone = heat->alone};
     bout.serial = ++course->serial;
     const int waves = method == BY_ENGINE ? outpost->mesh.waves : 1;
     for (int wave = 0; wave < waves; wave++) {

@@ -188,3 +188,19 @@ muster_error mesh_way_name(const struct mesh *mesh, const struct tie *tie, int w
                  mesh_end_name(mesh, tie, !way));
     return name;
 }
+
+/* The rails between two hosts are added together, so siblings lie near each other. */
+const struct tie *mesh_next_sibling(const struct mesh *mesh, const struct tie *tie,
+                                    const struct tie *previous)
+{
+    const int index = (int)(tie - mesh->ties);
+    const int first = previous           ? (int)(previous - mesh->ties) + 1
+                      : index > MAX_NICS ? index - MAX_NICS
+                                         : 0;
+    for (int i = first; tie->has_siblings && i < mesh->tie_count && i < index + MAX_NICS; i++) {
+        const struct tie *other = &mesh->ties[i];
+        if (i != index && other->ranks[0] == tie->ranks[0] && other->ranks[1] == tie->ranks[1])
+            return other;
+    }
+    return NULL;
+}

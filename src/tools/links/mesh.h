@@ -81,6 +81,7 @@ struct tie {
     bool is_before_hopper; /* of a pair: its GPUs are older than Hopper */
     bool gpu_direct[2];    /* of a rail: the NIC at that end uses its GPU's memory */
     bool is_cpu_bound; /* the judge finds that the hosts' CPUs set the usual rate of its class */
+    bool has_siblings; /* of a rail: see mesh_next_sibling */
     bool uses[TIE_METHODS];
     int round;
     int wave; /* in which its communicator is opened, within the round */
@@ -185,6 +186,18 @@ static inline int mesh_host_at(const struct mesh *mesh, const struct tie *tie, i
 {
     return mesh->ranks[tie->ranks[end]].host;
 }
+
+/*
+ * A rank measures one tie at a time, so where a GPU has several ports, a trunk would get only part
+ * of its load. The other rails between the same two ranks, its siblings, therefore carry raw
+ * traffic too while a rail is measured. Gives the first sibling after `previous`, which starts as
+ * NULL.
+ */
+const struct tie *mesh_next_sibling(const struct mesh *mesh, const struct tie *tie,
+                                    const struct tie *previous);
+
+/* A card's PCIe link carries this share of its nominal rate. */
+#define USABLE_PCIE 0.85
 
 /* As in a test bed, whose hosts share their CPUs. */
 static inline bool mesh_is_on_one_machine(const struct mesh *mesh, const struct tie *tie)

@@ -69,9 +69,10 @@ static muster_status enrol(void *context, enum region_kind kind, const struct re
     return roster ? roster->ops->enrol(roster->driver, kind, region, error) : MUSTER_OK;
 }
 
-static void stock(struct depot *depot, struct staging *staging, uint64_t bytes, bool direct)
+static void stock(struct depot *depot, struct staging *staging, uint64_t bytes, int parts,
+                  bool direct)
 {
-    const uint64_t sizes[REGION_COUNT] = {[REGION_CONTROL] = 1, [REGION_BULK] = 2 * bytes};
+    const uint64_t sizes[REGION_COUNT] = {[REGION_CONTROL] = 1, [REGION_BULK] = parts * bytes};
     staging->enrol = enrol;
     depot->bytes = bytes;
     if (staging_open(staging, sizes, direct, &depot->lack) == MUSTER_OK)
@@ -135,7 +136,7 @@ static muster_status stock_local_ties(struct outpost *outpost, muster_error *err
         if (tie->kind == TIE_PAIR)
             with[tie->ranks[!end]] = true;
         else
-            stock(&outpost->host, &outpost->host_memory, PINNED_BYTES, false);
+            stock(&outpost->host, &outpost->host_memory, PINNED_BYTES, 2, false);
     }
     const struct shareable shareable = shareable_for(outpost->platform.driver, false);
     (void)share_open(&outpost->share, outpost->table, &shareable, outpost->own.start,
@@ -153,7 +154,8 @@ static muster_status swap_lists(struct outpost *outpost, struct nic_list *lists,
     for (int rank = 0; rank < mesh->rank_count; rank++)
         card_expand(roster_card(&outpost->roster, rank), &lists[rank]);
     const struct rail_end mine =
-        ties_rail_end(sysfs_is_virtual("") ? NULL : outpost->party->topology, &lists[outpost->rank],
+        ties_rail_end(sysfs_is_virtual("") ? NULL : outpost->party->topology,
+                      &seat_of(outpost, outpost->rank)->info, &lists[outpost->rank],
                       outpost->wire_memory.regions[REGION_BULK].on_gpu);
     TRY(bootstrap_all_gather(outpost->table, &mine, sizeof mine, ends, error));
     for (int rank = 0; rank < mesh->rank_count; rank++)
@@ -196,7 +198,7 @@ static muster_status find_rails(struct outpost *outpost, muster_error *error)
     TRY(note_transport(&outpost->mesh, &facts, error));
     outpost->wire_memory.context = &outpost->roster;
     outpost->wire_memory.export_dma_buf = config.gpu_has_dma_buf ? gpu_export_dma_buf : NULL;
-    stock(&outpost->wire, &outpost->wire_memory, WIRE_BYTES, facts.gpu_direct);
+    stock(&outpost->wire, &outpost->wire_memory, WIRE_BYTES, 3, facts.gpu_direct);
 
     struct nic_list *lists = calloc((size_t)party->ranks, sizeof *lists);
     struct rail_end *ends = calloc((size_t)party->ranks, sizeof *ends);

@@ -10,7 +10,8 @@
 #include "transport/staging.h"
 #include "verifiable/verifiable.h"
 
-/* Memory whose first `bytes` are sent, and whose next `bytes` are received into. */
+/* Memory whose first `bytes` are sent, and whose next `bytes` are received into. That of the NICs
+ * has a third part, for what a rail's siblings receive. */
 struct depot {
     char *start; /* as the rank's device sees it; NULL for the reason in `lack` */
     uint64_t bytes;

@@ -19,7 +19,6 @@ int schedule_opponent(int players, int day, int player)
 /* The ports of one card take turns, unless its PCIe link can carry all of them at once. */
 static int card_of(const struct mesh *mesh, int nic)
 {
-    static const double USABLE_PCIE = 0.85;
     const struct mesh_nic *port = &mesh->nics[nic];
     const size_t length = strcspn(port->nic.bus, ".");
     int first = nic;

@@ -27,13 +27,14 @@ muster_status ties_add_local(struct mesh *mesh, const struct prospect *prospects
 
 /* What a rank knows about its side of the rails, beyond its list of NICs. */
 struct rail_end {
-    bool gpu_direct;          /* its NICs use its GPU's memory */
-    float pci_gbps[MAX_NICS]; /* of each NIC's slowest PCIe link; 0 if it is not known */
+    bool gpu_direct;             /* its NICs use its GPU's memory */
+    float pci_gbps[MAX_NICS];    /* of each NIC's slowest PCIe link; 0 if it is not known */
+    float direct_gbps[MAX_NICS]; /* from its GPU to each NIC on the same PCIe switch; or 0 */
 };
 
 /* `topology` may be NULL. */
-struct rail_end ties_rail_end(const struct topology *topology, const struct nic_list *list,
-                              bool gpu_direct);
+struct rail_end ties_rail_end(const struct topology *topology, const struct device_info *own,
+                              const struct nic_list *list, bool gpu_direct);
 
 /* Adds the NICs, the rails between hosts, and a gap for each missing NIC. Both arrays are by rank.
  */

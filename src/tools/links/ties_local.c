@@ -72,12 +72,18 @@ static float slowest_link_gbps(const struct topology *topology, const char *bus,
     return gbps;
 }
 
-struct rail_end ties_rail_end(const struct topology *topology, const struct nic_list *list,
-                              bool gpu_direct)
+struct rail_end ties_rail_end(const struct topology *topology, const struct device_info *own,
+                              const struct nic_list *list, bool gpu_direct)
 {
     struct rail_end end = {.gpu_direct = gpu_direct};
-    for (uint32_t i = 0; topology && i < list->count; i++)
-        end.pci_gbps[i] = slowest_link_gbps(topology, list->nics[i].bus, false);
+    for (uint32_t i = 0; topology && i < list->count; i++) {
+        const char *bus = list->nics[i].bus;
+        const struct topology_path path =
+            topology_path(topology, topology_find_device(topology, own->bus_id),
+                          topology_find_device(topology, bus));
+        end.pci_gbps[i] = slowest_link_gbps(topology, bus, false);
+        end.direct_gbps[i] = gpu_direct && path.distance == PCI_PIX ? path.pci_gbps : 0;
+    }
     return end;
 }
 

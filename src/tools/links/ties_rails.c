@@ -2,6 +2,7 @@
  * The ties between hosts. A host's rails are the NICs that its ranks send by, and those that most
  * like hosts send by: a port that came up slowly is passed over by the engine, but not here.
  */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -151,6 +152,28 @@ static struct tie rail_between(const struct mesh *mesh, int one, int other,
                         .uses = {true, true}};
 }
 
+/* Whether the PCIe path at each end of a rail can carry all rails between its two ranks at once. */
+static bool fits_siblings(const struct mesh *mesh, const struct tie *tie, const struct tie *first,
+                          const struct rail_end *ends)
+{
+    int count = 0;
+    bool shares_port = false;
+    double gbps[2] = {0, 0}, narrowest[2] = {INFINITY, INFINITY};
+    for (const struct tie *other = first; other < mesh->ties + mesh->tie_count; other++) {
+        if (other->ranks[0] != tie->ranks[0] || other->ranks[1] != tie->ranks[1])
+            continue;
+        count++;
+        for (int end = 0; end < 2; end++) {
+            const struct mesh_nic *nic = &mesh->nics[other->nics[end]];
+            gbps[end] += (double)nic->nic.mbps / MEGABITS_PER_GIGABYTE;
+            narrowest[end] = fmin(narrowest[end], ends[nic->rank].direct_gbps[nic->index]);
+            shares_port |= other != tie && other->nics[end] == tie->nics[end];
+        }
+    }
+    return count > 1 && !shares_port && tie->medium == MEDIUM_RDMA &&
+           gbps[0] < USABLE_PCIE * narrowest[0] && gbps[1] < USABLE_PCIE * narrowest[1];
+}
+
 static muster_status join_hosts(struct mesh *mesh, const struct panel *panels, const int hosts[2],
                                 const struct rail_end *ends, muster_error *error)
 {
@@ -166,6 +189,8 @@ static muster_status join_hosts(struct mesh *mesh, const struct panel *panels, c
         if (both_rails && sure)
             TRY(mesh_add_tie(mesh, &tie, error));
     }
+    for (int i = before; i < mesh->tie_count; i++)
+        mesh->ties[i].has_siblings = fits_siblings(mesh, &mesh->ties[i], &mesh->ties[before], ends);
     if (mesh->tie_count > before)
         return MUSTER_OK;
     struct mesh_finding gap =
