@@ -12,20 +12,34 @@
  */
 enum { SPINS = 200, YIELDS = 4000, NAP_NS = 100 * NS_PER_US };
 
+/*
+ * Where many threads wait for few cores, a yield takes milliseconds, and short naps alone fill the
+ * cores. So yields also end after a time, and naps grow with the wait. They grow so slowly that the
+ * naps of a whole ring add up to less than the wait that caused them.
+ */
+#define YIELDING_NS (20 * NS_PER_MS)
+#define LONGEST_NAP_NS (10 * NS_PER_MS)
+enum { WAIT_PER_NAP = PLAN_MAX_RANKS };
+
 /* A look at the network is a system call, and takes as long as this many spins. */
 enum { SPINS_PER_POLL = 20 };
 
 /* After this long, what a peer has not taken is left to the proxy's thread. */
 #define FLUSH_NS (20 * NS_PER_MS)
 
-static void back_off(uint64_t fruitless)
+/* `since` is when the spins of this wait ended, or 0. */
+static void back_off(uint64_t fruitless, uint64_t *since)
 {
-    if (fruitless < SPINS)
+    if (fruitless < SPINS) {
+        *since = 0;
         return;
-    if (fruitless < SPINS + YIELDS)
+    }
+    const uint64_t now = clock_now();
+    *since = *since ? *since : now;
+    if (fruitless < SPINS + YIELDS && now - *since < YIELDING_NS)
         sched_yield();
     else
-        clock_sleep(NAP_NS);
+        clock_sleep(size_min(NAP_NS + (now - *since) / WAIT_PER_NAP, LONGEST_NAP_NS));
 }
 
 static bool drives_proxy(const muster_comm *comm)
@@ -64,6 +78,7 @@ void drive_executors(muster_comm *const *comms, int count, drive_refill *refill)
         weight = drives_proxy(comms[i]) ? SPINS_PER_POLL : weight;
     }
     uint64_t fruitless = 0;
+    uint64_t since = 0;
     for (int left = count; left > 0;) {
         bool moved = false;
         for (int i = 0; i < count; i++) {
@@ -77,6 +92,6 @@ void drive_executors(muster_comm *const *comms, int count, drive_refill *refill)
         }
         fruitless = moved ? 0 : fruitless + (fruitless < SPINS ? weight : 1);
         if (!moved)
-            back_off(fruitless);
+            back_off(fruitless, &since);
     }
 }

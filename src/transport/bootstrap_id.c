@@ -1,6 +1,7 @@
 /* Making an id, and reading one. */
 #include "transport/bootstrap_id.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -49,21 +50,24 @@ static void add_address(struct wire_place *place, size_t *used, const struct ip_
  * With no interface to offer, a job on one host can still run. A rank on another host is told that
  * the hub has only loopback.
  */
-struct wire_place bootstrap_id_place(const struct local_settings *settings,
-                                     const struct ip_address *only)
+muster_status bootstrap_id_place(const struct local_settings *settings,
+                                 const struct ip_address *only, struct wire_place *place,
+                                 muster_error *error)
 {
-    struct wire_place place = {.pid = getpid(), .stack = (uint32_t)host_stack()};
+    *place = (struct wire_place){.pid = getpid(), .stack = (uint32_t)host_stack()};
     struct ip_interface interfaces[IP_MAX_INTERFACES];
     int count = 0;
     size_t used = 0;
-    if (!only)
-        (void)ip_interfaces(settings, interfaces, &count, NULL);
+    errno = 0;
+    if (!only && ip_interfaces(settings, interfaces, &count, NULL) != MUSTER_OK &&
+        error_is_shortage(errno))
+        return FAIL_ERRNO(error, "cannot list the network interfaces");
     for (int i = 0; i < count; i++)
         if (!ip_is_loopback(&interfaces[i].address) && (used == 0 || !interfaces[i].last_resort))
-            add_address(&place, &used, &interfaces[i].address);
+            add_address(place, &used, &interfaces[i].address);
     if (used == 0)
-        add_address(&place, &used, only ? only : &ip_loopback);
-    return place;
+        add_address(place, &used, only ? only : &ip_loopback);
+    return MUSTER_OK;
 }
 
 muster_status bootstrap_id_start(struct wire_id *id, int listener, uint64_t join_ns,
@@ -77,9 +81,8 @@ static muster_status draft_id(const struct local_settings *settings, bool locall
                               struct wire_id *id, muster_error *error)
 {
     TRY(host_prepare(error));
-    *id = (struct wire_id){.dialect = {WIRE_MAGIC, WIRE_VERSION},
-                           .place = bootstrap_id_place(settings, locally ? &ip_loopback : NULL)};
-    return MUSTER_OK;
+    *id = (struct wire_id){.dialect = {WIRE_MAGIC, WIRE_VERSION}};
+    return bootstrap_id_place(settings, locally ? &ip_loopback : NULL, &id->place, error);
 }
 
 muster_status bootstrap_id_open_port(const struct local_settings *settings, struct wire_id *id,

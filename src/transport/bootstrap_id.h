@@ -20,8 +20,9 @@ int bootstrap_id_addresses(const struct wire_place *place,
  * Where a hub of this process would be, but for its port: at `only`, or if that is NULL at the
  * interfaces that NCCL_SOCKET_IFNAME allows.
  */
-struct wire_place bootstrap_id_place(const struct local_settings *settings,
-                                     const struct ip_address *only);
+muster_status bootstrap_id_place(const struct local_settings *settings,
+                                 const struct ip_address *only, struct wire_place *place,
+                                 muster_error *error);
 
 /* Makes a token, and listens where a hub would: with `locally`, at loopback only. */
 muster_status bootstrap_id_listen(const struct local_settings *settings, bool locally,

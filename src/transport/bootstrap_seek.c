@@ -78,16 +78,26 @@ static int resolve(const char *host, int flags, struct ip_address *addresses, in
     return 0;
 }
 
+/* Fails only for a shortage, which must not pass for a name that does not resolve. */
+static muster_status check_resolver(int code, const struct bootstrap_venue *venue,
+                                    muster_error *error)
+{
+    if (code == EAI_MEMORY)
+        errno = ENOMEM;
+    const bool shortage = (code == EAI_MEMORY || code == EAI_SYSTEM) && error_is_shortage(errno);
+    return shortage ? FAIL_ERRNO(error, "cannot look up %.100s", venue->host) : MUSTER_OK;
+}
+
 /* A name is not trusted to mean loopback: on its own host it often does, and elsewhere does not. */
 static muster_status open_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
                                 muster_error *error)
 {
     struct ip_address literal;
     int literals = 0;
-    (void)resolve(venue->host, AI_NUMERICHOST, &literal, 1, &literals);
+    TRY(check_resolver(resolve(venue->host, AI_NUMERICHOST, &literal, 1, &literals), venue, error));
     const struct ip_address *only = literals > 0 && ip_is_loopback(&literal) ? &literal : NULL;
-    struct wire_id id = {.token = seeker->dial.token,
-                         .place = bootstrap_id_place(&seeker->settings, only)};
+    struct wire_id id = {.token = seeker->dial.token};
+    TRY(bootstrap_id_place(&seeker->settings, only, &id.place, error));
     for (int i = 0; i < venue->port_count; i++) {
         id.place.port = venue->ports[i];
         const int listener = ip_listen_at(only, &id.place.port);
@@ -136,6 +146,7 @@ muster_status seek_venue(struct seeker *seeker, const struct bootstrap_venue *ve
     bool told = !venue->notice;
     do {
         const int code = look_up(dial, venue);
+        TRY(check_resolver(code, venue, error));
         if (dial_run(dial, size_min(clock_now() + LOOK_UP_NS, seeker->deadline)))
             return MUSTER_OK;
         if (dial_shortage(dial))

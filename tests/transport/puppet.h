@@ -22,8 +22,8 @@
 /* Returns a listener, and the id that names it. */
 static inline int puppet_listen(struct wire_id *id)
 {
-    *id =
-        (struct wire_id){{WIRE_MAGIC, WIRE_VERSION}, {{7}}, bootstrap_id_place(NULL, &ip_loopback)};
+    *id = (struct wire_id){{WIRE_MAGIC, WIRE_VERSION}, {{7}}, {0}};
+    (void)bootstrap_id_place(NULL, &ip_loopback, &id->place, NULL);
     const int listener = ip_listen_at(&ip_loopback, &id->place.port);
     PUPPET_NEEDS(listener >= 0);
     return listener;

@@ -95,8 +95,10 @@ static void blame_finding(struct inquiry *inquiry, enum finding finding, const s
         const char *one, *several;
     } texts[FINDINGS] = {
         [FOUND_NO_RECORD] = {KIND(UNKNOWN),
-                             "has left no record; it is at fault, or waits for one that is",
-                             "have left no record; they are at fault, or wait for one that is"},
+                             "has left no record, or did not answer in time; it is at fault, or "
+                             "waits for one that is",
+                             "have left no record, or did not answer in time; they are at fault, "
+                             "or wait for one that is"},
         [FOUND_CUT_SHORT] =
             {KIND(ABSENT) | KIND(STUCK),
              "has not called it, or makes no progress: its record is cut short",

@@ -105,6 +105,17 @@ static void excuse_leavers(const struct inquiry *inquiry, struct crowd *gone)
         gone->has[rank] &= awaited.has[rank];
 }
 
+/* Signals and cgroups freeze whole processes, so a silent rank beside one that answers is slow. */
+static void excuse_slow_ranks(const struct inquiry *inquiry, struct crowd *silent)
+{
+    const struct evidence *evidence = inquiry->evidence;
+    for (int rank = 0; rank < evidence->ranks; rank++)
+        for (int other = 0; silent->has[rank] && other < evidence->ranks; other++)
+            if (witness_of(inquiry, other) &&
+                evidence->seats[other].process == evidence->seats[rank].process)
+                silent->has[rank] = false;
+}
+
 static void blame_presence(struct inquiry *inquiry, enum presence presence)
 {
     static const struct {
@@ -127,6 +138,8 @@ static void blame_presence(struct inquiry *inquiry, enum presence presence)
         found.has[rank] = inquiry->evidence->presences[rank] == presence;
     if (presence == PRESENCE_GONE)
         excuse_leavers(inquiry, &found);
+    if (presence == PRESENCE_SILENT)
+        excuse_slow_ranks(inquiry, &found);
     if (crowd_first(&found) >= 0)
         inquiry_add(inquiry, findings[presence].kinds, &found, "%s %s",
                     names_of(inquiry, &found).text,

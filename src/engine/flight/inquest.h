@@ -15,13 +15,31 @@ struct ruling {
     uint32_t cause_count;
 };
 
-/* A rank that has not answered by then is silent. */
+/*
+ * A rank that has not answered within INQUEST_NS is silent. On a busy machine a sound rank is slow
+ * too, so late answers and delays of the presider put that deadline off. Once it lies beyond
+ * LONGEST_INQUEST_NS, the inquest ends there and concludes nothing from a missing answer.
+ */
 #define INQUEST_NS (1200 * NS_PER_MS)
+#define LONGEST_INQUEST_NS (3 * NS_PER_S)
+
+/* Start with inquest_clock_start. */
+struct inquest_clock {
+    uint64_t opened_at;
+    uint64_t looked_at;
+    uint64_t deadline;
+    int answers;
+};
+
+struct inquest_clock inquest_clock_start(uint64_t now);
+
+/* Takes note of a look at the calls, which has ended at `now` with so many answers in all. */
+void inquest_clock_look(struct inquest_clock *clock, uint64_t now, int answers);
 
 /* Start from zeros. */
 struct inquest {
     struct hearing *hearing; /* NULL unless it is in session */
-    uint64_t deadline;
+    struct inquest_clock clock;
     const struct record *record;
     const struct testimony *own;
 };

@@ -15,8 +15,8 @@
 
 #define GPU_PATIENCE_NS (300 * NS_PER_MS)
 
-/* A presider that has given no ruling by then is lost, and another takes over. */
-#define PRESIDER_PATIENCE_NS (INQUEST_NS + 600 * NS_PER_MS)
+/* A presider that has given no ruling by then, or has hung up, is lost, and another takes over. */
+#define PRESIDER_PATIENCE_NS (LONGEST_INQUEST_NS + 600 * NS_PER_MS)
 
 enum { EVENTS_PER_TURN = 64 };
 
@@ -33,6 +33,7 @@ struct witness {
     struct lookout lookout;
     int stalled_looks;
     uint64_t preside_at; /* 0 until it has testified */
+    uint32_t presider;   /* the lowest rank that has summoned it */
     struct testimony testimony;
     struct inquest inquest;
     struct ruling ruling;
@@ -95,6 +96,7 @@ static void answer_summons(struct witness *witness, struct hub_connection *calle
     error_format(&reason, RELAY_TAG "it has met a failure", (int)caller->hello.rank);
     witness_seal(witness, MUSTER_PEER, reason.text);
     testify(witness);
+    witness->presider = (uint32_t)size_min(witness->presider, caller->hello.rank);
     if (!witness->inquest.hearing || caller->hello.rank < record->front.head.rank)
         stand_back(witness);
     hub_port_send(&witness->port, caller, WIRE_SHARE, &witness->testimony,
@@ -135,6 +137,8 @@ static void serve_port(struct witness *witness)
             answer_summons(witness, event.member);
         if (event.kind == HUB_MESSAGE)
             hear_ruling(witness, event.member);
+        if (event.kind == HUB_LOST && event.member->hello.rank == witness->presider)
+            witness->preside_at = clock_now() + INQUEST_NS + deference_ns(witness);
         if (event.kind == HUB_MESSAGE || event.kind == HUB_LOST)
             hub_port_drop(&witness->port, event.member);
     }
@@ -230,6 +234,7 @@ muster_status witness_start(struct witness **witness, const struct witness_confi
     }
     made->config = *config;
     made->bell = -1;
+    made->presider = UINT32_MAX;
     made->lookout.record = config->record;
     made->lookout.watch = config->watch;
     pthread_mutex_init(&made->sealing, NULL);

@@ -52,9 +52,12 @@ static bool ceased_at_stall(const struct census *census, const struct record_fro
 static enum presence judge(const struct census *census, int rank, const struct testimony *testimony)
 {
     const struct record_front *front = testimony ? &testimony->front : NULL;
+    /* A pause that is much shorter than the stall is only that of a busy machine. */
     if (front && front->failure.at_ns)
-        return front->pulse.paused_ns && census->any_awake_at_failure ? PRESENCE_STOPPED
-                                                                      : PRESENCE_ANSWERS;
+        return front->pulse.paused_ns > (census->seen_ns - census->since_ns) / 2 &&
+                       census->any_awake_at_failure
+                   ? PRESENCE_STOPPED
+                   : PRESENCE_ANSWERS;
     const enum process_state state = census->states[rank];
     if (state == PROCESS_STOPPED)
         return PRESENCE_STOPPED;
