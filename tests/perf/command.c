@@ -18,10 +18,8 @@
 #include "perf/launcher.h"
 #include "tests/common/folder.h"
 
-/* Below every suite's timeout, so that a hang fails with a transcript. */
-enum { PATIENCE_SECONDS = 100 };
-
 struct command command;
+double command_patience_seconds = 100;
 
 static int out_file = -1;
 static int err_file = -1;
@@ -168,7 +166,7 @@ void command_run(int status, const char *format, ...)
     va_start(arguments, format);
     spawn(format, arguments);
     va_end(arguments);
-    command_finish(PATIENCE_SECONDS);
+    command_finish(command_patience_seconds);
     cr_assert_eq(command.status, status, "expected exit %d\n%s", status, command_transcript());
 }
 
@@ -191,7 +189,7 @@ void command_start(const char *format, ...)
     va_start(arguments, format);
     spawn(format, arguments);
     va_end(arguments);
-    const uint64_t deadline = deadline_in(PATIENCE_SECONDS);
+    const uint64_t deadline = deadline_in(command_patience_seconds);
     do
         pause_before(deadline, "the table");
     while (command.pid > 0 && !strstr(command.out, "(elements)"));

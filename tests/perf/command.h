@@ -39,6 +39,9 @@ struct command {
 /* The current command. */
 extern struct command command;
 
+/* How long a line may take. Keep it below the test's timeout, so that a hang has a transcript. */
+extern double command_patience_seconds;
+
 /* Fails the test, and shows all that the command printed. */
 #define REQUIRE(condition) cr_assert((condition), "%s\n%s", #condition, command_transcript())
 

@@ -41,8 +41,9 @@ lose() {
 
 # ---- Checking
 
+# ends_with STATUS [SECONDS]
 ends_with() {
-    finish_job 90
+    finish_job "${2:-90}"
     [[ ${statuses[*]} =~ ^($1 )*$1$ ]] || give_up "the ranks exited with ${statuses[*]}, not $1"
 }
 
@@ -238,7 +239,7 @@ sixty_four_processes() {
     shape=$(yes $((64 / NETNS_BED_HOSTS)) | head -n "$NETNS_BED_HOSTS" | paste -sd,) || true
     for name in all_reduce alltoall; do
         NCCL_IB_TIMEOUT=22 start_job "$shape" "${name}_perf" -b 64K -e 64K -d int64 -n 1 -w 0
-        ends_with 0
+        ends_with 0 260
         is_verified "$NETNS_BED_HOSTS"
         shows out.0 '^#  Rank 63 '
     done

@@ -38,8 +38,27 @@ SCENE(hosts, a_killed_peer_is_no_failover, "-n 3")
 SCENE(hosts, a_stopped_peer_is_no_failover, "")
 SCENE(hosts, a_slow_link_is_named, "-n 3")
 SCENE(hosts, strays_disturb_nothing, "")
-SCENE(slow_hosts, eight_hosts_of_eight_processes_pass, "-n 8 -r 1")
-SCENE(slow_hosts, sixty_four_hosts_pass, "-n 64 -r 1")
+
+/*
+ * These need about half a minute of one core, and a busy machine may give them a fifth of a core.
+ * So their limit is long, and a hang is left to the benchmark's own -T, which counts from the last
+ * progress.
+ */
+static void play_large_scene(const char *bed, const char *name)
+{
+    command_patience_seconds = 540;
+    command_run(0, "scripts/netns-bed %s run bash tests/perf/hosts.bash %s", bed, name);
+}
+
+Test(slow_hosts, eight_hosts_of_eight_processes_pass, .timeout = 560)
+{
+    play_large_scene("-n 8 -r 1", "eight_hosts_of_eight_processes_pass");
+}
+
+Test(slow_hosts, sixty_four_hosts_pass, .timeout = 560)
+{
+    play_large_scene("-n 64 -r 1", "sixty_four_hosts_pass");
+}
 
 Test(slow_hosts, a_sample_of_the_campaign_passes)
 {
