@@ -49,7 +49,12 @@ static muster_status connect_task(void *context, muster_error *error)
 {
     muster_comm *comm = context;
     const muster_status status = (comm->origin.parent ? connect_child : connect_comm)(comm, error);
-    return status == MUSTER_OK ? MUSTER_OK : fate_fail(&comm->fate, status, error->text);
+    if (status == MUSTER_OK)
+        return MUSTER_OK;
+    const muster_status standing = fate_fail(&comm->fate, status, error->text);
+    if (comm->sibling.fate && !comm->bootstrap)
+        siblings_tell(&comm->sibling);
+    return standing;
 }
 
 /* Starts connecting a communicator whose first fields are set, or frees it. */
@@ -57,11 +62,17 @@ static muster_status begin(muster_comm **comm, muster_comm *made, muster_error *
 {
     made->last_method = "none";
     fate_open(&made->fate);
+    if (!made->origin.parent) {
+        made->sibling = (struct sibling){.id = made->id, .rank = made->rank, .fate = &made->fate};
+        siblings_add(&made->sibling);
+    }
     const muster_status status = task_begin(&made->task, connect_task, made, error);
-    if (status == MUSTER_OK)
+    if (status == MUSTER_OK) {
         *comm = made;
-    else
+    } else {
+        siblings_remove(&made->sibling);
         free(made);
+    }
     return status;
 }
 
@@ -128,9 +139,11 @@ muster_status comm_split_begin_with(struct origin origin, muster_comm **child)
     if (!child || parent->group.depth > 0)
         return FAIL(&parent->refusal, MUSTER_INVALID, "muster_comm_split_begin was %s",
                     child ? "called inside a group" : "given NULL");
+    /* The other ranks are waiting for this one in the parent, so a failure here is the parent's. */
+    muster_error error;
     muster_comm *made = calloc(1, sizeof *made);
     if (!made)
-        return FAIL_MEMORY(&parent->refusal, "out of memory");
+        return fate_fail(&parent->fate, FAIL_MEMORY(&error, "out of memory"), error.text);
     made->device = parent->device;
     made->timeout_ns = parent->timeout_ns;
     made->settings = parent->settings;
@@ -141,10 +154,11 @@ muster_status comm_split_begin_with(struct origin origin, muster_comm **child)
     made->origin = origin;
     made->crowding = parent->crowding;
     parent->splitting = true;
-    const muster_status status = begin(child, made, &parent->refusal);
-    if (status != MUSTER_OK)
-        parent->splitting = false;
-    return status;
+    const muster_status status = begin(child, made, &error);
+    if (status == MUSTER_OK)
+        return MUSTER_OK;
+    parent->splitting = false;
+    return fate_fail(&parent->fate, status, error.text);
 }
 
 muster_status muster_comm_split_begin(muster_comm *parent, int color, int key, muster_comm **child)
@@ -174,6 +188,7 @@ muster_status muster_comm_end(muster_comm *comm)
     if (comm->connected || !comm->task.running)
         return FAIL(&comm->refusal, MUSTER_INVALID, "muster_comm_end was called twice");
     const muster_status status = task_end(&comm->task, NULL);
+    siblings_remove(&comm->sibling);
     comm->connected = status == MUSTER_OK;
     return status;
 }
@@ -260,6 +275,7 @@ void muster_comm_destroy(muster_comm *comm)
     if (comm->task.running) {
         muster_comm_abort(comm);
         task_end(&comm->task, NULL);
+        siblings_remove(&comm->sibling);
     }
     void *before = NULL;
     (void)device_enter(comm->device_ops, comm->device, comm->context, &before, NULL);

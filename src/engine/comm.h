@@ -13,6 +13,7 @@
 #include "engine/nvls.h"
 #include "engine/plan_store.h"
 #include "engine/recorder.h"
+#include "engine/siblings.h"
 #include "engine/succession.h"
 #include "engine/task.h"
 #include "engine/wiring.h"
@@ -33,6 +34,8 @@ struct muster_comm {
     const struct executor_ops *executor_ops;
     const struct gpu_driver *driver;       /* NULL for a rank in host memory */
     const struct topology *given_topology; /* NULL to discover it */
+
+    struct sibling sibling; /* of a communicator from an id, between its begin and its end */
 
     /* Of a communicator from a split, until it is connected. */
     struct origin {
@@ -111,6 +114,9 @@ muster_status comm_split_begin_with(struct origin origin, muster_comm **child);
 
 /* Everything between begin and end; it runs on the communicator's task, and blocks. */
 muster_status connect_comm(muster_comm *comm, muster_error *error);
+
+/* The first step of that, which a child takes earlier. */
+muster_status connect_to_hub(muster_comm *comm, muster_error *error);
 
 /*
  * Three of its steps: finding the host's topology, and binding this thread and so those that it

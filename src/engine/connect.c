@@ -4,14 +4,20 @@
 #include "engine/comm.h"
 #include "kernels/watch.h"
 
-static muster_status meet(muster_comm *comm, muster_error *error)
+muster_status connect_to_hub(muster_comm *comm, muster_error *error)
 {
     const struct bootstrap_config config = {comm->rank, comm->ranks, comm->timeout_ns,
                                             fate_alarm, &comm->fate, &comm->local};
     TRY(comm_id_resolve(comm, &config, error));
     TRY(bootstrap_join(&comm->bootstrap, &comm->id, &config, error));
     fate_bind(&comm->fate, comm->bootstrap, NULL);
+    return MUSTER_OK;
+}
 
+static muster_status meet(muster_comm *comm, muster_error *error)
+{
+    if (!comm->bootstrap)
+        TRY(connect_to_hub(comm, error));
     log_open(&comm->log, &comm->local, comm->rank);
 
     /* Only now, so that the other ranks hear if it fails. */

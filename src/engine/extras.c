@@ -63,6 +63,11 @@ void extras_abandon_window(muster_window *window)
     window->comm->abandoned = window;
 }
 
+void extras_fail(muster_comm *comm, const char *cause)
+{
+    fate_announce(&comm->fate, MUSTER_PEER, cause);
+}
+
 void extras_cancel_group(muster_comm *comm)
 {
     if (comm->group.depth > 0 && comm->group.refused == MUSTER_OK)

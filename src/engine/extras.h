@@ -46,6 +46,9 @@ void extras_hold_failures(muster_comm *comm, bool on);
 /* muster_window_destroy while operations may be using it; it is freed with the communicator. */
 void extras_abandon_window(muster_window *window);
 
+/* Fails a communicator that is connecting, because another rank could not begin. */
+void extras_fail(muster_comm *comm, const char *cause);
+
 /* The end of the open group will run nothing. */
 void extras_cancel_group(muster_comm *comm);
 

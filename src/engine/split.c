@@ -5,11 +5,14 @@
  * runs no link test, but takes its parent's wiring, and none is ready until all are. NVLS is each
  * group's own, for a parent of several hosts has none; all groups take its test in step.
  */
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/error.h"
 #include "common/host.h"
 #include "engine/comm.h"
+#include "transport/hub_port.h"
 
 struct wish {
     int color;
@@ -72,6 +75,23 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
     return MUSTER_OK;
 }
 
+/* A rank that cannot reach the child's hub can only tell the others through the parent. */
+static muster_status join_group(muster_comm *child, const muster_comm *parent, muster_error *error)
+{
+    muster_status status = share_outcome(parent->bootstrap, connect_to_hub(child, error), error);
+    if (status != MUSTER_PEER)
+        return status;
+    /* A hub has turned a rank away, and only the hub's process knows why. */
+    struct wire_id id;
+    memcpy(&id, &child->id, sizeof id);
+    errno = child->rank == 0 ? hub_port_shortage(id.place.port) : 0;
+    muster_error cause;
+    status =
+        errno ? FAIL_ERRNO(&cause, "cannot accept the ranks of a new communicator") : MUSTER_OK;
+    status = share_outcome(parent->bootstrap, status, &cause);
+    return status == MUSTER_OK ? MUSTER_PEER : FAIL(error, status, "%s", cause.text);
+}
+
 muster_status connect_child(muster_comm *child, muster_error *error)
 {
     muster_comm *parent = child->origin.parent;
@@ -80,6 +100,8 @@ muster_status connect_child(muster_comm *child, muster_error *error)
     fate_bind(&child->fate, parent->bootstrap, NULL);
     muster_status status = find_group(child, parent, error);
     fate_unbind(&child->fate);
+    if (status == MUSTER_OK)
+        status = join_group(child, parent, error);
     if (status == MUSTER_OK) {
         status = connect_comm(child, error);
         if (status != MUSTER_OK)

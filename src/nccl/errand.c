@@ -51,6 +51,9 @@ static nccl_result run_rounds(struct errand *list)
         struct errand *round = next_round(&list);
         for (struct errand *errand = round; errand; errand = errand->next)
             errand->result = errand->begin ? errand->begin(errand) : NCCL_SUCCESS;
+        for (struct errand *errand = round; errand; errand = errand->next)
+            if (errand->result != NCCL_SUCCESS && errand->release_others)
+                errand->release_others(errand, round);
         while (round) {
             struct errand *errand = round;
             round = round->next;

@@ -15,6 +15,8 @@ struct errand {
     nccl_comm *comms[2];                         /* the second may be NULL */
     nccl_result (*begin)(struct errand *errand); /* may be NULL; it must not wait for a rank */
     nccl_result (*end)(struct errand *errand);   /* only after a good begin */
+    /* After a bad begin, ends the waits for this rank in its round. May be NULL. */
+    void (*release_others)(const struct errand *errand, const struct errand *round);
     bool may_run_behind; /* then its steps must fail its first communicator */
 
     struct errand *next;

@@ -123,12 +123,22 @@ static nccl_result begin_from_id(struct errand *errand)
     return NCCL_SUCCESS;
 }
 
+static void abort_siblings(const struct errand *failed, const struct errand *round)
+{
+    const muster_id *id = &((const struct opening *)failed)->id;
+    for (const struct errand *other = round; other; other = other->next)
+        if (other->result == NCCL_SUCCESS && other->release_others == abort_siblings &&
+            memcmp(&((const struct opening *)other)->id, id, sizeof *id) == 0)
+            extras_fail(other->comms[0]->engine, ncclGetLastError(NULL));
+}
+
 /* `device` is NULL for the thread's own. */
 static nccl_result init(nccl_comm **comm, int rank, int ranks, const nccl_id *id, const int *device,
                         const nccl_config *config, const char *call)
 {
-    struct opening opening = {.errand = {call, .begin = begin_from_id},
-                              .config = {.rank = rank, .ranks = ranks}};
+    struct opening opening = {
+        .errand = {call, .begin = begin_from_id, .release_others = abort_siblings},
+        .config = {.rank = rank, .ranks = ranks}};
     muster_error error;
     if (!comm || !id)
         return REFUSE(NCCL_INVALID_ARGUMENT, "%s was given NULL", call);
@@ -275,7 +285,8 @@ static muster_status close_ranks(struct opening *opening, const int *excluded, i
 nccl_result ncclCommShrink(nccl_comm *comm, int *excluded, int excluded_count, nccl_comm **child,
                            nccl_config *config, int flags)
 {
-    struct opening opening = {.errand = {__func__, .begin = begin_shrink}};
+    struct opening opening = {
+        .errand = {__func__, .begin = begin_shrink, .release_others = abort_siblings}};
     muster_error error;
     TRY_NCCL(descend(&opening, comm, child));
     if (flags & ~NCCL_SHRINK_ABORTS)

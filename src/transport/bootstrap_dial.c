@@ -247,7 +247,8 @@ static const struct {
                  "interface that all hosts share in NCCL_SOCKET_IFNAME"},
     [SILENT] = {MUSTER_TIMEOUT, "the listener does not answer", "Rank 0 may be stopped or stuck"},
     [REFUSED] = {MUSTER_PEER, NULL,
-                 "Rank 0 is not running there, its job is over, or a firewall rejects the port "
+                 "Rank 0 is not running there, its job is over or has failed, or a firewall "
+                 "rejects the port "
                  "(MUSTER_PORT_RANGE chooses the ports)"},
     [FOREIGN] = {MUSTER_PEER, "another program listens", "Rank 0 is not running there"},
 };

@@ -1,5 +1,6 @@
-/* Many live communicators under a limit on descriptors. */
+/* Communicators under a limit on descriptors. One thread drives all ranks, and must never hang. */
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "tests/nccl/job.h"
 
@@ -7,23 +8,27 @@ TestSuite(nccl_limits, .timeout = 120, .init = job_in_host_memory, .fini = job_c
 
 enum { LIMIT = 200, SPLITS = 20 };
 
-static nccl_comm *children[SPLITS][JOB_RANKS];
+static nccl_comm *made[SPLITS][JOB_RANKS];
 
-/* Returns the first failure. */
-static nccl_result split_and_close(void)
+static nccl_result split(nccl_comm **children)
 {
-    nccl_result result = NCCL_SUCCESS;
-    job_open();
-    for (int split = 0; split < SPLITS && result == NCCL_SUCCESS; split++) {
-        OK(ncclGroupStart());
-        EACH_RANK (rank)
-            OK(ncclCommSplit(comms[rank], 0, rank, &children[split][rank], NULL));
-        result = ncclGroupEnd();
+    OK(ncclGroupStart());
+    EACH_RANK (rank)
+        OK(ncclCommSplit(comms[rank], 0, rank, &children[rank], NULL));
+    return ncclGroupEnd();
+}
+
+static nccl_result init(nccl_comm **fresh)
+{
+    return ncclCommInitAll(fresh, JOB_RANKS, NULL);
+}
+
+static void close_all(nccl_comm **group)
+{
+    EACH_RANK (rank) {
+        (void)ncclCommAbort(group[rank]);
+        group[rank] = NULL;
     }
-    for (int split = 0; split < SPLITS; split++)
-        EACH_RANK (rank)
-            (void)ncclCommAbort(children[split][rank]);
-    return result;
 }
 
 Test(nccl_limits, the_soft_limit_is_raised)
@@ -31,11 +36,41 @@ Test(nccl_limits, the_soft_limit_is_raised)
     struct rlimit files;
     cr_assert_eq(getrlimit(RLIMIT_NOFILE, &files), 0);
     cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, files.rlim_max}), 0);
-    OK(split_and_close());
+    job_open();
+    for (int i = 0; i < SPLITS; i++)
+        OK(split(made[i]));
+    for (int i = 0; i < SPLITS; i++)
+        close_all(made[i]);
 }
 
-Test(nccl_limits, the_split_that_meets_the_hard_limit_names_it)
+/* Leaves one more descriptor free each time, until there are enough. */
+static void require_limit_named_until_success(nccl_result (*open)(nccl_comm **))
 {
     cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, LIMIT}), 0);
-    REFUSED(NCCL_SYSTEM_ERROR, "`ulimit -n` is 200", split_and_close());
+    job_open();
+    int copies[LIMIT];
+    int count = 0;
+    int failures = 0;
+    while ((copies[count] = dup(STDERR_FILENO)) >= 0)
+        count++;
+    for (; count > 0 && open(made[0]) != NCCL_SUCCESS; failures++) {
+        cr_assert(strstr(ncclGetLastError(NULL), "`ulimit -n` is 200"), "with %d free: %s",
+                  failures, ncclGetLastError(NULL));
+        close_all(made[0]);
+        close(copies[--count]);
+    }
+    cr_assert(failures > JOB_RANKS && count > 0, "%d failures", failures);
+    close_all(made[0]);
+    while (count > 0)
+        close(copies[--count]);
+}
+
+Test(nccl_limits, a_split_names_the_hard_limit_wherever_it_meets_it)
+{
+    require_limit_named_until_success(split);
+}
+
+Test(nccl_limits, an_init_names_the_hard_limit_wherever_it_meets_it)
+{
+    require_limit_named_until_success(init);
 }

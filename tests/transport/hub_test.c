@@ -143,7 +143,8 @@ Test(bootstrap_hub, unused_ids_cost_nothing_and_each_can_be_used_once)
 Test(bootstrap_hub, the_port_of_ids_that_have_expired_closes)
 {
     const int before = count_open_descriptors();
-    struct wire_id id = {.place = bootstrap_id_place(NULL, &ip_loopback)};
+    struct wire_id id = {0};
+    cr_assert_eq(bootstrap_id_place(NULL, &ip_loopback, &id.place, NULL), MUSTER_OK);
     cr_assert_eq(hub_acceptor_make_id(&(struct local_settings){0}, 20 * NS_PER_MS, &id, NULL),
                  MUSTER_OK);
     await_descriptor_count(before);

@@ -15,8 +15,12 @@
 #define AFTERMATH_NS (5 * NS_PER_S)
 
 static pthread_once_t hooked = PTHREAD_ONCE_INIT;
-static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+/* Among hundreds of readers, a writer without priority might never get its turn. */
+static pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static struct resident *residents;
+
+/* Until when any record shows a long wait. It spares each record a look at all the others. */
+static _Atomic uint64_t waits_until;
 
 static void settle(int exit_status, void *unused)
 {
@@ -31,7 +35,7 @@ static void settle(int exit_status, void *unused)
 /* A child has none of the threads, and the files are its parent's. */
 static void forget_all(void)
 {
-    pthread_rwlock_init(&lock, NULL);
+    lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     residents = NULL;
 }
 
@@ -85,18 +89,31 @@ static const struct record_seat *awaited_in(const struct record *record, uint64_
     return NULL;
 }
 
+void household_note_waits(const struct record *record, uint64_t now)
+{
+    if (!awaited_in(record, now))
+        return;
+    pthread_rwlock_rdlock(&lock);
+    for (struct resident *at = residents; at; at = at->next)
+        if (at->record == record)
+            at->waits_until = waits_until = now + AFTERMATH_NS;
+    pthread_rwlock_unlock(&lock);
+}
+
 /* Communicators number their ranks as they please, so a rank is known by its device if it can be.
  */
 struct record_seat household_awaited(const struct record *own, uint64_t now)
 {
     const struct record_head *mine = &own->front.head;
     const struct record_seat *found = NULL;
+    if (now > waits_until)
+        return (struct record_seat){0};
     pthread_rwlock_rdlock(&lock);
-    const bool by_number = shares_its_device(mine);
     for (const struct resident *at = residents; at && !found; at = at->next) {
         const struct record_head *head = &at->record->front.head;
-        if (head->job != mine->job && head->seat.device == mine->seat.device &&
-            (!by_number || head->seat.job_rank == mine->seat.job_rank))
+        if (now <= at->waits_until && head->job != mine->job &&
+            head->seat.device == mine->seat.device &&
+            (head->seat.job_rank == mine->seat.job_rank || !shares_its_device(mine)))
             found = awaited_in(at->record, now);
     }
     const struct record_seat seat = found ? *found : (struct record_seat){0};

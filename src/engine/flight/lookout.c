@@ -60,6 +60,7 @@ void lookout_look(struct lookout *lookout, uint64_t now)
 {
     beat(lookout, now);
     copy_waits(lookout, now);
+    household_note_waits(lookout->record, now);
 }
 
 static void add_stall(struct record_front *front, const struct stall *stall, uint64_t now)
@@ -98,6 +99,7 @@ void lookout_finish(struct lookout *lookout)
         record_word(&record->front.calls) ? watch_stalled(lookout->watch) : NULL;
     if (stall)
         add_stall(&record->front, stall, failed_at);
+    household_note_waits(record, clock_now());
 
     uint8_t presences[PLAN_MAX_RANKS] = {0};
     for (uint32_t rank = 0; rank < head->ranks; rank++)
