@@ -73,35 +73,36 @@ static void check_ranks(muster_comm *comm, struct departures *departures)
     }
 }
 
+static void fail_wait(muster_comm *comm, const struct record_wait *wait)
+{
+    muster_error error;
+    error_format(&error,
+                 "operation #%" PRIu64 " (%s) waits for rank %u, which has left: its process has "
+                 "ended, or it has aborted or closed the communicator",
+                 wait->number, operation_names[wait->operation], wait->peer);
+
+    /* A rank that has given up by itself makes the diagnosis spare those that nobody waits for. */
+    witness_seal(comm->recorder.witness, MUSTER_ABORTED, error.text);
+    fate_announce(&comm->fate, MUSTER_PEER, error.text);
+}
+
 /* Only a wait that has been renewed since the last look shows that the data has not come. */
 void departures_look(muster_comm *comm)
 {
     struct departures *departures = &comm->recorder.departures;
-    bool any_wait = false;
-    struct record_wait hopeless = {0};
+    struct record_wait in_vain = {0};
     for (int channel = 0; channel < MOST_CHANNELS; channel++) {
         struct long_wait shown;
         RECORD_GET(shown, comm->executor->watch->waits[channel]);
         const bool renewed = shown.number && shown.detail != departures->seen[channel].detail;
         departures->seen[channel] = shown;
         const struct record_wait wait = lookout_unpack(shown, clock_now());
-        if (!renewed || wait_length(&wait) < LEAST_WAIT_NS || wait.peer >= comm->ranks)
-            continue;
-        any_wait = true;
-        if (bootstrap_has_left(comm->bootstrap, wait.peer))
-            hopeless = wait;
+        if (renewed && wait_length(&wait) >= LEAST_WAIT_NS && wait.peer < comm->ranks &&
+            bootstrap_has_left(comm->bootstrap, wait.peer))
+            in_vain = wait;
     }
-    departures->looks = any_wait ? departures->looks + (hopeless.number != 0) : 0;
-    check_ranks(comm, departures);
-    if (departures->looks < LEAST_LOOKS)
-        return;
-    muster_error error;
-    error_format(&error,
-                 "operation #%" PRIu64 " (%s) waits for rank %u, which has left: its process has "
-                 "ended, or it has aborted or closed the communicator",
-                 hopeless.number, operation_names[hopeless.operation], hopeless.peer);
-
-    /* A rank that has given up by itself makes the diagnosis spare those that nobody waits for. */
-    witness_seal(comm->recorder.witness, MUSTER_ABORTED, error.text);
-    fate_announce(&comm->fate, MUSTER_PEER, error.text);
+    if (in_vain.number && ++departures->looks[in_vain.peer] >= LEAST_LOOKS)
+        fail_wait(comm, &in_vain);
+    else
+        check_ranks(comm, departures);
 }

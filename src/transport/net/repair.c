@@ -137,8 +137,7 @@ void link_check_stranded(struct bond_link *link)
         return;
     }
     /* A process that ends without closing its communicator says no goodbye. */
-    if (link->up_at && bond->config.has_left &&
-        bond->config.has_left(bond->config.context, link->peer)) {
+    if (bond->config.has_left && bond->config.has_left(bond->config.context, link->peer)) {
         link_take_goodbye(link);
         return;
     }
