@@ -13,7 +13,11 @@ import torch.distributed as dist
 
 
 def library_in_use() -> str:
-    return "Muster" if "libmuster-nccl" in Path("/proc/self/maps").read_text() else "NCCL"
+    """Only a communicator of Muster's has a flight record."""
+    maps = Path("/proc/self/maps").read_text()
+    if ".flight\n" in maps:
+        return "Muster"
+    return "an unknown library" if "libmuster-nccl" in maps else "NCCL"
 
 
 def main() -> int:

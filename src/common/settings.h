@@ -104,7 +104,7 @@ enum setting_scope {
     SETTING_SHARED,   /* in struct settings */
     SETTING_LOCAL,    /* in struct local_settings */
     SETTING_LENIENT,  /* likewise, and a bad value leaves the default */
-    SETTING_LAUNCHER, /* only the benchmarks read it, where no MPI joins their processes */
+    SETTING_LAUNCHER, /* read only where processes meet at a named place */
     SETTING_PRELOAD   /* only libmuster-nccl reads it */
 };
 

@@ -2,7 +2,7 @@
  * The bootstrap: small collective exchanges over TCP, and word of a rank's death.
  *
  * A hub thread, in the process that created the id, holds one connection to every rank. It relays
- * exchanges, and when a rank fails or its connection ends without a goodbye, it tells all the
+ * exchanges, and when a rank fails, leaves or ends without a goodbye, it tells all the
  * others. Each rank has a thread that listens for this, so the news arrives while the rank is busy.
  * A connection whose path fails moves to another of the hub's addresses.
  */
