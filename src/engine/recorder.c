@@ -8,6 +8,7 @@
 #include "common/host.h"
 #include "common/siphash.h"
 #include "engine/comm.h"
+#include "engine/differences.h"
 #include "engine/inspect.h"
 #include "kernels/watch.h"
 #include "transport/bootstrap_id.h"
@@ -95,9 +96,10 @@ static void take_ruling(void *context, const struct ruling *ruling)
     }
 }
 
-static void look_for_departures(void *comm)
+static void explain_waits(void *comm)
 {
     departures_look(comm);
+    differences_look(comm);
 }
 
 static void seal(void *witness, muster_status status, const char *text)
@@ -121,10 +123,15 @@ static void settle(void *context, int exit_status, uint64_t deadline)
 static muster_status start_witness(muster_comm *comm, bool one_stack, muster_error *error)
 {
     struct recorder *recorder = &comm->recorder;
-    struct witness_config config = {
-        recorder->file.record, comm->executor->watch,    recorder->fetcher,
-        recorder->ids,         .settings = &comm->local, pass_stall_on,
-        take_ruling,           look_for_departures,      comm};
+    struct witness_config config = {recorder->file.record,
+                                    comm->executor->watch,
+                                    recorder->fetcher,
+                                    recorder->ids,
+                                    .settings = &comm->local,
+                                    pass_stall_on,
+                                    take_ruling,
+                                    explain_waits,
+                                    comm};
     struct wire_id own;
     if (bootstrap_id_listen(&comm->local, one_stack, &own, &config.listener, error) != MUSTER_OK) {
         if (error_is_shortage(errno))

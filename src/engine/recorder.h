@@ -16,6 +16,7 @@ struct recorder {
     _Atomic(struct witness *) witness;
     struct resident resident;
     struct departures departures;
+    uint64_t compared_operation; /* see differences_look */
     struct wire_id *ids;
     muster_error note; /* what it lacks on the first rank that lacks anything; empty for nothing */
 };

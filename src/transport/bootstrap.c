@@ -28,6 +28,8 @@ struct bootstrap {
     void (*notice)(void *context, const char *text);
     void *notice_context;
     atomic_bool exits_allowed;
+    atomic_bool comparing; /* `history` is on its way to the hub */
+    struct wire_history history;
     atomic_bool left[BOOTSTRAP_MAX_RANKS], queried[BOOTSTRAP_MAX_RANKS];
 
     pthread_mutex_t lock; /* guards all below */
@@ -109,6 +111,9 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
     } else if (message->header.kind == WIRE_RESULT && !bootstrap->result.payload) {
         bootstrap->result = *message;
         message->payload = NULL;
+        accepted = true;
+    } else if (message->header.kind == WIRE_COMPARED) {
+        bootstrap->comparing = false;
         accepted = true;
     } else if (message->header.kind == WIRE_DEPARTURES) {
         accepted = message->header.length == (uint32_t)bootstrap->config.ranks;
@@ -454,6 +459,15 @@ muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error)
     const muster_status status = FAIL(error, bootstrap->claimed, "%s", bootstrap->failure.text);
     pthread_mutex_unlock(&bootstrap->lock);
     return status;
+}
+
+bool bootstrap_compare_history(struct bootstrap *bootstrap, const struct wire_history *history)
+{
+    if (bootstrap->disconnected || atomic_exchange(&bootstrap->comparing, true))
+        return false;
+    bootstrap->history = *history;
+    tell_hub(bootstrap, WIRE_HISTORY, &bootstrap->history, sizeof *history, clock_now() + GRACE_NS);
+    return true;
 }
 
 void bootstrap_allow_exits(struct bootstrap *bootstrap)

@@ -23,6 +23,7 @@ enum {
 
 struct bootstrap;
 struct local_settings;
+struct wire_history;
 
 /*
  * Called at most once, on any thread, when the job fails; that may be before bootstrap_join
@@ -149,6 +150,12 @@ void bootstrap_abandon(struct bootstrap *bootstrap, muster_status status, const 
 
 /* MUSTER_OK, or the job's failure. Any thread may ask. */
 muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error);
+
+/*
+ * From any thread. The job fails with MUSTER_INVALID if another rank has given, or later gives,
+ * another history for one of these collectives. False while the hub has not answered the last call.
+ */
+bool bootstrap_compare_history(struct bootstrap *bootstrap, const struct wire_history *history);
 
 /*
  * Collective, before an exchange. After that exchange a process that ends, however it ends, has

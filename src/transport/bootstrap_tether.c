@@ -140,6 +140,8 @@ static void take_note(struct tether *tether, uint32_t kind)
             (struct wire_message){0};
     } else if (kind == WIRE_TIME) {
         tether->unanswered[WIRE_ASK_TIME] = (struct wire_message){0};
+    } else if (kind == WIRE_COMPARED) {
+        tether->unanswered[WIRE_HISTORY] = (struct wire_message){0};
     }
     pthread_mutex_unlock(&tether->lock);
 }

@@ -300,6 +300,12 @@ static muster_status obey(struct hub *hub, struct hub_connection *member,
         hub_port_send(&hub->port, member, WIRE_TIME, &member->time, sizeof member->time);
         return MUSTER_OK;
     }
+    struct wire_history history;
+    if (wire_take(message, WIRE_HISTORY, &history, sizeof history) &&
+        !hub_port_is_sending(member, WIRE_COMPARED)) {
+        hub_port_send(&hub->port, member, WIRE_COMPARED, NULL, 0);
+        return roll_add_history(&hub->roll, seat, &history, error);
+    }
     if (kind != WIRE_NOTED)
         return report_nonsense(seat, &message->header, error);
     member->noted_farewell = true;

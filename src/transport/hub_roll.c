@@ -1,6 +1,7 @@
 /* A hub's roll of ranks, and their exchanges. */
 #include "transport/hub_roll.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -116,6 +117,23 @@ void roll_name_absentees(const struct hub_roll *roll, muster_error *text)
     }
     if (absent > MOST_NAMED)
         error_format(text, "%s and %u more", text->text, absent - MOST_NAMED);
+}
+
+muster_status roll_add_history(struct hub_roll *roll, const struct hub_seat *seat,
+                               const struct wire_history *history, muster_error *error)
+{
+    for (uint64_t back = size_min(history->count, WIRE_HISTORIES); back-- > 0;) {
+        const struct hub_history given = {history->latest - back, history->hashes[back], seat};
+        struct hub_history *known = &roll->histories[given.collective % COUNT_OF(roll->histories)];
+        if (!known->seat || known->collective != given.collective)
+            *known = given;
+        if (known->hash != given.hash)
+            return FAIL(error, MUSTER_INVALID,
+                        "%s and %s differ in the count, type, operator, root or kind of their "
+                        "collective #%" PRIu64 ", or of an earlier one",
+                        known->seat->name, seat->name, given.collective);
+    }
+    return MUSTER_OK;
 }
 
 void roll_free(struct hub_roll *roll)

@@ -26,6 +26,13 @@ struct hub_exchange {
     uint64_t deadline;
 };
 
+/* What the first rank to tell of a collective had for its history. */
+struct hub_history {
+    uint64_t collective;
+    uint64_t hash;
+    const struct hub_seat *seat;
+};
+
 /* Starts zeroed, but for an exchange whose deadline is WIRE_NEVER. */
 struct hub_roll {
     struct hub_seat seats[BOOTSTRAP_MAX_RANKS];
@@ -34,6 +41,7 @@ struct hub_roll {
     const struct hub_seat *sizer;    /* who gave the rank count; the largest, if ranks disagree */
     const struct hub_seat *departed; /* the first to leave */
     uint8_t left[BOOTSTRAP_MAX_RANKS];
+    struct hub_history histories[2 * WIRE_HISTORIES]; /* by collective, modulo their number */
 
     struct hub_exchange exchange;
     uint64_t results;
@@ -56,6 +64,10 @@ muster_status roll_add_share(struct hub_roll *roll, uint32_t rank, const struct 
 
 /* An exchange needs every rank, so it cannot end once one has left. */
 muster_status roll_check_exchange_can_end(const struct hub_roll *roll, muster_error *error);
+
+/* Fails if a rank has given another history for one of these collectives. */
+muster_status roll_add_history(struct hub_roll *roll, const struct hub_seat *seat,
+                               const struct wire_history *history, muster_error *error);
 
 /* Appends those who have not shared to the text. */
 void roll_name_absentees(const struct hub_roll *roll, muster_error *text);

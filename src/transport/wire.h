@@ -71,6 +71,7 @@ enum wire_kind {
     WIRE_SHARE,    /* its bytes for the current exchange */
     WIRE_DEPOSIT,  /* the same, from a rank whose result may be empty */
     WIRE_ASK_TIME,
+    WIRE_HISTORY,  /* struct wire_history */
     WIRE_FAIL,     /* text */
     WIRE_NOTED,    /* answers WIRE_FAREWELL */
     WIRE_WITHDRAW, /* it counts as having left, and still hears of a failure */
@@ -78,6 +79,7 @@ enum wire_kind {
     /* From the hub. */
     WIRE_RESULT,     /* all ranks' shares */
     WIRE_TIME,       /* its clock_now() */
+    WIRE_COMPARED,   /* answers WIRE_HISTORY */
     WIRE_NOTICE,     /* text: the ranks for which the first exchange has long been waiting */
     WIRE_FAREWELL,   /* rank 0 has left, so the hub may now vanish */
     WIRE_DEPARTURES, /* a byte for each rank, which is 1 if it has left */
@@ -122,6 +124,14 @@ struct wire_hello {
     int32_t pid;
     uint32_t stack;
     char host[WIRE_NAME_SIZE];
+};
+
+/* A rank's history after its collective number `latest`, after the one before that, and so on. */
+enum { WIRE_HISTORIES = 64 };
+struct wire_history {
+    uint64_t latest;
+    uint64_t count;
+    uint64_t hashes[WIRE_HISTORIES];
 };
 
 struct wire_failure {

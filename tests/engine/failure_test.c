@@ -216,6 +216,23 @@ TEST_ON_BOTH(engine_failure, ranks_that_disagree_are_told_so_without_a_timeout)
     run_mishaps(gpu, mishaps, COUNT_OF(mishaps));
 }
 
+/* In the first, nobody sends. In the second, the ranks use different protocols. */
+TEST_ON_BOTH(engine_failure, so_are_ranks_that_get_no_data_from_each_other)
+{
+    static const struct mishap mishaps[] = {
+        {NULL,
+         WINDOW_NONE,
+         {DO_BROADCAST_1, DO_BROADCAST_0, DO_BROADCAST_0},
+         MUSTER_INVALID,
+         "differ in the count, type, operator, root or kind of their collective #1,"},
+        {NULL, WINDOW_NONE, {DO_REDUCE, DO_REDUCE_ONE}, MUSTER_INVALID, "their collective #1,"},
+    };
+    struct team_config config = fragile_team(gpu);
+    config.algorithm = "one-shot";
+    for (size_t i = 0; i < COUNT_OF(mishaps); i++)
+        team_run(&config, play_mishap, &mishaps[i]);
+}
+
 static void *abort_soon(void *comm)
 {
     clock_sleep(50 * NS_PER_MS);

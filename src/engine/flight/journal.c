@@ -37,6 +37,8 @@ void journal_date(struct journal *journal, struct occasion *occasion,
         now - journal->called_ns > SUCCESSION_NS || now - journal->asked_ns > TRUST_NS) {
         journal->captured = captures(stream);
         journal->asked_ns = now;
+        if (journal->captured)
+            journal->has_captured = true;
     }
     journal->stream = stream;
     journal->called_ns = occasion->called_ns = now;

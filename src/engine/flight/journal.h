@@ -15,6 +15,8 @@ struct journal {
     void *stream;
     uint64_t called_ns, asked_ns;
     bool captured;
+
+    atomic_bool has_captured; /* any call so far; for any thread */
 };
 
 /* The record's index for the name of a method, which must be a static string. */
