@@ -312,3 +312,39 @@ TEST_ON_BOTH(engine_average, of_equal_inputs_is_within_one_unit_where_trees_join
                                    .hosts = "aaabbb"},
              play_averages, &(uint64_t){1});
 }
+
+/* The arithmetic of a chain of hosts. Only the very first input is `first`. */
+static uint64_t chain_average(muster_type type, int hosts, int per_host, uint64_t first,
+                              uint64_t rest)
+{
+    uint64_t partial = 0;
+    for (int host = 0; host < hosts; host++) {
+        const char *sources[MOST_RANKS];
+        struct operand operands[MOST_RANKS];
+        for (int i = 0; i <= per_host; i++) {
+            sources[i] = (const char *)(i == per_host ? &partial : host + i == 0 ? &first : &rest);
+            operands[i] = (struct operand){.inputs = i == per_host ? host * per_host : 1};
+        }
+        cpu_reduce(&(struct cpu_reduction){sources, (const uint64_t *[MOST_RANKS]){0},
+                                           (char *[]){(char *)&partial}, per_host + (host > 0), 1,
+                                           type_size(type), type, MUSTER_AVG,
+                                           host == hosts - 1 ? hosts * per_host : 0, 0, operands});
+    }
+    return partial;
+}
+
+/* With more ranks than a type has mantissas, each hop can round the same way. */
+Test(engine_average, stays_in_range_with_up_to_1024_ranks)
+{
+    for (const struct real_type *real = real_types; real < real_types + COUNT_OF(real_types);
+         real++) {
+        for (int per_host = 1; per_host <= 8; per_host++) {
+            const int hosts = PLAN_MAX_RANKS / per_host;
+            const uint64_t usual = real->thirty_thousand, largest = real->largest;
+            cr_expect_eq(chain_average(real->type, hosts, per_host, usual, usual), usual);
+            cr_expect_eq(chain_average(real->type, hosts, per_host, largest, largest), largest);
+            cr_expect_leq(chain_average(real->type, hosts, per_host, 0, largest), largest,
+                          "%s, %d ranks on each host", type_names[real->type], per_host);
+        }
+    }
+}

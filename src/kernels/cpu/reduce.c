@@ -136,9 +136,10 @@ static uint32_t inputs_of(const struct cpu_reduction *job)
     {                                                                                         \
         enum { MOST = TILE_BYTES / sizeof(Bits) };                                            \
         Real plain[MOST], scaled[MOST];                                                       \
-        Bits mean[MOST], unequal[MOST];                                                       \
+        Bits mean[MOST] = {0}, unequal[MOST];                                                 \
         const uint32_t inputs = inputs_of(job);                                               \
         const Real inverse = (Real)1 / (Real)average_scale(inputs);                           \
+        EACH((plain[i] = scaled[i] = -(Real)0, unequal[i] = 0));                              \
         for (int index = 0; index < job->source_count; index++) {                             \
             const Bits *source = (const Bits *)(job->sources[index] + offset);                \
             const uint32_t held = job->operands[index].inputs;                                \
@@ -147,8 +148,6 @@ static uint32_t inputs_of(const struct cpu_reduction *job)
                 memcpy(mean, source, count * sizeof(Bits));                                   \
             else if (index == 0)                                                              \
                 EACH(mean[i] = round(widen(source[i]) / ones));                               \
-            if (index == 0)                                                                   \
-                EACH((plain[i] = scaled[i] = -(Real)0, unequal[i] = 0));                      \
             EACH((plain[i] += widen(source[i]) * scale,                                       \
                   scaled[i] += widen(source[i]) * (scale * inverse / 2)));                    \
             if (held == 1)                                                                    \
