@@ -56,7 +56,7 @@ typedef enum muster_op {
     MUSTER_PROD = 1,
     MUSTER_MAX = 2,
     MUSTER_MIN = 3,
-    MUSTER_AVG = 4,   /* the sum divided by the number of ranks; integers round toward zero */
+    MUSTER_AVG = 4,   /* the mean; an integer sum wraps, and its quotient rounds toward zero */
     MUSTER_MULSUM = 5 /* the sum of each rank's input times that rank's scalar */
 } muster_op;
 
