@@ -110,12 +110,10 @@ static muster_status load(const char *path, bool named, struct conf_notes *notes
                           muster_error *error)
 {
     FILE *file = fopen(path, "re");
-    if (!file && error_is_shortage(errno))
-        return FAIL_ERRNO(error, "cannot read %s", path);
+    if (!file && named)
+        return FAIL_FILE(error, "cannot read NCCL_CONF_FILE, %s", path);
     if (!file)
-        return named ? FAIL(error, MUSTER_INVALID, "cannot read NCCL_CONF_FILE, %s: %s", path,
-                            strerror(errno))
-                     : MUSTER_OK;
+        return error_is_shortage(errno) ? FAIL_ERRNO(error, "cannot read %s", path) : MUSTER_OK;
     muster_status status = MUSTER_OK;
     muster_error names = {""};
     char *text = NULL;
@@ -130,9 +128,7 @@ static muster_status load(const char *path, bool named, struct conf_notes *notes
             status = FAIL(error, MUSTER_INVALID, "%s, line %d: %s", path, line.number, why.text);
     }
     if (!feof(file))
-        status = error_is_shortage(errno)
-                     ? FAIL_ERRNO(error, "cannot read %s", path)
-                     : FAIL(error, MUSTER_INVALID, "cannot read %s: %s", path, strerror(errno));
+        status = FAIL_FILE(error, "cannot read %s", path);
     free(text);
     fclose(file);
     muster_error *taken = &notes->taken;

@@ -2,6 +2,7 @@
 #ifndef MUSTER_COMMON_ERROR_H
 #define MUSTER_COMMON_ERROR_H
 
+#include <errno.h>
 #include <stdbool.h>
 
 #include "muster.h"
@@ -24,6 +25,12 @@ void error_format_memory(muster_error *error, const char *format, ...)
 /* Whether an errno says that memory or descriptors have run out. */
 bool error_is_shortage(int cause);
 
+/* The status of FAIL_FILE, from errno. */
+static inline muster_status error_file_status(void)
+{
+    return error_is_shortage(errno) ? MUSTER_SYSTEM : MUSTER_INVALID;
+}
+
 /* Words that name the limits behind such an errno, to append to a sentence. May be empty. */
 muster_error error_limits(int cause);
 muster_error error_thread_limits(void);
@@ -39,6 +46,9 @@ muster_error phrase(const char *format, ...) __attribute__((format(printf, 1, 2)
 #define FAIL(error, status, ...) (error_format(error, __VA_ARGS__), (status))
 #define FAIL_ERRNO(error, ...) (error_format_errno(error, __VA_ARGS__), MUSTER_SYSTEM)
 #define FAIL_MEMORY(error, ...) (error_format_memory(error, __VA_ARGS__), MUSTER_NO_MEMORY)
+
+/* For a file that the user has named: the name is at fault, unless a resource has run out. */
+#define FAIL_FILE(error, ...) (error_format_errno(error, __VA_ARGS__), error_file_status())
 
 /*
  * The tag before the text of a failure that one rank has passed on to the others. It is part of the

@@ -40,17 +40,19 @@ muster_status growing_file_create(struct growing_file *file, const char *path, m
     /* A path that is cut short here is still too long for open. */
     snprintf(file->path, sizeof file->path, "%s", path);
     for (int number = 0; (file->descriptor = create_new(file->path)) < 0; number++) {
-        if (errno != EEXIST) {
-            error_format_errno(error, "cannot create '%.200s'", file->path);
-            return MUSTER_INVALID;
-        }
+        if (errno != EEXIST)
+            return FAIL_FILE(error, "cannot create '%.200s'", file->path);
         if (number == MAX_NUMBERED_NAMES)
             return FAIL(error, MUSTER_INVALID, "'%.200s' exists, and so do its %d numbered names",
                         path, MAX_NUMBERED_NAMES);
         snprintf(file->path, sizeof file->path, "%s.%d", path, number);
     }
     create_twin(file);
-    return MUSTER_OK;
+    if (file->twin >= 0 || !error_is_shortage(errno))
+        return MUSTER_OK;
+    const muster_status status = FAIL_ERRNO(error, "cannot create a file beside '%.200s'", path);
+    unlink(file->path);
+    return status;
 }
 
 /* Returns an errno, or 0. */

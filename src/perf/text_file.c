@@ -14,8 +14,7 @@
 
 static muster_status refuse_errno(muster_error *error)
 {
-    error_format_errno(error, "cannot read it");
-    return MUSTER_INVALID;
+    return FAIL_FILE(error, "cannot read it");
 }
 
 /* Leaves room for a terminator. */

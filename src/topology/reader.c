@@ -211,10 +211,9 @@ muster_status topology_read(struct topology **topology, const char *path, muster
         return FAIL_MEMORY(error, "no memory to read %.200s", path);
     FILE *file = fopen(path, "re");
     const size_t size = file ? fread(bytes, 1, MOST_BYTES + 1, file) : 0;
-    const muster_status status =
-        file && !ferror(file)
-            ? topology_parse(topology, path, bytes, size, error)
-            : FAIL(error, MUSTER_INVALID, "cannot read %.200s: %s", path, strerror(errno));
+    const muster_status status = file && !ferror(file)
+                                     ? topology_parse(topology, path, bytes, size, error)
+                                     : FAIL_FILE(error, "cannot read %.200s", path);
     if (file)
         fclose(file);
     free(bytes);

@@ -55,7 +55,7 @@ start() {
     [[ -z $hosts ]] || export NCCL_HOSTID=host$1
     (($1 != victim)) || export LD_PRELOAD=$BUILD/mocks/libshortage.so \
         MOCK_SHORTAGE="$2 $3 $lasting" MOCK_SHORTAGE_LOG=$run/log MOCK_SHORTAGE_DEPTH=$depth
-    exec "$BUILD/${benchmark[0]}" --device cpu -g "$threads" -b 8 -e 8 -n 1 -w 0 \
+    exec "$BUILD/${benchmark[0]}" --device cpu -g "$threads" -b 1K -e 1K -n 1 -w 0 \
         "${benchmark[@]:1}" >"$run/out.$1" 2>"$run/err.$1"
 }
 
@@ -93,7 +93,7 @@ run_job() {
 comments() {
     local line
     while read -r line; do
-        [[ $line != '#'* || $line == '# Straggler'* ]] || echo "${line//[0-9 ]/}"
+        [[ $line != '#'* || $line == '# Straggler'* || $line == *'memory usage'* ]] || echo "${line//[0-9 ]/}"
     done <"$run/out.0"
 }
 
