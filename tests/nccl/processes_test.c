@@ -168,7 +168,7 @@ static void the_others_need_a_rank_that_has_left(void)
 #define LEAVING(suite, name, how, who, apart)                \
     Test(suite, a_rank_that_is_needed_is_named_after_##name) \
     {                                                        \
-        way = how, leaver = who, on_own_hosts = apart;       \
+        way = (how), leaver = (who), on_own_hosts = (apart); \
         play(the_others_need_a_rank_that_has_left, -1);      \
     }
 
