@@ -98,6 +98,16 @@ static muster_status read_plugin(const struct setting *setting, const char *text
     return parse_choice(setting->name, text, names, COUNT_OF(names), value, error);
 }
 
+static muster_status read_net(const struct setting *setting, const char *text, void *value,
+                              muster_error *error)
+{
+    static const char *const names[] = {"IB", "Socket"};
+    int index = 0;
+    TRY(parse_choice(setting->name, text, names, COUNT_OF(names), &index, error));
+    *(int *)value = NET_IB + index;
+    return MUSTER_OK;
+}
+
 static muster_status read_level(const struct setting *setting, const char *text, void *value,
                                 muster_error *error)
 {
@@ -227,6 +237,8 @@ const struct setting settings_table[] = {
      .read = read_text},
     {"NCCL_SOCKET_NTHREADS", "threads that move bulk over TCP, from 0 to 16",
      LENIENT(socket_threads), read_number, 0, 16},
+    {"NCCL_NET", "Socket uses TCP; IB makes it an error if RDMA cannot be used", LENIENT(net),
+     .read = read_net},
     {"NCCL_IB_DISABLE", "1 uses TCP in place of RDMA", LENIENT(ib_disable), read_capped, 0, 1},
     {"NCCL_IB_HCA", "the RDMA ports to use: [^][=]prefix[:port],...", LOCAL(ib_hca),
      .read = read_text},
@@ -291,6 +303,7 @@ muster_status local_settings_read(struct local_settings *settings, muster_error 
                  read_into(setting, settings, NULL) != MUSTER_OK)
             settings->ignored |= UINT64_C(1) << (setting - settings_table);
     }
+    settings->ib_disable |= settings->net == NET_SOCKET;
     return MUSTER_OK;
 }
 

@@ -29,6 +29,9 @@ enum p2p_level { P2P_DEFAULT, P2P_LOC, P2P_NVL, P2P_PIX, P2P_PXB, P2P_PHB, P2P_S
 /* NCCL's 0, 1 and 2, but with the default first. */
 enum feature { FEATURE_IF_THERE, FEATURE_OFF, FEATURE_ON };
 
+/* NCCL_NET. */
+enum net_choice { NET_ANY, NET_IB, NET_SOCKET };
+
 /* Those that may differ from rank to rank. A text is empty when its variable is unset. */
 struct local_settings {
     char socket_ifname[256];
@@ -41,8 +44,9 @@ struct local_settings {
     int ignore_affinity;
     int debug;          /* enum log_level */
     int socket_threads; /* -1 to choose */
-    int ib_disable;
-    int ib_gid_index; /* -1 to choose one */
+    int net;            /* enum net_choice */
+    int ib_disable;     /* NCCL_NET=Socket sets it too */
+    int ib_gid_index;   /* -1 to choose one */
     int ib_qps;
     int ib_tc;
     int ib_sl;
@@ -56,6 +60,12 @@ struct local_settings {
     int hub_anywhere; /* has no variable: the id may have been made in any process */
     uint64_t ignored; /* a bit for each entry of settings_table that setting_is_ignored */
 };
+
+/* The setting behind `ib_disable`, for messages. */
+static inline const char *settings_tcp_cause(const struct local_settings *settings)
+{
+    return settings->net == NET_SOCKET ? "NCCL_NET=Socket" : "NCCL_IB_DISABLE=1";
+}
 
 /* One period of NCCL_IB_TIMEOUT in nanoseconds, which times TCP too; 0 means for ever. */
 static inline uint64_t settings_patience(const struct local_settings *settings)

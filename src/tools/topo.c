@@ -88,7 +88,8 @@ static void add_caveats(struct topology *topology, bool from_file,
                        "The file does not tell the NVLinks of %d of the GPUs, so the matrix has "
                        "their paths over PCIe.",
                        unknown);
-    const char *filter = settings->ib_disable         ? "NCCL_IB_DISABLE"
+    const char *filter = settings->net == NET_SOCKET  ? "NCCL_NET"
+                         : settings->ib_disable       ? "NCCL_IB_DISABLE"
                          : settings->ib_hca[0]        ? "NCCL_IB_HCA"
                          : settings->socket_ifname[0] ? "NCCL_SOCKET_IFNAME"
                                                       : NULL;

@@ -159,8 +159,9 @@ static const char *why_no_rdma(const struct scenario_request *request)
         else if (port->kind != PORT_ETHERNET && port->down)
             why = why ? why : "the RDMA ports are down";
         else if (port->kind != PORT_ETHERNET)
-            return request->local.ib_disable ? "NCCL_IB_DISABLE is set"
-                                             : "NCCL_IB_HCA allows no RDMA port that is up";
+            return request->local.net == NET_SOCKET ? "NCCL_NET is Socket"
+                   : request->local.ib_disable      ? "NCCL_IB_DISABLE is set"
+                                                    : "NCCL_IB_HCA allows no RDMA port that is up";
     }
     return why;
 }

@@ -9,7 +9,7 @@
 
 struct vote {
     uint8_t verbs_nics, tcp_nics;
-    uint8_t disabled;
+    uint8_t disabled, required;
     uint8_t degraded; /* this rank cannot use RDMA hardware that it has, or that a setting names */
     char host[HOST_NAME_SIZE];
     char reason[224]; /* why it has no verbs; or else the NIC that it misses */
@@ -22,8 +22,9 @@ static void try_verbs(const struct network_config *config, struct driver_base **
     muster_error why = {"this build has no verbs"};
     muster_status status = MUSTER_UNSUPPORTED;
     vote->disabled = settings->ib_disable != 0;
+    vote->required = settings->net == NET_IB;
     if (vote->disabled)
-        error_format(&why, "NCCL_IB_DISABLE=1");
+        error_format(&why, "%s", settings_tcp_cause(settings));
     else if (&driver_verbs)
         status = driver_verbs.open(verbs, settings, config->log, &why);
     if (status == MUSTER_OK) {
@@ -34,6 +35,8 @@ static void try_verbs(const struct network_config *config, struct driver_base **
     }
     *verbs = NULL;
     vote->degraded = !vote->disabled && (settings->ib_hca[0] || status != MUSTER_UNSUPPORTED);
+    if (vote->degraded && settings->ib_hca[0])
+        error_format(&why, "NCCL_IB_HCA=%.60s is set, but %s", settings->ib_hca, why.text);
     log_line(config->log, vote->degraded ? LOG_WARN : LOG_INFO, "no RDMA: %s", why.text);
     snprintf(vote->reason, sizeof vote->reason, "%.*s", (int)sizeof vote->reason - 1, why.text);
 }
@@ -96,6 +99,21 @@ static void record_votes(const struct vote *votes, int ranks, struct record_list
     }
 }
 
+static muster_status refuse_tcp_if_asked(const struct vote *votes, int ranks, muster_error *error)
+{
+    bool required = false;
+    const struct vote *without = NULL;
+    for (int rank = ranks - 1; rank >= 0; rank--) {
+        required |= votes[rank].required;
+        without = votes[rank].verbs_nics ? without : &votes[rank];
+    }
+    if (!required || !without)
+        return MUSTER_OK;
+    return FAIL(error, MUSTER_DEVICE,
+                "NCCL_NET=IB requires RDMA, but rank %d on %s cannot use it, because %s",
+                (int)(without - votes), without->host, without->reason);
+}
+
 muster_status roster_choose_driver(struct roster *roster, const struct network_config *config,
                                    struct network_facts *facts, int *most_nics, muster_error *error)
 {
@@ -106,12 +124,13 @@ muster_status roster_choose_driver(struct roster *roster, const struct network_c
     try_verbs(config, &verbs, &mine);
 
     struct vote *votes = calloc((size_t)roster->ranks, sizeof *votes);
-    const muster_status status =
+    muster_status status =
         votes ? bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, votes, error)
               : FAIL_MEMORY(error, "no memory to choose a transport");
     if (status == MUSTER_OK) {
         *most_nics = count_votes(votes, roster->ranks, facts);
         record_votes(votes, roster->ranks, config->records);
+        status = refuse_tcp_if_asked(votes, roster->ranks, error);
     }
     free(votes);
 
