@@ -20,6 +20,10 @@
 #define CONNECT_NS (2 * NS_PER_S)
 #define ANSWER_NS (10 * NS_PER_S)
 
+/* Both ends keep to it, so that ranks can meet, and name the fault, behind a port with a wrong MTU.
+ */
+enum { SEGMENT_BYTES = 1200 };
+
 static void add_target(struct dial *dial, const struct ip_address *address, uint16_t port,
                        const struct ip_interface *from)
 {
@@ -67,6 +71,38 @@ void dial_add_place(struct dial *dial, const struct wire_place *place, struct di
             if (neighbours[i] > 1 && ip_same_subnet(&from->address, &addresses[i]))
                 add_target(dial, &addresses[i], place->port, from);
         }
+    }
+}
+
+bool dial_leads_to_own_host(const struct dial *dial, const struct wire_place *place,
+                            muster_error *offer)
+{
+    if (dial->count == 0 || place->stack == (uint32_t)host_stack())
+        return false;
+    const struct ip_address *address = &dial->targets[0].address;
+    error_format(offer, "only loopback");
+    if (ip_is_loopback(address))
+        return true;
+    struct ip_interface own[IP_MAX_INTERFACES];
+    int count = 0;
+    (void)ip_interfaces(&(struct local_settings){0}, own, &count, NULL);
+    for (int i = 0; i < count && dial->count == 1; i++) {
+        error_format(offer, "the address that this host has on %s", own[i].name);
+        if (memcmp(own[i].address.bytes, address->bytes, sizeof address->bytes) == 0)
+            return true;
+    }
+    return false;
+}
+
+void dial_try_last(struct dial *dial, const struct ip_address *address)
+{
+    for (int i = dial->count - 1; i >= 0; i--) {
+        const struct dial_target target = dial->targets[i];
+        if (memcmp(&target.address, address, sizeof *address) != 0)
+            continue;
+        memmove(&dial->targets[i], &dial->targets[i + 1],
+                (size_t)(dial->count - 1 - i) * sizeof target);
+        dial->targets[dial->count - 1] = target;
     }
 }
 
@@ -120,6 +156,8 @@ static void start(struct dial *dial, struct dial_target *target)
     /* SO_REUSEADDR, or the port that this socket is dealt could be the one that the hub needs. */
     if (opened < 0 || !ip_set_option(opened, IPPROTO_TCP, TCP_NODELAY, 1) ||
         !ip_set_option(opened, SOL_SOCKET, SO_REUSEADDR, 1) ||
+        (!ip_is_loopback(&target->address) &&
+         !ip_set_option(opened, IPPROTO_TCP, TCP_MAXSEG, SEGMENT_BYTES)) ||
         (*target->from.name && !bind_to(opened, &target->from)) ||
         (connect(opened, (struct sockaddr *)&place, size) != 0 && errno != EINPROGRESS))
         give_up(dial, target, errno, HANDSHAKE_GOOD);

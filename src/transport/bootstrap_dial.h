@@ -58,6 +58,13 @@ struct dial_origin {
 /* Adds the ways to a hub, those over this host's own subnets first. */
 void dial_add_place(struct dial *dial, const struct wire_place *place, struct dial_origin *origin);
 
+/* The place is on another host, but its only address is also this host's. `offer` describes it. */
+bool dial_leads_to_own_host(const struct dial *dial, const struct wire_place *place,
+                            muster_error *offer);
+
+/* Before the first run. A path that has failed may still pass a handshake, and would win again. */
+void dial_try_last(struct dial *dial, const struct ip_address *address);
+
 /* True once there is a winner. False at the deadline, or when all have failed for good. */
 bool dial_run(struct dial *dial, uint64_t deadline);
 

@@ -36,15 +36,15 @@ muster_status seek_id(struct seeker *seeker, const struct wire_id *id, muster_er
     if (dial_shortage(dial))
         return fail_to_dial(seeker, error);
 
-    const bool confined =
-        id->place.stack != (uint32_t)host_stack() && ip_is_loopback(&dial->targets[0].address);
-    muster_error tried;
-    const muster_status status = dial_explain(dial, !confined, &tried);
+    muster_error remedy = {""}, offer, tried;
+    if (dial_leads_to_own_host(dial, &id->place, &offer))
+        error_format(&remedy,
+                     ". It is on another host and offers %s: set NCCL_SOCKET_IFNAME there to an "
+                     "interface that all hosts share",
+                     offer.text);
+    const muster_status status = dial_explain(dial, !*remedy.text, &tried);
     return FAIL(error, status, "rank %d cannot reach rank 0 (pid %d) at %s%s", seeker->rank,
-                id->place.pid, tried.text,
-                confined ? ". It is on another host and offers only loopback: set "
-                           "NCCL_SOCKET_IFNAME there to an interface that all hosts share"
-                         : "");
+                id->place.pid, tried.text, remedy.text);
 }
 
 /* The job's name counts too, so that jobs that are given the same secret stay apart. */

@@ -23,6 +23,7 @@ static void post(struct tether *tether, const struct wire_message *message)
 static void greet(struct tether *tether, struct dial *dial)
 {
     tether->socket = dial_take(dial);
+    tether->address = dial->winner->address;
     if (tether->remote)
         wire_keep_alive(tether->socket);
     tether->outbox = (struct wire_outbox){0};
@@ -170,6 +171,7 @@ static enum wire_progress find_path(struct tether *tether, struct wire_reader *m
     dial->token = tether->token;
     dial->persistent = true;
     dial_add_place(dial, &tether->place, &(struct dial_origin){.settings = &tether->settings});
+    dial_try_last(dial, &tether->address);
     if (tether->retired_count == 0)
         tether->resume_deadline = clock_now() + tether->hello.outage_ns - WIRE_SILENCE_NS;
 

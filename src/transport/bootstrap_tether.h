@@ -23,7 +23,7 @@ struct tether {
     struct local_settings settings;
     struct wire_token token;
     struct wire_place place;
-    struct ip_address first_address;
+    struct ip_address first_address, address;
     char hub_name[WIRE_NAME_SIZE + 56]; /* "rank 0 (pid 12 on node1)" */
     bool remote;                        /* the hub is beyond loopback */
     atomic_uint detours;

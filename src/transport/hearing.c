@@ -86,6 +86,7 @@ static void say_hello(const struct hearing *hearing, struct call *call)
 static void go_on_dialling(const struct hearing *hearing, struct call *call)
 {
     const struct dial *dial = call->dial;
+    const struct wire_place *place = &hearing->ids[call - hearing->calls].place;
     if (dial_run(call->dial, 0))
         say_hello(hearing, call);
     else if (dial_awaits_answer(dial))
@@ -94,7 +95,8 @@ static void go_on_dialling(const struct hearing *hearing, struct call *call)
         end_call(call, PRESENCE_UNKNOWN);
     else if (dial_was_refused(dial) &&
              (!dial_goes_on(dial) || clock_now() - call->dialled_at > REFUSAL_NS))
-        end_call(call, PRESENCE_GONE);
+        end_call(call,
+                 dial_leads_to_own_host(dial, place, NULL) ? PRESENCE_UNKNOWN : PRESENCE_GONE);
     else if (!dial_goes_on(dial))
         end_call(call, PRESENCE_UNREACHABLE);
     else

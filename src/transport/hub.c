@@ -398,6 +398,7 @@ static void inspect(struct hub *hub)
         if (!is_on_other_host(hub, member) || member->leaving)
             continue;
         needed = true;
+        wire_ignore_peer_if_stuck(member->socket);
         const uint64_t silence_ns = wire_silence_ns(member->socket);
         /* The rank gives up first, and not for having been dropped. */
         if (silence_ns <= wire_later(member->hello.outage_ns, NS_PER_S))

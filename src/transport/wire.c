@@ -160,6 +160,17 @@ uint64_t wire_silence_ns(int socket)
     return unanswered ? info.tcpi_last_ack_recv * NS_PER_MS : 0;
 }
 
+void wire_ignore_peer_if_stuck(int socket)
+{
+    enum { STUCK_RETRANSMITS = 4, UNREACHED_TTL = 255 }; /* the fourth comes after three seconds */
+    struct tcp_info info = {0};
+    if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) != 0 ||
+        info.tcpi_retransmits < STUCK_RETRANSMITS)
+        return;
+    (void)ip_set_option(socket, IPPROTO_IP, IP_MINTTL, UNREACHED_TTL);
+    (void)ip_set_option(socket, IPPROTO_IPV6, IPV6_MINHOPCOUNT, UNREACHED_TTL);
+}
+
 /* Longer than the network's own patience, whose message names the link. */
 uint64_t wire_outage_ns(const struct local_settings *settings)
 {

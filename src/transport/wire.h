@@ -199,6 +199,12 @@ void wire_keep_alive(int socket);
 /* For how long the other host has left probes or data unanswered; 0 while it answers. */
 uint64_t wire_silence_ns(int socket);
 
+/*
+ * A path may pass probes and lose data, which only the sender can see. If that is so, this stops
+ * answering the probes, so that the other end finds the path silent and takes another.
+ */
+void wire_ignore_peer_if_stuck(int socket);
+
 /* How long a rank and its hub may be without any path between them. */
 uint64_t wire_outage_ns(const struct local_settings *settings);
 
