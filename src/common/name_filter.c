@@ -8,6 +8,7 @@ struct verdict {
     bool excludes;
     bool has_names;
     bool listed;
+    bool listed_whole;
 };
 
 static bool port_matches(const char *after_name, int port)
@@ -28,8 +29,10 @@ static struct verdict look_up(const char *filter, const char *name, int port)
     for (entry += exact; *entry; entry += *entry == ',') {
         const size_t length = strcspn(entry, ":,");
         verdict.has_names |= length > 0;
-        verdict.listed |= length > 0 && strncmp(name, entry, length) == 0 &&
-                          (!exact || name[length] == '\0') && port_matches(entry + length, port);
+        if (length > 0 && strncmp(name, entry, length) == 0 && port_matches(entry + length, port)) {
+            verdict.listed |= !exact || name[length] == '\0';
+            verdict.listed_whole |= name[length] == '\0';
+        }
         entry += strcspn(entry, ",");
     }
     return verdict;
@@ -45,4 +48,10 @@ bool name_filter_asks_for(const char *filter, const char *name, int port)
 {
     const struct verdict verdict = look_up(filter, name, port);
     return verdict.listed && !verdict.excludes;
+}
+
+bool name_filter_has_whole_name(const char *filter, const char *name)
+{
+    const struct verdict verdict = look_up(filter, name, NAME_FILTER_ANY_PORT);
+    return verdict.listed_whole && !verdict.excludes;
 }

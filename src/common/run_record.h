@@ -37,7 +37,7 @@ enum fallback_kind {
     /* Between hosts. */
     FALLBACK_NO_RDMA,        /* TCP is used because of this rank */
     FALLBACK_NO_GPUDIRECT,   /* RDMA is used, but this rank's GPU stages in host memory */
-    FALLBACK_PORT_DOWN,      /* an RDMA port of this rank's host is down or faulty */
+    FALLBACK_PORT_DOWN,      /* a NIC of this rank's host is down or faulty */
     FALLBACK_NIC_MISSING,    /* a NIC that NCCL_IB_HCA names cannot be used */
     FALLBACK_POORER_RAILS,   /* its host has fewer or slower rails than the host of `peer` */
     FALLBACK_NO_STANDBY_NIC, /* a standby NIC refuses its GPU's memory */

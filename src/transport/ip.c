@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/list.h"
 #include "common/name_filter.h"
 
 const struct ip_address ip_loopback = {.version = 4, .prefix = 32, .bytes = {127, 0, 0, 1}};
@@ -147,6 +148,45 @@ muster_status ip_interfaces(const struct local_settings *settings,
                 consider(entry, settings->socket_ifname, found, count);
     const muster_status status =
         *count > 0 ? MUSTER_OK : report_none(all, settings->socket_ifname, error);
+    freeifaddrs(all);
+    return status;
+}
+
+/* IPv4 if it has one. */
+static struct ip_address address_of(const struct ifaddrs *all, const char *name)
+{
+    struct ip_address best = {0}, address;
+    const size_t length = strlen(name);
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
+        if (strcspn(entry->ifa_name, ":") == length && memcmp(entry->ifa_name, name, length) == 0 &&
+            read_address(entry, &address) && (!best.version || address.version < best.version))
+            best = address;
+    return best;
+}
+
+muster_status ip_down_interfaces(const struct local_settings *settings,
+                                 struct ip_down_interface **found, int *count, muster_error *error)
+{
+    const char *filter = settings->socket_ifname;
+    struct ifaddrs *all = NULL;
+    if (getifaddrs(&all) != 0)
+        return FAIL_ERRNO(error, "cannot list the network interfaces");
+    muster_status status = MUSTER_OK;
+    for (const struct ifaddrs *entry = all; entry && status == MUSTER_OK; entry = entry->ifa_next) {
+        /* Each interface has one entry for its link, and one more for each address. */
+        if ((entry->ifa_addr && entry->ifa_addr->sa_family != AF_PACKET) ||
+            !name_filter_allows(filter, entry->ifa_name, NAME_FILTER_ANY_PORT))
+            continue;
+        struct ip_down_interface down = {.address = address_of(all, entry->ifa_name),
+                                         .state = is_up(entry)                ? "has no address"
+                                                  : entry->ifa_flags & IFF_UP ? "has no carrier"
+                                                                              : "is switched off",
+                                         .named =
+                                             name_filter_has_whole_name(filter, entry->ifa_name)};
+        snprintf(down.name, sizeof down.name, "%s", entry->ifa_name);
+        if ((!is_up(entry) || !down.address.version) && (down.named || standing_of(entry) < BRIDGE))
+            status = list_append(found, count, &down, sizeof down, error);
+    }
     freeifaddrs(all);
     return status;
 }

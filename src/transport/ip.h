@@ -36,6 +36,18 @@ muster_status ip_interfaces(const struct local_settings *settings,
                             struct ip_interface found[IP_MAX_INTERFACES], int *count,
                             muster_error *error);
 
+/* An interface that NCCL_SOCKET_IFNAME allows, but that cannot be used. */
+struct ip_down_interface {
+    char name[16];
+    struct ip_address address; /* of version 0 if it has none */
+    const char *state;         /* such as "has no carrier" */
+    bool named;                /* NCCL_SOCKET_IFNAME has its whole name */
+};
+
+/* Leaves out the last resorts that are not named. Free `*found`, also after a failure. */
+muster_status ip_down_interfaces(const struct local_settings *settings,
+                                 struct ip_down_interface **found, int *count, muster_error *error);
+
 /*
  * A non-blocking socket that listens within MUSTER_PORT_RANGE: at `address`, or if that is NULL at
  * every address of both versions.

@@ -110,11 +110,7 @@ struct bond_link *bond_link(struct bond *bond, int peer)
     struct net_route route;
     config->route(config->context, peer, &route);
     if (route.count == 0) {
-        bond_fail(bond, MUSTER_DEVICE,
-                  "ranks %d and %d have no kind of NIC in common (%s and %s): choose others with "
-                  "NCCL_IB_HCA or NCCL_SOCKET_IFNAME",
-                  config->rank, peer, config->nic_name(config->context, config->rank, 0),
-                  config->nic_name(config->context, peer, 0));
+        bond_fail(bond, MUSTER_INVALID, "rank %d has no rail to rank %d", config->rank, peer);
         return NULL;
     }
     struct bond_link *link = calloc(1, sizeof *link + (size_t)route.count * sizeof(struct rail));

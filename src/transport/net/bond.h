@@ -48,6 +48,7 @@ struct bond_config {
     bool rdma;
     int rank, ranks;
     uint64_t patience_ns; /* 0 for ever */
+    int retries;          /* a link without a rail is given one period of patience more than this */
     uint64_t timeout_ns;
     bool no_bonding;
     struct record *record; /* may be NULL */

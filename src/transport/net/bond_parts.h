@@ -18,6 +18,9 @@ struct lane {
     bool unpushed;
 
     bool owes_probe, owes_echo, owes_ack, owes_goodbye;
+    int owed_padding;       /* frames, which go before its first probe and its first echo */
+    int stuck_checks;       /* in a row, which found its data unacknowledged */
+    bool echoed;            /* so padding has passed both ways */
     bool heard_piece;       /* and has said nothing since */
     uint64_t heard_at;      /* its last frame */
     uint64_t waiting_since; /* for any frame, having sent one that needs an answer; or 0 */
@@ -26,9 +29,8 @@ struct lane {
 enum rail_state {
     RAIL_UNTRIED,
     RAIL_DIALLING,
-    RAIL_PROVING, /* live, and awaits the echo of its first probe */
+    RAIL_PROVING, /* live, and awaits the echo of each lane's first probe */
     RAIL_UP,
-    RAIL_RETIRING, /* closed here; pieces that were sent by it may still land */
     RAIL_DOWN
 };
 
@@ -40,8 +42,8 @@ struct rail {
     int lane_count;
     uint32_t weight; /* its share of the traffic */
     uint64_t outstanding;
-    bool carries; /* this end sends pieces by it */
-    bool echoed;
+    bool carries;  /* this end sends pieces by it */
+    bool retiring; /* pieces that were sent by a closed generation may still land */
 
     uint32_t generation;
     uint32_t closed, peer_closed; /* the last generation that each end has closed */
@@ -60,6 +62,9 @@ struct rail {
     bool was_up;
     uint64_t retry_at;
     int retries;
+    uint64_t up_at;      /* when it last came up */
+    int flaps;           /* its losses in a row that each came soon after that */
+    uint64_t held_until; /* for those, it is dialled only if the link has no other rail */
 
     uint64_t unrecorded; /* bytes sent since the flight record was last written */
     uint64_t busy_ns;
@@ -108,7 +113,8 @@ struct bond_link {
     bool settled;   /* its first rails have come up or been given up, so pieces may go */
     bool joined;    /* an introduction has succeeded */
     bool last_try;
-    uint64_t stranded_at; /* since when it has had no rail; or 0 */
+    uint64_t lost_at;     /* when it last lost a rail that was up */
+    uint64_t stranded_at; /* since when it has had no rail, and no call under way; or 0 */
     bool said_goodbye;
     uint64_t left_at; /* when the peer said goodbye; or 0 */
 
@@ -143,6 +149,14 @@ struct bond {
 static inline bool rail_is_live(const struct rail *rail)
 {
     return rail->state == RAIL_PROVING || rail->state == RAIL_UP;
+}
+
+static inline bool link_has_rail(const struct bond_link *link, enum rail_state state)
+{
+    for (int i = 0; i < link->rail_count; i++)
+        if (link->rails[i].state == state)
+            return true;
+    return false;
 }
 
 static inline bool rail_stands_by(const struct rail *rail)
@@ -197,7 +211,7 @@ void link_resend(struct bond_link *link, const struct rail *rail);
 void bond_frame_arrived(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS]);
 void link_forget(struct bond_link *link, const struct rail *rail);
 
-/* rails.c. rail_doom may be called from a driver's events. */
+/* rails.c. rail_doom may be called from a driver's events. Only LOSS_BROKE has a `cause`. */
 void rail_doom(struct rail *rail, enum loss loss, const char *cause);
 void rail_close_strands(struct rail *rail);
 void rail_drop_fresh(struct rail *rail);
@@ -218,6 +232,7 @@ void bond_record(struct bond *bond);
 void bond_record_failover(struct bond *bond, const struct failover *news);
 
 /* bond_report.c */
+extern const char *const loss_causes[LOSS_KINDS]; /* from LOSS_PORT_DOWN on */
 const char *rail_nic(const struct rail *rail, bool mine);
 const char *rail_cause(const struct rail *rail);
 void rail_draft_news(struct rail *rail, enum failover_kind kind);

@@ -87,9 +87,9 @@ static bool take_frame(struct lane *lane, const uint64_t words[FRAME_WORDS])
         link_wake_to_speak(link);
         return true;
     case FRAME_ECHO:
-        if (!lane->rail->echoed)
+        if (!lane->echoed)
             link_wake_to_tend(link);
-        lane->rail->echoed = true;
+        lane->echoed = true;
         return true;
     case FRAME_CLOSED:
     case FRAME_CLOSED_TOO:

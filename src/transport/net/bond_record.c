@@ -107,9 +107,13 @@ static void describe_outage(const struct bond_link *link, struct record_outage *
                 continue;
             nic_names_append(outage->nics, sizeof outage->nics, rail_nic(rail, true));
             nic_names_append(outage->peer_nics, sizeof outage->peer_nics, rail_nic(rail, false));
-            if (rail->closed > 0 && rail->state != RAIL_UP && !*outage->cause)
-                snprintf(outage->cause, sizeof outage->cause, "%.*s", (int)sizeof outage->cause - 1,
-                         rail_cause(rail));
+            if (rail->closed == 0 || rail->state == RAIL_UP || *outage->cause)
+                continue;
+            /* The link's own error has the whole of a long cause. */
+            if (snprintf(outage->cause, sizeof outage->cause, "%s", rail_cause(rail)) >=
+                (int)sizeof outage->cause)
+                snprintf(outage->cause, sizeof outage->cause, "%s",
+                         rail->was_up ? "the connection broke" : "it cannot be connected");
         }
     }
 }

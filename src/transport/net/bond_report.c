@@ -1,12 +1,18 @@
 /* What users are told of a link: its rails, its failovers and its end. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/error.h"
 #include "transport/net/bond_parts.h"
 
 /* Those of a rail that flaps for days are only logged from here on. */
 enum { MOST_FAILOVERS = 1 << 16 };
+
+#define NO_DATA "connected, but loses its data: a wrong MTU, or heavy loss"
+
+const char *const loss_causes[LOSS_KINDS] = {
+    [LOSS_PORT_DOWN] = "port down", [LOSS_SILENCE] = "no answer", [LOSS_NO_DATA] = NO_DATA};
 
 const char *rail_nic(const struct rail *rail, bool mine)
 {
@@ -19,12 +25,12 @@ const char *rail_nic(const struct rail *rail, bool mine)
 /* A strand also breaks when the peer closes it, and then the peer knows why. */
 const char *rail_cause(const struct rail *rail)
 {
-    if (rail->loss > LOSS_BROKE || rail->peer_closed < rail->closed)
-        return rail->cause;
-    if (rail->peer_loss == LOSS_PORT_DOWN)
-        return "port down at the peer";
-    if (rail->peer_loss == LOSS_SILENCE)
-        return "no answer, as seen by the peer";
+    static const char *const at_the_peer[LOSS_KINDS] = {[LOSS_PORT_DOWN] = "port down at the peer",
+                                                        [LOSS_SILENCE] =
+                                                            "no answer, as seen by the peer",
+                                                        [LOSS_NO_DATA] = NO_DATA};
+    if (rail->loss <= LOSS_BROKE && at_the_peer[rail->peer_loss])
+        return at_the_peer[rail->peer_loss];
     return rail->loss ? rail->cause : "the peer could not connect it";
 }
 
@@ -33,13 +39,15 @@ void rail_draft_news(struct rail *rail, enum failover_kind kind)
     const struct bond *bond = rail->link->bond;
     const bool restored = kind == FAILOVER_RESTORED;
     const bool used = rail->carries || !rail_stands_by(rail);
-    rail->news = (struct failover){
-        .kind = kind,
-        .rank = bond->config.rank,
-        .peer = rail->link->peer,
-        .degrades = !restored && (rail->path.expected || (kind == FAILOVER_LOST && used)),
-        .at_ns = restored ? bond->now : rail->doomed_at,
-        .silent_ns = kind == FAILOVER_LOST ? rail->silent_ns : 0};
+    /* A rail that passes small packets shows that it leads somewhere. */
+    const bool connected = kind == FAILOVER_LOST || rail->loss == LOSS_NO_DATA;
+    rail->news =
+        (struct failover){.kind = kind,
+                          .rank = bond->config.rank,
+                          .peer = rail->link->peer,
+                          .degrades = !restored && (rail->path.expected || (connected && used)),
+                          .at_ns = restored ? bond->now : rail->doomed_at,
+                          .silent_ns = kind == FAILOVER_LOST ? rail->silent_ns : 0};
     snprintf(rail->news.nic, sizeof rail->news.nic, "%s", rail_nic(rail, true));
     snprintf(rail->news.peer_nic, sizeof rail->news.peer_nic, "%s", rail_nic(rail, false));
     rail->has_news = true;
@@ -67,7 +75,7 @@ static void keep(struct bond *bond, const struct failover *news)
 static bool is_old_news(const struct rail *rail)
 {
     struct bond *bond = rail->link->bond;
-    if (!rail->path.tentative || rail->was_up)
+    if (!rail->path.tentative || rail->was_up || rail->news.degrades)
         return false;
     const uint32_t bit = UINT32_C(1) << rail->path.nics[rail->link->end];
     const bool told = bond->told_isolated & bit;
@@ -88,8 +96,13 @@ void rail_publish_news(struct rail *rail)
     news->port_down = news->kind != FAILOVER_RESTORED &&
                       (rail->loss == LOSS_PORT_DOWN || rail->peer_loss == LOSS_PORT_DOWN);
     rail->reported = news->kind != FAILOVER_RESTORED;
-    const char *cause = rail->reported ? rail_cause(rail) : "it answers again";
-    snprintf(news->cause, sizeof news->cause, "%.*s", (int)sizeof news->cause - 1, cause);
+    const char *cause = rail->reported ? rail_cause(rail) : "it carries data again";
+    muster_error text;
+    error_format(&text, "%s", cause);
+    if (news->kind == FAILOVER_LOST && rail->held_until > bond->now)
+        error_format(&text, "%.80s; it keeps failing, and stays out for %.0f s", cause,
+                     (double)(rail->held_until - bond->now) / NS_PER_S);
+    snprintf(news->cause, sizeof news->cause, "%.*s", (int)sizeof news->cause - 1, text.text);
     char moved[64] = "";
     if (news->kind == FAILOVER_LOST) {
         news->switch_ns = bond->config.clock(bond->config.context) - news->at_ns;
@@ -97,7 +110,8 @@ void rail_publish_news(struct rail *rail)
     }
     const bool old = is_old_news(rail);
     log_line(bond->config.log, old ? LOG_INFO : LOG_WARN, "link %d-%d: rail %s-%s %s: %s%s",
-             news->rank, news->peer, news->nic, news->peer_nic, verbs[news->kind], cause, moved);
+             news->rank, news->peer, news->nic, news->peer_nic, verbs[news->kind], text.text,
+             moved);
     if (old)
         return;
     keep(bond, news);
@@ -132,7 +146,10 @@ void link_announce(struct bond_link *link)
 
 static const char *advice_for(const struct bond_link *link)
 {
-    if (link->up_at)
+    bool connects = link->up_at;
+    for (int i = 0; i < link->rail_count; i++)
+        connects |= link->rails[i].loss == LOSS_NO_DATA || link->rails[i].peer_loss == LOSS_NO_DATA;
+    if (connects)
         return "";
     if (link->bond->config.rdma && link->joined)
         return ". IP works but RDMA does not: check NCCL_IB_PKEY, NCCL_IB_GID_INDEX and "
@@ -153,19 +170,27 @@ void link_fail(struct bond_link *link, const char *what)
     bond_record(bond);
     error_format(&text, "the link between rank %d and rank %d %s", bond->config.rank, link->peer,
                  what);
+    enum { MOST_LISTED_BYTES = 380 }; /* so that the advice fits, however many rails there are */
     char joint = ':';
+    int unlisted = 0;
     for (int i = 0; i < link->rail_count; i++) {
         const struct rail *rail = &link->rails[i];
         if (rail->closed == 0 || rail->state == RAIL_UP)
             continue;
-        error_format(&text, "%s%c %s-%s: %s", text.text, joint, rail_nic(rail, true),
+        muster_error longer;
+        error_format(&longer, "%s%c %s-%s: %s", text.text, joint, rail_nic(rail, true),
                      rail_nic(rail, false), rail_cause(rail));
+        if (joint == ':' || strlen(longer.text) <= MOST_LISTED_BYTES)
+            text = longer;
+        else
+            unlisted++;
         joint = ';';
     }
+    if (unlisted > 0)
+        error_format(&text, "%s; and %d more", text.text, unlisted);
     if (joint == ':')
         error_format(&text, "%s: %s", text.text,
                      link->knock == KNOCK_FAILED ? link->knock_failure.text
                                                  : "the peer was asked to connect, and has not");
-    /* Cut so that the advice fits, however many rails there are. */
-    bond_fail(bond, MUSTER_DEVICE, "%.400s%s", text.text, advice_for(link));
+    bond_fail(bond, MUSTER_DEVICE, "%s%s", text.text, advice_for(link));
 }

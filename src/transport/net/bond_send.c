@@ -167,6 +167,14 @@ static bool pay(struct lane *lane, bool *owed, enum frame_kind kind)
     return !*owed;
 }
 
+static bool send_padding(struct lane *lane)
+{
+    struct frame frame = {.words = {FRAME_ACK}, .length = PADDING_BYTES, .region = REGION_PADDING};
+    while (lane->owed_padding > 0 && lane_send(lane, &frame))
+        lane->owed_padding--;
+    return lane->owed_padding == 0;
+}
+
 static bool tell_closings(struct rail *by)
 {
     while (by->to_tell) {
@@ -190,8 +198,8 @@ static bool send_words(struct rail *rail)
         if (lane->owes_probe)
             lane_expect_answer(lane);
         all &= pay(lane, &lane->owes_goodbye, FRAME_GOODBYE) &&
-               pay(lane, &lane->owes_echo, FRAME_ECHO) &&
-               pay(lane, &lane->owes_probe, FRAME_PROBE) && pay(lane, &lane->owes_ack, FRAME_ACK);
+               pay(lane, &lane->owes_ack, FRAME_ACK) && send_padding(lane) &&
+               pay(lane, &lane->owes_echo, FRAME_ECHO) && pay(lane, &lane->owes_probe, FRAME_PROBE);
     }
     return all;
 }
@@ -202,7 +210,7 @@ void link_send_ack(struct bond_link *link)
     struct lane *best = NULL;
     for (int i = 0; i < link->rail_count; i++) {
         struct rail *rail = &link->rails[i];
-        for (int j = 0; j < rail->lane_count && rail_is_live(rail); j++)
+        for (int j = 0; j < rail->lane_count && rail->state == RAIL_UP; j++)
             if (!best || rail->lanes[j].heard_at > best->heard_at)
                 best = &rail->lanes[j];
     }
@@ -223,9 +231,13 @@ bool link_transmit(struct bond_link *link)
     const bool moved = !link->said_goodbye && send_pieces(link);
     for (int i = 0; i < link->rail_count; i++) {
         struct rail *rail = &link->rails[i];
-        for (int j = 0; j < rail->lane_count && rail_is_live(rail); j++)
-            if (rail->lanes[j].unpushed)
-                rail->lanes[j].unpushed = !link->bond->config.ops->push(rail->lanes[j].strand);
+        for (int j = 0; j < rail->lane_count && rail_is_live(rail); j++) {
+            struct lane *lane = &rail->lanes[j];
+            if (lane->unpushed)
+                lane->unpushed = !link->bond->config.ops->push(lane->strand);
+            /* A flush does not wait for padding, so this keeps the link awake for it. */
+            link->owes_words |= lane->unpushed && rail->state == RAIL_PROVING;
+        }
     }
     return moved;
 }
@@ -236,9 +248,9 @@ bool link_is_flushed(const struct bond_link *link)
         return false;
     for (int i = 0; i < link->rail_count; i++) {
         const struct rail *rail = &link->rails[i];
-        if (rail->state == RAIL_RETIRING && link->acked < link->queued)
+        if (rail->retiring && link->acked < link->queued)
             return false;
-        for (int j = 0; j < rail->lane_count && rail_is_live(rail); j++)
+        for (int j = 0; j < rail->lane_count && rail->state == RAIL_UP; j++)
             if (rail->lanes[j].unpushed)
                 return false;
     }

@@ -14,7 +14,7 @@ enum bond_word {
 enum frame_kind {
     FRAME_PIECE = 1,  /* of a parcel that goes on */
     FRAME_LAST_PIECE, /* with the parcel's notice */
-    FRAME_ACK,
+    FRAME_ACK,        /* may carry padding */
     FRAME_PROBE,
     FRAME_ECHO,       /* answers a probe, on the same strand */
     FRAME_CLOSED,     /* the sender has closed that path, up to that generation */
@@ -22,7 +22,14 @@ enum frame_kind {
     FRAME_GOODBYE
 };
 
-enum loss { LOSS_NONE, LOSS_BROKE, LOSS_PORT_DOWN, LOSS_SILENCE, LOSS_KINDS };
+enum loss {
+    LOSS_NONE,
+    LOSS_BROKE,
+    LOSS_PORT_DOWN,
+    LOSS_SILENCE,
+    LOSS_NO_DATA, /* small packets pass, but data does not */
+    LOSS_KINDS
+};
 
 /* No piece is sent that lies this far beyond the last acknowledged one. A power of two. */
 enum { BOND_WINDOW = 512 };

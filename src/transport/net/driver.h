@@ -21,6 +21,13 @@ struct frame {
     enum region_kind region;
 };
 
+/*
+ * A frame for this region carries padding, which the peer's driver discards. Its length is always
+ * PADDING_BYTES, the largest MTU of RDMA, and it needs no source.
+ */
+#define REGION_PADDING REGION_COUNT
+enum { PADDING_BYTES = 4096 };
+
 /* The start of each driver's own structures. */
 struct driver_base {
     struct nic nics[MAX_NICS];
@@ -98,9 +105,8 @@ struct driver_ops {
     bool (*push)(struct strand *strand);
 
     /*
-     * For how many nanoseconds the far kernel or NIC has owed an acknowledgement; 0 if it owes
-     * none, as when only its process is slow. Asked several times a period while the peer is
-     * silent.
+     * For how many nanoseconds the far kernel or NIC has owed an acknowledgement and taken no new
+     * data; 0 if it owes none, as when only its process is slow. Asked several times a period.
      */
     uint64_t (*unanswered)(struct strand *strand);
 

@@ -8,6 +8,10 @@
  * Times are in rounds, eight to a period of NCCL_IB_TIMEOUT. A drop is found after at most 3 rounds
  * until a probe, 18 of silence and 1 to notice, which is less than three periods; and the NIC has
  * had two periods in which to repeat a lost packet.
+ *
+ * A rail that drops only large packets, or only those with data in one direction, is not silent.
+ * There the driver alone shows that the peer takes nothing new. Congestion can look the same for a
+ * while, so this is given more time.
  */
 #include "common/sizes.h"
 #include "transport/net/bond_parts.h"
@@ -17,10 +21,12 @@ enum {
     BUSY_PROBE_ROUNDS = 2,
     IDLE_PROBE_ROUNDS = 32,
     SILENT_ROUNDS = 18,
-    UNANSWERED_ROUNDS = 14 /* the driver is first asked a round or two into the silence */
+    UNANSWERED_ROUNDS = 14, /* the driver is first asked a round or two into the silence */
+    STUCK_ROUNDS = 24
 };
 
 #define LEAST_ROUND_NS NS_PER_MS
+#define LEAST_STUCK_NS (3 * NS_PER_S)      /* in which TCP repeats a packet three times */
 #define LONGEST_PAUSE_NS (125 * NS_PER_MS) /* between checks, which also drive the retries */
 
 void bond_strand_broke(void *context, struct strand *strand, const char *cause)
@@ -46,22 +52,50 @@ void bond_port_changed(void *context, int nic, bool up)
                 rail->retries = 0;
                 rail->retry_at = 0;
             } else {
-                rail_doom(rail, LOSS_PORT_DOWN, "port down");
+                rail_doom(rail, LOSS_PORT_DOWN, NULL);
             }
         }
     }
 }
 
-static bool is_to_blame(const struct bond *bond, struct lane *lane, uint64_t round)
+static uint64_t pause_between_checks(uint64_t round)
 {
-    const struct bond_config *config = &bond->config;
-    const uint64_t waited = bond->now - lane->waiting_since;
-    if (waited < round)
-        return false;
-    const uint64_t unanswered = config->ops->unanswered(lane->strand);
+    return round ? size_min(round, LONGEST_PAUSE_NS) : LONGEST_PAUSE_NS;
+}
+
+/*
+ * A new lane must deliver all its padding in the time in which any other must deliver something.
+ * Checks are counted, because the clock also runs while this process is stopped.
+ */
+static bool is_stuck(struct lane *lane, uint64_t unanswered, uint64_t round)
+{
+    const uint64_t limit = size_max(STUCK_ROUNDS * round, LEAST_STUCK_NS);
+    const bool proving = lane->rail->state == RAIL_PROVING;
+    lane->stuck_checks = unanswered > (proving ? 0 : limit) ? lane->stuck_checks + 1 : 0;
+    return (uint64_t)lane->stuck_checks > (proving ? limit / pause_between_checks(round) : 1);
+}
+
+/* A TCP rail has carried its introduction. RDMA's went over IP. */
+static bool passes_small_packets(const struct lane *lane)
+{
+    return lane->heard_at || !lane->rail->link->bond->config.rdma;
+}
+
+static enum loss find_loss(struct lane *lane, uint64_t round)
+{
+    const struct bond *bond = lane->rail->link->bond;
+    const bool proving = lane->rail->state == RAIL_PROVING;
+    const uint64_t waited = lane->waiting_since ? bond->now - lane->waiting_since : 0;
+    if (!proving && (!round || (waited < round && lane->heard_at <= bond->checked_at)))
+        return LOSS_NONE;
+    const uint64_t unanswered = bond->config.ops->unanswered(lane->strand);
     /* The cut may have come after the last frame got through, so the driver needs another. */
-    lane->owes_probe |= unanswered == 0;
-    return waited >= SILENT_ROUNDS * round && unanswered >= UNANSWERED_ROUNDS * round;
+    lane->owes_probe |= round && waited >= round && unanswered == 0;
+    const bool silent =
+        round && waited >= SILENT_ROUNDS * round && unanswered >= UNANSWERED_ROUNDS * round;
+    if (!silent && !is_stuck(lane, unanswered, round))
+        return LOSS_NONE;
+    return (proving ? passes_small_packets(lane) : !silent) ? LOSS_NO_DATA : LOSS_SILENCE;
 }
 
 static bool is_stalled(const struct bond_link *link, uint64_t round)
@@ -69,7 +103,7 @@ static bool is_stalled(const struct bond_link *link, uint64_t round)
     bool stalled = false;
     for (int i = 0; i < link->rail_count && !link->said_goodbye; i++) {
         const struct rail *rail = &link->rails[i];
-        stalled |= rail->state == RAIL_RETIRING;
+        stalled |= rail->retiring;
         for (int j = 0; j < rail->lane_count && rail_is_live(rail); j++) {
             const uint64_t since = rail->lanes[j].waiting_since;
             stalled |= since && link->bond->now - since >= round;
@@ -92,24 +126,20 @@ static void check_lane(struct lane *lane, bool busy, uint64_t round)
     const struct bond *bond = rail->link->bond;
     const uint64_t quiet = bond->now - lane->heard_at;
     lane->owes_ack |= lane->heard_piece;
-    if (!round)
-        return;
-    if (!lane->waiting_since) {
+    if (round && !lane->waiting_since)
         lane->owes_probe |= quiet >= (busy ? BUSY_PROBE_ROUNDS : IDLE_PROBE_ROUNDS) * round;
-        return;
-    }
-    if (!rail->doomed && is_to_blame(bond, lane, round)) {
-        rail_doom(rail, LOSS_SILENCE, "no answer");
-        rail->silent_ns = lane->heard_at ? quiet : bond->now - lane->waiting_since;
-    }
+    const enum loss loss = rail->doomed ? LOSS_NONE : find_loss(lane, round);
+    if (loss != LOSS_NONE)
+        rail_doom(rail, loss, NULL);
+    if (loss == LOSS_SILENCE)
+        rail->silent_ns = quiet;
 }
 
 void bond_check_health(struct bond *bond)
 {
     const uint64_t patience = bond->config.patience_ns;
     const uint64_t round = patience ? size_max(patience / ROUNDS_PER_PERIOD, LEAST_ROUND_NS) : 0;
-    const uint64_t pause = round ? size_min(round, LONGEST_PAUSE_NS) : LONGEST_PAUSE_NS;
-    if (bond->now - bond->checked_at < pause)
+    if (bond->now - bond->checked_at < pause_between_checks(round))
         return;
     /* A link may be idle only because another holds up the job. Their delays must not add up. */
     bool stalled = false;

@@ -117,9 +117,13 @@ static bool greet(struct introduction *introduction, const struct socket_target 
             return fail_at(introduction, target, "cannot connect to");
         socket_guard(introduction->socket);
         const struct socket_limit limit = limit_of(introduction, introduction->timeout_ns);
-        if (socket_write(introduction->socket, hello, sizeof *hello, limit) &&
-            socket_read(introduction->socket, reply, sizeof *reply, limit))
+        const bool written = socket_write(introduction->socket, hello, sizeof *hello, limit);
+        const uint64_t written_at = clock_now();
+        if (written && socket_read(introduction->socket, reply, sizeof *reply, limit))
             return true;
+        /* So late a reset comes from a far kernel that could not deliver the reply. */
+        if (errno == ECONNRESET && clock_now() - written_at >= CONNECT_NS)
+            errno = ETIMEDOUT;
         if (tries == TRIES || (errno != ECONNRESET && errno != EPIPE))
             return fail_at(introduction, target, "no reply from");
         wire_close(introduction->socket);

@@ -108,6 +108,7 @@ static muster_status open_parts(struct network *network, const struct network_co
                                      .rank = roster->rank,
                                      .ranks = roster->ranks,
                                      .patience_ns = settings_patience(config->settings),
+                                     .retries = config->settings->ib_retry_count,
                                      .timeout_ns = timeout_ns,
                                      .no_bonding = config->settings->no_bonding != 0,
                                      .record = config->record,
@@ -157,16 +158,47 @@ static bool lies_within(uint64_t start, uint64_t bytes, uint64_t whole)
     return start <= whole && bytes <= whole - start;
 }
 
+static void name_nics(const struct card *card, char *names, size_t size)
+{
+    for (int i = 0; i < card->nic_count; i++)
+        nic_names_append(names, size, card->nics[i].name);
+}
+
+/* Before any operation, so that both ends say the same and neither is taken for dead. */
+static muster_status require_rail(const struct roster *roster, int peer, muster_error *error)
+{
+    struct net_route route;
+    roster_route(roster, peer, &route);
+    if (route.count > 0)
+        return MUSTER_OK;
+    const int lower = roster->rank < peer ? roster->rank : peer,
+              higher = roster->rank + peer - lower;
+    char names[2][96] = {""};
+    name_nics(roster_card(roster, lower), names[0], sizeof names[0]);
+    name_nics(roster_card(roster, higher), names[1], sizeof names[1]);
+    return FAIL(
+        error, MUSTER_DEVICE,
+        "the link between rank %d (%s) and rank %d (%s) has no rail, because their NICs %s. "
+        "Choose others with %s",
+        lower, names[0], higher, names[1],
+        roster->rdma ? "are of different kinds"
+                     : "differ in their IP version, or have addresses that both hosts use",
+        roster->rdma ? "NCCL_IB_HCA" : "NCCL_SOCKET_IFNAME");
+}
+
 muster_status network_start(struct network *network, const struct grant *grants,
                             muster_error *error)
 {
-    for (int peer = 0; peer < network->roster.ranks; peer++)
+    for (int peer = 0; peer < network->roster.ranks; peer++) {
+        if (peer != network->roster.rank && grants[peer].bytes[REGION_CONTROL] > 0)
+            TRY(require_rail(&network->roster, peer, error));
         for (int kind = 0; kind < REGION_COUNT; kind++)
             if (grants[peer].bytes[kind] > 0 &&
                 !lies_within(grants[peer].start[kind], grants[peer].bytes[kind],
                              network->regions[kind].bytes))
                 return FAIL(error, MUSTER_INVALID, "rank %d is granted memory that is not enrolled",
                             peer);
+    }
     network->grants = grants;
     connector_start(network->connector, grants);
     return MUSTER_OK;

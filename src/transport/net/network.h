@@ -42,7 +42,7 @@ enum remark { REMARK_PORTS, REMARK_REFUSALS, REMARK_DETOURS, REMARK_COUNT };
 struct network_facts {
     bool rdma;
     bool gpu_direct;  /* this rank's NICs should be able to reach its GPU's memory */
-    bool degraded;    /* RDMA hardware that was meant to be used is not */
+    bool degraded;    /* a NIC that was meant to be used is not */
     double gbps;      /* what the slowest rank's own NICs can send, in GB/s; 0 if unknown */
     double host_gbps; /* likewise, all the NICs of the slowest host */
 

@@ -151,7 +151,10 @@ void nics_assign(struct nic_list *const *lists, int count)
 
 void nic_names_append(char *list, size_t size, const char *name)
 {
-    const size_t used = strlen(list);
-    if (used + strlen(name) + 2 <= size)
+    const size_t used = strlen(list), length = strlen(name);
+    for (const char *at = list; at < list + used; at += strcspn(at, ",") + 1)
+        if (strcspn(at, ",") == length && memcmp(at, name, length) == 0)
+            return;
+    if (used + length + 2 <= size)
         snprintf(list + used, size - used, "%s%s", used ? "," : "", name);
 }

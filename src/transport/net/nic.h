@@ -60,7 +60,7 @@ struct path {
 int paths_between(const struct nic_list *lower, const struct nic_list *higher, bool rdma,
                   struct path paths[MAX_NICS]);
 
-/* Adds to a list with commas, if the whole name fits. */
+/* Adds to a list with commas, if the name is new and fits whole. */
 void nic_names_append(char *list, size_t size, const char *name);
 
 #endif

@@ -92,6 +92,7 @@ struct verbs_mailbox {
     _Alignas(64) struct verbs_entry in[VERBS_WINDOW];
     struct verbs_entry out[VERBS_WINDOW];
     uint64_t flush_sink;
+    char padding[PADDING_BYTES]; /* is sent from here, and lands here */
 };
 
 struct verbs_target {

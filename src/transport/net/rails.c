@@ -1,6 +1,9 @@
 /*
  * The life of a rail: started, proved, lost and retired.
  *
+ * A rail is up once each lane has carried padding both ways, so a rail that passes only small
+ * packets, or few of them, never takes a piece.
+ *
  * A piece that seems lost may have landed, or may yet land, so nothing is sent again on a guess.
  * An end that loses a rail closes its strands, forgets the pieces that came by it and still await
  * their turn, and says FRAME_CLOSED. The other end does the same, and answers. Like every frame,
@@ -8,7 +11,8 @@
  * count which went by the rail are gone for good, and sends exactly those again.
  *
  * The frame states a fact that stays true. It can therefore go by all live rails at once, and by
- * each that starts before the answer comes; copies, and two that cross, do no harm.
+ * each that starts before the answer comes; copies, and two that cross, do no harm. Where no
+ * other rail is left, it goes by the next generation of the same rail.
  */
 #include <stdio.h>
 #include <unistd.h>
@@ -19,7 +23,12 @@
 #define FIRST_RETRY_NS (250 * NS_PER_MS)
 enum { MOST_RETRY_DOUBLINGS = 4 };
 
-#define SETTLE_NS (CONNECT_NS + NS_PER_S)
+/* Frames of padding for each lane. A rail that has failed must show more, if it can be spared. */
+enum { FIRST_PADDING = 8, RETURN_PADDING = 64 };
+
+/* A rail that keeps failing within this time of its return stays out as long, and then longer. */
+#define FLAP_NS (60 * NS_PER_S)
+enum { FLAPS_TO_HOLD = 4, MOST_HOLD_DOUBLINGS = 4 };
 
 /* Time for the answer to a goodbye to leave, before its strand is closed. */
 #define LINGER_NS (100 * NS_PER_MS)
@@ -63,10 +72,23 @@ void rail_doom(struct rail *rail, enum loss loss, const char *cause)
     const struct bond_config *config = &rail->link->bond->config;
     rail->doomed = true;
     rail->doomed_at = config->clock(config->context);
-    rail->loss = loss;
     rail->silent_ns = 0;
-    snprintf(rail->cause, sizeof rail->cause, "%s", cause);
     link_wake_to_tend(rail->link);
+    /* The cause of a loss says more than those of the failed calls that follow it. */
+    if (rail->was_up && rail->state != RAIL_UP && loss != LOSS_PORT_DOWN)
+        return;
+    rail->loss = loss;
+    snprintf(rail->cause, sizeof rail->cause, "%s", cause ? cause : loss_causes[loss]);
+}
+
+static void count_flap(struct rail *rail)
+{
+    const uint64_t now = rail->link->bond->now;
+    rail->flaps = now - rail->up_at < FLAP_NS ? rail->flaps + 1 : 1;
+    rail->held_until = 0;
+    if (rail->flaps >= FLAPS_TO_HOLD)
+        rail->held_until =
+            now + (FLAP_NS << size_min(rail->flaps - FLAPS_TO_HOLD, MOST_HOLD_DOUBLINGS));
 }
 
 static void lose(struct rail *rail)
@@ -77,7 +99,12 @@ static void lose(struct rail *rail)
         rail_draft_news(rail, up ? FAILOVER_LOST : FAILOVER_UNREACHABLE);
     rail_close_strands(rail);
     link_forget(link, rail);
-    rail->state = up ? RAIL_RETIRING : RAIL_DOWN;
+    if (up) {
+        count_flap(rail);
+        rail->retiring = true;
+        link->lost_at = link->bond->now;
+    }
+    rail->state = RAIL_DOWN;
     rail->doomed = rail->carries = false;
     rail->closed = rail->generation;
     rail->asking = true;
@@ -91,11 +118,12 @@ static void lose(struct rail *rail)
 static void start(struct rail *rail)
 {
     struct bond_link *link = rail->link;
+    const int padding =
+        rail->closed > 0 && link_has_rail(link, RAIL_UP) ? RETURN_PADDING : FIRST_PADDING;
     link->joined = true;
     rail->state = RAIL_PROVING;
     rail->generation = rail->fresh_generation;
     rail->fresh_count = 0;
-    rail->echoed = false;
     rail->to_tell = 0;
     for (int i = 0; i < link->rail_count; i++)
         if (link->rails[i].asking)
@@ -105,6 +133,9 @@ static void start(struct rail *rail)
         const int socket = lane->fresh_socket;
         *lane = (struct lane){.rail = rail,
                               .strand = lane->fresh,
+                              .outstanding = lane->outstanding,
+                              .owes_ack = true,
+                              .owed_padding = link->said_goodbye ? 0 : padding,
                               .owes_probe = true,
                               .owes_goodbye = link->said_goodbye};
         lane->strand->owner = lane;
@@ -124,9 +155,21 @@ static void come_up(struct rail *rail)
     rail->state = RAIL_UP;
     rail->retries = 0;
     rail->was_up = true;
+    rail->up_at = rail->link->bond->now;
+    rail->peer_loss = LOSS_NONE;
+    for (int i = 0; i < rail->lane_count; i++)
+        rail->lanes[i].stuck_checks = 0;
     if (!rail->link->up_at)
         rail->link->up_at = rail->link->bond->now;
     rail->link->last_try = false;
+}
+
+static bool is_proved(const struct rail *rail)
+{
+    bool proved = rail->state == RAIL_PROVING && !rail->retiring;
+    for (int i = 0; i < rail->lane_count; i++)
+        proved &= rail->lanes[i].echoed;
+    return proved;
 }
 
 static void advance(struct rail *rail)
@@ -134,21 +177,22 @@ static void advance(struct rail *rail)
     const bool all_fresh = rail->fresh_count == rail->lane_count;
     if (rail->peer_closed >= rail->generation || (all_fresh && rail_is_live(rail)))
         rail_doom(rail, LOSS_BROKE, "closed by the peer");
-    if (rail->state == RAIL_PROVING && rail->echoed && !rail->doomed)
-        come_up(rail);
     if (rail->doomed)
         lose(rail);
     if (rail->peer_closed >= rail->closed && rail->peer_closed > 0) {
         rail->closed = rail->peer_closed;
         rail->asking = false;
-        if (rail->state == RAIL_RETIRING)
+        if (rail->retiring)
             link_resend(rail->link, rail);
-        if (rail->state == RAIL_RETIRING || rail->state == RAIL_UNTRIED)
+        rail->retiring = false;
+        if (rail->state == RAIL_UNTRIED)
             rail->state = RAIL_DOWN;
     }
+    if (is_proved(rail))
+        come_up(rail);
     if (rail->fresh_generation <= rail->closed)
         rail_drop_fresh(rail);
-    else if (all_fresh && rail->state != RAIL_RETIRING)
+    else if (all_fresh)
         start(rail);
 }
 
@@ -158,14 +202,16 @@ static bool is_undecided(const struct rail *rail)
     return rail->path.expected && dialled && !rail->was_up && (rail->closed == 0 || rail->asking);
 }
 
-/* A link waits for all its first rails, or a short run would end before a dead one is reported. */
+/*
+ * A link waits for all its first rails, or a short run would end before a dead one is reported. The
+ * wait has no deadline of its own, since only a driver can tell a dead rail from a slow process.
+ */
 static void settle(struct bond_link *link)
 {
     if (link->settled || !link->up_at)
         return;
-    const uint64_t longest = SETTLE_NS + (link->bond->config.rdma ? RESOLVE_NS : 0);
     for (int i = 0; i < link->rail_count; i++)
-        if (is_undecided(&link->rails[i]) && link->bond->now - link->up_at < longest)
+        if (is_undecided(&link->rails[i]))
             return;
     link->settled = true;
     link_announce(link);
@@ -208,10 +254,11 @@ static void wind_down(struct bond_link *link)
             rail->state = RAIL_DOWN;
             rail->doomed = rail->carries = false;
         }
+        rail->retiring = false;
         if (over)
             rail_drop_fresh(rail);
         else if (rail->fresh_count == rail->lane_count && !rail_is_live(rail) &&
-                 rail->state != RAIL_RETIRING && rail->fresh_generation > rail->closed)
+                 rail->fresh_generation > rail->closed)
             start(rail);
         /* Asks for no answer, and claims no closing that has not happened. */
         rail->to_tell = 0;

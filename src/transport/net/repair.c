@@ -1,21 +1,18 @@
 /* Which rails a link dials and when, and when it gives up. */
 #include "common/error.h"
 #include "transport/net/bond_parts.h"
+#include "transport/wire.h"
+
+/* Between calls by a link that has no rail. */
+#define REDIAL_NS (250 * NS_PER_MS)
 
 /* Time for news of a peer's death or goodbye, which would explain the loss of its rails. */
 #define GRACE_NS (500 * NS_PER_MS)
 
-static bool has_rail(const struct bond_link *link, enum rail_state state)
-{
-    for (int i = 0; i < link->rail_count; i++)
-        if (link->rails[i].state == state)
-            return true;
-    return false;
-}
-
 static bool has_hope(const struct bond_link *link)
 {
-    return has_rail(link, RAIL_UP) || has_rail(link, RAIL_PROVING) || has_rail(link, RAIL_DIALLING);
+    return link_has_rail(link, RAIL_UP) || link_has_rail(link, RAIL_PROVING) ||
+           link_has_rail(link, RAIL_DIALLING);
 }
 
 static void dial(struct rail *rail)
@@ -51,7 +48,7 @@ static void dial_untried(struct bond_link *link)
             wanted += failed;
     }
     /* Deadlines must not add up, one rail after another, while nothing moves. */
-    if (any_failed && !has_rail(link, RAIL_UP))
+    if (any_failed && !link_has_rail(link, RAIL_UP))
         wanted = link->rail_count;
     for (int i = 0; i < link->rail_count; i++) {
         struct rail *rail = &link->rails[i];
@@ -60,18 +57,39 @@ static void dial_untried(struct bond_link *link)
     }
 }
 
+/* Until when a link that has lost its last rail dials: as long as a NIC would repeat a packet. */
+static uint64_t redial_deadline(const struct bond_link *link)
+{
+    const struct bond_config *config = &link->bond->config;
+    const uint64_t span = config->patience_ns * (uint64_t)(config->retries + 1);
+    return link->up_at ? wire_later(link->lost_at, span ? span : config->timeout_ns) : 0;
+}
+
+static bool job_has_failed(const struct bond *bond)
+{
+    return bond->config.job_status(bond->config.context, NULL) != MUSTER_OK;
+}
+
+static bool is_due(const struct rail *rail)
+{
+    const struct bond_link *link = rail->link;
+    const uint64_t now = link->bond->now;
+    if (!rail->was_up && !rail->path.expected)
+        return false;
+    if (link_has_rail(link, RAIL_UP))
+        return now >= rail->retry_at && now >= rail->held_until;
+    return now >= rail->doomed_at + REDIAL_NS && now < redial_deadline(link) &&
+           !job_has_failed(link->bond);
+}
+
 static void dial_again(struct bond_link *link)
 {
-    const struct bond *bond = link->bond;
     const bool last_try = !has_hope(link) && !link->last_try;
-    if (!last_try && !has_rail(link, RAIL_UP))
-        return;
-    link->last_try = last_try;
+    link->last_try |= last_try;
     for (int i = 0; i < link->rail_count; i++) {
         struct rail *rail = &link->rails[i];
-        const bool due = (rail->was_up || rail->path.expected) && bond->now >= rail->retry_at;
-        if (rail->state == RAIL_DOWN && (due || last_try) &&
-            !(bond->ports_down >> rail->path.nics[0] & 1))
+        if (rail->state == RAIL_DOWN && (last_try || is_due(rail)) &&
+            !(link->bond->ports_down >> rail->path.nics[0] & 1))
             dial(rail);
     }
 }
@@ -119,13 +137,20 @@ void bond_call_ended(struct bond *bond, const struct call *call, const char *cau
 }
 
 /* The end that does not dial must leave the other the time to. */
-static uint64_t time_to_wait(const struct bond_link *link)
+static bool has_waited_enough(const struct bond_link *link)
 {
-    if (link->end == 0 || link->knock == KNOCK_FAILED || is_spoilt(link))
-        return GRACE_NS;
+    const struct bond *bond = link->bond;
+    const uint64_t waited = bond->now - link->stranded_at;
+    if (waited < GRACE_NS)
+        return false;
+    if (link->knock == KNOCK_FAILED || is_spoilt(link) || job_has_failed(bond))
+        return true;
+    if (link->end == 0)
+        return bond->now >= redial_deadline(link);
     if (!link->up_at)
-        return link->bond->config.timeout_ns;
-    return has_rail(link, RAIL_UNTRIED) || has_rail(link, RAIL_DOWN) ? 3 * CONNECT_NS : GRACE_NS;
+        return waited >= bond->config.timeout_ns;
+    return bond->now >= wire_later(redial_deadline(link), CONNECT_NS + GRACE_NS) &&
+           (waited >= 3 * CONNECT_NS || !link_has_rail(link, RAIL_UNTRIED));
 }
 
 void link_check_stranded(struct bond_link *link)
@@ -143,7 +168,7 @@ void link_check_stranded(struct bond_link *link)
     }
     if (!link->stranded_at)
         link->stranded_at = bond->now;
-    if (bond->now - link->stranded_at < time_to_wait(link))
+    if (!has_waited_enough(link))
         return;
     if (spoilt)
         link_fail(link, "lost a rail, and NCCL_NET_PLUGIN=none forbids failover");

@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/sizes.h"
 #include "topology/topology.h"
-#include "transport/net/survey.h"
+#include "transport/net/down_interfaces.h"
 
 enum { STREAMS_PER_RANK = 640 };
 
@@ -124,24 +124,28 @@ static void read_surveys(struct roster *roster, struct survey *surveys, struct n
     roster->driver->spare = ~surveys[roster->rank].own;
     facts->gbps = (double)mbps / MEGABITS_PER_GIGABYTE;
     facts->host_gbps = (double)host_mbps / MEGABITS_PER_GIGABYTE;
-    if (!roster->rdma)
-        return;
     muster_error note;
-    facts->degraded |= surveys_find_fault(surveys, roster->ranks, &note);
+    if (roster->rdma) {
+        facts->degraded |= surveys_find_fault(surveys, roster->ranks, &note);
+        surveys_record(surveys, roster->ranks, roster->records);
+    } else {
+        facts->degraded |= down_interfaces_report(surveys, roster->ranks, roster->records, &note);
+    }
     SET_TEXT(facts->remarks[REMARK_PORTS], note.text);
-    surveys_record(surveys, roster->ranks, roster->records);
 }
 
-static muster_status swap_surveys(struct roster *roster, struct bootstrap *bootstrap,
+static muster_status swap_surveys(struct roster *roster, const struct network_config *config,
                                   struct network_facts *facts, muster_error *error)
 {
     struct survey mine;
     TRY(survey_host(roster, &mine, error));
+    if (!roster->rdma)
+        TRY(down_interfaces_find(roster, config->settings, &mine, error));
     struct survey *surveys = calloc((size_t)roster->ranks, sizeof *surveys);
     if (!surveys)
         return FAIL_MEMORY(error, "no memory for the ranks' NICs");
     const muster_status status =
-        bootstrap_all_gather(bootstrap, &mine, sizeof mine, surveys, error);
+        bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, surveys, error);
     if (status == MUSTER_OK)
         read_surveys(roster, surveys, facts);
     free(surveys);
@@ -192,7 +196,7 @@ muster_status roster_open(struct roster *roster, const struct network_config *co
     TRY(fill_card(roster, config, mine, error));
     TRY(bootstrap_all_gather(config->bootstrap, mine, roster->card_bytes, roster->cards, error));
     TRY(check_cards(roster, most_nics, error));
-    TRY(swap_surveys(roster, config->bootstrap, facts, error));
+    TRY(swap_surveys(roster, config, facts, error));
     log_line(config->log, LOG_INFO, "network: %s; listening at port %u", facts->transport, port);
     judge_own_nics(roster, config, facts);
     return MUSTER_OK;

@@ -68,10 +68,13 @@ void survey_take(struct nic_list *const *lists, int count, int mine, struct surv
 static bool is_poorer(const struct survey *one, const struct survey *other)
 {
     /* With equal ports, the rails differ only because the job was given other GPUs there. */
-    if (one->ranks != other->ranks ||
-        (one->ports.count == other->ports.count && one->ports.mbps == other->ports.mbps))
+    if (one->ports.count == other->ports.count && one->ports.mbps == other->ports.mbps)
         return false;
     const struct tally *a = &one->rails, *b = &other->rails;
+    /* Fewer ranks may need fewer rails, unless they already use every port that works. */
+    if (one->ranks != other->ranks)
+        return one->faulty[0] && one->ports.count < other->ports.count && a->count < b->count &&
+               (one->ranks > other->ranks || a->count == one->ports.count);
     if (a->mbps && b->mbps && a->mbps != b->mbps)
         return a->mbps < b->mbps;
     return a->count != b->count ? a->count < b->count : a->near < b->near;

@@ -24,14 +24,15 @@ struct survey {
     char faulty[120];                    /* as in driver_base */
     char faulty_nics[2 * NIC_NAME_SIZE]; /* likewise */
     char slow[120];                      /* the ports that are slower than its fastest */
+    bool lacks_interface;                /* over TCP, the faulty ones should have been rails */
 };
 
 /* From the lists of a host's ranks, after nics_assign. Leaves its host and faults empty. */
 void survey_take(struct nic_list *const *lists, int count, int mine, struct survey *survey);
 
 /*
- * True if a host has poorer rails than another with as many ranks. `note` then names it; or else a
- * host whose ranks share NICs while ports are faulty; or is empty.
+ * True if a host has poorer rails than another, and not for having fewer ranks. `note` then names
+ * it; or else a host whose ranks share NICs while ports are faulty; or is empty.
  */
 bool surveys_find_fault(const struct survey *surveys, int ranks, muster_error *note);
 

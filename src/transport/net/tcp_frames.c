@@ -26,6 +26,11 @@ static bool take_head(struct tcp_reader *reader)
         finish(reader);
         return true;
     }
+    if (head->region == REGION_PADDING && head->length == PADDING_BYTES) {
+        reader->into = reader->padding;
+        reader->missing = PADDING_BYTES;
+        return true;
+    }
     if (head->region >= REGION_COUNT || head->length > PARCEL_MAX_BYTES)
         return false;
     const uint64_t granted = reader->grant->bytes[head->region];

@@ -24,6 +24,7 @@ struct tcp_reader {
     size_t head_bytes;
     char *into;     /* where the rest of the payload belongs */
     size_t missing; /* of it; 0 while a head is being read */
+    char padding[PADDING_BYTES];
 };
 
 /* That many bytes, at most `missing`, have been put at `into`. */

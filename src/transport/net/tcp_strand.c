@@ -32,9 +32,6 @@ enum {
 /* TCP takes this long to make up for one lost packet, so less silence means nothing. */
 #define RECOVERY_NS (280 * NS_PER_MS)
 
-/* The kernel's times are no finer than this. */
-#define KERNEL_TICK_NS (10 * NS_PER_MS)
-
 struct tcp_strand {
     struct strand base;
     struct tcp_driver *driver;
@@ -47,6 +44,7 @@ struct tcp_strand {
     atomic_bool broken;
     atomic_bool blocked; /* epoll is to say when the socket has room */
     uint64_t unanswered_since;
+    uint64_t acked_bytes; /* at that time */
     struct tcp_reader reader;
 
     atomic_uint first, end; /* of the queue */
@@ -161,6 +159,7 @@ void tcp_break_unwatched(struct tcp_driver *driver)
 
 bool tcp_strand_send(struct strand *base, const struct frame *frame)
 {
+    static const char padding[PADDING_BYTES];
     struct tcp_strand *strand = (struct tcp_strand *)base;
     if (strand->broken || strand->end - strand->first == QUEUE_LENGTH)
         return false;
@@ -170,7 +169,7 @@ bool tcp_strand_send(struct strand *base, const struct frame *frame)
     head->offset = frame->offset;
     head->length = frame->length;
     head->region = frame->region;
-    strand->queue[slot].source = frame->source;
+    strand->queue[slot].source = frame->region == REGION_PADDING ? padding : frame->source;
     strand->end++;
     return true;
 }
@@ -324,10 +323,10 @@ uint64_t tcp_strand_unanswered(struct strand *base)
     const uint64_t now = clock_now();
     if (!is_owed(&info))
         return strand->unanswered_since = 0;
-    /* After an acknowledgement, what is owed may be new, however long ago that came. */
-    if (!strand->unanswered_since ||
-        now - strand->unanswered_since > info.tcpi_last_ack_recv * NS_PER_MS + KERNEL_TICK_NS)
+    /* The time of the last acknowledgement would not do: a peer repeats it while data is lost. */
+    if (!strand->unanswered_since || info.tcpi_bytes_acked != strand->acked_bytes)
         strand->unanswered_since = now;
+    strand->acked_bytes = info.tcpi_bytes_acked;
     const uint64_t span = now - strand->unanswered_since;
     return span < RECOVERY_NS ? 1 : span;
 }

@@ -69,6 +69,8 @@ void verbs_break_pool(struct verbs_pool *pool, const char *cause)
 
 static bool fits(const struct verbs_strand *strand, const struct frame *frame)
 {
+    if (frame->region == REGION_PADDING)
+        return frame->length == PADDING_BYTES;
     const uint64_t granted = strand->theirs.grants[frame->region].bytes;
     const struct region *region = &strand->pool->port->driver->regions[frame->region];
     const uint64_t from = (uintptr_t)frame->source - (uintptr_t)region->start;
@@ -169,7 +171,12 @@ static void add_frame(struct verbs_strand *strand, struct chain *chain)
 {
     const struct verbs_port *port = strand->pool->port;
     const struct verbs_load *load = &strand->flow.loads[strand->flow.pushed % VERBS_WINDOW];
-    if (load->length) {
+    if (load->region == REGION_PADDING) {
+        const struct ibv_sge piece = {(uintptr_t)strand->mailbox->padding, PADDING_BYTES,
+                                      strand->pool->key->lkey};
+        add_write(strand, chain, piece, false, &strand->theirs.ring,
+                  offsetof(struct verbs_mailbox, padding) - offsetof(struct verbs_mailbox, in));
+    } else if (load->length) {
         const struct ibv_sge piece = {(uintptr_t)load->source, load->length,
                                       port->keys[load->region]->lkey};
         add_write(strand, chain, piece, port->driver->regions[load->region].on_gpu,

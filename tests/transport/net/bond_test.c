@@ -221,12 +221,125 @@ Test(bond, with_no_rail_left_both_ends_name_the_link_and_each_cause)
     world_harm(&world, 0, 0, PORT_DOWN);
     world_run(&world, PATIENCE);
     world_harm(&world, 1, 0, DROP);
-    world_run(&world, 3 * PATIENCE + NS_PER_S);
+    world_run(&world, 2 * PATIENCE + WORLD_OUTAGE_NS);
+    check_healthy(&world, 0);
+    world_run(&world, 4 * PATIENCE + NS_PER_S);
     check_failed_with(&world, 0,
                       "rank 0 and rank 1 has no rail left: a0-b0: port down; a1-b1: no answer");
     world_run(&world, 3 * CONNECT_NS);
     check_failed_with(&world, 1, "no rail left: b0-a0: port down at the peer; b1-a1: no answer");
     world_destroy(&world);
+}
+
+Test(bond, a_link_survives_the_loss_of_all_its_rails_if_one_returns_in_time)
+{
+    for (uint64_t seed = 0; seed < 48; seed++) {
+        struct world world;
+        const int rails = 1 + (int)(seed % 3);
+        lay_out(&world, seed, rails, rails);
+        world_create(&world);
+        start_traffic(&world, 1 + seed / 3 % 3);
+        struct dice *dice = &world.dice;
+        for (int outage = 0; outage < 3; outage++) {
+            world_run(&world, 4 * PATIENCE + dice_below(dice, PATIENCE));
+            for (int rail = 0; rail < rails; rail++)
+                world_harm(&world, rail, (int)dice_below(dice, 2),
+                           (enum fault)dice_below(dice, RESET));
+            world_run(&world, 4 * PATIENCE + dice_below(dice, 2 * PATIENCE));
+            const int mended = (int)dice_below(dice, (uint64_t)rails);
+            world_mend(&world, mended);
+            world_run(&world, 4 * PATIENCE);
+            struct failover news = {0};
+            for (int rank = 0; rank < 2; rank++)
+                cr_assert(count_news(&world, rank, mended, &news) >= 2 &&
+                              news.kind == FAILOVER_RESTORED,
+                          "case %" PRIu64, seed);
+        }
+        finish_traffic(&world, seed);
+        world_destroy(&world);
+    }
+}
+
+/* Longer than a rail may keep its data before it is given up. */
+#define STUCK_NS (4 * NS_PER_S)
+
+Test(bond, a_rail_that_passes_only_small_packets_is_named_once_and_returns_only_when_mended)
+{
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        struct world world;
+        lay_out(&world, seed, 2, 2);
+        world_create(&world);
+        start_traffic(&world, 3);
+        const bool from_the_start = seed % 2;
+        world_run(&world, from_the_start ? 0 : PATIENCE);
+        world_harm(&world, 0, (int)(seed / 2 % 2), (enum fault)(DROP_LARGE + seed / 4));
+        struct failover news = {0};
+        while (from_the_start && !flow_from(&world, 0)->received && !flow_from(&world, 1)->received)
+            world_run(&world, 1);
+        world_run(&world, from_the_start ? 0 : STUCK_NS);
+        cr_assert_eq(count_news(&world, 0, 0, &news), 1, "case %" PRIu64, seed);
+        cr_assert(news.degrades);
+        cr_assert_eq(news.kind, from_the_start ? FAILOVER_UNREACHABLE : FAILOVER_LOST);
+        finish_traffic(&world, seed);
+        world_run(&world, 3 * STUCK_NS);
+        cr_assert_eq(count_news(&world, 0, 0, &news), 1, "case %" PRIu64, seed);
+        cr_assert(!from_the_start || !world.sides[0].bytes_sent[0]);
+
+        world_mend(&world, 0);
+        world_run(&world, REPAIR_NS);
+        cr_assert(count_news(&world, 0, 0, &news) == 2 && news.kind == FAILOVER_RESTORED);
+        check_no_news(&world, 1, seed);
+        world_destroy(&world);
+    }
+}
+
+Test(bond, a_peer_that_freezes_while_its_rails_connect_costs_none)
+{
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        struct world world;
+        lay_out(&world, seed, 2, 2);
+        world_create(&world);
+        start_traffic(&world, 3);
+        world_run(&world, seed / 2 * WORLD_LATENCY_NS);
+        world.sides[seed % 2].frozen_until = world.now + 2 * STUCK_NS;
+        world_run(&world, 2 * STUCK_NS + PATIENCE);
+        finish_traffic(&world, seed);
+        check_no_news(&world, 0, seed);
+        check_no_news(&world, 1, seed);
+        world_destroy(&world);
+    }
+}
+
+static void flap(struct world *world, int times)
+{
+    for (int i = 0; i < times; i++) {
+        world_harm(world, 0, i % 2, PORT_DOWN);
+        world_run(world, PATIENCE);
+        world_mend(world, 0);
+        world_run(world, 4 * PATIENCE);
+    }
+}
+
+Test(bond, a_flapping_rail_stays_out_for_a_minute_unless_it_is_the_last)
+{
+    for (int is_last = 0; is_last < 2; is_last++) {
+        struct world world;
+        lay_out(&world, 0, 2, 2);
+        world_create(&world);
+        bond_connect(world.sides[0].bond, 1);
+        world_run(&world, PATIENCE);
+        flap(&world, 10);
+        struct failover news = {0};
+        cr_assert_eq(count_news(&world, 0, 0, &news), 7);
+        cr_assert_str_eq(news.cause,
+                         "port down at the peer; it keeps failing, and stays out for 60 s");
+        if (is_last)
+            world_harm(&world, 1, 0, PORT_DOWN);
+        world_run(&world, is_last ? 4 * PATIENCE : 60 * NS_PER_S);
+        cr_assert(count_news(&world, 0, 0, &news) == 8 && news.kind == FAILOVER_RESTORED);
+        check_healthy(&world, 0);
+        world_destroy(&world);
+    }
 }
 
 Test(bond, without_bonding_the_first_loss_is_fatal)

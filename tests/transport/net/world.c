@@ -5,7 +5,7 @@
 
 #include "tests/transport/bootstrap_job.h"
 
-enum { DEPTH = 12 };
+enum { DEPTH = 12, HEAD_BYTES = 64, SMALL_MTU = 1000 };
 
 struct fake_strand {
     struct strand base;
@@ -35,6 +35,11 @@ static bool is_cut_either_way(const struct world *world, int rail)
     return is_cut(&world->sides[0], rail) || is_cut(&world->sides[1], rail);
 }
 
+static bool has_data(const struct frame *frame)
+{
+    return frame->length > 0 && frame->region != REGION_PADDING;
+}
+
 static void fake_start(struct strand *base, int socket)
 {
     (void)socket;
@@ -48,7 +53,7 @@ static void fake_close(struct strand *base)
     strand->closed = true;
     for (unsigned i = strand->landed; i != strand->pushed; i++) {
         const struct frame *frame = &strand->frames[i % DEPTH].frame;
-        if (frame->length > 0)
+        if (has_data(frame))
             strand->frames[i % DEPTH].copy =
                 memcpy(malloc(frame->length), frame->source, frame->length);
     }
@@ -61,7 +66,7 @@ static bool fake_send(struct strand *base, const struct frame *frame)
     if (strand->broken || strand->queued - strand->reported == DEPTH)
         return false;
     strand->frames[strand->queued++ % DEPTH].frame = *frame;
-    strand->side->bytes_sent[strand->rail] += frame->length;
+    strand->side->bytes_sent[strand->rail] += has_data(frame) ? frame->length : 0;
     strand->side->frames_sent++;
     return true;
 }
@@ -94,6 +99,7 @@ static void land(struct fake_strand *strand)
     const struct world *world = strand->side->world;
     const struct fake_strand *far = strand->far;
     const struct cargo *cargo = &far->side->cargo;
+    const uint32_t dropping_from = strand->side->dropping_from[strand->rail];
     if (far->closed || is_cut(strand->side, strand->rail))
         return;
     for (; strand->landed != strand->pushed; strand->landed++) {
@@ -101,7 +107,9 @@ static void land(struct fake_strand *strand)
         const char *copy = strand->frames[strand->landed % DEPTH].copy;
         if (strand->frames[strand->landed % DEPTH].due > world->now)
             break;
-        if (frame->length > 0)
+        if (dropping_from > 0 && HEAD_BYTES + frame->length >= dropping_from)
+            return;
+        if (has_data(frame))
             memcpy(cargo->regions[frame->region].start +
                        cargo->grants[strand->side->rank].start[frame->region] + frame->offset,
                    copy ? copy : frame->source, frame->length);
@@ -230,9 +238,11 @@ void world_create(struct world *world)
                                            .driver = &side->driver,
                                            .log = &world->log,
                                            .transport = "simulation",
+                                           .rdma = true,
                                            .rank = rank,
                                            .ranks = 2,
                                            .patience_ns = WORLD_PATIENCE_NS,
+                                           .retries = WORLD_OUTAGE_NS / WORLD_PATIENCE_NS - 1,
                                            .timeout_ns = 20 * NS_PER_S,
                                            .no_bonding = world->no_bonding,
                                            .deliver = cargo_deliver,
@@ -288,6 +298,10 @@ void world_harm(struct world *world, int rail, int end, enum fault fault)
     side->port_down[rail] |= fault == PORT_DOWN;
     side->dropping[rail] |= fault == DROP || fault == DROP_OUTGOING;
     world->sides[!end].dropping[rail] |= fault == DROP;
+    if (fault > RESET)
+        side->dropping_from[rail] = fault == DROP_OUTGOING_FRAMES ? HEAD_BYTES : SMALL_MTU;
+    if (fault == DROP_LARGE)
+        world->sides[!end].dropping_from[rail] = SMALL_MTU;
     for (int i = 0; i < world->strand_count && fault == RESET; i++)
         world->strands[i]->reset |=
             world->strands[i]->side == side && world->strands[i]->rail == rail;
@@ -295,6 +309,8 @@ void world_harm(struct world *world, int rail, int end, enum fault fault)
 
 void world_mend(struct world *world, int rail)
 {
-    for (int end = 0; end < 2; end++)
-        world->sides[end].port_down[rail] = world->sides[end].dropping[rail] = false;
+    for (struct side *side = world->sides; side < world->sides + 2; side++) {
+        side->port_down[rail] = side->dropping[rail] = false;
+        side->dropping_from[rail] = 0;
+    }
 }

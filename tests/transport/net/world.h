@@ -11,12 +11,22 @@
 #include "transport/net/bond.h"
 
 #define WORLD_PATIENCE_NS (160 * NS_PER_MS)
-#define WORLD_LATENCY_NS (4 * NS_PER_MS) /* at most */
+#define WORLD_OUTAGE_NS (8 * WORLD_PATIENCE_NS) /* for which a link without a rail dials */
+#define WORLD_LATENCY_NS (4 * NS_PER_MS)        /* at most */
 
 enum { WORLD_MAX_RAILS = 4, WORLD_MAX_STRANDS = 1024, WORLD_MAX_CALLS = 16 };
 
 /* Each happens at one end of a rail. */
-enum fault { PORT_DOWN, DROP, DROP_OUTGOING, RESET, FAULTS };
+enum fault {
+    PORT_DOWN,
+    DROP,
+    DROP_OUTGOING,
+    RESET,
+    DROP_LARGE, /* as behind a port with too small an MTU */
+    DROP_OUTGOING_LARGE,
+    DROP_OUTGOING_FRAMES, /* but not the NIC's acknowledgements */
+    FAULTS
+};
 
 struct side {
     struct driver_base driver;
@@ -26,6 +36,7 @@ struct side {
     struct cargo cargo;
     uint64_t frozen_until;
     bool port_down[WORLD_MAX_RAILS], dropping[WORLD_MAX_RAILS];
+    uint32_t dropping_from[WORLD_MAX_RAILS]; /* the frames of this size and more, with their head */
     uint64_t bytes_sent[WORLD_MAX_RAILS];
     uint64_t frames_sent;
 };
