@@ -3,8 +3,17 @@
 
 def port_down_bound_us: 10000;
 def period_us: 4.096 * pow(2; .);
-def is_silent: .kind | startswith("drop");
-def kind_names: {down: "NIC down", cable: "cable out", drop: "silent drop", "drop-in": "lost acks"};
+def is_silent: .kind | IN("down", "cable") | not;
+def is_early: .kind | startswith("early-");
+def kind_name:
+    {down: "NIC down", cable: "cable out", drop: "silent drop", "drop-in": "lost acks",
+     "drop-data": "no data", "drop-data-in": "no data in", "drop-data-out": "no data out",
+     mtu: "small MTU", loss: "40% loss"}[.kind | ltrimstr("early-")];
+
+# A rail that is not silent gets three seconds at least, and is then found by the next few checks.
+def silence_bound_us:
+    (3 * (.timeout | period_us)) as $periods
+    | if .kind | IN("drop", "drop-in") then $periods else ([$periods, 3e6] | max) + 5e5 end;
 
 # ---- Reading
 
@@ -35,13 +44,16 @@ def read_record:
 
 # ---- Judging a run
 
-def losses: [.results.failovers[]? | select(.event != "restored")];
+# A port that is down from the start is a fallback, and no rail.
+def losses:
+    [(.results.failovers[]? | select(.event != "restored")),
+     (.results.fallbacks[]? | select(.kind == "port_down") | . + {rank: .ranks[0], unix_us: 1})];
 
 # Whether a failover of that run has the cut's NIC at either end. Verbs add a port's number.
 def names($run; $cut):
     [$run.shape | split(",") | to_entries[] | .key as $host | range(.value | tonumber) | $host]
         as $hosts
-    | any([.rank, .nic], [.peer, .peer_nic];
+    | any([.rank, .nic], [.peer, .peer_nic] | select(.[1]);
           $hosts[.[0]] == $cut.host and (.[1] | split(":")[0]) == $cut.nic);
 
 # Gives each loss to the last cut before it that it names, as an index; to null if there is none.
@@ -68,7 +80,8 @@ def faults_of_run:
 
 def faults_of_cut:
     if .outcome != "done" then .outcome
-    elif all(.losses[]; .event != "lost" or (.degrades | not)) then "no failover names the NIC"
+    elif is_early as $early | any(.losses[]; .degrades and ($early or .event == "lost")) | not
+    then "no failover names the NIC"
     else empty end;
 
 # A cut's times are those of the last link to move.
@@ -80,7 +93,7 @@ def add_times($events):
     | .silent = ($lost | map(.silent_us) | max)
     | .switch = ($lost | map(.switch_us) | max)
     | .outside = $moved - .instant
-    | if is_silent then .bounded = $moved - .ended | .bound = 3 * (.timeout | period_us)
+    | if is_silent then .bounded = $moved - .ended | .bound = silence_bound_us
       else .bounded = $moved - ($event // .instant) | .bound = port_down_bound_us end;
 
 # A cut that the end of its run interrupted was made again in the next.
@@ -88,11 +101,11 @@ def judge_run($events):
     . as $run | blamed_losses as $losses
     | .faults = [faults_of_run]
     | .cuts = [.cuts | to_entries[] | .key as $index | .value | select(.outcome != "interrupted")
-        | .timeout = $run.timeout | .is_timed = ($run.rate == "none")
+        | .timeout = $run.timeout | .is_timed = ($run.rate == "none" and .kind != "loss" and (is_early | not))
         | .losses = [$losses[] | select(.cut == $index)]
         | .faults = [faults_of_cut]
-        | if .faults == [] then add_times($events) else . end]
-    | .faults += [.cuts[] | "\(kind_names[.kind]) at \(.nic) of host \(.host): \(.faults[])"];
+        | if .faults == [] and .is_timed then add_times($events) else . end]
+    | .faults += [.cuts[] | "\(kind_name) at \(.nic) of host \(.host): \(.faults[])"];
 
 # ---- The report
 
@@ -109,9 +122,9 @@ def table:
     "                             silent           switch     since the cut   since the event",
     "cut             count" + "   median   worst" * 4 + "    bound",
     (group_by([is_silent, .bound, .kind])[]
-     | (.[0] | kind_names[.kind] + (if is_silent then " (\(.timeout))" else "" end) | left(16))
+     | (.[0] | kind_name + (if is_silent then " (\(.timeout))" else "" end) | left(16))
        + (length | right(5))
-       + (if .[0] | is_silent then map(.silent) | spread else "-" | right(17) end)
+       + (if .[0] | is_silent then map(.silent // 0) | spread else "-" | right(17) end)
        + (map(.switch) | spread) + (map(.outside) | spread) + (map(.bounded) | spread)
        + (.[0].bound | ms | right(9))
        + (map(select(is_late)) | if length == 0 then "  met" else "  MISSED by \(length)" end)),
@@ -132,8 +145,9 @@ read_record | .events as $events | .runs |= map(judge_run($events))
 | "Cuts over \(.transport), seed \(.seed)", "",
   (.runs[] | select(.faults != []) | describe_failure),
   ($measured | select(length > 0) | table),
-  ($passed - $measured | length | select(. > 0)
-   | "\(.) more cuts were on slowed rails, whose queues would add to the times."),
+  ($passed | map(select(.is_timed | not)) | group_by([is_early, .kind])[]
+   | "Not timed: \(length) of \(.[0] | kind_name + if is_early then ", before the start"
+       elif .kind == "loss" then "" else ", on slowed rails" end)"),
   (if ($passed | length) == .wanted and all(.runs[]; .faults == [])
       and ($late == 0 or ($timed | not))
    then "passed" else "FAILED" end)

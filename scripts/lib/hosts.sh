@@ -49,6 +49,12 @@ else
         cable) echo "link set sw_${sides[$3]}$4 $1" >&"$to_ip" ;;
         drop) echo "link set br$4 $1" >&"$to_ip" ;;
         drop-in) echo "qdisc $2 dev sw_${sides[$3]}$4 root netem loss 100%" >&"$to_tc" ;;
+        loss) echo "qdisc $2 dev sw_${sides[$3]}$4 root netem loss 40%" >&"$to_tc" ;;
+        mtu | drop-data)
+            local -A mtus=([mtu]=1500 [drop-data]=68)
+            [[ $1 == down ]] || mtus[$5]=4200
+            echo "link set sw_${sides[$3]}$4 mtu ${mtus[$5]}" >&"$to_ip"
+            ;;
         esac
     }
     cut_rail() { switch_rail down add "$@"; }
@@ -124,8 +130,14 @@ has_printed_a_row() {
     return 1
 }
 
+# Not by `kill -0`, which also finds zombies: once a `read -t` has expired before it could sleep, as
+# on a busy machine, bash 5.2 reaps no child until it waits for one.
 job_has_ended() {
-    ! kill -0 "${pids[@]}" 2>/dev/null
+    local pid stat
+    for pid in "${pids[@]}"; do
+        read -r stat 2>/dev/null <"/proc/$pid/stat" || continue
+        [[ ${stat##*) } == Z* ]] || return 1
+    done
 }
 
 # finish_job SECONDS: kills what is left after that long, and sets `statuses`.

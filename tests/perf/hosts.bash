@@ -16,6 +16,10 @@ give_up() {
 
 # ---- Acting
 
+start_short_job() {
+    start_job "$1" all_reduce_perf -b 8 -e 8 -n 1 -J "$job/results.json" "${@:2}"
+}
+
 start_traffic() {
     NCCL_DEBUG=WARN NCCL_DEBUG_FILE=$job/log.%p start_job "$1" all_reduce_perf -b 256K -e 256K \
         -d double -n 8 --soak "$soak" -J "$job/results.json" "${@:2}"
@@ -70,6 +74,14 @@ is_verified() {
 has_no_failover() {
     ! grep -q Failover "$job"/{out,err}.* || give_up "there is a failover"
     saved '.muster.failovers == []'
+}
+
+# all_say STATUS PATTERN
+all_say() {
+    local rank
+    ends_with "$1"
+    for rank in "${!pids[@]}"; do shows "err.$rank" "$2"; done
+    ! grep -q '^cause' "$job"/err.* || give_up "a rank is blamed"
 }
 
 # ---- Scenes
@@ -145,6 +157,100 @@ rails_fail_one_after_another_down_to_the_last() {
     ends_with 1
     is_verified 2
     saved '([.muster.failovers[].nic] | unique) == ["rail1", "rail2", "rail3"]'
+}
+
+# The ranks meet over the rail with the wrong MTU.
+rails_that_are_faulty_from_the_start_are_named_by_a_short_run() {
+    cut_rail 1 0 mtu
+    cut_rail 1 1 drop-data-out
+    cut_rail 0 2 down
+    start_short_job 1,1
+    ends_with 1
+    is_verified 2
+    shows out.0 '^# Failover: rail unreachable .*rail0.*a wrong MTU' \
+        '^# Failover: rail unreachable .*rail1.*no reply' \
+        'should be a rail cannot be used: at host0, rail2 is switched off$'
+    saved '([.muster.failovers[] | [.event, .nic]] | unique)
+        == [["unreachable", "rail0"], ["unreachable", "rail1"]]'
+}
+
+# Only host 0 can see this, and the ranks' connection to rank 0 uses the rail too.
+a_rail_that_stops_carrying_data_one_way_is_left() {
+    soak=$((soak + 4)) start_traffic 1,1
+    lose 1 0 drop-data-in
+    ends_with 1
+    is_verified 2
+    saved '([.muster.failovers[] | [.event, .nic]] | unique) == [["lost", "rail0"]]'
+}
+
+a_short_outage_of_all_rails_is_survived() {
+    NCCL_IB_TIMEOUT=18 start_traffic 1,1 --allow_degraded
+    lose 1 1 down
+    cut_rail 1 0 down
+    pause 1.5
+    repair_rail 1 0 down
+    ends_with 0
+    is_verified 2
+    saved 'any(.muster.failovers[]; .event == "restored" and .nic == "rail0")'
+}
+
+# is_down DEGRADES NIC RANKS
+is_down() {
+    saved "[.muster.fallbacks[] | select(.kind == \"port_down\") | [.degrades, .nic, .ranks]]
+        == [[$1, \"$2\", $3]]"
+    rm "$job/results.json"
+}
+
+an_unplugged_interface_is_told_from_an_unused_one() {
+    local host
+    for host in 0 1 2; do netns-bed on "$host" ip link add spare up type veth peer name spare1; done
+    start_short_job 1,1,1
+    ends_with 0
+    ! grep -q 'network interface' "$job/out.0" || give_up "an unused port is named"
+    rm "$job/results.json"
+    NCCL_SOCKET_IFNAME=rail,absent,spare start_short_job 1,1
+    ends_with 1
+    is_down true spare '[0, 1]'
+
+    # Without its address, only the other hosts show what it is for. One of them is too few.
+    netns-bed on 1 sh -c 'ip link set rail1 down; ip address flush dev rail1'
+    start_short_job 1,1,1
+    ends_with 1
+    is_down true rail1 '[1]'
+    start_short_job 1,1
+    ends_with 0
+    shows out.0 'may be meant as a rail is not used: at host1, rail1 is switched off$'
+    is_down false rail1 '[1]'
+}
+
+a_container_bridge_as_the_only_interface_is_named_by_both_ranks() {
+    local host
+    for host in 0 1; do
+        netns-bed on "$host" sh -c 'ip link add docker0 up type veth peer name x; ip link set x up
+            ip address add 172.17.0.1/16 dev docker0
+            until ip link show docker0 | grep -q "state UP"; do sleep 0.02; done'
+    done
+    # shellcheck disable=SC2016
+    local on_rank=(sh -c '[ $RANK != $0 ] || export NCCL_SOCKET_IFNAME=docker0; exec all_reduce_perf')
+    start_job 1,1 "${on_rank[@]}" 1
+    all_say 3 'between rank 0 \(rail0,rail1.*\) and rank 1 \(docker0\) has no rail, .*NCCL_SOCKET_IFNAME'
+    start_job 1,1 "${on_rank[@]}" 0
+    all_say 3 'offers the address that this host has on docker0: set NCCL_SOCKET_IFNAME'
+}
+
+# No RDMA device has that name, also on a machine that has some.
+settings_that_ask_for_absent_rdma_are_named() {
+    local without=(env -u NCCL_IB_DISABLE NCCL_IB_HCA=absent0 all_reduce_perf -b 8 -e 8 -n 1)
+    start_job 1,1 "${without[@]}"
+    ends_with 1
+    shows out.0 'use TCP, because NCCL_IB_HCA=absent0 is set, but '
+    NCCL_NET=ib start_job 1,1 "${without[@]}"
+    all_say 3 'NCCL_NET=IB requires RDMA, but rank 0 on host0 cannot use it, because '
+    NCCL_NET=IB start_short_job 1,1
+    all_say 3 'NCCL_NET=IB requires RDMA, .*because NCCL_IB_DISABLE=1'
+    NCCL_NET=SOCKET start_job 1,1 "${without[@]}"
+    ends_with 0
+    shows out.0 'use TCP, because NCCL_NET=Socket$'
 }
 
 without_a_rail_the_link_is_named() {

@@ -38,6 +38,12 @@ SCENE(hosts, a_killed_peer_is_no_failover, "-n 3")
 SCENE(hosts, a_stopped_peer_is_no_failover, "")
 SCENE(hosts, a_slow_link_is_named, "-n 3")
 SCENE(hosts, strays_disturb_nothing, "")
+SCENE(hosts, an_unplugged_interface_is_told_from_an_unused_one, "-n 3")
+SCENE(hosts, a_container_bridge_as_the_only_interface_is_named_by_both_ranks, "")
+SCENE(hosts, settings_that_ask_for_absent_rdma_are_named, "")
+SCENE(slow_hosts, rails_that_are_faulty_from_the_start_are_named_by_a_short_run, "-r 4")
+SCENE(slow_hosts, a_rail_that_stops_carrying_data_one_way_is_left, "")
+SCENE(slow_hosts, a_short_outage_of_all_rails_is_survived, "")
 
 /*
  * These need about half a minute of one core, and a busy machine may give them a fifth of a core.

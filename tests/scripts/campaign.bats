@@ -46,6 +46,15 @@ END
     expect 0 "MISSED by 1" "passed: 2 of 2"
 }
 
+@test "a cut before the start must be named, by a failover or as a port that is down" {
+    local early='s/^cut down 1 rail0 rail0 [0-9 ]*/cut early-down 1 rail2 rail2 1 1 /
+        /Failover: one/d; s/{"event"[^}]*},//'
+    judge "$early"
+    expect 1 "NIC down at rail2 of host 1: no failover names the NIC"
+    judge "$early"'; s/"failovers"/"fallbacks":[{"kind":"port_down","ranks":[2],"nic":"rail2","degrades":true}],&/'
+    expect 0 "Not timed: 1 of NIC down, before the start" "passed: 2 of 2"
+}
+
 @test "each way in which a cut can go wrong fails a campaign" {
     judge 's/"count":0/"count":1/'
     expect 1 "#wrong is not 0"
