@@ -160,8 +160,9 @@ static bool has_nvlink(const struct member *members, const struct wiring *wiring
                        int peer)
 {
     const struct member *own = &members[rank], *other = &members[peer];
-    return (wiring_passage(wiring, rank, peer).nvlink_gbps > 0 &&
-            wiring_passage(wiring, peer, rank).nvlink_gbps > 0) ||
+    const struct passage there = wiring_passage(wiring, rank, peer);
+    const struct passage back = wiring_passage(wiring, peer, rank);
+    return (there.nvlink_gbps > 0 && back.nvlink_gbps > 0) ||
            (own->through_fabric.nvlink_gbps > 0 && other->through_fabric.nvlink_gbps > 0 &&
             memcmp(&own->fabric, &other->fabric, sizeof own->fabric) == 0);
 }
