@@ -6,7 +6,7 @@
 #include "common/error.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct sibling *connecting;
+static LIST_HEAD(, sibling) connecting;
 
 static void pass_failure(const struct sibling *from, const struct sibling *to)
 {
@@ -18,10 +18,10 @@ static void pass_failure(const struct sibling *from, const struct sibling *to)
 void siblings_add(struct sibling *sibling)
 {
     pthread_mutex_lock(&lock);
-    for (const struct sibling *other = connecting; other; other = other->next)
+    for (const struct sibling *other = LIST_FIRST(&connecting); other;
+         other = LIST_NEXT(other, link))
         pass_failure(other, sibling);
-    sibling->next = connecting;
-    connecting = sibling;
+    LIST_INSERT_HEAD(&connecting, sibling, link);
     pthread_mutex_unlock(&lock);
 }
 
@@ -29,7 +29,8 @@ void siblings_tell(struct sibling *failed)
 {
     pthread_mutex_lock(&lock);
     failed->failed_alone = true;
-    for (const struct sibling *other = connecting; other; other = other->next)
+    for (const struct sibling *other = LIST_FIRST(&connecting); other;
+         other = LIST_NEXT(other, link))
         pass_failure(failed, other);
     pthread_mutex_unlock(&lock);
 }
@@ -37,10 +38,8 @@ void siblings_tell(struct sibling *failed)
 void siblings_remove(struct sibling *sibling)
 {
     pthread_mutex_lock(&lock);
-    struct sibling **link = &connecting;
-    while (*link && *link != sibling)
-        link = &(*link)->next;
-    if (*link)
-        *link = sibling->next;
+    if (sibling->fate)
+        LIST_REMOVE(sibling, link);
+    sibling->fate = NULL;
     pthread_mutex_unlock(&lock);
 }

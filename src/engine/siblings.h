@@ -7,15 +7,16 @@
 #define MUSTER_ENGINE_SIBLINGS_H
 
 #include <stdbool.h>
+#include <sys/queue.h>
 
 #include "engine/fate.h"
 
 struct sibling {
     muster_id id;
     int rank;
-    struct fate *fate;
+    struct fate *fate; /* NULL unless it has been added */
     bool failed_alone;
-    struct sibling *next;
+    LIST_ENTRY(sibling) link;
 };
 
 /* The rank fails at once if a sibling already has. */

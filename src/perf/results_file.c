@@ -67,7 +67,7 @@ static bool draft_end(const struct results_file *file, struct draft *draft)
     if (uncovered > 0)
         fprintf(draft->out, "%*s", (int)uncovered, "");
     whole &= !ferror(draft->out);
-    return fclose(draft->out) == 0 && whole;
+    return fclose(draft->out) == 0 && draft->piece.text && whole;
 }
 
 /* Adds the ending to a draft, and writes it if it is `whole`. A failure is kept in the file. */

@@ -56,7 +56,8 @@ static muster_status end_piece(struct timeline *timeline, muster_error *error)
         timeline->failed |= fputs(ending, timeline->stream) < 0 || ferror(timeline->stream);
         timeline->failed |= fclose(timeline->stream) != 0;
     }
-    if (timeline->failed) {
+    /* Without memory, fclose succeeds and leaves no text. */
+    if (timeline->failed || !timeline->piece.text) {
         free(timeline->piece.text);
         return FAIL_MEMORY(error, "out of host memory");
     }
