@@ -111,6 +111,7 @@ Test(crew, a_benchmark_that_fails_gives_its_cause_and_not_its_last_line)
     static struct crew crew = {.launch.processes = 1};
     muster_error said;
     unsetenv("NCCL_COMM_ID");
+    unsetenv("WORLD_SIZE");
     setenv("MUSTER_FAULT", "mismatch:2:3", 1);
     cr_assert_eq(run_benchmark(&crew, "-g3", &said), MUSTER_PEER);
     cr_assert(strstr(said.text, "cause: rank 2 (") == said.text, "%s", said.text);

@@ -213,7 +213,7 @@ struct variables crew_variables(const struct crew *crew, uint16_t port)
 {
     if (!crew->meeting)
         return (struct variables){0};
-    enum { RANK, WORLD_SIZE, PLACE, TOKEN = 6 };
+    enum { RANK, WORLD_SIZE, PLACE, TOKEN = 9 };
     struct variables variables = {
         .count = TOKEN + !parse_environment("MUSTER_JOB_TOKEN"),
         .list = {{.name = "RANK"},
@@ -222,6 +222,9 @@ struct variables crew_variables(const struct crew *crew, uint16_t port)
                  {.name = "OMPI_COMM_WORLD_SIZE"},
                  {.name = "PMI_SIZE"},
                  {.name = "SLURM_STEP_NUM_TASKS"},
+                 {.name = "MV2_COMM_WORLD_SIZE"},
+                 {.name = "FLUX_JOB_SIZE"},
+                 {.name = "JSM_NAMESPACE_SIZE"},
                  {.name = "MUSTER_JOB_TOKEN"}},
     };
     snprintf(variables.list[RANK].value, VARIABLE_SIZE, "%d", crew->launch.process);

@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_CREW_VARIABLES_H
 #define MUSTER_TOOLS_CREW_VARIABLES_H
 
-enum { VARIABLE_SIZE = 256, MOST_VARIABLES = 8 };
+enum { VARIABLE_SIZE = 256, MOST_VARIABLES = 10 };
 
 /* An empty value unsets it. Values need no quoting beyond a pair of single quotes. */
 struct variable {
