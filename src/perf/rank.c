@@ -60,13 +60,16 @@ static muster_status connect_engine(struct rank *rank)
         .registration = (enum registration)job->options.registration,
         .error = &rank->error,
     };
-    const muster_status status = engine->begin ? engine->begin(session, &id) : MUSTER_OK;
+    muster_status status = engine->begin ? engine->begin(session, &id) : MUSTER_OK;
     if (status != MUSTER_OK) {
         free(session);
         return status;
     }
     publish_session(rank, session);
-    return engine->end ? engine->end(session, &id) : MUSTER_OK;
+    status = engine->end ? engine->end(session, &id) : MUSTER_OK;
+    if (status == MUSTER_PEER)
+        watchdog_await_news(&rank->job->watchdog, TURNED_AWAY_NS);
+    return status;
 }
 
 static muster_status set_up(struct rank *rank)
@@ -138,7 +141,7 @@ static void give_up(struct rank *rank, muster_status status)
     struct job *job = rank->job;
     const bool secondhand = status == MUSTER_PEER || status == MUSTER_ABORTED;
     if (secondhand)
-        watchdog_await_news(&job->watchdog);
+        watchdog_await_news(&job->watchdog, NEWS_NS);
     muster_error report = rank->error;
     const bool names_rank = job->group_ranks == job->ranks && error_relaying_rank(report.text) >= 0;
     if (!secondhand && !names_rank && job->ranks > 1)

@@ -119,6 +119,9 @@ static bool join_ranks(struct job *job)
         return false;
     const muster_status status = create_ranks(job, &ids[0]);
     free(ids);
+    /* If the hub has turned a rank away, process 0 is about to say why. */
+    if (status == MUSTER_PEER)
+        watchdog_await_news(&job->watchdog, TURNED_AWAY_NS);
     if (status != MUSTER_OK)
         watchdog_fail(&job->watchdog, status, job->error.text);
     return status == MUSTER_OK && terms_agree(job, MUSTER_OK);

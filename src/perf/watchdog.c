@@ -15,7 +15,6 @@
 #include "perf/records.h"
 
 #define TICK_NS (200 * NS_PER_MS)
-#define NEWS_NS (150 * NS_PER_MS)
 #define KERNEL_GRACE_NS (2 * NS_PER_S)
 
 /*
@@ -50,9 +49,9 @@ void watchdog_fail(void *watchdog, muster_status status, const char *text)
     pthread_kill(self->thread, WAKE_SIGNAL);
 }
 
-void watchdog_await_news(struct watchdog *watchdog)
+void watchdog_await_news(struct watchdog *watchdog, uint64_t ns)
 {
-    const uint64_t deadline = clock_now() + NEWS_NS;
+    const uint64_t deadline = clock_now() + ns;
     while (!watchdog_failed(watchdog) && clock_now() < deadline)
         clock_sleep(NS_PER_MS);
 }
@@ -116,7 +115,7 @@ static void watch(struct watchdog *watchdog, const sigset_t *signals)
         const int caught = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS});
         if (caught == SIGINT || caught == SIGTERM || caught == SIGHUP) {
             /* mpirun answers the death of one rank with a signal to the others. */
-            watchdog_await_news(watchdog);
+            watchdog_await_news(watchdog, NEWS_NS);
             /* It answers an exit status other than 0 in the same way, which is no news. */
             if (watchdog->verdict >= 0)
                 _exit(watchdog->verdict);

@@ -14,6 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/clock.h"
 #include "muster.h"
 
 /* The most that `report` may spend waiting for other ranks. */
@@ -54,7 +55,11 @@ int watchdog_run(struct watchdog *watchdog);
 void watchdog_fail(void *watchdog, muster_status status, const char *text);
 
 /* Gives word of a lost rank a moment to arrive, since it explains more than its symptoms do. */
-void watchdog_await_news(struct watchdog *watchdog);
+void watchdog_await_news(struct watchdog *watchdog, uint64_t ns);
+
+/* That moment; and the longer one for a hub that turns ranks away, since it holds its news back. */
+#define NEWS_NS (150 * NS_PER_MS)
+#define TURNED_AWAY_NS (2 * NS_PER_S)
 
 /* Says what the process is doing, to follow the word "while". Counts as progress. */
 void watchdog_describe(struct watchdog *watchdog, const char *format, ...)

@@ -268,7 +268,17 @@ void dial_close(struct dial *dial)
 }
 
 /* From the most telling. */
-enum finding { OTHER_VERSION, OTHER_JOB, LOCAL, BLOCKED, SILENT, REFUSED, FOREIGN, FINDINGS };
+enum finding {
+    OTHER_VERSION,
+    OTHER_JOB,
+    LOCAL,
+    BLOCKED,
+    SILENT,
+    RESET,
+    REFUSED,
+    FOREIGN,
+    FINDINGS
+};
 
 static const struct {
     muster_status status;
@@ -284,6 +294,8 @@ static const struct {
                  "Open the port in the firewall (MUSTER_PORT_RANGE chooses the ports), or name an "
                  "interface that all hosts share in NCCL_SOCKET_IFNAME"},
     [SILENT] = {MUSTER_TIMEOUT, "the listener does not answer", "Rank 0 may be stopped or stuck"},
+    [RESET] = {MUSTER_PEER, NULL,
+               "Its process has turned this rank away, and says why if it has failed"},
     [REFUSED] = {MUSTER_PEER, NULL,
                  "Rank 0 is not running there, its job is over or has failed, or a firewall "
                  "rejects the port "
@@ -307,7 +319,9 @@ static enum finding finding_of(const struct dial_target *target)
         return SILENT;
     if (error_is_shortage(cause))
         return LOCAL;
-    return cause == ECONNREFUSED || cause == ECONNRESET ? REFUSED : BLOCKED;
+    if (cause == ECONNRESET)
+        return RESET;
+    return cause == ECONNREFUSED ? REFUSED : BLOCKED;
 }
 
 static bool has_finding(const struct dial *dial, enum finding finding)
@@ -320,7 +334,7 @@ static bool has_finding(const struct dial *dial, enum finding finding)
 
 bool dial_was_refused(const struct dial *dial)
 {
-    return has_finding(dial, REFUSED) || has_finding(dial, OTHER_JOB);
+    return has_finding(dial, REFUSED) || has_finding(dial, RESET) || has_finding(dial, OTHER_JOB);
 }
 
 int dial_shortage(const struct dial *dial)
