@@ -107,5 +107,5 @@ Test(tune_space, every_variable_fits_at_once)
     setenv("NCCL_MAX_CTAS", "1", 1);
     space_init(&space, OPERATION_ALL_REDUCE, &(struct job_facts){.on_gpu = true, .rdma = true});
     const struct variables variables = space_variables(&space, (struct choice){{1, 1, 2, 1, 1}});
-    cr_assert_eq((size_t)variables.count, COUNT_OF(variables.list));
+    cr_assert_eq(variables.count, KNOBS - 1 + VARIABLES_OF_A_KNOB);
 }
