@@ -4,7 +4,7 @@
  * With MOCK_SHORTAGE_DEPTH=D, a call counts only if it is the first from its chain of D callers.
  *
  * The file MOCK_SHORTAGE_LOG gets the line "failed FUNCTION ADDRESS..." at the first failure, with
- * the callers for addr2line, and the line "calls N" when the process exits normally.
+ * the callers for addr2line, and the line "calls N" when main returns.
  */
 #undef _FORTIFY_SOURCE
 
@@ -43,7 +43,7 @@ static uintptr_t program_start, program_end;
 
 static int depth;
 static _Atomic uintptr_t chains[MOST_CHAINS];
-static enum kind chosen = KINDS;
+static _Atomic enum kind chosen = KINDS;
 static long first_failure;
 static bool lasts;
 static int log_file = -1;
@@ -75,7 +75,7 @@ static int find_callers(uintptr_t callers[MOST_FRAMES])
     return count;
 }
 
-__attribute__((constructor)) static void read_variables(void)
+static void read_variables(void)
 {
     const char *wish = getenv("MOCK_SHORTAGE");
     const char *log = getenv("MOCK_SHORTAGE_LOG");
@@ -101,7 +101,7 @@ static void log_line(const char *line)
         abort();
 }
 
-__attribute__((destructor)) static void log_calls(void)
+static void log_calls(void)
 {
     char line[64];
     snprintf(line, sizeof line, "calls %ld\n", (long)calls);
@@ -242,5 +242,29 @@ ssize_t recvmsg(int socket, struct msghdr *message, int flags)
         message->msg_flags |= MSG_CTRUNC;
     }
     return size;
+}
+
+typedef int main_function(int argc, char **argv, char **environment);
+
+static main_function *real_main;
+
+/* Only calls within main fail, since those of libraries' constructors and destructors are not ours.
+ */
+static int run_main(int argc, char **argv, char **environment)
+{
+    read_variables();
+    const int status = real_main(argc, argv, environment);
+    log_calls();
+    chosen = KINDS;
+    return status;
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+int __libc_start_main(main_function *program, int argc, char **argv, void *init, void *fini,
+                      void *loader_fini, void *stack_end)
+{
+    FIND_REAL(__libc_start_main);
+    real_main = program;
+    return real(run_main, argc, argv, init, fini, loader_fini, stack_end);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
