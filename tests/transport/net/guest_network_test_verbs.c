@@ -115,8 +115,6 @@ static void cut_and_repair(struct dice *dice, enum guest_cut cut)
 
 static void *make_cuts(void *unused)
 {
-    const char *text = getenv("MUSTER_TEST_CUTS");
-    const long cuts = text ? strtol(text, NULL, 10) : GUEST_CUTS;
     struct dice dice = dice_for(0);
     await_traffic();
 
@@ -127,8 +125,8 @@ static void *make_cuts(void *unused)
         const uint64_t wanted_back = guest_packets_sent('b', rail) + 100;
         AWAIT(guest_packets_sent('b', rail) >= wanted_back);
     }
-    for (long i = 0; i < cuts; i++)
-        cut_and_repair(&dice, (enum guest_cut)(i % GUEST_CUTS));
+    for (enum guest_cut cut = 0; cut < GUEST_CUTS; cut++)
+        cut_and_repair(&dice, cut);
     stop = true;
     return unused;
 }
