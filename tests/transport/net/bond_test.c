@@ -38,6 +38,13 @@ static void start_traffic(struct world *world, uint64_t ways)
             flow_from(world, rank)->to_send = UINT64_MAX;
 }
 
+static void start_world(struct world *world, uint64_t seed, int rails, int senders, uint64_t ways)
+{
+    lay_out(world, seed, rails, senders);
+    world_create(world);
+    start_traffic(world, ways);
+}
+
 static void check_healthy(struct world *world, uint64_t seed)
 {
     muster_error error;
@@ -148,9 +155,7 @@ Test(bond, rails_fail_one_after_another_in_time_and_are_taken_back)
 {
     for (uint64_t seed = 0; seed < 36; seed++) {
         struct world world;
-        lay_out(&world, seed, 4, 1 + (int)(seed % 4));
-        world_create(&world);
-        start_traffic(&world, 1 + seed / 4 % 3);
+        start_world(&world, seed, 4, 1 + (int)(seed % 4), 1 + seed / 4 % 3);
         world_run(&world, PATIENCE);
         for (int rail = 0; rail < 3; rail++)
             check_switch(&world, rail, (enum fault)dice_below(&world.dice, RESET), seed);
@@ -172,9 +177,7 @@ Test(bond, a_drop_in_a_lull_of_the_traffic_is_found_as_soon)
 {
     for (uint64_t seed = 0; seed < 8; seed++) {
         struct world world;
-        lay_out(&world, seed, 2, 1);
-        world_create(&world);
-        start_traffic(&world, 1);
+        start_world(&world, seed, 2, 1, 1);
         world_run(&world, PATIENCE);
         finish_traffic(&world, seed);
         world_run(&world, PATIENCE);
@@ -187,9 +190,7 @@ Test(bond, a_short_outage_or_a_frozen_peer_is_no_failure)
 {
     for (uint64_t seed = 0; seed < 24; seed++) {
         struct world world;
-        lay_out(&world, seed, 2, 1 + (int)(seed % 2));
-        world_create(&world);
-        start_traffic(&world, 3);
+        start_world(&world, seed, 2, 1 + (int)(seed % 2), 3);
         world_run(&world, PATIENCE);
         world_harm(&world, 0, 0, DROP);
         world_run(&world, 2 * PATIENCE);
@@ -214,9 +215,7 @@ static void check_failed_with(struct world *world, int rank, const char *text)
 Test(bond, with_no_rail_left_both_ends_name_the_link_and_each_cause)
 {
     struct world world;
-    lay_out(&world, 0, 2, 1);
-    world_create(&world);
-    start_traffic(&world, 3);
+    start_world(&world, 0, 2, 1, 3);
     world_run(&world, PATIENCE);
     world_harm(&world, 0, 0, PORT_DOWN);
     world_run(&world, PATIENCE);
@@ -236,9 +235,7 @@ Test(bond, a_link_survives_the_loss_of_all_its_rails_if_one_returns_in_time)
     for (uint64_t seed = 0; seed < 48; seed++) {
         struct world world;
         const int rails = 1 + (int)(seed % 3);
-        lay_out(&world, seed, rails, rails);
-        world_create(&world);
-        start_traffic(&world, 1 + seed / 3 % 3);
+        start_world(&world, seed, rails, rails, 1 + seed / 3 % 3);
         struct dice *dice = &world.dice;
         for (int outage = 0; outage < 3; outage++) {
             world_run(&world, 4 * PATIENCE + dice_below(dice, PATIENCE));
@@ -267,9 +264,7 @@ Test(bond, a_rail_that_passes_only_small_packets_is_named_once_and_returns_only_
 {
     for (uint64_t seed = 0; seed < 12; seed++) {
         struct world world;
-        lay_out(&world, seed, 2, 2);
-        world_create(&world);
-        start_traffic(&world, 3);
+        start_world(&world, seed, 2, 2, 3);
         const bool from_the_start = seed % 2;
         world_run(&world, from_the_start ? 0 : PATIENCE);
         world_harm(&world, 0, (int)(seed / 2 % 2), (enum fault)(DROP_LARGE + seed / 4));
@@ -297,9 +292,7 @@ Test(bond, a_peer_that_freezes_while_its_rails_connect_costs_none)
 {
     for (uint64_t seed = 0; seed < 12; seed++) {
         struct world world;
-        lay_out(&world, seed, 2, 2);
-        world_create(&world);
-        start_traffic(&world, 3);
+        start_world(&world, seed, 2, 2, 3);
         world_run(&world, seed / 2 * WORLD_LATENCY_NS);
         world.sides[seed % 2].frozen_until = world.now + 2 * STUCK_NS;
         world_run(&world, 2 * STUCK_NS + PATIENCE);
