@@ -32,7 +32,7 @@ enum lane { LANE_COLLECTIVE, LANE_TRANSFER, LANE_SHARES, LANE_COUNT };
 /* Ranks compare this as they connect. Count it up with every change to what a link carries. */
 enum { LINK_VERSION = 2 << 8 | MUSTER_FLAG_BITS };
 
-enum { HEADER_LENGTH_BITS = 20, HEADER_FLAG_BITS = 8, PORT_CONTROL_BYTES = 1152 };
+enum { HEADER_LENGTH_BITS = 20, HEADER_FLAG_BITS = 4, PORT_CONTROL_BYTES = 1024 };
 
 /* What ranks tell each other before they touch each other's buffers. */
 enum greeting_field { GREET_INPUT, GREET_OUTPUT, GREET_SCALAR, GREET_HISTORY, GREETING_FIELDS };
@@ -56,7 +56,7 @@ enum {
 
 /* The start of a port. Words that are written at different times have 128 bytes to themselves. */
 struct port {
-    uint64_t headers[PROTOCOL_COUNT][16]; /* by slot; see slot_header */
+    uint64_t headers[32];                 /* see port_header */
     uint64_t credits[PROTOCOL_COUNT][16]; /* word 0 counts the slots that the peer has read */
     uint64_t farewell[16];                /* word 0 counts the peer's finished direct accesses */
 
@@ -192,6 +192,12 @@ PORTABLE uint32_t flag_of(uint64_t word)
     return (uint32_t)(word >> 32);
 }
 
+/* A signature must be well mixed. Then this is enough, and costs a GPU three instructions. */
+PORTABLE uint64_t history_after(uint64_t history, uint64_t signature)
+{
+    return history * UINT64_C(0xd6e8feb86659fd93) + signature;
+}
+
 /*
  * The word that announces a slot: from its lowest bit, the length, a flag, and the top of the
  * history. The receiver works out the same word. A short flag is enough, since every use of a slot
@@ -216,7 +222,7 @@ PORTABLE bool header_announces(uint64_t header, uint64_t sequence)
 
 PORTABLE uint64_t *port_header(struct port *port, enum protocol protocol, uint64_t sequence)
 {
-    return &port->headers[protocol][sequence % LINK_DEPTH];
+    return &port->headers[protocol * 8 + sequence % LINK_DEPTH];
 }
 
 PORTABLE uint32_t header_length(uint64_t header)

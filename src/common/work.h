@@ -49,7 +49,8 @@ struct work {
 
     uint64_t bytes; /* of all chunks; the last ones may be short or empty */
     uint64_t scalar;
-    uint64_t number; /* counts this rank's operations, for reports */
+    uint64_t signature; /* from work_sign */
+    uint64_t number;    /* counts this rank's operations, for reports */
     uint16_t channels;
     uint16_t root;
     uint8_t operation;
@@ -97,7 +98,7 @@ enum { CLAIM_COUNTERS = 2 };
 struct endpoint {
     const struct link *links; /* see endpoint_link */
     struct cursor *cursors;   /* see endpoint_cursor */
-    uint64_t *histories;      /* of all collectives: the same value, once for each channel */
+    uint64_t *histories;      /* of all collectives: the same value, MOST_CHANNELS times */
     uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
     uint32_t *claims;         /* zero between launches */
     struct watch *watch;
@@ -125,22 +126,27 @@ PORTABLE size_t endpoint_cursor_count(const struct endpoint *endpoint)
     return (size_t)LANE_COUNT * endpoint->geometry.channels * endpoint->ranks;
 }
 
-/* What ranks must agree on, and so what a collective adds to their history. */
-PORTABLE uint64_t work_signature(const struct work *work)
+/* What ranks must agree on. Flight records hold a hash of these. */
+PORTABLE uint64_t work_arguments(const struct work *work)
 {
     const uint64_t kind = (uint64_t)work->empty_calls << 28 | (uint64_t)work->root << 12 |
                           work->operation << 8 | work->op << 4 | work->type;
     return work->bytes ^ kind * UINT64_C(0xd6e8feb86659fd93);
 }
 
-/*
- * The history of one direction of a link, up to this transfer. `collectives` is the endpoint's
- * history for the share of a collective, and 0 for a message, which collectives may overtake.
- */
-PORTABLE uint64_t transfer_history(const struct transfer *transfer, uint64_t before,
-                                   uint64_t collectives)
+/* The host does this, because a kernel's first microsecond has no time to spare. */
+PORTABLE void work_sign(struct work *work)
 {
-    return hash_word(before, transfer->bytes ^ (uint64_t)transfer->empty_calls << 56 ^ collectives);
+    work->signature = hash_word(0, hash_word(HASH_START, work_arguments(work)));
+}
+
+/*
+ * What a transfer adds to the history of its direction of a link. The share of a collective also
+ * adds the endpoint's history. A message does not, since collectives may overtake it.
+ */
+PORTABLE uint64_t transfer_signature(const struct transfer *transfer)
+{
+    return hash_word(HASH_START, transfer->bytes ^ (uint64_t)transfer->empty_calls << 56);
 }
 
 /*

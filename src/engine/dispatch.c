@@ -73,7 +73,7 @@ static muster_status submit_shares(muster_comm *comm, muster_error *error)
         .transfers = group->shares,
         .transfer_count = shares_as_transfers(work, comm->rank, comm->ranks, group->shares),
         .transfer_number = ++comm->operations,
-        .signature = work_signature(work),
+        .signature = work->signature,
         .stream = group->stream};
     choose_transfers(comm, group->shares, batch.transfer_count);
     group->submitted = group->works_submitted == group->work_count && group->transfer_count == 0;

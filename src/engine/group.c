@@ -133,6 +133,8 @@ muster_status group_order_transfers(struct group *group, int rank, int ranks, mu
 void group_commit(struct group *group, int ranks)
 {
     group->empty_calls_before = group->empty_calls;
+    for (size_t i = 0; i < group->work_count; i++)
+        work_sign(&group->works[i]);
     if (group->transfer_count == 0)
         return;
     uint32_t last[PLAN_MAX_RANKS][2];

@@ -42,7 +42,8 @@ muster_status group_add_transfer(struct group *group, const struct transfer *tra
  */
 muster_status group_order_transfers(struct group *group, int rank, int ranks, muster_error *error);
 
-/* Once the group is certain to run, and is in order: drops empty transfers, and fills in `after`.
+/* Once the group is certain to run, and is in order: signs its works, drops empty transfers, and
+ * fills in `after`.
  */
 void group_commit(struct group *group, int ranks);
 

@@ -99,8 +99,9 @@ static muster_status allocate_tables(struct links *links, struct endpoint *endpo
                                      muster_error *error)
 {
     const size_t cursors_at = size_round_up(table_bytes(links), 256);
-    const size_t histories_at = cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct cursor);
-    const size_t halted_at = histories_at + endpoint->geometry.channels * sizeof(uint64_t);
+    const size_t histories_at =
+        cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct cursor);
+    const size_t halted_at = histories_at + MOST_CHANNELS * sizeof(uint64_t);
     const size_t bytes = halted_at + (1 + CLAIM_COUNTERS) * sizeof(uint32_t);
     TRY(links->device->allocate((void **)&links->tables, bytes, error));
     endpoint->links = (struct link *)links->tables;

@@ -53,7 +53,7 @@ static bool is_afresh(const struct last_choice *last, const struct methods *meth
     const char *method = methods_choose_work(methods, grounds.windows, &work);
     const struct work *kept = &last->work;
     return last->method == method && last->staged_method == staged &&
-           work_signature(kept) == work_signature(&work) && kept->channels == work.channels &&
+           work_arguments(kept) == work_arguments(&work) && kept->channels == work.channels &&
            kept->protocol == work.protocol && kept->route.plan.image == work.route.plan.image &&
            kept->route.slice_bytes == work.route.slice_bytes &&
            kept->staged.plan.image == work.staged.plan.image;

@@ -41,8 +41,8 @@ static int publish_everywhere(uint64_t sequence)
     int slots = 0;
     for (const struct link *link = table; link < table + LINKS; link++)
         for (uint32_t channel = 0; channel < link->geometry.channels; channel++, slots++)
-            box_at(link->outbox, &link->geometry, channel)
-                .port->headers[PROTOCOL_SIMPLE][sequence] = slot_header(sequence, 512, 0);
+            *port_header(box_at(link->outbox, &link->geometry, channel).port, PROTOCOL_SIMPLE,
+                         sequence) = slot_header(sequence, 512, 0);
     return slots;
 }
 

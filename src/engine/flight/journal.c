@@ -64,7 +64,7 @@ add_call(struct journal *journal, struct record_call *call, struct occasion *occ
 static void note_work(struct journal *journal, const struct work *work, uint64_t number,
                       struct occasion *occasion)
 {
-    journal->history = hash_word(journal->history, work_signature(work));
+    journal->history = hash_word(journal->history, work_arguments(work));
     add_call(journal,
              &(struct record_call){.number = number,
                                    .bytes = work->bytes,

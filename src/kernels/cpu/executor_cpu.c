@@ -83,7 +83,7 @@ static muster_status submit(struct executor *base, const struct batch *batch, mu
     for (size_t i = 0; i < batch->transfer_count; i++)
         executor->flows[i] = (struct flow){0};
     if (batch->signature)
-        *base->endpoint.histories = hash_word(*base->endpoint.histories, batch->signature);
+        *base->endpoint.histories = history_after(*base->endpoint.histories, batch->signature);
     executor->batch = *batch;
     executor->works_done = 0;
     executor->fruitless_looks = 0;

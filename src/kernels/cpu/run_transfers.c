@@ -8,8 +8,8 @@ static void start_flow(const struct endpoint *self, const struct fifo *fifo,
                        const struct transfer *item, struct flow *flow)
 {
     uint64_t *history = &fifo->cursor->histories[item->kind];
-    flow->history = *history = transfer_history(
-        item, *history, item->operation == OPERATION_TRANSFER ? 0 : *self->histories);
+    const uint64_t collectives = item->operation == OPERATION_TRANSFER ? 0 : *self->histories;
+    flow->history = *history = history_after(*history, transfer_signature(item) + collectives);
     flow->phase = FLOW_STAGED;
     if (item->offered && item->kind == TRANSFER_SEND) {
         flow->phase = FLOW_OFFER;

@@ -236,7 +236,7 @@ static void start(const struct job *job)
         run->route = &run->spread;
     }
     run->history = *job->self->histories =
-        hash_word(*job->self->histories, work_signature(job->work));
+        history_after(*job->self->histories, job->work->signature);
     run->offset = run->step = run->next = 0;
     run->phase = run->route->plan.direct ? WORK_GREETING : WORK_STEPS;
     if (run->route->plan.direct)

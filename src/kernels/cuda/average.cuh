@@ -17,16 +17,22 @@ DEVICE float partial_of_ones(uint32_t inputs)
     return (float)inputs * exact_inverse(average_scale(inputs));
 }
 
-template <typename Format>
+/* With WHOLE_INPUTS, no source is a partial result, which spares most of the arithmetic. */
+template <typename Format, bool WHOLE_INPUTS = false>
 struct real_average {
+    typedef real_average<Format, true> of_whole_inputs;
     typedef typename Format::lane lane;
     typedef lanes<lane, Format::LANES> values;
     enum { BITS = 64 / Format::LANES };
     static constexpr bool SCALES = false;
     static constexpr bool IS_REAL_AVERAGE = true;
+    static constexpr bool TAKES_PARTIALS = !WHOLE_INPUTS;
 
     /* A narrow type has so few digits that its scaled sum loses none, and serves in both roles. */
     static constexpr bool HAS_PLAIN_SUM = BITS == 8 * sizeof(lane);
+
+    /* Such a sum of equal inputs is exact, and so needs no care. */
+    static constexpr bool SUM_IS_ENOUGH = WHOLE_INPUTS && !HAS_PLAIN_SUM;
 
     struct accumulator {
         values scaled;    /* the sum, divided by twice the step's scale */
@@ -62,7 +68,7 @@ struct real_average {
 
     DEVICE uint32_t inputs_of(uint32_t source, const variant &how)
     {
-        return how.sources ? how.sources[source].inputs : 1;
+        return !WHOLE_INPUTS && how.sources ? how.sources[source].inputs : 1;
     }
 
     /* Adding to -0 changes no number, not even the sign of a zero. */
@@ -73,8 +79,8 @@ struct real_average {
         for (lane &each : total.scaled.lane)
             each = -(lane)0;
         total.plain = HAS_PLAIN_SUM ? Format::encode(total.scaled) : 0;
-        total.mean = inputs == 1 ? pack : mean_of(pack, inputs);
-        total.unequal = 0;
+        total.mean = SUM_IS_ENOUGH ? 0 : inputs == 1 ? pack : mean_of(pack, inputs);
+        total.unequal = SUM_IS_ENOUGH ? UINT64_MAX : 0;
         include(total, pack, 0, how);
         return total;
     }
@@ -137,7 +143,11 @@ struct real_average {
 
     DEVICE uint64_t finish(const accumulator &total, const variant &how)
     {
-        return result_of(total, how.inputs, how.divisor != 0);
+        /* For a power of two, a partial result is the average already. */
+        const bool is_power = how.inputs == average_scale(how.inputs);
+        if (SUM_IS_ENOUGH && is_power)
+            return Format::encode(multiply(total.scaled, 2));
+        return result_of(total, how.inputs, how.divisor != 0 && !is_power);
     }
 };
 

@@ -24,7 +24,10 @@ struct peer_buffers {
     uint64_t scalar;
 };
 
-/* What the peer is told once a step is done with a Simple slot. Under LL128, the slot's flag. */
+/*
+ * What the peer is told once a step is done with a Simple slot. Under LL and LL128 the word is the
+ * slot's header, and under LL128 the value is the flag of its lines.
+ */
 struct notice {
     uint64_t *word;
     uint64_t value;
@@ -45,7 +48,7 @@ struct channel_state {
     peer_state peers[PLAN_MAX_PEERS];
     peer_buffers buffers[PLAN_MAX_PEERS];
     uint64_t history; /* up to and with the current work */
-    plan current; /* its image is the one below, if that is large enough */
+    plan current;     /* its image is the one below, if that is large enough */
     uint32_t image[CACHED_PLAN_BYTES / 4];
 };
 
@@ -53,7 +56,7 @@ struct channel {
     const endpoint &self;
     const work &job;
     channel_state &state;
-    uint32_t *claims; /* this work's counter among endpoint.claims */
+    uint32_t *claims;    /* this work's counter among endpoint.claims */
     const work *earlier; /* the work before it in the launch, or null */
 };
 
@@ -65,8 +68,8 @@ DEVICE uint64_t enter_work(const channel &on, uint64_t history)
 {
     static_assert(WORKS_PER_LAUNCH == 2, "");
     if (on.earlier)
-        history = hash_word(history, work_signature(on.earlier));
-    history = hash_word(history, work_signature(&on.job));
+        history = history_after(history, on.earlier->signature);
+    history = history_after(history, on.job.signature);
     if (threadIdx.x == 0)
         on.state.history = history;
     return history;
@@ -138,6 +141,7 @@ DEVICE void save_cursors(const channel &on, cursor *mine)
 template <protocol PROTOCOL>
 DEVICE void find_slot(const channel &on, box place, uint64_t sequence, extent &slot, notice &news)
 {
+    news.word = port_header(place.port, PROTOCOL, sequence);
     if (PROTOCOL == PROTOCOL_LL128) {
         slot.address = ll128_slot(place, &on.self.geometry, sequence);
         slot.flag = news.value = ll128_flag(sequence);
@@ -155,18 +159,19 @@ DEVICE bool claim_source_slot(const channel &on, uint32_t step_index, uint32_t i
     const uint64_t sequence = peer.received++;
     find_slot<PROTOCOL>(on, peer.inbox, sequence, slot, news);
     if (PROTOCOL == PROTOCOL_SIMPLE) {
+        const uint64_t *header = news.word;
         news = {peer.outbox.port->credits[PROTOCOL], sequence + 1};
-    } else {
-        /*
-         * Earlier slots are handed back only now, so that no kernel ends on a store to a peer. No
-         * fence is needed: each of their lines was polled until it held its final value. A credit of 0 is left out, since credits_await could not see it arrive.
-         */
-        if (sequence > 0)
-            store_relaxed(peer.outbox.port->credits[PROTOCOL], sequence);
+        return await_header<PROTOCOL>(on.self, waiting_for(on, step_index, index), header,
+                                      slot_header(sequence, slot.length, on.state.history));
     }
-    return await_header<PROTOCOL>(on.self, waiting_for(on, step_index, index),
-                                  port_header(peer.inbox.port, PROTOCOL, sequence),
-                                  slot_header(sequence, slot.length, on.state.history));
+    /*
+     * Earlier slots are handed back only now, so that no kernel ends on a store to a peer. No
+     * fence is needed: each of their lines was polled until it held its final value. A credit of 0
+     * is left out, since credits_await could not see it arrive.
+     */
+    if (sequence > 0)
+        store_relaxed(peer.outbox.port->credits[PROTOCOL], sequence);
+    return true;
 }
 
 template <protocol PROTOCOL>
@@ -183,14 +188,10 @@ DEVICE bool claim_destination_slot(const channel &on, uint32_t step_index, uint3
             return false;
         peer.credit = credit;
     }
-    const notice header = {port_header(peer.outbox.port, PROTOCOL, sequence),
-                           slot_header(sequence, slot.length, on.state.history)};
+    if (PROTOCOL == PROTOCOL_SIMPLE)
+        news.value = slot_header(sequence, slot.length, on.state.history);
     if (PROTOCOL == PROTOCOL_LL && slot_needs_scrub(sequence))
         scrub_slot(slot.address, slot.length, on.self.geometry.slot_bytes[PROTOCOL], slot.flag);
-    if (PROTOCOL == PROTOCOL_SIMPLE)
-        news = header;
-    else /* ahead of the lines, so that the peer has checked it when they come */
-        store_relaxed(header.word, header.value);
     return true;
 }
 

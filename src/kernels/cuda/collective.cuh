@@ -74,11 +74,11 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         if (blockIdx.x == 0)
             stamp_end(self, on.job.number);
     }
-    if (threadIdx.x >= WARP || self.ranks == 1)
+    if (threadIdx.x < BLOCK_THREADS - WARP || self.ranks == 1) /* the first warp keeps the time */
         return;
     const work &last = launch.works[launch.head.count - 1];
     save_history(self, blockIdx.x < last.channels ? state.history
-                                                  : hash_word(state.history, work_signature(&last)));
+                                                  : history_after(state.history, last.signature));
 }
 
 template <protocol PROTOCOL>

@@ -5,7 +5,7 @@
  *
  * A thread has one pack of each chunk. In every warp, lane r looks after the link with rank r and
  * passes on what it knows by shuffles, so that no barrier lies between the kernel's start and its
- * stores.
+ * stores. One more warp, the last, has no data and looks after the counters and the headers.
  */
 #ifndef MUSTER_KERNELS_CUDA_EXCHANGE_CUH
 #define MUSTER_KERNELS_CUDA_EXCHANGE_CUH
@@ -37,22 +37,11 @@ DEVICE void send_to_all(const turn &out, bool active, uint32_t offset,
     }
 }
 
-/* The header that a lane of the first warp awaits. For all others, `word` is null. */
-struct announcement {
-    const uint64_t *word;
-    uint64_t expected;
-};
-
-/*
- * Leaves the packs of ranks that send nothing as they are. Nothing is passed on, so the other
- * threads need not wait for the headers: a wrong one fails the rank all the same.
- */
-DEVICE bool receive_from_all(const exchange_launch &launch, const announcement &header,
-                             const extent (&slots)[EXCHANGE_RANKS], uint32_t offset,
-                             uint64_t (&packs)[EXCHANGE_RANKS])
+/* Leaves the packs of ranks that send nothing as they are. */
+DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots)[EXCHANGE_RANKS],
+                             uint32_t offset, uint64_t (&packs)[EXCHANGE_RANKS])
 {
     for (patience wait = {};;) {
-        const uint64_t announced = header.word ? load_relaxed(header.word) : header.expected;
         ll_line lines[EXCHANGE_RANKS] = {};
 #pragma unroll
         for (int rank = 0; rank < EXCHANGE_RANKS; rank++)
@@ -70,18 +59,12 @@ DEVICE bool receive_from_all(const exchange_launch &launch, const announcement &
                 seen = flag_of(lines[rank].words[0]);
             }
         }
-        if (announced != header.expected) {
-            late = threadIdx.x;
-            expected = header_flag(header.expected);
-            seen = header_flag(announced);
-        }
         if (late == EXCHANGE_RANKS)
             return true;
-        const bool mismatch = announced != header.expected && seen == expected;
         const waiter who = {launch.number, launch.shape.sends != 0, late,
                             (operation)launch.operation};
-        if (mismatch || !keep_waiting(launch.head.self, wait, AWAIT_DATA, [&] { return who; }))
-            return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen, mismatch);
+        if (!keep_waiting(launch.head.self, wait, AWAIT_DATA, [&] { return who; }))
+            return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen);
     }
 }
 
@@ -147,8 +130,49 @@ DEVICE void write_output(const exchange_launch &launch, uint32_t offset, uint64_
                     offset, shape.deals_output ? launch.chunk_bytes : 0, shape.receives, packs);
 }
 
+/* A lane's link, and what it has read of it. */
+struct lane_link {
+    uint32_t peer;
+    box inbox, outbox;
+    cursor *counters;
+    turn out, in;
+};
+
+DEVICE void send_header(const endpoint &self, const lane_link &my, uint32_t length,
+                        uint64_t history)
+{
+    if (slot_needs_scrub(my.out.sequence))
+        scrub_slot(my.out.slot, length, self.geometry.slot_bytes[PROTOCOL_LL],
+                   slot_flag(my.out.sequence));
+    store_relaxed(port_header(my.outbox.port, PROTOCOL_LL, my.out.sequence),
+                  slot_header(my.out.sequence, length, history));
+}
+
+/* Nothing is passed on, so the data need not wait for this: a wrong header fails the rank anyway.
+ */
+DEVICE void count_and_check(const exchange_launch &launch, const lane_link &my, uint32_t length,
+                            uint64_t history)
+{
+    const endpoint &self = launch.head.self;
+    const uint64_t *header = port_header(my.inbox.port, PROTOCOL_LL, my.in.sequence);
+    const uint64_t expected = slot_header(my.in.sequence, length, history);
+    const uint64_t seen = my.in.slot ? load_relaxed(header) : expected;
+    if (my.in.slot) {
+        if (my.in.sequence > 0) /* see claim_source_slot */
+            store_relaxed(my.outbox.port->credits[PROTOCOL_LL], my.in.sequence);
+        my.counters->received[PROTOCOL_LL] = my.in.sequence + 1;
+    }
+    if (my.out.slot)
+        my.counters->sent[PROTOCOL_LL] = my.out.sequence + 1;
+    save_history(self, history);
+    if (seen != expected)
+        await_header<PROTOCOL_LL>(
+            self, {launch.number, launch.shape.sends != 0, my.peer, (operation)launch.operation},
+            header, expected);
+}
+
 template <typename Reduction>
-static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
+static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     run_exchange(const __grid_constant__ exchange_launch launch)
 {
     const endpoint &self = launch.head.self;
@@ -157,29 +181,32 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     const bool receives = (uint32_t)launch.shape.receives >> peer & 1;
     const struct link ends =
         sends || receives ? *endpoint_link(&self, peer, LANE_COLLECTIVE) : link{};
-    cursor *counters = endpoint_cursor(&self, peer, LANE_COLLECTIVE, blockIdx.x);
+    lane_link my = {peer,
+                    box_at(ends.inbox, &self.geometry, blockIdx.x),
+                    box_at(ends.outbox, &self.geometry, blockIdx.x),
+                    endpoint_cursor(&self, peer, LANE_COLLECTIVE, blockIdx.x),
+                    {},
+                    {}};
     const uint32_t length = slice_of(launch, launch.input, 0).length;
     const uint32_t offset = threadIdx.x * PACK;
     const bool active = offset < length;
+    const bool counts = threadIdx.x >= blockDim.x - WARP;
     await_previous_kernel();
 
-    turn out = {}, in = {};
-    const bool leads = threadIdx.x < WARP;
-    const uint64_t before = leads ? load_history(self) : 0;
+    turn &out = my.out, &in = my.in;
     bool healthy = !load_relaxed(self.halted);
     if (sends)
-        out.sequence = load_relaxed(&counters->sent[PROTOCOL_LL]);
+        out.sequence = load_relaxed(&my.counters->sent[PROTOCOL_LL]);
     if (receives)
-        in.sequence = load_relaxed(&counters->received[PROTOCOL_LL]);
-    const box inbox = box_at(ends.inbox, &self.geometry, blockIdx.x);
-    const box outbox = box_at(ends.outbox, &self.geometry, blockIdx.x);
-    uint64_t credit = sends ? load_relaxed(inbox.port->credits[PROTOCOL_LL]) : 0;
+        in.sequence = load_relaxed(&my.counters->received[PROTOCOL_LL]);
+    uint64_t credit = sends ? load_relaxed(my.inbox.port->credits[PROTOCOL_LL]) : 0;
+    const uint64_t before = counts ? load_history(self) : 0;
     uint64_t packs[EXCHANGE_RANKS] = {};
     const uint64_t own = active ? read_input<Reduction>(launch, offset, packs) : 0;
     if (receives)
-        in.slot = box_slot(inbox, &self.geometry, PROTOCOL_LL, in.sequence);
+        in.slot = box_slot(my.inbox, &self.geometry, PROTOCOL_LL, in.sequence);
     if (sends)
-        out.slot = box_slot(outbox, &self.geometry, PROTOCOL_LL, out.sequence);
+        out.slot = box_slot(my.outbox, &self.geometry, PROTOCOL_LL, out.sequence);
 
     /* The start is stamped while the packs travel, unless a wait would then pass for lateness. */
     const bool lacks_room = sends && !slot_is_free(out.sequence, credit);
@@ -187,46 +214,30 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     if (waits)
         stamp_start(self, launch.number);
     if (healthy && lacks_room)
-        healthy =
-            await_counter(self, {launch.number, 0, peer, (operation)launch.operation}, AWAIT_CREDIT,
-                          inbox.port->credits[PROTOCOL_LL], out.sequence + 1 - LINK_DEPTH, credit);
+        healthy = await_counter(self, {launch.number, 0, peer, (operation)launch.operation},
+                                AWAIT_CREDIT, my.inbox.port->credits[PROTOCOL_LL],
+                                out.sequence + 1 - LINK_DEPTH, credit);
     healthy = __all_sync(~0U, healthy);
-    send_to_all(out, active && healthy, offset, packs);
-    const uint64_t history = hash_word(before, launch.signature);
-    if (sends && leads && healthy) {
-        if (slot_needs_scrub(out.sequence))
-            scrub_slot(out.slot, length, self.geometry.slot_bytes[PROTOCOL_LL],
-                       slot_flag(out.sequence));
-        store_relaxed(port_header(outbox.port, PROTOCOL_LL, out.sequence),
-                      slot_header(out.sequence, length, history));
-    }
+    if (!counts)
+        send_to_all(out, active && healthy, offset, packs);
+    else if (sends && healthy)
+        send_header(self, my, length, history_after(before, launch.signature));
     if (!waits)
         stamp_start(self, launch.number);
 
     /* Every warp has read the counters by now. */
     if (!__syncthreads_and(healthy))
         return;
-    announcement header = {};
-    if (leads)
-        save_history(self, history);
-    if (sends && leads)
-        counters->sent[PROTOCOL_LL] = out.sequence + 1;
-    if (receives && leads) {
-        if (in.sequence > 0) /* see claim_source_slot */
-            store_relaxed(outbox.port->credits[PROTOCOL_LL], in.sequence);
-        counters->received[PROTOCOL_LL] = in.sequence + 1;
-        header = {port_header(inbox.port, PROTOCOL_LL, in.sequence),
-                  slot_header(in.sequence, length, history)};
-    }
+    if (counts)
+        return count_and_check(launch, my, length, history_after(before, launch.signature));
 
     extent slots[EXCHANGE_RANKS];
 #pragma unroll
     for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
         slots[rank] = slot_with(in, rank);
-        slots[rank].address = active ? slots[rank].address : nullptr;
         packs[rank] = own;
     }
-    if (!receive_from_all(launch, header, slots, offset, packs) || !active)
+    if (!active || !receive_from_all(launch, slots, offset, packs))
         return;
     admit_next_kernel();
     write_output<Reduction>(launch, offset, own, packs);

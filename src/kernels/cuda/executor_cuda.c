@@ -147,7 +147,7 @@ static muster_status launch_exchange(struct cuda_executor *executor, const struc
                                        .output = work->output,
                                        .scalar = work->scalar,
                                        .number = work->number,
-                                       .signature = work_signature(work),
+                                       .signature = work->signature,
                                        .chunk_bytes = work->bytes / work->route.plan.chunks,
                                        .slice_bytes = work->route.slice_bytes,
                                        .shape = work->route.plan.exchange,
@@ -155,7 +155,7 @@ static muster_status launch_exchange(struct cuda_executor *executor, const struc
                                        .type = work->type,
                                        .op = work->op,
                                        .scalar_is_address = work->scalar_is_address};
-    const uint32_t threads = size_round_up(exchange.slice_bytes / PACK, WARP);
+    const uint32_t threads = size_round_up(exchange.slice_bytes / PACK, WARP) + WARP;
     return launch(executor, kernel_for_exchange(work->type, work->op), slices_of(&work->route),
                   threads, &exchange.head, stream, error);
 }

@@ -97,28 +97,50 @@ DEVICE look take_offer(const transfer &item, flow &mine)
     return LOOK_READY;
 }
 
-/* `collectives` is for transfer_history. */
-DEVICE void start_flow(const transfer &item, flow &mine, uint64_t collectives)
+/* Where a flow's counters stand. */
+struct flow_start {
+    uint64_t sequence;
+    uint64_t history;
+};
+
+/* Both are null for a flow that uses no link. They never change, so find them early. */
+struct flow_counters {
+    const uint64_t *sequence;
+    const uint64_t *history;
+};
+
+DEVICE flow_counters counters_of(const transfer &item, const flow &mine)
+{
+    if (mine.offset >= item.bytes || item.kind == TRANSFER_LOCAL)
+        return {};
+    return {!item.offered                ? slot_counter(item, mine)
+            : item.kind == TRANSFER_SEND ? &mine.counters->greetings_received
+                                         : &mine.counters->greetings_sent,
+            &mine.counters->histories[item.kind]};
+}
+
+DEVICE flow_start load_start(const flow_counters &counters)
+{
+    return counters.sequence
+               ? flow_start{load_relaxed(counters.sequence), load_relaxed(counters.history)}
+               : flow_start{};
+}
+
+DEVICE void start_flow(const transfer &item, flow &mine, flow_start start, uint64_t signature)
 {
     if (mine.offset >= item.bytes) {
         mine.phase = PHASE_DONE;
-        return;
-    }
-    if (item.kind == TRANSFER_LOCAL) {
+    } else if (item.kind == TRANSFER_LOCAL) {
         mine.target = item.partner;
         mine.phase = PHASE_DIRECT;
-        return;
+    } else {
+        mine.sequence = start.sequence;
+        mine.counters->histories[item.kind] = mine.history =
+            history_after(start.history, signature);
+        mine.phase = item.offered ? PHASE_OFFER : PHASE_STAGED;
+        if (item.offered && item.kind == TRANSFER_RECEIVE)
+            make_offer(item, mine);
     }
-    const bool sends = item.kind == TRANSFER_SEND;
-    uint64_t *history = &mine.counters->histories[item.kind];
-    const uint64_t before = load_relaxed(history);
-    mine.sequence = load_relaxed(!item.offered ? slot_counter(item, mine)
-                                 : sends       ? &mine.counters->greetings_received
-                                               : &mine.counters->greetings_sent);
-    *history = mine.history = transfer_history(&item, before, collectives);
-    mine.phase = item.offered ? PHASE_OFFER : PHASE_STAGED;
-    if (item.offered && !sends)
-        make_offer(item, mine);
 }
 
 DEVICE look look_at_slot(const transfer &item, flow &mine, extent &slot)
@@ -131,8 +153,7 @@ DEVICE look look_at_slot(const transfer &item, flow &mine, extent &slot)
             return found_nothing(mine, AWAIT_CREDIT, mine.sequence + 1 - LINK_DEPTH, credit);
     } else {
         const uint64_t expected = slot_header(mine.sequence, slot.length, mine.history);
-        const uint64_t seen =
-            load_acquire(port_header(mine.inbox.port, kind, mine.sequence));
+        const uint64_t seen = load_acquire(port_header(mine.inbox.port, kind, mine.sequence));
         if (!header_announces(seen, mine.sequence))
             return found_nothing(mine, AWAIT_DATA, header_flag(expected), header_flag(seen));
         if (seen != expected)
@@ -186,8 +207,8 @@ DEVICE void publish_slot(const transfer &item, flow &mine)
     const bool sends = item.kind == TRANSFER_SEND;
     uint64_t *word = sends ? port_header(mine.outbox.port, (protocol)item.protocol, mine.sequence)
                            : mine.outbox.port->credits[item.protocol];
-    const uint64_t value =
-        sends ? slot_header(mine.sequence, next_length(item, mine), mine.history) : mine.sequence + 1;
+    const uint64_t value = sends ? slot_header(mine.sequence, next_length(item, mine), mine.history)
+                                 : mine.sequence + 1;
     if (item.protocol == PROTOCOL_LL)
         store_relaxed(word, value);
     else

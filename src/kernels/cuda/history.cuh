@@ -15,25 +15,23 @@ DEVICE uint64_t load_history(const endpoint &self)
     return load_relaxed(&self.histories[blockIdx.x]);
 }
 
-/* For the first warp of every block, after a barrier that follows the block's last load. */
+/* For one whole warp of every block, after a barrier that follows the block's last load. */
 DEVICE void save_history(const endpoint &self, uint64_t history)
 {
-    if (threadIdx.x == 0)
-        self.histories[blockIdx.x] = history;
-#pragma unroll 1
-    for (uint32_t copy = gridDim.x + threadIdx.x; blockIdx.x == 0 && copy < self.geometry.channels;
-         copy += WARP)
-        self.histories[copy] = history;
+    static_assert(MOST_CHANNELS == 2 * WARP, "each lane has two copies");
+#pragma unroll
+    for (uint32_t i = 0, copy = threadIdx.x % WARP; i < 2; i++, copy += WARP)
+        if (copy == blockIdx.x || (blockIdx.x == 0 && copy >= gridDim.x))
+            self.histories[copy] = history;
 }
 
-/* What a launch of transfers passes to transfer_history. */
+/* What a launch of transfers adds to their signatures, from what load_history gave. */
 template <int CAPACITY>
-DEVICE uint64_t history_of_shares(const transfer_list<CAPACITY> &launch)
+DEVICE uint64_t history_of_shares(const transfer_list<CAPACITY> &launch, uint64_t before)
 {
     if (launch.transfers[0].operation == OPERATION_TRANSFER)
         return 0;
-    const uint64_t before = load_history(launch.head.self);
-    return launch.signature ? hash_word(before, launch.signature) : before;
+    return launch.signature ? history_after(before, launch.signature) : before;
 }
 
 #endif

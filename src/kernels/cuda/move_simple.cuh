@@ -162,8 +162,8 @@ DEVICE void take_batch(vector_total<Reduction> &total, const operands &move, uin
 template <typename Reduction>
 DEVICE void reduce_many(const operands &move, uint32_t length, const variant &how)
 {
-    /* An average has long arithmetic, and no registers to spare for the first batch. */
-    enum { BATCH = 8, KEPT = Reduction::IS_REAL_AVERAGE ? 0 : BATCH };
+    /* An average of partial results has no registers to spare for the first batch. */
+    enum { BATCH = 8, KEPT = Reduction::TAKES_PARTIALS ? 0 : BATCH };
     /* In registers, or the compiler may put a read of shared memory between any two loads. */
     const char *first_batch[BATCH];
 #pragma unroll
@@ -231,13 +231,16 @@ DEVICE bool last_is_in_place(const operands &move, const variant &how)
 template <typename Reduction>
 DEVICE void reduce_simple(operands move, const variant &how)
 {
+    if constexpr (Reduction::TAKES_PARTIALS)
+        if (how.inputs == move.source_count)
+            return reduce_simple<typename Reduction::of_whole_inputs>(move, how);
     move.destination_count -= last_is_in_place<Reduction>(move, how);
     const bool aligned = all_aligned(move.sources, move.source_count) &&
                          all_aligned(move.destinations, move.destination_count);
     const uint32_t in_vectors = aligned ? move.sources[0].length / VECTOR * VECTOR : 0;
     if (move.source_count <= 2)
         reduce_few<2, Reduction>(move, in_vectors, how);
-    else if (move.source_count <= 4 && !Reduction::IS_REAL_AVERAGE)
+    else if (move.source_count <= 4 && !Reduction::TAKES_PARTIALS)
         reduce_few<4, Reduction>(move, in_vectors, how);
     else
         reduce_many<Reduction>(move, in_vectors, how);

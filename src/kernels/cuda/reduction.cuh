@@ -308,6 +308,7 @@ struct reduction {
     typedef lanes<typename Format::lane, Format::LANES> accumulator;
     static constexpr bool SCALES = FOLD == FOLD_SCALED_SUM;
     static constexpr bool IS_REAL_AVERAGE = false;
+    static constexpr bool TAKES_PARTIALS = false; /* see real_average */
 
     /* `scalars` is a pack. Rounding to the type makes a sent input equal to one that is kept. */
     DEVICE uint64_t scale(uint64_t pack, uint64_t scalars)

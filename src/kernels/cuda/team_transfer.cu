@@ -14,7 +14,7 @@ struct team {
     uint32_t index;
     uint32_t members;
     uint32_t member;      /* this thread */
-    uint64_t collectives; /* for transfer_history, once it has begun */
+    uint64_t collectives; /* from history_of_shares, once it has begun */
 };
 
 /* Barrier 0 is the whole block's. */
@@ -29,13 +29,18 @@ DEVICE bool all_of(const team &us, bool mine)
     return all;
 }
 
-/* Until this, a team may read only what never changes. False on a rank that has failed. */
-DEVICE bool begin(team &us)
+/*
+ * Until this, a team may read only what never changes. All of its loads are in flight together.
+ * False on a rank that has failed.
+ */
+DEVICE bool begin(team &us, const flow_counters &counters, flow_start &start)
 {
     await_previous_kernel();
-    const bool halted = load_relaxed(us.self.halted);
-    us.collectives = history_of_shares(us.launch);
+    start = load_start(counters);
+    const uint64_t before = load_history(us.self);
+    const uint32_t halted = load_relaxed(us.self.halted);
     stamp_start(us.self, us.who.number);
+    us.collectives = history_of_shares(us.launch, before);
     return !halted;
 }
 
@@ -49,19 +54,21 @@ DEVICE bool run_short(team &us)
     const bool sends = item.kind == TRANSFER_SEND;
     cursor *counters = endpoint_cursor(&us.self, item.peer, transfer_lane(&item), channel);
     uint64_t *counter = sends ? &counters->sent[PROTOCOL_LL] : &counters->received[PROTOCOL_LL];
-    bool healthy = begin(us);
-    if (channel >= item.channels || start >= item.bytes)
-        return healthy;
-    const uint64_t sequence = load_relaxed(counter);
     uint64_t *history = &counters->histories[item.kind];
+    const bool has_slice = channel < item.channels && start < item.bytes;
+    const uint64_t signature = transfer_signature(&item);
+    flow_start first;
+    bool healthy = begin(us, has_slice ? flow_counters{counter, history} : flow_counters{}, first);
+    if (!has_slice)
+        return healthy;
     const errand my = {us.self,
                        item,
                        us.who,
                        {item.buffer + start, min(item.slice_bytes, (uint32_t)item.bytes - start)},
                        us.member * PACK,
                        us.members * PACK,
-                       sequence,
-                       transfer_history(&item, load_relaxed(history), us.collectives),
+                       first.sequence,
+                       history_after(first.history, signature + us.collectives),
                        box_at(ends.inbox, &ends.geometry, channel),
                        box_at(ends.outbox, &ends.geometry, channel),
                        ends.geometry};
@@ -104,9 +111,12 @@ DEVICE bool run_flow(team &us)
     const bool leads = us.member == 0;
     if (leads)
         open_flow(us.self, us.item, mine);
-    const bool started = begin(us) && leads;
+    const uint64_t signature = transfer_signature(&us.item);
+    flow_start first;
+    const bool started =
+        begin(us, leads ? counters_of(us.item, mine) : flow_counters{}, first) && leads;
     if (started)
-        start_flow(us.item, mine, us.collectives);
+        start_flow(us.item, mine, first, signature + us.collectives);
     while (all_of(us, !leads || (started && await_slice(us, mine, from, to)))) {
 #pragma unroll 1
         for (uint32_t start = us.member / WARP * TILE; start < from.length;

@@ -17,7 +17,8 @@ struct board {
 DEVICE look put_up_slice(const transfer &item, flow &mine, board &shared, uint64_t collectives)
 {
     if (mine.phase == PHASE_QUEUED && (item.after == 0 || shared.done[item.after - 1]))
-        start_flow(item, mine, collectives);
+        start_flow(item, mine, load_start(counters_of(item, mine)),
+                   transfer_signature(&item) + collectives);
     if (item.in_place && mine.phase != PHASE_DONE &&
         shared.flows[threadIdx.x - 1].offset <= mine.offset) /* that slice is not sent yet */
         return found_nothing(mine, AWAIT_CREDIT, 0, 0);
@@ -68,8 +69,9 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     await_previous_kernel();
     stamp_start(self, launch.number);
 
-    const uint64_t collectives = history_of_shares(launch);
+    const uint64_t before = load_history(self);
     bool failed = minder && load_relaxed(self.halted);
+    const uint64_t collectives = history_of_shares(launch, before);
     if (launch.signature) {
         __syncthreads();
         if (threadIdx.x < WARP)
