@@ -48,8 +48,8 @@ Test(gpu_options, a_failed_link_between_two_groups_fails_the_run)
     require_gpu();
     require_mpi();
     command_run(1, "MUSTER_FAULT=link:1 NCCL_TESTS_SPLIT_MASK=0x1 " MPIRUN
-                   " -np 2 all_reduce_perf" SHARING " -b 8 -e 8");
-    REQUIRE(strstr(command.out, "Links 0-1 use host shared memory"));
+                   " -np 3 all_reduce_perf" SHARING " -b 8 -e 8");
+    REQUIRE(strstr(command.out, "Links 0-1 1-2 use host shared memory"));
 }
 
 Test(gpu_options, groups_share_a_gpu)

@@ -130,6 +130,8 @@ static void lose_last_rail(struct seat *seat)
     CHECK_STATUS(seat, station_await_failure(&station), MUSTER_DEVICE);
     CHECK_TEXT(seat, "rank %d and rank %d has no rail left: rail0-rail0: no answer", seat->rank,
                !seat->rank);
+    CHECK_STATUS(seat, barrier(seat),
+                 MUSTER_OK); /* a link to a rank that has left is not at fault */
     station_close(&station, true);
 }
 

@@ -185,15 +185,17 @@ static void call_closed_door(struct seat *seat)
     if (seat->rank == 1)
         station_close(&station, true);
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
-    if (seat->rank == 1)
-        return;
-    station.cargo.flows[1].to_send = 1;
-    CHECK_STATUS(seat, station_await_failure(&station), MUSTER_DEVICE);
-    CHECK_TEXT(seat, "between rank %d and rank 1 cannot be connected", seat->rank);
-    CHECK_TEXT(seat, "cannot connect to rank 1 at 127.0.0.1 port ");
-    CHECK_TEXT(seat, "Connection refused");
-    CHECK_TEXT(seat, "firewall (MUSTER_PORT_RANGE sets the ports) and NCCL_SOCKET_IFNAME");
-    station_close(&station, true);
+    if (seat->rank != 1) {
+        station.cargo.flows[1].to_send = 1;
+        CHECK_STATUS(seat, station_await_failure(&station), MUSTER_DEVICE);
+        CHECK_TEXT(seat, "between rank %d and rank 1 cannot be connected", seat->rank);
+        CHECK_TEXT(seat, "cannot connect to rank 1 at 127.0.0.1 port ");
+        CHECK_TEXT(seat, "Connection refused");
+        CHECK_TEXT(seat, "firewall (MUSTER_PORT_RANGE sets the ports) and NCCL_SOCKET_IFNAME");
+        station_close(&station, true);
+    }
+    /* A link to a rank that has left the job is not at fault. */
+    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
 }
 
 Test(net_loopback, a_refused_connection_is_named_with_its_address_and_remedies)
