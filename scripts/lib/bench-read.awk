@@ -88,7 +88,8 @@ NR == 1 && $0 != "muster-bench 1" { give_up("the file does not start with 'muste
     rounded[sections, size] = $1 + 0
     if ($1 > 0)
         add_sample(sections SUBSEP configuration SUBSEP size SUBSEP 1, $6)
-    # A half that cannot be checked, such as sendrecv in place, is no result.
+    # A half that cannot be checked, such as sendrecv in place, is no result. NCCL's alltoall is one.
+    if ($13 == "N/A") unchecked_in_place[sections] = 1
     if ($1 > 0 && $13 == "0") {
         add_sample(sections SUBSEP configuration SUBSEP size SUBSEP 2, $10)
         in_place[sections] = 1

@@ -152,7 +152,7 @@ function report_section() {
     split("", log_count)
     if (on_gpu && ranks > gpus && !over_tcp)
         printf "\n%d ranks share GPUs under MPS: that measures memory, not links\n", ranks
-    for (placement = 1; placement <= 1 + in_place[section]; placement++)
+    for (placement = 1; placement <= 1 + (in_place[section] && !unchecked_in_place[section]); placement++)
         print_table()
     if (over_tcp) {
         judge_tcp()

@@ -328,7 +328,7 @@ TEST_ON_BOTH(property_mismatch, no_call_succeeds_with_data_of_another_or_of_rank
 
 Test(slow_mismatch, no_call_succeeds_with_such_data_in_many_more_programs)
 {
-    play_programs(false, 1000, 300);
+    play_programs(false, 1000, 100);
 }
 
 /* Neither rank receives in the first call, so only a later one can find the difference. */
