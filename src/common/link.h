@@ -222,7 +222,7 @@ PORTABLE bool header_announces(uint64_t header, uint64_t sequence)
 
 PORTABLE uint64_t *port_header(struct port *port, enum protocol protocol, uint64_t sequence)
 {
-    return &port->headers[protocol * 8 + sequence % LINK_DEPTH];
+    return &port->headers[(size_t)protocol * 8 + sequence % LINK_DEPTH];
 }
 
 PORTABLE uint32_t header_length(uint64_t header)

@@ -70,7 +70,8 @@ muster_status credits_await(muster_comm *comm, muster_error *error)
     if (!copy.cursors)
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
     const uint64_t deadline = clock_now() + comm->timeout_ns;
-    muster_status status = fetch(comm, copy.cursors, comm->executor->endpoint.cursors, bytes, error);
+    muster_status status =
+        fetch(comm, copy.cursors, comm->executor->endpoint.cursors, bytes, error);
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
         if (layout_together(&wiring->layout, comm->rank, peer) &&
             wiring->host_of[peer] != wiring->host_of[comm->rank])

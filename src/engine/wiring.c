@@ -16,7 +16,8 @@ muster_status wiring_compare(const struct member *members, int ranks, muster_err
     const struct member *first = &members[0];
     for (int rank = 1; rank < ranks; rank++) {
         const struct member *other = &members[rank];
-        if (strcmp(first->version, other->version) != 0 || first->link_version != other->link_version)
+        if (strcmp(first->version, other->version) != 0 ||
+            first->link_version != other->link_version)
             return FAIL(error, MUSTER_INVALID,
                         "rank 0 and rank %d run different builds of Muster (%s and %s)", rank,
                         first->version, other->version);

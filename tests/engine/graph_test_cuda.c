@@ -110,7 +110,7 @@ static void play_other_graphs(struct team *team, const void *context)
                   (struct call){.operation = OPERATION_BROADCAST, .count = 4, .root = root});
         capture(&round, graphs[root]);
     }
-    replay(team, (cudaGraphExec_t[]){graphs[0][0], graphs[1][1]});
+    replay(team, (cudaGraphExec_t[TEAM_MAX_RANKS]){graphs[0][0], graphs[1][1]});
     replay(team, graphs[0]);
     team_wait(team);
     REQUIRE(team, muster_comm_status(team->players[1].comm) == MUSTER_INVALID, "rank 1 says \"%s\"",

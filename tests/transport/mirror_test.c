@@ -140,10 +140,10 @@ Test(fifo_mirror, a_notice_that_no_mirror_could_send_is_refused)
     cr_assert(try_send(&from, 8) && scan(&from));
     const struct notice good = from.queue[0].notice;
     const struct notice damage[] = {
-        {{SLOT_BYTES, 0}},        /* too long */
+        {{SLOT_BYTES, 0}},              /* too long */
         {{2 << HEADER_LENGTH_BITS, 0}}, /* out of turn */
-        {{0, 1}},                 /* credit for a slot that was never sent */
-        {{0, UINT64_C(1) << 32}}, /* no such channel */
+        {{0, 1}},                       /* credit for a slot that was never sent */
+        {{0, UINT64_C(1) << 32}},       /* no such channel */
     };
     for (size_t i = 0; i < COUNT_OF(damage); i++) {
         open_end(&to, PROTOCOL_LL);

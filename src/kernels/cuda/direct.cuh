@@ -17,7 +17,8 @@ DEVICE peer_buffers buffers_for_peer(const channel &on, const cursor *mine)
             on.job.output + on.job.output_shifts[rank], on.job.scalar};
 }
 
-DEVICE bool await_greeting(const channel &on, uint64_t sequence, uint64_t history, uint64_t (&said)[GREETING_FIELDS])
+DEVICE bool await_greeting(const channel &on, uint64_t sequence, uint64_t history,
+                           uint64_t (&said)[GREETING_FIELDS])
 {
     const ll_line *lines = on.state.peers[threadIdx.x].inbox.port->greetings[sequence % 2];
     for (patience wait = {};;) {
@@ -39,8 +40,8 @@ DEVICE bool await_greeting(const channel &on, uint64_t sequence, uint64_t histor
     /* Keeps the reads of the peer's buffers after its greeting, and out of this SM's cache. */
     load_acquire(&lines[0].words[0]);
     return said[GREET_HISTORY] == history ||
-           fail_wait(on.self, waiting_for(on, 0, threadIdx.x), AWAIT_GREETING,
-                     history, said[GREET_HISTORY], true);
+           fail_wait(on.self, waiting_for(on, 0, threadIdx.x), AWAIT_GREETING, history,
+                     said[GREET_HISTORY], true);
 }
 
 enum greeting_outcome { GREETING_FAILED, GREETING_DIRECT, GREETING_STAGED };

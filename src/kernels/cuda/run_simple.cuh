@@ -109,7 +109,8 @@ DEVICE void move_step(const channel &on, const ready_step &ready)
     }
     if constexpr (std::is_same_v<Reduction, bytewise>) { /* the kernel of all that only move data */
         if (work_swaps(&on.job, &on.state.current)) {
-            swap_simple(operands_of(ready, now), plan_operands(&on.state.current) + now.first_operand);
+            swap_simple(operands_of(ready, now),
+                        plan_operands(&on.state.current) + now.first_operand);
             return;
         }
     }

@@ -88,8 +88,8 @@ DEVICE bool send_slice(const errand &my)
 }
 
 /*
- * Only the header shows that the sender made the same calls. The lines are polled beside it, but not
- * for long before it has come: they may lie across PCIe, which a NIC needs.
+ * Only the header shows that the sender made the same calls. The lines are polled beside it, but
+ * not for long before it has come: they may lie across PCIe, which a NIC needs.
  */
 DEVICE bool await_batch(const errand &my, uint32_t offset, uint32_t missing,
                         uint64_t (&packs)[LL_BATCH])
@@ -99,8 +99,7 @@ DEVICE bool await_batch(const errand &my, uint32_t offset, uint32_t missing,
     const uint64_t expected = slot_header(my.sequence, slot.length, my.history);
     bool announced = false;
     for (patience wait = {};;) {
-        const uint64_t header =
-            load_relaxed(port_header(my.inbox.port, PROTOCOL_LL, my.sequence));
+        const uint64_t header = load_relaxed(port_header(my.inbox.port, PROTOCOL_LL, my.sequence));
         const uint32_t polled = wait.spins < EAGER_SPINS || announced ? missing : 0;
         ll_line lines[LL_BATCH] = {};
 #pragma unroll

@@ -16,14 +16,16 @@ DEVICE void swap_tile(const extent &own, const extent &peers, uint32_t start)
         swapped = end / VECTOR * VECTOR;
         ulonglong2 vectors[SWAP_VECTORS][2] = {};
 #pragma unroll
-        for (uint32_t i = 0, at = start + lane * VECTOR; i < SWAP_VECTORS; i++, at += WARP * VECTOR) {
+        for (uint32_t i = 0, at = start + lane * VECTOR; i < SWAP_VECTORS;
+             i++, at += WARP * VECTOR) {
             if (at < swapped) {
                 vectors[i][0] = load_vector(peers.address + at);
                 vectors[i][1] = load_vector(own.address + at);
             }
         }
 #pragma unroll
-        for (uint32_t i = 0, at = start + lane * VECTOR; i < SWAP_VECTORS; i++, at += WARP * VECTOR) {
+        for (uint32_t i = 0, at = start + lane * VECTOR; i < SWAP_VECTORS;
+             i++, at += WARP * VECTOR) {
             if (at < swapped) {
                 store_vector(own.address + at, false, vectors[i][0]);
                 store_vector(peers.address + at, false, vectors[i][1]);
