@@ -5,6 +5,7 @@
 library_sources='src/common/ src/topology/ src/kernels/ src/transport/ src/engine/ verifiable/'
 library_sources+=' tests/common/ tests/engine/ tests/kernels/ tests/transport/ tests/support/'
 library_sources+=' tests/perf/saved. tests/topology/servers.'
+library_sources+=' src/perf/growing_file. tests/verifiable/reference.'
 
 # For the stage that only runs sweeps.
 sweep_sources='src/ verifiable/ tests/support/ tests/common/folder. tests/mocks/ tests/perf/command.'
