@@ -10,8 +10,9 @@
  * GPU memory for a NIC, while the proxy needs the rest in host memory.
  *
  * Every slot's header and every greeting holds the sender's history: a hash of the arguments of the
- * present call and of all before it. The receiver compares that with its own before it passes the
- * data on. So after ranks have once differed, neither takes data from the other again.
+ * present call and of all before it. The receiver compares that with its own before it sends the
+ * headers of what it passes on. So after ranks have once differed, neither takes data from the
+ * other again.
  */
 #ifndef MUSTER_COMMON_LINK_H
 #define MUSTER_COMMON_LINK_H

@@ -68,7 +68,7 @@ muster_status credits_await(muster_comm *comm, muster_error *error)
     const size_t bytes = endpoint_cursor_count(&copy) * sizeof *copy.cursors;
     copy.cursors = malloc(bytes);
     if (!copy.cursors)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
+        return FAIL_MEMORY(error, "out of memory");
     const uint64_t deadline = clock_now() + comm->timeout_ns;
     muster_status status =
         fetch(comm, copy.cursors, comm->executor->endpoint.cursors, bytes, error);
