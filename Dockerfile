@@ -1,4 +1,4 @@
-# Muster with Open MPI and rdma-core. docs/install.md has the flags that `docker run` needs.
+# Muster with Open MPI and rdma-core. docs/guides/install.md has the flags that `docker run` needs.
 ARG CUDA_RELEASE=13.0.1
 
 FROM nvidia/cuda:${CUDA_RELEASE}-devel-ubuntu24.04 AS build

@@ -1,4 +1,4 @@
-# Builds Muster. docs/building.md describes the targets and variables.
+# Builds Muster. docs/internals/building.md describes the targets and variables.
 
 BUILDDIR ?= build
 PREFIX ?= /usr/local
@@ -39,10 +39,10 @@ library_objects := $(call objects_in,src/common/ src/topology/ src/kernels/ src/
 nccl_objects := $(call objects_in,src/nccl/)
 main_object := $(call objects_in,src/perf/main.c)
 harness_objects := $(filter-out $(main_object) $(call objects_in,src/perf/benchmarks/), \
-	$(call objects_in,src/perf/ verifiable/))
+	$(call objects_in,src/perf/ src/launch/ src/formats/ verifiable/))
 command_main_object := $(call objects_in,src/tools/muster.c)
-command_objects := $(filter-out $(command_main_object) %/copy_rate.c.o %/verify_time.c.o \
-	%/perf_series.c.o,$(call objects_in,src/tools/))
+command_objects := $(filter-out $(command_main_object) $(call objects_in,src/tools/bench/), \
+	$(call objects_in,src/tools/))
 test_objects := $(filter-out $(call objects_in,tests/fuzz/ tests/mocks/ tests/scripts/ \
 	tests/verdicts/main.c),$(call objects_in,tests/))
 
@@ -72,8 +72,8 @@ $(benchmarks): $(BUILDDIR)/%_perf$(NAME_SUFFIX): $(BUILDDIR)/obj/src/perf/benchm
 		$(main_object) $(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
-$(tools): $(BUILDDIR)/%: $(BUILDDIR)/obj/src/tools/%.c.o $(call objects_in,src/common/ verifiable/) \
-		$(BUILDDIR)/flags/link
+$(tools): $(BUILDDIR)/%: $(BUILDDIR)/obj/src/tools/bench/%.c.o \
+		$(call objects_in,src/common/ verifiable/) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections)
 
 # Every benchmark defines the same symbol, so a program that holds them all needs them renamed.
@@ -83,7 +83,7 @@ $(BUILDDIR)/obj/renamed/%.o: $(BUILDDIR)/obj/src/perf/benchmarks/%.c.o
 	$(quiet)$$($(CC) -print-prog-name=objcopy) --redefine-sym benchmark=$*_benchmark \
 		--keep-global-symbol $*_benchmark $< $@
 
-$(BUILDDIR)/perf_series: $(call objects_in,src/tools/perf_series.c) $(harness_objects) \
+$(BUILDDIR)/perf_series: $(call objects_in,src/tools/bench/perf_series.c) $(harness_objects) \
 		$(names:%=$(BUILDDIR)/obj/renamed/%.o) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
@@ -96,7 +96,7 @@ $(BUILDDIR)/muster_tests: $(test_objects) $(command_objects) $(harness_objects) 
 	$(call link,$(mpi_libraries) $(jansson_libraries) -lcriterion)
 
 $(BUILDDIR)/verdict_campaign: $(filter-out %_test.c.o,$(call objects_in,tests/verdicts/ \
-		tests/support/fake_ tests/transport/net/fake_ tests/common/folder.c)) $(command_objects) \
+		tests/support/fake_ tests/transport/net/verbs/fake_ tests/support/temp_folder.c)) $(command_objects) \
 		$(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
@@ -140,22 +140,25 @@ $(fuzzers): $(BUILDDIR)/%: $(BUILDDIR)/obj/tests/%.c.o $(library_objects) \
 		$(filter-out %_fuzz.c.o,$(call objects_in,tests/fuzz/)) $(BUILDDIR)/flags/link
 	$(call link,-fsanitize=fuzzer $(jansson_libraries))
 
-$(BUILDDIR)/fuzz/runs_fuzz: $(call objects_in,src/tools/runs/ src/tools/compare/ \
+$(BUILDDIR)/fuzz/runs_fuzz: $(call objects_in,src/tools/runs/ \
+	$(addprefix src/tools/compare/,display files summary) \
 	src/tools/judge/comparison src/tools/judge/curve src/tools/judge/regression \
 	src/tools/judge/run_check src/tools/judge/expectation src/tools/judge/references \
-	src/perf/spelling.c src/perf/text_file.c)
+	src/formats/text_format.c src/formats/text_file.c)
 
-$(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/tools/runs/ src/tools/check/ \
+$(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/tools/runs/ \
+	$(addprefix src/tools/check/,print_ references_file) \
 	$(addprefix src/tools/judge/,curve expectation references run_check) \
-	src/perf/spelling.c src/perf/text_file.c)
+	src/formats/text_format.c src/formats/text_file.c)
 
 $(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
 $(call objects_in,src/topology/): | have-topology-headers
-$(call objects_in,src/tools/crew/child.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
-$(call objects_in,src/tools/crew/child.c): $(BUILDDIR)/flags/suffix
+$(call objects_in,src/launch/child.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
+$(call objects_in,src/launch/child.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion
-$(command_main_object) $(command_objects) $(call objects_in,src/perf/ tests/perf/ tests/tools/ \
-	tests/verdicts/ src/tools/perf_series.c tests/fuzz/runs_fuzz.c \
+$(command_main_object) $(command_objects) $(call objects_in,src/perf/ src/launch/ src/formats/ \
+	tests/perf/ tests/launch/ tests/formats/ tests/tools/ \
+	tests/verdicts/ src/tools/bench/perf_series.c tests/fuzz/runs_fuzz.c \
 	tests/fuzz/check_fuzz.c): | have-jansson
 
 include mk/install.mk

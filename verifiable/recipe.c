@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "common/error.h"
-#include "common/plan.h"
+#include "common/exec/plan.h"
 #include "verifiable/format.h"
 #include "verifiable/vectors.h"
 

@@ -7,7 +7,7 @@
  */
 #include <stdlib.h>
 
-#include "common/cuda_status.h"
+#include "common/device/cuda_status.h"
 #include "verifiable/vectors.h"
 
 enum { BLOCK_THREADS = 256, MAX_BLOCKS = 4096, PIECE_BITS = 16, PIECES = 64 / PIECE_BITS };

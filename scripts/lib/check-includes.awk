@@ -1,4 +1,4 @@
-# awk -f check-includes.awk docs/architecture.md FILE...: holds includes to the page's table of folders.
+# awk -f check-includes.awk docs/internals/architecture.md FILE...: holds includes to the page's table of folders.
 
 # The innermost row that holds the path.
 function row_of(path,    row, best) {

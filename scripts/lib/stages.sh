@@ -4,12 +4,12 @@
 # For the stages that test the library alone.
 library_sources='src/common/ src/topology/ src/kernels/ src/transport/ src/engine/ verifiable/'
 library_sources+=' tests/common/ tests/engine/ tests/kernels/ tests/transport/ tests/support/'
-library_sources+=' tests/perf/saved. tests/topology/servers.'
-library_sources+=' src/perf/growing_file. tests/verifiable/reference.'
+library_sources+=' tests/topology/servers.'
+library_sources+=' src/formats/atomic_append. tests/verifiable/reference.'
 
 # For the stage that only runs sweeps.
-sweep_sources='src/ verifiable/ tests/support/ tests/common/folder. tests/mocks/ tests/perf/command.'
-sweep_sources+=' tests/perf/report. tests/perf/sweep_test. tests/perf/refusals_test.'
+sweep_sources='src/ verifiable/ tests/support/ tests/mocks/'
+sweep_sources+=' tests/perf/measure/sweep_test. tests/perf/cli/refusals_test.'
 
 build_ptx() {
     ((CUDA == 0)) || build "$folder" ptx

@@ -2,7 +2,7 @@
 #ifndef MUSTER_COMMON_HOST_H
 #define MUSTER_COMMON_HOST_H
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 enum { HOST_NAME_SIZE = 65 };
 

@@ -2,7 +2,7 @@
 #ifndef MUSTER_COMMON_LOG_H
 #define MUSTER_COMMON_LOG_H
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 /* One rank's log, or with a rank of -1 a process's. All zeros is a log that says nothing. */
 struct log {

@@ -5,8 +5,8 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "engine/credits.h"
-#include "engine/window.h"
+#include "engine/api/credits.h"
+#include "engine/api/window.h"
 #include "kernels/watch.h"
 
 enum { TEST_SECONDS = 10, DEFAULT_TIMEOUT_SECONDS = 600, LONGEST_TIMEOUT_SECONDS = 1000000000 };

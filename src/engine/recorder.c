@@ -7,11 +7,11 @@
 #include "common/error.h"
 #include "common/host.h"
 #include "common/siphash.h"
+#include "engine/api/differences.h"
+#include "engine/api/inspect.h"
 #include "engine/comm.h"
-#include "engine/differences.h"
-#include "engine/inspect.h"
 #include "kernels/watch.h"
-#include "transport/bootstrap_id.h"
+#include "transport/bootstrap/unique_id.h"
 
 struct entry {
     struct record_seat seat;

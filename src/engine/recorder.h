@@ -2,11 +2,11 @@
 #ifndef MUSTER_ENGINE_RECORDER_H
 #define MUSTER_ENGINE_RECORDER_H
 
-#include "common/record_file.h"
-#include "engine/departures.h"
-#include "engine/flight/household.h"
-#include "engine/flight/journal.h"
-#include "engine/flight/witness.h"
+#include "common/record/record_file.h"
+#include "engine/api/departures.h"
+#include "engine/flight/call_log.h"
+#include "engine/flight/monitor.h"
+#include "engine/flight/registry.h"
 
 /* All zeros while it is off. */
 struct recorder {

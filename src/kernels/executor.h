@@ -2,7 +2,7 @@
 #ifndef MUSTER_KERNELS_EXECUTOR_H
 #define MUSTER_KERNELS_EXECUTOR_H
 
-#include "common/work.h"
+#include "common/exec/work.h"
 #include "muster.h"
 
 /* Works run in order; then the transfers, which progress independently of each other. */

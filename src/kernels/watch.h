@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "common/work.h"
+#include "common/exec/work.h"
 
 static inline void watch_abort(struct watch *watch)
 {

@@ -1,4 +1,5 @@
-/* The functions of NCCL 2.28, in Muster's spelling of its types. docs/nccl.md has the differences.
+/* The functions of NCCL 2.28, in Muster's spelling of its types. docs/guides/nccl.md has the
+ * differences.
  */
 #ifndef MUSTER_NCCL_API_H
 #define MUSTER_NCCL_API_H

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/extras.h"
+#include "engine/api/internal.h"
 #include "nccl/api.h"
 
 enum { MOST_MEMBERS = 256 };

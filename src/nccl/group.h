@@ -2,7 +2,7 @@
 #ifndef MUSTER_NCCL_GROUP_H
 #define MUSTER_NCCL_GROUP_H
 
-#include "nccl/errand.h"
+#include "nccl/group_job.h"
 
 /*
  * Round an operation. Entering gives this thread the communicator's turn, until the group ends, and

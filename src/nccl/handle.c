@@ -9,8 +9,8 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "engine/extras.h"
-#include "engine/inspect.h"
+#include "engine/api/inspect.h"
+#include "engine/api/internal.h"
 #include "nccl/api.h"
 
 #define HANDLE_MAGIC UINT64_C(0x6d75737465726e63)

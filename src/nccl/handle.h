@@ -11,8 +11,8 @@
 #include <pthread.h>
 #include <stdint.h>
 
-#include "nccl/order.h"
 #include "nccl/process.h"
+#include "nccl/stream_order.h"
 
 enum stage {
     STAGE_CONNECTING,

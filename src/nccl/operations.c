@@ -1,9 +1,9 @@
 /* Collectives, sends and receives. */
 #include "common/types.h"
-#include "engine/extras.h"
+#include "engine/api/internal.h"
 #include "nccl/api.h"
 #include "nccl/group.h"
-#include "nccl/scaling.h"
+#include "nccl/premulsum.h"
 
 enum { SEND = OPERATION_TRANSFER, RECEIVE };
 

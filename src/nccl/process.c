@@ -4,11 +4,11 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "common/conf_file.h"
-#include "common/device.h"
+#include "common/device/device.h"
 #include "common/error.h"
 #include "common/format.h"
 #include "common/parse.h"
+#include "common/settings/conf_file.h"
 #include "common/sizes.h"
 #include "nccl/api.h"
 

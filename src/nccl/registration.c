@@ -1,7 +1,7 @@
 /* Registering buffers and windows. */
 #include <stdlib.h>
 
-#include "engine/extras.h"
+#include "engine/api/internal.h"
 #include "nccl/api.h"
 #include "nccl/group.h"
 

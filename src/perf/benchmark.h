@@ -2,7 +2,7 @@
 #ifndef MUSTER_PERF_BENCHMARK_H
 #define MUSTER_PERF_BENCHMARK_H
 
-#include "perf/engine.h"
+#include "perf/backends/backend.h"
 #include "verifiable/verifiable.h"
 
 /* A rank's part in a row. Ranks are those of its group. */

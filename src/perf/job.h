@@ -2,18 +2,18 @@
 #ifndef MUSTER_PERF_JOB_H
 #define MUSTER_PERF_JOB_H
 
-#include "common/conf_file.h"
-#include "common/settings.h"
-#include "perf/harness.h"
-#include "perf/launcher.h"
-#include "perf/results_file.h"
-#include "perf/split.h"
-#include "perf/streams.h"
-#include "perf/sweep.h"
-#include "perf/text.h"
-#include "perf/timeline.h"
-#include "perf/watchdog.h"
-#include "transport/bootstrap.h"
+#include "common/settings/conf_file.h"
+#include "common/settings/settings.h"
+#include "formats/chrome_trace.h"
+#include "launch/launcher.h"
+#include "launch/watchdog.h"
+#include "perf/cli/split.h"
+#include "perf/measure/streams.h"
+#include "perf/measure/sweep.h"
+#include "perf/output/results_file.h"
+#include "perf/output/text.h"
+#include "perf/run/harness.h"
+#include "transport/bootstrap/bootstrap.h"
 
 /* The least time that start-up gets, whatever -T says: CUDA alone can need half a minute. */
 enum { STARTUP_SECONDS = 60 };

@@ -1,5 +1,5 @@
 /* The entry point of every benchmark program. */
-#include "perf/harness.h"
+#include "perf/run/harness.h"
 
 int main(int argc, char **argv)
 {

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/conf_file.h"
 #include "common/error.h"
+#include "common/settings/conf_file.h"
 
 enum { HELP_COLUMN = 28 };
 

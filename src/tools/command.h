@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-#include "perf/json_parts.h"
-#include "perf/records.h"
+#include "formats/json_build.h"
+#include "formats/results.h"
 
 /* Every command also has --help and --json. */
 struct flag {

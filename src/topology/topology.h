@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 
 enum {
     TOPOLOGY_MAX_CORES = 2048,

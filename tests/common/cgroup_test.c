@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/cgroup.h"
-#include "tests/common/folder.h"
+#include "tests/support/temp_folder.h"
 
 enum { MACHINE_BYTES = 1024000 };
 

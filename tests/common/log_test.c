@@ -8,8 +8,8 @@
 
 #include "common/host.h"
 #include "common/log.h"
-#include "tests/common/folder.h"
-#include "tests/perf/saved.h"
+#include "tests/support/saved_results.h"
+#include "tests/support/temp_folder.h"
 
 TestSuite(log, .timeout = 30, .fini = folder_remove);
 

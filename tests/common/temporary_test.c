@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "perf/growing_file.h"
-#include "tests/common/folder.h"
+#include "formats/atomic_append.h"
+#include "tests/support/temp_folder.h"
 
 TestSuite(temporary, .timeout = 30, .fini = folder_remove);
 

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "engine/api/inspect.h"
 #include "engine/comm.h"
-#include "engine/inspect.h"
 #include "tests/engine/round.h"
 
 TestSuite(engine_hosts, .timeout = 240);

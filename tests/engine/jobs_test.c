@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "engine/inspect.h"
+#include "engine/api/inspect.h"
 #include "kernels/executor.h"
 #include "tests/engine/round.h"
 #include "tests/support/gpu.h"

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 #include "common/error.h"
-#include "engine/inspect.h"
+#include "engine/api/inspect.h"
 #include "kernels/watch.h"
 
 struct rack *rack;

@@ -6,7 +6,7 @@
 #define MUSTER_TESTS_ENGINE_RACK_H
 
 #include "tests/engine/rack_hardware.h"
-#include "tests/transport/bootstrap_job.h"
+#include "tests/transport/bootstrap/job_fixture.h"
 
 typedef void rack_body(struct seat *seat, muster_comm *comm);
 

@@ -3,7 +3,7 @@
 #define MUSTER_TESTS_ENGINE_RACK_HARDWARE_H
 
 #include "engine/comm.h"
-#include "tests/transport/fake_gpus.h"
+#include "tests/transport/p2p/fake_gpus.h"
 
 enum switch_fault {
     SWITCH_SOUND,

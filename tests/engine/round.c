@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/collective.h"
-#include "engine/inspect.h"
+#include "engine/api/inspect.h"
+#include "engine/plan/collective.h"
 
 enum { GUARD_BYTES = ARENA_ALIGNMENT, LARGEST_SKEW = 40 * sizeof(uint64_t) };
 

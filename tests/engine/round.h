@@ -6,7 +6,7 @@
 #define MUSTER_TESTS_ENGINE_ROUND_H
 
 #include "tests/engine/team.h"
-#include "tests/support/dice.h"
+#include "tests/support/rng.h"
 
 enum call_kind {
     CALL_COLLECTIVE,

@@ -12,9 +12,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/window.h"
-#include "tests/support/dice.h"
+#include "engine/api/window.h"
 #include "tests/support/gpu.h"
+#include "tests/support/rng.h"
 
 enum { DEADLOCK_SECONDS = 20, WINDOW_STAGGER = 1001, EXIT_NO_GPU = 77 };
 

@@ -7,7 +7,7 @@
 
 #include <criterion/criterion.h>
 
-#include "common/device.h"
+#include "common/device/device.h"
 #include "common/types.h"
 #include "verifiable/verifiable.h"
 

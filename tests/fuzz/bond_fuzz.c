@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "common/sizes.h"
-#include "transport/net/bond.h"
-#include "transport/net/bond_words.h"
+#include "transport/net/bond/bond.h"
+#include "transport/net/bond/frame_header.h"
 
 enum { RAILS = 3, LANES = 2 };
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "common/sizes.h"
-#include "tests/transport/puppet.h"
-#include "transport/bootstrap_dial.h"
+#include "tests/transport/bootstrap/scripted_peer.h"
+#include "transport/bootstrap/dial.h"
 
 enum { RANKS = 2 };
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "transport/net/door.h"
+#include "transport/net/connect/listener.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "engine/flight/diagnosis.h"
-#include "engine/flight/excerpt.h"
-#include "engine/flight/straggler.h"
+#include "engine/diagnosis/diagnosis.h"
+#include "engine/diagnosis/straggler.h"
+#include "engine/flight/trace_chunk.h"
 
 enum { RANKS = 3, CALLS = 12 };
 

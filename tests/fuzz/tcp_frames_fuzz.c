@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/sizes.h"
-#include "transport/net/tcp_frames.h"
+#include "transport/net/tcp/frames.h"
 
 enum { MARGIN = 64, GRANTED = 200 };
 

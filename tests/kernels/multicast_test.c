@@ -5,7 +5,7 @@
 #include "engine/comm.h"
 #include "kernels/cuda/launch.h"
 #include "tests/engine/round.h"
-#include "tests/kernels/emulated_switch.h"
+#include "tests/kernels/cuda/emulated_switch.h"
 
 TestSuite(multicast_plans, .timeout = 60);
 TestSuite(gpu_multicast_plans, .timeout = 120);

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "common/device.h"
-#include "tests/common/folder.h"
+#include "common/device/device.h"
 #include "tests/support/gpu.h"
+#include "tests/support/temp_folder.h"
 
 enum { MOST_BUFFERS = 64, MOST_STREAMS = 16 };
 

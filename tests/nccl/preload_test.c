@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "common/sizes.h"
-#include "tests/common/folder.h"
-#include "tests/perf/report.h"
 #include "tests/support/gpu.h"
+#include "tests/support/temp_folder.h"
+#include "tests/support/text_output.h"
 
 #define LIBRARY "\"$BUILD/libmuster-nccl.so\""
 

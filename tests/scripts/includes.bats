@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The check of includes, against the table of docs/architecture.md.
+# The check of includes, against the table of docs/internals/architecture.md.
 # shellcheck disable=SC2154 # support.bash sets the variables
 
 setup() {
@@ -11,12 +11,12 @@ setup() {
 check() {
     mkdir -p "${1%/*}"
     echo "#include \"$2\"" >"$1"
-    run awk -f "$scripts/lib/check-includes.awk" "$scripts/../docs/architecture.md" "$1"
+    run awk -f "$scripts/lib/check-includes.awk" "$scripts/../docs/internals/architecture.md" "$1"
 }
 
 @test "a folder may include itself, and what its row names" {
-    for pair in src/kernels/cpu/a.c:kernels/watch.h src/engine/a.c:transport/net/bond.h \
-        src/perf/a.c:engine/inspect.h verifiable/a.h:muster.h; do
+    for pair in src/kernels/cpu/a.c:kernels/watch.h src/engine/a.c:transport/net/bond/bond.h \
+        src/perf/a.c:engine/api/inspect.h verifiable/a.h:muster.h; do
         check "${pair%:*}" "${pair#*:}"
         expect 0
     done

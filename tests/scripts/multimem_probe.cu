@@ -1,5 +1,5 @@
 /* For scripts/lib/check-multimem, never run: what each type and operator asks of a switch. */
-#include "common/work.h"
+#include "common/exec/work.h"
 #include "kernels/cuda/kernel_table.cuh"
 #include "kernels/cuda/multimem.cuh"
 

@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "common/name_filter.h"
+#include "common/settings/name_filter.h"
 
 static const struct fake_server *server;
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tests/support/fake_patient.h"
-#include "tests/transport/net/fake_verbs.h"
+#include "tests/transport/net/verbs/fake_verbs.h"
 
 const struct verbs_library *fake_patient_verbs(const struct fake_server *server)
 {

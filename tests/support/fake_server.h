@@ -11,7 +11,7 @@
 #ifndef MUSTER_TESTS_SUPPORT_FAKE_SERVER_H
 #define MUSTER_TESTS_SUPPORT_FAKE_SERVER_H
 
-#include "tests/common/folder.h"
+#include "tests/support/temp_folder.h"
 #include "topology/nvml.h"
 
 enum { FAKE_FUNCTIONS = 192, FAKE_GPUS = 16, FAKE_PORTS = 40, FAKE_LINKS = 18, FAKE_SWITCH = -1 };

@@ -4,7 +4,7 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-#include "common/device.h"
+#include "common/device/device.h"
 
 void require_gpu(void)
 {

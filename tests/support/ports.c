@@ -5,7 +5,7 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include "transport/ip.h"
+#include "transport/socket/ip.h"
 
 static bool hold(int port)
 {

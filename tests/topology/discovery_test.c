@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "common/sizes.h"
-#include "tests/perf/saved.h"
 #include "tests/support/fake_server.h"
+#include "tests/support/saved_results.h"
 #include "tests/topology/servers.h"
 #include "topology/binding.h"
 #include "topology/sources.h"

@@ -2,14 +2,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/perf/saved.h"
+#include "tests/support/saved_results.h"
 #include "tests/tools/doctor/clinic.h"
 #include "tests/topology/servers.h"
 #include "tools/plan/forecast.h"
 #include "tools/plan/servers.h"
 #include "topology/models.h"
 #include "topology/sources.h"
-#include "transport/net/rail_plan.h"
+#include "transport/net/nic/nic_forecast.h"
 
 static struct topology *found;
 

@@ -6,8 +6,8 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "tests/common/folder.h"
-#include "tests/perf/saved.h"
+#include "tests/support/saved_results.h"
+#include "tests/support/temp_folder.h"
 #include "tests/topology/servers.h"
 #include "topology/sources.h"
 

@@ -1,7 +1,8 @@
-/* A sample of scripts/campaign --verdicts. docs/performance.md has the figures of larger ones. */
+/* A sample of scripts/campaign --verdicts. docs/reference/performance.md has the figures of larger
+ * ones. */
 #include <string.h>
 
-#include "tests/perf/command.h"
+#include "tests/support/command.h"
 
 TestSuite(slow_verdicts, .timeout = 240, .fini = command_clean_up);
 

@@ -8,13 +8,13 @@
 
 #include <limits.h>
 
-#include "common/record_list.h"
+#include "common/run_record/record_list.h"
 #include "common/sizes.h"
 #include "tests/support/check.h"
-#include "tests/support/dice.h"
+#include "tests/support/rng.h"
 #include "tools/accept/acceptance.h"
 #include "transport/net/driver.h"
-#include "transport/reach.h"
+#include "transport/p2p/p2p_type.h"
 
 enum { MOST_GPUS = 8, MOST_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
 

@@ -1,7 +1,7 @@
 /* Starting a job: its ranks, their NICs, and the records that Muster's engine makes of them. */
-#include "engine/nvlinks.h"
+#include "engine/graph/nvlink_health.h"
 #include "tests/verdicts/cluster.h"
-#include "transport/net/survey.h"
+#include "transport/net/nic/nic_health.h"
 
 static const struct fault *find_fault(const struct cluster *cluster, enum effect effect, int host)
 {

@@ -4,12 +4,12 @@
 
 #include <math.h>
 
-#include "engine/nvlinks.h"
+#include "engine/graph/nvlink_health.h"
 #include "tests/verdicts/cluster.h"
 #include "tools/judge/link_rules.h"
+#include "tools/links/link_list.h"
 #include "tools/links/print.h"
 #include "tools/links/schedule.h"
-#include "tools/links/ties.h"
 
 /* A fault makes a link clearly worse if it leaves no more than this share of what it would have. */
 #define CLEARLY_WORSE 0.85

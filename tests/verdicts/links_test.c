@@ -1,7 +1,7 @@
 /* muster links on generated B300 hosts, whose GPUs have two ports each. */
 #include <criterion/criterion.h>
 
-#include "tests/common/folder.h"
+#include "tests/support/temp_folder.h"
 #include "tests/verdicts/cluster.h"
 #include "tools/fields.h"
 

@@ -7,7 +7,7 @@
 
 #include "common/clock.h"
 #include "common/parse.h"
-#include "tests/common/folder.h"
+#include "tests/support/temp_folder.h"
 #include "tests/verdicts/score.h"
 
 static const char help[] =

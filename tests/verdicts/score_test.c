@@ -3,7 +3,7 @@
 
 #include <criterion/criterion.h>
 
-#include "tests/common/folder.h"
+#include "tests/support/temp_folder.h"
 
 static struct cluster generated;
 

@@ -4,8 +4,8 @@
 #include "tests/support/fake_patient.h"
 #include "tests/verdicts/cluster.h"
 #include "topology/sources.h"
-#include "transport/net/library_verbs.h"
-#include "transport/net/rail_plan.h"
+#include "transport/net/nic/nic_forecast.h"
+#include "transport/net/verbs/library_verbs.h"
 
 /*
  * The figures of A100, H100, B200 and RTX PRO 6000 are published, except for alltoall on H100 and

@@ -1,7 +1,7 @@
 /* A right engine always passes, whatever its order of reduction and its way of rounding. */
 #include <criterion/criterion.h>
 
-#include "common/plan.h"
+#include "common/exec/plan.h"
 #include "tests/verifiable/sample.h"
 
 TestSuite(verifiable_exactness, .timeout = 120);

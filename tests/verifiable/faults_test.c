@@ -1,8 +1,9 @@
-/* Each fault of an engine shows within the number of elements that docs/verification.md states. */
+/* Each fault of an engine shows within the number of elements that docs/internals/verification.md
+ * states. */
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "common/plan.h"
+#include "common/exec/plan.h"
 #include "tests/verifiable/sample.h"
 
 TestSuite(verifiable_faults, .timeout = 120);

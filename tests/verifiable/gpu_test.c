@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/device.h"
+#include "common/device/device.h"
 #include "tests/support/gpu.h"
 #include "tests/verifiable/sample.h"
 

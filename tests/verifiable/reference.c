@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "common/plan.h"
+#include "common/exec/plan.h"
 #include "common/types.h"
 
 static const struct {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/plan.h"
+#include "common/exec/plan.h"
 
 void for_each_reduction(const int *rank_counts, void (*visit)(const struct pattern *pattern))
 {

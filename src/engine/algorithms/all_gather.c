@@ -1,5 +1,5 @@
 /* All-gather: every rank ends with every rank's share. Each form moves the fewest bytes. */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

@@ -2,8 +2,8 @@
  * Tree all-reduce inside one island: half of the buffer goes up and down each of two binary trees,
  * which are laid over the ring's order. Fewer hops than the ring, and fewer peers than two-shot.
  */
-#include "engine/algorithm.h"
-#include "engine/algorithms/rails.h"
+#include "engine/algorithms/algorithm.h"
+#include "engine/algorithms/rail_trees.h"
 
 struct half {
     struct plan_builder *plan;

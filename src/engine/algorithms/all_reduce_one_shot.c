@@ -1,5 +1,5 @@
 /* One-shot all-reduce: every rank sends its whole input to every other. One hop, most bytes. */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

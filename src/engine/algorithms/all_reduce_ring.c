@@ -2,7 +2,7 @@
  * Ring all-reduce: each chunk travels once round the ring collecting contributions, and once more
  * as the result. The fewest bytes, and only to a neighbour, which suits PCIe and shared memory.
  */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

@@ -5,7 +5,7 @@
  * The top of a tree and its first child do not wait for each other's answer: they exchange their
  * sums, and both add the two in the same order. That makes two islands one hop apart.
  */
-#include "engine/algorithms/waves.h"
+#include "engine/algorithms/rail_steps.h"
 
 struct climb {
     struct wave wave;

@@ -2,7 +2,7 @@
  * Two-shot all-reduce through the links: rank r collects share r from everyone, reduces it, and
  * sends the result to everyone. Two hops, and the fewest bytes.
  */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 /* Share r of one part of the buffer is chunk `first` + r. */
 struct part {

@@ -2,7 +2,7 @@
  * Two-shot all-reduce on registered buffers: rank r reads chunk r of every input, and writes the
  * result into every output. Every byte is read once and written once.
  */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

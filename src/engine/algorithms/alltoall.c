@@ -2,7 +2,7 @@
  * Alltoall: share j of rank i becomes share i of rank j, in one hop. This is the only collective in
  * which data changes its chunk; a slot bears the number of the chunk that it is bound for.
  */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

@@ -3,7 +3,7 @@
  * leaves it only once: down a chain, or as each other rank reads one chunk and writes that to the
  * rest.
  */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

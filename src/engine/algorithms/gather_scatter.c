@@ -2,7 +2,7 @@
  * Gather and scatter: shares go to the root, or come from it, in one hop. With zero-copy each rank
  * moves its own share, so that the root's SMs do not have to move all.
  */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void gather(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

@@ -7,7 +7,7 @@
  * it. The hop inside the island is made for each wave apart, one wave out of step, so that it falls
  * into the time that the rail's next hop takes anyway.
  */
-#include "engine/algorithms/waves.h"
+#include "engine/algorithms/rail_steps.h"
 
 /* A series of waves, in the order in which they are spread. They are reduced in reverse. */
 struct series {

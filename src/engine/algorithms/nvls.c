@@ -2,7 +2,7 @@
  * NVLS: the NVSwitch reduces a chunk of all inputs as it is read, and copies a chunk to all outputs
  * as it is written. A rank's own chunk passes through the switch like the others.
  */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void all_reduce(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

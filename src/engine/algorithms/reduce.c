@@ -2,7 +2,7 @@
  * Reduce. In one shot everyone sends everything to the root. In the other forms the root receives
  * the buffer only once: from the end of a chain, or as a finished chunk from each other rank.
  */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

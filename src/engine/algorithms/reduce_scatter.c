@@ -1,5 +1,5 @@
 /* Reduce-scatter: rank r ends with share r of the reduction. Each form moves the fewest bytes. */
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {

@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "common/record.h"
+#include "common/record/record.h"
 #include "kernels/cpu/run.h"
 #include "kernels/watch.h"
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "kernels/cpu/order.h"
+#include "kernels/cpu/memory_order.h"
 
 enum { WORD_DATA = 4, SHORT_BYTES = 32 };
 

@@ -2,7 +2,7 @@
 #ifndef MUSTER_KERNELS_CPU_FIFO_H
 #define MUSTER_KERNELS_CPU_FIFO_H
 
-#include "common/work.h"
+#include "common/exec/work.h"
 
 /* The CPU executor has a single channel. */
 struct fifo {

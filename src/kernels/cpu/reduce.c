@@ -10,9 +10,9 @@
 #include <stdalign.h>
 #include <string.h>
 
-#include "common/average.h"
+#include "common/exec/average.h"
 #include "common/types.h"
-#include "kernels/cpu/narrow.h"
+#include "kernels/cpu/low_precision.h"
 #include "kernels/cpu/streaming.h"
 
 enum { TILE_BYTES = 1024, CACHE_LINE = 64 };
@@ -129,7 +129,7 @@ static uint32_t inputs_of(const struct cpu_reduction *job)
 #define MAGNITUDE(value) _Generic(value, float : fabsf, double : fabs)(value)
 #define CLAMP(value, limit) ((value) > (limit) ? (limit) : (value) < -(limit) ? -(limit) : (value))
 
-/* A tile of a floating-point average, by the method in common/average.h. */
+/* A tile of a floating-point average, by the method in common/exec/average.h. */
 #define DEFINE_AVERAGE(name, Bits, Real, widen, round, largest)                               \
     VECTORISED static void name##_average(void *restrict to, const struct cpu_reduction *job, \
                                           size_t offset, size_t count)                        \

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/plan.h"
+#include "common/exec/plan.h"
 #include "muster.h"
 
 /* A destination may be one of the sources, but may not otherwise overlap them. */

@@ -1,8 +1,8 @@
-/* The reduction for averages of floating-point types. common/average.h explains the method. */
+/* The reduction for averages of floating-point types. common/exec/average.h explains the method. */
 #ifndef MUSTER_KERNELS_CUDA_AVERAGE_CUH
 #define MUSTER_KERNELS_CUDA_AVERAGE_CUH
 
-#include "common/average.h"
+#include "common/exec/average.h"
 #include "kernels/cuda/reduction.cuh"
 
 /* One over a power of two. */

@@ -6,7 +6,7 @@
 #define MUSTER_KERNELS_CUDA_CHANNEL_CUH
 
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/move_ll.cuh"
+#include "kernels/cuda/protocols/move_ll.cuh"
 
 /* This channel's link with one of the plan's peers. */
 struct peer_state {

@@ -4,8 +4,8 @@
 
 #include "kernels/cuda/direct.cuh"
 #include "kernels/cuda/kernel_table.cuh"
-#include "kernels/cuda/run_ll.cuh"
-#include "kernels/cuda/run_simple.cuh"
+#include "kernels/cuda/protocols/run_ll.cuh"
+#include "kernels/cuda/protocols/run_simple.cuh"
 
 template <protocol PROTOCOL, typename Reduction>
 DEVICE bool run_route(const channel &on, const route &path)

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/cuda_status.h"
-#include "common/driver_cuda.h"
+#include "common/device/cuda_status.h"
+#include "common/device/driver_cuda.h"
 #include "common/types.h"
-#include "kernels/cuda/courier.h"
+#include "kernels/cuda/timestamp_copy.h"
 
 struct cuda_executor {
     struct executor base;

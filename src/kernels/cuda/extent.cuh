@@ -3,7 +3,7 @@
 #define MUSTER_KERNELS_CUDA_EXTENT_CUH
 
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/order.cuh"
+#include "kernels/cuda/memory_order.cuh"
 
 enum { VECTOR = 16 };
 

@@ -1,13 +1,14 @@
 /*
- * A rank's history of collectives (see common/link.h). It stays in the GPU's memory, so that it
- * counts every replay of a graph. Each block reads and writes only a copy of its own, since it may
- * end before another has started; block 0 also writes the copies of the blocks that a launch lacks.
+ * A rank's history of collectives (see common/exec/link.h). It stays in the GPU's memory, so that
+ * it counts every replay of a graph. Each block reads and writes only a copy of its own, since it
+ * may end before another has started; block 0 also writes the copies of the blocks that a launch
+ * lacks.
  */
 #ifndef MUSTER_KERNELS_CUDA_HISTORY_CUH
 #define MUSTER_KERNELS_CUDA_HISTORY_CUH
 
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/order.cuh"
+#include "kernels/cuda/memory_order.cuh"
 
 /* Once the previous kernel has ended. */
 DEVICE uint64_t load_history(const endpoint &self)

@@ -11,9 +11,9 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "common/plan.h"
+#include "common/exec/plan.h"
 #include "common/types.h"
-#include "kernels/cuda/order.cuh"
+#include "kernels/cuda/memory_order.cuh"
 
 enum fold { FOLD_SUM, FOLD_SCALED_SUM, FOLD_PRODUCT, FOLD_EXTREME, FOLD_COUNT };
 

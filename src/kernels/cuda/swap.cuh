@@ -2,7 +2,7 @@
 #ifndef MUSTER_KERNELS_CUDA_SWAP_CUH
 #define MUSTER_KERNELS_CUDA_SWAP_CUH
 
-#include "kernels/cuda/move_simple.cuh"
+#include "kernels/cuda/protocols/move_simple.cuh"
 
 enum { SWAP_VECTORS = LOADS_IN_FLIGHT / 2, SWAP_TILE = WARP * VECTOR * SWAP_VECTORS };
 

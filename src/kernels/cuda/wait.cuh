@@ -3,7 +3,7 @@
 #define MUSTER_KERNELS_CUDA_WAIT_CUH
 
 #include "kernels/cuda/history.cuh"
-#include "kernels/cuda/stamp.cuh"
+#include "kernels/cuda/timestamp.cuh"
 
 /* The abort flag is across PCIe, so a wait looks at it only this often. */
 enum { SPINS_PER_CHECK = 1024, HOLD_NAP_NS = 100000 };

@@ -1,5 +1,5 @@
 /* all_gather_perf: every rank ends with all ranks' inputs, in their order. */
-#include "perf/shapes.h"
+#include "perf/workload/shapes.h"
 
 const struct benchmark benchmark = {
     .name = "all_gather",

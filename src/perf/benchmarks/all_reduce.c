@@ -1,5 +1,5 @@
 /* all_reduce_perf: every rank ends with the reduction of all ranks' inputs. */
-#include "perf/shapes.h"
+#include "perf/workload/shapes.h"
 
 static double bus_factor(int ranks)
 {

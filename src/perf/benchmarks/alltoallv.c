@@ -2,13 +2,13 @@
 #include <inttypes.h>
 
 #include "common/error.h"
-#include "perf/messages.h"
-#include "perf/shapes.h"
-#include "perf/traffic.h"
+#include "perf/workload/alltoallv_traffic.h"
+#include "perf/workload/p2p.h"
+#include "perf/workload/shapes.h"
 
 typedef uint64_t traffic_measure(const struct traffic *, uint64_t share, int rank, int other);
 
-/* One of traffic.h's measures, in elements. */
+/* One of alltoallv_traffic.h's measures, in elements. */
 static uint64_t count_of(traffic_measure *measure, const struct shape *shape, int rank, int other)
 {
     const size_t element = shape->role.element;

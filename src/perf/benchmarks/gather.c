@@ -1,5 +1,5 @@
 /* gather_perf: the root ends with all ranks' inputs, in their order. */
-#include "perf/shapes.h"
+#include "perf/workload/shapes.h"
 
 static struct shape shape_of(uint64_t elements, struct role role)
 {

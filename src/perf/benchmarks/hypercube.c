@@ -1,8 +1,8 @@
 /* hypercube_perf: an all-gather in which pairs of ranks swap all they hold, doubling it each time.
  */
 #include "common/error.h"
-#include "perf/messages.h"
-#include "perf/shapes.h"
+#include "perf/workload/p2p.h"
+#include "perf/workload/shapes.h"
 
 static muster_status configure(void **state, int ranks, muster_error *error)
 {

@@ -1,5 +1,5 @@
 /* reduce_perf: the root ends with the reduction of all ranks' inputs. */
-#include "perf/shapes.h"
+#include "perf/workload/shapes.h"
 
 static struct shape shape_of(uint64_t elements, struct role role)
 {

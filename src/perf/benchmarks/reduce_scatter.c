@@ -1,5 +1,5 @@
 /* reduce_scatter_perf: every rank ends with its share of the reduction of all ranks' inputs. */
-#include "perf/shapes.h"
+#include "perf/workload/shapes.h"
 
 static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
 {

@@ -1,5 +1,5 @@
 /* scatter_perf: every rank ends with its share of the root's input. */
-#include "perf/shapes.h"
+#include "perf/workload/shapes.h"
 
 static struct shape shape_of(uint64_t elements, struct role role)
 {

@@ -1,6 +1,6 @@
 /* sendrecv_perf: every rank sends its buffer to the next rank, round a ring. */
 #include "common/error.h"
-#include "perf/shapes.h"
+#include "perf/workload/shapes.h"
 
 static int previous(int rank, int ranks)
 {

@@ -9,7 +9,7 @@
 #include "common/figures.h"
 #include "common/list.h"
 #include "topology/models.h"
-#include "transport/net/rail_plan.h"
+#include "transport/net/nic/nic_forecast.h"
 
 enum { POINTS_OF_A_RUN = 12, MOST_SOAK_RECORDS = 4096 };
 

@@ -3,7 +3,7 @@
 #define MUSTER_TOOLS_ACCEPT_ACCEPTANCE_H
 
 #include "common/host.h"
-#include "tools/accept/demands.h"
+#include "tools/accept/options.h"
 #include "tools/doctor/doctor.h"
 #include "tools/fields.h"
 #include "tools/runs/curve.h"

@@ -2,8 +2,8 @@
 #ifndef MUSTER_TOOLS_ACCEPT_HOSTS_H
 #define MUSTER_TOOLS_ACCEPT_HOSTS_H
 
+#include "launch/child_job.h"
 #include "tools/accept/acceptance.h"
-#include "tools/crew/errand.h"
 
 /* Runs the doctor, and then takes the inventories, which every process gets. */
 muster_status hosts_examine(struct acceptance *acceptance, struct crew *crew, const char *self,

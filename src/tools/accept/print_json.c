@@ -1,5 +1,5 @@
-/* The format "muster-accept", which docs/accept.md describes. */
-#include "perf/spelling.h"
+/* The format "muster-accept", which docs/guides/accept.md describes. */
+#include "formats/text_format.h"
 #include "tools/accept/print.h"
 
 static json_t *check_entry(const struct check *check)

@@ -2,8 +2,8 @@
 #ifndef MUSTER_TOOLS_ACCEPT_STEPS_H
 #define MUSTER_TOOLS_ACCEPT_STEPS_H
 
+#include "launch/child_job.h"
 #include "tools/accept/acceptance.h"
-#include "tools/crew/errand.h"
 
 struct programs {
     char self[PATH_MAX];

@@ -2,8 +2,8 @@
 #ifndef MUSTER_TOOLS_ANALYZE_FINDINGS_H
 #define MUSTER_TOOLS_ANALYZE_FINDINGS_H
 
-#include "perf/json_parts.h"
-#include "tools/analyze/dossier.h"
+#include "formats/json_build.h"
+#include "tools/analyze/comm_analysis.h"
 
 /* "job 5f0c...: 8 ranks, started 2026-12-25 20:10:11 UTC" */
 muster_error findings_title(const struct bundle *bundle);

@@ -1,5 +1,5 @@
-/* The JSON of `muster check`, which docs/check.md describes. */
-#include "perf/json_parts.h"
+/* The JSON of `muster check`, which docs/reference/check.md describes. */
+#include "formats/json_build.h"
 #include "tools/check/print.h"
 
 static const char *const reason_keys[CHECK_REASONS] = {

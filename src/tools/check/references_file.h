@@ -1,4 +1,4 @@
-/* The user's file of references, in the format "muster-references 1" of docs/check.md. */
+/* The user's file of references, in the format "muster-references 1" of docs/reference/check.md. */
 #ifndef MUSTER_TOOLS_CHECK_REFERENCES_FILE_H
 #define MUSTER_TOOLS_CHECK_REFERENCES_FILE_H
 

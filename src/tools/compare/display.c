@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "engine/flight/wording.h"
-#include "perf/json_parts.h"
+#include "engine/diagnosis/format.h"
+#include "formats/json_build.h"
 #include "tools/compare/summary.h"
 #include "tools/runs/reader.h"
 

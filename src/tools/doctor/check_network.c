@@ -1,7 +1,7 @@
 /* What a job across hosts would get: its packets, GPUDirect, and where its ranks meet. */
 #include <string.h>
 
-#include "tools/doctor/chart.h"
+#include "tools/doctor/facts.h"
 
 /* A port for management may well keep Ethernet's default. */
 void check_mtu(struct visit *visit)

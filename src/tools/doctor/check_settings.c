@@ -7,7 +7,7 @@
 #include "common/parse.h"
 #include "common/sizes.h"
 
-#include "tools/doctor/chart.h"
+#include "tools/doctor/facts.h"
 #include "tools/doctor/names.h"
 
 enum harms { HARMS_ANY, HARMS_GPUS, HARMS_SWITCHES, HARMS_RDMA };

@@ -3,7 +3,7 @@
 #define MUSTER_TOOLS_DOCTOR_DOCTOR_H
 
 #include "topology/nvml.h"
-#include "transport/ip.h"
+#include "transport/socket/ip.h"
 
 enum outcome {
     OUTCOME_OK,

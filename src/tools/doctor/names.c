@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/settings.h"
+#include "common/settings/settings.h"
 #include "common/sizes.h"
 
 /* Beside the settings' table: NCCL's common ones, and those of the benchmarks. */

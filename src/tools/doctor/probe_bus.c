@@ -7,11 +7,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/name_filter.h"
 #include "common/parse.h"
+#include "common/settings/name_filter.h"
 #include "common/sizes.h"
-#include "perf/seating.h"
-#include "tools/doctor/chart.h"
+#include "launch/gpu_assignment.h"
+#include "tools/doctor/facts.h"
 #include "topology/sysfs.h"
 
 enum { CLASS_DISPLAY = 0x03, CLASS_VGA = 0x0300, CLASS_NVSWITCH = 0x0680 };

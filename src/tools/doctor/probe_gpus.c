@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tools/doctor/chart.h"
+#include "tools/doctor/facts.h"
 #include "topology/sources.h"
 
 static void read_nvlinks(const struct nvml *nvml, nvml_device *device, struct gpu_chart *gpu)

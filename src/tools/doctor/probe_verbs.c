@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#include "tools/doctor/chart.h"
-#include "transport/net/parts_verbs.h"
+#include "tools/doctor/facts.h"
+#include "transport/net/verbs/internal_verbs.h"
 
 static const struct log silent;
 

@@ -1,6 +1,6 @@
 /* The findings of a comparison, in words. */
 #include "common/error.h"
-#include "engine/flight/wording.h"
+#include "engine/diagnosis/format.h"
 #include "tools/judge/comparison.h"
 #include "tools/judge/digits.h"
 

@@ -10,7 +10,7 @@
 #include <math.h>
 
 #include "common/error.h"
-#include "engine/flight/wording.h"
+#include "engine/diagnosis/format.h"
 #include "tools/judge/digits.h"
 
 static const double PLATEAU_SPAN = 4;

@@ -1,6 +1,7 @@
 /*
  * Finding what a system should reach: from the user's reference, from a published one, or from the
- * rated speed of its NICs. docs/check.md states these rules, and the figures that support them.
+ * rated speed of its NICs. docs/reference/check.md states these rules, and the figures that support
+ * them.
  */
 #include "tools/judge/expectation.h"
 

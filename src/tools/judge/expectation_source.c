@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "engine/flight/wording.h"
+#include "engine/diagnosis/format.h"
 #include "tools/judge/expectation.h"
 
 static muster_error why_none(const struct expectation *expectation, const struct system *system,

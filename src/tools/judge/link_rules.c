@@ -1,4 +1,4 @@
-/* The rules for a slow or lossy link. docs/links.md has them as a table. */
+/* The rules for a slow or lossy link. docs/reference/links.md has them as a table. */
 #include "tools/judge/link_rules.h"
 
 #include <math.h>

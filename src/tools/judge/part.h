@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "common/error.h"
-#include "transport/bootstrap.h"
+#include "transport/bootstrap/bootstrap.h"
 
 /* Up to BLAME_FABRIC they go from small to large, and each link passes through some of them. */
 enum blame {

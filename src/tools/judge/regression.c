@@ -15,7 +15,7 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "engine/flight/wording.h"
+#include "engine/diagnosis/format.h"
 #include "tools/judge/curve_shape.h"
 #include "tools/judge/digits.h"
 

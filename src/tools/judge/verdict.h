@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_JUDGE_VERDICT_H
 #define MUSTER_TOOLS_JUDGE_VERDICT_H
 
-#include "perf/records.h"
+#include "formats/results.h"
 
 /* From best to worst. PASS means that a measurement was compared with a reference, and met it. */
 enum verdict { VERDICT_SKIPPED, VERDICT_PASS, VERDICT_INCONCLUSIVE, VERDICT_FAIL, VERDICTS };

@@ -8,7 +8,7 @@
 #include "common/format.h"
 #include "common/list.h"
 #include "common/parse.h"
-#include "perf/seating.h"
+#include "launch/gpu_assignment.h"
 
 const char *const tie_kind_names[TIE_KINDS] = {"pair", "host", "rail"};
 const char *const tie_method_names[TIE_METHODS] = {"raw", "engine"};

@@ -6,9 +6,9 @@
 #ifndef MUSTER_TOOLS_LINKS_MESH_H
 #define MUSTER_TOOLS_LINKS_MESH_H
 
-#include "perf/records.h"
+#include "formats/results.h"
 #include "tools/judge/part.h"
-#include "transport/net/nic.h"
+#include "transport/net/nic/nic.h"
 
 enum tie_kind { TIE_PAIR, TIE_HOST, TIE_RAIL, TIE_KINDS };
 enum tie_method { BY_RAW, BY_ENGINE, TIE_METHODS };

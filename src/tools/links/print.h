@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_LINKS_PRINT_H
 #define MUSTER_TOOLS_LINKS_PRINT_H
 
-#include "perf/json_parts.h"
+#include "formats/json_build.h"
 #include "tools/links/mesh.h"
 
 muster_status mesh_print(const struct mesh *mesh, const struct mesh_findings *findings,

@@ -1,4 +1,4 @@
-/* The format "muster-links", which docs/links.md describes. */
+/* The format "muster-links", which docs/reference/links.md describes. */
 #include "tools/judge/link_rules.h"
 #include "tools/links/print.h"
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "common/error.h"
-#include "perf/statistics.h"
+#include "perf/measure/statistics.h"
 #include "tools/judge/link_rules.h"
 #include "tools/links/print.h"
 

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "common/error.h"
-#include "engine/net_cost.h"
+#include "engine/tuning/net_cost.h"
 
 /* Every method pays it alike. Fitted to the published time for 8 bytes on an H100 server. */
 static const double launch_us = 11.7;

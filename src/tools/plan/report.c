@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "common/error.h"
-#include "engine/algorithms/rails.h"
+#include "engine/algorithms/rail_trees.h"
 #include "tools/command.h"
 #include "tools/judge/digits.h"
 #include "tools/judge/expectation.h"

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "engine/fabric.h"
-#include "engine/passage.h"
-#include "engine/wiring.h"
+#include "engine/graph/connectivity.h"
+#include "engine/graph/gpu_path.h"
+#include "engine/init/mnnvl.h"
 #include "topology/models.h"
-#include "transport/net/rail_plan.h"
+#include "transport/net/nic/nic_forecast.h"
 
 enum { FIRST_WITH_MULTICAST = 90 };
 

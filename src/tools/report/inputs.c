@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "perf/spelling.h"
+#include "formats/text_format.h"
 #include "tools/fields.h"
 
 enum { KNOWN_VERSION = 1 };

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "perf/spelling.h"
+#include "formats/text_format.h"
 
 /* Of valid UTF-8. Returns the character's length. */
 static size_t decode(const unsigned char *text, uint32_t *code)

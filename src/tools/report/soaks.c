@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "common/error.h"
-#include "engine/flight/wording.h"
+#include "engine/diagnosis/format.h"
 #include "tools/fields.h"
 #include "tools/report/chart.h"
 #include "tools/report/sections.h"

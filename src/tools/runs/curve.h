@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_RUNS_CURVE_H
 #define MUSTER_TOOLS_RUNS_CURVE_H
 
-#include "perf/records.h"
+#include "formats/results.h"
 #include "tools/runs/saved_run.h"
 
 /* One placement at one size. All is 0 where the run lacks that placement. */

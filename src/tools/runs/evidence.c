@@ -1,4 +1,4 @@
-/* Reading the typed facts in a benchmark's JSON, which perf/results_json.c writes. */
+/* Reading the typed facts in a benchmark's JSON, which perf/output/results_json.c writes. */
 #include "tools/runs/evidence.h"
 
 #include <inttypes.h>
@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/list.h"
 #include "common/sizes.h"
-#include "perf/records.h"
+#include "formats/results.h"
 #include "tools/fields.h"
 
 #define COPY_FIELD(place, object, key) snprintf(place, sizeof(place), "%s", field_text(object, key))

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "common/run_record.h"
+#include "common/run_record/run_record.h"
 
 /*
  * In the order of enum record_kind, and within a kind as they were found. Only Muster's engine

@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "perf/records.h"
+#include "formats/results.h"
 #include "tools/fields.h"
 #include "tools/runs/evidence.h"
 #include "tools/runs/log_devices.h"

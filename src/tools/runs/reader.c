@@ -8,7 +8,7 @@
 
 #include "common/error.h"
 #include "common/format.h"
-#include "perf/spelling.h"
+#include "formats/text_format.h"
 
 /* Far beyond any measurement, and small enough that sums and ratios stay finite. */
 static const double LEAST_FIGURE = 1e-15, MOST_FIGURE = 1e15;

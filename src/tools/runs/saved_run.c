@@ -7,8 +7,8 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "perf/spelling.h"
-#include "perf/text_file.h"
+#include "formats/text_file.h"
+#include "formats/text_format.h"
 #include "tools/runs/reader.h"
 
 /* Of a path that is too long, the end tells most. */

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/run_record.h"
+#include "common/run_record/run_record.h"
 
 enum { NOT_CHECKED_FOR_WRONG = -1 };
 

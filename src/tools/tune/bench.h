@@ -2,9 +2,9 @@
 #ifndef MUSTER_TOOLS_TUNE_BENCH_H
 #define MUSTER_TOOLS_TUNE_BENCH_H
 
-#include "perf/records.h"
-#include "tools/crew/errand.h"
-#include "tools/tune/reading.h"
+#include "formats/results.h"
+#include "launch/child_job.h"
+#include "tools/tune/read_result.h"
 
 enum { MOST_ARGUMENTS = 32 };
 

@@ -3,7 +3,7 @@
 #define MUSTER_TOOLS_TUNE_REPORT_H
 
 #include "tools/command.h"
-#include "tools/tune/reading.h"
+#include "tools/tune/read_result.h"
 
 struct tuning {
     const char *collective;

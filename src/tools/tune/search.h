@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "muster.h"
-#include "tools/tune/evidence.h"
+#include "tools/tune/statistics.h"
 
 /* In the order in which they are searched. */
 enum knob { KNOB_ALGORITHM, KNOB_PROTOCOL, KNOB_CHANNELS, KNOB_BUFFER, KNOB_QUEUE_PAIRS, KNOBS };

@@ -6,7 +6,7 @@
 
 #include "common/error.h"
 #include "common/parse.h"
-#include "engine/algorithm.h"
+#include "engine/algorithms/algorithm.h"
 
 enum { NCCL_WITH_NVLS = 21700, NCCL_WITH_NVLS_TREE = 21800 };
 enum { NCCL_WITH_PAT = 22300, NCCL_WITH_PREFIXES = 22400 };

@@ -7,8 +7,8 @@
 #define MUSTER_TRANSPORT_NET_DRIVER_H
 
 #include "common/log.h"
-#include "transport/net/nic.h"
-#include "transport/net/parcel.h"
+#include "transport/net/message.h"
+#include "transport/net/nic/nic.h"
 
 enum { FRAME_WORDS = 5 };
 

@@ -9,7 +9,7 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "transport/net/connector.h"
+#include "transport/net/connect/connector.h"
 
 /* How long a goodbye may take to be answered, by a peer that may be busy with other things. */
 #define GOODBYE_NS (250 * NS_PER_MS)

@@ -7,11 +7,11 @@
 #ifndef MUSTER_TRANSPORT_NET_NETWORK_H
 #define MUSTER_TRANSPORT_NET_NETWORK_H
 
-#include "common/failover.h"
 #include "common/log.h"
-#include "common/record_list.h"
-#include "transport/bootstrap.h"
-#include "transport/net/parcel.h"
+#include "common/record/failover.h"
+#include "common/run_record/record_list.h"
+#include "transport/bootstrap/bootstrap.h"
+#include "transport/net/message.h"
 
 struct network;
 struct record;

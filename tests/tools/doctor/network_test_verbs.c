@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 #include "tests/tools/doctor/clinic.h"
-#include "tests/transport/net/fake_verbs.h"
+#include "tests/transport/net/verbs/fake_verbs.h"
 
 CLINIC_SUITE(doctor_network);
 

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "common/sizes.h"
-#include "tests/support/dice.h"
+#include "tests/support/rng.h"
 #include "tools/judge/curve_shape.h"
 #include "tools/judge/digits.h"
 

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/support/dice.h"
+#include "tests/support/rng.h"
 #include "tools/judge/link_rules.h"
+#include "tools/links/link_list.h"
 #include "tools/links/schedule.h"
-#include "tools/links/ties.h"
 
 enum { MOST_RANKS = 256, MOST_GPUS = 8, MOST_RETRIES = 100 };
 

@@ -4,7 +4,7 @@
 
 #include "tests/tools/links/cluster.h"
 #include "tests/topology/servers.h"
-#include "tools/links/ties.h"
+#include "tools/links/link_list.h"
 
 TestSuite(links_schedule, .timeout = 60, .fini = cluster_free);
 

@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "tests/support/check.h"
-#include "tools/links/bout.h"
+#include "tools/links/link_test.h"
 
 TestSuite(links_siblings, .timeout = 120);
 

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "tests/transport/net/station.h"
+#include "tests/transport/net/rank_fixture.h"
 
 static void stay_on_loopback(void)
 {

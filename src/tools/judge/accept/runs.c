@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "engine/flight/wording.h"
+#include "engine/diagnosis/format.h"
 #include "tools/judge/accept/checks.h"
 
 enum { ATTEMPTS = SERIES_COUNT * SWEPT_COUNT };

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/flight/wording.h"
+#include "engine/diagnosis/format.h"
 #include "tools/judge/curve_shape.h"
 #include "tools/judge/digits.h"
 #include "tools/judge/regression.h"
@@ -325,7 +325,8 @@ static muster_status predict(const struct acceptance *acceptance, struct topolog
     return status;
 }
 
-/* The model is close only for Muster's engine on one NVSwitch server; see docs/choices.md. */
+/* The model is close only for Muster's engine on one NVSwitch server; see
+ * docs/reference/choices.md. */
 static void hold_to_model(struct threshold *threshold, const struct acceptance *acceptance,
                           const struct curve *curve, enum series series, int index)
 {

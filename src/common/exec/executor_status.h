@@ -1,0 +1,59 @@
+/* What an executor reports back: its waits, its failures, and when its operations ran. */
+#ifndef MUSTER_COMMON_EXEC_EXECUTOR_STATUS_H
+#define MUSTER_COMMON_EXEC_EXECUTOR_STATUS_H
+
+#include "common/exec/plan.h"
+
+enum awaited { AWAIT_DATA, AWAIT_CREDIT, AWAIT_GREETING, AWAIT_FAREWELL };
+
+/* A wait that expired, or that ended with a header or greeting of some other operation. */
+struct stall {
+    uint64_t number;
+    uint64_t expected;
+    uint64_t seen;
+    uint32_t step; /* of the plan, or the index of the transfer */
+    uint16_t peer;
+    uint16_t channel;
+    uint8_t operation;
+    uint8_t awaited;
+    bool mismatch;
+};
+
+/* What a channel waits for. It says so again and again once the wait has lasted LONG_WAIT_NS. */
+struct long_wait {
+    uint64_t number;
+    uint64_t detail; /* one word, for the threads of a block may wait for different peers */
+};
+
+enum { MOST_CHANNELS = 64, LONG_WAIT_NS = 10000000 };
+
+/* The fields of a detail, from its lowest bit. The time is in units of 2^20 ns. */
+enum { WAIT_AWAITED = 10, WAIT_OPERATION = 12, WAIT_STEP = 16, WAIT_TIME = 32, WAIT_UNIT = 20 };
+
+PORTABLE uint64_t wait_detail(uint32_t peer, enum awaited awaited, uint32_t operation,
+                              uint32_t step, uint64_t waited_ns)
+{
+    return peer | (uint32_t)awaited << WAIT_AWAITED | operation << WAIT_OPERATION |
+           step << WAIT_STEP | waited_ns >> WAIT_UNIT << WAIT_TIME;
+}
+
+/* In host memory. Kernels touch it only during a long wait, and when they fail. */
+struct watch {
+    uint32_t abort;   /* set by the host */
+    uint32_t holds;   /* likewise: meanwhile, a kernel that gives up stays on its stream */
+    uint32_t stalled; /* set by the executor, after `stall` */
+    struct stall stall;
+    struct long_wait waits[MOST_CHANNELS];
+};
+
+/* When an operation last ran, by its device's clock. It has ended unless `end` is below `start`. */
+struct stamp {
+    uint64_t number;
+    uint64_t start;
+    uint64_t end;
+};
+
+/* Operation n has stamp n modulo this. */
+enum { STAMP_COUNT = 2048 };
+
+#endif

@@ -1,0 +1,48 @@
+/*
+ * How a job's ranks fall into islands: sets of ranks that are all linked through memory. An island
+ * is a host, or the hosts of one NVLink domain, unless settings forbid shared memory. Between
+ * islands lies the network.
+ */
+#ifndef MUSTER_COMMON_EXEC_LAYOUT_H
+#define MUSTER_COMMON_EXEC_LAYOUT_H
+
+#include "common/exec/plan.h"
+
+enum { ISLAND_MAX_RANKS = 128 };
+
+/* Islands are in the order of their first ranks, and an island's ranks in their own order. */
+struct layout {
+    int ranks;
+    int islands;
+    int smallest; /* the ranks of the smallest island */
+    int largest;
+    uint16_t island_of[PLAN_MAX_RANKS];
+    uint16_t seat_of[PLAN_MAX_RANKS];   /* a rank's place in its island */
+    uint16_t first[PLAN_MAX_RANKS + 1]; /* by island, where its ranks start in `order` */
+    uint16_t order[PLAN_MAX_RANKS];     /* all ranks, island by island */
+    uint16_t ring[PLAN_MAX_RANKS];      /* the same, but each island along its best links */
+    uint16_t place_of[PLAN_MAX_RANKS];  /* in the ring */
+};
+
+/* Ranks with equal keys share an island. With NULL, all do. */
+void layout_make(struct layout *layout, const int *keys, int ranks);
+
+/* Has the ring, which at first follows the seats, pass through an island's seats in this order. */
+void layout_set_ring(struct layout *layout, int island, const uint8_t *seats);
+
+static inline int layout_size(const struct layout *layout, int island)
+{
+    return layout->first[island + 1] - layout->first[island];
+}
+
+static inline int layout_rank(const struct layout *layout, int island, int seat)
+{
+    return layout->order[layout->first[island] + seat];
+}
+
+static inline bool layout_together(const struct layout *layout, int rank, int peer)
+{
+    return layout->island_of[rank] == layout->island_of[peer];
+}
+
+#endif

@@ -1,0 +1,144 @@
+/*
+ * The layout of a plan: what one rank does in one collective, whatever the message size.
+ *
+ * Buffers are cut into equal chunks, and a plan is a list of steps over chunk numbers. An executor
+ * runs the whole list on one slice of every chunk, then again on the next slice. Steps never
+ * mention waiting, because it follows from their operands:
+ *
+ * - A link as a source waits for the next slot from that peer. As a destination it waits for a free
+ *   slot, of which a link has LINK_DEPTH. A step first waits for all its operands, then moves data,
+ *   then publishes all that it sent. It may use a link at most once in each direction.
+ * - Under Simple, a slot is handed back at the end of the step that read it. Under LL and LL128 it
+ *   is handed back when the reader's next step with that link as a source starts to wait.
+ * - A direct plan, one that names peers' buffers, is enclosed by two barriers with all its peers,
+ *   and uses no links. It may have no steps.
+ * - A copy of a place onto itself, which happens in place, touches nothing in a direct plan.
+ * - A multicast plan is a direct plan with every rank, of one reducing step from one source to one
+ *   destination. Where no switch can run it, executors run its spread form.
+ * - Each source of a reduction says how many ranks' inputs it holds. See common/exec/average.h.
+ */
+#ifndef MUSTER_COMMON_EXEC_PLAN_H
+#define MUSTER_COMMON_EXEC_PLAN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/sizes.h"
+
+enum {
+    PLAN_MAX_RANKS = 1024,
+    PLAN_MAX_PEERS = 135, /* the rest of the largest island, and a few across the network */
+    STEP_MAX_WIDTH = PLAN_MAX_PEERS + 1, /* sources, and also destinations, of one step */
+    PLAN_MAX_CHUNKS = 2 * PLAN_MAX_RANKS,
+    LINK_DEPTH = 4
+};
+
+enum protocol { PROTOCOL_LL, PROTOCOL_SIMPLE, PROTOCOL_LL128, PROTOCOL_COUNT };
+
+/* Those that every link has. LL128 is only for plans, on request, and never crosses a network. */
+enum { BASIC_PROTOCOLS = PROTOCOL_LL128 };
+
+enum operand_kind {
+    OPERAND_INPUT, /* only ever a source, like a peer's input */
+    OPERAND_OUTPUT,
+    OPERAND_PEER_INPUT,
+    OPERAND_PEER_OUTPUT,
+    OPERAND_LINK,
+
+    /* Multicast, in direct plans. */
+    OPERAND_ALL_INPUTS, /* a step's only source: the reduction of that chunk of every input */
+    OPERAND_ALL_OUTPUTS /* a step's only destination: that chunk of every output */
+};
+
+struct operand {
+    uint32_t peer : 8; /* an index into the plan's peers; unused for local buffers */
+    uint32_t kind : 3;
+    uint32_t inputs : 10; /* how many a source holds: 1, unless it is a partial result */
+    uint32_t chunk : 11;  /* for a link, the chunk that the slot carries, which gives its length */
+};
+
+enum step_kind {
+    STEP_REDUCE, /* reduces the sources in their order, and writes that to every destination */
+    STEP_COPY    /* copies source i to destination i, all at once */
+};
+
+/* Whichever step reads an input, a peer's too, applies its owner's scalar under mulsum. */
+struct step {
+    uint8_t kind;
+    uint8_t completes; /* this reduction yields the final value, so avg divides here */
+    uint8_t sources;
+    uint8_t destinations;
+    uint32_t first_operand : 16; /* the sources, then the destinations */
+    uint32_t inputs : 15;        /* that its sources hold together */
+    uint32_t hears_all : 1;      /* its sources include the link from every other rank */
+};
+
+/*
+ * A plan among a few ranks that only sends parts of its input, and then receives into its output.
+ * Sets have bit r for rank r, and both are empty for a plan of any other shape.
+ */
+enum { EXCHANGE_RANKS = 8 };
+struct exchange_shape {
+    uint8_t sends;
+    uint8_t receives;
+    uint8_t own_chunk;     /* of either buffer, unless it is dealt */
+    bool deals_input : 1;  /* rank r is sent chunk r */
+    bool deals_output : 1; /* what rank r sends becomes chunk r */
+    bool keeps : 1;        /* the own chunk of the input is copied to the output */
+    bool reduces : 1; /* in place of all copies: the own chunk with all ranks', in their order */
+};
+
+/* The image is steps, operands and peers in one block without pointers, which a GPU can copy. */
+struct plan {
+    const void *image;
+    uint16_t step_count;
+    uint16_t operand_count;
+    uint16_t chunks;
+    uint16_t spread_bytes; /* the image ends with that of the spread form */
+    uint8_t peer_count;
+    bool direct;
+    bool multicast; /* it has such operands */
+    struct exchange_shape exchange;
+};
+
+PORTABLE bool plan_is_exchange(const struct plan *plan)
+{
+    return plan->exchange.sends || plan->exchange.receives;
+}
+
+PORTABLE const struct step *plan_steps(const struct plan *plan)
+{
+    return (const struct step *)plan->image;
+}
+
+PORTABLE const struct operand *plan_operands(const struct plan *plan)
+{
+    return (const struct operand *)(plan_steps(plan) + plan->step_count);
+}
+
+/* The rank of each peer. */
+PORTABLE const uint32_t *plan_peers(const struct plan *plan)
+{
+    return (const uint32_t *)(plan_operands(plan) + plan->operand_count);
+}
+
+PORTABLE uint32_t plan_image_bytes(const struct plan *plan)
+{
+    return (uint32_t)(plan->step_count * sizeof(struct step) +
+                      plan->operand_count * sizeof(struct operand) +
+                      plan->peer_count * sizeof(uint32_t) + plan->spread_bytes);
+}
+
+/* A multicast plan with every rank's buffer in place of each multicast operand. */
+PORTABLE struct plan plan_spread(const struct plan *plan)
+{
+    struct plan spread = *plan;
+    spread.image = plan_peers(plan) + plan->peer_count;
+    spread.operand_count = spread.spread_bytes = 0;
+    spread.operand_count =
+        (plan->spread_bytes - plan_image_bytes(&spread)) / sizeof(struct operand);
+    spread.multicast = false;
+    return spread;
+}
+
+#endif

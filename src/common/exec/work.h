@@ -1,0 +1,189 @@
+/* What the engine hands to an executor. */
+#ifndef MUSTER_COMMON_EXEC_WORK_H
+#define MUSTER_COMMON_EXEC_WORK_H
+
+#include "common/exec/executor_status.h"
+#include "common/exec/link.h"
+#include "common/hash.h"
+#include "common/types.h"
+
+/* A plan laid over a buffer. Channel c takes slices c, c + channels, ... of every chunk. */
+struct route {
+    struct plan plan;
+    uint64_t chunk_bytes;
+    uint32_t slice_bytes;
+};
+
+/*
+ * A work's buffers at their multicast addresses, each like `input` or `output`; NULL where there is
+ * none. Ranks whose keys are equal have them at the same places of the same multicast objects. If
+ * any key differs, or is 0, the operands stand for the peers' own buffers.
+ */
+struct multicast_view {
+    const char *input;
+    char *output;
+    uint64_t key;
+};
+
+/* Whether a switch can do this reduction. It cannot scale, so its sum could overflow an average. */
+PORTABLE bool multicast_reduces(muster_type type, muster_op op)
+{
+    if (type == MUSTER_FLOAT || type == MUSTER_DOUBLE)
+        return op == MUSTER_SUM;
+    return type_size(type) > 1 && (op == MUSTER_SUM || op == MUSTER_MIN || op == MUSTER_MAX);
+}
+
+/* One collective. With no channels it has no plan, and the engine runs it as messages. */
+struct work {
+    struct route route;
+    struct route staged; /* replaces a direct route when some rank's buffers are not in windows */
+
+    /* Where chunk 0 lies, or would lie: a rank may hold only the chunks that the plans name. */
+    const char *input;
+    char *output;
+
+    /* By rank, what to add to a buffer's address to get that rank's; NULL outside a window. */
+    const uint64_t *input_shifts;
+    const uint64_t *output_shifts;
+    struct multicast_view multicast;
+
+    uint64_t bytes; /* of all chunks; the last ones may be short or empty */
+    uint64_t scalar;
+    uint64_t signature; /* from work_sign */
+    uint64_t number;    /* counts this rank's operations, for reports */
+    uint16_t channels;
+    uint16_t root;
+    uint8_t operation;
+    uint8_t type;
+    uint8_t op;
+    uint8_t protocol;
+    uint8_t empty_calls;    /* collectives of no elements since the work before, modulo 256 */
+    uint8_t method;         /* an index into the flight record's names */
+    bool scalar_is_address; /* a GPU then reads the scalar there, as the work runs */
+};
+
+enum transfer_kind { TRANSFER_SEND, TRANSFER_RECEIVE, TRANSFER_LOCAL };
+
+/*
+ * One send, one receive, or a rank's message to itself. When `offered`, the receiver first tells
+ * the sender where its buffer is; if that is in a window, the sender writes it directly.
+ */
+struct transfer {
+    char *buffer;
+    char *partner; /* local: the destination; receive: the buffer as the sender sees it, or NULL */
+    uint64_t bytes;
+    uint32_t slice_bytes;
+    uint32_t
+        after; /* 1 + the index of the previous transfer in this direction of this link, or 0 */
+    uint16_t peer;
+    uint8_t channels;
+    uint8_t first_block; /* on a GPU, of those that run its channels */
+    uint8_t operation;   /* OPERATION_TRANSFER, or the collective of which it is a share */
+    uint8_t kind : 2;
+    uint8_t protocol : 2;
+    uint8_t in_place : 1; /* a receive into the buffer of the send before it, to the same peer */
+    uint8_t offered;      /* 0, or how many slices a GPU then writes as one */
+    uint8_t empty_calls;  /* messages of no bytes since the one before it, modulo 256 */
+};
+
+PORTABLE enum lane transfer_lane(const struct transfer *transfer)
+{
+    return transfer->operation == OPERATION_TRANSFER ? LANE_TRANSFER : LANE_SHARES;
+}
+
+/* A GPU's blocks share out a direct plan's slices by a counter, one for each work of a launch. */
+enum { CLAIM_COUNTERS = 2 };
+
+/* A rank's end of all its links. The pointers are valid on its device. */
+struct endpoint {
+    const struct link *links; /* see endpoint_link */
+    struct cursor *cursors;   /* see endpoint_cursor */
+    uint64_t *histories;      /* of all collectives: the same value, MOST_CHANNELS times */
+    uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
+    uint32_t *claims;         /* zero between launches */
+    struct watch *watch;
+    struct stamp *stamps; /* NULL without a flight record */
+    uint64_t timeout_ns;
+    struct link_geometry geometry; /* of the collective lane; no link has more channels */
+    uint32_t ranks;
+};
+
+PORTABLE const struct link *endpoint_link(const struct endpoint *endpoint, uint32_t peer,
+                                          enum lane lane)
+{
+    return &endpoint->links[lane * endpoint->ranks + peer];
+}
+
+PORTABLE struct cursor *endpoint_cursor(const struct endpoint *endpoint, uint32_t peer,
+                                        enum lane lane, uint32_t channel)
+{
+    return &endpoint
+                ->cursors[(lane * endpoint->geometry.channels + channel) * endpoint->ranks + peer];
+}
+
+PORTABLE size_t endpoint_cursor_count(const struct endpoint *endpoint)
+{
+    return (size_t)LANE_COUNT * endpoint->geometry.channels * endpoint->ranks;
+}
+
+/* What ranks must agree on. Flight records hold a hash of these. */
+PORTABLE uint64_t work_arguments(const struct work *work)
+{
+    const uint64_t kind = (uint64_t)work->empty_calls << 28 | (uint64_t)work->root << 12 |
+                          work->operation << 8 | work->op << 4 | work->type;
+    return work->bytes ^ kind * UINT64_C(0xd6e8feb86659fd93);
+}
+
+/* The host does this, because a kernel's first microsecond has no time to spare. */
+PORTABLE void work_sign(struct work *work)
+{
+    work->signature = hash_word(0, hash_word(HASH_START, work_arguments(work)));
+}
+
+/*
+ * What a transfer adds to the history of its direction of a link. The share of a collective also
+ * adds the endpoint's history. A message does not, since collectives may overtake it.
+ */
+PORTABLE uint64_t transfer_signature(const struct transfer *transfer)
+{
+    return hash_word(HASH_START, transfer->bytes ^ (uint64_t)transfer->empty_calls << 56);
+}
+
+/*
+ * A direct alltoall in place would overwrite what is yet to be read. So there each copy becomes a
+ * swap of its two places: of their first part on the lower of its ranks, and of the rest on the
+ * other.
+ */
+PORTABLE bool work_swaps(const struct work *work, const struct plan *plan)
+{
+    return plan->direct && work->operation == OPERATION_ALLTOALL && work->input == work->output;
+}
+
+PORTABLE uint32_t swap_first_part(uint32_t length)
+{
+    return length / 2 / 128 * 128;
+}
+
+/* Whether a direct plan can run with the buffers of a peer's greeting. */
+PORTABLE bool work_suits_greeting(const struct work *work, const uint64_t *said)
+{
+    return said[GREET_OUTPUT] &&
+           (work->operation != OPERATION_ALLTOALL ||
+            (work->input == work->output) == (said[GREET_INPUT] == said[GREET_OUTPUT]));
+}
+
+/* Where the slice at `offset` of a chunk starts in the buffer. */
+PORTABLE uint64_t slice_start(const struct route *route, uint32_t chunk, uint64_t offset)
+{
+    return chunk * route->chunk_bytes + offset;
+}
+
+PORTABLE uint32_t slice_length(const struct route *route, uint64_t bytes, uint32_t chunk,
+                               uint64_t offset)
+{
+    const uint64_t start = slice_start(route, chunk, offset);
+    const uint64_t whole = size_min(route->slice_bytes, route->chunk_bytes - offset);
+    return start < bytes ? (uint32_t)size_min(whole, bytes - start) : 0;
+}
+
+#endif

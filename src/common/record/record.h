@@ -1,0 +1,254 @@
+/*
+ * The layout of a flight record: a file that one rank of one communicator keeps mapped.
+ *
+ * Users keep these files, so a change of the layout needs a new version, and a migration in
+ * record_read. What a diagnosis needs most comes first, for a file may be cut short. Instants are
+ * clock_now() of the rank's host, and numbers have its byte order.
+ *
+ * Each part has one writer, and other threads and processes read it meanwhile. So all parts are
+ * whole words, and are copied with RECORD_PUT and RECORD_GET.
+ */
+#ifndef MUSTER_COMMON_RECORD_RECORD_H
+#define MUSTER_COMMON_RECORD_RECORD_H
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "common/exec/executor_status.h"
+#include "common/hash.h"
+#include "common/record/failover.h"
+#include "common/types.h"
+
+#define RECORD_MAGIC "MUSTERFR"
+
+enum {
+    RECORD_VERSION = 1,
+    RECORD_METHODS = 32,
+    RECORD_NICS = 32,
+    RECORD_OUTAGES = 8,
+    RECORD_FAILOVERS = 16,
+    RECORD_SAMPLES = 2048
+};
+
+/* Who and where a rank is. */
+struct record_seat {
+    char host[64];
+    uint64_t space;   /* from host_pid_space */
+    uint64_t process; /* from host_process */
+    int32_t pid;
+    int16_t device;
+    uint16_t job_rank; /* before any split, which is how users know it */
+};
+
+/* Never changes. */
+struct record_head {
+    char magic[8];
+    uint32_t version;
+    uint32_t bytes;
+    uint64_t job; /* the same for the ranks of one communicator */
+    uint32_t rank;
+    uint32_t ranks;
+    uint64_t timeout_ns;
+    uint64_t opened_ns;
+    uint64_t opened_unix_s;
+    uint64_t ahead_ns; /* of the clock of the job's rank 0, modulo 2^64 */
+    struct record_seat seat;
+};
+
+/* The first failure that the rank met or heard of. It seals the record. */
+struct record_failure {
+    uint64_t at_ns; /* 0 for none */
+    uint64_t status;
+    char text[256];
+};
+
+/* What the recorder's thread keeps up. */
+struct record_pulse {
+    uint64_t beat_ns;
+    uint64_t paused_ns;           /* for so long the process did not run, just before its failure */
+    uint64_t gpu_silent;          /* the GPU did not answer when it was last asked for its stamps */
+    struct record_seat elsewhere; /* whom the rank waits for in another communicator; or zeros */
+};
+
+/* What a channel waits for. */
+struct record_wait {
+    uint64_t number; /* 0 if nothing */
+    uint64_t since_ns;
+    uint64_t seen_ns;
+    uint16_t step;
+    uint16_t peer;
+    uint8_t operation;
+    uint8_t awaited;
+    uint8_t expired;
+    uint8_t mismatch;
+};
+
+/* What the rank has sent by one NIC. */
+struct record_nic {
+    char name[NIC_NAME_SIZE]; /* empty until it is used */
+    uint64_t bytes;
+    uint64_t owed_ns; /* in which the far kernel or NIC owed an answer to bulk */
+    uint64_t busy_ns; /* of those, in which the network itself is known to have held it up */
+
+    /* The rail that was busy for longest. */
+    uint64_t peer;
+    char peer_nic[NIC_NAME_SIZE];
+};
+
+/* A network link that delivers nothing. */
+struct record_outage {
+    uint64_t silent_ns; /* 0 for none */
+    uint32_t peer;
+    uint32_t given_up;
+    char nics[64]; /* of its silent rails, with commas */
+    char peer_nics[64];
+    char cause[64];
+};
+
+struct record_network {
+    uint64_t turn_ns;   /* when the proxy last wrote here */
+    uint64_t active_ns; /* in which any bulk was on its way */
+    uint64_t samples;
+    uint64_t failovers;
+    struct record_outage outages[RECORD_OUTAGES];
+    struct record_nic nics[RECORD_NICS];
+};
+
+/* The bytes that a NIC was given in a span of time. */
+struct record_sample {
+    uint64_t end_ns;
+    uint64_t bytes;
+    uint32_t span_ns;
+    uint32_t nic;
+};
+
+/* How a rank was found in an inquest. A later kind overrides an earlier one. */
+enum presence {
+    PRESENCE_UNKNOWN,
+    PRESENCE_UNREACHABLE,
+    PRESENCE_CEASED, /* its record ends early; only the analysis of files finds this */
+    PRESENCE_SILENT, /* its host answers, and it does not */
+    PRESENCE_GONE,
+    PRESENCE_ANSWERS,
+    PRESENCE_STOPPED,
+    PRESENCE_KINDS
+};
+
+/* Those that the rank has called for, with one peer. */
+struct record_messages {
+    uint32_t sends;
+    uint32_t receives;
+};
+
+enum call_flag {
+    CALL_CAPTURED = 1, /* into a graph */
+    CALL_GROUPED = 2   /* submitted together with the call before it */
+};
+
+/* One operation. The sends and receives of a group are one, whose bytes are their sum. */
+struct record_call {
+    uint64_t number;
+    uint64_t collectives; /* so far, with this one */
+    uint64_t history;     /* a hash of the arguments of all those */
+    uint64_t bytes;
+    uint64_t called_ns; /* 0 in host memory, where it starts at once */
+    uint16_t root;
+    uint8_t operation;
+    uint8_t type;
+    uint8_t op;
+    uint8_t method;
+    uint8_t flags;
+    uint8_t unused;
+    uint64_t check; /* see record_call_check */
+};
+
+struct record_method {
+    char name[32];
+};
+
+struct record_front {
+    struct record_head head;
+    struct record_failure failure;
+    struct record_pulse pulse;
+    uint64_t calls;
+    uint64_t collectives;
+    struct record_wait waits[MOST_CHANNELS];
+    struct record_network network;
+    struct record_method methods[RECORD_METHODS];
+    uint8_t presences[PLAN_MAX_RANKS];
+    struct record_messages messages[PLAN_MAX_RANKS];
+};
+
+/* In the rings, item n lies at n modulo their length. */
+struct record {
+    struct record_front front;
+    struct record_seat seats[PLAN_MAX_RANKS];
+    struct stamp stamps[STAMP_COUNT];
+    struct record_call calls[STAMP_COUNT];
+    struct failover failovers[RECORD_FAILOVERS];
+    struct record_sample samples[RECORD_SAMPLES];
+};
+
+static inline void record_put(void *place, const void *value, size_t bytes)
+{
+    for (size_t i = 0; i < bytes / sizeof(uint64_t); i++) {
+        uint64_t word;
+        memcpy(&word, (const char *)value + i * sizeof word, sizeof word);
+        atomic_store_explicit((_Atomic uint64_t *)place + i, word, memory_order_relaxed);
+    }
+}
+
+static inline void record_get(void *value, const void *place, size_t bytes)
+{
+    for (size_t i = 0; i < bytes / sizeof(uint64_t); i++) {
+        const uint64_t word =
+            atomic_load_explicit((const _Atomic uint64_t *)place + i, memory_order_relaxed);
+        memcpy((char *)value + i * sizeof word, &word, sizeof word);
+    }
+}
+
+#define RECORD_PUT(place, ...)                         \
+    do {                                               \
+        const __typeof__(place) value_ = __VA_ARGS__;  \
+        record_put(&(place), &value_, sizeof(value_)); \
+    } while (0)
+
+#define RECORD_GET(value, place) record_get(&(value), &(place), sizeof(value))
+
+static inline uint64_t record_word(const uint64_t *place)
+{
+    return atomic_load_explicit((const _Atomic uint64_t *)place, memory_order_relaxed);
+}
+
+/* Tells a whole call from one that was read while it was overwritten, or that was damaged. */
+static inline uint64_t record_call_check(const struct record_call *call)
+{
+    uint64_t hash = 1;
+    for (size_t at = 0; at < offsetof(struct record_call, check); at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, (const char *)call + at, sizeof word);
+        hash = hash_word(hash, word);
+    }
+    return hash;
+}
+
+bool record_call_is_whole(const struct record_call *call);
+
+/* An operation and its times, which are 0 until it has started or ended. */
+struct deed {
+    struct record_call call;
+    uint64_t start_ns;
+    uint64_t end_ns;
+};
+
+/* False if the record does not hold that operation. What followed a failure does not count. */
+bool record_deed(const struct record *record, uint64_t number, struct deed *deed);
+
+/* Makes any bytes safe to use as a front: ends its texts, and drops what is out of range. */
+void record_tidy_front(struct record_front *front);
+
+/* Likewise for a whole record, and for a text of `size` bytes. */
+void record_tidy(struct record *record);
+void record_tidy_text(char *text, size_t size);
+
+#endif

@@ -1,0 +1,49 @@
+/* The files of flight records. */
+#ifndef MUSTER_COMMON_RECORD_RECORD_FILE_H
+#define MUSTER_COMMON_RECORD_RECORD_FILE_H
+
+#include "common/record/record.h"
+#include "common/settings/settings.h"
+
+#define RECORD_SUFFIX ".flight"
+
+/* Its pages are never written back, which would now and then hold up the rank that writes them. */
+#define RECORD_USUAL_FOLDER "/dev/shm"
+
+static inline const char *record_folder(const struct local_settings *settings)
+{
+    return *settings->record_dir ? settings->record_dir : RECORD_USUAL_FOLDER;
+}
+
+struct record_file {
+    struct record *record; /* zeros but for its head */
+    char *path;            /* NULL while it is in memory alone */
+};
+
+/*
+ * Where the usual folder cannot take the file, the record is kept in memory, and `note` says why. A
+ * folder that the user has named is created, and is MUSTER_INVALID if it cannot take the file.
+ */
+muster_status record_create(struct record_file *file, const struct local_settings *settings,
+                            const struct record_head *head, muster_error *note,
+                            muster_error *error);
+
+/* Accepts zeros. */
+void record_close(struct record_file *file, bool keep);
+
+/*
+ * Reads and tidies a record. `*bytes` tells how much of it the file holds, and the rest is zeros.
+ * A file that is no record, or ends within its head, is MUSTER_INVALID.
+ */
+muster_status record_read(const char *path, struct record *record, size_t *bytes,
+                          muster_error *error);
+
+muster_status record_read_head(const char *path, struct record_head *head, muster_error *error);
+
+/* Reads the head, and tells whether the rank has met a failure. */
+muster_status record_read_outcome(const char *path, struct record_head *head, bool *failed,
+                                  muster_error *error);
+
+bool record_is_named(const char *name);
+
+#endif

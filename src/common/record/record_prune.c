@@ -1,0 +1,121 @@
+/*
+ * Removing the flight records of old jobs. As for muster analyze, a job is all communicators that
+ * share processes, and a diagnosis needs all of its records.
+ */
+#include "common/record/record_prune.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/host.h"
+#include "common/list.h"
+#include "common/record/record_file.h"
+
+struct found_record {
+    char name[48];
+    struct record_head head;
+    int parent; /* in a union-find forest; a job's root is its newest record */
+
+    /* A root has these for its whole job. */
+    int count;
+    bool failed;
+    bool kept;
+};
+
+struct found_records {
+    struct found_record *items;
+    int count;
+};
+
+/* False if a record may have been missed, for then its job cannot be removed whole. */
+static bool add_record(struct found_records *found, const char *folder, const char *name)
+{
+    struct found_record record = {0};
+    char path[PATH_MAX];
+    struct stat facts;
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    if (!record_is_named(name) || strlen(name) >= sizeof record.name || lstat(path, &facts) != 0 ||
+        !S_ISREG(facts.st_mode) || facts.st_uid != geteuid())
+        return true;
+    const muster_status status = record_read_outcome(path, &record.head, &record.failed, NULL);
+    if (status != MUSTER_OK)
+        return status == MUSTER_INVALID || !error_is_shortage(errno);
+    memcpy(record.name, name, strlen(name));
+    return list_append(&found->items, &found->count, &record, sizeof record, NULL) == MUSTER_OK;
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    const struct record_head *one = &((const struct found_record *)a)->head;
+    const struct record_head *other = &((const struct found_record *)b)->head;
+    return (one->opened_ns < other->opened_ns) - (one->opened_ns > other->opened_ns);
+}
+
+static int root_of(struct found_record *records, int index)
+{
+    while (records[index].parent != index)
+        index = records[index].parent = records[records[index].parent].parent;
+    return index;
+}
+
+static void group_into_jobs(struct found_record *records, int count)
+{
+    for (int i = 0; i < count; i++) {
+        records[i].parent = i;
+        for (int k = 0; k < i; k++) {
+            if (records[i].head.job != records[k].head.job &&
+                records[i].head.seat.process != records[k].head.seat.process)
+                continue;
+            const int one = root_of(records, i), other = root_of(records, k);
+            records[one > other ? one : other].parent = one > other ? other : one;
+        }
+    }
+}
+
+static void choose_kept_jobs(struct found_record *records, int count)
+{
+    const uint64_t here = host_pid_space();
+    for (int i = 0; i < count; i++) {
+        struct found_record *job = &records[root_of(records, i)];
+        const struct record_seat *seat = &records[i].head.seat;
+        job->count++;
+        job->failed |= records[i].failed;
+        job->kept = job->kept || seat->space != here ||
+                    host_process_state(seat->pid, seat->process) != PROCESS_GONE;
+    }
+    int kept_records = 0;
+    bool has_failure = false;
+    for (struct found_record *job = records; job < records + count; job++) {
+        if (job->count == 0 || job->kept)
+            continue;
+        job->kept = kept_records < RECORDS_KEPT || (job->failed && !has_failure);
+        kept_records += job->count;
+        has_failure |= job->failed;
+    }
+}
+
+void record_prune(const char *folder)
+{
+    static atomic_int pruned_by;
+    DIR *listing = atomic_exchange(&pruned_by, getpid()) == getpid() ? NULL : opendir(folder);
+    if (!listing)
+        return;
+    struct found_records found = {0};
+    bool complete = true;
+    for (const struct dirent *entry = NULL; complete && (entry = readdir(listing));)
+        complete = add_record(&found, folder, entry->d_name);
+    if (complete && found.count > RECORDS_KEPT) {
+        qsort(found.items, found.count, sizeof *found.items, newest_first);
+        group_into_jobs(found.items, found.count);
+        choose_kept_jobs(found.items, found.count);
+        for (int i = 0; i < found.count; i++)
+            if (!found.items[root_of(found.items, i)].kept)
+                unlinkat(dirfd(listing), found.items[i].name, 0);
+    }
+    free(found.items);
+    closedir(listing);
+}

@@ -1,0 +1,57 @@
+/* NCCL's lists of devices. */
+#include "common/settings/name_filter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct verdict {
+    bool excludes;
+    bool has_names;
+    bool listed;
+    bool listed_whole;
+};
+
+static bool port_matches(const char *after_name, int port)
+{
+    if (*after_name != ':' || port == NAME_FILTER_ANY_PORT)
+        return true;
+    char *rest = NULL;
+    const long wanted = strtol(after_name + 1, &rest, 10);
+    return rest == after_name + 1 || wanted == NAME_FILTER_ANY_PORT || wanted == port;
+}
+
+static struct verdict look_up(const char *filter, const char *name, int port)
+{
+    const char *entry = filter;
+    struct verdict verdict = {.excludes = *entry == '^'};
+    entry += verdict.excludes;
+    const bool exact = *entry == '=';
+    for (entry += exact; *entry; entry += *entry == ',') {
+        const size_t length = strcspn(entry, ":,");
+        verdict.has_names |= length > 0;
+        if (length > 0 && strncmp(name, entry, length) == 0 && port_matches(entry + length, port)) {
+            verdict.listed |= !exact || name[length] == '\0';
+            verdict.listed_whole |= name[length] == '\0';
+        }
+        entry += strcspn(entry, ",");
+    }
+    return verdict;
+}
+
+bool name_filter_allows(const char *filter, const char *name, int port)
+{
+    const struct verdict verdict = look_up(filter, name, port);
+    return !verdict.has_names || verdict.listed != verdict.excludes;
+}
+
+bool name_filter_asks_for(const char *filter, const char *name, int port)
+{
+    const struct verdict verdict = look_up(filter, name, port);
+    return verdict.listed && !verdict.excludes;
+}
+
+bool name_filter_has_whole_name(const char *filter, const char *name)
+{
+    const struct verdict verdict = look_up(filter, name, NAME_FILTER_ANY_PORT);
+    return verdict.listed_whole && !verdict.excludes;
+}

@@ -1,0 +1,22 @@
+/*
+ * NCCL's lists of devices: [^][=]name[:port],... A name is a prefix, unless the list starts with
+ * `=`. With `^` the list says what to leave out. Whatever follows a port (a rail, a plane) is
+ * skipped. As in NCCL, a blank is part of a name, which then matches nothing.
+ */
+#ifndef MUSTER_COMMON_SETTINGS_NAME_FILTER_H
+#define MUSTER_COMMON_SETTINGS_NAME_FILTER_H
+
+#include <stdbool.h>
+
+enum { NAME_FILTER_ANY_PORT = -1 };
+
+/* A list without names allows everything. */
+bool name_filter_allows(const char *filter, const char *name, int port);
+
+/* The device is allowed because the list names it, and not merely for want of an exclusion. */
+bool name_filter_asks_for(const char *filter, const char *name, int port);
+
+/* The same, and by more than a prefix. */
+bool name_filter_has_whole_name(const char *filter, const char *name);
+
+#endif

@@ -1,0 +1,49 @@
+/* NCCL_ALGO and NCCL_PROTO: lists such as "ring;allreduce:^tree", which narrow the choice. */
+#ifndef MUSTER_COMMON_SETTINGS_SELECTION_H
+#define MUSTER_COMMON_SETTINGS_SELECTION_H
+
+#include <stdbool.h>
+
+#include "common/exec/plan.h"
+#include "common/types.h"
+
+enum algorithm_family {
+    ALGORITHM_ONE_SHOT,
+    ALGORITHM_TWO_SHOT,
+    ALGORITHM_RING,
+    ALGORITHM_TREE,
+    ALGORITHM_HIERARCHICAL,
+    ALGORITHM_NVLS,
+    ALGORITHM_FAMILIES,
+    ALGORITHM_NVLS_TREE = ALGORITHM_FAMILIES /* only a name, for which two others stand in */
+};
+
+/* By operation, with a bit for each family or protocol. All zeros leaves the choice open. */
+struct selection {
+    uint8_t banned[OPERATION_COUNT];
+    uint8_t named[OPERATION_COUNT]; /* what runs only on request must be here */
+    bool own_list[OPERATION_COUNT]; /* the operation's name stood before its list */
+};
+
+/* `name` is the variable's. They leave `selection` alone when they fail. */
+muster_status selection_read_algorithms(const char *name, const char *text,
+                                        struct selection *selection, muster_error *error);
+muster_status selection_read_protocols(const char *name, const char *text,
+                                       struct selection *selection, muster_error *error);
+
+static inline bool selection_allows(const struct selection *selection, enum operation operation,
+                                    int choice)
+{
+    return !(selection->banned[operation] >> choice & 1);
+}
+
+static inline bool selection_names(const struct selection *selection, enum operation operation,
+                                   int choice)
+{
+    return selection->named[operation] >> choice & 1;
+}
+
+/* Whether any operation asks for it. */
+bool selection_ever_names(const struct selection *selection, int choice);
+
+#endif

@@ -1,0 +1,110 @@
+/* Algorithms: pure functions from the job's layout, a rank and the root to that rank's plan. */
+#ifndef MUSTER_ENGINE_ALGORITHMS_ALGORITHM_H
+#define MUSTER_ENGINE_ALGORITHMS_ALGORITHM_H
+
+#include "common/exec/layout.h"
+#include "common/settings/settings.h"
+#include "engine/plan/builder.h"
+#include "engine/plan/collective.h"
+
+/* What the cost model needs to know of an algorithm. Amounts are those of the busiest rank. */
+struct effort {
+    int chunks;
+    int hops;       /* signals that must arrive one after another */
+    int peers;      /* that it sends to, or receives from, at once */
+    double traffic; /* bytes that it sends, or receives, for each byte of the whole */
+    double passes;  /* likewise, bytes that it reads and writes in its own buffers */
+    bool pipelined; /* no rank waits for an answer, so on average a rank sees half the hops */
+
+    /* With several islands. `peers` and `traffic` then count only what stays inside one. */
+    bool overlapped;     /* the islands' links and the network work at the same time */
+    int net_hops;        /* those of the hops that cross the network */
+    double net_traffic;  /* like `traffic`, across the network; times `chunks`, a round's slots */
+    double host_traffic; /* the same for the busiest island */
+};
+
+struct algorithm {
+    enum operation operation;
+    enum algorithm_family family;
+    bool direct;
+    bool (*applies)(const struct layout *layout);
+    void (*describe)(struct plan_builder *plan, const struct layout *layout, int rank, int root);
+    struct effort (*effort)(const struct layout *layout);
+
+    /* Optional. Takes its place under Simple once it would need more than one round. */
+    const struct algorithm *long_form;
+};
+
+/* Each works from one rank up, and in place too unless it is an alltoall. */
+extern const struct algorithm all_reduce_one_shot, all_reduce_two_shot, all_reduce_interleaved,
+    all_reduce_zero_copy, all_reduce_ring, all_reduce_island_trees;
+extern const struct algorithm all_gather_one_shot, all_gather_zero_copy, all_gather_ring;
+extern const struct algorithm reduce_scatter_one_shot, reduce_scatter_zero_copy,
+    reduce_scatter_ring;
+extern const struct algorithm alltoall_one_shot, alltoall_zero_copy;
+extern const struct algorithm broadcast_one_shot, broadcast_zero_copy, broadcast_ring;
+extern const struct algorithm reduce_one_shot, reduce_zero_copy, reduce_ring;
+extern const struct algorithm gather_one_shot, gather_zero_copy;
+extern const struct algorithm scatter_one_shot, scatter_zero_copy;
+
+extern const struct algorithm all_reduce_nvls, all_gather_nvls, reduce_scatter_nvls;
+
+/* These need several islands. */
+extern const struct algorithm all_reduce_tree, all_reduce_rail_trees, all_reduce_hierarchical,
+    all_reduce_hierarchical_long;
+extern const struct algorithm all_gather_hierarchical, reduce_scatter_hierarchical;
+extern const struct algorithm broadcast_tree, broadcast_rail_trees, broadcast_hierarchical,
+    broadcast_hierarchical_long;
+extern const struct algorithm reduce_tree, reduce_rail_trees, reduce_hierarchical,
+    reduce_hierarchical_long;
+
+/* All of them. Among equals, the first is chosen. */
+enum { ALGORITHM_COUNT = 41 };
+extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
+
+/* Free the plan with plan_free. */
+muster_status algorithm_plan(const struct algorithm *algorithm, const struct layout *layout,
+                             int rank, int root, struct plan *plan, muster_error *error);
+
+/* Where algorithms apply. Those in which a rank meets every other cross the network only rarely. */
+bool on_any_layout(const struct layout *layout);
+bool on_one_island(const struct layout *layout);
+bool on_one_island_or_few_ranks(const struct layout *layout);
+
+/* The rank that lies `distance` after another, round the ring. */
+static inline int rank_after(int rank, int distance, int ranks)
+{
+    return (rank + distance + ranks) % ranks;
+}
+
+/* The same in the ring that passes through one island after another. */
+static inline int ring_after(const struct layout *layout, int rank, int distance)
+{
+    return layout->ring[rank_after(layout->place_of[rank], distance, layout->ranks)];
+}
+
+/* Where a buffer is cut among the ranks but the root, chunk c is that of rank c + 1 after the root.
+ */
+static inline int owner_of(int chunk, int root, int ranks)
+{
+    return rank_after(root, chunk + 1, ranks);
+}
+
+static inline int chunk_of(int rank, int root, int ranks)
+{
+    return rank_after(rank, -root - 1, ranks);
+}
+
+/* Efforts that several algorithms have. Those in shares move all shares but a rank's own. */
+struct effort effort_in_shares(int ranks, int hops, int peers, int chunk_passes);
+struct effort effort_of_staged_shares(const struct layout *layout);
+struct effort effort_of_direct_shares(const struct layout *layout);
+struct effort effort_of_shares_in_a_ring(const struct layout *layout);
+struct effort effort_of_a_star(const struct layout *layout);
+struct effort effort_of_a_chain(const struct layout *layout);
+
+/* Each takes an effort as it is on one island, and moves to the network what crosses it. */
+struct effort effort_with_all_pairs(const struct layout *layout, struct effort effort);
+struct effort effort_round_the_ring(const struct layout *layout, struct effort effort);
+
+#endif

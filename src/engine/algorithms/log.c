@@ -1,0 +1,63 @@
+/* Telling the log which rings and trees a rank is in. */
+#include "engine/algorithms/log.h"
+
+#include <stdio.h>
+
+#include "engine/algorithms/rail_steps.h"
+
+/* Of a longer ring, only so many ranks at each end are shown. */
+enum { SHOWN_AT_EACH_END = 32 };
+
+static void log_ring_order(const struct layout *layout, const struct log *log)
+{
+    char text[sizeof " | 1023" * 2 * SHOWN_AT_EACH_END + sizeof " ..."] = "";
+    size_t used = 0;
+    for (int place = 0; place < layout->ranks; place++) {
+        const int rank = layout->ring[place];
+        if (place < SHOWN_AT_EACH_END || place >= layout->ranks - SHOWN_AT_EACH_END)
+            used += snprintf(
+                text + used, sizeof text - used, "%s %d",
+                place > 0 && place == layout->first[layout->island_of[rank]] ? " |" : "", rank);
+        else if (place == SHOWN_AT_EACH_END)
+            used += snprintf(text + used, sizeof text - used, " ...");
+    }
+    log_line(log, LOG_INFO, "Ring order:%s", text);
+}
+
+static void log_tree(const struct layout *layout, int rank, int tree, const struct log *log)
+{
+    const int rail = layout->seat_of[rank];
+    const struct branch branch = branch_of_tree(layout->islands, tree, layout->island_of[rank]);
+    char parent[16] = "none";
+    char children[32] = " none";
+    size_t used = 0;
+    if (branch.parent != NOBODY)
+        snprintf(parent, sizeof parent, "%d", layout_rank(layout, branch.parent, rail));
+    for (int i = 0; i < branch.child_count; i++)
+        used += snprintf(children + used, sizeof children - used, " %d",
+                         layout_rank(layout, branch.children[i], rail));
+    log_line(log, LOG_INFO, "Rail %d tree %d: parent %s, children%s", rail, tree, parent, children);
+}
+
+void algorithms_log(const struct layout *layout, int rank, const struct log *log)
+{
+    if (rank == 0)
+        log_ring_order(layout, log);
+    log_line(log, LOG_INFO, "Ring: %d -> %d -> %d", ring_after(layout, rank, -1), rank,
+             ring_after(layout, rank, 1));
+    if (!waves_apply(layout))
+        return;
+
+    const int island = layout->island_of[rank];
+    const int rail = layout->seat_of[rank];
+    if (rail >= rail_count(layout)) {
+        log_line(log, LOG_INFO, "Rail: none; the first %d of this island's %d ranks hold the rails",
+                 rail_count(layout), layout_size(layout, island));
+        return;
+    }
+    log_line(log, LOG_INFO, "Rail %d ring: %d <-> %d <-> %d", rail,
+             layout_rank(layout, rank_after(island, -1, layout->islands), rail), rank,
+             layout_rank(layout, rank_after(island, 1, layout->islands), rail));
+    for (int tree = 0; tree < TREES; tree++)
+        log_tree(layout, rank, tree, log);
+}

@@ -1,0 +1,211 @@
+/* The begin and end of a group: handing what it collected to the executors. */
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "engine/api/alltoall_p2p.h"
+#include "engine/api/fault_injection.h"
+#include "engine/api/window.h"
+#include "engine/comm.h"
+
+muster_status muster_group_begin(muster_comm *comm)
+{
+    TRY(comm_ready(comm));
+    comm->group.depth++;
+    return MUSTER_OK;
+}
+
+static void choose_transfers(muster_comm *comm, struct transfer *transfers, size_t count)
+{
+    for (struct transfer *item = transfers; item < transfers + count; item++)
+        comm->last_method = methods_choose_transfer(
+            &comm->methods, window_usable(comm),
+            &comm->links.table[transfer_lane(item) * comm->ranks + item->peer].geometry,
+            !layout_together(&comm->wiring.layout, comm->rank, item->peer), item);
+}
+
+static muster_status prepare(muster_comm *comm)
+{
+    struct group *group = &comm->group;
+    TRY(muster_comm_status(comm));
+    TRY(group->refused);
+    if (comm->settings.fault != FAULT_NONE)
+        drill_tamper(comm);
+    return group->transfer_count > 0
+               ? group_order_transfers(group, comm->rank, comm->ranks, &comm->refusal)
+               : MUSTER_OK;
+}
+
+static void commit(muster_comm *comm)
+{
+    struct group *group = &comm->group;
+    group_commit(group, comm->ranks);
+    choose_transfers(comm, group->transfers, group->transfer_count);
+    if (comm->proxy)
+        proxy_nudge(comm->proxy);
+}
+
+static muster_status submit(muster_comm *comm, const struct batch *batch,
+                            const struct work *shared_out, muster_error *error)
+{
+    const struct executor_ops *ops = comm->executor_ops;
+    struct journal *journal = &comm->recorder.journal;
+    struct occasion occasion = {.shared_out = shared_out};
+    if (journal->record && ops->captures)
+        journal_date(journal, &occasion, ops->captures, batch->stream);
+    if (batch->transfer_count > 0)
+        occasion.transfer_method = journal_method(journal, comm->last_method);
+    journal_note(journal, batch, occasion);
+    if (comm->settings.fault != FAULT_NONE)
+        TRY(drill_hold(comm, error));
+    return ops->submit(comm->executor, batch, error);
+}
+
+/* A work without a plan takes a turn of its own, so that it keeps its place among the others. */
+static muster_status submit_shares(muster_comm *comm, muster_error *error)
+{
+    struct group *group = &comm->group;
+    if (!group->shares)
+        group->shares = malloc(2 * (size_t)comm->ranks * sizeof *group->shares);
+    if (!group->shares)
+        return FAIL_MEMORY(error, "out of memory");
+    const struct work *work = &group->works[group->works_submitted++];
+    const struct batch batch = {
+        .transfers = group->shares,
+        .transfer_count = shares_as_transfers(work, comm->rank, comm->ranks, group->shares),
+        .transfer_number = ++comm->operations,
+        .signature = work->signature,
+        .stream = group->stream};
+    choose_transfers(comm, group->shares, batch.transfer_count);
+    group->submitted = group->works_submitted == group->work_count && group->transfer_count == 0;
+    return submit(comm, &batch, work, error);
+}
+
+/* Submits the group's next works, and with the last of them its transfers. */
+static muster_status submit_turn(muster_comm *comm, muster_error *error)
+{
+    struct group *group = &comm->group;
+    const size_t left = group->work_count - group->works_submitted;
+    const size_t most = comm->executor_ops->works_per_turn;
+    struct batch batch = {.stream = group->stream};
+    if (left > 0)
+        batch.works = &group->works[group->works_submitted];
+    if (left > 0 && batch.works->channels == 0)
+        return submit_shares(comm, error);
+    while (batch.work_count < (most ? size_min(left, most) : left) &&
+           batch.works[batch.work_count].channels > 0) {
+        group->works[group->works_submitted++].number = ++comm->operations;
+        batch.work_count++;
+    }
+    group->submitted = batch.work_count == left;
+    if (group->submitted && group->transfer_count > 0) {
+        batch.transfers = group->transfers;
+        batch.transfer_count = group->transfer_count;
+        batch.transfer_number = ++comm->operations;
+    }
+    return submit(comm, &batch, NULL, error);
+}
+
+/* Other ranks may already be waiting for this one, so a failure here is the whole job's. */
+static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, muster_error *))
+{
+    muster_error error;
+    const struct device_ops *ops = comm->device_ops;
+    void *before = NULL;
+    muster_status status = device_enter(ops, comm->device, comm->context, &before, &error);
+    if (status == MUSTER_OK)
+        status = action(comm, &error);
+    ops->restore(before);
+    if (status != MUSTER_OK) {
+        fate_fail(&comm->fate, status, error.text);
+        comm->group.submitted = true;
+    }
+}
+
+/* Communicators that share a stream keep their order on it, as on a rank that ends each alone. */
+static bool is_next_on_stream(muster_comm *const *comms, int index)
+{
+    for (int i = 0; i < index; i++)
+        if (!comms[i]->group.submitted && comms[i]->device == comms[index]->device &&
+            comms[i]->group.stream == comms[index]->group.stream)
+            return false;
+    return true;
+}
+
+static bool submit_next(muster_comm *comm)
+{
+    const bool any = !comm->group.submitted;
+    if (any)
+        on_device(comm, submit_turn);
+    return any;
+}
+
+/* A GPU queues all its turns now. The CPU holds one, and takes the next when that is done. */
+static void submit_groups(muster_comm *const *comms, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (comms[i]->device == MUSTER_HOST)
+            submit_next(comms[i]);
+    for (bool more = true; more;) {
+        more = false;
+        for (int i = 0; i < count; i++) {
+            if (comms[i]->device == MUSTER_HOST)
+                continue;
+            if (is_next_on_stream(comms, i))
+                submit_next(comms[i]);
+            more |= !comms[i]->group.submitted;
+        }
+    }
+}
+
+static muster_status run_groups(muster_comm *const *comms, int count)
+{
+    for (int i = 0; i < count; i++)
+        TRY(prepare(comms[i]));
+    for (int i = 0; i < count; i++)
+        commit(comms[i]);
+    submit_groups(comms, count);
+    drive_executors(comms, count, submit_next);
+
+    muster_status first = MUSTER_OK;
+    for (int i = 0; i < count; i++) {
+        if (comms[i]->proxy && comms[i]->device == MUSTER_HOST)
+            journal_prolong(&comms[i]->recorder.journal);
+        if (comms[i]->settings.fault == FAULT_CORRUPT)
+            on_device(comms[i], drill_damage);
+        const muster_status status = muster_comm_status(comms[i]);
+        first = first != MUSTER_OK ? first : status;
+    }
+    return first;
+}
+
+static muster_status check_ends(muster_comm *const *comms, int count)
+{
+    for (int i = 0; i < count; i++) {
+        if (!comms || !comms[i])
+            return MUSTER_INVALID;
+        muster_error *error = &comms[i]->refusal;
+        if (comms[i]->group.depth == 0) {
+            TRY(muster_comm_status(comms[i])); /* which is why its begin did nothing */
+            return FAIL(error, MUSTER_INVALID, "muster_group_end has no begin");
+        }
+        if (comms[i]->group.depth != comms[0]->group.depth)
+            return FAIL(error, MUSTER_INVALID, "groups that end together must be nested alike");
+        for (int earlier = 0; earlier < i; earlier++)
+            if (comms[earlier] == comms[i])
+                return FAIL(error, MUSTER_INVALID, "muster_group_end names a communicator twice");
+    }
+    return count > 0 ? MUSTER_OK : MUSTER_INVALID;
+}
+
+muster_status muster_group_end(muster_comm *const *comms, int count)
+{
+    TRY(check_ends(comms, count));
+    for (int i = 0; i < count; i++)
+        comms[i]->group.depth--;
+    if (comms[0]->group.depth > 0)
+        return MUSTER_OK;
+    const muster_status status = run_groups(comms, count);
+    for (int i = 0; i < count; i++)
+        group_clear(&comms[i]->group);
+    return status;
+}

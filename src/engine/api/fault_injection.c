@@ -1,0 +1,103 @@
+/* The drills of MUSTER_FAULT that act on operations. */
+#include "engine/api/fault_injection.h"
+
+#include "common/error.h"
+#include "engine/api/window.h"
+#include "engine/comm.h"
+
+/* A drill that strikes once takes the first chance from its operation on. */
+static bool is_due(const muster_comm *comm, enum fault_kind kind, uint64_t number)
+{
+    const struct settings *settings = &comm->settings;
+    return settings->fault == (int)kind && settings->fault_rank == comm->rank && !comm->drilled &&
+           number >= (uint64_t)settings->fault_detail;
+}
+
+/* A buffer that holds only this rank's share stays where it is. */
+static bool halve_work(muster_comm *comm, struct work *work)
+{
+    const struct collective_form form = collective_form(work->operation);
+    const uint64_t unit = type_size(work->type) * (form.in_shares ? comm->ranks : 1);
+    struct work half = *work;
+    half.bytes = work->bytes / unit / 2 * unit;
+    half.multicast = (struct multicast_view){0};
+    const uint64_t shift = (work->bytes - half.bytes) / comm->ranks * comm->rank;
+    half.input =
+        (const char *)((uintptr_t)half.input + (form.input == HOLDS_OWN_SHARE ? shift : 0));
+    half.output = (char *)((uintptr_t)half.output + (form.output == HOLDS_OWN_SHARE ? shift : 0));
+    if (half.bytes == 0 ||
+        (half.channels > 0 && !methods_choose_work(&comm->methods, window_usable(comm), &half)))
+        return false;
+    *work = half;
+    return true;
+}
+
+static bool halve_any(muster_comm *comm)
+{
+    struct group *group = &comm->group;
+    for (size_t i = 0; i < group->work_count; i++)
+        if (halve_work(comm, &group->works[i]))
+            return true;
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        struct transfer *item = &group->transfers[i];
+        if (item->kind == TRANSFER_SEND && item->peer != comm->rank && item->bytes > 1) {
+            item->bytes /= 2;
+            return true;
+        }
+    }
+    return false;
+}
+
+void drill_tamper(muster_comm *comm)
+{
+    struct group *group = &comm->group;
+    const uint64_t last = comm->operations + group->work_count + (group->transfer_count > 0);
+    if (last == comm->operations)
+        return;
+    if (is_due(comm, FAULT_MISMATCH, last)) {
+        comm->drilled = halve_any(comm);
+    } else if (is_due(comm, FAULT_SKIP, last)) {
+        comm->drilled = true;
+        group_clear(group);
+    }
+}
+
+muster_status drill_hold(muster_comm *comm, muster_error *error)
+{
+    uint64_t ns = 0;
+    if (is_due(comm, FAULT_SLOW, UINT64_MAX)) {
+        ns = (uint64_t)comm->settings.fault_detail * NS_PER_US;
+    } else if (is_due(comm, FAULT_STALL, comm->operations)) {
+        comm->drilled = true;
+        ns = 2 * comm->timeout_ns + 5 * NS_PER_S; /* the others' failure ends it before */
+    }
+    return ns ? comm->executor_ops->hold(comm->executor, ns, comm->group.stream, error) : MUSTER_OK;
+}
+
+/*
+ * It aims at the top byte of an element, beyond any rounding. Where only the
+ * root has a result, the root damages it on behalf of the rank that the drill names.
+ */
+muster_status drill_damage(muster_comm *comm, muster_error *error)
+{
+    const struct group *group = &comm->group;
+    const bool named = comm->settings.fault_rank == comm->rank;
+    for (size_t i = 0; i < group->work_count; i++) {
+        const struct work *work = &group->works[i];
+        const enum holding holding = collective_form(work->operation).output;
+        const struct portion result =
+            portion_held(holding, work->bytes, comm->rank, comm->ranks, work->root);
+        const size_t element = type_size(work->type);
+        const uintptr_t middle =
+            (uintptr_t)work->output + result.start + result.bytes / element / 2 * element;
+        if (result.bytes > 0 && (named || holding == HOLDS_WHOLE_AT_ROOT))
+            TRY(comm->executor_ops->damage((char *)middle + element - 1, group->stream, error));
+    }
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        const struct transfer *item = &group->transfers[i];
+        char *result = item->kind == TRANSFER_LOCAL ? item->partner : item->buffer;
+        if (named && item->kind != TRANSFER_SEND)
+            TRY(comm->executor_ops->damage(result + item->bytes / 2, group->stream, error));
+    }
+    return MUSTER_OK;
+}

@@ -1,0 +1,173 @@
+/* The operations that a communicator has collected. */
+#include "engine/api/group.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+
+enum { MOST_OPERATIONS = 1 << 20, FEW_TRANSFERS = 8 };
+
+static muster_status use_stream(struct group *group, void *stream, muster_error *error)
+{
+    if (group->has_stream && group->stream != stream)
+        return FAIL(error, MUSTER_INVALID, "the operations of a group must name one stream");
+    group->stream = stream;
+    group->has_stream = true;
+    return MUSTER_OK;
+}
+
+/* `array` points to the pointer that may move. */
+static muster_status make_room(void *array, size_t count, size_t *capacity, size_t item,
+                               muster_error *error)
+{
+    if (count < *capacity)
+        return MUSTER_OK;
+    if (count >= MOST_OPERATIONS)
+        return FAIL(error, MUSTER_INVALID, "a group holds at most %d operations", MOST_OPERATIONS);
+    void *items = NULL;
+    memcpy(&items, array, sizeof items);
+    items = realloc(items, size_max(8, 2 * count) * item);
+    if (!items)
+        return FAIL_MEMORY(error, "out of memory");
+    memcpy(array, &items, sizeof items);
+    *capacity = size_max(8, 2 * count);
+    return MUSTER_OK;
+}
+
+muster_status group_add_work(struct group *group, const struct work *work, void *stream,
+                             muster_error *error)
+{
+    TRY(use_stream(group, stream, error));
+    TRY(make_room(&group->works, group->work_count, &group->work_capacity, sizeof *work, error));
+    group->works[group->work_count] = *work;
+    group->works[group->work_count++].empty_calls = group->empty_calls;
+    group->empty_calls = 0;
+    return MUSTER_OK;
+}
+
+muster_status group_add_transfer(struct group *group, const struct transfer *transfer, void *stream,
+                                 muster_error *error)
+{
+    if (transfer->bytes > 0)
+        TRY(use_stream(group, stream, error));
+    TRY(make_room(&group->transfers, group->transfer_count, &group->transfer_capacity,
+                  sizeof *transfer, error));
+    group->transfers[group->transfer_count++] = *transfer;
+    return MUSTER_OK;
+}
+
+static int by_key(const void *a, const void *b)
+{
+    const uint32_t first = ((const struct transfer *)a)->after;
+    const uint32_t second = ((const struct transfer *)b)->after;
+    return (first > second) - (first < second);
+}
+
+/* Most groups have a few transfers, for which qsort takes longer to start than this to finish. */
+static void sort_by_key(struct transfer *items, size_t count)
+{
+    if (count > FEW_TRANSFERS) {
+        qsort(items, count, sizeof *items, by_key);
+        return;
+    }
+    for (size_t next = 1; next < count; next++)
+        for (size_t i = next; i > 0 && items[i - 1].after > items[i].after; i--) {
+            const struct transfer item = items[i];
+            items[i] = items[i - 1];
+            items[i - 1] = item;
+        }
+}
+
+/* A send and the receive that matches it on the peer get the same key, but for its last bit. */
+static void sort_transfers(struct group *group, int rank, int ranks)
+{
+    _Static_assert((uint64_t)MOST_OPERATIONS * PLAN_MAX_RANKS * 2 <= UINT32_MAX, "keys fit");
+    uint32_t earlier[PLAN_MAX_RANKS][2];
+    memset(earlier, 0, ranks * sizeof *earlier);
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        struct transfer *item = &group->transfers[i];
+        const int ahead = item->kind == TRANSFER_SEND ? item->peer - rank : rank - item->peer;
+        const uint32_t distance = (ahead + ranks) % ranks;
+        item->after = (earlier[item->peer][item->kind]++ * ranks + distance) * 2 + item->kind;
+    }
+    sort_by_key(group->transfers, group->transfer_count);
+}
+
+/* After sorting, a send to this rank itself is directly followed by its receive. */
+static muster_status pair_with_self(struct transfer *send, const struct transfer *receive,
+                                    muster_error *error)
+{
+    if (send->kind != TRANSFER_SEND || !receive || receive->after != send->after + 1)
+        return FAIL(error, MUSTER_INVALID,
+                    "a rank's send to itself and its receive must be in one group");
+    if (send->bytes != receive->bytes)
+        return FAIL(error, MUSTER_INVALID,
+                    "a rank sends itself %" PRIu64 " bytes, but receives %" PRIu64, send->bytes,
+                    receive->bytes);
+    send->kind = TRANSFER_LOCAL;
+    send->partner = receive->buffer;
+    return MUSTER_OK;
+}
+
+muster_status group_order_transfers(struct group *group, int rank, int ranks, muster_error *error)
+{
+    sort_transfers(group, rank, ranks);
+    size_t kept = 0;
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        struct transfer item = group->transfers[i];
+        if (item.peer == rank) {
+            i++;
+            TRY(pair_with_self(&item, i < group->transfer_count ? &group->transfers[i] : NULL,
+                               error));
+            if (item.partner == item.buffer)
+                continue;
+        }
+        group->transfers[kept++] = item;
+    }
+    group->transfer_count = kept;
+    return MUSTER_OK;
+}
+
+void group_commit(struct group *group, int ranks)
+{
+    group->empty_calls_before = group->empty_calls;
+    for (size_t i = 0; i < group->work_count; i++)
+        work_sign(&group->works[i]);
+    if (group->transfer_count == 0)
+        return;
+    uint32_t last[PLAN_MAX_RANKS][2];
+    memset(last, 0, ranks * sizeof *last);
+    size_t kept = 0;
+    for (size_t i = 0; i < group->transfer_count; i++) {
+        struct transfer item = group->transfers[i];
+        item.after = 0;
+        if (item.kind != TRANSFER_LOCAL) {
+            uint8_t *empty = &group->empty_messages[item.peer][item.kind];
+            item.empty_calls = *empty;
+            *empty = item.bytes == 0 ? *empty + 1 : 0;
+            if (item.bytes == 0)
+                continue;
+            item.after = last[item.peer][item.kind];
+            last[item.peer][item.kind] = kept + 1;
+        }
+        group->transfers[kept++] = item;
+    }
+    group->transfer_count = kept;
+}
+
+void group_clear(struct group *group)
+{
+    group->work_count = group->works_submitted = group->transfer_count = 0;
+    group->submitted = group->has_stream = false;
+    group->empty_calls = group->empty_calls_before;
+    group->refused = MUSTER_OK;
+}
+
+void group_free(struct group *group)
+{
+    free(group->works);
+    free(group->transfers);
+    free(group->shares);
+}

@@ -1,0 +1,53 @@
+/* The operations that a communicator has collected. A lone operation is a group of one. */
+#ifndef MUSTER_ENGINE_API_GROUP_H
+#define MUSTER_ENGINE_API_GROUP_H
+
+#include "kernels/executor.h"
+
+/* Start from zeros. The arrays are kept between groups. */
+struct group {
+    int depth;
+    void *stream;
+    bool has_stream;       /* an operation that moves data has named it */
+    muster_status refused; /* a call in this group was refused, so none of it may run */
+    struct work *works;
+    size_t work_count;
+    size_t works_submitted;
+    bool submitted; /* all of it, or as much as ever will be */
+    size_t work_capacity;
+    struct transfer *transfers;
+    size_t transfer_count;
+    size_t transfer_capacity;
+    struct transfer *shares; /* those of the work that is running as messages */
+
+    /*
+     * Calls that move nothing run no kernel, but count in the history: if only one rank's count is
+     * zero, its next call must not take the place of that one. So each is added to the next that
+     * moves data. The last two fields outlive the group, and change only if it runs.
+     */
+    uint8_t empty_calls; /* collectives since the last work */
+    uint8_t empty_calls_before;
+    uint8_t empty_messages[PLAN_MAX_RANKS][2]; /* by peer and kind */
+};
+
+muster_status group_add_work(struct group *group, const struct work *work, void *stream,
+                             muster_error *error);
+muster_status group_add_transfer(struct group *group, const struct transfer *transfer, void *stream,
+                                 muster_error *error);
+
+/*
+ * Pairs a rank's messages to itself into copies, and puts all transfers in an order that every rank
+ * shares: first messages before second ones, and near peers before far. Executors that must cut the
+ * list can then cut it anywhere without a deadlock.
+ */
+muster_status group_order_transfers(struct group *group, int rank, int ranks, muster_error *error);
+
+/* Once the group is certain to run, and is in order: signs its works, drops empty transfers, and
+ * fills in `after`.
+ */
+void group_commit(struct group *group, int ranks);
+
+void group_clear(struct group *group);
+void group_free(struct group *group);
+
+#endif

@@ -1,0 +1,82 @@
+/* What Muster's own callers need beyond muster.h. */
+#include "engine/api/internal.h"
+
+#include "common/error.h"
+#include "engine/api/window.h"
+#include "engine/comm.h"
+#include "kernels/watch.h"
+#include "transport/net/driver.h"
+
+bool extras_has_verbs(void)
+{
+    return &driver_verbs != NULL;
+}
+
+muster_status extras_name_id(const struct local_settings *local, muster_id *id, muster_error *error)
+{
+    return bootstrap_name_id(local, id, error);
+}
+
+muster_status extras_begin_on(const struct platform *platform, muster_comm **comm,
+                              const muster_id *id, const muster_config *config, muster_error *error)
+{
+    return comm_begin_on(platform, comm, id, config, error);
+}
+
+muster_status extras_begin(muster_comm **comm, const muster_id *id, const muster_config *config,
+                           const struct settings *settings, const struct local_settings *local,
+                           muster_error *error)
+{
+    struct platform platform;
+    TRY(comm_check_config(config, error));
+    TRY(comm_find_platform(config->device, &platform, error));
+    return comm_begin_with(&platform, settings, local, comm, id, config, error);
+}
+
+muster_status extras_split_begin(muster_comm *parent, int color, int key,
+                                 const struct settings *settings, muster_comm **child)
+{
+    return comm_split_begin_with(
+        (struct origin){parent, color, key, settings->min_ctas, settings->max_ctas}, child);
+}
+
+muster_status extras_successor_id(muster_comm *comm, int first, muster_id *id, muster_error *error)
+{
+    return succession_meet(&comm->succession, first, first == comm->rank, id, error);
+}
+
+void extras_place_scalars(muster_comm *comm, bool on_gpu)
+{
+    comm->scalars_on_gpu = on_gpu && comm->device != MUSTER_HOST;
+}
+
+void extras_hold_failures(muster_comm *comm, bool on)
+{
+    if (comm && comm->connected)
+        watch_hold(comm->executor->watch, on);
+}
+
+void extras_abandon_window(muster_window *window)
+{
+    window_unlink(window);
+    window->next = window->comm->abandoned;
+    window->comm->abandoned = window;
+}
+
+void extras_fail(muster_comm *comm, const char *cause)
+{
+    fate_announce(&comm->fate, MUSTER_PEER, cause);
+}
+
+void extras_cancel_group(muster_comm *comm)
+{
+    if (comm->group.depth > 0 && comm->group.refused == MUSTER_OK)
+        comm->group.refused = MUSTER_ABORTED;
+}
+
+/* A proxy may still hold data of finished operations, for which the others rightly wait. */
+void extras_withdraw(muster_comm *comm, bool revoked)
+{
+    if (comm && comm->connected && (revoked || !comm->proxy))
+        bootstrap_withdraw(comm->bootstrap);
+}

@@ -1,0 +1,251 @@
+/* The operations of the public API: check the arguments, choose a method, and add to the group. */
+#include <string.h>
+
+#include "common/error.h"
+#include "common/types.h"
+#include "engine/api/window.h"
+#include "engine/comm.h"
+
+#define LARGEST_BUFFER (UINT64_C(1) << 55)
+
+/* A collective as it was called. Those that only move data have bytes for their elements. */
+struct request {
+    enum operation operation;
+    const void *input;
+    void *output;
+    size_t count;
+    void *stream;
+    int root;
+    muster_type type;
+    muster_op op;
+    const void *scalar;
+};
+
+/* One of this rank's buffers, and the part of the whole that it holds. */
+struct buffer {
+    uintptr_t address;
+    struct portion held;
+};
+
+static muster_status check_request(const struct request *request, int ranks, muster_error *error)
+{
+    if ((unsigned)request->type >= TYPE_COUNT)
+        return FAIL(error, MUSTER_INVALID, "%d is not a muster_type", (int)request->type);
+    if ((unsigned)request->op >= OP_COUNT)
+        return FAIL(error, MUSTER_INVALID, "%d is not a muster_op", (int)request->op);
+    if (request->op == MUSTER_MULSUM && !request->scalar)
+        return FAIL(error, MUSTER_INVALID, "mulsum needs a scalar");
+    if (request->root < 0 || request->root >= ranks)
+        return FAIL(error, MUSTER_INVALID, "there is no root %d among %d ranks", request->root,
+                    ranks);
+    if (request->count > LARGEST_BUFFER / sizeof(uint64_t) / (uint64_t)ranks)
+        return FAIL(error, MUSTER_INVALID, "no memory holds %zu elements", request->count);
+    return MUSTER_OK;
+}
+
+static uintptr_t start_of_whole(struct buffer buffer)
+{
+    return buffer.address - buffer.held.start;
+}
+
+static muster_status check_buffers(struct buffer input, struct buffer output, muster_type type,
+                                   muster_error *error)
+{
+    if (!input.address || !output.address)
+        return FAIL(error, MUSTER_INVALID, "the %s is NULL",
+                    input.address    ? "output"
+                    : output.address ? "input"
+                                     : "buffer");
+    if ((input.address | output.address) & (type_size(type) - 1))
+        return FAIL(error, MUSTER_INVALID, "buffers of %s must be aligned to %zu bytes",
+                    type_names[type], type_size(type));
+    if (start_of_whole(input) != start_of_whole(output) &&
+        input.address < output.address + output.held.bytes &&
+        output.address < input.address + input.held.bytes)
+        return FAIL(error, MUSTER_INVALID,
+                    "the input and the output overlap, but are not in place");
+    return MUSTER_OK;
+}
+
+static const muster_window *window_for(const muster_comm *comm, struct buffer buffer)
+{
+    return window_holding(comm, (const void *)buffer.address, buffer.held.bytes);
+}
+
+/* Where NVLS is all that is left, its absence has a reason, which may be a fault. */
+static muster_status refuse_work(muster_comm *comm, const struct work *work)
+{
+    const struct nvls *nvls = &comm->nvls;
+    const char *reason = nvls->passed ? nvls->window_note.text : nvls->start_note.text;
+    if (comm->methods.multicast || !*reason ||
+        !selection_names(&comm->methods.algorithms, work->operation, ALGORITHM_NVLS))
+        return methods_refuse(&comm->methods, window_usable(comm), work, &comm->refusal);
+    return FAIL(&comm->refusal, nvls->degraded ? MUSTER_DEVICE : MUSTER_INVALID,
+                "NCCL_ALGO leaves %s only NVLS. %s", operation_names[work->operation], reason);
+}
+
+static muster_status choose_method(muster_comm *comm, const struct request *request, uint64_t bytes)
+{
+    last_choice_update(&comm->choice, &comm->methods,
+                       (struct grounds){bytes, request->root, request->operation, request->type,
+                                        request->op, window_usable(comm), comm->methods.multicast});
+    return comm->choice.method ? MUSTER_OK : refuse_work(comm, &comm->choice.work);
+}
+
+/* What this rank expects to run, now that the work has its buffers. */
+static const char *method_of(const muster_comm *comm, const struct work *work)
+{
+    if (!work->input_shifts || !work->output_shifts)
+        return comm->choice.staged_method;
+    if (!comm->nvls.passed || !work->route.plan.multicast || work->multicast.key)
+        return comm->choice.method;
+    return work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
+}
+
+static muster_status add_collective(muster_comm *comm, const struct request *request)
+{
+    TRY(check_request(request, comm->ranks, &comm->refusal));
+    if (request->count == 0) {
+        comm->group.empty_calls++;
+        return MUSTER_OK;
+    }
+    const struct collective_form form = collective_form(request->operation);
+    const uint64_t whole =
+        request->count * type_size(request->type) * (form.in_shares ? comm->ranks : 1);
+    struct buffer input = {(uintptr_t)request->input,
+                           portion_held(form.input, whole, comm->rank, comm->ranks, request->root)};
+    struct buffer output = {(uintptr_t)request->output, portion_held(form.output, whole, comm->rank,
+                                                                     comm->ranks, request->root)};
+
+    /* No plan touches a buffer that this rank lacks, so it must not count against zero-copy. */
+    if (input.held.bytes == 0)
+        input = output;
+    if (output.held.bytes == 0)
+        output = input;
+    TRY(check_buffers(input, output, request->type, &comm->refusal));
+
+    struct group *group = &comm->group;
+    TRY(choose_method(comm, request, whole));
+    TRY(group_add_work(group, &comm->choice.work, request->stream, &comm->refusal));
+    struct work *work = &group->works[group->work_count - 1];
+    work->input = (const char *)start_of_whole(input);
+    work->output = (char *)start_of_whole(output);
+    work->scalar_is_address = request->op == MUSTER_MULSUM && comm->scalars_on_gpu;
+    if (work->scalar_is_address)
+        work->scalar = (uintptr_t)request->scalar;
+    else if (request->op == MUSTER_MULSUM)
+        memcpy(&work->scalar, request->scalar, type_size(work->type));
+    window_describe(work, window_for(comm, input), window_for(comm, output));
+    comm->last_method = method_of(comm, work);
+    work->method = journal_method(&comm->recorder.journal, comm->last_method);
+    return MUSTER_OK;
+}
+
+/* Ends the group that an operation opened for itself. */
+static muster_status conclude(muster_comm *comm, muster_status status)
+{
+    if (comm->group.refused == MUSTER_OK)
+        comm->group.refused = status;
+    const muster_status ended = muster_group_end(&comm, 1);
+    return status != MUSTER_OK ? status : ended;
+}
+
+static muster_status call(muster_comm *comm, const struct request *request)
+{
+    TRY(muster_group_begin(comm));
+    return conclude(comm, add_collective(comm, request));
+}
+
+muster_status muster_all_reduce(muster_comm *comm, const void *input, void *output, size_t count,
+                                muster_type type, muster_op op, const void *scalar, void *stream)
+{
+    return call(comm, &(struct request){OPERATION_ALL_REDUCE, input, output, count, stream, 0, type,
+                                        op, scalar});
+}
+
+muster_status muster_reduce_scatter(muster_comm *comm, const void *input, void *output,
+                                    size_t count, muster_type type, muster_op op,
+                                    const void *scalar, void *stream)
+{
+    return call(comm, &(struct request){OPERATION_REDUCE_SCATTER, input, output, count, stream, 0,
+                                        type, op, scalar});
+}
+
+muster_status muster_reduce(muster_comm *comm, const void *input, void *output, size_t count,
+                            muster_type type, muster_op op, const void *scalar, int root,
+                            void *stream)
+{
+    return call(comm, &(struct request){OPERATION_REDUCE, input, output, count, stream, root, type,
+                                        op, scalar});
+}
+
+muster_status muster_all_gather(muster_comm *comm, const void *input, void *output, size_t bytes,
+                                void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_ALL_GATHER, input, output, bytes, stream, .root = 0});
+}
+
+muster_status muster_alltoall(muster_comm *comm, const void *input, void *output, size_t bytes,
+                              void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_ALLTOALL, input, output, bytes, stream, .root = 0});
+}
+
+muster_status muster_broadcast(muster_comm *comm, const void *input, void *output, size_t bytes,
+                               int root, void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_BROADCAST, input, output, bytes, stream, .root = root});
+}
+
+muster_status muster_gather(muster_comm *comm, const void *input, void *output, size_t bytes,
+                            int root, void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_GATHER, input, output, bytes, stream, .root = root});
+}
+
+muster_status muster_scatter(muster_comm *comm, const void *input, void *output, size_t bytes,
+                             int root, void *stream)
+{
+    return call(comm,
+                &(struct request){OPERATION_SCATTER, input, output, bytes, stream, .root = root});
+}
+
+static muster_status add_transfer(muster_comm *comm, enum transfer_kind kind, void *buffer,
+                                  size_t bytes, int peer, void *stream)
+{
+    if (peer < 0 || peer >= comm->ranks)
+        return FAIL(&comm->refusal, MUSTER_INVALID, "there is no rank %d among %d", peer,
+                    comm->ranks);
+    if (bytes == 0 && peer == comm->rank)
+        return MUSTER_OK;
+    if (bytes > 0 && !buffer)
+        return FAIL(&comm->refusal, MUSTER_INVALID, "the buffer is NULL");
+    if (bytes > LARGEST_BUFFER)
+        return FAIL(&comm->refusal, MUSTER_INVALID, "no memory holds %zu bytes", bytes);
+    struct transfer transfer = {.buffer = buffer,
+                                .bytes = bytes,
+                                .peer = peer,
+                                .operation = OPERATION_TRANSFER,
+                                .kind = kind};
+    const muster_window *window = window_holding(comm, buffer, bytes);
+    if (window && kind == TRANSFER_RECEIVE)
+        transfer.partner = (char *)((uintptr_t)buffer + window->shifts[peer]);
+    return group_add_transfer(&comm->group, &transfer, stream, &comm->refusal);
+}
+
+muster_status muster_send(muster_comm *comm, const void *input, size_t bytes, int peer,
+                          void *stream)
+{
+    TRY(muster_group_begin(comm));
+    return conclude(comm, add_transfer(comm, TRANSFER_SEND, (void *)input, bytes, peer, stream));
+}
+
+muster_status muster_recv(muster_comm *comm, void *output, size_t bytes, int peer, void *stream)
+{
+    TRY(muster_group_begin(comm));
+    return conclude(comm, add_transfer(comm, TRANSFER_RECEIVE, output, bytes, peer, stream));
+}

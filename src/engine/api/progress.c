@@ -1,0 +1,97 @@
+/* Taking executors forward until their batches are done. */
+#include "engine/api/progress.h"
+
+#include <sched.h>
+
+#include "common/clock.h"
+#include "engine/comm.h"
+
+/*
+ * A peer with a core of its own answers within the spins. One without needs this core, and gets it
+ * by a yield. One that is really late should not cost a core at all.
+ */
+enum { SPINS = 200, YIELDS = 4000, NAP_NS = 100 * NS_PER_US };
+
+/*
+ * Where many threads wait for few cores, a yield takes milliseconds, and short naps alone fill the
+ * cores. So yields also end after a time, and naps grow with the wait. They grow so slowly that the
+ * naps of a whole ring add up to less than the wait that caused them.
+ */
+#define YIELDING_NS (20 * NS_PER_MS)
+#define LONGEST_NAP_NS (10 * NS_PER_MS)
+enum { WAIT_PER_NAP = PLAN_MAX_RANKS };
+
+/* A look at the network is a system call, and takes as long as this many spins. */
+enum { SPINS_PER_POLL = 20 };
+
+/* After this long, what a peer has not taken is left to the proxy's thread. */
+#define FLUSH_NS (20 * NS_PER_MS)
+
+/* `since` is when the spins of this wait ended, or 0. */
+static void back_off(uint64_t fruitless, uint64_t *since)
+{
+    if (fruitless < SPINS) {
+        *since = 0;
+        return;
+    }
+    const uint64_t now = clock_now();
+    *since = *since ? *since : now;
+    if (fruitless < SPINS + YIELDS && now - *since < YIELDING_NS)
+        sched_yield();
+    else
+        clock_sleep(size_min(NAP_NS + (now - *since) / WAIT_PER_NAP, LONGEST_NAP_NS));
+}
+
+static bool drives_proxy(const muster_comm *comm)
+{
+    return comm->proxy_started && comm->device == MUSTER_HOST;
+}
+
+static bool flush(muster_comm *comm)
+{
+    struct drive *drive = &comm->drive;
+    if (proxy_flush(comm->proxy) || (drive->flush_until && clock_now() > drive->flush_until))
+        drive->phase = DRIVE_DONE;
+    else if (!drive->flush_until)
+        drive->flush_until = clock_now() + FLUSH_NS;
+    return drive->phase == DRIVE_DONE;
+}
+
+/* True if anything moved. */
+static bool advance(muster_comm *comm, drive_refill *refill)
+{
+    if (comm->drive.phase == DRIVE_FLUSHING)
+        return flush(comm);
+    const enum progress progress = comm->executor_ops->advance(comm->executor);
+    if (progress != PROGRESS_DONE)
+        return (drives_proxy(comm) && proxy_poll(comm->proxy)) || progress == PROGRESS_MOVED;
+    if (!refill || !refill(comm))
+        comm->drive = (struct drive){.phase = drives_proxy(comm) ? DRIVE_FLUSHING : DRIVE_DONE};
+    return true;
+}
+
+void drive_executors(muster_comm *const *comms, int count, drive_refill *refill)
+{
+    uint64_t weight = 1;
+    for (int i = 0; i < count; i++) {
+        comms[i]->drive.phase = DRIVE_RUNNING;
+        weight = drives_proxy(comms[i]) ? SPINS_PER_POLL : weight;
+    }
+    uint64_t fruitless = 0;
+    uint64_t since = 0;
+    for (int left = count; left > 0;) {
+        bool moved = false;
+        for (int i = 0; i < count; i++) {
+            if (comms[i]->drive.phase == DRIVE_DONE)
+                continue;
+            moved |= advance(comms[i], refill);
+
+            /* Asking passes a failure on, which ends the waits of this thread's other ranks. */
+            if (comms[i]->drive.phase == DRIVE_DONE && --left > 0)
+                (void)muster_comm_status(comms[i]);
+        }
+        fruitless = moved ? 0 : fruitless + (fruitless < SPINS ? weight : 1);
+        if (!moved)
+            back_off(fruitless, &since);
+    }
+}

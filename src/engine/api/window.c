@@ -1,0 +1,281 @@
+/* Windows: memory that every rank of an island has mapped. */
+#include "engine/api/window.h"
+
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "engine/comm.h"
+
+enum { SWITCH_ALIGNMENT = 16 }; /* the kernels send nothing else through the switches */
+
+struct shareable window_shareable(const muster_comm *comm)
+{
+    struct shareable shareable =
+        shareable_for(comm->driver, wiring_spans_hosts(&comm->wiring, comm->rank));
+    shareable.hidden_peers = comm->wiring.hidden_peers;
+    return shareable;
+}
+
+bool window_usable(const muster_comm *comm)
+{
+    const muster_window *window = comm->windows;
+    while (window && !window->device_shifts)
+        window = window->next;
+    return window;
+}
+
+const muster_window *window_holding(const muster_comm *comm, const void *buffer, size_t bytes)
+{
+    for (const muster_window *window = comm->windows; window; window = window->next) {
+        const size_t offset = (uintptr_t)buffer - (uintptr_t)window->memory;
+        if (window->device_shifts && offset <= window->bytes && bytes <= window->bytes - offset)
+            return window;
+    }
+    return NULL;
+}
+
+/* Equal keys for different places would mix up data, so every bit must reach every other. */
+static uint64_t stir(uint64_t key, uint64_t word)
+{
+    key = (key ^ word ^ (key ^ word) >> 32) * UINT64_C(0x9e3779b97f4a7c15);
+    key = (key ^ key >> 29) * UINT64_C(0xd6e8feb86659fd93);
+    return key ^ key >> 32;
+}
+
+static char *place_in_multicast(const muster_window *window, const char *buffer, size_t bytes,
+                                uint64_t *key)
+{
+    char *address = multicast_address(&window->multicast, buffer, bytes);
+    if (address)
+        *key = stir(stir(*key, window->number), address - window->multicast.address);
+    return address;
+}
+
+void window_describe(struct work *work, const muster_window *input, const muster_window *output)
+{
+    work->input_shifts = input ? input->device_shifts : NULL;
+    work->output_shifts = output ? output->device_shifts : NULL;
+    if (!input || !output || ((uintptr_t)work->input | (uintptr_t)work->output) % SWITCH_ALIGNMENT)
+        return;
+
+    /* A buffer that is only the rank's own share never goes through the switch. */
+    const struct collective_form form = collective_form(work->operation);
+    struct multicast_view view = {0};
+    if (form.input == HOLDS_WHOLE &&
+        !(view.input = place_in_multicast(input, work->input, work->bytes, &view.key)))
+        return;
+    if (form.output == HOLDS_WHOLE &&
+        !(view.output = place_in_multicast(output, work->output, work->bytes, &view.key)))
+        return;
+    work->multicast = view;
+}
+
+/* A greeting carries the address that its reader must use, so ranks need each other's views. */
+static muster_status learn_shifts(muster_window *window, muster_error *error)
+{
+    const muster_comm *comm = window->comm;
+    const size_t row = comm->ranks * sizeof(char *);
+    char **views = malloc(comm->ranks * row);
+    if (!views)
+        return FAIL_MEMORY(error, "out of memory");
+    const muster_status status =
+        bootstrap_all_gather(comm->bootstrap, window->share.views, row, views, error);
+    for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
+        window->shifts[peer] =
+            (uintptr_t)views[peer * comm->ranks + comm->rank] - (uintptr_t)window->memory;
+    free(views);
+    return status;
+}
+
+static muster_status upload_shifts(muster_window *window, muster_error *error)
+{
+    const muster_comm *comm = window->comm;
+    const struct device_ops *device = comm->device_ops;
+    TRY(device->allocate((void **)&window->device_shifts, sizeof window->shifts, error));
+    TRY(device->copy(window->device_shifts, window->shifts, sizeof window->shifts, comm->stream,
+                     error));
+    return device_wait(device, comm->stream, comm->timeout_ns, error);
+}
+
+muster_status window_map(muster_window *window, muster_error *error)
+{
+    muster_comm *comm = window->comm;
+    const struct shareable shareable = window_shareable(comm);
+    bool with[ISLAND_MAX_RANKS];
+    for (int peer = 0; peer < comm->ranks; peer++)
+        with[peer] = peer != comm->rank;
+    TRY(share_open(&window->share, comm->bootstrap, &shareable, window->memory, window->bytes, with,
+                   error));
+    const muster_status status = learn_shifts(window, error);
+    if (status != MUSTER_OK)
+        return fate_fail(&comm->fate, status, error->text);
+    return share_outcome(comm->bootstrap, upload_shifts(window, error), error);
+}
+
+muster_status window_bind(muster_window *window, muster_error *error)
+{
+    muster_comm *comm = window->comm;
+    const struct shareable shareable = window_shareable(comm);
+    TRY(multicast_open(&window->multicast, comm->bootstrap, &shareable, window->memory, error));
+    if (window->multicast.retried)
+        log_line(&comm->log, LOG_WARN, "the NVSwitches were ready only at the second attempt");
+    window->number = ++comm->nvls.windows_bound;
+    return MUSTER_OK;
+}
+
+void window_close(muster_window *window)
+{
+    multicast_close(&window->multicast);
+    share_close(&window->share);
+    window->comm->device_ops->release(window->device_shifts);
+}
+
+static muster_status compare_starts(const muster_window *window, muster_error *error)
+{
+    muster_comm *comm = window->comm;
+    const uint64_t start = window->memory - window->multicast.allocation;
+    uint64_t starts[ISLAND_MAX_RANKS];
+    TRY(bootstrap_all_gather(comm->bootstrap, &start, sizeof start, starts, error));
+    int rank = 1;
+    while (rank < comm->ranks && starts[rank] == starts[0])
+        rank++;
+    if (rank < comm->ranks)
+        record_list_add(&comm->records,
+                        nvls_note_window(comm, FALLBACK_WINDOW_NO_NVLS,
+                                         "starts at different offsets in the ranks' allocations",
+                                         "NVLS serves only buffers whose offsets are equal"));
+    return MUSTER_OK;
+}
+
+/* Neither memory of the wrong kind nor a full switch is a fault of the hardware. */
+static muster_status bind_if_possible(muster_window *window, muster_error *error)
+{
+    muster_comm *comm = window->comm;
+    muster_error reason;
+    (void)comm->driver->take_error();
+    const muster_status status = window_bind(window, &reason);
+    if (status == MUSTER_OK)
+        return compare_starts(window, error);
+    TRY(bootstrap_status(comm->bootstrap, error));
+    struct run_record record = nvls_note_window(
+        comm, FALLBACK_WINDOW_NO_NVLS,
+        status == MUSTER_NO_MEMORY
+            ? "runs without NVLS, since the switches may have no multicast object left"
+            : "runs without NVLS",
+        reason.text);
+    record.degrades = status != MUSTER_UNSUPPORTED && status != MUSTER_NO_MEMORY;
+    record.source = status == MUSTER_UNSUPPORTED ? SOURCE_UNSUPPORTED : SOURCE_MUSTER;
+    comm->nvls.degraded |= record.degrades;
+    records_on_driver_failure(comm, record);
+    return MUSTER_OK;
+}
+
+static muster_status register_window(void *context, muster_error *error)
+{
+    muster_window *window = context;
+    muster_comm *comm = window->comm;
+    comm->device_ops->ignore_captures();
+    muster_status status = comm->device_ops->select(comm->device, error);
+    if (!window->memory || window->bytes == 0)
+        status = FAIL(error, MUSTER_INVALID, "a window must not be NULL or empty");
+    TRY(share_outcome(comm->bootstrap, status, error));
+    if (comm->methods.model.ways[WAY_DIRECT].gbps == 0)
+        return MUSTER_OK;
+    status = window_map(window, error);
+    const struct shareable shareable = window_shareable(comm);
+    if (status == MUSTER_UNSUPPORTED && (shareable.fabric || shareable.hidden_peers)) {
+        record_list_add(
+            &comm->records,
+            nvls_note_window(
+                comm, FALLBACK_WINDOW_STAGED,
+                shareable.fabric
+                    ? "cannot be reached from other hosts, so its data is staged"
+                    : "cannot be reached on GPUs that CUDA hides, so its data is staged",
+                error->text));
+        return MUSTER_OK;
+    }
+    return status == MUSTER_OK && comm->nvls.passed ? bind_if_possible(window, error) : status;
+}
+
+/* Where no window is bound, a plan for NVLS would only stand in the way of those made for peers. */
+static void choose_multicast(muster_comm *comm)
+{
+    if (!comm->nvls.passed)
+        return;
+    comm->methods.multicast = !comm->windows;
+    for (const muster_window *window = comm->windows; window; window = window->next)
+        comm->methods.multicast |= window->number > 0;
+}
+
+muster_status muster_window_begin(muster_comm *comm, void *memory, size_t bytes,
+                                  muster_window **window)
+{
+    TRY(comm_ready(comm));
+    if (!window || comm->group.depth > 0)
+        return FAIL(&comm->refusal, MUSTER_INVALID, "muster_window_begin was %s",
+                    window ? "called inside a group" : "given NULL");
+    muster_window *made = *window = calloc(1, sizeof *made);
+    if (!made)
+        return FAIL_MEMORY(&comm->refusal, "out of memory");
+    made->comm = comm;
+    made->memory = memory;
+    made->bytes = bytes;
+    const muster_status status = task_begin(&comm->task, register_window, made, &comm->refusal);
+    if (status != MUSTER_OK) {
+        free(made);
+        *window = NULL;
+        return status;
+    }
+    made->next = comm->windows;
+    comm->windows = made;
+    return MUSTER_OK;
+}
+
+static bool is_registering(const muster_window *window)
+{
+    return window->comm->task.running && window->comm->task.context == window;
+}
+
+muster_status muster_window_end(muster_window *window)
+{
+    if (!window)
+        return MUSTER_INVALID;
+    if (!is_registering(window))
+        return MUSTER_OK;
+    const muster_status status = task_end(&window->comm->task, &window->comm->refusal);
+    if (status == MUSTER_OK)
+        choose_multicast(window->comm);
+    else
+        muster_window_destroy(window);
+    return status;
+}
+
+void window_unlink(muster_window *window)
+{
+    muster_comm *comm = window->comm;
+    if (is_registering(window))
+        task_end(&comm->task, NULL);
+    muster_window **link = &comm->windows;
+    while (*link != window)
+        link = &(*link)->next;
+    *link = window->next;
+    choose_multicast(comm);
+}
+
+void window_free(muster_window *window)
+{
+    const muster_comm *comm = window->comm;
+    void *before = NULL;
+    (void)device_enter(comm->device_ops, comm->device, comm->context, &before, NULL);
+    window_close(window);
+    comm->device_ops->restore(before);
+    free(window);
+}
+
+void muster_window_destroy(muster_window *window)
+{
+    if (!window)
+        return;
+    window_unlink(window);
+    window_free(window);
+}

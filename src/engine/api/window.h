@@ -1,0 +1,44 @@
+/* Windows: memory that all ranks have registered together, and mapped from each other. */
+#ifndef MUSTER_ENGINE_API_WINDOW_H
+#define MUSTER_ENGINE_API_WINDOW_H
+
+#include "common/exec/layout.h"
+#include "common/exec/work.h"
+#include "transport/p2p/ipc_exchange.h"
+#include "transport/p2p/multicast.h"
+
+struct muster_window {
+    muster_comm *comm;
+    muster_window *next;
+    char *memory;
+    size_t bytes;
+    struct share share;
+    uint64_t
+        shifts[ISLAND_MAX_RANKS]; /* added to an address in the window, gives each rank's view */
+    uint64_t *device_shifts;      /* NULL if the peers have not mapped it */
+    struct multicast multicast;
+    uint64_t number; /* among the communicator's bound windows, from 1 */
+};
+
+/* The mapped window that holds all of a buffer, or NULL. */
+const muster_window *window_holding(const muster_comm *comm, const void *buffer, size_t bytes);
+
+/* Whether operations may be direct. All ranks give the same answer. */
+bool window_usable(const muster_comm *comm);
+
+/* Gives a work its shifts and its multicast view, from its buffers' windows, which may be NULL. */
+void window_describe(struct work *work, const muster_window *input, const muster_window *output);
+
+/* The kind of memory that this communicator's windows need. */
+struct shareable window_shareable(const muster_comm *comm);
+
+/* The collective steps of registering. All ranks return the same, and must close in any case. */
+muster_status window_map(muster_window *window, muster_error *error);
+muster_status window_bind(muster_window *window, muster_error *error);
+void window_close(muster_window *window);
+
+/* The halves of muster_window_destroy. */
+void window_unlink(muster_window *window);
+void window_free(muster_window *window);
+
+#endif

@@ -1,0 +1,69 @@
+/* Following who waits for whom to its root. A pure function of the evidence, pooled or from files.
+ */
+#ifndef MUSTER_ENGINE_DIAGNOSIS_DIAGNOSIS_H
+#define MUSTER_ENGINE_DIAGNOSIS_DIAGNOSIS_H
+
+#include "common/run_record/record_list.h"
+#include "engine/diagnosis/format.h"
+#include "engine/diagnosis/snapshot.h"
+
+/* Without a timeout, a wait of this length counts as a stall. */
+#define STALL_NS (2 * NS_PER_S)
+
+/* By rank. */
+struct evidence {
+    int ranks;
+    const struct record_seat *seats;
+    const struct testimony *testimonies[PLAN_MAX_RANKS]; /* NULL where there is none */
+    uint8_t presences[PLAN_MAX_RANKS];
+};
+
+struct cause {
+    unsigned kinds;     /* a bit for each that fits the evidence */
+    bool in_doubt;      /* more than one kind fits, or any of the ranks may be the one */
+    struct crowd ranks; /* at fault, or at the ends of the link */
+    char text[600];
+
+    /* Of a link. */
+    int peer; /* the one of two ranks that has `peer_nics`, or that receives; else -1 */
+    bool no_rail;
+    char nics[2 * NIC_NAME_SIZE];
+    char peer_nics[2 * NIC_NAME_SIZE];
+};
+
+enum { MOST_CAUSES = 6, DIAGNOSIS_TEXT_SIZE = 4608 };
+
+struct diagnosis {
+    int cause_count; /* 0 if the evidence shows nothing wrong */
+    int causes_left_out;
+    struct cause causes[MOST_CAUSES];
+    struct cause rest; /* the kinds and ranks of all those left out */
+    struct crowd waiters;
+    char headline[256];
+};
+
+/* Adds to the presences what each rank has found out about the others. */
+void evidence_add_findings(struct evidence *evidence);
+
+void diagnosis_make(struct diagnosis *diagnosis, const struct evidence *evidence);
+
+static inline const char *diagnosis_label(bool in_doubt)
+{
+    return in_doubt ? "cause (the evidence fits several)" : "cause";
+}
+
+/* Whole lines; none without a cause. */
+void diagnosis_write(const struct diagnosis *diagnosis, const struct record_seat *seats,
+                     char text[DIAGNOSIS_TEXT_SIZE]);
+
+/* The causes as records, with one more for those left out. Returns how many there are. */
+int diagnosis_record(const struct diagnosis *diagnosis, const struct evidence *evidence,
+                     struct record_entry causes[MOST_CAUSES + 1]);
+
+/* Keeps the more telling of two findings about a rank. */
+static inline void presence_merge(uint8_t *known, enum presence found)
+{
+    *known = found > *known ? found : *known;
+}
+
+#endif

@@ -1,0 +1,26 @@
+/* Keeping up the parts of a flight record that no operation writes: its pulse and its waits. */
+#ifndef MUSTER_ENGINE_FLIGHT_HEARTBEAT_H
+#define MUSTER_ENGINE_FLIGHT_HEARTBEAT_H
+
+#include "common/clock.h"
+#include "common/record/record.h"
+
+#define LOOKOUT_PAUSE_NS (100 * NS_PER_MS)
+
+/* Zeros but for the first two. For one thread. */
+struct lookout {
+    struct record *record;
+    const struct watch *watch;
+    struct long_wait seen[MOST_CHANNELS];
+    uint64_t resumed_at;
+};
+
+struct record_wait lookout_unpack(struct long_wait shown, uint64_t now);
+
+/* Call it after every pause, until the record is sealed. */
+void lookout_look(struct lookout *lookout, uint64_t now);
+
+/* Once it is sealed: the last look, the wait that failed, and the processes of this host. */
+void lookout_finish(struct lookout *lookout);
+
+#endif

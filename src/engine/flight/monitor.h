@@ -1,0 +1,56 @@
+/*
+ * The thread beside each rank that keeps its flight record up, and speaks for it after a failure.
+ *
+ * A failure seals the record. The ranks then wait for longer the higher they are, and the first
+ * whose time comes presides over an inquest; one that is summoned meanwhile only testifies. If two
+ * preside at once, the higher yields. The thread calls no driver and waits for no other rank, so it
+ * answers whatever the rank is stuck in.
+ */
+#ifndef MUSTER_ENGINE_FLIGHT_MONITOR_H
+#define MUSTER_ENGINE_FLIGHT_MONITOR_H
+
+#include "engine/flight/postmortem.h"
+#include "engine/flight/timestamp_thread.h"
+
+/* After calls that differ, the time that other ranks get to make theirs, which outvote the odd one.
+ */
+#define WITNESS_ARRIVAL_NS (250 * NS_PER_MS)
+
+struct witness_config {
+    struct record *record;
+    const struct watch *watch;
+    struct fetcher *fetcher;   /* NULL in host memory */
+    const struct wire_id *ids; /* by rank */
+    int listener;              /* at this rank's id; or -1 */
+    const struct local_settings *settings;
+
+    /* On the witness's thread, so they must not wait for other ranks. */
+    void (*on_stall)(void *context); /* that nobody has noticed */
+    void (*on_ruling)(void *context, const struct ruling *ruling);
+    void (*on_look)(void *context); /* every LOOKOUT_PAUSE_NS, until a failure */
+    void *context;
+};
+
+struct witness;
+
+/* Takes the listener over, even if it fails. All else must outlive it. */
+muster_status witness_start(struct witness **witness, const struct witness_config *config,
+                            muster_error *error);
+
+/* From any thread. The first failure stands. */
+void witness_seal(struct witness *witness, muster_status status, const char *text);
+
+/*
+ * From any thread. NULL until the inquest is over. A rank that was itself paused cannot know who is
+ * left, and so may end with a ruling that is empty.
+ */
+const struct ruling *witness_ruling(const struct witness *witness);
+
+/* From any thread: there has been a failure, and no ruling yet. */
+bool witness_is_busy(const struct witness *witness);
+
+/* Lets an inquest end, and then the thread. Both accept NULL. */
+void witness_stop(struct witness *witness);
+void witness_free(struct witness *witness);
+
+#endif

@@ -1,0 +1,230 @@
+/* Deciding how each pair of ranks is linked. */
+#include "engine/graph/connectivity.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "engine/graph/gpu_path.h"
+#include "engine/graph/ring_order.h"
+
+/* On a GPU that ranks share, these are left for whatever else they run. */
+enum { SPARE_SMS = 4 };
+
+muster_status wiring_compare(const struct member *members, int ranks, muster_error *error)
+{
+    const struct member *first = &members[0];
+    for (int rank = 1; rank < ranks; rank++) {
+        const struct member *other = &members[rank];
+        if (strcmp(first->version, other->version) != 0 ||
+            first->link_version != other->link_version)
+            return FAIL(error, MUSTER_INVALID,
+                        "rank 0 and rank %d run different builds of Muster (%s and %s)", rank,
+                        first->version, other->version);
+        if (first->on_gpu != other->on_gpu)
+            return FAIL(error, MUSTER_INVALID, "rank %d uses a GPU, but rank %d uses host memory",
+                        first->on_gpu ? 0 : rank, first->on_gpu ? rank : 0);
+        const char *variable = settings_difference(&first->settings, &other->settings);
+        if (variable)
+            return FAIL(error, MUSTER_INVALID, "rank 0 and rank %d differ in %s", rank, variable);
+    }
+    return MUSTER_OK;
+}
+
+static int by_uuid(const void *a, const void *b)
+{
+    const struct device_info *first = *(const struct device_info *const *)a;
+    const struct device_info *second = *(const struct device_info *const *)b;
+    return memcmp(first->uuid, second->uuid, sizeof first->uuid);
+}
+
+struct crowding wiring_crowding(const struct member *members, int ranks)
+{
+    const struct device_info *devices[PLAN_MAX_RANKS];
+    for (int rank = 0; rank < ranks; rank++)
+        devices[rank] = &members[rank].device;
+    qsort(devices, ranks, sizeof(struct device_info *), by_uuid);
+
+    struct crowding crowding = {1, INT32_MAX};
+    for (int first = 0, end = 1; first < ranks; first = end) {
+        while (end < ranks && by_uuid(&devices[first], &devices[end]) == 0)
+            end++;
+        const int sharers = end - first;
+        crowding.sharers = sharers > crowding.sharers ? sharers : crowding.sharers;
+        for (int i = first; i < end; i++) {
+            const int blocks = (devices[i]->processors - (sharers > 1 ? SPARE_SMS : 0)) / sharers;
+            crowding.blocks = blocks < crowding.blocks ? blocks : crowding.blocks;
+        }
+    }
+    return crowding;
+}
+
+muster_status wiring_begin(struct wiring *wiring, const struct member *members, int ranks,
+                           muster_error *error)
+{
+    int keys[PLAN_MAX_RANKS] = {0};
+    for (int rank = 0; rank < ranks; rank++) {
+        int other = rank - 1;
+        while (other >= 0 && members[other].host != members[rank].host)
+            other--;
+        keys[rank] = wiring->host_of[rank] = other < 0 ? rank : keys[other];
+    }
+    layout_make(&wiring->layout, keys, ranks);
+    if (wiring->layout.largest > ISLAND_MAX_RANKS)
+        return FAIL(error, MUSTER_INVALID, "a host holds at most %d ranks, not %d",
+                    ISLAND_MAX_RANKS, wiring->layout.largest);
+    return MUSTER_OK;
+}
+
+static void regroup(struct wiring *wiring, const struct wiring *whole, const int *members,
+                    const int *keys, int count)
+{
+    const struct layout *layout = &wiring->layout;
+    layout_make(&wiring->layout, keys, count);
+    wiring->replaced = whole->replaced;
+    wiring->hidden_peers = whole->hidden_peers;
+    for (int rank = 0; rank < count; rank++) {
+        const int island = layout->island_of[rank];
+        wiring->host_of[rank] = whole->host_of[members[rank]];
+        for (int seat = 0; seat < layout_size(layout, island); seat++) {
+            const int peer = members[layout_rank(layout, island, seat)];
+            wiring->reach[rank][seat] = wiring_reach(whole, members[rank], peer);
+            wiring->passages[rank][seat] = wiring_passage(whole, members[rank], peer);
+        }
+    }
+}
+
+void wiring_regroup(struct wiring *wiring, const int *keys)
+{
+    int members[PLAN_MAX_RANKS] = {0};
+    const struct wiring before = *wiring;
+    for (int rank = 0; rank < before.layout.ranks; rank++)
+        members[rank] = rank;
+    regroup(wiring, &before, members, keys, before.layout.ranks);
+}
+
+void wiring_select(struct wiring *wiring, const struct wiring *whole, const int *members, int count)
+{
+    int keys[PLAN_MAX_RANKS] = {0};
+    for (int rank = 0; rank < count; rank++)
+        keys[rank] = whole->layout.island_of[members[rank]];
+    regroup(wiring, whole, members, keys, count);
+}
+
+/* One island's part of a wiring, by seats. */
+struct island {
+    int size;
+    const uint16_t *ranks;
+    uint8_t *reach[ISLAND_MAX_RANKS];
+    struct passage *passages[ISLAND_MAX_RANKS];
+};
+
+static struct island island_at(struct wiring *wiring, int index)
+{
+    const struct layout *layout = &wiring->layout;
+    struct island island = {layout_size(layout, index),
+                            .ranks = &layout->order[layout->first[index]]};
+    for (int seat = 0; seat < island.size; seat++) {
+        island.reach[seat] = wiring->reach[island.ranks[seat]];
+        island.passages[seat] = wiring->passages[island.ranks[seat]];
+    }
+    return island;
+}
+
+/* Numbers the GPUs in the order of their first ranks, and returns how many there are. */
+static int number_gpus(const struct island *island, int *gpu_of)
+{
+    int gpus = 0;
+    for (int seat = 0; seat < island->size; seat++) {
+        int first = 0;
+        while (first < seat && island->reach[seat][first] != REACH_SAME_GPU)
+            first++;
+        gpu_of[seat] = first < seat ? gpu_of[first] : gpus++;
+    }
+    return gpus;
+}
+
+static void settle_island(const struct island *island, const struct settings *settings)
+{
+    int gpu_of[ISLAND_MAX_RANKS];
+    const int gpus = number_gpus(island, gpu_of);
+    for (int seat = 0; seat < island->size; seat++) {
+        for (int peer = 0; peer < seat; peer++) {
+            enum reach reach = size_max(island->reach[seat][peer], island->reach[peer][seat]);
+            if (reach == REACH_PCIE && reach_has_too_many_peers(gpus, gpu_of[seat], gpu_of[peer]))
+                reach = REACH_TOO_MANY_PEERS;
+            if (settings->p2p_disable && reach != REACH_CPU)
+                reach = REACH_DISABLED;
+            island->reach[seat][peer] = island->reach[peer][seat] = reach;
+            island->passages[seat][peer] = island->passages[peer][seat] =
+                passage_worse(island->passages[seat][peer], island->passages[peer][seat]);
+        }
+    }
+}
+
+/*
+ * Each rank joins the first part with all of whose ranks it has peer memory. A part's key is its
+ * first rank. Returns the worst kind of shared memory that this avoids, or 0.
+ */
+static uint8_t part_island(const struct island *island, int *keys)
+{
+    uint8_t worst = 0;
+    for (int seat = 0; seat < island->size; seat++) {
+        int *key = &keys[island->ranks[seat]];
+        *key = island->ranks[seat];
+        for (int first = seat - 1; first >= 0; first--) {
+            bool fits = keys[island->ranks[first]] == island->ranks[first];
+            for (int peer = first; peer < seat && fits; peer++)
+                fits = keys[island->ranks[peer]] != island->ranks[first] ||
+                       reach_is_peer(island->reach[seat][peer]);
+            *key = fits ? island->ranks[first] : *key;
+            if (!reach_is_peer(island->reach[seat][first]))
+                worst = size_max(worst, island->reach[seat][first]);
+        }
+    }
+    return worst;
+}
+
+static void avoid_shared_memory(struct wiring *wiring)
+{
+    int keys[PLAN_MAX_RANKS] = {0};
+    for (int index = 0; index < wiring->layout.islands; index++) {
+        const struct island island = island_at(wiring, index);
+        wiring->replaced = size_max(wiring->replaced, part_island(&island, keys));
+    }
+    wiring_regroup(wiring, keys);
+}
+
+void wiring_settle(struct wiring *wiring, const struct settings *settings)
+{
+    for (int index = 0; index < wiring->layout.islands; index++) {
+        const struct island island = island_at(wiring, index);
+        settle_island(&island, settings);
+    }
+    if (settings->shm_disable)
+        avoid_shared_memory(wiring);
+    ring_order_choose(wiring);
+}
+
+muster_status wiring_demote(struct wiring *wiring, const uint8_t (*failed)[ISLAND_MAX_RANKS],
+                            bool *changed, muster_error *error)
+{
+    const struct layout *layout = &wiring->layout;
+    *changed = false;
+    for (int rank = 0; rank < layout->ranks; rank++) {
+        const int own = layout->seat_of[rank];
+        for (int seat = 0; seat < own; seat++) {
+            const int peer = layout_rank(layout, layout->island_of[rank], seat);
+            if (!failed[rank][seat] && !failed[peer][own])
+                continue;
+            if (!reach_is_peer(wiring->reach[rank][seat]))
+                return FAIL(error, MUSTER_DEVICE,
+                            "the link from rank %d to rank %d failed its pattern test in shared "
+                            "memory, and no other transport is left",
+                            failed[rank][seat] ? peer : rank, failed[rank][seat] ? rank : peer);
+            wiring->reach[rank][seat] = wiring->reach[peer][own] = REACH_FAILED_TEST;
+            *changed = true;
+        }
+    }
+    return MUSTER_OK;
+}

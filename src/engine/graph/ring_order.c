@@ -1,0 +1,134 @@
+/*
+ * Ordering a ring. Its worst hop sets its rate, and hops that share a far link divide that. So each
+ * kind of hop costs more than a whole ring of the next better kind, and a depth-first search, cheap
+ * hops first, looks for the least sum. On a PCI tree its first ring is already the best.
+ */
+#include "engine/graph/ring_order.h"
+
+#include <string.h>
+
+#include "common/settings/settings.h"
+
+/* Ample for eight GPUs. Beyond it the best ring so far stands, on every rank alike. */
+enum { MOST_VISITS = 20000 };
+
+enum {
+    NVLINK_GRADES = 12,
+    PCI_GRADES = 2 * (PCI_SYS + 1),
+    GRADES = NVLINK_GRADES + 2 * PCI_GRADES
+};
+
+struct search {
+    int size;
+    bool closed; /* in a job of several islands, the network takes the last hop's place */
+    int visits;
+    double prices[GRADES];
+    double least_price;
+    uint8_t grades[ISLAND_MAX_RANKS][ISLAND_MAX_RANKS];
+    bool taken[ISLAND_MAX_RANKS];
+    uint8_t path[ISLAND_MAX_RANKS];
+    uint8_t best[ISLAND_MAX_RANKS];
+    double best_cost;
+};
+
+/* Lower is better. NVLinks count by the halvings of their rate. */
+static uint8_t grade_of(enum reach reach, struct passage passage)
+{
+    if (reach == REACH_SAME_GPU)
+        return 0;
+    if (reach == REACH_NVLINK)
+        return size_min(__builtin_clz(passage.nvlink_gbps | 1) - 18, NVLINK_GRADES - 1);
+    return NVLINK_GRADES + (reach_is_peer(reach) ? 0 : PCI_GRADES) + 2 * passage.distance +
+           passage.across_bridges;
+}
+
+static double price(const struct search *search, int from, int to)
+{
+    return search->prices[search->grades[from][to]];
+}
+
+static double closing_price(const struct search *search, const uint8_t *path)
+{
+    return search->closed ? price(search, path[search->size - 1], path[0]) : 0;
+}
+
+/* The free seat that follows `previous` in the order of grades, then of seats; or -1. */
+static int next_candidate(const struct search *search, int from, int previous)
+{
+    const uint8_t *grades = search->grades[from];
+    int next = -1;
+    for (int seat = 0; seat < search->size; seat++) {
+        const bool later = previous < 0 || grades[seat] > grades[previous] ||
+                           (grades[seat] == grades[previous] && seat > previous);
+        if (!search->taken[seat] && later && (next < 0 || grades[seat] < grades[next]))
+            next = seat;
+    }
+    return next;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): one level for each rank of an island */
+static void extend(struct search *search, int seat, int length, double cost)
+{
+    const int hops_left = search->size - length - !search->closed;
+    if (cost + hops_left * search->least_price >= search->best_cost)
+        return;
+    search->visits++;
+    search->path[length] = seat;
+    if (length + 1 == search->size &&
+        cost + closing_price(search, search->path) < search->best_cost) {
+        search->best_cost = cost + closing_price(search, search->path);
+        memcpy(search->best, search->path, sizeof search->best);
+    }
+    search->taken[seat] = true;
+    for (int next = next_candidate(search, seat, -1); next >= 0 && search->visits < MOST_VISITS;
+         next = next_candidate(search, seat, next))
+        extend(search, next, length + 1, cost + price(search, seat, next));
+    search->taken[seat] = false;
+}
+
+/* Only the grades that occur get prices, so that sums stay exact. */
+static void grade_hops(struct search *search, const struct wiring *wiring, int island)
+{
+    bool occurs[GRADES] = {0};
+    for (int seat = 0; seat < search->size; seat++) {
+        const int rank = layout_rank(&wiring->layout, island, seat);
+        for (int peer = 0; peer < search->size; peer++) {
+            const uint8_t grade = grade_of(wiring->reach[rank][peer], wiring->passages[rank][peer]);
+            search->grades[seat][peer] = grade;
+            occurs[grade] |= peer != seat;
+        }
+    }
+    double next = search->least_price = 1;
+    for (int grade = 0; grade < GRADES; grade++) {
+        search->prices[grade] = next;
+        next *= occurs[grade] ? search->size + 1 : 1;
+    }
+}
+
+static void find_best(struct search *search)
+{
+    for (int seat = 0; seat < search->size; seat++) {
+        search->best[seat] = seat;
+        search->best_cost += seat > 0 ? price(search, seat - 1, seat) : 0;
+    }
+    search->best_cost += closing_price(search, search->best);
+    for (int start = 0; start < (search->closed ? 1 : search->size); start++)
+        extend(search, start, 0, 0);
+}
+
+/* Hosts are mostly alike, and then one search serves them all. */
+void ring_order_choose(struct wiring *wiring)
+{
+    struct layout *layout = &wiring->layout;
+    struct search last = {0};
+    for (int island = 0; island < layout->islands; island++) {
+        struct search search = {layout_size(layout, island), .closed = layout->islands == 1};
+        grade_hops(&search, wiring, island);
+        if (search.size != last.size ||
+            memcmp(search.grades, last.grades, sizeof last.grades) != 0) {
+            find_best(&search);
+            last = search;
+        }
+        layout_set_ring(layout, island, last.best);
+    }
+}

@@ -1,0 +1,197 @@
+/* Connecting a communicator: meet, compare, link, test the links, and install the plans. */
+#include "common/error.h"
+#include "engine/algorithms/log.h"
+#include "engine/comm.h"
+#include "kernels/watch.h"
+
+muster_status connect_to_hub(muster_comm *comm, muster_error *error)
+{
+    const struct bootstrap_config config = {comm->rank, comm->ranks, comm->timeout_ns,
+                                            fate_alarm, &comm->fate, &comm->local};
+    TRY(comm_id_resolve(comm, &config, error));
+    TRY(bootstrap_join(&comm->bootstrap, &comm->id, &config, error));
+    fate_bind(&comm->fate, comm->bootstrap, NULL);
+    return MUSTER_OK;
+}
+
+static muster_status meet(muster_comm *comm, muster_error *error)
+{
+    if (!comm->bootstrap)
+        TRY(connect_to_hub(comm, error));
+    log_open(&comm->log, &comm->local, comm->rank);
+
+    /* Only now, so that the other ranks hear if it fails. */
+    comm->device_ops->ignore_captures();
+    TRY(comm->device_ops->select(comm->device, error));
+    comm->context = comm->device_ops->save();
+    TRY(comm->device_ops->describe(comm->device, &comm->device_info, error));
+    TRY(survey_host(comm, error));
+    TRY(comm->device_ops->stream_create(&comm->stream, error));
+    TRY(comm->executor_ops->open(&comm->executor, error));
+    fate_bind(&comm->fate, comm->bootstrap, comm->executor->watch);
+    comm->executor->endpoint.ranks = comm->ranks;
+    comm->links = (struct links){.bootstrap = comm->bootstrap,
+                                 .device = comm->device_ops,
+                                 .driver = comm->driver,
+                                 .stream = comm->stream};
+    return MUSTER_OK;
+}
+
+static muster_status open_lanes(muster_comm *comm, muster_error *error)
+{
+    struct link_geometry lanes[LANE_COUNT] = {[LANE_COLLECTIVE] = comm->methods.geometry};
+    for (int lane = LANE_TRANSFER; lane < LANE_COUNT; lane++)
+        lanes[lane] = model_island_geometry(&comm->methods.model, &comm->wiring.layout, lane);
+    return links_open(&comm->links, &comm->wiring, lanes, &comm->executor->endpoint, error);
+}
+
+static void close_links(muster_comm *comm)
+{
+    links_close(&comm->links);
+    watch_stall(comm->executor->watch, NULL);
+}
+
+muster_status connect_again(muster_comm *comm, muster_error *error)
+{
+    close_links(comm);
+    return open_lanes(comm, error);
+}
+
+static muster_status open_links(muster_comm *comm, muster_error *error)
+{
+    const struct layout *layout = &comm->wiring.layout;
+    wiring_settle(&comm->wiring, &comm->settings);
+    struct link_model model = model_for(&comm->wiring, comm->crowding, &comm->settings);
+    if (layout->islands > 1) {
+        if (!comm->proxy)
+            TRY(connect_network(comm, error));
+        struct network_facts facts = comm->network;
+        facts.host_gbps *= fabric_least_hosts(&comm->wiring); /* the model means an island's */
+        model_add_network(&model, layout, comm->device != MUSTER_HOST, &facts);
+    }
+    methods_rank(&comm->methods, &model, layout, &comm->settings);
+    return open_lanes(comm, error);
+}
+
+/* A write into a broken fabric can ruin the GPU's context, and then there is no falling back. */
+static muster_status test_links(muster_comm *comm, bool sabotage, uint8_t *failed,
+                                muster_error *error)
+{
+    const muster_status status = link_test(comm, sabotage, failed, error);
+    if (status != MUSTER_DEVICE || !wiring_spans_hosts(&comm->wiring, comm->rank))
+        return status;
+    error_format(error, "testing NVLink between hosts: %s; NCCL_MNNVL_ENABLE=0 avoids it",
+                 error->text);
+    record_list_add(&comm->records,
+                    record_fault(FALLBACK_MNNVL_TEST_FAILED, SOURCE_MUSTER, -1, error->text));
+    return status;
+}
+
+/* Shared memory is the last resort, so a pair that fails there ends the job. */
+static void record_dead_links(muster_comm *comm, const uint8_t (*failed)[ISLAND_MAX_RANKS])
+{
+    const struct layout *layout = &comm->wiring.layout;
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        const int island = layout->island_of[rank];
+        for (int seat = 0; seat < layout_size(layout, island); seat++) {
+            if (!failed[rank][seat] || reach_is_peer(comm->wiring.reach[rank][seat]))
+                continue;
+            struct run_record cause = record_make(RECORD_CAUSE, CAUSE_LINK, SOURCE_MUSTER,
+                                                  layout_rank(layout, island, seat),
+                                                  "it failed its pattern test in shared memory");
+            cause.fits = 1U << CAUSE_LINK;
+            cause.peer = rank;
+            record_list_add(&comm->records, cause);
+        }
+    }
+}
+
+/* Ends, because each round that finds a bad link takes a pair off peer memory for good. */
+static muster_status open_tested_links(muster_comm *comm, muster_error *error)
+{
+    bool sabotage = comm->settings.fault == FAULT_LINK && comm->settings.fault_rank == comm->rank;
+    for (;; sabotage = false) {
+        uint8_t failed[ISLAND_MAX_RANKS] = {0};
+        uint8_t all_failed[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
+        TRY(open_links(comm, error));
+        TRY(test_links(comm, sabotage, failed, error));
+        TRY(bootstrap_all_gather(comm->bootstrap, failed, sizeof failed, all_failed, error));
+
+        /* A dead link between hosts can hold up sound ones inside them, so those get a new test. */
+        const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])all_failed;
+        bool changed = fabric_demote(&comm->fabric, &comm->wiring, results);
+        if (!changed) {
+            record_dead_links(comm, results);
+            TRY(wiring_demote(&comm->wiring, results, &changed, error));
+            records_on_failed_links(&comm->records, &comm->wiring);
+        }
+        if (!changed)
+            return MUSTER_OK;
+        close_links(comm);
+    }
+}
+
+/* All at once, because allocating later could wait for a kernel that waits for this rank. */
+static muster_status install_plans(muster_comm *comm, bool *peers, muster_error *error)
+{
+    TRY(plan_store_build(&comm->plans, &comm->wiring.layout, comm->rank, comm->methods.plans,
+                         error));
+    plan_store_peers(&comm->plans, peers);
+    return plan_store_upload(&comm->plans, comm->device_ops, comm->stream, comm->timeout_ns, error);
+}
+
+static void announce(muster_comm *comm, const muster_error *note, bool is_fault)
+{
+    if (!note->text[0])
+        return;
+    notes_add(&comm->notes, "%s", note->text);
+    log_line(&comm->log, is_fault ? LOG_WARN : LOG_INFO, "%s", note->text);
+}
+
+static void note_settings(muster_comm *comm)
+{
+    struct notes *notes = &comm->notes;
+    const int first = notes->count;
+    notes_on_choices(notes, &comm->methods, &comm->settings);
+    for (int i = first; i < notes->count; i++)
+        record_list_add(&comm->records, record_make(RECORD_FALLBACK, FALLBACK_SETTING_NOT_MET,
+                                                    SOURCE_UNSUPPORTED, -1, "%s", notes->lines[i]));
+    if (comm->settings.no_recorder)
+        record_list_add(&comm->records,
+                        record_make(RECORD_FALLBACK, FALLBACK_NO_FLIGHT_RECORDER, SOURCE_SETTING,
+                                    -1, "NCCL_RASP_DISABLE turns the flight recorder off"));
+}
+
+muster_status connect_comm(muster_comm *comm, muster_error *error)
+{
+    TRY(meet(comm, error));
+    if (!comm->origin.parent)
+        TRY(survey_members(comm, error));
+    TRY(recorder_open(comm, error));
+    if (comm->settings.shrinkable)
+        TRY(succession_open(&comm->succession, comm->bootstrap, error));
+    TRY((comm->origin.parent ? open_links : open_tested_links)(comm, error));
+    bool plan_peers[PLAN_MAX_RANKS] = {0};
+    TRY(install_plans(comm, plan_peers, error));
+    notes_on_islands(&comm->notes, &comm->wiring);
+    records_on_islands(&comm->records, &comm->wiring);
+    announce(comm, &comm->nvlink_fault, true);
+    announce(comm, &comm->fabric.note, comm->fabric.degraded);
+    note_settings(comm);
+    TRY(survey_remarks(comm, error));
+    if (*comm->recorder.note.text)
+        notes_add(&comm->notes, "Flight record of %s", comm->recorder.note.text);
+    log_island_links(&comm->log, &comm->wiring, comm->rank);
+    algorithms_log(&comm->wiring.layout, comm->rank, &comm->log);
+    if (comm->proxy)
+        TRY(connect_across(comm, plan_peers, error));
+    comm->executor->endpoint.timeout_ns = comm->timeout_ns;
+
+    /* Without the recorder, nothing would notice a wait for a rank whose process has ended. */
+    if (comm->settings.shrinkable && comm->recorder.witness)
+        bootstrap_allow_exits(comm->bootstrap);
+
+    /* No rank launches until the last has stopped allocating. */
+    TRY(bootstrap_barrier(comm->bootstrap, error));
+    return comm->origin.parent ? MUSTER_OK : nvls_start(comm, comm->bootstrap, error);
+}

@@ -1,0 +1,195 @@
+/*
+ * The start-up test of links. Peer access that CUDA reports as fine can still lose or hold back
+ * writes, under PCIe ACS or an IOMMU, so each link carries a pattern between two waiting kernels.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "engine/api/progress.h"
+#include "engine/comm.h"
+#include "kernels/watch.h"
+
+enum { SLICE_BYTES = 256 };
+
+/*
+ * Messages lie in the order: all sends, then all receives; in each, by seat, then by protocol.
+ * LL128 carries no messages, so its trial is an alltoall, whose plan follows the buffers.
+ */
+struct trial {
+    muster_comm *comm;
+    const uint16_t *ranks; /* by seat */
+    int seats;
+    int seat;
+    const struct plan *plan; /* NULL but under LL128 */
+    uint32_t slice_bytes;
+    size_t per_peer;
+    size_t half; /* the bytes of all sends */
+    char *device;
+    char *host;
+    struct transfer transfers[2 * BASIC_PROTOCOLS * ISLAND_MAX_RANKS];
+};
+
+/* Never zero, so that a byte that was not written cannot pass. */
+static char pattern_byte(int from, int to, size_t index)
+{
+    const uint64_t key = (uint64_t)from << 48 | (uint64_t)to << 32 | index;
+    return (char)(1 + (key * UINT64_C(0x9e3779b97f4a7c15) >> 32) % 255);
+}
+
+/* Simple goes first: on a dead link it waits without holding up the block's other transfers. */
+static size_t list_transfers(struct trial *trial)
+{
+    const muster_comm *comm = trial->comm;
+    const size_t message_bytes = trial->per_peer / BASIC_PROTOCOLS;
+    size_t count = 0;
+    for (int distance = 1; distance < trial->seats; distance++) {
+        for (int protocol = PROTOCOL_SIMPLE; protocol >= PROTOCOL_LL; protocol--) {
+            for (int kind = TRANSFER_SEND; kind <= TRANSFER_RECEIVE; kind++, count++) {
+                const int step = kind == TRANSFER_SEND ? distance : trial->seats - distance;
+                const int peer = (trial->seat + step) % trial->seats;
+                trial->transfers[count] = (struct transfer){
+                    .buffer = trial->device + kind * trial->half +
+                              (peer * BASIC_PROTOCOLS + protocol) * message_bytes,
+                    .bytes = message_bytes,
+                    .slice_bytes = trial->slice_bytes,
+                    .after = protocol == PROTOCOL_LL ? count - 1 : 0,
+                    .peer = trial->ranks[peer],
+                    .channels = comm->methods.geometry.channels,
+                    .operation = OPERATION_TRANSFER,
+                    .kind = kind,
+                    .protocol = protocol,
+                };
+            }
+        }
+    }
+    return count;
+}
+
+static struct work alltoall_of(const struct trial *trial)
+{
+    struct work work = {.route = {*trial->plan, trial->per_peer, trial->slice_bytes},
+                        .input = trial->device,
+                        .output = trial->device + trial->half,
+                        .bytes = trial->half,
+                        .channels = trial->comm->methods.geometry.channels,
+                        .operation = OPERATION_ALLTOALL,
+                        .protocol = PROTOCOL_LL128};
+    work.route.plan.image = trial->device + 2 * trial->half;
+    return work;
+}
+
+static size_t bytes_of(const struct trial *trial)
+{
+    return 2 * trial->half + (trial->plan ? plan_image_bytes(trial->plan) : 0);
+}
+
+static muster_status exchange(struct trial *trial, muster_error *error)
+{
+    muster_comm *comm = trial->comm;
+    const struct device_ops *device = comm->device_ops;
+    const struct work work = trial->plan ? alltoall_of(trial) : (struct work){0};
+    const struct batch batch = {.works = &work,
+                                .work_count = trial->plan != NULL,
+                                .transfers = trial->transfers,
+                                .transfer_count = trial->plan ? 0 : list_transfers(trial),
+                                .stream = comm->stream};
+
+    const uint64_t deadline = comm_test_deadline(comm);
+    comm->executor->endpoint.timeout_ns = deadline;
+    TRY(device->copy(trial->device, trial->host, bytes_of(trial), comm->stream, error));
+    TRY(device_wait(device, comm->stream, comm->timeout_ns, error));
+    TRY(bootstrap_barrier(comm->bootstrap, error));
+    TRY(comm->executor_ops->submit(comm->executor, &batch, error));
+    drive_executors(&comm, 1, NULL);
+    TRY(device_wait(device, comm->stream, comm->timeout_ns + deadline, error));
+
+    /* A copy to the host may wait for other ranks' kernels, so let them all finish first. */
+    TRY(bootstrap_barrier(comm->bootstrap, error));
+    TRY(device->copy(trial->host, trial->device, 2 * trial->half, comm->stream, error));
+    return device_wait(device, comm->stream, comm->timeout_ns, error);
+}
+
+static muster_status run_trial(struct trial *trial, bool sabotage, uint8_t *failed,
+                               muster_error *error)
+{
+    const size_t per_peer = trial->per_peer;
+    if (trial->plan)
+        memcpy(trial->host + 2 * trial->half, trial->plan->image, plan_image_bytes(trial->plan));
+    for (int peer = 0; peer < trial->seats; peer++)
+        for (size_t i = 0; i < per_peer; i++)
+            trial->host[peer * per_peer + i] =
+                (char)(pattern_byte(trial->seat, peer, i) ^ (sabotage && i == per_peer - 1));
+    TRY(exchange(trial, error));
+    for (int peer = 0; peer < trial->seats; peer++)
+        for (size_t i = 0; i < per_peer && peer != trial->seat; i++)
+            failed[peer] |= trial->host[trial->half + peer * per_peer + i] !=
+                            pattern_byte(peer, trial->seat, i);
+    return MUSTER_OK;
+}
+
+/* Each channel carries one slice under each protocol. */
+static muster_status try_links(muster_comm *comm, const struct plan *plan, uint32_t slice_bytes,
+                               bool sabotage, uint8_t *failed, muster_error *error)
+{
+    const struct layout *layout = &comm->wiring.layout;
+    const int island = layout->island_of[comm->rank];
+    struct trial trial = {comm,
+                          &layout->order[layout->first[island]],
+                          layout_size(layout, island),
+                          layout->seat_of[comm->rank],
+                          plan,
+                          .slice_bytes = slice_bytes};
+    trial.per_peer =
+        (size_t)comm->methods.geometry.channels * slice_bytes * (plan ? 1 : BASIC_PROTOCOLS);
+    trial.half = trial.per_peer * trial.seats;
+    trial.host = calloc(1, bytes_of(&trial));
+    if (!trial.host)
+        return FAIL_MEMORY(error, "out of memory");
+    muster_status status =
+        comm->device_ops->allocate((void **)&trial.device, bytes_of(&trial), error);
+    if (status == MUSTER_OK)
+        status = run_trial(&trial, sabotage, failed, error);
+    comm->device_ops->release(trial.device);
+    free(trial.host);
+    return status;
+}
+
+/* The job is one island, so seats are ranks. A failure is final, as LL128 has no other transport.
+ */
+static muster_status try_ll128(muster_comm *comm, uint32_t slice_bytes, muster_error *error)
+{
+    struct plan plan;
+    uint8_t failed[ISLAND_MAX_RANKS] = {0};
+    TRY(algorithm_plan(&alltoall_one_shot, &comm->wiring.layout, comm->rank, 0, &plan, error));
+    const muster_status status = try_links(comm, &plan, slice_bytes, false, failed, error);
+    plan_free(&plan);
+    TRY(status);
+
+    /* One lost line holds up the step, and with it the data of innocent peers. */
+    const struct stall *stall = watch_stalled(comm->executor->watch);
+    const uint8_t *wrong = memchr(failed, true, sizeof failed);
+    if (!stall && !wrong)
+        return MUSTER_OK;
+    return FAIL(error, MUSTER_DEVICE,
+                "the link from rank %d to rank %d failed its pattern test under LL128, though it "
+                "passed under LL and Simple; take LL128 out of NCCL_PROTO",
+                stall ? stall->peer : (int)(wrong - failed), comm->rank);
+}
+
+muster_status link_test(muster_comm *comm, bool sabotage, uint8_t failed[ISLAND_MAX_RANKS],
+                        muster_error *error)
+{
+    TRY(try_links(comm, NULL, SLICE_BYTES, sabotage, failed, error));
+    const uint32_t ll128_bytes = comm->methods.geometry.slot_bytes[PROTOCOL_LL128];
+    if (ll128_bytes == 0)
+        return MUSTER_OK;
+
+    /* A rank that has found a bad link has halted, and the others would wait for it. */
+    const uint8_t found = memchr(failed, true, ISLAND_MAX_RANKS) != NULL;
+    uint8_t all_found[PLAN_MAX_RANKS];
+    TRY(bootstrap_all_gather(comm->bootstrap, &found, sizeof found, all_found, error));
+    return memchr(all_found, true, comm->ranks)
+               ? MUSTER_OK
+               : try_ll128(comm, size_min(ll128_bytes, LL128_TILE_DATA), error);
+}

@@ -1,0 +1,223 @@
+/* Joining the hosts of an NVLink domain, and parting them again. */
+#include "engine/init/mnnvl.h"
+
+#include <string.h>
+
+#include "common/error.h"
+#include "engine/comm.h"
+
+#define NO_FABRIC "No NVLink between hosts: "
+
+static bool same_domain(const struct member *one, const struct member *other)
+{
+    static const struct fabric_id none;
+    const size_t bytes = sizeof none.cluster;
+    return memcmp(one->fabric.cluster, none.cluster, bytes) != 0 &&
+           memcmp(one->fabric.cluster, other->fabric.cluster, bytes) == 0 &&
+           one->fabric.clique == other->fabric.clique;
+}
+
+static bool any_domain_has_two_hosts(const struct member *members, int ranks)
+{
+    for (int rank = 0; rank < ranks; rank++)
+        for (int peer = 0; peer < rank; peer++)
+            if (members[rank].host != members[peer].host &&
+                same_domain(&members[rank], &members[peer]))
+                return true;
+    return false;
+}
+
+/* An island is as slow as its worst link, and has no shared memory to fall back on across hosts. */
+static bool host_can_join(const struct wiring *wiring, const struct member *members, int host)
+{
+    const struct layout *layout = &wiring->layout;
+    for (int seat = 0; seat < layout_size(layout, host); seat++) {
+        const int rank = layout_rank(layout, host, seat);
+        for (int other = 0; other < layout_size(layout, host); other++)
+            if (wiring->reach[rank][other] > REACH_NVLINK ||
+                !same_domain(&members[rank], &members[layout_rank(layout, host, other)]))
+                return false;
+    }
+    return true;
+}
+
+/* Gives each host the first that it joins. Returns how many hosts have company. */
+static int choose_leaders(const struct wiring *wiring, const struct member *members, int *leaders)
+{
+    const struct layout *layout = &wiring->layout;
+    int ranks_led[PLAN_MAX_RANKS] = {0};
+    for (int host = 0; host < layout->islands; host++) {
+        leaders[host] = host;
+        if (!host_can_join(wiring, members, host))
+            continue;
+        const struct member *own = &members[layout_rank(layout, host, 0)];
+        for (int other = 0; other < host && leaders[host] == host; other++)
+            if (ranks_led[other] > 0 && same_domain(own, &members[layout_rank(layout, other, 0)]) &&
+                ranks_led[other] + layout_size(layout, host) <= ISLAND_MAX_RANKS)
+                leaders[host] = other;
+        ranks_led[leaders[host]] += layout_size(layout, host);
+    }
+    int joined = 0;
+    for (int host = 0; host < layout->islands; host++)
+        joined += ranks_led[leaders[host]] > layout_size(layout, host);
+    return joined;
+}
+
+static void join_hosts(struct wiring *wiring, const struct member *members, const int *leaders)
+{
+    const struct layout *layout = &wiring->layout;
+    int keys[PLAN_MAX_RANKS] = {0};
+    for (int rank = 0; rank < layout->ranks; rank++)
+        keys[rank] = leaders[layout->island_of[rank]];
+    wiring_regroup(wiring, keys);
+    for (int rank = 0; rank < layout->ranks; rank++) {
+        const int island = layout->island_of[rank];
+        for (int seat = 0; seat < layout_size(layout, island); seat++) {
+            if (wiring->host_of[rank] == wiring->host_of[layout_rank(layout, island, seat)])
+                continue;
+            wiring->reach[rank][seat] = REACH_NVLINK;
+            wiring->passages[rank][seat] = members[rank].through_fabric;
+        }
+    }
+}
+
+const char *fabric_forbidding_setting(const struct settings *settings)
+{
+    return settings->mnnvl == FEATURE_OFF   ? "NCCL_MNNVL_ENABLE=0"
+           : settings->p2p_disable          ? "NCCL_P2P_DISABLE=1"
+           : settings->p2p_level == P2P_LOC ? "NCCL_P2P_LEVEL=LOC"
+                                            : NULL;
+}
+
+static void do_without(struct fabric *fabric, enum record_source source, const char *reason)
+{
+    error_format(&fabric->note, NO_FABRIC "%s", reason);
+    record_list_add(fabric->records, record_make(RECORD_FALLBACK, FALLBACK_NO_MNNVL, source, -1,
+                                                 "%s", fabric->note.text));
+}
+
+static void record_outsiders(struct fabric *fabric, const struct wiring *wiring)
+{
+    for (int rank = 0; rank < wiring->layout.ranks; rank++)
+        if (!wiring_spans_hosts(wiring, rank))
+            record_list_add(fabric->records,
+                            record_make(RECORD_FALLBACK, FALLBACK_OUTSIDE_MNNVL, SOURCE_HARDWARE,
+                                        rank, "%s", fabric->note.text));
+}
+
+bool fabric_join(struct fabric *fabric, struct wiring *wiring, const struct member *members)
+{
+    const struct settings *settings = &members[0].settings;
+    const int hosts = wiring->layout.islands;
+    if (!any_domain_has_two_hosts(members, wiring->layout.ranks)) {
+        if (settings->mnnvl == FEATURE_ON && hosts > 1)
+            do_without(fabric, SOURCE_HARDWARE, "no two report the same cluster and clique");
+        return false;
+    }
+    if (fabric_forbidding_setting(settings)) {
+        do_without(fabric, SOURCE_SETTING, fabric_forbidding_setting(settings));
+        return false;
+    }
+    int leaders[PLAN_MAX_RANKS];
+    const int joined = choose_leaders(wiring, members, leaders);
+    if (joined == hosts)
+        error_format(&fabric->note, "NVLink reaches across the %d hosts, by fabric handles", hosts);
+    else
+        error_format(&fabric->note,
+                     "NVLink reaches across %d of the %d hosts; a host joins only if all its ranks "
+                     "use NVLink, and have another's cluster and clique",
+                     joined, hosts);
+    if (joined > 0)
+        join_hosts(wiring, members, leaders);
+    record_outsiders(fabric, wiring);
+    return joined > 0;
+}
+
+static void part_hosts(struct fabric *fabric, struct wiring *wiring)
+{
+    int keys[PLAN_MAX_RANKS] = {0};
+    for (int rank = 0; rank < wiring->layout.ranks; rank++)
+        keys[rank] = wiring->layout.island_of[rank] * PLAN_MAX_RANKS + wiring->host_of[rank];
+    wiring_regroup(wiring, keys);
+    fabric->degraded = true;
+}
+
+static muster_status map_across(muster_comm *comm, muster_error *error)
+{
+    const struct wiring *wiring = &comm->wiring;
+    const struct shareable shareable = shareable_for(comm->driver, true);
+    bool with[PLAN_MAX_RANKS];
+    for (int peer = 0; peer < comm->ranks; peer++)
+        with[peer] = layout_together(&wiring->layout, comm->rank, peer) &&
+                     wiring->host_of[peer] != wiring->host_of[comm->rank];
+    return share_try(comm->bootstrap, &shareable, with, error);
+}
+
+muster_status fabric_probe(muster_comm *comm, muster_error *error)
+{
+    muster_error reason;
+    (void)comm->driver->take_error();
+    if (map_across(comm, &reason) != MUSTER_OK) {
+        part_hosts(&comm->fabric, &comm->wiring);
+        error_format(&comm->fabric.note,
+                     NO_FABRIC "fabric handles failed on %s; look at IMEX (nvidia-imex-ctl -N, "
+                               "/dev/nvidia-caps-imex-channels), or set NCCL_MNNVL_ENABLE=0",
+                     reason.text);
+        records_on_driver_failure(
+            comm, record_fault(FALLBACK_NO_MNNVL, SOURCE_MUSTER, -1, comm->fabric.note.text));
+    }
+    return bootstrap_status(comm->bootstrap, error);
+}
+
+bool fabric_demote(struct fabric *fabric, struct wiring *wiring,
+                   const uint8_t (*failed)[ISLAND_MAX_RANKS])
+{
+    const struct layout *layout = &wiring->layout;
+    int links = 0;
+    int worst = 0;
+    int most = 0;
+    for (int rank = 0; rank < layout->ranks; rank++) {
+        const int island = layout->island_of[rank];
+        int own = 0;
+        for (int seat = 0; seat < layout_size(layout, island); seat++) {
+            const int peer = layout_rank(layout, island, seat);
+            own += wiring->host_of[rank] != wiring->host_of[peer] &&
+                   (failed[rank][seat] || failed[peer][layout->seat_of[rank]]);
+        }
+        if (own > 0) {
+            struct run_record record =
+                record_fault(FALLBACK_MNNVL_TEST_FAILED, SOURCE_MUSTER, rank,
+                             NO_FABRIC "links to other hosts failed the pattern test");
+            record.count = (uint64_t)own;
+            record_list_add(fabric->records, record);
+        }
+        links += own;
+        worst = own > most ? rank : worst;
+        most = own > most ? own : most;
+    }
+    if (links == 0)
+        return false;
+    part_hosts(fabric, wiring);
+    error_format(&fabric->note,
+                 NO_FABRIC "the pattern test failed on %d of their links, %d of them at rank %d; "
+                           "look at its NVLinks, the switch trays and IMEX",
+                 links / 2, most, worst);
+    return true;
+}
+
+int fabric_least_hosts(const struct wiring *wiring)
+{
+    const struct layout *layout = &wiring->layout;
+    int least = PLAN_MAX_RANKS;
+    for (int island = 0; island < layout->islands; island++) {
+        bool seen[PLAN_MAX_RANKS] = {0};
+        int hosts = 0;
+        for (int seat = 0; seat < layout_size(layout, island); seat++) {
+            const int host = wiring->host_of[layout_rank(layout, island, seat)];
+            hosts += !seen[host];
+            seen[host] = true;
+        }
+        least = hosts < least ? hosts : least;
+    }
+    return least;
+}

@@ -1,0 +1,215 @@
+/* Starting NVLS. Ranks decide from the same facts, and fall back together or not at all. */
+#include "engine/init/nvls.h"
+
+#include "common/error.h"
+#include "engine/comm.h"
+
+#define REMEDY "look at the Fabric Manager and the NVSwitches, or set NCCL_NVLS_ENABLE=0"
+
+/* What a rank knows of its own GPU. */
+struct card {
+    bool multicast;
+    bool kernels;
+    bool switched;
+    bool unswitched; /* neither, if its NVLinks are not known */
+};
+
+static struct card own_card(const muster_comm *comm)
+{
+    const int index = topology_find_gpu(comm->topology, comm->device_info.bus_id);
+    const struct gpu *gpu = index == TOPOLOGY_NONE ? NULL : &comm->topology->gpus[index];
+    const bool known = gpu && gpu->links_known;
+    return (struct card){comm->driver->has(GPU_HAS_MULTICAST), comm->executor->multicasts,
+                         known && gpu->switch_links > 0, known && gpu->switch_links == 0};
+}
+
+static bool is_asked_for(const struct settings *settings)
+{
+    return settings->nvls == FEATURE_ON ||
+           selection_ever_names(&settings->algorithms, ALGORITHM_NVLS);
+}
+
+static muster_status check_gpus(const muster_comm *comm, const struct card *cards,
+                                muster_error *why)
+{
+    for (int rank = 0; rank < comm->ranks; rank++) {
+        if (!cards[rank].multicast)
+            return FAIL(why, MUSTER_UNSUPPORTED,
+                        "the driver offers rank %d no multicast, which needs a Hopper or later "
+                        "GPU, NVSwitches and their Fabric Manager",
+                        rank);
+        if (cards[rank].unswitched && comm->settings.nvls != FEATURE_ON)
+            return FAIL(why, MUSTER_UNSUPPORTED, "rank %d has no NVLink to an NVSwitch", rank);
+        if (!cards[rank].kernels)
+            return FAIL(why, MUSTER_UNSUPPORTED,
+                        "the kernels of rank %d were built for GPUs before sm_90", rank);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status check_links(const struct wiring *wiring, muster_error *why)
+{
+    if (wiring->layout.islands > 1)
+        return FAIL(why, MUSTER_UNSUPPORTED, "it needs NVLink between all ranks");
+    for (int rank = 0; rank < wiring->layout.ranks; rank++) {
+        for (int peer = rank + 1; peer < wiring->layout.ranks; peer++) {
+            const enum reach reach = wiring_reach(wiring, rank, peer);
+            if (reach != REACH_NVLINK)
+                return FAIL(why, MUSTER_UNSUPPORTED, "ranks %d and %d %s", rank, peer,
+                            reach == REACH_SAME_GPU ? "share a GPU" : "do not use NVLink");
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* MUSTER_INVALID if a setting rules NVLS out. */
+static muster_status check_job(const muster_comm *comm, const struct card *cards, muster_error *why)
+{
+    if (comm->settings.nvls == FEATURE_OFF)
+        return FAIL(why, MUSTER_INVALID, "NCCL_NVLS_ENABLE=0");
+    TRY(check_links(&comm->wiring, why));
+    TRY(check_gpus(comm, cards, why));
+    if (comm->ranks == 2 && !is_asked_for(&comm->settings))
+        return FAIL(why, MUSTER_UNSUPPORTED, "two ranks are faster without it");
+    if (!methods_want_multicast(&comm->methods))
+        return FAIL(why, MUSTER_INVALID,
+                    "NCCL_ALGO, NCCL_PROTO or the topology leaves no use for it");
+    return MUSTER_OK;
+}
+
+/* Hardware that never had NVLS needs no excuse. */
+static bool is_expected(const muster_comm *comm, const struct card *cards)
+{
+    bool expected = is_asked_for(&comm->settings) || comm->settings.fault == FAULT_NVLS;
+    for (int rank = 0; rank < comm->ranks; rank++)
+        expected |= cards[rank].switched || (cards[rank].multicast && !cards[rank].unswitched);
+    return expected;
+}
+
+static void fall_back(muster_comm *comm, enum fallback_kind kind, const muster_error *reason)
+{
+    struct nvls *nvls = &comm->nvls;
+    nvls->failed = nvls->degraded = true;
+    error_format(&nvls->start_note, "No NVLS: its %s failed on %s; " REMEDY,
+                 kind == FALLBACK_NO_NVLS ? "set-up" : "pattern test", reason->text);
+    nvls->failure = records_on_driver_failure(
+        comm, record_fault(kind, SOURCE_MUSTER, -1, nvls->start_note.text));
+}
+
+/* The note says why, and nothing has failed. */
+static struct run_record do_without(const muster_comm *comm, enum record_source source)
+{
+    return record_make(RECORD_FALLBACK, FALLBACK_NO_NVLS, source, -1, "%s",
+                       comm->nvls.start_note.text);
+}
+
+/* Leaves `passed` set if the test is ready to run. */
+static muster_status prepare(muster_comm *comm, struct nvls_test *test, muster_error *error)
+{
+    struct nvls *nvls = &comm->nvls;
+    if (comm->ranks == 1 || nvls->failed) /* as it has in the parent */
+        return MUSTER_OK;
+    const struct card own = own_card(comm);
+    struct card cards[PLAN_MAX_RANKS];
+    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, cards, error));
+    muster_error reason;
+    const muster_status fit = check_job(comm, cards, &reason);
+    if (fit != MUSTER_OK && is_expected(comm, cards)) {
+        error_format(&nvls->start_note, "No NVLS: %s", reason.text);
+        record_list_add(
+            &comm->records,
+            do_without(comm, fit == MUSTER_INVALID ? SOURCE_SETTING : SOURCE_UNSUPPORTED));
+    }
+    if (fit != MUSTER_OK)
+        return MUSTER_OK;
+    (void)comm->driver->take_error();
+    const muster_status status = nvls_test_prepare(test, comm, &reason);
+    nvls->passed = status == MUSTER_OK;
+    if (status == MUSTER_NO_MEMORY) { /* no fault of the hardware, so a child may try again */
+        error_format(&nvls->start_note,
+                     "No NVLS: GPU memory or the switches' multicast objects ran out on %s",
+                     reason.text);
+        records_on_driver_failure(comm, do_without(comm, SOURCE_MUSTER));
+    } else if (!nvls->passed) {
+        fall_back(comm, FALLBACK_NO_NVLS, &reason);
+    }
+    return bootstrap_status(comm->bootstrap, error);
+}
+
+/* A bad multicast address ruins the GPU's context, and then nothing is left to fall back on. */
+static muster_status run(muster_comm *comm, struct nvls_test *test, muster_error *error)
+{
+    const muster_status status = comm->nvls.passed ? nvls_test_run(test, comm, error) : MUSTER_OK;
+    comm->executor->endpoint.timeout_ns = comm->timeout_ns;
+    if (status == MUSTER_OK)
+        return MUSTER_OK;
+    error_format(error, "the pattern test of NVLS: %s; " REMEDY, error->text);
+    record_list_add(&comm->records,
+                    record_fault(FALLBACK_NVLS_TEST_FAILED, SOURCE_MUSTER, -1, error->text));
+    return status;
+}
+
+static muster_status judge(muster_comm *comm, struct nvls_test *test, muster_error *error)
+{
+    struct nvls *nvls = &comm->nvls;
+    if (!nvls->passed)
+        return MUSTER_OK;
+    muster_error reason;
+    (void)comm->driver->take_error(); /* of a first attempt to set it up */
+    nvls->passed =
+        share_outcome(comm->bootstrap, nvls_test_judge(test, comm, &reason), &reason) == MUSTER_OK;
+    TRY(bootstrap_status(comm->bootstrap, error));
+    if (!nvls->passed) {
+        fall_back(comm, FALLBACK_NVLS_TEST_FAILED, &reason);
+        return connect_again(comm, error);
+    }
+    error_format(&nvls->start_note, "NVLS passed its pattern test, and serves registered buffers");
+    for (int rank = 0; rank < comm->ranks; rank++)
+        records_add_transport(&comm->records, TRANSPORT_NVLS, rank);
+    return MUSTER_OK;
+}
+
+/* The communicator's own ranks may be waiting for this one elsewhere, so they hear first. */
+static muster_status end_stage(muster_comm *comm, struct bootstrap *fence, muster_status status,
+                               muster_error *error)
+{
+    if (status != MUSTER_OK)
+        fate_fail(&comm->fate, status, error->text);
+    return share_outcome(fence, status, error);
+}
+
+muster_status nvls_start(muster_comm *comm, struct bootstrap *fence, muster_error *error)
+{
+    if (!comm->driver) {
+        if (comm->settings.fault == FAULT_NVLS)
+            error_format(&comm->nvls.start_note, "No NVLS in host memory, so the drill is idle");
+        return MUSTER_OK;
+    }
+    struct nvls_test test = {0};
+    muster_status status = end_stage(comm, fence, prepare(comm, &test, error), error);
+    if (status == MUSTER_OK)
+        status = end_stage(comm, fence, run(comm, &test, error), error);
+    if (status != MUSTER_OK) {
+        nvls_test_close(&test, comm);
+        return status;
+    }
+    status = judge(comm, &test, error);
+    nvls_test_close(&test, comm);
+
+    const struct nvls *nvls = &comm->nvls;
+    comm->methods.multicast = nvls->passed;
+    if (status == MUSTER_OK && nvls->start_note.text[0])
+        log_line(&comm->log, nvls->failed ? LOG_WARN : LOG_INFO, "%s", nvls->start_note.text);
+    return end_stage(comm, fence, status, error);
+}
+
+struct run_record nvls_note_window(muster_comm *comm, enum fallback_kind kind, const char *what,
+                                   const char *reason)
+{
+    muster_error note;
+    error_format(&note, "A window %s: %s", what, reason);
+    log_line(&comm->log, LOG_WARN, "%s", note.text);
+    if (!comm->nvls.window_note.text[0])
+        comm->nvls.window_note = note;
+    return record_make(RECORD_FALLBACK, kind, SOURCE_UNSUPPORTED, -1, "A window %s", what);
+}

@@ -1,0 +1,204 @@
+/* Finding out where a communicator's ranks are, and what lies between them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/host.h"
+#include "engine/comm.h"
+#include "engine/graph/gpu_path.h"
+#include "topology/sources.h"
+
+static int own_gpu(const muster_comm *comm)
+{
+    return topology_find_gpu(comm->topology, comm->device_info.bus_id);
+}
+
+static muster_status discover(muster_comm *comm, muster_error *error)
+{
+    const struct local_settings *local = &comm->local;
+    const bool dumps = comm->rank == 0 && local->topo_dump_file[0];
+    if (comm->device == MUSTER_HOST && !dumps)
+        return MUSTER_OK;
+    const struct discovery how = {.only_gpu = dumps ? NULL : comm->device_info.bus_id,
+                                  .overlay = local->topo_file};
+    TRY(topology_discover(&comm->topology, &how, error));
+    return dumps ? topology_write(comm->topology, local->topo_dump_file, error) : MUSTER_OK;
+}
+
+static muster_status adopt(muster_comm *comm, const struct topology *topology, muster_error *error)
+{
+    if (!topology)
+        return MUSTER_OK;
+    comm->topology = malloc(sizeof *comm->topology);
+    if (!comm->topology)
+        return FAIL_MEMORY(error, "out of memory");
+    *comm->topology = *topology;
+    return MUSTER_OK;
+}
+
+/* The first remark stands. */
+static void remark(muster_comm *comm, const char *text)
+{
+    log_line(&comm->log, LOG_WARN, "%s", text);
+    if (!comm->remark.text[0])
+        error_format(&comm->remark, "%s", text);
+}
+
+static void bind_near_gpu(muster_comm *comm)
+{
+    const struct core_set allowed = binding_allowed();
+    muster_error failure;
+    comm->binding =
+        binding_for(comm->topology, own_gpu(comm), comm->local.ignore_affinity ? NULL : &allowed);
+    if (comm->binding.far)
+        remark(comm, "the launcher gave it no core near its GPU; use --bind-to none, or set "
+                     "NCCL_IGNORE_CPU_AFFINITY=1");
+    if (binding_apply(&comm->binding, &failure) != MUSTER_OK)
+        remark(comm, failure.text);
+    else if (comm->binding.has_node)
+        log_line(&comm->log, LOG_INFO, "bound to NUMA node %d", comm->binding.node);
+}
+
+muster_status survey_host(muster_comm *comm, muster_error *error)
+{
+    const muster_comm *parent = comm->origin.parent;
+    const struct topology *known = parent ? parent->topology : comm->given_topology;
+    TRY(parent || known ? adopt(comm, known, error) : discover(comm, error));
+    if (comm->device == MUSTER_HOST) {
+        free(comm->topology);
+        comm->topology = NULL;
+        return MUSTER_OK;
+    }
+    log_line(&comm->log, LOG_INFO, "%s", topology_sentence(comm->topology).text);
+    for (int i = 0; i < comm->topology->caveat_count; i++)
+        remark(comm, comm->topology->caveats[i]);
+    if (own_gpu(comm) == TOPOLOGY_NONE)
+        remark(comm, "its GPU is not in the topology, so it counts as far from everything");
+    else
+        bind_near_gpu(comm);
+    return MUSTER_OK;
+}
+
+static muster_status compare_members(muster_comm *comm, struct member *members, muster_error *error)
+{
+    struct member own;
+    memset(&own, 0, sizeof own);
+    strcpy(own.version, MUSTER_VERSION);
+    own.link_version = LINK_VERSION;
+    own.on_gpu = comm->device != MUSTER_HOST;
+    own.host = host_identity(&comm->local);
+    own.device = comm->device_info;
+    own.settings = comm->settings;
+    if (own.on_gpu && own_gpu(comm) != TOPOLOGY_NONE) {
+        own.fabric = comm->topology->gpus[own_gpu(comm)].fabric;
+        own.nvlinks = nvlinks_of(comm->topology, own_gpu(comm));
+        own.through_fabric =
+            passage_through_fabric(&(struct outlook){comm->topology, .gpu = own_gpu(comm)});
+    }
+    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, members, error));
+    TRY(wiring_compare(members, comm->ranks, error));
+    comm->crowding = wiring_crowding(members, comm->ranks);
+    if (own.on_gpu && comm->crowding.blocks < 1)
+        return FAIL(error, MUSTER_UNSUPPORTED,
+                    "%d ranks share a GPU, which has too few SMs for that", comm->crowding.sharers);
+    return wiring_begin(&comm->wiring, members, comm->ranks, error);
+}
+
+/* What a rank makes of its link to one seat of its island. */
+struct finding {
+    struct passage passage;
+    uint32_t reach;
+};
+
+static int gpus_on_host(const struct member *members, int ranks, uint64_t host)
+{
+    int gpus = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct device_info *device = &members[rank].device;
+        bool first = members[rank].host == host;
+        for (int other = 0; other < rank && first; other++)
+            first = members[other].host != host ||
+                    memcmp(members[other].device.uuid, device->uuid, sizeof device->uuid) != 0;
+        gpus += first;
+    }
+    return gpus;
+}
+
+static muster_status look_at_island(const muster_comm *comm, const struct member *members,
+                                    struct finding *row, muster_error *error)
+{
+    const struct layout *layout = &comm->wiring.layout;
+    const int island = layout->island_of[comm->rank];
+    for (int seat = 0; seat < layout_size(layout, island); seat++)
+        row[seat].reach = REACH_CPU;
+    if (comm->device == MUSTER_HOST)
+        return MUSTER_OK;
+
+    const struct outlook from = {comm->topology, own_gpu(comm),
+                                 gpus_on_host(members, comm->ranks, members[comm->rank].host),
+                                 comm->settings.p2p_level};
+    for (int seat = 0; seat < layout_size(layout, island); seat++) {
+        const struct device_info *peer = &members[layout_rank(layout, island, seat)].device;
+        enum reach offered = REACH_CPU;
+        TRY(comm->driver->reach(peer, &offered, error));
+        row[seat].passage = passage_to(&from, topology_find_gpu(comm->topology, peer->bus_id));
+        row[seat].reach = passage_reach(&from, row[seat].passage, offered);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status find_reaches(muster_comm *comm, const struct member *members,
+                                  muster_error *error)
+{
+    const size_t width = comm->wiring.layout.largest;
+    struct finding row[ISLAND_MAX_RANKS] = {0};
+    TRY(look_at_island(comm, members, row, error));
+    struct finding *rows = malloc(comm->ranks * width * sizeof *rows);
+    if (!rows)
+        return FAIL_MEMORY(error, "out of memory");
+    const muster_status status =
+        bootstrap_all_gather(comm->bootstrap, row, width * sizeof *row, rows, error);
+    for (size_t i = 0; i < comm->ranks * width && status == MUSTER_OK; i++) {
+        comm->wiring.reach[i / width][i % width] = rows[i].reach;
+        comm->wiring.passages[i / width][i % width] = rows[i].passage;
+    }
+    free(rows);
+    return status;
+}
+
+muster_status survey_members(muster_comm *comm, muster_error *error)
+{
+    struct member *members = malloc(comm->ranks * sizeof *members);
+    if (!members)
+        return FAIL_MEMORY(error, "out of memory");
+    muster_status status = compare_members(comm, members, error);
+    if (status == MUSTER_OK)
+        status = find_reaches(comm, members, error);
+    if (status == MUSTER_OK)
+        status = hidden_probe(comm, error);
+    if (status == MUSTER_OK) {
+        comm->nvlink_fault = nvlinks_judge(members, &comm->wiring, &comm->records);
+        nvlinks_mark_unused(members, &comm->wiring);
+    }
+    comm->fabric.records = &comm->records;
+    if (status == MUSTER_OK && fabric_join(&comm->fabric, &comm->wiring, members))
+        status = fabric_probe(comm, error);
+    free(members);
+    return status;
+}
+
+muster_status survey_remarks(muster_comm *comm, muster_error *error)
+{
+    if (comm->device == MUSTER_HOST)
+        return MUSTER_OK;
+    muster_error first = comm->remark;
+    const muster_status found =
+        share_outcome(comm->bootstrap, first.text[0] ? MUSTER_UNSUPPORTED : MUSTER_OK, &first);
+    TRY(bootstrap_status(comm->bootstrap, error));
+    if (found == MUSTER_OK)
+        return MUSTER_OK;
+    notes_add(&comm->notes, "Topology of %s", first.text);
+    record_list_add(&comm->records, record_make(RECORD_FALLBACK, FALLBACK_NO_TOPOLOGY,
+                                                SOURCE_UNSUPPORTED, -1, "%s", first.text));
+    return MUSTER_OK;
+}

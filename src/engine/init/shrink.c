@@ -1,0 +1,51 @@
+/* Meeting places for a later communicator. */
+#include "engine/init/shrink.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "transport/bootstrap/unique_id.h"
+
+muster_status succession_open(struct succession *succession, struct bootstrap *bootstrap,
+                              muster_error *error)
+{
+    const struct bootstrap_config *config = bootstrap_config(bootstrap);
+    struct wire_id own;
+    succession->heirs = calloc((size_t)config->ranks, sizeof own);
+    if (!succession->heirs)
+        return FAIL_MEMORY(error, "out of memory");
+    if (bootstrap_id_listen(config->settings, false, &own, &succession->listener, NULL) !=
+        MUSTER_OK) {
+        own = (struct wire_id){0};
+        succession->listener = -1;
+    }
+    return bootstrap_all_gather(bootstrap, &own, sizeof own, succession->heirs, error);
+}
+
+void succession_close(struct succession *succession)
+{
+    if (succession->heirs && succession->listener >= 0)
+        wire_close(succession->listener);
+    free(succession->heirs);
+}
+
+muster_status succession_meet(struct succession *succession, int first, bool holds, muster_id *id,
+                              muster_error *error)
+{
+    struct wire_id *held = &succession->heirs[first];
+    if (held->place.port == 0)
+        return FAIL(
+            error, MUSTER_UNSUPPORTED,
+            "rank %d has no port left for it: a communicator can be shrunk once to the same "
+            "first rank, and MUSTER_PORT_RANGE needs three ports for each rank",
+            first);
+    struct wire_id content = *held;
+    *held = (struct wire_id){0};
+    memcpy(id, &content, sizeof content);
+    if (!holds)
+        return MUSTER_OK;
+    const int listener = succession->listener;
+    succession->listener = -1;
+    return bootstrap_id_start(&content, listener, 0, error);
+}

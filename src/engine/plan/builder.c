@@ -1,0 +1,254 @@
+/* Writing a plan, step by step. */
+#include "engine/plan/builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+
+static const char no_memory[] = "out of memory";
+
+/* Arrays double whenever their length reaches a power of two, so they need no capacity field. */
+static void *make_room(struct plan_builder *builder, void *array, size_t length, size_t item)
+{
+    if (length == UINT16_MAX)
+        builder->mistake = "it is too long";
+    if (builder->mistake || (length & (length - 1)) != 0)
+        return array;
+    void *grown = realloc(array, size_max(1, 2 * length) * item);
+    if (!grown)
+        builder->mistake = no_memory;
+    return grown ? grown : array;
+}
+
+static void drop_empty_step(struct plan_builder *builder)
+{
+    if (builder->step_count > 0 &&
+        builder->steps[builder->step_count - 1].first_operand == builder->operand_count)
+        builder->step_count--;
+}
+
+static void open_step(struct plan_builder *builder, enum step_kind kind, bool completes)
+{
+    drop_empty_step(builder);
+    builder->steps = make_room(builder, builder->steps, builder->step_count, sizeof(struct step));
+    if (!builder->mistake)
+        builder->steps[builder->step_count++] = (struct step){
+            .kind = kind, .completes = completes, .first_operand = builder->operand_count};
+}
+
+void plan_copy(struct plan_builder *builder)
+{
+    open_step(builder, STEP_COPY, false);
+}
+
+void plan_reduce(struct plan_builder *builder, bool completes)
+{
+    open_step(builder, STEP_REDUCE, completes);
+}
+
+static uint8_t peer_index(struct plan_builder *builder, int rank)
+{
+    if (builder->peer_numbers[rank])
+        return builder->peer_numbers[rank] - 1;
+    if (builder->peer_count == PLAN_MAX_PEERS) {
+        builder->mistake = "it has too many peers";
+        return 0;
+    }
+    builder->peers[builder->peer_count] = rank;
+    builder->peer_numbers[rank] = builder->peer_count + 1;
+    return builder->peer_count++;
+}
+
+static struct operand to_operand(struct plan_builder *builder, struct place place)
+{
+    struct operand operand = {.kind = place.kind, .inputs = 1, .chunk = place.chunk};
+    if (place.chunk >= PLAN_MAX_CHUNKS)
+        builder->mistake = "it has too many chunks";
+    if (place.kind >= OPERAND_ALL_INPUTS)
+        builder->multicast = true;
+    else if (place.rank != builder->rank)
+        operand.peer = peer_index(builder, place.rank);
+    else if (place.kind == OPERAND_LINK)
+        builder->mistake = "a rank has no link with itself";
+    else
+        operand.kind = place.kind == OPERAND_PEER_INPUT ? OPERAND_INPUT : OPERAND_OUTPUT;
+    if (place.chunk >= builder->chunks)
+        builder->chunks = place.chunk + 1;
+    return operand;
+}
+
+static void add_operand(struct plan_builder *builder, struct place place, bool source)
+{
+    if (!builder->mistake && builder->step_count == 0)
+        builder->mistake = "an operand comes before the first step";
+    builder->operands =
+        make_room(builder, builder->operands, builder->operand_count, sizeof(struct operand));
+    if (builder->mistake)
+        return;
+    struct step *step = &builder->steps[builder->step_count - 1];
+    uint8_t *width = source ? &step->sources : &step->destinations;
+    if (*width == STEP_MAX_WIDTH) {
+        builder->mistake = "a step is too wide";
+        return;
+    }
+    const size_t at = source ? (size_t)step->first_operand + step->sources : builder->operand_count;
+    memmove(&builder->operands[at + 1], &builder->operands[at],
+            (builder->operand_count - at) * sizeof(struct operand));
+    builder->operands[at] = to_operand(builder, place);
+    builder->operand_count++;
+    ++*width;
+}
+
+void plan_from(struct plan_builder *builder, struct place source)
+{
+    add_operand(builder, source, true);
+}
+
+void plan_from_partial(struct plan_builder *builder, struct place source, int inputs)
+{
+    add_operand(builder, source, true);
+    if (builder->mistake)
+        return;
+    const struct step *step = &builder->steps[builder->step_count - 1];
+    builder->operands[step->first_operand + step->sources - 1].inputs = inputs;
+}
+
+void plan_to(struct plan_builder *builder, struct place destination)
+{
+    add_operand(builder, destination, false);
+}
+
+void plan_pair(struct plan_builder *builder, struct place source, struct place destination)
+{
+    plan_from(builder, source);
+    plan_to(builder, destination);
+}
+
+void plan_from_all(struct plan_builder *builder, int chunk)
+{
+    for (int rank = 0; rank < builder->ranks; rank++)
+        plan_from(builder, rank == builder->rank ? input_of(rank, chunk) : link_with(rank, chunk));
+}
+
+void plan_enclose(struct plan_builder *builder)
+{
+    builder->direct = builder->ranks > 1;
+    for (int rank = 0; rank < builder->ranks; rank++)
+        if (rank != builder->rank)
+            peer_index(builder, rank);
+}
+
+static void mark_steps(struct plan_builder *builder)
+{
+    for (size_t i = 0; i < builder->step_count; i++) {
+        struct step *step = &builder->steps[i];
+        int links = 0;
+        for (int k = 0; k < step->sources + step->destinations; k++) {
+            const struct operand operand = builder->operands[step->first_operand + k];
+            const uint8_t kind = operand.kind;
+            step->inputs += k < step->sources ? operand.inputs : 0;
+            links += k < step->sources && kind == OPERAND_LINK;
+            builder->direct |= kind == OPERAND_PEER_INPUT || kind == OPERAND_PEER_OUTPUT;
+        }
+        step->hears_all = links == builder->ranks - 1;
+    }
+}
+
+static void write_image(struct plan_builder *builder, struct plan *plan)
+{
+    mark_steps(builder);
+    *plan = (struct plan){.step_count = builder->step_count,
+                          .operand_count = builder->operand_count,
+                          .chunks = builder->chunks,
+                          .peer_count = builder->peer_count,
+                          .direct = builder->direct,
+                          .multicast = builder->multicast};
+    plan->image = malloc(size_max(plan_image_bytes(plan), 1));
+    if (!plan->image) {
+        builder->mistake = no_memory;
+        return;
+    }
+    if (plan->step_count > 0) {
+        memcpy((void *)plan_steps(plan), builder->steps, plan->step_count * sizeof(struct step));
+        memcpy((void *)plan_operands(plan), builder->operands,
+               plan->operand_count * sizeof(struct operand));
+    }
+    memcpy((void *)plan_peers(plan), builder->peers, plan->peer_count * sizeof(uint32_t));
+}
+
+/* Inputs in rank order, so that results are those of the staged plans; a rank's own output last. */
+static void add_spread_operand(struct plan_builder *spread, struct operand operand, bool source)
+{
+    const int chunk = operand.chunk;
+    if (operand.kind == OPERAND_ALL_INPUTS)
+        for (int rank = 0; rank < spread->ranks; rank++)
+            add_operand(spread, input_of(rank, chunk), source);
+    else if (operand.kind == OPERAND_ALL_OUTPUTS)
+        for (int distance = 1; distance <= spread->ranks; distance++)
+            add_operand(spread, output_of((spread->rank + distance) % spread->ranks, chunk),
+                        source);
+    else if (operand.kind <= OPERAND_OUTPUT)
+        add_operand(spread,
+                    (operand.kind == OPERAND_INPUT ? input_of : output_of)(spread->rank, chunk),
+                    source);
+    else
+        add_operand(spread, (struct place){operand.kind, (int)spread->peers[operand.peer], chunk},
+                    source);
+}
+
+static void append_spread_form(struct plan_builder *builder, struct plan *plan)
+{
+    struct plan_builder spread = {.rank = builder->rank, .ranks = builder->ranks};
+    for (int i = 0; i < builder->peer_count; i++)
+        peer_index(&spread, (int)builder->peers[i]);
+    for (const struct step *step = builder->steps; step < builder->steps + builder->step_count;
+         step++) {
+        open_step(&spread, step->kind, step->completes);
+        for (int i = 0; i < step->sources + step->destinations; i++)
+            add_spread_operand(&spread, builder->operands[step->first_operand + i],
+                               i < step->sources);
+    }
+    struct plan form = {0};
+    if (!spread.mistake)
+        write_image(&spread, &form);
+    const size_t start = plan_image_bytes(plan);
+    char *image =
+        spread.mistake ? NULL : realloc((void *)plan->image, start + plan_image_bytes(&form));
+    if (image) {
+        plan->image = image;
+        plan->spread_bytes = plan_image_bytes(&form);
+        memcpy(image + start, form.image, plan->spread_bytes);
+    } else {
+        builder->mistake = spread.mistake ? spread.mistake : no_memory;
+        plan_free(plan);
+    }
+    plan_free(&form);
+    free(spread.steps);
+    free(spread.operands);
+}
+
+muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error)
+{
+    drop_empty_step(builder);
+    if (!builder->mistake && builder->step_count == 0 && !builder->direct)
+        builder->mistake = "it is empty";
+    if (!builder->mistake)
+        write_image(builder, plan);
+    if (!builder->mistake && builder->multicast)
+        append_spread_form(builder, plan);
+    free(builder->steps);
+    free(builder->operands);
+    if (builder->mistake == no_memory)
+        return FAIL_MEMORY(error, "no memory for the plan of rank %d", builder->rank);
+    if (builder->mistake)
+        return FAIL(error, MUSTER_UNSUPPORTED, "cannot build the plan of rank %d: %s",
+                    builder->rank, builder->mistake);
+    return MUSTER_OK;
+}
+
+void plan_free(struct plan *plan)
+{
+    free((void *)plan->image);
+    *plan = (struct plan){0};
+}

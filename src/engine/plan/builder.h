@@ -1,0 +1,80 @@
+/* Writing a plan, step by step. Mistakes are remembered, and reported by plan_finish. */
+#ifndef MUSTER_ENGINE_PLAN_BUILDER_H
+#define MUSTER_ENGINE_PLAN_BUILDER_H
+
+#include "common/exec/plan.h"
+#include "muster.h"
+
+/* An operand as algorithms write it, with a rank where the plan has an index. */
+struct place {
+    enum operand_kind kind;
+    int rank;
+    int chunk;
+};
+
+/* Start from zeros, with `rank` and `ranks` set, and `chunks` if the plan does not name the last.
+ */
+struct plan_builder {
+    int rank;
+    int ranks;
+    int chunks;
+    bool direct;
+    bool multicast;
+    const char *mistake;
+    struct step *steps;
+    size_t step_count;
+    struct operand *operands;
+    size_t operand_count;
+    uint32_t peers[PLAN_MAX_PEERS];
+    int peer_count;
+    uint8_t peer_numbers[PLAN_MAX_RANKS]; /* by rank: 1 + its index among the peers, or 0 */
+};
+
+/* A rank's buffers; they are local operands when the rank is the builder's own. */
+static inline struct place input_of(int rank, int chunk)
+{
+    return (struct place){OPERAND_PEER_INPUT, rank, chunk};
+}
+
+static inline struct place output_of(int rank, int chunk)
+{
+    return (struct place){OPERAND_PEER_OUTPUT, rank, chunk};
+}
+
+static inline struct place link_with(int rank, int chunk)
+{
+    return (struct place){OPERAND_LINK, rank, chunk};
+}
+
+static inline struct place all_inputs(int chunk)
+{
+    return (struct place){OPERAND_ALL_INPUTS, 0, chunk};
+}
+
+static inline struct place all_outputs(int chunk)
+{
+    return (struct place){OPERAND_ALL_OUTPUTS, 0, chunk};
+}
+
+/* Each opens a step, to which the operands that follow belong. A step without any is dropped. */
+void plan_copy(struct plan_builder *builder);
+void plan_reduce(struct plan_builder *builder, bool completes);
+
+/* A source is one rank's input or a final result, unless it is the partial result of `inputs`. */
+void plan_from(struct plan_builder *builder, struct place source);
+void plan_from_partial(struct plan_builder *builder, struct place source, int inputs);
+void plan_to(struct plan_builder *builder, struct place destination);
+void plan_pair(struct plan_builder *builder, struct place source, struct place destination);
+
+/* A chunk of the rank's own input and of every link, in rank order, so that all ranks round alike.
+ */
+void plan_from_all(struct plan_builder *builder, int chunk);
+
+/* Makes it a direct plan whose barriers are with every rank, so that all agree about windows. */
+void plan_enclose(struct plan_builder *builder);
+
+/* Frees what the builder holds, whether or not it succeeds. */
+muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error);
+void plan_free(struct plan *plan);
+
+#endif

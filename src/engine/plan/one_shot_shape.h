@@ -1,0 +1,10 @@
+/* Recognising the plans that a GPU can run without interpreting their steps. */
+#ifndef MUSTER_ENGINE_PLAN_ONE_SHOT_SHAPE_H
+#define MUSTER_ENGINE_PLAN_ONE_SHOT_SHAPE_H
+
+#include "common/exec/plan.h"
+
+/* All zeros unless the exchange would do exactly what the plan does. */
+struct exchange_shape exchange_of(const struct plan *plan, int rank, int ranks);
+
+#endif

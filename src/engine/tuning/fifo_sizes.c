@@ -1,0 +1,61 @@
+/* How many slots of what size each link gets. */
+#include "engine/tuning/link_model.h"
+
+enum { LEAST_SLOT = 4 * KIB, LARGEST_SLOT = 256 * KIB };
+
+/* On a link for messages, a smaller slot is not worth a second channel, or any at all. */
+enum { FAIR_NET_SLOT = 64 * KIB, LEAST_NET_SLOT = 16 * KIB };
+
+/* With a budget for the Simple slots of the whole island, which a user's wish may raise. */
+static struct link_geometry island_geometry(const struct link_model *model,
+                                            const struct layout *layout, uint64_t useful,
+                                            uint64_t budget)
+{
+    const uint64_t slots = size_max(layout->largest - 1, 1) * model->channels * LINK_DEPTH;
+    const uint64_t affordable =
+        (model->asked_slot_bytes ? GIB : budget) / slots / LEAST_SLOT * LEAST_SLOT;
+    return link_geometry_of(model->channels, model->ll_slot_bytes,
+                            size_max(LEAST_SLOT, size_min(useful, affordable)));
+}
+
+struct link_geometry model_island_geometry(const struct link_model *model,
+                                           const struct layout *layout, enum lane lane)
+{
+    if (lane == LANE_SHARES && layout->islands == 1)
+        return (struct link_geometry){0};
+
+    /* A lone link has two slots in use: one that is being filled, and one that is being read. */
+    const uint64_t useful = size_min(model->ways[PROTOCOL_SIMPLE].step_bytes / 2, LARGEST_SLOT);
+    return island_geometry(model, layout,
+                           model->asked_slot_bytes ? model->asked_slot_bytes : useful,
+                           model->lane_bytes);
+}
+
+/* A plan's slices cross both kinds of link, so the network's need for large slots decides. */
+struct link_geometry model_geometry(const struct link_model *model, const struct layout *layout)
+{
+    if (layout->islands > 1)
+        return island_geometry(model, layout, model->net.slot_bytes,
+                               4 * (uint64_t)model->lane_bytes);
+    return link_geometry_with_ll128(model_island_geometry(model, layout, LANE_COLLECTIVE),
+                                    model->ll128_slot_bytes);
+}
+
+/*
+ * A rank's peers divide its budget. But sends mostly go to a neighbour in a ring, a pipeline or a
+ * hypercube, and one such link must fill a NIC, so peers at a power of two always get enough.
+ */
+struct link_geometry model_net_geometry(const struct link_model *model, const struct layout *layout,
+                                        enum lane lane, int distance)
+{
+    const struct net_model *net = &model->net;
+    const int round = layout->ranks - distance;
+    const bool neighbour = (distance & (distance - 1)) == 0 || (round & (round - 1)) == 0;
+    uint64_t step = (uint64_t)net->channels * net->slot_bytes; /* a slot of each channel */
+    if (lane != LANE_TRANSFER || !neighbour)
+        step =
+            size_min(step, net->lane_bytes / (2 * LINK_DEPTH) / (layout->ranks - layout->smallest));
+    const uint32_t channels = size_max(1, size_min(step / FAIR_NET_SLOT, net->channels));
+    const uint32_t slot = size_max(step / channels / LEAST_NET_SLOT, 1) * LEAST_NET_SLOT;
+    return link_geometry_of(channels, size_min(model->ll_slot_bytes, slot / 16), slot);
+}

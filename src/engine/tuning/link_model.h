@@ -1,0 +1,77 @@
+/*
+ * What the engine believes about each class of link: how to lay out its FIFOs, and what moving data
+ * over it costs. Everything here is a pure function, so all ranks decide alike.
+ */
+#ifndef MUSTER_ENGINE_TUNING_LINK_MODEL_H
+#define MUSTER_ENGINE_TUNING_LINK_MODEL_H
+
+#include "common/exec/link.h"
+#include "common/settings/settings.h"
+#include "transport/net/network.h"
+#include "transport/p2p/link_map.h"
+
+/* Ways to move a plan's data: the protocols, and peers' buffers, directly or through multicast. */
+enum { WAY_LL128 = PROTOCOL_LL128, WAY_DIRECT, WAY_MULTICAST, WAY_COUNT };
+
+struct way_model {
+    double hop_us;
+    double gbps;          /* what a rank can send round the ring, in GB/s; 0 where not allowed */
+    uint32_t least_slice; /* below this, another channel costs more than it gains */
+    uint32_t step_bytes;  /* the most that a channel has under way: over all links, or per buffer */
+    double covered_rounds;   /* how many rounds of slices the hops' time already includes */
+    double pass_surcharge;   /* on passes over its own buffers, as a share of their usual time */
+    uint32_t exchange_slice; /* up to which a one-shot takes no longer than its hop; 0 if unknown */
+};
+
+/* Between islands. */
+struct net_model {
+    double hop_us[WAY_COUNT];
+    double gbps[WAY_COUNT]; /* what one rank can send; 0 where the protocol is not allowed */
+    double host_gbps;       /* what all ranks of an island can send together */
+    double slot_us;         /* what a rank's proxy spends on each slot */
+    uint32_t channels;      /* that keep a NIC busy */
+    uint32_t slot_bytes;    /* 0 in a job without a network */
+    uint32_t lane_bytes;    /* a rank's budget for the bulk of one lane of messages */
+};
+
+struct link_model {
+    struct net_model net;
+    struct way_model ways[WAY_COUNT];
+    double local_gbps; /* what one rank can read plus write in its own buffers */
+    double fan_out;    /* the factor on that rate when every rank sends to every other */
+    uint32_t channels;
+    uint32_t least_channels; /* that the user asked for */
+    uint32_t lane_bytes;     /* a rank's budget for the Simple slots of one lane */
+    uint32_t ll_slot_bytes;
+    uint32_t ll128_slot_bytes; /* 0 unless it is asked for, and safe */
+    uint32_t asked_slot_bytes; /* for Simple, from NCCL_BUFFSIZE; 0 to choose */
+    bool in_host_memory;
+};
+
+/* How the ranks lie on the GPUs. */
+struct crowding {
+    int sharers; /* the most ranks on one GPU */
+    int blocks;  /* the fewest SMs that any rank has to itself */
+};
+
+/* A job takes the class of its worst link, and the rates of its slowest. */
+struct link_model model_for(const struct wiring *wiring, struct crowding crowding,
+                            const struct settings *settings);
+
+/* What Simple gets of the link between two ranks on different GPUs of an island, in GB/s. */
+double model_pair_gbps(const struct wiring *wiring, int rank, int peer);
+
+/* For a job of several islands. */
+void model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
+                       const struct network_facts *facts);
+
+/* fifo_sizes.c. Of the collective lane, which is the same for all links. */
+struct link_geometry model_geometry(const struct link_model *model, const struct layout *layout);
+
+/* Of the lanes for messages: inside an island, and between ranks that lie `distance` apart. */
+struct link_geometry model_island_geometry(const struct link_model *model,
+                                           const struct layout *layout, enum lane lane);
+struct link_geometry model_net_geometry(const struct link_model *model, const struct layout *layout,
+                                        enum lane lane, int distance);
+
+#endif

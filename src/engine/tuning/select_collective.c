@@ -1,0 +1,145 @@
+/* Choosing how to run a collective: the lowest latency + bytes / bandwidth wins. */
+#include "engine/tuning/methods.h"
+
+#include "common/error.h"
+
+static const char *const names[ALGORITHM_FAMILIES][WAY_COUNT] = {
+    [ALGORITHM_ONE_SHOT] = {"one-shot/LL", "one-shot/Simple", "one-shot/LL128",
+                            "one-shot/zero-copy"},
+    [ALGORITHM_TWO_SHOT] = {"two-shot/LL", "two-shot/Simple", "two-shot/LL128",
+                            "two-shot/zero-copy"},
+    [ALGORITHM_RING] = {"ring/LL", "ring/Simple", "ring/LL128"},
+    [ALGORITHM_TREE] = {"tree/LL", "tree/Simple", "tree/LL128"},
+    [ALGORITHM_HIERARCHICAL] = {"hierarchical/LL", "hierarchical/Simple"},
+    [ALGORITHM_NVLS] = {[WAY_MULTICAST] = "NVLS/zero-copy"},
+};
+
+const char *method_name(const struct method *method)
+{
+    return names[algorithms[method->algorithm]->family][method->way];
+}
+
+enum { SMALL_ALIGNMENT = 16, SMALL_SLICE = 2048 };
+
+static uint64_t aligned(uint64_t bytes)
+{
+    return bytes < SMALL_SLICE ? size_round_up(bytes, SMALL_ALIGNMENT)
+                               : size_round_up(bytes, SLICE_ALIGNMENT);
+}
+
+uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t least_slice)
+{
+    const uint32_t most = methods->geometry.channels;
+    return bytes >= (uint64_t)most * least_slice ? most : size_divide_up(bytes, least_slice);
+}
+
+/* Equal slices, so that all channels finish together. */
+uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t largest)
+{
+    const uint64_t share = size_divide_up(bytes, channels);
+    return aligned(share <= largest ? share
+                                    : size_divide_up(share, size_divide_up(share, largest)));
+}
+
+/* The slices are left for later. */
+static struct route start_route(const struct methods *methods, int algorithm,
+                                const struct work *work)
+{
+    const struct plan *plan = &methods->plans[algorithm][work->root];
+    const uint64_t share = size_divide_up(work->bytes, plan->chunks);
+    return (struct route){*plan,
+                          collective_form(work->operation).in_shares ? share : aligned(share), 0};
+}
+
+static struct route route_for(const struct methods *methods, const struct method *method,
+                              const struct work *work)
+{
+    struct route route = start_route(methods, method->algorithm, work);
+    if (route.chunk_bytes > (uint64_t)work->channels * method->largest_slice)
+        route = start_route(methods, method->long_form, work);
+    route.slice_bytes = methods_slice(route.chunk_bytes, work->channels, method->largest_slice);
+    return route;
+}
+
+/* `ways` has a bit for each that may be used, and the bit of WAY_COUNT for a stand-in. */
+static const struct method *fastest(const struct methods *methods, const struct work *work,
+                                    unsigned ways)
+{
+    const struct method *best = NULL;
+    double least = __builtin_inf();
+    for (int i = 0; i < methods->counts[work->operation]; i++) {
+        const struct method *method = &methods->allowed[work->operation][i];
+        const double us = method_us(method, work->bytes);
+        if (ways >> (method->stands_in ? WAY_COUNT : method->way) & 1 && us < least) {
+            best = method;
+            least = us;
+        }
+    }
+    return best;
+}
+
+static bool switch_can_do(const struct work *work)
+{
+    return !collective_form(work->operation).reduces || multicast_reduces(work->type, work->op);
+}
+
+const struct method *methods_fastest(const struct methods *methods, bool windows,
+                                     const struct work *work)
+{
+    const int ways = !windows                                    ? WAY_DIRECT
+                     : methods->multicast && switch_can_do(work) ? WAY_COUNT
+                                                                 : WAY_MULTICAST;
+    return fastest(methods, work, (1U << ways) - 1);
+}
+
+muster_status methods_refuse(const struct methods *methods, bool windows, const struct work *work,
+                             muster_error *error)
+{
+    const enum operation operation = work->operation;
+    const char *name = operation_names[operation];
+    const struct selection *protocols = &methods->protocols;
+    const bool nvls = selection_names(&methods->algorithms, operation, ALGORITHM_NVLS);
+    if (!selection_allows(protocols, operation, PROTOCOL_LL) &&
+        !selection_allows(protocols, operation, PROTOCOL_SIMPLE) &&
+        selection_allows(protocols, operation, PROTOCOL_LL128) && !methods->model.ll128_slot_bytes)
+        return FAIL(error, MUSTER_INVALID,
+                    "NCCL_PROTO leaves %s only LL128, which can corrupt data unless every link is "
+                    "NVLink",
+                    name);
+    if (nvls && !methods->multicast)
+        return FAIL(
+            error, MUSTER_INVALID,
+            "NCCL_ALGO leaves %s only NVLS, which this job lacks: it needs Hopper or later "
+            "GPUs, one for each rank, and all on the same NVSwitches, with no network between",
+            name);
+    if (nvls && !windows)
+        return FAIL(error, MUSTER_INVALID,
+                    "NCCL_ALGO leaves %s only NVLS, which needs registered buffers", name);
+    if (nvls && !switch_can_do(work))
+        return FAIL(error, MUSTER_INVALID, "NCCL_ALGO leaves %s only NVLS, which has no %s of %s",
+                    name, op_names[work->op], type_names[work->type]);
+    return FAIL(
+        error, MUSTER_INVALID,
+        "NCCL_ALGO and NCCL_PROTO leave %s no method that Muster has for these %d ranks and "
+        "their links",
+        name, methods->ranks);
+}
+
+const char *methods_choose_work(const struct methods *methods, bool windows, struct work *work)
+{
+    const struct method *best = methods_fastest(methods, windows, work);
+    if (!best)
+        return NULL;
+    work->protocol = protocol_of_way(best->way);
+    work->channels = methods_channels(
+        methods, start_route(methods, best->algorithm, work).chunk_bytes, best->least_slice);
+    work->route = route_for(methods, best, work);
+    if (best->way >= WAY_DIRECT) {
+        const struct method *staged =
+            fastest(methods, work, 1U << PROTOCOL_SIMPLE | 1U << WAY_COUNT);
+        work->staged = route_for(methods, staged, work);
+        if (!work->input_shifts || !work->output_shifts)
+            best = staged;
+    }
+    return method_name(best);
+}

@@ -1,0 +1,90 @@
+/* Summing results up, and the verdict on a run. */
+#include "formats/results.h"
+
+#include <string.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "verifiable/verifiable.h"
+
+struct damage_values damage_spell(const struct damage *damage, muster_type type)
+{
+    const bool element = damage->region == REGION_OUTPUT || damage->region == REGION_INPUT;
+    const muster_type shown = element ? type : MUSTER_UINT8;
+    struct damage_values values;
+    verifiable_format(shown, damage->expected, values.expected, sizeof values.expected);
+    verifiable_format(shown, damage->found, values.found, sizeof values.found);
+    return values;
+}
+
+static void add_method(struct summary *summary, const char *method, uint64_t bytes)
+{
+    int index = 0;
+    while (index < summary->method_count && strcmp(summary->methods[index].method, method) != 0)
+        index++;
+    if (index == MAX_METHODS)
+        return;
+    struct method_range *range = &summary->methods[index];
+    if (index == summary->method_count) {
+        *range = (struct method_range){method, bytes, bytes};
+        summary->method_count++;
+    }
+    range->least_bytes = size_min(range->least_bytes, bytes);
+    range->most_bytes = size_max(range->most_bytes, bytes);
+}
+
+static void add_extremes(struct summary *summary, const struct measurement *half, uint64_t bytes)
+{
+    if (summary->floor.bytes == 0 || half->microseconds < summary->floor.value)
+        summary->floor = (struct extreme){half->microseconds, bytes};
+    if (half->bus_bandwidth > summary->plateau.value)
+        summary->plateau = (struct extreme){half->bus_bandwidth, bytes};
+}
+
+void summary_add(struct summary *summary, const struct result *result)
+{
+    for (int placement = 0; placement < PLACEMENTS; placement++) {
+        const struct measurement *half = &result->halves[placement];
+        summary->measurements++;
+        summary->failed_checks += half->failed_checks;
+        summary->bus_bandwidth_sum += half->bus_bandwidth;
+        /* A row of size 0 moves nothing, so it has no latency and no method. */
+        if (result->bytes == 0)
+            continue;
+        add_extremes(summary, half, result->bytes);
+        if (half->method)
+            add_method(summary, half->method, result->bytes);
+    }
+}
+
+double summary_average(const struct summary *summary)
+{
+    return summary->bus_bandwidth_sum / (double)size_max(summary->measurements, 1);
+}
+
+bool summary_misses_gate(const struct summary *summary)
+{
+    return summary_average(summary) < 0.9 * summary->gate;
+}
+
+muster_error summary_failure(const struct summary *summary, int index)
+{
+    muster_error reason = {""};
+    if (summary->failed_checks > 0 && index-- == 0)
+        error_format(&reason, "wrong data");
+    if (summary_misses_gate(summary) && index-- == 0)
+        error_format(&reason, "the average is below 0.9 of NCCL_TESTS_MIN_BW, %.4f GB/s",
+                     summary->gate);
+    if (summary->refused_degraded && index-- == 0)
+        error_format(&reason, "a link failed its test, is down or could not be used, as a note "
+                              "says; --allow_degraded accepts such a run");
+    if (summary->refused_failover && index == 0)
+        error_format(&reason, "a NIC failed over or never connected; --allow_degraded accepts "
+                              "such a run");
+    return reason;
+}
+
+bool summary_passes(const struct summary *summary)
+{
+    return summary_failure(summary, 0).text[0] == '\0';
+}

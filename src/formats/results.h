@@ -1,0 +1,143 @@
+/* What a run yields. Every output format is a writer over these records. */
+#ifndef MUSTER_FORMATS_RESULTS_H
+#define MUSTER_FORMATS_RESULTS_H
+
+#include "common/device/device.h"
+#include "common/run_record/run_record.h"
+
+enum exit_status { EXIT_PASSED, EXIT_TEST_FAILED, EXIT_BAD_USAGE, EXIT_UNFINISHED };
+
+/* The `muster` command sets it to a descriptor, to which a benchmark writes why it has failed. */
+#define CAUSE_VARIABLE "MUSTER_CAUSE_FD"
+
+/* Where one rank runs. */
+struct seat {
+    char host[68];
+    int pid;
+    int group;   /* of NCCL_TESTS_SPLIT */
+    int device;  /* a CUDA ordinal of its process, or MUSTER_HOST */
+    int visible; /* GPUs that its process sees */
+    struct device_info info;
+    uint64_t machine; /* from host_machine */
+    uint64_t stack;   /* from host_stack */
+};
+
+enum damage_region { REGION_OUTPUT, REGION_BEFORE_OUTPUT, REGION_AFTER_OUTPUT, REGION_INPUT };
+
+/* A number of wrong elements, and the first of them. */
+struct damage {
+    uint64_t wrong;
+    uint64_t offset; /* in bytes, from the start of the output, or of the input */
+    uint64_t expected;
+    uint64_t found;
+    enum damage_region
+        region; /* outside the output, elements are bytes and `offset` is a distance */
+    int rank;
+};
+
+struct damage_values {
+    char expected[64];
+    char found[64];
+};
+
+/* The first wrong element as text, in a row of `type`. */
+struct damage_values damage_spell(const struct damage *damage, muster_type type);
+
+enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS };
+
+static const char *const placement_names[PLACEMENTS] = {"out of place", "in place"};
+
+/* In the file of -J. */
+static const char *const placement_keys[PLACEMENTS] = {"out_of_place", "in_place"};
+
+/* Under -I: the time of each timed iteration, of which the first -K are left out of statistics. */
+struct iteration_times {
+    const double *microseconds;
+    uint64_t count;
+    uint64_t skipped;
+};
+
+/* Half a row. */
+struct measurement {
+    double microseconds;
+    double enqueue_microseconds; /* what -C shows in its place */
+    struct iteration_times iterations;
+    double algorithm_bandwidth; /* GB/s */
+    double bus_bandwidth;
+    const char *method; /* a static string; NULL if the engine does not tell */
+    bool checked;
+    uint64_t failed_checks;
+    struct damage damage;               /* of all ranks and checks */
+    const double *process_microseconds; /* for each process, a row like `iterations`; or NULL */
+    int processes;
+};
+
+struct result {
+    uint64_t bytes;
+    uint64_t count;
+    muster_type type;
+    const char *op_name; /* the redop column */
+    int root;            /* -1 where there is none */
+    uint64_t iterations; /* timed ones, as they were run */
+    struct measurement halves[PLACEMENTS];
+};
+
+struct dated_failover {
+    struct failover failover; /* with ranks numbered as in the whole job */
+    uint64_t unix_us;         /* by the wall clock of the rank that saw it */
+};
+
+enum { MAX_METHODS = 32 };
+
+struct method_range {
+    const char *method;
+    uint64_t least_bytes;
+    uint64_t most_bytes;
+};
+
+/* The best figure of a run, and the size that gave it: 0 until there is one. */
+struct extreme {
+    double value;
+    uint64_t bytes;
+};
+
+/* Under -M: the bytes of a device that each stage took, at most, over all ranks. */
+struct memory_use {
+    bool measured;
+    int64_t initialization; /* signed, since others may free memory meanwhile */
+    int64_t buffers;
+    int64_t collectives;
+};
+
+/* Under --soak; all zero without it. */
+struct soak_totals {
+    double seconds;
+    uint64_t sweeps; /* that were begun */
+    uint64_t checks; /* checked iterations, of both halves of all rows */
+};
+
+/* summary_add keeps the figures of rows; the harness sets the gate and what follows it. */
+struct summary {
+    uint64_t measurements;
+    uint64_t failed_checks;
+    double bus_bandwidth_sum;
+    struct extreme floor;   /* the least time */
+    struct extreme plateau; /* the highest bus bandwidth */
+    int method_count;
+    struct method_range methods[MAX_METHODS];
+    double gate;           /* GB/s; negative without one */
+    bool refused_degraded; /* a link is faulty, and --allow_degraded was not given */
+    bool refused_failover; /* likewise a NIC */
+    struct memory_use memory;
+    struct soak_totals soak;
+};
+
+void summary_add(struct summary *summary, const struct result *result);
+double summary_average(const struct summary *summary);
+bool summary_misses_gate(const struct summary *summary);
+bool summary_passes(const struct summary *summary);
+
+/* The reasons why a run fails, from index 0; the text is empty after the last. */
+muster_error summary_failure(const struct summary *summary, int index);
+
+#endif

@@ -1,0 +1,103 @@
+/* Loading a text file, whichever system or spreadsheet saved it. */
+#include "formats/text_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+
+static muster_status refuse_errno(muster_error *error)
+{
+    return FAIL_FILE(error, "cannot read it");
+}
+
+/* Leaves room for a terminator. */
+static muster_status read_all(int file, uint64_t most_bytes, char **bytes, size_t *size,
+                              muster_error *error)
+{
+    struct stat about;
+    if (fstat(file, &about) != 0)
+        return refuse_errno(error);
+    if (!S_ISREG(about.st_mode))
+        return FAIL(error, MUSTER_INVALID, "it is not a regular file");
+    const size_t whole = (size_t)about.st_size;
+    if (whole > most_bytes)
+        return FAIL(error, MUSTER_INVALID, "it is larger than %d MiB", (int)(most_bytes / MIB));
+    *bytes = calloc(whole + 1, 1);
+    if (!*bytes)
+        return FAIL_MEMORY(error, "out of host memory");
+    while (*size < whole) {
+        const ssize_t got = read(file, *bytes + *size, whole - *size);
+        if (got < 0 && errno != EINTR)
+            return refuse_errno(error);
+        if (got == 0)
+            return FAIL(error, MUSTER_INVALID, "it shrank while it was being read");
+        *size += got > 0 ? (size_t)got : 0;
+    }
+    return MUSTER_OK;
+}
+
+/* Returns the new size. Half a character becomes a zero byte, which is refused later. */
+static size_t decode(char *bytes, size_t size)
+{
+    const bool big_endian = strncmp(bytes, "\xfe\xff", 2) == 0;
+    if (big_endian || strncmp(bytes, "\xff\xfe", 2) == 0) {
+        size_t kept = 0;
+        for (size_t at = 2; at + 1 < size; at += 2) {
+            const unsigned char low = (unsigned char)bytes[at + big_endian];
+            const bool ascii = bytes[at + !big_endian] == 0 && low < 0x80;
+            bytes[kept++] = (char)(ascii ? low : '?');
+        }
+        if (size % 2 != 0)
+            bytes[kept++] = '\0';
+        return kept;
+    }
+    if (strncmp(bytes, "\xef\xbb\xbf", 3) != 0)
+        return size;
+    memmove(bytes, bytes + 3, size - 3);
+    return size - 3;
+}
+
+static muster_status unify_lines(char *text, size_t size, muster_error *error)
+{
+    if (memchr(text, '\0', size))
+        return FAIL(error, MUSTER_INVALID,
+                    "it is not text, since it has a NUL byte; from a spreadsheet, save it as CSV; "
+                    "or remove "
+                    "such bytes from a log with tr -d '\\0'");
+    size_t kept = 0;
+    for (size_t at = 0; at < size; at++) {
+        if (text[at] != '\r')
+            text[kept++] = text[at];
+        else if (at + 1 == size || text[at + 1] != '\n')
+            text[kept++] = '\n';
+    }
+    text[kept] = '\0';
+    return MUSTER_OK;
+}
+
+muster_status text_file_load(const char *path, uint64_t most_bytes, char **text,
+                             muster_error *error)
+{
+    /* Opening a pipe would otherwise wait for its writer. */
+    const int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0)
+        return refuse_errno(error);
+    char *bytes = NULL;
+    size_t size = 0;
+    muster_status status = read_all(file, most_bytes, &bytes, &size, error);
+    close(file);
+    if (status == MUSTER_OK)
+        status = unify_lines(bytes, decode(bytes, size), error);
+    if (status == MUSTER_OK)
+        *text = bytes;
+    else
+        free(bytes);
+    return status;
+}

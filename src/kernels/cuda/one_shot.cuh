@@ -1,0 +1,247 @@
+/*
+ * The kernel for small exchanges (see struct exchange_shape) under LL, where interpreting steps
+ * would take longer than the exchange. It uses links exactly as the plan would, so the two can take
+ * turns.
+ *
+ * A thread has one pack of each chunk. In every warp, lane r looks after the link with rank r and
+ * passes on what it knows by shuffles, so that no barrier lies between the kernel's start and its
+ * stores. One more warp, the last, has no data and looks after the counters and the headers.
+ */
+#ifndef MUSTER_KERNELS_CUDA_ONE_SHOT_CUH
+#define MUSTER_KERNELS_CUDA_ONE_SHOT_CUH
+
+#include "kernels/cuda/protocols/move_ll.cuh"
+
+/* One direction of a lane's link. Where the plan does not use it, `slot` is null. */
+struct turn {
+    char *slot;
+    uint64_t sequence;
+};
+
+DEVICE extent slot_with(const turn &mine, int rank)
+{
+    extent slot = {};
+    slot.address = (char *)__shfl_sync(~0U, (uintptr_t)mine.slot, rank);
+    slot.flag = __shfl_sync(~0U, slot_flag(mine.sequence), rank);
+    return slot;
+}
+
+DEVICE void send_to_all(const turn &out, bool active, uint32_t offset,
+                        const uint64_t (&packs)[EXCHANGE_RANKS])
+{
+#pragma unroll
+    for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
+        const extent to = slot_with(out, rank);
+        if (active && to.address)
+            store_line(to.address + 2 * offset, packs[rank], to.flag);
+    }
+}
+
+/* Leaves the packs of ranks that send nothing as they are. */
+DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots)[EXCHANGE_RANKS],
+                             uint32_t offset, uint64_t (&packs)[EXCHANGE_RANKS])
+{
+    for (patience wait = {};;) {
+        ll_line lines[EXCHANGE_RANKS] = {};
+#pragma unroll
+        for (int rank = 0; rank < EXCHANGE_RANKS; rank++)
+            if (slots[rank].address)
+                lines[rank] = load_line(slots[rank].address + 2 * offset);
+        uint32_t late = EXCHANGE_RANKS, expected = 0, seen = 0;
+#pragma unroll
+        for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
+            if (!slots[rank].address)
+                continue;
+            packs[rank] = line_data(lines[rank]);
+            if (!line_has(lines[rank], slots[rank].flag)) {
+                late = rank;
+                expected = slots[rank].flag;
+                seen = flag_of(lines[rank].words[0]);
+            }
+        }
+        if (late == EXCHANGE_RANKS)
+            return true;
+        const waiter who = {launch.number, launch.shape.sends != 0, late,
+                            (operation)launch.operation};
+        if (!keep_waiting(launch.head.self, wait, AWAIT_DATA, [&] { return who; }))
+            return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen);
+    }
+}
+
+template <typename Reduction>
+DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[EXCHANGE_RANKS], uint32_t ranks,
+                                const variant &how)
+{
+    typename Reduction::accumulator total = Reduction::start(packs[0], how);
+#pragma unroll
+    for (uint32_t rank = 1; rank < EXCHANGE_RANKS; rank++)
+        if (rank < ranks)
+            Reduction::include(total, packs[rank], rank, how);
+    return Reduction::finish(total, how);
+}
+
+/* This block's slice of a chunk. */
+DEVICE extent slice_of(const exchange_launch &launch, const char *buffer, uint32_t chunk)
+{
+    const uint32_t start = blockIdx.x * launch.slice_bytes;
+    return {(char *)buffer + chunk * launch.chunk_bytes + start,
+            min(launch.slice_bytes, launch.chunk_bytes - start)};
+}
+
+/* Returns the pack of the own chunk, and fills in those for the peers. */
+template <typename Reduction>
+DEVICE uint64_t read_input(const exchange_launch &launch, uint32_t offset,
+                           uint64_t (&packs)[EXCHANGE_RANKS])
+{
+    const exchange_shape shape = launch.shape;
+    uint64_t own = 0;
+    if (shape.keeps || shape.reduces || (shape.sends && !shape.deals_input))
+        own = load_pack(slice_of(launch, launch.input, shape.own_chunk), offset);
+    if (shape.deals_input)
+        load_packs(slice_of(launch, launch.input, 0), offset, launch.chunk_bytes, shape.sends,
+                   packs);
+    const uint64_t scalars =
+        Reduction::SCALES ? scalar_pack(scalar_of(launch), (muster_type)launch.type) : 0;
+    if (Reduction::SCALES)
+        own = Reduction::scale(own, scalars);
+#pragma unroll
+    for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
+        if (!shape.deals_input)
+            packs[rank] = own;
+        else if (Reduction::SCALES)
+            packs[rank] = Reduction::scale(packs[rank], scalars);
+    }
+    return own;
+}
+
+template <typename Reduction>
+DEVICE void write_output(const exchange_launch &launch, uint32_t offset, uint64_t own,
+                         const uint64_t (&packs)[EXCHANGE_RANKS])
+{
+    const exchange_shape shape = launch.shape;
+    const uint32_t ranks = launch.head.self.ranks;
+    if (shape.reduces)
+        own = reduce_in_order<Reduction>(packs, ranks,
+                                         variant_for(launch.type, launch.op, ranks, true));
+    if (shape.reduces || shape.keeps)
+        store_pack(slice_of(launch, launch.output, shape.own_chunk), offset, own);
+    if (!shape.reduces)
+        store_packs(slice_of(launch, launch.output, shape.deals_output ? 0 : shape.own_chunk),
+                    offset, shape.deals_output ? launch.chunk_bytes : 0, shape.receives, packs);
+}
+
+/* A lane's link, and what it has read of it. */
+struct lane_link {
+    uint32_t peer;
+    box inbox, outbox;
+    cursor *counters;
+    turn out, in;
+};
+
+DEVICE void send_header(const endpoint &self, const lane_link &my, uint32_t length,
+                        uint64_t history)
+{
+    if (slot_needs_scrub(my.out.sequence))
+        scrub_slot(my.out.slot, length, self.geometry.slot_bytes[PROTOCOL_LL],
+                   slot_flag(my.out.sequence));
+    store_relaxed(port_header(my.outbox.port, PROTOCOL_LL, my.out.sequence),
+                  slot_header(my.out.sequence, length, history));
+}
+
+/* Nothing is passed on, so the data need not wait for this: a wrong header fails the rank anyway.
+ */
+DEVICE void count_and_check(const exchange_launch &launch, const lane_link &my, uint32_t length,
+                            uint64_t history)
+{
+    const endpoint &self = launch.head.self;
+    const uint64_t *header = port_header(my.inbox.port, PROTOCOL_LL, my.in.sequence);
+    const uint64_t expected = slot_header(my.in.sequence, length, history);
+    const uint64_t seen = my.in.slot ? load_relaxed(header) : expected;
+    if (my.in.slot) {
+        if (my.in.sequence > 0) /* see claim_source_slot */
+            store_relaxed(my.outbox.port->credits[PROTOCOL_LL], my.in.sequence);
+        my.counters->received[PROTOCOL_LL] = my.in.sequence + 1;
+    }
+    if (my.out.slot)
+        my.counters->sent[PROTOCOL_LL] = my.out.sequence + 1;
+    save_history(self, history);
+    if (seen != expected)
+        await_header<PROTOCOL_LL>(
+            self, {launch.number, launch.shape.sends != 0, my.peer, (operation)launch.operation},
+            header, expected);
+}
+
+template <typename Reduction>
+static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
+    run_exchange(const __grid_constant__ exchange_launch launch)
+{
+    const endpoint &self = launch.head.self;
+    const uint32_t peer = threadIdx.x % WARP;
+    const bool sends = (uint32_t)launch.shape.sends >> peer & 1;
+    const bool receives = (uint32_t)launch.shape.receives >> peer & 1;
+    const struct link ends =
+        sends || receives ? *endpoint_link(&self, peer, LANE_COLLECTIVE) : link{};
+    lane_link my = {peer,
+                    box_at(ends.inbox, &self.geometry, blockIdx.x),
+                    box_at(ends.outbox, &self.geometry, blockIdx.x),
+                    endpoint_cursor(&self, peer, LANE_COLLECTIVE, blockIdx.x),
+                    {},
+                    {}};
+    const uint32_t length = slice_of(launch, launch.input, 0).length;
+    const uint32_t offset = threadIdx.x * PACK;
+    const bool active = offset < length;
+    const bool counts = threadIdx.x >= blockDim.x - WARP;
+    await_previous_kernel();
+
+    turn &out = my.out, &in = my.in;
+    bool healthy = !load_relaxed(self.halted);
+    if (sends)
+        out.sequence = load_relaxed(&my.counters->sent[PROTOCOL_LL]);
+    if (receives)
+        in.sequence = load_relaxed(&my.counters->received[PROTOCOL_LL]);
+    uint64_t credit = sends ? load_relaxed(my.inbox.port->credits[PROTOCOL_LL]) : 0;
+    const uint64_t before = counts ? load_history(self) : 0;
+    uint64_t packs[EXCHANGE_RANKS] = {};
+    const uint64_t own = active ? read_input<Reduction>(launch, offset, packs) : 0;
+    if (receives)
+        in.slot = box_slot(my.inbox, &self.geometry, PROTOCOL_LL, in.sequence);
+    if (sends)
+        out.slot = box_slot(my.outbox, &self.geometry, PROTOCOL_LL, out.sequence);
+
+    /* The start is stamped while the packs travel, unless a wait would then pass for lateness. */
+    const bool lacks_room = sends && !slot_is_free(out.sequence, credit);
+    const bool waits = __any_sync(~0U, lacks_room);
+    if (waits)
+        stamp_start(self, launch.number);
+    if (healthy && lacks_room)
+        healthy = await_counter(self, {launch.number, 0, peer, (operation)launch.operation},
+                                AWAIT_CREDIT, my.inbox.port->credits[PROTOCOL_LL],
+                                out.sequence + 1 - LINK_DEPTH, credit);
+    healthy = __all_sync(~0U, healthy);
+    if (!counts)
+        send_to_all(out, active && healthy, offset, packs);
+    else if (sends && healthy)
+        send_header(self, my, length, history_after(before, launch.signature));
+    if (!waits)
+        stamp_start(self, launch.number);
+
+    /* Every warp has read the counters by now. */
+    if (!__syncthreads_and(healthy))
+        return;
+    if (counts)
+        return count_and_check(launch, my, length, history_after(before, launch.signature));
+
+    extent slots[EXCHANGE_RANKS];
+#pragma unroll
+    for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
+        slots[rank] = slot_with(in, rank);
+        packs[rank] = own;
+    }
+    if (!active || !receive_from_all(launch, slots, offset, packs))
+        return;
+    admit_next_kernel();
+    write_output<Reduction>(launch, offset, own, packs);
+    stamp_end(self, launch.number);
+}
+
+#endif

@@ -1,0 +1,119 @@
+/* Moving small data under LL: a thread takes one pack of every operand, and polls its own lines. */
+#ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_MOVE_LL_CUH
+#define MUSTER_KERNELS_CUDA_PROTOCOLS_MOVE_LL_CUH
+
+#include "kernels/cuda/protocols/move_simple.cuh"
+#include "kernels/cuda/wait.cuh"
+
+enum { LL_BATCH = 8 };
+
+/* The source whose line did not come, if any, and the flag that its line held. */
+struct shortfall {
+    bool happened;
+    uint32_t source;
+    uint32_t seen;
+};
+
+/*
+ * Reads the pack at `offset` of sources [base, base + LL_BATCH). All missing lines are polled
+ * together: one after another, each would add a trip to the cache after the last has arrived.
+ */
+template <typename Who>
+DEVICE shortfall fetch_packs(const endpoint &self, const operands &move, uint32_t base,
+                             uint32_t offset, uint64_t (&packs)[LL_BATCH], Who who)
+{
+    uint32_t missing = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < LL_BATCH; i++) {
+        if (base + i >= move.source_count)
+            break;
+        const extent from = move.sources[base + i];
+        if (offset < from.length && from.is_link)
+            missing |= 1U << i;
+        else if (offset < from.length)
+            packs[i] = load_pack(from, offset);
+    }
+    for (patience wait = {}; missing != 0;) {
+        ll_line lines[LL_BATCH] = {};
+#pragma unroll
+        for (uint32_t i = 0; i < LL_BATCH; i++)
+            if (missing >> i & 1)
+                lines[i] = load_line(move.sources[base + i].address + 2 * offset);
+#pragma unroll
+        for (uint32_t i = 0; i < LL_BATCH; i++) {
+            if (missing >> i & 1 && line_has(lines[i], move.sources[base + i].flag)) {
+                packs[i] = line_data(lines[i]);
+                missing ^= 1U << i;
+            }
+        }
+        const uint32_t source = base + __ffs((int)missing) - 1;
+        if (missing != 0 && !keep_waiting(self, wait, AWAIT_DATA, [&] { return who(source); }))
+            return {true, source,
+                    flag_of(load_line(move.sources[source].address + 2 * offset).words[0])};
+    }
+    return {};
+}
+
+DEVICE void deliver_pack(const extent &to, uint32_t offset, uint64_t pack)
+{
+    if (to.is_link)
+        store_line(to.address + 2 * offset, pack, to.flag);
+    else
+        store_pack(to, offset, pack);
+}
+
+/*
+ * Reduces the sources, or with `pairwise` copies each; none is longer than `length`. `who` gives
+ * the waiter for a source.
+ */
+template <typename Reduction, typename Who>
+DEVICE shortfall move_ll(const endpoint &self, const operands &move, uint32_t length, bool pairwise,
+                         const variant &how, Who who)
+{
+#pragma unroll 1
+    for (uint32_t offset = threadIdx.x * PACK; offset < length; offset += blockDim.x * PACK) {
+        typename Reduction::accumulator total = {};
+        uint64_t packs[LL_BATCH] = {};
+#pragma unroll 1
+        for (uint32_t base = 0; base < move.source_count; base += LL_BATCH) {
+            const shortfall lack = fetch_packs(self, move, base, offset, packs, who);
+            if (lack.happened)
+                return lack;
+#pragma unroll
+            for (uint32_t i = 0; i < LL_BATCH; i++) {
+                if (base + i >= move.source_count)
+                    break;
+                packs[i] = scaled_pack<Reduction>(move, base + i, packs[i]);
+                if (pairwise && offset < move.sources[base + i].length)
+                    deliver_pack(move.destinations[base + i], offset, packs[i]);
+                else if (i == 0 && base == 0)
+                    total = Reduction::start(packs[i], how);
+                else
+                    Reduction::include(total, packs[i], base + i, how);
+            }
+        }
+        if (pairwise)
+            continue;
+        const uint64_t result =
+            passes_through(move, how) ? packs[0] : Reduction::finish(total, how);
+#pragma unroll 2
+        for (uint32_t d = 0; d < move.destination_count; d++)
+            deliver_pack(move.destinations[d], offset, result);
+    }
+    return {};
+}
+
+/*
+ * Stamps the lines of a slot that its message leaves unused; see slot_needs_scrub. Send the header
+ * afterwards: the peer waits for nothing else that would keep it from freeing the slot's memory.
+ */
+static __device__ __noinline__ void scrub_slot(char *slot, uint32_t used, uint32_t capacity,
+                                               uint32_t flag)
+{
+#pragma unroll 1
+    for (uint32_t offset = (used + PACK - 1) / PACK * PACK; offset < capacity; offset += PACK)
+        store_line(slot + 2 * offset, 0, flag);
+    fence_system();
+}
+
+#endif

@@ -1,0 +1,279 @@
+/*
+ * Moving data under LL128: a warp takes one tile of every operand, and polls its own lines.
+ *
+ * A thread holds two vectors of a tile, and each goes into a line beside those of seven neighbours.
+ * The eighth thread, whose place holds the flag, has only one vector, and puts a half in each line.
+ * So buffers are read and written in whole vectors, although a line holds seven and a half.
+ *
+ * One kernel serves every type and operator, and picks its arithmetic as it runs. Floating-point
+ * averages have a second, because they need more registers than the first has left.
+ */
+#ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_MOVE_LL128_CUH
+#define MUSTER_KERNELS_CUDA_PROTOCOLS_MOVE_LL128_CUH
+
+#include "kernels/cuda/channel.cuh"
+#include "kernels/cuda/kernel_table.cuh"
+
+enum { LINE_THREADS = LL128_LINE / VECTOR, HALF_TILE = WARP * VECTOR, LL128_BATCH = 4 };
+static_assert(LL128_TILE == 2 * HALF_TILE, "a warp moves a tile in two instructions");
+
+/* Stands for the reduction in those kernels' templates. */
+template <bool AVERAGES>
+struct any_reduction {
+    static constexpr bool SCALES = !AVERAGES;
+    static constexpr bool IS_REAL_AVERAGE = AVERAGES;
+
+    /* Room for any such reduction's accumulators of the four packs of a part. */
+    typedef uint32_t part_total[4][AVERAGES ? 14 : 8];
+};
+
+DEVICE bool ends_line()
+{
+    return threadIdx.x % LINE_THREADS == LINE_THREADS - 1;
+}
+
+/* Where the thread's two vectors lie in a tile's data. */
+DEVICE uint32_t first_offset()
+{
+    return threadIdx.x % WARP * VECTOR;
+}
+
+DEVICE uint32_t second_offset()
+{
+    return HALF_TILE + first_offset() - threadIdx.x % WARP / LINE_THREADS * VECTOR;
+}
+
+static __device__ __noinline__ ulonglong2 load_odd_vector(extent from, uint32_t offset)
+{
+    return make_ulonglong2(load_pack(from, offset),
+                           offset + PACK < from.length ? load_pack(from, offset + PACK) : 0);
+}
+
+static __device__ __noinline__ void store_odd_vector(extent to, uint32_t offset, ulonglong2 vector)
+{
+    store_pack(to, offset, vector.x);
+    if (offset + PACK < to.length)
+        store_pack(to, offset + PACK, vector.y);
+}
+
+DEVICE bool has_vector(const extent &place, uint32_t offset)
+{
+    return (uintptr_t)place.address % VECTOR == 0 && offset + VECTOR <= place.length;
+}
+
+DEVICE void load_plain(const extent &from, uint32_t offset, ulonglong2 &vector)
+{
+    if (has_vector(from, offset))
+        vector = load_vector(from.address + offset);
+    else if (offset < from.length)
+        vector = load_odd_vector(from, offset);
+}
+
+DEVICE void store_plain(const extent &to, uint32_t offset, ulonglong2 vector)
+{
+    if (has_vector(to, offset))
+        store_vector(to.address + offset, false, vector);
+    else if (offset < to.length)
+        store_odd_vector(to, offset, vector);
+}
+
+DEVICE char *place_in_slot(const extent &slot, uint32_t tile)
+{
+    return slot.address + tile * LL128_TILE + first_offset();
+}
+
+DEVICE void deliver_part(const extent &to, uint64_t flag, uint32_t tile, const part &mine)
+{
+    if (to.is_link) {
+        store_lines(place_in_slot(to, tile), {{mine.first.x, ends_line() ? flag : mine.first.y},
+                                              {ends_line() ? mine.first.y : mine.second.x,
+                                               ends_line() ? flag : mine.second.y}});
+        return;
+    }
+    store_plain(to, tile * LL128_TILE_DATA + first_offset(), mine.first);
+    if (!ends_line())
+        store_plain(to, tile * LL128_TILE_DATA + second_offset(), mine.second);
+}
+
+/* The same answer for the whole warp. If the lines are there, `mine` becomes plain data. */
+DEVICE bool take_lines(part &mine, uint64_t flag)
+{
+    if (!__all_sync(~0U, !ends_line() || (mine.first.y == flag && mine.second.y == flag)))
+        return false;
+    if (ends_line())
+        mine.first.y = mine.second.x;
+    return true;
+}
+
+/* The flag of some line that has not come. */
+DEVICE uint32_t stale_flag(const extent &slot, uint32_t tile, uint64_t flag)
+{
+    uint64_t seen = flag;
+#pragma unroll 1
+    for (uint32_t end = LL128_LINE; end <= LL128_TILE && seen == flag; end += LL128_LINE)
+        seen = load_relaxed((const uint64_t *)(slot.address + tile * LL128_TILE + end) - 1);
+    return (uint32_t)seen;
+}
+
+/* Reads a tile of sources [base, base + LL128_BATCH), and polls all the missing ones together. */
+template <typename Who>
+DEVICE shortfall fetch_parts(const endpoint &self, const ready_step &ready, uint32_t sources,
+                             uint32_t base, uint32_t tile, part (&parts)[LL128_BATCH], Who who)
+{
+    const uint32_t start = tile * LL128_TILE_DATA;
+    uint32_t missing = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < LL128_BATCH; i++) {
+        if (base + i >= sources)
+            break;
+        const extent from = ready.extents[base + i];
+        missing |= (from.is_link && start < from.length) << i;
+        if (!from.is_link)
+            load_plain(from, start + first_offset(), parts[i].first);
+        if (!from.is_link && !ends_line())
+            load_plain(from, start + second_offset(), parts[i].second);
+    }
+    for (patience wait = {}; missing != 0;) {
+#pragma unroll
+        for (uint32_t i = 0; i < LL128_BATCH; i++)
+            if (missing >> i & 1)
+                parts[i] = load_lines(place_in_slot(ready.extents[base + i], tile));
+#pragma unroll
+        for (uint32_t i = 0; i < LL128_BATCH; i++)
+            if (missing >> i & 1 && take_lines(parts[i], ready.notices[base + i].value))
+                missing ^= 1U << i;
+        const uint32_t source = base + __ffs((int)missing) - 1;
+        if (missing != 0 &&
+            !__all_sync(~0U, keep_waiting(self, wait, AWAIT_DATA, [&] { return who(source); })))
+            return {true, source,
+                    stale_flag(ready.extents[source], tile, ready.notices[source].value)};
+    }
+    return {};
+}
+
+/* What becomes of one source's part. After the last source, the part holds the result. */
+template <typename Any>
+struct part_fold {
+    part &mine;
+    typename Any::part_total &totals;
+    const variant &how;
+    const uint64_t *scalar; /* NULL unless it is scaled */
+    uint32_t source;
+    bool first;
+    bool last;
+
+    __device__ __forceinline__ bool is_copy() const
+    {
+        return first && last && how.divisor == 0;
+    }
+
+    template <typename Reduction>
+    __device__ __forceinline__ void operator()(Reduction) const
+    {
+        if constexpr (Reduction::IS_REAL_AVERAGE != Any::IS_REAL_AVERAGE)
+            return;
+        else if constexpr (Any::IS_REAL_AVERAGE)
+            average<Reduction>();
+        else
+            reduce<Reduction>();
+    }
+
+    /* A pack at a time, since the arithmetic is long. */
+    template <typename Reduction>
+    __device__ __forceinline__ void average() const
+    {
+        uint64_t packs[4] = {mine.first.x, mine.first.y, mine.second.x, mine.second.y};
+#pragma unroll 1
+        for (int i = 0; i < 4; i++) {
+            typename Reduction::accumulator total;
+            static_assert(sizeof total <= sizeof totals[0], "");
+            memcpy(&total, totals[i], sizeof total);
+            if (first)
+                total = Reduction::start(packs[i], how);
+            else
+                Reduction::include(total, packs[i], source, how);
+            memcpy(totals[i], &total, sizeof total);
+            if (last)
+                packs[i] = Reduction::finish(total, how);
+        }
+        mine = {{packs[0], packs[1]}, {packs[2], packs[3]}};
+    }
+
+    template <typename Reduction>
+    __device__ __forceinline__ void reduce() const
+    {
+        uint64_t packs[4] = {mine.first.x, mine.first.y, mine.second.x, mine.second.y};
+        typename Reduction::accumulator sums[4];
+        static_assert(sizeof sums[0] <= sizeof totals[0], "");
+        for (int i = 0; i < 4; i++) {
+            if (Reduction::SCALES && scalar)
+                packs[i] = Reduction::scale(packs[i], *scalar);
+            typename Reduction::accumulator earlier;
+            memcpy(&earlier, totals[i], sizeof earlier);
+            Reduction::include(earlier, packs[i], source, how);
+            sums[i] = first ? Reduction::start(packs[i], how) : earlier;
+            memcpy(totals[i], &sums[i], sizeof earlier);
+        }
+        if (last && !is_copy())
+            for (int i = 0; i < 4; i++)
+                packs[i] = Reduction::finish(sums[i], how);
+        mine = {{packs[0], packs[1]}, {packs[2], packs[3]}};
+    }
+};
+
+/* A tile of every operand. Parts move up through registers, to leave one copy of the arithmetic. */
+template <typename Any, typename Who>
+DEVICE shortfall move_tile(const channel &on, const ready_step &ready, const step &now,
+                           uint32_t tile, Who who)
+{
+    const bool pairwise = now.kind == STEP_COPY;
+    const variant how = variant_of(on, now);
+    typename Any::part_total totals = {};
+    part parts[LL128_BATCH] = {};
+#pragma unroll 1
+    for (uint32_t source = 0; source < now.sources; source++) {
+        if (source % LL128_BATCH == 0) {
+            const shortfall lack =
+                fetch_parts(on.self, ready, now.sources, source, tile, parts, who);
+            if (lack.happened)
+                return lack;
+        }
+        part mine = parts[0];
+        for (uint32_t i = 1; i < LL128_BATCH; i++)
+            parts[i - 1] = parts[i];
+
+        const extent from = ready.extents[source];
+        const bool scaled = from.scaled && on.job.op == MUSTER_MULSUM;
+        const part_fold<Any> fold = {mine,
+                                     totals,
+                                     how,
+                                     scaled ? &ready.scalars[source] : nullptr,
+                                     source,
+                                     pairwise || source == 0,
+                                     pairwise || source + 1 == now.sources};
+        if (scaled || !fold.is_copy())
+            with_reduction((muster_type)on.job.type, (muster_op)on.job.op, fold);
+        if (!fold.last || tile * LL128_TILE_DATA >= from.length)
+            continue;
+        const uint32_t first = now.sources + (pairwise ? source : 0);
+#pragma unroll 1
+        for (uint32_t to = first; to < first + (pairwise ? 1 : now.destinations); to++)
+            deliver_part(ready.extents[to], ready.notices[to].value, tile, mine);
+    }
+    return {};
+}
+
+/* No operand is longer than `length`. A slot's flag is the value of its notice. */
+template <typename Any, typename Who>
+DEVICE shortfall move_ll128(const channel &on, const ready_step &ready, const step &now,
+                            uint32_t length, Who who)
+{
+    shortfall lack = {};
+#pragma unroll 1
+    for (uint32_t tile = threadIdx.x / WARP; tile * LL128_TILE_DATA < length && !lack.happened;
+         tile += BLOCK_THREADS / WARP)
+        lack = move_tile<Any>(on, ready, now, tile, who);
+    return lack;
+}
+
+#endif

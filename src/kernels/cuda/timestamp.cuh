@@ -1,0 +1,40 @@
+/*
+ * When operations start and end, for the flight record. Stamps stay in the GPU's memory until the
+ * host fetches them, and a kernel only stores them, so it never waits on their account.
+ */
+#ifndef MUSTER_KERNELS_CUDA_TIMESTAMP_CUH
+#define MUSTER_KERNELS_CUDA_TIMESTAMP_CUH
+
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/memory_order.cuh"
+
+DEVICE uint64_t gpu_clock()
+{
+    uint64_t ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+    return ns;
+}
+
+DEVICE bool keeps_time(const endpoint &self)
+{
+    return threadIdx.x == 0 && self.stamps;
+}
+
+/* For all threads, once the previous kernel has ended. */
+DEVICE void stamp_start(const endpoint &self, uint64_t number)
+{
+    if (!keeps_time(self) || blockIdx.x != 0)
+        return;
+    stamp &mine = self.stamps[number % STAMP_COUNT];
+    mine.start = gpu_clock();
+    mine.number = number;
+}
+
+/* For all threads of a block that has succeeded. The last block's time stands. */
+DEVICE void stamp_end(const endpoint &self, uint64_t number)
+{
+    if (keeps_time(self))
+        atomicMax((unsigned long long *)&self.stamps[number % STAMP_COUNT].end, gpu_clock());
+}
+
+#endif

@@ -1,0 +1,239 @@
+/* Finding, starting and ending a benchmark's process. */
+#include "launch/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/parse.h"
+#include "common/sizes.h"
+#include "formats/results.h"
+
+#ifndef NAME_SUFFIX
+#define NAME_SUFFIX ""
+#endif
+
+/* A benchmark that is told to end takes 3 s at most, unless its inquest is held up. */
+#define STOPPING_NS (4 * NS_PER_S)
+
+static bool is_in(const char *folder, size_t length, const char *collective, char path[PATH_MAX])
+{
+    return length > 0 &&
+           snprintf(path, PATH_MAX, "%.*s/%s_perf" NAME_SUFFIX, (int)length, folder, collective) <
+               PATH_MAX &&
+           access(path, X_OK) == 0;
+}
+
+muster_status child_find(const char *collective, char path[PATH_MAX], muster_error *error)
+{
+    char self[PATH_MAX];
+    if (realpath("/proc/self/exe", self) &&
+        is_in(self, (size_t)(strrchr(self, '/') - self), collective, path))
+        return MUSTER_OK;
+    for (const char *list = parse_environment("PATH"); list && *list; list += *list == ':') {
+        const size_t length = strcspn(list, ":");
+        if (is_in(list, length, collective, path))
+            return MUSTER_OK;
+        list += length;
+    }
+    return FAIL(error, MUSTER_UNSUPPORTED,
+                "%s_perf" NAME_SUFFIX " is neither beside this program nor in PATH", collective);
+}
+
+/* Each entry is a copy. */
+struct environment {
+    char **entries;
+    size_t count;
+};
+
+static void environment_free(struct environment *environment)
+{
+    for (size_t i = 0; i < environment->count; i++)
+        free(environment->entries[i]);
+    free((void *)environment->entries);
+}
+
+static bool is_changed(const char *entry, const struct variables *lists, int list_count)
+{
+    const size_t length = strcspn(entry, "=");
+    for (const struct variables *list = lists; list < lists + list_count; list++)
+        for (int i = 0; i < list->count; i++)
+            if (strncmp(entry, list->list[i].name, length) == 0 && !list->list[i].name[length])
+                return true;
+    return false;
+}
+
+static bool environment_build(struct environment *environment, const struct variables *lists,
+                              int list_count, int cause_file)
+{
+    size_t room = (size_t)list_count * COUNT_OF(lists->list) + 2;
+    for (char **entry = environ; *entry; entry++)
+        room++;
+    char **entries = environment->entries = (char **)calloc(room, sizeof *entries);
+    if (!entries)
+        return false;
+    if (asprintf(&entries[0], CAUSE_VARIABLE "=%d", cause_file) < 0)
+        return false;
+    environment->count++;
+    for (char **entry = environ; *entry; entry++)
+        if (!is_changed(*entry, lists, list_count) &&
+            !(entries[environment->count++] = strdup(*entry)))
+            return false;
+    for (const struct variables *list = lists; list < lists + list_count; list++) {
+        for (const struct variable *set = list->list; set < list->list + list->count; set++) {
+            if (!*set->value)
+                continue;
+            if (asprintf(&entries[environment->count], "%s=%s", set->name, set->value) < 0)
+                return false;
+            environment->count++;
+        }
+    }
+    return true;
+}
+
+/* The parent has threads, so only what a signal handler could call is safe here. */
+static _Noreturn void become(char *const *arguments, char *const *environment, const char *output,
+                             int stderr_pipe, int cause_file, pid_t parent)
+{
+    static const char failure[] = "the benchmark's file cannot be executed\n";
+    signal(SIGTERM, SIG_DFL);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    dup2(stderr_pipe, STDERR_FILENO);
+    fcntl(cause_file, F_SETFD, 0);
+    const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    const int file =
+        output ? open(output, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : nothing;
+    if (getppid() == parent && nothing >= 0 && file >= 0 && dup2(nothing, STDIN_FILENO) >= 0 &&
+        dup2(file, STDOUT_FILENO) >= 0)
+        execve(arguments[0], arguments, environment);
+    (void)!write(STDERR_FILENO, failure, sizeof failure - 1);
+    _exit(EXIT_UNFINISHED);
+}
+
+static muster_status spawn(struct child *child, char *const *arguments, char *const *environment,
+                           const char *output, muster_error *error)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return FAIL_ERRNO(error, "cannot open a pipe");
+    const pid_t parent = getpid();
+    const pid_t pid = fork();
+    if (pid == 0)
+        become(arguments, environment, output, ends[1], child->cause_file, parent);
+    const muster_status status = pid > 0 ? MUSTER_OK : FAIL_ERRNO(error, "cannot start a process");
+    close(ends[1]);
+    if (pid > 0)
+        *child =
+            (struct child){.pid = pid, .stderr_pipe = ends[0], .cause_file = child->cause_file};
+    else
+        close(ends[0]);
+    return status;
+}
+
+muster_status child_start(struct child *child, char *const *arguments, const char *output,
+                          const struct variables *lists, int list_count, muster_error *error)
+{
+    struct environment environment = {0};
+    *child = (struct child){.stderr_pipe = -1, .cause_file = memfd_create("cause", MFD_CLOEXEC)};
+    if (child->cause_file < 0)
+        return FAIL_ERRNO(error, "cannot open a file in memory");
+    const muster_status status =
+        environment_build(&environment, lists, list_count, child->cause_file)
+            ? spawn(child, arguments, environment.entries, output, error)
+            : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    environment_free(&environment);
+    if (status != MUSTER_OK)
+        close(child->cause_file);
+    return status;
+}
+
+static void stop_listening(struct child *child)
+{
+    if (child->stderr_pipe >= 0)
+        close(child->stderr_pipe);
+    child->stderr_pipe = -1;
+}
+
+/* Returns as poll does. */
+static int hear(struct child *child, int milliseconds)
+{
+    enum { KEPT = sizeof child->last_words / 2 };
+    const int ready = poll(&(struct pollfd){child->stderr_pipe, POLLIN, 0}, 1, milliseconds);
+    if (ready <= 0)
+        return ready;
+    if (child->heard == sizeof child->last_words - 1) {
+        memmove(child->last_words, child->last_words + child->heard - KEPT, KEPT);
+        child->heard = KEPT;
+    }
+    const ssize_t length = read(child->stderr_pipe, child->last_words + child->heard,
+                                sizeof child->last_words - 1 - child->heard);
+    if (length > 0)
+        child->heard += (size_t)length;
+    else
+        stop_listening(child);
+    child->last_words[child->heard] = '\0';
+    return ready;
+}
+
+bool child_wait(struct child *child, uint64_t deadline)
+{
+    while (child->pid > 0 && waitpid(child->pid, &child->status, WNOHANG) == 0) {
+        /* The pipe's end announces the child's, so that waiting takes no time from the run. */
+        const uint64_t now = clock_now();
+        const uint64_t left_ms = size_divide_up(deadline - now, NS_PER_MS);
+        if (now >= deadline || hear(child, child->stderr_pipe < 0 ? 1 : (int)left_ms) < 0)
+            return false;
+    }
+    if (child->pid > 0) {
+        (void)!pread(child->cause_file, child->cause.text, sizeof child->cause.text - 1, 0);
+        close(child->cause_file);
+    }
+    child->pid = 0;
+    while (hear(child, 0) > 0)
+        continue;
+    stop_listening(child);
+    return true;
+}
+
+void child_stop(struct child *child)
+{
+    static const int signals[] = {SIGTERM, SIGKILL};
+    for (size_t i = 0; i < COUNT_OF(signals) && child->pid > 0; i++) {
+        kill(child->pid, signals[i]);
+        kill(child->pid, SIGCONT);
+        const uint64_t deadline = clock_now() + STOPPING_NS;
+        while (!child_wait(child, deadline) && clock_now() < deadline)
+            continue;
+    }
+}
+
+muster_error child_explain(const struct child *child)
+{
+    const char *end = child->last_words + child->heard;
+    while (end > child->last_words && end[-1] == '\n')
+        end--;
+    const char *line = end;
+    while (line > child->last_words && line[-1] != '\n')
+        line--;
+    muster_error reason;
+    if (WIFSIGNALED(child->status))
+        error_format(&reason, "the benchmark died of signal %d (%s)", WTERMSIG(child->status),
+                     strsignal(WTERMSIG(child->status)));
+    else if (*child->cause.text)
+        reason = child->cause;
+    else if (line == end)
+        error_format(&reason, "the benchmark exited with status %d", WEXITSTATUS(child->status));
+    else
+        error_format(&reason, "%.*s", (int)(end - line), line);
+    return reason;
+}

@@ -1,0 +1,44 @@
+/* One run of a benchmark, as a process of its own: engines read their variables only once. */
+#ifndef MUSTER_LAUNCH_CHILD_H
+#define MUSTER_LAUNCH_CHILD_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "launch/child_env.h"
+#include "muster.h"
+
+struct child {
+    pid_t pid;  /* 0 once it has ended */
+    int status; /* then, as from waitpid */
+    int stderr_pipe;
+    int cause_file;     /* see CAUSE_VARIABLE */
+    muster_error cause; /* what it held in the end; may be empty */
+    size_t heard;
+    char last_words[4096]; /* the end of its stderr */
+};
+
+/* The program COLLECTIVE_perf: beside this one, or else in PATH. */
+muster_status child_find(const char *collective, char path[PATH_MAX], muster_error *error);
+
+/*
+ * `lists` change this process's environment for the child, which is told to end if this process
+ * dies. Its stdout goes to the file `output`, unless that is NULL. After a failure, the child has
+ * ended.
+ */
+muster_status child_start(struct child *child, char *const *arguments, const char *output,
+                          const struct variables *lists, int list_count, muster_error *error);
+
+/* True if it has ended. Returns early when a signal is handled. */
+bool child_wait(struct child *child, uint64_t deadline);
+
+/* Asks it to end, which lets it stop its kernels, and kills it if not. A driver may prevent both.
+ */
+void child_stop(struct child *child);
+
+/* Why it ended. */
+muster_error child_explain(const struct child *child);
+
+#endif

@@ -1,0 +1,126 @@
+/* Where processes meet, as launchers and people say it. */
+#include "launch/rendezvous.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/hash.h"
+#include "common/parse.h"
+
+/* Below the ports that Linux deals out, those of Kubernetes' services, and torchrun's 29400. */
+enum { SLURM_FIRST_PORT = 20000, SLURM_PORTS = 9000 };
+
+static const char *text_of(const char *name)
+{
+    const char *text = parse_environment(name);
+    return text ? text : "";
+}
+
+/* False for what cannot be a name or an address. */
+static bool set_host(struct venue *venue, const char *text, size_t length)
+{
+    if (length >= 2 && text[0] == '[' && text[length - 1] == ']') {
+        text++;
+        length -= 2;
+    }
+    snprintf(venue->host, sizeof venue->host, "%.*s", (int)length, text);
+    return length > 0 && length < sizeof venue->host && !strpbrk(venue->host, "[]/, \t\r\n");
+}
+
+/* From `first` on, or else from the bottom of MUSTER_PORT_RANGE. Never `taken`. */
+static muster_status set_ports(struct bootstrap_venue *place, const struct local_settings *settings,
+                               int first, int taken, muster_error *error)
+{
+    const int *range = settings->ports;
+    const int last = range[0] ? range[1] : UINT16_MAX;
+    for (int port = range[0] ? range[0] : first;
+         port <= last && place->port_count < BOOTSTRAP_MAX_PORTS; port++)
+        if (port != taken)
+            place->ports[place->port_count++] = (uint16_t)port;
+    if (place->port_count == 0)
+        return FAIL(error, MUSTER_INVALID,
+                    "MUSTER_PORT_RANGE holds no port but MASTER_PORT, which is torchrun's");
+    return MUSTER_OK;
+}
+
+static muster_status read_comm_id(struct venue *venue, const struct local_settings *settings,
+                                  muster_error *error)
+{
+    uint16_t *port = &venue->place.ports[venue->place.port_count++];
+    TRY(bootstrap_read_comm_id(settings, venue->host, port, error));
+    venue->place.origin = "NCCL_COMM_ID";
+    snprintf(venue->job, sizeof venue->job, "port %u", *port);
+    return MUSTER_OK;
+}
+
+/* The first of a list such as "rack[1-2]-node[07,09-12],login": rack1-node07. */
+static bool set_first_host(struct venue *venue, const char *list)
+{
+    char host[VENUE_TEXT_SIZE];
+    size_t length = 0;
+    while (*list && *list != ',') {
+        const bool bracket = *list == '[';
+        const size_t part = bracket ? strspn(++list, "0123456789") : strcspn(list, "[,");
+        if (part == 0 || length + part >= sizeof host)
+            return false;
+        memcpy(host + length, list, part);
+        length += part;
+        list += bracket ? strspn(list, "0123456789,-") : part;
+        if (bracket && *list++ != ']')
+            return false;
+    }
+    host[length] = '\0';
+    return set_host(venue, host, length);
+}
+
+static muster_status read_step(struct venue *venue, const struct local_settings *settings,
+                               muster_error *error)
+{
+    static const char name[] = "SLURM_STEP_NODELIST";
+    if (!set_first_host(venue, text_of(name)))
+        return parse_refuse(name, text_of(name), "a list of hosts such as node[01-04]", error);
+    venue->place.origin = "the first of SLURM_STEP_NODELIST";
+    snprintf(venue->job, sizeof venue->job, "step %.100s.%.100s", text_of("SLURM_JOB_ID"),
+             text_of("SLURM_STEP_ID"));
+    const int first = SLURM_FIRST_PORT + (int)(hash_text(HASH_START, venue->job) % SLURM_PORTS);
+    return set_ports(&venue->place, settings, first, 0, error);
+}
+
+/* MASTER_ADDR is no part of the job's name, since hosts may spell it differently. */
+static muster_status read_master(struct venue *venue, const struct local_settings *settings,
+                                 muster_error *error)
+{
+    const char *host = text_of("MASTER_ADDR");
+    int64_t port = 0;
+    if (!set_host(venue, host, strlen(host)))
+        return parse_refuse("MASTER_ADDR", host, "a host's name or address", error);
+    TRY(parse_integer("MASTER_PORT", text_of("MASTER_PORT"), 1, UINT16_MAX, &port, error));
+    venue->place.origin = "MASTER_ADDR";
+    snprintf(venue->job, sizeof venue->job, "run %d %.200s", (int)port,
+             text_of("TORCHELASTIC_RUN_ID"));
+    const int first = (int)port + (port < UINT16_MAX ? 1 : -BOOTSTRAP_MAX_PORTS);
+    return set_ports(&venue->place, settings, first, (int)port, error);
+}
+
+static bool has_step(const struct launch *launch)
+{
+    return launch->in_slurm && *text_of("SLURM_STEP_NODELIST");
+}
+
+bool venue_is_named(const struct launch *launch)
+{
+    return *text_of("NCCL_COMM_ID") || has_step(launch) || *text_of("MASTER_ADDR");
+}
+
+muster_status venue_read(struct venue *venue, const struct launch *launch,
+                         const struct local_settings *settings, muster_error *error)
+{
+    *venue = (struct venue){.place = {.host = venue->host,
+                                      .job = venue->job,
+                                      .secret = parse_environment("MUSTER_JOB_TOKEN")}};
+    if (*text_of("NCCL_COMM_ID"))
+        return read_comm_id(venue, settings, error);
+    return has_step(launch) ? read_step(venue, settings, error)
+                            : read_master(venue, settings, error);
+}

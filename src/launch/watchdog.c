@@ -1,0 +1,203 @@
+/* Ending a run that fails, stalls or is interrupted. */
+#include "launch/watchdog.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/threads.h"
+#include "formats/results.h"
+#include "perf/output/progress.h"
+
+#define TICK_NS (200 * NS_PER_MS)
+#define KERNEL_GRACE_NS (2 * NS_PER_S)
+
+/*
+ * The engine and the bootstrap get to time out first, since they can name the rank at fault. When
+ * that is rank 0, which holds the hubs, they wait 2.5 s more for an answer from it.
+ */
+#define DEFERENCE_NS (4 * NS_PER_S)
+
+enum { LAST_RESORT_SECONDS = 3 };
+
+/* A rank that meets a failure itself says more about it, so it gets this long to do so. */
+#define INQUIRY_NS NS_PER_S
+
+/* Other threads send it to the watchdog. It is ignored by default, so a stray one is harmless. */
+enum { WAKE_SIGNAL = SIGURG };
+
+int watchdog_exit_status(muster_status status)
+{
+    return status == MUSTER_INVALID ? EXIT_BAD_USAGE : EXIT_UNFINISHED;
+}
+
+void watchdog_fail(void *watchdog, muster_status status, const char *text)
+{
+    struct watchdog *self = watchdog;
+    pthread_mutex_lock(&self->lock);
+    if (self->status == MUSTER_OK) {
+        self->status = status;
+        error_format(&self->error, "%s", text);
+        self->failed = true;
+    }
+    pthread_mutex_unlock(&self->lock);
+    pthread_kill(self->thread, WAKE_SIGNAL);
+}
+
+void watchdog_await_news(struct watchdog *watchdog, uint64_t ns)
+{
+    const uint64_t deadline = clock_now() + ns;
+    while (!watchdog_failed(watchdog) && clock_now() < deadline)
+        clock_sleep(NS_PER_MS);
+}
+
+void watchdog_describe(struct watchdog *watchdog, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    pthread_mutex_lock(&watchdog->lock);
+    if (watchdog->status == MUSTER_OK)
+        vsnprintf(watchdog->activity, sizeof watchdog->activity, format, arguments);
+    pthread_mutex_unlock(&watchdog->lock);
+    va_end(arguments);
+    watchdog_progress(watchdog);
+}
+
+static void *run_work(void *argument)
+{
+    struct watchdog *watchdog = argument;
+    watchdog->work(watchdog->context);
+    watchdog->finished = true;
+    pthread_kill(watchdog->thread, WAKE_SIGNAL);
+    return NULL;
+}
+
+/* A launcher that is killed signals nobody, and its processes would keep their GPUs busy. */
+static bool launcher_is_gone(const struct watchdog *watchdog)
+{
+    struct pollfd output = {.fd = STDOUT_FILENO};
+    return watchdog->launched && poll(&output, 1, 0) > 0;
+}
+
+static void show_progress(struct watchdog *watchdog)
+{
+    char activity[sizeof watchdog->activity];
+    pthread_mutex_lock(&watchdog->lock);
+    memcpy(activity, watchdog->activity, sizeof activity);
+    pthread_mutex_unlock(&watchdog->lock);
+    progress_show(activity);
+}
+
+static void inquire(struct watchdog *watchdog, uint64_t *healthy_at)
+{
+    muster_error error;
+    const muster_status status = watchdog->inquire(watchdog->context, &error);
+    if (status == MUSTER_OK)
+        *healthy_at = clock_now();
+    else if (clock_now() - *healthy_at > INQUIRY_NS)
+        watchdog_fail(watchdog, status, error.text);
+}
+
+/* Returns when the work has finished or failed. */
+static void watch(struct watchdog *watchdog, const sigset_t *signals)
+{
+    unsigned progress = watchdog->progress;
+    uint64_t since = clock_now();
+    uint64_t healthy_at = since;
+    while (!watchdog->finished && !watchdog->failed) {
+        inquire(watchdog, &healthy_at);
+        show_progress(watchdog);
+        const int caught = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS});
+        if (caught == SIGINT || caught == SIGTERM || caught == SIGHUP) {
+            /* mpirun answers the death of one rank with a signal to the others. */
+            watchdog_await_news(watchdog, NEWS_NS);
+            /* It answers an exit status other than 0 in the same way, which is no news. */
+            if (watchdog->verdict >= 0)
+                _exit(watchdog->verdict);
+            watchdog_fail(watchdog, MUSTER_ABORTED,
+                          caught == SIGINT    ? "interrupted by SIGINT"
+                          : caught == SIGTERM ? "interrupted by SIGTERM"
+                                              : "interrupted by SIGHUP");
+        } else if (caught < 0 && launcher_is_gone(watchdog)) {
+            watchdog_fail(watchdog, MUSTER_ABORTED, "the launcher is gone");
+        } else if (progress != watchdog->progress) {
+            progress = watchdog->progress;
+            since = clock_now();
+        } else if (clock_now() - since > watchdog->patience_ns + DEFERENCE_NS) {
+            muster_error stall;
+            error_format(&stall, "stalled: no progress for %g s (see -T)",
+                         (double)watchdog->patience_ns / NS_PER_S);
+            watchdog_fail(watchdog, MUSTER_TIMEOUT, stall.text);
+        }
+    }
+}
+
+static void exit_unfinished(int signal_number)
+{
+    (void)signal_number;
+    _exit(EXIT_UNFINISHED);
+}
+
+/* After a failure the text, status and activity no longer change, so they need no lock. */
+static _Noreturn void end_process(struct watchdog *watchdog)
+{
+    /* Even stderr can block. */
+    sigset_t last_resort;
+    sigemptyset(&last_resort);
+    sigaddset(&last_resort, SIGALRM);
+    signal(SIGALRM, exit_unfinished);
+    pthread_sigmask(SIG_UNBLOCK, &last_resort, NULL);
+    alarm(WATCHDOG_REPORT_SECONDS + LAST_RESORT_SECONDS);
+
+    /* The message goes first, because telling a stuck hub can last until the alarm. */
+    progress_stop();
+    const int exit_status = watchdog->report(watchdog->context, watchdog->status,
+                                             watchdog->error.text, watchdog->activity);
+    alarm(LAST_RESORT_SECONDS);
+    watchdog->interrupt(watchdog->context, watchdog->status, watchdog->error.text);
+
+    /* The first pause also lets a hub in this process pass the news on. */
+    const uint64_t deadline = clock_now() + KERNEL_GRACE_NS;
+    do
+        clock_sleep(50 * NS_PER_MS);
+    while (watchdog->busy_gpus > 0 && clock_now() < deadline);
+    _exit(exit_status);
+}
+
+int watchdog_run(struct watchdog *watchdog)
+{
+    /* Threads inherit the mask, so those of CUDA, NCCL and MPI never take these signals. */
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    /* A blocked signal arrives even if it is ignored, as SIGHUP is under nohup. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+        signal(SIGHUP, SIG_DFL);
+        sigaddset(&signals, SIGHUP);
+    }
+    sigaddset(&signals, WAKE_SIGNAL);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    pthread_mutex_init(&watchdog->lock, NULL);
+    watchdog->thread = pthread_self();
+    watchdog->verdict = -1;
+    watchdog_describe(watchdog, "starting");
+
+    pthread_t worker;
+    muster_error error;
+    if (thread_start_with_signals(&worker, run_work, watchdog, &error) != MUSTER_OK) {
+        watchdog_fail(watchdog, MUSTER_SYSTEM, error.text);
+        end_process(watchdog);
+    }
+    watch(watchdog, &signals);
+    if (watchdog->failed)
+        end_process(watchdog);
+    pthread_join(worker, NULL);
+    progress_stop();
+    return watchdog->verdict;
+}

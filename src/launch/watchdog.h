@@ -1,0 +1,81 @@
+/*
+ * Ending a run that fails, stalls or is interrupted.
+ *
+ * The main thread does no work, so that it can end the process whatever the others are stuck in: a
+ * driver, NCCL, MPI or a full pipe. A failed run is never torn down, because freeing memory and
+ * destroying communicators can wait for the very rank that has died. The watchdog says what is
+ * known, has the kernels ended, and exits; the system takes everything back.
+ */
+#ifndef MUSTER_LAUNCH_WATCHDOG_H
+#define MUSTER_LAUNCH_WATCHDOG_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/clock.h"
+#include "muster.h"
+
+/* The most that `report` may spend waiting for other ranks. */
+enum { WATCHDOG_REPORT_SECONDS = 4 };
+
+struct watchdog {
+    /* Read in timed loops, so it keeps away from the fields that are written during a run. */
+    _Alignas(128) atomic_bool failed;
+    _Alignas(128) atomic_uint progress;
+    atomic_int busy_gpus; /* ranks that may still have a kernel running */
+    atomic_bool finished;
+    _Atomic uint64_t patience_ns;
+    atomic_int
+        verdict; /* the exit status, set by the work once it has printed all; -1 until then */
+
+    pthread_mutex_t lock; /* guards the rest of this group */
+    char activity[160];
+    muster_status status;
+    muster_error error;
+
+    bool launched; /* a launcher holds the other end of the standard output */
+    void (*work)(void *context);
+    /* Asks for a failure that the work may be in no position to see, on the watchdog's thread. */
+    muster_status (*inquire)(void *context, muster_error *error);
+    /* Finds, says and keeps the cause of a failure, on the watchdog's thread. Gives the exit
+     * status. */
+    int (*report)(void *context, muster_status status, const char *text, const char *activity);
+    /* Tells the other ranks and aborts the engine, on the watchdog's thread. */
+    void (*interrupt)(void *context, muster_status status, const char *text);
+    void *context;
+    pthread_t thread;
+};
+
+/* Runs `work` on a new thread. Returns its verdict, unless the run failed. */
+int watchdog_run(struct watchdog *watchdog);
+
+/* From any thread. The first failure stands. Fits bootstrap_alarm. */
+void watchdog_fail(void *watchdog, muster_status status, const char *text);
+
+/* Gives word of a lost rank a moment to arrive, since it explains more than its symptoms do. */
+void watchdog_await_news(struct watchdog *watchdog, uint64_t ns);
+
+/* That moment; and the longer one for a hub that turns ranks away, since it holds its news back. */
+#define NEWS_NS (150 * NS_PER_MS)
+#define TURNED_AWAY_NS (2 * NS_PER_S)
+
+/* Says what the process is doing, to follow the word "while". Counts as progress. */
+void watchdog_describe(struct watchdog *watchdog, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+static inline void watchdog_progress(struct watchdog *watchdog)
+{
+    atomic_fetch_add_explicit(&watchdog->progress, 1, memory_order_relaxed);
+}
+
+static inline bool watchdog_failed(const struct watchdog *watchdog)
+{
+    return atomic_load_explicit(&watchdog->failed, memory_order_relaxed);
+}
+
+/* The exit status for a failure. */
+int watchdog_exit_status(muster_status status);
+
+#endif

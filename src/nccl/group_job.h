@@ -1,0 +1,30 @@
+/*
+ * The calls that wait for other ranks: connecting, splitting, registering and ending.
+ *
+ * One thread may make them for several ranks, in a group. So they run in rounds, where all begin
+ * before any ends, and each communicator has one at a time, in the order of the calls.
+ */
+#ifndef MUSTER_NCCL_GROUP_JOB_H
+#define MUSTER_NCCL_GROUP_JOB_H
+
+#include "nccl/handle.h"
+
+/* The start of a structure from malloc. Both steps have the turn of both communicators. */
+struct errand {
+    const char *call;
+    nccl_comm *comms[2];                         /* the second may be NULL */
+    nccl_result (*begin)(struct errand *errand); /* may be NULL; it must not wait for a rank */
+    nccl_result (*end)(struct errand *errand);   /* only after a good begin */
+    /* After a bad begin, ends the waits for this rank in its round. May be NULL. */
+    void (*release_others)(const struct errand *errand, const struct errand *round);
+    bool may_run_behind; /* then its steps must fail its first communicator */
+
+    struct errand *next;
+    nccl_result result;
+};
+
+/* Runs and frees a list. NCCL_IN_PROGRESS if all may run behind, and a thread has taken them over.
+ */
+nccl_result errands_run(struct errand *list);
+
+#endif

@@ -1,0 +1,121 @@
+/* The engine table: how the harness reaches the library that it measures. */
+#ifndef MUSTER_PERF_BACKENDS_BACKEND_H
+#define MUSTER_PERF_BACKENDS_BACKEND_H
+
+#include "common/device/device.h"
+#include "common/record/failover.h"
+#include "common/types.h"
+#include "engine/api/inspect.h"
+#include "perf/cli/options.h"
+
+/* One rank's communicator. Each engine's own state begins with this. */
+struct session {
+    const struct engine *engine;
+    const void *library;
+    muster_config config; /* its rank and ranks are those of the group */
+
+    /* Without NCCL_TESTS_SPLIT there is one group, and config.ranks == job_ranks. */
+    int job_rank;
+    int job_ranks;
+    int group; /* from 0; ranks have the same order in it as in the job */
+
+    enum registration registration;
+    muster_error *error; /* where every entry that takes the session explains a failure */
+};
+
+/* One operation. */
+struct call {
+    const void *input;
+    void *output;
+    void *stream;
+    size_t count; /* as in muster.h, but always in elements */
+    int root;
+    muster_type type;
+    muster_op op;
+    uint64_t scalar; /* for mulsum: one element, in the low bytes */
+};
+
+static inline size_t call_bytes(const struct call *call)
+{
+    return call->count * type_size(call->type);
+}
+
+/* A session's two communicators. Failovers and records number their ranks as their own does. */
+enum comm_scope { SCOPE_JOB, SCOPE_GROUP, SCOPES };
+
+/* What an engine holds for a whole process. */
+struct engine_library {
+    void *state;      /* from malloc, or NULL */
+    char version[32]; /* empty for Muster itself */
+};
+
+/* Entries in a group marked optional are NULL where an engine has nothing to do. */
+struct engine {
+    size_t session_size;
+
+    /* If set, begin and end get one id for the whole job; if not, each group's first rank makes
+     * one. */
+    bool splits;
+    bool spoils_alltoall_in_place; /* as NCCL does */
+
+    /* Optional. Refuses options that the engine cannot honour, before anything starts. */
+    muster_status (*accept)(const struct options *options, bool reduces, muster_error *error);
+
+    /* Optional. share_gpu is called only if ranks share a GPU, with the SMs that each may fill. */
+    muster_status (*load)(struct engine_library *library, muster_error *error);
+    void (*share_gpu)(int processors);
+    muster_status (*id_create)(const void *library, bool one_host, muster_id *id,
+                               muster_error *error);
+
+    /* Optional. Only the end blocks. Close follows a run without failure. */
+    muster_status (*begin)(struct session *session, const muster_id *id);
+    muster_status (*end)(struct session *session, const muster_id *id);
+    void (*close)(struct session *session);
+
+    /* Optional ways to end the kernels of a failed run: from any thread, or from the rank's. */
+    void (*interrupt)(struct session *session);
+    void (*abandon)(struct session *session);
+
+    /* Used only with a registration other than REGISTER_NONE. Ranks attach together. */
+    muster_status (*allocate)(struct session *session, void **memory, size_t bytes);
+    void (*release)(struct session *session, void *memory);
+    muster_status (*attach)(struct session *session, void *memory, size_t bytes, void **handle);
+    void (*detach)(struct session *session, void *handle);
+
+    /* Optional. Announces the type, operator and scalar of the reductions that follow. */
+    muster_status (*prepare)(struct session *session, const struct call *call);
+
+    muster_status (*collective)(struct session *session, enum operation operation,
+                                const struct call *call);
+
+    /* Sends and receives stand between a begin and an end, and collectives may. Groups nest. */
+    muster_status (*group_begin)(struct session *session);
+    muster_status (*send)(struct session *session, const struct call *call, int peer);
+    muster_status (*receive)(struct session *session, const struct call *call, int peer);
+    muster_status (*group_end)(struct session *session);
+
+    /* Optional. A failure that no call returned. */
+    muster_status (*status)(struct session *session);
+
+    /* Optional. The same from any thread, for a rank that is waiting for something else. */
+    muster_status (*failure)(const struct session *session, muster_error *error);
+
+    /* Optional; see engine/api/inspect.h. */
+    const char *(*note)(const struct session *session, int index);
+    bool (*degraded)(const struct session *session);
+    struct record_list *(*records)(const struct session *session, enum comm_scope scope);
+    bool (*failover)(const struct session *session, enum comm_scope scope, int index,
+                     struct failover *failover);
+    const char *(*last_method)(const struct session *session);
+    const struct record *(*record)(const struct session *session);
+    void (*call_inquest)(struct session *session, muster_status status, const char *text);
+    bool (*outcome)(const struct session *session, struct outcome *outcome);
+};
+
+extern const struct engine engine_muster;
+extern const struct engine engine_nccl;
+
+/* Its address is NULL in a build without MPI. */
+extern const struct engine engine_mpi __attribute__((weak));
+
+#endif

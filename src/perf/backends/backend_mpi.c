@@ -1,0 +1,315 @@
+/* The engine table for MPI: host buffers, and one rank in each process of MPI_COMM_WORLD. */
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/types.h"
+#include "launch/mpi_status.h"
+#include "perf/workload/p2p.h"
+
+/* MPI counts in an int, so longer buffers go in pieces of this many bytes. */
+#define PIECE GIB
+
+struct block {
+    void *memory;
+    size_t bytes;
+};
+
+struct mpi_session {
+    struct session base;
+    MPI_Comm comm;
+    const char *method;
+    struct block scratch;
+
+    /* Messages start at once, and the end of the outermost group waits for them. */
+    int depth;
+    size_t pending;
+    struct block requests;
+};
+
+static MPI_Datatype mpi_type(int64_t type)
+{
+    switch (type) {
+    case MUSTER_INT8:
+        return MPI_INT8_T;
+    case MUSTER_UINT8:
+        return MPI_UINT8_T;
+    case MUSTER_INT32:
+        return MPI_INT32_T;
+    case MUSTER_UINT32:
+        return MPI_UINT32_T;
+    case MUSTER_INT64:
+        return MPI_INT64_T;
+    case MUSTER_UINT64:
+        return MPI_UINT64_T;
+    case MUSTER_FLOAT:
+        return MPI_FLOAT;
+    case MUSTER_DOUBLE:
+        return MPI_DOUBLE;
+    default:
+        return MPI_DATATYPE_NULL;
+    }
+}
+
+static MPI_Op mpi_op(int64_t op)
+{
+    switch (op) {
+    case MUSTER_SUM:
+        return MPI_SUM;
+    case MUSTER_PROD:
+        return MPI_PROD;
+    case MUSTER_MAX:
+        return MPI_MAX;
+    case MUSTER_MIN:
+        return MPI_MIN;
+    default:
+        return MPI_OP_NULL;
+    }
+}
+
+static muster_status accept_options(const struct options *options, bool reduces,
+                                    muster_error *error)
+{
+    if (options->device == DEVICE_GPU)
+        return FAIL(error, MUSTER_INVALID, "--engine mpi uses host memory, not --device gpu");
+    if (options->threads * options->gpus > 1)
+        return FAIL(error, MUSTER_INVALID,
+                    "--engine mpi has one rank per process; use mpirun -np in place of -g and -t");
+    if (options->registration != REGISTER_NONE)
+        return FAIL(error, MUSTER_INVALID, "--engine mpi cannot register buffers; use -R 0");
+    if (reduces && mpi_type(options->type) == MPI_DATATYPE_NULL)
+        return FAIL(error, MUSTER_INVALID,
+                    "--engine mpi cannot reduce half, bfloat16 or fp8; give -d one other type");
+    if (reduces && mpi_op(options->op) == MPI_OP_NULL)
+        return FAIL(error, MUSTER_INVALID,
+                    "--engine mpi has no avg or mulsum; give -o sum, prod, max or min");
+    return MUSTER_OK;
+}
+
+static muster_status load(struct engine_library *library, muster_error *error)
+{
+    char text[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length = 0;
+    TRY(mpi_status(MPI_Get_library_version(text, &length), "tell its version", error));
+    const char *number = text + strcspn(text, "0123456789");
+    snprintf(library->version, sizeof library->version, "%.*s", (int)strspn(number, "0123456789."),
+             number);
+    return MUSTER_OK;
+}
+
+static muster_status end(struct session *session, const muster_id *id)
+{
+    (void)id;
+    return mpi_status(MPI_Comm_split(MPI_COMM_WORLD, session->group, session->job_rank,
+                                     &((struct mpi_session *)session)->comm),
+                      "form the groups", session->error);
+}
+
+static void close_session(struct session *session)
+{
+    struct mpi_session *self = (struct mpi_session *)session;
+    MPI_Comm_free(&self->comm);
+    free(self->requests.memory);
+    free(self->scratch.memory);
+}
+
+/* An all-reduce, reduce or broadcast of at most one piece. */
+static int run_piece(const struct mpi_session *self, enum operation operation,
+                     const struct call *piece)
+{
+    const bool root = self->base.config.rank == piece->root;
+    const void *input = piece->input == piece->output ? MPI_IN_PLACE : piece->input;
+    if (operation == OPERATION_ALL_REDUCE)
+        return MPI_Allreduce(input, piece->output, (int)piece->count, mpi_type(piece->type),
+                             mpi_op(piece->op), self->comm);
+    if (operation == OPERATION_REDUCE)
+        return MPI_Reduce(root ? input : piece->input, root ? piece->output : NULL,
+                          (int)piece->count, mpi_type(piece->type), mpi_op(piece->op), piece->root,
+                          self->comm);
+    /* MPI's broadcast has one buffer. */
+    if (root && piece->input != piece->output)
+        memcpy(piece->output, piece->input, call_bytes(piece));
+    return MPI_Bcast(piece->output, (int)call_bytes(piece), MPI_BYTE, piece->root, self->comm);
+}
+
+static int run_pieces(const struct mpi_session *self, enum operation operation,
+                      const struct call *call)
+{
+    const size_t bytes = call_bytes(call);
+    int result = MPI_SUCCESS;
+    for (size_t done = 0; done < bytes && result == MPI_SUCCESS; done += PIECE) {
+        struct call piece = *call;
+        piece.input = (const char *)call->input + done;
+        /* Where the output is not used, it may be too short to step through. */
+        if (operation != OPERATION_REDUCE || self->base.config.rank == call->root)
+            piece.output = (char *)call->output + done;
+        piece.count = size_min(bytes - done, PIECE) / type_size(call->type);
+        result = run_piece(self, operation, &piece);
+    }
+    return result;
+}
+
+static int reduce_each_share(const struct mpi_session *self, const struct call *call)
+{
+    struct call share = *call;
+    int result = MPI_SUCCESS;
+    for (share.root = 0; share.root < self->base.config.ranks && result == MPI_SUCCESS;
+         share.root++) {
+        share.input = (const char *)call->input + call_bytes(call) * (size_t)share.root;
+        result = run_pieces(self, OPERATION_REDUCE, &share);
+    }
+    return result;
+}
+
+/* Makes a block hold at least `bytes`, and keeps what it held. */
+static muster_status make_room(struct block *block, size_t bytes, muster_error *error)
+{
+    if (bytes <= block->bytes)
+        return MUSTER_OK;
+    bytes = size_max(bytes, 2 * block->bytes);
+    void *memory = realloc(block->memory, bytes);
+    if (!memory)
+        return FAIL_MEMORY(error, "out of host memory");
+    *block = (struct block){memory, bytes};
+    return MUSTER_OK;
+}
+
+/* MPI's own way to work in place would overwrite the first share, whatever the rank. */
+static muster_status reduce_scatter(struct mpi_session *self, const struct call *call)
+{
+    const size_t bytes = call_bytes(call);
+    const bool in_place =
+        call->output == (const char *)call->input + bytes * (size_t)self->base.config.rank;
+    if (in_place)
+        TRY(make_room(&self->scratch, bytes, self->base.error));
+    TRY(mpi_status(MPI_Reduce_scatter_block(
+                       call->input, in_place ? self->scratch.memory : call->output,
+                       (int)call->count, mpi_type(call->type), mpi_op(call->op), self->comm),
+                   "finish a collective", self->base.error));
+    if (in_place)
+        memcpy(call->output, self->scratch.memory, bytes);
+    return MUSTER_OK;
+}
+
+/* An all-gather, alltoall, gather or scatter whose shares together fit in an int. */
+static int move_shares(const struct mpi_session *self, enum operation operation,
+                       const struct call *call)
+{
+    const int bytes = (int)call_bytes(call);
+    const size_t own = call_bytes(call) * (size_t)self->base.config.rank;
+    const bool root = self->base.config.rank == call->root;
+    const char *input = call->input;
+    char *output = call->output;
+    switch (operation) {
+    case OPERATION_ALL_GATHER:
+        return MPI_Allgather(input == output + own ? MPI_IN_PLACE : input, bytes, MPI_BYTE, output,
+                             bytes, MPI_BYTE, self->comm);
+    case OPERATION_ALLTOALL:
+        return MPI_Alltoall(input == output ? MPI_IN_PLACE : input, bytes, MPI_BYTE, output, bytes,
+                            MPI_BYTE, self->comm);
+    case OPERATION_GATHER:
+        return MPI_Gather(root && input == output + own ? MPI_IN_PLACE : input, bytes, MPI_BYTE,
+                          output, bytes, MPI_BYTE, call->root, self->comm);
+    default:
+        return MPI_Scatter(input, bytes, MPI_BYTE,
+                           root && output == input + own ? MPI_IN_PLACE : output, bytes, MPI_BYTE,
+                           call->root, self->comm);
+    }
+}
+
+/* It returns when the collective is complete, in a group too. */
+static muster_status collective(struct session *session, enum operation operation,
+                                const struct call *call)
+{
+    struct mpi_session *self = (struct mpi_session *)session;
+    const bool fits = call_bytes(call) * (size_t)session->config.ranks <= INT_MAX;
+    int result = MPI_SUCCESS;
+    self->method = NULL;
+    if (call->count == 0)
+        return MUSTER_OK;
+    switch (operation) {
+    case OPERATION_ALL_REDUCE:
+    case OPERATION_REDUCE:
+    case OPERATION_BROADCAST:
+        result = run_pieces(self, operation, call);
+        break;
+    case OPERATION_REDUCE_SCATTER:
+        if (fits)
+            return reduce_scatter(self, call);
+        self->method = "a reduce for each share";
+        result = reduce_each_share(self, call);
+        break;
+    default:
+        if (!fits) {
+            self->method = MESSAGES_METHOD;
+            return messages_collective(session, operation, call);
+        }
+        result = move_shares(self, operation, call);
+    }
+    return mpi_status(result, "finish a collective", session->error);
+}
+
+static muster_status group_begin(struct session *session)
+{
+    ((struct mpi_session *)session)->depth++;
+    return MUSTER_OK;
+}
+
+static muster_status post(struct session *session, const struct call *call, int peer, bool sending)
+{
+    struct mpi_session *self = (struct mpi_session *)session;
+    const size_t total = call_bytes(call);
+    for (size_t done = 0; done < total; done += PIECE) {
+        TRY(make_room(&self->requests, (self->pending + 1) * sizeof(MPI_Request), session->error));
+        MPI_Request *request = (MPI_Request *)self->requests.memory + self->pending;
+        const int bytes = (int)size_min(total - done, PIECE);
+        const int result = sending ? MPI_Isend((const char *)call->input + done, bytes, MPI_BYTE,
+                                               peer, 0, self->comm, request)
+                                   : MPI_Irecv((char *)call->output + done, bytes, MPI_BYTE, peer,
+                                               0, self->comm, request);
+        TRY(mpi_status(result, "start a message", session->error));
+        self->pending++;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status send_to(struct session *session, const struct call *call, int peer)
+{
+    return post(session, call, peer, true);
+}
+
+static muster_status receive_from(struct session *session, const struct call *call, int peer)
+{
+    return post(session, call, peer, false);
+}
+
+static muster_status group_end(struct session *session)
+{
+    struct mpi_session *self = (struct mpi_session *)session;
+    if (--self->depth > 0)
+        return MUSTER_OK;
+    const int count = (int)self->pending;
+    self->pending = 0;
+    return mpi_status(MPI_Waitall(count, (MPI_Request *)self->requests.memory, MPI_STATUSES_IGNORE),
+                      "exchange messages", session->error);
+}
+
+static const char *last_method(const struct session *session)
+{
+    return ((const struct mpi_session *)session)->method;
+}
+
+const struct engine engine_mpi = {
+    .session_size = sizeof(struct mpi_session),
+    .splits = true,
+    .accept = accept_options,
+    .load = load,
+    .end = end,
+    .close = close_session,
+    .collective = collective,
+    .group_begin = group_begin,
+    .send = send_to,
+    .receive = receive_from,
+    .group_end = group_end,
+    .last_method = last_method,
+};

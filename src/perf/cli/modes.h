@@ -1,0 +1,32 @@
+/* How the options that shape an iteration bear on each other, and on the device. */
+#ifndef MUSTER_PERF_CLI_MODES_H
+#define MUSTER_PERF_CLI_MODES_H
+
+#include "perf/benchmark.h"
+
+enum {
+    MODES_MAX_GRAPH_OPERATIONS = 100000,
+    MODES_MAX_TIMED_ITERATIONS = 1000000 /* under -I */
+};
+
+/* Refuses options that contradict each other or pass a limit, on any device. */
+muster_status modes_validate(const struct options *options, muster_error *error);
+
+/*
+ * Turns off what has no effect on this device, and refuses what cannot work on it. `shared` is true
+ * if ranks of one process share a GPU.
+ */
+muster_status modes_settle(struct options *options, bool on_gpu, bool shared, muster_error *error);
+
+static inline bool modes_wait_for_each(const struct options *options)
+{
+    return options->blocking == BLOCK_WITH_BARRIER || options->blocking == BLOCK_WITHOUT_BARRIER;
+}
+
+/* Nothing in a group starts before the group's end, so nothing can be waited for. */
+static inline bool modes_can_group(const struct options *options, const struct benchmark *measured)
+{
+    return !measured->has_stages && !modes_wait_for_each(options);
+}
+
+#endif

@@ -1,0 +1,302 @@
+/* Reading, comparing and explaining the options, all from their table. */
+#include "perf/cli/options.h"
+
+#include <getopt.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/parse.h"
+#include "common/settings/settings.h"
+#include "common/types.h"
+#include "perf/cli/option_table.h"
+#include "perf/cli/split.h"
+
+/* What getopt returns for a long option is this plus its index: above every letter. */
+enum { LONG_FORM = 256 };
+
+enum { LABEL_SIZE = 64, VARIABLE_WIDTH = 35 };
+
+/* What messages call an entry. */
+static void write_label(const struct option_entry *entry, char *label, size_t size)
+{
+    if (entry->letter)
+        snprintf(label, size, "-%c (--%s)", entry->letter, entry->name);
+    else if (entry->name)
+        snprintf(label, size, "--%s", entry->name);
+    else
+        snprintf(label, size, "%s", entry->variable);
+}
+
+static muster_status read_word(const struct option_entry *entry, const char *label,
+                               const char *text, int64_t *value, muster_error *error)
+{
+    const char *words[TYPE_COUNT + 1];
+    int count = (int)entry->high;
+    memcpy(words, entry->words, (size_t)count * sizeof *words);
+    if (entry->kind == OPTION_WORD_OR_ALL)
+        words[count++] = "all";
+    int index = 0;
+    TRY(parse_choice(label, text, words, count, &index, error));
+    *value = index;
+    return MUSTER_OK;
+}
+
+static muster_status read_rank(const struct option_entry *entry, const char *label,
+                               const char *text, int64_t *value, muster_error *error)
+{
+    static const char *const all[] = {"all"};
+    int index = 0;
+    *value = OPTION_UNSET;
+    if (parse_choice(label, text, all, 1, &index, NULL) == MUSTER_OK ||
+        parse_integer(label, text, OPTION_UNSET, entry->high, value, NULL) == MUSTER_OK)
+        return MUSTER_OK;
+    return parse_refuse(label, text, "a rank of the job, -1 or all", error);
+}
+
+/* Scripts spell out defaults, such as -G 0, which ask for nothing that is missing. */
+static muster_status read_absent(const struct option_entry *entry, const char *label,
+                                 const char *text, muster_error *error)
+{
+    int64_t value = 0;
+    TRY(parse_integer(label, entry->initial, 0, INT64_MAX, &value, error));
+    if (parse_integer(label, text, value, value, &value, NULL) != MUSTER_OK)
+        return FAIL(error, MUSTER_INVALID, "%s can only be %s: this version lacks %s", label,
+                    entry->initial, entry->help);
+    return MUSTER_OK;
+}
+
+static muster_status read_value(struct options *options, const struct option_entry *entry,
+                                const char *label, const char *text, muster_error *error)
+{
+    void *field = (char *)options + entry->offset;
+    bool on = false;
+    switch (entry->kind) {
+    case OPTION_FLAG:
+        TRY(parse_switch(label, text, &on, error));
+        *(int64_t *)field = on;
+        break;
+    case OPTION_INTEGER:
+        return parse_integer(label, text, entry->low, entry->high, field, error);
+    case OPTION_RANK:
+        return read_rank(entry, label, text, field, error);
+    case OPTION_NUMBER:
+        return parse_number(label, text, (double)entry->low, (double)entry->high, field, error);
+    case OPTION_SIZE:
+        return parse_size(label, text, field, error);
+    case OPTION_WORD:
+    case OPTION_WORD_OR_ALL:
+        return read_word(entry, label, text, field, error);
+    case OPTION_ABSENT:
+        return read_absent(entry, label, text, error);
+    case OPTION_SPLIT:
+        return split_parse(label, text, field, error);
+    case OPTION_MASK:
+        return split_parse_mask(label, text, field, error);
+    case OPTION_PATH:
+        *(const char **)field = text;
+        break;
+    case OPTION_ELSEWHERE:
+        break;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status read_defaults(struct options *options, muster_error *error)
+{
+    *options = (struct options){.registration = OPTION_UNSET,
+                                .average = OPTION_UNSET,
+                                .min_bandwidth = OPTION_UNSET,
+                                .first_gpu = OPTION_UNSET,
+                                .split_mask = OPTION_UNSET,
+                                .soak_seconds = OPTION_UNSET};
+    for (const struct option_entry *entry = option_table; entry < option_table + option_count;
+         entry++) {
+        if (entry->initial)
+            TRY(read_value(options, entry, "a default", entry->initial, error));
+        const char *text = entry->variable ? parse_environment(entry->variable) : NULL;
+        if (text)
+            TRY(read_value(options, entry, entry->variable, text, error));
+    }
+    return MUSTER_OK;
+}
+
+struct getopt_tables {
+    char letters[2 * OPTION_TABLE_ROOM + 2];
+    struct option names[OPTION_TABLE_ROOM];
+};
+
+static void build_getopt_tables(struct getopt_tables *tables)
+{
+    /* Stop at the first word that is no option, and tell a missing value from an unknown name. */
+    *tables = (struct getopt_tables){.letters = "+:"};
+    char *letter = tables->letters + strlen(tables->letters);
+    struct option *name = tables->names;
+    for (int i = 0; i < option_count; i++) {
+        const struct option_entry *entry = &option_table[i];
+        const int takes = entry->kind == OPTION_FLAG ? no_argument : required_argument;
+        if (entry->name)
+            *name++ = (struct option){entry->name, takes, NULL, LONG_FORM + i};
+        if (entry->letter)
+            *letter++ = entry->letter;
+        if (entry->letter && takes == required_argument)
+            *letter++ = ':';
+    }
+}
+
+static const struct option_entry *find_entry(int code)
+{
+    for (int i = 0; i < option_count; i++)
+        if (code == LONG_FORM + i || (code != 0 && code == option_table[i].letter))
+            return &option_table[i];
+    return NULL;
+}
+
+/* Gives a long option the table's spelling. Its value, after '=', is left alone. */
+static void respell(char *word)
+{
+    if (strncmp(word, "--", 2) != 0)
+        return;
+    for (char *letter = word + 2; *letter && *letter != '='; letter++)
+        if (*letter == '-')
+            *letter = '_';
+}
+
+static muster_status read_argument(struct options *options, int code, const char *word,
+                                   muster_error *error)
+{
+    const struct option_entry *entry = find_entry(code == ':' || code == '?' ? optopt : code);
+    if (!entry)
+        return FAIL(error, MUSTER_INVALID, "unknown or ambiguous option '%.40s'; see --help", word);
+    char label[LABEL_SIZE];
+    write_label(entry, label, sizeof label);
+    if (code == ':')
+        return FAIL(error, MUSTER_INVALID, "%s needs a value", label);
+    if (code == '?')
+        return FAIL(error, MUSTER_INVALID, "%s takes no value", label);
+    muster_error reason;
+    if (read_value(options, entry, label, entry->kind == OPTION_FLAG ? "1" : optarg, &reason) ==
+        MUSTER_OK)
+        return MUSTER_OK;
+    return FAIL(error, MUSTER_INVALID, "%s%s%s", reason.text, entry->hint ? "; " : "",
+                entry->hint ? entry->hint : "");
+}
+
+static muster_status read_arguments(struct options *options, int argc, char **argv,
+                                    muster_error *error)
+{
+    struct getopt_tables tables;
+    build_getopt_tables(&tables);
+    optind = 1;
+    while (optind < argc) {
+        char *word = argv[optind];
+        respell(word);
+        const int code = getopt_long(argc, argv, tables.letters, tables.names, NULL);
+        if (code == -1)
+            break;
+        TRY(read_argument(options, code, word, error));
+    }
+    if (optind < argc)
+        return FAIL(error, MUSTER_INVALID, "'%.40s' belongs to no option; see --help",
+                    argv[optind]);
+    return MUSTER_OK;
+}
+
+muster_status options_read(struct options *options, int argc, char **argv, muster_error *error)
+{
+    TRY(read_defaults(options, error));
+    TRY(read_arguments(options, argc, argv, error));
+    if (options->registration == OPTION_UNSET)
+        options->registration = options->engine == ENGINE_MUSTER ? REGISTER_LOCAL : REGISTER_NONE;
+    options->average_is_default = options->average == OPTION_UNSET;
+    if (options->average_is_default)
+        options->average = AVERAGE_MEAN;
+    if (options->soak_seconds == 0)
+        return FAIL(error, MUSTER_INVALID, "--soak must be more than 0 seconds");
+    if (options->soak_seconds == OPTION_UNSET)
+        options->soak_seconds = 0;
+    if (options->timeout_seconds == 0)
+        options->timeout_seconds = OPTION_MAX_TIMEOUT;
+    if (options->timeout_seconds < 0.001)
+        return FAIL(error, MUSTER_INVALID, "-T (--timeout) must be 0, or at least 0.001 seconds");
+    return MUSTER_OK;
+}
+
+bool options_differ(const struct options *a, const struct options *b, char *name, size_t size)
+{
+    /* Backwards, because the default of -R follows from --engine, which is the one to name. */
+    for (int i = option_count - 1; i >= 0; i--) {
+        const struct option_entry *entry = &option_table[i];
+        if (entry->per_process || entry->kind == OPTION_ELSEWHERE || entry->kind == OPTION_ABSENT)
+            continue;
+        int64_t one, other;
+        memcpy(&one, (const char *)a + entry->offset, sizeof one);
+        memcpy(&other, (const char *)b + entry->offset, sizeof other);
+        /* A path means nothing in another process, so only its presence counts. */
+        if (entry->kind == OPTION_PATH ? !one != !other : one != other) {
+            write_label(entry, name, size);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool options_know_variable(const char *name)
+{
+    for (int i = 0; i < option_count; i++)
+        if (option_table[i].variable && strcmp(option_table[i].variable, name) == 0)
+            return true;
+    return false;
+}
+
+static void print_option(FILE *file, const struct option_entry *entry)
+{
+    static const char *const values[] = {
+        [OPTION_FLAG] = "",     [OPTION_INTEGER] = "N",        [OPTION_NUMBER] = "X",
+        [OPTION_RANK] = "RANK", [OPTION_PATH] = "FILE",        [OPTION_SIZE] = "SIZE",
+        [OPTION_WORD] = "WORD", [OPTION_WORD_OR_ALL] = "WORD",
+    };
+    char form[LABEL_SIZE];
+    snprintf(form, sizeof form, "--%s %s", entry->name, values[entry->kind]);
+    if (entry->letter)
+        fprintf(file, "  -%c, %-22s %s", entry->letter, form, entry->help);
+    else
+        fprintf(file, "      %-22s %s", form, entry->help);
+    if (entry->initial)
+        fprintf(file, " (default %s)", entry->initial);
+    if (entry->words) {
+        fprintf(file, "\n%28s", "");
+        for (int i = 0; i < entry->high; i++)
+            fprintf(file, " %s", entry->words[i]);
+        fputs(entry->kind == OPTION_WORD_OR_ALL ? " all" : "", file);
+    }
+    fputc('\n', file);
+}
+
+static void print_variable(FILE *file, const struct option_entry *entry)
+{
+    fprintf(file, "  %-*s ", VARIABLE_WIDTH, entry->variable);
+    if (entry->name)
+        fprintf(file, "%sas --%s\n", entry->kind == OPTION_FLAG ? "1 acts " : "", entry->name);
+    else
+        fprintf(file, "%s\n", entry->help);
+}
+
+void options_print_help(FILE *file)
+{
+    fputs("Options (sizes take K, M and G, which are powers of 1024):\n", file);
+    for (int i = 0; i < option_count; i++)
+        if (option_table[i].name && option_table[i].kind != OPTION_ABSENT)
+            print_option(file, &option_table[i]);
+
+    fputs("\nOptions of nccl-tests that are accepted only with their defaults:\n ", file);
+    for (int i = 0; i < option_count; i++)
+        if (option_table[i].kind == OPTION_ABSENT)
+            fprintf(file, " -%c %s", option_table[i].letter, option_table[i].initial);
+
+    fputs("\n\nEnvironment:\n", file);
+    for (int i = 0; i < option_count; i++)
+        if (option_table[i].variable)
+            print_variable(file, &option_table[i]);
+    for (const struct setting *setting = settings_table; setting->name; setting++)
+        fprintf(file, "  %-*s %s\n", VARIABLE_WIDTH, setting->name, setting->help);
+}

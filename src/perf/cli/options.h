@@ -1,0 +1,77 @@
+/* The command line and the environment variables of the benchmarks. */
+#ifndef MUSTER_PERF_CLI_OPTIONS_H
+#define MUSTER_PERF_CLI_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "muster.h"
+
+enum device_choice { DEVICE_AUTO, DEVICE_GPU, DEVICE_CPU, DEVICE_CHOICES };
+enum engine_choice { ENGINE_MUSTER, ENGINE_NCCL, ENGINE_MPI, ENGINE_CHOICES };
+enum registration { REGISTER_NONE, REGISTER_LOCAL, REGISTER_SYMMETRIC };
+
+enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_FASTEST, AVERAGE_SLOWEST };
+enum blocking { BLOCK_NEVER, BLOCK_WITH_BARRIER, BLOCK_WITHOUT_BARRIER, BLOCK_EACH_ITERATION };
+
+enum { OPTION_UNSET = -1 };
+
+extern const char *const engine_names[ENGINE_CHOICES];
+
+/* Fields of one size, so that one table can fill them and processes can compare them. */
+struct options {
+    int64_t threads;
+    int64_t gpus;
+    int64_t min_bytes;
+    int64_t max_bytes;
+    int64_t step_bytes;
+    int64_t step_factor;
+    int64_t iterations;
+    int64_t warmups;
+    int64_t checks;
+    int64_t op;           /* a muster_op, or OP_COUNT for all */
+    int64_t type;         /* a muster_type, or TYPE_COUNT for all */
+    int64_t registration; /* enum registration */
+    double timeout_seconds;
+    int64_t device; /* enum device_choice */
+    int64_t engine; /* enum engine_choice */
+    int64_t oversubscribe;
+    int64_t allow_degraded;
+    double min_bandwidth;    /* may be OPTION_UNSET */
+    int64_t first_gpu;       /* may be OPTION_UNSET */
+    int64_t aggregated;      /* -m */
+    int64_t cycles;          /* -N; 0 for ever */
+    int64_t root;            /* -r; OPTION_UNSET for each in turn */
+    int64_t average;         /* -a; enum average */
+    int64_t blocking;        /* -z; enum blocking */
+    int64_t graph_launches;  /* -G */
+    int64_t unalign;         /* -u */
+    int64_t per_iteration;   /* -I */
+    int64_t skipped;         /* -K */
+    int64_t cpu_time;        /* -C */
+    int64_t timestamps;      /* -S */
+    int64_t memory;          /* -M */
+    int64_t null_stream;     /* -y */
+    int64_t parallel_init;   /* -p */
+    double soak_seconds;     /* 0 without --soak */
+    int64_t split;           /* a rule of split.h */
+    int64_t split_mask;      /* the same, which overrides it; may be OPTION_UNSET */
+    const char *output_file; /* -J; may be NULL */
+    const char *trace_file;  /* may be NULL */
+    int64_t help;
+    int64_t version;
+    int64_t average_is_default; /* -a was not given */
+};
+
+/* Reads the defaults, the environment, then the arguments. A refusal is MUSTER_INVALID. */
+muster_status options_read(struct options *options, int argc, char **argv, muster_error *error);
+
+/* Finds an option that two processes of one job must share and do not. */
+bool options_differ(const struct options *a, const struct options *b, char *name, size_t size);
+
+bool options_know_variable(const char *name);
+
+void options_print_help(FILE *file);
+
+#endif

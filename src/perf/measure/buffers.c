@@ -1,0 +1,147 @@
+/*
+ * A rank's two buffers. Allocating or freeing on a GPU can wait for its kernels, and those can be
+ * waiting for this rank, so barriers fence off each stage.
+ */
+#include "perf/measure/buffers.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "launch/gpu_assignment.h"
+#include "perf/measure/sweep.h"
+#include "perf/waiting.h"
+
+/* For links that an engine connects on first use, and for the rounding of allocations. */
+#define GPU_RESERVE_PER_RANK (512 * MIB)
+
+/* Up to this size, a buffer grows to give every operation of a checked batch its own memory. */
+#define BATCH_ROOM_BYTES (64 * MIB)
+
+uint64_t buffers_limit(uint64_t available, int sharers, bool on_gpu)
+{
+    /* Host memory has other users, and the kernel kills where a GPU would refuse. */
+    const uint64_t half = available / 2;
+    const uint64_t reserve = on_gpu ? size_min(half, GPU_RESERVE_PER_RANK * sharers) : half;
+    const uint64_t each = (available - reserve) / (uint64_t)sharers / 2;
+    return each - size_min(each, 2 * (uint64_t)GUARD_BYTES);
+}
+
+/* At most, since the element's size changes under -d all. */
+static uint64_t unaligned_bytes(const struct options *options)
+{
+    return (uint64_t)options->unalign * sizeof(uint64_t);
+}
+
+/* A group can be checked only with memory for two operations. */
+static uint64_t largest_size(const struct options *options, uint64_t room)
+{
+    if (options->aggregated == 1)
+        return room;
+    return room / 2 - size_min(room / 2, GUARD_BYTES);
+}
+
+static uint64_t wanted_room(const struct options *options, uint64_t capacity)
+{
+    const uint64_t scene = buffers_scene_bytes(capacity);
+    const uint64_t batch =
+        (uint64_t)options->aggregated * (options->soak_seconds > 0 ? SOAK_BATCH_ITERATIONS : 1);
+    const uint64_t least = options->aggregated == 1 ? 1 : 2;
+    const uint64_t scenes = size_max(size_min(batch, BATCH_ROOM_BYTES / scene), least);
+    return capacity + (scenes - 1) * scene;
+}
+
+static muster_status agree_on_room(struct rank *rank, uint64_t *room, uint64_t *limit)
+{
+    const struct job *job = rank->job;
+    uint64_t available = 0;
+    TRY(wait_barrier(rank));
+    TRY(job->device->available(&available, &rank->error));
+    const uint64_t mine =
+        buffers_limit(available, seating_sharers(job->seats, job->ranks, rank->seat),
+                      rank->seat->device != MUSTER_HOST);
+    void *gathered = NULL;
+    TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
+    const uint64_t *limits = gathered;
+    int tightest = 0;
+    for (int other = 1; other < job->ranks; other++)
+        tightest = limits[other] < limits[tightest] ? other : tightest;
+    *room = limits[tightest] - size_min(limits[tightest], unaligned_bytes(&job->options));
+    *limit = largest_size(&job->options, *room);
+    free(gathered);
+
+    if ((uint64_t)job->options.min_bytes > *limit)
+        return FAIL(&rank->error, MUSTER_NO_MEMORY,
+                    "-b %" PRId64 " does not fit: the free %s memory of rank %d allows sizes up to "
+                    "%" PRIu64 " bytes",
+                    job->options.min_bytes, rank->seat->device == MUSTER_HOST ? "host" : "GPU",
+                    tightest, *limit);
+    return MUSTER_OK;
+}
+
+static uint64_t buffer_bytes(const struct rank *rank)
+{
+    return buffers_scene_bytes(
+        size_round_up(rank->room + unaligned_bytes(&rank->job->options), GUARD_BYTES));
+}
+
+static muster_status allocate(struct rank *rank, struct buffer *buffer)
+{
+    const struct job *job = rank->job;
+    void *memory = NULL;
+    if (job->options.registration == REGISTER_NONE)
+        TRY(job->device->allocate(&memory, buffer_bytes(rank), &rank->error));
+    else
+        TRY(job->engine->allocate(rank->session, &memory, buffer_bytes(rank)));
+    buffer->memory = memory;
+
+    /* Takes the first-touch page faults now, in pieces that show progress. */
+    const uint64_t piece = 256 * MIB;
+    for (uint64_t done = 0; done < buffer_bytes(rank); done += piece) {
+        TRY(job->device->fill(buffer->memory + done, 0x3c,
+                              size_min(piece, buffer_bytes(rank) - done), rank->stream,
+                              &rank->error));
+        TRY(wait_finished(rank));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status attach(struct rank *rank, struct buffer *buffer)
+{
+    const struct job *job = rank->job;
+    if (job->options.registration != REGISTER_NONE)
+        TRY(job->engine->attach(rank->session, buffer->memory, buffer_bytes(rank),
+                                &buffer->handle));
+    return wait_barrier(rank);
+}
+
+muster_status buffers_create(struct rank *rank, uint64_t *limit)
+{
+    uint64_t room = 0;
+    TRY(agree_on_room(rank, &room, limit));
+    rank->capacity = sweep_top(&rank->job->sweep, *limit);
+    rank->room = size_min(wanted_room(&rank->job->options, rank->capacity), room);
+    TRY(allocate(rank, &rank->input));
+    TRY(allocate(rank, &rank->output));
+    TRY(wait_barrier(rank));
+    TRY(attach(rank, &rank->input));
+    return attach(rank, &rank->output);
+}
+
+muster_status buffers_destroy(struct rank *rank)
+{
+    const struct job *job = rank->job;
+    TRY(wait_barrier(rank));
+    if (job->options.registration == REGISTER_NONE) {
+        job->device->release(rank->input.memory);
+        job->device->release(rank->output.memory);
+        return MUSTER_OK;
+    }
+    job->engine->detach(rank->session, rank->input.handle);
+    job->engine->detach(rank->session, rank->output.handle);
+    TRY(wait_barrier(rank));
+    job->engine->release(rank->session, rank->input.memory);
+    job->engine->release(rank->session, rank->output.memory);
+    return MUSTER_OK;
+}

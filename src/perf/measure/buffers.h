@@ -1,0 +1,26 @@
+/* A rank's two buffers: how large they may be, and their allocation and registration. */
+#ifndef MUSTER_PERF_MEASURE_BUFFERS_H
+#define MUSTER_PERF_MEASURE_BUFFERS_H
+
+#include "perf/job.h"
+
+/* The bytes before and after the part of each buffer that operations use. */
+enum { GUARD_BYTES = 4096 };
+
+/* The most iterations that --soak runs back to back before it checks them. */
+enum { SOAK_BATCH_ITERATIONS = 32 };
+
+/* What a checked operation of this size occupies. */
+static inline uint64_t buffers_scene_bytes(uint64_t bytes)
+{
+    return bytes + 2 * (uint64_t)GUARD_BYTES;
+}
+
+/* The largest size that each of `sharers` ranks can run, given the memory that they share. */
+uint64_t buffers_limit(uint64_t available, int sharers, bool on_gpu);
+
+/* All ranks call these together. `limit` receives the least of their limits. */
+muster_status buffers_create(struct rank *rank, uint64_t *limit);
+muster_status buffers_destroy(struct rank *rank);
+
+#endif

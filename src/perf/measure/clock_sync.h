@@ -1,0 +1,13 @@
+/* Naming one instant on hosts whose clocks differ. */
+#ifndef MUSTER_PERF_MEASURE_CLOCK_SYNC_H
+#define MUSTER_PERF_MEASURE_CLOCK_SYNC_H
+
+#include "perf/job.h"
+
+/* Once the job's seats are known. */
+muster_status clocks_appoint_keepers(struct job *job, muster_error *error);
+
+/* A barrier, which tells when the last rank came to it, by this rank's clock. */
+muster_status clocks_barrier(struct rank *rank, uint64_t *last_arrival);
+
+#endif

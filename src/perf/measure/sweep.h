@@ -1,0 +1,44 @@
+/* The rows of a run: for each type, for each operator, for each root, each size. */
+#ifndef MUSTER_PERF_MEASURE_SWEEP_H
+#define MUSTER_PERF_MEASURE_SWEEP_H
+
+#include "perf/benchmark.h"
+
+enum { SWEEP_MAX_ROWS = 1000000 };
+
+struct sweep_point {
+    uint64_t bytes;
+    muster_type type;
+    muster_op op;
+    int root;
+};
+
+/* Each field of a point runs from its value in `first` up to its value in `last`. */
+struct sweep {
+    const struct options *options;
+    struct sweep_point first;
+    struct sweep_point last;
+};
+
+/*
+ * Refuses a sweep that is empty, endless, longer than SWEEP_MAX_ROWS, or has a root that is not
+ * among `ranks`.
+ */
+muster_status sweep_init(struct sweep *sweep, const struct options *options,
+                         const struct benchmark *measured, int ranks, muster_error *error);
+
+/* The largest size that is at most `limit`, which must admit the first. */
+uint64_t sweep_top(const struct sweep *sweep, uint64_t limit);
+
+/* `top` comes from sweep_top. */
+uint64_t sweep_rows(const struct sweep *sweep, uint64_t top);
+
+/* False after the last row. */
+bool sweep_next(const struct sweep *sweep, uint64_t top, struct sweep_point *point);
+
+/* Refuses a sweep in which every row of a group of `ranks` has size 0. `state` is the benchmark's.
+ */
+muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *measured,
+                                     int ranks, const void *state, muster_error *error);
+
+#endif

@@ -1,0 +1,10 @@
+/* Timed iterations. */
+#ifndef MUSTER_PERF_MEASURE_TIMING_H
+#define MUSTER_PERF_MEASURE_TIMING_H
+
+#include "perf/measure/trial.h"
+
+/* All ranks call it together, and get the same times. Under --soak it also checks. */
+muster_status timing_run(const struct trial *trial, struct measurement *measurement);
+
+#endif

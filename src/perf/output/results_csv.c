@@ -1,0 +1,156 @@
+/*
+ * Results as CSV: a line of names, then a line for each row. The columns never depend on options,
+ * and each line says what ran and where, so that the files of many runs can be joined.
+ *
+ * The last column is the run's status, which only its last row has. That cell and its line end are
+ * the file's ending, so each line is written with the line end of the line before it.
+ */
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/types.h"
+#include "formats/text_format.h"
+#include "perf/measure/statistics.h"
+#include "perf/output/results_format.h"
+
+enum { CSV_FORMAT_VERSION = 1 };
+
+/* One walk over the columns writes either their names or their values, so the two cannot part. */
+struct line {
+    FILE *out;
+    bool names;
+    const char *prefix; /* of names */
+    int columns;
+    bool whole;
+};
+
+/* Begins a column, and tells whether its value is wanted. */
+static bool column(struct line *line, const char *name)
+{
+    if (line->columns++ > 0)
+        fputc(',', line->out);
+    if (line->names)
+        fprintf(line->out, "%s%s", line->prefix, name);
+    return !line->names;
+}
+
+static void put_integer(struct line *line, const char *name, int64_t value)
+{
+    if (column(line, name))
+        fprintf(line->out, "%" PRId64, value);
+}
+
+/* NaN stands for a figure that was not measured, whose field stays empty. */
+static void put_number(struct line *line, const char *name, int decimals, double value)
+{
+    if (column(line, name) && isfinite(value))
+        fprintf(line->out, "%.*f", decimals, value);
+}
+
+/* A spreadsheet runs what starts like a formula, quoted or not, unless an apostrophe is first. */
+static bool needs_apostrophe(const char *text)
+{
+    return *text && (strchr("=+-@' ", *text) || iscntrl((unsigned char)*text));
+}
+
+static void put_text(struct line *line, const char *name, const char *text)
+{
+    if (!column(line, name) || !text)
+        return;
+    char *valid = spell_utf8(text);
+    if (!valid) {
+        line->whole = false;
+        return;
+    }
+    fputs(needs_apostrophe(valid) ? "\"'" : "\"", line->out);
+    for (const char *letter = valid; *letter; letter++) {
+        if (*letter == '"')
+            fputc('"', line->out);
+        fputc(iscntrl((unsigned char)*letter) ? ' ' : *letter, line->out);
+    }
+    fputc('"', line->out);
+    free(valid);
+}
+
+static void put_half(struct line *line, const struct options *options,
+                     const struct measurement *half)
+{
+    const struct statistics statistics = statistics_of(&half->iterations);
+    put_number(line, "time_us", 6, half->microseconds);
+    put_number(line, "alg_bw", 6, half->algorithm_bandwidth);
+    put_number(line, "bus_bw", 6, half->bus_bandwidth);
+    put_number(line, "nwrong", 0, half->checked ? (double)half->damage.wrong : NAN);
+    put_text(line, "method", half->method);
+    put_number(line, "cpu_time_us", 6, options->cpu_time ? half->enqueue_microseconds : NAN);
+    put_number(line, "min_us", 6, statistics.least);
+    put_number(line, "max_us", 6, statistics.most);
+    put_number(line, "p99_us", 6, statistics.p99);
+    put_number(line, "cv_pct", 6, statistics.variation);
+}
+
+static bool put_line(struct line *line, const struct run_facts *run, const struct result *result)
+{
+    put_integer(line, "format_version", CSV_FORMAT_VERSION);
+    put_text(line, "program", run->program);
+    put_integer(line, "size", (int64_t)result->bytes);
+    put_integer(line, "count", (int64_t)result->count);
+    put_text(line, "type", type_names[result->type]);
+    put_text(line, "redop", result->op_name);
+    put_integer(line, "root", result->root);
+    line->prefix = "out_of_place_";
+    put_half(line, &run->options, &result->halves[OUT_OF_PLACE]);
+    line->prefix = "in_place_";
+    put_half(line, &run->options, &result->halves[IN_PLACE]);
+    line->prefix = "";
+    put_integer(line, "iterations", (int64_t)result->iterations);
+    put_integer(line, "aggregated_iterations", run->options.aggregated);
+    put_integer(line, "graph", run->options.graph_launches);
+    put_integer(line, "local_register", run->options.registration);
+    put_integer(line, "ranks", run->ranks);
+    put_integer(line, "group_ranks", run->group_ranks);
+    put_text(line, "engine", engine_names[run->options.engine]);
+    put_text(line, "engine_version", run->engine_version);
+    put_text(line, "device", run->first_seat.device == MUSTER_HOST ? "cpu" : "gpu");
+    put_text(line, "device_info", run->first_seat.info.name);
+    put_text(line, "hostname", run->first_seat.host);
+    put_text(line, "start_time", spell_utc_time(run->start).text);
+    put_text(line, "timestamp", spell_utc_time(time(NULL)).text);
+    put_integer(line, "failovers", (int64_t)run->degrading_count);
+    (void)column(line, "status");
+    return line->whole;
+}
+
+static bool put_names(FILE *out, const struct run_facts *run, int argc, char **argv)
+{
+    (void)argc;
+    (void)argv;
+    return put_line(&(struct line){out, .names = true, .prefix = "", .whole = true}, run,
+                    &(struct result){0});
+}
+
+static bool put_row(FILE *out, const struct run_facts *run, const struct result *result)
+{
+    fputc('\n', out);
+    return put_line(&(struct line){out, .whole = true}, run, result);
+}
+
+/* It never gets shorter, since the spaces that would cover the rest would be a line of their own.
+ */
+static bool put_status(FILE *out, const struct run_facts *run)
+{
+    if (run->rows > 0 && (run->error || run->concluded))
+        fputs(run->error ? "unfinished" : summary_passes(&run->summary) ? "passed" : "failed", out);
+    fputc('\n', out);
+    return true;
+}
+
+const struct results_format results_csv = {
+    .name = "CSV",
+    .suffix = ".csv",
+    .opening = put_names,
+    .row = put_row,
+    .ending = put_status,
+};

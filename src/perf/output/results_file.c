@@ -1,0 +1,306 @@
+/*
+ * The file that -J names. Each event is composed in memory, together with a new ending for the
+ * file, so that nothing is left to do when the process dies.
+ */
+#include "perf/output/results_file.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/list.h"
+#include "common/sizes.h"
+#include "formats/atomic_append.h"
+#include "launch/gpu_assignment.h"
+#include "perf/output/results_format.h"
+
+/* A piece that is being composed. */
+struct draft {
+    FILE *out;
+    struct piece piece;
+};
+
+struct results_file {
+    const struct results_format *format;
+    char announcement[PATH_MAX + 128];
+
+    pthread_mutex_t lock; /* guards the rest */
+    struct growing_file disk;
+    struct run_facts run;
+    int cause;   /* an errno: after a failed write, only an error is still recorded */
+    bool sealed; /* by an error */
+};
+
+static const struct results_format *find_format(const char *path)
+{
+    static const struct results_format *const formats[] = {&results_json, &results_csv};
+    const char *suffix = strrchr(path, '.');
+    for (size_t i = 0; suffix && i < COUNT_OF(formats); i++)
+        if (strcasecmp(suffix, formats[i]->suffix) == 0)
+            return formats[i];
+    return NULL;
+}
+
+muster_status results_file_check_name(const char *path, muster_error *error)
+{
+    if (path && !find_format(path))
+        return FAIL(error, MUSTER_INVALID, "-J: the name must end in .json or .csv, not '%s'",
+                    path);
+    return MUSTER_OK;
+}
+
+static bool draft_begin(struct draft *draft)
+{
+    draft->out = open_memstream(&draft->piece.text, &draft->piece.size);
+    return draft->out != NULL;
+}
+
+static bool draft_end(const struct results_file *file, struct draft *draft)
+{
+    draft->piece.ending_at = (size_t)ftello(draft->out);
+    bool whole = !file->format->ending || file->format->ending(draft->out, &file->run);
+    const off_t uncovered = (off_t)growing_file_ending_size(&file->disk) - ftello(draft->out);
+    if (uncovered > 0)
+        fprintf(draft->out, "%*s", (int)uncovered, "");
+    whole &= !ferror(draft->out);
+    return fclose(draft->out) == 0 && draft->piece.text && whole;
+}
+
+/* Adds the ending to a draft, and writes it if it is `whole`. A failure is kept in the file. */
+static void commit(struct results_file *file, struct draft *draft, bool whole)
+{
+    if (draft->out && draft_end(file, draft) && whole) {
+        file->cause = growing_file_add(&file->disk, draft->piece);
+    } else {
+        free(draft->piece.text);
+        file->cause = ENOMEM;
+    }
+}
+
+static void renew_ending(struct results_file *file)
+{
+    struct draft draft = {0};
+    commit(file, &draft, draft_begin(&draft));
+}
+
+/* Takes the lock, and tells whether the file may still be written. */
+static bool enter(struct results_file *file)
+{
+    pthread_mutex_lock(&file->lock);
+    return file->cause == 0 && !file->sealed;
+}
+
+static muster_status leave(struct results_file *file, muster_error *error)
+{
+    const int cause = file->cause;
+    pthread_mutex_unlock(&file->lock);
+    errno = cause;
+    return cause ? FAIL_ERRNO(error, "cannot write to '%.200s'", file->disk.path) : MUSTER_OK;
+}
+
+static muster_status write_opening(struct results_file *file, int argc, char **argv,
+                                   muster_error *error)
+{
+    struct draft draft = {0};
+    if (enter(file))
+        commit(file, &draft,
+               draft_begin(&draft) && file->format->opening(draft.out, &file->run, argc, argv));
+    if (file->cause != 0)
+        unlink(file->disk.path);
+    return leave(file, error);
+}
+
+muster_status results_file_open(struct results_file **file, const char *path, const char *program,
+                                int argc, char **argv, muster_error *error)
+{
+    *file = NULL;
+    if (!path)
+        return MUSTER_OK;
+    TRY(results_file_check_name(path, error));
+    struct results_file *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return FAIL_MEMORY(error, "out of host memory");
+    pthread_mutex_init(&opened->lock, NULL);
+    opened->format = find_format(path);
+    opened->run.start = time(NULL);
+    snprintf(opened->run.program, sizeof opened->run.program, "%s", program);
+
+    muster_status status = growing_file_create(&opened->disk, path, error);
+    if (status == MUSTER_OK)
+        status = write_opening(opened, argc, argv, error);
+    if (status != MUSTER_OK) {
+        results_file_close(opened);
+        return FAIL(error, status, "-J: %s", error ? error->text : "");
+    }
+    snprintf(opened->announcement, sizeof opened->announcement, "Writing %.8s output to %s%s",
+             opened->format->name, opened->disk.path,
+             opened->disk.twin < 0 ? " (in place, since its folder cannot swap files)" : "");
+    *file = opened;
+    return MUSTER_OK;
+}
+
+const char *results_file_announcement(const struct results_file *file)
+{
+    return file ? file->announcement : NULL;
+}
+
+muster_status results_file_header(struct results_file *file, const struct options *options,
+                                  const char *engine_version, const struct seat *seats, int ranks,
+                                  muster_error *error)
+{
+    if (!file)
+        return MUSTER_OK;
+    if (enter(file)) {
+        struct run_facts *run = &file->run;
+        run->options = *options;
+        snprintf(run->engine_version, sizeof run->engine_version, "%s",
+                 options->engine == ENGINE_MUSTER ? MUSTER_VERSION : engine_version);
+        run->first_seat = seats[0];
+        run->ranks = ranks;
+        run->shared_gpu_blocks = seating_nccl_blocks(options, seats, ranks);
+        for (int rank = 0; rank < ranks; rank++)
+            run->group_ranks += seats[rank].group == seats[0].group;
+        struct draft draft = {0};
+        if (file->format->header)
+            commit(file, &draft,
+                   draft_begin(&draft) && file->format->header(draft.out, run, seats));
+    }
+    return leave(file, error);
+}
+
+void results_file_note(struct results_file *file, const char *note)
+{
+    if (!file)
+        return;
+    if (enter(file)) {
+        struct run_facts *run = &file->run;
+        if (run->note_count < MAX_NOTES && !(run->notes[run->note_count] = strdup(note))) {
+            file->cause = ENOMEM;
+        } else {
+            run->note_count++;
+            renew_ending(file);
+        }
+    }
+    (void)leave(file, NULL);
+}
+
+void results_file_records(struct results_file *file, struct record_list *records)
+{
+    if (!file || (records->count == 0 && !records->incomplete))
+        return;
+    if (enter(file)) {
+        for (int i = 0; i < records->count; i++)
+            record_list_add_entry(&file->run.records, &records->entries[i]);
+        if (records->incomplete || file->run.records.incomplete)
+            file->cause = ENOMEM;
+        else
+            renew_ending(file);
+    }
+    (void)leave(file, NULL);
+}
+
+static bool is_worth_keeping(const struct run_facts *run, const struct failover *failover)
+{
+    if (run->kept_failovers < MAX_FAILOVERS)
+        return true;
+    for (int i = 0; i < run->kept_failovers && failover->degrades; i++) {
+        const struct failover *kept = &run->failovers[i].dated.failover;
+        if (kept->degrades && kept->rank == failover->rank && strcmp(kept->nic, failover->nic) == 0)
+            return false;
+    }
+    return failover->degrades;
+}
+
+/* False when memory runs out. */
+static bool add_failover(struct run_facts *run, const struct dated_failover *dated)
+{
+    run->failover_count++;
+    run->degrading_count += dated->failover.degrades;
+    if (!is_worth_keeping(run, &dated->failover))
+        return true;
+    const struct kept_failover kept = {*dated, run->rows};
+    return list_append(&run->failovers, &run->kept_failovers, &kept, sizeof kept, NULL) ==
+           MUSTER_OK;
+}
+
+void results_file_failovers(struct results_file *file, const struct dated_failover *failovers,
+                            int count)
+{
+    if (!file || count == 0)
+        return;
+    if (enter(file)) {
+        bool whole = true;
+        for (int i = 0; i < count && whole; i++)
+            whole = add_failover(&file->run, &failovers[i]);
+        if (whole)
+            renew_ending(file);
+        else
+            file->cause = ENOMEM;
+    }
+    (void)leave(file, NULL);
+}
+
+muster_status results_file_row(struct results_file *file, const struct result *result,
+                               muster_error *error)
+{
+    if (!file)
+        return MUSTER_OK;
+    if (enter(file)) {
+        struct draft draft = {0};
+        const bool whole = draft_begin(&draft) && file->format->row(draft.out, &file->run, result);
+        file->run.rows++;
+        commit(file, &draft, whole);
+        if (file->cause != 0)
+            file->run.rows--;
+    }
+    return leave(file, error);
+}
+
+muster_status results_file_summary(struct results_file *file, const struct summary *summary,
+                                   muster_error *error)
+{
+    if (!file)
+        return MUSTER_OK;
+    if (enter(file)) {
+        file->run.summary = *summary;
+        file->run.concluded = true;
+        renew_ending(file);
+        growing_file_drop_twin(&file->disk);
+        /* A network file system reports a full disk only now. */
+        if (file->cause == 0)
+            file->cause = growing_file_sync(&file->disk);
+    }
+    return leave(file, error);
+}
+
+void results_file_error(struct results_file *file, const char *message)
+{
+    if (!file)
+        return;
+    (void)enter(file);
+    if (!file->sealed) {
+        file->sealed = true;
+        file->run.error = message;
+        renew_ending(file);
+        file->run.error = NULL;
+        growing_file_drop_twin(&file->disk);
+    }
+    (void)leave(file, NULL);
+}
+
+void results_file_close(struct results_file *file)
+{
+    if (!file)
+        return;
+    growing_file_close(&file->disk);
+    for (int i = 0; i < MAX_NOTES; i++)
+        free(file->run.notes[i]);
+    free(file->run.failovers);
+    record_list_free(&file->run.records);
+    pthread_mutex_destroy(&file->lock);
+    free(file);
+}

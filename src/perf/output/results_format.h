@@ -1,0 +1,65 @@
+/* What a format of results files provides: text for each event. results_file.c does the writing. */
+#ifndef MUSTER_PERF_OUTPUT_RESULTS_FORMAT_H
+#define MUSTER_PERF_OUTPUT_RESULTS_FORMAT_H
+
+#include <time.h>
+
+#include "common/run_record/record_list.h"
+#include "formats/results.h"
+#include "perf/cli/options.h"
+
+enum { MAX_NOTES = 64, MAX_FAILOVERS = 1024 };
+
+struct kept_failover {
+    struct dated_failover dated;
+    uint64_t row;
+};
+
+/* All that is known of a run, apart from its rows. Its size does not grow with them. */
+struct run_facts {
+    char program[64];
+    time_t start;
+
+    /* From the header on; `ranks` is 0 before. */
+    struct options options;
+    char engine_version[64];
+    struct seat first_seat;
+    int ranks;
+    int shared_gpu_blocks; /* NCCL_MAX_CTAS, if the ranks of NCCL share a GPU; or 0 */
+    int group_ranks;       /* of the first seat's group, whose sizes the rows show */
+
+    uint64_t rows;
+    char *notes[MAX_NOTES];
+    uint64_t note_count; /* those that were not kept too */
+
+    struct kept_failover *failovers;
+    int kept_failovers;
+    uint64_t failover_count;  /* those that were not kept too */
+    uint64_t degrading_count; /* those that fail a run */
+
+    struct record_list records;
+
+    bool concluded;
+    struct summary summary;
+    const char *error; /* or NULL */
+};
+
+/*
+ * A file is the opening, the header and the rows, followed by an ending that each write replaces.
+ * Entries return false when memory runs out.
+ */
+struct results_format {
+    const char *name;
+    const char *suffix;
+    bool (*opening)(FILE *out, const struct run_facts *run, int argc, char **argv);
+    bool (*row)(FILE *out, const struct run_facts *run, const struct result *result);
+
+    /* Optional. A format with an ending must allow spaces after it. */
+    bool (*header)(FILE *out, const struct run_facts *run, const struct seat *seats);
+    bool (*ending)(FILE *out, const struct run_facts *run);
+};
+
+extern const struct results_format results_json;
+extern const struct results_format results_csv;
+
+#endif

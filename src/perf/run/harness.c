@@ -1,0 +1,151 @@
+/* One process of a benchmark, from its arguments to its exit status. */
+#include "perf/run/harness.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/host.h"
+#include "common/parse.h"
+#include "common/settings/conf_file.h"
+#include "common/sizes.h"
+#include "common/threads.h"
+#include "launch/rendezvous.h"
+#include "perf/cli/help.h"
+#include "perf/measure/stragglers.h"
+#include "perf/run/on_failure.h"
+#include "perf/run/rank.h"
+#include "perf/run/startup.h"
+#include "perf/run/validation.h"
+
+/* The first rank stays on this thread, because MPI may be called only where it was started. */
+static void run_ranks(struct job *job)
+{
+    for (int local = 1; local < job->local_ranks; local++) {
+        struct rank *rank = &job->locals[local];
+        const muster_status status =
+            thread_start_with_signals(&rank->thread, rank_run, rank, &job->error);
+        if (status != MUSTER_OK) {
+            watchdog_fail(&job->watchdog, status, job->error.text);
+            return;
+        }
+    }
+    rank_run(&job->locals[0]);
+    for (int local = 1; local < job->local_ranks; local++)
+        pthread_join(job->locals[local].thread, NULL);
+    if (!watchdog_failed(&job->watchdog))
+        job->watchdog.verdict =
+            summary_passes(&job->locals[0].summary) ? EXIT_PASSED : EXIT_TEST_FAILED;
+}
+
+static void work(void *context)
+{
+    struct job *job = context;
+    if (startup_run(job))
+        run_ranks(job);
+    if (!watchdog_failed(&job->watchdog))
+        launcher_finish(&job->launch);
+}
+
+static muster_status prepare_process(muster_error *error)
+{
+    /* A reader that has gone must give a message, not a silent death. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    /* The limit binds only this thread, which must be able to report any failure. */
+    enum { LEAST_STACK_KIB = 128 };
+    struct rlimit stack;
+    if (getrlimit(RLIMIT_STACK, &stack) == 0 && stack.rlim_cur < LEAST_STACK_KIB * KIB)
+        return FAIL(error, MUSTER_SYSTEM, "`ulimit -s` is %d, and must be at least %d",
+                    (int)(stack.rlim_cur / KIB), LEAST_STACK_KIB);
+
+    /* A socket would otherwise take the number of a closed stream, and get its text. */
+    if (fcntl(STDOUT_FILENO, F_GETFD) < 0)
+        return FAIL(error, MUSTER_SYSTEM, "cannot write to the standard output: it is closed");
+    while (fcntl(STDERR_FILENO, F_GETFD) < 0)
+        if (open("/dev/null", O_RDWR) < 0)
+            return FAIL_ERRNO(error, "cannot open /dev/null");
+    return host_prepare(error);
+}
+
+/* The variable is no setting of the run, so it is neither recorded nor called unused. */
+static int take_cause_descriptor(void)
+{
+    const char *text = parse_environment(CAUSE_VARIABLE);
+    int64_t descriptor = -1;
+    if (text)
+        (void)parse_integer(CAUSE_VARIABLE, text, STDERR_FILENO + 1, INT32_MAX, &descriptor, NULL);
+    unsetenv(CAUSE_VARIABLE);
+    return fcntl((int)descriptor, F_SETFD, FD_CLOEXEC) == 0 ? (int)descriptor : -1;
+}
+
+static int complain(const struct job *job, muster_status status)
+{
+    text_complain(job->program, "%s", job->error.text);
+    return watchdog_exit_status(status);
+}
+
+static int run_job(struct job *job)
+{
+    const double timeout = job->refusal == MUSTER_OK ? job->options.timeout_seconds : 0;
+    job->watchdog.patience_ns = size_max((uint64_t)timeout, STARTUP_SECONDS) * NS_PER_S;
+    job->watchdog.launched = job->launch.holds_output;
+    job->watchdog.work = work;
+    job->watchdog.inquire = ending_inquire;
+    job->watchdog.report = ending_report;
+    job->watchdog.interrupt = ending_interrupt;
+    job->watchdog.context = job;
+    job->text = (struct text){.program = job->program, .descriptor = STDOUT_FILENO};
+    const int exit_status = watchdog_run(&job->watchdog);
+    results_file_close(job->results);
+    timeline_close(job->timeline);
+    stragglers_close(job);
+    free(job->library.state);
+    free(job->benchmark_state);
+    free(job->seats);
+    free(job->clock_keepers);
+    free(job->locals);
+    return exit_status;
+}
+
+int harness_main(const struct invocation *invocation)
+{
+    /* It is too large for a stack whose limit has not been checked yet. */
+    static struct job job = {.handles = PTHREAD_MUTEX_INITIALIZER,
+                             .failover_lock = PTHREAD_MUTEX_INITIALIZER};
+    job.benchmark = invocation->benchmark;
+    job.argc = invocation->argc;
+    job.argv = invocation->argv;
+    job.series = invocation->next;
+    job.cause_descriptor = take_cause_descriptor();
+    snprintf(job.program, sizeof job.program, "%s_perf", job.benchmark->name);
+    muster_error bad_file;
+    const muster_status loaded = conf_files_load("", &job.from_files, &bad_file);
+    muster_status status = prepare_process(&job.error);
+    if (status == MUSTER_OK)
+        status = launcher_detect(&job.launch, &job.error);
+    if (status != MUSTER_OK)
+        return complain(&job, status);
+
+    job.refusal = options_read(&job.options, job.argc, job.argv, &job.error);
+    if (job.refusal == MUSTER_OK && (job.options.help || job.options.version)) {
+        status = job.launch.process == 0 ? help_print(&job, &job.error) : MUSTER_OK;
+        return status == MUSTER_OK ? EXIT_PASSED : complain(&job, status);
+    }
+    if (job.refusal == MUSTER_OK && loaded != MUSTER_OK)
+        job.refusal = FAIL(&job.error, loaded, "%s", bad_file.text);
+    if (job.refusal == MUSTER_OK)
+        job.refusal = validation_run(&job, &job.error);
+    /* Where the output of several processes is joined, a refusal waits to be reported once. */
+    const struct launch *launch = &job.launch;
+    const bool can_meet = launch->processes > 1 && launch->holds_output &&
+                          (launch->through_mpi || venue_is_named(launch));
+    if (job.refusal != MUSTER_OK && !can_meet)
+        return complain(&job, job.refusal);
+    return run_job(&job);
+}

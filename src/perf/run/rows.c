@@ -1,0 +1,185 @@
+/* A rank's way through the sweep. Groups keep in step, and a row shows the sizes of the first. */
+#include "perf/run/rows.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/types.h"
+#include "perf/measure/checking.h"
+#include "perf/measure/failovers.h"
+#include "perf/measure/stragglers.h"
+#include "perf/measure/timing.h"
+#include "perf/measure/tracing.h"
+#include "perf/output/notes.h"
+#include "perf/output/output.h"
+#include "perf/output/progress.h"
+#include "perf/run/memory_report.h"
+#include "perf/waiting.h"
+
+static void describe_trial(const struct trial *trial, const char *activity)
+{
+    struct job *job = trial->rank->job;
+    if (rank_speaks(trial->rank))
+        watchdog_describe(&job->watchdog, "%s %s of %" PRIu64 " bytes, %s %s, %s", activity,
+                          job->benchmark->name, trial->shape.total * type_size(trial->call.type),
+                          type_names[trial->call.type], op_names[trial->call.op],
+                          placement_names[trial->placement]);
+}
+
+/* Lets the engine connect and load what the largest and the smallest size need. */
+static muster_status rehearse(struct rank *rank)
+{
+    struct sweep_point point = rank->job->sweep.first;
+    const uint64_t sizes[] = {rank->capacity, point.bytes};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct trial trial;
+        point.bytes = sizes[i];
+        TRY(trial_init(&trial, rank, &point, OUT_OF_PLACE));
+        describe_trial(&trial, "rehearsing");
+        TRY(trial_rehearse(&trial));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status measure(struct rank *rank, const struct sweep_point *point,
+                             enum placement placement, struct result *result)
+{
+    const struct job *job = rank->job;
+    const struct benchmark *measured = job->benchmark;
+    struct measurement *half = &result->halves[placement];
+    struct trial trial;
+    TRY(trial_init(&trial, rank, point, placement));
+    result->bytes = trial.shape.total * type_size(point->type);
+    result->count = trial.shape.count;
+
+    describe_trial(&trial, "timing");
+    TRY(timing_run(&trial, half));
+    const double size_factor = measured->size_factor ? measured->size_factor(job->group_ranks) : 1;
+    half->algorithm_bandwidth = (double)result->bytes * size_factor / half->microseconds / 1e3;
+    half->bus_bandwidth = half->algorithm_bandwidth * measured->bus_factor(job->group_ranks);
+    if (job->engine->last_method && result->bytes > 0)
+        half->method = job->engine->last_method(rank->session);
+
+    if (!trial.checkable)
+        return MUSTER_OK;
+    if (job->options.soak_seconds > 0) {
+        rank->summary.soak.checks +=
+            result->iterations * size_max((uint64_t)job->options.graph_launches, 1);
+        return MUSTER_OK;
+    }
+    describe_trial(&trial, "checking");
+    return checking_run(&trial, half);
+}
+
+static muster_status run_row(struct rank *rank, const struct sweep_point *point)
+{
+    struct job *job = rank->job;
+    const struct benchmark *measured = job->benchmark;
+    struct result result = {
+        .type = point->type,
+        .op_name = measured->reduces || measured->shows_op ? op_names[point->op] : "none",
+        .root = measured->rooted ? point->root : -1,
+        .iterations = (uint64_t)job->options.iterations,
+    };
+    for (enum placement placement = OUT_OF_PLACE; placement < PLACEMENTS; placement++) {
+        TRY(measure(rank, point, placement, &result));
+        TRY(tracing_catch_up(rank));
+    }
+    summary_add(&rank->summary, &result);
+    /* Before the row, whose line of CSV counts them. */
+    TRY(failovers_report(rank));
+    if (rank->index != 0)
+        return MUSTER_OK;
+    rank_describe(rank, "writing the output");
+    TRY(output_result(job, &result, &rank->error));
+    notes_on_row(job, point);
+    return text_status(&job->text, &rank->error);
+}
+
+/* Rank 0's clock decides. */
+static muster_status time_soak(struct rank *rank, uint64_t start)
+{
+    const double mine = (double)(clock_now() - start) / NS_PER_S;
+    void *gathered = NULL;
+    TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
+    rank->summary.soak.seconds = *(const double *)gathered;
+    free(gathered);
+    return MUSTER_OK;
+}
+
+/* A soak finishes its first sweep, and after that may end at any row. */
+static muster_status run_cycles(struct rank *rank)
+{
+    const struct job *job = rank->job;
+    const bool soaking = job->options.soak_seconds > 0;
+    const uint64_t rows = sweep_rows(&job->sweep, rank->capacity);
+    const uint64_t total = soaking ? 0 : rows * (uint64_t)job->options.cycles;
+    const uint64_t start = clock_now();
+    struct sweep_point point = job->sweep.first;
+    stragglers_begin(rank);
+    for (uint64_t done = 0; total == 0 || done < total; done++) {
+        if (done > 0 && done % rows == 0)
+            TRY(stragglers_end_sweep(rank));
+        if (rank->index == 0)
+            progress_count(done, total);
+        TRY(run_row(rank, &point));
+        if (!sweep_next(&job->sweep, rank->capacity, &point))
+            point = job->sweep.first;
+        if (!soaking || done + 1 < rows)
+            continue;
+        TRY(time_soak(rank, start));
+        rank->summary.soak.sweeps = done / rows + 1;
+        if (rank->summary.soak.seconds >= job->options.soak_seconds)
+            break;
+    }
+    return MUSTER_OK;
+}
+
+/* What groups may see differently. */
+struct findings {
+    double bus_bandwidth_sum;
+    bool degraded;
+};
+
+/* A failed link counts in any group, and the gate applies to the figures that were printed. */
+static muster_status agree_on_verdict(struct rank *rank)
+{
+    const struct job *job = rank->job;
+    struct summary *summary = &rank->summary;
+    const struct findings mine = {summary->bus_bandwidth_sum,
+                                  job->engine->degraded && job->engine->degraded(rank->session)};
+    void *gathered = NULL;
+    TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
+    const struct findings *all = gathered;
+    summary->gate = job->options.min_bandwidth;
+    summary->bus_bandwidth_sum = all[0].bus_bandwidth_sum;
+    for (int other = 0; other < job->ranks; other++)
+        summary->refused_degraded |= all[other].degraded && !job->options.allow_degraded;
+    free(gathered);
+    return MUSTER_OK;
+}
+
+static void set_patience(struct rank *rank, uint64_t patience_ns)
+{
+    if (rank_speaks(rank))
+        rank->job->watchdog.patience_ns = patience_ns;
+}
+
+muster_status rows_run(struct rank *rank)
+{
+    struct job *job = rank->job;
+    const uint64_t startup_patience_ns = job->watchdog.patience_ns;
+    TRY(rehearse(rank));
+    set_patience(rank, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
+    TRY(run_cycles(rank));
+    TRY(footprint_sample(rank, &rank->summary.memory.collectives));
+    TRY(failovers_report(rank));
+    TRY(stragglers_report(rank));
+    TRY(tracing_finish(rank));
+    TRY(agree_on_verdict(rank));
+    set_patience(rank, startup_patience_ns);
+    rank_describe(rank, "writing the output");
+    return rank->index == 0 ? output_summary(job, &rank->summary, &rank->error) : MUSTER_OK;
+}

@@ -1,0 +1,121 @@
+/* Turning a job from one sweep to the next. A process has one rank, so nothing else reads them. */
+#include "perf/run/series.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "common/hash.h"
+#include "perf/cli/modes.h"
+#include "perf/output/output.h"
+#include "perf/run/rows.h"
+
+static muster_status read_options(const struct options *first, const struct invocation *next,
+                                  struct options *options, muster_error *error)
+{
+    TRY(options_read(options, next->argc, next->argv, error));
+    struct options allowed = *first;
+    allowed.min_bytes = options->min_bytes;
+    allowed.max_bytes = options->max_bytes;
+    allowed.step_factor = options->step_factor;
+    allowed.iterations = options->iterations;
+    allowed.warmups = options->warmups;
+    allowed.cycles = options->cycles;
+    allowed.type = options->type;
+    allowed.op = options->op;
+    allowed.graph_launches = options->graph_launches;
+    char name[64];
+    if (options_differ(&allowed, options, name, sizeof name))
+        return FAIL(error, MUSTER_INVALID, "the sweeps of a series must not differ in %s", name);
+    return modes_validate(options, error);
+}
+
+/* The caller frees the state, after a failure too. */
+static muster_status plan(const struct job *job, const struct benchmark *measured,
+                          const struct options *options, struct sweep *sweep, void **state,
+                          muster_error *error)
+{
+    if (job->engine->accept)
+        TRY(job->engine->accept(options, measured->reduces, error));
+    if (measured->configure)
+        TRY(measured->configure(state, job->group_ranks, error));
+    uint64_t bytes = 0;
+    if (measured->fixed_size && measured->fixed_size(*state, &bytes))
+        return FAIL(error, MUSTER_INVALID, "a series cannot take a matrix for %s", measured->name);
+    TRY(sweep_init(sweep, options, measured, job->place.smallest, error));
+    return sweep_check_moves_data(sweep, measured, job->group_ranks, *state, error);
+}
+
+muster_status series_validate(const struct job *job, muster_error *error)
+{
+    const struct options *first = &job->options;
+    if (job->series &&
+        (job->local_ranks > 1 || first->output_file || first->trace_file || first->per_iteration))
+        return FAIL(error, MUSTER_INVALID,
+                    "a series needs a process for each rank, and takes no -I, -J or --trace");
+    for (const struct invocation *next = job->series; next; next = next->next) {
+        struct options options;
+        struct sweep sweep;
+        void *state = NULL;
+        TRY(read_options(first, next, &options, error));
+        const muster_status status = plan(job, next->benchmark, &options, &sweep, &state, error);
+        free(state);
+        TRY(status);
+    }
+    return MUSTER_OK;
+}
+
+uint64_t series_digest(const struct job *job)
+{
+    uint64_t digest = HASH_START;
+    for (const struct invocation *next = job->series; next; next = next->next) {
+        digest = hash_text(digest, next->benchmark->name);
+        for (int i = 1; i < next->argc; i++)
+            digest = hash_text(digest, next->argv[i]);
+    }
+    return digest;
+}
+
+static muster_status turn_to(struct rank *rank, const struct invocation *next, uint64_t capacity)
+{
+    struct job *job = rank->job;
+    struct options options;
+    TRY(read_options(&job->asked, next, &options, &rank->error));
+    TRY(modes_settle(&options, job->device != &device_host, false, &rank->error));
+    job->options = options;
+    job->benchmark = next->benchmark;
+    free(job->benchmark_state);
+    job->benchmark_state = NULL;
+    TRY(plan(job, job->benchmark, &job->options, &job->sweep, &job->benchmark_state, &rank->error));
+    rank->capacity = sweep_top(&job->sweep, UINT64_MAX);
+    if (rank->capacity > capacity)
+        return FAIL(&rank->error, MUSTER_INVALID,
+                    "the first sweep of this series has buffers for %" PRIu64
+                    " bytes, and a later one needs %" PRIu64,
+                    capacity, rank->capacity);
+    rank->summary = (struct summary){0};
+    return MUSTER_OK;
+}
+
+static muster_status announce(struct job *job, muster_error *error)
+{
+    snprintf(job->sequel, sizeof job->sequel, "%s_perf", job->benchmark->name);
+    job->text.program = job->sequel;
+    TRY(output_header(job, error));
+    text_columns(&job->text);
+    return text_status(&job->text, error);
+}
+
+muster_status series_run(struct rank *rank)
+{
+    struct job *job = rank->job;
+    const uint64_t capacity = rank->capacity;
+    for (const struct invocation *next = job->series; next && summary_passes(&rank->summary);
+         next = next->next) {
+        TRY(turn_to(rank, next, capacity));
+        if (rank->index == 0)
+            TRY(announce(job, &rank->error));
+        TRY(rows_run(rank));
+    }
+    return MUSTER_OK;
+}

@@ -1,0 +1,141 @@
+/* How many bytes each rank sends each other in alltoallv_perf, as its variables say. */
+#include "perf/workload/alltoallv_traffic.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/parse.h"
+#include "perf/workload/alltoallv_matrix.h"
+#include "perf/workload/shapes.h"
+
+#define MATRIX_FILE "NCCL_TESTS_ALLTOALLV_MATRIX_FILE"
+#define MATRIX_SCALE "NCCL_TESTS_ALLTOALLV_MATRIX_SCALE"
+#define PRINT_SUMMARY "NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY"
+
+/* Leaves the value alone if the variable is unset. */
+static muster_status read_number(const char *name, double most, double *value, muster_error *error)
+{
+    const char *text = parse_environment(name);
+    return text ? parse_number(name, text, 0, most, value, error) : MUSTER_OK;
+}
+
+static muster_status check_moves_data(const struct traffic *traffic, muster_error *error)
+{
+    const int ranks = traffic->ranks;
+    for (int from = 0; from < ranks; from++)
+        for (int to = 0; to < ranks; to++)
+            if ((from != to || ranks == 1) && traffic_amount(traffic, 0, from, to) > 0)
+                return MUSTER_OK;
+    return FAIL(error, MUSTER_INVALID,
+                "none of the %d ranks sends another any data: cells are bytes, and are rounded "
+                "down to a multiple of %d. If they are fractions or weights, set " MATRIX_SCALE
+                " to the bytes that 1 stands for",
+                ranks, SHARE_ALIGNMENT);
+}
+
+static muster_status load_matrix(struct traffic *traffic, const char *path, double scale,
+                                 muster_error *error)
+{
+    const int ranks = traffic->ranks;
+    muster_error reason;
+    muster_status status = matrix_read(path, scale, ranks, traffic->amounts, &reason);
+    if (status == MUSTER_OK)
+        status = check_moves_data(traffic, &reason);
+    if (status != MUSTER_OK) {
+        /* The end of a long path says most, and the refusal must stay one line. */
+        char shown[160];
+        const size_t cut = strlen(path) - size_min(strlen(path), sizeof shown - 1);
+        snprintf(shown, sizeof shown, "%s", path + cut);
+        for (char *letter = shown; *letter; letter++)
+            *letter = iscntrl((unsigned char)*letter) ? '?' : *letter;
+        return FAIL(error, status, MATRIX_FILE " '%s%s': %s", cut ? "..." : "", shown, reason.text);
+    }
+    for (int rank = 0; rank < ranks; rank++)
+        traffic->busiest =
+            size_max(traffic->busiest, size_max(traffic_sent(traffic, 0, rank, ranks),
+                                                traffic_received(traffic, 0, rank, ranks)));
+    return MUSTER_OK;
+}
+
+static size_t cells_of(const struct traffic *traffic)
+{
+    return traffic->from_matrix ? (size_t)traffic->ranks * (size_t)traffic->ranks : 0;
+}
+
+muster_status traffic_create(struct traffic **traffic, int ranks, muster_error *error)
+{
+    const char *path = parse_environment(MATRIX_FILE);
+    const char *summary = parse_environment(PRINT_SUMMARY);
+    struct traffic settings = {.ranks = ranks, .from_matrix = path != NULL, .spread = 1};
+    double scale = 1;
+    TRY(read_number("NCCL_TESTS_ALLTOALLV_SPREAD", 1, &settings.spread, error));
+    TRY(read_number(MATRIX_SCALE, (double)MATRIX_MAX_AMOUNT, &scale, error));
+    if (summary)
+        TRY(parse_switch(PRINT_SUMMARY, summary, &settings.summary, error));
+
+    struct traffic *created = calloc(1, sizeof settings + cells_of(&settings) * sizeof(uint64_t));
+    if (!created)
+        return FAIL_MEMORY(error, "out of host memory");
+    *created = settings;
+    const muster_status status = path ? load_matrix(created, path, scale, error) : MUSTER_OK;
+    if (status == MUSTER_OK)
+        *traffic = created;
+    else
+        free(created);
+    return status;
+}
+
+/* The distances 0 to n-1 add up to n(n-1)/2, so a rank sends n shares in all at any spread. */
+static uint64_t blend(const struct traffic *traffic, uint64_t share, int distance)
+{
+    if (traffic->ranks == 1)
+        return share;
+    const double proportional = 2.0 * distance * (double)share / (traffic->ranks - 1);
+    return (uint64_t)((1 - traffic->spread) * (double)share + traffic->spread * proportional);
+}
+
+uint64_t traffic_amount(const struct traffic *traffic, uint64_t share, int from, int to)
+{
+    const int ranks = traffic->ranks;
+    const uint64_t bytes = traffic->from_matrix
+                               ? traffic->amounts[(size_t)from * (size_t)ranks + (size_t)to]
+                               : blend(traffic, share, (to - from + ranks) % ranks);
+    return bytes / SHARE_ALIGNMENT * SHARE_ALIGNMENT;
+}
+
+uint64_t traffic_sent(const struct traffic *traffic, uint64_t share, int from, int below)
+{
+    uint64_t bytes = 0;
+    for (int to = 0; to < below; to++)
+        bytes += traffic_amount(traffic, share, from, to);
+    return bytes;
+}
+
+uint64_t traffic_received(const struct traffic *traffic, uint64_t share, int to, int below)
+{
+    uint64_t bytes = 0;
+    for (int from = 0; from < below; from++)
+        bytes += traffic_amount(traffic, share, from, to);
+    return bytes;
+}
+
+int traffic_rounded_away(const struct traffic *traffic, int from)
+{
+    int count = 0;
+    for (int to = 0; traffic->from_matrix && to < traffic->ranks; to++)
+        count += traffic->amounts[(size_t)from * (size_t)traffic->ranks + (size_t)to] > 0 &&
+                 traffic_amount(traffic, 0, from, to) == 0;
+    return count;
+}
+
+uint64_t traffic_digest(const struct traffic *traffic)
+{
+    uint64_t digest = 1;
+    if (!traffic->from_matrix)
+        memcpy(&digest, &traffic->spread, sizeof digest);
+    for (size_t i = 0; i < cells_of(traffic); i++)
+        digest = (digest ^ (traffic->amounts[i] / SHARE_ALIGNMENT)) * UINT64_C(0x100000001b3);
+    return digest;
+}

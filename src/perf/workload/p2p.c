@@ -1,0 +1,45 @@
+/* Parts of a call's buffers as messages, and the collectives that can be made of them. */
+#include "perf/workload/p2p.h"
+
+#include "common/error.h"
+
+muster_status message_send(struct session *session, const struct call *call, uint64_t at,
+                           uint64_t count, int peer)
+{
+    struct call part = *call;
+    part.input = (const char *)call->input + at * type_size(call->type);
+    part.count = count;
+    return count > 0 ? session->engine->send(session, &part, peer) : MUSTER_OK;
+}
+
+muster_status message_receive(struct session *session, const struct call *call, uint64_t at,
+                              uint64_t count, int peer)
+{
+    struct call part = *call;
+    part.output = (char *)call->output + at * type_size(call->type);
+    part.count = count;
+    return count > 0 ? session->engine->receive(session, &part, peer) : MUSTER_OK;
+}
+
+static bool sends(enum operation operation, int root, int from, int to)
+{
+    return (operation != OPERATION_GATHER || to == root) &&
+           (operation != OPERATION_SCATTER || from == root);
+}
+
+muster_status messages_collective(struct session *session, enum operation operation,
+                                  const struct call *call)
+{
+    const int rank = session->config.rank;
+    const bool scatters = operation == OPERATION_ALLTOALL || operation == OPERATION_SCATTER;
+    const bool gathers = operation != OPERATION_SCATTER;
+    TRY(session->engine->group_begin(session));
+    for (int peer = 0; peer < session->config.ranks; peer++) {
+        const uint64_t share = call->count * (uint64_t)peer;
+        if (sends(operation, call->root, rank, peer))
+            TRY(message_send(session, call, scatters ? share : 0, call->count, peer));
+        if (sends(operation, call->root, peer, rank))
+            TRY(message_receive(session, call, gathers ? share : 0, call->count, peer));
+    }
+    return session->engine->group_end(session);
+}

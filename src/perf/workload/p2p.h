@@ -1,0 +1,21 @@
+/* Parts of a call's buffers as messages, and the collectives that can be made of them. */
+#ifndef MUSTER_PERF_WORKLOAD_P2P_H
+#define MUSTER_PERF_WORKLOAD_P2P_H
+
+#include "perf/backends/backend.h"
+
+/* Both take `count` elements from element `at`, stand in a group, and leave out an empty message.
+ */
+muster_status message_send(struct session *session, const struct call *call, uint64_t at,
+                           uint64_t count, int peer);
+muster_status message_receive(struct session *session, const struct call *call, uint64_t at,
+                              uint64_t count, int peer);
+
+/* An all-gather, alltoall, gather or scatter as one group, where a library has no call for it. */
+muster_status messages_collective(struct session *session, enum operation operation,
+                                  const struct call *call);
+
+/* What an engine's last_method calls that. */
+#define MESSAGES_METHOD "grouped send/recv"
+
+#endif

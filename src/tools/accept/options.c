@@ -1,0 +1,209 @@
+/* The command line of `muster accept`. */
+#include "tools/accept/options.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/hash.h"
+#include "common/parse.h"
+#include "common/settings/settings.h"
+#include "common/sizes.h"
+#include "tools/check/references_file.h"
+#include "transport/bootstrap/bootstrap.h"
+
+enum {
+    QUICK,
+    SOAK,
+    EXPECT_GPUS,
+    EXPECT_NICS,
+    MIN_BUSBW,
+    BASELINE,
+    OUT,
+    GPUS,
+    MAX_BYTES,
+    TIMEOUT,
+    DEVICE,
+    OVERSUBSCRIBE,
+    ENGINE,
+    TOLERANCE,
+    NIC_GBPS,
+    REFERENCES
+};
+
+enum { LEAST_MAX_BYTES = 64 << 10 };
+
+const enum operation swept[SWEPT_COUNT] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER,
+                                           OPERATION_REDUCE_SCATTER, OPERATION_ALLTOALL};
+
+const struct flag accept_flags[ACCEPT_FLAG_COUNT] = {
+    [QUICK] = {"quick", NULL, "fewer sizes and repeats, for a check before each job", 0},
+    [SOAK] = {"soak", "SECONDS", "then burn in for so long, checking every iteration", 0},
+    [EXPECT_GPUS] = {"expect-gpus", "N", "of each host; every GPU on its PCI bus", 0},
+    [EXPECT_NICS] = {"expect-nics", "N", "working ports of each host; as many as any other has", 0},
+    [MIN_BUSBW] = {"min-busbw", "GBPS", "for all_reduce's plateau; or a list, as 460,alltoall=320",
+                   0},
+    [BASELINE] = {"baseline", "FILE", "runs of an identical server, of which 95% are needed", 0},
+    [OUT] = {"out", "DIR", "also write accept.json, junit.xml and report.html there", 0},
+    [GPUS] = {"ngpus", "N", "ranks of each process; its share of the host's GPUs", 'g'},
+    [MAX_BYTES] = {"maxbytes", "SIZE", "the sweeps' last size; 8G, or 4G with --quick", 'e'},
+    [TIMEOUT] = {"timeout", "SECONDS", "without progress, that end a step; 30", 'T'},
+    [DEVICE] = {"device", "gpu|cpu", "cpu tests host memory and the network, and no GPU; gpu", 0},
+    [OVERSUBSCRIBE] = {"oversubscribe", NULL, "let ranks share a GPU, eight unless -g says", 0},
+    [ENGINE] = {"engine", "muster|nccl", "nccl judges without Muster's engine, as on EFA; muster",
+                0},
+    [TOLERANCE] = {"tolerance", "PERCENT",
+                   "how much slower a link may be; 10, or 15 for PCIe and TCP", 0},
+    [NIC_GBPS] = {"nic-gbps", "GBIT", "the Gb/s that each rail is held to; an RDMA port's own", 0},
+    [REFERENCES] = {"references", "FILE", "your own figures, as for muster check", 0},
+};
+
+static muster_status read_gate(struct demands *demands, char *item, muster_error *error)
+{
+    const char *names[SWEPT_COUNT];
+    for (int i = 0; i < SWEPT_COUNT; i++)
+        names[i] = operation_names[swept[i]];
+    int index = 0;
+    char *equals = strchr(item, '=');
+    if (equals) {
+        *equals = '\0';
+        TRY(parse_choice("a collective in --min-busbw", item, names, SWEPT_COUNT, &index, error));
+    }
+    if (demands->min_busbw[index] > 0)
+        return FAIL(error, MUSTER_INVALID,
+                    "--min-busbw has two figures for %s; write a fraction with a point",
+                    names[index]);
+    return parse_number("--min-busbw", equals ? equals + 1 : item, 1e-6, 1e9,
+                        &demands->min_busbw[index], error);
+}
+
+static muster_status read_gates(struct demands *demands, const char *text, muster_error *error)
+{
+    muster_error copy;
+    error_format(&copy, "%s", text);
+    for (char *rest = copy.text; rest;)
+        TRY(read_gate(demands, strsep(&rest, ","), error));
+    return MUSTER_OK;
+}
+
+const struct saved_run *demands_baseline(const struct demands *demands, enum operation operation,
+                                         bool of_nccl)
+{
+    const char *engine = of_nccl ? "nccl" : "muster";
+    const struct saved_run *found = NULL;
+    for (size_t i = 0; i < demands->baseline.count; i++) {
+        const struct saved_run *run = &demands->baseline.list[i];
+        if (strcmp(run->collective, operation_names[operation]) == 0 && run->row_count > 0 &&
+            (!found || (strcmp(found->engine, engine) != 0 && strcmp(run->engine, engine) == 0)))
+            found = run;
+    }
+    return found;
+}
+
+const struct saved_run *demands_any_baseline(const struct demands *demands)
+{
+    const struct saved_run *found = NULL;
+    for (int i = 0; i < SWEPT_COUNT && !found; i++)
+        found = demands_baseline(demands, swept[i], demands->only_nccl);
+    return found;
+}
+
+static muster_status read_baseline(struct demands *demands, const char *path, muster_error *error)
+{
+    TRY(saved_runs_read(&demands->baseline, path, error));
+    for (int i = 0; i < SWEPT_COUNT; i++) {
+        const struct saved_run *run = demands_baseline(demands, swept[i], demands->only_nccl);
+        if (run && run->end != ENDED_WELL)
+            return FAIL(error, MUSTER_INVALID, "--baseline: %.200s did not pass: %.200s",
+                        run->source, run->reason.text);
+        if (run && strcmp(run->acceptance, "FAIL") == 0)
+            return FAIL(error, MUSTER_INVALID,
+                        "--baseline: %.200s did not pass: its verdict is FAIL", path);
+    }
+    return demands_any_baseline(demands)
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "--baseline: '%.200s' holds no run that is known to be of all_reduce, "
+                      "all_gather, reduce_scatter or alltoall",
+                      path);
+}
+
+static muster_status read_count(const struct call_line *line, int flag, int64_t least,
+                                int64_t *count, muster_error *error)
+{
+    muster_error name;
+    error_format(&name, "--%s", accept_flags[flag].name);
+    *count = NOT_GIVEN;
+    return line->values[flag] ? parse_integer(name.text, line->values[flag], least,
+                                              BOOTSTRAP_MAX_RANKS, count, error)
+                              : MUSTER_OK;
+}
+
+/* MUSTER_DEVICE has no say: a variable must not make a GPU server pass on its CPUs. */
+static muster_status read_devices(struct demands *demands, const char *const *values,
+                                  muster_error *error)
+{
+    static const char *const devices[] = {"gpu", "cpu"};
+    const char *sharing = parse_environment("MUSTER_OVERSUBSCRIBE");
+    static const char *const engines[] = {"muster", "nccl"};
+    int device = 0, engine = 0;
+    if (values[ENGINE])
+        TRY(parse_choice("--engine", values[ENGINE], engines, COUNT_OF(engines), &engine, error));
+    if (values[DEVICE])
+        TRY(parse_choice("--device", values[DEVICE], devices, COUNT_OF(devices), &device, error));
+    if (sharing)
+        TRY(parse_switch("MUSTER_OVERSUBSCRIBE", sharing, &demands->oversubscribe, error));
+    demands->on_cpu = device == 1;
+    demands->only_nccl = engine == 1;
+    if (demands->on_cpu && demands->only_nccl)
+        return FAIL(error, MUSTER_INVALID, "--engine nccl runs only on GPUs, not --device cpu");
+    demands->oversubscribe |= values[OVERSUBSCRIBE] != NULL;
+    if (demands->on_cpu && demands->expected_gpus > 0)
+        return FAIL(error, MUSTER_INVALID,
+                    "--device cpu tests no GPU, so it cannot meet --expect-gpus");
+    return MUSTER_OK;
+}
+
+muster_status demands_read(struct demands *demands, const struct call_line *line, bool leads,
+                           muster_error *error)
+{
+    const char *const *values = line->values;
+    *demands = (struct demands){.quick = values[QUICK], .timeout_seconds = 30, .out = values[OUT]};
+    TRY(read_count(line, EXPECT_GPUS, 1, &demands->expected_gpus, error));
+    TRY(read_count(line, EXPECT_NICS, 0, &demands->expected_nics, error));
+    TRY(read_count(line, GPUS, 1, &demands->gpus, error));
+    TRY(read_devices(demands, values, error));
+    if (values[SOAK])
+        TRY(parse_number("--soak", values[SOAK], 0.1, 1e7, &demands->soak_seconds, error));
+    if (values[TIMEOUT])
+        TRY(parse_number("--timeout", values[TIMEOUT], 0.1, 1e5, &demands->timeout_seconds, error));
+    if (values[MAX_BYTES])
+        TRY(parse_size("--maxbytes", values[MAX_BYTES], &demands->max_bytes, error));
+    if (values[MAX_BYTES] && demands->max_bytes < LEAST_MAX_BYTES)
+        return FAIL(error, MUSTER_INVALID, "--maxbytes must be at least 64K");
+    if (values[MIN_BUSBW])
+        TRY(read_gates(demands, values[MIN_BUSBW], error));
+    TRY(link_limits_read(&demands->links, values[TOLERANCE], values[NIC_GBPS], error));
+    struct settings settings;
+    TRY(local_settings_read(&demands->local, error));
+    TRY(settings_read(&settings, BOOTSTRAP_MAX_RANKS, error));
+    demands->without_mnnvl = settings.mnnvl == FEATURE_OFF;
+    if (leads && values[REFERENCES])
+        TRY(references_read(&demands->references, values[REFERENCES], error));
+    return leads && values[BASELINE] ? read_baseline(demands, values[BASELINE], error) : MUSTER_OK;
+}
+
+void demands_free(struct demands *demands)
+{
+    saved_runs_free(&demands->baseline);
+    references_free(&demands->references);
+}
+
+uint64_t demands_digest(const struct demands *demands)
+{
+    return hash_text(HASH_START, phrase("%s %d %d %d %d %g %g %" PRId64 " %" PRIu64, MUSTER_VERSION,
+                                        demands->quick, demands->on_cpu, demands->oversubscribe,
+                                        demands->only_nccl, demands->soak_seconds,
+                                        demands->timeout_seconds, demands->gpus, demands->max_bytes)
+                                     .text);
+}

@@ -1,0 +1,50 @@
+/* What the user asks of an acceptance. */
+#ifndef MUSTER_TOOLS_ACCEPT_OPTIONS_H
+#define MUSTER_TOOLS_ACCEPT_OPTIONS_H
+
+#include "common/settings/settings.h"
+#include "common/types.h"
+#include "tools/command.h"
+#include "tools/judge/references.h"
+#include "tools/links/mesh.h"
+#include "tools/runs/saved_run.h"
+
+enum { SWEPT_COUNT = 4, NOT_GIVEN = -1, ACCEPT_FLAG_COUNT = 16 };
+
+extern const enum operation swept[SWEPT_COUNT];
+extern const struct flag accept_flags[ACCEPT_FLAG_COUNT];
+
+struct demands {
+    /* These are the same in all processes. */
+    bool quick, on_cpu, oversubscribe, only_nccl;
+    double soak_seconds, timeout_seconds;
+    int64_t gpus;       /* of each process; or NOT_GIVEN */
+    uint64_t max_bytes; /* or 0 */
+
+    /* These count in process 0. */
+    int64_t expected_gpus, expected_nics; /* of each host; or NOT_GIVEN */
+    double min_busbw[SWEPT_COUNT];        /* or 0 */
+    struct saved_runs baseline;
+    struct references references;
+    struct link_limits links;
+    struct local_settings local;
+    bool without_mnnvl; /* a setting turns NVLink between hosts off */
+    const char *out;
+};
+
+/* Only a process that `leads` reads the files. Free them whether or not this succeeds. */
+muster_status demands_read(struct demands *demands, const struct call_line *line, bool leads,
+                           muster_error *error);
+
+void demands_free(struct demands *demands);
+
+uint64_t demands_digest(const struct demands *demands);
+
+/* The baseline's run of a collective, by NCCL or else by Muster if there are several; or NULL. */
+const struct saved_run *demands_baseline(const struct demands *demands, enum operation operation,
+                                         bool of_nccl);
+
+/* The baseline's run of any of the swept collectives; or NULL. */
+const struct saved_run *demands_any_baseline(const struct demands *demands);
+
+#endif

@@ -1,0 +1,16 @@
+/* What an inquest learns by asking, worked out from files: which ranks were there to the end. */
+#ifndef MUSTER_TOOLS_ANALYZE_LIVENESS_H
+#define MUSTER_TOOLS_ANALYZE_LIVENESS_H
+
+#include "engine/diagnosis/diagnosis.h"
+
+/* Fills in the presences. It looks at the processes of this host, too. */
+void roll_call(struct evidence *evidence);
+
+/*
+ * A stall shows only in the records of the ranks that wait. Marks the ranks without a testimony,
+ * unless the job can be seen to run now, or to have ended. `in_place` is as in struct shelf.
+ */
+void roll_call_unknown(const struct evidence *evidence, bool in_place, struct crowd *unknown);
+
+#endif

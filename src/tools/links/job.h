@@ -1,0 +1,42 @@
+/* The processes of `muster links`: their options, their meeting, and the seats of their ranks. */
+#ifndef MUSTER_TOOLS_LINKS_JOB_H
+#define MUSTER_TOOLS_LINKS_JOB_H
+
+#include "launch/launcher.h"
+#include "launch/watchdog.h"
+#include "perf/cli/options.h"
+#include "tools/links/mesh.h"
+#include "topology/topology.h"
+#include "transport/bootstrap/protocol.h"
+
+/* Start from zeros, with the first group set. */
+struct party {
+    struct options options; /* `gpus` may be OPTION_UNSET */
+    bool quick, skips_rails;
+    struct link_limits limits;
+    struct launch launch;
+    struct watchdog *watchdog;
+
+    struct bootstrap *_Atomic meeting;
+    struct settings settings;
+    struct local_settings local;
+    const struct device_ops *device;
+    struct topology *topology; /* NULL in host memory */
+    int first, ranks;          /* of this process, and of the job */
+    struct seat *seats;        /* by rank */
+    uint64_t *hosts;           /* likewise: identities */
+    bool one_stack;            /* all reach each other through loopback */
+    muster_id id;              /* where the ranks meet */
+    struct wire_token secret;  /* of their ports */
+};
+
+/* Collective. Leave the party whether or not this succeeds. */
+muster_status party_join(struct party *party, muster_error *error);
+void party_leave(struct party *party);
+
+/* The longest that a link may be silent, that the engine may wait, and that ranks wait for all. */
+uint64_t party_link_patience(const struct party *party);
+uint64_t party_engine_patience(const struct party *party);
+uint64_t party_patience(const struct party *party);
+
+#endif

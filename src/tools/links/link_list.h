@@ -1,0 +1,44 @@
+/* Which ties a job has, and which of them are alike. Pure. */
+#ifndef MUSTER_TOOLS_LINKS_LINK_LIST_H
+#define MUSTER_TOOLS_LINKS_LINK_LIST_H
+
+#include "tools/links/mesh.h"
+#include "transport/p2p/p2p_type.h"
+
+/* How a rank sees another of its host; in its own place, how it sees host memory. */
+struct prospect {
+    uint32_t likeness;
+    float nominal_gbps;
+    bool is_virtual, is_before_hopper;
+    uint8_t medium; /* enum medium */
+    uint8_t reach;  /* enum reach */
+};
+
+/* Between two GPUs, by what CUDA offers and what the server is built to have. */
+struct prospect ties_peer_prospect(const struct topology *topology, const struct device_info *own,
+                                   const struct device_info *peer, enum reach reach,
+                                   bool is_virtual);
+struct prospect ties_memory_prospect(const struct topology *topology, const struct device_info *own,
+                                     bool is_virtual);
+
+/* Adds the ties inside hosts. Each rank has `width` prospects, by place. */
+muster_status ties_add_local(struct mesh *mesh, const struct prospect *prospects, int width,
+                             muster_error *error);
+
+/* What a rank knows about its side of the rails, beyond its list of NICs. */
+struct rail_end {
+    bool gpu_direct;             /* its NICs use its GPU's memory */
+    float pci_gbps[MAX_NICS];    /* of each NIC's slowest PCIe link; 0 if it is not known */
+    float direct_gbps[MAX_NICS]; /* from its GPU to each NIC on the same PCIe switch; or 0 */
+};
+
+/* `topology` may be NULL. */
+struct rail_end ties_rail_end(const struct topology *topology, const struct device_info *own,
+                              const struct nic_list *list, bool gpu_direct);
+
+/* Adds the NICs, the rails between hosts, and a gap for each missing NIC. Both arrays are by rank.
+ */
+muster_status ties_add_rails(struct mesh *mesh, const struct nic_list *lists,
+                             const struct rail_end *ends, muster_error *error);
+
+#endif

@@ -1,0 +1,255 @@
+/* `muster tune`: the settings that make a collective faster, found by running its benchmark. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/hash.h"
+#include "common/parse.h"
+#include "launch/watchdog.h"
+#include "perf/cli/options.h"
+#include "tools/tune/bench.h"
+#include "tools/tune/report.h"
+
+/* All but the last go to the benchmark under the same name. */
+enum { FIRST_SIZE, LAST_SIZE, BUDGET = 13, FLAGS };
+
+static const struct flag flags[FLAGS] = {
+    [FIRST_SIZE] = {"minbytes", "SIZE", "the first size (64K)", 'b'},
+    [LAST_SIZE] = {"maxbytes", "SIZE", "the last size (256M)", 'e'},
+    {"stepfactor", "N", "the factor between sizes (4)", 'f'},
+    {"ngpus", "N", "ranks in each process (1)", 'g'},
+    {"iters", "N", "timed iterations (20)", 'n'},
+    {"datatype", "TYPE", "the element type (float)", 'd'},
+    {"op", "OP", "the reduction (sum)", 'o'},
+    {"local_register", "N", "0 plain buffers, 1 or 2 registered (1; NCCL 0)", 'R'},
+    {"cudagraph", "N", "capture the iterations in a graph, and replay it N times", 'G'},
+    {"timeout", "SECONDS", "the time without progress that ends a run (60)", 'T'},
+    {"engine", "NAME", "muster or nccl (muster)", 0},
+    {"device", "KIND", "auto, gpu or cpu (auto)", 0},
+    {"oversubscribe", NULL, "let ranks share a GPU", 0},
+    [BUDGET] = {"budget", "SECONDS", "about the longest that it may all take (600)", 0},
+};
+
+/* A later option overrides these. Starting takes longer than sweeping, so each run sweeps thrice.
+ */
+static const char *const usual_options[] = {"-f4", "-w5", "-N3", "-c1"};
+
+static const char *const transfer_benchmarks[] = {"sendrecv", "alltoallv", "hypercube"};
+
+/* A run hangs if it takes this many times as long as the first, and -T more. */
+enum { SLOWEST_RUN = 10 };
+
+struct tuner {
+    struct bench bench;
+    struct tuning tuning;
+    struct options options;
+    char program[PATH_MAX];
+    char words[MOST_ARGUMENTS][64];
+    double budget;
+    double seconds;
+};
+
+static muster_status read_collective(struct tuner *tuner, const char *text, muster_error *error)
+{
+    const char *names[COLLECTIVE_COUNT + COUNT_OF(transfer_benchmarks)];
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        names[i] =
+            i < COLLECTIVE_COUNT ? operation_names[i] : transfer_benchmarks[i - COLLECTIVE_COUNT];
+    int index = 0;
+    TRY(parse_choice("COLLECTIVE", text, names, COUNT_OF(names), &index, error));
+    tuner->tuning.collective = names[index];
+    tuner->bench.operation = index < COLLECTIVE_COUNT ? (enum operation)index : OPERATION_TRANSFER;
+    return MUSTER_OK;
+}
+
+static char *next_word(struct tuner *tuner)
+{
+    const int index = tuner->bench.argument_count++;
+    return tuner->bench.arguments[index] = tuner->words[index];
+}
+
+/* The benchmarks' own parser judges the options. */
+static muster_status compose_arguments(struct tuner *tuner, const struct call_line *line,
+                                       muster_error *error)
+{
+    enum { WORD = sizeof *tuner->words };
+    struct bench *bench = &tuner->bench;
+    bench->arguments[bench->argument_count++] = tuner->program;
+    for (size_t i = 0; i < COUNT_OF(usual_options); i++)
+        snprintf(next_word(tuner), WORD, "%s", usual_options[i]);
+    for (int i = 0; i < BUDGET; i++)
+        if (line->values[i] && snprintf(next_word(tuner), WORD, "--%s%s%s", flags[i].name,
+                                        flags[i].value ? "=" : "", line->values[i]) >= WORD)
+            return FAIL(error, MUSTER_INVALID, "the value of --%s is too long", flags[i].name);
+    const struct options *options = &tuner->options;
+    TRY(options_read(&tuner->options, bench->argument_count, bench->arguments, error));
+
+    /* One end that is given may lie beyond the usual other end. */
+    const uint64_t first = line->values[FIRST_SIZE] ? (uint64_t)options->min_bytes : 0;
+    const uint64_t last = line->values[LAST_SIZE] ? (uint64_t)options->max_bytes : UINT64_MAX;
+    if (!line->values[FIRST_SIZE])
+        snprintf(next_word(tuner), WORD, "-b%llu", (unsigned long long)size_min(64 * KIB, last));
+    if (!line->values[LAST_SIZE])
+        snprintf(next_word(tuner), WORD, "-e%llu", (unsigned long long)size_max(256 * MIB, first));
+    return MUSTER_OK;
+}
+
+static muster_status prepare(struct tuner *tuner, const struct call_line *line, muster_error *error)
+{
+    const struct options *options = &tuner->options;
+    const char *budget = line->values[BUDGET] ? line->values[BUDGET] : "600";
+    TRY(read_collective(tuner, line->operands[0], error));
+    TRY(parse_number("--budget", budget, 0, 1000000, &tuner->budget, error));
+    TRY(compose_arguments(tuner, line, error));
+    if (options->engine == ENGINE_MPI)
+        return FAIL(error, MUSTER_INVALID, "--engine mpi has none of these settings");
+    if (options->type == TYPE_COUNT || options->op == OP_COUNT)
+        return FAIL(error, MUSTER_INVALID, "-d and -o each take one value here, not all");
+    if (options->step_factor < 2)
+        return FAIL(error, MUSTER_INVALID, "-f (--stepfactor) must be at least 2");
+    if (options->gpus * tuner->bench.crew.launch.processes == 1)
+        return FAIL(error, MUSTER_INVALID,
+                    "one rank uses no link; give -g 8, or start several processes with mpirun");
+    tuner->tuning.engine = engine_names[options->engine];
+    return child_find(tuner->tuning.collective, tuner->program, error);
+}
+
+/* What processes must agree in, besides the baseline. The benchmarks compare the rest. */
+static uint64_t digest(const struct tuner *tuner)
+{
+    const char *collective = tuner->tuning.collective;
+    return hash_text(hash_text(HASH_START, MUSTER_VERSION), collective ? collective : "");
+}
+
+static void run_choice(void *context, struct run *run)
+{
+    struct tuner *tuner = context;
+    const struct reading *first = &tuner->tuning.first;
+    struct reading reading;
+    bench_run(&tuner->bench, run, &reading);
+    if (run->outcome == RUN_MEASURED && reading.sizes != first->sizes) {
+        run->outcome = RUN_FAILED;
+        error_format(&run->reason, "memory held %d sizes, and %d in the first run; lower -e",
+                     reading.sizes, first->sizes);
+    }
+    if (run->outcome == RUN_MEASURED)
+        memcpy(run->times, reading.times, sizeof run->times);
+    tuner->seconds += run->seconds;
+    if (run->outcome != RUN_ABANDONED)
+        report_progress(&tuner->tuning, run, tuner->seconds);
+}
+
+/* A fault that was found stands, whatever ends the search later. */
+static bool report_faults(const struct tuning *tuning)
+{
+    const struct search_result *result = &tuning->result;
+    bool found = false;
+    for (const struct run *run = result->runs; run < result->runs + result->run_count; run++) {
+        if (run->outcome == RUN_FAULTY && !choice_is_baseline(run->choice)) {
+            fprintf(stderr, "muster tune: a fault with %s: %s\n",
+                    space_spell(&tuning->space, run->choice).text, run->reason.text);
+            found = true;
+        }
+    }
+    return found;
+}
+
+static enum exit_status give_up(const struct run *run)
+{
+    fprintf(stderr, "muster tune: %s%s\n",
+            run->outcome == RUN_ABANDONED ? "" : "the baseline fails: ", run->reason.text);
+    return run->outcome == RUN_FAULTY    ? EXIT_TEST_FAILED
+           : run->outcome == RUN_REFUSED ? EXIT_BAD_USAGE
+                                         : EXIT_UNFINISHED;
+}
+
+static enum exit_status lead(struct tuner *tuner, const struct call_line *line)
+{
+    struct bench *bench = &tuner->bench;
+    struct tuning *tuning = &tuner->tuning;
+    struct run first = {0};
+    bench->limit_seconds = tuner->options.timeout_seconds + tuner->budget;
+    bench_run(bench, &first, &tuning->first);
+    if (first.outcome != RUN_MEASURED)
+        return give_up(&first);
+    tuner->seconds = first.seconds;
+    bench->limit_seconds = tuner->options.timeout_seconds + SLOWEST_RUN * first.seconds;
+    bench->facts = tuning->first.facts;
+    space_init(&tuning->space, bench->operation, &bench->facts);
+
+    struct search_request request = {.sizes = tuning->first.sizes,
+                                     .seconds = tuner->budget - first.seconds,
+                                     .run = run_choice,
+                                     .context = tuner};
+    for (enum knob knob = 0; knob < KNOBS; knob++)
+        request.counts[knob] = tuning->space.knobs[knob].count;
+    search_run(&request, &tuning->result);
+
+    const enum exit_status verdict = report_faults(tuning) ? EXIT_TEST_FAILED : EXIT_PASSED;
+    if (tuning->result.verdict == SEARCH_BROKEN) {
+        const enum exit_status ending = give_up(&tuning->result.runs[tuning->result.run_count - 1]);
+        return verdict == EXIT_PASSED ? ending : verdict;
+    }
+    if (line->json)
+        return command_print_json(line, report_json(line, tuning), verdict);
+    report_text(tuning);
+    return verdict;
+}
+
+static enum exit_status take_part(struct tuner *tuner, const struct call_line *line)
+{
+    struct crew *crew = &tuner->bench.crew;
+    muster_error error = {""};
+    muster_status status = launcher_detect(&crew->launch, &error);
+    if (status != MUSTER_OK)
+        return command_fail(line, status, &error);
+    const muster_status refusal = prepare(tuner, line, &error);
+    crew->command = line->command->name;
+    crew->shared_variables = tuned_variables;
+    status = crew_join(crew, refusal, digest(tuner), "the collective or the version", &error);
+    errand_catch_signals();
+    enum exit_status verdict = EXIT_PASSED;
+    if (status == MUSTER_OK && crew->launch.process == 0) {
+        verdict = lead(tuner, line);
+        fflush(stdout);
+        bench_dismiss(&tuner->bench, verdict);
+    } else if (status == MUSTER_OK) {
+        status = bench_follow(&tuner->bench, &verdict, &error);
+    }
+    if (status == MUSTER_OK)
+        return verdict;
+    if (crew->speaks)
+        command_fail(line, status, &error);
+    return watchdog_exit_status(status);
+}
+
+static enum exit_status run_tune(const struct call_line *line)
+{
+    struct tuner *tuner = calloc(1, sizeof *tuner);
+    if (!tuner)
+        return command_fail(line, MUSTER_NO_MEMORY, &(muster_error){"out of host memory"});
+    const enum exit_status verdict = take_part(tuner, line);
+    crew_leave(&tuner->bench.crew);
+    free(tuner);
+    return verdict;
+}
+
+const struct command_entry tune_command = {
+    .name = "tune",
+    .operand = "COLLECTIVE",
+    .summary = "Searches for the settings that make a collective faster",
+    .details =
+        "It runs COLLECTIVE_perf with one algorithm, protocol, number of channels, buffer size\n"
+        "and number of queue pairs after another. What you have exported is the baseline. If\n"
+        "fresh runs confirm a gain above the noise, it prints the lines to export.\n"
+        "\n"
+        "  muster tune all_reduce -g 8 -b 1M -e 1G\n"
+        "  mpirun -np 16 -H a:8,b:8 muster tune all_gather --engine nccl >tuned.sh\n"
+        "\n"
+        "Exit status: 0 finished, with a gain or without; 1 a run gave wrong data or lost a\n"
+        "link; 2 bad usage; 3 the baseline could not run, or the search was interrupted.\n",
+    .flags = flags,
+    .flag_count = FLAGS,
+    .run = run_tune,
+};

@@ -1,0 +1,37 @@
+/* The words that the bond puts in every frame. */
+#ifndef MUSTER_TRANSPORT_NET_BOND_FRAME_HEADER_H
+#define MUSTER_TRANSPORT_NET_BOND_FRAME_HEADER_H
+
+enum bond_word {
+    WORD_KIND,   /* enum frame_kind */
+    WORD_ACK,    /* how many pieces the sender has taken in order */
+    WORD_NUMBER, /* of a piece; in FRAME_CLOSED and FRAME_CLOSED_TOO, of a path */
+    WORD_NOTICE, /* two words */
+    WORD_GENERATION = WORD_NOTICE,
+    WORD_CAUSE /* enum loss */
+};
+
+enum frame_kind {
+    FRAME_PIECE = 1,  /* of a parcel that goes on */
+    FRAME_LAST_PIECE, /* with the parcel's notice */
+    FRAME_ACK,        /* may carry padding */
+    FRAME_PROBE,
+    FRAME_ECHO,       /* answers a probe, on the same strand */
+    FRAME_CLOSED,     /* the sender has closed that path, up to that generation */
+    FRAME_CLOSED_TOO, /* the same, as an answer */
+    FRAME_GOODBYE
+};
+
+enum loss {
+    LOSS_NONE,
+    LOSS_BROKE,
+    LOSS_PORT_DOWN,
+    LOSS_SILENCE,
+    LOSS_NO_DATA, /* small packets pass, but data does not */
+    LOSS_KINDS
+};
+
+/* No piece is sent that lies this far beyond the last acknowledged one. A power of two. */
+enum { BOND_WINDOW = 512 };
+
+#endif

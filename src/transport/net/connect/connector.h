@@ -1,0 +1,28 @@
+/* Makes and answers calls on other threads, and hands their results to the bond. */
+#ifndef MUSTER_TRANSPORT_NET_CONNECT_CONNECTOR_H
+#define MUSTER_TRANSPORT_NET_CONNECT_CONNECTOR_H
+
+#include "transport/net/peer_table.h"
+
+struct connector;
+
+/* Opens the door at `listener`, which stays the caller's. */
+muster_status connector_open(struct connector **opened, const struct roster *roster, int listener,
+                             uint64_t timeout_ns, muster_error *error);
+
+/* Answers calls from now on, beginning with those that have waited. */
+void connector_start(struct connector *connector, const struct grant *grants);
+
+muster_status connector_call(struct connector *connector, const struct call *call,
+                             muster_error *error);
+
+/* Readable while there are results. */
+int connector_descriptor(const struct connector *connector);
+
+/* Makes no system call when there are none. True if there were any. */
+bool connector_report(struct connector *connector, struct bond *bond);
+
+/* Cancels what is under way. Accepts NULL. */
+void connector_close(struct connector *connector);
+
+#endif

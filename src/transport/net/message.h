@@ -1,0 +1,39 @@
+/* What crosses the network, and the memory that it comes from and lands in. */
+#ifndef MUSTER_TRANSPORT_NET_MESSAGE_H
+#define MUSTER_TRANSPORT_NET_MESSAGE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A rank has one region of each kind. Only the bulk one can be GPU memory, and only for verbs. */
+enum region_kind { REGION_CONTROL, REGION_BULK, REGION_COUNT };
+
+struct region {
+    char *start; /* on a page boundary, as is its end */
+    uint64_t bytes;
+    bool on_gpu;
+    int dma_buf; /* a descriptor for exactly this GPU memory, or -1; it stays the caller's */
+};
+
+/* The parts of this rank's regions that one peer may write. Both ends' grants are equally large. */
+struct grant {
+    uint64_t start[REGION_COUNT];
+    uint64_t bytes[REGION_COUNT];
+};
+
+/* The sender's own words, handed to the receiver once the bytes have landed. */
+struct notice {
+    uint64_t words[2];
+};
+
+enum { PARCEL_MAX_BYTES = 1 << 20 };
+
+struct parcel {
+    struct notice notice;
+    const char *source; /* in this rank's region of that kind */
+    uint64_t offset;    /* into what the peer has granted this rank in its region of that kind */
+    uint32_t length;    /* may be 0 */
+    enum region_kind region;
+};
+
+#endif

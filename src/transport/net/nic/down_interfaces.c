@@ -1,0 +1,151 @@
+/*
+ * Telling an unplugged IP interface from an unused one.
+ *
+ * Servers have ports without a cable, so being down is no fault by itself. It is one where the user
+ * or the other hosts show that the interface should be a rail. Many systems take an interface's
+ * address away with its carrier, and then only its name is left to compare.
+ */
+#include "transport/net/nic/down_interfaces.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+
+enum finding { UNUSED, IN_DOUBT, FAULTY };
+
+/* How many of a rank's NICs could be a partner for that address. */
+static int count_in_subnet(const struct nic_list *list, const struct ip_address *address)
+{
+    const uint32_t fast = nics_fast(list);
+    int count = 0;
+    for (uint32_t i = 0; i < list->count; i++) {
+        const struct ip_address *other = &list->nics[i].address;
+        count += fast >> i & 1 && ip_same_subnet(other, address) &&
+                 memcmp(other->bytes, address->bytes, sizeof other->bytes) != 0;
+    }
+    return count;
+}
+
+/* Another host has a NIC in its subnet that is left without a partner. */
+static enum finding judge_by_address(const struct roster *roster, const struct ip_address *address)
+{
+    struct nic_list mine, theirs;
+    card_expand(roster_card(roster, roster->rank), &mine);
+    const int working = count_in_subnet(&mine, address);
+    for (int rank = 0; rank < roster->ranks; rank++) {
+        card_expand(roster_card(roster, rank), &theirs);
+        if (theirs.stack != mine.stack && count_in_subnet(&theirs, address) > working)
+            return FAULTY;
+    }
+    return IN_DOUBT;
+}
+
+/*
+ * Other hosts have more NICs, and use one of this name. One host may have an uplink that the others
+ * lack, but a subnet that joins half of the ranks is a rail.
+ */
+static enum finding judge_by_name(const struct roster *roster, const char *name)
+{
+    struct nic_list list;
+    card_expand(roster_card(roster, roster->rank), &list);
+    const int working = __builtin_popcount(nics_fast(&list));
+    struct ip_address subnet = {0};
+    uint64_t first_stack = 0;
+    int users = 0;
+    bool several_hosts = false;
+    for (int rank = 0; rank < roster->ranks; rank++) {
+        card_expand(roster_card(roster, rank), &list);
+        const uint32_t fast = nics_fast(&list);
+        for (uint32_t i = 0; i < list.count && __builtin_popcount(fast) > working; i++) {
+            const struct nic *nic = &list.nics[i];
+            if (strcmp(nic->name, name) != 0 || !(fast >> i & 1))
+                continue;
+            if (users == 0) {
+                subnet = nic->address;
+                first_stack = list.stack;
+            }
+            const bool joined = ip_same_subnet(&subnet, &nic->address);
+            users += joined;
+            several_hosts |= joined && list.stack != first_stack;
+        }
+    }
+    if (several_hosts && 2 * users >= roster->ranks)
+        return FAULTY;
+    return users > 0 ? IN_DOUBT : UNUSED;
+}
+
+static enum finding judge(const struct roster *roster, const struct ip_down_interface *down)
+{
+    if (down->named)
+        return FAULTY;
+    return down->address.version ? judge_by_address(roster, &down->address)
+                                 : judge_by_name(roster, down->name);
+}
+
+muster_status down_interfaces_find(const struct roster *roster,
+                                   const struct local_settings *settings, struct survey *survey,
+                                   muster_error *error)
+{
+    struct ip_down_interface *all = NULL;
+    int count = 0;
+    const muster_status status = ip_down_interfaces(settings, &all, &count, error);
+    enum finding worst = IN_DOUBT;
+    for (int i = 0; i < count; i++) {
+        const enum finding finding = judge(roster, &all[i]);
+        if (finding < worst)
+            continue;
+        if (finding > worst)
+            survey->faulty[0] = survey->faulty_nics[0] = '\0';
+        worst = finding;
+        const size_t used = strlen(survey->faulty);
+        snprintf(survey->faulty + used, sizeof survey->faulty - used, "%s%s %s", used ? ", " : "",
+                 all[i].name, all[i].state);
+        nic_names_append(survey->faulty_nics, sizeof survey->faulty_nics, all[i].name);
+    }
+    survey->lacks_interface = worst == FAULTY;
+    free(all);
+    return status;
+}
+
+static bool repeats_a_host(const struct survey *surveys, const struct survey *survey)
+{
+    for (const struct survey *earlier = surveys; earlier < survey; earlier++)
+        if (strcmp(earlier->host, survey->host) == 0 &&
+            strcmp(earlier->faulty, survey->faulty) == 0)
+            return true;
+    return false;
+}
+
+bool down_interfaces_report(const struct survey *surveys, int ranks, struct record_list *records,
+                            muster_error *note)
+{
+    enum { MOST_NAMED = 2 };
+    bool degraded = false;
+    for (int rank = 0; rank < ranks; rank++)
+        degraded |= surveys[rank].lacks_interface;
+    error_format(note, "%s",
+                 degraded ? "A network interface that should be a rail cannot be used"
+                          : "A network interface that may be meant as a rail is not used");
+    int hosts = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct survey *survey = &surveys[rank];
+        if (!survey->faulty[0])
+            continue;
+        struct run_record record =
+            record_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, survey->faulty);
+        record.degrades = survey->lacks_interface;
+        snprintf(record.nic, sizeof record.nic, "%s", survey->faulty_nics);
+        record_list_add(records, record);
+        if (survey->lacks_interface == degraded && !repeats_a_host(surveys, survey) &&
+            ++hosts <= MOST_NAMED)
+            error_format(note, "%s%c at %s, %s", note->text, hosts == 1 ? ':' : ';', survey->host,
+                         survey->faulty);
+    }
+    if (hosts == 0)
+        note->text[0] = '\0';
+    else if (hosts > MOST_NAMED)
+        error_format(note, "%s; %d hosts have such an interface", note->text, hosts);
+    return degraded;
+}

@@ -1,0 +1,17 @@
+/* Which of a host's IP interfaces that do not work are faults, and which are only unused ports. */
+#ifndef MUSTER_TRANSPORT_NET_NIC_DOWN_INTERFACES_H
+#define MUSTER_TRANSPORT_NET_NIC_DOWN_INTERFACES_H
+
+#include "transport/net/nic/nic_health.h"
+#include "transport/net/peer_table.h"
+
+/* For TCP, once the ranks have their cards. Sets the faults in this rank's survey. */
+muster_status down_interfaces_find(const struct roster *roster,
+                                   const struct local_settings *settings, struct survey *survey,
+                                   muster_error *error);
+
+/* Names them in `note` and in the records. True if any degrades the run. */
+bool down_interfaces_report(const struct survey *surveys, int ranks, struct record_list *records,
+                            muster_error *note);
+
+#endif

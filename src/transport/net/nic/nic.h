@@ -1,0 +1,66 @@
+/* NICs, where they sit, and which of them a link uses. The choices are pure functions. */
+#ifndef MUSTER_TRANSPORT_NET_NIC_NIC_H
+#define MUSTER_TRANSPORT_NET_NIC_NIC_H
+
+#include "common/record/failover.h"
+#include "topology/topology.h"
+#include "transport/socket/ip.h"
+
+enum { MAX_NICS = 32 };
+
+/* An IP interface or an RDMA port. Plain bytes, so that ranks can exchange it. */
+struct nic {
+    char name[NIC_NAME_SIZE];  /* "eth0", or "mlx5_0:1" */
+    char bus[BUS_ID_SIZE];     /* its PCI function, as 0000:0c:00.0; empty if it has none */
+    struct ip_address address; /* for InfiniBand, its GID as IPv6 with a prefix of 64 */
+    bool infiniband;           /* which cannot talk to Ethernet */
+    bool last_resort;          /* see ip_interface */
+    uint32_t mbps;             /* 0 if unknown */
+};
+
+/* The NICs of one rank, as it tells the others. */
+struct nic_list {
+    uint64_t host;
+    uint64_t stack; /* from host_stack */
+    uint32_t count;
+    uint32_t own;                /* a bit for each NIC that it sends by; the others stand by */
+    uint32_t dealt;              /* those that any rank of its host sends by: the host's rails */
+    uint32_t refused;            /* those that cannot reach its memory, and so are in no rail */
+    bool twins_only;             /* NCCL_CROSS_NIC=0 */
+    uint8_t distances[MAX_NICS]; /* enum pci_distance, from its GPU */
+    struct nic nics[MAX_NICS];
+};
+
+/* A bit for each NIC that is neither a last resort beside better ones, nor far slower than them. */
+uint32_t nics_fast(const struct nic_list *list);
+
+/* Whether two entries from one host's lists are the same NIC. */
+bool nics_same(const struct nic *a, const struct nic *b);
+
+/*
+ * Sets `own` and `dealt` in all `count` lists, which are those of one host's ranks, in rank order.
+ * Each rank gets the fastest of its nearest fast NICs, all of one kind. Equal ones are divided
+ * among the ranks, so that all are used.
+ */
+void nics_assign(struct nic_list *const *lists, int count);
+
+/* One rail of a link. Index 0 is the end of the lower rank. */
+struct path {
+    uint8_t nics[2];
+    bool sends[2];     /* that end sends by it while it works; if neither does, it stands by */
+    bool expected;     /* it ought to work, so failing to connect it degrades the run */
+    bool tentative;    /* it joins two rails of a network whose rails may be isolated */
+    bool stands_in[2]; /* that end sends by it while one of its tentative rails is not up */
+};
+
+/*
+ * The rails between two ranks, best first; at least one unless they have no kind of NIC in common.
+ * Each end sends by at least one. Both ends must call it with the lower rank's list first.
+ */
+int paths_between(const struct nic_list *lower, const struct nic_list *higher, bool rdma,
+                  struct path paths[MAX_NICS]);
+
+/* Adds to a list with commas, if the name is new and fits whole. */
+void nic_names_append(char *list, size_t size, const char *name);
+
+#endif

@@ -1,0 +1,141 @@
+/* Adding up a host's NICs, and comparing hosts. */
+#include "transport/net/nic/nic_health.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/error.h"
+
+static bool counts(const struct nic_list *list, uint32_t index, bool only_own)
+{
+    return !only_own || list->own >> index & 1;
+}
+
+static bool came_before(struct nic_list *const *lists, int count, const struct nic *nic,
+                        bool only_own)
+{
+    for (int i = 0; i < count; i++)
+        for (uint32_t j = 0; j < lists[i]->count; j++)
+            if (counts(lists[i], j, only_own) && nics_same(&lists[i]->nics[j], nic))
+                return true;
+    return false;
+}
+
+static struct tally add_up(struct nic_list *const *lists, int count, bool only_own)
+{
+    struct tally tally = {0};
+    bool known = true;
+    for (int i = 0; i < count; i++) {
+        for (uint32_t j = 0; j < lists[i]->count; j++) {
+            const struct nic *nic = &lists[i]->nics[j];
+            if (!counts(lists[i], j, only_own) || came_before(lists, i, nic, only_own))
+                continue;
+            tally.count++;
+            tally.near += only_own && lists[i]->distances[j] <= PCI_PXB;
+            tally.mbps += nic->mbps;
+            known &= nic->mbps != 0;
+        }
+    }
+    tally.mbps = known ? tally.mbps : 0;
+    return tally;
+}
+
+static void name_slow_ports(const struct nic_list *list, char *text, size_t size)
+{
+    uint32_t best = 0;
+    for (uint32_t i = 0; i < list->count; i++)
+        best = list->nics[i].mbps > best ? list->nics[i].mbps : best;
+    for (uint32_t i = 0; i < list->count; i++) {
+        const struct nic *nic = &list->nics[i];
+        const size_t used = strlen(text);
+        if (nic->mbps && nic->mbps < best)
+            snprintf(text + used, size - used, "%s%s at %u Gb/s", used ? ", " : "", nic->name,
+                     nic->mbps / 1000);
+    }
+}
+
+void survey_take(struct nic_list *const *lists, int count, int mine, struct survey *survey)
+{
+    *survey = (struct survey){.own = lists[mine]->own,
+                              .dealt = lists[mine]->dealt,
+                              .mbps = add_up(&lists[mine], 1, true).mbps,
+                              .ranks = (uint32_t)count,
+                              .rails = add_up(lists, count, true),
+                              .ports = add_up(lists, count, false)};
+    name_slow_ports(lists[mine], survey->slow, sizeof survey->slow);
+}
+
+static bool is_poorer(const struct survey *one, const struct survey *other)
+{
+    /* With equal ports, the rails differ only because the job was given other GPUs there. */
+    if (one->ports.count == other->ports.count && one->ports.mbps == other->ports.mbps)
+        return false;
+    const struct tally *a = &one->rails, *b = &other->rails;
+    /* Fewer ranks may need fewer rails, unless they already use every port that works. */
+    if (one->ranks != other->ranks)
+        return one->faulty[0] && one->ports.count < other->ports.count && a->count < b->count &&
+               (one->ranks > other->ranks || a->count == one->ports.count);
+    if (a->mbps && b->mbps && a->mbps != b->mbps)
+        return a->mbps < b->mbps;
+    return a->count != b->count ? a->count < b->count : a->near < b->near;
+}
+
+static void add_ports(muster_error *note, const char *label, const char *ports)
+{
+    if (ports[0])
+        error_format(note, "%s; %s %s", note->text, label, ports);
+}
+
+static void name_poorer(const struct survey *poor, const struct survey *rich, muster_error *note)
+{
+    error_format(
+        note, "Host %s has poorer RDMA rails than %s: %u with %u Gb/s in all, against %u with %u",
+        poor->host, rich->host, poor->rails.count, poor->rails.mbps / 1000, rich->rails.count,
+        rich->rails.mbps / 1000);
+    if (poor->rails.count == rich->rails.count && poor->rails.near < rich->rails.near)
+        error_format(note, "%s, and farther from the GPUs", note->text);
+    add_ports(note, "it passed over", poor->faulty);
+    add_ports(note, "it runs", poor->slow);
+}
+
+bool surveys_find_fault(const struct survey *surveys, int ranks, muster_error *note)
+{
+    note->text[0] = '\0';
+    for (const struct survey *one = surveys; one < surveys + ranks; one++) {
+        for (const struct survey *other = surveys; other < surveys + ranks; other++) {
+            if (is_poorer(one, other)) {
+                name_poorer(one, other, note);
+                return true;
+            }
+        }
+        if (!note->text[0] && one->faulty[0] && one->rails.count < one->ranks) {
+            error_format(note, "The %u ranks of host %s share %u RDMA port%s", one->ranks,
+                         one->host, one->rails.count, one->rails.count == 1 ? "" : "s");
+            add_ports(note, "it passed over", one->faulty);
+        }
+    }
+    return false;
+}
+
+void surveys_record(const struct survey *surveys, int ranks, struct record_list *records)
+{
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct survey *own = &surveys[rank];
+        int richer = 0;
+        while (richer < ranks && !is_poorer(own, &surveys[richer]))
+            richer++;
+        if (own->faulty[0] && (richer < ranks || own->rails.count < own->ranks)) {
+            struct run_record down =
+                record_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, own->faulty);
+            down.degrades = richer < ranks;
+            snprintf(down.nic, sizeof down.nic, "%s", own->faulty_nics);
+            record_list_add(records, down);
+        }
+        if (richer == ranks)
+            continue;
+        struct run_record poorer = record_fault(FALLBACK_POORER_RAILS, SOURCE_HARDWARE, rank, "");
+        poorer.peer = richer;
+        name_poorer(own, &surveys[richer], &poorer.text);
+        record_list_add(records, poorer);
+    }
+}

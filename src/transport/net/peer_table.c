@@ -1,0 +1,356 @@
+/* Swapping cards, and what follows from them. Each rank works out only its own host's NICs. */
+#include "transport/net/peer_table.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "topology/topology.h"
+#include "transport/net/nic/down_interfaces.h"
+
+enum { STREAMS_PER_RANK = 640 };
+
+#define SET_TEXT(field, text) snprintf(field, sizeof(field), "%.*s", (int)sizeof(field) - 1, text)
+
+static struct card *card_at(const struct roster *roster, int rank)
+{
+    return (struct card *)(roster->cards + (size_t)rank * roster->card_bytes);
+}
+
+const struct card *roster_card(const struct roster *roster, int rank)
+{
+    return card_at(roster, rank);
+}
+
+void card_expand(const struct card *card, struct nic_list *list)
+{
+    *list = (struct nic_list){.host = card->host,
+                              .stack = card->stack,
+                              .count = card->nic_count,
+                              .own = card->own,
+                              .dealt = card->dealt,
+                              .refused = card->refused,
+                              .twins_only = card->twins_only};
+    memcpy(list->distances, card->distances, sizeof list->distances);
+    memcpy(list->nics, card->nics, card->nic_count * sizeof(struct nic));
+}
+
+static muster_status fill_card(const struct roster *roster, const struct network_config *config,
+                               struct card *card, muster_error *error)
+{
+    struct ip_interface found[IP_MAX_INTERFACES];
+    int count = 0;
+    TRY(ip_interfaces(config->settings, found, &count, error));
+    card->address_count = (uint8_t)count;
+    for (int i = 0; i < count; i++) {
+        card->addresses[i] = found[i].address;
+        card->last_resorts |= (uint32_t)found[i].last_resort << i;
+    }
+    const struct driver_base *driver = roster->driver;
+    card->host = config->host;
+    card->stack = host_stack();
+    card->lanes = (uint8_t)size_min((uint64_t)driver->strands_per_path, MAX_LANES);
+    card->threaded = driver->threads > 0;
+    card->twins_only = config->settings->cross_nic == 0;
+    card->nic_count = (uint8_t)driver->nic_count;
+    for (int i = 0; i < driver->nic_count; i++) {
+        card->nics[i] = driver->nics[i];
+        card->distances[i] =
+            topology_nic_distance(config->topology, config->gpu_bus, driver->nics[i].bus);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status check_cards(const struct roster *roster, int most_nics, muster_error *error)
+{
+    for (int rank = 0; rank < roster->ranks; rank++) {
+        struct card *card = card_at(roster, rank);
+        if (card->nic_count == 0 || card->nic_count > most_nics || card->lanes <= card->threaded ||
+            card->lanes > MAX_LANES || card->address_count > IP_MAX_INTERFACES)
+            return FAIL(error, MUSTER_PEER, "rank %d described its NICs wrongly", rank);
+        for (int i = 0; i < card->nic_count; i++)
+            card->nics[i].name[NIC_NAME_SIZE - 1] = card->nics[i].bus[BUS_ID_SIZE - 1] = '\0';
+    }
+    return MUSTER_OK;
+}
+
+static muster_status survey_host(const struct roster *roster, struct survey *survey,
+                                 muster_error *error)
+{
+    const uint64_t host = card_at(roster, roster->rank)->host;
+    size_t neighbours = 1;
+    for (int rank = 0; rank < roster->ranks; rank++)
+        neighbours += rank != roster->rank && card_at(roster, rank)->host == host;
+    int count = 0, mine = 0;
+    struct nic_list *lists = calloc(neighbours, sizeof *lists);
+    struct nic_list **order = calloc(neighbours, sizeof(struct nic_list *));
+    const bool room = lists && order;
+    for (int rank = 0; rank < roster->ranks && room; rank++) {
+        if (card_at(roster, rank)->host != host)
+            continue;
+        if (rank == roster->rank)
+            mine = count;
+        card_expand(card_at(roster, rank), &lists[count]);
+        order[count] = &lists[count];
+        count++;
+    }
+    if (room) {
+        nics_assign(order, count);
+        survey_take(order, count, mine, survey);
+        host_name(survey->host);
+        SET_TEXT(survey->faulty, roster->driver->faulty);
+        SET_TEXT(survey->faulty_nics, roster->driver->faulty_nics);
+    }
+    free(order);
+    free(lists);
+    return room ? MUSTER_OK : FAIL_MEMORY(error, "no memory to divide the NICs");
+}
+
+static void read_surveys(struct roster *roster, struct survey *surveys, struct network_facts *facts)
+{
+    uint64_t mbps = UINT32_MAX, host_mbps = UINT32_MAX;
+    for (int rank = 0; rank < roster->ranks; rank++) {
+        struct survey *survey = &surveys[rank];
+        survey->host[sizeof survey->host - 1] = survey->faulty[sizeof survey->faulty - 1] =
+            survey->slow[sizeof survey->slow - 1] =
+                survey->faulty_nics[sizeof survey->faulty_nics - 1] = '\0';
+        card_at(roster, rank)->own = survey->own;
+        card_at(roster, rank)->dealt = survey->dealt;
+        mbps = size_min(mbps, survey->mbps);
+        host_mbps = size_min(host_mbps, survey->rails.mbps);
+    }
+    roster->driver->spare = ~surveys[roster->rank].own;
+    facts->gbps = (double)mbps / MEGABITS_PER_GIGABYTE;
+    facts->host_gbps = (double)host_mbps / MEGABITS_PER_GIGABYTE;
+    muster_error note;
+    if (roster->rdma) {
+        facts->degraded |= surveys_find_fault(surveys, roster->ranks, &note);
+        surveys_record(surveys, roster->ranks, roster->records);
+    } else {
+        facts->degraded |= down_interfaces_report(surveys, roster->ranks, roster->records, &note);
+    }
+    SET_TEXT(facts->remarks[REMARK_PORTS], note.text);
+}
+
+static muster_status swap_surveys(struct roster *roster, const struct network_config *config,
+                                  struct network_facts *facts, muster_error *error)
+{
+    struct survey mine;
+    TRY(survey_host(roster, &mine, error));
+    if (!roster->rdma)
+        TRY(down_interfaces_find(roster, config->settings, &mine, error));
+    struct survey *surveys = calloc((size_t)roster->ranks, sizeof *surveys);
+    if (!surveys)
+        return FAIL_MEMORY(error, "no memory for the ranks' NICs");
+    const muster_status status =
+        bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, surveys, error);
+    if (status == MUSTER_OK)
+        read_surveys(roster, surveys, facts);
+    free(surveys);
+    return status;
+}
+
+static void judge_own_nics(const struct roster *roster, const struct network_config *config,
+                           struct network_facts *facts)
+{
+    const struct card *card = card_at(roster, roster->rank);
+    facts->gpu_direct = config->gpu_bus != NULL;
+    for (int i = 0; i < card->nic_count; i++) {
+        const bool own = card->own >> i & 1;
+        log_line(config->log, LOG_INFO, "NIC %s: %s", card->nics[i].name,
+                 own ? "this rank sends by it" : "stands by");
+        muster_error why;
+        if (own && facts->gpu_direct &&
+            !roster->ops->reaches_gpu(roster->driver, i, card->distances[i],
+                                      config->gpu_has_dma_buf, &why)) {
+            facts->gpu_direct = false;
+            SET_TEXT(facts->not_direct, why.text);
+            const int level = config->settings->gdr_level;
+            const bool forbidden =
+                level == PCI_LOC || (card->distances[i] > level && card->distances[i] <= PCI_PXB);
+            facts->not_direct_source = forbidden ? SOURCE_SETTING : SOURCE_UNSUPPORTED;
+        }
+    }
+}
+
+muster_status roster_open(struct roster *roster, const struct network_config *config,
+                          const struct wire_token *secret, uint16_t port,
+                          struct network_facts *facts, muster_error *error)
+{
+    const struct bootstrap_config *job = bootstrap_config(config->bootstrap);
+    *roster = (struct roster){.rank = job->rank, .ranks = job->ranks, .records = config->records};
+    *facts = (struct network_facts){0};
+    int most_nics = 0;
+    TRY(roster_choose_driver(roster, config, facts, &most_nics, error));
+    roster->card_bytes = size_round_up(sizeof(struct card) + (size_t)most_nics * sizeof(struct nic),
+                                       _Alignof(struct card));
+    /* This rank's own card lies after the others, while they are swapped. */
+    roster->cards = calloc((size_t)roster->ranks + 1, roster->card_bytes);
+    if (!roster->cards)
+        return FAIL_MEMORY(error, "no memory for the ranks' NICs");
+    struct card *mine = card_at(roster, roster->ranks);
+    mine->secret = *secret;
+    mine->port = port;
+    TRY(fill_card(roster, config, mine, error));
+    TRY(bootstrap_all_gather(config->bootstrap, mine, roster->card_bytes, roster->cards, error));
+    TRY(check_cards(roster, most_nics, error));
+    TRY(swap_surveys(roster, config, facts, error));
+    log_line(config->log, LOG_INFO, "network: %s; listening at port %u", facts->transport, port);
+    judge_own_nics(roster, config, facts);
+    return MUSTER_OK;
+}
+
+/* One NIC of a rank, and the peer that it concerns. */
+struct finding {
+    uint32_t nics; /* a bit for each; 0 if the rank has nothing to tell */
+    int32_t peer;
+};
+
+/* The first peer on another host that this rank sends to by a NIC that is not its own. */
+static struct finding find_detour(const struct roster *roster)
+{
+    const struct card *mine = card_at(roster, roster->rank);
+    for (int peer = 0; peer < roster->ranks; peer++) {
+        if (card_at(roster, peer)->host == mine->host)
+            continue;
+        struct net_route route;
+        roster_route(roster, peer, &route);
+        const int end = roster->rank > peer;
+        for (const struct path *path = route.paths; path < route.paths + route.count; path++)
+            if (path->sends[end] && !(mine->own >> path->nics[end] & 1))
+                return (struct finding){1U << path->nics[end], peer};
+    }
+    return (struct finding){0};
+}
+
+static void record_finding(const struct roster *roster, enum remark kind, int rank, int peer,
+                           const char *nic)
+{
+    const bool refuses = kind == REMARK_REFUSALS;
+    struct run_record record =
+        refuses ? record_make(RECORD_FALLBACK, FALLBACK_NO_STANDBY_NIC, SOURCE_HARDWARE, rank,
+                              "a standby NIC refuses the GPU's memory")
+                : record_make(RECORD_FALLBACK, FALLBACK_OTHER_NIC, SOURCE_UNSUPPORTED, rank,
+                              "the rank's own NIC has no partner at the peer");
+    record.peer = refuses ? -1 : peer;
+    SET_TEXT(record.nic, nic);
+    record_list_add(roster->records, record);
+}
+
+/* Says how many ranks have a finding, and gives the first as an example. */
+static void remark_on(const struct roster *roster, const struct finding *findings, enum remark kind,
+                      struct network_facts *facts)
+{
+    int count = 0, first = 0;
+    const char *nic = NULL;
+    for (int rank = roster->ranks - 1; rank >= 0; rank--) {
+        const struct card *card = card_at(roster, rank);
+        if (!findings[rank].nics || __builtin_ctz(findings[rank].nics) >= card->nic_count)
+            continue;
+        count++;
+        first = rank;
+        nic = card->nics[__builtin_ctz(findings[rank].nics)].name;
+        record_finding(roster, kind, rank, findings[rank].peer, nic);
+    }
+    if (nic && kind == REMARK_REFUSALS)
+        snprintf(facts->remarks[kind], sizeof facts->remarks[kind],
+                 "%d of %d ranks do without a standby NIC that refuses their GPU's memory, as rank "
+                 "%d without %s",
+                 count, roster->ranks, first, nic);
+    else if (nic)
+        snprintf(facts->remarks[kind], sizeof facts->remarks[kind],
+                 "%d of %d ranks must send by a NIC that is not their own, which has no partner at "
+                 "the peer: "
+                 "rank %d to rank %d by %s",
+                 count, roster->ranks, first, findings[first].peer, nic);
+}
+
+static muster_status swap_findings(struct roster *roster, struct bootstrap *bootstrap,
+                                   struct finding *all, struct network_facts *facts,
+                                   muster_error *error)
+{
+    struct finding mine = {.nics = roster->driver->refused};
+    TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
+    for (int rank = 0; rank < roster->ranks; rank++)
+        card_at(roster, rank)->refused = all[rank].nics;
+    remark_on(roster, all, REMARK_REFUSALS, facts);
+
+    mine = find_detour(roster);
+    TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
+    remark_on(roster, all, REMARK_DETOURS, facts);
+    return MUSTER_OK;
+}
+
+muster_status roster_review(struct roster *roster, struct bootstrap *bootstrap,
+                            struct network_facts *facts, muster_error *error)
+{
+    struct finding *all = calloc((size_t)roster->ranks, sizeof *all);
+    if (!all)
+        return FAIL_MEMORY(error, "no memory for the ranks' NICs");
+    const muster_status status = swap_findings(roster, bootstrap, all, facts, error);
+    free(all);
+    return status;
+}
+
+void roster_close(struct roster *roster)
+{
+    if (roster->driver)
+        roster->ops->close(roster->driver);
+    free(roster->cards);
+}
+
+void roster_route(const struct roster *roster, int peer, struct net_route *route)
+{
+    const bool lower = roster->rank < peer;
+    const struct card *cards[2] = {card_at(roster, lower ? roster->rank : peer),
+                                   card_at(roster, lower ? peer : roster->rank)};
+    struct nic_list lists[2];
+    card_expand(cards[0], &lists[0]);
+    card_expand(cards[1], &lists[1]);
+    route->count = paths_between(&lists[0], &lists[1], roster->rdma, route->paths);
+    route->threaded = cards[0]->threaded && cards[1]->threaded;
+
+    /* Within one IP stack the sending thread does all the work, so more streams only add calls. */
+    const bool one_stream = !roster->rdma && !route->threaded && cards[0]->stack == cards[1]->stack;
+    uint64_t lanes = one_stream ? 1 : size_min(cards[0]->lanes, cards[1]->lanes);
+
+    /* Each stream is a descriptor, and in a large job many peers keep the threads busy. */
+    if (!roster->rdma)
+        lanes = size_min(lanes, size_max(2, STREAMS_PER_RANK / roster->ranks));
+    for (int i = 0; i < route->count; i++) {
+        const uint8_t *nics = route->paths[i].nics;
+        route->lanes[i] = (uint8_t)lanes;
+        route->mbps[i] =
+            (uint32_t)size_min(cards[0]->nics[nics[0]].mbps, cards[1]->nics[nics[1]].mbps);
+    }
+}
+
+enum door_merit { DOOR_IN_SUBNET, DOOR_ROUTED, DOOR_LAST_RESORT, DOOR_LEADS_HOME };
+
+static enum door_merit merit_of(const struct card *mine, const struct card *theirs, int index)
+{
+    const struct ip_address *address = &theirs->addresses[index];
+    bool home = ip_is_loopback(address), near = false;
+    for (int i = 0; i < mine->address_count; i++) {
+        home |= memcmp(&mine->addresses[i], address, sizeof *address) == 0;
+        near |= ip_same_subnet(&mine->addresses[i], address);
+    }
+    if (home && mine->stack != theirs->stack)
+        return DOOR_LEADS_HOME;
+    if (theirs->last_resorts >> index & 1)
+        return DOOR_LAST_RESORT;
+    return near ? DOOR_IN_SUBNET : DOOR_ROUTED;
+}
+
+int roster_doors(const struct roster *roster, int peer, struct ip_address doors[MAX_NICS])
+{
+    const struct card *mine = card_at(roster, roster->rank), *theirs = card_at(roster, peer);
+    int count = 0;
+    for (enum door_merit merit = DOOR_IN_SUBNET; merit < DOOR_LEADS_HOME; merit++)
+        for (int i = 0; i < theirs->address_count; i++)
+            if (merit_of(mine, theirs, i) == merit)
+                doors[count++] = theirs->addresses[i];
+    return count;
+}

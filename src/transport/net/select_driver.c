@@ -1,0 +1,145 @@
+/* Choosing between verbs and TCP: verbs only if every rank can, and otherwise with the reason. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "transport/net/peer_table.h"
+
+struct vote {
+    uint8_t verbs_nics, tcp_nics;
+    uint8_t disabled, required;
+    uint8_t degraded; /* this rank cannot use RDMA hardware that it has, or that a setting names */
+    char host[HOST_NAME_SIZE];
+    char reason[224]; /* why it has no verbs; or else the NIC that it misses */
+};
+
+static void try_verbs(const struct network_config *config, struct driver_base **verbs,
+                      struct vote *vote)
+{
+    const struct local_settings *settings = config->settings;
+    muster_error why = {"this build has no verbs"};
+    muster_status status = MUSTER_UNSUPPORTED;
+    vote->disabled = settings->ib_disable != 0;
+    vote->required = settings->net == NET_IB;
+    if (vote->disabled)
+        error_format(&why, "%s", settings_tcp_cause(settings));
+    else if (&driver_verbs)
+        status = driver_verbs.open(verbs, settings, config->log, &why);
+    if (status == MUSTER_OK) {
+        vote->verbs_nics = (uint8_t)(*verbs)->nic_count;
+        vote->degraded = (*verbs)->degraded;
+        snprintf(vote->reason, sizeof vote->reason, "%s", (*verbs)->missing);
+        return;
+    }
+    *verbs = NULL;
+    vote->degraded = !vote->disabled && (settings->ib_hca[0] || status != MUSTER_UNSUPPORTED);
+    if (vote->degraded && settings->ib_hca[0])
+        error_format(&why, "NCCL_IB_HCA=%.60s is set, but %s", settings->ib_hca, why.text);
+    log_line(config->log, vote->degraded ? LOG_WARN : LOG_INFO, "no RDMA: %s", why.text);
+    snprintf(vote->reason, sizeof vote->reason, "%.*s", (int)sizeof vote->reason - 1, why.text);
+}
+
+static int count_votes(struct vote *votes, int ranks, struct network_facts *facts)
+{
+    int against = -1, degraded = -1, alike = 0;
+    uint64_t most_verbs = 0, most_tcp = 0;
+    for (int rank = ranks - 1; rank >= 0; rank--) {
+        struct vote *vote = &votes[rank];
+        vote->host[sizeof vote->host - 1] = vote->reason[sizeof vote->reason - 1] = '\0';
+        most_verbs = size_max(most_verbs, vote->verbs_nics);
+        most_tcp = size_max(most_tcp, vote->tcp_nics);
+        if (vote->degraded)
+            degraded = rank;
+        /* A rank that lacks RDMA is named before one that has switched it off. */
+        if (!vote->verbs_nics && (against < 0 || !vote->disabled || votes[against].disabled))
+            against = rank;
+    }
+    facts->rdma = against < 0;
+    facts->degraded = degraded >= 0 || (!facts->rdma && most_verbs && !votes[against].disabled);
+    if (!facts->rdma && degraded >= 0 && !votes[degraded].verbs_nics)
+        against = degraded;
+    for (int rank = 0; rank < ranks && !facts->rdma; rank++)
+        alike += strcmp(votes[rank].reason, votes[against].reason) == 0;
+
+    muster_error text = {"RDMA"};
+    if (alike == ranks)
+        error_format(&text, "TCP, because %s", votes[against].reason);
+    else if (!facts->rdma)
+        error_format(&text, "TCP, because of rank %d on %s: %s", against, votes[against].host,
+                     votes[against].reason);
+    else if (degraded >= 0)
+        error_format(&text, "RDMA, but rank %d on %s cannot use %s, which NCCL_IB_HCA names",
+                     degraded, votes[degraded].host, votes[degraded].reason);
+    snprintf(facts->transport, sizeof facts->transport, "%.*s", (int)sizeof facts->transport - 1,
+             text.text);
+    return (int)size_min(facts->rdma ? most_verbs : most_tcp, MAX_NICS);
+}
+
+static void record_votes(const struct vote *votes, int ranks, struct record_list *records)
+{
+    bool any_verbs = false;
+    for (int rank = 0; rank < ranks; rank++)
+        any_verbs |= votes[rank].verbs_nics > 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct vote *vote = &votes[rank];
+        struct run_record record =
+            record_fault(FALLBACK_NO_RDMA, SOURCE_HARDWARE, rank, vote->reason);
+        if (vote->verbs_nics) {
+            record.what = FALLBACK_NIC_MISSING;
+            snprintf(record.nic, sizeof record.nic, "%.63s", vote->reason);
+            error_format(&record.text, "NCCL_IB_HCA names %s, which cannot be used", record.nic);
+        } else if (vote->disabled || (!vote->degraded && !any_verbs)) {
+            record.degrades = false;
+            record.source = vote->disabled ? SOURCE_SETTING : SOURCE_UNSUPPORTED;
+        }
+        if (!vote->verbs_nics || vote->degraded)
+            record_list_add(records, record);
+    }
+}
+
+static muster_status refuse_tcp_if_asked(const struct vote *votes, int ranks, muster_error *error)
+{
+    bool required = false;
+    const struct vote *without = NULL;
+    for (int rank = ranks - 1; rank >= 0; rank--) {
+        required |= votes[rank].required;
+        without = votes[rank].verbs_nics ? without : &votes[rank];
+    }
+    if (!required || !without)
+        return MUSTER_OK;
+    return FAIL(error, MUSTER_DEVICE,
+                "NCCL_NET=IB requires RDMA, but rank %d on %s cannot use it, because %s",
+                (int)(without - votes), without->host, without->reason);
+}
+
+muster_status roster_choose_driver(struct roster *roster, const struct network_config *config,
+                                   struct network_facts *facts, int *most_nics, muster_error *error)
+{
+    struct driver_base *tcp = NULL, *verbs = NULL;
+    TRY(driver_tcp.open(&tcp, config->settings, config->log, error));
+    struct vote mine = {.tcp_nics = (uint8_t)tcp->nic_count};
+    host_name(mine.host);
+    try_verbs(config, &verbs, &mine);
+
+    struct vote *votes = calloc((size_t)roster->ranks, sizeof *votes);
+    muster_status status =
+        votes ? bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, votes, error)
+              : FAIL_MEMORY(error, "no memory to choose a transport");
+    if (status == MUSTER_OK) {
+        *most_nics = count_votes(votes, roster->ranks, facts);
+        record_votes(votes, roster->ranks, config->records);
+        status = refuse_tcp_if_asked(votes, roster->ranks, error);
+    }
+    free(votes);
+
+    roster->rdma = status == MUSTER_OK && facts->rdma && verbs;
+    roster->ops = roster->rdma ? &driver_verbs : &driver_tcp;
+    roster->driver = roster->rdma ? verbs : tcp;
+    if (roster->rdma)
+        driver_tcp.close(tcp);
+    else if (verbs)
+        driver_verbs.close(verbs);
+    return status;
+}

@@ -1,0 +1,50 @@
+/* libibverbs, found at run time. */
+#include "transport/net/verbs/library_verbs.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "common/error.h"
+
+/* The library's own state is the process's, and it sets that up without a lock. */
+static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/*
+ * Before Linux 5.12, a fork can part a process from pages that its NICs still write to. The cure
+ * hides registered pages from children, which suits ours: they are whole mappings, and not of
+ * hugetlbfs. It is refused if others have registered memory already, and then the choice was
+ * theirs.
+ */
+static void prepare_for_forks(void *loaded)
+{
+    enum { DISABLED = 0 }; /* rdma-core 34 has neither the name nor the question */
+    int (*status)(void) = (int (*)(void))dlsym(loaded, "ibv_is_fork_initialized");
+    int (*prepare)(void) = (int (*)(void))dlsym(loaded, "ibv_fork_init");
+    pthread_mutex_lock(&fork_lock);
+    if (prepare && (!status || status() == DISABLED))
+        prepare();
+    pthread_mutex_unlock(&fork_lock);
+}
+
+muster_status verbs_library_load(struct verbs_library *library, const char *file,
+                                 muster_error *error)
+{
+    void *loaded = dlopen(file, RTLD_NOW | RTLD_NODELETE);
+    if (!loaded)
+        return FAIL(error, MUSTER_UNSUPPORTED,
+                    "%s cannot be loaded; RDMA needs the package ibverbs-providers", file);
+    const char *missing = NULL;
+#define VERBS_LOOKUP(field, symbol)                                \
+    library->field = (__typeof__(symbol) *)dlsym(loaded, #symbol); \
+    missing = library->field ? missing : #symbol;
+    VERBS_FUNCTIONS(VERBS_LOOKUP)
+#undef VERBS_LOOKUP
+    library->sysfs = "/sys";
+    if (!missing)
+        prepare_for_forks(loaded);
+    dlclose(loaded);
+    if (missing)
+        return FAIL(error, MUSTER_UNSUPPORTED, "%s lacks %s; RDMA needs rdma-core 34 or later",
+                    file, missing);
+    return MUSTER_OK;
+}

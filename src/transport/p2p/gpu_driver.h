@@ -1,0 +1,87 @@
+/*
+ * What sharing GPU memory needs of CUDA. An entry is one call of the driver, so every decision and
+ * the order of the calls lie above this table, where they can be tested without a GPU.
+ */
+#ifndef MUSTER_TRANSPORT_P2P_GPU_DRIVER_H
+#define MUSTER_TRANSPORT_P2P_GPU_DRIVER_H
+
+#include "transport/p2p/ipc_memory.h"
+#include "transport/p2p/p2p_type.h"
+
+enum gpu_feature {
+    GPU_HAS_VMM, /* with memory that can be exported as a file descriptor */
+    GPU_HAS_MULTICAST,
+    GPU_HAS_FABRIC,      /* the GPU has fabric handles ... */
+    GPU_HAS_IMEX_CHANNEL /* ... which also need this of its host */
+};
+
+/* Of physical memory, or of a multicast object. Each one that a call yields must be released. */
+typedef unsigned long long gpu_handle;
+
+struct gpu_allocation {
+    char *base;
+    size_t bytes;
+    bool legacy; /* from cudaMalloc, so without a handle */
+};
+
+struct multicast_shape {
+    int devices;
+    size_t bytes;
+    bool fabric; /* it travels as a fabric handle, and otherwise as a descriptor */
+};
+
+/* All act on the current device. */
+struct gpu_driver {
+    const struct device_ops *device;
+    bool (*has)(enum gpu_feature feature);
+    muster_status (*reach)(const struct device_info *peer, enum reach *reach, muster_error *error);
+    muster_status (*find)(const void *memory, struct gpu_allocation *found, muster_error *error);
+
+    /* Memory can always be exported as a descriptor, and with `fabric` as a fabric handle too. */
+    muster_status (*granularity)(bool fabric, size_t *bytes, muster_error *error);
+    muster_status (*create)(gpu_handle *handle, size_t bytes, bool fabric, muster_error *error);
+    muster_status (*retain)(gpu_handle *handle, char *base, muster_error *error);
+    void (*release)(gpu_handle handle);
+
+    /* By the ticket's kind, these use its descriptor or its token. */
+    muster_status (*export)(gpu_handle handle, struct ticket *ticket, muster_error *error);
+    muster_status (*import)(gpu_handle *handle, const struct ticket *ticket, muster_error *error);
+
+    muster_status (*reserve)(char **base, size_t bytes, size_t alignment, muster_error *error);
+    void (*unreserve)(char *base, size_t bytes);
+    muster_status (*map)(char *base, size_t bytes, gpu_handle handle, muster_error *error);
+    void (*unmap)(char *base, size_t bytes);
+    muster_status (*grant)(char *base, size_t bytes, muster_error *error);
+
+    muster_status (*multicast_granularity)(struct multicast_shape shape, bool recommended,
+                                           size_t *bytes, muster_error *error);
+    muster_status (*multicast_create)(gpu_handle *object, struct multicast_shape shape,
+                                      muster_error *error);
+    muster_status (*join)(gpu_handle object, muster_error *error);
+
+    /*
+     * The starts of both. This, and mapping the object, block until all devices have joined. A
+     * fabric that is not ready, which may pass, gives MUSTER_TIMEOUT.
+     */
+    muster_status (*bind)(gpu_handle object, gpu_handle memory, size_t bytes, muster_error *error);
+    void (*unbind)(gpu_handle object, size_t bytes);
+
+    /* For memory from cudaMalloc. */
+    muster_status (*enable_peer)(int device, muster_error *error);
+    muster_status (*ipc_export)(struct ticket *ticket, muster_error *error);
+    muster_status (*ipc_open)(char **base, const struct ticket *ticket, muster_error *error);
+    void (*ipc_close)(char *base);
+
+    /* As with errno: CUDA's code for this thread's last failed call, or 0. Asking clears it. */
+    int (*take_error)(void);
+};
+
+/* Its address is NULL in a build without CUDA. */
+extern const struct gpu_driver gpu_driver_cuda __attribute__((weak));
+
+/* Reserves, maps and grants, or leaves nothing. An alignment of 0 is the driver's default. */
+muster_status gpu_map(const struct gpu_driver *driver, gpu_handle handle, size_t bytes,
+                      size_t alignment, char **base, muster_error *error);
+void gpu_unmap(const struct gpu_driver *driver, char *base, size_t bytes);
+
+#endif

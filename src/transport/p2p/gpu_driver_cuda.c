@@ -1,0 +1,280 @@
+/* The driver table for CUDA. */
+#include "transport/p2p/gpu_driver.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/device/cuda_status.h"
+#include "common/device/driver_cuda.h"
+
+_Static_assert(sizeof(cudaIpcMemHandle_t) == TICKET_TOKEN_BYTES, "a token holds it");
+_Static_assert(sizeof(CUmemFabricHandle) == TICKET_TOKEN_BYTES, "a token holds it");
+
+static _Thread_local int last_error;
+
+static muster_status keep_error(const struct driver *driver, CUresult result, const char *action,
+                                muster_error *error)
+{
+    last_error = result == CUDA_SUCCESS ? last_error : (int)result;
+    return driver_status(driver, result, action, error);
+}
+
+static int take_error(void)
+{
+    const int code = last_error;
+    last_error = 0;
+    return code;
+}
+
+/* Both name the opened driver `driver`, for the sake of the call. */
+#define RETURN_CALL(action, call)                               \
+    do {                                                        \
+        struct driver driver;                                   \
+        TRY(driver_open(&driver, error));                       \
+        return keep_error(&driver, driver.call, action, error); \
+    } while (0)
+#define CLEAN_UP(call)                               \
+    do {                                             \
+        struct driver driver;                        \
+        if (driver_open(&driver, NULL) == MUSTER_OK) \
+            (void)driver.call;                       \
+    } while (0)
+
+static bool has(enum gpu_feature feature)
+{
+    struct driver driver;
+    if (driver_open(&driver, NULL) != MUSTER_OK)
+        return false;
+    switch (feature) {
+    case GPU_HAS_VMM:
+        return driver_has_vmm(&driver);
+    case GPU_HAS_MULTICAST:
+        return driver.has_multicast_calls &&
+               driver_has(&driver, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED);
+    case GPU_HAS_FABRIC:
+        return driver_has(&driver, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED);
+    default:
+        return access("/dev/nvidia-caps-imex-channels", F_OK) == 0;
+    }
+}
+
+static muster_status find(const void *memory, struct gpu_allocation *found, muster_error *error)
+{
+    struct driver driver;
+    TRY(driver_open(&driver, error));
+    CUdeviceptr base = 0;
+    if (driver.cuMemGetAddressRange(&base, &found->bytes, (uintptr_t)memory) != CUDA_SUCCESS)
+        return FAIL(error, MUSTER_INVALID, "%p is not GPU memory", memory);
+    uint64_t answer = 0; /* the driver documents "a boolean", without its width */
+    found->base = (char *)(uintptr_t)base;
+    found->legacy =
+        driver.cuPointerGetAttribute(&answer, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                     base) == CUDA_SUCCESS &&
+        answer;
+    return MUSTER_OK;
+}
+
+static CUmemAllocationHandleType handle_type(bool fabric)
+{
+    return fabric ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+}
+
+static CUmemAllocationProp memory_properties(bool fabric)
+{
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = handle_type(false) | handle_type(fabric),
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device_cuda.current()},
+    };
+}
+
+static muster_status granularity(bool fabric, size_t *bytes, muster_error *error)
+{
+    const CUmemAllocationProp properties = memory_properties(fabric);
+    RETURN_CALL(
+        "ask for the granularity of GPU memory",
+        cuMemGetAllocationGranularity(bytes, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+}
+
+static muster_status create(gpu_handle *handle, size_t bytes, bool fabric, muster_error *error)
+{
+    const CUmemAllocationProp properties = memory_properties(fabric);
+    char action[96];
+    snprintf(action, sizeof action, "allocate %zu bytes of GPU memory%s", bytes,
+             fabric ? " with a fabric handle" : "");
+    RETURN_CALL(action, cuMemCreate(handle, bytes, &properties, 0));
+}
+
+static muster_status retain(gpu_handle *handle, char *base, muster_error *error)
+{
+    RETURN_CALL("find the handle of GPU memory", cuMemRetainAllocationHandle(handle, base));
+}
+
+static void release(gpu_handle handle)
+{
+    CLEAN_UP(cuMemRelease(handle));
+}
+
+static muster_status export_to(void *place, gpu_handle handle, bool fabric, muster_error *error)
+{
+    RETURN_CALL(fabric ? "export a fabric handle" : "export GPU memory",
+                cuMemExportToShareableHandle(place, handle, handle_type(fabric), 0));
+}
+
+static muster_status export(gpu_handle handle, struct ticket *ticket, muster_error *error)
+{
+    if (ticket->kind == TICKET_FABRIC)
+        return export_to(ticket->token, handle, true, error);
+    int descriptor = -1;
+    TRY(export_to(&descriptor, handle, false, error));
+    (void)fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    ticket->descriptor = descriptor;
+    return MUSTER_OK;
+}
+
+/* A descriptor is passed as the pointer, and a fabric handle through it. */
+static muster_status import(gpu_handle *handle, const struct ticket *ticket, muster_error *error)
+{
+    const bool fabric = ticket->kind == TICKET_FABRIC;
+    void *shared = fabric ? (void *)ticket->token : (void *)(uintptr_t)ticket->descriptor;
+    RETURN_CALL(fabric ? "import a fabric handle" : "import GPU memory",
+                cuMemImportFromShareableHandle(handle, shared, handle_type(fabric)));
+}
+
+static muster_status reserve(char **base, size_t bytes, size_t alignment, muster_error *error)
+{
+    struct driver driver;
+    TRY(driver_open(&driver, error));
+    CUdeviceptr address = 0;
+    const CUresult result = driver.cuMemAddressReserve(&address, bytes, alignment, 0, 0);
+    *base = (char *)(uintptr_t)address;
+    return keep_error(&driver, result, "reserve GPU addresses", error);
+}
+
+static void unreserve(char *base, size_t bytes)
+{
+    CLEAN_UP(cuMemAddressFree((uintptr_t)base, bytes));
+}
+
+static muster_status map(char *base, size_t bytes, gpu_handle handle, muster_error *error)
+{
+    RETURN_CALL("map GPU memory", cuMemMap((uintptr_t)base, bytes, 0, handle, 0));
+}
+
+static void unmap(char *base, size_t bytes)
+{
+    CLEAN_UP(cuMemUnmap((uintptr_t)base, bytes));
+}
+
+static muster_status grant(char *base, size_t bytes, muster_error *error)
+{
+    const CUmemAccessDesc rights = {
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device_cuda.current()},
+        .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    RETURN_CALL("give the GPU access to memory",
+                cuMemSetAccess((uintptr_t)base, bytes, &rights, 1));
+}
+
+static CUmulticastObjectProp multicast_properties(struct multicast_shape shape)
+{
+    return (CUmulticastObjectProp){
+        .numDevices = shape.devices, .size = shape.bytes, .handleTypes = handle_type(shape.fabric)};
+}
+
+static muster_status multicast_granularity(struct multicast_shape shape, bool recommended,
+                                           size_t *bytes, muster_error *error)
+{
+    const CUmulticastObjectProp properties = multicast_properties(shape);
+    const CUmulticastGranularity_flags which =
+        recommended ? CU_MULTICAST_GRANULARITY_RECOMMENDED : CU_MULTICAST_GRANULARITY_MINIMUM;
+    RETURN_CALL("ask for the granularity of multicast",
+                cuMulticastGetGranularity(bytes, &properties, which));
+}
+
+static muster_status multicast_create(gpu_handle *object, struct multicast_shape shape,
+                                      muster_error *error)
+{
+    const CUmulticastObjectProp properties = multicast_properties(shape);
+    RETURN_CALL("create a multicast object", cuMulticastCreate(object, &properties));
+}
+
+static muster_status join(gpu_handle object, muster_error *error)
+{
+    RETURN_CALL("add the GPU to a multicast object", cuMulticastAddDevice(object, driver.device));
+}
+
+static muster_status bind_memory(gpu_handle object, gpu_handle memory, size_t bytes,
+                                 muster_error *error)
+{
+    struct driver driver;
+    TRY(driver_open(&driver, error));
+    const CUresult result = driver.cuMulticastBindMem(object, 0, memory, 0, bytes, 0);
+    const muster_status status =
+        keep_error(&driver, result, "bind memory to a multicast object", error);
+    return result == CUDA_ERROR_SYSTEM_NOT_READY ? MUSTER_TIMEOUT : status;
+}
+
+static void unbind(gpu_handle object, size_t bytes)
+{
+    CLEAN_UP(cuMulticastUnbind(object, driver.device, 0, bytes));
+}
+
+static muster_status enable_peer(int device, muster_error *error)
+{
+    const cudaError_t result =
+        device == device_cuda.current() ? cudaSuccess : cudaDeviceEnablePeerAccess(device, 0);
+    if (result != cudaErrorPeerAccessAlreadyEnabled)
+        return cuda_status(result, "enable peer access", error);
+    (void)cudaGetLastError();
+    return MUSTER_OK;
+}
+
+static muster_status ipc_export(struct ticket *ticket, muster_error *error)
+{
+    return cuda_status(
+        cudaIpcGetMemHandle((cudaIpcMemHandle_t *)ticket->token, (void *)(uintptr_t)ticket->base),
+        "share GPU memory by CUDA IPC", error);
+}
+
+static muster_status ipc_open(char **base, const struct ticket *ticket, muster_error *error)
+{
+    cudaIpcMemHandle_t handle;
+    memcpy(&handle, ticket->token, sizeof handle);
+    return cuda_status(cudaIpcOpenMemHandle((void **)base, handle, cudaIpcMemLazyEnablePeerAccess),
+                       "open GPU memory by CUDA IPC", error);
+}
+
+static void ipc_close(char *base)
+{
+    (void)cudaIpcCloseMemHandle(base);
+}
+
+const struct gpu_driver gpu_driver_cuda = {
+    .device = &device_cuda,
+    .has = has,
+    .reach = reach_gpu,
+    .find = find,
+    .granularity = granularity,
+    .create = create,
+    .retain = retain,
+    .release = release,
+    .export = export,
+    .import = import,
+    .reserve = reserve,
+    .unreserve = unreserve,
+    .map = map,
+    .unmap = unmap,
+    .grant = grant,
+    .multicast_granularity = multicast_granularity,
+    .multicast_create = multicast_create,
+    .join = join,
+    .bind = bind_memory,
+    .unbind = unbind,
+    .enable_peer = enable_peer,
+    .ipc_export = ipc_export,
+    .ipc_open = ipc_open,
+    .ipc_close = ipc_close,
+    .take_error = take_error,
+};

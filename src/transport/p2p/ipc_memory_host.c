@@ -1,0 +1,157 @@
+/* Shareable host memory: an anonymous file, whose first page says how to share and free it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/device/device.h"
+#include "common/error.h"
+#include "common/sizes.h"
+#include "transport/p2p/ipc_memory.h"
+
+#define FILE_NAME "muster"
+
+/* Only the owner's process maps it. Ranks in that process use the owner's mapping. */
+struct preamble {
+    atomic_int references;
+    int descriptor;
+    uint64_t bytes;
+};
+
+static size_t page_bytes(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static struct preamble *preamble_of(void *memory)
+{
+    return (struct preamble *)((char *)memory - page_bytes());
+}
+
+/* The kernel would grant either request, and kill the process later. */
+static muster_status check_room(size_t bytes, muster_error *error)
+{
+    uint64_t available = 0;
+    TRY(device_host.available(&available, error));
+    if (bytes > available)
+        return FAIL(error, MUSTER_NO_MEMORY,
+                    "cannot allocate %zu bytes of host memory: %" PRIu64 " are available", bytes,
+                    available);
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes + 2 * page_bytes() > limit.rlim_cur)
+        return FAIL(error, MUSTER_NO_MEMORY,
+                    "cannot allocate %zu bytes of shared memory: raise `ulimit -f`", bytes);
+    return MUSTER_OK;
+}
+
+static muster_status allocate(const struct shareable *self, void **memory, size_t bytes,
+                              muster_error *error)
+{
+    (void)self;
+    TRY(check_room(bytes, error));
+    bytes = size_round_up(bytes, page_bytes());
+    const int descriptor = memfd_create(FILE_NAME, MFD_CLOEXEC);
+    char *start = MAP_FAILED;
+    if (descriptor >= 0 && ftruncate(descriptor, (off_t)(page_bytes() + bytes)) == 0)
+        start = mmap(NULL, page_bytes() + bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (start == MAP_FAILED) {
+        const muster_status status =
+            FAIL_ERRNO(error, "cannot create %zu bytes of shared memory", bytes);
+        if (descriptor >= 0)
+            close(descriptor);
+        return status;
+    }
+    *memory = start + page_bytes();
+    struct preamble *preamble = preamble_of(*memory);
+    atomic_init(&preamble->references, 1);
+    preamble->descriptor = descriptor;
+    preamble->bytes = bytes;
+    return MUSTER_OK;
+}
+
+static void release(const struct shareable *self, void *memory)
+{
+    (void)self;
+    struct preamble *preamble = preamble_of(memory);
+    if (atomic_fetch_sub(&preamble->references, 1) > 1)
+        return;
+    close(preamble->descriptor);
+    munmap(preamble, page_bytes() + preamble->bytes);
+}
+
+/* The kernel already lists this process's mappings, which spares the library a global list. */
+static muster_status find_allocation(const void *memory, char **found, muster_error *error)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return FAIL_ERRNO(error, "cannot read /proc/self/maps");
+    char *line = NULL;
+    size_t capacity = 0;
+    *found = NULL;
+    while (!*found && getline(&line, &capacity, maps) > 0) {
+        char *rest = NULL; /* start-end permissions offset ... name */
+        const uintptr_t start = strtoull(line, &rest, 16);
+        const uintptr_t end = strtoull(rest + 1, &rest, 16);
+        if ((uintptr_t)memory >= start + page_bytes() && (uintptr_t)memory < end &&
+            strstr(rest, "memfd:" FILE_NAME " ") &&
+            strtoull(rest + strlen(" rw-s "), NULL, 16) == 0)
+            *found = (char *)start + page_bytes();
+    }
+    muster_status status = MUSTER_OK;
+    if (!*found && feof(maps))
+        status = FAIL(error, MUSTER_INVALID, "host memory in a window must be from muster_alloc");
+    else if (!*found)
+        status = FAIL_ERRNO(error, "cannot read /proc/self/maps");
+    free(line);
+    (void)fclose(maps);
+    return status;
+}
+
+static muster_status issue(const struct shareable *self, const void *memory, struct ticket *ticket,
+                           muster_error *error)
+{
+    (void)self;
+    char *base = NULL;
+    TRY(find_allocation(memory, &base, error));
+    *ticket = (struct ticket){
+        .kind = TICKET_DESCRIPTOR,
+        .base = (uintptr_t)base,
+        .bytes = preamble_of(base)->bytes,
+        .device = MUSTER_HOST,
+        .descriptor = fcntl(preamble_of(base)->descriptor, F_DUPFD_CLOEXEC, 0),
+    };
+    return ticket->descriptor >= 0 ? MUSTER_OK : FAIL_ERRNO(error, "cannot share memory");
+}
+
+static muster_status map(const struct shareable *self, const struct ticket *ticket,
+                         bool same_process, struct mapping *mapping, muster_error *error)
+{
+    (void)self;
+    char *base = (char *)(uintptr_t)ticket->base;
+    if (same_process)
+        atomic_fetch_add(&preamble_of(base)->references, 1);
+    else
+        base = mmap(NULL, ticket->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, ticket->descriptor,
+                    (off_t)page_bytes());
+    if (base == MAP_FAILED)
+        return FAIL_ERRNO(error, "cannot map %" PRIu64 " bytes of shared memory", ticket->bytes);
+    *mapping =
+        (struct mapping){base, base, ticket->bytes, same_process ? MAPPING_BORROWED : MAPPING_OWN};
+    return MUSTER_OK;
+}
+
+static void unmap(const struct shareable *self, struct mapping *mapping)
+{
+    if (mapping->kind == MAPPING_BORROWED)
+        release(self, mapping->host);
+    else
+        munmap(mapping->host, mapping->bytes);
+}
+
+const struct shareable_ops shareable_host = {allocate, release, issue, map, unmap};

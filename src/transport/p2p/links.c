@@ -1,0 +1,156 @@
+/* A rank's links with every other rank of its island. */
+#include "transport/p2p/links.h"
+
+#include <stdlib.h>
+
+#include "common/error.h"
+
+/* An arena has a block for each peer: for one lane after another, the ports and then the bulk. */
+struct site {
+    struct links *links;
+    const struct wiring *wiring;
+    const struct link_geometry *lanes;
+    int rank;
+};
+
+static bool uses_arena(const struct wiring *wiring, int rank, int peer, enum arena_kind kind)
+{
+    return peer != rank && layout_together(&wiring->layout, rank, peer) &&
+           reach_is_peer(wiring_reach(wiring, rank, peer)) == (kind == ARENA_GPU);
+}
+
+/* How many of the seats below `end` have their ports in this arena of `owner`. */
+static size_t peers_below(const struct wiring *wiring, int owner, enum arena_kind kind, int end)
+{
+    const struct layout *layout = &wiring->layout;
+    size_t count = 0;
+    for (int seat = 0; seat < end; seat++)
+        count +=
+            uses_arena(wiring, owner, layout_rank(layout, layout->island_of[owner], seat), kind);
+    return count;
+}
+
+static size_t lanes_below(const struct link_geometry *lanes, int end)
+{
+    size_t bytes = 0;
+    for (const struct link_geometry *lane = lanes; lane < lanes + end; lane++)
+        bytes += ports_size(lane, lane->channels) + bulk_size(lane, lane->channels);
+    return bytes;
+}
+
+static muster_status open_arena(const struct site *site, enum arena_kind kind, muster_error *error)
+{
+    struct links *links = site->links;
+    const struct layout *layout = &site->wiring->layout;
+    const int seats = layout_size(layout, layout->island_of[site->rank]);
+    const size_t bytes =
+        peers_below(site->wiring, site->rank, kind, seats) * lanes_below(site->lanes, LANE_COUNT);
+    struct arena *arena = &links->arenas[kind];
+    struct shareable *shareable = &arena->shareable;
+    *shareable = shareable_for(links->driver, wiring_spans_hosts(site->wiring, site->rank));
+    if (links->driver && kind == ARENA_HOST)
+        shareable->ops = &shareable_pinned;
+    if (bytes > 0)
+        TRY(shareable->ops->allocate(shareable, &arena->memory, bytes, error));
+    if (bytes > 0 && kind == ARENA_GPU) /* host memory comes cleared */
+        TRY(links->device->fill(arena->memory, 0, bytes, links->stream, error));
+
+    bool with[PLAN_MAX_RANKS];
+    for (int peer = 0; peer < layout->ranks; peer++)
+        with[peer] = uses_arena(site->wiring, site->rank, peer, kind);
+    with[site->rank] = bytes > 0 && kind == ARENA_HOST;
+    return share_open(&arena->share, links->bootstrap, shareable, arena->memory, bytes, with,
+                      error);
+}
+
+/* The ports that `owner` keeps for `writer`. */
+static struct box find_box(const struct site *site, enum arena_kind kind, int owner, int writer,
+                           enum lane lane)
+{
+    const struct arena *arena = &site->links->arenas[kind];
+    char *start =
+        owner == site->rank && kind == ARENA_GPU ? arena->memory : arena->share.views[owner];
+    start += peers_below(site->wiring, owner, kind, site->wiring->layout.seat_of[writer]) *
+                 lanes_below(site->lanes, LANE_COUNT) +
+             lanes_below(site->lanes, lane);
+    const struct link_geometry *geometry = &site->lanes[lane];
+    return (struct box){(struct port *)start, start + ports_size(geometry, geometry->channels)};
+}
+
+static void fill_table(const struct site *site, enum arena_kind kind)
+{
+    const int ranks = site->wiring->layout.ranks;
+    for (int peer = 0; peer < ranks; peer++)
+        for (int lane = 0; lane < LANE_COUNT; lane++)
+            if (uses_arena(site->wiring, site->rank, peer, kind))
+                site->links->table[lane * ranks + peer] = (struct link){
+                    .inbox = find_box(site, kind, site->rank, peer, lane),
+                    .outbox = find_box(site, kind, peer, site->rank, lane),
+                    .geometry = site->lanes[lane],
+                };
+}
+
+static size_t table_bytes(const struct links *links)
+{
+    return (size_t)LANE_COUNT * bootstrap_config(links->bootstrap)->ranks * sizeof(struct link);
+}
+
+static muster_status allocate_tables(struct links *links, struct endpoint *endpoint,
+                                     muster_error *error)
+{
+    const size_t cursors_at = size_round_up(table_bytes(links), 256);
+    const size_t histories_at =
+        cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct cursor);
+    const size_t halted_at = histories_at + MOST_CHANNELS * sizeof(uint64_t);
+    const size_t bytes = halted_at + (1 + CLAIM_COUNTERS) * sizeof(uint32_t);
+    TRY(links->device->allocate((void **)&links->tables, bytes, error));
+    endpoint->links = (struct link *)links->tables;
+    endpoint->cursors = (struct cursor *)(links->tables + cursors_at);
+    endpoint->histories = (uint64_t *)(links->tables + histories_at);
+    endpoint->halted = (uint32_t *)(links->tables + halted_at);
+    endpoint->claims = endpoint->halted + 1;
+    return links->device->fill(links->tables, 0, bytes, links->stream, error);
+}
+
+muster_status links_upload(struct links *links, muster_error *error)
+{
+    TRY(links->device->copy(links->tables, links->table, table_bytes(links), links->stream, error));
+    return device_wait(links->device, links->stream, bootstrap_config(links->bootstrap)->timeout_ns,
+                       error);
+}
+
+muster_status links_open(struct links *links, const struct wiring *wiring,
+                         const struct link_geometry lanes[LANE_COUNT], struct endpoint *endpoint,
+                         muster_error *error)
+{
+    const struct site site = {links, wiring, lanes, bootstrap_config(links->bootstrap)->rank};
+    endpoint->geometry = lanes[LANE_COLLECTIVE];
+    links->table = calloc(1, table_bytes(links));
+    if (!links->table)
+        return FAIL_MEMORY(error, "out of memory");
+    for (int kind = 0; kind < ARENA_COUNT; kind++) {
+        TRY(open_arena(&site, kind, error));
+        fill_table(&site, kind);
+    }
+    TRY(allocate_tables(links, endpoint, error));
+    TRY(links_upload(links, error));
+
+    /* No rank may send until every rank's ports are clear. */
+    return bootstrap_barrier(links->bootstrap, error);
+}
+
+void links_close(struct links *links)
+{
+    for (int kind = 0; kind < ARENA_COUNT; kind++) {
+        struct arena *arena = &links->arenas[kind];
+        share_close(&arena->share);
+        if (arena->memory)
+            arena->shareable.ops->release(&arena->shareable, arena->memory);
+        arena->memory = NULL;
+    }
+    if (links->tables)
+        links->device->release(links->tables);
+    free(links->table);
+    links->tables = NULL;
+    links->table = NULL;
+}

@@ -1,0 +1,51 @@
+/* Asking CUDA how the current GPU reaches another. */
+#include "transport/p2p/p2p_type.h"
+
+#include <string.h>
+
+#include "common/device/cuda_status.h"
+#include "common/device/driver_cuda.h"
+
+/* Ordinals mean nothing between processes, which may each see different GPUs. -1 if not seen. */
+static muster_status find_gpu(const struct driver *driver, const struct device_info *peer,
+                              int *found, muster_error *error)
+{
+    int count = 0;
+    TRY(device_cuda.count(&count, error));
+    for (*found = count - 1; *found >= 0; --*found) {
+        CUuuid uuid;
+        TRY(driver_status(driver, driver->cuDeviceGetUuid_v2(&uuid, *found), "identify a GPU",
+                          error));
+        if (memcmp(uuid.bytes, peer->uuid, sizeof peer->uuid) == 0)
+            break;
+    }
+    return MUSTER_OK;
+}
+
+muster_status reach_gpu(const struct device_info *peer, enum reach *reach, muster_error *error)
+{
+    struct driver driver;
+    int other = -1;
+    TRY(driver_open(&driver, error));
+    TRY(find_gpu(&driver, peer, &other, error));
+    if (!driver_has_vmm(&driver)) {
+        *reach = REACH_NO_VMM;
+    } else if (other < 0) {
+        *reach = REACH_HIDDEN;
+    } else if (other == driver.device) {
+        *reach = REACH_SAME_GPU;
+    } else {
+        int access = 0;
+        int atomics = 0;
+        TRY(cuda_status(cudaDeviceCanAccessPeer(&access, driver.device, other),
+                        "ask about peer access", error));
+
+        /* NVLink carries atomics between GPUs, and PCIe does not. */
+        if (access)
+            TRY(cuda_status(cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported,
+                                                      driver.device, other),
+                            "ask about peer access", error));
+        *reach = !access ? REACH_NO_PEER_ACCESS : atomics ? REACH_NVLINK : REACH_PCIE;
+    }
+    return MUSTER_OK;
+}

@@ -1,0 +1,50 @@
+/*
+ * A rank's proxy carries the links that leave its island. All their memory is set up at the start,
+ * because allocating later could wait for a kernel; a link connects when its first slot is sent.
+ *
+ * A thread of its own watches a GPU's ports. A rank in host memory does that work itself while it
+ * runs an operation, and leaves the thread only what comes in between.
+ */
+#ifndef MUSTER_TRANSPORT_PROXY_PROXY_H
+#define MUSTER_TRANSPORT_PROXY_PROXY_H
+
+#include "common/device/device.h"
+#include "common/exec/link.h"
+#include "transport/net/network.h"
+
+struct proxy;
+
+struct proxy_config {
+    struct network_config network; /* the proxy fills in the delivery, and gpu_has_dma_buf */
+    const struct device_ops *device;
+    bootstrap_alarm *alarm; /* called once, on any thread, when a link has failed for good */
+    void *context;
+};
+
+/* Collective. Close the proxy whether or not this succeeds. */
+muster_status proxy_open(struct proxy **opened, const struct proxy_config *config,
+                         struct network_facts *facts, muster_error *error);
+
+/*
+ * Carries every link of `table`, by lane and then by rank, that has channels but no ports, and
+ * gives it ports. Both ends must give it the same geometry. Updates what `facts` says of GPUDirect.
+ */
+muster_status proxy_start(struct proxy *proxy, struct link *table, struct network_facts *facts,
+                          muster_error *error);
+
+/* For a GPU's rank: slots are about to be published, so the thread should not nap. */
+void proxy_nudge(struct proxy *proxy);
+
+/* For a rank in host memory: takes one turn in the caller's thread. True if anything moved. */
+bool proxy_poll(struct proxy *proxy);
+
+/* Likewise, but true if all that the executor has published is on its way. */
+bool proxy_flush(struct proxy *proxy);
+
+/* As network_failover. */
+bool proxy_failover(struct proxy *proxy, int index, struct failover *failover);
+
+/* Call once the executor is idle. With `graceful`, peers first get all it sent. Accepts NULL. */
+void proxy_close(struct proxy *proxy, bool graceful);
+
+#endif

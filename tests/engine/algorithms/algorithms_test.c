@@ -1,0 +1,176 @@
+/* The checker proves every algorithm, and finds that it costs what it tells the cost model. */
+#include <criterion/criterion.h>
+#include <math.h>
+
+#include "tests/engine/plan/draft.h"
+#include "tests/support/rng.h"
+
+TestSuite(algorithms, .timeout = 120);
+TestSuite(slow_algorithms, .timeout = 600);
+
+enum { CHUNK_BYTES = 1000 };
+
+#define WHICH "algorithm %d (%s), %d ranks"
+#define OF(index, ranks) index, operation_names[algorithms[index]->operation], ranks
+
+/* Without a root or a tree, all pairs carry alike, or else only each rank and the next. */
+static bool links_are_even(const uint64_t *link_bytes, int ranks, const struct traffic *traffic)
+{
+    bool even = true;
+    for (int from = 0; from < ranks; from++) {
+        for (int to = 0; to < ranks; to++) {
+            const bool used = to != from && (traffic->peers > 1 || to == (from + 1) % ranks);
+            even &= link_bytes[from * ranks + to] == (used ? traffic->most_on_link : 0);
+        }
+    }
+    return even;
+}
+
+/* Over all links, in wholes. */
+static double least_traffic(enum operation operation, int ranks)
+{
+    if (operation == OPERATION_GATHER || operation == OPERATION_SCATTER)
+        return (ranks - 1.0) / ranks;
+    return (operation == OPERATION_ALL_REDUCE ? 2.0 : 1.0) * (ranks - 1);
+}
+
+/* The first sends everything to everyone. The second takes the root's share out and back. */
+static bool is_frugal(const struct algorithm *algorithm, int ranks)
+{
+    return !(algorithm == &all_reduce_one_shot && ranks > 2) &&
+           !(algorithm == &reduce_zero_copy && ranks > 1);
+}
+
+static void expect_stated_effort(int index, const struct draft *draft)
+{
+    const struct algorithm *algorithm = algorithms[index];
+    const int ranks = draft->collective.ranks;
+    uint64_t *link_bytes = calloc((size_t)ranks * ranks, sizeof *link_bytes);
+    struct traffic traffic;
+    muster_error error;
+    cr_assert_not_null(link_bytes);
+    cr_assert_eq(checker_measure(&draft->collective, CHUNK_BYTES, &traffic, link_bytes, &error),
+                 MUSTER_OK, "%s", error.text);
+    const bool even = collective_has_root(algorithm->operation) ||
+                      algorithm->family == ALGORITHM_TREE ||
+                      links_are_even(link_bytes, ranks, &traffic);
+    free(link_bytes);
+
+    const double whole = draft->plans[0].chunks * CHUNK_BYTES;
+    const bool switched = draft->plans[0].multicast; /* the bound is for links between ranks */
+    if (!even ||
+        fabs((double)traffic.least_total / whole - least_traffic(algorithm->operation, ranks)) >
+            1e-9 ||
+        (!switched && (traffic.total < traffic.least_total ||
+                       (traffic.total == traffic.least_total) != is_frugal(algorithm, ranks))))
+        cr_assert_fail(WHICH ": %lu bytes%s, at least %lu", OF(index, ranks), traffic.total,
+                       even ? "" : " unevenly", traffic.least_total);
+
+    /* A lone rank has no links, and its stated hops stand for the call itself. */
+    const struct layout layout = one_island(ranks);
+    const struct effort effort = algorithm->effort(&layout);
+    const double busiest = (double)traffic.most_at_rank / whole;
+    if (fabs(busiest - effort.traffic) > 1e-9 || fabs(draft_passes(draft) - effort.passes) > 1e-9 ||
+        effort.chunks != draft->plans[0].chunks ||
+        (ranks > 1 && (traffic.hops != effort.hops || traffic.peers != effort.peers)))
+        cr_assert_fail(WHICH ": traffic %g, %g passes, %d hops and %d peers, not %g, %g, %d and %d",
+                       OF(index, ranks), busiest, draft_passes(draft), traffic.hops, traffic.peers,
+                       effort.traffic, effort.passes, effort.hops, effort.peers);
+}
+
+static bool applies(int index, int ranks)
+{
+    const struct layout layout = one_island(ranks);
+    return algorithms[index]->applies(&layout);
+}
+
+static void prove_spread_form(int index, struct collective collective)
+{
+    struct plan plans[ISLAND_MAX_RANKS];
+    for (int rank = 0; rank < collective.ranks; rank++)
+        plans[rank] = plan_spread(&collective.plans[rank]);
+    collective.plans = plans;
+    muster_error error;
+    if (checker_prove(&collective, &error) != MUSTER_OK)
+        cr_assert_fail(WHICH ", spread: %s", OF(index, collective.ranks), error.text);
+}
+
+static void prove(int index, int ranks, int root)
+{
+    struct draft draft = draft_algorithm(algorithms[index], ranks, root);
+    muster_error error;
+    if (checker_prove(&draft.collective, &error) != MUSTER_OK)
+        cr_assert_fail(WHICH ", root %d: %s", OF(index, ranks), root, error.text);
+    if (draft.plans[0].multicast)
+        prove_spread_form(index, draft.collective);
+
+    /* Measuring proves it again, this time out of place. */
+    draft.collective.in_place = false;
+    expect_stated_effort(index, &draft);
+    draft_free(&draft);
+}
+
+static void prove_for_every_root(int first_ranks, int last_ranks)
+{
+    for (int i = 0; i < ALGORITHM_COUNT; i++)
+        for (int ranks = first_ranks; ranks <= last_ranks && applies(i, ranks); ranks++)
+            for (int root = 0; root < (collective_has_root(algorithms[i]->operation) ? ranks : 1);
+                 root++)
+                prove(i, ranks, root);
+}
+
+Test(algorithms, all_are_proved_for_1_to_20_ranks_and_every_root)
+{
+    prove_for_every_root(1, 20);
+}
+
+Test(slow_algorithms, all_are_proved_for_21_to_64_ranks_and_every_root)
+{
+    prove_for_every_root(21, 64);
+}
+
+Test(slow_algorithms, all_are_proved_for_the_most_ranks_that_they_take)
+{
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
+        const int ranks = applies(i, PLAN_MAX_RANKS) ? PLAN_MAX_RANKS : ISLAND_MAX_RANKS;
+        if (applies(i, ranks))
+            prove(i, ranks, collective_has_root(algorithms[i]->operation) ? 77 : 0);
+    }
+}
+
+Test(algorithms, every_collective_has_one_of_one_hop_and_one_that_moves_the_fewest_bytes)
+{
+    const struct layout eight = one_island(8);
+    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
+        bool quick = false;
+        bool frugal = false;
+        for (int i = 0; i < ALGORITHM_COUNT; i++) {
+            const bool staged = (int)algorithms[i]->operation == operation &&
+                                !algorithms[i]->direct && applies(i, 8);
+            quick |= staged && algorithms[i]->effort(&eight).hops == 1;
+            frugal |=
+                staged && is_frugal(algorithms[i], 8) && algorithms[i]->effort(&eight).traffic < 2;
+        }
+        cr_expect(quick && frugal, "%s", operation_names[operation]);
+    }
+}
+
+Test(algorithms, all_but_rings_refuse_too_large_an_island)
+{
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
+        struct plan plan;
+        const struct layout layout = one_island(ISLAND_MAX_RANKS + 1);
+        if (algorithms[i]->family == ALGORITHM_RING)
+            continue;
+        cr_expect_eq(algorithm_plan(algorithms[i], &layout, 0, 0, &plan, NULL), MUSTER_UNSUPPORTED);
+    }
+}
+
+Test(algorithms, random_sequences_of_them_are_proved)
+{
+    struct dice dice = dice_for(0);
+    for (int ranks = 1; ranks <= 17; ranks++) {
+        const struct layout layout = one_island(ranks);
+        draft_prove_sequence(&layout, 400, &dice);
+    }
+}

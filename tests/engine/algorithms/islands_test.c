@@ -1,0 +1,389 @@
+/* The checker proves the algorithms across islands, and measures what they send where. */
+#include <criterion/criterion.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "engine/algorithms/plan_store.h"
+#include "engine/algorithms/rail_trees.h"
+#include "tests/engine/plan/draft.h"
+
+TestSuite(islands, .timeout = 120);
+TestSuite(slow_islands, .timeout = 600);
+
+static const char *const small_jobs[] = {
+    "2x1",     "3x1",         "4x1", "7x1",      "2x2",          "1x2,1x1",
+    "1x1,1x3", "1x1,1x2,1x1", "3x2", "2x8",      "~2x8",         "~5x3",
+    "4x4",     "3x8,1x7",     "2x9", "1x2,1x17", "~1x5,1x1,2x3", "~1x3,1x7,3x2,1x4"};
+
+#define WHICH "algorithm %d (%s) on %s"
+#define OF(index, job) index, operation_names[algorithms[index]->operation], job
+
+static int root_count(int index, const struct layout *layout)
+{
+    return collective_has_root(algorithms[index]->operation) ? layout->ranks : 1;
+}
+
+static bool is_for_networks(const struct algorithm *algorithm)
+{
+    return algorithm->family >= ALGORITHM_RING && algorithm->family != ALGORITHM_NVLS &&
+           algorithm != &all_reduce_island_trees;
+}
+
+/* The forms that differ from another only in their number of rails. */
+static bool may_not_apply(const struct algorithm *algorithm, const struct layout *layout)
+{
+    return layout->smallest == 1 &&
+           (algorithm == &all_reduce_tree || algorithm == &broadcast_rail_trees ||
+            algorithm == &reduce_rail_trees);
+}
+
+/* Takes every root whose distance from the last rank is a multiple of `stride`. */
+static void prove_family(const char *job, int stride, enum algorithm_family family)
+{
+    const struct layout layout = islands_of(job);
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
+        if (algorithms[i]->family != family)
+            continue;
+        cr_assert(!is_for_networks(algorithms[i]) || may_not_apply(algorithms[i], &layout) ||
+                      algorithms[i]->applies(&layout),
+                  WHICH " does not apply", OF(i, job));
+        if (!algorithms[i]->applies(&layout))
+            continue;
+        for (int root = root_count(i, &layout) - 1; root >= 0; root -= stride) {
+            struct draft draft = draft_across(algorithms[i], &layout, root);
+            muster_error error;
+            if (checker_prove(&draft.collective, &error) != MUSTER_OK)
+                cr_assert_fail(WHICH ", root %d: %s", OF(i, job), root, error.text);
+            draft_free(&draft);
+        }
+    }
+}
+
+static void prove_all(const char *job, int stride)
+{
+    for (int family = 0; family < ALGORITHM_FAMILIES; family++)
+        prove_family(job, stride, family);
+}
+
+Test(islands, all_are_proved_for_small_jobs_and_every_root)
+{
+    for (size_t i = 0; i < COUNT_OF(small_jobs); i++)
+        prove_all(small_jobs[i], 1);
+}
+
+Test(islands, all_are_proved_for_2_to_33_islands_and_a_root_in_each)
+{
+    for (int islands = 2; islands <= 33; islands++) {
+        char job[16];
+        snprintf(job, sizeof job, "%dx2", islands);
+        prove_all(job, 2);
+    }
+}
+
+Test(islands, random_jobs_are_proved_singly_and_in_sequences)
+{
+    struct dice dice = dice_for(0);
+    for (int round = 0; round < 20; round++) {
+        char job[64] = "~";
+        size_t used = dice_below(&dice, 2);
+        for (int kind = 0; kind < 3; kind++) {
+            const int count = 1 + (int)dice_below(&dice, 3);
+            used += snprintf(job + used, sizeof job - used, "%dx%d,", count,
+                             1 + (int)dice_below(&dice, 11));
+        }
+        prove_all(job, 13);
+        const struct layout layout = islands_of(job);
+        draft_prove_sequence(&layout, 60, &dice);
+    }
+}
+
+Test(islands, sequences_are_proved_for_small_jobs)
+{
+    struct dice dice = dice_for(1);
+    for (size_t i = 0; i < COUNT_OF(small_jobs); i++) {
+        const struct layout layout = islands_of(small_jobs[i]);
+        draft_prove_sequence(&layout, 300, &dice);
+    }
+}
+
+static const char *const large_jobs[] = {"128x8", "1024x1", "~100x8,32x7", "8x128", "1x128,896x1"};
+
+Test(slow_islands, trees_are_proved_for_1024_ranks)
+{
+    for (size_t i = 0; i < COUNT_OF(large_jobs); i++)
+        prove_family(large_jobs[i], 700, ALGORITHM_TREE);
+}
+
+Test(slow_islands, rings_are_proved_for_1024_ranks)
+{
+    prove_family("~100x8,32x7", 700, ALGORITHM_RING);
+}
+
+Test(slow_islands, hierarchical_forms_are_proved_for_1024_ranks)
+{
+    prove_family("128x8", 700, ALGORITHM_HIERARCHICAL);
+}
+
+Test(slow_islands, hierarchical_forms_are_proved_for_the_largest_and_for_many_unequal_islands)
+{
+    prove_family("1x128,1x127,1x120", 200, ALGORITHM_HIERARCHICAL);
+    prove_family("~40x8,16x7,1x20", 200, ALGORITHM_HIERARCHICAL);
+    prove_family("255x1", 200, ALGORITHM_HIERARCHICAL);
+}
+
+Test(slow_islands, a_sequence_is_proved_for_256_ranks)
+{
+    struct dice dice = dice_for(2);
+    const struct layout layout = islands_of("30x8,1x7,1x9");
+    draft_prove_sequence(&layout, 40, &dice);
+}
+
+Test(islands, only_what_is_made_for_the_network_crosses_it)
+{
+    const struct layout few = islands_of("2x2");
+    const struct layout more = islands_of("1x2,1x3");
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
+        const struct algorithm *algorithm = algorithms[i];
+        const bool made_for_it = is_for_networks(algorithm);
+        const bool excepted = algorithm == &all_reduce_one_shot ||
+                              algorithm == &all_gather_one_shot ||
+                              algorithm == &reduce_scatter_one_shot;
+        struct plan plan = {0};
+        cr_expect_eq(algorithm->applies(&few), made_for_it || excepted, WHICH, OF(i, "2x2"));
+        cr_expect_eq(algorithm_plan(algorithm, &more, 0, 0, &plan, NULL),
+                     made_for_it ? MUSTER_OK : MUSTER_UNSUPPORTED, WHICH, OF(i, "2 and 3"));
+        plan_free(&plan);
+    }
+}
+
+/* A kernel that has heard from all admits the next one. */
+static void expect_true_marks(int index, const char *job, const struct plan *plan, int ranks)
+{
+    for (const struct step *step = plan_steps(plan); step < plan_steps(plan) + plan->step_count;
+         step++) {
+        int heard = 0;
+        for (int k = 0; k < step->sources; k++)
+            heard += plan_operands(plan)[step->first_operand + k].kind == OPERAND_LINK;
+        if (step->hears_all != (heard == ranks - 1))
+            cr_assert_fail(WHICH " is wrong about hearing all", OF(index, job));
+    }
+}
+
+/* What the busiest ranks and islands do, in wholes. */
+struct usage {
+    struct effort effort;
+    double by_seat[ISLAND_MAX_RANKS]; /* all that a seat's ranks send across the network */
+    bool changes_seat;
+};
+
+static void count_links(struct usage *usage, const struct layout *layout,
+                        const uint64_t *link_bytes, double whole)
+{
+    double hosts[PLAN_MAX_RANKS][2] = {0};
+    for (int rank = 0; rank < layout->ranks; rank++) {
+        double inside[2] = {0};
+        double across[2] = {0};
+        for (int peer = 0; peer < layout->ranks; peer++) {
+            double *sums = layout_together(layout, rank, peer) ? inside : across;
+            const uint64_t sent = link_bytes[rank * layout->ranks + peer];
+            sums[0] += (double)sent / whole;
+            sums[1] += (double)link_bytes[peer * layout->ranks + rank] / whole;
+            usage->changes_seat |=
+                sent && sums == across && layout->seat_of[rank] != layout->seat_of[peer];
+        }
+        usage->by_seat[layout->seat_of[rank]] += across[0];
+        for (int way = 0; way < 2; way++) {
+            double *host = &hosts[layout->island_of[rank]][way];
+            *host += across[way];
+            usage->effort.traffic = fmax(usage->effort.traffic, inside[way]);
+            usage->effort.net_traffic = fmax(usage->effort.net_traffic, across[way]);
+            usage->effort.host_traffic = fmax(usage->effort.host_traffic, *host);
+        }
+    }
+}
+
+/* Keeps the worst of this root's effort and of those measured before. */
+static void measure(struct usage *usage, int index, const char *job, int root)
+{
+    const struct layout layout = islands_of(job);
+    struct draft draft = draft_across(algorithms[index], &layout, root);
+    uint64_t *link_bytes = calloc((size_t)layout.ranks * layout.ranks, sizeof *link_bytes);
+    struct traffic traffic;
+    int crossings = 0;
+    muster_error error;
+    cr_assert(link_bytes &&
+              checker_measure(&draft.collective, 1, &traffic, link_bytes, &error) == MUSTER_OK &&
+              checker_count_crossings(&draft.collective, &layout, &crossings, &error) == MUSTER_OK);
+    struct effort *effort = &usage->effort;
+    effort->chunks = draft.plans[0].chunks;
+    effort->hops = (int)size_max(effort->hops, traffic.hops);
+    effort->net_hops = (int)size_max(effort->net_hops, crossings);
+    effort->passes = fmax(effort->passes, draft_passes(&draft));
+    count_links(usage, &layout, link_bytes, effort->chunks);
+    expect_true_marks(index, job, &draft.plans[root], layout.ranks);
+    free(link_bytes);
+    draft_free(&draft);
+}
+
+static bool within(double measured, double stated, double factor)
+{
+    return measured <= stated * factor + 1e-9 && stated <= measured * factor + 1e-9;
+}
+
+/* A tree may fall short of its longest path. A long form's hops overlap, and are never priced. */
+static bool hops_agree(const struct algorithm *algorithm, const struct effort *real,
+                       const struct effort *said, double factor)
+{
+    const bool is_long = algorithm == &all_reduce_hierarchical_long ||
+                         algorithm == &broadcast_hierarchical_long ||
+                         algorithm == &reduce_hierarchical_long;
+    const int shortfall = said->hops - real->hops;
+    const int net_shortfall = said->net_hops - real->net_hops;
+    if (algorithm->family == ALGORITHM_TREE)
+        return shortfall >= 0 && shortfall <= (factor > 1 ? 2 : 1) && net_shortfall >= 0 &&
+               net_shortfall <= 1;
+    return within(real->net_hops, said->net_hops, factor) &&
+           (is_long || within(real->hops, said->hops, factor));
+}
+
+/* Copies through a rank's own buffers cost least of all, and are stated only roughly. */
+static void expect_stated_efforts(const char *job, double factor)
+{
+    const struct layout layout = islands_of(job);
+    for (int i = 0; i < ALGORITHM_COUNT; i++) {
+        if (!algorithms[i]->applies(&layout))
+            continue;
+        struct usage usage = {0};
+        for (int root = 0; root < root_count(i, &layout); root++)
+            measure(&usage, i, job, root);
+        const struct effort *real = &usage.effort;
+        const struct effort said = algorithms[i]->effort(&layout);
+        cr_expect(real->chunks == said.chunks && hops_agree(algorithms[i], real, &said, factor) &&
+                      within(real->traffic, said.traffic, factor) &&
+                      within(real->net_traffic, said.net_traffic, factor) &&
+                      within(real->host_traffic, said.host_traffic, factor) &&
+                      within(real->passes, said.passes, 2),
+                  WHICH ": hops %d (%d), crossings %d (%d), inside %g (%g), NIC %g (%g), host %g "
+                        "(%g), passes %g (%g)",
+                  OF(i, job), real->hops, said.hops, real->net_hops, said.net_hops, real->traffic,
+                  said.traffic, real->net_traffic, said.net_traffic, real->host_traffic,
+                  said.host_traffic, real->passes, said.passes);
+    }
+}
+
+Test(islands, stated_efforts_hold_for_equal_islands)
+{
+    static const char *const jobs[] = {"2x1", "3x1", "4x1", "5x1", "12x1", "31x1", "32x1",
+                                       "2x2", "3x2", "7x3", "2x8", "~4x8", "8x4"};
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        expect_stated_efforts(jobs[i], 1);
+}
+
+Test(islands, stated_efforts_are_near_for_unequal_and_large_islands)
+{
+    static const char *const jobs[] = {"1x2,1x1", "1x1,1x3", "3x8,1x7",
+                                       "1x8,1x4", "2x16",    "~1x3,1x7,3x2,1x4"};
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        expect_stated_efforts(jobs[i], 1.5);
+}
+
+/* Shares beyond a multiple of the rails make one rail carry one more, to each other island. */
+static void expect_even_rails(int index, const char *job)
+{
+    const struct layout layout = islands_of(job);
+    const int rails = rail_count(&layout);
+    struct usage usage = {0};
+    measure(&usage, index, job, root_count(index, &layout) / 2);
+    const bool odd_shares =
+        collective_form(algorithms[index]->operation).in_shares && layout.ranks % rails != 0;
+    const double slack = 1e-9 + (odd_shares ? (layout.islands - 1.0) / layout.ranks : 0);
+    cr_expect(!usage.changes_seat && usage.by_seat[0] > 0, WHICH, OF(index, job));
+    for (int seat = 0; seat < layout.largest; seat++)
+        cr_expect(seat < rails ? fabs(usage.by_seat[seat] - usage.by_seat[0]) <= slack
+                               : usage.by_seat[seat] == 0,
+                  WHICH ": seat %d sends %g, and seat 0 %g", OF(index, job), seat,
+                  usage.by_seat[seat], usage.by_seat[0]);
+}
+
+Test(islands, hierarchical_forms_keep_to_their_rails_and_load_them_evenly)
+{
+    static const char *const jobs[] = {"2x8",     "~5x4", "3x8,1x7",
+                                       "7x8,1x7", "3x16", "~1x3,1x7,3x2,1x4"};
+    for (size_t k = 0; k < COUNT_OF(jobs); k++)
+        for (int i = 0; i < ALGORITHM_COUNT; i++)
+            if (algorithms[i]->family == ALGORITHM_HIERARCHICAL ||
+                algorithms[i] == &all_reduce_rail_trees || algorithms[i] == &broadcast_rail_trees ||
+                algorithms[i] == &reduce_rail_trees)
+                expect_even_rails(i, jobs[k]);
+}
+
+/* Returns the bytes of all the rank's plans, and marks their peers. */
+static size_t build_store(const struct layout *layout, int rank, bool *peers)
+{
+    struct plan_store store = {0};
+    const struct plan *plans[ALGORITHM_COUNT];
+    muster_error error;
+    cr_assert_eq(plan_store_build(&store, layout, rank, plans, &error), MUSTER_OK, "%s",
+                 error.text);
+    plan_store_peers(&store, peers);
+    const size_t bytes = store.bytes + store.count * sizeof *store.plans;
+    plan_store_free(&store, &device_host);
+    return bytes;
+}
+
+Test(islands, ranks_agree_on_who_their_peers_are)
+{
+    enum { MOST = 48 };
+    for (size_t i = 0; i < COUNT_OF(small_jobs); i++) {
+        const struct layout layout = islands_of(small_jobs[i]);
+        bool peers[MOST][MOST] = {0};
+        cr_assert_leq(layout.ranks, MOST);
+        for (int rank = 0; rank < layout.ranks; rank++)
+            build_store(&layout, rank, peers[rank]);
+        for (int rank = 0; rank < layout.ranks; rank++) {
+            cr_assert(peers[rank][ring_after(&layout, rank, 1)] && !peers[rank][rank]);
+            for (int peer = 0; peer < rank; peer++)
+                if (peers[rank][peer] != peers[peer][rank])
+                    cr_assert_fail("%s: ranks %d and %d", small_jobs[i], rank, peer);
+        }
+    }
+}
+
+static void expect_few_net_peers(const char *job, int stride)
+{
+    const struct layout layout = islands_of(job);
+    for (int rank = 0; rank < layout.ranks; rank += stride) {
+        bool peers[PLAN_MAX_RANKS] = {0};
+        int across = 0;
+        build_store(&layout, rank, peers);
+        for (int peer = 0; peer < layout.ranks; peer++)
+            across += peers[peer] && !layout_together(&layout, rank, peer);
+        cr_assert_leq(across, MOST_NET_PEERS, "%s: rank %d has %d", job, rank, across);
+    }
+}
+
+Test(islands, a_rank_has_few_network_peers_over_all_plans_and_roots)
+{
+    expect_few_net_peers("16x8", 1);
+    expect_few_net_peers("~9x1,20x2,8x3", 1);
+    for (size_t i = 0; i < COUNT_OF(large_jobs); i++)
+        expect_few_net_peers(large_jobs[i], 127);
+}
+
+Test(islands, the_plans_of_a_rank_grow_no_faster_than_the_job)
+{
+    static const char *const pairs[][2] = {
+        {"16x8", "128x8"}, {"128x1", "1024x1"}, {"~7x9,13x5", "~56x9,104x5"}};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        double per_rank[2] = {0};
+        for (int large = 0; large < 2; large++) {
+            const struct layout layout = islands_of(pairs[i][large]);
+            bool peers[PLAN_MAX_RANKS] = {0};
+            for (int rank = 0; rank < 16; rank++)
+                per_rank[large] =
+                    fmax(per_rank[large], (double)build_store(&layout, rank, peers) / layout.ranks);
+        }
+        cr_expect(per_rank[1] <= 1.1 * per_rank[0] && per_rank[1] < 2 * KIB,
+                  "%s: %g bytes for each rank, after %g", pairs[i][1], per_rank[1], per_rank[0]);
+    }
+}

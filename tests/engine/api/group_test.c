@@ -1,0 +1,39 @@
+/* The order of a group's transfers, which all ranks must share. */
+#include <criterion/criterion.h>
+
+#include "engine/api/group.h"
+#include "tests/support/rng.h"
+
+TestSuite(group_order, .timeout = 60);
+
+enum { RANKS = 5, RANK = 2 };
+
+/* Each transfer's size says where it belongs: by its turn on its link, its distance and its kind.
+ */
+static void add_transfers(struct group *group, size_t count, struct dice *dice)
+{
+    uint64_t turns[RANKS][2] = {{0}};
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t distance = 1 + dice_below(dice, RANKS - 1);
+        struct transfer item = {.kind = dice_one_in(dice, 2) ? TRANSFER_SEND : TRANSFER_RECEIVE};
+        item.peer = (RANK + (item.kind == TRANSFER_SEND ? distance : RANKS - distance)) % RANKS;
+        item.bytes = 100 * turns[item.peer][item.kind]++ + 10 * distance + item.kind;
+        cr_assert_eq(group_add_transfer(group, &item, NULL, NULL), MUSTER_OK);
+    }
+}
+
+Test(group_order, first_messages_and_near_peers_come_first_in_groups_of_any_size)
+{
+    struct dice dice = dice_for(0);
+    struct group group = {0};
+    for (size_t round = 0; round < 200; round++) {
+        const size_t count = 1 + round % 20;
+        add_transfers(&group, count, &dice);
+        cr_assert_eq(group_order_transfers(&group, RANK, RANKS, NULL), MUSTER_OK);
+        cr_assert_eq(group.transfer_count, count);
+        for (size_t i = 1; i < count; i++)
+            cr_assert_lt(group.transfers[i - 1].bytes, group.transfers[i].bytes, "of %zu", count);
+        group_clear(&group);
+    }
+    group_free(&group);
+}

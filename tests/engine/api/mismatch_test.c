@@ -1,0 +1,391 @@
+/*
+ * One rank spoils one argument of one call, amid correct calls. No call may then succeed with data
+ * of another call, or of a rank that called it otherwise, and in the end every rank has failed.
+ */
+#include <string.h>
+
+#include "common/clock.h"
+#include "engine/comm.h"
+#include "tests/engine/team.h"
+#include "tests/support/rng.h"
+
+TestSuite(property_mismatch, .timeout = 240);
+TestSuite(gpu_property_mismatch, .timeout = 240);
+TestSuite(slow_mismatch, .timeout = 600);
+
+/* The last call is an all_reduce, which no rank can finish alone. */
+enum { SPOILED = 3, CALLS = 12, MOST_RANKS = 9 };
+
+/* A transfer is a send to the next rank and a receive from the one before. */
+struct arguments {
+    enum operation operation;
+    size_t count; /* of one share */
+    muster_type type;
+    muster_op op;
+    int root;
+};
+
+struct program {
+    int ranks;
+    size_t room; /* of one buffer */
+    struct arguments calls[CALLS];
+    int culprit;
+    struct arguments spoiled;
+};
+
+static const muster_type unsigned_types[] = {MUSTER_UINT8, MUSTER_UINT32, MUSTER_UINT64};
+
+static bool reduces(enum operation operation)
+{
+    return operation != OPERATION_TRANSFER && collective_form(operation).reduces;
+}
+
+static bool has_root(enum operation operation)
+{
+    return operation != OPERATION_TRANSFER && collective_has_root(operation);
+}
+
+static size_t bytes_of(const struct arguments *call)
+{
+    return call->count * type_size(call->type);
+}
+
+static bool agree(const struct arguments *a, const struct arguments *b)
+{
+    return a->operation == b->operation && bytes_of(a) == bytes_of(b) &&
+           (!has_root(a->operation) || a->root == b->root) &&
+           (!reduces(a->operation) || (a->type == b->type && a->op == b->op));
+}
+
+/* Every magnitude is equally likely, so that ranks often choose different methods. */
+static size_t draw_count(struct dice *dice, const struct program *program)
+{
+    const size_t most = program->room / program->ranks / sizeof(uint64_t);
+    return 1 + dice_below(dice, size_max(1, most >> dice_below(dice, 16)));
+}
+
+static struct arguments draw_call(struct dice *dice, const struct program *program)
+{
+    struct arguments call = {.operation = dice_below(dice, COLLECTIVE_COUNT + 1)};
+    call.count = draw_count(dice, program);
+    call.type = unsigned_types[dice_below(dice, COUNT_OF(unsigned_types))];
+    call.op = dice_one_in(dice, 2) ? MUSTER_SUM : MUSTER_MAX;
+    call.root = (int)dice_below(dice, program->ranks);
+    return call;
+}
+
+static struct arguments spoil(struct dice *dice, const struct program *program,
+                              struct arguments call)
+{
+    const struct arguments other = draw_call(dice, program);
+    switch (dice_below(dice, 7)) {
+    case 0:
+        call.count = other.count;
+        break;
+    case 1:
+        call.count = dice_one_in(dice, 2) ? 0 : call.count - 1;
+        break;
+    case 2:
+        call.type = dice_below(dice, TYPE_COUNT);
+        break;
+    case 3:
+        call.op = dice_below(dice, MUSTER_MULSUM);
+        break;
+    case 4:
+        if (call.operation != OPERATION_TRANSFER && other.operation != OPERATION_TRANSFER)
+            call.operation = other.operation;
+        break;
+    default:
+        call.root = other.root;
+    }
+    return call;
+}
+
+/* Calls often repeat the one before, since only then could stale data pass for theirs. */
+static void draw_program(struct dice *dice, struct program *program)
+{
+    for (int i = 0; i < CALLS; i++)
+        program->calls[i] =
+            i > 0 && !dice_one_in(dice, 3) ? program->calls[i - 1] : draw_call(dice, program);
+    if (program->calls[SPOILED].operation == OPERATION_TRANSFER)
+        program->calls[CALLS - 2] = program->calls[SPOILED];
+    program->calls[CALLS - 1] = (struct arguments){OPERATION_ALL_REDUCE, 1, .type = MUSTER_UINT8};
+    program->culprit = (int)dice_below(dice, program->ranks);
+    do
+        program->spoiled = spoil(dice, program, program->calls[SPOILED]);
+    while (agree(&program->spoiled, &program->calls[SPOILED]));
+}
+
+static const struct arguments *call_of(const struct program *program, int rank, int index)
+{
+    return rank == program->culprit && index == SPOILED ? &program->spoiled
+                                                        : &program->calls[index];
+}
+
+static uint8_t input_byte(int rank, int index, size_t offset)
+{
+    return (uint8_t)hash_word(hash_word(HASH_START, rank * CALLS + index), offset);
+}
+
+static muster_status make_call(const struct player *player, int ranks, const struct arguments *call,
+                               const char *input, char *output)
+{
+    muster_comm *comm = player->comm;
+    void *stream = player->stream;
+    const size_t bytes = bytes_of(call);
+    switch (call->operation) {
+    case OPERATION_ALL_REDUCE:
+        return muster_all_reduce(comm, input, output, call->count, call->type, call->op, NULL,
+                                 stream);
+    case OPERATION_REDUCE_SCATTER:
+        return muster_reduce_scatter(comm, input, output, call->count, call->type, call->op, NULL,
+                                     stream);
+    case OPERATION_REDUCE:
+        return muster_reduce(comm, input, output, call->count, call->type, call->op, NULL,
+                             call->root, stream);
+    case OPERATION_ALL_GATHER:
+        return muster_all_gather(comm, input, output, bytes, stream);
+    case OPERATION_ALLTOALL:
+        return muster_alltoall(comm, input, output, bytes, stream);
+    case OPERATION_BROADCAST:
+        return muster_broadcast(comm, input, output, bytes, call->root, stream);
+    case OPERATION_GATHER:
+        return muster_gather(comm, input, output, bytes, call->root, stream);
+    case OPERATION_SCATTER:
+        return muster_scatter(comm, input, output, bytes, call->root, stream);
+    default:
+        (void)muster_group_begin(comm);
+        (void)muster_send(comm, input, bytes, (player->rank + 1) % ranks, stream);
+        (void)muster_recv(comm, output, bytes, (player->rank + ranks - 1) % ranks, stream);
+        return muster_group_end(&comm, 1);
+    }
+}
+
+/* One call that has succeeded on one rank. */
+struct outcome {
+    const struct team *team;
+    const struct program *program;
+    int rank;
+    int index;
+    const uint8_t *output;
+};
+
+/* An element of a rank's input. That rank must have made the same call. */
+static uint64_t element_of(const struct outcome *outcome, int source, size_t offset, size_t size)
+{
+    const struct program *program = outcome->program;
+    REQUIRE(outcome->team,
+            agree(call_of(program, source, outcome->index),
+                  call_of(program, outcome->rank, outcome->index)),
+            "call %d succeeded on rank %d, though rank %d called it otherwise", outcome->index,
+            outcome->rank, source);
+    uint64_t value = 0;
+    for (size_t i = 0; i < size; i++)
+        value |= (uint64_t)input_byte(source, outcome->index, offset + i) << 8 * i;
+    return value;
+}
+
+static uint64_t expected_at(const struct outcome *outcome, const struct arguments *call,
+                            size_t offset, size_t size)
+{
+    const int ranks = outcome->program->ranks;
+    const size_t share = bytes_of(call);
+    const size_t own = outcome->rank * share;
+    switch (call->operation) {
+    case OPERATION_ALL_GATHER:
+    case OPERATION_GATHER:
+        return element_of(outcome, (int)(offset / share), offset % share, size);
+    case OPERATION_ALLTOALL:
+        return element_of(outcome, (int)(offset / share), own + offset % share, size);
+    case OPERATION_BROADCAST:
+        return element_of(outcome, call->root, offset, size);
+    case OPERATION_SCATTER:
+        return element_of(outcome, call->root, own + offset, size);
+    case OPERATION_TRANSFER:
+        return element_of(outcome, (outcome->rank + ranks - 1) % ranks, offset, size);
+    default:
+        offset += call->operation == OPERATION_REDUCE_SCATTER ? own : 0;
+    }
+    uint64_t total = 0;
+    for (int source = 0; source < ranks; source++) {
+        const uint64_t value = element_of(outcome, source, offset, size);
+        total = call->op == MUSTER_SUM ? total + value : size_max(total, value);
+    }
+    return total;
+}
+
+/* Wrong data would be another call's in whole slices, so some of the elements are enough. */
+static void check_output(const struct outcome *outcome)
+{
+    enum { SAMPLES = 300 };
+    const struct arguments *call = call_of(outcome->program, outcome->rank, outcome->index);
+    const int ranks = outcome->program->ranks;
+    size_t bytes = bytes_of(call);
+    if (call->operation != OPERATION_TRANSFER) {
+        const struct collective_form form = collective_form(call->operation);
+        bytes = portion_held(form.output, bytes * (form.in_shares ? ranks : 1), outcome->rank,
+                             ranks, call->root)
+                    .bytes;
+    }
+    const size_t size = type_size(call->type);
+    for (size_t offset = 0; offset < bytes; offset += (1 + bytes / size / SAMPLES) * size) {
+        const uint64_t expected = expected_at(outcome, call, offset, size);
+        REQUIRE(outcome->team, memcmp(outcome->output + offset, &expected, size) == 0,
+                "call %d (%s) succeeded on rank %d with wrong data at byte %zu", outcome->index,
+                operation_names[call->operation], outcome->rank, offset);
+    }
+}
+
+static size_t input_start(const struct program *program, int index)
+{
+    return 2 * program->room * index;
+}
+
+static void write_inputs(struct team *team, const struct program *program, uint8_t *copy)
+{
+    const struct player *player = team_player(team, 0);
+    for (int index = 0; index < CALLS; index++) {
+        const size_t bytes = bytes_of(call_of(program, player->rank, index)) * program->ranks;
+        for (size_t offset = 0; offset < bytes; offset++)
+            copy[input_start(program, index) + offset] = input_byte(player->rank, index, offset);
+    }
+    team_copy(team, player, player->registered, copy, team->config.arena_bytes);
+    team_meet(team);
+}
+
+/* Returns how many succeed. Ranks may now wait for each other, so the timeout is cut. */
+static int make_calls(struct team *team, const struct program *program)
+{
+    const struct player *player = team_player(team, 0);
+    muster_comm *comm = player->comm;
+    for (int index = 0; index < CALLS; index++) {
+        if (index == SPOILED) {
+            team_meet(team);
+            comm->timeout_ns = comm->executor->endpoint.timeout_ns = 100 * NS_PER_MS;
+        }
+        char *input = player->registered + input_start(program, index);
+        const muster_status status =
+            make_call(player, program->ranks, call_of(program, player->rank, index), input,
+                      input + program->room);
+        team_wait(team);
+        if (status != MUSTER_OK || muster_comm_status(comm) != MUSTER_OK)
+            return index;
+    }
+    return CALLS;
+}
+
+static void play_program(struct team *team, const void *context)
+{
+    const struct program *program = context;
+    const struct player *player = &team->players[0];
+    uint8_t *copy = calloc(1, team->config.arena_bytes);
+    REQUIRE(team, copy, "out of memory");
+    write_inputs(team, program, copy);
+    const int succeeded = make_calls(team, program);
+    team_meet(team);
+    team_copy(team, player, copy, player->registered, team->config.arena_bytes);
+    for (int index = 0; index < succeeded; index++)
+        check_output(&(struct outcome){team, program, player->rank, index,
+                                       copy + input_start(program, index) + program->room});
+    REQUIRE(team, succeeded >= SPOILED && succeeded < CALLS,
+            "%d calls succeeded on rank %d, which says \"%s\"", succeeded, player->rank,
+            muster_comm_error(player->comm));
+    REQUIRE(team, muster_comm_status(player->comm) != MUSTER_OK, "rank %d's call was refused: %s",
+            player->rank, muster_comm_error(player->comm));
+    free(copy);
+}
+
+/* Without flight records, since the search for the culprit takes longer than all the rest. */
+static void play_programs(bool gpu, int first, int count)
+{
+    static const char *const protocols[] = {NULL, "LL", "Simple", NULL, "LL128"};
+    static const char *const algorithms[] = {NULL, "one-shot", "two-shot", "ring", "tree", NULL};
+    static const char *const layouts[] = {"ab", "aab", "abc", "aabb"};
+    setenv("NCCL_RASP_DISABLE", "1", 1);
+    for (int turn = first; turn < first + count; turn++) {
+        struct dice dice = dice_for(turn);
+        struct team_config config = {.gpu = gpu, .style = TEAM_THREADS, .same_gpu = true};
+        config.protocol = protocols[turn % COUNT_OF(protocols)];
+        config.ranks = dice_one_in(&dice, 8) ? MOST_RANKS : 2 + (int)dice_below(&dice, 3);
+        config.window = dice_one_in(&dice, 2) ? WINDOW_MUSTER_ALLOC : WINDOW_NONE;
+        if (turn % COUNT_OF(protocols) < 3 && dice_one_in(&dice, 3)) {
+            config.hosts = layouts[dice_below(&dice, COUNT_OF(layouts))];
+            config.ranks = (int)strlen(config.hosts);
+        } else {
+            config.algorithm = algorithms[dice_below(&dice, COUNT_OF(algorithms))];
+        }
+        struct program program = {config.ranks, .room = gpu ? 2 * MIB : 256 * KIB};
+        draw_program(&dice, &program);
+        config.arena_bytes = input_start(&program, CALLS);
+        team_run(&config, play_program, &program);
+    }
+}
+
+TEST_ON_BOTH(property_mismatch, no_call_succeeds_with_data_of_another_or_of_ranks_that_differ)
+{
+    play_programs(gpu, 0, gpu ? 150 : 40);
+}
+
+Test(slow_mismatch, no_call_succeeds_with_such_data_in_many_more_programs)
+{
+    play_programs(false, 1000, 100);
+}
+
+/* Neither rank receives in the first call, so only a later one can find the difference. */
+static void play_two_roots(struct team *team, const void *context)
+{
+    const size_t bytes = *(const size_t *)context;
+    const struct player *player = team_player(team, 0);
+    muster_comm *comm = player->comm;
+    char *buffer = player->registered;
+    (void)muster_broadcast(comm, buffer, buffer, bytes, player->rank, player->stream);
+    (void)muster_broadcast(comm, buffer, buffer, bytes, 0, player->stream);
+    team_wait(team);
+    REQUIRE(team,
+            player->rank == 0 || (muster_comm_status(comm) == MUSTER_INVALID &&
+                                  strstr(muster_comm_error(comm), "rank 0 called it with another")),
+            "rank 1 says \"%s\"", muster_comm_error(comm));
+}
+
+TEST_ON_BOTH(property_mismatch, after_a_broadcast_with_two_roots_the_next_fails_at_once)
+{
+    static const size_t sizes[] = {4, 256, 64 * KIB};
+    setenv("NCCL_RASP_DISABLE", "1", 1);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        team_run(&(struct team_config){.gpu = gpu,
+                                       .ranks = 2,
+                                       .style = TEAM_THREADS,
+                                       .arena_bytes = sizes[i],
+                                       .same_gpu = true},
+                 play_two_roots, &sizes[i]);
+}
+
+/* A group that is refused changes nothing, and a call that moves nothing needs no stream. */
+static void play_empty_calls(struct team *team, const void *context)
+{
+    (void)context;
+    const struct player *player = team_player(team, 0);
+    muster_comm *comm = player->comm;
+    char *buffer = player->registered;
+    const int peer = 1 - player->rank;
+    for (int refused = player->rank; refused >= 0; refused--) {
+        REQUIRE_COMM(team, player, muster_group_begin(comm));
+        (void)muster_broadcast(comm, NULL, NULL, 0, 0, NULL);
+        (void)muster_send(comm, NULL, 0, peer, NULL);
+        (void)muster_recv(comm, NULL, 0, peer, NULL);
+        (void)muster_all_gather(comm, buffer, buffer + 64, 8, player->stream);
+        (void)muster_send(comm, buffer, 8, peer, player->stream);
+        (void)muster_recv(comm, buffer + 128, 8, refused ? -1 : peer, player->stream);
+        REQUIRE(team, muster_group_end(&comm, 1) == (refused ? MUSTER_INVALID : MUSTER_OK), "%s",
+                muster_comm_error(comm));
+    }
+    team_wait(team);
+    REQUIRE_COMM(team, player, muster_comm_status(comm));
+}
+
+TEST_ON_BOTH(property_mismatch, empty_calls_that_all_ranks_make_are_no_difference)
+{
+    team_run(
+        &(struct team_config){.gpu = gpu, .ranks = 2, .style = TEAM_THREADS, .arena_bytes = KIB},
+        play_empty_calls, NULL);
+}

@@ -1,0 +1,241 @@
+/* Which GPUs are named for their NVLinks, from made-up servers' NVML to the sentence. */
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/graph/connectivity.h"
+#include "engine/graph/gpu_path.h"
+#include "tests/support/fake_server.h"
+#include "topology/sources.h"
+
+enum { V100 = 0x1db1, A100 = 0x20b2, H100 = 0x2330, H100_PCIE = 0x2331, H800 = 0x2324 };
+enum { GH200 = 0x2342, UNLISTED = 0x7777 };
+
+TestSuite(nvlinks, .timeout = 60, .fini = folder_remove);
+
+static struct fake_server *server;
+static struct member members[PLAN_MAX_RANKS];
+static struct wiring wiring;
+static int ranks, hosts;
+
+static void build(int gpus, uint16_t product, int switch_links)
+{
+    server = fake_server(FAKE_INTEL, 1);
+    for (int i = 0; i < gpus; i++) {
+        struct fake_gpu *gpu = fake_plug_gpu(server, NULL, 0, "GPU", 90);
+        gpu->device->product = product;
+        fake_add_nvlinks(gpu, switch_links, FAKE_SWITCH);
+    }
+}
+
+static void join(int one, int other, int links)
+{
+    fake_add_nvlinks(&server->gpus[one], links, other);
+    fake_add_nvlinks(&server->gpus[other], links, one);
+}
+
+static void build_mesh(uint16_t product, int links)
+{
+    build(4, product, 0);
+    for (int one = 0; one < 4; one++)
+        for (int other = 0; other < one; other++)
+            join(one, other, links);
+}
+
+/* Adds the server to the job, with a rank on the GPU that each digit names. */
+static void enlist(const char *gpus)
+{
+    const char *root = fake_sysfs(server);
+    for (hosts++; *gpus; gpus++) {
+        const char *bus = server->gpus[*gpus - '0'].device->bus;
+        const struct discovery how = {.root = root, .nvml = fake_nvml(server), .only_gpu = bus};
+        struct topology *found = NULL;
+        cr_assert_eq(topology_discover(&found, &how, NULL), MUSTER_OK);
+        members[ranks++] =
+            (struct member){.host = hosts,
+                            .device = {.bus_id = {*gpus}, .uuid = {hosts, *gpus}},
+                            .nvlinks = nvlinks_of(found, topology_find_gpu(found, bus))};
+        free(found);
+    }
+}
+
+/* NULL for a healthy job. The next job starts empty. */
+static void expect(const char *faults)
+{
+    cr_assert_eq(wiring_begin(&wiring, members, ranks, NULL), MUSTER_OK);
+    memset(wiring.reach, REACH_TOO_FAR, sizeof wiring.reach);
+    char wanted[sizeof(muster_error)] = "";
+    if (faults)
+        snprintf(wanted, sizeof wanted, "Faulty NVLink: %s; run muster doctor there", faults);
+    const muster_error note = nvlinks_judge(members, &wiring, NULL);
+    cr_assert_str_eq(note.text, wanted);
+    ranks = hosts = 0;
+}
+
+Test(nvlinks, a_gpu_behind_switches_is_measured_against_its_like)
+{
+    build(3, UNLISTED, 18);
+    fake_cut_nvlinks(&server->gpus[1], 7, 8);
+    fake_cut_nvlinks(&server->gpus[2], 0, 18);
+    enlist("01122");
+    expect("rank 1 (1) has 17 of 18 links up; rank 3 (2) has 0 of 18 links up");
+    cr_assert(wiring.reach[0][1] == REACH_TOO_FAR && wiring.reach[0][4] == REACH_NVLINKS_DOWN);
+    enlist("2");
+    expect("rank 0 (2) has 0 of 18 links up");
+
+    build(2, H100, 18);
+    enlist("0");
+    build(2, H100, 16);
+    enlist("1");
+    build(2, H100, 0);
+    enlist("0");
+    expect("rank 1 (1) has 16 of 18 links up; rank 2 (0) has 0 of 18 links up");
+}
+
+Test(nvlinks, a_whole_board_may_be_down)
+{
+    server = fake_hgx_h100();
+    enlist("07");
+    expect(NULL);
+    for (int i = 0; i < 8; i++)
+        fake_cut_nvlinks(&server->gpus[i], 0, 18);
+    enlist("01234567");
+    expect("rank 0 (0) has 0 of 18 links up; rank 1 (1) has 0 of 18 links up; rank 2 (2) has 0 of "
+           "18 links up; rank 3 (3) has 0 of 18 links up; rank 4 (4) has 0 of 18 links up; rank 5 "
+           "(5) has 0 of 18 links up; and 2 more GPUs");
+}
+
+Test(nvlinks, a_lost_switch_takes_equally_many_links_from_all_gpus)
+{
+    build(2, H100, 14);
+    enlist("01");
+    expect("rank 0 (0) has 14 of 18 links up; rank 1 (1) has 14 of 18 links up");
+}
+
+Test(nvlinks, a_gpu_must_have_joined_the_fabric)
+{
+    build(3, H100, 18);
+    server->gpus[0].fabric.state = server->gpus[2].fabric.state = NVML_FABRIC_COMPLETED;
+    server->gpus[1].fabric.state = NVML_FABRIC_IN_PROGRESS;
+    server->gpus[2].fabric.result = NVML_GPU_IS_LOST;
+    enlist("012");
+    expect("rank 1 (1) has not joined the fabric; rank 2 (2) has not joined the fabric");
+    cr_assert_eq(wiring.reach[0][1], REACH_NVLINKS_DOWN);
+}
+
+Test(nvlinks, both_ends_of_a_link_in_a_mesh_or_a_bridge_are_named)
+{
+    build_mesh(A100, 4);
+    fake_cut_nvlinks(&server->gpus[0], 0, 4);
+    fake_cut_nvlinks(&server->gpus[1], 0, 4);
+    enlist("01");
+    expect("rank 0 (0) has 8 of 12 links up; rank 1 (1) has 8 of 12 links up");
+    cr_assert_eq(wiring.reach[0][1], REACH_NVLINKS_DOWN);
+
+    build(4, H100_PCIE, 0);
+    join(0, 1, 12);
+    join(2, 3, 8);
+    enlist("02");
+    expect("rank 1 (2) has 8 of 12 links up");
+}
+
+Test(nvlinks, healthy_switched_servers_raise_no_alarm)
+{
+    build(5, H100, 18);
+    server->gpus[1].mig = true;
+    server->gpus[1].fabric.state = NVML_FABRIC_IN_PROGRESS;
+    for (int link = 0; link < 18; link++)
+        server->gpus[2].links[link].state = NVML_LINK_ASLEEP;
+    server->gpus[3].hidden = true;
+    server->gpus[4].device->product = H100_PCIE;
+    fake_cut_nvlinks(&server->gpus[4], 0, 18);
+    enlist("001234");
+    server->init_result = NVML_DRIVER_NOT_LOADED;
+    enlist("0");
+    build(2, H800, 8);
+    enlist("01");
+    build(1, H100, 18);
+    server->gpus[0].fabric.state = NVML_FABRIC_IN_PROGRESS;
+    enlist("0");
+    fake_cut_nvlinks(&server->gpus[0], 0, 18);
+    server->gpus[0].fabric.state = NVML_FABRIC_NONE;
+    enlist("0");
+    build_mesh(H100, 4);
+    enlist("01");
+    expect(NULL);
+}
+
+Test(nvlinks, healthy_meshes_and_cards_raise_no_alarm)
+{
+    const uint16_t cards[] = {H100_PCIE, UNLISTED};
+    for (size_t i = 0; i < COUNT_OF(cards); i++) {
+        build(3, cards[i], 0);
+        join(0, 1, 12);
+        enlist("012");
+    }
+    build_mesh(GH200, 6);
+    enlist("0");
+    build(2, GH200, 0);
+    enlist("0");
+
+    build_mesh(V100, 1); /* half of a cube mesh */
+    join(2, 3, 1);
+    enlist("02");
+
+    build(4, H100_PCIE, 0); /* what a card's peer in MIG mode leaves */
+    join(0, 1, 12);
+    join(2, 3, 6);
+    fake_plug_gpu(server, NULL, 0, "GPU", 90)->mig = true;
+    enlist("02");
+
+    build_mesh(A100, 2); /* some links lead to a GPU that this guest lacks */
+    join(0, 3, 2);
+    join(1, 2, 2);
+    join(0, 1, 2);
+    server->gpus[3].hidden = server->gpus[3].device->absent = true;
+    enlist("012");
+    expect(NULL);
+}
+
+/* Ranks 0 and 1 of the server, each of which NVML shows only its own GPU. */
+static enum reach reach_in_cgroups(enum reach offered, bool peer_is_on_the_bus)
+{
+    struct passage passages[2];
+    for (int rank = 0; rank < 2; rank++) {
+        struct fake_gpu *own = &server->gpus[rank], *peer = &server->gpus[!rank];
+        own->hidden = own->device->absent = false;
+        peer->hidden = true;
+        peer->device->absent = !peer_is_on_the_bus;
+        folder_remove();
+        const struct discovery how = {
+            .root = fake_sysfs(server), .nvml = fake_nvml(server), .only_gpu = own->device->bus};
+        struct topology *found = NULL;
+        cr_assert_eq(topology_discover(&found, &how, NULL), MUSTER_OK);
+        const struct outlook from = {found, .gpu = topology_find_gpu(found, own->device->bus)};
+        members[rank] = (struct member){.through_fabric = passage_through_fabric(&from)};
+        passages[rank] = passage_to(&from, topology_find_gpu(found, peer->device->bus));
+        free(found);
+    }
+    cr_assert_eq(wiring_begin(&wiring, members, 2, NULL), MUSTER_OK);
+    for (int rank = 0; rank < 2; rank++) {
+        wiring.reach[rank][!rank] = offered;
+        wiring.passages[rank][!rank] = passages[rank];
+    }
+    nvlinks_mark_unused(members, &wiring);
+    return wiring.reach[0][1];
+}
+
+Test(nvlinks, only_a_pair_with_nvlink_degrades_the_run_by_going_through_host_memory)
+{
+    build(2, H100, 18);
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_NVLINK_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, false), REACH_NVLINK_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(REACH_NO_PEER_ACCESS, true), REACH_NVLINK_REFUSED);
+    cr_expect_eq(reach_in_cgroups(REACH_NO_VMM, true), REACH_NVLINK_REFUSED);
+    server->gpus[1].mig = true;
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_HIDDEN);
+    build_mesh(H100, 6);
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_NVLINK_HIDDEN);
+    build(2, H100_PCIE, 0);
+    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_HIDDEN);
+}

@@ -1,0 +1,108 @@
+/* What the plan checker's files share. */
+#ifndef MUSTER_TESTS_ENGINE_PLAN_CHECKER_INTERNAL_H
+#define MUSTER_TESTS_ENGINE_PLAN_CHECKER_INTERNAL_H
+
+#include "common/error.h"
+#include "tests/engine/plan/checker/checker.h"
+
+/* A step of some rank. */
+struct site {
+    uint16_t rank;
+    uint16_t step;
+};
+
+#define FAIL_AT(error, site, format, ...) \
+    FAIL(error, MUSTER_INVALID, "rank %u, step %u " format, (site).rank, (site).step, ##__VA_ARGS__)
+
+static inline uint16_t last_step(const struct plan *plan)
+{
+    return size_max(plan->step_count, 1) - 1;
+}
+
+static inline bool operand_is_input(const struct operand *operand)
+{
+    return operand->kind == OPERAND_INPUT || operand->kind == OPERAND_PEER_INPUT ||
+           operand->kind == OPERAND_ALL_INPUTS;
+}
+
+static inline bool operand_is_multicast(const struct operand *operand)
+{
+    return operand->kind == OPERAND_ALL_INPUTS || operand->kind == OPERAND_ALL_OUTPUTS;
+}
+
+static inline bool operand_is_local(const struct operand *operand)
+{
+    return operand->kind == OPERAND_INPUT || operand->kind == OPERAND_OUTPUT;
+}
+
+/* The owner of a buffer, or the other end of a link, in the plan of `rank`. Not for multicast. */
+static inline uint32_t operand_rank(const struct operand *operand, const struct plan *plan,
+                                    uint32_t rank)
+{
+    return operand_is_local(operand) ? rank : plan_peers(plan)[operand->peer];
+}
+
+/* form.c: what can be seen in each plan alone. All that follows relies on it. */
+muster_status checker_form(const struct collective *collective, muster_error *error);
+
+/*
+ * run.c: checker_prove_sequence, which also yields the most hops of any operation. Given a
+ * layout, a slot counts as a hop only between islands.
+ */
+muster_status checker_run(const struct checker_operation *operations, int count,
+                          const struct layout *layout, int *hops, muster_error *error);
+
+/*
+ * values.c: symbolic values. Two are the same number exactly when they fold the same ranks'
+ * inputs in the same order, in steps that end at the same places. Zero is no value.
+ */
+struct values {
+    struct value_node *nodes;
+    uint32_t count;
+    uint32_t *table;
+    size_t table_mask;
+    uint32_t ranks;
+    bool miscounted; /* a step is wrong about how many inputs its sources hold */
+    struct site miscounter;
+};
+
+/* Start from zeros, and close whether or not it succeeds. */
+muster_status values_open(struct values *values, const struct collective *collective,
+                          muster_error *error);
+void values_close(struct values *values);
+
+static inline uint32_t value_of_input(uint32_t rank)
+{
+    return rank + 1;
+}
+
+muster_status values_reduce(struct values *values, struct site site, const struct step *step,
+                            const uint32_t *sources, uint32_t *result, muster_error *error);
+
+/* Only notes a fault, since a lost or doubled contribution is then the better explanation. */
+void values_count_inputs(struct values *values, struct site site, const struct step *step,
+                         const struct operand *operands, const uint32_t *sources);
+
+/* Checks a value that `writer` left in an output. */
+muster_status values_match(const struct values *values, uint32_t value, struct contributors wanted,
+                           bool completed, struct site writer, muster_error *error);
+
+/* buffers.c: one slice of every rank's buffers, and who has touched it. */
+struct buffers {
+    const struct collective *collective;
+    uint32_t chunks;
+    struct cell *cells;
+    struct values values;
+};
+
+/* Start from zeros, and close whether or not it succeeds. */
+muster_status buffers_open(struct buffers *buffers, const struct collective *collective,
+                           muster_error *error);
+void buffers_close(struct buffers *buffers);
+
+/* `carried` has a value for each operand. Those of source links come in; all others go out. */
+muster_status buffers_run_step(struct buffers *buffers, struct site site, uint32_t *carried,
+                               muster_error *error);
+muster_status buffers_reach_goal(const struct buffers *buffers, muster_error *error);
+
+#endif

@@ -1,0 +1,343 @@
+/* The checker refuses each kind of broken plan, names the place, and takes other goals as data. */
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "tests/engine/plan/draft.h"
+
+TestSuite(checker, .timeout = 60);
+
+/* A sound one-shot on two ranks, of which most cases below break one side. */
+#define RANK_0 "R i00 > l10  F i00 l10 > o00"
+#define RANK_1 "R i10 > l00  F l00 i10 > o10"
+
+/* In FULL_BURSTS, each rank sends LINK_DEPTH slots before it reads any. */
+#define BURST_0 "R i00 > l10  R i00 > l10  R i00 > l10 "
+#define BURST_1 "R i10 > l00  R i10 > l00  R i10 > l00 "
+#define DRAIN_0 "R l10 > o00  R l10 > o00  R l10 > o00 "
+#define DRAIN_1 "R l00 > o10  R l00 > o10  R l00 > o10 "
+#define FULL_BURSTS                                                                 \
+    BURST_0 "R i00 > l10" DRAIN_0 "F i00 l10 > o00 |" BURST_1 "R i10 > l00" DRAIN_1 \
+            "F l00 i10 > o10"
+_Static_assert(LINK_DEPTH == 4, "the bursts fill a link exactly");
+
+static void expect_outcome(muster_status status, const muster_error *error, const char *fault)
+{
+    if (fault)
+        cr_expect(status == MUSTER_INVALID && strstr(error->text, fault), "got \"%s\", not \"%s\"",
+                  status == MUSTER_OK ? "proved" : error->text, fault);
+    else
+        cr_expect_eq(status, MUSTER_OK, "%s", error->text);
+}
+
+/* Frees the draft. Without a fault, it must be proved. */
+static void expect_verdict(struct draft draft, const char *fault)
+{
+    muster_error error;
+    expect_outcome(checker_prove(&draft.collective, &error), &error, fault);
+    draft_free(&draft);
+}
+
+static void expect_in_place(const char *plans, const char *fault)
+{
+    expect_verdict(draft_text(plans), fault);
+}
+
+static struct draft out_of_place(const char *plans)
+{
+    struct draft draft = draft_text(plans);
+    draft.collective.in_place = false;
+    return draft;
+}
+
+Test(checker, refuses_a_contribution_that_is_missing_doubled_or_never_written)
+{
+    expect_in_place(RANK_0 "|" RANK_1, NULL);
+    expect_in_place(RANK_0 "| R i10 > l00  F l00 > o10",
+                    "rank 1, step 1 writes a result without the contribution of rank 1 (chunk 0");
+    expect_in_place(RANK_0 "| R i10 i10 > l00  F l00 i10 > o10",
+                    "rank 1, step 0 counts the contribution of rank 1 twice");
+    expect_in_place("F i00 l10 > o00 | R i10 > l00",
+                    "rank 1, step 0 is its last, and leaves the output unwritten");
+}
+
+Test(checker, finds_a_doubling_in_a_value_too_large_to_expand)
+{
+    char plan[1024] = "R i00 i00 > o00";
+    for (int i = 0; i < 60; i++)
+        memcpy(plan + strlen(plan), "R o00 o00 > o00", sizeof "R o00 o00 > o00");
+    expect_in_place(plan, "rank 0, step 0 counts the contribution of rank 0 twice");
+}
+
+Test(checker, refuses_results_that_could_round_differently)
+{
+    expect_in_place(RANK_0 "| R i10 > l00  F i10 l00 > o10",
+                    "rank 1, step 1 writes a result that is reduced in another order than that of "
+                    "rank 0");
+
+    /* The same order, but rank 2 rounds a partial sum that the others keep in float. */
+    expect_in_place("R i00 > l10 l20  F i00 l10 l20 > o00 | R i10 > l00 l20  F l00 i10 l20 > o10 |"
+                    "R i20 > l00 l10  F l00 l10 i20 > o20",
+                    NULL);
+    expect_verdict(
+        out_of_place("R i00 > l10 l20  F i00 l10 l20 > o00 | R i10 > l00 l20  F l00 i10 l20 > o10 |"
+                     "R i20 > l00 l10  R l00 l10 > o20  F o20 i20 > o20"),
+        "rank 2, step 2 writes a result that is reduced in another order");
+}
+
+Test(checker, refuses_a_partial_result_with_the_wrong_count_of_inputs)
+{
+    expect_in_place(
+        "R i00 > l10  R l20 > o00 | R i10 l00 > l20  R l20 > o10 | F i20 l10x2 > l00 l10 o20",
+        NULL);
+    expect_in_place(
+        "R i00 > l10  R l20 > o00 | R i10 l00 > l20  R l20 > o10 | F i20 l10 > l00 l10 o20",
+        "rank 2, step 0 is wrong about how many inputs its sources hold");
+}
+
+Test(checker, refuses_an_average_that_is_divided_never_twice_or_too_soon)
+{
+    expect_in_place(RANK_0 "| R i10 > l00  R l00 i10 > o10",
+                    "rank 1, step 1 writes a result that no step has completed");
+    expect_in_place("F i00 l10 > o00 l10 | R i10 > l00  F l00 > o10",
+                    "rank 1, step 1 again completes a value that rank 0, step 0 has completed");
+    expect_in_place("F i00 l10 > o00 l10 | F i10 > l00  R l00 > o10",
+                    "rank 0, step 0 reduces a value that rank 1, step 0 has completed");
+}
+
+Test(checker, refuses_in_place_what_is_sound_only_out_of_place)
+{
+    static const char *const cases[][2] = {
+        {"F i00 l10 > o00  R i00 > l10 |" RANK_1,
+         "rank 0, step 1 reads input chunk 0 of rank 0, which in place step 0 has overwritten"},
+        {"F i00 i10 > o00 | F i00 i10 > o10",
+         "rank 0, step 0 reads chunk 0 of rank 1, which rank 1, step 0 writes, and nothing orders"},
+        {"R i10 > o00  F i00 o00 > o00 | F i00 i10 > o10",
+         "rank 0, step 0 reads chunk 0 of rank 1"},
+        {"C i00 l10 > l10 o00  R l10 > o00 | R i10 > l00  F l00 i10 > o10 l00",
+         "rank 0, step 0 writes chunk 0 of rank 0, which rank 0, step 0 reads"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        expect_verdict(out_of_place(cases[i][0]), NULL);
+        expect_in_place(cases[i][0], cases[i][1]);
+    }
+}
+
+Test(checker, refuses_accesses_that_nothing_orders_whichever_comes_first)
+{
+    expect_verdict(out_of_place("F i00 i10 > o00 o10 | F i00 i10 > o10"),
+                   "rank 0, step 0 writes chunk 0 of rank 1, which rank 1, step 0 writes");
+    expect_verdict(out_of_place("R o10 > o00 | F i00 i10 > o10"),
+                   "rank 0, step 0 reads chunk 0 of rank 1, which rank 1, step 0 writes");
+    expect_verdict(out_of_place("F i00 i10 > o00 | R o00 > o10"),
+                   "rank 1, step 0 reads output chunk 0 of rank 0, which it has not written");
+    expect_in_place("F i00 > o00  F i01 i11 > o01 o11 | F i00 i10 > o10",
+                    "rank 0, step 0 writes chunk 0 of rank 0, which rank 1, step 0 reads");
+    expect_in_place("F i00 > o00 o00", "rank 0, step 0 writes chunk 0 of rank 0, which rank 0");
+}
+
+Test(checker, refuses_waits_that_never_end)
+{
+    expect_in_place("F i00 l10 > o00 l10 | F l00 i10 > o10 l00",
+                    "rank 0, step 0 waits for ever in slice 0 for data from rank 1, which waits in "
+                    "step 0 for data from rank 0");
+    expect_in_place("R l10 > o00 | R l20 > o10 l00 | F i20 > o20",
+                    "rank 1, step 0 waits for ever in slice 0 for data from rank 2, which has "
+                    "finished");
+    expect_in_place(BURST_0 BURST_0 DRAIN_0 DRAIN_0 "|" BURST_1 BURST_1 DRAIN_1 DRAIN_1,
+                    "(Simple): rank 0, step 4 waits for ever in slice 0 for a free slot at rank 1");
+    expect_in_place("F i00 i10 > o00 o10 | F i10 > o10",
+                    "rank 0, step 0 waits for ever in slice 0 for the first barrier with rank 1");
+}
+
+Test(checker, knows_that_ll_hands_a_slot_back_later_than_simple)
+{
+    expect_verdict(out_of_place(FULL_BURSTS),
+                   "(LL): rank 0, step 3 waits for ever in slice 1 for a free slot at rank 1");
+}
+
+Test(checker, refuses_a_sequence_whose_operations_are_each_sound)
+{
+    struct draft one_shot = draft_text(RANK_0 "|" RANK_1);
+    struct draft bursts = out_of_place(FULL_BURSTS);
+    struct checker_operation operations[] = {{&one_shot.collective, PROTOCOL_SIMPLE, 9},
+                                             {&one_shot.collective, PROTOCOL_SIMPLE, 9},
+                                             {&bursts.collective, PROTOCOL_LL, 1}};
+    muster_error error;
+    expect_outcome(checker_prove_sequence(operations, 3, &error), &error, NULL);
+    operations[0].protocol = PROTOCOL_LL;
+    expect_outcome(checker_prove_sequence(operations, 3, &error), &error,
+                   "operation 2 (LL): rank 0, step 3 waits for ever");
+
+    /* LL128 keeps a slot back as LL does, but in FIFOs of its own. */
+    operations[2].protocol = PROTOCOL_LL128;
+    expect_outcome(checker_prove_sequence(operations, 3, &error), &error, NULL);
+    operations[0].protocol = PROTOCOL_LL128;
+    expect_outcome(checker_prove_sequence(operations, 3, &error), &error,
+                   "operation 2 (LL128): rank 0, step 3 waits for ever");
+    draft_free(&one_shot);
+    draft_free(&bursts);
+}
+
+Test(checker, refuses_slots_that_go_to_the_wrong_step_or_to_none)
+{
+    expect_in_place("R i00 > l10  R i01 > l11 | R l01 > o11  R l00 > o10",
+                    "rank 1, step 0 expects slice 0 of chunk 1, but rank 0, step 0 sent slice 0 of "
+                    "chunk 0");
+    struct draft surplus = draft_text("R i00 > l10" RANK_0 "|" RANK_1);
+    const struct checker_operation once = {&surplus.collective, PROTOCOL_LL, 1};
+    muster_error error;
+    expect_outcome(checker_prove_sequence(&once, 1, &error), &error,
+                   "rank 0, step 1 sends a slot that rank 1 never reads");
+    expect_outcome(checker_prove_sequence((struct checker_operation[]){once, once}, 2, &error),
+                   &error, "operation 1 (LL): rank 1, step 1 expects slice 0 of chunk 0, but");
+    expect_verdict(surplus, "rank 1, step 1 expects slice 1 of chunk 0, but rank 0, step 1 sent");
+}
+
+Test(checker, refuses_steps_that_no_executor_can_run)
+{
+    static const char *const cases[][2] = {
+        {"R i00 > i00", "rank 0, step 0 writes an input"},
+        {"R i00 > o00  R i00 >", "rank 0, step 1 has 1 sources and 0 destinations"},
+        {"C i00 i01 > o00", "rank 0, step 0 has 2 sources and 1 destinations"},
+        {"F i00 i01 > o00", "rank 0, step 0 mixes chunks 0 and 1"},
+        {"C i00 i01 > o01 o00", "rank 0, step 0 mixes chunks 0 and 1"},
+        {"R i00 > l10 l10 |" RANK_1, "rank 0, step 0 uses the link to rank 1 twice"},
+        {RANK_0 "| F l00 l00 > o10", "rank 1, step 0 uses the link from rank 0 twice"},
+        {RANK_0 "| F i00 i10 > o10 l00", "rank 1, step 0 uses a link in a direct plan"},
+        {"R i00 > l70", "rank 0 has a peer 7 that is"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect_in_place(cases[i][0], cases[i][1]);
+}
+
+Test(checker, refuses_a_damaged_image)
+{
+    static const char *const faults[] = {
+        "rank 2, step 0 names a kind, chunk or peer that does not exist",
+        "rank 2, step 0 names a kind, chunk or peer that does not exist",
+        "rank 2, step 1 has a kind or operands that do not exist",
+        "rank 2, step 0 is a copy, which cannot complete a value",
+        "rank 2, step 0 names a peer's buffer in a plan that is not marked direct",
+        "rank 2 has 4 chunks, but rank 0 has 3",
+        "the goal of rank 0 names ranks that do not exist",
+    };
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        struct draft draft = draft_algorithm(&all_reduce_two_shot, 3, 0);
+        struct step *steps = (struct step *)plan_steps(&draft.plans[2]);
+        struct operand *link = (struct operand *)&plan_operands(&draft.plans[2])[steps->sources];
+        link->chunk += i == 0 ? 3 : 0;
+        link->peer += i == 1 ? 2 : 0;
+        steps[1].first_operand += i == 2 ? 1000 : 0;
+        steps[0].completes = i == 3;
+        link->kind = i == 4 ? OPERAND_PEER_OUTPUT : link->kind;
+        draft.plans[2].chunks += i == 5;
+        draft.goal[0].first = i == 6;
+        expect_verdict(draft, faults[i]);
+    }
+}
+
+static struct draft with_goal(const char *plans, bool reduces, const struct contributors *goal)
+{
+    struct draft draft = draft_text(plans);
+    draft.collective.reduces = reduces;
+    memcpy(draft.goal, goal, sizeof *goal * draft.collective.ranks * draft.plans[0].chunks);
+    return draft;
+}
+
+static void expect_frugal(struct draft draft, uint64_t moves, int hops)
+{
+    struct traffic traffic;
+    uint64_t link_bytes[3 * 3];
+    muster_error error;
+    expect_outcome(checker_measure(&draft.collective, 10, &traffic, link_bytes, &error), &error,
+                   NULL);
+    cr_expect(
+        traffic.total == 10 * moves && traffic.least_total == 10 * moves && traffic.hops == hops,
+        "%lu bytes, at least %lu, in %d hops", traffic.total, traffic.least_total, traffic.hops);
+    expect_verdict(draft, NULL);
+}
+
+Test(checker, proves_other_collectives_from_their_goals)
+{
+    static const char chain[] = "R i00 > l10 | R l00 > o10 l20 | R l10 > o20";
+    static const struct contributors broadcast[] = {{0, 0}, {0, 1}, {0, 1}};
+    static const struct contributors all_gather[] = {{0, 1}, {1, 1}, {0, 1}, {1, 1}};
+    static const struct contributors reduce_scatter[] = {{0, 2}, {0, 0}, {0, 0}, {0, 2}};
+    expect_frugal(with_goal(chain, false, broadcast), 2, 2);
+    expect_frugal(
+        with_goal("R i00 > o00 l10  C l11 > o01 | R i11 > o11 l01  C l00 > o10", false, all_gather),
+        2, 1);
+    expect_frugal(with_goal("C i01 > l11  F i00 l10 > o00 | C i10 > l00  F l01 i11 > o11", true,
+                            reduce_scatter),
+                  2, 1);
+
+    expect_verdict(with_goal("R i00 > l10 | R l00 i10 > o10 l20 | R l10 > o20", false, broadcast),
+                   "rank 1, step 0 writes a result with the stray contribution of rank 1");
+    expect_verdict(with_goal("R i00 > l10 o00 | R l00 > o10 l20 | R l10 > o20", false, broadcast),
+                   "rank 0, step 0 writes chunk 0 of rank 0, which is no output");
+}
+
+static struct draft as_alltoall(const char *plans, bool in_place)
+{
+    static const struct contributors goal[] = {{0, 1}, {1, 1}, {0, 1}, {1, 1}};
+    struct draft draft = with_goal(plans, false, goal);
+    draft.collective.transposes = true;
+    draft.collective.in_place = in_place;
+    return draft;
+}
+
+Test(checker, follows_shares_that_change_their_chunk)
+{
+    static const char direct[] = "C i00 i01 > o00 o10 | C i10 i11 > o01 o11";
+    expect_verdict(as_alltoall(direct, false), NULL);
+    expect_verdict(as_alltoall(direct, true), "nothing orders the two");
+    expect_verdict(as_alltoall("C i00 i01 > o10 o00 | C i10 i11 > o01 o11", false),
+                   "rank 0, step 0 writes the wrong share");
+    expect_verdict(as_alltoall("R i00 i01 > o00 o10 | C i10 i11 > o01 o11", false),
+                   "rank 0, step 0 reduces");
+}
+
+#define SWITCHED_0 "E F i*0 > o*0"
+#define SWITCHED_1 "E F i*1 > o*1"
+
+Test(checker, refuses_multicast_that_races_misses_a_chunk_or_could_round_differently)
+{
+    expect_in_place(SWITCHED_0 "|" SWITCHED_1, NULL);
+    expect_verdict(out_of_place(SWITCHED_0 "|" SWITCHED_0), "writes, and nothing orders the two");
+    expect_in_place(SWITCHED_0 "| E F i*1 > o11", "leaves the output unwritten (chunk 1 of rank 0");
+    expect_in_place(SWITCHED_0 "| E F i11 > o*1", "without the contribution of rank 0");
+    expect_in_place(SWITCHED_0 "| E R i*1 > o*1", "writes a result that no step has completed");
+
+    static const char one_shot[] = "E F i*0 > o00 | E F i*0 > o10";
+    expect_in_place(one_shot, "reads chunk 0 of rank 1, which rank 1, step 0 writes");
+    expect_verdict(out_of_place(one_shot), "is reduced in another order than that of rank 0");
+}
+
+Test(checker, refuses_multicast_that_no_executor_can_run)
+{
+    static const char *const cases[][2] = {
+        {"F i*0 > o*0 |" SWITCHED_1, "rank 0, step 0 multicasts without barriers with every rank"},
+        {SWITCHED_0 "| E F i*1 > o11  R o11 > o*1", "rank 1, step 0 multicasts, but not in one"},
+        {SWITCHED_0 "| E F i*1 i11 > o*1", "rank 1, step 0 multicasts, but not in one"},
+        {SWITCHED_0 "| E C i*1 > o*1", "rank 1, step 0 multicasts, but not in one"},
+        {SWITCHED_0 "| E F o*1 > o11", "rank 1, step 0 reads all outputs"},
+        {SWITCHED_0 "| E F i11 > i*1", "rank 1, step 0 writes an input"},
+        {SWITCHED_0 "| E F i*1 > o01", "rank 1, step 0 names one peer in a multicast plan"},
+        {SWITCHED_0 "| E F i*1 > o*0", "rank 1, step 0 mixes chunks 1 and 0"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect_in_place(cases[i][0], cases[i][1]);
+
+    struct draft unmarked = draft_text(SWITCHED_0 "|" SWITCHED_1);
+    unmarked.plans[1].multicast = false;
+    expect_verdict(unmarked, "rank 1, step 0 multicasts in a plan that is not marked so");
+}
+
+Test(checker, lets_peers_read_an_input_that_is_copied_onto_itself_but_not_one_that_is_rewritten)
+{
+    for (int rewrites = 0; rewrites < 2; rewrites++) {
+        struct draft draft = draft_algorithm(&broadcast_zero_copy, 2, 0);
+        ((struct step *)plan_steps(&draft.plans[0]))->kind = rewrites ? STEP_REDUCE : STEP_COPY;
+        expect_verdict(draft, rewrites ? "nothing orders the two" : NULL);
+    }
+}

@@ -1,0 +1,201 @@
+/* Collectives for the checker's tests. */
+#include "tests/engine/plan/draft.h"
+
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct plan *new_plans(int ranks)
+{
+    struct plan *plans = calloc(ranks, sizeof *plans);
+    cr_assert_not_null(plans);
+    return plans;
+}
+
+static struct draft as_all_reduce(struct plan *plans, int ranks)
+{
+    const size_t outputs = (size_t)ranks * size_max(plans[0].chunks, 1);
+    struct contributors *goal = calloc(outputs, sizeof *goal);
+    cr_assert_not_null(goal);
+    for (size_t i = 0; i < outputs; i++)
+        goal[i].count = ranks;
+    return (struct draft){{ranks, plans, goal, .reduces = true, .in_place = true}, plans, goal};
+}
+
+/* Written from the collectives' definitions, and not from the engine's table of them. */
+static struct contributors goal_of(enum operation operation, int rank, int ranks, int root,
+                                   int chunk)
+{
+    const struct contributors all = {0, ranks}, none = {0, 0}, of_root = {root, 1},
+                              of_chunk = {chunk, 1};
+    switch (operation) {
+    case OPERATION_ALL_GATHER:
+    case OPERATION_ALLTOALL:
+        return of_chunk;
+    case OPERATION_REDUCE_SCATTER:
+        return chunk == rank ? all : none;
+    case OPERATION_BROADCAST:
+        return of_root;
+    case OPERATION_REDUCE:
+        return rank == root ? all : none;
+    case OPERATION_GATHER:
+        return rank == root ? of_chunk : none;
+    case OPERATION_SCATTER:
+        return chunk == rank ? of_root : none;
+    default:
+        return all;
+    }
+}
+
+struct layout islands_of(const char *text)
+{
+    const bool dealt = *text == '~';
+    int room[PLAN_MAX_RANKS];
+    int islands = 0;
+    int ranks = 0;
+    for (char *at = (char *)text + dealt; *at; at += *at == ',') {
+        const int count = (int)strtol(at, &at, 10);
+        const int size = (int)strtol(at + 1, &at, 10);
+        ranks += count * size;
+        cr_assert(size > 0 && ranks <= PLAN_MAX_RANKS, "%s", text);
+        for (int i = 0; i < count; i++)
+            room[islands++] = size;
+    }
+    if (islands == 0)
+        abort();
+    int keys[PLAN_MAX_RANKS];
+    for (int rank = 0, island = 0; rank < ranks; rank++, island += dealt) {
+        while (room[island % islands] == 0)
+            island++;
+        keys[rank] = island % islands;
+        room[island % islands]--;
+    }
+    struct layout layout;
+    layout_make(&layout, keys, ranks);
+    return layout;
+}
+
+struct draft draft_algorithm(const struct algorithm *algorithm, int ranks, int root)
+{
+    const struct layout layout = one_island(ranks);
+    return draft_across(algorithm, &layout, root);
+}
+
+struct draft draft_across(const struct algorithm *algorithm, const struct layout *layout, int root)
+{
+    const int ranks = layout->ranks;
+    struct plan *plans = new_plans(ranks);
+    muster_error error;
+    for (int rank = 0; rank < ranks; rank++)
+        if (algorithm_plan(algorithm, layout, rank, root, &plans[rank], &error) != MUSTER_OK)
+            cr_assert_fail("%s", error.text);
+    struct draft draft = as_all_reduce(plans, ranks);
+    const int chunks = plans[0].chunks;
+    for (int rank = 0; rank < ranks; rank++)
+        for (int chunk = 0; chunk < chunks; chunk++)
+            draft.goal[rank * chunks + chunk] =
+                goal_of(algorithm->operation, rank, ranks, root, chunk);
+    draft.collective.reduces = collective_form(algorithm->operation).reduces;
+    draft.collective.transposes = algorithm->operation == OPERATION_ALLTOALL;
+    draft.collective.in_place =
+        !draft.collective.transposes || !plans[0].direct; /* see work_swaps */
+    return draft;
+}
+
+static struct place read_place(const char *text)
+{
+    const int rank = text[1] - '0';
+    const int chunk = text[2] - '0';
+    if (text[1] == '*')
+        return text[0] == 'i' ? all_inputs(chunk) : all_outputs(chunk);
+    if (text[0] == 'l')
+        return link_with(rank, chunk);
+    return text[0] == 'i' ? input_of(rank, chunk) : output_of(rank, chunk);
+}
+
+/* Returns where the next rank's plan starts. */
+static const char *read_plan(const char *text, int rank, int ranks, struct plan *plan)
+{
+    struct plan_builder builder = {.rank = rank, .ranks = ranks};
+    bool sources = true;
+    for (; *text && *text != '|'; text++) {
+        if (*text == 'E')
+            plan_enclose(&builder);
+        else if (*text == 'C')
+            plan_copy(&builder);
+        else if (*text == 'R' || *text == 'F')
+            plan_reduce(&builder, *text == 'F');
+        else if (strchr("iol", *text) && text[3] == 'x')
+            plan_from_partial(&builder, read_place(text), text[4] - '0');
+        else if (strchr("iol", *text))
+            (sources ? plan_from : plan_to)(&builder, read_place(text));
+        if (strchr("CRF>", *text))
+            sources = *text != '>';
+    }
+    muster_error error;
+    cr_assert_eq(plan_finish(&builder, plan, &error), MUSTER_OK, "%s", error.text);
+    return text + (*text == '|');
+}
+
+struct draft draft_text(const char *text)
+{
+    int ranks = 1;
+    for (const char *at = text; *at; at++)
+        ranks += *at == '|';
+    struct plan *plans = new_plans(ranks);
+    uint16_t chunks = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        text = read_plan(text, rank, ranks, &plans[rank]);
+        chunks = size_max(chunks, plans[rank].chunks);
+    }
+    for (int rank = 0; rank < ranks; rank++)
+        plans[rank].chunks = chunks;
+    return as_all_reduce(plans, ranks);
+}
+
+void draft_free(struct draft *draft)
+{
+    for (int rank = 0; rank < draft->collective.ranks; rank++)
+        plan_free(&draft->plans[rank]);
+    free(draft->plans);
+    free(draft->goal);
+}
+
+double draft_passes(const struct draft *draft)
+{
+    size_t most = 0;
+    for (int rank = 0; rank < draft->collective.ranks; rank++) {
+        size_t chunks = 0;
+        for (int i = 0; i < draft->plans[rank].operand_count; i++) {
+            const uint8_t kind = plan_operands(&draft->plans[rank])[i].kind;
+            chunks += kind <= OPERAND_OUTPUT || kind >= OPERAND_ALL_INPUTS;
+        }
+        most = size_max(most, chunks);
+    }
+    return (double)most / draft->plans[0].chunks;
+}
+
+void draft_prove_sequence(const struct layout *layout, int length, struct dice *dice)
+{
+    struct draft drafts[2 * ALGORITHM_COUNT];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(drafts); i++)
+        if (algorithms[i / 2]->applies(layout))
+            drafts[count++] =
+                draft_across(algorithms[i / 2], layout, (int)dice_below(dice, layout->ranks));
+
+    struct checker_operation *operations = calloc(length, sizeof *operations);
+    cr_assert_not_null(operations);
+    for (int i = 0; i < length; i++) {
+        operations[i].collective = &drafts[dice_below(dice, count)].collective;
+        operations[i].protocol = dice_below(dice, PROTOCOL_COUNT);
+        operations[i].slices = 1 + dice_below(dice, LINK_DEPTH + 2);
+    }
+    muster_error error;
+    cr_expect_eq(checker_prove_sequence(operations, length, &error), MUSTER_OK,
+                 "seed %lu, %d ranks in %d islands: %s", dice_seed(), layout->ranks,
+                 layout->islands, error.text);
+    free(operations);
+    while (count > 0)
+        draft_free(&drafts[--count]);
+}

@@ -1,0 +1,61 @@
+/* Collectives for the checker's tests, from an algorithm or written out in a small notation. */
+#ifndef MUSTER_TESTS_ENGINE_PLAN_DRAFT_H
+#define MUSTER_TESTS_ENGINE_PLAN_DRAFT_H
+
+#include <string.h>
+
+#include "common/settings/selection.h"
+#include "engine/algorithms/algorithm.h"
+#include "tests/engine/plan/checker/checker.h"
+#include "tests/support/rng.h"
+
+/* Tests change the plans and the goal. One from text starts as an all-reduce, in place. */
+struct draft {
+    struct collective collective;
+    struct plan *plans;
+    struct contributors *goal;
+};
+
+static inline struct layout one_island(int ranks)
+{
+    struct layout layout;
+    layout_make(&layout, NULL, ranks);
+    return layout;
+}
+
+/* The same list for all operations. */
+static inline struct selection selection_of(unsigned choices)
+{
+    struct selection selection = {0};
+    memset(selection.banned, (uint8_t)~choices, sizeof selection.banned);
+    memset(selection.named, (uint8_t)choices, sizeof selection.named);
+    return selection;
+}
+
+/*
+ * "2x8,1x3" is two islands of eight ranks and one of three. Ranks fill one island after another,
+ * or after a leading `~` are dealt to the islands in turn.
+ */
+struct layout islands_of(const char *text);
+
+struct draft draft_across(const struct algorithm *algorithm, const struct layout *layout, int root);
+struct draft draft_algorithm(const struct algorithm *algorithm, int ranks, int root);
+
+/*
+ * `text` holds the ranks' plans, parted by `|`. A step starts with R (reduce), F (reduce and
+ * complete) or C (copy), and `>` parts its sources from its destinations. An operand is i (input),
+ * o (output) or l (link), then a rank, then a chunk: "R i00 > l10 | F l00 i10 > o10". The rank `*`
+ * makes an operand multicast, and E gives a plan barriers with every rank. "l10x2" is a partial
+ * result of two inputs.
+ */
+struct draft draft_text(const char *text);
+
+void draft_free(struct draft *draft);
+
+/* How often the busiest rank reads or writes the whole in its own buffers. */
+double draft_passes(const struct draft *draft);
+
+/* Proves a random sequence of the algorithms that apply, with random roots and protocols. */
+void draft_prove_sequence(const struct layout *layout, int length, struct dice *dice);
+
+#endif

@@ -1,0 +1,201 @@
+/* Which plans a GPU runs in its kernel of fixed shape, and that they give exact results there. */
+#include <string.h>
+
+#include "engine/plan/one_shot_shape.h"
+#include "tests/engine/plan/draft.h"
+#include "tests/engine/round.h"
+
+TestSuite(exchange, .timeout = 240);
+TestSuite(gpu_exchange, .timeout = 120);
+
+static bool same_shape(struct exchange_shape a, struct exchange_shape b)
+{
+    return a.sends == b.sends && a.receives == b.receives && a.own_chunk == b.own_chunk &&
+           a.deals_input == b.deals_input && a.deals_output == b.deals_output &&
+           a.keeps == b.keeps && a.reduces == b.reduces;
+}
+
+Test(exchange, every_one_shot_has_the_shape_of_its_collective)
+{
+    enum { RANKS = 4, ROOT = 1, BUT_1 = 0xd, BUT_2 = 0xb, ONLY_ROOT = 1 << ROOT };
+    static const struct {
+        const struct algorithm *algorithm;
+        int rank;
+        struct exchange_shape shape;
+    } cases[] = {
+        {&all_reduce_one_shot, 2, {BUT_2, BUT_2, 0, .reduces = true}},
+        {&all_gather_one_shot, 2, {BUT_2, BUT_2, 2, .deals_output = true, .keeps = true}},
+        {&reduce_scatter_one_shot, 2, {BUT_2, BUT_2, 2, .deals_input = true, .reduces = true}},
+        {&alltoall_one_shot, 2, {BUT_2, BUT_2, 2, true, true, .keeps = true}},
+        {&broadcast_one_shot, ROOT, {BUT_1, 0, 0, .keeps = true}},
+        {&broadcast_one_shot, 2, {.receives = ONLY_ROOT}},
+        {&reduce_one_shot, ROOT, {0, BUT_1, 0, .reduces = true}},
+        {&reduce_one_shot, 2, {.sends = ONLY_ROOT}},
+        {&gather_one_shot, ROOT, {0, BUT_1, ROOT, .deals_output = true, .keeps = true}},
+        {&gather_one_shot, 2, {.sends = ONLY_ROOT, .own_chunk = 2}},
+        {&scatter_one_shot, ROOT, {BUT_1, 0, ROOT, .deals_input = true, .keeps = true}},
+        {&scatter_one_shot, 2, {.receives = ONLY_ROOT, .own_chunk = 2}},
+        {&broadcast_ring, 2, {0}},
+        {&all_gather_zero_copy, 2, {0}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct draft draft = draft_algorithm(cases[i].algorithm, RANKS, ROOT);
+        cr_expect(same_shape(draft.plans[cases[i].rank].exchange, cases[i].shape), "case %zu", i);
+        draft_free(&draft);
+    }
+}
+
+Test(exchange, it_takes_two_to_eight_ranks)
+{
+    for (int ranks = 1; ranks <= EXCHANGE_RANKS + 1; ranks++) {
+        struct draft draft = draft_algorithm(&alltoall_one_shot, ranks, 0);
+        cr_expect_eq(plan_is_exchange(&draft.plans[ranks - 1]),
+                     ranks > 1 && ranks <= EXCHANGE_RANKS, "%d ranks", ranks);
+        draft_free(&draft);
+    }
+}
+
+/* Only rank 0's plan is looked at. The first is an exchange, and the rest differ from one a little.
+ */
+Test(exchange, a_plan_that_the_kernel_would_run_otherwise_is_none)
+{
+    static const char *const texts[] = {
+        "R i00 > l10 F i00 l10 > o00 | R i10 > o10",
+        "R i00 > l10 F l10 i00 > o00 | R i10 > o10",               /* out of rank order */
+        "R i00 > l10 R i00 l10 > o00 | R i10 > o10",               /* an average is not divided */
+        "F i00 l10 > o00 R i00 > l10 | R i10 > o10",               /* it sends last */
+        "R l10 > o00 R i00 > l10 | R i10 > o10",                   /* likewise */
+        "C i00 l10 > l10 o00 | R i10 > o10",                       /* one wait for both */
+        "R i00 > l10 R i00 > l10 | R i10 > o10",                   /* two slots of a link */
+        "R l10 > l10 | R i10 > o10",                               /* it passes data on */
+        "R o00 > l10 | R i10 > o10",                               /* it sends its output */
+        "R i00 > l10 o00 R l10 > o00 | R i10 > o10",               /* two writes of a chunk */
+        "R i00 > l10 F i00 l10 > o00 R o00 > o00 | R i10 > o10",   /* a third step */
+        "R i00 > l10 F i00 l10 > o00 | R i10 > o10 | R i20 > o20", /* not all ranks */
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        struct draft draft = draft_text(texts[i]);
+        struct plan *plan = &draft.plans[0];
+        plan->exchange = exchange_of(plan, 0, draft.collective.ranks);
+        cr_expect_eq(plan_is_exchange(plan), i == 0, "%s", texts[i]);
+        draft_free(&draft);
+    }
+}
+
+/* From a few bytes to a slice for each of several channels, whole and ragged, at any alignment. */
+static void play_small_calls(struct team *team, const void *context)
+{
+    const size_t largest = *(const size_t *)context;
+    const int ranks = team->config.ranks;
+    struct round round = {.team = team};
+    struct dice dice = dice_for(ranks);
+    for (int operation = 0; operation <= COLLECTIVE_COUNT; operation++) {
+        for (int i = 0; i < 8 * PLACINGS; i++) {
+            struct call call = {.type = dice_below(&dice, TYPE_COUNT), .placing = i % PLACINGS};
+            call.count = 1 + dice_below(&dice, largest >> 3 * (i % 4)) / type_size(call.type);
+            if (operation < COLLECTIVE_COUNT) {
+                call.operation = operation;
+                call.op = dice_below(&dice, OP_COUNT);
+                call.root = (int)dice_below(&dice, ranks);
+                call.in_place = dice_one_in(&dice, 2);
+            } else {
+                call.kind = CALL_SHIFT;
+                call.distance = i % ranks;
+                call.joins = i < 2 * ranks && i % ranks > 0;
+                call.uneven = dice_one_in(&dice, 3);
+            }
+            round_add(&round, call);
+        }
+        round_play(&round);
+    }
+}
+
+TEST_ON_BOTH(exchange, small_calls_of_every_kind_are_exact)
+{
+    static const int ranks[] = {2, 3, EXCHANGE_RANKS, 4};
+    const size_t largest = gpu ? 24 * KIB : 2 * KIB;
+    for (size_t i = 0; i < COUNT_OF(ranks); i++)
+        team_run(&(struct team_config){.gpu = gpu,
+                                       .ranks = ranks[i],
+                                       .style = TEAM_THREADS,
+                                       .arena_bytes = 16 * MIB,
+                                       .algorithm = "one-shot",
+                                       .protocol = "LL",
+                                       .hosts = ranks[i] == 4 ? "aabb" : NULL},
+                 play_small_calls, &largest);
+}
+
+/* Groups of up to 15 messages of uneven sizes, so that protocols and both ends' kernels differ. */
+static void play_messages(struct team *team, const void *context)
+{
+    const size_t largest = *(const size_t *)context;
+    const int ranks = team->config.ranks;
+    struct round round = {.team = team};
+    struct dice dice = dice_for(ranks);
+    for (int group = 0; group < 24; group++) {
+        const int distances = 1 + (int)dice_below(&dice, ranks);
+        for (int i = 0; i < distances; i++)
+            round_add(&round,
+                      (struct call){CALL_SHIFT, MUSTER_UINT8,
+                                    .count = 1 + dice_below(&dice, largest >> (group + i) % 5),
+                                    .placing = group % PLACINGS, .joins = i > 0,
+                                    .plain_outputs = dice_below(&dice, 256),
+                                    .distance = (i + 1) % ranks, .uneven = group % 2});
+        round_play(&round);
+    }
+}
+
+TEST_ON_BOTH(exchange, groups_of_a_few_messages_are_exact)
+{
+    static const int ranks[] = {2, EXCHANGE_RANKS, 4};
+    const size_t largest = gpu ? MIB : 16 * KIB;
+    for (size_t i = 0; i < COUNT_OF(ranks); i++)
+        team_run(&(struct team_config){.gpu = gpu,
+                                       .ranks = ranks[i],
+                                       .style = TEAM_THREADS,
+                                       .window = WINDOW_MUSTER_ALLOC,
+                                       .arena_bytes = 24 * MIB,
+                                       .hosts = ranks[i] == 4 ? "aabb" : NULL},
+                 play_messages, &largest);
+}
+
+/* Each rank fills its link, and can then send again only while it also receives. */
+static void play_full_links(struct team *team, const void *context)
+{
+    (void)context;
+    enum { BYTES = 200, MESSAGES = LINK_DEPTH + 1 };
+    struct player *player = team_player(team, 0);
+    const int peer = 1 - player->rank;
+    unsigned char sent[MESSAGES][BYTES], received[MESSAGES][BYTES];
+    for (int i = 0; i < MESSAGES; i++)
+        memset(sent[i], 16 * player->rank + i + 1, BYTES);
+    char *inbox = player->plain + sizeof sent;
+    team_copy(team, player, player->plain, sent, sizeof sent);
+    team_settle(team);
+    for (ptrdiff_t turn = 0; turn < MESSAGES + LINK_DEPTH; turn++) {
+        REQUIRE_COMM(team, player, muster_group_begin(player->comm));
+        if (turn < MESSAGES)
+            REQUIRE_COMM(team, player,
+                         muster_send(player->comm, player->plain + turn * BYTES, BYTES, peer,
+                                     player->stream));
+        if (turn >= LINK_DEPTH)
+            REQUIRE_COMM(team, player,
+                         muster_recv(player->comm, inbox + (turn - LINK_DEPTH) * BYTES, BYTES, peer,
+                                     player->stream));
+        team_end_groups(team);
+    }
+    team_settle(team);
+    team_copy(team, player, received, inbox, sizeof received);
+    for (int i = 0; i < MESSAGES; i++)
+        REQUIRE(team,
+                received[i][0] == 16 * peer + i + 1 && received[i][BYTES - 1] == received[i][0],
+                "message %d is wrong", i);
+}
+
+TEST_ON_BOTH(exchange, a_short_send_without_room_does_not_hold_up_a_receive)
+{
+    team_run(
+        &(struct team_config){
+            .gpu = gpu, .ranks = 2, .style = TEAM_THREADS, .arena_bytes = MIB, .protocol = "LL"},
+        play_full_links, NULL);
+}

@@ -1,0 +1,236 @@
+/* What must hold of the engine's choices however the cost model is tuned. */
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "engine/algorithms/plan_store.h"
+#include "engine/tuning/methods.h"
+#include "kernels/executor.h"
+#include "tests/engine/plan/draft.h"
+#include "tests/support/rng.h"
+
+TestSuite(methods, .timeout = 120);
+
+struct machine {
+    enum reach worst; /* of one pair; the others are as good as they can be */
+    struct crowding crowding;
+    int family; /* -1 for any, like the next */
+    int protocol;
+    struct settings settings;
+    struct methods methods;
+    enum operation operation;
+    uint64_t bytes;
+    bool windows;
+};
+
+static void require(const struct machine *machine, bool holds, const char *what)
+{
+    if (!holds)
+        cr_assert_fail(
+            "%s fails: %s, reach %d, %d ranks, %d blocks, at most %d channels, algorithm %d, "
+            "protocol %d, %lu bytes, %s windows",
+            what, operation_names[machine->operation], machine->worst, machine->methods.ranks,
+            machine->crowding.blocks, machine->settings.max_channels, machine->family,
+            machine->protocol, machine->bytes, machine->windows ? "with" : "without");
+}
+
+#define HOLDS(condition) require(machine, condition, #condition)
+
+/* A lone rank on a GPU has no link but to itself. */
+static bool may_be_direct(const struct machine *machine)
+{
+    return machine->windows && machine->protocol != PROTOCOL_LL &&
+           (machine->worst <= REACH_NVLINK || machine->worst == REACH_CPU ||
+            machine->methods.ranks == 1);
+}
+
+static void check_geometry(const struct machine *machine)
+{
+    const struct link_geometry *geometry = &machine->methods.geometry;
+    const int limit = machine->settings.max_channels;
+    HOLDS(geometry->channels >= 1 && geometry->channels <= size_max(machine->crowding.blocks, 1));
+    HOLDS(limit == 0 || geometry->channels <= (uint32_t)limit);
+    for (int protocol = 0; protocol <= PROTOCOL_SIMPLE; protocol++) {
+        const uint32_t slot = geometry->slot_bytes[protocol];
+        HOLDS(slot > 0 && slot % 16 == 0 && slot < 1U << HEADER_LENGTH_BITS);
+    }
+    HOLDS(geometry->port_bytes % 128 == 0 &&
+          geometry->port_bytes >=
+              PORT_CONTROL_BYTES + LINK_DEPTH * 2 * geometry->slot_bytes[PROTOCOL_LL]);
+    HOLDS(machine->worst != REACH_CPU ||
+          (geometry->channels == 1 && geometry->slot_bytes[PROTOCOL_LL] <= CPU_LL_SLOT_BYTES));
+}
+
+/* Cuts at multiples of 16 bytes split no element, and keep an aligned buffer aligned. */
+static void check_route(const struct machine *machine, const struct route *route, int protocol)
+{
+    HOLDS(route->plan.chunks * route->chunk_bytes >= machine->bytes);
+    HOLDS(route->slice_bytes > 0 && route->slice_bytes % 16 == 0);
+    HOLDS(collective_form(machine->operation).in_shares
+              ? route->chunk_bytes * machine->methods.ranks == machine->bytes
+              : route->chunk_bytes % 16 == 0);
+    HOLDS(route->plan.direct || machine->methods.ranks == 1 ||
+          route->slice_bytes <= machine->methods.geometry.slot_bytes[protocol]);
+}
+
+static void check_choice(const struct machine *machine, uint32_t channels, int protocol)
+{
+    HOLDS(channels >= 1 && channels <= machine->methods.geometry.channels);
+    HOLDS(machine->protocol < 0 || machine->protocol == protocol);
+}
+
+static bool same_route(const struct route *a, const struct route *b)
+{
+    return a->plan.image == b->plan.image && a->chunk_bytes == b->chunk_bytes &&
+           a->slice_bytes == b->slice_bytes;
+}
+
+/* Ranks do not know where each other's buffers lie, so that must not change what they choose. */
+static void check_work(const struct machine *machine)
+{
+    static const char *const prefixes[] = {"", "one-shot/", "two-shot/", "ring/", "tree/"};
+    static const uint64_t shifts[1];
+    struct work plain = {.bytes = machine->bytes,
+                         .operation = machine->operation,
+                         .root = collective_has_root(machine->operation)
+                                     ? machine->bytes % machine->methods.ranks
+                                     : 0};
+    struct work work = plain;
+    work.input_shifts = work.output_shifts = shifts;
+    const char *name = methods_choose_work(&machine->methods, machine->windows, &work);
+    const char *plain_name = methods_choose_work(&machine->methods, machine->windows, &plain);
+    HOLDS(work.protocol == plain.protocol && work.channels == plain.channels &&
+          same_route(&work.route, &plain.route) && same_route(&work.staged, &plain.staged));
+    const bool has_family =
+        machine->operation == OPERATION_ALL_REDUCE || machine->family == ALGORITHM_ONE_SHOT;
+    HOLDS(!has_family || strstr(name, prefixes[machine->family + 1]) == name);
+    HOLDS(!strstr(plain_name, "zero-copy"));
+    HOLDS(!work.route.plan.direct || strstr(name, "zero-copy"));
+    if (may_be_direct(machine) && machine->bytes >= GIB && machine->methods.ranks > 1 &&
+        machine->family < 0)
+        HOLDS(work.route.plan.direct);
+    check_choice(machine, work.channels, work.protocol);
+    check_route(machine, &work.route, work.protocol);
+    if (work.route.plan.direct) {
+        HOLDS(may_be_direct(machine) && work.protocol == PROTOCOL_SIMPLE);
+        HOLDS(!work.staged.plan.direct);
+        check_route(machine, &work.staged, work.protocol);
+    }
+}
+
+static void check_transfers(const struct machine *machine)
+{
+    char target = 0;
+    struct transfer items[] = {{.kind = TRANSFER_SEND},
+                               {.kind = TRANSFER_RECEIVE},
+                               {.kind = TRANSFER_RECEIVE, .partner = &target},
+                               {.kind = TRANSFER_LOCAL, .partner = &target}};
+    for (size_t i = 0; i < COUNT_OF(items); i++) {
+        items[i].bytes = machine->bytes;
+        methods_choose_transfer(&machine->methods, machine->windows, &machine->methods.geometry,
+                                false, &items[i]);
+        HOLDS(items[i].slice_bytes > 0 && items[i].channels >= 1 &&
+              items[i].channels <= machine->methods.geometry.channels);
+    }
+    const struct transfer *send = &items[0];
+    check_choice(machine, send->channels, send->protocol);
+    HOLDS(send->slice_bytes <= machine->methods.geometry.slot_bytes[send->protocol]);
+    HOLDS(!send->offered || may_be_direct(machine));
+    HOLDS(!items[3].offered);
+    const uint64_t written = (uint64_t)send->offered * send->slice_bytes;
+    HOLDS(send->offered <= 1 || written * send->channels <= send->bytes);
+    HOLDS(!send->offered || send->bytes < GIB || written >= 28 * KIB);
+    for (int i = 1; i <= 2; i++)
+        HOLDS(items[i].protocol == send->protocol && items[i].channels == send->channels &&
+              items[i].slice_bytes == send->slice_bytes && items[i].offered == send->offered);
+}
+
+/* From one byte to a terabyte: about each power of two, and somewhere between. */
+static void check_sizes(struct machine *machine, struct dice *dice)
+{
+    for (uint64_t power = 1; power <= KIB * GIB; power *= 2) {
+        machine->bytes = dice_one_in(dice, 2) ? power + dice_below(dice, power)
+                                              : size_max(1, power - 1 + dice_below(dice, 3));
+        machine->windows = dice_one_in(dice, 2);
+        machine->operation = dice_below(dice, COLLECTIVE_COUNT);
+        if (collective_form(machine->operation).in_shares)
+            machine->bytes = size_round_up(machine->bytes, machine->methods.ranks);
+        check_work(machine);
+        check_transfers(machine);
+    }
+}
+
+static void check_machine(struct machine *machine, const struct layout *layout,
+                          const struct plan *const *plans, struct dice *dice)
+{
+    const int ranks = layout->ranks;
+    static struct wiring wiring;
+    wiring.layout = *layout;
+    memset(wiring.reach, machine->worst == REACH_CPU ? REACH_CPU : REACH_SAME_GPU,
+           ranks * sizeof *wiring.reach);
+    if (ranks > 1)
+        wiring.reach[ranks - 1][0] = wiring.reach[0][ranks - 1] = machine->worst;
+
+    for (int i = 0; i < (ALGORITHM_TREE + 2) * 3; i++) {
+        machine->crowding.sharers = machine->worst == REACH_SAME_GPU ? ranks : 1;
+        machine->crowding.blocks = 1 + (int)dice_below(dice, 160 / machine->crowding.sharers);
+        machine->family = i / 3 - 1;
+        machine->protocol = i % 3 - 1;
+        machine->settings = (struct settings){0};
+        if (machine->family >= 0)
+            machine->settings.algorithms = selection_of(1U << machine->family);
+        if (machine->protocol >= 0)
+            machine->settings.protocols = selection_of(1U << machine->protocol);
+        if (dice_one_in(dice, 3))
+            machine->settings.max_channels = 1 + (int)dice_below(dice, 100);
+        if (dice_one_in(dice, 3))
+            machine->settings.min_ctas = (int)dice_below(dice, 100);
+        if (dice_one_in(dice, 3))
+            machine->settings.buffer_bytes = 1 + (int)dice_below(dice, 1 << dice_below(dice, 30));
+        const struct link_model model = model_for(&wiring, machine->crowding, &machine->settings);
+        methods_rank(&machine->methods, &model, layout, &machine->settings);
+        memcpy(machine->methods.plans, plans, sizeof machine->methods.plans);
+        for (int k = 0; k < COLLECTIVE_COUNT; k++)
+            HOLDS(machine->methods.counts[k] >= 1 && machine->methods.counts[k] <= MOST_METHODS);
+        check_geometry(machine);
+        check_sizes(machine, dice);
+    }
+}
+
+Test(methods, every_choice_can_be_run_on_every_class_of_link_with_1_to_128_ranks)
+{
+    struct dice dice = dice_for(0);
+    for (int ranks = 1; ranks <= ISLAND_MAX_RANKS; ranks++) {
+        const struct layout layout = one_island(ranks);
+        struct plan_store store = {0};
+        const struct plan *plans[ALGORITHM_COUNT];
+        cr_assert_eq(plan_store_build(&store, &layout, 0, plans, NULL), MUSTER_OK);
+        for (int reach = 0; reach < REACH_COUNT; reach++)
+            check_machine(&(struct machine){.worst = reach}, &layout, plans, &dice);
+        plan_store_free(&store, &device_host);
+    }
+}
+
+static const char *message_on(enum reach reach, int ranks, uint64_t bytes)
+{
+    static struct wiring wiring;
+    static struct methods methods;
+    wiring.layout = one_island(ranks);
+    memset(wiring.reach, reach, ranks * sizeof *wiring.reach);
+    const int sharers = reach == REACH_SAME_GPU ? ranks : 1;
+    const struct settings settings = {0};
+    const struct link_model model =
+        model_for(&wiring, (struct crowding){sharers, 128 / sharers}, &settings);
+    methods_rank(&methods, &model, &wiring.layout, &settings);
+    struct transfer transfer = {.bytes = bytes, .operation = OPERATION_TRANSFER};
+    return methods_choose_transfer(&methods, true, &methods.geometry, false, &transfer);
+}
+
+Test(methods, a_message_goes_in_lines_while_it_fits_the_slots_and_its_share_of_the_port)
+{
+    cr_expect_str_eq(message_on(REACH_SAME_GPU, 2, 512 * KIB), "send/LL");
+    cr_expect_str_neq(message_on(REACH_SAME_GPU, 2, 512 * KIB + 1), "send/LL");
+    cr_expect_str_eq(message_on(REACH_NVLINK, 8, 128 * KIB), "send/LL");
+    cr_expect_str_neq(message_on(REACH_NVLINK, 8, 160 * KIB), "send/LL");
+    cr_expect_str_eq(message_on(REACH_CPU, 2, KIB), "send/Simple");
+    cr_expect_str_eq(message_on(REACH_CPU, 2, 8 * KIB), "send/zero-copy");
+}

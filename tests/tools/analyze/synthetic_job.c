@@ -1,0 +1,85 @@
+/* Made-up flight records. */
+#include "tests/tools/analyze/synthetic_job.h"
+
+#include <criterion/criterion.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "tests/support/temp_folder.h"
+
+#define TIMEOUT_NS (60 * NS_PER_S)
+
+static struct record_seat seat_of(const struct made_up_job *job, int rank)
+{
+    struct record_seat seat = {.process = job->id * PLAN_MAX_RANKS + rank,
+                               .pid = 4700 + rank,
+                               .device = (int16_t)(rank % job->ranks_per_host),
+                               .job_rank = (uint16_t)rank};
+    snprintf(seat.host, sizeof seat.host, "node%d", rank / job->ranks_per_host);
+    return seat;
+}
+
+static void add_call(struct record *record, uint64_t number, bool finished)
+{
+    const uint64_t start = record->front.head.opened_ns + number * MADE_UP_CYCLE_NS;
+    struct record_call call = {.number = number,
+                               .collectives = number,
+                               .history = number,
+                               .bytes = 64 * MIB,
+                               .operation = OPERATION_ALL_REDUCE,
+                               .type = MUSTER_FLOAT,
+                               .method = 1};
+    call.check = record_call_check(&call);
+    record->calls[number % STAMP_COUNT] = call;
+    record->stamps[number % STAMP_COUNT] =
+        (struct stamp){number, start, finished ? start + MADE_UP_CYCLE_NS - NS_PER_US : 0};
+    record->front.calls = record->front.collectives = number;
+}
+
+static void fill(struct record *record, const struct made_up_job *job, int rank)
+{
+    struct record_front *front = &record->front;
+    const uint64_t ahead_ns = (uint64_t)(rank / job->ranks_per_host) * 1000 * NS_PER_S;
+    memset(record, 0, sizeof *record);
+    front->head = (struct record_head){RECORD_MAGIC,
+                                       RECORD_VERSION,
+                                       sizeof *record,
+                                       job->id,
+                                       rank,
+                                       job->ranks,
+                                       TIMEOUT_NS,
+                                       NS_PER_S + ahead_ns,
+                                       1800000000 + job->id,
+                                       ahead_ns,
+                                       seat_of(job, rank)};
+    front->methods[1] = (struct record_method){"ring"};
+    for (int other = 0; other < job->ranks; other++)
+        record->seats[other] = seat_of(job, other);
+    for (uint64_t number = 1; number <= job->operations + job->stalled; number++)
+        add_call(record, number, number <= job->operations);
+    const uint64_t since = front->head.opened_ns + (job->operations + 1) * MADE_UP_CYCLE_NS;
+    front->pulse.beat_ns = since + (job->stalled ? TIMEOUT_NS : 0);
+    if (job->stalled)
+        front->waits[0] = (struct record_wait){front->calls, since, front->pulse.beat_ns,
+                                               .peer = (rank + job->ranks - 1) % job->ranks};
+    if (job->sealed)
+        front->failure =
+            (struct record_failure){front->pulse.beat_ns, MUSTER_TIMEOUT, "time is up"};
+}
+
+void made_up_job_write(const struct made_up_job *job)
+{
+    static struct record record;
+    for (int rank = 0; rank < job->ranks; rank++) {
+        char name[128], path[PATH_MAX];
+        fill(&record, job, rank);
+        snprintf(name, sizeof name, "records/%s/%d-%d.flight", record.front.head.seat.host,
+                 (int)job->id, rank);
+        if (job->edit)
+            job->edit(&record, rank);
+        folder_write(name, "");
+        snprintf(path, sizeof path, "%s/%s", folder_path(), name);
+        FILE *file = fopen(path, "wb");
+        cr_assert(file && fwrite(&record, sizeof record, 1, file) == 1 && fclose(file) == 0);
+    }
+}

@@ -1,0 +1,357 @@
+/* What the engine decides for each kind of server, and what it predicts. */
+#include <criterion/criterion.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/graph/connectivity.h"
+#include "tests/engine/plan/draft.h"
+#include "tests/topology/servers.h"
+#include "tools/plan/forecast.h"
+
+TestSuite(forecast, .timeout = 60);
+
+static struct topology *topology;
+static struct scenario *scenario;
+static muster_error error;
+
+static void forget(void)
+{
+    free(scenario);
+    free(topology);
+    scenario = NULL;
+    topology = NULL;
+}
+
+/* `setting` is NAME=VALUE, or NULL. */
+static muster_status try_job(const char *server, int hosts, int gpus, const char *setting)
+{
+    char name[64] = "UNUSED";
+    forget();
+    topology = server_load(server);
+    struct scenario_request request = {topology, hosts, .gpus = gpus};
+    if (setting && sscanf(setting, "%63[^=]", name) == 1)
+        setenv(name, strchr(setting, '=') + 1, 1);
+    cr_assert_eq(settings_read(&request.settings, 1, &error), MUSTER_OK, "%s", error.text);
+    cr_assert_eq(local_settings_read(&request.local, &error), MUSTER_OK);
+    unsetenv(name);
+    return scenario_make(&scenario, &request, &error);
+}
+
+static void job(const char *server, int hosts, int gpus, const char *setting)
+{
+    cr_assert_eq(try_job(server, hosts, gpus, setting), MUSTER_OK, "%s: %s", server, error.text);
+}
+
+static struct forecast ask(enum operation operation, uint64_t bytes)
+{
+    struct forecast forecast;
+    cr_assert_eq(
+        forecast_make(&forecast, scenario, (struct question){operation, bytes, true}, &error),
+        MUSTER_OK, "%s", error.text);
+    return forecast;
+}
+
+static void expect_refusal(enum operation operation, bool registered, const char *words)
+{
+    struct forecast forecast;
+    cr_assert_eq(
+        forecast_make(&forecast, scenario, (struct question){operation, GIB, registered}, &error),
+        MUSTER_INVALID, "%s", words);
+    cr_expect(strstr(error.text, words), "%s", error.text);
+}
+
+static bool notes(const char *words)
+{
+    for (int i = 0; i < scenario->notes.count; i++)
+        if (strstr(scenario->notes.lines[i], words))
+            return true;
+    return false;
+}
+
+static int hops_by(enum reach reach)
+{
+    const struct layout *layout = &scenario->wiring.layout;
+    int hops = 0;
+    for (int rank = 0; rank < layout->ranks; rank++)
+        hops += wiring_reach(&scenario->wiring, rank, ring_after(layout, rank, 1)) == reach;
+    return hops;
+}
+
+Test(forecast, each_kind_of_server_gets_its_method_channels_and_bottleneck)
+{
+    static const struct {
+        const char *server;
+        int hosts;
+        const char *method;
+        uint32_t channels;
+        enum carrier bottleneck;
+    } cases[] = {
+        {"a100", 1, "two-shot/zero-copy", 20, CARRIER_NVLINK},
+        {"h100", 1, "NVLS/zero-copy", 32, CARRIER_NVLINK},
+        {"b200", 1, "NVLS/zero-copy", 60, CARRIER_NVLINK},
+        {"b300", 1, "NVLS/zero-copy", 60, CARRIER_NVLINK},
+        {"gb200", 18, "NVLS/zero-copy", 60, CARRIER_NVLINK},
+        {"mesh4", 1, "two-shot/zero-copy", 32, CARRIER_NVLINK},
+        {"cube_mesh", 1, "ring/Simple", 4, CARRIER_NVLINK},
+        {"bridged_pairs", 1, "ring/Simple", 4, CARRIER_HOST_MEMORY},
+        {"pcie_switches", 1, "ring/Simple", 4, CARRIER_HOST_MEMORY},
+        {"rtx_2", 1, "two-shot/Simple", 8, CARRIER_PCIE},
+        {"rtx_4", 1, "ring/Simple", 4, CARRIER_HOST_MEMORY},
+        {"h100", 16, "hierarchical/Simple", 32, CARRIER_NVLINK},
+        {"h100_one_nic", 2, "hierarchical/Simple", 32, CARRIER_HOST_NICS},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        job(cases[i].server, cases[i].hosts, 0, NULL);
+        const struct forecast large = ask(OPERATION_ALL_REDUCE, 8 * GIB);
+        cr_expect(strcmp(large.method, cases[i].method) == 0 &&
+                      large.channels == cases[i].channels &&
+                      large.bottleneck == cases[i].bottleneck,
+                  "%s: %s, %u channels, bottleneck %d", cases[i].server, large.method,
+                  large.channels, large.bottleneck);
+        const struct forecast small = ask(OPERATION_ALL_REDUCE, 8);
+        cr_expect(strstr(small.method, "/LL") && small.bottleneck == CARRIER_LATENCY, "%s: %s",
+                  cases[i].server, small.method);
+    }
+    forget();
+}
+
+Test(forecast, peer_memory_stops_at_the_cpu_unless_the_level_says_otherwise)
+{
+    static const struct {
+        const char *server, *setting;
+        int gpus, peer;
+        enum reach reach;
+    } cases[] = {
+        {"pcie_switches", NULL, 0, 1, REACH_PCIE},
+        {"pcie_switches", NULL, 0, 4, REACH_TOO_FAR},
+        {"pcie_switches", "NCCL_P2P_LEVEL=PHB", 0, 4, REACH_PCIE},
+        {"pcie_switches", "NCCL_P2P_LEVEL=PHB", 0, 2, REACH_BEYOND_LEVEL},
+        {"pcie_switches", "NCCL_P2P_LEVEL=SYS", 0, 2, REACH_PCIE},
+        {"pcie_switches", "NCCL_P2P_LEVEL=NVL", 0, 1, REACH_BEYOND_LEVEL},
+        {"rtx_4", NULL, 2, 1, REACH_PCIE},
+        {"rtx_4", NULL, 3, 1, REACH_TOO_FAR},
+        {"h100", "NCCL_P2P_LEVEL=NVL", 0, 7, REACH_NVLINK},
+        {"h100", "NCCL_P2P_LEVEL=LOC", 0, 7, REACH_BEYOND_LEVEL},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        job(cases[i].server, 1, cases[i].gpus, cases[i].setting);
+        cr_expect_eq(wiring_reach(&scenario->wiring, 0, cases[i].peer), cases[i].reach, "case %zu",
+                     i);
+    }
+    forget();
+}
+
+Test(forecast, the_ring_follows_the_best_links)
+{
+    job("cube_mesh", 1, 0, NULL);
+    const struct layout *layout = &scenario->wiring.layout;
+    for (int rank = 0; rank < layout->ranks; rank++)
+        cr_expect_eq(server_gpu_path(topology, rank, ring_after(layout, rank, 1)).nvlinks, 2);
+
+    job("pcie_switches", 1, 0, NULL);
+    layout = &scenario->wiring.layout;
+    int crossings = 0;
+    for (int rank = 0; rank < layout->ranks; rank++)
+        crossings +=
+            server_gpu_path(topology, rank, ring_after(layout, rank, 1)).distance == PCI_SYS;
+    cr_expect(crossings == 2 && hops_by(REACH_PCIE) == 4);
+
+    job("bridged_pairs", 1, 0, NULL);
+    cr_expect_eq(hops_by(REACH_NVLINK), topology->gpu_count / 2);
+
+    job("h100", 1, 0, NULL);
+    for (int place = 0; place < 8; place++)
+        cr_expect_eq(scenario->wiring.layout.ring[place], place);
+    forget();
+}
+
+Test(forecast, all_plans_are_proved_on_reordered_rings)
+{
+    for (int hosts = 1; hosts <= 2; hosts++) {
+        job("pcie_switches", hosts, 0, NULL);
+        const struct layout *layout = &scenario->wiring.layout;
+        cr_assert(memcmp(layout->ring, layout->order, sizeof layout->ring) != 0);
+        for (int i = 0; i < ALGORITHM_COUNT; i++) {
+            if (!algorithms[i]->applies(layout))
+                continue;
+            struct draft draft = draft_across(
+                algorithms[i], layout, collective_has_root(algorithms[i]->operation) ? 5 : 0);
+            cr_expect_eq(checker_prove(&draft.collective, &error), MUSTER_OK, "%d: %s", i,
+                         error.text);
+            draft_free(&draft);
+        }
+    }
+    forget();
+}
+
+/* Published figures in GB/s. The first nine are what the constants were fitted to. */
+Test(forecast, the_errors_against_published_figures_are_those_in_the_manual)
+{
+    static const struct {
+        const char *server, *setting;
+        int hosts, gpus;
+        enum operation operation;
+        int published, percent;
+    } cases[] = {
+        {"a100", NULL, 1, 0, OPERATION_ALL_REDUCE, 235, 1},
+        {"a100", NULL, 1, 0, OPERATION_ALL_GATHER, 223, 6},
+        {"a100", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 232, 1},
+        {"a100", NULL, 1, 0, OPERATION_ALLTOALL, 224, 1},
+        {"h100", NULL, 1, 0, OPERATION_ALL_REDUCE, 480, 0},
+        {"h100", "NCCL_NVLS_ENABLE=0", 1, 0, OPERATION_ALL_REDUCE, 367, -3},
+        {"h100", NULL, 1, 0, OPERATION_ALL_GATHER, 361, -3},
+        {"h100", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 363, -3},
+        {"h100_one_nic", NULL, 2, 1, OPERATION_ALL_REDUCE, 48, -1},
+        {"b200", NULL, 1, 0, OPERATION_ALL_REDUCE, 840, 13},
+        {"b200", "NCCL_NVLS_ENABLE=0", 1, 0, OPERATION_ALL_REDUCE, 682, 3},
+        {"b200", NULL, 1, 0, OPERATION_ALL_GATHER, 672, 2},
+        {"b200", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 694, -1},
+        {"b200", NULL, 1, 0, OPERATION_ALLTOALL, 673, -9},
+        {"gb200", NULL, 18, 0, OPERATION_ALL_REDUCE, 835, 45},
+        {"rtx_2", NULL, 1, 0, OPERATION_ALL_REDUCE, 36, 16},
+        {"rtx_2", NULL, 1, 0, OPERATION_ALL_GATHER, 33, 16},
+        {"rtx_2", NULL, 1, 0, OPERATION_ALLTOALL, 38, -6},
+        {"rtx_4", NULL, 1, 0, OPERATION_ALL_REDUCE, 13, 69},
+        {"rtx_4", NULL, 1, 0, OPERATION_ALL_GATHER, 13, 65},
+        {"rtx_4", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 13, 65},
+        {"rtx_4", NULL, 1, 0, OPERATION_ALLTOALL, 13, -15},
+        {"b200", NULL, 2, 0, OPERATION_ALL_GATHER, 383, 64},
+        {"b200", NULL, 2, 0, OPERATION_REDUCE_SCATTER, 382, 65},
+        {"b200", NULL, 2, 0, OPERATION_ALLTOALL, 49, 91},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        job(cases[i].server, cases[i].hosts, cases[i].gpus, cases[i].setting);
+        const double predicted = ask(cases[i].operation, 8 * GIB).bus_bandwidth;
+        cr_expect_eq(lround(100 * (predicted / cases[i].published - 1)), cases[i].percent,
+                     "row %zu: %.1f is %+.1f%%", i, predicted,
+                     100 * (predicted / cases[i].published - 1));
+    }
+    job("h100", 1, 0, NULL);
+    cr_expect_float_eq(ask(OPERATION_ALL_REDUCE, 8).microseconds, 13.7, 0.05);
+    forget();
+}
+
+Test(forecast, bytes_are_dealt_to_the_links_that_carry_them)
+{
+    job("h100", 1, 0, NULL);
+    cr_expect_eq(ask(OPERATION_ALL_REDUCE, 8 * GIB).bytes[CARRIER_NVLINK] / GIB, 9);
+    job("h100", 4, 0, NULL);
+    struct forecast forecast = ask(OPERATION_ALL_REDUCE, 8 * GIB);
+    cr_expect_float_eq(forecast.bytes[CARRIER_NVLINK] / GIB, 14, 1e-6);
+    cr_expect(forecast.bytes[CARRIER_NIC] / GIB == 1.5 &&
+              forecast.bytes[CARRIER_HOST_NICS] / GIB == 12);
+    forecast = ask(OPERATION_ALLTOALL, 32 * GIB);
+    cr_expect_float_eq(forecast.bytes[CARRIER_NVLINK] / GIB, 7, 1e-6);
+    cr_expect_float_eq(forecast.bytes[CARRIER_NIC] / GIB, 24, 1e-6);
+    job("cube_mesh", 1, 0, NULL);
+    forecast = ask(OPERATION_ALLTOALL, 8 * GIB);
+    cr_expect_float_eq(forecast.bytes[CARRIER_NVLINK] / GIB, 4, 1e-6);
+    cr_expect_float_eq(forecast.bytes[CARRIER_HOST_MEMORY] / GIB, 3, 1e-6);
+    forget();
+}
+
+Test(forecast, racks_send_by_all_their_nics)
+{
+    job("gb200", 36, 0, "NCCL_MNNVL_ENABLE=0");
+    const double apart = ask(OPERATION_ALL_REDUCE, 8 * GIB).bus_bandwidth;
+    job("gb200", 36, 0, NULL);
+    const struct forecast joined = ask(OPERATION_ALL_REDUCE, 8 * GIB);
+    cr_expect_float_eq(joined.bytes[CARRIER_HOST_NICS] / joined.bytes[CARRIER_NIC], 72, 1e-6);
+    cr_expect_gt(joined.bus_bandwidth, 2 * apart);
+    forget();
+}
+
+Test(forecast, the_outline_of_a_job_is_priced_like_its_whole_layout)
+{
+    job("gb200", 40, 0, NULL);
+    static struct methods whole;
+    const struct layout layout = islands_of("2x72,1x16");
+    methods_rank(&whole, &scenario->methods.model, &layout, &scenario->request.settings);
+    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
+        cr_assert_eq(whole.counts[operation], scenario->methods.counts[operation]);
+        for (int i = 0; i < whole.counts[operation]; i++) {
+            const struct method *one = &whole.allowed[operation][i];
+            const struct method *other = &scenario->methods.allowed[operation][i];
+            cr_expect(one->latency_us == other->latency_us &&
+                      one->us_per_byte == other->us_per_byte);
+        }
+    }
+    forget();
+}
+
+Test(forecast, every_server_has_an_answer_for_every_operation_up_to_1024_hosts)
+{
+    for (const char *const *name = server_names; *name; name++) {
+        for (int hosts = 1; hosts <= SCENARIO_MAX_HOSTS; hosts *= 32) {
+            if (try_job(*name, hosts, 0, NULL) != MUSTER_OK) {
+                cr_expect(hosts > 1 && topology->port_count == 0, "%s: %s", *name, error.text);
+                continue;
+            }
+            cr_expect_eq(notes("could not be run"), hosts * topology->gpu_count > PLAN_MAX_RANKS);
+            for (int operation = 0; operation < OPERATION_COUNT; operation++) {
+                const struct forecast forecast = ask(operation, 8 * GIB);
+                cr_expect(forecast.bus_bandwidth > 0 && forecast.bus_bandwidth < 1800 &&
+                              forecast.channels > 0,
+                          "%s x %d, %d", *name, hosts, operation);
+            }
+        }
+    }
+    forget();
+}
+
+Test(forecast, settings_override_the_choice)
+{
+    job("h100", 1, 0, "NCCL_ALGO=ring;allreduce:^nvls,two-shot,ring,one-shot");
+    cr_expect_str_eq(ask(OPERATION_ALL_REDUCE, GIB).method, "tree/Simple");
+    cr_expect_str_eq(ask(OPERATION_ALL_GATHER, GIB).method, "ring/Simple");
+    cr_expect_str_eq(ask(OPERATION_ALLTOALL, GIB).method, "one-shot/zero-copy");
+    job("h100", 2, 0, "NCCL_ALGO=Ring");
+    cr_expect_str_eq(ask(OPERATION_ALL_REDUCE, GIB).method, "hierarchical/Simple", "on all NICs");
+    job("h100", 1, 0, "NCCL_ALGO=NVLS");
+    cr_expect_str_eq(ask(OPERATION_ALL_GATHER, KIB).method, "NVLS/zero-copy");
+    job("h100", 2, 0, "NCCL_ALGO=NVLSTree");
+    cr_expect(strstr(ask(OPERATION_ALL_REDUCE, 8).method, "hierarchical") && notes("no NVLSTree"));
+    job("h100", 1, 0, "NCCL_ALGO=^NVLSTree");
+    cr_expect(strstr(ask(OPERATION_ALL_REDUCE, GIB).method, "NVLS") && !notes("no NVLSTree"));
+    job("h100", 1, 0, "NCCL_PROTO=LL128");
+    cr_expect_str_eq(ask(OPERATION_ALL_REDUCE, GIB).method, "two-shot/LL128");
+    job("h100", 1, 0, "NCCL_PROTO=^LL");
+    cr_expect_null(strstr(ask(OPERATION_ALL_REDUCE, 8).method, "LL"));
+
+    job("h100", 1, 0, "NCCL_MAX_NCHANNELS=5");
+    cr_expect_eq(ask(OPERATION_ALL_REDUCE, GIB).channels, 5);
+    job("rtx_4", 1, 0, "NCCL_MIN_CTAS=100");
+    cr_expect(ask(OPERATION_ALL_REDUCE, GIB).channels == 64 && notes("at least 100 channels"));
+    job("h100", 2, 0, "NCCL_BUFFSIZE=1048576");
+    cr_expect(scenario->methods.geometry.slot_bytes[PROTOCOL_SIMPLE] == MIB / LINK_DEPTH &&
+              !notes("NCCL_BUFFSIZE"));
+    job("h100", 1, 0, "NCCL_BUFFSIZE=8388608");
+    cr_expect(notes("the nearest here is 2097152"));
+    forget();
+}
+
+Test(forecast, what_cannot_run_or_is_unsafe_is_refused_with_the_reason)
+{
+    static const struct {
+        const char *server;
+        int hosts;
+    } unsafe[] = {{"rtx_2", 1}, {"cube_mesh", 1}, {"h100", 2}};
+    for (size_t i = 0; i < COUNT_OF(unsafe); i++) {
+        job(unsafe[i].server, unsafe[i].hosts, 0, "NCCL_PROTO=LL128");
+        expect_refusal(OPERATION_ALL_REDUCE, true, "can corrupt data");
+        job(unsafe[i].server, unsafe[i].hosts, 0, "NCCL_PROTO=LL128,Simple");
+        cr_expect(strstr(ask(OPERATION_ALL_REDUCE, 8).method, "/Simple") &&
+                  notes("LL128 is refused"));
+    }
+    job("a100", 1, 0, "NCCL_ALGO=NVLS");
+    expect_refusal(OPERATION_ALL_REDUCE, true, "Hopper or later");
+    job("mesh4", 1, 0, "NCCL_ALGO=NVLS");
+    expect_refusal(OPERATION_ALL_GATHER, true, "same NVSwitches");
+    job("h100", 1, 0, "NCCL_ALGO=NVLS");
+    expect_refusal(OPERATION_ALL_REDUCE, false, "needs registered buffers");
+    job("h100", 1, 0, "NCCL_ALGO=PAT;alltoall:ring");
+    expect_refusal(OPERATION_ALL_REDUCE, true, "no method");
+    expect_refusal(OPERATION_ALLTOALL, true, "no method");
+    forget();
+}

@@ -1,0 +1,260 @@
+/* The search and its statistics, over simulated engines with seeded noise. */
+#include <criterion/criterion.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/sizes.h"
+#include "tests/support/rng.h"
+#include "tools/tune/search.h"
+
+TestSuite(tune_search, .timeout = 60);
+TestSuite(tune_evidence, .timeout = 60);
+
+enum { SIZES = 4, SEARCHES = 2000 };
+
+struct simulation {
+    struct dice dice;
+    double noise;  /* of a whole run */
+    int disturbed; /* one run in so many takes up to twice as long */
+    double drift;  /* for each run */
+    double memory; /* the share of a run's noise that the next inherits */
+    double last_noise;
+    int runs;
+    /* Optional: the true change of the time, and what becomes of a run. */
+    double (*effect)(struct choice choice, int size);
+    enum run_outcome (*outcome)(const struct run *run, int number);
+};
+
+static struct search_result result;
+
+static double uniform(struct dice *dice)
+{
+    return ((double)(dice_bits(dice) >> 11) + 0.5) / 0x1p53;
+}
+
+static double normal(struct dice *dice)
+{
+    const double radius = sqrt(-2 * log(uniform(dice)));
+    return radius * cos(2 * M_PI * uniform(dice));
+}
+
+static void simulate(void *context, struct run *run)
+{
+    struct simulation *engine = context;
+    engine->last_noise =
+        engine->memory * engine->last_noise + engine->noise * normal(&engine->dice);
+    double shift = engine->last_noise + engine->drift * engine->runs;
+    if (engine->disturbed && dice_one_in(&engine->dice, engine->disturbed))
+        shift += log(1 + uniform(&engine->dice));
+    for (int size = 0; size < SIZES; size++)
+        run->times[size] = size + shift + (engine->effect ? engine->effect(run->choice, size) : 0);
+    run->outcome = engine->outcome ? engine->outcome(run, engine->runs) : RUN_MEASURED;
+    run->seconds = 1;
+    engine->runs++;
+}
+
+/* As many values as all_reduce has across hosts. */
+static void search_within(struct simulation engine, int seed, double seconds)
+{
+    engine.dice = dice_for(seed);
+    search_run(&(struct search_request){{6, 3, 6, 4, 3}, SIZES, seconds, simulate, &engine},
+               &result);
+}
+
+static void search(struct simulation engine)
+{
+    search_within(engine, 0, 1000);
+}
+
+static bool recommends(struct choice choice)
+{
+    return result.verdict == SEARCH_GAIN && memcmp(&result.winner, &choice, sizeof choice) == 0;
+}
+
+/* In percent of many searches: any gain, or exactly `choice`. */
+static double rate_of(const char *what, struct simulation engine, double seconds,
+                      const struct choice *choice)
+{
+    int count = 0;
+    for (int seed = 0; seed < SEARCHES; seed++) {
+        search_within(engine, seed, seconds);
+        count += choice ? recommends(*choice) : result.verdict == SEARCH_GAIN;
+    }
+    cr_log_info("%s: %d of %d", what, count, SEARCHES);
+    return 100.0 * count / SEARCHES;
+}
+
+static const struct choice planted = {{[KNOB_ALGORITHM] = 2, [KNOB_BUFFER] = 3}};
+
+static double two_gains(struct choice choice, int size)
+{
+    (void)size;
+    return -0.1 * (choice.values[KNOB_ALGORITHM] == 2) - 0.1 * (choice.values[KNOB_BUFFER] == 3);
+}
+
+Test(tune_search, noise_alone_is_rarely_taken_for_a_gain)
+{
+    const struct {
+        const char *name;
+        struct simulation engine;
+        double seconds;
+    } cases[] = {
+        {"normal noise", {.noise = 0.05}, 1000},
+        {"disturbed runs", {.noise = 0.02, .disturbed = 5}, 1000},
+        {"a machine that warms up", {.noise = 0.02, .drift = -0.005}, 1000},
+        {"noise that lingers", {.noise = 0.03, .memory = 0.8}, 1000},
+        {"the fewest pairs", {.noise = 0.05}, 18},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        cr_expect_lt(rate_of(cases[i].name, cases[i].engine, cases[i].seconds, NULL), 1, "%s",
+                     cases[i].name);
+}
+
+Test(tune_search, planted_gains_are_found_without_idle_settings)
+{
+    struct simulation engine = {.noise = 0.02, .effect = two_gains};
+    cr_expect_gt(rate_of("exactly the two", engine, 1000, &planted), 88);
+    cr_expect_gt(rate_of("some gain", engine, 1000, NULL), 99);
+    engine.disturbed = 10;
+    cr_expect_gt(rate_of("exactly the two, disturbed", engine, 1000, &planted), 50);
+    cr_expect_gt(rate_of("some gain, disturbed", engine, 1000, NULL), 80);
+}
+
+Test(tune_search, the_reported_gain_is_the_true_one_and_not_the_luckiest)
+{
+    double sum = 0;
+    int count = 0;
+    int covered = 0;
+    for (int seed = 0; seed < SEARCHES; seed++) {
+        search_within((struct simulation){.noise = 0.03, .effect = two_gains}, seed, 1000);
+        if (!recommends(planted))
+            continue;
+        count++;
+        sum += result.gain.estimate;
+        covered += result.gain.least < 0.2 && 0.2 < result.gain.most;
+    }
+    cr_assert_float_eq(sum / count, 0.2, 0.002);
+    cr_assert_float_eq((double)covered / count, 0.985, 0.015);
+}
+
+static double tiny_gain(struct choice choice, int size)
+{
+    return two_gains(choice, size) / 20;
+}
+
+Test(tune_search, less_than_one_percent_is_no_gain_even_without_noise)
+{
+    search((struct simulation){.effect = tiny_gain});
+    cr_assert_eq(result.verdict, SEARCH_NO_GAIN);
+    cr_assert(result.tried == 22 && result.untried == 0 && result.baseline_runs == 8);
+    cr_assert_float_eq(result.sizes[3].baseline, 3, 1e-9);
+}
+
+static double overtaken_gain(struct choice choice, int size)
+{
+    (void)size;
+    return choice.values[KNOB_CHANNELS] == 4 ? -0.3 : choice.values[KNOB_ALGORITHM] == 1 ? -0.1 : 0;
+}
+
+Test(tune_search, a_setting_that_a_later_one_makes_idle_is_dropped)
+{
+    search((struct simulation){.effect = overtaken_gain});
+    cr_assert(recommends((struct choice){{[KNOB_CHANNELS] = 4}}));
+}
+
+static double gain_at_a_price(struct choice choice, int size)
+{
+    return choice.values[KNOB_PROTOCOL] != 1 ? 0 : size == 0 ? 0.2 : -0.2;
+}
+
+Test(tune_search, a_size_that_loses_shows)
+{
+    search((struct simulation){.noise = 0.001, .effect = gain_at_a_price});
+    cr_assert(recommends((struct choice){{[KNOB_PROTOCOL] = 1}}));
+    cr_assert_float_eq(result.gain.estimate, 0.1, 0.01);
+    cr_assert_float_eq(result.sizes[0].gain.most, -0.2, 0.01);
+    cr_assert_float_eq(result.sizes[1].gain.least, 0.2, 0.01);
+    cr_assert_float_eq(result.sizes[1].baseline - result.sizes[1].tuned, 0.2, 0.01);
+}
+
+static struct {
+    int number;
+    enum run_outcome outcome;
+} mishap;
+
+static enum run_outcome one_mishap(const struct run *run, int number)
+{
+    (void)run;
+    return number == mishap.number ? mishap.outcome : RUN_MEASURED;
+}
+
+Test(tune_search, whichever_run_goes_wrong_the_result_is_safe)
+{
+    search((struct simulation){.effect = two_gains});
+    cr_assert(recommends(planted));
+    const int runs = result.run_count;
+    for (int i = 0; i < runs * RUN_ABANDONED; i++) {
+        mishap.number = i % runs;
+        mishap.outcome = RUN_FAULTY + i / runs;
+        search((struct simulation){.effect = two_gains, .outcome = one_mishap});
+        const struct choice victim = result.runs[mishap.number].choice;
+        const bool ends = mishap.outcome == RUN_ABANDONED || choice_is_baseline(victim);
+        cr_assert_eq(result.verdict == SEARCH_BROKEN, ends, "case %d", i);
+        cr_assert(ends ? result.run_count == mishap.number + 1 : result.tried == 22, "case %d", i);
+        cr_assert_not(recommends(victim), "case %d", i);
+        for (int knob = 0; knob < KNOBS && mishap.outcome == RUN_FAULTY; knob++)
+            if (result.verdict == SEARCH_GAIN && victim.values[knob])
+                cr_assert_neq(result.winner.values[knob], victim.values[knob], "case %d", i);
+    }
+}
+
+Test(tune_search, the_budget_holds_and_leaves_room_for_the_confirmation)
+{
+    for (int seconds = 24; seconds < 60; seconds++) {
+        search_within((struct simulation){.effect = two_gains}, 0, seconds);
+        cr_assert_eq(result.verdict, SEARCH_GAIN, "%d s", seconds);
+        /* A recheck that is due when time runs out still takes place. */
+        cr_assert_leq(result.run_count, seconds + 6, "%d s", seconds);
+        cr_assert_eq(result.tried + result.untried, 22);
+    }
+    search_within((struct simulation){0}, 0, 0);
+    cr_assert(result.tried == 1 && result.untried == 21);
+}
+
+/* Every way to deal the places of 2n runs to two settings that are alike is as likely. */
+Test(tune_evidence, chance_passes_the_bound_as_rarely_as_it_says)
+{
+    for (int pairs = FEWEST_PAIRS; pairs <= MOST_PAIRS; pairs++) {
+        int deals = 0;
+        int faster = 0;
+        int slower = 0;
+        for (unsigned deal = 0; deal < 1U << 2 * pairs; deal++) {
+            if (__builtin_popcount(deal) != pairs)
+                continue;
+            struct samples sides[2] = {0};
+            for (int place = 0; place < 2 * pairs; place++)
+                samples_add(&sides[deal >> place & 1], place);
+            const struct gain gain = samples_gain(&sides[0], &sides[1]);
+            deals++;
+            faster += gain.least > 0;
+            slower += gain.most < 0;
+        }
+        cr_assert_eq(faster, slower);
+        cr_assert(pairs == FEWEST_PAIRS ? 70 * faster == deals
+                                        : 100 * faster < deals && 150 * faster > deals,
+                  "%d pairs: %d of %d", pairs, faster, deals);
+    }
+}
+
+Test(tune_evidence, the_noise_is_the_standard_deviation_despite_a_stray_run)
+{
+    struct dice dice = dice_for(0);
+    double sum = 0;
+    for (int i = 0; i < 200; i++) {
+        struct samples samples = {1, {1000}};
+        while (samples.count < MOST_SAMPLES)
+            samples_add(&samples, 5 + 2 * normal(&dice));
+        sum += samples_noise(&samples);
+    }
+    cr_assert_float_eq(sum / 200, 2, 0.3);
+}

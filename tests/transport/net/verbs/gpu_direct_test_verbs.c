@@ -1,0 +1,192 @@
+/* GPUDirect's decisions and the order of its calls, over the fake library. */
+#include <errno.h>
+
+#include "tests/transport/net/verbs/pair_fixture_verbs.h"
+#include "transport/net/verbs/internal_verbs.h"
+
+TestSuite(verbs_gpu_direct, .timeout = 60, .fini = folder_remove);
+
+/* The first end has the GPU. */
+static struct end ends[2];
+static struct lane lanes[2];
+
+static void open_ends(bool nic_has_dma_buf, int dma_buf)
+{
+    fake_add_infiniband("a0")->has_dma_buf = nic_has_dma_buf;
+    fake_add_infiniband("b0");
+    end_start(&ends[1], "b");
+    REQUIRE_OK(&ends[0], end_open(&ends[0], "a"));
+    ends[0].regions[REGION_BULK] =
+        (struct region){fake_add_gpu(RIG_REGION_BYTES), RIG_REGION_BYTES, true, dma_buf};
+}
+
+static void connect_ends(void)
+{
+    open_ends(true, FAKE_DMA_BUF);
+    REQUIRE_OK(&ends[0], end_enrol(&ends[0]));
+    lanes_connect(lanes, ends, 0);
+}
+
+static void close_all(void)
+{
+    lanes_close(lanes);
+    end_close(&ends[0]);
+    end_close(&ends[1]);
+    cr_assert_eq(fake.live, 0);
+}
+
+static bool reaches(enum pci_distance distance, bool gpu_has_dma_buf)
+{
+    return driver_verbs.reaches_gpu(ends[0].driver, 0, distance, gpu_has_dma_buf, &ends[0].error);
+}
+
+static void require_registration(bool by_dma_buf)
+{
+    REQUIRE_OK(&ends[0], end_enrol(&ends[0]));
+    const struct fake_key *key = fake.keys[fake.last_key];
+    cr_assert(key->mr.addr == fake.gpu && key->by_dma_buf == by_dma_buf);
+    cr_assert(key->access & IBV_ACCESS_RELAXED_ORDERING);
+    REQUIRE_TEXT(end_log(&ends[0]), by_dma_buf ? "memory by dma-buf" : "memory by peermem");
+}
+
+/* Until the frames that are under way have arrived, or wait for a flush. */
+static void settle(void)
+{
+    while (end_poll(&ends[0]))
+        continue;
+}
+
+Test(verbs_gpu_direct, the_level_limits_the_distance)
+{
+    open_ends(true, FAKE_DMA_BUF);
+    cr_assert(reaches(PCI_PIX, true) && reaches(PCI_PXB, true) && !reaches(PCI_PHB, true));
+    REQUIRE_TEXT(ends[0].error.text,
+                 "a0:1 is at distance PHB from the GPU, and NCCL_NET_GDR_LEVEL is PXB");
+    REQUIRE_TEXT(ends[0].error.text, "set NCCL_NET_GDR_LEVEL=PHB");
+    ends[0].settings.gdr_level = PCI_SYS;
+    cr_assert(reaches(PCI_SYS, true));
+    ends[0].settings.gdr_level = PCI_LOC;
+    cr_assert(!reaches(PCI_LOC, true) && !reaches(PCI_PIX, true));
+    REQUIRE_TEXT(ends[0].error.text, "NCCL_NET_GDR_LEVEL is LOC");
+    close_all();
+}
+
+Test(verbs_gpu_direct, a_gpu_without_dma_buf_needs_peermem)
+{
+    open_ends(true, -1);
+    cr_assert_not(reaches(PCI_PIX, false));
+    REQUIRE_TEXT(ends[0].error.text, "peermem is not loaded, and the GPU's driver has no dma-buf");
+    fake_load_peermem();
+    cr_assert(reaches(PCI_PIX, false));
+    require_registration(false);
+    close_all();
+}
+
+Test(verbs_gpu_direct, a_nic_without_dma_buf_needs_peermem)
+{
+    open_ends(false, FAKE_DMA_BUF);
+    cr_assert_not(reaches(PCI_PIX, true));
+    cr_assert_eq(end_enrol(&ends[0]), MUSTER_UNSUPPORTED);
+    REQUIRE_TEXT(ends[0].error.text, "peermem is not loaded, and a0:1 has no dma-buf");
+    fake_load_peermem();
+    require_registration(false);
+    close_all();
+}
+
+Test(verbs_gpu_direct, dma_buf_comes_first_and_peermem_stands_in_when_it_is_refused)
+{
+    open_ends(true, FAKE_DMA_BUF);
+    fake_load_peermem();
+    require_registration(true);
+    fake_fail("reg_dmabuf_mr", 0, 1, EINVAL);
+    require_registration(false);
+    REQUIRE_TEXT(end_log(&ends[0]), "a0:1 refuses the dma-buf (Invalid argument)");
+    close_all();
+}
+
+Test(verbs_gpu_direct, host_memory_can_take_the_place_of_refused_gpu_memory_and_needs_no_flush)
+{
+    open_ends(true, FAKE_DMA_BUF);
+    fake_fail("reg_dmabuf_mr", 0, 1, EINVAL);
+    cr_assert_eq(end_enrol(&ends[0]), MUSTER_DEVICE);
+    REQUIRE_TEXT(ends[0].error.text,
+                 "a0:1 cannot register GPU memory by dma-buf: Invalid argument");
+    ends[0].regions[REGION_BULK] = (struct region){0};
+    REQUIRE_OK(&ends[0], end_enrol(&ends[0]));
+    lanes_connect(lanes, ends, 0);
+    lanes_exchange(lanes, 100, 100);
+    cr_assert_eq(fake.reads, 0);
+    close_all();
+}
+
+Test(verbs_gpu_direct, a_spare_port_may_refuse_gpu_memory_and_then_opens_no_strand)
+{
+    fake_add_roce("a1", "::ffff:192.0.2.1");
+    open_ends(true, FAKE_DMA_BUF);
+    cr_assert_eq(end_enrol(&ends[0]), MUSTER_UNSUPPORTED);
+    ends[0].driver->spare = 2;
+    REQUIRE_OK(&ends[0], end_enrol(&ends[0]));
+    cr_assert_eq(ends[0].driver->refused, 2);
+    cr_assert_eq(lane_open(&lanes[0], &ends[0], 1), MUSTER_DEVICE);
+    lanes_connect(lanes, ends, 0);
+    lanes_exchange(lanes, 50, 50);
+    close_all();
+}
+
+Test(verbs_gpu_direct, bytes_are_visible_to_the_gpu_when_their_frame_arrives)
+{
+    connect_ends();
+    lanes_exchange(lanes, 300, 0);
+    cr_assert_eq(fake.reads, 0, "sending needs no flush");
+    lanes_exchange(lanes, 1500, 1500);
+    cr_assert_gt(fake.reads, 0);
+    close_all();
+}
+
+Test(verbs_gpu_direct, one_flush_covers_a_burst_but_no_frame_that_completes_later)
+{
+    connect_ends();
+    fake.holds_reads = true;
+    lane_send(&lanes[1], VERBS_WINDOW / 2);
+    driver_verbs.push(lanes[1].strand);
+    settle();
+    lane_send(&lanes[1], VERBS_WINDOW);
+    driver_verbs.push(lanes[1].strand);
+    settle();
+    cr_assert_lt(lanes[0].arrived, VERBS_WINDOW / 2);
+    fake.holds_reads = false;
+    settle();
+    cr_assert(lanes[0].arrived == VERBS_WINDOW && fake.reads == 2);
+    close_all();
+}
+
+Test(verbs_gpu_direct, a_failed_flush_breaks_the_strand_and_withholds_its_frames)
+{
+    connect_ends();
+    fake.read_status = IBV_WC_REM_ACCESS_ERR;
+    lane_send(&lanes[1], VERBS_WINDOW);
+    driver_verbs.push(lanes[1].strand);
+    ends_await(ends, &lanes[0].breaks, 1);
+    REQUIRE_TEXT(lanes[0].cause, "GPU flush: ");
+    cr_assert_lt(lanes[0].arrived, VERBS_WINDOW);
+
+    fake.read_status = IBV_WC_SUCCESS;
+    lanes_close(lanes);
+    lanes_connect(lanes, ends, 0);
+    lanes_exchange(lanes, 50, 50);
+    close_all();
+}
+
+Test(verbs_gpu_direct, a_flush_never_reads_outside_the_grant)
+{
+    connect_ends();
+    const struct frame empty = {0};
+    cr_assert(driver_verbs.send(lanes[1].strand, &empty));
+    ((struct verbs_strand *)lanes[1].strand)->mailbox->out[0].bulk_end =
+        ends[0].grant.bytes[REGION_BULK] + 1;
+    driver_verbs.push(lanes[1].strand);
+    ends_await(ends, &lanes[0].breaks, 1);
+    REQUIRE_TEXT(lanes[0].cause, "outside its grant");
+    cr_assert_eq(fake.reads, 0);
+    close_all();
+}

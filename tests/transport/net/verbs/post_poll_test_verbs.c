@@ -1,0 +1,476 @@
+/* Strands of the verbs driver over the fake library: connecting, frames, and failures. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <poll.h>
+
+#include "tests/transport/bootstrap/job_fixture.h"
+#include "tests/transport/net/verbs/pair_fixture_verbs.h"
+#include "transport/net/verbs/internal_verbs.h"
+
+static struct end ends[2];
+static struct lane lanes[2];
+static struct fake_device *const near = &fake.devices[0];
+static struct fake_device *const far = &fake.devices[1];
+
+static void close_all(void)
+{
+    lanes_close(lanes);
+    end_close(&ends[0]);
+    end_close(&ends[1]);
+    cr_assert_eq(fake.live, 0);
+}
+
+TestSuite(verbs_traffic, .timeout = 60, .fini = folder_remove);
+
+static void add_roce(void)
+{
+    fake_add_roce("a0", "::ffff:192.0.2.1");
+    fake_add_roce("b0", "::ffff:192.0.2.2");
+}
+
+static void add_infiniband(void)
+{
+    fake_add_infiniband("a0");
+    fake_add_infiniband("b0");
+}
+
+static void connect_ends(void)
+{
+    end_start(&ends[0], "a");
+    end_start(&ends[1], "b");
+    lanes_connect(lanes, ends, 0);
+}
+
+static void reconnect(void)
+{
+    lanes_close(lanes);
+    lanes_connect(lanes, ends, 0);
+}
+
+static struct fake_pair *pair_of(const struct lane *lane)
+{
+    return (struct fake_pair *)((struct verbs_strand *)lane->strand)->pair;
+}
+
+static void send_and_push(struct lane *lane, uint64_t until)
+{
+    lane_send(lane, until);
+    driver_verbs.push(lane->strand);
+}
+
+Test(verbs_traffic, frames_arrive_in_order_within_the_depth_of_every_queue)
+{
+    add_infiniband();
+    connect_ends();
+    lanes_exchange(lanes, 3000, 3000);
+    lanes_exchange(lanes, 3000, 0);
+    lanes_exchange(lanes, 10, 3000);
+    close_all();
+}
+
+Test(verbs_traffic, nics_with_little_or_no_inline_data_work_too)
+{
+    add_roce();
+    near->most_inline = 64;
+    far->most_inline = 0;
+    connect_ends();
+    lanes_exchange(lanes, 500, 500);
+    close_all();
+}
+
+Test(verbs_traffic, a_burst_takes_one_doorbell_and_few_completions)
+{
+    add_infiniband();
+    connect_ends();
+    send_and_push(&lanes[0], 1000);
+    cr_assert_eq(lanes[0].sent, VERBS_WINDOW);
+    cr_assert(fake.doorbells == 1 && fake.signals <= 3 && fake.inlined > VERBS_WINDOW);
+    close_all();
+}
+
+Test(verbs_traffic, the_settings_reach_a_roce_queue_pair)
+{
+    setenv("NCCL_IB_TC", "106", 1);
+    setenv("NCCL_IB_SL", "3", 1);
+    setenv("NCCL_IB_TIMEOUT", "22", 1);
+    setenv("NCCL_IB_RETRY_CNT", "5", 1);
+    setenv("NCCL_IB_QPS_PER_CONNECTION", "4", 1);
+    add_roce();
+    far->ports[0].attributes.active_mtu = IBV_MTU_1024;
+    connect_ends();
+    const struct ibv_qp_attr *set = &pair_of(&lanes[0])->attributes;
+    cr_assert(set->timeout == 22 && set->retry_cnt == 5 && set->path_mtu == IBV_MTU_1024);
+    cr_assert(set->ah_attr.sl == 3 && set->ah_attr.grh.traffic_class == 106);
+    cr_assert(set->ah_attr.grh.sgid_index == 3 && set->ah_attr.grh.hop_limit == 255);
+    cr_assert_eq(set->qp_access_flags, IBV_ACCESS_REMOTE_WRITE, "peers cannot read");
+    cr_assert_eq(ends[0].driver->strands_per_path, 4);
+    lanes_exchange(lanes, 10, 10);
+    close_all();
+}
+
+Test(verbs_traffic, infiniband_has_a_global_header_only_across_subnets_or_on_demand)
+{
+    add_infiniband();
+    connect_ends();
+    cr_assert_not(pair_of(&lanes[0])->attributes.ah_attr.is_global);
+    far->ports[0].attributes.flags = IBV_QPF_GRH_REQUIRED;
+    reconnect();
+    cr_assert(pair_of(&lanes[0])->attributes.ah_attr.is_global);
+    far->ports[0].attributes.flags = 0;
+    fake_set_gid(far, 0, "fec0:0:0:1::2", IBV_GID_TYPE_IB);
+    reconnect();
+    cr_assert(pair_of(&lanes[0])->attributes.ah_attr.is_global);
+    lanes_exchange(lanes, 10, 10);
+    close_all();
+}
+
+Test(verbs_traffic, a_repaired_port_keeps_its_address_at_another_index)
+{
+    add_roce();
+    connect_ends();
+    fake_set_gid(near, 3, "::ffff:198.51.100.9", IBV_GID_TYPE_ROCE_V2);
+    fake_set_gid(near, 6, "::ffff:192.0.2.1", IBV_GID_TYPE_ROCE_V2);
+    reconnect();
+    cr_assert_eq(pair_of(&lanes[0])->attributes.ah_attr.grh.sgid_index, 6);
+    lanes_exchange(lanes, 10, 10);
+    close_all();
+}
+
+Test(verbs_traffic, queue_pairs_join_the_partition_that_is_asked_for)
+{
+    setenv("NCCL_IB_PKEY", "0x2", 1);
+    fake_add_infiniband("a0")->ports[0].attributes.pkey_tbl_len = 128;
+    fake_add_infiniband("b0")->ports[0].attributes.pkey_tbl_len = 128;
+    connect_ends();
+    cr_assert_eq(pair_of(&lanes[0])->attributes.pkey_index, 2);
+    close_all();
+
+    setenv("NCCL_IB_PKEY", "0xffff", 1);
+    cr_assert_eq(end_open(&ends[0], "a"), MUSTER_DEVICE);
+    REQUIRE_TEXT(ends[0].error.text, "NCCL_IB_PKEY is 65535, but must be an index below 128");
+}
+
+Test(verbs_traffic, a_peer_whose_address_does_not_resolve_is_tried_again_and_then_named)
+{
+    add_roce();
+    connect_ends();
+    lanes_close(lanes);
+    for (int i = 0; i < 2; i++)
+        REQUIRE_OK(&ends[i], lane_open(&lanes[i], &ends[i], 0));
+    fake_fail("modify_qp", 0, 5, ETIMEDOUT);
+    cr_assert_eq(driver_verbs.strand_join(lanes[0].strand, &lanes[1].card, &ends[0].error),
+                 MUSTER_TIMEOUT);
+    REQUIRE_TEXT(ends[0].error.text, "a0:1 cannot reach 192.0.2.2 from its GID 3 (192.0.2.1)");
+    REQUIRE_OK(&ends[0], driver_verbs.strand_join(lanes[0].strand, &lanes[1].card, &ends[0].error));
+    REQUIRE_OK(&ends[1], driver_verbs.strand_join(lanes[1].strand, &lanes[0].card, &ends[1].error));
+    close_all();
+}
+
+Test(verbs_traffic, an_impossible_card_is_refused)
+{
+    add_infiniband();
+    connect_ends();
+    const struct verbs_card good = ((struct verbs_strand *)lanes[1].strand)->mine;
+    struct verbs_card bad[10];
+    for (int i = 0; i < 10; i++)
+        bad[i] = good;
+    bad[0].magic++;
+    bad[1].queue_pair = 1 << 24;
+    bad[2].first_packet = 1 << 24;
+    bad[3].route.mtu = 6;
+    bad[4].route.infiniband = 0;
+    bad[5].route.lid = 0;
+    bad[6].ring.bytes--;
+    bad[7].grants[REGION_BULK].bytes++;
+    bad[8].grants[REGION_CONTROL].address = UINT64_MAX;
+    bad[9].queue_pair = 1;
+    for (int i = 0; i < 10; i++) {
+        struct lane lane;
+        REQUIRE_OK(&ends[0], lane_open(&lane, &ends[0], 0));
+        memcpy(lane.card.bytes, &bad[i], sizeof bad[i]);
+        cr_assert_eq(driver_verbs.strand_join(lane.strand, &lane.card, NULL), MUSTER_PEER, "%d", i);
+        driver_verbs.strand_close(lane.strand);
+    }
+    close_all();
+}
+
+Test(verbs_traffic, no_damaged_card_makes_the_driver_break_a_rule_of_the_library)
+{
+    add_roce();
+    connect_ends();
+    int refused = 0;
+    for (size_t bit = 0; bit < 8 * sizeof(struct strand_card); bit++) {
+        struct lane lane;
+        struct strand_card card = lanes[1].card;
+        card.bytes[bit / 8] ^= 1 << bit % 8;
+        REQUIRE_OK(&ends[0], lane_open(&lane, &ends[0], 0));
+        refused += driver_verbs.strand_join(lane.strand, &card, NULL) == MUSTER_PEER;
+        driver_verbs.strand_close(lane.strand);
+    }
+    cr_assert_geq(refused, 32 + 3 * 64, "the magic number and the three sizes have no spare bit");
+    close_all();
+}
+
+static uint32_t flipped_bits;
+
+static void flip_bits(struct ibv_wc *completion)
+{
+    completion->imm_data ^= htonl(flipped_bits);
+    completion->byte_len -= !flipped_bits;
+}
+
+Test(verbs_traffic, a_damaged_immediate_or_a_short_entry_breaks_the_strand)
+{
+    add_infiniband();
+    connect_ends();
+    fake.tamper = flip_bits;
+    for (int bit = 0; bit <= 32; bit++) {
+        flipped_bits = (uint32_t)(UINT64_C(1) << bit);
+        send_and_push(&lanes[0], 3);
+        ends_await(ends, &lanes[1].breaks, 1);
+        REQUIRE_TEXT(lanes[1].cause, "impossible immediate");
+        cr_assert_eq(lanes[1].arrived, 0);
+        reconnect();
+    }
+    close_all();
+}
+
+Test(verbs_traffic, a_peer_that_overruns_the_ring_breaks_the_strand)
+{
+    add_infiniband();
+    connect_ends();
+    send_and_push(&lanes[0], VERBS_WINDOW);
+    ((struct verbs_strand *)lanes[0].strand)->flow.credited++;
+    send_and_push(&lanes[0], VERBS_WINDOW + 1);
+    ((struct verbs_strand *)lanes[1].strand)->flow.started = false;
+    end_poll(&ends[1]);
+    REQUIRE_TEXT(((struct verbs_strand *)lanes[1].strand)->flow.cause, "impossible immediate");
+    close_all();
+}
+
+Test(verbs_traffic, a_frame_outside_its_grant_or_region_is_never_posted)
+{
+    add_infiniband();
+    connect_ends();
+    const char *start = ends[0].regions[0].start;
+    const struct frame frames[] = {
+        {.source = start, .offset = ends[0].grant.bytes[0] - 1, .length = 2},
+        {.source = start, .offset = UINT64_MAX, .length = 2},
+        {.source = start + RIG_REGION_BYTES - 1, .length = 2},
+        {.source = NULL, .length = 2},
+    };
+    for (size_t i = 0; i < sizeof frames / sizeof *frames; i++) {
+        cr_assert_not(driver_verbs.send(lanes[0].strand, &frames[i]));
+        ends_await(ends, &lanes[0].breaks, 1);
+        reconnect();
+    }
+    cr_assert_eq(fake.doorbells, 0);
+    close_all();
+}
+
+Test(verbs_traffic, frames_that_come_before_the_start_wait_for_it)
+{
+    struct lane early[2];
+    add_infiniband();
+    connect_ends();
+    lanes_join(early, ends, 0);
+    lane_start(&early[0]);
+    send_and_push(&early[0], 5);
+    end_poll(&ends[1]);
+    cr_assert_eq(early[1].arrived, 0);
+    lane_start(&early[1]);
+    end_poll(&ends[1]);
+    cr_assert_eq(early[1].arrived, 5);
+    lanes_close(early);
+    close_all();
+}
+
+Test(verbs_traffic, a_failure_is_reported_once_and_after_the_frames_before_it)
+{
+    add_infiniband();
+    connect_ends();
+    send_and_push(&lanes[0], 5);
+    end_poll(&ends[0]);
+    fake_fail_pair(pair_of(&lanes[1]), IBV_WC_RETRY_EXC_ERR);
+    ends_await(ends, &lanes[1].breaks, 1);
+    cr_assert_eq(lanes[1].arrived, 5);
+    send_and_push(&lanes[1], 1);
+    cr_assert_eq(lanes[1].sent, 0);
+    send_and_push(&lanes[0], 9);
+    ends_await(ends, &lanes[0].breaks, 1);
+    REQUIRE_TEXT(lanes[0].cause, "retries exceeded");
+    close_all();
+}
+
+Test(verbs_traffic, a_call_that_fails_amid_traffic_breaks_the_strand)
+{
+    static const char *const calls[] = {"post_send", "post_recv", "poll_cq"};
+    add_infiniband();
+    connect_ends();
+    for (int i = 0; i < 3; i++) {
+        send_and_push(&lanes[1], 1);
+        fake_fail(calls[i], 0, 1, EIO);
+        send_and_push(&lanes[0], 1);
+        ends_await(ends, &lanes[0].breaks, 1);
+        reconnect();
+    }
+    close_all();
+}
+
+Test(verbs_traffic, the_completions_of_closed_strands_reach_no_other)
+{
+    add_infiniband();
+    connect_ends();
+    for (int round = 0; round < 200; round++) {
+        send_and_push(&lanes[0], 1000);
+        send_and_push(&lanes[1], 1000);
+        end_poll(&ends[round % 2]);
+        reconnect();
+        lanes_exchange(lanes, 40, 40);
+    }
+    cr_assert_lt(fake.last_key, 10, "their places are used again");
+    close_all();
+}
+
+Test(verbs_traffic, closing_stops_a_queue_pair_at_once_and_leaves_its_destruction_to_the_next_open)
+{
+    add_infiniband();
+    connect_ends();
+    lanes_exchange(lanes, 10, 10);
+    const struct verbs_strand *strand = (const struct verbs_strand *)lanes[0].strand;
+    lanes_close(lanes);
+    cr_assert(strand->pair && strand->pair->state == IBV_QPS_ERR);
+    lanes_connect(lanes, ends, 0);
+    cr_assert_null(strand->pair);
+    close_all();
+}
+
+Test(verbs_traffic, a_thousand_strands_can_fail_at_once)
+{
+    enum { PEERS = 1000 };
+    static struct lane many[PEERS][2];
+    add_infiniband();
+    connect_ends();
+    for (int i = 0; i < PEERS; i++)
+        lanes_connect(many[i], ends, 0);
+    lanes_exchange(many[PEERS - 1], 100, 100);
+    for (int i = 0; i < PEERS; i++) {
+        send_and_push(&many[i][0], 1000);
+        fake_fail_pair(pair_of(&many[i][0]), IBV_WC_RETRY_EXC_ERR);
+    }
+    for (int i = 0; i < PEERS; i++)
+        ends_await(ends, &many[i][0].breaks, 1);
+    for (int i = 0; i < PEERS; i++)
+        lanes_close(many[i]);
+    lanes_exchange(lanes, 10, 10);
+    close_all();
+}
+
+static void *open_and_close(void *unused)
+{
+    for (int i = 0; i < 300; i++) {
+        struct strand *strand = NULL;
+        struct strand_card card;
+        CHECK(!driver_verbs.strand_open(ends[0].driver, 0, &ends[0].grant, &strand, &card, NULL));
+        CHECK(!driver_verbs.strand_join(strand, &card, NULL));
+        driver_verbs.strand_close(strand);
+    }
+    return unused;
+}
+
+Test(verbs_traffic, other_threads_open_and_close_strands_amid_traffic)
+{
+    pthread_t threads[2];
+    add_infiniband();
+    connect_ends();
+    for (int i = 0; i < 2; i++)
+        cr_assert_eq(pthread_create(&threads[i], NULL, open_and_close, NULL), 0);
+    lanes_exchange(lanes, 2000, 2000);
+    for (int i = 0; i < 2; i++)
+        pthread_join(threads[i], NULL);
+    close_all();
+}
+
+Test(verbs_traffic, only_a_silent_nic_counts_as_unanswered)
+{
+    add_infiniband();
+    connect_ends();
+    send_and_push(&lanes[0], 1);
+    near->is_cut = true;
+    driver_verbs.unanswered(lanes[0].strand);
+    clock_sleep(5 * NS_PER_MS);
+    end_poll(&ends[0]);
+    cr_assert_geq(driver_verbs.unanswered(lanes[0].strand), 4 * NS_PER_MS);
+
+    /* The peer's process never polls. */
+    near->is_cut = false;
+    send_and_push(&lanes[0], 1000);
+    for (int i = 0; i < 2; i++) {
+        end_poll(&ends[0]);
+        cr_assert_eq(driver_verbs.unanswered(lanes[0].strand), 0);
+    }
+    close_all();
+}
+
+Test(verbs_traffic, events_of_the_port_and_the_death_of_the_device_are_reported)
+{
+    add_infiniband();
+    connect_ends();
+    struct pollfd news = {ends[0].driver->descriptor, POLLIN, 0};
+    cr_assert_eq(poll(&news, 1, 0), 0);
+    fake_raise(near, IBV_EVENT_PORT_ERR, 2);
+    fake_raise(near, IBV_EVENT_SM_CHANGE, 1);
+    fake_raise(near, IBV_EVENT_PORT_ERR, 1);
+    fake_raise(near, IBV_EVENT_PORT_ACTIVE, 1);
+    cr_assert_eq(poll(&news, 1, 0), 1);
+    ends_await(ends, &ends[0].ups, 1);
+    cr_assert(ends[0].downs == 1 && lanes[0].breaks == 0);
+
+    fake_raise(near, IBV_EVENT_DEVICE_FATAL, 0);
+    fake_raise(near, IBV_EVENT_PORT_ACTIVE, 1);
+    ends_await(ends, &ends[0].downs, 2);
+    cr_assert(ends[0].ups == 1 && lanes[0].breaks == 1);
+    struct lane lane;
+    cr_assert_eq(lane_open(&lane, &ends[0], 0), MUSTER_DEVICE);
+    close_all();
+}
+
+Test(verbs_traffic, a_port_that_stops_a_queue_pair_is_reported_down_before_its_event)
+{
+    add_infiniband();
+    connect_ends();
+    fake_fail_pair(pair_of(&lanes[0]), IBV_WC_WR_FLUSH_ERR);
+    fake_fail_pair(pair_of(&lanes[1]), IBV_WC_WR_FLUSH_ERR);
+    near->ports[0].attributes.state = IBV_PORT_DOWN;
+    ends_await(ends, &lanes[0].breaks, 1);
+    cr_assert(ends[0].downs == 1 && ends[1].downs == 0 && lanes[1].breaks == 1);
+    close_all();
+}
+
+Test(verbs_traffic, events_are_looked_for_at_most_once_in_a_period)
+{
+    add_infiniband();
+    connect_ends();
+    const uint64_t start = clock_now();
+    uint64_t looks = 0;
+    for (int i = 0; i < 200; i++) {
+        const int calls = fake.event_calls;
+        fake_raise(near, IBV_EVENT_SM_CHANGE, 1);
+        end_poll(&ends[0]);
+        looks += fake.event_calls > calls;
+    }
+    cr_assert(looks >= 1 && looks <= 1 + (clock_now() - start) / VERBS_EVENT_PERIOD_NS);
+    close_all();
+}
+
+Test(verbs_traffic, an_idle_poll_touches_only_nics_with_strands)
+{
+    add_infiniband();
+    const struct fake_device *unused = fake_add_infiniband("a1");
+    connect_ends();
+    end_poll(&ends[0]);
+    for (int i = 0; i < 100; i++)
+        cr_assert_not(end_poll(&ends[0]));
+    cr_assert(near->polls == 101 && unused->polls == 0 && fake.event_calls == 0);
+    close_all();
+}

@@ -1,0 +1,214 @@
+/* Passing descriptors between ranks. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "tests/transport/bootstrap/job_fixture.h"
+#include "transport/p2p/fd_passing.h"
+
+TestSuite(bootstrap_descriptors, .timeout = 60);
+TestSuite(forked_bootstrap_descriptors, .timeout = 60);
+
+enum { RANKS = 64 };
+
+typedef bool pattern(int from, int to);
+
+struct inbox {
+    int times_heard[RANKS];
+    bool refuses;
+};
+
+/* A rank's descriptor is a file that holds its number. */
+static muster_status read_file(void *context, int peer, int descriptor, muster_error *error)
+{
+    struct inbox *inbox = context;
+    int content = -1;
+    CHECK(pread(descriptor, &content, sizeof content, 0) == sizeof content && content == peer);
+    CHECK(fcntl(descriptor, F_GETFD) & FD_CLOEXEC);
+    inbox->times_heard[peer]++;
+    return inbox->refuses ? FAIL(error, MUSTER_DEVICE, "cannot map") : MUSTER_OK;
+}
+
+static muster_status swap(struct seat *seat, pattern *sends, struct inbox *inbox)
+{
+    bool send_to[RANKS];
+    bool receive_from[RANKS];
+    for (int peer = 0; peer < seat->ranks; peer++) {
+        send_to[peer] = sends(seat->rank, peer);
+        receive_from[peer] = sends(peer, seat->rank);
+    }
+    const int file = memfd_create("rank", MFD_CLOEXEC);
+    CHECK(write(file, &seat->rank, sizeof seat->rank) == sizeof seat->rank);
+    const muster_status status = descriptors_exchange(seat->bootstrap, file, send_to, receive_from,
+                                                      read_file, inbox, &seat->error);
+    close(file);
+    return status;
+}
+
+static void swap_and_check(struct seat *seat, pattern *sends, bool refuses)
+{
+    struct inbox inbox = {.refuses = refuses};
+    CHECK_STATUS(seat, swap(seat, sends, &inbox), refuses ? MUSTER_DEVICE : MUSTER_OK);
+    for (int peer = 0; peer < seat->ranks; peer++)
+        CHECK(inbox.times_heard[peer] == sends(peer, seat->rank));
+}
+
+static bool to_all_others(int from, int to)
+{
+    return from != to;
+}
+
+static bool to_rank_0(int from, int to)
+{
+    return from >= 0 && to == 0;
+}
+
+static bool from_1_to_0(int from, int to)
+{
+    return from == 1 && to == 0;
+}
+
+static bool to_nobody(int from, int to)
+{
+    return from < 0 && to < 0;
+}
+
+static void swap_in_every_pattern(struct seat *seat)
+{
+    swap_and_check(seat, to_all_others, false);
+    swap_and_check(seat, to_rank_0, false);
+    swap_and_check(seat, from_1_to_0, false);
+    swap_and_check(seat, to_nobody, false);
+}
+
+Test(bootstrap_descriptors, reach_exactly_the_chosen_threads)
+{
+    const muster_id id = new_id();
+    run_threads(&id, RANKS, PATIENT_NS, swap_in_every_pattern);
+}
+
+static void swap_with_few_descriptors(struct seat *seat)
+{
+    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    const int before = count_open_descriptors();
+    const struct rlimit limit = {before + 4, before + 4};
+    /* Root is exempt from the limit on descriptors in flight. */
+    if (getuid() == 0)
+        (void)!setuid(65534);
+    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+    swap_in_every_pattern(seat);
+    CHECK(count_open_descriptors() == before);
+    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+}
+
+Test(forked_bootstrap_descriptors, need_few_descriptors_for_many_processes)
+{
+    run_processes(RANKS, 30 * NS_PER_S, swap_with_few_descriptors, NO_VICTIM);
+}
+
+static void refuse_on_rank_2(struct seat *seat)
+{
+    swap_and_check(seat, to_all_others, seat->rank == 2);
+    if (seat->rank == 2)
+        CHECK_TEXT(seat, "cannot map");
+    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+}
+
+Test(bootstrap_descriptors, a_failing_handler_leaves_the_ranks_in_step)
+{
+    const muster_id id = new_id();
+    run_threads(&id, 16, PATIENT_NS, refuse_on_rank_2);
+}
+
+static void disagree(struct seat *seat)
+{
+    struct inbox inbox = {0};
+    if (seat->rank == 0) {
+        CHECK_STATUS(seat, swap(seat, from_1_to_0, &inbox), MUSTER_INVALID);
+    } else {
+        (void)swap(seat, to_nobody, &inbox);
+        CHECK_STATUS(seat, await_alarm(seat), MUSTER_PEER);
+    }
+    CHECK_TEXT(seat, "rank 1 (pid %d) sends no descriptor, but rank 0 expects one", getpid());
+}
+
+Test(bootstrap_descriptors, ranks_that_disagree_are_named)
+{
+    const muster_id id = new_id();
+    run_threads(&id, 2, PATIENT_NS, disagree);
+}
+
+/* The layout that fd_passing.c exchanges. A test's rank hands one in, and then misbehaves. */
+struct card {
+    uint8_t name[16];
+    uint8_t secret[16];
+    int32_t pid;
+    uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
+};
+
+static struct card promise_to_send(struct seat *seat)
+{
+    const struct card mine = {.pid = getpid(), .sends_to = {1}};
+    struct card cards[2];
+    CHECK_STATUS(seat,
+                 bootstrap_all_gather(seat->bootstrap, &mine, sizeof mine, cards, &seat->error),
+                 MUSTER_OK);
+    return cards[0];
+}
+
+static void die_before_sending(struct seat *seat)
+{
+    if (seat->rank == 1) {
+        promise_to_send(seat);
+        raise(SIGKILL);
+    }
+    struct inbox inbox = {0};
+    CHECK_STATUS(seat, swap(seat, from_1_to_0, &inbox), MUSTER_PEER);
+    CHECK_TEXT(seat, "rank 1 (pid %d) is gone", pid_of(1));
+}
+
+Test(forked_bootstrap_descriptors, a_death_ends_the_wait)
+{
+    run_processes(2, PATIENT_NS, die_before_sending, 1);
+}
+
+/* Sends what rank 1 would, but for the secret. Counted, it would end rank 0's wait. */
+static void send_without_secret(const struct card *receiver)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    char *end = stpcpy(address.sun_path + 1, "muster-");
+    for (size_t i = 0; i < sizeof receiver->name; i++)
+        end += snprintf(end, 3, "%02x", receiver->name[i]);
+    const uint32_t parcel[5] = {[4] = 1};
+    const int stray = socket(AF_UNIX, SOCK_DGRAM, 0);
+    for (size_t size = 0; size <= sizeof parcel; size++)
+        CHECK(sendto(stray, parcel, size, 0, (struct sockaddr *)&address, end - (char *)&address) ==
+              (ssize_t)size);
+    close(stray);
+}
+
+static void send_as_a_stranger(struct seat *seat)
+{
+    if (seat->rank == 1) {
+        const struct card receiver = promise_to_send(seat);
+        send_without_secret(&receiver);
+        CHECK_STATUS(seat, await_alarm(seat), MUSTER_PEER);
+    } else {
+        struct inbox inbox = {0};
+        CHECK_STATUS(seat, swap(seat, from_1_to_0, &inbox), MUSTER_TIMEOUT);
+    }
+    CHECK_TEXT(seat, "waited 1 s for rank 1 (pid %d) to send a descriptor", getpid());
+}
+
+Test(bootstrap_descriptors, strangers_are_ignored_and_the_wait_has_a_deadline)
+{
+    const muster_id id = new_id();
+    run_threads(&id, 2, NS_PER_S, send_as_a_stranger);
+}

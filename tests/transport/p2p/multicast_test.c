@@ -1,0 +1,268 @@
+/* Sharing GPU memory and binding it to multicast, over the fake driver. */
+#include "transport/p2p/multicast.h"
+
+#include <string.h>
+
+#include "tests/transport/bootstrap/job_fixture.h"
+#include "tests/transport/p2p/fake_gpus.h"
+#include "transport/p2p/ipc_exchange.h"
+
+enum { RANKS = 3 };
+
+static struct fake_gpus *gpus;
+static bool fabric;
+
+static void start(void)
+{
+    gpus = fake_gpus_start();
+}
+
+TestSuite(multicast, .init = start, .fini = fake_gpus_stop, .timeout = 120);
+
+static char *allocate(struct seat *seat, size_t bytes)
+{
+    const struct shareable any = shareable_for(&fake_driver, false);
+    void *memory = NULL;
+    fake_driver.device->select(seat->rank, NULL);
+    CHECK_STATUS(seat, any.ops->allocate(&any, &memory, bytes, &seat->error), MUSTER_OK);
+    return memory;
+}
+
+static void release(char *memory)
+{
+    const struct shareable any = shareable_for(&fake_driver, false);
+    any.ops->release(&any, memory);
+}
+
+static muster_status bind_all(struct seat *seat, struct multicast *multicast, const char *memory)
+{
+    const struct shareable shareable = shareable_for(&fake_driver, fabric);
+    *multicast = (struct multicast){0};
+    return multicast_open(multicast, seat->bootstrap, &shareable, memory, &seat->error);
+}
+
+static muster_status share_all(struct seat *seat, struct share *share, char *memory)
+{
+    const struct shareable shareable = shareable_for(&fake_driver, fabric);
+    bool with[FAKE_GPUS];
+    for (int peer = 0; peer < seat->ranks; peer++)
+        with[peer] = peer != seat->rank;
+    *share = (struct share){0};
+    return share_open(share, seat->bootstrap, &shareable, memory, 1, with, &seat->error);
+}
+
+static void check_all_equal(struct seat *seat, uint64_t mine)
+{
+    uint64_t all[FAKE_GPUS];
+    CHECK_STATUS(seat, bootstrap_all_gather(seat->bootstrap, &mine, sizeof mine, all, &seat->error),
+                 MUSTER_OK);
+    for (int rank = 0; rank < seat->ranks; rank++)
+        CHECK(all[rank] == mine);
+}
+
+static void run(int ranks, rank_body *body)
+{
+    const muster_id id = new_id();
+    run_threads(&id, ranks, PATIENT_NS, body);
+    fake_gpus_check_idle();
+}
+
+static void run_forked(int ranks, rank_body *body)
+{
+    run_processes(ranks, PATIENT_NS, body, NO_VICTIM);
+    fake_gpus_check_idle();
+}
+
+/* The last rank's allocation is the shortest, and none is a whole number of units. */
+static void share_and_bind_uneven_memory(struct seat *seat)
+{
+    const size_t shortest = 2 * FAKE_BINDING_UNIT;
+    char *memory = allocate(seat, (seat->ranks - seat->rank) * FAKE_BINDING_UNIT + 1);
+    char *inside = memory + 1000 * (size_t)seat->rank;
+    *inside = (char)('a' + seat->rank);
+    struct share share;
+    CHECK_STATUS(seat, share_all(seat, &share, inside), MUSTER_OK);
+    for (int peer = 0; peer < seat->ranks; peer++)
+        CHECK(peer == seat->rank || *share.views[peer] == 'a' + peer);
+
+    struct multicast multicast;
+    CHECK_STATUS(seat, bind_all(seat, &multicast, inside), MUSTER_OK);
+    const char *address = multicast_address(&multicast, memory + 16, shortest - 16);
+    CHECK((uintptr_t)address % FAKE_OBJECT_UNIT == 16);
+    check_all_equal(seat, fake_multicast_place(address, memory + 16, shortest - 16));
+    CHECK(!multicast_address(&multicast, memory + 16, shortest - 15));
+    CHECK(!multicast_address(&multicast, memory - 1, 1));
+
+    release(memory); /* which a user may do first */
+    share_close(&share);
+    multicast_close(&multicast);
+}
+
+Test(multicast, eight_threads_bind_what_all_have)
+{
+    run(8, share_and_bind_uneven_memory);
+    cr_assert_eq(gpus->objects_made, 1);
+}
+
+Test(multicast, eight_processes_bind_what_all_have)
+{
+    run_forked(8, share_and_bind_uneven_memory);
+    cr_assert_eq(gpus->objects_made, 1);
+}
+
+Test(multicast, hosts_share_and_bind_by_fabric_handles)
+{
+    fabric = true;
+    fake_gpus_spread(gpus, "aabbc");
+    run_forked(5, share_and_bind_uneven_memory);
+    cr_assert_eq(gpus->objects_made, 1);
+}
+
+/* Returns false once the victim's set-up has fewer calls than `call`. */
+static bool fail_one_call(struct seat *seat, char *memory, int victim, int call)
+{
+    struct fake_gpu *own = &gpus->gpus[seat->rank];
+    own->calls = 0;
+    own->failed_call[0] = '\0';
+    own->failing_call = seat->rank == victim ? call : 0;
+    struct share share;
+    struct multicast multicast = {0};
+    muster_status status = share_all(seat, &share, memory);
+    if (status == MUSTER_OK)
+        status = bind_all(seat, &multicast, memory);
+    const bool failed = gpus->gpus[victim].failed_call[0];
+    CHECK(failed == (status != MUSTER_OK) && failed == !multicast.address);
+    if (failed)
+        CHECK_TEXT(seat, "rank %d: ", victim);
+    check_all_equal(seat, status);
+    share_close(&share);
+    multicast_close(&multicast);
+    return failed;
+}
+
+static void fail_every_call(struct seat *seat)
+{
+    char *memory = allocate(seat, 1);
+    for (int victim = 0; victim < seat->ranks; victim++) {
+        int call = 1;
+        while (fail_one_call(seat, memory, victim, call))
+            call++;
+
+        /* Two calls to offer and four for each peer; nine to bind, and one more for the creator. */
+        CHECK(call - 1 == 2 + 4 * (seat->ranks - 1) + 9 + (victim == 0));
+    }
+    release(memory);
+}
+
+Test(multicast, threads_agree_whichever_call_fails)
+{
+    run(RANKS, fail_every_call);
+}
+
+Test(multicast, processes_agree_whichever_call_fails)
+{
+    run_forked(RANKS, fail_every_call);
+}
+
+Test(multicast, hosts_agree_whichever_call_fails)
+{
+    fabric = true;
+    fake_gpus_spread(gpus, "aab");
+    run(RANKS, fail_every_call);
+}
+
+static void leave_before_joining(struct seat *seat)
+{
+    char *memory = allocate(seat, 1);
+    struct multicast multicast;
+    if (seat->rank == 1) {
+        bootstrap_fail(seat->bootstrap, MUSTER_ABORTED, "gone");
+    } else {
+        CHECK_STATUS(seat, bind_all(seat, &multicast, memory), MUSTER_PEER);
+        CHECK_TEXT(seat, "rank 1: gone");
+    }
+    release(memory);
+}
+
+Test(multicast, nobody_waits_in_the_driver_for_a_rank_that_has_gone)
+{
+    run(RANKS, leave_before_joining);
+}
+
+static void use_up_the_switch(struct seat *seat)
+{
+    char *memory = allocate(seat, 1);
+    struct multicast first;
+    struct multicast second;
+    CHECK_STATUS(seat, bind_all(seat, &first, memory), MUSTER_OK);
+    CHECK_STATUS(seat, bind_all(seat, &second, memory), MUSTER_NO_MEMORY);
+    multicast_close(&first);
+    CHECK_STATUS(seat, bind_all(seat, &second, memory), MUSTER_OK);
+    multicast_close(&second);
+    release(memory);
+}
+
+Test(multicast, an_object_that_is_closed_makes_room_for_another)
+{
+    gpus->most_objects = 1;
+    run(RANKS, use_up_the_switch);
+}
+
+static void offer_cuda_malloc(struct seat *seat)
+{
+    void *memory = NULL;
+    fake_driver.device->select(seat->rank, NULL);
+    fake_driver.device->allocate(&memory, FAKE_OBJECT_UNIT, NULL);
+    *(int *)memory = seat->rank;
+    struct share share;
+    struct multicast multicast;
+    CHECK_STATUS(seat, share_all(seat, &share, memory), fabric ? MUSTER_UNSUPPORTED : MUSTER_OK);
+    const int next = (seat->rank + 1) % seat->ranks;
+    CHECK(fabric || *(int *)share.views[next] == next);
+    CHECK_STATUS(seat, bind_all(seat, &multicast, memory), MUSTER_UNSUPPORTED);
+    CHECK_TEXT(seat, "cudaMalloc");
+    share_close(&share);
+    fake_driver.device->release(memory);
+}
+
+Test(multicast, memory_from_cuda_malloc_is_shared_on_its_host_and_never_bound)
+{
+    run(RANKS, offer_cuda_malloc);
+    run_forked(RANKS, offer_cuda_malloc);
+    fabric = true;
+    fake_gpus_spread(gpus, "aab");
+    run(RANKS, offer_cuda_malloc);
+    cr_assert_eq(gpus->objects_made, 0);
+}
+
+/* Whether it can be exported as a fabric handle; it always can as a descriptor. */
+static bool allocation_has_fabric_handle(size_t expected_bytes)
+{
+    struct seat seat = {0};
+    char *memory = allocate(&seat, 1);
+    const struct shareable far = shareable_for(&fake_driver, true);
+    struct ticket ticket;
+    memset(memory, 1, expected_bytes);
+    const muster_status status = far.ops->issue(&far, memory, &ticket, NULL);
+    cr_assert(status == MUSTER_OK || status == MUSTER_UNSUPPORTED);
+    cr_assert_eq(ticket.bytes, expected_bytes);
+    release(memory);
+    fake_gpus_check_idle();
+    return status == MUSTER_OK;
+}
+
+Test(multicast, memory_gets_what_its_machine_has)
+{
+    struct fake_gpu *gpu = &gpus->gpus[0];
+    cr_assert_not(allocation_has_fabric_handle(FAKE_BINDING_UNIT));
+    gpu->imex_channel = true;
+    cr_assert(allocation_has_fabric_handle(FAKE_BINDING_UNIT));
+
+    gpu->calls = 0;
+    gpu->failing_call = 3;
+    cr_assert_not(allocation_has_fabric_handle(FAKE_BINDING_UNIT));
+    cr_assert_str_eq(gpu->failed_call, "create");
+
+    *gpu = (struct fake_gpu){0};
+    cr_assert_not(allocation_has_fabric_handle(FAKE_MEMORY_UNIT));
+}

@@ -1,0 +1,157 @@
+/* Two mirrors between two ends of a link, over a network that the test moves by hand. */
+#include <criterion/criterion.h>
+#include <stdalign.h>
+#include <string.h>
+
+#include "kernels/cpu/fifo.h"
+#include "tests/support/rng.h"
+#include "transport/proxy/relay.h"
+
+TestSuite(fifo_mirror, .timeout = 60);
+
+enum { SLOT_BYTES = 64, PORT_BYTES = PORT_CONTROL_BYTES + 2 * LINK_DEPTH * SLOT_BYTES, QUEUE = 64 };
+
+struct end {
+    alignas(128) char ports[3][PORT_BYTES]; /* the landing, the inbox and the outbox */
+    char bulk[2][LINK_DEPTH * SLOT_BYTES];
+    struct relay relays[BASIC_PROTOCOLS];
+    struct mirror mirror;
+    struct cursor cursor;
+    struct fifo fifo;
+    struct parcel queue[QUEUE]; /* on their way to the other end */
+    int queued;
+};
+
+static void open_end(struct end *end, enum protocol protocol)
+{
+    memset(end, 0, sizeof *end);
+    end->mirror = (struct mirror){.link = {{(struct port *)end->ports[1], end->bulk[0]},
+                                           {(struct port *)end->ports[2], end->bulk[1]},
+                                           link_geometry_of(1, SLOT_BYTES, SLOT_BYTES)},
+                                  .landing = (struct port *)end->ports[0],
+                                  .relays = end->relays};
+    const struct link *link = &end->mirror.link;
+    end->fifo =
+        (struct fifo){&link->geometry, link->inbox, link->outbox, &end->cursor, 0, protocol};
+}
+
+static void enqueue(void *context, int peer, const struct parcel *parcel)
+{
+    (void)peer;
+    struct end *end = context;
+    cr_assert_lt(end->queued, QUEUE);
+    end->queue[end->queued++] = *parcel;
+}
+
+static bool scan(struct end *end)
+{
+    return mirror_scan(&end->mirror, 0, enqueue, end);
+}
+
+/* The bytes are read only now, as by a resend. */
+static void carry_one(struct end *from, struct end *to)
+{
+    const struct parcel parcel = from->queue[0];
+    memmove(from->queue, from->queue + 1, --from->queued * sizeof parcel);
+    if (parcel.length > 0)
+        memcpy((parcel.region == REGION_BULK ? to->bulk[0] : to->ports[0]) + parcel.offset,
+               parcel.source, parcel.length);
+    cr_assert(mirror_deliver(&to->mirror, parcel.notice));
+}
+
+/* A third are empty, and long ones are rare, so that old lines lie about. */
+static uint32_t length_of(uint64_t number)
+{
+    return number % 3 == 0 ? 0 : number % 67 == 1 ? SLOT_BYTES : 1 + number % 9;
+}
+
+static bool try_send(struct end *end, uint32_t length)
+{
+    char unpacked[SLOT_BYTES] = {0};
+    char *slot = fifo_free_slot(&end->fifo, unpacked, &(struct stall){0});
+    if (slot) {
+        memset(slot, (int)(end->cursor.sent[end->fifo.protocol] % 251), length);
+        fifo_publish(&end->fifo, slot, length, 0);
+    }
+    return slot != NULL;
+}
+
+static void try_receive(struct end *end)
+{
+    const uint64_t number = end->cursor.received[end->fifo.protocol];
+    char unpacked[SLOT_BYTES];
+    struct stall lack = {0};
+    const char *slot = fifo_filled_slot(&end->fifo, length_of(number), 0, unpacked, &lack);
+    cr_assert(!lack.mismatch);
+    for (uint32_t i = 0; slot && i < length_of(number); i++)
+        if ((uint8_t)slot[i] != number % 251)
+            cr_assert_fail("seed %lu: slot %lu is wrong", dice_seed(), number);
+    if (slot)
+        fifo_hand_back(&end->fifo);
+}
+
+Test(fifo_mirror, slots_arrive_whole_under_any_interleaving_one_way_and_both_ways)
+{
+    enum { SLOTS = 2000 };
+    static struct end ends[2];
+    struct dice dice = dice_for(0);
+    for (int trial = 0; trial < 4; trial++) {
+        const enum protocol protocol = trial % 2;
+        const uint64_t wanted[2] = {SLOTS, trial < 2 ? 0 : SLOTS};
+        open_end(&ends[0], protocol);
+        open_end(&ends[1], protocol);
+        for (int turn = 0; turn < 200 * SLOTS; turn++) {
+            const int side = (int)dice_below(&dice, 2);
+            struct end *end = &ends[side];
+            const uint64_t action = dice_below(&dice, 4);
+            if (action == 0 && end->cursor.sent[protocol] < wanted[side])
+                try_send(end, length_of(end->cursor.sent[protocol]));
+            else if (action == 1 && end->cursor.received[protocol] < wanted[!side])
+                try_receive(end);
+            else if (action == 2)
+                scan(end);
+            else if (end->queued > 0)
+                carry_one(end, &ends[!side]);
+        }
+        for (int side = 0; side < 2; side++)
+            cr_expect(ends[side].cursor.received[protocol] == wanted[!side] &&
+                          ends[side].relays[protocol].delivered == wanted[!side],
+                      "seed %lu, trial %d", dice_seed(), trial);
+    }
+}
+
+Test(fifo_mirror, an_ll_slot_waits_for_its_last_word_although_its_header_has_come)
+{
+    static struct end end;
+    open_end(&end, PROTOCOL_LL);
+    cr_assert(try_send(&end, 12));
+    uint64_t *words = (uint64_t *)box_slot(end.fifo.outbox, end.fifo.geometry, PROTOCOL_LL, 0);
+    const uint64_t last = words[2];
+    words[2] = 0;
+    cr_expect(!scan(&end));
+    words[2] = last;
+    cr_expect(scan(&end) && end.queued == 1 && end.queue[0].length == 3 * sizeof last);
+}
+
+Test(fifo_mirror, a_notice_that_no_mirror_could_send_is_refused)
+{
+    static struct end from, to;
+    open_end(&from, PROTOCOL_LL);
+    cr_assert(try_send(&from, 8) && scan(&from));
+    const struct notice good = from.queue[0].notice;
+    const struct notice damage[] = {
+        {{SLOT_BYTES, 0}},              /* too long */
+        {{2 << HEADER_LENGTH_BITS, 0}}, /* out of turn */
+        {{0, 1}},                       /* credit for a slot that was never sent */
+        {{0, UINT64_C(1) << 32}},       /* no such channel */
+    };
+    for (size_t i = 0; i < COUNT_OF(damage); i++) {
+        open_end(&to, PROTOCOL_LL);
+        cr_expect(
+            !mirror_deliver(&to.mirror, (struct notice){{good.words[0] + damage[i].words[0],
+                                                         good.words[1] + damage[i].words[1]}}),
+            "damage %zu", i);
+    }
+    cr_expect(mirror_deliver(&to.mirror, good));
+    cr_expect(!mirror_deliver(&to.mirror, good), "a slot came twice");
+}

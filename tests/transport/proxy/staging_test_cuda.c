@@ -1,0 +1,32 @@
+/* The half of GPUDirect that needs no NIC: a real GPU's memory becomes a dma-buf. */
+#include <criterion/criterion.h>
+#include <unistd.h>
+
+#include "common/sizes.h"
+#include "tests/support/gpu.h"
+#include "transport/proxy/staging.h"
+
+TestSuite(gpu_staging, .timeout = 60);
+
+static muster_status accept_region(void *context, enum region_kind kind,
+                                   const struct region *region, muster_error *error)
+{
+    (void)context, (void)kind, (void)region, (void)error;
+    return MUSTER_OK;
+}
+
+Test(gpu_staging, the_bulk_is_exported_as_a_dma_buf_of_its_own_size)
+{
+    require_gpu();
+    muster_error error;
+    cr_assert_eq(device_cuda.select(0, &error), MUSTER_OK, "%s", error.text);
+    if (!gpu_has_dma_buf())
+        cr_skip_test("needs a GPU whose driver exports dma-bufs");
+    struct staging staging = {&device_cuda, gpu_export_dma_buf, .enrol = accept_region};
+    cr_assert_eq(staging_open(&staging, (uint64_t[]){MIB, 5 * MIB + 1}, true, &error), MUSTER_OK,
+                 "%s", error.text);
+    const struct region *bulk = &staging.regions[REGION_BULK];
+    cr_assert(bulk->on_gpu && bulk->dma_buf >= 0, "%s", staging.not_direct.text);
+    cr_expect_eq(lseek(bulk->dma_buf, 0, SEEK_END), (off_t)bulk->bytes);
+    staging_close(&staging);
+}
