@@ -243,13 +243,13 @@ void job_free(struct job *job);
 
 /* A transfer from end 0 to end 1. */
 struct flow {
-    enum tie_kind kind;
+    enum link_kind kind;
     int hosts[2], gpus[2], ports[2]; /* a GPU of -1 is host memory */
     bool staged[2];                  /* the NIC at that end uses host memory */
     bool by_kernel;                  /* and not by a plain copy or connection */
     bool both_ways, alone;
     bool in_sweep; /* so a GPU uses all its NICs at once */
-    int way;       /* of its tie */
+    int direction; /* of its link */
 };
 
 struct transfer {

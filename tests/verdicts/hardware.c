@@ -44,14 +44,14 @@ static double pcie_factor(const struct flow *flow)
 
 static bool uses_nvlink(const struct server *server, const struct flow *flow)
 {
-    return flow->kind == TIE_PAIR && server->paths[flow->gpus[0]][flow->gpus[1]].nvlinks > 0;
+    return flow->kind == LINK_PAIR && server->paths[flow->gpus[0]][flow->gpus[1]].nvlinks > 0;
 }
 
 /* Kernels use peer access only within a PCIe switch. */
 static bool uses_memory(const struct server *server, const struct flow *flow, int end)
 {
-    if (flow->kind != TIE_PAIR)
-        return flow->kind == TIE_HOST || flow->staged[end];
+    if (flow->kind != LINK_PAIR)
+        return flow->kind == LINK_HOST || flow->staged[end];
     return flow->by_kernel && !uses_nvlink(server, flow) &&
            server->paths[flow->gpus[0]][flow->gpus[1]].distance > PCI_PXB;
 }
@@ -68,7 +68,7 @@ static int flows_of(const struct server *server, const struct flow *flow, uint64
 {
     uint64_t senders = 0;
     int ports = 0;
-    for (uint64_t left = server->rails; left && flow->kind == TIE_RAIL; left &= left - 1) {
+    for (uint64_t left = server->rails; left && flow->kind == LINK_RAIL; left &= left - 1) {
         const uint64_t sender = gpus & 1U << server->gpu_of_port[__builtin_ctzll(left)];
         senders |= sender;
         ports += sender != 0;
@@ -86,16 +86,16 @@ static double memory_rate(const struct server *server, const struct flow *flow, 
     const double rate =
         server->to_memory[gpu] / flows_of(server, flow, server->same_switch[gpu] | 1U << gpu);
     /* Where a GPU and its NIC share a switch, staged data crosses the switch's uplink twice. */
-    if (flow->kind == TIE_RAIL)
+    if (flow->kind == LINK_RAIL)
         return flow->by_kernel ? STAGED_SHARE * rate / (server->same_switch[gpu] ? 2 : 1) : rate;
-    return rate * pcie_factor(flow) * (flow->kind == TIE_PAIR ? 0.6 : 1);
+    return rate * pcie_factor(flow) * (flow->kind == LINK_PAIR ? 0.6 : 1);
 }
 
 static double healthy_rate(const struct server *server, const struct flow *flow)
 {
-    if (flow->kind == TIE_HOST)
+    if (flow->kind == LINK_HOST)
         return memory_rate(server, flow, 0);
-    if (flow->kind == TIE_RAIL) {
+    if (flow->kind == LINK_RAIL) {
         double rate = flow->by_kernel ? 0.985 : 1;
         rate *= fmin(port_rate(server, flow->ports[0]), port_rate(server, flow->ports[1]));
         for (int end = 0; end < 2; end++)
@@ -123,15 +123,15 @@ static double pcie_limit(const struct server *server, const struct fault *fault,
     if (uses_nvlink(server, flow))
         return INFINITY;
     if (effect == PCIE_SLOW || effect == PCIE_NARROW) {
-        if (flow->kind == TIE_RAIL && flow->staged[end] && !flow->by_kernel)
+        if (flow->kind == LINK_RAIL && flow->staged[end] && !flow->by_kernel)
             return INFINITY;
         return fault->share * server->pcie[gpu] / flows_of(server, flow, 1U << gpu) *
-               (flow->kind == TIE_RAIL ? 1 : pcie_factor(flow));
+               (flow->kind == LINK_RAIL ? 1 : pcie_factor(flow));
     }
     if (uses_memory(server, flow, end))
         return fault->share * memory_rate(server, flow, end);
     const bool leaves_switch =
-        flow->kind == TIE_PAIR && !(fault->part.gpus >> flow->gpus[!end] & 1);
+        flow->kind == LINK_PAIR && !(fault->part.gpus >> flow->gpus[!end] & 1);
     return leaves_switch ? fault->share * server->to_memory[gpu] * pcie_factor(flow) : INFINITY;
 }
 
@@ -150,10 +150,10 @@ static double gpu_limit(const struct server *server, const struct fault *fault,
                : slowed > 0 ? slowed
                             : fmin(over_pcie, healthy / 2);
     case PAIR_SLOW:
-        return flow->kind == TIE_PAIR && at[0] && at[1] ? slowed : INFINITY;
+        return flow->kind == LINK_PAIR && at[0] && at[1] ? slowed : INFINITY;
     case CLOCKS_LOW:
     case THROTTLED:
-        return flow->kind == TIE_PAIR && flow->by_kernel ? slowed : INFINITY;
+        return flow->kind == LINK_PAIR && flow->by_kernel ? slowed : INFINITY;
     case GPU_MISSING:
     case GPU_HUNG:
         return 0;
@@ -193,8 +193,8 @@ static double network_limit(const struct cluster *cluster, const struct fault *f
         const int inside = host_set_count(&fault->part.hosts);
         const double ports =
             fmin(inside, cluster->hosts - inside) * __builtin_popcountll(fault->part.ports);
-        const double load =
-            flow->both_ways ? fault->load[0] + fault->load[1] : fault->load[at[1] != flow->way];
+        const double load = flow->both_ways ? fault->load[0] + fault->load[1]
+                                            : fault->load[at[1] != flow->direction];
         return at[0] != at[1] ? slowed * ports / fmax(load, 1) : INFINITY;
     }
     default:
@@ -213,7 +213,7 @@ static double limit_of(const struct cluster *cluster, const struct fault *fault,
     bool at[2];
     for (int end = 0; end < 2; end++)
         at[end] = host_set_has(&part->hosts, flow->hosts[end]) &&
-                  (part->ports ? flow->kind == TIE_RAIL && part->ports >> flow->ports[end] & 1
+                  (part->ports ? flow->kind == LINK_RAIL && part->ports >> flow->ports[end] & 1
                                : part->gpus >> gpu_of(flow, end) & 1);
     if (!at[0] && !at[1])
         return INFINITY;

@@ -233,7 +233,7 @@ static enum fault_result result_of(const struct cluster *cluster, const struct f
     return result;
 }
 
-/* As the peers of a missing GPU have in a mesh. */
+/* As the peers of a missing GPU have in a graph. */
 static bool has_links_down(struct cluster *cluster, const struct claim *claim)
 {
     if (claim->blame != BLAME_GPU || claim->is_whole || !claim->part.gpus)

@@ -125,7 +125,7 @@ static void add_record(struct sweep_run *run, enum record_kind kind, int what, i
         record.rank = flow->hosts[end] * cluster->gpus + (int)size_min(flow->gpus[end], last);
         record.peer = flow->hosts[!end] * cluster->gpus + (int)size_min(flow->gpus[!end], last);
     }
-    if (flow && flow->kind == TIE_RAIL) {
+    if (flow && flow->kind == LINK_RAIL) {
         const muster_error name = server_port_name(cluster->server, flow->ports[0]);
         snprintf(record.nic, sizeof record.nic, "%.31s", name.text);
         snprintf(record.peer_nic, sizeof record.peer_nic, "%.31s", name.text);
@@ -164,7 +164,7 @@ static void survey_host(struct sweep_run *run, int host)
     const struct server *server = cluster->server;
     for (int i = 0; i < cluster->gpus * cluster->gpus; i++) {
         const int places[2] = {i / cluster->gpus, i % cluster->gpus};
-        struct flow flow = {TIE_PAIR, .hosts = {host, host}};
+        struct flow flow = {LINK_PAIR, .hosts = {host, host}};
         for (int end = 0; end < 2; end++)
             flow.gpus[end] = topology_find_gpu(
                 server->probe.topology,
@@ -198,7 +198,7 @@ static void survey_rails(struct sweep_run *run, int from, int to, struct flow *s
 {
     const struct cluster *cluster = run->cluster;
     const struct server *server = cluster->server;
-    struct flow flow = {TIE_RAIL, .hosts = {from, to}};
+    struct flow flow = {LINK_RAIL, .hosts = {from, to}};
     bool any_works = false;
     for (uint64_t left = server->rails; left; left &= left - 1) {
         for (int end = 0; end < 2; end++) {

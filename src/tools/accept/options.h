@@ -6,7 +6,7 @@
 #include "common/types.h"
 #include "tools/command.h"
 #include "tools/judge/references.h"
-#include "tools/links/mesh.h"
+#include "tools/links/link_graph.h"
 #include "tools/runs/saved_run.h"
 
 enum { SWEPT_COUNT = 4, NOT_GIVEN = -1, ACCEPT_FLAG_COUNT = 16 };

@@ -32,13 +32,13 @@ struct part {
 
 struct search {
     struct link_blame *blame;
-    const struct mesh *mesh;
+    const struct link_graph *graph;
     int starts[PART_KINDS + 1]; /* of each kind in `parts`, and their end */
     struct part *parts;
-    enum tie_kind kind;
-    int *bad; /* the bad ties of the present kind and medium */
+    enum link_kind kind;
+    int *bad; /* the bad links of the present kind and medium */
     int bad_count;
-    int *memory_ties; /* by rank: its tie to host memory, plus one */
+    int *memory_links; /* by rank: its link to host memory, plus one */
 };
 
 static enum blame kind_of(const struct search *search, int part)
@@ -52,44 +52,44 @@ static enum blame kind_of(const struct search *search, int part)
 /* Returns how many parts the link passes through. */
 static int parts_of(const struct search *search, int index, int parts[MOST_PARTS_OF_LINK])
 {
-    const struct mesh *mesh = search->mesh;
-    const struct tie *tie = &mesh->ties[index];
-    const bool is_rail = tie->kind == TIE_RAIL;
+    const struct link_graph *graph = search->graph;
+    const struct graph_link *link = &graph->links[index];
+    const bool is_rail = link->kind == LINK_RAIL;
     int count = 0;
-    for (int end = 0; end < (tie->kind == TIE_HOST ? 1 : 2); end++)
-        parts[count++] = is_rail ? search->starts[BLAME_NIC] + tie->nics[end] : tie->ranks[end];
+    for (int end = 0; end < (link->kind == LINK_HOST ? 1 : 2); end++)
+        parts[count++] = is_rail ? search->starts[BLAME_NIC] + link->nics[end] : link->ranks[end];
     for (int end = 0; end < 1 + is_rail; end++)
-        parts[count++] = search->starts[BLAME_HOST] + mesh_host_at(mesh, tie, end);
+        parts[count++] = search->starts[BLAME_HOST] + link_graph_host_at(graph, link, end);
     if (is_rail) {
-        parts[count++] = search->starts[BLAME_RAIL] + mesh->nics[tie->nics[0]].rail;
+        parts[count++] = search->starts[BLAME_RAIL] + graph->nics[link->nics[0]].rail;
         parts[count++] = search->starts[BLAME_FABRIC];
     }
     return count;
 }
 
 /* All rails between two hosts count as one pair, since they cannot tell those hosts apart. */
-static int pair_of(const struct mesh *mesh, int index)
+static int pair_of(const struct link_graph *graph, int index)
 {
-    const struct tie *tie = &mesh->ties[index];
-    return tie->kind == TIE_RAIL
-               ? mesh_host_at(mesh, tie, 0) * mesh->host_count + mesh_host_at(mesh, tie, 1)
-               : index;
+    const struct graph_link *link = &graph->links[index];
+    return link->kind == LINK_RAIL ? link_graph_host_at(graph, link, 0) * graph->host_count +
+                                         link_graph_host_at(graph, link, 1)
+                                   : index;
 }
 
-static void count_links(struct search *search, enum medium medium)
+static void count_links(struct search *search, enum link_medium medium)
 {
     const struct link_blame *blame = search->blame;
     memset(search->parts, 0, (size_t)search->starts[PART_KINDS] * sizeof *search->parts);
-    for (int tie = 0; tie < search->mesh->tie_count; tie++) {
-        if (search->mesh->ties[tie].kind != search->kind ||
-            search->mesh->ties[tie].medium != medium || blame->states[tie] == LINK_UNKNOWN)
+    for (int link = 0; link < search->graph->link_count; link++) {
+        if (search->graph->links[link].kind != search->kind ||
+            search->graph->links[link].medium != medium || blame->states[link] == LINK_UNKNOWN)
             continue;
         int parts[MOST_PARTS_OF_LINK];
-        for (int i = parts_of(search, tie, parts); i-- > 0;) {
+        for (int i = parts_of(search, link, parts); i-- > 0;) {
             struct part *part = &search->parts[parts[i]];
             part->links++;
-            part->bad += blame->states[tie] == LINK_BAD;
-            part->level = fmaxf(part->level, blame->shares[tie]);
+            part->bad += blame->states[link] == LINK_BAD;
+            part->level = fmaxf(part->level, blame->shares[link]);
         }
     }
 }
@@ -99,9 +99,9 @@ static bool is_whole(const struct search *search, int at)
     return search->parts[at].bad == search->parts[at].links;
 }
 
-static bool may_take(const struct search *search, int at, int tie)
+static bool may_take(const struct search *search, int at, int link)
 {
-    const int owner = search->blame->group_of[tie];
+    const int owner = search->blame->group_of[link];
     if (owner == NO_GROUP)
         return true;
     const struct link_group *group = &search->blame->groups[owner];
@@ -114,16 +114,16 @@ static int likeliest(struct search *search, bool whole)
     const int end = search->starts[whole ? PART_KINDS : BLAME_RAIL];
     for (struct part *part = search->parts; part < search->parts + end; part++)
         part->explained = part->has_two_pairs = 0;
-    for (const int *tie = search->bad; tie < search->bad + search->bad_count; tie++) {
+    for (const int *link = search->bad; link < search->bad + search->bad_count; link++) {
         int parts[MOST_PARTS_OF_LINK];
-        for (int i = parts_of(search, *tie, parts); i-- > 0;) {
+        for (int i = parts_of(search, *link, parts); i-- > 0;) {
             struct part *part = &search->parts[parts[i]];
             if (parts[i] >= end || (whole && !is_whole(search, parts[i])) ||
-                !may_take(search, parts[i], *tie))
+                !may_take(search, parts[i], *link))
                 continue;
             if (part->explained++ == 0)
-                part->first_pair = pair_of(search->mesh, *tie);
-            part->has_two_pairs |= part->first_pair != pair_of(search->mesh, *tie);
+                part->first_pair = pair_of(search->graph, *link);
+            part->has_two_pairs |= part->first_pair != pair_of(search->graph, *link);
         }
     }
     int best = NOBODY, best_score = 0;
@@ -131,9 +131,9 @@ static int likeliest(struct search *search, bool whole)
         const struct part *part = &search->parts[at];
         const bool is_small = at < search->starts[BLAME_HOST];
         const int score = part->explained * (whole || is_small ? 3 : 2);
-        const bool can_tell = part->has_two_pairs || (is_small && search->kind == TIE_HOST);
+        const bool can_tell = part->has_two_pairs || (is_small && search->kind == LINK_HOST);
         const bool fits = whole || is_small ||
-                          (search->kind == TIE_RAIL && !search->blame->is_rare &&
+                          (search->kind == LINK_RAIL && !search->blame->is_rare &&
                            part->explained >= LEAST_SHARING);
         if (can_tell && fits && score > best_score) {
             best = at;
@@ -152,20 +152,20 @@ static muster_status add_group(struct search *search, struct link_group group, m
 
 static enum doubt doubt_of(const struct search *search, int at, const struct link_group *group)
 {
-    const struct mesh *mesh = search->mesh;
+    const struct link_graph *graph = search->graph;
     const struct part *part = &search->parts[at];
     if (!group->is_whole && part->explained < LEAST_SHARING)
         return DOUBT_FEW_LINKS;
     if (group->blame == BLAME_NIC) {
-        const int host = mesh->ranks[mesh->nics[group->index].rank].host;
+        const int host = graph->ranks[graph->nics[group->index].rank].host;
         return search->parts[search->starts[BLAME_HOST] + host].links == part->links
                    ? DOUBT_ONLY_NIC
                    : DOUBT_NONE;
     }
-    if (group->blame == BLAME_HOST && search->kind != TIE_RAIL)
+    if (group->blame == BLAME_HOST && search->kind != LINK_RAIL)
         return part->links <= LEAST_SHARING ? DOUBT_MEMBERS : DOUBT_NONE;
-    return group->blame >= BLAME_RAIL && mesh->host_count <= LEAST_SHARING ? DOUBT_MEMBERS
-                                                                           : DOUBT_NONE;
+    return group->blame >= BLAME_RAIL && graph->host_count <= LEAST_SHARING ? DOUBT_MEMBERS
+                                                                            : DOUBT_NONE;
 }
 
 static muster_status name_part(struct search *search, int at, muster_error *error)
@@ -175,11 +175,11 @@ static muster_status name_part(struct search *search, int at, muster_error *erro
     group.level = group.is_whole ? search->parts[at].level : 0;
     group.doubt = doubt_of(search, at, &group);
     TRY(add_group(search, group, error));
-    for (const int *tie = search->bad; tie < search->bad + search->bad_count; tie++) {
+    for (const int *link = search->bad; link < search->bad + search->bad_count; link++) {
         int parts[MOST_PARTS_OF_LINK];
-        for (int i = parts_of(search, *tie, parts); i-- > 0;)
-            if (parts[i] == at && may_take(search, at, *tie))
-                search->blame->group_of[*tie] = search->blame->group_count - 1;
+        for (int i = parts_of(search, *link, parts); i-- > 0;)
+            if (parts[i] == at && may_take(search, at, *link))
+                search->blame->group_of[*link] = search->blame->group_count - 1;
     }
     return MUSTER_OK;
 }
@@ -188,20 +188,21 @@ static muster_status name_part(struct search *search, int at, muster_error *erro
 
 static muster_status name_trunk(struct search *search, bool *found, muster_error *error)
 {
-    const struct mesh *mesh = search->mesh;
+    const struct link_graph *graph = search->graph;
     struct link_blame *blame = search->blame;
     struct host_pair *pairs = calloc((size_t)search->bad_count, sizeof *pairs);
     if (!pairs)
         return FAIL(error, MUSTER_NO_MEMORY, "no memory to judge the links");
     int count = 0;
     for (const int *at = search->bad; at < search->bad + search->bad_count; at++) {
-        const struct tie *tie = &mesh->ties[*at];
+        const struct graph_link *link = &graph->links[*at];
         if (blame->group_of[*at] == NO_GROUP)
             pairs[count++] = (struct host_pair){
-                {mesh_host_at(mesh, tie, 0), mesh_host_at(mesh, tie, 1)}, tie->round};
+                {link_graph_host_at(graph, link, 0), link_graph_host_at(graph, link, 1)},
+                link->round};
     }
     struct host_cut cut;
-    const muster_status status = host_cut_find(&cut, pairs, count, mesh->host_count, error);
+    const muster_status status = host_cut_find(&cut, pairs, count, graph->host_count, error);
     free(pairs);
     TRY(status);
     *found = cut.found;
@@ -210,9 +211,10 @@ static muster_status name_trunk(struct search *search, bool *found, muster_error
     struct link_group group = {BLAME_TRUNK, .doubt = cut.is_guess ? DOUBT_FEW_LINKS : DOUBT_NONE,
                                .sides = {cut.sides[0], cut.sides[1]}};
     for (const int *at = search->bad; at < search->bad + search->bad_count; at++) {
-        const struct tie *tie = &mesh->ties[*at];
+        const struct graph_link *link = &graph->links[*at];
         if (blame->group_of[*at] == NO_GROUP &&
-            host_cut_parts(&cut, mesh_host_at(mesh, tie, 0), mesh_host_at(mesh, tie, 1)))
+            host_cut_parts(&cut, link_graph_host_at(graph, link, 0),
+                           link_graph_host_at(graph, link, 1)))
             blame->group_of[group.index = *at] = blame->group_count;
     }
     return add_group(search, group, error);
@@ -221,22 +223,23 @@ static muster_status name_trunk(struct search *search, bool *found, muster_error
 static int count_rails(const struct search *search, int pair, bool only_open)
 {
     int count = 0;
-    for (int tie = 0; tie < search->mesh->tie_count; tie++)
-        count += search->mesh->ties[tie].kind == TIE_RAIL && pair_of(search->mesh, tie) == pair &&
-                 (!only_open || (search->blame->states[tie] == LINK_BAD &&
-                                 search->blame->group_of[tie] == NO_GROUP));
+    for (int link = 0; link < search->graph->link_count; link++)
+        count += search->graph->links[link].kind == LINK_RAIL &&
+                 pair_of(search->graph, link) == pair &&
+                 (!only_open || (search->blame->states[link] == LINK_BAD &&
+                                 search->blame->group_of[link] == NO_GROUP));
     return count;
 }
 
 /* The NIC of a slow rail whose port has come up at a lower speed than the other end's. */
 static int slower_port(const struct search *search, int index)
 {
-    const struct tie *tie = &search->mesh->ties[index];
-    if (tie->kind != TIE_RAIL || search->blame->shares[index] == 0)
+    const struct graph_link *link = &search->graph->links[index];
+    if (link->kind != LINK_RAIL || search->blame->shares[index] == 0)
         return NOBODY;
-    const uint32_t one = search->mesh->nics[tie->nics[0]].nic.mbps,
-                   other = search->mesh->nics[tie->nics[1]].nic.mbps;
-    return one == other || one == 0 || other == 0 ? NOBODY : tie->nics[other < one];
+    const uint32_t one = search->graph->nics[link->nics[0]].nic.mbps,
+                   other = search->graph->nics[link->nics[1]].nic.mbps;
+    return one == other || one == 0 || other == 0 ? NOBODY : link->nics[other < one];
 }
 
 /* Two hosts whose rails are all bad get one finding. */
@@ -244,25 +247,25 @@ static muster_status name_links(struct search *search, muster_error *error)
 {
     struct link_blame *blame = search->blame;
     const int *const end = search->bad + search->bad_count;
-    for (const int *tie = search->bad; tie < end; tie++) {
-        if (blame->group_of[*tie] != NO_GROUP)
+    for (const int *link = search->bad; link < end; link++) {
+        if (blame->group_of[*link] != NO_GROUP)
             continue;
-        const int pair = pair_of(search->mesh, *tie);
-        const bool has_more = tie + 1 < end && pair_of(search->mesh, tie[1]) == pair;
-        const int slower = slower_port(search, *tie);
+        const int pair = pair_of(search->graph, *link);
+        const bool has_more = link + 1 < end && pair_of(search->graph, link[1]) == pair;
+        const int slower = slower_port(search, *link);
         const bool all_rails = slower == NOBODY && has_more &&
                                count_rails(search, pair, true) == count_rails(search, pair, false);
-        for (const int *same = tie; same < end && (same == tie || all_rails); same++)
-            if (pair_of(search->mesh, *same) == pair)
+        for (const int *same = link; same < end && (same == link || all_rails); same++)
+            if (pair_of(search->graph, *same) == pair)
                 blame->group_of[*same] = blame->group_count;
         int parts[MOST_PARTS_OF_LINK];
-        parts_of(search, *tie, parts);
+        parts_of(search, *link, parts);
         const bool either =
             blame->is_rare || is_whole(search, parts[0]) || is_whole(search, parts[1]);
-        const struct link_group link = {BLAME_LINK, *tie,
-                                        .doubt = either ? DOUBT_EITHER_END : DOUBT_NONE};
+        const struct link_group single_link = {BLAME_LINK, *link,
+                                               .doubt = either ? DOUBT_EITHER_END : DOUBT_NONE};
         TRY(add_group(search,
-                      slower == NOBODY ? link
+                      slower == NOBODY ? single_link
                                        : (struct link_group){BLAME_NIC, slower, .is_whole = true},
                       error));
     }
@@ -277,25 +280,26 @@ static bool are_alike(const struct link_group *a, const struct link_group *b)
            fminf(a->level, b->level) >= ALIKE * fmaxf(a->level, b->level);
 }
 
-static int host_of(const struct mesh *mesh, const struct link_group *group)
+static int host_of(const struct link_graph *graph, const struct link_group *group)
 {
     return group->blame == BLAME_HOST
                ? group->index
-               : mesh->ranks[group->blame == BLAME_NIC ? mesh->nics[group->index].rank
+               : graph
+                     ->ranks[group->blame == BLAME_NIC ? graph->nics[group->index].rank
                                                        : group->index]
                      .host;
 }
 
 /* A network's switch for hosts and for the NICs of one rail, or a PCIe switch for a host's GPUs. */
-static bool may_share_switch(const struct mesh *mesh, const struct link_group *a,
+static bool may_share_switch(const struct link_graph *graph, const struct link_group *a,
                              const struct link_group *b)
 {
     if (!are_alike(a, b) || a->blame > BLAME_HOST)
         return false;
     if (a->blame == BLAME_GPU)
-        return a->kind == TIE_HOST && host_of(mesh, a) == host_of(mesh, b);
-    return a->kind == TIE_RAIL &&
-           (a->blame == BLAME_HOST || mesh->nics[a->index].rail == mesh->nics[b->index].rail);
+        return a->kind == LINK_HOST && host_of(graph, a) == host_of(graph, b);
+    return a->kind == LINK_RAIL &&
+           (a->blame == BLAME_HOST || graph->nics[a->index].rail == graph->nics[b->index].rail);
 }
 
 /* The first of the parts stands for their switch, and the others are left without links. */
@@ -305,21 +309,21 @@ static void merge_at_switch(struct search *search, int first)
     const struct link_group model = blame->groups[first];
     for (int at = first; at < blame->group_count; at++) {
         struct link_group *group = &blame->groups[at];
-        if (!may_share_switch(search->mesh, &model, group))
+        if (!may_share_switch(search->graph, &model, group))
             continue;
-        host_set_add(&blame->groups[first].sides[0], host_of(search->mesh, group));
+        host_set_add(&blame->groups[first].sides[0], host_of(search->graph, group));
         group->blame = BLAME_SWITCH;
         group->doubt = DOUBT_MEMBERS;
-        for (const int *tie = search->bad; tie < search->bad + search->bad_count; tie++)
-            if (blame->group_of[*tie] == at)
-                blame->group_of[group->index = *tie] = first;
+        for (const int *link = search->bad; link < search->bad + search->bad_count; link++)
+            if (blame->group_of[*link] == at)
+                blame->group_of[group->index = *link] = first;
     }
 }
 
 /* Two are enough for a switch if they are GPUs, or NICs of hosts that follow each other. */
 static void compare_parts(struct search *search, int first)
 {
-    const struct mesh *mesh = search->mesh;
+    const struct link_graph *graph = search->graph;
     struct link_blame *blame = search->blame;
     for (int at = first; at < blame->group_count; at++) {
         struct link_group *group = &blame->groups[at];
@@ -328,10 +332,10 @@ static void compare_parts(struct search *search, int first)
              other < blame->groups + blame->group_count; other++) {
             if (group->blame > BLAME_HOST || !are_alike(group, other))
                 continue;
-            const int distance = abs(host_of(mesh, group) - host_of(mesh, other));
-            at_switch += may_share_switch(mesh, group, other);
-            near +=
-                may_share_switch(mesh, group, other) && group->blame != BLAME_HOST && distance <= 1;
+            const int distance = abs(host_of(graph, group) - host_of(graph, other));
+            at_switch += may_share_switch(graph, group, other);
+            near += may_share_switch(graph, group, other) && group->blame != BLAME_HOST &&
+                    distance <= 1;
             on_host += group->blame == BLAME_NIC && distance == 0;
         }
         if (at_switch >= LEAST_SHARING || near > 1)
@@ -346,7 +350,7 @@ static void compare_parts(struct search *search, int first)
 /* Whether the group is that GPU, or has the GPU's link to host memory. */
 static bool has_gpu(const struct search *search, const struct link_group *group, int rank)
 {
-    const int to_memory = search->memory_ties[rank] - 1;
+    const int to_memory = search->memory_links[rank] - 1;
     return (group->blame == BLAME_GPU && group->index == rank) ||
            (to_memory >= 0 && search->blame->group_of[to_memory] == group - search->blame->groups);
 }
@@ -358,42 +362,42 @@ static bool has_gpu(const struct search *search, const struct link_group *group,
 static bool gpu_explains(const struct search *search, const struct link_group *group, int index)
 {
     const struct link_blame *blame = search->blame;
-    const struct tie *tie = &search->mesh->ties[index];
+    const struct graph_link *link = &search->graph->links[index];
     bool is_at_gpu = false;
     for (int end = 0; end < 2; end++) {
-        const bool uses_gpu = tie->kind != TIE_RAIL || tie->gpu_direct[end] ||
-                              blame->method == BY_ENGINE || blame->shares[index] == 0;
-        is_at_gpu |= uses_gpu && has_gpu(search, group, tie->ranks[end]);
+        const bool uses_gpu = link->kind != LINK_RAIL || link->gpu_direct[end] ||
+                              blame->method == METHOD_ENGINE || blame->shares[index] == 0;
+        is_at_gpu |= uses_gpu && has_gpu(search, group, link->ranks[end]);
     }
-    if (!is_at_gpu || blame->is_rare || blame->method == BY_ENGINE)
+    if (!is_at_gpu || blame->is_rare || blame->method == METHOD_ENGINE)
         return is_at_gpu;
 
     /* What slows all GPUs of a host slows all its rails, so it does not explain a slower one. */
     const float level =
-        group->blame == BLAME_HOST && tie->kind == TIE_RAIL
+        group->blame == BLAME_HOST && link->kind == LINK_RAIL
             ? fmaxf(group->level, search->parts[search->starts[BLAME_HOST] + group->index].level)
             : group->level;
-    return group->kind == TIE_HOST &&
+    return group->kind == LINK_HOST &&
            (blame->shares[index] == 0 ||
-            (tie->medium != MEDIUM_NVLINK && blame->shares[index] >= MUCH_SLOWER * level));
+            (link->medium != MEDIUM_NVLINK && blame->shares[index] >= MUCH_SLOWER * level));
 }
 
-static void collect_bad(struct search *search, enum medium medium)
+static void collect_bad(struct search *search, enum link_medium medium)
 {
     struct link_blame *blame = search->blame;
     search->bad_count = 0;
-    for (int tie = 0; tie < search->mesh->tie_count; tie++) {
-        if (blame->states[tie] != LINK_BAD || search->mesh->ties[tie].kind != search->kind ||
-            search->mesh->ties[tie].medium != medium)
+    for (int link = 0; link < search->graph->link_count; link++) {
+        if (blame->states[link] != LINK_BAD || search->graph->links[link].kind != search->kind ||
+            search->graph->links[link].medium != medium)
             continue;
-        search->bad[search->bad_count++] = tie;
-        for (int at = 0; at < blame->group_count && blame->group_of[tie] == NO_GROUP; at++)
-            if (gpu_explains(search, &blame->groups[at], tie))
-                blame->group_of[tie] = at;
+        search->bad[search->bad_count++] = link;
+        for (int at = 0; at < blame->group_count && blame->group_of[link] == NO_GROUP; at++)
+            if (gpu_explains(search, &blame->groups[at], link))
+                blame->group_of[link] = at;
     }
 }
 
-static muster_status explain(struct search *search, enum medium medium, muster_error *error)
+static muster_status explain(struct search *search, enum link_medium medium, muster_error *error)
 {
     count_links(search, medium);
     collect_bad(search, medium);
@@ -405,7 +409,7 @@ static muster_status explain(struct search *search, enum medium medium, muster_e
     compare_parts(search, first);
     for (;;) {
         bool found = false;
-        if (search->kind == TIE_RAIL)
+        if (search->kind == LINK_RAIL)
             TRY(name_trunk(search, &found, error));
         const int at = found ? NOBODY : likeliest(search, false);
         if (at != NOBODY)
@@ -417,31 +421,31 @@ static muster_status explain(struct search *search, enum medium medium, muster_e
 
 muster_status link_blame_find(struct link_blame *blame, muster_error *error)
 {
-    static const enum tie_kind order[] = {TIE_HOST, TIE_PAIR, TIE_RAIL};
-    const struct mesh *mesh = blame->mesh;
-    const int counts[PART_KINDS] = {mesh->rank_count, mesh->nic_count, mesh->host_count,
-                                    mesh->nic_count, 1};
-    struct search search = {.blame = blame, .mesh = mesh};
+    static const enum link_kind order[] = {LINK_HOST, LINK_PAIR, LINK_RAIL};
+    const struct link_graph *graph = blame->graph;
+    const int counts[PART_KINDS] = {graph->rank_count, graph->nic_count, graph->host_count,
+                                    graph->nic_count, 1};
+    struct search search = {.blame = blame, .graph = graph};
     for (int kind = 0; kind < PART_KINDS; kind++)
         search.starts[kind + 1] = search.starts[kind] + counts[kind];
-    for (int tie = 0; tie < mesh->tie_count; tie++)
-        blame->group_of[tie] = NO_GROUP;
+    for (int link = 0; link < graph->link_count; link++)
+        blame->group_of[link] = NO_GROUP;
     search.parts = calloc((size_t)search.starts[PART_KINDS], sizeof *search.parts);
-    search.bad = calloc((size_t)mesh->tie_count + 1, sizeof *search.bad);
-    search.memory_ties = calloc((size_t)mesh->rank_count, sizeof *search.memory_ties);
-    for (int tie = 0; search.memory_ties && tie < mesh->tie_count; tie++)
-        if (mesh->ties[tie].kind == TIE_HOST)
-            search.memory_ties[mesh->ties[tie].ranks[0]] = tie + 1;
-    muster_status status = search.parts && search.bad && search.memory_ties
+    search.bad = calloc((size_t)graph->link_count + 1, sizeof *search.bad);
+    search.memory_links = calloc((size_t)graph->rank_count, sizeof *search.memory_links);
+    for (int link = 0; search.memory_links && link < graph->link_count; link++)
+        if (graph->links[link].kind == LINK_HOST)
+            search.memory_links[graph->links[link].ranks[0]] = link + 1;
+    muster_status status = search.parts && search.bad && search.memory_links
                                ? MUSTER_OK
                                : FAIL(error, MUSTER_NO_MEMORY, "no memory to judge the links");
     for (size_t i = 0; i < COUNT_OF(order); i++) {
         search.kind = order[i];
-        for (enum medium medium = 0; medium < MEDIA && status == MUSTER_OK; medium++)
+        for (enum link_medium medium = 0; medium < MEDIUM_COUNT && status == MUSTER_OK; medium++)
             status = explain(&search, medium, error);
     }
     free(search.parts);
     free(search.bad);
-    free(search.memory_ties);
+    free(search.memory_links);
     return status;
 }

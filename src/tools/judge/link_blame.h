@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_JUDGE_LINK_BLAME_H
 #define MUSTER_TOOLS_JUDGE_LINK_BLAME_H
 
-#include "tools/links/mesh.h"
+#include "tools/links/link_graph.h"
 
 enum link_state { LINK_UNKNOWN, LINK_GOOD, LINK_BAD };
 
@@ -19,8 +19,8 @@ enum doubt {
 /* The bad links that one part explains. */
 struct link_group {
     enum blame blame;
-    int index; /* of the rank, NIC, host or rail; or of a tie, for the other kinds */
-    enum tie_kind kind;
+    int index; /* of the rank, NIC, host or rail; or of a link, for the other kinds */
+    enum link_kind kind;
     enum doubt doubt;
     bool is_whole;            /* the part has no good link */
     float level;              /* the share that its best link reaches */
@@ -31,12 +31,12 @@ enum { NO_GROUP = -1 };
 
 /* The caller sets the first group of fields, and frees `groups`. */
 struct link_blame {
-    const struct mesh *mesh;
-    enum tie_method method;
+    const struct link_graph *graph;
+    enum link_method method;
     bool is_rare;          /* a faulty part may have good links too, as with wrong data */
-    const uint8_t *states; /* by tie: enum link_state */
-    const float *shares;   /* by tie: of a sound link's rate; 0 for a bad one without a rate */
-    int *group_of;         /* by tie; filled in */
+    const uint8_t *states; /* by link: enum link_state */
+    const float *shares;   /* by link: of a sound link's rate; 0 for a bad one without a rate */
+    int *group_of;         /* by link; filled in */
 
     struct link_group *groups;
     int group_count;

@@ -7,7 +7,7 @@
 
 enum { MOST_HOSTS_LISTED = 4 };
 
-static void add_device(struct mesh_finding *finding, const char *name)
+static void add_device(struct link_finding *finding, const char *name)
 {
     for (int i = 0; i < finding->device_count; i++)
         if (strcmp(finding->devices[i], name) == 0)
@@ -16,27 +16,27 @@ static void add_device(struct mesh_finding *finding, const char *name)
         snprintf(finding->devices[finding->device_count++], NIC_NAME_SIZE, "%s", name);
 }
 
-void link_finding_add_link(struct mesh_finding *finding, const struct mesh *mesh,
+void link_finding_add_link(struct link_finding *finding, const struct link_graph *graph,
                            const struct link_group *group, int index)
 {
-    const struct tie *tie = &mesh->ties[index];
+    const struct graph_link *link = &graph->links[index];
     if (group->blame <= BLAME_HOST)
         return;
-    for (int end = 0; end < (tie->kind == TIE_HOST ? 1 : 2); end++) {
-        add_device(finding, mesh_end_name(mesh, tie, end));
+    for (int end = 0; end < (link->kind == LINK_HOST ? 1 : 2); end++) {
+        add_device(finding, link_graph_end_name(graph, link, end));
         if (group->blame <= BLAME_LINK)
             host_set_add(&finding->hosts[group->blame == BLAME_LINK && end],
-                         mesh_host_at(mesh, tie, end));
+                         link_graph_host_at(graph, link, end));
     }
 }
 
 /* "a, b and c"; "a to z" for a run of hosts in the job's order; or "a, b, c and 29 more". */
-static muster_error name_hosts(const struct mesh *mesh, const struct host_set *set)
+static muster_error name_hosts(const struct link_graph *graph, const struct host_set *set)
 {
     const int count = host_set_count(set);
     muster_error list = {""};
     int first = -1, last = -1, named = 0;
-    for (int host = 0; host < mesh->host_count; host++) {
+    for (int host = 0; host < graph->host_count; host++) {
         if (!host_set_has(set, host))
             continue;
         first = first < 0 ? host : first;
@@ -46,31 +46,31 @@ static muster_error name_hosts(const struct mesh *mesh, const struct host_set *s
                           named == 0           ? ""
                           : named == count - 1 ? " and "
                                                : ", ",
-                          mesh->hosts[host].name);
+                          graph->hosts[host].name);
             named++;
         }
     }
     if (named == count)
         return list;
     return last - first + 1 == count ? phrase("the %d hosts from %s to %s", count,
-                                              mesh->hosts[first].name, mesh->hosts[last].name)
+                                              graph->hosts[first].name, graph->hosts[last].name)
                                      : phrase("%s and %d more hosts", list.text, count - named);
 }
 
-static void set_device(struct mesh_finding *finding, const struct mesh *mesh, int rank,
+static void set_device(struct link_finding *finding, const struct link_graph *graph, int rank,
                        const char *name, const char *bus)
 {
-    host_set_add(&finding->hosts[0], mesh->ranks[rank].host);
+    host_set_add(&finding->hosts[0], graph->ranks[rank].host);
     add_device(finding, name);
     snprintf(finding->bus, sizeof finding->bus, "%s", bus);
-    finding->part = phrase("%s %s", mesh_host_name(mesh, rank), name);
+    finding->part = phrase("%s %s", link_graph_host_name(graph, rank), name);
 }
 
-static void set_part(struct mesh_finding *finding, const struct mesh *mesh,
-                     const struct link_evidence *evidence, int way)
+static void set_part(struct link_finding *finding, const struct link_graph *graph,
+                     const struct link_evidence *evidence, int direction)
 {
     const struct link_group *group = evidence->group;
-    const struct tie *tie = &mesh->ties[evidence->example];
+    const struct graph_link *link = &graph->links[evidence->example];
     const int index = group->index;
     const muster_error on_rail = finding->device_count == 1
                                      ? phrase(" on the rail of %s", finding->devices[0])
@@ -82,42 +82,42 @@ static void set_part(struct mesh_finding *finding, const struct mesh *mesh,
         finding->hosts[1] = group->sides[!swaps];
     }
     if (group->blame == BLAME_GPU) {
-        set_device(finding, mesh, index, mesh->ranks[index].part,
-                   mesh->ranks[index].seat.info.bus_id);
+        set_device(finding, graph, index, graph->ranks[index].part,
+                   graph->ranks[index].seat.info.bus_id);
     } else if (group->blame == BLAME_NIC) {
-        const struct mesh_nic *nic = &mesh->nics[index];
-        set_device(finding, mesh, nic->rank, nic->nic.name, nic->nic.bus);
+        const struct graph_nic *nic = &graph->nics[index];
+        set_device(finding, graph, nic->rank, nic->nic.name, nic->nic.bus);
     } else if (group->blame == BLAME_HOST) {
         host_set_add(&finding->hosts[0], index);
-        finding->part = phrase("%s", mesh->hosts[index].name);
+        finding->part = phrase("%s", graph->hosts[index].name);
     } else if (group->blame == BLAME_RAIL) {
         finding->part = phrase("the rail of %s", finding->devices[0]);
     } else if (group->blame == BLAME_FABRIC) {
         finding->part = phrase("the network");
-    } else if (group->blame == BLAME_SWITCH && tie->kind == TIE_HOST) {
-        finding->part = phrase("the PCIe switch of %s", name_hosts(mesh, &finding->hosts[0]).text);
+    } else if (group->blame == BLAME_SWITCH && link->kind == LINK_HOST) {
+        finding->part = phrase("the PCIe switch of %s", name_hosts(graph, &finding->hosts[0]).text);
         for (int i = 0; i < finding->device_count; i++)
             finding->part =
                 phrase("%s%s %s", finding->part.text, i ? "," : "", finding->devices[i]);
     } else if (group->blame == BLAME_SWITCH) {
         finding->part =
-            phrase("the switch of %s%s", name_hosts(mesh, &finding->hosts[0]).text, on_rail.text);
+            phrase("the switch of %s%s", name_hosts(graph, &finding->hosts[0]).text, on_rail.text);
     } else if (group->blame == BLAME_TRUNK) {
         finding->part = phrase("the trunk%s between (%s) and (%s)", on_rail.text,
-                               name_hosts(mesh, &finding->hosts[0]).text,
-                               name_hosts(mesh, &finding->hosts[1]).text);
+                               name_hosts(graph, &finding->hosts[0]).text,
+                               name_hosts(graph, &finding->hosts[1]).text);
     } else {
         finding->part = evidence->links > 1
-                            ? phrase("%s to %s", mesh_host_name(mesh, tie->ranks[0]),
-                                     mesh_host_name(mesh, tie->ranks[1]))
-                            : mesh_way_name(mesh, tie, way);
+                            ? phrase("%s to %s", link_graph_host_name(graph, link->ranks[0]),
+                                     link_graph_host_name(graph, link->ranks[1]))
+                            : link_graph_direction_name(graph, link, direction);
     }
 }
 
 /* Networks are sold in bits, and everything else in bytes. */
-static muster_error compare_rates(const struct tie *tie, double value, double reference)
+static muster_error compare_rates(const struct graph_link *link, double value, double reference)
 {
-    const double scale = tie->kind != TIE_RAIL ? 1 : 8 * reference < 0.9995 ? 8000 : 8;
+    const double scale = link->kind != LINK_RAIL ? 1 : 8 * reference < 0.9995 ? 8000 : 8;
     return phrase("%.*g against %.*g %s", value * scale < 999.5 ? 3 : 4, value * scale,
                   reference * scale < 999.5 ? 3 : 4, reference * scale,
                   scale == 1   ? "GB/s"
@@ -134,15 +134,15 @@ static const char *peers_of(enum blame blame)
     return peers[blame] ? peers[blame] : "the other links";
 }
 
-static muster_error describe_speed(const struct tie *tie, enum blame blame,
+static muster_error describe_speed(const struct graph_link *link, enum blame blame,
                                    const struct link_speed *speed)
 {
     const double percent = 100 * (1 - speed->value / speed->reference);
-    const muster_error rates = compare_rates(tie, speed->value, speed->reference);
-    const char *where = tie->kind == TIE_HOST                          ? " to host memory"
-                        : tie->kind == TIE_PAIR && blame == BLAME_HOST ? " between its GPUs"
-                                                                       : "";
-    if (speed->figure == FIGURE_LATENCY)
+    const muster_error rates = compare_rates(link, speed->value, speed->reference);
+    const char *where = link->kind == LINK_HOST                          ? " to host memory"
+                        : link->kind == LINK_PAIR && blame == BLAME_HOST ? " between its GPUs"
+                                                                         : "";
+    if (speed->metric == METRIC_LATENCY)
         return phrase("has %.0f times the latency of %s%s (%.1f against %.1f us)",
                       speed->value / speed->reference, peers_of(blame), where, speed->value,
                       speed->reference);
@@ -154,12 +154,13 @@ static muster_error describe_speed(const struct tie *tie, enum blame blame,
     return phrase("is %.0f%% slower%s than %s (%s)", percent, where, peers_of(blame), rates.text);
 }
 
-static muster_error describe_problem(const struct mesh *mesh, const struct link_evidence *evidence,
+static muster_error describe_problem(const struct link_graph *graph,
+                                     const struct link_evidence *evidence,
                                      const struct link_speed *speed)
 {
-    const struct tie *tie = &mesh->ties[evidence->example];
-    const struct gauging *gauging = &mesh->gaugings[evidence->example][evidence->method];
-    const char *error = gauging->error ? gauging->error : "out of memory";
+    const struct graph_link *link = &graph->links[evidence->example];
+    const struct link_result *result = &graph->results[evidence->example][evidence->method];
+    const char *error = result->error ? result->error : "out of memory";
     const muster_error links =
         evidence->links > 1 ? phrase(" on %d links", evidence->links) : phrase("%s", "");
     switch (evidence->problem) {
@@ -171,41 +172,41 @@ static muster_error describe_problem(const struct mesh *mesh, const struct link_
                       links.text);
     case PROBLEM_WRONG:
         return phrase("corrupts data%s (%" PRIu64 " wrong words%s)", links.text,
-                      gauging->ways[0].wrong + gauging->ways[1].wrong,
+                      result->directions[0].wrong + result->directions[1].wrong,
                       evidence->links > 1 ? " on one of them" : "");
     case PROBLEM_LOSSY:
         return phrase("loses packets%s: TCP sent %.2g%% of its segments again", links.text,
-                      100 * link_loss_of(gauging->ways));
+                      100 * link_loss_of(result->directions));
     case PROBLEM_CONGESTED:
         return phrase(
             "is slow together, sound alone: a link is %.0f%% slower while others run (%s)",
             100 * (1 - speed->value / speed->reference),
-            speed->figure == FIGURE_LATENCY
+            speed->metric == METRIC_LATENCY
                 ? "in latency"
-                : compare_rates(tie, speed->value, speed->reference).text);
+                : compare_rates(link, speed->value, speed->reference).text);
     case PROBLEM_SLOW:
-        return describe_speed(tie, evidence->group->blame, speed);
+        return describe_speed(link, evidence->group->blame, speed);
     default:
         return phrase("failed%s%s (%s)", links.text,
-                      gauging->status == MUSTER_OK ? ", though not when tried again" : "", error);
+                      result->status == MUSTER_OK ? ", though not when tried again" : "", error);
     }
 }
 
-static const char *next_step(const struct mesh *mesh, const struct link_evidence *evidence)
+static const char *next_step(const struct link_graph *graph, const struct link_evidence *evidence)
 {
-    const struct tie *tie = &mesh->ties[evidence->example];
+    const struct graph_link *link = &graph->links[evidence->example];
     const enum blame blame = evidence->group->blame;
-    if (evidence->method == BY_ENGINE && tie->uses[BY_RAW])
+    if (evidence->method == METHOD_ENGINE && link->uses[METHOD_RAW])
         return "Plain copies are sound, so this may be a fault in Muster's engine.";
     if (evidence->problem == PROBLEM_MTU)
         return "Give the switch ports and the NICs the same MTU.";
-    if (tie->medium == MEDIUM_NVLINK && blame == BLAME_HOST)
+    if (link->medium == MEDIUM_NVLINK && blame == BLAME_HOST)
         return "Check its NVSwitches and the log of the Fabric Manager.";
-    if (tie->medium == MEDIUM_NVLINK)
+    if (link->medium == MEDIUM_NVLINK)
         return "Check the NVLinks with `nvidia-smi nvlink -s` and `nvidia-smi nvlink -e`.";
-    if (tie->medium == MEDIUM_SHARED)
+    if (link->medium == MEDIUM_SHARED)
         return "Look for other work on the host.";
-    if (tie->kind != TIE_RAIL)
+    if (link->kind != LINK_RAIL)
         return "Check the PCIe slots, their risers, ACS and the IOMMU; `sudo muster doctor` helps.";
     static const char *const steps[BLAMES] = {
         [BLAME_NIC] = "Check its cable and switch port.",
@@ -235,20 +236,20 @@ static const char *doubt_step(const struct link_evidence *evidence)
     return steps[evidence->group->doubt];
 }
 
-void link_finding_describe(struct mesh_finding *finding, const struct mesh *mesh,
+void link_finding_describe(struct link_finding *finding, const struct link_graph *graph,
                            const struct link_evidence *evidence)
 {
-    const struct tie *tie = &mesh->ties[evidence->example];
-    const struct gauging *gauging = &mesh->gaugings[evidence->example][evidence->method];
+    const struct graph_link *link = &graph->links[evidence->example];
+    const struct link_result *result = &graph->results[evidence->example][evidence->method];
     const bool is_congested = evidence->problem == PROBLEM_CONGESTED;
-    const struct link_speed speed =
-        link_speed_of(mesh, tie, evidence->method,
-                      is_congested || !evidence->is_confirmed ? gauging->together : gauging->ways);
+    const struct link_speed speed = link_speed_of(
+        graph, link, evidence->method,
+        is_congested || !evidence->is_confirmed ? result->together : result->directions);
     const bool has_rate = is_congested || evidence->problem == PROBLEM_SLOW;
-    set_part(finding, mesh, evidence,
-             has_rate ? speed.way && !(speed.bad & figure_bit(speed.figure, 0))
-                      : !gauging->ways[0].wrong && gauging->ways[1].wrong);
-    const bool may_be_hidden = has_rate && speed.basis == BASIS_RATED && tie->is_virtual;
+    set_part(finding, graph, evidence,
+             has_rate ? speed.direction && !(speed.bad & metric_bit(speed.metric, 0))
+                      : !result->directions[0].wrong && result->directions[1].wrong);
+    const bool may_be_hidden = has_rate && speed.basis == BASIS_RATED && link->is_virtual;
     finding->problem =
         evidence->is_confirmed && !may_be_hidden ? evidence->problem : PROBLEM_UNMEASURED;
     finding->blame = evidence->group->blame;
@@ -256,41 +257,41 @@ void link_finding_describe(struct mesh_finding *finding, const struct mesh *mesh
     finding->may_share_switch = evidence->group->doubt == DOUBT_SHARED;
     finding->in_doubt =
         evidence->group->doubt != DOUBT_NONE || finding->problem == PROBLEM_UNMEASURED;
-    finding->share = has_rate && speed.figure != FIGURE_LATENCY ? speed.value / speed.reference : 0;
+    finding->share = has_rate && speed.metric != METRIC_LATENCY ? speed.value / speed.reference : 0;
     finding->text =
-        phrase("%s %s%s%s.", finding->part.text, describe_problem(mesh, evidence, &speed).text,
-               evidence->method == BY_ENGINE ? ", through the engine" : "",
+        phrase("%s %s%s%s.", finding->part.text, describe_problem(graph, evidence, &speed).text,
+               evidence->method == METHOD_ENGINE ? ", through the engine" : "",
                evidence->is_confirmed ? "" : ", but it was not measured again alone");
     finding->advice =
         may_be_hidden ? phrase("A virtual machine may hide a slower link above the GPU. If that is "
                                "how it is built, allow for it with --tolerance.")
-                      : phrase("%s%s", next_step(mesh, evidence), doubt_step(evidence));
+                      : phrase("%s%s", next_step(graph, evidence), doubt_step(evidence));
 }
 
-static bool is_host_in_doubt(const struct mesh_finding *finding, int host)
+static bool is_host_in_doubt(const struct link_finding *finding, int host)
 {
     return finding->blame == BLAME_HOST && finding->may_share_switch &&
            host_set_has(&finding->hosts[0], host);
 }
 
-muster_status link_findings_add_switches(struct mesh_findings *findings, const struct mesh *mesh,
-                                         muster_error *error)
+muster_status link_findings_add_switches(struct link_findings *findings,
+                                         const struct link_graph *graph, muster_error *error)
 {
     const int count = findings->count;
-    for (int host = 0, before = -1; host < mesh->host_count; host++) {
+    for (int host = 0, before = -1; host < graph->host_count; host++) {
         int at = count - 1;
         while (at >= 0 && !is_host_in_doubt(&findings->list[at], host))
             at--;
         if (at >= 0 && before >= 0 &&
             findings->list[at].problem == findings->list[before].problem) {
-            struct mesh_finding common = findings->list[at];
+            struct link_finding common = findings->list[at];
             common.blame = BLAME_SWITCH;
             host_set_add(&common.hosts[0], host - 1);
-            common.part = phrase("the switch of %s", name_hosts(mesh, &common.hosts[0]).text);
+            common.part = phrase("the switch of %s", name_hosts(graph, &common.hosts[0]).text);
             common.text = phrase("%s would explain both of those hosts, if they share one.",
                                  common.part.text);
             common.advice = phrase("Check that switch first.");
-            TRY(mesh_add_finding(findings, &common, error));
+            TRY(link_findings_append(findings, &common, error));
         }
         before = at;
     }
@@ -298,14 +299,14 @@ muster_status link_findings_add_switches(struct mesh_findings *findings, const s
 }
 
 /* Ports of one name that are down on several hosts probably lead to one dead switch. */
-muster_status link_findings_add_gaps(struct mesh_findings *findings, const struct mesh *mesh,
+muster_status link_findings_add_gaps(struct link_findings *findings, const struct link_graph *graph,
                                      muster_error *error)
 {
-    const struct mesh_finding *const gaps = mesh->gaps.list;
-    for (int i = 0; i < mesh->gaps.count; i++) {
-        struct mesh_finding gap = gaps[i];
+    const struct link_finding *const gaps = graph->setup_findings.list;
+    for (int i = 0; i < graph->setup_findings.count; i++) {
+        struct link_finding gap = gaps[i];
         bool is_common = false;
-        for (int other = 0; other < mesh->gaps.count && gap.blame == BLAME_NIC; other++)
+        for (int other = 0; other < graph->setup_findings.count && gap.blame == BLAME_NIC; other++)
             is_common |= other != i && gaps[other].blame == BLAME_NIC &&
                          strcmp(gaps[other].devices[0], gap.devices[0]) == 0;
         gap.in_doubt = is_common || gap.problem == PROBLEM_UNMEASURED;
@@ -313,7 +314,7 @@ muster_status link_findings_add_gaps(struct mesh_findings *findings, const struc
             gap.advice = phrase("%s Other hosts have the same fault, so first look for a switch "
                                 "that they share.",
                                 gap.advice.text);
-        TRY(mesh_add_finding(findings, &gap, error));
+        TRY(link_findings_append(findings, &gap, error));
     }
     return MUSTER_OK;
 }

@@ -12,10 +12,10 @@ static const double LEAST_LOSS = 0.002;
 
 /* Where the CPU moves the data, the engine's ranks yield to each other and to any other load. */
 static const struct rule {
-    double tolerance[TIE_METHODS];     /* below the usual rate; 1 where rates are not judged */
+    double tolerance[LINK_METHODS];    /* below the usual rate; 1 where rates are not judged */
     double least_rated, typical_rated; /* shares of the nominal rate, for raw transfers one way */
     double least_duplex;               /* of its own one-way rate, for raw transfers both ways */
-    double margin_us[TIE_METHODS];     /* beyond LATENCY_FACTOR times the usual latency */
+    double margin_us[LINK_METHODS];    /* beyond LATENCY_FACTOR times the usual latency */
     int tries;
 } rules[] = {
     [MEDIUM_SHARED] = {{1, 1}, 0.9, 0.95, 0, {500, 3000}, 4},
@@ -28,10 +28,10 @@ static const struct rule {
 /* Before Hopper, copies come nearer to NVLink's nominal rate: 48 of 50 GB/s on V100. */
 static const struct rule early_nvlink = {{0.1, 0.15}, 0.78, 0.92, 0.85, {20, 20}, 2};
 
-static const struct rule *rule_of(const struct tie *tie)
+static const struct rule *rule_of(const struct graph_link *link)
 {
-    return tie->medium == MEDIUM_NVLINK && tie->is_before_hopper ? &early_nvlink
-                                                                 : &rules[tie->medium];
+    return link->medium == MEDIUM_NVLINK && link->is_before_hopper ? &early_nvlink
+                                                                   : &rules[link->medium];
 }
 
 /* Some CPUs write to memory more slowly than they read, so one direction may stay at this share. */
@@ -40,27 +40,30 @@ static const double LEAST_RATED_OF_SLOWER_PCIE_WAY = 0.5;
 /* One socket is faster than this wherever the wire allows it. In GB/s. */
 static const double LEAST_CPU_BOUND_RATE = 0.25, CPU_BOUND_TOLERANCE = 0.4;
 
-static double tolerance_of(const struct mesh *mesh, const struct tie *tie, enum tie_method method)
+static double tolerance_of(const struct link_graph *graph, const struct graph_link *link,
+                           enum link_method method)
 {
-    const double usual = tie->is_cpu_bound ? CPU_BOUND_TOLERANCE : rule_of(tie)->tolerance[method];
-    if (mesh->limits.tolerance == 0 || tie->medium == MEDIUM_SHARED)
+    const double usual =
+        link->is_cpu_bound ? CPU_BOUND_TOLERANCE : rule_of(link)->tolerance[method];
+    if (graph->limits.tolerance == 0 || link->medium == MEDIUM_SHARED)
         return usual;
-    return method == BY_RAW ? mesh->limits.tolerance : fmax(mesh->limits.tolerance, usual);
+    return method == METHOD_RAW ? graph->limits.tolerance : fmax(graph->limits.tolerance, usual);
 }
 
 /* ---- The usual figures */
 
 /* One direction of a link. Those of one class ought to be equally fast. */
 struct direction {
-    uint64_t likeness;
-    int kind, tie, way;
+    uint64_t speed_class;
+    int kind, link, direction;
 };
 
 static int compare_classes(const void *one, const void *other)
 {
     const struct direction *a = one, *b = other;
-    return a->kind != b->kind ? a->kind - b->kind
-                              : (a->likeness > b->likeness) - (a->likeness < b->likeness);
+    return a->kind != b->kind
+               ? a->kind - b->kind
+               : (a->speed_class > b->speed_class) - (a->speed_class < b->speed_class);
 }
 
 static int compare_descending(const void *one, const void *other)
@@ -82,69 +85,75 @@ static double usual_rate(const float *descending, size_t count, double tolerance
     return descending[(good - 1) / 2];
 }
 
-static double loss_of(const struct reading *reading)
+static double loss_of(const struct link_reading *reading)
 {
     return reading->segments ? (double)reading->resent / (double)reading->segments : 0;
 }
 
 /* FIGURES stands for the loss. Noise only adds to it and to latency, so both take a low quartile.
  */
-static void set_class(struct mesh *mesh, const struct direction *members, size_t count,
-                      enum tie_method method, enum figure figure, float *values)
+static void set_class(struct link_graph *graph, const struct direction *members, size_t count,
+                      enum link_method method, enum link_metric metric, float *values)
 {
     size_t measured = 0;
     for (const struct direction *member = members; member < members + count; member++) {
-        const struct reading *reading = &mesh->gaugings[member->tie][method].ways[member->way];
-        values[measured] = (float)(figure == FIGURES ? loss_of(reading) : reading->figures[figure]);
-        measured += figure == FIGURES ? reading->segments > 0 : values[measured] > 0;
+        const struct link_reading *reading =
+            &graph->results[member->link][method].directions[member->direction];
+        values[measured] = (float)(metric == METRICS ? loss_of(reading) : reading->metrics[metric]);
+        measured += metric == METRICS ? reading->segments > 0 : values[measured] > 0;
     }
     if (measured == 0)
         return;
     qsort(values, measured, sizeof *values, compare_descending);
     const double usual =
-        figure == FIGURES || figure == FIGURE_LATENCY
+        metric == METRICS || metric == METRIC_LATENCY
             ? values[measured - 1 - (measured - 1) / 4]
-            : usual_rate(values, measured, tolerance_of(mesh, &mesh->ties[members->tie], method));
+            : usual_rate(values, measured,
+                         tolerance_of(graph, &graph->links[members->link], method));
     for (const struct direction *member = members; member < members + count; member++) {
-        struct gauging *gauging = &mesh->gaugings[member->tie][method];
-        struct reading *all = &gauging->ways[member->way], *busy = &gauging->together[member->way];
-        if (figure == FIGURES)
+        struct link_result *result = &graph->results[member->link][method];
+        struct link_reading *all = &result->directions[member->direction],
+                            *busy = &result->together[member->direction];
+        if (metric == METRICS)
             all->usual_loss = busy->usual_loss = usual;
         else
-            all->usual[figure] = busy->usual[figure] = usual;
+            all->usual[metric] = busy->usual[metric] = usual;
     }
 }
 
 /* The rate of a socket that cannot fill its port depends on its cores, and varies widely. */
-static void find_cpu_bound(struct mesh *mesh, const struct direction *members, size_t count,
+static void find_cpu_bound(struct link_graph *graph, const struct direction *members, size_t count,
                            float *values)
 {
-    const struct tie *first = &mesh->ties[members->tie];
+    const struct graph_link *first = &graph->links[members->link];
     if (first->medium != MEDIUM_SOFTWARE)
         return;
-    set_class(mesh, members, count, BY_RAW, FIGURE_ONE_WAY, values);
-    const double usual = mesh->gaugings[members->tie][BY_RAW].ways[0].usual[FIGURE_ONE_WAY];
-    const double port = (double)mesh->nics[first->nics[0]].nic.mbps / MEGABITS_PER_GIGABYTE;
-    const bool fills_port = port > 0 && usual > 0.8 * port && !mesh_is_on_one_machine(mesh, first);
-    if (!mesh->rdma && (usual < LEAST_CPU_BOUND_RATE || fills_port))
+    set_class(graph, members, count, METHOD_RAW, METRIC_ONE_WAY, values);
+    const double usual =
+        graph->results[members->link][METHOD_RAW].directions[0].usual[METRIC_ONE_WAY];
+    const double port = (double)graph->nics[first->nics[0]].nic.mbps / MEGABITS_PER_GIGABYTE;
+    const bool fills_port =
+        port > 0 && usual > 0.8 * port && !link_graph_is_on_one_machine(graph, first);
+    if (!graph->rdma && (usual < LEAST_CPU_BOUND_RATE || fills_port))
         return;
     for (const struct direction *member = members; member < members + count; member++)
-        mesh->ties[member->tie].is_cpu_bound = true;
-    mesh_note(mesh, "The CPUs limit the rails, so a link is slow only from %.0f%% below the others",
-              100 * tolerance_of(mesh, first, BY_RAW));
+        graph->links[member->link].is_cpu_bound = true;
+    link_graph_note(graph,
+                    "The CPUs limit the rails, so a link is slow only from %.0f%% below the others",
+                    100 * tolerance_of(graph, first, METHOD_RAW));
 }
 
-muster_status link_rules_set_usual(struct mesh *mesh, muster_error *error)
+muster_status link_rules_set_usual(struct link_graph *graph, muster_error *error)
 {
-    const size_t count = 2 * (size_t)mesh->tie_count;
+    const size_t count = 2 * (size_t)graph->link_count;
     struct direction *all = calloc(count + 1, sizeof *all);
     float *values = calloc(count + 1, sizeof *values);
     const bool has_memory = all && values;
-    for (int i = 0; has_memory && i < 2 * mesh->tie_count; i++) {
-        const struct tie *tie = &mesh->ties[i / 2];
-        const bool reads_host = tie->kind == TIE_HOST && i % 2;
-        all[i] = (struct direction){tie->likeness,
-                                    (int)(tie->medium * TIE_KINDS + tie->kind) * 2 + reads_host,
+    for (int i = 0; has_memory && i < 2 * graph->link_count; i++) {
+        const struct graph_link *link = &graph->links[i / 2];
+        const bool reads_host = link->kind == LINK_HOST && i % 2;
+        all[i] = (struct direction){link->speed_class,
+                                    (int)(link->medium * LINK_KINDS + link->kind) * 2 + reads_host,
                                     i / 2, i % 2};
     }
     if (has_memory)
@@ -152,10 +161,10 @@ muster_status link_rules_set_usual(struct mesh *mesh, muster_error *error)
     for (size_t start = 0, end = 0; has_memory && start < count; start = end) {
         while (end < count && compare_classes(&all[start], &all[end]) == 0)
             end++;
-        find_cpu_bound(mesh, all + start, end - start, values);
-        for (enum tie_method method = 0; method < TIE_METHODS; method++)
-            for (enum figure figure = 0; figure <= FIGURES; figure++)
-                set_class(mesh, all + start, end - start, method, figure, values);
+        find_cpu_bound(graph, all + start, end - start, values);
+        for (enum link_method method = 0; method < LINK_METHODS; method++)
+            for (enum link_metric metric = 0; metric <= METRICS; metric++)
+                set_class(graph, all + start, end - start, method, metric, values);
     }
     free(all);
     free(values);
@@ -167,7 +176,7 @@ muster_status link_rules_set_usual(struct mesh *mesh, muster_error *error)
 /* A bad figure counts before any other, and among bad ones the peers are the clearest reference. */
 static void keep_worse(struct link_speed *worst, struct link_speed seen, bool is_bad)
 {
-    const unsigned bad = worst->bad | (is_bad ? figure_bit(seen.figure, seen.way) : 0);
+    const unsigned bad = worst->bad | (is_bad ? metric_bit(seen.metric, seen.direction) : 0);
     const double preference = seen.basis == BASIS_PEERS ? 1 : 1.05;
     if (is_bad == (worst->bad != 0) ? seen.share * preference < worst->share : is_bad)
         *worst = seen;
@@ -182,66 +191,67 @@ static void hold_to(struct link_speed *worst, struct link_speed seen, double sou
     }
 }
 
-static double least_rated(const struct mesh *mesh, const struct tie *tie,
-                          const struct reading ways[2], int way)
+static double least_rated(const struct link_graph *graph, const struct graph_link *link,
+                          const struct link_reading directions[2], int direction)
 {
-    const double least = rule_of(tie)->least_rated;
-    if (tie->kind == TIE_HOST &&
-        ways[way].figures[FIGURE_ONE_WAY] < ways[!way].figures[FIGURE_ONE_WAY])
+    const double least = rule_of(link)->least_rated;
+    if (link->kind == LINK_HOST && directions[direction].metrics[METRIC_ONE_WAY] <
+                                       directions[!direction].metrics[METRIC_ONE_WAY])
         return LEAST_RATED_OF_SLOWER_PCIE_WAY;
-    return mesh->limits.tolerance > 0 ? fmin(least, 1 - mesh->limits.tolerance) : least;
+    return graph->limits.tolerance > 0 ? fmin(least, 1 - graph->limits.tolerance) : least;
 }
 
-struct link_speed link_speed_of(const struct mesh *mesh, const struct tie *tie,
-                                enum tie_method method, const struct reading ways[2])
+struct link_speed link_speed_of(const struct link_graph *graph, const struct graph_link *link,
+                                enum link_method method, const struct link_reading directions[2])
 {
-    const struct rule *rule = rule_of(tie);
-    const double least = 1 - tolerance_of(mesh, tie, method);
+    const struct rule *rule = rule_of(link);
+    const double least = 1 - tolerance_of(graph, link, method);
     const double slower_way =
-        fmin(ways[0].figures[FIGURE_ONE_WAY], ways[1].figures[FIGURE_ONE_WAY]);
+        fmin(directions[0].metrics[METRIC_ONE_WAY], directions[1].metrics[METRIC_ONE_WAY]);
 
     /* On healthy servers, GPUs differ by half in their rate to and from host memory at once. */
-    const enum figure last_rate = tie->kind == TIE_HOST ? FIGURE_ONE_WAY : FIGURE_BOTH_WAYS;
+    const enum link_metric last_rate = link->kind == LINK_HOST ? METRIC_ONE_WAY : METRIC_BOTH_WAYS;
     struct link_speed worst = {.share = 1};
-    for (int way = 0; way < 2; way++) {
-        const double *figures = ways[way].figures, *usual = ways[way].usual;
-        for (enum figure rate = FIGURE_ONE_WAY; rate <= last_rate; rate++)
-            hold_to(&worst,
-                    (struct link_speed){0, 0, rate, way, BASIS_PEERS, figures[rate], usual[rate]},
-                    1, least);
-        const double latency = figures[FIGURE_LATENCY], usual_latency = usual[FIGURE_LATENCY];
+    for (int direction = 0; direction < 2; direction++) {
+        const double *metrics = directions[direction].metrics, *usual = directions[direction].usual;
+        for (enum link_metric rate = METRIC_ONE_WAY; rate <= last_rate; rate++)
+            hold_to(
+                &worst,
+                (struct link_speed){0, 0, rate, direction, BASIS_PEERS, metrics[rate], usual[rate]},
+                1, least);
+        const double latency = metrics[METRIC_LATENCY], usual_latency = usual[METRIC_LATENCY];
         if (usual_latency > 0 && latency > LATENCY_FACTOR * usual_latency + rule->margin_us[method])
             keep_worse(&worst,
                        (struct link_speed){0, worst.bad ? 1 : usual_latency / latency,
-                                           FIGURE_LATENCY, way, BASIS_PEERS, latency,
+                                           METRIC_LATENCY, direction, BASIS_PEERS, latency,
                                            usual_latency},
                        true);
-        if (method != BY_RAW)
+        if (method != METHOD_RAW)
             continue;
         /* These two need no other link, so they also find a fault that all links have. */
         hold_to(&worst,
-                (struct link_speed){0, 0, FIGURE_ONE_WAY, way, BASIS_RATED, figures[FIGURE_ONE_WAY],
-                                    tie->nominal_gbps},
-                rule->typical_rated, least_rated(mesh, tie, ways, way));
+                (struct link_speed){0, 0, METRIC_ONE_WAY, direction, BASIS_RATED,
+                                    metrics[METRIC_ONE_WAY], link->nominal_gbps},
+                rule->typical_rated, least_rated(graph, link, directions, direction));
         hold_to(&worst,
-                (struct link_speed){0, 0, FIGURE_BOTH_WAYS, way, BASIS_ONE_WAY,
-                                    figures[FIGURE_BOTH_WAYS], slower_way},
+                (struct link_speed){0, 0, METRIC_BOTH_WAYS, direction, BASIS_ONE_WAY,
+                                    metrics[METRIC_BOTH_WAYS], slower_way},
                 1, fmin(rule->least_duplex, least));
     }
     return worst;
 }
 
-double link_loss_of(const struct reading ways[2])
+double link_loss_of(const struct link_reading directions[2])
 {
     double worst = 0;
-    for (const struct reading *way = ways; way < ways + 2; way++)
-        if (way->resent >= LEAST_RESENT &&
-            loss_of(way) > fmax(LEAST_LOSS, LOSS_FACTOR * way->usual_loss))
-            worst = fmax(worst, loss_of(way));
+    for (const struct link_reading *direction = directions; direction < directions + 2; direction++)
+        if (direction->resent >= LEAST_RESENT &&
+            loss_of(direction) > fmax(LEAST_LOSS, LOSS_FACTOR * direction->usual_loss))
+            worst = fmax(worst, loss_of(direction));
     return worst;
 }
 
-int link_rules_tries(const struct tie *tie)
+int link_rules_tries(const struct graph_link *link)
 {
-    return rule_of(tie)->tries;
+    return rule_of(link)->tries;
 }

@@ -2,13 +2,13 @@
 #ifndef MUSTER_TOOLS_JUDGE_LINK_RULES_H
 #define MUSTER_TOOLS_JUDGE_LINK_RULES_H
 
-#include "tools/links/mesh.h"
+#include "tools/links/link_graph.h"
 
 /*
  * Sets every reading's usual figures. Call it once, before any link is measured again, since the
  * best of several tries would raise the bar for the other links.
  */
-muster_status link_rules_set_usual(struct mesh *mesh, muster_error *error);
+muster_status link_rules_set_usual(struct link_graph *graph, muster_error *error);
 
 enum link_basis {
     BASIS_PEERS,  /* links that are built alike */
@@ -18,22 +18,22 @@ enum link_basis {
 
 /* A link's worst figure, or its worst bad figure if it has one. */
 struct link_speed {
-    unsigned bad; /* a figure_bit for each figure that misses its limit */
+    unsigned bad; /* a metric_bit for each figure that misses its limit */
     double share; /* of what a sound link reaches */
-    enum figure figure;
-    int way;
+    enum link_metric metric;
+    int direction;
     enum link_basis basis;
     double value, reference;
 };
 
-/* `ways` are the readings of one of the link's gaugings. */
-struct link_speed link_speed_of(const struct mesh *mesh, const struct tie *tie,
-                                enum tie_method method, const struct reading ways[2]);
+/* `ways` are the readings of one of the link's results. */
+struct link_speed link_speed_of(const struct link_graph *graph, const struct graph_link *link,
+                                enum link_method method, const struct link_reading directions[2]);
 
 /* The share of its TCP segments that a link sent again, if that is far above the usual; or 0. */
-double link_loss_of(const struct reading ways[2]);
+double link_loss_of(const struct link_reading directions[2]);
 
 /* How often a slow link must be measured alone before it counts as slow. */
-int link_rules_tries(const struct tie *tie);
+int link_rules_tries(const struct graph_link *link);
 
 #endif

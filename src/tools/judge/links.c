@@ -28,77 +28,79 @@ static const double NARROW_MISS = 0.83;
 struct member {
     int group;
     float share;
-    int tie;
+    int link;
 };
 
 struct judge {
-    const struct mesh *mesh;
+    const struct link_graph *graph;
     struct links_judgement *judgement;
-    enum problem problem;
+    enum link_problem problem;
     struct link_blame blame;
     uint8_t *states;
     float *shares;
     struct member *members;
-    bool *raw_is_bad;           /* by tie */
+    bool *raw_is_bad;           /* by link */
     int *last_cleared;          /* by round: the last repeat in which a link came right */
     struct link_retest *wanted; /* by round: the methods and figures to repeat it with */
 };
 
-static const struct gauging *gauging_of(const struct judge *judge, int tie)
+static const struct link_result *result_of(const struct judge *judge, int link)
 {
-    return &judge->mesh->gaugings[tie][judge->blame.method];
+    return &judge->graph->results[link][judge->blame.method];
 }
 
-static struct link_speed speed_of(const struct judge *judge, int tie, const struct reading ways[2])
+static struct link_speed speed_of(const struct judge *judge, int link,
+                                  const struct link_reading directions[2])
 {
-    return link_speed_of(judge->mesh, &judge->mesh->ties[tie], judge->blame.method, ways);
+    return link_speed_of(judge->graph, &judge->graph->links[link], judge->blame.method, directions);
 }
 
 /* Only rails share something that other links can fill, so any other link counts at its best. */
-static struct link_speed loaded_speed_of(const struct judge *judge, int tie)
+static struct link_speed loaded_speed_of(const struct judge *judge, int link)
 {
-    const struct gauging *gauging = gauging_of(judge, tie);
-    return speed_of(judge, tie,
-                    judge->mesh->ties[tie].kind == TIE_RAIL ? gauging->together : gauging->ways);
+    const struct link_result *result = result_of(judge, link);
+    return speed_of(judge, link,
+                    judge->graph->links[link].kind == LINK_RAIL ? result->together
+                                                                : result->directions);
 }
 
 /* ---- Which links show the problem */
 
-static bool shows_problem(struct judge *judge, int tie)
+static bool shows_problem(struct judge *judge, int link)
 {
-    const struct gauging *gauging = gauging_of(judge, tie);
-    const bool is_dead = mesh_means_dead(gauging->status);
-    judge->shares[tie] = 0;
+    const struct link_result *result = result_of(judge, link);
+    const bool is_dead = link_status_is_dead(result->status);
+    judge->shares[link] = 0;
     if (judge->problem == PROBLEM_DEAD)
         return is_dead;
     if (judge->problem == PROBLEM_WRONG)
-        return gauging->ways[0].wrong || gauging->ways[1].wrong;
+        return result->directions[0].wrong || result->directions[1].wrong;
     if (judge->problem == PROBLEM_UNMEASURED)
-        return !is_dead && (gauging->error || gauging->status != MUSTER_OK);
-    if (gauging->status != MUSTER_OK)
+        return !is_dead && (result->error || result->status != MUSTER_OK);
+    if (result->status != MUSTER_OK)
         return false;
     if (judge->problem == PROBLEM_LOSSY)
-        return !judge->raw_is_bad[tie] && link_loss_of(gauging->together) > 0;
-    const struct link_speed speed = loaded_speed_of(judge, tie);
-    judge->shares[tie] = (float)speed.share;
+        return !judge->raw_is_bad[link] && link_loss_of(result->together) > 0;
+    const struct link_speed speed = loaded_speed_of(judge, link);
+    judge->shares[link] = (float)speed.share;
     return speed.bad;
 }
 
 /* A fault of the hardware explains the engine's figures too, so those then show nothing more. */
 static int find_bad_links(struct judge *judge)
 {
-    const bool is_raw = judge->blame.method == BY_RAW;
+    const bool is_raw = judge->blame.method == METHOD_RAW;
     int count = 0;
-    for (int tie = 0; tie < judge->mesh->tie_count; tie++) {
-        const struct gauging *gauging = gauging_of(judge, tie);
-        const bool counts = gauging->tried && (is_raw || !judge->raw_is_bad[tie]);
-        const bool is_bad = counts && shows_problem(judge, tie);
-        const bool is_good = counts && gauging->status == MUSTER_OK &&
-                             (judge->problem != PROBLEM_LOSSY || !judge->raw_is_bad[tie]);
-        judge->states[tie] = is_bad ? LINK_BAD : is_good ? LINK_GOOD : LINK_UNKNOWN;
+    for (int link = 0; link < judge->graph->link_count; link++) {
+        const struct link_result *result = result_of(judge, link);
+        const bool counts = result->tried && (is_raw || !judge->raw_is_bad[link]);
+        const bool is_bad = counts && shows_problem(judge, link);
+        const bool is_good = counts && result->status == MUSTER_OK &&
+                             (judge->problem != PROBLEM_LOSSY || !judge->raw_is_bad[link]);
+        judge->states[link] = is_bad ? LINK_BAD : is_good ? LINK_GOOD : LINK_UNKNOWN;
         if (is_bad)
-            judge->members[count++] = (struct member){NO_GROUP, judge->shares[tie], tie};
-        judge->raw_is_bad[tie] |= is_raw && is_bad;
+            judge->members[count++] = (struct member){NO_GROUP, judge->shares[link], link};
+        judge->raw_is_bad[link] |= is_raw && is_bad;
     }
     return count;
 }
@@ -107,11 +109,11 @@ static int find_bad_links(struct judge *judge)
 
 static void find_last_cleared(struct judge *judge)
 {
-    memset(judge->last_cleared, 0, (size_t)judge->mesh->rounds * sizeof *judge->last_cleared);
-    for (int tie = 0; tie < judge->mesh->tie_count; tie++) {
-        int *last = &judge->last_cleared[judge->mesh->ties[tie].round];
-        if (judge->states[tie] == LINK_GOOD && gauging_of(judge, tie)->repeats > *last)
-            *last = gauging_of(judge, tie)->repeats;
+    memset(judge->last_cleared, 0, (size_t)judge->graph->rounds * sizeof *judge->last_cleared);
+    for (int link = 0; link < judge->graph->link_count; link++) {
+        int *last = &judge->last_cleared[judge->graph->links[link].round];
+        if (judge->states[link] == LINK_GOOD && result_of(judge, link)->repeats > *last)
+            *last = result_of(judge, link)->repeats;
     }
 }
 
@@ -120,12 +122,12 @@ static bool ask_for_repeats(struct judge *judge, const struct member *members, i
 {
     bool asked = false;
     for (const struct member *member = members; member < members + count; member++) {
-        const struct gauging *gauging = gauging_of(judge, member->tie);
-        const int round = judge->mesh->ties[member->tie].round;
-        if (gauging->repeats >= MOST_REPEATS ||
-            gauging->repeats >= judge->last_cleared[round] + QUIET_REPEATS)
+        const struct link_result *result = result_of(judge, member->link);
+        const int round = judge->graph->links[member->link].round;
+        if (result->repeats >= MOST_REPEATS ||
+            result->repeats >= judge->last_cleared[round] + QUIET_REPEATS)
             continue;
-        judge->wanted[round].figures |= loaded_speed_of(judge, member->tie).bad;
+        judge->wanted[round].metrics |= loaded_speed_of(judge, member->link).bad;
         asked = true;
     }
     return asked;
@@ -135,53 +137,53 @@ static bool ask_for_repeats(struct judge *judge, const struct member *members, i
 static muster_status add_repeats(struct judge *judge, int bad_count, muster_error *error)
 {
     struct links_judgement *judgement = judge->judgement;
-    const enum tie_method method = judge->blame.method;
+    const enum link_method method = judge->blame.method;
     for (const struct member *member = judge->members; member < judge->members + bad_count;
          member++) {
-        const int round = judge->mesh->ties[member->tie].round;
-        const struct link_retest retest = {(int)method * judge->mesh->rounds + round, member->tie,
-                                           1 << method, judge->wanted[round].figures, false};
-        if (retest.figures)
+        const int round = judge->graph->links[member->link].round;
+        const struct link_retest retest = {(int)method * judge->graph->rounds + round, member->link,
+                                           1 << method, judge->wanted[round].metrics, false};
+        if (retest.metrics)
             TRY(list_append(&judgement->retests, &judgement->retest_count, &retest, sizeof retest,
                             error));
     }
-    memset(judge->wanted, 0, (size_t)judge->mesh->rounds * sizeof *judge->wanted);
+    memset(judge->wanted, 0, (size_t)judge->graph->rounds * sizeof *judge->wanted);
     return MUSTER_OK;
 }
 
-static muster_status ask_alone(struct judge *judge, int tie, muster_error *error)
+static muster_status ask_alone(struct judge *judge, int link, muster_error *error)
 {
     struct links_judgement *judgement = judge->judgement;
-    struct link_retest retest = {TIE_METHODS * judge->mesh->rounds + judgement->retest_count, tie,
-                                 1 << judge->blame.method, ALL_FIGURES, true};
+    struct link_retest retest = {LINK_METHODS * judge->graph->rounds + judgement->retest_count,
+                                 link, 1 << judge->blame.method, ALL_METRICS, true};
     if (judge->problem == PROBLEM_SLOW)
-        retest.figures = speed_of(judge, tie, gauging_of(judge, tie)->ways).bad;
+        retest.metrics = speed_of(judge, link, result_of(judge, link)->directions).bad;
     /* The engine was not tried on a dead link, and must be if the link comes back. */
     if (judge->problem == PROBLEM_DEAD)
-        retest.methods |= 1 << BY_ENGINE;
+        retest.methods |= 1 << METHOD_ENGINE;
     return list_append(&judgement->retests, &judgement->retest_count, &retest, sizeof retest,
                        error);
 }
 
-static bool share_end(const struct tie *one, const struct tie *other, int end)
+static bool share_end(const struct graph_link *one, const struct graph_link *other, int end)
 {
-    const int *own = one->kind == TIE_RAIL ? one->nics : one->ranks;
-    const int *ends = one->kind == TIE_RAIL ? other->nics : other->ranks;
+    const int *own = one->kind == LINK_RAIL ? one->nics : one->ranks;
+    const int *ends = one->kind == LINK_RAIL ? other->nics : other->ranks;
     return one != other && one->kind == other->kind && (own[end] == ends[0] || own[end] == ends[1]);
 }
 
 /* Wrong data may be rare. More of it on another link of either end tells which end is at fault. */
 static muster_status ask_about_ends(struct judge *judge, int index, muster_error *error)
 {
-    const struct mesh *mesh = judge->mesh;
+    const struct link_graph *graph = judge->graph;
     for (int end = 0; end < 2; end++) {
-        for (int tie = 0, found = 0; tie < mesh->tie_count && found < LINKS_OF_AN_END; tie++) {
-            if (judge->states[tie] != LINK_GOOD ||
-                !share_end(&mesh->ties[index], &mesh->ties[tie], end))
+        for (int link = 0, found = 0; link < graph->link_count && found < LINKS_OF_AN_END; link++) {
+            if (judge->states[link] != LINK_GOOD ||
+                !share_end(&graph->links[index], &graph->links[link], end))
                 continue;
             found++;
-            if (gauging_of(judge, tie)->alone < WRONG_DATA_TRIES)
-                TRY(ask_alone(judge, tie, error));
+            if (result_of(judge, link)->alone < WRONG_DATA_TRIES)
+                TRY(ask_alone(judge, link, error));
         }
     }
     return MUSTER_OK;
@@ -193,30 +195,30 @@ enum witness { WITNESS_UNDECIDED, WITNESS_BAD, WITNESS_CONGESTED, WITNESS_SOUND,
 
 static enum witness witness_of(const struct judge *judge, const struct member *member)
 {
-    const struct gauging *gauging = gauging_of(judge, member->tie);
+    const struct link_result *result = result_of(judge, member->link);
     if (judge->problem == PROBLEM_WRONG || judge->problem == PROBLEM_UNMEASURED)
         return WITNESS_BAD;
-    if (gauging->alone == 0)
+    if (result->alone == 0)
         return WITNESS_UNDECIDED;
     if (judge->problem == PROBLEM_DEAD)
         return WITNESS_BAD;
     if (judge->problem == PROBLEM_LOSSY) {
-        struct reading alone[2] = {gauging->ways[0], gauging->ways[1]};
-        for (int way = 0; way < 2; way++) {
-            alone[way].segments -= gauging->together[way].segments;
-            alone[way].resent -= gauging->together[way].resent;
+        struct link_reading alone[2] = {result->directions[0], result->directions[1]};
+        for (int direction = 0; direction < 2; direction++) {
+            alone[direction].segments -= result->together[direction].segments;
+            alone[direction].resent -= result->together[direction].resent;
         }
-        return gauging->alone < LOSS_TRIES ? WITNESS_UNDECIDED
-               : link_loss_of(alone) > 0   ? WITNESS_BAD
-                                           : WITNESS_SOUND;
+        return result->alone < LOSS_TRIES ? WITNESS_UNDECIDED
+               : link_loss_of(alone) > 0  ? WITNESS_BAD
+                                          : WITNESS_SOUND;
     }
-    const struct link_speed best = speed_of(judge, member->tie, gauging->ways);
+    const struct link_speed best = speed_of(judge, member->link, result->directions);
     if (best.bad)
-        return gauging->alone < link_rules_tries(&judge->mesh->ties[member->tie])
+        return result->alone < link_rules_tries(&judge->graph->links[member->link])
                    ? WITNESS_UNDECIDED
                    : WITNESS_BAD;
-    const struct tie *tie = &judge->mesh->ties[member->tie];
-    const bool shares_cpus = tie->is_cpu_bound && mesh_is_on_one_machine(judge->mesh, tie);
+    const struct graph_link *link = &judge->graph->links[member->link];
+    const bool shares_cpus = link->is_cpu_bound && link_graph_is_on_one_machine(judge->graph, link);
     return best.share >= CONGESTION_GAIN * member->share && !shares_cpus ? WITNESS_CONGESTED
                                                                          : WITNESS_SOUND;
 }
@@ -233,7 +235,7 @@ static muster_status hear_witnesses(struct judge *judge, const struct member *me
         const struct member *member = &members[(count / 4 + i) % count];
         const enum witness witness = witness_of(judge, member);
         counts[witness]++;
-        examples[witness] = member->tie;
+        examples[witness] = member->link;
     }
     int missing = (count < WITNESSES ? count : WITNESSES) - (count - counts[WITNESS_UNDECIDED]);
     *result = missing > 0                                       ? WITNESS_UNDECIDED
@@ -244,8 +246,8 @@ static muster_status hear_witnesses(struct judge *judge, const struct member *me
     for (int i = 0; i < 2 * count && missing > 0; i++) {
         const struct member *member = &members[(count / 4 + i) % count];
         if (witness_of(judge, member) == WITNESS_UNDECIDED &&
-            (gauging_of(judge, member->tie)->alone > 0) == (i < count)) {
-            TRY(ask_alone(judge, member->tie, error));
+            (result_of(judge, member->link)->alone > 0) == (i < count)) {
+            TRY(ask_alone(judge, member->link, error));
             missing--;
         }
     }
@@ -260,15 +262,15 @@ static bool is_reported(const struct judge *judge, const struct link_group *grou
 {
     if (witness != WITNESS_CONGESTED)
         return witness != WITNESS_SOUND;
-    return judge->blame.method == BY_RAW && count > 1 &&
+    return judge->blame.method == METHOD_RAW && count > 1 &&
            (group->is_whole || group->blame == BLAME_TRUNK || group->blame == BLAME_LINK ||
             count > MOST_REPEATS);
 }
 
 /* Small messages arrive and large ones do not, each time that it is tried. */
-static bool shows_small_mtu(const struct judge *judge, int tie)
+static bool shows_small_mtu(const struct judge *judge, int link)
 {
-    return judge->mesh->ties[tie].kind == TIE_RAIL && gauging_of(judge, tie)->passes_small;
+    return judge->graph->links[link].kind == LINK_RAIL && result_of(judge, link)->passes_small;
 }
 
 static muster_status judge_group(struct judge *judge, const struct member *members, int count,
@@ -277,7 +279,7 @@ static muster_status judge_group(struct judge *judge, const struct member *membe
     struct link_group group = judge->blame.groups[members->group];
     const bool is_slow = judge->problem == PROBLEM_SLOW;
     enum witness witness = WITNESS_UNDECIDED;
-    int example = members[count / 4].tie;
+    int example = members[count / 4].link;
 
     /* One link that noise has made slow could complete the case against a sound part. */
     int sure = group.is_whole ? count : 0;
@@ -303,11 +305,11 @@ static muster_status judge_group(struct judge *judge, const struct member *membe
         evidence.problem = PROBLEM_CONGESTED;
     else if (judge->problem == PROBLEM_DEAD && shows_small_mtu(judge, example))
         evidence.problem = PROBLEM_MTU;
-    struct mesh_finding finding = {0};
+    struct link_finding finding = {0};
     for (const struct member *member = members; member < members + count; member++)
-        link_finding_add_link(&finding, judge->mesh, &group, member->tie);
-    link_finding_describe(&finding, judge->mesh, &evidence);
-    return mesh_add_finding(&judge->judgement->findings, &finding, error);
+        link_finding_add_link(&finding, judge->graph, &group, member->link);
+    link_finding_describe(&finding, judge->graph, &evidence);
+    return link_findings_append(&judge->judgement->findings, &finding, error);
 }
 
 static int compare_members(const void *one, const void *other)
@@ -315,7 +317,7 @@ static int compare_members(const void *one, const void *other)
     const struct member *a = one, *b = other;
     if (a->group != b->group)
         return a->group - b->group;
-    return a->share != b->share ? (a->share > b->share) - (a->share < b->share) : a->tie - b->tie;
+    return a->share != b->share ? (a->share > b->share) - (a->share < b->share) : a->link - b->link;
 }
 
 static muster_status judge_problem(struct judge *judge, muster_error *error)
@@ -330,8 +332,8 @@ static muster_status judge_problem(struct judge *judge, muster_error *error)
 
     /* A link that a GPU explains from elsewhere is no witness for that GPU. */
     for (struct member *member = members; member < members + count; member++) {
-        const int group = judge->blame.group_of[member->tie];
-        member->group = judge->blame.groups[group].kind == judge->mesh->ties[member->tie].kind
+        const int group = judge->blame.group_of[member->link];
+        member->group = judge->blame.groups[group].kind == judge->graph->links[member->link].kind
                             ? group
                             : NO_GROUP;
     }
@@ -349,26 +351,26 @@ static muster_status judge_problem(struct judge *judge, muster_error *error)
 static int compare_retests(const void *one, const void *other)
 {
     const struct link_retest *a = one, *b = other;
-    return a->step != b->step ? a->step - b->step : a->tie - b->tie;
+    return a->step != b->step ? a->step - b->step : a->link - b->link;
 }
 
 static muster_status judge_all(struct judge *judge, muster_error *error)
 {
-    static const enum problem problems[] = {PROBLEM_DEAD, PROBLEM_WRONG, PROBLEM_SLOW,
-                                            PROBLEM_LOSSY, PROBLEM_UNMEASURED};
+    static const enum link_problem problems[] = {PROBLEM_DEAD, PROBLEM_WRONG, PROBLEM_SLOW,
+                                                 PROBLEM_LOSSY, PROBLEM_UNMEASURED};
     struct links_judgement *judgement = judge->judgement;
-    TRY(link_findings_add_gaps(&judgement->findings, judge->mesh, error));
-    for (judge->blame.method = 0; judge->blame.method < TIE_METHODS; judge->blame.method++) {
+    TRY(link_findings_add_gaps(&judgement->findings, judge->graph, error));
+    for (judge->blame.method = 0; judge->blame.method < LINK_METHODS; judge->blame.method++) {
         for (size_t i = 0; i < COUNT_OF(problems); i++) {
             judge->problem = problems[i];
             TRY(judge_problem(judge, error));
         }
     }
-    TRY(link_findings_add_switches(&judgement->findings, judge->mesh, error));
+    TRY(link_findings_add_switches(&judgement->findings, judge->graph, error));
     if (judgement->retests)
         qsort(judgement->retests, (size_t)judgement->retest_count, sizeof *judgement->retests,
               compare_retests);
-    judgement->verdict = judge->mesh->tie_count > 0 ? VERDICT_PASS : VERDICT_INCONCLUSIVE;
+    judgement->verdict = judge->graph->link_count > 0 ? VERDICT_PASS : VERDICT_INCONCLUSIVE;
     for (int i = 0; i < judgement->findings.count; i++)
         judgement->verdict = verdict_worse(judgement->verdict,
                                            judgement->findings.list[i].problem == PROBLEM_UNMEASURED
@@ -377,20 +379,20 @@ static muster_status judge_all(struct judge *judge, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status judge_links(struct links_judgement *judgement, const struct mesh *mesh,
+muster_status judge_links(struct links_judgement *judgement, const struct link_graph *graph,
                           muster_error *error)
 {
-    const size_t ties = (size_t)mesh->tie_count + 1, rounds = (size_t)mesh->rounds + 1;
-    struct judge judge = {mesh,
+    const size_t links = (size_t)graph->link_count + 1, rounds = (size_t)graph->rounds + 1;
+    struct judge judge = {graph,
                           judgement,
-                          .states = calloc(ties, sizeof *judge.states),
-                          .shares = calloc(ties, sizeof *judge.shares),
-                          .members = calloc(ties, sizeof *judge.members),
-                          .raw_is_bad = calloc(ties, sizeof *judge.raw_is_bad),
+                          .states = calloc(links, sizeof *judge.states),
+                          .shares = calloc(links, sizeof *judge.shares),
+                          .members = calloc(links, sizeof *judge.members),
+                          .raw_is_bad = calloc(links, sizeof *judge.raw_is_bad),
                           .last_cleared = calloc(rounds, sizeof *judge.last_cleared),
                           .wanted = calloc(rounds, sizeof *judge.wanted)};
-    judge.blame = (struct link_blame){mesh, .states = judge.states, .shares = judge.shares,
-                                      .group_of = calloc(ties, sizeof(int))};
+    judge.blame = (struct link_blame){graph, .states = judge.states, .shares = judge.shares,
+                                      .group_of = calloc(links, sizeof(int))};
     links_judgement_free(judgement);
     const muster_status status =
         judge.states && judge.shares && judge.members && judge.raw_is_bad && judge.last_cleared &&

@@ -3,29 +3,29 @@
 #define MUSTER_TOOLS_JUDGE_LINKS_H
 
 #include "tools/judge/verdict.h"
-#include "tools/links/mesh.h"
+#include "tools/links/link_graph.h"
 
 /* A link to measure again. Those of one step run at the same time, and belong to one round. */
 struct link_retest {
     int step;
-    int tie;
+    int link;
     uint8_t methods; /* a bit for each */
-    uint8_t figures; /* a figure_bit for each */
+    uint8_t metrics; /* a metric_bit for each */
     bool alone;
 };
 
 /* Start from zeros. */
 struct links_judgement {
     enum verdict verdict;
-    struct mesh_findings findings;
+    struct link_findings findings;
 
     /* By step. While there are any, the findings that wait for them are PROBLEM_UNMEASURED. */
     struct link_retest *retests;
     int retest_count;
 };
 
-/* Replaces the judgement. The mesh must have its usual figures; see link_rules_set_usual. */
-muster_status judge_links(struct links_judgement *judgement, const struct mesh *mesh,
+/* Replaces the judgement. The graph must have its usual figures; see link_rules_set_usual. */
+muster_status judge_links(struct links_judgement *judgement, const struct link_graph *graph,
                           muster_error *error);
 
 void links_judgement_free(struct links_judgement *judgement);

@@ -1,4 +1,4 @@
-/* The sockets between the two ranks of a bout. End 0 calls, and end 1 answers. */
+/* The sockets between the two ranks of a test. End 0 calls, and end 1 answers. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -23,18 +23,18 @@ struct porch {
     int arrivals;
 };
 
-static int call(const struct bout *bout, const struct knock *knock, struct socket_limit limit)
+static int call(const struct link_test *test, const struct knock *knock, struct socket_limit limit)
 {
-    const struct outpost *outpost = bout->outpost;
+    const struct rank_state *state = test->state;
     struct socket_target target = {
-        .addresses = {ip_loopback}, .count = 1, .port = outpost->ports[bout_peer(bout)]};
+        .addresses = {ip_loopback}, .count = 1, .port = state->ports[link_test_peer(test)]};
     if (knock->pinned) {
-        const struct nic *own = &outpost->mesh.nics[bout->tie->nics[0]].nic;
-        target.addresses[0] = outpost->mesh.nics[bout->tie->nics[1]].nic.address;
+        const struct nic *own = &state->graph.nics[test->link->nics[0]].nic;
+        target.addresses[0] = state->graph.nics[test->link->nics[1]].nic.address;
         target.source = &own->address;
         target.interface = own->name;
-    } else if (outpost->roster.driver) {
-        target.count = roster_doors(&outpost->roster, bout_peer(bout), target.addresses);
+    } else if (state->roster.driver) {
+        target.count = roster_doors(&state->roster, link_test_peer(test), target.addresses);
     }
     const int socket = socket_connect(&target, limit);
     if (socket < 0 || socket_write(socket, knock, sizeof *knock, limit))
@@ -75,11 +75,12 @@ static int look_at_porch(struct porch *porch, const struct knock *expected)
     return -1;
 }
 
-static int answer(const struct bout *bout, const struct knock *expected, struct socket_limit limit)
+static int answer(const struct link_test *test, const struct knock *expected,
+                  struct socket_limit limit)
 {
     struct porch porch = {0};
     for (int i = 0; i <= MOST_CALLERS; i++)
-        porch.watched[i] = (struct pollfd){i ? -1 : bout->outpost->listener, POLLIN, 0};
+        porch.watched[i] = (struct pollfd){i ? -1 : test->state->listener, POLLIN, 0};
     int socket = -1;
     while (socket < 0 && clock_now() < limit.deadline)
         if (poll(porch.watched, 1 + MOST_CALLERS, wire_milliseconds_until(limit.deadline)) > 0)
@@ -88,18 +89,19 @@ static int answer(const struct bout *bout, const struct knock *expected, struct 
         if (porch.watched[i].fd >= 0)
             wire_close(porch.watched[i].fd);
     if (socket >= 0 && expected->pinned)
-        socket_pin(socket, bout->outpost->mesh.nics[bout->tie->nics[1]].nic.name);
+        socket_pin(socket, test->state->graph.nics[test->link->nics[1]].nic.name);
     errno = ETIMEDOUT;
     return socket;
 }
 
-muster_status line_connect(const struct bout *bout, bool pinned, int *socket, muster_error *error)
+muster_status control_socket_connect(const struct link_test *test, bool pinned, int *socket,
+                                     muster_error *error)
 {
-    const struct party *party = bout->outpost->party;
-    const struct knock knock = {party->secret, bout->serial, pinned};
-    const uint64_t patience = (pinned ? party_link_patience : party_engine_patience)(party);
-    *socket = (bout->end ? answer : call)(bout, &knock,
-                                          (struct socket_limit){clock_now() + patience, -1});
+    const struct links_job *job = test->state->job;
+    const struct knock knock = {job->secret, test->serial, pinned};
+    const uint64_t timeout_ns = (pinned ? links_job_link_timeout : links_job_engine_timeout)(job);
+    *socket = (test->end ? answer : call)(test, &knock,
+                                          (struct socket_limit){clock_now() + timeout_ns, -1});
     if (*socket >= 0) {
         (void)ip_set_option(*socket, IPPROTO_TCP, TCP_NODELAY, 1);
         return MUSTER_OK;
@@ -109,20 +111,20 @@ muster_status line_connect(const struct bout *bout, bool pinned, int *socket, mu
         return MUSTER_PEER;
     }
     return FAIL_ERRNO(error, "cannot reach port %u of %s (see MUSTER_PORT_RANGE)",
-                      bout->outpost->ports[bout->tie->ranks[1]],
-                      mesh_host_name(&bout->outpost->mesh, bout->tie->ranks[1]));
+                      test->state->ports[test->link->ranks[1]],
+                      link_graph_host_name(&test->state->graph, test->link->ranks[1]));
 }
 
-muster_status line_swap(struct bout *bout, muster_status status, void *data, size_t bytes,
-                        muster_error *error)
+muster_status control_socket_swap(struct link_test *test, muster_status status, void *data,
+                                  size_t bytes, muster_error *error)
 {
     struct word {
         muster_status status;
         char data[MOST_SWAPPED];
         muster_error error;
     } words[2] = {0};
-    struct word *mine = &words[bout->end], *theirs = &words[!bout->end];
-    watchdog_progress(bout->outpost->party->watchdog);
+    struct word *mine = &words[test->end], *theirs = &words[!test->end];
+    watchdog_progress(test->state->job->watchdog);
     mine->status = status;
     if (status != MUSTER_OK)
         strncpy(mine->error.text, error->text, sizeof error->text);
@@ -130,12 +132,14 @@ muster_status line_swap(struct bout *bout, muster_status status, void *data, siz
         memcpy(mine->data, data, bytes);
 
     /* The peer may first sit out a deadline of its own. */
-    const uint64_t patience = 2 * party_engine_patience(bout->outpost->party);
-    const struct socket_limit limit = {clock_now() + patience, -1};
-    if (bout->line >= 0 && !(socket_write(bout->line, mine, sizeof *mine, limit) &&
-                             socket_read(bout->line, theirs, sizeof *theirs, limit)))
-        return status != MUSTER_OK ? status
-                                   : FAIL_ERRNO(error, "no word from rank %d", bout_peer(bout));
+    const uint64_t timeout_ns = 2 * links_job_engine_timeout(test->state->job);
+    const struct socket_limit limit = {clock_now() + timeout_ns, -1};
+    if (test->control_socket >= 0 &&
+        !(socket_write(test->control_socket, mine, sizeof *mine, limit) &&
+          socket_read(test->control_socket, theirs, sizeof *theirs, limit)))
+        return status != MUSTER_OK
+                   ? status
+                   : FAIL_ERRNO(error, "no word from rank %d", link_test_peer(test));
     if (bytes)
         memcpy(data, theirs->data, bytes);
 

@@ -16,36 +16,36 @@
 
 enum { LINK_SECONDS = 5, QUICK_LINK_SECONDS = 2, ENGINE_SECONDS = 10 };
 
-struct guest {
-    uint64_t terms; /* what all must agree on */
+struct process_info {
+    uint64_t options_hash; /* what all must agree on */
     uint64_t host, machine, stack;
     uint8_t first_gpu[16];
     int visible, ranks;
 };
 
-static uint64_t at_most(const struct party *party, uint64_t seconds)
+static uint64_t at_most(const struct links_job *job, uint64_t seconds)
 {
-    return size_min(seconds * NS_PER_S, (uint64_t)(party->options.timeout_seconds * NS_PER_S));
+    return size_min(seconds * NS_PER_S, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
 }
 
-uint64_t party_link_patience(const struct party *party)
+uint64_t links_job_link_timeout(const struct links_job *job)
 {
-    return at_most(party, party->quick ? QUICK_LINK_SECONDS : LINK_SECONDS);
+    return at_most(job, job->quick ? QUICK_LINK_SECONDS : LINK_SECONDS);
 }
 
-uint64_t party_engine_patience(const struct party *party)
+uint64_t links_job_engine_timeout(const struct links_job *job)
 {
-    return at_most(party, ENGINE_SECONDS);
+    return at_most(job, ENGINE_SECONDS);
 }
 
-uint64_t party_patience(const struct party *party)
+uint64_t links_job_timeout(const struct links_job *job)
 {
-    return (uint64_t)(party->options.timeout_seconds * NS_PER_S) + 3 * party_engine_patience(party);
+    return (uint64_t)(job->options.timeout_seconds * NS_PER_S) + 3 * links_job_engine_timeout(job);
 }
 
-static muster_status agree(struct party *party, muster_status status, muster_error *error)
+static muster_status agree(struct links_job *job, muster_status status, muster_error *error)
 {
-    return party->launch.processes > 1 ? share_outcome(party->meeting, status, error) : status;
+    return job->launch.processes > 1 ? share_outcome(job->meeting, status, error) : status;
 }
 
 static void say_waiting(void *context, const char *text)
@@ -55,83 +55,89 @@ static void say_waiting(void *context, const char *text)
         fprintf(stderr, "muster links: %s\n", text);
 }
 
-static muster_status meet(struct party *party, muster_error *error)
+static muster_status meet(struct links_job *job, muster_error *error)
 {
-    struct launch *launch = &party->launch;
+    struct launch *launch = &job->launch;
     const struct meeting_request request = {
         .config = {.rank = launch->process,
                    .ranks = launch->processes,
-                   .timeout_ns = (uint64_t)(party->options.timeout_seconds * NS_PER_S),
+                   .timeout_ns = (uint64_t)(job->options.timeout_seconds * NS_PER_S),
                    .alarm = watchdog_fail,
-                   .context = party->watchdog},
+                   .context = job->watchdog},
         .notice = say_waiting,
         .context = launch};
     struct bootstrap *meeting = NULL;
     TRY(launcher_meet(launch, &request, &meeting, &(bool){false}, error));
-    party->meeting = meeting;
+    job->meeting = meeting;
     launcher_finish(launch);
     return MUSTER_OK;
 }
 
-static muster_status look_round(struct party *party, struct guest *mine, muster_error *error)
+static muster_status describe_process(struct links_job *job, struct process_info *mine,
+                                      muster_error *error)
 {
-    TRY(local_settings_read(&party->local, error));
-    TRY(seating_choose_here(&party->options, &party->device, error));
-    const bool on_gpu = party->device != &device_host;
+    TRY(local_settings_read(&job->local, error));
+    TRY(seating_choose_here(&job->options, &job->device, error));
+    const bool on_gpu = job->device != &device_host;
     muster_error terms;
-    error_format(&terms, "%s %d %d %d %d", MUSTER_VERSION, on_gpu, party->quick, party->skips_rails,
-                 party->limits.raw_only);
-    mine->terms = hash_text(HASH_START, terms.text);
-    mine->host = host_identity(&party->local);
+    error_format(&terms, "%s %d %d %d %d", MUSTER_VERSION, on_gpu, job->quick, job->skips_rails,
+                 job->limits.raw_only);
+    mine->options_hash = hash_text(HASH_START, terms.text);
+    mine->host = host_identity(&job->local);
     mine->machine = host_machine();
     mine->stack = host_stack();
-    mine->ranks = (int)party->options.gpus;
+    mine->ranks = (int)job->options.gpus;
     if (!on_gpu)
         return MUSTER_OK;
     struct device_info info;
-    TRY(party->device->count(&mine->visible, error));
-    TRY(party->device->describe(0, &info, error));
+    TRY(job->device->count(&mine->visible, error));
+    TRY(job->device->describe(0, &info, error));
     memcpy(mine->first_gpu, info.uuid, sizeof info.uuid);
     const bool single = mine->visible == 1 || mine->ranks == 1;
     const struct discovery how = {.only_gpu = single ? info.bus_id : NULL,
-                                  .overlay = party->local.topo_file};
-    return topology_discover(&party->topology, &how, error);
+                                  .overlay = job->local.topo_file};
+    return topology_discover(&job->topology, &how, error);
 }
 
 /* How many of the first `count` see the same GPUs as `guest`. */
-static int rivals(const struct guest *guests, int count, const struct guest *guest)
+static int count_with_same_gpus(const struct process_info *infos, int count,
+                                const struct process_info *process_info)
 {
     int found = 0;
-    for (const struct guest *other = guests; other < guests + count; other++)
-        found += other->machine == guest->machine &&
-                 memcmp(other->first_gpu, guest->first_gpu, sizeof guest->first_gpu) == 0;
+    for (const struct process_info *other = infos; other < infos + count; other++)
+        found +=
+            other->machine == process_info->machine &&
+            memcmp(other->first_gpu, process_info->first_gpu, sizeof process_info->first_gpu) == 0;
     return found;
 }
 
-static muster_status count_ranks(struct party *party, struct guest *guests, int *most,
+static muster_status count_ranks(struct links_job *job, struct process_info *infos, int *most,
                                  muster_error *error)
 {
-    const int processes = party->launch.processes;
-    party->one_stack = true;
+    const int processes = job->launch.processes;
+    job->one_stack = true;
     for (int process = 0; process < processes; process++) {
-        struct guest *guest = &guests[process];
-        if (guest->terms != guests[0].terms)
+        struct process_info *process_info = &infos[process];
+        if (process_info->options_hash != infos[0].options_hash)
             return FAIL(error, MUSTER_INVALID,
                         "processes 0 and %d differ in their version, their device or their options",
                         process);
-        const int share = guest->visible ? guest->visible / rivals(guests, processes, guest)
-                                         : 1 + (processes == 1);
-        if (guest->ranks == OPTION_UNSET)
-            guest->ranks = share > 0 ? share : 1;
-        if (process == party->launch.process) {
-            party->first = party->ranks;
-            party->options.gpus = guest->ranks;
+        const int share =
+            process_info->visible
+                ? process_info->visible / count_with_same_gpus(infos, processes, process_info)
+                : 1 + (processes == 1);
+        if (process_info->ranks == OPTION_UNSET)
+            process_info->ranks = share > 0 ? share : 1;
+        if (process == job->launch.process) {
+            job->first = job->ranks;
+            job->options.gpus = process_info->ranks;
         }
-        party->ranks += guest->ranks;
-        party->one_stack &= guest->machine == guests[0].machine && guest->stack == guests[0].stack;
-        *most = guest->ranks > *most ? guest->ranks : *most;
+        job->ranks += process_info->ranks;
+        job->one_stack &=
+            process_info->machine == infos[0].machine && process_info->stack == infos[0].stack;
+        *most = process_info->ranks > *most ? process_info->ranks : *most;
     }
-    if (party->ranks > BOOTSTRAP_MAX_RANKS || *most > ISLAND_MAX_RANKS)
+    if (job->ranks > BOOTSTRAP_MAX_RANKS || *most > ISLAND_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID,
                     "a job has at most %d ranks, and a process at most %d; lower -g",
                     BOOTSTRAP_MAX_RANKS, ISLAND_MAX_RANKS);
@@ -139,67 +145,68 @@ static muster_status count_ranks(struct party *party, struct guest *guests, int 
 }
 
 /* `seats` has `most` places for each process, and then for this one's own. */
-static muster_status swap_seats(struct party *party, const struct guest *guests, size_t most,
-                                struct seat *seats, muster_error *error)
+static muster_status swap_seats(struct links_job *job, const struct process_info *infos,
+                                size_t most, struct seat *seats, muster_error *error)
 {
-    const int process = party->launch.process, processes = party->launch.processes;
+    const int process = job->launch.process, processes = job->launch.processes;
     struct seat *mine = seats + most * processes;
-    const int order = rivals(guests, process, &guests[process]);
-    TRY(agree(party, seating_assign(&party->options, party->device, order, mine, error), error));
-    for (size_t i = 0; i < most && party->local.host_id[0]; i++)
-        snprintf(mine[i].host, sizeof mine[i].host, "%.64s", party->local.host_id);
-    TRY(bootstrap_all_gather(party->meeting, mine, most * sizeof *mine, seats, error));
+    const int order = count_with_same_gpus(infos, process, &infos[process]);
+    TRY(agree(job, seating_assign(&job->options, job->device, order, mine, error), error));
+    for (size_t i = 0; i < most && job->local.host_id[0]; i++)
+        snprintf(mine[i].host, sizeof mine[i].host, "%.64s", job->local.host_id);
+    TRY(bootstrap_all_gather(job->meeting, mine, most * sizeof *mine, seats, error));
     for (int other = 0, rank = 0; other < processes; other++) {
-        for (int i = 0; i < guests[other].ranks; i++, rank++) {
+        for (int i = 0; i < infos[other].ranks; i++, rank++) {
             seats[rank] = seats[most * other + i];
-            party->hosts[rank] = guests[other].host;
+            job->hosts[rank] = infos[other].host;
         }
     }
-    struct options even = party->options;
-    even.gpus = (size_t)party->ranks == most * processes ? (int64_t)most : 1;
-    return seating_check(&even, seats, party->ranks / (int)even.gpus, error);
+    struct options even = job->options;
+    even.gpus = (size_t)job->ranks == most * processes ? (int64_t)most : 1;
+    return seating_check(&even, seats, job->ranks / (int)even.gpus, error);
 }
 
-static muster_status take_seats(struct party *party, struct guest *guests, muster_error *error)
+static muster_status take_seats(struct links_job *job, struct process_info *infos,
+                                muster_error *error)
 {
-    struct guest mine = {0};
+    struct process_info mine = {0};
     int most = 1;
-    TRY(agree(party, look_round(party, &mine, error), error));
-    TRY(bootstrap_all_gather(party->meeting, &mine, sizeof mine, guests, error));
-    TRY(count_ranks(party, guests, &most, error));
-    TRY(agree(party, settings_read(&party->settings, party->ranks, error), error));
-    party->seats = calloc((size_t)most * (party->launch.processes + 1), sizeof *party->seats);
-    party->hosts = calloc((size_t)party->ranks + 1, sizeof *party->hosts);
-    if (!party->seats || !party->hosts)
+    TRY(agree(job, describe_process(job, &mine, error), error));
+    TRY(bootstrap_all_gather(job->meeting, &mine, sizeof mine, infos, error));
+    TRY(count_ranks(job, infos, &most, error));
+    TRY(agree(job, settings_read(&job->settings, job->ranks, error), error));
+    job->seats = calloc((size_t)most * (job->launch.processes + 1), sizeof *job->seats);
+    job->hosts = calloc((size_t)job->ranks + 1, sizeof *job->hosts);
+    if (!job->seats || !job->hosts)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    return swap_seats(party, guests, (size_t)most, party->seats, error);
+    return swap_seats(job, infos, (size_t)most, job->seats, error);
 }
 
-static muster_status open_hub(struct party *party, muster_error *error)
+static muster_status open_hub(struct links_job *job, muster_error *error)
 {
-    if (party->launch.process != 0)
+    if (job->launch.process != 0)
         return MUSTER_OK;
-    TRY(wire_token_create(&party->secret, error));
-    return launcher_listen(party->one_stack, &party->id, error);
+    TRY(wire_token_create(&job->secret, error));
+    return launcher_listen(job->one_stack, &job->id, error);
 }
 
-muster_status party_join(struct party *party, muster_error *error)
+muster_status links_job_join(struct links_job *job, muster_error *error)
 {
-    TRY(meet(party, error));
-    struct guest *guests = calloc((size_t)party->launch.processes, sizeof *guests);
-    const muster_status status = guests ? take_seats(party, guests, error)
-                                        : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    free(guests);
+    TRY(meet(job, error));
+    struct process_info *infos = calloc((size_t)job->launch.processes, sizeof *infos);
+    const muster_status status =
+        infos ? take_seats(job, infos, error) : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    free(infos);
     TRY(status);
-    TRY(agree(party, open_hub(party, error), error));
-    TRY(bootstrap_broadcast(party->meeting, 0, true, &party->secret, sizeof party->secret, error));
-    return bootstrap_broadcast(party->meeting, 0, true, &party->id, sizeof party->id, error);
+    TRY(agree(job, open_hub(job, error), error));
+    TRY(bootstrap_broadcast(job->meeting, 0, true, &job->secret, sizeof job->secret, error));
+    return bootstrap_broadcast(job->meeting, 0, true, &job->id, sizeof job->id, error);
 }
 
-void party_leave(struct party *party)
+void links_job_leave(struct links_job *job)
 {
-    bootstrap_leave(party->meeting);
-    free(party->hosts);
-    free(party->seats);
-    free(party->topology);
+    bootstrap_leave(job->meeting);
+    free(job->hosts);
+    free(job->seats);
+    free(job->topology);
 }

@@ -5,12 +5,12 @@
 #include "launch/launcher.h"
 #include "launch/watchdog.h"
 #include "perf/cli/options.h"
-#include "tools/links/mesh.h"
+#include "tools/links/link_graph.h"
 #include "topology/topology.h"
 #include "transport/bootstrap/protocol.h"
 
 /* Start from zeros, with the first group set. */
-struct party {
+struct links_job {
     struct options options; /* `gpus` may be OPTION_UNSET */
     bool quick, skips_rails;
     struct link_limits limits;
@@ -30,13 +30,13 @@ struct party {
     struct wire_token secret;  /* of their ports */
 };
 
-/* Collective. Leave the party whether or not this succeeds. */
-muster_status party_join(struct party *party, muster_error *error);
-void party_leave(struct party *party);
+/* Collective. Leave the job whether or not this succeeds. */
+muster_status links_job_join(struct links_job *job, muster_error *error);
+void links_job_leave(struct links_job *job);
 
 /* The longest that a link may be silent, that the engine may wait, and that ranks wait for all. */
-uint64_t party_link_patience(const struct party *party);
-uint64_t party_engine_patience(const struct party *party);
-uint64_t party_patience(const struct party *party);
+uint64_t links_job_link_timeout(const struct links_job *job);
+uint64_t links_job_engine_timeout(const struct links_job *job);
+uint64_t links_job_timeout(const struct links_job *job);
 
 #endif

@@ -1,13 +1,13 @@
-/* Which ties a job has, and which of them are alike. Pure. */
+/* Which links a job has, and which of them are alike. Pure. */
 #ifndef MUSTER_TOOLS_LINKS_LINK_LIST_H
 #define MUSTER_TOOLS_LINKS_LINK_LIST_H
 
-#include "tools/links/mesh.h"
+#include "tools/links/link_graph.h"
 #include "transport/p2p/p2p_type.h"
 
 /* How a rank sees another of its host; in its own place, how it sees host memory. */
-struct prospect {
-    uint32_t likeness;
+struct link_traits {
+    uint32_t speed_class;
     float nominal_gbps;
     bool is_virtual, is_before_hopper;
     uint8_t medium; /* enum medium */
@@ -15,15 +15,16 @@ struct prospect {
 };
 
 /* Between two GPUs, by what CUDA offers and what the server is built to have. */
-struct prospect ties_peer_prospect(const struct topology *topology, const struct device_info *own,
-                                   const struct device_info *peer, enum reach reach,
-                                   bool is_virtual);
-struct prospect ties_memory_prospect(const struct topology *topology, const struct device_info *own,
-                                     bool is_virtual);
+struct link_traits link_list_peer_traits(const struct topology *topology,
+                                         const struct device_info *own,
+                                         const struct device_info *peer, enum reach reach,
+                                         bool is_virtual);
+struct link_traits link_list_memory_traits(const struct topology *topology,
+                                           const struct device_info *own, bool is_virtual);
 
-/* Adds the ties inside hosts. Each rank has `width` prospects, by place. */
-muster_status ties_add_local(struct mesh *mesh, const struct prospect *prospects, int width,
-                             muster_error *error);
+/* Adds the links inside hosts. Each rank has `width` prospects, by place. */
+muster_status link_list_add_local(struct link_graph *graph, const struct link_traits *traits,
+                                  int width, muster_error *error);
 
 /* What a rank knows about its side of the rails, beyond its list of NICs. */
 struct rail_end {
@@ -33,12 +34,12 @@ struct rail_end {
 };
 
 /* `topology` may be NULL. */
-struct rail_end ties_rail_end(const struct topology *topology, const struct device_info *own,
-                              const struct nic_list *list, bool gpu_direct);
+struct rail_end link_list_rail_end(const struct topology *topology, const struct device_info *own,
+                                   const struct nic_list *list, bool gpu_direct);
 
 /* Adds the NICs, the rails between hosts, and a gap for each missing NIC. Both arrays are by rank.
  */
-muster_status ties_add_rails(struct mesh *mesh, const struct nic_list *lists,
-                             const struct rail_end *ends, muster_error *error);
+muster_status link_list_add_rails(struct link_graph *graph, const struct nic_list *lists,
+                                  const struct rail_end *ends, muster_error *error);
 
 #endif

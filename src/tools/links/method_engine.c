@@ -1,5 +1,5 @@
 /*
- * Sends and receives through a communicator of just the tie's two ranks, whose failure therefore
+ * Sends and receives through a communicator of just the link's two ranks, whose failure therefore
  * costs no other measurement. On a rail, each rank is allowed only its NIC of that rail.
  */
 #include <sched.h>
@@ -10,10 +10,10 @@
 #include "engine/api/inspect.h"
 #include "tools/links/link_test.h"
 
-static struct settings settings_for(const struct bout *bout)
+static struct settings settings_for(const struct link_test *test)
 {
-    struct settings settings = bout->outpost->party->settings;
-    const int *ranks = bout->tie->ranks;
+    struct settings settings = test->state->job->settings;
+    const int *ranks = test->link->ranks;
     settings.nvls = settings.mnnvl = FEATURE_OFF;
     settings.no_recorder = true;
 
@@ -24,21 +24,21 @@ static struct settings settings_for(const struct bout *bout)
     return settings;
 }
 
-static void confine(const struct bout *bout, struct local_settings *local)
+static void restrict_to_nic(const struct link_test *test, struct local_settings *local)
 {
-    const struct mesh *mesh = &bout->outpost->mesh;
+    const struct link_graph *graph = &test->state->graph;
     local->topo_dump_file[0] = '\0';
-    if (bout->tie->kind != TIE_RAIL)
+    if (test->link->kind != LINK_RAIL)
         return;
-    const char *nic = mesh_end_name(mesh, bout->tie, bout->end);
-    local->ib_disable = !mesh->rdma;
-    if (mesh->rdma)
+    const char *nic = link_graph_end_name(graph, test->link, test->end);
+    local->ib_disable = !graph->rdma;
+    if (graph->rdma)
         snprintf(local->ib_hca, sizeof local->ib_hca, "=%s", nic);
     else
         snprintf(local->socket_ifname, sizeof local->socket_ifname, "=%s", nic);
 }
 
-static muster_status explain(muster_comm *comm, muster_status status, muster_error *error)
+static muster_status with_comm_error(muster_comm *comm, muster_status status, muster_error *error)
 {
     return status == MUSTER_OK ? MUSTER_OK : FAIL(error, status, "%s", muster_comm_error(comm));
 }
@@ -60,60 +60,61 @@ static muster_status refuse_fallback(const muster_comm *comm, muster_error *erro
     return MUSTER_DEVICE;
 }
 
-static muster_status join(struct bout *bout, const muster_id *id,
-                          const struct local_settings *local, muster_error *error)
+static muster_status create_comm(struct link_test *test, const muster_id *id,
+                                 const struct local_settings *local, muster_error *error)
 {
-    const struct outpost *outpost = bout->outpost;
-    const struct settings settings = settings_for(bout);
-    const muster_config config = {sizeof config, bout->end, 2,
-                                  outpost->party->seats[outpost->rank].device,
-                                  (double)party_engine_patience(outpost->party) / NS_PER_S};
+    const struct rank_state *state = test->state;
+    const struct settings settings = settings_for(test);
+    const muster_config config = {sizeof config, test->end, 2,
+                                  state->job->seats[state->rank].device,
+                                  (double)links_job_engine_timeout(state->job) / NS_PER_S};
     muster_comm *comm = NULL;
-    TRY(comm_begin_with(&outpost->platform, &settings, local, &comm, id, &config, error));
-    bout->state = comm;
-    TRY(explain(comm, muster_comm_end(comm), error));
-    TRY(bout->tie->kind == TIE_PAIR ? refuse_fallback(comm, error) : MUSTER_OK);
-    return bout_use(bout, &outpost->own, error);
+    TRY(comm_begin_with(&state->platform, &settings, local, &comm, id, &config, error));
+    test->method_state = comm;
+    TRY(with_comm_error(comm, muster_comm_end(comm), error));
+    TRY(test->link->kind == LINK_PAIR ? refuse_fallback(comm, error) : MUSTER_OK);
+    return link_test_use_buffer(test, &state->own, error);
 }
 
-static muster_status open_comm(struct bout *bout, muster_error *error)
+static muster_status open_comm(struct link_test *test, muster_error *error)
 {
-    const struct seat *seats = bout->outpost->party->seats;
-    const struct seat *a = &seats[bout->tie->ranks[0]], *b = &seats[bout->tie->ranks[1]];
-    struct local_settings local = bout->outpost->party->local;
-    confine(bout, &local);
+    const struct seat *seats = test->state->job->seats;
+    const struct seat *a = &seats[test->link->ranks[0]], *b = &seats[test->link->ranks[1]];
+    struct local_settings local = test->state->job->local;
+    restrict_to_nic(test, &local);
     muster_id id = {0};
     muster_status status = MUSTER_OK;
-    if (bout->end == 0)
+    if (test->end == 0)
         status = bootstrap_listen_with(&local, a->machine == b->machine && a->stack == b->stack,
                                        &id, error);
     muster_id theirs = id;
-    TRY(line_swap(bout, status, &theirs, sizeof theirs, error));
-    return line_swap(bout, join(bout, bout->end ? &theirs : &id, &local, error), NULL, 0, error);
+    TRY(control_socket_swap(test, status, &theirs, sizeof theirs, error));
+    return control_socket_swap(test, create_comm(test, test->end ? &theirs : &id, &local, error),
+                               NULL, 0, error);
 }
 
 /* Either may be NULL. */
-static muster_status exchange(const struct bout *bout, const char *from, char *into, size_t bytes,
-                              muster_error *error)
+static muster_status send_recv(const struct link_test *test, const char *from, char *into,
+                               size_t bytes, muster_error *error)
 {
-    muster_comm *comm = bout->state;
-    void *stream = bout->outpost->streams[0];
-    TRY(explain(comm, muster_group_begin(comm), error));
+    muster_comm *comm = test->method_state;
+    void *stream = test->state->streams[0];
+    TRY(with_comm_error(comm, muster_group_begin(comm), error));
     if (from)
-        TRY(explain(comm, muster_send(comm, from, bytes, !bout->end, stream), error));
+        TRY(with_comm_error(comm, muster_send(comm, from, bytes, !test->end, stream), error));
     if (into)
-        TRY(explain(comm, muster_recv(comm, into, bytes, !bout->end, stream), error));
-    return explain(comm, muster_group_end(&comm, 1), error);
+        TRY(with_comm_error(comm, muster_recv(comm, into, bytes, !test->end, stream), error));
+    return with_comm_error(comm, muster_group_end(&comm, 1), error);
 }
 
 /* The kernels' own deadline comes first, and names what they waited for. */
-static muster_status finish(const struct bout *bout, muster_error *error)
+static muster_status wait_for_stream(const struct link_test *test, muster_error *error)
 {
-    const struct outpost *outpost = bout->outpost;
-    const uint64_t deadline = clock_now() + party_engine_patience(outpost->party) * 3 / 2;
+    const struct rank_state *state = test->state;
+    const uint64_t deadline = clock_now() + links_job_engine_timeout(state->job) * 3 / 2;
     for (bool idle = false;; sched_yield()) {
-        TRY(outpost->party->device->stream_query(outpost->streams[0], &idle, error));
-        TRY(explain(bout->state, muster_comm_status(bout->state), error));
+        TRY(state->job->device->stream_query(state->streams[0], &idle, error));
+        TRY(with_comm_error(test->method_state, muster_comm_status(test->method_state), error));
         if (idle)
             return MUSTER_OK;
         if (clock_now() > deadline)
@@ -121,42 +122,42 @@ static muster_status finish(const struct bout *bout, muster_error *error)
     }
 }
 
-static muster_status tap(struct bout *bout, uint64_t ns[2], muster_error *error)
+static muster_status time_latency(struct link_test *test, uint64_t ns[2], muster_error *error)
 {
-    char *spare = bout->outpost->own.start + 2 * bout->bytes;
+    char *spare = test->state->own.start + 2 * test->bytes;
     const uint64_t start = clock_now();
-    for (int step = 0; step < 2 * TAPS; step++) {
-        const bool sends = step % 2 == bout->end;
-        TRY(exchange(bout, sends ? spare : NULL, sends ? NULL : spare, TAP_BYTES, error));
+    for (int step = 0; step < 2 * PINGS; step++) {
+        const bool sends = step % 2 == test->end;
+        TRY(send_recv(test, sends ? spare : NULL, sends ? NULL : spare, PING_BYTES, error));
     }
-    TRY(finish(bout, error));
-    if (bout->end == 0)
-        ns[0] = ns[1] = (clock_now() - start) / 2 / TAPS;
+    TRY(wait_for_stream(test, error));
+    if (test->end == 0)
+        ns[0] = ns[1] = (clock_now() - start) / 2 / PINGS;
     return MUSTER_OK;
 }
 
 /* A send is over once the link has taken it, so a receipt comes back. */
-static muster_status ship(struct bout *bout, const struct shipment *shipment, uint64_t ns[2],
-                          muster_error *error)
+static muster_status time_batch(struct link_test *test, const struct message_batch *batch,
+                                uint64_t ns[2], muster_error *error)
 {
-    const char *from = shipment->ways[bout->end] ? bout->sources[bout->end] : NULL;
-    char *into = shipment->ways[!bout->end] ? bout->landings[!bout->end] : NULL;
-    char *spare = bout->outpost->own.start + 2 * bout->bytes;
+    const char *from = batch->directions[test->end] ? test->sources[test->end] : NULL;
+    char *into = batch->directions[!test->end] ? test->destinations[!test->end] : NULL;
+    char *spare = test->state->own.start + 2 * test->bytes;
     const uint64_t start = clock_now();
-    for (uint64_t i = 0; i < shipment->count; i++)
-        TRY(exchange(bout, from, into, shipment->bytes, error));
-    TRY(exchange(bout, into ? spare : NULL, from ? spare + DEPOT_SPARE_BYTES / 2 : NULL, TAP_BYTES,
-                 error));
-    TRY(finish(bout, error));
-    ns[bout->end] = from ? clock_now() - start : 0;
+    for (uint64_t i = 0; i < batch->count; i++)
+        TRY(send_recv(test, from, into, batch->bytes, error));
+    TRY(send_recv(test, into ? spare : NULL, from ? spare + TEST_BUFFER_SPARE_BYTES / 2 : NULL,
+                  PING_BYTES, error));
+    TRY(wait_for_stream(test, error));
+    ns[test->end] = from ? clock_now() - start : 0;
     return MUSTER_OK;
 }
 
-static void close_comm(struct bout *bout)
+static void close_comm(struct link_test *test)
 {
-    if (bout->status != MUSTER_OK)
-        muster_comm_abort(bout->state);
-    muster_comm_destroy(bout->state);
+    if (test->status != MUSTER_OK)
+        muster_comm_abort(test->method_state);
+    muster_comm_destroy(test->method_state);
 }
 
-const struct carrier_ops carrier_engine = {open_comm, tap, ship, close_comm};
+const struct link_test_ops method_engine = {open_comm, time_latency, time_batch, close_comm};

@@ -7,86 +7,91 @@
 #include "tools/links/link_test.h"
 
 /* Enough that the wait for the last hardly counts. */
-enum { TAP_COPIES = 8 * TAPS };
+enum { PING_COPIES = 8 * PINGS };
 
-static char *target_of(const struct bout *bout, int way)
+static char *target_of(const struct link_test *test, int direction)
 {
-    return bout->landings[way] ? bout->landings[way]
-                               : bout->outpost->share.views[bout_peer(bout)] + bout->bytes;
+    return test->destinations[direction]
+               ? test->destinations[direction]
+               : test->state->share.views[link_test_peer(test)] + test->bytes;
 }
 
-static muster_status find_memory(struct bout *bout, muster_error *error)
+static muster_status find_memory(struct link_test *test, muster_error *error)
 {
-    const struct outpost *outpost = bout->outpost;
-    TRY(bout_use(bout, &outpost->own, error));
-    if (bout->tie->kind == TIE_PAIR)
-        return outpost->share.views[bout_peer(bout)]
+    const struct rank_state *state = test->state;
+    TRY(link_test_use_buffer(test, &state->own, error));
+    if (test->link->kind == LINK_PAIR)
+        return state->share.views[link_test_peer(test)]
                    ? MUSTER_OK
                    : FAIL(error, MUSTER_UNSUPPORTED,
                           "the ranks cannot map each other's memory; let each process see all of "
                           "its host's GPUs (%s)",
-                          outpost->unshared.text);
-    if (!outpost->host.start)
-        return FAIL(error, MUSTER_NO_MEMORY, "%s", outpost->host.lack.text);
-    bout->bytes = outpost->host.bytes;
-    bout->sources[1] = outpost->host.start;
-    bout->landings[0] = outpost->host.start + bout->bytes;
+                          state->ipc_error.text);
+    if (!state->host.start)
+        return FAIL(error, MUSTER_NO_MEMORY, "%s", state->host.alloc_error.text);
+    test->bytes = state->host.bytes;
+    test->sources[1] = state->host.start;
+    test->destinations[0] = state->host.start + test->bytes;
     return MUSTER_OK;
 }
 
-static muster_status open_copies(struct bout *bout, muster_error *error)
+static muster_status open_copies(struct link_test *test, muster_error *error)
 {
-    return line_swap(bout, find_memory(bout, error), NULL, 0, error);
+    return control_socket_swap(test, find_memory(test, error), NULL, 0, error);
 }
 
 /* It spins, since a sleep would count against the link. */
-static muster_status await_copies(const struct bout *bout, const bool ways[2], uint64_t start,
-                                  uint64_t ns[2], muster_error *error)
+static muster_status await_copies(const struct link_test *test, const bool directions[2],
+                                  uint64_t start, uint64_t ns[2], muster_error *error)
 {
-    const struct outpost *outpost = bout->outpost;
-    const uint64_t patience = party_link_patience(outpost->party);
-    for (bool idle[2] = {!ways[0], !ways[1]}; !idle[0] || !idle[1];) {
-        const bool late = clock_now() - start > patience;
-        for (int way = 0; way < 2; way++) {
-            if (idle[way])
+    const struct rank_state *state = test->state;
+    const uint64_t timeout_ns = links_job_link_timeout(state->job);
+    for (bool idle[2] = {!directions[0], !directions[1]}; !idle[0] || !idle[1];) {
+        const bool late = clock_now() - start > timeout_ns;
+        for (int direction = 0; direction < 2; direction++) {
+            if (idle[direction])
                 continue;
-            TRY(outpost->party->device->stream_query(outpost->streams[way], &idle[way], error));
-            ns[way] = clock_now() - start;
-            if (late && !idle[way])
+            TRY(state->job->device->stream_query(state->streams[direction], &idle[direction],
+                                                 error));
+            ns[direction] = clock_now() - start;
+            if (late && !idle[direction])
                 return FAIL(error, MUSTER_TIMEOUT, "a copy did not finish in %g s",
-                            (double)patience / NS_PER_S);
+                            (double)timeout_ns / NS_PER_S);
         }
     }
     return MUSTER_OK;
 }
 
-static muster_status ship(struct bout *bout, const struct shipment *shipment, uint64_t ns[2],
-                          muster_error *error)
+static muster_status time_batch(struct link_test *test, const struct message_batch *batch,
+                                uint64_t ns[2], muster_error *error)
 {
-    const struct outpost *outpost = bout->outpost;
-    const bool ways[2] = {shipment->ways[0] && bout->sources[0],
-                          shipment->ways[1] && bout->sources[1]};
+    const struct rank_state *state = test->state;
+    const bool directions[2] = {batch->directions[0] && test->sources[0],
+                                batch->directions[1] && test->sources[1]};
     const uint64_t start = clock_now();
-    for (uint64_t i = 0; i < shipment->count; i++)
-        for (int way = 0; way < 2; way++)
-            if (ways[way])
-                TRY(outpost->party->device->copy(target_of(bout, way), bout->sources[way],
-                                                 shipment->bytes, outpost->streams[way], error));
-    return await_copies(bout, ways, start, ns, error);
+    for (uint64_t i = 0; i < batch->count; i++)
+        for (int direction = 0; direction < 2; direction++)
+            if (directions[direction])
+                TRY(state->job->device->copy(target_of(test, direction), test->sources[direction],
+                                             batch->bytes, state->streams[direction], error));
+    return await_copies(test, directions, start, ns, error);
 }
 
-static muster_status tap(struct bout *bout, uint64_t ns[2], muster_error *error)
+static muster_status time_latency(struct link_test *test, uint64_t ns[2], muster_error *error)
 {
-    for (int way = 0; way < 2; way++) {
-        TRY(ship(bout, &(struct shipment){{way == 0, way == 1}, TAP_BYTES, TAP_COPIES}, ns, error));
-        ns[way] /= TAP_COPIES;
+    for (int direction = 0; direction < 2; direction++) {
+        TRY(time_batch(
+            test,
+            &(struct message_batch){{direction == 0, direction == 1}, PING_BYTES, PING_COPIES}, ns,
+            error));
+        ns[direction] /= PING_COPIES;
     }
     return MUSTER_OK;
 }
 
-static void close_copies(struct bout *bout)
+static void close_copies(struct link_test *test)
 {
-    (void)bout;
+    (void)test;
 }
 
-const struct carrier_ops carrier_copy = {open_copies, tap, ship, close_copies};
+const struct link_test_ops method_memcpy = {open_copies, time_latency, time_batch, close_copies};

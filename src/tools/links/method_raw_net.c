@@ -15,32 +15,38 @@
 #define WRITE_BYTES (128 * KIB)
 
 /* A frame's first word. */
-enum signal { SIGNAL_DATA, SIGNAL_LAST, SIGNAL_RECEIPT, SIGNAL_TAP, SIGNALS };
+enum frame_kind {
+    FRAME_KIND_DATA,
+    FRAME_KIND_LAST,
+    FRAME_KIND_RECEIPT,
+    FRAME_KIND_PING,
+    FRAME_KINDS
+};
 
-struct wire_end {
+struct rail_conn {
     const struct roster *roster;
     const char *source; /* as the driver sees it */
     struct grant grant;
     struct strand *strand;
     int socket; /* the driver's, over TCP */
-    uint64_t untaken[SIGNALS];
-    uint64_t moved_at, patience_ns;
-    muster_error broke;
-    struct wire_end *sibling; /* the next of a list; only their strands are used */
+    uint64_t unread[FRAME_KINDS];
+    uint64_t moved_at, timeout_ns;
+    muster_error failure;
+    struct rail_conn *sibling; /* the next of a list; only their strands are used */
 };
 
-static void arrived(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS])
+static void on_frame(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS])
 {
-    struct wire_end *end = context;
-    end->untaken[words[0] % SIGNALS] += strand == end->strand;
+    struct rail_conn *end = context;
+    end->unread[words[0] % FRAME_KINDS] += strand == end->strand;
 }
 
 /* A sibling that breaks is reported when it is measured itself. */
-static void broke(void *context, struct strand *strand, const char *cause)
+static void on_broken(void *context, struct strand *strand, const char *cause)
 {
-    struct wire_end *end = context;
+    struct rail_conn *end = context;
     if (strand == end->strand)
-        error_format(&end->broke, "%s", cause);
+        error_format(&end->failure, "%s", cause);
 }
 
 static void port_changed(void *context, int nic, bool up)
@@ -48,28 +54,28 @@ static void port_changed(void *context, int nic, bool up)
     (void)context, (void)nic, (void)up;
 }
 
-static bool take(struct wire_end *end, enum signal signal)
+static bool take_frame(struct rail_conn *end, enum frame_kind kind)
 {
-    const bool there = end->untaken[signal] > 0;
-    end->untaken[signal] -= there;
+    const bool there = end->unread[kind] > 0;
+    end->unread[kind] -= there;
     return there;
 }
 
-static muster_status turn(struct wire_end *end, muster_error *error)
+static muster_status progress(struct rail_conn *end, muster_error *error)
 {
     const struct roster *roster = end->roster;
-    const struct driver_events events = {end, arrived, broke, port_changed};
+    const struct driver_events events = {end, on_frame, on_broken, port_changed};
     const uint64_t now = clock_now();
-    for (const struct wire_end *each = end; each; each = each->sibling)
+    for (const struct rail_conn *each = end; each; each = each->sibling)
         (void)roster->ops->push(each->strand);
     const bool moved = roster->ops->poll(roster->driver, &events);
-    if (end->broke.text[0])
-        return FAIL(error, MUSTER_PEER, "the connection broke: %s", end->broke.text);
+    if (end->failure.text[0])
+        return FAIL(error, MUSTER_PEER, "the connection broke: %s", end->failure.text);
     if (moved)
         end->moved_at = clock_now();
-    else if (now - end->moved_at > end->patience_ns)
+    else if (now - end->moved_at > end->timeout_ns)
         return FAIL(error, MUSTER_TIMEOUT, "nothing moved for %g s",
-                    (double)end->patience_ns / NS_PER_S);
+                    (double)end->timeout_ns / NS_PER_S);
     else if (now - end->moved_at > SPIN_NS && roster->rdma)
         sched_yield(); /* completions do not show in the descriptor */
     else if (now - end->moved_at > SPIN_NS)
@@ -77,125 +83,125 @@ static muster_status turn(struct wire_end *end, muster_error *error)
     return MUSTER_OK;
 }
 
-static bool offer(struct wire_end *end, enum signal signal, uint64_t offset, uint64_t bytes)
+static bool try_send(struct rail_conn *end, enum frame_kind kind, uint64_t offset, uint64_t bytes)
 {
-    const struct frame frame = {
-        {signal}, end->source + offset, offset, (uint32_t)bytes, REGION_BULK};
+    const struct frame frame = {{kind}, end->source + offset, offset, (uint32_t)bytes, REGION_BULK};
     return end->roster->ops->send(end->strand, &frame);
 }
 
-static muster_status flush(struct wire_end *end, muster_error *error)
+static muster_status flush(struct rail_conn *end, muster_error *error)
 {
     while (!end->roster->ops->push(end->strand))
-        TRY(turn(end, error));
+        TRY(progress(end, error));
     return MUSTER_OK;
 }
 
-static muster_status tap(struct bout *bout, uint64_t ns[2], muster_error *error)
+static muster_status time_latency(struct link_test *test, uint64_t ns[2], muster_error *error)
 {
-    struct wire_end *end = bout->state;
+    struct rail_conn *end = test->method_state;
     const uint64_t start = end->moved_at = clock_now();
-    for (int step = 0; step < 2 * TAPS; step++)
-        while (
-            !(step % 2 == bout->end ? offer(end, SIGNAL_TAP, 0, TAP_BYTES) : take(end, SIGNAL_TAP)))
-            TRY(turn(end, error));
-    if (bout->end == 0)
-        ns[0] = ns[1] = (clock_now() - start) / 2 / TAPS;
+    for (int step = 0; step < 2 * PINGS; step++)
+        while (!(step % 2 == test->end ? try_send(end, FRAME_KIND_PING, 0, PING_BYTES)
+                                       : take_frame(end, FRAME_KIND_PING)))
+            TRY(progress(end, error));
+    if (test->end == 0)
+        ns[0] = ns[1] = (clock_now() - start) / 2 / PINGS;
     return flush(end, error);
 }
 
-static void send_more(struct wire_end *end, uint64_t bytes, uint64_t *left)
+static void send_more(struct rail_conn *end, uint64_t bytes, uint64_t *left)
 {
     while (*left > 0) {
         const uint64_t offset = (bytes - *left % bytes) % bytes;
         const uint64_t length =
             size_min(bytes - offset, end->roster->rdma ? WRITE_BYTES : PARCEL_MAX_BYTES);
-        if (!offer(end, length == *left ? SIGNAL_LAST : SIGNAL_DATA, offset, length))
+        if (!try_send(end, length == *left ? FRAME_KIND_LAST : FRAME_KIND_DATA, offset, length))
             return;
         *left -= length;
 
         /* Siblings keep this rail's pace, so they also stop if it stalls, and cannot hide that. */
-        for (struct wire_end *sibling = end->sibling; sibling; sibling = sibling->sibling)
-            (void)offer(sibling, SIGNAL_DATA, offset, length);
+        for (struct rail_conn *sibling = end->sibling; sibling; sibling = sibling->sibling)
+            (void)try_send(sibling, FRAME_KIND_DATA, offset, length);
     }
 }
 
 /* A segment that the peer reported as a duplicate was late, and not lost. */
-static muster_status count_segments(struct bout *bout, muster_error *error)
+static muster_status count_segments(struct link_test *test, muster_error *error)
 {
     struct tcp_info info = {0};
-    if (getsockopt(((struct wire_end *)bout->state)->socket, IPPROTO_TCP, TCP_INFO, &info,
+    if (getsockopt(((struct rail_conn *)test->method_state)->socket, IPPROTO_TCP, TCP_INFO, &info,
                    &(socklen_t){sizeof info}) != 0)
         return FAIL_ERRNO(error, "cannot read TCP's counters");
-    bout->ways[bout->end].segments = info.tcpi_data_segs_out;
-    bout->ways[bout->end].resent =
+    test->directions[test->end].segments = info.tcpi_data_segs_out;
+    test->directions[test->end].resent =
         info.tcpi_total_retrans - size_min(info.tcpi_dsack_dups, info.tcpi_total_retrans);
     return MUSTER_OK;
 }
 
-static muster_status ship(struct bout *bout, const struct shipment *shipment, uint64_t ns[2],
-                          muster_error *error)
+static muster_status time_batch(struct link_test *test, const struct message_batch *batch,
+                                uint64_t ns[2], muster_error *error)
 {
-    struct wire_end *end = bout->state;
-    bool sending = shipment->ways[bout->end], receiving = shipment->ways[!bout->end];
-    uint64_t left = sending ? shipment->bytes * shipment->count : 0;
+    struct rail_conn *end = test->method_state;
+    bool sending = batch->directions[test->end], receiving = batch->directions[!test->end];
+    uint64_t left = sending ? batch->bytes * batch->count : 0;
     const uint64_t start = end->moved_at = clock_now();
     for (;;) {
-        if (receiving && end->untaken[SIGNAL_LAST] && offer(end, SIGNAL_RECEIPT, 0, 0))
-            receiving = !take(end, SIGNAL_LAST);
-        if (sending && take(end, SIGNAL_RECEIPT)) {
-            ns[bout->end] = clock_now() - start;
+        if (receiving && end->unread[FRAME_KIND_LAST] && try_send(end, FRAME_KIND_RECEIPT, 0, 0))
+            receiving = !take_frame(end, FRAME_KIND_LAST);
+        if (sending && take_frame(end, FRAME_KIND_RECEIPT)) {
+            ns[test->end] = clock_now() - start;
             sending = false;
         }
         if (!sending && !receiving)
             break;
-        send_more(end, shipment->bytes, &left);
-        TRY(turn(end, error));
+        send_more(end, batch->bytes, &left);
+        TRY(progress(end, error));
     }
     TRY(flush(end, error));
-    return bout->counts_segments ? count_segments(bout, error) : MUSTER_OK;
+    return test->counts_segments ? count_segments(test, error) : MUSTER_OK;
 }
 
-static muster_status open_end(struct bout *bout, uint64_t landing, struct strand_card *card,
-                              muster_error *error)
+static muster_status open_end(struct link_test *test, uint64_t destination,
+                              struct strand_card *card, muster_error *error)
 {
-    const struct outpost *outpost = bout->outpost;
-    TRY(bout_use(bout, &outpost->wire, error));
-    struct wire_end *end = bout->state = malloc(sizeof *end);
+    const struct rank_state *state = test->state;
+    TRY(link_test_use_buffer(test, &state->nic_buffer, error));
+    struct rail_conn *end = test->method_state = malloc(sizeof *end);
     if (!end)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    *end = (struct wire_end){
-        .roster = &outpost->roster,
-        .source = outpost->wire_memory.regions[REGION_BULK].start,
-        .grant = {.start[REGION_BULK] = landing * bout->bytes, .bytes[REGION_BULK] = bout->bytes},
-        .patience_ns = party_link_patience(outpost->party)};
+    *end = (struct rail_conn){.roster = &state->roster,
+                              .source = state->nic_memory.regions[REGION_BULK].start,
+                              .grant = {.start[REGION_BULK] = destination * test->bytes,
+                                        .bytes[REGION_BULK] = test->bytes},
+                              .timeout_ns = links_job_link_timeout(state->job)};
     return end->roster->ops->strand_open(end->roster->driver,
-                                         outpost->mesh.nics[bout->tie->nics[bout->end]].index,
+                                         state->graph.nics[test->link->nics[test->end]].index,
                                          &end->grant, &end->strand, card, error);
 }
 
-/* `landing` is the part of the depot that it receives into. */
-static muster_status open_strand(struct bout *bout, uint64_t landing, muster_error *error)
+/* `landing` is the part of the buffer that it receives into. */
+static muster_status open_strand(struct link_test *test, uint64_t destination, muster_error *error)
 {
-    const struct roster *roster = &bout->outpost->roster;
+    const struct roster *roster = &test->state->roster;
     struct strand_card card = {0};
-    TRY(line_swap(bout, open_end(bout, landing, &card, error), &card, sizeof card, error));
-    struct strand *strand = ((struct wire_end *)bout->state)->strand;
+    TRY(control_socket_swap(test, open_end(test, destination, &card, error), &card, sizeof card,
+                            error));
+    struct strand *strand = ((struct rail_conn *)test->method_state)->strand;
     int socket = -1;
     muster_status status = roster->ops->strand_join(strand, &card, error);
     if (status == MUSTER_OK && !roster->rdma)
-        status = line_connect(bout, true, &socket, error);
-    ((struct wire_end *)bout->state)->socket = socket;
-    bout->counts_segments = !roster->rdma;
+        status = control_socket_connect(test, true, &socket, error);
+    ((struct rail_conn *)test->method_state)->socket = socket;
+    test->counts_segments = !roster->rdma;
     strand->for_bulk = false;
     if (status == MUSTER_OK)
         roster->ops->strand_start(strand, socket);
-    return line_swap(bout, status, NULL, 0, error);
+    return control_socket_swap(test, status, NULL, 0, error);
 }
 
-static void close_ends(struct wire_end *end)
+static void close_ends(struct rail_conn *end)
 {
-    for (struct wire_end *next; end; end = next) {
+    for (struct rail_conn *next; end; end = next) {
         next = end->sibling;
         if (end->strand)
             end->roster->ops->strand_close(end->strand);
@@ -203,29 +209,29 @@ static void close_ends(struct wire_end *end)
     }
 }
 
-static muster_status open_rail(struct bout *bout, muster_error *error)
+static muster_status open_rail(struct link_test *test, muster_error *error)
 {
-    const struct mesh *mesh = &bout->outpost->mesh;
-    TRY(open_strand(bout, 1, error));
-    struct wire_end *last = bout->state;
-    struct bout other = *bout;
-    for (other.tie = NULL;
-         !bout->alone && (other.tie = mesh_next_sibling(mesh, bout->tie, other.tie));) {
+    const struct link_graph *graph = &test->state->graph;
+    TRY(open_strand(test, 1, error));
+    struct rail_conn *last = test->method_state;
+    struct link_test other = *test;
+    for (other.link = NULL;
+         !test->alone && (other.link = link_graph_next_sibling(graph, test->link, other.link));) {
         muster_error reported_elsewhere;
-        other.state = NULL;
+        other.method_state = NULL;
         if (open_strand(&other, 2, &reported_elsewhere) == MUSTER_OK) {
-            last->sibling = other.state;
-            last = other.state;
+            last->sibling = other.method_state;
+            last = other.method_state;
         } else {
-            close_ends(other.state);
+            close_ends(other.method_state);
         }
     }
     return MUSTER_OK;
 }
 
-static void close_rail(struct bout *bout)
+static void close_rail(struct link_test *test)
 {
-    close_ends(bout->state);
+    close_ends(test->method_state);
 }
 
-const struct carrier_ops carrier_strand = {open_rail, tap, ship, close_rail};
+const struct link_test_ops method_raw_net = {open_rail, time_latency, time_batch, close_rail};

@@ -2,122 +2,125 @@
 #include "tools/judge/link_rules.h"
 #include "tools/links/print.h"
 
-static json_t *end_json(const struct mesh *mesh, const struct tie *tie, int end)
+static json_t *end_json(const struct link_graph *graph, const struct graph_link *link, int end)
 {
-    return json_pack("{s:o, s:o}", "host", json_text(mesh_host_name(mesh, tie->ranks[end])), "part",
-                     json_text(mesh_end_name(mesh, tie, end)));
+    return json_pack("{s:o, s:o}", "host", json_text(link_graph_host_name(graph, link->ranks[end])),
+                     "part", json_text(link_graph_end_name(graph, link, end)));
 }
 
-static json_t *link_json(const struct mesh *mesh, int index, enum tie_method method, int way)
+static json_t *link_json(const struct link_graph *graph, int index, enum link_method method,
+                         int direction)
 {
-    const struct tie *tie = &mesh->ties[index];
-    const struct gauging *gauging = &mesh->gaugings[index][method];
-    const struct reading *reading = &gauging->ways[way];
-    const unsigned bad = link_speed_of(mesh, tie, method, gauging->ways).bad;
+    const struct graph_link *link = &graph->links[index];
+    const struct link_result *result = &graph->results[index][method];
+    const struct link_reading *reading = &result->directions[direction];
+    const unsigned bad = link_speed_of(graph, link, method, result->directions).bad;
     bool outlier = false;
-    for (enum figure figure = 0; figure < FIGURES; figure++)
-        outlier |= (bad & figure_bit(figure, way)) != 0;
-    const char *error = !gauging->tried                ? "not tried"
-                        : gauging->status == MUSTER_OK ? NULL
-                                                       : gauging->error;
+    for (enum link_metric metric = 0; metric < METRICS; metric++)
+        outlier |= (bad & metric_bit(metric, direction)) != 0;
+    const char *error = !result->tried                ? "not tried"
+                        : result->status == MUSTER_OK ? NULL
+                                                      : result->error;
     return json_pack(
         "{s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:o, s:b, s:i, s:i, s:o, s:o}",
-        "kind", tie_kind_names[tie->kind], "method", tie_method_names[method], "from",
-        end_json(mesh, tie, way), "to", end_json(mesh, tie, !way), "latency_us",
-        json_figure_or_null(reading->figures[FIGURE_LATENCY]), "one_way",
-        json_figure_or_null(reading->figures[FIGURE_ONE_WAY]), "both_ways",
-        json_figure_or_null(reading->figures[FIGURE_BOTH_WAYS]), "usual_latency_us",
-        json_figure_or_null(reading->usual[FIGURE_LATENCY]), "usual_one_way",
-        json_figure_or_null(reading->usual[FIGURE_ONE_WAY]), "usual_both_ways",
-        json_figure_or_null(reading->usual[FIGURE_BOTH_WAYS]), "wrong", (json_int_t)reading->wrong,
-        "error", json_text(error), "outlier", outlier, "tries_alone", gauging->alone, "repeats",
-        gauging->repeats, "rated", json_figure_or_null(tie->nominal_gbps), "resent_percent",
+        "kind", link_kind_names[link->kind], "method", link_method_names[method], "from",
+        end_json(graph, link, direction), "to", end_json(graph, link, !direction), "latency_us",
+        json_figure_or_null(reading->metrics[METRIC_LATENCY]), "one_way",
+        json_figure_or_null(reading->metrics[METRIC_ONE_WAY]), "both_ways",
+        json_figure_or_null(reading->metrics[METRIC_BOTH_WAYS]), "usual_latency_us",
+        json_figure_or_null(reading->usual[METRIC_LATENCY]), "usual_one_way",
+        json_figure_or_null(reading->usual[METRIC_ONE_WAY]), "usual_both_ways",
+        json_figure_or_null(reading->usual[METRIC_BOTH_WAYS]), "wrong", (json_int_t)reading->wrong,
+        "error", json_text(error), "outlier", outlier, "tries_alone", result->alone, "repeats",
+        result->repeats, "rated", json_figure_or_null(link->nominal_gbps), "resent_percent",
         reading->segments ? json_real(100.0 * (double)reading->resent / (double)reading->segments)
                           : json_null());
 }
 
-static json_t *links_json(const struct mesh *mesh)
+static json_t *links_json(const struct link_graph *graph)
 {
     json_t *links = json_array();
-    for (int tie = 0; tie < mesh->tie_count; tie++)
-        for (enum tie_method method = 0; method < TIE_METHODS; method++)
-            for (int way = 0; way < 2 && mesh->ties[tie].uses[method]; way++)
-                links = json_appended(links, link_json(mesh, tie, method, way));
+    for (int link = 0; link < graph->link_count; link++)
+        for (enum link_method method = 0; method < LINK_METHODS; method++)
+            for (int direction = 0; direction < 2 && graph->links[link].uses[method]; direction++)
+                links = json_appended(links, link_json(graph, link, method, direction));
     return links;
 }
 
-static json_t *ranks_json(const struct mesh *mesh)
+static json_t *ranks_json(const struct link_graph *graph)
 {
     json_t *ranks = json_array();
-    for (int i = 0; i < mesh->rank_count; i++) {
-        const struct seat *seat = &mesh->ranks[i].seat;
+    for (int i = 0; i < graph->rank_count; i++) {
+        const struct seat *seat = &graph->ranks[i].seat;
         ranks =
             json_appended(ranks, json_pack("{s:i, s:o, s:i, s:o, s:s, s:s}", "rank", i, "host",
-                                           json_text(mesh_host_name(mesh, i)), "device",
+                                           json_text(link_graph_host_name(graph, i)), "device",
                                            seat->device, "name", json_text(seat->info.name), "bus",
-                                           seat->info.bus_id, "part", mesh->ranks[i].part));
+                                           seat->info.bus_id, "part", graph->ranks[i].part));
     }
     return ranks;
 }
 
 /* Rails with a link that worked. */
-static json_t *nics_json(const struct mesh *mesh)
+static json_t *nics_json(const struct link_graph *graph)
 {
-    bool *works = calloc((size_t)mesh->nic_count + 1, sizeof *works);
+    bool *works = calloc((size_t)graph->nic_count + 1, sizeof *works);
     json_t *nics = works ? json_array() : NULL;
-    for (int i = 0; i < mesh->tie_count && works; i++)
-        if (mesh->ties[i].kind == TIE_RAIL && !mesh_means_dead(mesh->gaugings[i][BY_RAW].status))
-            works[mesh->ties[i].nics[0]] = works[mesh->ties[i].nics[1]] = true;
-    for (int i = 0; i < mesh->nic_count && works; i++) {
-        const struct mesh_nic *nic = &mesh->nics[i];
+    for (int i = 0; i < graph->link_count && works; i++)
+        if (graph->links[i].kind == LINK_RAIL &&
+            !link_status_is_dead(graph->results[i][METHOD_RAW].status))
+            works[graph->links[i].nics[0]] = works[graph->links[i].nics[1]] = true;
+    for (int i = 0; i < graph->nic_count && works; i++) {
+        const struct graph_nic *nic = &graph->nics[i];
         if (works[i])
             nics = json_appended(nics, json_pack("{s:o, s:o, s:s, s:I}", "host",
-                                                 json_text(mesh_host_name(mesh, nic->rank)), "name",
-                                                 json_text(nic->nic.name), "transport",
-                                                 mesh->rdma ? "rdma" : "tcp", "mbps",
+                                                 json_text(link_graph_host_name(graph, nic->rank)),
+                                                 "name", json_text(nic->nic.name), "transport",
+                                                 graph->rdma ? "rdma" : "tcp", "mbps",
                                                  (json_int_t)nic->nic.mbps));
     }
     free(works);
     return nics;
 }
 
-static json_t *hosts_json(const struct mesh *mesh, const struct host_set *set)
+static json_t *hosts_json(const struct link_graph *graph, const struct host_set *set)
 {
     json_t *hosts = json_array();
-    for (int host = 0; host < mesh->host_count; host++)
+    for (int host = 0; host < graph->host_count; host++)
         if (host_set_has(set, host))
-            hosts = json_appended(hosts, json_text(mesh->hosts[host].name));
+            hosts = json_appended(hosts, json_text(graph->hosts[host].name));
     return hosts;
 }
 
-static json_t *finding_json(const struct mesh *mesh, const struct mesh_finding *finding)
+static json_t *finding_json(const struct link_graph *graph, const struct link_finding *finding)
 {
     json_t *devices = json_array();
     for (int i = 0; i < finding->device_count; i++)
         devices = json_appended(devices, json_text(finding->devices[i]));
     return json_pack("{s:s, s:s, s:o, s:[s], s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "problem",
-                     mesh_problem_names[finding->problem], "blame", blame_names[finding->blame],
+                     link_problem_names[finding->problem], "blame", blame_names[finding->blame],
                      "part", json_text(finding->part.text), "methods",
-                     tie_method_names[finding->method], "in_doubt", finding->in_doubt,
+                     link_method_names[finding->method], "in_doubt", finding->in_doubt,
                      "percent_of_reference", json_figure_or_null(100 * finding->share), "hosts",
-                     hosts_json(mesh, &finding->hosts[0]), "other_hosts",
-                     hosts_json(mesh, &finding->hosts[1]), "devices", devices, "bus",
+                     hosts_json(graph, &finding->hosts[0]), "other_hosts",
+                     hosts_json(graph, &finding->hosts[1]), "devices", devices, "bus",
                      json_text_or_null(finding->bus), "text", json_text(finding->text.text),
                      "advice", json_text(finding->advice.text));
 }
 
 /* The mean rate is that of plain copies while both directions run. */
-static json_t *kind_json(const struct mesh *mesh, enum tie_kind kind)
+static json_t *kind_json(const struct link_graph *graph, enum link_kind kind)
 {
     int links = 0, rated = 0, rates = 0;
     double sum = 0;
-    for (int i = 0; i < mesh->tie_count; i++) {
-        if (mesh->ties[i].kind != kind)
+    for (int i = 0; i < graph->link_count; i++) {
+        if (graph->links[i].kind != kind)
             continue;
         links++;
-        rated += mesh->ties[i].nominal_gbps > 0 && mesh->ties[i].uses[BY_RAW];
-        for (int way = 0; way < 2; way++) {
-            const double rate = mesh->gaugings[i][BY_RAW].ways[way].figures[FIGURE_BOTH_WAYS];
+        rated += graph->links[i].nominal_gbps > 0 && graph->links[i].uses[METHOD_RAW];
+        for (int direction = 0; direction < 2; direction++) {
+            const double rate =
+                graph->results[i][METHOD_RAW].directions[direction].metrics[METRIC_BOTH_WAYS];
             sum += rate;
             rates += rate > 0;
         }
@@ -126,23 +129,25 @@ static json_t *kind_json(const struct mesh *mesh, enum tie_kind kind)
                      json_figure_or_null(rates ? sum / rates : 0));
 }
 
-json_t *mesh_summary_json(const struct mesh *mesh, const struct mesh_findings *findings,
-                          double seconds)
+json_t *print_links_summary_json(const struct link_graph *graph,
+                                 const struct link_findings *findings, double seconds)
 {
     json_t *found = json_array(), *notes = json_array(), *kinds = json_object();
     for (int i = 0; i < findings->count; i++)
-        found = json_appended(found, finding_json(mesh, &findings->list[i]));
-    for (int i = 0; i < mesh->note_count; i++)
-        notes = json_appended(notes, json_text(mesh->notes[i].text));
-    for (enum tie_kind kind = 0; kind < TIE_KINDS; kind++)
-        kinds = json_with(kinds, tie_kind_names[kind], kind_json(mesh, kind));
+        found = json_appended(found, finding_json(graph, &findings->list[i]));
+    for (int i = 0; i < graph->note_count; i++)
+        notes = json_appended(notes, json_text(graph->notes[i].text));
+    for (enum link_kind kind = 0; kind < LINK_KINDS; kind++)
+        kinds = json_with(kinds, link_kind_names[kind], kind_json(graph, kind));
     return json_pack("{s:s, s:f, s:i, s:o, s:o, s:o, s:o, s:o}", "device",
-                     mesh->ranks[0].seat.device == MUSTER_HOST ? "cpu" : "gpu", "seconds", seconds,
-                     "rounds", mesh->rounds, "ranks", ranks_json(mesh), "nics", nics_json(mesh),
+                     graph->ranks[0].seat.device == MUSTER_HOST ? "cpu" : "gpu", "seconds", seconds,
+                     "rounds", graph->rounds, "ranks", ranks_json(graph), "nics", nics_json(graph),
                      "kinds", kinds, "findings", found, "notes", notes);
 }
 
-json_t *mesh_json(const struct mesh *mesh, const struct mesh_findings *findings, double seconds)
+json_t *print_links_json(const struct link_graph *graph, const struct link_findings *findings,
+                         double seconds)
 {
-    return json_with(mesh_summary_json(mesh, findings, seconds), "links", links_json(mesh));
+    return json_with(print_links_summary_json(graph, findings, seconds), "links",
+                     links_json(graph));
 }

@@ -1,4 +1,4 @@
-/* Packing ties into rounds. */
+/* Packing links into rounds. */
 #include "tools/links/schedule.h"
 
 #include <stdlib.h>
@@ -7,94 +7,97 @@
 #include "common/error.h"
 
 /* Players meet when their numbers add up to the day. One more takes whoever would meet itself. */
-int schedule_opponent(int players, int day, int player)
+int schedule_partner(int member_count, int round, int member)
 {
-    const int days = schedule_days(players);
-    if (player == days)
-        return day * (days + 1) / 2 % days;
-    const int opponent = (day + days - player) % days;
-    return opponent == player && days < players ? days : opponent;
+    const int rounds = schedule_pairing_rounds(member_count);
+    if (member == rounds)
+        return round * (rounds + 1) / 2 % rounds;
+    const int partner = (round + rounds - member) % rounds;
+    return partner == member && rounds < member_count ? rounds : partner;
 }
 
 /* The ports of one card take turns, unless its PCIe link can carry all of them at once. */
-static int card_of(const struct mesh *mesh, int nic)
+static int card_of(const struct link_graph *graph, int nic)
 {
-    const struct mesh_nic *port = &mesh->nics[nic];
+    const struct graph_nic *port = &graph->nics[nic];
     const size_t length = strcspn(port->nic.bus, ".");
     int first = nic;
     double gbps = 0;
-    for (int other = mesh->nic_count - 1; other >= 0 && length > 0; other--) {
-        const struct mesh_nic *twin = &mesh->nics[other];
-        if (mesh->ranks[twin->rank].host != mesh->ranks[port->rank].host || !twin->is_rail ||
-            strncmp(twin->nic.bus, port->nic.bus, length) != 0)
+    for (int other = graph->nic_count - 1; other >= 0 && length > 0; other--) {
+        const struct graph_nic *other_port = &graph->nics[other];
+        if (graph->ranks[other_port->rank].host != graph->ranks[port->rank].host ||
+            !other_port->is_rail || strncmp(other_port->nic.bus, port->nic.bus, length) != 0)
             continue;
         first = other;
-        gbps += (double)twin->nic.mbps / MEGABITS_PER_GIGABYTE;
+        gbps += (double)other_port->nic.mbps / MEGABITS_PER_GIGABYTE;
     }
     return gbps > USABLE_PCIE * port->pci_gbps ? first : nic;
 }
 
 /* `busy_until` is by unit, then by host, and then by NIC card. `cards` is by NIC. */
-static bool take_place(const struct mesh *mesh, const struct tie *tie, const int *cards,
-                       int *busy_until)
+static bool try_reserve(const struct link_graph *graph, const struct graph_link *link,
+                        const int *cards, int *busy_until)
 {
-    const struct mesh_rank *ends[2] = {&mesh->ranks[tie->ranks[0]], &mesh->ranks[tie->ranks[1]]};
-    int needs[4] = {ends[0]->unit, ends[1]->unit}, count = 2;
-    for (int end = 0; end < 2 && tie->kind == TIE_RAIL; end++)
-        needs[count++] = mesh->rank_count + mesh->host_count + cards[tie->nics[end]];
-    if (tie->kind != TIE_RAIL && tie->medium != MEDIUM_NVLINK)
-        needs[count++] = mesh->rank_count + ends[0]->host;
+    const struct graph_rank *ends[2] = {&graph->ranks[link->ranks[0]],
+                                        &graph->ranks[link->ranks[1]]};
+    int needs[4] = {ends[0]->first_on_gpu, ends[1]->first_on_gpu}, count = 2;
+    for (int end = 0; end < 2 && link->kind == LINK_RAIL; end++)
+        needs[count++] = graph->rank_count + graph->host_count + cards[link->nics[end]];
+    if (link->kind != LINK_RAIL && link->medium != MEDIUM_NVLINK)
+        needs[count++] = graph->rank_count + ends[0]->host;
     for (int i = 0; i < count; i++)
-        if (busy_until[needs[i]] > mesh->rounds)
+        if (busy_until[needs[i]] > graph->rounds)
             return false;
     for (int i = 0; i < count; i++)
-        busy_until[needs[i]] = mesh->rounds + 1;
+        busy_until[needs[i]] = graph->rounds + 1;
     return true;
 }
 
 /* Opening a pair's communicator runs kernels that wait for each other, and allocates. */
-static void set_waves(struct mesh *mesh)
+static void set_open_turns(struct link_graph *graph)
 {
-    mesh->waves = 1;
-    for (struct tie *tie = mesh->ties; tie < mesh->ties + mesh->tie_count; tie++) {
-        const int host = mesh->ranks[tie->ranks[0]].host;
-        tie->wave = 0;
-        for (int i = (int)(tie - mesh->ties) - 1; i >= 0 && tie->kind == TIE_PAIR; i--) {
-            if (mesh->ranks[mesh->ties[i].ranks[0]].host != host)
+    graph->open_turns = 1;
+    for (struct graph_link *link = graph->links; link < graph->links + graph->link_count; link++) {
+        const int host = graph->ranks[link->ranks[0]].host;
+        link->open_turn = 0;
+        for (int i = (int)(link - graph->links) - 1; i >= 0 && link->kind == LINK_PAIR; i--) {
+            if (graph->ranks[graph->links[i].ranks[0]].host != host)
                 break;
-            tie->wave += mesh->ties[i].round == tie->round;
+            link->open_turn += graph->links[i].round == link->round;
         }
-        mesh->waves = tie->wave < mesh->waves ? mesh->waves : tie->wave + 1;
+        graph->open_turns =
+            link->open_turn < graph->open_turns ? graph->open_turns : link->open_turn + 1;
     }
 }
 
-muster_status schedule_rounds(struct mesh *mesh, muster_error *error)
+muster_status schedule_rounds(struct link_graph *graph, muster_error *error)
 {
-    const size_t places = (size_t)mesh->rank_count + mesh->host_count + mesh->nic_count;
-    int *busy_until = calloc(places + mesh->nic_count, sizeof *busy_until);
+    const size_t places = (size_t)graph->rank_count + graph->host_count + graph->nic_count;
+    int *busy_until = calloc(places + graph->nic_count, sizeof *busy_until);
     if (!busy_until)
         return FAIL(error, MUSTER_NO_MEMORY, "no memory for the schedule");
     int *const cards = busy_until + places;
-    for (int nic = 0; nic < mesh->nic_count; nic++)
-        cards[nic] = card_of(mesh, nic);
-    struct tie *const end = mesh->ties + mesh->tie_count;
-    for (struct tie *tie = mesh->ties; tie < end; tie++)
-        tie->round = -1;
+    for (int nic = 0; nic < graph->nic_count; nic++)
+        cards[nic] = card_of(graph, nic);
+    struct graph_link *const end = graph->links + graph->link_count;
+    for (struct graph_link *link = graph->links; link < end; link++)
+        link->round = -1;
 
     /* Kinds do not mix, or like links would be measured beside unlike neighbours. */
-    mesh->rounds = 0;
-    for (enum tie_kind kind = 0; kind < TIE_KINDS;) {
+    graph->rounds = 0;
+    for (enum link_kind kind = 0; kind < LINK_KINDS;) {
         bool placed = false;
-        for (struct tie *tie = mesh->ties; tie < end; tie++) {
-            if (tie->kind != kind || tie->round >= 0 || !take_place(mesh, tie, cards, busy_until))
+        for (struct graph_link *link = graph->links; link < end; link++) {
+            if (link->kind != kind || link->round >= 0 ||
+                !try_reserve(graph, link, cards, busy_until))
                 continue;
-            tie->round = mesh->rounds;
+            link->round = graph->rounds;
             placed = true;
         }
-        mesh->rounds += placed;
+        graph->rounds += placed;
         kind += !placed;
     }
     free(busy_until);
-    set_waves(mesh);
+    set_open_turns(graph);
     return MUSTER_OK;
 }

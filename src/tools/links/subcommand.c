@@ -10,7 +10,7 @@
 #include "tools/judge/link_rules.h"
 #include "tools/judge/links.h"
 #include "tools/links/print.h"
-#include "tools/links/run.h"
+#include "tools/links/rounds.h"
 
 enum { FORMAT_VERSION = 1 };
 enum {
@@ -40,45 +40,45 @@ static const struct flag flags[] = {
     [FLAG_NO_RAILS] = {"no-rails", NULL, "only the links inside each host", 0},
 };
 
-struct scout {
-    struct outpost outpost;
-    struct scoreboard *board;
+struct rank_thread {
+    struct rank_state state;
+    struct shared_results *shared;
     pthread_t thread;
 };
 
-struct inspection {
+struct links_command_ctx {
     struct watchdog watchdog;
     const struct call_line *line;
-    struct party party;
-    struct scoreboard board;
-    struct scout *scouts;
+    struct links_job job;
+    struct shared_results shared;
+    struct rank_thread *threads;
     uint64_t started_ns;
     int output; /* the standard output, while logs and libraries get the standard error for it */
     bool printed;
 };
 
 /* With the board's lock held. */
-static enum exit_status print_results(struct inspection *inspection)
+static enum exit_status print_results(struct links_command_ctx *ctx)
 {
-    const struct call_line *line = inspection->line;
-    struct mesh *mesh = inspection->board.mesh;
-    const double seconds = (double)(clock_now() - inspection->started_ns) / NS_PER_S;
+    const struct call_line *line = ctx->line;
+    struct link_graph *graph = ctx->shared.graph;
+    const double seconds = (double)(clock_now() - ctx->started_ns) / NS_PER_S;
     struct links_judgement judgement = {0};
     muster_error error;
-    inspection->printed = true;
-    dup2(inspection->output, STDOUT_FILENO);
-    muster_status status =
-        inspection->board.compared ? MUSTER_OK : link_rules_set_usual(mesh, &error);
+    ctx->printed = true;
+    dup2(ctx->output, STDOUT_FILENO);
+    muster_status status = ctx->shared.has_usual ? MUSTER_OK : link_rules_set_usual(graph, &error);
     if (status == MUSTER_OK)
-        status = judge_links(&judgement, mesh, &error);
+        status = judge_links(&judgement, graph, &error);
     enum exit_status verdict = verdict_exit_status(judgement.verdict);
     if (status == MUSTER_OK && line->json)
-        verdict = command_print_json(line,
-                                     json_merged(command_json(line, FORMAT_VERSION),
-                                                 mesh_json(mesh, &judgement.findings, seconds)),
-                                     verdict);
+        verdict =
+            command_print_json(line,
+                               json_merged(command_json(line, FORMAT_VERSION),
+                                           print_links_json(graph, &judgement.findings, seconds)),
+                               verdict);
     else if (status == MUSTER_OK)
-        status = mesh_print(mesh, &judgement.findings, seconds, &error);
+        status = print_links_text(graph, &judgement.findings, seconds, &error);
     links_judgement_free(&judgement);
     fflush(stdout);
     return status == MUSTER_OK ? verdict : command_fail(line, status, &error);
@@ -86,22 +86,22 @@ static enum exit_status print_results(struct inspection *inspection)
 
 static int report(void *context, muster_status status, const char *text, const char *activity)
 {
-    struct inspection *inspection = context;
-    const struct launch *launch = &inspection->party.launch;
-    struct mesh_finding gap =
-        mesh_gap(PROBLEM_UNMEASURED, BLAME_LINK, phrase("the remaining links"));
-    pthread_mutex_lock(&inspection->board.lock);
-    struct mesh *mesh = inspection->printed ? NULL : inspection->board.mesh;
-    error_format(&gap.text, "the run ended early, while %s: %s", activity, text);
-    fprintf(stderr, "muster links: %s\n", mesh || launch->process ? gap.text.text : text);
-    if (mesh && mesh_add_finding(&mesh->gaps, &gap, NULL) == MUSTER_OK)
-        (void)print_results(inspection);
+    struct links_command_ctx *ctx = context;
+    const struct launch *launch = &ctx->job.launch;
+    struct link_finding finding =
+        link_graph_setup_finding(PROBLEM_UNMEASURED, BLAME_LINK, phrase("the remaining links"));
+    pthread_mutex_lock(&ctx->shared.lock);
+    struct link_graph *graph = ctx->printed ? NULL : ctx->shared.graph;
+    error_format(&finding.text, "the run ended early, while %s: %s", activity, text);
+    fprintf(stderr, "muster links: %s\n", graph || launch->process ? finding.text.text : text);
+    if (graph && link_findings_append(&graph->setup_findings, &finding, NULL) == MUSTER_OK)
+        (void)print_results(ctx);
     return watchdog_exit_status(status);
 }
 
 static void interrupt(void *context, muster_status status, const char *text)
 {
-    struct bootstrap *meeting = ((struct inspection *)context)->party.meeting;
+    struct bootstrap *meeting = ((struct links_command_ctx *)context)->job.meeting;
     if (meeting)
         bootstrap_fail(meeting, status, text);
 }
@@ -112,69 +112,69 @@ static muster_status inquire(void *context, muster_error *error)
     return MUSTER_OK;
 }
 
-static void *run_scout(void *argument)
+static void *run_rank(void *argument)
 {
-    struct scout *scout = argument;
-    struct outpost *outpost = &scout->outpost;
+    struct rank_thread *thread = argument;
+    struct rank_state *state = &thread->state;
     muster_error error;
-    muster_status status = outpost_open(outpost, &error);
+    muster_status status = rank_state_open(state, &error);
     if (status == MUSTER_OK)
-        status = course_run(outpost, scout->board, &error);
+        status = rounds_run(state, thread->shared, &error);
     if (status == MUSTER_OK)
-        outpost_close(outpost);
+        rank_state_close(state);
     else
-        watchdog_fail(outpost->party->watchdog, status, error.text);
+        watchdog_fail(state->job->watchdog, status, error.text);
     return NULL;
 }
 
-static muster_status run_scouts(struct inspection *inspection, muster_error *error)
+static muster_status run_ranks(struct links_command_ctx *ctx, muster_error *error)
 {
-    const struct party *party = &inspection->party;
-    const size_t count = (size_t)party->options.gpus;
-    struct scout *scouts = inspection->scouts = calloc(count, sizeof *scouts);
-    if (!scouts)
+    const struct links_job *job = &ctx->job;
+    const size_t count = (size_t)job->options.gpus;
+    struct rank_thread *threads = ctx->threads = calloc(count, sizeof *threads);
+    if (!threads)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     for (size_t i = 0; i < count; i++) {
-        scouts[i].outpost.party = party;
-        scouts[i].outpost.rank = party->first + (int)i;
-        scouts[i].board = &inspection->board;
-        TRY(thread_start(&scouts[i].thread, run_scout, &scouts[i], error));
+        threads[i].state.job = job;
+        threads[i].state.rank = job->first + (int)i;
+        threads[i].shared = &ctx->shared;
+        TRY(thread_start(&threads[i].thread, run_rank, &threads[i], error));
     }
     for (size_t i = 0; i < count; i++)
-        pthread_join(scouts[i].thread, NULL);
-    return watchdog_failed(party->watchdog) ? FAIL(error, MUSTER_ABORTED, "aborted") : MUSTER_OK;
+        pthread_join(threads[i].thread, NULL);
+    return watchdog_failed(job->watchdog) ? FAIL(error, MUSTER_ABORTED, "aborted") : MUSTER_OK;
 }
 
-static muster_status inspect(struct inspection *inspection, muster_error *error)
+static muster_status measure_and_print(struct links_command_ctx *ctx, muster_error *error)
 {
-    struct party *party = &inspection->party;
-    TRY(party_join(party, error));
-    if (party->ranks == 1 && party->device == &device_host)
+    struct links_job *job = &ctx->job;
+    TRY(links_job_join(job, error));
+    if (job->ranks == 1 && job->device == &device_host)
         return FAIL(error, MUSTER_INVALID, "one rank in host memory has no link; give -g 2");
-    TRY(run_scouts(inspection, error));
+    TRY(run_ranks(ctx, error));
     enum exit_status verdict = EXIT_PASSED;
-    pthread_mutex_lock(&inspection->board.lock);
-    if (inspection->board.mesh)
-        verdict = print_results(inspection);
-    pthread_mutex_unlock(&inspection->board.lock);
+    pthread_mutex_lock(&ctx->shared.lock);
+    if (ctx->shared.graph)
+        verdict = print_results(ctx);
+    pthread_mutex_unlock(&ctx->shared.lock);
 
     /* Only now, since mpirun kills process 0 when another exits with a failure. */
-    TRY(bootstrap_broadcast(party->meeting, 0, true, &verdict, sizeof verdict, error));
-    inspection->watchdog.verdict = (int)verdict;
+    TRY(bootstrap_broadcast(job->meeting, 0, true, &verdict, sizeof verdict, error));
+    ctx->watchdog.verdict = (int)verdict;
     return MUSTER_OK;
 }
 
 static void work(void *context)
 {
-    struct inspection *inspection = context;
+    struct links_command_ctx *ctx = context;
     muster_error error;
-    const muster_status status = inspect(inspection, &error);
+    const muster_status status = measure_and_print(ctx, &error);
     if (status != MUSTER_OK)
-        watchdog_fail(&inspection->watchdog, status, error.text);
+        watchdog_fail(&ctx->watchdog, status, error.text);
 }
 
 /* The benchmarks' reader knows these options, their variables and their limits. */
-static muster_status read_options(const struct call_line *line, struct party *party,
+static muster_status read_options(const struct call_line *line, struct links_job *job,
                                   muster_error *error)
 {
     muster_error texts[1 + FLAG_QUICK] = {{"muster"}};
@@ -188,50 +188,50 @@ static muster_status read_options(const struct call_line *line, struct party *pa
         words[count] = texts[count].text;
         count++;
     }
-    TRY(options_read(&party->options, count, words, error));
-    party->options.min_bandwidth = OPTION_UNSET;
-    party->options.engine = ENGINE_MUSTER;
-    party->options.gpus = line->values[FLAG_GPUS] ? party->options.gpus : OPTION_UNSET;
-    party->quick = line->values[FLAG_QUICK] != NULL;
-    party->skips_rails = line->values[FLAG_NO_RAILS] != NULL;
-    party->limits.raw_only = line->values[FLAG_RAW] != NULL;
-    TRY(link_limits_read(&party->limits, line->values[FLAG_TOLERANCE], line->values[FLAG_NIC_SPEED],
+    TRY(options_read(&job->options, count, words, error));
+    job->options.min_bandwidth = OPTION_UNSET;
+    job->options.engine = ENGINE_MUSTER;
+    job->options.gpus = line->values[FLAG_GPUS] ? job->options.gpus : OPTION_UNSET;
+    job->quick = line->values[FLAG_QUICK] != NULL;
+    job->skips_rails = line->values[FLAG_NO_RAILS] != NULL;
+    job->limits.raw_only = line->values[FLAG_RAW] != NULL;
+    TRY(link_limits_read(&job->limits, line->values[FLAG_TOLERANCE], line->values[FLAG_NIC_SPEED],
                          error));
 
     /* Streams that share one of the GPU's queues would wait for each other's kernels. */
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    return launcher_detect(&party->launch, error);
+    return launcher_detect(&job->launch, error);
 }
 
 static enum exit_status run(const struct call_line *line)
 {
-    struct inspection inspection = {
+    struct links_command_ctx ctx = {
         .watchdog = {.work = work,
                      .inquire = inquire,
                      .report = report,
                      .interrupt = interrupt,
-                     .context = &inspection},
+                     .context = &ctx},
         .line = line,
-        .party = {.watchdog = &inspection.watchdog},
-        .board = {.lock = PTHREAD_MUTEX_INITIALIZER},
+        .job = {.watchdog = &ctx.watchdog},
+        .shared = {.lock = PTHREAD_MUTEX_INITIALIZER},
         .started_ns = clock_now(),
     };
     muster_error error;
-    const muster_status status = read_options(line, &inspection.party, &error);
+    const muster_status status = read_options(line, &ctx.job, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
-    inspection.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-    if (inspection.output < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+    ctx.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    if (ctx.output < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
         return command_fail(line, FAIL_ERRNO(&error, "cannot use the standard output"), &error);
-    inspection.watchdog.patience_ns = party_patience(&inspection.party);
-    inspection.watchdog.launched = inspection.party.launch.holds_output;
+    ctx.watchdog.patience_ns = links_job_timeout(&ctx.job);
+    ctx.watchdog.launched = ctx.job.launch.holds_output;
 
-    const enum exit_status verdict = watchdog_run(&inspection.watchdog);
-    for (int i = 0; i < inspection.party.options.gpus; i++)
-        mesh_free(&inspection.scouts[i].outpost.mesh);
-    free(inspection.scouts);
-    party_leave(&inspection.party);
-    close(inspection.output);
+    const enum exit_status verdict = watchdog_run(&ctx.watchdog);
+    for (int i = 0; i < ctx.job.options.gpus; i++)
+        link_graph_free(&ctx.threads[i].state.graph);
+    free(ctx.threads);
+    links_job_leave(&ctx.job);
+    close(ctx.output);
     return verdict;
 }
 

@@ -1,22 +1,23 @@
-/* Which part is named for which fault, on made-up clusters. */
+/* Which part is named for which fault, on synthetic clusters. */
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "tests/tools/links/cluster.h"
+#include "tests/tools/links/fake_cluster.h"
 
 TestSuite(links_blame, .timeout = 60, .fini = cluster_free);
 
-static void require_finding(int index, enum problem problem, enum blame blame, const char *part)
+static void require_finding(int index, enum link_problem problem, enum blame blame,
+                            const char *part)
 {
     cr_assert_gt(cluster_judgement.findings.count, index);
-    const struct mesh_finding *finding = &cluster_judgement.findings.list[index];
+    const struct link_finding *finding = &cluster_judgement.findings.list[index];
     cr_assert(finding->problem == problem && finding->blame == blame &&
                   strcmp(finding->part.text, part) == 0,
               "wanted %s, found: %s", part, finding->text.text);
 }
 
-static void require_only(int hosts, cluster_fault *fault, enum problem problem, enum blame blame,
-                         const char *part)
+static void require_only(int hosts, cluster_fault *fault, enum link_problem problem,
+                         enum blame blame, const char *part)
 {
     cluster_build(hosts, 8, -1);
     cr_assert_eq(cluster_measure(fault),
@@ -28,33 +29,34 @@ static void require_only(int hosts, cluster_fault *fault, enum problem problem, 
 
 static void require_words(const char *words, bool in_doubt)
 {
-    const struct mesh_finding *first = cluster_judgement.findings.list;
+    const struct link_finding *first = cluster_judgement.findings.list;
     const muster_error all = phrase("%s %s", first->text.text, first->advice.text);
     cr_assert(strstr(all.text, words) && first->in_doubt == in_doubt, "%s", all.text);
 }
 
-static bool touches(const struct crossing *at, enum tie_kind kind, int host, int place)
+static bool touches(const struct fake_direction *at, enum link_kind kind, int host, int local_rank)
 {
-    return at->kind == kind && ((at->from_host == host && at->from_place == place) ||
-                                (at->to_host == host && at->to_place == place));
+    return at->kind == kind && ((at->from_host == host && at->from_local_rank == local_rank) ||
+                                (at->to_host == host && at->to_local_rank == local_rank));
 }
 
-static void no_fault(struct crossing *at)
+static void no_fault(struct fake_direction *at)
 {
     (void)at;
 }
 
-static void disturbed_once(struct crossing *at)
+static void disturbed_once(struct fake_direction *at)
 {
-    if (at->tries == 0 && (touches(at, TIE_RAIL, 1, 1) || (at->from_host + at->to_place) % 7 == 0))
-        at->share = 0.4;
+    if (at->tries == 0 &&
+        (touches(at, LINK_RAIL, 1, 1) || (at->from_host + at->to_local_rank) % 7 == 0))
+        at->rate_fraction = 0.4;
 }
 
 /* As when a switch hashes two flows onto one uplink. */
-static void one_link_meets_another(struct crossing *at)
+static void one_link_meets_another(struct fake_direction *at)
 {
-    if (!at->alone && touches(at, TIE_RAIL, 1, 1) && touches(at, TIE_RAIL, 2, 1))
-        at->share = 0.5;
+    if (!at->alone && touches(at, LINK_RAIL, 1, 1) && touches(at, LINK_RAIL, 2, 1))
+        at->rate_fraction = 0.5;
 }
 
 Test(links_blame, noise_and_a_collision_of_flows_accuse_nobody)
@@ -69,19 +71,19 @@ Test(links_blame, noise_and_a_collision_of_flows_accuse_nobody)
     cr_assert_eq(cluster_measure(one_link_meets_another), VERDICT_PASS);
 }
 
-static void gpu_without_four_of_its_nvlinks(struct crossing *at)
+static void gpu_without_four_of_its_nvlinks(struct fake_direction *at)
 {
-    at->share = touches(at, TIE_PAIR, 0, 5) ? 14.0 / 18 : 1;
+    at->rate_fraction = touches(at, LINK_PAIR, 0, 5) ? 14.0 / 18 : 1;
 }
 
-static void gpu_in_a_narrow_slot(struct crossing *at)
+static void gpu_in_a_narrow_slot(struct fake_direction *at)
 {
-    at->share = touches(at, TIE_HOST, 0, 2) ? 0.5 : 1;
+    at->rate_fraction = touches(at, LINK_HOST, 0, 2) ? 0.5 : 1;
 }
 
-static void gpu_that_damages_what_it_sends(struct crossing *at)
+static void gpu_that_damages_what_it_sends(struct fake_direction *at)
 {
-    at->wrong = at->kind == TIE_PAIR && at->from_place == 7;
+    at->wrong = at->kind == LINK_PAIR && at->from_local_rank == 7;
 }
 
 Test(links_blame, a_gpu_is_named_and_not_its_seven_peers)
@@ -91,19 +93,20 @@ Test(links_blame, a_gpu_is_named_and_not_its_seven_peers)
     require_only(1, gpu_that_damages_what_it_sends, PROBLEM_WRONG, BLAME_GPU, "node0 GPU 7");
 }
 
-static void nic_that_sends_at_half_speed(struct crossing *at)
+static void nic_that_sends_at_half_speed(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_RAIL && at->from_host == 2 && at->from_place == 3 ? 0.5 : 1;
+    at->rate_fraction =
+        at->kind == LINK_RAIL && at->from_host == 2 && at->from_local_rank == 3 ? 0.5 : 1;
 }
 
-static void nic_that_answers_late(struct crossing *at)
+static void nic_that_answers_late(struct fake_direction *at)
 {
-    at->extra_us = touches(at, TIE_RAIL, 0, 0) ? 100 : 0;
+    at->extra_us = touches(at, LINK_RAIL, 0, 0) ? 100 : 0;
 }
 
-static void nic_that_delivers_nothing(struct crossing *at)
+static void nic_that_delivers_nothing(struct fake_direction *at)
 {
-    at->status = touches(at, TIE_RAIL, 1, 6) ? MUSTER_TIMEOUT : MUSTER_OK;
+    at->status = touches(at, LINK_RAIL, 1, 6) ? MUSTER_TIMEOUT : MUSTER_OK;
 }
 
 Test(links_blame, a_nic_is_named_among_four_hosts_or_thirty_two)
@@ -123,14 +126,15 @@ Test(links_blame, a_nic_that_one_host_lacks_is_dead)
     cr_assert_eq(cluster_judgement.findings.count, 1);
 }
 
-static void host_with_slow_rails(struct crossing *at)
+static void host_with_slow_rails(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_RAIL && (at->from_host == 3 || at->to_host == 3) ? 0.6 : 1;
+    at->rate_fraction = at->kind == LINK_RAIL && (at->from_host == 3 || at->to_host == 3) ? 0.6 : 1;
 }
 
-static void one_slow_pair(struct crossing *at)
+static void one_slow_pair(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_PAIR && at->from_place == 6 && at->to_place == 1 ? 0.7 : 1;
+    at->rate_fraction =
+        at->kind == LINK_PAIR && at->from_local_rank == 6 && at->to_local_rank == 1 ? 0.7 : 1;
 }
 
 Test(links_blame, a_whole_host_and_a_single_link_are_told_apart_from_their_parts)
@@ -139,9 +143,9 @@ Test(links_blame, a_whole_host_and_a_single_link_are_told_apart_from_their_parts
     require_only(1, one_slow_pair, PROBLEM_SLOW, BLAME_LINK, "node0 GPU 6 to node0 GPU 1");
 }
 
-static void nic_of_two_hosts(struct crossing *at)
+static void nic_of_two_hosts(struct fake_direction *at)
 {
-    at->share = touches(at, TIE_RAIL, 1, 4) ? 0.5 : 1;
+    at->rate_fraction = touches(at, LINK_RAIL, 1, 4) ? 0.5 : 1;
 }
 
 Test(links_blame, between_two_hosts_neither_end_is_singled_out)
@@ -150,7 +154,7 @@ Test(links_blame, between_two_hosts_neither_end_is_singled_out)
     require_words("Either end may be at fault", true);
 }
 
-static void two_faults(struct crossing *at)
+static void two_faults(struct fake_direction *at)
 {
     nic_that_delivers_nothing(at);
     gpu_without_four_of_its_nvlinks(at);
@@ -165,9 +169,9 @@ Test(links_blame, two_faults_give_two_findings)
     cr_assert_eq(cluster_judgement.findings.count, 2);
 }
 
-static void half_duplex_everywhere(struct crossing *at)
+static void half_duplex_everywhere(struct fake_direction *at)
 {
-    at->both_ways_share = at->kind == TIE_PAIR ? 0.5 : 1;
+    at->both_ways_fraction = at->kind == LINK_PAIR ? 0.5 : 1;
 }
 
 Test(links_blame, links_that_all_collapse_both_ways_fail_without_a_sound_one_to_compare)
@@ -175,9 +179,9 @@ Test(links_blame, links_that_all_collapse_both_ways_fail_without_a_sound_one_to_
     require_only(1, half_duplex_everywhere, PROBLEM_SLOW, BLAME_HOST, "node0");
 }
 
-static void all_slots_a_generation_down(struct crossing *at)
+static void all_slots_a_generation_down(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_HOST ? 0.5 : 1;
+    at->rate_fraction = at->kind == LINK_HOST ? 0.5 : 1;
 }
 
 Test(links_blame, slots_that_are_all_slow_fail_against_their_nominal_rate)
@@ -187,9 +191,9 @@ Test(links_blame, slots_that_are_all_slow_fail_against_their_nominal_rate)
     require_words("below its rated speed to host memory", false);
 }
 
-static void all_nvlinks_at_three_quarters_of_nominal(struct crossing *at)
+static void all_nvlinks_at_three_quarters_of_nominal(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_PAIR ? 0.9 : 1;
+    at->rate_fraction = at->kind == LINK_PAIR ? 0.9 : 1;
 }
 
 Test(links_blame, nvlink_before_hopper_must_come_nearer_to_its_nominal_rate)
@@ -197,31 +201,31 @@ Test(links_blame, nvlink_before_hopper_must_come_nearer_to_its_nominal_rate)
     cluster_build(1, 8, -1);
     cr_assert_eq(cluster_measure(all_nvlinks_at_three_quarters_of_nominal), VERDICT_PASS);
     cluster_build(1, 8, -1);
-    for (int i = 0; i < cluster.tie_count; i++)
-        cluster.ties[i].is_before_hopper = true;
+    for (int i = 0; i < cluster.link_count; i++)
+        cluster.links[i].is_before_hopper = true;
     cr_assert_eq(cluster_measure(all_nvlinks_at_three_quarters_of_nominal), VERDICT_FAIL);
 }
 
-static void slow_host_memory_and_a_slow_nic(struct crossing *at)
+static void slow_host_memory_and_a_slow_nic(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_HOST && at->from_host == 1 ? 0.5
-                : touches(at, TIE_RAIL, 1, 5)              ? 0.7
-                                                           : 1;
+    at->rate_fraction = at->kind == LINK_HOST && at->from_host == 1 ? 0.5
+                        : touches(at, LINK_RAIL, 1, 5)              ? 0.7
+                                                                    : 1;
 }
 
 Test(links_blame, slow_host_memory_does_not_hide_a_slow_nic)
 {
     cluster_build(4, 8, -1);
-    for (int i = 0; i < cluster.tie_count; i++)
-        cluster.ties[i].gpu_direct[0] = cluster.ties[i].gpu_direct[1] = true;
+    for (int i = 0; i < cluster.link_count; i++)
+        cluster.links[i].gpu_direct[0] = cluster.links[i].gpu_direct[1] = true;
     cr_assert_eq(cluster_measure(slow_host_memory_and_a_slow_nic), VERDICT_FAIL);
     cr_assert_eq(cluster_judgement.findings.count, 2);
     require_finding(1, PROBLEM_SLOW, BLAME_NIC, "node1 ib5");
 }
 
-static void nic_that_flaps(struct crossing *at)
+static void nic_that_flaps(struct fake_direction *at)
 {
-    at->status = !at->alone && touches(at, TIE_RAIL, 1, 6) ? MUSTER_PEER : MUSTER_OK;
+    at->status = !at->alone && touches(at, LINK_RAIL, 1, 6) ? MUSTER_PEER : MUSTER_OK;
 }
 
 Test(links_blame, a_nic_that_fails_and_then_works_does_not_pass)
@@ -236,14 +240,14 @@ Test(links_blame, nor_does_one_in_the_wrong_subnet)
     require_only(4, no_fault, PROBLEM_UNMEASURED, BLAME_NIC, "node1 ib2");
 }
 
-static void slow_only_through_the_engine(struct crossing *at)
+static void slow_only_through_the_engine(struct fake_direction *at)
 {
-    at->share = at->method == BY_ENGINE && touches(at, TIE_PAIR, 0, 4) ? 0.5 : 1;
+    at->rate_fraction = at->method == METHOD_ENGINE && touches(at, LINK_PAIR, 0, 4) ? 0.5 : 1;
 }
 
-static void no_memory(struct crossing *at)
+static void no_memory(struct fake_direction *at)
 {
-    at->status = touches(at, TIE_HOST, 0, 1) ? MUSTER_NO_MEMORY : MUSTER_OK;
+    at->status = touches(at, LINK_HOST, 0, 1) ? MUSTER_NO_MEMORY : MUSTER_OK;
 }
 
 Test(links_blame, what_is_not_the_hardwares_is_not_put_down_to_it)
@@ -253,9 +257,10 @@ Test(links_blame, what_is_not_the_hardwares_is_not_put_down_to_it)
     require_only(1, no_memory, PROBLEM_UNMEASURED, BLAME_GPU, "node0 GPU 1");
 }
 
-static void a_third_of_the_hosts_slow(struct crossing *at)
+static void a_third_of_the_hosts_slow(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_RAIL && (at->from_host % 3 == 1 || at->to_host % 3 == 1) ? 0.25 : 1;
+    at->rate_fraction =
+        at->kind == LINK_RAIL && (at->from_host % 3 == 1 || at->to_host % 3 == 1) ? 0.25 : 1;
 }
 
 Test(links_blame, slow_hosts_are_named_though_most_links_touch_them)
@@ -270,19 +275,19 @@ Test(links_blame, slow_hosts_are_named_though_most_links_touch_them)
     cr_assert_eq(cluster_judgement.findings.count, 2);
 }
 
-static bool crosses_trunk(const struct crossing *at)
+static bool crosses_trunk(const struct fake_direction *at)
 {
-    return at->kind == TIE_RAIL && (at->from_host < 3) != (at->to_host < 3);
+    return at->kind == LINK_RAIL && (at->from_host < 3) != (at->to_host < 3);
 }
 
-static void narrow_trunk(struct crossing *at)
+static void narrow_trunk(struct fake_direction *at)
 {
-    at->share = crosses_trunk(at) && !at->alone ? 0.33 : 1;
+    at->rate_fraction = crosses_trunk(at) && !at->alone ? 0.33 : 1;
 }
 
-static void dead_trunk_of_one_rail(struct crossing *at)
+static void dead_trunk_of_one_rail(struct fake_direction *at)
 {
-    at->status = crosses_trunk(at) && at->from_place == 2 ? MUSTER_TIMEOUT : MUSTER_OK;
+    at->status = crosses_trunk(at) && at->from_local_rank == 2 ? MUSTER_TIMEOUT : MUSTER_OK;
 }
 
 Test(links_blame, a_trunk_is_named_by_the_two_sets_of_hosts)
@@ -295,21 +300,21 @@ Test(links_blame, a_trunk_is_named_by_the_two_sets_of_hosts)
                  "from node3 to node31)");
 }
 
-static void slow_rail(struct crossing *at)
+static void slow_rail(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_RAIL && at->from_place == 1 ? 0.6 : 1;
+    at->rate_fraction = at->kind == LINK_RAIL && at->from_local_rank == 1 ? 0.6 : 1;
 }
 
-static void slow_rail_with_a_slower_nic(struct crossing *at)
+static void slow_rail_with_a_slower_nic(struct fake_direction *at)
 {
     slow_rail(at);
-    at->share = touches(at, TIE_RAIL, 2, 1) ? 0.2 : at->share;
+    at->rate_fraction = touches(at, LINK_RAIL, 2, 1) ? 0.2 : at->rate_fraction;
 }
 
-static void slow_leaf(struct crossing *at)
+static void slow_leaf(struct fake_direction *at)
 {
     slow_rail(at);
-    at->share = at->from_host < 8 || at->to_host < 8 ? at->share : 1;
+    at->rate_fraction = at->from_host < 8 || at->to_host < 8 ? at->rate_fraction : 1;
 }
 
 Test(links_blame, a_rail_or_a_switch_is_named_and_not_its_nics)
@@ -323,14 +328,14 @@ Test(links_blame, a_rail_or_a_switch_is_named_and_not_its_nics)
     require_finding(1, PROBLEM_SLOW, BLAME_NIC, "node2 ib1");
 }
 
-static void nic_a_quarter_slow(struct crossing *at)
+static void nic_a_quarter_slow(struct fake_direction *at)
 {
-    at->share = touches(at, TIE_RAIL, 2, 1) ? 0.75 : 1;
+    at->rate_fraction = touches(at, LINK_RAIL, 2, 1) ? 0.75 : 1;
 }
 
-static void nic_that_loses_a_packet_in_a_hundred(struct crossing *at)
+static void nic_that_loses_a_packet_in_a_hundred(struct fake_direction *at)
 {
-    at->resent = touches(at, TIE_RAIL, 2, 1) ? 10 : 0;
+    at->resent = touches(at, LINK_RAIL, 2, 1) ? 10 : 0;
 }
 
 Test(links_blame, a_mild_fault_is_named_unless_the_tolerance_allows_it)
@@ -344,9 +349,9 @@ Test(links_blame, a_mild_fault_is_named_unless_the_tolerance_allows_it)
     cr_assert_eq(cluster_measure(nic_a_quarter_slow), VERDICT_PASS);
 }
 
-static void all_rails_at_240_of_400(struct crossing *at)
+static void all_rails_at_240_of_400(struct fake_direction *at)
 {
-    at->share = at->kind == TIE_RAIL ? 30.0 / 48 : 1;
+    at->rate_fraction = at->kind == LINK_RAIL ? 30.0 / 48 : 1;
 }
 
 Test(links_blame, rdma_is_held_to_its_ports_rate_and_tcp_only_to_a_given_one)
@@ -360,7 +365,7 @@ Test(links_blame, rdma_is_held_to_its_ports_rate_and_tcp_only_to_a_given_one)
     require_only(4, all_rails_at_240_of_400, PROBLEM_SLOW, BLAME_FABRIC, "the network");
 }
 
-static void port_with_a_small_mtu(struct crossing *at)
+static void port_with_a_small_mtu(struct fake_direction *at)
 {
     nic_that_delivers_nothing(at);
     at->passes_small = true;
@@ -372,9 +377,9 @@ Test(links_blame, a_port_that_passes_only_small_messages_has_the_wrong_mtu)
     require_words("the same MTU", false);
 }
 
-static void one_gpu_with_its_bus_to_itself(struct crossing *at)
+static void one_gpu_with_its_bus_to_itself(struct fake_direction *at)
 {
-    at->both_ways_share = at->kind == TIE_HOST && at->from_place != 0 ? 0.63 : 1;
+    at->both_ways_fraction = at->kind == LINK_HOST && at->from_local_rank != 0 ? 0.63 : 1;
 }
 
 Test(links_blame, copies_to_and_from_host_memory_at_once_may_differ_between_gpus)
@@ -383,21 +388,21 @@ Test(links_blame, copies_to_and_from_host_memory_at_once_may_differ_between_gpus
     cr_assert_eq(cluster_measure(one_gpu_with_its_bus_to_itself), VERDICT_PASS);
 }
 
-static void slow_network_and_one_spike(struct crossing *at)
+static void slow_network_and_one_spike(struct fake_direction *at)
 {
     all_rails_at_240_of_400(at);
-    at->share = at->tries == 0 && touches(at, TIE_HOST, 1, 1) ? 0.5 : at->share;
+    at->rate_fraction = at->tries == 0 && touches(at, LINK_HOST, 1, 1) ? 0.5 : at->rate_fraction;
 }
 
-static void two_gpus_behind_a_narrow_uplink(struct crossing *at)
+static void two_gpus_behind_a_narrow_uplink(struct fake_direction *at)
 {
-    at->share = touches(at, TIE_HOST, 0, 2) || touches(at, TIE_HOST, 0, 3) ? 0.5 : 1;
+    at->rate_fraction = touches(at, LINK_HOST, 0, 2) || touches(at, LINK_HOST, 0, 3) ? 0.5 : 1;
 }
 
-static void gpu_that_seldom_corrupts(struct crossing *at)
+static void gpu_that_seldom_corrupts(struct fake_direction *at)
 {
-    at->wrong = at->kind == TIE_PAIR && at->method == BY_RAW && at->from_place == 4 &&
-                at->to_place + at->tries == 1;
+    at->wrong = at->kind == LINK_PAIR && at->method == METHOD_RAW && at->from_local_rank == 4 &&
+                at->to_local_rank + at->tries == 1;
 }
 
 Test(links_blame, a_spike_a_shared_uplink_and_rare_wrong_data_do_not_mislead)

@@ -9,7 +9,7 @@ static const struct check usual = {
 bool finding_is_of_engine(const json_t *finding)
 {
     const char *method = json_string_value(field_item(finding, "methods", 0));
-    return method && strcmp(method, tie_method_names[BY_ENGINE]) == 0;
+    return method && strcmp(method, link_method_names[METHOD_ENGINE]) == 0;
 }
 
 static struct suspect suspect_of(const json_t *finding)

@@ -1,25 +1,26 @@
-/* A made-up cluster of NVSwitch servers with a NIC for each GPU, and made-up measurements of it. */
-#ifndef MUSTER_TESTS_TOOLS_LINKS_CLUSTER_H
-#define MUSTER_TESTS_TOOLS_LINKS_CLUSTER_H
+/* A synthetic cluster of NVSwitch servers with a NIC for each GPU, and synthetic measurements of
+ * it. */
+#ifndef MUSTER_TESTS_TOOLS_LINKS_FAKE_CLUSTER_H
+#define MUSTER_TESTS_TOOLS_LINKS_FAKE_CLUSTER_H
 
 #include "tools/judge/links.h"
 
-/* One direction of a tie, as a fault sees it. Hosts are "node0" and so on, and NICs "ib0". */
-struct crossing {
-    enum tie_kind kind;
-    enum tie_method method;
-    int from_host, from_place, to_host, to_place;
+/* One direction of a link, as a fault sees it. Hosts are "node0" and so on, and NICs "ib0". */
+struct fake_direction {
+    enum link_kind kind;
+    enum link_method method;
+    int from_host, from_local_rank, to_host, to_local_rank;
     bool alone; /* nothing else runs */
     int tries;  /* before this one */
 
     /* A fault changes these. */
-    double share, both_ways_share, extra_us;
+    double rate_fraction, both_ways_fraction, extra_us;
     uint64_t wrong, resent; /* the latter of 1,000 segments */
     muster_status status;
     bool passes_small; /* though it fails */
 };
 
-typedef void cluster_fault(struct crossing *crossing);
+typedef void cluster_fault(struct fake_direction *sample);
 
 /* Set before building, it puts that NIC, counted through all hosts, in a subnet of its own. */
 extern int cluster_stray_nic;
@@ -28,13 +29,13 @@ extern int cluster_stray_nic;
 extern bool cluster_uses_tcp;
 extern struct link_limits cluster_limits;
 
-extern struct mesh cluster;
+extern struct link_graph cluster;
 extern struct links_judgement cluster_judgement;
 
 /* The NIC with the index `missing`, counted through all hosts, is left out; -1 for none. */
 void cluster_build(int hosts, int gpus, int missing);
 
-/* Measures all ties and then those that the judge asks for, as the real course does. Gives the
+/* Measures all links and then those that the judge asks for, as the real course does. Gives the
  * verdict. */
 enum verdict cluster_measure(cluster_fault *fault);
 
