@@ -12,10 +12,10 @@ ifneq ($(manuals),)
 		$(processor) cannot run here; set EMULATOR, such as qemu-$(processor) (MAN=0 leaves them out))))
 endif
 
-$(BUILDDIR)/manuals: $(BUILDDIR)/muster $(benchmarks) scripts/lib/write-manuals \
-		scripts/lib/help-for-manual.awk | have-manual-tools
+$(BUILDDIR)/manuals: $(BUILDDIR)/muster $(benchmarks) scripts/install/write-manuals \
+		scripts/install/help-for-manual.awk | have-manual-tools
 	$(call announce,MAN,$@)
-	$(quiet)EMULATOR='$(EMULATOR)' scripts/lib/write-manuals $@ $(BUILDDIR)/muster $(benchmarks)
+	$(quiet)EMULATOR='$(EMULATOR)' scripts/install/write-manuals $@ $(BUILDDIR)/muster $(benchmarks)
 
 # $(call link_aliases,FOLDER,EXTENSION)
 # Health checks that were written for nccl-tests call NAME_perf_mpi.

@@ -1,4 +1,4 @@
-/* For scripts/lib/check-multimem, never run: what each type and operator asks of a switch. */
+/* For scripts/dev/ci/check-multimem, never run: what each type and operator asks of a switch. */
 #include "common/exec/work.h"
 #include "kernels/cuda/kernel_table.cuh"
 #include "kernels/cuda/multimem.cuh"

@@ -48,7 +48,7 @@ dry_make() {
         *) printf "%s\n" "Usage: muster try" "Tries things." "" Options: "  -q, --quick  soon" "" \
             "More prose." "" "  muster try" "  muster try -q" "" "Exit status: 0 always." ;;
         esac'
-    run "$scripts/lib/write-manuals" "$work/pages" "$work/bin/muster"
+    run "$scripts/install/write-manuals" "$work/pages" "$work/bin/muster"
     expect 0
     run cat "$work/pages/muster-try.1"
     expect 0 'muster-try \- tries things' "Muster 1.2.3" $'More prose.\n.SH OPTIONS' \
@@ -57,7 +57,7 @@ dry_make() {
 
 @test "a program that cannot run leaves no manual pages" {
     fake muster 'exit 1'
-    run "$scripts/lib/write-manuals" "$work/pages" "$work/bin/muster"
+    run "$scripts/install/write-manuals" "$work/pages" "$work/bin/muster"
     expect 3 "cannot run $work/bin/muster --version"
     [[ ! -e $work/pages ]]
 }

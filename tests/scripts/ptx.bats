@@ -19,7 +19,7 @@ check_ptx() {
 	fence.proxy.async;
 	ret;
 PTX
-    run awk -f "$scripts/lib/check-ptx.awk" "$work/kernel.ptx"
+    run awk -f "$scripts/dev/ci/check-ptx.awk" "$work/kernel.ptx"
 }
 
 @test "system scope passes, whatever comments and atomics say" {

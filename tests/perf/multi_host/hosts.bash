@@ -2,8 +2,8 @@
 # hosts.bash SCENE: what an operator sees of a job on several hosts. hosts_test.c runs each scene
 # inside scripts/netns-bed, with the programs on the PATH.
 set -euo pipefail
-. "$(dirname "$0")/../../scripts/lib/common.sh"
-. "$root/scripts/lib/hosts.sh"
+. "$(dirname "$0")/../../../scripts/lib/common.sh"
+. "$root/scripts/dev/testbed/hosts.sh"
 
 export NCCL_IB_TIMEOUT=16
 too_short=75

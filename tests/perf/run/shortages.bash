@@ -15,7 +15,7 @@
 #   -s STEP     only every STEP-th of those (1)
 #   -b COMMAND  the benchmark and its options (all_reduce_perf)
 set -euo pipefail
-. "$(dirname "$0")/../../scripts/lib/common.sh"
+. "$(dirname "$0")/../../../scripts/lib/common.sh"
 
 processes=1 threads=1 hosts='' victim=0 kinds='allocation mapping descriptor thread' lasting=''
 depth=0 step=1 benchmark=(all_reduce_perf)

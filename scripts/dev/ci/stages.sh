@@ -78,7 +78,7 @@ stage_scripts() {
 
 # check_installed WHAT [OPTION...] PREFIX
 check_installed() {
-    check "$1 is complete, and runs a sweep and a C program" "$root/scripts/lib/check-install" \
+    check "$1 is complete, and runs a sweep and a C program" "$root/scripts/dev/ci/check-install" \
         "${@:2}"
 }
 
@@ -98,8 +98,8 @@ stage_ptx() {
     fi
     build_alone || return 0
     read -ra files < <(make -s -C "$root" BUILDDIR="$folder" print-ptx_files)
-    check "the kernels use system scope" awk -f "$root/scripts/lib/check-ptx.awk" "${files[@]}"
-    check "each reduction has its multimem instruction" "$root/scripts/lib/check-multimem" \
+    check "the kernels use system scope" awk -f "$root/scripts/dev/ci/check-ptx.awk" "${files[@]}"
+    check "each reduction has its multimem instruction" "$root/scripts/dev/ci/check-multimem" \
         "$(make -s -C "$root" BUILDDIR="$folder" print-nvcc)" "${files[@]}"
 }
 
