@@ -143,6 +143,28 @@ muster_status results_file_open(struct results_file **file, const char *path, co
     return MUSTER_OK;
 }
 
+muster_status results_file_open_next(struct results_file *file, const char *path,
+                                     const char *program, int argc, char **argv,
+                                     muster_error *error)
+{
+    struct results_file *other = NULL;
+    TRY(results_file_open(&other, path, program, argc, argv, error));
+    if (!other)
+        return MUSTER_OK;
+    /* Other threads hold `file`, so the two trade contents, and the old contents are closed. */
+    if (enter(file)) {
+        const struct results_file old = {.disk = file->disk, .run = file->run};
+        file->format = other->format;
+        memcpy(file->announcement, other->announcement, sizeof file->announcement);
+        file->disk = other->disk;
+        file->run = other->run;
+        other->disk = old.disk;
+        other->run = old.run;
+    }
+    results_file_close(other);
+    return leave(file, error);
+}
+
 const char *results_file_announcement(const struct results_file *file)
 {
     return file ? file->announcement : NULL;

@@ -26,6 +26,11 @@ muster_status results_file_check_name(const char *path, muster_error *error);
 muster_status results_file_open(struct results_file **file, const char *path, const char *program,
                                 int argc, char **argv, muster_error *error);
 
+/* Leaves the file as it is, and opens another in its place. `path` is NULL only if `file` is. */
+muster_status results_file_open_next(struct results_file *file, const char *path,
+                                     const char *program, int argc, char **argv,
+                                     muster_error *error);
+
 /* A comment for the text output, "Writing JSON output to out.json.0"; NULL without a file. */
 const char *results_file_announcement(const struct results_file *file);
 

@@ -27,6 +27,9 @@ static muster_status read_options(const struct options *first, const struct invo
     char name[64];
     if (options_differ(&allowed, options, name, sizeof name))
         return FAIL(error, MUSTER_INVALID, "the sweeps of a series must not differ in %s", name);
+    if (!first->output_file != !options->output_file)
+        return FAIL(error, MUSTER_INVALID, "give -J to every sweep of a series, or to none");
+    TRY(results_file_check_name(options->output_file, error));
     return modes_validate(options, error);
 }
 
@@ -49,10 +52,9 @@ static muster_status plan(const struct job *job, const struct benchmark *measure
 muster_status series_validate(const struct job *job, muster_error *error)
 {
     const struct options *first = &job->options;
-    if (job->series &&
-        (job->local_ranks > 1 || first->output_file || first->trace_file || first->per_iteration))
+    if (job->series && (job->local_ranks > 1 || first->trace_file || first->per_iteration))
         return FAIL(error, MUSTER_INVALID,
-                    "a series needs a process for each rank, and takes no -I, -J or --trace");
+                    "a series needs a process for each rank, and takes no -I or --trace");
     for (const struct invocation *next = job->series; next; next = next->next) {
         struct options options;
         struct sweep sweep;
@@ -97,10 +99,12 @@ static muster_status turn_to(struct rank *rank, const struct invocation *next, u
     return MUSTER_OK;
 }
 
-static muster_status announce(struct job *job, muster_error *error)
+static muster_status announce(struct job *job, const struct invocation *next, muster_error *error)
 {
     snprintf(job->sequel, sizeof job->sequel, "%s_perf", job->benchmark->name);
     job->text.program = job->sequel;
+    TRY(results_file_open_next(job->results, job->options.output_file, job->sequel, next->argc,
+                               next->argv, error));
     TRY(output_header(job, error));
     text_columns(&job->text);
     return text_status(&job->text, error);
@@ -114,7 +118,7 @@ muster_status series_run(struct rank *rank)
          next = next->next) {
         TRY(turn_to(rank, next, capacity));
         if (rank->index == 0)
-            TRY(announce(job, &rank->error));
+            TRY(announce(job, next, &rank->error));
         TRY(rows_run(rank));
     }
     return MUSTER_OK;

@@ -1,7 +1,7 @@
 /*
  * A series: further sweeps on the communicator and the buffers of the first, because starting takes
  * longer than a sweep. All processes must be given the same. They may differ in the benchmark, -b,
- * -e, -f, -n, -w, -N, -d, -o and -G.
+ * -e, -f, -n, -w, -N, -d, -o and -G. With -J, every sweep names a file of its own.
  */
 #ifndef MUSTER_PERF_RUN_SERIES_H
 #define MUSTER_PERF_RUN_SERIES_H

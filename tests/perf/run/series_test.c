@@ -31,6 +31,17 @@ Test(mpi_series, every_benchmark_runs_with_its_own_sizes_and_type)
     REQUIRE(occurrences(command.out, ": 0 OK") == 1 + COUNT_OF(names));
 }
 
+Test(mpi_series, each_sweep_writes_its_own_file)
+{
+    require_mpi();
+    command_run(0, MPIRUN " -np 2 " FIRST " -J $TMPDIR/a.json"
+                          " -- gather --device cpu -b 32 -e 64 -f 2 -J $TMPDIR/b.json");
+    command_run(0, "jq -c '[.muster.program, .muster.status, .results[].size]' "
+                   "$TMPDIR/a.json $TMPDIR/b.json");
+    REQUIRE(strcmp(command.out, "[\"all_reduce_perf\",\"passed\",4096]\n"
+                                "[\"gather_perf\",\"passed\",32,64]\n") == 0);
+}
+
 Test(mpi_series, a_sweep_that_fails_is_the_last_and_fails_the_job)
 {
     require_mpi();
@@ -58,6 +69,7 @@ Test(series, what_cannot_run_is_refused)
     command_refused(2, "'al' is no benchmark", FIRST " -- al");
     command_refused(2, "'' is no benchmark", "perf_series");
     command_refused(2, "must not differ in -R", FIRST " -- reduce --device cpu -R 0");
+    command_refused(2, "-J to every sweep", FIRST " -- reduce --device cpu -J $TMPDIR/a.json");
     command_refused(2, "is above -e", FIRST " -- reduce --device cpu -b 8 -e 4");
     command_refused(2, "a process for each rank", FIRST " -g 2 -- reduce --device cpu -g 2");
     command_refused(2, "takes no -I", FIRST " -I 1 -- reduce --device cpu -I 1");
