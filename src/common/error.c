@@ -73,11 +73,11 @@ muster_error error_thread_limits(void)
                   describe_limit(RLIMIT_NPROC, 'u', 1).text, error_limits(ENOMEM).text);
 }
 
-int error_relaying_rank(const char *text)
+int error_remote_rank(const char *text)
 {
     int rank = -1;
     int tag_length = 0;
-    (void)sscanf(text, RELAY_TAG "%n", &rank, &tag_length); // NOLINT(cert-err34-c)
+    (void)sscanf(text, REMOTE_ERROR_TAG "%n", &rank, &tag_length); // NOLINT(cert-err34-c)
     return tag_length > 0 ? rank : -1;
 }
 

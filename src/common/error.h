@@ -54,10 +54,10 @@ muster_error phrase(const char *format, ...) __attribute__((format(printf, 1, 2)
  * The tag before the text of a failure that one rank has passed on to the others. It is part of the
  * flight record's format, so it never changes, whatever the words after it do.
  */
-#define RELAY_TAG "rank %d: "
+#define REMOTE_ERROR_TAG "rank %d: "
 
 /* The rank in the tag that a text begins with; or -1. */
-int error_relaying_rank(const char *text);
+int error_remote_rank(const char *text);
 
 /* Returns a failure to the caller. Only for functions that have nothing to clean up. */
 #define TRY(call)                            \

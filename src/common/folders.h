@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 /* All that lead to a file. A failure shows when that is opened. */
-static inline void folders_make_above(char *path, mode_t mode)
+static inline void folders_make_parents(char *path, mode_t mode)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';

@@ -41,7 +41,7 @@ const char *host_name(char name[HOST_NAME_SIZE])
     return name;
 }
 
-uint64_t host_machine(void)
+uint64_t host_boot_hash(void)
 {
     char text[HOST_NAME_SIZE];
     if (!known_machine && *read_line(BOOT_ID_PATH, text, sizeof text))
@@ -49,27 +49,27 @@ uint64_t host_machine(void)
     return known_machine ? known_machine : hash_text(HASH_START, host_name(text));
 }
 
-uint64_t host_identity(const struct local_settings *settings)
+uint64_t host_hash(const struct local_settings *settings)
 {
     char name[HOST_NAME_SIZE];
     return *settings->host_id ? hash_text(HASH_START, settings->host_id)
-                              : hash_text(host_machine(), host_name(name));
+                              : hash_text(host_boot_hash(), host_name(name));
 }
 
 /* Such as "net:[4026531840]", which is unique only under one kernel. */
 static uint64_t hash_namespace(const char *path)
 {
     char name[64] = "";
-    return hash_text(host_machine(), readlink(path, name, sizeof name - 1) > 0 ? name : "");
+    return hash_text(host_boot_hash(), readlink(path, name, sizeof name - 1) > 0 ? name : "");
 }
 
-uint64_t host_stack(void)
+uint64_t host_net_namespace(void)
 {
     return hash_namespace("/proc/thread-self/ns/net");
 }
 
 /* Containers of one machine number their processes alike. One with another name is another host. */
-uint64_t host_pid_space(void)
+uint64_t host_pid_namespace(void)
 {
     char name[HOST_NAME_SIZE];
     return hash_text(hash_namespace("/proc/self/ns/pid"), host_name(name));
@@ -104,10 +104,10 @@ static uint64_t identify(int pid, uint64_t start)
 {
     char text[64];
     snprintf(text, sizeof text, "%d %" PRIu64, pid, start);
-    return hash_text(host_pid_space(), text);
+    return hash_text(host_pid_namespace(), text);
 }
 
-uint64_t host_process(void)
+uint64_t host_process_hash(void)
 {
     return identify(getpid(), own_start());
 }
@@ -120,7 +120,7 @@ muster_status host_prepare(muster_error *error)
         files.rlim_cur = files.rlim_max;
         (void)setrlimit(RLIMIT_NOFILE, &files);
     }
-    (void)host_machine();
+    (void)host_boot_hash();
     if (!known_machine && error_is_shortage(errno))
         return FAIL_ERRNO(error, "cannot read " BOOT_ID_PATH);
     (void)own_start();

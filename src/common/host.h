@@ -13,26 +13,26 @@ enum { HOST_NAME_SIZE = 65 };
 muster_status host_prepare(muster_error *error);
 
 /* Equal for ranks that count as one host: from NCCL_HOSTID, or else the name and the boot id. */
-uint64_t host_identity(const struct local_settings *settings);
+uint64_t host_hash(const struct local_settings *settings);
 
 /* Equal for processes under one kernel, which share its cores and memory whatever their names. */
-uint64_t host_machine(void);
+uint64_t host_boot_hash(void);
 
 /* Equal for threads in one network namespace, which reach each other through loopback. */
-uint64_t host_stack(void);
+uint64_t host_net_namespace(void);
 
 /* Returns `name`. */
 const char *host_name(char name[HOST_NAME_SIZE]);
 
 /* Differs between any two processes, even if one has inherited the other's pid. */
-uint64_t host_process(void);
+uint64_t host_process_hash(void);
 
 /* Equal for processes that see each other under the same pids. */
-uint64_t host_pid_space(void);
+uint64_t host_pid_namespace(void);
 
 enum process_state { PROCESS_RUNS, PROCESS_STOPPED, PROCESS_GONE, PROCESS_HIDDEN };
 
-/* Of a process in this pid space, whose host_process gave `process`. */
+/* Of a process in this pid space, whose host_process_hash gave `process`. */
 enum process_state host_process_state(int pid, uint64_t process);
 
 #endif

@@ -53,8 +53,9 @@ static bool begin_file(int file)
 {
     char mark[64];
     char found[sizeof mark];
-    const int length = snprintf(
-        mark, sizeof mark, "# Muster's log, begun by process %016" PRIx64 "\n", host_process());
+    const int length =
+        snprintf(mark, sizeof mark, "# Muster's log, begun by process %016" PRIx64 "\n",
+                 host_process_hash());
     if (pread(file, found, length, 0) == length && memcmp(found, mark, length) == 0)
         return true;
     return ftruncate(file, 0) == 0 && write(file, mark, length) == length;
@@ -121,7 +122,7 @@ void log_open(struct log *log, const struct local_settings *settings, int rank)
         snprintf(log->prefix, sizeof log->prefix, "%s:%d", host_name(host), (int)getpid());
     if (rank >= 0)
         snprintf(log->prefix + length, sizeof log->prefix - length, " [%d]", rank);
-    if (log->level != LOG_NOTHING && *settings->debug_file)
+    if (log->level != LOG_NONE && *settings->debug_file)
         move_to_file(log, settings);
     for (const struct setting *setting = settings_table; setting->name; setting++)
         if (settings->ignored >> (setting - settings_table) & 1)
@@ -152,7 +153,7 @@ void log_make_comment(char *text)
 void log_line(const struct log *log, enum log_level level, const char *format, ...)
 {
     static const char *const names[] = {"", "VERSION", "WARN", "INFO", "TRACE"};
-    if (level == LOG_NOTHING || level > log->level)
+    if (level == LOG_NONE || level > log->level)
         return;
     /* A pipe keeps this much together. */
     char line[PIPE_BUF];

@@ -30,8 +30,8 @@ static bool is_word(const char *text, const char *word)
 }
 
 /* Quotes the text shortened and without control characters, so that the refusal is one line. */
-muster_status parse_refuse(const char *name, const char *text, const char *wanted,
-                           muster_error *error)
+muster_status parse_invalid(const char *name, const char *text, const char *wanted,
+                            muster_error *error)
 {
     char quoted[QUOTED_LENGTH + 1];
     snprintf(quoted, sizeof quoted, "%.*s", QUOTED_LENGTH, text);
@@ -65,7 +65,7 @@ muster_status parse_integer(const char *name, const char *text, int64_t low, int
     if (rest == text || errno != 0 || !at_end(rest) || number < low || number > high) {
         char wanted[80];
         snprintf(wanted, sizeof wanted, "a whole number from %" PRId64 " to %" PRId64, low, high);
-        return parse_refuse(name, text, wanted, error);
+        return parse_invalid(name, text, wanted, error);
     }
     *value = number;
     return MUSTER_OK;
@@ -96,7 +96,7 @@ muster_status parse_number(const char *name, const char *text, double low, doubl
     if (!rest || !at_end(rest) || (double)number < low || (double)number > high) {
         char wanted[80];
         snprintf(wanted, sizeof wanted, "a number from %.15g to %.15g", low, high);
-        return parse_refuse(name, text, wanted, error);
+        return parse_invalid(name, text, wanted, error);
     }
     *value = (double)number;
     return MUSTER_OK;
@@ -120,15 +120,15 @@ muster_status parse_size(const char *name, const char *text, uint64_t *bytes, mu
     const char *rest = read_decimal(text, &number);
     const uint64_t unit = rest ? read_unit(skip_space(rest)) : 0;
     if (unit == 0 || number < 0)
-        return parse_refuse(name, text, "a size such as 4096, 8K, 1.5M or 2GiB", error);
+        return parse_invalid(name, text, "a size such as 4096, 8K, 1.5M or 2GiB", error);
 
     const long double exact = number * (long double)unit;
     if (exact >= 0x1p63L)
-        return parse_refuse(name, text, "less than 2^63 bytes", error);
+        return parse_invalid(name, text, "less than 2^63 bytes", error);
     /* A fraction without a unit most likely lost its unit. */
     const uint64_t whole = (uint64_t)exact;
     if (unit == 1 && (long double)whole != exact)
-        return parse_refuse(name, text, "a whole number of bytes, or end in K, M or G", error);
+        return parse_invalid(name, text, "a whole number of bytes, or end in K, M or G", error);
     *bytes = whole;
     return MUSTER_OK;
 }
@@ -155,7 +155,7 @@ muster_status parse_choice(const char *name, const char *text, const char *const
         const char *separator = i == count - 1 ? " or " : ", ";
         snprintf(wanted + used, sizeof wanted - used, "%s%s", i ? separator : "", choices[i]);
     }
-    return parse_refuse(name, text, wanted, error);
+    return parse_invalid(name, text, wanted, error);
 }
 
 const char *parse_environment(const char *name)
@@ -171,7 +171,7 @@ muster_status parse_percent(const char *name, const char *text, double low, doub
     const muster_error number =
         phrase("%.*s", (int)length - (length > 0 && text[length - 1] == '%'), text);
     if (parse_number(name, number.text, low, high, share, NULL) != MUSTER_OK)
-        return parse_refuse(
+        return parse_invalid(
             name, text, phrase("a percentage from %g to %g, such as 5 or 2.5%%", low, high).text,
             error);
     *share /= 100;

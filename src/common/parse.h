@@ -33,8 +33,8 @@ muster_status parse_choice(const char *name, const char *text, const char *const
 bool parse_digits(const char *text, int base, uint64_t *value);
 
 /* Refuses `text`, saying what is `wanted` in its place. */
-muster_status parse_refuse(const char *name, const char *text, const char *wanted,
-                           muster_error *error);
+muster_status parse_invalid(const char *name, const char *text, const char *wanted,
+                            muster_error *error);
 
 /* The variable's value; NULL when it is unset or empty. */
 const char *parse_environment(const char *name);

@@ -73,7 +73,7 @@ int temporary_create(struct temporary *file, const char *neighbour)
     const size_t length = strlen(file->path);
     for (;;) {
         snprintf(file->path + length, sizeof file->path - length, PREFIX "%" PRIx64 "-%" PRIx64,
-                 host_process() + (uint64_t)gettid(), clock_now());
+                 host_process_hash() + (uint64_t)gettid(), clock_now());
         const int descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         /* Where nothing can be locked, nothing is removed. Otherwise another run may come between.
          */

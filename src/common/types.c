@@ -22,5 +22,5 @@ const char *const operation_names[OPERATION_COUNT] = {
     [OPERATION_REDUCE] = "reduce",
     [OPERATION_GATHER] = "gather",
     [OPERATION_SCATTER] = "scatter",
-    [OPERATION_TRANSFER] = "send/recv",
+    [OPERATION_P2P] = "send/recv",
 };

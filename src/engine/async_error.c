@@ -17,8 +17,8 @@ static struct bootstrap *record(struct fate *fate, muster_status status, const c
             fate->recorder(fate->recorder_context, status, text);
         fate->status = status;
     }
-    if (fate->watch)
-        watch_abort(fate->watch);
+    if (fate->exec_status)
+        executor_status_abort(fate->exec_status);
     struct bootstrap *bootstrap = fate->bootstrap;
     pthread_mutex_unlock(&fate->lock);
     return bootstrap;
@@ -62,7 +62,7 @@ void fate_unbind(struct fate *fate)
     pthread_mutex_lock(&fate->telling);
     pthread_mutex_lock(&fate->lock);
     fate->bootstrap = NULL;
-    fate->watch = NULL;
+    fate->exec_status = NULL;
     pthread_mutex_unlock(&fate->lock);
     pthread_mutex_unlock(&fate->telling);
 }
@@ -73,11 +73,11 @@ void fate_close(struct fate *fate)
     pthread_mutex_destroy(&fate->lock);
 }
 
-void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct watch *watch)
+void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct executor_status *exec_status)
 {
     pthread_mutex_lock(&fate->lock);
     fate->bootstrap = bootstrap;
-    fate->watch = watch;
+    fate->exec_status = exec_status;
     pthread_mutex_unlock(&fate->lock);
     if (fate->status != MUSTER_OK)
         fate_fail(fate, fate->status, "");
@@ -98,10 +98,10 @@ muster_status fate_describe(const struct stall *stall, uint64_t timeout_ns, must
     static const char *const awaited[] = {
         [AWAIT_DATA] = "data from",
         [AWAIT_CREDIT] = "a free slot at",
-        [AWAIT_GREETING] = "the arrival of",
-        [AWAIT_FAREWELL] = "the end of the direct accesses of",
+        [AWAIT_ENTRY_BARRIER] = "the arrival of",
+        [AWAIT_EXIT_BARRIER] = "the end of the direct accesses of",
     };
-    const bool collective = stall->operation != OPERATION_TRANSFER;
+    const bool collective = stall->operation != OPERATION_P2P;
     const char *operation = operation_names[stall->operation];
     if (stall->mismatch)
         return FAIL(

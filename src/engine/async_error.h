@@ -17,7 +17,7 @@ struct fate {
     muster_error error;      /* never changes once `status` is set */
     pthread_mutex_t telling; /* held for the whole of fate_fail, and taken before `lock` */
     pthread_mutex_t lock;
-    struct watch *watch;
+    struct executor_status *exec_status;
     struct bootstrap *bootstrap;
     bootstrap_alarm *recorder;
     void *recorder_context;
@@ -39,7 +39,7 @@ muster_status fate_describe(const struct stall *stall, uint64_t timeout_ns, must
 bootstrap_alarm fate_alarm;
 
 /* Says whom a failure must reach, as they come to exist. An earlier failure reaches them now. */
-void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct watch *watch);
+void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct executor_status *exec_status);
 
 /* The flight recorder hears of it first, while the waits still show. */
 void fate_bind_recorder(struct fate *fate, bootstrap_alarm *recorder, void *context);

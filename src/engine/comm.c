@@ -201,7 +201,7 @@ muster_status muster_comm_status(muster_comm *comm)
     /* Until then a stall belongs to the link test, which deals with it. */
     if (comm->fate.status != MUSTER_OK || !comm->connected)
         return comm->fate.status;
-    const struct stall *stall = watch_stalled(comm->executor->watch);
+    const struct stall *stall = executor_status_stall(comm->executor->exec_status);
     if (!stall)
         return MUSTER_OK;
     if (stall->mismatch && comm->recorder.witness && comm->ranks > 2)
@@ -245,7 +245,7 @@ void muster_comm_abort(muster_comm *comm)
 static void release_device(muster_comm *comm)
 {
     if (comm->executor) {
-        watch_hold(comm->executor->watch, false);
+        executor_status_delay_exit(comm->executor->exec_status, false);
         comm->executor_ops->drain(comm->executor);
         muster_error error;
         if (credits_await(comm, &error) != MUSTER_OK)

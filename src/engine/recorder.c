@@ -21,10 +21,10 @@ struct entry {
 static struct entry own_entry(const muster_comm *comm)
 {
     const muster_comm *parent = comm->origin.parent;
-    struct entry own = {.stack = host_stack()};
+    struct entry own = {.stack = host_net_namespace()};
     char host[HOST_NAME_SIZE];
-    own.seat = (struct record_seat){.space = host_pid_space(),
-                                    .process = host_process(),
+    own.seat = (struct record_seat){.space = host_pid_namespace(),
+                                    .process = host_process_hash(),
                                     .pid = getpid(),
                                     .device = (int16_t)comm->device,
                                     .job_rank = (uint16_t)comm->rank};
@@ -64,11 +64,12 @@ static muster_status create_record(muster_comm *comm, const struct entry *entrie
     for (int rank = 0; rank < comm->ranks; rank++)
         record->seats[rank] = entries[rank].seat;
     recorder->journal.record = record;
-    TRY(comm->executor_ops->keep_stamps(comm->executor, record->stamps, comm->stream, error));
+    TRY(comm->executor_ops->enable_timestamps(comm->executor, record->timestamps, comm->stream,
+                                              error));
     const struct fetcher_config config = {record, comm->device_ops, comm->executor_ops,
                                           comm->executor, comm->stream};
-    return comm->executor_ops->fetch_stamps ? fetcher_start(&recorder->fetcher, &config, error)
-                                            : MUSTER_OK;
+    return comm->executor_ops->fetch_timestamps ? fetcher_start(&recorder->fetcher, &config, error)
+                                                : MUSTER_OK;
 }
 
 static void pass_stall_on(void *context)
@@ -76,7 +77,7 @@ static void pass_stall_on(void *context)
     muster_comm *comm = context;
     muster_error error;
     const muster_status status =
-        fate_describe(watch_stalled(comm->executor->watch), comm->timeout_ns, &error);
+        fate_describe(executor_status_stall(comm->executor->exec_status), comm->timeout_ns, &error);
     fate_announce(&comm->fate, status, error.text);
 }
 
@@ -85,7 +86,7 @@ static void take_ruling(void *context, const struct ruling *ruling)
 {
     muster_comm *comm = context;
     muster_error news;
-    error_format(&news, RELAY_TAG "%s", (int)ruling->presider, ruling->failure);
+    error_format(&news, REMOTE_ERROR_TAG "%s", (int)ruling->presider, ruling->failure);
     fate_alarm(&comm->fate, MUSTER_PEER, news.text);
     if (*ruling->diagnosis && ruling->presences[0] != PRESENCE_ANSWERS)
         bootstrap_abandon(comm->bootstrap, comm->fate.status, comm->fate.error.text);
@@ -124,7 +125,7 @@ static muster_status start_witness(muster_comm *comm, bool one_stack, muster_err
 {
     struct recorder *recorder = &comm->recorder;
     struct witness_config config = {recorder->file.record,
-                                    comm->executor->watch,
+                                    comm->executor->exec_status,
                                     recorder->fetcher,
                                     recorder->ids,
                                     .settings = &comm->local,

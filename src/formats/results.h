@@ -18,8 +18,8 @@ struct seat {
     int device;  /* a CUDA ordinal of its process, or MUSTER_HOST */
     int visible; /* GPUs that its process sees */
     struct device_info info;
-    uint64_t machine; /* from host_machine */
-    uint64_t stack;   /* from host_stack */
+    uint64_t machine; /* from host_boot_hash */
+    uint64_t stack;   /* from host_net_namespace */
 };
 
 enum damage_region { REGION_OUTPUT, REGION_BEFORE_OUTPUT, REGION_AFTER_OUTPUT, REGION_INPUT };

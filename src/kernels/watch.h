@@ -6,35 +6,39 @@
 
 #include "common/exec/work.h"
 
-static inline void watch_abort(struct watch *watch)
+static inline void executor_status_abort(struct executor_status *exec_status)
 {
-    atomic_store_explicit((_Atomic uint32_t *)&watch->abort, 1, memory_order_relaxed);
+    atomic_store_explicit((_Atomic uint32_t *)&exec_status->abort, 1, memory_order_relaxed);
 }
 
-static inline void watch_hold(struct watch *watch, bool holds)
+static inline void executor_status_delay_exit(struct executor_status *exec_status, bool holds)
 {
-    atomic_store_explicit((_Atomic uint32_t *)&watch->holds, holds, memory_order_relaxed);
+    atomic_store_explicit((_Atomic uint32_t *)&exec_status->holds, holds, memory_order_relaxed);
 }
 
-static inline bool watch_aborted(const struct watch *watch)
+static inline bool executor_status_is_aborted(const struct executor_status *exec_status)
 {
-    return atomic_load_explicit((const _Atomic uint32_t *)&watch->abort, memory_order_relaxed);
+    return atomic_load_explicit((const _Atomic uint32_t *)&exec_status->abort,
+                                memory_order_relaxed);
 }
 
-/* Pairs with watch_stall, or with a kernel's give_up. */
-static inline const struct stall *watch_stalled(const struct watch *watch)
+/* Pairs with executor_status_set_stall, or with a kernel's give_up. */
+static inline const struct stall *executor_status_stall(const struct executor_status *exec_status)
 {
-    return atomic_load_explicit((const _Atomic uint32_t *)&watch->stalled, memory_order_acquire)
-               ? &watch->stall
+    return atomic_load_explicit((const _Atomic uint32_t *)&exec_status->stalled,
+                                memory_order_acquire)
+               ? &exec_status->stall
                : NULL;
 }
 
 /* NULL clears the report. */
-static inline void watch_stall(struct watch *watch, const struct stall *stall)
+static inline void executor_status_set_stall(struct executor_status *exec_status,
+                                             const struct stall *stall)
 {
     if (stall)
-        watch->stall = *stall;
-    atomic_store_explicit((_Atomic uint32_t *)&watch->stalled, stall != NULL, memory_order_release);
+        exec_status->stall = *stall;
+    atomic_store_explicit((_Atomic uint32_t *)&exec_status->stalled, stall != NULL,
+                          memory_order_release);
 }
 
 #endif

@@ -116,8 +116,10 @@ muster_status seating_assign(const struct options *options, const struct device_
 {
     const int ranks = (int)(options->threads * options->gpus);
     const bool on_gpu = device != &device_host;
-    struct seat seat = {
-        .machine = host_machine(), .stack = host_stack(), .pid = getpid(), .device = MUSTER_HOST};
+    struct seat seat = {.machine = host_boot_hash(),
+                        .stack = host_net_namespace(),
+                        .pid = getpid(),
+                        .device = MUSTER_HOST};
     host_name(seat.host);
     TRY(device->count(&seat.visible, error));
 

@@ -145,7 +145,7 @@ static muster_status share_id(const struct launch *launch, struct greeting *all,
                               muster_error *error)
 {
     struct local_settings settings;
-    struct greeting mine = {.stack = host_stack()};
+    struct greeting mine = {.stack = host_net_namespace()};
     mine.status = local_settings_read(&settings, &mine.error);
     TRY(greet(launch, &mine, all, error));
 

@@ -96,7 +96,7 @@ static muster_status agree(struct crew *crew, muster_status refusal, uint64_t di
     struct terms mine;
     memset(&mine, 0, sizeof mine);
     mine.digest = digest;
-    mine.stack = host_stack();
+    mine.stack = host_net_namespace();
     mine.refusal = refusal;
     for (int i = 0; crew->shared_variables[i]; i++) {
         const char *value = parse_environment(crew->shared_variables[i]);

@@ -79,7 +79,7 @@ static muster_status read_step(struct venue *venue, const struct local_settings 
 {
     static const char name[] = "SLURM_STEP_NODELIST";
     if (!set_first_host(venue, text_of(name)))
-        return parse_refuse(name, text_of(name), "a list of hosts such as node[01-04]", error);
+        return parse_invalid(name, text_of(name), "a list of hosts such as node[01-04]", error);
     venue->place.origin = "the first of SLURM_STEP_NODELIST";
     snprintf(venue->job, sizeof venue->job, "step %.100s.%.100s", text_of("SLURM_JOB_ID"),
              text_of("SLURM_STEP_ID"));
@@ -94,7 +94,7 @@ static muster_status read_master(struct venue *venue, const struct local_setting
     const char *host = text_of("MASTER_ADDR");
     int64_t port = 0;
     if (!set_host(venue, host, strlen(host)))
-        return parse_refuse("MASTER_ADDR", host, "a host's name or address", error);
+        return parse_invalid("MASTER_ADDR", host, "a host's name or address", error);
     TRY(parse_integer("MASTER_PORT", text_of("MASTER_PORT"), 1, UINT16_MAX, &port, error));
     venue->place.origin = "MASTER_ADDR";
     snprintf(venue->job, sizeof venue->job, "run %d %.200s", (int)port,

@@ -53,11 +53,11 @@ static muster_status read_settings(struct opening *opening, struct wishes wishes
     TRY(settings_read(settings, PLAN_MAX_RANKS, error));
     TRY(process_local_settings(&opening->local, error));
     TRY(process_timeout(&opening->config.timeout_seconds, error));
-    settings->shrinkable = opening->local.hub_anywhere = true;
+    settings->shrinkable = opening->local.root_anywhere = true;
     settings->min_ctas = settings->min_ctas ? settings->min_ctas : wishes.min_ctas;
     settings->max_ctas = settings->max_ctas ? settings->max_ctas : wishes.max_ctas;
-    if (settings_most_channels(settings) == 0)
-        settings->max_ctas = (int)size_max(USUAL_MOST_CTAS, settings_least_channels(settings));
+    if (settings_max_channels(settings) == 0)
+        settings->max_ctas = (int)size_max(USUAL_MOST_CTAS, settings_min_channels(settings));
 
     /* A drill is for the communicators that have its rank, and another to notice it. */
     if (settings->fault_rank >= opening->config.ranks || opening->config.ranks == 1)

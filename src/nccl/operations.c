@@ -5,7 +5,7 @@
 #include "nccl/group.h"
 #include "nccl/premulsum.h"
 
-enum { SEND = OPERATION_TRANSFER, RECEIVE };
+enum { SEND = OPERATION_P2P, RECEIVE };
 
 struct call {
     const char *name;

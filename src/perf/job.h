@@ -109,8 +109,8 @@ struct job {
     int local_ranks;
     struct split_place place; /* of this process */
     int group_ranks;
-    bool one_host;    /* all processes reach each other through loopback */
-    int host_process; /* how many earlier processes share this one's machine */
+    bool one_host;         /* all processes reach each other through loopback */
+    int host_process_hash; /* how many earlier processes share this one's machine */
 
     /* On some machine ranks outnumber cores, so a rank that spins must yield. */
     bool crowded;

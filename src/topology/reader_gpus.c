@@ -27,7 +27,7 @@ static muster_status read_additions(const struct xml_element *element, struct gp
     gpu->peer_access_granted = peer_access;
     uint64_t number = 0;
     if (clique && (!parse_digits(clique, 10, &number) || number > UINT32_MAX))
-        return parse_refuse("clique", clique, "a number of 32 bits", element->error);
+        return parse_invalid("clique", clique, "a number of 32 bits", element->error);
     gpu->fabric.clique = (uint32_t)number;
     TRY(xml_uuid(element, "cluster", gpu->fabric.cluster));
     return xml_uuid(element, "gpu_uuid", gpu->uuid);

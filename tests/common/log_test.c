@@ -78,7 +78,7 @@ Test(log, a_file_in_use_is_shared_with_other_processes)
 Test(log, a_silent_log_leaves_its_file_alone)
 {
     folder_write("log", "kept\n");
-    struct log log = open_log("log", LOG_NOTHING, 0);
+    struct log log = open_log("log", LOG_NONE, 0);
     log_close(&log);
     cr_assert_str_eq(saved_text("log"), "kept\n");
 }

@@ -70,8 +70,8 @@ static void play_on_narrow_links(struct team *team, const void *context)
 {
     const int ranks = team->config.ranks;
     for (int i = 0; i < team->count; i++)
-        for (int link = LANE_TRANSFER * ranks; link < LANE_COUNT * ranks; link++)
-            team->players[i].comm->links.table[link].geometry.channels = 1 + link / ranks % 2;
+        for (int link = TRAFFIC_P2P * ranks; link < TRAFFIC_CLASS_COUNT * ranks; link++)
+            team->players[i].comm->links.table[link].sizes.channels = 1 + link / ranks % 2;
     play_every_collective(team, context);
     play_random_rounds(team, &(struct random_rounds){0, 3, 16, MIB});
 }

@@ -29,7 +29,7 @@ static void play_messages(struct team *team, const void *context)
     round_play(&round);
 
     /* Ranks have lists of different lengths, so their launches end at different messages. */
-    _Static_assert(2 * ROUND_MAX_CALLS > 3 * TRANSFERS_PER_LAUNCH, "several launches");
+    _Static_assert(2 * ROUND_MAX_CALLS > 3 * P2P_OPS_PER_LAUNCH, "several launches");
     for (int i = 0; i < ROUND_MAX_CALLS; i++) {
         struct call call = {CALL_SHIFT, MUSTER_UINT8, .joins = true, .uneven = i % 3 > 0};
         call.count = i % 40 == 7 ? large : 1 + dice_below(&dice, 4 * KIB);

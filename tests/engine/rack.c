@@ -20,7 +20,7 @@ static _Thread_local char *doomed_byte;
 static muster_status open_executor(struct executor **executor, muster_error *error)
 {
     TRY(executor_cpu.open(executor, error));
-    (*executor)->multicasts = !rack->old_kernels;
+    (*executor)->can_multicast = !rack->old_kernels;
     return MUSTER_OK;
 }
 
@@ -28,22 +28,22 @@ static void give_up(struct executor *executor, int gpu)
 {
     const struct endpoint *endpoint = &executor->endpoint;
     for (uint32_t peer = 0; peer < endpoint->ranks; peer++)
-        endpoint_cursor(endpoint, peer, LANE_COLLECTIVE, 0)->greetings_sent += gpu;
+        endpoint_cursor(endpoint, peer, TRAFFIC_COLLECTIVE, 0)->entries_sent += gpu;
     *endpoint->halted = 1;
-    watch_stall(executor->watch, &(struct stall){.peer = 1});
+    executor_status_set_stall(executor->exec_status, &(struct stall){.peer = 1});
 }
 
 /* The CPU executor does the switch's part with the peers' buffers, and uses no such address. */
-static muster_status submit(struct executor *executor, const struct batch *batch,
+static muster_status submit(struct executor *executor, const struct executor_batch *batch,
                             muster_error *error)
 {
     const struct work *work = batch->works;
-    if (batch->work_count == 0 || !work->route.plan.multicast || !work->multicast.key)
+    if (batch->work_count == 0 || !work->sliced.plan.multicast || !work->multicast.key)
         return executor_cpu.submit(executor, batch, error);
     const int gpu = fake_driver.device->current();
     const bool last = gpu + 1 == rack->topology.gpu_count;
     if (rack->fault ==
-        SWITCH_CRASHES) /* the others then wait for its greeting, and touch nothing */
+        SWITCH_CRASHES) /* the others then wait for its entry message, and touch nothing */
         return last ? FAIL(error, MUSTER_DEVICE, "an illegal memory access")
                     : executor_cpu.submit(executor, batch, error);
     const struct multicast_view *view = &work->multicast;
@@ -58,9 +58,9 @@ static muster_status submit(struct executor *executor, const struct batch *batch
     return executor_cpu.submit(executor, batch, error);
 }
 
-static enum progress advance(struct executor *executor)
+static enum executor_progress advance(struct executor *executor)
 {
-    const enum progress progress = executor_cpu.advance(executor);
+    const enum executor_progress progress = executor_cpu.advance(executor);
     if (progress == PROGRESS_DONE && doomed_byte) {
         *doomed_byte ^= 1;
         doomed_byte = NULL;

@@ -14,16 +14,18 @@ enum side { SIDE_INPUT, SIDE_OUTPUT, SIDES };
 
 static size_t whole_bytes(const struct round *round, const struct call *call)
 {
-    const int shares = collective_form(call->operation).in_shares ? round->team->config.ranks : 1;
+    const int shares =
+        collective_buffers(call->operation).is_sharded ? round->team->config.ranks : 1;
     return shares * call->count * type_size(call->type);
 }
 
-static struct portion held_by(const struct round *round, const struct call *call, int rank,
-                              enum side side)
+static struct buffer_range held_by(const struct round *round, const struct call *call, int rank,
+                                   enum side side)
 {
-    const struct collective_form form = collective_form(call->operation);
-    return portion_held(side == SIDE_INPUT ? form.input : form.output, whole_bytes(round, call),
-                        rank, round->team->config.ranks, call->root);
+    const struct collective_buffers form = collective_buffers(call->operation);
+    return collective_buffer_range(side == SIDE_INPUT ? form.input : form.output,
+                                   whole_bytes(round, call), rank, round->team->config.ranks,
+                                   call->root);
 }
 
 static size_t buffer_room(const struct round *round, const struct call *call)
@@ -90,7 +92,7 @@ static struct call draw_call(struct dice *dice, int ranks, size_t largest)
     if (call.kind == CALL_COLLECTIVE && !dice_one_in(dice, 4))
         call.operation = dice_below(dice, COLLECTIVE_COUNT);
     call.root = (int)dice_below(dice, ranks);
-    if (collective_form(call.operation).in_shares)
+    if (collective_buffers(call.operation).is_sharded)
         largest = size_max(largest / ranks, sizeof(uint64_t));
     call.type = dice_below(dice, TYPE_COUNT);
     call.op = dice_below(dice, OP_COUNT);
@@ -149,16 +151,16 @@ static int sender_to(const struct round *round, const struct call *call, int ran
 /* An output is one span, or one from each rank. */
 static int spans_in_output(const struct round *round, const struct call *call, int rank)
 {
-    const struct collective_form form = collective_form(call->operation);
-    if (form.output == HOLDS_WHOLE_AT_ROOT && rank != call->root)
+    const struct collective_buffers form = collective_buffers(call->operation);
+    if (form.output == BUFFER_WHOLE_AT_ROOT && rank != call->root)
         return 0;
-    return form.in_shares && form.output != HOLDS_OWN_SHARE ? round->team->config.ranks : 1;
+    return form.is_sharded && form.output != BUFFER_OWN_SHARD ? round->team->config.ranks : 1;
 }
 
 static struct span input_span(const struct round *round, int index, int rank)
 {
     const struct call *call = &round->calls[index];
-    const bool reduced = call->kind != CALL_SHIFT && collective_form(call->operation).reduces;
+    const bool reduced = call->kind != CALL_SHIFT && collective_buffers(call->operation).reduces;
     struct span span = {{dice_seed(), round->number * ROUND_MAX_CALLS + index, call->type, call->op,
                          reduced, round->team->config.ranks, false},
                         .rank = rank,
@@ -176,11 +178,11 @@ static struct span output_span(const struct round *round, int index, int rank, i
     const struct call *call = &round->calls[index];
     if (call->kind == CALL_SHIFT)
         return input_span(round, index, sender_to(round, call, rank));
-    const struct collective_form form = collective_form(call->operation);
+    const struct collective_buffers form = collective_buffers(call->operation);
     struct span span =
-        input_span(round, index, form.input == HOLDS_WHOLE_AT_ROOT ? call->root : number);
+        input_span(round, index, form.input == BUFFER_WHOLE_AT_ROOT ? call->root : number);
     span.rank = form.reduces ? SPAN_RESULT : span.rank;
-    span.first = form.in_shares && form.input != HOLDS_OWN_SHARE ? rank * call->count : 0;
+    span.first = form.is_sharded && form.input != BUFFER_OWN_SHARD ? rank * call->count : 0;
     span.count = call->count;
     return span;
 }
@@ -197,15 +199,17 @@ static struct span guard_of(int index, const struct player *player)
 }
 
 /* What the guard bands enclose: the output, and in place the input too. */
-static struct portion guarded(const struct round *round, int index, const struct player *player)
+static struct buffer_range guarded(const struct round *round, int index,
+                                   const struct player *player)
 {
     const struct call *call = &round->calls[index];
     const uintptr_t output = (uintptr_t)buffer_of(round, index, player, SIDE_OUTPUT);
     const struct span span = output_span(round, index, player->rank, 0);
     if (call->in_place)
-        return (struct portion){output - held_by(round, call, player->rank, SIDE_OUTPUT).start,
-                                whole_bytes(round, call)};
-    return (struct portion){output, span_bytes(&span) * spans_in_output(round, call, player->rank)};
+        return (struct buffer_range){output - held_by(round, call, player->rank, SIDE_OUTPUT).start,
+                                     whole_bytes(round, call)};
+    return (struct buffer_range){output,
+                                 span_bytes(&span) * spans_in_output(round, call, player->rank)};
 }
 
 static bool keeps_input(const struct call *call)
@@ -219,7 +223,7 @@ static void fill_call(struct round *round, int index, const struct player *playe
     const struct verifiable_ops *ops = team->verifiable;
     const struct span guard = guard_of(index, player);
     const struct span input = input_span(round, index, player->rank);
-    const struct portion inside = guarded(round, index, player);
+    const struct buffer_range inside = guarded(round, index, player);
     char *output = buffer_of(round, index, player, SIDE_OUTPUT);
     REQUIRE_OK(team,
                ops->fill((char *)inside.start - GUARD_BYTES, &guard, player->stream, &team->error));
@@ -423,7 +427,7 @@ static void check_span(struct round *round, int index, const struct player *play
 static void check_call(struct round *round, int index, const struct player *player)
 {
     const struct span guard = guard_of(index, player);
-    const struct portion inside = guarded(round, index, player);
+    const struct buffer_range inside = guarded(round, index, player);
     const char *output = buffer_of(round, index, player, SIDE_OUTPUT);
     for (int i = 0; i < spans_in_output(round, &round->calls[index], player->rank); i++) {
         const struct span result = output_span(round, index, player->rank, i);

@@ -28,7 +28,7 @@ static void make_sound(struct record *record, uint32_t rank)
     record->front.waits[0] = (struct record_wait){CALLS, 1, NS_PER_S, .peer = (rank + 1) % RANKS};
     for (uint64_t number = 1; number <= CALLS; number++) {
         record->calls[number] = (struct record_call){number, number, number, .bytes = 8};
-        record->stamps[number] = (struct stamp){number, 10 * number, 10 * number + 5};
+        record->timestamps[number] = (struct timestamp){number, 10 * number, 10 * number + 5};
     }
 }
 
@@ -40,7 +40,7 @@ static void apply(const struct damage *damage)
                                    offsetof(struct record, front.methods),
                                    offsetof(struct record, front.messages),
                                    offsetof(struct record, seats),
-                                   offsetof(struct record, stamps),
+                                   offsetof(struct record, timestamps),
                                    offsetof(struct record, calls),
                                    offsetof(struct record, failovers),
                                    offsetof(struct record, samples)};

@@ -69,7 +69,8 @@ static void play_broken_link(struct team *team, const void *context)
     uint8_t failed[ISLAND_MAX_RANKS] = {0};
     const uint64_t received = 2;
     if (player->rank == 0) {
-        struct cursor *cursor = endpoint_cursor(&comm->executor->endpoint, 2, LANE_COLLECTIVE, 0);
+        struct fifo_cursor *cursor =
+            endpoint_cursor(&comm->executor->endpoint, 2, TRAFFIC_COLLECTIVE, 0);
         team_copy(team, player, &cursor->received[PROTOCOL_LL128], &received, sizeof received);
     }
     team_settle(team);

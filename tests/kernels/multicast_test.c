@@ -20,15 +20,15 @@ struct manner {
 
 static void use_multicast_plan(const muster_comm *comm, struct work *work, uint32_t slice_bytes)
 {
-    if (!work->route.plan.direct)
-        work->staged = work->route;
+    if (!work->sliced.plan.zero_copy)
+        work->staged = work->sliced;
     for (int i = 0; i < ALGORITHM_COUNT; i++)
         if (algorithms[i]->family == ALGORITHM_NVLS && algorithms[i]->operation == work->operation)
-            work->route.plan = *comm->methods.plans[i];
+            work->sliced.plan = *comm->methods.plans[i];
     const uint64_t share = size_divide_up(work->bytes, comm->ranks);
-    work->route.chunk_bytes =
+    work->sliced.chunk_bytes =
         work->operation == OPERATION_ALL_REDUCE ? size_round_up(share, 16) : share;
-    work->route.slice_bytes = slice_bytes;
+    work->sliced.slice_bytes = slice_bytes;
     work->multicast = (struct multicast_view){0};
 }
 
@@ -39,7 +39,7 @@ static struct multicast_view emulated_view(const struct player *player, const st
         work->operation == OPERATION_ALL_GATHER ? 0 : (uintptr_t)work->input + shift;
     const uint64_t output =
         work->operation == OPERATION_REDUCE_SCATTER ? 0 : (uintptr_t)work->output + shift;
-    const bool registered = work->input_shifts && work->output_shifts;
+    const bool registered = work->input_peer_offsets && work->output_peer_offsets;
     return (struct multicast_view){(const char *)input, (char *)output,
                                    registered ? input << 32 ^ output : 0};
 }
@@ -202,9 +202,9 @@ static bool asks_for_switch(struct work work, bool multicasts)
 {
     const uint64_t scalar = work.scalar = 77;
     work_for_launch(&work, multicasts);
-    cr_assert_gt(work.route.plan.operand_count, 1 + work.route.plan.peer_count);
-    cr_assert_eq(work.scalar, work.route.plan.multicast ? work.multicast.key : scalar);
-    return work.route.plan.multicast;
+    cr_assert_gt(work.sliced.plan.operand_count, 1 + work.sliced.plan.peer_count);
+    cr_assert_eq(work.scalar, work.sliced.plan.multicast ? work.multicast.key : scalar);
+    return work.sliced.plan.multicast;
 }
 
 Test(multicast_plans, a_kernel_is_given_the_key_only_where_a_switch_can_do_the_work)
@@ -213,7 +213,7 @@ Test(multicast_plans, a_kernel_is_given_the_key_only_where_a_switch_can_do_the_w
         struct layout layout;
         layout_make(&layout, NULL, ranks);
         struct work work = {.multicast.key = 5, .type = MUSTER_HALF, .op = MUSTER_MAX};
-        cr_assert_eq(algorithm_plan(&all_reduce_nvls, &layout, 0, 0, &work.route.plan, NULL),
+        cr_assert_eq(algorithm_plan(&all_reduce_nvls, &layout, 0, 0, &work.sliced.plan, NULL),
                      MUSTER_OK);
         cr_expect_eq(asks_for_switch(work, true), ranks > 1);
         cr_expect_not(asks_for_switch(work, false));
@@ -226,6 +226,6 @@ Test(multicast_plans, a_kernel_is_given_the_key_only_where_a_switch_can_do_the_w
         cr_expect_eq(asks_for_switch(work, true), ranks > 1);
         work.multicast.key = 0;
         cr_expect_not(asks_for_switch(work, true));
-        plan_free(&work.route.plan);
+        plan_free(&work.sliced.plan);
     }
 }

@@ -194,6 +194,6 @@ Test(nccl_opening, only_none_silences_the_warnings)
         struct local_settings local;
         setenv("NCCL_DEBUG", values[i], 1);
         cr_assert_eq(process_local_settings(&local, NULL), MUSTER_OK);
-        cr_expect_eq(local.debug, i < 2 ? LOG_NOTHING : LOG_WARN, "%s", values[i]);
+        cr_expect_eq(local.debug, i < 2 ? LOG_NONE : LOG_WARN, "%s", values[i]);
     }
 }

@@ -45,7 +45,7 @@ static muster_status interfaces(const struct local_settings *settings, struct ip
     *count = 0;
     for (int i = 0; i < 2; i++) {
         found[*count] = all[i];
-        found[*count].last_resort &= !name_filter_asks_for(filter, all[i].name, -1);
+        found[*count].last_resort &= !name_filter_lists(filter, all[i].name, -1);
         *count += name_filter_allows(filter, all[i].name, -1);
     }
     return *count ? MUSTER_OK : FAIL(error, MUSTER_INVALID, "no interface matches");

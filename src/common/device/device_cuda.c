@@ -120,8 +120,8 @@ static muster_status fill(void *memory, int byte, size_t bytes, void *stream, mu
 const struct device_ops device_cuda = {
     .count = count_gpus,
     .describe = describe,
-    .save = driver_save_context,
-    .restore = driver_restore_context,
+    .save = cuda_driver_save_context,
+    .restore = cuda_driver_restore_context,
     .ignore_captures = ignore_captures,
     .select = select_gpu,
     .current = current,

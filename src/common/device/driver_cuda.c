@@ -27,20 +27,20 @@ static void find_context_calls(void)
     }
 }
 
-void *driver_save_context(void)
+void *cuda_driver_save_context(void)
 {
     CUcontext context = NULL;
     pthread_once(&context_calls_found, find_context_calls);
     return get_context && get_context(&context) == CUDA_SUCCESS ? context : NULL;
 }
 
-void driver_restore_context(void *context)
+void cuda_driver_restore_context(void *context)
 {
-    if (driver_save_context() != context)
+    if (cuda_driver_save_context() != context)
         (void)set_context(context);
 }
 
-muster_status driver_open(struct driver *driver, muster_error *error)
+muster_status cuda_driver_open(struct cuda_driver *driver, muster_error *error)
 {
     TRY(cuda_status(cudaGetDevice(&driver->device), "find the current GPU", error));
     void *library = load_driver();
@@ -60,8 +60,8 @@ muster_status driver_open(struct driver *driver, muster_error *error)
                    : MUSTER_OK;
 }
 
-muster_status driver_status(const struct driver *driver, CUresult result, const char *action,
-                            muster_error *error)
+muster_status cuda_driver_status(const struct cuda_driver *driver, CUresult result,
+                                 const char *action, muster_error *error)
 {
     if (result == CUDA_SUCCESS)
         return MUSTER_OK;
@@ -71,14 +71,14 @@ muster_status driver_status(const struct driver *driver, CUresult result, const 
                 "cannot %s: %s (CUDA error %d)", action, text ? text : "unknown", (int)result);
 }
 
-bool driver_has(const struct driver *driver, CUdevice_attribute attribute)
+bool cuda_driver_has(const struct cuda_driver *driver, CUdevice_attribute attribute)
 {
     int value = 0;
     return driver->cuDeviceGetAttribute(&value, attribute, driver->device) == CUDA_SUCCESS && value;
 }
 
-bool driver_has_vmm(const struct driver *driver)
+bool cuda_driver_has_vmm(const struct cuda_driver *driver)
 {
-    return driver_has(driver, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
-           driver_has(driver, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    return cuda_driver_has(driver, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) &&
+           cuda_driver_has(driver, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
 }

@@ -36,7 +36,7 @@
     X(cuMulticastBindMem)             \
     X(cuMulticastUnbind)
 
-struct driver {
+struct cuda_driver {
 #define DRIVER_FIELD(name) __typeof__(name) *(name);
     DRIVER_FUNCTIONS(DRIVER_FIELD)
     DRIVER_MULTICAST_FUNCTIONS(DRIVER_FIELD)
@@ -46,19 +46,19 @@ struct driver {
 };
 
 /* This thread's context, or NULL. These two need no device, and not even a driver. */
-void *driver_save_context(void);
-void driver_restore_context(void *context);
+void *cuda_driver_save_context(void);
+void cuda_driver_restore_context(void *context);
 
 /* Call once the runtime has selected a device. There is nothing to close. */
-muster_status driver_open(struct driver *driver, muster_error *error);
+muster_status cuda_driver_open(struct cuda_driver *driver, muster_error *error);
 
 /* `action` completes the words "cannot ...". */
-muster_status driver_status(const struct driver *driver, CUresult result, const char *action,
-                            muster_error *error);
+muster_status cuda_driver_status(const struct cuda_driver *driver, CUresult result,
+                                 const char *action, muster_error *error);
 
-bool driver_has(const struct driver *driver, CUdevice_attribute attribute);
+bool cuda_driver_has(const struct cuda_driver *driver, CUdevice_attribute attribute);
 
 /* Whether the current GPU's memory can be exported as a file descriptor. */
-bool driver_has_vmm(const struct driver *driver);
+bool cuda_driver_has_vmm(const struct cuda_driver *driver);
 
 #endif

@@ -4,14 +4,14 @@
 
 #include "common/exec/plan.h"
 
-enum awaited { AWAIT_DATA, AWAIT_CREDIT, AWAIT_GREETING, AWAIT_FAREWELL };
+enum awaited { AWAIT_DATA, AWAIT_CREDIT, AWAIT_ENTRY_BARRIER, AWAIT_EXIT_BARRIER };
 
-/* A wait that expired, or that ended with a header or greeting of some other operation. */
+/* A wait that expired, or that ended with a header or entry message of some other operation. */
 struct stall {
     uint64_t number;
     uint64_t expected;
     uint64_t seen;
-    uint32_t step; /* of the plan, or the index of the transfer */
+    uint32_t step; /* of the plan, or the index of the p2p op */
     uint16_t peer;
     uint16_t channel;
     uint8_t operation;
@@ -25,7 +25,7 @@ struct long_wait {
     uint64_t detail; /* one word, for the threads of a block may wait for different peers */
 };
 
-enum { MOST_CHANNELS = 64, LONG_WAIT_NS = 10000000 };
+enum { MAX_CHANNELS = 64, LONG_WAIT_NS = 10000000 };
 
 /* The fields of a detail, from its lowest bit. The time is in units of 2^20 ns. */
 enum { WAIT_AWAITED = 10, WAIT_OPERATION = 12, WAIT_STEP = 16, WAIT_TIME = 32, WAIT_UNIT = 20 };
@@ -38,22 +38,22 @@ PORTABLE uint64_t wait_detail(uint32_t peer, enum awaited awaited, uint32_t oper
 }
 
 /* In host memory. Kernels touch it only during a long wait, and when they fail. */
-struct watch {
+struct executor_status {
     uint32_t abort;   /* set by the host */
     uint32_t holds;   /* likewise: meanwhile, a kernel that gives up stays on its stream */
     uint32_t stalled; /* set by the executor, after `stall` */
     struct stall stall;
-    struct long_wait waits[MOST_CHANNELS];
+    struct long_wait waits[MAX_CHANNELS];
 };
 
 /* When an operation last ran, by its device's clock. It has ended unless `end` is below `start`. */
-struct stamp {
+struct timestamp {
     uint64_t number;
     uint64_t start;
     uint64_t end;
 };
 
 /* Operation n has stamp n modulo this. */
-enum { STAMP_COUNT = 2048 };
+enum { TIMESTAMP_COUNT = 2048 };
 
 #endif

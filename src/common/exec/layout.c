@@ -5,7 +5,7 @@ void layout_make(struct layout *layout, const int *keys, int ranks)
 {
     int island_keys[PLAN_MAX_RANKS] = {0};
     uint16_t sizes[PLAN_MAX_RANKS] = {0};
-    *layout = (struct layout){.ranks = ranks, .smallest = ranks};
+    *layout = (struct layout){.ranks = ranks, .min_island_size = ranks};
     for (int rank = 0; rank < ranks; rank++) {
         const int key = keys ? keys[rank] : 0;
 
@@ -16,24 +16,24 @@ void layout_make(struct layout *layout, const int *keys, int ranks)
         if (island < 0)
             island_keys[island = layout->islands++] = key;
         layout->island_of[rank] = island;
-        layout->seat_of[rank] = sizes[island]++;
+        layout->local_rank_of[rank] = sizes[island]++;
     }
     for (int island = 0; island < layout->islands; island++) {
         layout->first[island + 1] = layout->first[island] + sizes[island];
-        layout->smallest = (int)size_min(layout->smallest, sizes[island]);
-        layout->largest = (int)size_max(layout->largest, sizes[island]);
+        layout->min_island_size = (int)size_min(layout->min_island_size, sizes[island]);
+        layout->max_island_size = (int)size_max(layout->max_island_size, sizes[island]);
     }
     for (int rank = 0; rank < ranks; rank++) {
-        const int place = layout->first[layout->island_of[rank]] + layout->seat_of[rank];
+        const int place = layout->first[layout->island_of[rank]] + layout->local_rank_of[rank];
         layout->order[place] = layout->ring[place] = rank;
-        layout->place_of[rank] = place;
+        layout->ring_index_of[rank] = place;
     }
 }
 
-void layout_set_ring(struct layout *layout, int island, const uint8_t *seats)
+void layout_set_ring(struct layout *layout, int island, const uint8_t *local_ranks)
 {
     for (int place = layout->first[island]; place < layout->first[island + 1]; place++) {
-        layout->ring[place] = layout_rank(layout, island, *seats++);
-        layout->place_of[layout->ring[place]] = place;
+        layout->ring[place] = layout_rank(layout, island, *local_ranks++);
+        layout->ring_index_of[layout->ring[place]] = place;
     }
 }

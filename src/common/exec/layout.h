@@ -14,33 +14,34 @@ enum { ISLAND_MAX_RANKS = 128 };
 struct layout {
     int ranks;
     int islands;
-    int smallest; /* the ranks of the smallest island */
-    int largest;
+    int min_island_size; /* the ranks of the smallest island */
+    int max_island_size;
     uint16_t island_of[PLAN_MAX_RANKS];
-    uint16_t seat_of[PLAN_MAX_RANKS];   /* a rank's place in its island */
-    uint16_t first[PLAN_MAX_RANKS + 1]; /* by island, where its ranks start in `order` */
-    uint16_t order[PLAN_MAX_RANKS];     /* all ranks, island by island */
-    uint16_t ring[PLAN_MAX_RANKS];      /* the same, but each island along its best links */
-    uint16_t place_of[PLAN_MAX_RANKS];  /* in the ring */
+    uint16_t local_rank_of[PLAN_MAX_RANKS]; /* a rank's place in its island */
+    uint16_t first[PLAN_MAX_RANKS + 1];     /* by island, where its ranks start in `order` */
+    uint16_t order[PLAN_MAX_RANKS];         /* all ranks, island by island */
+    uint16_t ring[PLAN_MAX_RANKS];          /* the same, but each island along its best links */
+    uint16_t ring_index_of[PLAN_MAX_RANKS]; /* in the ring */
 };
 
 /* Ranks with equal keys share an island. With NULL, all do. */
 void layout_make(struct layout *layout, const int *keys, int ranks);
 
-/* Has the ring, which at first follows the seats, pass through an island's seats in this order. */
-void layout_set_ring(struct layout *layout, int island, const uint8_t *seats);
+/* Has the ring, which at first follows the local ranks, pass through an island's local ranks in
+ * this order. */
+void layout_set_ring(struct layout *layout, int island, const uint8_t *local_ranks);
 
-static inline int layout_size(const struct layout *layout, int island)
+static inline int layout_island_size(const struct layout *layout, int island)
 {
     return layout->first[island + 1] - layout->first[island];
 }
 
-static inline int layout_rank(const struct layout *layout, int island, int seat)
+static inline int layout_rank(const struct layout *layout, int island, int local_rank)
 {
-    return layout->order[layout->first[island] + seat];
+    return layout->order[layout->first[island] + local_rank];
 }
 
-static inline bool layout_together(const struct layout *layout, int rank, int peer)
+static inline bool layout_same_island(const struct layout *layout, int rank, int peer)
 {
     return layout->island_of[rank] == layout->island_of[peer];
 }

@@ -1,17 +1,17 @@
 /*
  * The layout of a link, the same in peer memory, in shared memory and in front of a proxy.
  *
- * A rank owns one port for every peer, lane and channel. Only that peer writes it, and only the
- * owner reads it: every word has a single writer and is polled locally, so links need no atomic
- * read-modify-write, which PCIe lacks. A port holds the FIFO slots that the peer fills, and the
- * credits that the peer returns for the slots that the owner filled in the opposite port.
+ * A rank owns one port for every peer, traffic class and channel. Only that peer writes it, and
+ * only the owner reads it: every word has a single writer and is polled locally, so links need no
+ * atomic read-modify-write, which PCIe lacks. A port holds the FIFO slots that the peer fills, and
+ * the credits that the peer returns for the slots that the owner filled in the opposite port.
  *
  * The Simple slots, the bulk, lie apart from the rest of a port: on a network link they may be in
  * GPU memory for a NIC, while the proxy needs the rest in host memory.
  *
- * Every slot's header and every greeting holds the sender's history: a hash of the arguments of the
- * present call and of all before it. The receiver compares that with its own before it sends the
- * headers of what it passes on. So after ranks have once differed, neither takes data from the
+ * Every slot's header and every entry message holds the sender's history: a hash of the arguments
+ * of the present call and of all before it. The receiver compares that with its own before it sends
+ * the headers of what it passes on. So after ranks have once differed, neither takes data from the
  * other again.
  */
 #ifndef MUSTER_COMMON_EXEC_LINK_H
@@ -25,18 +25,18 @@
 #endif
 
 /*
- * Separate lanes let a collective overtake a message that has been sent but not yet received. The
- * third exists only across a network, for the collectives that run there as messages.
+ * Separate traffic classes let a collective overtake a message that has been sent but not yet
+ * received. The third exists only across a network, for the collectives that run there as messages.
  */
-enum lane { LANE_COLLECTIVE, LANE_TRANSFER, LANE_SHARES, LANE_COUNT };
+enum traffic_class { TRAFFIC_COLLECTIVE, TRAFFIC_P2P, TRAFFIC_SHARDS, TRAFFIC_CLASS_COUNT };
 
 /* Ranks compare this as they connect. Count it up with every change to what a link carries. */
-enum { LINK_VERSION = 2 << 8 | MUSTER_FLAG_BITS };
+enum { FIFO_LINK_VERSION = 2 << 8 | MUSTER_FLAG_BITS };
 
-enum { HEADER_LENGTH_BITS = 20, HEADER_FLAG_BITS = 4, PORT_CONTROL_BYTES = 1024 };
+enum { HEADER_LENGTH_BITS = 20, HEADER_FLAG_BITS = 4, FIFO_CTRL_BYTES = 1024 };
 
 /* What ranks tell each other before they touch each other's buffers. */
-enum greeting_field { GREET_INPUT, GREET_OUTPUT, GREET_SCALAR, GREET_HISTORY, GREETING_FIELDS };
+enum entry_field { ENTRY_INPUT, ENTRY_OUTPUT, ENTRY_SCALAR, ENTRY_CALL_HASH, ENTRY_FIELDS };
 
 /* Eight bytes under LL. Each word holds four, below a flag, so 8-byte atomicity is enough. */
 struct ll_line {
@@ -56,58 +56,59 @@ enum {
 };
 
 /* The start of a port. Words that are written at different times have 128 bytes to themselves. */
-struct port {
-    uint64_t headers[32];                 /* see port_header */
+struct fifo_ctrl {
+    uint64_t headers[32];                 /* see fifo_ctrl_header */
     uint64_t credits[PROTOCOL_COUNT][16]; /* word 0 counts the slots that the peer has read */
     uint64_t farewell[16];                /* word 0 counts the peer's finished direct accesses */
 
-    /* By parity: a peer can send greeting k + 2 only after this rank has read greeting k. */
-    struct ll_line greetings[2][2 * GREETING_FIELDS];
+    /* By parity: a peer can send entry message k + 2 only after this rank has read entry message k.
+     */
+    struct ll_line greetings[2][2 * ENTRY_FIELDS];
 };
 
 /* The same at both ends. All kinds of slot are measured in bytes of data. */
-struct link_geometry {
+struct fifo_sizes {
     uint32_t channels; /* 0 for a link that does not exist */
     uint32_t slot_bytes[PROTOCOL_COUNT];
-    uint32_t port_bytes; /* without the bulk */
+    uint32_t ctrl_bytes; /* without the bulk */
 };
 
 /* One port, or the first of those of all channels, which follow each other. */
-struct box {
-    struct port *port;
-    char *bulk;
+struct fifo_view {
+    struct fifo_ctrl *ctrl;
+    char *simple_buffers;
 };
 
-/* One lane with one peer: this rank's ports for it, and its ports for this rank. */
-struct link {
-    struct box inbox;
-    struct box outbox;
-    struct link_geometry geometry;
+/* One traffic class with one peer: this rank's ports for it, and its ports for this rank. */
+struct fifo_link {
+    struct fifo_view local_fifo;
+    struct fifo_view remote_fifo;
+    struct fifo_sizes sizes;
 };
 
 /* A rank's own count of its use of one port. In device memory, so that graphs replay correctly. */
-struct cursor {
+struct fifo_cursor {
     uint64_t sent[PROTOCOL_COUNT];
     uint64_t received[PROTOCOL_COUNT];
-    uint64_t greetings_sent;
-    uint64_t greetings_received;
-    uint64_t histories[2];           /* of the transfers that were sent, and of those received */
+    uint64_t entries_sent;
+    uint64_t entries_received;
+    uint64_t call_hashes[2];         /* of the p2p ops that were sent, and of those received */
     uint64_t credit[PROTOCOL_COUNT]; /* as last read, which spares a CPU most of its cache misses */
 };
 
-PORTABLE struct link_geometry link_geometry_of(uint32_t channels, uint32_t ll_slot_bytes,
-                                               uint32_t simple_slot_bytes)
+PORTABLE struct fifo_sizes fifo_sizes_of(uint32_t channels, uint32_t ll_slot_bytes,
+                                         uint32_t simple_slot_bytes)
 {
-    const struct link_geometry geometry = {channels,
-                                           {ll_slot_bytes, simple_slot_bytes, 0},
-                                           PORT_CONTROL_BYTES + LINK_DEPTH * 2 * ll_slot_bytes};
-    return geometry;
+    const struct fifo_sizes sizes = {channels,
+                                     {ll_slot_bytes, simple_slot_bytes, 0},
+                                     FIFO_CTRL_BYTES + FIFO_DEPTH * 2 * ll_slot_bytes};
+    return sizes;
 }
 
 /* The LL128 slots end a port, on whole lines. */
-PORTABLE uint32_t ll128_slots_start(const struct link_geometry *geometry)
+PORTABLE uint32_t ll128_slots_start(const struct fifo_sizes *sizes)
 {
-    return size_round_up(PORT_CONTROL_BYTES + LINK_DEPTH * 2 * geometry->slot_bytes[PROTOCOL_LL],
+    return size_round_up(FIFO_CTRL_BYTES + FIFO_DEPTH * 2 * sizes->slot_bytes[PROTOCOL_LL],
                          LL128_LINE);
 }
 
@@ -116,46 +117,47 @@ PORTABLE uint32_t ll128_slot_size(uint32_t slot_bytes)
     return (slot_bytes + LL128_TILE_DATA - 1) / LL128_TILE_DATA * LL128_TILE;
 }
 
-PORTABLE struct link_geometry link_geometry_with_ll128(struct link_geometry geometry,
-                                                       uint32_t slot_bytes)
+PORTABLE struct fifo_sizes fifo_sizes_with_ll128(struct fifo_sizes sizes, uint32_t slot_bytes)
 {
-    geometry.slot_bytes[PROTOCOL_LL128] = slot_bytes;
-    geometry.port_bytes = ll128_slots_start(&geometry) + LINK_DEPTH * ll128_slot_size(slot_bytes);
-    return geometry;
+    sizes.slot_bytes[PROTOCOL_LL128] = slot_bytes;
+    sizes.ctrl_bytes = ll128_slots_start(&sizes) + FIFO_DEPTH * ll128_slot_size(slot_bytes);
+    return sizes;
 }
 
 /* What the ports of `channels` channels take, and what their bulk takes. */
-PORTABLE size_t ports_size(const struct link_geometry *geometry, uint32_t channels)
+PORTABLE size_t fifo_ctrl_size(const struct fifo_sizes *sizes, uint32_t channels)
 {
-    return (size_t)channels * geometry->port_bytes;
+    return (size_t)channels * sizes->ctrl_bytes;
 }
 
-PORTABLE size_t bulk_size(const struct link_geometry *geometry, uint32_t channels)
+PORTABLE size_t fifo_simple_size(const struct fifo_sizes *sizes, uint32_t channels)
 {
-    return (size_t)channels * LINK_DEPTH * geometry->slot_bytes[PROTOCOL_SIMPLE];
+    return (size_t)channels * FIFO_DEPTH * sizes->slot_bytes[PROTOCOL_SIMPLE];
 }
 
-PORTABLE struct box box_at(struct box first, const struct link_geometry *geometry, uint32_t channel)
+PORTABLE struct fifo_view fifo_view_at(struct fifo_view first, const struct fifo_sizes *sizes,
+                                       uint32_t channel)
 {
-    const struct box box = {(struct port *)((char *)first.port + ports_size(geometry, channel)),
-                            first.bulk + bulk_size(geometry, channel)};
+    const struct fifo_view box = {
+        (struct fifo_ctrl *)((char *)first.ctrl + fifo_ctrl_size(sizes, channel)),
+        first.simple_buffers + fifo_simple_size(sizes, channel)};
     return box;
 }
 
 /* The slot for a FIFO's message number `sequence`, under a basic protocol. */
-PORTABLE char *box_slot(struct box box, const struct link_geometry *geometry,
-                        enum protocol protocol, uint64_t sequence)
+PORTABLE char *fifo_slot(struct fifo_view box, const struct fifo_sizes *sizes,
+                         enum protocol protocol, uint64_t sequence)
 {
-    const size_t offset = sequence % LINK_DEPTH * geometry->slot_bytes[protocol];
-    return protocol == PROTOCOL_LL ? (char *)box.port + PORT_CONTROL_BYTES + 2 * offset
-                                   : box.bulk + offset;
+    const size_t offset = sequence % FIFO_DEPTH * sizes->slot_bytes[protocol];
+    return protocol == PROTOCOL_LL ? (char *)box.ctrl + FIFO_CTRL_BYTES + 2 * offset
+                                   : box.simple_buffers + offset;
 }
 
-/* Apart from box_slot, which stays short for the code that picks a protocol as it runs. */
-PORTABLE char *ll128_slot(struct box box, const struct link_geometry *geometry, uint64_t sequence)
+/* Apart from fifo_slot, which stays short for the code that picks a protocol as it runs. */
+PORTABLE char *ll128_slot(struct fifo_view box, const struct fifo_sizes *sizes, uint64_t sequence)
 {
-    return (char *)box.port + ll128_slots_start(geometry) +
-           sequence % LINK_DEPTH * ll128_slot_size(geometry->slot_bytes[PROTOCOL_LL128]);
+    return (char *)box.ctrl + ll128_slots_start(sizes) +
+           sequence % FIFO_DEPTH * ll128_slot_size(sizes->slot_bytes[PROTOCOL_LL128]);
 }
 
 PORTABLE uint64_t ll128_flag(uint64_t sequence)
@@ -165,7 +167,7 @@ PORTABLE uint64_t ll128_flag(uint64_t sequence)
 
 PORTABLE bool slot_is_free(uint64_t sequence, uint64_t credit)
 {
-    return sequence < credit + LINK_DEPTH;
+    return sequence < credit + FIFO_DEPTH;
 }
 
 PORTABLE uint32_t slot_flag(uint64_t sequence)
@@ -180,7 +182,7 @@ PORTABLE uint32_t slot_flag(uint64_t sequence)
 PORTABLE bool slot_needs_scrub(uint64_t sequence)
 {
     const uint64_t period = UINT64_C(1) << (MUSTER_FLAG_BITS - 1);
-    return sequence % period >= period - LINK_DEPTH;
+    return sequence % period >= period - FIFO_DEPTH;
 }
 
 PORTABLE uint64_t flagged(uint32_t data, uint32_t flag)
@@ -194,7 +196,7 @@ PORTABLE uint32_t flag_of(uint64_t word)
 }
 
 /* A signature must be well mixed. Then this is enough, and costs a GPU three instructions. */
-PORTABLE uint64_t history_after(uint64_t history, uint64_t signature)
+PORTABLE uint64_t call_hash_next(uint64_t history, uint64_t signature)
 {
     return history * UINT64_C(0xd6e8feb86659fd93) + signature;
 }
@@ -221,9 +223,10 @@ PORTABLE bool header_announces(uint64_t header, uint64_t sequence)
     return header_flag(header) == header_flag(slot_header(sequence, 0, 0));
 }
 
-PORTABLE uint64_t *port_header(struct port *port, enum protocol protocol, uint64_t sequence)
+PORTABLE uint64_t *fifo_ctrl_header(struct fifo_ctrl *port, enum protocol protocol,
+                                    uint64_t sequence)
 {
-    return &port->headers[(size_t)protocol * 8 + sequence % LINK_DEPTH];
+    return &port->headers[(size_t)protocol * 8 + sequence % FIFO_DEPTH];
 }
 
 PORTABLE uint32_t header_length(uint64_t header)

@@ -6,15 +6,15 @@
  * mention waiting, because it follows from their operands:
  *
  * - A link as a source waits for the next slot from that peer. As a destination it waits for a free
- *   slot, of which a link has LINK_DEPTH. A step first waits for all its operands, then moves data,
+ *   slot, of which a link has FIFO_DEPTH. A step first waits for all its operands, then moves data,
  *   then publishes all that it sent. It may use a link at most once in each direction.
  * - Under Simple, a slot is handed back at the end of the step that read it. Under LL and LL128 it
  *   is handed back when the reader's next step with that link as a source starts to wait.
- * - A direct plan, one that names peers' buffers, is enclosed by two barriers with all its peers,
- *   and uses no links. It may have no steps.
- * - A copy of a place onto itself, which happens in place, touches nothing in a direct plan.
- * - A multicast plan is a direct plan with every rank, of one reducing step from one source to one
- *   destination. Where no switch can run it, executors run its spread form.
+ * - A zero-copy plan, one that names peers' buffers, is enclosed by two barriers with all its
+ * peers, and uses no links. It may have no steps.
+ * - A copy of a place onto itself, which happens in place, touches nothing in a zero-copy plan.
+ * - A multicast plan is a zero-copy plan with every rank, of one reducing step from one source to
+ * one destination. Where no switch can run it, executors run its unicast plan.
  * - Each source of a reduction says how many ranks' inputs it holds. See common/exec/average.h.
  */
 #ifndef MUSTER_COMMON_EXEC_PLAN_H
@@ -30,7 +30,7 @@ enum {
     PLAN_MAX_PEERS = 135, /* the rest of the largest island, and a few across the network */
     STEP_MAX_WIDTH = PLAN_MAX_PEERS + 1, /* sources, and also destinations, of one step */
     PLAN_MAX_CHUNKS = 2 * PLAN_MAX_RANKS,
-    LINK_DEPTH = 4
+    FIFO_DEPTH = 4
 };
 
 enum protocol { PROTOCOL_LL, PROTOCOL_SIMPLE, PROTOCOL_LL128, PROTOCOL_COUNT };
@@ -45,7 +45,7 @@ enum operand_kind {
     OPERAND_PEER_OUTPUT,
     OPERAND_LINK,
 
-    /* Multicast, in direct plans. */
+    /* Multicast, in zero-copy plans. */
     OPERAND_ALL_INPUTS, /* a step's only source: the reduction of that chunk of every input */
     OPERAND_ALL_OUTPUTS /* a step's only destination: that chunk of every output */
 };
@@ -68,23 +68,23 @@ struct step {
     uint8_t completes; /* this reduction yields the final value, so avg divides here */
     uint8_t sources;
     uint8_t destinations;
-    uint32_t first_operand : 16; /* the sources, then the destinations */
-    uint32_t inputs : 15;        /* that its sources hold together */
-    uint32_t hears_all : 1;      /* its sources include the link from every other rank */
+    uint32_t first_operand : 16;    /* the sources, then the destinations */
+    uint32_t inputs : 15;           /* that its sources hold together */
+    uint32_t receives_from_all : 1; /* its sources include the link from every other rank */
 };
 
 /*
  * A plan among a few ranks that only sends parts of its input, and then receives into its output.
  * Sets have bit r for rank r, and both are empty for a plan of any other shape.
  */
-enum { EXCHANGE_RANKS = 8 };
-struct exchange_shape {
+enum { ONE_SHOT_RANKS = 8 };
+struct one_shot_shape {
     uint8_t sends;
     uint8_t receives;
-    uint8_t own_chunk;     /* of either buffer, unless it is dealt */
-    bool deals_input : 1;  /* rank r is sent chunk r */
-    bool deals_output : 1; /* what rank r sends becomes chunk r */
-    bool keeps : 1;        /* the own chunk of the input is copied to the output */
+    uint8_t own_chunk;       /* of either buffer, unless it is dealt */
+    bool scatters_input : 1; /* rank r is sent chunk r */
+    bool gathers_output : 1; /* what rank r sends becomes chunk r */
+    bool keeps : 1;          /* the own chunk of the input is copied to the output */
     bool reduces : 1; /* in place of all copies: the own chunk with all ranks', in their order */
 };
 
@@ -94,16 +94,16 @@ struct plan {
     uint16_t step_count;
     uint16_t operand_count;
     uint16_t chunks;
-    uint16_t spread_bytes; /* the image ends with that of the spread form */
+    uint16_t unicast_bytes; /* the image ends with that of the unicast plan */
     uint8_t peer_count;
-    bool direct;
+    bool zero_copy;
     bool multicast; /* it has such operands */
-    struct exchange_shape exchange;
+    struct one_shot_shape one_shot;
 };
 
-PORTABLE bool plan_is_exchange(const struct plan *plan)
+PORTABLE bool plan_is_one_shot(const struct plan *plan)
 {
-    return plan->exchange.sends || plan->exchange.receives;
+    return plan->one_shot.sends || plan->one_shot.receives;
 }
 
 PORTABLE const struct step *plan_steps(const struct plan *plan)
@@ -126,17 +126,17 @@ PORTABLE uint32_t plan_image_bytes(const struct plan *plan)
 {
     return (uint32_t)(plan->step_count * sizeof(struct step) +
                       plan->operand_count * sizeof(struct operand) +
-                      plan->peer_count * sizeof(uint32_t) + plan->spread_bytes);
+                      plan->peer_count * sizeof(uint32_t) + plan->unicast_bytes);
 }
 
 /* A multicast plan with every rank's buffer in place of each multicast operand. */
-PORTABLE struct plan plan_spread(const struct plan *plan)
+PORTABLE struct plan plan_unicast(const struct plan *plan)
 {
     struct plan spread = *plan;
     spread.image = plan_peers(plan) + plan->peer_count;
-    spread.operand_count = spread.spread_bytes = 0;
+    spread.operand_count = spread.unicast_bytes = 0;
     spread.operand_count =
-        (plan->spread_bytes - plan_image_bytes(&spread)) / sizeof(struct operand);
+        (plan->unicast_bytes - plan_image_bytes(&spread)) / sizeof(struct operand);
     spread.multicast = false;
     return spread;
 }

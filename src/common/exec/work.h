@@ -8,7 +8,7 @@
 #include "common/types.h"
 
 /* A plan laid over a buffer. Channel c takes slices c, c + channels, ... of every chunk. */
-struct route {
+struct sliced_plan {
     struct plan plan;
     uint64_t chunk_bytes;
     uint32_t slice_bytes;
@@ -35,16 +35,17 @@ PORTABLE bool multicast_reduces(muster_type type, muster_op op)
 
 /* One collective. With no channels it has no plan, and the engine runs it as messages. */
 struct work {
-    struct route route;
-    struct route staged; /* replaces a direct route when some rank's buffers are not in windows */
+    struct sliced_plan sliced;
+    struct sliced_plan
+        staged; /* replaces a direct route when some rank's buffers are not in windows */
 
     /* Where chunk 0 lies, or would lie: a rank may hold only the chunks that the plans name. */
     const char *input;
     char *output;
 
     /* By rank, what to add to a buffer's address to get that rank's; NULL outside a window. */
-    const uint64_t *input_shifts;
-    const uint64_t *output_shifts;
+    const uint64_t *input_peer_offsets;
+    const uint64_t *output_peer_offsets;
     struct multicast_view multicast;
 
     uint64_t bytes; /* of all chunks; the last ones may be short or empty */
@@ -62,68 +63,69 @@ struct work {
     bool scalar_is_address; /* a GPU then reads the scalar there, as the work runs */
 };
 
-enum transfer_kind { TRANSFER_SEND, TRANSFER_RECEIVE, TRANSFER_LOCAL };
+enum p2p_op_kind { P2P_OP_SEND, P2P_OP_RECEIVE, P2P_OP_LOCAL };
 
 /*
  * One send, one receive, or a rank's message to itself. When `offered`, the receiver first tells
  * the sender where its buffer is; if that is in a window, the sender writes it directly.
  */
-struct transfer {
+struct p2p_op {
     char *buffer;
-    char *partner; /* local: the destination; receive: the buffer as the sender sees it, or NULL */
+    char *target; /* local: the destination; receive: the buffer as the sender sees it, or NULL */
     uint64_t bytes;
     uint32_t slice_bytes;
-    uint32_t
-        after; /* 1 + the index of the previous transfer in this direction of this link, or 0 */
+    uint32_t after; /* 1 + the index of the previous p2p op in this direction of this link, or 0 */
     uint16_t peer;
     uint8_t channels;
     uint8_t first_block; /* on a GPU, of those that run its channels */
-    uint8_t operation;   /* OPERATION_TRANSFER, or the collective of which it is a share */
+    uint8_t operation;   /* OPERATION_P2P, or the collective of which it is a share */
     uint8_t kind : 2;
     uint8_t protocol : 2;
     uint8_t in_place : 1; /* a receive into the buffer of the send before it, to the same peer */
-    uint8_t offered;      /* 0, or how many slices a GPU then writes as one */
-    uint8_t empty_calls;  /* messages of no bytes since the one before it, modulo 256 */
+    uint8_t zero_copy_slices; /* 0, or how many slices a GPU then writes as one */
+    uint8_t empty_calls;      /* messages of no bytes since the one before it, modulo 256 */
 };
 
-PORTABLE enum lane transfer_lane(const struct transfer *transfer)
+PORTABLE enum traffic_class p2p_op_traffic_class(const struct p2p_op *p2p_op)
 {
-    return transfer->operation == OPERATION_TRANSFER ? LANE_TRANSFER : LANE_SHARES;
+    return p2p_op->operation == OPERATION_P2P ? TRAFFIC_P2P : TRAFFIC_SHARDS;
 }
 
-/* A GPU's blocks share out a direct plan's slices by a counter, one for each work of a launch. */
-enum { CLAIM_COUNTERS = 2 };
+/* A GPU's blocks share out a zero-copy plan's slices by a counter, one for each work of a launch.
+ */
+enum { SLICE_COUNTERS = 2 };
 
 /* A rank's end of all its links. The pointers are valid on its device. */
 struct endpoint {
-    const struct link *links; /* see endpoint_link */
-    struct cursor *cursors;   /* see endpoint_cursor */
-    uint64_t *histories;      /* of all collectives: the same value, MOST_CHANNELS times */
+    const struct fifo_link *links; /* see endpoint_link */
+    struct fifo_cursor *cursors;   /* see endpoint_cursor */
+    uint64_t *call_hashes;         /* of all collectives: the same value, MAX_CHANNELS times */
     uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
-    uint32_t *claims;         /* zero between launches */
-    struct watch *watch;
-    struct stamp *stamps; /* NULL without a flight record */
+    uint32_t *slice_counters; /* zero between launches */
+    struct executor_status *exec_status;
+    struct timestamp *timestamps; /* NULL without a flight record */
     uint64_t timeout_ns;
-    struct link_geometry geometry; /* of the collective lane; no link has more channels */
+    struct fifo_sizes sizes; /* of the collective traffic class; no link has more channels */
     uint32_t ranks;
 };
 
-PORTABLE const struct link *endpoint_link(const struct endpoint *endpoint, uint32_t peer,
-                                          enum lane lane)
+PORTABLE const struct fifo_link *endpoint_link(const struct endpoint *endpoint, uint32_t peer,
+                                               enum traffic_class traffic_class)
 {
-    return &endpoint->links[lane * endpoint->ranks + peer];
+    return &endpoint->links[traffic_class * endpoint->ranks + peer];
 }
 
-PORTABLE struct cursor *endpoint_cursor(const struct endpoint *endpoint, uint32_t peer,
-                                        enum lane lane, uint32_t channel)
+PORTABLE struct fifo_cursor *endpoint_cursor(const struct endpoint *endpoint, uint32_t peer,
+                                             enum traffic_class traffic_class, uint32_t channel)
 {
     return &endpoint
-                ->cursors[(lane * endpoint->geometry.channels + channel) * endpoint->ranks + peer];
+                ->cursors[(traffic_class * endpoint->sizes.channels + channel) * endpoint->ranks +
+                          peer];
 }
 
 PORTABLE size_t endpoint_cursor_count(const struct endpoint *endpoint)
 {
-    return (size_t)LANE_COUNT * endpoint->geometry.channels * endpoint->ranks;
+    return (size_t)TRAFFIC_CLASS_COUNT * endpoint->sizes.channels * endpoint->ranks;
 }
 
 /* What ranks must agree on. Flight records hold a hash of these. */
@@ -141,12 +143,12 @@ PORTABLE void work_sign(struct work *work)
 }
 
 /*
- * What a transfer adds to the history of its direction of a link. The share of a collective also
+ * What a p2p op adds to the history of its direction of a link. The share of a collective also
  * adds the endpoint's history. A message does not, since collectives may overtake it.
  */
-PORTABLE uint64_t transfer_signature(const struct transfer *transfer)
+PORTABLE uint64_t p2p_op_signature(const struct p2p_op *p2p_op)
 {
-    return hash_word(HASH_START, transfer->bytes ^ (uint64_t)transfer->empty_calls << 56);
+    return hash_word(HASH_START, p2p_op->bytes ^ (uint64_t)p2p_op->empty_calls << 56);
 }
 
 /*
@@ -156,7 +158,7 @@ PORTABLE uint64_t transfer_signature(const struct transfer *transfer)
  */
 PORTABLE bool work_swaps(const struct work *work, const struct plan *plan)
 {
-    return plan->direct && work->operation == OPERATION_ALLTOALL && work->input == work->output;
+    return plan->zero_copy && work->operation == OPERATION_ALLTOALL && work->input == work->output;
 }
 
 PORTABLE uint32_t swap_first_part(uint32_t length)
@@ -164,25 +166,25 @@ PORTABLE uint32_t swap_first_part(uint32_t length)
     return length / 2 / 128 * 128;
 }
 
-/* Whether a direct plan can run with the buffers of a peer's greeting. */
-PORTABLE bool work_suits_greeting(const struct work *work, const uint64_t *said)
+/* Whether a zero-copy plan can run with the buffers of a peer's entry message. */
+PORTABLE bool work_allows_zero_copy(const struct work *work, const uint64_t *said)
 {
-    return said[GREET_OUTPUT] &&
+    return said[ENTRY_OUTPUT] &&
            (work->operation != OPERATION_ALLTOALL ||
-            (work->input == work->output) == (said[GREET_INPUT] == said[GREET_OUTPUT]));
+            (work->input == work->output) == (said[ENTRY_INPUT] == said[ENTRY_OUTPUT]));
 }
 
 /* Where the slice at `offset` of a chunk starts in the buffer. */
-PORTABLE uint64_t slice_start(const struct route *route, uint32_t chunk, uint64_t offset)
+PORTABLE uint64_t slice_start(const struct sliced_plan *sliced, uint32_t chunk, uint64_t offset)
 {
-    return chunk * route->chunk_bytes + offset;
+    return chunk * sliced->chunk_bytes + offset;
 }
 
-PORTABLE uint32_t slice_length(const struct route *route, uint64_t bytes, uint32_t chunk,
+PORTABLE uint32_t slice_length(const struct sliced_plan *sliced, uint64_t bytes, uint32_t chunk,
                                uint64_t offset)
 {
-    const uint64_t start = slice_start(route, chunk, offset);
-    const uint64_t whole = size_min(route->slice_bytes, route->chunk_bytes - offset);
+    const uint64_t start = slice_start(sliced, chunk, offset);
+    const uint64_t whole = size_min(sliced->slice_bytes, sliced->chunk_bytes - offset);
     return start < bytes ? (uint32_t)size_min(whole, bytes - start) : 0;
 }
 

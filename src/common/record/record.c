@@ -19,18 +19,20 @@ bool record_call_is_whole(const struct record_call *call)
 bool record_deed(const struct record *record, uint64_t number, struct deed *deed)
 {
     struct record_call *call = &deed->call;
-    struct stamp stamp;
-    RECORD_GET(*call, record->calls[number % STAMP_COUNT]);
-    RECORD_GET(stamp, record->stamps[number % STAMP_COUNT]);
+    struct timestamp timestamp;
+    RECORD_GET(*call, record->calls[number % TIMESTAMP_COUNT]);
+    RECORD_GET(timestamp, record->timestamps[number % TIMESTAMP_COUNT]);
     const uint64_t failed_ns = record_word(&record->front.failure.at_ns);
     const uint64_t last = failed_ns ? failed_ns - CLOCK_DOUBT_NS : UINT64_MAX;
-    deed->start_ns = stamp.number == number && stamp.start <= last ? stamp.start : 0;
-    deed->end_ns = deed->start_ns && stamp.end >= stamp.start && stamp.end <= last ? stamp.end : 0;
+    deed->start_ns = timestamp.number == number && timestamp.start <= last ? timestamp.start : 0;
+    deed->end_ns = deed->start_ns && timestamp.end >= timestamp.start && timestamp.end <= last
+                       ? timestamp.end
+                       : 0;
     if (call->number != number || !record_call_is_whole(call))
         return false;
     /* It has ended once since it was called, and has started again. */
-    if (call->called_ns && deed->start_ns && stamp.end < stamp.start &&
-        stamp.end > call->called_ns) {
+    if (call->called_ns && deed->start_ns && timestamp.end < timestamp.start &&
+        timestamp.end > call->called_ns) {
         call->flags |= CALL_CAPTURED;
         call->check = record_call_check(call);
     }
@@ -71,9 +73,9 @@ void record_tidy_front(struct record_front *front)
     TIDY(front->head.seat.host);
     TIDY(front->pulse.elsewhere.host);
     TIDY(front->failure.text);
-    for (struct record_wait *wait = front->waits; wait < front->waits + MOST_CHANNELS; wait++)
+    for (struct record_wait *wait = front->waits; wait < front->waits + MAX_CHANNELS; wait++)
         if (wait->peer >= ranks || wait->peer == front->head.rank ||
-            wait->operation >= OPERATION_COUNT || wait->awaited > AWAIT_FAREWELL ||
+            wait->operation >= OPERATION_COUNT || wait->awaited > AWAIT_EXIT_BARRIER ||
             wait->since_ns > wait->seen_ns)
             *wait = (struct record_wait){0};
     tidy_network(&front->network, ranks);

@@ -33,8 +33,8 @@ enum {
 /* Who and where a rank is. */
 struct record_seat {
     char host[64];
-    uint64_t space;   /* from host_pid_space */
-    uint64_t process; /* from host_process */
+    uint64_t space;   /* from host_pid_namespace */
+    uint64_t process; /* from host_process_hash */
     int32_t pid;
     int16_t device;
     uint16_t job_rank; /* before any split, which is how users know it */
@@ -172,7 +172,7 @@ struct record_front {
     struct record_pulse pulse;
     uint64_t calls;
     uint64_t collectives;
-    struct record_wait waits[MOST_CHANNELS];
+    struct record_wait waits[MAX_CHANNELS];
     struct record_network network;
     struct record_method methods[RECORD_METHODS];
     uint8_t presences[PLAN_MAX_RANKS];
@@ -183,8 +183,8 @@ struct record_front {
 struct record {
     struct record_front front;
     struct record_seat seats[PLAN_MAX_RANKS];
-    struct stamp stamps[STAMP_COUNT];
-    struct record_call calls[STAMP_COUNT];
+    struct timestamp timestamps[TIMESTAMP_COUNT];
+    struct record_call calls[TIMESTAMP_COUNT];
     struct failover failovers[RECORD_FAILOVERS];
     struct record_sample samples[RECORD_SAMPLES];
 };

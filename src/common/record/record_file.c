@@ -63,7 +63,7 @@ static muster_status create_file(struct record_file *file, const struct local_se
                  head->rank) < 0)
         return FAIL_MEMORY(error, "out of memory");
     if (named)
-        folders_make_above(path, 0700);
+        folders_make_parents(path, 0700);
     else
         record_prune(folder);
     file->record = map_new_file(path);

@@ -78,7 +78,7 @@ static void group_into_jobs(struct found_record *records, int count)
 
 static void choose_kept_jobs(struct found_record *records, int count)
 {
-    const uint64_t here = host_pid_space();
+    const uint64_t here = host_pid_namespace();
     for (int i = 0; i < count; i++) {
         struct found_record *job = &records[root_of(records, i)];
         const struct record_seat *seat = &records[i].head.seat;

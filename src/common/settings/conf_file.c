@@ -124,7 +124,7 @@ static muster_status load(const char *path, bool named, struct conf_notes *notes
         muster_error why;
         if (name)
             error_format(&names, "%s %s", names.text, name);
-        if (name && status == MUSTER_OK && settings_judge(name, &why) != MUSTER_OK)
+        if (name && status == MUSTER_OK && settings_validate(name, &why) != MUSTER_OK)
             status = FAIL(error, MUSTER_INVALID, "%s, line %d: %s", path, line.number, why.text);
     }
     if (!feof(file))

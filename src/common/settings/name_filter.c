@@ -44,13 +44,13 @@ bool name_filter_allows(const char *filter, const char *name, int port)
     return !verdict.has_names || verdict.listed != verdict.excludes;
 }
 
-bool name_filter_asks_for(const char *filter, const char *name, int port)
+bool name_filter_lists(const char *filter, const char *name, int port)
 {
     const struct verdict verdict = look_up(filter, name, port);
     return verdict.listed && !verdict.excludes;
 }
 
-bool name_filter_has_whole_name(const char *filter, const char *name)
+bool name_filter_lists_exactly(const char *filter, const char *name)
 {
     const struct verdict verdict = look_up(filter, name, NAME_FILTER_ANY_PORT);
     return verdict.listed_whole && !verdict.excludes;

@@ -14,9 +14,9 @@ enum { NAME_FILTER_ANY_PORT = -1 };
 bool name_filter_allows(const char *filter, const char *name, int port);
 
 /* The device is allowed because the list names it, and not merely for want of an exclusion. */
-bool name_filter_asks_for(const char *filter, const char *name, int port);
+bool name_filter_lists(const char *filter, const char *name, int port);
 
 /* The same, and by more than a prefix. */
-bool name_filter_has_whole_name(const char *filter, const char *name);
+bool name_filter_lists_exactly(const char *filter, const char *name);
 
 #endif

@@ -73,7 +73,7 @@ static muster_status read_protocols(const struct setting *setting, const char *t
 static muster_status read_feature(const struct setting *setting, const char *text, void *value,
                                   muster_error *error)
 {
-    static const int features[] = {FEATURE_OFF, FEATURE_ON, FEATURE_IF_THERE};
+    static const int features[] = {FEATURE_OFF, FEATURE_ON, FEATURE_AUTO};
     int64_t number = 0;
     TRY(parse_integer(setting->name, text, 0, 2, &number, error));
     *(int *)value = features[number];
@@ -86,7 +86,7 @@ static muster_status read_bytes(const struct setting *setting, const char *text,
     uint64_t bytes = 0;
     TRY(parse_size(setting->name, text, &bytes, error));
     if (bytes == 0)
-        return parse_refuse(setting->name, text, "a number of bytes above 0", error);
+        return parse_invalid(setting->name, text, "a number of bytes above 0", error);
     *(int *)value = (int)size_min(bytes, INT32_MAX);
     return MUSTER_OK;
 }
@@ -133,7 +133,7 @@ static muster_status read_p2p_level(const struct setting *setting, const char *t
     else if (read_capped(setting, text, &index, NULL) == MUSTER_OK)
         *(int *)value = index == PCI_LOC ? P2P_LOC : index - PCI_PIX + P2P_PIX;
     else
-        return parse_refuse(setting->name, text, "LOC, NVL, PIX, PXB, PHB or SYS", error);
+        return parse_invalid(setting->name, text, "LOC, NVL, PIX, PXB, PHB or SYS", error);
     return MUSTER_OK;
 }
 
@@ -158,8 +158,8 @@ static muster_status read_ports(const struct setting *setting, const char *text,
         memcpy(first, text, dash - text);
     if (!dash || parse_integer("", first, 1, UINT16_MAX, &low, NULL) != MUSTER_OK ||
         parse_integer("", dash + 1, low, UINT16_MAX, &high, NULL) != MUSTER_OK)
-        return parse_refuse(setting->name, text, "LOW-HIGH within 1-65535, such as 20000-20099",
-                            error);
+        return parse_invalid(setting->name, text, "LOW-HIGH within 1-65535, such as 20000-20099",
+                             error);
     memcpy(value, (int[]){(int)low, (int)high}, 2 * sizeof(int));
     return MUSTER_OK;
 }
@@ -322,7 +322,7 @@ bool settings_takes_number(const char *name)
            setting->read == read_bytes;
 }
 
-muster_status settings_judge(const char *name, muster_error *error)
+muster_status settings_validate(const char *name, muster_error *error)
 {
     union {
         struct settings shared;

@@ -18,7 +18,7 @@ enum fault_kind {
     FAULT_SLOW      /* it comes late to every one */
 };
 
-enum log_level { LOG_NOTHING, LOG_VERSION, LOG_WARN, LOG_INFO, LOG_TRACE };
+enum log_level { LOG_NONE, LOG_VERSION, LOG_WARN, LOG_INFO, LOG_TRACE };
 
 /* From near to far. As a limit, PCI_LOC allows nothing. */
 enum pci_distance { PCI_LOC, PCI_PIX, PCI_PXB, PCI_PHB, PCI_SYS };
@@ -27,7 +27,7 @@ enum pci_distance { PCI_LOC, PCI_PIX, PCI_PXB, PCI_PHB, PCI_SYS };
 enum p2p_level { P2P_DEFAULT, P2P_LOC, P2P_NVL, P2P_PIX, P2P_PXB, P2P_PHB, P2P_SYS };
 
 /* NCCL's 0, 1 and 2, but with the default first. */
-enum feature { FEATURE_IF_THERE, FEATURE_OFF, FEATURE_ON };
+enum feature { FEATURE_AUTO, FEATURE_OFF, FEATURE_ON };
 
 /* NCCL_NET. */
 enum net_choice { NET_ANY, NET_IB, NET_SOCKET };
@@ -52,13 +52,13 @@ struct local_settings {
     int ib_sl;
     int ib_pkey;    /* an index into the port's table */
     int cross_nic;  /* 0 pairs only the NICs of one rail */
-    int ib_timeout; /* an exponent from 0 to 31; see settings_patience */
+    int ib_timeout; /* an exponent from 0 to 31; see settings_ib_timeout_ns */
     int ib_retry_count;
-    int gdr_level;    /* enum pci_distance */
-    int no_bonding;   /* NCCL_NET_PLUGIN=none: the loss of any rail ends the job */
-    int ports[2];     /* the lowest and highest to listen at; zeros for any */
-    int hub_anywhere; /* has no variable: the id may have been made in any process */
-    uint64_t ignored; /* a bit for each entry of settings_table that setting_is_ignored */
+    int gdr_level;     /* enum pci_distance */
+    int no_bonding;    /* NCCL_NET_PLUGIN=none: the loss of any rail ends the job */
+    int ports[2];      /* the lowest and highest to listen at; zeros for any */
+    int root_anywhere; /* has no variable: the id may have been made in any process */
+    uint64_t ignored;  /* a bit for each entry of settings_table that setting_is_ignored */
 };
 
 /* The setting behind `ib_disable`, for messages. */
@@ -68,7 +68,7 @@ static inline const char *settings_tcp_cause(const struct local_settings *settin
 }
 
 /* One period of NCCL_IB_TIMEOUT in nanoseconds, which times TCP too; 0 means for ever. */
-static inline uint64_t settings_patience(const struct local_settings *settings)
+static inline uint64_t settings_ib_timeout_ns(const struct local_settings *settings)
 {
     return settings->ib_timeout ? UINT64_C(4096) << settings->ib_timeout : 0;
 }
@@ -99,12 +99,12 @@ struct settings {
 };
 
 /* Of the two names for each bound, the stricter wins. 0 for no bound. */
-static inline int settings_least_channels(const struct settings *settings)
+static inline int settings_min_channels(const struct settings *settings)
 {
     return (int)size_max(settings->min_channels, settings->min_ctas);
 }
 
-static inline int settings_most_channels(const struct settings *settings)
+static inline int settings_max_channels(const struct settings *settings)
 {
     const int one = settings->max_channels, other = settings->max_ctas;
     return (int)(one && other ? size_min : size_max)(one, other);
@@ -142,7 +142,7 @@ bool setting_is_ignored(const struct setting *setting);
 bool settings_takes_number(const char *name);
 
 /* MUSTER_INVALID if the variable is one of the table's, and has a value that stops a job. */
-muster_status settings_judge(const char *name, muster_error *error);
+muster_status settings_validate(const char *name, muster_error *error);
 
 /* Reads the environment for a job of `ranks`. A bad value is MUSTER_INVALID. */
 muster_status settings_read(struct settings *settings, int ranks, muster_error *error);

@@ -64,78 +64,79 @@ bool on_one_island_or_few_ranks(const struct layout *layout)
     return on_one_island(layout) || layout->ranks <= 4;
 }
 
-struct effort effort_with_all_pairs(const struct layout *layout, struct effort effort)
+struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct algo_cost effort)
 {
     if (layout->islands == 1)
         return effort;
     const double per_peer = effort.traffic / effort.peers;
-    effort.peers = layout->largest - 1;
+    effort.peers = layout->max_island_size - 1;
     effort.traffic = per_peer * effort.peers;
     effort.net_hops = effort.hops;
-    effort.net_traffic = per_peer * (layout->ranks - layout->smallest);
-    effort.host_traffic = per_peer * layout->largest * (layout->ranks - layout->largest);
+    effort.net_traffic = per_peer * (layout->ranks - layout->min_island_size);
+    effort.host_traffic =
+        per_peer * layout->max_island_size * (layout->ranks - layout->max_island_size);
     return effort;
 }
 
 /* A path falls short of whole laps by a few hops, which at worst all lie inside an island. */
-struct effort effort_round_the_ring(const struct layout *layout, struct effort effort)
+struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost effort)
 {
     if (layout->islands == 1)
         return effort;
     const int laps = (int)size_divide_up(effort.hops, layout->ranks);
     const int spared = laps * layout->ranks - effort.hops;
-    effort.net_hops =
-        laps * layout->islands - (spared < layout->largest ? 0 : spared - layout->largest + 1);
+    effort.net_hops = laps * layout->islands -
+                      (spared < layout->max_island_size ? 0 : spared - layout->max_island_size + 1);
     effort.net_traffic = effort.host_traffic = effort.traffic;
     effort.overlapped = true;
-    if (layout->largest == 1)
+    if (layout->max_island_size == 1)
         effort.traffic = effort.peers = 0;
     return effort;
 }
 
-struct effort effort_in_shares(int ranks, int hops, int peers, int chunk_passes)
+struct algo_cost algo_cost_shards(int ranks, int hops, int peers, int chunk_passes)
 {
-    return (struct effort){.chunks = ranks,
-                           .hops = hops,
-                           .peers = peers,
-                           .traffic = (ranks - 1.0) / ranks,
-                           .passes = (double)chunk_passes / ranks};
+    return (struct algo_cost){.chunks = ranks,
+                              .hops = hops,
+                              .peers = peers,
+                              .traffic = (ranks - 1.0) / ranks,
+                              .passes = (double)chunk_passes / ranks};
 }
 
-struct effort effort_of_staged_shares(const struct layout *layout)
+struct algo_cost algo_cost_staged_shards(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_with_all_pairs(layout, effort_in_shares(ranks, 1, ranks - 1, ranks + 1));
+    return algo_cost_add_net_all_pairs(layout, algo_cost_shards(ranks, 1, ranks - 1, ranks + 1));
 }
 
-struct effort effort_of_direct_shares(const struct layout *layout)
+struct algo_cost algo_cost_zero_copy_shards(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_in_shares(ranks, 2, ranks - 1, 2);
+    return algo_cost_shards(ranks, 2, ranks - 1, 2);
 }
 
-struct effort effort_of_shares_in_a_ring(const struct layout *layout)
+struct algo_cost algo_cost_ring_shards(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_round_the_ring(layout, effort_in_shares(ranks, ranks - 1, 1, ranks + 1));
+    return algo_cost_add_net_ring(layout, algo_cost_shards(ranks, ranks - 1, 1, ranks + 1));
 }
 
-struct effort effort_of_a_star(const struct layout *layout)
+struct algo_cost algo_cost_star(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return (struct effort){
+    return (struct algo_cost){
         .chunks = 1, .hops = 1, .peers = ranks - 1, .traffic = ranks - 1, .passes = 2};
 }
 
-struct effort effort_of_a_chain(const struct layout *layout)
+struct algo_cost algo_cost_chain(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_round_the_ring(layout, (struct effort){.chunks = 1,
-                                                         .hops = ranks - 1,
-                                                         .peers = 1,
-                                                         .traffic = ranks > 1,
-                                                         .passes = 2,
-                                                         .pipelined = true});
+    return algo_cost_add_net_ring(layout, (struct algo_cost){.chunks = 1,
+                                                             .hops = ranks - 1,
+                                                             .peers = 1,
+                                                             .traffic = ranks > 1,
+                                                             .passes = 2,
+                                                             .pipelined = true});
 }
 
 muster_status algorithm_plan(const struct algorithm *algorithm, const struct layout *layout,
@@ -147,11 +148,11 @@ muster_status algorithm_plan(const struct algorithm *algorithm, const struct lay
                     "this form of %s does not apply to %d ranks in %d islands",
                     operation_names[algorithm->operation], ranks, layout->islands);
     struct plan_builder builder = {
-        .rank = rank, .ranks = ranks, .chunks = algorithm->effort(layout).chunks};
-    if (algorithm->direct)
-        plan_enclose(&builder);
+        .rank = rank, .ranks = ranks, .chunks = algorithm->cost(layout).chunks};
+    if (algorithm->zero_copy)
+        plan_add_barriers(&builder);
     algorithm->describe(&builder, layout, rank, root);
     TRY(plan_finish(&builder, plan, error));
-    plan->exchange = exchange_of(plan, rank, ranks);
+    plan->one_shot = one_shot_shape_of(plan, rank, ranks);
     return MUSTER_OK;
 }

@@ -8,7 +8,7 @@
 #include "engine/plan/collective.h"
 
 /* What the cost model needs to know of an algorithm. Amounts are those of the busiest rank. */
-struct effort {
+struct algo_cost {
     int chunks;
     int hops;       /* signals that must arrive one after another */
     int peers;      /* that it sends to, or receives from, at once */
@@ -26,13 +26,13 @@ struct effort {
 struct algorithm {
     enum operation operation;
     enum algorithm_family family;
-    bool direct;
+    bool zero_copy;
     bool (*applies)(const struct layout *layout);
     void (*describe)(struct plan_builder *plan, const struct layout *layout, int rank, int root);
-    struct effort (*effort)(const struct layout *layout);
+    struct algo_cost (*cost)(const struct layout *layout);
 
     /* Optional. Takes its place under Simple once it would need more than one round. */
-    const struct algorithm *long_form;
+    const struct algorithm *pipelined_variant;
 };
 
 /* Each works from one rank up, and in place too unless it is an alltoall. */
@@ -80,7 +80,7 @@ static inline int rank_after(int rank, int distance, int ranks)
 /* The same in the ring that passes through one island after another. */
 static inline int ring_after(const struct layout *layout, int rank, int distance)
 {
-    return layout->ring[rank_after(layout->place_of[rank], distance, layout->ranks)];
+    return layout->ring[rank_after(layout->ring_index_of[rank], distance, layout->ranks)];
 }
 
 /* Where a buffer is cut among the ranks but the root, chunk c is that of rank c + 1 after the root.
@@ -95,16 +95,16 @@ static inline int chunk_of(int rank, int root, int ranks)
     return rank_after(rank, -root - 1, ranks);
 }
 
-/* Efforts that several algorithms have. Those in shares move all shares but a rank's own. */
-struct effort effort_in_shares(int ranks, int hops, int peers, int chunk_passes);
-struct effort effort_of_staged_shares(const struct layout *layout);
-struct effort effort_of_direct_shares(const struct layout *layout);
-struct effort effort_of_shares_in_a_ring(const struct layout *layout);
-struct effort effort_of_a_star(const struct layout *layout);
-struct effort effort_of_a_chain(const struct layout *layout);
+/* Costs that several algorithms have. Those in shares move all shares but a rank's own. */
+struct algo_cost algo_cost_shards(int ranks, int hops, int peers, int chunk_passes);
+struct algo_cost algo_cost_staged_shards(const struct layout *layout);
+struct algo_cost algo_cost_zero_copy_shards(const struct layout *layout);
+struct algo_cost algo_cost_ring_shards(const struct layout *layout);
+struct algo_cost algo_cost_star(const struct layout *layout);
+struct algo_cost algo_cost_chain(const struct layout *layout);
 
-/* Each takes an effort as it is on one island, and moves to the network what crosses it. */
-struct effort effort_with_all_pairs(const struct layout *layout, struct effort effort);
-struct effort effort_round_the_ring(const struct layout *layout, struct effort effort);
+/* Each takes a cost as it is on one island, and moves to the network what crosses it. */
+struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct algo_cost effort);
+struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost effort);
 
 #endif

@@ -13,23 +13,23 @@ struct half {
     struct branch branch;
 };
 
-static struct place link_at(const struct half *half, int place)
+static struct operand_ref link_at(const struct half *half, int place)
 {
-    return link_with(half->layout->ring[place], half->chunk);
+    return plan_link(half->layout->ring[place], half->chunk);
 }
 
 static void to_children(const struct half *half)
 {
     for (int i = 0; i < half->branch.child_count; i++)
         plan_to(half->plan, link_at(half, half->branch.children[i]));
-    plan_to(half->plan, output_of(half->rank, half->chunk));
+    plan_to(half->plan, plan_output(half->rank, half->chunk));
 }
 
 static void go_up(const struct half *half)
 {
     const bool top = half->branch.parent == NOBODY;
     plan_reduce(half->plan, top);
-    plan_from(half->plan, input_of(half->rank, half->chunk));
+    plan_from(half->plan, plan_input(half->rank, half->chunk));
     for (int i = 0; i < half->branch.child_count; i++)
         plan_from_partial(half->plan, link_at(half, half->branch.children[i]),
                           half->branch.subtrees[i].count);
@@ -52,7 +52,7 @@ static void go_down(const struct half *half)
 static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     (void)root;
-    const int place = layout->place_of[rank];
+    const int place = layout->ring_index_of[rank];
     const int leafy = tree_with_leaf(layout->ranks, place);
     struct half halves[TREES];
     for (int i = 0; i < TREES; i++) {
@@ -64,16 +64,16 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
         go_down(&halves[i]);
 }
 
-static struct effort effort(const struct layout *layout)
+static struct algo_cost effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     const int depth = 31 - __builtin_clz(ranks);
     const int degree = tree_degree(ranks);
-    return (struct effort){.chunks = TREES,
-                           .hops = 2 * depth,
-                           .peers = (int)size_min(degree, 2),
-                           .traffic = ranks > 1 ? (degree + 1.0) / TREES : 0,
-                           .passes = 2};
+    return (struct algo_cost){.chunks = TREES,
+                              .hops = 2 * depth,
+                              .peers = (int)size_min(degree, 2),
+                              .traffic = ranks > 1 ? (degree + 1.0) / TREES : 0,
+                              .passes = 2};
 }
 
 const struct algorithm all_reduce_island_trees = {

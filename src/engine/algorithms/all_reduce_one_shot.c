@@ -7,24 +7,24 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
     const int ranks = layout->ranks;
     if (ranks > 1) {
         plan_reduce(plan, false);
-        plan_from(plan, input_of(rank, 0));
+        plan_from(plan, plan_input(rank, 0));
         for (int distance = 1; distance < ranks; distance++)
-            plan_to(plan, link_with((rank + distance) % ranks, 0));
+            plan_to(plan, plan_link((rank + distance) % ranks, 0));
     }
 
     plan_reduce(plan, true);
     plan_from_all(plan, 0);
-    plan_to(plan, output_of(rank, 0));
+    plan_to(plan, plan_output(rank, 0));
 }
 
-static struct effort effort(const struct layout *layout)
+static struct algo_cost effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_with_all_pairs(layout, (struct effort){.chunks = 1,
-                                                         .hops = 1,
-                                                         .peers = ranks - 1,
-                                                         .traffic = ranks - 1,
-                                                         .passes = ranks > 1 ? 3 : 2});
+    return algo_cost_add_net_all_pairs(layout, (struct algo_cost){.chunks = 1,
+                                                                  .hops = 1,
+                                                                  .peers = ranks - 1,
+                                                                  .traffic = ranks - 1,
+                                                                  .passes = ranks > 1 ? 3 : 2});
 }
 
 const struct algorithm all_reduce_one_shot = {OPERATION_ALL_REDUCE,

@@ -16,24 +16,24 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
         const int chunk = ring_after(layout, rank, -1 - hop % ranks);
         plan_reduce(plan, hop == ranks - 1);
         if (hop < ranks)
-            plan_from(plan, input_of(rank, chunk));
+            plan_from(plan, plan_input(rank, chunk));
         if (hop > 0)
-            plan_from_partial(plan, link_with(previous, chunk), hop < ranks ? hop : 1);
+            plan_from_partial(plan, plan_link(previous, chunk), hop < ranks ? hop : 1);
         if (hop < last_hop)
-            plan_to(plan, link_with(next, chunk));
+            plan_to(plan, plan_link(next, chunk));
         if (hop >= ranks - 1)
-            plan_to(plan, output_of(rank, chunk));
+            plan_to(plan, plan_output(rank, chunk));
     }
 }
 
-static struct effort effort(const struct layout *layout)
+static struct algo_cost effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_round_the_ring(layout, (struct effort){.chunks = ranks,
-                                                         .hops = 2 * (ranks - 1),
-                                                         .peers = 1,
-                                                         .traffic = 2.0 * (ranks - 1) / ranks,
-                                                         .passes = 2});
+    return algo_cost_add_net_ring(layout, (struct algo_cost){.chunks = ranks,
+                                                             .hops = 2 * (ranks - 1),
+                                                             .peers = 1,
+                                                             .traffic = 2.0 * (ranks - 1) / ranks,
+                                                             .passes = 2});
 }
 
 const struct algorithm all_reduce_ring = {

@@ -26,7 +26,7 @@ static void add_load(const struct writer *writer, struct climb *climb, int tree,
         const struct branch upper = branch_of_tree(islands, tree, branch.parent);
         at_top_edge = upper.parent == NOBODY && upper.children[0] == writer->island;
     }
-    climb->exchanges |= at_top_edge && rail == writer->seat;
+    climb->exchanges |= at_top_edge && rail == writer->local_rank;
     climb->wave.loads[climb->wave.count++] = (struct load){rail, chunk, NOBODY, branch};
 }
 
@@ -36,7 +36,7 @@ static void go_up(const struct writer *writer, const struct climb *climb)
     wave_scatter(writer, &climb->wave);
     wave_reduce(writer, &climb->wave);
     if (climb->exchanges)
-        plan_to(writer->plan, output_of(writer->rank, wave_held(writer, &climb->wave)->chunk));
+        plan_to(writer->plan, plan_output(writer->rank, wave_held(writer, &climb->wave)->chunk));
 }
 
 static int odd_part(int number)
@@ -47,12 +47,12 @@ static int odd_part(int number)
 /* An average takes the mean of its first source, which is exact for a power of two of inputs. */
 static void from_both_ends(const struct writer *writer, const struct load *load)
 {
-    int own = layout_size(writer->layout, writer->island);
+    int own = layout_island_size(writer->layout, writer->island);
     for (int i = 0; i < load->branch.child_count; i++)
         own += subtree_ranks(writer->layout, load->branch.subtrees[i]);
     const int inputs[] = {own, writer->layout->ranks - own};
-    const struct place sums[] = {output_of(writer->rank, load->chunk),
-                                 rail_link(writer, load, load->branch.parent)};
+    const struct operand_ref sums[] = {plan_output(writer->rank, load->chunk),
+                                       rail_link(writer, load, load->branch.parent)};
     const int order = odd_part(inputs[1]) - odd_part(inputs[0]);
     const bool other_first = order ? order < 0 : load->branch.parent < writer->island;
     plan_from_partial(writer->plan, sums[other_first], inputs[other_first]);
@@ -105,24 +105,24 @@ static void on_two_rails(struct plan_builder *plan, const struct layout *layout,
     wave_collect(&writer, &both.wave);
 }
 
-static struct effort effort_on(const struct layout *layout, int rails, int trees_per_rail)
+static struct algo_cost effort_on(const struct layout *layout, int rails, int trees_per_rail)
 {
     const int inner_edges = tree_degree(layout->islands);
-    struct effort effort = effort_of_waves(layout, rails, tree_diameter(layout->islands));
+    struct algo_cost effort = effort_of_waves(layout, rails, tree_diameter(layout->islands));
     effort.chunks = rails * trees_per_rail;
     effort.net_traffic = (inner_edges + trees_per_rail - 1.0) / effort.chunks;
     effort.host_traffic = (inner_edges + 1.0) / TREES;
     return effort;
 }
 
-static struct effort all_rails_effort(const struct layout *layout)
+static struct algo_cost all_rails_effort(const struct layout *layout)
 {
-    struct effort effort = effort_on(layout, rail_count(layout), TREES);
-    effort.hops += layout->largest > 1; /* the second tree's inputs follow the first's */
+    struct algo_cost effort = effort_on(layout, rail_count(layout), TREES);
+    effort.hops += layout->max_island_size > 1; /* the second tree's inputs follow the first's */
     return effort;
 }
 
-static struct effort two_rails_effort(const struct layout *layout)
+static struct algo_cost two_rails_effort(const struct layout *layout)
 {
     return effort_on(layout, TREES, 1);
 }

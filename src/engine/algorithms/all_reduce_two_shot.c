@@ -18,8 +18,8 @@ static void scatter(struct part part)
     plan_copy(part.plan);
     for (int distance = 1; distance < part.ranks; distance++) {
         const int peer = (part.rank + distance) % part.ranks;
-        plan_pair(part.plan, input_of(part.rank, part.first + peer),
-                  link_with(peer, part.first + peer));
+        plan_pair(part.plan, plan_input(part.rank, part.first + peer),
+                  plan_link(peer, part.first + peer));
     }
 }
 
@@ -29,8 +29,8 @@ static void reduce(struct part part)
     plan_reduce(part.plan, true);
     plan_from_all(part.plan, chunk);
     for (int distance = 1; distance < part.ranks; distance++)
-        plan_to(part.plan, link_with((part.rank + distance) % part.ranks, chunk));
-    plan_to(part.plan, output_of(part.rank, chunk));
+        plan_to(part.plan, plan_link((part.rank + distance) % part.ranks, chunk));
+    plan_to(part.plan, plan_output(part.rank, chunk));
 }
 
 static void gather(struct part part)
@@ -38,8 +38,8 @@ static void gather(struct part part)
     plan_copy(part.plan);
     for (int distance = 1; distance < part.ranks; distance++) {
         const int peer = (part.rank + part.ranks - distance) % part.ranks;
-        plan_pair(part.plan, link_with(peer, part.first + peer),
-                  output_of(part.rank, part.first + peer));
+        plan_pair(part.plan, plan_link(peer, part.first + peer),
+                  plan_output(part.rank, part.first + peer));
     }
 }
 
@@ -69,19 +69,19 @@ static void describe_interleaved(struct plan_builder *plan, const struct layout 
     gather(high);
 }
 
-static struct effort effort(const struct layout *layout)
+static struct algo_cost effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return (struct effort){.chunks = ranks,
-                           .hops = 2,
-                           .peers = ranks - 1,
-                           .traffic = 2.0 * (ranks - 1) / ranks,
-                           .passes = 2};
+    return (struct algo_cost){.chunks = ranks,
+                              .hops = 2,
+                              .peers = ranks - 1,
+                              .traffic = 2.0 * (ranks - 1) / ranks,
+                              .passes = 2};
 }
 
-static struct effort interleaved_effort(const struct layout *layout)
+static struct algo_cost interleaved_effort(const struct layout *layout)
 {
-    struct effort halves = effort(layout);
+    struct algo_cost halves = effort(layout);
     halves.chunks *= 2;
     return halves;
 }

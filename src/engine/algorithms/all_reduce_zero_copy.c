@@ -11,19 +11,19 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
     /* Rank order, as in the staged form, so that registering buffers never changes a result. */
     plan_reduce(plan, true);
     for (int peer = 0; peer < ranks; peer++)
-        plan_from(plan, input_of(peer, rank));
+        plan_from(plan, plan_input(peer, rank));
     for (int distance = 1; distance <= ranks; distance++)
-        plan_to(plan, output_of((rank + distance) % ranks, rank));
+        plan_to(plan, plan_output((rank + distance) % ranks, rank));
 }
 
-static struct effort effort(const struct layout *layout)
+static struct algo_cost effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return (struct effort){.chunks = ranks,
-                           .hops = 2,
-                           .peers = ranks - 1,
-                           .traffic = 2.0 * (ranks - 1) / ranks,
-                           .passes = 2.0 / ranks};
+    return (struct algo_cost){.chunks = ranks,
+                              .hops = 2,
+                              .peers = ranks - 1,
+                              .traffic = 2.0 * (ranks - 1) / ranks,
+                              .passes = 2.0 / ranks};
 }
 
 const struct algorithm all_reduce_zero_copy = {

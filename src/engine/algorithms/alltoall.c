@@ -11,14 +11,14 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
     plan_copy(plan);
     for (int distance = 1; distance < ranks; distance++) {
         const int peer = rank_after(rank, distance, ranks);
-        plan_pair(plan, input_of(rank, peer), link_with(peer, rank));
+        plan_pair(plan, plan_input(rank, peer), plan_link(peer, rank));
     }
 
     plan_copy(plan);
-    plan_pair(plan, input_of(rank, rank), output_of(rank, rank));
+    plan_pair(plan, plan_input(rank, rank), plan_output(rank, rank));
     for (int distance = 1; distance < ranks; distance++) {
         const int peer = rank_after(rank, -distance, ranks);
-        plan_pair(plan, link_with(peer, peer), output_of(rank, peer));
+        plan_pair(plan, plan_link(peer, peer), plan_output(rank, peer));
     }
 }
 
@@ -29,20 +29,20 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
     plan_copy(plan);
     for (int distance = 1; distance <= ranks; distance++) {
         const int peer = rank_after(rank, distance, ranks);
-        plan_pair(plan, input_of(rank, peer), output_of(peer, rank));
+        plan_pair(plan, plan_input(rank, peer), plan_output(peer, rank));
     }
 }
 
-static struct effort one_shot_effort(const struct layout *layout)
+static struct algo_cost one_shot_effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_in_shares(ranks, 1, ranks - 1, 2 * ranks);
+    return algo_cost_shards(ranks, 1, ranks - 1, 2 * ranks);
 }
 
-static struct effort zero_copy_effort(const struct layout *layout)
+static struct algo_cost zero_copy_effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_in_shares(ranks, 2, ranks - 1, ranks + 1);
+    return algo_cost_shards(ranks, 2, ranks - 1, ranks + 1);
 }
 
 const struct algorithm alltoall_one_shot = {

@@ -9,10 +9,10 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
 {
     const int ranks = layout->ranks;
     plan_reduce(plan, false);
-    plan_from(plan, rank == root ? input_of(root, 0) : link_with(root, 0));
+    plan_from(plan, rank == root ? plan_input(root, 0) : plan_link(root, 0));
     for (int distance = 1; distance < ranks && rank == root; distance++)
-        plan_to(plan, link_with(rank_after(root, distance, ranks), 0));
-    plan_to(plan, output_of(rank, 0));
+        plan_to(plan, plan_link(rank_after(root, distance, ranks), 0));
+    plan_to(plan, plan_output(rank, 0));
 }
 
 static void zero_copy(struct plan_builder *plan, const struct layout *layout, int rank, int root)
@@ -22,45 +22,41 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
         /* In place this moves nothing, so the others may read the input meanwhile. */
         plan_copy(plan);
         for (int chunk = 0; chunk < plan->chunks; chunk++)
-            plan_pair(plan, input_of(root, chunk), output_of(root, chunk));
+            plan_pair(plan, plan_input(root, chunk), plan_output(root, chunk));
         return;
     }
     const int own = chunk_of(rank, root, ranks);
     plan_reduce(plan, false);
-    plan_from(plan, input_of(root, own));
+    plan_from(plan, plan_input(root, own));
     for (int distance = 1; distance < ranks; distance++)
-        plan_to(plan, output_of(owner_of((own + distance) % (ranks - 1), root, ranks), own));
+        plan_to(plan, plan_output(owner_of((own + distance) % (ranks - 1), root, ranks), own));
 }
 
 static void chain(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     const int next = ring_after(layout, rank, 1);
     plan_reduce(plan, false);
-    plan_from(plan, rank == root ? input_of(root, 0) : link_with(ring_after(layout, rank, -1), 0));
+    plan_from(plan,
+              rank == root ? plan_input(root, 0) : plan_link(ring_after(layout, rank, -1), 0));
     if (next != root)
-        plan_to(plan, link_with(next, 0));
-    plan_to(plan, output_of(rank, 0));
+        plan_to(plan, plan_link(next, 0));
+    plan_to(plan, plan_output(rank, 0));
 }
 
-static struct effort zero_copy_effort(const struct layout *layout)
+static struct algo_cost zero_copy_effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return (struct effort){.chunks = ranks > 1 ? ranks - 1 : 1,
-                           .hops = 2,
-                           .peers = ranks > 2 ? ranks - 2 : 1,
-                           .traffic = ranks > 1,
-                           .passes = 2};
+    return (struct algo_cost){.chunks = ranks > 1 ? ranks - 1 : 1,
+                              .hops = 2,
+                              .peers = ranks > 2 ? ranks - 2 : 1,
+                              .traffic = ranks > 1,
+                              .passes = 2};
 }
 
-const struct algorithm broadcast_one_shot = {OPERATION_BROADCAST,
-                                             ALGORITHM_ONE_SHOT,
-                                             false,
-                                             on_one_island,
-                                             one_shot,
-                                             effort_of_a_star,
-                                             NULL};
+const struct algorithm broadcast_one_shot = {
+    OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, algo_cost_star, NULL};
 const struct algorithm broadcast_zero_copy = {
     OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, true, on_one_island,
     zero_copy,           zero_copy_effort,   NULL};
 const struct algorithm broadcast_ring = {
-    OPERATION_BROADCAST, ALGORITHM_RING, false, on_any_layout, chain, effort_of_a_chain, NULL};
+    OPERATION_BROADCAST, ALGORITHM_RING, false, on_any_layout, chain, algo_cost_chain, NULL};

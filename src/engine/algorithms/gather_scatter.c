@@ -8,11 +8,11 @@ static void gather(struct plan_builder *plan, const struct layout *layout, int r
 {
     const int ranks = layout->ranks;
     plan_copy(plan);
-    plan_pair(plan, input_of(rank, rank),
-              rank == root ? output_of(root, root) : link_with(root, rank));
+    plan_pair(plan, plan_input(rank, rank),
+              rank == root ? plan_output(root, root) : plan_link(root, rank));
     for (int peer = 0; peer < ranks && rank == root; peer++)
         if (peer != root)
-            plan_pair(plan, link_with(peer, peer), output_of(root, peer));
+            plan_pair(plan, plan_link(peer, peer), plan_output(root, peer));
 }
 
 static void scatter(struct plan_builder *plan, const struct layout *layout, int rank, int root)
@@ -21,9 +21,9 @@ static void scatter(struct plan_builder *plan, const struct layout *layout, int 
     plan_copy(plan);
     for (int peer = 0; peer < ranks && rank == root; peer++)
         if (peer != root)
-            plan_pair(plan, input_of(root, peer), link_with(peer, peer));
-    plan_pair(plan, rank == root ? input_of(root, root) : link_with(root, rank),
-              output_of(rank, rank));
+            plan_pair(plan, plan_input(root, peer), plan_link(peer, peer));
+    plan_pair(plan, rank == root ? plan_input(root, root) : plan_link(root, rank),
+              plan_output(rank, rank));
 }
 
 static void gather_directly(struct plan_builder *plan, const struct layout *layout, int rank,
@@ -31,7 +31,7 @@ static void gather_directly(struct plan_builder *plan, const struct layout *layo
 {
     (void)layout;
     plan_copy(plan);
-    plan_pair(plan, input_of(rank, rank), output_of(root, rank));
+    plan_pair(plan, plan_input(rank, rank), plan_output(root, rank));
 }
 
 static void scatter_directly(struct plan_builder *plan, const struct layout *layout, int rank,
@@ -39,24 +39,24 @@ static void scatter_directly(struct plan_builder *plan, const struct layout *lay
 {
     (void)layout;
     plan_copy(plan);
-    plan_pair(plan, input_of(root, rank), output_of(rank, rank));
+    plan_pair(plan, plan_input(root, rank), plan_output(rank, rank));
 }
 
-static struct effort direct_effort(const struct layout *layout)
+static struct algo_cost direct_effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return effort_in_shares(ranks, 2, 1, 2);
+    return algo_cost_shards(ranks, 2, 1, 2);
 }
 
 const struct algorithm gather_one_shot = {
     OPERATION_GATHER, ALGORITHM_ONE_SHOT,      false, on_one_island,
-    gather,           effort_of_staged_shares, NULL};
+    gather,           algo_cost_staged_shards, NULL};
 const struct algorithm gather_zero_copy = {
     OPERATION_GATHER, ALGORITHM_ONE_SHOT, true, on_one_island,
     gather_directly,  direct_effort,      NULL};
 const struct algorithm scatter_one_shot = {
     OPERATION_SCATTER, ALGORITHM_ONE_SHOT,      false, on_one_island,
-    scatter,           effort_of_staged_shares, NULL};
+    scatter,           algo_cost_staged_shards, NULL};
 const struct algorithm scatter_zero_copy = {
     OPERATION_SCATTER, ALGORITHM_ONE_SHOT, true, on_one_island,
     scatter_directly,  direct_effort,      NULL};

@@ -25,7 +25,7 @@ static int top_of(const struct writer *writer, int turn)
 
 static int layer_count(const struct layout *layout)
 {
-    return (int)size_divide_up(layout->largest, rail_count(layout));
+    return (int)size_divide_up(layout->max_island_size, rail_count(layout));
 }
 
 /*
@@ -36,8 +36,9 @@ static int share_on_rail(const struct layout *layout, int island, int layer, int
 {
     const int rails = rail_count(layout);
     const int shift = layer > 0 ? layout->first[island] % rails : 0;
-    const int seat = layer * rails + rank_after(rail, -shift, rails);
-    return seat < layout_size(layout, island) ? layout_rank(layout, island, seat) : NOBODY;
+    const int local_rank = layer * rails + rank_after(rail, -shift, rails);
+    return local_rank < layout_island_size(layout, island) ? layout_rank(layout, island, local_rank)
+                                                           : NOBODY;
 }
 
 /* Empty beyond the ends of the series. */
@@ -137,7 +138,7 @@ static void all_gather(struct plan_builder *plan, const struct layout *layout, i
     spread_series(&series);
 }
 
-/* The effort's chunks say how many parts there are. */
+/* The cost's chunks say how many parts there are. */
 static void all_reduce(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     (void)root;
@@ -150,29 +151,29 @@ static void all_reduce(struct plan_builder *plan, const struct layout *layout, i
 /* Two islands have only one direction, so they take as many parts as a link can hold and answer. */
 static int long_parts(const struct layout *layout)
 {
-    return layout->islands == 2 ? LINK_DEPTH - 1 : 2;
+    return layout->islands == 2 ? FIFO_DEPTH - 1 : 2;
 }
 
-static struct effort shares_effort(const struct layout *layout)
+static struct algo_cost shares_effort(const struct layout *layout)
 {
     const int rails = rail_count(layout);
     const int ranks = layout->ranks;
     const int hops = layer_count(layout) * (layout->islands / 2);
-    struct effort effort = effort_of_waves(layout, rails, hops);
+    struct algo_cost effort = effort_of_waves(layout, rails, hops);
     effort.chunks = ranks;
-    effort.hops = hops + (layout->largest > 1) + (layout->largest > rails);
-    effort.traffic = (layout->largest - 1.0) * (double)size_divide_up(ranks, rails) / ranks;
+    effort.hops = hops + (layout->max_island_size > 1) + (layout->max_island_size > rails);
+    effort.traffic = (layout->max_island_size - 1.0) * (double)size_divide_up(ranks, rails) / ranks;
     effort.passes = 1 + 1.0 / rails;
-    effort.net_traffic = (double)size_divide_up(ranks - layout->smallest, rails) / ranks;
-    effort.host_traffic = (double)(ranks - layout->smallest) / ranks;
+    effort.net_traffic = (double)size_divide_up(ranks - layout->min_island_size, rails) / ranks;
+    effort.host_traffic = (double)(ranks - layout->min_island_size) / ranks;
     effort.overlapped = true;
     return effort;
 }
 
-static struct effort all_reduce_effort(const struct layout *layout)
+static struct algo_cost all_reduce_effort(const struct layout *layout)
 {
     const int islands = layout->islands;
-    struct effort effort = effort_of_waves(layout, rail_count(layout), islands / 2 * 2);
+    struct algo_cost effort = effort_of_waves(layout, rail_count(layout), islands / 2 * 2);
     effort.chunks *= islands;
     effort.host_traffic = 2.0 * (islands - 1) / islands;
     effort.net_traffic = effort.host_traffic / rail_count(layout);
@@ -180,9 +181,9 @@ static struct effort all_reduce_effort(const struct layout *layout)
     return effort;
 }
 
-static struct effort long_effort(const struct layout *layout)
+static struct algo_cost long_effort(const struct layout *layout)
 {
-    struct effort effort = all_reduce_effort(layout);
+    struct algo_cost effort = all_reduce_effort(layout);
     effort.chunks *= long_parts(layout);
     return effort;
 }

@@ -26,7 +26,7 @@ static void log_ring_order(const struct layout *layout, const struct log *log)
 
 static void log_tree(const struct layout *layout, int rank, int tree, const struct log *log)
 {
-    const int rail = layout->seat_of[rank];
+    const int rail = layout->local_rank_of[rank];
     const struct branch branch = branch_of_tree(layout->islands, tree, layout->island_of[rank]);
     char parent[16] = "none";
     char children[32] = " none";
@@ -49,10 +49,10 @@ void algorithms_log(const struct layout *layout, int rank, const struct log *log
         return;
 
     const int island = layout->island_of[rank];
-    const int rail = layout->seat_of[rank];
+    const int rail = layout->local_rank_of[rank];
     if (rail >= rail_count(layout)) {
         log_line(log, LOG_INFO, "Rail: none; the first %d of this island's %d ranks hold the rails",
-                 rail_count(layout), layout_size(layout, island));
+                 rail_count(layout), layout_island_size(layout, island));
         return;
     }
     log_line(log, LOG_INFO, "Rail %d ring: %d <-> %d <-> %d", rail,

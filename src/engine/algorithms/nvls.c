@@ -8,16 +8,16 @@ static void all_reduce(struct plan_builder *plan, const struct layout *layout, i
 {
     (void)layout, (void)root;
     plan_reduce(plan, true);
-    plan_from(plan, all_inputs(rank));
-    plan_to(plan, all_outputs(rank));
+    plan_from(plan, plan_all_inputs(rank));
+    plan_to(plan, plan_all_outputs(rank));
 }
 
 static void all_gather(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     (void)layout, (void)root;
     plan_reduce(plan, false);
-    plan_from(plan, input_of(rank, rank));
-    plan_to(plan, all_outputs(rank));
+    plan_from(plan, plan_input(rank, rank));
+    plan_to(plan, plan_all_outputs(rank));
 }
 
 static void reduce_scatter(struct plan_builder *plan, const struct layout *layout, int rank,
@@ -25,21 +25,21 @@ static void reduce_scatter(struct plan_builder *plan, const struct layout *layou
 {
     (void)layout, (void)root;
     plan_reduce(plan, true);
-    plan_from(plan, all_inputs(rank));
-    plan_to(plan, output_of(rank, rank));
+    plan_from(plan, plan_all_inputs(rank));
+    plan_to(plan, plan_output(rank, rank));
 }
 
 /* Each way, a rank's link carries the whole for one half, and its own chunk for the other. */
-static struct effort all_reduce_effort(const struct layout *layout)
+static struct algo_cost all_reduce_effort(const struct layout *layout)
 {
-    struct effort effort = effort_of_direct_shares(layout);
+    struct algo_cost effort = algo_cost_zero_copy_shards(layout);
     effort.traffic = 1 + 1.0 / layout->ranks;
     return effort;
 }
 
-static struct effort half_effort(const struct layout *layout)
+static struct algo_cost half_effort(const struct layout *layout)
 {
-    struct effort effort = effort_of_direct_shares(layout);
+    struct algo_cost effort = algo_cost_zero_copy_shards(layout);
     effort.traffic = 1;
     return effort;
 }

@@ -22,7 +22,7 @@ struct writer {
     const struct layout *layout;
     int rank;
     int island;
-    int seat;
+    int local_rank;
 };
 
 struct writer writer_for(struct plan_builder *plan, const struct layout *layout, int rank);
@@ -37,14 +37,14 @@ struct load {
 
 struct wave {
     int count;
-    struct load loads[MOST_RAILS];
+    struct load loads[MAX_RAILS];
 };
 
 /* The load that the writer holds, or NULL. */
 const struct load *wave_held(const struct writer *writer, const struct wave *wave);
 
 /* The link with the holder of the load's rail in another island. */
-struct place rail_link(const struct writer *writer, const struct load *load, int island);
+struct operand_ref rail_link(const struct writer *writer, const struct load *load, int island);
 
 /* Inputs go to the holders. */
 void wave_scatter(const struct writer *writer, const struct wave *wave);
@@ -79,6 +79,6 @@ bool waves_apply_on_several_rails(const struct layout *layout);
 bool waves_fit(const struct layout *layout, int trips);
 
 /* What the islands' own hops cost, when the whole goes up and down on so many rails. */
-struct effort effort_of_waves(const struct layout *layout, int rails, int net_hops);
+struct algo_cost effort_of_waves(const struct layout *layout, int rails, int net_hops);
 
 #endif

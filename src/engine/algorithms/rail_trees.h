@@ -1,22 +1,22 @@
 /*
- * The shapes in which islands are joined. Rail r is the rank in seat r of every island, its holder
- * there; seats beyond the smallest island's hold none. Every rail has the same edges: a ring, and
- * two binary trees in which no island is an inner node twice. Plans only choose among those edges
- * and turn them, because each network peer costs pinned memory.
+ * The shapes in which islands are joined. Rail r is the rank in local rank r of every island, its
+ * holder there; local ranks beyond the smallest island's hold none. Every rail has the same edges:
+ * a ring, and two binary trees in which no island is an inner node twice. Plans only choose among
+ * those edges and turn them, because each network peer costs pinned memory.
  */
 #ifndef MUSTER_ENGINE_ALGORITHMS_RAIL_TREES_H
 #define MUSTER_ENGINE_ALGORITHMS_RAIL_TREES_H
 
 #include "common/exec/layout.h"
 
-enum { MOST_RAILS = 72 /* an NVL72 rack's NICs */, TREES = 2, NOBODY = -1 };
+enum { MAX_RAILS = 72 /* an NVL72 rack's NICs */, TREES = 2, NOBODY = -1 };
 
 /* Two in the ring of all ranks, two in its rail's ring, and three and one in the trees. */
-enum { MOST_NET_PEERS = 8 };
+enum { MAX_NET_PEERS = 8 };
 
 static inline int rail_count(const struct layout *layout)
 {
-    return (int)size_min(layout->smallest, MOST_RAILS);
+    return (int)size_min(layout->min_island_size, MAX_RAILS);
 }
 
 /* Consecutive islands. Island 0 follows the last. */

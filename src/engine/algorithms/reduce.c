@@ -11,8 +11,8 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
     if (rank == root)
         plan_from_all(plan, 0);
     else
-        plan_from(plan, input_of(rank, 0));
-    plan_to(plan, rank == root ? output_of(root, 0) : link_with(root, 0));
+        plan_from(plan, plan_input(rank, 0));
+    plan_to(plan, rank == root ? plan_output(root, 0) : plan_link(root, 0));
 }
 
 /* Among others, the root only takes part in the barriers. */
@@ -24,35 +24,35 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
     const int own = chunk_of(rank, root, ranks);
     plan_reduce(plan, true);
     for (int peer = 0; peer < ranks; peer++)
-        plan_from(plan, input_of(peer, own));
-    plan_to(plan, output_of(root, own));
+        plan_from(plan, plan_input(peer, own));
+    plan_to(plan, plan_output(root, own));
 }
 
 static void chain(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     const int previous = ring_after(layout, rank, -1);
     const int before =
-        rank_after(layout->place_of[previous], -layout->place_of[root], layout->ranks);
+        rank_after(layout->ring_index_of[previous], -layout->ring_index_of[root], layout->ranks);
     plan_reduce(plan, rank == root);
-    plan_from(plan, input_of(rank, 0));
+    plan_from(plan, plan_input(rank, 0));
     if (before > 0)
-        plan_from_partial(plan, link_with(previous, 0), before);
-    plan_to(plan, rank == root ? output_of(root, 0) : link_with(ring_after(layout, rank, 1), 0));
+        plan_from_partial(plan, plan_link(previous, 0), before);
+    plan_to(plan, rank == root ? plan_output(root, 0) : plan_link(ring_after(layout, rank, 1), 0));
 }
 
-static struct effort zero_copy_effort(const struct layout *layout)
+static struct algo_cost zero_copy_effort(const struct layout *layout)
 {
     const int ranks = layout->ranks;
-    return (struct effort){.chunks = ranks > 1 ? ranks - 1 : 1,
-                           .hops = 2,
-                           .peers = ranks - 1,
-                           .traffic = ranks > 1,
-                           .passes = ranks > 1 ? 1.0 / (ranks - 1) : 2};
+    return (struct algo_cost){.chunks = ranks > 1 ? ranks - 1 : 1,
+                              .hops = 2,
+                              .peers = ranks - 1,
+                              .traffic = ranks > 1,
+                              .passes = ranks > 1 ? 1.0 / (ranks - 1) : 2};
 }
 
 const struct algorithm reduce_one_shot = {
-    OPERATION_REDUCE, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, effort_of_a_star, NULL};
+    OPERATION_REDUCE, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, algo_cost_star, NULL};
 const struct algorithm reduce_zero_copy = {
     OPERATION_REDUCE, ALGORITHM_ONE_SHOT, true, on_one_island, zero_copy, zero_copy_effort, NULL};
 const struct algorithm reduce_ring = {
-    OPERATION_REDUCE, ALGORITHM_RING, false, on_any_layout, chain, effort_of_a_chain, NULL};
+    OPERATION_REDUCE, ALGORITHM_RING, false, on_any_layout, chain, algo_cost_chain, NULL};

@@ -8,12 +8,12 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
     plan_copy(plan);
     for (int distance = 1; distance < ranks; distance++) {
         const int peer = rank_after(rank, distance, ranks);
-        plan_pair(plan, input_of(rank, peer), link_with(peer, peer));
+        plan_pair(plan, plan_input(rank, peer), plan_link(peer, peer));
     }
 
     plan_reduce(plan, true);
     plan_from_all(plan, rank);
-    plan_to(plan, output_of(rank, rank));
+    plan_to(plan, plan_output(rank, rank));
 }
 
 static void zero_copy(struct plan_builder *plan, const struct layout *layout, int rank, int root)
@@ -22,8 +22,8 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
     const int ranks = layout->ranks;
     plan_reduce(plan, true);
     for (int peer = 0; peer < ranks; peer++)
-        plan_from(plan, input_of(peer, rank));
-    plan_to(plan, output_of(rank, rank));
+        plan_from(plan, plan_input(peer, rank));
+    plan_to(plan, plan_output(rank, rank));
 }
 
 static void ring(struct plan_builder *plan, const struct layout *layout, int rank, int root)
@@ -33,11 +33,11 @@ static void ring(struct plan_builder *plan, const struct layout *layout, int ran
     for (int hop = 0; hop < ranks; hop++) {
         const int chunk = ring_after(layout, rank, -1 - hop);
         plan_reduce(plan, chunk == rank);
-        plan_from(plan, input_of(rank, chunk));
+        plan_from(plan, plan_input(rank, chunk));
         if (hop > 0)
-            plan_from_partial(plan, link_with(ring_after(layout, rank, -1), chunk), hop);
-        plan_to(plan, chunk == rank ? output_of(rank, chunk)
-                                    : link_with(ring_after(layout, rank, 1), chunk));
+            plan_from_partial(plan, plan_link(ring_after(layout, rank, -1), chunk), hop);
+        plan_to(plan, chunk == rank ? plan_output(rank, chunk)
+                                    : plan_link(ring_after(layout, rank, 1), chunk));
     }
 }
 
@@ -46,19 +46,19 @@ const struct algorithm reduce_scatter_one_shot = {OPERATION_REDUCE_SCATTER,
                                                   false,
                                                   on_one_island_or_few_ranks,
                                                   one_shot,
-                                                  effort_of_staged_shares,
+                                                  algo_cost_staged_shards,
                                                   NULL};
 const struct algorithm reduce_scatter_zero_copy = {OPERATION_REDUCE_SCATTER,
                                                    ALGORITHM_ONE_SHOT,
                                                    true,
                                                    on_one_island,
                                                    zero_copy,
-                                                   effort_of_direct_shares,
+                                                   algo_cost_zero_copy_shards,
                                                    NULL};
 const struct algorithm reduce_scatter_ring = {OPERATION_REDUCE_SCATTER,
                                               ALGORITHM_RING,
                                               false,
                                               on_any_layout,
                                               ring,
-                                              effort_of_shares_in_a_ring,
+                                              algo_cost_ring_shards,
                                               NULL};

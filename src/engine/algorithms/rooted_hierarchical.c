@@ -43,21 +43,21 @@ static struct branch branch_for(const struct writer *writer, enum shape shape, i
 static struct rooted rooted_for(struct writer writer, enum shape shape, int root)
 {
     const struct layout *layout = writer.layout;
-    const int root_seat = layout->seat_of[root];
-    const int size = layout_size(layout, writer.island);
+    const int root_local_rank = layout->local_rank_of[root];
+    const int size = layout_island_size(layout, writer.island);
     const int rails = shape == ONE_TREE ? 1 : rail_count(layout);
     const struct branch branch = branch_for(&writer, shape, layout->island_of[root]);
     const bool has_deputies = shape == LONG_CHAINS && size > DEPUTIES;
     struct rooted rooted = {writer, .count = shape == LONG_CHAINS ? DEPUTIES : 1,
                             .lag = has_deputies};
     for (int chunk = 0; chunk < rooted.count * rails; chunk++) {
-        const int rail = shape == ONE_TREE ? root_seat % rail_count(layout) : chunk % rails;
+        const int rail = shape == ONE_TREE ? root_local_rank % rail_count(layout) : chunk % rails;
         struct load load = {rail, chunk, root, branch};
         struct wave *wave = &rooted.waves[chunk / rails];
-        if (has_deputies && branch.parent == NOBODY && rail == root_seat) {
+        if (has_deputies && branch.parent == NOBODY && rail == root_local_rank) {
             wave = &rooted.deputed;
             rooted.relieved[wave->count] = load;
-            load.rail = rank_after(root_seat, 1 + wave->count, size);
+            load.rail = rank_after(root_local_rank, 1 + wave->count, size);
             load.branch.child_count = 0;
         }
         wave->loads[wave->count++] = load;
@@ -81,7 +81,7 @@ static void broadcast(struct rooted rooted, int root)
         if (i < rooted.deputed.count && writer->rank == root) {
             const struct load *load = &rooted.relieved[i];
             plan_copy(writer->plan);
-            plan_pair(writer->plan, input_of(root, load->chunk),
+            plan_pair(writer->plan, plan_input(root, load->chunk),
                       rail_link(writer, load, load->branch.children[0]));
         }
         wave_hand_in(writer, wave_at(&rooted, i));
@@ -96,11 +96,11 @@ static void reduce_by_deputies(const struct rooted *rooted, int root)
 {
     const struct writer *writer = &rooted->writer;
     const struct load *held = wave_held(writer, &rooted->deputed);
-    const int own = layout_size(writer->layout, writer->island);
+    const int own = layout_island_size(writer->layout, writer->island);
     if (held) {
         plan_reduce(writer->plan, false);
         load_from_below(writer, held);
-        plan_to(writer->plan, link_with(root, held->chunk));
+        plan_to(writer->plan, plan_link(root, held->chunk));
     }
     for (int i = 0; i < rooted->deputed.count && writer->rank == root; i++) {
         const struct load *load = &rooted->relieved[i];
@@ -109,7 +109,7 @@ static void reduce_by_deputies(const struct rooted *rooted, int root)
                           rail_link(writer, &rooted->deputed.loads[i], writer->island), own);
         plan_from_partial(writer->plan, rail_link(writer, load, load->branch.children[0]),
                           writer->layout->ranks - own);
-        plan_to(writer->plan, output_of(root, load->chunk));
+        plan_to(writer->plan, plan_output(root, load->chunk));
     }
 }
 
@@ -125,57 +125,58 @@ static void reduce(struct rooted rooted, int root)
 }
 
 /* For the root that fares worst. */
-static struct effort effort_of(const struct layout *layout, enum shape shape)
+static struct algo_cost effort_of(const struct layout *layout, enum shape shape)
 {
     const int islands = layout->islands;
     const int rails = shape == ONE_TREE ? 1 : rail_count(layout);
     const bool chain = shape >= RAIL_CHAINS;
-    struct effort effort =
+    struct algo_cost effort =
         effort_of_waves(layout, rails, chain ? islands - 1 : tree_diameter(islands));
     effort.host_traffic =
         chain ? 1 : (double)size_max(tree_degree(islands) - (shape == RAIL_TREES), 1);
     effort.net_traffic = effort.host_traffic / rails;
     effort.pipelined = true;
     effort.overlapped = chain;
-    if (shape == ONE_TREE && layout->largest > 1 && layout->largest == rail_count(layout))
+    if (shape == ONE_TREE && layout->max_island_size > 1 &&
+        layout->max_island_size == rail_count(layout))
         effort.hops--; /* every root holds a rail */
     return effort;
 }
 
 /* A deputy serves `mates` ranks once in each wave, and once more for the root. */
-static struct effort long_effort(const struct layout *layout, int mates)
+static struct algo_cost long_effort(const struct layout *layout, int mates)
 {
-    struct effort effort = effort_of(layout, LONG_CHAINS);
+    struct algo_cost effort = effort_of(layout, LONG_CHAINS);
     effort.chunks *= DEPUTIES;
-    if (layout->largest > DEPUTIES) {
-        const uint64_t busiest =
-            size_max((uint64_t)mates * (DEPUTIES + 1), (uint64_t)(layout->largest - 1) * DEPUTIES);
+    if (layout->max_island_size > DEPUTIES) {
+        const uint64_t busiest = size_max((uint64_t)mates * (DEPUTIES + 1),
+                                          (uint64_t)(layout->max_island_size - 1) * DEPUTIES);
         effort.traffic = (double)size_max(effort.chunks, busiest) / effort.chunks;
     }
     return effort;
 }
 
-static struct effort long_spread_effort(const struct layout *layout)
+static struct algo_cost long_spread_effort(const struct layout *layout)
 {
-    return long_effort(layout, layout->largest - 2);
+    return long_effort(layout, layout->max_island_size - 2);
 }
 
-static struct effort long_sum_effort(const struct layout *layout)
+static struct algo_cost long_sum_effort(const struct layout *layout)
 {
-    return long_effort(layout, layout->largest - 1);
+    return long_effort(layout, layout->max_island_size - 1);
 }
 
-static struct effort tree_effort(const struct layout *layout)
+static struct algo_cost tree_effort(const struct layout *layout)
 {
     return effort_of(layout, ONE_TREE);
 }
 
-static struct effort trees_effort(const struct layout *layout)
+static struct algo_cost trees_effort(const struct layout *layout)
 {
     return effort_of(layout, RAIL_TREES);
 }
 
-static struct effort chains_effort(const struct layout *layout)
+static struct algo_cost chains_effort(const struct layout *layout)
 {
     return effort_of(layout, RAIL_CHAINS);
 }

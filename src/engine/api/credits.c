@@ -16,20 +16,20 @@ static muster_status fetch(const muster_comm *comm, void *to, const void *from, 
 
 struct channel_wait {
     int peer;
-    enum lane lane;
-    const struct cursor *cursor;
-    const struct port *inbox;
+    enum traffic_class traffic_class;
+    const struct fifo_cursor *cursor;
+    const struct fifo_ctrl *local_fifo;
     uint64_t deadline;
 };
 
 static muster_status await_credit(muster_comm *comm, const struct channel_wait *wait,
                                   enum protocol protocol, muster_error *error)
 {
-    const uint64_t kept = comm->executor_ops->keeps_last_credit && wait->lane == LANE_COLLECTIVE &&
-                          protocol != PROTOCOL_SIMPLE;
+    const uint64_t kept = comm->executor_ops->keeps_last_credit &&
+                          wait->traffic_class == TRAFFIC_COLLECTIVE && protocol != PROTOCOL_SIMPLE;
     const uint64_t sent = wait->cursor->sent[protocol];
     for (uint64_t credit = 0; credit + kept < sent;) {
-        TRY(fetch(comm, &credit, wait->inbox->credits[protocol], sizeof credit, error));
+        TRY(fetch(comm, &credit, wait->local_fifo->credits[protocol], sizeof credit, error));
         if (credit + kept >= sent || muster_comm_status(comm) != MUSTER_OK)
             break;
         if (clock_now() > wait->deadline)
@@ -45,12 +45,13 @@ static muster_status await_credit(muster_comm *comm, const struct channel_wait *
 static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, int peer,
                                 uint64_t deadline, muster_error *error)
 {
-    for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
-        const struct link *link = &comm->links.table[lane * comm->ranks + peer];
-        for (uint32_t channel = 0; channel < link->geometry.channels; channel++) {
+    for (enum traffic_class traffic_class = 0; traffic_class < TRAFFIC_CLASS_COUNT;
+         traffic_class++) {
+        const struct fifo_link *link = &comm->links.table[traffic_class * comm->ranks + peer];
+        for (uint32_t channel = 0; channel < link->sizes.channels; channel++) {
             const struct channel_wait wait = {
-                peer, lane, endpoint_cursor(copy, peer, lane, channel),
-                box_at(link->inbox, &link->geometry, channel).port, deadline};
+                peer, traffic_class, endpoint_cursor(copy, peer, traffic_class, channel),
+                fifo_view_at(link->local_fifo, &link->sizes, channel).ctrl, deadline};
             for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
                 TRY(await_credit(comm, &wait, protocol, error));
         }
@@ -73,7 +74,7 @@ muster_status credits_await(muster_comm *comm, muster_error *error)
     muster_status status =
         fetch(comm, copy.cursors, comm->executor->endpoint.cursors, bytes, error);
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
-        if (layout_together(&wiring->layout, comm->rank, peer) &&
+        if (layout_same_island(&wiring->layout, comm->rank, peer) &&
             wiring->host_of[peer] != wiring->host_of[comm->rank])
             status = await_peer(comm, &copy, peer, deadline, error);
     free(copy.cursors);

@@ -91,9 +91,9 @@ void departures_look(muster_comm *comm)
 {
     struct departures *departures = &comm->recorder.departures;
     struct record_wait in_vain = {0};
-    for (int channel = 0; channel < MOST_CHANNELS; channel++) {
+    for (int channel = 0; channel < MAX_CHANNELS; channel++) {
         struct long_wait shown;
-        RECORD_GET(shown, comm->executor->watch->waits[channel]);
+        RECORD_GET(shown, comm->executor->exec_status->waits[channel]);
         const bool renewed = shown.number && shown.detail != departures->seen[channel].detail;
         departures->seen[channel] = shown;
         const struct record_wait wait = lookout_unpack(shown, clock_now());

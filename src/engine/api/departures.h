@@ -13,7 +13,7 @@
 
 /* Start from zeros. For the flight recorder's thread. */
 struct departures {
-    struct long_wait seen[MOST_CHANNELS];
+    struct long_wait seen[MAX_CHANNELS];
     uint8_t looks[PLAN_MAX_RANKS]; /* that have found a wait for the rank after it had left */
 
     /* The call at a rank's recorder, whose port closes when the rank leaves. */

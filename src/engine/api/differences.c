@@ -7,7 +7,7 @@
 /* The operation in which the rank has long been waiting, or 0. */
 static uint64_t stalled_operation(const struct record *record)
 {
-    for (int channel = 0; channel < MOST_CHANNELS; channel++) {
+    for (int channel = 0; channel < MAX_CHANNELS; channel++) {
         struct record_wait wait;
         RECORD_GET(wait, record->front.waits[channel]);
         if (wait.number && wait_length(&wait) >= STALL_NS &&
@@ -29,7 +29,7 @@ void differences_look(muster_comm *comm)
     for (uint64_t number = stalled;
          history.count < WIRE_HISTORIES && record_deed(recorder->file.record, number, &deed);
          number--) {
-        if (deed.call.operation == OPERATION_TRANSFER)
+        if (deed.call.operation == OPERATION_P2P)
             continue;
         if (history.count == 0)
             history.latest = deed.call.collectives;

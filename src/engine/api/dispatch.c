@@ -14,13 +14,13 @@ muster_status muster_group_begin(muster_comm *comm)
     return MUSTER_OK;
 }
 
-static void choose_transfers(muster_comm *comm, struct transfer *transfers, size_t count)
+static void choose_p2p_ops(muster_comm *comm, struct p2p_op *p2p_ops, size_t count)
 {
-    for (struct transfer *item = transfers; item < transfers + count; item++)
-        comm->last_method = methods_choose_transfer(
+    for (struct p2p_op *item = p2p_ops; item < p2p_ops + count; item++)
+        comm->last_method = methods_choose_p2p_op(
             &comm->methods, window_usable(comm),
-            &comm->links.table[transfer_lane(item) * comm->ranks + item->peer].geometry,
-            !layout_together(&comm->wiring.layout, comm->rank, item->peer), item);
+            &comm->links.table[p2p_op_traffic_class(item) * comm->ranks + item->peer].sizes,
+            !layout_same_island(&comm->wiring.layout, comm->rank, item->peer), item);
 }
 
 static muster_status prepare(muster_comm *comm)
@@ -30,8 +30,8 @@ static muster_status prepare(muster_comm *comm)
     TRY(group->refused);
     if (comm->settings.fault != FAULT_NONE)
         drill_tamper(comm);
-    return group->transfer_count > 0
-               ? group_order_transfers(group, comm->rank, comm->ranks, &comm->refusal)
+    return group->p2p_count > 0
+               ? group_order_p2p_ops(group, comm->rank, comm->ranks, &comm->refusal)
                : MUSTER_OK;
 }
 
@@ -39,21 +39,21 @@ static void commit(muster_comm *comm)
 {
     struct group *group = &comm->group;
     group_commit(group, comm->ranks);
-    choose_transfers(comm, group->transfers, group->transfer_count);
+    choose_p2p_ops(comm, group->p2p_ops, group->p2p_count);
     if (comm->proxy)
         proxy_nudge(comm->proxy);
 }
 
-static muster_status submit(muster_comm *comm, const struct batch *batch,
+static muster_status submit(muster_comm *comm, const struct executor_batch *batch,
                             const struct work *shared_out, muster_error *error)
 {
     const struct executor_ops *ops = comm->executor_ops;
     struct journal *journal = &comm->recorder.journal;
     struct occasion occasion = {.shared_out = shared_out};
-    if (journal->record && ops->captures)
-        journal_date(journal, &occasion, ops->captures, batch->stream);
-    if (batch->transfer_count > 0)
-        occasion.transfer_method = journal_method(journal, comm->last_method);
+    if (journal->record && ops->is_capturing)
+        journal_date(journal, &occasion, ops->is_capturing, batch->stream);
+    if (batch->p2p_count > 0)
+        occasion.p2p_op_method = journal_method(journal, comm->last_method);
     journal_note(journal, batch, occasion);
     if (comm->settings.fault != FAULT_NONE)
         TRY(drill_hold(comm, error));
@@ -69,24 +69,24 @@ static muster_status submit_shares(muster_comm *comm, muster_error *error)
     if (!group->shares)
         return FAIL_MEMORY(error, "out of memory");
     const struct work *work = &group->works[group->works_submitted++];
-    const struct batch batch = {
-        .transfers = group->shares,
-        .transfer_count = shares_as_transfers(work, comm->rank, comm->ranks, group->shares),
-        .transfer_number = ++comm->operations,
+    const struct executor_batch batch = {
+        .p2p_ops = group->shares,
+        .p2p_count = shares_as_p2p_ops(work, comm->rank, comm->ranks, group->shares),
+        .p2p_number = ++comm->operations,
         .signature = work->signature,
         .stream = group->stream};
-    choose_transfers(comm, group->shares, batch.transfer_count);
-    group->submitted = group->works_submitted == group->work_count && group->transfer_count == 0;
+    choose_p2p_ops(comm, group->shares, batch.p2p_count);
+    group->submitted = group->works_submitted == group->work_count && group->p2p_count == 0;
     return submit(comm, &batch, work, error);
 }
 
-/* Submits the group's next works, and with the last of them its transfers. */
+/* Submits the group's next works, and with the last of them its p2p ops. */
 static muster_status submit_turn(muster_comm *comm, muster_error *error)
 {
     struct group *group = &comm->group;
     const size_t left = group->work_count - group->works_submitted;
     const size_t most = comm->executor_ops->works_per_turn;
-    struct batch batch = {.stream = group->stream};
+    struct executor_batch batch = {.stream = group->stream};
     if (left > 0)
         batch.works = &group->works[group->works_submitted];
     if (left > 0 && batch.works->channels == 0)
@@ -97,10 +97,10 @@ static muster_status submit_turn(muster_comm *comm, muster_error *error)
         batch.work_count++;
     }
     group->submitted = batch.work_count == left;
-    if (group->submitted && group->transfer_count > 0) {
-        batch.transfers = group->transfers;
-        batch.transfer_count = group->transfer_count;
-        batch.transfer_number = ++comm->operations;
+    if (group->submitted && group->p2p_count > 0) {
+        batch.p2p_ops = group->p2p_ops;
+        batch.p2p_count = group->p2p_count;
+        batch.p2p_number = ++comm->operations;
     }
     return submit(comm, &batch, NULL, error);
 }

@@ -16,15 +16,15 @@ static bool is_due(const muster_comm *comm, enum fault_kind kind, uint64_t numbe
 /* A buffer that holds only this rank's share stays where it is. */
 static bool halve_work(muster_comm *comm, struct work *work)
 {
-    const struct collective_form form = collective_form(work->operation);
-    const uint64_t unit = type_size(work->type) * (form.in_shares ? comm->ranks : 1);
+    const struct collective_buffers form = collective_buffers(work->operation);
+    const uint64_t unit = type_size(work->type) * (form.is_sharded ? comm->ranks : 1);
     struct work half = *work;
     half.bytes = work->bytes / unit / 2 * unit;
     half.multicast = (struct multicast_view){0};
     const uint64_t shift = (work->bytes - half.bytes) / comm->ranks * comm->rank;
     half.input =
-        (const char *)((uintptr_t)half.input + (form.input == HOLDS_OWN_SHARE ? shift : 0));
-    half.output = (char *)((uintptr_t)half.output + (form.output == HOLDS_OWN_SHARE ? shift : 0));
+        (const char *)((uintptr_t)half.input + (form.input == BUFFER_OWN_SHARD ? shift : 0));
+    half.output = (char *)((uintptr_t)half.output + (form.output == BUFFER_OWN_SHARD ? shift : 0));
     if (half.bytes == 0 ||
         (half.channels > 0 && !methods_choose_work(&comm->methods, window_usable(comm), &half)))
         return false;
@@ -38,9 +38,9 @@ static bool halve_any(muster_comm *comm)
     for (size_t i = 0; i < group->work_count; i++)
         if (halve_work(comm, &group->works[i]))
             return true;
-    for (size_t i = 0; i < group->transfer_count; i++) {
-        struct transfer *item = &group->transfers[i];
-        if (item->kind == TRANSFER_SEND && item->peer != comm->rank && item->bytes > 1) {
+    for (size_t i = 0; i < group->p2p_count; i++) {
+        struct p2p_op *item = &group->p2p_ops[i];
+        if (item->kind == P2P_OP_SEND && item->peer != comm->rank && item->bytes > 1) {
             item->bytes /= 2;
             return true;
         }
@@ -51,7 +51,7 @@ static bool halve_any(muster_comm *comm)
 void drill_tamper(muster_comm *comm)
 {
     struct group *group = &comm->group;
-    const uint64_t last = comm->operations + group->work_count + (group->transfer_count > 0);
+    const uint64_t last = comm->operations + group->work_count + (group->p2p_count > 0);
     if (last == comm->operations)
         return;
     if (is_due(comm, FAULT_MISMATCH, last)) {
@@ -71,7 +71,8 @@ muster_status drill_hold(muster_comm *comm, muster_error *error)
         comm->drilled = true;
         ns = 2 * comm->timeout_ns + 5 * NS_PER_S; /* the others' failure ends it before */
     }
-    return ns ? comm->executor_ops->hold(comm->executor, ns, comm->group.stream, error) : MUSTER_OK;
+    return ns ? comm->executor_ops->delay(comm->executor, ns, comm->group.stream, error)
+              : MUSTER_OK;
 }
 
 /*
@@ -84,20 +85,20 @@ muster_status drill_damage(muster_comm *comm, muster_error *error)
     const bool named = comm->settings.fault_rank == comm->rank;
     for (size_t i = 0; i < group->work_count; i++) {
         const struct work *work = &group->works[i];
-        const enum holding holding = collective_form(work->operation).output;
-        const struct portion result =
-            portion_held(holding, work->bytes, comm->rank, comm->ranks, work->root);
+        const enum buffer_kind holding = collective_buffers(work->operation).output;
+        const struct buffer_range result =
+            collective_buffer_range(holding, work->bytes, comm->rank, comm->ranks, work->root);
         const size_t element = type_size(work->type);
         const uintptr_t middle =
             (uintptr_t)work->output + result.start + result.bytes / element / 2 * element;
-        if (result.bytes > 0 && (named || holding == HOLDS_WHOLE_AT_ROOT))
-            TRY(comm->executor_ops->damage((char *)middle + element - 1, group->stream, error));
+        if (result.bytes > 0 && (named || holding == BUFFER_WHOLE_AT_ROOT))
+            TRY(comm->executor_ops->corrupt((char *)middle + element - 1, group->stream, error));
     }
-    for (size_t i = 0; i < group->transfer_count; i++) {
-        const struct transfer *item = &group->transfers[i];
-        char *result = item->kind == TRANSFER_LOCAL ? item->partner : item->buffer;
-        if (named && item->kind != TRANSFER_SEND)
-            TRY(comm->executor_ops->damage(result + item->bytes / 2, group->stream, error));
+    for (size_t i = 0; i < group->p2p_count; i++) {
+        const struct p2p_op *item = &group->p2p_ops[i];
+        char *result = item->kind == P2P_OP_LOCAL ? item->target : item->buffer;
+        if (named && item->kind != P2P_OP_SEND)
+            TRY(comm->executor_ops->corrupt(result + item->bytes / 2, group->stream, error));
     }
     return MUSTER_OK;
 }

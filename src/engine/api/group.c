@@ -7,7 +7,7 @@
 
 #include "common/error.h"
 
-enum { MOST_OPERATIONS = 1 << 20, FEW_TRANSFERS = 8 };
+enum { MOST_OPERATIONS = 1 << 20, FEW_P2P_OPS = 8 };
 
 static muster_status use_stream(struct group *group, void *stream, muster_error *error)
 {
@@ -47,86 +47,85 @@ muster_status group_add_work(struct group *group, const struct work *work, void 
     return MUSTER_OK;
 }
 
-muster_status group_add_transfer(struct group *group, const struct transfer *transfer, void *stream,
-                                 muster_error *error)
+muster_status group_add_p2p_op(struct group *group, const struct p2p_op *p2p_op, void *stream,
+                               muster_error *error)
 {
-    if (transfer->bytes > 0)
+    if (p2p_op->bytes > 0)
         TRY(use_stream(group, stream, error));
-    TRY(make_room(&group->transfers, group->transfer_count, &group->transfer_capacity,
-                  sizeof *transfer, error));
-    group->transfers[group->transfer_count++] = *transfer;
+    TRY(make_room(&group->p2p_ops, group->p2p_count, &group->p2p_op_capacity, sizeof *p2p_op,
+                  error));
+    group->p2p_ops[group->p2p_count++] = *p2p_op;
     return MUSTER_OK;
 }
 
 static int by_key(const void *a, const void *b)
 {
-    const uint32_t first = ((const struct transfer *)a)->after;
-    const uint32_t second = ((const struct transfer *)b)->after;
+    const uint32_t first = ((const struct p2p_op *)a)->after;
+    const uint32_t second = ((const struct p2p_op *)b)->after;
     return (first > second) - (first < second);
 }
 
-/* Most groups have a few transfers, for which qsort takes longer to start than this to finish. */
-static void sort_by_key(struct transfer *items, size_t count)
+/* Most groups have a few p2p ops, for which qsort takes longer to start than this to finish. */
+static void sort_by_key(struct p2p_op *items, size_t count)
 {
-    if (count > FEW_TRANSFERS) {
+    if (count > FEW_P2P_OPS) {
         qsort(items, count, sizeof *items, by_key);
         return;
     }
     for (size_t next = 1; next < count; next++)
         for (size_t i = next; i > 0 && items[i - 1].after > items[i].after; i--) {
-            const struct transfer item = items[i];
+            const struct p2p_op item = items[i];
             items[i] = items[i - 1];
             items[i - 1] = item;
         }
 }
 
 /* A send and the receive that matches it on the peer get the same key, but for its last bit. */
-static void sort_transfers(struct group *group, int rank, int ranks)
+static void sort_p2p_ops(struct group *group, int rank, int ranks)
 {
     _Static_assert((uint64_t)MOST_OPERATIONS * PLAN_MAX_RANKS * 2 <= UINT32_MAX, "keys fit");
     uint32_t earlier[PLAN_MAX_RANKS][2];
     memset(earlier, 0, ranks * sizeof *earlier);
-    for (size_t i = 0; i < group->transfer_count; i++) {
-        struct transfer *item = &group->transfers[i];
-        const int ahead = item->kind == TRANSFER_SEND ? item->peer - rank : rank - item->peer;
+    for (size_t i = 0; i < group->p2p_count; i++) {
+        struct p2p_op *item = &group->p2p_ops[i];
+        const int ahead = item->kind == P2P_OP_SEND ? item->peer - rank : rank - item->peer;
         const uint32_t distance = (ahead + ranks) % ranks;
         item->after = (earlier[item->peer][item->kind]++ * ranks + distance) * 2 + item->kind;
     }
-    sort_by_key(group->transfers, group->transfer_count);
+    sort_by_key(group->p2p_ops, group->p2p_count);
 }
 
 /* After sorting, a send to this rank itself is directly followed by its receive. */
-static muster_status pair_with_self(struct transfer *send, const struct transfer *receive,
+static muster_status pair_with_self(struct p2p_op *send, const struct p2p_op *receive,
                                     muster_error *error)
 {
-    if (send->kind != TRANSFER_SEND || !receive || receive->after != send->after + 1)
+    if (send->kind != P2P_OP_SEND || !receive || receive->after != send->after + 1)
         return FAIL(error, MUSTER_INVALID,
                     "a rank's send to itself and its receive must be in one group");
     if (send->bytes != receive->bytes)
         return FAIL(error, MUSTER_INVALID,
                     "a rank sends itself %" PRIu64 " bytes, but receives %" PRIu64, send->bytes,
                     receive->bytes);
-    send->kind = TRANSFER_LOCAL;
-    send->partner = receive->buffer;
+    send->kind = P2P_OP_LOCAL;
+    send->target = receive->buffer;
     return MUSTER_OK;
 }
 
-muster_status group_order_transfers(struct group *group, int rank, int ranks, muster_error *error)
+muster_status group_order_p2p_ops(struct group *group, int rank, int ranks, muster_error *error)
 {
-    sort_transfers(group, rank, ranks);
+    sort_p2p_ops(group, rank, ranks);
     size_t kept = 0;
-    for (size_t i = 0; i < group->transfer_count; i++) {
-        struct transfer item = group->transfers[i];
+    for (size_t i = 0; i < group->p2p_count; i++) {
+        struct p2p_op item = group->p2p_ops[i];
         if (item.peer == rank) {
             i++;
-            TRY(pair_with_self(&item, i < group->transfer_count ? &group->transfers[i] : NULL,
-                               error));
-            if (item.partner == item.buffer)
+            TRY(pair_with_self(&item, i < group->p2p_count ? &group->p2p_ops[i] : NULL, error));
+            if (item.target == item.buffer)
                 continue;
         }
-        group->transfers[kept++] = item;
+        group->p2p_ops[kept++] = item;
     }
-    group->transfer_count = kept;
+    group->p2p_count = kept;
     return MUSTER_OK;
 }
 
@@ -135,15 +134,15 @@ void group_commit(struct group *group, int ranks)
     group->empty_calls_before = group->empty_calls;
     for (size_t i = 0; i < group->work_count; i++)
         work_sign(&group->works[i]);
-    if (group->transfer_count == 0)
+    if (group->p2p_count == 0)
         return;
     uint32_t last[PLAN_MAX_RANKS][2];
     memset(last, 0, ranks * sizeof *last);
     size_t kept = 0;
-    for (size_t i = 0; i < group->transfer_count; i++) {
-        struct transfer item = group->transfers[i];
+    for (size_t i = 0; i < group->p2p_count; i++) {
+        struct p2p_op item = group->p2p_ops[i];
         item.after = 0;
-        if (item.kind != TRANSFER_LOCAL) {
+        if (item.kind != P2P_OP_LOCAL) {
             uint8_t *empty = &group->empty_messages[item.peer][item.kind];
             item.empty_calls = *empty;
             *empty = item.bytes == 0 ? *empty + 1 : 0;
@@ -152,14 +151,14 @@ void group_commit(struct group *group, int ranks)
             item.after = last[item.peer][item.kind];
             last[item.peer][item.kind] = kept + 1;
         }
-        group->transfers[kept++] = item;
+        group->p2p_ops[kept++] = item;
     }
-    group->transfer_count = kept;
+    group->p2p_count = kept;
 }
 
 void group_clear(struct group *group)
 {
-    group->work_count = group->works_submitted = group->transfer_count = 0;
+    group->work_count = group->works_submitted = group->p2p_count = 0;
     group->submitted = group->has_stream = false;
     group->empty_calls = group->empty_calls_before;
     group->refused = MUSTER_OK;
@@ -168,6 +167,6 @@ void group_clear(struct group *group)
 void group_free(struct group *group)
 {
     free(group->works);
-    free(group->transfers);
+    free(group->p2p_ops);
     free(group->shares);
 }

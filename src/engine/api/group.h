@@ -15,10 +15,10 @@ struct group {
     size_t works_submitted;
     bool submitted; /* all of it, or as much as ever will be */
     size_t work_capacity;
-    struct transfer *transfers;
-    size_t transfer_count;
-    size_t transfer_capacity;
-    struct transfer *shares; /* those of the work that is running as messages */
+    struct p2p_op *p2p_ops;
+    size_t p2p_count;
+    size_t p2p_op_capacity;
+    struct p2p_op *shares; /* those of the work that is running as messages */
 
     /*
      * Calls that move nothing run no kernel, but count in the history: if only one rank's count is
@@ -32,17 +32,17 @@ struct group {
 
 muster_status group_add_work(struct group *group, const struct work *work, void *stream,
                              muster_error *error);
-muster_status group_add_transfer(struct group *group, const struct transfer *transfer, void *stream,
-                                 muster_error *error);
+muster_status group_add_p2p_op(struct group *group, const struct p2p_op *p2p_op, void *stream,
+                               muster_error *error);
 
 /*
- * Pairs a rank's messages to itself into copies, and puts all transfers in an order that every rank
+ * Pairs a rank's messages to itself into copies, and puts all p2p ops in an order that every rank
  * shares: first messages before second ones, and near peers before far. Executors that must cut the
  * list can then cut it anywhere without a deadlock.
  */
-muster_status group_order_transfers(struct group *group, int rank, int ranks, muster_error *error);
+muster_status group_order_p2p_ops(struct group *group, int rank, int ranks, muster_error *error);
 
-/* Once the group is certain to run, and is in order: signs its works, drops empty transfers, and
+/* Once the group is certain to run, and is in order: signs its works, drops empty p2p ops, and
  * fills in `after`.
  */
 void group_commit(struct group *group, int ranks);

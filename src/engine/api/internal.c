@@ -53,7 +53,7 @@ void extras_place_scalars(muster_comm *comm, bool on_gpu)
 void extras_hold_failures(muster_comm *comm, bool on)
 {
     if (comm && comm->connected)
-        watch_hold(comm->executor->watch, on);
+        executor_status_delay_exit(comm->executor->exec_status, on);
 }
 
 void extras_abandon_window(muster_window *window)

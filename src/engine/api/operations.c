@@ -24,7 +24,7 @@ struct request {
 /* One of this rank's buffers, and the part of the whole that it holds. */
 struct buffer {
     uintptr_t address;
-    struct portion held;
+    struct buffer_range held;
 };
 
 static muster_status check_request(const struct request *request, int ranks, muster_error *error)
@@ -95,9 +95,9 @@ static muster_status choose_method(muster_comm *comm, const struct request *requ
 /* What this rank expects to run, now that the work has its buffers. */
 static const char *method_of(const muster_comm *comm, const struct work *work)
 {
-    if (!work->input_shifts || !work->output_shifts)
+    if (!work->input_peer_offsets || !work->output_peer_offsets)
         return comm->choice.staged_method;
-    if (!comm->nvls.passed || !work->route.plan.multicast || work->multicast.key)
+    if (!comm->nvls.passed || !work->sliced.plan.multicast || work->multicast.key)
         return comm->choice.method;
     return work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
 }
@@ -109,13 +109,15 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
         comm->group.empty_calls++;
         return MUSTER_OK;
     }
-    const struct collective_form form = collective_form(request->operation);
+    const struct collective_buffers form = collective_buffers(request->operation);
     const uint64_t whole =
-        request->count * type_size(request->type) * (form.in_shares ? comm->ranks : 1);
-    struct buffer input = {(uintptr_t)request->input,
-                           portion_held(form.input, whole, comm->rank, comm->ranks, request->root)};
-    struct buffer output = {(uintptr_t)request->output, portion_held(form.output, whole, comm->rank,
-                                                                     comm->ranks, request->root)};
+        request->count * type_size(request->type) * (form.is_sharded ? comm->ranks : 1);
+    struct buffer input = {
+        (uintptr_t)request->input,
+        collective_buffer_range(form.input, whole, comm->rank, comm->ranks, request->root)};
+    struct buffer output = {
+        (uintptr_t)request->output,
+        collective_buffer_range(form.output, whole, comm->rank, comm->ranks, request->root)};
 
     /* No plan touches a buffer that this rank lacks, so it must not count against zero-copy. */
     if (input.held.bytes == 0)
@@ -214,8 +216,8 @@ muster_status muster_scatter(muster_comm *comm, const void *input, void *output,
                 &(struct request){OPERATION_SCATTER, input, output, bytes, stream, .root = root});
 }
 
-static muster_status add_transfer(muster_comm *comm, enum transfer_kind kind, void *buffer,
-                                  size_t bytes, int peer, void *stream)
+static muster_status add_p2p_op(muster_comm *comm, enum p2p_op_kind kind, void *buffer,
+                                size_t bytes, int peer, void *stream)
 {
     if (peer < 0 || peer >= comm->ranks)
         return FAIL(&comm->refusal, MUSTER_INVALID, "there is no rank %d among %d", peer,
@@ -226,26 +228,23 @@ static muster_status add_transfer(muster_comm *comm, enum transfer_kind kind, vo
         return FAIL(&comm->refusal, MUSTER_INVALID, "the buffer is NULL");
     if (bytes > LARGEST_BUFFER)
         return FAIL(&comm->refusal, MUSTER_INVALID, "no memory holds %zu bytes", bytes);
-    struct transfer transfer = {.buffer = buffer,
-                                .bytes = bytes,
-                                .peer = peer,
-                                .operation = OPERATION_TRANSFER,
-                                .kind = kind};
+    struct p2p_op p2p_op = {
+        .buffer = buffer, .bytes = bytes, .peer = peer, .operation = OPERATION_P2P, .kind = kind};
     const muster_window *window = window_holding(comm, buffer, bytes);
-    if (window && kind == TRANSFER_RECEIVE)
-        transfer.partner = (char *)((uintptr_t)buffer + window->shifts[peer]);
-    return group_add_transfer(&comm->group, &transfer, stream, &comm->refusal);
+    if (window && kind == P2P_OP_RECEIVE)
+        p2p_op.target = (char *)((uintptr_t)buffer + window->shifts[peer]);
+    return group_add_p2p_op(&comm->group, &p2p_op, stream, &comm->refusal);
 }
 
 muster_status muster_send(muster_comm *comm, const void *input, size_t bytes, int peer,
                           void *stream)
 {
     TRY(muster_group_begin(comm));
-    return conclude(comm, add_transfer(comm, TRANSFER_SEND, (void *)input, bytes, peer, stream));
+    return conclude(comm, add_p2p_op(comm, P2P_OP_SEND, (void *)input, bytes, peer, stream));
 }
 
 muster_status muster_recv(muster_comm *comm, void *output, size_t bytes, int peer, void *stream)
 {
     TRY(muster_group_begin(comm));
-    return conclude(comm, add_transfer(comm, TRANSFER_RECEIVE, output, bytes, peer, stream));
+    return conclude(comm, add_p2p_op(comm, P2P_OP_RECEIVE, output, bytes, peer, stream));
 }

@@ -62,7 +62,7 @@ static bool advance(muster_comm *comm, drive_refill *refill)
 {
     if (comm->drive.phase == DRIVE_FLUSHING)
         return flush(comm);
-    const enum progress progress = comm->executor_ops->advance(comm->executor);
+    const enum executor_progress progress = comm->executor_ops->advance(comm->executor);
     if (progress != PROGRESS_DONE)
         return (drives_proxy(comm) && proxy_poll(comm->proxy)) || progress == PROGRESS_MOVED;
     if (!refill || !refill(comm))

@@ -46,7 +46,7 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
 {
     const struct origin *origin = &child->origin;
     const struct wish own = {origin->color, origin->key, origin->min_ctas, origin->max_ctas,
-                             host_stack()};
+                             host_net_namespace()};
     struct wish wishes[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(parent->bootstrap, &own, sizeof own, wishes, error));
     int members[PLAN_MAX_RANKS] = {parent->rank};

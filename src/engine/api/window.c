@@ -53,24 +53,25 @@ static char *place_in_multicast(const muster_window *window, const char *buffer,
 
 void window_describe(struct work *work, const muster_window *input, const muster_window *output)
 {
-    work->input_shifts = input ? input->device_shifts : NULL;
-    work->output_shifts = output ? output->device_shifts : NULL;
+    work->input_peer_offsets = input ? input->device_shifts : NULL;
+    work->output_peer_offsets = output ? output->device_shifts : NULL;
     if (!input || !output || ((uintptr_t)work->input | (uintptr_t)work->output) % SWITCH_ALIGNMENT)
         return;
 
     /* A buffer that is only the rank's own share never goes through the switch. */
-    const struct collective_form form = collective_form(work->operation);
+    const struct collective_buffers form = collective_buffers(work->operation);
     struct multicast_view view = {0};
-    if (form.input == HOLDS_WHOLE &&
+    if (form.input == BUFFER_WHOLE &&
         !(view.input = place_in_multicast(input, work->input, work->bytes, &view.key)))
         return;
-    if (form.output == HOLDS_WHOLE &&
+    if (form.output == BUFFER_WHOLE &&
         !(view.output = place_in_multicast(output, work->output, work->bytes, &view.key)))
         return;
     work->multicast = view;
 }
 
-/* A greeting carries the address that its reader must use, so ranks need each other's views. */
+/* An entry message carries the address that its reader must use, so ranks need each other's views.
+ */
 static muster_status learn_shifts(muster_window *window, muster_error *error)
 {
     const muster_comm *comm = window->comm;

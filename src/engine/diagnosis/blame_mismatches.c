@@ -27,7 +27,7 @@ static const struct record_call *collective_at(const struct testimony *witness, 
 {
     for (uint32_t i = 0; witness && i < witness->deed_count; i++) {
         const struct record_call *call = &witness->deeds[i].call;
-        if (call->collectives == place && call->operation != OPERATION_TRANSFER)
+        if (call->collectives == place && call->operation != OPERATION_P2P)
             return call;
     }
     return NULL;
@@ -136,11 +136,10 @@ static void blame_message(struct inquiry *inquiry, int rank, const struct record
     }
     struct crowd pair = {0};
     pair.has[rank] = pair.has[wait->peer] = true;
-    inquiry_add(inquiry, KIND(MISMATCH) | ANY_OF_THEM, &pair,
-                "%s and %s disagree about %s #%" PRIu64, name_of(inquiry, rank).text,
-                name_of(inquiry, wait->peer).text,
-                wait->operation == OPERATION_TRANSFER ? "the size of a message in" : "collective",
-                wait->number);
+    inquiry_add(
+        inquiry, KIND(MISMATCH) | ANY_OF_THEM, &pair, "%s and %s disagree about %s #%" PRIu64,
+        name_of(inquiry, rank).text, name_of(inquiry, wait->peer).text,
+        wait->operation == OPERATION_P2P ? "the size of a message in" : "collective", wait->number);
 }
 
 void blame_mismatches(struct inquiry *inquiry)
@@ -149,7 +148,7 @@ void blame_mismatches(struct inquiry *inquiry)
     int finder = 0;
     for (int rank = 0; rank < inquiry->evidence->ranks; rank++) {
         const struct testimony *witness = witness_of(inquiry, rank);
-        for (int channel = 0; witness && channel < MOST_CHANNELS; channel++) {
+        for (int channel = 0; witness && channel < MAX_CHANNELS; channel++) {
             const struct record_wait *wait = testimony_wait(witness, channel);
             if (wait && wait->mismatch && (!refused || wait->number < refused->number)) {
                 refused = wait;

@@ -32,7 +32,7 @@ enum finding {
 
 static bool is_receiving(const struct record_wait *wait)
 {
-    return wait->awaited == AWAIT_DATA || wait->awaited == AWAIT_FAREWELL;
+    return wait->awaited == AWAIT_DATA || wait->awaited == AWAIT_EXIT_BARRIER;
 }
 
 /* The awaited rank has made fewer of these calls than the waiting one needs. */
@@ -40,7 +40,7 @@ static bool lacks_call(const struct inquiry *inquiry, struct edge edge)
 {
     const struct testimony *waiter = witness_of(inquiry, edge.rank);
     const struct record_front *awaited = &witness_of(inquiry, edge.wait->peer)->front;
-    if (edge.wait->operation != OPERATION_TRANSFER) {
+    if (edge.wait->operation != OPERATION_P2P) {
         const struct deed *deed = testimony_deed(waiter, edge.wait->number);
         return awaited->collectives < (deed ? deed->call.collectives : waiter->front.collectives);
     }
@@ -160,7 +160,7 @@ static bool next_edge(const struct inquiry *inquiry, struct walk *walk)
 {
     for (; walk->at.rank < inquiry->evidence->ranks; walk->at.rank++, walk->channel = 0) {
         const struct testimony *witness = witness_of(inquiry, walk->at.rank);
-        while (witness && walk->channel < MOST_CHANNELS)
+        while (witness && walk->channel < MAX_CHANNELS)
             if ((walk->at.wait = testimony_wait(witness, walk->channel++)))
                 return true;
     }
@@ -204,9 +204,9 @@ static bool is_overtaken(const struct inquiry *inquiry, struct edge edge)
     const struct edge next = edge_of(inquiry, edge.wait->peer);
     const struct deed *mine = testimony_deed(witness_of(inquiry, edge.rank), edge.wait->number);
     const struct deed *theirs = testimony_deed(witness_of(inquiry, next.rank), next.wait->number);
-    return mine && theirs && mine->call.operation != OPERATION_TRANSFER &&
+    return mine && theirs && mine->call.operation != OPERATION_P2P &&
            theirs->call.collectives >=
-               mine->call.collectives + (theirs->call.operation != OPERATION_TRANSFER);
+               mine->call.collectives + (theirs->call.operation != OPERATION_P2P);
 }
 
 /* Every rank that is awaited waits too, so the waits from `start` lead into a circle. */
@@ -221,7 +221,7 @@ static void blame_circle(struct inquiry *inquiry, int start)
          edge = edge_of(inquiry, edge.wait->peer)) {
         circle.has[edge.rank] = true;
         uncalled |= lacks_call(inquiry, edge);
-        messages |= edge.wait->operation == OPERATION_TRANSFER;
+        messages |= edge.wait->operation == OPERATION_P2P;
         overtaken = is_overtaken(inquiry, edge) ? edge : overtaken;
         oldest = wait_length(edge.wait) > wait_length(oldest.wait) ? edge : oldest;
     }

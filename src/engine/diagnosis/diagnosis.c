@@ -63,7 +63,7 @@ static bool is_home_made(const struct record_failure *failure)
     if (failure->status != MUSTER_PEER)
         return failure->status == MUSTER_ABORTED || failure->status == MUSTER_TIMEOUT ||
                failure->status == MUSTER_INVALID;
-    return error_relaying_rank(failure->text) >= 0;
+    return error_remote_rank(failure->text) >= 0;
 }
 
 /*
@@ -82,7 +82,7 @@ static bool may_lack_resources(const struct inquiry *inquiry)
             continue;
         if (failure->status == MUSTER_SYSTEM || failure->status == MUSTER_NO_MEMORY)
             return true;
-        const int origin = error_relaying_rank(failure->text);
+        const int origin = error_remote_rank(failure->text);
         all_home_made &= is_home_made(failure);
         unheard |= origin >= 0 && origin < ranks && !witness_of(inquiry, origin);
     }
@@ -97,7 +97,7 @@ static void excuse_leavers(const struct inquiry *inquiry, struct crowd *gone)
         const struct testimony *witness = witness_of(inquiry, rank);
         if (witness && witness->front.failure.at_ns && !is_home_made(&witness->front.failure))
             return;
-        for (int channel = 0; witness && channel < MOST_CHANNELS; channel++)
+        for (int channel = 0; witness && channel < MAX_CHANNELS; channel++)
             if (testimony_wait(witness, channel))
                 awaited.has[testimony_wait(witness, channel)->peer] = true;
     }
@@ -175,7 +175,7 @@ static bool is_blamed(const struct diagnosis *diagnosis, int rank)
 
 static bool waits_for_any(const struct testimony *witness, const struct crowd *crowd)
 {
-    for (int channel = 0; witness && channel < MOST_CHANNELS; channel++) {
+    for (int channel = 0; witness && channel < MAX_CHANNELS; channel++) {
         const struct record_wait *wait = testimony_wait(witness, channel);
         if (wait && crowd->has[wait->peer])
             return true;

@@ -120,7 +120,7 @@ struct words words_for_arguments(const struct record_call *call)
     if (operation == OPERATION_ALL_REDUCE || operation == OPERATION_REDUCE_SCATTER ||
         operation == OPERATION_REDUCE)
         add(&words, ", %s %s", type_names[call->type], op_names[call->op]);
-    if (operation >= OPERATION_BROADCAST && operation != OPERATION_TRANSFER)
+    if (operation >= OPERATION_BROADCAST && operation != OPERATION_P2P)
         add(&words, ", root %u", call->root);
     return words;
 }

@@ -18,7 +18,7 @@ const struct record_wait *testimony_wait(const struct testimony *testimony, int 
 const struct record_wait *testimony_longest_wait(const struct testimony *testimony)
 {
     const struct record_wait *longest = NULL;
-    for (int channel = 0; channel < MOST_CHANNELS; channel++) {
+    for (int channel = 0; channel < MAX_CHANNELS; channel++) {
         const struct record_wait *wait = testimony_wait(testimony, channel);
         if (wait && (!longest || wait_length(wait) > wait_length(longest)))
             longest = wait;
@@ -41,13 +41,14 @@ static uint64_t find_place(const struct testimony *testimony, const struct recor
 /* One block's end is an operation's, so a wait that was seen well after that still lasts. */
 static void drop_ended_waits(struct record_front *front, const struct record *record)
 {
-    for (struct record_wait *wait = front->waits; wait < front->waits + MOST_CHANNELS; wait++) {
+    for (struct record_wait *wait = front->waits; wait < front->waits + MAX_CHANNELS; wait++) {
         struct deed deed;
         if (!wait->number || wait->expired || wait->mismatch)
             continue;
         const bool ended = record_deed(record, wait->number, &deed) && deed.end_ns &&
                            deed.end_ns + SIGHT_NS >= wait->seen_ns;
-        if (ended || record_word(&record->stamps[wait->number % STAMP_COUNT].number) > wait->number)
+        if (ended ||
+            record_word(&record->timestamps[wait->number % TIMESTAMP_COUNT].number) > wait->number)
             *wait = (struct record_wait){0};
     }
 }

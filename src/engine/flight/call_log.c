@@ -50,12 +50,12 @@ __attribute__((always_inline)) static inline void
 add_call(struct journal *journal, struct record_call *call, struct occasion *occasion)
 {
     struct record *record = journal->record;
-    call->collectives = record->front.collectives + (call->operation != OPERATION_TRANSFER);
+    call->collectives = record->front.collectives + (call->operation != OPERATION_P2P);
     call->history = journal->history;
     call->called_ns = occasion->called_ns;
     call->flags = occasion->flags;
     call->check = record_call_check(call);
-    record_put(&record->calls[call->number % STAMP_COUNT], call, sizeof *call);
+    record_put(&record->calls[call->number % TIMESTAMP_COUNT], call, sizeof *call);
     RECORD_PUT(record->front.collectives, call->collectives);
     RECORD_PUT(record->front.calls, call->number);
     occasion->flags |= CALL_GROUPED;
@@ -76,39 +76,40 @@ static void note_work(struct journal *journal, const struct work *work, uint64_t
              occasion);
 }
 
-static void note_transfers(struct journal *journal, const struct batch *batch,
-                           struct occasion *occasion)
+static void note_p2p_ops(struct journal *journal, const struct executor_batch *batch,
+                         struct occasion *occasion)
 {
-    struct record_call call = {.number = batch->transfer_number,
-                               .operation = OPERATION_TRANSFER,
-                               .method = occasion->transfer_method};
-    for (size_t i = 0; i < batch->transfer_count; i++) {
-        const struct transfer *item = &batch->transfers[i];
+    struct record_call call = {
+        .number = batch->p2p_number, .operation = OPERATION_P2P, .method = occasion->p2p_op_method};
+    for (size_t i = 0; i < batch->p2p_count; i++) {
+        const struct p2p_op *item = &batch->p2p_ops[i];
         struct record_messages *count = &journal->record->front.messages[item->peer];
         RECORD_PUT(*count,
-                   (struct record_messages){count->sends + (item->kind == TRANSFER_SEND),
-                                            count->receives + (item->kind == TRANSFER_RECEIVE)});
+                   (struct record_messages){count->sends + (item->kind == P2P_OP_SEND),
+                                            count->receives + (item->kind == P2P_OP_RECEIVE)});
         call.bytes += item->bytes;
     }
     add_call(journal, &call, occasion);
 }
 
-void journal_note(struct journal *journal, const struct batch *batch, struct occasion occasion)
+void journal_note(struct journal *journal, const struct executor_batch *batch,
+                  struct occasion occasion)
 {
     if (!journal->record)
         return;
     for (size_t i = 0; i < batch->work_count; i++)
         note_work(journal, &batch->works[i], batch->works[i].number, &occasion);
     if (occasion.shared_out)
-        note_work(journal, occasion.shared_out, batch->transfer_number, &occasion);
-    else if (batch->transfer_count > 0)
-        note_transfers(journal, batch, &occasion);
+        note_work(journal, occasion.shared_out, batch->p2p_number, &occasion);
+    else if (batch->p2p_count > 0)
+        note_p2p_ops(journal, batch, &occasion);
 }
 
 void journal_prolong(struct journal *journal)
 {
     struct record *record = journal->record;
-    struct stamp *stamp = record ? &record->stamps[record->front.calls % STAMP_COUNT] : NULL;
-    if (stamp && stamp->end && !record_word(&record->front.failure.at_ns))
-        RECORD_PUT(stamp->end, clock_now());
+    struct timestamp *timestamp =
+        record ? &record->timestamps[record->front.calls % TIMESTAMP_COUNT] : NULL;
+    if (timestamp && timestamp->end && !record_word(&record->front.failure.at_ns))
+        RECORD_PUT(timestamp->end, clock_now());
 }

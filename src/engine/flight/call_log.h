@@ -26,15 +26,16 @@ uint8_t journal_method(struct journal *journal, const char *name);
 struct occasion {
     uint64_t called_ns;
     uint8_t flags;
-    uint8_t transfer_method;
-    const struct work *shared_out; /* the collective whose shares the transfers are; or NULL */
+    uint8_t p2p_op_method;
+    const struct work *shared_out; /* the collective whose shares the p2p ops are; or NULL */
 };
 
 /* On a GPU: fills in the time, and whether the call goes into a graph. */
 void journal_date(struct journal *journal, struct occasion *occasion,
                   bool (*captures)(void *stream), void *stream);
 
-void journal_note(struct journal *journal, const struct batch *batch, struct occasion occasion);
+void journal_note(struct journal *journal, const struct executor_batch *batch,
+                  struct occasion occasion);
 
 /* In host memory: the last call has lasted until now, in handing its data to the network. */
 void journal_prolong(struct journal *journal);

@@ -43,9 +43,9 @@ struct record_wait lookout_unpack(struct long_wait shown, uint64_t now)
 static void copy_waits(struct lookout *lookout, uint64_t now)
 {
     struct record_front *front = &lookout->record->front;
-    for (int channel = 0; channel < MOST_CHANNELS; channel++) {
+    for (int channel = 0; channel < MAX_CHANNELS; channel++) {
         struct long_wait shown;
-        RECORD_GET(shown, lookout->watch->waits[channel]);
+        RECORD_GET(shown, lookout->exec_status->waits[channel]);
         if (memcmp(&shown, &lookout->seen[channel], sizeof shown) != 0)
             RECORD_PUT(front->waits[channel], shown.number && shown.detail
                                                   ? lookout_unpack(shown, now)
@@ -66,7 +66,7 @@ void lookout_look(struct lookout *lookout, uint64_t now)
 static void add_stall(struct record_front *front, const struct stall *stall, uint64_t now)
 {
     const uint64_t waited_ns = stall->mismatch ? 0 : front->head.timeout_ns;
-    RECORD_PUT(front->waits[stall->channel % MOST_CHANNELS],
+    RECORD_PUT(front->waits[stall->channel % MAX_CHANNELS],
                (struct record_wait){.number = stall->number,
                                     .since_ns = now - size_min(waited_ns, now),
                                     .seen_ns = now,
@@ -96,7 +96,7 @@ void lookout_finish(struct lookout *lookout)
     copy_waits(lookout, failed_at);
     /* The tests of links have no numbers, and their stalls may yet be withdrawn. */
     const struct stall *stall =
-        record_word(&record->front.calls) ? watch_stalled(lookout->watch) : NULL;
+        record_word(&record->front.calls) ? executor_status_stall(lookout->exec_status) : NULL;
     if (stall)
         add_stall(&record->front, stall, failed_at);
     household_note_waits(record, clock_now());

@@ -10,8 +10,8 @@
 /* Zeros but for the first two. For one thread. */
 struct lookout {
     struct record *record;
-    const struct watch *watch;
-    struct long_wait seen[MOST_CHANNELS];
+    const struct executor_status *exec_status;
+    struct long_wait seen[MAX_CHANNELS];
     uint64_t resumed_at;
 };
 

@@ -93,7 +93,7 @@ static void answer_summons(struct witness *witness, struct hub_connection *calle
         return;
     }
     muster_error reason;
-    error_format(&reason, RELAY_TAG "it has met a failure", (int)caller->hello.rank);
+    error_format(&reason, REMOTE_ERROR_TAG "it has met a failure", (int)caller->hello.rank);
     witness_seal(witness, MUSTER_PEER, reason.text);
     testify(witness);
     witness->presider = (uint32_t)size_min(witness->presider, caller->hello.rank);
@@ -181,7 +181,8 @@ static uint64_t keep_watch(struct witness *witness)
     const struct witness_config *config = &witness->config;
     const uint64_t now = clock_now();
     lookout_look(&witness->lookout, now);
-    const bool stalled = record_word(&config->record->front.calls) && watch_stalled(config->watch);
+    const bool stalled =
+        record_word(&config->record->front.calls) && executor_status_stall(config->exec_status);
     /* A rank that finds calls that differ waits for the others to make theirs. */
     witness->stalled_looks = stalled ? witness->stalled_looks + 1 : 0;
     if (witness->stalled_looks > (int)(WITNESS_ARRIVAL_NS / LOOKOUT_PAUSE_NS) + 1)
@@ -236,7 +237,7 @@ muster_status witness_start(struct witness **witness, const struct witness_confi
     made->bell = -1;
     made->presider = UINT32_MAX;
     made->lookout.record = config->record;
-    made->lookout.watch = config->watch;
+    made->lookout.exec_status = config->exec_status;
     pthread_mutex_init(&made->sealing, NULL);
     const muster_status status = open_parts(made, error);
     if (status == MUSTER_OK)

@@ -18,7 +18,7 @@
 
 struct witness_config {
     struct record *record;
-    const struct watch *watch;
+    const struct executor_status *exec_status;
     struct fetcher *fetcher;   /* NULL in host memory */
     const struct wire_id *ids; /* by rank */
     int listener;              /* at this rank's id; or -1 */

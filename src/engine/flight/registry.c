@@ -78,7 +78,7 @@ static bool shares_its_device(const struct record_head *own)
 
 static const struct record_seat *awaited_in(const struct record *record, uint64_t now)
 {
-    for (int channel = 0; channel < MOST_CHANNELS; channel++) {
+    for (int channel = 0; channel < MAX_CHANNELS; channel++) {
         struct record_wait wait;
         RECORD_GET(wait, record->front.waits[channel]);
         const uint64_t memory_ns = wait.expired ? AFTERMATH_NS : WAIT_STALE_NS;

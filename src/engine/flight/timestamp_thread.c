@@ -34,8 +34,8 @@ static bool may_have_news(struct fetcher *fetcher)
 
 static void fetch(const struct fetcher_config *config)
 {
-    const bool answered = config->executor_ops->fetch_stamps(config->executor, config->stream,
-                                                             clock_now() + PAUSE_NS);
+    const bool answered = config->executor_ops->fetch_timestamps(config->executor, config->stream,
+                                                                 clock_now() + PAUSE_NS);
     RECORD_PUT(config->record->front.pulse.gpu_silent, !answered);
 }
 

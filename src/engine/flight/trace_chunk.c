@@ -15,7 +15,7 @@ static uint64_t held(const uint64_t *written, uint64_t taken, uint64_t length)
 uint64_t excerpt_count(const struct record *record, const struct excerpt_cursor *cursor)
 {
     const struct record_network *network = &record->front.network;
-    const uint64_t calls = held(&record->front.calls, cursor->calls, STAMP_COUNT);
+    const uint64_t calls = held(&record->front.calls, cursor->calls, TIMESTAMP_COUNT);
     const uint64_t samples = held(&network->samples, cursor->samples, RECORD_SAMPLES);
     const uint64_t failovers = held(&network->failovers, cursor->failovers, RECORD_FAILOVERS);
     return size_max(
@@ -34,7 +34,8 @@ static uint64_t advance(uint64_t written, uint64_t *taken, uint64_t length, uint
 static void take_deeds(struct excerpt *excerpt, const struct record *record, uint64_t *taken)
 {
     const uint64_t before = *taken;
-    uint64_t count = advance(record_word(&record->front.calls), taken, STAMP_COUNT, EXCERPT_DEEDS);
+    uint64_t count =
+        advance(record_word(&record->front.calls), taken, TIMESTAMP_COUNT, EXCERPT_DEEDS);
     excerpt->lost = *taken - before;
     while (count-- > 0)
         excerpt->deed_count += record_deed(record, ++*taken, &excerpt->deeds[excerpt->deed_count]);

@@ -70,9 +70,9 @@ muster_status wiring_begin(struct wiring *wiring, const struct member *members, 
         keys[rank] = wiring->host_of[rank] = other < 0 ? rank : keys[other];
     }
     layout_make(&wiring->layout, keys, ranks);
-    if (wiring->layout.largest > ISLAND_MAX_RANKS)
+    if (wiring->layout.max_island_size > ISLAND_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID, "a host holds at most %d ranks, not %d",
-                    ISLAND_MAX_RANKS, wiring->layout.largest);
+                    ISLAND_MAX_RANKS, wiring->layout.max_island_size);
     return MUSTER_OK;
 }
 
@@ -86,10 +86,10 @@ static void regroup(struct wiring *wiring, const struct wiring *whole, const int
     for (int rank = 0; rank < count; rank++) {
         const int island = layout->island_of[rank];
         wiring->host_of[rank] = whole->host_of[members[rank]];
-        for (int seat = 0; seat < layout_size(layout, island); seat++) {
-            const int peer = members[layout_rank(layout, island, seat)];
-            wiring->reach[rank][seat] = wiring_reach(whole, members[rank], peer);
-            wiring->passages[rank][seat] = wiring_passage(whole, members[rank], peer);
+        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+            const int peer = members[layout_rank(layout, island, local_rank)];
+            wiring->reach[rank][local_rank] = wiring_reach(whole, members[rank], peer);
+            wiring->passages[rank][local_rank] = wiring_passage(whole, members[rank], peer);
         }
     }
 }
@@ -111,7 +111,7 @@ void wiring_select(struct wiring *wiring, const struct wiring *whole, const int 
     regroup(wiring, whole, members, keys, count);
 }
 
-/* One island's part of a wiring, by seats. */
+/* One island's part of a wiring, by local ranks. */
 struct island {
     int size;
     const uint16_t *ranks;
@@ -122,11 +122,11 @@ struct island {
 static struct island island_at(struct wiring *wiring, int index)
 {
     const struct layout *layout = &wiring->layout;
-    struct island island = {layout_size(layout, index),
+    struct island island = {layout_island_size(layout, index),
                             .ranks = &layout->order[layout->first[index]]};
-    for (int seat = 0; seat < island.size; seat++) {
-        island.reach[seat] = wiring->reach[island.ranks[seat]];
-        island.passages[seat] = wiring->passages[island.ranks[seat]];
+    for (int local_rank = 0; local_rank < island.size; local_rank++) {
+        island.reach[local_rank] = wiring->reach[island.ranks[local_rank]];
+        island.passages[local_rank] = wiring->passages[island.ranks[local_rank]];
     }
     return island;
 }
@@ -135,11 +135,11 @@ static struct island island_at(struct wiring *wiring, int index)
 static int number_gpus(const struct island *island, int *gpu_of)
 {
     int gpus = 0;
-    for (int seat = 0; seat < island->size; seat++) {
+    for (int local_rank = 0; local_rank < island->size; local_rank++) {
         int first = 0;
-        while (first < seat && island->reach[seat][first] != REACH_SAME_GPU)
+        while (first < local_rank && island->reach[local_rank][first] != REACH_SAME_GPU)
             first++;
-        gpu_of[seat] = first < seat ? gpu_of[first] : gpus++;
+        gpu_of[local_rank] = first < local_rank ? gpu_of[first] : gpus++;
     }
     return gpus;
 }
@@ -148,16 +148,18 @@ static void settle_island(const struct island *island, const struct settings *se
 {
     int gpu_of[ISLAND_MAX_RANKS];
     const int gpus = number_gpus(island, gpu_of);
-    for (int seat = 0; seat < island->size; seat++) {
-        for (int peer = 0; peer < seat; peer++) {
-            enum reach reach = size_max(island->reach[seat][peer], island->reach[peer][seat]);
-            if (reach == REACH_PCIE && reach_has_too_many_peers(gpus, gpu_of[seat], gpu_of[peer]))
+    for (int local_rank = 0; local_rank < island->size; local_rank++) {
+        for (int peer = 0; peer < local_rank; peer++) {
+            enum reach reach =
+                size_max(island->reach[local_rank][peer], island->reach[peer][local_rank]);
+            if (reach == REACH_PCIE &&
+                reach_has_too_many_peers(gpus, gpu_of[local_rank], gpu_of[peer]))
                 reach = REACH_TOO_MANY_PEERS;
             if (settings->p2p_disable && reach != REACH_CPU)
                 reach = REACH_DISABLED;
-            island->reach[seat][peer] = island->reach[peer][seat] = reach;
-            island->passages[seat][peer] = island->passages[peer][seat] =
-                passage_worse(island->passages[seat][peer], island->passages[peer][seat]);
+            island->reach[local_rank][peer] = island->reach[peer][local_rank] = reach;
+            island->passages[local_rank][peer] = island->passages[peer][local_rank] = passage_worse(
+                island->passages[local_rank][peer], island->passages[peer][local_rank]);
         }
     }
 }
@@ -169,17 +171,17 @@ static void settle_island(const struct island *island, const struct settings *se
 static uint8_t part_island(const struct island *island, int *keys)
 {
     uint8_t worst = 0;
-    for (int seat = 0; seat < island->size; seat++) {
-        int *key = &keys[island->ranks[seat]];
-        *key = island->ranks[seat];
-        for (int first = seat - 1; first >= 0; first--) {
+    for (int local_rank = 0; local_rank < island->size; local_rank++) {
+        int *key = &keys[island->ranks[local_rank]];
+        *key = island->ranks[local_rank];
+        for (int first = local_rank - 1; first >= 0; first--) {
             bool fits = keys[island->ranks[first]] == island->ranks[first];
-            for (int peer = first; peer < seat && fits; peer++)
+            for (int peer = first; peer < local_rank && fits; peer++)
                 fits = keys[island->ranks[peer]] != island->ranks[first] ||
-                       reach_is_peer(island->reach[seat][peer]);
+                       reach_is_peer(island->reach[local_rank][peer]);
             *key = fits ? island->ranks[first] : *key;
-            if (!reach_is_peer(island->reach[seat][first]))
-                worst = size_max(worst, island->reach[seat][first]);
+            if (!reach_is_peer(island->reach[local_rank][first]))
+                worst = size_max(worst, island->reach[local_rank][first]);
         }
     }
     return worst;
@@ -212,17 +214,18 @@ muster_status wiring_demote(struct wiring *wiring, const uint8_t (*failed)[ISLAN
     const struct layout *layout = &wiring->layout;
     *changed = false;
     for (int rank = 0; rank < layout->ranks; rank++) {
-        const int own = layout->seat_of[rank];
-        for (int seat = 0; seat < own; seat++) {
-            const int peer = layout_rank(layout, layout->island_of[rank], seat);
-            if (!failed[rank][seat] && !failed[peer][own])
+        const int own = layout->local_rank_of[rank];
+        for (int local_rank = 0; local_rank < own; local_rank++) {
+            const int peer = layout_rank(layout, layout->island_of[rank], local_rank);
+            if (!failed[rank][local_rank] && !failed[peer][own])
                 continue;
-            if (!reach_is_peer(wiring->reach[rank][seat]))
+            if (!reach_is_peer(wiring->reach[rank][local_rank]))
                 return FAIL(error, MUSTER_DEVICE,
                             "the link from rank %d to rank %d failed its pattern test in shared "
                             "memory, and no other transport is left",
-                            failed[rank][seat] ? peer : rank, failed[rank][seat] ? rank : peer);
-            wiring->reach[rank][seat] = wiring->reach[peer][own] = REACH_FAILED_TEST;
+                            failed[rank][local_rank] ? peer : rank,
+                            failed[rank][local_rank] ? rank : peer);
+            wiring->reach[rank][local_rank] = wiring->reach[peer][own] = REACH_FAILED_TEST;
             *changed = true;
         }
     }

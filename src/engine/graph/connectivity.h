@@ -36,8 +36,8 @@ muster_status wiring_begin(struct wiring *wiring, const struct member *members, 
 void wiring_settle(struct wiring *wiring, const struct settings *settings);
 
 /*
- * failed[r][s] says that rank r did not get the pattern from seat s of its island. Moves such pairs
- * to shared memory, and says whether there were any; fails for a pair that was already there.
+ * failed[r][s] says that rank r did not get the pattern from local rank s of its island. Moves such
+ * pairs to shared memory, and says whether there were any; fails for a pair that was already there.
  */
 muster_status wiring_demote(struct wiring *wiring, const uint8_t (*failed)[ISLAND_MAX_RANKS],
                             bool *changed, muster_error *error);

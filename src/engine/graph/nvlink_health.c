@@ -104,9 +104,9 @@ static void blame_pairs(struct wiring *wiring, const uint8_t *harms)
     const struct layout *layout = &wiring->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
-        for (int seat = 0; seat < layout_size(layout, island); seat++) {
-            uint8_t *reach = &wiring->reach[rank][seat];
-            if (harms[rank] + harms[layout_rank(layout, island, seat)] >= HARM_ALL &&
+        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+            uint8_t *reach = &wiring->reach[rank][local_rank];
+            if (harms[rank] + harms[layout_rank(layout, island, local_rank)] >= HARM_ALL &&
                 (*reach == REACH_TOO_FAR || *reach == REACH_NO_PEER_ACCESS ||
                  *reach == REACH_HIDDEN))
                 *reach = REACH_NVLINKS_DOWN;
@@ -174,9 +174,9 @@ void nvlinks_mark_unused(const struct member *members, struct wiring *wiring)
         return;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
-        for (int seat = 0; seat < layout_size(layout, island); seat++) {
-            const int peer = layout_rank(layout, island, seat);
-            uint8_t *reach = &wiring->reach[rank][seat];
+        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+            const int peer = layout_rank(layout, island, local_rank);
+            uint8_t *reach = &wiring->reach[rank][local_rank];
             if (peer == rank || !has_nvlink(members, wiring, rank, peer))
                 continue;
             if (*reach == REACH_HIDDEN)

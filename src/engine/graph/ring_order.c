@@ -52,50 +52,51 @@ static double closing_price(const struct search *search, const uint8_t *path)
     return search->closed ? price(search, path[search->size - 1], path[0]) : 0;
 }
 
-/* The free seat that follows `previous` in the order of grades, then of seats; or -1. */
+/* The free local rank that follows `previous` in the order of grades, then of local ranks; or -1.
+ */
 static int next_candidate(const struct search *search, int from, int previous)
 {
     const uint8_t *grades = search->grades[from];
     int next = -1;
-    for (int seat = 0; seat < search->size; seat++) {
-        const bool later = previous < 0 || grades[seat] > grades[previous] ||
-                           (grades[seat] == grades[previous] && seat > previous);
-        if (!search->taken[seat] && later && (next < 0 || grades[seat] < grades[next]))
-            next = seat;
+    for (int local_rank = 0; local_rank < search->size; local_rank++) {
+        const bool later = previous < 0 || grades[local_rank] > grades[previous] ||
+                           (grades[local_rank] == grades[previous] && local_rank > previous);
+        if (!search->taken[local_rank] && later && (next < 0 || grades[local_rank] < grades[next]))
+            next = local_rank;
     }
     return next;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): one level for each rank of an island */
-static void extend(struct search *search, int seat, int length, double cost)
+static void extend(struct search *search, int local_rank, int length, double cost)
 {
     const int hops_left = search->size - length - !search->closed;
     if (cost + hops_left * search->least_price >= search->best_cost)
         return;
     search->visits++;
-    search->path[length] = seat;
+    search->path[length] = local_rank;
     if (length + 1 == search->size &&
         cost + closing_price(search, search->path) < search->best_cost) {
         search->best_cost = cost + closing_price(search, search->path);
         memcpy(search->best, search->path, sizeof search->best);
     }
-    search->taken[seat] = true;
-    for (int next = next_candidate(search, seat, -1); next >= 0 && search->visits < MOST_VISITS;
-         next = next_candidate(search, seat, next))
-        extend(search, next, length + 1, cost + price(search, seat, next));
-    search->taken[seat] = false;
+    search->taken[local_rank] = true;
+    for (int next = next_candidate(search, local_rank, -1);
+         next >= 0 && search->visits < MOST_VISITS; next = next_candidate(search, local_rank, next))
+        extend(search, next, length + 1, cost + price(search, local_rank, next));
+    search->taken[local_rank] = false;
 }
 
 /* Only the grades that occur get prices, so that sums stay exact. */
 static void grade_hops(struct search *search, const struct wiring *wiring, int island)
 {
     bool occurs[GRADES] = {0};
-    for (int seat = 0; seat < search->size; seat++) {
-        const int rank = layout_rank(&wiring->layout, island, seat);
+    for (int local_rank = 0; local_rank < search->size; local_rank++) {
+        const int rank = layout_rank(&wiring->layout, island, local_rank);
         for (int peer = 0; peer < search->size; peer++) {
             const uint8_t grade = grade_of(wiring->reach[rank][peer], wiring->passages[rank][peer]);
-            search->grades[seat][peer] = grade;
-            occurs[grade] |= peer != seat;
+            search->grades[local_rank][peer] = grade;
+            occurs[grade] |= peer != local_rank;
         }
     }
     double next = search->least_price = 1;
@@ -107,9 +108,9 @@ static void grade_hops(struct search *search, const struct wiring *wiring, int i
 
 static void find_best(struct search *search)
 {
-    for (int seat = 0; seat < search->size; seat++) {
-        search->best[seat] = seat;
-        search->best_cost += seat > 0 ? price(search, seat - 1, seat) : 0;
+    for (int local_rank = 0; local_rank < search->size; local_rank++) {
+        search->best[local_rank] = local_rank;
+        search->best_cost += local_rank > 0 ? price(search, local_rank - 1, local_rank) : 0;
     }
     search->best_cost += closing_price(search, search->best);
     for (int start = 0; start < (search->closed ? 1 : search->size); start++)
@@ -122,7 +123,7 @@ void ring_order_choose(struct wiring *wiring)
     struct layout *layout = &wiring->layout;
     struct search last = {0};
     for (int island = 0; island < layout->islands; island++) {
-        struct search search = {layout_size(layout, island), .closed = layout->islands == 1};
+        struct search search = {layout_island_size(layout, island), .closed = layout->islands == 1};
         grade_hops(&search, wiring, island);
         if (search.size != last.size ||
             memcmp(search.grades, last.grades, sizeof last.grades) != 0) {

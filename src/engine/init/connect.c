@@ -28,7 +28,7 @@ static muster_status meet(muster_comm *comm, muster_error *error)
     TRY(survey_host(comm, error));
     TRY(comm->device_ops->stream_create(&comm->stream, error));
     TRY(comm->executor_ops->open(&comm->executor, error));
-    fate_bind(&comm->fate, comm->bootstrap, comm->executor->watch);
+    fate_bind(&comm->fate, comm->bootstrap, comm->executor->exec_status);
     comm->executor->endpoint.ranks = comm->ranks;
     comm->links = (struct links){.bootstrap = comm->bootstrap,
                                  .device = comm->device_ops,
@@ -37,24 +37,27 @@ static muster_status meet(muster_comm *comm, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status open_lanes(muster_comm *comm, muster_error *error)
+static muster_status open_traffic_classes(muster_comm *comm, muster_error *error)
 {
-    struct link_geometry lanes[LANE_COUNT] = {[LANE_COLLECTIVE] = comm->methods.geometry};
-    for (int lane = LANE_TRANSFER; lane < LANE_COUNT; lane++)
-        lanes[lane] = model_island_geometry(&comm->methods.model, &comm->wiring.layout, lane);
-    return links_open(&comm->links, &comm->wiring, lanes, &comm->executor->endpoint, error);
+    struct fifo_sizes traffic_classes[TRAFFIC_CLASS_COUNT] = {[TRAFFIC_COLLECTIVE] =
+                                                                  comm->methods.sizes};
+    for (int traffic_class = TRAFFIC_P2P; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
+        traffic_classes[traffic_class] =
+            model_island_geometry(&comm->methods.model, &comm->wiring.layout, traffic_class);
+    return links_open(&comm->links, &comm->wiring, traffic_classes, &comm->executor->endpoint,
+                      error);
 }
 
 static void close_links(muster_comm *comm)
 {
     links_close(&comm->links);
-    watch_stall(comm->executor->watch, NULL);
+    executor_status_set_stall(comm->executor->exec_status, NULL);
 }
 
 muster_status connect_again(muster_comm *comm, muster_error *error)
 {
     close_links(comm);
-    return open_lanes(comm, error);
+    return open_traffic_classes(comm, error);
 }
 
 static muster_status open_links(muster_comm *comm, muster_error *error)
@@ -70,7 +73,7 @@ static muster_status open_links(muster_comm *comm, muster_error *error)
         model_add_network(&model, layout, comm->device != MUSTER_HOST, &facts);
     }
     methods_rank(&comm->methods, &model, layout, &comm->settings);
-    return open_lanes(comm, error);
+    return open_traffic_classes(comm, error);
 }
 
 /* A write into a broken fabric can ruin the GPU's context, and then there is no falling back. */
@@ -93,11 +96,11 @@ static void record_dead_links(muster_comm *comm, const uint8_t (*failed)[ISLAND_
     const struct layout *layout = &comm->wiring.layout;
     for (int rank = 0; rank < comm->ranks; rank++) {
         const int island = layout->island_of[rank];
-        for (int seat = 0; seat < layout_size(layout, island); seat++) {
-            if (!failed[rank][seat] || reach_is_peer(comm->wiring.reach[rank][seat]))
+        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+            if (!failed[rank][local_rank] || reach_is_peer(comm->wiring.reach[rank][local_rank]))
                 continue;
             struct run_record cause = record_make(RECORD_CAUSE, CAUSE_LINK, SOURCE_MUSTER,
-                                                  layout_rank(layout, island, seat),
+                                                  layout_rank(layout, island, local_rank),
                                                   "it failed its pattern test in shared memory");
             cause.fits = 1U << CAUSE_LINK;
             cause.peer = rank;

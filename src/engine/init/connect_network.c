@@ -16,7 +16,7 @@ muster_status connect_network(muster_comm *comm, muster_error *error)
         .network = {.bootstrap = comm->bootstrap,
                     .settings = &comm->local,
                     .log = &comm->log,
-                    .host = host_identity(&comm->local),
+                    .host = host_hash(&comm->local),
                     .topology = comm->topology,
                     .gpu_bus = comm->device == MUSTER_HOST ? NULL : comm->device_info.bus_id,
                     .record = comm->recorder.file.record,
@@ -33,14 +33,13 @@ static void shape_links(muster_comm *comm, const bool *plan_peers)
 {
     const struct layout *layout = &comm->wiring.layout;
     for (int peer = 0; peer < comm->ranks; peer++) {
-        if (layout_together(layout, comm->rank, peer))
+        if (layout_same_island(layout, comm->rank, peer))
             continue;
         if (plan_peers[peer])
-            comm->links.table[LANE_COLLECTIVE * comm->ranks + peer].geometry =
-                comm->methods.geometry;
-        for (int lane = LANE_TRANSFER; lane < LANE_COUNT; lane++)
-            comm->links.table[lane * comm->ranks + peer].geometry =
-                model_net_geometry(&comm->methods.model, layout, lane, abs(peer - comm->rank));
+            comm->links.table[TRAFFIC_COLLECTIVE * comm->ranks + peer].sizes = comm->methods.sizes;
+        for (int traffic_class = TRAFFIC_P2P; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
+            comm->links.table[traffic_class * comm->ranks + peer].sizes = model_net_geometry(
+                &comm->methods.model, layout, traffic_class, abs(peer - comm->rank));
     }
 }
 

@@ -13,7 +13,7 @@ static bool may_use_nvlink(const struct wiring *wiring, int rank, int peer)
 
 static bool is_worth_trying(const struct wiring *wiring, int rank, int peer)
 {
-    return layout_together(&wiring->layout, rank, peer) && may_use_nvlink(wiring, rank, peer) &&
+    return layout_same_island(&wiring->layout, rank, peer) && may_use_nvlink(wiring, rank, peer) &&
            may_use_nvlink(wiring, peer, rank) &&
            (wiring_reach(wiring, rank, peer) == REACH_HIDDEN ||
             wiring_reach(wiring, peer, rank) == REACH_HIDDEN);
@@ -25,8 +25,8 @@ static void link_pairs(struct wiring *wiring)
     for (int rank = 0; rank < layout->ranks; rank++)
         for (int peer = 0; peer < rank; peer++)
             if (is_worth_trying(wiring, rank, peer))
-                wiring->reach[rank][layout->seat_of[peer]] =
-                    wiring->reach[peer][layout->seat_of[rank]] = REACH_NVLINK;
+                wiring->reach[rank][layout->local_rank_of[peer]] =
+                    wiring->reach[peer][layout->local_rank_of[rank]] = REACH_NVLINK;
     wiring->hidden_peers = true;
 }
 

@@ -69,8 +69,10 @@ void notes_on_islands(struct notes *notes, const struct wiring *wiring)
     int all_pairs = 0;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
-        for (int seat = layout->seat_of[rank] + 1; seat < layout_size(layout, island); seat++) {
-            list_pair(&lists[wiring->reach[rank][seat]], rank, layout_rank(layout, island, seat));
+        for (int local_rank = layout->local_rank_of[rank] + 1;
+             local_rank < layout_island_size(layout, island); local_rank++) {
+            list_pair(&lists[wiring->reach[rank][local_rank]], rank,
+                      layout_rank(layout, island, local_rank));
             all_pairs++;
         }
     }
@@ -92,8 +94,8 @@ void notes_on_islands(struct notes *notes, const struct wiring *wiring)
 void notes_on_choices(struct notes *notes, const struct methods *methods,
                       const struct settings *settings)
 {
-    const struct link_geometry *geometry = &methods->geometry;
-    const uint32_t buffer_bytes = LINK_DEPTH * geometry->slot_bytes[PROTOCOL_SIMPLE];
+    const struct fifo_sizes *sizes = &methods->sizes;
+    const uint32_t buffer_bytes = FIFO_DEPTH * sizes->slot_bytes[PROTOCOL_SIMPLE];
     if (selection_ever_names(&settings->protocols, PROTOCOL_LL128) &&
         !methods->model.ll128_slot_bytes)
         notes_add(notes, "LL128 is refused, because it is safe only where every link is NVLink");
@@ -101,9 +103,9 @@ void notes_on_choices(struct notes *notes, const struct methods *methods,
         notes_add(
             notes,
             "Muster has no NVLSTree: NVLS stands in for it, or across a network hierarchical");
-    if ((uint32_t)settings_least_channels(settings) > geometry->channels)
+    if ((uint32_t)settings_min_channels(settings) > sizes->channels)
         notes_add(notes, "The settings ask for at least %d channels, but the most here is %u",
-                  settings_least_channels(settings), geometry->channels);
+                  settings_min_channels(settings), sizes->channels);
     if (settings->buffer_bytes > 0 && (uint32_t)settings->buffer_bytes != buffer_bytes)
         notes_add(notes, "NCCL_BUFFSIZE asks for %d bytes, and the nearest here is %u",
                   settings->buffer_bytes, buffer_bytes);
@@ -115,7 +117,7 @@ void notes_on_network(struct notes *notes, const struct wiring *wiring,
     const struct layout *layout = &wiring->layout;
     notes->degraded |= facts->degraded || wiring->replaced == REACH_FAILED_TEST;
     if (wiring->replaced) {
-        notes_add(notes, "%s use %s", layout->largest > 1 ? "The other links" : "All links",
+        notes_add(notes, "%s use %s", layout->max_island_size > 1 ? "The other links" : "All links",
                   facts->transport);
         notes_add(notes, "NCCL_SHM_DISABLE=1 puts the network in the place of %s",
                   reach_descriptions[wiring->replaced]);
@@ -137,8 +139,9 @@ void log_island_links(const struct log *log, const struct wiring *wiring, int ra
 {
     const struct layout *layout = &wiring->layout;
     const int island = layout->island_of[rank];
-    for (int seat = 0; seat < layout_size(layout, island); seat++)
-        if (seat != layout->seat_of[rank])
-            log_line(log, LOG_INFO, "link %d-%d uses %s", rank, layout_rank(layout, island, seat),
-                     reach_descriptions[wiring->reach[rank][seat]]);
+    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
+        if (local_rank != layout->local_rank_of[rank])
+            log_line(log, LOG_INFO, "link %d-%d uses %s", rank,
+                     layout_rank(layout, island, local_rank),
+                     reach_descriptions[wiring->reach[rank][local_rank]]);
 }

@@ -45,11 +45,11 @@ static void record_rank(struct record_list *records, const struct wiring *wiring
     const int island = layout->island_of[rank];
     bool transports[TRANSPORT_KINDS] = {0};
     bool reaches[REACH_COUNT] = {0};
-    for (int seat = 0; seat < layout_size(layout, island); seat++) {
-        if (seat == layout->seat_of[rank])
+    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+        if (local_rank == layout->local_rank_of[rank])
             continue;
-        transports[transport_between(wiring, rank, layout_rank(layout, island, seat))] = true;
-        reaches[wiring->reach[rank][seat]] = true;
+        transports[transport_between(wiring, rank, layout_rank(layout, island, local_rank))] = true;
+        reaches[wiring->reach[rank][local_rank]] = true;
     }
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
         if (transports[kind])
@@ -64,11 +64,12 @@ void records_on_failed_links(struct record_list *records, const struct wiring *w
     const struct layout *layout = &wiring->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
-        for (int seat = layout->seat_of[rank] + 1; seat < layout_size(layout, island); seat++) {
-            if (wiring->reach[rank][seat] != REACH_FAILED_TEST)
+        for (int local_rank = layout->local_rank_of[rank] + 1;
+             local_rank < layout_island_size(layout, island); local_rank++) {
+            if (wiring->reach[rank][local_rank] != REACH_FAILED_TEST)
                 continue;
             struct run_record record = without_peer_memory(REACH_FAILED_TEST, rank);
-            record.peer = layout_rank(layout, island, seat);
+            record.peer = layout_rank(layout, island, local_rank);
             record_list_add(records, record);
         }
     }

@@ -13,21 +13,21 @@
 enum { SLICE_BYTES = 256 };
 
 /*
- * Messages lie in the order: all sends, then all receives; in each, by seat, then by protocol.
- * LL128 carries no messages, so its trial is an alltoall, whose plan follows the buffers.
+ * Messages lie in the order: all sends, then all receives; in each, by local rank, then by
+ * protocol. LL128 carries no messages, so its trial is an alltoall, whose plan follows the buffers.
  */
 struct trial {
     muster_comm *comm;
-    const uint16_t *ranks; /* by seat */
-    int seats;
-    int seat;
+    const uint16_t *ranks; /* by local rank */
+    int local_ranks;
+    int local_rank;
     const struct plan *plan; /* NULL but under LL128 */
     uint32_t slice_bytes;
     size_t per_peer;
     size_t half; /* the bytes of all sends */
     char *device;
     char *host;
-    struct transfer transfers[2 * BASIC_PROTOCOLS * ISLAND_MAX_RANKS];
+    struct p2p_op p2p_ops[2 * BASIC_PROTOCOLS * ISLAND_MAX_RANKS];
 };
 
 /* Never zero, so that a byte that was not written cannot pass. */
@@ -37,26 +37,26 @@ static char pattern_byte(int from, int to, size_t index)
     return (char)(1 + (key * UINT64_C(0x9e3779b97f4a7c15) >> 32) % 255);
 }
 
-/* Simple goes first: on a dead link it waits without holding up the block's other transfers. */
-static size_t list_transfers(struct trial *trial)
+/* Simple goes first: on a dead link it waits without holding up the block's other p2p ops. */
+static size_t list_p2p_ops(struct trial *trial)
 {
     const muster_comm *comm = trial->comm;
     const size_t message_bytes = trial->per_peer / BASIC_PROTOCOLS;
     size_t count = 0;
-    for (int distance = 1; distance < trial->seats; distance++) {
+    for (int distance = 1; distance < trial->local_ranks; distance++) {
         for (int protocol = PROTOCOL_SIMPLE; protocol >= PROTOCOL_LL; protocol--) {
-            for (int kind = TRANSFER_SEND; kind <= TRANSFER_RECEIVE; kind++, count++) {
-                const int step = kind == TRANSFER_SEND ? distance : trial->seats - distance;
-                const int peer = (trial->seat + step) % trial->seats;
-                trial->transfers[count] = (struct transfer){
+            for (int kind = P2P_OP_SEND; kind <= P2P_OP_RECEIVE; kind++, count++) {
+                const int step = kind == P2P_OP_SEND ? distance : trial->local_ranks - distance;
+                const int peer = (trial->local_rank + step) % trial->local_ranks;
+                trial->p2p_ops[count] = (struct p2p_op){
                     .buffer = trial->device + kind * trial->half +
                               (peer * BASIC_PROTOCOLS + protocol) * message_bytes,
                     .bytes = message_bytes,
                     .slice_bytes = trial->slice_bytes,
                     .after = protocol == PROTOCOL_LL ? count - 1 : 0,
                     .peer = trial->ranks[peer],
-                    .channels = comm->methods.geometry.channels,
-                    .operation = OPERATION_TRANSFER,
+                    .channels = comm->methods.sizes.channels,
+                    .operation = OPERATION_P2P,
                     .kind = kind,
                     .protocol = protocol,
                 };
@@ -68,14 +68,14 @@ static size_t list_transfers(struct trial *trial)
 
 static struct work alltoall_of(const struct trial *trial)
 {
-    struct work work = {.route = {*trial->plan, trial->per_peer, trial->slice_bytes},
+    struct work work = {.sliced = {*trial->plan, trial->per_peer, trial->slice_bytes},
                         .input = trial->device,
                         .output = trial->device + trial->half,
                         .bytes = trial->half,
-                        .channels = trial->comm->methods.geometry.channels,
+                        .channels = trial->comm->methods.sizes.channels,
                         .operation = OPERATION_ALLTOALL,
                         .protocol = PROTOCOL_LL128};
-    work.route.plan.image = trial->device + 2 * trial->half;
+    work.sliced.plan.image = trial->device + 2 * trial->half;
     return work;
 }
 
@@ -89,11 +89,11 @@ static muster_status exchange(struct trial *trial, muster_error *error)
     muster_comm *comm = trial->comm;
     const struct device_ops *device = comm->device_ops;
     const struct work work = trial->plan ? alltoall_of(trial) : (struct work){0};
-    const struct batch batch = {.works = &work,
-                                .work_count = trial->plan != NULL,
-                                .transfers = trial->transfers,
-                                .transfer_count = trial->plan ? 0 : list_transfers(trial),
-                                .stream = comm->stream};
+    const struct executor_batch batch = {.works = &work,
+                                         .work_count = trial->plan != NULL,
+                                         .p2p_ops = trial->p2p_ops,
+                                         .p2p_count = trial->plan ? 0 : list_p2p_ops(trial),
+                                         .stream = comm->stream};
 
     const uint64_t deadline = comm_test_deadline(comm);
     comm->executor->endpoint.timeout_ns = deadline;
@@ -116,15 +116,15 @@ static muster_status run_trial(struct trial *trial, bool sabotage, uint8_t *fail
     const size_t per_peer = trial->per_peer;
     if (trial->plan)
         memcpy(trial->host + 2 * trial->half, trial->plan->image, plan_image_bytes(trial->plan));
-    for (int peer = 0; peer < trial->seats; peer++)
+    for (int peer = 0; peer < trial->local_ranks; peer++)
         for (size_t i = 0; i < per_peer; i++)
             trial->host[peer * per_peer + i] =
-                (char)(pattern_byte(trial->seat, peer, i) ^ (sabotage && i == per_peer - 1));
+                (char)(pattern_byte(trial->local_rank, peer, i) ^ (sabotage && i == per_peer - 1));
     TRY(exchange(trial, error));
-    for (int peer = 0; peer < trial->seats; peer++)
-        for (size_t i = 0; i < per_peer && peer != trial->seat; i++)
+    for (int peer = 0; peer < trial->local_ranks; peer++)
+        for (size_t i = 0; i < per_peer && peer != trial->local_rank; i++)
             failed[peer] |= trial->host[trial->half + peer * per_peer + i] !=
-                            pattern_byte(peer, trial->seat, i);
+                            pattern_byte(peer, trial->local_rank, i);
     return MUSTER_OK;
 }
 
@@ -136,13 +136,13 @@ static muster_status try_links(muster_comm *comm, const struct plan *plan, uint3
     const int island = layout->island_of[comm->rank];
     struct trial trial = {comm,
                           &layout->order[layout->first[island]],
-                          layout_size(layout, island),
-                          layout->seat_of[comm->rank],
+                          layout_island_size(layout, island),
+                          layout->local_rank_of[comm->rank],
                           plan,
                           .slice_bytes = slice_bytes};
     trial.per_peer =
-        (size_t)comm->methods.geometry.channels * slice_bytes * (plan ? 1 : BASIC_PROTOCOLS);
-    trial.half = trial.per_peer * trial.seats;
+        (size_t)comm->methods.sizes.channels * slice_bytes * (plan ? 1 : BASIC_PROTOCOLS);
+    trial.half = trial.per_peer * trial.local_ranks;
     trial.host = calloc(1, bytes_of(&trial));
     if (!trial.host)
         return FAIL_MEMORY(error, "out of memory");
@@ -155,7 +155,8 @@ static muster_status try_links(muster_comm *comm, const struct plan *plan, uint3
     return status;
 }
 
-/* The job is one island, so seats are ranks. A failure is final, as LL128 has no other transport.
+/* The job is one island, so local ranks are ranks. A failure is final, as LL128 has no other
+ * transport.
  */
 static muster_status try_ll128(muster_comm *comm, uint32_t slice_bytes, muster_error *error)
 {
@@ -167,7 +168,7 @@ static muster_status try_ll128(muster_comm *comm, uint32_t slice_bytes, muster_e
     TRY(status);
 
     /* One lost line holds up the step, and with it the data of innocent peers. */
-    const struct stall *stall = watch_stalled(comm->executor->watch);
+    const struct stall *stall = executor_status_stall(comm->executor->exec_status);
     const uint8_t *wrong = memchr(failed, true, sizeof failed);
     if (!stall && !wrong)
         return MUSTER_OK;
@@ -181,7 +182,7 @@ muster_status link_test(muster_comm *comm, bool sabotage, uint8_t failed[ISLAND_
                         muster_error *error)
 {
     TRY(try_links(comm, NULL, SLICE_BYTES, sabotage, failed, error));
-    const uint32_t ll128_bytes = comm->methods.geometry.slot_bytes[PROTOCOL_LL128];
+    const uint32_t ll128_bytes = comm->methods.sizes.slot_bytes[PROTOCOL_LL128];
     if (ll128_bytes == 0)
         return MUSTER_OK;
 

@@ -31,9 +31,9 @@ static bool any_domain_has_two_hosts(const struct member *members, int ranks)
 static bool host_can_join(const struct wiring *wiring, const struct member *members, int host)
 {
     const struct layout *layout = &wiring->layout;
-    for (int seat = 0; seat < layout_size(layout, host); seat++) {
-        const int rank = layout_rank(layout, host, seat);
-        for (int other = 0; other < layout_size(layout, host); other++)
+    for (int local_rank = 0; local_rank < layout_island_size(layout, host); local_rank++) {
+        const int rank = layout_rank(layout, host, local_rank);
+        for (int other = 0; other < layout_island_size(layout, host); other++)
             if (wiring->reach[rank][other] > REACH_NVLINK ||
                 !same_domain(&members[rank], &members[layout_rank(layout, host, other)]))
                 return false;
@@ -53,13 +53,13 @@ static int choose_leaders(const struct wiring *wiring, const struct member *memb
         const struct member *own = &members[layout_rank(layout, host, 0)];
         for (int other = 0; other < host && leaders[host] == host; other++)
             if (ranks_led[other] > 0 && same_domain(own, &members[layout_rank(layout, other, 0)]) &&
-                ranks_led[other] + layout_size(layout, host) <= ISLAND_MAX_RANKS)
+                ranks_led[other] + layout_island_size(layout, host) <= ISLAND_MAX_RANKS)
                 leaders[host] = other;
-        ranks_led[leaders[host]] += layout_size(layout, host);
+        ranks_led[leaders[host]] += layout_island_size(layout, host);
     }
     int joined = 0;
     for (int host = 0; host < layout->islands; host++)
-        joined += ranks_led[leaders[host]] > layout_size(layout, host);
+        joined += ranks_led[leaders[host]] > layout_island_size(layout, host);
     return joined;
 }
 
@@ -72,11 +72,11 @@ static void join_hosts(struct wiring *wiring, const struct member *members, cons
     wiring_regroup(wiring, keys);
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
-        for (int seat = 0; seat < layout_size(layout, island); seat++) {
-            if (wiring->host_of[rank] == wiring->host_of[layout_rank(layout, island, seat)])
+        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+            if (wiring->host_of[rank] == wiring->host_of[layout_rank(layout, island, local_rank)])
                 continue;
-            wiring->reach[rank][seat] = REACH_NVLINK;
-            wiring->passages[rank][seat] = members[rank].through_fabric;
+            wiring->reach[rank][local_rank] = REACH_NVLINK;
+            wiring->passages[rank][local_rank] = members[rank].through_fabric;
         }
     }
 }
@@ -148,7 +148,7 @@ static muster_status map_across(muster_comm *comm, muster_error *error)
     const struct shareable shareable = shareable_for(comm->driver, true);
     bool with[PLAN_MAX_RANKS];
     for (int peer = 0; peer < comm->ranks; peer++)
-        with[peer] = layout_together(&wiring->layout, comm->rank, peer) &&
+        with[peer] = layout_same_island(&wiring->layout, comm->rank, peer) &&
                      wiring->host_of[peer] != wiring->host_of[comm->rank];
     return share_try(comm->bootstrap, &shareable, with, error);
 }
@@ -179,10 +179,10 @@ bool fabric_demote(struct fabric *fabric, struct wiring *wiring,
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         int own = 0;
-        for (int seat = 0; seat < layout_size(layout, island); seat++) {
-            const int peer = layout_rank(layout, island, seat);
+        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+            const int peer = layout_rank(layout, island, local_rank);
             own += wiring->host_of[rank] != wiring->host_of[peer] &&
-                   (failed[rank][seat] || failed[peer][layout->seat_of[rank]]);
+                   (failed[rank][local_rank] || failed[peer][layout->local_rank_of[rank]]);
         }
         if (own > 0) {
             struct run_record record =
@@ -212,8 +212,8 @@ int fabric_least_hosts(const struct wiring *wiring)
     for (int island = 0; island < layout->islands; island++) {
         bool seen[PLAN_MAX_RANKS] = {0};
         int hosts = 0;
-        for (int seat = 0; seat < layout_size(layout, island); seat++) {
-            const int host = wiring->host_of[layout_rank(layout, island, seat)];
+        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+            const int host = wiring->host_of[layout_rank(layout, island, local_rank)];
             hosts += !seen[host];
             seen[host] = true;
         }

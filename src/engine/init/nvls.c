@@ -19,7 +19,7 @@ static struct card own_card(const muster_comm *comm)
     const int index = topology_find_gpu(comm->topology, comm->device_info.bus_id);
     const struct gpu *gpu = index == TOPOLOGY_NONE ? NULL : &comm->topology->gpus[index];
     const bool known = gpu && gpu->links_known;
-    return (struct card){comm->driver->has(GPU_HAS_MULTICAST), comm->executor->multicasts,
+    return (struct card){comm->driver->has(GPU_HAS_MULTICAST), comm->executor->can_multicast,
                          known && gpu->switch_links > 0, known && gpu->switch_links == 0};
 }
 

@@ -19,7 +19,7 @@ static float pattern_value(int rank, size_t index)
 
 static size_t share_bytes(const muster_comm *comm)
 {
-    return (size_t)comm->methods.geometry.channels * SLICE_BYTES;
+    return (size_t)comm->methods.sizes.channels * SLICE_BYTES;
 }
 
 static size_t buffer_bytes(const muster_comm *comm)
@@ -66,13 +66,13 @@ static struct work make_work(const struct nvls_test *test, const muster_comm *co
     while (algorithms[index]->family != ALGORITHM_NVLS ||
            algorithms[index]->operation != OPERATION_ALL_REDUCE)
         index++;
-    const struct route route = {*comm->methods.plans[index], share_bytes(comm), SLICE_BYTES};
-    struct work work = {.route = route,
-                        .staged = route,
+    const struct sliced_plan sliced = {*comm->methods.plans[index], share_bytes(comm), SLICE_BYTES};
+    struct work work = {.sliced = sliced,
+                        .staged = sliced,
                         .input = test->window.memory,
                         .output = test->window.memory + buffer_bytes(comm),
                         .bytes = buffer_bytes(comm),
-                        .channels = comm->methods.geometry.channels,
+                        .channels = comm->methods.sizes.channels,
                         .operation = OPERATION_ALL_REDUCE,
                         .type = MUSTER_FLOAT,
                         .op = MUSTER_SUM,
@@ -84,7 +84,7 @@ static struct work make_work(const struct nvls_test *test, const muster_comm *co
 muster_status nvls_test_run(struct nvls_test *test, muster_comm *comm, muster_error *error)
 {
     const struct work work = make_work(test, comm);
-    const struct batch batch = {.works = &work, .work_count = 1, .stream = comm->stream};
+    const struct executor_batch batch = {.works = &work, .work_count = 1, .stream = comm->stream};
     const uint64_t deadline = comm_test_deadline(comm);
     comm->executor->endpoint.timeout_ns = deadline;
     TRY(comm->executor_ops->submit(comm->executor, &batch, error));
@@ -94,7 +94,7 @@ muster_status nvls_test_run(struct nvls_test *test, muster_comm *comm, muster_er
 
 muster_status nvls_test_judge(struct nvls_test *test, muster_comm *comm, muster_error *error)
 {
-    const struct stall *stall = watch_stalled(comm->executor->watch);
+    const struct stall *stall = executor_status_stall(comm->executor->exec_status);
     if (stall)
         return FAIL(error, MUSTER_TIMEOUT, "it waited in vain for rank %u", stall->peer);
     const size_t bytes = buffer_bytes(comm);

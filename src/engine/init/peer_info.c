@@ -84,9 +84,9 @@ static muster_status compare_members(muster_comm *comm, struct member *members, 
     struct member own;
     memset(&own, 0, sizeof own);
     strcpy(own.version, MUSTER_VERSION);
-    own.link_version = LINK_VERSION;
+    own.link_version = FIFO_LINK_VERSION;
     own.on_gpu = comm->device != MUSTER_HOST;
-    own.host = host_identity(&comm->local);
+    own.host = host_hash(&comm->local);
     own.device = comm->device_info;
     own.settings = comm->settings;
     if (own.on_gpu && own_gpu(comm) != TOPOLOGY_NONE) {
@@ -104,7 +104,7 @@ static muster_status compare_members(muster_comm *comm, struct member *members, 
     return wiring_begin(&comm->wiring, members, comm->ranks, error);
 }
 
-/* What a rank makes of its link to one seat of its island. */
+/* What a rank makes of its link to one local rank of its island. */
 struct finding {
     struct passage passage;
     uint32_t reach;
@@ -129,20 +129,21 @@ static muster_status look_at_island(const muster_comm *comm, const struct member
 {
     const struct layout *layout = &comm->wiring.layout;
     const int island = layout->island_of[comm->rank];
-    for (int seat = 0; seat < layout_size(layout, island); seat++)
-        row[seat].reach = REACH_CPU;
+    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
+        row[local_rank].reach = REACH_CPU;
     if (comm->device == MUSTER_HOST)
         return MUSTER_OK;
 
     const struct outlook from = {comm->topology, own_gpu(comm),
                                  gpus_on_host(members, comm->ranks, members[comm->rank].host),
                                  comm->settings.p2p_level};
-    for (int seat = 0; seat < layout_size(layout, island); seat++) {
-        const struct device_info *peer = &members[layout_rank(layout, island, seat)].device;
+    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+        const struct device_info *peer = &members[layout_rank(layout, island, local_rank)].device;
         enum reach offered = REACH_CPU;
         TRY(comm->driver->reach(peer, &offered, error));
-        row[seat].passage = passage_to(&from, topology_find_gpu(comm->topology, peer->bus_id));
-        row[seat].reach = passage_reach(&from, row[seat].passage, offered);
+        row[local_rank].passage =
+            passage_to(&from, topology_find_gpu(comm->topology, peer->bus_id));
+        row[local_rank].reach = passage_reach(&from, row[local_rank].passage, offered);
     }
     return MUSTER_OK;
 }
@@ -150,7 +151,7 @@ static muster_status look_at_island(const muster_comm *comm, const struct member
 static muster_status find_reaches(muster_comm *comm, const struct member *members,
                                   muster_error *error)
 {
-    const size_t width = comm->wiring.layout.largest;
+    const size_t width = comm->wiring.layout.max_island_size;
     struct finding row[ISLAND_MAX_RANKS] = {0};
     TRY(look_at_island(comm, members, row, error));
     struct finding *rows = malloc(comm->ranks * width * sizeof *rows);

@@ -12,7 +12,7 @@ static void pass_failure(const struct sibling *from, const struct sibling *to)
 {
     if (from->failed_alone && from != to && memcmp(&from->id, &to->id, sizeof to->id) == 0)
         fate_announce(to->fate, MUSTER_PEER,
-                      phrase(RELAY_TAG "%s", from->rank, from->fate->error.text).text);
+                      phrase(REMOTE_ERROR_TAG "%s", from->rank, from->fate->error.text).text);
 }
 
 void siblings_add(struct sibling *sibling)

@@ -60,7 +60,7 @@ static uint8_t peer_index(struct plan_builder *builder, int rank)
     return builder->peer_count++;
 }
 
-static struct operand to_operand(struct plan_builder *builder, struct place place)
+static struct operand to_operand(struct plan_builder *builder, struct operand_ref place)
 {
     struct operand operand = {.kind = place.kind, .inputs = 1, .chunk = place.chunk};
     if (place.chunk >= PLAN_MAX_CHUNKS)
@@ -78,7 +78,7 @@ static struct operand to_operand(struct plan_builder *builder, struct place plac
     return operand;
 }
 
-static void add_operand(struct plan_builder *builder, struct place place, bool source)
+static void add_operand(struct plan_builder *builder, struct operand_ref place, bool source)
 {
     if (!builder->mistake && builder->step_count == 0)
         builder->mistake = "an operand comes before the first step";
@@ -100,12 +100,12 @@ static void add_operand(struct plan_builder *builder, struct place place, bool s
     ++*width;
 }
 
-void plan_from(struct plan_builder *builder, struct place source)
+void plan_from(struct plan_builder *builder, struct operand_ref source)
 {
     add_operand(builder, source, true);
 }
 
-void plan_from_partial(struct plan_builder *builder, struct place source, int inputs)
+void plan_from_partial(struct plan_builder *builder, struct operand_ref source, int inputs)
 {
     add_operand(builder, source, true);
     if (builder->mistake)
@@ -114,12 +114,13 @@ void plan_from_partial(struct plan_builder *builder, struct place source, int in
     builder->operands[step->first_operand + step->sources - 1].inputs = inputs;
 }
 
-void plan_to(struct plan_builder *builder, struct place destination)
+void plan_to(struct plan_builder *builder, struct operand_ref destination)
 {
     add_operand(builder, destination, false);
 }
 
-void plan_pair(struct plan_builder *builder, struct place source, struct place destination)
+void plan_pair(struct plan_builder *builder, struct operand_ref source,
+               struct operand_ref destination)
 {
     plan_from(builder, source);
     plan_to(builder, destination);
@@ -128,12 +129,13 @@ void plan_pair(struct plan_builder *builder, struct place source, struct place d
 void plan_from_all(struct plan_builder *builder, int chunk)
 {
     for (int rank = 0; rank < builder->ranks; rank++)
-        plan_from(builder, rank == builder->rank ? input_of(rank, chunk) : link_with(rank, chunk));
+        plan_from(builder,
+                  rank == builder->rank ? plan_input(rank, chunk) : plan_link(rank, chunk));
 }
 
-void plan_enclose(struct plan_builder *builder)
+void plan_add_barriers(struct plan_builder *builder)
 {
-    builder->direct = builder->ranks > 1;
+    builder->zero_copy = builder->ranks > 1;
     for (int rank = 0; rank < builder->ranks; rank++)
         if (rank != builder->rank)
             peer_index(builder, rank);
@@ -149,9 +151,9 @@ static void mark_steps(struct plan_builder *builder)
             const uint8_t kind = operand.kind;
             step->inputs += k < step->sources ? operand.inputs : 0;
             links += k < step->sources && kind == OPERAND_LINK;
-            builder->direct |= kind == OPERAND_PEER_INPUT || kind == OPERAND_PEER_OUTPUT;
+            builder->zero_copy |= kind == OPERAND_PEER_INPUT || kind == OPERAND_PEER_OUTPUT;
         }
-        step->hears_all = links == builder->ranks - 1;
+        step->receives_from_all = links == builder->ranks - 1;
     }
 }
 
@@ -162,7 +164,7 @@ static void write_image(struct plan_builder *builder, struct plan *plan)
                           .operand_count = builder->operand_count,
                           .chunks = builder->chunks,
                           .peer_count = builder->peer_count,
-                          .direct = builder->direct,
+                          .zero_copy = builder->zero_copy,
                           .multicast = builder->multicast};
     plan->image = malloc(size_max(plan_image_bytes(plan), 1));
     if (!plan->image) {
@@ -183,17 +185,18 @@ static void add_spread_operand(struct plan_builder *spread, struct operand opera
     const int chunk = operand.chunk;
     if (operand.kind == OPERAND_ALL_INPUTS)
         for (int rank = 0; rank < spread->ranks; rank++)
-            add_operand(spread, input_of(rank, chunk), source);
+            add_operand(spread, plan_input(rank, chunk), source);
     else if (operand.kind == OPERAND_ALL_OUTPUTS)
         for (int distance = 1; distance <= spread->ranks; distance++)
-            add_operand(spread, output_of((spread->rank + distance) % spread->ranks, chunk),
+            add_operand(spread, plan_output((spread->rank + distance) % spread->ranks, chunk),
                         source);
     else if (operand.kind <= OPERAND_OUTPUT)
         add_operand(spread,
-                    (operand.kind == OPERAND_INPUT ? input_of : output_of)(spread->rank, chunk),
+                    (operand.kind == OPERAND_INPUT ? plan_input : plan_output)(spread->rank, chunk),
                     source);
     else
-        add_operand(spread, (struct place){operand.kind, (int)spread->peers[operand.peer], chunk},
+        add_operand(spread,
+                    (struct operand_ref){operand.kind, (int)spread->peers[operand.peer], chunk},
                     source);
 }
 
@@ -217,8 +220,8 @@ static void append_spread_form(struct plan_builder *builder, struct plan *plan)
         spread.mistake ? NULL : realloc((void *)plan->image, start + plan_image_bytes(&form));
     if (image) {
         plan->image = image;
-        plan->spread_bytes = plan_image_bytes(&form);
-        memcpy(image + start, form.image, plan->spread_bytes);
+        plan->unicast_bytes = plan_image_bytes(&form);
+        memcpy(image + start, form.image, plan->unicast_bytes);
     } else {
         builder->mistake = spread.mistake ? spread.mistake : no_memory;
         plan_free(plan);
@@ -231,7 +234,7 @@ static void append_spread_form(struct plan_builder *builder, struct plan *plan)
 muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error)
 {
     drop_empty_step(builder);
-    if (!builder->mistake && builder->step_count == 0 && !builder->direct)
+    if (!builder->mistake && builder->step_count == 0 && !builder->zero_copy)
         builder->mistake = "it is empty";
     if (!builder->mistake)
         write_image(builder, plan);

@@ -6,7 +6,7 @@
 #include "muster.h"
 
 /* An operand as algorithms write it, with a rank where the plan has an index. */
-struct place {
+struct operand_ref {
     enum operand_kind kind;
     int rank;
     int chunk;
@@ -18,7 +18,7 @@ struct plan_builder {
     int rank;
     int ranks;
     int chunks;
-    bool direct;
+    bool zero_copy;
     bool multicast;
     const char *mistake;
     struct step *steps;
@@ -31,29 +31,29 @@ struct plan_builder {
 };
 
 /* A rank's buffers; they are local operands when the rank is the builder's own. */
-static inline struct place input_of(int rank, int chunk)
+static inline struct operand_ref plan_input(int rank, int chunk)
 {
-    return (struct place){OPERAND_PEER_INPUT, rank, chunk};
+    return (struct operand_ref){OPERAND_PEER_INPUT, rank, chunk};
 }
 
-static inline struct place output_of(int rank, int chunk)
+static inline struct operand_ref plan_output(int rank, int chunk)
 {
-    return (struct place){OPERAND_PEER_OUTPUT, rank, chunk};
+    return (struct operand_ref){OPERAND_PEER_OUTPUT, rank, chunk};
 }
 
-static inline struct place link_with(int rank, int chunk)
+static inline struct operand_ref plan_link(int rank, int chunk)
 {
-    return (struct place){OPERAND_LINK, rank, chunk};
+    return (struct operand_ref){OPERAND_LINK, rank, chunk};
 }
 
-static inline struct place all_inputs(int chunk)
+static inline struct operand_ref plan_all_inputs(int chunk)
 {
-    return (struct place){OPERAND_ALL_INPUTS, 0, chunk};
+    return (struct operand_ref){OPERAND_ALL_INPUTS, 0, chunk};
 }
 
-static inline struct place all_outputs(int chunk)
+static inline struct operand_ref plan_all_outputs(int chunk)
 {
-    return (struct place){OPERAND_ALL_OUTPUTS, 0, chunk};
+    return (struct operand_ref){OPERAND_ALL_OUTPUTS, 0, chunk};
 }
 
 /* Each opens a step, to which the operands that follow belong. A step without any is dropped. */
@@ -61,17 +61,18 @@ void plan_copy(struct plan_builder *builder);
 void plan_reduce(struct plan_builder *builder, bool completes);
 
 /* A source is one rank's input or a final result, unless it is the partial result of `inputs`. */
-void plan_from(struct plan_builder *builder, struct place source);
-void plan_from_partial(struct plan_builder *builder, struct place source, int inputs);
-void plan_to(struct plan_builder *builder, struct place destination);
-void plan_pair(struct plan_builder *builder, struct place source, struct place destination);
+void plan_from(struct plan_builder *builder, struct operand_ref source);
+void plan_from_partial(struct plan_builder *builder, struct operand_ref source, int inputs);
+void plan_to(struct plan_builder *builder, struct operand_ref destination);
+void plan_pair(struct plan_builder *builder, struct operand_ref source,
+               struct operand_ref destination);
 
 /* A chunk of the rank's own input and of every link, in rank order, so that all ranks round alike.
  */
 void plan_from_all(struct plan_builder *builder, int chunk);
 
-/* Makes it a direct plan whose barriers are with every rank, so that all agree about windows. */
-void plan_enclose(struct plan_builder *builder);
+/* Makes it a zero-copy plan whose barriers are with every rank, so that all agree about windows. */
+void plan_add_barriers(struct plan_builder *builder);
 
 /* Frees what the builder holds, whether or not it succeeds. */
 muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error);

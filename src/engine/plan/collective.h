@@ -10,27 +10,27 @@
  * Plans number chunks through the whole, whoever holds them. So a buffer of one share is given to
  * the executor as the address at which the whole would start, and in place the two are then equal.
  */
-enum holding { HOLDS_WHOLE, HOLDS_OWN_SHARE, HOLDS_WHOLE_AT_ROOT };
+enum buffer_kind { BUFFER_WHOLE, BUFFER_OWN_SHARD, BUFFER_WHOLE_AT_ROOT };
 
-struct collective_form {
-    enum holding input;
-    enum holding output;
+struct collective_buffers {
+    enum buffer_kind input;
+    enum buffer_kind output;
     bool reduces;
-    bool in_shares; /* the whole is a share for each rank, and each share is a chunk */
+    bool is_sharded; /* the whole is a share for each rank, and each share is a chunk */
 };
 
-static inline struct collective_form collective_form(enum operation operation)
+static inline struct collective_buffers collective_buffers(enum operation operation)
 {
-    static const struct collective_form forms[COLLECTIVE_COUNT] = {
-        [OPERATION_ALL_REDUCE] = {HOLDS_WHOLE, HOLDS_WHOLE, .reduces = true},
-        [OPERATION_ALL_GATHER] = {HOLDS_OWN_SHARE, HOLDS_WHOLE, .in_shares = true},
-        [OPERATION_REDUCE_SCATTER] = {HOLDS_WHOLE, HOLDS_OWN_SHARE, .reduces = true,
-                                      .in_shares = true},
-        [OPERATION_ALLTOALL] = {HOLDS_WHOLE, HOLDS_WHOLE, .in_shares = true},
-        [OPERATION_BROADCAST] = {HOLDS_WHOLE_AT_ROOT, HOLDS_WHOLE, .reduces = false},
-        [OPERATION_REDUCE] = {HOLDS_WHOLE, HOLDS_WHOLE_AT_ROOT, .reduces = true},
-        [OPERATION_GATHER] = {HOLDS_OWN_SHARE, HOLDS_WHOLE_AT_ROOT, .in_shares = true},
-        [OPERATION_SCATTER] = {HOLDS_WHOLE_AT_ROOT, HOLDS_OWN_SHARE, .in_shares = true},
+    static const struct collective_buffers forms[COLLECTIVE_COUNT] = {
+        [OPERATION_ALL_REDUCE] = {BUFFER_WHOLE, BUFFER_WHOLE, .reduces = true},
+        [OPERATION_ALL_GATHER] = {BUFFER_OWN_SHARD, BUFFER_WHOLE, .is_sharded = true},
+        [OPERATION_REDUCE_SCATTER] = {BUFFER_WHOLE, BUFFER_OWN_SHARD, .reduces = true,
+                                      .is_sharded = true},
+        [OPERATION_ALLTOALL] = {BUFFER_WHOLE, BUFFER_WHOLE, .is_sharded = true},
+        [OPERATION_BROADCAST] = {BUFFER_WHOLE_AT_ROOT, BUFFER_WHOLE, .reduces = false},
+        [OPERATION_REDUCE] = {BUFFER_WHOLE, BUFFER_WHOLE_AT_ROOT, .reduces = true},
+        [OPERATION_GATHER] = {BUFFER_OWN_SHARD, BUFFER_WHOLE_AT_ROOT, .is_sharded = true},
+        [OPERATION_SCATTER] = {BUFFER_WHOLE_AT_ROOT, BUFFER_OWN_SHARD, .is_sharded = true},
     };
     return forms[operation];
 }
@@ -41,17 +41,17 @@ static inline bool collective_has_root(enum operation operation)
 }
 
 /* The part of a whole that one rank's buffer holds. */
-struct portion {
+struct buffer_range {
     uint64_t start;
     uint64_t bytes;
 };
 
-static inline struct portion portion_held(enum holding holding, uint64_t whole, int rank, int ranks,
-                                          int root)
+static inline struct buffer_range collective_buffer_range(enum buffer_kind holding, uint64_t whole,
+                                                          int rank, int ranks, int root)
 {
-    if (holding == HOLDS_OWN_SHARE)
-        return (struct portion){whole / ranks * rank, whole / ranks};
-    return (struct portion){0, holding == HOLDS_WHOLE || rank == root ? whole : 0};
+    if (holding == BUFFER_OWN_SHARD)
+        return (struct buffer_range){whole / ranks * rank, whole / ranks};
+    return (struct buffer_range){0, holding == BUFFER_WHOLE || rank == root ? whole : 0};
 }
 
 #endif

@@ -5,7 +5,7 @@ struct reading {
     const struct plan *plan;
     uint32_t rank;
     uint32_t ranks;
-    struct exchange_shape shape;
+    struct one_shot_shape shape;
 };
 
 static bool is_chunk(struct operand operand, enum operand_kind kind, uint32_t chunk)
@@ -23,25 +23,25 @@ static bool add_rank(uint8_t *set, uint32_t rank)
 
 static bool read_copy(struct reading *reading, struct operand from, struct operand to)
 {
-    struct exchange_shape *shape = &reading->shape;
+    struct one_shot_shape *shape = &reading->shape;
     const uint32_t *peers = plan_peers(reading->plan);
     const uint32_t own = shape->own_chunk;
     if (to.kind == OPERAND_LINK)
-        return is_chunk(from, OPERAND_INPUT, shape->deals_input ? peers[to.peer] : own) &&
+        return is_chunk(from, OPERAND_INPUT, shape->scatters_input ? peers[to.peer] : own) &&
                add_rank(&shape->sends, peers[to.peer]);
     if (from.kind == OPERAND_LINK)
-        return is_chunk(to, OPERAND_OUTPUT, shape->deals_output ? peers[from.peer] : own) &&
-               (shape->deals_output || !(shape->receives || shape->keeps)) &&
+        return is_chunk(to, OPERAND_OUTPUT, shape->gathers_output ? peers[from.peer] : own) &&
+               (shape->gathers_output || !(shape->receives || shape->keeps)) &&
                add_rank(&shape->receives, peers[from.peer]);
     shape->keeps = true;
     return is_chunk(from, OPERAND_INPUT, own) && is_chunk(to, OPERAND_OUTPUT, own) &&
-           (shape->deals_output || !shape->receives);
+           (shape->gathers_output || !shape->receives);
 }
 
 static bool read_reduction(struct reading *reading, const struct step *step,
                            const struct operand *operands)
 {
-    struct exchange_shape *shape = &reading->shape;
+    struct one_shot_shape *shape = &reading->shape;
     bool fits = step->completes && step->sources == reading->ranks && step->destinations == 1 &&
                 is_chunk(operands[step->sources], OPERAND_OUTPUT, shape->own_chunk) &&
                 !shape->keeps;
@@ -80,17 +80,17 @@ static bool read_plan(struct reading *reading)
            (sends && read_step(reading, &steps[1]) && reading->shape.sends == sends);
 }
 
-struct exchange_shape exchange_of(const struct plan *plan, int rank, int ranks)
+struct one_shot_shape one_shot_shape_of(const struct plan *plan, int rank, int ranks)
 {
-    const bool may_be = ranks > 1 && ranks <= EXCHANGE_RANKS && !plan->direct &&
+    const bool may_be = ranks > 1 && ranks <= ONE_SHOT_RANKS && !plan->zero_copy &&
                         plan->step_count <= 2 && (plan->chunks == 1 || plan->chunks == ranks);
     for (unsigned deals = 0; deals < 4 && may_be; deals++) {
         struct reading reading = {plan, rank, ranks,
                                   .shape = {.own_chunk = plan->chunks > 1 ? rank : 0,
-                                            .deals_input = deals & 1,
-                                            .deals_output = deals & 2}};
+                                            .scatters_input = deals & 1,
+                                            .gathers_output = deals & 2}};
         if (read_plan(&reading))
             return reading.shape;
     }
-    return (struct exchange_shape){0};
+    return (struct one_shot_shape){0};
 }

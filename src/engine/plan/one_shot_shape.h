@@ -5,6 +5,6 @@
 #include "common/exec/plan.h"
 
 /* All zeros unless the exchange would do exactly what the plan does. */
-struct exchange_shape exchange_of(const struct plan *plan, int rank, int ranks);
+struct one_shot_shape one_shot_shape_of(const struct plan *plan, int rank, int ranks);
 
 #endif

@@ -8,7 +8,8 @@
 enum { LEAST_ASKED_SLOT = 16 * KIB, LARGEST_SLOT = 512 * KIB };
 _Static_assert(LARGEST_SLOT < 1 << HEADER_LENGTH_BITS, "a header holds a slot's length");
 
-/* Nominal rates where the topology gives none: an H100's NVLinks, and 16 lanes of PCIe 4. */
+/* Nominal rates where the topology gives none: an H100's NVLinks, and 16 traffic classes of PCIe 4.
+ */
 enum { ASSUMED_NVLINK_GBPS = 450, ASSUMED_PCI_GBPS = 32 };
 
 /* What one block moves over a link; A100, H100 and B200 then get 20, 32 and 60. */
@@ -27,7 +28,7 @@ static const struct link_model shared_gpu = {
     .local_gbps = 1070,
     .fan_out = 1,
     .channels = 64,
-    .lane_bytes = 64 * MIB,
+    .traffic_class_bytes = 64 * MIB,
     .ll_slot_bytes = 8 * KIB,
     .ll128_slot_bytes = 30 * KIB,
 };
@@ -46,19 +47,19 @@ static const struct link_model nvlink = {
     .local_gbps = 5500,
     .fan_out = 1,
     .channels = 8,
-    .lane_bytes = 64 * MIB,
+    .traffic_class_bytes = 64 * MIB,
     .ll_slot_bytes = 8 * KIB,
     .ll128_slot_bytes = 30 * KIB,
 };
 
-/* Direct plans read their peers, and a read over PCIe is a round trip. */
+/* Zero-copy plans read their peers, and a read over PCIe is a round trip. */
 static const struct link_model pcie = {
     .ways = {[PROTOCOL_LL] = {3.0, 0.3, 4 * KIB, .step_bytes = 64 * KIB},
              [PROTOCOL_SIMPLE] = {7.0, 0.78, 16 * KIB, .step_bytes = 512 * KIB}},
     .local_gbps = 500,
     .fan_out = 0.5,
     .channels = 8,
-    .lane_bytes = 64 * MIB,
+    .traffic_class_bytes = 64 * MIB,
     .ll_slot_bytes = 8 * KIB,
 };
 
@@ -69,7 +70,7 @@ static const struct link_model through_host = {
     .local_gbps = 250,
     .fan_out = 0.5,
     .channels = 4,
-    .lane_bytes = 16 * MIB,
+    .traffic_class_bytes = 16 * MIB,
     .ll_slot_bytes = 4 * KIB,
 };
 
@@ -86,7 +87,7 @@ static const struct link_model cpu = {
     .local_gbps = INFINITY,
     .fan_out = 1,
     .channels = 1,
-    .lane_bytes = 2 * MIB,
+    .traffic_class_bytes = 2 * MIB,
     .ll_slot_bytes = CPU_LL_SLOT_BYTES,
     .ll128_slot_bytes = 240,
     .in_host_memory = true,
@@ -99,7 +100,7 @@ static const struct net_model gpu_rdma = {
     .slot_us = 0.7,
     .channels = 8,
     .slot_bytes = 128 * KIB,
-    .lane_bytes = 256 * MIB,
+    .traffic_class_bytes = 256 * MIB,
 };
 
 static const struct net_model gpu_tcp = {
@@ -108,7 +109,7 @@ static const struct net_model gpu_tcp = {
     .slot_us = 5,
     .channels = 4,
     .slot_bytes = LARGEST_SLOT,
-    .lane_bytes = 64 * MIB,
+    .traffic_class_bytes = 64 * MIB,
 };
 
 /* A CPU gains nothing from LL: it has no slow fence to avoid. */
@@ -118,7 +119,7 @@ static const struct net_model cpu_rdma = {
     .slot_us = 0.7,
     .channels = 1,
     .slot_bytes = 256 * KIB,
-    .lane_bytes = 16 * MIB,
+    .traffic_class_bytes = 16 * MIB,
 };
 
 static const struct net_model cpu_tcp = {
@@ -127,15 +128,15 @@ static const struct net_model cpu_tcp = {
     .slot_us = 5,
     .channels = 1,
     .slot_bytes = 256 * KIB,
-    .lane_bytes = 16 * MIB,
+    .traffic_class_bytes = 16 * MIB,
 };
 
 static enum reach worst_reach(const struct wiring *wiring)
 {
     enum reach worst = wiring->reach[0][0];
     for (int rank = 0; rank < wiring->layout.ranks; rank++)
-        for (int seat = 0; seat < wiring->layout.seat_of[rank]; seat++)
-            worst = size_max(worst, wiring->reach[rank][seat]);
+        for (int local_rank = 0; local_rank < wiring->layout.local_rank_of[rank]; local_rank++)
+            worst = size_max(worst, wiring->reach[rank][local_rank]);
     return worst;
 }
 
@@ -183,10 +184,10 @@ static void include_pair(struct rates *rates, const struct wiring *wiring, int r
     const bool mesh = reach == REACH_NVLINK && passage.nvlink_gbps > 0 && !passage.switched;
     const double gbps = model_pair_gbps(wiring, rank, peer);
     const double fan_out =
-        mesh ? layout_size(layout, layout->island_of[rank]) - 1 : class_of(reach)->fan_out;
+        mesh ? layout_island_size(layout, layout->island_of[rank]) - 1 : class_of(reach)->fan_out;
     rates->all_pairs = fmin(rates->all_pairs, gbps * fan_out);
     rates->mesh |= mesh;
-    if (layout->place_of[peer] == (layout->place_of[rank] + 1) % layout->ranks)
+    if (layout->ring_index_of[peer] == (layout->ring_index_of[rank] + 1) % layout->ranks)
         rates->ring = fmin(rates->ring, gbps);
 }
 
@@ -195,10 +196,11 @@ static void apply_rates(struct link_model *model, const struct wiring *wiring)
     const struct layout *layout = &wiring->layout;
     struct rates rates = {INFINITY, INFINITY, false};
     for (int rank = 0; rank < layout->ranks; rank++)
-        for (int seat = 0; seat < layout_size(layout, layout->island_of[rank]); seat++)
-            if (seat != layout->seat_of[rank])
+        for (int local_rank = 0; local_rank < layout_island_size(layout, layout->island_of[rank]);
+             local_rank++)
+            if (local_rank != layout->local_rank_of[rank])
                 include_pair(&rates, wiring, rank,
-                             layout_rank(layout, layout->island_of[rank], seat));
+                             layout_rank(layout, layout->island_of[rank], local_rank));
     if (isinf(rates.ring)) /* no two GPUs share an island, so no link has these rates */
         rates.ring = rates.all_pairs = ASSUMED_NVLINK_GBPS;
 
@@ -207,21 +209,21 @@ static void apply_rates(struct link_model *model, const struct wiring *wiring)
         model->ways[way].gbps *= way == WAY_MULTICAST && rates.mesh ? 0 : nominal;
     model->fan_out = rates.all_pairs / rates.ring;
     const uint64_t needed = (uint64_t)ceil(fmax(rates.ring, rates.all_pairs) / CHANNEL_GBPS);
-    model->channels = size_max(model->channels, size_min(size_round_up(needed, 4), MOST_CHANNELS));
-    model->lane_bytes = size_max(model->lane_bytes, 2 * MIB * model->channels);
+    model->channels = size_max(model->channels, size_min(size_round_up(needed, 4), MAX_CHANNELS));
+    model->traffic_class_bytes = size_max(model->traffic_class_bytes, 2 * MIB * model->channels);
 }
 
 static void apply_settings(struct link_model *model, const struct layout *layout,
                            const struct settings *settings)
 {
-    const int most = settings_most_channels(settings);
+    const int most = settings_max_channels(settings);
     if (!model->in_host_memory)
-        model->least_channels = size_min(settings_least_channels(settings), MOST_CHANNELS);
+        model->least_channels = size_min(settings_min_channels(settings), MAX_CHANNELS);
     model->channels = size_max(model->channels, model->least_channels);
     if (most > 0)
         model->channels = size_min(model->channels, most);
     if (settings->buffer_bytes > 0) {
-        const uint64_t slots = settings->buffer_bytes / LINK_DEPTH / LEAST_ASKED_SLOT;
+        const uint64_t slots = settings->buffer_bytes / FIFO_DEPTH / LEAST_ASKED_SLOT;
         model->asked_slot_bytes = size_min(size_max(slots, 1) * LEAST_ASKED_SLOT, LARGEST_SLOT);
     }
     if (layout->islands > 1 || !selection_ever_names(&settings->protocols, PROTOCOL_LL128)) {
@@ -266,10 +268,10 @@ void model_add_network(struct link_model *model, const struct layout *layout, bo
     net->channels = size_max(net->channels, model->least_channels);
     net->gbps[PROTOCOL_SIMPLE] = within(facts->gbps, net->gbps[PROTOCOL_SIMPLE]);
     net->gbps[PROTOCOL_LL] = within(facts->gbps / 2, net->gbps[PROTOCOL_LL]);
-    net->host_gbps = within(facts->host_gbps, net->gbps[PROTOCOL_SIMPLE] * layout->smallest);
+    net->host_gbps = within(facts->host_gbps, net->gbps[PROTOCOL_SIMPLE] * layout->min_island_size);
 
     /* More channels than the network needs pay only where links inside a host must keep up. */
-    if (!facts->rdma || layout->largest == 1)
+    if (!facts->rdma || layout->max_island_size == 1)
         model->channels = size_min(model->channels, net->channels);
     net->channels = size_min(net->channels, model->channels);
 

@@ -31,7 +31,8 @@ struct net_model {
     double slot_us;         /* what a rank's proxy spends on each slot */
     uint32_t channels;      /* that keep a NIC busy */
     uint32_t slot_bytes;    /* 0 in a job without a network */
-    uint32_t lane_bytes;    /* a rank's budget for the bulk of one lane of messages */
+    uint32_t
+        traffic_class_bytes; /* a rank's budget for the bulk of one traffic class of messages */
 };
 
 struct link_model {
@@ -40,8 +41,8 @@ struct link_model {
     double local_gbps; /* what one rank can read plus write in its own buffers */
     double fan_out;    /* the factor on that rate when every rank sends to every other */
     uint32_t channels;
-    uint32_t least_channels; /* that the user asked for */
-    uint32_t lane_bytes;     /* a rank's budget for the Simple slots of one lane */
+    uint32_t least_channels;      /* that the user asked for */
+    uint32_t traffic_class_bytes; /* a rank's budget for the Simple slots of one traffic class */
     uint32_t ll_slot_bytes;
     uint32_t ll128_slot_bytes; /* 0 unless it is asked for, and safe */
     uint32_t asked_slot_bytes; /* for Simple, from NCCL_BUFFSIZE; 0 to choose */
@@ -65,13 +66,14 @@ double model_pair_gbps(const struct wiring *wiring, int rank, int peer);
 void model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
                        const struct network_facts *facts);
 
-/* fifo_sizes.c. Of the collective lane, which is the same for all links. */
-struct link_geometry model_geometry(const struct link_model *model, const struct layout *layout);
+/* fifo_sizes.c. Of the collective traffic class, which is the same for all links. */
+struct fifo_sizes model_geometry(const struct link_model *model, const struct layout *layout);
 
-/* Of the lanes for messages: inside an island, and between ranks that lie `distance` apart. */
-struct link_geometry model_island_geometry(const struct link_model *model,
-                                           const struct layout *layout, enum lane lane);
-struct link_geometry model_net_geometry(const struct link_model *model, const struct layout *layout,
-                                        enum lane lane, int distance);
+/* Of the traffic classes for messages: inside an island, and between ranks that lie `distance`
+ * apart. */
+struct fifo_sizes model_island_geometry(const struct link_model *model, const struct layout *layout,
+                                        enum traffic_class traffic_class);
+struct fifo_sizes model_net_geometry(const struct link_model *model, const struct layout *layout,
+                                     enum traffic_class traffic_class, int distance);
 
 #endif

@@ -9,14 +9,14 @@ uint32_t methods_largest_slice(const struct methods *methods, int way, int slots
     if (way >= WAY_DIRECT)
         return step_bytes;
     if (way == PROTOCOL_SIMPLE && methods->model.asked_slot_bytes)
-        return methods->geometry.slot_bytes[way];
+        return methods->sizes.slot_bytes[way];
     const uint64_t share = step_bytes / size_max(slots_at_once, 1);
     const uint64_t slice = size_max(share / SLICE_ALIGNMENT, 1) * SLICE_ALIGNMENT;
-    return size_min(slice, methods->geometry.slot_bytes[way]);
+    return size_min(slice, methods->sizes.slot_bytes[way]);
 }
 
 /* Besides the links' rate, slots set a limit: a channel sends one slice per peer and hop. */
-double methods_us_per_byte(const struct methods *methods, int way, const struct effort *effort)
+double methods_us_per_byte(const struct methods *methods, int way, const struct algo_cost *effort)
 {
     const struct link_model *model = &methods->model;
     const double gbps = model->ways[way].gbps * (effort->peers > 1 ? model->fan_out : 1);
@@ -35,7 +35,7 @@ double methods_us_per_byte(const struct methods *methods, int way, const struct 
 static bool is_long_form(const struct algorithm *algorithm)
 {
     for (int i = 0; i < ALGORITHM_COUNT; i++)
-        if (algorithms[i]->long_form == algorithm)
+        if (algorithms[i]->pipelined_variant == algorithm)
             return true;
     return false;
 }
@@ -55,11 +55,11 @@ static void price_on_one_island(struct method *method, const struct methods *met
                                 const struct layout *layout)
 {
     const int way = method->way;
-    struct effort effort = algorithms[method->algorithm]->effort(layout);
+    struct algo_cost effort = algorithms[method->algorithm]->cost(layout);
     if (layout->ranks == 1) /* it only copies, which some ways do faster than others */
         effort.traffic = effort.hops = 1;
     const double hops = effort.pipelined ? (effort.hops + 1) / 2.0 : effort.hops;
-    const int halves = method->long_form != method->algorithm ? 2 : 1;
+    const int halves = method->pipelined_variant != method->algorithm ? 2 : 1;
     method->latency_us = hops * methods->model.ways[way].hop_us;
     method->us_per_byte = methods_us_per_byte(methods, way, &effort);
     method->least_slice = methods->model.ways[way].least_slice;
@@ -68,21 +68,21 @@ static void price_on_one_island(struct method *method, const struct methods *met
     /* With a root a round has one step, not two; and a thread polls only a few chunks for free. */
     const double rounds = methods->model.ways[way].covered_rounds *
                           (collective_has_root(algorithms[method->algorithm]->operation) ? 2.5 : 1);
-    method->covered_bytes = rounds * methods->geometry.channels * method->largest_slice *
+    method->covered_bytes = rounds * methods->sizes.channels * method->largest_slice *
                             (double)size_min(effort.chunks, 3);
     if (algorithms[method->algorithm]->family == ALGORITHM_ONE_SHOT &&
-        layout->ranks <= EXCHANGE_RANKS)
+        layout->ranks <= ONE_SHOT_RANKS)
         method->exchange_bytes = (uint64_t)methods->model.ways[way].exchange_slice *
-                                 methods->geometry.channels * effort.chunks;
+                                 methods->sizes.channels * effort.chunks;
 }
 
 static struct method priced(const struct methods *methods, const struct layout *layout, int index,
                             int way)
 {
-    struct method method = {.algorithm = index, .long_form = index, .way = way};
+    struct method method = {.algorithm = index, .pipelined_variant = index, .way = way};
     for (int i = 0; i < ALGORITHM_COUNT && way == PROTOCOL_SIMPLE; i++)
-        if (algorithms[i] == algorithms[index]->long_form)
-            method.long_form = i;
+        if (algorithms[i] == algorithms[index]->pipelined_variant)
+            method.pipelined_variant = i;
     (layout->islands > 1 ? net_cost_price : price_on_one_island)(&method, methods, layout);
     return method;
 }
@@ -91,7 +91,7 @@ static bool can_run(const struct link_model *model, const struct layout *layout,
                     const struct algorithm *algorithm, int way)
 {
     const bool suits = algorithm->family == ALGORITHM_NVLS ? way == WAY_MULTICAST
-                       : algorithm->direct                 ? way == WAY_DIRECT
+                       : algorithm->zero_copy              ? way == WAY_DIRECT
                                                            : way < WAY_DIRECT;
     return suits && model->ways[way].gbps > 0 && (layout->islands == 1 || model->net.gbps[way] > 0);
 }

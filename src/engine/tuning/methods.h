@@ -1,4 +1,4 @@
-/* The ways to run a collective or a transfer, and the choice among them. */
+/* The ways to run a collective or a p2p op, and the choice among them. */
 #ifndef MUSTER_ENGINE_TUNING_METHODS_H
 #define MUSTER_ENGINE_TUNING_METHODS_H
 
@@ -11,8 +11,8 @@ enum limit { LIMIT_ISLAND, LIMIT_NIC, LIMIT_HOST_NICS, LIMIT_PROXY, LIMIT_SLOTS 
 
 /* An algorithm, with a way to move its data. */
 struct method {
-    int algorithm; /* indices into `algorithms` */
-    int long_form; /* the same, if it has none */
+    int algorithm;         /* indices into `algorithms` */
+    int pipelined_variant; /* the same, if it has none */
     int way;
     enum limit limit;
     double latency_us;
@@ -38,7 +38,7 @@ enum { SLICE_ALIGNMENT = 512 };
 
 struct methods {
     struct link_model model;
-    struct link_geometry geometry;
+    struct fifo_sizes sizes;
     int ranks;
     struct selection algorithms;
     struct selection protocols;
@@ -73,11 +73,11 @@ muster_status methods_refuse(const struct methods *methods, bool windows, const 
 /* Such as "two-shot/LL". */
 const char *method_name(const struct method *method);
 
-/* Set the route, channels and protocol of a work or transfer, and return the name, or NULL. */
+/* Set the route, channels and protocol of a work or p2p op, and return the name, or NULL. */
 const char *methods_choose_work(const struct methods *methods, bool windows, struct work *work);
-const char *methods_choose_transfer(const struct methods *methods, bool windows,
-                                    const struct link_geometry *link, bool remote,
-                                    struct transfer *transfer);
+const char *methods_choose_p2p_op(const struct methods *methods, bool windows,
+                                  const struct fifo_sizes *link, bool remote,
+                                  struct p2p_op *p2p_op);
 
 /* What the two choices share. */
 static inline enum protocol protocol_of_way(int way)
@@ -86,7 +86,7 @@ static inline enum protocol protocol_of_way(int way)
 }
 
 void methods_price_messages(struct methods *methods);
-double methods_us_per_byte(const struct methods *methods, int way, const struct effort *effort);
+double methods_us_per_byte(const struct methods *methods, int way, const struct algo_cost *effort);
 uint32_t methods_largest_slice(const struct methods *methods, int way, int slots_at_once);
 uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t least_slice);
 uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t largest);

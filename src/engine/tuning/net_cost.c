@@ -14,14 +14,14 @@ static double us_at(double bytes, double gbps)
     return bytes / gbps / 1e3;
 }
 
-static double path_us(const struct link_model *model, int way, const struct effort *effort)
+static double path_us(const struct link_model *model, int way, const struct algo_cost *effort)
 {
     return (effort->hops - effort->net_hops) * model->ways[way].hop_us +
            effort->net_hops * model->net.hop_us[way];
 }
 
 /* For the slots of one slice. Those of the island's other ranks count as far as NICs are shared. */
-static double posting_us(const struct net_model *net, const struct effort *effort)
+static double posting_us(const struct net_model *net, const struct algo_cost *effort)
 {
     const double sharing =
         net->gbps[PROTOCOL_SIMPLE] / larger(net->host_gbps, net->gbps[PROTOCOL_SIMPLE]);
@@ -30,7 +30,7 @@ static double posting_us(const struct net_model *net, const struct effort *effor
     return wholes * effort->chunks * net->slot_us;
 }
 
-double net_cost_streaming(const struct link_model *model, int way, const struct effort *effort,
+double net_cost_streaming(const struct link_model *model, int way, const struct algo_cost *effort,
                           double slice, enum limit *limit)
 {
     const struct net_model *net = &model->net;
@@ -54,11 +54,11 @@ double net_cost_streaming(const struct link_model *model, int way, const struct 
  * A channel starts its next slice only when the last has come back, and each hop must take in a
  * whole slot before it passes it on. Where nothing comes back, only credits hold a channel up.
  */
-static double round_us(const struct link_model *model, int way, const struct effort *effort,
+static double round_us(const struct link_model *model, int way, const struct algo_cost *effort,
                        double slice)
 {
     if (effort->pipelined)
-        return 2 * model->net.hop_us[way] / LINK_DEPTH;
+        return 2 * model->net.hop_us[way] / FIFO_DEPTH;
     return path_us(model, way, effort) + effort->net_hops * us_at(slice, model->net.gbps[way]);
 }
 
@@ -67,9 +67,9 @@ void net_cost_price(struct method *method, const struct methods *methods,
 {
     const struct link_model *model = &methods->model;
     const int way = method->way;
-    const struct effort effort = algorithms[method->algorithm]->effort(layout);
-    const struct effort when_long = algorithms[method->long_form]->effort(layout);
-    const double slice = methods->geometry.slot_bytes[way];
+    const struct algo_cost effort = algorithms[method->algorithm]->cost(layout);
+    const struct algo_cost when_long = algorithms[method->pipelined_variant]->cost(layout);
+    const double slice = methods->sizes.slot_bytes[way];
 
     /* On average a rank of a pipeline sees half of the hops, but the first of them in full. */
     const double path = path_us(model, way, &effort);
@@ -78,14 +78,14 @@ void net_cost_price(struct method *method, const struct methods *methods,
 
     /* Neither limit hides the other wholly, so of two plans at one limit the roomier wins. */
     const double streaming = net_cost_streaming(model, way, &when_long, slice, &method->limit);
-    const double round_bytes = slice * methods->geometry.channels * when_long.chunks;
+    const double round_bytes = slice * methods->sizes.channels * when_long.chunks;
     const double stepping = round_us(model, way, &effort, slice) / round_bytes;
     method->us_per_byte = larger(streaming + stepping / 4, stepping + streaming / 4);
     method->limit = stepping > streaming ? LIMIT_SLOTS : method->limit;
 
     /* A slot costs the proxy the same however little it holds. */
     const uint64_t worth_a_slot = (uint64_t)(model->net.slot_us * model->net.gbps[way] * 1e3);
-    method->largest_slice = methods->geometry.slot_bytes[way];
+    method->largest_slice = methods->sizes.slot_bytes[way];
     method->least_slice =
         size_min(size_max(model->ways[way].least_slice, worth_a_slot), method->largest_slice);
 }

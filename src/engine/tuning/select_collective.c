@@ -29,7 +29,7 @@ static uint64_t aligned(uint64_t bytes)
 
 uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t least_slice)
 {
-    const uint32_t most = methods->geometry.channels;
+    const uint32_t most = methods->sizes.channels;
     return bytes >= (uint64_t)most * least_slice ? most : size_divide_up(bytes, least_slice);
 }
 
@@ -42,23 +42,23 @@ uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t largest)
 }
 
 /* The slices are left for later. */
-static struct route start_route(const struct methods *methods, int algorithm,
-                                const struct work *work)
+static struct sliced_plan start_route(const struct methods *methods, int algorithm,
+                                      const struct work *work)
 {
     const struct plan *plan = &methods->plans[algorithm][work->root];
     const uint64_t share = size_divide_up(work->bytes, plan->chunks);
-    return (struct route){*plan,
-                          collective_form(work->operation).in_shares ? share : aligned(share), 0};
+    return (struct sliced_plan){
+        *plan, collective_buffers(work->operation).is_sharded ? share : aligned(share), 0};
 }
 
-static struct route route_for(const struct methods *methods, const struct method *method,
-                              const struct work *work)
+static struct sliced_plan route_for(const struct methods *methods, const struct method *method,
+                                    const struct work *work)
 {
-    struct route route = start_route(methods, method->algorithm, work);
-    if (route.chunk_bytes > (uint64_t)work->channels * method->largest_slice)
-        route = start_route(methods, method->long_form, work);
-    route.slice_bytes = methods_slice(route.chunk_bytes, work->channels, method->largest_slice);
-    return route;
+    struct sliced_plan sliced = start_route(methods, method->algorithm, work);
+    if (sliced.chunk_bytes > (uint64_t)work->channels * method->largest_slice)
+        sliced = start_route(methods, method->pipelined_variant, work);
+    sliced.slice_bytes = methods_slice(sliced.chunk_bytes, work->channels, method->largest_slice);
+    return sliced;
 }
 
 /* `ways` has a bit for each that may be used, and the bit of WAY_COUNT for a stand-in. */
@@ -80,7 +80,7 @@ static const struct method *fastest(const struct methods *methods, const struct 
 
 static bool switch_can_do(const struct work *work)
 {
-    return !collective_form(work->operation).reduces || multicast_reduces(work->type, work->op);
+    return !collective_buffers(work->operation).reduces || multicast_reduces(work->type, work->op);
 }
 
 const struct method *methods_fastest(const struct methods *methods, bool windows,
@@ -133,12 +133,12 @@ const char *methods_choose_work(const struct methods *methods, bool windows, str
     work->protocol = protocol_of_way(best->way);
     work->channels = methods_channels(
         methods, start_route(methods, best->algorithm, work).chunk_bytes, best->least_slice);
-    work->route = route_for(methods, best, work);
+    work->sliced = route_for(methods, best, work);
     if (best->way >= WAY_DIRECT) {
         const struct method *staged =
             fastest(methods, work, 1U << PROTOCOL_SIMPLE | 1U << WAY_COUNT);
         work->staged = route_for(methods, staged, work);
-        if (!work->input_shifts || !work->output_shifts)
+        if (!work->input_peer_offsets || !work->output_peer_offsets)
             best = staged;
     }
     return method_name(best);

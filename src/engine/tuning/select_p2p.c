@@ -5,44 +5,43 @@ static const char *const names[WAY_COUNT] = {"send/LL",
                                              "send/Simple", [WAY_DIRECT] = "send/zero-copy"};
 
 /* Messages have no LL128, so a list of nothing else leaves them the choice. */
-static bool allows(const struct methods *methods, const struct transfer *transfer, int way)
+static bool allows(const struct methods *methods, const struct p2p_op *p2p_op, int way)
 {
     const struct selection *protocols = &methods->protocols;
-    return selection_allows(protocols, transfer->operation, protocol_of_way(way)) ||
-           !selection_allows(protocols, transfer->operation,
+    return selection_allows(protocols, p2p_op->operation, protocol_of_way(way)) ||
+           !selection_allows(protocols, p2p_op->operation,
                              way == PROTOCOL_LL ? PROTOCOL_SIMPLE : PROTOCOL_LL);
 }
 
-static enum protocol protocol_across(const struct methods *methods,
-                                     const struct link_geometry *link,
-                                     const struct transfer *transfer)
+static enum protocol protocol_across(const struct methods *methods, const struct fifo_sizes *link,
+                                     const struct p2p_op *p2p_op)
 {
-    if (!allows(methods, transfer, PROTOCOL_SIMPLE))
+    if (!allows(methods, p2p_op, PROTOCOL_SIMPLE))
         return PROTOCOL_LL;
     const struct net_model *net = &methods->model.net;
-    const uint64_t bytes = transfer->bytes;
+    const uint64_t bytes = p2p_op->bytes;
     double us[PROTOCOL_SIMPLE + 1];
     for (int protocol = PROTOCOL_LL; protocol <= PROTOCOL_SIMPLE; protocol++)
         us[protocol] = net->hop_us[protocol] + (double)bytes / net->gbps[protocol] / 1e3;
-    return allows(methods, transfer, PROTOCOL_LL) && us[PROTOCOL_LL] < us[PROTOCOL_SIMPLE] &&
+    return allows(methods, p2p_op, PROTOCOL_LL) && us[PROTOCOL_LL] < us[PROTOCOL_SIMPLE] &&
                    bytes <= (uint64_t)link->channels * link->slot_bytes[PROTOCOL_LL]
                ? PROTOCOL_LL
                : PROTOCOL_SIMPLE;
 }
 
 /* Every slot is a message for the proxy, so a channel joins in only for a good part of one. */
-static const char *choose_across(const struct methods *methods, const struct link_geometry *link,
-                                 struct transfer *transfer)
+static const char *choose_across(const struct methods *methods, const struct fifo_sizes *link,
+                                 struct p2p_op *p2p_op)
 {
-    const enum protocol protocol = protocol_across(methods, link, transfer);
+    const enum protocol protocol = protocol_across(methods, link, p2p_op);
     const uint32_t slot = link->slot_bytes[protocol];
-    transfer->protocol = protocol;
-    transfer->channels = size_min(link->channels, size_divide_up(transfer->bytes, slot / 2));
-    transfer->slice_bytes = methods_slice(transfer->bytes, transfer->channels, slot);
+    p2p_op->protocol = protocol;
+    p2p_op->channels = size_min(link->channels, size_divide_up(p2p_op->bytes, slot / 2));
+    p2p_op->slice_bytes = methods_slice(p2p_op->bytes, p2p_op->channels, slot);
 
     /* Such links have few channels, so those of different peers take different blocks. */
-    transfer->first_block =
-        transfer->peer % (methods->geometry.channels / link->channels) * link->channels;
+    p2p_op->first_block =
+        p2p_op->peer % (methods->sizes.channels / link->channels) * link->channels;
     return names[protocol];
 }
 
@@ -53,7 +52,7 @@ static const char *choose_across(const struct methods *methods, const struct lin
 static uint64_t longest_in_lines(const struct methods *methods)
 {
     const uint64_t slots =
-        (uint64_t)methods->geometry.channels * methods->geometry.slot_bytes[PROTOCOL_LL];
+        (uint64_t)methods->sizes.channels * methods->sizes.slot_bytes[PROTOCOL_LL];
     return size_max(methods->model.ways[PROTOCOL_LL].step_bytes,
                     size_min(slots, MIB / size_max(methods->ranks - 1, 1)));
 }
@@ -62,7 +61,7 @@ void methods_price_messages(struct methods *methods)
 {
     for (int way = 0; way <= WAY_DIRECT; way++) {
         const bool direct = way == WAY_DIRECT;
-        const struct effort effort = {
+        const struct algo_cost effort = {
             .hops = direct ? 2 : 1, .peers = 1, .traffic = 1, .passes = direct ? 1 : 2};
         const struct way_model *rates = &methods->model.ways[way];
         if (way == WAY_LL128)
@@ -70,24 +69,24 @@ void methods_price_messages(struct methods *methods)
         methods->messages[way] =
             (struct method){.latency_us = effort.hops * rates->hop_us,
                             .us_per_byte = methods_us_per_byte(methods, way, &effort),
-                            .covered_bytes = rates->covered_rounds * methods->geometry.channels *
+                            .covered_bytes = rates->covered_rounds * methods->sizes.channels *
                                              methods_largest_slice(methods, way, 1),
                             .exchange_bytes = rates->exchange_slice ? longest_in_lines(methods) : 0,
                             .largest_slice = methods_largest_slice(methods, way, 1)};
     }
 }
 
-static int way_inside(const struct methods *methods, bool windows, const struct transfer *transfer)
+static int way_inside(const struct methods *methods, bool windows, const struct p2p_op *p2p_op)
 {
     int best = PROTOCOL_SIMPLE;
     double least = __builtin_inf();
     for (int way = 0; way <= WAY_DIRECT; way++) {
-        if (way == WAY_LL128 || !allows(methods, transfer, way) || (way == WAY_DIRECT && !windows))
+        if (way == WAY_LL128 || !allows(methods, p2p_op, way) || (way == WAY_DIRECT && !windows))
             continue;
-        if (way == PROTOCOL_LL && allows(methods, transfer, PROTOCOL_SIMPLE) &&
-            transfer->bytes > longest_in_lines(methods))
+        if (way == PROTOCOL_LL && allows(methods, p2p_op, PROTOCOL_SIMPLE) &&
+            p2p_op->bytes > longest_in_lines(methods))
             continue;
-        const double us = method_us(&methods->messages[way], transfer->bytes);
+        const double us = method_us(&methods->messages[way], p2p_op->bytes);
         if (us < least) {
             best = way;
             least = us;
@@ -98,35 +97,34 @@ static int way_inside(const struct methods *methods, bool windows, const struct 
 
 /* In a large island a slot is too small to occupy a block. No channel may be left without a part.
  */
-static uint8_t slices_at_once(const struct methods *methods, const struct transfer *transfer)
+static uint8_t slices_at_once(const struct methods *methods, const struct p2p_op *p2p_op)
 {
     const uint64_t bytes =
-        size_min(methods->model.ways[WAY_DIRECT].step_bytes, transfer->bytes / transfer->channels);
-    return size_max(1, size_min(bytes / transfer->slice_bytes, UINT8_MAX));
+        size_min(methods->model.ways[WAY_DIRECT].step_bytes, p2p_op->bytes / p2p_op->channels);
+    return size_max(1, size_min(bytes / p2p_op->slice_bytes, UINT8_MAX));
 }
 
-const char *methods_choose_transfer(const struct methods *methods, bool windows,
-                                    const struct link_geometry *link, bool remote,
-                                    struct transfer *transfer)
+const char *methods_choose_p2p_op(const struct methods *methods, bool windows,
+                                  const struct fifo_sizes *link, bool remote, struct p2p_op *p2p_op)
 {
     if (remote)
-        return choose_across(methods, link, transfer);
-    const bool local = transfer->kind == TRANSFER_LOCAL;
-    const int best = local ? WAY_DIRECT : way_inside(methods, windows, transfer);
+        return choose_across(methods, link, p2p_op);
+    const bool local = p2p_op->kind == P2P_OP_LOCAL;
+    const int best = local ? WAY_DIRECT : way_inside(methods, windows, p2p_op);
 
     /* An offer may be turned down, so its slices must fit the slots too. */
     const enum protocol protocol = protocol_of_way(best);
-    transfer->protocol = protocol;
-    transfer->channels =
-        methods_channels(methods, transfer->bytes, methods->model.ways[protocol].least_slice);
+    p2p_op->protocol = protocol;
+    p2p_op->channels =
+        methods_channels(methods, p2p_op->bytes, methods->model.ways[protocol].least_slice);
     const uint32_t largest = methods->messages[protocol].largest_slice;
-    transfer->slice_bytes =
-        methods_slice(transfer->bytes, transfer->channels,
+    p2p_op->slice_bytes =
+        methods_slice(p2p_op->bytes, p2p_op->channels,
                       local ? largest : size_min(largest, link->slot_bytes[protocol]));
     if (local)
         return "copy";
-    transfer->offered = best == WAY_DIRECT ? slices_at_once(methods, transfer) : 0;
-    return transfer->offered && transfer->kind == TRANSFER_RECEIVE && !transfer->partner
+    p2p_op->zero_copy_slices = best == WAY_DIRECT ? slices_at_once(methods, p2p_op) : 0;
+    return p2p_op->zero_copy_slices && p2p_op->kind == P2P_OP_RECEIVE && !p2p_op->target
                ? names[PROTOCOL_SIMPLE]
                : names[best];
 }

@@ -12,8 +12,8 @@ enum { LOOKS_PER_CLOCK = 64 };
 
 struct cpu_executor {
     struct executor base;
-    struct watch watch;
-    struct batch batch;
+    struct executor_status exec_status;
+    struct executor_batch batch;
     size_t works_done;
     struct flow *flows;
     size_t flow_capacity;
@@ -30,7 +30,7 @@ static muster_status open_executor(struct executor **opened, muster_error *error
     if (!executor)
         return FAIL_MEMORY(error, "out of memory");
     memset(executor, 0, sizeof *executor);
-    executor->base.watch = executor->base.endpoint.watch = &executor->watch;
+    executor->base.exec_status = executor->base.endpoint.exec_status = &executor->exec_status;
     *opened = &executor->base;
     return MUSTER_OK;
 }
@@ -43,70 +43,71 @@ static void close_executor(struct executor *base)
 
 static uint64_t current_number(const struct cpu_executor *executor)
 {
-    const struct batch *batch = &executor->batch;
+    const struct executor_batch *batch = &executor->batch;
     return executor->works_done < batch->work_count ? batch->works[executor->works_done].number
-                                                    : batch->transfer_number;
+                                                    : batch->p2p_number;
 }
 
 /* NULL for the tests of links, which have no numbers. */
-static struct stamp *current_stamp(const struct cpu_executor *executor)
+static struct timestamp *current_timestamp(const struct cpu_executor *executor)
 {
-    struct stamp *stamps = executor->base.endpoint.stamps;
+    struct timestamp *timestamps = executor->base.endpoint.timestamps;
     const uint64_t number = current_number(executor);
-    return stamps && number ? &stamps[number % STAMP_COUNT] : NULL;
+    return timestamps && number ? &timestamps[number % TIMESTAMP_COUNT] : NULL;
 }
 
-static void stamp_start(const struct cpu_executor *executor)
+static void timestamp_start(const struct cpu_executor *executor)
 {
-    struct stamp *stamp = current_stamp(executor);
-    if (stamp)
-        RECORD_PUT(*stamp, (struct stamp){current_number(executor), clock_now(), 0});
+    struct timestamp *timestamp = current_timestamp(executor);
+    if (timestamp)
+        RECORD_PUT(*timestamp, (struct timestamp){current_number(executor), clock_now(), 0});
 }
 
-static void stamp_end(const struct cpu_executor *executor)
+static void timestamp_end(const struct cpu_executor *executor)
 {
-    struct stamp *stamp = current_stamp(executor);
-    if (stamp)
-        RECORD_PUT(stamp->end, clock_now());
+    struct timestamp *timestamp = current_timestamp(executor);
+    if (timestamp)
+        RECORD_PUT(timestamp->end, clock_now());
 }
 
-static muster_status submit(struct executor *base, const struct batch *batch, muster_error *error)
+static muster_status submit(struct executor *base, const struct executor_batch *batch,
+                            muster_error *error)
 {
     struct cpu_executor *executor = (struct cpu_executor *)base;
-    if (batch->transfer_count > executor->flow_capacity) {
-        struct flow *flows = realloc(executor->flows, batch->transfer_count * sizeof *flows);
+    if (batch->p2p_count > executor->flow_capacity) {
+        struct flow *flows = realloc(executor->flows, batch->p2p_count * sizeof *flows);
         if (!flows)
             return FAIL_MEMORY(error, "out of memory");
         executor->flows = flows;
-        executor->flow_capacity = batch->transfer_count;
+        executor->flow_capacity = batch->p2p_count;
     }
-    for (size_t i = 0; i < batch->transfer_count; i++)
+    for (size_t i = 0; i < batch->p2p_count; i++)
         executor->flows[i] = (struct flow){0};
     if (batch->signature)
-        *base->endpoint.histories = history_after(*base->endpoint.histories, batch->signature);
+        *base->endpoint.call_hashes = call_hash_next(*base->endpoint.call_hashes, batch->signature);
     executor->batch = *batch;
     executor->works_done = 0;
     executor->fruitless_looks = 0;
     executor->lack.mismatch = false;
-    stamp_start(executor);
+    timestamp_start(executor);
     return MUSTER_OK;
 }
 
-static enum progress advance_batch(struct cpu_executor *executor)
+static enum executor_progress advance_batch(struct cpu_executor *executor)
 {
-    const struct batch *batch = &executor->batch;
+    const struct executor_batch *batch = &executor->batch;
     const struct endpoint *self = &executor->base.endpoint;
-    const bool transfers = executor->works_done == batch->work_count;
-    const enum progress progress =
-        transfers ? transfers_advance(executor->flows, self, batch, &executor->lack)
-                  : work_run_advance(&executor->run, self, &batch->works[executor->works_done],
-                                     &executor->lack);
+    const bool p2p_ops = executor->works_done == batch->work_count;
+    const enum executor_progress progress =
+        p2p_ops ? p2p_ops_advance(executor->flows, self, batch, &executor->lack)
+                : work_run_advance(&executor->run, self, &batch->works[executor->works_done],
+                                   &executor->lack);
     if (progress != PROGRESS_DONE)
         return progress;
-    stamp_end(executor);
-    if (transfers || (++executor->works_done == batch->work_count && batch->transfer_count == 0))
+    timestamp_end(executor);
+    if (p2p_ops || (++executor->works_done == batch->work_count && batch->p2p_count == 0))
         return PROGRESS_DONE;
-    stamp_start(executor);
+    timestamp_start(executor);
     return PROGRESS_MOVED;
 }
 
@@ -118,7 +119,7 @@ static struct stall current_stall(const struct cpu_executor *executor)
         stall.operation = executor->batch.works[executor->works_done].operation;
         stall.step = executor->run.step;
     } else {
-        stall.operation = executor->batch.transfers[0].operation;
+        stall.operation = executor->batch.p2p_ops[0].operation;
     }
     return stall;
 }
@@ -134,7 +135,7 @@ static bool has_expired(struct cpu_executor *executor)
     if (waited >= LONG_WAIT_NS) {
         const struct stall stall = current_stall(executor);
         RECORD_PUT(
-            executor->watch.waits[0],
+            executor->exec_status.waits[0],
             (struct long_wait){stall.number, wait_detail(stall.peer, stall.awaited, stall.operation,
                                                          stall.step, waited)});
         executor->shows_wait = true;
@@ -146,24 +147,24 @@ static void end_wait(struct cpu_executor *executor)
 {
     executor->fruitless_looks = 0;
     if (executor->shows_wait)
-        RECORD_PUT(executor->watch.waits[0], (struct long_wait){0});
+        RECORD_PUT(executor->exec_status.waits[0], (struct long_wait){0});
     executor->shows_wait = false;
 }
 
-static enum progress advance(struct executor *base)
+static enum executor_progress advance(struct executor *base)
 {
     struct cpu_executor *executor = (struct cpu_executor *)base;
     if (*base->endpoint.halted)
         return PROGRESS_DONE;
-    const bool aborted = watch_aborted(&executor->watch);
+    const bool aborted = executor_status_is_aborted(&executor->exec_status);
     if (!aborted) {
-        const enum progress progress = advance_batch(executor);
+        const enum executor_progress progress = advance_batch(executor);
         if (progress != PROGRESS_BLOCKED)
             end_wait(executor);
         if (!executor->lack.mismatch && (progress != PROGRESS_BLOCKED || !has_expired(executor)))
             return progress;
         const struct stall stall = current_stall(executor);
-        watch_stall(&executor->watch, &stall);
+        executor_status_set_stall(&executor->exec_status, &stall);
     }
     *base->endpoint.halted = 1;
     return PROGRESS_DONE;
@@ -178,7 +179,7 @@ static muster_status damage(char *byte, void *stream, muster_error *error)
 {
     (void)stream;
     (void)error;
-    *byte ^= DAMAGE_MASK;
+    *byte ^= CORRUPTION_MASK;
     return MUSTER_OK;
 }
 
@@ -187,17 +188,18 @@ static muster_status hold(struct executor *executor, uint64_t ns, void *stream, 
     (void)stream;
     (void)error;
     const uint64_t end = clock_now() + ns;
-    for (uint64_t now = 0; (now = clock_now()) < end && !watch_aborted(executor->watch);)
+    for (uint64_t now = 0;
+         (now = clock_now()) < end && !executor_status_is_aborted(executor->exec_status);)
         clock_sleep(size_min(end - now, 10 * NS_PER_MS));
     return MUSTER_OK;
 }
 
-static muster_status keep_stamps(struct executor *executor, struct stamp *record, void *stream,
-                                 muster_error *error)
+static muster_status enable_timestamps(struct executor *executor, struct timestamp *record,
+                                       void *stream, muster_error *error)
 {
     (void)stream;
     (void)error;
-    executor->endpoint.stamps = record;
+    executor->endpoint.timestamps = record;
     return MUSTER_OK;
 }
 
@@ -207,7 +209,7 @@ const struct executor_ops executor_cpu = {
     .submit = submit,
     .advance = advance,
     .drain = drain,
-    .damage = damage,
-    .hold = hold,
-    .keep_stamps = keep_stamps,
+    .corrupt = damage,
+    .delay = hold,
+    .enable_timestamps = enable_timestamps,
 };

@@ -80,32 +80,34 @@ char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack
     const uint64_t sequence = fifo->cursor->sent[fifo->protocol];
     uint64_t *credit = &fifo->cursor->credit[fifo->protocol];
     if (!slot_is_free(sequence, *credit))
-        *credit = load_acquire(fifo->inbox.port->credits[fifo->protocol]); /* see fifo_hand_back */
+        *credit =
+            load_acquire(fifo->local_fifo.ctrl->credits[fifo->protocol]); /* see fifo_hand_back */
     if (!slot_is_free(sequence, *credit)) {
-        lacking(fifo, lack, AWAIT_CREDIT, sequence + 1 - LINK_DEPTH, *credit);
+        lacking(fifo, lack, AWAIT_CREDIT, sequence + 1 - FIFO_DEPTH, *credit);
         return NULL;
     }
     return fifo->protocol != PROTOCOL_SIMPLE
                ? unpacked
-               : box_slot(fifo->outbox, fifo->geometry, PROTOCOL_SIMPLE, sequence);
+               : fifo_slot(fifo->remote_fifo, fifo->sizes, PROTOCOL_SIMPLE, sequence);
 }
 
 void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t history)
 {
     const uint64_t sequence = fifo->cursor->sent[fifo->protocol]++;
     if (fifo->protocol == PROTOCOL_LL) {
-        uint64_t *words = (uint64_t *)box_slot(fifo->outbox, fifo->geometry, PROTOCOL_LL, sequence);
+        uint64_t *words =
+            (uint64_t *)fifo_slot(fifo->remote_fifo, fifo->sizes, PROTOCOL_LL, sequence);
         write_words(words, data, words_for(length), slot_flag(sequence));
         if (slot_needs_scrub(sequence))
-            for (size_t i = words_for(length);
-                 i < words_for(fifo->geometry->slot_bytes[PROTOCOL_LL]); i++)
+            for (size_t i = words_for(length); i < words_for(fifo->sizes->slot_bytes[PROTOCOL_LL]);
+                 i++)
                 store_relaxed(&words[i], flagged(0, slot_flag(sequence)));
     } else if (fifo->protocol == PROTOCOL_LL128) {
-        write_lines(ll128_slot(fifo->outbox, fifo->geometry, sequence), data, length,
+        write_lines(ll128_slot(fifo->remote_fifo, fifo->sizes, sequence), data, length,
                     ll128_flag(sequence));
     }
     /* Pairs with has_header. */
-    store_release(port_header(fifo->outbox.port, fifo->protocol, sequence),
+    store_release(fifo_ctrl_header(fifo->remote_fifo.ctrl, fifo->protocol, sequence),
                   slot_header(sequence, length, history));
 }
 
@@ -114,7 +116,8 @@ static bool has_header(const struct fifo *fifo, uint32_t length, uint64_t histor
 {
     const uint64_t sequence = fifo->cursor->received[fifo->protocol];
     const uint64_t expected = slot_header(sequence, length, history);
-    const uint64_t seen = load_acquire(port_header(fifo->inbox.port, fifo->protocol, sequence));
+    const uint64_t seen =
+        load_acquire(fifo_ctrl_header(fifo->local_fifo.ctrl, fifo->protocol, sequence));
     if (!header_announces(seen, sequence))
         return lacking(fifo, lack, AWAIT_DATA, header_flag(expected), header_flag(seen));
     return seen == expected || mismatched(fifo, lack, AWAIT_DATA, expected, seen);
@@ -126,8 +129,8 @@ const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t 
     const enum protocol protocol = fifo->protocol;
     const uint64_t sequence = fifo->cursor->received[protocol];
     const char *slot = protocol == PROTOCOL_LL128
-                           ? ll128_slot(fifo->inbox, fifo->geometry, sequence)
-                           : box_slot(fifo->inbox, fifo->geometry, protocol, sequence);
+                           ? ll128_slot(fifo->local_fifo, fifo->sizes, sequence)
+                           : fifo_slot(fifo->local_fifo, fifo->sizes, protocol, sequence);
     /* The header and a short slot's only cache line then miss the cache together. */
     if (protocol == PROTOCOL_LL && length <= SHORT_BYTES)
         __builtin_prefetch(slot);
@@ -147,46 +150,46 @@ const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t 
 void fifo_hand_back(const struct fifo *fifo)
 {
     /* Pairs with fifo_free_slot. */
-    store_release(fifo->outbox.port->credits[fifo->protocol],
+    store_release(fifo->remote_fifo.ctrl->credits[fifo->protocol],
                   ++fifo->cursor->received[fifo->protocol]);
 }
 
-enum { GREETING_WORDS = 2 * GREETING_FIELDS };
+enum { GREETING_WORDS = 2 * ENTRY_FIELDS };
 
 /* The first word goes last. It publishes the others, and what the caller wrote to its buffers. */
-void fifo_greet(const struct fifo *fifo, const uint64_t said[GREETING_FIELDS])
+void fifo_greet(const struct fifo *fifo, const uint64_t said[ENTRY_FIELDS])
 {
-    const uint64_t sequence = fifo->cursor->greetings_sent++;
+    const uint64_t sequence = fifo->cursor->entries_sent++;
     const uint32_t flag = slot_flag(sequence);
-    uint64_t *words = (uint64_t *)fifo->outbox.port->greetings[sequence % 2];
+    uint64_t *words = (uint64_t *)fifo->remote_fifo.ctrl->greetings[sequence % 2];
     write_words(words + 1, (const char *)said + WORD_DATA, GREETING_WORDS - 1, flag);
     store_release(words, flagged((uint32_t)said[0], flag)); /* pairs with fifo_has_greeting */
 }
 
-bool fifo_has_greeting(const struct fifo *fifo, uint64_t history, uint64_t said[GREETING_FIELDS],
+bool fifo_has_greeting(const struct fifo *fifo, uint64_t history, uint64_t said[ENTRY_FIELDS],
                        struct stall *lack)
 {
-    const uint64_t sequence = fifo->cursor->greetings_received;
+    const uint64_t sequence = fifo->cursor->entries_received;
     const uint32_t flag = slot_flag(sequence);
-    const uint64_t *words = (const uint64_t *)fifo->inbox.port->greetings[sequence % 2];
+    const uint64_t *words = (const uint64_t *)fifo->local_fifo.ctrl->greetings[sequence % 2];
     uint32_t seen = flag_of(load_acquire(words));
     if (seen != flag || !read_words(words, (char *)said, GREETING_WORDS, flag, &seen))
-        return lacking(fifo, lack, AWAIT_GREETING, flag, seen);
-    if (said[GREET_HISTORY] != history)
-        return mismatched(fifo, lack, AWAIT_GREETING, history, said[GREET_HISTORY]);
-    fifo->cursor->greetings_received++;
+        return lacking(fifo, lack, AWAIT_ENTRY_BARRIER, flag, seen);
+    if (said[ENTRY_CALL_HASH] != history)
+        return mismatched(fifo, lack, AWAIT_ENTRY_BARRIER, history, said[ENTRY_CALL_HASH]);
+    fifo->cursor->entries_received++;
     return true;
 }
 
 void fifo_bid_farewell(const struct fifo *fifo)
 {
     /* Pairs with fifo_has_farewell. */
-    store_release(fifo->outbox.port->farewell, fifo->cursor->greetings_received);
+    store_release(fifo->remote_fifo.ctrl->farewell, fifo->cursor->entries_received);
 }
 
 bool fifo_has_farewell(const struct fifo *fifo, struct stall *lack)
 {
-    const uint64_t seen = load_acquire(fifo->inbox.port->farewell);
-    return seen >= fifo->cursor->greetings_sent ||
-           lacking(fifo, lack, AWAIT_FAREWELL, fifo->cursor->greetings_sent, seen);
+    const uint64_t seen = load_acquire(fifo->local_fifo.ctrl->farewell);
+    return seen >= fifo->cursor->entries_sent ||
+           lacking(fifo, lack, AWAIT_EXIT_BARRIER, fifo->cursor->entries_sent, seen);
 }

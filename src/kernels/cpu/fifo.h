@@ -6,23 +6,23 @@
 
 /* The CPU executor has a single channel. */
 struct fifo {
-    const struct link_geometry *geometry;
-    struct box inbox;
-    struct box outbox;
-    struct cursor *cursor;
+    const struct fifo_sizes *sizes;
+    struct fifo_view local_fifo;
+    struct fifo_view remote_fifo;
+    struct fifo_cursor *cursor;
     uint16_t peer;
     enum protocol protocol;
 };
 
-static inline struct fifo fifo_open(const struct endpoint *self, uint32_t peer, enum lane lane,
-                                    enum protocol protocol)
+static inline struct fifo fifo_open(const struct endpoint *self, uint32_t peer,
+                                    enum traffic_class traffic_class, enum protocol protocol)
 {
-    const struct link *link = endpoint_link(self, peer, lane);
+    const struct fifo_link *link = endpoint_link(self, peer, traffic_class);
     return (struct fifo){
-        .geometry = &link->geometry,
-        .inbox = link->inbox,
-        .outbox = link->outbox,
-        .cursor = endpoint_cursor(self, peer, lane, 0),
+        .sizes = &link->sizes,
+        .local_fifo = link->local_fifo,
+        .remote_fifo = link->remote_fifo,
+        .cursor = endpoint_cursor(self, peer, traffic_class, 0),
         .peer = peer,
         .protocol = protocol,
     };
@@ -39,11 +39,12 @@ const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t 
 void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t history);
 void fifo_hand_back(const struct fifo *fifo);
 
-void fifo_greet(const struct fifo *fifo, const uint64_t said[GREETING_FIELDS]);
-bool fifo_has_greeting(const struct fifo *fifo, uint64_t history, uint64_t said[GREETING_FIELDS],
+void fifo_greet(const struct fifo *fifo, const uint64_t said[ENTRY_FIELDS]);
+bool fifo_has_greeting(const struct fifo *fifo, uint64_t history, uint64_t said[ENTRY_FIELDS],
                        struct stall *lack);
 
-/* A farewell answers the last greeting: its sender has finished with the greeter's buffers. */
+/* An exit message answers the last entry message: its sender has finished with the greeter's
+ * buffers. */
 void fifo_bid_farewell(const struct fifo *fifo);
 bool fifo_has_farewell(const struct fifo *fifo, struct stall *lack);
 

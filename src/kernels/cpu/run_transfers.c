@@ -1,33 +1,33 @@
-/* Sends and receives on a CPU. Each pass moves one slice of every transfer that can move. */
+/* Sends and receives on a CPU. Each pass moves one slice of every p2p op that can move. */
 #include <string.h>
 
 #include "kernels/cpu/fifo.h"
 #include "kernels/cpu/run.h"
 
 static void start_flow(const struct endpoint *self, const struct fifo *fifo,
-                       const struct transfer *item, struct flow *flow)
+                       const struct p2p_op *item, struct flow *flow)
 {
-    uint64_t *history = &fifo->cursor->histories[item->kind];
-    const uint64_t collectives = item->operation == OPERATION_TRANSFER ? 0 : *self->histories;
-    flow->history = *history = history_after(*history, transfer_signature(item) + collectives);
+    uint64_t *history = &fifo->cursor->call_hashes[item->kind];
+    const uint64_t collectives = item->operation == OPERATION_P2P ? 0 : *self->call_hashes;
+    flow->history = *history = call_hash_next(*history, p2p_op_signature(item) + collectives);
     flow->phase = FLOW_STAGED;
-    if (item->offered && item->kind == TRANSFER_SEND) {
+    if (item->zero_copy_slices && item->kind == P2P_OP_SEND) {
         flow->phase = FLOW_OFFER;
-    } else if (item->offered) {
-        fifo_greet(fifo,
-                   (uint64_t[GREETING_FIELDS]){
-                       [GREET_OUTPUT] = (uintptr_t)item->partner, [GREET_HISTORY] = flow->history});
-        if (item->partner)
+    } else if (item->zero_copy_slices) {
+        fifo_greet(
+            fifo, (uint64_t[ENTRY_FIELDS]){
+                      [ENTRY_OUTPUT] = (uintptr_t)item->target, [ENTRY_CALL_HASH] = flow->history});
+        if (item->target)
             flow->phase = FLOW_WRITTEN;
     }
 }
 
-static bool move_through_slot(const struct fifo *fifo, const struct transfer *item,
+static bool move_through_slot(const struct fifo *fifo, const struct p2p_op *item,
                               const struct flow *flow, uint32_t length, struct stall *lack)
 {
     char *buffer = item->buffer + flow->offset;
     alignas(8) char unpacked[CPU_LL_SLOT_BYTES];
-    if (item->kind == TRANSFER_SEND) {
+    if (item->kind == P2P_OP_SEND) {
         char *slot = fifo_free_slot(fifo, unpacked, lack);
         if (!slot)
             return false;
@@ -43,7 +43,7 @@ static bool move_through_slot(const struct fifo *fifo, const struct transfer *it
     return true;
 }
 
-static bool move_slice(const struct fifo *fifo, const struct transfer *item, struct flow *flow,
+static bool move_slice(const struct fifo *fifo, const struct p2p_op *item, struct flow *flow,
                        struct stall *lack)
 {
     const uint32_t length = size_min(item->slice_bytes, item->bytes - flow->offset);
@@ -54,29 +54,30 @@ static bool move_slice(const struct fifo *fifo, const struct transfer *item, str
     flow->offset += length;
     if (flow->offset < item->bytes)
         return true;
-    if (flow->phase == FLOW_DIRECT && item->kind == TRANSFER_SEND)
+    if (flow->phase == FLOW_DIRECT && item->kind == P2P_OP_SEND)
         fifo_bid_farewell(fifo);
     flow->phase = FLOW_DONE;
     return true;
 }
 
 /* True if anything moved. */
-static bool advance_flow(const struct endpoint *self, const struct transfer *item,
-                         struct flow *flow, struct stall *lack)
+static bool advance_flow(const struct endpoint *self, const struct p2p_op *item, struct flow *flow,
+                         struct stall *lack)
 {
-    if (item->kind == TRANSFER_LOCAL) {
-        flow->target = item->partner;
+    if (item->kind == P2P_OP_LOCAL) {
+        flow->target = item->target;
         flow->phase = FLOW_DIRECT;
         return move_slice(NULL, item, flow, lack);
     }
-    const struct fifo fifo = fifo_open(self, item->peer, transfer_lane(item), item->protocol);
+    const struct fifo fifo =
+        fifo_open(self, item->peer, p2p_op_traffic_class(item), item->protocol);
     if (flow->phase == FLOW_QUEUED)
         start_flow(self, &fifo, item, flow);
     if (flow->phase == FLOW_OFFER) {
-        uint64_t said[GREETING_FIELDS];
+        uint64_t said[ENTRY_FIELDS];
         if (!fifo_has_greeting(&fifo, flow->history, said, lack))
             return false;
-        flow->target = (char *)(uintptr_t)said[GREET_OUTPUT];
+        flow->target = (char *)(uintptr_t)said[ENTRY_OUTPUT];
         flow->phase = flow->target ? FLOW_DIRECT : FLOW_STAGED;
     }
     if (flow->phase != FLOW_WRITTEN)
@@ -87,13 +88,13 @@ static bool advance_flow(const struct endpoint *self, const struct transfer *ite
     return true;
 }
 
-enum progress transfers_advance(struct flow *flows, const struct endpoint *self,
-                                const struct batch *batch, struct stall *lack)
+enum executor_progress p2p_ops_advance(struct flow *flows, const struct endpoint *self,
+                                       const struct executor_batch *batch, struct stall *lack)
 {
     bool moved = false;
     bool done = true;
-    for (size_t i = 0; i < batch->transfer_count && !lack->mismatch; i++) {
-        const struct transfer *item = &batch->transfers[i];
+    for (size_t i = 0; i < batch->p2p_count && !lack->mismatch; i++) {
+        const struct p2p_op *item = &batch->p2p_ops[i];
         const bool unsent = item->in_place && flows[i - 1].offset <= flows[i].offset;
         if (flows[i].phase != FLOW_DONE && !unsent &&
             (item->after == 0 || flows[item->after - 1].phase == FLOW_DONE)) {

@@ -14,7 +14,7 @@ struct job {
 
 static struct fifo fifo_with(const struct job *job, uint32_t peer_index)
 {
-    return fifo_open(job->self, plan_peers(&job->run->route->plan)[peer_index], LANE_COLLECTIVE,
+    return fifo_open(job->self, plan_peers(&job->run->sliced->plan)[peer_index], TRAFFIC_COLLECTIVE,
                      job->work->protocol);
 }
 
@@ -25,11 +25,11 @@ static void place_buffer(const struct job *job, const struct operand *operand, u
     const uint64_t *scalar = &job->work->scalar;
     if (operand->kind >= OPERAND_PEER_INPUT) {
         const uint64_t *said = job->run->greetings[operand->peer];
-        base = said[is_input ? GREET_INPUT : GREET_OUTPUT];
-        scalar = &said[GREET_SCALAR];
+        base = said[is_input ? ENTRY_INPUT : ENTRY_OUTPUT];
+        scalar = &said[ENTRY_SCALAR];
     }
     job->run->places[index] =
-        (char *)(uintptr_t)(base + slice_start(job->run->route, operand->chunk, job->run->offset));
+        (char *)(uintptr_t)(base + slice_start(job->run->sliced, operand->chunk, job->run->offset));
     if (is_input && job->work->op == MUSTER_MULSUM)
         job->run->scalars[index] = scalar;
 }
@@ -54,7 +54,7 @@ static bool resolve_operands(const struct job *job, const struct step *step,
     for (uint32_t index = run->next; index < count; index++) {
         const struct operand operand = operands[index];
         run->lengths[index] =
-            slice_length(run->route, job->work->bytes, operand.chunk, run->offset);
+            slice_length(run->sliced, job->work->bytes, operand.chunk, run->offset);
         if (index < sources)
             run->scalars[index] = NULL;
         if (operand.kind != OPERAND_LINK) {
@@ -81,7 +81,7 @@ static int streamed_destinations(const struct job *job, const struct step *step,
 {
     enum { MIDDLING = 2 * MIB, LARGE = 16 * MIB }; /* the outputs of all ranks */
     const uint64_t outputs = job->work->bytes * job->self->ranks;
-    if (!job->run->route->plan.direct || job->work->input == job->work->output ||
+    if (!job->run->sliced->plan.zero_copy || job->work->input == job->work->output ||
         outputs < (step->completes ? MIDDLING : LARGE))
         return 0;
     int count = 0;
@@ -156,10 +156,10 @@ static void publish_slots(const struct job *job, const struct step *step,
 }
 
 /* Returns after each slice, so that a long operation notices an abort. */
-static enum progress run_slice(const struct job *job)
+static enum executor_progress run_slice(const struct job *job)
 {
     struct work_run *run = job->run;
-    const struct plan *plan = &run->route->plan;
+    const struct plan *plan = &run->sliced->plan;
     for (const uint32_t first = run->step; run->step < plan->step_count; run->step++) {
         const struct step *step = &plan_steps(plan)[run->step];
         const struct operand *operands = &plan_operands(plan)[step->first_operand];
@@ -172,21 +172,21 @@ static enum progress run_slice(const struct job *job)
         publish_slots(job, step, operands);
     }
     run->step = 0;
-    run->offset += run->route->slice_bytes;
-    return run->offset < run->route->chunk_bytes ? PROGRESS_MOVED : PROGRESS_DONE;
+    run->offset += run->sliced->slice_bytes;
+    return run->offset < run->sliced->chunk_bytes ? PROGRESS_MOVED : PROGRESS_DONE;
 }
 
 static void greet_peers(const struct job *job)
 {
     const struct work *work = job->work;
-    job->run->all_registered = work->input_shifts && work->output_shifts;
-    for (uint32_t index = 0; index < work->route.plan.peer_count; index++) {
+    job->run->all_registered = work->input_peer_offsets && work->output_peer_offsets;
+    for (uint32_t index = 0; index < work->sliced.plan.peer_count; index++) {
         const struct fifo fifo = fifo_with(job, index);
-        uint64_t said[GREETING_FIELDS] = {
-            [GREET_SCALAR] = work->scalar, [GREET_HISTORY] = job->run->history};
-        if (work->input_shifts && work->output_shifts) {
-            said[GREET_INPUT] = (uintptr_t)work->input + work->input_shifts[fifo.peer];
-            said[GREET_OUTPUT] = (uintptr_t)work->output + work->output_shifts[fifo.peer];
+        uint64_t said[ENTRY_FIELDS] = {
+            [ENTRY_SCALAR] = work->scalar, [ENTRY_CALL_HASH] = job->run->history};
+        if (work->input_peer_offsets && work->output_peer_offsets) {
+            said[ENTRY_INPUT] = (uintptr_t)work->input + work->input_peer_offsets[fifo.peer];
+            said[ENTRY_OUTPUT] = (uintptr_t)work->output + work->output_peer_offsets[fifo.peer];
         }
         fifo_greet(&fifo, said);
     }
@@ -195,22 +195,22 @@ static void greet_peers(const struct job *job)
 static bool hear_greetings(const struct job *job)
 {
     struct work_run *run = job->run;
-    for (; run->next < run->route->plan.peer_count; run->next++) {
+    for (; run->next < run->sliced->plan.peer_count; run->next++) {
         const struct fifo fifo = fifo_with(job, run->next);
         uint64_t *said = run->greetings[run->next];
         if (!fifo_has_greeting(&fifo, run->history, said, job->lack))
             return false;
-        run->all_registered &= work_suits_greeting(job->work, said);
+        run->all_registered &= work_allows_zero_copy(job->work, said);
     }
     run->next = 0;
     if (!run->all_registered)
-        run->route = &job->work->staged;
+        run->sliced = &job->work->staged;
     return true;
 }
 
 static void bid_farewells(const struct job *job)
 {
-    for (uint32_t index = 0; index < job->run->route->plan.peer_count; index++) {
+    for (uint32_t index = 0; index < job->run->sliced->plan.peer_count; index++) {
         const struct fifo fifo = fifo_with(job, index);
         fifo_bid_farewell(&fifo);
     }
@@ -218,7 +218,7 @@ static void bid_farewells(const struct job *job)
 
 static bool hear_farewells(const struct job *job)
 {
-    for (; job->run->next < job->run->route->plan.peer_count; job->run->next++) {
+    for (; job->run->next < job->run->sliced->plan.peer_count; job->run->next++) {
         const struct fifo fifo = fifo_with(job, job->run->next);
         if (!fifo_has_farewell(&fifo, job->lack))
             return false;
@@ -229,22 +229,22 @@ static bool hear_farewells(const struct job *job)
 static void start(const struct job *job)
 {
     struct work_run *run = job->run;
-    run->route = &job->work->route;
-    if (run->route->plan.multicast) {
-        run->spread = *run->route;
-        run->spread.plan = plan_spread(&run->route->plan);
-        run->route = &run->spread;
+    run->sliced = &job->work->sliced;
+    if (run->sliced->plan.multicast) {
+        run->spread = *run->sliced;
+        run->spread.plan = plan_unicast(&run->sliced->plan);
+        run->sliced = &run->spread;
     }
-    run->history = *job->self->histories =
-        history_after(*job->self->histories, job->work->signature);
+    run->history = *job->self->call_hashes =
+        call_hash_next(*job->self->call_hashes, job->work->signature);
     run->offset = run->step = run->next = 0;
-    run->phase = run->route->plan.direct ? WORK_GREETING : WORK_STEPS;
-    if (run->route->plan.direct)
+    run->phase = run->sliced->plan.zero_copy ? WORK_GREETING : WORK_STEPS;
+    if (run->sliced->plan.zero_copy)
         greet_peers(job);
 }
 
-enum progress work_run_advance(struct work_run *run, const struct endpoint *self,
-                               const struct work *work, struct stall *lack)
+enum executor_progress work_run_advance(struct work_run *run, const struct endpoint *self,
+                                        const struct work *work, struct stall *lack)
 {
     const struct job job = {run, self, work, lack};
     if (run->phase == WORK_NEW)
@@ -255,10 +255,10 @@ enum progress work_run_advance(struct work_run *run, const struct endpoint *self
         run->phase = WORK_STEPS;
     }
     if (run->phase == WORK_STEPS) {
-        const enum progress progress = run_slice(&job);
+        const enum executor_progress progress = run_slice(&job);
         if (progress != PROGRESS_DONE)
             return progress;
-        if (run->route->plan.direct) {
+        if (run->sliced->plan.zero_copy) {
             bid_farewells(&job);
             run->phase = WORK_FAREWELL;
             return PROGRESS_MOVED;

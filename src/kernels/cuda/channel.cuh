@@ -10,14 +10,14 @@
 
 /* This channel's link with one of the plan's peers. */
 struct peer_state {
-    box inbox;
-    box outbox;
+    box local_fifo;
+    box remote_fifo;
     uint64_t sent;
     uint64_t received;
     uint64_t credit;
 };
 
-/* What a peer said in its greeting. */
+/* What a peer said in its entry message. */
 struct peer_buffers {
     char *input;
     char *output;
@@ -56,8 +56,8 @@ struct channel {
     const endpoint &self;
     const work &job;
     channel_state &state;
-    uint32_t *claims;    /* this work's counter among endpoint.claims */
-    const work *earlier; /* the work before it in the launch, or null */
+    uint32_t *slice_counters; /* this work's counter among endpoint.claims */
+    const work *earlier;      /* the work before it in the launch, or null */
 };
 
 /*
@@ -68,8 +68,8 @@ DEVICE uint64_t enter_work(const channel &on, uint64_t history)
 {
     static_assert(WORKS_PER_LAUNCH == 2, "");
     if (on.earlier)
-        history = history_after(history, on.earlier->signature);
-    history = history_after(history, on.job.signature);
+        history = call_hash_next(history, on.earlier->signature);
+    history = call_hash_next(history, on.job.signature);
     if (threadIdx.x == 0)
         on.state.history = history;
     return history;
@@ -85,7 +85,7 @@ DEVICE waiter waiting_for(const channel &on, uint32_t step_index, uint32_t peer)
  * Brings a plan and its links into shared memory; thread p looks after peer p, and gets its cursor.
  * This reads only what never changes, so it runs while the previous kernel finishes.
  */
-DEVICE cursor *open_plan(const channel &on, const plan &chosen)
+DEVICE fifo_cursor *open_plan(const channel &on, const plan &chosen)
 {
     const uint32_t bytes = plan_image_bytes(&chosen);
     const bool is_peer = threadIdx.x < chosen.peer_count;
@@ -101,16 +101,16 @@ DEVICE cursor *open_plan(const channel &on, const plan &chosen)
     }
     if (!is_peer)
         return nullptr;
-    const struct link *ends = endpoint_link(&on.self, rank, LANE_COLLECTIVE);
+    const struct fifo_link *ends = endpoint_link(&on.self, rank, TRAFFIC_COLLECTIVE);
     peer_state &peer = on.state.peers[threadIdx.x];
-    peer.inbox = box_at(ends->inbox, &on.self.geometry, blockIdx.x);
-    peer.outbox = box_at(ends->outbox, &on.self.geometry, blockIdx.x);
-    return endpoint_cursor(&on.self, rank, LANE_COLLECTIVE, blockIdx.x);
+    peer.local_fifo = fifo_view_at(ends->local_fifo, &on.self.sizes, blockIdx.x);
+    peer.remote_fifo = fifo_view_at(ends->remote_fifo, &on.self.sizes, blockIdx.x);
+    return endpoint_cursor(&on.self, rank, TRAFFIC_COLLECTIVE, blockIdx.x);
 }
 
 /* False on a rank that has failed: what it sent now could pass for an earlier operation's data. */
 template <protocol PROTOCOL>
-DEVICE bool load_cursors(const channel &on, const cursor *mine)
+DEVICE bool load_cursors(const channel &on, const fifo_cursor *mine)
 {
     bool healthy = true;
     if (mine) {
@@ -119,7 +119,7 @@ DEVICE bool load_cursors(const channel &on, const cursor *mine)
         const uint64_t received = load_relaxed(&mine->received[PROTOCOL]);
         const uint32_t halted = load_relaxed(on.self.halted);
         const uint64_t before = load_history(on.self);
-        const uint64_t *credit = peer.inbox.port->credits[PROTOCOL];
+        const uint64_t *credit = peer.local_fifo.ctrl->credits[PROTOCOL];
         peer.credit = PROTOCOL == PROTOCOL_SIMPLE ? load_acquire(credit) : load_relaxed(credit);
         peer.sent = sent;
         peer.received = received;
@@ -130,7 +130,7 @@ DEVICE bool load_cursors(const channel &on, const cursor *mine)
 }
 
 template <protocol PROTOCOL>
-DEVICE void save_cursors(const channel &on, cursor *mine)
+DEVICE void save_cursors(const channel &on, fifo_cursor *mine)
 {
     if (mine) {
         mine->sent[PROTOCOL] = on.state.peers[threadIdx.x].sent;
@@ -139,14 +139,15 @@ DEVICE void save_cursors(const channel &on, cursor *mine)
 }
 
 template <protocol PROTOCOL>
-DEVICE void find_slot(const channel &on, box place, uint64_t sequence, extent &slot, notice &news)
+DEVICE void find_slot(const channel &on, fifo_view place, uint64_t sequence, extent &slot,
+                      notice &news)
 {
-    news.word = port_header(place.port, PROTOCOL, sequence);
+    news.word = fifo_ctrl_header(place.ctrl, PROTOCOL, sequence);
     if (PROTOCOL == PROTOCOL_LL128) {
-        slot.address = ll128_slot(place, &on.self.geometry, sequence);
+        slot.address = ll128_slot(place, &on.self.sizes, sequence);
         slot.flag = news.value = ll128_flag(sequence);
     } else {
-        slot.address = box_slot(place, &on.self.geometry, PROTOCOL, sequence);
+        slot.address = fifo_slot(place, &on.self.sizes, PROTOCOL, sequence);
         slot.flag = slot_flag(sequence);
     }
 }
@@ -157,10 +158,10 @@ DEVICE bool claim_source_slot(const channel &on, uint32_t step_index, uint32_t i
 {
     peer_state &peer = on.state.peers[index];
     const uint64_t sequence = peer.received++;
-    find_slot<PROTOCOL>(on, peer.inbox, sequence, slot, news);
+    find_slot<PROTOCOL>(on, peer.local_fifo, sequence, slot, news);
     if (PROTOCOL == PROTOCOL_SIMPLE) {
         const uint64_t *header = news.word;
-        news = {peer.outbox.port->credits[PROTOCOL], sequence + 1};
+        news = {peer.remote_fifo.ctrl->credits[PROTOCOL], sequence + 1};
         return await_header<PROTOCOL>(on.self, waiting_for(on, step_index, index), header,
                                       slot_header(sequence, slot.length, on.state.history));
     }
@@ -170,7 +171,7 @@ DEVICE bool claim_source_slot(const channel &on, uint32_t step_index, uint32_t i
      * is left out, since credits_await could not see it arrive.
      */
     if (sequence > 0)
-        store_relaxed(peer.outbox.port->credits[PROTOCOL], sequence);
+        store_relaxed(peer.remote_fifo.ctrl->credits[PROTOCOL], sequence);
     return true;
 }
 
@@ -180,24 +181,25 @@ DEVICE bool claim_destination_slot(const channel &on, uint32_t step_index, uint3
 {
     peer_state &peer = on.state.peers[index];
     const uint64_t sequence = peer.sent++;
-    find_slot<PROTOCOL>(on, peer.outbox, sequence, slot, news);
+    find_slot<PROTOCOL>(on, peer.remote_fifo, sequence, slot, news);
     if (!slot_is_free(sequence, peer.credit)) {
         uint64_t credit;
         if (!await_counter(on.self, waiting_for(on, step_index, index), AWAIT_CREDIT,
-                           peer.inbox.port->credits[PROTOCOL], sequence + 1 - LINK_DEPTH, credit))
+                           peer.local_fifo.ctrl->credits[PROTOCOL], sequence + 1 - FIFO_DEPTH,
+                           credit))
             return false;
         peer.credit = credit;
     }
     if (PROTOCOL == PROTOCOL_SIMPLE)
         news.value = slot_header(sequence, slot.length, on.state.history);
     if (PROTOCOL == PROTOCOL_LL && slot_needs_scrub(sequence))
-        scrub_slot(slot.address, slot.length, on.self.geometry.slot_bytes[PROTOCOL], slot.flag);
+        scrub_slot(slot.address, slot.length, on.self.sizes.slot_bytes[PROTOCOL], slot.flag);
     return true;
 }
 
 /* Gives operand `index` of a step its extent, and waits until that may be used. */
 template <protocol PROTOCOL, bool SCALES>
-DEVICE bool resolve_operand(const channel &on, const route &path, uint32_t step_index,
+DEVICE bool resolve_operand(const channel &on, const sliced_plan &path, uint32_t step_index,
                             const step &now, uint32_t index, uint64_t offset, ready_step &into)
 {
     const operand which = plan_operands(&on.state.current)[now.first_operand + index];

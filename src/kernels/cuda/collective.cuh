@@ -8,7 +8,7 @@
 #include "kernels/cuda/protocols/run_simple.cuh"
 
 template <protocol PROTOCOL, typename Reduction>
-DEVICE bool run_route(const channel &on, const route &path)
+DEVICE bool run_route(const channel &on, const sliced_plan &path)
 {
     if constexpr (PROTOCOL == PROTOCOL_SIMPLE)
         return run_simple<Reduction>(on, path);
@@ -20,16 +20,16 @@ template <protocol PROTOCOL, typename Reduction>
 DEVICE bool run_work(const channel &on)
 {
     constexpr bool MULTICASTS = multimem<Reduction>::EXISTS;
-    const route *path = &on.job.route;
-    cursor *mine = open_plan(on, path->plan);
-    bool direct = PROTOCOL == PROTOCOL_SIMPLE && path->plan.direct;
+    const sliced_plan *path = &on.job.sliced;
+    fifo_cursor *mine = open_plan(on, path->plan);
+    bool direct = PROTOCOL == PROTOCOL_SIMPLE && path->plan.zero_copy;
     if (direct) {
         peer_buffers own = buffers_for_peer(on, mine);
         await_previous_kernel();
         if (Reduction::SCALES)
             own.scalar = scalar_of(on.job);
-        stamp_start(on.self, on.job.number);
-        __syncthreads(); /* a long wait for a greeting reads the plan's peers */
+        timestamp_start(on.self, on.job.number);
+        __syncthreads(); /* a long wait for an entry message reads the plan's peers */
         const greeting_outcome outcome = greet_peers<MULTICASTS>(on, mine, own);
         if (outcome == GREETING_FAILED)
             return false;
@@ -42,7 +42,7 @@ DEVICE bool run_work(const channel &on)
         }
     } else {
         await_previous_kernel();
-        stamp_start(on.self, on.job.number);
+        timestamp_start(on.self, on.job.number);
     }
 
     if (!direct && !load_cursors<PROTOCOL>(on, mine))
@@ -64,7 +64,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     const endpoint &self = launch.head.self;
 #pragma unroll 1
     for (uint32_t i = 0; i < launch.head.count; i++) {
-        const channel on = {self, launch.works[i], state, &self.claims[i],
+        const channel on = {self, launch.works[i], state, &self.slice_counters[i],
                             i > 0 ? launch.works : nullptr};
         if (blockIdx.x >= on.job.channels)
             continue;
@@ -72,13 +72,13 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
             return;
         /* A launch lasts until its stores have landed. Block 0 starts first, and has most to do. */
         if (blockIdx.x == 0)
-            stamp_end(self, on.job.number);
+            timestamp_end(self, on.job.number);
     }
     if (threadIdx.x < BLOCK_THREADS - WARP || self.ranks == 1) /* the first warp keeps the time */
         return;
     const work &last = launch.works[launch.head.count - 1];
     save_history(self, blockIdx.x < last.channels ? state.history
-                                                  : history_after(state.history, last.signature));
+                                                  : call_hash_next(state.history, last.signature));
 }
 
 template <protocol PROTOCOL>

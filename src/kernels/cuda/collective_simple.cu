@@ -1,4 +1,4 @@
-/* The collective kernels for the Simple protocol, and for direct plans. */
+/* The collective kernels for the Simple protocol, and for zero-copy plans. */
 #include "kernels/cuda/collective.cuh"
 
 const void *kernel_for_simple(muster_type type, muster_op op)

@@ -1,4 +1,4 @@
-/* The CUDA executor: one launch for each short list of works, and one for the transfers. */
+/* The CUDA executor: one launch for each short list of works, and one for the p2p ops. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,7 +11,7 @@ struct cuda_executor {
     struct executor base;
     bool overlaps; /* the kernels were compiled to wait for their predecessor themselves */
     struct courier courier;
-    struct driver driver;
+    struct cuda_driver driver;
     const void *last_kernel;
     CUfunction last_function; /* that kernel, as the driver knows it */
 };
@@ -30,7 +30,7 @@ static muster_status load_kernel(struct cuda_executor *executor, const void *ker
     struct cudaFuncAttributes attributes;
     TRY(cuda_status(cudaFuncGetAttributes(&attributes, kernel),
                     "load Muster's kernels (is this GPU in NVCC_GENCODE?)", error));
-    executor->overlaps = executor->base.multicasts = attributes.ptxVersion >= 90;
+    executor->overlaps = executor->base.can_multicast = attributes.ptxVersion >= 90;
     return MUSTER_OK;
 }
 
@@ -49,27 +49,27 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
     TRY(load_kernel(executor, kernel_for_hold(), error));
     TRY(load_kernel(executor, kernel_for_courier(), error));
     TRY(load_kernel(executor, kernel_for_teams(), error));
-    TRY(load_kernel(executor, kernel_for_transfers(FEW_TRANSFERS), error));
-    return load_kernel(executor, kernel_for_transfers(TRANSFERS_PER_LAUNCH), error);
+    TRY(load_kernel(executor, kernel_for_p2p_ops(FEW_P2P_OPS), error));
+    return load_kernel(executor, kernel_for_p2p_ops(P2P_OPS_PER_LAUNCH), error);
 }
 
 static void close_executor(struct executor *executor)
 {
     courier_close(&((struct cuda_executor *)executor)->courier);
-    if (executor->watch)
-        (void)cudaFreeHost(executor->watch);
+    if (executor->exec_status)
+        (void)cudaFreeHost(executor->exec_status);
     free(executor);
 }
 
 static muster_status allocate_watch(struct executor *executor, muster_error *error)
 {
-    TRY(cuda_status(
-        cudaHostAlloc((void **)&executor->watch, sizeof(struct watch), cudaHostAllocMapped),
-        "allocate pinned host memory", error));
-    memset(executor->watch, 0, sizeof(struct watch));
-    return cuda_status(
-        cudaHostGetDevicePointer((void **)&executor->endpoint.watch, executor->watch, 0),
-        "map pinned host memory", error);
+    TRY(cuda_status(cudaHostAlloc((void **)&executor->exec_status, sizeof(struct executor_status),
+                                  cudaHostAllocMapped),
+                    "allocate pinned host memory", error));
+    memset(executor->exec_status, 0, sizeof(struct executor_status));
+    return cuda_status(cudaHostGetDevicePointer((void **)&executor->endpoint.exec_status,
+                                                executor->exec_status, 0),
+                       "map pinned host memory", error);
 }
 
 static muster_status open_executor(struct executor **opened, muster_error *error)
@@ -77,7 +77,7 @@ static muster_status open_executor(struct executor **opened, muster_error *error
     struct cuda_executor *executor = calloc(1, sizeof *executor);
     if (!executor)
         return FAIL_MEMORY(error, "out of memory");
-    muster_status status = driver_open(&executor->driver, error);
+    muster_status status = cuda_driver_open(&executor->driver, error);
     if (status == MUSTER_OK)
         status = load_kernels(executor, error);
     if (status == MUSTER_OK)
@@ -120,24 +120,24 @@ static muster_status launch(struct cuda_executor *executor, const void *kernel, 
     void *arguments[] = {head};
     const CUresult result =
         executor->driver.cuLaunchKernelEx(&config, executor->last_function, arguments, NULL);
-    return driver_status(&executor->driver, result, "launch a kernel", error);
+    return cuda_driver_status(&executor->driver, result, "launch a kernel", error);
 }
 
 /* As in the plan, a channel whose slice would start beyond the chunk uses no slot. */
-static uint64_t slices_of(const struct route *route)
+static uint64_t slices_of(const struct sliced_plan *sliced)
 {
-    return size_divide_up(route->chunk_bytes, route->slice_bytes);
+    return size_divide_up(sliced->chunk_bytes, sliced->slice_bytes);
 }
 
 /* Its chunks are all alike, and no block has an empty slice or a second one. */
 static bool is_small_exchange(const struct work *work)
 {
-    const struct route *route = &work->route;
-    const uint32_t chunks = route->plan.chunks;
-    return plan_is_exchange(&route->plan) && work->protocol == PROTOCOL_LL &&
-           route->slice_bytes <= EXCHANGE_SLICE_BYTES && slices_of(route) <= work->channels &&
-           (chunks == 1 ? (slices_of(route) - 1) * route->slice_bytes < work->bytes
-                        : chunks * route->chunk_bytes == work->bytes);
+    const struct sliced_plan *sliced = &work->sliced;
+    const uint32_t chunks = sliced->plan.chunks;
+    return plan_is_one_shot(&sliced->plan) && work->protocol == PROTOCOL_LL &&
+           sliced->slice_bytes <= EXCHANGE_SLICE_BYTES && slices_of(sliced) <= work->channels &&
+           (chunks == 1 ? (slices_of(sliced) - 1) * sliced->slice_bytes < work->bytes
+                        : chunks * sliced->chunk_bytes == work->bytes);
 }
 
 static muster_status launch_exchange(struct cuda_executor *executor, const struct work *work,
@@ -148,20 +148,20 @@ static muster_status launch_exchange(struct cuda_executor *executor, const struc
                                        .scalar = work->scalar,
                                        .number = work->number,
                                        .signature = work->signature,
-                                       .chunk_bytes = work->bytes / work->route.plan.chunks,
-                                       .slice_bytes = work->route.slice_bytes,
-                                       .shape = work->route.plan.exchange,
+                                       .chunk_bytes = work->bytes / work->sliced.plan.chunks,
+                                       .slice_bytes = work->sliced.slice_bytes,
+                                       .shape = work->sliced.plan.one_shot,
                                        .operation = work->operation,
                                        .type = work->type,
                                        .op = work->op,
                                        .scalar_is_address = work->scalar_is_address};
     const uint32_t threads = size_round_up(exchange.slice_bytes / PACK, WARP) + WARP;
-    return launch(executor, kernel_for_exchange(work->type, work->op), slices_of(&work->route),
+    return launch(executor, kernel_for_exchange(work->type, work->op), slices_of(&work->sliced),
                   threads, &exchange.head, stream, error);
 }
 
-static muster_status launch_works(struct cuda_executor *executor, const struct batch *batch,
-                                  muster_error *error)
+static muster_status launch_works(struct cuda_executor *executor,
+                                  const struct executor_batch *batch, muster_error *error)
 {
     for (size_t next = 0; next < batch->work_count;) {
         if (is_small_exchange(&batch->works[next])) {
@@ -174,7 +174,7 @@ static muster_status launch_works(struct cuda_executor *executor, const struct b
         do {
             blocks = size_max(blocks, batch->works[next].channels);
             list.works[list.head.count] = batch->works[next++];
-            work_for_launch(&list.works[list.head.count++], executor->base.multicasts);
+            work_for_launch(&list.works[list.head.count++], executor->base.can_multicast);
         } while (next < batch->work_count && list.head.count < WORKS_PER_LAUNCH &&
                  kernel_for_work(&batch->works[next]) == kernel);
         TRY(launch(executor, kernel, blocks, BLOCK_THREADS, &list.head, batch->stream, error));
@@ -182,64 +182,64 @@ static muster_status launch_works(struct cuda_executor *executor, const struct b
     return MUSTER_OK;
 }
 
-static bool suits_team(const struct transfer *item, uint32_t warps)
+static bool suits_team(const struct p2p_op *item, uint32_t warps)
 {
     const uint64_t most =
         item->protocol == PROTOCOL_LL ? item->slice_bytes : warps * TEAM_BYTES_PER_WARP;
     return item->after == 0 && !item->in_place && item->bytes <= item->channels * most;
 }
 
-static muster_status launch_list(struct cuda_executor *executor, struct transfer_launch *list,
+static muster_status launch_list(struct cuda_executor *executor, struct p2p_op_launch *list,
                                  void *stream, muster_error *error)
 {
     const uint32_t count = list->head.count;
     const uint32_t team_warps = BLOCK_THREADS / WARP / count;
     uint32_t blocks = 0;
     uint32_t longest = 0;
-    bool in_teams = count <= TEAM_TRANSFERS;
-    for (const struct transfer *item = list->transfers; item < list->transfers + count; item++) {
+    bool in_teams = count <= TEAM_P2P_OPS;
+    for (const struct p2p_op *item = list->p2p_ops; item < list->p2p_ops + count; item++) {
         blocks = size_max(blocks, item->first_block + item->channels);
         longest = size_max(longest, item->slice_bytes);
         in_teams &= suits_team(item, team_warps);
     }
     if (!in_teams)
-        return launch(executor, kernel_for_transfers(count), blocks, BLOCK_THREADS, &list->head,
+        return launch(executor, kernel_for_p2p_ops(count), blocks, BLOCK_THREADS, &list->head,
                       stream, error);
     const uint32_t warps = size_min(size_divide_up(longest, (uint64_t)WARP * PACK), team_warps);
     return launch(executor, kernel_for_teams(), blocks, count * warps * WARP, &list->head, stream,
                   error);
 }
 
-static muster_status launch_transfers(struct cuda_executor *executor, const struct batch *batch,
-                                      muster_error *error)
+static muster_status launch_p2p_ops(struct cuda_executor *executor,
+                                    const struct executor_batch *batch, muster_error *error)
 {
-    struct transfer_launch list;
-    for (size_t first = 0; first < batch->transfer_count; first += list.head.count) {
-        const struct transfer *from = &batch->transfers[first];
-        size_t count = size_min(batch->transfer_count - first, TRANSFERS_PER_LAUNCH);
-        if (first + count < batch->transfer_count && from[count - 1].kind == TRANSFER_SEND &&
-            from[count].kind == TRANSFER_RECEIVE)
+    struct p2p_op_launch list;
+    for (size_t first = 0; first < batch->p2p_count; first += list.head.count) {
+        const struct p2p_op *from = &batch->p2p_ops[first];
+        size_t count = size_min(batch->p2p_count - first, P2P_OPS_PER_LAUNCH);
+        if (first + count < batch->p2p_count && from[count - 1].kind == P2P_OP_SEND &&
+            from[count].kind == P2P_OP_RECEIVE)
             count--;
         for (size_t i = 0; i < count; i++) {
-            list.transfers[i] = from[i];
-            list.transfers[i].after = from[i].after > first ? from[i].after - first : 0;
+            list.p2p_ops[i] = from[i];
+            list.p2p_ops[i].after = from[i].after > first ? from[i].after - first : 0;
         }
         list.head.count = count;
-        list.number = batch->transfer_number;
+        list.number = batch->p2p_number;
         list.signature = first == 0 ? batch->signature : 0;
         TRY(launch_list(executor, &list, batch->stream, error));
     }
     return MUSTER_OK;
 }
 
-static muster_status submit(struct executor *executor, const struct batch *batch,
+static muster_status submit(struct executor *executor, const struct executor_batch *batch,
                             muster_error *error)
 {
     TRY(launch_works((struct cuda_executor *)executor, batch, error));
-    return launch_transfers((struct cuda_executor *)executor, batch, error);
+    return launch_p2p_ops((struct cuda_executor *)executor, batch, error);
 }
 
-static enum progress advance(struct executor *executor)
+static enum executor_progress advance(struct executor *executor)
 {
     (void)executor;
     return PROGRESS_DONE;
@@ -266,16 +266,16 @@ static muster_status hold(struct executor *executor, uint64_t ns, void *stream, 
                   error);
 }
 
-static muster_status keep_stamps(struct executor *executor, struct stamp *record, void *stream,
-                                 muster_error *error)
+static muster_status enable_timestamps(struct executor *executor, struct timestamp *record,
+                                       void *stream, muster_error *error)
 {
     struct courier *courier = &((struct cuda_executor *)executor)->courier;
     TRY(courier_open(courier, record, stream, error));
-    executor->endpoint.stamps = courier->stamps;
+    executor->endpoint.timestamps = courier->timestamps;
     return MUSTER_OK;
 }
 
-static bool fetch_stamps(struct executor *executor, void *stream, uint64_t deadline)
+static bool fetch_timestamps(struct executor *executor, void *stream, uint64_t deadline)
 {
     return courier_fetch(&((struct cuda_executor *)executor)->courier, stream, deadline);
 }
@@ -295,9 +295,9 @@ const struct executor_ops executor_cuda = {
     .submit = submit,
     .advance = advance,
     .drain = drain,
-    .damage = damage,
-    .hold = hold,
-    .keep_stamps = keep_stamps,
-    .fetch_stamps = fetch_stamps,
-    .captures = captures,
+    .corrupt = damage,
+    .delay = hold,
+    .enable_timestamps = enable_timestamps,
+    .fetch_timestamps = fetch_timestamps,
+    .is_capturing = captures,
 };

@@ -3,7 +3,7 @@
 
 static __global__ void damage(char *byte)
 {
-    *byte ^= DAMAGE_MASK;
+    *byte ^= CORRUPTION_MASK;
 }
 
 static __global__ void hold(const __grid_constant__ hold_launch launch)

@@ -13,26 +13,26 @@
 /* Once the previous kernel has ended. */
 DEVICE uint64_t load_history(const endpoint &self)
 {
-    return load_relaxed(&self.histories[blockIdx.x]);
+    return load_relaxed(&self.call_hashes[blockIdx.x]);
 }
 
 /* For one whole warp of every block, after a barrier that follows the block's last load. */
 DEVICE void save_history(const endpoint &self, uint64_t history)
 {
-    static_assert(MOST_CHANNELS == 2 * WARP, "each lane has two copies");
+    static_assert(MAX_CHANNELS == 2 * WARP, "each lane has two copies");
 #pragma unroll
     for (uint32_t i = 0, copy = threadIdx.x % WARP; i < 2; i++, copy += WARP)
         if (copy == blockIdx.x || (blockIdx.x == 0 && copy >= gridDim.x))
-            self.histories[copy] = history;
+            self.call_hashes[copy] = history;
 }
 
-/* What a launch of transfers adds to their signatures, from what load_history gave. */
+/* What a launch of p2p ops adds to their signatures, from what load_history gave. */
 template <int CAPACITY>
-DEVICE uint64_t history_of_shares(const transfer_list<CAPACITY> &launch, uint64_t before)
+DEVICE uint64_t history_of_shares(const p2p_op_list<CAPACITY> &launch, uint64_t before)
 {
-    if (launch.transfers[0].operation == OPERATION_TRANSFER)
+    if (launch.p2p_ops[0].operation == OPERATION_P2P)
         return 0;
-    return launch.signature ? history_after(before, launch.signature) : before;
+    return launch.signature ? call_hash_next(before, launch.signature) : before;
 }
 
 #endif

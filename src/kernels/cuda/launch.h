@@ -15,10 +15,10 @@ enum { WARP = 32, BLOCK_THREADS = 512, MOVERS = BLOCK_THREADS - 2 * WARP };
 enum { PACK = 8, EXCHANGE_SLICE_BYTES = BLOCK_THREADS * PACK };
 
 /* Each team needs one of a block's 15 spare barriers. More bytes are worth all of its warps. */
-enum { TEAM_TRANSFERS = 15, TEAM_BYTES_PER_WARP = 64 * KIB };
+enum { TEAM_P2P_OPS = 15, TEAM_BYTES_PER_WARP = 64 * KIB };
 
 /* Parameters are kept small: 4 KiB of them add most of a microsecond to a launch. */
-enum { WORKS_PER_LAUNCH = CLAIM_COUNTERS, FEW_TRANSFERS = 16 };
+enum { WORKS_PER_LAUNCH = SLICE_COUNTERS, FEW_P2P_OPS = 16 };
 
 struct launch_head {
     struct endpoint self;
@@ -31,16 +31,16 @@ struct work_launch {
 };
 
 /*
- * A multicast plan is launched in its spread form. That keeps the mark `multicast` only if this
+ * A multicast plan is launched in its unicast plan. That keeps the mark `multicast` only if this
  * rank could use the switch, and then the key takes the place of the scalar, which only mulsum has.
  */
 static inline void work_for_launch(struct work *work, bool multicasts)
 {
-    struct plan *plan = &work->route.plan;
+    struct plan *plan = &work->sliced.plan;
     if (!plan->multicast)
         return;
-    *plan = plan_spread(plan);
-    plan->multicast = multicasts && plan->direct && work->multicast.key != 0 &&
+    *plan = plan_unicast(plan);
+    plan->multicast = multicasts && plan->zero_copy && work->multicast.key != 0 &&
                       (work->operation == OPERATION_ALL_GATHER ||
                        multicast_reduces((muster_type)work->type, (muster_op)work->op));
     if (plan->multicast)
@@ -57,19 +57,19 @@ struct exchange_launch {
     uint64_t signature;
     uint32_t chunk_bytes; /* of data, and the same for all chunks */
     uint32_t slice_bytes;
-    struct exchange_shape shape;
+    struct one_shot_shape shape;
     uint8_t operation;
     uint8_t type;
     uint8_t op;
     bool scalar_is_address;
 };
 
-/* A kernel for fewer transfers takes only that much of this structure, as a transfer_list. */
-struct transfer_launch {
+/* A kernel for fewer p2p ops takes only that much of this structure, as a p2p_op_list. */
+struct p2p_op_launch {
     struct launch_head head;
     uint64_t number;
     uint64_t signature; /* the batch's in its first launch, and 0 in the others */
-    struct transfer transfers[TRANSFERS_PER_LAUNCH];
+    struct p2p_op p2p_ops[P2P_OPS_PER_LAUNCH];
 };
 
 struct hold_launch {
@@ -78,8 +78,8 @@ struct hold_launch {
 };
 
 /* In host memory: a copy of a GPU's stamps, and what its clock said just after. */
-struct stamp_post {
-    struct stamp stamps[STAMP_COUNT];
+struct timestamp_post {
+    struct timestamp timestamps[TIMESTAMP_COUNT];
     uint64_t clock;
     uint64_t errand; /* written last */
 };
@@ -89,29 +89,29 @@ const void *kernel_for_exchange(muster_type type, muster_op op);
 const void *kernel_for_ll(muster_type type, muster_op op);
 const void *kernel_for_ll128(muster_type type, muster_op op);
 const void *kernel_for_simple(muster_type type, muster_op op);
-const void *kernel_for_transfers(size_t count);
+const void *kernel_for_p2p_ops(size_t count);
 
-/* Launch it with the same number of warps for each transfer. */
+/* Launch it with the same number of warps for each p2p op. */
 const void *kernel_for_teams(void);
 
 /* Takes the address of one byte; launch it with one thread. */
 const void *kernel_for_damage(void);
 const void *kernel_for_hold(void);
 
-/* Takes the stamps, a stamp_post and the errand's number; launch it as one block. */
+/* Takes the stamps, a timestamp_post and the errand's number; launch it as one block. */
 const void *kernel_for_courier(void);
 
 #ifdef __cplusplus
 }
 
 template <int CAPACITY>
-struct transfer_list {
+struct p2p_op_list {
     launch_head head;
     uint64_t number;
     uint64_t signature;
-    transfer transfers[CAPACITY];
+    p2p_op p2p_ops[CAPACITY];
 };
-static_assert(offsetof(transfer_list<1>, transfers) == offsetof(transfer_launch, transfers), "");
+static_assert(offsetof(p2p_op_list<1>, p2p_ops) == offsetof(p2p_op_launch, p2p_ops), "");
 #endif
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * Multicast plans. A kernel is given the spread form (see work_for_launch), and if all ranks greet
+ * Multicast plans. A kernel is given the unicast plan (see work_for_launch), and if all ranks greet
  * with one key, it hands the switch each slice that is made of whole vectors. The other slices go
  * over the peers' buffers. No two slices touch the same bytes, so ranks need not agree about that.
  */
@@ -13,7 +13,7 @@
 enum { STEP_SWITCHED = STEP_COPY + 1 };
 
 /* For all of the scout's threads. False if the slice must go over the peers' buffers. */
-DEVICE bool put_up_switched(const channel &on, const route &path, const step &spread,
+DEVICE bool put_up_switched(const channel &on, const sliced_plan &path, const step &spread,
                             uint64_t offset, ready_step &into)
 {
     const uint32_t chunk = plan_operands(&on.state.current)->chunk;

@@ -1,5 +1,5 @@
 /*
- * The kernel for small exchanges (see struct exchange_shape) under LL, where interpreting steps
+ * The kernel for small exchanges (see struct one_shot_shape) under LL, where interpreting steps
  * would take longer than the exchange. It uses links exactly as the plan would, so the two can take
  * turns.
  *
@@ -27,10 +27,10 @@ DEVICE extent slot_with(const turn &mine, int rank)
 }
 
 DEVICE void send_to_all(const turn &out, bool active, uint32_t offset,
-                        const uint64_t (&packs)[EXCHANGE_RANKS])
+                        const uint64_t (&packs)[ONE_SHOT_RANKS])
 {
 #pragma unroll
-    for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
+    for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
         const extent to = slot_with(out, rank);
         if (active && to.address)
             store_line(to.address + 2 * offset, packs[rank], to.flag);
@@ -38,18 +38,18 @@ DEVICE void send_to_all(const turn &out, bool active, uint32_t offset,
 }
 
 /* Leaves the packs of ranks that send nothing as they are. */
-DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots)[EXCHANGE_RANKS],
-                             uint32_t offset, uint64_t (&packs)[EXCHANGE_RANKS])
+DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots)[ONE_SHOT_RANKS],
+                             uint32_t offset, uint64_t (&packs)[ONE_SHOT_RANKS])
 {
     for (patience wait = {};;) {
-        ll_line lines[EXCHANGE_RANKS] = {};
+        ll_line lines[ONE_SHOT_RANKS] = {};
 #pragma unroll
-        for (int rank = 0; rank < EXCHANGE_RANKS; rank++)
+        for (int rank = 0; rank < ONE_SHOT_RANKS; rank++)
             if (slots[rank].address)
                 lines[rank] = load_line(slots[rank].address + 2 * offset);
-        uint32_t late = EXCHANGE_RANKS, expected = 0, seen = 0;
+        uint32_t late = ONE_SHOT_RANKS, expected = 0, seen = 0;
 #pragma unroll
-        for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
+        for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
             if (!slots[rank].address)
                 continue;
             packs[rank] = line_data(lines[rank]);
@@ -59,7 +59,7 @@ DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots
                 seen = flag_of(lines[rank].words[0]);
             }
         }
-        if (late == EXCHANGE_RANKS)
+        if (late == ONE_SHOT_RANKS)
             return true;
         const waiter who = {launch.number, launch.shape.sends != 0, late,
                             (operation)launch.operation};
@@ -69,12 +69,12 @@ DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots
 }
 
 template <typename Reduction>
-DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[EXCHANGE_RANKS], uint32_t ranks,
+DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[ONE_SHOT_RANKS], uint32_t ranks,
                                 const variant &how)
 {
     typename Reduction::accumulator total = Reduction::start(packs[0], how);
 #pragma unroll
-    for (uint32_t rank = 1; rank < EXCHANGE_RANKS; rank++)
+    for (uint32_t rank = 1; rank < ONE_SHOT_RANKS; rank++)
         if (rank < ranks)
             Reduction::include(total, packs[rank], rank, how);
     return Reduction::finish(total, how);
@@ -91,13 +91,13 @@ DEVICE extent slice_of(const exchange_launch &launch, const char *buffer, uint32
 /* Returns the pack of the own chunk, and fills in those for the peers. */
 template <typename Reduction>
 DEVICE uint64_t read_input(const exchange_launch &launch, uint32_t offset,
-                           uint64_t (&packs)[EXCHANGE_RANKS])
+                           uint64_t (&packs)[ONE_SHOT_RANKS])
 {
-    const exchange_shape shape = launch.shape;
+    const one_shot_shape shape = launch.shape;
     uint64_t own = 0;
-    if (shape.keeps || shape.reduces || (shape.sends && !shape.deals_input))
+    if (shape.keeps || shape.reduces || (shape.sends && !shape.scatters_input))
         own = load_pack(slice_of(launch, launch.input, shape.own_chunk), offset);
-    if (shape.deals_input)
+    if (shape.scatters_input)
         load_packs(slice_of(launch, launch.input, 0), offset, launch.chunk_bytes, shape.sends,
                    packs);
     const uint64_t scalars =
@@ -105,8 +105,8 @@ DEVICE uint64_t read_input(const exchange_launch &launch, uint32_t offset,
     if (Reduction::SCALES)
         own = Reduction::scale(own, scalars);
 #pragma unroll
-    for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
-        if (!shape.deals_input)
+    for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
+        if (!shape.scatters_input)
             packs[rank] = own;
         else if (Reduction::SCALES)
             packs[rank] = Reduction::scale(packs[rank], scalars);
@@ -116,9 +116,9 @@ DEVICE uint64_t read_input(const exchange_launch &launch, uint32_t offset,
 
 template <typename Reduction>
 DEVICE void write_output(const exchange_launch &launch, uint32_t offset, uint64_t own,
-                         const uint64_t (&packs)[EXCHANGE_RANKS])
+                         const uint64_t (&packs)[ONE_SHOT_RANKS])
 {
-    const exchange_shape shape = launch.shape;
+    const one_shot_shape shape = launch.shape;
     const uint32_t ranks = launch.head.self.ranks;
     if (shape.reduces)
         own = reduce_in_order<Reduction>(packs, ranks,
@@ -126,14 +126,14 @@ DEVICE void write_output(const exchange_launch &launch, uint32_t offset, uint64_
     if (shape.reduces || shape.keeps)
         store_pack(slice_of(launch, launch.output, shape.own_chunk), offset, own);
     if (!shape.reduces)
-        store_packs(slice_of(launch, launch.output, shape.deals_output ? 0 : shape.own_chunk),
-                    offset, shape.deals_output ? launch.chunk_bytes : 0, shape.receives, packs);
+        store_packs(slice_of(launch, launch.output, shape.gathers_output ? 0 : shape.own_chunk),
+                    offset, shape.gathers_output ? launch.chunk_bytes : 0, shape.receives, packs);
 }
 
 /* A lane's link, and what it has read of it. */
 struct lane_link {
     uint32_t peer;
-    box inbox, outbox;
+    box local_fifo, remote_fifo;
     cursor *counters;
     turn out, in;
 };
@@ -142,9 +142,9 @@ DEVICE void send_header(const endpoint &self, const lane_link &my, uint32_t leng
                         uint64_t history)
 {
     if (slot_needs_scrub(my.out.sequence))
-        scrub_slot(my.out.slot, length, self.geometry.slot_bytes[PROTOCOL_LL],
+        scrub_slot(my.out.slot, length, self.sizes.slot_bytes[PROTOCOL_LL],
                    slot_flag(my.out.sequence));
-    store_relaxed(port_header(my.outbox.port, PROTOCOL_LL, my.out.sequence),
+    store_relaxed(fifo_ctrl_header(my.remote_fifo.ctrl, PROTOCOL_LL, my.out.sequence),
                   slot_header(my.out.sequence, length, history));
 }
 
@@ -154,12 +154,12 @@ DEVICE void count_and_check(const exchange_launch &launch, const lane_link &my, 
                             uint64_t history)
 {
     const endpoint &self = launch.head.self;
-    const uint64_t *header = port_header(my.inbox.port, PROTOCOL_LL, my.in.sequence);
+    const uint64_t *header = fifo_ctrl_header(my.local_fifo.ctrl, PROTOCOL_LL, my.in.sequence);
     const uint64_t expected = slot_header(my.in.sequence, length, history);
     const uint64_t seen = my.in.slot ? load_relaxed(header) : expected;
     if (my.in.slot) {
         if (my.in.sequence > 0) /* see claim_source_slot */
-            store_relaxed(my.outbox.port->credits[PROTOCOL_LL], my.in.sequence);
+            store_relaxed(my.remote_fifo.ctrl->credits[PROTOCOL_LL], my.in.sequence);
         my.counters->received[PROTOCOL_LL] = my.in.sequence + 1;
     }
     if (my.out.slot)
@@ -179,12 +179,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     const uint32_t peer = threadIdx.x % WARP;
     const bool sends = (uint32_t)launch.shape.sends >> peer & 1;
     const bool receives = (uint32_t)launch.shape.receives >> peer & 1;
-    const struct link ends =
-        sends || receives ? *endpoint_link(&self, peer, LANE_COLLECTIVE) : link{};
+    const struct fifo_link ends =
+        sends || receives ? *endpoint_link(&self, peer, TRAFFIC_COLLECTIVE) : fifo_link{};
     lane_link my = {peer,
-                    box_at(ends.inbox, &self.geometry, blockIdx.x),
-                    box_at(ends.outbox, &self.geometry, blockIdx.x),
-                    endpoint_cursor(&self, peer, LANE_COLLECTIVE, blockIdx.x),
+                    fifo_view_at(ends.local_fifo, &self.sizes, blockIdx.x),
+                    fifo_view_at(ends.remote_fifo, &self.sizes, blockIdx.x),
+                    endpoint_cursor(&self, peer, TRAFFIC_COLLECTIVE, blockIdx.x),
                     {},
                     {}};
     const uint32_t length = slice_of(launch, launch.input, 0).length;
@@ -199,41 +199,41 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
         out.sequence = load_relaxed(&my.counters->sent[PROTOCOL_LL]);
     if (receives)
         in.sequence = load_relaxed(&my.counters->received[PROTOCOL_LL]);
-    uint64_t credit = sends ? load_relaxed(my.inbox.port->credits[PROTOCOL_LL]) : 0;
+    uint64_t credit = sends ? load_relaxed(my.local_fifo.ctrl->credits[PROTOCOL_LL]) : 0;
     const uint64_t before = counts ? load_history(self) : 0;
-    uint64_t packs[EXCHANGE_RANKS] = {};
+    uint64_t packs[ONE_SHOT_RANKS] = {};
     const uint64_t own = active ? read_input<Reduction>(launch, offset, packs) : 0;
     if (receives)
-        in.slot = box_slot(my.inbox, &self.geometry, PROTOCOL_LL, in.sequence);
+        in.slot = fifo_slot(my.local_fifo, &self.sizes, PROTOCOL_LL, in.sequence);
     if (sends)
-        out.slot = box_slot(my.outbox, &self.geometry, PROTOCOL_LL, out.sequence);
+        out.slot = fifo_slot(my.remote_fifo, &self.sizes, PROTOCOL_LL, out.sequence);
 
     /* The start is stamped while the packs travel, unless a wait would then pass for lateness. */
     const bool lacks_room = sends && !slot_is_free(out.sequence, credit);
     const bool waits = __any_sync(~0U, lacks_room);
     if (waits)
-        stamp_start(self, launch.number);
+        timestamp_start(self, launch.number);
     if (healthy && lacks_room)
         healthy = await_counter(self, {launch.number, 0, peer, (operation)launch.operation},
-                                AWAIT_CREDIT, my.inbox.port->credits[PROTOCOL_LL],
-                                out.sequence + 1 - LINK_DEPTH, credit);
+                                AWAIT_CREDIT, my.local_fifo.ctrl->credits[PROTOCOL_LL],
+                                out.sequence + 1 - FIFO_DEPTH, credit);
     healthy = __all_sync(~0U, healthy);
     if (!counts)
         send_to_all(out, active && healthy, offset, packs);
     else if (sends && healthy)
-        send_header(self, my, length, history_after(before, launch.signature));
+        send_header(self, my, length, call_hash_next(before, launch.signature));
     if (!waits)
-        stamp_start(self, launch.number);
+        timestamp_start(self, launch.number);
 
     /* Every warp has read the counters by now. */
     if (!__syncthreads_and(healthy))
         return;
     if (counts)
-        return count_and_check(launch, my, length, history_after(before, launch.signature));
+        return count_and_check(launch, my, length, call_hash_next(before, launch.signature));
 
-    extent slots[EXCHANGE_RANKS];
+    extent slots[ONE_SHOT_RANKS];
 #pragma unroll
-    for (int rank = 0; rank < EXCHANGE_RANKS; rank++) {
+    for (int rank = 0; rank < ONE_SHOT_RANKS; rank++) {
         slots[rank] = slot_with(in, rank);
         packs[rank] = own;
     }
@@ -241,7 +241,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
         return;
     admit_next_kernel();
     write_output<Reduction>(launch, offset, own, packs);
-    stamp_end(self, launch.number);
+    timestamp_end(self, launch.number);
 }
 
 #endif

@@ -17,24 +17,25 @@ DEVICE uint64_t gpu_clock()
 
 DEVICE bool keeps_time(const endpoint &self)
 {
-    return threadIdx.x == 0 && self.stamps;
+    return threadIdx.x == 0 && self.timestamps;
 }
 
 /* For all threads, once the previous kernel has ended. */
-DEVICE void stamp_start(const endpoint &self, uint64_t number)
+DEVICE void timestamp_start(const endpoint &self, uint64_t number)
 {
     if (!keeps_time(self) || blockIdx.x != 0)
         return;
-    stamp &mine = self.stamps[number % STAMP_COUNT];
+    timestamp &mine = self.timestamps[number % TIMESTAMP_COUNT];
     mine.start = gpu_clock();
     mine.number = number;
 }
 
 /* For all threads of a block that has succeeded. The last block's time stands. */
-DEVICE void stamp_end(const endpoint &self, uint64_t number)
+DEVICE void timestamp_end(const endpoint &self, uint64_t number)
 {
     if (keeps_time(self))
-        atomicMax((unsigned long long *)&self.stamps[number % STAMP_COUNT].end, gpu_clock());
+        atomicMax((unsigned long long *)&self.timestamps[number % TIMESTAMP_COUNT].end,
+                  gpu_clock());
 }
 
 #endif

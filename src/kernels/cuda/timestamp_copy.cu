@@ -1,11 +1,11 @@
 /* The kernel that takes a GPU's stamps to the host. */
 #include "kernels/cuda/timestamp.cuh"
 
-static __global__ void carry(const stamp *stamps, stamp_post *post, uint64_t errand)
+static __global__ void carry(const timestamp *timestamps, timestamp_post *post, uint64_t errand)
 {
-    for (uint32_t word = threadIdx.x; word < sizeof post->stamps / 8; word += blockDim.x)
-        store_relaxed((uint64_t *)post->stamps + word,
-                      load_relaxed((const uint64_t *)stamps + word));
+    for (uint32_t word = threadIdx.x; word < sizeof post->timestamps / 8; word += blockDim.x)
+        store_relaxed((uint64_t *)post->timestamps + word,
+                      load_relaxed((const uint64_t *)timestamps + word));
     __threadfence_system();
     __syncthreads();
     if (threadIdx.x == 0) {

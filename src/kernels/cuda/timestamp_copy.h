@@ -6,9 +6,9 @@
 
 /* Start from zeros. All calls act on the current device. */
 struct courier {
-    struct stamp *stamps; /* on the GPU */
-    struct stamp_post *post;
-    struct stamp_post *post_on_gpu;
+    struct timestamp *timestamps; /* on the GPU */
+    struct timestamp_post *post;
+    struct timestamp_post *post_on_gpu;
     uint64_t errand;
     uint64_t sent_at;
     bool overdue;
@@ -18,16 +18,16 @@ struct courier {
     uint64_t compared_at;
     uint64_t doubt_ns;
 
-    struct stamp *record;
-    struct stamp known[STAMP_COUNT]; /* as they were last fetched */
+    struct timestamp *record;
+    struct timestamp known[TIMESTAMP_COUNT]; /* as they were last fetched */
 };
 
 /* Close it whether or not this succeeds. */
-muster_status courier_open(struct courier *courier, struct stamp *record, void *stream,
+muster_status courier_open(struct courier *courier, struct timestamp *record, void *stream,
                            muster_error *error);
 void courier_close(struct courier *courier);
 
-/* As executor_ops.fetch_stamps. */
+/* As executor_ops.fetch_timestamps. */
 bool courier_fetch(struct courier *courier, void *stream, uint64_t deadline);
 
 #endif

@@ -16,13 +16,13 @@
 /* Two crystals part by at most one nanosecond in this many. */
 enum { DRIFT = 20000, THREADS = 256 };
 
-muster_status courier_open(struct courier *courier, struct stamp *record, void *stream,
+muster_status courier_open(struct courier *courier, struct timestamp *record, void *stream,
                            muster_error *error)
 {
     courier->record = record;
-    TRY(cuda_status(cudaMalloc((void **)&courier->stamps, sizeof courier->known),
+    TRY(cuda_status(cudaMalloc((void **)&courier->timestamps, sizeof courier->known),
                     "allocate memory for the flight record", error));
-    TRY(cuda_status(cudaMemsetAsync(courier->stamps, 0, sizeof courier->known, stream),
+    TRY(cuda_status(cudaMemsetAsync(courier->timestamps, 0, sizeof courier->known, stream),
                     "clear memory for the flight record", error));
     TRY(cuda_status(
         cudaHostAlloc((void **)&courier->post, sizeof *courier->post, cudaHostAllocMapped),
@@ -34,8 +34,8 @@ muster_status courier_open(struct courier *courier, struct stamp *record, void *
 
 void courier_close(struct courier *courier)
 {
-    if (courier->stamps)
-        (void)cudaFree(courier->stamps);
+    if (courier->timestamps)
+        (void)cudaFree(courier->timestamps);
     if (courier->post)
         (void)cudaFreeHost(courier->post);
 }
@@ -65,7 +65,7 @@ static bool send_off(struct courier *courier, void *stream)
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
     uint64_t errand = courier->errand + 1;
-    void *arguments[] = {&courier->stamps, &courier->post_on_gpu, &errand};
+    void *arguments[] = {&courier->timestamps, &courier->post_on_gpu, &errand};
     courier->sent_at = clock_now();
     const cudaError_t result = cudaLaunchKernel(kernel_for_courier(), (dim3){1, 1, 1},
                                                 (dim3){THREADS, 1, 1}, arguments, 0, stream);
@@ -87,13 +87,13 @@ static void compare_clocks(struct courier *courier, uint64_t now)
 
 static void deliver(struct courier *courier)
 {
-    for (int i = 0; i < STAMP_COUNT; i++) {
-        const struct stamp raw = courier->post->stamps[i];
+    for (int i = 0; i < TIMESTAMP_COUNT; i++) {
+        const struct timestamp raw = courier->post->timestamps[i];
         if (memcmp(&raw, &courier->known[i], sizeof raw) == 0)
             continue;
         courier->known[i] = raw;
-        RECORD_PUT(courier->record[i], (struct stamp){raw.number, raw.start - courier->ahead,
-                                                      raw.end ? raw.end - courier->ahead : 0});
+        RECORD_PUT(courier->record[i], (struct timestamp){raw.number, raw.start - courier->ahead,
+                                                          raw.end ? raw.end - courier->ahead : 0});
     }
 }
 

@@ -16,7 +16,7 @@ struct patience {
 
 DEVICE bool told_to_stop(const endpoint &self)
 {
-    return load_relaxed(self.halted) || load_relaxed(&self.watch->abort);
+    return load_relaxed(self.halted) || load_relaxed(&self.exec_status->abort);
 }
 
 /* Which wait this is, apart from its counters. */
@@ -38,7 +38,7 @@ DEVICE bool keep_waiting(const endpoint &self, patience &wait, awaited what, Who
         wait.since = now;
     if (now - wait.since >= LONG_WAIT_NS) {
         const waiter mine = who();
-        long_wait &shown = self.watch->waits[blockIdx.x % MOST_CHANNELS];
+        long_wait &shown = self.exec_status->waits[blockIdx.x % MAX_CHANNELS];
         store_relaxed(&shown.number, mine.number);
         store_relaxed(&shown.detail,
                       wait_detail(mine.peer, what, mine.operation, mine.step, now - wait.since));
@@ -51,12 +51,12 @@ static __device__ __noinline__ void give_up(const endpoint &self, stall report)
 {
     if (atomicExch(self.halted, 1U) != 0)
         return;
-    if (!load_relaxed(&self.watch->abort)) {
+    if (!load_relaxed(&self.exec_status->abort)) {
         report.channel = blockIdx.x;
-        self.watch->stall = report;
-        store_release(&self.watch->stalled, 1U); /* pairs with the host's read of `stalled` */
+        self.exec_status->stall = report;
+        store_release(&self.exec_status->stalled, 1U); /* pairs with the host's read of `stalled` */
     }
-    while (load_relaxed(&self.watch->holds))
+    while (load_relaxed(&self.exec_status->holds))
         __nanosleep(HOLD_NAP_NS);
 }
 

@@ -18,7 +18,7 @@ static const char *const device_names[DEVICE_CHOICES] = {"auto", "gpu", "cpu"};
 #define SWITCH(field) INTEGER(field, 0, 1), .initial = "0"
 #define NUMBER(field, to) INTO(field, OPTION_NUMBER), .high = (to)
 #define WORDS(field, form, list) INTO(field, form), .words = (list), .high = COUNT_OF(list)
-#define NAMED(short_form, long_form) .letter = (short_form), .name = (long_form)
+#define NAMED(short_form, pipelined_variant) .letter = (short_form), .name = (pipelined_variant)
 #define READ_ELSEWHERE(name) .variable = (name), .kind = OPTION_ELSEWHERE
 #define ABSENT(value, missing) .kind = OPTION_ABSENT, .initial = (value), .help = (missing)
 

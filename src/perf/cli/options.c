@@ -50,7 +50,7 @@ static muster_status read_rank(const struct option_entry *entry, const char *lab
     if (parse_choice(label, text, all, 1, &index, NULL) == MUSTER_OK ||
         parse_integer(label, text, OPTION_UNSET, entry->high, value, NULL) == MUSTER_OK)
         return MUSTER_OK;
-    return parse_refuse(label, text, "a rank of the job, -1 or all", error);
+    return parse_invalid(label, text, "a rank of the job, -1 or all", error);
 }
 
 /* Scripts spell out defaults, such as -G 0, which ask for nothing that is missing. */

@@ -51,9 +51,9 @@ muster_status split_parse(const char *name, const char *text, int64_t *rule, mus
             read_operand(start + length, 10, i % SPLIT_OPERATORS, rule))
             return MUSTER_OK;
     }
-    return parse_refuse(name, text,
-                        "AND or OR and a mask, or MOD or DIV and a number above 0, such as 'MOD 8'",
-                        error);
+    return parse_invalid(
+        name, text, "AND or OR and a mask, or MOD or DIV and a number above 0, such as 'MOD 8'",
+        error);
 }
 
 muster_status split_parse_mask(const char *name, const char *text, int64_t *rule,
@@ -61,7 +61,7 @@ muster_status split_parse_mask(const char *name, const char *text, int64_t *rule
 {
     if (read_operand(text, 16, SPLIT_AND, rule))
         return MUSTER_OK;
-    return parse_refuse(name, text, "a hexadecimal number of up to 32 bits, such as 0x7", error);
+    return parse_invalid(name, text, "a hexadecimal number of up to 32 bits, such as 0x7", error);
 }
 
 static struct split_place locate_in_group(int64_t rule, int process, int processes)

@@ -48,6 +48,6 @@ muster_status tracing_finish(struct rank *rank)
         output_note(job,
                     "Trace: %" PRIu64 " operations are left out, for it holds the last %d of each "
                     "rank and measurement",
-                    timeline_lost(job->timeline), STAMP_COUNT);
+                    timeline_lost(job->timeline), TIMESTAMP_COUNT);
     return MUSTER_OK;
 }

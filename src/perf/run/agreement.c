@@ -117,8 +117,8 @@ static void survey_machines(struct job *job, const struct terms *all)
     job->one_host = true;
     for (int process = 0; process < processes; process++) {
         job->one_host &= all[process].stack == all[0].stack;
-        job->host_process += process < job->launch.process &&
-                             all[process].machine == all[job->launch.process].machine;
+        job->host_process_hash += process < job->launch.process &&
+                                  all[process].machine == all[job->launch.process].machine;
     }
     for (int process = 0; process < processes && !job->crowded; process++) {
         cpu_set_t cores = all[process].cores;
@@ -160,8 +160,8 @@ static bool same_terms(struct job *job)
                          .settings = job->settings,
                          .first_of_group = job->place.first,
                          .series = series_digest(job),
-                         .machine = host_machine(),
-                         .stack = host_stack()};
+                         .machine = host_boot_hash(),
+                         .stack = host_net_namespace()};
     if (job->benchmark->fixed_size)
         mine.fixed = job->benchmark->fixed_size(job->benchmark_state, &mine.fixed_bytes);
     if (job->benchmark->digest)

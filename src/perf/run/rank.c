@@ -143,7 +143,7 @@ static void give_up(struct rank *rank, muster_status status)
     if (secondhand)
         watchdog_await_news(&job->watchdog, NEWS_NS);
     muster_error report = rank->error;
-    const bool names_rank = job->group_ranks == job->ranks && error_relaying_rank(report.text) >= 0;
+    const bool names_rank = job->group_ranks == job->ranks && error_remote_rank(report.text) >= 0;
     if (!secondhand && !names_rank && job->ranks > 1)
         error_format(&report, "rank %d: %s", rank->index, rank->error.text);
     /* The watchdog would tell the others too, but in the name of the process's first rank. */

@@ -30,7 +30,8 @@ static muster_status find_devices(struct job *job, muster_error *error)
     TRY(seating_choose_here(&job->options, &job->device, error));
     job->verifiable = job->device == &device_host ? &verifiable_host : &verifiable_cuda;
     job->streams = job->device == &device_host ? NULL : &streams_cuda;
-    TRY(seating_assign(&job->options, job->device, job->host_process, local_seats(job), error));
+    TRY(seating_assign(&job->options, job->device, job->host_process_hash, local_seats(job),
+                       error));
     for (int local = 0; local < job->local_ranks; local++)
         local_seats(job)[local].group = job->place.group;
     return MUSTER_OK;

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/doubles.h"
 #include "common/error.h"
-#include "common/figures.h"
 #include "common/list.h"
 #include "topology/models.h"
 #include "transport/net/nic/nic_forecast.h"
@@ -146,7 +146,7 @@ static muster_status add_points(struct acceptance *acceptance, int collective, c
     for (size_t i = 0; i <= count; i++) {
         const json_t *row = json_array_get(rows, i);
         if (held > 0 && (!row || time_of(row) - point.unix_us >= span)) {
-            figures_sort(rates, held);
+            doubles_sort(rates, held);
             point.busbw = rates[held / 2];
             held = 0;
             TRY(list_append(&acceptance->points, &acceptance->point_count, &point, sizeof point,

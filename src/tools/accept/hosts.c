@@ -175,7 +175,7 @@ static muster_status find_neighbours(const struct acceptance *acceptance, struct
                                      int *processes, muster_error *error)
 {
     uint64_t hosts[BOOTSTRAP_MAX_RANKS];
-    const uint64_t mine = host_identity(&acceptance->demands.local);
+    const uint64_t mine = host_hash(&acceptance->demands.local);
     TRY(crew_gather(crew, &mine, sizeof mine, hosts, error));
     for (int process = crew->launch.processes - 1; process >= 0; process--)
         if (hosts[process] == mine)

@@ -49,7 +49,7 @@ muster_status out_folder_prepare(const char *folder, muster_error *error)
             return FAIL(error, MUSTER_INVALID,
                         "--out: '%.300s' exists; name another folder, or remove it", path);
     }
-    folders_make_above(path, 0777);
+    folders_make_parents(path, 0777);
     struct stat facts;
     if (stat(folder, &facts) == 0 && !S_ISDIR(facts.st_mode))
         return FAIL(error, MUSTER_INVALID, "--out: '%.300s' is no folder", folder);

@@ -18,7 +18,7 @@ struct reading {
     struct traffic_log logs[PLAN_MAX_RANKS];
     struct testimony testimonies[PLAN_MAX_RANKS];
     struct record record; /* the one that was read last */
-    struct excerpt excerpts[STAMP_COUNT / EXCERPT_DEEDS];
+    struct excerpt excerpts[TIMESTAMP_COUNT / EXCERPT_DEEDS];
 };
 
 static void learn_seats(struct dossier *dossier, const struct record *record, size_t bytes)
@@ -51,10 +51,10 @@ static void take_record(struct reading *reading, size_t bytes)
     struct testimony *testimony = &reading->testimonies[rank];
     testimony_take(testimony, record);
     reading->evidence.testimonies[rank] = testimony;
-    const uint64_t calls = size_min(record->front.calls, STAMP_COUNT - 1) + 1;
+    const uint64_t calls = size_min(record->front.calls, TIMESTAMP_COUNT - 1) + 1;
     if (bytes < offsetof(struct record, calls) + calls * sizeof(struct record_call))
         testimony->deed_count = 0;
-    reading->paces[rank] = pace_of(record, STAMP_COUNT);
+    reading->paces[rank] = pace_of(record, TIMESTAMP_COUNT);
     if (bytes >= sizeof record->front)
         traffic_log_of(&reading->logs[rank], record);
 }

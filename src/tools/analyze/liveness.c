@@ -18,7 +18,7 @@ struct census {
 
 static void take_census(const struct evidence *evidence, struct census *census)
 {
-    const uint64_t here = host_pid_space();
+    const uint64_t here = host_pid_namespace();
     for (int rank = 0; rank < evidence->ranks; rank++) {
         const struct record_seat *seat = &evidence->seats[rank];
         const struct testimony *testimony = evidence->testimonies[rank];

@@ -83,8 +83,8 @@ static muster_status take_values(struct reference *row, char *values[KEYS], must
     row->collective = values[COLLECTIVE];
     row->source = values[SOURCE] ? values[SOURCE] : "which names no source";
     if (!naming_knows(row->collective))
-        return parse_refuse("collective", row->collective, "a collective, such as all_reduce",
-                            error);
+        return parse_invalid("collective", row->collective, "a collective, such as all_reduce",
+                             error);
     TRY(take_count("gpus_per_host", values[GPUS_PER_HOST], 1, MOST_GPUS, &row->gpus_per_host,
                    error));
     char *most_hosts = strchr(values[HOSTS] + 1, '-');
@@ -99,7 +99,7 @@ static muster_status take_values(struct reference *row, char *values[KEYS], must
     if (values[TOLERANCE]) {
         char *last = values[TOLERANCE] + strlen(values[TOLERANCE]) - 1;
         if (*last != '%')
-            return parse_refuse("tolerance", values[TOLERANCE], "a percentage, such as 5%", error);
+            return parse_invalid("tolerance", values[TOLERANCE], "a percentage, such as 5%", error);
         *last = '\0';
         TRY(parse_number("tolerance", values[TOLERANCE], 0, 90, &row->tolerance, error));
         /* A tolerance of 0 stands for the default, so no tolerance at all is a very small one. */

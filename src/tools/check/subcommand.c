@@ -47,9 +47,9 @@ static muster_status read_nics(const char *text, struct system *system, muster_e
     if (!text[length] || read_count("--nics", count, &system->nics, NULL) != MUSTER_OK ||
         parse_number("--nics", text + length + 1, 1, MOST_NIC_GBPS, &system->nic_gbps, NULL) !=
             MUSTER_OK)
-        return parse_refuse("--nics", text,
-                            "the number of NICs in a host and the Gb/s of each, such as 8x400",
-                            error);
+        return parse_invalid("--nics", text,
+                             "the number of NICs in a host and the Gb/s of each, such as 8x400",
+                             error);
     return MUSTER_OK;
 }
 
@@ -65,8 +65,8 @@ static muster_status read_options(struct check_options *options, struct referenc
     if (values[FLAG_NICS])
         TRY(read_nics(values[FLAG_NICS], system, error));
     if (values[FLAG_COLLECTIVE] && !naming_knows(values[FLAG_COLLECTIVE]))
-        return parse_refuse("--collective", values[FLAG_COLLECTIVE],
-                            "a collective, such as all_gather", error);
+        return parse_invalid("--collective", values[FLAG_COLLECTIVE],
+                             "a collective, such as all_gather", error);
     if (values[FLAG_REFERENCES])
         return references_read(references, values[FLAG_REFERENCES], error);
     return system->gpu ? gpu_model_parse(system->gpu, &model, error) : MUSTER_OK;

@@ -40,7 +40,7 @@ static muster_status compare(struct comparison *comparison, struct run_files *fi
     if (line->values[FLAG_TOLERANCE])
         TRY(parse_percent("--tolerance", line->values[FLAG_TOLERANCE], 0, 100, &tolerance, error));
     if (collective && !naming_knows(collective))
-        return parse_refuse("--collective", collective, "a collective, such as all_gather", error);
+        return parse_invalid("--collective", collective, "a collective, such as all_gather", error);
     TRY(read_files(files, line->operands, is_fleet, error));
     if (collective)
         naming_name_the_unnamed(&files->runs, collective);

@@ -83,9 +83,9 @@ static muster_status describe_process(struct links_job *job, struct process_info
     error_format(&terms, "%s %d %d %d %d", MUSTER_VERSION, on_gpu, job->quick, job->skips_rails,
                  job->limits.raw_only);
     mine->options_hash = hash_text(HASH_START, terms.text);
-    mine->host = host_identity(&job->local);
-    mine->machine = host_machine();
-    mine->stack = host_stack();
+    mine->host = host_hash(&job->local);
+    mine->machine = host_boot_hash();
+    mine->stack = host_net_namespace();
     mine->ranks = (int)job->options.gpus;
     if (!on_gpu)
         return MUSTER_OK;

@@ -35,10 +35,10 @@ static enum carrier deal_traffic(struct forecast *forecast, const struct wiring 
     double least_gbps = INFINITY;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
-        const int size = layout_size(layout, island);
+        const int size = layout_island_size(layout, island);
         double sent[CARRIERS] = {0};
-        for (int seat = 0; seat < size && size > 1; seat++) {
-            const int peer = layout_rank(layout, island, seat);
+        for (int local_rank = 0; local_rank < size && size > 1; local_rank++) {
+            const int peer = layout_rank(layout, island, local_rank);
             if (!sends_to(layout, pattern, rank, peer))
                 continue;
             const enum carrier carrier = carrier_of(wiring_reach(wiring, rank, peer));
@@ -53,15 +53,15 @@ static enum carrier deal_traffic(struct forecast *forecast, const struct wiring 
 
 static double bus_factor(enum operation operation, int ranks)
 {
-    if (operation == OPERATION_TRANSFER ||
-        !(operation == OPERATION_ALL_REDUCE || collective_form(operation).in_shares))
+    if (operation == OPERATION_P2P ||
+        !(operation == OPERATION_ALL_REDUCE || collective_buffers(operation).is_sharded))
         return 1;
     return (operation == OPERATION_ALL_REDUCE ? 2.0 : 1.0) * (ranks - 1) / ranks;
 }
 
 static void conclude(struct forecast *forecast, const struct scenario *scenario,
                      struct question question, const struct method *method,
-                     const struct effort *effort, enum pattern pattern)
+                     const struct algo_cost *effort, enum pattern pattern)
 {
     const double bytes = (double)question.bytes;
     const enum carrier limits[] = {[LIMIT_ISLAND] = deal_traffic(forecast, &scenario->wiring,
@@ -81,18 +81,18 @@ static void conclude(struct forecast *forecast, const struct scenario *scenario,
         forecast->algorithm_bandwidth * bus_factor(question.operation, scenario->outline.ranks);
 }
 
-static struct effort effort_of_messages(const struct layout *layout, enum operation operation)
+static struct algo_cost effort_of_messages(const struct layout *layout, enum operation operation)
 {
     const bool across = layout->islands > 1;
-    if (operation == OPERATION_TRANSFER)
-        return (struct effort){.hops = 1,
-                               .peers = 1,
-                               .traffic = layout->largest > 1,
-                               .passes = 2,
-                               .net_hops = across,
-                               .net_traffic = across,
-                               .host_traffic = across};
-    struct effort effort = effort_of_staged_shares(layout);
+    if (operation == OPERATION_P2P)
+        return (struct algo_cost){.hops = 1,
+                                  .peers = 1,
+                                  .traffic = layout->max_island_size > 1,
+                                  .passes = 2,
+                                  .net_hops = across,
+                                  .net_traffic = across,
+                                  .host_traffic = across};
+    struct algo_cost effort = algo_cost_staged_shards(layout);
     if (operation != OPERATION_ALLTOALL) /* only the root's host is busy */
         effort.host_traffic = effort.net_traffic;
     return effort;
@@ -105,32 +105,34 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
     const struct methods *methods = &scenario->methods;
     const struct layout *layout = &scenario->outline;
     const bool across = layout->islands > 1;
-    const bool shift = question.operation == OPERATION_TRANSFER;
-    const struct link_geometry link =
-        across ? model_net_geometry(&methods->model, layout, shift ? LANE_TRANSFER : LANE_SHARES, 1)
-               : methods->geometry;
-    struct transfer message = {.bytes = size_divide_up(question.bytes, shift ? 1 : layout->ranks),
-                               .operation = question.operation};
+    const bool shift = question.operation == OPERATION_P2P;
+    const struct fifo_sizes link =
+        across
+            ? model_net_geometry(&methods->model, layout, shift ? TRAFFIC_P2P : TRAFFIC_SHARDS, 1)
+            : methods->sizes;
+    struct p2p_op message = {.bytes = size_divide_up(question.bytes, shift ? 1 : layout->ranks),
+                             .operation = question.operation};
     const bool windows = question.registered && methods->model.ways[WAY_DIRECT].gbps > 0;
-    forecast->method = methods_choose_transfer(methods, windows, &link, across, &message);
+    forecast->method = methods_choose_p2p_op(methods, windows, &link, across, &message);
     forecast->channels = message.channels;
 
-    struct effort effort = effort_of_messages(layout, question.operation);
-    effort.passes = message.offered ? 1 : effort.passes;
+    struct algo_cost effort = effort_of_messages(layout, question.operation);
+    effort.passes = message.zero_copy_slices ? 1 : effort.passes;
     effort.overlapped = true;
-    struct method method = {.way = message.offered ? WAY_DIRECT : message.protocol};
+    struct method method = {.way = message.zero_copy_slices ? WAY_DIRECT : message.protocol};
     if (across) {
         method.latency_us = methods->model.net.hop_us[method.way];
         method.us_per_byte = net_cost_streaming(&methods->model, method.way, &effort,
                                                 link.slot_bytes[method.way], &method.limit);
     } else {
-        method.latency_us = (message.offered ? 2 : 1) * methods->model.ways[method.way].hop_us;
+        method.latency_us =
+            (message.zero_copy_slices ? 2 : 1) * methods->model.ways[method.way].hop_us;
         method.us_per_byte = methods_us_per_byte(methods, method.way, &effort);
     }
 
     /* The model's rate is the ring's, but the next rank may lie farther off than that. */
     for (int rank = 0; shift && rank + 1 < scenario->wiring.layout.ranks; rank++) {
-        if (layout_together(&scenario->wiring.layout, rank, rank + 1))
+        if (layout_same_island(&scenario->wiring.layout, rank, rank + 1))
             method.us_per_byte =
                 fmax(method.us_per_byte, 1e-3 / model_pair_gbps(&scenario->wiring, rank, rank + 1));
     }
@@ -142,7 +144,7 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
 {
     const struct methods *methods = &scenario->methods;
     *forecast = (struct forecast){0};
-    if (question.operation == OPERATION_TRANSFER || methods->as_messages[question.operation]) {
+    if (question.operation == OPERATION_P2P || methods->as_messages[question.operation]) {
         forecast_messages(forecast, scenario, question);
         return MUSTER_OK;
     }
@@ -154,7 +156,7 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
     if (!method)
         return methods_refuse(methods, question.registered, &work, error);
     const struct algorithm *algorithm = algorithms[method->algorithm];
-    const struct effort effort = algorithm->effort(&scenario->outline);
+    const struct algo_cost effort = algorithm->cost(&scenario->outline);
     forecast->method = method_name(method);
     forecast->channels = methods_channels(methods, size_divide_up(question.bytes, effort.chunks),
                                           method->least_slice);

@@ -20,7 +20,7 @@ enum carrier {
     BOTTLENECKS
 };
 
-/* For float and sum. OPERATION_TRANSFER stands for sendrecv. */
+/* For float and sum. OPERATION_P2P stands for sendrecv. */
 struct question {
     enum operation operation;
     uint64_t bytes; /* as in the benchmarks' size column */

@@ -43,7 +43,7 @@ static int parent_in_tree(const struct scenario *scenario, int tree, int node)
     const struct layout *layout = &scenario->wiring.layout;
     if (crosses_network(scenario))
         return branch_of_tree(tree_nodes(scenario), tree, node).parent;
-    const int place = branch_of_tree(layout->ranks, tree, layout->place_of[node]).parent;
+    const int place = branch_of_tree(layout->ranks, tree, layout->ring_index_of[node]).parent;
     return place == NOBODY ? NOBODY : layout->ring[place];
 }
 

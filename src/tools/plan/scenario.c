@@ -73,19 +73,20 @@ static enum reach offered_reach(const struct topology *topology, int gpu, int pe
 static void wire_rank(struct wiring *wiring, const struct scenario_request *request, int rank)
 {
     const struct layout *layout = &wiring->layout;
-    const int own = layout->seat_of[rank];
+    const int own = layout->local_rank_of[rank];
     const struct outlook from = {request->topology, own % request->gpus, request->gpus,
                                  request->settings.p2p_level};
-    for (int seat = 0; seat < layout_size(layout, layout->island_of[rank]); seat++) {
-        const struct passage passage = seat / request->gpus == own / request->gpus
-                                           ? passage_to(&from, seat % request->gpus)
+    for (int local_rank = 0; local_rank < layout_island_size(layout, layout->island_of[rank]);
+         local_rank++) {
+        const struct passage passage = local_rank / request->gpus == own / request->gpus
+                                           ? passage_to(&from, local_rank % request->gpus)
                                            : passage_through_fabric(&from);
-        wiring->passages[rank][seat] = passage;
-        wiring->reach[rank][seat] =
+        wiring->passages[rank][local_rank] = passage;
+        wiring->reach[rank][local_rank] =
             passage_reach(&from, passage,
-                          seat == own ? REACH_SAME_GPU
-                                      : offered_reach(request->topology, from.gpu,
-                                                      seat % request->gpus, passage));
+                          local_rank == own ? REACH_SAME_GPU
+                                            : offered_reach(request->topology, from.gpu,
+                                                            local_rank % request->gpus, passage));
     }
 }
 
@@ -110,12 +111,12 @@ static void wire(struct scenario *scenario)
     /* Settings may have parted a group of hosts into several islands. */
     int parts = 0;
     for (int rank = 0; rank < full; rank++)
-        parts += wiring->layout.seat_of[rank] == 0;
+        parts += wiring->layout.local_rank_of[rank] == 0;
     scenario->outline =
         (struct layout){.ranks = ranks,
                         .islands = wiring->layout.islands + (groups > 2 ? (groups - 2) * parts : 0),
-                        .smallest = wiring->layout.smallest,
-                        .largest = wiring->layout.largest};
+                        .min_island_size = wiring->layout.min_island_size,
+                        .max_island_size = wiring->layout.max_island_size};
 }
 
 static double port_gbps(const struct scenario *scenario, int index, bool *guessed)

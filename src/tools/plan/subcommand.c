@@ -43,7 +43,7 @@ static muster_status read_question(const struct call_line *line, struct plan_rep
     const char *names[OPERATION_COUNT];
     int operation = 0;
     memcpy(names, operation_names, sizeof names);
-    names[OPERATION_TRANSFER] = "sendrecv";
+    names[OPERATION_P2P] = "sendrecv";
     TRY(parse_choice("the collective", line->operands[0], names, OPERATION_COUNT, &operation,
                      error));
     report->collective = names[operation];
@@ -51,7 +51,7 @@ static muster_status read_question(const struct call_line *line, struct plan_rep
     if (line->values[SIZE])
         TRY(parse_size("--size", line->values[SIZE], &report->question.bytes, error));
     if (report->question.bytes == 0 || report->question.bytes > KIB * GIB)
-        return parse_refuse("--size", line->values[SIZE], "from 1 byte to 1024G", error);
+        return parse_invalid("--size", line->values[SIZE], "from 1 byte to 1024G", error);
     return MUSTER_OK;
 }
 

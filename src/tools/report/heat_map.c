@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/figures.h"
+#include "common/doubles.h"
 #include "tools/fields.h"
 #include "tools/report/grid.h"
 
@@ -97,7 +97,7 @@ static struct cell sum_up(const struct map *map, const struct grid_place *first)
         if (at->link->figures[map->measure] >= 0)
             map->scratch[measured++] = at->link->figures[map->measure];
     }
-    figures_sort(map->scratch, measured);
+    doubles_sort(map->scratch, measured);
     if (measured > 0)
         cell.median = map->scratch[(measured - 1) / 2];
     return cell;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/doubles.h"
 #include "common/error.h"
-#include "common/figures.h"
 
 /* A row, at one placement. */
 struct sample {
@@ -55,10 +55,10 @@ static struct curve_half make_half(const struct sample *samples, size_t count, i
     struct curve_half half = {0};
     for (size_t i = 0; i < count; i++)
         scratch[i] = samples[i].row->halves[placement].time_us;
-    half.time_us = figures_median(scratch, count);
+    half.time_us = doubles_median(scratch, count);
     for (size_t i = 0; i < count; i++)
         scratch[i] = samples[i].row->halves[placement].busbw;
-    half.busbw = figures_median(scratch, count);
+    half.busbw = doubles_median(scratch, count);
     half.most_busbw = scratch[count - 1];
     return half;
 }
@@ -68,10 +68,10 @@ static struct curve_point make_point(const struct sample *samples, size_t count,
     struct curve_point point = {.bytes = samples->row->bytes, .repeats = (int)count};
     for (size_t i = 0; i < count; i++)
         scratch[i] = samples[i].time_us;
-    point.time_us = figures_median(scratch, count);
+    point.time_us = doubles_median(scratch, count);
     for (size_t i = 0; i < count; i++)
         scratch[i] = samples[i].busbw;
-    point.busbw = figures_median(scratch, count);
+    point.busbw = doubles_median(scratch, count);
     point.least_busbw = scratch[0];
     point.most_busbw = scratch[count - 1];
     for (int placement = CURVE_OUT_OF_PLACE; placement <= CURVE_IN_PLACE; placement++)

@@ -77,7 +77,7 @@ static const char *list_obstacle(const char *name, enum operation operation,
     const char *present = parse_environment(name);
     const bool by_messages = operation == OPERATION_ALLTOALL || operation == OPERATION_GATHER ||
                              operation == OPERATION_SCATTER;
-    if (operation == OPERATION_TRANSFER || (facts->nccl_version && by_messages))
+    if (operation == OPERATION_P2P || (facts->nccl_version && by_messages))
         return "the collective is made of sends and receives";
     if (present && (strlen(present) > VARIABLE_SIZE - 32 || present[strspn(present, plain)]))
         return "its present value is too long or too odd to add to";

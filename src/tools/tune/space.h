@@ -37,7 +37,7 @@ extern const char *const knob_names[KNOBS];
 /* Those that make the baseline, up to a NULL. */
 extern const char *const tuned_variables[];
 
-/* Reads the environment. `operation` is OPERATION_TRANSFER for sends and receives. */
+/* Reads the environment. `operation` is OPERATION_P2P for sends and receives. */
 void space_init(struct space *space, enum operation operation, const struct job_facts *facts);
 
 struct variables space_variables(const struct space *space, struct choice choice);

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/figures.h"
+#include "common/doubles.h"
 
 void samples_add(struct samples *samples, double value)
 {
@@ -15,7 +15,7 @@ void samples_add(struct samples *samples, double value)
 double samples_median(const struct samples *samples)
 {
     struct samples copy = *samples;
-    return figures_median(copy.values, (size_t)copy.count);
+    return doubles_median(copy.values, (size_t)copy.count);
 }
 
 double samples_noise(const struct samples *samples)
@@ -27,7 +27,7 @@ double samples_noise(const struct samples *samples)
     for (int i = 0; i < samples->count; i++)
         for (int j = 0; j < i; j++)
             distances[count++] = fabs(samples->values[i] - samples->values[j]);
-    figures_sort(distances, (size_t)count);
+    doubles_sort(distances, (size_t)count);
     return distances[count / 4] / near;
 }
 
@@ -42,7 +42,7 @@ struct gain samples_gain(const struct samples *before, const struct samples *aft
     const int count = pairs * pairs;
     for (int i = 0; i < count; i++)
         differences[i] = before->values[i / pairs] - after->values[i % pairs];
-    figures_sort(differences, (size_t)count);
+    doubles_sort(differences, (size_t)count);
     const double estimate = samples_median(before) - samples_median(after);
     return (struct gain){estimate, differences[losses[pairs]],
                          differences[count - 1 - losses[pairs]]};

@@ -59,7 +59,7 @@ static muster_status read_collective(struct tuner *tuner, const char *text, must
     int index = 0;
     TRY(parse_choice("COLLECTIVE", text, names, COUNT_OF(names), &index, error));
     tuner->tuning.collective = names[index];
-    tuner->bench.operation = index < COLLECTIVE_COUNT ? (enum operation)index : OPERATION_TRANSFER;
+    tuner->bench.operation = index < COLLECTIVE_COUNT ? (enum operation)index : OPERATION_P2P;
     return MUSTER_OK;
 }
 

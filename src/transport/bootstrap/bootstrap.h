@@ -46,7 +46,7 @@ struct bootstrap_config {
 /*
  * Makes an id, which is good for at least ten minutes. Its hub starts with the first rank, and ends
  * when all have come and gone. Rank 0 must live in this process, unless the ranks set
- * `hub_anywhere`.
+ * `root_anywhere`.
  */
 muster_status bootstrap_listen(muster_id *id, muster_error *error);
 

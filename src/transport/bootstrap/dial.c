@@ -46,7 +46,7 @@ void dial_add_place(struct dial *dial, const struct wire_place *place, struct di
     struct ip_address addresses[IP_MAX_INTERFACES];
     const int count = bootstrap_id_addresses(place, addresses);
     dial->serial = place->serial;
-    if (count > 0 && place->stack == (uint32_t)host_stack()) {
+    if (count > 0 && place->stack == (uint32_t)host_net_namespace()) {
         dial_add(dial, ip_is_loopback(addresses) ? addresses : &ip_loopback, place->port);
         return;
     }
@@ -77,7 +77,7 @@ void dial_add_place(struct dial *dial, const struct wire_place *place, struct di
 bool dial_leads_to_own_host(const struct dial *dial, const struct wire_place *place,
                             muster_error *offer)
 {
-    if (dial->count == 0 || place->stack == (uint32_t)host_stack())
+    if (dial->count == 0 || place->stack == (uint32_t)host_net_namespace())
         return false;
     const struct ip_address *address = &dial->targets[0].address;
     error_format(offer, "only loopback");

@@ -175,7 +175,7 @@ void wire_ignore_peer_if_stuck(int socket)
 uint64_t wire_outage_ns(const struct local_settings *settings)
 {
     const uint64_t most = 100 * NS_PER_S;
-    const uint64_t period = settings_patience(settings);
+    const uint64_t period = settings_ib_timeout_ns(settings);
     return period ? size_min(12 * period + 2 * WIRE_SILENCE_NS, most) : most;
 }
 

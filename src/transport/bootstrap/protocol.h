@@ -42,7 +42,7 @@ struct wire_dialect {
 /* Where a hub is. */
 struct wire_place {
     int32_t pid;
-    uint32_t stack;  /* from host_stack */
+    uint32_t stack;  /* from host_net_namespace */
     uint32_t serial; /* tells apart the hubs that share a port */
     uint16_t port;
 
@@ -115,7 +115,7 @@ struct wire_hello {
     uint64_t seal;
     uint64_t timeout_ns;
     uint64_t outage_ns;
-    uint64_t process;    /* from host_process */
+    uint64_t process;    /* from host_process_hash */
     uint64_t generation; /* how many connections the rank has had before this one */
     uint64_t results;    /* that it has had over those */
     uint64_t repeats;    /* its first share was sent before, and the hub may have had it */

@@ -286,7 +286,8 @@ static muster_status obey(struct hub *hub, struct hub_connection *member,
     if (wire_is_share(kind) && !seat->has_shared && !hub_port_is_sending(member, WIRE_RESULT))
         return add_share(hub, member, message, error);
     if (kind == WIRE_FAIL)
-        return FAIL(error, MUSTER_PEER, RELAY_TAG "%s", (int)member->hello.rank, message->payload);
+        return FAIL(error, MUSTER_PEER, REMOTE_ERROR_TAG "%s", (int)member->hello.rank,
+                    message->payload);
     if (kind == WIRE_GOODBYE)
         return see_off(hub, member, error);
     if (kind == WIRE_WITHDRAW)
@@ -487,7 +488,7 @@ muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener,
             close(listener);
         return FAIL_MEMORY(error, "no memory for the ranks' meeting point");
     }
-    opened->process = host_process();
+    opened->process = host_process_hash();
     opened->linger_ns = linger_ns;
     opened->linger_deadline = wire_later(clock_now(), linger_ns);
     opened->roll.exchange.deadline = opened->hold_deadline = opened->next_inspection =

@@ -62,15 +62,15 @@ muster_status tether_open(struct tether *tether, struct dial *dial,
     tether->first_address = dial->winner->address;
     tether->hello = (struct wire_hello){.timeout_ns = config->timeout_ns,
                                         .outage_ns = wire_outage_ns(settings),
-                                        .process = host_process(),
+                                        .process = host_process_hash(),
                                         .rank = config->rank,
                                         .ranks = config->ranks,
                                         .pid = getpid(),
-                                        .stack = (uint32_t)host_stack()};
+                                        .stack = (uint32_t)host_net_namespace()};
     host_name(tether->hello.host);
     tether->remote = tether->place.stack != tether->hello.stack;
     snprintf(tether->hub_name, sizeof tether->hub_name, "%s (pid %d%s%s)",
-             settings->hub_anywhere ? "the process that made the id" : "rank 0", tether->place.pid,
+             settings->root_anywhere ? "the process that made the id" : "rank 0", tether->place.pid,
              tether->remote ? " on " : "", tether->remote ? dial->proof.host : "");
     pthread_mutex_init(&tether->lock, NULL);
     greet(tether, dial);

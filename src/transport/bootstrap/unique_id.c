@@ -54,7 +54,7 @@ muster_status bootstrap_id_place(const struct local_settings *settings,
                                  const struct ip_address *only, struct wire_place *place,
                                  muster_error *error)
 {
-    *place = (struct wire_place){.pid = getpid(), .stack = (uint32_t)host_stack()};
+    *place = (struct wire_place){.pid = getpid(), .stack = (uint32_t)host_net_namespace()};
     struct ip_interface interfaces[IP_MAX_INTERFACES];
     int count = 0;
     size_t used = 0;
@@ -141,7 +141,7 @@ muster_status bootstrap_read_comm_id(const struct local_settings *settings,
     snprintf(host, BOOTSTRAP_HOST_SIZE, "%.*s", length, text + bracketed);
     if (length == 0 || length >= BOOTSTRAP_HOST_SIZE || strpbrk(host, "[]/, \t\r\n") ||
         (!bracketed && strchr(host, ':')))
-        return parse_refuse(name, text, "HOST:PORT or [IPV6]:PORT", error);
+        return parse_invalid(name, text, "HOST:PORT or [IPV6]:PORT", error);
     int64_t number = 0;
     TRY(parse_integer("the port in NCCL_COMM_ID", colon + 1, 1, UINT16_MAX, &number, error));
     *port = (uint16_t)number;

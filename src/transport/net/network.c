@@ -107,7 +107,7 @@ static muster_status open_parts(struct network *network, const struct network_co
                                      .rdma = roster->rdma,
                                      .rank = roster->rank,
                                      .ranks = roster->ranks,
-                                     .patience_ns = settings_patience(config->settings),
+                                     .patience_ns = settings_ib_timeout_ns(config->settings),
                                      .retries = config->settings->ib_retry_count,
                                      .timeout_ns = timeout_ns,
                                      .no_bonding = config->settings->no_bonding != 0,

@@ -50,7 +50,7 @@ static muster_status fill_card(const struct roster *roster, const struct network
     }
     const struct driver_base *driver = roster->driver;
     card->host = config->host;
-    card->stack = host_stack();
+    card->stack = host_net_namespace();
     card->lanes = (uint8_t)size_min((uint64_t)driver->strands_per_path, MAX_LANES);
     card->threaded = driver->threads > 0;
     card->twins_only = config->settings->cross_nic == 0;

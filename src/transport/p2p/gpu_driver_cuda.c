@@ -14,11 +14,11 @@ _Static_assert(sizeof(CUmemFabricHandle) == TICKET_TOKEN_BYTES, "a token holds i
 
 static _Thread_local int last_error;
 
-static muster_status keep_error(const struct driver *driver, CUresult result, const char *action,
-                                muster_error *error)
+static muster_status keep_error(const struct cuda_driver *driver, CUresult result,
+                                const char *action, muster_error *error)
 {
     last_error = result == CUDA_SUCCESS ? last_error : (int)result;
-    return driver_status(driver, result, action, error);
+    return cuda_driver_status(driver, result, action, error);
 }
 
 static int take_error(void)
@@ -31,30 +31,30 @@ static int take_error(void)
 /* Both name the opened driver `driver`, for the sake of the call. */
 #define RETURN_CALL(action, call)                               \
     do {                                                        \
-        struct driver driver;                                   \
-        TRY(driver_open(&driver, error));                       \
+        struct cuda_driver driver;                              \
+        TRY(cuda_driver_open(&driver, error));                  \
         return keep_error(&driver, driver.call, action, error); \
     } while (0)
-#define CLEAN_UP(call)                               \
-    do {                                             \
-        struct driver driver;                        \
-        if (driver_open(&driver, NULL) == MUSTER_OK) \
-            (void)driver.call;                       \
+#define CLEAN_UP(call)                                    \
+    do {                                                  \
+        struct cuda_driver driver;                        \
+        if (cuda_driver_open(&driver, NULL) == MUSTER_OK) \
+            (void)driver.call;                            \
     } while (0)
 
 static bool has(enum gpu_feature feature)
 {
-    struct driver driver;
-    if (driver_open(&driver, NULL) != MUSTER_OK)
+    struct cuda_driver driver;
+    if (cuda_driver_open(&driver, NULL) != MUSTER_OK)
         return false;
     switch (feature) {
     case GPU_HAS_VMM:
-        return driver_has_vmm(&driver);
+        return cuda_driver_has_vmm(&driver);
     case GPU_HAS_MULTICAST:
         return driver.has_multicast_calls &&
-               driver_has(&driver, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED);
+               cuda_driver_has(&driver, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED);
     case GPU_HAS_FABRIC:
-        return driver_has(&driver, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED);
+        return cuda_driver_has(&driver, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED);
     default:
         return access("/dev/nvidia-caps-imex-channels", F_OK) == 0;
     }
@@ -62,8 +62,8 @@ static bool has(enum gpu_feature feature)
 
 static muster_status find(const void *memory, struct gpu_allocation *found, muster_error *error)
 {
-    struct driver driver;
-    TRY(driver_open(&driver, error));
+    struct cuda_driver driver;
+    TRY(cuda_driver_open(&driver, error));
     CUdeviceptr base = 0;
     if (driver.cuMemGetAddressRange(&base, &found->bytes, (uintptr_t)memory) != CUDA_SUCCESS)
         return FAIL(error, MUSTER_INVALID, "%p is not GPU memory", memory);
@@ -145,8 +145,8 @@ static muster_status import(gpu_handle *handle, const struct ticket *ticket, mus
 
 static muster_status reserve(char **base, size_t bytes, size_t alignment, muster_error *error)
 {
-    struct driver driver;
-    TRY(driver_open(&driver, error));
+    struct cuda_driver driver;
+    TRY(cuda_driver_open(&driver, error));
     CUdeviceptr address = 0;
     const CUresult result = driver.cuMemAddressReserve(&address, bytes, alignment, 0, 0);
     *base = (char *)(uintptr_t)address;
@@ -208,8 +208,8 @@ static muster_status join(gpu_handle object, muster_error *error)
 static muster_status bind_memory(gpu_handle object, gpu_handle memory, size_t bytes,
                                  muster_error *error)
 {
-    struct driver driver;
-    TRY(driver_open(&driver, error));
+    struct cuda_driver driver;
+    TRY(cuda_driver_open(&driver, error));
     const CUresult result = driver.cuMulticastBindMem(object, 0, memory, 0, bytes, 0);
     const muster_status status =
         keep_error(&driver, result, "bind memory to a multicast object", error);

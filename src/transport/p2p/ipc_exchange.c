@@ -64,8 +64,8 @@ muster_status share_outcome(struct bootstrap *bootstrap, muster_status status, m
         strncpy(text.text, error->text, sizeof text.text);
     status = bootstrap_all_gather(bootstrap, &text, sizeof text, texts, error);
     if (status == MUSTER_OK)
-        status =
-            FAIL(error, (muster_status)statuses[first], RELAY_TAG "%s", first, texts[first].text);
+        status = FAIL(error, (muster_status)statuses[first], REMOTE_ERROR_TAG "%s", first,
+                      texts[first].text);
     free(texts);
     return status;
 }

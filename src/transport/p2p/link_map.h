@@ -17,7 +17,8 @@ struct passage {
 /* How each pair of ranks is linked. It is symmetric, and the same on every rank. */
 struct wiring {
     struct layout layout;
-    uint8_t reach[PLAN_MAX_RANKS][ISLAND_MAX_RANKS]; /* enum reach, by rank and its peer's seat */
+    uint8_t reach[PLAN_MAX_RANKS]
+                 [ISLAND_MAX_RANKS]; /* enum reach, by rank and its peer's local rank */
     struct passage passages[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
 
     /* Equal for the ranks of one host. An island has several where NVLink joins them. */
@@ -32,12 +33,12 @@ struct wiring {
 /* For two ranks of one island. */
 static inline enum reach wiring_reach(const struct wiring *wiring, int rank, int peer)
 {
-    return wiring->reach[rank][wiring->layout.seat_of[peer]];
+    return wiring->reach[rank][wiring->layout.local_rank_of[peer]];
 }
 
 static inline struct passage wiring_passage(const struct wiring *wiring, int rank, int peer)
 {
-    return wiring->passages[rank][wiring->layout.seat_of[peer]];
+    return wiring->passages[rank][wiring->layout.local_rank_of[peer]];
 }
 
 /* Whether the island of `rank` reaches beyond its host. */

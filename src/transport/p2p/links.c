@@ -5,36 +5,39 @@
 
 #include "common/error.h"
 
-/* An arena has a block for each peer: for one lane after another, the ports and then the bulk. */
+/* An arena has a block for each peer: for one traffic class after another, the ports and then the
+ * bulk. */
 struct site {
     struct links *links;
     const struct wiring *wiring;
-    const struct link_geometry *lanes;
+    const struct fifo_sizes *traffic_classes;
     int rank;
 };
 
 static bool uses_arena(const struct wiring *wiring, int rank, int peer, enum arena_kind kind)
 {
-    return peer != rank && layout_together(&wiring->layout, rank, peer) &&
+    return peer != rank && layout_same_island(&wiring->layout, rank, peer) &&
            reach_is_peer(wiring_reach(wiring, rank, peer)) == (kind == ARENA_GPU);
 }
 
-/* How many of the seats below `end` have their ports in this arena of `owner`. */
+/* How many of the local ranks below `end` have their ports in this arena of `owner`. */
 static size_t peers_below(const struct wiring *wiring, int owner, enum arena_kind kind, int end)
 {
     const struct layout *layout = &wiring->layout;
     size_t count = 0;
-    for (int seat = 0; seat < end; seat++)
-        count +=
-            uses_arena(wiring, owner, layout_rank(layout, layout->island_of[owner], seat), kind);
+    for (int local_rank = 0; local_rank < end; local_rank++)
+        count += uses_arena(wiring, owner,
+                            layout_rank(layout, layout->island_of[owner], local_rank), kind);
     return count;
 }
 
-static size_t lanes_below(const struct link_geometry *lanes, int end)
+static size_t traffic_classes_below(const struct fifo_sizes *traffic_classes, int end)
 {
     size_t bytes = 0;
-    for (const struct link_geometry *lane = lanes; lane < lanes + end; lane++)
-        bytes += ports_size(lane, lane->channels) + bulk_size(lane, lane->channels);
+    for (const struct fifo_sizes *traffic_class = traffic_classes;
+         traffic_class < traffic_classes + end; traffic_class++)
+        bytes += fifo_ctrl_size(traffic_class, traffic_class->channels) +
+                 fifo_simple_size(traffic_class, traffic_class->channels);
     return bytes;
 }
 
@@ -42,9 +45,9 @@ static muster_status open_arena(const struct site *site, enum arena_kind kind, m
 {
     struct links *links = site->links;
     const struct layout *layout = &site->wiring->layout;
-    const int seats = layout_size(layout, layout->island_of[site->rank]);
-    const size_t bytes =
-        peers_below(site->wiring, site->rank, kind, seats) * lanes_below(site->lanes, LANE_COUNT);
+    const int local_ranks = layout_island_size(layout, layout->island_of[site->rank]);
+    const size_t bytes = peers_below(site->wiring, site->rank, kind, local_ranks) *
+                         traffic_classes_below(site->traffic_classes, TRAFFIC_CLASS_COUNT);
     struct arena *arena = &links->arenas[kind];
     struct shareable *shareable = &arena->shareable;
     *shareable = shareable_for(links->driver, wiring_spans_hosts(site->wiring, site->rank));
@@ -64,35 +67,37 @@ static muster_status open_arena(const struct site *site, enum arena_kind kind, m
 }
 
 /* The ports that `owner` keeps for `writer`. */
-static struct box find_box(const struct site *site, enum arena_kind kind, int owner, int writer,
-                           enum lane lane)
+static struct fifo_view find_box(const struct site *site, enum arena_kind kind, int owner,
+                                 int writer, enum traffic_class traffic_class)
 {
     const struct arena *arena = &site->links->arenas[kind];
     char *start =
         owner == site->rank && kind == ARENA_GPU ? arena->memory : arena->share.views[owner];
-    start += peers_below(site->wiring, owner, kind, site->wiring->layout.seat_of[writer]) *
-                 lanes_below(site->lanes, LANE_COUNT) +
-             lanes_below(site->lanes, lane);
-    const struct link_geometry *geometry = &site->lanes[lane];
-    return (struct box){(struct port *)start, start + ports_size(geometry, geometry->channels)};
+    start += peers_below(site->wiring, owner, kind, site->wiring->layout.local_rank_of[writer]) *
+                 traffic_classes_below(site->traffic_classes, TRAFFIC_CLASS_COUNT) +
+             traffic_classes_below(site->traffic_classes, traffic_class);
+    const struct fifo_sizes *sizes = &site->traffic_classes[traffic_class];
+    return (struct fifo_view){(struct fifo_ctrl *)start,
+                              start + fifo_ctrl_size(sizes, sizes->channels)};
 }
 
 static void fill_table(const struct site *site, enum arena_kind kind)
 {
     const int ranks = site->wiring->layout.ranks;
     for (int peer = 0; peer < ranks; peer++)
-        for (int lane = 0; lane < LANE_COUNT; lane++)
+        for (int traffic_class = 0; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
             if (uses_arena(site->wiring, site->rank, peer, kind))
-                site->links->table[lane * ranks + peer] = (struct link){
-                    .inbox = find_box(site, kind, site->rank, peer, lane),
-                    .outbox = find_box(site, kind, peer, site->rank, lane),
-                    .geometry = site->lanes[lane],
+                site->links->table[traffic_class * ranks + peer] = (struct fifo_link){
+                    .local_fifo = find_box(site, kind, site->rank, peer, traffic_class),
+                    .remote_fifo = find_box(site, kind, peer, site->rank, traffic_class),
+                    .sizes = site->traffic_classes[traffic_class],
                 };
 }
 
 static size_t table_bytes(const struct links *links)
 {
-    return (size_t)LANE_COUNT * bootstrap_config(links->bootstrap)->ranks * sizeof(struct link);
+    return (size_t)TRAFFIC_CLASS_COUNT * bootstrap_config(links->bootstrap)->ranks *
+           sizeof(struct fifo_link);
 }
 
 static muster_status allocate_tables(struct links *links, struct endpoint *endpoint,
@@ -100,15 +105,15 @@ static muster_status allocate_tables(struct links *links, struct endpoint *endpo
 {
     const size_t cursors_at = size_round_up(table_bytes(links), 256);
     const size_t histories_at =
-        cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct cursor);
-    const size_t halted_at = histories_at + MOST_CHANNELS * sizeof(uint64_t);
-    const size_t bytes = halted_at + (1 + CLAIM_COUNTERS) * sizeof(uint32_t);
+        cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct fifo_cursor);
+    const size_t halted_at = histories_at + MAX_CHANNELS * sizeof(uint64_t);
+    const size_t bytes = halted_at + (1 + SLICE_COUNTERS) * sizeof(uint32_t);
     TRY(links->device->allocate((void **)&links->tables, bytes, error));
-    endpoint->links = (struct link *)links->tables;
-    endpoint->cursors = (struct cursor *)(links->tables + cursors_at);
-    endpoint->histories = (uint64_t *)(links->tables + histories_at);
+    endpoint->links = (struct fifo_link *)links->tables;
+    endpoint->cursors = (struct fifo_cursor *)(links->tables + cursors_at);
+    endpoint->call_hashes = (uint64_t *)(links->tables + histories_at);
     endpoint->halted = (uint32_t *)(links->tables + halted_at);
-    endpoint->claims = endpoint->halted + 1;
+    endpoint->slice_counters = endpoint->halted + 1;
     return links->device->fill(links->tables, 0, bytes, links->stream, error);
 }
 
@@ -120,11 +125,12 @@ muster_status links_upload(struct links *links, muster_error *error)
 }
 
 muster_status links_open(struct links *links, const struct wiring *wiring,
-                         const struct link_geometry lanes[LANE_COUNT], struct endpoint *endpoint,
-                         muster_error *error)
+                         const struct fifo_sizes traffic_classes[TRAFFIC_CLASS_COUNT],
+                         struct endpoint *endpoint, muster_error *error)
 {
-    const struct site site = {links, wiring, lanes, bootstrap_config(links->bootstrap)->rank};
-    endpoint->geometry = lanes[LANE_COLLECTIVE];
+    const struct site site = {links, wiring, traffic_classes,
+                              bootstrap_config(links->bootstrap)->rank};
+    endpoint->sizes = traffic_classes[TRAFFIC_COLLECTIVE];
     links->table = calloc(1, table_bytes(links));
     if (!links->table)
         return FAIL_MEMORY(error, "out of memory");

@@ -22,17 +22,19 @@ struct links {
     const struct gpu_driver *driver; /* NULL in host memory */
     void *stream;
     struct arena arenas[ARENA_COUNT];
-    struct link *table; /* by lane, then by rank; a proxy adds those that leave the island */
-    char *tables;       /* on the device */
+    struct fifo_link
+        *table;   /* by traffic class, then by rank; a proxy adds those that leave the island */
+    char *tables; /* on the device */
 };
 
 /*
- * Collective. Connects fresh links inside the island, with a geometry for each lane, and points the
- * endpoint at them. Close them whether or not it succeeds; they can then be opened again.
+ * Collective. Connects fresh links inside the island, with a FIFO sizes for each traffic class, and
+ * points the endpoint at them. Close them whether or not it succeeds; they can then be opened
+ * again.
  */
 muster_status links_open(struct links *links, const struct wiring *wiring,
-                         const struct link_geometry lanes[LANE_COUNT], struct endpoint *endpoint,
-                         muster_error *error);
+                         const struct fifo_sizes traffic_classes[TRAFFIC_CLASS_COUNT],
+                         struct endpoint *endpoint, muster_error *error);
 void links_close(struct links *links);
 
 /* Copies `table` to the device again. */

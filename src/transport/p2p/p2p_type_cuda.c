@@ -7,15 +7,15 @@
 #include "common/device/driver_cuda.h"
 
 /* Ordinals mean nothing between processes, which may each see different GPUs. -1 if not seen. */
-static muster_status find_gpu(const struct driver *driver, const struct device_info *peer,
+static muster_status find_gpu(const struct cuda_driver *driver, const struct device_info *peer,
                               int *found, muster_error *error)
 {
     int count = 0;
     TRY(device_cuda.count(&count, error));
     for (*found = count - 1; *found >= 0; --*found) {
         CUuuid uuid;
-        TRY(driver_status(driver, driver->cuDeviceGetUuid_v2(&uuid, *found), "identify a GPU",
-                          error));
+        TRY(cuda_driver_status(driver, driver->cuDeviceGetUuid_v2(&uuid, *found), "identify a GPU",
+                               error));
         if (memcmp(uuid.bytes, peer->uuid, sizeof peer->uuid) == 0)
             break;
     }
@@ -24,11 +24,11 @@ static muster_status find_gpu(const struct driver *driver, const struct device_i
 
 muster_status reach_gpu(const struct device_info *peer, enum reach *reach, muster_error *error)
 {
-    struct driver driver;
+    struct cuda_driver driver;
     int other = -1;
-    TRY(driver_open(&driver, error));
+    TRY(cuda_driver_open(&driver, error));
     TRY(find_gpu(&driver, peer, &other, error));
-    if (!driver_has_vmm(&driver)) {
+    if (!cuda_driver_has_vmm(&driver)) {
         *reach = REACH_NO_VMM;
     } else if (other < 0) {
         *reach = REACH_HIDDEN;

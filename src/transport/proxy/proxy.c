@@ -148,7 +148,7 @@ muster_status proxy_open(struct proxy **opened, const struct proxy_config *confi
     return MUSTER_OK;
 }
 
-muster_status proxy_start(struct proxy *proxy, struct link *table, struct network_facts *facts,
+muster_status proxy_start(struct proxy *proxy, struct fifo_link *table, struct network_facts *facts,
                           muster_error *error)
 {
     const int ranks = bootstrap_config(proxy->config.network.bootstrap)->ranks;

@@ -26,10 +26,11 @@ muster_status proxy_open(struct proxy **opened, const struct proxy_config *confi
                          struct network_facts *facts, muster_error *error);
 
 /*
- * Carries every link of `table`, by lane and then by rank, that has channels but no ports, and
- * gives it ports. Both ends must give it the same geometry. Updates what `facts` says of GPUDirect.
+ * Carries every link of `table`, by traffic class and then by rank, that has channels but no ports,
+ * and gives it ports. Both ends must give it the same FIFO sizes. Updates what `facts` says of
+ * GPUDirect.
  */
-muster_status proxy_start(struct proxy *proxy, struct link *table, struct network_facts *facts,
+muster_status proxy_start(struct proxy *proxy, struct fifo_link *table, struct network_facts *facts,
                           muster_error *error);
 
 /* For a GPU's rank: slots are about to be published, so the thread should not nap. */

@@ -12,13 +12,13 @@
 enum { WORD_DATA = 4, STREAMING_BYTES = 8 * KIB };
 
 /* A notice's first word is the slot's header. In its second, these lie above the credit. */
-enum { CHANNEL_SHIFT = 32, LANE_SHIFT = 48, PROTOCOL_SHIFT = 56, SLOT_SHIFT = 57 };
+enum { CHANNEL_SHIFT = 32, TRAFFIC_CLASS_SHIFT = 48, PROTOCOL_SHIFT = 56, SLOT_SHIFT = 57 };
 
 struct fifo_pair {
     struct mirror *mirror;
     struct relay *relay;
-    struct box inbox;
-    struct box outbox;
+    struct fifo_view local_fifo;
+    struct fifo_view remote_fifo;
     uint32_t channel;
     enum protocol protocol;
 };
@@ -35,11 +35,11 @@ static void write_word(uint64_t *word, uint64_t value, memory_order order)
 
 static struct fifo_pair pair_at(struct mirror *mirror, uint32_t channel, enum protocol protocol)
 {
-    const struct link *link = &mirror->link;
+    const struct fifo_link *link = &mirror->link;
     return (struct fifo_pair){mirror,
                               &mirror->relays[channel * BASIC_PROTOCOLS + protocol],
-                              box_at(link->inbox, &link->geometry, channel),
-                              box_at(link->outbox, &link->geometry, channel),
+                              fifo_view_at(link->local_fifo, &link->sizes, channel),
+                              fifo_view_at(link->remote_fifo, &link->sizes, channel),
                               channel,
                               protocol};
 }
@@ -54,18 +54,19 @@ static uint64_t credit_due(const struct fifo_pair *pair)
     const struct relay *relay = pair->relay;
     if (relay->credit_told == relay->delivered)
         return relay->credit_told;
-    return size_min(read_word(pair->outbox.port->credits[pair->protocol]), relay->delivered);
+    return size_min(read_word(pair->remote_fifo.ctrl->credits[pair->protocol]), relay->delivered);
 }
 
 /* Every notice carries the credit of the opposite direction. */
 static struct notice notice_of(const struct fifo_pair *pair, const uint64_t *header)
 {
     pair->relay->credit_told = credit_due(pair);
-    return (struct notice){{header ? *header : 0, (uint32_t)pair->relay->credit_told |
-                                                      (uint64_t)pair->channel << CHANNEL_SHIFT |
-                                                      (uint64_t)pair->mirror->lane << LANE_SHIFT |
-                                                      (uint64_t)pair->protocol << PROTOCOL_SHIFT |
-                                                      (uint64_t)(header != NULL) << SLOT_SHIFT}};
+    return (struct notice){
+        {header ? *header : 0, (uint32_t)pair->relay->credit_told |
+                                   (uint64_t)pair->channel << CHANNEL_SHIFT |
+                                   (uint64_t)pair->mirror->traffic_class << TRAFFIC_CLASS_SHIFT |
+                                   (uint64_t)pair->protocol << PROTOCOL_SHIFT |
+                                   (uint64_t)(header != NULL) << SLOT_SHIFT}};
 }
 
 /* An LL slot's header vouches for nothing, so each word must show its own flag. */
@@ -80,21 +81,22 @@ static bool has_all_words(struct relay *relay, const uint64_t *words, uint32_t c
 
 static bool next_slot(const struct fifo_pair *pair, struct parcel *parcel)
 {
-    const struct link *link = &pair->mirror->link;
+    const struct fifo_link *link = &pair->mirror->link;
     struct relay *relay = pair->relay;
-    const uint64_t header = read_word(port_header(pair->outbox.port, pair->protocol, relay->sent));
+    const uint64_t header =
+        read_word(fifo_ctrl_header(pair->remote_fifo.ctrl, pair->protocol, relay->sent));
     if (!header_announces(header, relay->sent))
         return false;
 
-    const char *slot = box_slot(pair->outbox, &link->geometry, pair->protocol, relay->sent);
-    const char *first = link->outbox.bulk;
+    const char *slot = fifo_slot(pair->remote_fifo, &link->sizes, pair->protocol, relay->sent);
+    const char *first = link->remote_fifo.simple_buffers;
     *parcel =
         (struct parcel){.source = slot, .length = header_length(header), .region = REGION_BULK};
     if (pair->protocol == PROTOCOL_LL) {
         const uint32_t words = words_for(parcel->length);
         if (!has_all_words(relay, (const uint64_t *)slot, words))
             return false;
-        first = (const char *)link->outbox.port;
+        first = (const char *)link->remote_fifo.ctrl;
         parcel->length = words * sizeof(uint64_t);
         parcel->region = REGION_CONTROL;
     }
@@ -108,7 +110,7 @@ static bool next_slot(const struct fifo_pair *pair, struct parcel *parcel)
 static bool owes_credit(const struct fifo_pair *pair)
 {
     const struct relay *relay = pair->relay;
-    return (relay->streaming || relay->delivered - relay->credit_told >= LINK_DEPTH - 1) &&
+    return (relay->streaming || relay->delivered - relay->credit_told >= FIFO_DEPTH - 1) &&
            credit_due(pair) > relay->credit_told;
 }
 
@@ -130,16 +132,16 @@ bool mirror_scan(struct mirror *mirror, uint32_t channel, mirror_sink *sink, voi
 /* A GPU reads whole lines, so the last one is filled up. See also slot_needs_scrub. */
 static void copy_lines(const struct fifo_pair *pair, uint32_t length)
 {
-    const struct link_geometry *geometry = &pair->mirror->link.geometry;
+    const struct fifo_sizes *sizes = &pair->mirror->link.sizes;
     const uint64_t sequence = pair->relay->delivered;
-    const struct box landing =
-        box_at((struct box){pair->mirror->landing, pair->inbox.bulk}, geometry, pair->channel);
-    const uint64_t *from = (const uint64_t *)box_slot(landing, geometry, PROTOCOL_LL, sequence);
-    uint64_t *to = (uint64_t *)box_slot(pair->inbox, geometry, PROTOCOL_LL, sequence);
+    const struct fifo_view landing =
+        fifo_view_at((struct fifo_view){pair->mirror->landing, pair->local_fifo.simple_buffers},
+                     sizes, pair->channel);
+    const uint64_t *from = (const uint64_t *)fifo_slot(landing, sizes, PROTOCOL_LL, sequence);
+    uint64_t *to = (uint64_t *)fifo_slot(pair->local_fifo, sizes, PROTOCOL_LL, sequence);
     const uint32_t words = words_for(length);
-    const uint32_t stamped = slot_needs_scrub(sequence)
-                                 ? words_for(geometry->slot_bytes[PROTOCOL_LL])
-                                 : size_round_up(words, 2);
+    const uint32_t stamped = slot_needs_scrub(sequence) ? words_for(sizes->slot_bytes[PROTOCOL_LL])
+                                                        : size_round_up(words, 2);
     for (uint32_t i = 0; i < stamped; i++)
         write_word(&to[i], flagged(i < words ? (uint32_t)from[i] : 0, slot_flag(sequence)),
                    memory_order_relaxed);
@@ -151,19 +153,19 @@ static bool deliver_slot(const struct fifo_pair *pair, uint64_t header)
     const uint32_t length = header_length(header);
     if (!header_announces(header, relay->delivered) ||
         !slot_is_free(relay->delivered, relay->credit_told) ||
-        length > pair->mirror->link.geometry.slot_bytes[pair->protocol])
+        length > pair->mirror->link.sizes.slot_bytes[pair->protocol])
         return false;
     if (pair->protocol == PROTOCOL_LL)
         copy_lines(pair, length);
-    write_word(port_header(pair->inbox.port, pair->protocol, relay->delivered++), header,
+    write_word(fifo_ctrl_header(pair->local_fifo.ctrl, pair->protocol, relay->delivered++), header,
                memory_order_release);
     relay->streaming = length >= STREAMING_BYTES;
     return true;
 }
 
-unsigned mirror_lane_of(struct notice notice)
+unsigned mirror_traffic_class_of(struct notice notice)
 {
-    return (uint8_t)(notice.words[1] >> LANE_SHIFT);
+    return (uint8_t)(notice.words[1] >> TRAFFIC_CLASS_SHIFT);
 }
 
 uint32_t mirror_channel_of(struct notice notice)
@@ -175,7 +177,7 @@ bool mirror_deliver(struct mirror *mirror, struct notice notice)
 {
     const uint64_t word = notice.words[1];
     const uint32_t channel = mirror_channel_of(notice);
-    if (channel >= mirror->link.geometry.channels)
+    if (channel >= mirror->link.sizes.channels)
         return false;
     const struct fifo_pair pair = pair_at(mirror, channel, word >> PROTOCOL_SHIFT & 1);
     struct relay *relay = pair.relay;
@@ -183,7 +185,7 @@ bool mirror_deliver(struct mirror *mirror, struct notice notice)
     if (freed > relay->sent - relay->credit_heard)
         return false;
     if (freed > 0)
-        write_word(pair.inbox.port->credits[pair.protocol], relay->credit_heard += freed,
+        write_word(pair.local_fifo.ctrl->credits[pair.protocol], relay->credit_heard += freed,
                    memory_order_release);
     return !(word >> SLOT_SHIFT & 1) || deliver_slot(&pair, notice.words[0]);
 }

@@ -1,8 +1,8 @@
 /*
- * One lane of a network link, as a proxy sees it. The executor fills an outbox in its own rank's
- * memory, and the two ends' mirrors copy each slot and credit to the other rank's inbox. They
- * follow the FIFO's headers and counters alone, so a replayed graph needs no help from its host
- * thread.
+ * One traffic class of a network link, as a proxy sees it. The executor fills an outbox in its own
+ * rank's memory, and the two ends' mirrors copy each slot and credit to the other rank's inbox.
+ * They follow the FIFO's headers and counters alone, so a replayed graph needs no help from its
+ * host thread.
  */
 #ifndef MUSTER_TRANSPORT_PROXY_RELAY_H
 #define MUSTER_TRANSPORT_PROXY_RELAY_H
@@ -21,15 +21,15 @@ struct relay {
 };
 
 struct mirror {
-    struct link link; /* at the host's addresses, but for bulk in GPU memory */
+    struct fifo_link link; /* at the host's addresses, but for bulk in GPU memory */
 
     /* Laid out like the inbox's ports. LL slots land here, because a NIC may tear a word. */
-    struct port *landing;
+    struct fifo_ctrl *landing;
 
     uint64_t offsets[REGION_COUNT]; /* of the landing and of the inbox's bulk, in either grant */
     struct relay *relays;           /* zeros at first; by channel, then by protocol */
     int peer;
-    enum lane lane;
+    enum traffic_class traffic_class;
 };
 
 typedef void mirror_sink(void *context, int peer, const struct parcel *parcel);
@@ -37,8 +37,8 @@ typedef void mirror_sink(void *context, int peer, const struct parcel *parcel);
 /* Passes on the slots and credits that a channel has published. True if there were any. */
 bool mirror_scan(struct mirror *mirror, uint32_t channel, mirror_sink *sink, void *context);
 
-/* The lane and the channel of a notice from the wire, which may be out of range. */
-unsigned mirror_lane_of(struct notice notice);
+/* The traffic class and the channel of a notice from the wire, which may be out of range. */
+unsigned mirror_traffic_class_of(struct notice notice);
 uint32_t mirror_channel_of(struct notice notice);
 
 /* Shows the executor what a notice announces. False if no mirror could have sent it. */

@@ -1,8 +1,9 @@
 /*
  * All of a rank's mirrors.
  *
- * Each region has a block for every peer, made of parts that each hold all lanes. A peer is granted
- * the first part alone: the landings, and the inboxes' bulk. So it can write no header or counter.
+ * Each region has a block for every peer, made of parts that each hold all traffic classes. A peer
+ * is granted the first part alone: the landings, and the inboxes' bulk. So it can write no header
+ * or counter.
  *
  * A large job has thousands of ports, and a scan lies in the path of every hop. So it visits those
  * that moved lately and only a few of the rest, and costs the same in a job of any size.
@@ -13,39 +14,41 @@
 
 #include "common/error.h"
 
-enum { LANDING_PART, INBOX_PART, OUTBOX_PART, CONTROL_PARTS };
-enum { INBOX_BULK_PART, OUTBOX_BULK_PART, BULK_PARTS };
+enum { LANDING_PART, LOCAL_FIFO_PART, REMOTE_FIFO_PART, CONTROL_PARTS };
+enum { LOCAL_FIFO_BULK_PART, REMOTE_FIFO_BULK_PART, BULK_PARTS };
 
 enum { PATROLLED_PER_SCAN = 16, SCANS_UNTIL_QUIET = 1024 };
 
-static bool wants_mirror(const struct link *link)
+static bool wants_mirror(const struct fifo_link *link)
 {
-    return link->geometry.channels > 0 && !link->inbox.port;
+    return link->sizes.channels > 0 && !link->local_fifo.ctrl;
 }
 
-static void add_mirror(struct mirror_set *set, const struct link *link, int peer, enum lane lane)
+static void add_mirror(struct mirror_set *set, const struct fifo_link *link, int peer,
+                       enum traffic_class traffic_class)
 {
     uint64_t *part = set->grants[peer].bytes;
-    struct mirror *mirror = set->by_link[lane * set->ranks + peer] = &set->mirrors[set->count++];
+    struct mirror *mirror = set->by_link[traffic_class * set->ranks + peer] =
+        &set->mirrors[set->count++];
     *mirror = (struct mirror){.link = *link,
                               .offsets = {part[REGION_CONTROL], part[REGION_BULK]},
                               .relays = &set->relays[set->port_count * BASIC_PROTOCOLS],
                               .peer = peer,
-                              .lane = lane};
-    part[REGION_CONTROL] += ports_size(&link->geometry, link->geometry.channels);
-    part[REGION_BULK] += bulk_size(&link->geometry, link->geometry.channels);
-    for (uint32_t channel = 0; channel < link->geometry.channels; channel++)
+                              .traffic_class = traffic_class};
+    part[REGION_CONTROL] += fifo_ctrl_size(&link->sizes, link->sizes.channels);
+    part[REGION_BULK] += fifo_simple_size(&link->sizes, link->sizes.channels);
+    for (uint32_t channel = 0; channel < link->sizes.channels; channel++)
         set->lookouts[set->port_count++] = (struct lookout){mirror, .channel = channel};
-    set->patrols[lane != LANE_COLLECTIVE].count += link->geometry.channels;
+    set->patrols[traffic_class != TRAFFIC_COLLECTIVE].count += link->sizes.channels;
 }
 
-muster_status mirror_set_open(struct mirror_set *set, const struct link *table, int ranks,
+muster_status mirror_set_open(struct mirror_set *set, const struct fifo_link *table, int ranks,
                               uint64_t bytes[REGION_COUNT], muster_error *error)
 {
-    const size_t links = (size_t)LANE_COUNT * ranks;
+    const size_t links = (size_t)TRAFFIC_CLASS_COUNT * ranks;
     size_t ports = 0;
     for (size_t i = 0; i < links; i++)
-        ports += wants_mirror(&table[i]) ? table[i].geometry.channels : 0;
+        ports += wants_mirror(&table[i]) ? table[i].sizes.channels : 0;
     if (ports == 0)
         return FAIL(error, MUSTER_INVALID, "a proxy was given no link to carry");
     *set = (struct mirror_set){
@@ -96,26 +99,31 @@ static char *part_of(const struct mirror_set *set, const struct mirror *mirror,
     return starts[kind] + grant->start[kind] + part * grant->bytes[kind] + mirror->offsets[kind];
 }
 
-static struct link link_in(const struct mirror_set *set, const struct mirror *mirror,
-                           char *const starts[REGION_COUNT])
+static struct fifo_link link_in(const struct mirror_set *set, const struct mirror *mirror,
+                                char *const starts[REGION_COUNT])
 {
-    return (struct link){
-        .inbox = {(struct port *)part_of(set, mirror, starts, REGION_CONTROL, INBOX_PART),
-                  part_of(set, mirror, starts, REGION_BULK, INBOX_BULK_PART)},
-        .outbox = {(struct port *)part_of(set, mirror, starts, REGION_CONTROL, OUTBOX_PART),
-                   part_of(set, mirror, starts, REGION_BULK, OUTBOX_BULK_PART)},
-        .geometry = mirror->link.geometry,
+    return (struct fifo_link){
+        .local_fifo = {(struct fifo_ctrl *)part_of(set, mirror, starts, REGION_CONTROL,
+                                                   LOCAL_FIFO_PART),
+                       part_of(set, mirror, starts, REGION_BULK, LOCAL_FIFO_BULK_PART)},
+        .remote_fifo = {(struct fifo_ctrl *)part_of(set, mirror, starts, REGION_CONTROL,
+                                                    REMOTE_FIFO_PART),
+                        part_of(set, mirror, starts, REGION_BULK, REMOTE_FIFO_BULK_PART)},
+        .sizes = mirror->link.sizes,
     };
 }
 
-void mirror_set_place(struct mirror_set *set, const struct staging *staging, struct link *table)
+void mirror_set_place(struct mirror_set *set, const struct staging *staging,
+                      struct fifo_link *table)
 {
     char *const starts[REGION_COUNT] = {staging->regions[REGION_CONTROL].start,
                                         staging->regions[REGION_BULK].start};
     for (struct mirror *mirror = set->mirrors; mirror < set->mirrors + set->count; mirror++) {
         mirror->link = link_in(set, mirror, starts);
-        mirror->landing = (struct port *)part_of(set, mirror, starts, REGION_CONTROL, LANDING_PART);
-        table[mirror->lane * set->ranks + mirror->peer] = link_in(set, mirror, staging->on_device);
+        mirror->landing =
+            (struct fifo_ctrl *)part_of(set, mirror, starts, REGION_CONTROL, LANDING_PART);
+        table[mirror->traffic_class * set->ranks + mirror->peer] =
+            link_in(set, mirror, staging->on_device);
     }
 }
 
@@ -139,7 +147,7 @@ static bool visit(struct mirror_set *set, struct lookout *lookout, mirror_sink *
 static bool has_gone_quiet(const struct mirror_set *set, const struct lookout *lookout)
 {
     return set->scans - lookout->moved_at > SCANS_UNTIL_QUIET &&
-           (lookout->mirror->lane != LANE_COLLECTIVE || lookout->channel > 0);
+           (lookout->mirror->traffic_class != TRAFFIC_COLLECTIVE || lookout->channel > 0);
 }
 
 bool mirror_set_scan(struct mirror_set *set, bool thorough, mirror_sink *sink, void *context)
@@ -168,8 +176,10 @@ bool mirror_set_scan(struct mirror_set *set, bool thorough, mirror_sink *sink, v
 
 bool mirror_set_deliver(struct mirror_set *set, int peer, struct notice notice)
 {
-    const unsigned lane = mirror_lane_of(notice);
-    struct mirror *mirror = lane < LANE_COUNT ? set->by_link[lane * set->ranks + peer] : NULL;
+    const unsigned traffic_class = mirror_traffic_class_of(notice);
+    struct mirror *mirror = traffic_class < TRAFFIC_CLASS_COUNT
+                                ? set->by_link[traffic_class * set->ranks + peer]
+                                : NULL;
     if (!mirror || !mirror_deliver(mirror, notice))
         return false;
     enliven(set, &set->lookouts[(mirror->relays - set->relays) / BASIC_PROTOCOLS +

@@ -112,7 +112,7 @@ static void consider(const struct ifaddrs *entry, const char *filter, struct ip_
     interface.index = if_nametoindex(name);
     interface.mbps = speed_of(name);
     interface.last_resort =
-        standing_of(entry) >= BRIDGE && !name_filter_asks_for(filter, name, NAME_FILTER_ANY_PORT);
+        standing_of(entry) >= BRIDGE && !name_filter_lists(filter, name, NAME_FILTER_ANY_PORT);
     found[(*count)++] = interface;
 }
 
@@ -182,7 +182,7 @@ muster_status ip_down_interfaces(const struct local_settings *settings,
                                                   : entry->ifa_flags & IFF_UP ? "has no carrier"
                                                                               : "is switched off",
                                          .named =
-                                             name_filter_has_whole_name(filter, entry->ifa_name)};
+                                             name_filter_lists_exactly(filter, entry->ifa_name)};
         snprintf(down.name, sizeof down.name, "%s", entry->ifa_name);
         if ((!is_up(entry) || !down.address.version) && (down.named || standing_of(entry) < BRIDGE))
             status = list_append(found, count, &down, sizeof down, error);

@@ -35,8 +35,8 @@ static void write_records(struct communicator made)
             rank,
             made.ranks,
             .opened_ns = made.id * 1000 + rank,
-            .seat = {.space = host_pid_space(),
-                     .process = runs ? host_process() : made.first_process + rank,
+            .seat = {.space = host_pid_namespace(),
+                     .process = runs ? host_process_hash() : made.first_process + rank,
                      .pid = runs ? getpid() : INT32_MAX}};
         front.failure.at_ns = made.failed && rank == 0;
         char path[PATH_MAX];

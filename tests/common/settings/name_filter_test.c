@@ -38,7 +38,7 @@ Test(name_filter, follows_the_syntax_of_nccl, .timeout = 30)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         cr_assert_eq(name_filter_allows(cases[i].filter, cases[i].name, cases[i].port),
                      cases[i].allowed, "%s for %s", cases[i].filter, cases[i].name);
-        cr_assert_eq(name_filter_asks_for(cases[i].filter, cases[i].name, cases[i].port),
+        cr_assert_eq(name_filter_lists(cases[i].filter, cases[i].name, cases[i].port),
                      cases[i].asked_for, "%s for %s", cases[i].filter, cases[i].name);
     }
 }

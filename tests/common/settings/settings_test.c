@@ -43,7 +43,7 @@ Test(settings, each_variable_fills_its_field)
     cr_assert_eq(read_with("NCCL_MAX_CTAS", "16").max_ctas, 16);
     cr_assert_eq(read_with("NCCL_BUFFSIZE", "8388608").buffer_bytes, 8 * MIB);
     cr_assert_eq(read_with("NCCL_NVLS_ENABLE", "0").nvls, FEATURE_OFF);
-    cr_assert_eq(read_with("NCCL_NVLS_ENABLE", "2").nvls, FEATURE_IF_THERE);
+    cr_assert_eq(read_with("NCCL_NVLS_ENABLE", "2").nvls, FEATURE_AUTO);
     cr_assert_eq(read_with("NCCL_MNNVL_ENABLE", "1").mnnvl, FEATURE_ON);
     static const char *const levels[] = {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS"};
     for (int i = 0; i < 6; i++) {
@@ -60,8 +60,8 @@ Test(settings, the_stricter_of_two_bounds_on_channels_wins)
 {
     const struct settings both = {
         .min_channels = 2, .min_ctas = 4, .max_channels = 8, .max_ctas = 16};
-    cr_expect(settings_least_channels(&both) == 4 && settings_most_channels(&both) == 8);
-    cr_expect_eq(settings_most_channels(&(struct settings){.max_ctas = 16}), 16);
+    cr_expect(settings_min_channels(&both) == 4 && settings_max_channels(&both) == 8);
+    cr_expect_eq(settings_max_channels(&(struct settings){.max_ctas = 16}), 16);
 }
 
 Test(settings, lists_follow_nccls_grammar)
@@ -173,7 +173,7 @@ Test(settings, network_variables_take_what_nccl_takes_and_leave_the_default_for_
         {"NCCL_NET_PLUGIN", "soft-bonding", AT(no_bonding), 0, false},
         {"NCCL_NET_PLUGIN", "ofi", AT(no_bonding), 0, true},
         {"NCCL_DEBUG", "info", AT(debug), LOG_INFO, false},
-        {"NCCL_DEBUG", "debug", AT(debug), LOG_NOTHING, true},
+        {"NCCL_DEBUG", "debug", AT(debug), LOG_NONE, true},
         {"MUSTER_PORT_RANGE", "7-65535", AT(ports[0]), 7, false},
         {"MUSTER_PORT_RANGE", "7-65535", AT(ports[1]), 65535, false},
     };
@@ -208,7 +208,7 @@ Test(settings, a_host_id_replaces_the_identity_of_the_host)
     const struct local_settings a = local_with("NCCL_HOSTID", "a");
     const struct local_settings b = local_with("NCCL_HOSTID", "b");
     const struct local_settings unset = local_with("NCCL_HOSTID", "");
-    cr_assert_neq(host_identity(&a), host_identity(&b));
-    cr_assert_neq(host_identity(&a), host_identity(&unset));
-    cr_assert_eq(host_identity(&a), host_identity(&(struct local_settings){.host_id = "a"}));
+    cr_assert_neq(host_hash(&a), host_hash(&b));
+    cr_assert_neq(host_hash(&a), host_hash(&unset));
+    cr_assert_eq(host_hash(&a), host_hash(&(struct local_settings){.host_id = "a"}));
 }

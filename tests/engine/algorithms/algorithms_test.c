@@ -68,7 +68,7 @@ static void expect_stated_effort(int index, const struct draft *draft)
 
     /* A lone rank has no links, and its stated hops stand for the call itself. */
     const struct layout layout = one_island(ranks);
-    const struct effort effort = algorithm->effort(&layout);
+    const struct algo_cost effort = algorithm->cost(&layout);
     const double busiest = (double)traffic.most_at_rank / whole;
     if (fabs(busiest - effort.traffic) > 1e-9 || fabs(draft_passes(draft) - effort.passes) > 1e-9 ||
         effort.chunks != draft->plans[0].chunks ||
@@ -88,7 +88,7 @@ static void prove_spread_form(int index, struct collective collective)
 {
     struct plan plans[ISLAND_MAX_RANKS];
     for (int rank = 0; rank < collective.ranks; rank++)
-        plans[rank] = plan_spread(&collective.plans[rank]);
+        plans[rank] = plan_unicast(&collective.plans[rank]);
     collective.plans = plans;
     muster_error error;
     if (checker_prove(&collective, &error) != MUSTER_OK)
@@ -146,10 +146,10 @@ Test(algorithms, every_collective_has_one_of_one_hop_and_one_that_moves_the_fewe
         bool frugal = false;
         for (int i = 0; i < ALGORITHM_COUNT; i++) {
             const bool staged = (int)algorithms[i]->operation == operation &&
-                                !algorithms[i]->direct && applies(i, 8);
-            quick |= staged && algorithms[i]->effort(&eight).hops == 1;
+                                !algorithms[i]->zero_copy && applies(i, 8);
+            quick |= staged && algorithms[i]->cost(&eight).hops == 1;
             frugal |=
-                staged && is_frugal(algorithms[i], 8) && algorithms[i]->effort(&eight).traffic < 2;
+                staged && is_frugal(algorithms[i], 8) && algorithms[i]->cost(&eight).traffic < 2;
         }
         cr_expect(quick && frugal, "%s", operation_names[operation]);
     }

@@ -32,7 +32,7 @@ static bool is_for_networks(const struct algorithm *algorithm)
 /* The forms that differ from another only in their number of rails. */
 static bool may_not_apply(const struct algorithm *algorithm, const struct layout *layout)
 {
-    return layout->smallest == 1 &&
+    return layout->min_island_size == 1 &&
            (algorithm == &all_reduce_tree || algorithm == &broadcast_rail_trees ||
             algorithm == &reduce_rail_trees);
 }
@@ -164,16 +164,17 @@ static void expect_true_marks(int index, const char *job, const struct plan *pla
         int heard = 0;
         for (int k = 0; k < step->sources; k++)
             heard += plan_operands(plan)[step->first_operand + k].kind == OPERAND_LINK;
-        if (step->hears_all != (heard == ranks - 1))
+        if (step->receives_from_all != (heard == ranks - 1))
             cr_assert_fail(WHICH " is wrong about hearing all", OF(index, job));
     }
 }
 
 /* What the busiest ranks and islands do, in wholes. */
 struct usage {
-    struct effort effort;
-    double by_seat[ISLAND_MAX_RANKS]; /* all that a seat's ranks send across the network */
-    bool changes_seat;
+    struct algo_cost cost;
+    double
+        by_local_rank[ISLAND_MAX_RANKS]; /* all that a local rank's ranks send across the network */
+    bool changes_local_rank;
 };
 
 static void count_links(struct usage *usage, const struct layout *layout,
@@ -184,25 +185,25 @@ static void count_links(struct usage *usage, const struct layout *layout,
         double inside[2] = {0};
         double across[2] = {0};
         for (int peer = 0; peer < layout->ranks; peer++) {
-            double *sums = layout_together(layout, rank, peer) ? inside : across;
+            double *sums = layout_same_island(layout, rank, peer) ? inside : across;
             const uint64_t sent = link_bytes[rank * layout->ranks + peer];
             sums[0] += (double)sent / whole;
             sums[1] += (double)link_bytes[peer * layout->ranks + rank] / whole;
-            usage->changes_seat |=
-                sent && sums == across && layout->seat_of[rank] != layout->seat_of[peer];
+            usage->changes_local_rank |= sent && sums == across &&
+                                         layout->local_rank_of[rank] != layout->local_rank_of[peer];
         }
-        usage->by_seat[layout->seat_of[rank]] += across[0];
+        usage->by_local_rank[layout->local_rank_of[rank]] += across[0];
         for (int way = 0; way < 2; way++) {
             double *host = &hosts[layout->island_of[rank]][way];
             *host += across[way];
-            usage->effort.traffic = fmax(usage->effort.traffic, inside[way]);
-            usage->effort.net_traffic = fmax(usage->effort.net_traffic, across[way]);
-            usage->effort.host_traffic = fmax(usage->effort.host_traffic, *host);
+            usage->cost.traffic = fmax(usage->cost.traffic, inside[way]);
+            usage->cost.net_traffic = fmax(usage->cost.net_traffic, across[way]);
+            usage->cost.host_traffic = fmax(usage->cost.host_traffic, *host);
         }
     }
 }
 
-/* Keeps the worst of this root's effort and of those measured before. */
+/* Keeps the worst of this root's cost and of those measured before. */
 static void measure(struct usage *usage, int index, const char *job, int root)
 {
     const struct layout layout = islands_of(job);
@@ -214,7 +215,7 @@ static void measure(struct usage *usage, int index, const char *job, int root)
     cr_assert(link_bytes &&
               checker_measure(&draft.collective, 1, &traffic, link_bytes, &error) == MUSTER_OK &&
               checker_count_crossings(&draft.collective, &layout, &crossings, &error) == MUSTER_OK);
-    struct effort *effort = &usage->effort;
+    struct algo_cost *effort = &usage->cost;
     effort->chunks = draft.plans[0].chunks;
     effort->hops = (int)size_max(effort->hops, traffic.hops);
     effort->net_hops = (int)size_max(effort->net_hops, crossings);
@@ -231,8 +232,8 @@ static bool within(double measured, double stated, double factor)
 }
 
 /* A tree may fall short of its longest path. A long form's hops overlap, and are never priced. */
-static bool hops_agree(const struct algorithm *algorithm, const struct effort *real,
-                       const struct effort *said, double factor)
+static bool hops_agree(const struct algorithm *algorithm, const struct algo_cost *real,
+                       const struct algo_cost *said, double factor)
 {
     const bool is_long = algorithm == &all_reduce_hierarchical_long ||
                          algorithm == &broadcast_hierarchical_long ||
@@ -256,8 +257,8 @@ static void expect_stated_efforts(const char *job, double factor)
         struct usage usage = {0};
         for (int root = 0; root < root_count(i, &layout); root++)
             measure(&usage, i, job, root);
-        const struct effort *real = &usage.effort;
-        const struct effort said = algorithms[i]->effort(&layout);
+        const struct algo_cost *real = &usage.cost;
+        const struct algo_cost said = algorithms[i]->cost(&layout);
         cr_expect(real->chunks == said.chunks && hops_agree(algorithms[i], real, &said, factor) &&
                       within(real->traffic, said.traffic, factor) &&
                       within(real->net_traffic, said.net_traffic, factor) &&
@@ -295,14 +296,15 @@ static void expect_even_rails(int index, const char *job)
     struct usage usage = {0};
     measure(&usage, index, job, root_count(index, &layout) / 2);
     const bool odd_shares =
-        collective_form(algorithms[index]->operation).in_shares && layout.ranks % rails != 0;
+        collective_buffers(algorithms[index]->operation).is_sharded && layout.ranks % rails != 0;
     const double slack = 1e-9 + (odd_shares ? (layout.islands - 1.0) / layout.ranks : 0);
-    cr_expect(!usage.changes_seat && usage.by_seat[0] > 0, WHICH, OF(index, job));
-    for (int seat = 0; seat < layout.largest; seat++)
-        cr_expect(seat < rails ? fabs(usage.by_seat[seat] - usage.by_seat[0]) <= slack
-                               : usage.by_seat[seat] == 0,
-                  WHICH ": seat %d sends %g, and seat 0 %g", OF(index, job), seat,
-                  usage.by_seat[seat], usage.by_seat[0]);
+    cr_expect(!usage.changes_local_rank && usage.by_local_rank[0] > 0, WHICH, OF(index, job));
+    for (int local_rank = 0; local_rank < layout.max_island_size; local_rank++)
+        cr_expect(local_rank < rails
+                      ? fabs(usage.by_local_rank[local_rank] - usage.by_local_rank[0]) <= slack
+                      : usage.by_local_rank[local_rank] == 0,
+                  WHICH ": seat %d sends %g, and seat 0 %g", OF(index, job), local_rank,
+                  usage.by_local_rank[local_rank], usage.by_local_rank[0]);
 }
 
 Test(islands, hierarchical_forms_keep_to_their_rails_and_load_them_evenly)
@@ -357,8 +359,8 @@ static void expect_few_net_peers(const char *job, int stride)
         int across = 0;
         build_store(&layout, rank, peers);
         for (int peer = 0; peer < layout.ranks; peer++)
-            across += peers[peer] && !layout_together(&layout, rank, peer);
-        cr_assert_leq(across, MOST_NET_PEERS, "%s: rank %d has %d", job, rank, across);
+            across += peers[peer] && !layout_same_island(&layout, rank, peer);
+        cr_assert_leq(across, MAX_NET_PEERS, "%s: rank %d has %d", job, rank, across);
     }
 }
 

@@ -1,4 +1,4 @@
-/* The order of a group's transfers, which all ranks must share. */
+/* The order of a group's p2p ops, which all ranks must share. */
 #include <criterion/criterion.h>
 
 #include "engine/api/group.h"
@@ -8,17 +8,17 @@ TestSuite(group_order, .timeout = 60);
 
 enum { RANKS = 5, RANK = 2 };
 
-/* Each transfer's size says where it belongs: by its turn on its link, its distance and its kind.
+/* Each p2p op's size says where it belongs: by its turn on its link, its distance and its kind.
  */
-static void add_transfers(struct group *group, size_t count, struct dice *dice)
+static void add_p2p_ops(struct group *group, size_t count, struct dice *dice)
 {
     uint64_t turns[RANKS][2] = {{0}};
     for (size_t i = 0; i < count; i++) {
         const uint64_t distance = 1 + dice_below(dice, RANKS - 1);
-        struct transfer item = {.kind = dice_one_in(dice, 2) ? TRANSFER_SEND : TRANSFER_RECEIVE};
-        item.peer = (RANK + (item.kind == TRANSFER_SEND ? distance : RANKS - distance)) % RANKS;
+        struct p2p_op item = {.kind = dice_one_in(dice, 2) ? P2P_OP_SEND : P2P_OP_RECEIVE};
+        item.peer = (RANK + (item.kind == P2P_OP_SEND ? distance : RANKS - distance)) % RANKS;
         item.bytes = 100 * turns[item.peer][item.kind]++ + 10 * distance + item.kind;
-        cr_assert_eq(group_add_transfer(group, &item, NULL, NULL), MUSTER_OK);
+        cr_assert_eq(group_add_p2p_op(group, &item, NULL, NULL), MUSTER_OK);
     }
 }
 
@@ -28,11 +28,11 @@ Test(group_order, first_messages_and_near_peers_come_first_in_groups_of_any_size
     struct group group = {0};
     for (size_t round = 0; round < 200; round++) {
         const size_t count = 1 + round % 20;
-        add_transfers(&group, count, &dice);
-        cr_assert_eq(group_order_transfers(&group, RANK, RANKS, NULL), MUSTER_OK);
-        cr_assert_eq(group.transfer_count, count);
+        add_p2p_ops(&group, count, &dice);
+        cr_assert_eq(group_order_p2p_ops(&group, RANK, RANKS, NULL), MUSTER_OK);
+        cr_assert_eq(group.p2p_count, count);
         for (size_t i = 1; i < count; i++)
-            cr_assert_lt(group.transfers[i - 1].bytes, group.transfers[i].bytes, "of %zu", count);
+            cr_assert_lt(group.p2p_ops[i - 1].bytes, group.p2p_ops[i].bytes, "of %zu", count);
         group_clear(&group);
     }
     group_free(&group);

@@ -49,13 +49,13 @@ static bool is_afresh(const struct last_choice *last, const struct methods *meth
                         .type = grounds.type,
                         .op = grounds.op};
     const char *staged = methods_choose_work(methods, grounds.windows, &work);
-    work.input_shifts = work.output_shifts = shifts;
+    work.input_peer_offsets = work.output_peer_offsets = shifts;
     const char *method = methods_choose_work(methods, grounds.windows, &work);
     const struct work *kept = &last->work;
     return last->method == method && last->staged_method == staged &&
            work_arguments(kept) == work_arguments(&work) && kept->channels == work.channels &&
-           kept->protocol == work.protocol && kept->route.plan.image == work.route.plan.image &&
-           kept->route.slice_bytes == work.route.slice_bytes &&
+           kept->protocol == work.protocol && kept->sliced.plan.image == work.sliced.plan.image &&
+           kept->sliced.slice_bytes == work.sliced.slice_bytes &&
            kept->staged.plan.image == work.staged.plan.image;
 }
 
@@ -81,7 +81,7 @@ static void check_changes(int ranks)
         last_choice_update(&last, &methods, grounds);
         if (!is_afresh(&last, &methods, grounds))
             cr_assert_fail("call %d kept %s", call, last.method);
-        through_switch += last.work.route.plan.multicast;
+        through_switch += last.work.sliced.plan.multicast;
     }
     cr_expect(ranks == 1 || through_switch > 0);
     plan_store_free(&store, &device_host);

@@ -16,7 +16,7 @@ TestSuite(slow_mismatch, .timeout = 600);
 /* The last call is an all_reduce, which no rank can finish alone. */
 enum { SPOILED = 3, CALLS = 12, MOST_RANKS = 9 };
 
-/* A transfer is a send to the next rank and a receive from the one before. */
+/* A p2p op is a send to the next rank and a receive from the one before. */
 struct arguments {
     enum operation operation;
     size_t count; /* of one share */
@@ -37,12 +37,12 @@ static const muster_type unsigned_types[] = {MUSTER_UINT8, MUSTER_UINT32, MUSTER
 
 static bool reduces(enum operation operation)
 {
-    return operation != OPERATION_TRANSFER && collective_form(operation).reduces;
+    return operation != OPERATION_P2P && collective_buffers(operation).reduces;
 }
 
 static bool has_root(enum operation operation)
 {
-    return operation != OPERATION_TRANSFER && collective_has_root(operation);
+    return operation != OPERATION_P2P && collective_has_root(operation);
 }
 
 static size_t bytes_of(const struct arguments *call)
@@ -92,7 +92,7 @@ static struct arguments spoil(struct dice *dice, const struct program *program,
         call.op = dice_below(dice, MUSTER_MULSUM);
         break;
     case 4:
-        if (call.operation != OPERATION_TRANSFER && other.operation != OPERATION_TRANSFER)
+        if (call.operation != OPERATION_P2P && other.operation != OPERATION_P2P)
             call.operation = other.operation;
         break;
     default:
@@ -107,7 +107,7 @@ static void draw_program(struct dice *dice, struct program *program)
     for (int i = 0; i < CALLS; i++)
         program->calls[i] =
             i > 0 && !dice_one_in(dice, 3) ? program->calls[i - 1] : draw_call(dice, program);
-    if (program->calls[SPOILED].operation == OPERATION_TRANSFER)
+    if (program->calls[SPOILED].operation == OPERATION_P2P)
         program->calls[CALLS - 2] = program->calls[SPOILED];
     program->calls[CALLS - 1] = (struct arguments){OPERATION_ALL_REDUCE, 1, .type = MUSTER_UINT8};
     program->culprit = (int)dice_below(dice, program->ranks);
@@ -201,7 +201,7 @@ static uint64_t expected_at(const struct outcome *outcome, const struct argument
         return element_of(outcome, call->root, offset, size);
     case OPERATION_SCATTER:
         return element_of(outcome, call->root, own + offset, size);
-    case OPERATION_TRANSFER:
+    case OPERATION_P2P:
         return element_of(outcome, (outcome->rank + ranks - 1) % ranks, offset, size);
     default:
         offset += call->operation == OPERATION_REDUCE_SCATTER ? own : 0;
@@ -221,10 +221,10 @@ static void check_output(const struct outcome *outcome)
     const struct arguments *call = call_of(outcome->program, outcome->rank, outcome->index);
     const int ranks = outcome->program->ranks;
     size_t bytes = bytes_of(call);
-    if (call->operation != OPERATION_TRANSFER) {
-        const struct collective_form form = collective_form(call->operation);
-        bytes = portion_held(form.output, bytes * (form.in_shares ? ranks : 1), outcome->rank,
-                             ranks, call->root)
+    if (call->operation != OPERATION_P2P) {
+        const struct collective_buffers form = collective_buffers(call->operation);
+        bytes = collective_buffer_range(form.output, bytes * (form.is_sharded ? ranks : 1),
+                                        outcome->rank, ranks, call->root)
                     .bytes;
     }
     const size_t size = type_size(call->type);

@@ -113,7 +113,7 @@ TEST_ON_BOTH(property, every_collective_is_exact_in_each_of_its_algorithms)
                  play_every_collective, &largest);
 }
 
-/* With every channel in use. A GPU has up to 64 MiB of slots for each lane. */
+/* With every channel in use. A GPU has up to 64 MiB of slots for each traffic class. */
 TEST_ON_BOTH(property, buffers_larger_than_all_fifos_are_exact)
 {
     const size_t count = (gpu ? 160 * MIB : 5 * MIB) / sizeof(float) + 3;

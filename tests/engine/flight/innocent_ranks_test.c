@@ -59,7 +59,8 @@ Test(innocent_ranks, a_rank_whose_port_is_closed_is_not_dead_if_resources_have_r
     diagnosis_make(&diagnosis, &evidence);
     cr_assert_eq(diagnosis.cause_count, 0, "%s", diagnosis.causes->text);
 
-    gather(PRESENCE_GONE, MUSTER_PEER, phrase(RELAY_TAG "too many files", QUIET).text, NS_PER_MS);
+    gather(PRESENCE_GONE, MUSTER_PEER, phrase(REMOTE_ERROR_TAG "too many files", QUIET).text,
+           NS_PER_MS);
     testimonies[0].front.waits[0].peer = QUIET;
     diagnosis_make(&diagnosis, &evidence);
     cr_assert_eq(diagnosis.cause_count, 0, "%s", diagnosis.causes->text);

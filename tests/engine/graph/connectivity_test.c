@@ -140,7 +140,7 @@ Test(wiring, each_host_is_settled_by_itself_and_a_selection_keeps_its_pairs)
     cr_expect_str_eq(notes.lines[2], "Links between the 2 hosts use TCP");
 
     wiring_select(&part, &wiring, (int[]){5, 2, 3, 1}, 4);
-    cr_expect(part.layout.islands == 2 && !layout_together(&part.layout, 0, 1));
+    cr_expect(part.layout.islands == 2 && !layout_same_island(&part.layout, 0, 1));
     cr_expect_eq(wiring_reach(&part, 3, 0), REACH_NO_PEER_ACCESS);
     cr_expect_eq(wiring_reach(&part, 0, 2), REACH_NVLINK);
 }

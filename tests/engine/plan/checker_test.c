@@ -10,7 +10,7 @@ TestSuite(checker, .timeout = 60);
 #define RANK_0 "R i00 > l10  F i00 l10 > o00"
 #define RANK_1 "R i10 > l00  F l00 i10 > o10"
 
-/* In FULL_BURSTS, each rank sends LINK_DEPTH slots before it reads any. */
+/* In FULL_BURSTS, each rank sends FIFO_DEPTH slots before it reads any. */
 #define BURST_0 "R i00 > l10  R i00 > l10  R i00 > l10 "
 #define BURST_1 "R i10 > l00  R i10 > l00  R i10 > l00 "
 #define DRAIN_0 "R l10 > o00  R l10 > o00  R l10 > o00 "
@@ -18,7 +18,7 @@ TestSuite(checker, .timeout = 60);
 #define FULL_BURSTS                                                                 \
     BURST_0 "R i00 > l10" DRAIN_0 "F i00 l10 > o00 |" BURST_1 "R i10 > l00" DRAIN_1 \
             "F l00 i10 > o10"
-_Static_assert(LINK_DEPTH == 4, "the bursts fill a link exactly");
+_Static_assert(FIFO_DEPTH == 4, "the bursts fill a link exactly");
 
 static void expect_outcome(muster_status status, const muster_error *error, const char *fault)
 {

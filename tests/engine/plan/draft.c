@@ -95,22 +95,22 @@ struct draft draft_across(const struct algorithm *algorithm, const struct layout
         for (int chunk = 0; chunk < chunks; chunk++)
             draft.goal[rank * chunks + chunk] =
                 goal_of(algorithm->operation, rank, ranks, root, chunk);
-    draft.collective.reduces = collective_form(algorithm->operation).reduces;
+    draft.collective.reduces = collective_buffers(algorithm->operation).reduces;
     draft.collective.transposes = algorithm->operation == OPERATION_ALLTOALL;
     draft.collective.in_place =
-        !draft.collective.transposes || !plans[0].direct; /* see work_swaps */
+        !draft.collective.transposes || !plans[0].zero_copy; /* see work_swaps */
     return draft;
 }
 
-static struct place read_place(const char *text)
+static struct operand_ref read_place(const char *text)
 {
     const int rank = text[1] - '0';
     const int chunk = text[2] - '0';
     if (text[1] == '*')
-        return text[0] == 'i' ? all_inputs(chunk) : all_outputs(chunk);
+        return text[0] == 'i' ? plan_all_inputs(chunk) : plan_all_outputs(chunk);
     if (text[0] == 'l')
-        return link_with(rank, chunk);
-    return text[0] == 'i' ? input_of(rank, chunk) : output_of(rank, chunk);
+        return plan_link(rank, chunk);
+    return text[0] == 'i' ? plan_input(rank, chunk) : plan_output(rank, chunk);
 }
 
 /* Returns where the next rank's plan starts. */
@@ -120,7 +120,7 @@ static const char *read_plan(const char *text, int rank, int ranks, struct plan 
     bool sources = true;
     for (; *text && *text != '|'; text++) {
         if (*text == 'E')
-            plan_enclose(&builder);
+            plan_add_barriers(&builder);
         else if (*text == 'C')
             plan_copy(&builder);
         else if (*text == 'R' || *text == 'F')
@@ -189,7 +189,7 @@ void draft_prove_sequence(const struct layout *layout, int length, struct dice *
     for (int i = 0; i < length; i++) {
         operations[i].collective = &drafts[dice_below(dice, count)].collective;
         operations[i].protocol = dice_below(dice, PROTOCOL_COUNT);
-        operations[i].slices = 1 + dice_below(dice, LINK_DEPTH + 2);
+        operations[i].slices = 1 + dice_below(dice, FIFO_DEPTH + 2);
     }
     muster_error error;
     cr_expect_eq(checker_prove_sequence(operations, length, &error), MUSTER_OK,

@@ -8,10 +8,10 @@
 TestSuite(exchange, .timeout = 240);
 TestSuite(gpu_exchange, .timeout = 120);
 
-static bool same_shape(struct exchange_shape a, struct exchange_shape b)
+static bool same_shape(struct one_shot_shape a, struct one_shot_shape b)
 {
     return a.sends == b.sends && a.receives == b.receives && a.own_chunk == b.own_chunk &&
-           a.deals_input == b.deals_input && a.deals_output == b.deals_output &&
+           a.scatters_input == b.scatters_input && a.gathers_output == b.gathers_output &&
            a.keeps == b.keeps && a.reduces == b.reduces;
 }
 
@@ -21,36 +21,36 @@ Test(exchange, every_one_shot_has_the_shape_of_its_collective)
     static const struct {
         const struct algorithm *algorithm;
         int rank;
-        struct exchange_shape shape;
+        struct one_shot_shape shape;
     } cases[] = {
         {&all_reduce_one_shot, 2, {BUT_2, BUT_2, 0, .reduces = true}},
-        {&all_gather_one_shot, 2, {BUT_2, BUT_2, 2, .deals_output = true, .keeps = true}},
-        {&reduce_scatter_one_shot, 2, {BUT_2, BUT_2, 2, .deals_input = true, .reduces = true}},
+        {&all_gather_one_shot, 2, {BUT_2, BUT_2, 2, .gathers_output = true, .keeps = true}},
+        {&reduce_scatter_one_shot, 2, {BUT_2, BUT_2, 2, .scatters_input = true, .reduces = true}},
         {&alltoall_one_shot, 2, {BUT_2, BUT_2, 2, true, true, .keeps = true}},
         {&broadcast_one_shot, ROOT, {BUT_1, 0, 0, .keeps = true}},
         {&broadcast_one_shot, 2, {.receives = ONLY_ROOT}},
         {&reduce_one_shot, ROOT, {0, BUT_1, 0, .reduces = true}},
         {&reduce_one_shot, 2, {.sends = ONLY_ROOT}},
-        {&gather_one_shot, ROOT, {0, BUT_1, ROOT, .deals_output = true, .keeps = true}},
+        {&gather_one_shot, ROOT, {0, BUT_1, ROOT, .gathers_output = true, .keeps = true}},
         {&gather_one_shot, 2, {.sends = ONLY_ROOT, .own_chunk = 2}},
-        {&scatter_one_shot, ROOT, {BUT_1, 0, ROOT, .deals_input = true, .keeps = true}},
+        {&scatter_one_shot, ROOT, {BUT_1, 0, ROOT, .scatters_input = true, .keeps = true}},
         {&scatter_one_shot, 2, {.receives = ONLY_ROOT, .own_chunk = 2}},
         {&broadcast_ring, 2, {0}},
         {&all_gather_zero_copy, 2, {0}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct draft draft = draft_algorithm(cases[i].algorithm, RANKS, ROOT);
-        cr_expect(same_shape(draft.plans[cases[i].rank].exchange, cases[i].shape), "case %zu", i);
+        cr_expect(same_shape(draft.plans[cases[i].rank].one_shot, cases[i].shape), "case %zu", i);
         draft_free(&draft);
     }
 }
 
 Test(exchange, it_takes_two_to_eight_ranks)
 {
-    for (int ranks = 1; ranks <= EXCHANGE_RANKS + 1; ranks++) {
+    for (int ranks = 1; ranks <= ONE_SHOT_RANKS + 1; ranks++) {
         struct draft draft = draft_algorithm(&alltoall_one_shot, ranks, 0);
-        cr_expect_eq(plan_is_exchange(&draft.plans[ranks - 1]),
-                     ranks > 1 && ranks <= EXCHANGE_RANKS, "%d ranks", ranks);
+        cr_expect_eq(plan_is_one_shot(&draft.plans[ranks - 1]),
+                     ranks > 1 && ranks <= ONE_SHOT_RANKS, "%d ranks", ranks);
         draft_free(&draft);
     }
 }
@@ -76,8 +76,8 @@ Test(exchange, a_plan_that_the_kernel_would_run_otherwise_is_none)
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         struct draft draft = draft_text(texts[i]);
         struct plan *plan = &draft.plans[0];
-        plan->exchange = exchange_of(plan, 0, draft.collective.ranks);
-        cr_expect_eq(plan_is_exchange(plan), i == 0, "%s", texts[i]);
+        plan->one_shot = one_shot_shape_of(plan, 0, draft.collective.ranks);
+        cr_expect_eq(plan_is_one_shot(plan), i == 0, "%s", texts[i]);
         draft_free(&draft);
     }
 }
@@ -112,7 +112,7 @@ static void play_small_calls(struct team *team, const void *context)
 
 TEST_ON_BOTH(exchange, small_calls_of_every_kind_are_exact)
 {
-    static const int ranks[] = {2, 3, EXCHANGE_RANKS, 4};
+    static const int ranks[] = {2, 3, ONE_SHOT_RANKS, 4};
     const size_t largest = gpu ? 24 * KIB : 2 * KIB;
     for (size_t i = 0; i < COUNT_OF(ranks); i++)
         team_run(&(struct team_config){.gpu = gpu,
@@ -147,7 +147,7 @@ static void play_messages(struct team *team, const void *context)
 
 TEST_ON_BOTH(exchange, groups_of_a_few_messages_are_exact)
 {
-    static const int ranks[] = {2, EXCHANGE_RANKS, 4};
+    static const int ranks[] = {2, ONE_SHOT_RANKS, 4};
     const size_t largest = gpu ? MIB : 16 * KIB;
     for (size_t i = 0; i < COUNT_OF(ranks); i++)
         team_run(&(struct team_config){.gpu = gpu,
@@ -163,7 +163,7 @@ TEST_ON_BOTH(exchange, groups_of_a_few_messages_are_exact)
 static void play_full_links(struct team *team, const void *context)
 {
     (void)context;
-    enum { BYTES = 200, MESSAGES = LINK_DEPTH + 1 };
+    enum { BYTES = 200, MESSAGES = FIFO_DEPTH + 1 };
     struct player *player = team_player(team, 0);
     const int peer = 1 - player->rank;
     unsigned char sent[MESSAGES][BYTES], received[MESSAGES][BYTES];
@@ -172,15 +172,15 @@ static void play_full_links(struct team *team, const void *context)
     char *inbox = player->plain + sizeof sent;
     team_copy(team, player, player->plain, sent, sizeof sent);
     team_settle(team);
-    for (ptrdiff_t turn = 0; turn < MESSAGES + LINK_DEPTH; turn++) {
+    for (ptrdiff_t turn = 0; turn < MESSAGES + FIFO_DEPTH; turn++) {
         REQUIRE_COMM(team, player, muster_group_begin(player->comm));
         if (turn < MESSAGES)
             REQUIRE_COMM(team, player,
                          muster_send(player->comm, player->plain + turn * BYTES, BYTES, peer,
                                      player->stream));
-        if (turn >= LINK_DEPTH)
+        if (turn >= FIFO_DEPTH)
             REQUIRE_COMM(team, player,
-                         muster_recv(player->comm, inbox + (turn - LINK_DEPTH) * BYTES, BYTES, peer,
+                         muster_recv(player->comm, inbox + (turn - FIFO_DEPTH) * BYTES, BYTES, peer,
                                      player->stream));
         team_end_groups(team);
     }

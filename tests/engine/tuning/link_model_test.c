@@ -22,18 +22,19 @@ static struct link_model model_of(struct wiring *wiring, int hosts, int each, bo
 /* Of rank 0's inboxes, after checking that executors can use each. */
 static uint64_t message_bytes(const struct link_model *model, const struct layout *layout)
 {
-    const struct link_geometry most = model_geometry(model, layout);
+    const struct fifo_sizes most = model_geometry(model, layout);
     uint64_t bytes = 0;
-    for (int peer = layout->largest; peer < layout->ranks; peer++) {
-        for (int lane = LANE_TRANSFER; lane < LANE_COUNT; lane++) {
-            const struct link_geometry link = model_net_geometry(model, layout, lane, peer);
-            if (link.channels < 1 || link.channels > most.channels || link.port_bytes % 128 != 0 ||
+    for (int peer = layout->max_island_size; peer < layout->ranks; peer++) {
+        for (int traffic_class = TRAFFIC_P2P; traffic_class < TRAFFIC_CLASS_COUNT;
+             traffic_class++) {
+            const struct fifo_sizes link = model_net_geometry(model, layout, traffic_class, peer);
+            if (link.channels < 1 || link.channels > most.channels || link.ctrl_bytes % 128 != 0 ||
                 link.slot_bytes[PROTOCOL_LL] > most.slot_bytes[PROTOCOL_LL] ||
                 link.slot_bytes[PROTOCOL_SIMPLE] % 512 != 0 ||
                 link.slot_bytes[PROTOCOL_SIMPLE] > model->net.slot_bytes)
                 cr_assert_fail("%d ranks: the link with rank %d cannot be used", layout->ranks,
                                peer);
-            bytes += ports_size(&link, link.channels) + bulk_size(&link, link.channels);
+            bytes += fifo_ctrl_size(&link, link.channels) + fifo_simple_size(&link, link.channels);
         }
     }
     return bytes;
@@ -63,8 +64,8 @@ Test(model, neighbours_in_a_ring_or_a_hypercube_keep_a_whole_window_in_the_large
     const struct link_model model = model_of(&wiring, 125, 8, true, true);
     static const int distances[] = {1, 8, 512, 999};
     for (size_t i = 0; i < COUNT_OF(distances); i++) {
-        const struct link_geometry link =
-            model_net_geometry(&model, &wiring.layout, LANE_TRANSFER, distances[i]);
+        const struct fifo_sizes link =
+            model_net_geometry(&model, &wiring.layout, TRAFFIC_P2P, distances[i]);
         cr_expect(link.channels == model.net.channels &&
                   link.slot_bytes[PROTOCOL_SIMPLE] == model.net.slot_bytes);
     }

@@ -45,40 +45,40 @@ static bool may_be_direct(const struct machine *machine)
 
 static void check_geometry(const struct machine *machine)
 {
-    const struct link_geometry *geometry = &machine->methods.geometry;
+    const struct fifo_sizes *sizes = &machine->methods.sizes;
     const int limit = machine->settings.max_channels;
-    HOLDS(geometry->channels >= 1 && geometry->channels <= size_max(machine->crowding.blocks, 1));
-    HOLDS(limit == 0 || geometry->channels <= (uint32_t)limit);
+    HOLDS(sizes->channels >= 1 && sizes->channels <= size_max(machine->crowding.blocks, 1));
+    HOLDS(limit == 0 || sizes->channels <= (uint32_t)limit);
     for (int protocol = 0; protocol <= PROTOCOL_SIMPLE; protocol++) {
-        const uint32_t slot = geometry->slot_bytes[protocol];
+        const uint32_t slot = sizes->slot_bytes[protocol];
         HOLDS(slot > 0 && slot % 16 == 0 && slot < 1U << HEADER_LENGTH_BITS);
     }
-    HOLDS(geometry->port_bytes % 128 == 0 &&
-          geometry->port_bytes >=
-              PORT_CONTROL_BYTES + LINK_DEPTH * 2 * geometry->slot_bytes[PROTOCOL_LL]);
+    HOLDS(sizes->ctrl_bytes % 128 == 0 &&
+          sizes->ctrl_bytes >= FIFO_CTRL_BYTES + FIFO_DEPTH * 2 * sizes->slot_bytes[PROTOCOL_LL]);
     HOLDS(machine->worst != REACH_CPU ||
-          (geometry->channels == 1 && geometry->slot_bytes[PROTOCOL_LL] <= CPU_LL_SLOT_BYTES));
+          (sizes->channels == 1 && sizes->slot_bytes[PROTOCOL_LL] <= CPU_LL_SLOT_BYTES));
 }
 
 /* Cuts at multiples of 16 bytes split no element, and keep an aligned buffer aligned. */
-static void check_route(const struct machine *machine, const struct route *route, int protocol)
+static void check_route(const struct machine *machine, const struct sliced_plan *sliced,
+                        int protocol)
 {
-    HOLDS(route->plan.chunks * route->chunk_bytes >= machine->bytes);
-    HOLDS(route->slice_bytes > 0 && route->slice_bytes % 16 == 0);
-    HOLDS(collective_form(machine->operation).in_shares
-              ? route->chunk_bytes * machine->methods.ranks == machine->bytes
-              : route->chunk_bytes % 16 == 0);
-    HOLDS(route->plan.direct || machine->methods.ranks == 1 ||
-          route->slice_bytes <= machine->methods.geometry.slot_bytes[protocol]);
+    HOLDS(sliced->plan.chunks * sliced->chunk_bytes >= machine->bytes);
+    HOLDS(sliced->slice_bytes > 0 && sliced->slice_bytes % 16 == 0);
+    HOLDS(collective_buffers(machine->operation).is_sharded
+              ? sliced->chunk_bytes * machine->methods.ranks == machine->bytes
+              : sliced->chunk_bytes % 16 == 0);
+    HOLDS(sliced->plan.zero_copy || machine->methods.ranks == 1 ||
+          sliced->slice_bytes <= machine->methods.sizes.slot_bytes[protocol]);
 }
 
 static void check_choice(const struct machine *machine, uint32_t channels, int protocol)
 {
-    HOLDS(channels >= 1 && channels <= machine->methods.geometry.channels);
+    HOLDS(channels >= 1 && channels <= machine->methods.sizes.channels);
     HOLDS(machine->protocol < 0 || machine->protocol == protocol);
 }
 
-static bool same_route(const struct route *a, const struct route *b)
+static bool same_route(const struct sliced_plan *a, const struct sliced_plan *b)
 {
     return a->plan.image == b->plan.image && a->chunk_bytes == b->chunk_bytes &&
            a->slice_bytes == b->slice_bytes;
@@ -95,53 +95,54 @@ static void check_work(const struct machine *machine)
                                      ? machine->bytes % machine->methods.ranks
                                      : 0};
     struct work work = plain;
-    work.input_shifts = work.output_shifts = shifts;
+    work.input_peer_offsets = work.output_peer_offsets = shifts;
     const char *name = methods_choose_work(&machine->methods, machine->windows, &work);
     const char *plain_name = methods_choose_work(&machine->methods, machine->windows, &plain);
     HOLDS(work.protocol == plain.protocol && work.channels == plain.channels &&
-          same_route(&work.route, &plain.route) && same_route(&work.staged, &plain.staged));
+          same_route(&work.sliced, &plain.sliced) && same_route(&work.staged, &plain.staged));
     const bool has_family =
         machine->operation == OPERATION_ALL_REDUCE || machine->family == ALGORITHM_ONE_SHOT;
     HOLDS(!has_family || strstr(name, prefixes[machine->family + 1]) == name);
     HOLDS(!strstr(plain_name, "zero-copy"));
-    HOLDS(!work.route.plan.direct || strstr(name, "zero-copy"));
+    HOLDS(!work.sliced.plan.zero_copy || strstr(name, "zero-copy"));
     if (may_be_direct(machine) && machine->bytes >= GIB && machine->methods.ranks > 1 &&
         machine->family < 0)
-        HOLDS(work.route.plan.direct);
+        HOLDS(work.sliced.plan.zero_copy);
     check_choice(machine, work.channels, work.protocol);
-    check_route(machine, &work.route, work.protocol);
-    if (work.route.plan.direct) {
+    check_route(machine, &work.sliced, work.protocol);
+    if (work.sliced.plan.zero_copy) {
         HOLDS(may_be_direct(machine) && work.protocol == PROTOCOL_SIMPLE);
-        HOLDS(!work.staged.plan.direct);
+        HOLDS(!work.staged.plan.zero_copy);
         check_route(machine, &work.staged, work.protocol);
     }
 }
 
-static void check_transfers(const struct machine *machine)
+static void check_p2p_ops(const struct machine *machine)
 {
     char target = 0;
-    struct transfer items[] = {{.kind = TRANSFER_SEND},
-                               {.kind = TRANSFER_RECEIVE},
-                               {.kind = TRANSFER_RECEIVE, .partner = &target},
-                               {.kind = TRANSFER_LOCAL, .partner = &target}};
+    struct p2p_op items[] = {{.kind = P2P_OP_SEND},
+                             {.kind = P2P_OP_RECEIVE},
+                             {.kind = P2P_OP_RECEIVE, .target = &target},
+                             {.kind = P2P_OP_LOCAL, .target = &target}};
     for (size_t i = 0; i < COUNT_OF(items); i++) {
         items[i].bytes = machine->bytes;
-        methods_choose_transfer(&machine->methods, machine->windows, &machine->methods.geometry,
-                                false, &items[i]);
+        methods_choose_p2p_op(&machine->methods, machine->windows, &machine->methods.sizes, false,
+                              &items[i]);
         HOLDS(items[i].slice_bytes > 0 && items[i].channels >= 1 &&
-              items[i].channels <= machine->methods.geometry.channels);
+              items[i].channels <= machine->methods.sizes.channels);
     }
-    const struct transfer *send = &items[0];
+    const struct p2p_op *send = &items[0];
     check_choice(machine, send->channels, send->protocol);
-    HOLDS(send->slice_bytes <= machine->methods.geometry.slot_bytes[send->protocol]);
-    HOLDS(!send->offered || may_be_direct(machine));
-    HOLDS(!items[3].offered);
-    const uint64_t written = (uint64_t)send->offered * send->slice_bytes;
-    HOLDS(send->offered <= 1 || written * send->channels <= send->bytes);
-    HOLDS(!send->offered || send->bytes < GIB || written >= 28 * KIB);
+    HOLDS(send->slice_bytes <= machine->methods.sizes.slot_bytes[send->protocol]);
+    HOLDS(!send->zero_copy_slices || may_be_direct(machine));
+    HOLDS(!items[3].zero_copy_slices);
+    const uint64_t written = (uint64_t)send->zero_copy_slices * send->slice_bytes;
+    HOLDS(send->zero_copy_slices <= 1 || written * send->channels <= send->bytes);
+    HOLDS(!send->zero_copy_slices || send->bytes < GIB || written >= 28 * KIB);
     for (int i = 1; i <= 2; i++)
         HOLDS(items[i].protocol == send->protocol && items[i].channels == send->channels &&
-              items[i].slice_bytes == send->slice_bytes && items[i].offered == send->offered);
+              items[i].slice_bytes == send->slice_bytes &&
+              items[i].zero_copy_slices == send->zero_copy_slices);
 }
 
 /* From one byte to a terabyte: about each power of two, and somewhere between. */
@@ -152,10 +153,10 @@ static void check_sizes(struct machine *machine, struct dice *dice)
                                               : size_max(1, power - 1 + dice_below(dice, 3));
         machine->windows = dice_one_in(dice, 2);
         machine->operation = dice_below(dice, COLLECTIVE_COUNT);
-        if (collective_form(machine->operation).in_shares)
+        if (collective_buffers(machine->operation).is_sharded)
             machine->bytes = size_round_up(machine->bytes, machine->methods.ranks);
         check_work(machine);
-        check_transfers(machine);
+        check_p2p_ops(machine);
     }
 }
 
@@ -221,8 +222,8 @@ static const char *message_on(enum reach reach, int ranks, uint64_t bytes)
     const struct link_model model =
         model_for(&wiring, (struct crowding){sharers, 128 / sharers}, &settings);
     methods_rank(&methods, &model, &wiring.layout, &settings);
-    struct transfer transfer = {.bytes = bytes, .operation = OPERATION_TRANSFER};
-    return methods_choose_transfer(&methods, true, &methods.geometry, false, &transfer);
+    struct p2p_op p2p_op = {.bytes = bytes, .operation = OPERATION_P2P};
+    return methods_choose_p2p_op(&methods, true, &methods.sizes, false, &p2p_op);
 }
 
 Test(methods, a_message_goes_in_lines_while_it_fits_the_slots_and_its_share_of_the_port)

@@ -21,7 +21,7 @@ static const struct link_model infiniband = {
     .local_gbps = 2000,
     .fan_out = 1,
     .channels = 32,
-    .lane_bytes = 64 * MIB,
+    .traffic_class_bytes = 64 * MIB,
     .ll_slot_bytes = 8 * KIB,
 };
 
@@ -75,7 +75,7 @@ static void job_close(struct job *job)
 static const char *choose(const struct job *job, enum operation operation, uint64_t bytes,
                           struct work *work)
 {
-    const int unit = collective_form(operation).in_shares ? job->layout.ranks : 1;
+    const int unit = collective_buffers(operation).is_sharded ? job->layout.ranks : 1;
     *work = (struct work){.bytes = size_round_up(bytes, unit), .operation = operation};
     return methods_choose_work(&job->methods, true, work);
 }
@@ -87,22 +87,23 @@ static const enum operation planned[] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GAT
 static void expect_runnable(const struct job *job, enum operation operation,
                             struct settings settings)
 {
-    const struct link_geometry *geometry = &job->methods.geometry;
+    const struct fifo_sizes *sizes = &job->methods.sizes;
     for (uint64_t bytes = 1; bytes <= KIB * GIB; bytes = bytes * 3 + 1) {
         struct work work;
         const char *name = choose(job, operation, bytes, &work);
-        const struct route *route = &work.route;
-        const uint32_t slot = geometry->slot_bytes[work.protocol];
+        const struct sliced_plan *sliced = &work.sliced;
+        const uint32_t slot = sizes->slot_bytes[work.protocol];
         const bool is_ll = work.protocol == PROTOCOL_LL;
-        const bool fills_slots = route->chunk_bytes < (uint64_t)16 * slot * geometry->channels ||
-                                 route->slice_bytes >= 0.9 * slot;
-        if (route->plan.direct || route->plan.chunks * route->chunk_bytes < work.bytes ||
-            route->slice_bytes == 0 || route->slice_bytes % 16 != 0 || route->slice_bytes > slot ||
-            !fills_slots || work.channels < 1 || work.channels > geometry->channels ||
+        const bool fills_slots = sliced->chunk_bytes < (uint64_t)16 * slot * sizes->channels ||
+                                 sliced->slice_bytes >= 0.9 * slot;
+        if (sliced->plan.zero_copy || sliced->plan.chunks * sliced->chunk_bytes < work.bytes ||
+            sliced->slice_bytes == 0 || sliced->slice_bytes % 16 != 0 ||
+            sliced->slice_bytes > slot || !fills_slots || work.channels < 1 ||
+            work.channels > sizes->channels ||
             strcmp(strchr(name, '/'), is_ll ? "/LL" : "/Simple") != 0 ||
             !selection_allows(&settings.protocols, operation, work.protocol))
             cr_assert_fail("%s of %lu bytes on %s: %s in slices of %u on %d channels",
-                           operation_names[operation], bytes, job->text, name, route->slice_bytes,
+                           operation_names[operation], bytes, job->text, name, sliced->slice_bytes,
                            work.channels);
     }
 }
@@ -146,9 +147,9 @@ static void expect_choice(struct expected expected, struct link_model model,
     job_rank(job, model, settings);
     const char *name = choose(job, expected.operation, expected.bytes, &work);
     name = name ? name : "none";
-    cr_expect(strcmp(name, expected.name) == 0 && work.route.plan.chunks == expected.chunks,
+    cr_expect(strcmp(name, expected.name) == 0 && work.sliced.plan.chunks == expected.chunks,
               "%s of %lu bytes on %s: %s in %d chunks", operation_names[expected.operation],
-              expected.bytes, expected.job, name, work.route.plan.chunks);
+              expected.bytes, expected.job, name, work.sliced.plan.chunks);
     job_close(job);
 }
 

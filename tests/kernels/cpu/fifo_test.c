@@ -13,9 +13,9 @@ enum { SLOT_BYTES = 256, PORT_BYTES = 8192, HISTORY = 77 };
 
 struct two_ends {
     alignas(128) char ports[2][PORT_BYTES];
-    char bulk[2][LINK_DEPTH * SLOT_BYTES];
-    struct link_geometry geometry;
-    struct cursor cursors[2];
+    char simple_buffers[2][FIFO_DEPTH * SLOT_BYTES];
+    struct fifo_sizes sizes;
+    struct fifo_cursor cursors[2];
     struct fifo sender;
     struct fifo receiver;
     struct stall lack;
@@ -23,13 +23,13 @@ struct two_ends {
 
 static void open_ends(struct two_ends *link, enum protocol protocol)
 {
-    *link = (struct two_ends){.geometry = link_geometry_with_ll128(
-                                  link_geometry_of(1, SLOT_BYTES, SLOT_BYTES), SLOT_BYTES)};
-    cr_assert_leq(link->geometry.port_bytes, PORT_BYTES);
-    const struct box first = {(struct port *)link->ports[0], link->bulk[0]};
-    const struct box second = {(struct port *)link->ports[1], link->bulk[1]};
-    link->sender = (struct fifo){&link->geometry, first, second, &link->cursors[0], 1, protocol};
-    link->receiver = (struct fifo){&link->geometry, second, first, &link->cursors[1], 0, protocol};
+    *link = (struct two_ends){
+        .sizes = fifo_sizes_with_ll128(fifo_sizes_of(1, SLOT_BYTES, SLOT_BYTES), SLOT_BYTES)};
+    cr_assert_leq(link->sizes.ctrl_bytes, PORT_BYTES);
+    const struct fifo_view first = {(struct fifo_ctrl *)link->ports[0], link->simple_buffers[0]};
+    const struct fifo_view second = {(struct fifo_ctrl *)link->ports[1], link->simple_buffers[1]};
+    link->sender = (struct fifo){&link->sizes, first, second, &link->cursors[0], 1, protocol};
+    link->receiver = (struct fifo){&link->sizes, second, first, &link->cursors[1], 0, protocol};
 }
 
 /* As if empty messages, which touch no line, had brought the counters there. */
@@ -37,7 +37,7 @@ static void skip_to(struct two_ends *link, uint64_t sequence)
 {
     const enum protocol protocol = link->sender.protocol;
     link->sender.cursor->sent[protocol] = link->receiver.cursor->received[protocol] = sequence;
-    link->sender.inbox.port->credits[protocol][0] = sequence;
+    link->sender.local_fifo.ctrl->credits[protocol][0] = sequence;
 }
 
 static bool try_send(struct two_ends *link, int byte, uint32_t length)
@@ -68,13 +68,13 @@ Test(fifo_link, holds_exactly_its_depth_in_order_while_the_flags_wrap)
     for (int protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
         struct two_ends link;
         open_ends(&link, protocol);
-        skip_to(&link, CYCLE - 2 * (uint64_t)LINK_DEPTH - 1);
+        skip_to(&link, CYCLE - 2 * (uint64_t)FIFO_DEPTH - 1);
         for (int turn = 0; turn < 5; turn++) {
-            for (int i = 0; i < LINK_DEPTH; i++)
+            for (int i = 0; i < FIFO_DEPTH; i++)
                 cr_assert(try_send(&link, 16 * turn + i, SLOT_BYTES - 5 * i));
             cr_assert_not(try_send(&link, 0, 1));
             cr_assert(link.lack.awaited == AWAIT_CREDIT && link.lack.peer == 1);
-            for (int i = 0; i < LINK_DEPTH; i++)
+            for (int i = 0; i < FIFO_DEPTH; i++)
                 cr_assert(try_receive(&link, 16 * turn + i, SLOT_BYTES - 5 * i));
             cr_assert_not(try_receive(&link, 0, SLOT_BYTES));
             cr_assert(link.lack.awaited == AWAIT_DATA && link.lack.peer == 0);
@@ -86,14 +86,14 @@ Test(fifo_link, holds_exactly_its_depth_in_order_while_the_flags_wrap)
 /* Only the messages in which the sender scrubs are really sent. */
 Test(fifo_link, lines_from_a_whole_cycle_ago_are_not_taken_for_a_message)
 {
-    for (uint64_t turn = 0; turn < 2 * (uint64_t)LINK_DEPTH; turn++) {
+    for (uint64_t turn = 0; turn < 2 * (uint64_t)FIFO_DEPTH; turn++) {
         const uint64_t first = 1 + turn / 2;
         struct two_ends link;
         open_ends(&link, turn % 2 ? PROTOCOL_LL128 : PROTOCOL_LL);
         skip_to(&link, first);
         cr_assert(try_send(&link, 0xaa, SLOT_BYTES) && try_receive(&link, 0xaa, SLOT_BYTES));
-        skip_to(&link, CYCLE - LINK_DEPTH);
-        for (int i = 0; i < LINK_DEPTH; i++)
+        skip_to(&link, CYCLE - FIFO_DEPTH);
+        for (int i = 0; i < FIFO_DEPTH; i++)
             cr_assert(try_send(&link, 0, 0) && try_receive(&link, 0, 0));
         skip_to(&link, CYCLE + first);
         cr_assert_not(try_receive(&link, 0xaa, SLOT_BYTES));
@@ -107,7 +107,7 @@ Test(fifo_link, an_ll128_slot_is_taken_only_when_each_of_its_lines_has_come)
         struct two_ends link;
         open_ends(&link, PROTOCOL_LL128);
         cr_assert(try_send(&link, 0xaa, SLOT_BYTES));
-        char *flag = ll128_slot(link.receiver.inbox, &link.geometry, 0) +
+        char *flag = ll128_slot(link.receiver.local_fifo, &link.sizes, 0) +
                      start / LL128_LINE_DATA * LL128_LINE + LL128_LINE_DATA;
         *flag ^= 1;
         cr_assert_not(try_receive(&link, 0xaa, SLOT_BYTES));
@@ -119,15 +119,15 @@ Test(fifo_link, an_ll128_slot_is_taken_only_when_each_of_its_lines_has_come)
 
 Test(fifo_link, ll128_slots_lie_on_whole_lines_at_the_end_of_a_port_that_asked_for_them)
 {
-    cr_assert_leq(sizeof(struct port), PORT_CONTROL_BYTES);
+    cr_assert_leq(sizeof(struct fifo_ctrl), FIFO_CTRL_BYTES);
     for (uint32_t bytes = 8; bytes < 3 * LL128_TILE; bytes += 8) {
-        const struct link_geometry plain = link_geometry_of(2, bytes, bytes);
-        const struct link_geometry with = link_geometry_with_ll128(plain, bytes);
+        const struct fifo_sizes plain = fifo_sizes_of(2, bytes, bytes);
+        const struct fifo_sizes with = fifo_sizes_with_ll128(plain, bytes);
         const uint32_t start = ll128_slots_start(&with);
         const uint32_t size = ll128_slot_size(bytes);
-        cr_assert(plain.slot_bytes[PROTOCOL_LL128] == 0 && start >= plain.port_bytes &&
+        cr_assert(plain.slot_bytes[PROTOCOL_LL128] == 0 && start >= plain.ctrl_bytes &&
                   start % LL128_LINE == 0 && size / LL128_LINE * LL128_LINE_DATA >= bytes &&
-                  with.port_bytes == start + LINK_DEPTH * size);
+                  with.ctrl_bytes == start + FIFO_DEPTH * size);
     }
 }
 
@@ -149,10 +149,10 @@ Test(fifo_link, greetings_arrive_once_and_are_answered_by_farewells)
 {
     struct two_ends link;
     open_ends(&link, PROTOCOL_SIMPLE);
-    link.sender.cursor->greetings_sent = link.receiver.cursor->greetings_received = CYCLE - 4;
+    link.sender.cursor->entries_sent = link.receiver.cursor->entries_received = CYCLE - 4;
     for (uint64_t turn = 0; turn < 8; turn++) {
-        const uint64_t said[GREETING_FIELDS] = {UINT64_MAX - turn, turn << 40, turn, HISTORY};
-        uint64_t heard[GREETING_FIELDS];
+        const uint64_t said[ENTRY_FIELDS] = {UINT64_MAX - turn, turn << 40, turn, HISTORY};
+        uint64_t heard[ENTRY_FIELDS];
         cr_assert_not(fifo_has_greeting(&link.receiver, HISTORY, heard, &link.lack));
         fifo_greet(&link.sender, said);
         cr_assert(fifo_has_greeting(&link.receiver, HISTORY, heard, &link.lack));

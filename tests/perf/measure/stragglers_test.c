@@ -28,7 +28,7 @@ static void make_up_sweep(struct record *record, bool slow)
         struct record_call *call = &record->calls[number];
         *call = (struct record_call){.number = number, .bytes = 8};
         call->check = record_call_check(call);
-        record->stamps[number] = (struct stamp){
+        record->timestamps[number] = (struct timestamp){
             number, number * NS_PER_MS + (slow ? 500 * NS_PER_US : 1), (number + 1) * NS_PER_MS};
     }
     struct record_nic *nic = &record->front.network.nics[0];

@@ -78,7 +78,7 @@ static void never_start(struct record *record, int rank)
 {
     stop_waiting(record, rank);
     if (rank == CULPRIT)
-        record->stamps[STALLED] = (struct stamp){0};
+        record->timestamps[STALLED] = (struct timestamp){0};
 }
 
 static void never_call(struct record *record, int rank)
@@ -97,16 +97,16 @@ static void finish_alone(struct record *record, int rank)
 {
     stop_waiting(record, rank);
     if (rank == CULPRIT)
-        record->stamps[STALLED].end = record->stamps[STALLED].start + 1;
+        record->timestamps[STALLED].end = record->timestamps[STALLED].start + 1;
 }
 
 static void skip_a_replay(struct record *record, int rank)
 {
     struct record_call *call = &record->calls[STALLED];
-    struct stamp *stamp = &record->stamps[STALLED];
+    struct timestamp *timestamp = &record->timestamps[STALLED];
     call->called_ns = record->front.head.opened_ns;
     call->check = record_call_check(call);
-    stamp->end = stamp->start - 1;
+    timestamp->end = timestamp->start - 1;
     finish_alone(record, rank);
 }
 
@@ -160,7 +160,7 @@ Test(analyze, the_causes_are_told_apart)
 static void end_the_wait(struct record *record, int rank)
 {
     (void)rank;
-    record->stamps[STALLED].end = record->front.waits[0].seen_ns - 50 * NS_PER_MS;
+    record->timestamps[STALLED].end = record->front.waits[0].seen_ns - 50 * NS_PER_MS;
 }
 
 Test(analyze, a_long_wait_that_has_just_ended_is_no_stall)
@@ -186,7 +186,7 @@ Test(analyze, a_record_that_is_cut_anywhere_or_missing_never_moves_the_blame)
 {
     static const size_t lengths[] = {sizeof(struct record) - 1,
                                      offsetof(struct record, calls[STALLED - 1]),
-                                     offsetof(struct record, stamps[9]) + 3,
+                                     offsetof(struct record, timestamps[9]) + 3,
                                      offsetof(struct record, seats[3]) + 70,
                                      offsetof(struct record, front.messages),
                                      offsetof(struct record, front.network) + 1,
@@ -254,17 +254,17 @@ Test(analyze, a_communicator_that_is_left_out_cannot_tell_but_a_cut_after_the_wa
 
 static void run_here(struct record *record, int rank)
 {
-    record->front.head.seat.space = host_pid_space();
-    record->front.head.seat.process = host_process();
+    record->front.head.seat.space = host_pid_namespace();
+    record->front.head.seat.process = host_process_hash();
     record->front.head.seat.pid = getpid();
     record->seats[rank] = record->front.head.seat;
-    record->stamps[10].end = clock_now();
+    record->timestamps[10].end = clock_now();
 }
 
 static void run_here_and_hang(struct record *record, int rank)
 {
     run_here(record, rank);
-    record->stamps[10].end -= 3 * NS_PER_S;
+    record->timestamps[10].end -= 3 * NS_PER_S;
 }
 
 Test(analyze, one_rank_that_finishes_collectives_now_speaks_for_all)
@@ -278,7 +278,7 @@ Test(analyze, one_rank_that_finishes_collectives_now_speaks_for_all)
 /* No process has the identity that a made-up seat has. */
 static void end_here(struct record *record, int rank)
 {
-    record->seats[0].space = record->seats[1].space = host_pid_space();
+    record->seats[0].space = record->seats[1].space = host_pid_namespace();
     record->front.head.seat = record->seats[rank];
 }
 
@@ -322,14 +322,14 @@ Test(analyze, the_newest_job_is_taken_unless_another_is_named)
 
 static void start_late(struct record *record, int rank)
 {
-    for (int i = 0; rank == CULPRIT && i < STAMP_COUNT; i++)
-        record->stamps[i].start += 700 * NS_PER_US;
+    for (int i = 0; rank == CULPRIT && i < TIMESTAMP_COUNT; i++)
+        record->timestamps[i].start += 700 * NS_PER_US;
 }
 
 static void end_early(struct record *record, int rank)
 {
     for (int i = 1; rank == CULPRIT && i <= 100; i++)
-        record->stamps[i].end -= 700 * NS_PER_US;
+        record->timestamps[i].end -= 700 * NS_PER_US;
 }
 
 static void send_slowly(struct record *record, int rank)

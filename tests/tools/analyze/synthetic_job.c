@@ -30,9 +30,9 @@ static void add_call(struct record *record, uint64_t number, bool finished)
                                .type = MUSTER_FLOAT,
                                .method = 1};
     call.check = record_call_check(&call);
-    record->calls[number % STAMP_COUNT] = call;
-    record->stamps[number % STAMP_COUNT] =
-        (struct stamp){number, start, finished ? start + MADE_UP_CYCLE_NS - NS_PER_US : 0};
+    record->calls[number % TIMESTAMP_COUNT] = call;
+    record->timestamps[number % TIMESTAMP_COUNT] =
+        (struct timestamp){number, start, finished ? start + MADE_UP_CYCLE_NS - NS_PER_US : 0};
     record->front.calls = record->front.collectives = number;
 }
 

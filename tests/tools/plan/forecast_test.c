@@ -324,7 +324,7 @@ Test(forecast, settings_override_the_choice)
     job("rtx_4", 1, 0, "NCCL_MIN_CTAS=100");
     cr_expect(ask(OPERATION_ALL_REDUCE, GIB).channels == 64 && notes("at least 100 channels"));
     job("h100", 2, 0, "NCCL_BUFFSIZE=1048576");
-    cr_expect(scenario->methods.geometry.slot_bytes[PROTOCOL_SIMPLE] == MIB / LINK_DEPTH &&
+    cr_expect(scenario->methods.sizes.slot_bytes[PROTOCOL_SIMPLE] == MIB / FIFO_DEPTH &&
               !notes("NCCL_BUFFSIZE"));
     job("h100", 1, 0, "NCCL_BUFFSIZE=8388608");
     cr_expect(notes("the nearest here is 2097152"));

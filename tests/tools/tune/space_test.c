@@ -53,7 +53,7 @@ Test(tune_space, algorithms_follow_from_the_engine_the_collective_and_the_hosts)
                    "reducescatter:Ring reducescatter:NVLS reducescatter:PAT");
     require_values(OPERATION_BROADCAST, nccl, KNOB_ALGORITHM, "only one");
     require_values(OPERATION_ALLTOALL, nccl, KNOB_PROTOCOL, "sends and receives");
-    require_values(OPERATION_TRANSFER, muster, KNOB_ALGORITHM, "sends and receives");
+    require_values(OPERATION_P2P, muster, KNOB_ALGORITHM, "sends and receives");
 }
 
 Test(tune_space, an_nccl_without_prefixes_gets_bare_names)

@@ -89,7 +89,7 @@ static inline struct wire_hello puppet_hello(uint32_t rank, uint32_t ranks)
                                .rank = rank,
                                .ranks = ranks,
                                .pid = getpid(),
-                               .stack = (uint32_t)host_stack()};
+                               .stack = (uint32_t)host_net_namespace()};
 }
 
 static inline int puppet_greet(const struct wire_id *id, struct wire_hello hello, struct hub *hub)

@@ -167,7 +167,7 @@ static void freeze_one(struct seat *seat)
     station_start(&station);
     station_exchange(&station, 1);
     if (seat->rank == 1)
-        clock_sleep(40 * settings_patience(&station.settings));
+        clock_sleep(40 * settings_ib_timeout_ns(&station.settings));
     station_exchange(&station, 40);
     check_no_failover(&station);
     station_close(&station, true);

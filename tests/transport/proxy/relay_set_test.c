@@ -5,9 +5,9 @@
 
 TestSuite(mirror_set, .timeout = 60);
 
-enum { RANKS = 1024, PLAN_PEERS = 8, LINKS = LANE_COUNT * RANKS };
+enum { RANKS = 1024, PLAN_PEERS = 8, LINKS = TRAFFIC_CLASS_COUNT * RANKS };
 
-static struct link table[LINKS];
+static struct fifo_link table[LINKS];
 static struct mirror_set set;
 static struct staging staging;
 
@@ -15,7 +15,7 @@ static void open_set(void)
 {
     for (int i = 0; i < LINKS; i++)
         if (i % RANKS != 0 && (i > RANKS || i <= PLAN_PEERS))
-            table[i].geometry = link_geometry_of(i < RANKS ? 32 : 1, 64, 512);
+            table[i].sizes = fifo_sizes_of(i < RANKS ? 32 : 1, 64, 512);
     uint64_t bytes[REGION_COUNT];
     cr_assert_eq(mirror_set_open(&set, table, RANKS, bytes, NULL), MUSTER_OK);
     for (int kind = 0; kind < REGION_COUNT; kind++)
@@ -39,10 +39,10 @@ static void count_parcel(void *count, int peer, const struct parcel *parcel)
 static int publish_everywhere(uint64_t sequence)
 {
     int slots = 0;
-    for (const struct link *link = table; link < table + LINKS; link++)
-        for (uint32_t channel = 0; channel < link->geometry.channels; channel++, slots++)
-            *port_header(box_at(link->outbox, &link->geometry, channel).port, PROTOCOL_SIMPLE,
-                         sequence) = slot_header(sequence, 512, 0);
+    for (const struct fifo_link *link = table; link < table + LINKS; link++)
+        for (uint32_t channel = 0; channel < link->sizes.channels; channel++, slots++)
+            *fifo_ctrl_header(fifo_view_at(link->remote_fifo, &link->sizes, channel).ctrl,
+                              PROTOCOL_SIMPLE, sequence) = slot_header(sequence, 512, 0);
     return slots;
 }
 

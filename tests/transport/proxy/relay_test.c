@@ -9,14 +9,14 @@
 
 TestSuite(fifo_mirror, .timeout = 60);
 
-enum { SLOT_BYTES = 64, PORT_BYTES = PORT_CONTROL_BYTES + 2 * LINK_DEPTH * SLOT_BYTES, QUEUE = 64 };
+enum { SLOT_BYTES = 64, PORT_BYTES = FIFO_CTRL_BYTES + 2 * FIFO_DEPTH * SLOT_BYTES, QUEUE = 64 };
 
 struct end {
     alignas(128) char ports[3][PORT_BYTES]; /* the landing, the inbox and the outbox */
-    char bulk[2][LINK_DEPTH * SLOT_BYTES];
+    char simple_buffers[2][FIFO_DEPTH * SLOT_BYTES];
     struct relay relays[BASIC_PROTOCOLS];
     struct mirror mirror;
-    struct cursor cursor;
+    struct fifo_cursor cursor;
     struct fifo fifo;
     struct parcel queue[QUEUE]; /* on their way to the other end */
     int queued;
@@ -25,14 +25,15 @@ struct end {
 static void open_end(struct end *end, enum protocol protocol)
 {
     memset(end, 0, sizeof *end);
-    end->mirror = (struct mirror){.link = {{(struct port *)end->ports[1], end->bulk[0]},
-                                           {(struct port *)end->ports[2], end->bulk[1]},
-                                           link_geometry_of(1, SLOT_BYTES, SLOT_BYTES)},
-                                  .landing = (struct port *)end->ports[0],
-                                  .relays = end->relays};
-    const struct link *link = &end->mirror.link;
+    end->mirror =
+        (struct mirror){.link = {{(struct fifo_ctrl *)end->ports[1], end->simple_buffers[0]},
+                                 {(struct fifo_ctrl *)end->ports[2], end->simple_buffers[1]},
+                                 fifo_sizes_of(1, SLOT_BYTES, SLOT_BYTES)},
+                        .landing = (struct fifo_ctrl *)end->ports[0],
+                        .relays = end->relays};
+    const struct fifo_link *link = &end->mirror.link;
     end->fifo =
-        (struct fifo){&link->geometry, link->inbox, link->outbox, &end->cursor, 0, protocol};
+        (struct fifo){&link->sizes, link->local_fifo, link->remote_fifo, &end->cursor, 0, protocol};
 }
 
 static void enqueue(void *context, int peer, const struct parcel *parcel)
@@ -54,7 +55,8 @@ static void carry_one(struct end *from, struct end *to)
     const struct parcel parcel = from->queue[0];
     memmove(from->queue, from->queue + 1, --from->queued * sizeof parcel);
     if (parcel.length > 0)
-        memcpy((parcel.region == REGION_BULK ? to->bulk[0] : to->ports[0]) + parcel.offset,
+        memcpy((parcel.region == REGION_BULK ? to->simple_buffers[0] : to->ports[0]) +
+                   parcel.offset,
                parcel.source, parcel.length);
     cr_assert(mirror_deliver(&to->mirror, parcel.notice));
 }
@@ -125,7 +127,7 @@ Test(fifo_mirror, an_ll_slot_waits_for_its_last_word_although_its_header_has_com
     static struct end end;
     open_end(&end, PROTOCOL_LL);
     cr_assert(try_send(&end, 12));
-    uint64_t *words = (uint64_t *)box_slot(end.fifo.outbox, end.fifo.geometry, PROTOCOL_LL, 0);
+    uint64_t *words = (uint64_t *)fifo_slot(end.fifo.remote_fifo, end.fifo.sizes, PROTOCOL_LL, 0);
     const uint64_t last = words[2];
     words[2] = 0;
     cr_expect(!scan(&end));

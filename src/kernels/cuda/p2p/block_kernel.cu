@@ -1,24 +1,24 @@
 /*
- * Long or many sends and receives. In each block, thread i looks after transfer i. The block goes
+ * Long or many sends and receives. In each block, thread i looks after p2p op i. The block goes
  * round and round: those threads look, without waiting, whether their next slice can move, and then
- * all threads move the slices that can. So no transfer ever holds up another.
+ * all threads move the slices that can. So no p2p op ever holds up another.
  */
 #include "kernels/cuda/p2p/channel.cuh"
 
-/* The block's shared memory. A transfer with nothing to move has empty extents. */
+/* The block's shared memory. A p2p op with nothing to move has empty extents. */
 struct board {
-    extent sources[BASIC_PROTOCOLS][TRANSFERS_PER_LAUNCH];
-    extent destinations[BASIC_PROTOCOLS][TRANSFERS_PER_LAUNCH];
-    flow flows[TRANSFERS_PER_LAUNCH];
-    bool done[TRANSFERS_PER_LAUNCH]; /* changes only where no thread is reading it */
+    extent sources[BASIC_PROTOCOLS][P2P_OPS_PER_LAUNCH];
+    extent destinations[BASIC_PROTOCOLS][P2P_OPS_PER_LAUNCH];
+    flow flows[P2P_OPS_PER_LAUNCH];
+    bool done[P2P_OPS_PER_LAUNCH]; /* changes only where no thread is reading it */
 };
 
 /* An end that the board does not show yet counts as ready too. */
-DEVICE look put_up_slice(const transfer &item, flow &mine, board &shared, uint64_t collectives)
+DEVICE look put_up_slice(const p2p_op &item, flow &mine, board &shared, uint64_t collectives)
 {
     if (mine.phase == PHASE_QUEUED && (item.after == 0 || shared.done[item.after - 1]))
         start_flow(item, mine, load_start(counters_of(item, mine)),
-                   transfer_signature(&item) + collectives);
+                   p2p_op_signature(&item) + collectives);
     if (item.in_place && mine.phase != PHASE_DONE &&
         shared.flows[threadIdx.x - 1].offset <= mine.offset) /* that slice is not sent yet */
         return found_nothing(mine, AWAIT_CREDIT, 0, 0);
@@ -28,7 +28,7 @@ DEVICE look put_up_slice(const transfer &item, flow &mine, board &shared, uint64
 }
 
 /* Moves every slice that is up. An LL slot's header is sent after its lines, but may pass them. */
-DEVICE bool move_slices(const launch_head &head, uint64_t number, const transfer *items,
+DEVICE bool move_slices(const launch_head &head, uint64_t number, const p2p_op *items,
                         const board &shared)
 {
     copy_simple<BLOCK_THREADS>({shared.sources[PROTOCOL_SIMPLE],
@@ -53,12 +53,12 @@ DEVICE bool move_slices(const launch_head &head, uint64_t number, const transfer
 
 template <int CAPACITY>
 static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    run_transfers(const __grid_constant__ transfer_list<CAPACITY> launch)
+    run_p2p_ops(const __grid_constant__ p2p_op_list<CAPACITY> launch)
 {
     __shared__ board shared;
     const endpoint &self = launch.head.self;
     const bool minder = threadIdx.x < launch.head.count;
-    const transfer &item = launch.transfers[minder ? threadIdx.x : 0];
+    const p2p_op &item = launch.p2p_ops[minder ? threadIdx.x : 0];
     flow &mine = shared.flows[minder ? threadIdx.x : 0];
     if (minder) {
         open_flow(self, item, mine);
@@ -67,7 +67,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
             shared.sources[kind][threadIdx.x] = {};
     }
     await_previous_kernel();
-    stamp_start(self, launch.number);
+    timestamp_start(self, launch.number);
 
     const uint64_t before = load_history(self);
     bool failed = minder && load_relaxed(self.halted);
@@ -79,12 +79,12 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     }
     for (patience wait = {};;) {
         if (!__syncthreads_or(minder && (failed || mine.phase != PHASE_DONE)))
-            return stamp_end(self, launch.number);
+            return timestamp_end(self, launch.number);
         if (__syncthreads_or(failed))
             return;
         const look found = minder ? put_up_slice(item, mine, shared, collectives) : LOOK_NOTHING;
         const bool moving = __syncthreads_or(found == LOOK_READY);
-        if (moving && !move_slices(launch.head, launch.number, launch.transfers, shared))
+        if (moving && !move_slices(launch.head, launch.number, launch.p2p_ops, shared))
             return;
         if (moving)
             wait = {};
@@ -106,8 +106,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     }
 }
 
-const void *kernel_for_transfers(size_t count)
+const void *kernel_for_p2p_ops(size_t count)
 {
-    return count <= FEW_TRANSFERS ? (const void *)run_transfers<FEW_TRANSFERS>
-                                  : (const void *)run_transfers<TRANSFERS_PER_LAUNCH>;
+    return count <= FEW_P2P_OPS ? (const void *)run_p2p_ops<FEW_P2P_OPS>
+                                : (const void *)run_p2p_ops<P2P_OPS_PER_LAUNCH>;
 }

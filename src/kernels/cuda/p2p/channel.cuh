@@ -5,7 +5,7 @@
 #include "kernels/cuda/protocols/move_ll.cuh"
 
 enum phase {
-    PHASE_QUEUED,  /* behind an earlier transfer on the same link */
+    PHASE_QUEUED,  /* behind an earlier p2p op on the same link */
     PHASE_OFFER,   /* a sender, until it learns where the receiver's buffer is */
     PHASE_STAGED,  /* slices go through the link's slots */
     PHASE_DIRECT,  /* slices go straight to `target` */
@@ -13,11 +13,11 @@ enum phase {
     PHASE_DONE
 };
 
-/* One transfer's progress in this channel. */
+/* One p2p op's progress in this channel. */
 struct flow {
-    box inbox;
-    box outbox;
-    link_geometry geometry;
+    box local_fifo;
+    box remote_fifo;
+    fifo_sizes sizes;
     cursor *counters;
     char *target;
     uint64_t history;
@@ -46,51 +46,51 @@ DEVICE look found_mismatch(flow &mine, awaited what, uint64_t expected, uint64_t
     return LOOK_MISMATCH;
 }
 
-DEVICE uint32_t next_length(const transfer &item, const flow &mine)
+DEVICE uint32_t next_length(const p2p_op &item, const flow &mine)
 {
     return (uint32_t)size_min(mine.slice_bytes, item.bytes - mine.offset);
 }
 
-DEVICE uint64_t *slot_counter(const transfer &item, const flow &mine)
+DEVICE uint64_t *slot_counter(const p2p_op &item, const flow &mine)
 {
-    return item.kind == TRANSFER_SEND ? &mine.counters->sent[item.protocol]
-                                      : &mine.counters->received[item.protocol];
+    return item.kind == P2P_OP_SEND ? &mine.counters->sent[item.protocol]
+                                    : &mine.counters->received[item.protocol];
 }
 
-DEVICE void use_slots(const transfer &item, flow &mine)
+DEVICE void use_slots(const p2p_op &item, flow &mine)
 {
     mine.sequence = load_relaxed(slot_counter(item, mine));
     mine.phase = PHASE_STAGED;
 }
 
 /* An offer needs no fence: the kernels that used the buffer before this one have completed. */
-DEVICE void make_offer(const transfer &item, flow &mine)
+DEVICE void make_offer(const p2p_op &item, flow &mine)
 {
-    ll_line *lines = mine.outbox.port->greetings[mine.sequence % 2];
-    store_line(&lines[GREET_OUTPUT], (uint64_t)item.partner, slot_flag(mine.sequence));
-    store_line(&lines[GREET_HISTORY], mine.history, slot_flag(mine.sequence));
-    mine.counters->greetings_sent = ++mine.sequence;
+    ll_line *lines = mine.remote_fifo.ctrl->greetings[mine.sequence % 2];
+    store_line(&lines[ENTRY_OUTPUT], (uint64_t)item.target, slot_flag(mine.sequence));
+    store_line(&lines[ENTRY_CALL_HASH], mine.history, slot_flag(mine.sequence));
+    mine.counters->entries_sent = ++mine.sequence;
     mine.phase = PHASE_WRITTEN;
-    if (!item.partner)
+    if (!item.target)
         use_slots(item, mine);
 }
 
-DEVICE look take_offer(const transfer &item, flow &mine)
+DEVICE look take_offer(const p2p_op &item, flow &mine)
 {
-    const ll_line *lines = mine.inbox.port->greetings[mine.sequence % 2];
-    const ll_line target = load_line(&lines[GREET_OUTPUT]);
-    const ll_line history = load_line(&lines[GREET_HISTORY]);
+    const ll_line *lines = mine.local_fifo.ctrl->greetings[mine.sequence % 2];
+    const ll_line target = load_line(&lines[ENTRY_OUTPUT]);
+    const ll_line history = load_line(&lines[ENTRY_CALL_HASH]);
     const uint32_t flag = slot_flag(mine.sequence);
     if (!line_has(target, flag) || !line_has(history, flag))
-        return found_nothing(mine, AWAIT_GREETING, flag, flag_of(target.words[0]));
+        return found_nothing(mine, AWAIT_ENTRY_BARRIER, flag, flag_of(target.words[0]));
     if (line_data(history) != mine.history)
-        return found_mismatch(mine, AWAIT_GREETING, mine.history, line_data(history));
-    mine.counters->greetings_received = ++mine.sequence;
+        return found_mismatch(mine, AWAIT_ENTRY_BARRIER, mine.history, line_data(history));
+    mine.counters->entries_received = ++mine.sequence;
     mine.target = (char *)line_data(target);
     mine.phase = PHASE_DIRECT;
     if (mine.target) {
-        mine.offset *= item.offered;
-        mine.slice_bytes *= item.offered;
+        mine.offset *= item.zero_copy_slices;
+        mine.slice_bytes *= item.zero_copy_slices;
     } else {
         use_slots(item, mine);
     }
@@ -109,14 +109,14 @@ struct flow_counters {
     const uint64_t *history;
 };
 
-DEVICE flow_counters counters_of(const transfer &item, const flow &mine)
+DEVICE flow_counters counters_of(const p2p_op &item, const flow &mine)
 {
-    if (mine.offset >= item.bytes || item.kind == TRANSFER_LOCAL)
+    if (mine.offset >= item.bytes || item.kind == P2P_OP_LOCAL)
         return {};
-    return {!item.offered                ? slot_counter(item, mine)
-            : item.kind == TRANSFER_SEND ? &mine.counters->greetings_received
-                                         : &mine.counters->greetings_sent,
-            &mine.counters->histories[item.kind]};
+    return {!item.zero_copy_slices     ? slot_counter(item, mine)
+            : item.kind == P2P_OP_SEND ? &mine.counters->entries_received
+                                       : &mine.counters->entries_sent,
+            &mine.counters->call_hashes[item.kind]};
 }
 
 DEVICE flow_start load_start(const flow_counters &counters)
@@ -126,49 +126,51 @@ DEVICE flow_start load_start(const flow_counters &counters)
                : flow_start{};
 }
 
-DEVICE void start_flow(const transfer &item, flow &mine, flow_start start, uint64_t signature)
+DEVICE void start_flow(const p2p_op &item, flow &mine, flow_start start, uint64_t signature)
 {
     if (mine.offset >= item.bytes) {
         mine.phase = PHASE_DONE;
-    } else if (item.kind == TRANSFER_LOCAL) {
-        mine.target = item.partner;
+    } else if (item.kind == P2P_OP_LOCAL) {
+        mine.target = item.target;
         mine.phase = PHASE_DIRECT;
     } else {
         mine.sequence = start.sequence;
-        mine.counters->histories[item.kind] = mine.history =
-            history_after(start.history, signature);
-        mine.phase = item.offered ? PHASE_OFFER : PHASE_STAGED;
-        if (item.offered && item.kind == TRANSFER_RECEIVE)
+        mine.counters->call_hashes[item.kind] = mine.history =
+            call_hash_next(start.history, signature);
+        mine.phase = item.zero_copy_slices ? PHASE_OFFER : PHASE_STAGED;
+        if (item.zero_copy_slices && item.kind == P2P_OP_RECEIVE)
             make_offer(item, mine);
     }
 }
 
-DEVICE look look_at_slot(const transfer &item, flow &mine, extent &slot)
+DEVICE look look_at_slot(const p2p_op &item, flow &mine, extent &slot)
 {
     const protocol kind = (protocol)item.protocol;
-    const bool sends = item.kind == TRANSFER_SEND;
+    const bool sends = item.kind == P2P_OP_SEND;
     if (sends) {
-        const uint64_t credit = load_acquire(mine.inbox.port->credits[kind]);
+        const uint64_t credit = load_acquire(mine.local_fifo.ctrl->credits[kind]);
         if (!slot_is_free(mine.sequence, credit))
-            return found_nothing(mine, AWAIT_CREDIT, mine.sequence + 1 - LINK_DEPTH, credit);
+            return found_nothing(mine, AWAIT_CREDIT, mine.sequence + 1 - FIFO_DEPTH, credit);
     } else {
         const uint64_t expected = slot_header(mine.sequence, slot.length, mine.history);
-        const uint64_t seen = load_acquire(port_header(mine.inbox.port, kind, mine.sequence));
+        const uint64_t seen =
+            load_acquire(fifo_ctrl_header(mine.local_fifo.ctrl, kind, mine.sequence));
         if (!header_announces(seen, mine.sequence))
             return found_nothing(mine, AWAIT_DATA, header_flag(expected), header_flag(seen));
         if (seen != expected)
             return found_mismatch(mine, AWAIT_DATA, expected, seen);
     }
-    slot.address = box_slot(sends ? mine.outbox : mine.inbox, &mine.geometry, kind, mine.sequence);
+    slot.address =
+        fifo_slot(sends ? mine.remote_fifo : mine.local_fifo, &mine.sizes, kind, mine.sequence);
     slot.is_link = true;
     slot.flag = slot_flag(mine.sequence);
     if (sends && kind == PROTOCOL_LL && slot_needs_scrub(mine.sequence))
-        scrub_slot(slot.address, slot.length, mine.geometry.slot_bytes[kind], slot.flag);
+        scrub_slot(slot.address, slot.length, mine.sizes.slot_bytes[kind], slot.flag);
     return LOOK_READY;
 }
 
-/* Takes a transfer as far as it goes without waiting. If its next slice can move, it gives that. */
-DEVICE look look_at_flow(const transfer &item, flow &mine, extent &from, extent &to)
+/* Takes a p2p op as far as it goes without waiting. If its next slice can move, it gives that. */
+DEVICE look look_at_flow(const p2p_op &item, flow &mine, extent &from, extent &to)
 {
     if (mine.phase == PHASE_OFFER) {
         const look offer = take_offer(item, mine);
@@ -176,9 +178,9 @@ DEVICE look look_at_flow(const transfer &item, flow &mine, extent &from, extent 
             return offer;
     }
     if (mine.phase == PHASE_WRITTEN) {
-        const uint64_t seen = load_acquire(mine.inbox.port->farewell);
+        const uint64_t seen = load_acquire(mine.local_fifo.ctrl->farewell);
         if (seen < mine.sequence)
-            return found_nothing(mine, AWAIT_FAREWELL, mine.sequence, seen);
+            return found_nothing(mine, AWAIT_EXIT_BARRIER, mine.sequence, seen);
         mine.phase = PHASE_DONE;
     }
     if (mine.phase == PHASE_QUEUED || mine.phase == PHASE_DONE)
@@ -195,18 +197,19 @@ DEVICE look look_at_flow(const transfer &item, flow &mine, extent &from, extent 
         if (slot != LOOK_READY)
             return slot;
     }
-    const bool receives = item.kind == TRANSFER_RECEIVE;
+    const bool receives = item.kind == P2P_OP_RECEIVE;
     from = receives ? other : own;
     to = receives ? own : other;
     return LOOK_READY;
 }
 
 /* Tells the peer about a slot. Under LL the lines vouch for themselves, so it needs no fence. */
-DEVICE void publish_slot(const transfer &item, flow &mine)
+DEVICE void publish_slot(const p2p_op &item, flow &mine)
 {
-    const bool sends = item.kind == TRANSFER_SEND;
-    uint64_t *word = sends ? port_header(mine.outbox.port, (protocol)item.protocol, mine.sequence)
-                           : mine.outbox.port->credits[item.protocol];
+    const bool sends = item.kind == P2P_OP_SEND;
+    uint64_t *word =
+        sends ? fifo_ctrl_header(mine.remote_fifo.ctrl, (protocol)item.protocol, mine.sequence)
+              : mine.remote_fifo.ctrl->credits[item.protocol];
     const uint64_t value = sends ? slot_header(mine.sequence, next_length(item, mine), mine.history)
                                  : mine.sequence + 1;
     if (item.protocol == PROTOCOL_LL)
@@ -216,29 +219,30 @@ DEVICE void publish_slot(const transfer &item, flow &mine)
     *slot_counter(item, mine) = ++mine.sequence;
 }
 
-DEVICE void finish_slice(const transfer &item, flow &mine)
+DEVICE void finish_slice(const p2p_op &item, flow &mine)
 {
     if (mine.phase == PHASE_STAGED)
         publish_slot(item, mine);
     mine.offset += (uint64_t)item.channels * mine.slice_bytes;
     if (mine.offset < item.bytes)
         return;
-    if (mine.phase == PHASE_DIRECT && item.kind == TRANSFER_SEND)
-        store_release(mine.outbox.port->farewell, mine.sequence); /* pairs with PHASE_WRITTEN */
+    if (mine.phase == PHASE_DIRECT && item.kind == P2P_OP_SEND)
+        store_release(mine.remote_fifo.ctrl->farewell,
+                      mine.sequence); /* pairs with PHASE_WRITTEN */
     mine.phase = PHASE_DONE;
 }
 
 /* Reads only what never changes, so it runs while the previous kernel finishes. */
-DEVICE void open_flow(const endpoint &self, const transfer &item, flow &mine)
+DEVICE void open_flow(const endpoint &self, const p2p_op &item, flow &mine)
 {
-    const struct link ends = *endpoint_link(&self, item.peer, transfer_lane(&item));
+    const struct fifo_link ends = *endpoint_link(&self, item.peer, p2p_op_traffic_class(&item));
     const uint32_t channel = blockIdx.x - item.first_block; /* wraps for the blocks before */
     mine.offset = item.bytes;
     if (channel < item.channels) {
-        mine.inbox = box_at(ends.inbox, &ends.geometry, channel);
-        mine.outbox = box_at(ends.outbox, &ends.geometry, channel);
-        mine.geometry = ends.geometry;
-        mine.counters = endpoint_cursor(&self, item.peer, transfer_lane(&item), channel);
+        mine.local_fifo = fifo_view_at(ends.local_fifo, &ends.sizes, channel);
+        mine.remote_fifo = fifo_view_at(ends.remote_fifo, &ends.sizes, channel);
+        mine.sizes = ends.sizes;
+        mine.counters = endpoint_cursor(&self, item.peer, p2p_op_traffic_class(&item), channel);
         mine.offset = (uint64_t)channel * item.slice_bytes;
     }
     mine.slice_bytes = item.slice_bytes;

@@ -7,19 +7,19 @@
 
 #include "kernels/cuda/protocols/move_ll.cuh"
 
-/* A thread's part in this block's slice of one transfer. */
+/* A thread's part in this block's slice of one p2p op. */
 struct errand {
     const endpoint &self;
-    const transfer &item;
+    const p2p_op &item;
     waiter who;
     extent own;
     uint32_t first; /* the offset of its first pack */
     uint32_t pitch; /* from there to its next */
     uint64_t sequence;
     uint64_t history;
-    box inbox;
-    box outbox;
-    link_geometry geometry;
+    box local_fifo;
+    box remote_fifo;
+    fifo_sizes sizes;
 };
 
 /* A bit for each pack that the slice has, of the batch from `offset`. */
@@ -57,23 +57,23 @@ DEVICE void store_batch(const errand &my, const extent &to, uint32_t offset, uin
             deliver_pack(to, offset + i * my.pitch, packs[i]);
 }
 
-DEVICE extent slot_in(const errand &my, box place)
+DEVICE extent slot_in(const errand &my, fifo_view place)
 {
-    return {box_slot(place, &my.geometry, PROTOCOL_LL, my.sequence), my.own.length, true, false,
+    return {fifo_slot(place, &my.sizes, PROTOCOL_LL, my.sequence), my.own.length, true, false,
             slot_flag(my.sequence)};
 }
 
 DEVICE bool send_slice(const errand &my)
 {
-    const uint64_t *credits = my.inbox.port->credits[PROTOCOL_LL];
+    const uint64_t *credits = my.local_fifo.ctrl->credits[PROTOCOL_LL];
     uint64_t credit = load_relaxed(credits);
-    const extent slot = slot_in(my, my.outbox);
+    const extent slot = slot_in(my, my.remote_fifo);
 #pragma unroll 1
     for (uint32_t offset = my.first; offset < my.own.length; offset += LL_BATCH * my.pitch) {
         uint64_t packs[LL_BATCH] = {};
         const uint32_t present = load_batch(my, offset, packs);
         if (!slot_is_free(my.sequence, credit) &&
-            !await_counter(my.self, my.who, AWAIT_CREDIT, credits, my.sequence + 1 - LINK_DEPTH,
+            !await_counter(my.self, my.who, AWAIT_CREDIT, credits, my.sequence + 1 - FIFO_DEPTH,
                            credit))
             return false;
         store_batch(my, slot, offset, present, packs);
@@ -81,8 +81,8 @@ DEVICE bool send_slice(const errand &my)
     if (my.first != 0)
         return true;
     if (slot_needs_scrub(my.sequence))
-        scrub_slot(slot.address, slot.length, my.geometry.slot_bytes[PROTOCOL_LL], slot.flag);
-    store_relaxed(port_header(my.outbox.port, PROTOCOL_LL, my.sequence),
+        scrub_slot(slot.address, slot.length, my.sizes.slot_bytes[PROTOCOL_LL], slot.flag);
+    store_relaxed(fifo_ctrl_header(my.remote_fifo.ctrl, PROTOCOL_LL, my.sequence),
                   slot_header(my.sequence, slot.length, my.history));
     return true;
 }
@@ -95,11 +95,12 @@ DEVICE bool await_batch(const errand &my, uint32_t offset, uint32_t missing,
                         uint64_t (&packs)[LL_BATCH])
 {
     enum { EAGER_SPINS = 16 };
-    const extent slot = slot_in(my, my.inbox);
+    const extent slot = slot_in(my, my.local_fifo);
     const uint64_t expected = slot_header(my.sequence, slot.length, my.history);
     bool announced = false;
     for (patience wait = {};;) {
-        const uint64_t header = load_relaxed(port_header(my.inbox.port, PROTOCOL_LL, my.sequence));
+        const uint64_t header =
+            load_relaxed(fifo_ctrl_header(my.local_fifo.ctrl, PROTOCOL_LL, my.sequence));
         const uint32_t polled = wait.spins < EAGER_SPINS || announced ? missing : 0;
         ll_line lines[LL_BATCH] = {};
 #pragma unroll

@@ -1,15 +1,15 @@
 /*
  * A few sends and receives that are not long, where the rounds of block_kernel.cu would take longer
- * than the data: each holds all transfers up for a fence. Here each transfer has a team of warps,
+ * than the data: each holds all p2p ops up for a fence. Here each p2p op has a team of warps,
  * which waits for no other team until it has finished.
  */
 #include "kernels/cuda/p2p/channel.cuh"
 #include "kernels/cuda/p2p/ll.cuh"
 
 struct team {
-    const transfer_list<TEAM_TRANSFERS> &launch;
+    const p2p_op_list<TEAM_P2P_OPS> &launch;
     const endpoint &self;
-    const transfer &item;
+    const p2p_op &item;
     waiter who;
     uint32_t index;
     uint32_t members;
@@ -39,7 +39,7 @@ DEVICE bool begin(team &us, const flow_counters &counters, flow_start &start)
     start = load_start(counters);
     const uint64_t before = load_history(us.self);
     const uint32_t halted = load_relaxed(us.self.halted);
-    stamp_start(us.self, us.who.number);
+    timestamp_start(us.self, us.who.number);
     us.collectives = history_of_shares(us.launch, before);
     return !halted;
 }
@@ -47,16 +47,17 @@ DEVICE bool begin(team &us, const flow_counters &counters, flow_start &start)
 /* The credit needs no fence: each line was polled until it held its final value. */
 DEVICE bool run_short(team &us)
 {
-    const transfer &item = us.item;
-    const struct link ends = *endpoint_link(&us.self, item.peer, transfer_lane(&item));
+    const p2p_op &item = us.item;
+    const struct fifo_link ends = *endpoint_link(&us.self, item.peer, p2p_op_traffic_class(&item));
     const uint32_t channel = blockIdx.x - item.first_block; /* wraps for the blocks before */
     const uint32_t start = channel * item.slice_bytes;
-    const bool sends = item.kind == TRANSFER_SEND;
-    cursor *counters = endpoint_cursor(&us.self, item.peer, transfer_lane(&item), channel);
+    const bool sends = item.kind == P2P_OP_SEND;
+    fifo_cursor *counters =
+        endpoint_cursor(&us.self, item.peer, p2p_op_traffic_class(&item), channel);
     uint64_t *counter = sends ? &counters->sent[PROTOCOL_LL] : &counters->received[PROTOCOL_LL];
-    uint64_t *history = &counters->histories[item.kind];
+    uint64_t *history = &counters->call_hashes[item.kind];
     const bool has_slice = channel < item.channels && start < item.bytes;
-    const uint64_t signature = transfer_signature(&item);
+    const uint64_t signature = p2p_op_signature(&item);
     flow_start first;
     bool healthy = begin(us, has_slice ? flow_counters{counter, history} : flow_counters{}, first);
     if (!has_slice)
@@ -68,15 +69,15 @@ DEVICE bool run_short(team &us)
                        us.member * PACK,
                        us.members * PACK,
                        first.sequence,
-                       history_after(first.history, signature + us.collectives),
-                       box_at(ends.inbox, &ends.geometry, channel),
-                       box_at(ends.outbox, &ends.geometry, channel),
-                       ends.geometry};
+                       call_hash_next(first.history, signature + us.collectives),
+                       fifo_view_at(ends.local_fifo, &ends.sizes, channel),
+                       fifo_view_at(ends.remote_fifo, &ends.sizes, channel),
+                       ends.sizes};
     healthy = healthy && (sends ? send_slice(my) : receive_slice(my));
     if (!all_of(us, healthy))
         return false;
     if (us.member == 0 && !sends)
-        store_relaxed(my.outbox.port->credits[PROTOCOL_LL], my.sequence + 1);
+        store_relaxed(my.remote_fifo.ctrl->credits[PROTOCOL_LL], my.sequence + 1);
     if (us.member == 0) {
         *counter = my.sequence + 1;
         *history = my.history;
@@ -104,14 +105,14 @@ DEVICE bool await_slice(const team &us, flow &mine, extent &from, extent &to)
  */
 DEVICE bool run_flow(team &us)
 {
-    __shared__ flow flows[TEAM_TRANSFERS];
-    __shared__ extent slices[TEAM_TRANSFERS][2];
+    __shared__ flow flows[TEAM_P2P_OPS];
+    __shared__ extent slices[TEAM_P2P_OPS][2];
     flow &mine = flows[us.index];
     extent &from = slices[us.index][0], &to = slices[us.index][1];
     const bool leads = us.member == 0;
     if (leads)
         open_flow(us.self, us.item, mine);
-    const uint64_t signature = transfer_signature(&us.item);
+    const uint64_t signature = p2p_op_signature(&us.item);
     flow_start first;
     const bool started =
         begin(us, leads ? counters_of(us.item, mine) : flow_counters{}, first) && leads;
@@ -130,12 +131,12 @@ DEVICE bool run_flow(team &us)
 }
 
 static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    run_teams(const __grid_constant__ transfer_list<TEAM_TRANSFERS> launch)
+    run_teams(const __grid_constant__ p2p_op_list<TEAM_P2P_OPS> launch)
 {
     const endpoint &self = launch.head.self;
     const uint32_t members = blockDim.x / launch.head.count;
     const uint32_t index = threadIdx.x / members;
-    const transfer &item = launch.transfers[index];
+    const p2p_op &item = launch.p2p_ops[index];
     team us = {launch,
                self,
                item,
@@ -148,7 +149,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     admit_next_kernel();
     if (launch.signature && threadIdx.x < WARP)
         save_history(self, us.collectives);
-    stamp_end(self, launch.number);
+    timestamp_end(self, launch.number);
 }
 
 const void *kernel_for_teams(void)

@@ -36,7 +36,8 @@ DEVICE bool pass_headers(const channel &on, const ready_step &ready, const step 
 }
 
 template <protocol PROTOCOL, typename Reduction>
-DEVICE bool run_ll_step(const channel &on, const route &path, uint32_t step_index, uint64_t offset)
+DEVICE bool run_ll_step(const channel &on, const sliced_plan &path, uint32_t step_index,
+                        uint64_t offset)
 {
     __shared__ ready_step ready;
     const step now = plan_steps(&on.state.current)[step_index];
@@ -65,13 +66,13 @@ DEVICE bool run_ll_step(const channel &on, const route &path, uint32_t step_inde
         fail_wait(on.self, who(lack.source), AWAIT_DATA, move.sources[lack.source].flag, lack.seen);
     if (!__syncthreads_and(agreed && !lack.happened))
         return false;
-    if (now.hears_all)
+    if (now.receives_from_all)
         admit_next_kernel();
     return true;
 }
 
 template <protocol PROTOCOL, typename Reduction>
-DEVICE bool run_ll(const channel &on, const route &path)
+DEVICE bool run_ll(const channel &on, const sliced_plan &path)
 {
 #pragma unroll 1
     for (uint64_t offset = (uint64_t)blockIdx.x * path.slice_bytes; offset < path.chunk_bytes;

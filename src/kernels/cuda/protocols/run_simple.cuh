@@ -43,8 +43,8 @@ DEVICE uint32_t next_turn(uint32_t turn)
 }
 
 template <typename Reduction>
-DEVICE bool scout_step(const channel &on, const route &path, uint32_t step_index, uint64_t offset,
-                       ready_step &into)
+DEVICE bool scout_step(const channel &on, const sliced_plan &path, uint32_t step_index,
+                       uint64_t offset, ready_step &into)
 {
     const step now = plan_steps(&on.state.current)[step_index];
     if (multimem<Reduction>::EXISTS && on.state.current.multicast &&
@@ -59,7 +59,7 @@ DEVICE bool scout_step(const channel &on, const route &path, uint32_t step_index
         ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(on, path, step_index, now,
                                                                     index, offset, into);
     ready = __all_sync(~0U, ready);
-    if (ready && now.hears_all)
+    if (ready && now.receives_from_all)
         admit_next_kernel();
     return ready;
 }
@@ -69,19 +69,19 @@ DEVICE bool scout_step(const channel &on, const route &path, uint32_t step_index
  * next slice from a counter. There is one claim for every slice, which brings the counter back to
  * zero for the next launch.
  */
-DEVICE uint64_t next_slice(const channel &on, const route &path, uint64_t offset)
+DEVICE uint64_t next_slice(const channel &on, const sliced_plan &path, uint64_t offset)
 {
     const uint64_t stride = (uint64_t)on.job.channels * path.slice_bytes;
-    if (!path.plan.direct || stride >= path.chunk_bytes)
+    if (!path.plan.zero_copy || stride >= path.chunk_bytes)
         return offset + stride;
     uint32_t claimed = 0;
     if (threadIdx.x % WARP == 0)
-        claimed = atomicInc(on.claims, (path.chunk_bytes - 1) / path.slice_bytes);
+        claimed = atomicInc(on.slice_counters, (path.chunk_bytes - 1) / path.slice_bytes);
     return stride + (uint64_t)__shfl_sync(~0U, claimed, 0) * path.slice_bytes;
 }
 
 template <typename Reduction>
-DEVICE bool scout(const channel &on, const route &path, pipeline &steps)
+DEVICE bool scout(const channel &on, const sliced_plan &path, pipeline &steps)
 {
     uint32_t turn = 0;
 #pragma unroll 1
@@ -146,7 +146,7 @@ DEVICE void herald(const pipeline &steps)
 }
 
 template <typename Reduction>
-DEVICE bool run_simple(const channel &on, const route &path)
+DEVICE bool run_simple(const channel &on, const sliced_plan &path)
 {
     __shared__ pipeline steps;
     bool healthy = true;

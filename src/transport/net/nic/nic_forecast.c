@@ -37,7 +37,7 @@ static bool is_last_resort(const struct nic_port *port, const struct local_setti
            (ip_is_container_bridge(port->name) || strcmp(port->name, "lo") == 0 ||
             name_filter_allows("veth,cali,lxc", port->name, NAME_FILTER_ANY_PORT)) &&
            !(settings &&
-             name_filter_asks_for(settings->socket_ifname, port->name, NAME_FILTER_ANY_PORT));
+             name_filter_lists(settings->socket_ifname, port->name, NAME_FILTER_ANY_PORT));
 }
 
 static void describe(const struct topology *topology, int index, struct nic *nic)

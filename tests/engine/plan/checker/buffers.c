@@ -1,9 +1,10 @@
 /*
  * The plan checker's buffers: what each chunk holds, and whether accesses to it conflict.
  *
- * Only direct plans share buffers. Their barriers order them with all that comes before and after,
- * and between the barriers they exchange no signal. So there, one access happens before another
- * only if one rank makes both, in different steps, and any other pair with a write is a hazard.
+ * Only zero-copy plans share buffers. Their barriers order them with all that comes before and
+ * after, and between the barriers they exchange no signal. So there, one access happens before
+ * another only if one rank makes both, in different steps, and any other pair with a write is a
+ * hazard.
  */
 #include <stdlib.h>
 
@@ -178,7 +179,7 @@ muster_status buffers_run_step(struct buffers *buffers, struct site site, uint32
             continue;
         if (step->kind == STEP_COPY)
             TRY(check_pairs(accesses, step->sources, i, error));
-        const bool onto_itself = plan->direct && step->kind == STEP_COPY &&
+        const bool onto_itself = plan->zero_copy && step->kind == STEP_COPY &&
                                  operands[i].kind == OPERAND_INPUT &&
                                  accesses[i].cell == accesses[index].cell;
         TRY(write_buffer(buffers, &accesses[index], carried[index], onto_itself, error));

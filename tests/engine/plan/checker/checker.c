@@ -17,9 +17,9 @@ muster_status checker_prove_sequence(const struct checker_operation *operations,
 muster_status checker_prove(const struct collective *collective, muster_error *error)
 {
     TRY(checker_prove_sequence(
-        &(struct checker_operation){collective, PROTOCOL_SIMPLE, LINK_DEPTH + 1}, 1, error));
+        &(struct checker_operation){collective, PROTOCOL_SIMPLE, FIFO_DEPTH + 1}, 1, error));
     return checker_prove_sequence(
-        &(struct checker_operation){collective, PROTOCOL_LL, LINK_DEPTH + 1}, 1, error);
+        &(struct checker_operation){collective, PROTOCOL_LL, FIFO_DEPTH + 1}, 1, error);
 }
 
 /*

@@ -17,10 +17,10 @@ static muster_status check_operand(const struct plan *plan, struct site site,
     if (has_peer && plan->multicast)
         return FAIL_AT(error, site, "names one peer in a multicast plan");
 
-    /* The CUDA executor keeps no slot counters while it runs a direct plan. */
-    if (operand->kind == OPERAND_LINK && plan->direct)
+    /* The CUDA executor keeps no slot counters while it runs a zero-copy plan. */
+    if (operand->kind == OPERAND_LINK && plan->zero_copy)
         return FAIL_AT(error, site, "uses a link in a direct plan");
-    if (operand->kind != OPERAND_LINK && has_peer && !plan->direct)
+    if (operand->kind != OPERAND_LINK && has_peer && !plan->zero_copy)
         return FAIL_AT(error, site, "names a peer's buffer in a plan that is not marked direct");
     return MUSTER_OK;
 }
@@ -91,7 +91,7 @@ static muster_status check_multicast(const struct plan *plan, int rank, int rank
                                      muster_error *error)
 {
     const struct site site = {rank, 0};
-    if (plan->peer_count != ranks - 1 || (ranks > 1 && !plan->direct))
+    if (plan->peer_count != ranks - 1 || (ranks > 1 && !plan->zero_copy))
         return FAIL_AT(error, site, "multicasts without barriers with every rank");
     if (plan->step_count != 1 || plan->operand_count != 2 || plan_steps(plan)->kind != STEP_REDUCE)
         return FAIL_AT(error, site, "multicasts, but not in one reduction with two operands");
@@ -107,7 +107,7 @@ muster_status checker_form(const struct collective *collective, muster_error *er
     const uint32_t chunks = collective->plans[0].chunks;
     for (int rank = 0; rank < ranks; rank++) {
         const struct plan *plan = &collective->plans[rank];
-        if (plan->step_count == 0 && !plan->direct)
+        if (plan->step_count == 0 && !plan->zero_copy)
             return FAIL(error, MUSTER_INVALID, "rank %d has no steps", rank);
         if (plan->chunks != chunks)
             return FAIL(error, MUSTER_INVALID, "rank %d has %u chunks, but rank 0 has %u", rank,

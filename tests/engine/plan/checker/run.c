@@ -21,7 +21,7 @@ struct queue {
     uint32_t sent;
     uint32_t received;
     uint32_t credit;
-    struct slot slots[LINK_DEPTH];
+    struct slot slots[FIFO_DEPTH];
 };
 
 enum phase { PHASE_GREETING, PHASE_STEPS, PHASE_FAREWELL, PHASES };
@@ -118,7 +118,7 @@ static muster_status receive(struct run *run, struct runner *runner, const struc
         struct queue *queue = queue_of(run, runner, step, i, &peer);
         if (!queue)
             continue;
-        const struct slot *slot = &queue->slots[queue->received++ % LINK_DEPTH];
+        const struct slot *slot = &queue->slots[queue->received++ % FIFO_DEPTH];
         if (slot->operation != (uint32_t)runner->operation || slot->slice != runner->slice ||
             slot->chunk != operands[i].chunk)
             return FAIL_AT(run->error, runner->site,
@@ -145,8 +145,8 @@ static void publish(struct run *run, const struct runner *runner, const struct s
         if (!queue)
             continue;
         const bool counts =
-            !run->layout || !layout_together(run->layout, runner->site.rank, (int)peer);
-        queue->slots[queue->sent++ % LINK_DEPTH] = (struct slot){
+            !run->layout || !layout_same_island(run->layout, runner->site.rank, (int)peer);
+        queue->slots[queue->sent++ % FIFO_DEPTH] = (struct slot){
             runner->operation,     runner->slice,     runner->slice == 0 ? carried[i] : 0,
             runner->hops + counts, operands[i].chunk, runner->site.step};
     }
@@ -184,7 +184,7 @@ static bool pass_barrier(struct run *run, struct runner *runner)
     const int after = runner->operation + 1;
     uint32_t hops = runner->hops;
     bool passed = true;
-    for (int i = 0; i < plan->peer_count && plan->direct; i++) {
+    for (int i = 0; i < plan->peer_count && plan->zero_copy; i++) {
         const uint32_t peer = plan_peers(plan)[i];
         struct pair *out = pair_of(run, runner->site.rank, peer);
         const struct pair *in = pair_of(run, peer, runner->site.rank);
@@ -193,8 +193,8 @@ static bool pass_barrier(struct run *run, struct runner *runner)
         out->arrivals[phase].hops = runner->hops + 1;
         hops = size_max(hops, in->arrivals[phase].hops);
         if (passed && in->arrivals[phase].after != after)
-            passed = keep_waiting(runner, phase == PHASE_GREETING ? AWAIT_GREETING : AWAIT_FAREWELL,
-                                  peer);
+            passed = keep_waiting(
+                runner, phase == PHASE_GREETING ? AWAIT_ENTRY_BARRIER : AWAIT_EXIT_BARRIER, peer);
     }
     if (passed)
         runner->hops = hops;
@@ -222,8 +222,8 @@ static muster_status refuse_deadlock(struct run *run, const struct runner *runne
 {
     static const char *const awaited[] = {[AWAIT_DATA] = "data from",
                                           [AWAIT_CREDIT] = "a free slot at",
-                                          [AWAIT_GREETING] = "the first barrier with",
-                                          [AWAIT_FAREWELL] = "the last barrier with"};
+                                          [AWAIT_ENTRY_BARRIER] = "the first barrier with",
+                                          [AWAIT_EXIT_BARRIER] = "the last barrier with"};
     for (int i = 0; i < run->ranks && run->runners[runner->peer].operation < run->count; i++)
         runner = &run->runners[runner->peer];
     const struct runner *peer = &run->runners[runner->peer];
@@ -244,7 +244,7 @@ static muster_status check_drained(struct run *run, int operation)
         for (int i = 0; i < plan->peer_count; i++) {
             const uint32_t peer = plan_peers(plan)[i];
             const struct queue *queue = &pair_of(run, rank, peer)->queues[what->protocol];
-            const struct slot *slot = &queue->slots[queue->received % LINK_DEPTH];
+            const struct slot *slot = &queue->slots[queue->received % FIFO_DEPTH];
             if (queue->received != queue->sent && slot->operation == (uint32_t)operation)
                 return FAIL_AT(run->error, ((struct site){rank, slot->step}),
                                "sends a slot that rank %u never reads", peer);

@@ -147,7 +147,7 @@ static void freeze_then_lose(struct seat *seat)
     ordeal_begin(&station);
     station_meet(&station);
     if (seat->rank == 1)
-        clock_sleep(15 * settings_patience(&station.settings));
+        clock_sleep(15 * settings_ib_timeout_ns(&station.settings));
     station_meet(&station);
     CHECK(station_failovers(&station, FAILOVER_LOST, NULL) == 0);
     check_loss(&station, BED "cut 1 1 drop", "rail1", "no answer");
