@@ -37,8 +37,7 @@ objects_in = $(patsubst %,$(BUILDDIR)/obj/%.o,$(call sources_in,$1))
 library_objects := $(call objects_in,src/common/ src/topology/ src/kernels/ src/transport/ \
 	src/engine/)
 nccl_objects := $(call objects_in,src/nccl/)
-main_object := $(call objects_in,src/perf/main.c)
-harness_objects := $(filter-out $(main_object) $(call objects_in,src/perf/benchmarks/), \
+harness_objects := $(filter-out $(call objects_in,src/perf/main.c), \
 	$(call objects_in,src/perf/ src/launch/ src/formats/ verifiable/))
 command_main_object := $(call objects_in,src/tools/muster.c)
 command_objects := $(filter-out $(command_main_object) $(call objects_in,src/tools/bench/), \
@@ -68,23 +67,22 @@ tests: $(BUILDDIR)/muster_tests $(mocks) \
 objects: $(sources:%=$(BUILDDIR)/obj/%.o)
 ptx: $(ptx_files)
 
-$(benchmarks): $(BUILDDIR)/%_perf$(NAME_SUFFIX): $(BUILDDIR)/obj/src/perf/benchmarks/%.c.o \
-		$(main_object) $(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
+# The benchmark programs differ only in the name that main looks up.
+main_objects := $(names:%=$(BUILDDIR)/obj/main/%.o)
+$(main_objects): $(BUILDDIR)/obj/main/%.o: src/perf/main.c $(BUILDDIR)/flags/c
+	$(call announce,CC,$@)
+	$(quiet)$(CC) $(c_flags) -DBENCHMARK_NAME='"$*"' $(dependencies) -c $< -o $@
+
+$(benchmarks): $(BUILDDIR)/%_perf$(NAME_SUFFIX): $(BUILDDIR)/obj/main/%.o \
+		$(harness_objects) $(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
 $(tools): $(BUILDDIR)/%: $(BUILDDIR)/obj/src/tools/bench/%.c.o \
 		$(call objects_in,src/common/ verifiable/) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections)
 
-# Every benchmark defines the same symbol, so a program that holds them all needs them renamed.
-# AddressSanitizer adds another, which becomes local.
-$(BUILDDIR)/obj/renamed/%.o: $(BUILDDIR)/obj/src/perf/benchmarks/%.c.o
-	@mkdir -p $(@D)
-	$(quiet)$$($(CC) -print-prog-name=objcopy) --redefine-sym benchmark=$*_benchmark \
-		--keep-global-symbol $*_benchmark $< $@
-
 $(BUILDDIR)/perf_series: $(call objects_in,src/tools/bench/perf_series.c) $(harness_objects) \
-		$(names:%=$(BUILDDIR)/obj/renamed/%.o) $(library_objects) $(BUILDDIR)/flags/link
+		$(library_objects) $(BUILDDIR)/flags/link
 	$(call link,-Xlinker --gc-sections $(mpi_libraries) $(jansson_libraries))
 
 $(BUILDDIR)/muster: $(command_main_object) $(command_objects) $(harness_objects) \
@@ -140,13 +138,13 @@ $(fuzzers): $(BUILDDIR)/%: $(BUILDDIR)/obj/tests/%.c.o $(library_objects) \
 		$(filter-out %_fuzz.c.o,$(call objects_in,tests/fuzz/)) $(BUILDDIR)/flags/link
 	$(call link,-fsanitize=fuzzer $(jansson_libraries))
 
-$(BUILDDIR)/fuzz/runs_fuzz: $(call objects_in,src/tools/runs/ \
+$(BUILDDIR)/fuzz/runs_fuzz: $(call objects_in,src/tools/runs/ src/perf/benchmark src/perf/workload/ \
 	$(addprefix src/tools/compare/,display files summary) \
 	src/tools/judge/comparison src/tools/judge/curve src/tools/judge/regression \
 	src/tools/judge/run_check src/tools/judge/expectation src/tools/judge/references \
 	src/formats/text_format.c src/formats/text_file.c)
 
-$(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/tools/runs/ \
+$(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/tools/runs/ src/perf/benchmark src/perf/workload/ \
 	$(addprefix src/tools/check/,print_ references_file) \
 	$(addprefix src/tools/judge/,curve expectation references run_check) \
 	src/formats/text_format.c src/formats/text_file.c)
@@ -170,4 +168,4 @@ clean:
 		verdict_campaign libmuster.so* libmuster-nccl.so* muster-nccl manuals portable unpacked \
 		muster-*.tar.xz) $(products)
 
--include $(sources:%=$(BUILDDIR)/obj/%.d) $(ptx_files:.ptx=.d)
+-include $(sources:%=$(BUILDDIR)/obj/%.d) $(main_objects:.o=.d) $(ptx_files:.ptx=.d)

@@ -37,10 +37,8 @@ portable := $(addprefix $(BUILDDIR)/portable/,$(names:%=%_perf) muster)
 portable += $(portable:%=%_mpi)
 portable_objects := $(filter-out %_mpi.c.o,$(harness_objects)) $(library_objects)
 
-$(filter %_perf,$(portable)): $(BUILDDIR)/portable/%_perf: \
-	$(BUILDDIR)/obj/src/perf/benchmarks/%.c.o $(main_object)
-$(filter %_perf_mpi,$(portable)): $(BUILDDIR)/portable/%_perf_mpi: \
-	$(BUILDDIR)/obj/src/perf/benchmarks/%.c.o $(main_object)
+$(filter %_perf,$(portable)): $(BUILDDIR)/portable/%_perf: $(BUILDDIR)/obj/main/%.o
+$(filter %_perf_mpi,$(portable)): $(BUILDDIR)/portable/%_perf_mpi: $(BUILDDIR)/obj/main/%.o
 $(BUILDDIR)/portable/muster $(BUILDDIR)/portable/muster_mpi: $(command_main_object) \
 	$(command_objects)
 $(filter %_mpi,$(portable)): $(filter %_mpi.c.o,$(harness_objects))

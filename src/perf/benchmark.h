@@ -36,7 +36,7 @@ struct shape {
 
 struct benchmark {
     const char *name;
-    enum operation operation; /* for run_collective */
+    enum operation operation; /* OPERATION_P2P if it is made of sends and receives */
     bool reduces;
     bool shows_op; /* its redop column repeats -o, though it reduces nothing */
     bool rooted;
@@ -77,14 +77,15 @@ struct benchmark {
     struct span (*expect)(const struct pattern *pattern, const struct shape *shape, uint64_t at);
 };
 
-/* Each program defines it, in its file under benchmarks/. */
-extern const struct benchmark benchmark;
+/* The table of all benchmarks. A name comes before any name that it contains. */
+enum { BENCHMARK_COUNT = 11 };
+extern const struct benchmark *const benchmark_table[BENCHMARK_COUNT];
 
-static inline muster_status run_collective(struct session *session, const struct call *call,
-                                           const struct shape *shape)
-{
-    (void)shape;
-    return session->engine->collective(session, benchmark.operation, call);
-}
+/* Returns NULL if no benchmark has this name. */
+const struct benchmark *benchmark_find(const char *name);
+
+/* The `run` of a benchmark that is one call of a collective. */
+muster_status benchmark_run_collective(struct session *session, const struct call *call,
+                                       const struct shape *shape);
 
 #endif

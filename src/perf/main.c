@@ -1,7 +1,19 @@
-/* The entry point of every benchmark program. */
+/* The entry point of every NAME_perf program. The Makefile compiles it once for each NAME. */
+#include <stdio.h>
+
+#include "launch/watchdog.h"
 #include "perf/run/harness.h"
+
+#ifndef BENCHMARK_NAME
+#define BENCHMARK_NAME ""
+#endif
 
 int main(int argc, char **argv)
 {
-    return harness_main(&(struct invocation){&benchmark, argc, argv, NULL});
+    const struct benchmark *benchmark = benchmark_find(BENCHMARK_NAME);
+    if (!benchmark) {
+        fputs("'" BENCHMARK_NAME "' is missing from the table in src/perf/benchmark.c\n", stderr);
+        return watchdog_exit_status(MUSTER_INVALID);
+    }
+    return harness_main(&(struct invocation){benchmark, argc, argv, NULL});
 }

@@ -33,6 +33,7 @@ struct call {
     muster_type type;
     muster_op op;
     uint64_t scalar; /* for mulsum: one element, in the low bytes */
+    enum operation operation;
 };
 
 static inline size_t call_bytes(const struct call *call)
@@ -85,8 +86,7 @@ struct engine {
     /* Optional. Announces the type, operator and scalar of the reductions that follow. */
     muster_status (*prepare)(struct session *session, const struct call *call);
 
-    muster_status (*collective)(struct session *session, enum operation operation,
-                                const struct call *call);
+    muster_status (*collective)(struct session *session, const struct call *call);
 
     /* Sends and receives stand between a begin and an end, and collectives may. Groups nest. */
     muster_status (*group_begin)(struct session *session);

@@ -114,15 +114,14 @@ static void close_session(struct session *session)
 }
 
 /* An all-reduce, reduce or broadcast of at most one piece. */
-static int run_piece(const struct mpi_session *self, enum operation operation,
-                     const struct call *piece)
+static int run_piece(const struct mpi_session *self, const struct call *piece)
 {
     const bool root = self->base.config.rank == piece->root;
     const void *input = piece->input == piece->output ? MPI_IN_PLACE : piece->input;
-    if (operation == OPERATION_ALL_REDUCE)
+    if (piece->operation == OPERATION_ALL_REDUCE)
         return MPI_Allreduce(input, piece->output, (int)piece->count, mpi_type(piece->type),
                              mpi_op(piece->op), self->comm);
-    if (operation == OPERATION_REDUCE)
+    if (piece->operation == OPERATION_REDUCE)
         return MPI_Reduce(root ? input : piece->input, root ? piece->output : NULL,
                           (int)piece->count, mpi_type(piece->type), mpi_op(piece->op), piece->root,
                           self->comm);
@@ -132,8 +131,7 @@ static int run_piece(const struct mpi_session *self, enum operation operation,
     return MPI_Bcast(piece->output, (int)call_bytes(piece), MPI_BYTE, piece->root, self->comm);
 }
 
-static int run_pieces(const struct mpi_session *self, enum operation operation,
-                      const struct call *call)
+static int run_pieces(const struct mpi_session *self, const struct call *call)
 {
     const size_t bytes = call_bytes(call);
     int result = MPI_SUCCESS;
@@ -141,10 +139,10 @@ static int run_pieces(const struct mpi_session *self, enum operation operation,
         struct call piece = *call;
         piece.input = (const char *)call->input + done;
         /* Where the output is not used, it may be too short to step through. */
-        if (operation != OPERATION_REDUCE || self->base.config.rank == call->root)
+        if (call->operation != OPERATION_REDUCE || self->base.config.rank == call->root)
             piece.output = (char *)call->output + done;
         piece.count = size_min(bytes - done, PIECE) / type_size(call->type);
-        result = run_piece(self, operation, &piece);
+        result = run_piece(self, &piece);
     }
     return result;
 }
@@ -152,11 +150,12 @@ static int run_pieces(const struct mpi_session *self, enum operation operation,
 static int reduce_each_share(const struct mpi_session *self, const struct call *call)
 {
     struct call share = *call;
+    share.operation = OPERATION_REDUCE;
     int result = MPI_SUCCESS;
     for (share.root = 0; share.root < self->base.config.ranks && result == MPI_SUCCESS;
          share.root++) {
         share.input = (const char *)call->input + call_bytes(call) * (size_t)share.root;
-        result = run_pieces(self, OPERATION_REDUCE, &share);
+        result = run_pieces(self, &share);
     }
     return result;
 }
@@ -192,15 +191,14 @@ static muster_status reduce_scatter(struct mpi_session *self, const struct call 
 }
 
 /* An all-gather, alltoall, gather or scatter whose shares together fit in an int. */
-static int move_shares(const struct mpi_session *self, enum operation operation,
-                       const struct call *call)
+static int move_shares(const struct mpi_session *self, const struct call *call)
 {
     const int bytes = (int)call_bytes(call);
     const size_t own = call_bytes(call) * (size_t)self->base.config.rank;
     const bool root = self->base.config.rank == call->root;
     const char *input = call->input;
     char *output = call->output;
-    switch (operation) {
+    switch (call->operation) {
     case OPERATION_ALL_GATHER:
         return MPI_Allgather(input == output + own ? MPI_IN_PLACE : input, bytes, MPI_BYTE, output,
                              bytes, MPI_BYTE, self->comm);
@@ -218,8 +216,7 @@ static int move_shares(const struct mpi_session *self, enum operation operation,
 }
 
 /* It returns when the collective is complete, in a group too. */
-static muster_status collective(struct session *session, enum operation operation,
-                                const struct call *call)
+static muster_status collective(struct session *session, const struct call *call)
 {
     struct mpi_session *self = (struct mpi_session *)session;
     const bool fits = call_bytes(call) * (size_t)session->config.ranks <= INT_MAX;
@@ -227,11 +224,11 @@ static muster_status collective(struct session *session, enum operation operatio
     self->method = NULL;
     if (call->count == 0)
         return MUSTER_OK;
-    switch (operation) {
+    switch (call->operation) {
     case OPERATION_ALL_REDUCE:
     case OPERATION_REDUCE:
     case OPERATION_BROADCAST:
-        result = run_pieces(self, operation, call);
+        result = run_pieces(self, call);
         break;
     case OPERATION_REDUCE_SCATTER:
         if (fits)
@@ -242,9 +239,9 @@ static muster_status collective(struct session *session, enum operation operatio
     default:
         if (!fits) {
             self->method = MESSAGES_METHOD;
-            return messages_collective(session, operation, call);
+            return messages_collective(session, call);
         }
-        result = move_shares(self, operation, call);
+        result = move_shares(self, call);
     }
     return mpi_status(result, "finish a collective", session->error);
 }

@@ -109,13 +109,13 @@ static void detach(struct session *session, void *handle)
     muster_window_destroy(handle);
 }
 
-static muster_status start(muster_comm *comm, enum operation operation, const struct call *call)
+static muster_status start(muster_comm *comm, const struct call *call)
 {
     const void *input = call->input;
     void *output = call->output;
     const void *scalar = call->op == MUSTER_MULSUM ? &call->scalar : NULL;
     const size_t bytes = call_bytes(call);
-    switch (operation) {
+    switch (call->operation) {
     case OPERATION_ALL_GATHER:
         return muster_all_gather(comm, input, output, bytes, call->stream);
     case OPERATION_ALLTOALL:
@@ -138,10 +138,9 @@ static muster_status start(muster_comm *comm, enum operation operation, const st
     }
 }
 
-static muster_status collective(struct session *session, enum operation operation,
-                                const struct call *call)
+static muster_status collective(struct session *session, const struct call *call)
 {
-    return explain(session, start(comm_of(session), operation, call));
+    return explain(session, start(comm_of(session), call));
 }
 
 static muster_status group_begin(struct session *session)

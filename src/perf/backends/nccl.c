@@ -257,15 +257,14 @@ static muster_status prepare(struct session *session, const struct call *call)
                  "create the mulsum operator");
 }
 
-static nccl_result start(const struct nccl_session *self, enum operation operation,
-                         const struct call *call)
+static nccl_result start(const struct nccl_session *self, const struct call *call)
 {
     const struct nccl_functions *nccl = self->nccl;
     const void *input = call->input;
     void *output = call->output;
     const size_t count = call->count;
     const nccl_type type = (nccl_type)call->type;
-    switch (operation) {
+    switch (call->operation) {
     case OPERATION_ALL_GATHER:
         return nccl->all_gather(input, output, count, type, self->comm, call->stream);
     case OPERATION_ALLTOALL:
@@ -294,18 +293,17 @@ static bool lacks(const struct nccl_functions *nccl, enum operation operation)
            (operation == OPERATION_SCATTER && !nccl->scatter);
 }
 
-static muster_status collective(struct session *session, enum operation operation,
-                                const struct call *call)
+static muster_status collective(struct session *session, const struct call *call)
 {
     struct nccl_session *self = (struct nccl_session *)session;
-    self->method = lacks(self->nccl, operation) ? MESSAGES_METHOD : NULL;
+    self->method = lacks(self->nccl, call->operation) ? MESSAGES_METHOD : NULL;
     if (self->method)
-        return messages_collective(session, operation, call);
-    const nccl_result result = start(self, operation, call);
+        return messages_collective(session, call);
+    const nccl_result result = start(self, call);
     if (result == NCCL_SUCCESS)
         return MUSTER_OK;
     char action[32];
-    snprintf(action, sizeof action, "start %s", operation_names[operation]);
+    snprintf(action, sizeof action, "start %s", operation_names[call->operation]);
     return check(self, result, action);
 }
 

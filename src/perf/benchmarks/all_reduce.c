@@ -7,12 +7,12 @@ static double bus_factor(int ranks)
     return 2.0 * (ranks - 1) / ranks;
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_all_reduce = {
     .name = "all_reduce",
     .operation = OPERATION_ALL_REDUCE,
     .reduces = true,
     .shape = shape_whole_buffer,
     .bus_factor = bus_factor,
-    .run = run_collective,
+    .run = benchmark_run_collective,
     .expect = expect_reduction,
 };

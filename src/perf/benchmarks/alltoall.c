@@ -6,11 +6,11 @@ static struct span expect(const struct pattern *pattern, const struct shape *sha
     return span_of_own_share(pattern, shape, (int)(at / shape->count), at % shape->count);
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_alltoall = {
     .name = "alltoall",
     .operation = OPERATION_ALLTOALL,
     .shape = shape_shares,
     .bus_factor = factor_other_shares,
-    .run = run_collective,
+    .run = benchmark_run_collective,
     .expect = expect,
 };

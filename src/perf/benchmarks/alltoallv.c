@@ -89,8 +89,9 @@ static struct span expect(const struct pattern *pattern, const struct shape *sha
     }
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_alltoallv = {
     .name = "alltoallv",
+    .operation = OPERATION_P2P,
     .unchecked_in_place = true,
     .configure = configure,
     .digest = digest,

@@ -14,12 +14,12 @@ static struct span expect(const struct pattern *pattern, const struct shape *sha
     return (struct span){*pattern, shape->role.root, at, shape->output_count - at};
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_broadcast = {
     .name = "broadcast",
     .operation = OPERATION_BROADCAST,
     .rooted = true,
     .shape = shape_of,
     .bus_factor = factor_one,
-    .run = run_collective,
+    .run = benchmark_run_collective,
     .expect = expect,
 };

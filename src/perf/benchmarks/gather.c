@@ -9,12 +9,12 @@ static struct shape shape_of(uint64_t elements, struct role role)
     return shape;
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_gather = {
     .name = "gather",
     .operation = OPERATION_GATHER,
     .rooted = true,
     .shape = shape_of,
     .bus_factor = factor_other_shares,
-    .run = run_collective,
+    .run = benchmark_run_collective,
     .expect = expect_gathered,
 };

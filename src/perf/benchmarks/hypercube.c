@@ -50,8 +50,9 @@ static muster_status run(struct session *session, const struct call *call,
     return MUSTER_OK;
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_hypercube = {
     .name = "hypercube",
+    .operation = OPERATION_P2P,
     .has_stages = true,
     .configure = configure,
     .shape = shape_gathering,

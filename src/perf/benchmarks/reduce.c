@@ -9,13 +9,13 @@ static struct shape shape_of(uint64_t elements, struct role role)
     return shape;
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_reduce = {
     .name = "reduce",
     .operation = OPERATION_REDUCE,
     .reduces = true,
     .rooted = true,
     .shape = shape_of,
     .bus_factor = factor_one,
-    .run = run_collective,
+    .run = benchmark_run_collective,
     .expect = expect_reduction,
 };

@@ -6,12 +6,12 @@ static struct span expect(const struct pattern *pattern, const struct shape *sha
     return span_of_own_share(pattern, shape, SPAN_RESULT, at);
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_reduce_scatter = {
     .name = "reduce_scatter",
     .operation = OPERATION_REDUCE_SCATTER,
     .reduces = true,
     .shape = shape_scattering,
     .bus_factor = factor_other_shares,
-    .run = run_collective,
+    .run = benchmark_run_collective,
     .expect = expect,
 };

@@ -14,12 +14,12 @@ static struct span expect(const struct pattern *pattern, const struct shape *sha
     return span_of_own_share(pattern, shape, shape->role.root, at);
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_scatter = {
     .name = "scatter",
     .operation = OPERATION_SCATTER,
     .rooted = true,
     .shape = shape_of,
     .bus_factor = factor_other_shares,
-    .run = run_collective,
+    .run = benchmark_run_collective,
     .expect = expect,
 };

@@ -25,8 +25,9 @@ static struct span expect(const struct pattern *pattern, const struct shape *sha
                          shape->output_count - at};
 }
 
-const struct benchmark benchmark = {
+const struct benchmark benchmark_sendrecv = {
     .name = "sendrecv",
+    .operation = OPERATION_P2P,
     .shows_op = true,
     .unchecked_in_place = true,
     .shape = shape_whole_buffer,

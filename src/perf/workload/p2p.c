@@ -27,18 +27,18 @@ static bool sends(enum operation operation, int root, int from, int to)
            (operation != OPERATION_SCATTER || from == root);
 }
 
-muster_status messages_collective(struct session *session, enum operation operation,
-                                  const struct call *call)
+muster_status messages_collective(struct session *session, const struct call *call)
 {
     const int rank = session->config.rank;
-    const bool scatters = operation == OPERATION_ALLTOALL || operation == OPERATION_SCATTER;
-    const bool gathers = operation != OPERATION_SCATTER;
+    const bool scatters =
+        call->operation == OPERATION_ALLTOALL || call->operation == OPERATION_SCATTER;
+    const bool gathers = call->operation != OPERATION_SCATTER;
     TRY(session->engine->group_begin(session));
     for (int peer = 0; peer < session->config.ranks; peer++) {
         const uint64_t share = call->count * (uint64_t)peer;
-        if (sends(operation, call->root, rank, peer))
+        if (sends(call->operation, call->root, rank, peer))
             TRY(message_send(session, call, scatters ? share : 0, call->count, peer));
-        if (sends(operation, call->root, peer, rank))
+        if (sends(call->operation, call->root, peer, rank))
             TRY(message_receive(session, call, gathers ? share : 0, call->count, peer));
     }
     return session->engine->group_end(session);

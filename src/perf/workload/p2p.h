@@ -12,8 +12,7 @@ muster_status message_receive(struct session *session, const struct call *call, 
                               uint64_t count, int peer);
 
 /* An all-gather, alltoall, gather or scatter as one group, where a library has no call for it. */
-muster_status messages_collective(struct session *session, enum operation operation,
-                                  const struct call *call);
+muster_status messages_collective(struct session *session, const struct call *call);
 
 /* What an engine's last_method calls that. */
 #define MESSAGES_METHOD "grouped send/recv"

@@ -10,32 +10,14 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "common/sizes.h"
+#include "perf/workload/shapes.h"
 #include "tools/runs/reader.h"
 
-enum factor { WHOLE, OTHERS_SHARES, OTHERS_SHARES_TWICE };
-enum trait { NO, YES, EITHER };
-
-/* A name comes before those that it contains. */
-static const struct kind {
-    const char *name;
-    const char *letters;
-    enum factor factor;
-    enum trait reduces, rooted, checks_in_place;
-    bool rare; /* so it is never inferred from rows alone, and does not make them ambiguous */
-} kinds[] = {
-    {"reduce_scatter", "reducescatter", OTHERS_SHARES, YES, NO, YES, false},
-    {"all_reduce", "allreduce", OTHERS_SHARES_TWICE, YES, NO, YES, false},
-    {"all_gather", "allgather", OTHERS_SHARES, NO, NO, YES, false},
-    {"alltoallv", "alltoallv", OTHERS_SHARES, NO, NO, NO, true},
-    {"alltoall", "alltoall", OTHERS_SHARES, NO, NO, NO, false},
-    {"broadcast", "broadcast", WHOLE, NO, YES, YES, false},
-    {"reduce", "reduce", WHOLE, YES, YES, YES, false},
-    {"gather", "gather", OTHERS_SHARES, NO, YES, YES, false},
-    {"scatter", "scatter", OTHERS_SHARES, NO, YES, YES, false},
-    {"sendrecv", "sendrecv", WHOLE, EITHER, NO, NO, false},
-    {"hypercube", "hypercube", WHOLE, NO, NO, YES, true},
-};
+/* A rare benchmark is never inferred from rows alone, and does not make them ambiguous. */
+static bool is_rare(const struct benchmark *benchmark)
+{
+    return benchmark->operation == OPERATION_P2P && strcmp(benchmark->name, "sendrecv") != 0;
+}
 
 void naming_take_program(struct saved_run *run, const char *program)
 {
@@ -62,24 +44,25 @@ unsigned naming_mentions(const char *text)
     }
     letters[used] = '\0';
     unsigned found = 0;
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        for (char *at = letters; (at = strstr(at, kinds[i].letters));) {
-            memset(at, ' ', strlen(kinds[i].letters));
+    for (int i = 0; i < BENCHMARK_COUNT; i++) {
+        char name[32] = "";
+        size_t length = 0;
+        for (const char *letter = benchmark_table[i]->name; *letter; letter++)
+            if (*letter != '_')
+                name[length++] = *letter;
+        for (char *at = letters; (at = strstr(at, name));) {
+            memset(at, ' ', length);
             found |= 1U << i;
         }
+    }
     return found;
 }
 
-static bool allows(enum trait trait, bool seen)
+/* If the number of ranks is unknown, it may be anything from 2 up. */
+static bool factor_fits(double (*factor)(int ranks), const struct saved_half *half, int ranks)
 {
-    return trait == EITHER || (trait == YES) == seen;
-}
-
-static bool factor_fits(enum factor factor, const struct saved_half *half, int ranks)
-{
-    const double scale = factor == OTHERS_SHARES_TWICE ? 2 : 1;
-    const double least = factor == WHOLE ? 1 : scale * (ranks ? 1 - 1.0 / ranks : 0.5);
-    const double most = ranks ? least : scale;
+    const double least = factor(ranks ? ranks : 2);
+    const double most = factor(ranks ? ranks : INT32_MAX);
     const double rounding = 0.016 + 0.002 * half->algbw;
     return half->busbw >= least * half->algbw - rounding &&
            half->busbw <= most * half->algbw + rounding;
@@ -101,15 +84,17 @@ static unsigned kinds_that_fit(const struct saved_run *run, const struct naming_
                          row->halves[1].time_us > 0;
     const bool checked_in_place = row->halves[1].wrong != NOT_CHECKED_FOR_WRONG;
     unsigned fitting = 0;
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        const struct kind *kind = &kinds[i];
+    for (size_t i = 0; i < BENCHMARK_COUNT; i++) {
+        const struct benchmark *kind = benchmark_table[i];
         /* The oldest logs count the shares into algbw already. */
-        const bool may_be_whole = kind->factor == OTHERS_SHARES && !clues->counts_wrong;
-        if ((factor_fits(kind->factor, half, run->group_ranks) ||
-             (may_be_whole && factor_fits(WHOLE, half, run->group_ranks))) &&
-            allows(kind->reduces, strcmp(row->op, "none") != 0) &&
-            allows(kind->rooted, row->root >= 0) &&
-            (!checked || allows(kind->checks_in_place, checked_in_place)))
+        const bool may_be_whole = kind->bus_factor == factor_other_shares && !clues->counts_wrong;
+        /* nccl-tests does not check an alltoall in place. */
+        const bool checks_in_place =
+            !kind->unchecked_in_place && kind->operation != OPERATION_ALLTOALL;
+        if ((factor_fits(kind->bus_factor, half, run->group_ranks) ||
+             (may_be_whole && factor_fits(factor_one, half, run->group_ranks))) &&
+            (kind->shows_op || kind->reduces == (strcmp(row->op, "none") != 0)) &&
+            kind->rooted == (row->root >= 0) && (!checked || checks_in_place == checked_in_place))
             fitting |= 1U << i;
     }
     return fitting;
@@ -117,10 +102,7 @@ static unsigned kinds_that_fit(const struct saved_run *run, const struct naming_
 
 bool naming_knows(const char *collective)
 {
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (strcmp(collective, kinds[i].name) == 0)
-            return true;
-    return false;
+    return benchmark_find(collective) != NULL;
 }
 
 void naming_name_the_unnamed(struct saved_runs *runs, const char *collective)
@@ -136,7 +118,7 @@ static bool choose(struct saved_run *run, unsigned set, const char *evidence)
 {
     if (__builtin_popcount(set) != 1)
         return false;
-    READER_COPY(run->collective, kinds[__builtin_ctz(set)].name);
+    READER_COPY(run->collective, benchmark_table[__builtin_ctz(set)]->name);
     error_format(&run->naming, "it names no collective; taken for %s, from %s", run->collective,
                  evidence);
     return true;
@@ -149,10 +131,11 @@ void naming_infer(struct saved_run *run, const struct naming_clues *clues)
     const unsigned fitting = kinds_that_fit(run, clues);
     unsigned common = 0;
     char names[128] = "";
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (fitting & 1U << i && !kinds[i].rare) {
+    for (size_t i = 0; i < BENCHMARK_COUNT; i++)
+        if (fitting & 1U << i && !is_rare(benchmark_table[i])) {
             const size_t used = strlen(names);
-            snprintf(names + used, sizeof names - used, "%s%s", used ? " or " : "", kinds[i].name);
+            snprintf(names + used, sizeof names - used, "%s%s", used ? " or " : "",
+                     benchmark_table[i]->name);
             common |= 1U << i;
         }
     const char *slash = strrchr(clues->path, '/');

@@ -7,6 +7,7 @@
 #include "common/hash.h"
 #include "common/parse.h"
 #include "launch/watchdog.h"
+#include "perf/benchmark.h"
 #include "perf/cli/options.h"
 #include "tools/tune/bench.h"
 #include "tools/tune/report.h"
@@ -35,8 +36,6 @@ static const struct flag flags[FLAGS] = {
  */
 static const char *const usual_options[] = {"-f4", "-w5", "-N3", "-c1"};
 
-static const char *const transfer_benchmarks[] = {"sendrecv", "alltoallv", "hypercube"};
-
 /* A run hangs if it takes this many times as long as the first, and -T more. */
 enum { SLOWEST_RUN = 10 };
 
@@ -52,14 +51,13 @@ struct tuner {
 
 static muster_status read_collective(struct tuner *tuner, const char *text, muster_error *error)
 {
-    const char *names[COLLECTIVE_COUNT + COUNT_OF(transfer_benchmarks)];
+    const char *names[BENCHMARK_COUNT];
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        names[i] =
-            i < COLLECTIVE_COUNT ? operation_names[i] : transfer_benchmarks[i - COLLECTIVE_COUNT];
+        names[i] = benchmark_table[i]->name;
     int index = 0;
     TRY(parse_choice("COLLECTIVE", text, names, COUNT_OF(names), &index, error));
     tuner->tuning.collective = names[index];
-    tuner->bench.operation = index < COLLECTIVE_COUNT ? (enum operation)index : OPERATION_P2P;
+    tuner->bench.operation = benchmark_table[index]->operation;
     return MUSTER_OK;
 }
 

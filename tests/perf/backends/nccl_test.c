@@ -56,14 +56,15 @@ TestSuite(perf_nccl_loading, .timeout = 120, .fini = command_clean_up);
 
 static struct call call_of(muster_type type, muster_op op)
 {
-    return (struct call){"in", "out", "stream", UINT64_C(5000000000), 0, type, op, 0x3c00};
+    return (struct call){"in", "out", "stream", UINT64_C(5000000000), 0,
+                         type, op,    0x3c00,   OPERATION_ALL_REDUCE};
 }
 
 static void reduce(muster_type type, muster_op op)
 {
     const struct call call = call_of(type, op);
     SUCCEEDS(nccl->prepare(session, &call));
-    SUCCEEDS(nccl->collective(session, OPERATION_ALL_REDUCE, &call));
+    SUCCEEDS(nccl->collective(session, &call));
 }
 
 Test(perf_nccl_calls, the_version_is_spelled_out)
@@ -106,7 +107,8 @@ Test(perf_nccl_calls, each_collective_has_its_own_call)
     call.root = 4;
     SUCCEEDS(nccl->prepare(session, &call));
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
-        SUCCEEDS(nccl->collective(session, (enum operation)operation, &call));
+        call.operation = (enum operation)operation;
+        SUCCEEDS(nccl->collective(session, &call));
         require_calls(calls[operation]);
         cr_assert_null(nccl->last_method(session));
     }
@@ -115,10 +117,10 @@ Test(perf_nccl_calls, each_collective_has_its_own_call)
 static void require_messages(enum operation operation, int root, const char *calls)
 {
     char output[] = "AABB";
-    const struct call call = {"aabb", output, "s", 1, root, MUSTER_HALF, MUSTER_SUM, 0};
+    const struct call call = {"aabb", output, "s", 1, root, MUSTER_HALF, MUSTER_SUM, 0, operation};
     char grouped[256];
     snprintf(grouped, sizeof grouped, "GroupStart()%sGroupEnd()", calls);
-    SUCCEEDS(nccl->collective(session, operation, &call));
+    SUCCEEDS(nccl->collective(session, &call));
     require_calls(grouped);
     cr_assert_str_eq(nccl->last_method(session), "grouped send/recv");
 }
@@ -191,7 +193,7 @@ Test(perf_nccl_calls, failures_carry_the_words_of_nccl)
     cr_assert_eq(nccl->status(session), MUSTER_PEER);
     cr_assert_not_null(strstr(error.text, "remote process exited"));
     mock->result = 1;
-    cr_assert_eq(nccl->collective(session, OPERATION_ALL_REDUCE, &call), MUSTER_DEVICE);
+    cr_assert_eq(nccl->collective(session, &call), MUSTER_DEVICE);
     cr_assert_str_eq(error.text,
                      "NCCL cannot start all_reduce: unhandled cuda error: the last warning");
 }

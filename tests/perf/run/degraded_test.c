@@ -9,7 +9,6 @@
 
 #include "perf/job.h"
 #include "perf/run/harness.h"
-#include "perf/workload/shapes.h"
 #include "tests/engine/rack_hardware.h"
 #include "tests/support/saved_results.h"
 #include "tests/support/temp_folder.h"
@@ -43,20 +42,6 @@ static muster_status move_to_rack(void **state, int ranks, muster_error *error)
     return MUSTER_OK;
 }
 
-static double bus_factor(int ranks)
-{
-    return ranks;
-}
-
-const struct benchmark benchmark = {.name = "all_reduce",
-                                    .operation = OPERATION_ALL_REDUCE,
-                                    .reduces = true,
-                                    .configure = move_to_rack,
-                                    .shape = shape_whole_buffer,
-                                    .bus_factor = bus_factor,
-                                    .run = run_collective,
-                                    .expect = expect_reduction};
-
 static void expect_exit(int expected, const char *note)
 {
     char results[PATH_MAX + 2];
@@ -64,6 +49,8 @@ static void expect_exit(int expected, const char *note)
     unlink(saved_path("run.json"));
     char *words[] = {
         "all_reduce_perf", "--device=cpu", "-g3", "-R0", "-b4K", "-e4K", "-n1", results, NULL};
+    struct benchmark benchmark = *benchmark_find("all_reduce");
+    benchmark.configure = move_to_rack;
     const int file = open(saved_path("out"), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     const pid_t child = fork();
     if (child == 0) {
