@@ -3,7 +3,7 @@
 #define MUSTER_COMMON_EXEC_WORK_H
 
 #include "common/exec/executor_status.h"
-#include "common/exec/link.h"
+#include "common/exec/fifo_link.h"
 #include "common/hash.h"
 #include "common/types.h"
 

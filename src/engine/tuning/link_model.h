@@ -5,7 +5,7 @@
 #ifndef MUSTER_ENGINE_TUNING_LINK_MODEL_H
 #define MUSTER_ENGINE_TUNING_LINK_MODEL_H
 
-#include "common/exec/link.h"
+#include "common/exec/fifo_link.h"
 #include "common/settings/settings.h"
 #include "transport/net/network.h"
 #include "transport/p2p/link_map.h"

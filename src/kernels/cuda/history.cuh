@@ -1,7 +1,7 @@
 /*
- * A rank's history of collectives (see common/exec/link.h). It stays in the GPU's memory, so that
- * it counts every replay of a graph. Each block reads and writes only a copy of its own, since it
- * may end before another has started; block 0 also writes the copies of the blocks that a launch
+ * A rank's history of collectives (see common/exec/fifo_link.h). It stays in the GPU's memory, so
+ * that it counts every replay of a graph. Each block reads and writes only a copy of its own, since
+ * it may end before another has started; block 0 also writes the copies of the blocks that a launch
  * lacks.
  */
 #ifndef MUSTER_KERNELS_CUDA_HISTORY_CUH

@@ -5,7 +5,7 @@
 #ifndef MUSTER_KERNELS_CUDA_MEMORY_ORDER_CUH
 #define MUSTER_KERNELS_CUDA_MEMORY_ORDER_CUH
 
-#include "common/exec/link.h"
+#include "common/exec/fifo_link.h"
 
 #define DEVICE static __device__ __forceinline__
 

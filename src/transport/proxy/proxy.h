@@ -9,7 +9,7 @@
 #define MUSTER_TRANSPORT_PROXY_PROXY_H
 
 #include "common/device/device.h"
-#include "common/exec/link.h"
+#include "common/exec/fifo_link.h"
 #include "transport/net/network.h"
 
 struct proxy;

@@ -7,7 +7,7 @@
 #ifndef MUSTER_TRANSPORT_PROXY_RELAY_H
 #define MUSTER_TRANSPORT_PROXY_RELAY_H
 
-#include "common/exec/link.h"
+#include "common/exec/fifo_link.h"
 #include "transport/net/message.h"
 
 /* The FIFOs of one channel and protocol, both ways. All count slots. */

@@ -14,8 +14,8 @@
  * the headers of what it passes on. So after ranks have once differed, neither takes data from the
  * other again.
  */
-#ifndef MUSTER_COMMON_EXEC_LINK_H
-#define MUSTER_COMMON_EXEC_LINK_H
+#ifndef MUSTER_COMMON_EXEC_FIFO_LINK_H
+#define MUSTER_COMMON_EXEC_FIFO_LINK_H
 
 #include "common/exec/plan.h"
 
