@@ -293,7 +293,7 @@ void muster_comm_destroy(muster_comm *comm)
     succession_close(&comm->succession);
     group_free(&comm->group);
     free(comm->topology);
-    record_list_free(&comm->records);
+    fact_list_free(&comm->facts);
     log_close(&comm->log);
     fate_close(&comm->fate);
     free(comm);

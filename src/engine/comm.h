@@ -69,7 +69,7 @@ struct muster_comm {
     struct methods methods;
     struct plan_store plans;
     struct notes notes;
-    struct record_list records; /* about the whole communicator, and the same on every rank */
+    struct fact_list facts; /* about the whole communicator, and the same on every rank */
     struct nvls nvls;
     struct recorder recorder;
     struct succession succession;

@@ -3,7 +3,7 @@
 #define MUSTER_FORMATS_RESULTS_H
 
 #include "common/device/device.h"
-#include "common/run_record/run_record.h"
+#include "common/run_fact/run_fact.h"
 
 enum exit_status { EXIT_PASSED, EXIT_TEST_FAILED, EXIT_BAD_USAGE, EXIT_UNFINISHED };
 

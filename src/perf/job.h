@@ -44,7 +44,7 @@ struct straggler_search {
     uint64_t window_measurements;
     struct traffic_log *window_traffic; /* of all ranks, when it began; NULL in the first */
     struct lateness ranks[BOOTSTRAP_MAX_RANKS];
-    struct record_list found;
+    struct fact_list found;
 };
 
 /* A rank is a thread. */

@@ -8,15 +8,15 @@
 #include "tools/check/print.h"
 #include "tools/check/references_file.h"
 
-static bool is_usable(const struct references *references, const struct reference *row)
+static bool is_usable(const struct user_references *references, const struct reference *row)
 {
-    const struct system system = {row->gpu, row->gpus_per_host, .hosts = row->most_hosts};
+    const struct system_spec system = {row->gpu, row->gpus_per_host, .hosts = row->max_hosts};
     json_t *entry = reference_json(row, true);
     bool usable = entry != NULL;
     json_decref(entry);
     for (uint64_t bytes = 1; bytes < GIB * GIB; bytes *= 16) {
-        const struct expectation expected =
-            expectation_for(references, &system, row->collective, bytes, NVLS_IN_DOMAIN);
+        const struct expected_busbw expected =
+            expected_busbw_at(references, &system, row->collective, bytes, NVLS_IN_DOMAIN);
         usable &= isfinite(expected.busbw) && expected.fails_below >= 0 &&
                   expected.fails_below <= expected.needed;
     }
@@ -25,7 +25,7 @@ static bool is_usable(const struct references *references, const struct referenc
 
 static void check_runs(const char *text)
 {
-    static const struct check_options options[] = {
+    static const struct run_check_options options[] = {
         {0}, {.system = {"GB200", 4, .nics = 4, .nic_gbps = 400}}};
     struct saved_runs runs = {0};
     (void)saved_runs_parse(&runs, text, "input", NULL);
@@ -34,7 +34,7 @@ static void check_runs(const char *text)
         if (run_check_make(&check, &runs.list[i % runs.count], &options[i / runs.count], NULL) !=
             MUSTER_OK)
             continue;
-        json_t *entry = check_json(&check);
+        json_t *entry = run_check_json(&check);
         if (!entry || (check.verdict == VERDICT_PASS && check.speed.sizes == 0))
             abort();
         json_decref(entry);
@@ -44,13 +44,13 @@ static void check_runs(const char *text)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct references references;
+    struct user_references references;
     char *text = strndup((const char *)data, size);
     check_runs(text);
-    if (references_parse(&references, text, NULL) == MUSTER_OK)
+    if (user_references_parse(&references, text, NULL) == MUSTER_OK)
         for (int i = 0; i < references.count; i++)
             if (!is_usable(&references, &references.list[i]))
                 abort();
-    references_free(&references);
+    user_references_free(&references);
     return 0;
 }

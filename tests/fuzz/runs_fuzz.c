@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "common/sizes.h"
-#include "tools/compare/display.h"
-#include "tools/compare/files.h"
+#include "tools/compare/print.h"
+#include "tools/compare/run_files.h"
 
 static void require(bool condition)
 {
@@ -26,10 +26,10 @@ static void require_clean(const struct saved_run *run)
         for (const char *letter = texts[i]; *letter; letter++)
             require(!iscntrl((unsigned char)*letter));
     }
-    require((run->end == ENDED_WELL) == (run->reason.text[0] == '\0'));
+    require((run->end == RUN_END_PASSED) == (run->reason.text[0] == '\0'));
     for (size_t i = 0; i < run->row_count; i++)
         for (int half = 0; half < 2; half++)
-            require(run->rows[i].halves[half].wrong <= 0 || run->end == ENDED_FAILED);
+            require(run->rows[i].placements[half].wrong <= 0 || run->end == RUN_END_FAILED);
 }
 
 static void require_comparable(const struct run_files *files, bool is_fleet)
@@ -41,7 +41,7 @@ static void require_comparable(const struct run_files *files, bool is_fleet)
     for (size_t i = 0; i < comparison.curve_count; i++)
         require(isfinite(comparison.curves[i].shape.plateau) &&
                 isfinite(comparison.curves[i].shape.spread));
-    json_t *document = display_comparison_json(&comparison);
+    json_t *document = comparison_json(&comparison);
     require(document != NULL);
     json_decref(document);
     comparison_free(&comparison);
@@ -51,7 +51,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct run_files files = {0};
     char *text = strndup((const char *)data, size);
-    for (int copy = 0; copy < LEAST_FLEET; copy++) {
+    for (int copy = 0; copy < MIN_FLEET; copy++) {
         muster_error cause;
         const muster_status status = saved_runs_parse(&files.runs, text, "input", &cause);
         require(run_files_add(&files, "input", status, &cause, NULL) == MUSTER_OK);

@@ -8,7 +8,7 @@
 
 #include <limits.h>
 
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "common/sizes.h"
 #include "tests/support/check.h"
 #include "tests/support/rng.h"
@@ -16,7 +16,7 @@
 #include "transport/net/driver.h"
 #include "transport/p2p/p2p_type.h"
 
-enum { MOST_GPUS = 8, MOST_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
+enum { MAX_GPUS = 8, MAX_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
 
 #define MUST(call) CHECK((call) == MUSTER_OK)
 
@@ -28,36 +28,36 @@ enum { MOST_GPUS = 8, MOST_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
 
 struct server_kind {
     const char *name; /* for fake_server_named */
-    int weight, most_hosts;
-    double copy_share;         /* of NVLink's nominal rate, that a plain copy reaches */
-    double busbw[SWEPT_COUNT]; /* of one host, at large sizes */
-    double ring;               /* all_reduce without NVLS; 0 if NVLS gains it nothing */
-    const char *published;     /* its GPU in published_references; NULL if nobody gives figures */
-    bool over_pcie;            /* PCIe sets the speed of its collectives */
+    int weight, max_hosts;
+    double copy_share;                /* of NVLink's nominal rate, that a plain copy reaches */
+    double busbw[ACCEPT_COLLECTIVES]; /* of one host, at large sizes */
+    double ring;                      /* all_reduce without NVLS; 0 if NVLS gains it nothing */
+    const char *published; /* its GPU in published_references; NULL if nobody gives figures */
+    bool over_pcie;        /* PCIe sets the speed of its collectives */
 };
 
 extern const struct server_kind server_kinds[SERVER_KINDS];
 
 /* What the real probe, doctor and verbs driver find on one fake server. */
-struct probe {
+struct server_probe {
     struct topology *topology;
     struct findings doctor;
-    struct driver_base verbs;   /* without NICs if it has no RDMA */
-    uint32_t direct[MOST_GPUS]; /* the NICs that can use each GPU's memory */
+    struct driver_base verbs;  /* without NICs if it has no RDMA */
+    uint32_t direct[MAX_GPUS]; /* the NICs that can use each GPU's memory */
 };
 
 /* A healthy server of one kind. */
-struct server {
+struct simulated_server {
     const struct server_kind *kind;
-    struct probe probe;
+    struct server_probe probe;
     int gpus;
     bool is_switched, is_tray, is_guest;
     enum port_kind network;
     uint64_t rails;                      /* the ports that a job sends by */
     int gpu_of_port[TOPOLOGY_MAX_PORTS]; /* the nearest that sends by it */
-    uint32_t same_switch[MOST_GPUS];     /* the GPUs on each one's PCIe switch; 0 without one */
-    struct topology_path paths[MOST_GPUS][MOST_GPUS];
-    double pcie[MOST_GPUS], to_memory[MOST_GPUS]; /* plain copies over its link, and to the host */
+    uint32_t same_switch[MAX_GPUS];      /* the GPUs on each one's PCIe switch; 0 without one */
+    struct topology_path paths[MAX_GPUS][MAX_GPUS];
+    double pcie[MAX_GPUS], to_memory[MAX_GPUS]; /* plain copies over its link, and to the host */
 };
 
 /* ---- Faults */
@@ -126,12 +126,12 @@ enum { FAULT_TYPES = 46 };
 extern const struct fault_type fault_types[FAULT_TYPES];
 
 /* The same GPUs and ports on each of some hosts. */
-struct part {
+struct faulty_part {
     struct host_set hosts;
     uint64_t gpus, ports;
 };
 
-static inline int part_first_host(const struct part *part)
+static inline int part_first_host(const struct faulty_part *part)
 {
     int host = 0;
     while (!host_set_has(&part->hosts, host))
@@ -142,9 +142,9 @@ static inline int part_first_host(const struct part *part)
 /* The time is a stage plus the share of it that has passed. */
 enum stage { STAGE_START, STAGE_LINKS, STAGE_SWEEPS, STAGE_SOAK, STAGE_AFTER };
 
-struct fault {
+struct planted_fault {
     const struct fault_type *kind;
-    struct part part;
+    struct faulty_part part;
     double share;  /* of the part's healthy rate that is left */
     double chance; /* that it corrupts a transfer */
     double onset;
@@ -161,42 +161,42 @@ struct fault {
 
     /* What it did to the measurements that are taken whatever the judge says. */
     bool has_corrupted;
-    bool was_crossed; /* by a link that was measured */
-    int witness;      /* the first link that it made clearly worse; 0 for none */
-    bool is_isolated; /* it did that to two links with different ends, or to one without a peer */
+    bool was_crossed;  /* by a link that was measured */
+    int affected_link; /* the first link that it made clearly worse; 0 for none */
+    bool is_isolated;  /* it did that to two links with different ends, or to one without a peer */
 };
 
 /* Whether the driver or sysfs reports it. */
-bool fault_is_reported(const struct fault *fault);
+bool fault_is_reported(const struct planted_fault *fault);
 
 /* ---- Clusters */
 
 /* The ranks of a job that starts now. */
-struct job {
+struct simulated_job {
     unsigned reported; /* the faults that its probes have seen */
     bool can_start, rdma;
     struct seat *seats;
     struct nic_list *lists;
     bool *direct;
-    struct record_list records; /* that Muster's engine makes at its start */
+    struct fact_list facts; /* that Muster's engine makes at its start */
 };
 
 struct cluster {
     struct dice dice;
-    const struct server *server;
+    const struct simulated_server *server;
     int hosts, leaf_hosts;
     bool is_rail_optimised;
     uint64_t variation; /* seeds the differences between healthy parts */
     int fault_count;
-    struct fault faults[MOST_FAULTS];
+    struct planted_fault faults[MAX_FAULTS];
 
-    struct demands demands;
+    struct accept_options options;
     bool has_nccl, has_baseline, has_figures, process_for_each_gpu;
 
     double now, seconds; /* see enum stage; and since the start */
     int gpus;            /* that the acceptance uses on each host */
-    struct job job;
-    struct probe *probes[1 << MOST_FAULTS]; /* by the reported faults that a host has */
+    struct simulated_job job;
+    struct server_probe *probes[1 << MAX_FAULTS]; /* by the reported faults that a host has */
 };
 
 static inline double dice_between(struct dice *dice, double low, double high)
@@ -209,7 +209,7 @@ static inline uint64_t cluster_unix_us(const struct cluster *cluster)
     return (uint64_t)((1.8e9 + cluster->seconds) * 1e6);
 }
 
-static inline bool fault_is_active(const struct cluster *cluster, const struct fault *fault)
+static inline bool fault_is_active(const struct cluster *cluster, const struct planted_fault *fault)
 {
     return cluster->now >= fault->onset;
 }
@@ -219,30 +219,30 @@ static inline bool fault_is_active(const struct cluster *cluster, const struct f
          (fault) < (cluster)->faults + (cluster)->fault_count; (fault)++)
 
 /* generate.c. The same seed and number give the same cluster. */
-void generate_cluster(struct cluster *cluster, uint64_t seed, int number, int most_hosts);
+void generate_cluster(struct cluster *cluster, uint64_t seed, int number, int max_hosts);
 muster_error generate_describe(const struct cluster *cluster);
 
 /* servers.c */
-const struct server *server_of_kind(const struct server_kind *kind);
-const struct probe *probe_host(struct cluster *cluster, int host);
-void probe_free(struct probe *probe);
+const struct simulated_server *server_of_kind(const struct server_kind *kind);
+const struct server_probe *probe_host(struct cluster *cluster, int host);
+void probe_free(struct server_probe *probe);
 
 /* -1 if there is none. A port's name may end in its number, as "mlx5_0:1" does. */
-int server_find_port(const struct server *server, const char *name);
-muster_error server_port_name(const struct server *server, int port);
+int server_find_port(const struct simulated_server *server, const char *name);
+muster_error server_port_name(const struct simulated_server *server, int port);
 
 /* job.c */
 struct fabric_id job_fabric_of(const struct cluster *cluster, int host);
-enum reach job_reach(const struct server *server, int gpu, int peer);
+enum reach job_reach(const struct simulated_server *server, int gpu, int peer);
 int job_domain_hosts(const struct cluster *cluster);
 bool job_has_nvls(const struct cluster *cluster);
-const struct job *job_start(struct cluster *cluster);
-void job_free(struct job *job);
+const struct simulated_job *job_start(struct cluster *cluster);
+void job_free(struct simulated_job *job);
 
-/* ---- hardware.c */
+/* ---- transfer_model.c */
 
 /* A transfer from end 0 to end 1. */
-struct flow {
+struct simulated_flow {
     enum link_kind kind;
     int hosts[2], gpus[2], ports[2]; /* a GPU of -1 is host memory */
     bool staged[2];                  /* the NIC at that end uses host memory */
@@ -252,25 +252,26 @@ struct flow {
     int direction; /* of its link */
 };
 
-struct transfer {
-    double healthy, rate;       /* a rate of 0 never arrives */
-    double limits[MOST_FAULTS]; /* that each fault sets; INFINITY where it has no part */
+struct simulated_transfer {
+    double healthy, rate;      /* a rate of 0 never arrives */
+    double limits[MAX_FAULTS]; /* that each fault sets; INFINITY where it has no part */
     bool passes_small;
     double loss; /* the share of its packets */
 };
 
-struct transfer hardware_transfer(const struct cluster *cluster, const struct flow *flow);
+struct simulated_transfer transfer_model_run(const struct cluster *cluster,
+                                             const struct simulated_flow *flow);
 
 /* Factors for a rate: of one measurement, and of one healthy part. */
-double hardware_noise(struct cluster *cluster);
-double hardware_variation(const struct cluster *cluster, uint64_t part, double deviation);
+double transfer_model_noise(struct cluster *cluster);
+double transfer_model_variation(const struct cluster *cluster, uint64_t part, double deviation);
 
 /* ---- The steps of an acceptance */
 
 /* links.c. The document is NULL if the job cannot start. */
-json_t *simulate_links(struct cluster *cluster, enum phase phase, bool prints);
+json_t *simulate_links(struct cluster *cluster, enum accept_phase phase, bool prints);
 
-struct sweep {
+struct simulated_sweep {
     bool by_nccl;
     int collective; /* an index into `swept` */
     uint64_t last_size;
@@ -279,10 +280,12 @@ struct sweep {
 };
 
 /* sweeps.c. Gives the benchmark's document, and sets `trouble` if it does not finish. */
-json_t *simulate_sweep(struct cluster *cluster, const struct sweep *sweep, muster_error *trouble);
-double sweep_healthy_busbw(struct cluster *cluster, const struct sweep *sweep);
+json_t *simulate_sweep(struct cluster *cluster, const struct simulated_sweep *sweep,
+                       muster_error *failure);
+double sweep_healthy_busbw(struct cluster *cluster, const struct simulated_sweep *sweep);
 
-/* accept.c. Gives the document of `muster accept`, whose verdict is REFUSED for bad usage. */
+/* simulate_accept.c. Gives the document of `muster accept`, whose verdict is REFUSED for bad usage.
+ */
 json_t *simulate_accept(struct cluster *cluster, bool prints);
 void cluster_release(struct cluster *cluster);
 

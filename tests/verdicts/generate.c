@@ -69,7 +69,7 @@ static int any_bit(struct cluster *cluster, uint64_t bits)
     return __builtin_ctzll(bits);
 }
 
-static void draw_shape(struct cluster *cluster, int most_hosts)
+static void draw_shape(struct cluster *cluster, int max_hosts)
 {
     /* Below this percentile, a cluster has between so many hosts. */
     static const int sizes[][3] = {{28, 1, 1},  {38, 2, 2},   {56, 3, 4},    {73, 5, 8},
@@ -78,22 +78,21 @@ static void draw_shape(struct cluster *cluster, int most_hosts)
     do
         kind = &server_kinds[below(cluster, SERVER_KINDS)];
     while (below(cluster, 20) >= kind->weight);
-    const struct server *server = cluster->server = server_of_kind(kind);
-    const int most = (int)size_min(most_hosts, kind->most_hosts);
-    for (cluster->hosts = INT_MAX; cluster->hosts > most;) {
+    const struct simulated_server *server = cluster->server = server_of_kind(kind);
+    const int max = (int)size_min(max_hosts, kind->max_hosts);
+    for (cluster->hosts = INT_MAX; cluster->hosts > max;) {
         const int percent = below(cluster, 100);
         int size = 0;
         while (percent >= sizes[size][0])
             size++;
-        const int high =
-            sizes[size][1] > most ? sizes[size][2] : (int)size_min(sizes[size][2], most);
+        const int high = sizes[size][1] > max ? sizes[size][2] : (int)size_min(sizes[size][2], max);
         cluster->hosts = (int)exp(dice_between(&cluster->dice, log(sizes[size][1]), log(high + 1)));
         cluster->hosts = sizes[size][1] > 64 && in_percent(cluster, 10) ? high : cluster->hosts;
     }
     cluster->is_rail_optimised = server->network <= PORT_ROCE && in_percent(cluster, 60);
     cluster->leaf_hosts = (cluster->is_rail_optimised ? 4 : 2) << below(cluster, 4);
     if (server->is_tray) {
-        if (cluster->hosts > RACK_HOSTS || (cluster->hosts > 8 && most >= RACK_HOSTS))
+        if (cluster->hosts > RACK_HOSTS || (cluster->hosts > 8 && max >= RACK_HOSTS))
             cluster->hosts = RACK_HOSTS * (int)size_max(cluster->hosts / RACK_HOSTS, 1);
         cluster->leaf_hosts = cluster->hosts > RACK_HOSTS ? RACK_HOSTS : 9;
     }
@@ -102,28 +101,28 @@ static void draw_shape(struct cluster *cluster, int most_hosts)
 /* Otherwise only the operator knows how many GPUs there should be. */
 static bool shows_missing_gpu(const struct cluster *cluster)
 {
-    const struct server *server = cluster->server;
+    const struct simulated_server *server = cluster->server;
     return cluster->hosts > 1 || (server->is_switched && !server->is_guest);
 }
 
 static void draw_options(struct cluster *cluster)
 {
     static const double soaks[] = {40, 120, 600, 1800};
-    const struct server *server = cluster->server;
-    struct demands *demands = &cluster->demands;
-    *demands = (struct demands){.timeout_seconds = 30, .gpus = NOT_GIVEN};
-    MUST(local_settings_read(&demands->local, NULL));
-    demands->quick = in_percent(cluster, 35);
-    demands->soak_seconds = in_percent(cluster, 30) ? soaks[below(cluster, COUNT_OF(soaks))] : 0;
-    demands->only_nccl = in_percent(cluster, 12) || server->network == PORT_EFA;
-    cluster->has_nccl = in_percent(cluster, 60) || demands->only_nccl;
+    const struct simulated_server *server = cluster->server;
+    struct accept_options *options = &cluster->options;
+    *options = (struct accept_options){.timeout_seconds = 30, .gpus = NOT_GIVEN};
+    MUST(local_settings_read(&options->local, NULL));
+    options->quick = in_percent(cluster, 35);
+    options->soak_seconds = in_percent(cluster, 30) ? soaks[below(cluster, COUNT_OF(soaks))] : 0;
+    options->only_nccl = in_percent(cluster, 12) || server->network == PORT_EFA;
+    cluster->has_nccl = in_percent(cluster, 60) || options->only_nccl;
     cluster->process_for_each_gpu = in_percent(cluster, 30) && cluster->hosts > 1;
-    demands->expected_gpus =
+    options->expected_gpus =
         in_percent(cluster, 30) || !shows_missing_gpu(cluster) ? server->gpus : NOT_GIVEN;
-    demands->expected_nics =
+    options->expected_nics =
         in_percent(cluster, 30) && server->rails ? __builtin_popcountll(server->rails) : NOT_GIVEN;
     if (server->network == PORT_ETHERNET && cluster->hosts > 1)
-        demands->links.nic_gbps =
+        options->links.nic_gbps =
             (double)server->probe.topology->ports[__builtin_ctzll(server->rails)].mbps /
             MEGABITS_PER_GIGABYTE;
     if (in_percent(cluster, server->kind->published ? 10 : 50)) {
@@ -133,11 +132,11 @@ static void draw_options(struct cluster *cluster)
 }
 
 /* Whether this cluster has such a part, and its job uses the part. */
-static bool can_happen(const struct cluster *cluster, const struct fault *fault)
+static bool can_happen(const struct cluster *cluster, const struct planted_fault *fault)
 {
-    const struct server *server = cluster->server;
+    const struct simulated_server *server = cluster->server;
     const enum location location = fault->kind->location;
-    const int gpu = __builtin_ctzll(fault->part.gpus | 1U << MOST_GPUS) % MOST_GPUS;
+    const int gpu = __builtin_ctzll(fault->part.gpus | 1U << MAX_GPUS) % MAX_GPUS;
     const int peer = 63 - __builtin_clzll(fault->part.gpus | 1);
     const struct topology_path *path = &server->paths[gpu][peer];
     const int inside = host_set_count(&fault->part.hosts);
@@ -154,7 +153,7 @@ static bool can_happen(const struct cluster *cluster, const struct fault *fault)
         (inside < 2 || cluster->hosts < inside + 2))
         return false;
     if ((uses_network && cluster->hosts == 1) || (location == AT_NCCL && !cluster->has_nccl) ||
-        (location == AT_ENGINE && cluster->demands.only_nccl) ||
+        (location == AT_ENGINE && cluster->options.only_nccl) ||
         (location == AT_PCIE_SWITCH && !fault->part.gpus))
         return false;
     switch (fault->kind->effect) {
@@ -187,14 +186,14 @@ static bool can_happen(const struct cluster *cluster, const struct fault *fault)
     }
 }
 
-static struct part draw_part(struct cluster *cluster, enum location location)
+static struct faulty_part draw_part(struct cluster *cluster, enum location location)
 {
-    const struct server *server = cluster->server;
+    const struct simulated_server *server = cluster->server;
     const uint64_t all_gpus = (1U << server->gpus) - 1;
     const int host = below(cluster, cluster->hosts), gpu = below(cluster, server->gpus);
     const uint64_t port = server->rails ? UINT64_C(1) << any_bit(cluster, server->rails) : 0;
     const bool by_leaf = location == AT_LEAF || location == AT_TRUNK;
-    struct part part = {0};
+    struct faulty_part part = {0};
     for (int other = 0; other < cluster->hosts; other++)
         if (other == host || location >= AT_RAIL ||
             (by_leaf && other / cluster->leaf_hosts == host / cluster->leaf_hosts))
@@ -215,9 +214,9 @@ static struct part draw_part(struct cluster *cluster, enum location location)
     return part;
 }
 
-static double draw_share(struct cluster *cluster, const struct fault *fault)
+static double draw_share(struct cluster *cluster, const struct planted_fault *fault)
 {
-    const struct server *server = cluster->server;
+    const struct simulated_server *server = cluster->server;
     const enum location location = fault->kind->location;
     const int links = server
                           ->paths[__builtin_ctzll(fault->part.gpus | 1U << 7)]
@@ -257,7 +256,7 @@ static double draw_share(struct cluster *cluster, const struct fault *fault)
 }
 
 /* They share one PCIe link. */
-static uint64_t ports_of_card(const struct server *server, int port)
+static uint64_t ports_of_card(const struct simulated_server *server, int port)
 {
     const struct topology *topology = server->probe.topology;
     const char *bus = topology->devices[topology->ports[port].device].bus;
@@ -269,7 +268,7 @@ static uint64_t ports_of_card(const struct server *server, int port)
     return ports & server->rails;
 }
 
-static bool shares_device(const struct cluster *cluster, const struct fault *new)
+static bool shares_device(const struct cluster *cluster, const struct planted_fault *new)
 {
     EACH_FAULT (fault, cluster)
         if (fault->kind->location == new->kind->location &&
@@ -280,12 +279,12 @@ static bool shares_device(const struct cluster *cluster, const struct fault *new
 
 static void add_fault(struct cluster *cluster)
 {
-    struct fault fault;
+    struct planted_fault fault;
     do {
         /* One bad batch of cables or cards gives several faults of a kind. */
         const bool repeats = cluster->fault_count > 0 && in_percent(cluster, 5);
-        fault = (struct fault){.kind = repeats ? cluster->faults->kind
-                                               : &fault_types[below(cluster, FAULT_TYPES)]};
+        fault = (struct planted_fault){.kind = repeats ? cluster->faults->kind
+                                                       : &fault_types[below(cluster, FAULT_TYPES)]};
         fault.part = draw_part(cluster, fault.kind->location);
         if (fault.kind->effect == PORT_NARROW && fault.part.ports)
             fault.part.ports = ports_of_card(cluster->server, __builtin_ctzll(fault.part.ports));
@@ -302,17 +301,17 @@ static void add_fault(struct cluster *cluster)
                             effect == OUTSIDE_CLIQUE || effect == NO_GPUDIRECT ||
                             effect == PORT_MTU;
     if (in_percent(cluster, 25) && !is_setting)
-        fault.onset = STAGE_LINKS + below(cluster, cluster->demands.soak_seconds > 0 ? 3 : 2) +
+        fault.onset = STAGE_LINKS + below(cluster, cluster->options.soak_seconds > 0 ? 3 : 2) +
                       dice_between(&cluster->dice, 0.05, 0.9);
     cluster->faults[cluster->fault_count++] = fault;
 }
 
-void generate_cluster(struct cluster *cluster, uint64_t seed, int number, int most_hosts)
+void generate_cluster(struct cluster *cluster, uint64_t seed, int number, int max_hosts)
 {
     *cluster = (struct cluster){.dice = {seed << 32 ^ (uint64_t)number}};
     cluster->dice.state = dice_bits(&cluster->dice);
     cluster->variation = dice_bits(&cluster->dice);
-    draw_shape(cluster, most_hosts);
+    draw_shape(cluster, max_hosts);
     draw_options(cluster);
     const int percent = below(cluster, 100);
     const int count = percent < 33 ? 0 : percent < 80 ? 1 : percent < 93 ? 2 : 3 + percent % 2;
@@ -320,11 +319,11 @@ void generate_cluster(struct cluster *cluster, uint64_t seed, int number, int mo
         add_fault(cluster);
 }
 
-static muster_error describe_fault(const struct cluster *cluster, const struct fault *fault)
+static muster_error describe_fault(const struct cluster *cluster, const struct planted_fault *fault)
 {
     static const char *const stages[] = {"", " from the links", " from the sweeps",
                                          " from the soak"};
-    const struct part *part = &fault->part;
+    const struct faulty_part *part = &fault->part;
     const enum location location = fault->kind->location;
     muster_error text = phrase("[%s", fault->kind->name);
     for (int host = 0, count = 0; host < cluster->hosts && location < AT_RAIL; host++)
@@ -335,7 +334,7 @@ static muster_error describe_fault(const struct cluster *cluster, const struct f
                           : location == AT_PATH ? "+"
                                                 : "-",
                           host);
-    for (int gpu = 0; gpu < MOST_GPUS && location < AT_HOST; gpu++)
+    for (int gpu = 0; gpu < MAX_GPUS && location < AT_HOST; gpu++)
         if (part->gpus >> gpu & 1)
             text = phrase("%s GPU %d", text.text, gpu);
     if (__builtin_popcountll(part->ports) == 1)
@@ -349,14 +348,14 @@ static muster_error describe_fault(const struct cluster *cluster, const struct f
 
 muster_error generate_describe(const struct cluster *cluster)
 {
-    const struct demands *demands = &cluster->demands;
+    const struct accept_options *options = &cluster->options;
     muster_error text = phrase("%d x %s", cluster->hosts, cluster->server->kind->name);
     if (cluster->hosts > 1)
         text = phrase("%s, %s by %d", text.text,
                       cluster->is_rail_optimised ? "rails" : "leaf-spine", cluster->leaf_hosts);
-    text = phrase("%s%s%s%s%s%s:%s", text.text, demands->quick ? ", quick" : "",
-                  demands->soak_seconds > 0 ? ", soak" : "",
-                  demands->only_nccl  ? ", only NCCL"
+    text = phrase("%s%s%s%s%s%s:%s", text.text, options->quick ? ", quick" : "",
+                  options->soak_seconds > 0 ? ", soak" : "",
+                  options->only_nccl  ? ", only NCCL"
                   : cluster->has_nccl ? ", NCCL"
                                       : "",
                   cluster->has_baseline ? ", baseline" : "",

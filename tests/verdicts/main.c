@@ -43,17 +43,17 @@ static const char help[] =
     "\n"
     "Exit status: 0 all targets are met; 1 one is missed; 2 bad usage; 3 a worker crashed.\n";
 
-enum { CLUSTERS, SEED, FIRST, JOBS, MOST_HOSTS_OPTION, SHOW, OPTIONS };
+enum { CLUSTERS, SEED, FIRST, JOBS, MAX_HOSTS_OPTION, SHOW, OPTIONS };
 
 static const char *const mistake_names[MISTAKES] = {"false PASS", "false alarm", "not named",
                                                     "healthy part", "engine FAIL"};
 
-static struct score judge_cluster(const int64_t *options, int number, bool prints)
+static struct cluster_score judge_cluster(const int64_t *options, int number, bool prints)
 {
     struct cluster cluster;
-    generate_cluster(&cluster, (uint64_t)options[SEED], number, (int)options[MOST_HOSTS_OPTION]);
+    generate_cluster(&cluster, (uint64_t)options[SEED], number, (int)options[MAX_HOSTS_OPTION]);
     json_t *document = simulate_accept(&cluster, prints);
-    const struct score score = score_cluster(&cluster, document);
+    const struct cluster_score score = score_cluster(&cluster, document);
     for (size_t i = 0; prints && i < field_count(document, "findings"); i++) {
         printf("%s", i ? "" : "\n---- findings\n");
         json_dumpf(field_item(document, "findings", i), stdout, 0);
@@ -64,7 +64,7 @@ static struct score judge_cluster(const int64_t *options, int number, bool print
     return score;
 }
 
-static bool print_mistakes(int number, const struct score *score, bool always)
+static bool print_mistakes(int number, const struct cluster_score *score, bool always)
 {
     muster_error names = {""};
     for (int i = 0; i < MISTAKES; i++)
@@ -78,27 +78,27 @@ static bool print_mistakes(int number, const struct score *score, bool always)
     return score->is_done;
 }
 
-static void print_kinds(const struct score *scores, int count)
+static void print_kinds(const struct cluster_score *scores, int count)
 {
     printf("\n%-24s %7s %7s %10s %8s %7s %7s %9s %12s\n", "fault", "planted", "serious",
            "false PASS", "tellable", "exactly", "loosely", "not named", "healthy part");
     for (int kind = 0; kind < FAULT_TYPES; kind++) {
-        int planted = 0, serious = 0, passed = 0, accused = 0, results[FAULT_RESULTS] = {0};
-        for (const struct score *score = scores; score < scores + count; score++) {
+        int planted = 0, serious = 0, passed = 0, wrongly_blamed = 0, results[FAULT_RESULTS] = {0};
+        for (const struct cluster_score *score = scores; score < scores + count; score++) {
             for (int i = 0; i < score->fault_count; i++) {
                 if (score->faults[i].kind != kind)
                     continue;
                 planted++;
                 serious += score->faults[i].is_serious;
                 passed += score->faults[i].is_serious && score->mistakes[FALSE_PASS];
-                accused += score->mistakes[HEALTHY_PART];
+                wrongly_blamed += score->mistakes[HEALTHY_PART];
                 results[score->faults[i].result]++;
             }
         }
         printf("%-24s %7d %7d %10d %8d %7d %7d %9d %12d\n", fault_types[kind].name, planted,
                serious, passed,
                results[NAMED_EXACTLY] + results[NAMED_LOOSELY] + results[NOT_NAMED],
-               results[NAMED_EXACTLY], results[NAMED_LOOSELY], results[NOT_NAMED], accused);
+               results[NAMED_EXACTLY], results[NAMED_LOOSELY], results[NOT_NAMED], wrongly_blamed);
     }
 }
 
@@ -115,7 +115,7 @@ static bool print_figure(const char *name, int some, int all, double target)
     return is_met;
 }
 
-static bool print_figures(const struct score *scores, int count)
+static bool print_figures(const struct cluster_score *scores, int count)
 {
     static const char *const reasons[FAULT_RESULTS] = {
         [TOO_MILD] = "are less than 20% below their rate, or never corrupted anything",
@@ -125,7 +125,7 @@ static bool print_figures(const struct score *scores, int count)
         [NO_SECOND_LIBRARY] = "are in NCCL or the engine, and the other did not run"};
     int mistakes[MISTAKES] = {0}, results[FAULT_RESULTS] = {0};
     int healthy = 0, serious = 0, engine = 0, large = 0;
-    for (const struct score *score = scores; score < scores + count; score++) {
+    for (const struct cluster_score *score = scores; score < scores + count; score++) {
         for (int i = 0; i < MISTAKES; i++)
             mistakes[i] += score->mistakes[i];
         for (int i = 0; i < score->fault_count; i++)
@@ -161,9 +161,9 @@ static enum exit_status run_campaign(const int64_t *options)
     const uint64_t began = clock_now();
     struct shared {
         atomic_int next;
-        struct score scores[];
-    } *shared = mmap(NULL, sizeof *shared + count * sizeof(struct score), PROT_READ | PROT_WRITE,
-                     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        struct cluster_score scores[];
+    } *shared = mmap(NULL, sizeof *shared + count * sizeof(struct cluster_score),
+                     PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(shared != MAP_FAILED);
     for (int running = 0; running > 0 || shared->next < count;) {
         if (running == options[JOBS] || shared->next >= count) {
@@ -196,7 +196,7 @@ int main(int count, char **words)
                                           {"seed", 1, NULL, SEED},
                                           {"first", 1, NULL, FIRST},
                                           {"jobs", 1, NULL, JOBS},
-                                          {"most-hosts", 1, NULL, MOST_HOSTS_OPTION},
+                                          {"most-hosts", 1, NULL, MAX_HOSTS_OPTION},
                                           {"show", 1, NULL, SHOW},
                                           {"help", 0, NULL, 'h'},
                                           {0}};
@@ -223,7 +223,7 @@ int main(int count, char **words)
     folder_parent = "/dev/shm";
     if (!options[SHOW])
         return run_campaign(options);
-    const struct score score = judge_cluster(options, (int)options[SHOW], true);
+    const struct cluster_score score = judge_cluster(options, (int)options[SHOW], true);
     folder_remove();
     putchar('\n');
     print_mistakes((int)options[SHOW], &score, true);

@@ -4,15 +4,15 @@
 #include <math.h>
 
 /* A finding, in the terms of the truth. One that lists no device stands for all, as for hosts. */
-struct claim {
-    struct part part;
+struct scored_finding {
+    struct faulty_part part;
     struct host_set far_hosts;
     struct host_set optional; /* that a switch or a trunk may leave to their own findings */
     enum blame blame;
     bool in_doubt, names_nothing, is_whole;
 };
 
-static bool is_subset(const struct claim *claim, const struct fault *fault,
+static bool is_subset(const struct scored_finding *claim, const struct planted_fault *fault,
                       const struct host_set *some, const struct host_set *all,
                       const struct host_set *more)
 {
@@ -24,7 +24,7 @@ static bool is_subset(const struct claim *claim, const struct fault *fault,
     return true;
 }
 
-static bool is_equal(const struct claim *claim, const struct fault *fault,
+static bool is_equal(const struct scored_finding *claim, const struct planted_fault *fault,
                      const struct host_set *one, const struct host_set *other)
 {
     return is_subset(claim, fault, one, other, other) && is_subset(claim, fault, other, one, one);
@@ -43,14 +43,15 @@ static int read_hosts(const json_t *finding, const char *key, struct host_set *s
 }
 
 /* A GPU's number is its place among those that its host had when the job began. */
-static void read_device(struct cluster *cluster, int host, const char *name, struct part *part)
+static void read_device(struct cluster *cluster, int host, const char *name,
+                        struct faulty_part *part)
 {
-    const struct server *server = cluster->server;
+    const struct simulated_server *server = cluster->server;
     const struct topology *healthy = server->probe.topology;
     const int port = server_find_port(server, name);
     int gpu = strchr(name, ':') ? topology_find_gpu(healthy, name) : TOPOLOGY_NONE;
     if (strncmp(name, "GPU ", 4) == 0 || strncmp(name, "rank ", 5) == 0) {
-        gpu = (int)strtol(name + 4, NULL, 10) % (*name == 'G' ? MOST_GPUS : cluster->gpus);
+        gpu = (int)strtol(name + 4, NULL, 10) % (*name == 'G' ? MAX_GPUS : cluster->gpus);
         EACH_FAULT (fault, cluster)
             gpu += fault->kind->effect == GPU_MISSING && fault->onset == 0 &&
                    host_set_has(&fault->part.hosts, host) &&
@@ -60,11 +61,11 @@ static void read_device(struct cluster *cluster, int host, const char *name, str
     part->ports |= port >= 0 ? UINT64_C(1) << port : 0;
 }
 
-static struct claim read_claim(struct cluster *cluster, const json_t *finding)
+static struct scored_finding read_claim(struct cluster *cluster, const json_t *finding)
 {
-    struct claim claim = {.in_doubt = json_is_true(json_object_get(finding, "in_doubt")),
-                          .names_nothing = field_is(finding, "part", "the cluster")};
-    struct part *part = &claim.part;
+    struct scored_finding claim = {.in_doubt = json_is_true(json_object_get(finding, "in_doubt")),
+                                   .names_nothing = field_is(finding, "part", "the cluster")};
+    struct faulty_part *part = &claim.part;
     while (claim.blame < BLAMES && !field_is(finding, "blame", blame_names[claim.blame]))
         claim.blame++;
     const int host = read_hosts(finding, "hosts", &part->hosts);
@@ -91,24 +92,24 @@ static struct claim read_claim(struct cluster *cluster, const json_t *finding)
 }
 
 /* The GPUs or the ports, whichever the fault is about. */
-static uint64_t devices_of(const struct part *part, const struct fault *fault)
+static uint64_t devices_of(const struct faulty_part *part, const struct planted_fault *fault)
 {
     return fault->part.ports ? part->ports : part->gpus;
 }
 
-static int size_of(const struct part *part, const struct fault *fault)
+static int size_of(const struct faulty_part *part, const struct planted_fault *fault)
 {
     return host_set_count(&part->hosts) * __builtin_popcountll(devices_of(part, fault));
 }
 
 /* A driver or a setting may be behind these. */
-static bool may_be_software(const struct fault *fault)
+static bool may_be_software(const struct planted_fault *fault)
 {
     const enum effect effect = fault->kind->effect;
     return effect == NO_NVLS || effect == NO_GPUDIRECT || effect == OUTSIDE_CLIQUE;
 }
 
-static bool contains(const struct claim *claim, const struct fault *fault)
+static bool contains(const struct scored_finding *claim, const struct planted_fault *fault)
 {
     const enum location location = fault->kind->location;
     if (location >= AT_NCCL || claim->blame == BLAME_ENGINE)
@@ -120,7 +121,7 @@ static bool contains(const struct claim *claim, const struct fault *fault)
 }
 
 /* Whether the two are the same part, but perhaps for their devices. */
-static bool is_same_place(const struct claim *claim, const struct fault *fault)
+static bool is_same_place(const struct scored_finding *claim, const struct planted_fault *fault)
 {
     const struct host_set *hosts = &fault->part.hosts;
     const bool is_near = is_equal(claim, fault, &claim->part.hosts, hosts);
@@ -133,7 +134,7 @@ static bool is_same_place(const struct claim *claim, const struct fault *fault)
     return is_near && is_subset(claim, fault, &claim->far_hosts, hosts, hosts);
 }
 
-static bool is_exact(const struct claim *claim, const struct fault *fault)
+static bool is_exact(const struct scored_finding *claim, const struct planted_fault *fault)
 {
     /* No finding has a smaller kind of part for these than their host. */
     const bool is_host_enough =
@@ -146,14 +147,14 @@ static bool is_exact(const struct claim *claim, const struct fault *fault)
 }
 
 /* It is in doubt, and lists no more devices than the faulty parts among them have. */
-static bool is_candidate(const struct cluster *cluster, const struct claim *claim,
-                         const struct fault *fault)
+static bool is_candidate(const struct cluster *cluster, const struct scored_finding *claim,
+                         const struct planted_fault *fault)
 {
     int needed = 0;
     EACH_FAULT (other, cluster)
         if (contains(claim, other) && !other->part.ports == !fault->part.ports)
             needed += size_of(&other->part, other);
-    struct part listed = claim->part;
+    struct faulty_part listed = claim->part;
     if (claim->blame == BLAME_TRUNK &&
         is_subset(claim, fault, &fault->part.hosts, &claim->far_hosts, &claim->far_hosts))
         listed.hosts = claim->far_hosts;
@@ -161,7 +162,7 @@ static bool is_candidate(const struct cluster *cluster, const struct claim *clai
     return claim->in_doubt && contains(claim, fault) && ends * size_of(&listed, fault) <= needed;
 }
 
-static bool has_rails(const struct claim *claim, const struct fault *fault)
+static bool has_rails(const struct scored_finding *claim, const struct planted_fault *fault)
 {
     return fault->part.ports && fault->kind->location != AT_HOST_NICS &&
            claim->blame < BLAME_ENGINE && is_same_place(claim, fault);
@@ -171,8 +172,8 @@ static bool has_rails(const struct claim *claim, const struct fault *fault)
  * How many of the faulty part's devices a finding has, if all that it names is faulty. That is a
  * port or a GPU whose links the fault has taken down, or faulty rails at the fault's place.
  */
-static int piece_size(const struct cluster *cluster, const struct claim *claim,
-                      const struct fault *fault)
+static int piece_size(const struct cluster *cluster, const struct scored_finding *claim,
+                      const struct planted_fault *fault)
 {
     const struct host_set *hosts = &fault->part.hosts;
     const enum effect effect = fault->kind->effect;
@@ -188,13 +189,14 @@ static int piece_size(const struct cluster *cluster, const struct claim *claim,
                : 0;
 }
 
-static bool is_serious(const struct fault *fault)
+static bool is_serious(const struct planted_fault *fault)
 {
     return fault->chance > 0 ? fault->has_corrupted : fault->share <= 0.8;
 }
 
 /* NOT_NAMED if the measurements can tell the part. */
-static enum fault_result exclusion_of(const struct cluster *cluster, const struct fault *fault)
+static enum fault_result exclusion_of(const struct cluster *cluster,
+                                      const struct planted_fault *fault)
 {
     const enum effect effect = fault->kind->effect;
     if (fault_is_reported(fault))
@@ -202,26 +204,26 @@ static enum fault_result exclusion_of(const struct cluster *cluster, const struc
     if (!is_serious(fault))
         return TOO_MILD;
     if (fault->kind->location >= AT_NCCL)
-        return !cluster->has_nccl || cluster->demands.only_nccl ? NO_SECOND_LIBRARY
+        return !cluster->has_nccl || cluster->options.only_nccl ? NO_SECOND_LIBRARY
                : cluster->fault_count > 1                       ? HIDDEN
                                                                 : NOT_NAMED;
     if (effect == OUTSIDE_CLIQUE)
         return cluster->hosts > 2 ? NOT_NAMED : EITHER_END;
-    if (effect == NO_NVLS && cluster->hosts > 1 && (fault->variant || cluster->demands.only_nccl))
+    if (effect == NO_NVLS && cluster->hosts > 1 && (fault->variant || cluster->options.only_nccl))
         return ONLY_IN_SWEEPS;
     if (effect == NO_NVLS)
         return cluster->fault_count > 1 ? HIDDEN : NOT_NAMED;
-    if (fault->witness)
+    if (fault->affected_link)
         return fault->is_isolated ? NOT_NAMED : EITHER_END;
     return fault->was_crossed || !cluster->job.can_start ? HIDDEN : ONLY_IN_SWEEPS;
 }
 
-static enum fault_result result_of(const struct cluster *cluster, const struct fault *fault,
-                                   const struct claim *claims, size_t count)
+static enum fault_result result_of(const struct cluster *cluster, const struct planted_fault *fault,
+                                   const struct scored_finding *claims, size_t count)
 {
     enum fault_result result = exclusion_of(cluster, fault);
     int pieces = 0;
-    for (const struct claim *claim = claims; claim < claims + count && result <= NOT_NAMED;
+    for (const struct scored_finding *claim = claims; claim < claims + count && result <= NOT_NAMED;
          claim++) {
         pieces += piece_size(cluster, claim, fault);
         if (is_exact(claim, fault) && !claim->in_doubt)
@@ -234,7 +236,7 @@ static enum fault_result result_of(const struct cluster *cluster, const struct f
 }
 
 /* As the peers of a missing GPU have in a graph. */
-static bool has_links_down(struct cluster *cluster, const struct claim *claim)
+static bool has_links_down(struct cluster *cluster, const struct scored_finding *claim)
 {
     if (claim->blame != BLAME_GPU || claim->is_whole || !claim->part.gpus)
         return false;
@@ -245,8 +247,8 @@ static bool has_links_down(struct cluster *cluster, const struct claim *claim)
     return found >= 0 && gpu_link_count(&now->gpus[found]) < gpu_link_count(gpu);
 }
 
-static bool names_healthy_part(struct cluster *cluster, const struct claim *claim,
-                               const struct score *score)
+static bool names_healthy_part(struct cluster *cluster, const struct scored_finding *claim,
+                               const struct cluster_score *score)
 {
     if (claim->in_doubt || claim->names_nothing || has_links_down(cluster, claim))
         return false;
@@ -261,20 +263,20 @@ static bool names_healthy_part(struct cluster *cluster, const struct claim *clai
     return true;
 }
 
-struct score score_cluster(struct cluster *cluster, const json_t *document)
+struct cluster_score score_cluster(struct cluster *cluster, const json_t *document)
 {
-    enum { MOST_SHOWN = 4 };
+    enum { MAX_SHOWN = 4 };
     const size_t count = field_count(document, "findings");
-    struct claim *claims = calloc(count + 1, sizeof *claims);
-    struct score score = {true, cluster->hosts, cluster->fault_count,
-                          .truth = generate_describe(cluster),
-                          .said = phrase("%s", field_text(document, "verdict"))};
+    struct scored_finding *claims = calloc(count + 1, sizeof *claims);
+    struct cluster_score score = {true, cluster->hosts, cluster->fault_count,
+                                  .truth = generate_describe(cluster),
+                                  .said = phrase("%s", field_text(document, "verdict"))};
     CHECK(claims);
     for (size_t i = 0; i < count; i++)
         claims[i] = read_claim(cluster, field_item(document, "findings", i));
     score.has_only_engine_bugs = cluster->fault_count > 0 && cluster->has_nccl;
     for (int i = 0; i < cluster->fault_count; i++) {
-        const struct fault *fault = &cluster->faults[i];
+        const struct planted_fault *fault = &cluster->faults[i];
         score.faults[i].kind = (int)(fault->kind - fault_types);
         score.faults[i].result = result_of(cluster, fault, claims, count);
         score.has_serious_fault |= score.faults[i].is_serious = is_serious(fault);
@@ -284,14 +286,14 @@ struct score score_cluster(struct cluster *cluster, const json_t *document)
     for (size_t i = 0, shown = 0; i < count; i++) {
         const json_t *finding = field_item(document, "findings", i);
         const bool is_wrong = names_healthy_part(cluster, &claims[i], &score);
-        if (shown++ < MOST_SHOWN || (is_wrong && !score.mistakes[HEALTHY_PART]))
+        if (shown++ < MAX_SHOWN || (is_wrong && !score.mistakes[HEALTHY_PART]))
             score.said =
                 phrase("%s [%s%s: %s %.50s%s]", score.said.text, is_wrong ? "HEALTHY, " : "",
                        field_text(finding, "check"), field_text(finding, "blame"),
                        field_text(finding, "part"), claims[i].in_doubt ? "?" : "");
         score.mistakes[HEALTHY_PART] |= is_wrong;
     }
-    if (count > MOST_SHOWN)
+    if (count > MAX_SHOWN)
         score.said = phrase("%s of %zu findings", score.said.text, count);
     const bool passes = field_is(document, "verdict", "PASS");
     score.mistakes[FALSE_PASS] = passes && score.has_serious_fault;

@@ -20,7 +20,7 @@ enum fault_result {
 enum mistake { FALSE_PASS, FALSE_ALARM, MISSED_PART, HEALTHY_PART, ENGINE_FAILS, MISTAKES };
 
 /* Plain bytes, which a worker shares with its parent. */
-struct score {
+struct cluster_score {
     bool is_done;
     int hosts, fault_count;
     bool has_serious_fault, has_only_engine_bugs;
@@ -29,11 +29,11 @@ struct score {
         int kind;
         bool is_serious;
         enum fault_result result;
-    } faults[MOST_FAULTS];
+    } faults[MAX_FAULTS];
     muster_error truth, said;
 };
 
 /* After the acceptance, whose document this is. */
-struct score score_cluster(struct cluster *cluster, const json_t *document);
+struct cluster_score score_cluster(struct cluster *cluster, const json_t *document);
 
 #endif

@@ -28,8 +28,8 @@ static void plant(int hosts, const char *name)
                                  .fault_count = name != NULL};
     if (!name)
         return;
-    struct fault *fault = generated.faults;
-    *fault = (struct fault){.kind = type_named(name), .share = 0.5};
+    struct planted_fault *fault = generated.faults;
+    *fault = (struct planted_fault){.kind = type_named(name), .share = 0.5};
     host_set_add(&fault->part.hosts, 1);
     fault->part.ports = UINT64_C(1) << server_find_port(generated.server, "mlx5_0");
     json_decref(simulate_links(&generated, BEFORE_LOAD, false));
@@ -54,7 +54,7 @@ static enum fault_result require(const char *verdict, const char *findings, unsi
     json_t *document = json_loads(
         phrase("{\"verdict\":\"%s\",\"findings\":[%s]}", verdict, findings).text, 0, NULL);
     cr_assert(document);
-    const struct score score = score_cluster(&generated, document);
+    const struct cluster_score score = score_cluster(&generated, document);
     json_decref(document);
     for (int i = 0; i < MISTAKES; i++)
         cr_assert_eq(score.mistakes[i], mistakes >> i & 1, "mistake %d in %s", i, findings);

@@ -30,7 +30,7 @@ const struct server_kind server_kinds[SERVER_KINDS] = {
     {"rtx_4090", 3, 8, 0, {8, 8, 8, 6}, 0, NULL, true},
 };
 
-static void probe_take(struct probe *probe, const struct fake_server *fake)
+static void probe_take(struct server_probe *probe, const struct fake_server *fake)
 {
     struct patient patient = fake_patient();
     struct local_settings settings;
@@ -56,7 +56,7 @@ static void probe_take(struct probe *probe, const struct fake_server *fake)
     driver_verbs.close(verbs);
 }
 
-void probe_free(struct probe *probe)
+void probe_free(struct server_probe *probe)
 {
     if (probe) {
         free(probe->topology);
@@ -65,7 +65,7 @@ void probe_free(struct probe *probe)
     free(probe);
 }
 
-static void find_rails(struct server *server)
+static void find_rails(struct simulated_server *server)
 {
     const struct topology *topology = server->probe.topology;
     uint64_t own[TOPOLOGY_MAX_GPUS];
@@ -75,13 +75,13 @@ static void find_rails(struct server *server)
         has_efa |= topology->ports[port].kind == PORT_EFA;
     for (int port = 0; port < topology->port_count; port++) {
         const struct nic_port *nic = &topology->ports[port];
-        int least = INT_MAX;
+        int min = INT_MAX;
         for (int gpu = 0; gpu < server->gpus; gpu++) {
             const int distance =
                 (int)topology_path(topology, topology->gpus[gpu].device, nic->device).distance;
-            if (distance >= least || !(has_efa ? nic->kind == PORT_EFA : own[gpu] >> port & 1))
+            if (distance >= min || !(has_efa ? nic->kind == PORT_EFA : own[gpu] >> port & 1))
                 continue;
-            least = distance;
+            min = distance;
             server->gpu_of_port[port] = gpu;
             server->rails |= UINT64_C(1) << port;
             server->network = nic->kind;
@@ -89,10 +89,10 @@ static void find_rails(struct server *server)
     }
 }
 
-const struct server *server_of_kind(const struct server_kind *kind)
+const struct simulated_server *server_of_kind(const struct server_kind *kind)
 {
-    static struct server servers[SERVER_KINDS];
-    struct server *server = &servers[kind - server_kinds];
+    static struct simulated_server servers[SERVER_KINDS];
+    struct simulated_server *server = &servers[kind - server_kinds];
     if (server->kind)
         return server;
     const struct fake_server *fake = fake_server_named(kind->name);
@@ -122,7 +122,7 @@ const struct server *server_of_kind(const struct server_kind *kind)
     return server;
 }
 
-int server_find_port(const struct server *server, const char *name)
+int server_find_port(const struct simulated_server *server, const char *name)
 {
     const struct topology *topology = server->probe.topology;
     const size_t length = strcspn(name, ":");
@@ -133,13 +133,13 @@ int server_find_port(const struct server *server, const char *name)
     return -1;
 }
 
-muster_error server_port_name(const struct server *server, int port)
+muster_error server_port_name(const struct simulated_server *server, int port)
 {
     const struct nic_port *nic = &server->probe.topology->ports[port];
     return phrase("%s%s", nic->name, nic->kind == PORT_ETHERNET ? "" : ":1");
 }
 
-bool fault_is_reported(const struct fault *fault)
+bool fault_is_reported(const struct planted_fault *fault)
 {
     const enum effect effect = fault->kind->effect;
     return effect == NVLINKS_DOWN || effect == PCIE_NARROW || effect == UPLINK_NARROW ||
@@ -148,7 +148,7 @@ bool fault_is_reported(const struct fault *fault)
 }
 
 /* A link trains to fewer lanes, or at a half or a quarter of its speed. Both its ends show it. */
-static void degrade_link(struct fake_function *device, const struct fault *fault)
+static void degrade_link(struct fake_function *device, const struct planted_fault *fault)
 {
     const int halvings = (int)lround(-log2(fault->share));
     struct fake_pci_link *now = &device->now;
@@ -159,7 +159,7 @@ static void degrade_link(struct fake_function *device, const struct fault *fault
     device->parent->now = *now;
 }
 
-static void break_gpu(struct fake_server *fake, int gpu, const struct fault *fault)
+static void break_gpu(struct fake_server *fake, int gpu, const struct planted_fault *fault)
 {
     struct fake_gpu *own = &fake->gpus[gpu];
     int links[FAKE_LINKS], count = 0;
@@ -195,8 +195,8 @@ static void break_gpu(struct fake_server *fake, int gpu, const struct fault *fau
     }
 }
 
-static void break_server(const struct server *server, struct fake_server *fake,
-                         const struct fault *fault)
+static void break_server(const struct simulated_server *server, struct fake_server *fake,
+                         const struct planted_fault *fault)
 {
     const enum effect effect = fault->kind->effect;
     const bool is_port = effect == PORT_DOWN || effect == PORT_RATE || effect == PORT_NARROW;
@@ -218,7 +218,7 @@ static void break_server(const struct server *server, struct fake_server *fake,
     }
 }
 
-const struct probe *probe_host(struct cluster *cluster, int host)
+const struct server_probe *probe_host(struct cluster *cluster, int host)
 {
     unsigned seen = 0;
     EACH_FAULT (fault, cluster)
@@ -232,7 +232,7 @@ const struct probe *probe_host(struct cluster *cluster, int host)
         EACH_FAULT (fault, cluster)
             if (seen >> (fault - cluster->faults) & 1)
                 break_server(cluster->server, fake, fault);
-        CHECK((cluster->probes[seen] = calloc(1, sizeof(struct probe))));
+        CHECK((cluster->probes[seen] = calloc(1, sizeof(struct server_probe))));
         probe_take(cluster->probes[seen], fake);
     }
     return cluster->probes[seen];

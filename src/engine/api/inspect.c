@@ -17,16 +17,16 @@ const char *inspect_nvls_note(const muster_comm *comm, int index)
     return NULL;
 }
 
-struct record_list *inspect_records(muster_comm *comm)
+struct fact_list *inspect_facts(muster_comm *comm)
 {
-    return &comm->records;
+    return &comm->facts;
 }
 
 bool inspect_degraded(const muster_comm *comm)
 {
-    bool degraded = comm->records.incomplete;
-    for (int i = 0; i < comm->records.count; i++)
-        degraded |= comm->records.entries[i].record.degrades;
+    bool degraded = comm->facts.incomplete;
+    for (int i = 0; i < comm->facts.count; i++)
+        degraded |= comm->facts.entries[i].fact.degrades;
     return degraded;
 }
 

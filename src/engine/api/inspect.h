@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "common/record/record.h"
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "muster.h"
 
 /*
@@ -19,7 +19,7 @@ const char *inspect_note(const muster_comm *comm, int index);
 const char *inspect_nvls_note(const muster_comm *comm, int index);
 
 /* The typed facts behind both kinds of note. From any thread, also while the ranks connect. */
-struct record_list *inspect_records(muster_comm *comm);
+struct fact_list *inspect_facts(muster_comm *comm);
 
 /* A link or NVLS failed, and something slower replaced it. The same on every rank. */
 bool inspect_degraded(const muster_comm *comm);
@@ -44,7 +44,7 @@ struct outcome {
     bool presided;
     uint64_t paused_ns; /* for so long this process did not run, just before the failure */
     const char *record; /* its path, or NULL */
-    const struct record_entry *causes; /* with ranks as they are numbered in the whole job */
+    const struct fact_entry *causes; /* with ranks as they are numbered in the whole job */
     int cause_count;
 };
 

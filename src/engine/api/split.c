@@ -114,7 +114,7 @@ muster_status connect_child(muster_comm *child, muster_error *error)
                                     .failure = parent->nvls.failure,
                                     .start_note = parent->nvls.start_note};
         child->nvls.failure.rank = -1;
-        record_list_add(&child->records, child->nvls.failure);
+        fact_list_add(&child->facts, child->nvls.failure);
     }
     if (status == MUSTER_OK)
         status = nvls_start(child, parent->bootstrap, error);

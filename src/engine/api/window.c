@@ -141,10 +141,10 @@ static muster_status compare_starts(const muster_window *window, muster_error *e
     while (rank < comm->ranks && starts[rank] == starts[0])
         rank++;
     if (rank < comm->ranks)
-        record_list_add(&comm->records,
-                        nvls_note_window(comm, FALLBACK_WINDOW_NO_NVLS,
-                                         "starts at different offsets in the ranks' allocations",
-                                         "NVLS serves only buffers whose offsets are equal"));
+        fact_list_add(&comm->facts,
+                      nvls_note_window(comm, FALLBACK_WINDOW_NO_NVLS,
+                                       "starts at different offsets in the ranks' allocations",
+                                       "NVLS serves only buffers whose offsets are equal"));
     return MUSTER_OK;
 }
 
@@ -158,16 +158,16 @@ static muster_status bind_if_possible(muster_window *window, muster_error *error
     if (status == MUSTER_OK)
         return compare_starts(window, error);
     TRY(bootstrap_status(comm->bootstrap, error));
-    struct run_record record = nvls_note_window(
+    struct run_fact fact = nvls_note_window(
         comm, FALLBACK_WINDOW_NO_NVLS,
         status == MUSTER_NO_MEMORY
             ? "runs without NVLS, since the switches may have no multicast object left"
             : "runs without NVLS",
         reason.text);
-    record.degrades = status != MUSTER_UNSUPPORTED && status != MUSTER_NO_MEMORY;
-    record.source = status == MUSTER_UNSUPPORTED ? SOURCE_UNSUPPORTED : SOURCE_MUSTER;
-    comm->nvls.degraded |= record.degrades;
-    records_on_driver_failure(comm, record);
+    fact.degrades = status != MUSTER_UNSUPPORTED && status != MUSTER_NO_MEMORY;
+    fact.source = status == MUSTER_UNSUPPORTED ? SOURCE_UNSUPPORTED : SOURCE_MUSTER;
+    comm->nvls.degraded |= fact.degrades;
+    records_on_driver_failure(comm, fact);
     return MUSTER_OK;
 }
 
@@ -185,14 +185,13 @@ static muster_status register_window(void *context, muster_error *error)
     status = window_map(window, error);
     const struct shareable shareable = window_shareable(comm);
     if (status == MUSTER_UNSUPPORTED && (shareable.fabric || shareable.hidden_peers)) {
-        record_list_add(
-            &comm->records,
-            nvls_note_window(
-                comm, FALLBACK_WINDOW_STAGED,
-                shareable.fabric
-                    ? "cannot be reached from other hosts, so its data is staged"
-                    : "cannot be reached on GPUs that CUDA hides, so its data is staged",
-                error->text));
+        fact_list_add(&comm->facts,
+                      nvls_note_window(
+                          comm, FALLBACK_WINDOW_STAGED,
+                          shareable.fabric
+                              ? "cannot be reached from other hosts, so its data is staged"
+                              : "cannot be reached on GPUs that CUDA hides, so its data is staged",
+                          error->text));
         return MUSTER_OK;
     }
     return status == MUSTER_OK && comm->nvls.passed ? bind_if_possible(window, error) : status;

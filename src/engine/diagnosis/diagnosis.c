@@ -310,23 +310,23 @@ static enum cause_kind main_kind(const struct cause *cause)
 }
 
 int diagnosis_record(const struct diagnosis *diagnosis, const struct evidence *evidence,
-                     struct record_entry causes[MOST_CAUSES + 1])
+                     struct fact_entry causes[MOST_CAUSES + 1])
 {
     const int count = diagnosis->cause_count + (diagnosis->causes_left_out > 0);
     for (int i = 0; i < count; i++) {
         const struct cause *cause = i < MOST_CAUSES ? &diagnosis->causes[i] : &diagnosis->rest;
-        struct run_record *record = &causes[i].record;
+        struct run_fact *fact = &causes[i].fact;
         causes[i] =
-            (struct record_entry){.record = record_make(RECORD_CAUSE, main_kind(cause),
-                                                        SOURCE_MUSTER, -1, "%s", cause->text)};
-        record->in_doubt = cause->in_doubt;
-        record->fits = cause->kinds | 1U << record->what;
-        record->peer = cause->peer < 0 ? -1 : evidence->seats[cause->peer].job_rank;
-        memcpy(record->nic, cause->nics, sizeof record->nic);
-        memcpy(record->peer_nic, cause->peer_nics, sizeof record->peer_nic);
+            (struct fact_entry){.fact = run_fact_make(FACT_CAUSE, main_kind(cause), SOURCE_MUSTER,
+                                                      -1, "%s", cause->text)};
+        fact->in_doubt = cause->in_doubt;
+        fact->fits = cause->kinds | 1U << fact->subkind;
+        fact->peer = cause->peer < 0 ? -1 : evidence->seats[cause->peer].job_rank;
+        memcpy(fact->nic, cause->nics, sizeof fact->nic);
+        memcpy(fact->peer_nic, cause->peer_nics, sizeof fact->peer_nic);
         for (int rank = 0; rank < evidence->ranks; rank++)
             if (cause->ranks.has[rank] && rank != cause->peer)
-                record_entry_include(&causes[i], evidence->seats[rank].job_rank);
+                fact_entry_add_rank(&causes[i], evidence->seats[rank].job_rank);
     }
     return count;
 }

@@ -3,7 +3,7 @@
 #ifndef MUSTER_ENGINE_DIAGNOSIS_DIAGNOSIS_H
 #define MUSTER_ENGINE_DIAGNOSIS_DIAGNOSIS_H
 
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "engine/diagnosis/format.h"
 #include "engine/diagnosis/snapshot.h"
 
@@ -58,7 +58,7 @@ void diagnosis_write(const struct diagnosis *diagnosis, const struct record_seat
 
 /* The causes as records, with one more for those left out. Returns how many there are. */
 int diagnosis_record(const struct diagnosis *diagnosis, const struct evidence *evidence,
-                     struct record_entry causes[MOST_CAUSES + 1]);
+                     struct fact_entry causes[MOST_CAUSES + 1]);
 
 /* Keeps the more telling of two findings about a rank. */
 static inline void presence_merge(uint8_t *known, enum presence found)

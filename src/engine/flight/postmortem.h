@@ -11,7 +11,7 @@ struct ruling {
     uint64_t presider;
     char failure[256];                   /* that the presider met */
     char diagnosis[DIAGNOSIS_TEXT_SIZE]; /* empty if the evidence shows nothing wrong */
-    struct record_entry causes[MOST_CAUSES + 1];
+    struct fact_entry causes[MOST_CAUSES + 1];
     uint32_t cause_count;
 };
 

@@ -114,21 +114,20 @@ static void blame_pairs(struct wiring *wiring, const uint8_t *harms)
     }
 }
 
-static struct run_record fault_record(const struct member *own, int rank, int expected)
+static struct run_fact fault_record(const struct member *own, int rank, int expected)
 {
     const bool unjoined = own->nvlinks.unjoined;
     const muster_error text = unjoined ? phrase("has not joined the fabric")
                                        : phrase("has %d of %d links up", own->nvlinks.up, expected);
-    struct run_record record =
-        record_fault(unjoined ? FALLBACK_NOT_IN_FABRIC : FALLBACK_NVLINKS_DOWN, SOURCE_HARDWARE,
-                     rank, text.text);
-    record.value = own->nvlinks.up;
-    record.count = (uint64_t)expected;
-    return record;
+    struct run_fact fact = run_fact_fault(unjoined ? FALLBACK_NOT_IN_FABRIC : FALLBACK_NVLINKS_DOWN,
+                                          SOURCE_HARDWARE, rank, text.text);
+    fact.value = own->nvlinks.up;
+    fact.count = (uint64_t)expected;
+    return fact;
 }
 
 muster_error nvlinks_judge(const struct member *members, struct wiring *wiring,
-                           struct record_list *records)
+                           struct fact_list *facts)
 {
     const int ranks = wiring->layout.ranks;
     uint8_t harms[PLAN_MAX_RANKS] = {0};
@@ -139,12 +138,12 @@ muster_error nvlinks_judge(const struct member *members, struct wiring *wiring,
         const int expected = expected_links(members, ranks, own);
         if (!own->nvlinks.unjoined && own->nvlinks.up >= expected)
             continue;
-        const struct run_record record = fault_record(own, rank, expected);
-        record_list_add(records, record);
+        const struct run_fact fact = fault_record(own, rank, expected);
+        fact_list_add(facts, fact);
         harms[rank] = own->nvlinks.unjoined || own->nvlinks.up == 0 ? HARM_ALL : HARM_SOME;
         if (is_first_on_gpu(members, own) && ++faulty <= MOST_NAMED)
             error_format(&note, "%s rank %d (%.15s) %s;", note.text, rank, own->device.bus_id,
-                         record.text.text);
+                         fact.text.text);
     }
     if (faulty == 0)
         return (muster_error){""};

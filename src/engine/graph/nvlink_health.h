@@ -5,7 +5,7 @@
 #ifndef MUSTER_ENGINE_GRAPH_NVLINK_HEALTH_H
 #define MUSTER_ENGINE_GRAPH_NVLINK_HEALTH_H
 
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "topology/topology.h"
 
 /* What a rank tells the others about its GPU's NVLinks. Zeros where they cannot be judged. */
@@ -31,7 +31,7 @@ struct nvlinks nvlinks_of(const struct topology *topology, int gpu);
  * reason to the pairs that have lost peer memory through them.
  */
 muster_error nvlinks_judge(const struct member *members, struct wiring *wiring,
-                           struct record_list *records);
+                           struct fact_list *facts);
 
 /*
  * In the same wiring, marks the pairs that have NVLink and must go through host memory all the

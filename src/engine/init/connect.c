@@ -85,8 +85,8 @@ static muster_status test_links(muster_comm *comm, bool sabotage, uint8_t *faile
         return status;
     error_format(error, "testing NVLink between hosts: %s; NCCL_MNNVL_ENABLE=0 avoids it",
                  error->text);
-    record_list_add(&comm->records,
-                    record_fault(FALLBACK_MNNVL_TEST_FAILED, SOURCE_MUSTER, -1, error->text));
+    fact_list_add(&comm->facts,
+                  run_fact_fault(FALLBACK_MNNVL_TEST_FAILED, SOURCE_MUSTER, -1, error->text));
     return status;
 }
 
@@ -99,12 +99,12 @@ static void record_dead_links(muster_comm *comm, const uint8_t (*failed)[ISLAND_
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             if (!failed[rank][local_rank] || reach_is_peer(comm->wiring.reach[rank][local_rank]))
                 continue;
-            struct run_record cause = record_make(RECORD_CAUSE, CAUSE_LINK, SOURCE_MUSTER,
+            struct run_fact cause = run_fact_make(FACT_CAUSE, CAUSE_LINK, SOURCE_MUSTER,
                                                   layout_rank(layout, island, local_rank),
                                                   "it failed its pattern test in shared memory");
             cause.fits = 1U << CAUSE_LINK;
             cause.peer = rank;
-            record_list_add(&comm->records, cause);
+            fact_list_add(&comm->facts, cause);
         }
     }
 }
@@ -126,7 +126,7 @@ static muster_status open_tested_links(muster_comm *comm, muster_error *error)
         if (!changed) {
             record_dead_links(comm, results);
             TRY(wiring_demote(&comm->wiring, results, &changed, error));
-            records_on_failed_links(&comm->records, &comm->wiring);
+            records_on_failed_links(&comm->facts, &comm->wiring);
         }
         if (!changed)
             return MUSTER_OK;
@@ -157,12 +157,12 @@ static void note_settings(muster_comm *comm)
     const int first = notes->count;
     notes_on_choices(notes, &comm->methods, &comm->settings);
     for (int i = first; i < notes->count; i++)
-        record_list_add(&comm->records, record_make(RECORD_FALLBACK, FALLBACK_SETTING_NOT_MET,
-                                                    SOURCE_UNSUPPORTED, -1, "%s", notes->lines[i]));
+        fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_SETTING_NOT_MET,
+                                                  SOURCE_UNSUPPORTED, -1, "%s", notes->lines[i]));
     if (comm->settings.no_recorder)
-        record_list_add(&comm->records,
-                        record_make(RECORD_FALLBACK, FALLBACK_NO_FLIGHT_RECORDER, SOURCE_SETTING,
-                                    -1, "NCCL_RASP_DISABLE turns the flight recorder off"));
+        fact_list_add(&comm->facts,
+                      run_fact_make(FACT_FALLBACK, FALLBACK_NO_FLIGHT_RECORDER, SOURCE_SETTING, -1,
+                                    "NCCL_RASP_DISABLE turns the flight recorder off"));
 }
 
 muster_status connect_comm(muster_comm *comm, muster_error *error)
@@ -177,7 +177,7 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
     bool plan_peers[PLAN_MAX_RANKS] = {0};
     TRY(install_plans(comm, plan_peers, error));
     notes_on_islands(&comm->notes, &comm->wiring);
-    records_on_islands(&comm->records, &comm->wiring);
+    records_on_islands(&comm->facts, &comm->wiring);
     announce(comm, &comm->nvlink_fault, true);
     announce(comm, &comm->fabric.note, comm->fabric.degraded);
     note_settings(comm);

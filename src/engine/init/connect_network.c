@@ -20,7 +20,7 @@ muster_status connect_network(muster_comm *comm, muster_error *error)
                     .topology = comm->topology,
                     .gpu_bus = comm->device == MUSTER_HOST ? NULL : comm->device_info.bus_id,
                     .record = comm->recorder.file.record,
-                    .records = &comm->records},
+                    .facts = &comm->facts},
         .device = comm->device_ops,
         .alarm = fail_job,
         .context = &comm->fate,
@@ -52,14 +52,14 @@ struct gpu_path {
 static void record_path(muster_comm *comm, int rank, struct gpu_path path, const char *reason)
 {
     const bool direct = comm->device != MUSTER_HOST && !path.stages;
-    records_add_transport(&comm->records,
+    records_add_transport(&comm->facts,
                           !comm->network.rdma ? TRANSPORT_TCP
                           : direct            ? TRANSPORT_GPUDIRECT_RDMA
                                               : TRANSPORT_RDMA,
                           rank);
     if (comm->network.rdma && path.stages)
-        record_list_add(&comm->records, record_make(RECORD_FALLBACK, FALLBACK_NO_GPUDIRECT,
-                                                    path.source, rank, "%s", reason));
+        fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_GPUDIRECT, path.source,
+                                                  rank, "%s", reason));
 }
 
 static muster_status describe_network(muster_comm *comm, muster_error *error)

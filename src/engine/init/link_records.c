@@ -3,9 +3,9 @@
 
 #include "engine/comm.h"
 
-void records_add_transport(struct record_list *records, enum transport_kind kind, int rank)
+void records_add_transport(struct fact_list *facts, enum transport_kind kind, int rank)
 {
-    record_list_add(records, record_make(RECORD_TRANSPORT, kind, SOURCE_MUSTER, rank, "%s", ""));
+    fact_list_add(facts, run_fact_make(FACT_TRANSPORT, kind, SOURCE_MUSTER, rank, "%s", ""));
 }
 
 static enum transport_kind transport_between(const struct wiring *wiring, int rank, int peer)
@@ -22,24 +22,24 @@ static enum transport_kind transport_between(const struct wiring *wiring, int ra
     }
 }
 
-static struct run_record without_peer_memory(enum reach reach, int rank)
+static struct run_fact without_peer_memory(enum reach reach, int rank)
 {
-    const enum record_source source = reach == REACH_DISABLED || reach == REACH_BEYOND_LEVEL
-                                          ? SOURCE_SETTING
-                                      : reach == REACH_NVLINKS_DOWN ? SOURCE_HARDWARE
-                                      : reach == REACH_FAILED_TEST  ? SOURCE_MUSTER
-                                                                    : SOURCE_UNSUPPORTED;
+    const enum fact_source source = reach == REACH_DISABLED || reach == REACH_BEYOND_LEVEL
+                                        ? SOURCE_SETTING
+                                    : reach == REACH_NVLINKS_DOWN ? SOURCE_HARDWARE
+                                    : reach == REACH_FAILED_TEST  ? SOURCE_MUSTER
+                                                                  : SOURCE_UNSUPPORTED;
     const bool hidden = reach == REACH_HIDDEN || reach == REACH_NVLINK_HIDDEN;
     const enum fallback_kind kind = reach == REACH_FAILED_TEST ? FALLBACK_LINK_TEST_FAILED
                                     : hidden                   ? FALLBACK_HIDDEN_GPU
                                                                : FALLBACK_NO_P2P;
-    struct run_record record =
-        record_make(RECORD_FALLBACK, kind, source, rank, "%s", reach_descriptions[reach]);
-    record.degrades = reach_degrades(reach);
-    return record;
+    struct run_fact fact =
+        run_fact_make(FACT_FALLBACK, kind, source, rank, "%s", reach_descriptions[reach]);
+    fact.degrades = reach_degrades(reach);
+    return fact;
 }
 
-static void record_rank(struct record_list *records, const struct wiring *wiring, int rank)
+static void record_rank(struct fact_list *facts, const struct wiring *wiring, int rank)
 {
     const struct layout *layout = &wiring->layout;
     const int island = layout->island_of[rank];
@@ -53,13 +53,13 @@ static void record_rank(struct record_list *records, const struct wiring *wiring
     }
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
         if (transports[kind])
-            records_add_transport(records, kind, rank);
+            records_add_transport(facts, kind, rank);
     for (enum reach reach = REACH_CPU + 1; reach < REACH_FAILED_TEST; reach++)
         if (reaches[reach])
-            record_list_add(records, without_peer_memory(reach, rank));
+            fact_list_add(facts, without_peer_memory(reach, rank));
 }
 
-void records_on_failed_links(struct record_list *records, const struct wiring *wiring)
+void records_on_failed_links(struct fact_list *facts, const struct wiring *wiring)
 {
     const struct layout *layout = &wiring->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
@@ -68,27 +68,27 @@ void records_on_failed_links(struct record_list *records, const struct wiring *w
              local_rank < layout_island_size(layout, island); local_rank++) {
             if (wiring->reach[rank][local_rank] != REACH_FAILED_TEST)
                 continue;
-            struct run_record record = without_peer_memory(REACH_FAILED_TEST, rank);
-            record.peer = layout_rank(layout, island, local_rank);
-            record_list_add(records, record);
+            struct run_fact fact = without_peer_memory(REACH_FAILED_TEST, rank);
+            fact.peer = layout_rank(layout, island, local_rank);
+            fact_list_add(facts, fact);
         }
     }
 }
 
-void records_on_islands(struct record_list *records, const struct wiring *wiring)
+void records_on_islands(struct fact_list *facts, const struct wiring *wiring)
 {
     for (int rank = 0; rank < wiring->layout.ranks; rank++)
-        record_rank(records, wiring, rank);
-    records_on_failed_links(records, wiring);
+        record_rank(facts, wiring, rank);
+    records_on_failed_links(facts, wiring);
     if (!wiring->replaced)
         return;
     if (wiring->replaced != REACH_CPU && wiring->replaced != REACH_FAILED_TEST)
-        record_list_add(records, without_peer_memory(wiring->replaced, -1));
-    struct run_record record =
-        record_make(RECORD_FALLBACK, FALLBACK_NO_SHM, SOURCE_SETTING, -1,
-                    "NCCL_SHM_DISABLE=1 puts the network in the place of shared memory");
-    record.degrades = wiring->replaced == REACH_FAILED_TEST;
-    record_list_add(records, record);
+        fact_list_add(facts, without_peer_memory(wiring->replaced, -1));
+    struct run_fact fact =
+        run_fact_make(FACT_FALLBACK, FALLBACK_NO_SHM, SOURCE_SETTING, -1,
+                      "NCCL_SHM_DISABLE=1 puts the network in the place of shared memory");
+    fact.degrades = wiring->replaced == REACH_FAILED_TEST;
+    fact_list_add(facts, fact);
 }
 
 /* Any other error of CUDA's may as well come from the way in which Muster calls it. */
@@ -99,21 +99,21 @@ static bool is_fabric_error(int code)
            code == NOT_READY;
 }
 
-struct run_record records_on_driver_failure(muster_comm *comm, struct run_record record)
+struct run_fact records_on_driver_failure(muster_comm *comm, struct run_fact fact)
 {
     const int own = comm->driver->take_error();
     int codes[PLAN_MAX_RANKS] = {0};
     if (bootstrap_all_gather(comm->bootstrap, &own, sizeof own, codes, NULL) != MUSTER_OK)
         codes[comm->rank] = own;
-    struct run_record first = record;
+    struct run_fact first = fact;
     for (int rank = comm->ranks - 1; rank >= 0; rank--) {
         if (codes[rank] == 0)
             continue;
         first.rank = rank;
         first.driver_error = codes[rank];
-        first.source = is_fabric_error(codes[rank]) ? SOURCE_HARDWARE : record.source;
-        record_list_add(&comm->records, first);
+        first.source = is_fabric_error(codes[rank]) ? SOURCE_HARDWARE : fact.source;
+        fact_list_add(&comm->facts, first);
     }
-    record_list_add(&comm->records, first);
+    fact_list_add(&comm->facts, first);
     return first;
 }

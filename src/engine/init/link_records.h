@@ -2,22 +2,22 @@
 #ifndef MUSTER_ENGINE_INIT_LINK_RECORDS_H
 #define MUSTER_ENGINE_INIT_LINK_RECORDS_H
 
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "transport/p2p/link_map.h"
 
 /* Each rank's transports inside its island, and the reasons for host memory. */
-void records_on_islands(struct record_list *records, const struct wiring *wiring);
+void records_on_islands(struct fact_list *facts, const struct wiring *wiring);
 
 /* The pairs whose peer memory has failed its test. NCCL_SHM_DISABLE=1 later parts such a pair. */
-void records_on_failed_links(struct record_list *records, const struct wiring *wiring);
+void records_on_failed_links(struct fact_list *facts, const struct wiring *wiring);
 
-void records_add_transport(struct record_list *records, enum transport_kind kind, int rank);
+void records_add_transport(struct fact_list *facts, enum transport_kind kind, int rank);
 
 /*
  * Collective, after a step that needs the GPU driver has failed on some rank. Adds `record` with
  * the driver's error for each rank that has met one since its last take_error, or else as it is.
  * Returns what it added for the lowest such rank.
  */
-struct run_record records_on_driver_failure(muster_comm *comm, struct run_record record);
+struct run_fact records_on_driver_failure(muster_comm *comm, struct run_fact fact);
 
 #endif

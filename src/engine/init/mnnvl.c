@@ -89,19 +89,19 @@ const char *fabric_forbidding_setting(const struct settings *settings)
                                             : NULL;
 }
 
-static void do_without(struct fabric *fabric, enum record_source source, const char *reason)
+static void do_without(struct fabric *fabric, enum fact_source source, const char *reason)
 {
     error_format(&fabric->note, NO_FABRIC "%s", reason);
-    record_list_add(fabric->records, record_make(RECORD_FALLBACK, FALLBACK_NO_MNNVL, source, -1,
-                                                 "%s", fabric->note.text));
+    fact_list_add(fabric->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_MNNVL, source, -1, "%s",
+                                               fabric->note.text));
 }
 
 static void record_outsiders(struct fabric *fabric, const struct wiring *wiring)
 {
     for (int rank = 0; rank < wiring->layout.ranks; rank++)
         if (!wiring_spans_hosts(wiring, rank))
-            record_list_add(fabric->records,
-                            record_make(RECORD_FALLBACK, FALLBACK_OUTSIDE_MNNVL, SOURCE_HARDWARE,
+            fact_list_add(fabric->facts,
+                          run_fact_make(FACT_FALLBACK, FALLBACK_OUTSIDE_MNNVL, SOURCE_HARDWARE,
                                         rank, "%s", fabric->note.text));
 }
 
@@ -164,7 +164,7 @@ muster_status fabric_probe(muster_comm *comm, muster_error *error)
                                "/dev/nvidia-caps-imex-channels), or set NCCL_MNNVL_ENABLE=0",
                      reason.text);
         records_on_driver_failure(
-            comm, record_fault(FALLBACK_NO_MNNVL, SOURCE_MUSTER, -1, comm->fabric.note.text));
+            comm, run_fact_fault(FALLBACK_NO_MNNVL, SOURCE_MUSTER, -1, comm->fabric.note.text));
     }
     return bootstrap_status(comm->bootstrap, error);
 }
@@ -185,11 +185,11 @@ bool fabric_demote(struct fabric *fabric, struct wiring *wiring,
                    (failed[rank][local_rank] || failed[peer][layout->local_rank_of[rank]]);
         }
         if (own > 0) {
-            struct run_record record =
-                record_fault(FALLBACK_MNNVL_TEST_FAILED, SOURCE_MUSTER, rank,
-                             NO_FABRIC "links to other hosts failed the pattern test");
-            record.count = (uint64_t)own;
-            record_list_add(fabric->records, record);
+            struct run_fact fact =
+                run_fact_fault(FALLBACK_MNNVL_TEST_FAILED, SOURCE_MUSTER, rank,
+                               NO_FABRIC "links to other hosts failed the pattern test");
+            fact.count = (uint64_t)own;
+            fact_list_add(fabric->facts, fact);
         }
         links += own;
         worst = own > most ? rank : worst;

@@ -7,8 +7,8 @@
 /* The same on every rank. Start from zeros. */
 struct fabric {
     bool degraded;
-    muster_error note;           /* may be empty */
-    struct record_list *records; /* gets its fallbacks; may be NULL */
+    muster_error note;       /* may be empty */
+    struct fact_list *facts; /* gets its fallbacks; may be NULL */
 };
 
 /* The setting that forbids NVLink between hosts, or NULL. */

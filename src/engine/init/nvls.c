@@ -93,14 +93,14 @@ static void fall_back(muster_comm *comm, enum fallback_kind kind, const muster_e
     error_format(&nvls->start_note, "No NVLS: its %s failed on %s; " REMEDY,
                  kind == FALLBACK_NO_NVLS ? "set-up" : "pattern test", reason->text);
     nvls->failure = records_on_driver_failure(
-        comm, record_fault(kind, SOURCE_MUSTER, -1, nvls->start_note.text));
+        comm, run_fact_fault(kind, SOURCE_MUSTER, -1, nvls->start_note.text));
 }
 
 /* The note says why, and nothing has failed. */
-static struct run_record do_without(const muster_comm *comm, enum record_source source)
+static struct run_fact do_without(const muster_comm *comm, enum fact_source source)
 {
-    return record_make(RECORD_FALLBACK, FALLBACK_NO_NVLS, source, -1, "%s",
-                       comm->nvls.start_note.text);
+    return run_fact_make(FACT_FALLBACK, FALLBACK_NO_NVLS, source, -1, "%s",
+                         comm->nvls.start_note.text);
 }
 
 /* Leaves `passed` set if the test is ready to run. */
@@ -116,9 +116,8 @@ static muster_status prepare(muster_comm *comm, struct nvls_test *test, muster_e
     const muster_status fit = check_job(comm, cards, &reason);
     if (fit != MUSTER_OK && is_expected(comm, cards)) {
         error_format(&nvls->start_note, "No NVLS: %s", reason.text);
-        record_list_add(
-            &comm->records,
-            do_without(comm, fit == MUSTER_INVALID ? SOURCE_SETTING : SOURCE_UNSUPPORTED));
+        fact_list_add(&comm->facts, do_without(comm, fit == MUSTER_INVALID ? SOURCE_SETTING
+                                                                           : SOURCE_UNSUPPORTED));
     }
     if (fit != MUSTER_OK)
         return MUSTER_OK;
@@ -144,8 +143,8 @@ static muster_status run(muster_comm *comm, struct nvls_test *test, muster_error
     if (status == MUSTER_OK)
         return MUSTER_OK;
     error_format(error, "the pattern test of NVLS: %s; " REMEDY, error->text);
-    record_list_add(&comm->records,
-                    record_fault(FALLBACK_NVLS_TEST_FAILED, SOURCE_MUSTER, -1, error->text));
+    fact_list_add(&comm->facts,
+                  run_fact_fault(FALLBACK_NVLS_TEST_FAILED, SOURCE_MUSTER, -1, error->text));
     return status;
 }
 
@@ -165,7 +164,7 @@ static muster_status judge(muster_comm *comm, struct nvls_test *test, muster_err
     }
     error_format(&nvls->start_note, "NVLS passed its pattern test, and serves registered buffers");
     for (int rank = 0; rank < comm->ranks; rank++)
-        records_add_transport(&comm->records, TRANSPORT_NVLS, rank);
+        records_add_transport(&comm->facts, TRANSPORT_NVLS, rank);
     return MUSTER_OK;
 }
 
@@ -203,13 +202,13 @@ muster_status nvls_start(muster_comm *comm, struct bootstrap *fence, muster_erro
     return end_stage(comm, fence, status, error);
 }
 
-struct run_record nvls_note_window(muster_comm *comm, enum fallback_kind kind, const char *what,
-                                   const char *reason)
+struct run_fact nvls_note_window(muster_comm *comm, enum fallback_kind kind, const char *what,
+                                 const char *reason)
 {
     muster_error note;
     error_format(&note, "A window %s: %s", what, reason);
     log_line(&comm->log, LOG_WARN, "%s", note.text);
     if (!comm->nvls.window_note.text[0])
         comm->nvls.window_note = note;
-    return record_make(RECORD_FALLBACK, kind, SOURCE_UNSUPPORTED, -1, "A window %s", what);
+    return run_fact_make(FACT_FALLBACK, kind, SOURCE_UNSUPPORTED, -1, "A window %s", what);
 }

@@ -2,7 +2,7 @@
 #ifndef MUSTER_ENGINE_INIT_NVLS_H
 #define MUSTER_ENGINE_INIT_NVLS_H
 
-#include "common/run_record/run_record.h"
+#include "common/run_fact/run_fact.h"
 #include "engine/api/window.h"
 
 /* The same on every rank. Start from zeros. */
@@ -10,7 +10,7 @@ struct nvls {
     bool passed; /* its start-up test */
     bool failed; /* there, although the hardware has it */
     bool degraded;
-    struct run_record failure; /* if it has failed */
+    struct run_fact failure; /* if it has failed */
     uint64_t windows_bound;
 
     /* Either may be empty. */
@@ -26,8 +26,8 @@ struct nvls {
 muster_status nvls_start(muster_comm *comm, struct bootstrap *fence, muster_error *error);
 
 /* Writes the window note if it is the first, and the log always. Returns a record to add. */
-struct run_record nvls_note_window(muster_comm *comm, enum fallback_kind kind, const char *what,
-                                   const char *reason);
+struct run_fact nvls_note_window(muster_comm *comm, enum fallback_kind kind, const char *what,
+                                 const char *reason);
 
 /* The steps of the test. Start from zeros. */
 struct nvls_test {

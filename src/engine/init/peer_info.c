@@ -178,10 +178,10 @@ muster_status survey_members(muster_comm *comm, muster_error *error)
     if (status == MUSTER_OK)
         status = hidden_probe(comm, error);
     if (status == MUSTER_OK) {
-        comm->nvlink_fault = nvlinks_judge(members, &comm->wiring, &comm->records);
+        comm->nvlink_fault = nvlinks_judge(members, &comm->wiring, &comm->facts);
         nvlinks_mark_unused(members, &comm->wiring);
     }
-    comm->fabric.records = &comm->records;
+    comm->fabric.facts = &comm->facts;
     if (status == MUSTER_OK && fabric_join(&comm->fabric, &comm->wiring, members))
         status = fabric_probe(comm, error);
     free(members);
@@ -199,7 +199,7 @@ muster_status survey_remarks(muster_comm *comm, muster_error *error)
     if (found == MUSTER_OK)
         return MUSTER_OK;
     notes_add(&comm->notes, "Topology of %s", first.text);
-    record_list_add(&comm->records, record_make(RECORD_FALLBACK, FALLBACK_NO_TOPOLOGY,
-                                                SOURCE_UNSUPPORTED, -1, "%s", first.text));
+    fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_TOPOLOGY,
+                                              SOURCE_UNSUPPORTED, -1, "%s", first.text));
     return MUSTER_OK;
 }

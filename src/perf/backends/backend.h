@@ -103,7 +103,7 @@ struct engine {
     /* Optional; see engine/api/inspect.h. */
     const char *(*note)(const struct session *session, int index);
     bool (*degraded)(const struct session *session);
-    struct record_list *(*records)(const struct session *session, enum comm_scope scope);
+    struct fact_list *(*facts)(const struct session *session, enum comm_scope scope);
     bool (*failover)(const struct session *session, enum comm_scope scope, int index,
                      struct failover *failover);
     const char *(*last_method)(const struct session *session);

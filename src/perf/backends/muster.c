@@ -206,10 +206,10 @@ static muster_comm *comm_in(const struct session *session, enum comm_scope scope
     return scope == SCOPE_JOB ? self->job : self->group;
 }
 
-static struct record_list *records(const struct session *session, enum comm_scope scope)
+static struct fact_list *facts(const struct session *session, enum comm_scope scope)
 {
     muster_comm *comm = comm_in(session, scope);
-    return comm ? inspect_records(comm) : NULL;
+    return comm ? inspect_facts(comm) : NULL;
 }
 
 static bool failover(const struct session *session, enum comm_scope scope, int index,
@@ -271,7 +271,7 @@ const struct engine engine_muster = {
     .failure = failure,
     .note = note,
     .degraded = degraded,
-    .records = records,
+    .facts = facts,
     .failover = failover,
     .last_method = last_method,
     .record = record,

@@ -6,44 +6,44 @@
 #include "common/error.h"
 #include "perf/waiting.h"
 
-static struct record_list *list_of(const struct rank *rank, enum comm_scope scope)
+static struct fact_list *list_of(const struct rank *rank, enum comm_scope scope)
 {
     const struct engine *engine = rank->job->engine;
-    return rank->session && engine->records ? engine->records(rank->session, scope) : NULL;
+    return rank->session && engine->facts ? engine->facts(rank->session, scope) : NULL;
 }
 
 /* Where groups run, the job's communicator carries no data, and NVLS is each group's own. */
-static void add_facts_of_job(const struct rank *rank, struct record_list *found)
+static void add_facts_of_job(const struct rank *rank, struct fact_list *found)
 {
-    struct record_entry entry;
-    for (int i = 0; record_list_get(list_of(rank, SCOPE_JOB), i, &entry); i++) {
-        const struct run_record *record = &entry.record;
-        const bool is_of_groups = record->kind == RECORD_TRANSPORT ||
-                                  (record->what == FALLBACK_NO_NVLS && !record->degrades);
+    struct fact_entry entry;
+    for (int i = 0; fact_list_get(list_of(rank, SCOPE_JOB), i, &entry); i++) {
+        const struct run_fact *fact = &entry.fact;
+        const bool is_of_groups =
+            fact->kind == FACT_TRANSPORT || (fact->subkind == FALLBACK_NO_NVLS && !fact->degrades);
         if (rank->job->place.groups == 1 || !is_of_groups)
-            record_list_add_entry(found, &entry);
+            fact_list_add_entry(found, &entry);
     }
 }
 
-static bool read_fact_of_group(const struct rank *rank, int index, struct record_entry *entry)
+static bool read_fact_of_group(const struct rank *rank, int index, struct fact_entry *entry)
 {
-    struct record_entry own;
-    if (!record_list_get(list_of(rank, SCOPE_GROUP), index, &own))
+    struct fact_entry own;
+    if (!fact_list_get(list_of(rank, SCOPE_GROUP), index, &own))
         return false;
-    *entry = (struct record_entry){.record = own.record};
-    entry->record.peer = rank_in_job(rank, own.record.peer);
+    *entry = (struct fact_entry){.fact = own.fact};
+    entry->fact.peer = rank_in_job(rank, own.fact.peer);
     for (int member = 0; member < rank->job->group_ranks; member++)
-        if (record_entry_has(&own, member))
-            record_entry_include(entry, rank_in_job(rank, member));
+        if (fact_entry_has_rank(&own, member))
+            fact_entry_add_rank(entry, rank_in_job(rank, member));
     return true;
 }
 
 struct message {
     bool present;
-    struct record_entry entry;
+    struct fact_entry entry;
 };
 
-static muster_status collect_round(struct rank *rank, int index, struct record_list *found)
+static muster_status collect_round(struct rank *rank, int index, struct fact_list *found)
 {
     struct message mine = {0};
     mine.present = rank->member == 0 && read_fact_of_group(rank, index, &mine.entry);
@@ -52,15 +52,15 @@ static muster_status collect_round(struct rank *rank, int index, struct record_l
     const struct message *all = collected;
     for (int other = 0; all && other < rank->job->ranks; other++)
         if (all[other].present)
-            record_list_add_entry(found, &all[other].entry);
+            fact_list_add_entry(found, &all[other].entry);
     free(collected);
     return MUSTER_OK;
 }
 
-static muster_status collect_from_groups(struct rank *rank, struct record_list *found)
+static muster_status collect_from_groups(struct rank *rank, struct fact_list *found)
 {
     int own = 0;
-    for (struct record_entry entry; record_list_get(list_of(rank, SCOPE_GROUP), own, &entry);)
+    for (struct fact_entry entry; fact_list_get(list_of(rank, SCOPE_GROUP), own, &entry);)
         own++;
     void *counts = NULL;
     TRY(wait_gather(rank, &own, sizeof own, &counts));
@@ -78,26 +78,26 @@ muster_status engine_records_report(struct rank *rank)
     struct job *job = rank->job;
     for (enum comm_scope scope = 0; scope < SCOPES; scope++)
         if (list_of(rank, scope))
-            TRY(record_list_status(list_of(rank, scope), &rank->error));
-    struct record_list found = {0};
+            TRY(fact_list_status(list_of(rank, scope), &rank->error));
+    struct fact_list found = {0};
     if (rank->index == 0)
         add_facts_of_job(rank, &found);
     const muster_status status =
         job->place.groups > 1 ? collect_from_groups(rank, &found) : MUSTER_OK;
     if (rank->index == 0)
         results_file_records(job->results, &found);
-    record_list_free(&found);
+    fact_list_free(&found);
     return status;
 }
 
-void engine_records_salvage(struct job *job, struct record_list *found)
+void engine_records_salvage(struct job *job, struct fact_list *found)
 {
     pthread_mutex_lock(&job->failover_lock);
     for (int local = 0; job->locals && local < job->local_ranks; local++) {
-        struct record_entry entry;
+        struct fact_entry entry;
         add_facts_of_job(&job->locals[local], found);
         for (int i = 0; read_fact_of_group(&job->locals[local], i, &entry); i++)
-            record_list_add_entry(found, &entry);
+            fact_list_add_entry(found, &entry);
     }
     pthread_mutex_unlock(&job->failover_lock);
 }

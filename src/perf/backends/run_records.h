@@ -8,6 +8,6 @@
 muster_status engine_records_report(struct rank *rank);
 
 /* After a failure, from any thread: those that this process's ranks know. */
-void engine_records_salvage(struct job *job, struct record_list *found);
+void engine_records_salvage(struct job *job, struct fact_list *found);
 
 #endif

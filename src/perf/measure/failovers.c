@@ -107,13 +107,13 @@ static muster_status report_batch(struct rank *rank, const struct failover_curso
 
 static void record_detours(struct job *job, const struct news *all)
 {
-    struct record_list found = {0};
+    struct fact_list found = {0};
     for (int rank = 0; rank < job->ranks; rank++)
         if (all[rank].detours > 0)
-            record_list_add(&found, record_make(RECORD_FALLBACK, FALLBACK_BOOTSTRAP_PATH,
+            fact_list_add(&found, run_fact_make(FACT_FALLBACK, FALLBACK_BOOTSTRAP_PATH,
                                                 SOURCE_MUSTER, rank, DETOUR));
     results_file_records(job->results, &found);
-    record_list_free(&found);
+    fact_list_free(&found);
 }
 
 static struct news own_news(struct rank *rank, struct failover_cursor *at)

@@ -85,14 +85,14 @@ static void record_latecomer(struct job *job, int index, uint64_t since_ns)
     struct lateness *late = &search->ranks[index];
     const struct record_seat seat = seat_of(job, index);
     const uint64_t mean_ns = late->sum_ns / late->count;
-    struct run_record record = record_make(RECORD_STRAGGLER, STRAGGLER_RANK, SOURCE_MUSTER, index,
+    struct run_fact record = run_fact_make(FACT_STRAGGLER, STRAGGLER_RANK, SOURCE_MUSTER, index,
                                            "%s, in %" PRIu64 " of %" PRIu64 " measurements",
                                            straggler_describe_rank(&seat, mean_ns).text,
                                            late->count, search->measurements);
     record.value = (double)mean_ns / NS_PER_US;
     record.count = late->count;
     record.unix_us = clock_unix_us(since_ns);
-    record_list_add(&search->found, record);
+    fact_list_add(&search->found, record);
 }
 
 static void record_slow_link(struct job *job, const struct traffic_log *logs, uint64_t since_ns)
@@ -102,15 +102,14 @@ static void record_slow_link(struct job *job, const struct traffic_log *logs, ui
         return;
     const struct record_seat from = seat_of(job, link.rank);
     const struct record_seat to = seat_of(job, (int)link.nic.peer);
-    struct run_record record =
-        record_make(RECORD_STRAGGLER, STRAGGLER_LINK, SOURCE_MUSTER, link.rank, "%s",
-                    straggler_describe_link(&from, &to, &link).text);
+    struct run_fact record = run_fact_make(FACT_STRAGGLER, STRAGGLER_LINK, SOURCE_MUSTER, link.rank,
+                                           "%s", straggler_describe_link(&from, &to, &link).text);
     record.peer = (int)link.nic.peer;
     snprintf(record.nic, sizeof record.nic, "%s", link.nic.name);
     snprintf(record.peer_nic, sizeof record.peer_nic, "%s", link.nic.peer_nic);
     record.value = (double)link.nic.busy_ns / (double)size_max(link.usual_ns, 1);
     record.unix_us = clock_unix_us(since_ns);
-    record_list_add(&job->stragglers.found, record);
+    fact_list_add(&job->stragglers.found, record);
 }
 
 /* Judges the window if it is long enough, and then begins the next. That one keeps `logs`. */
@@ -187,6 +186,6 @@ muster_status stragglers_report(struct rank *rank)
 void stragglers_close(struct job *job)
 {
     free(job->stragglers.window_traffic);
-    record_list_free(&job->stragglers.found);
+    fact_list_free(&job->stragglers.found);
     memset(&job->stragglers, 0, sizeof job->stragglers);
 }

@@ -91,7 +91,8 @@ static void put_half(struct line *line, const struct options *options,
     put_number(line, "cv_pct", 6, statistics.variation);
 }
 
-static bool put_line(struct line *line, const struct run_facts *run, const struct result *result)
+static bool put_line(struct line *line, const struct run_description *run,
+                     const struct result *result)
 {
     put_integer(line, "format_version", CSV_FORMAT_VERSION);
     put_text(line, "program", run->program);
@@ -123,7 +124,7 @@ static bool put_line(struct line *line, const struct run_facts *run, const struc
     return line->whole;
 }
 
-static bool put_names(FILE *out, const struct run_facts *run, int argc, char **argv)
+static bool put_names(FILE *out, const struct run_description *run, int argc, char **argv)
 {
     (void)argc;
     (void)argv;
@@ -131,7 +132,7 @@ static bool put_names(FILE *out, const struct run_facts *run, int argc, char **a
                     &(struct result){0});
 }
 
-static bool put_row(FILE *out, const struct run_facts *run, const struct result *result)
+static bool put_row(FILE *out, const struct run_description *run, const struct result *result)
 {
     fputc('\n', out);
     return put_line(&(struct line){out, .whole = true}, run, result);
@@ -139,7 +140,7 @@ static bool put_row(FILE *out, const struct run_facts *run, const struct result 
 
 /* It never gets shorter, since the spaces that would cover the rest would be a line of their own.
  */
-static bool put_status(FILE *out, const struct run_facts *run)
+static bool put_status(FILE *out, const struct run_description *run)
 {
     if (run->rows > 0 && (run->error || run->concluded))
         fputs(run->error ? "unfinished" : summary_passes(&run->summary) ? "passed" : "failed", out);

@@ -30,7 +30,7 @@ struct results_file {
 
     pthread_mutex_t lock; /* guards the rest */
     struct growing_file disk;
-    struct run_facts run;
+    struct run_description run;
     int cause;   /* an errno: after a failed write, only an error is still recorded */
     bool sealed; /* by an error */
 };
@@ -177,7 +177,7 @@ muster_status results_file_header(struct results_file *file, const struct option
     if (!file)
         return MUSTER_OK;
     if (enter(file)) {
-        struct run_facts *run = &file->run;
+        struct run_description *run = &file->run;
         run->options = *options;
         snprintf(run->engine_version, sizeof run->engine_version, "%s",
                  options->engine == ENGINE_MUSTER ? MUSTER_VERSION : engine_version);
@@ -199,7 +199,7 @@ void results_file_note(struct results_file *file, const char *note)
     if (!file)
         return;
     if (enter(file)) {
-        struct run_facts *run = &file->run;
+        struct run_description *run = &file->run;
         if (run->note_count < MAX_NOTES && !(run->notes[run->note_count] = strdup(note))) {
             file->cause = ENOMEM;
         } else {
@@ -210,14 +210,14 @@ void results_file_note(struct results_file *file, const char *note)
     (void)leave(file, NULL);
 }
 
-void results_file_records(struct results_file *file, struct record_list *records)
+void results_file_records(struct results_file *file, struct fact_list *facts)
 {
-    if (!file || (records->count == 0 && !records->incomplete))
+    if (!file || (facts->count == 0 && !facts->incomplete))
         return;
     if (enter(file)) {
-        for (int i = 0; i < records->count; i++)
-            record_list_add_entry(&file->run.records, &records->entries[i]);
-        if (records->incomplete || file->run.records.incomplete)
+        for (int i = 0; i < facts->count; i++)
+            fact_list_add_entry(&file->run.facts, &facts->entries[i]);
+        if (facts->incomplete || file->run.facts.incomplete)
             file->cause = ENOMEM;
         else
             renew_ending(file);
@@ -225,7 +225,7 @@ void results_file_records(struct results_file *file, struct record_list *records
     (void)leave(file, NULL);
 }
 
-static bool is_worth_keeping(const struct run_facts *run, const struct failover *failover)
+static bool is_worth_keeping(const struct run_description *run, const struct failover *failover)
 {
     if (run->kept_failovers < MAX_FAILOVERS)
         return true;
@@ -238,7 +238,7 @@ static bool is_worth_keeping(const struct run_facts *run, const struct failover 
 }
 
 /* False when memory runs out. */
-static bool add_failover(struct run_facts *run, const struct dated_failover *dated)
+static bool add_failover(struct run_description *run, const struct dated_failover *dated)
 {
     run->failover_count++;
     run->degrading_count += dated->failover.degrades;
@@ -322,7 +322,7 @@ void results_file_close(struct results_file *file)
     for (int i = 0; i < MAX_NOTES; i++)
         free(file->run.notes[i]);
     free(file->run.failovers);
-    record_list_free(&file->run.records);
+    fact_list_free(&file->run.facts);
     pthread_mutex_destroy(&file->lock);
     free(file);
 }

@@ -9,7 +9,7 @@
 #ifndef MUSTER_PERF_OUTPUT_RESULTS_FILE_H
 #define MUSTER_PERF_OUTPUT_RESULTS_FILE_H
 
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "formats/results.h"
 #include "perf/cli/options.h"
 
@@ -46,7 +46,7 @@ muster_status results_file_header(struct results_file *file, const struct option
 void results_file_note(struct results_file *file, const char *note);
 
 /* Adds to those that it has, without a limit. A failure is returned later, as with a note. */
-void results_file_records(struct results_file *file, struct record_list *records);
+void results_file_records(struct results_file *file, struct fact_list *facts);
 
 /* Likewise. Past a limit it keeps only the first that degrades the run at each rank's NIC. */
 void results_file_failovers(struct results_file *file, const struct dated_failover *failovers,

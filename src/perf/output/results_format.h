@@ -4,7 +4,7 @@
 
 #include <time.h>
 
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "formats/results.h"
 #include "perf/cli/options.h"
 
@@ -16,7 +16,7 @@ struct kept_failover {
 };
 
 /* All that is known of a run, apart from its rows. Its size does not grow with them. */
-struct run_facts {
+struct run_description {
     char program[64];
     time_t start;
 
@@ -37,7 +37,7 @@ struct run_facts {
     uint64_t failover_count;  /* those that were not kept too */
     uint64_t degrading_count; /* those that fail a run */
 
-    struct record_list records;
+    struct fact_list facts;
 
     bool concluded;
     struct summary summary;
@@ -51,12 +51,12 @@ struct run_facts {
 struct results_format {
     const char *name;
     const char *suffix;
-    bool (*opening)(FILE *out, const struct run_facts *run, int argc, char **argv);
-    bool (*row)(FILE *out, const struct run_facts *run, const struct result *result);
+    bool (*opening)(FILE *out, const struct run_description *run, int argc, char **argv);
+    bool (*row)(FILE *out, const struct run_description *run, const struct result *result);
 
     /* Optional. A format with an ending must allow spaces after it. */
-    bool (*header)(FILE *out, const struct run_facts *run, const struct seat *seats);
-    bool (*ending)(FILE *out, const struct run_facts *run);
+    bool (*header)(FILE *out, const struct run_description *run, const struct seat *seats);
+    bool (*ending)(FILE *out, const struct run_description *run);
 };
 
 extern const struct results_format results_json;

@@ -76,7 +76,7 @@ static bool put(FILE *out, const char *before, json_t *value, size_t flags)
     return whole;
 }
 
-static bool put_opening(FILE *out, const struct run_facts *run, int argc, char **argv)
+static bool put_opening(FILE *out, const struct run_description *run, int argc, char **argv)
 {
     json_t *arguments = json_array();
     for (int i = 0; i < argc; i++)
@@ -93,7 +93,7 @@ static bool put_opening(FILE *out, const struct run_facts *run, int argc, char *
 }
 
 /* NCCL's own code for "2.27.7" is 22707. Another engine gives 0. */
-static json_t *nccl_version(const struct run_facts *run)
+static json_t *nccl_version(const struct run_description *run)
 {
     json_int_t code = 0;
     const char *part = run->engine_version;
@@ -117,7 +117,7 @@ static json_t *device(int rank, const struct seat *seat)
                   {"device_info", json_text(seat->info.name)});
 }
 
-static bool put_header(FILE *out, const struct run_facts *run, const struct seat *seats)
+static bool put_header(FILE *out, const struct run_description *run, const struct seat *seats)
 {
     const struct options *options = &run->options;
     const bool factor = options->step_factor > 1;
@@ -207,7 +207,7 @@ static json_t *half_additions(const struct result *result, enum placement placem
                   {"first_wrong", first_wrong(result, &half->damage)});
 }
 
-static bool put_row(FILE *out, const struct run_facts *run, const struct result *result)
+static bool put_row(FILE *out, const struct run_description *run, const struct result *result)
 {
     const struct measurement *halves = result->halves;
     const bool each = run->options.per_iteration;
@@ -232,7 +232,7 @@ static bool put_row(FILE *out, const struct run_facts *run, const struct result 
 }
 
 /* The options that nccl-tests' "config" lacks, and that change what a figure means. */
-static json_t *config_additions(const struct run_facts *run)
+static json_t *config_additions(const struct run_description *run)
 {
     const struct options *options = &run->options;
     const struct member config[] = {
@@ -262,7 +262,7 @@ static json_t *extreme(const char *key, struct extreme best)
                       : json_null();
 }
 
-static json_t *summary_additions(const struct run_facts *run)
+static json_t *summary_additions(const struct run_description *run)
 {
     const struct summary *summary = &run->summary;
     const struct memory_use *memory = &summary->memory;
@@ -284,7 +284,7 @@ static json_t *summary_additions(const struct run_facts *run)
                           {"checks", natural(soak->checks)})});
 }
 
-static const char *outcome(const struct run_facts *run)
+static const char *outcome(const struct run_description *run)
 {
     if (run->error || !run->concluded)
         return "unfinished";
@@ -306,42 +306,42 @@ static json_t *failover_entry(const struct kept_failover *kept)
         {"row", natural(kept->row)}, {"unix_us", natural(kept->dated.unix_us)});
 }
 
-static json_t *record_object(const struct record_entry *entry)
+static json_t *record_object(const struct fact_entry *entry)
 {
-    const struct run_record *record = &entry->record;
-    const bool cause = record->kind == RECORD_CAUSE;
+    const struct run_fact *fact = &entry->fact;
+    const bool cause = fact->kind == FACT_CAUSE;
     json_t *ranks = json_array();
     for (int rank = 0; rank < PLAN_MAX_RANKS; rank++)
-        if (record_entry_has(entry, rank))
+        if (fact_entry_has_rank(entry, rank))
             ranks = json_appended(ranks, json_integer(rank));
     json_t *fits = json_array();
     for (int kind = 0; kind < CAUSE_KINDS; kind++)
-        if (record->fits >> kind & 1)
+        if (fact->fits >> kind & 1)
             fits = json_appended(fits, json_text(cause_names[kind]));
-    return OBJECT(
-        {"kind", json_text(record_names[record->kind].whats[record->what])}, {"ranks", ranks},
-        {"source", json_text(record_source_names[record->source])},
-        {"degrades", json_boolean(record->degrades)}, {"unix_us", natural(record->unix_us)},
-        {cause ? "in_doubt" : NULL, json_boolean(record->in_doubt)}, {cause ? "fits" : NULL, fits},
-        {record->peer >= 0 ? "peer" : NULL, json_integer(record->peer)},
-        {*record->nic ? "nic" : NULL, json_text(record->nic)},
-        {*record->peer_nic ? "peer_nic" : NULL, json_text(record->peer_nic)},
-        {record->driver_error ? "driver_error" : NULL, json_integer(record->driver_error)},
-        {record->value != 0 ? "value" : NULL, real(record->value)},
-        {record->count ? "count" : NULL, natural(record->count)},
-        {*record->text.text ? "text" : NULL, json_text(record->text.text)});
+    return OBJECT({"kind", json_text(run_fact_names[fact->kind].subkinds[fact->subkind])},
+                  {"ranks", ranks}, {"source", json_text(run_fact_source_names[fact->source])},
+                  {"degrades", json_boolean(fact->degrades)}, {"unix_us", natural(fact->unix_us)},
+                  {cause ? "in_doubt" : NULL, json_boolean(fact->in_doubt)},
+                  {cause ? "fits" : NULL, fits},
+                  {fact->peer >= 0 ? "peer" : NULL, json_integer(fact->peer)},
+                  {*fact->nic ? "nic" : NULL, json_text(fact->nic)},
+                  {*fact->peer_nic ? "peer_nic" : NULL, json_text(fact->peer_nic)},
+                  {fact->driver_error ? "driver_error" : NULL, json_integer(fact->driver_error)},
+                  {fact->value != 0 ? "value" : NULL, real(fact->value)},
+                  {fact->count ? "count" : NULL, natural(fact->count)},
+                  {*fact->text.text ? "text" : NULL, json_text(fact->text.text)});
 }
 
-static struct member records_of(const struct run_facts *run, enum record_kind kind)
+static struct member records_of(const struct run_description *run, enum fact_kind kind)
 {
     json_t *list = json_array();
-    for (int i = 0; i < run->records.count; i++)
-        if (run->records.entries[i].record.kind == kind)
-            list = json_appended(list, record_object(&run->records.entries[i]));
-    return (struct member){record_names[kind].key, list};
+    for (int i = 0; i < run->facts.count; i++)
+        if (run->facts.entries[i].fact.kind == kind)
+            list = json_appended(list, record_object(&run->facts.entries[i]));
+    return (struct member){run_fact_names[kind].key, list};
 }
 
-static json_t *additions(const struct run_facts *run)
+static json_t *additions(const struct run_description *run)
 {
     const uint64_t kept = size_min(run->note_count, MAX_NOTES);
     json_t *notes = json_array();
@@ -361,10 +361,10 @@ static json_t *additions(const struct run_facts *run)
         {"notes_omitted", natural(run->note_count - kept)},
         {"failovers", failovers},
         {"failovers_omitted", natural(run->failover_count - listed)},
-        records_of(run, RECORD_TRANSPORT),
-        records_of(run, RECORD_FALLBACK),
-        records_of(run, RECORD_STRAGGLER),
-        records_of(run, RECORD_CAUSE),
+        records_of(run, FACT_TRANSPORT),
+        records_of(run, FACT_FALLBACK),
+        records_of(run, FACT_STRAGGLER),
+        records_of(run, FACT_CAUSE),
         {run->ranks ? "config" : NULL, config_additions(run)},
         {run->concluded ? "summary" : NULL, summary_additions(run)},
     };
@@ -372,7 +372,7 @@ static json_t *additions(const struct run_facts *run)
 }
 
 /* A reader that looks only at this list must not take a killed or failed run for a good one. */
-static json_t *errors(const struct run_facts *run)
+static json_t *errors(const struct run_description *run)
 {
     json_t *list = json_array();
     for (int i = 0; run->concluded && summary_failure(&run->summary, i).text[0]; i++)
@@ -382,7 +382,7 @@ static json_t *errors(const struct run_facts *run)
     return list;
 }
 
-static bool put_ending(FILE *out, const struct run_facts *run)
+static bool put_ending(FILE *out, const struct run_description *run)
 {
     const struct summary *summary = &run->summary;
     const struct member members[] = {

@@ -36,7 +36,7 @@ muster_status ending_inquire(void *context, muster_error *error)
  */
 struct finding {
     char diagnosis[DIAGNOSIS_TEXT_SIZE];
-    struct record_entry causes[MOST_CAUSES + 1];
+    struct fact_entry causes[MOST_CAUSES + 1];
     int cause_count;
     char folder[PATH_MAX];
     bool announced;
@@ -104,28 +104,28 @@ static void keep_diagnosis(struct job *job, char *diagnosis)
 /* An unfinished run always has a cause, if only an unknown one. */
 static void keep_records(struct job *job, const struct finding *finding, const char *sign)
 {
-    struct record_list found = {0};
+    struct fact_list found = {0};
     engine_records_salvage(job, &found);
     for (int i = 0; i < finding->cause_count; i++)
-        record_list_add_entry(&found, &finding->causes[i]);
+        fact_list_add_entry(&found, &finding->causes[i]);
     bool explained = false;
     for (int i = 0; i < found.count; i++)
-        explained |= found.entries[i].record.kind == RECORD_CAUSE;
+        explained |= found.entries[i].record.kind == FACT_CAUSE;
     if (!explained) {
-        struct run_record unknown =
-            record_make(RECORD_CAUSE, CAUSE_UNKNOWN, SOURCE_MUSTER, -1, "%s", sign);
+        struct run_fact unknown =
+            run_fact_make(FACT_CAUSE, CAUSE_UNKNOWN, SOURCE_MUSTER, -1, "%s", sign);
         unknown.in_doubt = true;
         unknown.fits = 1U << CAUSE_UNKNOWN;
-        record_list_add(&found, unknown);
+        fact_list_add(&found, unknown);
     }
     results_file_records(job->results, &found);
-    record_list_free(&found);
+    fact_list_free(&found);
 }
 
 /* Only process 0 has a file, and that process may be the one that has failed. */
 static void tell_parent(const struct job *job, const struct finding *finding)
 {
-    const struct run_record *cause = &finding->causes[0].record;
+    const struct run_fact *cause = &finding->causes[0].record;
     if (job->cause_descriptor >= 0 && finding->cause_count > 0)
         dprintf(job->cause_descriptor, "%s: %s", diagnosis_label(cause->in_doubt),
                 cause->text.text);

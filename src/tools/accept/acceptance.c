@@ -11,7 +11,7 @@
 #include "topology/models.h"
 #include "transport/net/nic/nic_forecast.h"
 
-enum { POINTS_OF_A_RUN = 12, MOST_SOAK_RECORDS = 4096 };
+enum { POINTS_OF_A_RUN = 12, MAX_SOAK_FACTS = 4096 };
 
 static bool has_near_nic(const struct topology *topology, const struct gpu *gpu)
 {
@@ -42,7 +42,7 @@ static int count_gpu_nics(const struct topology *topology)
     return count;
 }
 
-void inventory_take_topology(struct inventory *inventory, const struct topology *topology)
+void host_inventory_from_topology(struct host_inventory *inventory, const struct topology *topology)
 {
     const struct gpu_model *model = topology->gpu_count ? topology_gpu_model(topology, 0) : NULL;
     const struct gpu *const first = topology->gpus;
@@ -83,7 +83,7 @@ void inventory_take_topology(struct inventory *inventory, const struct topology 
 
 /* Tasks of one host that each see their own GPU have many findings in common. */
 void acceptance_add_finding(struct acceptance *acceptance, const char *host,
-                            const struct finding *finding, enum phase phase)
+                            const struct finding *finding, enum accept_phase phase)
 {
     const char *outcome = finding->outcome == OUTCOME_FAULT ? "fault" : "warning";
     const json_t *had;
@@ -102,25 +102,25 @@ void acceptance_add_finding(struct acceptance *acceptance, const char *host,
 }
 
 /* Says why, if the run has not finished and nothing else has said so. */
-static void check_ending(struct attempt *attempt, const json_t *document, bool was_read,
+static void check_ending(struct accept_run *attempt, const json_t *document, bool was_read,
                          const muster_error *error)
 {
     const json_t *muster = json_object_get(document, "muster");
     const char *said = json_string_value(field_item(document, "errors", 0));
-    if (!*attempt->trouble.text && !(was_read && (field_is(muster, "status", "passed") ||
+    if (!*attempt->failure.text && !(was_read && (field_is(muster, "status", "passed") ||
                                                   field_is(muster, "status", "failed"))))
-        attempt->trouble = phrase("%s", said && was_read ? said : error->text);
+        attempt->failure = phrase("%s", said && was_read ? said : error->text);
 }
 
-void attempt_take(struct attempt *attempt, json_t *document)
+void accept_run_read(struct accept_run *attempt, json_t *document)
 {
     muster_error error = {"it left no results"};
-    attempt->made = true;
+    attempt->was_started = true;
     attempt->document = document;
     const bool was_read =
-        document && run_evidence_read(&attempt->evidence, document, &error) == MUSTER_OK &&
-        saved_runs_take(&attempt->runs, document, "run", &error) == MUSTER_OK &&
-        curves_make(&attempt->curves, attempt->runs.list, CURVE_BETTER_PLACEMENT, &error) ==
+        document && saved_facts_read(&attempt->evidence, document, &error) == MUSTER_OK &&
+        saved_runs_from_json(&attempt->saved, document, "run", &error) == MUSTER_OK &&
+        curves_make(&attempt->curves, attempt->saved.list, CURVE_BETTER_PLACEMENT, &error) ==
             MUSTER_OK;
     check_ending(attempt, document, was_read && attempt->curves.count > 0, &error);
 }
@@ -161,34 +161,33 @@ static muster_status add_points(struct acceptance *acceptance, int collective, c
     return MUSTER_OK;
 }
 
-/* Each run repeats the records of its start, so beyond a limit only new kinds of record are kept.
+/* Each run repeats the facts of its start, so beyond a limit only new kinds of fact are kept.
  */
-static muster_status add_records(struct run_evidence *kept, const struct run_evidence *more,
-                                 muster_error *error)
+static muster_status add_facts(struct saved_facts *kept, const struct saved_facts *more,
+                               muster_error *error)
 {
-    for (const struct run_record *record = more->list; record < more->list + more->count;
-         record++) {
-        const bool matters = record->degrades || record->kind > RECORD_FALLBACK;
-        if ((matters && kept->count < MOST_SOAK_RECORDS) ||
-            !run_evidence_find(kept, record->kind, record->what))
-            TRY(run_evidence_add(kept, record, error));
+    for (const struct run_fact *fact = more->list; fact < more->list + more->count; fact++) {
+        const bool matters = fact->degrades || fact->kind > FACT_FALLBACK;
+        if ((matters && kept->count < MAX_SOAK_FACTS) ||
+            !saved_facts_find(kept, fact->kind, fact->subkind))
+            TRY(saved_facts_add(kept, fact, error));
     }
     return MUSTER_OK;
 }
 
-/* A long soak has very many rows, so only their rates and the records are kept. */
+/* A long soak has very many rows, so only their rates and the facts are kept. */
 muster_status acceptance_add_soak(struct acceptance *acceptance, int collective, json_t *document,
                                   muster_error *error)
 {
-    struct attempt *attempt = &acceptance->attempts[SERIES_SOAK][collective];
+    struct accept_run *attempt = &acceptance->runs[SERIES_SOAK][collective];
     const json_t *rows = json_object_get(document, "results");
-    struct run_evidence evidence = {0};
+    struct saved_facts evidence = {0};
     muster_error unread = {"it left no results"};
-    attempt->made = true;
+    attempt->was_started = true;
     check_ending(attempt, document,
-                 document && run_evidence_read(&evidence, document, &unread) == MUSTER_OK, &unread);
+                 document && saved_facts_read(&evidence, document, &unread) == MUSTER_OK, &unread);
     double *rates = calloc(PLACEMENTS * json_array_size(rows) + 1, sizeof *rates);
-    muster_status status = rates ? add_records(&attempt->evidence, &evidence, error)
+    muster_status status = rates ? add_facts(&attempt->evidence, &evidence, error)
                                  : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     if (status == MUSTER_OK)
         status = add_points(acceptance, collective, rows, rates, error);
@@ -196,7 +195,7 @@ muster_status acceptance_add_soak(struct acceptance *acceptance, int collective,
         acceptance->soaks = json_appended(acceptance->soaks ? acceptance->soaks : json_array(),
                                           json_incref(json_object_get(document, "muster")));
     free(rates);
-    run_evidence_free(&evidence);
+    saved_facts_free(&evidence);
     json_decref(document);
     return status;
 }
@@ -205,8 +204,8 @@ const json_t *acceptance_devices(const struct acceptance *acceptance)
 {
     const json_t *devices = NULL;
     for (int series = 0; series < SERIES_SOAK && !devices; series++)
-        devices = json_object_get(
-            json_object_get(acceptance->attempts[series][0].document, "config"), "devices");
+        devices = json_object_get(json_object_get(acceptance->runs[series][0].document, "config"),
+                                  "devices");
     return devices;
 }
 
@@ -228,10 +227,10 @@ int acceptance_gpus_used(const struct acceptance *acceptance, const char *host)
 
 bool acceptance_measures_links(const struct acceptance *acceptance)
 {
-    const size_t seated = json_array_size(acceptance_devices(acceptance));
-    return !acceptance->demands.on_cpu && acceptance->ranks > 1 &&
-           (!acceptance->demands.oversubscribe ||
-            (size_t)acceptance_gpus_used(acceptance, NULL) == seated);
+    const size_t ranks = json_array_size(acceptance_devices(acceptance));
+    return !acceptance->options.on_cpu && acceptance->ranks > 1 &&
+           (!acceptance->options.oversubscribe ||
+            (size_t)acceptance_gpus_used(acceptance, NULL) == ranks);
 }
 
 bool acceptance_has_efa(const struct acceptance *acceptance)
@@ -244,18 +243,19 @@ bool acceptance_has_efa(const struct acceptance *acceptance)
 
 void acceptance_free(struct acceptance *acceptance)
 {
-    for (int i = 0; i < SERIES_COUNT * SWEPT_COUNT; i++) {
-        struct attempt *attempt = &acceptance->attempts[i / SWEPT_COUNT][i % SWEPT_COUNT];
+    for (int i = 0; i < SERIES_COUNT * ACCEPT_COLLECTIVES; i++) {
+        struct accept_run *attempt =
+            &acceptance->runs[i / ACCEPT_COLLECTIVES][i % ACCEPT_COLLECTIVES];
         curves_free(&attempt->curves);
-        saved_runs_free(&attempt->runs);
-        run_evidence_free(&attempt->evidence);
+        saved_runs_free(&attempt->saved);
+        saved_facts_free(&attempt->evidence);
         json_decref(attempt->document);
     }
     json_decref(acceptance->doctor);
     json_decref(acceptance->soaks);
-    for (enum phase phase = 0; phase < PHASES; phase++)
+    for (enum accept_phase phase = 0; phase < PHASES; phase++)
         json_decref(acceptance->links[phase]);
-    demands_free(&acceptance->demands);
+    accept_options_free(&acceptance->options);
     free(acceptance->points);
     free(acceptance->hosts);
     free(acceptance->topology);

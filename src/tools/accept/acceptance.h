@@ -6,19 +6,19 @@
 #include "tools/accept/options.h"
 #include "tools/doctor/doctor.h"
 #include "tools/fields.h"
-#include "tools/runs/curve.h"
-#include "tools/runs/evidence.h"
+#include "tools/judge/curves/curve.h"
+#include "tools/readers/read_facts.h"
 #include "topology/topology.h"
 
 /* Plain bytes, from the first process of each host. */
-struct inventory {
+struct host_inventory {
     char host[HOST_NAME_SIZE];
     int processes;
     int nics; /* that a job would find */
     char nic_names[160];
-    char trouble[200]; /* why it could not be taken; or empty */
+    char failure[200]; /* why it could not be taken; or empty */
 
-    /* From inventory_take_topology. */
+    /* From host_inventory_from_topology. */
     int gpus_on_bus, gpus_visible;
     char gpu[64]; /* the first GPU's model, or else its name */
     bool has_nvswitch, is_rack_tray;
@@ -30,23 +30,24 @@ struct inventory {
     uint32_t efa_mbps;
 };
 
-void inventory_take_topology(struct inventory *inventory, const struct topology *topology);
+void host_inventory_from_topology(struct host_inventory *inventory,
+                                  const struct topology *topology);
 
 /* One run of a benchmark; or all the runs of one collective in a soak. */
-struct attempt {
-    bool made;
+struct accept_run {
+    bool was_started;
     bool was_refused;     /* it could not start, for a reason that says nothing about the server */
     json_t *document;     /* NULL if it left none */
-    muster_error trouble; /* why it did not finish; or empty */
+    muster_error failure; /* why it did not finish; or empty */
 
     /* From the document. */
-    struct run_evidence evidence;
-    struct saved_runs runs;
+    struct saved_facts evidence;
+    struct saved_runs saved;
     struct curves curves;
 };
 
-enum series { SERIES_MUSTER, SERIES_NCCL, SERIES_SOAK, SERIES_COUNT };
-enum phase { BEFORE_LOAD, AFTER_LOAD, PHASES };
+enum run_series { SERIES_MUSTER, SERIES_NCCL, SERIES_SOAK, SERIES_COUNT };
+enum accept_phase { BEFORE_LOAD, AFTER_LOAD, PHASES };
 
 /* The rate of the soak's largest size, as the median over a second or more. */
 struct soak_point {
@@ -57,13 +58,13 @@ struct soak_point {
 
 /* Start from zeros but for the demands. */
 struct acceptance {
-    struct demands demands;
+    struct accept_options options;
     time_t started;
     double seconds;
-    muster_error cut_short; /* why later steps were not taken; or empty */
-    muster_error not_saved; /* why the files of --out could not be written; or empty */
+    muster_error stop_reason; /* why later steps were not taken; or empty */
+    muster_error save_error;  /* why the files of --out could not be written; or empty */
 
-    struct inventory *hosts;
+    struct host_inventory *hosts;
     int host_count;
     int ranks;
     const int *absent; /* the launcher's numbers of the processes that never came */
@@ -72,11 +73,11 @@ struct acceptance {
 
     json_t *doctor; /* faults and warnings, with their hosts */
     bool doctor_ran[PHASES];
-    muster_error doctor_trouble; /* on some host */
+    muster_error doctor_failure; /* on some host */
     json_t *links[PHASES];       /* NULL if it left no document */
-    muster_error links_trouble[PHASES];
+    muster_error links_failure[PHASES];
     bool has_nccl;
-    struct attempt attempts[SERIES_COUNT][SWEPT_COUNT];
+    struct accept_run runs[SERIES_COUNT][ACCEPT_COLLECTIVES];
 
     uint64_t soak_began_us;
     bool soak_finished;
@@ -87,23 +88,23 @@ struct acceptance {
 
 /* Keeps a fault or a warning, unless that host has had the same. */
 void acceptance_add_finding(struct acceptance *acceptance, const char *host,
-                            const struct finding *finding, enum phase phase);
+                            const struct finding *finding, enum accept_phase phase);
 
 /* Both take the document over, which may be NULL. Set the attempt's `trouble` first. */
-void attempt_take(struct attempt *attempt, json_t *document);
+void accept_run_read(struct accept_run *attempt, json_t *document);
 muster_status acceptance_add_soak(struct acceptance *acceptance, int collective, json_t *document,
                                   muster_error *error);
 
 /* NULL unless it finished, with rows. */
-static inline const struct curve *attempt_curve(const struct attempt *attempt)
+static inline const struct curve *accept_run_curve(const struct accept_run *attempt)
 {
-    return attempt->curves.count > 0 && !*attempt->trouble.text ? attempt->curves.list : NULL;
+    return attempt->curves.count > 0 && !*attempt->failure.text ? attempt->curves.list : NULL;
 }
 
 /* The series of the engine that --engine names. */
-static inline enum series acceptance_series(const struct acceptance *acceptance)
+static inline enum run_series acceptance_series(const struct acceptance *acceptance)
 {
-    return acceptance->demands.only_nccl ? SERIES_NCCL : SERIES_MUSTER;
+    return acceptance->options.only_nccl ? SERIES_NCCL : SERIES_MUSTER;
 }
 
 /* The ranks' entries in the first run that has any; or NULL. */

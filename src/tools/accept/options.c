@@ -31,10 +31,10 @@ enum {
     REFERENCES
 };
 
-enum { LEAST_MAX_BYTES = 64 << 10 };
+enum { MIN_MAX_BYTES = 64 << 10 };
 
-const enum operation swept[SWEPT_COUNT] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER,
-                                           OPERATION_REDUCE_SCATTER, OPERATION_ALLTOALL};
+const enum operation accept_collectives[ACCEPT_COLLECTIVES] = {
+    OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER, OPERATION_REDUCE_SCATTER, OPERATION_ALLTOALL};
 
 const struct flag accept_flags[ACCEPT_FLAG_COUNT] = {
     [QUICK] = {"quick", NULL, "fewer sizes and repeats, for a check before each job", 0},
@@ -58,41 +58,44 @@ const struct flag accept_flags[ACCEPT_FLAG_COUNT] = {
     [REFERENCES] = {"references", "FILE", "your own figures, as for muster check", 0},
 };
 
-static muster_status read_gate(struct demands *demands, char *item, muster_error *error)
+static muster_status read_min_busbw_item(struct accept_options *options, char *item,
+                                         muster_error *error)
 {
-    const char *names[SWEPT_COUNT];
-    for (int i = 0; i < SWEPT_COUNT; i++)
-        names[i] = operation_names[swept[i]];
+    const char *names[ACCEPT_COLLECTIVES];
+    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
+        names[i] = operation_names[accept_collectives[i]];
     int index = 0;
     char *equals = strchr(item, '=');
     if (equals) {
         *equals = '\0';
-        TRY(parse_choice("a collective in --min-busbw", item, names, SWEPT_COUNT, &index, error));
+        TRY(parse_choice("a collective in --min-busbw", item, names, ACCEPT_COLLECTIVES, &index,
+                         error));
     }
-    if (demands->min_busbw[index] > 0)
+    if (options->min_busbw[index] > 0)
         return FAIL(error, MUSTER_INVALID,
                     "--min-busbw has two figures for %s; write a fraction with a point",
                     names[index]);
     return parse_number("--min-busbw", equals ? equals + 1 : item, 1e-6, 1e9,
-                        &demands->min_busbw[index], error);
+                        &options->min_busbw[index], error);
 }
 
-static muster_status read_gates(struct demands *demands, const char *text, muster_error *error)
+static muster_status read_min_busbw(struct accept_options *options, const char *text,
+                                    muster_error *error)
 {
     muster_error copy;
     error_format(&copy, "%s", text);
     for (char *rest = copy.text; rest;)
-        TRY(read_gate(demands, strsep(&rest, ","), error));
+        TRY(read_min_busbw_item(options, strsep(&rest, ","), error));
     return MUSTER_OK;
 }
 
-const struct saved_run *demands_baseline(const struct demands *demands, enum operation operation,
-                                         bool of_nccl)
+const struct saved_run *accept_options_baseline(const struct accept_options *options,
+                                                enum operation operation, bool of_nccl)
 {
     const char *engine = of_nccl ? "nccl" : "muster";
     const struct saved_run *found = NULL;
-    for (size_t i = 0; i < demands->baseline.count; i++) {
-        const struct saved_run *run = &demands->baseline.list[i];
+    for (size_t i = 0; i < options->baseline.count; i++) {
+        const struct saved_run *run = &options->baseline.list[i];
         if (strcmp(run->collective, operation_names[operation]) == 0 && run->row_count > 0 &&
             (!found || (strcmp(found->engine, engine) != 0 && strcmp(run->engine, engine) == 0)))
             found = run;
@@ -100,27 +103,29 @@ const struct saved_run *demands_baseline(const struct demands *demands, enum ope
     return found;
 }
 
-const struct saved_run *demands_any_baseline(const struct demands *demands)
+const struct saved_run *accept_options_any_baseline(const struct accept_options *options)
 {
     const struct saved_run *found = NULL;
-    for (int i = 0; i < SWEPT_COUNT && !found; i++)
-        found = demands_baseline(demands, swept[i], demands->only_nccl);
+    for (int i = 0; i < ACCEPT_COLLECTIVES && !found; i++)
+        found = accept_options_baseline(options, accept_collectives[i], options->only_nccl);
     return found;
 }
 
-static muster_status read_baseline(struct demands *demands, const char *path, muster_error *error)
+static muster_status read_baseline(struct accept_options *options, const char *path,
+                                   muster_error *error)
 {
-    TRY(saved_runs_read(&demands->baseline, path, error));
-    for (int i = 0; i < SWEPT_COUNT; i++) {
-        const struct saved_run *run = demands_baseline(demands, swept[i], demands->only_nccl);
-        if (run && run->end != ENDED_WELL)
+    TRY(saved_runs_read(&options->baseline, path, error));
+    for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
+        const struct saved_run *run =
+            accept_options_baseline(options, accept_collectives[i], options->only_nccl);
+        if (run && run->end != RUN_END_PASSED)
             return FAIL(error, MUSTER_INVALID, "--baseline: %.200s did not pass: %.200s",
                         run->source, run->reason.text);
         if (run && strcmp(run->acceptance, "FAIL") == 0)
             return FAIL(error, MUSTER_INVALID,
                         "--baseline: %.200s did not pass: its verdict is FAIL", path);
     }
-    return demands_any_baseline(demands)
+    return accept_options_any_baseline(options)
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID,
                       "--baseline: '%.200s' holds no run that is known to be of all_reduce, "
@@ -128,19 +133,19 @@ static muster_status read_baseline(struct demands *demands, const char *path, mu
                       path);
 }
 
-static muster_status read_count(const struct call_line *line, int flag, int64_t least,
-                                int64_t *count, muster_error *error)
+static muster_status read_count(const struct call_line *line, int flag, int64_t min, int64_t *count,
+                                muster_error *error)
 {
     muster_error name;
     error_format(&name, "--%s", accept_flags[flag].name);
     *count = NOT_GIVEN;
-    return line->values[flag] ? parse_integer(name.text, line->values[flag], least,
+    return line->values[flag] ? parse_integer(name.text, line->values[flag], min,
                                               BOOTSTRAP_MAX_RANKS, count, error)
                               : MUSTER_OK;
 }
 
 /* MUSTER_DEVICE has no say: a variable must not make a GPU server pass on its CPUs. */
-static muster_status read_devices(struct demands *demands, const char *const *values,
+static muster_status read_devices(struct accept_options *options, const char *const *values,
                                   muster_error *error)
 {
     static const char *const devices[] = {"gpu", "cpu"};
@@ -152,58 +157,60 @@ static muster_status read_devices(struct demands *demands, const char *const *va
     if (values[DEVICE])
         TRY(parse_choice("--device", values[DEVICE], devices, COUNT_OF(devices), &device, error));
     if (sharing)
-        TRY(parse_switch("MUSTER_OVERSUBSCRIBE", sharing, &demands->oversubscribe, error));
-    demands->on_cpu = device == 1;
-    demands->only_nccl = engine == 1;
-    if (demands->on_cpu && demands->only_nccl)
+        TRY(parse_switch("MUSTER_OVERSUBSCRIBE", sharing, &options->oversubscribe, error));
+    options->on_cpu = device == 1;
+    options->only_nccl = engine == 1;
+    if (options->on_cpu && options->only_nccl)
         return FAIL(error, MUSTER_INVALID, "--engine nccl runs only on GPUs, not --device cpu");
-    demands->oversubscribe |= values[OVERSUBSCRIBE] != NULL;
-    if (demands->on_cpu && demands->expected_gpus > 0)
+    options->oversubscribe |= values[OVERSUBSCRIBE] != NULL;
+    if (options->on_cpu && options->expected_gpus > 0)
         return FAIL(error, MUSTER_INVALID,
                     "--device cpu tests no GPU, so it cannot meet --expect-gpus");
     return MUSTER_OK;
 }
 
-muster_status demands_read(struct demands *demands, const struct call_line *line, bool leads,
-                           muster_error *error)
+muster_status accept_options_read(struct accept_options *options, const struct call_line *line,
+                                  bool is_process_0, muster_error *error)
 {
     const char *const *values = line->values;
-    *demands = (struct demands){.quick = values[QUICK], .timeout_seconds = 30, .out = values[OUT]};
-    TRY(read_count(line, EXPECT_GPUS, 1, &demands->expected_gpus, error));
-    TRY(read_count(line, EXPECT_NICS, 0, &demands->expected_nics, error));
-    TRY(read_count(line, GPUS, 1, &demands->gpus, error));
-    TRY(read_devices(demands, values, error));
+    *options =
+        (struct accept_options){.quick = values[QUICK], .timeout_seconds = 30, .out = values[OUT]};
+    TRY(read_count(line, EXPECT_GPUS, 1, &options->expected_gpus, error));
+    TRY(read_count(line, EXPECT_NICS, 0, &options->expected_nics, error));
+    TRY(read_count(line, GPUS, 1, &options->gpus, error));
+    TRY(read_devices(options, values, error));
     if (values[SOAK])
-        TRY(parse_number("--soak", values[SOAK], 0.1, 1e7, &demands->soak_seconds, error));
+        TRY(parse_number("--soak", values[SOAK], 0.1, 1e7, &options->soak_seconds, error));
     if (values[TIMEOUT])
-        TRY(parse_number("--timeout", values[TIMEOUT], 0.1, 1e5, &demands->timeout_seconds, error));
+        TRY(parse_number("--timeout", values[TIMEOUT], 0.1, 1e5, &options->timeout_seconds, error));
     if (values[MAX_BYTES])
-        TRY(parse_size("--maxbytes", values[MAX_BYTES], &demands->max_bytes, error));
-    if (values[MAX_BYTES] && demands->max_bytes < LEAST_MAX_BYTES)
+        TRY(parse_size("--maxbytes", values[MAX_BYTES], &options->max_bytes, error));
+    if (values[MAX_BYTES] && options->max_bytes < MIN_MAX_BYTES)
         return FAIL(error, MUSTER_INVALID, "--maxbytes must be at least 64K");
     if (values[MIN_BUSBW])
-        TRY(read_gates(demands, values[MIN_BUSBW], error));
-    TRY(link_limits_read(&demands->links, values[TOLERANCE], values[NIC_GBPS], error));
+        TRY(read_min_busbw(options, values[MIN_BUSBW], error));
+    TRY(link_limits_read(&options->links, values[TOLERANCE], values[NIC_GBPS], error));
     struct settings settings;
-    TRY(local_settings_read(&demands->local, error));
+    TRY(local_settings_read(&options->local, error));
     TRY(settings_read(&settings, BOOTSTRAP_MAX_RANKS, error));
-    demands->without_mnnvl = settings.mnnvl == FEATURE_OFF;
-    if (leads && values[REFERENCES])
-        TRY(references_read(&demands->references, values[REFERENCES], error));
-    return leads && values[BASELINE] ? read_baseline(demands, values[BASELINE], error) : MUSTER_OK;
+    options->without_mnnvl = settings.mnnvl == FEATURE_OFF;
+    if (is_process_0 && values[REFERENCES])
+        TRY(references_file_read(&options->references, values[REFERENCES], error));
+    return is_process_0 && values[BASELINE] ? read_baseline(options, values[BASELINE], error)
+                                            : MUSTER_OK;
 }
 
-void demands_free(struct demands *demands)
+void accept_options_free(struct accept_options *options)
 {
-    saved_runs_free(&demands->baseline);
-    references_free(&demands->references);
+    saved_runs_free(&options->baseline);
+    user_references_free(&options->references);
 }
 
-uint64_t demands_digest(const struct demands *demands)
+uint64_t accept_options_digest(const struct accept_options *options)
 {
     return hash_text(HASH_START, phrase("%s %d %d %d %d %g %g %" PRId64 " %" PRIu64, MUSTER_VERSION,
-                                        demands->quick, demands->on_cpu, demands->oversubscribe,
-                                        demands->only_nccl, demands->soak_seconds,
-                                        demands->timeout_seconds, demands->gpus, demands->max_bytes)
+                                        options->quick, options->on_cpu, options->oversubscribe,
+                                        options->only_nccl, options->soak_seconds,
+                                        options->timeout_seconds, options->gpus, options->max_bytes)
                                      .text);
 }

@@ -5,16 +5,16 @@
 #include "common/settings/settings.h"
 #include "common/types.h"
 #include "tools/command.h"
-#include "tools/judge/references.h"
+#include "tools/judge/thresholds/references.h"
 #include "tools/links/link_graph.h"
-#include "tools/runs/saved_run.h"
+#include "tools/readers/saved_run.h"
 
-enum { SWEPT_COUNT = 4, NOT_GIVEN = -1, ACCEPT_FLAG_COUNT = 16 };
+enum { ACCEPT_COLLECTIVES = 4, NOT_GIVEN = -1, ACCEPT_FLAG_COUNT = 16 };
 
-extern const enum operation swept[SWEPT_COUNT];
+extern const enum operation accept_collectives[ACCEPT_COLLECTIVES];
 extern const struct flag accept_flags[ACCEPT_FLAG_COUNT];
 
-struct demands {
+struct accept_options {
     /* These are the same in all processes. */
     bool quick, on_cpu, oversubscribe, only_nccl;
     double soak_seconds, timeout_seconds;
@@ -23,9 +23,9 @@ struct demands {
 
     /* These count in process 0. */
     int64_t expected_gpus, expected_nics; /* of each host; or NOT_GIVEN */
-    double min_busbw[SWEPT_COUNT];        /* or 0 */
+    double min_busbw[ACCEPT_COLLECTIVES]; /* or 0 */
     struct saved_runs baseline;
-    struct references references;
+    struct user_references references;
     struct link_limits links;
     struct local_settings local;
     bool without_mnnvl; /* a setting turns NVLink between hosts off */
@@ -33,18 +33,18 @@ struct demands {
 };
 
 /* Only a process that `leads` reads the files. Free them whether or not this succeeds. */
-muster_status demands_read(struct demands *demands, const struct call_line *line, bool leads,
-                           muster_error *error);
+muster_status accept_options_read(struct accept_options *options, const struct call_line *line,
+                                  bool is_process_0, muster_error *error);
 
-void demands_free(struct demands *demands);
+void accept_options_free(struct accept_options *options);
 
-uint64_t demands_digest(const struct demands *demands);
+uint64_t accept_options_digest(const struct accept_options *options);
 
 /* The baseline's run of a collective, by NCCL or else by Muster if there are several; or NULL. */
-const struct saved_run *demands_baseline(const struct demands *demands, enum operation operation,
-                                         bool of_nccl);
+const struct saved_run *accept_options_baseline(const struct accept_options *options,
+                                                enum operation operation, bool of_nccl);
 
 /* The baseline's run of any of the swept collectives; or NULL. */
-const struct saved_run *demands_any_baseline(const struct demands *demands);
+const struct saved_run *accept_options_any_baseline(const struct accept_options *options);
 
 #endif

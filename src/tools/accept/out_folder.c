@@ -12,12 +12,12 @@
 #include "tools/report/page.h"
 
 /* With more, the file must be compact to stay within what compare and report read. */
-enum { MOST_HOSTS_INDENTED = 16 };
+enum { MAX_HOSTS_INDENTED = 16 };
 
 static muster_status write_json(FILE *stream, const json_t *acceptance, muster_error *error)
 {
     const size_t layout =
-        field_count(acceptance, "hosts") > MOST_HOSTS_INDENTED ? JSON_COMPACT : JSON_INDENT(1);
+        field_count(acceptance, "hosts") > MAX_HOSTS_INDENTED ? JSON_COMPACT : JSON_INDENT(1);
     const bool fine = json_dumpf(acceptance, stream, layout | JSON_REAL_PRECISION(10)) == 0 &&
                       fputc('\n', stream) != EOF;
     return fine || ferror(stream) ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "out of memory");
@@ -27,7 +27,7 @@ static muster_status write_json(FILE *stream, const json_t *acceptance, muster_e
 static muster_status write_page(FILE *stream, const json_t *acceptance, muster_error *error)
 {
     struct saved_runs runs = {0};
-    (void)saved_runs_take(&runs, acceptance, "accept.json", error);
+    (void)saved_runs_from_json(&runs, acceptance, "accept.json", error);
     const muster_status status =
         page_write(stream, &(struct page_content){acceptance, .runs = &runs}, error);
     saved_runs_free(&runs);

@@ -2,7 +2,7 @@
 #include "formats/text_format.h"
 #include "tools/accept/print.h"
 
-static json_t *check_entry(const struct check *check)
+static json_t *check_entry(const struct accept_check *check)
 {
     return json_pack("{s:s, s:o, s:b, s:s, s:o, s:o, s:o, s:o}", "id", check->id, "subject",
                      json_text(check->subject.text), "required", !check->advisory, "outcome",
@@ -12,20 +12,20 @@ static json_t *check_entry(const struct check *check)
 }
 
 /* The list of that key in the finding of `muster links`, or else the names that are given. */
-static json_t *names_json(const struct suspect *suspect, const char *key, const char *one,
+static json_t *names_json(const struct suspected_part *suspect, const char *key, const char *one,
                           const char *other)
 {
-    if (suspect->of_links && suspect->naming != NAMES_NOTHING)
-        return json_deep_copy(json_object_get(suspect->of_links, key));
+    if (suspect->links_finding && suspect->scope != SUSPECT_UNKNOWN)
+        return json_deep_copy(json_object_get(suspect->links_finding, key));
     json_t *names = json_array();
     names = one && *one ? json_appended(names, json_text(one)) : names;
     return other && *other ? json_appended(names, json_text(other)) : names;
 }
 
-static json_t *finding_entry(const struct check *check)
+static json_t *finding_entry(const struct accept_check *check)
 {
-    const struct suspect *suspect = &check->suspect;
-    const char *part = suspect->naming != NAMES_NOTHING                    ? check->subject.text
+    const struct suspected_part *suspect = &check->suspect;
+    const char *part = suspect->scope != SUSPECT_UNKNOWN                   ? check->subject.text
                        : suspect->blame == BLAME_ENGINE                    ? "Muster's engine"
                        : suspect->blame == BLAME_FABRIC                    ? "the cluster"
                        : suspect->blame == BLAME_HOST && suspect->hosts[0] ? suspect->hosts[0]
@@ -37,30 +37,34 @@ static json_t *finding_entry(const struct check *check)
                      names_json(suspect, "other_hosts", suspect->hosts[1], NULL), "devices",
                      names_json(suspect, "devices", suspect->devices[0], suspect->devices[1]),
                      "bus", json_text_or_null(suspect->bus), "text",
-                     json_text(check_sentence(check).text), "advice",
+                     json_text(accept_check_text(check).text), "advice",
                      json_text(check->advice.text));
 }
 
-static json_t *judgement_json(const struct acceptance *acceptance, const struct checks *checks)
+static json_t *judgement_json(const struct acceptance *acceptance,
+                              const struct accept_checks *checks)
 {
     json_t *all = json_array();
-    json_t *findings =
-        checks->decider ? json_pack("[o]", finding_entry(checks->decider)) : json_array();
-    for (const struct check *check = checks->list; check < checks->list + checks->count; check++) {
+    json_t *findings = checks->deciding_check
+                           ? json_pack("[o]", finding_entry(checks->deciding_check))
+                           : json_array();
+    for (const struct accept_check *check = checks->list; check < checks->list + checks->count;
+         check++) {
         all = json_appended(all, check_entry(check));
-        if (check->is_finding && check != checks->decider)
+        if (check->is_finding && check != checks->deciding_check)
             findings = json_appended(findings, finding_entry(check));
     }
     return json_pack("{s:s, s:o, s:b, s:o, s:o}", "verdict", verdict_names[checks->verdict],
-                     "summary", json_text(acceptance_summary(acceptance, checks).text),
+                     "summary", json_text(acceptance_summary_text(acceptance, checks).text),
                      "speed_judged", checks->judged_speed, "findings", findings, "checks", all);
 }
 
 static json_t *runs_json(const struct acceptance *acceptance)
 {
     json_t *list = json_array();
-    for (int i = 0; i < SERIES_SOAK * SWEPT_COUNT; i++) {
-        json_t *document = acceptance->attempts[i / SWEPT_COUNT][i % SWEPT_COUNT].document;
+    for (int i = 0; i < SERIES_SOAK * ACCEPT_COLLECTIVES; i++) {
+        json_t *document =
+            acceptance->runs[i / ACCEPT_COLLECTIVES][i % ACCEPT_COLLECTIVES].document;
         list = document ? json_appended(list, json_incref(document)) : list;
     }
     return list;
@@ -69,7 +73,7 @@ static json_t *runs_json(const struct acceptance *acceptance)
 static json_t *soak_series_json(const struct acceptance *acceptance)
 {
     json_t *list = json_array();
-    for (int collective = 0; collective < SWEPT_COUNT; collective++) {
+    for (int collective = 0; collective < ACCEPT_COLLECTIVES; collective++) {
         json_t *points = json_array();
         uint64_t bytes = 0;
         for (int i = 0; i < acceptance->point_count; i++) {
@@ -86,8 +90,8 @@ static json_t *soak_series_json(const struct acceptance *acceptance)
             json_decref(points);
         else
             list = json_appended(list, json_pack("{s:s, s:I, s:o}", "collective",
-                                                 operation_names[swept[collective]], "size",
-                                                 (json_int_t)bytes, "points", points));
+                                                 operation_names[accept_collectives[collective]],
+                                                 "size", (json_int_t)bytes, "points", points));
     }
     return list;
 }
@@ -106,11 +110,12 @@ static json_t *curve_json(const struct curve *curve)
                      json_text(curve->op), "points", points);
 }
 
-static json_t *baseline_json(const struct demands *demands)
+static json_t *baseline_json(const struct accept_options *options)
 {
     json_t *list = json_array();
-    for (int i = 0; i < SWEPT_COUNT; i++) {
-        const struct saved_run *run = demands_baseline(demands, swept[i], demands->only_nccl);
+    for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
+        const struct saved_run *run =
+            accept_options_baseline(options, accept_collectives[i], options->only_nccl);
         struct curves curves = {0};
         if (run && curves_make(&curves, run, CURVE_BETTER_PLACEMENT, NULL) == MUSTER_OK &&
             curves.count > 0)
@@ -122,7 +127,7 @@ static json_t *baseline_json(const struct demands *demands)
 
 static json_t *job_json(const struct acceptance *acceptance)
 {
-    const struct demands *demands = &acceptance->demands;
+    const struct accept_options *options = &acceptance->options;
     json_t *hosts = json_array(), *absent = json_array();
     for (int i = 0; i < acceptance->host_count; i++)
         hosts = json_appended(hosts, json_text(acceptance->hosts[i].host));
@@ -131,15 +136,15 @@ static json_t *job_json(const struct acceptance *acceptance)
     return json_pack(
         "{s:s, s:f, s:s, s:s, s:s, s:o, s:o, s:i}", "started",
         spell_utc_time(acceptance->started).text, "seconds", acceptance->seconds, "mode",
-        demands->soak_seconds > 0 ? "soak"
-        : demands->quick          ? "quick"
+        options->soak_seconds > 0 ? "soak"
+        : options->quick          ? "quick"
                                   : "default",
-        "device", demands->on_cpu ? "cpu" : "gpu", "engine", demands->only_nccl ? "nccl" : "muster",
+        "device", options->on_cpu ? "cpu" : "gpu", "engine", options->only_nccl ? "nccl" : "muster",
         "hosts", hosts, "absent_processes", absent, "ranks", acceptance->ranks);
 }
 
 json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
-                        const struct checks *checks)
+                        const struct accept_checks *checks)
 {
     json_t *evidence = json_pack(
         "{s:o, s:O?, s:O?, s:o, s:o, s:o, s:o}", "doctor",
@@ -147,7 +152,7 @@ json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
         acceptance->links[BEFORE_LOAD], "links_after", acceptance->links[AFTER_LOAD], "runs",
         runs_json(acceptance), "soaks",
         acceptance->soaks ? json_incref(acceptance->soaks) : json_array(), "soak_series",
-        soak_series_json(acceptance), "baseline_runs", baseline_json(&acceptance->demands));
+        soak_series_json(acceptance), "baseline_runs", baseline_json(&acceptance->options));
     return json_merged(
         json_merged(json_merged(start, judgement_json(acceptance, checks)), job_json(acceptance)),
         evidence);

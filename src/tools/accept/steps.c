@@ -12,10 +12,10 @@
 #include "common/error.h"
 #include "common/format.h"
 #include "common/parse.h"
-#include "tools/accept/hosts.h"
-#include "tools/judge/accept/threshold.h"
+#include "tools/accept/host_step.h"
+#include "tools/judge/thresholds/accept_threshold.h"
 
-enum { MOST_WORDS = 20, SHARING_RANKS = 8, SLOW_LINKS_GBPS = 70 };
+enum { MAX_WORDS = 20, SHARING_RANKS = 8, SLOW_LINKS_GBPS = 70 };
 
 /* Every step ends a stall of its own accord. This is for one that cannot. */
 enum { STEP_SECONDS = 1800 };
@@ -24,86 +24,87 @@ enum { STEP_SECONDS = 1800 };
  * The collectives of a soak take turns, so that each is timed both early and late. A turn is short
  * enough for its results to fit in memory.
  */
-enum { LEAST_SECONDS_FOR_TWO_TURNS = 8, LONGEST_TURN_SECONDS = 60 };
+enum { MIN_SECONDS_FOR_TWO_TURNS = 8, LONGEST_TURN_SECONDS = 60 };
 
-struct tour {
+struct step_context {
     struct acceptance *acceptance;
     struct crew *crew;
-    const struct programs *programs;
+    const struct step_programs *programs;
     uint64_t began;
     int gpus; /* of each process */
     uint64_t last_size;
 };
 
-struct wording {
-    char *arguments[MOST_WORDS + 1];
-    char words[MOST_WORDS][PATH_MAX + 2];
+struct step_arguments {
+    char *arguments[MAX_WORDS + 1];
+    char words[MAX_WORDS][PATH_MAX + 2];
     int count;
 };
 
-__attribute__((format(printf, 2, 3))) static void add_word(struct wording *line, const char *format,
-                                                           ...)
+__attribute__((format(printf, 2, 3))) static void add_argument(struct step_arguments *line,
+                                                               const char *format, ...)
 {
     FORMAT_INTO(line->words[line->count], format);
     line->arguments[line->count] = line->words[line->count];
     line->count++;
 }
 
-muster_status steps_find_programs(struct programs *programs, muster_error *error)
+muster_status steps_find_programs(struct step_programs *programs, muster_error *error)
 {
     if (!realpath("/proc/self/exe", programs->self))
         return FAIL_ERRNO(error, "cannot find this program in /proc");
-    for (int i = 0; i < SWEPT_COUNT; i++)
-        TRY(child_find(operation_names[swept[i]], programs->benchmarks[i], error));
+    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
+        TRY(child_find(operation_names[accept_collectives[i]], programs->benchmarks[i], error));
     return MUSTER_OK;
 }
 
-static void announce(const struct tour *tour, const char *step, const char *detail)
+static void print_step(const struct step_context *context, const char *step, const char *detail)
 {
-    if (tour->crew->launch.process == 0)
+    if (context->crew->launch.process == 0)
         fprintf(stderr, "muster accept: %3.0f s: %s%s\n",
-                (double)(clock_now() - tour->began) / NS_PER_S, step, detail);
+                (double)(clock_now() - context->began) / NS_PER_S, step, detail);
 }
 
 /* 0 if some host has none to use. */
-static int choose_gpus(const struct tour *tour)
+static int choose_gpus(const struct step_context *context)
 {
-    const struct acceptance *acceptance = tour->acceptance;
-    const struct demands *demands = &acceptance->demands;
-    const bool alone = tour->crew->launch.processes == 1;
+    const struct acceptance *acceptance = context->acceptance;
+    const struct accept_options *options = &acceptance->options;
+    const bool alone = context->crew->launch.processes == 1;
     int share = INT_MAX;
-    for (int i = 0; i < acceptance->host_count && !demands->on_cpu; i++) {
-        const struct inventory *host = &acceptance->hosts[i];
+    for (int i = 0; i < acceptance->host_count && !options->on_cpu; i++) {
+        const struct host_inventory *host = &acceptance->hosts[i];
         if (host->gpus_visible == 0)
             return 0;
         share = (int)size_min(share, size_max(host->gpus_visible / host->processes, 1));
     }
-    if (demands->gpus != NOT_GIVEN)
-        return (int)demands->gpus;
-    if (demands->on_cpu)
+    if (options->gpus != NOT_GIVEN)
+        return (int)options->gpus;
+    if (options->on_cpu)
         return 1 + alone;
-    return demands->oversubscribe && alone ? (int)size_max(share, SHARING_RANKS) : share;
+    return options->oversubscribe && alone ? (int)size_max(share, SHARING_RANKS) : share;
 }
 
 /* Runs a line, and gives process 0 the JSON that it leaves in its stdout, or else by -J. */
-static muster_status run_line(const struct tour *tour, struct wording *line, struct errand *errand,
-                              bool prints, json_t **document, muster_error *error)
+static muster_status run_step(const struct step_context *context, struct step_arguments *line,
+                              struct errand *errand, bool prints, json_t **document,
+                              muster_error *error)
 {
-    const struct demands *demands = &tour->acceptance->demands;
-    const bool leads = tour->crew->launch.process == 0;
+    const struct accept_options *options = &context->acceptance->options;
+    const bool is_process_0 = context->crew->launch.process == 0;
     char file[PATH_MAX];
-    add_word(line, "--device=%s", demands->on_cpu ? "cpu" : "gpu");
-    add_word(line, "-g%d", tour->gpus);
-    add_word(line, "-T%g", demands->timeout_seconds);
-    if (demands->oversubscribe)
-        add_word(line, "--oversubscribe");
-    if (leads)
+    add_argument(line, "--device=%s", options->on_cpu ? "cpu" : "gpu");
+    add_argument(line, "-g%d", context->gpus);
+    add_argument(line, "-T%g", options->timeout_seconds);
+    if (options->oversubscribe)
+        add_argument(line, "--oversubscribe");
+    if (is_process_0)
         TRY(errand_name_file(errand, "step.json", file, error));
-    if (leads && !prints)
-        add_word(line, "-J%s", file);
+    if (is_process_0 && !prints)
+        add_argument(line, "-J%s", file);
     errand->arguments = line->arguments;
-    errand->output = leads && prints ? file : NULL;
-    errand->limit_seconds = STEP_SECONDS + 2 * demands->timeout_seconds;
+    errand->output = is_process_0 && prints ? file : NULL;
+    errand->limit_seconds = STEP_SECONDS + 2 * options->timeout_seconds;
     /* These would hide a fault, or test something else. */
     errand->variables[0] = (struct variables){5,
                                               {{.name = "MUSTER_ALLOW_DEGRADED"},
@@ -111,10 +112,10 @@ static muster_status run_line(const struct tour *tour, struct wording *line, str
                                                {.name = "NCCL_TESTS_MIN_BW"},
                                                {.name = "NCCL_TESTS_SPLIT"},
                                                {.name = "NCCL_TESTS_SPLIT_MASK"}}};
-    const muster_status status = errand_run(errand, tour->crew, error);
+    const muster_status status = errand_run(errand, context->crew, error);
     errand->output = NULL;
     TRY(status);
-    *document = leads ? json_load_file(file, 0, NULL) : NULL;
+    *document = is_process_0 ? json_load_file(file, 0, NULL) : NULL;
     errand_close(errand);
     return MUSTER_OK;
 }
@@ -124,61 +125,62 @@ static bool has_finished(const struct errand *errand)
     return errand->state == ERRAND_PASSED || errand->state == ERRAND_FAULTY;
 }
 
-static muster_status run_links(const struct tour *tour, enum phase phase, muster_error *error)
+static muster_status run_links(const struct step_context *context, enum accept_phase phase,
+                               muster_error *error)
 {
-    struct acceptance *acceptance = tour->acceptance;
-    const struct demands *demands = &acceptance->demands;
-    struct wording line = {0};
+    struct acceptance *acceptance = context->acceptance;
+    const struct accept_options *options = &acceptance->options;
+    struct step_arguments line = {0};
     struct errand errand = {.variables[1] = {1, {{"NCCL_DEBUG_FILE", "/dev/stderr"}}}};
-    announce(tour, "links", phase == AFTER_LOAD ? ", after the load" : "");
-    add_word(&line, "%s", tour->programs->self);
-    add_word(&line, "links");
-    add_word(&line, "--json");
-    if (demands->quick || phase == AFTER_LOAD)
-        add_word(&line, "--quick");
-    if (demands->only_nccl)
-        add_word(&line, "--raw");
-    if (demands->only_nccl && acceptance_has_efa(acceptance))
-        add_word(&line, "--no-rails");
-    if (demands->links.tolerance > 0)
-        add_word(&line, "--tolerance=%.9g", 100 * demands->links.tolerance);
-    if (demands->links.nic_gbps > 0)
-        add_word(&line, "--nic-gbps=%.9g", 8 * demands->links.nic_gbps);
+    print_step(context, "links", phase == AFTER_LOAD ? ", after the load" : "");
+    add_argument(&line, "%s", context->programs->self);
+    add_argument(&line, "links");
+    add_argument(&line, "--json");
+    if (options->quick || phase == AFTER_LOAD)
+        add_argument(&line, "--quick");
+    if (options->only_nccl)
+        add_argument(&line, "--raw");
+    if (options->only_nccl && acceptance_has_efa(acceptance))
+        add_argument(&line, "--no-rails");
+    if (options->links.tolerance > 0)
+        add_argument(&line, "--tolerance=%.9g", 100 * options->links.tolerance);
+    if (options->links.nic_gbps > 0)
+        add_argument(&line, "--nic-gbps=%.9g", 8 * options->links.nic_gbps);
     errand.variables[1].count = !parse_environment("NCCL_DEBUG_FILE");
-    TRY(run_line(tour, &line, &errand, true, &acceptance->links[phase], error));
+    TRY(run_step(context, &line, &errand, true, &acceptance->links[phase], error));
     if (!has_finished(&errand) || !acceptance->links[phase])
-        error_format(&acceptance->links_trouble[phase], "%s",
+        error_format(&acceptance->links_failure[phase], "%s",
                      *errand.reason.text ? errand.reason.text : "it said nothing");
     return MUSTER_OK;
 }
 
 /* Only process 0 has the baseline, so it tells the others whether that is refused. */
-static muster_status check_baseline(const struct tour *tour, uint64_t last_size,
+static muster_status check_baseline(const struct step_context *context, uint64_t last_size,
                                     muster_error *error)
 {
-    muster_status refusal = threshold_check_baseline(tour->acceptance, last_size, error);
-    TRY(crew_share(tour->crew, &refusal, sizeof refusal, error));
-    if (refusal != MUSTER_OK && tour->crew->launch.process != 0)
+    muster_status refusal = accept_threshold_check_baseline(context->acceptance, last_size, error);
+    TRY(crew_share(context->crew, &refusal, sizeof refusal, error));
+    if (refusal != MUSTER_OK && context->crew->launch.process != 0)
         error_format(error, "process 0 has refused --baseline, which does not fit this job");
     return refusal;
 }
 
-static muster_status choose_last_size(struct tour *tour, muster_error *error)
+static muster_status choose_last_size(struct step_context *context, muster_error *error)
 {
-    tour->last_size = steps_choose_last_size(tour->acceptance);
-    return crew_share(tour->crew, &tour->last_size, sizeof tour->last_size, error);
+    context->last_size = steps_choose_last_size(context->acceptance);
+    return crew_share(context->crew, &context->last_size, sizeof context->last_size, error);
 }
 
-uint64_t steps_last_size(const struct demands *demands, double links_gbps)
+uint64_t steps_last_size(const struct accept_options *options, double links_gbps)
 {
-    if (demands->max_bytes)
-        return demands->max_bytes;
+    if (options->max_bytes)
+        return options->max_bytes;
     const bool slow = links_gbps > 0 && links_gbps < SLOW_LINKS_GBPS;
-    const uint64_t quick = demands->on_cpu          ? 16 * MIB
+    const uint64_t quick = options->on_cpu          ? 16 * MIB
                            : slow                   ? 256 * MIB
-                           : demands->oversubscribe ? GIB
+                           : options->oversubscribe ? GIB
                                                     : 4 * GIB;
-    return demands->quick ? quick : 2 * quick;
+    return options->quick ? quick : 2 * quick;
 }
 
 /* GPUs between which no plain copy went exchange their data through host memory. */
@@ -187,77 +189,78 @@ uint64_t steps_choose_last_size(const struct acceptance *acceptance)
     const json_t *kinds = json_object_get(acceptance->links[BEFORE_LOAD], "kinds");
     const bool has_no_copies = kinds && acceptance->ranks > acceptance->host_count &&
                                field_number(json_object_get(kinds, "pair"), "raw_both_ways") == 0;
-    return steps_last_size(&acceptance->demands,
+    return steps_last_size(&acceptance->options,
                            has_no_copies
                                ? field_number(json_object_get(kinds, "host"), "raw_both_ways")
-                               : threshold_raw_capacity(acceptance, OPERATION_ALL_REDUCE));
+                               : accept_threshold_raw_capacity(acceptance, OPERATION_ALL_REDUCE));
 }
 
-int steps_soak_turns(const struct demands *demands)
+int steps_soak_turns(const struct accept_options *options)
 {
-    if (demands->soak_seconds < LEAST_SECONDS_FOR_TWO_TURNS)
-        return demands->soak_seconds > 0;
-    return (int)fmax(2, ceil(demands->soak_seconds / (SWEPT_COUNT * LONGEST_TURN_SECONDS)));
+    if (options->soak_seconds < MIN_SECONDS_FOR_TWO_TURNS)
+        return options->soak_seconds > 0;
+    return (int)fmax(2, ceil(options->soak_seconds / (ACCEPT_COLLECTIVES * LONGEST_TURN_SECONDS)));
 }
 
 /* Sizes are counted down from the last, so that it is one of them. */
-static void describe_sweep(struct wording *line, const struct tour *tour, enum series series)
+static void add_sweep_arguments(struct step_arguments *line, const struct step_context *context,
+                                enum run_series series)
 {
-    const struct demands *demands = &tour->acceptance->demands;
+    const struct accept_options *options = &context->acceptance->options;
     const bool soaks = series == SERIES_SOAK;
-    const uint64_t factor = soaks ? 16 : demands->quick ? 4 : 2;
-    const uint64_t last = soaks ? size_min(tour->last_size, 256 * MIB) : tour->last_size;
+    const uint64_t factor = soaks ? 16 : options->quick ? 4 : 2;
+    const uint64_t last = soaks ? size_min(context->last_size, 256 * MIB) : context->last_size;
     uint64_t first = last;
     while (first / factor >= KIB)
         first /= factor;
-    add_word(line, "-b%" PRIu64, first);
-    add_word(line, "-e%" PRIu64, last);
-    add_word(line, "-f%" PRIu64, factor);
-    add_word(line, "-n10");
+    add_argument(line, "-b%" PRIu64, first);
+    add_argument(line, "-e%" PRIu64, last);
+    add_argument(line, "-f%" PRIu64, factor);
+    add_argument(line, "-n10");
     if (soaks)
-        add_word(line, "--soak=%g",
-                 demands->soak_seconds / (SWEPT_COUNT * steps_soak_turns(demands)));
+        add_argument(line, "--soak=%g",
+                     options->soak_seconds / (ACCEPT_COLLECTIVES * steps_soak_turns(options)));
     else
-        add_word(line, "-N%d", demands->quick ? 2 : 3);
-    if (series == SERIES_NCCL || demands->only_nccl)
-        add_word(line, "--engine=nccl");
+        add_argument(line, "-N%d", options->quick ? 2 : 3);
+    if (series == SERIES_NCCL || options->only_nccl)
+        add_argument(line, "--engine=nccl");
 }
 
 /* Sets `finished` alike in all processes. */
-static muster_status run_sweep(const struct tour *tour, enum series series, int index,
-                               bool *finished, muster_error *error)
+static muster_status run_sweep(const struct step_context *context, enum run_series series,
+                               int index, bool *finished, muster_error *error)
 {
     static const char *const details[SERIES_COUNT] = {"", ", on NCCL", ", soaking"};
-    struct attempt *attempt = &tour->acceptance->attempts[series][index];
-    struct wording line = {0};
+    struct accept_run *attempt = &context->acceptance->runs[series][index];
+    struct step_arguments line = {0};
     struct errand errand = {
-        .variables[1] = {series == SERIES_NCCL && !tour->acceptance->demands.only_nccl,
+        .variables[1] = {series == SERIES_NCCL && !context->acceptance->options.only_nccl,
                          {{.name = "MUSTER_FAULT"}}}};
     json_t *document = NULL;
-    announce(tour, operation_names[swept[index]], details[series]);
-    add_word(&line, "%s", tour->programs->benchmarks[index]);
-    describe_sweep(&line, tour, series);
-    TRY(run_line(tour, &line, &errand, false, &document, error));
+    print_step(context, operation_names[accept_collectives[index]], details[series]);
+    add_argument(&line, "%s", context->programs->benchmarks[index]);
+    add_sweep_arguments(&line, context, series);
+    TRY(run_step(context, &line, &errand, false, &document, error));
     *finished = has_finished(&errand);
     if (!*finished)
-        attempt->trouble = errand.reason;
+        attempt->failure = errand.reason;
 
     /* NCCL before 2.30 cannot share a GPU between ranks, and production does not ask it to. */
     attempt->was_refused =
         !*finished && (errand.state == ERRAND_REFUSED ||
-                       (series == SERIES_NCCL && tour->acceptance->demands.oversubscribe));
+                       (series == SERIES_NCCL && context->acceptance->options.oversubscribe));
     if (series == SERIES_SOAK)
-        return acceptance_add_soak(tour->acceptance, index, document, error);
-    attempt_take(attempt, document);
+        return acceptance_add_soak(context->acceptance, index, document, error);
+    accept_run_read(attempt, document);
     return MUSTER_OK;
 }
 
 /* After a sweep that does not finish, the others would each wait out the timeout too. */
-static muster_status run_series(const struct tour *tour, enum series series, bool *finished,
-                                muster_error *error)
+static muster_status run_series(const struct step_context *context, enum run_series series,
+                                bool *finished, muster_error *error)
 {
-    for (int i = 0; i < SWEPT_COUNT && *finished; i++)
-        TRY(run_sweep(tour, series, i, finished, error));
+    for (int i = 0; i < ACCEPT_COLLECTIVES && *finished; i++)
+        TRY(run_sweep(context, series, i, finished, error));
     return MUSTER_OK;
 }
 
@@ -272,46 +275,46 @@ bool steps_find_nccl(void)
            strncmp(dlerror(), missing, sizeof missing - 1) != 0;
 }
 
-static muster_status run_load(struct tour *tour, muster_error *error)
+static muster_status run_load(struct step_context *context, muster_error *error)
 {
-    struct acceptance *acceptance = tour->acceptance;
-    const struct demands *demands = &acceptance->demands;
+    struct acceptance *acceptance = context->acceptance;
+    const struct accept_options *options = &acceptance->options;
     bool finished = true;
-    acceptance->has_nccl = !demands->on_cpu && steps_find_nccl();
-    TRY(crew_share(tour->crew, &acceptance->has_nccl, sizeof acceptance->has_nccl, error));
-    TRY(run_series(tour, acceptance_series(acceptance), &finished, error));
-    if (!demands->only_nccl && acceptance->has_nccl)
-        TRY(run_series(tour, SERIES_NCCL, &(bool){true}, error));
+    acceptance->has_nccl = !options->on_cpu && steps_find_nccl();
+    TRY(crew_share(context->crew, &acceptance->has_nccl, sizeof acceptance->has_nccl, error));
+    TRY(run_series(context, acceptance_series(acceptance), &finished, error));
+    if (!options->only_nccl && acceptance->has_nccl)
+        TRY(run_series(context, SERIES_NCCL, &(bool){true}, error));
     acceptance->soak_began_us = clock_unix_us(clock_now());
-    for (int turn = 0; turn < steps_soak_turns(demands); turn++)
-        TRY(run_series(tour, SERIES_SOAK, &finished, error));
+    for (int turn = 0; turn < steps_soak_turns(options); turn++)
+        TRY(run_series(context, SERIES_SOAK, &finished, error));
     acceptance->soak_finished = finished;
     return MUSTER_OK;
 }
 
-muster_status steps_take(struct acceptance *acceptance, struct crew *crew,
-                         const struct programs *programs, muster_error *error)
+muster_status steps_run(struct acceptance *acceptance, struct crew *crew,
+                        const struct step_programs *programs, muster_error *error)
 {
-    struct tour tour = {acceptance, crew, programs, clock_now(), 0, 0};
-    announce(&tour, "doctor", "");
-    TRY(hosts_examine(acceptance, crew, programs->self, BEFORE_LOAD, error));
-    tour.gpus = choose_gpus(&tour);
-    acceptance->ranks = tour.gpus * crew->launch.processes;
-    if (tour.gpus == 0) {
-        error_format(&acceptance->cut_short, "a host has no GPU to use");
+    struct step_context context = {acceptance, crew, programs, clock_now(), 0, 0};
+    print_step(&context, "doctor", "");
+    TRY(host_step_run(acceptance, crew, programs->self, BEFORE_LOAD, error));
+    context.gpus = choose_gpus(&context);
+    acceptance->ranks = context.gpus * crew->launch.processes;
+    if (context.gpus == 0) {
+        error_format(&acceptance->stop_reason, "a host has no GPU to use");
         return MUSTER_OK;
     }
     /* The links' speed sets the last size, so until they are measured the least one counts. */
-    TRY(check_baseline(&tour, steps_last_size(&acceptance->demands, 1), error));
-    TRY(run_links(&tour, BEFORE_LOAD, error));
-    TRY(choose_last_size(&tour, error));
-    TRY(check_baseline(&tour, tour.last_size, error));
-    TRY(run_load(&tour, error));
-    announce(&tour, "doctor", ", after the load");
-    TRY(hosts_examine(acceptance, crew, programs->self, AFTER_LOAD, error));
-    TRY(run_links(&tour, AFTER_LOAD, error));
+    TRY(check_baseline(&context, steps_last_size(&acceptance->options, 1), error));
+    TRY(run_links(&context, BEFORE_LOAD, error));
+    TRY(choose_last_size(&context, error));
+    TRY(check_baseline(&context, context.last_size, error));
+    TRY(run_load(&context, error));
+    print_step(&context, "doctor", ", after the load");
+    TRY(host_step_run(acceptance, crew, programs->self, AFTER_LOAD, error));
+    TRY(run_links(&context, AFTER_LOAD, error));
 
-    /* The figures grow with the square of the hosts, and sound links would only repeat them. */
+    /* The figures grow with the square of the hosts, and healthy links would only repeat them. */
     if (field_count(acceptance->links[AFTER_LOAD], "findings") == 0)
         json_array_clear(json_object_get(acceptance->links[AFTER_LOAD], "links"));
     return MUSTER_OK;

@@ -11,81 +11,86 @@
 
 enum { FORMAT_VERSION = 1 };
 
-struct gate {
+struct accept_command_state {
     struct crew crew;
-    struct programs programs;
+    struct step_programs programs;
     struct acceptance acceptance;
-    struct checks checks;
+    struct accept_checks checks;
 };
 
-static muster_status prepare(struct gate *gate, const struct call_line *line, muster_error *error)
+static muster_status prepare(struct accept_command_state *state, const struct call_line *line,
+                             muster_error *error)
 {
-    struct demands *demands = &gate->acceptance.demands;
-    const bool leads = gate->crew.launch.process == 0;
-    TRY(demands_read(demands, line, leads, error));
-    if (demands->only_nccl && !steps_find_nccl())
+    struct accept_options *options = &state->acceptance.options;
+    const bool is_process_0 = state->crew.launch.process == 0;
+    TRY(accept_options_read(options, line, is_process_0, error));
+    if (options->only_nccl && !steps_find_nccl())
         return FAIL(error, MUSTER_INVALID,
                     "--engine nccl needs NCCL; set MUSTER_NCCL_LIB to the path of libnccl.so.2");
-    if (!demands->on_cpu)
+    if (!options->on_cpu)
         TRY(engine_nccl_require_real(error));
-    gate->crew.join_seconds = 2 * demands->timeout_seconds;
-    TRY(steps_find_programs(&gate->programs, error));
-    return leads && demands->out ? out_folder_prepare(demands->out, error) : MUSTER_OK;
+    state->crew.join_seconds = 2 * options->timeout_seconds;
+    TRY(steps_find_programs(&state->programs, error));
+    return is_process_0 && options->out ? out_folder_prepare(options->out, error) : MUSTER_OK;
 }
 
-static muster_status judge_and_save(struct gate *gate, const struct call_line *line,
-                                    json_t **document, muster_error *error)
+static muster_status judge_and_save(struct accept_command_state *state,
+                                    const struct call_line *line, json_t **document,
+                                    muster_error *error)
 {
-    const struct acceptance *acceptance = &gate->acceptance;
+    const struct acceptance *acceptance = &state->acceptance;
     json_decref(*document);
     *document = NULL;
-    TRY(judge_acceptance(&gate->checks, acceptance, error));
-    *document = acceptance_json(command_json(line, FORMAT_VERSION), acceptance, &gate->checks);
+    TRY(accept_checks_judge(&state->checks, acceptance, error));
+    *document = acceptance_json(command_json(line, FORMAT_VERSION), acceptance, &state->checks);
     if (!*document)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    return acceptance->demands.out ? out_folder_fill(acceptance->demands.out, *document, error)
+    return acceptance->options.out ? out_folder_fill(acceptance->options.out, *document, error)
                                    : MUSTER_OK;
 }
 
 /* A verdict that could not be kept must not read as a pass, so it is given again with that fact. */
-static enum exit_status pronounce(struct gate *gate, const struct call_line *line)
+static enum exit_status give_verdict(struct accept_command_state *state,
+                                     const struct call_line *line)
 {
     json_t *document = NULL;
     muster_error error;
-    if (judge_and_save(gate, line, &document, &error) != MUSTER_OK) {
+    if (judge_and_save(state, line, &document, &error) != MUSTER_OK) {
         command_fail(line, MUSTER_SYSTEM, &error);
-        gate->acceptance.not_saved = error;
-        (void)judge_and_save(gate, line, &document, &error);
+        state->acceptance.save_error = error;
+        (void)judge_and_save(state, line, &document, &error);
     }
     if (!document)
         return EXIT_UNFINISHED;
-    enum exit_status verdict = verdict_exit_status(gate->checks.verdict);
+    enum exit_status verdict = verdict_exit_status(state->checks.verdict);
     if (line->json)
         verdict = command_print_json(line, json_incref(document), verdict);
     else
-        acceptance_print(&gate->acceptance, &gate->checks);
+        acceptance_print(&state->acceptance, &state->checks);
     json_decref(document);
     fflush(stdout);
     return verdict;
 }
 
-static enum exit_status take_part(struct gate *gate, const struct call_line *line)
+static enum exit_status run_process(struct accept_command_state *state,
+                                    const struct call_line *line)
 {
     static const char *const no_variables[] = {NULL};
-    struct acceptance *acceptance = &gate->acceptance;
-    struct crew *crew = &gate->crew;
+    struct acceptance *acceptance = &state->acceptance;
+    struct crew *crew = &state->crew;
     const uint64_t began = clock_now();
     muster_error error = {""};
     *crew = (struct crew){.command = line->command->name, .shared_variables = no_variables};
     muster_status status = launcher_detect(&crew->launch, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
-    const muster_status refusal = prepare(gate, line, &error);
-    status = crew_join(crew, refusal, demands_digest(&acceptance->demands),
+    const muster_status refusal = prepare(state, line, &error);
+    status = crew_join(crew, refusal, accept_options_digest(&acceptance->options),
                        "their options or version", &error);
-    const bool leads = crew->launch.process == 0;
+    const bool is_process_0 = crew->launch.process == 0;
     /* A meeting that fails is a finding, which has its files like any other. */
-    if (status != MUSTER_OK && (!leads || refusal != MUSTER_OK || status == MUSTER_INVALID)) {
+    if (status != MUSTER_OK &&
+        (!is_process_0 || refusal != MUSTER_OK || status == MUSTER_INVALID)) {
         if (crew->speaks)
             command_fail(line, status, &error);
         return watchdog_exit_status(status);
@@ -95,32 +100,32 @@ static enum exit_status take_part(struct gate *gate, const struct call_line *lin
     acceptance->absent = crew->absent;
     acceptance->absent_count = crew->absent_count;
     if (status == MUSTER_OK)
-        status = steps_take(acceptance, crew, &gate->programs, &error);
+        status = steps_run(acceptance, crew, &state->programs, &error);
     if (status == MUSTER_INVALID)
         return crew->speaks ? command_fail(line, status, &error) : EXIT_BAD_USAGE;
     if (status != MUSTER_OK) {
         crew_abandon(crew, &error);
-        acceptance->cut_short = error;
+        acceptance->stop_reason = error;
     }
     acceptance->seconds = (double)(clock_now() - began) / NS_PER_S;
-    enum exit_status verdict = leads ? pronounce(gate, line) : EXIT_UNFINISHED;
+    enum exit_status verdict = is_process_0 ? give_verdict(state, line) : EXIT_UNFINISHED;
     if (status == MUSTER_OK)
         (void)crew_share(crew, &verdict, sizeof verdict, NULL);
-    else if (!leads && crew->speaks)
+    else if (!is_process_0 && crew->speaks)
         command_fail(line, status, &error);
     return verdict;
 }
 
 static enum exit_status run(const struct call_line *line)
 {
-    struct gate *gate = calloc(1, sizeof *gate);
-    if (!gate)
+    struct accept_command_state *state = calloc(1, sizeof *state);
+    if (!state)
         return command_fail(line, MUSTER_NO_MEMORY, &(muster_error){"out of host memory"});
-    const enum exit_status verdict = take_part(gate, line);
-    crew_leave(&gate->crew);
-    checks_free(&gate->checks);
-    acceptance_free(&gate->acceptance);
-    free(gate);
+    const enum exit_status verdict = run_process(state, line);
+    crew_leave(&state->crew);
+    accept_checks_free(&state->checks);
+    acceptance_free(&state->acceptance);
+    free(state);
     return verdict;
 }
 

@@ -2,13 +2,13 @@
 #ifndef MUSTER_TOOLS_CHECK_PRINT_H
 #define MUSTER_TOOLS_CHECK_PRINT_H
 
-#include "tools/judge/run_check.h"
+#include "tools/judge/curves/run_check.h"
 
 /* A list of whole sentences, of which the first names the run. NULL if memory runs out. */
-json_t *check_sentences(const struct run_check *check);
+json_t *run_check_sentences(const struct run_check *check);
 
 /* An entry of "runs" in the format muster-check. Likewise. */
-json_t *check_json(const struct run_check *check);
+json_t *run_check_json(const struct run_check *check);
 
 json_t *reference_json(const struct reference *reference, bool is_users);
 

@@ -42,7 +42,7 @@ static json_t *count_or_null(uint64_t count)
     return count > 0 ? json_integer((json_int_t)count) : json_null();
 }
 
-static json_t *system_json(const struct system *system)
+static json_t *system_json(const struct system_spec *system)
 {
     return json_pack(
         "{s:o, s:o, s:o, s:o, s:o, s:o}", "gpu", json_text(system->gpu), "gpus_per_host",
@@ -62,8 +62,8 @@ static json_t *measured_json(const struct run_check *check)
 
 static json_t *expected_json(const struct run_check *check)
 {
-    const struct speed_result *speed = &check->speed;
-    const struct expectation *expected = &speed->expected;
+    const struct busbw_result *speed = &check->speed;
+    const struct expected_busbw *expected = &speed->expected;
     if (expected->origin == EXPECTED_NOTHING)
         return json_null();
     return json_pack(
@@ -72,13 +72,14 @@ static json_t *expected_json(const struct run_check *check)
         expected->needed, "fails_below", expected->fails_below, "without_nvls",
         expected->without_nvls, "link_rate", json_figure_or_null(expected->link_rate), "origin",
         origin_keys[expected->origin], "source",
-        json_text(expectation_source(expected, &check->system, check->run->collective).text),
+        json_text(
+            expected_busbw_source_text(expected, &check->system, check->run->collective).text),
         "gate", !expected->is_range, "min_size", count_or_null(speed->first_bytes), "max_size",
         count_or_null(speed->last_bytes), "slow_from_size", count_or_null(speed->slow_from_bytes),
         "outlier_size", count_or_null(speed->outlier_bytes));
 }
 
-json_t *check_json(const struct run_check *check)
+json_t *run_check_json(const struct run_check *check)
 {
     const struct saved_run *run = check->run;
     json_t *causes = json_array();
@@ -91,7 +92,7 @@ json_t *check_json(const struct run_check *check)
                      "collective", json_text_or_null(run->collective), "engine",
                      json_text_or_null(run->engine), "system", system_json(&check->system),
                      "measured", measured_json(check), "expected", expected_json(check), "causes",
-                     causes, "text", check_sentences(check));
+                     causes, "text", run_check_sentences(check));
 }
 
 json_t *reference_json(const struct reference *reference, bool is_users)
@@ -104,7 +105,7 @@ json_t *reference_json(const struct reference *reference, bool is_users)
                      origin_keys[is_users ? EXPECTED_BY_USER : EXPECTED_AS_PUBLISHED], "gpu",
                      reference->gpu, "gpus_per_host", reference->gpus_per_host, "hosts",
                      reference->hosts, "max_hosts",
-                     reference->most_hosts ? reference->most_hosts : reference->hosts, "collective",
+                     reference->max_hosts ? reference->max_hosts : reference->hosts, "collective",
                      reference->collective, "points", points, "without_nvls",
                      json_figure_or_null(reference->without_nvls), "tolerance_percent",
                      json_figure_or_null(100 * reference->tolerance), "gate", !reference->is_range,

@@ -7,7 +7,7 @@
 #include "engine/diagnosis/format.h"
 #include "formats/json_build.h"
 #include "tools/check/print.h"
-#include "tools/judge/digits.h"
+#include "tools/judge/three_digits.h"
 #include "topology/models.h"
 
 static const char *const reason_sentences[CHECK_REASONS] = {
@@ -57,41 +57,42 @@ static const char *const cause_sentences[SLOW_CAUSES] = {
     [SLOW_BY_LINK_DOWN] = "an NVLink or a NIC is down or slow. Run muster doctor.",
 };
 
-__attribute__((format(printf, 2, 3))) static void say(json_t **lines, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void add_line(json_t **lines, const char *format, ...)
 {
     char text[2 * sizeof(muster_error)];
     FORMAT_INTO(text, format);
     *lines = json_appended(*lines, json_text(text));
 }
 
-/* Sizes are cut to whole shares, so a large size is rounded. */
+/* Sizes are cut to whole shards, so a large size is rounded. */
 static struct words size_words(uint64_t bytes)
 {
     return words_for_bytes(bytes < 32 * MIB ? bytes : (bytes / (MIB / 2) + 1) / 2 * MIB);
 }
 
-static void say_title(json_t **lines, const struct run_check *check)
+static void add_title(json_t **lines, const struct run_check *check)
 {
-    const struct system *system = &check->system;
+    const struct system_spec *system = &check->system;
     muster_error hosts = {""}, where = {""};
     if (system->hosts > 1)
         error_format(&hosts, "%d hosts with ", system->hosts);
     if (system->gpu && system->gpus_per_host && !check->run->has_uneven_hosts)
         error_format(&where, " on %s%d x %s", hosts.text, system->gpus_per_host, system->gpu);
-    say(lines, "%s: %s: %s%s", verdict_names[check->verdict], check->run->source,
-        check->run->collective[0] ? check->run->collective : "a run", where.text);
+    add_line(lines, "%s: %s: %s%s", verdict_names[check->verdict], check->run->source,
+             check->run->collective[0] ? check->run->collective : "a run", where.text);
 }
 
-static void say_speed(json_t **lines, const struct run_check *check)
+static void add_speed(json_t **lines, const struct run_check *check)
 {
-    const struct speed_result *speed = &check->speed;
-    const struct expectation *expected = &speed->expected;
+    const struct busbw_result *speed = &check->speed;
+    const struct expected_busbw *expected = &speed->expected;
     const muster_error source =
-        expectation_source(expected, &check->system, check->run->collective);
+        expected_busbw_source_text(expected, &check->system, check->run->collective);
     if (expected->origin == EXPECTED_NOTHING) {
-        say(lines, "It reaches %s GB/s at %s, but %s.", three_digits(speed->measured).text,
-            size_words(expected->bytes).text,
-            check->reason == CHECK_STOPS_EARLY ? "no reference has so small a size" : source.text);
+        add_line(lines, "It reaches %s GB/s at %s, but %s.", three_digits(speed->measured).text,
+                 size_words(expected->bytes).text,
+                 check->reason == CHECK_STOPS_EARLY ? "no reference has so small a size"
+                                                    : source.text);
         return;
     }
     muster_error which = {""}, gate = {""};
@@ -102,69 +103,71 @@ static void say_speed(json_t **lines, const struct run_check *check)
         error_format(&which, " of %s %s%s", check->type, check->op, which.text);
     if (!expected->is_range)
         error_format(&gate, " A pass needs %s.", three_digits(expected->needed).text);
-    say(lines, "%s GB/s at %s%s is %s%% of the expected %s.%s", three_digits(speed->measured).text,
-        size_words(expected->bytes).text, which.text,
-        three_digits(100 * speed->measured / expected->busbw).text,
-        three_digits(expected->busbw).text, gate.text);
+    add_line(lines, "%s GB/s at %s%s is %s%% of the expected %s.%s",
+             three_digits(speed->measured).text, size_words(expected->bytes).text, which.text,
+             three_digits(100 * speed->measured / expected->busbw).text,
+             three_digits(expected->busbw).text, gate.text);
     if (check->reason == CHECK_SLOW && speed->slow_from_bytes < expected->bytes)
-        say(lines, "It is too slow from %s to %s.", size_words(speed->slow_from_bytes).text,
-            size_words(expected->bytes).text);
+        add_line(lines, "It is too slow from %s to %s.", size_words(speed->slow_from_bytes).text,
+                 size_words(expected->bytes).text);
     if (speed->outlier_bytes)
-        say(lines, "It is too slow at %s alone, which may be noise.",
-            size_words(speed->outlier_bytes).text);
-    say(lines, "The reference is %s.", source.text);
+        add_line(lines, "It is too slow at %s alone, which may be noise.",
+                 size_words(speed->outlier_bytes).text);
+    add_line(lines, "The reference is %s.", source.text);
 }
 
-static void say_above_link_rate(json_t **lines, const struct run_check *check)
+static void add_above_link_rate(json_t **lines, const struct run_check *check)
 {
-    const struct expectation *expected = &check->speed.expected;
+    const struct expected_busbw *expected = &check->speed.expected;
     if (expected->link_rate == 0 || check->speed.measured <= expected->link_rate ||
         check->reason == CHECK_TOO_FAST)
         return;
     const bool by_nics = expected->origin == EXPECTED_FROM_NICS;
     const bool is_alltoall = strcmp(check->run->collective, "alltoall") == 0;
-    say(lines, "busbw is above the %s GB/s of %s, because %s.",
-        three_digits(expected->link_rate).text,
-        !by_nics      ? "a GPU's NVLinks"
-        : is_alltoall ? "one GPU's NICs"
-                      : "the NICs",
-        !by_nics      ? "it counts the bytes of a ring, and NVLS sends fewer"
-        : is_alltoall ? "it also counts the bytes that go by NVLink"
-                      : "it counts the bytes of a ring, and a tree or a hierarchy sends fewer");
+    add_line(lines, "busbw is above the %s GB/s of %s, because %s.",
+             three_digits(expected->link_rate).text,
+             !by_nics      ? "a GPU's NVLinks"
+             : is_alltoall ? "one GPU's NICs"
+                           : "the NICs",
+             !by_nics ? "it counts the bytes of a ring, and NVLS sends fewer"
+             : is_alltoall
+                 ? "it also counts the bytes that go by NVLink"
+                 : "it counts the bytes of a ring, and a tree or a hierarchy sends fewer");
 }
 
-static void say_causes(json_t **lines, const struct run_check *check)
+static void add_causes(json_t **lines, const struct run_check *check)
 {
     for (int cause = 0; cause < SLOW_BY_CLIFF; cause++) {
         if (check->seen_causes & 1U << cause)
-            say(lines, "The run shows that %s", cause_sentences[cause]);
+            add_line(lines, "The run shows that %s", cause_sentences[cause]);
         if (check->likely_causes & 1U << cause)
-            say(lines, "The likely cause is that %s", cause_sentences[cause]);
+            add_line(lines, "The likely cause is that %s", cause_sentences[cause]);
     }
     if (check->seen_causes & 1U << SLOW_BY_CLIFF)
-        say(lines, "The curve has a cliff. It %s.", check->shape.cliff_seen.text);
+        add_line(lines, "The curve has a cliff. It %s.", check->shape.cliff_seen.text);
     if (check->reason == CHECK_SLOW && !check->seen_causes && !check->likely_causes)
-        say(lines, "The figures point to no single cause. muster doctor and muster links look for "
-                   "the slow part.");
+        add_line(lines,
+                 "The figures point to no single cause. muster doctor and muster links look for "
+                 "the slow part.");
 }
 
-json_t *check_sentences(const struct run_check *check)
+json_t *run_check_sentences(const struct run_check *check)
 {
     const struct saved_run *run = check->run;
     json_t *lines = json_array();
-    say_title(&lines, check);
-    if (run->end != ENDED_WELL)
-        say(&lines, "The run %s: %s.", run->end == ENDED_FAILED ? "failed" : "did not finish",
-            run->reason.text);
+    add_title(&lines, check);
+    if (run->end != RUN_END_PASSED)
+        add_line(&lines, "The run %s: %s.",
+                 run->end == RUN_END_FAILED ? "failed" : "did not finish", run->reason.text);
     if (check->type && check->reason != CHECK_ONE_RANK)
-        say_speed(&lines, check);
-    say_above_link_rate(&lines, check);
-    if (run->naming.text[0])
-        say(&lines, "Note: %s.", run->naming.text);
+        add_speed(&lines, check);
+    add_above_link_rate(&lines, check);
+    if (run->naming_note.text[0])
+        add_line(&lines, "Note: %s.", run->naming_note.text);
     if (reason_sentences[check->reason])
-        say(&lines, "%s", reason_sentences[check->reason]);
+        add_line(&lines, "%s", reason_sentences[check->reason]);
     if (check->reason == CHECK_NO_REFERENCE && !gpu_model_of_name(check->system.gpu))
-        say(&lines, "If the driver does not give the GPU's real model, give --gpu.");
-    say_causes(&lines, check);
+        add_line(&lines, "If the driver does not give the GPU's real model, give --gpu.");
+    add_causes(&lines, check);
     return lines;
 }

@@ -12,22 +12,32 @@
 #include "common/sizes.h"
 #include "formats/text_file.h"
 #include "formats/text_format.h"
-#include "tools/runs/naming.h"
-#include "tools/runs/reader.h"
+#include "tools/readers/collective_name.h"
+#include "tools/readers/reader.h"
 #include "topology/models.h"
 
 #define BLANKS " \t"
 
-enum { MOST_REFERENCES = 1000, MOST_HOSTS = 100000, MOST_GPUS = 1024 };
-static const double LEAST_BUSBW = 0.001, MOST_BUSBW = 100000;
+enum { MAX_REFERENCES = 1000, MOST_HOSTS = 100000, MAX_GPUS = 1024 };
+static const double MIN_BUSBW = 0.001, MAX_BUSBW = 100000;
 
-enum key { GPU, GPUS_PER_HOST, HOSTS, COLLECTIVE, WITHOUT_NVLS, TOLERANCE, GATE, SOURCE, KEYS };
+enum reference_key {
+    GPU,
+    GPUS_PER_HOST,
+    HOSTS,
+    COLLECTIVE,
+    WITHOUT_NVLS,
+    TOLERANCE,
+    GATE,
+    SOURCE,
+    KEYS
+};
 enum { REQUIRED_KEYS = WITHOUT_NVLS };
 static const char *const keys[KEYS] = {"gpu",          "gpus_per_host", "hosts", "collective",
                                        "without_nvls", "tolerance",     "gate",  "source"};
 
 /* Cuts the next word of the form KEY=VALUE or KEY="VALUE" from a line. */
-static muster_status cut_pair(char **line, char **key, char **value, muster_error *error)
+static muster_status parse_pair(char **line, char **key, char **value, muster_error *error)
 {
     *key = *line;
     const size_t length = strcspn(*key, "=" BLANKS);
@@ -48,31 +58,31 @@ static muster_status cut_pair(char **line, char **key, char **value, muster_erro
     return MUSTER_OK;
 }
 
-static muster_status take_count(const char *key, const char *text, int least, int most, int *count,
-                                muster_error *error)
+static muster_status parse_count(const char *key, const char *text, int min, int max, int *count,
+                                 muster_error *error)
 {
     int64_t value;
-    TRY(parse_integer(key, text, least, most, &value, error));
+    TRY(parse_integer(key, text, min, max, &value, error));
     *count = (int)value;
     return MUSTER_OK;
 }
 
-static muster_status take_point(struct reference *row, const char *size, const char *busbw,
-                                muster_error *error)
+static muster_status parse_point(struct reference *row, const char *size, const char *busbw,
+                                 muster_error *error)
 {
     struct reference_point *point = row->points;
     while (point->bytes)
         point++;
-    if (point == row->points + REFERENCE_MOST_POINTS)
-        return FAIL(error, MUSTER_INVALID, "it has more than %d sizes", REFERENCE_MOST_POINTS);
+    if (point == row->points + REFERENCE_MAX_POINTS)
+        return FAIL(error, MUSTER_INVALID, "it has more than %d sizes", REFERENCE_MAX_POINTS);
     TRY(parse_size("a size", size, &point->bytes, error));
     if (point->bytes <= (point > row->points ? point[-1].bytes : 0))
         return FAIL(error, MUSTER_INVALID, "its sizes must be above 0 and rise, but %.40s does not",
                     size);
-    return parse_number("a busbw in GB/s", busbw, LEAST_BUSBW, MOST_BUSBW, &point->busbw, error);
+    return parse_number("a busbw in GB/s", busbw, MIN_BUSBW, MAX_BUSBW, &point->busbw, error);
 }
 
-static muster_status take_values(struct reference *row, char *values[KEYS], muster_error *error)
+static muster_status parse_values(struct reference *row, char *values[KEYS], muster_error *error)
 {
     for (int key = 0; key < REQUIRED_KEYS; key++)
         if (!values[key])
@@ -82,19 +92,19 @@ static muster_status take_values(struct reference *row, char *values[KEYS], must
     row->gpu = values[GPU];
     row->collective = values[COLLECTIVE];
     row->source = values[SOURCE] ? values[SOURCE] : "which names no source";
-    if (!naming_knows(row->collective))
+    if (!collective_name_is_known(row->collective))
         return parse_invalid("collective", row->collective, "a collective, such as all_reduce",
                              error);
-    TRY(take_count("gpus_per_host", values[GPUS_PER_HOST], 1, MOST_GPUS, &row->gpus_per_host,
-                   error));
-    char *most_hosts = strchr(values[HOSTS] + 1, '-');
-    if (most_hosts)
-        *most_hosts++ = '\0';
-    TRY(take_count("hosts", values[HOSTS], 1, MOST_HOSTS, &row->hosts, error));
-    TRY(take_count("the end of the range of hosts", most_hosts ? most_hosts : values[HOSTS],
-                   row->hosts, MOST_HOSTS, &row->most_hosts, error));
+    TRY(parse_count("gpus_per_host", values[GPUS_PER_HOST], 1, MAX_GPUS, &row->gpus_per_host,
+                    error));
+    char *max_hosts = strchr(values[HOSTS] + 1, '-');
+    if (max_hosts)
+        *max_hosts++ = '\0';
+    TRY(parse_count("hosts", values[HOSTS], 1, MOST_HOSTS, &row->hosts, error));
+    TRY(parse_count("the end of the range of hosts", max_hosts ? max_hosts : values[HOSTS],
+                    row->hosts, MOST_HOSTS, &row->max_hosts, error));
     if (values[WITHOUT_NVLS])
-        TRY(parse_number("without_nvls", values[WITHOUT_NVLS], LEAST_BUSBW,
+        TRY(parse_number("without_nvls", values[WITHOUT_NVLS], MIN_BUSBW,
                          reference_last_point(row)->busbw, &row->without_nvls, error));
     if (values[TOLERANCE]) {
         char *last = values[TOLERANCE] + strlen(values[TOLERANCE]) - 1;
@@ -112,14 +122,14 @@ static muster_status take_values(struct reference *row, char *values[KEYS], must
     return MUSTER_OK;
 }
 
-static muster_status take_reference(struct reference *row, char *line, muster_error *error)
+static muster_status parse_reference(struct reference *row, char *line, muster_error *error)
 {
     char *values[KEYS] = {0}, *key, *value;
     for (; *line && *line != '#'; line += strspn(line, BLANKS)) {
         int index;
-        TRY(cut_pair(&line, &key, &value, error));
+        TRY(parse_pair(&line, &key, &value, error));
         if (isdigit((unsigned char)*key)) {
-            TRY(take_point(row, key, value, error));
+            TRY(parse_point(row, key, value, error));
             continue;
         }
         TRY(parse_choice("a key that is not a size", key, keys, KEYS, &index, error));
@@ -127,25 +137,26 @@ static muster_status take_reference(struct reference *row, char *line, muster_er
             return FAIL(error, MUSTER_INVALID, "it has %s= twice", keys[index]);
         values[index] = value;
     }
-    return take_values(row, values, error);
+    return parse_values(row, values, error);
 }
 
 static bool overlap(const struct reference *one, const struct reference *other)
 {
     if (strcmp(one->collective, other->collective) != 0 ||
-        one->gpus_per_host != other->gpus_per_host || one->hosts > other->most_hosts ||
-        other->hosts > one->most_hosts)
+        one->gpus_per_host != other->gpus_per_host || one->hosts > other->max_hosts ||
+        other->hosts > one->max_hosts)
         return false;
     const struct gpu_model *model = gpu_model_of_name(one->gpu);
     return model ? model == gpu_model_of_name(other->gpu) : strcasecmp(one->gpu, other->gpu) == 0;
 }
 
-static muster_status add_reference(struct references *references, char *line, muster_error *error)
+static muster_status add_reference(struct user_references *references, char *line,
+                                   muster_error *error)
 {
-    if (references->count == MOST_REFERENCES)
-        return FAIL(error, MUSTER_INVALID, "a file may have %d references", MOST_REFERENCES);
+    if (references->count == MAX_REFERENCES)
+        return FAIL(error, MUSTER_INVALID, "a file may have %d references", MAX_REFERENCES);
     struct reference row = {0};
-    TRY(take_reference(&row, line, error));
+    TRY(parse_reference(&row, line, error));
     for (int i = 0; i < references->count; i++)
         if (overlap(&references->list[i], &row))
             return FAIL(error, MUSTER_INVALID,
@@ -154,7 +165,7 @@ static muster_status add_reference(struct references *references, char *line, mu
     return list_append(&references->list, &references->count, &row, sizeof row, error);
 }
 
-static muster_status take_format(char *line, muster_error *error)
+static muster_status parse_format(char *line, muster_error *error)
 {
     char *rest;
     const char *name = strtok_r(line, BLANKS, &rest), *version = strtok_r(NULL, BLANKS, &rest);
@@ -168,9 +179,10 @@ static muster_status take_format(char *line, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status references_parse(struct references *references, char *text, muster_error *error)
+muster_status user_references_parse(struct user_references *references, char *text,
+                                    muster_error *error)
 {
-    *references = (struct references){.text = spell_utf8(text)};
+    *references = (struct user_references){.text = spell_utf8(text)};
     free(text);
     if (!references->text)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
@@ -178,12 +190,12 @@ muster_status references_parse(struct references *references, char *text, muster
     char *rest = references->text;
     for (size_t number = 1; rest; number++) {
         char *line = strsep(&rest, "\n");
-        reader_copy(line, strlen(line) + 1, line);
+        reader_copy_text(line, strlen(line) + 1, line);
         if (!*line || *line == '#')
             continue;
         muster_error cause;
         const muster_status status =
-            has_format ? add_reference(references, line, &cause) : take_format(line, &cause);
+            has_format ? add_reference(references, line, &cause) : parse_format(line, &cause);
         if (status != MUSTER_OK)
             return FAIL(error, status, "line %zu: %s", number, cause.text);
         has_format = true;
@@ -193,30 +205,31 @@ muster_status references_parse(struct references *references, char *text, muster
     return MUSTER_OK;
 }
 
-muster_status references_read(struct references *references, const char *path, muster_error *error)
+muster_status references_file_read(struct user_references *references, const char *path,
+                                   muster_error *error)
 {
     char *text = NULL;
     muster_error cause;
     muster_status status = text_file_load(path, MIB, &text, &cause);
     if (status == MUSTER_OK)
-        status = references_parse(references, text, &cause);
+        status = user_references_parse(references, text, &cause);
     return status == MUSTER_OK ? status : FAIL(error, status, "'%s': %s", path, cause.text);
 }
 
-void references_free(struct references *references)
+void user_references_free(struct user_references *references)
 {
     free(references->list);
     free(references->text);
-    *references = (struct references){0};
+    *references = (struct user_references){0};
 }
 
-void reference_print(FILE *stream, const struct reference *reference)
+void references_file_print_line(FILE *stream, const struct reference *reference)
 {
     const char *quote = strpbrk(reference->gpu, BLANKS) ? "\"" : "";
     fprintf(stream, "gpu=%s%s%s gpus_per_host=%d hosts=%d", quote, reference->gpu, quote,
             reference->gpus_per_host, reference->hosts);
-    if (reference->most_hosts > reference->hosts)
-        fprintf(stream, "-%d", reference->most_hosts);
+    if (reference->max_hosts > reference->hosts)
+        fprintf(stream, "-%d", reference->max_hosts);
     fprintf(stream, " collective=%s", reference->collective);
     for (const struct reference_point *point = reference->points; point->bytes; point++) {
         const int unit = (int)size_min((uint64_t)__builtin_ctzll(point->bytes) / 10, 3);

@@ -7,10 +7,10 @@
 #include "tools/check/print.h"
 #include "tools/check/references_file.h"
 #include "tools/command.h"
-#include "tools/runs/naming.h"
+#include "tools/readers/collective_name.h"
 #include "topology/models.h"
 
-enum { FORMAT_VERSION = 1, MOST_COUNT = 32768, MOST_NIC_GBPS = 6400 };
+enum { FORMAT_VERSION = 1, MAX_COUNT = 32768, MAX_NIC_GBPS = 6400 };
 enum {
     FLAG_NICS,
     FLAG_GPU,
@@ -23,7 +23,7 @@ enum {
     FLAG_LIST
 };
 
-struct findings {
+struct check_results {
     json_t *runs;
     json_t *unreadable; /* a message for each such file */
     int counts[VERDICTS];
@@ -34,18 +34,18 @@ static muster_status read_count(const char *name, const char *text, int *count, 
 {
     int64_t value = 0;
     if (text)
-        TRY(parse_integer(name, text, 1, MOST_COUNT, &value, error));
+        TRY(parse_integer(name, text, 1, MAX_COUNT, &value, error));
     *count = (int)value;
     return MUSTER_OK;
 }
 
-static muster_status read_nics(const char *text, struct system *system, muster_error *error)
+static muster_status read_nics(const char *text, struct system_spec *system, muster_error *error)
 {
     char count[16];
     const size_t length = strcspn(text, "xX");
     snprintf(count, sizeof count, "%.*s", (int)size_min(length, sizeof count), text);
     if (!text[length] || read_count("--nics", count, &system->nics, NULL) != MUSTER_OK ||
-        parse_number("--nics", text + length + 1, 1, MOST_NIC_GBPS, &system->nic_gbps, NULL) !=
+        parse_number("--nics", text + length + 1, 1, MAX_NIC_GBPS, &system->nic_gbps, NULL) !=
             MUSTER_OK)
         return parse_invalid("--nics", text,
                              "the number of NICs in a host and the Gb/s of each, such as 8x400",
@@ -53,27 +53,28 @@ static muster_status read_nics(const char *text, struct system *system, muster_e
     return MUSTER_OK;
 }
 
-static muster_status read_options(struct check_options *options, struct references *references,
-                                  const char *const *values, muster_error *error)
+static muster_status read_options(struct run_check_options *options,
+                                  struct user_references *references, const char *const *values,
+                                  muster_error *error)
 {
-    struct system *system = &options->system;
+    struct system_spec *system = &options->system;
     const struct gpu_model *model;
-    *options = (struct check_options){references, {.gpu = values[FLAG_GPU]}, values[FLAG_RING]};
+    *options = (struct run_check_options){references, {.gpu = values[FLAG_GPU]}, values[FLAG_RING]};
     TRY(read_count("--hosts", values[FLAG_HOSTS], &system->hosts, error));
     TRY(read_count("--gpus-per-host", values[FLAG_GPUS_PER_HOST], &system->gpus_per_host, error));
     TRY(read_count("--nvlink-hosts", values[FLAG_NVLINK_HOSTS], &system->nvlink_hosts, error));
     if (values[FLAG_NICS])
         TRY(read_nics(values[FLAG_NICS], system, error));
-    if (values[FLAG_COLLECTIVE] && !naming_knows(values[FLAG_COLLECTIVE]))
+    if (values[FLAG_COLLECTIVE] && !collective_name_is_known(values[FLAG_COLLECTIVE]))
         return parse_invalid("--collective", values[FLAG_COLLECTIVE],
                              "a collective, such as all_gather", error);
     if (values[FLAG_REFERENCES])
-        return references_read(references, values[FLAG_REFERENCES], error);
+        return references_file_read(references, values[FLAG_REFERENCES], error);
     return system->gpu ? gpu_model_parse(system->gpu, &model, error) : MUSTER_OK;
 }
 
 static enum exit_status list_references(const struct call_line *line,
-                                        const struct references *users)
+                                        const struct user_references *users)
 {
     json_t *list = json_array();
     if (!line->json)
@@ -85,7 +86,7 @@ static enum exit_status list_references(const struct call_line *line,
         if (!line->json && i == users->count)
             puts("# Published figures of NCCL, in GB/s of busbw. The sources are on GitHub.");
         if (!line->json)
-            reference_print(stdout, row);
+            references_file_print_line(stdout, row);
     }
     json_t *document = json_with(command_json(line, FORMAT_VERSION), "references", list);
     if (line->json)
@@ -95,86 +96,86 @@ static enum exit_status list_references(const struct call_line *line,
 }
 
 /* A file that cannot be read does not keep the others from being judged. */
-static muster_status check_file(struct findings *findings, const char *path,
-                                const struct call_line *line, const struct check_options *options,
-                                muster_error *error)
+static muster_status check_file(struct check_results *results, const char *path,
+                                const struct call_line *line,
+                                const struct run_check_options *options, muster_error *error)
 {
     struct saved_runs runs = {0};
     muster_status status = saved_runs_read(&runs, path, error);
     if (status == MUSTER_INVALID) {
         command_fail(line, status, error);
-        findings->unreadable = json_appended(findings->unreadable, json_text(error->text));
-        findings->verdict = verdict_worse(findings->verdict, VERDICT_INCONCLUSIVE);
+        results->unreadable = json_appended(results->unreadable, json_text(error->text));
+        results->verdict = verdict_worse(results->verdict, VERDICT_INCONCLUSIVE);
         status = MUSTER_OK;
     }
     if (line->values[FLAG_COLLECTIVE])
-        naming_name_the_unnamed(&runs, line->values[FLAG_COLLECTIVE]);
+        collective_name_set_default(&runs, line->values[FLAG_COLLECTIVE]);
     for (size_t i = 0; status == MUSTER_OK && i < runs.count; i++) {
         struct run_check check;
         status = run_check_make(&check, &runs.list[i], options, error);
         if (status != MUSTER_OK)
             break;
-        findings->runs = json_appended(findings->runs, check_json(&check));
-        findings->counts[check.verdict]++;
-        findings->verdict = verdict_worse(findings->verdict, check.verdict);
+        results->runs = json_appended(results->runs, run_check_json(&check));
+        results->counts[check.verdict]++;
+        results->verdict = verdict_worse(results->verdict, check.verdict);
     }
     saved_runs_free(&runs);
-    if (status == MUSTER_OK && (!findings->runs || !findings->unreadable))
+    if (status == MUSTER_OK && (!results->runs || !results->unreadable))
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     return status;
 }
 
-static void print_findings(const struct findings *findings)
+static void print_results(const struct check_results *results)
 {
-    const size_t runs = json_array_size(findings->runs);
-    const size_t unreadable = json_array_size(findings->unreadable);
+    const size_t runs = json_array_size(results->runs);
+    const size_t unreadable = json_array_size(results->unreadable);
     for (size_t i = 0; i < runs; i++) {
-        const json_t *lines = json_object_get(json_array_get(findings->runs, i), "text");
+        const json_t *lines = json_object_get(json_array_get(results->runs, i), "text");
         for (size_t j = 0; j < json_array_size(lines); j++)
             printf("%s%s\n", j ? "  " : "", json_string_value(json_array_get(lines, j)));
     }
     if (runs == 0 || runs + unreadable == 1)
         return;
-    printf("\n%s: %d passed, %d failed, %d inconclusive", verdict_names[findings->verdict],
-           findings->counts[VERDICT_PASS], findings->counts[VERDICT_FAIL],
-           findings->counts[VERDICT_INCONCLUSIVE]);
+    printf("\n%s: %d passed, %d failed, %d inconclusive", verdict_names[results->verdict],
+           results->counts[VERDICT_PASS], results->counts[VERDICT_FAIL],
+           results->counts[VERDICT_INCONCLUSIVE]);
     if (unreadable)
         printf(", and %zu file%s could not be read", unreadable, unreadable == 1 ? "" : "s");
     putchar('\n');
 }
 
 static enum exit_status check_files(const struct call_line *line,
-                                    const struct check_options *options)
+                                    const struct run_check_options *options)
 {
-    struct findings findings = {json_array(), json_array(), .verdict = VERDICT_SKIPPED};
+    struct check_results results = {json_array(), json_array(), .verdict = VERDICT_SKIPPED};
     muster_error error;
     muster_status status = MUSTER_OK;
     for (char **path = line->operands; *path && status == MUSTER_OK; path++)
-        status = check_file(&findings, *path, line, options, &error);
+        status = check_file(&results, *path, line, options, &error);
     enum exit_status exit_status =
-        json_array_size(findings.unreadable) && findings.verdict != VERDICT_FAIL
+        json_array_size(results.unreadable) && results.verdict != VERDICT_FAIL
             ? EXIT_BAD_USAGE
-            : verdict_exit_status(findings.verdict);
+            : verdict_exit_status(results.verdict);
     if (status != MUSTER_OK)
         exit_status = command_fail(line, status, &error);
     else if (line->json)
         exit_status = command_print_json(
             line,
             json_merged(command_json(line, FORMAT_VERSION),
-                        json_pack("{s:s, s:O, s:O}", "verdict", verdict_names[findings.verdict],
-                                  "runs", findings.runs, "unreadable", findings.unreadable)),
+                        json_pack("{s:s, s:O, s:O}", "verdict", verdict_names[results.verdict],
+                                  "runs", results.runs, "unreadable", results.unreadable)),
             exit_status);
     else
-        print_findings(&findings);
-    json_decref(findings.runs);
-    json_decref(findings.unreadable);
+        print_results(&results);
+    json_decref(results.runs);
+    json_decref(results.unreadable);
     return exit_status;
 }
 
 static enum exit_status run(const struct call_line *line)
 {
-    struct references references = {0};
-    struct check_options options;
+    struct user_references references = {0};
+    struct run_check_options options;
     muster_error error;
     const bool lists = line->values[FLAG_LIST] != NULL;
     muster_status status = read_options(&options, &references, line->values, &error);
@@ -183,7 +184,7 @@ static enum exit_status run(const struct call_line *line)
     const enum exit_status exit_status = status != MUSTER_OK ? command_fail(line, status, &error)
                                          : lists             ? list_references(line, &references)
                                                              : check_files(line, &options);
-    references_free(&references);
+    user_references_free(&references);
     return exit_status;
 }
 

@@ -5,9 +5,9 @@
 #include "common/parse.h"
 #include "common/sizes.h"
 #include "tools/command.h"
-#include "tools/compare/display.h"
-#include "tools/compare/files.h"
-#include "tools/runs/naming.h"
+#include "tools/compare/print.h"
+#include "tools/compare/run_files.h"
+#include "tools/readers/collective_name.h"
 
 enum { FORMAT_VERSION = 1 };
 enum { FLAG_TOLERANCE, FLAG_FLEET, FLAG_SIZES, FLAG_COLLECTIVE, FLAG_ALLOW_MISSING };
@@ -24,10 +24,10 @@ static muster_status read_files(struct run_files *files, char *const *paths, boo
         TRY(run_files_add(files, *paths, status, &cause, error));
     }
     TRY(run_files_check(files, is_fleet, error));
-    if (is_fleet && files->runs.count + files->unreadable_count < LEAST_FLEET)
+    if (is_fleet && files->runs.count + files->unreadable_count < MIN_FLEET)
         return FAIL(error, MUSTER_INVALID,
                     "--fleet needs %d runs or more to tell which stands out, and has %zu",
-                    LEAST_FLEET, files->runs.count);
+                    MIN_FLEET, files->runs.count);
     return MUSTER_OK;
 }
 
@@ -39,11 +39,11 @@ static muster_status compare(struct comparison *comparison, struct run_files *fi
     double tolerance = REGRESSION_DEFAULT_TOLERANCE;
     if (line->values[FLAG_TOLERANCE])
         TRY(parse_percent("--tolerance", line->values[FLAG_TOLERANCE], 0, 100, &tolerance, error));
-    if (collective && !naming_knows(collective))
+    if (collective && !collective_name_is_known(collective))
         return parse_invalid("--collective", collective, "a collective, such as all_gather", error);
     TRY(read_files(files, line->operands, is_fleet, error));
     if (collective)
-        naming_name_the_unnamed(&files->runs, collective);
+        collective_name_set_default(&files->runs, collective);
     const struct comparison_request request = {&files->runs,
                                                files->inputs,
                                                files->count,
@@ -61,14 +61,13 @@ static enum exit_status run(const struct call_line *line)
     muster_error error;
     muster_status status = compare(&comparison, &files, line, &error);
     if (status == MUSTER_OK && !line->json)
-        status = display_comparison(&comparison, line->values[FLAG_SIZES] != NULL, &error);
+        status = comparison_print(&comparison, line->values[FLAG_SIZES] != NULL, &error);
     enum exit_status verdict = verdict_exit_status(comparison.verdict);
     if (status != MUSTER_OK)
         verdict = command_fail(line, status, &error);
     else if (line->json)
         verdict = command_print_json(
-            line,
-            json_merged(command_json(line, FORMAT_VERSION), display_comparison_json(&comparison)),
+            line, json_merged(command_json(line, FORMAT_VERSION), comparison_json(&comparison)),
             verdict);
     comparison_free(&comparison);
     run_files_free(&files);

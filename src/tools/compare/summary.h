@@ -2,12 +2,12 @@
 #ifndef MUSTER_TOOLS_COMPARE_SUMMARY_H
 #define MUSTER_TOOLS_COMPARE_SUMMARY_H
 
-#include "tools/judge/comparison.h"
+#include "tools/judge/curves/comparison.h"
 
 /*
  * The findings with one verdict, as an object with a key for each sentence. Its value has a key for
  * each file or run that the sentence is about. NULL if memory runs out.
  */
-json_t *summary_by_sentence(const struct comparison *comparison, enum verdict verdict);
+json_t *comparison_findings_by_text(const struct comparison *comparison, enum verdict verdict);
 
 #endif

@@ -7,7 +7,7 @@
 #define MUSTER_TOOLS_LINKS_LINK_GRAPH_H
 
 #include "formats/results.h"
-#include "tools/judge/part.h"
+#include "tools/judge/blame.h"
 #include "transport/net/nic/nic.h"
 
 enum link_kind { LINK_PAIR, LINK_HOST, LINK_RAIL, LINK_KINDS };

@@ -1,5 +1,5 @@
 /* The format "muster-links", which docs/reference/links.md describes. */
-#include "tools/judge/link_rules.h"
+#include "tools/judge/thresholds/link_thresholds.h"
 #include "tools/links/print.h"
 
 static json_t *end_json(const struct link_graph *graph, const struct graph_link *link, int end)

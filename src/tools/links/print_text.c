@@ -3,7 +3,7 @@
 
 #include "common/error.h"
 #include "perf/measure/statistics.h"
-#include "tools/judge/link_rules.h"
+#include "tools/judge/thresholds/link_thresholds.h"
 #include "tools/links/print.h"
 
 enum { MAX_MATRIX_RANKS = 16, MAX_PRINTED_FINDINGS = 40 };

@@ -8,8 +8,8 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "tools/judge/link_rules.h"
-#include "tools/judge/links.h"
+#include "tools/judge/links/link_judgement.h"
+#include "tools/judge/thresholds/link_thresholds.h"
 #include "tools/links/link_test.h"
 
 /* Retests may take these seconds, and so many times as long as the rounds took. */
@@ -45,7 +45,7 @@ struct rounds_ctx {
 
     /* Only at rank 0. */
     struct test_report *reports;
-    struct links_judgement judgement;
+    struct link_judgement judgement;
     int retests_done;
 };
 
@@ -151,14 +151,14 @@ static muster_status choose_step(struct rounds_ctx *ctx, struct retest_step *ste
                                  muster_error *error)
 {
     struct shared_results *shared = ctx->shared;
-    struct links_judgement *judgement = &ctx->judgement;
+    struct link_judgement *judgement = &ctx->judgement;
     if (ctx->retests_done == judgement->retest_count) {
         pthread_mutex_lock(&shared->lock);
         muster_status status =
-            shared->has_usual ? MUSTER_OK : link_rules_set_usual(shared->graph, error);
+            shared->has_usual ? MUSTER_OK : link_thresholds_set_usual(shared->graph, error);
         shared->has_usual = true;
         if (status == MUSTER_OK)
-            status = judge_links(judgement, shared->graph, error);
+            status = link_judgement_make(judgement, shared->graph, error);
         pthread_mutex_unlock(&shared->lock);
         ctx->retests_done = 0;
         TRY(status);
@@ -219,7 +219,7 @@ muster_status rounds_run(struct rank_state *state, struct shared_results *shared
     muster_status status = run_rounds(&ctx, error);
     if (status == MUSTER_OK)
         status = run_retests(&ctx, clock_now() - began, error);
-    links_judgement_free(&ctx.judgement);
+    link_judgement_free(&ctx.judgement);
     free(ctx.reports);
     return status;
 }

@@ -7,8 +7,8 @@
 #include "common/error.h"
 #include "common/threads.h"
 #include "tools/command.h"
-#include "tools/judge/link_rules.h"
-#include "tools/judge/links.h"
+#include "tools/judge/links/link_judgement.h"
+#include "tools/judge/thresholds/link_thresholds.h"
 #include "tools/links/print.h"
 #include "tools/links/rounds.h"
 
@@ -63,13 +63,14 @@ static enum exit_status print_results(struct links_command_ctx *ctx)
     const struct call_line *line = ctx->line;
     struct link_graph *graph = ctx->shared.graph;
     const double seconds = (double)(clock_now() - ctx->started_ns) / NS_PER_S;
-    struct links_judgement judgement = {0};
+    struct link_judgement judgement = {0};
     muster_error error;
     ctx->printed = true;
     dup2(ctx->output, STDOUT_FILENO);
-    muster_status status = ctx->shared.has_usual ? MUSTER_OK : link_rules_set_usual(graph, &error);
+    muster_status status =
+        ctx->shared.has_usual ? MUSTER_OK : link_thresholds_set_usual(graph, &error);
     if (status == MUSTER_OK)
-        status = judge_links(&judgement, graph, &error);
+        status = link_judgement_make(&judgement, graph, &error);
     enum exit_status verdict = verdict_exit_status(judgement.verdict);
     if (status == MUSTER_OK && line->json)
         verdict =
@@ -79,7 +80,7 @@ static enum exit_status print_results(struct links_command_ctx *ctx)
                                verdict);
     else if (status == MUSTER_OK)
         status = print_links_text(graph, &judgement.findings, seconds, &error);
-    links_judgement_free(&judgement);
+    link_judgement_free(&judgement);
     fflush(stdout);
     return status == MUSTER_OK ? verdict : command_fail(line, status, &error);
 }

@@ -6,8 +6,8 @@
 #include "common/error.h"
 #include "engine/algorithms/rail_trees.h"
 #include "tools/command.h"
-#include "tools/judge/digits.h"
-#include "tools/judge/expectation.h"
+#include "tools/judge/three_digits.h"
+#include "tools/judge/thresholds/expected_busbw.h"
 #include "topology/models.h"
 
 enum { NODES_SHOWN = 16 };
@@ -116,7 +116,7 @@ static double find_reference(const struct plan_report *report, muster_error *sou
     for (int gpu = 0; gpu < request->gpus; gpu++)
         ports |= scenario->ports[gpu];
     const int nics = __builtin_popcountll(ports);
-    const struct system system = {
+    const struct system_spec system = {
         .gpu = model ? model->name : request->topology->gpus[0].name,
         .gpus_per_host = request->gpus,
         .hosts = request->hosts,
@@ -125,10 +125,10 @@ static double find_reference(const struct plan_report *report, muster_error *sou
         .nic_gbps = nics ? 8 * scenario->network.host_gbps / request->fabric_hosts / nics : 0,
         .has_only_tcp = crosses_network(scenario) && !scenario->network.rdma,
         .has_nvswitch = request->topology->gpus[0].switch_links > 0};
-    const struct expectation expected =
-        expectation_for(NULL, &system, report->collective, report->question.bytes,
-                        request->settings.nvls == FEATURE_OFF ? NVLS_NOWHERE : NVLS_ACROSS_HOSTS);
-    *source = expectation_source(&expected, &system, report->collective);
+    const struct expected_busbw expected =
+        expected_busbw_at(NULL, &system, report->collective, report->question.bytes,
+                          request->settings.nvls == FEATURE_OFF ? NVLS_NOWHERE : NVLS_ACROSS_HOSTS);
+    *source = expected_busbw_source_text(&expected, &system, report->collective);
     return expected.busbw;
 }
 

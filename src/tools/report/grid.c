@@ -4,17 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_IN_MATRIX = 16, MOST_NAMED_COLUMNS = 32 };
+enum { MAX_IN_MATRIX = 16, MAX_NAMED_COLUMNS = 32 };
 
 /* A GPU, a rank or a NIC. */
-struct part {
+struct grid_device {
     struct map_end end;
     size_t links, marked;
     size_t row, column;
 };
 
-struct parts {
-    struct part *list; /* by host and name */
+struct grid_devices {
+    struct grid_device *list; /* by host and name */
     size_t count;
     bool one_host;
     bool to_memory; /* the links have host memory at one end */
@@ -46,12 +46,13 @@ static int by_cell(const void *one, const void *other)
                             : (a->column > b->column) - (a->column < b->column);
 }
 
-static const struct part *find_part(const struct parts *parts, const struct map_end *end)
+static const struct grid_device *find_part(const struct grid_devices *parts,
+                                           const struct map_end *end)
 {
     return bsearch(end, parts->list, parts->count, sizeof *parts->list, by_end);
 }
 
-static void list_parts(struct parts *parts, const struct map_link *links, size_t count)
+static void list_parts(struct grid_devices *parts, const struct map_link *links, size_t count)
 {
     size_t ends = 0;
     for (size_t i = 0; i < 2 * count; i++) {
@@ -60,7 +61,7 @@ static void list_parts(struct parts *parts, const struct map_link *links, size_t
         if (is_memory(end))
             parts->to_memory = true;
         else
-            parts->list[ends++] = (struct part){*end, 1, link->mark != MARK_NONE, 0, 0};
+            parts->list[ends++] = (struct grid_device){*end, 1, link->mark != MARK_NONE, 0, 0};
     }
     qsort(parts->list, ends, sizeof *parts->list, by_end);
     parts->one_host =
@@ -75,7 +76,7 @@ static void list_parts(struct parts *parts, const struct map_link *links, size_t
     }
 }
 
-static void lay_out_matrix(struct grid *grid, const struct parts *parts,
+static void lay_out_matrix(struct heat_map_grid *grid, const struct grid_devices *parts,
                            const struct map_link *links, size_t count)
 {
     grid->corner = "from \\ to";
@@ -92,7 +93,7 @@ static void lay_out_matrix(struct grid *grid, const struct parts *parts,
 }
 
 /* The index after the last part of the host of `first`. */
-static size_t host_end(const struct parts *parts, size_t first)
+static size_t host_end(const struct grid_devices *parts, size_t first)
 {
     size_t end = first;
     while (end < parts->count &&
@@ -102,7 +103,7 @@ static size_t host_end(const struct parts *parts, size_t first)
 }
 
 /* Returns false if the hosts' names for their parts differ too much to share columns. */
-static bool name_columns(struct grid *grid, struct parts *parts)
+static bool name_columns(struct heat_map_grid *grid, struct grid_devices *parts)
 {
     for (size_t i = 0; i < parts->count; i++)
         grid->columns[i] = (struct grid_label){"", parts->list[i].end.part, 0};
@@ -111,10 +112,10 @@ static bool name_columns(struct grid *grid, struct parts *parts)
     for (size_t i = 0; i < parts->count; i++)
         if (i == 0 || by_name(&grid->columns[names - 1], &grid->columns[i]) != 0)
             grid->columns[names++] = grid->columns[i];
-    if (names > MOST_NAMED_COLUMNS && !parts->one_host)
+    if (names > MAX_NAMED_COLUMNS && !parts->one_host)
         return false;
     grid->column_count = names;
-    for (struct part *part = parts->list; part < parts->list + parts->count; part++) {
+    for (struct grid_device *part = parts->list; part < parts->list + parts->count; part++) {
         const struct grid_label *column = bsearch(&(struct grid_label){"", part->end.part, 0},
                                                   grid->columns, names, sizeof *column, by_name);
         part->column = (size_t)(column - grid->columns);
@@ -122,7 +123,7 @@ static bool name_columns(struct grid *grid, struct parts *parts)
     return true;
 }
 
-static void number_columns(struct grid *grid, struct parts *parts)
+static void number_columns(struct heat_map_grid *grid, struct grid_devices *parts)
 {
     for (size_t first = 0, end; first < parts->count; first = end) {
         end = host_end(parts, first);
@@ -137,20 +138,20 @@ static void number_columns(struct grid *grid, struct parts *parts)
 
 /* 0 if none of the host's links is marked, 1 if some are, and 2 if a part has more than a quarter:
  * one that is slow in one direction has half, and its peers few. */
-static int concern_of(const struct part *first, const struct part *end)
+static int severity_of(const struct grid_device *first, const struct grid_device *end)
 {
-    int concern = 0;
-    for (const struct part *part = first; part < end && concern < 2; part++)
+    int severity = 0;
+    for (const struct grid_device *part = first; part < end && severity < 2; part++)
         if (part->marked > 0)
-            concern = 4 * part->marked > part->links ? 2 : 1;
-    return concern;
+            severity = 4 * part->marked > part->links ? 2 : 1;
+    return severity;
 }
 
-static void add_rows(struct grid *grid, struct parts *parts, int concern)
+static void add_rows(struct heat_map_grid *grid, struct grid_devices *parts, int severity)
 {
     for (size_t first = 0, end; first < parts->count; first = end) {
         end = host_end(parts, first);
-        if (concern_of(parts->list + first, parts->list + end) != concern)
+        if (severity_of(parts->list + first, parts->list + end) != severity)
             continue;
         for (size_t i = first; i < end; i++)
             parts->list[i].row = grid->row_count;
@@ -162,27 +163,27 @@ static void add_rows(struct grid *grid, struct parts *parts, int concern)
     }
 }
 
-static void lay_out_hosts(struct grid *grid, struct parts *parts, const struct map_link *links,
-                          size_t count)
+static void lay_out_hosts(struct heat_map_grid *grid, struct grid_devices *parts,
+                          const struct map_link *links, size_t count)
 {
     if (!name_columns(grid, parts))
         number_columns(grid, parts);
-    for (int concern = 2; concern >= 0; concern--)
-        add_rows(grid, parts, concern);
+    for (int severity = 2; severity >= 0; severity--)
+        add_rows(grid, parts, severity);
     for (size_t i = 0; i < 2 * count; i++) {
         const struct map_link *link = &links[i / 2];
         const struct map_end *end = i % 2 ? &link->to : &link->from;
-        const struct part *part = find_part(parts, end);
+        const struct grid_device *part = find_part(parts, end);
         if (part)
             grid->places[grid->place_count++] =
                 (struct grid_place){part->row + i % 2, part->column, link, end};
     }
 }
 
-bool grid_make(struct grid *grid, const struct map_link *links, size_t count)
+bool grid_make(struct heat_map_grid *grid, const struct map_link *links, size_t count)
 {
-    *grid = (struct grid){.corner = ""};
-    struct parts parts = {.list = calloc(2 * count + 1, sizeof *parts.list)};
+    *grid = (struct heat_map_grid){.corner = ""};
+    struct grid_devices parts = {.list = calloc(2 * count + 1, sizeof *parts.list)};
     if (!parts.list)
         return false;
     list_parts(&parts, links, count);
@@ -191,7 +192,7 @@ bool grid_make(struct grid *grid, const struct map_link *links, size_t count)
     grid->places = calloc(2 * count + 1, sizeof *grid->places);
     const bool made = grid->rows && grid->columns && grid->places;
     if (made) {
-        if (parts.count <= MOST_IN_MATRIX && !parts.to_memory)
+        if (parts.count <= MAX_IN_MATRIX && !parts.to_memory)
             lay_out_matrix(grid, &parts, links, count);
         else
             lay_out_hosts(grid, &parts, links, count);
@@ -201,7 +202,7 @@ bool grid_make(struct grid *grid, const struct map_link *links, size_t count)
     return made;
 }
 
-void grid_free(struct grid *grid)
+void grid_free(struct heat_map_grid *grid)
 {
     free(grid->rows);
     free(grid->columns);

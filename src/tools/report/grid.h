@@ -16,7 +16,7 @@ struct grid_place {
     const struct map_end *end; /* the one that the row is about */
 };
 
-struct grid {
+struct heat_map_grid {
     const char *corner;
     struct grid_label *rows, *columns;
     size_t row_count, column_count;
@@ -25,7 +25,7 @@ struct grid {
 };
 
 /* Returns false if memory runs out. It must be freed in either case. */
-bool grid_make(struct grid *grid, const struct map_link *links, size_t count);
-void grid_free(struct grid *grid);
+bool grid_make(struct heat_map_grid *grid, const struct map_link *links, size_t count);
+void grid_free(struct heat_map_grid *grid);
 
 #endif

@@ -8,7 +8,7 @@
 #include "tools/fields.h"
 #include "tools/report/grid.h"
 
-enum { SHADES = 8, MOST_CELLS_EXPLAINED = 256 };
+enum { SHADES = 8, MAX_CELLS_EXPLAINED = 256 };
 
 static const struct {
     const char *key, *usual_key, *title;
@@ -49,7 +49,7 @@ struct map_link map_link_read(const json_t *entry)
     return link;
 }
 
-static bool looks_usual(const struct map_link *link, enum link_measure measure)
+static bool is_near_usual(const struct map_link *link, enum link_measure measure)
 {
     const double figure = link->figures[measure], usual = link->usual[measure];
     return usual > 0 && (measure == MEASURE_LATENCY ? figure <= 2 * usual : figure >= 0.95 * usual);
@@ -59,33 +59,34 @@ static bool looks_usual(const struct map_link *link, enum link_measure measure)
  * out, or else everywhere. */
 static enum link_mark mark_in(const struct map_link *link, enum link_measure measure)
 {
-    if (link->mark != MARK_OUTLIER || !looks_usual(link, measure))
+    if (link->mark != MARK_OUTLIER || !is_near_usual(link, measure))
         return link->mark;
     for (enum link_measure other = 0; other < MEASURE_COUNT; other++)
-        if (link->figures[other] >= 0 && !looks_usual(link, other))
+        if (link->figures[other] >= 0 && !is_near_usual(link, other))
             return MARK_NONE;
     return MARK_OUTLIER;
 }
 
-struct map {
+struct heat_map {
     struct markup *out;
-    const struct grid *grid;
+    const struct heat_map_grid *grid;
     enum link_measure measure;
-    double most;
+    double max;
     double *scratch; /* for the figures of a cell */
 };
 
-struct cell {
+struct heat_map_cell {
     double median; /* negative if none was measured */
     enum link_mark worst;
     size_t links, marked;
 };
 
 /* Of the places from `first` on that share its cell. */
-static struct cell sum_up(const struct map *map, const struct grid_place *first)
+static struct heat_map_cell summarize_cell(const struct heat_map *map,
+                                           const struct grid_place *first)
 {
     const struct grid_place *end = map->grid->places + map->grid->place_count;
-    struct cell cell = {.median = -1};
+    struct heat_map_cell cell = {.median = -1};
     size_t measured = 0;
     for (const struct grid_place *at = first;
          at < end && at->row == first->row && at->column == first->column; at++) {
@@ -103,8 +104,8 @@ static struct cell sum_up(const struct map *map, const struct grid_place *first)
     return cell;
 }
 
-static void print_hint(const struct map *map, const struct grid_place *place,
-                       const struct cell *cell)
+static void print_hint(const struct heat_map *map, const struct grid_place *place,
+                       const struct heat_map_cell *cell)
 {
     const struct map_link *link = place->link;
     if (cell->links > 1)
@@ -117,17 +118,17 @@ static void print_hint(const struct map *map, const struct grid_place *place,
 }
 
 /* A bad part spoils one link of each of its peers, which must not look as bad as it does. */
-static void print_cell(const struct map *map, const struct grid_place *place,
-                       const struct cell *cell)
+static void print_cell(const struct heat_map *map, const struct grid_place *place,
+                       const struct heat_map_cell *cell)
 {
     const bool mostly = 2 * cell->marked > cell->links;
     if (mostly)
         markup_print(map->out, "<td class=%s", marks[cell->worst].style);
-    else if (cell->median < 0 || map->most <= 0)
+    else if (cell->median < 0 || map->max <= 0)
         markup_print(map->out, "<td class=h0");
     else
-        markup_print(map->out, "<td class=h%.0f", round(SHADES * (cell->median / map->most)));
-    if (mostly || map->grid->row_count * map->grid->column_count <= MOST_CELLS_EXPLAINED)
+        markup_print(map->out, "<td class=h%.0f", round(SHADES * (cell->median / map->max)));
+    if (mostly || map->grid->row_count * map->grid->column_count <= MAX_CELLS_EXPLAINED)
         print_hint(map, place, cell);
     markup_print(map->out, ">");
     if (mostly)
@@ -157,9 +158,9 @@ static void print_gap(struct markup *out, size_t columns)
 }
 
 /* HTML lets cells go without end tags and quotes, which halves a large table. */
-static void print_table(const struct map *map)
+static void print_table(const struct heat_map *map)
 {
-    const struct grid *grid = map->grid;
+    const struct heat_map_grid *grid = map->grid;
     const struct grid_place *place = grid->places, *end = place + grid->place_count;
     markup_print(map->out, "<table class=\"map\">\n<thead><tr><th>%s", grid->corner);
     for (size_t column = 0; column < grid->column_count; column++)
@@ -169,7 +170,7 @@ static void print_table(const struct map *map)
         markup_print(map->out, "<tr>");
         print_label(map->out, &grid->rows[row]);
         for (size_t column = 0; place < end && place->row == row;) {
-            const struct cell cell = sum_up(map, place);
+            const struct heat_map_cell cell = summarize_cell(map, place);
             print_gap(map->out, place->column - column);
             print_cell(map, place, &cell);
             column = place->column + 1;
@@ -180,18 +181,18 @@ static void print_table(const struct map *map)
     markup_print(map->out, "</table>");
 }
 
-static void print_map(struct map map)
+static void print_map(struct heat_map map)
 {
-    const struct grid *grid = map.grid;
+    const struct heat_map_grid *grid = map.grid;
     bool marked = false;
-    map.most = -1;
+    map.max = -1;
     for (size_t at = 0; at < grid->place_count;) {
-        const struct cell cell = sum_up(&map, &grid->places[at]);
-        map.most = fmax(map.most, cell.median);
+        const struct heat_map_cell cell = summarize_cell(&map, &grid->places[at]);
+        map.max = fmax(map.max, cell.median);
         marked |= cell.marked > 0;
         at += cell.links;
     }
-    if (map.most < 0 && !(marked && map.measure == MEASURE_ONE_WAY))
+    if (map.max < 0 && !(marked && map.measure == MEASURE_ONE_WAY))
         return;
     markup_print(map.out, "<figure><figcaption>%s</figcaption><div tabindex=\"0\">",
                  measures[map.measure].title);
@@ -199,23 +200,23 @@ static void print_map(struct map map)
     markup_print(map.out, "</div></figure>\n");
 }
 
-bool heat_maps_print(struct markup *out, const struct map_link *links, size_t count)
+bool heat_map_print_all(struct markup *out, const struct map_link *links, size_t count)
 {
-    struct grid grid;
+    struct heat_map_grid grid;
     out->out_of_memory |= !grid_make(&grid, links, count);
     double *scratch = markup_allocate(out, grid.place_count, sizeof *scratch);
     markup_print(out, "<div class=\"maps\">\n");
     for (enum link_measure measure = 0; !out->out_of_memory && measure < MEASURE_COUNT; measure++)
-        print_map((struct map){out, &grid, measure, 0, scratch});
+        print_map((struct heat_map){out, &grid, measure, 0, scratch});
     markup_print(out, "</div>\n");
-    const bool summed_up = grid.place_count > count;
-    if (summed_up)
+    const bool is_summarized = grid.place_count > count;
+    if (is_summarized)
         markup_print(out,
                      "<p class=\"faint\">A cell is the median of that part's links. It has a "
                      "mark if most of them do, and * if some do. Marked hosts come first.</p>\n");
     free(scratch);
     grid_free(&grid);
-    return summed_up;
+    return is_summarized;
 }
 
 void heat_map_print_key(struct markup *out)

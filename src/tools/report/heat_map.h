@@ -30,7 +30,7 @@ struct map_link map_link_read(const json_t *entry);
  * sends and one for what it receives, so the page grows with the parts and not with the links.
  * Returns whether it was the latter.
  */
-bool heat_maps_print(struct markup *out, const struct map_link *links, size_t count);
+bool heat_map_print_all(struct markup *out, const struct map_link *links, size_t count);
 
 void heat_map_print_key(struct markup *out);
 

@@ -79,8 +79,8 @@ static muster_status take_runs(struct report_inputs *inputs, const char *path,
         loaded == MUSTER_OK ? saved_runs_parse(&inputs->others.runs, file->text, file->path, cause)
                             : loaded;
     muster_error named;
-    return run_files_add(&inputs->others, path,
-                         saved_name_source(file->path, status, cause, &named), &named, error);
+    return run_files_add(&inputs->others, path, saved_file_error(file->path, status, cause, &named),
+                         &named, error);
 }
 
 muster_status report_inputs_add(struct report_inputs *inputs, const char *path, muster_error *error)
@@ -104,7 +104,7 @@ muster_status report_inputs_add(struct report_inputs *inputs, const char *path, 
     if (status != MUSTER_OK)
         return FAIL(error, status, "'%.200s': %s", file.path, cause.text);
     return is_acceptance
-               ? saved_runs_take(&inputs->accepted_runs, inputs->acceptance, file.path, error)
+               ? saved_runs_from_json(&inputs->accepted_runs, inputs->acceptance, file.path, error)
                : MUSTER_OK;
 }
 

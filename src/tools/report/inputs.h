@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_REPORT_INPUTS_H
 #define MUSTER_TOOLS_REPORT_INPUTS_H
 
-#include "tools/compare/files.h"
+#include "tools/compare/run_files.h"
 #include "tools/report/page.h"
 
 /* Start from zeros. */

@@ -3,7 +3,7 @@
 
 #include "tools/fields.h"
 #include "tools/report/markup.h"
-#include "tools/report/verdict.h"
+#include "tools/report/page_verdict.h"
 
 /* JUnit has no element for a warning, so that counts as skipped: visible, but no failure. */
 static enum verdict counted_as(const json_t *check)

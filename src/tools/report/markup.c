@@ -21,7 +21,7 @@ static size_t decode(const unsigned char *text, uint32_t *code)
 }
 
 /* NULL for a character that may stand for itself. */
-static const char *stand_in(uint32_t code)
+static const char *escape_for(uint32_t code)
 {
     /* In an XML attribute, a bare tab or line end would be read as a space. */
     static const char *const entities[128] = {
@@ -42,7 +42,7 @@ static void print_escaped(struct markup *out, const char *text)
     for (const char *at = valid; at && *at;) {
         uint32_t code = 0;
         const size_t length = decode((const unsigned char *)at, &code);
-        const char *other = stand_in(code);
+        const char *other = escape_for(code);
         fwrite(other ? other : at, 1, other ? strlen(other) : length, out->stream);
         at += length;
     }

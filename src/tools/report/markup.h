@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "muster.h"
-#include "tools/judge/digits.h"
+#include "tools/judge/three_digits.h"
 
 struct markup {
     FILE *stream;

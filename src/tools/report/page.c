@@ -5,7 +5,7 @@
 #include "tools/fields.h"
 #include "tools/report/sections.h"
 
-enum { MOST_HOSTS_NAMED = 4 };
+enum { MAX_HOSTS_NAMED = 4 };
 
 void badge_print(struct markup *out, enum verdict verdict)
 {
@@ -26,7 +26,7 @@ static void print_head(struct markup *out, enum verdict verdict)
                  "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
                  "<title>%s: Muster report</title>\n<style>\n",
                  verdict_names[verdict]);
-    style_print(out->stream);
+    page_style_print(out->stream);
     markup_print(out, "</style>\n</head>\n<body>\n");
 }
 
@@ -42,16 +42,16 @@ static void print_hosts(struct markup *out, const json_t *acceptance)
     if (count == 0)
         return;
     markup_print(out, "<div><dt>%s</dt><dd>", count == 1 ? "Host" : "Hosts");
-    for (size_t i = 0; i < count && i < MOST_HOSTS_NAMED; i++) {
+    for (size_t i = 0; i < count && i < MAX_HOSTS_NAMED; i++) {
         const char *name = json_string_value(field_item(acceptance, "hosts", i));
         markup_print(out, "%s%s", i ? ", " : "", name ? name : "?");
     }
-    if (count > MOST_HOSTS_NAMED)
-        markup_print(out, " and %zu more", count - MOST_HOSTS_NAMED);
+    if (count > MAX_HOSTS_NAMED)
+        markup_print(out, " and %zu more", count - MAX_HOSTS_NAMED);
     markup_print(out, "</dd></div>\n");
 }
 
-static void print_facts(const struct page *page)
+static void print_facts(const struct report_page *page)
 {
     const json_t *document = page->acceptance ? page->acceptance : page->links;
     if (!document)
@@ -76,7 +76,7 @@ static void print_facts(const struct page *page)
     markup_print(out, "</dl>\n");
 }
 
-static void print_verdict(const struct page *page, const struct page_verdict *verdict)
+static void print_verdict(const struct report_page *page, const struct page_verdict *verdict)
 {
     struct markup *out = page->out;
     const char *summary = field_text(page->acceptance, "summary");
@@ -94,15 +94,15 @@ static void print_verdict(const struct page *page, const struct page_verdict *ve
             "<p class=\"faint\">A run is held to the usual speed of the runs like it, with a "
             "tolerance of %g%%. A run like no other is held to the published figures.</p>\n",
             100 * page->comparison->request.tolerance);
-    const size_t remarks = remarks_count(page);
-    if (remarks > 0 && field_count(page->acceptance, "findings") == 0)
-        markup_print(out, "<p><a href=\"#findings\">%zu finding%s</a></p>\n", remarks,
-                     remarks == 1 ? "" : "s");
+    const size_t findings = section_findings_count(page);
+    if (findings > 0 && field_count(page->acceptance, "findings") == 0)
+        markup_print(out, "<p><a href=\"#findings\">%zu finding%s</a></p>\n", findings,
+                     findings == 1 ? "" : "s");
     print_facts(page);
     markup_print(out, "</header>\n");
 }
 
-static muster_status gather_runs(struct page *page, const struct page_content *content,
+static muster_status gather_runs(struct report_page *page, const struct page_content *content,
                                  muster_error *error)
 {
     const size_t accepted = content->runs ? content->runs->count : 0;
@@ -115,9 +115,9 @@ static muster_status gather_runs(struct page *page, const struct page_content *c
         shown->is_accepted = i < accepted;
         if (shown->is_accepted) {
             shown->run = &content->runs->list[i];
-            shown->verdict = shown->run->end == ENDED_WELL     ? VERDICT_PASS
-                             : shown->run->end == ENDED_FAILED ? VERDICT_FAIL
-                                                               : VERDICT_INCONCLUSIVE;
+            shown->verdict = shown->run->end == RUN_END_PASSED   ? VERDICT_PASS
+                             : shown->run->end == RUN_END_FAILED ? VERDICT_FAIL
+                                                                 : VERDICT_INCONCLUSIVE;
         } else {
             shown->run = &page->comparison->request.runs->list[i - accepted];
             shown->published = &page->comparison->published[i - accepted];
@@ -139,39 +139,39 @@ static bool soak_is_at_fault(const json_t *acceptance)
 }
 
 /* What shows a fault comes before what passed. */
-static void print_sections(const struct page *page, enum verdict verdict)
+static void print_sections(const struct report_page *page, enum verdict verdict)
 {
     const json_t *links_after = json_object_get(page->acceptance, "links_after");
     const bool links_first = field_count(page->links, "findings") > 0;
     const bool soaks_first = soak_is_at_fault(page->acceptance);
     /* The parts at fault sum up the other findings, which then only add detail. */
-    const bool remarks_first =
+    const bool findings_first =
         verdict > VERDICT_PASS && field_count(page->acceptance, "findings") == 0;
-    parts_print(page);
-    checks_print(page, true);
-    if (remarks_first)
-        remarks_print(page);
+    section_parts_print(page);
+    section_checks_print(page, true);
+    if (findings_first)
+        section_findings_print(page);
     if (verdict == VERDICT_PASS)
-        checks_print(page, false);
+        section_checks_print(page, false);
     if (soaks_first)
-        soaks_print(page);
+        section_soaks_print(page);
     if (links_first)
-        link_maps_print(page->out, page->links, "links", "Links");
+        section_links_print(page->out, page->links, "links", "Links");
     if (field_count(links_after, "findings") > 0)
-        link_maps_print(page->out, links_after, "links-after", "Links after the load");
-    sweeps_print(page);
+        section_links_print(page->out, links_after, "links-after", "Links after the load");
+    section_sweeps_print(page);
     if (!soaks_first)
-        soaks_print(page);
+        section_soaks_print(page);
     if (!links_first)
-        link_maps_print(page->out, page->links, "links", "Links");
-    if (!remarks_first)
-        remarks_print(page);
-    run_list_print(page);
+        section_links_print(page->out, page->links, "links", "Links");
+    if (!findings_first)
+        section_findings_print(page);
+    section_runs_print(page);
     if (verdict != VERDICT_PASS)
-        checks_print(page, false);
+        section_checks_print(page, false);
 }
 
-static void print_page(const struct page *page, const struct page_verdict *verdict)
+static void print_page(const struct report_page *page, const struct page_verdict *verdict)
 {
     print_head(page->out, verdict->verdict);
     print_verdict(page, verdict);
@@ -184,7 +184,7 @@ static void print_page(const struct page *page, const struct page_verdict *verdi
 muster_status page_write(FILE *stream, const struct page_content *content, muster_error *error)
 {
     struct markup out = {.stream = stream};
-    struct page page = {
+    struct report_page page = {
         &out, content->acceptance, content_links(content), content->comparison, NULL, 0};
     const struct page_verdict verdict = page_verdict(content);
     const muster_status status = gather_runs(&page, content, error);

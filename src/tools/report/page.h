@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "tools/judge/comparison.h"
+#include "tools/judge/curves/comparison.h"
 
 /* Any part may be NULL or empty, and the documents may hold anything. */
 struct page_content {

@@ -2,9 +2,9 @@
 #ifndef MUSTER_TOOLS_REPORT_SECTIONS_H
 #define MUSTER_TOOLS_REPORT_SECTIONS_H
 
-#include "tools/judge/curve_shape.h"
+#include "tools/judge/curves/curve_shape.h"
 #include "tools/report/markup.h"
-#include "tools/report/verdict.h"
+#include "tools/report/page_verdict.h"
 
 struct shown_run {
     const struct saved_run *run;
@@ -14,7 +14,7 @@ struct shown_run {
     const struct run_check *published; /* NULL for a run of the acceptance */
 };
 
-struct page {
+struct report_page {
     struct markup *out;
     const json_t *acceptance, *links;
     const struct comparison *comparison; /* or NULL */
@@ -22,7 +22,7 @@ struct page {
     size_t run_count;
 };
 
-void style_print(FILE *stream);
+void page_style_print(FILE *stream);
 
 /* A verdict's word in its colour; and the word for what is worth a look but decides nothing. */
 void badge_print(struct markup *out, enum verdict verdict);
@@ -32,16 +32,17 @@ void badge_print_warning(struct markup *out);
 void source_print(struct markup *out, const struct saved_run *run);
 
 /* Either the required checks that did not pass, or all the others. */
-void checks_print(const struct page *page, bool decisive);
-void run_list_print(const struct page *page);
-void sweeps_print(const struct page *page);
-void soaks_print(const struct page *page);
-void link_maps_print(struct markup *out, const json_t *links, const char *id, const char *title);
+void section_checks_print(const struct report_page *page, bool decisive);
+void section_runs_print(const struct report_page *page);
+void section_sweeps_print(const struct report_page *page);
+void section_soaks_print(const struct report_page *page);
+void section_links_print(struct markup *out, const json_t *links, const char *id,
+                         const char *title);
 
 /* The parts at fault, as the acceptance names them. */
-void parts_print(const struct page *page);
+void section_parts_print(const struct report_page *page);
 
-size_t remarks_count(const struct page *page);
-void remarks_print(const struct page *page);
+size_t section_findings_count(const struct report_page *page);
+void section_findings_print(const struct report_page *page);
 
 #endif

@@ -4,10 +4,10 @@
 #include "common/error.h"
 #include "engine/diagnosis/format.h"
 #include "tools/fields.h"
-#include "tools/report/chart.h"
+#include "tools/report/line_chart.h"
 #include "tools/report/sections.h"
 
-void soaks_print(const struct page *page)
+void section_soaks_print(const struct report_page *page)
 {
     if (field_count(page->acceptance, "soak_series") == 0)
         return;
@@ -18,7 +18,7 @@ void soaks_print(const struct page *page)
         muster_error title;
         error_format(&title, "%s of %s: bus bandwidth (GB/s)", field_text(series, "collective"),
                      words_for_bytes(bytes).text);
-        chart_print_soak(page->out, title.text, json_object_get(series, "points"));
+        line_chart_print_soak(page->out, title.text, json_object_get(series, "points"));
     }
     markup_print(page->out, "</article>\n</section>\n");
 }

@@ -10,9 +10,9 @@
 #include "common/sizes.h"
 #include "common/temporary.h"
 #include "tools/command.h"
-#include "tools/compare/display.h"
+#include "tools/compare/print.h"
 #include "tools/report/inputs.h"
-#include "tools/report/verdict.h"
+#include "tools/report/page_verdict.h"
 
 enum { FORMAT_VERSION = 1 };
 enum { FLAG_OUTPUT };
@@ -48,8 +48,8 @@ static muster_status check_output(const char *path, char *const *operands, muste
     return MUSTER_OK;
 }
 
-static muster_status write_whole(const char *path, const struct page_content *content,
-                                 muster_error *error)
+static muster_status write_via_draft(const char *path, const struct page_content *content,
+                                     muster_error *error)
 {
     char resolved[PATH_MAX];
     const char *target = realpath(path, resolved) ? resolved : path;
@@ -75,13 +75,13 @@ static muster_status save(const char *path, const struct page_content *content, 
     sigaddset(&held, SIGHUP);
     signal(SIGXFSZ, SIG_IGN);
     sigprocmask(SIG_BLOCK, &held, &before);
-    const muster_status status = write_whole(path, content, error);
+    const muster_status status = write_via_draft(path, content, error);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return status;
 }
 
-static enum exit_status tell(const struct call_line *line, const char *path,
-                             const struct page_content *content)
+static enum exit_status print_result(const struct call_line *line, const char *path,
+                                     const struct page_content *content)
 {
     const struct page_verdict page = page_verdict(content);
     const char *name = verdict_names[page.verdict];
@@ -94,7 +94,7 @@ static enum exit_status tell(const struct call_line *line, const char *path,
             status);
     muster_error error;
     for (enum verdict verdict = VERDICT_INCONCLUSIVE; verdict <= VERDICT_FAIL; verdict++)
-        if (display_findings(content->comparison, verdict, &error) != MUSTER_OK)
+        if (comparison_print_findings(content->comparison, verdict, &error) != MUSTER_OK)
             return command_fail(line, MUSTER_NO_MEMORY, &error);
     printf("%s%s%s\nreport: %s\n", name, *page.reason.text ? ": " : "", page.reason.text, path);
     return status;
@@ -129,8 +129,8 @@ static enum exit_status run(const struct call_line *line)
                                          &comparison};
     if (status == MUSTER_OK)
         status = save(path, &content, &error);
-    const enum exit_status verdict =
-        status == MUSTER_OK ? tell(line, path, &content) : command_fail(line, status, &error);
+    const enum exit_status verdict = status == MUSTER_OK ? print_result(line, path, &content)
+                                                         : command_fail(line, status, &error);
     comparison_free(&comparison);
     report_inputs_free(&inputs);
     return verdict;

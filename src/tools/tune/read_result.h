@@ -2,20 +2,21 @@
 #ifndef MUSTER_TOOLS_TUNE_READ_RESULT_H
 #define MUSTER_TOOLS_TUNE_READ_RESULT_H
 
-#include "tools/tune/space.h"
+#include "tools/tune/search_space.h"
 
-struct reading {
-    struct job_facts facts;
+struct trial_result {
+    struct tuned_job job;
     char engine_version[32];
     int sizes;
-    uint64_t bytes[MOST_SIZES];
-    double times[MOST_SIZES]; /* as in struct run: medians of the sweeps, over both placements */
+    uint64_t bytes[MAX_SIZES];
+    double times[MAX_SIZES]; /* as in struct trial: medians of the sweeps, over both placements */
 };
 
 /*
- * RUN_FAULTY if the file tells of a fault, even in a run that did not finish; RUN_MEASURED if it
- * holds a whole run that passed; otherwise RUN_FAILED.
+ * TRIAL_FAULTY if the file tells of a fault, even in a run that did not finish; TRIAL_MEASURED if
+ * it holds a whole run that passed; otherwise TRIAL_FAILED.
  */
-enum run_outcome reading_take(struct reading *reading, const char *path, muster_error *reason);
+enum trial_outcome reading_take(struct trial_result *result, const char *path,
+                                muster_error *reason);
 
 #endif

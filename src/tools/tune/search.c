@@ -9,22 +9,22 @@
 #include <math.h>
 #include <string.h>
 
-enum { OPENING_RUNS = 3, DUEL_PAIRS = 2, PRUNING_PAIRS = 3 };
+enum { OPENING_RUNS = 3, RECHECK_PAIRS = 2, PRUNING_PAIRS = 3 };
 
-_Static_assert(OPENING_RUNS + KNOBS * (1 + MOST_VALUES + 2 * DUEL_PAIRS + 2 * PRUNING_PAIRS) +
-                       2 * MOST_PAIRS <=
-                   MOST_RUNS,
+_Static_assert(OPENING_RUNS + KNOBS * (1 + MAX_VALUES + 2 * RECHECK_PAIRS + 2 * PRUNING_PAIRS) +
+                       2 * MAX_PAIRS <=
+                   MAX_TRIALS,
                "every run is kept");
 
 /* However quiet the machine, less than 1% is not worth a setting. */
-static const double least_gain = 0.01;
+static const double min_gain = 0.01;
 
-static const struct choice baseline;
+static const struct knob_choice baseline;
 
-struct search {
+struct tune_search {
     const struct search_request *request;
     struct search_result *result;
-    struct choice best;
+    struct knob_choice best;
     double best_score; /* unless that is the baseline */
     struct samples baseline_scores;
     double seconds;
@@ -33,206 +33,210 @@ struct search {
 
 /* Two choices in turns: `before` runs first and last of every four, which cancels a steady drift.
  */
-struct duel {
-    struct choice before;
-    struct choice after;
-    enum run_purpose purpose;
+struct ab_test {
+    struct knob_choice before;
+    struct knob_choice after;
+    enum trial_purpose purpose;
     int pairs;
-    const struct run *runs[2][MOST_PAIRS];
+    const struct trial *trials[2][MAX_PAIRS];
 };
 
-static bool same_choice(struct choice a, struct choice b)
+static bool same_choice(struct knob_choice a, struct knob_choice b)
 {
     return memcmp(&a, &b, sizeof a) == 0;
 }
 
-bool choice_is_baseline(struct choice choice)
+bool choice_is_baseline(struct knob_choice choice)
 {
     return same_choice(choice, baseline);
 }
 
-double run_score(const struct run *run, int sizes)
+double trial_score(const struct trial *trial, int sizes)
 {
     double sum = 0;
     for (int size = 0; size < sizes; size++)
-        sum += run->times[size];
+        sum += trial->times[size];
     return sum / sizes;
 }
 
-static bool is_broken(const struct search *search)
+static bool is_aborted(const struct tune_search *search)
 {
-    return search->result->verdict == SEARCH_BROKEN;
+    return search->result->verdict == SEARCH_ABORTED;
 }
 
-static bool has_time(const struct search *search)
+static bool has_time(const struct tune_search *search)
 {
-    return !is_broken(search) && search->seconds < search->deadline;
+    return !is_aborted(search) && search->seconds < search->deadline;
 }
 
-static double margin(const struct search *search)
+static double margin(const struct tune_search *search)
 {
-    return fmax(least_gain, samples_noise(&search->baseline_scores));
+    return fmax(min_gain, samples_noise(&search->baseline_scores));
 }
 
 /* NULL if the run gave no times. */
-static const struct run *measure(struct search *search, struct choice choice,
-                                 enum run_purpose purpose)
+static const struct trial *measure(struct tune_search *search, struct knob_choice choice,
+                                   enum trial_purpose purpose)
 {
-    if (is_broken(search))
+    if (is_aborted(search))
         return NULL;
-    struct run *run = &search->result->runs[search->result->run_count++];
-    *run = (struct run){.choice = choice, .purpose = purpose};
-    search->request->run(search->request->context, run);
-    search->seconds += run->seconds;
-    if (run->outcome == RUN_MEASURED) {
+    struct trial *trial = &search->result->trials[search->result->trial_count++];
+    *trial = (struct trial){.choice = choice, .purpose = purpose};
+    search->request->run(search->request->context, trial);
+    search->seconds += trial->seconds;
+    if (trial->outcome == TRIAL_MEASURED) {
         if (choice_is_baseline(choice))
-            samples_add(&search->baseline_scores, run_score(run, search->request->sizes));
-        return run;
+            samples_add(&search->baseline_scores, trial_score(trial, search->request->sizes));
+        return trial;
     }
-    if (run->outcome == RUN_ABANDONED || choice_is_baseline(choice))
-        search->result->verdict = SEARCH_BROKEN;
+    if (trial->outcome == TRIAL_ABANDONED || choice_is_baseline(choice))
+        search->result->verdict = SEARCH_ABORTED;
     /* Data may go wrong in some runs only, so every setting that took part is suspect. */
-    if (run->outcome == RUN_FAULTY || same_choice(choice, search->best))
+    if (trial->outcome == TRIAL_FAULTY || same_choice(choice, search->best))
         search->best = baseline;
     return NULL;
 }
 
-static bool fight(struct search *search, struct duel *duel)
+static bool run_ab_test(struct tune_search *search, struct ab_test *test)
 {
-    for (int turn = 0; turn < 2 * duel->pairs; turn++) {
+    for (int turn = 0; turn < 2 * test->pairs; turn++) {
         const int side = (turn + 1) / 2 % 2;
-        duel->runs[side][turn / 2] =
-            measure(search, side ? duel->after : duel->before, duel->purpose);
-        if (!duel->runs[side][turn / 2])
+        test->trials[side][turn / 2] =
+            measure(search, side ? test->after : test->before, test->purpose);
+        if (!test->trials[side][turn / 2])
             return false;
     }
     return true;
 }
 
 /* One side's times at a size, or its scores if `size` is negative. */
-static struct samples side_of(const struct search *search, const struct duel *duel, int side,
-                              int size)
+static struct samples side_of(const struct tune_search *search, const struct ab_test *test,
+                              int side, int size)
 {
     struct samples samples = {0};
-    for (int pair = 0; pair < duel->pairs; pair++) {
-        const struct run *run = duel->runs[side][pair];
-        samples_add(&samples, size < 0 ? run_score(run, search->request->sizes) : run->times[size]);
+    for (int pair = 0; pair < test->pairs; pair++) {
+        const struct trial *trial = test->trials[side][pair];
+        samples_add(&samples,
+                    size < 0 ? trial_score(trial, search->request->sizes) : trial->times[size]);
     }
     return samples;
 }
 
-static double median_of(const struct search *search, const struct duel *duel, int side, int size)
+static double median_of(const struct tune_search *search, const struct ab_test *test, int side,
+                        int size)
 {
-    const struct samples samples = side_of(search, duel, side, size);
+    const struct samples samples = side_of(search, test, side, size);
     return samples_median(&samples);
 }
 
-static struct gain gain_of(const struct search *search, const struct duel *duel, int size)
+static struct gain gain_of(const struct tune_search *search, const struct ab_test *test, int size)
 {
-    const struct samples before = side_of(search, duel, 0, size);
-    const struct samples after = side_of(search, duel, 1, size);
+    const struct samples before = side_of(search, test, 0, size);
+    const struct samples after = side_of(search, test, 1, size);
     return samples_gain(&before, &after);
 }
 
 /* Whatever disturbs a run slows it, so of a few the fastest says most. */
-static double fastest_of(const struct search *search, const struct duel *duel, int side)
+static double fastest_of(const struct tune_search *search, const struct ab_test *test, int side)
 {
     double lowest = INFINITY;
-    for (int pair = 0; pair < duel->pairs; pair++)
-        lowest = fmin(lowest, run_score(duel->runs[side][pair], search->request->sizes));
+    for (int pair = 0; pair < test->pairs; pair++)
+        lowest = fmin(lowest, trial_score(test->trials[side][pair], search->request->sizes));
     return lowest;
 }
 
 /* Makes `after` the best if it is clearly faster, and `before` if it is not. */
-static void settle(struct search *search, struct choice before, struct choice after, int pairs)
+static void keep_faster(struct tune_search *search, struct knob_choice before,
+                        struct knob_choice after, int pairs)
 {
-    struct duel duel = {.before = before, .after = after, .purpose = FOR_RECHECK, .pairs = pairs};
-    if (!fight(search, &duel))
+    struct ab_test test = {
+        .before = before, .after = after, .purpose = FOR_RECHECK, .pairs = pairs};
+    if (!run_ab_test(search, &test))
         return;
     const bool faster =
-        fastest_of(search, &duel, 0) - fastest_of(search, &duel, 1) > margin(search);
+        fastest_of(search, &test, 0) - fastest_of(search, &test, 1) > margin(search);
     search->best = faster ? after : before;
-    search->best_score = fastest_of(search, &duel, faster);
+    search->best_score = fastest_of(search, &test, faster);
 }
 
-static struct choice best_with(const struct search *search, enum knob knob, int value)
+static struct knob_choice best_with(const struct tune_search *search, enum knob knob, int value)
 {
-    struct choice choice = search->best;
+    struct knob_choice choice = search->best;
     choice.values[knob] = (uint8_t)value;
     return choice;
 }
 
-static void turn_knob(struct search *search, enum knob knob)
+static void search_knob(struct tune_search *search, enum knob knob)
 {
     const int count = search->request->counts[knob];
     if (count > 0 && has_time(search))
         measure(search, baseline, FOR_NOISE);
-    int leader = 0;
+    int fastest = 0;
     double lowest = INFINITY;
     /* Whatever the budget, one value is tried. */
     for (int value = 1; value <= count && (has_time(search) || !search->result->tried); value++) {
-        const struct run *run = measure(search, best_with(search, knob, value), FOR_SEARCH);
+        const struct trial *trial = measure(search, best_with(search, knob, value), FOR_SEARCH);
         search->result->tried++;
-        if (run && run_score(run, search->request->sizes) < lowest) {
-            lowest = run_score(run, search->request->sizes);
-            leader = value;
+        if (trial && trial_score(trial, search->request->sizes) < lowest) {
+            lowest = trial_score(trial, search->request->sizes);
+            fastest = value;
         }
     }
-    if (leader == 0)
+    if (fastest == 0)
         return;
     const double to_beat = choice_is_baseline(search->best)
                                ? samples_median(&search->baseline_scores)
                                : search->best_score;
     if (to_beat - lowest > margin(search))
-        settle(search, search->best, best_with(search, knob, leader), DUEL_PAIRS);
+        keep_faster(search, search->best, best_with(search, knob, fastest), RECHECK_PAIRS);
 }
 
 /* A setting may have come in by luck, or a later one may have taken its gain over. */
-static void prune(struct search *search)
+static void prune(struct tune_search *search)
 {
     for (enum knob knob = 0; knob < KNOBS && has_time(search); knob++) {
-        const struct choice without = best_with(search, knob, 0);
+        const struct knob_choice without = best_with(search, knob, 0);
         if (search->best.values[knob] && !choice_is_baseline(without))
-            settle(search, without, search->best, PRUNING_PAIRS);
+            keep_faster(search, without, search->best, PRUNING_PAIRS);
     }
 }
 
-static void confirm(struct search *search, int pairs)
+static void confirm(struct tune_search *search, int pairs)
 {
     struct search_result *result = search->result;
-    struct duel duel = {.after = search->best, .purpose = FOR_CONFIRMATION, .pairs = pairs};
+    struct ab_test test = {.after = search->best, .purpose = FOR_CONFIRMATION, .pairs = pairs};
     result->winner = search->best;
     result->verdict = SEARCH_UNCONFIRMED;
-    if (!fight(search, &duel))
+    if (!run_ab_test(search, &test))
         return;
     result->pairs = pairs;
-    result->gain = gain_of(search, &duel, -1);
-    if (result->gain.least <= 0 || result->gain.estimate <= margin(search))
+    result->gain = gain_of(search, &test, -1);
+    if (result->gain.min <= 0 || result->gain.estimate <= margin(search))
         return;
     result->verdict = SEARCH_GAIN;
     for (int size = 0; size < search->request->sizes; size++)
         result->sizes[size] =
-            (struct size_figures){median_of(search, &duel, 0, size),
-                                  median_of(search, &duel, 1, size), gain_of(search, &duel, size)};
+            (struct size_figures){median_of(search, &test, 0, size),
+                                  median_of(search, &test, 1, size), gain_of(search, &test, size)};
 }
 
-static void describe_baseline(struct search *search)
+static void describe_baseline(struct tune_search *search)
 {
     struct search_result *result = search->result;
     result->noise = samples_noise(&search->baseline_scores);
     result->baseline_runs = search->baseline_scores.count;
     for (int size = 0; size < search->request->sizes && result->verdict != SEARCH_GAIN; size++) {
         struct samples times = {0};
-        for (int i = 0; i < result->run_count; i++)
-            if (choice_is_baseline(result->runs[i].choice))
-                samples_add(&times, result->runs[i].times[size]);
+        for (int i = 0; i < result->trial_count; i++)
+            if (choice_is_baseline(result->trials[i].choice))
+                samples_add(&times, result->trials[i].times[size]);
         result->sizes[size].baseline = samples_median(&times);
     }
 }
 
 void search_run(const struct search_request *request, struct search_result *result)
 {
-    struct search search = {.request = request, .result = result};
+    struct tune_search search = {.request = request, .result = result};
     memset(result, 0, sizeof *result);
     for (int i = 0; i < OPENING_RUNS; i++)
         measure(&search, baseline, FOR_NOISE);
@@ -240,17 +244,17 @@ void search_run(const struct search_request *request, struct search_result *resu
     /* The confirmation is promised up to half of the budget. */
     const double pair_seconds = 2 * search.seconds / OPENING_RUNS;
     const double half = request->seconds / 2;
-    const int pairs = (int)fmax(FEWEST_PAIRS, fmin(MOST_PAIRS, half / pair_seconds));
+    const int pairs = (int)fmax(MIN_PAIRS, fmin(MAX_PAIRS, half / pair_seconds));
     search.deadline = request->seconds - fmin(half, pairs * pair_seconds);
 
     for (enum knob knob = 0; knob < KNOBS; knob++) {
-        turn_knob(&search, knob);
+        search_knob(&search, knob);
         result->untried += request->counts[knob];
     }
     result->untried -= result->tried;
     prune(&search);
-    if (!is_broken(&search) && !choice_is_baseline(search.best))
+    if (!is_aborted(&search) && !choice_is_baseline(search.best))
         confirm(&search, pairs);
-    if (!is_broken(&search))
+    if (!is_aborted(&search))
         describe_baseline(&search);
 }

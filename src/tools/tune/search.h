@@ -7,44 +7,44 @@
 #include <stdint.h>
 
 #include "muster.h"
-#include "tools/tune/statistics.h"
+#include "tools/tune/samples.h"
 
 /* In the order in which they are searched. */
 enum knob { KNOB_ALGORITHM, KNOB_PROTOCOL, KNOB_CHANNELS, KNOB_BUFFER, KNOB_QUEUE_PAIRS, KNOBS };
 
-enum { MOST_VALUES = 8, MOST_SIZES = 64, MOST_RUNS = 128 };
+enum { MAX_VALUES = 8, MAX_SIZES = 64, MAX_TRIALS = 128 };
 
 /* For each knob one of its values, counted from 1, or 0 to leave it as the user has it. */
-struct choice {
+struct knob_choice {
     uint8_t values[KNOBS];
 };
 
-enum run_outcome {
-    RUN_MEASURED,
-    RUN_FAULTY,  /* wrong data, or a failed link */
-    RUN_REFUSED, /* the engine does not take the settings */
-    RUN_FAILED,
-    RUN_ABANDONED /* no run can follow: a signal came, or a process is lost */
+enum trial_outcome {
+    TRIAL_MEASURED,
+    TRIAL_FAULTY,  /* wrong data, or a failed link */
+    TRIAL_REFUSED, /* the engine does not take the settings */
+    TRIAL_FAILED,
+    TRIAL_ABANDONED /* no run can follow: a signal came, or a process is lost */
 };
 
-enum run_purpose { FOR_NOISE, FOR_SEARCH, FOR_RECHECK, FOR_CONFIRMATION, PURPOSES };
+enum trial_purpose { FOR_NOISE, FOR_SEARCH, FOR_RECHECK, FOR_CONFIRMATION, PURPOSES };
 
-struct run {
-    struct choice choice;
-    enum run_purpose purpose;
+struct trial {
+    struct knob_choice choice;
+    enum trial_purpose purpose;
 
     /* The callback sets the rest. */
-    enum run_outcome outcome;
-    muster_error reason;      /* unless it was measured */
-    double seconds;           /* that it all took */
-    double times[MOST_SIZES]; /* for each size, the logarithm of its microseconds */
+    enum trial_outcome outcome;
+    muster_error reason;     /* unless it was measured */
+    double seconds;          /* that it all took */
+    double times[MAX_SIZES]; /* for each size, the logarithm of its microseconds */
 };
 
 struct search_request {
     int counts[KNOBS]; /* of values */
     int sizes;
     double seconds; /* the budget, which the shortest confirmation may exceed */
-    void (*run)(void *context, struct run *run);
+    void (*run)(void *context, struct trial *run);
     void *context;
 };
 
@@ -52,7 +52,7 @@ enum search_verdict {
     SEARCH_NO_GAIN,     /* nothing seemed faster */
     SEARCH_UNCONFIRMED, /* the winner did not hold up in fresh runs */
     SEARCH_GAIN,
-    SEARCH_BROKEN /* by the last run, which was abandoned, or was the baseline and failed */
+    SEARCH_ABORTED /* by the last run, which was abandoned, or was the baseline and failed */
 };
 
 struct size_figures {
@@ -63,23 +63,23 @@ struct size_figures {
 
 struct search_result {
     enum search_verdict verdict;
-    struct choice winner; /* with SEARCH_GAIN or SEARCH_UNCONFIRMED */
-    struct gain gain;     /* the winner's, if `pairs` of runs could measure it */
+    struct knob_choice winner; /* with SEARCH_GAIN or SEARCH_UNCONFIRMED */
+    struct gain gain;          /* the winner's, if `pairs` of runs could measure it */
     int pairs;
     double noise; /* of one run of the baseline */
     int baseline_runs;
     int tried;
     int untried; /* for lack of time */
-    struct size_figures sizes[MOST_SIZES];
-    int run_count;
-    struct run runs[MOST_RUNS];
+    struct size_figures sizes[MAX_SIZES];
+    int trial_count;
+    struct trial trials[MAX_TRIALS];
 };
 
 void search_run(const struct search_request *request, struct search_result *result);
 
 /* The logarithm of the geometric mean of a run's times, which is what the search lowers. */
-double run_score(const struct run *run, int sizes);
+double trial_score(const struct trial *trial, int sizes);
 
-bool choice_is_baseline(struct choice choice);
+bool choice_is_baseline(struct knob_choice choice);
 
 #endif

@@ -9,8 +9,8 @@
 #include "launch/watchdog.h"
 #include "perf/benchmark.h"
 #include "perf/cli/options.h"
-#include "tools/tune/bench.h"
-#include "tools/tune/report.h"
+#include "tools/tune/print.h"
+#include "tools/tune/trial_runner.h"
 
 /* All but the last go to the benchmark under the same name. */
 enum { FIRST_SIZE, LAST_SIZE, BUDGET = 13, FLAGS };
@@ -34,17 +34,17 @@ static const struct flag flags[FLAGS] = {
 
 /* A later option overrides these. Starting takes longer than sweeping, so each run sweeps thrice.
  */
-static const char *const usual_options[] = {"-f4", "-w5", "-N3", "-c1"};
+static const char *const default_options[] = {"-f4", "-w5", "-N3", "-c1"};
 
 /* A run hangs if it takes this many times as long as the first, and -T more. */
 enum { SLOWEST_RUN = 10 };
 
 struct tuner {
-    struct bench bench;
-    struct tuning tuning;
+    struct trial_runner runner;
+    struct tune_result tuning;
     struct options options;
     char program[PATH_MAX];
-    char words[MOST_ARGUMENTS][64];
+    char words[MAX_ARGUMENTS][64];
     double budget;
     double seconds;
 };
@@ -57,14 +57,14 @@ static muster_status read_collective(struct tuner *tuner, const char *text, must
     int index = 0;
     TRY(parse_choice("COLLECTIVE", text, names, COUNT_OF(names), &index, error));
     tuner->tuning.collective = names[index];
-    tuner->bench.operation = benchmark_table[index]->operation;
+    tuner->runner.operation = benchmark_table[index]->operation;
     return MUSTER_OK;
 }
 
 static char *next_word(struct tuner *tuner)
 {
-    const int index = tuner->bench.argument_count++;
-    return tuner->bench.arguments[index] = tuner->words[index];
+    const int index = tuner->runner.argument_count++;
+    return tuner->runner.arguments[index] = tuner->words[index];
 }
 
 /* The benchmarks' own parser judges the options. */
@@ -72,16 +72,16 @@ static muster_status compose_arguments(struct tuner *tuner, const struct call_li
                                        muster_error *error)
 {
     enum { WORD = sizeof *tuner->words };
-    struct bench *bench = &tuner->bench;
-    bench->arguments[bench->argument_count++] = tuner->program;
-    for (size_t i = 0; i < COUNT_OF(usual_options); i++)
-        snprintf(next_word(tuner), WORD, "%s", usual_options[i]);
+    struct trial_runner *runner = &tuner->runner;
+    runner->arguments[runner->argument_count++] = tuner->program;
+    for (size_t i = 0; i < COUNT_OF(default_options); i++)
+        snprintf(next_word(tuner), WORD, "%s", default_options[i]);
     for (int i = 0; i < BUDGET; i++)
         if (line->values[i] && snprintf(next_word(tuner), WORD, "--%s%s%s", flags[i].name,
                                         flags[i].value ? "=" : "", line->values[i]) >= WORD)
             return FAIL(error, MUSTER_INVALID, "the value of --%s is too long", flags[i].name);
     const struct options *options = &tuner->options;
-    TRY(options_read(&tuner->options, bench->argument_count, bench->arguments, error));
+    TRY(options_read(&tuner->options, runner->argument_count, runner->arguments, error));
 
     /* One end that is given may lie beyond the usual other end. */
     const uint64_t first = line->values[FIRST_SIZE] ? (uint64_t)options->min_bytes : 0;
@@ -106,7 +106,7 @@ static muster_status prepare(struct tuner *tuner, const struct call_line *line, 
         return FAIL(error, MUSTER_INVALID, "-d and -o each take one value here, not all");
     if (options->step_factor < 2)
         return FAIL(error, MUSTER_INVALID, "-f (--stepfactor) must be at least 2");
-    if (options->gpus * tuner->bench.crew.launch.processes == 1)
+    if (options->gpus * tuner->runner.crew.launch.processes == 1)
         return FAIL(error, MUSTER_INVALID,
                     "one rank uses no link; give -g 8, or start several processes with mpirun");
     tuner->tuning.engine = engine_names[options->engine];
@@ -120,84 +120,87 @@ static uint64_t digest(const struct tuner *tuner)
     return hash_text(hash_text(HASH_START, MUSTER_VERSION), collective ? collective : "");
 }
 
-static void run_choice(void *context, struct run *run)
+static void run_trial(void *context, struct trial *trial)
 {
     struct tuner *tuner = context;
-    const struct reading *first = &tuner->tuning.first;
-    struct reading reading;
-    bench_run(&tuner->bench, run, &reading);
-    if (run->outcome == RUN_MEASURED && reading.sizes != first->sizes) {
-        run->outcome = RUN_FAILED;
-        error_format(&run->reason, "memory held %d sizes, and %d in the first run; lower -e",
-                     reading.sizes, first->sizes);
+    const struct trial_result *first = &tuner->tuning.first;
+    struct trial_result result;
+    trial_runner_run(&tuner->runner, trial, &result);
+    if (trial->outcome == TRIAL_MEASURED && result.sizes != first->sizes) {
+        trial->outcome = TRIAL_FAILED;
+        error_format(&trial->reason, "memory held %d sizes, and %d in the first run; lower -e",
+                     result.sizes, first->sizes);
     }
-    if (run->outcome == RUN_MEASURED)
-        memcpy(run->times, reading.times, sizeof run->times);
-    tuner->seconds += run->seconds;
-    if (run->outcome != RUN_ABANDONED)
-        report_progress(&tuner->tuning, run, tuner->seconds);
+    if (trial->outcome == TRIAL_MEASURED)
+        memcpy(trial->times, result.times, sizeof trial->times);
+    tuner->seconds += trial->seconds;
+    if (trial->outcome != TRIAL_ABANDONED)
+        tune_print_progress(&tuner->tuning, trial, tuner->seconds);
 }
 
 /* A fault that was found stands, whatever ends the search later. */
-static bool report_faults(const struct tuning *tuning)
+static bool report_faults(const struct tune_result *tuning)
 {
     const struct search_result *result = &tuning->result;
     bool found = false;
-    for (const struct run *run = result->runs; run < result->runs + result->run_count; run++) {
-        if (run->outcome == RUN_FAULTY && !choice_is_baseline(run->choice)) {
+    for (const struct trial *trial = result->trials; trial < result->trials + result->trial_count;
+         trial++) {
+        if (trial->outcome == TRIAL_FAULTY && !choice_is_baseline(trial->choice)) {
             fprintf(stderr, "muster tune: a fault with %s: %s\n",
-                    space_spell(&tuning->space, run->choice).text, run->reason.text);
+                    search_space_choice_text(&tuning->space, trial->choice).text,
+                    trial->reason.text);
             found = true;
         }
     }
     return found;
 }
 
-static enum exit_status give_up(const struct run *run)
+static enum exit_status report_failure(const struct trial *trial)
 {
     fprintf(stderr, "muster tune: %s%s\n",
-            run->outcome == RUN_ABANDONED ? "" : "the baseline fails: ", run->reason.text);
-    return run->outcome == RUN_FAULTY    ? EXIT_TEST_FAILED
-           : run->outcome == RUN_REFUSED ? EXIT_BAD_USAGE
-                                         : EXIT_UNFINISHED;
+            trial->outcome == TRIAL_ABANDONED ? "" : "the baseline fails: ", trial->reason.text);
+    return trial->outcome == TRIAL_FAULTY    ? EXIT_TEST_FAILED
+           : trial->outcome == TRIAL_REFUSED ? EXIT_BAD_USAGE
+                                             : EXIT_UNFINISHED;
 }
 
-static enum exit_status lead(struct tuner *tuner, const struct call_line *line)
+static enum exit_status run_search(struct tuner *tuner, const struct call_line *line)
 {
-    struct bench *bench = &tuner->bench;
-    struct tuning *tuning = &tuner->tuning;
-    struct run first = {0};
-    bench->limit_seconds = tuner->options.timeout_seconds + tuner->budget;
-    bench_run(bench, &first, &tuning->first);
-    if (first.outcome != RUN_MEASURED)
-        return give_up(&first);
+    struct trial_runner *runner = &tuner->runner;
+    struct tune_result *tuning = &tuner->tuning;
+    struct trial first = {0};
+    runner->limit_seconds = tuner->options.timeout_seconds + tuner->budget;
+    trial_runner_run(runner, &first, &tuning->first);
+    if (first.outcome != TRIAL_MEASURED)
+        return report_failure(&first);
     tuner->seconds = first.seconds;
-    bench->limit_seconds = tuner->options.timeout_seconds + SLOWEST_RUN * first.seconds;
-    bench->facts = tuning->first.facts;
-    space_init(&tuning->space, bench->operation, &bench->facts);
+    runner->limit_seconds = tuner->options.timeout_seconds + SLOWEST_RUN * first.seconds;
+    runner->job = tuning->first.job;
+    search_space_init(&tuning->space, runner->operation, &runner->job);
 
     struct search_request request = {.sizes = tuning->first.sizes,
                                      .seconds = tuner->budget - first.seconds,
-                                     .run = run_choice,
+                                     .run = run_trial,
                                      .context = tuner};
     for (enum knob knob = 0; knob < KNOBS; knob++)
         request.counts[knob] = tuning->space.knobs[knob].count;
     search_run(&request, &tuning->result);
 
     const enum exit_status verdict = report_faults(tuning) ? EXIT_TEST_FAILED : EXIT_PASSED;
-    if (tuning->result.verdict == SEARCH_BROKEN) {
-        const enum exit_status ending = give_up(&tuning->result.runs[tuning->result.run_count - 1]);
+    if (tuning->result.verdict == SEARCH_ABORTED) {
+        const enum exit_status ending =
+            report_failure(&tuning->result.trials[tuning->result.trial_count - 1]);
         return verdict == EXIT_PASSED ? ending : verdict;
     }
     if (line->json)
-        return command_print_json(line, report_json(line, tuning), verdict);
-    report_text(tuning);
+        return command_print_json(line, tune_json(line, tuning), verdict);
+    tune_print_text(tuning);
     return verdict;
 }
 
-static enum exit_status take_part(struct tuner *tuner, const struct call_line *line)
+static enum exit_status run_process(struct tuner *tuner, const struct call_line *line)
 {
-    struct crew *crew = &tuner->bench.crew;
+    struct crew *crew = &tuner->runner.crew;
     muster_error error = {""};
     muster_status status = launcher_detect(&crew->launch, &error);
     if (status != MUSTER_OK)
@@ -209,11 +212,11 @@ static enum exit_status take_part(struct tuner *tuner, const struct call_line *l
     errand_catch_signals();
     enum exit_status verdict = EXIT_PASSED;
     if (status == MUSTER_OK && crew->launch.process == 0) {
-        verdict = lead(tuner, line);
+        verdict = run_search(tuner, line);
         fflush(stdout);
-        bench_dismiss(&tuner->bench, verdict);
+        trial_runner_finish(&tuner->runner, verdict);
     } else if (status == MUSTER_OK) {
-        status = bench_follow(&tuner->bench, &verdict, &error);
+        status = trial_runner_follow(&tuner->runner, &verdict, &error);
     }
     if (status == MUSTER_OK)
         return verdict;
@@ -227,8 +230,8 @@ static enum exit_status run_tune(const struct call_line *line)
     struct tuner *tuner = calloc(1, sizeof *tuner);
     if (!tuner)
         return command_fail(line, MUSTER_NO_MEMORY, &(muster_error){"out of host memory"});
-    const enum exit_status verdict = take_part(tuner, line);
-    crew_leave(&tuner->bench.crew);
+    const enum exit_status verdict = run_process(tuner, line);
+    crew_leave(&tuner->runner.crew);
     free(tuner);
     return verdict;
 }

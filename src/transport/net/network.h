@@ -9,7 +9,7 @@
 
 #include "common/log.h"
 #include "common/record/failover.h"
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "transport/bootstrap/bootstrap.h"
 #include "transport/net/message.h"
 
@@ -31,8 +31,8 @@ struct network_config {
     bool gpu_has_dma_buf;            /* CUDA can export this GPU's memory as a dma-buf */
     network_delivery *deliver;
     void *context;
-    struct record *record;       /* the rank's flight record; may be NULL */
-    struct record_list *records; /* gets the fallbacks of all ranks; may be NULL */
+    struct record *record;   /* the rank's flight record; may be NULL */
+    struct fact_list *facts; /* gets the fallbacks of all ranks; may be NULL */
 };
 
 /* Faulty or slow ports; NICs that refuse GPU memory; ranks that cannot send by their own NICs. */
@@ -49,7 +49,7 @@ struct network_facts {
     /* The transport, and the reason if it is not RDMA: "TCP, because NCCL_IB_DISABLE=1". */
     char transport[320];
     char not_direct[160]; /* why `gpu_direct` is false, for a rank that has a GPU */
-    enum record_source not_direct_source;
+    enum fact_source not_direct_source;
     char remarks[REMARK_COUNT][400]; /* sentences for the user; empty where all is well */
 };
 

@@ -127,9 +127,9 @@ static void read_surveys(struct roster *roster, struct survey *surveys, struct n
     muster_error note;
     if (roster->rdma) {
         facts->degraded |= surveys_find_fault(surveys, roster->ranks, &note);
-        surveys_record(surveys, roster->ranks, roster->records);
+        surveys_record(surveys, roster->ranks, roster->facts);
     } else {
-        facts->degraded |= down_interfaces_report(surveys, roster->ranks, roster->records, &note);
+        facts->degraded |= down_interfaces_report(surveys, roster->ranks, roster->facts, &note);
     }
     SET_TEXT(facts->remarks[REMARK_PORTS], note.text);
 }
@@ -180,7 +180,7 @@ muster_status roster_open(struct roster *roster, const struct network_config *co
                           struct network_facts *facts, muster_error *error)
 {
     const struct bootstrap_config *job = bootstrap_config(config->bootstrap);
-    *roster = (struct roster){.rank = job->rank, .ranks = job->ranks, .records = config->records};
+    *roster = (struct roster){.rank = job->rank, .ranks = job->ranks, .facts = config->facts};
     *facts = (struct network_facts){0};
     int most_nics = 0;
     TRY(roster_choose_driver(roster, config, facts, &most_nics, error));
@@ -229,14 +229,14 @@ static void record_finding(const struct roster *roster, enum remark kind, int ra
                            const char *nic)
 {
     const bool refuses = kind == REMARK_REFUSALS;
-    struct run_record record =
-        refuses ? record_make(RECORD_FALLBACK, FALLBACK_NO_STANDBY_NIC, SOURCE_HARDWARE, rank,
-                              "a standby NIC refuses the GPU's memory")
-                : record_make(RECORD_FALLBACK, FALLBACK_OTHER_NIC, SOURCE_UNSUPPORTED, rank,
-                              "the rank's own NIC has no partner at the peer");
-    record.peer = refuses ? -1 : peer;
-    SET_TEXT(record.nic, nic);
-    record_list_add(roster->records, record);
+    struct run_fact fact =
+        refuses ? run_fact_make(FACT_FALLBACK, FALLBACK_NO_STANDBY_NIC, SOURCE_HARDWARE, rank,
+                                "a standby NIC refuses the GPU's memory")
+                : run_fact_make(FACT_FALLBACK, FALLBACK_OTHER_NIC, SOURCE_UNSUPPORTED, rank,
+                                "the rank's own NIC has no partner at the peer");
+    fact.peer = refuses ? -1 : peer;
+    SET_TEXT(fact.nic, nic);
+    fact_list_add(roster->facts, fact);
 }
 
 /* Says how many ranks have a finding, and gives the first as an example. */

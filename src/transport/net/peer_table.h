@@ -22,7 +22,7 @@ struct card {
 /* It does not change once the network has started, so any thread may read it. */
 struct roster {
     int rank, ranks;
-    struct record_list *records; /* as in network_config */
+    struct fact_list *facts; /* as in network_config */
     bool rdma;
     const struct driver_ops *ops;
     struct driver_base *driver;

@@ -77,25 +77,25 @@ static int count_votes(struct vote *votes, int ranks, struct network_facts *fact
     return (int)size_min(facts->rdma ? most_verbs : most_tcp, MAX_NICS);
 }
 
-static void record_votes(const struct vote *votes, int ranks, struct record_list *records)
+static void record_votes(const struct vote *votes, int ranks, struct fact_list *facts)
 {
     bool any_verbs = false;
     for (int rank = 0; rank < ranks; rank++)
         any_verbs |= votes[rank].verbs_nics > 0;
     for (int rank = 0; rank < ranks; rank++) {
         const struct vote *vote = &votes[rank];
-        struct run_record record =
-            record_fault(FALLBACK_NO_RDMA, SOURCE_HARDWARE, rank, vote->reason);
+        struct run_fact fact =
+            run_fact_fault(FALLBACK_NO_RDMA, SOURCE_HARDWARE, rank, vote->reason);
         if (vote->verbs_nics) {
-            record.what = FALLBACK_NIC_MISSING;
-            snprintf(record.nic, sizeof record.nic, "%.63s", vote->reason);
-            error_format(&record.text, "NCCL_IB_HCA names %s, which cannot be used", record.nic);
+            fact.subkind = FALLBACK_NIC_MISSING;
+            snprintf(fact.nic, sizeof fact.nic, "%.63s", vote->reason);
+            error_format(&fact.text, "NCCL_IB_HCA names %s, which cannot be used", fact.nic);
         } else if (vote->disabled || (!vote->degraded && !any_verbs)) {
-            record.degrades = false;
-            record.source = vote->disabled ? SOURCE_SETTING : SOURCE_UNSUPPORTED;
+            fact.degrades = false;
+            fact.source = vote->disabled ? SOURCE_SETTING : SOURCE_UNSUPPORTED;
         }
         if (!vote->verbs_nics || vote->degraded)
-            record_list_add(records, record);
+            fact_list_add(facts, fact);
     }
 }
 
@@ -129,7 +129,7 @@ muster_status roster_choose_driver(struct roster *roster, const struct network_c
               : FAIL_MEMORY(error, "no memory to choose a transport");
     if (status == MUSTER_OK) {
         *most_nics = count_votes(votes, roster->ranks, facts);
-        record_votes(votes, roster->ranks, config->records);
+        record_votes(votes, roster->ranks, config->facts);
         status = refuse_tcp_if_asked(votes, roster->ranks, error);
     }
     free(votes);

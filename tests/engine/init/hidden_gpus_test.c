@@ -45,9 +45,9 @@ static void find_it_degraded(struct seat *seat, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
     bool recorded = false;
-    struct record_entry entry;
-    for (int i = 0; record_list_get(inspect_records(comm), i, &entry); i++)
-        recorded |= entry.record.degrades && entry.record.what == FALLBACK_HIDDEN_GPU;
+    struct fact_entry entry;
+    for (int i = 0; fact_list_get(inspect_facts(comm), i, &entry); i++)
+        recorded |= entry.fact.degrades && entry.fact.subkind == FALLBACK_HIDDEN_GPU;
     CHECK(recorded && inspect_degraded(comm) && !comm->wiring.hidden_peers);
     rack_read_notes(seat, comm);
     CHECK_TEXT(seat, "in place of NVLink, because a device cgroup hides the GPUs from each other "

@@ -11,7 +11,7 @@ TestSuite(fabric, .init = rack_start, .fini = rack_stop, .timeout = 300);
 static struct member members[PLAN_MAX_RANKS];
 static struct wiring wiring;
 static struct fabric fabric;
-static struct record_list records;
+static struct fact_list facts;
 
 /* Hosts of four ranks. A letter names each one's cluster, a capital another clique, - none. */
 static void lay_out(const char *clusters)
@@ -26,8 +26,8 @@ static void lay_out(const char *clusters)
         for (int seat = 0; seat < 4; seat++)
             wiring.reach[rank][seat] = seat == rank % 4 ? REACH_SAME_GPU : REACH_NVLINK;
     }
-    record_list_free(&records);
-    fabric = (struct fabric){.records = &records};
+    fact_list_free(&facts);
+    fabric = (struct fabric){.facts = &facts};
     cr_assert_eq(wiring_begin(&wiring, members, ranks, NULL), MUSTER_OK);
 }
 
@@ -48,8 +48,8 @@ Test(fabric, hosts_join_by_cluster_and_clique)
 {
     lay_out("abaAb--");
     expect_islands("0102134", "4 of the 7 hosts");
-    cr_assert(records.count == 1 && records.entries->record.what == FALLBACK_OUTSIDE_MNNVL);
-    cr_assert_eq(records.entries->ranks[0], 0xff0f000);
+    cr_assert(facts.count == 1 && facts.entries->fact.subkind == FALLBACK_OUTSIDE_MNNVL);
+    cr_assert_eq(facts.entries->ranks[0], 0xff0f000);
     cr_assert_eq(fabric_least_hosts(&wiring), 1);
     cr_assert(wiring_spans_hosts(&wiring, 8) && !wiring_spans_hosts(&wiring, 12));
     cr_assert_eq(wiring_reach(&wiring, 9, 9), REACH_SAME_GPU);
@@ -98,8 +98,8 @@ Test(fabric, only_a_link_between_hosts_parts_them)
     failed[0][6] = failed[6][0] = failed[9][6] = 1;
     cr_assert(fabric_demote(&fabric, &wiring, results));
     cr_assert(fabric.degraded && wiring.layout.islands == 3);
-    const struct run_record *last = &records.entries[records.count - 1].record;
-    cr_assert(last->what == FALLBACK_MNNVL_TEST_FAILED && last->degrades);
+    const struct run_fact *last = &facts.entries[facts.count - 1].fact;
+    cr_assert(last->subkind == FALLBACK_MNNVL_TEST_FAILED && last->degrades);
     cr_assert(strstr(fabric.note.text, "on 2 of their links, 2 of them at rank 6"), "%s",
               fabric.note.text);
 }

@@ -1,4 +1,4 @@
-/* muster check: its verdicts and causes for made-up logs, its options, and its two formats. */
+/* muster check: its verdicts and causes for synthetic logs, its options, and its two formats. */
 #include <jansson.h>
 #include <stdio.h>
 
@@ -18,7 +18,7 @@
 TestSuite(check, .timeout = 60, .fini = command_clean_up);
 
 /* An all_reduce whose sizes double from 64 MiB. In place is as fast, unless it has its own list. */
-struct made_up_log {
+struct synthetic_log {
     const char *gpu;
     int hosts, gpus;
     double busbw[9], in_place[9];
@@ -28,7 +28,7 @@ struct made_up_log {
 #define HEALTHY 360, 400, 420, 435, 465, 472, 476, 479
 #define RING 290, 320, 340, 350, 358, 362, 365, 366
 
-static void write_log(const struct made_up_log *log)
+static void write_log(const struct synthetic_log *log)
 {
     char text[16384] = "";
     FILE *out = fmemopen(text, sizeof text, "w");
@@ -46,7 +46,7 @@ static void write_log(const struct made_up_log *log)
     folder_write("log", text);
 }
 
-#define WRITE_LOG(...) write_log(&(struct made_up_log){__VA_ARGS__})
+#define WRITE_LOG(...) write_log(&(struct synthetic_log){__VA_ARGS__})
 
 Test(check, a_normal_run_takes_a_few_lines_and_explains_its_busbw)
 {
@@ -61,7 +61,7 @@ Test(check, a_normal_run_takes_a_few_lines_and_explains_its_busbw)
 Test(check, each_slow_run_gets_its_status_and_cause)
 {
     static const struct {
-        struct made_up_log log;
+        struct synthetic_log log;
         const char *options;
         int status;
         const char *words;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "tests/support/rng.h"
-#include "tools/judge/link_rules.h"
+#include "tools/judge/thresholds/link_thresholds.h"
 #include "tools/links/link_list.h"
 #include "tools/links/schedule.h"
 
@@ -13,7 +13,7 @@ enum { MAX_RANKS = 256, MAX_GPUS = 8, MAX_RETRIES = 100 };
 
 int cluster_stray_nic = -1;
 struct link_graph cluster;
-struct links_judgement cluster_judgement;
+struct link_judgement cluster_judgement;
 bool cluster_uses_tcp;
 struct link_limits cluster_limits;
 
@@ -123,9 +123,9 @@ enum verdict cluster_measure(cluster_fault *fault)
 {
     for (int link = 0; link < cluster.link_count; link++)
         run_both_methods(link, ~0U, false, fault);
-    cr_assert_eq(link_rules_set_usual(&cluster, NULL), MUSTER_OK);
+    cr_assert_eq(link_thresholds_set_usual(&cluster, NULL), MUSTER_OK);
     for (int retries = 0;; retries++) {
-        cr_assert_eq(judge_links(&cluster_judgement, &cluster, NULL), MUSTER_OK);
+        cr_assert_eq(link_judgement_make(&cluster_judgement, &cluster, NULL), MUSTER_OK);
         if (cluster_judgement.retest_count == 0)
             return cluster_judgement.verdict;
         cr_assert_lt(retries, MAX_RETRIES);
@@ -139,6 +139,6 @@ enum verdict cluster_measure(cluster_fault *fault)
 void cluster_free(void)
 {
     link_graph_free(&cluster);
-    links_judgement_free(&cluster_judgement);
+    link_judgement_free(&cluster_judgement);
     cluster = (struct link_graph){0};
 }

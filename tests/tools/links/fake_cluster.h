@@ -3,7 +3,7 @@
 #ifndef MUSTER_TESTS_TOOLS_LINKS_FAKE_CLUSTER_H
 #define MUSTER_TESTS_TOOLS_LINKS_FAKE_CLUSTER_H
 
-#include "tools/judge/links.h"
+#include "tools/judge/links/link_judgement.h"
 
 /* One direction of a link, as a fault sees it. Hosts are "node0" and so on, and NICs "ib0". */
 struct fake_direction {
@@ -30,7 +30,7 @@ extern bool cluster_uses_tcp;
 extern struct link_limits cluster_limits;
 
 extern struct link_graph cluster;
-extern struct links_judgement cluster_judgement;
+extern struct link_judgement cluster_judgement;
 
 /* The NIC with the index `missing`, counted through all hosts, is left out; -1 for none. */
 void cluster_build(int hosts, int gpus, int missing);

@@ -337,7 +337,7 @@ Test(tools_report, hostile_text_stays_text_in_the_xml)
 static void require_whole_page(const json_t *document)
 {
     FILE *stream = fmemopen(page, sizeof page, "w");
-    struct saved_row row = {1024, "float", "sum", .halves = {{1, 1, 1, 0}}};
+    struct saved_row row = {1024, "float", "sum", .placements = {{1, 1, 1, 0}}};
     struct saved_run run = {.collective = "all_reduce", .rows = &row, .row_count = 1};
     const struct saved_runs runs = {&run, 1};
     const muster_status status =
@@ -348,28 +348,28 @@ static void require_whole_page(const json_t *document)
 
 /* Replaces each value under `node` in turn with each of the strangers. */
 // NOLINTNEXTLINE(misc-no-recursion): the document is a few levels deep
-static void spoil_each(json_t *document, json_t *node, const json_t *strangers)
+static void replace_each_value(json_t *document, json_t *node, const json_t *other_values)
 {
     for (size_t i = 0; i < json_array_size(node); i++)
-        spoil_each(document, json_array_get(node, i), strangers);
+        replace_each_value(document, json_array_get(node, i), other_values);
     for (void *at = json_object_iter(node); at; at = json_object_iter_next(node, at)) {
         json_t *value = json_incref(json_object_iter_value(at));
-        for (size_t i = 0; i < json_array_size(strangers); i++) {
-            json_object_iter_set(node, at, json_array_get(strangers, i));
+        for (size_t i = 0; i < json_array_size(other_values); i++) {
+            json_object_iter_set(node, at, json_array_get(other_values, i));
             require_whole_page(document);
         }
         json_object_iter_set_new(node, at, value);
-        spoil_each(document, value, strangers);
+        replace_each_value(document, value, other_values);
     }
 }
 
 Test(tools_report, values_of_the_wrong_type_are_harmless)
 {
     json_t *document = acceptance_full_of("x");
-    json_t *strangers = json_loads("[null, -1, 1e308, \"memory\", [7, [], {}], {}]", 0, NULL);
-    spoil_each(document, document, strangers);
+    json_t *other_values = json_loads("[null, -1, 1e308, \"memory\", [7, [], {}], {}]", 0, NULL);
+    replace_each_value(document, document, other_values);
     require_whole_page(NULL);
-    json_decref(strangers);
+    json_decref(other_values);
     json_decref(document);
 }
 

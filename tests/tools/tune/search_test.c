@@ -19,10 +19,10 @@ struct simulation {
     double drift;  /* for each run */
     double memory; /* the share of a run's noise that the next inherits */
     double last_noise;
-    int runs;
+    int trials;
     /* Optional: the true change of the time, and what becomes of a run. */
-    double (*effect)(struct choice choice, int size);
-    enum run_outcome (*outcome)(const struct run *run, int number);
+    double (*effect)(struct knob_choice choice, int size);
+    enum trial_outcome (*outcome)(const struct trial *run, int number);
 };
 
 static struct search_result result;
@@ -38,19 +38,20 @@ static double normal(struct dice *dice)
     return radius * cos(2 * M_PI * uniform(dice));
 }
 
-static void simulate(void *context, struct run *run)
+static void simulate(void *context, struct trial *trial)
 {
     struct simulation *engine = context;
     engine->last_noise =
         engine->memory * engine->last_noise + engine->noise * normal(&engine->dice);
-    double shift = engine->last_noise + engine->drift * engine->runs;
+    double shift = engine->last_noise + engine->drift * engine->trials;
     if (engine->disturbed && dice_one_in(&engine->dice, engine->disturbed))
         shift += log(1 + uniform(&engine->dice));
     for (int size = 0; size < SIZES; size++)
-        run->times[size] = size + shift + (engine->effect ? engine->effect(run->choice, size) : 0);
-    run->outcome = engine->outcome ? engine->outcome(run, engine->runs) : RUN_MEASURED;
-    run->seconds = 1;
-    engine->runs++;
+        trial->times[size] =
+            size + shift + (engine->effect ? engine->effect(trial->choice, size) : 0);
+    trial->outcome = engine->outcome ? engine->outcome(trial, engine->trials) : TRIAL_MEASURED;
+    trial->seconds = 1;
+    engine->trials++;
 }
 
 /* As many values as all_reduce has across hosts. */
@@ -66,14 +67,14 @@ static void search(struct simulation engine)
     search_within(engine, 0, 1000);
 }
 
-static bool recommends(struct choice choice)
+static bool recommends(struct knob_choice choice)
 {
     return result.verdict == SEARCH_GAIN && memcmp(&result.winner, &choice, sizeof choice) == 0;
 }
 
 /* In percent of many searches: any gain, or exactly `choice`. */
 static double rate_of(const char *what, struct simulation engine, double seconds,
-                      const struct choice *choice)
+                      const struct knob_choice *choice)
 {
     int count = 0;
     for (int seed = 0; seed < SEARCHES; seed++) {
@@ -84,9 +85,9 @@ static double rate_of(const char *what, struct simulation engine, double seconds
     return 100.0 * count / SEARCHES;
 }
 
-static const struct choice planted = {{[KNOB_ALGORITHM] = 2, [KNOB_BUFFER] = 3}};
+static const struct knob_choice planted = {{[KNOB_ALGORITHM] = 2, [KNOB_BUFFER] = 3}};
 
-static double two_gains(struct choice choice, int size)
+static double two_gains(struct knob_choice choice, int size)
 {
     (void)size;
     return -0.1 * (choice.values[KNOB_ALGORITHM] == 2) - 0.1 * (choice.values[KNOB_BUFFER] == 3);
@@ -131,13 +132,13 @@ Test(tune_search, the_reported_gain_is_the_true_one_and_not_the_luckiest)
             continue;
         count++;
         sum += result.gain.estimate;
-        covered += result.gain.least < 0.2 && 0.2 < result.gain.most;
+        covered += result.gain.min < 0.2 && 0.2 < result.gain.max;
     }
     cr_assert_float_eq(sum / count, 0.2, 0.002);
     cr_assert_float_eq((double)covered / count, 0.985, 0.015);
 }
 
-static double tiny_gain(struct choice choice, int size)
+static double tiny_gain(struct knob_choice choice, int size)
 {
     return two_gains(choice, size) / 20;
 }
@@ -150,7 +151,7 @@ Test(tune_search, less_than_one_percent_is_no_gain_even_without_noise)
     cr_assert_float_eq(result.sizes[3].baseline, 3, 1e-9);
 }
 
-static double overtaken_gain(struct choice choice, int size)
+static double overtaken_gain(struct knob_choice choice, int size)
 {
     (void)size;
     return choice.values[KNOB_CHANNELS] == 4 ? -0.3 : choice.values[KNOB_ALGORITHM] == 1 ? -0.1 : 0;
@@ -159,10 +160,10 @@ static double overtaken_gain(struct choice choice, int size)
 Test(tune_search, a_setting_that_a_later_one_makes_idle_is_dropped)
 {
     search((struct simulation){.effect = overtaken_gain});
-    cr_assert(recommends((struct choice){{[KNOB_CHANNELS] = 4}}));
+    cr_assert(recommends((struct knob_choice){{[KNOB_CHANNELS] = 4}}));
 }
 
-static double gain_at_a_price(struct choice choice, int size)
+static double gain_at_a_price(struct knob_choice choice, int size)
 {
     return choice.values[KNOB_PROTOCOL] != 1 ? 0 : size == 0 ? 0.2 : -0.2;
 }
@@ -170,39 +171,40 @@ static double gain_at_a_price(struct choice choice, int size)
 Test(tune_search, a_size_that_loses_shows)
 {
     search((struct simulation){.noise = 0.001, .effect = gain_at_a_price});
-    cr_assert(recommends((struct choice){{[KNOB_PROTOCOL] = 1}}));
+    cr_assert(recommends((struct knob_choice){{[KNOB_PROTOCOL] = 1}}));
     cr_assert_float_eq(result.gain.estimate, 0.1, 0.01);
-    cr_assert_float_eq(result.sizes[0].gain.most, -0.2, 0.01);
-    cr_assert_float_eq(result.sizes[1].gain.least, 0.2, 0.01);
+    cr_assert_float_eq(result.sizes[0].gain.max, -0.2, 0.01);
+    cr_assert_float_eq(result.sizes[1].gain.min, 0.2, 0.01);
     cr_assert_float_eq(result.sizes[1].baseline - result.sizes[1].tuned, 0.2, 0.01);
 }
 
 static struct {
     int number;
-    enum run_outcome outcome;
-} mishap;
+    enum trial_outcome outcome;
+} injected_failure;
 
-static enum run_outcome one_mishap(const struct run *run, int number)
+static enum trial_outcome one_failure(const struct trial *trial, int number)
 {
-    (void)run;
-    return number == mishap.number ? mishap.outcome : RUN_MEASURED;
+    (void)trial;
+    return number == injected_failure.number ? injected_failure.outcome : TRIAL_MEASURED;
 }
 
 Test(tune_search, whichever_run_goes_wrong_the_result_is_safe)
 {
     search((struct simulation){.effect = two_gains});
     cr_assert(recommends(planted));
-    const int runs = result.run_count;
-    for (int i = 0; i < runs * RUN_ABANDONED; i++) {
-        mishap.number = i % runs;
-        mishap.outcome = RUN_FAULTY + i / runs;
-        search((struct simulation){.effect = two_gains, .outcome = one_mishap});
-        const struct choice victim = result.runs[mishap.number].choice;
-        const bool ends = mishap.outcome == RUN_ABANDONED || choice_is_baseline(victim);
-        cr_assert_eq(result.verdict == SEARCH_BROKEN, ends, "case %d", i);
-        cr_assert(ends ? result.run_count == mishap.number + 1 : result.tried == 22, "case %d", i);
+    const int trials = result.trial_count;
+    for (int i = 0; i < trials * TRIAL_ABANDONED; i++) {
+        injected_failure.number = i % trials;
+        injected_failure.outcome = TRIAL_FAULTY + i / trials;
+        search((struct simulation){.effect = two_gains, .outcome = one_failure});
+        const struct knob_choice victim = result.trials[injected_failure.number].choice;
+        const bool ends = injected_failure.outcome == TRIAL_ABANDONED || choice_is_baseline(victim);
+        cr_assert_eq(result.verdict == SEARCH_ABORTED, ends, "case %d", i);
+        cr_assert(ends ? result.trial_count == injected_failure.number + 1 : result.tried == 22,
+                  "case %d", i);
         cr_assert_not(recommends(victim), "case %d", i);
-        for (int knob = 0; knob < KNOBS && mishap.outcome == RUN_FAULTY; knob++)
+        for (int knob = 0; knob < KNOBS && injected_failure.outcome == TRIAL_FAULTY; knob++)
             if (result.verdict == SEARCH_GAIN && victim.values[knob])
                 cr_assert_neq(result.winner.values[knob], victim.values[knob], "case %d", i);
     }
@@ -214,7 +216,7 @@ Test(tune_search, the_budget_holds_and_leaves_room_for_the_confirmation)
         search_within((struct simulation){.effect = two_gains}, 0, seconds);
         cr_assert_eq(result.verdict, SEARCH_GAIN, "%d s", seconds);
         /* A recheck that is due when time runs out still takes place. */
-        cr_assert_leq(result.run_count, seconds + 6, "%d s", seconds);
+        cr_assert_leq(result.trial_count, seconds + 6, "%d s", seconds);
         cr_assert_eq(result.tried + result.untried, 22);
     }
     search_within((struct simulation){0}, 0, 0);
@@ -224,7 +226,7 @@ Test(tune_search, the_budget_holds_and_leaves_room_for_the_confirmation)
 /* Every way to deal the places of 2n runs to two settings that are alike is as likely. */
 Test(tune_evidence, chance_passes_the_bound_as_rarely_as_it_says)
 {
-    for (int pairs = FEWEST_PAIRS; pairs <= MOST_PAIRS; pairs++) {
+    for (int pairs = MIN_PAIRS; pairs <= MAX_PAIRS; pairs++) {
         int deals = 0;
         int faster = 0;
         int slower = 0;
@@ -236,12 +238,12 @@ Test(tune_evidence, chance_passes_the_bound_as_rarely_as_it_says)
                 samples_add(&sides[deal >> place & 1], place);
             const struct gain gain = samples_gain(&sides[0], &sides[1]);
             deals++;
-            faster += gain.least > 0;
-            slower += gain.most < 0;
+            faster += gain.min > 0;
+            slower += gain.max < 0;
         }
         cr_assert_eq(faster, slower);
-        cr_assert(pairs == FEWEST_PAIRS ? 70 * faster == deals
-                                        : 100 * faster < deals && 150 * faster > deals,
+        cr_assert(pairs == MIN_PAIRS ? 70 * faster == deals
+                                     : 100 * faster < deals && 150 * faster > deals,
                   "%d pairs: %d of %d", pairs, faster, deals);
     }
 }
@@ -252,7 +254,7 @@ Test(tune_evidence, the_noise_is_the_standard_deviation_despite_a_stray_run)
     double sum = 0;
     for (int i = 0; i < 200; i++) {
         struct samples samples = {1, {1000}};
-        while (samples.count < MOST_SAMPLES)
+        while (samples.count < MAX_SAMPLES)
             samples_add(&samples, 5 + 2 * normal(&dice));
         sum += samples_noise(&samples);
     }

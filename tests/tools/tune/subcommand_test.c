@@ -23,7 +23,7 @@ TestSuite(mpi_tune, .timeout = 240, .fini = command_clean_up);
 
 #define SMALL " --device cpu -b 1K -e 4K -n 2"
 #define TUNE "muster tune all_reduce" SMALL
-#define STAGED_TUNE "$TMPDIR/" TUNE
+#define TUNE_WITH_FAKE "$TMPDIR/" TUNE
 #define REAL_BENCHMARK "exec \"$BUILD/all_reduce_perf\" \"$@\"\n"
 
 /* The real one with its times levelled, so that no winner by chance makes the test longer. */
@@ -34,7 +34,7 @@ TestSuite(mpi_tune, .timeout = 240, .fini = command_clean_up);
 /* Writes the file that a benchmark would, from $version, $used, $bound, and the times $small and
  * $large.
  */
-#define MADE_UP_RESULTS                                                                         \
+#define SYNTHETIC_RESULTS                                                                       \
     "for last; do :; done\n"                                                                    \
     "row() { echo "                                                                             \
     "'{\"size\":'$1',\"out_of_place\":{\"time\":'$2'},\"in_place\":{\"time\":'$2'}}'; }\n"      \
@@ -49,7 +49,7 @@ static void copy_program(void)
 }
 
 /* Each run adds its pid to the file "pids". */
-static void stage(const char *script)
+static void install_fake_benchmark(const char *script)
 {
     char text[2048];
     snprintf(text, sizeof text, "#!/bin/sh\necho $$ >>$TMPDIR/pids\n%s", script);
@@ -84,8 +84,8 @@ static void require_clean_report(const char *heading)
 
 Test(tune_command, the_engine_takes_every_setting_that_is_tried)
 {
-    stage(LEVELLED_BENCHMARK);
-    command_run(0, STAGED_TUNE " -g 2");
+    install_fake_benchmark(LEVELLED_BENCHMARK);
+    command_run(0, TUNE_WITH_FAKE " -g 2");
     require_clean_report("# all_reduce on muster " MUSTER_VERSION
                          ": 2 ranks in host memory, 1024 to 4096 bytes\n");
     REQUIRE(strstr(command.out, "# Tried 10 settings in 16 runs") &&
@@ -95,10 +95,11 @@ Test(tune_command, the_engine_takes_every_setting_that_is_tried)
 
 Test(tune_command, a_gain_is_exported_and_a_size_that_loses_is_marked)
 {
-    stage("version=22707 bound=8 small=10 large=100\n"
-          "[ \"$NCCL_ALGO\" = 'Ring;allreduce:Tree' ] && small=20 large=25\n"
-          "[ -z \"$NCCL_BUFFSIZE\" ] && large=$((large * 4 / 5))\n" MADE_UP_RESULTS);
-    command_run(0, "NCCL_ALGO=Ring NCCL_BUFFSIZE=4096 " STAGED_TUNE " -g 2 --engine nccl");
+    install_fake_benchmark(
+        "version=22707 bound=8 small=10 large=100\n"
+        "[ \"$NCCL_ALGO\" = 'Ring;allreduce:Tree' ] && small=20 large=25\n"
+        "[ -z \"$NCCL_BUFFSIZE\" ] && large=$((large * 4 / 5))\n" SYNTHETIC_RESULTS);
+    command_run(0, "NCCL_ALGO=Ring NCCL_BUFFSIZE=4096 " TUNE_WITH_FAKE " -g 2 --engine nccl");
     REQUIRE(strstr(command.out, " 1024          10.00          20.00   -50.0%  SLOWER\n"));
     REQUIRE(strstr(command.out, " 4096         100.00          20.00  +400.0%\n"));
     REQUIRE(strstr(command.out, "# Gain: 58.1% (58.1% to 58.1%) in 8 fresh pairs"));
@@ -110,32 +111,33 @@ Test(tune_command, a_gain_is_exported_and_a_size_that_loses_is_marked)
 
 Test(tune_command, json_holds_the_settings_the_sizes_and_every_run)
 {
-    stage("version=0 used='{\"kind\":\"rdma\",\"source\":\"muster\"}' small=10 large=100\n"
-          "[ \"$NCCL_IB_QPS_PER_CONNECTION\" = 4 ] && large=25\n"
-          "[ \"$NCCL_ALGO\" = allreduce:NVLS ] && printf 'no \\377 switch\\n' >&2 && exit "
-          "2\n" MADE_UP_RESULTS);
-    command_run(0, STAGED_TUNE " -g 2 --json");
+    install_fake_benchmark(
+        "version=0 used='{\"kind\":\"rdma\",\"source\":\"muster\"}' small=10 large=100\n"
+        "[ \"$NCCL_IB_QPS_PER_CONNECTION\" = 4 ] && large=25\n"
+        "[ \"$NCCL_ALGO\" = allreduce:NVLS ] && printf 'no \\377 switch\\n' >&2 && exit "
+        "2\n" SYNTHETIC_RESULTS);
+    command_run(0, TUNE_WITH_FAKE " -g 2 --json");
     json_t *out = json_loads(command.out, 0, NULL);
-    json_t *runs = NULL;
+    json_t *trials = NULL;
     const char *texts[3];
     double figures[3];
     REQUIRE(json_unpack(out, "{s:s, s:s, s:{s:s!}, s:{s:F}, s:[{}, {s:F, s:F}!], s:o}", "format",
                         &texts[0], "verdict", &texts[1], "settings", "NCCL_IB_QPS_PER_CONNECTION",
                         &texts[2], "gain", "percent", &figures[0], "sizes", "baseline_us",
-                        &figures[1], "tuned_us", &figures[2], "runs", &runs) == 0);
+                        &figures[1], "tuned_us", &figures[2], "runs", &trials) == 0);
     REQUIRE(strcmp(texts[0], "muster-tune") == 0 && strcmp(texts[1], "gain") == 0);
     REQUIRE(strcmp(texts[2], "4") == 0);
     REQUIRE(figures[0] == 100 && figures[1] == 100 && figures[2] == 25);
-    REQUIRE((int)json_array_size(runs) == occurrences(command.err, "\n"));
+    REQUIRE((int)json_array_size(trials) == occurrences(command.err, "\n"));
     REQUIRE(occurrences(command.out, "\"refused\"") == 1 && strstr(command.out, " switch\""));
     json_decref(out);
 }
 
 Test(tune_command, wrong_data_is_reported_and_never_recommended)
 {
-    stage("[ \"$NCCL_ALGO\" = allreduce:one-shot ] && export "
-          "MUSTER_FAULT=corrupt:1\n" REAL_BENCHMARK);
-    command_run(1, STAGED_TUNE " -g 2 --budget 0");
+    install_fake_benchmark("[ \"$NCCL_ALGO\" = allreduce:one-shot ] && export "
+                           "MUSTER_FAULT=corrupt:1\n" REAL_BENCHMARK);
+    command_run(1, TUNE_WITH_FAKE " -g 2 --budget 0");
     REQUIRE(strstr(command.out, "# FAULT with NCCL_ALGO=allreduce:one-shot: wrong data at 1024 "));
     REQUIRE(strstr(command.err, "muster tune: a fault with NCCL_ALGO=allreduce:one-shot"));
     REQUIRE(strstr(command.out, "9 settings were not tried") && !strstr(command.out, "export"));
@@ -143,9 +145,9 @@ Test(tune_command, wrong_data_is_reported_and_never_recommended)
 
 Test(tune_command, a_run_that_hangs_is_ended_and_skipped)
 {
-    stage("version=0 small=10 large=100\n"
-          "[ \"$NCCL_ALGO\" ] && kill -STOP $$\n" MADE_UP_RESULTS);
-    command_run(0, STAGED_TUNE " -g 2 -T 2 --budget 0");
+    install_fake_benchmark("version=0 small=10 large=100\n"
+                           "[ \"$NCCL_ALGO\" ] && kill -STOP $$\n" SYNTHETIC_RESULTS);
+    command_run(0, TUNE_WITH_FAKE " -g 2 -T 2 --budget 0");
     REQUIRE(strstr(command.out, "# Failed: NCCL_ALGO=allreduce:one-shot: the benchmark had not "));
     require_nothing_left();
 }
@@ -158,14 +160,14 @@ Test(tune_command, a_failing_baseline_ends_the_search_with_its_cause)
                     "MUSTER_NCCL_LIB=$TMPDIR/none muster tune all_reduce -g 2 --engine nccl");
     command_refused(2, "needs a size of at least 4 bytes", TUNE " -g 2 -b 1 -e 1");
     command_refused(3, "cannot create a folder in", "TMPDIR=$TMPDIR/none " TUNE " -g 2");
-    stage("exit 0\n");
-    command_refused(3, "is it that of nccl-tests?", STAGED_TUNE " -g 2");
+    install_fake_benchmark("exit 0\n");
+    command_refused(3, "is it that of nccl-tests?", TUNE_WITH_FAKE " -g 2");
 }
 
 Test(tune_command, the_benchmark_may_be_in_the_path_and_a_gate_does_not_apply)
 {
     copy_program();
-    command_refused(3, "all_reduce_perf is neither", "PATH=$TMPDIR " STAGED_TUNE " -g 2");
+    command_refused(3, "all_reduce_perf is neither", "PATH=$TMPDIR " TUNE_WITH_FAKE " -g 2");
     command_run(0, "NCCL_TESTS_MIN_BW=99999 $TMPDIR/muster tune sendrecv --device cpu -g 2 -e 1K "
                    "--budget 0");
     require_clean_report("# sendrecv on muster");
@@ -189,8 +191,8 @@ Test(tune_command, bad_usage_is_refused)
 
 Test(tune_command, an_interruption_leaves_nothing)
 {
-    stage(INTERRUPTING("[ \"$NCCL_ALGO\" ]"));
-    command_run(3, STAGED_TUNE " -g 2");
+    install_fake_benchmark(INTERRUPTING("[ \"$NCCL_ALGO\" ]"));
+    command_run(3, TUNE_WITH_FAKE " -g 2");
     REQUIRE(strstr(command.err, "muster tune: interrupted by SIGINT\n") && !*command.out);
     require_nothing_left();
 }
@@ -211,12 +213,12 @@ Test(tune_command, children_meet_under_srun_and_torchrun_within_the_port_range)
          "MUSTER_JOB_TOKEN=secret",
          "RANK"}};
     const int port = ports_reserve(PORTS);
-    stage(LEVELLED_BENCHMARK);
+    install_fake_benchmark(LEVELLED_BENCHMARK);
     for (int i = 0; i < 2; i++) {
         char variables[256];
         snprintf(variables, sizeof variables, "MUSTER_PORT_RANGE=%d-%d %s", port, port + PORTS - 1,
                  launchers[i][0]);
-        run_pair(0, variables, launchers[i][1], STAGED_TUNE " --budget 0");
+        run_pair(0, variables, launchers[i][1], TUNE_WITH_FAKE " --budget 0");
         require_clean_report("# all_reduce on muster " MUSTER_VERSION ": 2 ranks");
     }
     require_nothing_left();
@@ -227,9 +229,9 @@ Test(tune_command, an_interruption_of_any_process_ends_all)
     char variables[64];
     snprintf(variables, sizeof variables, "WORLD_SIZE=2 NCCL_COMM_ID=127.0.0.1:%d",
              ports_reserve(1));
-    stage("[ \"$NCCL_ALGO\" ] && set -- \"$@\" -N0\n" INTERRUPTING(
+    install_fake_benchmark("[ \"$NCCL_ALGO\" ] && set -- \"$@\" -N0\n" INTERRUPTING(
         "[ \"$NCCL_ALGO\" -a $RANK = 1 ]"));
-    run_pair(33, variables, "RANK", STAGED_TUNE);
+    run_pair(33, variables, "RANK", TUNE_WITH_FAKE);
     REQUIRE(strstr(command.err, "muster tune: rank 1: interrupted by SIGINT\n") && !*command.out);
     require_nothing_left();
 }
@@ -250,10 +252,10 @@ Test(tune_command, children_on_two_hosts_meet_where_their_parents_did)
         folder_remove();
         cr_skip_test("needs scripts/netns-bed and user namespaces");
     }
-    stage(LEVELLED_BENCHMARK);
+    install_fake_benchmark(LEVELLED_BENCHMARK);
     run_pair(
         0, "NCCL_IB_DISABLE=1 WORLD_SIZE=2 NCCL_COMM_ID=[fd77:1::1]:7000 scripts/netns-bed -6 run",
-        "RANK", "sh -c \"netns-bed on \\$RANK " STAGED_TUNE " --budget 0\"");
+        "RANK", "sh -c \"netns-bed on \\$RANK " TUNE_WITH_FAKE " --budget 0\"");
     require_clean_report("# all_reduce on muster");
     /* The records of the real benchmark have shown that hierarchical and single-ring may apply. */
     REQUIRE(strstr(command.out, "11 settings were not tried"));
@@ -262,8 +264,9 @@ Test(tune_command, children_on_two_hosts_meet_where_their_parents_did)
 Test(mpi_tune, one_process_reports_and_a_crash_in_another_is_skipped)
 {
     require_mpi();
-    stage("[ \"$NCCL_ALGO\" = allreduce:one-shot -a $RANK = 2 ] && kill -KILL $$\n" REAL_BENCHMARK);
-    command_run(0, MPIRUN " -np 3 " STAGED_TUNE " --budget 0");
+    install_fake_benchmark(
+        "[ \"$NCCL_ALGO\" = allreduce:one-shot -a $RANK = 2 ] && kill -KILL $$\n" REAL_BENCHMARK);
+    command_run(0, MPIRUN " -np 3 " TUNE_WITH_FAKE " --budget 0");
     REQUIRE(occurrences(command.out, ": 3 ranks in host memory") == 1);
     REQUIRE(strstr(command.out, "# Failed: NCCL_ALGO=allreduce:one-shot: process 2: the benchmark "
                                 "died of signal 9"));

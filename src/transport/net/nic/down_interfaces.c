@@ -118,7 +118,7 @@ static bool repeats_a_host(const struct survey *surveys, const struct survey *su
     return false;
 }
 
-bool down_interfaces_report(const struct survey *surveys, int ranks, struct record_list *records,
+bool down_interfaces_report(const struct survey *surveys, int ranks, struct fact_list *facts,
                             muster_error *note)
 {
     enum { MOST_NAMED = 2 };
@@ -133,11 +133,11 @@ bool down_interfaces_report(const struct survey *surveys, int ranks, struct reco
         const struct survey *survey = &surveys[rank];
         if (!survey->faulty[0])
             continue;
-        struct run_record record =
-            record_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, survey->faulty);
-        record.degrades = survey->lacks_interface;
-        snprintf(record.nic, sizeof record.nic, "%s", survey->faulty_nics);
-        record_list_add(records, record);
+        struct run_fact fact =
+            run_fact_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, survey->faulty);
+        fact.degrades = survey->lacks_interface;
+        snprintf(fact.nic, sizeof fact.nic, "%s", survey->faulty_nics);
+        fact_list_add(facts, fact);
         if (survey->lacks_interface == degraded && !repeats_a_host(surveys, survey) &&
             ++hosts <= MOST_NAMED)
             error_format(note, "%s%c at %s, %s", note->text, hosts == 1 ? ':' : ';', survey->host,

@@ -11,7 +11,7 @@ muster_status down_interfaces_find(const struct roster *roster,
                                    muster_error *error);
 
 /* Names them in `note` and in the records. True if any degrades the run. */
-bool down_interfaces_report(const struct survey *surveys, int ranks, struct record_list *records,
+bool down_interfaces_report(const struct survey *surveys, int ranks, struct fact_list *facts,
                             muster_error *note);
 
 #endif

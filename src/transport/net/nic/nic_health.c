@@ -117,7 +117,7 @@ bool surveys_find_fault(const struct survey *surveys, int ranks, muster_error *n
     return false;
 }
 
-void surveys_record(const struct survey *surveys, int ranks, struct record_list *records)
+void surveys_record(const struct survey *surveys, int ranks, struct fact_list *facts)
 {
     for (int rank = 0; rank < ranks; rank++) {
         const struct survey *own = &surveys[rank];
@@ -125,17 +125,17 @@ void surveys_record(const struct survey *surveys, int ranks, struct record_list 
         while (richer < ranks && !is_poorer(own, &surveys[richer]))
             richer++;
         if (own->faulty[0] && (richer < ranks || own->rails.count < own->ranks)) {
-            struct run_record down =
-                record_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, own->faulty);
+            struct run_fact down =
+                run_fact_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, own->faulty);
             down.degrades = richer < ranks;
             snprintf(down.nic, sizeof down.nic, "%s", own->faulty_nics);
-            record_list_add(records, down);
+            fact_list_add(facts, down);
         }
         if (richer == ranks)
             continue;
-        struct run_record poorer = record_fault(FALLBACK_POORER_RAILS, SOURCE_HARDWARE, rank, "");
+        struct run_fact poorer = run_fact_fault(FALLBACK_POORER_RAILS, SOURCE_HARDWARE, rank, "");
         poorer.peer = richer;
         name_poorer(own, &surveys[richer], &poorer.text);
-        record_list_add(records, poorer);
+        fact_list_add(facts, poorer);
     }
 }

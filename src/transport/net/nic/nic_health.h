@@ -3,7 +3,7 @@
 #define MUSTER_TRANSPORT_NET_NIC_NIC_HEALTH_H
 
 #include "common/host.h"
-#include "common/run_record/record_list.h"
+#include "common/run_fact/fact_list.h"
 #include "transport/net/nic/nic.h"
 
 /* Some NICs of a host, each counted once. */
@@ -38,6 +38,6 @@ bool surveys_find_fault(const struct survey *surveys, int ranks, muster_error *n
 
 /* Adds the same as fallbacks, for every rank that it holds for. Ports that no rank misses have
  * none. */
-void surveys_record(const struct survey *surveys, int ranks, struct record_list *records);
+void surveys_record(const struct survey *surveys, int ranks, struct fact_list *facts);
 
 #endif

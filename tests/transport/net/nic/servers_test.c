@@ -96,14 +96,13 @@ static bool find_fault(int ranks, const char *faulty, muster_error *note)
     for (int host = 0; host < 2; host++)
         assign(host, 0, ranks, &surveys[host]);
     snprintf(surveys[1].faulty, sizeof surveys[1].faulty, "%s", faulty);
-    struct record_list records = {0};
-    surveys_record(surveys, 2, &records);
+    struct fact_list facts = {0};
+    surveys_record(surveys, 2, &facts);
     const bool found = surveys_find_fault(surveys, 2, note);
-    cr_assert_eq(records.count, found + (*faulty && *note->text));
-    for (const struct record_entry *at = records.entries; at < records.entries + records.count;
-         at++)
-        cr_assert(at->record.degrades == found && (!*faulty || at->ranks[0] == 2));
-    record_list_free(&records);
+    cr_assert_eq(facts.count, found + (*faulty && *note->text));
+    for (const struct fact_entry *at = facts.entries; at < facts.entries + facts.count; at++)
+        cr_assert(at->fact.degrades == found && (!*faulty || at->ranks[0] == 2));
+    fact_list_free(&facts);
     return found;
 }
 

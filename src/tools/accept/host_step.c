@@ -1,0 +1,213 @@
+/* Examining each host by itself: the doctor's findings, and its GPUs and NICs. */
+#include "tools/accept/host_step.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/parse.h"
+#include "tools/doctor/doctor.h"
+#include "topology/sources.h"
+#include "transport/net/driver.h"
+
+enum { MAX_FINDINGS = 12, DOCTOR_QUESTIONS = 6 };
+
+/* One page of the faults of one process's doctor, and then of its warnings. Plain bytes. */
+struct doctor_page {
+    char host[HOST_NAME_SIZE];
+    muster_error failure;
+    bool driver_fails;
+    int skipped; /* findings that are on earlier pages, and have yet to be skipped */
+    int count;
+    struct {
+        char check[24];
+        struct finding finding;
+    } items[MAX_FINDINGS];
+};
+
+_Static_assert(sizeof(struct doctor_page) <= BOOTSTRAP_MAX_BYTES, "one exchange takes it");
+
+#define COPY(field, object, key) snprintf(field, sizeof(field), "%s", field_text(object, key))
+
+static void add_findings(struct doctor_page *page, const json_t *findings, const char *outcome)
+{
+    const bool faults = strcmp(outcome, "fault") == 0;
+    for (size_t i = 0; i < json_array_size(findings) && page->count < MAX_FINDINGS; i++) {
+        const json_t *found = json_array_get(findings, i);
+        if (!field_is(found, "outcome", outcome) || page->skipped-- > 0)
+            continue;
+        struct finding *finding = &page->items[page->count].finding;
+        COPY(page->items[page->count].check, found, "check");
+        page->count++;
+        finding->outcome = faults ? OUTCOME_FAULT : OUTCOME_WARNING;
+        COPY(finding->subject, found, "subject");
+        COPY(finding->evidence, found, "evidence");
+        COPY(finding->fix, found, "fix");
+        COPY(finding->gpu, found, "gpu");
+        COPY(finding->nic, found, "nic");
+        page->driver_fails |=
+            faults && (field_is(found, "check", "driver") || field_is(found, "check", "cuda"));
+    }
+}
+
+static muster_status run_doctor(const struct acceptance *acceptance, struct crew *crew,
+                                const char *self, struct doctor_page *page, json_t **document,
+                                muster_error *error)
+{
+    const double seconds = acceptance->options.timeout_seconds;
+    char file[PATH_MAX], timeout[32];
+    snprintf(timeout, sizeof timeout, "-T%g", seconds < 3600 ? seconds : 3600);
+    char *arguments[] = {(char *)self, "doctor", "--json", timeout, NULL};
+    struct errand errand = {.limit_seconds = 30 + DOCTOR_QUESTIONS * seconds, .apart = true};
+    if (self && errand_name_file(&errand, "doctor.json", file, &page->failure) == MUSTER_OK) {
+        errand.arguments = arguments;
+        errand.output = file;
+    }
+    TRY(errand_run(&errand, crew, error));
+    *document = errand.output ? json_load_file(file, 0, NULL) : NULL;
+    errand_close(&errand);
+    if (errand.output && !*document)
+        error_format(&page->failure, "%s",
+                     *errand.reason.text ? errand.reason.text : "it said nothing");
+    return MUSTER_OK;
+}
+
+static void keep_page(struct acceptance *acceptance, const struct doctor_page *page,
+                      enum accept_phase phase)
+{
+    if (*page->failure.text)
+        error_format(&acceptance->doctor_failure, "%s: %s", page->host, page->failure.text);
+    for (int i = 0; i < page->count; i++) {
+        struct finding finding = page->items[i].finding;
+        finding.check = page->items[i].check;
+        acceptance_add_finding(acceptance, page->host, &finding, phase);
+    }
+}
+
+/* `all` is NULL except in process 0. */
+static muster_status gather_pages(struct acceptance *acceptance, struct crew *crew,
+                                  struct doctor_page *mine, const json_t *findings,
+                                  struct doctor_page *all, enum accept_phase phase,
+                                  muster_error *error)
+{
+    for (int page_number = 0, more = true; more; page_number++) {
+        mine->skipped = page_number * MAX_FINDINGS;
+        mine->count = 0;
+        add_findings(mine, findings, "fault");
+        add_findings(mine, findings, "warning");
+        TRY(crew_gather(crew, mine, sizeof *mine, all, error));
+        if (all && page_number == 0 && phase == BEFORE_LOAD)
+            acceptance->doctor = json_array();
+        more = false;
+        for (int process = 0; all && process < crew->launch.processes; process++) {
+            keep_page(acceptance, &all[process], phase);
+            more |= all[process].count == MAX_FINDINGS;
+        }
+        TRY(crew_share(crew, &more, sizeof more, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status gather_findings(struct acceptance *acceptance, struct crew *crew,
+                                     struct doctor_page *mine, const json_t *findings,
+                                     enum accept_phase phase, muster_error *error)
+{
+    const int processes = crew->launch.processes;
+    struct doctor_page *all =
+        crew->launch.process == 0 ? calloc((size_t)processes, sizeof *all) : NULL;
+    if (crew->launch.process == 0 && !all)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    const muster_status status = gather_pages(acceptance, crew, mine, findings, all, phase, error);
+    acceptance->doctor_ran[phase] = all && status == MUSTER_OK;
+    free(all);
+    return status;
+}
+
+/* Those that a job would find. */
+static void count_nics(struct host_inventory *inventory, const struct local_settings *settings)
+{
+    const struct log quiet = {0};
+    const struct driver_ops *ops = settings->ib_disable ? NULL : &driver_verbs;
+    struct driver_base *driver = NULL;
+    muster_error why;
+    if (!ops || ops->open(&driver, settings, &quiet, &why) != MUSTER_OK) {
+        ops = &driver_tcp;
+        if (ops->open(&driver, settings, &quiet, &why) != MUSTER_OK)
+            return;
+    }
+    muster_error names = {""};
+    for (const struct nic *nic = driver->nics; nic < driver->nics + driver->nic_count; nic++)
+        if (!nic->last_resort)
+            error_format(&names, "%s%s%s", names.text, inventory->nics++ ? " " : "", nic->name);
+    snprintf(inventory->nic_names, sizeof inventory->nic_names, "%.159s", names.text);
+    ops->close(driver);
+}
+
+static muster_status count_gpus(struct acceptance *acceptance, struct host_inventory *inventory,
+                                const struct local_settings *settings, muster_error *error)
+{
+    TRY(topology_discover(&acceptance->topology,
+                          &(struct discovery){.overlay = settings->topo_file}, error));
+    host_inventory_from_topology(inventory, acceptance->topology);
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    int listed = list && *list && *list != '-';
+    for (const char *letter = list; listed && *letter; letter++)
+        listed += *letter == ',';
+    if (list && listed < inventory->gpus_visible)
+        inventory->gpus_visible = listed;
+    return MUSTER_OK;
+}
+
+/* A driver that has failed the doctor might hang this process. */
+static void take_inventory(struct acceptance *acceptance, struct host_inventory *inventory,
+                           const struct doctor_page *page)
+{
+    const struct local_settings *settings = &acceptance->options.local;
+    muster_error error = {"its driver does not work"};
+    count_nics(inventory, settings);
+    if (!acceptance->options.on_cpu &&
+        (page->driver_fails || count_gpus(acceptance, inventory, settings, &error) != MUSTER_OK))
+        snprintf(inventory->failure, sizeof inventory->failure, "%.199s", error.text);
+}
+
+/* Sets `processes` to how many share this one's host, if it is the first of them. */
+static muster_status count_local_processes(const struct acceptance *acceptance, struct crew *crew,
+                                           int *processes, muster_error *error)
+{
+    uint64_t hosts[BOOTSTRAP_MAX_RANKS];
+    const uint64_t mine = host_hash(&acceptance->options.local);
+    TRY(crew_gather(crew, &mine, sizeof mine, hosts, error));
+    for (int process = crew->launch.processes - 1; process >= 0; process--)
+        if (hosts[process] == mine)
+            *processes = process < crew->launch.process ? 0 : *processes + 1;
+    return MUSTER_OK;
+}
+
+muster_status host_step_run(struct acceptance *acceptance, struct crew *crew, const char *self,
+                            enum accept_phase phase, muster_error *error)
+{
+    struct doctor_page page = {0};
+    struct host_inventory mine = {0};
+    host_name(page.host);
+    host_name(mine.host);
+    TRY(count_local_processes(acceptance, crew, &mine.processes, error));
+    const bool runs_doctor = mine.processes > 0 || parse_environment("CUDA_VISIBLE_DEVICES");
+    json_t *document = NULL;
+    TRY(run_doctor(acceptance, crew, runs_doctor ? self : NULL, &page, &document, error));
+    const muster_status status = gather_findings(
+        acceptance, crew, &page, json_object_get(document, "findings"), phase, error);
+    json_decref(document);
+    TRY(status);
+    if (phase == AFTER_LOAD)
+        return MUSTER_OK;
+    if (mine.processes > 0)
+        take_inventory(acceptance, &mine, &page);
+    acceptance->hosts = calloc((size_t)crew->launch.processes, sizeof mine);
+    if (!acceptance->hosts)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    TRY(crew_gather(crew, &mine, sizeof mine, acceptance->hosts, error));
+    for (int process = 0; process < crew->launch.processes; process++)
+        if (acceptance->hosts[process].processes > 0)
+            acceptance->hosts[acceptance->host_count++] = acceptance->hosts[process];
+    return MUSTER_OK;
+}

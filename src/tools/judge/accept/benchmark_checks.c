@@ -1,0 +1,442 @@
+/* The checks of the runs' facts: endings, wrong data, fallbacks and stragglers. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "engine/diagnosis/format.h"
+#include "tools/judge/accept/accept_checks.h"
+
+enum { ACCEPT_RUNS = SERIES_COUNT * ACCEPT_COLLECTIVES };
+
+struct benchmark_judge {
+    struct accept_checks *checks;
+    const struct acceptance *acceptance;
+    enum nccl_result nccl;
+    bool hardware_blamed; /* doctor or links has named a part of the hardware */
+};
+
+static const struct accept_run *run_at(const struct acceptance *acceptance, int index)
+{
+    return &acceptance->runs[index / ACCEPT_COLLECTIVES][index % ACCEPT_COLLECTIVES];
+}
+
+static bool is_nccl(const struct acceptance *acceptance, int index)
+{
+    return acceptance->options.only_nccl || index / ACCEPT_COLLECTIVES == SERIES_NCCL;
+}
+
+/* "all_reduce", "NCCL's all_reduce", or "all_reduce at 12:00:03 UTC, 21 s into the soak". */
+static muster_error run_name(const struct acceptance *acceptance, int index, uint64_t unix_us)
+{
+    const bool soaks = index / ACCEPT_COLLECTIVES == SERIES_SOAK && unix_us > 0;
+    return phrase("%s%s%s%s", is_nccl(acceptance, index) ? "NCCL's " : "",
+                  operation_names[accept_collectives[index % ACCEPT_COLLECTIVES]],
+                  soaks ? " at " : "",
+                  soaks ? soak_checks_time_text(acceptance, unix_us).text : "");
+}
+
+/* ---- Naming parts */
+
+static const char *host_of(const struct acceptance *acceptance, int rank)
+{
+    const json_t *entry = field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
+    return entry ? field_text(entry, "host")
+                 : field_text(json_array_get(acceptance_devices(acceptance), (size_t)rank),
+                              "hostname");
+}
+
+/* By the name that `muster links` gives it, so that both checks name one part alike. */
+static void name_rank(struct accept_check *check, const struct acceptance *acceptance, int rank)
+{
+    const json_t *entry = field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
+    const char *host = host_of(acceptance, rank), *part = entry ? field_text(entry, "part") : NULL;
+    const bool has_gpu = acceptance_measures_links(acceptance);
+    const json_t *device = json_array_get(acceptance_devices(acceptance), (size_t)rank);
+    check->subject = part ? phrase("%s %s", host, part) : phrase("%s rank %d", host, rank);
+    check->suspect =
+        (struct suspected_part){SUSPECT_PART, BLAME_GPU, .hosts = {host}, .devices = {part},
+                                .bus = has_gpu ? field_text(device, "device_hex") : NULL};
+}
+
+static bool is_at(const struct acceptance *acceptance, const struct run_fact *fact,
+                  const char *host, const char *nic)
+{
+    return (strcmp(fact->nic, nic) == 0 && strcmp(host_of(acceptance, fact->rank), host) == 0) ||
+           (strcmp(fact->peer_nic, nic) == 0 && strcmp(host_of(acceptance, fact->peer), host) == 0);
+}
+
+/* A NIC if all facts like this one have it, and no other NIC, in common; otherwise the link. */
+static void name_link(struct accept_check *check, const struct acceptance *acceptance,
+                      const struct saved_facts *evidence, const struct run_fact *fact)
+{
+    const char *hosts[2] = {host_of(acceptance, fact->rank), host_of(acceptance, fact->peer)};
+    const char *nics[2] = {fact->nic, fact->peer_nic};
+    bool is_common[2] = {*nics[0], *nics[1]};
+    for (const struct run_fact *other = evidence->list; other < evidence->list + evidence->count;
+         other++)
+        for (int end = 0; end < 2 && other->kind == fact->kind && other->degrades; end++)
+            is_common[end] &= is_at(acceptance, other, hosts[end], nics[end]);
+    const int end = is_common[1];
+    if (fact->kind == FACT_FAILOVER && is_common[0] != is_common[1]) {
+        check->subject = phrase("%s %s", hosts[end], nics[end]);
+        check->suspect = (struct suspected_part){SUSPECT_PART, BLAME_NIC, .hosts = {hosts[end]},
+                                                 .devices = {nics[end]}};
+        check->advice = phrase("Check its cable and switch port.");
+        return;
+    }
+    check->subject = phrase("%s%s%s to %s%s%s", hosts[0], *nics[0] ? " " : "", nics[0], hosts[1],
+                            *nics[1] ? " " : "", nics[1]);
+    check->suspect =
+        (struct suspected_part){SUSPECT_PART, BLAME_LINK, true, .hosts = {hosts[0], hosts[1]},
+                                .devices = {nics[0], nics[1]}};
+    check->advice = phrase("Either end may be at fault; check both, and what lies between them.");
+}
+
+/* A collective spreads a fault to healthy parts, so a part that doctor or links names comes first.
+ */
+static void describe(const struct benchmark_judge *judge, int index, const struct run_fact *fact,
+                     struct accept_check *check)
+{
+    const struct acceptance *acceptance = judge->acceptance;
+    const muster_error attempt = run_name(acceptance, index, fact->unix_us);
+    check->outcome = VERDICT_FAIL;
+    check->subject = attempt;
+    if (judge->hardware_blamed) {
+        check->measured = phrase("%s, because of the fault that is named below",
+                                 fact->kind == FACT_CAUSE      ? "it stalled"
+                                 : fact->kind == FACT_FAILOVER ? "a rail failed over"
+                                 : fact->kind == FACT_FALLBACK ? "it took a slower path"
+                                                               : "a link was slow");
+        return;
+    }
+    check->measured = phrase("%s (in %s)", fact->text.text, attempt.text);
+    if (fact->rank >= 0 && fact->peer >= 0 &&
+        !(fact->kind == FACT_FALLBACK && fact->subkind == FALLBACK_POORER_RAILS))
+        name_link(check, acceptance, &run_at(acceptance, index)->evidence, fact);
+    else if (fact->rank >= 0)
+        name_rank(check, acceptance, fact->rank);
+    check->suspect.in_doubt |= fact->in_doubt;
+}
+
+static bool have_finished(const struct acceptance *acceptance, enum run_series series)
+{
+    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
+        if (!accept_run_curve(&acceptance->runs[series][i]))
+            return false;
+    return true;
+}
+
+/* `check` is how it reads when it passes. It cannot pass unless all sweeps have finished. */
+static void add_pass(const struct benchmark_judge *judge, struct accept_check check)
+{
+    const bool whole = have_finished(judge->acceptance, acceptance_series(judge->acceptance));
+    check.outcome = whole ? VERDICT_PASS : VERDICT_INCONCLUSIVE;
+    check.measured = whole ? check.measured : accept_checks_not_measured_text(judge->acceptance);
+    accept_checks_add(judge->checks, &check);
+}
+
+/* Likewise for a check that rests on facts, of which older benchmarks write none. */
+static void add_pass_if_facts_complete(const struct benchmark_judge *judge,
+                                       struct accept_check check)
+{
+    for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
+        const struct accept_run *attempt = &judge->acceptance->runs[SERIES_MUSTER][i];
+        if (!accept_run_curve(attempt) || attempt->evidence.is_complete)
+            continue;
+        check.outcome = VERDICT_INCONCLUSIVE;
+        check.measured =
+            phrase("not measured: %s_perf is older than this muster, and does not report it",
+                   operation_names[accept_collectives[i]]);
+        check.advice = phrase("Put the benchmarks of the same build beside muster.");
+        accept_checks_add(judge->checks, &check);
+        return;
+    }
+    add_pass(judge, check);
+}
+
+/* ---- Endings */
+
+/* A diagnosis of a link or a GPU is a fault. A process may have died of anything, such as a limit.
+ */
+static const struct run_fact *find_fault(const struct saved_facts *evidence)
+{
+    static const enum cause_kind faults[] = {CAUSE_NO_RAIL, CAUSE_LINK, CAUSE_STUCK};
+    const struct run_fact *found = NULL;
+    for (size_t i = 0; i < COUNT_OF(faults) && !found; i++)
+        found = saved_facts_find(evidence, FACT_CAUSE, faults[i]);
+    return found ? found : saved_facts_find(evidence, FACT_FALLBACK, FALLBACK_LINK_TEST_FAILED);
+}
+
+static void judge_unfinished(const struct benchmark_judge *judge, int index,
+                             struct accept_check *check)
+{
+    const struct acceptance *acceptance = judge->acceptance;
+    const struct accept_run *attempt = run_at(acceptance, index);
+    const struct run_fact *fault = find_fault(&attempt->evidence);
+    const struct run_fact *cause = saved_facts_find(&attempt->evidence, FACT_CAUSE, FACT_ANY);
+    check->outcome = VERDICT_INCONCLUSIVE;
+    check->subject = run_name(acceptance, index, 0);
+    check->measured =
+        phrase("it did not finish: %s",
+               cause && !is_nccl(acceptance, index) ? cause->text.text : attempt->failure.text);
+    if (attempt->was_refused)
+        return;
+    if (is_nccl(acceptance, index)) {
+        check->outcome = VERDICT_FAIL;
+        check->advice = phrase("Run that benchmark with --engine nccl and NCCL_DEBUG=INFO.");
+    } else if (fault) {
+        describe(judge, index, fault, check);
+        accept_checks_attribute(judge->checks, acceptance, judge->nccl, VERDICT_FAIL, check);
+    } else if (judge->nccl == NCCL_PASSES) {
+        accept_checks_attribute(judge->checks, acceptance, judge->nccl, VERDICT_INCONCLUSIVE,
+                                check);
+    }
+}
+
+static void check_series(const struct benchmark_judge *judge, enum run_series series)
+{
+    const struct acceptance *acceptance = judge->acceptance;
+    const bool soaks = series == SERIES_SOAK;
+    const bool whole = soaks ? acceptance->soak_finished : have_finished(acceptance, series);
+    struct accept_check check = {
+        soaks                                     ? "soak"
+        : series == acceptance_series(acceptance) ? "sweeps"
+                                                  : "nccl",
+        .outcome = whole ? VERDICT_PASS : VERDICT_INCONCLUSIVE,
+        .measured = whole ? phrase("all finished, with %d rank%s", acceptance->ranks,
+                                   acceptance->ranks == 1 ? "" : "s")
+                          : accept_checks_not_measured_text(acceptance),
+        .needed = soaks ? phrase("%g s of checked traffic", acceptance->options.soak_seconds)
+                        : phrase("all %d finish", ACCEPT_COLLECTIVES),
+        .source = phrase(soaks ? "--soak" : "always")};
+    if (soaks)
+        check.brief = check.needed;
+    for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
+        if (*acceptance->runs[series][i].failure.text)
+            judge_unfinished(judge, (int)series * ACCEPT_COLLECTIVES + i, &check);
+    if (series == SERIES_NCCL && !acceptance->options.only_nccl)
+        check.advisory =
+            acceptance->runs[series][0].was_refused && !acceptance_measures_links(acceptance);
+    accept_checks_add(judge->checks, &check);
+}
+
+/* ---- Wrong data */
+
+static bool links_show_wrong_data(const struct acceptance *acceptance)
+{
+    const json_t *finding;
+    for (enum accept_phase phase = 0; phase < PHASES; phase++)
+        for (size_t i = 0; (finding = field_item(acceptance->links[phase], "findings", i)); i++)
+            if (field_is(finding, "problem", "wrong") && !link_checks_is_engine_only(finding))
+                return true;
+    return false;
+}
+
+static void check_data(const struct benchmark_judge *judge)
+{
+    const struct acceptance *acceptance = judge->acceptance;
+    struct accept_check check = {"wrong", .measured = {"0 wrong elements"},
+                                 .needed = {"0 wrong elements"}, .source = {"always"},
+                                 .brief = {"0 wrong elements"}};
+    const struct run_fact *wrong = NULL;
+    int index = 0;
+    bool in_nccl = false;
+    for (int i = ACCEPT_RUNS - 1; i >= 0; i--) {
+        const struct run_fact *found =
+            saved_facts_find(&run_at(acceptance, i)->evidence, FACT_WRONG_DATA, FACT_ANY);
+        wrong = found ? found : wrong;
+        index = found ? i : index;
+        in_nccl |= found && is_nccl(acceptance, i);
+    }
+    if (!wrong) {
+        add_pass(judge, check);
+        return;
+    }
+    check.outcome = VERDICT_FAIL;
+    check.subject = phrase("%s", operation_names[accept_collectives[index % ACCEPT_COLLECTIVES]]);
+    check.measured =
+        phrase("%" PRIu64 " wrong element%s at %" PRIu64 " bytes in %s: expected %s, found %s",
+               wrong->count, wrong->count == 1 ? "" : "s", wrong->bytes,
+               run_name(acceptance, index, wrong->unix_us).text, wrong->expected, wrong->found);
+    if (!links_show_wrong_data(acceptance)) {
+        name_rank(&check, acceptance, wrong->rank);
+        check.suspect.in_doubt = true;
+        check.advice = phrase("That is the first rank with a wrong result; another rank may have "
+                              "sent it the wrong data.");
+        if (!in_nccl)
+            accept_checks_attribute(judge->checks, acceptance, judge->nccl, VERDICT_FAIL, &check);
+    }
+    accept_checks_add(judge->checks, &check);
+}
+
+/* ---- Fallbacks */
+
+static bool is_built_for_gpudirect(const struct acceptance *acceptance)
+{
+    for (int host = 0; host < acceptance->host_count; host++)
+        if (acceptance->hosts[host].has_near_nics)
+            return true;
+    return false;
+}
+
+static bool is_fault(const struct acceptance *acceptance, const struct run_fact *fact)
+{
+    if (fact->kind == FACT_FALLBACK && fact->subkind == FALLBACK_NO_GPUDIRECT)
+        return is_built_for_gpudirect(acceptance);
+    return (fact->kind == FACT_FAILOVER || fact->kind == FACT_FALLBACK) && fact->degrades;
+}
+
+/* The engine tests NVLS and NVLink between hosts with code that nothing else confirms. */
+static bool is_from_self_test(const struct run_fact *fact)
+{
+    return fact->kind == FACT_FALLBACK && fact->subkind >= FALLBACK_NO_NVLS;
+}
+
+static void judge_fallback(const struct benchmark_judge *judge, int index,
+                           const struct run_fact *fact, struct accept_check *check)
+{
+    describe(judge, index, fact, check);
+
+    /* These are about a host or the job, whichever of its ranks reports them. */
+    if (!judge->hardware_blamed && fact->kind == FACT_FALLBACK &&
+        check->suspect.scope == SUSPECT_PART && check->suspect.blame == BLAME_GPU &&
+        fact->subkind != FALLBACK_NVLINKS_DOWN && fact->subkind != FALLBACK_NOT_IN_FABRIC) {
+        check->suspect = (struct suspected_part){SUSPECT_HOST, BLAME_HOST, true,
+                                                 .hosts = {check->suspect.hosts[0]}};
+        check->subject = phrase("%s", check->suspect.hosts[0]);
+        check->advice = phrase("`muster doctor` on that host may say more.");
+    }
+    if (check->suspect.scope == SUSPECT_UNKNOWN)
+        accept_checks_guess_part(judge->acceptance, false, check);
+    if (fact->source == SOURCE_MUSTER)
+        accept_checks_attribute(judge->checks, judge->acceptance, judge->nccl,
+                                is_from_self_test(fact) ? VERDICT_INCONCLUSIVE : VERDICT_FAIL,
+                                check);
+}
+
+static void check_fallbacks(const struct benchmark_judge *judge)
+{
+    const struct accept_check base = {"fallback", .measured = {"none"},
+                                      .needed = {"nothing falls back or fails over"},
+                                      .source = {"always"}};
+    struct accept_check worst = {.outcome = VERDICT_PASS};
+    for (int index = 0; index < ACCEPT_RUNS && worst.outcome != VERDICT_FAIL; index++) {
+        const struct saved_facts *evidence = &run_at(judge->acceptance, index)->evidence;
+        for (int i = 0; i < evidence->count && worst.outcome != VERDICT_FAIL; i++) {
+            if (!is_fault(judge->acceptance, &evidence->list[i]))
+                continue;
+            struct accept_check check = base;
+            judge_fallback(judge, index, &evidence->list[i], &check);
+            worst = check.outcome > worst.outcome ? check : worst;
+        }
+    }
+    if (worst.outcome == VERDICT_PASS)
+        add_pass_if_facts_complete(judge, base);
+    else
+        accept_checks_add(judge->checks, &worst);
+}
+
+/* ---- Stragglers */
+
+static bool names_same_part(const struct acceptance *acceptance, const struct run_fact *one,
+                            const struct run_fact *other)
+{
+    if (other->kind != FACT_STRAGGLER || other->subkind != one->subkind)
+        return false;
+    return other->rank == one->rank ||
+           (one->subkind == STRAGGLER_LINK && other->peer == one->peer) ||
+           (one->subkind == STRAGGLER_LINK && *one->nic &&
+            is_at(acceptance, other, host_of(acceptance, one->rank), one->nic));
+}
+
+/* In how many runs that straggler was seen. Each turn of a soak is a run of its own. */
+static int count_runs_with_straggler(const struct acceptance *acceptance,
+                                     const struct run_fact *fact, const struct run_fact **first)
+{
+    int count = 0;
+    for (int index = ACCEPT_RUNS - 1; index >= 0; index--) {
+        const struct saved_facts *evidence = &run_at(acceptance, index)->evidence;
+        int seen = 0;
+        for (int i = evidence->count; i-- > 0;) {
+            if (!names_same_part(acceptance, fact, &evidence->list[i]))
+                continue;
+            seen++;
+            *first = &evidence->list[i];
+        }
+        count += index / ACCEPT_COLLECTIVES == SERIES_SOAK ? seen : seen > 0;
+    }
+    return count;
+}
+
+/* Other work on a host can make a rank late once. A link that is several times as slow is rarer. */
+static void judge_straggler(const struct benchmark_judge *judge, int index,
+                            const struct run_fact *fact, int runs_seen, struct accept_check *check)
+{
+    const bool is_rank = fact->subkind == STRAGGLER_RANK;
+    struct benchmark_judge own = *judge;
+    own.hardware_blamed &= !is_rank;
+    describe(&own, index, fact, check);
+    if (is_rank) {
+        check->measured =
+            phrase("it arrives %s late in %s%s", words_for_time((uint64_t)(fact->value * 1e3)).text,
+                   run_name(judge->acceptance, index, fact->unix_us).text,
+                   runs_seen > 1 ? ", and is late in other runs too" : "");
+        check->advice = phrase("Look at its clocks and its cores, and for other work there.");
+        check->suspect.in_doubt = judge->hardware_blamed || runs_seen == 1;
+        check->advisory = runs_seen == 1;
+    }
+    if (runs_seen > 1 || judge->hardware_blamed)
+        accept_checks_attribute(judge->checks, judge->acceptance, judge->nccl, VERDICT_FAIL, check);
+    else
+        check->outcome = VERDICT_INCONCLUSIVE;
+}
+
+static void check_stragglers(const struct benchmark_judge *judge)
+{
+    const struct acceptance *acceptance = judge->acceptance;
+    struct accept_check base = {"straggler", .measured = {"none"},
+                                .needed = {"no slow link, and no rank that is late in two runs"},
+                                .source = {"the flight records"}};
+    bool has_required = false, was_recorded = true;
+    for (int index = 0; index < ACCEPT_RUNS; index++) {
+        const struct saved_facts *evidence = &run_at(acceptance, index)->evidence;
+        was_recorded &= !saved_facts_find(evidence, FACT_FALLBACK, FALLBACK_NO_FLIGHT_RECORDER);
+        for (const struct run_fact *fact = evidence->list; fact < evidence->list + evidence->count;
+             fact++) {
+            const struct run_fact *first = NULL;
+            const int runs_seen = fact->kind == FACT_STRAGGLER
+                                      ? count_runs_with_straggler(acceptance, fact, &first)
+                                      : 0;
+            if (first != fact)
+                continue;
+            struct accept_check check = base;
+            judge_straggler(judge, index, fact, runs_seen, &check);
+            accept_checks_add(judge->checks, &check);
+            has_required |= !check.advisory;
+        }
+    }
+    if (!was_recorded) {
+        base.outcome = VERDICT_INCONCLUSIVE;
+        base.measured = phrase("not measured: the flight recorder is off; see NCCL_RASP_DISABLE");
+        accept_checks_add(judge->checks, &base);
+    } else if (!has_required) {
+        add_pass_if_facts_complete(judge, base);
+    }
+}
+
+void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
+                          enum nccl_result nccl)
+{
+    const struct benchmark_judge judge = {checks, acceptance, nccl,
+                                          accept_checks_blame_hardware(checks)};
+    const enum run_series own = acceptance_series(acceptance);
+    check_series(&judge, own);
+    if (own == SERIES_MUSTER && acceptance->runs[SERIES_NCCL][0].was_started)
+        check_series(&judge, SERIES_NCCL);
+    if (acceptance->options.soak_seconds > 0)
+        check_series(&judge, SERIES_SOAK);
+    check_data(&judge);
+    if (own == SERIES_MUSTER) {
+        check_fallbacks(&judge);
+        check_stragglers(&judge);
+    }
+}

@@ -1,0 +1,174 @@
+/* The check of the links, from the findings of `muster links` before and after the load. */
+#include <string.h>
+
+#include "tools/judge/thresholds/accept_threshold.h"
+
+static const struct accept_check base = {
+    "links", .needed = {"no link that is dead, wrong, slow or lossy"}, .source = {"muster links"}};
+
+bool link_checks_is_engine_only(const json_t *finding)
+{
+    const char *method = json_string_value(field_item(finding, "methods", 0));
+    return method && strcmp(method, link_method_names[METHOD_ENGINE]) == 0;
+}
+
+static struct suspected_part suspect_of(const json_t *finding)
+{
+    struct suspected_part suspect = {
+        SUSPECT_PART,
+        .in_doubt = json_is_true(json_object_get(finding, "in_doubt")),
+        .hosts = {json_string_value(field_item(finding, "hosts", 0))},
+        .devices = {json_string_value(field_item(finding, "devices", 0))},
+        .bus = json_string_value(json_object_get(finding, "bus")),
+        .links_finding = finding};
+    while (suspect.blame < BLAME_SOFTWARE &&
+           !field_is(finding, "blame", blame_names[suspect.blame]))
+        suspect.blame++;
+    return suspect;
+}
+
+static bool has_host(const json_t *finding, const char *key, const json_t *host)
+{
+    for (size_t i = 0; i < field_count(finding, key); i++)
+        if (json_equal(field_item(finding, key, i), host))
+            return true;
+    return false;
+}
+
+static bool share_host(const json_t *one, const json_t *other)
+{
+    static const char *const keys[] = {"hosts", "other_hosts"};
+    for (int side = 0; side < 2; side++)
+        for (size_t i = 0; i < field_count(one, keys[side]); i++)
+            if (has_host(other, keys[0], field_item(one, keys[side], i)) ||
+                has_host(other, keys[1], field_item(one, keys[side], i)))
+                return true;
+    return false;
+}
+
+enum finding_overlap { OVERLAP_NONE, OVERLAP_HOSTS, OVERLAP_SAME };
+
+/* How a finding compares with those of the other measurement. */
+static enum finding_overlap overlap_of(const json_t *finding, const json_t *links)
+{
+    enum finding_overlap overlap = OVERLAP_NONE;
+    const json_t *other;
+    for (size_t i = 0; (other = field_item(links, "findings", i)); i++) {
+        if (field_is(other, "part", field_text(finding, "part")) &&
+            field_is(other, "problem", field_text(finding, "problem")))
+            return OVERLAP_SAME;
+        if (overlap == OVERLAP_NONE && share_host(finding, other))
+            overlap = OVERLAP_HOSTS;
+    }
+    return overlap;
+}
+
+static muster_error since_when(const struct acceptance *acceptance)
+{
+    const struct soak_slowdown slowdown = soak_checks_find_slowdown(acceptance);
+    return slowdown.points > 0 ? phrase(" It was sound before the load, which slowed down at %s.",
+                                        soak_checks_time_text(acceptance, slowdown.from_us).text)
+                               : phrase(" It was sound before the load.");
+}
+
+/* A GPU that falls off the bus stops the NIC that uses its memory, and its peers' copies. */
+static bool has_lost_gpu(const struct acceptance *acceptance, const char *host)
+{
+    const json_t *finding;
+    for (size_t i = 0; host && (finding = json_array_get(acceptance->doctor, i)); i++)
+        if (field_is(finding, "host", host) && field_is(finding, "check", "gpus") &&
+            field_is(finding, "outcome", "fault") &&
+            json_is_true(json_object_get(finding, "after_load")))
+            return true;
+    return false;
+}
+
+static void check_finding(struct accept_checks *checks, const struct acceptance *acceptance,
+                          const json_t *finding, enum accept_phase phase, enum nccl_result nccl)
+{
+    struct accept_check check = base;
+    const enum finding_overlap overlap = overlap_of(finding, acceptance->links[!phase]);
+    const bool is_new =
+        phase == AFTER_LOAD && overlap == OVERLAP_NONE && acceptance->links[BEFORE_LOAD];
+    if (phase == BEFORE_LOAD && overlap == OVERLAP_SAME)
+        return;
+    check.outcome =
+        field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
+    check.subject = phrase("%s", field_text(finding, "part"));
+    check.measured =
+        phrase("%s%s", field_text(finding, "text"), is_new ? since_when(acceptance).text : "");
+    check.advice = phrase("%s", field_text(finding, "advice"));
+    check.suspect = suspect_of(finding);
+
+    /* Another fault of its host explains why a link has no figure, but not why it has a low one. */
+    if (check.outcome == VERDICT_INCONCLUSIVE && field_number(finding, "percent_of_reference") == 0)
+        check.suspect.scope = check.suspect.hosts[0] ? SUSPECT_HOST : SUSPECT_UNKNOWN;
+    if (check.suspect.blame != BLAME_GPU && field_is(finding, "problem", "dead") &&
+        has_lost_gpu(acceptance, check.suspect.hosts[0])) {
+        check.suspect.in_doubt = true;
+        check.advice =
+            phrase("The GPU that this host has lost may be the cause, so repair that first.");
+    }
+
+    /* A fault that begins while the links are measured spoils only some, which can mislead. */
+    const bool is_superseded = phase == BEFORE_LOAD && overlap == OVERLAP_HOSTS;
+    if (is_superseded && check.suspect.blame > BLAME_NIC && !field_is(finding, "problem", "wrong"))
+        check.suspect.scope = SUSPECT_UNKNOWN;
+    check.suspect.in_doubt |=
+        is_superseded || (phase == BEFORE_LOAD && acceptance->links[AFTER_LOAD] &&
+                          !field_is(finding, "problem", "wrong"));
+    if (check.outcome == VERDICT_FAIL && link_checks_is_engine_only(finding)) {
+        check.advice = (muster_error){""};
+        const bool corrupts = field_is(finding, "problem", "wrong");
+        accept_checks_attribute(checks, acceptance, nccl,
+                                corrupts ? VERDICT_FAIL : VERDICT_INCONCLUSIVE, &check);
+        check.suspect.in_doubt = true;
+    } else if (nccl == NCCL_PASSES && check.suspect.blame == BLAME_FABRIC &&
+               field_is(finding, "problem", "slow") && acceptance_measures_links(acceptance) &&
+               !acceptance_crosses_tcp(acceptance) &&
+               acceptance->host_count > acceptance_largest_domain(acceptance)) {
+        check.outcome = VERDICT_INCONCLUSIVE;
+        check.suspect.in_doubt = true;
+        check.advice = phrase("NCCL passes on this network, so the limit may be that of one queue "
+                              "pair. Compare with ib_write_bw, and give its rate as --nic-gbps.");
+    }
+    accept_checks_add(checks, &check);
+}
+
+static int count_links(const json_t *links)
+{
+    const json_t *kinds = json_object_get(links, "kinds");
+    return (int)(field_number(json_object_get(kinds, "pair"), "links") +
+                 field_number(json_object_get(kinds, "host"), "links") +
+                 field_number(json_object_get(kinds, "rail"), "links"));
+}
+
+void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
+                     enum nccl_result nccl)
+{
+    const int before = checks->count;
+
+    /* What the plain copies show comes first, since it decides about what only the engine shows. */
+    for (int i = 0; i < 2 * PHASES; i++) {
+        const enum accept_phase phase = i % PHASES ? BEFORE_LOAD : AFTER_LOAD;
+        const json_t *finding;
+        for (size_t at = 0; (finding = field_item(acceptance->links[phase], "findings", at)); at++)
+            if (link_checks_is_engine_only(finding) == (i >= PHASES))
+                check_finding(checks, acceptance, finding, phase, nccl);
+    }
+    struct accept_check check = base;
+    const int count = count_links(acceptance->links[BEFORE_LOAD]);
+    check.outcome = VERDICT_PASS;
+    check.measured = check.brief =
+        phrase("%d link%s sound, before and after the load", count, count == 1 ? " is" : "s are");
+    for (int phase = AFTER_LOAD; phase >= BEFORE_LOAD; phase--) {
+        if (acceptance->links[phase] && !*acceptance->links_failure[phase].text)
+            continue;
+        check.outcome = VERDICT_INCONCLUSIVE;
+        check.measured = *acceptance->links_failure[phase].text
+                             ? phrase("not measured: %s", acceptance->links_failure[phase].text)
+                             : accept_checks_not_measured_text(acceptance);
+    }
+    if (checks->count == before)
+        accept_checks_add(checks, &check);
+}

@@ -1,0 +1,417 @@
+/* Lining runs up by collective, type and operator, and finding what keeps them from passing. */
+#include "tools/judge/curves/comparison.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/list.h"
+#include "common/sizes.h"
+#include "tools/judge/curves/comparison_groups.h"
+
+/* The curves of one kind. */
+struct curve_span {
+    struct compared_curve *first, *end;
+};
+
+static void add(struct comparison *comparison, struct comparison_finding finding)
+{
+    comparison->out_of_memory |= list_append(&comparison->findings, &comparison->finding_count,
+                                             &finding, sizeof finding, NULL) != MUSTER_OK;
+    comparison->verdict = verdict_worse(comparison->verdict, finding.verdict);
+}
+
+static void add_for_curve(struct comparison *comparison, const struct compared_curve *compared,
+                          enum comparison_problem problem, enum verdict verdict)
+{
+    add(comparison, (struct comparison_finding){problem, verdict, compared->input,
+                                                compared->curve->run, compared});
+}
+
+static struct curve_kind kind_of(const struct curve *curve)
+{
+    const char *collective = curve->run->collective;
+    /* sendrecv repeats an operator that it does not use. */
+    const bool reduces = strcmp(curve->op, "none") != 0 && strcmp(collective, "sendrecv") != 0;
+    struct curve_kind kind;
+    snprintf(kind.text, sizeof kind.text, "%s %s%s%s", *collective ? collective : "(unnamed)",
+             curve->type, reduces ? " " : "", reduces ? curve->op : "");
+    return kind;
+}
+
+static bool was_checked(const struct saved_run *run)
+{
+    for (size_t i = 0; i < run->row_count; i++)
+        if (run->rows[i].placements[0].wrong != WRONG_NOT_CHECKED ||
+            run->rows[i].placements[1].wrong != WRONG_NOT_CHECKED)
+            return true;
+    return run->row_count == 0;
+}
+
+static void judge_run(struct comparison *comparison, const struct saved_run *run,
+                      const struct curves *curves, size_t input)
+{
+    const bool ended_well = run->end == RUN_END_PASSED;
+    const struct {
+        bool applies;
+        enum comparison_problem problem;
+        enum verdict verdict;
+    } rules[] = {
+        {!ended_well, COMPARISON_BAD_END, VERDICT_FAIL},
+        {run->acceptance[0] && strcmp(run->acceptance, verdict_names[VERDICT_PASS]) != 0,
+         COMPARISON_ACCEPTANCE,
+         strcmp(run->acceptance, verdict_names[VERDICT_FAIL]) == 0 ? VERDICT_FAIL
+                                                                   : VERDICT_INCONCLUSIVE},
+        {ended_well && run->lacks_verdict, COMPARISON_UNKNOWN_END, VERDICT_INCONCLUSIVE},
+        {ended_well && curves->count == 0, COMPARISON_NO_DATA, VERDICT_INCONCLUSIVE},
+        {curves->count > 0 && !curve_uses_links(curves->list), COMPARISON_NO_LINK,
+         VERDICT_INCONCLUSIVE},
+        {run->naming_note.text[0] != '\0', COMPARISON_NAMING,
+         run->collective[0] ? VERDICT_PASS : VERDICT_INCONCLUSIVE},
+        {!was_checked(run), COMPARISON_UNCHECKED_DATA, VERDICT_PASS},
+    };
+    for (size_t i = 0; i < COUNT_OF(rules); i++)
+        if (rules[i].applies)
+            add(comparison,
+                (struct comparison_finding){rules[i].problem, rules[i].verdict, input, run, NULL});
+}
+
+static int compare_curves(const void *first, const void *second)
+{
+    const struct compared_curve *a = first, *b = second;
+    const int by_kind = strcmp(a->kind.text, b->kind.text);
+    return by_kind ? by_kind : (a->curve->run > b->curve->run) - (a->curve->run < b->curve->run);
+}
+
+static muster_status list_curves(struct comparison *comparison, muster_error *error)
+{
+    const struct comparison_request *request = &comparison->request;
+    const struct saved_runs *runs = request->runs;
+    size_t total = 0;
+    comparison->curves_by_run = calloc(runs->count + 1, sizeof *comparison->curves_by_run);
+    comparison->run_verdicts = calloc(runs->count + 1, sizeof *comparison->run_verdicts);
+    comparison->published = calloc(runs->count + 1, sizeof *comparison->published);
+    if (!comparison->curves_by_run || !comparison->run_verdicts || !comparison->published)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    for (size_t i = 0; i < runs->count; i++) {
+        struct curves *curves = &comparison->curves_by_run[i];
+        TRY(curves_make(curves, &runs->list[i], CURVE_BETTER_PLACEMENT, error));
+        total += curves->count;
+    }
+    comparison->curves = calloc(total + 1, sizeof *comparison->curves);
+    comparison->groups = calloc(total + 1, sizeof *comparison->groups);
+    if (!comparison->curves || !comparison->groups)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    for (size_t input = 0, run = 0; input < request->input_count; input++) {
+        if (request->inputs[input].unreadable.text[0])
+            add(comparison,
+                (struct comparison_finding){COMPARISON_UNREADABLE, VERDICT_FAIL, .input = input});
+        for (; run < request->inputs[input].runs_end; run++) {
+            const struct curves *curves = &comparison->curves_by_run[run];
+            judge_run(comparison, &runs->list[run], curves, input);
+            for (size_t i = 0; i < curves->count; i++)
+                comparison->curves[comparison->curve_count++] = (struct compared_curve){
+                    &curves->list[i], kind_of(&curves->list[i]), curve_shape_of(&curves->list[i]),
+                    input, .is_baseline = input == 0 && !request->is_fleet};
+        }
+    }
+    qsort(comparison->curves, comparison->curve_count, sizeof *comparison->curves, compare_curves);
+    return MUSTER_OK;
+}
+
+/* The kind that starts at `first`. It is empty after the last. */
+static struct curve_span kind_at(const struct comparison *comparison, struct compared_curve *first)
+{
+    struct curve_span kind = {first, first};
+    while (kind.end < comparison->curves + comparison->curve_count &&
+           strcmp(kind.end->kind.text, first->kind.text) == 0)
+        kind.end++;
+    return kind;
+}
+
+/* The curves of a kind that come from the same input as `curve`. */
+static struct curve_span same_input(struct curve_span kind, struct compared_curve *curve)
+{
+    struct curve_span span = {curve, curve};
+    while (span.first > kind.first && span.first[-1].input == curve->input)
+        span.first--;
+    while (span.end < kind.end && span.end->input == curve->input)
+        span.end++;
+    return span;
+}
+
+/* Of an input with two engines, only the engine that the reference has is judged. */
+static void compare_with_reference(const struct comparison *comparison, struct curve_span kind,
+                                   struct compared_curve *compared)
+{
+    struct curve_group *reference = compared->reference;
+    const bool other_engine = runs_differ(compared->curve->run, &reference->system).engine;
+    const struct curve_span input =
+        other_engine ? same_input(kind, compared) : (struct curve_span){0};
+    for (const struct compared_curve *at = input.first; at != input.end; at++) {
+        if (at->reference == reference && !runs_differ(at->curve->run, &reference->system).engine) {
+            compared->reference = NULL;
+            compared->is_second_engine = true;
+            return;
+        }
+    }
+    const double tolerance = comparison->request.tolerance;
+    compared->regression = regression_judge(compared->curve, &reference->curve,
+                                            (struct regression_options){tolerance, other_engine});
+    reference->far_faster +=
+        compared->group == reference && compared->regression.change > 2 * tolerance;
+}
+
+/* A sweep may be cut into several runs, of which only the last reaches the plateau. */
+static bool input_reaches_plateau(struct curve_span input, const struct curve_group *reference)
+{
+    for (const struct compared_curve *at = input.first; at < input.end; at++)
+        if (at->reference == reference && at->regression.reaches_reference_plateau)
+            return true;
+    return false;
+}
+
+static void judge_speed(struct comparison *comparison, struct curve_span kind,
+                        struct compared_curve *compared)
+{
+    const struct regression *regression = &compared->regression;
+    const struct curve_group *reference = compared->reference;
+    const double tolerance = comparison->request.tolerance;
+    if (regression->cause == REGRESSION_NO_LINK ||
+        (regression->cause == REGRESSION_RUN_TOO_SHORT &&
+         input_reaches_plateau(same_input(kind, compared), reference)))
+        return;
+    if (regression->verdict != VERDICT_PASS) {
+        add_for_curve(comparison, compared, COMPARISON_REGRESSION, regression->verdict);
+        return;
+    }
+    if (regression->largest_bytes < reference->curve.points[reference->curve.count - 1].bytes)
+        add_for_curve(comparison, compared, COMPARISON_STOPS_EARLIER, VERDICT_PASS);
+    if (regression->worst.sizes > 0)
+        add_for_curve(comparison, compared, COMPARISON_NOISY_SIZE, VERDICT_PASS);
+    if (comparison->request.is_fleet && regression->change > tolerance) {
+        /* One fast run among many may be luck. Otherwise it may be the rest that are slow. */
+        const bool is_inconclusive = regression->change > 2 * tolerance &&
+                                     compared->group == reference &&
+                                     (reference->far_faster > 1 || reference->members == MIN_FLEET);
+        add_for_curve(comparison, compared, COMPARISON_FASTER,
+                      is_inconclusive ? VERDICT_INCONCLUSIVE : VERDICT_PASS);
+    }
+}
+
+static struct run_check *published_of(const struct comparison *comparison,
+                                      const struct compared_curve *compared)
+{
+    return &comparison->published[compared->curve->run - comparison->request.runs->list];
+}
+
+static bool has_faster_peer(const struct comparison *comparison, struct curve_span kind,
+                            const struct compared_curve *compared)
+{
+    for (const struct compared_curve *peer = kind.first; peer < kind.end; peer++)
+        if (peer->reference == compared->reference &&
+            peer->regression.change > 2 * comparison->request.tolerance)
+            return true;
+    return false;
+}
+
+/*
+ * The published figures decide where there is no fleet. A whole fleet may have been run with other
+ * settings, so there they only warn, unless a faster node shows that more is possible.
+ */
+static void judge_by_published(struct comparison *comparison, struct curve_span kind,
+                               struct compared_curve *compared)
+{
+    const bool has_peers = compared->reference != NULL;
+    const struct comparison_request *request = &comparison->request;
+    const bool decides =
+        !has_peers || (request->runs->count < MIN_FLEET && request->input_count < MIN_FLEET);
+    if (!decides && compared->regression.verdict != VERDICT_PASS)
+        return;
+    struct run_check *published = published_of(comparison, compared);
+    if (!published->run)
+        comparison->out_of_memory |=
+            run_check_make(published, compared->curve->run, &(struct run_check_options){0}, NULL) !=
+            MUSTER_OK;
+    if (published->reason == CHECK_SLOW)
+        add_for_curve(comparison, compared, COMPARISON_BELOW_PUBLISHED,
+                      decides                                       ? VERDICT_FAIL
+                      : has_faster_peer(comparison, kind, compared) ? VERDICT_INCONCLUSIVE
+                                                                    : VERDICT_PASS);
+    else if (!has_peers && published->verdict != VERDICT_PASS && curve_uses_links(compared->curve))
+        add_for_curve(comparison, compared, COMPARISON_NO_REFERENCE, VERDICT_INCONCLUSIVE);
+}
+
+static void judge_curve(struct comparison *comparison, struct curve_span kind,
+                        struct compared_curve *compared)
+{
+    const struct saved_run *run = compared->curve->run;
+    if (compared->is_baseline || run->end != RUN_END_PASSED)
+        return;
+    if (comparison->request.is_fleet && !compared->is_second_engine)
+        judge_by_published(comparison, kind, compared);
+    else if (!compared->reference)
+        add_for_curve(comparison, compared, COMPARISON_NO_REFERENCE, VERDICT_PASS);
+    if (!compared->reference)
+        return;
+    const struct saved_run *usual = &compared->reference->system;
+    const struct run_differences differences = runs_differ(run, usual);
+    const bool has_fewer = differences.ranks && run->ranks < usual->ranks;
+    if (differences.hosts || differences.ranks || differences.gpu)
+        add_for_curve(comparison, compared, COMPARISON_OTHER_SYSTEM,
+                      has_fewer ? VERDICT_FAIL : VERDICT_INCONCLUSIVE);
+    if (differences.engine || differences.engine_version)
+        add_for_curve(comparison, compared, COMPARISON_OTHER_ENGINE, VERDICT_PASS);
+    if (!has_fewer)
+        judge_speed(comparison, kind, compared);
+}
+
+static void add_missing(struct comparison *comparison, size_t input,
+                        const struct compared_curve *example, enum verdict verdict)
+{
+    add(comparison,
+        (struct comparison_finding){COMPARISON_MISSING_CURVE,
+                                    comparison->request.allows_missing ? VERDICT_PASS : verdict,
+                                    input, NULL, example});
+}
+
+/* A program that dies early leaves nothing in its log, so each input must have all of the baseline.
+ */
+static void require_baseline(struct comparison *comparison, struct curve_span kind)
+{
+    for (struct compared_curve *base = kind.first; base < kind.end && base->is_baseline; base++) {
+        const int ranks = base->group->system.ranks;
+        const struct compared_curve *at = kind.first;
+        while (at->group->system.ranks != ranks)
+            at++;
+        if (at != base)
+            continue;
+        for (size_t input = 1; input < comparison->request.input_count; input++) {
+            bool has_it = false;
+            for (; at < kind.end && at->input <= input; at++)
+                has_it |=
+                    at->input == input && at->reference && at->reference->system.ranks == ranks;
+            if (!has_it)
+                add_missing(comparison, input, base, VERDICT_FAIL);
+        }
+    }
+}
+
+/*
+ * In a fleet, an input must have what its peers have. Its peers are the inputs that share a kind
+ * with it, so that a node may also keep each collective in a file of its own.
+ */
+static void require_of_peers(struct comparison *comparison, struct curve_span kind, bool *has_kind,
+                             bool *is_done)
+{
+    const size_t inputs = comparison->request.input_count;
+    memset(has_kind, 0, inputs);
+    for (const struct compared_curve *at = kind.first; at < kind.end; at++)
+        has_kind[at->input] = true;
+    memcpy(is_done, has_kind, inputs);
+    for (struct curve_span shared = kind_at(comparison, comparison->curves);
+         shared.first < shared.end; shared = kind_at(comparison, shared.end)) {
+        size_t peers = 0, having = 0;
+        for (const struct compared_curve *at = shared.first; at < shared.end; at++) {
+            const bool is_new = at == shared.first || at[-1].input != at->input;
+            peers += is_new;
+            having += is_new && has_kind[at->input];
+        }
+        for (const struct compared_curve *at = shared.first; having > 1 && at < shared.end; at++) {
+            if (!is_done[at->input])
+                add_missing(comparison, at->input, kind.first,
+                            2 * having > peers ? VERDICT_FAIL : VERDICT_INCONCLUSIVE);
+            is_done[at->input] = true;
+        }
+    }
+}
+
+static muster_status judge_kind(struct comparison *comparison, struct curve_span kind, bool *flags,
+                                muster_error *error)
+{
+    const size_t inputs = comparison->request.input_count;
+    TRY(comparison_group(comparison, kind.first, (size_t)(kind.end - kind.first), error));
+    for (struct compared_curve *at = kind.first; at < kind.end; at++)
+        if (at->reference)
+            compare_with_reference(comparison, kind, at);
+    size_t having = 0;
+    for (struct compared_curve *at = kind.first; at < kind.end; at++) {
+        judge_curve(comparison, kind, at);
+        having += at == kind.first || at[-1].input != at->input;
+    }
+    if (!comparison->request.is_fleet)
+        require_baseline(comparison, kind);
+    else if (having > 1 && having < inputs)
+        require_of_peers(comparison, kind, flags, flags + inputs);
+    return MUSTER_OK;
+}
+
+/* No input passes unless something in it was compared. */
+static void require_comparisons(struct comparison *comparison, bool *has_result)
+{
+    const struct comparison_request *request = &comparison->request;
+    memset(has_result, 0, request->input_count);
+    for (size_t i = 0; i < comparison->curve_count; i++)
+        has_result[comparison->curves[i].input] |=
+            comparison->curves[i].reference ||
+            published_of(comparison, &comparison->curves[i])->verdict == VERDICT_PASS;
+    for (int i = 0; i < comparison->finding_count; i++)
+        has_result[comparison->findings[i].input] |= comparison->findings[i].verdict > VERDICT_PASS;
+    for (size_t input = !request->is_fleet; input < request->input_count; input++)
+        if (!has_result[input])
+            add(comparison, (struct comparison_finding){COMPARISON_NOTHING_COMPARED,
+                                                        VERDICT_INCONCLUSIVE, .input = input});
+}
+
+static void find_run_verdicts(struct comparison *comparison)
+{
+    const struct comparison_request *request = &comparison->request;
+    for (size_t run = 0; run < request->runs->count; run++)
+        comparison->run_verdicts[run] = VERDICT_PASS;
+    for (int i = 0; i < comparison->finding_count; i++) {
+        const struct comparison_finding *finding = &comparison->findings[i];
+        size_t run = finding->input > 0 ? request->inputs[finding->input - 1].runs_end : 0;
+        size_t end = request->inputs[finding->input].runs_end;
+        if (finding->run) {
+            run = (size_t)(finding->run - request->runs->list);
+            end = run + 1;
+        }
+        for (; run < end; run++)
+            comparison->run_verdicts[run] =
+                verdict_worse(comparison->run_verdicts[run], finding->verdict);
+    }
+}
+
+muster_status comparison_make(struct comparison *comparison,
+                              const struct comparison_request *request, muster_error *error)
+{
+    *comparison = (struct comparison){
+        *request, .verdict = request->input_count > 0 ? VERDICT_PASS : VERDICT_SKIPPED};
+    TRY(list_curves(comparison, error));
+    bool *flags = calloc(2 * request->input_count + 1, sizeof *flags); /* two for each input */
+    if (!flags)
+        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    muster_status status = MUSTER_OK;
+    for (struct curve_span kind = kind_at(comparison, comparison->curves);
+         status == MUSTER_OK && kind.first < kind.end; kind = kind_at(comparison, kind.end))
+        if (kind.first->curve->run->collective[0])
+            status = judge_kind(comparison, kind, flags, error);
+    require_comparisons(comparison, flags);
+    free(flags);
+    find_run_verdicts(comparison);
+    return comparison->out_of_memory ? FAIL(error, MUSTER_NO_MEMORY, "out of host memory") : status;
+}
+
+void comparison_free(struct comparison *comparison)
+{
+    for (size_t i = 0; i < comparison->group_count; i++)
+        free(comparison->groups[i].curve.points);
+    for (size_t i = 0; comparison->curves_by_run && i < comparison->request.runs->count; i++)
+        curves_free(&comparison->curves_by_run[i]);
+    free(comparison->groups);
+    free(comparison->curves);
+    free(comparison->curves_by_run);
+    free(comparison->findings);
+    free(comparison->run_verdicts);
+    free(comparison->published);
+}

@@ -1,0 +1,127 @@
+/*
+ * Judging a curve: busbw must rise to a plateau, with no cliff.
+ *
+ * Where time = latency + size / bandwidth, a curve that gains 20% over its last fourfold in size
+ * has come within 7% of its limit. Healthy servers jitter severalfold at sizes that latency rules,
+ * and dip by up to a quarter where the algorithm changes, so neither counts as a cliff.
+ */
+#include "tools/judge/curves/curve_shape.h"
+
+#include <math.h>
+
+#include "common/error.h"
+#include "engine/diagnosis/format.h"
+#include "tools/judge/three_digits.h"
+
+static const double PLATEAU_SPAN = 4;
+static const double SHARD_ROUNDING = 1.02; /* sizes are cut to whole shards */
+static const double MAX_CHANGE = 0.2;
+static const double MAX_FALL = 0.3;
+static const double MIN_HEIGHT = 0.1; /* of the highest level, for a fall from it to count */
+
+bool curve_uses_links(const struct curve *curve)
+{
+    /* At this algbw, in GB/s, even the two decimals of a log would show a busbw. */
+    const double visible_algbw = 0.1;
+    const struct curve_point *last = &curve->points[curve->count - 1];
+    return curve->run->ranks != 1 &&
+           (last->busbw > 0 || (double)last->bytes < visible_algbw * 1e3 * last->time_us);
+}
+
+bool curve_is_on_plateau(uint64_t bytes, uint64_t largest)
+{
+    return (double)bytes * PLATEAU_SPAN * SHARD_ROUNDING >= (double)largest;
+}
+
+/* busbw; or algbw for a curve that has none, as with one rank. */
+static double level(const struct curve_shape *shape, const struct curve_point *point)
+{
+    if (shape->plateau > 0)
+        return point->busbw;
+    return point->time_us > 0 ? (double)point->bytes / point->time_us / 1e3 : 0;
+}
+
+static void measure_plateau(struct curve_shape *shape, const struct curve *curve)
+{
+    size_t start = 0;
+    while (!curve_is_on_plateau(curve->points[start].bytes, curve->points[curve->count - 1].bytes))
+        start++;
+    double sum = 0, widest = 0;
+    for (const struct curve_point *point = curve->points + start;
+         point < curve->points + curve->count; point++) {
+        sum += point->busbw;
+        const double spread = point->max_busbw > 0 ? 1 - point->min_busbw / point->max_busbw : 0;
+        shape->spread = fmax(shape->spread, fmin(widest, spread));
+        widest = fmax(widest, spread);
+    }
+    shape->plateau = sum / (double)(curve->count - start);
+    shape->plateau_bytes = curve->points[start].bytes;
+}
+
+static void judge_plateau(struct curve_shape *shape, const struct curve *curve)
+{
+    const struct curve_point *last = &curve->points[curve->count - 1], *from = last;
+    const double max_bytes = (double)last->bytes / PLATEAU_SPAN * SHARD_ROUNDING;
+    while (from > curve->points && (double)from->bytes > max_bytes)
+        from--;
+    error_format(&shape->plateau_needed,
+                 "a change of at most %.0f%% over the last fourfold rise in size",
+                 100 * MAX_CHANGE);
+    if ((double)from->bytes > max_bytes) {
+        error_format(&shape->plateau_seen, "too few sizes to show a plateau: none below %s",
+                     words_for_bytes(from->bytes).text);
+        return;
+    }
+    const double before = level(shape, from), end = level(shape, last);
+    shape->ends_falling = fmax(end, last->max_busbw) < before * (1 - MAX_CHANGE);
+    shape->levels_off = end > 0 && !shape->ends_falling && end <= before * (1 + MAX_CHANGE);
+    error_format(&shape->plateau_seen, "%s: %s GB/s at %s, %s at %s",
+                 shape->levels_off     ? "levels off"
+                 : shape->ends_falling ? "falls at its largest sizes"
+                                       : "stops before its plateau",
+                 three_digits(before).text, words_for_bytes(from->bytes).text,
+                 three_digits(end).text, words_for_bytes(last->bytes).text);
+}
+
+/* A fall counts only as far as every repeat shows it. */
+static void judge_cliff(struct curve_shape *shape, const struct curve *curve)
+{
+    const struct curve_point *const end = curve->points + curve->count;
+    const struct curve_point *peak = curve->points, *top = NULL, *bottom = NULL;
+    double highest = 0, deepest = 0;
+    for (const struct curve_point *point = curve->points; point < end; point++)
+        highest = fmax(highest, level(shape, point));
+    for (const struct curve_point *point = curve->points; point < end; point++) {
+        if (level(shape, point) > level(shape, peak))
+            peak = point;
+        const double height = level(shape, peak);
+        if (height == 0 || height < MIN_HEIGHT * highest)
+            continue;
+        const double fall = 1 - fmax(level(shape, point), point->max_busbw) / height;
+        if (fall > deepest) {
+            deepest = fall;
+            top = peak;
+            bottom = point;
+        }
+    }
+    shape->has_cliff = deepest > MAX_FALL;
+    error_format(&shape->cliff_needed, "no fall of more than %.0f%% as the size rises",
+                 100 * MAX_FALL);
+    if (top && deepest >= 0.005)
+        error_format(&shape->cliff_seen, "falls by %s%%: %s GB/s at %s, %s at %s",
+                     three_digits(100 * deepest).text, three_digits(level(shape, top)).text,
+                     words_for_bytes(top->bytes).text,
+                     three_digits(level(shape, top) * (1 - deepest)).text,
+                     words_for_bytes(bottom->bytes).text);
+    else
+        error_format(&shape->cliff_seen, "no fall");
+}
+
+struct curve_shape curve_shape_of(const struct curve *curve)
+{
+    struct curve_shape shape = {0};
+    measure_plateau(&shape, curve);
+    judge_plateau(&shape, curve);
+    judge_cliff(&shape, curve);
+    return shape;
+}

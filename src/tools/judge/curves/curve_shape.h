@@ -1,0 +1,33 @@
+/* What the shape of one curve says: whether it reaches a plateau, and whether it has a cliff. */
+#ifndef MUSTER_TOOLS_JUDGE_CURVES_CURVE_SHAPE_H
+#define MUSTER_TOOLS_JUDGE_CURVES_CURVE_SHAPE_H
+
+#include "tools/judge/curves/curve.h"
+
+/* False for a single rank, or for groups of one rank, whose speed says nothing about a link. */
+bool curve_uses_links(const struct curve *curve);
+
+/* Whether a size counts towards the plateau of a curve that ends at `largest`. */
+bool curve_is_on_plateau(uint64_t bytes, uint64_t largest);
+
+struct curve_shape {
+    double plateau;         /* GB/s: the level of its largest sizes; 0 for one rank */
+    uint64_t plateau_bytes; /* the least size that counts towards that */
+    bool levels_off;        /* false if it still rises or falls at its end, or is too short */
+    bool ends_falling;      /* so larger sizes would not show a plateau */
+    bool has_cliff;
+
+    /*
+     * How far a size's slowest repeat is below its fastest, as a share of the fastest. It is the
+     * second largest on the plateau, since any one row may have met a passing load.
+     */
+    double spread;
+
+    /* What was measured and what is needed, each to stand alone as a phrase. */
+    muster_error plateau_seen, plateau_needed;
+    muster_error cliff_seen, cliff_needed;
+};
+
+struct curve_shape curve_shape_of(const struct curve *curve);
+
+#endif

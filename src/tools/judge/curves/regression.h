@@ -1,0 +1,81 @@
+/* Whether a curve is slower than a reference curve, at any size and in either placement. */
+#ifndef MUSTER_TOOLS_JUDGE_CURVES_REGRESSION_H
+#define MUSTER_TOOLS_JUDGE_CURVES_REGRESSION_H
+
+#include "tools/judge/curves/curve.h"
+#include "tools/judge/verdict.h"
+
+#define REGRESSION_DEFAULT_TOLERANCE 0.05
+
+struct regression_options {
+    double tolerance;  /* how much slower the plateau may be, as a part of the reference's */
+    bool plateau_only; /* for runs of different engines, whose small sizes differ by design */
+};
+
+/* Why the verdict is what it is. The first passes, the second fails, the rest are inconclusive. */
+enum regression_cause {
+    REGRESSION_NONE,
+    REGRESSION_SLOW_RANGE,
+    REGRESSION_NO_LINK, /* either run has a single rank */
+    REGRESSION_NO_SHARED_SIZE,
+    REGRESSION_RUN_TOO_SHORT,
+    REGRESSION_REFERENCE_TOO_SHORT,
+    REGRESSION_LARGEST_SIZE_SLOW, /* that size alone, which may be noise or the start of a cliff */
+};
+
+/* Neighbouring sizes that are all slow. */
+struct slow_range {
+    size_t sizes;                   /* 0 if there is no such range */
+    enum curve_placement placement; /* CURVE_BETTER_PLACEMENT if both placements are slow */
+    uint64_t first_bytes, last_bytes;
+    double slowdown; /* the mean over its sizes, as a part of the reference's speed */
+
+    uint64_t slowest_bytes; /* the size that has lost most, and its figures: */
+    struct curve_figures slowest, slowest_reference;
+    struct curve_figures last, last_reference; /* the figures of its last size */
+};
+
+struct regression {
+    enum verdict verdict;
+    enum regression_cause cause;
+    size_t shared_sizes;
+
+    /* The plateau of the shared sizes, each at its better placement. */
+    uint64_t plateau_bytes, largest_bytes;
+    double busbw, reference_busbw; /* GB/s */
+    double change;                 /* as a part of the reference's speed; below 0 if slower */
+
+    /* Whether the shared sizes are large enough to stand for the plateau of each whole curve. */
+    bool reaches_reference_plateau, reaches_own_plateau;
+
+    /* The worst slow range. With a pass, it is a size of the plateau that counts as noise, if any.
+     */
+    struct slow_range worst;
+};
+
+/*
+ * Both curves must be made with CURVE_BETTER_PLACEMENT. The caller sees to it that they have the
+ * same collective, type and operator, that both runs ended well, and that their systems are alike.
+ */
+struct regression regression_judge(const struct curve *curve, const struct curve *reference,
+                                   struct regression_options options);
+
+/* What follows the collective's name in a sentence. `reference` is, for example, "the baseline". */
+muster_error regression_text(const struct regression *regression, const char *reference);
+
+/* One size's speed, as a part of the reference's speed. NaN if either lacks the figures. */
+double regression_speed(struct curve_figures own, struct curve_figures reference);
+
+/* What a run does not say is no difference. */
+struct run_differences {
+    bool hosts, ranks, gpu;      /* of the systems. The ranks also differ if their groups do */
+    bool engine, engine_version; /* of the software. Versions differ only within one engine */
+};
+
+struct run_differences runs_differ(const struct saved_run *run, const struct saved_run *reference);
+
+/* "it has 7 ranks, and the baseline has 8". Empty if the systems do not differ. */
+muster_error runs_differ_text(const struct saved_run *run, const struct saved_run *reference,
+                              const char *reference_name);
+
+#endif

@@ -1,0 +1,29 @@
+/* Finding two sets of hosts such that bad links lie between the sets, and not inside the first. */
+#ifndef MUSTER_TOOLS_JUDGE_LINKS_HOST_CUT_H
+#define MUSTER_TOOLS_JUDGE_LINKS_HOST_CUT_H
+
+#include "tools/judge/blame.h"
+
+/* A bad link. Those of one round were measured at the same time. */
+struct host_pair {
+    int hosts[2]; /* the lower first */
+    int round;
+};
+
+struct host_cut {
+    bool found;
+    bool is_guess;            /* the links do not show which of their ends belong together */
+    struct host_set sides[2]; /* each has two hosts or more */
+};
+
+/* A pair may be listed once for each of its rails. */
+muster_status host_cut_find(struct host_cut *cut, const struct host_pair *pairs, int count,
+                            int host_count, muster_error *error);
+
+static inline bool host_cut_separates(const struct host_cut *cut, int one, int other)
+{
+    return (host_set_has(&cut->sides[0], one) && host_set_has(&cut->sides[1], other)) ||
+           (host_set_has(&cut->sides[0], other) && host_set_has(&cut->sides[1], one));
+}
+
+#endif

@@ -1,0 +1,457 @@
+/*
+ * Explaining bad links by as few parts as possible. A link is no better than the worst part that it
+ * passes through, so one good link clears a part. The steps are:
+ *
+ * 1. Of the parts without a good link, the one that explains the most bad links is named, and so
+ *    on. A part that is much slower than a named part which contains it is named too.
+ * 2. What is left between two sets of hosts is a trunk's.
+ * 3. What is left at one part is that part's: it may have failed while the links were measured.
+ * 4. The rest are single links.
+ */
+#include "tools/judge/links/link_blame.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/list.h"
+#include "tools/judge/links/host_cut.h"
+
+enum { PART_KINDS = BLAME_FABRIC + 1, MAX_PARTS_OF_LINK = 6, MIN_SHARING = 3, NO_PART = -1 };
+
+static const float MUCH_SLOWER = 0.85F, ALIKE = 0.9F;
+
+/* Counts over the links of one kind and medium that pass through a part. */
+struct part_counts {
+    int links, bad;
+    float level;
+    int explained, first_pair;
+    bool has_two_pairs;
+};
+
+struct blame_search {
+    struct link_blame *blame;
+    const struct link_graph *graph;
+    int starts[PART_KINDS + 1]; /* of each kind in `parts`, and their end */
+    struct part_counts *parts;
+    enum link_kind kind;
+    int *bad; /* the bad links of the present kind and medium */
+    int bad_count;
+    int *memory_links; /* by rank: its link to host memory, plus one */
+};
+
+static enum blame kind_of(const struct blame_search *search, int part)
+{
+    enum blame kind = BLAME_GPU;
+    while (part >= search->starts[kind + 1])
+        kind++;
+    return kind;
+}
+
+/* Returns how many parts the link passes through. */
+static int parts_of(const struct blame_search *search, int index, int parts[MAX_PARTS_OF_LINK])
+{
+    const struct link_graph *graph = search->graph;
+    const struct graph_link *link = &graph->links[index];
+    const bool is_rail = link->kind == LINK_RAIL;
+    int count = 0;
+    for (int end = 0; end < (link->kind == LINK_HOST ? 1 : 2); end++)
+        parts[count++] = is_rail ? search->starts[BLAME_NIC] + link->nics[end] : link->ranks[end];
+    for (int end = 0; end < 1 + is_rail; end++)
+        parts[count++] = search->starts[BLAME_HOST] + link_graph_host_at(graph, link, end);
+    if (is_rail) {
+        parts[count++] = search->starts[BLAME_RAIL] + graph->nics[link->nics[0]].rail;
+        parts[count++] = search->starts[BLAME_FABRIC];
+    }
+    return count;
+}
+
+/* All rails between two hosts count as one pair, since they cannot tell those hosts apart. */
+static int pair_of(const struct link_graph *graph, int index)
+{
+    const struct graph_link *link = &graph->links[index];
+    return link->kind == LINK_RAIL ? link_graph_host_at(graph, link, 0) * graph->host_count +
+                                         link_graph_host_at(graph, link, 1)
+                                   : index;
+}
+
+static void count_links(struct blame_search *search, enum link_medium medium)
+{
+    const struct link_blame *blame = search->blame;
+    memset(search->parts, 0, (size_t)search->starts[PART_KINDS] * sizeof *search->parts);
+    for (int link = 0; link < search->graph->link_count; link++) {
+        if (search->graph->links[link].kind != search->kind ||
+            search->graph->links[link].medium != medium || blame->states[link] == LINK_UNKNOWN)
+            continue;
+        int parts[MAX_PARTS_OF_LINK];
+        for (int i = parts_of(search, link, parts); i-- > 0;) {
+            struct part_counts *part = &search->parts[parts[i]];
+            part->links++;
+            part->bad += blame->states[link] == LINK_BAD;
+            part->level = fmaxf(part->level, blame->shares[link]);
+        }
+    }
+}
+
+static bool all_links_bad(const struct blame_search *search, int at)
+{
+    return search->parts[at].bad == search->parts[at].links;
+}
+
+static bool may_explain(const struct blame_search *search, int at, int link)
+{
+    const int owner = search->blame->group_of[link];
+    if (owner == NO_GROUP)
+        return true;
+    const struct link_group *group = &search->blame->groups[owner];
+    return group->kind == search->kind && search->parts[at].level < MUCH_SLOWER * group->level;
+}
+
+/* Among equals the smaller part wins. Without `whole`, a host must be clearly better than a NIC. */
+static int most_likely_part(struct blame_search *search, bool all_bad)
+{
+    const int end = search->starts[all_bad ? PART_KINDS : BLAME_RAIL];
+    for (struct part_counts *part = search->parts; part < search->parts + end; part++)
+        part->explained = part->has_two_pairs = 0;
+    for (const int *link = search->bad; link < search->bad + search->bad_count; link++) {
+        int parts[MAX_PARTS_OF_LINK];
+        for (int i = parts_of(search, *link, parts); i-- > 0;) {
+            struct part_counts *part = &search->parts[parts[i]];
+            if (parts[i] >= end || (all_bad && !all_links_bad(search, parts[i])) ||
+                !may_explain(search, parts[i], *link))
+                continue;
+            if (part->explained++ == 0)
+                part->first_pair = pair_of(search->graph, *link);
+            part->has_two_pairs |= part->first_pair != pair_of(search->graph, *link);
+        }
+    }
+    int best = NO_PART, best_score = 0;
+    for (int at = 0; at < end; at++) {
+        const struct part_counts *part = &search->parts[at];
+        const bool is_small = at < search->starts[BLAME_HOST];
+        const int score = part->explained * (all_bad || is_small ? 3 : 2);
+        const bool can_tell = part->has_two_pairs || (is_small && search->kind == LINK_HOST);
+        const bool fits = all_bad || is_small ||
+                          (search->kind == LINK_RAIL && !search->blame->is_rare &&
+                           part->explained >= MIN_SHARING);
+        if (can_tell && fits && score > best_score) {
+            best = at;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static muster_status add_group(struct blame_search *search, struct link_group group,
+                               muster_error *error)
+{
+    group.kind = search->kind;
+    return list_append(&search->blame->groups, &search->blame->group_count, &group, sizeof group,
+                       error);
+}
+
+static enum blame_doubt doubt_of(const struct blame_search *search, int at,
+                                 const struct link_group *group)
+{
+    const struct link_graph *graph = search->graph;
+    const struct part_counts *part = &search->parts[at];
+    if (!group->all_links_bad && part->explained < MIN_SHARING)
+        return DOUBT_FEW_LINKS;
+    if (group->blame == BLAME_NIC) {
+        const int host = graph->ranks[graph->nics[group->index].rank].host;
+        return search->parts[search->starts[BLAME_HOST] + host].links == part->links
+                   ? DOUBT_ONLY_NIC
+                   : DOUBT_NONE;
+    }
+    if (group->blame == BLAME_HOST && search->kind != LINK_RAIL)
+        return part->links <= MIN_SHARING ? DOUBT_MEMBERS : DOUBT_NONE;
+    return group->blame >= BLAME_RAIL && graph->host_count <= MIN_SHARING ? DOUBT_MEMBERS
+                                                                          : DOUBT_NONE;
+}
+
+static muster_status blame_part(struct blame_search *search, int at, muster_error *error)
+{
+    const enum blame kind = kind_of(search, at);
+    struct link_group group = {kind, at - search->starts[kind],
+                               .all_links_bad = all_links_bad(search, at)};
+    group.level = group.all_links_bad ? search->parts[at].level : 0;
+    group.doubt = doubt_of(search, at, &group);
+    TRY(add_group(search, group, error));
+    for (const int *link = search->bad; link < search->bad + search->bad_count; link++) {
+        int parts[MAX_PARTS_OF_LINK];
+        for (int i = parts_of(search, *link, parts); i-- > 0;)
+            if (parts[i] == at && may_explain(search, at, *link))
+                search->blame->group_of[*link] = search->blame->group_count - 1;
+    }
+    return MUSTER_OK;
+}
+
+/* ---- Trunks, and single links */
+
+static muster_status blame_trunk(struct blame_search *search, bool *found, muster_error *error)
+{
+    const struct link_graph *graph = search->graph;
+    struct link_blame *blame = search->blame;
+    struct host_pair *pairs = calloc((size_t)search->bad_count, sizeof *pairs);
+    if (!pairs)
+        return FAIL(error, MUSTER_NO_MEMORY, "no memory to judge the links");
+    int count = 0;
+    for (const int *at = search->bad; at < search->bad + search->bad_count; at++) {
+        const struct graph_link *link = &graph->links[*at];
+        if (blame->group_of[*at] == NO_GROUP)
+            pairs[count++] = (struct host_pair){
+                {link_graph_host_at(graph, link, 0), link_graph_host_at(graph, link, 1)},
+                link->round};
+    }
+    struct host_cut cut;
+    const muster_status status = host_cut_find(&cut, pairs, count, graph->host_count, error);
+    free(pairs);
+    TRY(status);
+    *found = cut.found;
+    if (!cut.found)
+        return MUSTER_OK;
+    struct link_group group = {BLAME_TRUNK, .doubt = cut.is_guess ? DOUBT_FEW_LINKS : DOUBT_NONE,
+                               .sides = {cut.sides[0], cut.sides[1]}};
+    for (const int *at = search->bad; at < search->bad + search->bad_count; at++) {
+        const struct graph_link *link = &graph->links[*at];
+        if (blame->group_of[*at] == NO_GROUP &&
+            host_cut_separates(&cut, link_graph_host_at(graph, link, 0),
+                               link_graph_host_at(graph, link, 1)))
+            blame->group_of[group.index = *at] = blame->group_count;
+    }
+    return add_group(search, group, error);
+}
+
+static int count_rails(const struct blame_search *search, int pair, bool only_open)
+{
+    int count = 0;
+    for (int link = 0; link < search->graph->link_count; link++)
+        count += search->graph->links[link].kind == LINK_RAIL &&
+                 pair_of(search->graph, link) == pair &&
+                 (!only_open || (search->blame->states[link] == LINK_BAD &&
+                                 search->blame->group_of[link] == NO_GROUP));
+    return count;
+}
+
+/* The NIC of a slow rail whose port has come up at a lower speed than the other end's. */
+static int slower_port(const struct blame_search *search, int index)
+{
+    const struct graph_link *link = &search->graph->links[index];
+    if (link->kind != LINK_RAIL || search->blame->shares[index] == 0)
+        return NO_PART;
+    const uint32_t one = search->graph->nics[link->nics[0]].nic.mbps,
+                   other = search->graph->nics[link->nics[1]].nic.mbps;
+    return one == other || one == 0 || other == 0 ? NO_PART : link->nics[other < one];
+}
+
+/* Two hosts whose rails are all bad get one finding. */
+static muster_status blame_links(struct blame_search *search, muster_error *error)
+{
+    struct link_blame *blame = search->blame;
+    const int *const end = search->bad + search->bad_count;
+    for (const int *link = search->bad; link < end; link++) {
+        if (blame->group_of[*link] != NO_GROUP)
+            continue;
+        const int pair = pair_of(search->graph, *link);
+        const bool has_more = link + 1 < end && pair_of(search->graph, link[1]) == pair;
+        const int slower = slower_port(search, *link);
+        const bool all_rails = slower == NO_PART && has_more &&
+                               count_rails(search, pair, true) == count_rails(search, pair, false);
+        for (const int *same = link; same < end && (same == link || all_rails); same++)
+            if (pair_of(search->graph, *same) == pair)
+                blame->group_of[*same] = blame->group_count;
+        int parts[MAX_PARTS_OF_LINK];
+        parts_of(search, *link, parts);
+        const bool either =
+            blame->is_rare || all_links_bad(search, parts[0]) || all_links_bad(search, parts[1]);
+        const struct link_group single_link = {BLAME_LINK, *link,
+                                               .doubt = either ? DOUBT_EITHER_END : DOUBT_NONE};
+        TRY(add_group(search,
+                      slower == NO_PART
+                          ? single_link
+                          : (struct link_group){BLAME_NIC, slower, .all_links_bad = true},
+                      error));
+    }
+    return MUSTER_OK;
+}
+
+/* ---- Parts that are equally bad */
+
+static bool are_alike(const struct link_group *a, const struct link_group *b)
+{
+    return a->all_links_bad && b->all_links_bad && a->blame == b->blame &&
+           fminf(a->level, b->level) >= ALIKE * fmaxf(a->level, b->level);
+}
+
+static int host_of(const struct link_graph *graph, const struct link_group *group)
+{
+    return group->blame == BLAME_HOST
+               ? group->index
+               : graph
+                     ->ranks[group->blame == BLAME_NIC ? graph->nics[group->index].rank
+                                                       : group->index]
+                     .host;
+}
+
+/* A network's switch for hosts and for the NICs of one rail, or a PCIe switch for a host's GPUs. */
+static bool may_share_switch(const struct link_graph *graph, const struct link_group *a,
+                             const struct link_group *b)
+{
+    if (!are_alike(a, b) || a->blame > BLAME_HOST)
+        return false;
+    if (a->blame == BLAME_GPU)
+        return a->kind == LINK_HOST && host_of(graph, a) == host_of(graph, b);
+    return a->kind == LINK_RAIL &&
+           (a->blame == BLAME_HOST || graph->nics[a->index].rail == graph->nics[b->index].rail);
+}
+
+/* The first of the parts stands for their switch, and the others are left without links. */
+static void merge_at_switch(struct blame_search *search, int first)
+{
+    struct link_blame *blame = search->blame;
+    const struct link_group model = blame->groups[first];
+    for (int at = first; at < blame->group_count; at++) {
+        struct link_group *group = &blame->groups[at];
+        if (!may_share_switch(search->graph, &model, group))
+            continue;
+        host_set_add(&blame->groups[first].sides[0], host_of(search->graph, group));
+        group->blame = BLAME_SWITCH;
+        group->doubt = DOUBT_MEMBERS;
+        for (const int *link = search->bad; link < search->bad + search->bad_count; link++)
+            if (blame->group_of[*link] == at)
+                blame->group_of[group->index = *link] = first;
+    }
+}
+
+/* Two are enough for a switch if they are GPUs, or NICs of hosts that follow each other. */
+static void compare_parts(struct blame_search *search, int first)
+{
+    const struct link_graph *graph = search->graph;
+    struct link_blame *blame = search->blame;
+    for (int at = first; at < blame->group_count; at++) {
+        struct link_group *group = &blame->groups[at];
+        int at_switch = 0, near = 0, on_host = 0;
+        for (const struct link_group *other = blame->groups + first;
+             other < blame->groups + blame->group_count; other++) {
+            if (group->blame > BLAME_HOST || !are_alike(group, other))
+                continue;
+            const int distance = abs(host_of(graph, group) - host_of(graph, other));
+            at_switch += may_share_switch(graph, group, other);
+            near += may_share_switch(graph, group, other) && group->blame != BLAME_HOST &&
+                    distance <= 1;
+            on_host += group->blame == BLAME_NIC && distance == 0;
+        }
+        if (at_switch >= MIN_SHARING || near > 1)
+            merge_at_switch(search, at);
+        else if (at_switch > 1 || on_host > 1)
+            group->doubt = DOUBT_SHARED;
+    }
+}
+
+/* ---- All of it */
+
+/* Whether the group is that GPU, or has the GPU's link to host memory. */
+static bool has_gpu(const struct blame_search *search, const struct link_group *group, int rank)
+{
+    const int to_memory = search->memory_links[rank] - 1;
+    return (group->blame == BLAME_GPU && group->index == rank) ||
+           (to_memory >= 0 && search->blame->group_of[to_memory] == group - search->blame->groups);
+}
+
+/*
+ * A GPU whose link to the host is slow also slows its other links over PCIe, to about that rate. It
+ * writes and checks the data of all its rank's links, so it can spoil or stop any of them.
+ */
+static bool gpu_explains(const struct blame_search *search, const struct link_group *group,
+                         int index)
+{
+    const struct link_blame *blame = search->blame;
+    const struct graph_link *link = &search->graph->links[index];
+    bool is_at_gpu = false;
+    for (int end = 0; end < 2; end++) {
+        const bool uses_gpu = link->kind != LINK_RAIL || link->gpu_direct[end] ||
+                              blame->method == METHOD_ENGINE || blame->shares[index] == 0;
+        is_at_gpu |= uses_gpu && has_gpu(search, group, link->ranks[end]);
+    }
+    if (!is_at_gpu || blame->is_rare || blame->method == METHOD_ENGINE)
+        return is_at_gpu;
+
+    /* What slows all GPUs of a host slows all its rails, so it does not explain a slower one. */
+    const float level =
+        group->blame == BLAME_HOST && link->kind == LINK_RAIL
+            ? fmaxf(group->level, search->parts[search->starts[BLAME_HOST] + group->index].level)
+            : group->level;
+    return group->kind == LINK_HOST &&
+           (blame->shares[index] == 0 ||
+            (link->medium != MEDIUM_NVLINK && blame->shares[index] >= MUCH_SLOWER * level));
+}
+
+static void collect_bad(struct blame_search *search, enum link_medium medium)
+{
+    struct link_blame *blame = search->blame;
+    search->bad_count = 0;
+    for (int link = 0; link < search->graph->link_count; link++) {
+        if (blame->states[link] != LINK_BAD || search->graph->links[link].kind != search->kind ||
+            search->graph->links[link].medium != medium)
+            continue;
+        search->bad[search->bad_count++] = link;
+        for (int at = 0; at < blame->group_count && blame->group_of[link] == NO_GROUP; at++)
+            if (gpu_explains(search, &blame->groups[at], link))
+                blame->group_of[link] = at;
+    }
+}
+
+static muster_status explain(struct blame_search *search, enum link_medium medium,
+                             muster_error *error)
+{
+    count_links(search, medium);
+    collect_bad(search, medium);
+    if (search->bad_count == 0)
+        return MUSTER_OK;
+    const int first = search->blame->group_count;
+    for (int at; (at = most_likely_part(search, true)) != NO_PART;)
+        TRY(blame_part(search, at, error));
+    compare_parts(search, first);
+    for (;;) {
+        bool found = false;
+        if (search->kind == LINK_RAIL)
+            TRY(blame_trunk(search, &found, error));
+        const int at = found ? NO_PART : most_likely_part(search, false);
+        if (at != NO_PART)
+            TRY(blame_part(search, at, error));
+        else if (!found)
+            return blame_links(search, error);
+    }
+}
+
+muster_status link_blame_find(struct link_blame *blame, muster_error *error)
+{
+    static const enum link_kind order[] = {LINK_HOST, LINK_PAIR, LINK_RAIL};
+    const struct link_graph *graph = blame->graph;
+    const int counts[PART_KINDS] = {graph->rank_count, graph->nic_count, graph->host_count,
+                                    graph->nic_count, 1};
+    struct blame_search search = {.blame = blame, .graph = graph};
+    for (int kind = 0; kind < PART_KINDS; kind++)
+        search.starts[kind + 1] = search.starts[kind] + counts[kind];
+    for (int link = 0; link < graph->link_count; link++)
+        blame->group_of[link] = NO_GROUP;
+    search.parts = calloc((size_t)search.starts[PART_KINDS], sizeof *search.parts);
+    search.bad = calloc((size_t)graph->link_count + 1, sizeof *search.bad);
+    search.memory_links = calloc((size_t)graph->rank_count, sizeof *search.memory_links);
+    for (int link = 0; search.memory_links && link < graph->link_count; link++)
+        if (graph->links[link].kind == LINK_HOST)
+            search.memory_links[graph->links[link].ranks[0]] = link + 1;
+    muster_status status = search.parts && search.bad && search.memory_links
+                               ? MUSTER_OK
+                               : FAIL(error, MUSTER_NO_MEMORY, "no memory to judge the links");
+    for (size_t i = 0; i < COUNT_OF(order); i++) {
+        search.kind = order[i];
+        for (enum link_medium medium = 0; medium < MEDIUM_COUNT && status == MUSTER_OK; medium++)
+            status = explain(&search, medium, error);
+    }
+    free(search.parts);
+    free(search.bad);
+    free(search.memory_links);
+    return status;
+}

@@ -1,0 +1,37 @@
+/* What a sweep's speed is held to, and whether it meets that. */
+#ifndef MUSTER_TOOLS_JUDGE_THRESHOLDS_ACCEPT_THRESHOLD_H
+#define MUSTER_TOOLS_JUDGE_THRESHOLDS_ACCEPT_THRESHOLD_H
+
+#include "tools/judge/accept/accept_checks.h"
+
+/* Whether the hosts are trays that NVLink ought to join. */
+bool acceptance_expects_mnnvl(const struct acceptance *acceptance);
+
+/* The hosts in one host's NVLink domain, itself included; and in the largest domain. */
+int acceptance_domain_size(const struct acceptance *acceptance, const struct host_inventory *host);
+int acceptance_largest_domain(const struct acceptance *acceptance);
+
+/* Whether the collectives cross a network of TCP, whose rate depends on the CPUs. */
+bool acceptance_crosses_tcp(const struct acceptance *acceptance);
+
+struct accept_threshold {
+    enum verdict verdict; /* FAIL if the sweep is too slow, whoever's fault that is */
+    bool advisory;     /* the reference is only a guide, and the links are held to rated speeds */
+    bool is_reference; /* the verdict rests on a figure from outside this run */
+    double busbw, needed; /* GB/s; `needed` is 0 if there is no figure */
+    muster_error measured, source, advice;
+    muster_error origin; /* the source in a few words */
+};
+
+/* For a sweep that has finished. */
+struct accept_threshold accept_threshold_judge(const struct acceptance *acceptance,
+                                               enum run_series series, int index);
+
+/* The busbw that links as fast as the plain copies could carry; 0 if that is not known. */
+double accept_threshold_raw_capacity(const struct acceptance *acceptance, enum operation operation);
+
+/* Refuses a baseline of another system, or one whose sizes stop too early. */
+muster_status accept_threshold_check_baseline(const struct acceptance *acceptance,
+                                              uint64_t last_size, muster_error *error);
+
+#endif

@@ -1,0 +1,50 @@
+/* References: the busbw that healthy systems reach, as others published it or as the user gave it.
+ */
+#ifndef MUSTER_TOOLS_JUDGE_THRESHOLDS_REFERENCES_H
+#define MUSTER_TOOLS_JUDGE_THRESHOLDS_REFERENCES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { REFERENCE_MAX_POINTS = 40 };
+
+struct reference_point {
+    uint64_t bytes;
+    double busbw; /* GB/s */
+};
+
+/* One collective on one system. */
+struct reference {
+    const char *gpu;
+    int gpus_per_host;
+    int hosts;
+    const char *collective;
+    const char *source;
+    struct reference_point points[REFERENCE_MAX_POINTS + 1]; /* by rising size, then zeros */
+    double without_nvls; /* at its largest size; 0 if NVLS has no part in the figures */
+    double tolerance;    /* the part by which a healthy system may be slower; 0 for the default */
+    bool is_range;       /* systems of this kind differ too much for a gate */
+    int max_hosts;       /* if it holds for `hosts` up to this many; otherwise 0 */
+};
+
+/* The user's references, which take precedence. Start from zeros; check/references_file.h adds. */
+struct user_references {
+    struct reference *list;
+    int count;
+    char *text; /* that they point into */
+};
+
+/* Of NCCL with its default settings. NVLink joins the hosts of a row, in racks of at most 18. */
+extern const struct reference published_references[];
+extern const size_t published_reference_count;
+
+static inline const struct reference_point *reference_last_point(const struct reference *reference)
+{
+    const struct reference_point *point = reference->points;
+    while (point[1].bytes)
+        point++;
+    return point;
+}
+
+#endif

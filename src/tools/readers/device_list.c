@@ -1,0 +1,66 @@
+/* Counting a run's ranks and hosts. People shorten the list of devices, often to its last line. */
+#include "tools/readers/device_list.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "tools/fields.h"
+#include "tools/readers/reader.h"
+
+void device_list_add(struct device_list *devices, struct saved_run *run,
+                     const struct device_list_entry *device)
+{
+    char host[sizeof run->host], name[sizeof run->gpu], bus[24], gpu[sizeof host + 64];
+    READER_COPY_TEXT(host, device->host);
+    READER_COPY_TEXT(name, device->name);
+    READER_COPY_TEXT(bus, device->bus);
+    if (!devices->hosts) {
+        *devices = (struct device_list){json_object(), json_object(), .first_group = device->group};
+        READER_COPY_TEXT(run->host, host);
+        READER_COPY_TEXT(run->gpu, name);
+    }
+    if (device->rank >= run->ranks)
+        devices->last_number = device->number;
+    run->ranks = reader_to_count(fmax(run->ranks, device->rank + device->ranks));
+    run->in_host_memory |= device->number < 0;
+    run->has_mixed_gpus |= strcmp(name, run->gpu) != 0;
+    snprintf(gpu, sizeof gpu, "%s %g %s", host, device->number, bus);
+    run->shares_gpu |= bus[0] && device->number >= 0 && json_object_get(devices->gpus, gpu);
+    json_object_set_new(devices->gpus, gpu, json_null());
+
+    const double in_group = device->group == devices->first_group ? device->ranks : 0;
+    devices->has_groups |= in_group == 0 || device->group != 0;
+    devices->listed += device->ranks;
+    devices->group_ranks += in_group;
+    if (host[0])
+        json_object_set_new(devices->hosts, host,
+                            json_real(field_number(devices->hosts, host) + in_group));
+}
+
+void device_list_finish(struct device_list *devices, struct saved_run *run)
+{
+    const bool is_whole = devices->listed >= run->ranks;
+    run->group_ranks = !devices->has_groups ? run->ranks
+                       : is_whole           ? reader_to_count(devices->group_ranks)
+                                            : 0;
+    const char *host;
+    const json_t *ranks;
+    double max = 0;
+    json_object_foreach(is_whole ? devices->hosts : NULL, host, ranks)
+    {
+        run->hosts++;
+        run->group_hosts += json_number_value(ranks) > 0;
+        max = fmax(max, json_number_value(ranks));
+    }
+    run->has_uneven_hosts = max * run->group_hosts > devices->group_ranks;
+
+    /* The last rank has its host's last device, unless each process sees only device 0. */
+    const int each = reader_to_count(devices->last_number + 1);
+    if (!is_whole && each > 1 && run->ranks % each == 0) {
+        run->hosts = run->ranks / each;
+        run->group_hosts = devices->has_groups ? 0 : run->hosts;
+    }
+    json_decref(devices->hosts);
+    json_decref(devices->gpus);
+    *devices = (struct device_list){0};
+}

@@ -1,0 +1,99 @@
+/* Runs that were saved before: Muster's files, and nccl-tests' JSON and logs. */
+#ifndef MUSTER_TOOLS_READERS_SAVED_RUN_H
+#define MUSTER_TOOLS_READERS_SAVED_RUN_H
+
+#include <jansson.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/run_fact/run_fact.h"
+
+enum { WRONG_NOT_CHECKED = -1 };
+
+/* Of one file. JSON takes many times its size in memory. */
+enum { SAVED_MAX_MIB = 256, SAVED_MAX_RUNS = 10000 };
+
+/* Out of place, or in place. A figure that is missing is 0. */
+struct row_figures {
+    double time_us;
+    double algbw, busbw; /* GB/s */
+    int64_t wrong;       /* or WRONG_NOT_CHECKED */
+};
+
+struct saved_row {
+    uint64_t bytes;
+    char type[16];
+    char op[16]; /* "none" where nothing is reduced */
+    int root;    /* -1 where there is none */
+    struct row_figures placements[2];
+};
+
+enum run_end { RUN_END_PASSED, RUN_END_FAILED, RUN_END_UNFINISHED };
+
+/* From Muster's facts, NCCL's INFO lines and the run's settings. Zeros if it has none. */
+struct saved_paths {
+    unsigned transports; /* a bit for each enum transport_kind */
+    unsigned fallbacks;  /* a bit for each enum fallback_kind */
+    bool shows_settings; /* so a ring cannot have been forced unseen */
+    bool forces_ring;    /* by NCCL_ALGO */
+    bool plain_buffers;  /* in Muster's engine, which has NVLS only for registered buffers */
+};
+
+/* Texts are valid UTF-8 without control characters, and empty where the file does not say. */
+struct saved_run {
+    char source[320]; /* its file, with "#2" and so on where that holds several */
+    char collective[32];
+    char engine[16]; /* "muster", "nccl" or "mpi" */
+    char engine_version[32];
+    char gpu[96];                 /* of rank 0 */
+    char host[68];                /* likewise */
+    int ranks, hosts;             /* 0 where it does not say */
+    int group_ranks, group_hosts; /* likewise, of its first communicator */
+    bool in_host_memory, shares_gpu, has_mixed_gpus;
+    bool has_uneven_hosts; /* they have different numbers of that communicator's ranks */
+    struct saved_paths paths;
+    enum run_end end;
+    muster_error reason; /* why it did not end well */
+    struct saved_row *rows;
+    size_t row_count;
+    muster_error naming_note; /* if the file names no collective: how it was inferred, or why not */
+    bool lacks_verdict;       /* CSV, which does not say whether its run finished */
+    char acceptance[16];      /* the verdict of the `muster accept` that it was part of */
+};
+
+/* Start from zeros. */
+struct saved_runs {
+    struct saved_run *list;
+    size_t count;
+};
+
+struct saved_file {
+    char path[PATH_MAX + sizeof "/accept.json"];
+    char *text; /* from malloc */
+};
+
+/* Loads a file, or the accept.json in a folder. A refusal does not name the file. */
+muster_status saved_file_load(struct saved_file *file, const char *path, muster_error *error);
+
+/* Returns `status`. If that is a failure, `error` gets the source and then the cause. */
+muster_status saved_file_error(const char *source, muster_status status, const muster_error *cause,
+                               muster_error *error);
+
+/*
+ * Adds all runs of a file. A folder stands for the accept.json in it. What cannot be read, or holds
+ * no run, is MUSTER_INVALID, with the path in the message.
+ */
+muster_status saved_runs_read(struct saved_runs *runs, const char *path, muster_error *error);
+
+/* The same, of a file's text, whose lines end in \n. A refusal does not name the source. */
+muster_status saved_runs_parse(struct saved_runs *runs, const char *text, const char *source,
+                               muster_error *error);
+
+/* Adds those of a document: a benchmark's JSON, or that of `muster accept`. */
+muster_status saved_runs_from_json(struct saved_runs *runs, const json_t *document,
+                                   const char *source, muster_error *error);
+
+void saved_runs_free(struct saved_runs *runs);
+
+#endif

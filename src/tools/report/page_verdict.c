@@ -1,0 +1,123 @@
+/* What the content of a page comes to. What cannot be understood never passes. */
+#include "tools/report/page_verdict.h"
+
+#include "common/format.h"
+#include "tools/fields.h"
+
+enum verdict verdict_of_check(const json_t *check)
+{
+    for (enum verdict verdict = 0; verdict < VERDICTS; verdict++)
+        if (field_is(check, "outcome", verdict_keys[verdict]))
+            return verdict;
+    return VERDICT_INCONCLUSIVE;
+}
+
+enum verdict verdict_of_part(const json_t *finding)
+{
+    return verdict_worse(verdict_of_check(finding), VERDICT_INCONCLUSIVE);
+}
+
+bool check_is_required(const json_t *check)
+{
+    return !json_is_false(json_object_get(check, "required"));
+}
+
+bool check_is_warning(const json_t *check)
+{
+    return !check_is_required(check) && verdict_of_check(check) > VERDICT_PASS;
+}
+
+enum verdict verdict_of_acceptance(const json_t *acceptance)
+{
+    if (!field_is(acceptance, "verdict", "PASS"))
+        return field_is(acceptance, "verdict", "FAIL") ? VERDICT_FAIL : VERDICT_INCONCLUSIVE;
+    enum verdict verdict = field_count(acceptance, "checks") ? VERDICT_PASS : VERDICT_INCONCLUSIVE;
+    const json_t *check;
+    for (size_t i = 0; (check = field_item(acceptance, "checks", i)); i++)
+        if (check_is_required(check))
+            verdict = verdict_worse(verdict, verdict_of_check(check));
+    for (size_t i = 0; i < field_count(acceptance, "findings"); i++)
+        verdict = verdict_worse(verdict, verdict_of_part(field_item(acceptance, "findings", i)));
+    return verdict;
+}
+
+enum verdict verdict_of_link_finding(const json_t *finding)
+{
+    return field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
+}
+
+static const json_t *accepted_links(const struct page_content *content)
+{
+    const json_t *links = json_object_get(content->acceptance, "links");
+    return json_is_object(links) ? links : NULL;
+}
+
+const json_t *content_links(const struct page_content *content)
+{
+    return json_is_object(content->links) ? content->links : accepted_links(content);
+}
+
+__attribute__((format(printf, 3, 4))) static void add(struct page_verdict *page,
+                                                      enum verdict verdict, const char *format, ...)
+{
+    char sentence[sizeof page->reason.text];
+    FORMAT_INTO(sentence, format);
+    const size_t used = strlen(page->reason.text);
+    snprintf(page->reason.text + used, sizeof page->reason.text - used, "%s%.*s", used ? " " : "",
+             (int)sizeof sentence, sentence);
+    page->verdict = verdict_worse(page->verdict, verdict);
+}
+
+/* A file that gave no run counts as a run that failed. */
+static void add_runs_verdict(struct page_verdict *page, const struct comparison *comparison,
+                             const char *other)
+{
+    const struct comparison_request *request = &comparison->request;
+    size_t counts[VERDICTS] = {0};
+    for (size_t i = 0; i < request->runs->count; i++)
+        counts[comparison->run_verdicts[i]]++;
+    for (size_t i = 0; i < request->input_count; i++)
+        counts[VERDICT_FAIL] += request->inputs[i].unreadable.text[0] != '\0';
+    const size_t all = counts[VERDICT_PASS] + counts[VERDICT_INCONCLUSIVE] + counts[VERDICT_FAIL];
+    for (enum verdict verdict = VERDICT_FAIL; verdict >= VERDICT_PASS; verdict--) {
+        const char *end = verdict == VERDICT_FAIL   ? "failed"
+                          : verdict == VERDICT_PASS ? "passed"
+                          : counts[verdict] == 1    ? "is inconclusive"
+                                                    : "are inconclusive";
+        if (counts[verdict] == 1 && all == 1)
+            add(page, verdict, "The %srun %s.", other, end);
+        else if (counts[verdict] > 0)
+            add(page, verdict, "%zu of %zu %sruns %s.", counts[verdict], all, other, end);
+    }
+}
+
+static void add_links_verdict(struct page_verdict *page, const json_t *links)
+{
+    const size_t findings = field_count(links, "findings");
+    enum verdict verdict = VERDICT_PASS;
+    for (size_t i = 0; i < findings; i++)
+        verdict = verdict_worse(verdict, verdict_of_link_finding(field_item(links, "findings", i)));
+    if (findings > 0)
+        add(page, verdict, "The links have %zu finding%s.", findings, findings == 1 ? "" : "s");
+    else if (field_count(links, "links") > 0 && json_is_array(json_object_get(links, "findings")))
+        add(page, VERDICT_PASS, "No link is slow, dead or wrong.");
+    else
+        add(page, VERDICT_INCONCLUSIVE, "No link was judged.");
+}
+
+struct page_verdict page_verdict(const struct page_content *content)
+{
+    struct page_verdict page = {VERDICT_SKIPPED, {""}};
+    if (content->acceptance) {
+        page.verdict = verdict_of_acceptance(content->acceptance);
+        if (!field_is(content->acceptance, "verdict", verdict_names[page.verdict]))
+            add(&page, page.verdict, "The file gives no verdict that its checks bear out.");
+    }
+    if (content->comparison)
+        add_runs_verdict(&page, content->comparison, content->acceptance ? "other " : "");
+    if (content_links(content) && !accepted_links(content))
+        add_links_verdict(&page, content_links(content));
+    if (page.verdict == VERDICT_SKIPPED)
+        add(&page, VERDICT_INCONCLUSIVE, "There is nothing to judge.");
+    return page;
+}

@@ -1,0 +1,166 @@
+/* The findings: the parts at fault, and what links, the doctor and the comparison have found. */
+#include "tools/compare/summary.h"
+#include "tools/fields.h"
+#include "tools/report/sections.h"
+
+enum { MAX_UNFOLDED = 24, MAX_SOURCES = 8 };
+
+/* One walk serves to count them and to print them. A finding with VERDICT_PASS is a warning. */
+struct finding_list {
+    struct markup *out;   /* NULL to count */
+    enum verdict verdict; /* of those that it takes now */
+    size_t count;
+};
+
+/* Returns whether the caller is to print the rest of the item. */
+static bool open_item(struct finding_list *list, enum verdict verdict)
+{
+    if (verdict != list->verdict)
+        return false;
+    list->count++;
+    if (!list->out)
+        return false;
+    if (list->count == MAX_UNFOLDED + 1)
+        markup_print(list->out, "</ul>\n<details><summary>More findings</summary>\n<ul>\n");
+    markup_print(list->out, "<li>");
+    if (verdict == VERDICT_PASS)
+        badge_print_warning(list->out);
+    else
+        badge_print(list->out, verdict);
+    markup_print(list->out, "<div>");
+    return true;
+}
+
+static void close_item(struct markup *out, const char *text, const char *advice)
+{
+    markup_print(out, "<p>%s</p>", text);
+    if (*advice)
+        markup_print(out, "<p class=\"advice\">%s</p>", advice);
+    markup_print(out, "</div></li>\n");
+}
+
+static void close_list(struct markup *out, size_t count)
+{
+    markup_print(out, "</ul>\n");
+    if (count > MAX_UNFOLDED)
+        markup_print(out, "</details>\n");
+    markup_print(out, "</section>\n");
+}
+
+static void print_part(struct markup *out, const json_t *finding, const char *kind,
+                       const char *when)
+{
+    markup_print(out, "<b>%s</b> <small>%s%s%s</small>", field_text(finding, "part"), kind, when,
+                 json_is_true(json_object_get(finding, "in_doubt")) ? ", in doubt" : "");
+    close_item(out, field_text(finding, "text"), field_text(finding, "advice"));
+}
+
+void section_parts_print(const struct report_page *page)
+{
+    if (field_count(page->acceptance, "findings") == 0)
+        return;
+    markup_print(page->out, "<section id=\"parts\" class=\"findings\">\n<h2>Parts at fault</h2>\n"
+                            "<ul>\n");
+    struct finding_list list = {.out = page->out};
+    const json_t *finding;
+    for (list.verdict = VERDICT_FAIL; list.verdict > VERDICT_PASS; list.verdict--)
+        for (size_t i = 0; (finding = field_item(page->acceptance, "findings", i)); i++)
+            if (open_item(&list, verdict_of_part(finding)))
+                print_part(page->out, finding, field_text(finding, "blame"), "");
+    close_list(page->out, list.count);
+}
+
+static enum verdict at_most(enum verdict verdict, enum verdict limit)
+{
+    return verdict < limit ? verdict : limit;
+}
+
+static void list_links(struct finding_list *list, const json_t *links, enum verdict limit,
+                       const char *when)
+{
+    const json_t *finding;
+    for (size_t i = 0; (finding = field_item(links, "findings", i)); i++)
+        if (open_item(list, at_most(verdict_of_link_finding(finding), limit)))
+            print_part(list->out, finding, field_text(finding, "problem"), when);
+}
+
+static void list_doctor(struct finding_list *list, const json_t *acceptance, enum verdict limit)
+{
+    const json_t *finding;
+    for (size_t i = 0; (finding = field_item(acceptance, "doctor", i)); i++) {
+        if (!open_item(list, field_is(finding, "outcome", "fault") ? limit : VERDICT_PASS))
+            continue;
+        markup_print(list->out, "<b>%s %s</b> <small>doctor: %s</small>",
+                     field_text(finding, "host"), field_text(finding, "subject"),
+                     field_text(finding, "check"));
+        close_item(list->out, field_text(finding, "evidence"), field_text(finding, "fix"));
+    }
+}
+
+static void list_comparison(struct finding_list *list, const struct report_page *page)
+{
+    const char *text, *source;
+    json_t *findings = comparison_findings_by_text(page->comparison, list->verdict), *sources,
+           *nothing;
+    page->out->out_of_memory |= !findings;
+    json_object_foreach(findings, text, sources)
+    {
+        if (!open_item(list, list->verdict))
+            continue;
+        size_t named = 0;
+        json_object_foreach(sources, source, nothing)
+        {
+            if (named < MAX_SOURCES || list->verdict == VERDICT_FAIL)
+                markup_print(list->out, "%s<b>%s</b>", named++ > 0 ? ", " : "", source);
+        }
+        if (named < json_object_size(sources))
+            markup_print(list->out, " and %zu more", json_object_size(sources) - named);
+        close_item(list->out, text, "");
+    }
+    json_decref(findings);
+}
+
+static void list_cliffs(struct finding_list *list, const struct comparison *comparison)
+{
+    for (size_t i = 0; i < comparison->curve_count; i++) {
+        const struct compared_curve *compared = &comparison->curves[i];
+        if (!compared->shape.has_cliff || !open_item(list, VERDICT_PASS))
+            continue;
+        markup_print(list->out, "<b>%s</b> <small>%s, cliff</small>", compared->curve->run->source,
+                     compared->kind.text);
+        close_item(list->out, compared->shape.cliff_seen.text, "");
+    }
+}
+
+static size_t list_all(const struct report_page *page, struct markup *out)
+{
+    /* What an acceptance has weighed is never shown as worse than its verdict. */
+    const enum verdict limit = verdict_of_acceptance(page->acceptance);
+    const bool links_are_judged = page->links == json_object_get(page->acceptance, "links");
+    struct finding_list list = {.out = out};
+    for (list.verdict = VERDICT_FAIL; list.verdict >= VERDICT_PASS; list.verdict--) {
+        list_links(&list, page->links, links_are_judged ? limit : VERDICT_FAIL, "");
+        list_links(&list, json_object_get(page->acceptance, "links_after"), limit,
+                   " after the load");
+        list_doctor(&list, page->acceptance, limit);
+        if (page->comparison) {
+            list_comparison(&list, page);
+            list_cliffs(&list, page->comparison);
+        }
+    }
+    return list.count;
+}
+
+size_t section_findings_count(const struct report_page *page)
+{
+    return list_all(page, NULL);
+}
+
+void section_findings_print(const struct report_page *page)
+{
+    if (section_findings_count(page) == 0)
+        return;
+    markup_print(page->out,
+                 "<section id=\"findings\" class=\"findings\">\n<h2>Findings</h2>\n<ul>\n");
+    close_list(page->out, list_all(page, page->out));
+}

@@ -1,0 +1,26 @@
+/* What `muster tune` prints. */
+#ifndef MUSTER_TOOLS_TUNE_PRINT_H
+#define MUSTER_TOOLS_TUNE_PRINT_H
+
+#include "tools/command.h"
+#include "tools/tune/read_result.h"
+
+struct tune_result {
+    const char *collective;
+    const char *engine;
+    struct trial_result first; /* of the run that warms up, and shows what the job is */
+    struct search_space space;
+    struct search_result result;
+};
+
+/* One line on stderr. */
+void tune_print_progress(const struct tune_result *tuning, const struct trial *trial,
+                         double seconds);
+
+/* Comments and commands, which a shell can read. */
+void tune_print_text(const struct tune_result *tuning);
+
+/* NULL without memory. */
+json_t *tune_json(const struct call_line *line, const struct tune_result *tuning);
+
+#endif

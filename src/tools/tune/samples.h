@@ -1,0 +1,31 @@
+/* What repeated runs show. Times are logarithms, so that a difference is a ratio. */
+#ifndef MUSTER_TOOLS_TUNE_SAMPLES_H
+#define MUSTER_TOOLS_TUNE_SAMPLES_H
+
+enum { MIN_PAIRS = 4, MAX_PAIRS = 8, MAX_SAMPLES = 32 };
+
+struct samples {
+    int count;
+    double values[MAX_SAMPLES];
+};
+
+/* By how much one setting is faster than another. */
+struct gain {
+    double estimate;
+    double min; /* the truth lies below this once in 100 times, or in 70 with the fewest pairs */
+    double max; /* and as often above this */
+};
+
+/* Keeps the first MAX_SAMPLES. */
+void samples_add(struct samples *samples, double value);
+
+/* Of at least one. */
+double samples_median(const struct samples *samples);
+
+/* Estimates the standard deviation, unmoved by a stray run. Of at least two. */
+double samples_noise(const struct samples *samples);
+
+/* Both have the same count, from MIN_PAIRS to MAX_PAIRS. */
+struct gain samples_gain(const struct samples *before, const struct samples *after);
+
+#endif

@@ -1,0 +1,51 @@
+/* muster links on generated B300 hosts, whose GPUs have two ports each. */
+#include <criterion/criterion.h>
+
+#include "tests/support/temp_folder.h"
+#include "tests/verdicts/cluster.h"
+#include "tools/fields.h"
+
+static struct cluster cluster;
+
+static void clean_up(void)
+{
+    cluster_release(&cluster);
+    folder_remove();
+}
+
+TestSuite(verdicts_links, .fini = clean_up, .timeout = 120);
+
+/* Two leaves of two hosts. Their trunk carries this share of what all their ports could send. */
+static json_t *measure_behind_trunk(double share)
+{
+    const struct server_kind *kind = server_kinds;
+    const struct fault_type *type = fault_types;
+    while (strcmp(kind->name, "b300") != 0)
+        kind++;
+    while (type->effect != TRUNK_SLOW)
+        type++;
+    folder_parent = "/dev/shm";
+    cluster = (struct cluster){
+        .server = server_of_kind(kind), .hosts = 4, .leaf_hosts = 2, .gpus = 8, .fault_count = 1};
+    cluster.faults[0] = (struct planted_fault){.kind = type, .share = share};
+    cluster.faults[0].part.ports = cluster.server->rails;
+    host_set_add(&cluster.faults[0].part.hosts, 0);
+    host_set_add(&cluster.faults[0].part.hosts, 1);
+    return simulate_links(&cluster, BEFORE_LOAD, false);
+}
+
+Test(verdicts_links, a_trunk_that_carries_one_port_of_each_gpu_and_not_both_is_named)
+{
+    json_t *document = measure_behind_trunk(0.64);
+    const json_t *finding = field_item(document, "findings", 0);
+    cr_expect_eq(field_count(document, "findings"), 1);
+    cr_expect(field_is(finding, "blame", "trunk") && field_is(finding, "problem", "congested"));
+    json_decref(document);
+}
+
+Test(verdicts_links, a_trunk_that_carries_all_ports_passes)
+{
+    json_t *document = measure_behind_trunk(1);
+    cr_expect(document && field_count(document, "findings") == 0);
+    json_decref(document);
+}
