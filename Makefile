@@ -138,16 +138,10 @@ $(fuzzers): $(BUILDDIR)/%: $(BUILDDIR)/obj/tests/%.c.o $(library_objects) \
 		$(filter-out %_fuzz.c.o,$(call objects_in,tests/fuzz/)) $(BUILDDIR)/flags/link
 	$(call link,-fsanitize=fuzzer $(jansson_libraries))
 
-$(BUILDDIR)/fuzz/runs_fuzz: $(call objects_in,src/tools/runs/ src/perf/benchmark src/perf/workload/ \
-	$(addprefix src/tools/compare/,display files summary) \
-	src/tools/judge/comparison src/tools/judge/curve src/tools/judge/regression \
-	src/tools/judge/run_check src/tools/judge/expectation src/tools/judge/references \
-	src/formats/text_format.c src/formats/text_file.c)
-
-$(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/tools/runs/ src/perf/benchmark src/perf/workload/ \
-	$(addprefix src/tools/check/,print_ references_file) \
-	$(addprefix src/tools/judge/,curve expectation references run_check) \
-	src/formats/text_format.c src/formats/text_file.c)
+$(BUILDDIR)/fuzz/runs_fuzz $(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/tools/readers/ \
+	src/tools/judge/curves/ $(addprefix src/tools/judge/thresholds/,expect published_ user_) \
+	$(addprefix src/tools/compare/,print run_files summary) \
+	$(addprefix src/tools/check/,print references_file) src/formats/text_)
 
 $(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
 $(call objects_in,src/topology/): | have-topology-headers

@@ -123,7 +123,7 @@ static void hear_ruling(struct witness *witness, const struct hub_connection *ca
     ruling->diagnosis[sizeof ruling->diagnosis - 1] = '\0';
     ruling->cause_count = (uint32_t)size_min(ruling->cause_count, COUNT_OF(ruling->causes));
     for (uint32_t i = 0; i < ruling->cause_count; i++)
-        run_fact_sanitize_cause(&ruling->causes[i].record);
+        run_fact_sanitize_cause(&ruling->causes[i].fact);
     accept_ruling(witness);
 }
 

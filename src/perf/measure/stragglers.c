@@ -178,7 +178,7 @@ muster_status stragglers_report(struct rank *rank)
         free(logs);
     results_file_records(job->results, &search->found);
     for (int i = 0; i < search->found.count; i++)
-        output_note(job, "Straggler: %s", search->found.entries[i].record.text.text);
+        output_note(job, "Straggler: %s", search->found.entries[i].fact.text.text);
     stragglers_close(job);
     return MUSTER_OK;
 }

@@ -110,7 +110,7 @@ static void keep_records(struct job *job, const struct finding *finding, const c
         fact_list_add_entry(&found, &finding->causes[i]);
     bool explained = false;
     for (int i = 0; i < found.count; i++)
-        explained |= found.entries[i].record.kind == FACT_CAUSE;
+        explained |= found.entries[i].fact.kind == FACT_CAUSE;
     if (!explained) {
         struct run_fact unknown =
             run_fact_make(FACT_CAUSE, CAUSE_UNKNOWN, SOURCE_MUSTER, -1, "%s", sign);
@@ -125,7 +125,7 @@ static void keep_records(struct job *job, const struct finding *finding, const c
 /* Only process 0 has a file, and that process may be the one that has failed. */
 static void tell_parent(const struct job *job, const struct finding *finding)
 {
-    const struct run_fact *cause = &finding->causes[0].record;
+    const struct run_fact *cause = &finding->causes[0].fact;
     if (job->cause_descriptor >= 0 && finding->cause_count > 0)
         dprintf(job->cause_descriptor, "%s: %s", diagnosis_label(cause->in_doubt),
                 cause->text.text);
