@@ -8,92 +8,98 @@
 #include "kernels/watch.h"
 
 /* Returns the bootstrap to tell, which must happen outside the lock: telling it rings the alarm. */
-static struct bootstrap *record(struct fate *fate, muster_status status, const char *text)
+static struct bootstrap *record(struct async_error *async_error, muster_status status,
+                                const char *text)
 {
-    pthread_mutex_lock(&fate->lock);
-    if (fate->status == MUSTER_OK) {
-        error_format(&fate->error, "%s", text);
-        if (fate->recorder)
-            fate->recorder(fate->recorder_context, status, text);
-        fate->status = status;
+    pthread_mutex_lock(&async_error->lock);
+    if (async_error->status == MUSTER_OK) {
+        error_format(&async_error->error, "%s", text);
+        if (async_error->recorder)
+            async_error->recorder(async_error->recorder_context, status, text);
+        async_error->status = status;
     }
-    if (fate->exec_status)
-        executor_status_abort(fate->exec_status);
-    struct bootstrap *bootstrap = fate->bootstrap;
-    pthread_mutex_unlock(&fate->lock);
+    if (async_error->exec_status)
+        executor_status_abort(async_error->exec_status);
+    struct bootstrap *bootstrap = async_error->bootstrap;
+    pthread_mutex_unlock(&async_error->lock);
     return bootstrap;
 }
 
-void fate_alarm(void *context, muster_status status, const char *text)
+void async_error_set(void *context, muster_status status, const char *text)
 {
     record(context, status, text);
 }
 
-muster_status fate_fail(struct fate *fate, muster_status status, const char *text)
+muster_status async_error_raise(struct async_error *async_error, muster_status status,
+                                const char *text)
 {
-    pthread_mutex_lock(&fate->telling);
-    struct bootstrap *bootstrap = record(fate, status, text);
-    const muster_status standing = fate->status;
+    pthread_mutex_lock(&async_error->propagate_lock);
+    struct bootstrap *bootstrap = record(async_error, status, text);
+    const muster_status first_status = async_error->status;
     if (bootstrap)
-        bootstrap_fail(bootstrap, standing, fate->error.text);
-    pthread_mutex_unlock(&fate->telling);
-    return standing;
+        bootstrap_fail(bootstrap, first_status, async_error->error.text);
+    pthread_mutex_unlock(&async_error->propagate_lock);
+    return first_status;
 }
 
 /* A thread that holds `telling` is passing the failure on already, or taking the bootstrap away. */
-void fate_announce(struct fate *fate, muster_status status, const char *text)
+void async_error_raise_nowait(struct async_error *async_error, muster_status status,
+                              const char *text)
 {
-    const bool tells = pthread_mutex_trylock(&fate->telling) == 0;
-    struct bootstrap *bootstrap = record(fate, status, text);
-    if (tells && bootstrap)
-        bootstrap_announce(bootstrap, fate->status, fate->error.text);
-    if (tells)
-        pthread_mutex_unlock(&fate->telling);
+    const bool propagates = pthread_mutex_trylock(&async_error->propagate_lock) == 0;
+    struct bootstrap *bootstrap = record(async_error, status, text);
+    if (propagates && bootstrap)
+        bootstrap_announce(bootstrap, async_error->status, async_error->error.text);
+    if (propagates)
+        pthread_mutex_unlock(&async_error->propagate_lock);
 }
 
-void fate_open(struct fate *fate)
+void async_error_init(struct async_error *async_error)
 {
-    pthread_mutex_init(&fate->lock, NULL);
-    pthread_mutex_init(&fate->telling, NULL);
+    pthread_mutex_init(&async_error->lock, NULL);
+    pthread_mutex_init(&async_error->propagate_lock, NULL);
 }
 
-void fate_unbind(struct fate *fate)
+void async_error_unbind(struct async_error *async_error)
 {
-    pthread_mutex_lock(&fate->telling);
-    pthread_mutex_lock(&fate->lock);
-    fate->bootstrap = NULL;
-    fate->exec_status = NULL;
-    pthread_mutex_unlock(&fate->lock);
-    pthread_mutex_unlock(&fate->telling);
+    pthread_mutex_lock(&async_error->propagate_lock);
+    pthread_mutex_lock(&async_error->lock);
+    async_error->bootstrap = NULL;
+    async_error->exec_status = NULL;
+    pthread_mutex_unlock(&async_error->lock);
+    pthread_mutex_unlock(&async_error->propagate_lock);
 }
 
-void fate_close(struct fate *fate)
+void async_error_destroy(struct async_error *async_error)
 {
-    pthread_mutex_destroy(&fate->telling);
-    pthread_mutex_destroy(&fate->lock);
+    pthread_mutex_destroy(&async_error->propagate_lock);
+    pthread_mutex_destroy(&async_error->lock);
 }
 
-void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct executor_status *exec_status)
+void async_error_bind(struct async_error *async_error, struct bootstrap *bootstrap,
+                      struct executor_status *exec_status)
 {
-    pthread_mutex_lock(&fate->lock);
-    fate->bootstrap = bootstrap;
-    fate->exec_status = exec_status;
-    pthread_mutex_unlock(&fate->lock);
-    if (fate->status != MUSTER_OK)
-        fate_fail(fate, fate->status, "");
+    pthread_mutex_lock(&async_error->lock);
+    async_error->bootstrap = bootstrap;
+    async_error->exec_status = exec_status;
+    pthread_mutex_unlock(&async_error->lock);
+    if (async_error->status != MUSTER_OK)
+        async_error_raise(async_error, async_error->status, "");
 }
 
-void fate_bind_recorder(struct fate *fate, bootstrap_alarm *recorder, void *context)
+void async_error_bind_recorder(struct async_error *async_error, bootstrap_alarm *recorder,
+                               void *context)
 {
-    pthread_mutex_lock(&fate->lock);
-    fate->recorder = recorder;
-    fate->recorder_context = context;
-    if (fate->status != MUSTER_OK)
-        recorder(context, fate->status, fate->error.text);
-    pthread_mutex_unlock(&fate->lock);
+    pthread_mutex_lock(&async_error->lock);
+    async_error->recorder = recorder;
+    async_error->recorder_context = context;
+    if (async_error->status != MUSTER_OK)
+        recorder(context, async_error->status, async_error->error.text);
+    pthread_mutex_unlock(&async_error->lock);
 }
 
-muster_status fate_describe(const struct stall *stall, uint64_t timeout_ns, muster_error *error)
+muster_status async_error_from_stall(const struct stall *stall, uint64_t timeout_ns,
+                                     muster_error *error)
 {
     static const char *const awaited[] = {
         [AWAIT_DATA] = "data from",

@@ -12,10 +12,11 @@
 #include "transport/bootstrap/bootstrap.h"
 
 /* Start from zeros, and open it. */
-struct fate {
+struct async_error {
     _Atomic muster_status status;
-    muster_error error;      /* never changes once `status` is set */
-    pthread_mutex_t telling; /* held for the whole of fate_fail, and taken before `lock` */
+    muster_error error; /* never changes once `status` is set */
+    pthread_mutex_t
+        propagate_lock; /* held for the whole of async_error_raise, and taken before `lock` */
     pthread_mutex_t lock;
     struct executor_status *exec_status;
     struct bootstrap *bootstrap;
@@ -23,28 +24,33 @@ struct fate {
     void *recorder_context;
 };
 
-void fate_open(struct fate *fate);
-void fate_close(struct fate *fate);
+void async_error_init(struct async_error *async_error);
+void async_error_destroy(struct async_error *async_error);
 
 /* Returns the failure that stands, once the other ranks have heard of it. */
-muster_status fate_fail(struct fate *fate, muster_status status, const char *text);
+muster_status async_error_raise(struct async_error *async_error, muster_status status,
+                                const char *text);
 
 /* The same without waiting for that. */
-void fate_announce(struct fate *fate, muster_status status, const char *text);
+void async_error_raise_nowait(struct async_error *async_error, muster_status status,
+                              const char *text);
 
 /* The failure that an executor's report stands for. */
-muster_status fate_describe(const struct stall *stall, uint64_t timeout_ns, muster_error *error);
+muster_status async_error_from_stall(const struct stall *stall, uint64_t timeout_ns,
+                                     muster_error *error);
 
-/* The bootstrap's alarm, with the fate as its context. */
-bootstrap_alarm fate_alarm;
+/* The bootstrap's alarm, with the async error as its context. */
+bootstrap_alarm async_error_set;
 
 /* Says whom a failure must reach, as they come to exist. An earlier failure reaches them now. */
-void fate_bind(struct fate *fate, struct bootstrap *bootstrap, struct executor_status *exec_status);
+void async_error_bind(struct async_error *async_error, struct bootstrap *bootstrap,
+                      struct executor_status *exec_status);
 
 /* The flight recorder hears of it first, while the waits still show. */
-void fate_bind_recorder(struct fate *fate, bootstrap_alarm *recorder, void *context);
+void async_error_bind_recorder(struct async_error *async_error, bootstrap_alarm *recorder,
+                               void *context);
 
 /* Waits for a thread that is still passing a failure on; its news may be why the caller is here. */
-void fate_unbind(struct fate *fate);
+void async_error_unbind(struct async_error *async_error);
 
 #endif

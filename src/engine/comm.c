@@ -48,45 +48,49 @@ static uint64_t timeout_of(const muster_config *config)
 static muster_status connect_task(void *context, muster_error *error)
 {
     muster_comm *comm = context;
-    const muster_status status = (comm->origin.parent ? connect_child : connect_comm)(comm, error);
+    const muster_status status = (comm->split.parent ? split_connect : connect_comm)(comm, error);
     if (status == MUSTER_OK)
         return MUSTER_OK;
-    const muster_status standing = fate_fail(&comm->fate, status, error->text);
-    if (comm->sibling.fate && !comm->bootstrap)
-        siblings_tell(&comm->sibling);
-    return standing;
+    const muster_status first_status = async_error_raise(&comm->async_error, status, error->text);
+    if (comm->sibling.async_error && !comm->bootstrap)
+        early_failure_broadcast(&comm->sibling);
+    return first_status;
 }
 
 /* Starts connecting a communicator whose first fields are set, or frees it. */
 static muster_status begin(muster_comm **comm, muster_comm *made, muster_error *error)
 {
     made->last_method = "none";
-    fate_open(&made->fate);
-    if (!made->origin.parent) {
-        made->sibling = (struct sibling){.id = made->id, .rank = made->rank, .fate = &made->fate};
-        siblings_add(&made->sibling);
+    async_error_init(&made->async_error);
+    if (!made->split.parent) {
+        made->sibling = (struct early_failure_entry){
+            .id = made->id, .rank = made->rank, .async_error = &made->async_error};
+        early_failure_register(&made->sibling);
     }
-    const muster_status status = task_begin(&made->task, connect_task, made, error);
+    const muster_status status = async_job_begin(&made->task, connect_task, made, error);
     if (status == MUSTER_OK) {
         *comm = made;
     } else {
-        siblings_remove(&made->sibling);
+        early_failure_unregister(&made->sibling);
         free(made);
     }
     return status;
 }
 
-muster_status comm_find_platform(int device, struct platform *platform, muster_error *error)
+muster_status comm_create_find_platform(int device, struct comm_platform *platform,
+                                        muster_error *error)
 {
     const bool gpu = device != MUSTER_HOST;
-    *platform = (struct platform){.executor_ops = gpu ? &executor_cuda : &executor_cpu,
-                                  .driver = gpu ? &gpu_driver_cuda : NULL};
+    *platform = (struct comm_platform){.executor_ops = gpu ? &executor_cuda : &executor_cpu,
+                                       .driver = gpu ? &gpu_driver_cuda : NULL};
     return device_lookup(device, &platform->device_ops, error);
 }
 
-muster_status comm_begin_with(const struct platform *platform, const struct settings *settings,
-                              const struct local_settings *local, muster_comm **comm,
-                              const muster_id *id, const muster_config *config, muster_error *error)
+muster_status comm_create_with_settings(const struct comm_platform *platform,
+                                        const struct settings *settings,
+                                        const struct local_settings *local, muster_comm **comm,
+                                        const muster_id *id, const muster_config *config,
+                                        muster_error *error)
 {
     muster_comm *made = calloc(1, sizeof *made);
     if (!made)
@@ -105,45 +109,47 @@ muster_status comm_begin_with(const struct platform *platform, const struct sett
     return begin(comm, made, error);
 }
 
-muster_status comm_begin_on(const struct platform *platform, muster_comm **comm,
-                            const muster_id *id, const muster_config *config, muster_error *error)
+muster_status comm_create_on_platform(const struct comm_platform *platform, muster_comm **comm,
+                                      const muster_id *id, const muster_config *config,
+                                      muster_error *error)
 {
     if (!comm || !id || !config)
         return FAIL(error, MUSTER_INVALID, "muster_comm_begin was given NULL");
     *comm = NULL;
     struct settings settings;
     struct local_settings local;
-    struct platform usual;
+    struct comm_platform usual;
     TRY(comm_check_config(config, error));
     TRY(settings_read(&settings, config->ranks, error));
     TRY(local_settings_read(&local, error));
     if (!platform) {
-        TRY(comm_find_platform(config->device, &usual, error));
+        TRY(comm_create_find_platform(config->device, &usual, error));
         platform = &usual;
     }
-    return comm_begin_with(platform, &settings, &local, comm, id, config, error);
+    return comm_create_with_settings(platform, &settings, &local, comm, id, config, error);
 }
 
 muster_status muster_comm_begin(muster_comm **comm, const muster_id *id,
                                 const muster_config *config, muster_error *error)
 {
-    return comm_begin_on(NULL, comm, id, config, error);
+    return comm_create_on_platform(NULL, comm, id, config, error);
 }
 
-muster_status comm_split_begin_with(struct origin origin, muster_comm **child)
+muster_status comm_create_split(struct split_args origin, muster_comm **child)
 {
     muster_comm *parent = origin.parent;
     if (child)
         *child = NULL;
-    TRY(comm_ready(parent));
+    TRY(comm_check_ready(parent));
     if (!child || parent->group.depth > 0)
-        return FAIL(&parent->refusal, MUSTER_INVALID, "muster_comm_split_begin was %s",
+        return FAIL(&parent->last_error, MUSTER_INVALID, "muster_comm_split_begin was %s",
                     child ? "called inside a group" : "given NULL");
     /* The other ranks are waiting for this one in the parent, so a failure here is the parent's. */
     muster_error error;
     muster_comm *made = calloc(1, sizeof *made);
     if (!made)
-        return fate_fail(&parent->fate, FAIL_MEMORY(&error, "out of memory"), error.text);
+        return async_error_raise(&parent->async_error, FAIL_MEMORY(&error, "out of memory"),
+                                 error.text);
     made->device = parent->device;
     made->timeout_ns = parent->timeout_ns;
     made->settings = parent->settings;
@@ -151,24 +157,24 @@ muster_status comm_split_begin_with(struct origin origin, muster_comm **child)
     made->device_ops = parent->device_ops;
     made->executor_ops = parent->executor_ops;
     made->driver = parent->driver;
-    made->origin = origin;
-    made->crowding = parent->crowding;
+    made->split = origin;
+    made->gpu_sharing = parent->gpu_sharing;
     parent->splitting = true;
     const muster_status status = begin(child, made, &error);
     if (status == MUSTER_OK)
         return MUSTER_OK;
     parent->splitting = false;
-    return fate_fail(&parent->fate, status, error.text);
+    return async_error_raise(&parent->async_error, status, error.text);
 }
 
 muster_status muster_comm_split_begin(muster_comm *parent, int color, int key, muster_comm **child)
 {
-    struct origin origin = {parent, color, key, 0, 0};
+    struct split_args origin = {parent, color, key, 0, 0};
     if (parent) {
         origin.min_ctas = parent->settings.min_ctas;
         origin.max_ctas = parent->settings.max_ctas;
     }
-    return comm_split_begin_with(origin, child);
+    return comm_create_split(origin, child);
 }
 
 int muster_comm_rank(const muster_comm *comm)
@@ -186,9 +192,9 @@ muster_status muster_comm_end(muster_comm *comm)
     if (!comm)
         return MUSTER_INVALID;
     if (comm->connected || !comm->task.running)
-        return FAIL(&comm->refusal, MUSTER_INVALID, "muster_comm_end was called twice");
-    const muster_status status = task_end(&comm->task, NULL);
-    siblings_remove(&comm->sibling);
+        return FAIL(&comm->last_error, MUSTER_INVALID, "muster_comm_end was called twice");
+    const muster_status status = async_job_end(&comm->task, NULL);
+    early_failure_unregister(&comm->sibling);
     comm->connected = status == MUSTER_OK;
     return status;
 }
@@ -199,33 +205,33 @@ muster_status muster_comm_status(muster_comm *comm)
         return MUSTER_INVALID;
 
     /* Until then a stall belongs to the link test, which deals with it. */
-    if (comm->fate.status != MUSTER_OK || !comm->connected)
-        return comm->fate.status;
+    if (comm->async_error.status != MUSTER_OK || !comm->connected)
+        return comm->async_error.status;
     const struct stall *stall = executor_status_stall(comm->executor->exec_status);
     if (!stall)
         return MUSTER_OK;
     if (stall->mismatch && comm->recorder.witness && comm->ranks > 2)
         clock_sleep(WITNESS_ARRIVAL_NS);
     muster_error error;
-    const muster_status status = fate_describe(stall, comm->timeout_ns, &error);
-    return fate_fail(&comm->fate, status, error.text);
+    const muster_status status = async_error_from_stall(stall, comm->timeout_ns, &error);
+    return async_error_raise(&comm->async_error, status, error.text);
 }
 
-uint64_t comm_test_deadline(const muster_comm *comm)
+uint64_t comm_selftest_timeout(const muster_comm *comm)
 {
     return size_min(TEST_SECONDS * NS_PER_S, comm->timeout_ns / 2);
 }
 
-muster_status comm_ready(muster_comm *comm)
+muster_status comm_check_ready(muster_comm *comm)
 {
     if (!comm)
         return MUSTER_INVALID;
     TRY(muster_comm_status(comm));
     if (comm->task.running)
-        return FAIL(&comm->refusal, MUSTER_INVALID, "call %s first",
+        return FAIL(&comm->last_error, MUSTER_INVALID, "call %s first",
                     comm->connected ? "muster_window_end" : "muster_comm_end");
     if (comm->splitting)
-        return FAIL(&comm->refusal, MUSTER_INVALID, "call muster_comm_end on its child first");
+        return FAIL(&comm->last_error, MUSTER_INVALID, "call muster_comm_end on its child first");
     return MUSTER_OK;
 }
 
@@ -233,13 +239,14 @@ const char *muster_comm_error(muster_comm *comm)
 {
     if (!comm)
         return "the communicator is NULL";
-    return muster_comm_status(comm) != MUSTER_OK ? comm->fate.error.text : comm->refusal.text;
+    return muster_comm_status(comm) != MUSTER_OK ? comm->async_error.error.text
+                                                 : comm->last_error.text;
 }
 
 void muster_comm_abort(muster_comm *comm)
 {
     if (comm && muster_comm_status(comm) == MUSTER_OK)
-        fate_fail(&comm->fate, MUSTER_ABORTED, "the communicator was aborted");
+        async_error_raise(&comm->async_error, MUSTER_ABORTED, "the communicator was aborted");
 }
 
 static void release_device(muster_comm *comm)
@@ -274,8 +281,8 @@ void muster_comm_destroy(muster_comm *comm)
     }
     if (comm->task.running) {
         muster_comm_abort(comm);
-        task_end(&comm->task, NULL);
-        siblings_remove(&comm->sibling);
+        async_job_end(&comm->task, NULL);
+        early_failure_unregister(&comm->sibling);
     }
     void *before = NULL;
     (void)device_enter(comm->device_ops, comm->device, comm->context, &before, NULL);
@@ -283,18 +290,18 @@ void muster_comm_destroy(muster_comm *comm)
 
     /* The bootstrap goes after the kernels, which its alarm may end, and before their watch. */
     (void)muster_comm_status(comm);
-    fate_unbind(&comm->fate);
+    async_error_unbind(&comm->async_error);
     if (comm->bootstrap)
         bootstrap_leave(comm->bootstrap);
     if (comm->executor)
         comm->executor_ops->close(comm->executor);
     recorder_close(&comm->recorder);
     comm->device_ops->restore(before);
-    succession_close(&comm->succession);
+    shrink_close(&comm->shrink);
     group_free(&comm->group);
     free(comm->topology);
     fact_list_free(&comm->facts);
     log_close(&comm->log);
-    fate_close(&comm->fate);
+    async_error_destroy(&comm->async_error);
     free(comm);
 }

@@ -9,12 +9,12 @@
 #include "engine/async_error.h"
 #include "engine/graph/connectivity.h"
 #include "engine/init/async_job.h"
-#include "engine/init/link_notes.h"
+#include "engine/init/early_failure.h"
 #include "engine/init/link_records.h"
 #include "engine/init/mnnvl.h"
 #include "engine/init/nvls.h"
 #include "engine/init/shrink.h"
-#include "engine/init/siblings.h"
+#include "engine/init/transport_report.h"
 #include "engine/recorder.h"
 #include "engine/tuning/methods.h"
 #include "topology/binding.h"
@@ -35,19 +35,20 @@ struct muster_comm {
     const struct gpu_driver *driver;       /* NULL for a rank in host memory */
     const struct topology *given_topology; /* NULL to discover it */
 
-    struct sibling sibling; /* of a communicator from an id, between its begin and its end */
+    struct early_failure_entry
+        sibling; /* of a communicator from an id, between its begin and its end */
 
     /* Of a communicator from a split, until it is connected. */
-    struct origin {
+    struct split_args {
         muster_comm *parent;
         int color;
         int key;
         int min_ctas, max_ctas;
-    } origin;
+    } split;
     atomic_bool splitting; /* a child is using this one's bootstrap */
 
     /* A child starts with its parent's, because it runs beside the other children. */
-    struct crowding crowding;
+    struct gpu_sharing gpu_sharing;
 
     /* Made by connect_comm. */
     struct log log;
@@ -60,7 +61,7 @@ struct muster_comm {
     void *stream; /* for setting up; operations use the caller's */
 
     struct wiring wiring;
-    struct fabric fabric;
+    struct mnnvl fabric;
     muster_error nvlink_fault; /* names the GPUs whose links are down; empty for none */
     struct links links;
     struct proxy *proxy; /* NULL in a job of one island */
@@ -68,29 +69,29 @@ struct muster_comm {
     struct network_facts network;
     struct methods methods;
     struct plan_store plans;
-    struct notes notes;
+    struct transport_notes notes;
     struct fact_list facts; /* about the whole communicator, and the same on every rank */
     struct nvls nvls;
     struct recorder recorder;
-    struct succession succession;
+    struct shrink shrink;
 
-    struct task task; /* connecting, or registering a window */
+    struct async_job task; /* connecting, or registering a window */
     atomic_bool connected;
-    struct fate fate;
-    muster_error refusal; /* of the last call that was refused */
+    struct async_error async_error;
+    muster_error last_error; /* of the last call that was refused */
     muster_window *windows;
-    muster_window *abandoned; /* see extras_abandon_window */
+    muster_window *abandoned; /* see comm_control_defer_window_free */
     struct group group;
-    struct drive drive;
-    struct last_choice choice;
+    struct progress_state drive;
+    struct method_cache choice;
     uint64_t operations;
     const char *last_method;
-    bool scalars_on_gpu; /* see extras_place_scalars */
-    bool drilled;        /* a drill that strikes once has done so */
+    bool scalars_on_gpu; /* see comm_control_use_gpu_scalars */
+    bool fault_injected; /* a drill that strikes once has done so */
 };
 
 /* What a rank runs on. */
-struct platform {
+struct comm_platform {
     const struct device_ops *device_ops;
     const struct executor_ops *executor_ops;
     const struct gpu_driver *driver;
@@ -98,36 +99,39 @@ struct platform {
 };
 
 /* muster_comm_begin, where NULL stands for the platform of the configuration's device. */
-muster_status comm_begin_on(const struct platform *platform, muster_comm **comm,
-                            const muster_id *id, const muster_config *config, muster_error *error);
+muster_status comm_create_on_platform(const struct comm_platform *platform, muster_comm **comm,
+                                      const muster_id *id, const muster_config *config,
+                                      muster_error *error);
 
 /* Its parts, for a caller that chooses the settings itself. */
 muster_status comm_check_config(const muster_config *config, muster_error *error);
-muster_status comm_find_platform(int device, struct platform *platform, muster_error *error);
-muster_status comm_begin_with(const struct platform *platform, const struct settings *settings,
-                              const struct local_settings *local, muster_comm **comm,
-                              const muster_id *id, const muster_config *config,
-                              muster_error *error);
+muster_status comm_create_find_platform(int device, struct comm_platform *platform,
+                                        muster_error *error);
+muster_status comm_create_with_settings(const struct comm_platform *platform,
+                                        const struct settings *settings,
+                                        const struct local_settings *local, muster_comm **comm,
+                                        const muster_id *id, const muster_config *config,
+                                        muster_error *error);
 
 /* muster_comm_split_begin, with bounds on channels. Those of a group's first rank count. */
-muster_status comm_split_begin_with(struct origin origin, muster_comm **child);
+muster_status comm_create_split(struct split_args origin, muster_comm **child);
 
 /* Everything between begin and end; it runs on the communicator's task, and blocks. */
 muster_status connect_comm(muster_comm *comm, muster_error *error);
 
 /* The first step of that, which a child takes earlier. */
-muster_status connect_to_hub(muster_comm *comm, muster_error *error);
+muster_status connect_bootstrap(muster_comm *comm, muster_error *error);
 
 /*
  * Three of its steps: finding the host's topology, and binding this thread and so those that it
  * starts; comparing the ranks, and filling in the wiring; noting what any rank could not find out.
  */
-muster_status survey_host(muster_comm *comm, muster_error *error);
-muster_status survey_members(muster_comm *comm, muster_error *error);
+muster_status host_topology_init(muster_comm *comm, muster_error *error);
+muster_status peer_info_exchange(muster_comm *comm, muster_error *error);
 muster_status survey_remarks(muster_comm *comm, muster_error *error);
 
 /* Collective, within the second. Gives NVLink to the GPUs that CUDA hides, if all can use it. */
-muster_status hidden_probe(muster_comm *comm, muster_error *error);
+muster_status hidden_gpus_probe(muster_comm *comm, muster_error *error);
 
 /* Two more, in a job of several islands: finding the NICs, and starting the proxy. */
 muster_status connect_network(muster_comm *comm, muster_error *error);
@@ -137,7 +141,7 @@ muster_status connect_across(muster_comm *comm, const bool *plan_peers, muster_e
 muster_status connect_again(muster_comm *comm, muster_error *error);
 
 /* Everything between begin and end for a communicator from a split. */
-muster_status connect_child(muster_comm *child, muster_error *error);
+muster_status split_connect(muster_comm *child, muster_error *error);
 
 /* Collective. Replaces an id that names NCCL_COMM_ID's host and port with an ordinary id. */
 muster_status comm_id_resolve(muster_comm *comm, const struct bootstrap_config *config,
@@ -147,13 +151,13 @@ muster_status comm_id_resolve(muster_comm *comm, const struct bootstrap_config *
  * Sends a pattern over every link of the island, in both protocols and on every channel, and marks
  * the seats from which it did not come whole and in time. After any, the links must be reopened.
  */
-muster_status link_test(muster_comm *comm, bool sabotage, uint8_t failed[ISLAND_MAX_RANKS],
-                        muster_error *error);
+muster_status link_selftest_run(muster_comm *comm, bool inject_fault,
+                                uint8_t failed[ISLAND_MAX_RANKS], muster_error *error);
 
 /* For start-up tests: so short that the ranks that did not wait are still there for the outcome. */
-uint64_t comm_test_deadline(const muster_comm *comm);
+uint64_t comm_selftest_timeout(const muster_comm *comm);
 
 /* Refuses a communicator that has failed, or is not yet connected, or is registering a window. */
-muster_status comm_ready(muster_comm *comm);
+muster_status comm_check_ready(muster_comm *comm);
 
 #endif

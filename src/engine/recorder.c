@@ -7,21 +7,21 @@
 #include "common/error.h"
 #include "common/host.h"
 #include "common/siphash.h"
-#include "engine/api/differences.h"
-#include "engine/api/inspect.h"
+#include "engine/api/comm_query.h"
+#include "engine/call_mismatch_check.h"
 #include "engine/comm.h"
 #include "kernels/watch.h"
 #include "transport/bootstrap/unique_id.h"
 
-struct entry {
+struct recorder_peer {
     struct record_seat seat;
     uint64_t stack;
 };
 
-static struct entry own_entry(const muster_comm *comm)
+static struct recorder_peer describe_self(const muster_comm *comm)
 {
-    const muster_comm *parent = comm->origin.parent;
-    struct entry own = {.stack = host_net_namespace()};
+    const muster_comm *parent = comm->split.parent;
+    struct recorder_peer own = {.stack = host_net_namespace()};
     char host[HOST_NAME_SIZE];
     own.seat = (struct record_seat){.space = host_pid_namespace(),
                                     .process = host_process_hash(),
@@ -35,7 +35,7 @@ static struct entry own_entry(const muster_comm *comm)
     return own;
 }
 
-static muster_status write_head(const muster_comm *comm, const struct entry *entries,
+static muster_status write_head(const muster_comm *comm, const struct recorder_peer *peers,
                                 struct record_head *head, muster_error *error)
 {
     static const uint8_t key[16] = "a flight record";
@@ -45,24 +45,24 @@ static muster_status write_head(const muster_comm *comm, const struct entry *ent
                                  .timeout_ns = comm->timeout_ns,
                                  .opened_ns = clock_now(),
                                  .opened_unix_s = (uint64_t)time(NULL),
-                                 .seat = entries[comm->rank].seat};
-    if (comm->origin.parent)
-        head->ahead_ns = comm->origin.parent->recorder.file.record->front.head.ahead_ns;
-    else if (entries[comm->rank].stack != entries[0].stack)
+                                 .seat = peers[comm->rank].seat};
+    if (comm->split.parent)
+        head->ahead_ns = comm->split.parent->recorder.file.record->front.head.ahead_ns;
+    else if (peers[comm->rank].stack != peers[0].stack)
         TRY(bootstrap_clock_offset(comm->bootstrap, &head->ahead_ns, error));
     return MUSTER_OK;
 }
 
-static muster_status create_record(muster_comm *comm, const struct entry *entries,
+static muster_status create_record(muster_comm *comm, const struct recorder_peer *peers,
                                    muster_error *error)
 {
     struct recorder *recorder = &comm->recorder;
     struct record_head head;
-    TRY(write_head(comm, entries, &head, error));
+    TRY(write_head(comm, peers, &head, error));
     TRY(record_create(&recorder->file, &comm->local, &head, &recorder->note, error));
     struct record *record = recorder->file.record;
     for (int rank = 0; rank < comm->ranks; rank++)
-        record->seats[rank] = entries[rank].seat;
+        record->seats[rank] = peers[rank].seat;
     recorder->journal.record = record;
     TRY(comm->executor_ops->enable_timestamps(comm->executor, record->timestamps, comm->stream,
                                               error));
@@ -72,24 +72,24 @@ static muster_status create_record(muster_comm *comm, const struct entry *entrie
                                                 : MUSTER_OK;
 }
 
-static void pass_stall_on(void *context)
+static void on_stall(void *context)
 {
     muster_comm *comm = context;
     muster_error error;
-    const muster_status status =
-        fate_describe(executor_status_stall(comm->executor->exec_status), comm->timeout_ns, &error);
-    fate_announce(&comm->fate, status, error.text);
+    const muster_status status = async_error_from_stall(
+        executor_status_stall(comm->executor->exec_status), comm->timeout_ns, &error);
+    async_error_raise_nowait(&comm->async_error, status, error.text);
 }
 
 /* The hub's news may never come, for it is in rank 0's process. */
-static void take_ruling(void *context, const struct ruling *ruling)
+static void on_postmortem_result(void *context, const struct ruling *ruling)
 {
     muster_comm *comm = context;
     muster_error news;
     error_format(&news, REMOTE_ERROR_TAG "%s", (int)ruling->presider, ruling->failure);
-    fate_alarm(&comm->fate, MUSTER_PEER, news.text);
+    async_error_set(&comm->async_error, MUSTER_PEER, news.text);
     if (*ruling->diagnosis && ruling->presences[0] != PRESENCE_ANSWERS)
-        bootstrap_abandon(comm->bootstrap, comm->fate.status, comm->fate.error.text);
+        bootstrap_abandon(comm->bootstrap, comm->async_error.status, comm->async_error.error.text);
     for (const char *line = ruling->diagnosis; *line && (int)ruling->presider == comm->rank;) {
         const int length = (int)strcspn(line, "\n");
         log_line(&comm->log, LOG_WARN, "%.*s", length, line);
@@ -99,8 +99,8 @@ static void take_ruling(void *context, const struct ruling *ruling)
 
 static void explain_waits(void *comm)
 {
-    departures_look(comm);
-    differences_look(comm);
+    peer_exit_check_run(comm);
+    call_mismatch_check_run(comm);
 }
 
 static void seal(void *witness, muster_status status, const char *text)
@@ -109,7 +109,7 @@ static void seal(void *witness, muster_status status, const char *text)
 }
 
 /* A rank that left before the inquest would be missing from it. */
-static void settle(void *context, int exit_status, uint64_t deadline)
+static void on_process_exit(void *context, int exit_status, uint64_t deadline)
 {
     struct recorder *recorder = context;
     while (witness_is_busy(recorder->witness) && clock_now() < deadline)
@@ -121,7 +121,7 @@ static void settle(void *context, int exit_status, uint64_t deadline)
 }
 
 /* A rank that finds no port is missing from inquests, which is no reason to refuse the job. */
-static muster_status start_witness(muster_comm *comm, bool one_stack, muster_error *error)
+static muster_status start_witness(muster_comm *comm, bool one_net_stack, muster_error *error)
 {
     struct recorder *recorder = &comm->recorder;
     struct witness_config config = {recorder->file.record,
@@ -129,12 +129,13 @@ static muster_status start_witness(muster_comm *comm, bool one_stack, muster_err
                                     recorder->fetcher,
                                     recorder->ids,
                                     .settings = &comm->local,
-                                    pass_stall_on,
-                                    take_ruling,
+                                    on_stall,
+                                    on_postmortem_result,
                                     explain_waits,
                                     comm};
     struct wire_id own;
-    if (bootstrap_id_listen(&comm->local, one_stack, &own, &config.listener, error) != MUSTER_OK) {
+    if (bootstrap_id_listen(&comm->local, one_net_stack, &own, &config.listener, error) !=
+        MUSTER_OK) {
         if (error_is_shortage(errno))
             return MUSTER_SYSTEM;
         error_format(&recorder->note, "it cannot be asked in a diagnosis: %s", error->text);
@@ -149,21 +150,22 @@ static muster_status start_witness(muster_comm *comm, bool one_stack, muster_err
     struct witness *witness = NULL;
     TRY(witness_start(&witness, &config, error));
     recorder->witness = witness;
-    recorder->resident = (struct resident){recorder->file.record, settle, .context = recorder};
+    recorder->resident =
+        (struct resident){recorder->file.record, on_process_exit, .context = recorder};
     household_join(&recorder->resident);
-    fate_bind_recorder(&comm->fate, seal, witness);
+    async_error_bind_recorder(&comm->async_error, seal, witness);
     return MUSTER_OK;
 }
 
-static muster_status open_parts(muster_comm *comm, struct entry *entries, muster_error *error)
+static muster_status open_parts(muster_comm *comm, struct recorder_peer *peers, muster_error *error)
 {
-    const struct entry own = own_entry(comm);
-    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, entries, error));
-    bool one_stack = true;
+    const struct recorder_peer own = describe_self(comm);
+    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, peers, error));
+    bool one_net_stack = true;
     for (int rank = 0; rank < comm->ranks; rank++)
-        one_stack &= entries[rank].stack == own.stack;
-    TRY(share_outcome(comm->bootstrap, create_record(comm, entries, error), error));
-    TRY(start_witness(comm, one_stack, error));
+        one_net_stack &= peers[rank].stack == own.stack;
+    TRY(share_outcome(comm->bootstrap, create_record(comm, peers, error), error));
+    TRY(start_witness(comm, one_net_stack, error));
     muster_error *note = &comm->recorder.note;
     (void)share_outcome(comm->bootstrap, *note->text ? MUSTER_SYSTEM : MUSTER_OK, note);
     return bootstrap_status(comm->bootstrap, error);
@@ -173,19 +175,18 @@ muster_status recorder_open(muster_comm *comm, muster_error *error)
 {
     if (comm->settings.no_recorder)
         return MUSTER_OK;
-    struct entry *entries = calloc((size_t)comm->ranks, sizeof *entries);
+    struct recorder_peer *peers = calloc((size_t)comm->ranks, sizeof *peers);
     comm->recorder.ids = calloc((size_t)comm->ranks, sizeof *comm->recorder.ids);
-    const muster_status status = entries && comm->recorder.ids
-                                     ? open_parts(comm, entries, error)
-                                     : FAIL_MEMORY(error, "out of memory");
-    free(entries);
+    const muster_status status = peers && comm->recorder.ids ? open_parts(comm, peers, error)
+                                                             : FAIL_MEMORY(error, "out of memory");
+    free(peers);
     return status;
 }
 
 void recorder_stop(struct recorder *recorder)
 {
     witness_stop(recorder->witness);
-    departures_close(&recorder->departures);
+    peer_exit_check_close(&recorder->departures);
     household_leave(&recorder->resident);
     fetcher_stop(recorder->fetcher);
     recorder->fetcher = NULL;
@@ -199,33 +200,33 @@ void recorder_close(struct recorder *recorder)
     free(recorder->ids);
 }
 
-const struct record *inspect_record(const muster_comm *comm)
+const struct record *comm_query_flight_record(const muster_comm *comm)
 {
     fetcher_refresh(comm->recorder.fetcher, NS_PER_S);
     return comm->recorder.file.record;
 }
 
-void inspect_call_inquest(muster_comm *comm, muster_status status, const char *text)
+void comm_control_fail(muster_comm *comm, muster_status status, const char *text)
 {
-    if (comm->fate.status == MUSTER_OK)
-        fate_announce(&comm->fate, status, text);
+    if (comm->async_error.status == MUSTER_OK)
+        async_error_raise_nowait(&comm->async_error, status, text);
 }
 
-bool inspect_outcome(const muster_comm *comm, struct outcome *outcome)
+bool comm_query_failure_report(const muster_comm *comm, struct failure_report *outcome)
 {
     const struct witness *witness = comm->recorder.witness;
-    *outcome = (struct outcome){.diagnosis = ""};
+    *outcome = (struct failure_report){.diagnosis = ""};
     if (!witness)
         return true;
     const struct ruling *ruling = witness_ruling(witness);
     if (!ruling)
         return false;
     const struct record *record = comm->recorder.file.record;
-    *outcome = (struct outcome){ruling->diagnosis,
-                                (int)ruling->presider == comm->rank,
-                                record_word(&record->front.pulse.paused_ns),
-                                comm->recorder.file.path,
-                                ruling->causes,
-                                (int)ruling->cause_count};
+    *outcome = (struct failure_report){ruling->diagnosis,
+                                       (int)ruling->presider == comm->rank,
+                                       record_word(&record->front.pulse.paused_ns),
+                                       comm->recorder.file.path,
+                                       ruling->causes,
+                                       (int)ruling->cause_count};
     return true;
 }

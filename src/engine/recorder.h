@@ -3,10 +3,10 @@
 #define MUSTER_ENGINE_RECORDER_H
 
 #include "common/record/record_file.h"
-#include "engine/api/departures.h"
 #include "engine/flight/call_log.h"
 #include "engine/flight/monitor.h"
 #include "engine/flight/registry.h"
+#include "engine/peer_exit_check.h"
 
 /* All zeros while it is off. */
 struct recorder {
@@ -15,8 +15,8 @@ struct recorder {
     struct fetcher *fetcher;
     _Atomic(struct witness *) witness;
     struct resident resident;
-    struct departures departures;
-    uint64_t compared_operation; /* see differences_look */
+    struct peer_exit_check departures;
+    uint64_t compared_operation; /* see call_mismatch_check_run */
     struct wire_id *ids;
     muster_error note; /* what it lacks on the first rank that lacks anything; empty for nothing */
 };

@@ -5,50 +5,50 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "nccl/handle.h"
+#include "nccl/comm_state.h"
 
-#define PATIENCE_NS (4 * NS_PER_S)
+#define IDLE_TIMEOUT_NS (4 * NS_PER_S)
 
-static bool is_quiet(nccl_comm *comm)
+static bool is_unused(nccl_comm *comm)
 {
     pthread_mutex_lock(&comm->lock);
-    const bool quiet = !comm->taken && handle_is_idle(comm);
+    const bool quiet = !comm->acquired && comm_state_is_idle(comm);
     pthread_mutex_unlock(&comm->lock);
     return quiet;
 }
 
 /* Closing one waits for the kernels of all. If any is busy, the exit is a loss to the others. */
-static void retire_all(int exit_status, void *unused)
+static void close_all(int exit_status, void *unused)
 {
     (void)unused;
-    nccl_comm *const all = handle_newest();
-    handle_free_all_streams();
+    nccl_comm *const all = comm_state_newest();
+    comm_state_unblock_streams();
     if (exit_status != 0 || all->pid != getpid())
         return;
-    const uint64_t deadline = clock_now() + PATIENCE_NS;
+    const uint64_t deadline = clock_now() + IDLE_TIMEOUT_NS;
     for (nccl_comm *comm = all; comm && comm->pid == all->pid; comm = comm->older) {
-        while (!is_quiet(comm)) {
+        while (!is_unused(comm)) {
             if (clock_now() > deadline)
                 return;
             clock_sleep(NS_PER_MS);
         }
     }
     for (nccl_comm *comm = all; comm && comm->pid == all->pid; comm = comm->older) {
-        handle_take(comm, false);
-        if (handle_stage(comm) == STAGE_OPEN)
-            (void)handle_finalize(comm, "exit");
-        handle_close(comm, STAGE_RETIRED);
-        handle_release(comm);
+        comm_state_acquire(comm, false);
+        if (comm_state_stage(comm) == STAGE_OPEN)
+            (void)comm_state_finalize(comm, "exit");
+        comm_state_close(comm, STAGE_EXITING);
+        comm_state_release(comm);
     }
 }
 
-static void hook(void)
+static void install(void)
 {
-    (void)on_exit(retire_all, NULL);
+    (void)on_exit(close_all, NULL);
 }
 
-void retirement_prepare(void)
+void at_exit_install(void)
 {
     static pthread_once_t hooked = PTHREAD_ONCE_INIT;
-    pthread_once(&hooked, hook);
+    pthread_once(&hooked, install);
 }

@@ -6,6 +6,6 @@
 #define MUSTER_NCCL_AT_EXIT_H
 
 /* Call it once a communicator is connected, so that it runs before CUDA's and the engine's ends. */
-void retirement_prepare(void);
+void at_exit_install(void);
 
 #endif

@@ -1,35 +1,35 @@
 /* The calls that end communicators. */
-#include "engine/api/internal.h"
+#include "engine/api/comm_control.h"
 #include "nccl/api.h"
 #include "nccl/group.h"
 
-static nccl_result finalize(struct errand *errand)
+static nccl_result finalize(struct group_job *job)
 {
-    nccl_comm *comm = errand->comms[0];
-    if (handle_stage(comm) == STAGE_RETIRED)
+    nccl_comm *comm = job->comms[0];
+    if (comm_state_stage(comm) == STAGE_EXITING)
         return NCCL_SUCCESS;
-    TRY_NCCL(handle_usable(comm, errand->call));
-    return handle_fail(comm, handle_finalize(comm, errand->call));
+    TRY_NCCL(comm_state_check_open(comm, job->call));
+    return comm_state_fail(comm, comm_state_finalize(comm, job->call));
 }
 
 nccl_result ncclCommFinalize(nccl_comm *comm)
 {
     if (!comm)
         return NCCL_SUCCESS;
-    TRY_NCCL(handle_check(comm, __func__));
-    const struct errand errand = {
-        __func__, {comm}, NULL, finalize, .may_run_behind = !comm->wishes.blocking};
-    return group_add_errand(&errand, sizeof errand);
+    TRY_NCCL(comm_state_check(comm, __func__));
+    const struct group_job job = {
+        __func__, {comm}, NULL, finalize, .may_run_async = !comm->options.blocking};
+    return group_add_job(&job, sizeof job);
 }
 ALSO_FOR_PROFILERS(ncclCommFinalize);
 
 /* A failure that the program had not yet seen is logged, but the handle is gone all the same. */
-static nccl_result destroy(struct errand *errand)
+static nccl_result destroy(struct group_job *job)
 {
-    nccl_comm *comm = errand->comms[0];
-    if (handle_stage(comm) == STAGE_OPEN)
-        (void)handle_finalize(comm, errand->call);
-    handle_close(comm, STAGE_CLOSED);
+    nccl_comm *comm = job->comms[0];
+    if (comm_state_stage(comm) == STAGE_OPEN)
+        (void)comm_state_finalize(comm, job->call);
+    comm_state_close(comm, STAGE_CLOSED);
     return NCCL_SUCCESS;
 }
 
@@ -37,9 +37,9 @@ nccl_result ncclCommDestroy(nccl_comm *comm)
 {
     if (!comm)
         return NCCL_SUCCESS;
-    TRY_NCCL(handle_check(comm, __func__));
-    const struct errand errand = {__func__, {comm}, .end = destroy};
-    return group_add_errand(&errand, sizeof errand);
+    TRY_NCCL(comm_state_check(comm, __func__));
+    const struct group_job job = {__func__, {comm}, .end = destroy};
+    return group_add_job(&job, sizeof job);
 }
 ALSO_FOR_PROFILERS(ncclCommDestroy);
 
@@ -48,29 +48,29 @@ nccl_result ncclCommAbort(nccl_comm *comm)
 {
     if (!comm)
         return NCCL_SUCCESS;
-    TRY_NCCL(handle_check(comm, __func__));
-    handle_interrupt(comm, __func__);
-    const struct errand errand = {__func__, {comm}, .end = destroy};
-    return group_add_errand(&errand, sizeof errand);
+    TRY_NCCL(comm_state_check(comm, __func__));
+    comm_state_interrupt(comm, __func__);
+    const struct group_job job = {__func__, {comm}, .end = destroy};
+    return group_add_job(&job, sizeof job);
 }
 ALSO_FOR_PROFILERS(ncclCommAbort);
 
-static nccl_result settle(struct errand *errand)
+static nccl_result finish_revoke(struct group_job *job)
 {
-    nccl_comm *comm = errand->comms[0];
-    const nccl_result result = handle_fail(comm, handle_settle(comm, errand->call));
-    extras_withdraw(comm->engine, true);
+    nccl_comm *comm = job->comms[0];
+    const nccl_result result = comm_state_fail(comm, comm_state_wait_idle(comm, job->call));
+    comm_control_withdraw(comm->engine, true);
     return result;
 }
 
 nccl_result ncclCommRevoke(nccl_comm *comm, int flags)
 {
-    TRY_NCCL(handle_check(comm, __func__));
+    TRY_NCCL(comm_state_check(comm, __func__));
     if (flags != 0)
-        return REFUSE(NCCL_INVALID_ARGUMENT, "%s: the flags %#x are unknown", __func__, flags);
-    handle_interrupt(comm, __func__);
-    const struct errand errand = {
-        __func__, {comm}, NULL, settle, .may_run_behind = !comm->wishes.blocking};
-    return group_add_errand(&errand, sizeof errand);
+        return FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s: the flags %#x are unknown", __func__, flags);
+    comm_state_interrupt(comm, __func__);
+    const struct group_job job = {
+        __func__, {comm}, NULL, finish_revoke, .may_run_async = !comm->options.blocking};
+    return group_add_job(&job, sizeof job);
 }
 ALSO_FOR_PROFILERS(ncclCommRevoke);

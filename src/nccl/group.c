@@ -4,17 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/api/internal.h"
+#include "engine/api/comm_control.h"
 #include "nccl/api.h"
 
-enum { MOST_MEMBERS = 256 };
+enum { MAX_GROUP_COMMS = 256 };
 
 static _Thread_local struct thread_group {
     int depth;
     nccl_result refused; /* then none of its operations may run */
     nccl_comm *members;  /* in the order of their first operations */
-    int member_count;
-    struct errand *errands;
+    int comm_count;
+    struct group_job *jobs;
 } group;
 
 static bool is_member(const nccl_comm *comm)
@@ -27,15 +27,15 @@ static bool is_member(const nccl_comm *comm)
 
 static nccl_result join(nccl_comm *comm, const char *call)
 {
-    if (group.member_count == MOST_MEMBERS)
-        return REFUSE(NCCL_INVALID_USAGE, "%s: a group has at most %d communicators", call,
-                      MOST_MEMBERS);
-    handle_take(comm, false);
-    nccl_result result = handle_usable(comm, call);
+    if (group.comm_count == MAX_GROUP_COMMS)
+        return FAIL_NCCL(NCCL_INVALID_USAGE, "%s: a group has at most %d communicators", call,
+                         MAX_GROUP_COMMS);
+    comm_state_acquire(comm, false);
+    nccl_result result = comm_state_check_open(comm, call);
     if (result == NCCL_SUCCESS)
-        result = handle_explain(comm, muster_group_begin(comm->engine), call);
+        result = comm_state_result(comm, muster_group_begin(comm->engine), call);
     if (result != NCCL_SUCCESS) {
-        handle_release(comm);
+        comm_state_release(comm);
         return result;
     }
     nccl_comm **last = &group.members;
@@ -44,22 +44,22 @@ static nccl_result join(nccl_comm *comm, const char *call)
     *last = comm;
     comm->next_member = NULL;
     comm->streams.count = 0;
-    group.member_count++;
+    group.comm_count++;
     return NCCL_SUCCESS;
 }
 
 static nccl_result add_stream(nccl_comm *comm, void *stream, const char *call)
 {
-    struct streams *streams = &comm->streams;
+    struct stream_list *streams = &comm->streams;
     for (size_t i = 0; i < streams->count; i++)
         if (streams->list[i] == stream)
             return NCCL_SUCCESS;
-    if (streams->count == comm->stream_room) {
+    if (streams->count == comm->stream_capacity) {
         void **list = reallocarray(streams->list, 2 * streams->count + 1, sizeof *list);
         if (!list)
-            return REFUSE(NCCL_SYSTEM_ERROR, "%s: out of memory", call);
+            return FAIL_NCCL(NCCL_SYSTEM_ERROR, "%s: out of memory", call);
         streams->list = list;
-        comm->stream_room = 2 * streams->count + 1;
+        comm->stream_capacity = 2 * streams->count + 1;
     }
     streams->list[streams->count++] = stream;
     return NCCL_SUCCESS;
@@ -68,7 +68,7 @@ static nccl_result add_stream(nccl_comm *comm, void *stream, const char *call)
 nccl_result group_enter(nccl_comm *comm, void **stream, const char *call)
 {
     group.depth++;
-    TRY_NCCL(handle_check(comm, call));
+    TRY_NCCL(comm_state_check(comm, call));
     if (!is_member(comm))
         TRY_NCCL(join(comm, call));
     TRY_NCCL(add_stream(comm, *stream, call));
@@ -78,15 +78,15 @@ nccl_result group_enter(nccl_comm *comm, void **stream, const char *call)
 
 /* ---- The end */
 
-static nccl_result keep_order(nccl_comm *members, bool before)
+static nccl_result order_streams(nccl_comm *members, bool before)
 {
     muster_error error;
     for (nccl_comm *comm = members; comm; comm = comm->next_member) {
         if (!comm->order)
             continue;
-        const muster_status status =
-            (before ? order_cuda.before : order_cuda.after)(comm->order, comm->streams, &error);
-        TRY_NCCL(process_explain(status, "starting an operation", &error));
+        const muster_status status = (before ? stream_order_cuda.before : stream_order_cuda.after)(
+            comm->order, comm->streams, &error);
+        TRY_NCCL(last_error_from_status(status, "starting an operation", &error));
     }
     return NCCL_SUCCESS;
 }
@@ -97,33 +97,33 @@ static nccl_result explain_end(nccl_comm *members, muster_status status)
     nccl_comm *culprit = members;
     for (nccl_comm *comm = members; comm; comm = comm->next_member) {
         if (muster_comm_status(comm->engine) != MUSTER_OK)
-            return handle_explain(comm, status, "ncclGroupEnd");
+            return comm_state_result(comm, status, "ncclGroupEnd");
         if (!*muster_comm_error(culprit->engine))
             culprit = comm;
     }
-    return handle_explain(culprit, status, "ncclGroupEnd");
+    return comm_state_result(culprit, status, "ncclGroupEnd");
 }
 
 static nccl_result run_operations(nccl_comm *members, nccl_result refused)
 {
-    muster_comm *engines[MOST_MEMBERS];
+    muster_comm *engines[MAX_GROUP_COMMS];
     int count = 0;
     if (!members)
         return refused;
     if (refused == NCCL_SUCCESS)
-        refused = keep_order(members, true);
+        refused = order_streams(members, true);
     for (nccl_comm *comm = members; comm; comm = comm->next_member) {
         engines[count++] = comm->engine;
         if (refused != NCCL_SUCCESS)
-            extras_cancel_group(comm->engine);
+            comm_control_cancel_group(comm->engine);
     }
     const muster_status status = muster_group_end(engines, count);
     TRY_NCCL(refused);
-    const nccl_result recorded = keep_order(members, false);
+    const nccl_result recorded = order_streams(members, false);
     return status == MUSTER_OK ? recorded : explain_end(members, status);
 }
 
-/* Errands run even after a refusal, since other ranks may already wait for them. */
+/* Jobs run even after a refusal, since other ranks may already wait for them. */
 static nccl_result end_group(void)
 {
     if (--group.depth > 0)
@@ -133,10 +133,10 @@ static nccl_result end_group(void)
     const nccl_result result = run_operations(ended.members, ended.refused);
     for (nccl_comm *comm = ended.members, *next; comm; comm = next) {
         next = comm->next_member;
-        handle_release(comm);
+        comm_state_release(comm);
     }
-    const nccl_result errands = errands_run(ended.errands);
-    return result != NCCL_SUCCESS ? result : errands;
+    const nccl_result jobs = group_job_run_all(ended.jobs);
+    return result != NCCL_SUCCESS ? result : jobs;
 }
 
 nccl_result group_leave(nccl_result result)
@@ -146,15 +146,15 @@ nccl_result group_leave(nccl_result result)
     return result != NCCL_SUCCESS ? result : ended;
 }
 
-nccl_result group_add_errand(const struct errand *errand, size_t size)
+nccl_result group_add_job(const struct group_job *job, size_t size)
 {
-    struct errand **last = &group.errands;
+    struct group_job **last = &group.jobs;
     while (*last)
         last = &(*last)->next;
     *last = malloc(size);
     if (!*last)
-        return REFUSE(NCCL_SYSTEM_ERROR, "%s: out of memory", errand->call);
-    memcpy(*last, errand, size);
+        return FAIL_NCCL(NCCL_SYSTEM_ERROR, "%s: out of memory", job->call);
+    memcpy(*last, job, size);
     group.depth++;
     return end_group();
 }
@@ -169,7 +169,7 @@ ALSO_FOR_PROFILERS(ncclGroupStart);
 nccl_result ncclGroupEnd(void)
 {
     return group.depth > 0 ? end_group()
-                           : REFUSE(NCCL_INVALID_USAGE, "%s has no ncclGroupStart", __func__);
+                           : FAIL_NCCL(NCCL_INVALID_USAGE, "%s has no ncclGroupStart", __func__);
 }
 ALSO_FOR_PROFILERS(ncclGroupEnd);
 
@@ -177,7 +177,7 @@ ALSO_FOR_PROFILERS(ncclGroupEnd);
 nccl_result ncclGroupSimulateEnd(nccl_simulation *simulation)
 {
     (void)simulation;
-    process_complain("%s is not supported; `muster plan` predicts a collective's time", __func__);
+    last_error_log("%s is not supported; `muster plan` predicts a collective's time", __func__);
     return group.depth > 0 ? group_leave(NCCL_INVALID_USAGE) : NCCL_INVALID_USAGE;
 }
 ALSO_FOR_PROFILERS(ncclGroupSimulateEnd);

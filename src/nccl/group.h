@@ -12,7 +12,7 @@
 nccl_result group_enter(nccl_comm *comm, void **stream, const char *call);
 nccl_result group_leave(nccl_result result);
 
-/* Takes over a copy of the structure that starts with `errand`, and gives the call's result. */
-nccl_result group_add_errand(const struct errand *errand, size_t size);
+/* Takes over a copy of the structure that starts with `job`, and gives the call's result. */
+nccl_result group_add_job(const struct group_job *job, size_t size);
 
 #endif

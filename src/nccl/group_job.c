@@ -1,4 +1,4 @@
-/* Running errands in rounds. */
+/* Running jobs in rounds. */
 #include "nccl/group_job.h"
 
 #include <stdlib.h>
@@ -6,7 +6,8 @@
 #include "common/threads.h"
 
 /* Among those from `list` up to `end`. */
-static bool concerns(const struct errand *list, const struct errand *end, const nccl_comm *comm)
+static bool uses_comm(const struct group_job *list, const struct group_job *end,
+                      const nccl_comm *comm)
 {
     for (; comm && list != end; list = list->next)
         if (list->comms[0] == comm || list->comms[1] == comm)
@@ -15,74 +16,73 @@ static bool concerns(const struct errand *list, const struct errand *end, const 
 }
 
 /* Takes out of the list those that have no earlier one to wait for. */
-static struct errand *next_round(struct errand **list)
+static struct group_job *next_round(struct group_job **list)
 {
-    struct errand *round = NULL, **last = &round;
-    for (struct errand **link = list; *link;) {
-        struct errand *errand = *link;
+    struct group_job *round = NULL, **last = &round;
+    for (struct group_job **link = list; *link;) {
+        struct group_job *job = *link;
         bool waits = false;
         for (int i = 0; i < 2; i++)
-            waits |= concerns(round, NULL, errand->comms[i]) ||
-                     concerns(*list, errand, errand->comms[i]);
+            waits |= uses_comm(round, NULL, job->comms[i]) || uses_comm(*list, job, job->comms[i]);
         if (waits) {
-            link = &errand->next;
+            link = &job->next;
             continue;
         }
-        *link = errand->next;
-        errand->next = NULL;
-        *last = errand;
-        last = &errand->next;
+        *link = job->next;
+        job->next = NULL;
+        *last = job;
+        last = &job->next;
     }
     return round;
 }
 
-static void conclude(struct errand *errand, const struct errand *left)
+static void finish_job(struct group_job *job, const struct group_job *left)
 {
     for (int i = 0; i < 2; i++)
-        if (errand->comms[i] && !concerns(left, NULL, errand->comms[i]))
-            handle_release(errand->comms[i]);
-    free(errand);
+        if (job->comms[i] && !uses_comm(left, NULL, job->comms[i]))
+            comm_state_release(job->comms[i]);
+    free(job);
 }
 
-static nccl_result run_rounds(struct errand *list)
+static nccl_result run_rounds(struct group_job *list)
 {
     nccl_result first = NCCL_SUCCESS;
     while (list) {
-        struct errand *round = next_round(&list);
-        for (struct errand *errand = round; errand; errand = errand->next)
-            errand->result = errand->begin ? errand->begin(errand) : NCCL_SUCCESS;
-        for (struct errand *errand = round; errand; errand = errand->next)
-            if (errand->result != NCCL_SUCCESS && errand->release_others)
-                errand->release_others(errand, round);
+        struct group_job *round = next_round(&list);
+        for (struct group_job *job = round; job; job = job->next)
+            job->result = job->begin ? job->begin(job) : NCCL_SUCCESS;
+        for (struct group_job *job = round; job; job = job->next)
+            if (job->result != NCCL_SUCCESS && job->fail_others)
+                job->fail_others(job, round);
         while (round) {
-            struct errand *errand = round;
+            struct group_job *job = round;
             round = round->next;
-            if (errand->result == NCCL_SUCCESS)
-                errand->result = errand->end(errand);
-            first = first != NCCL_SUCCESS ? first : errand->result;
-            conclude(errand, list);
+            if (job->result == NCCL_SUCCESS)
+                job->result = job->end(job);
+            first = first != NCCL_SUCCESS ? first : job->result;
+            finish_job(job, list);
         }
     }
     return first;
 }
 
-static void *run_behind(void *list)
+static void *run_async(void *list)
 {
     (void)run_rounds(list);
     return NULL;
 }
 
-nccl_result errands_run(struct errand *list)
+nccl_result group_job_run_all(struct group_job *list)
 {
-    bool behind = list != NULL;
-    for (const struct errand *errand = list; errand; errand = errand->next)
-        behind &= errand->may_run_behind;
-    for (const struct errand *errand = list; errand; errand = errand->next)
+    bool async = list != NULL;
+    for (const struct group_job *job = list; job; job = job->next)
+        async &= job->may_run_async;
+    for (const struct group_job *job = list; job; job = job->next)
         for (int i = 0; i < 2; i++)
-            if (errand->comms[i] && !concerns(list, errand, errand->comms[i]))
-                handle_take(errand->comms[i], behind);
+            if (job->comms[i] && !uses_comm(list, job, job->comms[i]))
+                comm_state_acquire(job->comms[i], async);
     pthread_t thread;
-    if (!behind || thread_start(&thread, run_behind, list, NULL) != MUSTER_OK)
+    if (!async || thread_start(&thread, run_async, list, NULL) != MUSTER_OK)
         return run_rounds(list);
     pthread_detach(thread);
     return NCCL_IN_PROGRESS;

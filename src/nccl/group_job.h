@@ -7,24 +7,24 @@
 #ifndef MUSTER_NCCL_GROUP_JOB_H
 #define MUSTER_NCCL_GROUP_JOB_H
 
-#include "nccl/handle.h"
+#include "nccl/comm_state.h"
 
 /* The start of a structure from malloc. Both steps have the turn of both communicators. */
-struct errand {
+struct group_job {
     const char *call;
     nccl_comm *comms[2];                         /* the second may be NULL */
-    nccl_result (*begin)(struct errand *errand); /* may be NULL; it must not wait for a rank */
-    nccl_result (*end)(struct errand *errand);   /* only after a good begin */
+    nccl_result (*begin)(struct group_job *job); /* may be NULL; it must not wait for a rank */
+    nccl_result (*end)(struct group_job *job);   /* only after a good begin */
     /* After a bad begin, ends the waits for this rank in its round. May be NULL. */
-    void (*release_others)(const struct errand *errand, const struct errand *round);
-    bool may_run_behind; /* then its steps must fail its first communicator */
+    void (*fail_others)(const struct group_job *job, const struct group_job *round);
+    bool may_run_async; /* then its steps must fail its first communicator */
 
-    struct errand *next;
+    struct group_job *next;
     nccl_result result;
 };
 
 /* Runs and frees a list. NCCL_IN_PROGRESS if all may run behind, and a thread has taken them over.
  */
-nccl_result errands_run(struct errand *list);
+nccl_result group_job_run_all(struct group_job *list);
 
 #endif

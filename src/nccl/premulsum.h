@@ -2,10 +2,10 @@
 #ifndef MUSTER_NCCL_PREMULSUM_H
 #define MUSTER_NCCL_PREMULSUM_H
 
-#include "nccl/handle.h"
+#include "nccl/comm_state.h"
 
 /* Refuses an operator that the communicator lacks, or has for another type. */
-nccl_result scaling_find(nccl_comm *comm, nccl_op op, nccl_type type, struct scaling *found,
-                         const char *call);
+nccl_result premulsum_find(nccl_comm *comm, nccl_op op, nccl_type type, struct premulsum *found,
+                           const char *call);
 
 #endif

@@ -10,27 +10,29 @@
 
 #include "muster.h"
 
-struct order;
+struct stream_order;
 
 /* A group runs on the first of its streams. */
-struct streams {
+struct stream_list {
     void **list;
     size_t count;
 };
 
-struct order_ops {
-    muster_status (*open)(struct order **order, int device, muster_error *error);
-    void (*close)(struct order *order);
+struct stream_order_ops {
+    muster_status (*open)(struct stream_order **order, int device, muster_error *error);
+    void (*close)(struct stream_order *order);
 
     /* Round each group. */
-    muster_status (*before)(struct order *order, struct streams streams, muster_error *error);
-    muster_status (*after)(struct order *order, struct streams streams, muster_error *error);
+    muster_status (*before)(struct stream_order *order, struct stream_list streams,
+                            muster_error *error);
+    muster_status (*after)(struct stream_order *order, struct stream_list streams,
+                           muster_error *error);
 
     /* Whether all operations have finished. From any thread. */
-    muster_status (*look)(struct order *order, bool *idle, muster_error *error);
+    muster_status (*query_idle)(struct stream_order *order, bool *idle, muster_error *error);
 };
 
 /* Its address is NULL in a build without CUDA. Ranks in host memory need no order. */
-extern const struct order_ops order_cuda __attribute__((weak));
+extern const struct stream_order_ops stream_order_cuda __attribute__((weak));
 
 #endif

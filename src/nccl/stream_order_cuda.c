@@ -15,7 +15,7 @@
 enum { CAPTURES = 8 };
 enum { LAST, SIDE_STREAM, FIRST_CAPTURED, EVENTS = FIRST_CAPTURED + CAPTURES };
 
-struct order {
+struct stream_order {
     int device;
     void *context; /* of that device */
     cudaEvent_t events[EVENTS];
@@ -24,11 +24,11 @@ struct order {
     int done; /* the event for the group in hand */
 };
 
-typedef cudaError_t order_step(struct order *order, struct streams streams);
+typedef cudaError_t order_step(struct stream_order *order, struct stream_list streams);
 
 /* The default streams are those of the current device. */
-static muster_status on_device(struct order *order, order_step *step, struct streams streams,
-                               const char *action, muster_error *error)
+static muster_status on_device(struct stream_order *order, order_step *step,
+                               struct stream_list streams, const char *action, muster_error *error)
 {
     void *before = NULL;
     muster_status status =
@@ -39,7 +39,7 @@ static muster_status on_device(struct order *order, order_step *step, struct str
     return status;
 }
 
-static cudaError_t create_events(struct order *order, struct streams streams)
+static cudaError_t create_events(struct stream_order *order, struct stream_list streams)
 {
     (void)streams;
     order->context = device_cuda.save();
@@ -49,7 +49,7 @@ static cudaError_t create_events(struct order *order, struct streams streams)
     return result;
 }
 
-static cudaError_t destroy_events(struct order *order, struct streams streams)
+static cudaError_t destroy_events(struct stream_order *order, struct stream_list streams)
 {
     (void)streams;
     for (int i = 0; i < EVENTS && order->events[i]; i++)
@@ -57,20 +57,20 @@ static cudaError_t destroy_events(struct order *order, struct streams streams)
     return cudaSuccess;
 }
 
-static void close_order(struct order *order)
+static void close_order(struct stream_order *order)
 {
-    (void)on_device(order, destroy_events, (struct streams){0}, "destroy events", NULL);
+    (void)on_device(order, destroy_events, (struct stream_list){0}, "destroy events", NULL);
     free(order);
 }
 
-static muster_status open_order(struct order **opened, int device, muster_error *error)
+static muster_status open_order(struct stream_order **opened, int device, muster_error *error)
 {
-    struct order *order = calloc(1, sizeof *order);
+    struct stream_order *order = calloc(1, sizeof *order);
     if (!order)
         return FAIL_MEMORY(error, "out of memory");
     order->device = device;
     const muster_status status =
-        on_device(order, create_events, (struct streams){0}, "create events", error);
+        on_device(order, create_events, (struct stream_list){0}, "create events", error);
     if (status == MUSTER_OK)
         *opened = order;
     else
@@ -91,7 +91,7 @@ static cudaError_t find_capture(cudaStream_t stream, bool *capturing, unsigned l
     return result;
 }
 
-static cudaError_t await_predecessors(struct order *order, struct streams streams)
+static cudaError_t wait_for_earlier_work(struct stream_order *order, struct stream_list streams)
 {
     cudaStream_t lead = streams.list[0];
     cudaError_t result = cudaSuccess;
@@ -117,7 +117,7 @@ static cudaError_t await_predecessors(struct order *order, struct streams stream
     return cudaStreamWaitEvent(lead, order->events[LAST], cudaEventWaitExternal);
 }
 
-static cudaError_t admit_successors(struct order *order, struct streams streams)
+static cudaError_t record_completion(struct stream_order *order, struct stream_list streams)
 {
     cudaStream_t lead = streams.list[0];
     cudaEvent_t done = order->events[order->done];
@@ -131,18 +131,20 @@ static cudaError_t admit_successors(struct order *order, struct streams streams)
     return result;
 }
 
-static muster_status before(struct order *order, struct streams streams, muster_error *error)
+static muster_status before(struct stream_order *order, struct stream_list streams,
+                            muster_error *error)
 {
-    return on_device(order, await_predecessors, streams, "wait on the stream", error);
+    return on_device(order, wait_for_earlier_work, streams, "wait on the stream", error);
 }
 
-static muster_status after(struct order *order, struct streams streams, muster_error *error)
+static muster_status after(struct stream_order *order, struct stream_list streams,
+                           muster_error *error)
 {
-    return on_device(order, admit_successors, streams, "record on the stream", error);
+    return on_device(order, record_completion, streams, "record on the stream", error);
 }
 
 /* Relaxed, or it would spoil a graph that any thread is capturing. */
-static cudaError_t query_last(const struct order *order)
+static cudaError_t query_last(const struct stream_order *order)
 {
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
@@ -151,7 +153,7 @@ static cudaError_t query_last(const struct order *order)
     return result;
 }
 
-static muster_status look(struct order *order, bool *idle, muster_error *error)
+static muster_status query_idle(struct stream_order *order, bool *idle, muster_error *error)
 {
     void *previous = NULL;
     const muster_status status =
@@ -164,4 +166,5 @@ static muster_status look(struct order *order, bool *idle, muster_error *error)
                                        : cuda_status(result, "finish work on the GPU", error);
 }
 
-const struct order_ops order_cuda = {open_order, close_order, before, after, look};
+const struct stream_order_ops stream_order_cuda = {open_order, close_order, before, after,
+                                                   query_idle};

@@ -6,15 +6,15 @@
 #include "nccl/api.h"
 #include "nccl/group.h"
 
-static void complain_of_device_api(const char *call)
+static void log_no_device_api(const char *call)
 {
-    process_complain("%s is not supported: Muster lacks NCCL's device-side API", call);
+    last_error_log("%s is not supported: Muster lacks NCCL's device-side API", call);
 }
 
 /* It may stand in a group, whose other operations must then not run without it. */
 static nccl_result refuse_later_call(const char *call)
 {
-    process_complain("%s is not supported: Muster has the interface of NCCL 2.28", call);
+    last_error_log("%s is not supported: Muster has the interface of NCCL 2.28", call);
     (void)ncclGroupStart();
     return group_leave(NCCL_INVALID_USAGE);
 }
@@ -26,7 +26,7 @@ static nccl_result refuse_later_call(const char *call)
     }                                                      \
     ALSO_FOR_PROFILERS(name)
 
-#define DEVICE_API(type, name, failure) DEFINE(type, name, (complain_of_device_api(#name), failure))
+#define DEVICE_API(type, name, failure) DEFINE(type, name, (log_no_device_api(#name), failure))
 #define DEVICE_CALL(name) DEVICE_API(nccl_result, name, NCCL_INVALID_USAGE)
 #define LATER_CALL(name) DEFINE(nccl_result, name, refuse_later_call(#name))
 

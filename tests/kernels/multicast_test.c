@@ -4,7 +4,7 @@
  */
 #include "engine/comm.h"
 #include "kernels/cuda/launch.h"
-#include "tests/engine/round.h"
+#include "tests/engine/call_list.h"
 #include "tests/kernels/cuda/emulated_switch.h"
 
 TestSuite(multicast_plans, .timeout = 60);
@@ -32,9 +32,9 @@ static void use_multicast_plan(const muster_comm *comm, struct work *work, uint3
     work->multicast = (struct multicast_view){0};
 }
 
-static struct multicast_view emulated_view(const struct player *player, const struct work *work)
+static struct multicast_view emulated_view(const struct test_rank *self, const struct work *work)
 {
-    const uint64_t shift = EMULATED_SWITCH_BASE - (uintptr_t)player->registered;
+    const uint64_t shift = EMULATED_SWITCH_BASE - (uintptr_t)self->registered;
     const uint64_t input =
         work->operation == OPERATION_ALL_GATHER ? 0 : (uintptr_t)work->input + shift;
     const uint64_t output =
@@ -44,87 +44,88 @@ static struct multicast_view emulated_view(const struct player *player, const st
                                    registered ? input << 32 ^ output : 0};
 }
 
-static void post_round(struct round *round, const struct player *player, struct manner how)
+static void post_call_list(struct call_list *list, const struct test_rank *self, struct manner how)
 {
-    struct group *group = &player->comm->group;
-    REQUIRE_COMM(round->team, player, muster_group_begin(player->comm));
-    round_post(round, player);
+    struct group *group = &self->comm->group;
+    REQUIRE_COMM(list->job, self, muster_group_begin(self->comm));
+    call_list_post(list, self);
     for (struct work *work = group->works; work < group->works + group->work_count; work++) {
-        use_multicast_plan(player->comm, work, how.slice_bytes);
-        if (how.emulated && !(how.keyless_ranks >> player->rank & 1))
-            work->multicast = emulated_view(player, work);
-        REQUIRE(round->team,
+        use_multicast_plan(self->comm, work, how.slice_bytes);
+        if (how.emulated && !(how.keyless_ranks >> self->rank & 1))
+            work->multicast = emulated_view(self, work);
+        REQUIRE(list->job,
                 !how.emulated ||
-                    emulated_switch_launch(&player->comm->executor->endpoint, work, player->stream),
+                    emulated_switch_launch(&self->comm->executor->endpoint, work, self->stream),
                 "cannot launch a kernel");
     }
     if (how.emulated)
         group->work_count = 0;
 }
 
-static void play_round(struct round *round, struct manner how)
+static void run_list(struct call_list *list, struct manner how)
 {
-    round_fill(round);
-    for (int i = 0; i < round->team->count; i++)
-        post_round(round, team_player(round->team, i), how);
-    team_end_groups(round->team);
-    round_check(round);
-    round->count = 0;
-    round->end = 0;
+    call_list_fill(list);
+    for (int i = 0; i < list->job->count; i++)
+        post_call_list(list, test_job_select(list->job, i), how);
+    test_job_end_groups(list->job);
+    call_list_check(list);
+    list->count = 0;
+    list->end = 0;
 }
 
-static void play_without_a_switch(struct team *team, const void *context)
+static void run_without_a_switch(struct test_job *job, const void *context)
 {
     (void)context;
-    struct round round = {.team = team};
-    struct dice dice = dice_for(team->config.ranks);
+    struct call_list list = {.job = job};
+    struct dice dice = dice_for(job->config.ranks);
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int i = 0; i < OPERATIONS * OP_COUNT; i++) {
-            struct call call = {.type = type, .op = i / OPERATIONS, .operation = i % OPERATIONS};
+            struct test_call call = {
+                .type = type, .op = i / OPERATIONS, .operation = i % OPERATIONS};
             call.count = 1 + dice_below(&dice, dice_one_in(&dice, 4) ? 8 : 2000);
-            call.placing = dice_below(&dice, PLACINGS);
+            call.placement = dice_below(&dice, PLACEMENT_COUNT);
             call.in_place = dice_one_in(&dice, 2);
             call.plain_outputs = dice_one_in(&dice, 6);
-            round_add(&round, call);
+            call_list_add(&list, call);
         }
-        play_round(&round, (struct manner){.slice_bytes = 2 * KIB});
+        run_list(&list, (struct manner){.slice_bytes = 2 * KIB});
     }
 }
 
-static struct team_config team_of(bool gpu, int ranks, size_t arena_bytes)
+static struct test_job_config test_job_of(bool gpu, int ranks, size_t arena_bytes)
 {
-    return (struct team_config){.gpu = gpu,
-                                .ranks = ranks,
-                                .window = WINDOW_MUSTER_ALLOC,
-                                .arena_bytes = arena_bytes,
-                                .protocol = "Simple",
-                                .channels = "3",
-                                .same_gpu = true};
+    return (struct test_job_config){.gpu = gpu,
+                                    .ranks = ranks,
+                                    .window = WINDOW_MUSTER_ALLOC,
+                                    .arena_bytes = arena_bytes,
+                                    .protocol = "Simple",
+                                    .channels = "3",
+                                    .same_gpu = true};
 }
 
 TEST_ON_BOTH(multicast_plans, without_a_key_every_type_and_operator_is_exact)
 {
     for (int ranks = 1; ranks <= 5; ranks = ranks * ranks + 1) {
-        const struct team_config config = team_of(gpu, ranks, 4 * MIB);
-        team_run(&config, play_without_a_switch, NULL);
+        const struct test_job_config config = test_job_of(gpu, ranks, 4 * MIB);
+        test_job_run(&config, run_without_a_switch, NULL);
     }
 }
 
 Test(multicast_plans, host_memory_runs_them_when_they_are_asked_for)
 {
-    struct call calls[OPERATIONS + 1] = {0};
+    struct test_call calls[OPERATIONS + 1] = {0};
     for (int i = 0; i < OPERATIONS; i++)
-        calls[i] = (struct call){
+        calls[i] = (struct test_call){
             .type = MUSTER_HALF, .count = 70001, .operation = i, .method = "NVLS/zero-copy"};
-    struct team_config config = team_of(false, 3, MIB);
+    struct test_job_config config = test_job_of(false, 3, MIB);
     config.algorithm = "NVLS";
-    team_run(&config, play_calls, calls);
+    test_job_run(&config, call_list_run_array, calls);
 }
 
 enum switched { SWITCHED_NOTHING, SWITCHED_ALL_BUT_ENDS, SWITCHED_ALL, SWITCHED_ANY };
 
 struct switch_case {
-    struct call call;
+    struct test_call call;
     uint64_t keyless_ranks;
     enum switched switched;
 };
@@ -137,22 +138,22 @@ static bool switched_as(enum switched switched, uint64_t bytes, uint64_t whole)
 }
 
 /* A slice is longer than the movers take in one pass, and there are more slices than blocks. */
-static void play_case(struct team *team, struct switch_case test)
+static void run_case(struct test_job *job, struct switch_case test)
 {
-    static const struct call reductions[] = {{.type = MUSTER_FLOAT, .op = MUSTER_SUM},
-                                             {.type = MUSTER_DOUBLE, .op = MUSTER_SUM},
-                                             {.type = MUSTER_INT32, .op = MUSTER_MIN},
-                                             {.type = MUSTER_UINT32, .op = MUSTER_MAX}};
-    struct emulated_switch state = {.ranks = team->config.ranks};
-    for (int i = 0; i < team->count; i++)
-        state.arenas[i] = team->players[i].registered;
-    REQUIRE(team, emulated_switch_set(&state), "cannot set the switch up");
+    static const struct test_call reductions[] = {{.type = MUSTER_FLOAT, .op = MUSTER_SUM},
+                                                  {.type = MUSTER_DOUBLE, .op = MUSTER_SUM},
+                                                  {.type = MUSTER_INT32, .op = MUSTER_MIN},
+                                                  {.type = MUSTER_UINT32, .op = MUSTER_MAX}};
+    struct emulated_switch state = {.ranks = job->config.ranks};
+    for (int i = 0; i < job->count; i++)
+        state.arenas[i] = job->locals[i].registered;
+    REQUIRE(job, emulated_switch_set(&state), "cannot set the switch up");
 
-    struct round round = {.team = team};
+    struct call_list list = {.job = job};
     uint64_t reduced = 0;
     uint64_t stored = 0;
     for (size_t i = 0; i < OPERATIONS * COUNT_OF(reductions); i++) {
-        struct call call = test.call;
+        struct test_call call = test.call;
         call.type = reductions[i / OPERATIONS].type;
         call.op = reductions[i / OPERATIONS].op;
         call.operation = i % OPERATIONS;
@@ -161,40 +162,40 @@ static void play_case(struct team *team, struct switch_case test)
         call.count *= call.operation == OPERATION_ALL_REDUCE ? state.ranks : 1;
         reduced += call.operation == OPERATION_ALL_GATHER ? 0 : whole;
         stored += call.operation == OPERATION_REDUCE_SCATTER ? 0 : whole;
-        round_add(&round, call);
+        call_list_add(&list, call);
     }
-    play_round(&round, (struct manner){65 * KIB, true, test.keyless_ranks});
-    REQUIRE(team, emulated_switch_get(&state), "cannot read the switch");
-    REQUIRE(team,
+    run_list(&list, (struct manner){65 * KIB, true, test.keyless_ranks});
+    REQUIRE(job, emulated_switch_get(&state), "cannot read the switch");
+    REQUIRE(job,
             switched_as(test.switched, state.reduced_bytes, reduced) &&
                 switched_as(test.switched, state.stored_bytes, stored),
             "with %zu elements, the switch reduced %llu bytes of %lu, and stored %llu of %lu",
             test.call.count, state.reduced_bytes, reduced, state.stored_bytes, stored);
 }
 
-static void play_with_a_switch(struct team *team, const void *context)
+static void run_with_a_switch(struct test_job *job, const void *context)
 {
     (void)context;
     static const struct switch_case cases[] = {
         {{.count = 4}, 0, SWITCHED_ALL},
         {{.count = 80000}, 0, SWITCHED_ALL},
         {{.count = 80001}, 0, SWITCHED_ALL_BUT_ENDS},
-        {{.count = 80004, .placing = PLACE_SHIFTED_ALIKE}, 0, SWITCHED_ANY},
-        {{.count = 80008, .placing = PLACE_SCATTERED}, 0, SWITCHED_NOTHING},
+        {{.count = 80004, .placement = PLACE_SHIFTED_ALIKE}, 0, SWITCHED_ANY},
+        {{.count = 80008, .placement = PLACE_SCATTERED}, 0, SWITCHED_NOTHING},
         {{.count = 80012}, 2, SWITCHED_NOTHING},
         {{.count = 80016}, ALL_RANKS, SWITCHED_NOTHING},
         {{.count = 80020, .plain_outputs = 1}, 0, SWITCHED_NOTHING},
         {{.count = 1000}, 0, SWITCHED_ALL},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        play_case(team, cases[i]);
+        run_case(job, cases[i]);
 }
 
 Test(gpu_multicast_plans, a_switch_gets_the_whole_vectors_of_ranks_that_all_have_one_key)
 {
     for (int ranks = 3; ranks <= EMULATED_SWITCH_RANKS; ranks += 5) {
-        const struct team_config config = team_of(true, ranks, 20 * MIB * ranks);
-        team_run(&config, play_with_a_switch, NULL);
+        const struct test_job_config config = test_job_of(true, ranks, 20 * MIB * ranks);
+        test_job_run(&config, run_with_a_switch, NULL);
     }
 }
 

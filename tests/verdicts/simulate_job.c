@@ -132,8 +132,9 @@ static void add_gpu_facts(struct cluster *cluster, int rank)
             add_fallback(job, FALLBACK_NO_P2P, SOURCE_UNSUPPORTED, rank);
     }
     const struct topology *topology = probe_host(cluster, host)->topology;
-    struct nvlinks links = job->reported ? nvlinks_of(topology, gpu) : (struct nvlinks){0};
-    if (links.judged && server->is_switched && cluster->hosts > 1)
+    struct nvlink_health links =
+        job->reported ? nvlink_health_of(topology, gpu) : (struct nvlink_health){0};
+    if (links.comparable && server->is_switched && cluster->hosts > 1)
         links.expected = (uint8_t)server->probe.topology->gpus->switch_links;
     if (links.up < links.expected) {
         struct run_fact down =

@@ -44,7 +44,7 @@ static void add_links(struct links_run *run, const struct simulated_job *job)
             continue;
         }
         healthy = probe == &server->probe ? first : healthy;
-        const struct nvlinks links = nvlinks_of(probe->topology, rank % each);
+        const struct nvlink_health links = nvlink_health_of(probe->topology, rank % each);
         run->lacks_nvlinks[rank] = links.up < links.expected;
         for (int peer = first; peer < first + each; peer++) {
             const struct device_info *info = &job->seats[rank].info;

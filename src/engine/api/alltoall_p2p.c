@@ -8,8 +8,8 @@ static bool has_message(const struct work *work, int from, int to)
 }
 
 /* A gather's share is numbered by its sender at both ends, and a scatter's by its receiver. */
-static struct p2p_op end_of(const struct work *work, enum p2p_op_kind kind, int from, int to,
-                            int ranks)
+static struct p2p_op make_op(const struct work *work, enum p2p_op_kind kind, int from, int to,
+                             int ranks)
 {
     const bool sends = kind != P2P_OP_RECEIVE;
     const bool by_sender =
@@ -23,21 +23,21 @@ static struct p2p_op end_of(const struct work *work, enum p2p_op_kind kind, int 
                            .kind = kind};
 }
 
-size_t shares_as_p2p_ops(const struct work *work, int rank, int ranks, struct p2p_op *list)
+size_t alltoall_p2p_list_ops(const struct work *work, int rank, int ranks, struct p2p_op *list)
 {
     size_t count = 0;
     if (has_message(work, rank, rank)) {
-        list[0] = end_of(work, P2P_OP_LOCAL, rank, rank, ranks);
-        list[0].target = end_of(work, P2P_OP_RECEIVE, rank, rank, ranks).buffer;
+        list[0] = make_op(work, P2P_OP_LOCAL, rank, rank, ranks);
+        list[0].target = make_op(work, P2P_OP_RECEIVE, rank, rank, ranks).buffer;
         count = list[0].target != list[0].buffer;
     }
     /* In each round the ranks form pairs, so a share leaves in the launch that replaces it. */
     for (int round = 0; round < ranks; round++) {
         const int peer = (round + ranks - rank) % ranks;
         if (peer != rank && has_message(work, rank, peer))
-            list[count++] = end_of(work, P2P_OP_SEND, rank, peer, ranks);
+            list[count++] = make_op(work, P2P_OP_SEND, rank, peer, ranks);
         if (peer != rank && has_message(work, peer, rank)) {
-            list[count] = end_of(work, P2P_OP_RECEIVE, peer, rank, ranks);
+            list[count] = make_op(work, P2P_OP_RECEIVE, peer, rank, ranks);
             list[count++].in_place =
                 work->operation == OPERATION_ALLTOALL && work->input == work->output;
         }

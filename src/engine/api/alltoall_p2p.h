@@ -12,6 +12,6 @@
  * Lists a rank's part of an alltoall, gather or scatter, in the order of group_order_p2p_ops.
  * Returns how many there are, at most two for each rank.
  */
-size_t shares_as_p2p_ops(const struct work *work, int rank, int ranks, struct p2p_op *list);
+size_t alltoall_p2p_list_ops(const struct work *work, int rank, int ranks, struct p2p_op *list);
 
 #endif

@@ -9,7 +9,7 @@
 
 muster_status muster_group_begin(muster_comm *comm)
 {
-    TRY(comm_ready(comm));
+    TRY(comm_check_ready(comm));
     comm->group.depth++;
     return MUSTER_OK;
 }
@@ -17,8 +17,8 @@ muster_status muster_group_begin(muster_comm *comm)
 static void choose_p2p_ops(muster_comm *comm, struct p2p_op *p2p_ops, size_t count)
 {
     for (struct p2p_op *item = p2p_ops; item < p2p_ops + count; item++)
-        comm->last_method = methods_choose_p2p_op(
-            &comm->methods, window_usable(comm),
+        comm->last_method = select_p2p(
+            &comm->methods, window_any_mapped(comm),
             &comm->links.table[p2p_op_traffic_class(item) * comm->ranks + item->peer].sizes,
             !layout_same_island(&comm->wiring.layout, comm->rank, item->peer), item);
 }
@@ -29,9 +29,9 @@ static muster_status prepare(muster_comm *comm)
     TRY(muster_comm_status(comm));
     TRY(group->refused);
     if (comm->settings.fault != FAULT_NONE)
-        drill_tamper(comm);
+        fault_injection_before_group(comm);
     return group->p2p_count > 0
-               ? group_order_p2p_ops(group, comm->rank, comm->ranks, &comm->refusal)
+               ? group_order_p2p_ops(group, comm->rank, comm->ranks, &comm->last_error)
                : MUSTER_OK;
 }
 
@@ -56,32 +56,32 @@ static muster_status submit(muster_comm *comm, const struct executor_batch *batc
         occasion.p2p_op_method = journal_method(journal, comm->last_method);
     journal_note(journal, batch, occasion);
     if (comm->settings.fault != FAULT_NONE)
-        TRY(drill_hold(comm, error));
+        TRY(fault_injection_before_batch(comm, error));
     return ops->submit(comm->executor, batch, error);
 }
 
 /* A work without a plan takes a turn of its own, so that it keeps its place among the others. */
-static muster_status submit_shares(muster_comm *comm, muster_error *error)
+static muster_status submit_as_p2p(muster_comm *comm, muster_error *error)
 {
     struct group *group = &comm->group;
-    if (!group->shares)
-        group->shares = malloc(2 * (size_t)comm->ranks * sizeof *group->shares);
-    if (!group->shares)
+    if (!group->shard_ops)
+        group->shard_ops = malloc(2 * (size_t)comm->ranks * sizeof *group->shard_ops);
+    if (!group->shard_ops)
         return FAIL_MEMORY(error, "out of memory");
     const struct work *work = &group->works[group->works_submitted++];
     const struct executor_batch batch = {
-        .p2p_ops = group->shares,
-        .p2p_count = shares_as_p2p_ops(work, comm->rank, comm->ranks, group->shares),
+        .p2p_ops = group->shard_ops,
+        .p2p_count = alltoall_p2p_list_ops(work, comm->rank, comm->ranks, group->shard_ops),
         .p2p_number = ++comm->operations,
         .signature = work->signature,
         .stream = group->stream};
-    choose_p2p_ops(comm, group->shares, batch.p2p_count);
+    choose_p2p_ops(comm, group->shard_ops, batch.p2p_count);
     group->submitted = group->works_submitted == group->work_count && group->p2p_count == 0;
     return submit(comm, &batch, work, error);
 }
 
 /* Submits the group's next works, and with the last of them its p2p ops. */
-static muster_status submit_turn(muster_comm *comm, muster_error *error)
+static muster_status submit_batch(muster_comm *comm, muster_error *error)
 {
     struct group *group = &comm->group;
     const size_t left = group->work_count - group->works_submitted;
@@ -90,7 +90,7 @@ static muster_status submit_turn(muster_comm *comm, muster_error *error)
     if (left > 0)
         batch.works = &group->works[group->works_submitted];
     if (left > 0 && batch.works->channels == 0)
-        return submit_shares(comm, error);
+        return submit_as_p2p(comm, error);
     while (batch.work_count < (most ? size_min(left, most) : left) &&
            batch.works[batch.work_count].channels > 0) {
         group->works[group->works_submitted++].number = ++comm->operations;
@@ -116,7 +116,7 @@ static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, 
         status = action(comm, &error);
     ops->restore(before);
     if (status != MUSTER_OK) {
-        fate_fail(&comm->fate, status, error.text);
+        async_error_raise(&comm->async_error, status, error.text);
         comm->group.submitted = true;
     }
 }
@@ -135,7 +135,7 @@ static bool submit_next(muster_comm *comm)
 {
     const bool any = !comm->group.submitted;
     if (any)
-        on_device(comm, submit_turn);
+        on_device(comm, submit_batch);
     return any;
 }
 
@@ -164,14 +164,14 @@ static muster_status run_groups(muster_comm *const *comms, int count)
     for (int i = 0; i < count; i++)
         commit(comms[i]);
     submit_groups(comms, count);
-    drive_executors(comms, count, submit_next);
+    progress_run(comms, count, submit_next);
 
     muster_status first = MUSTER_OK;
     for (int i = 0; i < count; i++) {
         if (comms[i]->proxy && comms[i]->device == MUSTER_HOST)
             journal_prolong(&comms[i]->recorder.journal);
         if (comms[i]->settings.fault == FAULT_CORRUPT)
-            on_device(comms[i], drill_damage);
+            on_device(comms[i], fault_injection_after_group);
         const muster_status status = muster_comm_status(comms[i]);
         first = first != MUSTER_OK ? first : status;
     }
@@ -183,7 +183,7 @@ static muster_status check_ends(muster_comm *const *comms, int count)
     for (int i = 0; i < count; i++) {
         if (!comms || !comms[i])
             return MUSTER_INVALID;
-        muster_error *error = &comms[i]->refusal;
+        muster_error *error = &comms[i]->last_error;
         if (comms[i]->group.depth == 0) {
             TRY(muster_comm_status(comms[i])); /* which is why its begin did nothing */
             return FAIL(error, MUSTER_INVALID, "muster_group_end has no begin");

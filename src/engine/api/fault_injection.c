@@ -9,8 +9,8 @@
 static bool is_due(const muster_comm *comm, enum fault_kind kind, uint64_t number)
 {
     const struct settings *settings = &comm->settings;
-    return settings->fault == (int)kind && settings->fault_rank == comm->rank && !comm->drilled &&
-           number >= (uint64_t)settings->fault_detail;
+    return settings->fault == (int)kind && settings->fault_rank == comm->rank &&
+           !comm->fault_injected && number >= (uint64_t)settings->fault_detail;
 }
 
 /* A buffer that holds only this rank's share stays where it is. */
@@ -26,13 +26,13 @@ static bool halve_work(muster_comm *comm, struct work *work)
         (const char *)((uintptr_t)half.input + (form.input == BUFFER_OWN_SHARD ? shift : 0));
     half.output = (char *)((uintptr_t)half.output + (form.output == BUFFER_OWN_SHARD ? shift : 0));
     if (half.bytes == 0 ||
-        (half.channels > 0 && !methods_choose_work(&comm->methods, window_usable(comm), &half)))
+        (half.channels > 0 && !select_algorithm(&comm->methods, window_any_mapped(comm), &half)))
         return false;
     *work = half;
     return true;
 }
 
-static bool halve_any(muster_comm *comm)
+static bool halve_one_operation(muster_comm *comm)
 {
     struct group *group = &comm->group;
     for (size_t i = 0; i < group->work_count; i++)
@@ -48,27 +48,27 @@ static bool halve_any(muster_comm *comm)
     return false;
 }
 
-void drill_tamper(muster_comm *comm)
+void fault_injection_before_group(muster_comm *comm)
 {
     struct group *group = &comm->group;
     const uint64_t last = comm->operations + group->work_count + (group->p2p_count > 0);
     if (last == comm->operations)
         return;
     if (is_due(comm, FAULT_MISMATCH, last)) {
-        comm->drilled = halve_any(comm);
+        comm->fault_injected = halve_one_operation(comm);
     } else if (is_due(comm, FAULT_SKIP, last)) {
-        comm->drilled = true;
+        comm->fault_injected = true;
         group_clear(group);
     }
 }
 
-muster_status drill_hold(muster_comm *comm, muster_error *error)
+muster_status fault_injection_before_batch(muster_comm *comm, muster_error *error)
 {
     uint64_t ns = 0;
     if (is_due(comm, FAULT_SLOW, UINT64_MAX)) {
         ns = (uint64_t)comm->settings.fault_detail * NS_PER_US;
     } else if (is_due(comm, FAULT_STALL, comm->operations)) {
-        comm->drilled = true;
+        comm->fault_injected = true;
         ns = 2 * comm->timeout_ns + 5 * NS_PER_S; /* the others' failure ends it before */
     }
     return ns ? comm->executor_ops->delay(comm->executor, ns, comm->group.stream, error)
@@ -79,10 +79,10 @@ muster_status drill_hold(muster_comm *comm, muster_error *error)
  * It aims at the top byte of an element, beyond any rounding. Where only the
  * root has a result, the root damages it on behalf of the rank that the drill names.
  */
-muster_status drill_damage(muster_comm *comm, muster_error *error)
+muster_status fault_injection_after_group(muster_comm *comm, muster_error *error)
 {
     const struct group *group = &comm->group;
-    const bool named = comm->settings.fault_rank == comm->rank;
+    const bool is_target = comm->settings.fault_rank == comm->rank;
     for (size_t i = 0; i < group->work_count; i++) {
         const struct work *work = &group->works[i];
         const enum buffer_kind holding = collective_buffers(work->operation).output;
@@ -91,13 +91,13 @@ muster_status drill_damage(muster_comm *comm, muster_error *error)
         const size_t element = type_size(work->type);
         const uintptr_t middle =
             (uintptr_t)work->output + result.start + result.bytes / element / 2 * element;
-        if (result.bytes > 0 && (named || holding == BUFFER_WHOLE_AT_ROOT))
+        if (result.bytes > 0 && (is_target || holding == BUFFER_WHOLE_AT_ROOT))
             TRY(comm->executor_ops->corrupt((char *)middle + element - 1, group->stream, error));
     }
     for (size_t i = 0; i < group->p2p_count; i++) {
         const struct p2p_op *item = &group->p2p_ops[i];
         char *result = item->kind == P2P_OP_LOCAL ? item->target : item->buffer;
-        if (named && item->kind != P2P_OP_SEND)
+        if (is_target && item->kind != P2P_OP_SEND)
             TRY(comm->executor_ops->corrupt(result + item->bytes / 2, group->stream, error));
     }
     return MUSTER_OK;

@@ -5,12 +5,12 @@
 #include "muster.h"
 
 /* Before a group is submitted: drops it, or halves one of its operations. */
-void drill_tamper(muster_comm *comm);
+void fault_injection_before_group(muster_comm *comm);
 
 /* Before each of its batches, which have their numbers by then: holds it up. */
-muster_status drill_hold(muster_comm *comm, muster_error *error);
+muster_status fault_injection_before_batch(muster_comm *comm, muster_error *error);
 
 /* After the group, for the corruption drill alone. */
-muster_status drill_damage(muster_comm *comm, muster_error *error);
+muster_status fault_injection_after_group(muster_comm *comm, muster_error *error);
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "common/error.h"
 
-enum { MOST_OPERATIONS = 1 << 20, FEW_P2P_OPS = 8 };
+enum { MAX_OPERATIONS = 1 << 20, INSERTION_SORT_MAX = 8 };
 
 static muster_status use_stream(struct group *group, void *stream, muster_error *error)
 {
@@ -19,13 +19,13 @@ static muster_status use_stream(struct group *group, void *stream, muster_error 
 }
 
 /* `array` points to the pointer that may move. */
-static muster_status make_room(void *array, size_t count, size_t *capacity, size_t item,
-                               muster_error *error)
+static muster_status grow_array(void *array, size_t count, size_t *capacity, size_t item,
+                                muster_error *error)
 {
     if (count < *capacity)
         return MUSTER_OK;
-    if (count >= MOST_OPERATIONS)
-        return FAIL(error, MUSTER_INVALID, "a group holds at most %d operations", MOST_OPERATIONS);
+    if (count >= MAX_OPERATIONS)
+        return FAIL(error, MUSTER_INVALID, "a group holds at most %d operations", MAX_OPERATIONS);
     void *items = NULL;
     memcpy(&items, array, sizeof items);
     items = realloc(items, size_max(8, 2 * count) * item);
@@ -40,7 +40,7 @@ muster_status group_add_work(struct group *group, const struct work *work, void 
                              muster_error *error)
 {
     TRY(use_stream(group, stream, error));
-    TRY(make_room(&group->works, group->work_count, &group->work_capacity, sizeof *work, error));
+    TRY(grow_array(&group->works, group->work_count, &group->work_capacity, sizeof *work, error));
     group->works[group->work_count] = *work;
     group->works[group->work_count++].empty_calls = group->empty_calls;
     group->empty_calls = 0;
@@ -52,8 +52,8 @@ muster_status group_add_p2p_op(struct group *group, const struct p2p_op *p2p_op,
 {
     if (p2p_op->bytes > 0)
         TRY(use_stream(group, stream, error));
-    TRY(make_room(&group->p2p_ops, group->p2p_count, &group->p2p_op_capacity, sizeof *p2p_op,
-                  error));
+    TRY(grow_array(&group->p2p_ops, group->p2p_count, &group->p2p_op_capacity, sizeof *p2p_op,
+                   error));
     group->p2p_ops[group->p2p_count++] = *p2p_op;
     return MUSTER_OK;
 }
@@ -68,7 +68,7 @@ static int by_key(const void *a, const void *b)
 /* Most groups have a few p2p ops, for which qsort takes longer to start than this to finish. */
 static void sort_by_key(struct p2p_op *items, size_t count)
 {
-    if (count > FEW_P2P_OPS) {
+    if (count > INSERTION_SORT_MAX) {
         qsort(items, count, sizeof *items, by_key);
         return;
     }
@@ -83,7 +83,7 @@ static void sort_by_key(struct p2p_op *items, size_t count)
 /* A send and the receive that matches it on the peer get the same key, but for its last bit. */
 static void sort_p2p_ops(struct group *group, int rank, int ranks)
 {
-    _Static_assert((uint64_t)MOST_OPERATIONS * PLAN_MAX_RANKS * 2 <= UINT32_MAX, "keys fit");
+    _Static_assert((uint64_t)MAX_OPERATIONS * PLAN_MAX_RANKS * 2 <= UINT32_MAX, "keys fit");
     uint32_t earlier[PLAN_MAX_RANKS][2];
     memset(earlier, 0, ranks * sizeof *earlier);
     for (size_t i = 0; i < group->p2p_count; i++) {
@@ -143,7 +143,7 @@ void group_commit(struct group *group, int ranks)
         struct p2p_op item = group->p2p_ops[i];
         item.after = 0;
         if (item.kind != P2P_OP_LOCAL) {
-            uint8_t *empty = &group->empty_messages[item.peer][item.kind];
+            uint8_t *empty = &group->empty_p2p_ops[item.peer][item.kind];
             item.empty_calls = *empty;
             *empty = item.bytes == 0 ? *empty + 1 : 0;
             if (item.bytes == 0)
@@ -168,5 +168,5 @@ void group_free(struct group *group)
 {
     free(group->works);
     free(group->p2p_ops);
-    free(group->shares);
+    free(group->shard_ops);
 }

@@ -18,7 +18,7 @@ struct group {
     struct p2p_op *p2p_ops;
     size_t p2p_count;
     size_t p2p_op_capacity;
-    struct p2p_op *shares; /* those of the work that is running as messages */
+    struct p2p_op *shard_ops; /* those of the work that is running as messages */
 
     /*
      * Calls that move nothing run no kernel, but count in the history: if only one rank's count is
@@ -27,7 +27,7 @@ struct group {
      */
     uint8_t empty_calls; /* collectives since the last work */
     uint8_t empty_calls_before;
-    uint8_t empty_messages[PLAN_MAX_RANKS][2]; /* by peer and kind */
+    uint8_t empty_p2p_ops[PLAN_MAX_RANKS][2]; /* by peer and kind */
 };
 
 muster_status group_add_work(struct group *group, const struct work *work, void *stream,

@@ -16,19 +16,19 @@ struct grounds {
 };
 
 /* Start from zeros. */
-struct last_choice {
+struct method_cache {
     struct grounds grounds;
     struct work work;          /* without buffers or a scalar */
     const char *method;        /* for buffers in windows; NULL if the settings leave none */
     const char *staged_method; /* for others */
 };
 
-void last_choice_renew(struct last_choice *last, const struct methods *methods,
+void last_choice_renew(struct method_cache *last, const struct methods *methods,
                        struct grounds grounds);
 
 /* Makes `last` the choice for these grounds, whose bytes are not 0. */
-static inline void last_choice_update(struct last_choice *last, const struct methods *methods,
-                                      struct grounds grounds)
+static inline void method_cache_update(struct method_cache *last, const struct methods *methods,
+                                       struct grounds grounds)
 {
     const struct grounds *old = &last->grounds;
     if (old->bytes != grounds.bytes || old->root != grounds.root ||

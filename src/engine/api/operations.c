@@ -6,10 +6,10 @@
 #include "engine/api/window.h"
 #include "engine/comm.h"
 
-#define LARGEST_BUFFER (UINT64_C(1) << 55)
+#define MAX_BUFFER_BYTES (UINT64_C(1) << 55)
 
 /* A collective as it was called. Those that only move data have bytes for their elements. */
-struct request {
+struct collective_call {
     enum operation operation;
     const void *input;
     void *output;
@@ -22,12 +22,13 @@ struct request {
 };
 
 /* One of this rank's buffers, and the part of the whole that it holds. */
-struct buffer {
+struct user_buffer {
     uintptr_t address;
     struct buffer_range held;
 };
 
-static muster_status check_request(const struct request *request, int ranks, muster_error *error)
+static muster_status check_request(const struct collective_call *request, int ranks,
+                                   muster_error *error)
 {
     if ((unsigned)request->type >= TYPE_COUNT)
         return FAIL(error, MUSTER_INVALID, "%d is not a muster_type", (int)request->type);
@@ -38,18 +39,18 @@ static muster_status check_request(const struct request *request, int ranks, mus
     if (request->root < 0 || request->root >= ranks)
         return FAIL(error, MUSTER_INVALID, "there is no root %d among %d ranks", request->root,
                     ranks);
-    if (request->count > LARGEST_BUFFER / sizeof(uint64_t) / (uint64_t)ranks)
+    if (request->count > MAX_BUFFER_BYTES / sizeof(uint64_t) / (uint64_t)ranks)
         return FAIL(error, MUSTER_INVALID, "no memory holds %zu elements", request->count);
     return MUSTER_OK;
 }
 
-static uintptr_t start_of_whole(struct buffer buffer)
+static uintptr_t start_of_whole(struct user_buffer buffer)
 {
     return buffer.address - buffer.held.start;
 }
 
-static muster_status check_buffers(struct buffer input, struct buffer output, muster_type type,
-                                   muster_error *error)
+static muster_status check_buffers(struct user_buffer input, struct user_buffer output,
+                                   muster_type type, muster_error *error)
 {
     if (!input.address || !output.address)
         return FAIL(error, MUSTER_INVALID, "the %s is NULL",
@@ -67,29 +68,32 @@ static muster_status check_buffers(struct buffer input, struct buffer output, mu
     return MUSTER_OK;
 }
 
-static const muster_window *window_for(const muster_comm *comm, struct buffer buffer)
+static const muster_window *window_for(const muster_comm *comm, struct user_buffer buffer)
 {
-    return window_holding(comm, (const void *)buffer.address, buffer.held.bytes);
+    return window_find(comm, (const void *)buffer.address, buffer.held.bytes);
 }
 
 /* Where NVLS is all that is left, its absence has a reason, which may be a fault. */
-static muster_status refuse_work(muster_comm *comm, const struct work *work)
+static muster_status explain_no_method(muster_comm *comm, const struct work *work)
 {
     const struct nvls *nvls = &comm->nvls;
     const char *reason = nvls->passed ? nvls->window_note.text : nvls->start_note.text;
     if (comm->methods.multicast || !*reason ||
         !selection_names(&comm->methods.algorithms, work->operation, ALGORITHM_NVLS))
-        return methods_refuse(&comm->methods, window_usable(comm), work, &comm->refusal);
-    return FAIL(&comm->refusal, nvls->degraded ? MUSTER_DEVICE : MUSTER_INVALID,
+        return select_algorithm_explain_none(&comm->methods, window_any_mapped(comm), work,
+                                             &comm->last_error);
+    return FAIL(&comm->last_error, nvls->degraded ? MUSTER_DEVICE : MUSTER_INVALID,
                 "NCCL_ALGO leaves %s only NVLS. %s", operation_names[work->operation], reason);
 }
 
-static muster_status choose_method(muster_comm *comm, const struct request *request, uint64_t bytes)
+static muster_status choose_method(muster_comm *comm, const struct collective_call *request,
+                                   uint64_t bytes)
 {
-    last_choice_update(&comm->choice, &comm->methods,
-                       (struct grounds){bytes, request->root, request->operation, request->type,
-                                        request->op, window_usable(comm), comm->methods.multicast});
-    return comm->choice.method ? MUSTER_OK : refuse_work(comm, &comm->choice.work);
+    method_cache_update(&comm->choice, &comm->methods,
+                        (struct grounds){bytes, request->root, request->operation, request->type,
+                                         request->op, window_any_mapped(comm),
+                                         comm->methods.multicast});
+    return comm->choice.method ? MUSTER_OK : explain_no_method(comm, &comm->choice.work);
 }
 
 /* What this rank expects to run, now that the work has its buffers. */
@@ -102,9 +106,9 @@ static const char *method_of(const muster_comm *comm, const struct work *work)
     return work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
 }
 
-static muster_status add_collective(muster_comm *comm, const struct request *request)
+static muster_status add_collective(muster_comm *comm, const struct collective_call *request)
 {
-    TRY(check_request(request, comm->ranks, &comm->refusal));
+    TRY(check_request(request, comm->ranks, &comm->last_error));
     if (request->count == 0) {
         comm->group.empty_calls++;
         return MUSTER_OK;
@@ -112,10 +116,10 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
     const struct collective_buffers form = collective_buffers(request->operation);
     const uint64_t whole =
         request->count * type_size(request->type) * (form.is_sharded ? comm->ranks : 1);
-    struct buffer input = {
+    struct user_buffer input = {
         (uintptr_t)request->input,
         collective_buffer_range(form.input, whole, comm->rank, comm->ranks, request->root)};
-    struct buffer output = {
+    struct user_buffer output = {
         (uintptr_t)request->output,
         collective_buffer_range(form.output, whole, comm->rank, comm->ranks, request->root)};
 
@@ -124,11 +128,11 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
         input = output;
     if (output.held.bytes == 0)
         output = input;
-    TRY(check_buffers(input, output, request->type, &comm->refusal));
+    TRY(check_buffers(input, output, request->type, &comm->last_error));
 
     struct group *group = &comm->group;
     TRY(choose_method(comm, request, whole));
-    TRY(group_add_work(group, &comm->choice.work, request->stream, &comm->refusal));
+    TRY(group_add_work(group, &comm->choice.work, request->stream, &comm->last_error));
     struct work *work = &group->works[group->work_count - 1];
     work->input = (const char *)start_of_whole(input);
     work->output = (char *)start_of_whole(output);
@@ -137,14 +141,14 @@ static muster_status add_collective(muster_comm *comm, const struct request *req
         work->scalar = (uintptr_t)request->scalar;
     else if (request->op == MUSTER_MULSUM)
         memcpy(&work->scalar, request->scalar, type_size(work->type));
-    window_describe(work, window_for(comm, input), window_for(comm, output));
+    window_fill_work(work, window_for(comm, input), window_for(comm, output));
     comm->last_method = method_of(comm, work);
     work->method = journal_method(&comm->recorder.journal, comm->last_method);
     return MUSTER_OK;
 }
 
 /* Ends the group that an operation opened for itself. */
-static muster_status conclude(muster_comm *comm, muster_status status)
+static muster_status end_own_group(muster_comm *comm, muster_status status)
 {
     if (comm->group.refused == MUSTER_OK)
         comm->group.refused = status;
@@ -152,99 +156,99 @@ static muster_status conclude(muster_comm *comm, muster_status status)
     return status != MUSTER_OK ? status : ended;
 }
 
-static muster_status call(muster_comm *comm, const struct request *request)
+static muster_status run_collective(muster_comm *comm, const struct collective_call *request)
 {
     TRY(muster_group_begin(comm));
-    return conclude(comm, add_collective(comm, request));
+    return end_own_group(comm, add_collective(comm, request));
 }
 
 muster_status muster_all_reduce(muster_comm *comm, const void *input, void *output, size_t count,
                                 muster_type type, muster_op op, const void *scalar, void *stream)
 {
-    return call(comm, &(struct request){OPERATION_ALL_REDUCE, input, output, count, stream, 0, type,
-                                        op, scalar});
+    return run_collective(comm, &(struct collective_call){OPERATION_ALL_REDUCE, input, output,
+                                                          count, stream, 0, type, op, scalar});
 }
 
 muster_status muster_reduce_scatter(muster_comm *comm, const void *input, void *output,
                                     size_t count, muster_type type, muster_op op,
                                     const void *scalar, void *stream)
 {
-    return call(comm, &(struct request){OPERATION_REDUCE_SCATTER, input, output, count, stream, 0,
-                                        type, op, scalar});
+    return run_collective(comm, &(struct collective_call){OPERATION_REDUCE_SCATTER, input, output,
+                                                          count, stream, 0, type, op, scalar});
 }
 
 muster_status muster_reduce(muster_comm *comm, const void *input, void *output, size_t count,
                             muster_type type, muster_op op, const void *scalar, int root,
                             void *stream)
 {
-    return call(comm, &(struct request){OPERATION_REDUCE, input, output, count, stream, root, type,
-                                        op, scalar});
+    return run_collective(comm, &(struct collective_call){OPERATION_REDUCE, input, output, count,
+                                                          stream, root, type, op, scalar});
 }
 
 muster_status muster_all_gather(muster_comm *comm, const void *input, void *output, size_t bytes,
                                 void *stream)
 {
-    return call(comm,
-                &(struct request){OPERATION_ALL_GATHER, input, output, bytes, stream, .root = 0});
+    return run_collective(comm, &(struct collective_call){OPERATION_ALL_GATHER, input, output,
+                                                          bytes, stream, .root = 0});
 }
 
 muster_status muster_alltoall(muster_comm *comm, const void *input, void *output, size_t bytes,
                               void *stream)
 {
-    return call(comm,
-                &(struct request){OPERATION_ALLTOALL, input, output, bytes, stream, .root = 0});
+    return run_collective(comm, &(struct collective_call){OPERATION_ALLTOALL, input, output, bytes,
+                                                          stream, .root = 0});
 }
 
 muster_status muster_broadcast(muster_comm *comm, const void *input, void *output, size_t bytes,
                                int root, void *stream)
 {
-    return call(comm,
-                &(struct request){OPERATION_BROADCAST, input, output, bytes, stream, .root = root});
+    return run_collective(comm, &(struct collective_call){OPERATION_BROADCAST, input, output, bytes,
+                                                          stream, .root = root});
 }
 
 muster_status muster_gather(muster_comm *comm, const void *input, void *output, size_t bytes,
                             int root, void *stream)
 {
-    return call(comm,
-                &(struct request){OPERATION_GATHER, input, output, bytes, stream, .root = root});
+    return run_collective(comm, &(struct collective_call){OPERATION_GATHER, input, output, bytes,
+                                                          stream, .root = root});
 }
 
 muster_status muster_scatter(muster_comm *comm, const void *input, void *output, size_t bytes,
                              int root, void *stream)
 {
-    return call(comm,
-                &(struct request){OPERATION_SCATTER, input, output, bytes, stream, .root = root});
+    return run_collective(comm, &(struct collective_call){OPERATION_SCATTER, input, output, bytes,
+                                                          stream, .root = root});
 }
 
 static muster_status add_p2p_op(muster_comm *comm, enum p2p_op_kind kind, void *buffer,
                                 size_t bytes, int peer, void *stream)
 {
     if (peer < 0 || peer >= comm->ranks)
-        return FAIL(&comm->refusal, MUSTER_INVALID, "there is no rank %d among %d", peer,
+        return FAIL(&comm->last_error, MUSTER_INVALID, "there is no rank %d among %d", peer,
                     comm->ranks);
     if (bytes == 0 && peer == comm->rank)
         return MUSTER_OK;
     if (bytes > 0 && !buffer)
-        return FAIL(&comm->refusal, MUSTER_INVALID, "the buffer is NULL");
-    if (bytes > LARGEST_BUFFER)
-        return FAIL(&comm->refusal, MUSTER_INVALID, "no memory holds %zu bytes", bytes);
+        return FAIL(&comm->last_error, MUSTER_INVALID, "the buffer is NULL");
+    if (bytes > MAX_BUFFER_BYTES)
+        return FAIL(&comm->last_error, MUSTER_INVALID, "no memory holds %zu bytes", bytes);
     struct p2p_op p2p_op = {
         .buffer = buffer, .bytes = bytes, .peer = peer, .operation = OPERATION_P2P, .kind = kind};
-    const muster_window *window = window_holding(comm, buffer, bytes);
+    const muster_window *window = window_find(comm, buffer, bytes);
     if (window && kind == P2P_OP_RECEIVE)
-        p2p_op.target = (char *)((uintptr_t)buffer + window->shifts[peer]);
-    return group_add_p2p_op(&comm->group, &p2p_op, stream, &comm->refusal);
+        p2p_op.target = (char *)((uintptr_t)buffer + window->peer_offsets[peer]);
+    return group_add_p2p_op(&comm->group, &p2p_op, stream, &comm->last_error);
 }
 
 muster_status muster_send(muster_comm *comm, const void *input, size_t bytes, int peer,
                           void *stream)
 {
     TRY(muster_group_begin(comm));
-    return conclude(comm, add_p2p_op(comm, P2P_OP_SEND, (void *)input, bytes, peer, stream));
+    return end_own_group(comm, add_p2p_op(comm, P2P_OP_SEND, (void *)input, bytes, peer, stream));
 }
 
 muster_status muster_recv(muster_comm *comm, void *output, size_t bytes, int peer, void *stream)
 {
     TRY(muster_group_begin(comm));
-    return conclude(comm, add_p2p_op(comm, P2P_OP_RECEIVE, output, bytes, peer, stream));
+    return end_own_group(comm, add_p2p_op(comm, P2P_OP_RECEIVE, output, bytes, peer, stream));
 }

@@ -10,16 +10,16 @@
  * A peer with a core of its own answers within the spins. One without needs this core, and gets it
  * by a yield. One that is really late should not cost a core at all.
  */
-enum { SPINS = 200, YIELDS = 4000, NAP_NS = 100 * NS_PER_US };
+enum { SPINS = 200, YIELDS = 4000, SLEEP_NS = 100 * NS_PER_US };
 
 /*
- * Where many threads wait for few cores, a yield takes milliseconds, and short naps alone fill the
- * cores. So yields also end after a time, and naps grow with the wait. They grow so slowly that the
- * naps of a whole ring add up to less than the wait that caused them.
+ * Where many threads wait for few cores, a yield takes milliseconds, and short sleeps alone fill
+ * the cores. So yields also end after a time, and sleeps grow with the wait. They grow so slowly
+ * that the sleeps of a whole ring add up to less than the wait that caused them.
  */
 #define YIELDING_NS (20 * NS_PER_MS)
-#define LONGEST_NAP_NS (10 * NS_PER_MS)
-enum { WAIT_PER_NAP = PLAN_MAX_RANKS };
+#define MAX_SLEEP_NS (10 * NS_PER_MS)
+enum { WAIT_TO_SLEEP_RATIO = PLAN_MAX_RANKS };
 
 /* A look at the network is a system call, and takes as long as this many spins. */
 enum { SPINS_PER_POLL = 20 };
@@ -28,70 +28,71 @@ enum { SPINS_PER_POLL = 20 };
 #define FLUSH_NS (20 * NS_PER_MS)
 
 /* `since` is when the spins of this wait ended, or 0. */
-static void back_off(uint64_t fruitless, uint64_t *since)
+static void back_off(uint64_t idle_polls, uint64_t *since)
 {
-    if (fruitless < SPINS) {
+    if (idle_polls < SPINS) {
         *since = 0;
         return;
     }
     const uint64_t now = clock_now();
     *since = *since ? *since : now;
-    if (fruitless < SPINS + YIELDS && now - *since < YIELDING_NS)
+    if (idle_polls < SPINS + YIELDS && now - *since < YIELDING_NS)
         sched_yield();
     else
-        clock_sleep(size_min(NAP_NS + (now - *since) / WAIT_PER_NAP, LONGEST_NAP_NS));
+        clock_sleep(size_min(SLEEP_NS + (now - *since) / WAIT_TO_SLEEP_RATIO, MAX_SLEEP_NS));
 }
 
-static bool drives_proxy(const muster_comm *comm)
+static bool polls_proxy(const muster_comm *comm)
 {
     return comm->proxy_started && comm->device == MUSTER_HOST;
 }
 
 static bool flush(muster_comm *comm)
 {
-    struct drive *drive = &comm->drive;
+    struct progress_state *drive = &comm->drive;
     if (proxy_flush(comm->proxy) || (drive->flush_until && clock_now() > drive->flush_until))
-        drive->phase = DRIVE_DONE;
+        drive->phase = PHASE_DONE;
     else if (!drive->flush_until)
         drive->flush_until = clock_now() + FLUSH_NS;
-    return drive->phase == DRIVE_DONE;
+    return drive->phase == PHASE_DONE;
 }
 
 /* True if anything moved. */
-static bool advance(muster_comm *comm, drive_refill *refill)
+static bool advance(muster_comm *comm, progress_refill_fn *refill)
 {
-    if (comm->drive.phase == DRIVE_FLUSHING)
+    if (comm->drive.phase == PHASE_FLUSHING)
         return flush(comm);
     const enum executor_progress progress = comm->executor_ops->advance(comm->executor);
     if (progress != PROGRESS_DONE)
-        return (drives_proxy(comm) && proxy_poll(comm->proxy)) || progress == PROGRESS_MOVED;
+        return (polls_proxy(comm) && proxy_poll(comm->proxy)) || progress == PROGRESS_MOVED;
     if (!refill || !refill(comm))
-        comm->drive = (struct drive){.phase = drives_proxy(comm) ? DRIVE_FLUSHING : DRIVE_DONE};
+        comm->drive =
+            (struct progress_state){.phase = polls_proxy(comm) ? PHASE_FLUSHING : PHASE_DONE};
     return true;
 }
 
-void drive_executors(muster_comm *const *comms, int count, drive_refill *refill)
+void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refill)
 {
     uint64_t weight = 1;
     for (int i = 0; i < count; i++) {
-        comms[i]->drive.phase = DRIVE_RUNNING;
-        weight = drives_proxy(comms[i]) ? SPINS_PER_POLL : weight;
+        comms[i]->drive.phase = PHASE_RUNNING;
+        weight = polls_proxy(comms[i]) ? SPINS_PER_POLL : weight;
     }
-    uint64_t fruitless = 0;
+    uint64_t idle_polls = 0;
     uint64_t since = 0;
     for (int left = count; left > 0;) {
         bool moved = false;
         for (int i = 0; i < count; i++) {
-            if (comms[i]->drive.phase == DRIVE_DONE)
+            if (comms[i]->drive.phase == PHASE_DONE)
                 continue;
             moved |= advance(comms[i], refill);
 
             /* Asking passes a failure on, which ends the waits of this thread's other ranks. */
-            if (comms[i]->drive.phase == DRIVE_DONE && --left > 0)
+            if (comms[i]->drive.phase == PHASE_DONE && --left > 0)
                 (void)muster_comm_status(comms[i]);
         }
-        fruitless = moved ? 0 : fruitless + (fruitless < SPINS ? weight : 1);
+        idle_polls = moved ? 0 : idle_polls + (idle_polls < SPINS ? weight : 1);
         if (!moved)
-            back_off(fruitless, &since);
+            back_off(idle_polls, &since);
     }
 }

@@ -7,18 +7,18 @@
 
 #include "muster.h"
 
-enum drive_phase { DRIVE_DONE, DRIVE_RUNNING, DRIVE_FLUSHING };
+enum progress_phase { PHASE_DONE, PHASE_RUNNING, PHASE_FLUSHING };
 
 /* How far a communicator has come. */
-struct drive {
-    enum drive_phase phase;
+struct progress_state {
+    enum progress_phase phase;
     uint64_t flush_until;
 };
 
 /* Submits a communicator's next batch; false if there is none. */
-typedef bool drive_refill(muster_comm *comm);
+typedef bool progress_refill_fn(muster_comm *comm);
 
 /* All must have been given a batch. `refill` may be NULL. */
-void drive_executors(muster_comm *const *comms, int count, drive_refill *refill);
+void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refill);
 
 #endif

@@ -8,7 +8,7 @@
 
 enum { SWITCH_ALIGNMENT = 16 }; /* the kernels send nothing else through the switches */
 
-struct shareable window_shareable(const muster_comm *comm)
+struct shareable window_ipc_memory(const muster_comm *comm)
 {
     struct shareable shareable =
         shareable_for(comm->driver, wiring_spans_hosts(&comm->wiring, comm->rank));
@@ -16,45 +16,46 @@ struct shareable window_shareable(const muster_comm *comm)
     return shareable;
 }
 
-bool window_usable(const muster_comm *comm)
+bool window_any_mapped(const muster_comm *comm)
 {
     const muster_window *window = comm->windows;
-    while (window && !window->device_shifts)
+    while (window && !window->device_peer_offsets)
         window = window->next;
     return window;
 }
 
-const muster_window *window_holding(const muster_comm *comm, const void *buffer, size_t bytes)
+const muster_window *window_find(const muster_comm *comm, const void *buffer, size_t bytes)
 {
     for (const muster_window *window = comm->windows; window; window = window->next) {
         const size_t offset = (uintptr_t)buffer - (uintptr_t)window->memory;
-        if (window->device_shifts && offset <= window->bytes && bytes <= window->bytes - offset)
+        if (window->device_peer_offsets && offset <= window->bytes &&
+            bytes <= window->bytes - offset)
             return window;
     }
     return NULL;
 }
 
 /* Equal keys for different places would mix up data, so every bit must reach every other. */
-static uint64_t stir(uint64_t key, uint64_t word)
+static uint64_t mix_key(uint64_t key, uint64_t word)
 {
     key = (key ^ word ^ (key ^ word) >> 32) * UINT64_C(0x9e3779b97f4a7c15);
     key = (key ^ key >> 29) * UINT64_C(0xd6e8feb86659fd93);
     return key ^ key >> 32;
 }
 
-static char *place_in_multicast(const muster_window *window, const char *buffer, size_t bytes,
-                                uint64_t *key)
+static char *multicast_address_and_key(const muster_window *window, const char *buffer,
+                                       size_t bytes, uint64_t *key)
 {
     char *address = multicast_address(&window->multicast, buffer, bytes);
     if (address)
-        *key = stir(stir(*key, window->number), address - window->multicast.address);
+        *key = mix_key(mix_key(*key, window->number), address - window->multicast.address);
     return address;
 }
 
-void window_describe(struct work *work, const muster_window *input, const muster_window *output)
+void window_fill_work(struct work *work, const muster_window *input, const muster_window *output)
 {
-    work->input_peer_offsets = input ? input->device_shifts : NULL;
-    work->output_peer_offsets = output ? output->device_shifts : NULL;
+    work->input_peer_offsets = input ? input->device_peer_offsets : NULL;
+    work->output_peer_offsets = output ? output->device_peer_offsets : NULL;
     if (!input || !output || ((uintptr_t)work->input | (uintptr_t)work->output) % SWITCH_ALIGNMENT)
         return;
 
@@ -62,17 +63,17 @@ void window_describe(struct work *work, const muster_window *input, const muster
     const struct collective_buffers form = collective_buffers(work->operation);
     struct multicast_view view = {0};
     if (form.input == BUFFER_WHOLE &&
-        !(view.input = place_in_multicast(input, work->input, work->bytes, &view.key)))
+        !(view.input = multicast_address_and_key(input, work->input, work->bytes, &view.key)))
         return;
     if (form.output == BUFFER_WHOLE &&
-        !(view.output = place_in_multicast(output, work->output, work->bytes, &view.key)))
+        !(view.output = multicast_address_and_key(output, work->output, work->bytes, &view.key)))
         return;
     work->multicast = view;
 }
 
 /* An entry message carries the address that its reader must use, so ranks need each other's views.
  */
-static muster_status learn_shifts(muster_window *window, muster_error *error)
+static muster_status exchange_peer_offsets(muster_window *window, muster_error *error)
 {
     const muster_comm *comm = window->comm;
     const size_t row = comm->ranks * sizeof(char *);
@@ -82,41 +83,42 @@ static muster_status learn_shifts(muster_window *window, muster_error *error)
     const muster_status status =
         bootstrap_all_gather(comm->bootstrap, window->share.views, row, views, error);
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
-        window->shifts[peer] =
+        window->peer_offsets[peer] =
             (uintptr_t)views[peer * comm->ranks + comm->rank] - (uintptr_t)window->memory;
     free(views);
     return status;
 }
 
-static muster_status upload_shifts(muster_window *window, muster_error *error)
+static muster_status upload_peer_offsets(muster_window *window, muster_error *error)
 {
     const muster_comm *comm = window->comm;
     const struct device_ops *device = comm->device_ops;
-    TRY(device->allocate((void **)&window->device_shifts, sizeof window->shifts, error));
-    TRY(device->copy(window->device_shifts, window->shifts, sizeof window->shifts, comm->stream,
-                     error));
+    TRY(device->allocate((void **)&window->device_peer_offsets, sizeof window->peer_offsets,
+                         error));
+    TRY(device->copy(window->device_peer_offsets, window->peer_offsets, sizeof window->peer_offsets,
+                     comm->stream, error));
     return device_wait(device, comm->stream, comm->timeout_ns, error);
 }
 
 muster_status window_map(muster_window *window, muster_error *error)
 {
     muster_comm *comm = window->comm;
-    const struct shareable shareable = window_shareable(comm);
+    const struct shareable shareable = window_ipc_memory(comm);
     bool with[ISLAND_MAX_RANKS];
     for (int peer = 0; peer < comm->ranks; peer++)
         with[peer] = peer != comm->rank;
     TRY(share_open(&window->share, comm->bootstrap, &shareable, window->memory, window->bytes, with,
                    error));
-    const muster_status status = learn_shifts(window, error);
+    const muster_status status = exchange_peer_offsets(window, error);
     if (status != MUSTER_OK)
-        return fate_fail(&comm->fate, status, error->text);
-    return share_outcome(comm->bootstrap, upload_shifts(window, error), error);
+        return async_error_raise(&comm->async_error, status, error->text);
+    return share_outcome(comm->bootstrap, upload_peer_offsets(window, error), error);
 }
 
 muster_status window_bind(muster_window *window, muster_error *error)
 {
     muster_comm *comm = window->comm;
-    const struct shareable shareable = window_shareable(comm);
+    const struct shareable shareable = window_ipc_memory(comm);
     TRY(multicast_open(&window->multicast, comm->bootstrap, &shareable, window->memory, error));
     if (window->multicast.retried)
         log_line(&comm->log, LOG_WARN, "the NVSwitches were ready only at the second attempt");
@@ -128,7 +130,7 @@ void window_close(muster_window *window)
 {
     multicast_close(&window->multicast);
     share_close(&window->share);
-    window->comm->device_ops->release(window->device_shifts);
+    window->comm->device_ops->release(window->device_peer_offsets);
 }
 
 static muster_status compare_starts(const muster_window *window, muster_error *error)
@@ -167,7 +169,7 @@ static muster_status bind_if_possible(muster_window *window, muster_error *error
     fact.degrades = status != MUSTER_UNSUPPORTED && status != MUSTER_NO_MEMORY;
     fact.source = status == MUSTER_UNSUPPORTED ? SOURCE_UNSUPPORTED : SOURCE_MUSTER;
     comm->nvls.degraded |= fact.degrades;
-    records_on_driver_failure(comm, fact);
+    transport_report_driver_failure(comm, fact);
     return MUSTER_OK;
 }
 
@@ -180,10 +182,10 @@ static muster_status register_window(void *context, muster_error *error)
     if (!window->memory || window->bytes == 0)
         status = FAIL(error, MUSTER_INVALID, "a window must not be NULL or empty");
     TRY(share_outcome(comm->bootstrap, status, error));
-    if (comm->methods.model.ways[WAY_DIRECT].gbps == 0)
+    if (comm->methods.model.paths[DATA_PATH_ZERO_COPY].gbps == 0)
         return MUSTER_OK;
     status = window_map(window, error);
-    const struct shareable shareable = window_shareable(comm);
+    const struct shareable shareable = window_ipc_memory(comm);
     if (status == MUSTER_UNSUPPORTED && (shareable.fabric || shareable.hidden_peers)) {
         fact_list_add(&comm->facts,
                       nvls_note_window(
@@ -198,7 +200,7 @@ static muster_status register_window(void *context, muster_error *error)
 }
 
 /* Where no window is bound, a plan for NVLS would only stand in the way of those made for peers. */
-static void choose_multicast(muster_comm *comm)
+static void update_multicast(muster_comm *comm)
 {
     if (!comm->nvls.passed)
         return;
@@ -210,17 +212,18 @@ static void choose_multicast(muster_comm *comm)
 muster_status muster_window_begin(muster_comm *comm, void *memory, size_t bytes,
                                   muster_window **window)
 {
-    TRY(comm_ready(comm));
+    TRY(comm_check_ready(comm));
     if (!window || comm->group.depth > 0)
-        return FAIL(&comm->refusal, MUSTER_INVALID, "muster_window_begin was %s",
+        return FAIL(&comm->last_error, MUSTER_INVALID, "muster_window_begin was %s",
                     window ? "called inside a group" : "given NULL");
     muster_window *made = *window = calloc(1, sizeof *made);
     if (!made)
-        return FAIL_MEMORY(&comm->refusal, "out of memory");
+        return FAIL_MEMORY(&comm->last_error, "out of memory");
     made->comm = comm;
     made->memory = memory;
     made->bytes = bytes;
-    const muster_status status = task_begin(&comm->task, register_window, made, &comm->refusal);
+    const muster_status status =
+        async_job_begin(&comm->task, register_window, made, &comm->last_error);
     if (status != MUSTER_OK) {
         free(made);
         *window = NULL;
@@ -242,9 +245,9 @@ muster_status muster_window_end(muster_window *window)
         return MUSTER_INVALID;
     if (!is_registering(window))
         return MUSTER_OK;
-    const muster_status status = task_end(&window->comm->task, &window->comm->refusal);
+    const muster_status status = async_job_end(&window->comm->task, &window->comm->last_error);
     if (status == MUSTER_OK)
-        choose_multicast(window->comm);
+        update_multicast(window->comm);
     else
         muster_window_destroy(window);
     return status;
@@ -254,12 +257,12 @@ void window_unlink(muster_window *window)
 {
     muster_comm *comm = window->comm;
     if (is_registering(window))
-        task_end(&comm->task, NULL);
+        async_job_end(&comm->task, NULL);
     muster_window **link = &comm->windows;
     while (*link != window)
         link = &(*link)->next;
     *link = window->next;
-    choose_multicast(comm);
+    update_multicast(comm);
 }
 
 void window_free(muster_window *window)

@@ -13,24 +13,24 @@ struct muster_window {
     char *memory;
     size_t bytes;
     struct share share;
-    uint64_t
-        shifts[ISLAND_MAX_RANKS]; /* added to an address in the window, gives each rank's view */
-    uint64_t *device_shifts;      /* NULL if the peers have not mapped it */
+    uint64_t peer_offsets[ISLAND_MAX_RANKS]; /* added to an address in the window, gives each rank's
+                                                view */
+    uint64_t *device_peer_offsets;           /* NULL if the peers have not mapped it */
     struct multicast multicast;
     uint64_t number; /* among the communicator's bound windows, from 1 */
 };
 
 /* The mapped window that holds all of a buffer, or NULL. */
-const muster_window *window_holding(const muster_comm *comm, const void *buffer, size_t bytes);
+const muster_window *window_find(const muster_comm *comm, const void *buffer, size_t bytes);
 
 /* Whether operations may be direct. All ranks give the same answer. */
-bool window_usable(const muster_comm *comm);
+bool window_any_mapped(const muster_comm *comm);
 
 /* Gives a work its shifts and its multicast view, from its buffers' windows, which may be NULL. */
-void window_describe(struct work *work, const muster_window *input, const muster_window *output);
+void window_fill_work(struct work *work, const muster_window *input, const muster_window *output);
 
 /* The kind of memory that this communicator's windows need. */
-struct shareable window_shareable(const muster_comm *comm);
+struct shareable window_ipc_memory(const muster_comm *comm);
 
 /* The collective steps of registering. All ranks return the same, and must close in any case. */
 muster_status window_map(muster_window *window, muster_error *error);

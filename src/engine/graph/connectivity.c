@@ -11,11 +11,12 @@
 /* On a GPU that ranks share, these are left for whatever else they run. */
 enum { SPARE_SMS = 4 };
 
-muster_status wiring_compare(const struct member *members, int ranks, muster_error *error)
+muster_status connectivity_check_peers(const struct peer_info *peers, int ranks,
+                                       muster_error *error)
 {
-    const struct member *first = &members[0];
+    const struct peer_info *first = &peers[0];
     for (int rank = 1; rank < ranks; rank++) {
-        const struct member *other = &members[rank];
+        const struct peer_info *other = &peers[rank];
         if (strcmp(first->version, other->version) != 0 ||
             first->link_version != other->link_version)
             return FAIL(error, MUSTER_INVALID,
@@ -38,34 +39,36 @@ static int by_uuid(const void *a, const void *b)
     return memcmp(first->uuid, second->uuid, sizeof first->uuid);
 }
 
-struct crowding wiring_crowding(const struct member *members, int ranks)
+struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int ranks)
 {
     const struct device_info *devices[PLAN_MAX_RANKS];
     for (int rank = 0; rank < ranks; rank++)
-        devices[rank] = &members[rank].device;
+        devices[rank] = &peers[rank].device;
     qsort(devices, ranks, sizeof(struct device_info *), by_uuid);
 
-    struct crowding crowding = {1, INT32_MAX};
+    struct gpu_sharing gpu_sharing = {1, INT32_MAX};
     for (int first = 0, end = 1; first < ranks; first = end) {
         while (end < ranks && by_uuid(&devices[first], &devices[end]) == 0)
             end++;
-        const int sharers = end - first;
-        crowding.sharers = sharers > crowding.sharers ? sharers : crowding.sharers;
+        const int ranks_per_gpu = end - first;
+        gpu_sharing.ranks_per_gpu =
+            ranks_per_gpu > gpu_sharing.ranks_per_gpu ? ranks_per_gpu : gpu_sharing.ranks_per_gpu;
         for (int i = first; i < end; i++) {
-            const int blocks = (devices[i]->processors - (sharers > 1 ? SPARE_SMS : 0)) / sharers;
-            crowding.blocks = blocks < crowding.blocks ? blocks : crowding.blocks;
+            const int blocks =
+                (devices[i]->processors - (ranks_per_gpu > 1 ? SPARE_SMS : 0)) / ranks_per_gpu;
+            gpu_sharing.blocks = blocks < gpu_sharing.blocks ? blocks : gpu_sharing.blocks;
         }
     }
-    return crowding;
+    return gpu_sharing;
 }
 
-muster_status wiring_begin(struct wiring *wiring, const struct member *members, int ranks,
-                           muster_error *error)
+muster_status connectivity_init(struct wiring *wiring, const struct peer_info *peers, int ranks,
+                                muster_error *error)
 {
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < ranks; rank++) {
         int other = rank - 1;
-        while (other >= 0 && members[other].host != members[rank].host)
+        while (other >= 0 && peers[other].host != peers[rank].host)
             other--;
         keys[rank] = wiring->host_of[rank] = other < 0 ? rank : keys[other];
     }
@@ -76,7 +79,7 @@ muster_status wiring_begin(struct wiring *wiring, const struct member *members, 
     return MUSTER_OK;
 }
 
-static void regroup(struct wiring *wiring, const struct wiring *whole, const int *members,
+static void regroup(struct wiring *wiring, const struct wiring *whole, const int *peers,
                     const int *keys, int count)
 {
     const struct layout *layout = &wiring->layout;
@@ -85,45 +88,46 @@ static void regroup(struct wiring *wiring, const struct wiring *whole, const int
     wiring->hidden_peers = whole->hidden_peers;
     for (int rank = 0; rank < count; rank++) {
         const int island = layout->island_of[rank];
-        wiring->host_of[rank] = whole->host_of[members[rank]];
+        wiring->host_of[rank] = whole->host_of[peers[rank]];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            const int peer = members[layout_rank(layout, island, local_rank)];
-            wiring->reach[rank][local_rank] = wiring_reach(whole, members[rank], peer);
-            wiring->passages[rank][local_rank] = wiring_passage(whole, members[rank], peer);
+            const int peer = peers[layout_rank(layout, island, local_rank)];
+            wiring->reach[rank][local_rank] = wiring_reach(whole, peers[rank], peer);
+            wiring->passages[rank][local_rank] = wiring_passage(whole, peers[rank], peer);
         }
     }
 }
 
-void wiring_regroup(struct wiring *wiring, const int *keys)
+void connectivity_regroup(struct wiring *wiring, const int *keys)
 {
-    int members[PLAN_MAX_RANKS] = {0};
+    int peers[PLAN_MAX_RANKS] = {0};
     const struct wiring before = *wiring;
     for (int rank = 0; rank < before.layout.ranks; rank++)
-        members[rank] = rank;
-    regroup(wiring, &before, members, keys, before.layout.ranks);
+        peers[rank] = rank;
+    regroup(wiring, &before, peers, keys, before.layout.ranks);
 }
 
-void wiring_select(struct wiring *wiring, const struct wiring *whole, const int *members, int count)
+void connectivity_subset(struct wiring *wiring, const struct wiring *whole, const int *peers,
+                         int count)
 {
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < count; rank++)
-        keys[rank] = whole->layout.island_of[members[rank]];
-    regroup(wiring, whole, members, keys, count);
+        keys[rank] = whole->layout.island_of[peers[rank]];
+    regroup(wiring, whole, peers, keys, count);
 }
 
 /* One island's part of a wiring, by local ranks. */
-struct island {
+struct island_view {
     int size;
     const uint16_t *ranks;
     uint8_t *reach[ISLAND_MAX_RANKS];
     struct passage *passages[ISLAND_MAX_RANKS];
 };
 
-static struct island island_at(struct wiring *wiring, int index)
+static struct island_view island_at(struct wiring *wiring, int index)
 {
     const struct layout *layout = &wiring->layout;
-    struct island island = {layout_island_size(layout, index),
-                            .ranks = &layout->order[layout->first[index]]};
+    struct island_view island = {layout_island_size(layout, index),
+                                 .ranks = &layout->order[layout->first[index]]};
     for (int local_rank = 0; local_rank < island.size; local_rank++) {
         island.reach[local_rank] = wiring->reach[island.ranks[local_rank]];
         island.passages[local_rank] = wiring->passages[island.ranks[local_rank]];
@@ -132,7 +136,7 @@ static struct island island_at(struct wiring *wiring, int index)
 }
 
 /* Numbers the GPUs in the order of their first ranks, and returns how many there are. */
-static int number_gpus(const struct island *island, int *gpu_of)
+static int number_gpus(const struct island_view *island, int *gpu_of)
 {
     int gpus = 0;
     for (int local_rank = 0; local_rank < island->size; local_rank++) {
@@ -144,7 +148,7 @@ static int number_gpus(const struct island *island, int *gpu_of)
     return gpus;
 }
 
-static void settle_island(const struct island *island, const struct settings *settings)
+static void finalize_island(const struct island_view *island, const struct settings *settings)
 {
     int gpu_of[ISLAND_MAX_RANKS];
     const int gpus = number_gpus(island, gpu_of);
@@ -158,8 +162,9 @@ static void settle_island(const struct island *island, const struct settings *se
             if (settings->p2p_disable && reach != REACH_CPU)
                 reach = REACH_DISABLED;
             island->reach[local_rank][peer] = island->reach[peer][local_rank] = reach;
-            island->passages[local_rank][peer] = island->passages[peer][local_rank] = passage_worse(
-                island->passages[local_rank][peer], island->passages[peer][local_rank]);
+            island->passages[local_rank][peer] = island->passages[peer][local_rank] =
+                gpu_path_worse(island->passages[local_rank][peer],
+                               island->passages[peer][local_rank]);
         }
     }
 }
@@ -168,7 +173,7 @@ static void settle_island(const struct island *island, const struct settings *se
  * Each rank joins the first part with all of whose ranks it has peer memory. A part's key is its
  * first rank. Returns the worst kind of shared memory that this avoids, or 0.
  */
-static uint8_t part_island(const struct island *island, int *keys)
+static uint8_t split_island(const struct island_view *island, int *keys)
 {
     uint8_t worst = 0;
     for (int local_rank = 0; local_rank < island->size; local_rank++) {
@@ -191,25 +196,26 @@ static void avoid_shared_memory(struct wiring *wiring)
 {
     int keys[PLAN_MAX_RANKS] = {0};
     for (int index = 0; index < wiring->layout.islands; index++) {
-        const struct island island = island_at(wiring, index);
-        wiring->replaced = size_max(wiring->replaced, part_island(&island, keys));
+        const struct island_view island = island_at(wiring, index);
+        wiring->replaced = size_max(wiring->replaced, split_island(&island, keys));
     }
-    wiring_regroup(wiring, keys);
+    connectivity_regroup(wiring, keys);
 }
 
-void wiring_settle(struct wiring *wiring, const struct settings *settings)
+void connectivity_finalize(struct wiring *wiring, const struct settings *settings)
 {
     for (int index = 0; index < wiring->layout.islands; index++) {
-        const struct island island = island_at(wiring, index);
-        settle_island(&island, settings);
+        const struct island_view island = island_at(wiring, index);
+        finalize_island(&island, settings);
     }
     if (settings->shm_disable)
         avoid_shared_memory(wiring);
     ring_order_choose(wiring);
 }
 
-muster_status wiring_demote(struct wiring *wiring, const uint8_t (*failed)[ISLAND_MAX_RANKS],
-                            bool *changed, muster_error *error)
+muster_status connectivity_fall_back(struct wiring *wiring,
+                                     const uint8_t (*failed)[ISLAND_MAX_RANKS], bool *changed,
+                                     muster_error *error)
 {
     const struct layout *layout = &wiring->layout;
     *changed = false;

@@ -8,45 +8,47 @@
 #include "topology/topology.h"
 
 /* What a rank tells the others about itself. */
-struct member {
+struct peer_info {
     char version[16];
     int link_version;
     bool on_gpu;
     uint64_t host;
     struct device_info device;
     struct fabric_id fabric;
-    struct passage through_fabric;
-    struct nvlinks nvlinks;
+    struct passage mnnvl_path;
+    struct nvlink_health nvlinks;
     struct settings settings;
 };
 
 /* Refuses ranks that differ in anything that they must share. */
-muster_status wiring_compare(const struct member *members, int ranks, muster_error *error);
+muster_status connectivity_check_peers(const struct peer_info *peers, int ranks,
+                                       muster_error *error);
 
-struct crowding wiring_crowding(const struct member *members, int ranks);
+struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int ranks);
 
 /* Starts a wiring with an island for each host. */
-muster_status wiring_begin(struct wiring *wiring, const struct member *members, int ranks,
-                           muster_error *error);
+muster_status connectivity_init(struct wiring *wiring, const struct peer_info *peers, int ranks,
+                                muster_error *error);
 
 /*
  * Gives each pair the worse of its two directions, and applies the settings. Where they forbid the
  * shared memory that a pair needs, it parts their island. Last, it orders the ring.
  */
-void wiring_settle(struct wiring *wiring, const struct settings *settings);
+void connectivity_finalize(struct wiring *wiring, const struct settings *settings);
 
 /*
  * failed[r][s] says that rank r did not get the pattern from local rank s of its island. Moves such
  * pairs to shared memory, and says whether there were any; fails for a pair that was already there.
  */
-muster_status wiring_demote(struct wiring *wiring, const uint8_t (*failed)[ISLAND_MAX_RANKS],
-                            bool *changed, muster_error *error);
+muster_status connectivity_fall_back(struct wiring *wiring,
+                                     const uint8_t (*failed)[ISLAND_MAX_RANKS], bool *changed,
+                                     muster_error *error);
 
 /* Makes islands of the ranks with equal keys. Pairs that were apart are left to the caller. */
-void wiring_regroup(struct wiring *wiring, const int *keys);
+void connectivity_regroup(struct wiring *wiring, const int *keys);
 
 /* The wiring among some ranks of another, in the order given. */
-void wiring_select(struct wiring *wiring, const struct wiring *whole, const int *members,
-                   int count);
+void connectivity_subset(struct wiring *wiring, const struct wiring *whole, const int *peers,
+                         int count);
 
 #endif

@@ -6,7 +6,7 @@
 #include "transport/p2p/link_map.h"
 
 /* One rank's view of its island. */
-struct outlook {
+struct topo_view {
     const struct topology *topology;
     int gpu;   /* its own, or TOPOLOGY_NONE */
     int gpus;  /* that the job uses on its host */
@@ -14,14 +14,15 @@ struct outlook {
 };
 
 /* To a GPU of the same host, or TOPOLOGY_NONE for one that the topology lacks. */
-struct passage passage_to(const struct outlook *from, int gpu);
+struct passage gpu_path_to(const struct topo_view *from, int gpu);
 
 /* To a GPU of another host, through the NVSwitches that they share. */
-struct passage passage_through_fabric(const struct outlook *from);
+struct passage gpu_path_over_mnnvl(const struct topo_view *from);
 
 /* Takes what CUDA offers for a pair, and returns what the pair is to use. */
-enum reach passage_reach(const struct outlook *from, struct passage passage, enum reach offered);
+enum reach gpu_path_p2p_type(const struct topo_view *from, struct passage passage,
+                             enum reach offered);
 
-struct passage passage_worse(struct passage one, struct passage other);
+struct passage gpu_path_worse(struct passage one, struct passage other);
 
 #endif

@@ -9,34 +9,34 @@
 #include "topology/topology.h"
 
 /* What a rank tells the others about its GPU's NVLinks. Zeros where they cannot be judged. */
-struct nvlinks {
+struct nvlink_health {
     uint16_t product;
     uint8_t up;
     uint8_t expected; /* by its own host alone; 0 if that says nothing */
-    bool judged;
+    bool comparable;
     bool switched;
-    bool even_mesh; /* like GPUs of its host should have equally many */
+    bool uniform_mesh; /* like GPUs of its host should have equally many */
     bool unjoined;
 };
 
-struct member;
+struct peer_info;
 struct wiring;
 
 /* `gpu` may be TOPOLOGY_NONE. */
-struct nvlinks nvlinks_of(const struct topology *topology, int gpu);
+struct nvlink_health nvlink_health_of(const struct topology *topology, int gpu);
 
 /*
  * Returns a sentence that names the faulty GPUs, or an empty one, and adds a fallback to `records`
  * for each rank on such a GPU. In a wiring with an island for each host, it also gives the true
  * reason to the pairs that have lost peer memory through them.
  */
-muster_error nvlinks_judge(const struct member *members, struct wiring *wiring,
-                           struct fact_list *facts);
+muster_error nvlink_health_check(const struct peer_info *peers, struct wiring *wiring,
+                                 struct fact_list *facts);
 
 /*
  * In the same wiring, marks the pairs that have NVLink and must go through host memory all the
  * same, unless a setting asked for that. Such pairs degrade the run.
  */
-void nvlinks_mark_unused(const struct member *members, struct wiring *wiring);
+void nvlink_health_mark_unused(const struct peer_info *peers, struct wiring *wiring);
 
 #endif

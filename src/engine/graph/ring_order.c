@@ -10,7 +10,7 @@
 #include "common/settings/settings.h"
 
 /* Ample for eight GPUs. Beyond it the best ring so far stands, on every rank alike. */
-enum { MOST_VISITS = 20000 };
+enum { MAX_VISITS = 20000 };
 
 enum {
     NVLINK_GRADES = 12,
@@ -18,12 +18,12 @@ enum {
     GRADES = NVLINK_GRADES + 2 * PCI_GRADES
 };
 
-struct search {
+struct ring_search {
     int size;
     bool closed; /* in a job of several islands, the network takes the last hop's place */
     int visits;
-    double prices[GRADES];
-    double least_price;
+    double hop_costs[GRADES];
+    double min_hop_cost;
     uint8_t grades[ISLAND_MAX_RANKS][ISLAND_MAX_RANKS];
     bool taken[ISLAND_MAX_RANKS];
     uint8_t path[ISLAND_MAX_RANKS];
@@ -42,19 +42,19 @@ static uint8_t grade_of(enum reach reach, struct passage passage)
            passage.across_bridges;
 }
 
-static double price(const struct search *search, int from, int to)
+static double hop_cost(const struct ring_search *search, int from, int to)
 {
-    return search->prices[search->grades[from][to]];
+    return search->hop_costs[search->grades[from][to]];
 }
 
-static double closing_price(const struct search *search, const uint8_t *path)
+static double closing_cost(const struct ring_search *search, const uint8_t *path)
 {
-    return search->closed ? price(search, path[search->size - 1], path[0]) : 0;
+    return search->closed ? hop_cost(search, path[search->size - 1], path[0]) : 0;
 }
 
 /* The free local rank that follows `previous` in the order of grades, then of local ranks; or -1.
  */
-static int next_candidate(const struct search *search, int from, int previous)
+static int next_candidate(const struct ring_search *search, int from, int previous)
 {
     const uint8_t *grades = search->grades[from];
     int next = -1;
@@ -68,27 +68,27 @@ static int next_candidate(const struct search *search, int from, int previous)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): one level for each rank of an island */
-static void extend(struct search *search, int local_rank, int length, double cost)
+static void extend(struct ring_search *search, int local_rank, int length, double cost)
 {
     const int hops_left = search->size - length - !search->closed;
-    if (cost + hops_left * search->least_price >= search->best_cost)
+    if (cost + hops_left * search->min_hop_cost >= search->best_cost)
         return;
     search->visits++;
     search->path[length] = local_rank;
     if (length + 1 == search->size &&
-        cost + closing_price(search, search->path) < search->best_cost) {
-        search->best_cost = cost + closing_price(search, search->path);
+        cost + closing_cost(search, search->path) < search->best_cost) {
+        search->best_cost = cost + closing_cost(search, search->path);
         memcpy(search->best, search->path, sizeof search->best);
     }
     search->taken[local_rank] = true;
     for (int next = next_candidate(search, local_rank, -1);
-         next >= 0 && search->visits < MOST_VISITS; next = next_candidate(search, local_rank, next))
-        extend(search, next, length + 1, cost + price(search, local_rank, next));
+         next >= 0 && search->visits < MAX_VISITS; next = next_candidate(search, local_rank, next))
+        extend(search, next, length + 1, cost + hop_cost(search, local_rank, next));
     search->taken[local_rank] = false;
 }
 
 /* Only the grades that occur get prices, so that sums stay exact. */
-static void grade_hops(struct search *search, const struct wiring *wiring, int island)
+static void grade_hops(struct ring_search *search, const struct wiring *wiring, int island)
 {
     bool occurs[GRADES] = {0};
     for (int local_rank = 0; local_rank < search->size; local_rank++) {
@@ -99,20 +99,20 @@ static void grade_hops(struct search *search, const struct wiring *wiring, int i
             occurs[grade] |= peer != local_rank;
         }
     }
-    double next = search->least_price = 1;
+    double next = search->min_hop_cost = 1;
     for (int grade = 0; grade < GRADES; grade++) {
-        search->prices[grade] = next;
+        search->hop_costs[grade] = next;
         next *= occurs[grade] ? search->size + 1 : 1;
     }
 }
 
-static void find_best(struct search *search)
+static void find_best(struct ring_search *search)
 {
     for (int local_rank = 0; local_rank < search->size; local_rank++) {
         search->best[local_rank] = local_rank;
-        search->best_cost += local_rank > 0 ? price(search, local_rank - 1, local_rank) : 0;
+        search->best_cost += local_rank > 0 ? hop_cost(search, local_rank - 1, local_rank) : 0;
     }
-    search->best_cost += closing_price(search, search->best);
+    search->best_cost += closing_cost(search, search->best);
     for (int start = 0; start < (search->closed ? 1 : search->size); start++)
         extend(search, start, 0, 0);
 }
@@ -121,9 +121,10 @@ static void find_best(struct search *search)
 void ring_order_choose(struct wiring *wiring)
 {
     struct layout *layout = &wiring->layout;
-    struct search last = {0};
+    struct ring_search last = {0};
     for (int island = 0; island < layout->islands; island++) {
-        struct search search = {layout_island_size(layout, island), .closed = layout->islands == 1};
+        struct ring_search search = {layout_island_size(layout, island),
+                                     .closed = layout->islands == 1};
         grade_hops(&search, wiring, island);
         if (search.size != last.size ||
             memcmp(search.grades, last.grades, sizeof last.grades) != 0) {

@@ -6,12 +6,13 @@
 
 static void *run_job(void *argument)
 {
-    struct task *task = argument;
+    struct async_job *task = argument;
     task->status = task->job(task->context, &task->error);
     return NULL;
 }
 
-muster_status task_begin(struct task *task, task_job *job, void *context, muster_error *error)
+muster_status async_job_begin(struct async_job *task, async_job_fn *job, void *context,
+                              muster_error *error)
 {
     task->job = job;
     task->context = context;
@@ -20,7 +21,7 @@ muster_status task_begin(struct task *task, task_job *job, void *context, muster
     return status;
 }
 
-muster_status task_end(struct task *task, muster_error *error)
+muster_status async_job_end(struct async_job *task, muster_error *error)
 {
     pthread_join(task->thread, NULL);
     task->running = false;

@@ -7,20 +7,21 @@
 
 #include "muster.h"
 
-typedef muster_status task_job(void *context, muster_error *error);
+typedef muster_status async_job_fn(void *context, muster_error *error);
 
-struct task {
+struct async_job {
     bool running;
     pthread_t thread;
-    task_job *job;
+    async_job_fn *job;
     void *context;
     muster_status status;
     muster_error error;
 };
 
-muster_status task_begin(struct task *task, task_job *job, void *context, muster_error *error);
+muster_status async_job_begin(struct async_job *task, async_job_fn *job, void *context,
+                              muster_error *error);
 
 /* Returns what the job returned. */
-muster_status task_end(struct task *task, muster_error *error);
+muster_status async_job_end(struct async_job *task, muster_error *error);
 
 #endif

@@ -4,20 +4,20 @@
 #include "engine/comm.h"
 #include "kernels/watch.h"
 
-muster_status connect_to_hub(muster_comm *comm, muster_error *error)
+muster_status connect_bootstrap(muster_comm *comm, muster_error *error)
 {
-    const struct bootstrap_config config = {comm->rank, comm->ranks, comm->timeout_ns,
-                                            fate_alarm, &comm->fate, &comm->local};
+    const struct bootstrap_config config = {comm->rank,      comm->ranks,        comm->timeout_ns,
+                                            async_error_set, &comm->async_error, &comm->local};
     TRY(comm_id_resolve(comm, &config, error));
     TRY(bootstrap_join(&comm->bootstrap, &comm->id, &config, error));
-    fate_bind(&comm->fate, comm->bootstrap, NULL);
+    async_error_bind(&comm->async_error, comm->bootstrap, NULL);
     return MUSTER_OK;
 }
 
 static muster_status meet(muster_comm *comm, muster_error *error)
 {
     if (!comm->bootstrap)
-        TRY(connect_to_hub(comm, error));
+        TRY(connect_bootstrap(comm, error));
     log_open(&comm->log, &comm->local, comm->rank);
 
     /* Only now, so that the other ranks hear if it fails. */
@@ -25,10 +25,10 @@ static muster_status meet(muster_comm *comm, muster_error *error)
     TRY(comm->device_ops->select(comm->device, error));
     comm->context = comm->device_ops->save();
     TRY(comm->device_ops->describe(comm->device, &comm->device_info, error));
-    TRY(survey_host(comm, error));
+    TRY(host_topology_init(comm, error));
     TRY(comm->device_ops->stream_create(&comm->stream, error));
     TRY(comm->executor_ops->open(&comm->executor, error));
-    fate_bind(&comm->fate, comm->bootstrap, comm->executor->exec_status);
+    async_error_bind(&comm->async_error, comm->bootstrap, comm->executor->exec_status);
     comm->executor->endpoint.ranks = comm->ranks;
     comm->links = (struct links){.bootstrap = comm->bootstrap,
                                  .device = comm->device_ops,
@@ -43,7 +43,7 @@ static muster_status open_traffic_classes(muster_comm *comm, muster_error *error
                                                                   comm->methods.sizes};
     for (int traffic_class = TRAFFIC_P2P; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
         traffic_classes[traffic_class] =
-            model_island_geometry(&comm->methods.model, &comm->wiring.layout, traffic_class);
+            fifo_sizes_island(&comm->methods.model, &comm->wiring.layout, traffic_class);
     return links_open(&comm->links, &comm->wiring, traffic_classes, &comm->executor->endpoint,
                       error);
 }
@@ -63,24 +63,24 @@ muster_status connect_again(muster_comm *comm, muster_error *error)
 static muster_status open_links(muster_comm *comm, muster_error *error)
 {
     const struct layout *layout = &comm->wiring.layout;
-    wiring_settle(&comm->wiring, &comm->settings);
-    struct link_model model = model_for(&comm->wiring, comm->crowding, &comm->settings);
+    connectivity_finalize(&comm->wiring, &comm->settings);
+    struct link_model model = link_model_for(&comm->wiring, comm->gpu_sharing, &comm->settings);
     if (layout->islands > 1) {
         if (!comm->proxy)
             TRY(connect_network(comm, error));
         struct network_facts facts = comm->network;
-        facts.host_gbps *= fabric_least_hosts(&comm->wiring); /* the model means an island's */
-        model_add_network(&model, layout, comm->device != MUSTER_HOST, &facts);
+        facts.host_gbps *= mnnvl_min_hosts(&comm->wiring); /* the model means an island's */
+        link_model_add_network(&model, layout, comm->device != MUSTER_HOST, &facts);
     }
-    methods_rank(&comm->methods, &model, layout, &comm->settings);
+    methods_init(&comm->methods, &model, layout, &comm->settings);
     return open_traffic_classes(comm, error);
 }
 
 /* A write into a broken fabric can ruin the GPU's context, and then there is no falling back. */
-static muster_status test_links(muster_comm *comm, bool sabotage, uint8_t *failed,
+static muster_status test_links(muster_comm *comm, bool inject_fault, uint8_t *failed,
                                 muster_error *error)
 {
-    const muster_status status = link_test(comm, sabotage, failed, error);
+    const muster_status status = link_selftest_run(comm, inject_fault, failed, error);
     if (status != MUSTER_DEVICE || !wiring_spans_hosts(&comm->wiring, comm->rank))
         return status;
     error_format(error, "testing NVLink between hosts: %s; NCCL_MNNVL_ENABLE=0 avoids it",
@@ -112,21 +112,22 @@ static void record_dead_links(muster_comm *comm, const uint8_t (*failed)[ISLAND_
 /* Ends, because each round that finds a bad link takes a pair off peer memory for good. */
 static muster_status open_tested_links(muster_comm *comm, muster_error *error)
 {
-    bool sabotage = comm->settings.fault == FAULT_LINK && comm->settings.fault_rank == comm->rank;
-    for (;; sabotage = false) {
+    bool inject_fault =
+        comm->settings.fault == FAULT_LINK && comm->settings.fault_rank == comm->rank;
+    for (;; inject_fault = false) {
         uint8_t failed[ISLAND_MAX_RANKS] = {0};
         uint8_t all_failed[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
         TRY(open_links(comm, error));
-        TRY(test_links(comm, sabotage, failed, error));
+        TRY(test_links(comm, inject_fault, failed, error));
         TRY(bootstrap_all_gather(comm->bootstrap, failed, sizeof failed, all_failed, error));
 
         /* A dead link between hosts can hold up sound ones inside them, so those get a new test. */
         const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])all_failed;
-        bool changed = fabric_demote(&comm->fabric, &comm->wiring, results);
+        bool changed = mnnvl_fall_back(&comm->fabric, &comm->wiring, results);
         if (!changed) {
             record_dead_links(comm, results);
-            TRY(wiring_demote(&comm->wiring, results, &changed, error));
-            records_on_failed_links(&comm->facts, &comm->wiring);
+            TRY(connectivity_fall_back(&comm->wiring, results, &changed, error));
+            transport_report_failed_links(&comm->facts, &comm->wiring);
         }
         if (!changed)
             return MUSTER_OK;
@@ -147,15 +148,15 @@ static void announce(muster_comm *comm, const muster_error *note, bool is_fault)
 {
     if (!note->text[0])
         return;
-    notes_add(&comm->notes, "%s", note->text);
+    transport_report_note(&comm->notes, "%s", note->text);
     log_line(&comm->log, is_fault ? LOG_WARN : LOG_INFO, "%s", note->text);
 }
 
 static void note_settings(muster_comm *comm)
 {
-    struct notes *notes = &comm->notes;
+    struct transport_notes *notes = &comm->notes;
     const int first = notes->count;
-    notes_on_choices(notes, &comm->methods, &comm->settings);
+    transport_report_settings(notes, &comm->methods, &comm->settings);
     for (int i = first; i < notes->count; i++)
         fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_SETTING_NOT_MET,
                                                   SOURCE_UNSUPPORTED, -1, "%s", notes->lines[i]));
@@ -168,23 +169,23 @@ static void note_settings(muster_comm *comm)
 muster_status connect_comm(muster_comm *comm, muster_error *error)
 {
     TRY(meet(comm, error));
-    if (!comm->origin.parent)
-        TRY(survey_members(comm, error));
+    if (!comm->split.parent)
+        TRY(peer_info_exchange(comm, error));
     TRY(recorder_open(comm, error));
     if (comm->settings.shrinkable)
-        TRY(succession_open(&comm->succession, comm->bootstrap, error));
-    TRY((comm->origin.parent ? open_links : open_tested_links)(comm, error));
+        TRY(shrink_open(&comm->shrink, comm->bootstrap, error));
+    TRY((comm->split.parent ? open_links : open_tested_links)(comm, error));
     bool plan_peers[PLAN_MAX_RANKS] = {0};
     TRY(install_plans(comm, plan_peers, error));
-    notes_on_islands(&comm->notes, &comm->wiring);
+    transport_report_islands(&comm->notes, &comm->wiring);
     records_on_islands(&comm->facts, &comm->wiring);
     announce(comm, &comm->nvlink_fault, true);
     announce(comm, &comm->fabric.note, comm->fabric.degraded);
     note_settings(comm);
     TRY(survey_remarks(comm, error));
     if (*comm->recorder.note.text)
-        notes_add(&comm->notes, "Flight record of %s", comm->recorder.note.text);
-    log_island_links(&comm->log, &comm->wiring, comm->rank);
+        transport_report_note(&comm->notes, "Flight record of %s", comm->recorder.note.text);
+    transport_report_log_links(&comm->log, &comm->wiring, comm->rank);
     algorithms_log(&comm->wiring.layout, comm->rank, &comm->log);
     if (comm->proxy)
         TRY(connect_across(comm, plan_peers, error));
@@ -196,5 +197,5 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
 
     /* No rank launches until the last has stopped allocating. */
     TRY(bootstrap_barrier(comm->bootstrap, error));
-    return comm->origin.parent ? MUSTER_OK : nvls_start(comm, comm->bootstrap, error);
+    return comm->split.parent ? MUSTER_OK : nvls_start(comm, comm->bootstrap, error);
 }

@@ -11,7 +11,7 @@ static bool may_use_nvlink(const struct wiring *wiring, int rank, int peer)
     return reach == REACH_NVLINK || (reach == REACH_HIDDEN && passage.nvlink_gbps > 0);
 }
 
-static bool is_worth_trying(const struct wiring *wiring, int rank, int peer)
+static bool is_candidate(const struct wiring *wiring, int rank, int peer)
 {
     return layout_same_island(&wiring->layout, rank, peer) && may_use_nvlink(wiring, rank, peer) &&
            may_use_nvlink(wiring, peer, rank) &&
@@ -19,34 +19,34 @@ static bool is_worth_trying(const struct wiring *wiring, int rank, int peer)
             wiring_reach(wiring, peer, rank) == REACH_HIDDEN);
 }
 
-static void link_pairs(struct wiring *wiring)
+static void enable_nvlink(struct wiring *wiring)
 {
     const struct layout *layout = &wiring->layout;
     for (int rank = 0; rank < layout->ranks; rank++)
         for (int peer = 0; peer < rank; peer++)
-            if (is_worth_trying(wiring, rank, peer))
+            if (is_candidate(wiring, rank, peer))
                 wiring->reach[rank][layout->local_rank_of[peer]] =
                     wiring->reach[peer][layout->local_rank_of[rank]] = REACH_NVLINK;
     wiring->hidden_peers = true;
 }
 
-muster_status hidden_probe(muster_comm *comm, muster_error *error)
+muster_status hidden_gpus_probe(muster_comm *comm, muster_error *error)
 {
     if (comm->settings.p2p_disable || comm->settings.p2p_level == P2P_LOC)
         return MUSTER_OK;
     bool any = false;
     bool with[PLAN_MAX_RANKS];
     for (int rank = 0; rank < comm->ranks; rank++) {
-        with[rank] = is_worth_trying(&comm->wiring, comm->rank, rank);
+        with[rank] = is_candidate(&comm->wiring, comm->rank, rank);
         for (int peer = 0; peer < rank && !any; peer++)
-            any = is_worth_trying(&comm->wiring, rank, peer);
+            any = is_candidate(&comm->wiring, rank, peer);
     }
     if (!any)
         return MUSTER_OK;
     const struct shareable shareable = shareable_for(comm->driver, false);
     muster_error reason;
     if (share_try(comm->bootstrap, &shareable, with, &reason) == MUSTER_OK)
-        link_pairs(&comm->wiring);
+        enable_nvlink(&comm->wiring);
     else
         log_line(&comm->log, LOG_WARN, "no NVLink to GPUs that CUDA hides: %s", reason.text);
     return bootstrap_status(comm->bootstrap, error);

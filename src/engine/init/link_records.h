@@ -1,4 +1,4 @@
-/* The typed facts about a communicator's links, of which link_notes.h makes sentences. */
+/* The typed facts about a communicator's links, of which transport_report.h makes sentences. */
 #ifndef MUSTER_ENGINE_INIT_LINK_RECORDS_H
 #define MUSTER_ENGINE_INIT_LINK_RECORDS_H
 
@@ -9,15 +9,15 @@
 void records_on_islands(struct fact_list *facts, const struct wiring *wiring);
 
 /* The pairs whose peer memory has failed its test. NCCL_SHM_DISABLE=1 later parts such a pair. */
-void records_on_failed_links(struct fact_list *facts, const struct wiring *wiring);
+void transport_report_failed_links(struct fact_list *facts, const struct wiring *wiring);
 
-void records_add_transport(struct fact_list *facts, enum transport_kind kind, int rank);
+void transport_report_transport(struct fact_list *facts, enum transport_kind kind, int rank);
 
 /*
  * Collective, after a step that needs the GPU driver has failed on some rank. Adds `record` with
  * the driver's error for each rank that has met one since its last take_error, or else as it is.
  * Returns what it added for the lowest such rank.
  */
-struct run_fact records_on_driver_failure(muster_comm *comm, struct run_fact fact);
+struct run_fact transport_report_driver_failure(muster_comm *comm, struct run_fact fact);
 
 #endif

@@ -16,7 +16,7 @@ enum { SLICE_BYTES = 256 };
  * Messages lie in the order: all sends, then all receives; in each, by local rank, then by
  * protocol. LL128 carries no messages, so its trial is an alltoall, whose plan follows the buffers.
  */
-struct trial {
+struct link_selftest {
     muster_comm *comm;
     const uint16_t *ranks; /* by local rank */
     int local_ranks;
@@ -24,7 +24,7 @@ struct trial {
     const struct plan *plan; /* NULL but under LL128 */
     uint32_t slice_bytes;
     size_t per_peer;
-    size_t half; /* the bytes of all sends */
+    size_t send_bytes; /* the bytes of all sends */
     char *device;
     char *host;
     struct p2p_op p2p_ops[2 * BASIC_PROTOCOLS * ISLAND_MAX_RANKS];
@@ -38,23 +38,23 @@ static char pattern_byte(int from, int to, size_t index)
 }
 
 /* Simple goes first: on a dead link it waits without holding up the block's other p2p ops. */
-static size_t list_p2p_ops(struct trial *trial)
+static size_t list_p2p_ops(struct link_selftest *test)
 {
-    const muster_comm *comm = trial->comm;
-    const size_t message_bytes = trial->per_peer / BASIC_PROTOCOLS;
+    const muster_comm *comm = test->comm;
+    const size_t message_bytes = test->per_peer / BASIC_PROTOCOLS;
     size_t count = 0;
-    for (int distance = 1; distance < trial->local_ranks; distance++) {
+    for (int distance = 1; distance < test->local_ranks; distance++) {
         for (int protocol = PROTOCOL_SIMPLE; protocol >= PROTOCOL_LL; protocol--) {
             for (int kind = P2P_OP_SEND; kind <= P2P_OP_RECEIVE; kind++, count++) {
-                const int step = kind == P2P_OP_SEND ? distance : trial->local_ranks - distance;
-                const int peer = (trial->local_rank + step) % trial->local_ranks;
-                trial->p2p_ops[count] = (struct p2p_op){
-                    .buffer = trial->device + kind * trial->half +
+                const int step = kind == P2P_OP_SEND ? distance : test->local_ranks - distance;
+                const int peer = (test->local_rank + step) % test->local_ranks;
+                test->p2p_ops[count] = (struct p2p_op){
+                    .buffer = test->device + kind * test->send_bytes +
                               (peer * BASIC_PROTOCOLS + protocol) * message_bytes,
                     .bytes = message_bytes,
-                    .slice_bytes = trial->slice_bytes,
+                    .slice_bytes = test->slice_bytes,
                     .after = protocol == PROTOCOL_LL ? count - 1 : 0,
-                    .peer = trial->ranks[peer],
+                    .peer = test->ranks[peer],
                     .channels = comm->methods.sizes.channels,
                     .operation = OPERATION_P2P,
                     .kind = kind,
@@ -66,104 +66,104 @@ static size_t list_p2p_ops(struct trial *trial)
     return count;
 }
 
-static struct work alltoall_of(const struct trial *trial)
+static struct work alltoall_of(const struct link_selftest *test)
 {
-    struct work work = {.sliced = {*trial->plan, trial->per_peer, trial->slice_bytes},
-                        .input = trial->device,
-                        .output = trial->device + trial->half,
-                        .bytes = trial->half,
-                        .channels = trial->comm->methods.sizes.channels,
+    struct work work = {.sliced = {*test->plan, test->per_peer, test->slice_bytes},
+                        .input = test->device,
+                        .output = test->device + test->send_bytes,
+                        .bytes = test->send_bytes,
+                        .channels = test->comm->methods.sizes.channels,
                         .operation = OPERATION_ALLTOALL,
                         .protocol = PROTOCOL_LL128};
-    work.sliced.plan.image = trial->device + 2 * trial->half;
+    work.sliced.plan.image = test->device + 2 * test->send_bytes;
     return work;
 }
 
-static size_t bytes_of(const struct trial *trial)
+static size_t bytes_of(const struct link_selftest *test)
 {
-    return 2 * trial->half + (trial->plan ? plan_image_bytes(trial->plan) : 0);
+    return 2 * test->send_bytes + (test->plan ? plan_image_bytes(test->plan) : 0);
 }
 
-static muster_status exchange(struct trial *trial, muster_error *error)
+static muster_status run_on_device(struct link_selftest *test, muster_error *error)
 {
-    muster_comm *comm = trial->comm;
+    muster_comm *comm = test->comm;
     const struct device_ops *device = comm->device_ops;
-    const struct work work = trial->plan ? alltoall_of(trial) : (struct work){0};
+    const struct work work = test->plan ? alltoall_of(test) : (struct work){0};
     const struct executor_batch batch = {.works = &work,
-                                         .work_count = trial->plan != NULL,
-                                         .p2p_ops = trial->p2p_ops,
-                                         .p2p_count = trial->plan ? 0 : list_p2p_ops(trial),
+                                         .work_count = test->plan != NULL,
+                                         .p2p_ops = test->p2p_ops,
+                                         .p2p_count = test->plan ? 0 : list_p2p_ops(test),
                                          .stream = comm->stream};
 
-    const uint64_t deadline = comm_test_deadline(comm);
+    const uint64_t deadline = comm_selftest_timeout(comm);
     comm->executor->endpoint.timeout_ns = deadline;
-    TRY(device->copy(trial->device, trial->host, bytes_of(trial), comm->stream, error));
+    TRY(device->copy(test->device, test->host, bytes_of(test), comm->stream, error));
     TRY(device_wait(device, comm->stream, comm->timeout_ns, error));
     TRY(bootstrap_barrier(comm->bootstrap, error));
     TRY(comm->executor_ops->submit(comm->executor, &batch, error));
-    drive_executors(&comm, 1, NULL);
+    progress_run(&comm, 1, NULL);
     TRY(device_wait(device, comm->stream, comm->timeout_ns + deadline, error));
 
     /* A copy to the host may wait for other ranks' kernels, so let them all finish first. */
     TRY(bootstrap_barrier(comm->bootstrap, error));
-    TRY(device->copy(trial->host, trial->device, 2 * trial->half, comm->stream, error));
+    TRY(device->copy(test->host, test->device, 2 * test->send_bytes, comm->stream, error));
     return device_wait(device, comm->stream, comm->timeout_ns, error);
 }
 
-static muster_status run_trial(struct trial *trial, bool sabotage, uint8_t *failed,
-                               muster_error *error)
+static muster_status fill_run_and_check(struct link_selftest *test, bool inject_fault,
+                                        uint8_t *failed, muster_error *error)
 {
-    const size_t per_peer = trial->per_peer;
-    if (trial->plan)
-        memcpy(trial->host + 2 * trial->half, trial->plan->image, plan_image_bytes(trial->plan));
-    for (int peer = 0; peer < trial->local_ranks; peer++)
+    const size_t per_peer = test->per_peer;
+    if (test->plan)
+        memcpy(test->host + 2 * test->send_bytes, test->plan->image, plan_image_bytes(test->plan));
+    for (int peer = 0; peer < test->local_ranks; peer++)
         for (size_t i = 0; i < per_peer; i++)
-            trial->host[peer * per_peer + i] =
-                (char)(pattern_byte(trial->local_rank, peer, i) ^ (sabotage && i == per_peer - 1));
-    TRY(exchange(trial, error));
-    for (int peer = 0; peer < trial->local_ranks; peer++)
-        for (size_t i = 0; i < per_peer && peer != trial->local_rank; i++)
-            failed[peer] |= trial->host[trial->half + peer * per_peer + i] !=
-                            pattern_byte(peer, trial->local_rank, i);
+            test->host[peer * per_peer + i] = (char)(pattern_byte(test->local_rank, peer, i) ^
+                                                     (inject_fault && i == per_peer - 1));
+    TRY(run_on_device(test, error));
+    for (int peer = 0; peer < test->local_ranks; peer++)
+        for (size_t i = 0; i < per_peer && peer != test->local_rank; i++)
+            failed[peer] |= test->host[test->send_bytes + peer * per_peer + i] !=
+                            pattern_byte(peer, test->local_rank, i);
     return MUSTER_OK;
 }
 
 /* Each channel carries one slice under each protocol. */
-static muster_status try_links(muster_comm *comm, const struct plan *plan, uint32_t slice_bytes,
-                               bool sabotage, uint8_t *failed, muster_error *error)
+static muster_status test_links(muster_comm *comm, const struct plan *plan, uint32_t slice_bytes,
+                                bool inject_fault, uint8_t *failed, muster_error *error)
 {
     const struct layout *layout = &comm->wiring.layout;
     const int island = layout->island_of[comm->rank];
-    struct trial trial = {comm,
-                          &layout->order[layout->first[island]],
-                          layout_island_size(layout, island),
-                          layout->local_rank_of[comm->rank],
-                          plan,
-                          .slice_bytes = slice_bytes};
-    trial.per_peer =
+    struct link_selftest test = {comm,
+                                 &layout->order[layout->first[island]],
+                                 layout_island_size(layout, island),
+                                 layout->local_rank_of[comm->rank],
+                                 plan,
+                                 .slice_bytes = slice_bytes};
+    test.per_peer =
         (size_t)comm->methods.sizes.channels * slice_bytes * (plan ? 1 : BASIC_PROTOCOLS);
-    trial.half = trial.per_peer * trial.local_ranks;
-    trial.host = calloc(1, bytes_of(&trial));
-    if (!trial.host)
+    test.send_bytes = test.per_peer * test.local_ranks;
+    test.host = calloc(1, bytes_of(&test));
+    if (!test.host)
         return FAIL_MEMORY(error, "out of memory");
     muster_status status =
-        comm->device_ops->allocate((void **)&trial.device, bytes_of(&trial), error);
+        comm->device_ops->allocate((void **)&test.device, bytes_of(&test), error);
     if (status == MUSTER_OK)
-        status = run_trial(&trial, sabotage, failed, error);
-    comm->device_ops->release(trial.device);
-    free(trial.host);
+        status = fill_run_and_check(&test, inject_fault, failed, error);
+    comm->device_ops->release(test.device);
+    free(test.host);
     return status;
 }
 
 /* The job is one island, so local ranks are ranks. A failure is final, as LL128 has no other
  * transport.
  */
-static muster_status try_ll128(muster_comm *comm, uint32_t slice_bytes, muster_error *error)
+static muster_status test_ll128(muster_comm *comm, uint32_t slice_bytes, muster_error *error)
 {
     struct plan plan;
     uint8_t failed[ISLAND_MAX_RANKS] = {0};
     TRY(algorithm_plan(&alltoall_one_shot, &comm->wiring.layout, comm->rank, 0, &plan, error));
-    const muster_status status = try_links(comm, &plan, slice_bytes, false, failed, error);
+    const muster_status status = test_links(comm, &plan, slice_bytes, false, failed, error);
     plan_free(&plan);
     TRY(status);
 
@@ -178,10 +178,10 @@ static muster_status try_ll128(muster_comm *comm, uint32_t slice_bytes, muster_e
                 stall ? stall->peer : (int)(wrong - failed), comm->rank);
 }
 
-muster_status link_test(muster_comm *comm, bool sabotage, uint8_t failed[ISLAND_MAX_RANKS],
-                        muster_error *error)
+muster_status link_selftest_run(muster_comm *comm, bool inject_fault,
+                                uint8_t failed[ISLAND_MAX_RANKS], muster_error *error)
 {
-    TRY(try_links(comm, NULL, SLICE_BYTES, sabotage, failed, error));
+    TRY(test_links(comm, NULL, SLICE_BYTES, inject_fault, failed, error));
     const uint32_t ll128_bytes = comm->methods.sizes.slot_bytes[PROTOCOL_LL128];
     if (ll128_bytes == 0)
         return MUSTER_OK;
@@ -192,5 +192,5 @@ muster_status link_test(muster_comm *comm, bool sabotage, uint8_t failed[ISLAND_
     TRY(bootstrap_all_gather(comm->bootstrap, &found, sizeof found, all_found, error));
     return memchr(all_found, true, comm->ranks)
                ? MUSTER_OK
-               : try_ll128(comm, size_min(ll128_bytes, LL128_TILE_DATA), error);
+               : test_ll128(comm, size_min(ll128_bytes, LL128_TILE_DATA), error);
 }

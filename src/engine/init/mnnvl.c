@@ -6,9 +6,9 @@
 #include "common/error.h"
 #include "engine/comm.h"
 
-#define NO_FABRIC "No NVLink between hosts: "
+#define NO_MNNVL "No NVLink between hosts: "
 
-static bool same_domain(const struct member *one, const struct member *other)
+static bool same_domain(const struct peer_info *one, const struct peer_info *other)
 {
     static const struct fabric_id none;
     const size_t bytes = sizeof none.cluster;
@@ -17,42 +17,41 @@ static bool same_domain(const struct member *one, const struct member *other)
            one->fabric.clique == other->fabric.clique;
 }
 
-static bool any_domain_has_two_hosts(const struct member *members, int ranks)
+static bool any_domain_has_two_hosts(const struct peer_info *peers, int ranks)
 {
     for (int rank = 0; rank < ranks; rank++)
         for (int peer = 0; peer < rank; peer++)
-            if (members[rank].host != members[peer].host &&
-                same_domain(&members[rank], &members[peer]))
+            if (peers[rank].host != peers[peer].host && same_domain(&peers[rank], &peers[peer]))
                 return true;
     return false;
 }
 
 /* An island is as slow as its worst link, and has no shared memory to fall back on across hosts. */
-static bool host_can_join(const struct wiring *wiring, const struct member *members, int host)
+static bool host_can_join(const struct wiring *wiring, const struct peer_info *peers, int host)
 {
     const struct layout *layout = &wiring->layout;
     for (int local_rank = 0; local_rank < layout_island_size(layout, host); local_rank++) {
         const int rank = layout_rank(layout, host, local_rank);
         for (int other = 0; other < layout_island_size(layout, host); other++)
             if (wiring->reach[rank][other] > REACH_NVLINK ||
-                !same_domain(&members[rank], &members[layout_rank(layout, host, other)]))
+                !same_domain(&peers[rank], &peers[layout_rank(layout, host, other)]))
                 return false;
     }
     return true;
 }
 
 /* Gives each host the first that it joins. Returns how many hosts have company. */
-static int choose_leaders(const struct wiring *wiring, const struct member *members, int *leaders)
+static int choose_leaders(const struct wiring *wiring, const struct peer_info *peers, int *leaders)
 {
     const struct layout *layout = &wiring->layout;
     int ranks_led[PLAN_MAX_RANKS] = {0};
     for (int host = 0; host < layout->islands; host++) {
         leaders[host] = host;
-        if (!host_can_join(wiring, members, host))
+        if (!host_can_join(wiring, peers, host))
             continue;
-        const struct member *own = &members[layout_rank(layout, host, 0)];
+        const struct peer_info *own = &peers[layout_rank(layout, host, 0)];
         for (int other = 0; other < host && leaders[host] == host; other++)
-            if (ranks_led[other] > 0 && same_domain(own, &members[layout_rank(layout, other, 0)]) &&
+            if (ranks_led[other] > 0 && same_domain(own, &peers[layout_rank(layout, other, 0)]) &&
                 ranks_led[other] + layout_island_size(layout, host) <= ISLAND_MAX_RANKS)
                 leaders[host] = other;
         ranks_led[leaders[host]] += layout_island_size(layout, host);
@@ -63,25 +62,25 @@ static int choose_leaders(const struct wiring *wiring, const struct member *memb
     return joined;
 }
 
-static void join_hosts(struct wiring *wiring, const struct member *members, const int *leaders)
+static void join_hosts(struct wiring *wiring, const struct peer_info *peers, const int *leaders)
 {
     const struct layout *layout = &wiring->layout;
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < layout->ranks; rank++)
         keys[rank] = leaders[layout->island_of[rank]];
-    wiring_regroup(wiring, keys);
+    connectivity_regroup(wiring, keys);
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             if (wiring->host_of[rank] == wiring->host_of[layout_rank(layout, island, local_rank)])
                 continue;
             wiring->reach[rank][local_rank] = REACH_NVLINK;
-            wiring->passages[rank][local_rank] = members[rank].through_fabric;
+            wiring->passages[rank][local_rank] = peers[rank].mnnvl_path;
         }
     }
 }
 
-const char *fabric_forbidding_setting(const struct settings *settings)
+const char *mnnvl_disabling_setting(const struct settings *settings)
 {
     return settings->mnnvl == FEATURE_OFF   ? "NCCL_MNNVL_ENABLE=0"
            : settings->p2p_disable          ? "NCCL_P2P_DISABLE=1"
@@ -89,60 +88,60 @@ const char *fabric_forbidding_setting(const struct settings *settings)
                                             : NULL;
 }
 
-static void do_without(struct fabric *fabric, enum fact_source source, const char *reason)
+static void note_fallback(struct mnnvl *mnnvl, enum fact_source source, const char *reason)
 {
-    error_format(&fabric->note, NO_FABRIC "%s", reason);
-    fact_list_add(fabric->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_MNNVL, source, -1, "%s",
-                                               fabric->note.text));
+    error_format(&mnnvl->note, NO_MNNVL "%s", reason);
+    fact_list_add(mnnvl->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_MNNVL, source, -1, "%s",
+                                              mnnvl->note.text));
 }
 
-static void record_outsiders(struct fabric *fabric, const struct wiring *wiring)
+static void record_unjoined_ranks(struct mnnvl *mnnvl, const struct wiring *wiring)
 {
     for (int rank = 0; rank < wiring->layout.ranks; rank++)
         if (!wiring_spans_hosts(wiring, rank))
-            fact_list_add(fabric->facts,
+            fact_list_add(mnnvl->facts,
                           run_fact_make(FACT_FALLBACK, FALLBACK_OUTSIDE_MNNVL, SOURCE_HARDWARE,
-                                        rank, "%s", fabric->note.text));
+                                        rank, "%s", mnnvl->note.text));
 }
 
-bool fabric_join(struct fabric *fabric, struct wiring *wiring, const struct member *members)
+bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct wiring *wiring, const struct peer_info *peers)
 {
-    const struct settings *settings = &members[0].settings;
+    const struct settings *settings = &peers[0].settings;
     const int hosts = wiring->layout.islands;
-    if (!any_domain_has_two_hosts(members, wiring->layout.ranks)) {
+    if (!any_domain_has_two_hosts(peers, wiring->layout.ranks)) {
         if (settings->mnnvl == FEATURE_ON && hosts > 1)
-            do_without(fabric, SOURCE_HARDWARE, "no two report the same cluster and clique");
+            note_fallback(mnnvl, SOURCE_HARDWARE, "no two report the same cluster and clique");
         return false;
     }
-    if (fabric_forbidding_setting(settings)) {
-        do_without(fabric, SOURCE_SETTING, fabric_forbidding_setting(settings));
+    if (mnnvl_disabling_setting(settings)) {
+        note_fallback(mnnvl, SOURCE_SETTING, mnnvl_disabling_setting(settings));
         return false;
     }
     int leaders[PLAN_MAX_RANKS];
-    const int joined = choose_leaders(wiring, members, leaders);
+    const int joined = choose_leaders(wiring, peers, leaders);
     if (joined == hosts)
-        error_format(&fabric->note, "NVLink reaches across the %d hosts, by fabric handles", hosts);
+        error_format(&mnnvl->note, "NVLink reaches across the %d hosts, by fabric handles", hosts);
     else
-        error_format(&fabric->note,
+        error_format(&mnnvl->note,
                      "NVLink reaches across %d of the %d hosts; a host joins only if all its ranks "
                      "use NVLink, and have another's cluster and clique",
                      joined, hosts);
     if (joined > 0)
-        join_hosts(wiring, members, leaders);
-    record_outsiders(fabric, wiring);
+        join_hosts(wiring, peers, leaders);
+    record_unjoined_ranks(mnnvl, wiring);
     return joined > 0;
 }
 
-static void part_hosts(struct fabric *fabric, struct wiring *wiring)
+static void separate_hosts(struct mnnvl *mnnvl, struct wiring *wiring)
 {
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < wiring->layout.ranks; rank++)
         keys[rank] = wiring->layout.island_of[rank] * PLAN_MAX_RANKS + wiring->host_of[rank];
-    wiring_regroup(wiring, keys);
-    fabric->degraded = true;
+    connectivity_regroup(wiring, keys);
+    mnnvl->degraded = true;
 }
 
-static muster_status map_across(muster_comm *comm, muster_error *error)
+static muster_status map_across_hosts(muster_comm *comm, muster_error *error)
 {
     const struct wiring *wiring = &comm->wiring;
     const struct shareable shareable = shareable_for(comm->driver, true);
@@ -153,24 +152,24 @@ static muster_status map_across(muster_comm *comm, muster_error *error)
     return share_try(comm->bootstrap, &shareable, with, error);
 }
 
-muster_status fabric_probe(muster_comm *comm, muster_error *error)
+muster_status mnnvl_probe(muster_comm *comm, muster_error *error)
 {
     muster_error reason;
     (void)comm->driver->take_error();
-    if (map_across(comm, &reason) != MUSTER_OK) {
-        part_hosts(&comm->fabric, &comm->wiring);
+    if (map_across_hosts(comm, &reason) != MUSTER_OK) {
+        separate_hosts(&comm->fabric, &comm->wiring);
         error_format(&comm->fabric.note,
-                     NO_FABRIC "fabric handles failed on %s; look at IMEX (nvidia-imex-ctl -N, "
-                               "/dev/nvidia-caps-imex-channels), or set NCCL_MNNVL_ENABLE=0",
+                     NO_MNNVL "fabric handles failed on %s; look at IMEX (nvidia-imex-ctl -N, "
+                              "/dev/nvidia-caps-imex-channels), or set NCCL_MNNVL_ENABLE=0",
                      reason.text);
-        records_on_driver_failure(
+        transport_report_driver_failure(
             comm, run_fact_fault(FALLBACK_NO_MNNVL, SOURCE_MUSTER, -1, comm->fabric.note.text));
     }
     return bootstrap_status(comm->bootstrap, error);
 }
 
-bool fabric_demote(struct fabric *fabric, struct wiring *wiring,
-                   const uint8_t (*failed)[ISLAND_MAX_RANKS])
+bool mnnvl_fall_back(struct mnnvl *mnnvl, struct wiring *wiring,
+                     const uint8_t (*failed)[ISLAND_MAX_RANKS])
 {
     const struct layout *layout = &wiring->layout;
     int links = 0;
@@ -187,9 +186,9 @@ bool fabric_demote(struct fabric *fabric, struct wiring *wiring,
         if (own > 0) {
             struct run_fact fact =
                 run_fact_fault(FALLBACK_MNNVL_TEST_FAILED, SOURCE_MUSTER, rank,
-                               NO_FABRIC "links to other hosts failed the pattern test");
+                               NO_MNNVL "links to other hosts failed the pattern test");
             fact.count = (uint64_t)own;
-            fact_list_add(fabric->facts, fact);
+            fact_list_add(mnnvl->facts, fact);
         }
         links += own;
         worst = own > most ? rank : worst;
@@ -197,15 +196,15 @@ bool fabric_demote(struct fabric *fabric, struct wiring *wiring,
     }
     if (links == 0)
         return false;
-    part_hosts(fabric, wiring);
-    error_format(&fabric->note,
-                 NO_FABRIC "the pattern test failed on %d of their links, %d of them at rank %d; "
-                           "look at its NVLinks, the switch trays and IMEX",
+    separate_hosts(mnnvl, wiring);
+    error_format(&mnnvl->note,
+                 NO_MNNVL "the pattern test failed on %d of their links, %d of them at rank %d; "
+                          "look at its NVLinks, the switch trays and IMEX",
                  links / 2, most, worst);
     return true;
 }
 
-int fabric_least_hosts(const struct wiring *wiring)
+int mnnvl_min_hosts(const struct wiring *wiring)
 {
     const struct layout *layout = &wiring->layout;
     int least = PLAN_MAX_RANKS;

@@ -5,26 +5,27 @@
 #include "engine/graph/connectivity.h"
 
 /* The same on every rank. Start from zeros. */
-struct fabric {
+struct mnnvl {
     bool degraded;
     muster_error note;       /* may be empty */
     struct fact_list *facts; /* gets its fallbacks; may be NULL */
 };
 
 /* The setting that forbids NVLink between hosts, or NULL. */
-const char *fabric_forbidding_setting(const struct settings *settings);
+const char *mnnvl_disabling_setting(const struct settings *settings);
 
 /* Pure. Takes a wiring with an island for each host, and says whether it has joined any. */
-bool fabric_join(struct fabric *fabric, struct wiring *wiring, const struct member *members);
+bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct wiring *wiring, const struct peer_info *peers);
 
 /* Collective. Maps memory across the joined hosts, and parts them all again if any rank cannot. */
-muster_status fabric_probe(muster_comm *comm, muster_error *error);
+muster_status mnnvl_probe(muster_comm *comm, muster_error *error);
 
-/* Pure, with `failed` as for wiring_demote. Parts all hosts if a link between any two failed. */
-bool fabric_demote(struct fabric *fabric, struct wiring *wiring,
-                   const uint8_t (*failed)[ISLAND_MAX_RANKS]);
+/* Pure, with `failed` as for connectivity_fall_back. Parts all hosts if a link between any two
+ * failed. */
+bool mnnvl_fall_back(struct mnnvl *mnnvl, struct wiring *wiring,
+                     const uint8_t (*failed)[ISLAND_MAX_RANKS]);
 
 /* The fewest hosts that any island has. */
-int fabric_least_hosts(const struct wiring *wiring);
+int mnnvl_min_hosts(const struct wiring *wiring);
 
 #endif

@@ -7,40 +7,41 @@
 #define REMEDY "look at the Fabric Manager and the NVSwitches, or set NCCL_NVLS_ENABLE=0"
 
 /* What a rank knows of its own GPU. */
-struct card {
+struct nvls_capability {
     bool multicast;
     bool kernels;
     bool switched;
     bool unswitched; /* neither, if its NVLinks are not known */
 };
 
-static struct card own_card(const muster_comm *comm)
+static struct nvls_capability own_capability(const muster_comm *comm)
 {
     const int index = topology_find_gpu(comm->topology, comm->device_info.bus_id);
     const struct gpu *gpu = index == TOPOLOGY_NONE ? NULL : &comm->topology->gpus[index];
     const bool known = gpu && gpu->links_known;
-    return (struct card){comm->driver->has(GPU_HAS_MULTICAST), comm->executor->can_multicast,
-                         known && gpu->switch_links > 0, known && gpu->switch_links == 0};
+    return (struct nvls_capability){comm->driver->has(GPU_HAS_MULTICAST),
+                                    comm->executor->can_multicast, known && gpu->switch_links > 0,
+                                    known && gpu->switch_links == 0};
 }
 
-static bool is_asked_for(const struct settings *settings)
+static bool is_requested(const struct settings *settings)
 {
     return settings->nvls == FEATURE_ON ||
            selection_ever_names(&settings->algorithms, ALGORITHM_NVLS);
 }
 
-static muster_status check_gpus(const muster_comm *comm, const struct card *cards,
+static muster_status check_gpus(const muster_comm *comm, const struct nvls_capability *capabilities,
                                 muster_error *why)
 {
     for (int rank = 0; rank < comm->ranks; rank++) {
-        if (!cards[rank].multicast)
+        if (!capabilities[rank].multicast)
             return FAIL(why, MUSTER_UNSUPPORTED,
                         "the driver offers rank %d no multicast, which needs a Hopper or later "
                         "GPU, NVSwitches and their Fabric Manager",
                         rank);
-        if (cards[rank].unswitched && comm->settings.nvls != FEATURE_ON)
+        if (capabilities[rank].unswitched && comm->settings.nvls != FEATURE_ON)
             return FAIL(why, MUSTER_UNSUPPORTED, "rank %d has no NVLink to an NVSwitch", rank);
-        if (!cards[rank].kernels)
+        if (!capabilities[rank].kernels)
             return FAIL(why, MUSTER_UNSUPPORTED,
                         "the kernels of rank %d were built for GPUs before sm_90", rank);
     }
@@ -63,13 +64,14 @@ static muster_status check_links(const struct wiring *wiring, muster_error *why)
 }
 
 /* MUSTER_INVALID if a setting rules NVLS out. */
-static muster_status check_job(const muster_comm *comm, const struct card *cards, muster_error *why)
+static muster_status check_job(const muster_comm *comm, const struct nvls_capability *capabilities,
+                               muster_error *why)
 {
     if (comm->settings.nvls == FEATURE_OFF)
         return FAIL(why, MUSTER_INVALID, "NCCL_NVLS_ENABLE=0");
     TRY(check_links(&comm->wiring, why));
-    TRY(check_gpus(comm, cards, why));
-    if (comm->ranks == 2 && !is_asked_for(&comm->settings))
+    TRY(check_gpus(comm, capabilities, why));
+    if (comm->ranks == 2 && !is_requested(&comm->settings))
         return FAIL(why, MUSTER_UNSUPPORTED, "two ranks are faster without it");
     if (!methods_want_multicast(&comm->methods))
         return FAIL(why, MUSTER_INVALID,
@@ -78,11 +80,12 @@ static muster_status check_job(const muster_comm *comm, const struct card *cards
 }
 
 /* Hardware that never had NVLS needs no excuse. */
-static bool is_expected(const muster_comm *comm, const struct card *cards)
+static bool is_expected(const muster_comm *comm, const struct nvls_capability *capabilities)
 {
-    bool expected = is_asked_for(&comm->settings) || comm->settings.fault == FAULT_NVLS;
+    bool expected = is_requested(&comm->settings) || comm->settings.fault == FAULT_NVLS;
     for (int rank = 0; rank < comm->ranks; rank++)
-        expected |= cards[rank].switched || (cards[rank].multicast && !cards[rank].unswitched);
+        expected |= capabilities[rank].switched ||
+                    (capabilities[rank].multicast && !capabilities[rank].unswitched);
     return expected;
 }
 
@@ -92,43 +95,45 @@ static void fall_back(muster_comm *comm, enum fallback_kind kind, const muster_e
     nvls->failed = nvls->degraded = true;
     error_format(&nvls->start_note, "No NVLS: its %s failed on %s; " REMEDY,
                  kind == FALLBACK_NO_NVLS ? "set-up" : "pattern test", reason->text);
-    nvls->failure = records_on_driver_failure(
+    nvls->failure = transport_report_driver_failure(
         comm, run_fact_fault(kind, SOURCE_MUSTER, -1, nvls->start_note.text));
 }
 
 /* The note says why, and nothing has failed. */
-static struct run_fact do_without(const muster_comm *comm, enum fact_source source)
+static struct run_fact fallback_record(const muster_comm *comm, enum fact_source source)
 {
     return run_fact_make(FACT_FALLBACK, FALLBACK_NO_NVLS, source, -1, "%s",
                          comm->nvls.start_note.text);
 }
 
 /* Leaves `passed` set if the test is ready to run. */
-static muster_status prepare(muster_comm *comm, struct nvls_test *test, muster_error *error)
+static muster_status prepare_selftest(muster_comm *comm, struct nvls_selftest *test,
+                                      muster_error *error)
 {
     struct nvls *nvls = &comm->nvls;
     if (comm->ranks == 1 || nvls->failed) /* as it has in the parent */
         return MUSTER_OK;
-    const struct card own = own_card(comm);
-    struct card cards[PLAN_MAX_RANKS];
-    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, cards, error));
+    const struct nvls_capability own = own_capability(comm);
+    struct nvls_capability capabilities[PLAN_MAX_RANKS];
+    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, capabilities, error));
     muster_error reason;
-    const muster_status fit = check_job(comm, cards, &reason);
-    if (fit != MUSTER_OK && is_expected(comm, cards)) {
+    const muster_status fit = check_job(comm, capabilities, &reason);
+    if (fit != MUSTER_OK && is_expected(comm, capabilities)) {
         error_format(&nvls->start_note, "No NVLS: %s", reason.text);
-        fact_list_add(&comm->facts, do_without(comm, fit == MUSTER_INVALID ? SOURCE_SETTING
-                                                                           : SOURCE_UNSUPPORTED));
+        fact_list_add(
+            &comm->facts,
+            fallback_record(comm, fit == MUSTER_INVALID ? SOURCE_SETTING : SOURCE_UNSUPPORTED));
     }
     if (fit != MUSTER_OK)
         return MUSTER_OK;
     (void)comm->driver->take_error();
-    const muster_status status = nvls_test_prepare(test, comm, &reason);
+    const muster_status status = nvls_selftest_prepare(test, comm, &reason);
     nvls->passed = status == MUSTER_OK;
     if (status == MUSTER_NO_MEMORY) { /* no fault of the hardware, so a child may try again */
         error_format(&nvls->start_note,
                      "No NVLS: GPU memory or the switches' multicast objects ran out on %s",
                      reason.text);
-        records_on_driver_failure(comm, do_without(comm, SOURCE_MUSTER));
+        transport_report_driver_failure(comm, fallback_record(comm, SOURCE_MUSTER));
     } else if (!nvls->passed) {
         fall_back(comm, FALLBACK_NO_NVLS, &reason);
     }
@@ -136,9 +141,11 @@ static muster_status prepare(muster_comm *comm, struct nvls_test *test, muster_e
 }
 
 /* A bad multicast address ruins the GPU's context, and then nothing is left to fall back on. */
-static muster_status run(muster_comm *comm, struct nvls_test *test, muster_error *error)
+static muster_status run_selftest(muster_comm *comm, struct nvls_selftest *test,
+                                  muster_error *error)
 {
-    const muster_status status = comm->nvls.passed ? nvls_test_run(test, comm, error) : MUSTER_OK;
+    const muster_status status =
+        comm->nvls.passed ? nvls_selftest_run(test, comm, error) : MUSTER_OK;
     comm->executor->endpoint.timeout_ns = comm->timeout_ns;
     if (status == MUSTER_OK)
         return MUSTER_OK;
@@ -148,15 +155,16 @@ static muster_status run(muster_comm *comm, struct nvls_test *test, muster_error
     return status;
 }
 
-static muster_status judge(muster_comm *comm, struct nvls_test *test, muster_error *error)
+static muster_status check_selftest(muster_comm *comm, struct nvls_selftest *test,
+                                    muster_error *error)
 {
     struct nvls *nvls = &comm->nvls;
     if (!nvls->passed)
         return MUSTER_OK;
     muster_error reason;
     (void)comm->driver->take_error(); /* of a first attempt to set it up */
-    nvls->passed =
-        share_outcome(comm->bootstrap, nvls_test_judge(test, comm, &reason), &reason) == MUSTER_OK;
+    nvls->passed = share_outcome(comm->bootstrap, nvls_selftest_check(test, comm, &reason),
+                                 &reason) == MUSTER_OK;
     TRY(bootstrap_status(comm->bootstrap, error));
     if (!nvls->passed) {
         fall_back(comm, FALLBACK_NVLS_TEST_FAILED, &reason);
@@ -164,42 +172,43 @@ static muster_status judge(muster_comm *comm, struct nvls_test *test, muster_err
     }
     error_format(&nvls->start_note, "NVLS passed its pattern test, and serves registered buffers");
     for (int rank = 0; rank < comm->ranks; rank++)
-        records_add_transport(&comm->facts, TRANSPORT_NVLS, rank);
+        transport_report_transport(&comm->facts, TRANSPORT_NVLS, rank);
     return MUSTER_OK;
 }
 
 /* The communicator's own ranks may be waiting for this one elsewhere, so they hear first. */
-static muster_status end_stage(muster_comm *comm, struct bootstrap *fence, muster_status status,
-                               muster_error *error)
+static muster_status end_stage(muster_comm *comm, struct bootstrap *barrier_group,
+                               muster_status status, muster_error *error)
 {
     if (status != MUSTER_OK)
-        fate_fail(&comm->fate, status, error->text);
-    return share_outcome(fence, status, error);
+        async_error_raise(&comm->async_error, status, error->text);
+    return share_outcome(barrier_group, status, error);
 }
 
-muster_status nvls_start(muster_comm *comm, struct bootstrap *fence, muster_error *error)
+muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, muster_error *error)
 {
     if (!comm->driver) {
         if (comm->settings.fault == FAULT_NVLS)
             error_format(&comm->nvls.start_note, "No NVLS in host memory, so the drill is idle");
         return MUSTER_OK;
     }
-    struct nvls_test test = {0};
-    muster_status status = end_stage(comm, fence, prepare(comm, &test, error), error);
+    struct nvls_selftest test = {0};
+    muster_status status =
+        end_stage(comm, barrier_group, prepare_selftest(comm, &test, error), error);
     if (status == MUSTER_OK)
-        status = end_stage(comm, fence, run(comm, &test, error), error);
+        status = end_stage(comm, barrier_group, run_selftest(comm, &test, error), error);
     if (status != MUSTER_OK) {
-        nvls_test_close(&test, comm);
+        nvls_selftest_close(&test, comm);
         return status;
     }
-    status = judge(comm, &test, error);
-    nvls_test_close(&test, comm);
+    status = check_selftest(comm, &test, error);
+    nvls_selftest_close(&test, comm);
 
     const struct nvls *nvls = &comm->nvls;
     comm->methods.multicast = nvls->passed;
     if (status == MUSTER_OK && nvls->start_note.text[0])
         log_line(&comm->log, nvls->failed ? LOG_WARN : LOG_INFO, "%s", nvls->start_note.text);
-    return end_stage(comm, fence, status, error);
+    return end_stage(comm, barrier_group, status, error);
 }
 
 struct run_fact nvls_note_window(muster_comm *comm, enum fallback_kind kind, const char *what,

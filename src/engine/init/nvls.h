@@ -30,19 +30,21 @@ struct run_fact nvls_note_window(muster_comm *comm, enum fallback_kind kind, con
                                  const char *reason);
 
 /* The steps of the test. Start from zeros. */
-struct nvls_test {
+struct nvls_selftest {
     muster_window window;
     float *values;
 };
 
 /* Collective; all ranks return the same. */
-muster_status nvls_test_prepare(struct nvls_test *test, muster_comm *comm, muster_error *error);
+muster_status nvls_selftest_prepare(struct nvls_selftest *test, muster_comm *comm,
+                                    muster_error *error);
 
 /* All ranks must run it at once. Only a failure of the GPU itself is an error. */
-muster_status nvls_test_run(struct nvls_test *test, muster_comm *comm, muster_error *error);
+muster_status nvls_selftest_run(struct nvls_selftest *test, muster_comm *comm, muster_error *error);
 
 /* What this rank got. After a failure on any rank, the links must be reopened. */
-muster_status nvls_test_judge(struct nvls_test *test, muster_comm *comm, muster_error *error);
-void nvls_test_close(struct nvls_test *test, const muster_comm *comm);
+muster_status nvls_selftest_check(struct nvls_selftest *test, muster_comm *comm,
+                                  muster_error *error);
+void nvls_selftest_close(struct nvls_selftest *test, const muster_comm *comm);
 
 #endif

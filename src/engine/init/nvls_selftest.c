@@ -35,9 +35,9 @@ static muster_status copy(muster_comm *comm, void *to, const void *from, size_t 
 }
 
 /* The window holds the input, and then the output, which starts as zeros. */
-static muster_status fill_window(struct nvls_test *test, muster_comm *comm, muster_error *error)
+static muster_status fill_window(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
 {
-    const struct shareable shareable = window_shareable(comm);
+    const struct shareable shareable = window_ipc_memory(comm);
     const size_t count = buffer_bytes(comm) / sizeof(float);
     test->window = (muster_window){.comm = comm, .bytes = 2 * buffer_bytes(comm)};
     test->values = calloc(1, test->window.bytes);
@@ -53,14 +53,15 @@ static muster_status fill_window(struct nvls_test *test, muster_comm *comm, must
     return copy(comm, memory, test->values, test->window.bytes, error);
 }
 
-muster_status nvls_test_prepare(struct nvls_test *test, muster_comm *comm, muster_error *error)
+muster_status nvls_selftest_prepare(struct nvls_selftest *test, muster_comm *comm,
+                                    muster_error *error)
 {
     TRY(share_outcome(comm->bootstrap, fill_window(test, comm, error), error));
     TRY(window_map(&test->window, error));
     return window_bind(&test->window, error);
 }
 
-static struct work make_work(const struct nvls_test *test, const muster_comm *comm)
+static struct work make_work(const struct nvls_selftest *test, const muster_comm *comm)
 {
     int index = 0;
     while (algorithms[index]->family != ALGORITHM_NVLS ||
@@ -77,22 +78,23 @@ static struct work make_work(const struct nvls_test *test, const muster_comm *co
                         .type = MUSTER_FLOAT,
                         .op = MUSTER_SUM,
                         .protocol = PROTOCOL_SIMPLE};
-    window_describe(&work, &test->window, &test->window);
+    window_fill_work(&work, &test->window, &test->window);
     return work;
 }
 
-muster_status nvls_test_run(struct nvls_test *test, muster_comm *comm, muster_error *error)
+muster_status nvls_selftest_run(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
 {
     const struct work work = make_work(test, comm);
     const struct executor_batch batch = {.works = &work, .work_count = 1, .stream = comm->stream};
-    const uint64_t deadline = comm_test_deadline(comm);
+    const uint64_t deadline = comm_selftest_timeout(comm);
     comm->executor->endpoint.timeout_ns = deadline;
     TRY(comm->executor_ops->submit(comm->executor, &batch, error));
-    drive_executors(&comm, 1, NULL);
+    progress_run(&comm, 1, NULL);
     return device_wait(comm->device_ops, comm->stream, comm->timeout_ns + deadline, error);
 }
 
-muster_status nvls_test_judge(struct nvls_test *test, muster_comm *comm, muster_error *error)
+muster_status nvls_selftest_check(struct nvls_selftest *test, muster_comm *comm,
+                                  muster_error *error)
 {
     const struct stall *stall = executor_status_stall(comm->executor->exec_status);
     if (stall)
@@ -110,13 +112,13 @@ muster_status nvls_test_judge(struct nvls_test *test, muster_comm *comm, muster_
     return MUSTER_OK;
 }
 
-void nvls_test_close(struct nvls_test *test, const muster_comm *comm)
+void nvls_selftest_close(struct nvls_selftest *test, const muster_comm *comm)
 {
-    const struct shareable shareable = window_shareable(comm);
+    const struct shareable shareable = window_ipc_memory(comm);
     if (test->window.memory) {
         window_close(&test->window);
         shareable.ops->release(&shareable, test->window.memory);
     }
     free(test->values);
-    *test = (struct nvls_test){0};
+    *test = (struct nvls_selftest){0};
 }

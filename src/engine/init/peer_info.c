@@ -59,9 +59,9 @@ static void bind_near_gpu(muster_comm *comm)
         log_line(&comm->log, LOG_INFO, "bound to NUMA node %d", comm->binding.node);
 }
 
-muster_status survey_host(muster_comm *comm, muster_error *error)
+muster_status host_topology_init(muster_comm *comm, muster_error *error)
 {
-    const muster_comm *parent = comm->origin.parent;
+    const muster_comm *parent = comm->split.parent;
     const struct topology *known = parent ? parent->topology : comm->given_topology;
     TRY(parent || known ? adopt(comm, known, error) : discover(comm, error));
     if (comm->device == MUSTER_HOST) {
@@ -79,9 +79,10 @@ muster_status survey_host(muster_comm *comm, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status compare_members(muster_comm *comm, struct member *members, muster_error *error)
+static muster_status exchange_and_compare(muster_comm *comm, struct peer_info *peers,
+                                          muster_error *error)
 {
-    struct member own;
+    struct peer_info own;
     memset(&own, 0, sizeof own);
     strcpy(own.version, MUSTER_VERSION);
     own.link_version = FIFO_LINK_VERSION;
@@ -91,41 +92,42 @@ static muster_status compare_members(muster_comm *comm, struct member *members, 
     own.settings = comm->settings;
     if (own.on_gpu && own_gpu(comm) != TOPOLOGY_NONE) {
         own.fabric = comm->topology->gpus[own_gpu(comm)].fabric;
-        own.nvlinks = nvlinks_of(comm->topology, own_gpu(comm));
-        own.through_fabric =
-            passage_through_fabric(&(struct outlook){comm->topology, .gpu = own_gpu(comm)});
+        own.nvlinks = nvlink_health_of(comm->topology, own_gpu(comm));
+        own.mnnvl_path =
+            gpu_path_over_mnnvl(&(struct topo_view){comm->topology, .gpu = own_gpu(comm)});
     }
-    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, members, error));
-    TRY(wiring_compare(members, comm->ranks, error));
-    comm->crowding = wiring_crowding(members, comm->ranks);
-    if (own.on_gpu && comm->crowding.blocks < 1)
+    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, peers, error));
+    TRY(connectivity_check_peers(peers, comm->ranks, error));
+    comm->gpu_sharing = connectivity_gpu_sharing(peers, comm->ranks);
+    if (own.on_gpu && comm->gpu_sharing.blocks < 1)
         return FAIL(error, MUSTER_UNSUPPORTED,
-                    "%d ranks share a GPU, which has too few SMs for that", comm->crowding.sharers);
-    return wiring_begin(&comm->wiring, members, comm->ranks, error);
+                    "%d ranks share a GPU, which has too few SMs for that",
+                    comm->gpu_sharing.ranks_per_gpu);
+    return connectivity_init(&comm->wiring, peers, comm->ranks, error);
 }
 
 /* What a rank makes of its link to one local rank of its island. */
-struct finding {
+struct pair_info {
     struct passage passage;
     uint32_t reach;
 };
 
-static int gpus_on_host(const struct member *members, int ranks, uint64_t host)
+static int gpus_on_host(const struct peer_info *peers, int ranks, uint64_t host)
 {
     int gpus = 0;
     for (int rank = 0; rank < ranks; rank++) {
-        const struct device_info *device = &members[rank].device;
-        bool first = members[rank].host == host;
+        const struct device_info *device = &peers[rank].device;
+        bool first = peers[rank].host == host;
         for (int other = 0; other < rank && first; other++)
-            first = members[other].host != host ||
-                    memcmp(members[other].device.uuid, device->uuid, sizeof device->uuid) != 0;
+            first = peers[other].host != host ||
+                    memcmp(peers[other].device.uuid, device->uuid, sizeof device->uuid) != 0;
         gpus += first;
     }
     return gpus;
 }
 
-static muster_status look_at_island(const muster_comm *comm, const struct member *members,
-                                    struct finding *row, muster_error *error)
+static muster_status probe_island(const muster_comm *comm, const struct peer_info *peers,
+                                  struct pair_info *row, muster_error *error)
 {
     const struct layout *layout = &comm->wiring.layout;
     const int island = layout->island_of[comm->rank];
@@ -134,27 +136,27 @@ static muster_status look_at_island(const muster_comm *comm, const struct member
     if (comm->device == MUSTER_HOST)
         return MUSTER_OK;
 
-    const struct outlook from = {comm->topology, own_gpu(comm),
-                                 gpus_on_host(members, comm->ranks, members[comm->rank].host),
-                                 comm->settings.p2p_level};
+    const struct topo_view from = {comm->topology, own_gpu(comm),
+                                   gpus_on_host(peers, comm->ranks, peers[comm->rank].host),
+                                   comm->settings.p2p_level};
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-        const struct device_info *peer = &members[layout_rank(layout, island, local_rank)].device;
+        const struct device_info *peer = &peers[layout_rank(layout, island, local_rank)].device;
         enum reach offered = REACH_CPU;
         TRY(comm->driver->reach(peer, &offered, error));
         row[local_rank].passage =
-            passage_to(&from, topology_find_gpu(comm->topology, peer->bus_id));
-        row[local_rank].reach = passage_reach(&from, row[local_rank].passage, offered);
+            gpu_path_to(&from, topology_find_gpu(comm->topology, peer->bus_id));
+        row[local_rank].reach = gpu_path_p2p_type(&from, row[local_rank].passage, offered);
     }
     return MUSTER_OK;
 }
 
-static muster_status find_reaches(muster_comm *comm, const struct member *members,
-                                  muster_error *error)
+static muster_status exchange_p2p_types(muster_comm *comm, const struct peer_info *peers,
+                                        muster_error *error)
 {
     const size_t width = comm->wiring.layout.max_island_size;
-    struct finding row[ISLAND_MAX_RANKS] = {0};
-    TRY(look_at_island(comm, members, row, error));
-    struct finding *rows = malloc(comm->ranks * width * sizeof *rows);
+    struct pair_info row[ISLAND_MAX_RANKS] = {0};
+    TRY(probe_island(comm, peers, row, error));
+    struct pair_info *rows = malloc(comm->ranks * width * sizeof *rows);
     if (!rows)
         return FAIL_MEMORY(error, "out of memory");
     const muster_status status =
@@ -167,24 +169,24 @@ static muster_status find_reaches(muster_comm *comm, const struct member *member
     return status;
 }
 
-muster_status survey_members(muster_comm *comm, muster_error *error)
+muster_status peer_info_exchange(muster_comm *comm, muster_error *error)
 {
-    struct member *members = malloc(comm->ranks * sizeof *members);
-    if (!members)
+    struct peer_info *peers = malloc(comm->ranks * sizeof *peers);
+    if (!peers)
         return FAIL_MEMORY(error, "out of memory");
-    muster_status status = compare_members(comm, members, error);
+    muster_status status = exchange_and_compare(comm, peers, error);
     if (status == MUSTER_OK)
-        status = find_reaches(comm, members, error);
+        status = exchange_p2p_types(comm, peers, error);
     if (status == MUSTER_OK)
-        status = hidden_probe(comm, error);
+        status = hidden_gpus_probe(comm, error);
     if (status == MUSTER_OK) {
-        comm->nvlink_fault = nvlinks_judge(members, &comm->wiring, &comm->facts);
-        nvlinks_mark_unused(members, &comm->wiring);
+        comm->nvlink_fault = nvlink_health_check(peers, &comm->wiring, &comm->facts);
+        nvlink_health_mark_unused(peers, &comm->wiring);
     }
     comm->fabric.facts = &comm->facts;
-    if (status == MUSTER_OK && fabric_join(&comm->fabric, &comm->wiring, members))
-        status = fabric_probe(comm, error);
-    free(members);
+    if (status == MUSTER_OK && mnnvl_join_hosts(&comm->fabric, &comm->wiring, peers))
+        status = mnnvl_probe(comm, error);
+    free(peers);
     return status;
 }
 
@@ -198,7 +200,7 @@ muster_status survey_remarks(muster_comm *comm, muster_error *error)
     TRY(bootstrap_status(comm->bootstrap, error));
     if (found == MUSTER_OK)
         return MUSTER_OK;
-    notes_add(&comm->notes, "Topology of %s", first.text);
+    transport_report_note(&comm->notes, "Topology of %s", first.text);
     fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_TOPOLOGY,
                                               SOURCE_UNSUPPORTED, -1, "%s", first.text));
     return MUSTER_OK;

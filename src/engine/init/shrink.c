@@ -7,33 +7,31 @@
 #include "common/error.h"
 #include "transport/bootstrap/unique_id.h"
 
-muster_status succession_open(struct succession *succession, struct bootstrap *bootstrap,
-                              muster_error *error)
+muster_status shrink_open(struct shrink *shrink, struct bootstrap *bootstrap, muster_error *error)
 {
     const struct bootstrap_config *config = bootstrap_config(bootstrap);
     struct wire_id own;
-    succession->heirs = calloc((size_t)config->ranks, sizeof own);
-    if (!succession->heirs)
+    shrink->standby_roots = calloc((size_t)config->ranks, sizeof own);
+    if (!shrink->standby_roots)
         return FAIL_MEMORY(error, "out of memory");
-    if (bootstrap_id_listen(config->settings, false, &own, &succession->listener, NULL) !=
-        MUSTER_OK) {
+    if (bootstrap_id_listen(config->settings, false, &own, &shrink->listener, NULL) != MUSTER_OK) {
         own = (struct wire_id){0};
-        succession->listener = -1;
+        shrink->listener = -1;
     }
-    return bootstrap_all_gather(bootstrap, &own, sizeof own, succession->heirs, error);
+    return bootstrap_all_gather(bootstrap, &own, sizeof own, shrink->standby_roots, error);
 }
 
-void succession_close(struct succession *succession)
+void shrink_close(struct shrink *shrink)
 {
-    if (succession->heirs && succession->listener >= 0)
-        wire_close(succession->listener);
-    free(succession->heirs);
+    if (shrink->standby_roots && shrink->listener >= 0)
+        wire_close(shrink->listener);
+    free(shrink->standby_roots);
 }
 
-muster_status succession_meet(struct succession *succession, int first, bool holds, muster_id *id,
-                              muster_error *error)
+muster_status shrink_take_id(struct shrink *shrink, int first, bool holds, muster_id *id,
+                             muster_error *error)
 {
-    struct wire_id *held = &succession->heirs[first];
+    struct wire_id *held = &shrink->standby_roots[first];
     if (held->place.port == 0)
         return FAIL(
             error, MUSTER_UNSUPPORTED,
@@ -45,7 +43,7 @@ muster_status succession_meet(struct succession *succession, int first, bool hol
     memcpy(id, &content, sizeof content);
     if (!holds)
         return MUSTER_OK;
-    const int listener = succession->listener;
-    succession->listener = -1;
+    const int listener = shrink->listener;
+    shrink->listener = -1;
     return bootstrap_id_start(&content, listener, 0, error);
 }

@@ -10,18 +10,18 @@
 #include "transport/bootstrap/bootstrap.h"
 
 /* Start from zeros. */
-struct succession {
-    struct wire_id *heirs; /* by rank, with zeros where it has no port; NULL unless it is open */
-    int listener;          /* -1 for none */
+struct shrink {
+    struct wire_id
+        *standby_roots; /* by rank, with zeros where it has no port; NULL unless it is open */
+    int listener;       /* -1 for none */
 };
 
 /* Collective. A rank that finds no port fails only the meeting that it would have to hold. */
-muster_status succession_open(struct succession *succession, struct bootstrap *bootstrap,
-                              muster_error *error);
-void succession_close(struct succession *succession);
+muster_status shrink_open(struct shrink *shrink, struct bootstrap *bootstrap, muster_error *error);
+void shrink_close(struct shrink *shrink);
 
 /* The id of the meeting at the rank `first`, which `holds` it. Each rank can hold one. */
-muster_status succession_meet(struct succession *succession, int first, bool holds, muster_id *id,
-                              muster_error *error);
+muster_status shrink_take_id(struct shrink *shrink, int first, bool holds, muster_id *id,
+                             muster_error *error);
 
 #endif

@@ -11,8 +11,8 @@ muster_status comm_id_resolve(muster_comm *comm, const struct bootstrap_config *
     if (!bootstrap_id_is_named(&comm->id))
         return MUSTER_OK;
     struct bootstrap *meeting = NULL;
-    TRY(bootstrap_join_named(&meeting, &comm->id, config, &comm->fate.status, error));
-    fate_bind(&comm->fate, meeting, NULL);
+    TRY(bootstrap_join_named(&meeting, &comm->id, config, &comm->async_error.status, error));
+    async_error_bind(&comm->async_error, meeting, NULL);
 
     /* Only when all have come, since an id expires. */
     muster_status status = bootstrap_barrier(meeting, error);
@@ -21,8 +21,8 @@ muster_status comm_id_resolve(muster_comm *comm, const struct bootstrap_config *
     if (status == MUSTER_OK)
         status = bootstrap_broadcast(meeting, 0, true, &comm->id, sizeof comm->id, error);
     if (status != MUSTER_OK)
-        fate_fail(&comm->fate, status, error->text);
-    fate_unbind(&comm->fate);
+        async_error_raise(&comm->async_error, status, error->text);
+    async_error_unbind(&comm->async_error);
     bootstrap_leave(meeting);
     return status;
 }

@@ -5,8 +5,8 @@
 
 #include "kernels/executor.h"
 
-enum { LEAST_ASKED_SLOT = 16 * KIB, LARGEST_SLOT = 512 * KIB };
-_Static_assert(LARGEST_SLOT < 1 << HEADER_LENGTH_BITS, "a header holds a slot's length");
+enum { MIN_REQUESTED_SLOT = 16 * KIB, MAX_SLOT = 512 * KIB };
+_Static_assert(MAX_SLOT < 1 << HEADER_LENGTH_BITS, "a header holds a slot's length");
 
 /* Nominal rates where the topology gives none: an H100's NVLinks, and 16 traffic classes of PCIe 4.
  */
@@ -21,14 +21,14 @@ enum { CHANNEL_GBPS = 12 };
  * L2 cache, and a step is a whole number of the movers' passes of 7 KiB.
  */
 static const struct link_model shared_gpu = {
-    .ways = {[PROTOCOL_LL] = {4.76, 660, 2 * KIB, 64 * KIB, 0.384, 1.21, 4 * KIB},
-             [PROTOCOL_SIMPLE] = {4.92, 1360, 7 * KIB, .step_bytes = 196 * KIB},
-             [WAY_LL128] = {6, 900, 4 * KIB, .step_bytes = 240 * KIB},
-             [WAY_DIRECT] = {3.17, 2280, 7 * KIB, .step_bytes = 56 * KIB}},
+    .paths = {[PROTOCOL_LL] = {4.76, 660, 2 * KIB, 64 * KIB, 0.384, 1.21, 4 * KIB},
+              [PROTOCOL_SIMPLE] = {4.92, 1360, 7 * KIB, .step_bytes = 196 * KIB},
+              [DATA_PATH_LL128] = {6, 900, 4 * KIB, .step_bytes = 240 * KIB},
+              [DATA_PATH_ZERO_COPY] = {3.17, 2280, 7 * KIB, .step_bytes = 56 * KIB}},
     .local_gbps = 1070,
     .fan_out = 1,
     .channels = 64,
-    .traffic_class_bytes = 64 * MIB,
+    .budget_bytes = 64 * MIB,
     .ll_slot_bytes = 8 * KIB,
     .ll128_slot_bytes = 30 * KIB,
 };
@@ -39,38 +39,38 @@ static const struct link_model shared_gpu = {
  * servers (docs/reference/choices.md), and Simple loses 2% to its fences.
  */
 static const struct link_model nvlink = {
-    .ways = {[PROTOCOL_LL] = {2.0, 0.35, 2 * KIB, .step_bytes = 64 * KIB},
-             [PROTOCOL_SIMPLE] = {5.0, 0.78, 7 * KIB, .step_bytes = 784 * KIB},
-             [WAY_LL128] = {2.5, 0.72, 4 * KIB, .step_bytes = 240 * KIB},
-             [WAY_DIRECT] = {3.5, 0.795, 7 * KIB, .step_bytes = 56 * KIB},
-             [WAY_MULTICAST] = {4.0, 0.695, 7 * KIB, .step_bytes = 56 * KIB}},
+    .paths = {[PROTOCOL_LL] = {2.0, 0.35, 2 * KIB, .step_bytes = 64 * KIB},
+              [PROTOCOL_SIMPLE] = {5.0, 0.78, 7 * KIB, .step_bytes = 784 * KIB},
+              [DATA_PATH_LL128] = {2.5, 0.72, 4 * KIB, .step_bytes = 240 * KIB},
+              [DATA_PATH_ZERO_COPY] = {3.5, 0.795, 7 * KIB, .step_bytes = 56 * KIB},
+              [DATA_PATH_MULTICAST] = {4.0, 0.695, 7 * KIB, .step_bytes = 56 * KIB}},
     .local_gbps = 5500,
     .fan_out = 1,
     .channels = 8,
-    .traffic_class_bytes = 64 * MIB,
+    .budget_bytes = 64 * MIB,
     .ll_slot_bytes = 8 * KIB,
     .ll128_slot_bytes = 30 * KIB,
 };
 
 /* Zero-copy plans read their peers, and a read over PCIe is a round trip. */
 static const struct link_model pcie = {
-    .ways = {[PROTOCOL_LL] = {3.0, 0.3, 4 * KIB, .step_bytes = 64 * KIB},
-             [PROTOCOL_SIMPLE] = {7.0, 0.78, 16 * KIB, .step_bytes = 512 * KIB}},
+    .paths = {[PROTOCOL_LL] = {3.0, 0.3, 4 * KIB, .step_bytes = 64 * KIB},
+              [PROTOCOL_SIMPLE] = {7.0, 0.78, 16 * KIB, .step_bytes = 512 * KIB}},
     .local_gbps = 500,
     .fan_out = 0.5,
     .channels = 8,
-    .traffic_class_bytes = 64 * MIB,
+    .budget_bytes = 64 * MIB,
     .ll_slot_bytes = 8 * KIB,
 };
 
 /* The receiver reads every byte across PCIe, which is taken to halve the rate. */
 static const struct link_model through_host = {
-    .ways = {[PROTOCOL_LL] = {5.0, 0.13, 4 * KIB, .step_bytes = 64 * KIB},
-             [PROTOCOL_SIMPLE] = {10.0, 0.39, 16 * KIB, .step_bytes = 512 * KIB}},
+    .paths = {[PROTOCOL_LL] = {5.0, 0.13, 4 * KIB, .step_bytes = 64 * KIB},
+              [PROTOCOL_SIMPLE] = {10.0, 0.39, 16 * KIB, .step_bytes = 512 * KIB}},
     .local_gbps = 250,
     .fan_out = 0.5,
     .channels = 4,
-    .traffic_class_bytes = 16 * MIB,
+    .budget_bytes = 16 * MIB,
     .ll_slot_bytes = 4 * KIB,
 };
 
@@ -79,15 +79,15 @@ static const struct link_model through_host = {
  * multicast only stand in for a GPU's, on request.
  */
 static const struct link_model cpu = {
-    .ways = {[PROTOCOL_LL] = {0.6, 0.25, 1, .step_bytes = 64 * KIB},
-             [PROTOCOL_SIMPLE] = {0.75, 6, 1, .step_bytes = 128 * KIB},
-             [WAY_LL128] = {0.6, 0.5, 1, .step_bytes = 64 * KIB},
-             [WAY_DIRECT] = {0.55, 18, 1, .step_bytes = 1024 * KIB},
-             [WAY_MULTICAST] = {0.3, 18, 1, .step_bytes = 1024 * KIB}},
+    .paths = {[PROTOCOL_LL] = {0.6, 0.25, 1, .step_bytes = 64 * KIB},
+              [PROTOCOL_SIMPLE] = {0.75, 6, 1, .step_bytes = 128 * KIB},
+              [DATA_PATH_LL128] = {0.6, 0.5, 1, .step_bytes = 64 * KIB},
+              [DATA_PATH_ZERO_COPY] = {0.55, 18, 1, .step_bytes = 1024 * KIB},
+              [DATA_PATH_MULTICAST] = {0.3, 18, 1, .step_bytes = 1024 * KIB}},
     .local_gbps = INFINITY,
     .fan_out = 1,
     .channels = 1,
-    .traffic_class_bytes = 2 * MIB,
+    .budget_bytes = 2 * MIB,
     .ll_slot_bytes = CPU_LL_SLOT_BYTES,
     .ll128_slot_bytes = 240,
     .in_host_memory = true,
@@ -100,7 +100,7 @@ static const struct net_model gpu_rdma = {
     .slot_us = 0.7,
     .channels = 8,
     .slot_bytes = 128 * KIB,
-    .traffic_class_bytes = 256 * MIB,
+    .budget_bytes = 256 * MIB,
 };
 
 static const struct net_model gpu_tcp = {
@@ -108,8 +108,8 @@ static const struct net_model gpu_tcp = {
     .gbps = {[PROTOCOL_LL] = 0.5, [PROTOCOL_SIMPLE] = 6},
     .slot_us = 5,
     .channels = 4,
-    .slot_bytes = LARGEST_SLOT,
-    .traffic_class_bytes = 64 * MIB,
+    .slot_bytes = MAX_SLOT,
+    .budget_bytes = 64 * MIB,
 };
 
 /* A CPU gains nothing from LL: it has no slow fence to avoid. */
@@ -119,7 +119,7 @@ static const struct net_model cpu_rdma = {
     .slot_us = 0.7,
     .channels = 1,
     .slot_bytes = 256 * KIB,
-    .traffic_class_bytes = 16 * MIB,
+    .budget_bytes = 16 * MIB,
 };
 
 static const struct net_model cpu_tcp = {
@@ -128,7 +128,7 @@ static const struct net_model cpu_tcp = {
     .slot_us = 5,
     .channels = 1,
     .slot_bytes = 256 * KIB,
-    .traffic_class_bytes = 16 * MIB,
+    .budget_bytes = 16 * MIB,
 };
 
 static enum reach worst_reach(const struct wiring *wiring)
@@ -156,7 +156,7 @@ static const struct link_model *class_of(enum reach reach)
     }
 }
 
-double model_pair_gbps(const struct wiring *wiring, int rank, int peer)
+double link_model_pair_gbps(const struct wiring *wiring, int rank, int peer)
 {
     const enum reach reach = wiring_reach(wiring, rank, peer);
     const struct passage passage = wiring_passage(wiring, rank, peer);
@@ -164,17 +164,18 @@ double model_pair_gbps(const struct wiring *wiring, int rank, int peer)
                                ? passage.nvlink_gbps ? passage.nvlink_gbps : ASSUMED_NVLINK_GBPS
                            : passage.pci_gbps ? passage.pci_gbps
                                               : ASSUMED_PCI_GBPS;
-    return class_of(reach)->ways[PROTOCOL_SIMPLE].gbps * nominal;
+    return class_of(reach)->paths[PROTOCOL_SIMPLE].gbps * nominal;
 }
 
-struct rates {
+struct island_rates {
     double ring;      /* of the slowest hop */
     double all_pairs; /* what the slowest rank sends when it deals evenly to all */
     bool mesh;        /* some NVLinks lead straight to a GPU */
 };
 
 /* In a mesh each pair has its links to itself. */
-static void include_pair(struct rates *rates, const struct wiring *wiring, int rank, int peer)
+static void include_pair(struct island_rates *rates, const struct wiring *wiring, int rank,
+                         int peer)
 {
     const struct layout *layout = &wiring->layout;
     const enum reach reach = wiring_reach(wiring, rank, peer);
@@ -182,7 +183,7 @@ static void include_pair(struct rates *rates, const struct wiring *wiring, int r
     if (reach == REACH_SAME_GPU)
         return;
     const bool mesh = reach == REACH_NVLINK && passage.nvlink_gbps > 0 && !passage.switched;
-    const double gbps = model_pair_gbps(wiring, rank, peer);
+    const double gbps = link_model_pair_gbps(wiring, rank, peer);
     const double fan_out =
         mesh ? layout_island_size(layout, layout->island_of[rank]) - 1 : class_of(reach)->fan_out;
     rates->all_pairs = fmin(rates->all_pairs, gbps * fan_out);
@@ -194,7 +195,7 @@ static void include_pair(struct rates *rates, const struct wiring *wiring, int r
 static void apply_rates(struct link_model *model, const struct wiring *wiring)
 {
     const struct layout *layout = &wiring->layout;
-    struct rates rates = {INFINITY, INFINITY, false};
+    struct island_rates rates = {INFINITY, INFINITY, false};
     for (int rank = 0; rank < layout->ranks; rank++)
         for (int local_rank = 0; local_rank < layout_island_size(layout, layout->island_of[rank]);
              local_rank++)
@@ -204,13 +205,13 @@ static void apply_rates(struct link_model *model, const struct wiring *wiring)
     if (isinf(rates.ring)) /* no two GPUs share an island, so no link has these rates */
         rates.ring = rates.all_pairs = ASSUMED_NVLINK_GBPS;
 
-    const double nominal = rates.ring / model->ways[PROTOCOL_SIMPLE].gbps;
-    for (int way = 0; way < WAY_COUNT; way++)
-        model->ways[way].gbps *= way == WAY_MULTICAST && rates.mesh ? 0 : nominal;
+    const double nominal = rates.ring / model->paths[PROTOCOL_SIMPLE].gbps;
+    for (int path = 0; path < DATA_PATH_COUNT; path++)
+        model->paths[path].gbps *= path == DATA_PATH_MULTICAST && rates.mesh ? 0 : nominal;
     model->fan_out = rates.all_pairs / rates.ring;
     const uint64_t needed = (uint64_t)ceil(fmax(rates.ring, rates.all_pairs) / CHANNEL_GBPS);
     model->channels = size_max(model->channels, size_min(size_round_up(needed, 4), MAX_CHANNELS));
-    model->traffic_class_bytes = size_max(model->traffic_class_bytes, 2 * MIB * model->channels);
+    model->budget_bytes = size_max(model->budget_bytes, 2 * MIB * model->channels);
 }
 
 static void apply_settings(struct link_model *model, const struct layout *layout,
@@ -218,57 +219,58 @@ static void apply_settings(struct link_model *model, const struct layout *layout
 {
     const int most = settings_max_channels(settings);
     if (!model->in_host_memory)
-        model->least_channels = size_min(settings_min_channels(settings), MAX_CHANNELS);
-    model->channels = size_max(model->channels, model->least_channels);
+        model->min_channels = size_min(settings_min_channels(settings), MAX_CHANNELS);
+    model->channels = size_max(model->channels, model->min_channels);
     if (most > 0)
         model->channels = size_min(model->channels, most);
     if (settings->buffer_bytes > 0) {
-        const uint64_t slots = settings->buffer_bytes / FIFO_DEPTH / LEAST_ASKED_SLOT;
-        model->asked_slot_bytes = size_min(size_max(slots, 1) * LEAST_ASKED_SLOT, LARGEST_SLOT);
+        const uint64_t slots = settings->buffer_bytes / FIFO_DEPTH / MIN_REQUESTED_SLOT;
+        model->requested_slot_bytes = size_min(size_max(slots, 1) * MIN_REQUESTED_SLOT, MAX_SLOT);
     }
     if (layout->islands > 1 || !selection_ever_names(&settings->protocols, PROTOCOL_LL128)) {
-        model->ways[WAY_LL128].gbps = 0;
+        model->paths[DATA_PATH_LL128].gbps = 0;
         model->ll128_slot_bytes = 0;
     }
 }
 
-struct link_model model_for(const struct wiring *wiring, struct crowding crowding,
-                            const struct settings *settings)
+struct link_model link_model_for(const struct wiring *wiring, struct gpu_sharing gpu_sharing,
+                                 const struct settings *settings)
 {
     const struct link_model *class = class_of(worst_reach(wiring));
     struct link_model model = *class;
     if (class != &shared_gpu && class != &cpu)
         apply_rates(&model, wiring);
     if (class != &cpu) {
-        model.local_gbps /= crowding.sharers;
-        for (int way = 0; way < WAY_COUNT; way++)
-            model.ways[way].gbps /= crowding.sharers;
+        model.local_gbps /= gpu_sharing.ranks_per_gpu;
+        for (int path = 0; path < DATA_PATH_COUNT; path++)
+            model.paths[path].gbps /= gpu_sharing.ranks_per_gpu;
     }
     apply_settings(&model, &wiring->layout, settings);
 
     /* Blocks wait for each other, so those of all ranks must be on the GPU at once. */
-    model.channels = size_max(1, size_min(model.channels, crowding.blocks));
+    model.channels = size_max(1, size_min(model.channels, gpu_sharing.blocks));
     return model;
 }
 
-static double within(double limit, double gbps)
+static double cap_rate(double limit, double gbps)
 {
     return limit > 0 && limit < gbps ? limit : gbps;
 }
 
-void model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
-                       const struct network_facts *facts)
+void link_model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
+                            const struct network_facts *facts)
 {
     struct net_model *net = &model->net;
     *net = facts->rdma ? on_gpu ? gpu_rdma : cpu_rdma : on_gpu ? gpu_tcp : cpu_tcp;
     if (facts->rdma && on_gpu && facts->gbps > 0) /* nothing but the NIC limits these */
         net->gbps[PROTOCOL_SIMPLE] = facts->gbps;
-    if (model->asked_slot_bytes)
-        net->slot_bytes = model->asked_slot_bytes;
-    net->channels = size_max(net->channels, model->least_channels);
-    net->gbps[PROTOCOL_SIMPLE] = within(facts->gbps, net->gbps[PROTOCOL_SIMPLE]);
-    net->gbps[PROTOCOL_LL] = within(facts->gbps / 2, net->gbps[PROTOCOL_LL]);
-    net->host_gbps = within(facts->host_gbps, net->gbps[PROTOCOL_SIMPLE] * layout->min_island_size);
+    if (model->requested_slot_bytes)
+        net->slot_bytes = model->requested_slot_bytes;
+    net->channels = size_max(net->channels, model->min_channels);
+    net->gbps[PROTOCOL_SIMPLE] = cap_rate(facts->gbps, net->gbps[PROTOCOL_SIMPLE]);
+    net->gbps[PROTOCOL_LL] = cap_rate(facts->gbps / 2, net->gbps[PROTOCOL_LL]);
+    net->host_gbps =
+        cap_rate(facts->host_gbps, net->gbps[PROTOCOL_SIMPLE] * layout->min_island_size);
 
     /* More channels than the network needs pay only where links inside a host must keep up. */
     if (!facts->rdma || layout->max_island_size == 1)
@@ -276,5 +278,5 @@ void model_add_network(struct link_model *model, const struct layout *layout, bo
     net->channels = size_min(net->channels, model->channels);
 
     /* Windows would have to span all ranks. */
-    model->ways[WAY_DIRECT].gbps = model->ways[WAY_MULTICAST].gbps = 0;
+    model->paths[DATA_PATH_ZERO_COPY].gbps = model->paths[DATA_PATH_MULTICAST].gbps = 0;
 }

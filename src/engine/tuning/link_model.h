@@ -11,69 +11,74 @@
 #include "transport/p2p/link_map.h"
 
 /* Ways to move a plan's data: the protocols, and peers' buffers, directly or through multicast. */
-enum { WAY_LL128 = PROTOCOL_LL128, WAY_DIRECT, WAY_MULTICAST, WAY_COUNT };
+enum {
+    DATA_PATH_LL128 = PROTOCOL_LL128,
+    DATA_PATH_ZERO_COPY,
+    DATA_PATH_MULTICAST,
+    DATA_PATH_COUNT
+};
 
-struct way_model {
+struct data_path_model {
     double hop_us;
-    double gbps;          /* what a rank can send round the ring, in GB/s; 0 where not allowed */
-    uint32_t least_slice; /* below this, another channel costs more than it gains */
-    uint32_t step_bytes;  /* the most that a channel has under way: over all links, or per buffer */
+    double gbps;         /* what a rank can send round the ring, in GB/s; 0 where not allowed */
+    uint32_t min_slice;  /* below this, another channel costs more than it gains */
+    uint32_t step_bytes; /* the most that a channel has under way: over all links, or per buffer */
     double covered_rounds;   /* how many rounds of slices the hops' time already includes */
     double pass_surcharge;   /* on passes over its own buffers, as a share of their usual time */
-    uint32_t exchange_slice; /* up to which a one-shot takes no longer than its hop; 0 if unknown */
+    uint32_t one_shot_slice; /* up to which a one-shot takes no longer than its hop; 0 if unknown */
 };
 
 /* Between islands. */
 struct net_model {
-    double hop_us[WAY_COUNT];
-    double gbps[WAY_COUNT]; /* what one rank can send; 0 where the protocol is not allowed */
-    double host_gbps;       /* what all ranks of an island can send together */
-    double slot_us;         /* what a rank's proxy spends on each slot */
-    uint32_t channels;      /* that keep a NIC busy */
-    uint32_t slot_bytes;    /* 0 in a job without a network */
-    uint32_t
-        traffic_class_bytes; /* a rank's budget for the bulk of one traffic class of messages */
+    double hop_us[DATA_PATH_COUNT];
+    double gbps[DATA_PATH_COUNT]; /* what one rank can send; 0 where the protocol is not allowed */
+    double host_gbps;             /* what all ranks of an island can send together */
+    double slot_us;               /* what a rank's proxy spends on each slot */
+    uint32_t channels;            /* that keep a NIC busy */
+    uint32_t slot_bytes;          /* 0 in a job without a network */
+    uint32_t budget_bytes; /* a rank's budget for the bulk of one traffic class of messages */
 };
 
 struct link_model {
     struct net_model net;
-    struct way_model ways[WAY_COUNT];
+    struct data_path_model paths[DATA_PATH_COUNT];
     double local_gbps; /* what one rank can read plus write in its own buffers */
     double fan_out;    /* the factor on that rate when every rank sends to every other */
     uint32_t channels;
-    uint32_t least_channels;      /* that the user asked for */
-    uint32_t traffic_class_bytes; /* a rank's budget for the Simple slots of one traffic class */
+    uint32_t min_channels; /* that the user asked for */
+    uint32_t budget_bytes; /* a rank's budget for the Simple slots of one traffic class */
     uint32_t ll_slot_bytes;
-    uint32_t ll128_slot_bytes; /* 0 unless it is asked for, and safe */
-    uint32_t asked_slot_bytes; /* for Simple, from NCCL_BUFFSIZE; 0 to choose */
+    uint32_t ll128_slot_bytes;     /* 0 unless it is asked for, and safe */
+    uint32_t requested_slot_bytes; /* for Simple, from NCCL_BUFFSIZE; 0 to choose */
     bool in_host_memory;
 };
 
 /* How the ranks lie on the GPUs. */
-struct crowding {
-    int sharers; /* the most ranks on one GPU */
-    int blocks;  /* the fewest SMs that any rank has to itself */
+struct gpu_sharing {
+    int ranks_per_gpu; /* the most ranks on one GPU */
+    int blocks;        /* the fewest SMs that any rank has to itself */
 };
 
 /* A job takes the class of its worst link, and the rates of its slowest. */
-struct link_model model_for(const struct wiring *wiring, struct crowding crowding,
-                            const struct settings *settings);
+struct link_model link_model_for(const struct wiring *wiring, struct gpu_sharing gpu_sharing,
+                                 const struct settings *settings);
 
 /* What Simple gets of the link between two ranks on different GPUs of an island, in GB/s. */
-double model_pair_gbps(const struct wiring *wiring, int rank, int peer);
+double link_model_pair_gbps(const struct wiring *wiring, int rank, int peer);
 
 /* For a job of several islands. */
-void model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
-                       const struct network_facts *facts);
+void link_model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
+                            const struct network_facts *facts);
 
 /* fifo_sizes.c. Of the collective traffic class, which is the same for all links. */
-struct fifo_sizes model_geometry(const struct link_model *model, const struct layout *layout);
+struct fifo_sizes fifo_sizes_collective(const struct link_model *model,
+                                        const struct layout *layout);
 
 /* Of the traffic classes for messages: inside an island, and between ranks that lie `distance`
  * apart. */
-struct fifo_sizes model_island_geometry(const struct link_model *model, const struct layout *layout,
-                                        enum traffic_class traffic_class);
-struct fifo_sizes model_net_geometry(const struct link_model *model, const struct layout *layout,
+struct fifo_sizes fifo_sizes_island(const struct link_model *model, const struct layout *layout,
+                                    enum traffic_class traffic_class);
+struct fifo_sizes fifo_sizes_network(const struct link_model *model, const struct layout *layout,
                                      enum traffic_class traffic_class, int distance);
 
 #endif

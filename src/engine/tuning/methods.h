@@ -7,28 +7,28 @@
 #include "engine/tuning/link_model.h"
 
 /* What sets a method's rate. */
-enum limit { LIMIT_ISLAND, LIMIT_NIC, LIMIT_HOST_NICS, LIMIT_PROXY, LIMIT_SLOTS };
+enum rate_limit { LIMIT_ISLAND, LIMIT_NIC, LIMIT_HOST_NICS, LIMIT_PROXY, LIMIT_SLOTS };
 
 /* An algorithm, with a way to move its data. */
 struct method {
     int algorithm;         /* indices into `algorithms` */
     int pipelined_variant; /* the same, if it has none */
-    int way;
-    enum limit limit;
+    int data_path;
+    enum rate_limit limit;
     double latency_us;
     double us_per_byte; /* beyond those that the latency covers */
     double covered_bytes;
-    uint64_t exchange_bytes; /* up to here a kernel of fixed shape runs it, within the latency */
-    uint32_t least_slice;
-    uint32_t largest_slice;
-    bool stands_in; /* the settings exclude it, but buffers outside windows need it */
+    uint64_t one_shot_bytes; /* up to here a kernel of fixed shape runs it, within the latency */
+    uint32_t min_slice;
+    uint32_t max_slice;
+    bool is_fallback; /* the settings exclude it, but buffers outside windows need it */
 };
 
 static inline double method_us(const struct method *method, uint64_t bytes)
 {
     const double beyond = (double)bytes - method->covered_bytes;
     return method->latency_us +
-           (beyond > 0 && bytes > method->exchange_bytes ? beyond * method->us_per_byte : 0);
+           (beyond > 0 && bytes > method->one_shot_bytes ? beyond * method->us_per_byte : 0);
 }
 
 enum { MOST_METHODS = 16 };
@@ -47,14 +47,14 @@ struct methods {
     /* Those that the layout, links and settings allow. */
     struct method allowed[COLLECTIVE_COUNT][MOST_METHODS];
     int counts[COLLECTIVE_COUNT];
-    bool as_messages[COLLECTIVE_COUNT]; /* it has no plan across islands */
-    struct method messages[WAY_COUNT];  /* the prices of a send inside an island */
+    bool as_p2p[COLLECTIVE_COUNT];      /* it has no plan across islands */
+    struct method p2p[DATA_PATH_COUNT]; /* the prices of a send inside an island */
 
     const struct plan *plans[ALGORITHM_COUNT]; /* by root; their images are on the device */
 };
 
 /* Fills in all but the plans, which choosing needs only for their number of chunks. */
-void methods_rank(struct methods *methods, const struct link_model *model,
+void methods_init(struct methods *methods, const struct link_model *model,
                   const struct layout *layout, const struct settings *settings);
 
 /* Whether the links and the settings leave any method that would use multicast. */
@@ -63,32 +63,31 @@ bool methods_want_multicast(const struct methods *methods);
 /*
  * For a work's operation, size, type and operator. `windows` says whether the communicator has any,
  * which all ranks agree on; whether the buffers lie in them must not matter, because only their own
- * rank knows. NULL if the settings leave none, and methods_refuse then says why.
+ * rank knows. NULL if the settings leave none, and select_algorithm_explain_none then says why.
  */
-const struct method *methods_fastest(const struct methods *methods, bool windows,
-                                     const struct work *work);
-muster_status methods_refuse(const struct methods *methods, bool windows, const struct work *work,
-                             muster_error *error);
+const struct method *select_algorithm_fastest(const struct methods *methods, bool windows,
+                                              const struct work *work);
+muster_status select_algorithm_explain_none(const struct methods *methods, bool windows,
+                                            const struct work *work, muster_error *error);
 
 /* Such as "two-shot/LL". */
 const char *method_name(const struct method *method);
 
 /* Set the route, channels and protocol of a work or p2p op, and return the name, or NULL. */
-const char *methods_choose_work(const struct methods *methods, bool windows, struct work *work);
-const char *methods_choose_p2p_op(const struct methods *methods, bool windows,
-                                  const struct fifo_sizes *link, bool remote,
-                                  struct p2p_op *p2p_op);
+const char *select_algorithm(const struct methods *methods, bool windows, struct work *work);
+const char *select_p2p(const struct methods *methods, bool windows, const struct fifo_sizes *link,
+                       bool remote, struct p2p_op *p2p_op);
 
 /* What the two choices share. */
-static inline enum protocol protocol_of_way(int way)
+static inline enum protocol methods_protocol(int path)
 {
-    return way < WAY_DIRECT ? (enum protocol)way : PROTOCOL_SIMPLE;
+    return path < DATA_PATH_ZERO_COPY ? (enum protocol)path : PROTOCOL_SIMPLE;
 }
 
-void methods_price_messages(struct methods *methods);
-double methods_us_per_byte(const struct methods *methods, int way, const struct algo_cost *effort);
-uint32_t methods_largest_slice(const struct methods *methods, int way, int slots_at_once);
-uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t least_slice);
+void estimate_p2p(struct methods *methods);
+double methods_us_per_byte(const struct methods *methods, int path, const struct algo_cost *effort);
+uint32_t methods_max_slice(const struct methods *methods, int path, int slots_at_once);
+uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t min_slice);
 uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t largest);
 
 #endif

@@ -5,11 +5,11 @@
 #include "engine/tuning/methods.h"
 
 /* Sets the times and slices of a method that has its algorithms and its way. */
-void net_cost_price(struct method *method, const struct methods *methods,
-                    const struct layout *layout);
+void net_cost_estimate(struct method *method, const struct methods *methods,
+                       const struct layout *layout);
 
 /* The microseconds for each byte that the rates alone allow, with slices of so many bytes. */
-double net_cost_streaming(const struct link_model *model, int way, const struct algo_cost *effort,
-                          double slice, enum limit *limit);
+double net_cost_streaming(const struct link_model *model, int path, const struct algo_cost *effort,
+                          double slice, enum rate_limit *limit);
 
 #endif

@@ -1,20 +1,20 @@
 /* Choosing how to run a send or a receive. */
 #include "engine/tuning/methods.h"
 
-static const char *const names[WAY_COUNT] = {"send/LL",
-                                             "send/Simple", [WAY_DIRECT] = "send/zero-copy"};
+static const char *const names[DATA_PATH_COUNT] = {
+    "send/LL", "send/Simple", [DATA_PATH_ZERO_COPY] = "send/zero-copy"};
 
 /* Messages have no LL128, so a list of nothing else leaves them the choice. */
-static bool allows(const struct methods *methods, const struct p2p_op *p2p_op, int way)
+static bool allows(const struct methods *methods, const struct p2p_op *p2p_op, int path)
 {
     const struct selection *protocols = &methods->protocols;
-    return selection_allows(protocols, p2p_op->operation, protocol_of_way(way)) ||
+    return selection_allows(protocols, p2p_op->operation, methods_protocol(path)) ||
            !selection_allows(protocols, p2p_op->operation,
-                             way == PROTOCOL_LL ? PROTOCOL_SIMPLE : PROTOCOL_LL);
+                             path == PROTOCOL_LL ? PROTOCOL_SIMPLE : PROTOCOL_LL);
 }
 
-static enum protocol protocol_across(const struct methods *methods, const struct fifo_sizes *link,
-                                     const struct p2p_op *p2p_op)
+static enum protocol network_protocol(const struct methods *methods, const struct fifo_sizes *link,
+                                      const struct p2p_op *p2p_op)
 {
     if (!allows(methods, p2p_op, PROTOCOL_SIMPLE))
         return PROTOCOL_LL;
@@ -30,10 +30,10 @@ static enum protocol protocol_across(const struct methods *methods, const struct
 }
 
 /* Every slot is a message for the proxy, so a channel joins in only for a good part of one. */
-static const char *choose_across(const struct methods *methods, const struct fifo_sizes *link,
-                                 struct p2p_op *p2p_op)
+static const char *select_for_network(const struct methods *methods, const struct fifo_sizes *link,
+                                      struct p2p_op *p2p_op)
 {
-    const enum protocol protocol = protocol_across(methods, link, p2p_op);
+    const enum protocol protocol = network_protocol(methods, link, p2p_op);
     const uint32_t slot = link->slot_bytes[protocol];
     p2p_op->protocol = protocol;
     p2p_op->channels = size_min(link->channels, size_divide_up(p2p_op->bytes, slot / 2));
@@ -49,46 +49,48 @@ static const char *choose_across(const struct methods *methods, const struct fif
  * One slot of each channel. But a message may share its port with one for every other rank, so LL's
  * wasted half counts for more; over NVLink, a megabyte of them uses up what LL saves.
  */
-static uint64_t longest_in_lines(const struct methods *methods)
+static uint64_t max_ll_bytes(const struct methods *methods)
 {
     const uint64_t slots =
         (uint64_t)methods->sizes.channels * methods->sizes.slot_bytes[PROTOCOL_LL];
-    return size_max(methods->model.ways[PROTOCOL_LL].step_bytes,
+    return size_max(methods->model.paths[PROTOCOL_LL].step_bytes,
                     size_min(slots, MIB / size_max(methods->ranks - 1, 1)));
 }
 
-void methods_price_messages(struct methods *methods)
+void estimate_p2p(struct methods *methods)
 {
-    for (int way = 0; way <= WAY_DIRECT; way++) {
-        const bool direct = way == WAY_DIRECT;
+    for (int path = 0; path <= DATA_PATH_ZERO_COPY; path++) {
+        const bool direct = path == DATA_PATH_ZERO_COPY;
         const struct algo_cost effort = {
             .hops = direct ? 2 : 1, .peers = 1, .traffic = 1, .passes = direct ? 1 : 2};
-        const struct way_model *rates = &methods->model.ways[way];
-        if (way == WAY_LL128)
+        const struct data_path_model *rates = &methods->model.paths[path];
+        if (path == DATA_PATH_LL128)
             continue;
-        methods->messages[way] =
+        methods->p2p[path] =
             (struct method){.latency_us = effort.hops * rates->hop_us,
-                            .us_per_byte = methods_us_per_byte(methods, way, &effort),
+                            .us_per_byte = methods_us_per_byte(methods, path, &effort),
                             .covered_bytes = rates->covered_rounds * methods->sizes.channels *
-                                             methods_largest_slice(methods, way, 1),
-                            .exchange_bytes = rates->exchange_slice ? longest_in_lines(methods) : 0,
-                            .largest_slice = methods_largest_slice(methods, way, 1)};
+                                             methods_max_slice(methods, path, 1),
+                            .one_shot_bytes = rates->one_shot_slice ? max_ll_bytes(methods) : 0,
+                            .max_slice = methods_max_slice(methods, path, 1)};
     }
 }
 
-static int way_inside(const struct methods *methods, bool windows, const struct p2p_op *p2p_op)
+static int island_data_path(const struct methods *methods, bool windows,
+                            const struct p2p_op *p2p_op)
 {
     int best = PROTOCOL_SIMPLE;
     double least = __builtin_inf();
-    for (int way = 0; way <= WAY_DIRECT; way++) {
-        if (way == WAY_LL128 || !allows(methods, p2p_op, way) || (way == WAY_DIRECT && !windows))
+    for (int path = 0; path <= DATA_PATH_ZERO_COPY; path++) {
+        if (path == DATA_PATH_LL128 || !allows(methods, p2p_op, path) ||
+            (path == DATA_PATH_ZERO_COPY && !windows))
             continue;
-        if (way == PROTOCOL_LL && allows(methods, p2p_op, PROTOCOL_SIMPLE) &&
-            p2p_op->bytes > longest_in_lines(methods))
+        if (path == PROTOCOL_LL && allows(methods, p2p_op, PROTOCOL_SIMPLE) &&
+            p2p_op->bytes > max_ll_bytes(methods))
             continue;
-        const double us = method_us(&methods->messages[way], p2p_op->bytes);
+        const double us = method_us(&methods->p2p[path], p2p_op->bytes);
         if (us < least) {
-            best = way;
+            best = path;
             least = us;
         }
     }
@@ -99,31 +101,31 @@ static int way_inside(const struct methods *methods, bool windows, const struct 
  */
 static uint8_t slices_at_once(const struct methods *methods, const struct p2p_op *p2p_op)
 {
-    const uint64_t bytes =
-        size_min(methods->model.ways[WAY_DIRECT].step_bytes, p2p_op->bytes / p2p_op->channels);
+    const uint64_t bytes = size_min(methods->model.paths[DATA_PATH_ZERO_COPY].step_bytes,
+                                    p2p_op->bytes / p2p_op->channels);
     return size_max(1, size_min(bytes / p2p_op->slice_bytes, UINT8_MAX));
 }
 
-const char *methods_choose_p2p_op(const struct methods *methods, bool windows,
-                                  const struct fifo_sizes *link, bool remote, struct p2p_op *p2p_op)
+const char *select_p2p(const struct methods *methods, bool windows, const struct fifo_sizes *link,
+                       bool remote, struct p2p_op *p2p_op)
 {
     if (remote)
-        return choose_across(methods, link, p2p_op);
+        return select_for_network(methods, link, p2p_op);
     const bool local = p2p_op->kind == P2P_OP_LOCAL;
-    const int best = local ? WAY_DIRECT : way_inside(methods, windows, p2p_op);
+    const int best = local ? DATA_PATH_ZERO_COPY : island_data_path(methods, windows, p2p_op);
 
     /* An offer may be turned down, so its slices must fit the slots too. */
-    const enum protocol protocol = protocol_of_way(best);
+    const enum protocol protocol = methods_protocol(best);
     p2p_op->protocol = protocol;
     p2p_op->channels =
-        methods_channels(methods, p2p_op->bytes, methods->model.ways[protocol].least_slice);
-    const uint32_t largest = methods->messages[protocol].largest_slice;
+        methods_channels(methods, p2p_op->bytes, methods->model.paths[protocol].min_slice);
+    const uint32_t largest = methods->p2p[protocol].max_slice;
     p2p_op->slice_bytes =
         methods_slice(p2p_op->bytes, p2p_op->channels,
                       local ? largest : size_min(largest, link->slot_bytes[protocol]));
     if (local)
         return "copy";
-    p2p_op->zero_copy_slices = best == WAY_DIRECT ? slices_at_once(methods, p2p_op) : 0;
+    p2p_op->zero_copy_slices = best == DATA_PATH_ZERO_COPY ? slices_at_once(methods, p2p_op) : 0;
     return p2p_op->zero_copy_slices && p2p_op->kind == P2P_OP_RECEIVE && !p2p_op->target
                ? names[PROTOCOL_SIMPLE]
                : names[best];

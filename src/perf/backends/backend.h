@@ -5,7 +5,7 @@
 #include "common/device/device.h"
 #include "common/record/failover.h"
 #include "common/types.h"
-#include "engine/api/inspect.h"
+#include "engine/api/comm_query.h"
 #include "perf/cli/options.h"
 
 /* One rank's communicator. Each engine's own state begins with this. */
@@ -100,7 +100,7 @@ struct engine {
     /* Optional. The same from any thread, for a rank that is waiting for something else. */
     muster_status (*failure)(const struct session *session, muster_error *error);
 
-    /* Optional; see engine/api/inspect.h. */
+    /* Optional; see engine/api/comm_query.h. */
     const char *(*note)(const struct session *session, int index);
     bool (*degraded)(const struct session *session);
     struct fact_list *(*facts)(const struct session *session, enum comm_scope scope);
@@ -109,7 +109,7 @@ struct engine {
     const char *(*last_method)(const struct session *session);
     const struct record *(*record)(const struct session *session);
     void (*call_inquest)(struct session *session, muster_status status, const char *text);
-    bool (*outcome)(const struct session *session, struct outcome *outcome);
+    bool (*outcome)(const struct session *session, struct failure_report *outcome);
 };
 
 extern const struct engine engine_muster;

@@ -5,7 +5,7 @@
 #include "common/exec/layout.h"
 #include "common/exec/plan.h"
 #include "common/types.h"
-#include "engine/api/internal.h"
+#include "engine/api/comm_control.h"
 #include "perf/backends/backend.h"
 #include "transport/bootstrap/bootstrap.h"
 
@@ -53,7 +53,7 @@ static muster_status end(struct session *session, const muster_id *id)
     (void)id;
     struct muster_session *self = (struct muster_session *)session;
     TRY(explain(session, muster_comm_end(self->job)));
-    inspect_bind_thread(self->job);
+    comm_control_bind_thread(self->job);
     if (session->config.ranks == session->job_ranks)
         return MUSTER_OK;
     muster_comm *group = NULL;
@@ -187,16 +187,16 @@ static const char *note(const struct session *session, int index)
 {
     const muster_comm *job = ((const struct muster_session *)session)->job;
     int links = 0;
-    while (inspect_note(job, links))
+    while (comm_query_note(job, links))
         links++;
-    return index < links ? inspect_note(job, index)
-                         : inspect_nvls_note(comm_of(session), index - links);
+    return index < links ? comm_query_note(job, index)
+                         : comm_query_nvls_note(comm_of(session), index - links);
 }
 
 static bool degraded(const struct session *session)
 {
-    return inspect_degraded(((const struct muster_session *)session)->job) ||
-           inspect_degraded(comm_of(session));
+    return comm_query_degraded(((const struct muster_session *)session)->job) ||
+           comm_query_degraded(comm_of(session));
 }
 
 /* NULL for the group of a job that is not split. */
@@ -216,34 +216,35 @@ static bool failover(const struct session *session, enum comm_scope scope, int i
                      struct failover *found)
 {
     const muster_comm *comm = comm_in(session, scope);
-    return comm && inspect_failover(comm, index, found);
+    return comm && comm_query_failover(comm, index, found);
 }
 
 static const char *last_method(const struct session *session)
 {
-    return inspect_last_method(comm_of(session));
+    return comm_query_last_method(comm_of(session));
 }
 
 static const struct record *record(const struct session *session)
 {
-    return inspect_record(comm_of(session));
+    return comm_query_flight_record(comm_of(session));
 }
 
 static void call_inquest(struct session *session, muster_status status, const char *text)
 {
     struct muster_session *self = (struct muster_session *)session;
     if (self->group)
-        inspect_call_inquest(self->group, status, text);
-    inspect_call_inquest(self->job, status, text);
+        comm_control_fail(self->group, status, text);
+    comm_control_fail(self->job, status, text);
 }
 
 /* The job's inquest finds a lost process in any group, and a group's what holds up its calls. */
-static bool outcome(const struct session *session, struct outcome *found)
+static bool outcome(const struct session *session, struct failure_report *found)
 {
     const struct muster_session *self = (const struct muster_session *)session;
     const muster_comm *group = self->group;
-    struct outcome of_group = {.diagnosis = ""};
-    if (!inspect_outcome(self->job, found) || (group && !inspect_outcome(group, &of_group)))
+    struct failure_report of_group = {.diagnosis = ""};
+    if (!comm_query_failure_report(self->job, found) ||
+        (group && !comm_query_failure_report(group, &of_group)))
         return false;
     if (!*found->diagnosis && *of_group.diagnosis)
         *found = of_group;

@@ -2,7 +2,7 @@
 #include "perf/cli/help.h"
 
 #include "common/error.h"
-#include "engine/api/internal.h"
+#include "engine/api/comm_control.h"
 
 static void print_examples(const struct job *job)
 {
@@ -46,7 +46,7 @@ muster_status help_print(const struct job *job, muster_error *error)
     } else {
         printf("muster %s (CUDA: %s, MPI: %s, verbs: %s)\n", MUSTER_VERSION,
                &device_cuda ? "yes" : "no", &launcher_mpi ? "yes" : "no",
-               extras_has_verbs() ? "yes" : "no");
+               comm_query_has_verbs() ? "yes" : "no");
     }
     if (fflush(stdout) != 0 || ferror(stdout))
         return FAIL_ERRNO(error, "cannot write to the standard output");

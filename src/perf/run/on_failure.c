@@ -40,16 +40,16 @@ struct finding {
     int cause_count;
     char folder[PATH_MAX];
     bool announced;
-    bool presided;
+    bool is_coordinator;
     uint64_t paused_ns;
 };
 
-static void add_outcome(struct finding *finding, const struct outcome *outcome)
+static void add_outcome(struct finding *finding, const struct failure_report *outcome)
 {
     finding->paused_ns = size_max(finding->paused_ns, outcome->paused_ns);
-    if (!*outcome->diagnosis || finding->presided)
+    if (!*outcome->diagnosis || finding->is_coordinator)
         return;
-    finding->presided = outcome->presided;
+    finding->is_coordinator = outcome->is_coordinator;
     snprintf(finding->diagnosis, sizeof finding->diagnosis, "%s", outcome->diagnosis);
     finding->cause_count = outcome->cause_count;
     memcpy(finding->causes, outcome->causes, outcome->cause_count * sizeof *outcome->causes);
@@ -71,7 +71,7 @@ static bool look_at_inquests(struct job *job, muster_status status, const char *
     bool over = true;
     for (int local = 0; local < session_count(job); local++) {
         struct session *session = job->locals[local].session;
-        struct outcome outcome;
+        struct failure_report outcome;
         if (!session || !job->engine->call_inquest)
             continue;
         job->engine->call_inquest(session, status, text);
@@ -148,7 +148,7 @@ int ending_report(void *context, muster_status status, const char *text, const c
 
     /* Where a launcher joins the output of all processes, one of them speaks. */
     const bool found = *finding.diagnosis;
-    const bool speaks = finding.presided || !job->launch.holds_output;
+    const bool speaks = finding.is_coordinator || !job->launch.holds_output;
     if (found && speaks)
         print_diagnosis(job, &finding, urgent ? NULL : sign);
     else if (!found && finding.paused_ns)

@@ -7,7 +7,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "engine/api/inspect.h"
+#include "engine/api/comm_query.h"
 #include "tools/links/link_test.h"
 
 static struct settings settings_for(const struct link_test *test)
@@ -51,12 +51,12 @@ static muster_status refuse_fallback(const muster_comm *comm, muster_error *erro
     const enum reach reach = wiring->replaced ? wiring->replaced : wiring->reach[0][1];
     if (reach == REACH_NVLINK_HIDDEN || reach == REACH_NVLINK_REFUSED)
         return FAIL(error, MUSTER_UNSUPPORTED, "the engine would use %s",
-                    reach_descriptions[reach]);
+                    transport_report_descriptions[reach]);
     if (!comm->notes.degraded)
         return MUSTER_OK;
     error_format(error, "the engine fell back");
-    for (int i = 0; inspect_note(comm, i); i++)
-        error_format(error, "%s; %s", error->text, inspect_note(comm, i));
+    for (int i = 0; comm_query_note(comm, i); i++)
+        error_format(error, "%s; %s", error->text, comm_query_note(comm, i));
     return MUSTER_DEVICE;
 }
 
@@ -69,7 +69,7 @@ static muster_status create_comm(struct link_test *test, const muster_id *id,
                                   state->job->seats[state->rank].device,
                                   (double)links_job_engine_timeout(state->job) / NS_PER_S};
     muster_comm *comm = NULL;
-    TRY(comm_begin_with(&state->platform, &settings, local, &comm, id, &config, error));
+    TRY(comm_create_with_settings(&state->platform, &settings, local, &comm, id, &config, error));
     test->method_state = comm;
     TRY(with_comm_error(comm, muster_comm_end(comm), error));
     TRY(test->link->kind == LINK_PAIR ? refuse_fallback(comm, error) : MUSTER_OK);

@@ -50,7 +50,7 @@ static muster_status open_device(struct rank_state *state, muster_error *error)
     const int number = seat_of(state, state->rank)->device;
     if (on_gpu(state))
         bind_near_gpu(state);
-    TRY(comm_find_platform(number, &state->platform, error));
+    TRY(comm_create_find_platform(number, &state->platform, error));
     state->platform.topology = state->job->topology;
     TRY(device->select(number, error));
     TRY(device->stream_create(&state->streams[0], error));

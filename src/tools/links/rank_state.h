@@ -32,7 +32,7 @@ struct rank_state {
     int listener;
     uint16_t *ports; /* by rank */
 
-    struct platform platform;
+    struct comm_platform platform;
     const struct verifiable_ops *verifier;
     void *scratch;
     void *streams[2];

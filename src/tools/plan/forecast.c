@@ -44,8 +44,8 @@ static enum carrier deal_traffic(struct forecast *forecast, const struct wiring 
             const enum carrier carrier = carrier_of(wiring_reach(wiring, rank, peer));
             sent[carrier] += pattern == TO_ALL ? bytes / (size - 1) : bytes;
             forecast->bytes[carrier] = fmax(forecast->bytes[carrier], sent[carrier]);
-            slowest = model_pair_gbps(wiring, rank, peer) < least_gbps ? carrier : slowest;
-            least_gbps = fmin(least_gbps, model_pair_gbps(wiring, rank, peer));
+            slowest = link_model_pair_gbps(wiring, rank, peer) < least_gbps ? carrier : slowest;
+            least_gbps = fmin(least_gbps, link_model_pair_gbps(wiring, rank, peer));
         }
     }
     return slowest;
@@ -108,33 +108,34 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
     const bool shift = question.operation == OPERATION_P2P;
     const struct fifo_sizes link =
         across
-            ? model_net_geometry(&methods->model, layout, shift ? TRAFFIC_P2P : TRAFFIC_SHARDS, 1)
+            ? fifo_sizes_network(&methods->model, layout, shift ? TRAFFIC_P2P : TRAFFIC_SHARDS, 1)
             : methods->sizes;
     struct p2p_op message = {.bytes = size_divide_up(question.bytes, shift ? 1 : layout->ranks),
                              .operation = question.operation};
-    const bool windows = question.registered && methods->model.ways[WAY_DIRECT].gbps > 0;
-    forecast->method = methods_choose_p2p_op(methods, windows, &link, across, &message);
+    const bool windows = question.registered && methods->model.paths[DATA_PATH_ZERO_COPY].gbps > 0;
+    forecast->method = select_p2p(methods, windows, &link, across, &message);
     forecast->channels = message.channels;
 
     struct algo_cost effort = effort_of_messages(layout, question.operation);
     effort.passes = message.zero_copy_slices ? 1 : effort.passes;
     effort.overlapped = true;
-    struct method method = {.way = message.zero_copy_slices ? WAY_DIRECT : message.protocol};
+    struct method method = {.data_path =
+                                message.zero_copy_slices ? DATA_PATH_ZERO_COPY : message.protocol};
     if (across) {
-        method.latency_us = methods->model.net.hop_us[method.way];
-        method.us_per_byte = net_cost_streaming(&methods->model, method.way, &effort,
-                                                link.slot_bytes[method.way], &method.limit);
+        method.latency_us = methods->model.net.hop_us[method.data_path];
+        method.us_per_byte = net_cost_streaming(&methods->model, method.data_path, &effort,
+                                                link.slot_bytes[method.data_path], &method.limit);
     } else {
         method.latency_us =
-            (message.zero_copy_slices ? 2 : 1) * methods->model.ways[method.way].hop_us;
-        method.us_per_byte = methods_us_per_byte(methods, method.way, &effort);
+            (message.zero_copy_slices ? 2 : 1) * methods->model.paths[method.data_path].hop_us;
+        method.us_per_byte = methods_us_per_byte(methods, method.data_path, &effort);
     }
 
     /* The model's rate is the ring's, but the next rank may lie farther off than that. */
     for (int rank = 0; shift && rank + 1 < scenario->wiring.layout.ranks; rank++) {
         if (layout_same_island(&scenario->wiring.layout, rank, rank + 1))
-            method.us_per_byte =
-                fmax(method.us_per_byte, 1e-3 / model_pair_gbps(&scenario->wiring, rank, rank + 1));
+            method.us_per_byte = fmax(
+                method.us_per_byte, 1e-3 / link_model_pair_gbps(&scenario->wiring, rank, rank + 1));
     }
     conclude(forecast, scenario, question, &method, &effort, shift ? TO_NEXT_RANK : TO_ALL);
 }
@@ -144,7 +145,7 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
 {
     const struct methods *methods = &scenario->methods;
     *forecast = (struct forecast){0};
-    if (question.operation == OPERATION_P2P || methods->as_messages[question.operation]) {
+    if (question.operation == OPERATION_P2P || methods->as_p2p[question.operation]) {
         forecast_messages(forecast, scenario, question);
         return MUSTER_OK;
     }
@@ -152,14 +153,14 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
                               .operation = question.operation,
                               .type = MUSTER_FLOAT,
                               .op = MUSTER_SUM};
-    const struct method *method = methods_fastest(methods, question.registered, &work);
+    const struct method *method = select_algorithm_fastest(methods, question.registered, &work);
     if (!method)
-        return methods_refuse(methods, question.registered, &work, error);
+        return select_algorithm_explain_none(methods, question.registered, &work, error);
     const struct algorithm *algorithm = algorithms[method->algorithm];
     const struct algo_cost effort = algorithm->cost(&scenario->outline);
     forecast->method = method_name(method);
-    forecast->channels = methods_channels(methods, size_divide_up(question.bytes, effort.chunks),
-                                          method->least_slice);
+    forecast->channels =
+        methods_channels(methods, size_divide_up(question.bytes, effort.chunks), method->min_slice);
     conclude(forecast, scenario, question, method, &effort,
              algorithm->family == ALGORITHM_RING ? TO_RING_NEIGHBOUR : TO_ALL);
     return MUSTER_OK;

@@ -49,7 +49,7 @@ static muster_status complete(struct scenario_request *request, muster_error *as
     request->gpus = request->gpus ? request->gpus : topology->gpu_count;
     if (request->fabric_hosts > 1 && topology->gpus[0].switch_links == 0)
         return FAIL(error, MUSTER_INVALID, "hosts cannot share NVSwitches: these GPUs have none");
-    if (fabric_forbidding_setting(&request->settings))
+    if (mnnvl_disabling_setting(&request->settings))
         request->fabric_hosts = 1;
     if (request->fabric_hosts == 0)
         request->fabric_hosts = assume_fabric_hosts(request, assumed);
@@ -74,19 +74,19 @@ static void wire_rank(struct wiring *wiring, const struct scenario_request *requ
 {
     const struct layout *layout = &wiring->layout;
     const int own = layout->local_rank_of[rank];
-    const struct outlook from = {request->topology, own % request->gpus, request->gpus,
-                                 request->settings.p2p_level};
+    const struct topo_view from = {request->topology, own % request->gpus, request->gpus,
+                                   request->settings.p2p_level};
     for (int local_rank = 0; local_rank < layout_island_size(layout, layout->island_of[rank]);
          local_rank++) {
         const struct passage passage = local_rank / request->gpus == own / request->gpus
-                                           ? passage_to(&from, local_rank % request->gpus)
-                                           : passage_through_fabric(&from);
+                                           ? gpu_path_to(&from, local_rank % request->gpus)
+                                           : gpu_path_over_mnnvl(&from);
         wiring->passages[rank][local_rank] = passage;
-        wiring->reach[rank][local_rank] =
-            passage_reach(&from, passage,
-                          local_rank == own ? REACH_SAME_GPU
-                                            : offered_reach(request->topology, from.gpu,
-                                                            local_rank % request->gpus, passage));
+        wiring->reach[rank][local_rank] = gpu_path_p2p_type(
+            &from, passage,
+            local_rank == own
+                ? REACH_SAME_GPU
+                : offered_reach(request->topology, from.gpu, local_rank % request->gpus, passage));
     }
 }
 
@@ -106,7 +106,7 @@ static void wire(struct scenario *scenario)
     layout_make(&wiring->layout, keys, sampled);
     for (int rank = 0; rank < sampled; rank++)
         wire_rank(wiring, request, rank);
-    wiring_settle(wiring, &request->settings);
+    connectivity_finalize(wiring, &request->settings);
 
     /* Settings may have parted a group of hosts into several islands. */
     int parts = 0;
@@ -178,7 +178,8 @@ static muster_status choose_ports(struct scenario *scenario, muster_error *error
         if (scenario->ports[0] &&
             request->topology->ports[__builtin_ctzll(scenario->ports[0])].kind == PORT_ETHERNET)
             scenario->ports[0] = 0;
-        notes_add(&scenario->notes, "The RDMA ports are taken to have IP interfaces for TCP");
+        transport_report_note(&scenario->notes,
+                              "The RDMA ports are taken to have IP interfaces for TCP");
     }
     if (scenario->ports[0])
         return MUSTER_OK;
@@ -210,16 +211,16 @@ static muster_status find_network(struct scenario *scenario, muster_error *error
     if (network->gbps == 0)
         return FAIL(error, MUSTER_INVALID, "the NICs' rate is not known; give it with --nic-rate");
     const char *why = network->rdma ? NULL : why_no_rdma(request);
-    notes_add(&scenario->notes, "Links across the network use %s%s%s",
-              network->rdma ? "RDMA" : "TCP", why ? ", because " : "", why ? why : "");
+    transport_report_note(&scenario->notes, "Links across the network use %s%s%s",
+                          network->rdma ? "RDMA" : "TCP", why ? ", because " : "", why ? why : "");
     if (guessed)
-        notes_add(&scenario->notes,
-                  "NICs are taken to fill their PCIe links; --nic-rate corrects that");
+        transport_report_note(&scenario->notes,
+                              "NICs are taken to fill their PCIe links; --nic-rate corrects that");
     if (staging > 0 && network->rdma)
-        notes_add(&scenario->notes,
-                  "%d of %d GPUs are too far from their NIC for GPUDirect; the "
-                  "prediction leaves out their staging",
-                  staging, request->gpus);
+        transport_report_note(&scenario->notes,
+                              "%d of %d GPUs are too far from their NIC for GPUDirect; the "
+                              "prediction leaves out their staging",
+                              staging, request->gpus);
     return MUSTER_OK;
 }
 
@@ -239,24 +240,25 @@ static muster_status fill(struct scenario *scenario, muster_error *error)
     muster_error assumed = {""};
     TRY(complete(&scenario->request, &assumed, error));
     wire(scenario);
-    notes_on_islands(&scenario->notes, &scenario->wiring);
+    transport_report_islands(&scenario->notes, &scenario->wiring);
     if (*assumed.text)
-        notes_add(&scenario->notes, "%s", assumed.text);
+        transport_report_note(&scenario->notes, "%s", assumed.text);
     struct link_model model =
-        model_for(&scenario->wiring, (struct crowding){1, INT32_MAX}, settings);
+        link_model_for(&scenario->wiring, (struct gpu_sharing){1, INT32_MAX}, settings);
     if (scenario->outline.islands > 1) {
         TRY(find_network(scenario, error));
-        model_add_network(&model, &scenario->outline, true, &scenario->network);
+        link_model_add_network(&model, &scenario->outline, true, &scenario->network);
     }
-    methods_rank(&scenario->methods, &model, &scenario->outline, settings);
+    methods_init(&scenario->methods, &model, &scenario->outline, settings);
     scenario->methods.multicast = has_multicast(scenario);
-    notes_on_choices(&scenario->notes, &scenario->methods, settings);
+    transport_report_settings(&scenario->notes, &scenario->methods, settings);
     if (!scenario->request.topology->gpus[0].links_known)
-        notes_add(&scenario->notes,
-                  "The GPUs are taken to have no NVLinks; --gpu-model corrects that");
+        transport_report_note(&scenario->notes,
+                              "The GPUs are taken to have no NVLinks; --gpu-model corrects that");
     if (scenario->outline.ranks > PLAN_MAX_RANKS)
-        notes_add(&scenario->notes, "A job can have only %d ranks, so this one could not be run",
-                  PLAN_MAX_RANKS);
+        transport_report_note(&scenario->notes,
+                              "A job can have only %d ranks, so this one could not be run",
+                              PLAN_MAX_RANKS);
     return MUSTER_OK;
 }
 

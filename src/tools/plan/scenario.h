@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_PLAN_SCENARIO_H
 #define MUSTER_TOOLS_PLAN_SCENARIO_H
 
-#include "engine/init/link_notes.h"
+#include "engine/init/transport_report.h"
 #include "topology/topology.h"
 
 enum { SCENARIO_MAX_HOSTS = 1024 };
@@ -27,7 +27,7 @@ struct scenario {
     uint64_t ports[TOPOLOGY_MAX_GPUS]; /* a bit for each that the GPU sends by */
     struct network_facts network;
     struct methods methods;
-    struct notes notes;
+    struct transport_notes notes;
 };
 
 /* Free it with free(). The topology must outlive it. */

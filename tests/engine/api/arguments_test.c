@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tests/engine/round.h"
+#include "tests/engine/call_list.h"
 
 TestSuite(engine_arguments, .timeout = 60);
 
@@ -138,14 +138,14 @@ Test(engine_arguments, connecting_ends_by_the_configured_timeout_or_by_a_destroy
     muster_comm_destroy(comm);
 }
 
-static void require_invalid(const struct team *team, muster_comm *comm, muster_status status,
+static void require_invalid(const struct test_job *job, muster_comm *comm, muster_status status,
                             const char *text)
 {
-    REQUIRE(team, status == MUSTER_INVALID && strstr(muster_comm_error(comm), text),
+    REQUIRE(job, status == MUSTER_INVALID && strstr(muster_comm_error(comm), text),
             "got %d, \"%s\", not \"%s\"", status, muster_comm_error(comm), text);
 }
 
-static void make_bad_calls(const struct team *team, muster_comm *comm, char *memory)
+static void make_bad_calls(const struct test_job *job, muster_comm *comm, char *memory)
 {
     static const struct {
         int input; /* offsets, or -1 for NULL */
@@ -169,76 +169,77 @@ static void make_bad_calls(const struct team *team, muster_comm *comm, char *mem
     for (size_t i = 0; i < COUNT_OF(reductions); i++) {
         const char *input = reductions[i].input < 0 ? NULL : memory + reductions[i].input;
         char *output = reductions[i].output < 0 ? NULL : memory + reductions[i].output;
-        require_invalid(team, comm,
+        require_invalid(job, comm,
                         muster_all_reduce(comm, input, output, reductions[i].count,
                                           reductions[i].type, reductions[i].op, NULL, NULL),
                         reductions[i].text);
     }
-    require_invalid(team, comm, muster_broadcast(comm, memory, memory, 1, 2, NULL),
+    require_invalid(job, comm, muster_broadcast(comm, memory, memory, 1, 2, NULL),
                     "no root 2 among 2");
-    require_invalid(team, comm, muster_gather(comm, memory, memory, 1, -1, NULL),
+    require_invalid(job, comm, muster_gather(comm, memory, memory, 1, -1, NULL),
                     "no root -1 among 2");
-    require_invalid(team, comm, muster_gather(comm, memory, NULL, 1, 0, NULL), "output is NULL");
-    require_invalid(team, comm, muster_scatter(comm, memory, NULL, 1, 1, NULL), "buffer is NULL");
-    require_invalid(team, comm, muster_all_gather(comm, memory + 8, memory, 8, NULL),
+    require_invalid(job, comm, muster_gather(comm, memory, NULL, 1, 0, NULL), "output is NULL");
+    require_invalid(job, comm, muster_scatter(comm, memory, NULL, 1, 1, NULL), "buffer is NULL");
+    require_invalid(job, comm, muster_all_gather(comm, memory + 8, memory, 8, NULL),
                     "not in place");
-    require_invalid(team, comm, muster_alltoall(comm, memory, memory, SIZE_MAX / 2 + 1, NULL),
+    require_invalid(job, comm, muster_alltoall(comm, memory, memory, SIZE_MAX / 2 + 1, NULL),
                     "no memory holds");
-    require_invalid(team, comm, muster_comm_split_begin(comm, 0, 0, NULL), "given NULL");
-    require_invalid(team, comm, muster_send(comm, memory, 1, 2, NULL), "no rank 2 among 2");
-    require_invalid(team, comm, muster_recv(comm, memory, 1, -1, NULL), "no rank -1 among 2");
-    require_invalid(team, comm, muster_send(comm, NULL, 1, 1, NULL), "buffer is NULL");
-    require_invalid(team, comm, muster_recv(comm, memory, SIZE_MAX, 1, NULL), "no memory holds");
-    require_invalid(team, comm, muster_send(comm, memory, 1, 0, NULL), "must be in one group");
-    require_invalid(team, comm, muster_comm_end(comm), "called twice");
+    require_invalid(job, comm, muster_comm_split_begin(comm, 0, 0, NULL), "given NULL");
+    require_invalid(job, comm, muster_send(comm, memory, 1, 2, NULL), "no rank 2 among 2");
+    require_invalid(job, comm, muster_recv(comm, memory, 1, -1, NULL), "no rank -1 among 2");
+    require_invalid(job, comm, muster_send(comm, NULL, 1, 1, NULL), "buffer is NULL");
+    require_invalid(job, comm, muster_recv(comm, memory, SIZE_MAX, 1, NULL), "no memory holds");
+    require_invalid(job, comm, muster_send(comm, memory, 1, 0, NULL), "must be in one group");
+    require_invalid(job, comm, muster_comm_end(comm), "called twice");
 }
 
 /* A refused call takes its whole group with it, or rank 1 would later find a stray message. */
-static void make_bad_groups(const struct team *team, const struct player *player)
+static void make_bad_groups(const struct test_job *job, const struct test_rank *self)
 {
-    muster_comm *comm = player->comm;
+    muster_comm *comm = self->comm;
     muster_window *window = NULL;
-    require_invalid(team, comm, muster_group_end(&comm, 1), "has no begin");
+    require_invalid(job, comm, muster_group_end(&comm, 1), "has no begin");
 
-    REQUIRE_COMM(team, player, muster_group_begin(comm));
-    REQUIRE_COMM(team, player, muster_send(comm, player->plain, 3, 1, NULL));
-    require_invalid(team, comm, muster_window_begin(comm, player->plain, 1, &window), "a group");
-    require_invalid(team, comm, muster_group_end((muster_comm *[]){comm, comm}, 2), "twice");
-    require_invalid(team, comm, muster_send(comm, player->plain, 3, 1, &window), "one stream");
-    require_invalid(team, comm, muster_group_end(&comm, 1), "one stream");
+    REQUIRE_COMM(job, self, muster_group_begin(comm));
+    REQUIRE_COMM(job, self, muster_send(comm, self->plain, 3, 1, NULL));
+    require_invalid(job, comm, muster_window_begin(comm, self->plain, 1, &window), "a group");
+    require_invalid(job, comm, muster_group_end((muster_comm *[]){comm, comm}, 2), "twice");
+    require_invalid(job, comm, muster_send(comm, self->plain, 3, 1, &window), "one stream");
+    require_invalid(job, comm, muster_group_end(&comm, 1), "one stream");
 
-    REQUIRE_COMM(team, player, muster_group_begin(comm));
-    REQUIRE_COMM(team, player, muster_send(comm, player->plain, 3, 0, NULL));
-    REQUIRE_COMM(team, player, muster_recv(comm, player->registered, 4, 0, NULL));
-    require_invalid(team, comm, muster_group_end(&comm, 1), "sends itself 3 bytes, but receives 4");
+    REQUIRE_COMM(job, self, muster_group_begin(comm));
+    REQUIRE_COMM(job, self, muster_send(comm, self->plain, 3, 0, NULL));
+    REQUIRE_COMM(job, self, muster_recv(comm, self->registered, 4, 0, NULL));
+    require_invalid(job, comm, muster_group_end(&comm, 1), "sends itself 3 bytes, but receives 4");
 }
 
 /* Only rank 1's memory is at fault, and both ranks must hear of it. */
-static void make_bad_window(struct team *team, char *memory, size_t bytes, const char *text)
+static void make_bad_window(struct test_job *job, char *memory, size_t bytes, const char *text)
 {
     muster_window *windows[2];
     for (int rank = 0; rank < 2; rank++) {
-        const struct player *player = &team->players[rank];
-        REQUIRE_COMM(team, player,
-                     muster_window_begin(player->comm, rank ? memory : player->registered,
+        const struct test_rank *self = &job->locals[rank];
+        REQUIRE_COMM(job, self,
+                     muster_window_begin(self->comm, rank ? memory : self->registered,
                                          rank ? bytes : 1, &windows[rank]));
     }
     for (int rank = 0; rank < 2; rank++)
-        require_invalid(team, team->players[rank].comm, muster_window_end(windows[rank]), text);
+        require_invalid(job, job->locals[rank].comm, muster_window_end(windows[rank]), text);
 }
 
-static void play_after_refusals(struct team *team, const void *context)
+static void run_after_refusals(struct test_job *job, const void *context)
 {
-    make_bad_calls(team, team->players[0].comm, team->players[0].plain);
-    make_bad_groups(team, &team->players[0]);
-    make_bad_window(team, NULL, 1, "rank 1: a window must not be NULL or empty");
-    make_bad_window(team, team->players[1].plain, 1, "must be from muster_alloc");
-    make_bad_window(team, team->players[1].registered, GIB, "run past the end");
-    play_random_rounds(team, context);
+    make_bad_calls(job, job->locals[0].comm, job->locals[0].plain);
+    make_bad_groups(job, &job->locals[0]);
+    make_bad_window(job, NULL, 1, "rank 1: a window must not be NULL or empty");
+    make_bad_window(job, job->locals[1].plain, 1, "must be from muster_alloc");
+    make_bad_window(job, job->locals[1].registered, GIB, "run past the end");
+    call_list_run_random(job, context);
 }
 
 Test(engine_arguments, refused_calls_say_why_and_leave_the_communicator_usable)
 {
-    team_run(&(struct team_config){.ranks = 2, .window = WINDOW_MUSTER_ALLOC, .arena_bytes = MIB},
-             play_after_refusals, &(struct random_rounds){0, 2, 30, 16 * KIB});
+    test_job_run(
+        &(struct test_job_config){.ranks = 2, .window = WINDOW_MUSTER_ALLOC, .arena_bytes = MIB},
+        run_after_refusals, &(struct random_lists){0, 2, 30, 16 * KIB});
 }

@@ -3,14 +3,14 @@
 #include <string.h>
 
 #include "kernels/cpu/reduce.h"
-#include "tests/engine/team.h"
+#include "tests/engine/test_job.h"
 #include "tests/support/rng.h"
 #include "tests/verifiable/reference.h"
 
 TestSuite(engine_average, .timeout = 120);
 TestSuite(gpu_engine_average, .timeout = 240);
 
-enum { MOST_RANKS = 11, SHARE = 203, MOST_BYTES = MOST_RANKS * SHARE * 8 };
+enum { MAX_RANKS = 11, SHARE = 203, MAX_BYTES = MAX_RANKS * SHARE * 8 };
 
 /* Values as their bits. f8e4m3 cannot hold 30000, and has 240 instead. */
 static const struct real_type {
@@ -52,8 +52,8 @@ struct sample {
     int ranks;
     size_t count;
     uint64_t drift; /* the units in the last place that the average of equal inputs may be off by */
-    char inputs[MOST_RANKS][MOST_BYTES];
-    char outputs[MOST_RANKS][MOST_BYTES];
+    char inputs[MAX_RANKS][MAX_BYTES];
+    char outputs[MAX_RANKS][MAX_BYTES];
 };
 
 static uint64_t sign_of(muster_type type)
@@ -115,37 +115,37 @@ static void draw_sample(struct sample *sample, const struct real_type *real, int
 }
 
 /* Leaves the whole result in the first of the outputs. */
-static void average(struct team *team, struct sample *sample, enum operation operation)
+static void average(struct test_job *job, struct sample *sample, enum operation operation)
 {
     const muster_type type = sample->real->type;
     const size_t bytes = sample->count * type_size(type);
     const size_t share = SHARE * type_size(type);
     const int root = 1 % sample->ranks;
     for (int rank = 0; rank < sample->ranks; rank++) {
-        const struct player *player = team_player(team, rank);
-        char *buffer = player->registered;
-        team_copy(team, player, buffer, sample->inputs[rank], bytes);
-        REQUIRE_COMM(team, player, muster_group_begin(player->comm));
-        REQUIRE_COMM(team, player,
+        const struct test_rank *self = test_job_select(job, rank);
+        char *buffer = self->registered;
+        test_job_copy(job, self, buffer, sample->inputs[rank], bytes);
+        REQUIRE_COMM(job, self, muster_group_begin(self->comm));
+        REQUIRE_COMM(job, self,
                      operation == OPERATION_ALL_REDUCE
-                         ? muster_all_reduce(player->comm, buffer, buffer, sample->count, type,
-                                             MUSTER_AVG, NULL, player->stream)
+                         ? muster_all_reduce(self->comm, buffer, buffer, sample->count, type,
+                                             MUSTER_AVG, NULL, self->stream)
                      : operation == OPERATION_REDUCE
-                         ? muster_reduce(player->comm, buffer, buffer, sample->count, type,
-                                         MUSTER_AVG, NULL, root, player->stream)
-                         : muster_reduce_scatter(player->comm, buffer, buffer + rank * share, SHARE,
-                                                 type, MUSTER_AVG, NULL, player->stream));
+                         ? muster_reduce(self->comm, buffer, buffer, sample->count, type,
+                                         MUSTER_AVG, NULL, root, self->stream)
+                         : muster_reduce_scatter(self->comm, buffer, buffer + rank * share, SHARE,
+                                                 type, MUSTER_AVG, NULL, self->stream));
     }
-    team_end_groups(team);
+    test_job_end_groups(job);
     for (int rank = 0; rank < sample->ranks; rank++) {
-        const struct player *player = team_player(team, rank);
-        team_copy(team, player, sample->outputs[rank], player->registered, bytes);
+        const struct test_rank *self = test_job_select(job, rank);
+        test_job_copy(job, self, sample->outputs[rank], self->registered, bytes);
         if (operation == OPERATION_REDUCE_SCATTER)
             memmove(sample->outputs[0] + rank * share, sample->outputs[rank] + rank * share, share);
         else if (operation == OPERATION_REDUCE && rank == root)
             memmove(sample->outputs[0], sample->outputs[rank], bytes);
         else if (operation == OPERATION_ALL_REDUCE)
-            REQUIRE(team, memcmp(sample->outputs[0], sample->outputs[rank], bytes) == 0,
+            REQUIRE(job, memcmp(sample->outputs[0], sample->outputs[rank], bytes) == 0,
                     "the average of %s differs between ranks 0 and %d", type_names[type], rank);
     }
 }
@@ -190,14 +190,15 @@ static bool is_right(const struct sample *sample, size_t index, struct truth tru
     return fabsl(reference_value(real->type, found) - truth.mean) <= unit / 2 * sample->ranks;
 }
 
-static void check_sample(struct team *team, const struct sample *sample, enum operation operation)
+static void check_sample(struct test_job *job, const struct sample *sample,
+                         enum operation operation)
 {
     const muster_type type = sample->real->type;
     long double error = 0, premultiplied_error = 0;
     for (size_t i = 0; i < sample->count; i++) {
         const struct truth truth = truth_of(sample, i);
         const uint64_t found = element(sample, sample->outputs[0], i);
-        REQUIRE(team, is_right(sample, i, truth),
+        REQUIRE(job, is_right(sample, i, truth),
                 "%s of %s: element %zu, of kind %d, is %g (%#lx), not %Lg",
                 operation_names[operation], type_names[type], i, kind_of(sample->real, i),
                 reference_value(type, found), found, truth.mean);
@@ -206,45 +207,45 @@ static void check_sample(struct team *team, const struct sample *sample, enum op
         error += fabsl(reference_value(type, found) - truth.mean);
         premultiplied_error += fabsl(truth.premultiplied - truth.mean);
     }
-    REQUIRE(team, error <= premultiplied_error,
+    REQUIRE(job, error <= premultiplied_error,
             "%s of tiny %s: the errors add up to %Lg, and NCCL's to %Lg",
             operation_names[operation], type_names[type], error, premultiplied_error);
 }
 
 /* Both executors have the same arithmetic, but not the same NaNs. */
-static void check_one_step(struct team *team, struct sample *sample)
+static void check_one_step(struct test_job *job, struct sample *sample)
 {
-    const char *sources[MOST_RANKS];
-    struct operand operands[MOST_RANKS];
+    const char *sources[MAX_RANKS];
+    struct operand operands[MAX_RANKS];
     for (int rank = 0; rank < sample->ranks; rank++) {
         sources[rank] = sample->inputs[rank];
         operands[rank] = (struct operand){.inputs = 1};
     }
     const muster_type type = sample->real->type;
     cpu_reduce(&(struct cpu_reduction){
-        sources, (const uint64_t *[MOST_RANKS]){0}, (char *[]){sample->outputs[1]}, sample->ranks,
-        1, sample->count * type_size(type), type, MUSTER_AVG, sample->ranks, 0, operands});
+        sources, (const uint64_t *[MAX_RANKS]){0}, (char *[]){sample->outputs[1]}, sample->ranks, 1,
+        sample->count * type_size(type), type, MUSTER_AVG, sample->ranks, 0, operands});
     for (size_t i = 0; i < sample->count; i++)
-        REQUIRE(team,
+        REQUIRE(job,
                 kind_of(sample->real, i) == ONE_NAN || element(sample, sample->outputs[0], i) ==
                                                            element(sample, sample->outputs[1], i),
                 "element %zu of the average of %s is not the one in rank order", i,
                 type_names[type]);
 }
 
-static void play_averages(struct team *team, const void *context)
+static void run_averages(struct test_job *job, const void *context)
 {
     static const enum operation operations[] = {OPERATION_ALL_REDUCE, OPERATION_REDUCE_SCATTER,
                                                 OPERATION_REDUCE};
     static struct sample sample;
     sample.drift = context ? *(const uint64_t *)context : 0;
     for (size_t i = 0; i < COUNT_OF(real_types); i++) {
-        draw_sample(&sample, &real_types[i], team->config.ranks);
+        draw_sample(&sample, &real_types[i], job->config.ranks);
         for (size_t k = 0; k < COUNT_OF(operations); k++) {
-            average(team, &sample, operations[k]);
-            check_sample(team, &sample, operations[k]);
-            if (k == 0 && strstr(team->config.algorithm, "-shot"))
-                check_one_step(team, &sample);
+            average(job, &sample, operations[k]);
+            check_sample(job, &sample, operations[k]);
+            if (k == 0 && strstr(job->config.algorithm, "-shot"))
+                check_one_step(job, &sample);
         }
     }
 }
@@ -254,21 +255,21 @@ struct setting {
     const char *protocol;
     int ranks;
     const char *hosts;
-    enum team_window window;
+    enum test_job_window window;
 };
 
 static void run_settings(bool gpu, const struct setting *settings, size_t count)
 {
     for (const struct setting *setting = settings; setting < settings + count; setting++)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = setting->ranks,
-                                       .window = setting->window,
-                                       .arena_bytes = MOST_BYTES,
-                                       .algorithm = setting->algorithm,
-                                       .protocol = setting->protocol,
-                                       .hosts = setting->hosts,
-                                       .same_gpu = strcmp(setting->protocol, "LL128") == 0},
-                 play_averages, NULL);
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = setting->ranks,
+                                               .window = setting->window,
+                                               .arena_bytes = MAX_BYTES,
+                                               .algorithm = setting->algorithm,
+                                               .protocol = setting->protocol,
+                                               .hosts = setting->hosts,
+                                               .same_gpu = strcmp(setting->protocol, "LL128") == 0},
+                     run_averages, NULL);
 }
 
 /* A GPU has other loops for up to 2 sources, up to 4, up to 8, and more. */
@@ -305,12 +306,12 @@ TEST_ON_BOTH(engine_average, stays_in_range_across_hosts)
 /* The last step has two sources of three inputs each, and rounding has blurred the mean of both. */
 TEST_ON_BOTH(engine_average, of_equal_inputs_is_within_one_unit_where_trees_join_odd_parts)
 {
-    team_run(&(struct team_config){.gpu = gpu,
-                                   .ranks = 6,
-                                   .arena_bytes = MOST_BYTES,
-                                   .algorithm = "tree",
-                                   .hosts = "aaabbb"},
-             play_averages, &(uint64_t){1});
+    test_job_run(&(struct test_job_config){.gpu = gpu,
+                                           .ranks = 6,
+                                           .arena_bytes = MAX_BYTES,
+                                           .algorithm = "tree",
+                                           .hosts = "aaabbb"},
+                 run_averages, &(uint64_t){1});
 }
 
 /* The arithmetic of a chain of hosts. Only the very first input is `first`. */
@@ -319,13 +320,13 @@ static uint64_t chain_average(muster_type type, int hosts, int per_host, uint64_
 {
     uint64_t partial = 0;
     for (int host = 0; host < hosts; host++) {
-        const char *sources[MOST_RANKS];
-        struct operand operands[MOST_RANKS];
+        const char *sources[MAX_RANKS];
+        struct operand operands[MAX_RANKS];
         for (int i = 0; i <= per_host; i++) {
             sources[i] = (const char *)(i == per_host ? &partial : host + i == 0 ? &first : &rest);
             operands[i] = (struct operand){.inputs = i == per_host ? host * per_host : 1};
         }
-        cpu_reduce(&(struct cpu_reduction){sources, (const uint64_t *[MOST_RANKS]){0},
+        cpu_reduce(&(struct cpu_reduction){sources, (const uint64_t *[MAX_RANKS]){0},
                                            (char *[]){(char *)&partial}, per_host + (host > 0), 1,
                                            type_size(type), type, MUSTER_AVG,
                                            host == hosts - 1 ? hosts * per_host : 0, 0, operands});

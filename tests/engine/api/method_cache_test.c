@@ -39,7 +39,7 @@ static void change_one(struct grounds *grounds, int ranks, struct dice *dice)
     }
 }
 
-static bool is_afresh(const struct last_choice *last, const struct methods *methods,
+static bool is_afresh(const struct method_cache *last, const struct methods *methods,
                       struct grounds grounds)
 {
     static const uint64_t shifts[1];
@@ -48,9 +48,9 @@ static bool is_afresh(const struct last_choice *last, const struct methods *meth
                         .operation = grounds.operation,
                         .type = grounds.type,
                         .op = grounds.op};
-    const char *staged = methods_choose_work(methods, grounds.windows, &work);
+    const char *staged = select_algorithm(methods, grounds.windows, &work);
     work.input_peer_offsets = work.output_peer_offsets = shifts;
-    const char *method = methods_choose_work(methods, grounds.windows, &work);
+    const char *method = select_algorithm(methods, grounds.windows, &work);
     const struct work *kept = &last->work;
     return last->method == method && last->staged_method == staged &&
            work_arguments(kept) == work_arguments(&work) && kept->channels == work.channels &&
@@ -66,19 +66,20 @@ static void check_changes(int ranks)
     wiring.layout = one_island(ranks);
     memset(wiring.reach, REACH_NVLINK, sizeof wiring.reach);
     const struct settings settings = {0};
-    const struct link_model model = model_for(&wiring, (struct crowding){1, 128}, &settings);
-    methods_rank(&methods, &model, &wiring.layout, &settings);
+    const struct link_model model =
+        link_model_for(&wiring, (struct gpu_sharing){1, 128}, &settings);
+    methods_init(&methods, &model, &wiring.layout, &settings);
     struct plan_store store = {0};
     cr_assert_eq(plan_store_build(&store, &wiring.layout, 0, methods.plans, NULL), MUSTER_OK);
 
     struct dice dice = dice_for(0);
-    struct last_choice last = {0};
+    struct method_cache last = {0};
     struct grounds grounds = {.bytes = GIB};
     int through_switch = 0;
     for (int call = 0; call < 20000; call++) {
         change_one(&grounds, ranks, &dice);
         methods.multicast = grounds.multicast;
-        last_choice_update(&last, &methods, grounds);
+        method_cache_update(&last, &methods, grounds);
         if (!is_afresh(&last, &methods, grounds))
             cr_assert_fail("call %d kept %s", call, last.method);
         through_switch += last.work.sliced.plan.multicast;

@@ -6,7 +6,7 @@
 
 #include "common/clock.h"
 #include "engine/comm.h"
-#include "tests/engine/team.h"
+#include "tests/engine/test_job.h"
 #include "tests/support/rng.h"
 
 TestSuite(property_mismatch, .timeout = 240);
@@ -14,7 +14,7 @@ TestSuite(gpu_property_mismatch, .timeout = 240);
 TestSuite(slow_mismatch, .timeout = 600);
 
 /* The last call is an all_reduce, which no rank can finish alone. */
-enum { SPOILED = 3, CALLS = 12, MOST_RANKS = 9 };
+enum { BAD_CALL = 3, CALLS = 12, MAX_RANKS = 9 };
 
 /* A p2p op is a send to the next rank and a receive from the one before. */
 struct arguments {
@@ -30,7 +30,7 @@ struct program {
     size_t room; /* of one buffer */
     struct arguments calls[CALLS];
     int culprit;
-    struct arguments spoiled;
+    struct arguments bad_call;
 };
 
 static const muster_type unsigned_types[] = {MUSTER_UINT8, MUSTER_UINT32, MUSTER_UINT64};
@@ -74,8 +74,8 @@ static struct arguments draw_call(struct dice *dice, const struct program *progr
     return call;
 }
 
-static struct arguments spoil(struct dice *dice, const struct program *program,
-                              struct arguments call)
+static struct arguments change_one_argument(struct dice *dice, const struct program *program,
+                                            struct arguments call)
 {
     const struct arguments other = draw_call(dice, program);
     switch (dice_below(dice, 7)) {
@@ -107,19 +107,19 @@ static void draw_program(struct dice *dice, struct program *program)
     for (int i = 0; i < CALLS; i++)
         program->calls[i] =
             i > 0 && !dice_one_in(dice, 3) ? program->calls[i - 1] : draw_call(dice, program);
-    if (program->calls[SPOILED].operation == OPERATION_P2P)
-        program->calls[CALLS - 2] = program->calls[SPOILED];
+    if (program->calls[BAD_CALL].operation == OPERATION_P2P)
+        program->calls[CALLS - 2] = program->calls[BAD_CALL];
     program->calls[CALLS - 1] = (struct arguments){OPERATION_ALL_REDUCE, 1, .type = MUSTER_UINT8};
     program->culprit = (int)dice_below(dice, program->ranks);
     do
-        program->spoiled = spoil(dice, program, program->calls[SPOILED]);
-    while (agree(&program->spoiled, &program->calls[SPOILED]));
+        program->bad_call = change_one_argument(dice, program, program->calls[BAD_CALL]);
+    while (agree(&program->bad_call, &program->calls[BAD_CALL]));
 }
 
 static const struct arguments *call_of(const struct program *program, int rank, int index)
 {
-    return rank == program->culprit && index == SPOILED ? &program->spoiled
-                                                        : &program->calls[index];
+    return rank == program->culprit && index == BAD_CALL ? &program->bad_call
+                                                         : &program->calls[index];
 }
 
 static uint8_t input_byte(int rank, int index, size_t offset)
@@ -127,11 +127,11 @@ static uint8_t input_byte(int rank, int index, size_t offset)
     return (uint8_t)hash_word(hash_word(HASH_START, rank * CALLS + index), offset);
 }
 
-static muster_status make_call(const struct player *player, int ranks, const struct arguments *call,
-                               const char *input, char *output)
+static muster_status make_call(const struct test_rank *self, int ranks,
+                               const struct arguments *call, const char *input, char *output)
 {
-    muster_comm *comm = player->comm;
-    void *stream = player->stream;
+    muster_comm *comm = self->comm;
+    void *stream = self->stream;
     const size_t bytes = bytes_of(call);
     switch (call->operation) {
     case OPERATION_ALL_REDUCE:
@@ -155,15 +155,15 @@ static muster_status make_call(const struct player *player, int ranks, const str
         return muster_scatter(comm, input, output, bytes, call->root, stream);
     default:
         (void)muster_group_begin(comm);
-        (void)muster_send(comm, input, bytes, (player->rank + 1) % ranks, stream);
-        (void)muster_recv(comm, output, bytes, (player->rank + ranks - 1) % ranks, stream);
+        (void)muster_send(comm, input, bytes, (self->rank + 1) % ranks, stream);
+        (void)muster_recv(comm, output, bytes, (self->rank + ranks - 1) % ranks, stream);
         return muster_group_end(&comm, 1);
     }
 }
 
 /* One call that has succeeded on one rank. */
-struct outcome {
-    const struct team *team;
+struct call_result {
+    const struct test_job *job;
     const struct program *program;
     int rank;
     int index;
@@ -171,10 +171,11 @@ struct outcome {
 };
 
 /* An element of a rank's input. That rank must have made the same call. */
-static uint64_t element_of(const struct outcome *outcome, int source, size_t offset, size_t size)
+static uint64_t element_of(const struct call_result *outcome, int source, size_t offset,
+                           size_t size)
 {
     const struct program *program = outcome->program;
-    REQUIRE(outcome->team,
+    REQUIRE(outcome->job,
             agree(call_of(program, source, outcome->index),
                   call_of(program, outcome->rank, outcome->index)),
             "call %d succeeded on rank %d, though rank %d called it otherwise", outcome->index,
@@ -185,7 +186,7 @@ static uint64_t element_of(const struct outcome *outcome, int source, size_t off
     return value;
 }
 
-static uint64_t expected_at(const struct outcome *outcome, const struct arguments *call,
+static uint64_t expected_at(const struct call_result *outcome, const struct arguments *call,
                             size_t offset, size_t size)
 {
     const int ranks = outcome->program->ranks;
@@ -215,7 +216,7 @@ static uint64_t expected_at(const struct outcome *outcome, const struct argument
 }
 
 /* Wrong data would be another call's in whole slices, so some of the elements are enough. */
-static void check_output(const struct outcome *outcome)
+static void check_output(const struct call_result *outcome)
 {
     enum { SAMPLES = 300 };
     const struct arguments *call = call_of(outcome->program, outcome->rank, outcome->index);
@@ -230,7 +231,7 @@ static void check_output(const struct outcome *outcome)
     const size_t size = type_size(call->type);
     for (size_t offset = 0; offset < bytes; offset += (1 + bytes / size / SAMPLES) * size) {
         const uint64_t expected = expected_at(outcome, call, offset, size);
-        REQUIRE(outcome->team, memcmp(outcome->output + offset, &expected, size) == 0,
+        REQUIRE(outcome->job, memcmp(outcome->output + offset, &expected, size) == 0,
                 "call %d (%s) succeeded on rank %d with wrong data at byte %zu", outcome->index,
                 operation_names[call->operation], outcome->rank, offset);
     }
@@ -241,62 +242,62 @@ static size_t input_start(const struct program *program, int index)
     return 2 * program->room * index;
 }
 
-static void write_inputs(struct team *team, const struct program *program, uint8_t *copy)
+static void write_inputs(struct test_job *job, const struct program *program, uint8_t *copy)
 {
-    const struct player *player = team_player(team, 0);
+    const struct test_rank *self = test_job_select(job, 0);
     for (int index = 0; index < CALLS; index++) {
-        const size_t bytes = bytes_of(call_of(program, player->rank, index)) * program->ranks;
+        const size_t bytes = bytes_of(call_of(program, self->rank, index)) * program->ranks;
         for (size_t offset = 0; offset < bytes; offset++)
-            copy[input_start(program, index) + offset] = input_byte(player->rank, index, offset);
+            copy[input_start(program, index) + offset] = input_byte(self->rank, index, offset);
     }
-    team_copy(team, player, player->registered, copy, team->config.arena_bytes);
-    team_meet(team);
+    test_job_copy(job, self, self->registered, copy, job->config.arena_bytes);
+    test_job_barrier(job);
 }
 
 /* Returns how many succeed. Ranks may now wait for each other, so the timeout is cut. */
-static int make_calls(struct team *team, const struct program *program)
+static int make_calls(struct test_job *job, const struct program *program)
 {
-    const struct player *player = team_player(team, 0);
-    muster_comm *comm = player->comm;
+    const struct test_rank *self = test_job_select(job, 0);
+    muster_comm *comm = self->comm;
     for (int index = 0; index < CALLS; index++) {
-        if (index == SPOILED) {
-            team_meet(team);
+        if (index == BAD_CALL) {
+            test_job_barrier(job);
             comm->timeout_ns = comm->executor->endpoint.timeout_ns = 100 * NS_PER_MS;
         }
-        char *input = player->registered + input_start(program, index);
+        char *input = self->registered + input_start(program, index);
         const muster_status status =
-            make_call(player, program->ranks, call_of(program, player->rank, index), input,
+            make_call(self, program->ranks, call_of(program, self->rank, index), input,
                       input + program->room);
-        team_wait(team);
+        test_job_wait(job);
         if (status != MUSTER_OK || muster_comm_status(comm) != MUSTER_OK)
             return index;
     }
     return CALLS;
 }
 
-static void play_program(struct team *team, const void *context)
+static void run_program(struct test_job *job, const void *context)
 {
     const struct program *program = context;
-    const struct player *player = &team->players[0];
-    uint8_t *copy = calloc(1, team->config.arena_bytes);
-    REQUIRE(team, copy, "out of memory");
-    write_inputs(team, program, copy);
-    const int succeeded = make_calls(team, program);
-    team_meet(team);
-    team_copy(team, player, copy, player->registered, team->config.arena_bytes);
+    const struct test_rank *self = &job->locals[0];
+    uint8_t *copy = calloc(1, job->config.arena_bytes);
+    REQUIRE(job, copy, "out of memory");
+    write_inputs(job, program, copy);
+    const int succeeded = make_calls(job, program);
+    test_job_barrier(job);
+    test_job_copy(job, self, copy, self->registered, job->config.arena_bytes);
     for (int index = 0; index < succeeded; index++)
-        check_output(&(struct outcome){team, program, player->rank, index,
-                                       copy + input_start(program, index) + program->room});
-    REQUIRE(team, succeeded >= SPOILED && succeeded < CALLS,
-            "%d calls succeeded on rank %d, which says \"%s\"", succeeded, player->rank,
-            muster_comm_error(player->comm));
-    REQUIRE(team, muster_comm_status(player->comm) != MUSTER_OK, "rank %d's call was refused: %s",
-            player->rank, muster_comm_error(player->comm));
+        check_output(&(struct call_result){job, program, self->rank, index,
+                                           copy + input_start(program, index) + program->room});
+    REQUIRE(job, succeeded >= BAD_CALL && succeeded < CALLS,
+            "%d calls succeeded on rank %d, which says \"%s\"", succeeded, self->rank,
+            muster_comm_error(self->comm));
+    REQUIRE(job, muster_comm_status(self->comm) != MUSTER_OK, "rank %d's call was refused: %s",
+            self->rank, muster_comm_error(self->comm));
     free(copy);
 }
 
 /* Without flight records, since the search for the culprit takes longer than all the rest. */
-static void play_programs(bool gpu, int first, int count)
+static void run_programs(bool gpu, int first, int count)
 {
     static const char *const protocols[] = {NULL, "LL", "Simple", NULL, "LL128"};
     static const char *const algorithms[] = {NULL, "one-shot", "two-shot", "ring", "tree", NULL};
@@ -304,9 +305,9 @@ static void play_programs(bool gpu, int first, int count)
     setenv("NCCL_RASP_DISABLE", "1", 1);
     for (int turn = first; turn < first + count; turn++) {
         struct dice dice = dice_for(turn);
-        struct team_config config = {.gpu = gpu, .style = TEAM_THREADS, .same_gpu = true};
+        struct test_job_config config = {.gpu = gpu, .style = TEST_JOB_THREADS, .same_gpu = true};
         config.protocol = protocols[turn % COUNT_OF(protocols)];
-        config.ranks = dice_one_in(&dice, 8) ? MOST_RANKS : 2 + (int)dice_below(&dice, 3);
+        config.ranks = dice_one_in(&dice, 8) ? MAX_RANKS : 2 + (int)dice_below(&dice, 3);
         config.window = dice_one_in(&dice, 2) ? WINDOW_MUSTER_ALLOC : WINDOW_NONE;
         if (turn % COUNT_OF(protocols) < 3 && dice_one_in(&dice, 3)) {
             config.hosts = layouts[dice_below(&dice, COUNT_OF(layouts))];
@@ -317,33 +318,33 @@ static void play_programs(bool gpu, int first, int count)
         struct program program = {config.ranks, .room = gpu ? 2 * MIB : 256 * KIB};
         draw_program(&dice, &program);
         config.arena_bytes = input_start(&program, CALLS);
-        team_run(&config, play_program, &program);
+        test_job_run(&config, run_program, &program);
     }
 }
 
 TEST_ON_BOTH(property_mismatch, no_call_succeeds_with_data_of_another_or_of_ranks_that_differ)
 {
-    play_programs(gpu, 0, gpu ? 150 : 40);
+    run_programs(gpu, 0, gpu ? 150 : 40);
 }
 
 Test(slow_mismatch, no_call_succeeds_with_such_data_in_many_more_programs)
 {
-    play_programs(false, 1000, 100);
+    run_programs(false, 1000, 100);
 }
 
 /* Neither rank receives in the first call, so only a later one can find the difference. */
-static void play_two_roots(struct team *team, const void *context)
+static void run_two_roots(struct test_job *job, const void *context)
 {
     const size_t bytes = *(const size_t *)context;
-    const struct player *player = team_player(team, 0);
-    muster_comm *comm = player->comm;
-    char *buffer = player->registered;
-    (void)muster_broadcast(comm, buffer, buffer, bytes, player->rank, player->stream);
-    (void)muster_broadcast(comm, buffer, buffer, bytes, 0, player->stream);
-    team_wait(team);
-    REQUIRE(team,
-            player->rank == 0 || (muster_comm_status(comm) == MUSTER_INVALID &&
-                                  strstr(muster_comm_error(comm), "rank 0 called it with another")),
+    const struct test_rank *self = test_job_select(job, 0);
+    muster_comm *comm = self->comm;
+    char *buffer = self->registered;
+    (void)muster_broadcast(comm, buffer, buffer, bytes, self->rank, self->stream);
+    (void)muster_broadcast(comm, buffer, buffer, bytes, 0, self->stream);
+    test_job_wait(job);
+    REQUIRE(job,
+            self->rank == 0 || (muster_comm_status(comm) == MUSTER_INVALID &&
+                                strstr(muster_comm_error(comm), "rank 0 called it with another")),
             "rank 1 says \"%s\"", muster_comm_error(comm));
 }
 
@@ -352,40 +353,41 @@ TEST_ON_BOTH(property_mismatch, after_a_broadcast_with_two_roots_the_next_fails_
     static const size_t sizes[] = {4, 256, 64 * KIB};
     setenv("NCCL_RASP_DISABLE", "1", 1);
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = 2,
-                                       .style = TEAM_THREADS,
-                                       .arena_bytes = sizes[i],
-                                       .same_gpu = true},
-                 play_two_roots, &sizes[i]);
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = 2,
+                                               .style = TEST_JOB_THREADS,
+                                               .arena_bytes = sizes[i],
+                                               .same_gpu = true},
+                     run_two_roots, &sizes[i]);
 }
 
 /* A group that is refused changes nothing, and a call that moves nothing needs no stream. */
-static void play_empty_calls(struct team *team, const void *context)
+static void run_empty_calls(struct test_job *job, const void *context)
 {
     (void)context;
-    const struct player *player = team_player(team, 0);
-    muster_comm *comm = player->comm;
-    char *buffer = player->registered;
-    const int peer = 1 - player->rank;
-    for (int refused = player->rank; refused >= 0; refused--) {
-        REQUIRE_COMM(team, player, muster_group_begin(comm));
+    const struct test_rank *self = test_job_select(job, 0);
+    muster_comm *comm = self->comm;
+    char *buffer = self->registered;
+    const int peer = 1 - self->rank;
+    for (int refused = self->rank; refused >= 0; refused--) {
+        REQUIRE_COMM(job, self, muster_group_begin(comm));
         (void)muster_broadcast(comm, NULL, NULL, 0, 0, NULL);
         (void)muster_send(comm, NULL, 0, peer, NULL);
         (void)muster_recv(comm, NULL, 0, peer, NULL);
-        (void)muster_all_gather(comm, buffer, buffer + 64, 8, player->stream);
-        (void)muster_send(comm, buffer, 8, peer, player->stream);
-        (void)muster_recv(comm, buffer + 128, 8, refused ? -1 : peer, player->stream);
-        REQUIRE(team, muster_group_end(&comm, 1) == (refused ? MUSTER_INVALID : MUSTER_OK), "%s",
+        (void)muster_all_gather(comm, buffer, buffer + 64, 8, self->stream);
+        (void)muster_send(comm, buffer, 8, peer, self->stream);
+        (void)muster_recv(comm, buffer + 128, 8, refused ? -1 : peer, self->stream);
+        REQUIRE(job, muster_group_end(&comm, 1) == (refused ? MUSTER_INVALID : MUSTER_OK), "%s",
                 muster_comm_error(comm));
     }
-    team_wait(team);
-    REQUIRE_COMM(team, player, muster_comm_status(comm));
+    test_job_wait(job);
+    REQUIRE_COMM(job, self, muster_comm_status(comm));
 }
 
 TEST_ON_BOTH(property_mismatch, empty_calls_that_all_ranks_make_are_no_difference)
 {
-    team_run(
-        &(struct team_config){.gpu = gpu, .ranks = 2, .style = TEAM_THREADS, .arena_bytes = KIB},
-        play_empty_calls, NULL);
+    test_job_run(
+        &(struct test_job_config){
+            .gpu = gpu, .ranks = 2, .style = TEST_JOB_THREADS, .arena_bytes = KIB},
+        run_empty_calls, NULL);
 }

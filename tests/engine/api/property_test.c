@@ -1,5 +1,5 @@
 /* Seeded random calls give exact results, under every setting and with any number of ranks. */
-#include "tests/engine/round.h"
+#include "tests/engine/call_list.h"
 
 TestSuite(property, .timeout = 480);
 TestSuite(gpu_property, .timeout = 120);
@@ -18,84 +18,86 @@ TEST_ON_BOTH(property, random_calls_are_exact_under_every_algorithm_and_protocol
     const size_t settings = COUNT_OF(algorithms) * COUNT_OF(protocols);
     for (size_t i = 0; i < (gpu ? 1 : 2) * settings; i++) {
         const uint64_t turn = i + i / settings + dice_seed();
-        const struct random_rounds rounds = {i, 3, 12, gpu ? 8 * MIB : 400 * KIB};
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = (int)(1 + (7 * turn) % 9),
-                                       .style = turn % 2 ? TEAM_THREADS : TEAM_ONE_THREAD,
-                                       .window = turn % 7 == 4 ? WINDOW_NONE : WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = 8 * rounds.largest,
-                                       .algorithm = algorithms[i % COUNT_OF(algorithms)],
-                                       .protocol = protocols[i % COUNT_OF(protocols)],
-                                       .channels = channels[turn % COUNT_OF(channels)]},
-                 play_random_rounds, &rounds);
+        const struct random_lists lists = {i, 3, 12, gpu ? 8 * MIB : 400 * KIB};
+        test_job_run(
+            &(struct test_job_config){.gpu = gpu,
+                                      .ranks = (int)(1 + (7 * turn) % 9),
+                                      .style = turn % 2 ? TEST_JOB_THREADS : TEST_JOB_ONE_THREAD,
+                                      .window = turn % 7 == 4 ? WINDOW_NONE : WINDOW_MUSTER_ALLOC,
+                                      .arena_bytes = 8 * lists.largest,
+                                      .algorithm = algorithms[i % COUNT_OF(algorithms)],
+                                      .protocol = protocols[i % COUNT_OF(protocols)],
+                                      .channels = channels[turn % COUNT_OF(channels)]},
+            call_list_run_random, &lists);
     }
 }
 
 /* Through the FIFOs and from window to window, at an aligned address and at a ragged one. */
-static void play_every_reduction(struct team *team, const void *context)
+static void run_every_reduction(struct test_job *job, const void *context)
 {
     const size_t bytes = *(const size_t *)context;
-    struct round round = {.team = team};
+    struct call_list list = {.job = job};
     struct dice dice = dice_for(0);
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int i = 0; i < 4 * OP_COUNT; i++) {
-            struct call call = {.type = type, .op = i / 4, .plain_outputs = i & 1 ? ALL_RANKS : 0};
+            struct test_call call = {
+                .type = type, .op = i / 4, .plain_outputs = i & 1 ? ALL_RANKS : 0};
             call.count = (bytes + dice_below(&dice, bytes)) / type_size(type);
-            call.placing = i & 2 ? PLACE_SCATTERED : PLACE_ALIGNED;
+            call.placement = i & 2 ? PLACE_SCATTERED : PLACE_ALIGNED;
             call.in_place = dice_one_in(&dice, 2);
-            round_add(&round, call);
+            call_list_add(&list, call);
         }
-        round_play(&round);
+        call_list_run(&list);
     }
 }
 
 TEST_ON_BOTH(property, every_type_and_operator_is_exact_in_every_kernel)
 {
     for (int i = 0; i < 3; i++)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = 3,
-                                       .window = WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = 4 * MIB,
-                                       .algorithm = i < 2 ? "two-shot" : "one-shot",
-                                       .protocol = protocols[1 + i % 2]},
-                 play_every_reduction, &(size_t){i < 2 ? 32 * KIB : 512});
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = 3,
+                                               .window = WINDOW_MUSTER_ALLOC,
+                                               .arena_bytes = 4 * MIB,
+                                               .algorithm = i < 2 ? "two-shot" : "one-shot",
+                                               .protocol = protocols[1 + i % 2]},
+                     run_every_reduction, &(size_t){i < 2 ? 32 * KIB : 512});
 }
 
 /* The number of sources chooses the loop, and in one channel a slice takes it several passes. */
 Test(gpu_property, every_type_and_operator_is_exact_from_two_to_five_sources)
 {
     for (int ranks = 2; ranks <= 5; ranks++)
-        team_run(&(struct team_config){.gpu = true,
-                                       .ranks = ranks,
-                                       .window = WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = 16 * MIB,
-                                       .algorithm = "two-shot",
-                                       .protocol = "Simple",
-                                       .channels = "1"},
-                 play_every_reduction, &(size_t){128 * KIB});
+        test_job_run(&(struct test_job_config){.gpu = true,
+                                               .ranks = ranks,
+                                               .window = WINDOW_MUSTER_ALLOC,
+                                               .arena_bytes = 16 * MIB,
+                                               .algorithm = "two-shot",
+                                               .protocol = "Simple",
+                                               .channels = "1"},
+                     run_every_reduction, &(size_t){128 * KIB});
 }
 
 /* Each size suits another method. With two channels, the largest takes many rounds. */
-static void play_every_collective(struct team *team, const void *context)
+static void run_every_collective(struct test_job *job, const void *context)
 {
     const size_t largest = *(const size_t *)context;
-    const int ranks = team->config.ranks;
-    struct round round = {.team = team};
+    const int ranks = job->config.ranks;
+    struct call_list list = {.job = job};
     struct dice dice = dice_for(ranks);
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
         for (int i = 0; i < 12; i++) {
-            struct call call = {.operation = operation,
-                                .root = i % ranks,
-                                .in_place = i & 1,
-                                .plain_inputs = i & 2 ? ALL_RANKS : 0,
-                                .plain_outputs = i & 2 ? ALL_RANKS : 0};
+            struct test_call call = {.operation = operation,
+                                     .root = i % ranks,
+                                     .in_place = i & 1,
+                                     .plain_inputs = i & 2 ? ALL_RANKS : 0,
+                                     .plain_outputs = i & 2 ? ALL_RANKS : 0};
             call.type = dice_below(&dice, TYPE_COUNT);
             call.op = dice_below(&dice, OP_COUNT);
             call.count =
                 (largest >> 6 * (i / 4)) / type_size(call.type) / ranks - dice_below(&dice, 2);
-            round_add(&round, call);
+            call_list_add(&list, call);
         }
-        round_play(&round);
+        call_list_run(&list);
     }
 }
 
@@ -103,43 +105,43 @@ TEST_ON_BOTH(property, every_collective_is_exact_in_each_of_its_algorithms)
 {
     const size_t largest = gpu ? 16 * MIB : MIB;
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = 2 + (int)i * 3 % 4,
-                                       .style = TEAM_THREADS,
-                                       .window = WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = 9 * largest,
-                                       .algorithm = algorithms[i],
-                                       .channels = "2"},
-                 play_every_collective, &largest);
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = 2 + (int)i * 3 % 4,
+                                               .style = TEST_JOB_THREADS,
+                                               .window = WINDOW_MUSTER_ALLOC,
+                                               .arena_bytes = 9 * largest,
+                                               .algorithm = algorithms[i],
+                                               .channels = "2"},
+                     run_every_collective, &largest);
 }
 
 /* With every channel in use. A GPU has up to 64 MiB of slots for each traffic class. */
 TEST_ON_BOTH(property, buffers_larger_than_all_fifos_are_exact)
 {
     const size_t count = (gpu ? 160 * MIB : 5 * MIB) / sizeof(float) + 3;
-    const struct call calls[] = {
+    const struct test_call calls[] = {
         {.type = MUSTER_FLOAT, .count = count, .method = "two-shot/zero-copy"},
         {.type = MUSTER_HALF, .op = MUSTER_AVG, .count = 2 * count, .in_place = true},
         {.type = MUSTER_FLOAT, .count = count, .plain_inputs = ALL_RANKS},
-        {.type = MUSTER_INT32, .count = count, .placing = PLACE_SCATTERED, .plain_outputs = 2},
+        {.type = MUSTER_INT32, .count = count, .placement = PLACE_SCATTERED, .plain_outputs = 2},
         {CALL_SHIFT, MUSTER_INT32, .count = count, .distance = 1, .method = "send/zero-copy"},
         {CALL_SHIFT, MUSTER_INT32, .count = count, .distance = 1, .plain_outputs = ALL_RANKS,
          .method = "send/Simple"},
         {0},
     };
     for (int ranks = 2; ranks <= (gpu ? 8 : 3); ranks += gpu ? 6 : 1)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = ranks,
-                                       .style = TEAM_THREADS,
-                                       .window = WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = 2 * count * sizeof(float) + MIB},
-                 play_calls, calls);
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = ranks,
+                                               .style = TEST_JOB_THREADS,
+                                               .window = WINDOW_MUSTER_ALLOC,
+                                               .arena_bytes = 2 * count * sizeof(float) + MIB},
+                     call_list_run_array, calls);
 }
 
 TEST_ON_BOTH(property, the_least_and_the_largest_buffer_size_give_exact_results)
 {
     const size_t count = 5 * MIB / sizeof(float) + 3;
-    const struct call calls[] = {
+    const struct test_call calls[] = {
         {.type = MUSTER_FLOAT, .count = count, .plain_inputs = ALL_RANKS},
         {CALL_SHIFT, MUSTER_INT32, .count = count, .distance = 1, .method = "send/zero-copy"},
         {CALL_SHIFT, MUSTER_INT32, .count = count / 3, .distance = 2},
@@ -148,31 +150,31 @@ TEST_ON_BOTH(property, the_least_and_the_largest_buffer_size_give_exact_results)
     };
     for (int i = 0; i < 2; i++) {
         setenv("NCCL_BUFFSIZE", i ? "8M" : "1", 1);
-        team_run(
-            &(struct team_config){
+        test_job_run(
+            &(struct test_job_config){
                 .gpu = gpu, .ranks = 3, .window = WINDOW_MUSTER_ALLOC, .arena_bytes = 48 * MIB},
-            play_calls, calls);
+            call_list_run_array, calls);
     }
 }
 
-static void play_with_many_ranks(int ranks, const char *algorithm)
+static void run_with_many_ranks(int ranks, const char *algorithm)
 {
-    team_run(&(struct team_config){.ranks = ranks,
-                                   .window = WINDOW_MUSTER_ALLOC,
-                                   .arena_bytes = MIB,
-                                   .algorithm = algorithm,
-                                   .timeout_seconds = 120},
-             play_random_rounds, &(struct random_rounds){ranks, 2, 10, 64 * KIB});
+    test_job_run(&(struct test_job_config){.ranks = ranks,
+                                           .window = WINDOW_MUSTER_ALLOC,
+                                           .arena_bytes = MIB,
+                                           .algorithm = algorithm,
+                                           .timeout_seconds = 120},
+                 call_list_run_random, &(struct random_lists){ranks, 2, 10, 64 * KIB});
 }
 
 Test(property, random_calls_are_exact_with_more_ranks_than_a_server_has_gpus)
 {
     static const int ranks[COUNT_OF(algorithms)] = {16, 11, 19, 13, 12};
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
-        play_with_many_ranks(ranks[i], algorithms[i]);
+        run_with_many_ranks(ranks[i], algorithms[i]);
 }
 
 Test(slow_engine, random_calls_are_exact_with_the_most_ranks_of_a_host)
 {
-    play_with_many_ranks(TEAM_MAX_RANKS, NULL);
+    run_with_many_ranks(TEST_JOB_MAX_RANKS, NULL);
 }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "kernels/cpu/reduce.h"
-#include "tests/engine/team.h"
+#include "tests/engine/test_job.h"
 #include "tests/support/rng.h"
 
 TestSuite(engine_rounding, .timeout = 120);
@@ -45,25 +45,25 @@ static void draw_sample(struct sample *sample, struct dice *dice, const struct f
 }
 
 /* Leaves the result in `result`, once it has found it the same on all ranks. */
-static void reduce(struct team *team, const struct sample *sample, bool registered, char *result)
+static void reduce(struct test_job *job, const struct sample *sample, bool registered, char *result)
 {
     char *buffers[RANKS];
     for (int rank = 0; rank < RANKS; rank++) {
-        const struct player *player = team_player(team, rank);
-        buffers[rank] = registered ? player->registered : player->plain;
-        team_copy(team, player, buffers[rank], sample->inputs[rank], BYTES);
-        REQUIRE_COMM(team, player, muster_group_begin(player->comm));
-        REQUIRE_COMM(team, player,
-                     muster_all_reduce(player->comm, buffers[rank], buffers[rank],
+        const struct test_rank *self = test_job_select(job, rank);
+        buffers[rank] = registered ? self->registered : self->plain;
+        test_job_copy(job, self, buffers[rank], sample->inputs[rank], BYTES);
+        REQUIRE_COMM(job, self, muster_group_begin(self->comm));
+        REQUIRE_COMM(job, self,
+                     muster_all_reduce(self->comm, buffers[rank], buffers[rank],
                                        BYTES / type_size(sample->type), sample->type, sample->op,
-                                       &sample->scalars[rank], player->stream));
+                                       &sample->scalars[rank], self->stream));
     }
-    team_end_groups(team);
+    test_job_end_groups(job);
     for (int rank = 0; rank < RANKS; rank++) {
         char other[BYTES];
-        const struct player *player = team_player(team, rank);
-        team_copy(team, player, rank == 0 ? result : other, buffers[rank], BYTES);
-        REQUIRE(team, rank == 0 || memcmp(result, other, BYTES) == 0,
+        const struct test_rank *self = test_job_select(job, rank);
+        test_job_copy(job, self, rank == 0 ? result : other, buffers[rank], BYTES);
+        REQUIRE(job, rank == 0 || memcmp(result, other, BYTES) == 0,
                 "the %s of %s differs between ranks 0 and %d", op_names[sample->op],
                 type_names[sample->type], rank);
     }
@@ -79,22 +79,22 @@ static void sum_in_rank_order(const struct sample *sample, char *sum)
                                        MUSTER_SUM, 0, 0, NULL});
 }
 
-static void compare_bits(struct team *team, const struct sample *sample)
+static void compare_bits(struct test_job *job, const struct sample *sample)
 {
     char first[BYTES];
     char second[BYTES];
-    reduce(team, sample, true, first);
-    reduce(team, sample, false, second);
-    REQUIRE(team, memcmp(first, second, BYTES) == 0, "a window changes the %s of %s",
+    reduce(job, sample, true, first);
+    reduce(job, sample, false, second);
+    REQUIRE(job, memcmp(first, second, BYTES) == 0, "a window changes the %s of %s",
             op_names[sample->op], type_names[sample->type]);
-    if (sample->op != MUSTER_SUM || strcmp(team->config.algorithm, "ring") == 0)
+    if (sample->op != MUSTER_SUM || strcmp(job->config.algorithm, "ring") == 0)
         return;
     sum_in_rank_order(sample, second);
-    REQUIRE(team, memcmp(first, second, BYTES) == 0, "the sum of %s is not the one in rank order",
+    REQUIRE(job, memcmp(first, second, BYTES) == 0, "the sum of %s is not the one in rank order",
             type_names[sample->type]);
 }
 
-static void play_inexact_floats(struct team *team, const void *context)
+static void run_inexact_floats(struct test_job *job, const void *context)
 {
     (void)context;
     static const muster_op ops[] = {MUSTER_SUM, MUSTER_PROD, MUSTER_AVG, MUSTER_MULSUM};
@@ -104,7 +104,7 @@ static void play_inexact_floats(struct team *team, const void *context)
         draw_sample(&sample, &dice, &layouts[i]);
         for (size_t op = 0; op < COUNT_OF(ops); op++) {
             sample.op = ops[op];
-            compare_bits(team, &sample);
+            compare_bits(job, &sample);
         }
     }
 }
@@ -114,11 +114,11 @@ TEST_ON_BOTH(engine_rounding, all_ranks_get_the_same_bits_in_a_window_or_not)
     static const char *const settings[][2] = {
         {"one-shot", "LL"}, {"two-shot", "Simple"}, {"ring", "Simple"}, {"ring", "LL"}};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = RANKS,
-                                       .window = WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = BYTES,
-                                       .algorithm = settings[i][0],
-                                       .protocol = settings[i][1]},
-                 play_inexact_floats, NULL);
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = RANKS,
+                                               .window = WINDOW_MUSTER_ALLOC,
+                                               .arena_bytes = BYTES,
+                                               .algorithm = settings[i][0],
+                                               .protocol = settings[i][1]},
+                     run_inexact_floats, NULL);
 }

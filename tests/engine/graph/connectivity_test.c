@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/graph/connectivity.h"
-#include "engine/init/link_notes.h"
+#include "engine/init/transport_report.h"
 
 TestSuite(wiring, .timeout = 60);
 
@@ -17,14 +17,14 @@ static struct wiring uniform(int ranks, enum reach reach)
     return wiring;
 }
 
-static struct notes settle(struct wiring *wiring, struct settings settings)
+static struct transport_notes settle(struct wiring *wiring, struct settings settings)
 {
-    struct notes notes;
-    wiring_settle(wiring, &settings);
-    notes_on_islands(&notes, wiring);
+    struct transport_notes notes;
+    connectivity_finalize(wiring, &settings);
+    transport_report_islands(&notes, wiring);
     if (wiring->layout.islands > 1)
-        notes_on_network(&notes, wiring, &(struct network_facts){.transport = "TCP"},
-                         (struct staged_ranks){0});
+        transport_report_network(&notes, wiring, &(struct network_facts){.transport = "TCP"},
+                                 (struct staged_ranks){0});
     return notes;
 }
 
@@ -36,7 +36,7 @@ static void expect_text(const char *text, const char *part)
 Test(wiring, a_uniform_machine_gets_one_note_and_a_lone_rank_none)
 {
     struct wiring wiring = uniform(8, REACH_NVLINK);
-    const struct notes notes = settle(&wiring, (struct settings){.shm_disable = 1});
+    const struct transport_notes notes = settle(&wiring, (struct settings){.shm_disable = 1});
     cr_expect(notes.count == 1 && !notes.degraded);
     cr_expect_str_eq(notes.lines[0], "All links use peer memory over NVLink");
     wiring = uniform(1, REACH_NVLINK);
@@ -48,7 +48,7 @@ Test(wiring, bridged_pairs_on_pcie_are_listed_by_kind)
     struct wiring wiring = uniform(4, REACH_PCIE);
     for (int rank = 0; rank < 4; rank++)
         wiring.reach[rank][rank ^ 1] = REACH_NVLINK;
-    const struct notes notes = settle(&wiring, (struct settings){0});
+    const struct transport_notes notes = settle(&wiring, (struct settings){0});
     cr_assert_eq(notes.count, 2);
     cr_expect_str_eq(notes.lines[0], "Links 0-1 2-3 use peer memory over NVLink");
     cr_expect_str_eq(notes.lines[1], "Links 0-2 0-3 1-2 1-3 use peer memory over PCIe");
@@ -58,7 +58,7 @@ Test(wiring, no_gpu_gets_more_than_eight_peers_over_pcie)
 {
     for (int ranks = 2; ranks <= 20; ranks++) {
         struct wiring wiring = uniform(ranks, REACH_PCIE);
-        const struct notes notes = settle(&wiring, (struct settings){0});
+        const struct transport_notes notes = settle(&wiring, (struct settings){0});
         for (int rank = 0; rank < ranks; rank++) {
             int peers = 0;
             for (int peer = 0; peer < ranks; peer++)
@@ -83,7 +83,7 @@ Test(wiring, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_memory)
     for (int side = 0; side < 2; side++) {
         struct wiring wiring = uniform(3, REACH_NVLINK);
         wiring.reach[1 + side][2 - side] = REACH_HIDDEN;
-        const struct notes notes = settle(&wiring, (struct settings){0});
+        const struct transport_notes notes = settle(&wiring, (struct settings){0});
         cr_expect(wiring.reach[1][2] == REACH_HIDDEN && wiring.reach[2][1] == REACH_HIDDEN);
         cr_assert(notes.count == 2 && !notes.degraded);
         expect_text(notes.lines[1], "Links 1-2 use host shared memory, because a rank cannot see");
@@ -100,7 +100,8 @@ Test(wiring, settings_move_gpus_to_host_memory_or_onto_the_network)
                 "All links use host shared memory, because NCCL_P2P_DISABLE=1");
 
     wiring = uniform(3, REACH_NVLINK);
-    struct notes notes = settle(&wiring, (struct settings){.p2p_disable = 1, .shm_disable = 1});
+    struct transport_notes notes =
+        settle(&wiring, (struct settings){.p2p_disable = 1, .shm_disable = 1});
     cr_assert(wiring.layout.islands == 3 && notes.count == 2 && !notes.degraded);
     cr_expect_str_eq(notes.lines[0], "All links use TCP");
 
@@ -118,7 +119,7 @@ Test(wiring, a_link_that_failed_its_test_stays_a_fault_when_the_network_replaces
     struct wiring wiring = uniform(3, REACH_NVLINK);
     wiring.reach[1][2] = REACH_FAILED_TEST;
     for (int round = 0; round < 2; round++) {
-        const struct notes notes = settle(&wiring, (struct settings){.shm_disable = 1});
+        const struct transport_notes notes = settle(&wiring, (struct settings){.shm_disable = 1});
         cr_assert(notes.degraded && wiring.layout.islands == 2);
         expect_text(notes.lines[2], "failed its pattern test");
     }
@@ -128,18 +129,18 @@ Test(wiring, a_link_that_failed_its_test_stays_a_fault_when_the_network_replaces
 Test(wiring, each_host_is_settled_by_itself_and_a_selection_keeps_its_pairs)
 {
     static struct wiring wiring, part;
-    struct member members[7] = {0};
+    struct peer_info peers[7] = {0};
     for (int rank = 0; rank < 7; rank++)
-        members[rank].host = rank % 2 ? UINT64_C(1) << 40 : 0;
-    cr_assert_eq(wiring_begin(&wiring, members, 7, NULL), MUSTER_OK);
+        peers[rank].host = rank % 2 ? UINT64_C(1) << 40 : 0;
+    cr_assert_eq(connectivity_init(&wiring, peers, 7, NULL), MUSTER_OK);
     memset(wiring.reach, REACH_NVLINK, sizeof wiring.reach);
     wiring.reach[5][0] = REACH_NO_PEER_ACCESS;
-    const struct notes notes = settle(&wiring, (struct settings){0});
+    const struct transport_notes notes = settle(&wiring, (struct settings){0});
     cr_assert_eq(notes.count, 3);
     expect_text(notes.lines[1], "Links 1-5 use host shared memory");
     cr_expect_str_eq(notes.lines[2], "Links between the 2 hosts use TCP");
 
-    wiring_select(&part, &wiring, (int[]){5, 2, 3, 1}, 4);
+    connectivity_subset(&part, &wiring, (int[]){5, 2, 3, 1}, 4);
     cr_expect(part.layout.islands == 2 && !layout_same_island(&part.layout, 0, 1));
     cr_expect_eq(wiring_reach(&part, 3, 0), REACH_NO_PEER_ACCESS);
     cr_expect_eq(wiring_reach(&part, 0, 2), REACH_NVLINK);
@@ -148,9 +149,9 @@ Test(wiring, each_host_is_settled_by_itself_and_a_selection_keeps_its_pairs)
 Test(wiring, a_host_with_too_many_ranks_is_refused)
 {
     static struct wiring wiring;
-    static struct member members[ISLAND_MAX_RANKS + 1];
+    static struct peer_info peers[ISLAND_MAX_RANKS + 1];
     muster_error error;
-    cr_assert_eq(wiring_begin(&wiring, members, COUNT_OF(members), &error), MUSTER_INVALID);
+    cr_assert_eq(connectivity_init(&wiring, peers, COUNT_OF(peers), &error), MUSTER_INVALID);
     expect_text(error.text, "at most 128 ranks, not 129");
 }
 
@@ -161,16 +162,16 @@ Test(wiring, a_failed_link_is_demoted_once_and_fatal_the_second_time)
     struct wiring wiring = uniform(4, REACH_NVLINK);
     muster_error error;
     bool changed = true;
-    cr_assert(wiring_demote(&wiring, results, &changed, &error) == MUSTER_OK && !changed);
+    cr_assert(connectivity_fall_back(&wiring, results, &changed, &error) == MUSTER_OK && !changed);
 
     failed[1][3] = 1;
-    cr_assert(wiring_demote(&wiring, results, &changed, &error) == MUSTER_OK && changed);
-    const struct notes notes = settle(&wiring, (struct settings){0});
+    cr_assert(connectivity_fall_back(&wiring, results, &changed, &error) == MUSTER_OK && changed);
+    const struct transport_notes notes = settle(&wiring, (struct settings){0});
     cr_assert(notes.count == 2 && notes.degraded);
     expect_text(notes.lines[0], "Links 0-1 0-2 0-3 1-2 2-3 use peer memory");
     expect_text(notes.lines[1], "Links 1-3 use host shared memory, because peer memory failed");
 
-    cr_assert_eq(wiring_demote(&wiring, results, &changed, &error), MUSTER_DEVICE);
+    cr_assert_eq(connectivity_fall_back(&wiring, results, &changed, &error), MUSTER_DEVICE);
     expect_text(error.text, "from rank 3 to rank 1");
 }
 
@@ -179,7 +180,7 @@ Test(wiring, a_long_list_of_pairs_is_cut_before_its_reason_is)
     struct wiring wiring = uniform(ISLAND_MAX_RANKS, REACH_NVLINK);
     for (int rank = 100; rank < ISLAND_MAX_RANKS; rank++)
         memset(&wiring.reach[rank][100], REACH_FAILED_TEST, ISLAND_MAX_RANKS - 100);
-    const struct notes notes = settle(&wiring, (struct settings){0});
+    const struct transport_notes notes = settle(&wiring, (struct settings){0});
     expect_text(notes.lines[1], "100-116 ... use host shared memory");
     expect_text(notes.lines[1], "the NVLinks)");
 }
@@ -190,28 +191,28 @@ Test(wiring, ranks_must_share_a_build_a_kind_of_device_and_their_settings)
                                           "rank 2 uses a GPU, but rank 0 uses host memory",
                                           "rank 0 and rank 2 differ in NCCL_MAX_CTAS"};
     for (size_t i = 0; i < COUNT_OF(reasons); i++) {
-        struct member members[3] = {0};
+        struct peer_info peers[3] = {0};
         muster_error error;
-        members[2].version[0] = i == 0 ? '9' : '\0';
-        members[2].link_version = i == 1;
-        members[2].on_gpu = i == 2;
-        members[2].settings.max_ctas = i == 3;
-        cr_expect_eq(wiring_compare(members, 2, &error), MUSTER_OK);
-        cr_assert_eq(wiring_compare(members, 3, &error), MUSTER_INVALID);
+        peers[2].version[0] = i == 0 ? '9' : '\0';
+        peers[2].link_version = i == 1;
+        peers[2].on_gpu = i == 2;
+        peers[2].settings.max_ctas = i == 3;
+        cr_expect_eq(connectivity_check_peers(peers, 2, &error), MUSTER_OK);
+        cr_assert_eq(connectivity_check_peers(peers, 3, &error), MUSTER_INVALID);
         expect_text(error.text, reasons[i]);
     }
 }
 
 Test(wiring, ranks_that_share_a_gpu_divide_it_and_leave_some_over)
 {
-    struct member members[8] = {0};
+    struct peer_info peers[8] = {0};
     for (int rank = 0; rank < 8; rank++)
-        members[rank].device =
-            (struct device_info){.uuid = {[15] = rank}, .processors = 132 - rank};
-    struct crowding crowding = wiring_crowding(members, 8);
-    cr_expect(crowding.sharers == 1 && crowding.blocks == 125);
+        peers[rank].device = (struct device_info){.uuid = {[15] = rank}, .processors = 132 - rank};
+    struct gpu_sharing gpu_sharing = connectivity_gpu_sharing(peers, 8);
+    cr_expect(gpu_sharing.ranks_per_gpu == 1 && gpu_sharing.blocks == 125);
 
-    members[4].device = members[6].device = members[0].device;
-    crowding = wiring_crowding(members, 8);
-    cr_expect(crowding.sharers == 3 && crowding.blocks > 0 && 3 * crowding.blocks < 132);
+    peers[4].device = peers[6].device = peers[0].device;
+    gpu_sharing = connectivity_gpu_sharing(peers, 8);
+    cr_expect(gpu_sharing.ranks_per_gpu == 3 && gpu_sharing.blocks > 0 &&
+              3 * gpu_sharing.blocks < 132);
 }

@@ -14,7 +14,7 @@ enum { GH200 = 0x2342, UNLISTED = 0x7777 };
 TestSuite(nvlinks, .timeout = 60, .fini = folder_remove);
 
 static struct fake_server *server;
-static struct member members[PLAN_MAX_RANKS];
+static struct peer_info peers[PLAN_MAX_RANKS];
 static struct wiring wiring;
 static int ranks, hosts;
 
@@ -51,10 +51,10 @@ static void enlist(const char *gpus)
         const struct discovery how = {.root = root, .nvml = fake_nvml(server), .only_gpu = bus};
         struct topology *found = NULL;
         cr_assert_eq(topology_discover(&found, &how, NULL), MUSTER_OK);
-        members[ranks++] =
-            (struct member){.host = hosts,
-                            .device = {.bus_id = {*gpus}, .uuid = {hosts, *gpus}},
-                            .nvlinks = nvlinks_of(found, topology_find_gpu(found, bus))};
+        peers[ranks++] =
+            (struct peer_info){.host = hosts,
+                               .device = {.bus_id = {*gpus}, .uuid = {hosts, *gpus}},
+                               .nvlinks = nvlink_health_of(found, topology_find_gpu(found, bus))};
         free(found);
     }
 }
@@ -62,12 +62,12 @@ static void enlist(const char *gpus)
 /* NULL for a healthy job. The next job starts empty. */
 static void expect(const char *faults)
 {
-    cr_assert_eq(wiring_begin(&wiring, members, ranks, NULL), MUSTER_OK);
+    cr_assert_eq(connectivity_init(&wiring, peers, ranks, NULL), MUSTER_OK);
     memset(wiring.reach, REACH_TOO_FAR, sizeof wiring.reach);
     char wanted[sizeof(muster_error)] = "";
     if (faults)
         snprintf(wanted, sizeof wanted, "Faulty NVLink: %s; run muster doctor there", faults);
-    const muster_error note = nvlinks_judge(members, &wiring, NULL);
+    const muster_error note = nvlink_health_check(peers, &wiring, NULL);
     cr_assert_str_eq(note.text, wanted);
     ranks = hosts = 0;
 }
@@ -211,17 +211,17 @@ static enum reach reach_in_cgroups(enum reach offered, bool peer_is_on_the_bus)
             .root = fake_sysfs(server), .nvml = fake_nvml(server), .only_gpu = own->device->bus};
         struct topology *found = NULL;
         cr_assert_eq(topology_discover(&found, &how, NULL), MUSTER_OK);
-        const struct outlook from = {found, .gpu = topology_find_gpu(found, own->device->bus)};
-        members[rank] = (struct member){.through_fabric = passage_through_fabric(&from)};
-        passages[rank] = passage_to(&from, topology_find_gpu(found, peer->device->bus));
+        const struct topo_view from = {found, .gpu = topology_find_gpu(found, own->device->bus)};
+        peers[rank] = (struct peer_info){.mnnvl_path = gpu_path_over_mnnvl(&from)};
+        passages[rank] = gpu_path_to(&from, topology_find_gpu(found, peer->device->bus));
         free(found);
     }
-    cr_assert_eq(wiring_begin(&wiring, members, 2, NULL), MUSTER_OK);
+    cr_assert_eq(connectivity_init(&wiring, peers, 2, NULL), MUSTER_OK);
     for (int rank = 0; rank < 2; rank++) {
         wiring.reach[rank][!rank] = offered;
         wiring.passages[rank][!rank] = passages[rank];
     }
-    nvlinks_mark_unused(members, &wiring);
+    nvlink_health_mark_unused(peers, &wiring);
     return wiring.reach[0][1];
 }
 

@@ -2,33 +2,33 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/api/inspect.h"
-#include "tests/engine/rack.h"
+#include "engine/api/comm_query.h"
+#include "tests/engine/fake_cluster.h"
 
 static void set_up(void)
 {
-    rack_start();
+    fake_cluster_start();
     for (int i = 0; i < FAKE_GPUS; i++)
-        rack->gpus->gpus[i].masked = true;
+        cluster->gpus->gpus[i].masked = true;
 }
 
-TestSuite(hidden, .init = set_up, .fini = rack_stop, .timeout = 300);
+TestSuite(hidden, .init = set_up, .fini = fake_cluster_stop, .timeout = 300);
 
 static void use_everything(struct seat *seat, muster_comm *comm)
 {
-    CHECK(strcmp(rack_all_reduce(seat, comm), "NVLS/zero-copy") == 0);
-    CHECK(!comm->proxy && !inspect_degraded(comm));
-    rack_read_notes(seat, comm);
+    CHECK(strcmp(fake_cluster_all_reduce(seat, comm), "NVLS/zero-copy") == 0);
+    CHECK(!comm->proxy && !comm_query_degraded(comm));
+    fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "All links use peer memory over NVLink");
 }
 
 Test(hidden, gpus_keep_nvlink_nvls_and_the_fabric)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    rack->gpus->gpus[1].masked = false;
-    rack_run_processes(3, use_everything);
-    rack_spread("aabb");
-    rack_run_processes(4, use_everything);
+    cluster->gpus->gpus[1].masked = false;
+    fake_cluster_run_processes(3, use_everything);
+    fake_cluster_set_hosts("aabb");
+    fake_cluster_run_processes(4, use_everything);
 }
 
 static const char *expected;
@@ -36,8 +36,8 @@ static const char *expected;
 static void keep_the_note(struct seat *seat, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
-    CHECK(!inspect_degraded(comm) && !comm->wiring.hidden_peers);
-    rack_read_notes(seat, comm);
+    CHECK(!comm_query_degraded(comm) && !comm->wiring.hidden_peers);
+    fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "All links use host shared memory, because %s", expected);
 }
 
@@ -48,31 +48,31 @@ static void find_it_degraded(struct seat *seat, muster_comm *comm)
     struct fact_entry entry;
     for (int i = 0; fact_list_get(inspect_facts(comm), i, &entry); i++)
         recorded |= entry.fact.degrades && entry.fact.subkind == FALLBACK_HIDDEN_GPU;
-    CHECK(recorded && inspect_degraded(comm) && !comm->wiring.hidden_peers);
-    rack_read_notes(seat, comm);
+    CHECK(recorded && comm_query_degraded(comm) && !comm->wiring.hidden_peers);
+    fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "in place of NVLink, because a device cgroup hides the GPUs from each other "
                      "(give srun --gpu-bind=none or --gres-flags=allow-task-sharing");
 }
 
 Test(hidden, a_device_cgroup_that_keeps_ranks_off_nvlink_degrades_the_run)
 {
-    rack->gpus->gpus[2].confined = true;
-    rack_run_processes(3, find_it_degraded);
+    cluster->gpus->gpus[2].confined = true;
+    fake_cluster_run_processes(3, find_it_degraded);
 }
 
 Test(hidden, nothing_is_tried_against_the_settings_or_without_nvlinks)
 {
-    rack->gpus->gpus[1].confined = true;
+    cluster->gpus->gpus[1].confined = true;
     expected = "NCCL_P2P_DISABLE=1";
     setenv("NCCL_P2P_DISABLE", "1", 1);
-    rack_run_processes(2, keep_the_note);
+    fake_cluster_run_processes(2, keep_the_note);
     unsetenv("NCCL_P2P_DISABLE");
     expected = "a rank cannot see";
     setenv("NCCL_P2P_LEVEL", "LOC", 1);
-    rack_run_processes(2, keep_the_note);
+    fake_cluster_run_processes(2, keep_the_note);
     unsetenv("NCCL_P2P_LEVEL");
-    rack->topology.gpus[0].switch_links = rack->topology.gpus[1].switch_links = 0;
-    rack_run_processes(2, keep_the_note);
+    cluster->topology.gpus[0].switch_links = cluster->topology.gpus[1].switch_links = 0;
+    fake_cluster_run_processes(2, keep_the_note);
 }
 
 static void register_cuda_malloc(struct seat *seat, muster_comm *parent)
@@ -81,12 +81,12 @@ static void register_cuda_malloc(struct seat *seat, muster_comm *parent)
     CHECK_COMM(parent, muster_comm_split_begin(parent, 0, 0, &comm));
     CHECK_COMM(comm, muster_comm_end(comm));
     struct test_arena arena = arena_open(seat, comm, true, 0);
-    CHECK(
-        strstr(rack_collective(comm, OPERATION_ALL_REDUCE, arena.memory, arena.memory), expected));
-    CHECK(!inspect_degraded(comm));
-    rack_read_notes(seat, comm);
+    CHECK(strstr(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, arena.memory, arena.memory),
+                 expected));
+    CHECK(!comm_query_degraded(comm));
+    fake_cluster_read_notes(seat, comm);
     CHECK(!strstr(seat->error.text, "CUDA hides, so its data is staged: rank 1") ==
-          !rack->gpus->gpus[1].no_ipc);
+          !cluster->gpus->gpus[1].no_ipc);
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     arena_close(&arena);
     muster_comm_destroy(comm);
@@ -95,8 +95,8 @@ static void register_cuda_malloc(struct seat *seat, muster_comm *parent)
 Test(hidden, a_window_from_cuda_malloc_is_staged_if_ipc_refuses_it)
 {
     expected = "zero-copy";
-    rack_run_processes(2, register_cuda_malloc);
-    rack->gpus->gpus[1].no_ipc = true;
+    fake_cluster_run_processes(2, register_cuda_malloc);
+    cluster->gpus->gpus[1].no_ipc = true;
     expected = "Simple";
-    rack_run_processes(2, register_cuda_malloc);
+    fake_cluster_run_processes(2, register_cuda_malloc);
 }

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/api/inspect.h"
-#include "tests/engine/rack.h"
+#include "engine/api/comm_query.h"
+#include "tests/engine/fake_cluster.h"
 
-TestSuite(nvls, .init = rack_start, .fini = rack_stop, .timeout = 300);
+TestSuite(nvls, .init = fake_cluster_start, .fini = fake_cluster_stop, .timeout = 300);
 
 static bool is_nvls(const char *method)
 {
@@ -22,8 +22,8 @@ static bool keys_agree(struct seat *seat)
 {
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     bool all = true;
-    const struct switch_use *own = &rack->uses[seat->rank];
-    for (const struct switch_use *use = rack->uses; use < rack->uses + seat->ranks; use++) {
+    const struct switch_use *own = &cluster->uses[seat->rank];
+    for (const struct switch_use *use = cluster->uses; use < cluster->uses + seat->ranks; use++) {
         CHECK((use->key == own->key) == (use->input == own->input && use->output == own->output));
         all &= use->key == own->key && use->count == own->count;
     }
@@ -33,28 +33,28 @@ static bool keys_agree(struct seat *seat)
 
 static void reduce_in_the_switch(struct seat *seat, muster_comm *comm)
 {
-    CHECK(rack->uses[seat->rank].count == 1 && keys_agree(seat));
-    CHECK(is_nvls(rack_all_reduce(seat, comm)));
-    CHECK(rack->uses[seat->rank].count == 2 && keys_agree(seat));
-    rack_read_notes(seat, comm);
+    CHECK(cluster->uses[seat->rank].count == 1 && keys_agree(seat));
+    CHECK(is_nvls(fake_cluster_all_reduce(seat, comm)));
+    CHECK(cluster->uses[seat->rank].count == 2 && keys_agree(seat));
+    fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "NVLS passed its pattern test");
-    CHECK(!inspect_nvls_note(comm, 1) && !inspect_degraded(comm));
+    CHECK(!comm_query_nvls_note(comm, 1) && !comm_query_degraded(comm));
 }
 
 Test(nvls, is_chosen_by_eight_threads_and_by_eight_processes)
 {
-    rack_run_processes(8, reduce_in_the_switch);
-    rack_run_threads(8, reduce_in_the_switch);
-    cr_assert_eq(rack->gpus->objects_made, 4);
+    fake_cluster_run_processes(8, reduce_in_the_switch);
+    fake_cluster_run_threads(8, reduce_in_the_switch);
+    cr_assert_eq(cluster->gpus->objects_made, 4);
 }
 
 Test(nvls, is_tried_on_request_and_where_the_links_are_not_known)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    rack_run_threads(2, reduce_in_the_switch);
-    rack->topology.gpus[1].switch_links = 0;
-    rack->topology.gpus[1].links_known = rack->topology.gpus[1].links_counted = false;
-    rack_run_threads(3, reduce_in_the_switch);
+    fake_cluster_run_threads(2, reduce_in_the_switch);
+    cluster->topology.gpus[1].switch_links = 0;
+    cluster->topology.gpus[1].links_known = cluster->topology.gpus[1].links_counted = false;
+    fake_cluster_run_threads(3, reduce_in_the_switch);
 }
 
 static void move_buffers_about(struct seat *seat, muster_comm *comm)
@@ -83,8 +83,9 @@ static void move_buffers_about(struct seat *seat, muster_comm *comm)
         {OPERATION_REDUCE_SCATTER, low + own, high, false},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        CHECK(is_nvls(rack_collective(comm, cases[i].operation, cases[i].input, cases[i].output)));
-        CHECK(rack->uses[seat->rank].count == (int)i + 2);
+        CHECK(is_nvls(
+            fake_cluster_collective(comm, cases[i].operation, cases[i].input, cases[i].output)));
+        CHECK(cluster->uses[seat->rank].count == (int)i + 2);
         CHECK(keys_agree(seat) == cases[i].through_switch);
     }
     arena_close(&one);
@@ -94,30 +95,30 @@ static void move_buffers_about(struct seat *seat, muster_comm *comm)
 Test(nvls, keys_are_equal_exactly_where_the_places_are)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    rack_run_threads(3, move_buffers_about);
+    fake_cluster_run_threads(3, move_buffers_about);
 }
 
 /* What the next body must find. */
 static const char *expected_note;
 static bool expected_degraded;
 
-static void do_without(struct seat *seat, muster_comm *comm)
+static void require_no_nvls(struct seat *seat, muster_comm *comm)
 {
-    const int uses = rack->uses[seat->rank].count;
-    CHECK(!is_nvls(rack_all_reduce(seat, comm)) && rack->uses[seat->rank].count == uses);
-    CHECK(inspect_degraded(comm) == expected_degraded);
-    rack_read_notes(seat, comm);
+    const int uses = cluster->uses[seat->rank].count;
+    CHECK(!is_nvls(fake_cluster_all_reduce(seat, comm)) && cluster->uses[seat->rank].count == uses);
+    CHECK(comm_query_degraded(comm) == expected_degraded);
+    fake_cluster_read_notes(seat, comm);
     if (expected_note)
         CHECK_TEXT(seat, "No NVLS: %s", expected_note);
     else
-        CHECK(!inspect_nvls_note(comm, 0));
+        CHECK(!comm_query_nvls_note(comm, 0));
     CHECK(!expected_degraded || strstr(seat->error.text, "Fabric Manager"));
 }
 
 static void expect_none(int ranks, const char *note)
 {
     expected_note = note;
-    rack_run_threads(ranks, do_without);
+    fake_cluster_run_threads(ranks, require_no_nvls);
 }
 
 static void expect_none_with(const char *variable, const char *value, const char *note)
@@ -133,46 +134,46 @@ Test(nvls, a_switched_server_says_why_it_runs_without)
     expect_none_with("NCCL_NVLS_ENABLE", "0", "NCCL_NVLS_ENABLE=0");
     expect_none_with("NCCL_ALGO", "Ring", "NCCL_ALGO, NCCL_PROTO or the topology");
     expect_none_with("NCCL_P2P_DISABLE", "1", "ranks 0 and 1 do not use NVLink");
-    rack->old_kernels = true;
+    cluster->old_kernels = true;
     expect_none(3, "the kernels of rank 0 were built for GPUs before sm_90");
-    rack->old_kernels = false;
-    rack->gpus->gpus[2].multicast = false;
+    cluster->old_kernels = false;
+    cluster->gpus->gpus[2].multicast = false;
     expect_none(3, "the driver offers rank 2 no multicast");
-    cr_assert_eq(rack->gpus->objects_made, 0);
+    cr_assert_eq(cluster->gpus->objects_made, 0);
 }
 
 Test(nvls, hardware_that_never_had_it_says_nothing_unless_asked)
 {
     expect_none(1, NULL);
     for (int i = 0; i < 3; i++) {
-        rack->topology.gpus[i].switch_links = 0;
-        memset(rack->topology.gpus[i].peer_links, 6, 3);
+        cluster->topology.gpus[i].switch_links = 0;
+        memset(cluster->topology.gpus[i].peer_links, 6, 3);
     }
     expect_none(3, NULL);
     for (int i = 0; i < 3; i++)
-        rack->gpus->gpus[i].multicast = false;
+        cluster->gpus->gpus[i].multicast = false;
     expect_none_with("NCCL_NVLS_ENABLE", "1", "the driver offers rank 0 no multicast");
-    cr_assert_eq(rack->gpus->objects_made, 0);
+    cr_assert_eq(cluster->gpus->objects_made, 0);
 }
 
 Test(nvls, all_fall_back_when_it_fails_on_one_rank)
 {
     expected_degraded = true;
     expect_none_with("MUSTER_FAULT", "nvls:1", "its pattern test failed on rank 0: it got ");
-    rack->fault = SWITCH_MISROUTES;
+    cluster->fault = SWITCH_MISROUTES;
     expect_none(3, "its pattern test failed on rank 2: it got ");
-    rack->fault = SWITCH_STALLS;
+    cluster->fault = SWITCH_STALLS;
     expect_none(3, "its pattern test failed on rank 0: it waited in vain for rank 1");
-    rack->gpus->gpus[1].fabric_manager = false;
+    cluster->gpus->gpus[1].fabric_manager = false;
     expect_none(3, "its set-up failed on rank 1: cannot bind memory");
 }
 
 Test(nvls, a_fabric_that_is_not_ready_gets_one_more_chance)
 {
-    rack->gpus->gpus[1].unready_binds = 1;
-    rack_run_threads(8, reduce_in_the_switch);
-    cr_assert_eq(rack->gpus->objects_made, 3);
-    rack->gpus->gpus[1].unready_binds = 2;
+    cluster->gpus->gpus[1].unready_binds = 1;
+    fake_cluster_run_threads(8, reduce_in_the_switch);
+    cr_assert_eq(cluster->gpus->objects_made, 3);
+    cluster->gpus->gpus[1].unready_binds = 2;
     expected_degraded = true;
     expect_none(3, "its set-up failed on rank 1: cannot bind memory: system not yet");
 }
@@ -182,17 +183,17 @@ static void use_odd_buffers(struct seat *seat, muster_comm *comm)
     struct test_arena arena = arena_open(seat, comm, false, 0);
     char *low = arena.memory;
     char *high = arena.memory + ARENA_BYTES / 2;
-    CHECK(is_zero_copy(rack_collective(comm, OPERATION_ALL_REDUCE, low + 4, high)));
-    CHECK(
-        !strcmp(rack_collective(comm, OPERATION_ALL_GATHER, low, high + 8), "one-shot/zero-copy"));
-    CHECK(rack->uses[seat->rank].count == 1);
+    CHECK(is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, low + 4, high)));
+    CHECK(!strcmp(fake_cluster_collective(comm, OPERATION_ALL_GATHER, low, high + 8),
+                  "one-shot/zero-copy"));
+    CHECK(cluster->uses[seat->rank].count == 1);
     arena_close(&arena);
 }
 
 Test(nvls, misaligned_buffers_are_not_said_to_use_it)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    rack_run_threads(3, use_odd_buffers);
+    fake_cluster_run_threads(3, use_odd_buffers);
 }
 
 static void find_it_failed(struct seat *seat, muster_comm *comm)
@@ -204,8 +205,8 @@ static void find_it_failed(struct seat *seat, muster_comm *comm)
 
 Test(nvls, a_test_that_ruins_a_gpu_fails_the_job_and_names_the_way_out)
 {
-    rack->fault = SWITCH_CRASHES;
-    rack_run_threads(3, find_it_failed);
+    cluster->fault = SWITCH_CRASHES;
+    fake_cluster_run_threads(3, find_it_failed);
 }
 
 static void be_refused(struct seat *seat, muster_comm *comm)
@@ -220,8 +221,8 @@ static void be_refused(struct seat *seat, muster_comm *comm)
 Test(nvls, a_job_that_allows_nothing_else_is_told_of_the_fault)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    rack->gpus->gpus[1].fabric_manager = false;
-    rack_run_threads(3, be_refused);
+    cluster->gpus->gpus[1].fabric_manager = false;
+    fake_cluster_run_threads(3, be_refused);
 }
 
 static int victim;
@@ -230,12 +231,12 @@ static int victim;
 static void survive_or_fail_together(struct seat *seat, muster_comm *comm)
 {
     const bool lives = muster_comm_status(comm) == MUSTER_OK;
-    const uint8_t own = lives ? 1 + inspect_degraded(comm) + 2 * comm->methods.multicast : 0;
+    const uint8_t own = lives ? 1 + comm_query_degraded(comm) + 2 * comm->methods.multicast : 0;
     uint8_t all[FAKE_GPUS];
     CHECK_STATUS(seat, bootstrap_all_gather(seat->bootstrap, &own, 1, all, &seat->error),
                  MUSTER_OK);
     CHECK(all[0] == own && own != 1 && own != 4);
-    rack_read_notes(seat, comm);
+    fake_cluster_read_notes(seat, comm);
     if (own == 2)
         CHECK_TEXT(seat, "No NVLS: its set-up failed on rank %d: ", victim);
     if (seat->rank == victim)
@@ -247,14 +248,14 @@ static void survive_or_fail_together(struct seat *seat, muster_comm *comm)
     CHECK(value == (lives ? seat->ranks : 1));
 }
 
-/* Each round has a rack of its own, so a leak shows in the round that made it. */
+/* Each round has a cluster of its own, so a leak shows in the round that made it. */
 static bool fail_call(int call)
 {
-    rack_stop();
-    rack_start();
-    rack->gpus->gpus[victim].failing_call = call;
-    rack_run_threads(3, survive_or_fail_together);
-    return rack->gpus->gpus[victim].failed_call[0];
+    fake_cluster_stop();
+    fake_cluster_start();
+    cluster->gpus->gpus[victim].failing_call = call;
+    fake_cluster_run_threads(3, survive_or_fail_together);
+    return cluster->gpus->gpus[victim].failed_call[0];
 }
 
 Test(nvls, ranks_agree_whichever_call_of_the_start_up_fails)
@@ -272,15 +273,17 @@ Test(nvls, ranks_agree_whichever_call_of_the_start_up_fails)
 static void register_what_cannot_be_bound(struct seat *seat, muster_comm *comm)
 {
     struct test_arena odd = arena_open(seat, comm, seat->rank == 1, 0);
-    rack_read_notes(seat, comm);
+    fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "A window runs without NVLS: rank 1: memory from cudaMalloc");
     CHECK(!comm->methods.multicast);
-    CHECK(is_zero_copy(rack_collective(comm, OPERATION_ALL_REDUCE, odd.memory, odd.memory)));
+    CHECK(
+        is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, odd.memory, odd.memory)));
 
     struct test_arena good = arena_open(seat, comm, false, 0);
-    CHECK(is_nvls(rack_collective(comm, OPERATION_ALL_REDUCE, good.memory, good.memory)));
-    CHECK(is_zero_copy(rack_collective(comm, OPERATION_ALL_REDUCE, good.memory, odd.memory)));
-    CHECK(rack->uses[seat->rank].count == 2 && !inspect_degraded(comm));
+    CHECK(is_nvls(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, good.memory, good.memory)));
+    CHECK(
+        is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, good.memory, odd.memory)));
+    CHECK(cluster->uses[seat->rank].count == 2 && !comm_query_degraded(comm));
     arena_close(&good);
     CHECK(!comm->methods.multicast);
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
@@ -289,40 +292,40 @@ static void register_what_cannot_be_bound(struct seat *seat, muster_comm *comm)
 
 Test(nvls, a_window_from_cuda_malloc_stays_zero_copy)
 {
-    rack_run_threads(6, register_what_cannot_be_bound);
+    fake_cluster_run_threads(6, register_what_cannot_be_bound);
 }
 
 static void register_a_second_window(struct seat *seat, muster_comm *comm)
 {
     struct test_arena first = arena_open(seat, comm, false, 0);
-    rack->gpus->gpus[seat->rank].fabric_manager = !expected_degraded || seat->rank != 2;
-    CHECK(is_zero_copy(rack_all_reduce(seat, comm)));
-    CHECK(is_nvls(rack_collective(comm, OPERATION_ALL_REDUCE, first.memory, first.memory)));
-    rack_read_notes(seat, comm);
+    cluster->gpus->gpus[seat->rank].fabric_manager = !expected_degraded || seat->rank != 2;
+    CHECK(is_zero_copy(fake_cluster_all_reduce(seat, comm)));
+    CHECK(is_nvls(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, first.memory, first.memory)));
+    fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "%s", expected_note);
-    CHECK(inspect_degraded(comm) == expected_degraded);
+    CHECK(comm_query_degraded(comm) == expected_degraded);
     arena_close(&first);
 }
 
 Test(nvls, a_full_switch_is_no_fault_but_a_failing_one_is)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    rack->gpus->most_objects = 1;
+    cluster->gpus->most_objects = 1;
     expected_note = "the switches may have no multicast object left";
-    rack_run_threads(3, register_a_second_window);
-    rack->gpus->most_objects = 2;
+    fake_cluster_run_threads(3, register_a_second_window);
+    cluster->gpus->most_objects = 2;
     expected_note = "A window runs without NVLS: rank 2: cannot bind memory";
     expected_degraded = true;
-    rack_run_threads(3, register_a_second_window);
+    fake_cluster_run_threads(3, register_a_second_window);
 }
 
 static void register_from_inside(struct seat *seat, muster_comm *comm)
 {
     struct test_arena arena = arena_open(seat, comm, false, 1001 * (size_t)seat->rank);
     char *buffer = arena.memory + FAKE_BINDING_UNIT + 16;
-    CHECK(is_nvls(rack_collective(comm, OPERATION_ALL_REDUCE, buffer, buffer)));
-    CHECK(rack->uses[seat->rank].count == 2 && keys_agree(seat));
-    rack_read_notes(seat, comm);
+    CHECK(is_nvls(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, buffer, buffer)));
+    CHECK(cluster->uses[seat->rank].count == 2 && keys_agree(seat));
+    fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "A window starts at different offsets");
     arena_close(&arena);
 }
@@ -330,7 +333,7 @@ static void register_from_inside(struct seat *seat, muster_comm *comm)
 Test(nvls, windows_may_start_anywhere_in_their_allocations)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    rack_run_threads(3, register_from_inside);
+    fake_cluster_run_threads(3, register_from_inside);
 }
 
 /* Ranks 0 to 2 form one group, and the rest another. */
@@ -344,55 +347,55 @@ static muster_comm *split(struct seat *seat, muster_comm *comm)
 
 static void split_by_host(struct seat *seat, muster_comm *comm)
 {
-    rack_read_notes(seat, comm);
+    fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "No NVLS: it needs NVLink between all ranks");
     muster_comm *child = split(seat, comm);
     const bool sound = seat->rank < 3;
-    rack_read_notes(seat, child);
+    fake_cluster_read_notes(seat, child);
     CHECK_TEXT(seat, "%s", sound ? "NVLS passed" : "its pattern test failed on rank 2");
-    CHECK(inspect_degraded(child) == !sound && !inspect_degraded(comm));
-    CHECK(!sound || is_nvls(rack_all_reduce(seat, child)));
+    CHECK(comm_query_degraded(child) == !sound && !comm_query_degraded(comm));
+    CHECK(!sound || is_nvls(fake_cluster_all_reduce(seat, child)));
     muster_comm_destroy(child);
 }
 
 Test(nvls, the_groups_of_a_split_each_take_their_own_test)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    fake_gpus_spread(rack->gpus, "aaabbb");
-    rack->fault = SWITCH_MISROUTES;
-    rack_run_processes(6, split_by_host);
+    fake_gpus_spread(cluster->gpus, "aaabbb");
+    cluster->fault = SWITCH_MISROUTES;
+    fake_cluster_run_processes(6, split_by_host);
 }
 
 static void split_after_a_failure(struct seat *seat, muster_comm *comm)
 {
     muster_comm *child = split(seat, comm);
-    do_without(seat, child);
+    require_no_nvls(seat, child);
     muster_comm_destroy(child);
 }
 
 Test(nvls, a_child_does_not_trust_what_failed_its_parent)
 {
-    rack->fault = SWITCH_MISROUTES;
+    cluster->fault = SWITCH_MISROUTES;
     expected_note = "its pattern test failed on rank 3";
     expected_degraded = true;
-    rack_run_threads(4, split_after_a_failure);
-    cr_assert_eq(rack->gpus->objects_made, 1);
+    fake_cluster_run_threads(4, split_after_a_failure);
+    cr_assert_eq(cluster->gpus->objects_made, 1);
 }
 
 static void split_when_there_is_room(struct seat *seat, muster_comm *comm)
 {
-    do_without(seat, comm);
+    require_no_nvls(seat, comm);
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     if (seat->rank == 0)
-        rack->gpus->most_objects = 1;
+        cluster->gpus->most_objects = 1;
     muster_comm *child = split(seat, comm);
-    CHECK(child->nvls.passed == (seat->rank < 3) && !inspect_degraded(child));
+    CHECK(child->nvls.passed == (seat->rank < 3) && !comm_query_degraded(child));
     muster_comm_destroy(child);
 }
 
 Test(nvls, a_switch_that_is_full_at_the_start_degrades_neither_job_nor_child)
 {
-    rack->gpus->most_objects = 0;
+    cluster->gpus->most_objects = 0;
     expected_note = "GPU memory or the switches' multicast objects ran out on rank 0";
-    rack_run_threads(4, split_when_there_is_room);
+    fake_cluster_run_threads(4, split_when_there_is_room);
 }

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "engine/plan/one_shot_shape.h"
+#include "tests/engine/call_list.h"
 #include "tests/engine/plan/draft.h"
-#include "tests/engine/round.h"
 
 TestSuite(exchange, .timeout = 240);
 TestSuite(gpu_exchange, .timeout = 120);
@@ -83,15 +83,16 @@ Test(exchange, a_plan_that_the_kernel_would_run_otherwise_is_none)
 }
 
 /* From a few bytes to a slice for each of several channels, whole and ragged, at any alignment. */
-static void play_small_calls(struct team *team, const void *context)
+static void run_small_calls(struct test_job *job, const void *context)
 {
     const size_t largest = *(const size_t *)context;
-    const int ranks = team->config.ranks;
-    struct round round = {.team = team};
+    const int ranks = job->config.ranks;
+    struct call_list list = {.job = job};
     struct dice dice = dice_for(ranks);
     for (int operation = 0; operation <= COLLECTIVE_COUNT; operation++) {
-        for (int i = 0; i < 8 * PLACINGS; i++) {
-            struct call call = {.type = dice_below(&dice, TYPE_COUNT), .placing = i % PLACINGS};
+        for (int i = 0; i < 8 * PLACEMENT_COUNT; i++) {
+            struct test_call call = {.type = dice_below(&dice, TYPE_COUNT),
+                                     .placement = i % PLACEMENT_COUNT};
             call.count = 1 + dice_below(&dice, largest >> 3 * (i % 4)) / type_size(call.type);
             if (operation < COLLECTIVE_COUNT) {
                 call.operation = operation;
@@ -101,12 +102,12 @@ static void play_small_calls(struct team *team, const void *context)
             } else {
                 call.kind = CALL_SHIFT;
                 call.distance = i % ranks;
-                call.joins = i < 2 * ranks && i % ranks > 0;
+                call.same_group = i < 2 * ranks && i % ranks > 0;
                 call.uneven = dice_one_in(&dice, 3);
             }
-            round_add(&round, call);
+            call_list_add(&list, call);
         }
-        round_play(&round);
+        call_list_run(&list);
     }
 }
 
@@ -115,33 +116,33 @@ TEST_ON_BOTH(exchange, small_calls_of_every_kind_are_exact)
     static const int ranks[] = {2, 3, ONE_SHOT_RANKS, 4};
     const size_t largest = gpu ? 24 * KIB : 2 * KIB;
     for (size_t i = 0; i < COUNT_OF(ranks); i++)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = ranks[i],
-                                       .style = TEAM_THREADS,
-                                       .arena_bytes = 16 * MIB,
-                                       .algorithm = "one-shot",
-                                       .protocol = "LL",
-                                       .hosts = ranks[i] == 4 ? "aabb" : NULL},
-                 play_small_calls, &largest);
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = ranks[i],
+                                               .style = TEST_JOB_THREADS,
+                                               .arena_bytes = 16 * MIB,
+                                               .algorithm = "one-shot",
+                                               .protocol = "LL",
+                                               .hosts = ranks[i] == 4 ? "aabb" : NULL},
+                     run_small_calls, &largest);
 }
 
 /* Groups of up to 15 messages of uneven sizes, so that protocols and both ends' kernels differ. */
-static void play_messages(struct team *team, const void *context)
+static void run_messages(struct test_job *job, const void *context)
 {
     const size_t largest = *(const size_t *)context;
-    const int ranks = team->config.ranks;
-    struct round round = {.team = team};
+    const int ranks = job->config.ranks;
+    struct call_list list = {.job = job};
     struct dice dice = dice_for(ranks);
     for (int group = 0; group < 24; group++) {
         const int distances = 1 + (int)dice_below(&dice, ranks);
         for (int i = 0; i < distances; i++)
-            round_add(&round,
-                      (struct call){CALL_SHIFT, MUSTER_UINT8,
-                                    .count = 1 + dice_below(&dice, largest >> (group + i) % 5),
-                                    .placing = group % PLACINGS, .joins = i > 0,
-                                    .plain_outputs = dice_below(&dice, 256),
-                                    .distance = (i + 1) % ranks, .uneven = group % 2});
-        round_play(&round);
+            call_list_add(&list, (struct test_call){
+                                     CALL_SHIFT, MUSTER_UINT8,
+                                     .count = 1 + dice_below(&dice, largest >> (group + i) % 5),
+                                     .placement = group % PLACEMENT_COUNT, .same_group = i > 0,
+                                     .plain_outputs = dice_below(&dice, 256),
+                                     .distance = (i + 1) % ranks, .uneven = group % 2});
+        call_list_run(&list);
     }
 }
 
@@ -150,52 +151,54 @@ TEST_ON_BOTH(exchange, groups_of_a_few_messages_are_exact)
     static const int ranks[] = {2, ONE_SHOT_RANKS, 4};
     const size_t largest = gpu ? MIB : 16 * KIB;
     for (size_t i = 0; i < COUNT_OF(ranks); i++)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = ranks[i],
-                                       .style = TEAM_THREADS,
-                                       .window = WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = 24 * MIB,
-                                       .hosts = ranks[i] == 4 ? "aabb" : NULL},
-                 play_messages, &largest);
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = ranks[i],
+                                               .style = TEST_JOB_THREADS,
+                                               .window = WINDOW_MUSTER_ALLOC,
+                                               .arena_bytes = 24 * MIB,
+                                               .hosts = ranks[i] == 4 ? "aabb" : NULL},
+                     run_messages, &largest);
 }
 
 /* Each rank fills its link, and can then send again only while it also receives. */
-static void play_full_links(struct team *team, const void *context)
+static void run_full_links(struct test_job *job, const void *context)
 {
     (void)context;
     enum { BYTES = 200, MESSAGES = FIFO_DEPTH + 1 };
-    struct player *player = team_player(team, 0);
-    const int peer = 1 - player->rank;
+    struct test_rank *self = test_job_select(job, 0);
+    const int peer = 1 - self->rank;
     unsigned char sent[MESSAGES][BYTES], received[MESSAGES][BYTES];
     for (int i = 0; i < MESSAGES; i++)
-        memset(sent[i], 16 * player->rank + i + 1, BYTES);
-    char *inbox = player->plain + sizeof sent;
-    team_copy(team, player, player->plain, sent, sizeof sent);
-    team_settle(team);
+        memset(sent[i], 16 * self->rank + i + 1, BYTES);
+    char *inbox = self->plain + sizeof sent;
+    test_job_copy(job, self, self->plain, sent, sizeof sent);
+    test_job_sync(job);
     for (ptrdiff_t turn = 0; turn < MESSAGES + FIFO_DEPTH; turn++) {
-        REQUIRE_COMM(team, player, muster_group_begin(player->comm));
+        REQUIRE_COMM(job, self, muster_group_begin(self->comm));
         if (turn < MESSAGES)
-            REQUIRE_COMM(team, player,
-                         muster_send(player->comm, player->plain + turn * BYTES, BYTES, peer,
-                                     player->stream));
+            REQUIRE_COMM(
+                job, self,
+                muster_send(self->comm, self->plain + turn * BYTES, BYTES, peer, self->stream));
         if (turn >= FIFO_DEPTH)
-            REQUIRE_COMM(team, player,
-                         muster_recv(player->comm, inbox + (turn - FIFO_DEPTH) * BYTES, BYTES, peer,
-                                     player->stream));
-        team_end_groups(team);
+            REQUIRE_COMM(job, self,
+                         muster_recv(self->comm, inbox + (turn - FIFO_DEPTH) * BYTES, BYTES, peer,
+                                     self->stream));
+        test_job_end_groups(job);
     }
-    team_settle(team);
-    team_copy(team, player, received, inbox, sizeof received);
+    test_job_sync(job);
+    test_job_copy(job, self, received, inbox, sizeof received);
     for (int i = 0; i < MESSAGES; i++)
-        REQUIRE(team,
+        REQUIRE(job,
                 received[i][0] == 16 * peer + i + 1 && received[i][BYTES - 1] == received[i][0],
                 "message %d is wrong", i);
 }
 
 TEST_ON_BOTH(exchange, a_short_send_without_room_does_not_hold_up_a_receive)
 {
-    team_run(
-        &(struct team_config){
-            .gpu = gpu, .ranks = 2, .style = TEAM_THREADS, .arena_bytes = MIB, .protocol = "LL"},
-        play_full_links, NULL);
+    test_job_run(&(struct test_job_config){.gpu = gpu,
+                                           .ranks = 2,
+                                           .style = TEST_JOB_THREADS,
+                                           .arena_bytes = MIB,
+                                           .protocol = "LL"},
+                 run_full_links, NULL);
 }

@@ -12,7 +12,7 @@ TestSuite(methods, .timeout = 120);
 
 struct machine {
     enum reach worst; /* of one pair; the others are as good as they can be */
-    struct crowding crowding;
+    struct gpu_sharing gpu_sharing;
     int family; /* -1 for any, like the next */
     int protocol;
     struct settings settings;
@@ -29,7 +29,7 @@ static void require(const struct machine *machine, bool holds, const char *what)
             "%s fails: %s, reach %d, %d ranks, %d blocks, at most %d channels, algorithm %d, "
             "protocol %d, %lu bytes, %s windows",
             what, operation_names[machine->operation], machine->worst, machine->methods.ranks,
-            machine->crowding.blocks, machine->settings.max_channels, machine->family,
+            machine->gpu_sharing.blocks, machine->settings.max_channels, machine->family,
             machine->protocol, machine->bytes, machine->windows ? "with" : "without");
 }
 
@@ -47,7 +47,7 @@ static void check_geometry(const struct machine *machine)
 {
     const struct fifo_sizes *sizes = &machine->methods.sizes;
     const int limit = machine->settings.max_channels;
-    HOLDS(sizes->channels >= 1 && sizes->channels <= size_max(machine->crowding.blocks, 1));
+    HOLDS(sizes->channels >= 1 && sizes->channels <= size_max(machine->gpu_sharing.blocks, 1));
     HOLDS(limit == 0 || sizes->channels <= (uint32_t)limit);
     for (int protocol = 0; protocol <= PROTOCOL_SIMPLE; protocol++) {
         const uint32_t slot = sizes->slot_bytes[protocol];
@@ -96,8 +96,8 @@ static void check_work(const struct machine *machine)
                                      : 0};
     struct work work = plain;
     work.input_peer_offsets = work.output_peer_offsets = shifts;
-    const char *name = methods_choose_work(&machine->methods, machine->windows, &work);
-    const char *plain_name = methods_choose_work(&machine->methods, machine->windows, &plain);
+    const char *name = select_algorithm(&machine->methods, machine->windows, &work);
+    const char *plain_name = select_algorithm(&machine->methods, machine->windows, &plain);
     HOLDS(work.protocol == plain.protocol && work.channels == plain.channels &&
           same_route(&work.sliced, &plain.sliced) && same_route(&work.staged, &plain.staged));
     const bool has_family =
@@ -126,8 +126,7 @@ static void check_p2p_ops(const struct machine *machine)
                              {.kind = P2P_OP_LOCAL, .target = &target}};
     for (size_t i = 0; i < COUNT_OF(items); i++) {
         items[i].bytes = machine->bytes;
-        methods_choose_p2p_op(&machine->methods, machine->windows, &machine->methods.sizes, false,
-                              &items[i]);
+        select_p2p(&machine->methods, machine->windows, &machine->methods.sizes, false, &items[i]);
         HOLDS(items[i].slice_bytes > 0 && items[i].channels >= 1 &&
               items[i].channels <= machine->methods.sizes.channels);
     }
@@ -172,8 +171,9 @@ static void check_machine(struct machine *machine, const struct layout *layout,
         wiring.reach[ranks - 1][0] = wiring.reach[0][ranks - 1] = machine->worst;
 
     for (int i = 0; i < (ALGORITHM_TREE + 2) * 3; i++) {
-        machine->crowding.sharers = machine->worst == REACH_SAME_GPU ? ranks : 1;
-        machine->crowding.blocks = 1 + (int)dice_below(dice, 160 / machine->crowding.sharers);
+        machine->gpu_sharing.ranks_per_gpu = machine->worst == REACH_SAME_GPU ? ranks : 1;
+        machine->gpu_sharing.blocks =
+            1 + (int)dice_below(dice, 160 / machine->gpu_sharing.ranks_per_gpu);
         machine->family = i / 3 - 1;
         machine->protocol = i % 3 - 1;
         machine->settings = (struct settings){0};
@@ -187,8 +187,9 @@ static void check_machine(struct machine *machine, const struct layout *layout,
             machine->settings.min_ctas = (int)dice_below(dice, 100);
         if (dice_one_in(dice, 3))
             machine->settings.buffer_bytes = 1 + (int)dice_below(dice, 1 << dice_below(dice, 30));
-        const struct link_model model = model_for(&wiring, machine->crowding, &machine->settings);
-        methods_rank(&machine->methods, &model, layout, &machine->settings);
+        const struct link_model model =
+            link_model_for(&wiring, machine->gpu_sharing, &machine->settings);
+        methods_init(&machine->methods, &model, layout, &machine->settings);
         memcpy(machine->methods.plans, plans, sizeof machine->methods.plans);
         for (int k = 0; k < COLLECTIVE_COUNT; k++)
             HOLDS(machine->methods.counts[k] >= 1 && machine->methods.counts[k] <= MOST_METHODS);
@@ -217,13 +218,13 @@ static const char *message_on(enum reach reach, int ranks, uint64_t bytes)
     static struct methods methods;
     wiring.layout = one_island(ranks);
     memset(wiring.reach, reach, ranks * sizeof *wiring.reach);
-    const int sharers = reach == REACH_SAME_GPU ? ranks : 1;
+    const int ranks_per_gpu = reach == REACH_SAME_GPU ? ranks : 1;
     const struct settings settings = {0};
-    const struct link_model model =
-        model_for(&wiring, (struct crowding){sharers, 128 / sharers}, &settings);
-    methods_rank(&methods, &model, &wiring.layout, &settings);
+    const struct link_model model = link_model_for(
+        &wiring, (struct gpu_sharing){ranks_per_gpu, 128 / ranks_per_gpu}, &settings);
+    methods_init(&methods, &model, &wiring.layout, &settings);
     struct p2p_op p2p_op = {.bytes = bytes, .operation = OPERATION_P2P};
-    return methods_choose_p2p_op(&methods, true, &methods.sizes, false, &p2p_op);
+    return select_p2p(&methods, true, &methods.sizes, false, &p2p_op);
 }
 
 Test(methods, a_message_goes_in_lines_while_it_fits_the_slots_and_its_share_of_the_port)

@@ -15,13 +15,13 @@ static const struct link_model infiniband = {
             .host_gbps = 380,
             .slot_us = 0.3,
             .slot_bytes = 64 * KIB},
-    .ways = {{2, 140, 4 * KIB, .step_bytes = 64 * KIB},
-             {5, 300, 7 * KIB, .step_bytes = 784 * KIB},
-             [WAY_DIRECT] = {3.5, 360, 7 * KIB, .step_bytes = 56 * KIB}},
+    .paths = {{2, 140, 4 * KIB, .step_bytes = 64 * KIB},
+              {5, 300, 7 * KIB, .step_bytes = 784 * KIB},
+              [DATA_PATH_ZERO_COPY] = {3.5, 360, 7 * KIB, .step_bytes = 56 * KIB}},
     .local_gbps = 2000,
     .fan_out = 1,
     .channels = 32,
-    .traffic_class_bytes = 64 * MIB,
+    .budget_bytes = 64 * MIB,
     .ll_slot_bytes = 8 * KIB,
 };
 
@@ -62,7 +62,7 @@ static void job_rank(struct job *job, struct link_model model, struct settings s
 {
     const struct plan *plans[ALGORITHM_COUNT];
     memcpy(plans, job->methods.plans, sizeof plans);
-    methods_rank(&job->methods, &model, &job->layout, &settings);
+    methods_init(&job->methods, &model, &job->layout, &settings);
     memcpy(job->methods.plans, plans, sizeof plans);
 }
 
@@ -77,7 +77,7 @@ static const char *choose(const struct job *job, enum operation operation, uint6
 {
     const int unit = collective_buffers(operation).is_sharded ? job->layout.ranks : 1;
     *work = (struct work){.bytes = size_round_up(bytes, unit), .operation = operation};
-    return methods_choose_work(&job->methods, true, work);
+    return select_algorithm(&job->methods, true, work);
 }
 
 static const enum operation planned[] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER,
@@ -119,7 +119,7 @@ Test(net_cost, every_choice_can_be_run_and_long_ones_fill_their_slots)
                                               .protocols = selection_of(protocols[k / 2 % 3])};
             job_rank(job, k % 2 ? over_tcp() : infiniband, settings);
             const int *counts = job->methods.counts;
-            const bool *sent = job->methods.as_messages;
+            const bool *sent = job->methods.as_p2p;
             cr_assert(sent[OPERATION_ALLTOALL] && sent[OPERATION_GATHER] &&
                       sent[OPERATION_SCATTER]);
             for (size_t n = 0; n < COUNT_OF(planned); n++) {

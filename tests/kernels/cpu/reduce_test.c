@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "kernels/cpu/reduce.h"
-#include "tests/engine/team.h"
+#include "tests/engine/test_job.h"
 
 TestSuite(reduce, .timeout = 60);
 TestSuite(gpu_reduce, .timeout = 120);
@@ -40,44 +40,44 @@ static const struct corner {
     {"infinities order", MUSTER_BFLOAT16, MUSTER_MIN, {0x7f80, 0xff80, 0xff7f}, 0xff80},
 };
 
-static void start_corner(struct team *team, int rank, const struct corner *corner)
+static void start_corner(struct test_job *job, int rank, const struct corner *corner)
 {
-    const struct player *player = team_player(team, rank);
+    const struct test_rank *self = test_job_select(job, rank);
     const size_t size = type_size(corner->type);
     char elements[COUNT * sizeof(uint64_t)];
     for (size_t i = 0; i < COUNT; i++)
         memcpy(elements + i * size, &corner->inputs[rank], size);
-    team_copy(team, player, player->registered, elements, COUNT * size);
-    REQUIRE_COMM(team, player, muster_group_begin(player->comm));
-    REQUIRE_COMM(team, player,
-                 muster_all_reduce(player->comm, player->registered, player->registered, COUNT,
-                                   corner->type, corner->op, corner->inputs, player->stream));
+    test_job_copy(job, self, self->registered, elements, COUNT * size);
+    REQUIRE_COMM(job, self, muster_group_begin(self->comm));
+    REQUIRE_COMM(job, self,
+                 muster_all_reduce(self->comm, self->registered, self->registered, COUNT,
+                                   corner->type, corner->op, corner->inputs, self->stream));
 }
 
-static void check_corner(struct team *team, int rank, const struct corner *corner)
+static void check_corner(struct test_job *job, int rank, const struct corner *corner)
 {
-    const struct player *player = team_player(team, rank);
+    const struct test_rank *self = test_job_select(job, rank);
     const size_t size = type_size(corner->type);
     char elements[COUNT * sizeof(uint64_t)];
-    team_copy(team, player, elements, player->registered, COUNT * size);
+    test_job_copy(job, self, elements, self->registered, COUNT * size);
     for (size_t i = 0; i < COUNT; i++) {
         uint64_t found = 0;
         memcpy(&found, elements + i * size, size);
-        REQUIRE(team, found == corner->result, "%s: element %zu of the %s of %s is %#lx, not %#lx",
+        REQUIRE(job, found == corner->result, "%s: element %zu of the %s of %s is %#lx, not %#lx",
                 corner->shows, i, op_names[corner->op], type_names[corner->type], found,
                 corner->result);
     }
 }
 
-static void play_corners(struct team *team, const void *context)
+static void run_corners(struct test_job *job, const void *context)
 {
     (void)context;
     for (size_t i = 0; i < COUNT_OF(corners); i++) {
         for (int rank = 0; rank < RANKS; rank++)
-            start_corner(team, rank, &corners[i]);
-        team_end_groups(team);
+            start_corner(job, rank, &corners[i]);
+        test_job_end_groups(job);
         for (int rank = 0; rank < RANKS; rank++)
-            check_corner(team, rank, &corners[i]);
+            check_corner(job, rank, &corners[i]);
     }
 }
 
@@ -85,13 +85,13 @@ static void play_corners(struct team *team, const void *context)
 TEST_ON_BOTH(reduce, arithmetic_keeps_its_promises_at_the_corners)
 {
     for (int i = 0; i < 2; i++)
-        team_run(&(struct team_config){.gpu = gpu,
-                                       .ranks = RANKS,
-                                       .window = WINDOW_MUSTER_ALLOC,
-                                       .arena_bytes = COUNT * sizeof(uint64_t),
-                                       .algorithm = i ? "two-shot" : "one-shot",
-                                       .protocol = i ? "Simple" : "LL"},
-                 play_corners, NULL);
+        test_job_run(&(struct test_job_config){.gpu = gpu,
+                                               .ranks = RANKS,
+                                               .window = WINDOW_MUSTER_ALLOC,
+                                               .arena_bytes = COUNT * sizeof(uint64_t),
+                                               .algorithm = i ? "two-shot" : "one-shot",
+                                               .protocol = i ? "Simple" : "LL"},
+                     run_corners, NULL);
 }
 
 /* A NaN is any magnitude above `largest`. */
@@ -106,10 +106,10 @@ static const struct narrow_type {
 
 enum { NARROW_BYTES = 2 << 16 };
 
-static void check_products(struct team *team, struct narrow_type narrow, uint64_t scalar)
+static void check_products(struct test_job *job, struct narrow_type narrow, uint64_t scalar)
 {
     static char values[NARROW_BYTES], expected[NARROW_BYTES], found[NARROW_BYTES];
-    const struct player *player = team_player(team, 0);
+    const struct test_rank *self = test_job_select(job, 0);
     const size_t size = type_size(narrow.type);
     const size_t count = size == 1 ? 1 << 8 : 1 << 16;
     for (size_t i = 0; i < count; i++)
@@ -117,37 +117,37 @@ static void check_products(struct team *team, struct narrow_type narrow, uint64_
     cpu_reduce(&(struct cpu_reduction){(const char *[]){values}, (const uint64_t *[]){&scalar},
                                        (char *[]){expected}, 1, 1, count * size, narrow.type,
                                        MUSTER_MULSUM, 0, 0, NULL});
-    team_copy(team, player, player->plain, values, count * size);
-    REQUIRE_COMM(team, player,
-                 muster_all_reduce(player->comm, player->plain, player->plain, count, narrow.type,
-                                   MUSTER_MULSUM, &scalar, player->stream));
-    team_copy(team, player, found, player->plain, count * size);
+    test_job_copy(job, self, self->plain, values, count * size);
+    REQUIRE_COMM(job, self,
+                 muster_all_reduce(self->comm, self->plain, self->plain, count, narrow.type,
+                                   MUSTER_MULSUM, &scalar, self->stream));
+    test_job_copy(job, self, found, self->plain, count * size);
     for (size_t i = 0; i < count; i++) {
         size_t is = 0, ought = 0;
         memcpy(&is, found + i * size, size);
         memcpy(&ought, expected + i * size, size);
         REQUIRE(
-            team, is == ought || size_min(is % (count / 2), ought % (count / 2)) > narrow.largest,
+            job, is == ought || size_min(is % (count / 2), ought % (count / 2)) > narrow.largest,
             "%s: %#zx times %#lx is %#zx, not %#zx", type_names[narrow.type], i, scalar, is, ought);
     }
 }
 
 /* Types of one byte meet every scalar, and those of two meet every sign and exponent. */
-static void play_products(struct team *team, const void *context)
+static void run_products(struct test_job *job, const void *context)
 {
     (void)context;
     for (size_t i = 0; i < COUNT_OF(narrow_types); i++) {
         const bool wide = type_size(narrow_types[i].type) == 2;
         for (uint64_t top = 0; top < (wide ? 512 : 256); top++)
-            check_products(team, narrow_types[i], wide ? top << 7 | top * 37 % 128 : top);
+            check_products(job, narrow_types[i], wide ? top << 7 | top * 37 % 128 : top);
     }
 }
 
 /* A GPU scales them several at a time, and not in float. */
 Test(gpu_reduce, every_value_of_a_narrow_type_is_scaled_as_on_the_cpu)
 {
-    team_run(&(struct team_config){.gpu = true, .ranks = 1, .arena_bytes = NARROW_BYTES},
-             play_products, NULL);
+    test_job_run(&(struct test_job_config){.gpu = true, .ranks = 1, .arena_bytes = NARROW_BYTES},
+                 run_products, NULL);
 }
 
 /* The last destination is `over`, one of the sources. Only one source holds NaNs. */

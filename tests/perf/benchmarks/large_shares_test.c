@@ -4,7 +4,7 @@
  */
 #include <sys/mman.h>
 
-#include "tests/engine/team.h"
+#include "tests/engine/test_job.h"
 
 #define SHARE (2 * GIB + 4 * KIB)
 
@@ -19,23 +19,23 @@ static uint8_t mark(uint64_t number)
 }
 
 /* Marks are counted back from the end of the second share. */
-static void scatter_marks(struct team *team, const void *context)
+static void scatter_marks(struct test_job *job, const void *context)
 {
     (void)context;
-    const struct player *player = team_player(team, 0);
+    const struct test_rank *self = test_job_select(job, 0);
     const uint64_t marks = SHARE / MARK_SPACING + 1;
     uint8_t *memory = mmap(NULL, 2 * SHARE, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    REQUIRE(team, memory != MAP_FAILED, "cannot map the buffer");
+    REQUIRE(job, memory != MAP_FAILED, "cannot map the buffer");
     (void)madvise(memory, 2 * SHARE, MADV_HUGEPAGE);
-    for (uint64_t i = 0; i < marks && player->rank == 0; i++)
+    for (uint64_t i = 0; i < marks && self->rank == 0; i++)
         memory[2 * SHARE - 1 - i * MARK_SPACING] = mark(i);
-    REQUIRE_COMM(team, player,
-                 muster_scatter(player->comm, memory, memory + SHARE * (uint64_t)player->rank,
-                                SHARE, 0, NULL));
+    REQUIRE_COMM(
+        job, self,
+        muster_scatter(self->comm, memory, memory + SHARE * (uint64_t)self->rank, SHARE, 0, NULL));
     for (uint64_t i = 0; i < marks; i++)
-        REQUIRE(team, memory[2 * SHARE - 1 - i * MARK_SPACING] == mark(i), "rank %d lacks mark %d",
-                player->rank, (int)i);
+        REQUIRE(job, memory[2 * SHARE - 1 - i * MARK_SPACING] == mark(i), "rank %d lacks mark %d",
+                self->rank, (int)i);
     munmap(memory, 2 * SHARE);
 }
 
@@ -45,6 +45,7 @@ Test(slow_large_shares, a_scatter_delivers_the_share_that_ends_past_4_gib)
     cr_assert_eq(device_host.available(&available, NULL), MUSTER_OK);
     if (available < 5 * GIB)
         cr_skip_test("needs 5 GiB of free memory");
-    const struct team_config config = {.ranks = 2, .style = TEAM_THREADS, .arena_bytes = 4 * KIB};
-    team_run(&config, scatter_marks, NULL);
+    const struct test_job_config config = {
+        .ranks = 2, .style = TEST_JOB_THREADS, .arena_bytes = 4 * KIB};
+    test_job_run(&config, scatter_marks, NULL);
 }

@@ -9,36 +9,36 @@
 
 #include "perf/job.h"
 #include "perf/run/harness.h"
-#include "tests/engine/rack_hardware.h"
+#include "tests/engine/fake_cluster_hardware.h"
 #include "tests/support/saved_results.h"
 #include "tests/support/temp_folder.h"
 
 static void clean_up(void)
 {
-    rack_stop();
+    fake_cluster_stop();
     folder_remove();
 }
 
-TestSuite(perf_degraded, .init = rack_start, .fini = clean_up, .timeout = 120);
+TestSuite(perf_degraded, .init = fake_cluster_start, .fini = clean_up, .timeout = 120);
 
 /* The buffers stay in host memory, which the fake GPUs can use. */
-static muster_status begin_on_rack(struct session *session, const muster_id *id)
+static muster_status begin_on_fake_cluster(struct session *session, const muster_id *id)
 {
-    session->library = &rack->platform;
+    session->library = &cluster->platform;
     session->config.device = session->job_rank;
     const muster_status status = engine_muster.begin(session, id);
     session->config.device = MUSTER_HOST;
     return status;
 }
 
-static muster_status move_to_rack(void **state, int ranks, muster_error *error)
+static muster_status move_to_fake_cluster(void **state, int ranks, muster_error *error)
 {
     (void)error;
     static struct engine engine;
     engine = engine_muster;
-    engine.begin = begin_on_rack;
+    engine.begin = begin_on_fake_cluster;
     ((struct job *)((char *)state - offsetof(struct job, benchmark_state)))->engine = &engine;
-    rack->topology.device_count = rack->topology.gpu_count = ranks;
+    cluster->topology.device_count = cluster->topology.gpu_count = ranks;
     return MUSTER_OK;
 }
 
@@ -50,7 +50,7 @@ static void expect_exit(int expected, const char *note)
     char *words[] = {
         "all_reduce_perf", "--device=cpu", "-g3", "-R0", "-b4K", "-e4K", "-n1", results, NULL};
     struct benchmark benchmark = *benchmark_find("all_reduce");
-    benchmark.configure = move_to_rack;
+    benchmark.configure = move_to_fake_cluster;
     const int file = open(saved_path("out"), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     const pid_t child = fork();
     if (child == 0) {
@@ -97,7 +97,7 @@ Test(perf_degraded, a_failed_test_of_nvls_gives_exit_1_unless_allowed)
 
 Test(perf_degraded, only_an_error_of_the_fabric_is_put_down_to_the_hardware)
 {
-    rack->gpus->gpus[2].fabric_manager = false;
+    cluster->gpus->gpus[2].fabric_manager = false;
     expect_exit(1, "No NVLS: its set-up failed");
     expect_records("muster.fallbacks", "[{'kind': 'no_nvls', 'ranks': [2], 'source': 'hardware', "
                                        "'degrades': true, 'driver_error': 802}]");
@@ -118,7 +118,7 @@ Test(perf_degraded, a_pair_that_fails_its_test_is_recorded_with_both_ends)
 
 Test(perf_degraded, a_link_that_is_down_gives_exit_1)
 {
-    rack->topology.gpus[1].switch_links = 17;
+    cluster->topology.gpus[1].switch_links = 17;
     expect_exit(1, "# Faulty NVLink: rank 1 (0000:02:00) has 17 of 18 links up");
     expect_records("muster.fallbacks",
                    "[{'kind': 'nvlinks_down', 'ranks': [1], 'source': 'hardware', 'degrades': "

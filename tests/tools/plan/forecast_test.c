@@ -267,7 +267,7 @@ Test(forecast, the_outline_of_a_job_is_priced_like_its_whole_layout)
     job("gb200", 40, 0, NULL);
     static struct methods whole;
     const struct layout layout = islands_of("2x72,1x16");
-    methods_rank(&whole, &scenario->methods.model, &layout, &scenario->request.settings);
+    methods_init(&whole, &scenario->methods.model, &layout, &scenario->request.settings);
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
         cr_assert_eq(whole.counts[operation], scenario->methods.counts[operation]);
         for (int i = 0; i < whole.counts[operation]; i++) {

@@ -1,0 +1,47 @@
+/* The ranks of one communicator that connect in the same process. */
+#include "engine/init/early_failure.h"
+
+#include <string.h>
+
+#include "common/error.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, early_failure_entry) connecting;
+
+static void pass_failure(const struct early_failure_entry *from,
+                         const struct early_failure_entry *to)
+{
+    if (from->failed_early && from != to && memcmp(&from->id, &to->id, sizeof to->id) == 0)
+        async_error_raise_nowait(
+            to->async_error, MUSTER_PEER,
+            phrase(REMOTE_ERROR_TAG "%s", from->rank, from->async_error->error.text).text);
+}
+
+void early_failure_register(struct early_failure_entry *early_failure_entry)
+{
+    pthread_mutex_lock(&lock);
+    for (const struct early_failure_entry *other = LIST_FIRST(&connecting); other;
+         other = LIST_NEXT(other, link))
+        pass_failure(other, early_failure_entry);
+    LIST_INSERT_HEAD(&connecting, early_failure_entry, link);
+    pthread_mutex_unlock(&lock);
+}
+
+void early_failure_broadcast(struct early_failure_entry *failed)
+{
+    pthread_mutex_lock(&lock);
+    failed->failed_early = true;
+    for (const struct early_failure_entry *other = LIST_FIRST(&connecting); other;
+         other = LIST_NEXT(other, link))
+        pass_failure(failed, other);
+    pthread_mutex_unlock(&lock);
+}
+
+void early_failure_unregister(struct early_failure_entry *early_failure_entry)
+{
+    pthread_mutex_lock(&lock);
+    if (early_failure_entry->async_error)
+        LIST_REMOVE(early_failure_entry, link);
+    early_failure_entry->async_error = NULL;
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,124 @@
+/*
+ * Splitting a communicator: its ranks tell each other their colours, and each group an id.
+ *
+ * Groups may share a process, where one's allocation would wait for another's kernel. So a child
+ * runs no link test, but takes its parent's wiring, and none is ready until all are. NVLS is each
+ * group's own, for a parent of several hosts has none; all groups take its test in step.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/host.h"
+#include "engine/comm.h"
+#include "transport/bootstrap/root_listener.h"
+
+struct split_request {
+    int color;
+    int key;
+    int min_ctas, max_ctas;
+    uint64_t stack;
+};
+
+static int by_key(const void *a, const void *b, void *context)
+{
+    const struct split_request *requests = context;
+    const int one = *(const int *)a;
+    const int other = *(const int *)b;
+    if (requests[one].key != requests[other].key)
+        return requests[one].key < requests[other].key ? -1 : 1;
+    return one - other;
+}
+
+/* A drill names a rank of the parent, and follows that rank into its group. */
+static void inherit_fault_injection(muster_comm *child, const int *members)
+{
+    struct settings *settings = &child->settings;
+    int rank = 0;
+    while (rank < child->ranks && members[rank] != settings->fault_rank)
+        rank++;
+    settings->fault = rank < child->ranks ? settings->fault : FAULT_NONE;
+    settings->fault_rank = rank % child->ranks;
+}
+
+static muster_status find_group(muster_comm *child, const muster_comm *parent, muster_error *error)
+{
+    const struct split_args *origin = &child->split;
+    const struct split_request own = {origin->color, origin->key, origin->min_ctas,
+                                      origin->max_ctas, host_net_namespace()};
+    struct split_request requests[PLAN_MAX_RANKS];
+    TRY(bootstrap_all_gather(parent->bootstrap, &own, sizeof own, requests, error));
+    int members[PLAN_MAX_RANKS] = {parent->rank};
+    child->ranks = 1;
+    for (int rank = 0; rank < parent->ranks; rank++)
+        if (rank != parent->rank && requests[rank].color == own.color)
+            members[child->ranks++] = rank;
+    qsort_r(members, child->ranks, sizeof *members, by_key, requests);
+    while (members[child->rank] != parent->rank)
+        child->rank++;
+    connectivity_subset(&child->wiring, &parent->wiring, members, child->ranks);
+    inherit_fault_injection(child, members);
+    child->settings.min_ctas = requests[members[0]].min_ctas;
+    child->settings.max_ctas = requests[members[0]].max_ctas;
+
+    bool local = true;
+    for (int rank = 0; rank < child->ranks; rank++)
+        local &= requests[members[rank]].stack == own.stack;
+    muster_id id = {0};
+    muster_id ids[PLAN_MAX_RANKS];
+    const muster_status listening =
+        child->rank != 0 ? MUSTER_OK : bootstrap_listen_with(&child->local, local, &id, error);
+    TRY(share_outcome(parent->bootstrap, listening, error));
+    TRY(bootstrap_all_gather(parent->bootstrap, &id, sizeof id, ids, error));
+    child->id = ids[members[0]];
+    return MUSTER_OK;
+}
+
+/* A rank that cannot reach the child's hub can only tell the others through the parent. */
+static muster_status join_group(muster_comm *child, const muster_comm *parent, muster_error *error)
+{
+    muster_status status = share_outcome(parent->bootstrap, connect_bootstrap(child, error), error);
+    if (status != MUSTER_PEER)
+        return status;
+    /* A hub has turned a rank away, and only the hub's process knows why. */
+    struct wire_id id;
+    memcpy(&id, &child->id, sizeof id);
+    errno = child->rank == 0 ? hub_port_shortage(id.place.port) : 0;
+    muster_error cause;
+    status =
+        errno ? FAIL_ERRNO(&cause, "cannot accept the ranks of a new communicator") : MUSTER_OK;
+    status = share_outcome(parent->bootstrap, status, &cause);
+    return status == MUSTER_OK ? MUSTER_PEER : FAIL(error, status, "%s", cause.text);
+}
+
+muster_status split_connect(muster_comm *child, muster_error *error)
+{
+    muster_comm *parent = child->split.parent;
+
+    /* Meanwhile, aborting the child must end its waits in the parent's bootstrap. */
+    async_error_bind(&child->async_error, parent->bootstrap, NULL);
+    muster_status status = find_group(child, parent, error);
+    async_error_unbind(&child->async_error);
+    if (status == MUSTER_OK)
+        status = join_group(child, parent, error);
+    if (status == MUSTER_OK) {
+        status = connect_comm(child, error);
+        if (status != MUSTER_OK)
+            async_error_raise(&child->async_error, status, error->text);
+        status = share_outcome(parent->bootstrap, status, error);
+    }
+    if (parent->nvls.failed) {
+        child->nvls = (struct nvls){.failed = true,
+                                    .degraded = true,
+                                    .failure = parent->nvls.failure,
+                                    .start_note = parent->nvls.start_note};
+        child->nvls.failure.rank = -1;
+        fact_list_add(&child->facts, child->nvls.failure);
+    }
+    if (status == MUSTER_OK)
+        status = nvls_start(child, parent->bootstrap, error);
+    child->split.parent = NULL;
+    parent->splitting = false;
+    return status;
+}

@@ -1,0 +1,146 @@
+/* Choosing how to run a collective: the lowest latency + bytes / bandwidth wins. */
+#include "engine/tuning/methods.h"
+
+#include "common/error.h"
+
+static const char *const names[ALGORITHM_FAMILIES][DATA_PATH_COUNT] = {
+    [ALGORITHM_ONE_SHOT] = {"one-shot/LL", "one-shot/Simple", "one-shot/LL128",
+                            "one-shot/zero-copy"},
+    [ALGORITHM_TWO_SHOT] = {"two-shot/LL", "two-shot/Simple", "two-shot/LL128",
+                            "two-shot/zero-copy"},
+    [ALGORITHM_RING] = {"ring/LL", "ring/Simple", "ring/LL128"},
+    [ALGORITHM_TREE] = {"tree/LL", "tree/Simple", "tree/LL128"},
+    [ALGORITHM_HIERARCHICAL] = {"hierarchical/LL", "hierarchical/Simple"},
+    [ALGORITHM_NVLS] = {[DATA_PATH_MULTICAST] = "NVLS/zero-copy"},
+};
+
+const char *method_name(const struct method *method)
+{
+    return names[algorithms[method->algorithm]->family][method->data_path];
+}
+
+enum { SMALL_ALIGNMENT = 16, SMALL_SLICE = 2048 };
+
+static uint64_t aligned(uint64_t bytes)
+{
+    return bytes < SMALL_SLICE ? size_round_up(bytes, SMALL_ALIGNMENT)
+                               : size_round_up(bytes, SLICE_ALIGNMENT);
+}
+
+uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t min_slice)
+{
+    const uint32_t most = methods->sizes.channels;
+    return bytes >= (uint64_t)most * min_slice ? most : size_divide_up(bytes, min_slice);
+}
+
+/* Equal slices, so that all channels finish together. */
+uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t largest)
+{
+    const uint64_t share = size_divide_up(bytes, channels);
+    return aligned(share <= largest ? share
+                                    : size_divide_up(share, size_divide_up(share, largest)));
+}
+
+/* The slices are left for later. */
+static struct sliced_plan start_route(const struct methods *methods, int algorithm,
+                                      const struct work *work)
+{
+    const struct plan *plan = &methods->plans[algorithm][work->root];
+    const uint64_t share = size_divide_up(work->bytes, plan->chunks);
+    return (struct sliced_plan){
+        *plan, collective_buffers(work->operation).is_sharded ? share : aligned(share), 0};
+}
+
+static struct sliced_plan route_for(const struct methods *methods, const struct method *method,
+                                    const struct work *work)
+{
+    struct sliced_plan sliced = start_route(methods, method->algorithm, work);
+    if (sliced.chunk_bytes > (uint64_t)work->channels * method->max_slice)
+        sliced = start_route(methods, method->pipelined_variant, work);
+    sliced.slice_bytes = methods_slice(sliced.chunk_bytes, work->channels, method->max_slice);
+    return sliced;
+}
+
+/* `ways` has a bit for each that may be used, and the bit of DATA_PATH_COUNT for a stand-in. */
+static const struct method *fastest(const struct methods *methods, const struct work *work,
+                                    unsigned paths)
+{
+    const struct method *best = NULL;
+    double least = __builtin_inf();
+    for (int i = 0; i < methods->counts[work->operation]; i++) {
+        const struct method *method = &methods->allowed[work->operation][i];
+        const double us = method_us(method, work->bytes);
+        if (paths >> (method->is_fallback ? DATA_PATH_COUNT : method->data_path) & 1 &&
+            us < least) {
+            best = method;
+            least = us;
+        }
+    }
+    return best;
+}
+
+static bool switch_supports(const struct work *work)
+{
+    return !collective_buffers(work->operation).reduces || multicast_reduces(work->type, work->op);
+}
+
+const struct method *select_algorithm_fastest(const struct methods *methods, bool windows,
+                                              const struct work *work)
+{
+    const int paths = !windows                                      ? DATA_PATH_ZERO_COPY
+                      : methods->multicast && switch_supports(work) ? DATA_PATH_COUNT
+                                                                    : DATA_PATH_MULTICAST;
+    return fastest(methods, work, (1U << paths) - 1);
+}
+
+muster_status select_algorithm_explain_none(const struct methods *methods, bool windows,
+                                            const struct work *work, muster_error *error)
+{
+    const enum operation operation = work->operation;
+    const char *name = operation_names[operation];
+    const struct selection *protocols = &methods->protocols;
+    const bool nvls = selection_names(&methods->algorithms, operation, ALGORITHM_NVLS);
+    if (!selection_allows(protocols, operation, PROTOCOL_LL) &&
+        !selection_allows(protocols, operation, PROTOCOL_SIMPLE) &&
+        selection_allows(protocols, operation, PROTOCOL_LL128) && !methods->model.ll128_slot_bytes)
+        return FAIL(error, MUSTER_INVALID,
+                    "NCCL_PROTO leaves %s only LL128, which can corrupt data unless every link is "
+                    "NVLink",
+                    name);
+    if (nvls && !methods->multicast)
+        return FAIL(
+            error, MUSTER_INVALID,
+            "NCCL_ALGO leaves %s only NVLS, which this job lacks: it needs Hopper or later "
+            "GPUs, one for each rank, and all on the same NVSwitches, with no network between",
+            name);
+    if (nvls && !windows)
+        return FAIL(error, MUSTER_INVALID,
+                    "NCCL_ALGO leaves %s only NVLS, which needs registered buffers", name);
+    if (nvls && !switch_supports(work))
+        return FAIL(error, MUSTER_INVALID, "NCCL_ALGO leaves %s only NVLS, which has no %s of %s",
+                    name, op_names[work->op], type_names[work->type]);
+    return FAIL(
+        error, MUSTER_INVALID,
+        "NCCL_ALGO and NCCL_PROTO leave %s no method that Muster has for these %d ranks and "
+        "their links",
+        name, methods->ranks);
+}
+
+const char *select_algorithm(const struct methods *methods, bool windows, struct work *work)
+{
+    const struct method *best = select_algorithm_fastest(methods, windows, work);
+    if (!best)
+        return NULL;
+    work->protocol = methods_protocol(best->data_path);
+    work->channels = methods_channels(
+        methods, start_route(methods, best->algorithm, work).chunk_bytes, best->min_slice);
+    work->sliced = route_for(methods, best, work);
+    if (best->data_path >= DATA_PATH_ZERO_COPY) {
+        const struct method *staged =
+            fastest(methods, work, 1U << PROTOCOL_SIMPLE | 1U << DATA_PATH_COUNT);
+        work->staged = route_for(methods, staged, work);
+        if (!work->input_peer_offsets || !work->output_peer_offsets)
+            best = staged;
+    }
+    return method_name(best);
+}
