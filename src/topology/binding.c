@@ -9,7 +9,7 @@
 #include "common/error.h"
 #include "common/sizes.h"
 
-enum { KERNEL_MOST_NODES = 1024 };
+enum { KERNEL_MAX_NODES = 1024 };
 
 struct core_set binding_allowed(void)
 {
@@ -32,7 +32,7 @@ struct binding binding_for(const struct topology *topology, int gpu, const struc
     for (size_t i = 0; allowed && i < COUNT_OF(allowed->words); i++)
         binding.cores.words[i] &= allowed->words[i];
     binding.has_cores = core_set_count(&binding.cores) > 0;
-    binding.far = !binding.has_cores && core_set_count(&node->cores) > 0;
+    binding.cores_forbidden = !binding.has_cores && core_set_count(&node->cores) > 0;
     return binding;
 }
 
@@ -42,11 +42,11 @@ static muster_status prefer_node(int node, muster_error *error)
     int policy = MPOL_DEFAULT;
     if (syscall(SYS_get_mempolicy, &policy, NULL, 0UL, NULL, 0UL) == 0 && policy != MPOL_DEFAULT)
         return MUSTER_OK;
-    uint64_t nodes[KERNEL_MOST_NODES / 64] = {0};
-    if (node < 0 || node >= KERNEL_MOST_NODES)
+    uint64_t nodes[KERNEL_MAX_NODES / 64] = {0};
+    if (node < 0 || node >= KERNEL_MAX_NODES)
         return FAIL(error, MUSTER_SYSTEM, "there is no NUMA node %d", node);
     nodes[node / 64] = UINT64_C(1) << node % 64;
-    if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, KERNEL_MOST_NODES + 1UL) != 0)
+    if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes, KERNEL_MAX_NODES + 1UL) != 0)
         return FAIL_ERRNO(error, "cannot prefer the memory of NUMA node %d", node);
     return MUSTER_OK;
 }

@@ -7,8 +7,8 @@
 /* All zeros leaves a thread as it is. */
 struct binding {
     bool has_cores, has_node;
-    bool far; /* the launcher allows none of the GPU's cores */
-    int node; /* the kernel's number */
+    bool cores_forbidden; /* the launcher allows none of the GPU's cores */
+    int node;             /* the kernel's number */
     struct core_set cores;
 };
 

@@ -8,7 +8,7 @@
 
 #include "common/format.h"
 #include "common/sizes.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 
 enum pci_kind builder_kind(unsigned class, uint16_t vendor)
 {
@@ -140,7 +140,7 @@ void builder_finish(struct topology *topology)
         if (model && !gpu->capability)
             gpu->capability = model->capability;
         gpu->links_known |= model && model->wiring == NVLINK_NONE;
-        gpu->nvlink_gbps = nominal_nvlink_gbps(gpu->capability);
+        gpu->nvlink_gbps = gpu_model_nvlink_gbps(gpu->capability);
     }
     qsort_r(topology->ports, (size_t)topology->port_count, sizeof topology->ports[0], compare_ports,
             topology->devices);

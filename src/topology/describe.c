@@ -19,7 +19,7 @@ static const char *plural(int count)
 }
 
 /* Over all pairs of GPUs. */
-struct census {
+struct gpu_pair_summary {
     int pairs, linked, switched;
     int fewest, most; /* NVLinks of a linked pair */
     float slowest;
@@ -27,44 +27,44 @@ struct census {
     enum pci_distance farthest;
 };
 
-static struct census take_census(const struct topology *topology)
+static struct gpu_pair_summary summarize_pairs(const struct topology *topology)
 {
-    struct census census = {0};
+    struct gpu_pair_summary summary = {0};
     for (int a = 0; a < topology->gpu_count; a++) {
         int peers = 0;
         for (int b = 0; b < topology->gpu_count; b++) {
             const struct topology_path path =
                 topology_path(topology, topology->gpus[a].device, topology->gpus[b].device);
-            census.pairs += a != b;
-            census.farthest = path.distance > census.farthest ? path.distance : census.farthest;
+            summary.pairs += a != b;
+            summary.farthest = path.distance > summary.farthest ? path.distance : summary.farthest;
             if (!path.nvlinks)
                 continue;
-            if (!census.linked++ || path.nvlinks < census.fewest) {
-                census.fewest = path.nvlinks;
-                census.slowest = path.nvlink_gbps;
+            if (!summary.linked++ || path.nvlinks < summary.fewest) {
+                summary.fewest = path.nvlinks;
+                summary.slowest = path.nvlink_gbps;
             }
-            census.most = path.nvlinks > census.most ? path.nvlinks : census.most;
-            census.switched += path.switched;
+            summary.most = path.nvlinks > summary.most ? path.nvlinks : summary.most;
+            summary.switched += path.switched;
             peers++;
         }
-        census.most_peers = peers > census.most_peers ? peers : census.most_peers;
+        summary.most_peers = peers > summary.most_peers ? peers : summary.most_peers;
     }
-    return census;
+    return summary;
 }
 
-static void add_nvlinks(const struct census *census, muster_error *sentence)
+static void add_nvlinks(const struct gpu_pair_summary *summary, muster_error *sentence)
 {
-    const bool all = census->linked == census->pairs;
+    const bool all = summary->linked == summary->pairs;
     APPEND(sentence, " %s (NV%d",
-           census->switched          ? (all ? "on NVSwitches" : "only partly on NVSwitches")
-           : census->most_peers == 1 ? "bridged in pairs"
-           : all                     ? "in a full NVLink mesh"
-                                     : "in a partial NVLink mesh",
-           census->fewest);
-    if (census->most > census->fewest)
-        APPEND(sentence, " to NV%d", census->most);
-    else if (census->slowest > 0)
-        APPEND(sentence, ", %.0f GB/s each way", census->slowest);
+           summary->switched          ? (all ? "on NVSwitches" : "only partly on NVSwitches")
+           : summary->most_peers == 1 ? "bridged in pairs"
+           : all                      ? "in a full NVLink mesh"
+                                      : "in a partial NVLink mesh",
+           summary->fewest);
+    if (summary->most > summary->fewest)
+        APPEND(sentence, " to NV%d", summary->most);
+    else if (summary->slowest > 0)
+        APPEND(sentence, ", %.0f GB/s each way", summary->slowest);
     APPEND(sentence, ")");
 }
 
@@ -83,14 +83,14 @@ static void add_gpus(const struct topology *topology, muster_error *sentence)
     const char *name = alike ? gpus[0].name : "mixed";
     APPEND(sentence, "%d %s%sGPU%s", count, name, *name ? " " : "", plural(count));
 
-    const struct census census = take_census(topology);
-    if (census.linked)
-        add_nvlinks(&census, sentence);
+    const struct gpu_pair_summary summary = summarize_pairs(topology);
+    if (summary.linked)
+        add_nvlinks(&summary, sentence);
     else if (count > 1 && !unknown)
         APPEND(sentence, " on PCIe alone (%s)",
-               census.farthest <= PCI_PXB   ? "below one switch"
-               : census.farthest == PCI_PHB ? "through the CPU"
-                                            : "across NUMA nodes");
+               summary.farthest <= PCI_PXB   ? "below one switch"
+               : summary.farthest == PCI_PHB ? "through the CPU"
+                                             : "across NUMA nodes");
     if (unknown && unknown < count)
         APPEND(sentence, ", %d of them with unknown NVLinks", unknown);
     else if (unknown && count > 1)
@@ -135,7 +135,7 @@ static void add_ports(const struct topology *topology, muster_error *sentence)
     }
 }
 
-muster_error topology_sentence(const struct topology *topology)
+muster_error topology_describe(const struct topology *topology)
 {
     static const char *const cpus[] = {[CPU_UNKNOWN] = "",
                                        [CPU_INTEL] = "Intel ",

@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "common/sizes.h"
 #include "topology/builder.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 #include "topology/sources.h"
 
 enum { SMALL_BOARD = 4, CUBE_MESH = 8, GRACE_C2C_GBPS = 450 };
@@ -21,7 +21,7 @@ static bool has_direct_links(const struct topology *topology)
 static bool shows_switches(const struct topology *topology)
 {
     for (int i = 0; i < topology->gpu_count; i++)
-        if (topology->gpus[i].switch_links || topology->gpus[i].unjoined)
+        if (topology->gpus[i].switch_links || topology->gpus[i].fabric_not_joined)
             return true;
     for (int i = 0; i < topology->device_count; i++)
         if (topology->devices[i].kind == PCI_KIND_NVSWITCH)
@@ -44,14 +44,14 @@ static enum nvlink_wiring wiring_in(const struct topology *topology, const struc
 }
 
 /* Returns how the GPU is linked, in words. */
-static const char *link_nominally(struct topology *topology, int index,
-                                  const struct gpu_model *model, enum nvlink_wiring wiring)
+static const char *set_nominal_links(struct topology *topology, int index,
+                                     const struct gpu_model *model, enum nvlink_wiring wiring)
 {
     struct gpu *gpu = &topology->gpus[index];
     if (!gpu->name[0])
         builder_name(gpu->name, model->name);
     gpu->capability = model->capability;
-    gpu->nvlink_gbps = nominal_nvlink_gbps(model->capability);
+    gpu->nvlink_gbps = gpu_model_nvlink_gbps(model->capability);
     gpu->links_known = true;
     if (model->on_grace && gpu->c2c_gbps == 0) {
         topology->cpu = CPU_GRACE;
@@ -74,7 +74,8 @@ static const char *link_nominally(struct topology *topology, int index,
     return "with all NVLinks up, in a full mesh";
 }
 
-muster_status topology_assume_gpus(struct topology *topology, const char *name, muster_error *error)
+muster_status topology_assume_gpu_model(struct topology *topology, const char *name,
+                                        muster_error *error)
 {
     const struct gpu_model *named = NULL;
     if (name)
@@ -90,7 +91,7 @@ muster_status topology_assume_gpus(struct topology *topology, const char *name, 
         const enum nvlink_wiring wiring = wiring_in(topology, model);
         if (wiring != NVLINK_MESH || topology->gpu_count <= SMALL_BOARD)
             builder_caveat(topology, "GPUs whose NVLinks are not known are taken to be %s, %s.",
-                           model->name, link_nominally(topology, i, model, wiring));
+                           model->name, set_nominal_links(topology, i, model, wiring));
         else if (named)
             return FAIL(
                 error, MUSTER_INVALID,
@@ -151,13 +152,13 @@ static bool restore_gpu(struct topology *topology, int index)
             complete_cube_mesh(topology->gpus, index, model->nvlinks);
         return gpu_link_count(gpu) > 0 || topology->gpu_count == 1;
     }
-    link_nominally(topology, index, model, wiring);
+    set_nominal_links(topology, index, model, wiring);
     if (wiring == NVLINK_BRIDGE)
         complete_bridges(gpu, model->nvlinks);
     return true;
 }
 
-bool topology_restore_as_built(struct topology *topology)
+bool topology_restore_nominal_links(struct topology *topology)
 {
     struct fabric_id fabric = {0};
     bool known = true;
@@ -168,7 +169,7 @@ bool topology_restore_as_built(struct topology *topology)
             fabric = topology->gpus[i].fabric;
     }
     for (struct gpu *gpu = topology->gpus; gpu < topology->gpus + topology->gpu_count; gpu++) {
-        gpu->hidden = gpu->unjoined = false;
+        gpu->hidden = gpu->fabric_not_joined = false;
         gpu->fabric = fabric;
     }
     return known;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 
 bool bus_id_parse(const char *text, char bus[BUS_ID_SIZE])
 {
@@ -66,7 +66,7 @@ static float slower(float a, float b)
     return a == 0 || (b != 0 && b < a) ? b : a;
 }
 
-/* Broadcom's PEX88000 and PEX89000 show themselves as two levels, with a made-up link between. */
+/* Broadcom's PEX88000 and PEX89000 show themselves as two levels, with a synthetic link between. */
 static bool is_inner_half(const struct topology *topology, const struct pci_device *device)
 {
     if (device->parent == TOPOLOGY_NONE || device->vendor != VENDOR_BROADCOM ||

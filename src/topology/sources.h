@@ -8,7 +8,7 @@
 
 struct nvml;
 
-struct discovery {
+struct probe_options {
     const char *root;        /* goes before /sys and /proc; NULL for this machine */
     const struct nvml *nvml; /* NULL loads the driver's, if there is one */
 
@@ -20,8 +20,8 @@ struct discovery {
 };
 
 /* What cannot be read becomes a caveat. A bad overlay is MUSTER_INVALID. */
-muster_status topology_discover(struct topology **topology, const struct discovery *how,
-                                muster_error *error);
+muster_status topology_probe(struct topology **topology, const struct probe_options *options,
+                             muster_error *error);
 
 /* Another server, from NCCL's XML alone. */
 muster_status topology_read(struct topology **topology, const char *path, muster_error *error);
@@ -39,14 +39,14 @@ muster_status topology_write(const struct topology *topology, const char *path,
  * Gives GPUs whose NVLinks are not known the nominal ones of a model, such as "H100", and adds a
  * caveat. NULL takes the model from their PCI ids, and changes nothing where those do not tell.
  */
-muster_status topology_assume_gpus(struct topology *topology, const char *name,
-                                   muster_error *error);
+muster_status topology_assume_gpu_model(struct topology *topology, const char *name,
+                                        muster_error *error);
 
 /*
  * Gives the GPUs the NVLinks that they have when all is healthy, so that a fault cannot lower an
  * estimate. Hidden GPUs are shown, and all are in one fabric. A GPU that has left the bus is not
  * added. Returns false if the healthy links of some GPU are not known. It is pure.
  */
-bool topology_restore_as_built(struct topology *topology);
+bool topology_restore_nominal_links(struct topology *topology);
 
 #endif

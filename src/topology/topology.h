@@ -95,7 +95,7 @@ struct gpu {
 
     /* Only the live machine gives these. */
     bool links_counted; /* NVML has placed every link of this very GPU, which is not in MIG mode */
-    bool unjoined;      /* it has a fabric to join, and has not */
+    bool fabric_not_joined; /* it has a fabric to join, and has not */
 };
 
 /* Ethernet has no RDMA, and AWS's EFA none that Muster can use. */
@@ -166,6 +166,6 @@ enum pci_distance topology_nic_distance(const struct topology *topology, const c
 const char *port_kind_name(enum port_kind kind);
 
 /* The kind of server, in one sentence. */
-muster_error topology_sentence(const struct topology *topology);
+muster_error topology_describe(const struct topology *topology);
 
 #endif

@@ -34,8 +34,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint64_t ports[TOPOLOGY_MAX_GPUS];
     nics_of_gpus(topology, NULL, ports);
     require_read_back(topology);
-    topology_assume_gpus(topology, NULL, NULL);
-    topology_sentence(topology);
+    topology_assume_gpu_model(topology, NULL, NULL);
+    topology_describe(topology);
     free(topology);
     return 0;
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "topology/nvml.h"
+#include "topology/probe/nvml.h"
 
 nvml_result nvmlInit_v2(void); /* NOLINT(readability-identifier-naming) */
 

@@ -1,4 +1,4 @@
-/* NVML's answers about a made-up server. */
+/* NVML's answers about a fake server. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* Putting made-up servers together. */
+/* Putting fake servers together. */
 #include "tests/support/fake_server.h"
 
 #include <stdio.h>
@@ -128,7 +128,7 @@ struct fake_nic *fake_plug_nic(struct fake_server *server, struct fake_function 
     return port;
 }
 
-struct fake_nic *fake_add_twin(struct fake_server *server, const struct fake_nic *last)
+struct fake_nic *fake_add_function(struct fake_server *server, const struct fake_nic *last)
 {
     CHECK(server->port_count < FAKE_PORTS && server->device_count < FAKE_FUNCTIONS);
     struct fake_nic *port = &server->ports[server->port_count++];

@@ -1,5 +1,5 @@
 /*
- * A made-up server, as plain data. A test takes a healthy one, changes a field or two, and then
+ * A fake server, as plain data. A test takes a healthy one, changes a field or two, and then
  * looks at it through a sysfs tree and an NVML table:
  *
  *     struct fake_server *server = fake_hgx_h100();
@@ -12,7 +12,7 @@
 #define MUSTER_TESTS_SUPPORT_FAKE_SERVER_H
 
 #include "tests/support/temp_folder.h"
-#include "topology/nvml.h"
+#include "topology/probe/nvml.h"
 
 enum { FAKE_FUNCTIONS = 192, FAKE_GPUS = 16, FAKE_PORTS = 40, FAKE_LINKS = 18, FAKE_SWITCH = -1 };
 enum { FAKE_CLASS_BRIDGE = 0x060400, FAKE_CLASS_GPU = 0x030200, FAKE_CLASS_NVSWITCH = 0x068000 };
@@ -126,7 +126,7 @@ struct fake_nic *fake_plug_nic(struct fake_server *server, struct fake_function 
                                enum fake_nic_kind kind);
 
 /* Another function of the same card, with a port like the given one. */
-struct fake_nic *fake_add_twin(struct fake_server *server, const struct fake_nic *last);
+struct fake_nic *fake_add_function(struct fake_server *server, const struct fake_nic *last);
 
 /* Gives a GPU more NVLinks, which are up. For a link between GPUs, call it for both. */
 void fake_add_nvlinks(struct fake_gpu *gpu, int count, int peer);

@@ -1,4 +1,4 @@
-/* A healthy made-up server of each kind that Muster knows, with the values that real ones show. */
+/* A healthy fake server of each kind that Muster knows, with the values that real ones show. */
 #include <string.h>
 
 #include "common/sizes.h"
@@ -155,7 +155,7 @@ static void add_devices(struct fake_server *server, const struct server_kind *ki
             device->driver = "nvidia-nvswitch";
             set_link(device, 3, 2);
         } else if (*letter == '+') {
-            fake_add_twin(server, &server->ports[server->port_count - 1]);
+            fake_add_function(server, &server->ports[server->port_count - 1]);
         } else if (*letter != ' ') {
             add_nic(server, kind, above, node, *letter);
         }

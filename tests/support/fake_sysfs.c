@@ -1,4 +1,4 @@
-/* A made-up server's sys/ and proc/, as Linux lays them out. */
+/* A fake server's sys/ and proc/, as Linux lays them out. */
 #include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -11,14 +11,14 @@
 #include "tests/support/fake_server.h"
 
 /* Below the test's folder. */
-struct place {
+struct fake_path {
     char text[512];
 };
 
-static struct place place(const char *format, ...) __attribute__((format(printf, 1, 2)));
-static struct place place(const char *format, ...)
+static struct fake_path make_path(const char *format, ...) __attribute__((format(printf, 1, 2)));
+static struct fake_path make_path(const char *format, ...)
 {
-    struct place result;
+    struct fake_path result;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(result.text, sizeof result.text, format, arguments);
@@ -26,32 +26,34 @@ static struct place place(const char *format, ...)
     return result;
 }
 
-#define PUT(folder, name, format, ...) \
-    folder_write(place("%s/%s", (folder).text, name).text, place(format "\n", __VA_ARGS__).text)
+#define PUT(folder, name, format, ...)                         \
+    folder_write(make_path("%s/%s", (folder).text, name).text, \
+                 make_path(format "\n", __VA_ARGS__).text)
 
 /* Relative, as the kernel's are, so that it stays within the tree. */
-static void link_to(struct place link, struct place target)
+static void link_to(struct fake_path link, struct fake_path target)
 {
     for (const char *slash = link.text; (slash = strchr(slash + 1, '/'));)
-        target = place("../%s", target.text);
-    const struct place path = place("%s/%s", folder_path(), link.text);
+        target = make_path("../%s", target.text);
+    const struct fake_path path = make_path("%s/%s", folder_path(), link.text);
     if (symlink(target.text, path.text) == 0 || errno == EEXIST)
         return;
     folder_write(link.text, ""); /* for the folders above it */
     CHECK(unlink(path.text) == 0 && symlink(target.text, path.text) == 0);
 }
 
-static struct place place_of(const struct fake_function *device)
+static struct fake_path path_of(const struct fake_function *device)
 {
-    struct place below = place("%s", device->bus);
+    struct fake_path below = make_path("%s", device->bus);
     while (device->parent) {
         device = device->parent;
-        below = place("%s/%s", device->bus, below.text);
+        below = make_path("%s/%s", device->bus, below.text);
     }
-    return place("sys/devices/pci%.7s/%s", device->bus, below.text);
+    return make_path("sys/devices/pci%.7s/%s", device->bus, below.text);
 }
 
-static void put_cores(struct place folder, const char *mask, const char *list, int first, int count)
+static void put_cores(struct fake_path folder, const char *mask, const char *list, int first,
+                      int count)
 {
     const uint64_t bits = (UINT64_MAX >> (64 - count)) << first;
     PUT(folder, mask, "%08x,%08x", (uint32_t)(bits >> 32), (uint32_t)bits);
@@ -62,18 +64,18 @@ static void write_cpus(const struct fake_server *server)
 {
     const int each = server->cores_per_node;
     CHECK(server->nodes * each <= 64);
-    const struct place system = {"sys/devices/system"};
+    const struct fake_path system = {"sys/devices/system"};
     PUT(system, "cpu/online", "0-%d", server->nodes * each - 1);
     PUT(system, "node/online", "0-%d", server->nodes - 1);
     for (int node = 0; node < server->nodes; node++) {
-        const struct place folder = place("%s/node/node%d", system.text, node);
+        const struct fake_path folder = make_path("%s/node/node%d", system.text, node);
         put_cores(folder, "cpumap", "cpulist", node * each, each);
         PUT(folder, "meminfo", "Node %d MemTotal: 1056000000 kB", node);
     }
     static char text[64 * 128];
     text[0] = '\0';
     for (int core = 0; core < server->nodes * each; core++) {
-        const struct place folder = place("%s/cpu/cpu%d/topology", system.text, core);
+        const struct fake_path folder = make_path("%s/cpu/cpu%d/topology", system.text, core);
         put_cores(folder, "core_cpus", "core_cpus_list", core, 1);
         put_cores(folder, "package_cpus", "package_cpus_list", core / each * each, each);
         PUT(folder, "physical_package_id", "%d", core / each);
@@ -115,23 +117,23 @@ static void write_config(const struct fake_server *server, const struct fake_fun
     }
     if (device->dead)
         memset(config, 0xff, sizeof config);
-    FILE *file = fopen(place("%s/%s/config", folder_path(), place_of(device).text).text, "we");
+    FILE *file = fopen(make_path("%s/%s/config", folder_path(), path_of(device).text).text, "we");
     CHECK(file);
     fwrite(config, 1, server->unprivileged ? 64 : sizeof config, file);
     CHECK(fclose(file) == 0);
 }
 
-static void put_link(struct place folder, const char *which, struct fake_pci_link link)
+static void put_link(struct fake_path folder, const char *which, struct fake_pci_link link)
 {
     static const char *const speeds[] = {"Unknown", "2.5", "5.0", "8.0", "16.0", "32.0", "64.0"};
-    PUT(folder, place("%s_link_speed", which).text, "%s%s", speeds[link.generation],
+    PUT(folder, make_path("%s_link_speed", which).text, "%s%s", speeds[link.generation],
         link.generation ? " GT/s PCIe" : "");
-    PUT(folder, place("%s_link_width", which).text, "%d", link.width);
+    PUT(folder, make_path("%s_link_width", which).text, "%d", link.width);
 }
 
 static void write_device(const struct fake_server *server, const struct fake_function *device)
 {
-    const struct place folder = place_of(device);
+    const struct fake_path folder = path_of(device);
     const int each = server->cores_per_node;
     PUT(folder, "class", "0x%06x", device->class);
     PUT(folder, "vendor", "0x%04x", device->vendor);
@@ -142,30 +144,32 @@ static void write_device(const struct fake_server *server, const struct fake_fun
     put_link(folder, "max", device->most);
     put_link(folder, "current", device->now);
     write_config(server, device);
-    link_to(place("sys/bus/pci/devices/%s", device->bus), folder);
+    link_to(make_path("sys/bus/pci/devices/%s", device->bus), folder);
     if (device->driver) {
-        const struct place driver = place("sys/bus/pci/drivers/%s", device->driver);
-        link_to(place("%s/%s", driver.text, device->bus), folder);
-        link_to(place("%s/driver", folder.text), driver);
+        const struct fake_path driver = make_path("sys/bus/pci/drivers/%s", device->driver);
+        link_to(make_path("%s/%s", driver.text, device->bus), folder);
+        link_to(make_path("%s/driver", folder.text), driver);
     }
     if (server->iommu) {
-        const struct place group = place("sys/kernel/iommu_groups/%td", device - server->devices);
+        const struct fake_path group =
+            make_path("sys/kernel/iommu_groups/%td", device - server->devices);
         PUT(group, "type", "%s", server->iommu);
-        link_to(place("%s/iommu_group", folder.text), group);
+        link_to(make_path("%s/iommu_group", folder.text), group);
     }
 }
 
-static struct place add_to_class(const struct fake_nic *port, const char *class, const char *name)
+static struct fake_path add_to_class(const struct fake_nic *port, const char *class,
+                                     const char *name)
 {
-    const struct place folder = place("%s/%s/%s", place_of(port->device).text, class, name);
-    link_to(place("%s/device", folder.text), place_of(port->device));
-    link_to(place("sys/class/%s/%s", class, name), folder);
+    const struct fake_path folder = make_path("%s/%s/%s", path_of(port->device).text, class, name);
+    link_to(make_path("%s/device", folder.text), path_of(port->device));
+    link_to(make_path("sys/class/%s/%s", class, name), folder);
     return folder;
 }
 
 static void write_interface(const struct fake_nic *port)
 {
-    const struct place net = add_to_class(port, "net", port->interface);
+    const struct fake_path net = add_to_class(port, "net", port->interface);
     PUT(net, "operstate", "%s", port->state[0] == '4' ? "up" : "down");
     PUT(net, "speed", "%d", port->gbps * 1000);
     PUT(net, "mtu", "%d", port->mtu);
@@ -181,7 +185,7 @@ static void write_port(const struct fake_nic *port)
     if (port->kind == FAKE_ETHERNET)
         return;
     const int lane = port->gbps / port->lanes;
-    const struct place rdma = add_to_class(port, "infiniband", port->name);
+    const struct fake_path rdma = add_to_class(port, "infiniband", port->name);
     PUT(rdma, "node_type", "%s", port->kind == FAKE_EFA ? "7: unspecified" : "1: CA");
     PUT(rdma, "ports/1/state", "%s", port->state);
     PUT(rdma, "ports/1/phys_state", "%s", port->physical_state);
@@ -196,9 +200,10 @@ static void write_port(const struct fake_nic *port)
 
 static void write_driver(const struct fake_server *server)
 {
-    const struct place modules = {"sys/module"};
+    const struct fake_path modules = {"sys/module"};
     PUT(modules, "nvidia/version", "%s", server->driver_version);
-    PUT(place("proc/driver/nvidia"), "version", "NVRM version: NVIDIA UNIX %s  %s  Release Build",
+    PUT(make_path("proc/driver/nvidia"), "version",
+        "NVRM version: NVIDIA UNIX %s  %s  Release Build",
         server->closed_driver ? "x86_64 Kernel Module" : "Open Kernel Module for x86_64",
         server->driver_version);
     if (server->peermem)
@@ -235,7 +240,7 @@ static bool differ(const void *one, const void *other, size_t size)
 
 const char *fake_sysfs_update(const struct fake_server *server)
 {
-    if (access(place("%s/sys", folder_path()).text, F_OK) != 0)
+    if (access(make_path("%s/sys", folder_path()).text, F_OK) != 0)
         return fake_sysfs(server);
 
     /* Files that only get new contents are brought up to date. Any other change needs a new tree.

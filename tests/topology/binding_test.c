@@ -15,12 +15,13 @@ Test(topology_binding, a_rank_gets_the_cores_of_its_gpu_that_the_launcher_allows
 {
     struct topology *server = server_load("rtx_4");
     struct binding binding = binding_for(server, 2, NULL);
-    cr_assert(binding.has_cores && binding.has_node && binding.node == 1 && !binding.far);
+    cr_assert(binding.has_cores && binding.has_node && binding.node == 1 &&
+              !binding.cores_forbidden);
     cr_assert_eq(binding.cores.words[0], 0xffffffff00000000);
     binding = binding_for(server, 2, &(struct core_set){{0x3c0000000}});
     cr_assert(binding.has_cores && binding.cores.words[0] == 0x300000000);
     binding = binding_for(server, 2, &(struct core_set){{0xf}});
-    cr_assert(!binding.has_cores && binding.far);
+    cr_assert(!binding.has_cores && binding.cores_forbidden);
     cr_assert_not(binding_for(server, TOPOLOGY_NONE, NULL).has_node);
     free(server);
 

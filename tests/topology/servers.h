@@ -1,4 +1,4 @@
-/* The made-up servers in tests/topology/servers. */
+/* The fake servers in tests/topology/servers. */
 #ifndef MUSTER_TESTS_TOPOLOGY_SERVERS_H
 #define MUSTER_TESTS_TOPOLOGY_SERVERS_H
 

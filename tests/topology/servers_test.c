@@ -5,12 +5,12 @@
 
 #include "common/sizes.h"
 #include "tests/topology/servers.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 #include "topology/sources.h"
 
 static struct topology *server;
 
-static void forget(void)
+static void clean_up(void)
 {
     free(server);
     server = NULL;
@@ -18,11 +18,11 @@ static void forget(void)
 
 static struct topology *load(const char *name)
 {
-    forget();
+    clean_up();
     return server = server_load(name);
 }
 
-TestSuite(topology_servers, .timeout = 30, .fini = forget);
+TestSuite(topology_servers, .timeout = 30, .fini = clean_up);
 
 Test(topology_servers, each_is_told_in_a_sentence)
 {
@@ -46,7 +46,7 @@ Test(topology_servers, each_is_told_in_a_sentence)
         "4 L40S GPUs on PCIe alone (below one switch), with 1 Intel NUMA node and no NIC."};
     for (size_t i = 0; server_names[i]; i++) {
         cr_assert_lt(i, COUNT_OF(sentences));
-        const muster_error sentence = topology_sentence(load(server_names[i]));
+        const muster_error sentence = topology_describe(load(server_names[i]));
         cr_assert_not_null(strstr(sentence.text, sentences[i]), "%s", sentence.text);
         cr_assert_eq(server->caveat_count, 0, "%s", server->caveats[0]);
     }
@@ -55,11 +55,11 @@ Test(topology_servers, each_is_told_in_a_sentence)
 Test(topology_servers, a_sentence_does_not_hide_a_gpu_with_fewer_links)
 {
     load("h100")->gpus[3].switch_links = 17;
-    cr_assert_not_null(strstr(topology_sentence(server).text, "(NV17 to NV18)"));
+    cr_assert_not_null(strstr(topology_describe(server).text, "(NV17 to NV18)"));
     server->gpus[3].switch_links = 0;
-    cr_assert_not_null(strstr(topology_sentence(server).text, "only partly on NVSwitches"));
+    cr_assert_not_null(strstr(topology_describe(server).text, "only partly on NVSwitches"));
     server->ports[0].down = true;
-    cr_assert_not_null(strstr(topology_sentence(server).text, "1 InfiniBand port down"));
+    cr_assert_not_null(strstr(topology_describe(server).text, "1 InfiniBand port down"));
 }
 
 Test(topology_servers, paths_between_gpus)
@@ -146,7 +146,8 @@ Test(topology_servers, the_table_of_models_gives_the_links_of_the_servers)
     const char *const names[] = {"a100", "h100", "b200", "b300", "gb200", "mesh4", "rtx_4"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const struct topology_path real = server_gpu_path(load(names[i]), 0, 3);
-        cr_assert_eq(topology_assume_gpus(load_without_links(names[i]), NULL, NULL), MUSTER_OK);
+        cr_assert_eq(topology_assume_gpu_model(load_without_links(names[i]), NULL, NULL),
+                     MUSTER_OK);
         const struct topology_path assumed = server_gpu_path(server, 0, 3);
         cr_assert(assumed.nvlinks == real.nvlinks && assumed.switched == real.switched &&
                       assumed.nvlink_gbps == real.nvlink_gbps,
@@ -157,24 +158,25 @@ Test(topology_servers, the_table_of_models_gives_the_links_of_the_servers)
 
 Test(topology_servers, an_assumption_never_replaces_what_is_known)
 {
-    cr_assert_eq(topology_assume_gpus(load("a100"), "b200", NULL), MUSTER_OK);
+    cr_assert_eq(topology_assume_gpu_model(load("a100"), "b200", NULL), MUSTER_OK);
     cr_assert(server_gpu_path(server, 0, 1).nvlink_gbps == 300 && !server->caveat_count);
-    cr_assert_eq(topology_assume_gpus(load_without_links("a100"), "b200", NULL), MUSTER_OK);
+    cr_assert_eq(topology_assume_gpu_model(load_without_links("a100"), "b200", NULL), MUSTER_OK);
     cr_assert(server_gpu_path(server, 0, 1).nvlink_gbps == 900);
-    cr_assert_eq(topology_assume_gpus(load_without_links("a100"), "h100-pcie", NULL), MUSTER_OK);
+    cr_assert_eq(topology_assume_gpu_model(load_without_links("a100"), "h100-pcie", NULL),
+                 MUSTER_OK);
     cr_assert(server->gpus[0].links_known && !server_gpu_path(server, 0, 1).nvlinks);
 }
 
 Test(topology_servers, what_cannot_be_assumed_is_refused)
 {
     muster_error error;
-    cr_assert_eq(topology_assume_gpus(load_without_links("cube_mesh"), "H1000", &error),
+    cr_assert_eq(topology_assume_gpu_model(load_without_links("cube_mesh"), "H1000", &error),
                  MUSTER_INVALID);
     cr_assert(strstr(error.text, "'H1000'") && strstr(error.text, "RTX PRO 6000"), "%s",
               error.text);
-    cr_assert_eq(topology_assume_gpus(server, "V100", &error), MUSTER_INVALID);
+    cr_assert_eq(topology_assume_gpu_model(server, "V100", &error), MUSTER_INVALID);
     cr_assert_not_null(strstr(error.text, "partial mesh"));
-    cr_assert_eq(topology_assume_gpus(server, NULL, &error), MUSTER_OK);
+    cr_assert_eq(topology_assume_gpu_model(server, NULL, &error), MUSTER_OK);
     cr_assert_not(server->gpus[0].links_known);
     cr_assert_null(gpu_model_of(0));
 }

@@ -41,7 +41,7 @@ extern const struct server_kind server_kinds[SERVER_KINDS];
 /* What the real probe, doctor and verbs driver find on one fake server. */
 struct server_probe {
     struct topology *topology;
-    struct findings doctor;
+    struct doctor_findings doctor;
     struct driver_base verbs;  /* without NICs if it has no RDMA */
     uint32_t direct[MAX_GPUS]; /* the NICs that can use each GPU's memory */
 };

@@ -1,7 +1,7 @@
 /* The kinds of server, and what the real probe and doctor find on healthy and on faulty ones. */
 #include <math.h>
 
-#include "tests/support/fake_patient.h"
+#include "tests/support/fake_doctor_host.h"
 #include "tests/verdicts/cluster.h"
 #include "topology/sources.h"
 #include "transport/net/nic/nic_forecast.h"
@@ -32,16 +32,17 @@ const struct server_kind server_kinds[SERVER_KINDS] = {
 
 static void probe_take(struct server_probe *probe, const struct fake_server *fake)
 {
-    struct patient patient = fake_patient();
+    struct doctor_host doctor_host = fake_doctor_host();
     struct local_settings settings;
     struct driver_base *verbs = NULL;
     muster_error why;
-    fake_patient_show(&patient, fake);
+    fake_doctor_host_set_server(&doctor_host, fake);
     MUST(local_settings_read(&settings, &why));
-    MUST(doctor_examine(&patient, &probe->doctor, &why));
-    MUST(topology_discover(&probe->topology,
-                           &(struct discovery){.root = patient.root, .nvml = patient.nvml}, &why));
-    if (verbs_open(&verbs, patient.verbs, &settings, &(struct log){0}, &why) != MUSTER_OK)
+    MUST(doctor_run_checks(&doctor_host, &probe->doctor, &why));
+    MUST(topology_probe(&probe->topology,
+                        &(struct probe_options){.root = doctor_host.root, .nvml = doctor_host.nvml},
+                        &why));
+    if (verbs_open(&verbs, doctor_host.verbs, &settings, &(struct log){0}, &why) != MUSTER_OK)
         return;
     const struct topology *topology = probe->topology;
     probe->verbs = *verbs;

@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "engine/graph/connectivity.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 
 enum { CUBE_MESH_GPUS = 8, MAX_NAMED_GPUS = 6 };
 
@@ -33,7 +33,7 @@ static struct nvlink_health count_links(const struct topology *topology, const s
 
     /* A guest that is given one GPU of a board gets neither its links nor the fabric. */
     const bool alone = topology->gpu_count == 1;
-    if (!gpu->links_counted || (alone && (up == 0 || gpu->unjoined)))
+    if (!gpu->links_counted || (alone && (up == 0 || gpu->fabric_not_joined)))
         return (struct nvlink_health){0};
     const bool switched = gpu->switch_links > 0 && !is_pcie_card(model);
     return (struct nvlink_health){.product = product,
@@ -41,7 +41,7 @@ static struct nvlink_health count_links(const struct topology *topology, const s
                                   .comparable = true,
                                   .switched = switched,
                                   .uniform_mesh = !switched && is_uniform_mesh(topology, model, up),
-                                  .unjoined = switched && gpu->unjoined};
+                                  .fabric_not_joined = switched && gpu->fabric_not_joined};
 }
 
 /* How many links `own` should have, to go by `other`. One model may be a mesh on another host. */
@@ -116,7 +116,7 @@ static void mark_affected_pairs(struct wiring *wiring, const uint8_t *losses)
 
 static struct run_fact fault_record(const struct peer_info *own, int rank, int expected)
 {
-    const bool unjoined = own->nvlinks.unjoined;
+    const bool unjoined = own->nvlinks.fabric_not_joined;
     const muster_error text = unjoined ? phrase("has not joined the fabric")
                                        : phrase("has %d of %d links up", own->nvlinks.up, expected);
     struct run_fact fact = run_fact_fault(unjoined ? FALLBACK_NOT_IN_FABRIC : FALLBACK_NVLINKS_DOWN,
@@ -136,11 +136,12 @@ muster_error nvlink_health_check(const struct peer_info *peers, struct wiring *w
     for (int rank = 0; rank < ranks; rank++) {
         const struct peer_info *own = &peers[rank];
         const int expected = expected_links(peers, ranks, own);
-        if (!own->nvlinks.unjoined && own->nvlinks.up >= expected)
+        if (!own->nvlinks.fabric_not_joined && own->nvlinks.up >= expected)
             continue;
         const struct run_fact fact = fault_record(own, rank, expected);
         fact_list_add(facts, fact);
-        losses[rank] = own->nvlinks.unjoined || own->nvlinks.up == 0 ? LOSS_ALL : LOSS_SOME;
+        losses[rank] =
+            own->nvlinks.fabric_not_joined || own->nvlinks.up == 0 ? LOSS_ALL : LOSS_SOME;
         if (is_first_on_gpu(peers, own) && ++faulty <= MAX_NAMED_GPUS)
             error_format(&note, "%s rank %d (%.15s) %s;", note.text, rank, own->device.bus_id,
                          fact.text.text);

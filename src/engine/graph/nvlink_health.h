@@ -16,7 +16,7 @@ struct nvlink_health {
     bool comparable;
     bool switched;
     bool uniform_mesh; /* like GPUs of its host should have equally many */
-    bool unjoined;
+    bool fabric_not_joined;
 };
 
 struct peer_info;

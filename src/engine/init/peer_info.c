@@ -19,9 +19,9 @@ static muster_status discover(muster_comm *comm, muster_error *error)
     const bool dumps = comm->rank == 0 && local->topo_dump_file[0];
     if (comm->device == MUSTER_HOST && !dumps)
         return MUSTER_OK;
-    const struct discovery how = {.only_gpu = dumps ? NULL : comm->device_info.bus_id,
-                                  .overlay = local->topo_file};
-    TRY(topology_discover(&comm->topology, &how, error));
+    const struct probe_options how = {.only_gpu = dumps ? NULL : comm->device_info.bus_id,
+                                      .overlay = local->topo_file};
+    TRY(topology_probe(&comm->topology, &how, error));
     return dumps ? topology_write(comm->topology, local->topo_dump_file, error) : MUSTER_OK;
 }
 
@@ -50,7 +50,7 @@ static void bind_near_gpu(muster_comm *comm)
     muster_error failure;
     comm->binding =
         binding_for(comm->topology, own_gpu(comm), comm->local.ignore_affinity ? NULL : &allowed);
-    if (comm->binding.far)
+    if (comm->binding.cores_forbidden)
         remark(comm, "the launcher gave it no core near its GPU; use --bind-to none, or set "
                      "NCCL_IGNORE_CPU_AFFINITY=1");
     if (binding_apply(&comm->binding, &failure) != MUSTER_OK)
@@ -69,7 +69,7 @@ muster_status host_topology_init(muster_comm *comm, muster_error *error)
         comm->topology = NULL;
         return MUSTER_OK;
     }
-    log_line(&comm->log, LOG_INFO, "%s", topology_sentence(comm->topology).text);
+    log_line(&comm->log, LOG_INFO, "%s", topology_describe(comm->topology).text);
     for (int i = 0; i < comm->topology->caveat_count; i++)
         remark(comm, comm->topology->caveats[i]);
     if (own_gpu(comm) == TOPOLOGY_NONE)

@@ -8,7 +8,7 @@
 #include "common/doubles.h"
 #include "common/error.h"
 #include "common/list.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 #include "transport/net/nic/nic_forecast.h"
 
 enum { POINTS_OF_A_RUN = 12, MAX_SOAK_FACTS = 4096 };
@@ -83,7 +83,7 @@ void host_inventory_from_topology(struct host_inventory *inventory, const struct
 
 /* Tasks of one host that each see their own GPU have many findings in common. */
 void acceptance_add_finding(struct acceptance *acceptance, const char *host,
-                            const struct finding *finding, enum accept_phase phase)
+                            const struct doctor_finding *finding, enum accept_phase phase)
 {
     const char *outcome = finding->outcome == OUTCOME_FAULT ? "fault" : "warning";
     const json_t *had;

@@ -88,7 +88,7 @@ struct acceptance {
 
 /* Keeps a fault or a warning, unless that host has had the same. */
 void acceptance_add_finding(struct acceptance *acceptance, const char *host,
-                            const struct finding *finding, enum accept_phase phase);
+                            const struct doctor_finding *finding, enum accept_phase phase);
 
 /* Both take the document over, which may be NULL. Set the attempt's `trouble` first. */
 void accept_run_read(struct accept_run *attempt, json_t *document);

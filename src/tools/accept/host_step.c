@@ -21,7 +21,7 @@ struct doctor_page {
     int count;
     struct {
         char check[24];
-        struct finding finding;
+        struct doctor_finding finding;
     } items[MAX_FINDINGS];
 };
 
@@ -36,7 +36,7 @@ static void add_findings(struct doctor_page *page, const json_t *findings, const
         const json_t *found = json_array_get(findings, i);
         if (!field_is(found, "outcome", outcome) || page->skipped-- > 0)
             continue;
-        struct finding *finding = &page->items[page->count].finding;
+        struct doctor_finding *finding = &page->items[page->count].finding;
         COPY(page->items[page->count].check, found, "check");
         page->count++;
         finding->outcome = faults ? OUTCOME_FAULT : OUTCOME_WARNING;
@@ -78,7 +78,7 @@ static void keep_page(struct acceptance *acceptance, const struct doctor_page *p
     if (*page->failure.text)
         error_format(&acceptance->doctor_failure, "%s: %s", page->host, page->failure.text);
     for (int i = 0; i < page->count; i++) {
-        struct finding finding = page->items[i].finding;
+        struct doctor_finding finding = page->items[i].finding;
         finding.check = page->items[i].check;
         acceptance_add_finding(acceptance, page->host, &finding, phase);
     }
@@ -146,8 +146,8 @@ static void count_nics(struct host_inventory *inventory, const struct local_sett
 static muster_status count_gpus(struct acceptance *acceptance, struct host_inventory *inventory,
                                 const struct local_settings *settings, muster_error *error)
 {
-    TRY(topology_discover(&acceptance->topology,
-                          &(struct discovery){.overlay = settings->topo_file}, error));
+    TRY(topology_probe(&acceptance->topology,
+                       &(struct probe_options){.overlay = settings->topo_file}, error));
     host_inventory_from_topology(inventory, acceptance->topology);
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     int listed = list && *list && *list != '-';

@@ -8,7 +8,7 @@
 #include "formats/json_build.h"
 #include "tools/check/print.h"
 #include "tools/judge/three_digits.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 
 static const char *const reason_sentences[CHECK_REASONS] = {
     [CHECK_HOST_MEMORY] = "It ran in host memory, which says nothing about GPUs.",

@@ -14,7 +14,7 @@
 #include "formats/text_format.h"
 #include "tools/readers/collective_name.h"
 #include "tools/readers/reader.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 
 #define BLANKS " \t"
 

@@ -8,7 +8,7 @@
 #include "tools/check/references_file.h"
 #include "tools/command.h"
 #include "tools/readers/collective_name.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 
 enum { FORMAT_VERSION = 1, MAX_COUNT = 32768, MAX_NIC_GBPS = 6400 };
 enum {

@@ -8,33 +8,33 @@
     "on the host: `sudo systemctl restart nvidia-fabricmanager`. Its version must be the " \
     "driver's, and from Blackwell on it needs nvlsm and ib_umad; see /var/log/fabricmanager.log"
 
-static int most_up_of_kind(const struct chart *chart, const struct gpu_chart *gpu)
+static int most_up_of_kind(const struct doctor_facts *facts, const struct gpu_facts *gpu)
 {
     int most = 0;
-    for (int i = 0; i < chart->gpu_count; i++)
-        if (strcmp(chart->gpus[i].name, gpu->name) == 0 && chart->gpus[i].links_up > most)
-            most = chart->gpus[i].links_up;
+    for (int i = 0; i < facts->gpu_count; i++)
+        if (strcmp(facts->gpus[i].name, gpu->name) == 0 && facts->gpus[i].links_up > most)
+            most = facts->gpus[i].links_up;
     return most;
 }
 
 /* The driver counts the links of the chip, and some models leave a third or more unwired. */
-static int expected_links(const struct chart *chart, const struct gpu_chart *gpu)
+static int expected_links(const struct doctor_facts *facts, const struct gpu_facts *gpu)
 {
     if (gpu->model && gpu->model->nvlinks)
         return gpu->model->nvlinks;
-    return chart_has_switches(chart) ? gpu->link_count : most_up_of_kind(chart, gpu);
+    return facts_has_switches(facts) ? gpu->link_count : most_up_of_kind(facts, gpu);
 }
 
 /* Of a GPU with fewer links than expected. */
-static enum outcome severity(const struct chart *chart, const struct gpu_chart *gpu)
+static enum doctor_outcome severity(const struct doctor_facts *facts, const struct gpu_facts *gpu)
 {
-    const int most = most_up_of_kind(chart, gpu);
+    const int most = most_up_of_kind(facts, gpu);
     const bool behind = gpu->links_up < most;
     const enum nvlink_wiring wiring = gpu->model ? gpu->model->wiring : NVLINK_BRIDGE;
     if (gpu->switched)
         return gpu->model || behind ? OUTCOME_FAULT : OUTCOME_WARNING;
 
-    if (chart_has_switches(chart))
+    if (facts_has_switches(facts))
         return gpu->model && wiring == NVLINK_BRIDGE && !most ? OUTCOME_OK : OUTCOME_FAULT;
 
     /* Bridges are optional, and each carries an even number. */
@@ -44,28 +44,28 @@ static enum outcome severity(const struct chart *chart, const struct gpu_chart *
         return gpu->links_up % 2 || (gpu->links_up && behind) ? OUTCOME_FAULT : OUTCOME_WARNING;
 
     /* The links of a guest's GPUs may lead to another guest's, and a small mesh has spares. */
-    if (!most && chart->gpu_count == 1 && chart_count(chart, PCI_KIND_GPU) <= 1)
+    if (!most && facts->gpu_count == 1 && facts_count_devices(facts, PCI_KIND_GPU) <= 1)
         return OUTCOME_OK;
     if (wiring == NVLINK_SWITCH)
         return OUTCOME_FAULT;
-    if (chart->virtual_machine || (wiring == NVLINK_MESH && chart->gpu_count < 8 && !behind))
+    if (facts->virtual_machine || (wiring == NVLINK_MESH && facts->gpu_count < 8 && !behind))
         return OUTCOME_WARNING;
     return OUTCOME_FAULT;
 }
 
-static void judge_links(struct visit *visit, const struct gpu_chart *gpu)
+static void judge_links(struct check_ctx *ctx, const struct gpu_facts *gpu)
 {
-    const int expected = expected_links(visit->chart, gpu);
-    const enum outcome outcome = severity(visit->chart, gpu);
+    const int expected = expected_links(ctx->facts, gpu);
+    const enum doctor_outcome outcome = severity(ctx->facts, gpu);
     if (gpu->links_up >= expected || outcome == OUTCOME_OK)
         return;
     muster_error down = {""};
-    for (int link = 0; link < NVML_MOST_LINKS && gpu->links_up; link++)
+    for (int link = 0; link < NVML_MAX_LINKS && gpu->links_up; link++)
         if (gpu->links_down >> link & 1)
-            list_add(&down, "%d", link);
-    visit_report(
-        visit, outcome, gpu->subject,
-        chart_has_switches(visit->chart) || (gpu->model && gpu->model->wiring == NVLINK_SWITCH)
+            check_list_add(&down, "%d", link);
+    check_report(
+        ctx, outcome, gpu->subject,
+        facts_has_switches(ctx->facts) || (gpu->model && gpu->model->wiring == NVLINK_SWITCH)
             ? "look for Xid and SXid in `sudo dmesg`, and check Fabric Manager; then power the "
               "server off and on. If they stay down, have the board repaired"
             : "fit or reseat its NVLink bridges, or reseat the module; look for Xid in `sudo "
@@ -74,24 +74,24 @@ static void judge_links(struct visit *visit, const struct gpu_chart *gpu)
         down.text);
 }
 
-void check_nvlink(struct visit *visit)
+void check_nvlink(struct check_ctx *ctx)
 {
-    const struct chart *chart = visit->chart;
+    const struct doctor_facts *facts = ctx->facts;
     int up = 0;
     int linked = 0;
-    for (int i = 0; i < chart->gpu_count; i++) {
-        const struct gpu_chart *gpu = &chart->gpus[i];
+    for (int i = 0; i < facts->gpu_count; i++) {
+        const struct gpu_facts *gpu = &facts->gpus[i];
         if (gpu->failure != NVML_OK || gpu->link_count == UNKNOWN)
-            visit_report(visit, OUTCOME_UNCHECKED, gpu->subject, "`nvidia-smi nvlink -s`",
+            check_report(ctx, OUTCOME_UNCHECKED, gpu->subject, "`nvidia-smi nvlink -s`",
                          "the driver does not show its links");
         else if (!gpu->mig)
-            judge_links(visit, gpu);
+            judge_links(ctx, gpu);
         up += gpu->links_up;
         linked += gpu->links_up > 0;
     }
     if (up)
-        visit_conclude(visit, OUTCOME_OK, "all %d are up, on %d GPUs", up, linked);
-    visit_conclude(visit, OUTCOME_NOT_APPLICABLE, "no GPU is wired to another");
+        check_report_default(ctx, OUTCOME_OK, "all %d are up, on %d GPUs", up, linked);
+    check_report_default(ctx, OUTCOME_NOT_APPLICABLE, "no GPU is wired to another");
 }
 
 static bool health_says(const struct nvml_fabric_health *health, int shift)
@@ -109,22 +109,23 @@ static const char *wrong_configuration(unsigned code)
 }
 
 /* Lists what the fabric reports. A B200 gives little but the summary. A recovery may succeed. */
-static enum outcome fabric_health(const struct nvml_fabric_health *health, muster_error *reports)
+static enum doctor_outcome fabric_health(const struct nvml_fabric_health *health,
+                                         muster_error *reports)
 {
     const unsigned configuration = health->health >> NVML_HEALTH_CONFIGURATION_SHIFT & 0xf;
     if (health->summary == NVML_SUMMARY_UNHEALTHY)
-        list_add(reports, "that it is unhealthy");
+        check_list_add(reports, "that it is unhealthy");
     if (health->summary == NVML_SUMMARY_LIMITED || health_says(health, NVML_HEALTH_DEGRADED_SHIFT))
-        list_add(reports, "that it is below its full rate");
+        check_list_add(reports, "that it is below its full rate");
     if (health_says(health, NVML_HEALTH_BAD_ROUTE_SHIFT))
-        list_add(reports, "an unhealthy route");
+        check_list_add(reports, "an unhealthy route");
     if (configuration > NVML_CONFIGURATION_OK)
-        list_add(reports, "%s", wrong_configuration(configuration));
+        check_list_add(reports, "%s", wrong_configuration(configuration));
     const bool faulty = *reports->text;
     if (health_says(health, NVML_HEALTH_ROUTE_RECOVERY_SHIFT))
-        list_add(reports, "that it is recovering a route");
+        check_list_add(reports, "that it is recovering a route");
     if (health_says(health, NVML_HEALTH_TIMEOUT_RECOVERY_SHIFT))
-        list_add(reports, "that it is recovering from an access timeout");
+        check_list_add(reports, "that it is recovering from an access timeout");
     return faulty ? OUTCOME_FAULT : *reports->text ? OUTCOME_WARNING : OUTCOME_OK;
 }
 
@@ -135,62 +136,63 @@ static bool is_in_cluster(const struct nvml_fabric *fabric)
 }
 
 /* `first` has joined before it, or is NULL. */
-static void judge_fabric(struct visit *visit, const struct gpu_chart *gpu,
-                         const struct gpu_chart *first)
+static void judge_fabric(struct check_ctx *ctx, const struct gpu_facts *gpu,
+                         const struct gpu_facts *first)
 {
-    const struct chart *chart = visit->chart;
+    const struct doctor_facts *facts = ctx->facts;
     const struct nvml_fabric *fabric = &gpu->fabric.fabric;
-    const char *fix = chart->grace ? "check the NVLink switch trays and their controller, and "
+    const char *fix = facts->grace ? "check the NVLink switch trays and their controller, and "
                                      "this tray's partition"
                                    : START_MANAGER;
-    const bool works_alone = chart->gpu_count == 1 && chart->cuda_result == CUDA_OK;
+    const bool works_alone = facts->gpu_count == 1 && facts->cuda_result == CUDA_OK;
     muster_error reports = {""};
-    const enum outcome health = fabric_health(&gpu->fabric, &reports);
+    const enum doctor_outcome health = fabric_health(&gpu->fabric, &reports);
     if (fabric->state != NVML_FABRIC_COMPLETED)
-        visit_report(visit, works_alone ? OUTCOME_WARNING : OUTCOME_FAULT, gpu->subject, fix,
+        check_report(ctx, works_alone ? OUTCOME_WARNING : OUTCOME_FAULT, gpu->subject, fix,
                      "it has not joined the fabric: its state is %s",
                      fabric->state == NVML_FABRIC_IN_PROGRESS ? "In Progress" : "Not Started");
     else if (fabric->result != NVML_OK)
-        visit_report(visit, OUTCOME_FAULT, gpu->subject, fix,
+        check_report(ctx, OUTCOME_FAULT, gpu->subject, fix,
                      "it failed to join the fabric (error %d)", fabric->result);
     else if (health != OUTCOME_OK)
-        visit_report(visit, health, gpu->subject, fix, "the fabric reports %s", reports.text);
+        check_report(ctx, health, gpu->subject, fix, "the fabric reports %s", reports.text);
     else if (gpu_model_has_mnnvl(gpu->model) && gpu->switched && !is_in_cluster(fabric))
-        visit_report(visit, OUTCOME_FAULT, gpu->subject, fix,
+        check_report(ctx, OUTCOME_FAULT, gpu->subject, fix,
                      "its cluster UUID is zero, so NVLink cannot reach other hosts");
     else if (first && is_in_cluster(fabric) && fabric->clique != first->fabric.fabric.clique)
-        visit_report(visit, OUTCOME_WARNING, gpu->subject, fix,
+        check_report(ctx, OUTCOME_WARNING, gpu->subject, fix,
                      "it is in the clique %u, and %s in %u, so no NVLink joins them",
                      fabric->clique, first->subject, first->fabric.fabric.clique);
 }
 
 /* By its effects, since a container or guest cannot see its process. */
-void check_fabric_manager(struct visit *visit)
+void check_fabric_manager(struct check_ctx *ctx)
 {
-    const struct chart *chart = visit->chart;
-    const struct gpu_chart *first = NULL;
-    for (int i = 0; i < chart->gpu_count; i++) {
-        const struct gpu_chart *gpu = &chart->gpus[i];
+    const struct doctor_facts *facts = ctx->facts;
+    const struct gpu_facts *first = NULL;
+    for (int i = 0; i < facts->gpu_count; i++) {
+        const struct gpu_facts *gpu = &facts->gpus[i];
         if (gpu->fabric.fabric.state == NVML_FABRIC_NONE || gpu->mig)
             continue;
-        judge_fabric(visit, gpu, first);
+        judge_fabric(ctx, gpu, first);
         if (!first && gpu->fabric.fabric.state == NVML_FABRIC_COMPLETED)
             first = gpu;
     }
-    if (chart->cuda_result == CUDA_NOT_READY)
-        visit_report(visit, OUTCOME_FAULT, "", START_MANAGER,
+    if (facts->cuda_result == CUDA_NOT_READY)
+        check_report(ctx, OUTCOME_FAULT, "", START_MANAGER,
                      "CUDA says that the system is not yet initialized (error 802)");
-    if (first && chart->grace && is_in_cluster(&first->fabric.fabric) && !chart->has_imex_channel)
-        visit_report(
-            visit, OUTCOME_WARNING, "IMEX",
+    if (first && facts->grace && is_in_cluster(&first->fabric.fabric) && !facts->has_imex_channel)
+        check_report(
+            ctx, OUTCOME_WARNING, "IMEX",
             "start nvidia-imex, and give the job a channel in /dev/nvidia-caps-imex-channels",
             "the fabric reaches other hosts, but this process has no channel to use it by");
     if (first)
-        visit_conclude(visit, OUTCOME_OK, "the GPUs have joined the fabric");
-    else if (!chart_has_switches(chart))
-        visit_conclude(visit, OUTCOME_NOT_APPLICABLE, "no NVSwitch");
-    else if (chart->cuda_result == CUDA_OK)
-        visit_conclude(visit, OUTCOME_OK, "CUDA starts, which on NVSwitches takes Fabric Manager");
-    visit_conclude(visit, OUTCOME_UNCHECKED,
-                   "these GPUs show it only through CUDA, which does not start");
+        check_report_default(ctx, OUTCOME_OK, "the GPUs have joined the fabric");
+    else if (!facts_has_switches(facts))
+        check_report_default(ctx, OUTCOME_NOT_APPLICABLE, "no NVSwitch");
+    else if (facts->cuda_result == CUDA_OK)
+        check_report_default(ctx, OUTCOME_OK,
+                             "CUDA starts, which on NVSwitches takes Fabric Manager");
+    check_report_default(ctx, OUTCOME_UNCHECKED,
+                         "these GPUs show it only through CUDA, which does not start");
 }

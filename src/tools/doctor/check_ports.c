@@ -9,58 +9,59 @@
  * Healthy servers have ports that are unused, or slower than others. A port is therefore judged by
  * its likes: those in the same place on the same model of card, on the same kind of network.
  */
-struct likes {
+struct similar_ports {
     int count, usable;
     int faster, best_gbps;
 };
 
-static bool is_like(const struct chart *chart, const struct port_chart *port,
-                    const struct port_chart *other)
+static bool is_similar(const struct doctor_facts *facts, const struct port_facts *port,
+                       const struct port_facts *other)
 {
     if (other->left_out || port->function == UNKNOWN || other->function == UNKNOWN)
         return port == other;
-    const struct pci_function *one = &chart->functions[port->function];
-    const struct pci_function *two = &chart->functions[other->function];
+    const struct pci_facts *one = &facts->devices[port->function];
+    const struct pci_facts *two = &facts->devices[other->function];
     return port->infiniband == other->infiniband && port->number == other->number &&
            port->card_functions == other->card_functions && one->product == two->product &&
            (!port->card_functions || strcmp(strchr(one->bus, '.'), strchr(two->bus, '.')) == 0);
 }
 
-static bool works(const struct chart *chart, const struct port_chart *port)
+static bool works(const struct doctor_facts *facts, const struct port_facts *port)
 {
-    return chart->asked_verbs ? port->usable : port->active;
+    return facts->asked_verbs ? port->usable : port->active;
 }
 
-static struct likes likes_of(const struct chart *chart, const struct port_chart *port)
+static struct similar_ports find_similar(const struct doctor_facts *facts,
+                                         const struct port_facts *port)
 {
-    struct likes likes = {0};
-    for (int i = 0; i < chart->port_count; i++) {
-        const struct port_chart *other = &chart->ports[i];
-        if (!is_like(chart, port, other))
+    struct similar_ports similar = {0};
+    for (int i = 0; i < facts->port_count; i++) {
+        const struct port_facts *other = &facts->ports[i];
+        if (!is_similar(facts, port, other))
             continue;
-        likes.count++;
+        similar.count++;
 
         /* An active port without a refusal is of a kind that only NCCL uses, such as EFA. */
-        if (!works(chart, other) && !(other->active && !*other->refusal))
+        if (!works(facts, other) && !(other->active && !*other->refusal))
             continue;
-        likes.usable++;
-        likes.faster += other->gbps > port->gbps;
-        likes.best_gbps = other->gbps > likes.best_gbps ? other->gbps : likes.best_gbps;
+        similar.usable++;
+        similar.faster += other->gbps > port->gbps;
+        similar.best_gbps = other->gbps > similar.best_gbps ? other->gbps : similar.best_gbps;
     }
-    return likes;
+    return similar;
 }
 
 /* With those that a container hides. A server without any is taken to want all its ports. */
-static int count_gpus(const struct chart *chart, int ports)
+static int count_gpus(const struct doctor_facts *facts, int ports)
 {
-    const int on_bus = chart_count(chart, PCI_KIND_GPU);
-    return on_bus ? on_bus : chart->gpu_count ? chart->gpu_count : ports ? ports : 1;
+    const int on_bus = facts_count_devices(facts, PCI_KIND_GPU);
+    return on_bus ? on_bus : facts->gpu_count ? facts->gpu_count : ports ? ports : 1;
 }
 
 /* How bad it is that a port falls short, when `good` of its `count` likes do not. */
-static enum outcome shortfall(const struct chart *chart, int good, int count)
+static enum doctor_outcome shortfall_severity(const struct doctor_facts *facts, int good, int count)
 {
-    const int gpus = count_gpus(chart, count);
+    const int gpus = count_gpus(facts, count);
     if (good % gpus == 0)
         return OUTCOME_OK; /* none is in use, or each GPU has its share without this one */
     if (2 * good > count)
@@ -68,190 +69,189 @@ static enum outcome shortfall(const struct chart *chart, int good, int count)
     return count >= gpus && count > 2 ? OUTCOME_WARNING : OUTCOME_OK;
 }
 
-static void judge_unusable(struct visit *visit, const struct port_chart *port, muster_error *unused)
+static void judge_unusable(struct check_ctx *ctx, const struct port_facts *port,
+                           muster_error *unused)
 {
-    const struct chart *chart = visit->chart;
-    const struct likes likes = likes_of(chart, port);
-    const enum outcome outcome = shortfall(chart, likes.usable, likes.count);
-    const enum outcome at_least_warning = outcome == OUTCOME_OK ? OUTCOME_WARNING : outcome;
+    const struct doctor_facts *facts = ctx->facts;
+    const struct similar_ports similar = find_similar(facts, port);
+    const enum doctor_outcome outcome = shortfall_severity(facts, similar.usable, similar.count);
+    const enum doctor_outcome at_least_warning = outcome == OUTCOME_OK ? OUTCOME_WARNING : outcome;
     if (port->active && !*port->refusal)
-        visit_report(visit, OUTCOME_UNCHECKED, port->name, "measure it with --engine nccl",
+        check_report(ctx, OUTCOME_UNCHECKED, port->name, "measure it with --engine nccl",
                      "Muster cannot use this kind of device, such as EFA or iWARP");
-    else if (port->active && port->hidden && chart->confined)
-        visit_report(visit, chart_usable_ports(chart) ? OUTCOME_UNCHECKED : OUTCOME_WARNING,
+    else if (port->active && port->hidden && facts->confined)
+        check_report(ctx, facts_usable_ports(facts) ? OUTCOME_UNCHECKED : OUTCOME_WARNING,
                      port->name,
                      "give the container /dev/infiniband, and install ibverbs-providers in it",
                      "it is active, but hidden from this container");
     else if (port->active)
-        visit_report(visit, at_least_warning, port->name,
-                     "mend that, or leave it out by NCCL_IB_HCA",
+        check_report(ctx, at_least_warning, port->name, "mend that, or leave it out by NCCL_IB_HCA",
                      "it is active, but a job would pass it over: %s", port->refusal);
     else if (port->linked)
-        visit_report(
-            visit,
-            !likes.usable && likes.count >= count_gpus(chart, likes.count) ? OUTCOME_FAULT
-                                                                           : at_least_warning,
+        check_report(
+            ctx,
+            !similar.usable && similar.count >= count_gpus(facts, similar.count) ? OUTCOME_FAULT
+                                                                                 : at_least_warning,
             port->name, "start a subnet manager (opensm), or add this port to its partition",
             "it has a link, but is not active (%s)", port->state);
     else if (outcome != OUTCOME_OK)
-        visit_report(visit, outcome, port->name, CHECK_CABLE ", or leave it out by NCCL_IB_HCA",
-                     "it is down (%s), while %d of %d such ports work", port->state, likes.usable,
-                     likes.count);
+        check_report(ctx, outcome, port->name, CHECK_CABLE ", or leave it out by NCCL_IB_HCA",
+                     "it is down (%s), while %d of %d such ports work", port->state, similar.usable,
+                     similar.count);
     else if (port->times_down && port->infiniband)
-        visit_report(visit, OUTCOME_WARNING, port->name, CHECK_CABLE,
+        check_report(ctx, OUTCOME_WARNING, port->name, CHECK_CABLE,
                      "it is down (%s), and has had a link before", port->state);
     else
-        list_add(unused, "%s", port->name);
+        check_list_add(unused, "%s", port->name);
 }
 
-static void judge_rate(struct visit *visit, const struct port_chart *port)
+static void judge_rate(struct check_ctx *ctx, const struct port_facts *port)
 {
-    const struct likes likes = likes_of(visit->chart, port);
-    const enum outcome outcome = shortfall(visit->chart, likes.faster, likes.usable);
+    const struct similar_ports similar = find_similar(ctx->facts, port);
+    const enum doctor_outcome outcome =
+        shortfall_severity(ctx->facts, similar.faster, similar.usable);
     if (outcome != OUTCOME_OK)
-        visit_report(visit, outcome, port->name, CHECK_CABLE,
-                     "it runs at %s, and %d such ports at up to %d Gb/s", port->rate, likes.faster,
-                     likes.best_gbps);
+        check_report(ctx, outcome, port->name, CHECK_CABLE,
+                     "it runs at %s, and %d such ports at up to %d Gb/s", port->rate,
+                     similar.faster, similar.best_gbps);
     else if (port->infiniband && strstr(port->rate, " SDR"))
-        visit_report(visit, OUTCOME_WARNING, port->name, CHECK_CABLE,
+        check_report(ctx, OUTCOME_WARNING, port->name, CHECK_CABLE,
                      "it runs at %s, to which a link falls back when it trains badly", port->rate);
 }
 
-static void judge_bare_card(struct visit *visit, int index)
+static void judge_card_without_port(struct check_ctx *ctx, int index)
 {
-    const struct chart *chart = visit->chart;
-    const struct pci_function *card = &chart->functions[index];
-    for (int i = 0; i < chart->port_count; i++)
-        if (chart->ports[i].function == index)
+    const struct doctor_facts *facts = ctx->facts;
+    const struct pci_facts *card = &facts->devices[index];
+    for (int i = 0; i < facts->port_count; i++)
+        if (facts->ports[i].function == index)
             return;
-    if (*card->driver && (chart->confined || strncmp(card->driver, "vfio", 4) == 0))
-        visit_report(visit, OUTCOME_UNCHECKED, card->bus,
-                     "run muster doctor where this NIC is used",
+    if (*card->driver && (facts->confined || strncmp(card->driver, "vfio", 4) == 0))
+        check_report(ctx, OUTCOME_UNCHECKED, card->bus, "run muster doctor where this NIC is used",
                      "its ports belong to another container or guest");
     else
-        visit_report(visit, OUTCOME_FAULT, card->bus,
-                     "`sudo modprobe mlx5_ib`; look for mlx5 in `sudo dmesg`",
-                     "this NIC is on the bus, but has no %s",
-                     *card->driver ? "RDMA device" : "driver");
+        check_report(
+            ctx, OUTCOME_FAULT, card->bus, "`sudo modprobe mlx5_ib`; look for mlx5 in `sudo dmesg`",
+            "this NIC is on the bus, but has no %s", *card->driver ? "RDMA device" : "driver");
 }
 
 /* A NIC that is dead at boot leaves no trace, except that the others no longer share out evenly. */
-static void judge_number(struct visit *visit)
+static void judge_port_count(struct check_ctx *ctx)
 {
-    const struct chart *chart = visit->chart;
+    const struct doctor_facts *facts = ctx->facts;
     int most = 0;
-    for (int i = 0; i < chart->port_count; i++) {
-        const struct port_chart *port = &chart->ports[i];
-        const int count = likes_of(chart, port).count;
+    for (int i = 0; i < facts->port_count; i++) {
+        const struct port_facts *port = &facts->ports[i];
+        const int count = find_similar(facts, port).count;
         if (port->active && !port->left_out && count > most)
             most = count;
     }
-    const int gpus = count_gpus(chart, most);
-    if (!*chart->settings.ib_hca && 2 * most > gpus && most < gpus && most > 2)
-        visit_report(visit, OUTCOME_WARNING, "",
+    const int gpus = count_gpus(facts, most);
+    if (!*facts->settings.ib_hca && 2 * most > gpus && most < gpus && most > 2)
+        check_report(ctx, OUTCOME_WARNING, "",
                      "compare `lspci` with the server's plan, and read the BMC's log",
                      "there are %d ports for %d GPUs, so a NIC may have left the bus", most, gpus);
 }
 
-static void judge_choice(struct visit *visit, int working)
+static void judge_hca_filter(struct check_ctx *ctx, int working)
 {
-    const struct chart *chart = visit->chart;
-    const char *filter = chart->settings.ib_hca;
-    if (*chart->missing_port)
-        visit_report(visit, OUTCOME_FAULT, "NCCL_IB_HCA", "mend that port, or correct the list",
+    const struct doctor_facts *facts = ctx->facts;
+    const char *filter = facts->settings.ib_hca;
+    if (*facts->missing_port)
+        check_report(ctx, OUTCOME_FAULT, "NCCL_IB_HCA", "mend that port, or correct the list",
                      "it names %s, which has no usable port",
-                     chart_may_show("NCCL_IB_HCA", filter) ? chart->missing_port : "a device");
-    else if (*filter && !working && !chart->settings.ib_disable)
-        visit_report(visit, OUTCOME_FAULT, "NCCL_IB_HCA",
+                     check_may_show("NCCL_IB_HCA", filter) ? facts->missing_port : "a device");
+    else if (*filter && !working && !facts->settings.ib_disable)
+        check_report(ctx, OUTCOME_FAULT, "NCCL_IB_HCA",
                      "correct or unset it; `ibstat` lists the ports",
-                     "it leaves no usable port, of %d", chart->port_count);
+                     "it leaves no usable port, of %d", facts->port_count);
 }
 
-void check_ports(struct visit *visit)
+void check_ports(struct check_ctx *ctx)
 {
-    const struct chart *chart = visit->chart;
-    if (*chart->stuck[PROBE_RDMA].text) {
-        visit_report(visit, OUTCOME_FAULT, "", "look for the NIC's errors in `sudo dmesg`", "%s",
-                     chart->stuck[PROBE_RDMA].text);
+    const struct doctor_facts *facts = ctx->facts;
+    if (*facts->unfinished[FACTS_VERBS].text) {
+        check_report(ctx, OUTCOME_FAULT, "", "look for the NIC's errors in `sudo dmesg`", "%s",
+                     facts->unfinished[FACTS_VERBS].text);
         return;
     }
-    if (chart->port_count && !chart->asked_verbs)
-        visit_report(visit, OUTCOME_WARNING, "",
+    if (facts->port_count && !facts->asked_verbs)
+        check_report(ctx, OUTCOME_WARNING, "",
                      "install libibverbs-dev and ibverbs-providers, and build",
-                     "jobs would use TCP, because %s", chart->no_verbs.text);
+                     "jobs would use TCP, because %s", facts->no_verbs.text);
     muster_error unused = {""};
     int working = 0;
     int refused = 0; /* check_gids speaks of those */
     int gbps = 0;
-    for (int i = 0; i < chart->port_count; i++) {
-        const struct port_chart *port = &chart->ports[i];
+    for (int i = 0; i < facts->port_count; i++) {
+        const struct port_facts *port = &facts->ports[i];
         refused += port->lacks_gid;
         if (port->left_out || port->lacks_gid)
             continue;
-        if (!works(chart, port)) {
-            judge_unusable(visit, port, &unused);
+        if (!works(facts, port)) {
+            judge_unusable(ctx, port, &unused);
             continue;
         }
-        judge_rate(visit, port);
+        judge_rate(ctx, port);
         working++;
         gbps += port->gbps;
     }
-    for (int i = 0; i < chart->function_count; i++)
-        if (chart->functions[i].kind == PCI_KIND_NIC)
-            judge_bare_card(visit, i);
-    judge_number(visit);
-    judge_choice(visit, working);
+    for (int i = 0; i < facts->device_count; i++)
+        if (facts->devices[i].kind == PCI_KIND_NIC)
+            judge_card_without_port(ctx, i);
+    judge_port_count(ctx);
+    judge_hca_filter(ctx, working);
     if (working)
-        visit_conclude(visit, OUTCOME_OK, "%d usable, with %d Gb/s in all%s%s", working, gbps,
-                       *unused.text ? "; down, and taken to be unused: " : "", unused.text);
+        check_report_default(ctx, OUTCOME_OK, "%d usable, with %d Gb/s in all%s%s", working, gbps,
+                             *unused.text ? "; down, and taken to be unused: " : "", unused.text);
     else if (*unused.text && !refused) {
-        visit_report(
-            visit, OUTCOME_WARNING, "", "if this server is meant to have RDMA, check its cables",
+        check_report(
+            ctx, OUTCOME_WARNING, "", "if this server is meant to have RDMA, check its cables",
             "no port is usable, so jobs across hosts would use TCP; down: %s", unused.text);
-        visit_name_part(visit, unused.text);
+        check_set_part(ctx, unused.text);
     }
-    visit_conclude(visit, OUTCOME_NOT_APPLICABLE, "%s",
-                   chart->port_count ? "no port that a job could use" : "no RDMA device");
+    check_report_default(ctx, OUTCOME_NOT_APPLICABLE, "%s",
+                         facts->port_count ? "no port that a job could use" : "no RDMA device");
 }
 
 #define FREE_GID "unset NCCL_IB_GID_INDEX, so that each port chooses its own"
 
-static void judge_lack_of_gid(struct visit *visit, const struct port_chart *port,
+static void judge_lack_of_gid(struct check_ctx *ctx, const struct port_facts *port,
                               muster_error *notes)
 {
-    const struct chart *chart = visit->chart;
-    const bool forced = chart->settings.ib_gid_index >= 0;
-    const struct likes likes = likes_of(chart, port);
-    const enum outcome outcome = chart_usable_ports(chart)
-                                     ? shortfall(chart, likes.usable, likes.count)
-                                 : forced ? OUTCOME_FAULT
-                                          : OUTCOME_WARNING;
-    if (outcome == OUTCOME_OK && likes.count < count_gpus(chart, likes.count) + likes.usable)
-        list_add(notes, "%s has none, and is taken to be unused", port->name);
+    const struct doctor_facts *facts = ctx->facts;
+    const bool forced = facts->settings.ib_gid_index >= 0;
+    const struct similar_ports similar = find_similar(facts, port);
+    const enum doctor_outcome outcome =
+        facts_usable_ports(facts) ? shortfall_severity(facts, similar.usable, similar.count)
+        : forced                  ? OUTCOME_FAULT
+                                  : OUTCOME_WARNING;
+    if (outcome == OUTCOME_OK && similar.count < count_gpus(facts, similar.count) + similar.usable)
+        check_list_add(notes, "%s has none, and is taken to be unused", port->name);
     else
-        visit_report(visit, outcome == OUTCOME_OK ? OUTCOME_WARNING : outcome, port->name,
+        check_report(ctx, outcome == OUTCOME_OK ? OUTCOME_WARNING : outcome, port->name,
                      forced ? FREE_GID
                             : "give its interface an IP address, in this network namespace",
                      "%s", port->refusal);
 }
 
-void check_gids(struct visit *visit)
+void check_gids(struct check_ctx *ctx)
 {
     muster_error notes = {""};
-    for (int i = 0; i < visit->chart->port_count; i++) {
-        const struct port_chart *port = &visit->chart->ports[i];
+    for (int i = 0; i < ctx->facts->port_count; i++) {
+        const struct port_facts *port = &ctx->facts->ports[i];
         char text[IP_TEXT_SIZE];
         if (port->lacks_gid)
-            judge_lack_of_gid(visit, port, &notes);
+            judge_lack_of_gid(ctx, port, &notes);
         else if (port->usable && !port->infiniband && !port->gid_routable)
-            visit_report(visit, OUTCOME_WARNING, port->name, FREE_GID,
+            check_report(ctx, OUTCOME_WARNING, port->name, FREE_GID,
                          "GID %d (%s) is link-local or RoCE v1, and crosses no router",
                          port->gid_index, ip_text(&port->address, text));
         else if (port->usable && !port->infiniband)
-            list_add(&notes, "%s uses %d (%s)", port->name, port->gid_index,
-                     ip_text(&port->address, text));
+            check_list_add(&notes, "%s uses %d (%s)", port->name, port->gid_index,
+                           ip_text(&port->address, text));
     }
     if (*notes.text)
-        visit_conclude(visit, OUTCOME_OK, "%s", notes.text);
-    visit_conclude(visit, OUTCOME_NOT_APPLICABLE, "no RoCE port is in use");
+        check_report_default(ctx, OUTCOME_OK, "%s", notes.text);
+    check_report_default(ctx, OUTCOME_NOT_APPLICABLE, "no RoCE port is in use");
 }

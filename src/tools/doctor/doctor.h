@@ -2,10 +2,10 @@
 #ifndef MUSTER_TOOLS_DOCTOR_DOCTOR_H
 #define MUSTER_TOOLS_DOCTOR_DOCTOR_H
 
-#include "topology/nvml.h"
+#include "topology/probe/nvml.h"
 #include "transport/socket/ip.h"
 
-enum outcome {
+enum doctor_outcome {
     OUTCOME_OK,
     OUTCOME_NOT_APPLICABLE,
     OUTCOME_UNCHECKED,
@@ -14,9 +14,9 @@ enum outcome {
     OUTCOMES
 };
 
-struct finding {
+struct doctor_finding {
     const char *check; /* its id, which scripts rely on */
-    enum outcome outcome;
+    enum doctor_outcome outcome;
     char subject[96];   /* the part or variable; empty for the server as a whole */
     char evidence[512]; /* what was seen */
     char fix[256];      /* or how to check it; empty if there is nothing to do */
@@ -26,8 +26,8 @@ struct finding {
 };
 
 /* At least one for each check, in the order of the checks. Free `list`. */
-struct findings {
-    struct finding *list;
+struct doctor_findings {
+    struct doctor_finding *list;
     int count;
     int totals[OUTCOMES];
 };
@@ -43,7 +43,7 @@ struct cuda_calls {
 struct verbs_library;
 
 /* What is examined. Settings come from the environment. */
-struct patient {
+struct doctor_host {
     const char *root; /* goes before every path */
 
     /* NULL loads this machine's. */
@@ -52,23 +52,23 @@ struct patient {
     const struct verbs_library *verbs;
     __typeof__(ip_interfaces) *interfaces;
 
-    int built_for; /* CUDA's version, as 12040; 0 in a build without it */
+    int build_cuda_version; /* CUDA's version, as 12040; 0 in a build without it */
     int cores;
     uint64_t lockable_bytes, open_files, shared_memory_bytes; /* UINT64_MAX for no limit */
 
     /* For each question to a driver. `waiting`, which may be NULL, is told of a slow one. */
-    uint64_t patience_ns;
-    void (*waiting)(const char *question);
+    uint64_t timeout_ns;
+    void (*on_slow_step)(const char *step);
 };
 
 /* This machine, and this process's limits. */
-struct patient doctor_this_machine(void);
+struct doctor_host doctor_this_host(void);
 
 /*
  * Fails only if it cannot examine at all. Drivers are asked in child processes, so call it before
  * starting threads or CUDA.
  */
-muster_status doctor_examine(const struct patient *patient, struct findings *findings,
-                             muster_error *error);
+muster_status doctor_run_checks(const struct doctor_host *host, struct doctor_findings *findings,
+                                muster_error *error);
 
 #endif

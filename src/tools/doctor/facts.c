@@ -9,109 +9,111 @@
 
 #include "common/format.h"
 #include "perf/output/environment.h"
-#include "topology/sysfs.h"
+#include "topology/probe/sysfs.h"
 
-void chart_ask(struct chart *chart, const char *format, ...)
+void facts_begin_step(struct doctor_facts *facts, const char *format, ...)
 {
-    FORMAT_INTO(chart->question, format);
-    chart->questions++;
+    FORMAT_INTO(facts->step, format);
+    facts->step_count++;
 }
 
-muster_error chart_read(const char *folder, const char *file)
+muster_error facts_read_line(const char *folder, const char *file)
 {
     muster_error line;
     sysfs_line(line.text, sizeof line.text, "%s/%s", folder, file);
     return line;
 }
 
-bool chart_exists(const char *folder, const char *file)
+bool facts_exists(const char *folder, const char *file)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, file);
     return access(path, F_OK) == 0;
 }
 
-const struct pci_function *chart_function(const struct chart *chart, const char *bus)
+const struct pci_facts *facts_find_device(const struct doctor_facts *facts, const char *bus)
 {
-    for (int i = 0; i < chart->function_count; i++)
-        if (strcmp(chart->functions[i].bus, bus) == 0)
-            return &chart->functions[i];
+    for (int i = 0; i < facts->device_count; i++)
+        if (strcmp(facts->devices[i].bus, bus) == 0)
+            return &facts->devices[i];
     return NULL;
 }
 
-int chart_count(const struct chart *chart, enum pci_kind kind)
+int facts_count_devices(const struct doctor_facts *facts, enum pci_kind kind)
 {
     int count = 0;
-    for (int i = 0; i < chart->function_count; i++)
-        count += chart->functions[i].kind == kind;
+    for (int i = 0; i < facts->device_count; i++)
+        count += facts->devices[i].kind == kind;
     return count;
 }
 
-int chart_usable_ports(const struct chart *chart)
+int facts_usable_ports(const struct doctor_facts *facts)
 {
     int count = 0;
-    for (int i = 0; i < chart->port_count; i++)
-        count += chart->ports[i].usable;
+    for (int i = 0; i < facts->port_count; i++)
+        count += facts->ports[i].usable;
     return count;
 }
 
-bool chart_has_switches(const struct chart *chart)
+bool facts_has_switches(const struct doctor_facts *facts)
 {
-    bool switched = chart_count(chart, PCI_KIND_NVSWITCH) > 0;
-    for (int i = 0; i < chart->gpu_count; i++)
-        switched |= chart->gpus[i].switched;
+    bool switched = facts_count_devices(facts, PCI_KIND_NVSWITCH) > 0;
+    for (int i = 0; i < facts->gpu_count; i++)
+        switched |= facts->gpus[i].switched;
     return switched;
 }
 
-bool chart_expects_gpus(const struct chart *chart)
+bool facts_expects_gpus(const struct doctor_facts *facts)
 {
-    return chart->has_traces || chart->has_nvml || chart->cuda_result != CUDA_NO_LIBRARY ||
-           chart_count(chart, PCI_KIND_GPU) || chart_count(chart, PCI_KIND_NVSWITCH);
+    return facts->has_gpu_evidence || facts->has_nvml || facts->cuda_result != CUDA_NO_LIBRARY ||
+           facts_count_devices(facts, PCI_KIND_GPU) ||
+           facts_count_devices(facts, PCI_KIND_NVSWITCH);
 }
 
-void visit_report(struct visit *visit, enum outcome outcome, const char *subject, const char *fix,
-                  const char *evidence, ...)
+void check_report(struct check_ctx *ctx, enum doctor_outcome outcome, const char *subject,
+                  const char *fix, const char *evidence, ...)
 {
-    struct findings *findings = visit->findings;
-    struct finding *list = realloc(findings->list, (findings->count + 1) * sizeof *list);
-    visit->out_of_memory |= !list;
+    struct doctor_findings *findings = ctx->findings;
+    struct doctor_finding *list = realloc(findings->list, (findings->count + 1) * sizeof *list);
+    ctx->out_of_memory |= !list;
     if (!list)
         return;
     findings->list = list;
     findings->totals[outcome]++;
-    struct finding *finding = &list[findings->count++];
-    *finding = (struct finding){.check = visit->check, .outcome = outcome};
+    struct doctor_finding *finding = &list[findings->count++];
+    *finding = (struct doctor_finding){.check = ctx->check, .outcome = outcome};
     snprintf(finding->subject, sizeof finding->subject, "%s", subject);
     snprintf(finding->fix, sizeof finding->fix, "%s", fix);
     FORMAT_INTO(finding->evidence, evidence);
-    visit_name_part(visit, subject);
+    check_set_part(ctx, subject);
 }
 
-void visit_name_part(struct visit *visit, const char *name)
+void check_set_part(struct check_ctx *ctx, const char *name)
 {
-    const struct chart *chart = visit->chart;
-    if (visit->out_of_memory)
+    const struct doctor_facts *facts = ctx->facts;
+    if (ctx->out_of_memory)
         return;
-    struct finding *finding = &visit->findings->list[visit->findings->count - 1];
-    for (const struct gpu_chart *gpu = chart->gpus; gpu < chart->gpus + chart->gpu_count; gpu++)
+    struct doctor_finding *finding = &ctx->findings->list[ctx->findings->count - 1];
+    for (const struct gpu_facts *gpu = facts->gpus; gpu < facts->gpus + facts->gpu_count; gpu++)
         if (strcmp(name, gpu->subject) == 0)
             snprintf(finding->gpu, sizeof finding->gpu, "%s", gpu->bus);
-    for (int i = 0; i < chart->port_count; i++)
-        if (strcmp(name, chart->ports[i].name) == 0)
-            snprintf(finding->nic, sizeof finding->nic, "%s", chart->ports[i].name);
+    for (int i = 0; i < facts->port_count; i++)
+        if (strcmp(name, facts->ports[i].name) == 0)
+            snprintf(finding->nic, sizeof finding->nic, "%s", facts->ports[i].name);
 }
 
-void visit_conclude(struct visit *visit, enum outcome outcome, const char *evidence, ...)
+void check_report_default(struct check_ctx *ctx, enum doctor_outcome outcome, const char *evidence,
+                          ...)
 {
-    const struct findings *findings = visit->findings;
-    if (findings->count && findings->list[findings->count - 1].check == visit->check)
+    const struct doctor_findings *findings = ctx->findings;
+    if (findings->count && findings->list[findings->count - 1].check == ctx->check)
         return;
     muster_error words;
     FORMAT_INTO(words.text, evidence);
-    visit_report(visit, outcome, "", "", "%s", words.text);
+    check_report(ctx, outcome, "", "", "%s", words.text);
 }
 
-bool chart_may_show(const char *name, const char *value)
+bool check_may_show(const char *name, const char *value)
 {
     char *entry = NULL;
     if (asprintf(&entry, "%s=%s", name, value) < 0)
@@ -121,7 +123,7 @@ bool chart_may_show(const char *name, const char *value)
     return may;
 }
 
-void list_add(muster_error *list, const char *format, ...)
+void check_list_add(muster_error *list, const char *format, ...)
 {
     enum { LONG = 300 };
     char item[100];

@@ -8,19 +8,19 @@
 
 #include "common/error.h"
 #include "tools/doctor/doctor.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 #include "transport/net/nic/nic.h"
 
-enum { CHART_FUNCTIONS = 1024, CHART_PORTS = 256, UNKNOWN = -1 };
+enum { FACTS_MAX_DEVICES = 1024, FACTS_MAX_PORTS = 256, UNKNOWN = -1 };
 enum { CUDA_OK = 0, CUDA_NO_DEVICE = 100, CUDA_NOT_READY = 802, CUDA_NO_LIBRARY = -1 };
 
 /* Zeros where it is not known. */
-struct link_state {
+struct pcie_link {
     int generation, width;
 };
 
 /* A GPU, an NVSwitch, an RDMA NIC, or a bridge above one of them. */
-struct pci_function {
+struct pci_facts {
     char bus[BUS_ID_SIZE];
     enum pci_kind kind;
     int parent; /* an index, or UNKNOWN */
@@ -30,18 +30,18 @@ struct pci_function {
     char driver[32];
     char iommu[16]; /* its group's type: empty without a group, and "?" if the kernel hides it */
     int acs;        /* the control register: 0 without one, and UNKNOWN without root */
-    struct link_state most, now;
+    struct pcie_link max, current;
 };
 
-struct gpu_chart {
+struct gpu_facts {
     char subject[48];
     nvml_result failure; /* if not NVML_OK, what follows may be missing */
     char bus[BUS_ID_SIZE];
     char name[NVML_TEXT_SIZE];
     const struct gpu_model *model; /* NULL if it is not listed */
     bool mig, has_c2c;
-    bool working; /* its clocks are up, and so its PCIe link should be */
-    struct link_state most, now;
+    bool is_busy; /* its clocks are up, and so its PCIe link should be */
+    struct pcie_link max, current;
 
     int link_count, links_up; /* the first is UNKNOWN if the driver does not tell */
     uint64_t links_down;      /* a bit for each */
@@ -56,10 +56,10 @@ struct gpu_chart {
     /* The port that a job would give it, or UNKNOWN; and why that cannot reach its memory. */
     int port;
     enum pci_distance distance;
-    muster_error no_direct;
+    muster_error no_gdr;
 };
 
-struct port_chart {
+struct port_facts {
     char device[32], name[NIC_NAME_SIZE]; /* mlx5_0 and mlx5_0:1 */
     int number;
     int function;       /* an index, or UNKNOWN */
@@ -78,20 +78,20 @@ struct port_chart {
     struct ip_address address;
 };
 
-enum probe { PROBE_BUS, PROBE_NVML, PROBE_CUDA, PROBE_RDMA, PROBES };
+enum facts_source { FACTS_SYSFS, FACTS_NVML, FACTS_CUDA, FACTS_VERBS, FACTS_SOURCES };
 
-struct chart {
-    _Atomic unsigned questions;
-    char question[96];
-    muster_error stuck[PROBES]; /* why a probe did not finish; empty if it did */
+struct doctor_facts {
+    _Atomic unsigned step_count;
+    char step[96];
+    muster_error unfinished[FACTS_SOURCES]; /* why a probe did not finish; empty if it did */
 
     bool virtual_machine, confined, grace, has_imex_channel;
-    bool has_traces;  /* of a GPU or its driver */
-    int device_files; /* GPUs that this process is allowed to open */
-    int function_count, gpu_count, port_count;
-    struct pci_function functions[CHART_FUNCTIONS];
-    struct gpu_chart gpus[TOPOLOGY_MAX_GPUS];
-    struct port_chart ports[CHART_PORTS];
+    bool has_gpu_evidence; /* of a GPU or its driver */
+    int device_files;      /* GPUs that this process is allowed to open */
+    int device_count, gpu_count, port_count;
+    struct pci_facts devices[FACTS_MAX_DEVICES];
+    struct gpu_facts gpus[TOPOLOGY_MAX_GPUS];
+    struct port_facts ports[FACTS_MAX_PORTS];
 
     bool has_nvml, nvml_works;
     muster_error nvml_failure;
@@ -99,7 +99,7 @@ struct chart {
     char driver_version[NVML_TEXT_SIZE];
 
     struct topology topology;
-    muster_error no_topology; /* why NCCL_TOPO_FILE is refused */
+    muster_error topo_file_error; /* why NCCL_TOPO_FILE is refused */
 
     int cuda_result, cuda_version, cuda_gpus;
     bool gpus_have_dma_buf, gpus_refuse_rdma;
@@ -112,56 +112,59 @@ struct chart {
 
 /* ---- Probes */
 
-void chart_fill_bus(const struct patient *patient, struct chart *chart);
-void chart_fill_nvml(const struct patient *patient, struct chart *chart);
-void chart_fill_cuda(const struct patient *patient, struct chart *chart);
+void facts_read_sysfs(const struct doctor_host *host, struct doctor_facts *facts);
+void facts_read_nvml(const struct doctor_host *host, struct doctor_facts *facts);
+void facts_read_cuda(const struct doctor_host *host, struct doctor_facts *facts);
 
 /* Its address is NULL in a build without verbs. */
-void chart_fill_rdma(const struct patient *patient, struct chart *chart) __attribute__((weak));
+void facts_read_verbs(const struct doctor_host *host, struct doctor_facts *facts)
+    __attribute__((weak));
 
 /* Says what a probe does next, as words that follow "while", and restarts the deadline. */
-void chart_ask(struct chart *chart, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void facts_begin_step(struct doctor_facts *facts, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 /* A file's first line; empty if it cannot be read. */
-muster_error chart_read(const char *folder, const char *file);
-bool chart_exists(const char *folder, const char *file);
+muster_error facts_read_line(const char *folder, const char *file);
+bool facts_exists(const char *folder, const char *file);
 
 /* NULL if there is none. */
-const struct pci_function *chart_function(const struct chart *chart, const char *bus);
-int chart_count(const struct chart *chart, enum pci_kind kind);
-int chart_usable_ports(const struct chart *chart);
-bool chart_has_switches(const struct chart *chart);
+const struct pci_facts *facts_find_device(const struct doctor_facts *facts, const char *bus);
+int facts_count_devices(const struct doctor_facts *facts, enum pci_kind kind);
+int facts_usable_ports(const struct doctor_facts *facts);
+bool facts_has_switches(const struct doctor_facts *facts);
 
 /* Whether there is any sign of an NVIDIA GPU or its driver. */
-bool chart_expects_gpus(const struct chart *chart);
+bool facts_expects_gpus(const struct doctor_facts *facts);
 
 /* ---- Checks */
 
-struct visit {
-    const struct patient *patient;
-    const struct chart *chart;
-    struct findings *findings;
+struct check_ctx {
+    const struct doctor_host *host;
+    const struct doctor_facts *facts;
+    struct doctor_findings *findings;
     const char *check;
     bool out_of_memory;
 };
 
-void visit_report(struct visit *visit, enum outcome outcome, const char *subject, const char *fix,
-                  const char *evidence, ...) __attribute__((format(printf, 5, 6)));
+void check_report(struct check_ctx *ctx, enum doctor_outcome outcome, const char *subject,
+                  const char *fix, const char *evidence, ...) __attribute__((format(printf, 5, 6)));
 
 /* Ties the last finding to the GPU or port of that name. A report does so for its subject. */
-void visit_name_part(struct visit *visit, const char *name);
+void check_set_part(struct check_ctx *ctx, const char *name);
 
 /* A check's last word, which counts only if it has reported nothing else. */
-void visit_conclude(struct visit *visit, enum outcome outcome, const char *evidence, ...)
-    __attribute__((format(printf, 3, 4)));
+void check_report_default(struct check_ctx *ctx, enum doctor_outcome outcome, const char *evidence,
+                          ...) __attribute__((format(printf, 3, 4)));
 
 /* False if a variable's value may be a secret. People pass the output around. */
-bool chart_may_show(const char *name, const char *value);
+bool check_may_show(const char *name, const char *value);
 
 /* Adds to a list with commas, which ends in "..." once it is long. */
-void list_add(muster_error *list, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void check_list_add(muster_error *list, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
-typedef void check(struct visit *visit);
+typedef void check(struct check_ctx *ctx);
 check check_driver, check_cuda, check_gpus, check_ecc, check_throttling;
 check check_nvlink, check_fabric_manager;
 check check_pcie, check_acs, check_iommu;

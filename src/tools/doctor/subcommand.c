@@ -28,17 +28,17 @@ static void print_plainly(const char *text)
         putchar(iscntrl((unsigned char)*text) ? '?' : *text);
 }
 
-static bool says_the_same(const struct finding *one, const struct finding *other)
+static bool says_the_same(const struct doctor_finding *one, const struct doctor_finding *other)
 {
     return one->check == other->check && one->outcome == other->outcome &&
            strcmp(one->evidence, other->evidence) == 0;
 }
 
 /* Neighbours that differ only in their subjects share a line. */
-static void print_text(const struct findings *findings)
+static void print_text(const struct doctor_findings *findings)
 {
-    const struct finding *end = findings->list + findings->count;
-    for (const struct finding *finding = findings->list; finding < end; finding++) {
+    const struct doctor_finding *end = findings->list + findings->count;
+    for (const struct doctor_finding *finding = findings->list; finding < end; finding++) {
         printf("%-10s %-15s ", outcomes[finding->outcome].text, finding->check);
         print_plainly(finding->subject);
         while (finding + 1 < end && says_the_same(finding, finding + 1)) {
@@ -58,12 +58,12 @@ static void print_text(const struct findings *findings)
 }
 
 /* NULL for want of memory. */
-static json_t *as_json(const struct call_line *line, const struct findings *findings)
+static json_t *as_json(const struct call_line *line, const struct doctor_findings *findings)
 {
-    char host[HOST_NAME_SIZE];
+    char name[HOST_NAME_SIZE];
     json_t *list = json_array();
     for (int i = 0; i < findings->count; i++) {
-        const struct finding *finding = &findings->list[i];
+        const struct doctor_finding *finding = &findings->list[i];
         list = json_appended(
             list,
             json_pack("{s:s, s:s, s:o, s:o, s:o, s:o, s:o}", "check", finding->check, "outcome",
@@ -74,30 +74,30 @@ static json_t *as_json(const struct call_line *line, const struct findings *find
     }
     const int *totals = findings->totals;
     return json_merged(command_json(line, FORMAT_VERSION),
-                       json_pack("{s:o, s:i, s:i, s:i, s:o}", "host", json_text(host_name(host)),
+                       json_pack("{s:o, s:i, s:i, s:i, s:o}", "host", json_text(host_name(name)),
                                  "faults", totals[OUTCOME_FAULT], "warnings",
                                  totals[OUTCOME_WARNING], "unchecked", totals[OUTCOME_UNCHECKED],
                                  "findings", list));
 }
 
-static void tell_of_wait(const char *question)
+static void print_slow_step(const char *question)
 {
     fprintf(stderr, "muster doctor: still %s\n", question);
 }
 
 static enum exit_status run(const struct call_line *line)
 {
-    struct patient patient = doctor_this_machine();
-    struct findings findings;
+    struct doctor_host host = doctor_this_host();
+    struct doctor_findings findings;
     muster_error error;
-    double seconds = (double)patient.patience_ns / NS_PER_S;
+    double seconds = (double)host.timeout_ns / NS_PER_S;
     muster_status status = MUSTER_OK;
     if (line->values[FLAG_TIMEOUT])
         status = parse_number("--timeout", line->values[FLAG_TIMEOUT], 0.1, 3600, &seconds, &error);
-    patient.patience_ns = (uint64_t)(seconds * NS_PER_S);
-    patient.waiting = tell_of_wait;
+    host.timeout_ns = (uint64_t)(seconds * NS_PER_S);
+    host.on_slow_step = print_slow_step;
     if (status == MUSTER_OK)
-        status = doctor_examine(&patient, &findings, &error);
+        status = doctor_run_checks(&host, &findings, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
 

@@ -94,9 +94,9 @@ static muster_status describe_process(struct links_job *job, struct process_info
     TRY(job->device->describe(0, &info, error));
     memcpy(mine->first_gpu, info.uuid, sizeof info.uuid);
     const bool single = mine->visible == 1 || mine->ranks == 1;
-    const struct discovery how = {.only_gpu = single ? info.bus_id : NULL,
-                                  .overlay = job->local.topo_file};
-    return topology_discover(&job->topology, &how, error);
+    const struct probe_options how = {.only_gpu = single ? info.bus_id : NULL,
+                                      .overlay = job->local.topo_file};
+    return topology_probe(&job->topology, &how, error);
 }
 
 /* How many of the first `count` see the same GPUs as `guest`. */

@@ -9,7 +9,7 @@
 #include "common/error.h"
 #include "tools/links/link_list.h"
 #include "tools/links/schedule.h"
-#include "topology/sysfs.h"
+#include "topology/probe/sysfs.h"
 
 /* A copy must be long beside its launch: 128 MiB take 150 us at 900 GB/s. */
 #define GPU_BYTES (128 * MIB)

@@ -4,24 +4,24 @@
 
 #include "tools/plan/scenario.h"
 
-enum carrier {
-    CARRIER_NVLINK,
-    CARRIER_PCIE,
-    CARRIER_HOST_MEMORY,
-    CARRIER_NIC,
-    CARRIER_HOST_NICS,
-    CARRIERS,
+enum forecast_resource {
+    RESOURCE_NVLINK,
+    RESOURCE_PCIE,
+    RESOURCE_HOST_MEMORY,
+    RESOURCE_NIC,
+    RESOURCE_HOST_NICS,
+    LINK_RESOURCES,
 
     /* These too can be the bottleneck. */
-    CARRIER_PROXY = CARRIERS,
-    CARRIER_SLOTS,
-    CARRIER_LATENCY,
-    CARRIER_GPU_MEMORY,
-    BOTTLENECKS
+    RESOURCE_PROXY = LINK_RESOURCES,
+    RESOURCE_SLOTS,
+    RESOURCE_LATENCY,
+    RESOURCE_GPU_MEMORY,
+    RESOURCE_COUNT
 };
 
 /* For float and sum. OPERATION_P2P stands for sendrecv. */
-struct question {
+struct forecast_query {
     enum operation operation;
     uint64_t bytes; /* as in the benchmarks' size column */
     bool registered;
@@ -30,8 +30,8 @@ struct question {
 struct forecast {
     const char *method;
     uint32_t channels;
-    double bytes[CARRIERS]; /* that the busiest GPU, or host, sends or receives */
-    enum carrier bottleneck;
+    double bytes[LINK_RESOURCES]; /* that the busiest GPU, or host, sends or receives */
+    enum forecast_resource bottleneck;
     double microseconds;
     double algorithm_bandwidth; /* GB/s */
     double bus_bandwidth;
@@ -39,6 +39,6 @@ struct forecast {
 
 /* Fails where the settings leave no method. */
 muster_status forecast_make(struct forecast *forecast, const struct scenario *scenario,
-                            struct question question, muster_error *error);
+                            struct forecast_query query, muster_error *error);
 
 #endif

@@ -8,7 +8,7 @@
 #include "engine/graph/connectivity.h"
 #include "engine/graph/gpu_path.h"
 #include "engine/init/mnnvl.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 #include "transport/net/nic/nic_forecast.h"
 
 enum { FIRST_WITH_MULTICAST = 90 };
@@ -22,7 +22,7 @@ static int assume_fabric_hosts(const struct scenario_request *request, muster_er
         return topology->fabric_hosts;
     if (request->hosts == 1 || !gpu_model_has_mnnvl(topology_gpu_model(topology, 0)))
         return 1;
-    if (gpu->unjoined || !gpu->switch_links) {
+    if (gpu->fabric_not_joined || !gpu->switch_links) {
         error_format(assumed,
                      "This host is in no NVLink fabric, so the hosts are taken to use the network");
         return 1;
@@ -35,8 +35,8 @@ static int assume_fabric_hosts(const struct scenario_request *request, muster_er
     return NVL72_HOSTS;
 }
 
-static muster_status complete(struct scenario_request *request, muster_error *assumed,
-                              muster_error *error)
+static muster_status fill_defaults(struct scenario_request *request, muster_error *assumed,
+                                   muster_error *error)
 {
     const struct topology *topology = request->topology;
     if (topology->gpu_count == 0)
@@ -70,7 +70,7 @@ static enum reach offered_reach(const struct topology *topology, int gpu, int pe
                : REACH_NO_PEER_ACCESS;
 }
 
-static void wire_rank(struct wiring *wiring, const struct scenario_request *request, int rank)
+static void connect_rank(struct wiring *wiring, const struct scenario_request *request, int rank)
 {
     const struct layout *layout = &wiring->layout;
     const int own = layout->local_rank_of[rank];
@@ -90,7 +90,7 @@ static void wire_rank(struct wiring *wiring, const struct scenario_request *requ
     }
 }
 
-static void wire(struct scenario *scenario)
+static void connect_ranks(struct scenario *scenario)
 {
     const struct scenario_request *request = &scenario->request;
     struct wiring *wiring = &scenario->wiring;
@@ -105,14 +105,14 @@ static void wire(struct scenario *scenario)
     }
     layout_make(&wiring->layout, keys, sampled);
     for (int rank = 0; rank < sampled; rank++)
-        wire_rank(wiring, request, rank);
+        connect_rank(wiring, request, rank);
     connectivity_finalize(wiring, &request->settings);
 
     /* Settings may have parted a group of hosts into several islands. */
     int parts = 0;
     for (int rank = 0; rank < full; rank++)
         parts += wiring->layout.local_rank_of[rank] == 0;
-    scenario->outline =
+    scenario->job_counts =
         (struct layout){.ranks = ranks,
                         .islands = wiring->layout.islands + (groups > 2 ? (groups - 2) * parts : 0),
                         .min_island_size = wiring->layout.min_island_size,
@@ -139,7 +139,7 @@ static double ports_gbps(const struct scenario *scenario, uint64_t ports, bool *
     return gbps;
 }
 
-static bool stages(const struct scenario *scenario, int gpu)
+static bool needs_staging(const struct scenario *scenario, int gpu)
 {
     const struct topology *topology = scenario->request.topology;
     const int device = topology->ports[__builtin_ctzll(scenario->ports[gpu])].device;
@@ -205,7 +205,7 @@ static muster_status find_network(struct scenario *scenario, muster_error *error
     for (int gpu = 0; gpu < request->gpus; gpu++) {
         network->gbps = fmin(network->gbps, ports_gbps(scenario, scenario->ports[gpu], &guessed));
         all |= scenario->ports[gpu];
-        staging += stages(scenario, gpu);
+        staging += needs_staging(scenario, gpu);
     }
     network->host_gbps = ports_gbps(scenario, all, &guessed) * request->fabric_hosts;
     if (network->gbps == 0)
@@ -227,7 +227,7 @@ static muster_status find_network(struct scenario *scenario, muster_error *error
 static bool has_multicast(const struct scenario *scenario)
 {
     const struct scenario_request *request = &scenario->request;
-    bool capable = request->settings.nvls != FEATURE_OFF && scenario->outline.ranks > 1;
+    bool capable = request->settings.nvls != FEATURE_OFF && scenario->job_counts.ranks > 1;
     for (int i = 0; i < request->gpus; i++)
         capable &= request->topology->gpus[i].capability >= FIRST_WITH_MULTICAST &&
                    request->topology->gpus[i].switch_links > 0;
@@ -238,24 +238,24 @@ static muster_status fill(struct scenario *scenario, muster_error *error)
 {
     const struct settings *settings = &scenario->request.settings;
     muster_error assumed = {""};
-    TRY(complete(&scenario->request, &assumed, error));
-    wire(scenario);
+    TRY(fill_defaults(&scenario->request, &assumed, error));
+    connect_ranks(scenario);
     transport_report_islands(&scenario->notes, &scenario->wiring);
     if (*assumed.text)
         transport_report_note(&scenario->notes, "%s", assumed.text);
     struct link_model model =
         link_model_for(&scenario->wiring, (struct gpu_sharing){1, INT32_MAX}, settings);
-    if (scenario->outline.islands > 1) {
+    if (scenario->job_counts.islands > 1) {
         TRY(find_network(scenario, error));
-        link_model_add_network(&model, &scenario->outline, true, &scenario->network);
+        link_model_add_network(&model, &scenario->job_counts, true, &scenario->network);
     }
-    methods_init(&scenario->methods, &model, &scenario->outline, settings);
+    methods_init(&scenario->methods, &model, &scenario->job_counts, settings);
     scenario->methods.multicast = has_multicast(scenario);
     transport_report_settings(&scenario->notes, &scenario->methods, settings);
     if (!scenario->request.topology->gpus[0].links_known)
         transport_report_note(&scenario->notes,
                               "The GPUs are taken to have no NVLinks; --gpu-model corrects that");
-    if (scenario->outline.ranks > PLAN_MAX_RANKS)
+    if (scenario->job_counts.ranks > PLAN_MAX_RANKS)
         transport_report_note(&scenario->notes,
                               "A job can have only %d ranks, so this one could not be run",
                               PLAN_MAX_RANKS);

@@ -22,7 +22,7 @@ struct scenario {
     struct wiring wiring;            /* of the first island, and of the last if there are more */
 
     /* Only its four counts are valid, which is all that prices need. It may exceed a real job. */
-    struct layout outline;
+    struct layout job_counts;
 
     uint64_t ports[TOPOLOGY_MAX_GPUS]; /* a bit for each that the GPU sends by */
     struct network_facts network;

@@ -5,8 +5,8 @@
 #include "common/error.h"
 #include "common/parse.h"
 #include "tools/command.h"
-#include "tools/plan/report.h"
-#include "tools/plan/servers.h"
+#include "tools/plan/print.h"
+#include "tools/plan/server_preset.h"
 #include "topology/sources.h"
 
 enum { SERVER, TOPO, HOSTS, SIZE, GPUS, PLAIN, GPU_MODEL, NIC_RATE, NVLINK_HOSTS };
@@ -37,8 +37,8 @@ static muster_status read_count(const struct call_line *line, int flag, int most
     return MUSTER_OK;
 }
 
-static muster_status read_question(const struct call_line *line, struct plan_report *report,
-                                   muster_error *error)
+static muster_status read_query(const struct call_line *line, struct plan_report *report,
+                                muster_error *error)
 {
     const char *names[OPERATION_COUNT];
     int operation = 0;
@@ -47,10 +47,10 @@ static muster_status read_question(const struct call_line *line, struct plan_rep
     TRY(parse_choice("the collective", line->operands[0], names, OPERATION_COUNT, &operation,
                      error));
     report->collective = names[operation];
-    report->question = (struct question){operation, 8 * GIB, !line->values[PLAIN]};
+    report->query = (struct forecast_query){operation, 8 * GIB, !line->values[PLAIN]};
     if (line->values[SIZE])
-        TRY(parse_size("--size", line->values[SIZE], &report->question.bytes, error));
-    if (report->question.bytes == 0 || report->question.bytes > KIB * GIB)
+        TRY(parse_size("--size", line->values[SIZE], &report->query.bytes, error));
+    if (report->query.bytes == 0 || report->query.bytes > KIB * GIB)
         return parse_invalid("--size", line->values[SIZE], "from 1 byte to 1024G", error);
     return MUSTER_OK;
 }
@@ -76,11 +76,12 @@ static muster_status find_topology(const struct call_line *line, const struct lo
         return FAIL(error, MUSTER_INVALID, "--server gives the whole server, so leave out --%s",
                     flags[line->values[TOPO] ? TOPO : GPU_MODEL].name);
     if (line->values[SERVER])
-        return server_build(topology, line->values[SERVER], error);
+        return server_preset_build(topology, line->values[SERVER], error);
     TRY(line->values[TOPO]
             ? topology_read(topology, line->values[TOPO], error)
-            : topology_discover(topology, &(struct discovery){.overlay = local->topo_file}, error));
-    return topology_assume_gpus(*topology, line->values[GPU_MODEL], error);
+            : topology_probe(topology, &(struct probe_options){.overlay = local->topo_file},
+                             error));
+    return topology_assume_gpu_model(*topology, line->values[GPU_MODEL], error);
 }
 
 static enum exit_status run(const struct call_line *line)
@@ -90,7 +91,7 @@ static enum exit_status run(const struct call_line *line)
     struct topology *topology = NULL;
     struct scenario *scenario = NULL;
     muster_error error;
-    muster_status status = read_question(line, &report, &error);
+    muster_status status = read_query(line, &report, &error);
     if (status == MUSTER_OK)
         status = read_request(line, &request, &error);
     if (status == MUSTER_OK)
@@ -102,16 +103,16 @@ static enum exit_status run(const struct call_line *line)
         status = scenario_make(&scenario, &request, &error);
     report.scenario = scenario;
     if (status == MUSTER_OK)
-        status = forecast_make(&report.forecast, scenario, report.question, &error);
+        status = forecast_make(&report.forecast, scenario, report.query, &error);
 
     enum exit_status verdict = EXIT_PASSED;
     if (status != MUSTER_OK)
         verdict = command_fail(line, status, &error);
     else if (line->json)
         verdict =
-            command_print_json(line, plan_report_json(&report, command_json(line, 1)), verdict);
+            command_print_json(line, print_plan_json(&report, command_json(line, 1)), verdict);
     else
-        plan_report_print(&report);
+        print_plan_text(&report);
     free(scenario);
     free(topology);
     return verdict;

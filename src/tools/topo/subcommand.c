@@ -104,12 +104,12 @@ static enum exit_status run(const struct call_line *line)
     const char *path = line->values[FLAG_TOPO];
     struct topology *topology = NULL;
     struct local_settings settings;
-    const struct discovery here = {.overlay = settings.topo_file};
+    const struct probe_options here = {.overlay = settings.topo_file};
     muster_error error;
     muster_status status = local_settings_read(&settings, &error);
     if (status == MUSTER_OK)
         status = path ? topology_read(&topology, path, &error)
-                      : topology_discover(&topology, &here, &error);
+                      : topology_probe(&topology, &here, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
 

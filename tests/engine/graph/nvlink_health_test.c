@@ -48,9 +48,9 @@ static void enlist(const char *gpus)
     const char *root = fake_sysfs(server);
     for (hosts++; *gpus; gpus++) {
         const char *bus = server->gpus[*gpus - '0'].device->bus;
-        const struct discovery how = {.root = root, .nvml = fake_nvml(server), .only_gpu = bus};
+        const struct probe_options how = {.root = root, .nvml = fake_nvml(server), .only_gpu = bus};
         struct topology *found = NULL;
-        cr_assert_eq(topology_discover(&found, &how, NULL), MUSTER_OK);
+        cr_assert_eq(topology_probe(&found, &how, NULL), MUSTER_OK);
         peers[ranks++] =
             (struct peer_info){.host = hosts,
                                .device = {.bus_id = {*gpus}, .uuid = {hosts, *gpus}},
@@ -207,10 +207,10 @@ static enum reach reach_in_cgroups(enum reach offered, bool peer_is_on_the_bus)
         peer->hidden = true;
         peer->device->absent = !peer_is_on_the_bus;
         folder_remove();
-        const struct discovery how = {
+        const struct probe_options how = {
             .root = fake_sysfs(server), .nvml = fake_nvml(server), .only_gpu = own->device->bus};
         struct topology *found = NULL;
-        cr_assert_eq(topology_discover(&found, &how, NULL), MUSTER_OK);
+        cr_assert_eq(topology_probe(&found, &how, NULL), MUSTER_OK);
         const struct topo_view from = {found, .gpu = topology_find_gpu(found, own->device->bus)};
         peers[rank] = (struct peer_info){.mnnvl_path = gpu_path_over_mnnvl(&from)};
         passages[rank] = gpu_path_to(&from, topology_find_gpu(found, peer->device->bus));

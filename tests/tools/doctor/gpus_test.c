@@ -3,21 +3,21 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "tests/tools/doctor/clinic.h"
+#include "tests/tools/doctor/fixture.h"
 
-CLINIC_SUITE(doctor_gpus);
+DOCTOR_SUITE(doctor_gpus);
 
 enum { L40S = 0x26b9, H100_NVL = 0x2321, H100 = 0x2330, H800 = 0x2324, A100 = 0x20b2 };
 
-static struct fake_server *admit_cards(int gpus)
+static struct fake_server *use_cards(int gpus)
 {
-    admit(card_server(gpus, L40S, false));
-    return clinic.server;
+    use_server(card_server(gpus, L40S, false));
+    return fixture.server;
 }
 
 Test(doctor_gpus, a_healthy_h100_server_passes_every_check)
 {
-    admit(fake_hgx_h100());
+    use_server(fake_hgx_h100());
     expect_healthy();
     expect("driver", OUTCOME_OK, "", "580.65.06");
     expect("cuda", OUTCOME_OK, "", "CUDA 13.0");
@@ -28,14 +28,14 @@ Test(doctor_gpus, a_healthy_h100_server_passes_every_check)
     expect("acs", OUTCOME_OK, "", "16 switch ports");
     expect("iommu", OUTCOME_OK, "", "off");
 
-    clinic.server->old_nvml = true;
+    fixture.server->old_nvml = true;
     expect_only("fabric-manager", OUTCOME_OK, "", "CUDA starts");
     expect("throttling", OUTCOME_OK, "", "none");
 }
 
 Test(doctor_gpus, a_broken_driver_is_a_fault_and_leaves_the_rest_unchecked)
 {
-    struct fake_server *server = admit_cards(2);
+    struct fake_server *server = use_cards(2);
     server->init_result = NVML_VERSION_MISMATCH;
     expect_only("driver", OUTCOME_FAULT, "", "the kernel's module is 580.65.06");
     expect("driver", OUTCOME_FAULT, "", "reboot");
@@ -44,7 +44,7 @@ Test(doctor_gpus, a_broken_driver_is_a_fault_and_leaves_the_rest_unchecked)
     expect("pcie", OUTCOME_UNCHECKED, "", "");
 
     server->driver_version = NULL;
-    admit(server);
+    use_server(server);
     expect_only("driver", OUTCOME_FAULT, "", "modprobe nvidia");
 }
 
@@ -63,38 +63,38 @@ static int crash(unsigned flags)
 
 Test(doctor_gpus, a_driver_that_hangs_or_crashes_is_named_with_the_question)
 {
-    admit_cards(2);
-    struct cuda_calls cuda = *clinic.patient.cuda;
+    use_cards(2);
+    struct cuda_calls cuda = *fixture.host.cuda;
     cuda.init = crash;
-    clinic.patient.cuda = &cuda;
+    fixture.host.cuda = &cuda;
     expect_only("cuda", OUTCOME_FAULT, "", "a crash while starting CUDA");
 
-    struct nvml nvml = *clinic.patient.nvml;
+    struct nvml nvml = *fixture.host.nvml;
     nvml.clock_reasons = never_answer;
-    clinic.patient.nvml = &nvml;
-    clinic.patient.patience_ns = NS_PER_S;
+    fixture.host.nvml = &nvml;
+    fixture.host.timeout_ns = NS_PER_S;
     expect_only("driver", OUTCOME_FAULT, "", "no answer for 1 s while asking NVML about GPU 0");
     expect("interface", OUTCOME_OK, "", "eth0");
 }
 
 Test(doctor_gpus, the_driver_must_run_the_major_version_of_the_build)
 {
-    struct fake_server *server = admit_cards(1);
+    struct fake_server *server = use_cards(1);
     server->cuda_version = 12080;
     expect_only("cuda", OUTCOME_FAULT, "", "runs CUDA 12.8, and this build uses 13.0");
-    clinic.patient.built_for = 12090;
+    fixture.host.build_cuda_version = 12090;
     expect_only("cuda", OUTCOME_OK, "", "if it was compiled for these GPUs");
-    clinic.patient.built_for = 0;
+    fixture.host.build_cuda_version = 0;
     expect_only("cuda", OUTCOME_WARNING, "", "this build has no CUDA");
-    clinic.server->cuda_result = 803;
+    fixture.server->cuda_result = 803;
     expect_only("cuda", OUTCOME_FAULT, "", "compat");
-    clinic.server->cuda_result = 999;
+    fixture.server->cuda_result = 999;
     expect_only("cuda", OUTCOME_FAULT, "", "nvidia_uvm");
 }
 
 Test(doctor_gpus, a_gpu_that_the_driver_lacks_is_a_fault_unless_a_container_hides_it)
 {
-    struct fake_server *server = admit_cards(3);
+    struct fake_server *server = use_cards(3);
     server->gpus[1].hidden = true;
     expect_only("gpus", OUTCOME_FAULT, "", "has 3 GPUs, and the driver shows 2: not 0000:04:00.0");
     folder_write(".dockerenv", "");
@@ -114,17 +114,17 @@ Test(doctor_gpus, a_gpu_is_judged_by_what_holds_it)
     struct fake_server *server = card_server(2, L40S, false);
     struct fake_function *second = server->gpus[1].device;
     second->driver = "vfio-pci";
-    admit(server);
+    use_server(server);
     expect_only("gpus", OUTCOME_UNCHECKED, second->bus, "virtual machine");
     second->driver = "nouveau";
-    admit(server);
+    use_server(server);
     expect_only("gpus", OUTCOME_FAULT, second->bus, "its driver is nouveau");
     second->class = 0x030000;
     second->product = 0x128b;
-    admit(server);
+    use_server(server);
     expect_only("gpus", OUTCOME_WARNING, second->bus, "nouveau");
     second->dead = true;
-    admit(server);
+    use_server(server);
     expect_only("gpus", OUTCOME_FAULT, second->bus, "fallen off the bus");
 }
 
@@ -132,21 +132,21 @@ Test(doctor_gpus, a_board_of_seven_has_lost_one)
 {
     struct fake_server *server = fake_hgx_h100();
     server->gpus[5].device->absent = true;
-    admit(server);
+    use_server(server);
     expect_only("gpus", OUTCOME_FAULT, "", "the bus has 7 GPUs");
 }
 
 Test(doctor_gpus, what_nvml_and_cuda_say_of_one_gpu_is_reported)
 {
-    struct fake_gpu *gpu = &admit_cards(2)->gpus[1];
+    struct fake_gpu *gpu = &use_cards(2)->gpus[1];
     gpu->failure = NVML_GPU_IS_LOST;
     expect_only("gpus", OUTCOME_FAULT, "GPU 1", "fallen off the bus");
-    cr_assert_eq(complaints("gpus"), 1);
+    cr_assert_eq(count_problems("gpus"), 1);
     gpu->failure = NVML_OK;
     gpu->recovery_action = NVML_RECOVERY_REBOOT;
     expect_only("gpus", OUTCOME_FAULT, "GPU 1", "asks for a reboot");
     gpu->recovery_action = NVML_RECOVERY_NONE;
-    clinic.server->cuda_lacks = 1;
+    fixture.server->cuda_lacks = 1;
     expect_only("gpus", OUTCOME_FAULT, "", "CUDA only 1");
     setenv("CUDA_VISIBLE_DEVICES", "0", 1);
     expect_only("gpus", OUTCOME_WARNING, "", "CUDA_VISIBLE_DEVICES");
@@ -156,7 +156,7 @@ Test(doctor_gpus, what_nvml_and_cuda_say_of_one_gpu_is_reported)
 
 Test(doctor_gpus, memory_errors_count_by_their_kind)
 {
-    struct fake_server *server = admit_cards(2);
+    struct fake_server *server = use_cards(2);
     struct fake_gpu *gpu = &server->gpus[1];
     gpu->corrected = 12;
     expect_only("ecc", OUTCOME_OK, "", "12 corrected");
@@ -181,7 +181,7 @@ Test(doctor_gpus, memory_errors_count_by_their_kind)
 
 Test(doctor_gpus, only_heat_and_hardware_count_as_throttling)
 {
-    struct fake_gpu *gpu = &admit_cards(2)->gpus[1];
+    struct fake_gpu *gpu = &use_cards(2)->gpus[1];
     gpu->clock_reasons = 0x1 | 0x2 | NVML_CLOCKS_POWER_CAP | 0x10 | 0x100;
     expect_only("throttling", OUTCOME_OK, "", "");
     gpu->clock_reasons = NVML_CLOCKS_HARDWARE;
@@ -191,19 +191,19 @@ Test(doctor_gpus, only_heat_and_hardware_count_as_throttling)
     gpu->clock_reasons = NVML_CLOCKS_HARDWARE | NVML_CLOCKS_HOT;
     expect_only("throttling", OUTCOME_FAULT, "GPU 1", "hot");
     gpu->clock_reasons = NVML_CLOCKS_HARDWARE | NVML_CLOCKS_POWER_BRAKE;
-    clinic.server->old_nvml = true;
+    fixture.server->old_nvml = true;
     expect_only("throttling", OUTCOME_FAULT, "GPU 1", "power brake");
 }
 
 Test(doctor_gpus, links_to_switches_are_counted_against_the_model)
 {
-    admit(fake_hgx_h100());
-    struct fake_gpu *gpus = clinic.server->gpus;
+    use_server(fake_hgx_h100());
+    struct fake_gpu *gpus = fixture.server->gpus;
     gpus[2].links[3].state = NVML_LINK_ASLEEP;
     expect_healthy();
     fake_cut_nvlinks(&gpus[3], 7, 8);
     expect_only("nvlink", OUTCOME_FAULT, "GPU 3", "17 of 18 NVLinks are up; down: 7");
-    cr_assert_eq(complaints("nvlink"), 1);
+    cr_assert_eq(count_problems("nvlink"), 1);
 
     /* A dead switch takes the same links from all. An H800 never had them. */
     gpus[3].links[7].state = NVML_LINK_UP;
@@ -223,8 +223,8 @@ Test(doctor_gpus, links_to_switches_are_counted_against_the_model)
 
 Test(doctor_gpus, bridges_are_optional_but_must_be_whole)
 {
-    admit(card_server(4, H100_NVL, false));
-    struct fake_gpu *gpus = clinic.server->gpus;
+    use_server(card_server(4, H100_NVL, false));
+    struct fake_gpu *gpus = fixture.server->gpus;
     for (int i = 0; i < 4; i++) {
         fake_add_nvlinks(&gpus[i], 18, i ^ 1);
         fake_cut_nvlinks(&gpus[i], 12, 18);
@@ -247,26 +247,26 @@ Test(doctor_gpus, a_board_of_four_needs_its_mesh_and_a_lone_module_none)
     for (int i = 0; i < 4; i++)
         for (int step = 1; step < 4; step++)
             fake_add_nvlinks(&server->gpus[i], 6, (i + step) % 4);
-    admit(server);
+    use_server(server);
     expect_only("fabric-manager", OUTCOME_NOT_APPLICABLE, "", "no NVSwitch");
     fake_cut_nvlinks(&server->gpus[0], 0, 2);
     expect_only("nvlink", OUTCOME_FAULT, "GPU 0", "16 of 18");
     server->virtual_machine = true;
-    admit(server);
+    use_server(server);
     expect_only("nvlink", OUTCOME_WARNING, "GPU 0", "16 of 18");
 
     server = card_server(1, H100, false);
     server->virtual_machine = true;
     fake_add_nvlinks(server->gpus, 18, FAKE_SWITCH);
     fake_cut_nvlinks(server->gpus, 0, 18);
-    admit(server);
+    use_server(server);
     expect_only("nvlink", OUTCOME_NOT_APPLICABLE, "", "");
 }
 
 Test(doctor_gpus, fabric_manager_shows_in_the_gpus_or_else_in_cuda)
 {
-    admit(fake_hgx_h100());
-    struct fake_gpu *gpus = clinic.server->gpus;
+    use_server(fake_hgx_h100());
+    struct fake_gpu *gpus = fixture.server->gpus;
     gpus[4].fabric.result = NVML_UNKNOWN;
     expect_only("fabric-manager", OUTCOME_FAULT, "GPU 4", "failed to join");
     gpus[4].fabric = (struct nvml_fabric){.state = NVML_FABRIC_IN_PROGRESS};
@@ -278,18 +278,18 @@ Test(doctor_gpus, fabric_manager_shows_in_the_gpus_or_else_in_cuda)
         gpus[i].device->product = A100;
     }
     expect_only("fabric-manager", OUTCOME_OK, "", "CUDA starts");
-    clinic.server->cuda_result = 802;
-    examine();
+    fixture.server->cuda_result = 802;
+    run_doctor();
     expect("fabric-manager", OUTCOME_FAULT, "", "nvidia-fabricmanager");
-    clinic.server->cuda_result = 999;
-    examine();
+    fixture.server->cuda_result = 999;
+    run_doctor();
     expect("fabric-manager", OUTCOME_UNCHECKED, "", "");
 }
 
 Test(doctor_gpus, a_tray_of_a_rack_needs_its_clique_and_a_channel)
 {
-    admit(rack_tray());
-    struct fake_gpu *gpus = clinic.server->gpus;
+    use_server(rack_tray());
+    struct fake_gpu *gpus = fixture.server->gpus;
     expect_only("fabric-manager", OUTCOME_WARNING, "IMEX", "nvidia-imex");
     folder_write("dev/nvidia-caps-imex-channels/channel0", "");
     expect_only("iommu", OUTCOME_NOT_APPLICABLE, "", "Grace");
@@ -305,7 +305,7 @@ Test(doctor_gpus, a_sandbox_without_a_bus_says_what_it_cannot_see)
 {
     struct fake_server *server = card_server(1, H100, false);
     server->device_count = 0;
-    admit(server);
+    use_server(server);
     expect_only("gpus", OUTCOME_UNCHECKED, "", "1 visible");
     expect("acs", OUTCOME_UNCHECKED, "", "/sys");
 }

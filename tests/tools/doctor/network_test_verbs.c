@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "tests/tools/doctor/clinic.h"
+#include "tests/tools/doctor/fixture.h"
 #include "tests/transport/net/verbs/fake_verbs.h"
 
-CLINIC_SUITE(doctor_network);
+DOCTOR_SUITE(doctor_network);
 
 /* Four GPUs, each with a NIC on a switch of their own. */
-static struct fake_server *railed(enum fake_nic_kind kind)
+static struct fake_server *server_with_rails(enum fake_nic_kind kind)
 {
     struct fake_server *server = fake_server(FAKE_INTEL, 1);
     for (int i = 0; i < 4; i++) {
@@ -32,36 +32,36 @@ Test(doctor_network, a_blackwell_server_with_spare_ports_is_healthy)
         struct fake_nic *storage = fake_plug_nic(server, NULL, i, FAKE_ROCE);
         storage->gbps = 100;
         storage->mtu = 1500;
-        fake_pull_cable(fake_add_twin(server, storage));
+        fake_pull_cable(fake_add_function(server, storage));
     }
     struct fake_nic *manager = fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND);
     manager->gbps = 100;
     manager->device->now = (struct fake_pci_link){3, 2};
     for (int i = 0; i < 3; i++)
-        manager = fake_add_twin(server, manager);
-    admit(server);
+        manager = fake_add_function(server, manager);
+    use_server(server);
     expect_only(
         "ports", OUTCOME_OK, "",
         "10 usable, with 3400 Gb/s in all; down, and taken to be unused: mlx5_9:1, mlx5_11:1");
     expect("gids", OUTCOME_OK, "", "mlx5_8:1 uses 3 (192.0.2.19)");
     expect("mtu", OUTCOME_OK, "", ": 8");
     expect("gpudirect", OUTCOME_OK, "", "dma-buf");
-    cr_assert_eq(clinic.findings.totals[OUTCOME_UNCHECKED], 0);
+    cr_assert_eq(fixture.findings.totals[OUTCOME_UNCHECKED], 0);
 }
 
 Test(doctor_network, a_rail_that_is_down_is_a_fault_unless_it_is_left_out)
 {
-    struct fake_server *server = railed(FAKE_INFINIBAND);
+    struct fake_server *server = server_with_rails(FAKE_INFINIBAND);
     fake_pull_cable(&server->ports[2]);
-    admit(server);
-    examine();
+    use_server(server);
+    run_doctor();
     expect("ports", OUTCOME_FAULT, "mlx5_2:1", "down (DOWN, Polling), while 3 of 4");
     expect("gpudirect", OUTCOME_WARNING, "GPU 2", "at distance PHB");
     setenv("NCCL_IB_HCA", "^mlx5_2", 1);
-    examine();
+    run_doctor();
     expect("ports", OUTCOME_OK, "", "3 usable");
     setenv("NCCL_IB_HCA", "mlx5_1,mlx5_2", 1);
-    examine();
+    run_doctor();
     expect("ports", OUTCOME_FAULT, "NCCL_IB_HCA", "names mlx5_2");
     setenv("NCCL_IB_HCA", "mlx4", 1);
     expect_only("ports", OUTCOME_FAULT, "NCCL_IB_HCA", "leaves no usable port");
@@ -69,10 +69,10 @@ Test(doctor_network, a_rail_that_is_down_is_a_fault_unless_it_is_left_out)
 
 Test(doctor_network, a_rail_that_has_left_the_bus_is_missed)
 {
-    struct fake_server *server = railed(FAKE_INFINIBAND);
+    struct fake_server *server = server_with_rails(FAKE_INFINIBAND);
     server->ports[1].device->absent = true;
-    admit(server);
-    examine();
+    use_server(server);
+    run_doctor();
     expect("ports", OUTCOME_WARNING, "", "3 ports for 4 GPUs");
 }
 
@@ -84,7 +84,7 @@ Test(doctor_network, a_card_without_its_driver_is_a_fault)
     struct fake_function *ethernet = fake_plug_nic(server, NULL, 0, FAKE_ETHERNET)->device;
     ethernet->driver = NULL;
     server->port_count = 0;
-    admit(server);
+    use_server(server);
     expect_only("ports", OUTCOME_FAULT, infiniband->bus, "has no RDMA device");
     expect("ports", OUTCOME_FAULT, ethernet->bus, "has no driver");
     folder_write(".dockerenv", "");
@@ -94,40 +94,40 @@ Test(doctor_network, a_card_without_its_driver_is_a_fault)
 
 Test(doctor_network, ports_without_cables_are_a_warning_or_spares)
 {
-    struct fake_server *server = railed(FAKE_INFINIBAND);
+    struct fake_server *server = server_with_rails(FAKE_INFINIBAND);
     fake_pull_cable(fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND));
-    admit(server);
+    use_server(server);
     expect_only("ports", OUTCOME_OK, "", "unused: mlx5_4:1");
     folder_write("sys/class/infiniband/mlx5_4/ports/1/counters/link_downed", "1\n");
     expect_only("ports", OUTCOME_WARNING, "mlx5_4:1", "has had a link before");
     for (int i = 0; i < 4; i++)
         fake_pull_cable(&server->ports[i]);
-    admit(server);
+    use_server(server);
     expect_only("ports", OUTCOME_WARNING, "", "would use TCP");
     expect("memlock", OUTCOME_NOT_APPLICABLE, "", "");
 }
 
 Test(doctor_network, a_link_without_a_subnet_manager_is_named_as_such)
 {
-    struct fake_server *server = railed(FAKE_INFINIBAND);
+    struct fake_server *server = server_with_rails(FAKE_INFINIBAND);
     for (int i = 0; i < 4; i++)
         server->ports[i].state = "2: INIT";
-    admit(server);
+    use_server(server);
     expect_only("ports", OUTCOME_FAULT, "mlx5_3:1", "subnet manager");
 }
 
 Test(doctor_network, a_rail_is_as_fast_as_its_likes)
 {
-    admit(railed(FAKE_INFINIBAND));
+    use_server(server_with_rails(FAKE_INFINIBAND));
     folder_write("sys/class/infiniband/mlx5_1/ports/1/rate", "200 Gb/sec (2X NDR)\n");
-    examine();
+    run_doctor();
     expect("ports", OUTCOME_FAULT, "mlx5_1:1",
            "200 Gb/sec (2X NDR), and 3 such ports at up to 400");
 
     struct fake_server *server = fake_server(FAKE_INTEL, 1);
     fake_plug_gpu(server, NULL, 0, "NVIDIA GeForce RTX 4090", 89)->device->product = 0x2684;
     fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND);
-    admit(server);
+    use_server(server);
     expect_only("gpudirect", OUTCOME_NOT_APPLICABLE, "", "no GPUDirect");
     folder_write("sys/class/infiniband/mlx5_0/ports/1/rate", "10 Gb/sec (4X SDR)\n");
     expect_only("ports", OUTCOME_WARNING, "mlx5_0:1", "trains badly");
@@ -142,17 +142,17 @@ static struct ibv_context *never_open(struct ibv_device *device)
 
 Test(doctor_network, an_active_port_that_a_job_cannot_use_gets_the_jobs_reason)
 {
-    admit(railed(FAKE_INFINIBAND));
+    use_server(server_with_rails(FAKE_INFINIBAND));
     fake_fail("open_device", 0, 1, EACCES);
-    examine();
+    run_doctor();
     expect("ports", OUTCOME_FAULT, "mlx5_0:1", "cannot open it in /dev/infiniband: Permission");
     fake_fail("", 0, 0, 0);
 
     fake.device_count = 3;
-    examine();
+    run_doctor();
     expect("ports", OUTCOME_FAULT, "mlx5_3:1", "hidden from libibverbs");
     folder_write(".dockerenv", "");
-    examine();
+    run_doctor();
     expect("ports", OUTCOME_UNCHECKED, "mlx5_3:1", "hidden from this container");
 
     fake.device_count = 4;
@@ -160,17 +160,17 @@ Test(doctor_network, an_active_port_that_a_job_cannot_use_gets_the_jobs_reason)
         fake.devices[i].attributes.vendor_id = 0x1d0f;
     expect_only("ports", OUTCOME_UNCHECKED, "mlx5_0:1", "--engine nccl");
 
-    struct verbs_library library = *clinic.patient.verbs;
+    struct verbs_library library = *fixture.host.verbs;
     library.open_device = never_open;
-    clinic.patient.verbs = &library;
-    clinic.patient.patience_ns = NS_PER_S;
+    fixture.host.verbs = &library;
+    fixture.host.timeout_ns = NS_PER_S;
     expect_only("ports", OUTCOME_FAULT, "", "while opening mlx5_0:1");
     expect("gids", OUTCOME_UNCHECKED, "", "");
 }
 
 Test(doctor_network, roce_needs_a_routable_gid_and_a_large_mtu)
 {
-    admit(railed(FAKE_ROCE));
+    use_server(server_with_rails(FAKE_ROCE));
     expect_only("gids", OUTCOME_OK, "", "mlx5_3:1 uses 3 (192.0.2.13)");
     setenv("NCCL_IB_GID_INDEX", "1", 1);
     expect_only("gids", OUTCOME_WARNING, "mlx5_0:1", "GID 1 (fe80::1) is link-local");
@@ -183,13 +183,13 @@ Test(doctor_network, roce_needs_a_routable_gid_and_a_large_mtu)
     fake.devices[1].ports[0].attributes.active_mtu = IBV_MTU_1024;
     expect_only("mtu", OUTCOME_WARNING, "mlx5_1:1", "1024 bytes");
     memset(&fake.devices[1].ports[0].gids[3], 0, sizeof(struct ibv_gid_entry));
-    examine();
+    run_doctor();
     expect("gids", OUTCOME_FAULT, "mlx5_1:1", "no routable RoCE v2 GID");
 }
 
 Test(doctor_network, only_fe80_is_link_local)
 {
-    admit(railed(FAKE_ROCE));
+    use_server(server_with_rails(FAKE_ROCE));
     for (int device = 0; device < 4; device++)
         fake.devices[device].ports[0].gids[1].gid.raw[1] = 0xc0;
     setenv("NCCL_IB_GID_INDEX", "1", 1);
@@ -198,18 +198,18 @@ Test(doctor_network, only_fe80_is_link_local)
 
 Test(doctor_network, gpudirect_needs_peermem_or_dma_buf)
 {
-    struct fake_server *server = railed(FAKE_INFINIBAND);
+    struct fake_server *server = server_with_rails(FAKE_INFINIBAND);
     server->closed_driver = true;
-    admit(server);
+    use_server(server);
     expect_only("gpudirect", OUTCOME_OK, "", "by peermem");
     server->peermem = false;
-    admit(server);
+    use_server(server);
     expect_only("gpudirect", OUTCOME_FAULT, "GPU 3", "the GPU's driver has no dma-buf");
     server->closed_driver = false;
     expect_only("gpudirect", OUTCOME_OK, "", "dma-buf");
     fake.devices[1].has_dma_buf = false;
     expect_only("gpudirect", OUTCOME_FAULT, "GPU 1", "mlx5_1:1 has no dma-buf");
-    cr_assert_eq(complaints("gpudirect"), 1);
+    cr_assert_eq(count_problems("gpudirect"), 1);
 }
 
 Test(doctor_network, a_grace_cpu_carries_gpudirect_and_others_do_on_request)
@@ -217,14 +217,14 @@ Test(doctor_network, a_grace_cpu_carries_gpudirect_and_others_do_on_request)
     struct fake_server *server = rack_tray();
     for (int i = 0; i < 4; i++)
         fake_plug_nic(server, NULL, i / 2, FAKE_INFINIBAND);
-    admit(server);
+    use_server(server);
     folder_write("dev/nvidia-caps-imex-channels/channel0", "");
     expect_only("gpudirect", OUTCOME_OK, "", "");
 
     server = card_server(2, 0x26b9, false);
     fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND);
     server->virtual_machine = true;
-    admit(server);
+    use_server(server);
     expect_only("gpudirect", OUTCOME_WARNING, "GPU 1", "NCCL_TOPO_FILE");
     setenv("NCCL_NET_GDR_LEVEL", "PHB", 1);
     expect_healthy();
@@ -235,8 +235,8 @@ Test(doctor_network, a_guest_names_an_efa_port_that_is_down_or_narrower_than_its
     struct fake_server *server = fake_server_named("h100_efa");
     server->ports[3].device->now.width = 4;
     fake_pull_cable(&server->ports[5]);
-    admit(server);
-    examine();
+    use_server(server);
+    run_doctor();
     expect("pcie", OUTCOME_FAULT, server->ports[3].name, "another such NIC has");
     expect("ports", OUTCOME_FAULT, server->ports[5].name, "it is down");
 }

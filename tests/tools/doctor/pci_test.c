@@ -1,14 +1,14 @@
 /* The doctor on PCIe links, ACS and the IOMMU. */
-#include "tests/tools/doctor/clinic.h"
+#include "tests/tools/doctor/fixture.h"
 
-CLINIC_SUITE(doctor_pci);
+DOCTOR_SUITE(doctor_pci);
 
 enum { L40S = 0x26b9, IDLE = 8 };
 
 Test(doctor_pci, a_slow_link_is_a_fault_only_while_the_gpu_works)
 {
-    admit(card_server(2, L40S, false));
-    struct fake_gpu *gpu = &clinic.server->gpus[1];
+    use_server(card_server(2, L40S, false));
+    struct fake_gpu *gpu = &fixture.server->gpus[1];
     gpu->device->now = (struct fake_pci_link){1, 16};
     expect_only("pcie", OUTCOME_FAULT, "GPU 1", "Gen1 x16, where both ends can do Gen5 x16");
     gpu->performance_state = IDLE;
@@ -32,10 +32,10 @@ Test(doctor_pci, a_poor_slot_matters_only_beside_a_better_one)
 {
     struct fake_server *server = card_server(2, L40S, false);
     limit_slot(server->gpus[0].device, 4, 8);
-    admit(server);
+    use_server(server);
     expect_only("pcie", OUTCOME_WARNING, "GPU 0", "allows Gen4 x8, and another GPU's Gen5 x16");
     limit_slot(server->gpus[1].device, 4, 8);
-    admit(server);
+    use_server(server);
     expect_only("pcie", OUTCOME_OK, "", ": 2");
 }
 
@@ -46,17 +46,17 @@ Test(doctor_pci, the_links_of_switches_and_nics_count_too)
     struct fake_function *nic = fake_plug_nic(server, upper, 0, FAKE_INFINIBAND)->device;
     upper->now.generation = 3;
     nic->now.width = 4;
-    admit(server);
+    use_server(server);
     expect_only("pcie", OUTCOME_FAULT, "the switch above GPU 0 (0000:02:00.0)", "Gen3 x16");
     expect("pcie", OUTCOME_FAULT, "mlx5_0:1", "Gen5 x4");
-    cr_assert_eq(complaints("pcie"), 2);
+    cr_assert_eq(count_problems("pcie"), 2);
 
     upper->now.generation = 5;
     limit_slot(nic, 4, 16);
-    admit(server);
+    use_server(server);
     expect_only("pcie", OUTCOME_WARNING, "mlx5_0:1", "256 Gb/s, and the port runs at 400");
     server->ports[0].gbps = 200;
-    admit(server);
+    use_server(server);
     expect_healthy();
 }
 
@@ -71,7 +71,7 @@ Test(doctor_pci, a_guest_is_not_judged_by_its_made_up_bridges)
             server->devices[i].now = (struct fake_pci_link){1, 1};
         server->devices[i].acs = 0x1d;
     }
-    admit(server);
+    use_server(server);
     expect_only("acs", OUTCOME_NOT_APPLICABLE, "", "virtual machine");
     expect("pcie", OUTCOME_UNCHECKED, "mlx5_0:1", "real link");
     server->gpus[0].device->now.width = 8;
@@ -87,17 +87,17 @@ Test(doctor_pci, acs_counts_on_switch_ports_between_peers)
     fake_plug_device(server, port->parent, 0, 0x010802)->parent->acs = 0x1d;
     port->parent->parent->acs = 0x1d;
     port->acs = 0x01;
-    admit(server);
+    use_server(server);
     expect_only("acs", OUTCOME_OK, "", "2 switch ports");
     port->acs = 0x5d;
-    admit(server);
+    use_server(server);
     expect_only("acs", OUTCOME_WARNING, port->bus, "unless they use ATS");
     port->acs = 0x1d;
-    admit(server);
+    use_server(server);
     expect_only("acs", OUTCOME_FAULT, port->bus, "ACSCtl is 001d");
-    cr_assert_eq(complaints("acs"), 1);
+    cr_assert_eq(count_problems("acs"), 1);
     server->unprivileged = true;
-    admit(server);
+    use_server(server);
     expect_only("acs", OUTCOME_UNCHECKED, "", "sudo lspci -vvv");
 }
 
@@ -109,7 +109,7 @@ Test(doctor_pci, gpus_on_nvswitches_without_nics_mind_neither_acs_nor_the_iommu)
         server->ports[i].device->absent = true;
     for (int i = 0; i < server->device_count; i++)
         server->devices[i].acs = 0x1d;
-    admit(server);
+    use_server(server);
     expect_only("acs", OUTCOME_NOT_APPLICABLE, "", "");
     expect("iommu", OUTCOME_NOT_APPLICABLE, "", "");
 }
@@ -118,12 +118,12 @@ Test(doctor_pci, the_iommu_may_be_on_but_should_not_translate)
 {
     struct fake_server *server = card_server(2, L40S, false);
     server->iommu = "identity";
-    admit(server);
+    use_server(server);
     expect_only("iommu", OUTCOME_OK, "", "pass-through");
     server->iommu = "DMA-FQ";
-    admit(server);
+    use_server(server);
     expect_only("iommu", OUTCOME_WARNING, "", "0000:02:00.0, 0000:04:00.0");
     server->iommu = "";
-    admit(server);
+    use_server(server);
     expect_only("iommu", OUTCOME_UNCHECKED, "", "/proc/cmdline");
 }

@@ -1,26 +1,26 @@
 /* The doctor on limits, interfaces and variables. */
 
 #include "common/sizes.h"
-#include "tests/tools/doctor/clinic.h"
-#include "tools/doctor/names.h"
+#include "tests/tools/doctor/fixture.h"
+#include "tools/doctor/misspelling.h"
 
-CLINIC_SUITE(doctor_settings);
+DOCTOR_SUITE(doctor_settings);
 
-static void admit_pair(void)
+static void use_two_gpus(void)
 {
     struct fake_server *server = card_server(2, 0x26b9, true);
     fake_plug_nic(server, server->gpus[0].device->parent->parent, 0, FAKE_INFINIBAND);
-    admit(server);
+    use_server(server);
 }
 
 Test(doctor_settings, rdma_needs_lockable_memory_or_the_capability)
 {
-    admit_pair();
-    clinic.patient.lockable_bytes = 64 * GIB;
+    use_two_gpus();
+    fixture.host.lockable_bytes = 64 * GIB;
     expect_only("memlock", OUTCOME_OK, "", "64 GiB");
-    clinic.patient.lockable_bytes = 8 * MIB;
+    fixture.host.lockable_bytes = 8 * MIB;
     expect_only("memlock", OUTCOME_WARNING, "", "8192 KiB");
-    clinic.patient.lockable_bytes = 64 * KIB;
+    fixture.host.lockable_bytes = 64 * KIB;
     folder_write("proc/self/status", "Name:\tmuster\nCapEff:\t00000000a80425fb\n");
     expect_only("memlock", OUTCOME_FAULT, "", "--ulimit memlock=-1");
     folder_write("proc/self/status", "Name:\tmuster\nCapEff:\t00000000a80465fb\n");
@@ -32,7 +32,7 @@ Test(doctor_settings, rdma_needs_lockable_memory_or_the_capability)
 
 Test(doctor_settings, a_containers_limits_are_held_against_its_gpus)
 {
-    admit_pair();
+    use_two_gpus();
     folder_write("sys/fs/cgroup/cpu.max", "max 100000\n");
     expect_only("limits", OUTCOME_OK, "", "112 cores");
     folder_write("sys/fs/cgroup/cpu.max", "");
@@ -44,8 +44,8 @@ Test(doctor_settings, a_containers_limits_are_held_against_its_gpus)
     folder_write("proc/self/cgroup", "0::/\n");
     folder_write("proc/self/mountinfo", "1 1 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n");
     folder_write("sys/fs/cgroup/memory.max", "536870912\n");
-    clinic.patient.shared_memory_bytes = 64 * MIB;
-    clinic.patient.open_files = 1024;
+    fixture.host.shared_memory_bytes = 64 * MIB;
+    fixture.host.open_files = 1024;
     expect_only("limits", OUTCOME_WARNING, "cores", "may use 1.5,");
     expect("limits", OUTCOME_WARNING, "memory", "512 MiB");
     expect("limits", OUTCOME_WARNING, "/dev/shm", "64 MiB");
@@ -54,7 +54,7 @@ Test(doctor_settings, a_containers_limits_are_held_against_its_gpus)
 
 Test(doctor_settings, the_interface_must_be_one_that_other_hosts_reach)
 {
-    admit_pair();
+    use_two_gpus();
     expect_only("interface", OUTCOME_OK, "", "eth0 (192.0.2.7)");
     setenv("NCCL_SOCKET_IFNAME", "^eth", 1);
     expect_only("interface", OUTCOME_WARNING, "docker0", "172.17.0.1");
@@ -68,7 +68,7 @@ Test(doctor_settings, values_are_judged_by_what_they_do_to_this_server)
 {
     static const struct {
         const char *name, *value;
-        enum outcome outcome;
+        enum doctor_outcome outcome;
         const char *words;
     } cases[] = {
         {"NCCL_P2P_DISABLE", "1", OUTCOME_WARNING, "off NVLink"},
@@ -87,13 +87,13 @@ Test(doctor_settings, values_are_judged_by_what_they_do_to_this_server)
         {"MUSTER_FAULT", "corrupt:1", OUTCOME_WARNING, "drill"},
         {"NCCL_SOCKET_IFNAM", "eth0", OUTCOME_WARNING, "rename it to NCCL_SOCKET_IFNAME"},
     };
-    admit(fake_hgx_h100());
+    use_server(fake_hgx_h100());
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         setenv(cases[i].name, cases[i].value, 1);
-    examine();
+    run_doctor();
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect("settings", cases[i].outcome, cases[i].name, cases[i].words);
-    cr_assert_eq(complaints("settings"), (int)COUNT_OF(cases));
+    cr_assert_eq(count_problems("settings"), (int)COUNT_OF(cases));
 }
 
 Test(doctor_settings, usual_values_and_those_without_effect_here_pass)
@@ -102,7 +102,7 @@ Test(doctor_settings, usual_values_and_those_without_effect_here_pass)
         {"NCCL_IB_TIMEOUT", "22"},  {"NCCL_DEBUG", "INFO"},     {"NCCL_P2P_DISABLE", "1"},
         {"NCCL_IB_DISABLE", "1"},   {"NCCL_NET_PLUGIN", "ofi"}, {"NCCL_PROTO", "^LL128"},
         {"NCCL_VERSION", "2.28.3"}, {"NCCL_NVLS_ENABLE", "0"},  {"NCCL_SHM_DISABLE", ""}};
-    admit(card_server(1, 0x26b9, false));
+    use_server(card_server(1, 0x26b9, false));
     for (size_t i = 0; i < COUNT_OF(usual); i++)
         setenv(usual[i][0], usual[i][1], 1);
     expect_only("settings", OUTCOME_OK, "", "8 set");
@@ -121,11 +121,11 @@ Test(doctor_settings, slips_are_corrected_and_real_names_left_alone)
                                        "NCCL_ENV_PLUGIN",  "NCCL_HOME",        "NCCL_NVTX_DISABLE",
                                        "NCCL_PAT_ENABLE",  "NCCL_LL_BUFFSIZE", "NCCL_IB_FIFO_TC",
                                        "RCCL_DEBUG",       "NCCL_DEBUG",       "PATH"};
-    char meant[NAME_SIZE];
+    char meant[VARIABLE_NAME_SIZE];
     for (size_t i = 0; i < COUNT_OF(slips); i++) {
-        cr_assert(names_correct(slips[i][0], meant), "%s", slips[i][0]);
+        cr_assert(misspelling_find(slips[i][0], meant), "%s", slips[i][0]);
         cr_assert_str_eq(meant, slips[i][1]);
     }
     for (size_t i = 0; i < COUNT_OF(real); i++)
-        cr_assert_not(names_correct(real[i], meant), "%s is taken for %s", real[i], meant);
+        cr_assert_not(misspelling_find(real[i], meant), "%s is taken for %s", real[i], meant);
 }

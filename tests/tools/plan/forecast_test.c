@@ -15,7 +15,7 @@ static struct topology *topology;
 static struct scenario *scenario;
 static muster_error error;
 
-static void forget(void)
+static void clean_up(void)
 {
     free(scenario);
     free(topology);
@@ -27,7 +27,7 @@ static void forget(void)
 static muster_status try_job(const char *server, int hosts, int gpus, const char *setting)
 {
     char name[64] = "UNUSED";
-    forget();
+    clean_up();
     topology = server_load(server);
     struct scenario_request request = {topology, hosts, .gpus = gpus};
     if (setting && sscanf(setting, "%63[^=]", name) == 1)
@@ -43,11 +43,11 @@ static void job(const char *server, int hosts, int gpus, const char *setting)
     cr_assert_eq(try_job(server, hosts, gpus, setting), MUSTER_OK, "%s: %s", server, error.text);
 }
 
-static struct forecast ask(enum operation operation, uint64_t bytes)
+static struct forecast predict(enum operation operation, uint64_t bytes)
 {
     struct forecast forecast;
     cr_assert_eq(
-        forecast_make(&forecast, scenario, (struct question){operation, bytes, true}, &error),
+        forecast_make(&forecast, scenario, (struct forecast_query){operation, bytes, true}, &error),
         MUSTER_OK, "%s", error.text);
     return forecast;
 }
@@ -55,9 +55,9 @@ static struct forecast ask(enum operation operation, uint64_t bytes)
 static void expect_refusal(enum operation operation, bool registered, const char *words)
 {
     struct forecast forecast;
-    cr_assert_eq(
-        forecast_make(&forecast, scenario, (struct question){operation, GIB, registered}, &error),
-        MUSTER_INVALID, "%s", words);
+    cr_assert_eq(forecast_make(&forecast, scenario,
+                               (struct forecast_query){operation, GIB, registered}, &error),
+                 MUSTER_INVALID, "%s", words);
     cr_expect(strstr(error.text, words), "%s", error.text);
 }
 
@@ -85,35 +85,35 @@ Test(forecast, each_kind_of_server_gets_its_method_channels_and_bottleneck)
         int hosts;
         const char *method;
         uint32_t channels;
-        enum carrier bottleneck;
+        enum forecast_resource bottleneck;
     } cases[] = {
-        {"a100", 1, "two-shot/zero-copy", 20, CARRIER_NVLINK},
-        {"h100", 1, "NVLS/zero-copy", 32, CARRIER_NVLINK},
-        {"b200", 1, "NVLS/zero-copy", 60, CARRIER_NVLINK},
-        {"b300", 1, "NVLS/zero-copy", 60, CARRIER_NVLINK},
-        {"gb200", 18, "NVLS/zero-copy", 60, CARRIER_NVLINK},
-        {"mesh4", 1, "two-shot/zero-copy", 32, CARRIER_NVLINK},
-        {"cube_mesh", 1, "ring/Simple", 4, CARRIER_NVLINK},
-        {"bridged_pairs", 1, "ring/Simple", 4, CARRIER_HOST_MEMORY},
-        {"pcie_switches", 1, "ring/Simple", 4, CARRIER_HOST_MEMORY},
-        {"rtx_2", 1, "two-shot/Simple", 8, CARRIER_PCIE},
-        {"rtx_4", 1, "ring/Simple", 4, CARRIER_HOST_MEMORY},
-        {"h100", 16, "hierarchical/Simple", 32, CARRIER_NVLINK},
-        {"h100_one_nic", 2, "hierarchical/Simple", 32, CARRIER_HOST_NICS},
+        {"a100", 1, "two-shot/zero-copy", 20, RESOURCE_NVLINK},
+        {"h100", 1, "NVLS/zero-copy", 32, RESOURCE_NVLINK},
+        {"b200", 1, "NVLS/zero-copy", 60, RESOURCE_NVLINK},
+        {"b300", 1, "NVLS/zero-copy", 60, RESOURCE_NVLINK},
+        {"gb200", 18, "NVLS/zero-copy", 60, RESOURCE_NVLINK},
+        {"mesh4", 1, "two-shot/zero-copy", 32, RESOURCE_NVLINK},
+        {"cube_mesh", 1, "ring/Simple", 4, RESOURCE_NVLINK},
+        {"bridged_pairs", 1, "ring/Simple", 4, RESOURCE_HOST_MEMORY},
+        {"pcie_switches", 1, "ring/Simple", 4, RESOURCE_HOST_MEMORY},
+        {"rtx_2", 1, "two-shot/Simple", 8, RESOURCE_PCIE},
+        {"rtx_4", 1, "ring/Simple", 4, RESOURCE_HOST_MEMORY},
+        {"h100", 16, "hierarchical/Simple", 32, RESOURCE_NVLINK},
+        {"h100_one_nic", 2, "hierarchical/Simple", 32, RESOURCE_HOST_NICS},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         job(cases[i].server, cases[i].hosts, 0, NULL);
-        const struct forecast large = ask(OPERATION_ALL_REDUCE, 8 * GIB);
+        const struct forecast large = predict(OPERATION_ALL_REDUCE, 8 * GIB);
         cr_expect(strcmp(large.method, cases[i].method) == 0 &&
                       large.channels == cases[i].channels &&
                       large.bottleneck == cases[i].bottleneck,
                   "%s: %s, %u channels, bottleneck %d", cases[i].server, large.method,
                   large.channels, large.bottleneck);
-        const struct forecast small = ask(OPERATION_ALL_REDUCE, 8);
-        cr_expect(strstr(small.method, "/LL") && small.bottleneck == CARRIER_LATENCY, "%s: %s",
+        const struct forecast small = predict(OPERATION_ALL_REDUCE, 8);
+        cr_expect(strstr(small.method, "/LL") && small.bottleneck == RESOURCE_LATENCY, "%s: %s",
                   cases[i].server, small.method);
     }
-    forget();
+    clean_up();
 }
 
 Test(forecast, peer_memory_stops_at_the_cpu_unless_the_level_says_otherwise)
@@ -139,7 +139,7 @@ Test(forecast, peer_memory_stops_at_the_cpu_unless_the_level_says_otherwise)
         cr_expect_eq(wiring_reach(&scenario->wiring, 0, cases[i].peer), cases[i].reach, "case %zu",
                      i);
     }
-    forget();
+    clean_up();
 }
 
 Test(forecast, the_ring_follows_the_best_links)
@@ -163,7 +163,7 @@ Test(forecast, the_ring_follows_the_best_links)
     job("h100", 1, 0, NULL);
     for (int place = 0; place < 8; place++)
         cr_expect_eq(scenario->wiring.layout.ring[place], place);
-    forget();
+    clean_up();
 }
 
 Test(forecast, all_plans_are_proved_on_reordered_rings)
@@ -182,7 +182,7 @@ Test(forecast, all_plans_are_proved_on_reordered_rings)
             draft_free(&draft);
         }
     }
-    forget();
+    clean_up();
 }
 
 /* Published figures in GB/s. The first nine are what the constants were fitted to. */
@@ -222,44 +222,44 @@ Test(forecast, the_errors_against_published_figures_are_those_in_the_manual)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         job(cases[i].server, cases[i].hosts, cases[i].gpus, cases[i].setting);
-        const double predicted = ask(cases[i].operation, 8 * GIB).bus_bandwidth;
+        const double predicted = predict(cases[i].operation, 8 * GIB).bus_bandwidth;
         cr_expect_eq(lround(100 * (predicted / cases[i].published - 1)), cases[i].percent,
                      "row %zu: %.1f is %+.1f%%", i, predicted,
                      100 * (predicted / cases[i].published - 1));
     }
     job("h100", 1, 0, NULL);
-    cr_expect_float_eq(ask(OPERATION_ALL_REDUCE, 8).microseconds, 13.7, 0.05);
-    forget();
+    cr_expect_float_eq(predict(OPERATION_ALL_REDUCE, 8).microseconds, 13.7, 0.05);
+    clean_up();
 }
 
 Test(forecast, bytes_are_dealt_to_the_links_that_carry_them)
 {
     job("h100", 1, 0, NULL);
-    cr_expect_eq(ask(OPERATION_ALL_REDUCE, 8 * GIB).bytes[CARRIER_NVLINK] / GIB, 9);
+    cr_expect_eq(predict(OPERATION_ALL_REDUCE, 8 * GIB).bytes[RESOURCE_NVLINK] / GIB, 9);
     job("h100", 4, 0, NULL);
-    struct forecast forecast = ask(OPERATION_ALL_REDUCE, 8 * GIB);
-    cr_expect_float_eq(forecast.bytes[CARRIER_NVLINK] / GIB, 14, 1e-6);
-    cr_expect(forecast.bytes[CARRIER_NIC] / GIB == 1.5 &&
-              forecast.bytes[CARRIER_HOST_NICS] / GIB == 12);
-    forecast = ask(OPERATION_ALLTOALL, 32 * GIB);
-    cr_expect_float_eq(forecast.bytes[CARRIER_NVLINK] / GIB, 7, 1e-6);
-    cr_expect_float_eq(forecast.bytes[CARRIER_NIC] / GIB, 24, 1e-6);
+    struct forecast forecast = predict(OPERATION_ALL_REDUCE, 8 * GIB);
+    cr_expect_float_eq(forecast.bytes[RESOURCE_NVLINK] / GIB, 14, 1e-6);
+    cr_expect(forecast.bytes[RESOURCE_NIC] / GIB == 1.5 &&
+              forecast.bytes[RESOURCE_HOST_NICS] / GIB == 12);
+    forecast = predict(OPERATION_ALLTOALL, 32 * GIB);
+    cr_expect_float_eq(forecast.bytes[RESOURCE_NVLINK] / GIB, 7, 1e-6);
+    cr_expect_float_eq(forecast.bytes[RESOURCE_NIC] / GIB, 24, 1e-6);
     job("cube_mesh", 1, 0, NULL);
-    forecast = ask(OPERATION_ALLTOALL, 8 * GIB);
-    cr_expect_float_eq(forecast.bytes[CARRIER_NVLINK] / GIB, 4, 1e-6);
-    cr_expect_float_eq(forecast.bytes[CARRIER_HOST_MEMORY] / GIB, 3, 1e-6);
-    forget();
+    forecast = predict(OPERATION_ALLTOALL, 8 * GIB);
+    cr_expect_float_eq(forecast.bytes[RESOURCE_NVLINK] / GIB, 4, 1e-6);
+    cr_expect_float_eq(forecast.bytes[RESOURCE_HOST_MEMORY] / GIB, 3, 1e-6);
+    clean_up();
 }
 
 Test(forecast, racks_send_by_all_their_nics)
 {
     job("gb200", 36, 0, "NCCL_MNNVL_ENABLE=0");
-    const double apart = ask(OPERATION_ALL_REDUCE, 8 * GIB).bus_bandwidth;
+    const double apart = predict(OPERATION_ALL_REDUCE, 8 * GIB).bus_bandwidth;
     job("gb200", 36, 0, NULL);
-    const struct forecast joined = ask(OPERATION_ALL_REDUCE, 8 * GIB);
-    cr_expect_float_eq(joined.bytes[CARRIER_HOST_NICS] / joined.bytes[CARRIER_NIC], 72, 1e-6);
+    const struct forecast joined = predict(OPERATION_ALL_REDUCE, 8 * GIB);
+    cr_expect_float_eq(joined.bytes[RESOURCE_HOST_NICS] / joined.bytes[RESOURCE_NIC], 72, 1e-6);
     cr_expect_gt(joined.bus_bandwidth, 2 * apart);
-    forget();
+    clean_up();
 }
 
 Test(forecast, the_outline_of_a_job_is_priced_like_its_whole_layout)
@@ -277,7 +277,7 @@ Test(forecast, the_outline_of_a_job_is_priced_like_its_whole_layout)
                       one->us_per_byte == other->us_per_byte);
         }
     }
-    forget();
+    clean_up();
 }
 
 Test(forecast, every_server_has_an_answer_for_every_operation_up_to_1024_hosts)
@@ -290,45 +290,47 @@ Test(forecast, every_server_has_an_answer_for_every_operation_up_to_1024_hosts)
             }
             cr_expect_eq(notes("could not be run"), hosts * topology->gpu_count > PLAN_MAX_RANKS);
             for (int operation = 0; operation < OPERATION_COUNT; operation++) {
-                const struct forecast forecast = ask(operation, 8 * GIB);
+                const struct forecast forecast = predict(operation, 8 * GIB);
                 cr_expect(forecast.bus_bandwidth > 0 && forecast.bus_bandwidth < 1800 &&
                               forecast.channels > 0,
                           "%s x %d, %d", *name, hosts, operation);
             }
         }
     }
-    forget();
+    clean_up();
 }
 
 Test(forecast, settings_override_the_choice)
 {
     job("h100", 1, 0, "NCCL_ALGO=ring;allreduce:^nvls,two-shot,ring,one-shot");
-    cr_expect_str_eq(ask(OPERATION_ALL_REDUCE, GIB).method, "tree/Simple");
-    cr_expect_str_eq(ask(OPERATION_ALL_GATHER, GIB).method, "ring/Simple");
-    cr_expect_str_eq(ask(OPERATION_ALLTOALL, GIB).method, "one-shot/zero-copy");
+    cr_expect_str_eq(predict(OPERATION_ALL_REDUCE, GIB).method, "tree/Simple");
+    cr_expect_str_eq(predict(OPERATION_ALL_GATHER, GIB).method, "ring/Simple");
+    cr_expect_str_eq(predict(OPERATION_ALLTOALL, GIB).method, "one-shot/zero-copy");
     job("h100", 2, 0, "NCCL_ALGO=Ring");
-    cr_expect_str_eq(ask(OPERATION_ALL_REDUCE, GIB).method, "hierarchical/Simple", "on all NICs");
+    cr_expect_str_eq(predict(OPERATION_ALL_REDUCE, GIB).method, "hierarchical/Simple",
+                     "on all NICs");
     job("h100", 1, 0, "NCCL_ALGO=NVLS");
-    cr_expect_str_eq(ask(OPERATION_ALL_GATHER, KIB).method, "NVLS/zero-copy");
+    cr_expect_str_eq(predict(OPERATION_ALL_GATHER, KIB).method, "NVLS/zero-copy");
     job("h100", 2, 0, "NCCL_ALGO=NVLSTree");
-    cr_expect(strstr(ask(OPERATION_ALL_REDUCE, 8).method, "hierarchical") && notes("no NVLSTree"));
+    cr_expect(strstr(predict(OPERATION_ALL_REDUCE, 8).method, "hierarchical") &&
+              notes("no NVLSTree"));
     job("h100", 1, 0, "NCCL_ALGO=^NVLSTree");
-    cr_expect(strstr(ask(OPERATION_ALL_REDUCE, GIB).method, "NVLS") && !notes("no NVLSTree"));
+    cr_expect(strstr(predict(OPERATION_ALL_REDUCE, GIB).method, "NVLS") && !notes("no NVLSTree"));
     job("h100", 1, 0, "NCCL_PROTO=LL128");
-    cr_expect_str_eq(ask(OPERATION_ALL_REDUCE, GIB).method, "two-shot/LL128");
+    cr_expect_str_eq(predict(OPERATION_ALL_REDUCE, GIB).method, "two-shot/LL128");
     job("h100", 1, 0, "NCCL_PROTO=^LL");
-    cr_expect_null(strstr(ask(OPERATION_ALL_REDUCE, 8).method, "LL"));
+    cr_expect_null(strstr(predict(OPERATION_ALL_REDUCE, 8).method, "LL"));
 
     job("h100", 1, 0, "NCCL_MAX_NCHANNELS=5");
-    cr_expect_eq(ask(OPERATION_ALL_REDUCE, GIB).channels, 5);
+    cr_expect_eq(predict(OPERATION_ALL_REDUCE, GIB).channels, 5);
     job("rtx_4", 1, 0, "NCCL_MIN_CTAS=100");
-    cr_expect(ask(OPERATION_ALL_REDUCE, GIB).channels == 64 && notes("at least 100 channels"));
+    cr_expect(predict(OPERATION_ALL_REDUCE, GIB).channels == 64 && notes("at least 100 channels"));
     job("h100", 2, 0, "NCCL_BUFFSIZE=1048576");
     cr_expect(scenario->methods.sizes.slot_bytes[PROTOCOL_SIMPLE] == MIB / FIFO_DEPTH &&
               !notes("NCCL_BUFFSIZE"));
     job("h100", 1, 0, "NCCL_BUFFSIZE=8388608");
     cr_expect(notes("the nearest here is 2097152"));
-    forget();
+    clean_up();
 }
 
 Test(forecast, what_cannot_run_or_is_unsafe_is_refused_with_the_reason)
@@ -341,7 +343,7 @@ Test(forecast, what_cannot_run_or_is_unsafe_is_refused_with_the_reason)
         job(unsafe[i].server, unsafe[i].hosts, 0, "NCCL_PROTO=LL128");
         expect_refusal(OPERATION_ALL_REDUCE, true, "can corrupt data");
         job(unsafe[i].server, unsafe[i].hosts, 0, "NCCL_PROTO=LL128,Simple");
-        cr_expect(strstr(ask(OPERATION_ALL_REDUCE, 8).method, "/Simple") &&
+        cr_expect(strstr(predict(OPERATION_ALL_REDUCE, 8).method, "/Simple") &&
                   notes("LL128 is refused"));
     }
     job("a100", 1, 0, "NCCL_ALGO=NVLS");
@@ -353,5 +355,5 @@ Test(forecast, what_cannot_run_or_is_unsafe_is_refused_with_the_reason)
     job("h100", 1, 0, "NCCL_ALGO=PAT;alltoall:ring");
     expect_refusal(OPERATION_ALL_REDUCE, true, "no method");
     expect_refusal(OPERATION_ALLTOALL, true, "no method");
-    forget();
+    clean_up();
 }

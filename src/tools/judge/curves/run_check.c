@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 
 /* No algorithm sends less than half of the bytes that busbw counts. */
 static const double MAX_GAIN = 2.1;

@@ -13,7 +13,7 @@
 #include "tools/judge/curves/run_check.h"
 #include "tools/judge/three_digits.h"
 #include "tools/plan/forecast.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 #include "topology/sources.h"
 
 enum { FIRST_BLACKWELL = 100 };
@@ -309,10 +309,10 @@ static bool compare_with_references(struct accept_threshold *threshold,
 
 /* Settings that slow a job down must not lower its bar, so the scenario has none. */
 static muster_status predict(const struct acceptance *acceptance, struct topology *topology,
-                             struct question question, double *busbw, muster_error *error)
+                             struct forecast_query question, double *busbw, muster_error *error)
 {
     *topology = *acceptance->topology;
-    if (!topology_restore_as_built(topology))
+    if (!topology_restore_nominal_links(topology))
         return FAIL(error, MUSTER_UNSUPPORTED, "the NVLinks of a healthy %s are not known",
                     topology->gpus[0].name);
     const struct system_spec system = system_of(acceptance);
@@ -338,8 +338,8 @@ static void compare_with_model(struct accept_threshold *threshold,
                                const struct acceptance *acceptance, const struct curve *curve,
                                enum run_series series, int index)
 {
-    const struct question question = {accept_collectives[index],
-                                      curve_shape_of(curve).plateau_bytes, series == SERIES_MUSTER};
+    const struct forecast_query question = {
+        accept_collectives[index], curve_shape_of(curve).plateau_bytes, series == SERIES_MUSTER};
     struct topology *topology =
         acceptance->topology && acceptance->topology->gpu_count ? malloc(sizeof *topology) : NULL;
     muster_error why = {"the server's topology is not known"};

@@ -10,7 +10,7 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "topology/models.h"
+#include "topology/gpu_model.h"
 
 /* Each leaves room for noise and for the spread of healthy systems, and fails one 20% slow. */
 static const double TOLERANCE = 0.10, DERIVED_TOLERANCE = 0.14, RANGE_TOLERANCE = 0.5;
@@ -237,7 +237,7 @@ static struct expected_busbw in_domain(const struct busbw_query *query, const ch
         (row->hosts == 1 && (is_other_count || strcmp(row->collective, collective) != 0)))
         widen_tolerance(&expected, DERIVED_TOLERANCE, DERIVED_TOLERANCE);
     expected.link_rate =
-        query->model->nvlinks * (double)nominal_nvlink_gbps(query->model->capability);
+        query->model->nvlinks * (double)gpu_model_nvlink_gbps(query->model->capability);
     return expected;
 }
 

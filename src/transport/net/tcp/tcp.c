@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "topology/sysfs.h"
+#include "topology/probe/sysfs.h"
 #include "transport/net/tcp/io_thread.h"
 
 enum { STREAMS = 2, PORTERS = 4, EVENTS_AT_ONCE = 64 };
@@ -50,7 +50,7 @@ static void describe(const struct ip_interface *interface, struct nic *nic)
     snprintf(nic->name, sizeof nic->name, "%.15s", interface->name);
     char link[64];
     snprintf(link, sizeof link, "/sys/class/net/%.15s/device", interface->name);
-    pci_function_at(link, nic->bus);
+    sysfs_pci_function(link, nic->bus);
 }
 
 static int watch_links(int poller)

@@ -9,8 +9,8 @@
 #include <sys/epoll.h>
 
 #include "common/settings/name_filter.h"
-#include "topology/models.h"
-#include "topology/sysfs.h"
+#include "topology/gpu_model.h"
+#include "topology/probe/sysfs.h"
 #include "transport/net/verbs/internal_verbs.h"
 
 struct search {
@@ -55,7 +55,7 @@ static void describe(const struct verbs_port *port, const struct ibv_device *dev
     const struct verbs_route *route = &port->route;
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/device", device->ibdev_path);
-    pci_function_at(path, nic->bus);
+    sysfs_pci_function(path, nic->bus);
     nic->mbps = sysfs_port_mbps(device->ibdev_path, port->number);
     nic->infiniband = route->infiniband;
     nic->address = verbs_route_address(route);

@@ -4,7 +4,7 @@
 #include <criterion/criterion.h>
 #include <stdio.h>
 
-#include "tests/support/fake_patient.h"
+#include "tests/support/fake_doctor_host.h"
 #include "tools/accept/print.h"
 #include "tools/accept/steps.h"
 #include "tools/judge/thresholds/accept_threshold.h"
@@ -133,7 +133,7 @@ static void clean_up(void)
 
 static void build_from(const struct fake_server *server, int hosts, const double *plateaus)
 {
-    struct patient patient = fake_patient();
+    struct doctor_host patient = fake_doctor_host();
     job = (struct acceptance){
         .options = {.expected_gpus = NOT_GIVEN, .expected_nics = NOT_GIVEN, .gpus = NOT_GIVEN},
         .hosts = calloc((size_t)hosts, sizeof *job.hosts),
@@ -141,10 +141,10 @@ static void build_from(const struct fake_server *server, int hosts, const double
         .ranks = hosts * server->gpu_count,
         .doctor = json_array()};
     cr_assert_eq(local_settings_read(&job.options.local, NULL), MUSTER_OK);
-    fake_patient_show(&patient, server);
-    cr_assert_eq(topology_discover(&job.topology,
-                                   &(struct discovery){.root = patient.root, .nvml = patient.nvml},
-                                   NULL),
+    fake_doctor_host_set_server(&patient, server);
+    cr_assert_eq(topology_probe(&job.topology,
+                                &(struct probe_options){.root = patient.root, .nvml = patient.nvml},
+                                NULL),
                  MUSTER_OK);
     for (int host = 0; host < hosts; host++) {
         job.hosts[host] = (struct host_inventory){.processes = 1, .nics = 8};

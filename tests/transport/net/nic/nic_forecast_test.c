@@ -16,7 +16,7 @@ static void require_nics(struct topology *server, const struct local_settings *s
     nics_of_gpus(server, settings, ports);
     for (int gpu = 0; gpu < 8; gpu++)
         cr_assert_eq(ports[gpu], wanted[gpu], "GPU %d has %#lx of: %s", gpu, ports[gpu],
-                     topology_sentence(server).text);
+                     topology_describe(server).text);
     free(server);
 }
 

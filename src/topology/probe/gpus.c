@@ -1,0 +1,224 @@
+/* What NVML knows of this machine's GPUs and their NVLinks. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "topology/gpu_model.h"
+#include "topology/probe/nvml.h"
+#include "topology/probe/probe.h"
+
+struct nvml_probe {
+    struct probe *probe;
+    struct topology *topology;
+    const struct nvml *nvml;
+    nvml_device
+        *handles[TOPOLOGY_MAX_DEVICES]; /* by device; NULL for one that NVML does not show */
+};
+
+/* A sandbox may show a GPU through the driver, and not in sysfs. */
+static void add_gpu(struct nvml_probe *ctx, unsigned index)
+{
+    nvml_device *handle = NULL;
+    struct nvml_pci pci;
+    if (ctx->nvml->by_index(index, &handle) != NVML_OK || ctx->nvml->pci(handle, &pci) != NVML_OK)
+        return;
+    struct topology *topology = ctx->topology;
+    char bus[BUS_ID_SIZE];
+    nvml_bus_id(&pci, bus);
+    int device = probe_function(ctx->probe, bus);
+    if (device == TOPOLOGY_NONE) {
+        builder_caveat(topology,
+                       "sysfs lacks some GPUs, so their place in the PCI tree is not known.");
+        device =
+            builder_device(topology, bus, TOPOLOGY_NONE, probe_node(ctx->probe, TOPOLOGY_NONE));
+    }
+    if (device == TOPOLOGY_NONE || builder_gpu(topology, device) == TOPOLOGY_NONE) {
+        probe_overflow(ctx->probe, "GPUs");
+        return;
+    }
+    topology->devices[device].vendor = (uint16_t)pci.product_and_vendor;
+    topology->devices[device].product = (uint16_t)(pci.product_and_vendor >> 16);
+    ctx->handles[device] = handle;
+}
+
+/* From GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx. */
+static void parse_uuid(const char *text, uint8_t uuid[16])
+{
+    for (int digit = 0; *text && digit < 32; text++)
+        if (isxdigit((unsigned char)*text)) {
+            uuid[digit / 2] =
+                (uint8_t)(uuid[digit / 2] << 4 | strtoul((char[]){*text, '\0'}, NULL, 16));
+            digit++;
+        }
+}
+
+static void describe(const struct nvml_probe *ctx, struct gpu *gpu)
+{
+    const struct nvml *nvml = ctx->nvml;
+    nvml_device *handle = ctx->handles[gpu->device];
+    char text[NVML_TEXT_SIZE];
+    int major = 0, minor = 0;
+    if (nvml->name(handle, text, sizeof text) == NVML_OK)
+        builder_name(gpu->name, text);
+    if (nvml->uuid(handle, text, sizeof text) == NVML_OK)
+        parse_uuid(text, gpu->uuid);
+    if (nvml->capability(handle, &major, &minor) == NVML_OK)
+        gpu->capability = 10 * major + minor;
+}
+
+static void read_fabric(const struct nvml_probe *ctx, nvml_device *handle, struct gpu *gpu)
+{
+    struct nvml_fabric_health health;
+    const struct nvml_fabric *fabric = &health.fabric;
+    if (nvml_read_fabric(ctx->nvml, handle, &health) != NVML_OK ||
+        fabric->state == NVML_FABRIC_NONE || fabric->result == NVML_NOT_SUPPORTED)
+        return;
+    if (fabric->state != NVML_FABRIC_COMPLETED || fabric->result != NVML_OK) {
+        gpu->fabric_not_joined = true;
+        builder_caveat(ctx->topology, "Some GPUs have not joined the NVLink fabric, so their "
+                                      "NVLinks may carry nothing; see muster doctor.");
+        return;
+    }
+    memcpy(gpu->fabric.cluster, fabric->cluster, sizeof fabric->cluster);
+    if (fabric_id_is_set(&gpu->fabric))
+        gpu->fabric.clique = fabric->clique;
+}
+
+/* NVSwitches are not on the host's bus in a virtual machine, or from Blackwell on. */
+static void follow_link(const struct nvml_probe *ctx, nvml_device *handle, unsigned link,
+                        struct gpu *gpu)
+{
+    unsigned type = NVML_REMOTE_SWITCH;
+    const bool typed =
+        ctx->nvml->nvlink_remote_type(handle, link, &type) == NVML_OK && type <= NVML_REMOTE_SWITCH;
+    struct nvml_pci pci;
+    char bus[BUS_ID_SIZE] = "";
+    if ((!typed || type == NVML_REMOTE_GPU) &&
+        ctx->nvml->nvlink_remote_pci(handle, link, &pci) == NVML_OK)
+        nvml_bus_id(&pci, bus);
+    const int peer = topology_find_gpu(ctx->topology, bus);
+    if (peer != TOPOLOGY_NONE)
+        gpu->peer_links[peer]++;
+    else if (!typed || type == NVML_REMOTE_SWITCH)
+        gpu->switch_links++;
+    else if (type == NVML_REMOTE_GPU)
+        gpu->peer_links[gpu - ctx->topology->gpus]++; /* for builder_drop_loops */
+}
+
+static void read_links(const struct nvml_probe *ctx, struct gpu *gpu)
+{
+    const struct nvml *nvml = ctx->nvml;
+    nvml_device *handle = ctx->handles[gpu->device];
+    unsigned mig = 0, pending = 0;
+    if (nvml->mig_mode(handle, &mig, &pending) == NVML_OK && mig)
+        builder_caveat(ctx->topology,
+                       "Some GPUs are in MIG mode, in which they cannot use NVLink.");
+    gpu->c2c_gbps = nvml_c2c_gbps(nvml, handle);
+    if (gpu->c2c_gbps > 0) /* a guest's firmware may not name the CPU */
+        ctx->topology->cpu = CPU_GRACE;
+    read_fabric(ctx, handle, gpu);
+
+    const unsigned count = nvml_link_numbers(nvml, handle);
+    gpu->links_known = true;
+    for (unsigned link = 0; !mig && link < count; link++) {
+        bool up = false;
+        const nvml_result result = nvml_read_link_up(nvml, handle, link, &up);
+        if (result == NVML_OK && up)
+            follow_link(ctx, handle, link, gpu);
+        if (result == NVML_OK || result == NVML_NOT_SUPPORTED || result == NVML_INVALID_ARGUMENT)
+            continue;
+        gpu->links_known = false;
+        gpu->switch_links = 0;
+        memset(gpu->peer_links, 0, sizeof gpu->peer_links);
+        builder_caveat(ctx->topology, "NVML cannot tell the NVLinks of some GPUs: %s.",
+                       nvml_result_text(result));
+        break;
+    }
+    gpu->links_counted = gpu->links_known && !mig && !gpu->peer_links[gpu - ctx->topology->gpus];
+}
+
+/* Only behind NVSwitches does one GPU tell how the others are linked. */
+static void read_all_links(const struct nvml_probe *ctx)
+{
+    struct topology *topology = ctx->topology;
+    const int only = topology_find_gpu(topology, ctx->probe->options->only_gpu);
+    struct gpu *first =
+        only != TOPOLOGY_NONE && !topology->gpus[only].hidden ? &topology->gpus[only] : NULL;
+    if (first)
+        read_links(ctx, first);
+    for (struct gpu *gpu = topology->gpus; gpu < topology->gpus + topology->gpu_count; gpu++) {
+        if (first && first->switch_links &&
+            topology->devices[gpu->device].product == topology->devices[first->device].product) {
+            gpu->links_known = first->links_known;
+            gpu->switch_links = first->switch_links;
+            gpu->c2c_gbps = first->c2c_gbps;
+            gpu->fabric = first->fabric;
+        } else if (gpu != first && !gpu->hidden) {
+            read_links(ctx, gpu);
+        }
+    }
+    builder_drop_loops(topology);
+}
+
+/* NVIDIA's driver refuses GeForce cards peer access over PCIe, but a patched driver allows it. */
+static void read_peer_access(const struct nvml_probe *ctx, int index)
+{
+    struct topology *topology = ctx->topology;
+    struct gpu *gpu = &topology->gpus[index];
+    for (int peer = 0; peer < topology->gpu_count && !topology_has_peer_access(topology, index);
+         peer++) {
+        unsigned status = NVML_P2P_OK;
+        if (peer == index || gpu->hidden || topology->gpus[peer].hidden || gpu->peer_links[peer])
+            continue;
+        gpu->peer_access_granted = ctx->nvml->p2p_status(ctx->handles[gpu->device],
+                                                         ctx->handles[topology->gpus[peer].device],
+                                                         NVML_P2P_WRITE, &status) == NVML_OK &&
+                                   status == NVML_P2P_OK;
+    }
+}
+
+static void read_gpus(struct nvml_probe *ctx)
+{
+    struct topology *topology = ctx->topology;
+    unsigned count = 0;
+    if (ctx->nvml->count(&count) != NVML_OK)
+        count = 0;
+    for (unsigned i = 0; i < count; i++)
+        add_gpu(ctx, i);
+    int hidden = 0;
+    for (struct gpu *gpu = topology->gpus; gpu < topology->gpus + topology->gpu_count; gpu++) {
+        gpu->hidden = !ctx->handles[gpu->device];
+        hidden += gpu->hidden;
+        if (!gpu->hidden)
+            describe(ctx, gpu);
+    }
+    if (hidden)
+        builder_caveat(topology,
+                       "The driver does not show %d of the %d GPUs on the bus: a container or a "
+                       "job's limits hide them, or they have failed.",
+                       hidden, topology->gpu_count);
+    read_all_links(ctx);
+    for (int i = 0; i < topology->gpu_count; i++)
+        read_peer_access(ctx, i);
+}
+
+void probe_gpus(struct probe *probe)
+{
+    struct nvml loaded;
+    struct nvml_probe ctx = {.probe = probe,
+                             .topology = probe->topology,
+                             .nvml = probe->options->nvml ? probe->options->nvml : &loaded};
+    muster_error why = {NVML_LIBRARY " cannot be loaded"};
+    if (probe->options->nvml || nvml_load(&loaded, NVML_LIBRARY, NULL) == MUSTER_OK) {
+        const nvml_result result = ctx.nvml->init();
+        if (result == NVML_OK) {
+            read_gpus(&ctx);
+            ctx.nvml->shutdown();
+            return;
+        }
+        error_format(&why, "NVML does not start: %s", nvml_result_text(result));
+    }
+    if (probe->topology->gpu_count)
+        builder_caveat(probe->topology, "The GPUs' NVLinks are not known, because %s.", why.text);
+}
