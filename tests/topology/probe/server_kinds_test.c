@@ -236,7 +236,7 @@ Test(topology_live, faults_show_as_they_are_planted_and_go_with_a_new_server)
 
 /* Of all_reduce with default settings. `notes` may be NULL. */
 static struct forecast predict(const struct topology *topology, int hosts, int gpus,
-                               struct notes *notes)
+                               struct transport_notes *notes)
 {
     struct scenario_request request = {topology, hosts, .gpus = gpus};
     struct scenario *scenario = NULL;
@@ -275,7 +275,7 @@ Test(topology_live, a_plan_for_geforce_cards_goes_through_host_memory)
 
 Test(topology_live, a_plan_on_a_tray_says_which_domain_it_assumes)
 {
-    static struct notes notes;
+    static struct transport_notes notes;
     struct fake_server *server = fake_server_named("gb200");
     cr_assert_eq(predict(probe(server), 18, 0, &notes).bytes[RESOURCE_NIC], 0);
     cr_assert_not_null(strstr(notes.lines[1], "an NVL72 rack of 18 hosts"), "%s", notes.lines[1]);
