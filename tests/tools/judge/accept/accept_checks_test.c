@@ -133,7 +133,7 @@ static void clean_up(void)
 
 static void build_from(const struct fake_server *server, int hosts, const double *plateaus)
 {
-    struct doctor_host patient = fake_doctor_host();
+    struct doctor_host doctor_host = fake_doctor_host();
     job = (struct acceptance){
         .options = {.expected_gpus = NOT_GIVEN, .expected_nics = NOT_GIVEN, .gpus = NOT_GIVEN},
         .hosts = calloc((size_t)hosts, sizeof *job.hosts),
@@ -141,11 +141,12 @@ static void build_from(const struct fake_server *server, int hosts, const double
         .ranks = hosts * server->gpu_count,
         .doctor = json_array()};
     cr_assert_eq(local_settings_read(&job.options.local, NULL), MUSTER_OK);
-    fake_doctor_host_set_server(&patient, server);
-    cr_assert_eq(topology_probe(&job.topology,
-                                &(struct probe_options){.root = patient.root, .nvml = patient.nvml},
-                                NULL),
-                 MUSTER_OK);
+    fake_doctor_host_set_server(&doctor_host, server);
+    cr_assert_eq(
+        topology_probe(&job.topology,
+                       &(struct probe_options){.root = doctor_host.root, .nvml = doctor_host.nvml},
+                       NULL),
+        MUSTER_OK);
     for (int host = 0; host < hosts; host++) {
         job.hosts[host] = (struct host_inventory){.processes = 1, .nics = 8};
         snprintf(job.hosts[host].host, sizeof job.hosts[host].host, "node%d", host);
@@ -398,8 +399,8 @@ Test(accept_checks, a_part_is_given_once_however_many_checks_it_fails)
     measure_links(AFTER_LOAD, 390, SLOW_GPU(""));
     measure_all(SERIES_MUSTER, h100, 0.7);
     acceptance_add_finding(&job, "node0",
-                           &(struct finding){"nvlink", OUTCOME_FAULT, "GPU 3", "14 of 18 are up",
-                                             .gpu = "0000:03:00.0"},
+                           &(struct doctor_finding){"nvlink", OUTCOME_FAULT, "GPU 3",
+                                                    "14 of 18 are up", .gpu = "0000:03:00.0"},
                            BEFORE_LOAD);
     require(VERDICT_FAIL, "doctor: node0 GPU 3: nvlink: 14 of 18 are up");
     cr_assert_eq(count_findings(), 1);
@@ -462,8 +463,9 @@ Test(accept_checks, a_lost_nvlink_bridge_shows_against_another_host)
     job.options.min_busbw[0] = job.options.min_busbw[1] = job.options.min_busbw[2] =
         job.options.min_busbw[3] = 1;
     acceptance_add_finding(&job, "node1",
-                           &(struct finding){"nvlink", OUTCOME_WARNING, "GPU 1",
-                                             "0 of 12 NVLinks are up", .gpu = "0000:01:00.0"},
+                           &(struct doctor_finding){"nvlink", OUTCOME_WARNING, "GPU 1",
+                                                    "0 of 12 NVLinks are up",
+                                                    .gpu = "0000:01:00.0"},
                            BEFORE_LOAD);
     require_pass();
     job.hosts[1].bridge_links /= 2;
@@ -489,10 +491,10 @@ Test(accept_checks, a_lost_gpu_puts_a_dead_nic_in_doubt_and_does_not_hide_a_slow
     job.links[AFTER_LOAD] = NULL;
     require(VERDICT_FAIL, "links");
     cr_assert(!checks.deciding_check->suspect.in_doubt && count_findings() == 2);
-    acceptance_add_finding(
-        &job, "node0",
-        &(struct finding){"gpus", OUTCOME_FAULT, "GPU 3", .evidence = "it has fallen off the bus"},
-        AFTER_LOAD);
+    acceptance_add_finding(&job, "node0",
+                           &(struct doctor_finding){"gpus", OUTCOME_FAULT, "GPU 3",
+                                                    .evidence = "it has fallen off the bus"},
+                           AFTER_LOAD);
     require(VERDICT_FAIL, "fallen off the bus");
     int doubted = 0;
     for (const struct accept_check *check = checks.list; check < checks.list + checks.count;
