@@ -8,94 +8,91 @@
 #include "kernels/watch.h"
 
 /* Returns the bootstrap to tell, which must happen outside the lock: telling it rings the alarm. */
-static struct bootstrap *record(struct async_error *async_error, muster_status status,
-                                const char *text)
+static struct bootstrap *set_first(struct async_error *state, muster_status status,
+                                   const char *text)
 {
-    pthread_mutex_lock(&async_error->lock);
-    if (async_error->status == MUSTER_OK) {
-        error_format(&async_error->error, "%s", text);
-        if (async_error->recorder)
-            async_error->recorder(async_error->recorder_context, status, text);
-        async_error->status = status;
+    pthread_mutex_lock(&state->lock);
+    if (state->status == MUSTER_OK) {
+        error_format(&state->error, "%s", text);
+        if (state->recorder)
+            state->recorder(state->recorder_context, status, text);
+        state->status = status;
     }
-    if (async_error->exec_status)
-        executor_status_abort(async_error->exec_status);
-    struct bootstrap *bootstrap = async_error->bootstrap;
-    pthread_mutex_unlock(&async_error->lock);
+    if (state->exec_status)
+        executor_status_abort(state->exec_status);
+    struct bootstrap *bootstrap = state->bootstrap;
+    pthread_mutex_unlock(&state->lock);
     return bootstrap;
 }
 
 void async_error_set(void *context, muster_status status, const char *text)
 {
-    record(context, status, text);
+    set_first(context, status, text);
 }
 
-muster_status async_error_raise(struct async_error *async_error, muster_status status,
-                                const char *text)
+muster_status async_error_raise(struct async_error *state, muster_status status, const char *text)
 {
-    pthread_mutex_lock(&async_error->propagate_lock);
-    struct bootstrap *bootstrap = record(async_error, status, text);
-    const muster_status first_status = async_error->status;
+    pthread_mutex_lock(&state->propagate_lock);
+    struct bootstrap *bootstrap = set_first(state, status, text);
+    const muster_status first_status = state->status;
     if (bootstrap)
-        bootstrap_fail(bootstrap, first_status, async_error->error.text);
-    pthread_mutex_unlock(&async_error->propagate_lock);
+        bootstrap_fail(bootstrap, first_status, state->error.text);
+    pthread_mutex_unlock(&state->propagate_lock);
     return first_status;
 }
 
 /* A thread that holds `telling` is passing the failure on already, or taking the bootstrap away. */
-void async_error_raise_nowait(struct async_error *async_error, muster_status status,
-                              const char *text)
+void async_error_raise_nowait(struct async_error *state, muster_status status, const char *text)
 {
-    const bool propagates = pthread_mutex_trylock(&async_error->propagate_lock) == 0;
-    struct bootstrap *bootstrap = record(async_error, status, text);
+    const bool propagates = pthread_mutex_trylock(&state->propagate_lock) == 0;
+    struct bootstrap *bootstrap = set_first(state, status, text);
     if (propagates && bootstrap)
-        bootstrap_announce(bootstrap, async_error->status, async_error->error.text);
+        bootstrap_announce(bootstrap, state->status, state->error.text);
     if (propagates)
-        pthread_mutex_unlock(&async_error->propagate_lock);
+        pthread_mutex_unlock(&state->propagate_lock);
 }
 
-void async_error_init(struct async_error *async_error)
+void async_error_init(struct async_error *state)
 {
-    pthread_mutex_init(&async_error->lock, NULL);
-    pthread_mutex_init(&async_error->propagate_lock, NULL);
+    pthread_mutex_init(&state->lock, NULL);
+    pthread_mutex_init(&state->propagate_lock, NULL);
 }
 
-void async_error_unbind(struct async_error *async_error)
+void async_error_unbind(struct async_error *state)
 {
-    pthread_mutex_lock(&async_error->propagate_lock);
-    pthread_mutex_lock(&async_error->lock);
-    async_error->bootstrap = NULL;
-    async_error->exec_status = NULL;
-    pthread_mutex_unlock(&async_error->lock);
-    pthread_mutex_unlock(&async_error->propagate_lock);
+    pthread_mutex_lock(&state->propagate_lock);
+    pthread_mutex_lock(&state->lock);
+    state->bootstrap = NULL;
+    state->exec_status = NULL;
+    pthread_mutex_unlock(&state->lock);
+    pthread_mutex_unlock(&state->propagate_lock);
 }
 
-void async_error_destroy(struct async_error *async_error)
+void async_error_destroy(struct async_error *state)
 {
-    pthread_mutex_destroy(&async_error->propagate_lock);
-    pthread_mutex_destroy(&async_error->lock);
+    pthread_mutex_destroy(&state->propagate_lock);
+    pthread_mutex_destroy(&state->lock);
 }
 
-void async_error_bind(struct async_error *async_error, struct bootstrap *bootstrap,
+void async_error_bind(struct async_error *state, struct bootstrap *bootstrap,
                       struct executor_status *exec_status)
 {
-    pthread_mutex_lock(&async_error->lock);
-    async_error->bootstrap = bootstrap;
-    async_error->exec_status = exec_status;
-    pthread_mutex_unlock(&async_error->lock);
-    if (async_error->status != MUSTER_OK)
-        async_error_raise(async_error, async_error->status, "");
+    pthread_mutex_lock(&state->lock);
+    state->bootstrap = bootstrap;
+    state->exec_status = exec_status;
+    pthread_mutex_unlock(&state->lock);
+    if (state->status != MUSTER_OK)
+        async_error_raise(state, state->status, "");
 }
 
-void async_error_bind_recorder(struct async_error *async_error, bootstrap_alarm *recorder,
-                               void *context)
+void async_error_bind_recorder(struct async_error *state, bootstrap_alarm *recorder, void *context)
 {
-    pthread_mutex_lock(&async_error->lock);
-    async_error->recorder = recorder;
-    async_error->recorder_context = context;
-    if (async_error->status != MUSTER_OK)
-        recorder(context, async_error->status, async_error->error.text);
-    pthread_mutex_unlock(&async_error->lock);
+    pthread_mutex_lock(&state->lock);
+    state->recorder = recorder;
+    state->recorder_context = context;
+    if (state->status != MUSTER_OK)
+        recorder(context, state->status, state->error.text);
+    pthread_mutex_unlock(&state->lock);
 }
 
 muster_status async_error_from_stall(const struct stall *stall, uint64_t timeout_ns,

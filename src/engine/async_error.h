@@ -24,16 +24,14 @@ struct async_error {
     void *recorder_context;
 };
 
-void async_error_init(struct async_error *async_error);
-void async_error_destroy(struct async_error *async_error);
+void async_error_init(struct async_error *state);
+void async_error_destroy(struct async_error *state);
 
 /* Returns the failure that stands, once the other ranks have heard of it. */
-muster_status async_error_raise(struct async_error *async_error, muster_status status,
-                                const char *text);
+muster_status async_error_raise(struct async_error *state, muster_status status, const char *text);
 
 /* The same without waiting for that. */
-void async_error_raise_nowait(struct async_error *async_error, muster_status status,
-                              const char *text);
+void async_error_raise_nowait(struct async_error *state, muster_status status, const char *text);
 
 /* The failure that an executor's report stands for. */
 muster_status async_error_from_stall(const struct stall *stall, uint64_t timeout_ns,
@@ -43,14 +41,13 @@ muster_status async_error_from_stall(const struct stall *stall, uint64_t timeout
 bootstrap_alarm async_error_set;
 
 /* Says whom a failure must reach, as they come to exist. An earlier failure reaches them now. */
-void async_error_bind(struct async_error *async_error, struct bootstrap *bootstrap,
+void async_error_bind(struct async_error *state, struct bootstrap *bootstrap,
                       struct executor_status *exec_status);
 
 /* The flight recorder hears of it first, while the waits still show. */
-void async_error_bind_recorder(struct async_error *async_error, bootstrap_alarm *recorder,
-                               void *context);
+void async_error_bind_recorder(struct async_error *state, bootstrap_alarm *recorder, void *context);
 
 /* Waits for a thread that is still passing a failure on; its news may be why the caller is here. */
-void async_error_unbind(struct async_error *async_error);
+void async_error_unbind(struct async_error *state);
 
 #endif

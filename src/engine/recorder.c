@@ -15,13 +15,13 @@
 
 struct recorder_peer {
     struct record_seat seat;
-    uint64_t stack;
+    uint64_t net_namespace;
 };
 
 static struct recorder_peer describe_self(const muster_comm *comm)
 {
     const muster_comm *parent = comm->split.parent;
-    struct recorder_peer own = {.stack = host_net_namespace()};
+    struct recorder_peer own = {.net_namespace = host_net_namespace()};
     char host[HOST_NAME_SIZE];
     own.seat = (struct record_seat){.space = host_pid_namespace(),
                                     .process = host_process_hash(),
@@ -48,7 +48,7 @@ static muster_status write_head(const muster_comm *comm, const struct recorder_p
                                  .seat = peers[comm->rank].seat};
     if (comm->split.parent)
         head->ahead_ns = comm->split.parent->recorder.file.record->front.head.ahead_ns;
-    else if (peers[comm->rank].stack != peers[0].stack)
+    else if (peers[comm->rank].net_namespace != peers[0].net_namespace)
         TRY(bootstrap_clock_offset(comm->bootstrap, &head->ahead_ns, error));
     return MUSTER_OK;
 }
@@ -121,7 +121,7 @@ static void on_process_exit(void *context, int exit_status, uint64_t deadline)
 }
 
 /* A rank that finds no port is missing from inquests, which is no reason to refuse the job. */
-static muster_status start_witness(muster_comm *comm, bool one_net_stack, muster_error *error)
+static muster_status start_witness(muster_comm *comm, bool one_namespace, muster_error *error)
 {
     struct recorder *recorder = &comm->recorder;
     struct witness_config config = {recorder->file.record,
@@ -134,7 +134,7 @@ static muster_status start_witness(muster_comm *comm, bool one_net_stack, muster
                                     explain_waits,
                                     comm};
     struct wire_id own;
-    if (bootstrap_id_listen(&comm->local, one_net_stack, &own, &config.listener, error) !=
+    if (bootstrap_id_listen(&comm->local, one_namespace, &own, &config.listener, error) !=
         MUSTER_OK) {
         if (error_is_shortage(errno))
             return MUSTER_SYSTEM;
@@ -161,11 +161,11 @@ static muster_status open_parts(muster_comm *comm, struct recorder_peer *peers, 
 {
     const struct recorder_peer own = describe_self(comm);
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, peers, error));
-    bool one_net_stack = true;
+    bool one_namespace = true;
     for (int rank = 0; rank < comm->ranks; rank++)
-        one_net_stack &= peers[rank].stack == own.stack;
+        one_namespace &= peers[rank].net_namespace == own.net_namespace;
     TRY(share_outcome(comm->bootstrap, create_record(comm, peers, error), error));
-    TRY(start_witness(comm, one_net_stack, error));
+    TRY(start_witness(comm, one_namespace, error));
     muster_error *note = &comm->recorder.note;
     (void)share_outcome(comm->bootstrap, *note->text ? MUSTER_SYSTEM : MUSTER_OK, note);
     return bootstrap_status(comm->bootstrap, error);

@@ -16,15 +16,16 @@ static bool is_due(const muster_comm *comm, enum fault_kind kind, uint64_t numbe
 /* A buffer that holds only this rank's share stays where it is. */
 static bool halve_work(muster_comm *comm, struct work *work)
 {
-    const struct collective_buffers form = collective_buffers(work->operation);
-    const uint64_t unit = type_size(work->type) * (form.is_sharded ? comm->ranks : 1);
+    const struct collective_buffers buffers = collective_buffers(work->operation);
+    const uint64_t unit = type_size(work->type) * (buffers.is_sharded ? comm->ranks : 1);
     struct work half = *work;
     half.bytes = work->bytes / unit / 2 * unit;
     half.multicast = (struct multicast_view){0};
     const uint64_t shift = (work->bytes - half.bytes) / comm->ranks * comm->rank;
     half.input =
-        (const char *)((uintptr_t)half.input + (form.input == BUFFER_OWN_SHARD ? shift : 0));
-    half.output = (char *)((uintptr_t)half.output + (form.output == BUFFER_OWN_SHARD ? shift : 0));
+        (const char *)((uintptr_t)half.input + (buffers.input == BUFFER_OWN_SHARD ? shift : 0));
+    half.output =
+        (char *)((uintptr_t)half.output + (buffers.output == BUFFER_OWN_SHARD ? shift : 0));
     if (half.bytes == 0 ||
         (half.channels > 0 && !select_algorithm(&comm->methods, window_any_mapped(comm), &half)))
         return false;
@@ -85,13 +86,13 @@ muster_status fault_injection_after_group(muster_comm *comm, muster_error *error
     const bool is_target = comm->settings.fault_rank == comm->rank;
     for (size_t i = 0; i < group->work_count; i++) {
         const struct work *work = &group->works[i];
-        const enum buffer_kind holding = collective_buffers(work->operation).output;
+        const enum buffer_kind kind = collective_buffers(work->operation).output;
         const struct buffer_range result =
-            collective_buffer_range(holding, work->bytes, comm->rank, comm->ranks, work->root);
+            collective_buffer_range(kind, work->bytes, comm->rank, comm->ranks, work->root);
         const size_t element = type_size(work->type);
         const uintptr_t middle =
             (uintptr_t)work->output + result.start + result.bytes / element / 2 * element;
-        if (result.bytes > 0 && (is_target || holding == BUFFER_WHOLE_AT_ROOT))
+        if (result.bytes > 0 && (is_target || kind == BUFFER_WHOLE_AT_ROOT))
             TRY(comm->executor_ops->corrupt((char *)middle + element - 1, group->stream, error));
     }
     for (size_t i = 0; i < group->p2p_count; i++) {

@@ -17,5 +17,6 @@ void last_choice_renew(struct method_cache *last, const struct methods *methods,
     }
     last->method = last->staged_method = select_algorithm(methods, grounds.windows, work);
     if (work->staged.slice_bytes > 0) /* only zero-copy has a second route, and a second name */
-        last->method = method_name(select_algorithm_fastest(methods, grounds.windows, work));
+        last->method =
+            select_algorithm_name(select_algorithm_fastest(methods, grounds.windows, work));
 }

@@ -27,20 +27,18 @@ struct user_buffer {
     struct buffer_range held;
 };
 
-static muster_status check_request(const struct collective_call *request, int ranks,
-                                   muster_error *error)
+static muster_status check_call(const struct collective_call *call, int ranks, muster_error *error)
 {
-    if ((unsigned)request->type >= TYPE_COUNT)
-        return FAIL(error, MUSTER_INVALID, "%d is not a muster_type", (int)request->type);
-    if ((unsigned)request->op >= OP_COUNT)
-        return FAIL(error, MUSTER_INVALID, "%d is not a muster_op", (int)request->op);
-    if (request->op == MUSTER_MULSUM && !request->scalar)
+    if ((unsigned)call->type >= TYPE_COUNT)
+        return FAIL(error, MUSTER_INVALID, "%d is not a muster_type", (int)call->type);
+    if ((unsigned)call->op >= OP_COUNT)
+        return FAIL(error, MUSTER_INVALID, "%d is not a muster_op", (int)call->op);
+    if (call->op == MUSTER_MULSUM && !call->scalar)
         return FAIL(error, MUSTER_INVALID, "mulsum needs a scalar");
-    if (request->root < 0 || request->root >= ranks)
-        return FAIL(error, MUSTER_INVALID, "there is no root %d among %d ranks", request->root,
-                    ranks);
-    if (request->count > MAX_BUFFER_BYTES / sizeof(uint64_t) / (uint64_t)ranks)
-        return FAIL(error, MUSTER_INVALID, "no memory holds %zu elements", request->count);
+    if (call->root < 0 || call->root >= ranks)
+        return FAIL(error, MUSTER_INVALID, "there is no root %d among %d ranks", call->root, ranks);
+    if (call->count > MAX_BUFFER_BYTES / sizeof(uint64_t) / (uint64_t)ranks)
+        return FAIL(error, MUSTER_INVALID, "no memory holds %zu elements", call->count);
     return MUSTER_OK;
 }
 
@@ -86,13 +84,12 @@ static muster_status explain_no_method(muster_comm *comm, const struct work *wor
                 "NCCL_ALGO leaves %s only NVLS. %s", operation_names[work->operation], reason);
 }
 
-static muster_status choose_method(muster_comm *comm, const struct collective_call *request,
+static muster_status choose_method(muster_comm *comm, const struct collective_call *call,
                                    uint64_t bytes)
 {
     method_cache_update(&comm->choice, &comm->methods,
-                        (struct grounds){bytes, request->root, request->operation, request->type,
-                                         request->op, window_any_mapped(comm),
-                                         comm->methods.multicast});
+                        (struct grounds){bytes, call->root, call->operation, call->type, call->op,
+                                         window_any_mapped(comm), comm->methods.multicast});
     return comm->choice.method ? MUSTER_OK : explain_no_method(comm, &comm->choice.work);
 }
 
@@ -106,41 +103,41 @@ static const char *method_of(const muster_comm *comm, const struct work *work)
     return work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
 }
 
-static muster_status add_collective(muster_comm *comm, const struct collective_call *request)
+static muster_status add_collective(muster_comm *comm, const struct collective_call *call)
 {
-    TRY(check_request(request, comm->ranks, &comm->last_error));
-    if (request->count == 0) {
+    TRY(check_call(call, comm->ranks, &comm->last_error));
+    if (call->count == 0) {
         comm->group.empty_calls++;
         return MUSTER_OK;
     }
-    const struct collective_buffers form = collective_buffers(request->operation);
+    const struct collective_buffers buffers = collective_buffers(call->operation);
     const uint64_t whole =
-        request->count * type_size(request->type) * (form.is_sharded ? comm->ranks : 1);
+        call->count * type_size(call->type) * (buffers.is_sharded ? comm->ranks : 1);
     struct user_buffer input = {
-        (uintptr_t)request->input,
-        collective_buffer_range(form.input, whole, comm->rank, comm->ranks, request->root)};
+        (uintptr_t)call->input,
+        collective_buffer_range(buffers.input, whole, comm->rank, comm->ranks, call->root)};
     struct user_buffer output = {
-        (uintptr_t)request->output,
-        collective_buffer_range(form.output, whole, comm->rank, comm->ranks, request->root)};
+        (uintptr_t)call->output,
+        collective_buffer_range(buffers.output, whole, comm->rank, comm->ranks, call->root)};
 
     /* No plan touches a buffer that this rank lacks, so it must not count against zero-copy. */
     if (input.held.bytes == 0)
         input = output;
     if (output.held.bytes == 0)
         output = input;
-    TRY(check_buffers(input, output, request->type, &comm->last_error));
+    TRY(check_buffers(input, output, call->type, &comm->last_error));
 
     struct group *group = &comm->group;
-    TRY(choose_method(comm, request, whole));
-    TRY(group_add_work(group, &comm->choice.work, request->stream, &comm->last_error));
+    TRY(choose_method(comm, call, whole));
+    TRY(group_add_work(group, &comm->choice.work, call->stream, &comm->last_error));
     struct work *work = &group->works[group->work_count - 1];
     work->input = (const char *)start_of_whole(input);
     work->output = (char *)start_of_whole(output);
-    work->scalar_is_address = request->op == MUSTER_MULSUM && comm->scalars_on_gpu;
+    work->scalar_is_address = call->op == MUSTER_MULSUM && comm->scalars_on_gpu;
     if (work->scalar_is_address)
-        work->scalar = (uintptr_t)request->scalar;
-    else if (request->op == MUSTER_MULSUM)
-        memcpy(&work->scalar, request->scalar, type_size(work->type));
+        work->scalar = (uintptr_t)call->scalar;
+    else if (call->op == MUSTER_MULSUM)
+        memcpy(&work->scalar, call->scalar, type_size(work->type));
     window_fill_work(work, window_for(comm, input), window_for(comm, output));
     comm->last_method = method_of(comm, work);
     work->method = journal_method(&comm->recorder.journal, comm->last_method);
@@ -156,10 +153,10 @@ static muster_status end_own_group(muster_comm *comm, muster_status status)
     return status != MUSTER_OK ? status : ended;
 }
 
-static muster_status run_collective(muster_comm *comm, const struct collective_call *request)
+static muster_status run_collective(muster_comm *comm, const struct collective_call *call)
 {
     TRY(muster_group_begin(comm));
-    return end_own_group(comm, add_collective(comm, request));
+    return end_own_group(comm, add_collective(comm, call));
 }
 
 muster_status muster_all_reduce(muster_comm *comm, const void *input, void *output, size_t count,

@@ -60,12 +60,12 @@ void window_fill_work(struct work *work, const muster_window *input, const muste
         return;
 
     /* A buffer that is only the rank's own share never goes through the switch. */
-    const struct collective_buffers form = collective_buffers(work->operation);
+    const struct collective_buffers buffers = collective_buffers(work->operation);
     struct multicast_view view = {0};
-    if (form.input == BUFFER_WHOLE &&
+    if (buffers.input == BUFFER_WHOLE &&
         !(view.input = multicast_address_and_key(input, work->input, work->bytes, &view.key)))
         return;
-    if (form.output == BUFFER_WHOLE &&
+    if (buffers.output == BUFFER_WHOLE &&
         !(view.output = multicast_address_and_key(output, work->output, work->bytes, &view.key)))
         return;
     work->multicast = view;
@@ -169,7 +169,7 @@ static muster_status bind_if_possible(muster_window *window, muster_error *error
     fact.degrades = status != MUSTER_UNSUPPORTED && status != MUSTER_NO_MEMORY;
     fact.source = status == MUSTER_UNSUPPORTED ? SOURCE_UNSUPPORTED : SOURCE_MUSTER;
     comm->nvls.degraded |= fact.degrades;
-    transport_report_driver_failure(comm, fact);
+    transport_facts_driver_failure(comm, fact);
     return MUSTER_OK;
 }
 

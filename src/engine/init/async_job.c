@@ -6,25 +6,24 @@
 
 static void *run_job(void *argument)
 {
-    struct async_job *task = argument;
-    task->status = task->job(task->context, &task->error);
+    struct async_job *job = argument;
+    job->status = job->function(job->context, &job->error);
     return NULL;
 }
 
-muster_status async_job_begin(struct async_job *task, async_job_fn *job, void *context,
+muster_status async_job_begin(struct async_job *job, async_job_fn *function, void *context,
                               muster_error *error)
 {
-    task->job = job;
-    task->context = context;
-    const muster_status status = thread_start(&task->thread, run_job, task, error);
-    task->running = status == MUSTER_OK;
+    job->function = function;
+    job->context = context;
+    const muster_status status = thread_start(&job->thread, run_job, job, error);
+    job->running = status == MUSTER_OK;
     return status;
 }
 
-muster_status async_job_end(struct async_job *task, muster_error *error)
+muster_status async_job_end(struct async_job *job, muster_error *error)
 {
-    pthread_join(task->thread, NULL);
-    task->running = false;
-    return task->status == MUSTER_OK ? MUSTER_OK
-                                     : FAIL(error, task->status, "%s", task->error.text);
+    pthread_join(job->thread, NULL);
+    job->running = false;
+    return job->status == MUSTER_OK ? MUSTER_OK : FAIL(error, job->status, "%s", job->error.text);
 }

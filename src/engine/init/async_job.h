@@ -12,16 +12,16 @@ typedef muster_status async_job_fn(void *context, muster_error *error);
 struct async_job {
     bool running;
     pthread_t thread;
-    async_job_fn *job;
+    async_job_fn *function;
     void *context;
     muster_status status;
     muster_error error;
 };
 
-muster_status async_job_begin(struct async_job *task, async_job_fn *job, void *context,
+muster_status async_job_begin(struct async_job *job, async_job_fn *function, void *context,
                               muster_error *error);
 
 /* Returns what the job returned. */
-muster_status async_job_end(struct async_job *task, muster_error *error);
+muster_status async_job_end(struct async_job *job, muster_error *error);
 
 #endif

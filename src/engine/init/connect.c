@@ -91,7 +91,7 @@ static muster_status test_links(muster_comm *comm, bool inject_fault, uint8_t *f
 }
 
 /* Shared memory is the last resort, so a pair that fails there ends the job. */
-static void record_dead_links(muster_comm *comm, const uint8_t (*failed)[ISLAND_MAX_RANKS])
+static void add_dead_link_facts(muster_comm *comm, const uint8_t (*failed)[ISLAND_MAX_RANKS])
 {
     const struct layout *layout = &comm->wiring.layout;
     for (int rank = 0; rank < comm->ranks; rank++) {
@@ -125,9 +125,9 @@ static muster_status open_tested_links(muster_comm *comm, muster_error *error)
         const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])all_failed;
         bool changed = mnnvl_fall_back(&comm->fabric, &comm->wiring, results);
         if (!changed) {
-            record_dead_links(comm, results);
+            add_dead_link_facts(comm, results);
             TRY(connectivity_fall_back(&comm->wiring, results, &changed, error));
-            transport_report_failed_links(&comm->facts, &comm->wiring);
+            transport_facts_failed_links(&comm->facts, &comm->wiring);
         }
         if (!changed)
             return MUSTER_OK;
@@ -148,7 +148,7 @@ static void announce(muster_comm *comm, const muster_error *note, bool is_fault)
 {
     if (!note->text[0])
         return;
-    transport_report_note(&comm->notes, "%s", note->text);
+    transport_notes_add(&comm->notes, "%s", note->text);
     log_line(&comm->log, is_fault ? LOG_WARN : LOG_INFO, "%s", note->text);
 }
 
@@ -156,7 +156,7 @@ static void note_settings(muster_comm *comm)
 {
     struct transport_notes *notes = &comm->notes;
     const int first = notes->count;
-    transport_report_settings(notes, &comm->methods, &comm->settings);
+    transport_notes_settings(notes, &comm->methods, &comm->settings);
     for (int i = first; i < notes->count; i++)
         fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_SETTING_NOT_MET,
                                                   SOURCE_UNSUPPORTED, -1, "%s", notes->lines[i]));
@@ -177,15 +177,15 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
     TRY((comm->split.parent ? open_links : open_tested_links)(comm, error));
     bool plan_peers[PLAN_MAX_RANKS] = {0};
     TRY(install_plans(comm, plan_peers, error));
-    transport_report_islands(&comm->notes, &comm->wiring);
-    records_on_islands(&comm->facts, &comm->wiring);
+    transport_notes_islands(&comm->notes, &comm->wiring);
+    transport_facts_islands(&comm->facts, &comm->wiring);
     announce(comm, &comm->nvlink_fault, true);
     announce(comm, &comm->fabric.note, comm->fabric.degraded);
     note_settings(comm);
     TRY(survey_remarks(comm, error));
     if (*comm->recorder.note.text)
-        transport_report_note(&comm->notes, "Flight record of %s", comm->recorder.note.text);
-    transport_report_log_links(&comm->log, &comm->wiring, comm->rank);
+        transport_notes_add(&comm->notes, "Flight record of %s", comm->recorder.note.text);
+    transport_notes_log_links(&comm->log, &comm->wiring, comm->rank);
     algorithms_log(&comm->wiring.layout, comm->rank, &comm->log);
     if (comm->proxy)
         TRY(connect_across(comm, plan_peers, error));

@@ -95,7 +95,7 @@ static void note_fallback(struct mnnvl *mnnvl, enum fact_source source, const ch
                                               mnnvl->note.text));
 }
 
-static void record_unjoined_ranks(struct mnnvl *mnnvl, const struct wiring *wiring)
+static void add_unjoined_facts(struct mnnvl *mnnvl, const struct wiring *wiring)
 {
     for (int rank = 0; rank < wiring->layout.ranks; rank++)
         if (!wiring_spans_hosts(wiring, rank))
@@ -128,7 +128,7 @@ bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct wiring *wiring, const struct p
                      joined, hosts);
     if (joined > 0)
         join_hosts(wiring, peers, leaders);
-    record_unjoined_ranks(mnnvl, wiring);
+    add_unjoined_facts(mnnvl, wiring);
     return joined > 0;
 }
 
@@ -162,7 +162,7 @@ muster_status mnnvl_probe(muster_comm *comm, muster_error *error)
                      NO_MNNVL "fabric handles failed on %s; look at IMEX (nvidia-imex-ctl -N, "
                               "/dev/nvidia-caps-imex-channels), or set NCCL_MNNVL_ENABLE=0",
                      reason.text);
-        transport_report_driver_failure(
+        transport_facts_driver_failure(
             comm, run_fact_fault(FALLBACK_NO_MNNVL, SOURCE_MUSTER, -1, comm->fabric.note.text));
     }
     return bootstrap_status(comm->bootstrap, error);

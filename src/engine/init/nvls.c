@@ -30,18 +30,18 @@ static bool is_requested(const struct settings *settings)
            selection_ever_names(&settings->algorithms, ALGORITHM_NVLS);
 }
 
-static muster_status check_gpus(const muster_comm *comm, const struct nvls_capability *capabilities,
+static muster_status check_gpus(const muster_comm *comm, const struct nvls_capability *gpus,
                                 muster_error *why)
 {
     for (int rank = 0; rank < comm->ranks; rank++) {
-        if (!capabilities[rank].multicast)
+        if (!gpus[rank].multicast)
             return FAIL(why, MUSTER_UNSUPPORTED,
                         "the driver offers rank %d no multicast, which needs a Hopper or later "
                         "GPU, NVSwitches and their Fabric Manager",
                         rank);
-        if (capabilities[rank].unswitched && comm->settings.nvls != FEATURE_ON)
+        if (gpus[rank].unswitched && comm->settings.nvls != FEATURE_ON)
             return FAIL(why, MUSTER_UNSUPPORTED, "rank %d has no NVLink to an NVSwitch", rank);
-        if (!capabilities[rank].kernels)
+        if (!gpus[rank].kernels)
             return FAIL(why, MUSTER_UNSUPPORTED,
                         "the kernels of rank %d were built for GPUs before sm_90", rank);
     }
@@ -64,13 +64,13 @@ static muster_status check_links(const struct wiring *wiring, muster_error *why)
 }
 
 /* MUSTER_INVALID if a setting rules NVLS out. */
-static muster_status check_job(const muster_comm *comm, const struct nvls_capability *capabilities,
+static muster_status check_job(const muster_comm *comm, const struct nvls_capability *gpus,
                                muster_error *why)
 {
     if (comm->settings.nvls == FEATURE_OFF)
         return FAIL(why, MUSTER_INVALID, "NCCL_NVLS_ENABLE=0");
     TRY(check_links(&comm->wiring, why));
-    TRY(check_gpus(comm, capabilities, why));
+    TRY(check_gpus(comm, gpus, why));
     if (comm->ranks == 2 && !is_requested(&comm->settings))
         return FAIL(why, MUSTER_UNSUPPORTED, "two ranks are faster without it");
     if (!methods_want_multicast(&comm->methods))
@@ -80,12 +80,11 @@ static muster_status check_job(const muster_comm *comm, const struct nvls_capabi
 }
 
 /* Hardware that never had NVLS needs no excuse. */
-static bool is_expected(const muster_comm *comm, const struct nvls_capability *capabilities)
+static bool is_expected(const muster_comm *comm, const struct nvls_capability *gpus)
 {
     bool expected = is_requested(&comm->settings) || comm->settings.fault == FAULT_NVLS;
     for (int rank = 0; rank < comm->ranks; rank++)
-        expected |= capabilities[rank].switched ||
-                    (capabilities[rank].multicast && !capabilities[rank].unswitched);
+        expected |= gpus[rank].switched || (gpus[rank].multicast && !gpus[rank].unswitched);
     return expected;
 }
 
@@ -95,12 +94,12 @@ static void fall_back(muster_comm *comm, enum fallback_kind kind, const muster_e
     nvls->failed = nvls->degraded = true;
     error_format(&nvls->start_note, "No NVLS: its %s failed on %s; " REMEDY,
                  kind == FALLBACK_NO_NVLS ? "set-up" : "pattern test", reason->text);
-    nvls->failure = transport_report_driver_failure(
+    nvls->failure = transport_facts_driver_failure(
         comm, run_fact_fault(kind, SOURCE_MUSTER, -1, nvls->start_note.text));
 }
 
 /* The note says why, and nothing has failed. */
-static struct run_fact fallback_record(const muster_comm *comm, enum fact_source source)
+static struct run_fact fallback_fact(const muster_comm *comm, enum fact_source source)
 {
     return run_fact_make(FACT_FALLBACK, FALLBACK_NO_NVLS, source, -1, "%s",
                          comm->nvls.start_note.text);
@@ -114,15 +113,15 @@ static muster_status prepare_selftest(muster_comm *comm, struct nvls_selftest *t
     if (comm->ranks == 1 || nvls->failed) /* as it has in the parent */
         return MUSTER_OK;
     const struct nvls_capability own = own_capability(comm);
-    struct nvls_capability capabilities[PLAN_MAX_RANKS];
-    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, capabilities, error));
+    struct nvls_capability gpus[PLAN_MAX_RANKS];
+    TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, gpus, error));
     muster_error reason;
-    const muster_status fit = check_job(comm, capabilities, &reason);
-    if (fit != MUSTER_OK && is_expected(comm, capabilities)) {
+    const muster_status fit = check_job(comm, gpus, &reason);
+    if (fit != MUSTER_OK && is_expected(comm, gpus)) {
         error_format(&nvls->start_note, "No NVLS: %s", reason.text);
         fact_list_add(
             &comm->facts,
-            fallback_record(comm, fit == MUSTER_INVALID ? SOURCE_SETTING : SOURCE_UNSUPPORTED));
+            fallback_fact(comm, fit == MUSTER_INVALID ? SOURCE_SETTING : SOURCE_UNSUPPORTED));
     }
     if (fit != MUSTER_OK)
         return MUSTER_OK;
@@ -133,7 +132,7 @@ static muster_status prepare_selftest(muster_comm *comm, struct nvls_selftest *t
         error_format(&nvls->start_note,
                      "No NVLS: GPU memory or the switches' multicast objects ran out on %s",
                      reason.text);
-        transport_report_driver_failure(comm, fallback_record(comm, SOURCE_MUSTER));
+        transport_facts_driver_failure(comm, fallback_fact(comm, SOURCE_MUSTER));
     } else if (!nvls->passed) {
         fall_back(comm, FALLBACK_NO_NVLS, &reason);
     }
@@ -172,7 +171,7 @@ static muster_status check_selftest(muster_comm *comm, struct nvls_selftest *tes
     }
     error_format(&nvls->start_note, "NVLS passed its pattern test, and serves registered buffers");
     for (int rank = 0; rank < comm->ranks; rank++)
-        transport_report_transport(&comm->facts, TRANSPORT_NVLS, rank);
+        transport_facts_add(&comm->facts, TRANSPORT_NVLS, rank);
     return MUSTER_OK;
 }
 

@@ -200,7 +200,7 @@ muster_status survey_remarks(muster_comm *comm, muster_error *error)
     TRY(bootstrap_status(comm->bootstrap, error));
     if (found == MUSTER_OK)
         return MUSTER_OK;
-    transport_report_note(&comm->notes, "Topology of %s", first.text);
+    transport_notes_add(&comm->notes, "Topology of %s", first.text);
     fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_TOPOLOGY,
                                               SOURCE_UNSUPPORTED, -1, "%s", first.text));
     return MUSTER_OK;

@@ -18,7 +18,7 @@ struct split_request {
     int color;
     int key;
     int min_ctas, max_ctas;
-    uint64_t stack;
+    uint64_t net_namespace;
 };
 
 static int by_key(const void *a, const void *b, void *context)
@@ -64,7 +64,7 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
 
     bool local = true;
     for (int rank = 0; rank < child->ranks; rank++)
-        local &= requests[members[rank]].stack == own.stack;
+        local &= requests[members[rank]].net_namespace == own.net_namespace;
     muster_id id = {0};
     muster_id ids[PLAN_MAX_RANKS];
     const muster_status listening =

@@ -49,15 +49,15 @@ struct gdr_state {
     uint8_t source; /* enum record_source, if it does */
 };
 
-static void record_network_transport(muster_comm *comm, int rank, struct gdr_state path,
-                                     const char *reason)
+static void add_network_facts(muster_comm *comm, int rank, struct gdr_state path,
+                              const char *reason)
 {
     const bool direct = comm->device != MUSTER_HOST && !path.is_staged;
-    transport_report_transport(&comm->facts,
-                               !comm->network.rdma ? TRANSPORT_TCP
-                               : direct            ? TRANSPORT_GPUDIRECT_RDMA
-                                                   : TRANSPORT_RDMA,
-                               rank);
+    transport_facts_add(&comm->facts,
+                        !comm->network.rdma ? TRANSPORT_TCP
+                        : direct            ? TRANSPORT_GPUDIRECT_RDMA
+                                            : TRANSPORT_RDMA,
+                        rank);
     if (comm->network.rdma && path.is_staged)
         fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_GPUDIRECT, path.source,
                                                   rank, "%s", reason));
@@ -76,9 +76,9 @@ static muster_status report_network(muster_comm *comm, muster_error *error)
     struct staged_ranks staged = {gpu, .reason = reason.text};
     for (int rank = 0; rank < comm->ranks; rank++) {
         staged.count += all[rank].is_staged;
-        record_network_transport(comm, rank, all[rank], reason.text);
+        add_network_facts(comm, rank, all[rank], reason.text);
     }
-    transport_report_network(&comm->notes, &comm->wiring, &comm->network, staged);
+    transport_notes_network(&comm->notes, &comm->wiring, &comm->network, staged);
     return bootstrap_status(comm->bootstrap, error);
 }
 

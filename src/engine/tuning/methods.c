@@ -10,25 +10,25 @@ uint32_t methods_max_slice(const struct methods *methods, int path, int slots_at
         return step_bytes;
     if (path == PROTOCOL_SIMPLE && methods->model.requested_slot_bytes)
         return methods->sizes.slot_bytes[path];
-    const uint64_t share = step_bytes / size_max(slots_at_once, 1);
-    const uint64_t slice = size_max(share / SLICE_ALIGNMENT, 1) * SLICE_ALIGNMENT;
+    const uint64_t part = step_bytes / size_max(slots_at_once, 1);
+    const uint64_t slice = size_max(part / SLICE_ALIGNMENT, 1) * SLICE_ALIGNMENT;
     return size_min(slice, methods->sizes.slot_bytes[path]);
 }
 
 /* Besides the links' rate, slots set a limit: a channel sends one slice per peer and hop. */
-double methods_us_per_byte(const struct methods *methods, int path, const struct algo_cost *effort)
+double methods_us_per_byte(const struct methods *methods, int path, const struct algo_cost *cost)
 {
     const struct link_model *model = &methods->model;
-    const double gbps = model->paths[path].gbps * (effort->peers > 1 ? model->fan_out : 1);
+    const double gbps = model->paths[path].gbps * (cost->peers > 1 ? model->fan_out : 1);
     if (gbps == 0)
         return __builtin_inf();
-    const double passes = effort->passes * (1 + model->paths[path].pass_surcharge);
-    const double streaming = (effort->traffic / gbps + passes / model->local_gbps) / 1e3;
+    const double passes = cost->passes * (1 + model->paths[path].pass_surcharge);
+    const double streaming = (cost->traffic / gbps + passes / model->local_gbps) / 1e3;
     if (path >= DATA_PATH_ZERO_COPY)
         return streaming;
-    const uint64_t per_hop = size_max(effort->peers, 1) * model->channels *
-                             methods_max_slice(methods, path, effort->peers);
-    const double stepping = effort->traffic * model->paths[path].hop_us / (double)per_hop;
+    const uint64_t per_hop =
+        size_max(cost->peers, 1) * model->channels * methods_max_slice(methods, path, cost->peers);
+    const double stepping = cost->traffic * model->paths[path].hop_us / (double)per_hop;
     return streaming > stepping ? streaming : stepping;
 }
 
@@ -55,25 +55,25 @@ static void estimate_in_island(struct method *method, const struct methods *meth
                                const struct layout *layout)
 {
     const int path = method->data_path;
-    struct algo_cost effort = algorithms[method->algorithm]->cost(layout);
+    struct algo_cost cost = algorithms[method->algorithm]->cost(layout);
     if (layout->ranks == 1) /* it only copies, which some ways do faster than others */
-        effort.traffic = effort.hops = 1;
-    const double hops = effort.pipelined ? (effort.hops + 1) / 2.0 : effort.hops;
+        cost.traffic = cost.hops = 1;
+    const double hops = cost.pipelined ? (cost.hops + 1) / 2.0 : cost.hops;
     const int halves = method->pipelined_variant != method->algorithm ? 2 : 1;
     method->latency_us = hops * methods->model.paths[path].hop_us;
-    method->us_per_byte = methods_us_per_byte(methods, path, &effort);
+    method->us_per_byte = methods_us_per_byte(methods, path, &cost);
     method->min_slice = methods->model.paths[path].min_slice;
-    method->max_slice = methods_max_slice(methods, path, effort.peers * halves);
+    method->max_slice = methods_max_slice(methods, path, cost.peers * halves);
 
     /* With a root a round has one step, not two; and a thread polls only a few chunks for free. */
     const double rounds = methods->model.paths[path].covered_rounds *
                           (collective_has_root(algorithms[method->algorithm]->operation) ? 2.5 : 1);
     method->covered_bytes =
-        rounds * methods->sizes.channels * method->max_slice * (double)size_min(effort.chunks, 3);
+        rounds * methods->sizes.channels * method->max_slice * (double)size_min(cost.chunks, 3);
     if (algorithms[method->algorithm]->family == ALGORITHM_ONE_SHOT &&
         layout->ranks <= ONE_SHOT_RANKS)
         method->one_shot_bytes = (uint64_t)methods->model.paths[path].one_shot_slice *
-                                 methods->sizes.channels * effort.chunks;
+                                 methods->sizes.channels * cost.chunks;
 }
 
 static struct method estimate(const struct methods *methods, const struct layout *layout, int index,

@@ -24,7 +24,7 @@ struct method {
     bool is_fallback; /* the settings exclude it, but buffers outside windows need it */
 };
 
-static inline double method_us(const struct method *method, uint64_t bytes)
+static inline double methods_time_us(const struct method *method, uint64_t bytes)
 {
     const double beyond = (double)bytes - method->covered_bytes;
     return method->latency_us +
@@ -71,12 +71,12 @@ muster_status select_algorithm_explain_none(const struct methods *methods, bool 
                                             const struct work *work, muster_error *error);
 
 /* Such as "two-shot/LL". */
-const char *method_name(const struct method *method);
+const char *select_algorithm_name(const struct method *method);
 
 /* Set the route, channels and protocol of a work or p2p op, and return the name, or NULL. */
 const char *select_algorithm(const struct methods *methods, bool windows, struct work *work);
 const char *select_p2p(const struct methods *methods, bool windows, const struct fifo_sizes *link,
-                       bool remote, struct p2p_op *p2p_op);
+                       bool remote, struct p2p_op *op);
 
 /* What the two choices share. */
 static inline enum protocol methods_protocol(int path)
@@ -85,9 +85,9 @@ static inline enum protocol methods_protocol(int path)
 }
 
 void estimate_p2p(struct methods *methods);
-double methods_us_per_byte(const struct methods *methods, int path, const struct algo_cost *effort);
+double methods_us_per_byte(const struct methods *methods, int path, const struct algo_cost *cost);
 uint32_t methods_max_slice(const struct methods *methods, int path, int slots_at_once);
 uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t min_slice);
-uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t largest);
+uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t max_slice);
 
 #endif

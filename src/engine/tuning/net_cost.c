@@ -14,52 +14,50 @@ static double us_at(double bytes, double gbps)
     return bytes / gbps / 1e3;
 }
 
-static double hops_us(const struct link_model *model, int path, const struct algo_cost *effort)
+static double hops_us(const struct link_model *model, int path, const struct algo_cost *cost)
 {
-    return (effort->hops - effort->net_hops) * model->paths[path].hop_us +
-           effort->net_hops * model->net.hop_us[path];
+    return (cost->hops - cost->net_hops) * model->paths[path].hop_us +
+           cost->net_hops * model->net.hop_us[path];
 }
 
 /* For the slots of one slice. Those of the island's other ranks count as far as NICs are shared. */
-static double posting_us(const struct net_model *net, const struct algo_cost *effort)
+static double posting_us(const struct net_model *net, const struct algo_cost *cost)
 {
     const double sharing =
         net->gbps[PROTOCOL_SIMPLE] / larger(net->host_gbps, net->gbps[PROTOCOL_SIMPLE]);
-    const double wholes =
-        effort->net_traffic + sharing * (effort->host_traffic - effort->net_traffic);
-    return wholes * effort->chunks * net->slot_us;
+    const double wholes = cost->net_traffic + sharing * (cost->host_traffic - cost->net_traffic);
+    return wholes * cost->chunks * net->slot_us;
 }
 
-double net_cost_streaming(const struct link_model *model, int path, const struct algo_cost *effort,
+double net_cost_streaming(const struct link_model *model, int path, const struct algo_cost *cost,
                           double slice, enum rate_limit *limit)
 {
     const struct net_model *net = &model->net;
     const double wire_bytes = path == PROTOCOL_LL ? 2 : 1;
-    const double fan_out = effort->peers > 1 ? model->fan_out : 1;
-    const double us[] = {
-        [LIMIT_ISLAND] = us_at(effort->traffic, model->paths[path].gbps * fan_out) +
-                         us_at(effort->passes, model->local_gbps),
-        [LIMIT_NIC] = us_at(effort->net_traffic, net->gbps[path]),
-        [LIMIT_HOST_NICS] = us_at(effort->host_traffic * wire_bytes, net->host_gbps),
-        [LIMIT_PROXY] = effort->net_traffic * net->slot_us / slice};
+    const double fan_out = cost->peers > 1 ? model->fan_out : 1;
+    const double us[] = {[LIMIT_ISLAND] = us_at(cost->traffic, model->paths[path].gbps * fan_out) +
+                                          us_at(cost->passes, model->local_gbps),
+                         [LIMIT_NIC] = us_at(cost->net_traffic, net->gbps[path]),
+                         [LIMIT_HOST_NICS] = us_at(cost->host_traffic * wire_bytes, net->host_gbps),
+                         [LIMIT_PROXY] = cost->net_traffic * net->slot_us / slice};
     *limit = LIMIT_NIC;
     for (int other = LIMIT_HOST_NICS; other <= LIMIT_PROXY; other++)
         *limit = us[other] > us[*limit] * (1 + 1e-9) ? (enum rate_limit)other : *limit;
     const double across = us[*limit];
     *limit = us[LIMIT_ISLAND] > across ? LIMIT_ISLAND : *limit;
-    return effort->overlapped ? us[*limit] : us[LIMIT_ISLAND] + across;
+    return cost->overlapped ? us[*limit] : us[LIMIT_ISLAND] + across;
 }
 
 /*
  * A channel starts its next slice only when the last has come back, and each hop must take in a
  * whole slot before it passes it on. Where nothing comes back, only credits hold a channel up.
  */
-static double round_us(const struct link_model *model, int path, const struct algo_cost *effort,
+static double round_us(const struct link_model *model, int path, const struct algo_cost *cost,
                        double slice)
 {
-    if (effort->pipelined)
+    if (cost->pipelined)
         return 2 * model->net.hop_us[path] / FIFO_DEPTH;
-    return hops_us(model, path, effort) + effort->net_hops * us_at(slice, model->net.gbps[path]);
+    return hops_us(model, path, cost) + cost->net_hops * us_at(slice, model->net.gbps[path]);
 }
 
 void net_cost_estimate(struct method *method, const struct methods *methods,
@@ -67,19 +65,19 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
 {
     const struct link_model *model = &methods->model;
     const int path = method->data_path;
-    const struct algo_cost effort = algorithms[method->algorithm]->cost(layout);
+    const struct algo_cost cost = algorithms[method->algorithm]->cost(layout);
     const struct algo_cost pipelined = algorithms[method->pipelined_variant]->cost(layout);
     const double slice = methods->sizes.slot_bytes[path];
 
     /* On average a rank of a pipeline sees half of the hops, but the first of them in full. */
-    const double total_us = hops_us(model, path, &effort);
-    method->latency_us = (effort.pipelined ? (total_us + model->net.hop_us[path]) / 2 : total_us) +
-                         posting_us(&model->net, &effort);
+    const double total_us = hops_us(model, path, &cost);
+    method->latency_us = (cost.pipelined ? (total_us + model->net.hop_us[path]) / 2 : total_us) +
+                         posting_us(&model->net, &cost);
 
     /* Neither limit hides the other wholly, so of two plans at one limit the roomier wins. */
     const double streaming = net_cost_streaming(model, path, &pipelined, slice, &method->limit);
     const double round_bytes = slice * methods->sizes.channels * pipelined.chunks;
-    const double stepping = round_us(model, path, &effort, slice) / round_bytes;
+    const double stepping = round_us(model, path, &cost, slice) / round_bytes;
     method->us_per_byte = larger(streaming + stepping / 4, stepping + streaming / 4);
     method->limit = stepping > streaming ? LIMIT_SLOTS : method->limit;
 

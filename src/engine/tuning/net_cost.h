@@ -9,7 +9,7 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
                        const struct layout *layout);
 
 /* The microseconds for each byte that the rates alone allow, with slices of so many bytes. */
-double net_cost_streaming(const struct link_model *model, int path, const struct algo_cost *effort,
+double net_cost_streaming(const struct link_model *model, int path, const struct algo_cost *cost,
                           double slice, enum rate_limit *limit);
 
 #endif

@@ -14,7 +14,7 @@ static const char *const names[ALGORITHM_FAMILIES][DATA_PATH_COUNT] = {
     [ALGORITHM_NVLS] = {[DATA_PATH_MULTICAST] = "NVLS/zero-copy"},
 };
 
-const char *method_name(const struct method *method)
+const char *select_algorithm_name(const struct method *method)
 {
     return names[algorithms[method->algorithm]->family][method->data_path];
 }
@@ -34,29 +34,29 @@ uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_
 }
 
 /* Equal slices, so that all channels finish together. */
-uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t largest)
+uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t max_slice)
 {
-    const uint64_t share = size_divide_up(bytes, channels);
-    return aligned(share <= largest ? share
-                                    : size_divide_up(share, size_divide_up(share, largest)));
+    const uint64_t part = size_divide_up(bytes, channels);
+    return aligned(part <= max_slice ? part
+                                     : size_divide_up(part, size_divide_up(part, max_slice)));
 }
 
 /* The slices are left for later. */
-static struct sliced_plan start_route(const struct methods *methods, int algorithm,
-                                      const struct work *work)
+static struct sliced_plan chunked_plan(const struct methods *methods, int algorithm,
+                                       const struct work *work)
 {
     const struct plan *plan = &methods->plans[algorithm][work->root];
-    const uint64_t share = size_divide_up(work->bytes, plan->chunks);
+    const uint64_t part = size_divide_up(work->bytes, plan->chunks);
     return (struct sliced_plan){
-        *plan, collective_buffers(work->operation).is_sharded ? share : aligned(share), 0};
+        *plan, collective_buffers(work->operation).is_sharded ? part : aligned(part), 0};
 }
 
-static struct sliced_plan route_for(const struct methods *methods, const struct method *method,
-                                    const struct work *work)
+static struct sliced_plan sliced_plan_for(const struct methods *methods,
+                                          const struct method *method, const struct work *work)
 {
-    struct sliced_plan sliced = start_route(methods, method->algorithm, work);
+    struct sliced_plan sliced = chunked_plan(methods, method->algorithm, work);
     if (sliced.chunk_bytes > (uint64_t)work->channels * method->max_slice)
-        sliced = start_route(methods, method->pipelined_variant, work);
+        sliced = chunked_plan(methods, method->pipelined_variant, work);
     sliced.slice_bytes = methods_slice(sliced.chunk_bytes, work->channels, method->max_slice);
     return sliced;
 }
@@ -69,7 +69,7 @@ static const struct method *fastest(const struct methods *methods, const struct 
     double least = __builtin_inf();
     for (int i = 0; i < methods->counts[work->operation]; i++) {
         const struct method *method = &methods->allowed[work->operation][i];
-        const double us = method_us(method, work->bytes);
+        const double us = methods_time_us(method, work->bytes);
         if (paths >> (method->is_fallback ? DATA_PATH_COUNT : method->data_path) & 1 &&
             us < least) {
             best = method;
@@ -133,14 +133,14 @@ const char *select_algorithm(const struct methods *methods, bool windows, struct
         return NULL;
     work->protocol = methods_protocol(best->data_path);
     work->channels = methods_channels(
-        methods, start_route(methods, best->algorithm, work).chunk_bytes, best->min_slice);
-    work->sliced = route_for(methods, best, work);
+        methods, chunked_plan(methods, best->algorithm, work).chunk_bytes, best->min_slice);
+    work->sliced = sliced_plan_for(methods, best, work);
     if (best->data_path >= DATA_PATH_ZERO_COPY) {
         const struct method *staged =
             fastest(methods, work, 1U << PROTOCOL_SIMPLE | 1U << DATA_PATH_COUNT);
-        work->staged = route_for(methods, staged, work);
+        work->staged = sliced_plan_for(methods, staged, work);
         if (!work->input_peer_offsets || !work->output_peer_offsets)
             best = staged;
     }
-    return method_name(best);
+    return select_algorithm_name(best);
 }

@@ -51,7 +51,7 @@ static muster_status refuse_fallback(const muster_comm *comm, muster_error *erro
     const enum reach reach = wiring->replaced ? wiring->replaced : wiring->reach[0][1];
     if (reach == REACH_NVLINK_HIDDEN || reach == REACH_NVLINK_REFUSED)
         return FAIL(error, MUSTER_UNSUPPORTED, "the engine would use %s",
-                    transport_report_descriptions[reach]);
+                    transport_notes_p2p_text[reach]);
     if (!comm->notes.degraded)
         return MUSTER_OK;
     error_format(error, "the engine fell back");

@@ -76,7 +76,7 @@ static void finish_forecast(struct forecast *forecast, const struct scenario *sc
     forecast->bytes[RESOURCE_HOST_NICS] = effort->host_traffic * bytes;
     forecast->bottleneck =
         latency_us > bytes * method->us_per_byte ? RESOURCE_LATENCY : limits[method->limit];
-    forecast->microseconds = launch_us + method_us(method, query.bytes);
+    forecast->microseconds = launch_us + methods_time_us(method, query.bytes);
     forecast->algorithm_bandwidth = bytes / forecast->microseconds / 1e3;
     forecast->bus_bandwidth =
         forecast->algorithm_bandwidth * bus_factor(query.operation, scenario->job_counts.ranks);
@@ -157,7 +157,7 @@ muster_status forecast_make(struct forecast *forecast, const struct scenario *sc
         return select_algorithm_explain_none(methods, query.registered, &work, error);
     const struct algorithm *algorithm = algorithms[method->algorithm];
     const struct algo_cost effort = algorithm->cost(&scenario->job_counts);
-    forecast->method = method_name(method);
+    forecast->method = select_algorithm_name(method);
     forecast->channels =
         methods_channels(methods, size_divide_up(query.bytes, effort.chunks), method->min_slice);
     finish_forecast(forecast, scenario, query, method, &effort,

@@ -178,8 +178,8 @@ static muster_status choose_ports(struct scenario *scenario, muster_error *error
         if (scenario->ports[0] &&
             request->topology->ports[__builtin_ctzll(scenario->ports[0])].kind == PORT_ETHERNET)
             scenario->ports[0] = 0;
-        transport_report_note(&scenario->notes,
-                              "The RDMA ports are taken to have IP interfaces for TCP");
+        transport_notes_add(&scenario->notes,
+                            "The RDMA ports are taken to have IP interfaces for TCP");
     }
     if (scenario->ports[0])
         return MUSTER_OK;
@@ -211,16 +211,16 @@ static muster_status find_network(struct scenario *scenario, muster_error *error
     if (network->gbps == 0)
         return FAIL(error, MUSTER_INVALID, "the NICs' rate is not known; give it with --nic-rate");
     const char *why = network->rdma ? NULL : why_no_rdma(request);
-    transport_report_note(&scenario->notes, "Links across the network use %s%s%s",
-                          network->rdma ? "RDMA" : "TCP", why ? ", because " : "", why ? why : "");
+    transport_notes_add(&scenario->notes, "Links across the network use %s%s%s",
+                        network->rdma ? "RDMA" : "TCP", why ? ", because " : "", why ? why : "");
     if (guessed)
-        transport_report_note(&scenario->notes,
-                              "NICs are taken to fill their PCIe links; --nic-rate corrects that");
+        transport_notes_add(&scenario->notes,
+                            "NICs are taken to fill their PCIe links; --nic-rate corrects that");
     if (staging > 0 && network->rdma)
-        transport_report_note(&scenario->notes,
-                              "%d of %d GPUs are too far from their NIC for GPUDirect; the "
-                              "prediction leaves out their staging",
-                              staging, request->gpus);
+        transport_notes_add(&scenario->notes,
+                            "%d of %d GPUs are too far from their NIC for GPUDirect; the "
+                            "prediction leaves out their staging",
+                            staging, request->gpus);
     return MUSTER_OK;
 }
 
@@ -240,9 +240,9 @@ static muster_status fill(struct scenario *scenario, muster_error *error)
     muster_error assumed = {""};
     TRY(fill_defaults(&scenario->request, &assumed, error));
     connect_ranks(scenario);
-    transport_report_islands(&scenario->notes, &scenario->wiring);
+    transport_notes_islands(&scenario->notes, &scenario->wiring);
     if (*assumed.text)
-        transport_report_note(&scenario->notes, "%s", assumed.text);
+        transport_notes_add(&scenario->notes, "%s", assumed.text);
     struct link_model model =
         link_model_for(&scenario->wiring, (struct gpu_sharing){1, INT32_MAX}, settings);
     if (scenario->job_counts.islands > 1) {
@@ -251,14 +251,14 @@ static muster_status fill(struct scenario *scenario, muster_error *error)
     }
     methods_init(&scenario->methods, &model, &scenario->job_counts, settings);
     scenario->methods.multicast = has_multicast(scenario);
-    transport_report_settings(&scenario->notes, &scenario->methods, settings);
+    transport_notes_settings(&scenario->notes, &scenario->methods, settings);
     if (!scenario->request.topology->gpus[0].links_known)
-        transport_report_note(&scenario->notes,
-                              "The GPUs are taken to have no NVLinks; --gpu-model corrects that");
+        transport_notes_add(&scenario->notes,
+                            "The GPUs are taken to have no NVLinks; --gpu-model corrects that");
     if (scenario->job_counts.ranks > PLAN_MAX_RANKS)
-        transport_report_note(&scenario->notes,
-                              "A job can have only %d ranks, so this one could not be run",
-                              PLAN_MAX_RANKS);
+        transport_notes_add(&scenario->notes,
+                            "A job can have only %d ranks, so this one could not be run",
+                            PLAN_MAX_RANKS);
     return MUSTER_OK;
 }
 

@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOOLS_PLAN_SCENARIO_H
 #define MUSTER_TOOLS_PLAN_SCENARIO_H
 
-#include "engine/init/transport_report.h"
+#include "engine/init/transport_notes.h"
 #include "topology/topology.h"
 
 enum { SCENARIO_MAX_HOSTS = 1024 };

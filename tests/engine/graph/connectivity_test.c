@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/graph/connectivity.h"
-#include "engine/init/transport_report.h"
+#include "engine/init/transport_notes.h"
 
 TestSuite(wiring, .timeout = 60);
 
@@ -21,10 +21,10 @@ static struct transport_notes settle(struct wiring *wiring, struct settings sett
 {
     struct transport_notes notes;
     connectivity_finalize(wiring, &settings);
-    transport_report_islands(&notes, wiring);
+    transport_notes_islands(&notes, wiring);
     if (wiring->layout.islands > 1)
-        transport_report_network(&notes, wiring, &(struct network_facts){.transport = "TCP"},
-                                 (struct staged_ranks){0});
+        transport_notes_network(&notes, wiring, &(struct network_facts){.transport = "TCP"},
+                                (struct staged_ranks){0});
     return notes;
 }
 

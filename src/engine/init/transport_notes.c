@@ -1,11 +1,11 @@
 /* Telling the user how ranks are linked. */
-#include "engine/init/transport_report.h"
+#include "engine/init/transport_notes.h"
 
 #include <stdio.h>
 
 #include "common/format.h"
 
-const char *const transport_report_descriptions[REACH_COUNT] = {
+const char *const transport_notes_p2p_text[REACH_COUNT] = {
     [REACH_SAME_GPU] = "peer memory within one GPU",
     [REACH_NVLINK] = "peer memory over NVLink",
     [REACH_PCIE] = "peer memory over PCIe",
@@ -29,7 +29,7 @@ const char *const transport_report_descriptions[REACH_COUNT] = {
                            "at PCIe ACS, the IOMMU and the NVLinks)"),
 };
 
-void transport_report_note(struct transport_notes *notes, const char *format, ...)
+void transport_notes_add(struct transport_notes *notes, const char *format, ...)
 {
     if (notes->count == COUNT_OF(notes->lines))
         return;
@@ -62,7 +62,7 @@ static bool spans_hosts(const struct wiring *wiring)
     return false;
 }
 
-void transport_report_islands(struct transport_notes *notes, const struct wiring *wiring)
+void transport_notes_islands(struct transport_notes *notes, const struct wiring *wiring)
 {
     const struct layout *layout = &wiring->layout;
     struct pair_list lists[REACH_COUNT] = {0};
@@ -81,66 +81,66 @@ void transport_report_islands(struct transport_notes *notes, const struct wiring
         if (lists[reach].count == 0)
             continue;
         if (lists[reach].count < all_pairs || reach == REACH_FAILED_TEST || wiring->replaced)
-            transport_report_note(notes, "Links%s use %s", lists[reach].text,
-                                  transport_report_descriptions[reach]);
+            transport_notes_add(notes, "Links%s use %s", lists[reach].text,
+                                transport_notes_p2p_text[reach]);
         else if (layout->islands > 1)
-            transport_report_note(notes, "Links inside %s use %s",
-                                  spans_hosts(wiring) ? "an NVLink domain" : "a host",
-                                  transport_report_descriptions[reach]);
+            transport_notes_add(notes, "Links inside %s use %s",
+                                spans_hosts(wiring) ? "an NVLink domain" : "a host",
+                                transport_notes_p2p_text[reach]);
         else
-            transport_report_note(notes, "All links use %s", transport_report_descriptions[reach]);
+            transport_notes_add(notes, "All links use %s", transport_notes_p2p_text[reach]);
     }
 }
 
-void transport_report_settings(struct transport_notes *notes, const struct methods *methods,
-                               const struct settings *settings)
+void transport_notes_settings(struct transport_notes *notes, const struct methods *methods,
+                              const struct settings *settings)
 {
     const struct fifo_sizes *sizes = &methods->sizes;
     const uint32_t buffer_bytes = FIFO_DEPTH * sizes->slot_bytes[PROTOCOL_SIMPLE];
     if (selection_ever_names(&settings->protocols, PROTOCOL_LL128) &&
         !methods->model.ll128_slot_bytes)
-        transport_report_note(
-            notes, "LL128 is refused, because it is safe only where every link is NVLink");
+        transport_notes_add(notes,
+                            "LL128 is refused, because it is safe only where every link is NVLink");
     if (selection_ever_names(&settings->algorithms, ALGORITHM_NVLS_TREE))
-        transport_report_note(
+        transport_notes_add(
             notes,
             "Muster has no NVLSTree: NVLS stands in for it, or across a network hierarchical");
     if ((uint32_t)settings_min_channels(settings) > sizes->channels)
-        transport_report_note(notes,
-                              "The settings ask for at least %d channels, but the most here is %u",
-                              settings_min_channels(settings), sizes->channels);
+        transport_notes_add(notes,
+                            "The settings ask for at least %d channels, but the most here is %u",
+                            settings_min_channels(settings), sizes->channels);
     if (settings->buffer_bytes > 0 && (uint32_t)settings->buffer_bytes != buffer_bytes)
-        transport_report_note(notes, "NCCL_BUFFSIZE asks for %d bytes, and the nearest here is %u",
-                              settings->buffer_bytes, buffer_bytes);
+        transport_notes_add(notes, "NCCL_BUFFSIZE asks for %d bytes, and the nearest here is %u",
+                            settings->buffer_bytes, buffer_bytes);
 }
 
-void transport_report_network(struct transport_notes *notes, const struct wiring *wiring,
-                              const struct network_facts *facts, struct staged_ranks staged)
+void transport_notes_network(struct transport_notes *notes, const struct wiring *wiring,
+                             const struct network_facts *facts, struct staged_ranks staged)
 {
     const struct layout *layout = &wiring->layout;
     notes->degraded |= facts->degraded || wiring->replaced == REACH_FAILED_TEST;
     if (wiring->replaced) {
-        transport_report_note(notes, "%s use %s",
-                              layout->max_island_size > 1 ? "The other links" : "All links",
-                              facts->transport);
-        transport_report_note(notes, "NCCL_SHM_DISABLE=1 puts the network in the place of %s",
-                              transport_report_descriptions[wiring->replaced]);
+        transport_notes_add(notes, "%s use %s",
+                            layout->max_island_size > 1 ? "The other links" : "All links",
+                            facts->transport);
+        transport_notes_add(notes, "NCCL_SHM_DISABLE=1 puts the network in the place of %s",
+                            transport_notes_p2p_text[wiring->replaced]);
     } else {
-        transport_report_note(notes, "Links between the %d %s use %s", layout->islands,
-                              spans_hosts(wiring) ? "NVLink domains" : "hosts", facts->transport);
+        transport_notes_add(notes, "Links between the %d %s use %s", layout->islands,
+                            spans_hosts(wiring) ? "NVLink domains" : "hosts", facts->transport);
     }
     for (int i = 0; i < REMARK_COUNT; i++)
         if (facts->remarks[i][0])
-            transport_report_note(notes, "%s", facts->remarks[i]);
+            transport_notes_add(notes, "%s", facts->remarks[i]);
     if (staged.count > 0)
-        transport_report_note(
-            notes, "No GPUDirect RDMA for %d of %d ranks, which stage in host memory; %s",
-            staged.count, layout->ranks, staged.reason);
+        transport_notes_add(notes,
+                            "No GPUDirect RDMA for %d of %d ranks, which stage in host memory; %s",
+                            staged.count, layout->ranks, staged.reason);
     else if (staged.any_gpu)
-        transport_report_note(notes, "All ranks use GPUDirect RDMA");
+        transport_notes_add(notes, "All ranks use GPUDirect RDMA");
 }
 
-void transport_report_log_links(const struct log *log, const struct wiring *wiring, int rank)
+void transport_notes_log_links(const struct log *log, const struct wiring *wiring, int rank)
 {
     const struct layout *layout = &wiring->layout;
     const int island = layout->island_of[rank];
@@ -148,5 +148,5 @@ void transport_report_log_links(const struct log *log, const struct wiring *wiri
         if (local_rank != layout->local_rank_of[rank])
             log_line(log, LOG_INFO, "link %d-%d uses %s", rank,
                      layout_rank(layout, island, local_rank),
-                     transport_report_descriptions[wiring->reach[rank][local_rank]]);
+                     transport_notes_p2p_text[wiring->reach[rank][local_rank]]);
 }

@@ -1,9 +1,9 @@
 /* The typed facts about a communicator's links. */
-#include "engine/init/link_records.h"
+#include "engine/init/transport_facts.h"
 
 #include "engine/comm.h"
 
-void transport_report_transport(struct fact_list *facts, enum transport_kind kind, int rank)
+void transport_facts_add(struct fact_list *facts, enum transport_kind kind, int rank)
 {
     fact_list_add(facts, run_fact_make(FACT_TRANSPORT, kind, SOURCE_MUSTER, rank, "%s", ""));
 }
@@ -33,13 +33,13 @@ static struct run_fact without_peer_memory(enum reach reach, int rank)
     const enum fallback_kind kind = reach == REACH_FAILED_TEST ? FALLBACK_LINK_TEST_FAILED
                                     : hidden                   ? FALLBACK_HIDDEN_GPU
                                                                : FALLBACK_NO_P2P;
-    struct run_fact fact = run_fact_make(FACT_FALLBACK, kind, source, rank, "%s",
-                                         transport_report_descriptions[reach]);
+    struct run_fact fact =
+        run_fact_make(FACT_FALLBACK, kind, source, rank, "%s", transport_notes_p2p_text[reach]);
     fact.degrades = reach_degrades(reach);
     return fact;
 }
 
-static void record_rank(struct fact_list *facts, const struct wiring *wiring, int rank)
+static void add_rank_facts(struct fact_list *facts, const struct wiring *wiring, int rank)
 {
     const struct layout *layout = &wiring->layout;
     const int island = layout->island_of[rank];
@@ -53,13 +53,13 @@ static void record_rank(struct fact_list *facts, const struct wiring *wiring, in
     }
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
         if (transports[kind])
-            transport_report_transport(facts, kind, rank);
+            transport_facts_add(facts, kind, rank);
     for (enum reach reach = REACH_CPU + 1; reach < REACH_FAILED_TEST; reach++)
         if (reaches[reach])
             fact_list_add(facts, without_peer_memory(reach, rank));
 }
 
-void transport_report_failed_links(struct fact_list *facts, const struct wiring *wiring)
+void transport_facts_failed_links(struct fact_list *facts, const struct wiring *wiring)
 {
     const struct layout *layout = &wiring->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
@@ -75,11 +75,11 @@ void transport_report_failed_links(struct fact_list *facts, const struct wiring 
     }
 }
 
-void records_on_islands(struct fact_list *facts, const struct wiring *wiring)
+void transport_facts_islands(struct fact_list *facts, const struct wiring *wiring)
 {
     for (int rank = 0; rank < wiring->layout.ranks; rank++)
-        record_rank(facts, wiring, rank);
-    transport_report_failed_links(facts, wiring);
+        add_rank_facts(facts, wiring, rank);
+    transport_facts_failed_links(facts, wiring);
     if (!wiring->replaced)
         return;
     if (wiring->replaced != REACH_CPU && wiring->replaced != REACH_FAILED_TEST)
@@ -99,7 +99,7 @@ static bool is_fabric_error(int code)
            code == NOT_READY;
 }
 
-struct run_fact transport_report_driver_failure(muster_comm *comm, struct run_fact fact)
+struct run_fact transport_facts_driver_failure(muster_comm *comm, struct run_fact fact)
 {
     const int own = comm->driver->take_error();
     int codes[PLAN_MAX_RANKS] = {0};

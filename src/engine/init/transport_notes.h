@@ -1,0 +1,40 @@
+/* Telling the user how ranks are linked, and why by nothing better. */
+#ifndef MUSTER_ENGINE_INIT_TRANSPORT_NOTES_H
+#define MUSTER_ENGINE_INIT_TRANSPORT_NOTES_H
+
+#include "engine/tuning/methods.h"
+
+/* Each completes the words "the link uses". */
+extern const char *const transport_notes_p2p_text[REACH_COUNT];
+
+/* Sentences about the whole job. */
+struct transport_notes {
+    int count;
+    bool degraded;
+    char lines[REACH_COUNT + 14 + REMARK_COUNT][sizeof(muster_error)];
+};
+
+/* Starts the notes, with the links inside islands. */
+void transport_notes_islands(struct transport_notes *notes, const struct wiring *wiring);
+
+void transport_notes_add(struct transport_notes *notes, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* What the settings ask for, and do not get. */
+void transport_notes_settings(struct transport_notes *notes, const struct methods *methods,
+                              const struct settings *settings);
+
+/* The ranks with a GPU whose NICs cannot reach its memory. */
+struct staged_ranks {
+    bool any_gpu;
+    int count;
+    const char *reason; /* of the first */
+};
+
+void transport_notes_network(struct transport_notes *notes, const struct wiring *wiring,
+                             const struct network_facts *facts, struct staged_ranks staged);
+
+/* One rank's links inside its island. The network logs the others as they connect. */
+void transport_notes_log_links(const struct log *log, const struct wiring *wiring, int rank);
+
+#endif
