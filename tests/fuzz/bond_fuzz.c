@@ -120,13 +120,13 @@ static void ignore_parcel(void *context, int peer, struct notice notice)
 
 static void offer_strand(struct stage *stage, struct bond *bond, int peer)
 {
-    struct call call = {.kind = CALL_RAIL, .peer = peer, .path = take(stage) % (RAILS + 1)};
+    struct call call = {.kind = CALL_RAIL, .peer = peer, .pair_index = take(stage) % (RAILS + 1)};
     call.generation = (uint32_t)take_word(stage);
     const int lane = take(stage) % LANES;
     struct puppet *puppet = calloc(1, sizeof *puppet);
     if (!puppet)
         abort();
-    puppet->slot = &stage->started[call.path % RAILS * LANES + lane];
+    puppet->slot = &stage->started[call.pair_index % RAILS * LANES + lane];
     bond_take_strand(bond, &call, lane, &puppet->base, -1);
 }
 

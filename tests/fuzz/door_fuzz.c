@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const bool knocks = call.kind == CALL_KNOCK;
     if (memcmp(&hello.secret, &rules.secret, sizeof rules.secret) != 0 || call.peer < 0 ||
         call.peer >= rules.ranks || call.peer == rules.rank || knocks != (call.peer > rules.rank) ||
-        call.nic >= rules.nic_count || call.path >= MAX_NICS ||
+        call.nic >= rules.nic_count || call.pair_index >= MAX_NICS ||
         (!knocks && hello.lane >= MAX_LANES))
         abort();
     return 0;

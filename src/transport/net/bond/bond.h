@@ -32,7 +32,7 @@ enum call_kind { CALL_KNOCK, CALL_RAIL };
 struct call {
     enum call_kind kind;
     int peer;
-    int path;
+    int pair_index;
     int lanes;
     uint32_t generation; /* counts the attempts at this rail, from 1 */
     uint8_t nic, peer_nic;

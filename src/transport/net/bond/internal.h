@@ -138,7 +138,7 @@ struct bond {
     muster_error error;
 
     uint64_t record_at; /* when the flight record is next written */
-    struct record_network told;
+    struct record_network recorded;
     uint64_t longest_busy_ns[MAX_NICS];
 
     pthread_mutex_t lock; /* for the failovers */

@@ -288,9 +288,9 @@ void link_tend(struct bond_link *link)
 
 static struct rail *rail_called(struct bond_link *link, const struct call *call, int lane)
 {
-    if (!link || call->path >= link->rail_count)
+    if (!link || call->pair_index >= link->rail_count)
         return NULL;
-    struct rail *rail = &link->rails[call->path];
+    struct rail *rail = &link->rails[call->pair_index];
     if (call->nic != rail->path.nics[link->end] || lane >= rail->lane_count ||
         call->generation <= rail->closed || call->generation < rail->fresh_generation)
         return NULL;

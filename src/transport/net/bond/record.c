@@ -59,7 +59,7 @@ static void look_at_rail(struct rail *rail, struct look *look)
 {
     struct bond *bond = rail->link->bond;
     const int index = rail->path.nics[rail->link->end];
-    struct record_nic *nic = &bond->told.nics[index];
+    struct record_nic *nic = &bond->recorded.nics[index];
     const bool first = rail->unrecorded > 0 && !*nic->name;
     look->pause_ns += PAUSE_PER_RAIL_NS;
     look->bytes[index] += rail->unrecorded;
@@ -130,12 +130,12 @@ static void look_at_link(struct bond_link *link, struct look *look)
         look->outages--;
     if ((link->given_up || bond->now - link->sound_at >= OUTAGE_NS) &&
         look->outages < RECORD_OUTAGES)
-        describe_outage(link, &bond->told.outages[look->outages++]);
+        describe_outage(link, &bond->recorded.outages[look->outages++]);
 }
 
 static void count_traffic(struct bond *bond, const struct look *look)
 {
-    struct record_network *told = &bond->told;
+    struct record_network *told = &bond->recorded;
     const uint32_t since_ns = (uint32_t)size_min(bond->now - told->turn_ns, NS_PER_S);
     told->active_ns += look->active ? look->span_ns : 0;
     for (uint32_t nic = 0; nic < MAX_NICS; nic++) {
@@ -152,7 +152,7 @@ static void count_traffic(struct bond *bond, const struct look *look)
 
 void bond_record(struct bond *bond)
 {
-    struct record_network *told = &bond->told;
+    struct record_network *told = &bond->recorded;
     if (!is_open(bond)) {
         bond->record_at = UINT64_MAX;
         return;
@@ -175,6 +175,6 @@ void bond_record_failover(struct bond *bond, const struct failover *news)
     if (!is_open(bond))
         return;
     struct record *record = bond->config.record;
-    RECORD_PUT(record->failovers[bond->told.failovers % RECORD_FAILOVERS], *news);
-    RECORD_PUT(record->front.network.failovers, ++bond->told.failovers);
+    RECORD_PUT(record->failovers[bond->recorded.failovers % RECORD_FAILOVERS], *news);
+    RECORD_PUT(record->front.network.failovers, ++bond->recorded.failovers);
 }

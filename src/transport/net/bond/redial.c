@@ -21,7 +21,7 @@ static void dial(struct rail *rail)
     const struct bond_config *config = &link->bond->config;
     const struct call call = {.kind = CALL_RAIL,
                               .peer = link->peer,
-                              .path = (int)(rail - link->rails),
+                              .pair_index = (int)(rail - link->rails),
                               .lanes = rail->lane_count,
                               .generation = ++rail->generation,
                               .nic = rail->path.nics[0],
@@ -131,8 +131,8 @@ void bond_call_ended(struct bond *bond, const struct call *call, const char *cau
         link->knock = cause ? KNOCK_FAILED : KNOCK_HEARD;
         error_format(&link->knock_failure, "%s", cause ? cause : "");
         link_wake_to_tend(link);
-    } else if (call->generation == link->rails[call->path].generation) {
-        rail_doom(&link->rails[call->path], LOSS_BROKE, cause);
+    } else if (call->generation == link->rails[call->pair_index].generation) {
+        rail_doom(&link->rails[call->pair_index], LOSS_BROKE, cause);
     }
 }
 

@@ -178,10 +178,10 @@ static bool send_padding(struct lane *lane)
 static bool tell_closings(struct rail *by)
 {
     while (by->to_tell) {
-        const int path = __builtin_ctz(by->to_tell);
-        const struct rail *rail = &by->link->rails[path];
+        const int index = __builtin_ctz(by->to_tell);
+        const struct rail *rail = &by->link->rails[index];
         struct frame frame = {.words = {rail->asking ? FRAME_CLOSED : FRAME_CLOSED_TOO, 0,
-                                        (uint64_t)path, rail->closed, rail->loss}};
+                                        (uint64_t)index, rail->closed, rail->loss}};
         if (!lane_send(by->lanes, &frame))
             return false;
         by->to_tell &= by->to_tell - 1;

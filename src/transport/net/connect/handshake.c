@@ -149,8 +149,8 @@ static struct path path_of(const struct introduction *introduction)
 {
     struct net_route route;
     roster_route(introduction->roster, introduction->call.peer, &route);
-    return introduction->call.path < route.count ? route.paths[introduction->call.path]
-                                                 : (struct path){0};
+    return introduction->call.pair_index < route.count ? route.paths[introduction->call.pair_index]
+                                                       : (struct path){0};
 }
 
 /* A rail that ought to work gets time at first. One that may lead nowhere must not hold threads. */
@@ -192,7 +192,7 @@ static bool call_door(struct introduction *introduction)
                           .rank = (uint32_t)introduction->roster->rank,
                           .generation = call->generation,
                           .kind = (uint8_t)call->kind,
-                          .path = (uint8_t)call->path,
+                          .pair_index = (uint8_t)call->pair_index,
                           .lane = (uint8_t)introduction->lane,
                           .nic = call->peer_nic,
                           .loose = call->loose};

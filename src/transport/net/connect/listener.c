@@ -40,11 +40,11 @@ bool door_admits(const struct door_rules *rules, const struct hello *hello, stru
     }
     *call = (struct call){.kind = CALL_RAIL,
                           .peer = peer,
-                          .path = hello->path,
+                          .pair_index = hello->pair_index,
                           .generation = hello->generation,
                           .nic = hello->nic,
                           .loose = hello->loose != 0};
-    return hello->kind == CALL_RAIL && peer < rules->rank && hello->path < MAX_NICS &&
+    return hello->kind == CALL_RAIL && peer < rules->rank && hello->pair_index < MAX_NICS &&
            hello->lane < MAX_LANES && hello->nic < rules->nic_count && hello->generation > 0;
 }
 

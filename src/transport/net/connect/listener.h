@@ -11,7 +11,7 @@ struct hello {
     uint32_t rank;
     uint32_t generation;
     uint8_t kind; /* enum call_kind */
-    uint8_t path, lane;
+    uint8_t pair_index, lane;
     uint8_t nic; /* of the rank that is called */
     uint8_t loose;
     uint8_t unused[3];

@@ -113,10 +113,10 @@ muster_status verbs_route_find(const struct verbs_port *port, struct verbs_route
         .infiniband = attributes.link_layer != IBV_LINK_LAYER_ETHERNET,
         .needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
     };
-    const int key = port->driver->settings->ib_pkey;
-    if (route->infiniband && key > 0 && key >= attributes.pkey_tbl_len)
-        return FAIL(why, MUSTER_DEVICE, "NCCL_IB_PKEY is %d, but must be an index below %u", key,
-                    attributes.pkey_tbl_len);
+    const int pkey_index = port->driver->settings->ib_pkey;
+    if (route->infiniband && pkey_index > 0 && pkey_index >= attributes.pkey_tbl_len)
+        return FAIL(why, MUSTER_DEVICE, "NCCL_IB_PKEY is %d, but must be an index below %u",
+                    pkey_index, attributes.pkey_tbl_len);
     const int index = route->infiniband ? 0 : port->driver->settings->ib_gid_index;
     if (index < 0)
         return choose_gid(port, attributes.gid_tbl_len, route, why);

@@ -22,8 +22,8 @@ static void free_pool(struct verbs_pool *pool)
     const struct verbs_library *library = &pool->port->driver->library;
     if (pool->completions)
         library->destroy_cq(pool->completions);
-    if (pool->key)
-        library->dereg_mr(pool->key);
+    if (pool->mr)
+        library->dereg_mr(pool->mr);
     if (pool->mailboxes != MAP_FAILED)
         munmap(pool->mailboxes, pool->mailbox_bytes);
     free(pool);
@@ -41,10 +41,10 @@ static muster_status equip(struct verbs_pool *pool, muster_error *error)
 
     const int completions = pool->size * STRAND_COMPLETIONS;
     const uint64_t locked = pool->mailbox_bytes + (uint64_t)completions * COMPLETION_BYTES;
-    pool->key = library->reg_mr(port->domain, pool->mailboxes, pool->mailbox_bytes,
-                                (uintptr_t)pool->mailboxes,
-                                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-    if (!pool->key)
+    pool->mr = library->reg_mr(port->domain, pool->mailboxes, pool->mailbox_bytes,
+                               (uintptr_t)pool->mailboxes,
+                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    if (!pool->mr)
         return verbs_fail_to_lock(port, "register its rings", locked, error);
     pool->completions = library->create_cq(port->context, completions, NULL, NULL, 0);
     if (!pool->completions)

@@ -165,7 +165,7 @@ struct verbs_pool {
     struct ibv_cq *completions;
     struct verbs_mailbox *mailboxes;
     size_t mailbox_bytes;
-    struct ibv_mr *key;
+    struct ibv_mr *mr;
     atomic_bool has_closed;
     int started;   /* this and the next two are the polling thread's */
     bool draining; /* some of its places are */

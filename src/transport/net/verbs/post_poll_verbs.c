@@ -159,7 +159,7 @@ static void add_notice(struct verbs_strand *strand, struct chain *chain, uint32_
     const size_t slot = flow->pushed % VERBS_WINDOW;
     const struct verbs_entry *entry = &strand->mailbox->out[slot];
     const struct ibv_sge piece = {(uintptr_t)entry, kind == IMMEDIATE_FRAME ? sizeof *entry : 0,
-                                  strand->pool->key->lkey};
+                                  strand->pool->mr->lkey};
     struct ibv_send_wr *request =
         add_write(strand, chain, piece, false, &strand->theirs.ring, slot * sizeof *entry);
     request->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -173,7 +173,7 @@ static void add_frame(struct verbs_strand *strand, struct chain *chain)
     const struct verbs_load *load = &strand->flow.loads[strand->flow.pushed % VERBS_WINDOW];
     if (load->region == REGION_PADDING) {
         const struct ibv_sge piece = {(uintptr_t)strand->mailbox->padding, PADDING_BYTES,
-                                      strand->pool->key->lkey};
+                                      strand->pool->mr->lkey};
         add_write(strand, chain, piece, false, &strand->theirs.ring,
                   offsetof(struct verbs_mailbox, padding) - offsetof(struct verbs_mailbox, in));
     } else if (load->length) {
@@ -312,7 +312,7 @@ static void start_flush(struct verbs_strand *strand)
         return;
     }
 
-    struct ibv_sge sink = {(uintptr_t)&strand->mailbox->flush_sink, 1, strand->pool->key->lkey};
+    struct ibv_sge sink = {(uintptr_t)&strand->mailbox->flush_sink, 1, strand->pool->mr->lkey};
     struct ibv_send_wr request = {
         .wr_id = request_id(strand, REQUEST_FLUSH, 0),
         .sg_list = &sink,

@@ -174,7 +174,7 @@ static muster_status write_card(struct verbs_strand *strand, const struct grant 
     card->first_packet = (uint32_t)(clock_now() * UINT64_C(0x9e3779b97f4a7c15) >> 40);
     card->ring.address = (uintptr_t)strand->mailbox->in;
     card->ring.bytes = sizeof strand->mailbox->in;
-    card->ring.key = strand->pool->key->rkey;
+    card->ring.key = strand->pool->mr->rkey;
     for (int kind = 0; kind < REGION_COUNT; kind++) {
         const struct region *region = &port->driver->regions[kind];
         if (grant->bytes[kind] == 0)

@@ -158,13 +158,13 @@ static void complete(struct world *world, struct call call)
         bond_call_ended(higher, &call, NULL);
         return;
     }
-    const bool fails = is_cut_either_way(world, call.path) && !dice_one_in(&world->dice, 3);
+    const bool fails = is_cut_either_way(world, call.pair_index) && !dice_one_in(&world->dice, 3);
     const int lanes = fails ? (int)dice_below(&world->dice, (uint64_t)call.lanes + 1) : call.lanes;
     struct call answer = call;
     answer.peer = 0;
     for (int lane = 0; lane < lanes; lane++) {
-        struct fake_strand *near = new_strand(world, 0, call.path);
-        near->far = new_strand(world, 1, call.path);
+        struct fake_strand *near = new_strand(world, 0, call.pair_index);
+        near->far = new_strand(world, 1, call.pair_index);
         near->far->far = near;
         bond_take_strand(higher, &answer, lane, &near->far->base, -1);
         if (fails && lane == lanes - 1)

@@ -27,7 +27,7 @@ Test(net_door, a_hello_needs_the_secret_and_every_field_in_range)
     bad[4].generation = 0;
     bad[5].kind = CALL_KNOCK;
     bad[6].kind = 2;
-    bad[7].path = MAX_NICS;
+    bad[7].pair_index = MAX_NICS;
     bad[8].lane = MAX_LANES;
     bad[9].nic = 2;
     struct call call;
