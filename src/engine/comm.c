@@ -266,7 +266,7 @@ static void release_device(muster_comm *comm)
         comm->abandoned = window->next;
         window_free(window);
     }
-    links_close(&comm->links);
+    link_table_close(&comm->links);
     plan_store_free(&comm->plans, comm->device_ops);
     comm->device_ops->stream_destroy(comm->stream);
 }

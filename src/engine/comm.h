@@ -18,7 +18,7 @@
 #include "engine/recorder.h"
 #include "engine/tuning/methods.h"
 #include "topology/binding.h"
-#include "transport/p2p/links.h"
+#include "transport/p2p/link_table.h"
 #include "transport/proxy/proxy.h"
 
 struct muster_comm {
@@ -60,10 +60,10 @@ struct muster_comm {
     struct executor *executor;
     void *stream; /* for setting up; operations use the caller's */
 
-    struct wiring wiring;
+    struct link_map link_map;
     struct mnnvl fabric;
     muster_error nvlink_fault; /* names the GPUs whose links are down; empty for none */
-    struct links links;
+    struct link_table links;
     struct proxy *proxy; /* NULL in a job of one island */
     bool proxy_started;
     struct network_facts network;

@@ -164,10 +164,10 @@ static muster_status open_parts(muster_comm *comm, struct recorder_peer *peers, 
     bool one_namespace = true;
     for (int rank = 0; rank < comm->ranks; rank++)
         one_namespace &= peers[rank].net_namespace == own.net_namespace;
-    TRY(share_outcome(comm->bootstrap, create_record(comm, peers, error), error));
+    TRY(bootstrap_agree(comm->bootstrap, create_record(comm, peers, error), error));
     TRY(start_witness(comm, one_namespace, error));
     muster_error *note = &comm->recorder.note;
-    (void)share_outcome(comm->bootstrap, *note->text ? MUSTER_SYSTEM : MUSTER_OK, note);
+    (void)bootstrap_agree(comm->bootstrap, *note->text ? MUSTER_SYSTEM : MUSTER_OK, note);
     return bootstrap_status(comm->bootstrap, error);
 }
 

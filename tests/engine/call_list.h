@@ -8,7 +8,7 @@
 #include "tests/engine/test_job.h"
 #include "tests/support/rng.h"
 
-enum call_kind {
+enum connect_kind {
     CALL_COLLECTIVE,
     CALL_SHIFT, /* each rank sends to the one `distance` ahead, and receives from the one behind */
     CALL_DEPENDENT /* the maximum of an all-reduce's results, which shows if it starts too soon */
@@ -20,7 +20,7 @@ enum placement { PLACE_ALIGNED, PLACE_SHIFTED_ALIKE, PLACE_SCATTERED, PLACEMENT_
 #define ALL_RANKS UINT64_MAX
 
 struct test_call {
-    enum call_kind kind;
+    enum connect_kind kind;
     muster_type type;
     muster_op op;
     size_t count; /* of one share, where there are shares */

@@ -170,7 +170,7 @@ void fake_cluster_read_notes(struct seat *seat, const muster_comm *comm)
 
 struct test_arena arena_open(struct seat *seat, muster_comm *comm, bool legacy, size_t skipped)
 {
-    const struct shareable any = shareable_for(&fake_driver, false);
+    const struct ipc_memory any = ipc_memory_for(&fake_driver, false);
     void *memory = NULL;
     CHECK_STATUS(seat,
                  legacy ? fake_driver.device->allocate(&memory, ARENA_BYTES, &seat->error)
@@ -185,7 +185,7 @@ struct test_arena arena_open(struct seat *seat, muster_comm *comm, bool legacy, 
 
 void arena_close(struct test_arena *arena)
 {
-    const struct shareable any = shareable_for(&fake_driver, false);
+    const struct ipc_memory any = ipc_memory_for(&fake_driver, false);
     muster_window_destroy(arena->window);
     if (arena->legacy)
         fake_driver.device->release(arena->memory);

@@ -10,14 +10,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct door_rules rules = {.rank = 2, .ranks = 5, .nic_count = 3};
     struct hello hello = {0};
     memcpy(&hello, data, size < sizeof hello ? size : sizeof hello);
-    struct call call;
-    if (!door_admits(&rules, &hello, &call))
+    struct connect_request request;
+    if (!door_admits(&rules, &hello, &request))
         return 0;
-    const bool knocks = call.kind == CALL_KNOCK;
-    if (memcmp(&hello.secret, &rules.secret, sizeof rules.secret) != 0 || call.peer < 0 ||
-        call.peer >= rules.ranks || call.peer == rules.rank || knocks != (call.peer > rules.rank) ||
-        call.nic >= rules.nic_count || call.pair_index >= MAX_NICS ||
-        (!knocks && hello.lane >= MAX_LANES))
+    const bool knocks = request.kind == CONNECT_WAKEUP;
+    if (memcmp(&hello.secret, &rules.secret, sizeof rules.secret) != 0 || request.peer < 0 ||
+        request.peer >= rules.ranks || request.peer == rules.rank ||
+        knocks != (request.peer > rules.rank) || request.nic >= rules.nic_count ||
+        request.pair_index >= MAX_NICS || (!knocks && hello.conn_index >= MAX_CONNS_PER_PAIR))
         abort();
     return 0;
 }

@@ -13,10 +13,10 @@ static void ignore(void *context, const uint64_t words[FRAME_WORDS])
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct grant grant = {{MARGIN, MARGIN}, {GRANTED, GRANTED}};
+    static const struct net_remote_range range = {{MARGIN, MARGIN}, {GRANTED, GRANTED}};
     char memory[REGION_COUNT][MARGIN + GRANTED + MARGIN] = {{0}};
-    const struct region regions[] = {{.start = memory[0]}, {.start = memory[1]}};
-    struct tcp_reader reader = {.regions = regions, .grant = &grant, .arrived = ignore};
+    const struct net_region regions[] = {{.start = memory[0]}, {.start = memory[1]}};
+    struct tcp_reader reader = {.regions = regions, .range = &range, .arrived = ignore};
     const size_t step = size ? 1U + data[0] : 1;
     for (size_t at = 1; at < size; at += step)
         if (!tcp_reader_feed(&reader, (const char *)data + at, size_min(step, size - at)))

@@ -32,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (topology_parse(&topology, "input", (const char *)data, size, NULL) != MUSTER_OK)
         return 0;
     uint64_t ports[TOPOLOGY_MAX_GPUS];
-    nics_of_gpus(topology, NULL, ports);
+    nic_forecast_ports(topology, NULL, ports);
     require_read_back(topology);
     topology_assume_gpu_model(topology, NULL, NULL);
     topology_describe(topology);

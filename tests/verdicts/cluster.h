@@ -13,7 +13,7 @@
 #include "tests/support/check.h"
 #include "tests/support/rng.h"
 #include "tools/accept/acceptance.h"
-#include "transport/net/driver.h"
+#include "transport/net/provider.h"
 #include "transport/p2p/p2p_type.h"
 
 enum { MAX_GPUS = 8, MAX_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
@@ -42,7 +42,7 @@ extern const struct server_kind server_kinds[SERVER_KINDS];
 struct server_probe {
     struct topology *topology;
     struct doctor_findings doctor;
-    struct driver_base verbs;  /* without NICs if it has no RDMA */
+    struct net_provider verbs; /* without NICs if it has no RDMA */
     uint32_t direct[MAX_GPUS]; /* the NICs that can use each GPU's memory */
 };
 
@@ -233,7 +233,7 @@ muster_error server_port_name(const struct simulated_server *server, int port);
 
 /* job.c */
 struct fabric_id job_fabric_of(const struct cluster *cluster, int host);
-enum reach job_reach(const struct simulated_server *server, int gpu, int peer);
+enum p2p_type job_reach(const struct simulated_server *server, int gpu, int peer);
 int job_domain_hosts(const struct cluster *cluster);
 bool job_has_nvls(const struct cluster *cluster);
 const struct simulated_job *job_start(struct cluster *cluster);
@@ -268,7 +268,7 @@ double transfer_model_variation(const struct cluster *cluster, uint64_t part, do
 
 /* ---- The steps of an acceptance */
 
-/* links.c. The document is NULL if the job cannot start. */
+/* link_table.c. The document is NULL if the job cannot start. */
 json_t *simulate_links(struct cluster *cluster, enum accept_phase phase, bool prints);
 
 struct simulated_sweep {

@@ -34,7 +34,7 @@ static void probe_take(struct server_probe *probe, const struct fake_server *fak
 {
     struct doctor_host doctor_host = fake_doctor_host();
     struct local_settings settings;
-    struct driver_base *verbs = NULL;
+    struct net_provider *verbs = NULL;
     muster_error why;
     fake_doctor_host_set_server(&doctor_host, fake);
     MUST(local_settings_read(&settings, &why));
@@ -49,12 +49,12 @@ static void probe_take(struct server_probe *probe, const struct fake_server *fak
     for (int gpu = 0; gpu < topology->gpu_count; gpu++) {
         const char *bus = topology->devices[topology->gpus[gpu].device].bus;
         for (int nic = 0; nic < verbs->nic_count; nic++)
-            if (driver_verbs.reaches_gpu(verbs, nic,
-                                         topology_nic_distance(topology, bus, verbs->nics[nic].bus),
-                                         !fake->closed_driver, &why))
+            if (net_provider_verbs.reaches_gpu(
+                    verbs, nic, topology_nic_distance(topology, bus, verbs->nics[nic].bus),
+                    !fake->closed_driver, &why))
                 probe->direct[gpu] |= 1U << nic;
     }
-    driver_verbs.close(verbs);
+    net_provider_verbs.close(verbs);
 }
 
 void probe_free(struct server_probe *probe)
@@ -71,7 +71,7 @@ static void find_rails(struct simulated_server *server)
     const struct topology *topology = server->probe.topology;
     uint64_t own[TOPOLOGY_MAX_GPUS];
     bool has_efa = false;
-    nics_of_gpus(topology, NULL, own);
+    nic_forecast_ports(topology, NULL, own);
     for (int port = 0; port < topology->port_count; port++)
         has_efa |= topology->ports[port].kind == PORT_EFA;
     for (int port = 0; port < topology->port_count; port++) {

@@ -23,16 +23,16 @@ struct fabric_id job_fabric_of(const struct cluster *cluster, int host)
 }
 
 /* What CUDA offers. Before Ampere, it gives no peer access between sockets. */
-enum reach job_reach(const struct simulated_server *server, int gpu, int peer)
+enum p2p_type job_reach(const struct simulated_server *server, int gpu, int peer)
 {
     const struct topology *topology = server->probe.topology;
     const struct topology_path *path = &server->paths[gpu][peer];
     if (path->nvlinks > 0)
-        return REACH_NVLINK;
+        return P2P_TYPE_NVLINK;
     return strstr(topology->gpus->name, "GeForce") ||
                    (topology->gpus->capability < 80 && path->distance == PCI_SYS)
-               ? REACH_NO_PEER_ACCESS
-               : REACH_PCIE;
+               ? P2P_TYPE_NO_PEER_ACCESS
+               : P2P_TYPE_PCIE;
 }
 
 /* The hosts of the smallest NVLink domain. */
@@ -119,7 +119,7 @@ static void add_gpu_facts(struct cluster *cluster, int rank)
     const int host = rank / cluster->gpus, gpu = rank % cluster->gpus;
     for (int peer = 0; peer < cluster->gpus; peer++) {
         const struct topology_path *path = &server->paths[gpu][peer];
-        const bool is_near = job_reach(server, gpu, peer) == REACH_PCIE &&
+        const bool is_near = job_reach(server, gpu, peer) == P2P_TYPE_PCIE &&
                              (path->distance <= PCI_PXB || cluster->gpus == 2);
         if (peer == gpu || (server->is_switched && peer > 1))
             continue;
@@ -175,10 +175,10 @@ static void add_network_facts(struct cluster *cluster)
 {
     const int ranks = cluster->hosts * cluster->gpus;
     struct simulated_job *job = &cluster->job;
-    struct survey *surveys = calloc((size_t)ranks, sizeof *surveys);
-    CHECK(surveys);
+    struct nic_health *healths = calloc((size_t)ranks, sizeof *healths);
+    CHECK(healths);
     for (int rank = 0; rank < ranks; rank++) {
-        const struct driver_base *verbs = &probe_host(cluster, rank / cluster->gpus)->verbs;
+        const struct net_provider *verbs = &probe_host(cluster, rank / cluster->gpus)->verbs;
         struct nic_list *lists[MAX_GPUS];
         add_transport(job,
                       job->direct[rank] ? TRANSPORT_GPUDIRECT_RDMA
@@ -196,14 +196,14 @@ static void add_network_facts(struct cluster *cluster)
             lists[gpu] = &job->lists[rank - rank % cluster->gpus + gpu];
         if (!job->reported)
             continue;
-        survey_take(lists, cluster->gpus, rank % cluster->gpus, &surveys[rank]);
-        snprintf(surveys[rank].host, sizeof surveys->host, "%.16s", job->seats[rank].host);
-        memcpy(surveys[rank].faulty, verbs->faulty, sizeof verbs->faulty);
-        memcpy(surveys[rank].faulty_nics, verbs->faulty_nics, sizeof verbs->faulty_nics);
+        nic_health_compute(lists, cluster->gpus, rank % cluster->gpus, &healths[rank]);
+        snprintf(healths[rank].host, sizeof healths->host, "%.16s", job->seats[rank].host);
+        memcpy(healths[rank].faulty, verbs->faulty, sizeof verbs->faulty);
+        memcpy(healths[rank].faulty_nics, verbs->faulty_nics, sizeof verbs->faulty_nics);
     }
     if (job->reported && job->rdma)
-        surveys_record(surveys, ranks, &job->facts);
-    free(surveys);
+        nic_health_record(healths, ranks, &job->facts);
+    free(healths);
 }
 
 const struct simulated_job *job_start(struct cluster *cluster)

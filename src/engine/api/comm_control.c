@@ -5,11 +5,11 @@
 #include "engine/api/window.h"
 #include "engine/comm.h"
 #include "kernels/watch.h"
-#include "transport/net/driver.h"
+#include "transport/net/provider.h"
 
 bool comm_query_has_verbs(void)
 {
-    return &driver_verbs != NULL;
+    return &net_provider_verbs != NULL;
 }
 
 muster_status comm_control_named_id(const struct local_settings *local, muster_id *id,

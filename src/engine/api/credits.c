@@ -61,9 +61,9 @@ static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, 
 
 muster_status credits_await(muster_comm *comm, muster_error *error)
 {
-    const struct wiring *wiring = &comm->wiring;
+    const struct link_map *link_map = &comm->link_map;
     if (!comm->connected || muster_comm_status(comm) != MUSTER_OK ||
-        !wiring_spans_hosts(wiring, comm->rank))
+        !link_map_spans_hosts(link_map, comm->rank))
         return MUSTER_OK;
     struct endpoint copy = comm->executor->endpoint;
     const size_t bytes = endpoint_cursor_count(&copy) * sizeof *copy.cursors;
@@ -74,8 +74,8 @@ muster_status credits_await(muster_comm *comm, muster_error *error)
     muster_status status =
         fetch(comm, copy.cursors, comm->executor->endpoint.cursors, bytes, error);
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
-        if (layout_same_island(&wiring->layout, comm->rank, peer) &&
-            wiring->host_of[peer] != wiring->host_of[comm->rank])
+        if (layout_same_island(&link_map->layout, comm->rank, peer) &&
+            link_map->host_of[peer] != link_map->host_of[comm->rank])
             status = await_peer(comm, &copy, peer, deadline, error);
     free(copy.cursors);
     return status;

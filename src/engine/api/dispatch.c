@@ -20,7 +20,7 @@ static void choose_p2p_ops(muster_comm *comm, struct p2p_op *p2p_ops, size_t cou
         comm->last_method = select_p2p(
             &comm->methods, window_any_mapped(comm),
             &comm->links.table[p2p_op_traffic_class(item) * comm->ranks + item->peer].sizes,
-            !layout_same_island(&comm->wiring.layout, comm->rank, item->peer), item);
+            !layout_same_island(&comm->link_map.layout, comm->rank, item->peer), item);
 }
 
 static muster_status prepare(muster_comm *comm)
@@ -41,7 +41,7 @@ static void commit(muster_comm *comm)
     group_commit(group, comm->ranks);
     choose_p2p_ops(comm, group->p2p_ops, group->p2p_count);
     if (comm->proxy)
-        proxy_nudge(comm->proxy);
+        proxy_keep_awake(comm->proxy);
 }
 
 static muster_status submit(muster_comm *comm, const struct executor_batch *batch,

@@ -4,9 +4,9 @@
 #include "transport/p2p/gpu_driver.h"
 #include "transport/p2p/ipc_memory.h"
 
-static struct shareable shareable_on(int device)
+static struct ipc_memory ipc_memory_on(int device)
 {
-    return shareable_for(device == MUSTER_HOST ? NULL : &gpu_driver_cuda, false);
+    return ipc_memory_for(device == MUSTER_HOST ? NULL : &gpu_driver_cuda, false);
 }
 
 muster_status muster_alloc(void **memory, size_t bytes, int device, muster_error *error)
@@ -20,8 +20,8 @@ muster_status muster_alloc(void **memory, size_t bytes, int device, muster_error
     void *before = NULL;
     TRY(device_lookup(device, &ops, error));
     TRY(device_enter(ops, device, NULL, &before, error));
-    const struct shareable shareable = shareable_on(device);
-    const muster_status status = shareable.ops->allocate(&shareable, memory, bytes, error);
+    const struct ipc_memory ipc = ipc_memory_on(device);
+    const muster_status status = ipc.ops->allocate(&ipc, memory, bytes, error);
     ops->restore(before);
     return status;
 }
@@ -33,7 +33,7 @@ void muster_free(void *memory, int device)
     if (!memory || device_lookup(device, &ops, NULL) != MUSTER_OK ||
         device_enter(ops, device, NULL, &before, NULL) != MUSTER_OK)
         return;
-    const struct shareable shareable = shareable_on(device);
-    shareable.ops->release(&shareable, memory);
+    const struct ipc_memory ipc = ipc_memory_on(device);
+    ipc.ops->release(&ipc, memory);
     ops->restore(before);
 }

@@ -8,12 +8,12 @@
 
 enum { SWITCH_ALIGNMENT = 16 }; /* the kernels send nothing else through the switches */
 
-struct shareable window_ipc_memory(const muster_comm *comm)
+struct ipc_memory window_ipc_memory(const muster_comm *comm)
 {
-    struct shareable shareable =
-        shareable_for(comm->driver, wiring_spans_hosts(&comm->wiring, comm->rank));
-    shareable.hidden_peers = comm->wiring.hidden_peers;
-    return shareable;
+    struct ipc_memory ipc =
+        ipc_memory_for(comm->driver, link_map_spans_hosts(&comm->link_map, comm->rank));
+    ipc.hidden_peers = comm->link_map.hidden_peers;
+    return ipc;
 }
 
 bool window_any_mapped(const muster_comm *comm)
@@ -81,7 +81,7 @@ static muster_status exchange_peer_offsets(muster_window *window, muster_error *
     if (!views)
         return FAIL_MEMORY(error, "out of memory");
     const muster_status status =
-        bootstrap_all_gather(comm->bootstrap, window->share.views, row, views, error);
+        bootstrap_all_gather(comm->bootstrap, window->exchange.views, row, views, error);
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
         window->peer_offsets[peer] =
             (uintptr_t)views[peer * comm->ranks + comm->rank] - (uintptr_t)window->memory;
@@ -103,23 +103,23 @@ static muster_status upload_peer_offsets(muster_window *window, muster_error *er
 muster_status window_map(muster_window *window, muster_error *error)
 {
     muster_comm *comm = window->comm;
-    const struct shareable shareable = window_ipc_memory(comm);
+    const struct ipc_memory ipc = window_ipc_memory(comm);
     bool with[ISLAND_MAX_RANKS];
     for (int peer = 0; peer < comm->ranks; peer++)
         with[peer] = peer != comm->rank;
-    TRY(share_open(&window->share, comm->bootstrap, &shareable, window->memory, window->bytes, with,
-                   error));
+    TRY(ipc_exchange_open(&window->exchange, comm->bootstrap, &ipc, window->memory, window->bytes,
+                          with, error));
     const muster_status status = exchange_peer_offsets(window, error);
     if (status != MUSTER_OK)
         return async_error_raise(&comm->async_error, status, error->text);
-    return share_outcome(comm->bootstrap, upload_peer_offsets(window, error), error);
+    return bootstrap_agree(comm->bootstrap, upload_peer_offsets(window, error), error);
 }
 
 muster_status window_bind(muster_window *window, muster_error *error)
 {
     muster_comm *comm = window->comm;
-    const struct shareable shareable = window_ipc_memory(comm);
-    TRY(multicast_open(&window->multicast, comm->bootstrap, &shareable, window->memory, error));
+    const struct ipc_memory ipc = window_ipc_memory(comm);
+    TRY(multicast_open(&window->multicast, comm->bootstrap, &ipc, window->memory, error));
     if (window->multicast.retried)
         log_line(&comm->log, LOG_WARN, "the NVSwitches were ready only at the second attempt");
     window->number = ++comm->nvls.windows_bound;
@@ -129,7 +129,7 @@ muster_status window_bind(muster_window *window, muster_error *error)
 void window_close(muster_window *window)
 {
     multicast_close(&window->multicast);
-    share_close(&window->share);
+    ipc_exchange_close(&window->exchange);
     window->comm->device_ops->release(window->device_peer_offsets);
 }
 
@@ -181,16 +181,16 @@ static muster_status register_window(void *context, muster_error *error)
     muster_status status = comm->device_ops->select(comm->device, error);
     if (!window->memory || window->bytes == 0)
         status = FAIL(error, MUSTER_INVALID, "a window must not be NULL or empty");
-    TRY(share_outcome(comm->bootstrap, status, error));
+    TRY(bootstrap_agree(comm->bootstrap, status, error));
     if (comm->methods.model.paths[DATA_PATH_ZERO_COPY].gbps == 0)
         return MUSTER_OK;
     status = window_map(window, error);
-    const struct shareable shareable = window_ipc_memory(comm);
-    if (status == MUSTER_UNSUPPORTED && (shareable.fabric || shareable.hidden_peers)) {
+    const struct ipc_memory ipc = window_ipc_memory(comm);
+    if (status == MUSTER_UNSUPPORTED && (ipc.fabric || ipc.hidden_peers)) {
         fact_list_add(&comm->facts,
                       nvls_note_window(
                           comm, FALLBACK_WINDOW_STAGED,
-                          shareable.fabric
+                          ipc.fabric
                               ? "cannot be reached from other hosts, so its data is staged"
                               : "cannot be reached on GPUs that CUDA hides, so its data is staged",
                           error->text));

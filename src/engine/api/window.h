@@ -12,7 +12,7 @@ struct muster_window {
     muster_window *next;
     char *memory;
     size_t bytes;
-    struct share share;
+    struct ipc_exchange exchange;
     uint64_t peer_offsets[ISLAND_MAX_RANKS]; /* added to an address in the window, gives each rank's
                                                 view */
     uint64_t *device_peer_offsets;           /* NULL if the peers have not mapped it */
@@ -30,7 +30,7 @@ bool window_any_mapped(const muster_comm *comm);
 void window_fill_work(struct work *work, const muster_window *input, const muster_window *output);
 
 /* The kind of memory that this communicator's windows need. */
-struct shareable window_ipc_memory(const muster_comm *comm);
+struct ipc_memory window_ipc_memory(const muster_comm *comm);
 
 /* The collective steps of registering. All ranks return the same, and must close in any case. */
 muster_status window_map(muster_window *window, muster_error *error);

@@ -62,7 +62,7 @@ struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int r
     return gpu_sharing;
 }
 
-muster_status connectivity_init(struct wiring *wiring, const struct peer_info *peers, int ranks,
+muster_status connectivity_init(struct link_map *link_map, const struct peer_info *peers, int ranks,
                                 muster_error *error)
 {
     int keys[PLAN_MAX_RANKS] = {0};
@@ -70,67 +70,67 @@ muster_status connectivity_init(struct wiring *wiring, const struct peer_info *p
         int other = rank - 1;
         while (other >= 0 && peers[other].host != peers[rank].host)
             other--;
-        keys[rank] = wiring->host_of[rank] = other < 0 ? rank : keys[other];
+        keys[rank] = link_map->host_of[rank] = other < 0 ? rank : keys[other];
     }
-    layout_make(&wiring->layout, keys, ranks);
-    if (wiring->layout.max_island_size > ISLAND_MAX_RANKS)
+    layout_make(&link_map->layout, keys, ranks);
+    if (link_map->layout.max_island_size > ISLAND_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID, "a host holds at most %d ranks, not %d",
-                    ISLAND_MAX_RANKS, wiring->layout.max_island_size);
+                    ISLAND_MAX_RANKS, link_map->layout.max_island_size);
     return MUSTER_OK;
 }
 
-static void regroup(struct wiring *wiring, const struct wiring *whole, const int *peers,
+static void regroup(struct link_map *link_map, const struct link_map *whole, const int *peers,
                     const int *keys, int count)
 {
-    const struct layout *layout = &wiring->layout;
-    layout_make(&wiring->layout, keys, count);
-    wiring->replaced = whole->replaced;
-    wiring->hidden_peers = whole->hidden_peers;
+    const struct layout *layout = &link_map->layout;
+    layout_make(&link_map->layout, keys, count);
+    link_map->replaced = whole->replaced;
+    link_map->hidden_peers = whole->hidden_peers;
     for (int rank = 0; rank < count; rank++) {
         const int island = layout->island_of[rank];
-        wiring->host_of[rank] = whole->host_of[peers[rank]];
+        link_map->host_of[rank] = whole->host_of[peers[rank]];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             const int peer = peers[layout_rank(layout, island, local_rank)];
-            wiring->reach[rank][local_rank] = wiring_reach(whole, peers[rank], peer);
-            wiring->passages[rank][local_rank] = wiring_passage(whole, peers[rank], peer);
+            link_map->p2p_type[rank][local_rank] = link_map_p2p_type(whole, peers[rank], peer);
+            link_map->gpu_paths[rank][local_rank] = link_map_gpu_path(whole, peers[rank], peer);
         }
     }
 }
 
-void connectivity_regroup(struct wiring *wiring, const int *keys)
+void connectivity_regroup(struct link_map *link_map, const int *keys)
 {
     int peers[PLAN_MAX_RANKS] = {0};
-    const struct wiring before = *wiring;
+    const struct link_map before = *link_map;
     for (int rank = 0; rank < before.layout.ranks; rank++)
         peers[rank] = rank;
-    regroup(wiring, &before, peers, keys, before.layout.ranks);
+    regroup(link_map, &before, peers, keys, before.layout.ranks);
 }
 
-void connectivity_subset(struct wiring *wiring, const struct wiring *whole, const int *peers,
+void connectivity_subset(struct link_map *link_map, const struct link_map *whole, const int *peers,
                          int count)
 {
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < count; rank++)
         keys[rank] = whole->layout.island_of[peers[rank]];
-    regroup(wiring, whole, peers, keys, count);
+    regroup(link_map, whole, peers, keys, count);
 }
 
 /* One island's part of a wiring, by local ranks. */
 struct island_view {
     int size;
     const uint16_t *ranks;
-    uint8_t *reach[ISLAND_MAX_RANKS];
-    struct passage *passages[ISLAND_MAX_RANKS];
+    uint8_t *p2p_type[ISLAND_MAX_RANKS];
+    struct gpu_path *gpu_paths[ISLAND_MAX_RANKS];
 };
 
-static struct island_view island_at(struct wiring *wiring, int index)
+static struct island_view island_at(struct link_map *link_map, int index)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     struct island_view island = {layout_island_size(layout, index),
                                  .ranks = &layout->order[layout->first[index]]};
     for (int local_rank = 0; local_rank < island.size; local_rank++) {
-        island.reach[local_rank] = wiring->reach[island.ranks[local_rank]];
-        island.passages[local_rank] = wiring->passages[island.ranks[local_rank]];
+        island.p2p_type[local_rank] = link_map->p2p_type[island.ranks[local_rank]];
+        island.gpu_paths[local_rank] = link_map->gpu_paths[island.ranks[local_rank]];
     }
     return island;
 }
@@ -141,7 +141,7 @@ static int number_gpus(const struct island_view *island, int *gpu_of)
     int gpus = 0;
     for (int local_rank = 0; local_rank < island->size; local_rank++) {
         int first = 0;
-        while (first < local_rank && island->reach[local_rank][first] != REACH_SAME_GPU)
+        while (first < local_rank && island->p2p_type[local_rank][first] != P2P_TYPE_SAME_GPU)
             first++;
         gpu_of[local_rank] = first < local_rank ? gpu_of[first] : gpus++;
     }
@@ -154,17 +154,17 @@ static void finalize_island(const struct island_view *island, const struct setti
     const int gpus = number_gpus(island, gpu_of);
     for (int local_rank = 0; local_rank < island->size; local_rank++) {
         for (int peer = 0; peer < local_rank; peer++) {
-            enum reach reach =
-                size_max(island->reach[local_rank][peer], island->reach[peer][local_rank]);
-            if (reach == REACH_PCIE &&
-                reach_has_too_many_peers(gpus, gpu_of[local_rank], gpu_of[peer]))
-                reach = REACH_TOO_MANY_PEERS;
-            if (settings->p2p_disable && reach != REACH_CPU)
-                reach = REACH_DISABLED;
-            island->reach[local_rank][peer] = island->reach[peer][local_rank] = reach;
-            island->passages[local_rank][peer] = island->passages[peer][local_rank] =
-                gpu_path_worse(island->passages[local_rank][peer],
-                               island->passages[peer][local_rank]);
+            enum p2p_type p2p_type =
+                size_max(island->p2p_type[local_rank][peer], island->p2p_type[peer][local_rank]);
+            if (p2p_type == P2P_TYPE_PCIE &&
+                p2p_type_has_too_many_peers(gpus, gpu_of[local_rank], gpu_of[peer]))
+                p2p_type = P2P_TYPE_TOO_MANY_PEERS;
+            if (settings->p2p_disable && p2p_type != P2P_TYPE_CPU)
+                p2p_type = P2P_TYPE_DISABLED;
+            island->p2p_type[local_rank][peer] = island->p2p_type[peer][local_rank] = p2p_type;
+            island->gpu_paths[local_rank][peer] = island->gpu_paths[peer][local_rank] =
+                gpu_path_worse(island->gpu_paths[local_rank][peer],
+                               island->gpu_paths[peer][local_rank]);
         }
     }
 }
@@ -183,41 +183,41 @@ static uint8_t split_island(const struct island_view *island, int *keys)
             bool fits = keys[island->ranks[first]] == island->ranks[first];
             for (int peer = first; peer < local_rank && fits; peer++)
                 fits = keys[island->ranks[peer]] != island->ranks[first] ||
-                       reach_is_peer(island->reach[local_rank][peer]);
+                       p2p_type_is_peer_memory(island->p2p_type[local_rank][peer]);
             *key = fits ? island->ranks[first] : *key;
-            if (!reach_is_peer(island->reach[local_rank][first]))
-                worst = size_max(worst, island->reach[local_rank][first]);
+            if (!p2p_type_is_peer_memory(island->p2p_type[local_rank][first]))
+                worst = size_max(worst, island->p2p_type[local_rank][first]);
         }
     }
     return worst;
 }
 
-static void avoid_shared_memory(struct wiring *wiring)
+static void avoid_shared_memory(struct link_map *link_map)
 {
     int keys[PLAN_MAX_RANKS] = {0};
-    for (int index = 0; index < wiring->layout.islands; index++) {
-        const struct island_view island = island_at(wiring, index);
-        wiring->replaced = size_max(wiring->replaced, split_island(&island, keys));
+    for (int index = 0; index < link_map->layout.islands; index++) {
+        const struct island_view island = island_at(link_map, index);
+        link_map->replaced = size_max(link_map->replaced, split_island(&island, keys));
     }
-    connectivity_regroup(wiring, keys);
+    connectivity_regroup(link_map, keys);
 }
 
-void connectivity_finalize(struct wiring *wiring, const struct settings *settings)
+void connectivity_finalize(struct link_map *link_map, const struct settings *settings)
 {
-    for (int index = 0; index < wiring->layout.islands; index++) {
-        const struct island_view island = island_at(wiring, index);
+    for (int index = 0; index < link_map->layout.islands; index++) {
+        const struct island_view island = island_at(link_map, index);
         finalize_island(&island, settings);
     }
     if (settings->shm_disable)
-        avoid_shared_memory(wiring);
-    ring_order_choose(wiring);
+        avoid_shared_memory(link_map);
+    ring_order_choose(link_map);
 }
 
-muster_status connectivity_fall_back(struct wiring *wiring,
+muster_status connectivity_fall_back(struct link_map *link_map,
                                      const uint8_t (*failed)[ISLAND_MAX_RANKS], bool *changed,
                                      muster_error *error)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     *changed = false;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int own = layout->local_rank_of[rank];
@@ -225,13 +225,14 @@ muster_status connectivity_fall_back(struct wiring *wiring,
             const int peer = layout_rank(layout, layout->island_of[rank], local_rank);
             if (!failed[rank][local_rank] && !failed[peer][own])
                 continue;
-            if (!reach_is_peer(wiring->reach[rank][local_rank]))
+            if (!p2p_type_is_peer_memory(link_map->p2p_type[rank][local_rank]))
                 return FAIL(error, MUSTER_DEVICE,
                             "the link from rank %d to rank %d failed its pattern test in shared "
                             "memory, and no other transport is left",
                             failed[rank][local_rank] ? peer : rank,
                             failed[rank][local_rank] ? rank : peer);
-            wiring->reach[rank][local_rank] = wiring->reach[peer][own] = REACH_FAILED_TEST;
+            link_map->p2p_type[rank][local_rank] = link_map->p2p_type[peer][own] =
+                P2P_TYPE_FAILED_TEST;
             *changed = true;
         }
     }

@@ -15,7 +15,7 @@ struct peer_info {
     uint64_t host;
     struct device_info device;
     struct fabric_id fabric;
-    struct passage mnnvl_path;
+    struct gpu_path mnnvl_path;
     struct nvlink_health nvlinks;
     struct settings settings;
 };
@@ -27,28 +27,28 @@ muster_status connectivity_check_peers(const struct peer_info *peers, int ranks,
 struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int ranks);
 
 /* Starts a wiring with an island for each host. */
-muster_status connectivity_init(struct wiring *wiring, const struct peer_info *peers, int ranks,
+muster_status connectivity_init(struct link_map *link_map, const struct peer_info *peers, int ranks,
                                 muster_error *error);
 
 /*
  * Gives each pair the worse of its two directions, and applies the settings. Where they forbid the
  * shared memory that a pair needs, it parts their island. Last, it orders the ring.
  */
-void connectivity_finalize(struct wiring *wiring, const struct settings *settings);
+void connectivity_finalize(struct link_map *link_map, const struct settings *settings);
 
 /*
  * failed[r][s] says that rank r did not get the pattern from local rank s of its island. Moves such
  * pairs to shared memory, and says whether there were any; fails for a pair that was already there.
  */
-muster_status connectivity_fall_back(struct wiring *wiring,
+muster_status connectivity_fall_back(struct link_map *link_map,
                                      const uint8_t (*failed)[ISLAND_MAX_RANKS], bool *changed,
                                      muster_error *error);
 
 /* Makes islands of the ranks with equal keys. Pairs that were apart are left to the caller. */
-void connectivity_regroup(struct wiring *wiring, const int *keys);
+void connectivity_regroup(struct link_map *link_map, const int *keys);
 
 /* The wiring among some ranks of another, in the order given. */
-void connectivity_subset(struct wiring *wiring, const struct wiring *whole, const int *peers,
+void connectivity_subset(struct link_map *link_map, const struct link_map *whole, const int *peers,
                          int count);
 
 #endif

@@ -14,15 +14,15 @@ struct topo_view {
 };
 
 /* To a GPU of the same host, or TOPOLOGY_NONE for one that the topology lacks. */
-struct passage gpu_path_to(const struct topo_view *from, int gpu);
+struct gpu_path gpu_path_to(const struct topo_view *from, int gpu);
 
 /* To a GPU of another host, through the NVSwitches that they share. */
-struct passage gpu_path_over_mnnvl(const struct topo_view *from);
+struct gpu_path gpu_path_over_mnnvl(const struct topo_view *from);
 
 /* Takes what CUDA offers for a pair, and returns what the pair is to use. */
-enum reach gpu_path_p2p_type(const struct topo_view *from, struct passage passage,
-                             enum reach offered);
+enum p2p_type gpu_path_p2p_type(const struct topo_view *from, struct gpu_path gpu_path,
+                                enum p2p_type offered);
 
-struct passage gpu_path_worse(struct passage one, struct passage other);
+struct gpu_path gpu_path_worse(struct gpu_path one, struct gpu_path other);
 
 #endif

@@ -20,7 +20,7 @@ struct nvlink_health {
 };
 
 struct peer_info;
-struct wiring;
+struct link_map;
 
 /* `gpu` may be TOPOLOGY_NONE. */
 struct nvlink_health nvlink_health_of(const struct topology *topology, int gpu);
@@ -30,13 +30,13 @@ struct nvlink_health nvlink_health_of(const struct topology *topology, int gpu);
  * for each rank on such a GPU. In a wiring with an island for each host, it also gives the true
  * reason to the pairs that have lost peer memory through them.
  */
-muster_error nvlink_health_check(const struct peer_info *peers, struct wiring *wiring,
+muster_error nvlink_health_check(const struct peer_info *peers, struct link_map *link_map,
                                  struct fact_list *facts);
 
 /*
  * In the same wiring, marks the pairs that have NVLink and must go through host memory all the
  * same, unless a setting asked for that. Such pairs degrade the run.
  */
-void nvlink_health_mark_unused(const struct peer_info *peers, struct wiring *wiring);
+void nvlink_health_mark_unused(const struct peer_info *peers, struct link_map *link_map);
 
 #endif

@@ -32,14 +32,14 @@ struct ring_search {
 };
 
 /* Lower is better. NVLinks count by the halvings of their rate. */
-static uint8_t grade_of(enum reach reach, struct passage passage)
+static uint8_t grade_of(enum p2p_type p2p_type, struct gpu_path gpu_path)
 {
-    if (reach == REACH_SAME_GPU)
+    if (p2p_type == P2P_TYPE_SAME_GPU)
         return 0;
-    if (reach == REACH_NVLINK)
-        return size_min(__builtin_clz(passage.nvlink_gbps | 1) - 18, NVLINK_GRADES - 1);
-    return NVLINK_GRADES + (reach_is_peer(reach) ? 0 : PCI_GRADES) + 2 * passage.distance +
-           passage.across_bridges;
+    if (p2p_type == P2P_TYPE_NVLINK)
+        return size_min(__builtin_clz(gpu_path.nvlink_gbps | 1) - 18, NVLINK_GRADES - 1);
+    return NVLINK_GRADES + (p2p_type_is_peer_memory(p2p_type) ? 0 : PCI_GRADES) +
+           2 * gpu_path.distance + gpu_path.across_bridges;
 }
 
 static double hop_cost(const struct ring_search *search, int from, int to)
@@ -88,13 +88,14 @@ static void extend(struct ring_search *search, int local_rank, int length, doubl
 }
 
 /* Only the grades that occur get prices, so that sums stay exact. */
-static void grade_hops(struct ring_search *search, const struct wiring *wiring, int island)
+static void grade_hops(struct ring_search *search, const struct link_map *link_map, int island)
 {
     bool occurs[GRADES] = {0};
     for (int local_rank = 0; local_rank < search->size; local_rank++) {
-        const int rank = layout_rank(&wiring->layout, island, local_rank);
+        const int rank = layout_rank(&link_map->layout, island, local_rank);
         for (int peer = 0; peer < search->size; peer++) {
-            const uint8_t grade = grade_of(wiring->reach[rank][peer], wiring->passages[rank][peer]);
+            const uint8_t grade =
+                grade_of(link_map->p2p_type[rank][peer], link_map->gpu_paths[rank][peer]);
             search->grades[local_rank][peer] = grade;
             occurs[grade] |= peer != local_rank;
         }
@@ -118,14 +119,14 @@ static void find_best(struct ring_search *search)
 }
 
 /* Hosts are mostly alike, and then one search serves them all. */
-void ring_order_choose(struct wiring *wiring)
+void ring_order_choose(struct link_map *link_map)
 {
-    struct layout *layout = &wiring->layout;
+    struct layout *layout = &link_map->layout;
     struct ring_search last = {0};
     for (int island = 0; island < layout->islands; island++) {
         struct ring_search search = {layout_island_size(layout, island),
                                      .closed = layout->islands == 1};
-        grade_hops(&search, wiring, island);
+        grade_hops(&search, link_map, island);
         if (search.size != last.size ||
             memcmp(search.grades, last.grades, sizeof last.grades) != 0) {
             find_best(&search);

@@ -30,10 +30,10 @@ static muster_status meet(muster_comm *comm, muster_error *error)
     TRY(comm->executor_ops->open(&comm->executor, error));
     async_error_bind(&comm->async_error, comm->bootstrap, comm->executor->exec_status);
     comm->executor->endpoint.ranks = comm->ranks;
-    comm->links = (struct links){.bootstrap = comm->bootstrap,
-                                 .device = comm->device_ops,
-                                 .driver = comm->driver,
-                                 .stream = comm->stream};
+    comm->links = (struct link_table){.bootstrap = comm->bootstrap,
+                                      .device = comm->device_ops,
+                                      .driver = comm->driver,
+                                      .stream = comm->stream};
     return MUSTER_OK;
 }
 
@@ -43,14 +43,14 @@ static muster_status open_traffic_classes(muster_comm *comm, muster_error *error
                                                                   comm->methods.sizes};
     for (int traffic_class = TRAFFIC_P2P; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
         traffic_classes[traffic_class] =
-            fifo_sizes_island(&comm->methods.model, &comm->wiring.layout, traffic_class);
-    return links_open(&comm->links, &comm->wiring, traffic_classes, &comm->executor->endpoint,
-                      error);
+            fifo_sizes_island(&comm->methods.model, &comm->link_map.layout, traffic_class);
+    return link_table_open(&comm->links, &comm->link_map, traffic_classes,
+                           &comm->executor->endpoint, error);
 }
 
 static void close_links(muster_comm *comm)
 {
-    links_close(&comm->links);
+    link_table_close(&comm->links);
     executor_status_set_stall(comm->executor->exec_status, NULL);
 }
 
@@ -62,14 +62,14 @@ muster_status connect_again(muster_comm *comm, muster_error *error)
 
 static muster_status open_links(muster_comm *comm, muster_error *error)
 {
-    const struct layout *layout = &comm->wiring.layout;
-    connectivity_finalize(&comm->wiring, &comm->settings);
-    struct link_model model = link_model_for(&comm->wiring, comm->gpu_sharing, &comm->settings);
+    const struct layout *layout = &comm->link_map.layout;
+    connectivity_finalize(&comm->link_map, &comm->settings);
+    struct link_model model = link_model_for(&comm->link_map, comm->gpu_sharing, &comm->settings);
     if (layout->islands > 1) {
         if (!comm->proxy)
             TRY(connect_network(comm, error));
         struct network_facts facts = comm->network;
-        facts.host_gbps *= mnnvl_min_hosts(&comm->wiring); /* the model means an island's */
+        facts.host_gbps *= mnnvl_min_hosts(&comm->link_map); /* the model means an island's */
         link_model_add_network(&model, layout, comm->device != MUSTER_HOST, &facts);
     }
     methods_init(&comm->methods, &model, layout, &comm->settings);
@@ -81,7 +81,7 @@ static muster_status test_links(muster_comm *comm, bool inject_fault, uint8_t *f
                                 muster_error *error)
 {
     const muster_status status = link_selftest_run(comm, inject_fault, failed, error);
-    if (status != MUSTER_DEVICE || !wiring_spans_hosts(&comm->wiring, comm->rank))
+    if (status != MUSTER_DEVICE || !link_map_spans_hosts(&comm->link_map, comm->rank))
         return status;
     error_format(error, "testing NVLink between hosts: %s; NCCL_MNNVL_ENABLE=0 avoids it",
                  error->text);
@@ -93,11 +93,12 @@ static muster_status test_links(muster_comm *comm, bool inject_fault, uint8_t *f
 /* Shared memory is the last resort, so a pair that fails there ends the job. */
 static void add_dead_link_facts(muster_comm *comm, const uint8_t (*failed)[ISLAND_MAX_RANKS])
 {
-    const struct layout *layout = &comm->wiring.layout;
+    const struct layout *layout = &comm->link_map.layout;
     for (int rank = 0; rank < comm->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            if (!failed[rank][local_rank] || reach_is_peer(comm->wiring.reach[rank][local_rank]))
+            if (!failed[rank][local_rank] ||
+                p2p_type_is_peer_memory(comm->link_map.p2p_type[rank][local_rank]))
                 continue;
             struct run_fact cause = run_fact_make(FACT_CAUSE, CAUSE_LINK, SOURCE_MUSTER,
                                                   layout_rank(layout, island, local_rank),
@@ -123,11 +124,11 @@ static muster_status open_tested_links(muster_comm *comm, muster_error *error)
 
         /* A dead link between hosts can hold up sound ones inside them, so those get a new test. */
         const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])all_failed;
-        bool changed = mnnvl_fall_back(&comm->fabric, &comm->wiring, results);
+        bool changed = mnnvl_fall_back(&comm->fabric, &comm->link_map, results);
         if (!changed) {
             add_dead_link_facts(comm, results);
-            TRY(connectivity_fall_back(&comm->wiring, results, &changed, error));
-            transport_facts_failed_links(&comm->facts, &comm->wiring);
+            TRY(connectivity_fall_back(&comm->link_map, results, &changed, error));
+            transport_facts_failed_links(&comm->facts, &comm->link_map);
         }
         if (!changed)
             return MUSTER_OK;
@@ -138,7 +139,7 @@ static muster_status open_tested_links(muster_comm *comm, muster_error *error)
 /* All at once, because allocating later could wait for a kernel that waits for this rank. */
 static muster_status install_plans(muster_comm *comm, bool *peers, muster_error *error)
 {
-    TRY(plan_store_build(&comm->plans, &comm->wiring.layout, comm->rank, comm->methods.plans,
+    TRY(plan_store_build(&comm->plans, &comm->link_map.layout, comm->rank, comm->methods.plans,
                          error));
     plan_store_peers(&comm->plans, peers);
     return plan_store_upload(&comm->plans, comm->device_ops, comm->stream, comm->timeout_ns, error);
@@ -177,16 +178,16 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
     TRY((comm->split.parent ? open_links : open_tested_links)(comm, error));
     bool plan_peers[PLAN_MAX_RANKS] = {0};
     TRY(install_plans(comm, plan_peers, error));
-    transport_notes_islands(&comm->notes, &comm->wiring);
-    transport_facts_islands(&comm->facts, &comm->wiring);
+    transport_notes_islands(&comm->notes, &comm->link_map);
+    transport_facts_islands(&comm->facts, &comm->link_map);
     announce(comm, &comm->nvlink_fault, true);
     announce(comm, &comm->fabric.note, comm->fabric.degraded);
     note_settings(comm);
     TRY(survey_remarks(comm, error));
     if (*comm->recorder.note.text)
         transport_notes_add(&comm->notes, "Flight record of %s", comm->recorder.note.text);
-    transport_notes_log_links(&comm->log, &comm->wiring, comm->rank);
-    algorithms_log(&comm->wiring.layout, comm->rank, &comm->log);
+    transport_notes_log_links(&comm->log, &comm->link_map, comm->rank);
+    algorithms_log(&comm->link_map.layout, comm->rank, &comm->log);
     if (comm->proxy)
         TRY(connect_across(comm, plan_peers, error));
     comm->executor->endpoint.timeout_ns = comm->timeout_ns;

@@ -132,7 +132,7 @@ static muster_status fill_run_and_check(struct link_selftest *test, bool inject_
 static muster_status test_links(muster_comm *comm, const struct plan *plan, uint32_t slice_bytes,
                                 bool inject_fault, uint8_t *failed, muster_error *error)
 {
-    const struct layout *layout = &comm->wiring.layout;
+    const struct layout *layout = &comm->link_map.layout;
     const int island = layout->island_of[comm->rank];
     struct link_selftest test = {comm,
                                  &layout->order[layout->first[island]],
@@ -162,7 +162,7 @@ static muster_status test_ll128(muster_comm *comm, uint32_t slice_bytes, muster_
 {
     struct plan plan;
     uint8_t failed[ISLAND_MAX_RANKS] = {0};
-    TRY(algorithm_plan(&alltoall_one_shot, &comm->wiring.layout, comm->rank, 0, &plan, error));
+    TRY(algorithm_plan(&alltoall_one_shot, &comm->link_map.layout, comm->rank, 0, &plan, error));
     const muster_status status = test_links(comm, &plan, slice_bytes, false, failed, error);
     plan_free(&plan);
     TRY(status);

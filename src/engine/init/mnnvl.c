@@ -27,13 +27,13 @@ static bool any_domain_has_two_hosts(const struct peer_info *peers, int ranks)
 }
 
 /* An island is as slow as its worst link, and has no shared memory to fall back on across hosts. */
-static bool host_can_join(const struct wiring *wiring, const struct peer_info *peers, int host)
+static bool host_can_join(const struct link_map *link_map, const struct peer_info *peers, int host)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     for (int local_rank = 0; local_rank < layout_island_size(layout, host); local_rank++) {
         const int rank = layout_rank(layout, host, local_rank);
         for (int other = 0; other < layout_island_size(layout, host); other++)
-            if (wiring->reach[rank][other] > REACH_NVLINK ||
+            if (link_map->p2p_type[rank][other] > P2P_TYPE_NVLINK ||
                 !same_domain(&peers[rank], &peers[layout_rank(layout, host, other)]))
                 return false;
     }
@@ -41,13 +41,14 @@ static bool host_can_join(const struct wiring *wiring, const struct peer_info *p
 }
 
 /* Gives each host the first that it joins. Returns how many hosts have company. */
-static int choose_leaders(const struct wiring *wiring, const struct peer_info *peers, int *leaders)
+static int choose_leaders(const struct link_map *link_map, const struct peer_info *peers,
+                          int *leaders)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     int ranks_led[PLAN_MAX_RANKS] = {0};
     for (int host = 0; host < layout->islands; host++) {
         leaders[host] = host;
-        if (!host_can_join(wiring, peers, host))
+        if (!host_can_join(link_map, peers, host))
             continue;
         const struct peer_info *own = &peers[layout_rank(layout, host, 0)];
         for (int other = 0; other < host && leaders[host] == host; other++)
@@ -62,20 +63,21 @@ static int choose_leaders(const struct wiring *wiring, const struct peer_info *p
     return joined;
 }
 
-static void join_hosts(struct wiring *wiring, const struct peer_info *peers, const int *leaders)
+static void join_hosts(struct link_map *link_map, const struct peer_info *peers, const int *leaders)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < layout->ranks; rank++)
         keys[rank] = leaders[layout->island_of[rank]];
-    connectivity_regroup(wiring, keys);
+    connectivity_regroup(link_map, keys);
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            if (wiring->host_of[rank] == wiring->host_of[layout_rank(layout, island, local_rank)])
+            if (link_map->host_of[rank] ==
+                link_map->host_of[layout_rank(layout, island, local_rank)])
                 continue;
-            wiring->reach[rank][local_rank] = REACH_NVLINK;
-            wiring->passages[rank][local_rank] = peers[rank].mnnvl_path;
+            link_map->p2p_type[rank][local_rank] = P2P_TYPE_NVLINK;
+            link_map->gpu_paths[rank][local_rank] = peers[rank].mnnvl_path;
         }
     }
 }
@@ -95,20 +97,20 @@ static void note_fallback(struct mnnvl *mnnvl, enum fact_source source, const ch
                                               mnnvl->note.text));
 }
 
-static void add_unjoined_facts(struct mnnvl *mnnvl, const struct wiring *wiring)
+static void add_unjoined_facts(struct mnnvl *mnnvl, const struct link_map *link_map)
 {
-    for (int rank = 0; rank < wiring->layout.ranks; rank++)
-        if (!wiring_spans_hosts(wiring, rank))
+    for (int rank = 0; rank < link_map->layout.ranks; rank++)
+        if (!link_map_spans_hosts(link_map, rank))
             fact_list_add(mnnvl->facts,
                           run_fact_make(FACT_FALLBACK, FALLBACK_OUTSIDE_MNNVL, SOURCE_HARDWARE,
                                         rank, "%s", mnnvl->note.text));
 }
 
-bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct wiring *wiring, const struct peer_info *peers)
+bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *link_map, const struct peer_info *peers)
 {
     const struct settings *settings = &peers[0].settings;
-    const int hosts = wiring->layout.islands;
-    if (!any_domain_has_two_hosts(peers, wiring->layout.ranks)) {
+    const int hosts = link_map->layout.islands;
+    if (!any_domain_has_two_hosts(peers, link_map->layout.ranks)) {
         if (settings->mnnvl == FEATURE_ON && hosts > 1)
             note_fallback(mnnvl, SOURCE_HARDWARE, "no two report the same cluster and clique");
         return false;
@@ -118,7 +120,7 @@ bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct wiring *wiring, const struct p
         return false;
     }
     int leaders[PLAN_MAX_RANKS];
-    const int joined = choose_leaders(wiring, peers, leaders);
+    const int joined = choose_leaders(link_map, peers, leaders);
     if (joined == hosts)
         error_format(&mnnvl->note, "NVLink reaches across the %d hosts, by fabric handles", hosts);
     else
@@ -127,29 +129,29 @@ bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct wiring *wiring, const struct p
                      "use NVLink, and have another's cluster and clique",
                      joined, hosts);
     if (joined > 0)
-        join_hosts(wiring, peers, leaders);
-    add_unjoined_facts(mnnvl, wiring);
+        join_hosts(link_map, peers, leaders);
+    add_unjoined_facts(mnnvl, link_map);
     return joined > 0;
 }
 
-static void separate_hosts(struct mnnvl *mnnvl, struct wiring *wiring)
+static void separate_hosts(struct mnnvl *mnnvl, struct link_map *link_map)
 {
     int keys[PLAN_MAX_RANKS] = {0};
-    for (int rank = 0; rank < wiring->layout.ranks; rank++)
-        keys[rank] = wiring->layout.island_of[rank] * PLAN_MAX_RANKS + wiring->host_of[rank];
-    connectivity_regroup(wiring, keys);
+    for (int rank = 0; rank < link_map->layout.ranks; rank++)
+        keys[rank] = link_map->layout.island_of[rank] * PLAN_MAX_RANKS + link_map->host_of[rank];
+    connectivity_regroup(link_map, keys);
     mnnvl->degraded = true;
 }
 
 static muster_status map_across_hosts(muster_comm *comm, muster_error *error)
 {
-    const struct wiring *wiring = &comm->wiring;
-    const struct shareable shareable = shareable_for(comm->driver, true);
+    const struct link_map *link_map = &comm->link_map;
+    const struct ipc_memory ipc = ipc_memory_for(comm->driver, true);
     bool with[PLAN_MAX_RANKS];
     for (int peer = 0; peer < comm->ranks; peer++)
-        with[peer] = layout_same_island(&wiring->layout, comm->rank, peer) &&
-                     wiring->host_of[peer] != wiring->host_of[comm->rank];
-    return share_try(comm->bootstrap, &shareable, with, error);
+        with[peer] = layout_same_island(&link_map->layout, comm->rank, peer) &&
+                     link_map->host_of[peer] != link_map->host_of[comm->rank];
+    return ipc_exchange_try(comm->bootstrap, &ipc, with, error);
 }
 
 muster_status mnnvl_probe(muster_comm *comm, muster_error *error)
@@ -157,7 +159,7 @@ muster_status mnnvl_probe(muster_comm *comm, muster_error *error)
     muster_error reason;
     (void)comm->driver->take_error();
     if (map_across_hosts(comm, &reason) != MUSTER_OK) {
-        separate_hosts(&comm->fabric, &comm->wiring);
+        separate_hosts(&comm->fabric, &comm->link_map);
         error_format(&comm->fabric.note,
                      NO_MNNVL "fabric handles failed on %s; look at IMEX (nvidia-imex-ctl -N, "
                               "/dev/nvidia-caps-imex-channels), or set NCCL_MNNVL_ENABLE=0",
@@ -168,10 +170,10 @@ muster_status mnnvl_probe(muster_comm *comm, muster_error *error)
     return bootstrap_status(comm->bootstrap, error);
 }
 
-bool mnnvl_fall_back(struct mnnvl *mnnvl, struct wiring *wiring,
+bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *link_map,
                      const uint8_t (*failed)[ISLAND_MAX_RANKS])
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     int links = 0;
     int worst = 0;
     int most = 0;
@@ -180,7 +182,7 @@ bool mnnvl_fall_back(struct mnnvl *mnnvl, struct wiring *wiring,
         int own = 0;
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             const int peer = layout_rank(layout, island, local_rank);
-            own += wiring->host_of[rank] != wiring->host_of[peer] &&
+            own += link_map->host_of[rank] != link_map->host_of[peer] &&
                    (failed[rank][local_rank] || failed[peer][layout->local_rank_of[rank]]);
         }
         if (own > 0) {
@@ -196,7 +198,7 @@ bool mnnvl_fall_back(struct mnnvl *mnnvl, struct wiring *wiring,
     }
     if (links == 0)
         return false;
-    separate_hosts(mnnvl, wiring);
+    separate_hosts(mnnvl, link_map);
     error_format(&mnnvl->note,
                  NO_MNNVL "the pattern test failed on %d of their links, %d of them at rank %d; "
                           "look at its NVLinks, the switch trays and IMEX",
@@ -204,15 +206,15 @@ bool mnnvl_fall_back(struct mnnvl *mnnvl, struct wiring *wiring,
     return true;
 }
 
-int mnnvl_min_hosts(const struct wiring *wiring)
+int mnnvl_min_hosts(const struct link_map *link_map)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     int least = PLAN_MAX_RANKS;
     for (int island = 0; island < layout->islands; island++) {
         bool seen[PLAN_MAX_RANKS] = {0};
         int hosts = 0;
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            const int host = wiring->host_of[layout_rank(layout, island, local_rank)];
+            const int host = link_map->host_of[layout_rank(layout, island, local_rank)];
             hosts += !seen[host];
             seen[host] = true;
         }

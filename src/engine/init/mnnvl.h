@@ -15,17 +15,18 @@ struct mnnvl {
 const char *mnnvl_disabling_setting(const struct settings *settings);
 
 /* Pure. Takes a wiring with an island for each host, and says whether it has joined any. */
-bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct wiring *wiring, const struct peer_info *peers);
+bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *link_map,
+                      const struct peer_info *peers);
 
 /* Collective. Maps memory across the joined hosts, and parts them all again if any rank cannot. */
 muster_status mnnvl_probe(muster_comm *comm, muster_error *error);
 
 /* Pure, with `failed` as for connectivity_fall_back. Parts all hosts if a link between any two
  * failed. */
-bool mnnvl_fall_back(struct mnnvl *mnnvl, struct wiring *wiring,
+bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *link_map,
                      const uint8_t (*failed)[ISLAND_MAX_RANKS]);
 
 /* The fewest hosts that any island has. */
-int mnnvl_min_hosts(const struct wiring *wiring);
+int mnnvl_min_hosts(const struct link_map *link_map);
 
 #endif

@@ -48,16 +48,16 @@ static muster_status check_gpus(const muster_comm *comm, const struct nvls_capab
     return MUSTER_OK;
 }
 
-static muster_status check_links(const struct wiring *wiring, muster_error *why)
+static muster_status check_links(const struct link_map *link_map, muster_error *why)
 {
-    if (wiring->layout.islands > 1)
+    if (link_map->layout.islands > 1)
         return FAIL(why, MUSTER_UNSUPPORTED, "it needs NVLink between all ranks");
-    for (int rank = 0; rank < wiring->layout.ranks; rank++) {
-        for (int peer = rank + 1; peer < wiring->layout.ranks; peer++) {
-            const enum reach reach = wiring_reach(wiring, rank, peer);
-            if (reach != REACH_NVLINK)
+    for (int rank = 0; rank < link_map->layout.ranks; rank++) {
+        for (int peer = rank + 1; peer < link_map->layout.ranks; peer++) {
+            const enum p2p_type p2p_type = link_map_p2p_type(link_map, rank, peer);
+            if (p2p_type != P2P_TYPE_NVLINK)
                 return FAIL(why, MUSTER_UNSUPPORTED, "ranks %d and %d %s", rank, peer,
-                            reach == REACH_SAME_GPU ? "share a GPU" : "do not use NVLink");
+                            p2p_type == P2P_TYPE_SAME_GPU ? "share a GPU" : "do not use NVLink");
         }
     }
     return MUSTER_OK;
@@ -69,7 +69,7 @@ static muster_status check_job(const muster_comm *comm, const struct nvls_capabi
 {
     if (comm->settings.nvls == FEATURE_OFF)
         return FAIL(why, MUSTER_INVALID, "NCCL_NVLS_ENABLE=0");
-    TRY(check_links(&comm->wiring, why));
+    TRY(check_links(&comm->link_map, why));
     TRY(check_gpus(comm, gpus, why));
     if (comm->ranks == 2 && !is_requested(&comm->settings))
         return FAIL(why, MUSTER_UNSUPPORTED, "two ranks are faster without it");
@@ -162,8 +162,8 @@ static muster_status check_selftest(muster_comm *comm, struct nvls_selftest *tes
         return MUSTER_OK;
     muster_error reason;
     (void)comm->driver->take_error(); /* of a first attempt to set it up */
-    nvls->passed = share_outcome(comm->bootstrap, nvls_selftest_check(test, comm, &reason),
-                                 &reason) == MUSTER_OK;
+    nvls->passed = bootstrap_agree(comm->bootstrap, nvls_selftest_check(test, comm, &reason),
+                                   &reason) == MUSTER_OK;
     TRY(bootstrap_status(comm->bootstrap, error));
     if (!nvls->passed) {
         fall_back(comm, FALLBACK_NVLS_TEST_FAILED, &reason);
@@ -181,7 +181,7 @@ static muster_status end_stage(muster_comm *comm, struct bootstrap *barrier_grou
 {
     if (status != MUSTER_OK)
         async_error_raise(&comm->async_error, status, error->text);
-    return share_outcome(barrier_group, status, error);
+    return bootstrap_agree(barrier_group, status, error);
 }
 
 muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, muster_error *error)

@@ -37,7 +37,7 @@ static muster_status copy(muster_comm *comm, void *to, const void *from, size_t 
 /* The window holds the input, and then the output, which starts as zeros. */
 static muster_status fill_window(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
 {
-    const struct shareable shareable = window_ipc_memory(comm);
+    const struct ipc_memory ipc = window_ipc_memory(comm);
     const size_t count = buffer_bytes(comm) / sizeof(float);
     test->window = (muster_window){.comm = comm, .bytes = 2 * buffer_bytes(comm)};
     test->values = calloc(1, test->window.bytes);
@@ -48,7 +48,7 @@ static muster_status fill_window(struct nvls_selftest *test, muster_comm *comm, 
     if (comm->settings.fault == FAULT_NVLS && comm->settings.fault_rank == comm->rank)
         test->values[count - 1] = 0;
     void *memory = NULL;
-    TRY(shareable.ops->allocate(&shareable, &memory, test->window.bytes, error));
+    TRY(ipc.ops->allocate(&ipc, &memory, test->window.bytes, error));
     test->window.memory = memory;
     return copy(comm, memory, test->values, test->window.bytes, error);
 }
@@ -56,7 +56,7 @@ static muster_status fill_window(struct nvls_selftest *test, muster_comm *comm, 
 muster_status nvls_selftest_prepare(struct nvls_selftest *test, muster_comm *comm,
                                     muster_error *error)
 {
-    TRY(share_outcome(comm->bootstrap, fill_window(test, comm, error), error));
+    TRY(bootstrap_agree(comm->bootstrap, fill_window(test, comm, error), error));
     TRY(window_map(&test->window, error));
     return window_bind(&test->window, error);
 }
@@ -114,10 +114,10 @@ muster_status nvls_selftest_check(struct nvls_selftest *test, muster_comm *comm,
 
 void nvls_selftest_close(struct nvls_selftest *test, const muster_comm *comm)
 {
-    const struct shareable shareable = window_ipc_memory(comm);
+    const struct ipc_memory ipc = window_ipc_memory(comm);
     if (test->window.memory) {
         window_close(&test->window);
-        shareable.ops->release(&shareable, test->window.memory);
+        ipc.ops->release(&ipc, test->window.memory);
     }
     free(test->values);
     *test = (struct nvls_selftest){0};

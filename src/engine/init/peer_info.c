@@ -103,13 +103,13 @@ static muster_status exchange_and_compare(muster_comm *comm, struct peer_info *p
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "%d ranks share a GPU, which has too few SMs for that",
                     comm->gpu_sharing.ranks_per_gpu);
-    return connectivity_init(&comm->wiring, peers, comm->ranks, error);
+    return connectivity_init(&comm->link_map, peers, comm->ranks, error);
 }
 
 /* What a rank makes of its link to one local rank of its island. */
 struct pair_info {
-    struct passage passage;
-    uint32_t reach;
+    struct gpu_path gpu_path;
+    uint32_t p2p_type;
 };
 
 static int gpus_on_host(const struct peer_info *peers, int ranks, uint64_t host)
@@ -129,10 +129,10 @@ static int gpus_on_host(const struct peer_info *peers, int ranks, uint64_t host)
 static muster_status probe_island(const muster_comm *comm, const struct peer_info *peers,
                                   struct pair_info *row, muster_error *error)
 {
-    const struct layout *layout = &comm->wiring.layout;
+    const struct layout *layout = &comm->link_map.layout;
     const int island = layout->island_of[comm->rank];
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
-        row[local_rank].reach = REACH_CPU;
+        row[local_rank].p2p_type = P2P_TYPE_CPU;
     if (comm->device == MUSTER_HOST)
         return MUSTER_OK;
 
@@ -141,11 +141,11 @@ static muster_status probe_island(const muster_comm *comm, const struct peer_inf
                                    comm->settings.p2p_level};
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
         const struct device_info *peer = &peers[layout_rank(layout, island, local_rank)].device;
-        enum reach offered = REACH_CPU;
-        TRY(comm->driver->reach(peer, &offered, error));
-        row[local_rank].passage =
+        enum p2p_type offered = P2P_TYPE_CPU;
+        TRY(comm->driver->p2p_type(peer, &offered, error));
+        row[local_rank].gpu_path =
             gpu_path_to(&from, topology_find_gpu(comm->topology, peer->bus_id));
-        row[local_rank].reach = gpu_path_p2p_type(&from, row[local_rank].passage, offered);
+        row[local_rank].p2p_type = gpu_path_p2p_type(&from, row[local_rank].gpu_path, offered);
     }
     return MUSTER_OK;
 }
@@ -153,7 +153,7 @@ static muster_status probe_island(const muster_comm *comm, const struct peer_inf
 static muster_status exchange_p2p_types(muster_comm *comm, const struct peer_info *peers,
                                         muster_error *error)
 {
-    const size_t width = comm->wiring.layout.max_island_size;
+    const size_t width = comm->link_map.layout.max_island_size;
     struct pair_info row[ISLAND_MAX_RANKS] = {0};
     TRY(probe_island(comm, peers, row, error));
     struct pair_info *rows = malloc(comm->ranks * width * sizeof *rows);
@@ -162,8 +162,8 @@ static muster_status exchange_p2p_types(muster_comm *comm, const struct peer_inf
     const muster_status status =
         bootstrap_all_gather(comm->bootstrap, row, width * sizeof *row, rows, error);
     for (size_t i = 0; i < comm->ranks * width && status == MUSTER_OK; i++) {
-        comm->wiring.reach[i / width][i % width] = rows[i].reach;
-        comm->wiring.passages[i / width][i % width] = rows[i].passage;
+        comm->link_map.p2p_type[i / width][i % width] = rows[i].p2p_type;
+        comm->link_map.gpu_paths[i / width][i % width] = rows[i].gpu_path;
     }
     free(rows);
     return status;
@@ -180,11 +180,11 @@ muster_status peer_info_exchange(muster_comm *comm, muster_error *error)
     if (status == MUSTER_OK)
         status = hidden_gpus_probe(comm, error);
     if (status == MUSTER_OK) {
-        comm->nvlink_fault = nvlink_health_check(peers, &comm->wiring, &comm->facts);
-        nvlink_health_mark_unused(peers, &comm->wiring);
+        comm->nvlink_fault = nvlink_health_check(peers, &comm->link_map, &comm->facts);
+        nvlink_health_mark_unused(peers, &comm->link_map);
     }
     comm->fabric.facts = &comm->facts;
-    if (status == MUSTER_OK && mnnvl_join_hosts(&comm->fabric, &comm->wiring, peers))
+    if (status == MUSTER_OK && mnnvl_join_hosts(&comm->fabric, &comm->link_map, peers))
         status = mnnvl_probe(comm, error);
     free(peers);
     return status;
@@ -196,7 +196,7 @@ muster_status survey_remarks(muster_comm *comm, muster_error *error)
         return MUSTER_OK;
     muster_error first = comm->remark;
     const muster_status found =
-        share_outcome(comm->bootstrap, first.text[0] ? MUSTER_UNSUPPORTED : MUSTER_OK, &first);
+        bootstrap_agree(comm->bootstrap, first.text[0] ? MUSTER_UNSUPPORTED : MUSTER_OK, &first);
     TRY(bootstrap_status(comm->bootstrap, error));
     if (found == MUSTER_OK)
         return MUSTER_OK;

@@ -57,7 +57,7 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
     qsort_r(members, child->ranks, sizeof *members, by_key, requests);
     while (members[child->rank] != parent->rank)
         child->rank++;
-    connectivity_subset(&child->wiring, &parent->wiring, members, child->ranks);
+    connectivity_subset(&child->link_map, &parent->link_map, members, child->ranks);
     inherit_fault_injection(child, members);
     child->settings.min_ctas = requests[members[0]].min_ctas;
     child->settings.max_ctas = requests[members[0]].max_ctas;
@@ -69,7 +69,7 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
     muster_id ids[PLAN_MAX_RANKS];
     const muster_status listening =
         child->rank != 0 ? MUSTER_OK : bootstrap_listen_with(&child->local, local, &id, error);
-    TRY(share_outcome(parent->bootstrap, listening, error));
+    TRY(bootstrap_agree(parent->bootstrap, listening, error));
     TRY(bootstrap_all_gather(parent->bootstrap, &id, sizeof id, ids, error));
     child->id = ids[members[0]];
     return MUSTER_OK;
@@ -78,7 +78,8 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
 /* A rank that cannot reach the child's hub can only tell the others through the parent. */
 static muster_status join_group(muster_comm *child, const muster_comm *parent, muster_error *error)
 {
-    muster_status status = share_outcome(parent->bootstrap, connect_bootstrap(child, error), error);
+    muster_status status =
+        bootstrap_agree(parent->bootstrap, connect_bootstrap(child, error), error);
     if (status != MUSTER_PEER)
         return status;
     /* A hub has turned a rank away, and only the hub's process knows why. */
@@ -88,7 +89,7 @@ static muster_status join_group(muster_comm *child, const muster_comm *parent, m
     muster_error cause;
     status =
         errno ? FAIL_ERRNO(&cause, "cannot accept the ranks of a new communicator") : MUSTER_OK;
-    status = share_outcome(parent->bootstrap, status, &cause);
+    status = bootstrap_agree(parent->bootstrap, status, &cause);
     return status == MUSTER_OK ? MUSTER_PEER : FAIL(error, status, "%s", cause.text);
 }
 
@@ -106,7 +107,7 @@ muster_status split_connect(muster_comm *child, muster_error *error)
         status = connect_comm(child, error);
         if (status != MUSTER_OK)
             async_error_raise(&child->async_error, status, error->text);
-        status = share_outcome(parent->bootstrap, status, error);
+        status = bootstrap_agree(parent->bootstrap, status, error);
     }
     if (parent->nvls.failed) {
         child->nvls = (struct nvls){.failed = true,

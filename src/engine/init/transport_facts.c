@@ -8,86 +8,88 @@ void transport_facts_add(struct fact_list *facts, enum transport_kind kind, int 
     fact_list_add(facts, run_fact_make(FACT_TRANSPORT, kind, SOURCE_MUSTER, rank, "%s", ""));
 }
 
-static enum transport_kind transport_between(const struct wiring *wiring, int rank, int peer)
+static enum transport_kind transport_between(const struct link_map *link_map, int rank, int peer)
 {
-    switch (wiring_reach(wiring, rank, peer)) {
-    case REACH_SAME_GPU:
+    switch (link_map_p2p_type(link_map, rank, peer)) {
+    case P2P_TYPE_SAME_GPU:
         return TRANSPORT_SAME_GPU;
-    case REACH_NVLINK:
-        return wiring->host_of[rank] == wiring->host_of[peer] ? TRANSPORT_NVLINK : TRANSPORT_MNNVL;
-    case REACH_PCIE:
+    case P2P_TYPE_NVLINK:
+        return link_map->host_of[rank] == link_map->host_of[peer] ? TRANSPORT_NVLINK
+                                                                  : TRANSPORT_MNNVL;
+    case P2P_TYPE_PCIE:
         return TRANSPORT_PCIE;
     default:
         return TRANSPORT_HOST_MEMORY;
     }
 }
 
-static struct run_fact without_peer_memory(enum reach reach, int rank)
+static struct run_fact without_peer_memory(enum p2p_type p2p_type, int rank)
 {
-    const enum fact_source source = reach == REACH_DISABLED || reach == REACH_BEYOND_LEVEL
-                                        ? SOURCE_SETTING
-                                    : reach == REACH_NVLINKS_DOWN ? SOURCE_HARDWARE
-                                    : reach == REACH_FAILED_TEST  ? SOURCE_MUSTER
-                                                                  : SOURCE_UNSUPPORTED;
-    const bool hidden = reach == REACH_HIDDEN || reach == REACH_NVLINK_HIDDEN;
-    const enum fallback_kind kind = reach == REACH_FAILED_TEST ? FALLBACK_LINK_TEST_FAILED
-                                    : hidden                   ? FALLBACK_HIDDEN_GPU
-                                                               : FALLBACK_NO_P2P;
+    const enum fact_source source =
+        p2p_type == P2P_TYPE_DISABLED || p2p_type == P2P_TYPE_BEYOND_LEVEL ? SOURCE_SETTING
+        : p2p_type == P2P_TYPE_NVLINKS_DOWN                                ? SOURCE_HARDWARE
+        : p2p_type == P2P_TYPE_FAILED_TEST                                 ? SOURCE_MUSTER
+                                                                           : SOURCE_UNSUPPORTED;
+    const bool hidden = p2p_type == P2P_TYPE_HIDDEN || p2p_type == P2P_TYPE_NVLINK_HIDDEN;
+    const enum fallback_kind kind = p2p_type == P2P_TYPE_FAILED_TEST ? FALLBACK_LINK_TEST_FAILED
+                                    : hidden                         ? FALLBACK_HIDDEN_GPU
+                                                                     : FALLBACK_NO_P2P;
     struct run_fact fact =
-        run_fact_make(FACT_FALLBACK, kind, source, rank, "%s", transport_notes_p2p_text[reach]);
-    fact.degrades = reach_degrades(reach);
+        run_fact_make(FACT_FALLBACK, kind, source, rank, "%s", transport_notes_p2p_text[p2p_type]);
+    fact.degrades = p2p_type_degrades(p2p_type);
     return fact;
 }
 
-static void add_rank_facts(struct fact_list *facts, const struct wiring *wiring, int rank)
+static void add_rank_facts(struct fact_list *facts, const struct link_map *link_map, int rank)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     const int island = layout->island_of[rank];
     bool transports[TRANSPORT_KINDS] = {0};
-    bool reaches[REACH_COUNT] = {0};
+    bool reaches[P2P_TYPE_COUNT] = {0};
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
         if (local_rank == layout->local_rank_of[rank])
             continue;
-        transports[transport_between(wiring, rank, layout_rank(layout, island, local_rank))] = true;
-        reaches[wiring->reach[rank][local_rank]] = true;
+        transports[transport_between(link_map, rank, layout_rank(layout, island, local_rank))] =
+            true;
+        reaches[link_map->p2p_type[rank][local_rank]] = true;
     }
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
         if (transports[kind])
             transport_facts_add(facts, kind, rank);
-    for (enum reach reach = REACH_CPU + 1; reach < REACH_FAILED_TEST; reach++)
-        if (reaches[reach])
-            fact_list_add(facts, without_peer_memory(reach, rank));
+    for (enum p2p_type p2p_type = P2P_TYPE_CPU + 1; p2p_type < P2P_TYPE_FAILED_TEST; p2p_type++)
+        if (reaches[p2p_type])
+            fact_list_add(facts, without_peer_memory(p2p_type, rank));
 }
 
-void transport_facts_failed_links(struct fact_list *facts, const struct wiring *wiring)
+void transport_facts_failed_links(struct fact_list *facts, const struct link_map *link_map)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = layout->local_rank_of[rank] + 1;
              local_rank < layout_island_size(layout, island); local_rank++) {
-            if (wiring->reach[rank][local_rank] != REACH_FAILED_TEST)
+            if (link_map->p2p_type[rank][local_rank] != P2P_TYPE_FAILED_TEST)
                 continue;
-            struct run_fact fact = without_peer_memory(REACH_FAILED_TEST, rank);
+            struct run_fact fact = without_peer_memory(P2P_TYPE_FAILED_TEST, rank);
             fact.peer = layout_rank(layout, island, local_rank);
             fact_list_add(facts, fact);
         }
     }
 }
 
-void transport_facts_islands(struct fact_list *facts, const struct wiring *wiring)
+void transport_facts_islands(struct fact_list *facts, const struct link_map *link_map)
 {
-    for (int rank = 0; rank < wiring->layout.ranks; rank++)
-        add_rank_facts(facts, wiring, rank);
-    transport_facts_failed_links(facts, wiring);
-    if (!wiring->replaced)
+    for (int rank = 0; rank < link_map->layout.ranks; rank++)
+        add_rank_facts(facts, link_map, rank);
+    transport_facts_failed_links(facts, link_map);
+    if (!link_map->replaced)
         return;
-    if (wiring->replaced != REACH_CPU && wiring->replaced != REACH_FAILED_TEST)
-        fact_list_add(facts, without_peer_memory(wiring->replaced, -1));
+    if (link_map->replaced != P2P_TYPE_CPU && link_map->replaced != P2P_TYPE_FAILED_TEST)
+        fact_list_add(facts, without_peer_memory(link_map->replaced, -1));
     struct run_fact fact =
         run_fact_make(FACT_FALLBACK, FALLBACK_NO_SHM, SOURCE_SETTING, -1,
                       "NCCL_SHM_DISABLE=1 puts the network in the place of shared memory");
-    fact.degrades = wiring->replaced == REACH_FAILED_TEST;
+    fact.degrades = link_map->replaced == P2P_TYPE_FAILED_TEST;
     fact_list_add(facts, fact);
 }
 

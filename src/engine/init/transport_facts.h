@@ -6,10 +6,10 @@
 #include "transport/p2p/link_map.h"
 
 /* Each rank's transports inside its island, and the reasons for host memory. */
-void transport_facts_islands(struct fact_list *facts, const struct wiring *wiring);
+void transport_facts_islands(struct fact_list *facts, const struct link_map *link_map);
 
 /* The pairs whose peer memory has failed its test. NCCL_SHM_DISABLE=1 later parts such a pair. */
-void transport_facts_failed_links(struct fact_list *facts, const struct wiring *wiring);
+void transport_facts_failed_links(struct fact_list *facts, const struct link_map *link_map);
 
 void transport_facts_add(struct fact_list *facts, enum transport_kind kind, int rank);
 

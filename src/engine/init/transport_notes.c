@@ -5,28 +5,31 @@
 
 #include "common/format.h"
 
-const char *const transport_notes_p2p_text[REACH_COUNT] = {
-    [REACH_SAME_GPU] = "peer memory within one GPU",
-    [REACH_NVLINK] = "peer memory over NVLink",
-    [REACH_PCIE] = "peer memory over PCIe",
-    [REACH_CPU] = "shared memory",
-    [REACH_DISABLED] = "host shared memory, because NCCL_P2P_DISABLE=1",
-    [REACH_BEYOND_LEVEL] = "host shared memory, because NCCL_P2P_LEVEL does not reach so far",
-    [REACH_TOO_FAR] = ("host shared memory, because peer access through a CPU is often slower "
-                       "(NCCL_P2P_LEVEL=SYS tries it)"),
-    [REACH_NO_VMM] = "host shared memory, because the driver cannot export GPU memory",
-    [REACH_HIDDEN] = ("host shared memory, because a rank cannot see the other's GPU (let every "
-                      "task see all GPUs: srun --gpu-bind=none)"),
-    [REACH_NO_PEER_ACCESS] = "host shared memory, because CUDA reports no peer access",
-    [REACH_TOO_MANY_PEERS] = "host shared memory, because a GPU can have only 8 peers over PCIe",
-    [REACH_NVLINK_HIDDEN] = ("host shared memory in place of NVLink, because a device cgroup hides "
-                             "the GPUs from each other (give srun --gpu-bind=none or "
-                             "--gres-flags=allow-task-sharing, or give the container all GPUs)"),
-    [REACH_NVLINK_REFUSED] = ("host shared memory in place of NVLink, because the driver gives the "
-                              "GPUs no peer memory (run muster doctor)"),
-    [REACH_NVLINKS_DOWN] = "host shared memory, because their NVLinks do not work",
-    [REACH_FAILED_TEST] = ("host shared memory, because peer memory failed its pattern test (look "
-                           "at PCIe ACS, the IOMMU and the NVLinks)"),
+const char *const transport_notes_p2p_text[P2P_TYPE_COUNT] = {
+    [P2P_TYPE_SAME_GPU] = "peer memory within one GPU",
+    [P2P_TYPE_NVLINK] = "peer memory over NVLink",
+    [P2P_TYPE_PCIE] = "peer memory over PCIe",
+    [P2P_TYPE_CPU] = "shared memory",
+    [P2P_TYPE_DISABLED] = "host shared memory, because NCCL_P2P_DISABLE=1",
+    [P2P_TYPE_BEYOND_LEVEL] = "host shared memory, because NCCL_P2P_LEVEL does not reach so far",
+    [P2P_TYPE_TOO_FAR] = ("host shared memory, because peer access through a CPU is often slower "
+                          "(NCCL_P2P_LEVEL=SYS tries it)"),
+    [P2P_TYPE_NO_VMM] = "host shared memory, because the driver cannot export GPU memory",
+    [P2P_TYPE_HIDDEN] = ("host shared memory, because a rank cannot see the other's GPU (let every "
+                         "task see all GPUs: srun --gpu-bind=none)"),
+    [P2P_TYPE_NO_PEER_ACCESS] = "host shared memory, because CUDA reports no peer access",
+    [P2P_TYPE_TOO_MANY_PEERS] = "host shared memory, because a GPU can have only 8 peers over PCIe",
+    [P2P_TYPE_NVLINK_HIDDEN] =
+        ("host shared memory in place of NVLink, because a device cgroup hides "
+         "the GPUs from each other (give srun --gpu-bind=none or "
+         "--gres-flags=allow-task-sharing, or give the container all GPUs)"),
+    [P2P_TYPE_NVLINK_REFUSED] =
+        ("host shared memory in place of NVLink, because the driver gives the "
+         "GPUs no peer memory (run muster doctor)"),
+    [P2P_TYPE_NVLINKS_DOWN] = "host shared memory, because their NVLinks do not work",
+    [P2P_TYPE_FAILED_TEST] =
+        ("host shared memory, because peer memory failed its pattern test (look "
+         "at PCIe ACS, the IOMMU and the NVLinks)"),
 };
 
 void transport_notes_add(struct transport_notes *notes, const char *format, ...)
@@ -54,41 +57,42 @@ static void list_pair(struct pair_list *list, int rank, int peer)
         list->used += snprintf(end, room, " ...");
 }
 
-static bool spans_hosts(const struct wiring *wiring)
+static bool spans_hosts(const struct link_map *link_map)
 {
-    for (int rank = 0; rank < wiring->layout.ranks; rank++)
-        if (wiring_spans_hosts(wiring, rank))
+    for (int rank = 0; rank < link_map->layout.ranks; rank++)
+        if (link_map_spans_hosts(link_map, rank))
             return true;
     return false;
 }
 
-void transport_notes_islands(struct transport_notes *notes, const struct wiring *wiring)
+void transport_notes_islands(struct transport_notes *notes, const struct link_map *link_map)
 {
-    const struct layout *layout = &wiring->layout;
-    struct pair_list lists[REACH_COUNT] = {0};
+    const struct layout *layout = &link_map->layout;
+    struct pair_list lists[P2P_TYPE_COUNT] = {0};
     int all_pairs = 0;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = layout->local_rank_of[rank] + 1;
              local_rank < layout_island_size(layout, island); local_rank++) {
-            list_pair(&lists[wiring->reach[rank][local_rank]], rank,
+            list_pair(&lists[link_map->p2p_type[rank][local_rank]], rank,
                       layout_rank(layout, island, local_rank));
             all_pairs++;
         }
     }
-    *notes = (struct transport_notes){.degraded = lists[REACH_FAILED_TEST].count > 0};
-    for (int reach = 0; reach < REACH_COUNT; reach++) {
-        if (lists[reach].count == 0)
+    *notes = (struct transport_notes){.degraded = lists[P2P_TYPE_FAILED_TEST].count > 0};
+    for (int p2p_type = 0; p2p_type < P2P_TYPE_COUNT; p2p_type++) {
+        if (lists[p2p_type].count == 0)
             continue;
-        if (lists[reach].count < all_pairs || reach == REACH_FAILED_TEST || wiring->replaced)
-            transport_notes_add(notes, "Links%s use %s", lists[reach].text,
-                                transport_notes_p2p_text[reach]);
+        if (lists[p2p_type].count < all_pairs || p2p_type == P2P_TYPE_FAILED_TEST ||
+            link_map->replaced)
+            transport_notes_add(notes, "Links%s use %s", lists[p2p_type].text,
+                                transport_notes_p2p_text[p2p_type]);
         else if (layout->islands > 1)
             transport_notes_add(notes, "Links inside %s use %s",
-                                spans_hosts(wiring) ? "an NVLink domain" : "a host",
-                                transport_notes_p2p_text[reach]);
+                                spans_hosts(link_map) ? "an NVLink domain" : "a host",
+                                transport_notes_p2p_text[p2p_type]);
         else
-            transport_notes_add(notes, "All links use %s", transport_notes_p2p_text[reach]);
+            transport_notes_add(notes, "All links use %s", transport_notes_p2p_text[p2p_type]);
     }
 }
 
@@ -114,24 +118,24 @@ void transport_notes_settings(struct transport_notes *notes, const struct method
                             settings->buffer_bytes, buffer_bytes);
 }
 
-void transport_notes_network(struct transport_notes *notes, const struct wiring *wiring,
+void transport_notes_network(struct transport_notes *notes, const struct link_map *link_map,
                              const struct network_facts *facts, struct staged_ranks staged)
 {
-    const struct layout *layout = &wiring->layout;
-    notes->degraded |= facts->degraded || wiring->replaced == REACH_FAILED_TEST;
-    if (wiring->replaced) {
+    const struct layout *layout = &link_map->layout;
+    notes->degraded |= facts->degraded || link_map->replaced == P2P_TYPE_FAILED_TEST;
+    if (link_map->replaced) {
         transport_notes_add(notes, "%s use %s",
                             layout->max_island_size > 1 ? "The other links" : "All links",
                             facts->transport);
         transport_notes_add(notes, "NCCL_SHM_DISABLE=1 puts the network in the place of %s",
-                            transport_notes_p2p_text[wiring->replaced]);
+                            transport_notes_p2p_text[link_map->replaced]);
     } else {
         transport_notes_add(notes, "Links between the %d %s use %s", layout->islands,
-                            spans_hosts(wiring) ? "NVLink domains" : "hosts", facts->transport);
+                            spans_hosts(link_map) ? "NVLink domains" : "hosts", facts->transport);
     }
-    for (int i = 0; i < REMARK_COUNT; i++)
-        if (facts->remarks[i][0])
-            transport_notes_add(notes, "%s", facts->remarks[i]);
+    for (int i = 0; i < NETWORK_WARNING_COUNT; i++)
+        if (facts->warnings[i][0])
+            transport_notes_add(notes, "%s", facts->warnings[i]);
     if (staged.count > 0)
         transport_notes_add(notes,
                             "No GPUDirect RDMA for %d of %d ranks, which stage in host memory; %s",
@@ -140,13 +144,13 @@ void transport_notes_network(struct transport_notes *notes, const struct wiring 
         transport_notes_add(notes, "All ranks use GPUDirect RDMA");
 }
 
-void transport_notes_log_links(const struct log *log, const struct wiring *wiring, int rank)
+void transport_notes_log_links(const struct log *log, const struct link_map *link_map, int rank)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     const int island = layout->island_of[rank];
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
         if (local_rank != layout->local_rank_of[rank])
             log_line(log, LOG_INFO, "link %d-%d uses %s", rank,
                      layout_rank(layout, island, local_rank),
-                     transport_notes_p2p_text[wiring->reach[rank][local_rank]]);
+                     transport_notes_p2p_text[link_map->p2p_type[rank][local_rank]]);
 }

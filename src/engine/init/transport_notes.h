@@ -5,17 +5,17 @@
 #include "engine/tuning/methods.h"
 
 /* Each completes the words "the link uses". */
-extern const char *const transport_notes_p2p_text[REACH_COUNT];
+extern const char *const transport_notes_p2p_text[P2P_TYPE_COUNT];
 
 /* Sentences about the whole job. */
 struct transport_notes {
     int count;
     bool degraded;
-    char lines[REACH_COUNT + 14 + REMARK_COUNT][sizeof(muster_error)];
+    char lines[P2P_TYPE_COUNT + 14 + NETWORK_WARNING_COUNT][sizeof(muster_error)];
 };
 
 /* Starts the notes, with the links inside islands. */
-void transport_notes_islands(struct transport_notes *notes, const struct wiring *wiring);
+void transport_notes_islands(struct transport_notes *notes, const struct link_map *link_map);
 
 void transport_notes_add(struct transport_notes *notes, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -31,10 +31,10 @@ struct staged_ranks {
     const char *reason; /* of the first */
 };
 
-void transport_notes_network(struct transport_notes *notes, const struct wiring *wiring,
+void transport_notes_network(struct transport_notes *notes, const struct link_map *link_map,
                              const struct network_facts *facts, struct staged_ranks staged);
 
 /* One rank's links inside its island. The network logs the others as they connect. */
-void transport_notes_log_links(const struct log *log, const struct wiring *wiring, int rank);
+void transport_notes_log_links(const struct log *log, const struct link_map *link_map, int rank);
 
 #endif

@@ -31,7 +31,7 @@ muster_status connect_network(muster_comm *comm, muster_error *error)
 /* A plan that names a peer is named by that peer's plan, so both ends come to the same. */
 static void size_network_links(muster_comm *comm, const bool *plan_peers)
 {
-    const struct layout *layout = &comm->wiring.layout;
+    const struct layout *layout = &comm->link_map.layout;
     for (int peer = 0; peer < comm->ranks; peer++) {
         if (layout_same_island(layout, comm->rank, peer))
             continue;
@@ -66,19 +66,18 @@ static void add_network_facts(muster_comm *comm, int rank, struct gdr_state path
 static muster_status report_network(muster_comm *comm, muster_error *error)
 {
     const bool gpu = comm->device != MUSTER_HOST;
-    const struct gdr_state own = {gpu && !comm->network.gpu_direct,
-                                  comm->network.not_direct_source};
+    const struct gdr_state own = {gpu && !comm->network.gpu_direct, comm->network.no_gdr_source};
     struct gdr_state all[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, all, error));
     muster_error reason;
-    error_format(&reason, "%s", comm->network.not_direct);
-    (void)share_outcome(comm->bootstrap, own.is_staged ? MUSTER_UNSUPPORTED : MUSTER_OK, &reason);
+    error_format(&reason, "%s", comm->network.no_gdr_reason);
+    (void)bootstrap_agree(comm->bootstrap, own.is_staged ? MUSTER_UNSUPPORTED : MUSTER_OK, &reason);
     struct staged_ranks staged = {gpu, .reason = reason.text};
     for (int rank = 0; rank < comm->ranks; rank++) {
         staged.count += all[rank].is_staged;
         add_network_facts(comm, rank, all[rank], reason.text);
     }
-    transport_notes_network(&comm->notes, &comm->wiring, &comm->network, staged);
+    transport_notes_network(&comm->notes, &comm->link_map, &comm->network, staged);
     return bootstrap_status(comm->bootstrap, error);
 }
 
@@ -86,7 +85,7 @@ muster_status connect_across(muster_comm *comm, const bool *plan_peers, muster_e
 {
     size_network_links(comm, plan_peers);
     TRY(proxy_start(comm->proxy, comm->links.table, &comm->network, error));
-    TRY(links_upload(&comm->links, error));
+    TRY(link_table_upload(&comm->links, error));
     comm->proxy_started = true;
     return report_network(comm, error);
 }

@@ -60,11 +60,11 @@ struct gpu_sharing {
 };
 
 /* A job takes the class of its worst link, and the rates of its slowest. */
-struct link_model link_model_for(const struct wiring *wiring, struct gpu_sharing gpu_sharing,
+struct link_model link_model_for(const struct link_map *link_map, struct gpu_sharing gpu_sharing,
                                  const struct settings *settings);
 
 /* What Simple gets of the link between two ranks on different GPUs of an island, in GB/s. */
-double link_model_pair_gbps(const struct wiring *wiring, int rank, int peer);
+double link_model_pair_gbps(const struct link_map *link_map, int rank, int peer);
 
 /* For a job of several islands. */
 void link_model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,

@@ -30,7 +30,7 @@ static int count_gpu_nics(const struct topology *topology)
     uint64_t ports[TOPOLOGY_MAX_GPUS] = {0}, all = 0;
     uint32_t fastest = 0;
     int count = 0;
-    nics_of_gpus(topology, NULL, ports);
+    nic_forecast_ports(topology, NULL, ports);
     for (int gpu = 0; gpu < topology->gpu_count; gpu++)
         all |= ports[gpu];
     for (int port = 0; port < topology->port_count; port++)

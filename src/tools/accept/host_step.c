@@ -8,7 +8,7 @@
 #include "common/parse.h"
 #include "tools/doctor/doctor.h"
 #include "topology/sources.h"
-#include "transport/net/driver.h"
+#include "transport/net/provider.h"
 
 enum { MAX_FINDINGS = 12, DOCTOR_QUESTIONS = 6 };
 
@@ -127,20 +127,20 @@ static muster_status gather_findings(struct acceptance *acceptance, struct crew 
 static void count_nics(struct host_inventory *inventory, const struct local_settings *settings)
 {
     const struct log quiet = {0};
-    const struct driver_ops *ops = settings->ib_disable ? NULL : &driver_verbs;
-    struct driver_base *driver = NULL;
+    const struct net_provider_ops *ops = settings->ib_disable ? NULL : &net_provider_verbs;
+    struct net_provider *provider = NULL;
     muster_error why;
-    if (!ops || ops->open(&driver, settings, &quiet, &why) != MUSTER_OK) {
-        ops = &driver_tcp;
-        if (ops->open(&driver, settings, &quiet, &why) != MUSTER_OK)
+    if (!ops || ops->open(&provider, settings, &quiet, &why) != MUSTER_OK) {
+        ops = &net_provider_tcp;
+        if (ops->open(&provider, settings, &quiet, &why) != MUSTER_OK)
             return;
     }
     muster_error names = {""};
-    for (const struct nic *nic = driver->nics; nic < driver->nics + driver->nic_count; nic++)
+    for (const struct nic *nic = provider->nics; nic < provider->nics + provider->nic_count; nic++)
         if (!nic->last_resort)
             error_format(&names, "%s%s%s", names.text, inventory->nics++ ? " " : "", nic->name);
     snprintf(inventory->nic_names, sizeof inventory->nic_names, "%.159s", names.text);
-    ops->close(driver);
+    ops->close(provider);
 }
 
 static muster_status count_gpus(struct acceptance *acceptance, struct host_inventory *inventory,

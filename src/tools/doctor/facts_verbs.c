@@ -15,29 +15,29 @@ static void try_port(const struct verbs_library *library, struct doctor_facts *f
 {
     struct local_settings settings = facts->settings;
     snprintf(settings.ib_hca, sizeof settings.ib_hca, "=%s:%d", port->device, port->number);
-    struct verbs_driver *driver = calloc(1, sizeof *driver);
-    if (!driver)
+    struct verbs_provider *provider = calloc(1, sizeof *provider);
+    if (!provider)
         abort();
-    driver->library = *library;
-    driver->settings = &settings;
-    driver->log = &silent;
-    driver->base.descriptor = epoll_create1(EPOLL_CLOEXEC);
-    pthread_mutex_init(&driver->taking, NULL);
+    provider->library = *library;
+    provider->settings = &settings;
+    provider->log = &silent;
+    provider->base.descriptor = epoll_create1(EPOLL_CLOEXEC);
+    pthread_mutex_init(&provider->pool_lock, NULL);
 
     facts_begin_step(facts, "opening %s", port->name);
-    port->usable = verbs_ports_open(driver, NULL) == MUSTER_OK;
+    port->usable = verbs_ports_open(provider, NULL) == MUSTER_OK;
     if (port->usable) {
-        const struct verbs_route *route = &driver->ports[0].route;
-        port->gid_index = route->gid_index;
-        port->mtu = 128 << route->mtu;
-        port->address = verbs_route_address(route);
-        port->gid_routable = verbs_port_is_routable(&driver->ports[0]);
+        const struct verbs_address *port_address = &provider->ports[0].address;
+        port->gid_index = port_address->gid_index;
+        port->mtu = 128 << port_address->mtu;
+        port->address = verbs_address_ip(port_address);
+        port->gid_routable = verbs_port_is_routable(&provider->ports[0]);
     } else {
-        snprintf(port->refusal, sizeof port->refusal, "%.119s", driver->fault.reason.text);
-        port->lacks_gid = driver->fault.lacks_gid;
-        port->hidden = driver->fault.hidden;
+        snprintf(port->refusal, sizeof port->refusal, "%.119s", provider->fault.reason.text);
+        port->lacks_gid = provider->fault.lacks_gid;
+        port->hidden = provider->fault.hidden;
     }
-    driver_verbs.close(&driver->base);
+    net_provider_verbs.close(&provider->base);
 }
 
 static int find_port(const struct doctor_facts *facts, const struct nic *nic)
@@ -48,11 +48,11 @@ static int find_port(const struct doctor_facts *facts, const struct nic *nic)
     return UNKNOWN;
 }
 
-static void note_ports(struct doctor_facts *facts, struct driver_base *driver,
+static void note_ports(struct doctor_facts *facts, struct net_provider *provider,
                        const struct nic_list *list, struct gpu_facts *gpu)
 {
-    for (int nic = 0; nic < driver->nic_count; nic++) {
-        const int port = find_port(facts, &driver->nics[nic]);
+    for (int nic = 0; nic < provider->nic_count; nic++) {
+        const int port = find_port(facts, &provider->nics[nic]);
         if (!(list->own >> nic & 1) || port == UNKNOWN)
             continue;
         facts->ports[port].is_rail = true;
@@ -60,13 +60,13 @@ static void note_ports(struct doctor_facts *facts, struct driver_base *driver,
             continue;
         gpu->port = port;
         gpu->distance = list->distances[nic];
-        (void)driver_verbs.reaches_gpu(driver, nic, gpu->distance, facts->gpus_have_dma_buf,
-                                       &gpu->no_gdr);
+        (void)net_provider_verbs.reaches_gpu(provider, nic, gpu->distance, facts->gpus_have_dma_buf,
+                                             &gpu->no_gdr);
     }
 }
 
 /* As in a job with a rank for each GPU, or with one rank if there is no GPU. */
-static void assign_ports(struct doctor_facts *facts, struct driver_base *driver)
+static void assign_ports(struct doctor_facts *facts, struct net_provider *provider)
 {
     const int gpus = facts->nvml_works ? facts->gpu_count : 0;
     struct nic_list lists[TOPOLOGY_MAX_GPUS] = {0};
@@ -74,15 +74,15 @@ static void assign_ports(struct doctor_facts *facts, struct driver_base *driver)
     const int count = gpus ? gpus : 1;
     for (int rank = 0; rank < count; rank++) {
         struct nic_list *list = ranks[rank] = &lists[rank];
-        list->count = driver->nic_count;
-        memcpy(list->nics, driver->nics, sizeof list->nics);
-        for (int nic = 0; nic < driver->nic_count; nic++)
+        list->count = provider->nic_count;
+        memcpy(list->nics, provider->nics, sizeof list->nics);
+        for (int nic = 0; nic < provider->nic_count; nic++)
             list->distances[nic] = topology_nic_distance(&facts->topology, facts->gpus[rank].bus,
-                                                         driver->nics[nic].bus);
+                                                         provider->nics[nic].bus);
     }
     nics_assign(ranks, count);
     for (int rank = 0; rank < count; rank++)
-        note_ports(facts, driver, &lists[rank], &facts->gpus[rank]);
+        note_ports(facts, provider, &lists[rank], &facts->gpus[rank]);
 }
 
 void facts_read_verbs(const struct doctor_host *host, struct doctor_facts *facts)
@@ -97,12 +97,12 @@ void facts_read_verbs(const struct doctor_host *host, struct doctor_facts *facts
         if (!facts->ports[i].left_out)
             try_port(library, facts, &facts->ports[i]);
 
-    struct driver_base *driver = NULL;
+    struct net_provider *provider = NULL;
     facts_begin_step(facts, "opening all RDMA ports");
-    if (verbs_open(&driver, library, &facts->settings, &silent, &facts->no_verbs) == MUSTER_OK) {
-        memcpy(facts->missing_port, driver->missing, sizeof facts->missing_port);
-        assign_ports(facts, driver);
-        driver_verbs.close(driver);
+    if (verbs_open(&provider, library, &facts->settings, &silent, &facts->no_verbs) == MUSTER_OK) {
+        memcpy(facts->missing_port, provider->missing, sizeof facts->missing_port);
+        assign_ports(facts, provider);
+        net_provider_verbs.close(provider);
     }
     facts->asked_verbs = true;
 }

@@ -33,7 +33,7 @@ static int call(const struct link_test *test, const struct knock *knock, struct 
         target.addresses[0] = state->graph.nics[test->link->nics[1]].nic.address;
         target.source = &own->address;
         target.interface = own->name;
-    } else if (state->roster.driver) {
+    } else if (state->roster.provider) {
         target.count = roster_doors(&state->roster, link_test_peer(test), target.addresses);
     }
     const int socket = socket_connect(&target, limit);

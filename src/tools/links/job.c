@@ -45,7 +45,7 @@ uint64_t links_job_timeout(const struct links_job *job)
 
 static muster_status agree(struct links_job *job, muster_status status, muster_error *error)
 {
-    return job->launch.processes > 1 ? share_outcome(job->meeting, status, error) : status;
+    return job->launch.processes > 1 ? bootstrap_agree(job->meeting, status, error) : status;
 }
 
 static void say_waiting(void *context, const char *text)

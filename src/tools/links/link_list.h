@@ -10,14 +10,14 @@ struct link_traits {
     uint32_t speed_class;
     float nominal_gbps;
     bool is_virtual, is_before_hopper;
-    uint8_t medium; /* enum medium */
-    uint8_t reach;  /* enum reach */
+    uint8_t medium;   /* enum medium */
+    uint8_t p2p_type; /* enum reach */
 };
 
 /* Between two GPUs, by what CUDA offers and what the server is built to have. */
 struct link_traits link_list_peer_traits(const struct topology *topology,
                                          const struct device_info *own,
-                                         const struct device_info *peer, enum reach reach,
+                                         const struct device_info *peer, enum p2p_type p2p_type,
                                          bool is_virtual);
 struct link_traits link_list_memory_traits(const struct topology *topology,
                                            const struct device_info *own, bool is_virtual);

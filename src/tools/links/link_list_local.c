@@ -26,7 +26,7 @@ static float switched_gbps(const struct topology *topology)
 
 struct link_traits link_list_peer_traits(const struct topology *topology,
                                          const struct device_info *own,
-                                         const struct device_info *peer, enum reach reach,
+                                         const struct device_info *peer, enum p2p_type p2p_type,
                                          bool is_virtual)
 {
     const struct topology_path path =
@@ -35,7 +35,7 @@ struct link_traits link_list_peer_traits(const struct topology *topology,
     enum link_medium medium = MEDIUM_NVLINK;
     float nominal = switched_gbps(topology);
     muster_error path_class = {"NVSwitch"};
-    if (reach == REACH_SAME_GPU) {
+    if (p2p_type == P2P_TYPE_SAME_GPU) {
         medium = MEDIUM_SHARED;
         nominal = 0;
         error_format(&path_class, "one GPU");
@@ -45,13 +45,14 @@ struct link_traits link_list_peer_traits(const struct topology *topology,
         nominal = path.nvlink_gbps;
         error_format(&path_class, "%d NVLinks", path.nvlinks);
     } else {
-        medium = reach == REACH_NVLINK ? MEDIUM_NVLINK : MEDIUM_PCIE;
+        medium = p2p_type == P2P_TYPE_NVLINK ? MEDIUM_NVLINK : MEDIUM_PCIE;
 
         /* CPUs differ too much in how fast they forward between devices, and a guest sees no real
          * switch. */
-        nominal =
-            !is_virtual && reach == REACH_PCIE && path.distance <= PCI_PXB ? path.pci_gbps : 0;
-        error_format(&path_class, "reach %d, distance %d %d %d, %g GB/s", reach, path.distance,
+        nominal = !is_virtual && p2p_type == P2P_TYPE_PCIE && path.distance <= PCI_PXB
+                      ? path.pci_gbps
+                      : 0;
+        error_format(&path_class, "reach %d, distance %d %d %d, %g GB/s", p2p_type, path.distance,
                      path.across_bridges, path.across_halves, path.pci_gbps);
     }
     enum { HOPPER = 90 };
@@ -62,7 +63,7 @@ struct link_traits link_list_peer_traits(const struct topology *topology,
                                 false,
                                 capability > 0 && capability < HOPPER,
                                 medium,
-                                reach};
+                                p2p_type};
 }
 
 /* The slowest link from a device up to its CPU. */
@@ -102,13 +103,13 @@ struct link_traits link_list_memory_traits(const struct topology *topology,
         topology->gpus[gpu].c2c_gbps > 0)
         gbps = topology->gpus[gpu].c2c_gbps;
     return (struct link_traits){speed_class_of(own->name, "memory", phrase("%g GB/s", gbps).text),
-                                gbps, is_virtual, .medium = MEDIUM_PCIE, .reach = REACH_PCIE};
+                                gbps, is_virtual, .medium = MEDIUM_PCIE, .p2p_type = P2P_TYPE_PCIE};
 }
 
 static bool may_copy(const struct link_traits *traits)
 {
-    return reach_is_peer(traits->reach) || traits->reach == REACH_CPU ||
-           traits->reach == REACH_HIDDEN;
+    return p2p_type_is_peer_memory(traits->p2p_type) || traits->p2p_type == P2P_TYPE_CPU ||
+           traits->p2p_type == P2P_TYPE_HIDDEN;
 }
 
 static muster_status add_pair(struct link_graph *graph, const int ranks[2],
@@ -118,9 +119,9 @@ static muster_status add_pair(struct link_graph *graph, const int ranks[2],
     const bool take_turns = seen[0]->medium == MEDIUM_SHARED &&
                             graph->ranks[ranks[0]].seat.pid != graph->ranks[ranks[1]].seat.pid;
     const struct graph_rank *one = &graph->ranks[ranks[0]], *other = &graph->ranks[ranks[1]];
-    const bool too_many_peers =
-        seen[0]->reach == REACH_PCIE &&
-        reach_has_too_many_peers(graph->hosts[one->host].ranks, one->local_rank, other->local_rank);
+    const bool too_many_peers = seen[0]->p2p_type == P2P_TYPE_PCIE &&
+                                p2p_type_has_too_many_peers(graph->hosts[one->host].ranks,
+                                                            one->local_rank, other->local_rank);
     const struct graph_link link = {
         .kind = LINK_PAIR,
         .medium = seen[0]->medium,

@@ -130,7 +130,7 @@ static muster_status choose_rails(struct link_graph *graph, struct host_nics *al
             if (all[other_host].sent_by >> at & 1)
                 TRY(compare_with_other_host(graph, all, host, other_host,
                                             all[other_host].list.nics[at].name, error));
-    own->list.dealt = own->list.own;
+    own->list.assigned = own->list.own;
     for (uint32_t at = 0; at < own->list.count; at++)
         graph->nics[own->first + at].is_rail = own->list.own >> at & 1;
     return MUSTER_OK;
@@ -185,10 +185,10 @@ static muster_status add_rails_between(struct link_graph *graph, const struct ho
                                        muster_error *error)
 {
     const struct host_nics *a = &all[hosts[0]], *b = &all[hosts[1]];
-    struct path paths[MAX_NICS];
-    const int count = paths_between(&a->list, &b->list, graph->rdma, paths);
+    struct nic_pair paths[MAX_NICS];
+    const int count = nic_pairs_between(&a->list, &b->list, graph->rdma, paths);
     const int before = graph->link_count;
-    for (const struct path *path = paths; path < paths + count; path++) {
+    for (const struct nic_pair *path = paths; path < paths + count; path++) {
         const int one = a->first + path->nics[0], other = b->first + path->nics[1];
         const bool both_rails = graph->nics[one].is_rail && graph->nics[other].is_rail;
         const bool sure = path->expected || (!graph->rdma && path->sends[0] && path->sends[1]);

@@ -47,11 +47,12 @@ static muster_status with_comm_error(muster_comm *comm, muster_status status, mu
  * through host memory. */
 static muster_status refuse_fallback(const muster_comm *comm, muster_error *error)
 {
-    const struct wiring *wiring = &comm->wiring;
-    const enum reach reach = wiring->replaced ? wiring->replaced : wiring->reach[0][1];
-    if (reach == REACH_NVLINK_HIDDEN || reach == REACH_NVLINK_REFUSED)
+    const struct link_map *link_map = &comm->link_map;
+    const enum p2p_type p2p_type =
+        link_map->replaced ? link_map->replaced : link_map->p2p_type[0][1];
+    if (p2p_type == P2P_TYPE_NVLINK_HIDDEN || p2p_type == P2P_TYPE_NVLINK_REFUSED)
         return FAIL(error, MUSTER_UNSUPPORTED, "the engine would use %s",
-                    transport_notes_p2p_text[reach]);
+                    transport_notes_p2p_text[p2p_type]);
     if (!comm->notes.degraded)
         return MUSTER_OK;
     error_format(error, "the engine fell back");

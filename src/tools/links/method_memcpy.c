@@ -13,7 +13,7 @@ static char *target_of(const struct link_test *test, int direction)
 {
     return test->destinations[direction]
                ? test->destinations[direction]
-               : test->state->share.views[link_test_peer(test)] + test->bytes;
+               : test->state->exchange.views[link_test_peer(test)] + test->bytes;
 }
 
 static muster_status find_memory(struct link_test *test, muster_error *error)
@@ -21,7 +21,7 @@ static muster_status find_memory(struct link_test *test, muster_error *error)
     const struct rank_state *state = test->state;
     TRY(link_test_use_buffer(test, &state->own, error));
     if (test->link->kind == LINK_PAIR)
-        return state->share.views[link_test_peer(test)]
+        return state->exchange.views[link_test_peer(test)]
                    ? MUSTER_OK
                    : FAIL(error, MUSTER_UNSUPPORTED,
                           "the ranks cannot map each other's memory; let each process see all of "

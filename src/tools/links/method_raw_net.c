@@ -26,8 +26,8 @@ enum frame_kind {
 struct rail_conn {
     const struct roster *roster;
     const char *source; /* as the driver sees it */
-    struct grant grant;
-    struct strand *strand;
+    struct net_remote_range range;
+    struct net_conn *conn;
     int socket; /* the driver's, over TCP */
     uint64_t unread[FRAME_KINDS];
     uint64_t moved_at, timeout_ns;
@@ -35,17 +35,17 @@ struct rail_conn {
     struct rail_conn *sibling; /* the next of a list; only their strands are used */
 };
 
-static void on_frame(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS])
+static void on_frame(void *context, struct net_conn *conn, const uint64_t words[FRAME_WORDS])
 {
     struct rail_conn *end = context;
-    end->unread[words[0] % FRAME_KINDS] += strand == end->strand;
+    end->unread[words[0] % FRAME_KINDS] += conn == end->conn;
 }
 
 /* A sibling that breaks is reported when it is measured itself. */
-static void on_broken(void *context, struct strand *strand, const char *cause)
+static void on_broken(void *context, struct net_conn *conn, const char *cause)
 {
     struct rail_conn *end = context;
-    if (strand == end->strand)
+    if (conn == end->conn)
         error_format(&end->failure, "%s", cause);
 }
 
@@ -64,11 +64,11 @@ static bool take_frame(struct rail_conn *end, enum frame_kind kind)
 static muster_status progress(struct rail_conn *end, muster_error *error)
 {
     const struct roster *roster = end->roster;
-    const struct driver_events events = {end, on_frame, on_broken, port_changed};
+    const struct net_provider_events events = {end, on_frame, on_broken, port_changed};
     const uint64_t now = clock_now();
     for (const struct rail_conn *each = end; each; each = each->sibling)
-        (void)roster->ops->push(each->strand);
-    const bool moved = roster->ops->poll(roster->driver, &events);
+        (void)roster->ops->push(each->conn);
+    const bool moved = roster->ops->poll(roster->provider, &events);
     if (end->failure.text[0])
         return FAIL(error, MUSTER_PEER, "the connection broke: %s", end->failure.text);
     if (moved)
@@ -79,19 +79,20 @@ static muster_status progress(struct rail_conn *end, muster_error *error)
     else if (now - end->moved_at > SPIN_NS && roster->rdma)
         sched_yield(); /* completions do not show in the descriptor */
     else if (now - end->moved_at > SPIN_NS)
-        poll(&(struct pollfd){roster->driver->descriptor, POLLIN, 0}, 1, 10);
+        poll(&(struct pollfd){roster->provider->descriptor, POLLIN, 0}, 1, 10);
     return MUSTER_OK;
 }
 
 static bool try_send(struct rail_conn *end, enum frame_kind kind, uint64_t offset, uint64_t bytes)
 {
-    const struct frame frame = {{kind}, end->source + offset, offset, (uint32_t)bytes, REGION_BULK};
-    return end->roster->ops->send(end->strand, &frame);
+    const struct net_frame frame = {
+        {kind}, end->source + offset, offset, (uint32_t)bytes, REGION_DATA};
+    return end->roster->ops->send(end->conn, &frame);
 }
 
 static muster_status flush(struct rail_conn *end, muster_error *error)
 {
-    while (!end->roster->ops->push(end->strand))
+    while (!end->roster->ops->push(end->conn))
         TRY(progress(end, error));
     return MUSTER_OK;
 }
@@ -114,7 +115,7 @@ static void send_more(struct rail_conn *end, uint64_t bytes, uint64_t *left)
     while (*left > 0) {
         const uint64_t offset = (bytes - *left % bytes) % bytes;
         const uint64_t length =
-            size_min(bytes - offset, end->roster->rdma ? WRITE_BYTES : PARCEL_MAX_BYTES);
+            size_min(bytes - offset, end->roster->rdma ? WRITE_BYTES : NET_MESSAGE_MAX_BYTES);
         if (!try_send(end, length == *left ? FRAME_KIND_LAST : FRAME_KIND_DATA, offset, length))
             return;
         *left -= length;
@@ -162,7 +163,7 @@ static muster_status time_batch(struct link_test *test, const struct message_bat
 }
 
 static muster_status open_end(struct link_test *test, uint64_t destination,
-                              struct strand_card *card, muster_error *error)
+                              struct net_conn_info *card, muster_error *error)
 {
     const struct rank_state *state = test->state;
     TRY(link_test_use_buffer(test, &state->nic_buffer, error));
@@ -170,32 +171,32 @@ static muster_status open_end(struct link_test *test, uint64_t destination,
     if (!end)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     *end = (struct rail_conn){.roster = &state->roster,
-                              .source = state->nic_memory.regions[REGION_BULK].start,
-                              .grant = {.start[REGION_BULK] = destination * test->bytes,
-                                        .bytes[REGION_BULK] = test->bytes},
+                              .source = state->nic_memory.regions[REGION_DATA].start,
+                              .range = {.start[REGION_DATA] = destination * test->bytes,
+                                        .bytes[REGION_DATA] = test->bytes},
                               .timeout_ns = links_job_link_timeout(state->job)};
-    return end->roster->ops->strand_open(end->roster->driver,
-                                         state->graph.nics[test->link->nics[test->end]].index,
-                                         &end->grant, &end->strand, card, error);
+    return end->roster->ops->conn_open(end->roster->provider,
+                                       state->graph.nics[test->link->nics[test->end]].index,
+                                       &end->range, &end->conn, card, error);
 }
 
 /* `landing` is the part of the buffer that it receives into. */
-static muster_status open_strand(struct link_test *test, uint64_t destination, muster_error *error)
+static muster_status open_conn(struct link_test *test, uint64_t destination, muster_error *error)
 {
     const struct roster *roster = &test->state->roster;
-    struct strand_card card = {0};
+    struct net_conn_info card = {0};
     TRY(control_socket_swap(test, open_end(test, destination, &card, error), &card, sizeof card,
                             error));
-    struct strand *strand = ((struct rail_conn *)test->method_state)->strand;
+    struct net_conn *conn = ((struct rail_conn *)test->method_state)->conn;
     int socket = -1;
-    muster_status status = roster->ops->strand_join(strand, &card, error);
+    muster_status status = roster->ops->conn_connect(conn, &card, error);
     if (status == MUSTER_OK && !roster->rdma)
         status = control_socket_connect(test, true, &socket, error);
     ((struct rail_conn *)test->method_state)->socket = socket;
     test->counts_segments = !roster->rdma;
-    strand->for_bulk = false;
+    conn->use_io_thread = false;
     if (status == MUSTER_OK)
-        roster->ops->strand_start(strand, socket);
+        roster->ops->conn_start(conn, socket);
     return control_socket_swap(test, status, NULL, 0, error);
 }
 
@@ -203,8 +204,8 @@ static void close_ends(struct rail_conn *end)
 {
     for (struct rail_conn *next; end; end = next) {
         next = end->sibling;
-        if (end->strand)
-            end->roster->ops->strand_close(end->strand);
+        if (end->conn)
+            end->roster->ops->conn_close(end->conn);
         free(end);
     }
 }
@@ -212,14 +213,14 @@ static void close_ends(struct rail_conn *end)
 static muster_status open_rail(struct link_test *test, muster_error *error)
 {
     const struct link_graph *graph = &test->state->graph;
-    TRY(open_strand(test, 1, error));
+    TRY(open_conn(test, 1, error));
     struct rail_conn *last = test->method_state;
     struct link_test other = *test;
     for (other.link = NULL;
          !test->alone && (other.link = link_graph_next_sibling(graph, test->link, other.link));) {
         muster_error reported_elsewhere;
         other.method_state = NULL;
-        if (open_strand(&other, 2, &reported_elsewhere) == MUSTER_OK) {
+        if (open_conn(&other, 2, &reported_elsewhere) == MUSTER_OK) {
             last->sibling = other.method_state;
             last = other.method_state;
         } else {

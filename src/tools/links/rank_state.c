@@ -62,21 +62,21 @@ static muster_status open_device(struct rank_state *state, muster_error *error)
                         number, error);
 }
 
-static muster_status enrol(void *context, enum region_kind kind, const struct region *region,
-                           muster_error *error)
+static muster_status reg_mr(void *context, enum net_region_kind kind,
+                            const struct net_region *region, muster_error *error)
 {
     const struct roster *roster = context;
-    return roster ? roster->ops->enrol(roster->driver, kind, region, error) : MUSTER_OK;
+    return roster ? roster->ops->reg_mr(roster->driver, kind, region, error) : MUSTER_OK;
 }
 
 static void alloc_buffer(struct test_buffer *buffer, struct staging *staging, uint64_t bytes,
                          int parts, bool direct)
 {
-    const uint64_t sizes[REGION_COUNT] = {[REGION_CONTROL] = 1, [REGION_BULK] = parts * bytes};
-    staging->enrol = enrol;
+    const uint64_t sizes[REGION_COUNT] = {[REGION_CONTROL] = 1, [REGION_DATA] = parts * bytes};
+    staging->reg_mr = reg_mr;
     buffer->bytes = bytes;
     if (staging_open(staging, sizes, direct, &buffer->alloc_error) == MUSTER_OK)
-        buffer->start = staging->on_device[REGION_BULK];
+        buffer->start = staging->on_device[REGION_DATA];
 }
 
 /* ---- Inside the host */
@@ -86,14 +86,14 @@ static muster_status traits_toward(const struct rank_state *state, int rank,
 {
     const struct topology *topology = state->job->topology;
     const struct device_info *own = &seat_of(state, state->rank)->info;
-    enum reach reach = REACH_CPU;
+    enum p2p_type p2p_type = P2P_TYPE_CPU;
     if (!on_gpu(state)) {
-        *traits = (struct link_traits){.medium = MEDIUM_SHARED, .reach = reach};
+        *traits = (struct link_traits){.medium = MEDIUM_SHARED, .p2p_type = p2p_type};
     } else if (rank == state->rank) {
         *traits = link_list_memory_traits(topology, own, sysfs_is_virtual(""));
     } else {
-        TRY(reach_gpu(&seat_of(state, rank)->info, &reach, error));
-        *traits = link_list_peer_traits(topology, own, &seat_of(state, rank)->info, reach,
+        TRY(p2p_type_query_gpu(&seat_of(state, rank)->info, &p2p_type, error));
+        *traits = link_list_peer_traits(topology, own, &seat_of(state, rank)->info, p2p_type,
                                         sysfs_is_virtual(""));
     }
     return MUSTER_OK;
@@ -139,9 +139,9 @@ static muster_status alloc_local_buffers(struct rank_state *state, muster_error 
         else
             alloc_buffer(&state->host, &state->host_memory, PINNED_BYTES, 2, false);
     }
-    const struct shareable shareable = shareable_for(state->platform.driver, false);
-    (void)share_open(&state->share, state->bootstrap, &shareable, state->own.start,
-                     2 * state->own.bytes, with, &state->ipc_error);
+    const struct ipc_memory ipc = ipc_memory_for(state->platform.driver, false);
+    (void)ipc_exchange_open(&state->exchange, state->bootstrap, &ipc, state->own.start,
+                            2 * state->own.bytes, with, &state->ipc_error);
     return bootstrap_status(state->bootstrap, error);
 }
 
@@ -156,7 +156,7 @@ static muster_status gather_nic_lists(struct rank_state *state, struct nic_list 
         card_expand(roster_card(&state->roster, rank), &lists[rank]);
     const struct rail_end mine = link_list_rail_end(
         sysfs_is_virtual("") ? NULL : state->job->topology, &seat_of(state, state->rank)->info,
-        &lists[state->rank], state->nic_memory.regions[REGION_BULK].on_gpu);
+        &lists[state->rank], state->nic_memory.regions[REGION_DATA].on_gpu);
     TRY(bootstrap_all_gather(state->bootstrap, &mine, sizeof mine, ends, error));
     for (int rank = 0; rank < graph->rank_count; rank++)
         staged += on_gpu(state) && !ends[rank].gpu_direct;
@@ -172,7 +172,7 @@ static muster_status note_transport(struct link_graph *graph, const struct netwo
 {
     graph->rdma = facts->rdma;
     link_graph_note(graph, "Rails use %s", facts->transport);
-    link_graph_note(graph, "%s", facts->remarks[REMARK_PORTS]);
+    link_graph_note(graph, "%s", facts->warnings[NETWORK_WARNING_PORTS]);
     if (facts->rdma || !facts->degraded)
         return MUSTER_OK;
     struct link_finding finding =
@@ -199,7 +199,7 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
         return MUSTER_OK;
     TRY(note_transport(&state->graph, &facts, error));
     state->nic_memory.context = &state->roster;
-    state->nic_memory.export_dma_buf = config.gpu_has_dma_buf ? gpu_export_dma_buf : NULL;
+    state->nic_memory.export_dma_buf = config.gpu_has_dma_buf ? staging_export_dma_buf : NULL;
     alloc_buffer(&state->nic_buffer, &state->nic_memory, NIC_BYTES, 3, facts.gpu_direct);
 
     struct nic_list *lists = calloc((size_t)job->ranks, sizeof *lists);
@@ -258,7 +258,7 @@ void rank_state_close(struct rank_state *state)
     roster_close(&state->roster);
     staging_close(&state->nic_memory);
     staging_close(&state->host_memory);
-    share_close(&state->share);
+    ipc_exchange_close(&state->exchange);
     muster_free(state->own.start, seat_of(state, state->rank)->device);
     state->verifier->close(state->scratch);
     device->stream_destroy(state->streams[0]);

@@ -38,9 +38,9 @@ struct rank_state {
     void *streams[2];
 
     struct test_buffer own, host,
-        nic_buffer;         /* on its device; in host memory; where its NICs reach */
-    struct share share;     /* the `own` of the ranks that it can copy to */
-    muster_error ipc_error; /* why one of those is missing */
+        nic_buffer;               /* on its device; in host memory; where its NICs reach */
+    struct ipc_exchange exchange; /* the `own` of the ranks that it can copy to */
+    muster_error ipc_error;       /* why one of those is missing */
     struct staging host_memory, nic_memory;
     struct roster roster; /* has no driver in a job of one host and one IP stack */
 };

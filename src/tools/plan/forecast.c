@@ -12,11 +12,11 @@ static const double launch_us = 11.7;
 /* Whom a rank sends to inside its island. */
 enum send_pattern { TO_ALL, TO_RING_NEIGHBOUR, TO_NEXT_RANK };
 
-static enum forecast_resource resource_of(enum reach reach)
+static enum forecast_resource resource_of(enum p2p_type p2p_type)
 {
-    return reach == REACH_NVLINK ? RESOURCE_NVLINK
-           : reach == REACH_PCIE ? RESOURCE_PCIE
-                                 : RESOURCE_HOST_MEMORY;
+    return p2p_type == P2P_TYPE_NVLINK ? RESOURCE_NVLINK
+           : p2p_type == P2P_TYPE_PCIE ? RESOURCE_PCIE
+                                       : RESOURCE_HOST_MEMORY;
 }
 
 static bool sends_to(const struct layout *layout, enum send_pattern pattern, int rank, int peer)
@@ -27,10 +27,11 @@ static bool sends_to(const struct layout *layout, enum send_pattern pattern, int
 }
 
 /* Divides the traffic inside an island among the kinds of link, and returns the slowest kind. */
-static enum forecast_resource divide_traffic(struct forecast *forecast, const struct wiring *wiring,
+static enum forecast_resource divide_traffic(struct forecast *forecast,
+                                             const struct link_map *link_map,
                                              enum send_pattern pattern, double bytes)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     enum forecast_resource slowest = RESOURCE_GPU_MEMORY;
     double least_gbps = INFINITY;
     for (int rank = 0; rank < layout->ranks; rank++) {
@@ -41,11 +42,12 @@ static enum forecast_resource divide_traffic(struct forecast *forecast, const st
             const int peer = layout_rank(layout, island, local_rank);
             if (!sends_to(layout, pattern, rank, peer))
                 continue;
-            const enum forecast_resource resource = resource_of(wiring_reach(wiring, rank, peer));
+            const enum forecast_resource resource =
+                resource_of(link_map_p2p_type(link_map, rank, peer));
             sent[resource] += pattern == TO_ALL ? bytes / (size - 1) : bytes;
             forecast->bytes[resource] = fmax(forecast->bytes[resource], sent[resource]);
-            slowest = link_model_pair_gbps(wiring, rank, peer) < least_gbps ? resource : slowest;
-            least_gbps = fmin(least_gbps, link_model_pair_gbps(wiring, rank, peer));
+            slowest = link_model_pair_gbps(link_map, rank, peer) < least_gbps ? resource : slowest;
+            least_gbps = fmin(least_gbps, link_model_pair_gbps(link_map, rank, peer));
         }
     }
     return slowest;
@@ -66,7 +68,7 @@ static void finish_forecast(struct forecast *forecast, const struct scenario *sc
     const double bytes = (double)query.bytes;
     const enum forecast_resource limits[] = {
         [LIMIT_ISLAND] =
-            divide_traffic(forecast, &scenario->wiring, pattern, effort->traffic * bytes),
+            divide_traffic(forecast, &scenario->link_map, pattern, effort->traffic * bytes),
         [LIMIT_NIC] = RESOURCE_NIC,
         [LIMIT_HOST_NICS] = RESOURCE_HOST_NICS,
         [LIMIT_PROXY] = RESOURCE_PROXY,
@@ -133,10 +135,11 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
     }
 
     /* The model's rate is the ring's, but the next rank may lie farther off than that. */
-    for (int rank = 0; shift && rank + 1 < scenario->wiring.layout.ranks; rank++) {
-        if (layout_same_island(&scenario->wiring.layout, rank, rank + 1))
-            method.us_per_byte = fmax(
-                method.us_per_byte, 1e-3 / link_model_pair_gbps(&scenario->wiring, rank, rank + 1));
+    for (int rank = 0; shift && rank + 1 < scenario->link_map.layout.ranks; rank++) {
+        if (layout_same_island(&scenario->link_map.layout, rank, rank + 1))
+            method.us_per_byte =
+                fmax(method.us_per_byte,
+                     1e-3 / link_model_pair_gbps(&scenario->link_map, rank, rank + 1));
     }
     finish_forecast(forecast, scenario, query, &method, &effort, shift ? TO_NEXT_RANK : TO_ALL);
 }

@@ -40,7 +40,7 @@ static int tree_nodes(const struct scenario *scenario)
 
 static int parent_in_tree(const struct scenario *scenario, int tree, int node)
 {
-    const struct layout *layout = &scenario->wiring.layout;
+    const struct layout *layout = &scenario->link_map.layout;
     if (crosses_network(scenario))
         return branch_of_tree(tree_nodes(scenario), tree, node).parent;
     const int place = branch_of_tree(layout->ranks, tree, layout->ring_index_of[node]).parent;
@@ -86,7 +86,7 @@ static void print_shapes(const struct scenario *scenario)
                                                                                   : "group";
     printf("Ring:        ranks");
     for (int place = 0; place < ring_length(scenario); place++)
-        printf(" %d", scenario->wiring.layout.ring[place]);
+        printf(" %d", scenario->link_map.layout.ring[place]);
     puts(ring_length(scenario) < scenario->job_counts.ranks ? ", and so on through the other hosts"
                                                             : "");
     if (crosses_network(scenario)) {
@@ -172,7 +172,7 @@ static json_t *shapes_json(const struct scenario *scenario)
 {
     json_t *ring = json_array(), *trees = json_array(), *nics = json_array();
     for (int place = 0; place < ring_length(scenario); place++)
-        ring = json_appended(ring, json_integer(scenario->wiring.layout.ring[place]));
+        ring = json_appended(ring, json_integer(scenario->link_map.layout.ring[place]));
     for (int tree = 0; tree < TREES; tree++) {
         json_t *parents = json_array();
         for (int node = 0; node < tree_nodes(scenario); node++)

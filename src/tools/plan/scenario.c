@@ -61,39 +61,40 @@ static muster_status fill_defaults(struct scenario_request *request, muster_erro
 }
 
 /* What CUDA would offer a pair of GPUs. */
-static enum reach offered_reach(const struct topology *topology, int gpu, int peer,
-                                struct passage passage)
+static enum p2p_type offered_reach(const struct topology *topology, int gpu, int peer,
+                                   struct gpu_path gpu_path)
 {
-    return passage.nvlink_gbps > 0 || (topology_has_peer_access(topology, gpu) &&
-                                       topology_has_peer_access(topology, peer))
-               ? REACH_PCIE
-               : REACH_NO_PEER_ACCESS;
+    return gpu_path.nvlink_gbps > 0 || (topology_has_peer_access(topology, gpu) &&
+                                        topology_has_peer_access(topology, peer))
+               ? P2P_TYPE_PCIE
+               : P2P_TYPE_NO_PEER_ACCESS;
 }
 
-static void connect_rank(struct wiring *wiring, const struct scenario_request *request, int rank)
+static void connect_rank(struct link_map *link_map, const struct scenario_request *request,
+                         int rank)
 {
-    const struct layout *layout = &wiring->layout;
+    const struct layout *layout = &link_map->layout;
     const int own = layout->local_rank_of[rank];
     const struct topo_view from = {request->topology, own % request->gpus, request->gpus,
                                    request->settings.p2p_level};
     for (int local_rank = 0; local_rank < layout_island_size(layout, layout->island_of[rank]);
          local_rank++) {
-        const struct passage passage = local_rank / request->gpus == own / request->gpus
-                                           ? gpu_path_to(&from, local_rank % request->gpus)
-                                           : gpu_path_over_mnnvl(&from);
-        wiring->passages[rank][local_rank] = passage;
-        wiring->reach[rank][local_rank] = gpu_path_p2p_type(
-            &from, passage,
+        const struct gpu_path gpu_path = local_rank / request->gpus == own / request->gpus
+                                             ? gpu_path_to(&from, local_rank % request->gpus)
+                                             : gpu_path_over_mnnvl(&from);
+        link_map->gpu_paths[rank][local_rank] = gpu_path;
+        link_map->p2p_type[rank][local_rank] = gpu_path_p2p_type(
+            &from, gpu_path,
             local_rank == own
-                ? REACH_SAME_GPU
-                : offered_reach(request->topology, from.gpu, local_rank % request->gpus, passage));
+                ? P2P_TYPE_SAME_GPU
+                : offered_reach(request->topology, from.gpu, local_rank % request->gpus, gpu_path));
     }
 }
 
 static void connect_ranks(struct scenario *scenario)
 {
     const struct scenario_request *request = &scenario->request;
-    struct wiring *wiring = &scenario->wiring;
+    struct link_map *link_map = &scenario->link_map;
     const int ranks = request->hosts * request->gpus;
     const int full = request->fabric_hosts * request->gpus;
     const int groups = (int)size_divide_up(ranks, full);
@@ -101,22 +102,22 @@ static void connect_ranks(struct scenario *scenario)
     int keys[2 * ISLAND_MAX_RANKS] = {0};
     for (int rank = 0; rank < sampled; rank++) {
         keys[rank] = rank / full;
-        wiring->host_of[rank] = rank / request->gpus;
+        link_map->host_of[rank] = rank / request->gpus;
     }
-    layout_make(&wiring->layout, keys, sampled);
+    layout_make(&link_map->layout, keys, sampled);
     for (int rank = 0; rank < sampled; rank++)
-        connect_rank(wiring, request, rank);
-    connectivity_finalize(wiring, &request->settings);
+        connect_rank(link_map, request, rank);
+    connectivity_finalize(link_map, &request->settings);
 
     /* Settings may have parted a group of hosts into several islands. */
     int parts = 0;
     for (int rank = 0; rank < full; rank++)
-        parts += wiring->layout.local_rank_of[rank] == 0;
-    scenario->job_counts =
-        (struct layout){.ranks = ranks,
-                        .islands = wiring->layout.islands + (groups > 2 ? (groups - 2) * parts : 0),
-                        .min_island_size = wiring->layout.min_island_size,
-                        .max_island_size = wiring->layout.max_island_size};
+        parts += link_map->layout.local_rank_of[rank] == 0;
+    scenario->job_counts = (struct layout){.ranks = ranks,
+                                           .islands = link_map->layout.islands +
+                                                      (groups > 2 ? (groups - 2) * parts : 0),
+                                           .min_island_size = link_map->layout.min_island_size,
+                                           .max_island_size = link_map->layout.max_island_size};
 }
 
 static double port_gbps(const struct scenario *scenario, int index, bool *guessed)
@@ -172,9 +173,9 @@ static muster_status choose_ports(struct scenario *scenario, muster_error *error
 {
     const struct scenario_request *request = &scenario->request;
     const char *why = why_no_rdma(request);
-    nics_of_gpus(request->topology, &request->local, scenario->ports);
+    nic_forecast_ports(request->topology, &request->local, scenario->ports);
     if (!scenario->ports[0] && request->local.ib_disable) {
-        nics_of_gpus(request->topology, &(struct local_settings){0}, scenario->ports);
+        nic_forecast_ports(request->topology, &(struct local_settings){0}, scenario->ports);
         if (scenario->ports[0] &&
             request->topology->ports[__builtin_ctzll(scenario->ports[0])].kind == PORT_ETHERNET)
             scenario->ports[0] = 0;
@@ -240,11 +241,11 @@ static muster_status fill(struct scenario *scenario, muster_error *error)
     muster_error assumed = {""};
     TRY(fill_defaults(&scenario->request, &assumed, error));
     connect_ranks(scenario);
-    transport_notes_islands(&scenario->notes, &scenario->wiring);
+    transport_notes_islands(&scenario->notes, &scenario->link_map);
     if (*assumed.text)
         transport_notes_add(&scenario->notes, "%s", assumed.text);
     struct link_model model =
-        link_model_for(&scenario->wiring, (struct gpu_sharing){1, INT32_MAX}, settings);
+        link_model_for(&scenario->link_map, (struct gpu_sharing){1, INT32_MAX}, settings);
     if (scenario->job_counts.islands > 1) {
         TRY(find_network(scenario, error));
         link_model_add_network(&model, &scenario->job_counts, true, &scenario->network);

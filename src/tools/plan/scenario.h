@@ -19,7 +19,7 @@ struct scenario_request {
 
 struct scenario {
     struct scenario_request request; /* with its zeros filled in */
-    struct wiring wiring;            /* of the first island, and of the last if there are more */
+    struct link_map link_map;        /* of the first island, and of the last if there are more */
 
     /* Only its four counts are valid, which is all that prices need. It may exceed a real job. */
     struct layout job_counts;

@@ -116,7 +116,7 @@ static enum exit_status run(const struct call_line *line)
     add_caveats(topology, path != NULL, &settings);
     struct topo_view view = {.topology = topology,
                              .rows = topology->gpu_count + topology->port_count};
-    nics_of_gpus(topology, &settings, view.nics);
+    nic_forecast_ports(topology, &settings, view.nics);
     enum exit_status verdict = EXIT_PASSED;
     if (line->json)
         verdict = command_print_json(line, topo_json(&view, line), verdict);

@@ -11,7 +11,7 @@ enum { TOPO_WORD_SIZE = 80, TOPO_CORES_SIZE = 5 * TOPOLOGY_MAX_CORES };
 struct topo_view {
     const struct topology *topology;
     int rows;
-    uint64_t nics[TOPOLOGY_MAX_GPUS]; /* from nics_of_gpus */
+    uint64_t nics[TOPOLOGY_MAX_GPUS]; /* from nic_forecast_ports */
 };
 
 /* Each returns `text`. A label is like GPU0 or NIC0, a cell like NV18 or PIX, cores like 0-3,8. */

@@ -6,9 +6,9 @@
 #include <stdint.h>
 
 /* A rank has one region of each kind. Only the bulk one can be GPU memory, and only for verbs. */
-enum region_kind { REGION_CONTROL, REGION_BULK, REGION_COUNT };
+enum net_region_kind { REGION_CONTROL, REGION_DATA, REGION_COUNT };
 
-struct region {
+struct net_region {
     char *start; /* on a page boundary, as is its end */
     uint64_t bytes;
     bool on_gpu;
@@ -16,24 +16,24 @@ struct region {
 };
 
 /* The parts of this rank's regions that one peer may write. Both ends' grants are equally large. */
-struct grant {
+struct net_remote_range {
     uint64_t start[REGION_COUNT];
     uint64_t bytes[REGION_COUNT];
 };
 
 /* The sender's own words, handed to the receiver once the bytes have landed. */
-struct notice {
+struct net_tag {
     uint64_t words[2];
 };
 
-enum { PARCEL_MAX_BYTES = 1 << 20 };
+enum { NET_MESSAGE_MAX_BYTES = 1 << 20 };
 
-struct parcel {
-    struct notice notice;
+struct net_message {
+    struct net_tag tag;
     const char *source; /* in this rank's region of that kind */
     uint64_t offset;    /* into what the peer has granted this rank in its region of that kind */
     uint32_t length;    /* may be 0 */
-    enum region_kind region;
+    enum net_region_kind region;
 };
 
 #endif

@@ -20,9 +20,9 @@ struct network {
     struct roster roster;
     struct connector *connector;
     struct bond *bond;
-    int listener, poller;
-    struct region regions[REGION_COUNT];
-    const struct grant *grants;
+    int listener, epoll_fd;
+    struct net_region regions[REGION_COUNT];
+    const struct net_remote_range *ranges;
 };
 
 static uint64_t read_clock(void *context)
@@ -31,13 +31,13 @@ static uint64_t read_clock(void *context)
     return clock_now();
 }
 
-static void find_route(void *context, int peer, struct net_route *route)
+static void find_pairs(void *context, int peer, struct nic_pair_list *pair_list)
 {
     const struct network *network = context;
-    roster_route(&network->roster, peer, route);
+    roster_nic_pairs(&network->roster, peer, pair_list);
 }
 
-static const char *name_nic(void *context, int rank, int nic)
+static const char *get_nic_name(void *context, int rank, int nic)
 {
     const struct network *network = context;
     return roster_card(&network->roster, rank)->nics[nic].name;
@@ -49,29 +49,29 @@ static bool has_left(void *context, int peer)
     return bootstrap_has_left(network->bootstrap, peer);
 }
 
-static muster_status ask_job(void *context, muster_error *error)
+static muster_status get_job_status(void *context, muster_error *error)
 {
     const struct network *network = context;
     return bootstrap_status(network->bootstrap, error);
 }
 
-static void place_call(void *context, const struct call *call)
+static void start_connect(void *context, const struct connect_request *request)
 {
     struct network *network = context;
     muster_error error;
-    const muster_status status = connector_call(network->connector, call, &error);
+    const muster_status status = connector_call(network->connector, request, &error);
     if (status != MUSTER_OK)
         bond_fail(network->bond, status, "%s", error.text);
 }
 
 static muster_status watch_parts(struct network *network, muster_error *error)
 {
-    const int parts[] = {network->roster.driver->descriptor,
+    const int parts[] = {network->roster.provider->descriptor,
                          connector_descriptor(network->connector)};
-    network->poller = epoll_create1(EPOLL_CLOEXEC);
+    network->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (network->poller < 0 || epoll_ctl(network->poller, EPOLL_CTL_ADD, parts[i],
-                                             &(struct epoll_event){.events = EPOLLIN}) != 0)
+        if (network->epoll_fd < 0 || epoll_ctl(network->epoll_fd, EPOLL_CTL_ADD, parts[i],
+                                               &(struct epoll_event){.events = EPOLLIN}) != 0)
             return FAIL_ERRNO(error, "cannot create an epoll set for the network");
     return MUSTER_OK;
 }
@@ -101,13 +101,13 @@ static muster_status open_parts(struct network *network, const struct network_co
     TRY(connector_open(&network->connector, roster, network->listener, timeout_ns, error));
     TRY(watch_parts(network, error));
     const struct bond_config bond = {.ops = roster->ops,
-                                     .driver = roster->driver,
+                                     .provider = roster->provider,
                                      .log = config->log,
                                      .transport = roster->rdma ? "RDMA" : "TCP",
                                      .rdma = roster->rdma,
                                      .rank = roster->rank,
                                      .ranks = roster->ranks,
-                                     .patience_ns = settings_ib_timeout_ns(config->settings),
+                                     .retry_period_ns = settings_ib_timeout_ns(config->settings),
                                      .retries = config->settings->ib_retry_count,
                                      .timeout_ns = timeout_ns,
                                      .no_bonding = config->settings->no_bonding != 0,
@@ -116,11 +116,11 @@ static muster_status open_parts(struct network *network, const struct network_co
                                      .deliver_context = config->context,
                                      .context = network,
                                      .clock = read_clock,
-                                     .route = find_route,
-                                     .nic_name = name_nic,
-                                     .job_status = ask_job,
+                                     .nic_pairs = find_pairs,
+                                     .nic_name = get_nic_name,
+                                     .job_status = get_job_status,
                                      .has_left = has_left,
-                                     .call = place_call};
+                                     .connect = start_connect};
     return bond_create(&network->bond, &bond, error);
 }
 
@@ -130,7 +130,7 @@ muster_status network_open(struct network **opened, const struct network_config 
     struct network *network = malloc(sizeof *network);
     if (!network)
         return FAIL_MEMORY(error, "no memory for the network");
-    *network = (struct network){.bootstrap = config->bootstrap, .listener = -1, .poller = -1};
+    *network = (struct network){.bootstrap = config->bootstrap, .listener = -1, .epoll_fd = -1};
     const muster_status status = open_parts(network, config, facts, error);
     if (status == MUSTER_OK)
         *opened = network;
@@ -139,16 +139,16 @@ muster_status network_open(struct network **opened, const struct network_config 
     return status;
 }
 
-muster_status network_enrol(struct network *network, enum region_kind kind,
-                            const struct region *region, muster_error *error)
+muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
+                             const struct net_region *region, muster_error *error)
 {
-    TRY(network->roster.ops->enrol(network->roster.driver, kind, region, error));
+    TRY(network->roster.ops->reg_mr(network->roster.provider, kind, region, error));
     network->regions[kind] = *region;
     return MUSTER_OK;
 }
 
-muster_status network_review(struct network *network, struct network_facts *facts,
-                             muster_error *error)
+muster_status network_check_nics(struct network *network, struct network_facts *facts,
+                                 muster_error *error)
 {
     return roster_review(&network->roster, network->bootstrap, facts, error);
 }
@@ -165,11 +165,11 @@ static void name_nics(const struct card *card, char *names, size_t size)
 }
 
 /* Before any operation, so that both ends say the same and neither is taken for dead. */
-static muster_status require_rail(const struct roster *roster, int peer, muster_error *error)
+static muster_status require_nic_pair(const struct roster *roster, int peer, muster_error *error)
 {
-    struct net_route route;
-    roster_route(roster, peer, &route);
-    if (route.count > 0)
+    struct nic_pair_list pair_list;
+    roster_nic_pairs(roster, peer, &pair_list);
+    if (pair_list.count > 0)
         return MUSTER_OK;
     const int lower = roster->rank < peer ? roster->rank : peer,
               higher = roster->rank + peer - lower;
@@ -186,21 +186,21 @@ static muster_status require_rail(const struct roster *roster, int peer, muster_
         roster->rdma ? "NCCL_IB_HCA" : "NCCL_SOCKET_IFNAME");
 }
 
-muster_status network_start(struct network *network, const struct grant *grants,
+muster_status network_start(struct network *network, const struct net_remote_range *ranges,
                             muster_error *error)
 {
     for (int peer = 0; peer < network->roster.ranks; peer++) {
-        if (peer != network->roster.rank && grants[peer].bytes[REGION_CONTROL] > 0)
-            TRY(require_rail(&network->roster, peer, error));
+        if (peer != network->roster.rank && ranges[peer].bytes[REGION_CONTROL] > 0)
+            TRY(require_nic_pair(&network->roster, peer, error));
         for (int kind = 0; kind < REGION_COUNT; kind++)
-            if (grants[peer].bytes[kind] > 0 &&
-                !lies_within(grants[peer].start[kind], grants[peer].bytes[kind],
+            if (ranges[peer].bytes[kind] > 0 &&
+                !lies_within(ranges[peer].start[kind], ranges[peer].bytes[kind],
                              network->regions[kind].bytes))
                 return FAIL(error, MUSTER_INVALID, "rank %d is granted memory that is not enrolled",
                             peer);
     }
-    network->grants = grants;
-    connector_start(network->connector, grants);
+    network->ranges = ranges;
+    connector_start(network->connector, ranges);
     return MUSTER_OK;
 }
 
@@ -213,28 +213,29 @@ static bool is_peer(struct network *network, int peer)
     return valid;
 }
 
-static bool fits(const struct network *network, int peer, const struct parcel *parcel)
+static bool fits(const struct network *network, int peer, const struct net_message *message)
 {
-    if (parcel->length == 0)
+    if (message->length == 0)
         return true;
-    const struct region *region = &network->regions[parcel->region];
-    return network->grants && parcel->length <= PARCEL_MAX_BYTES &&
-           lies_within((uintptr_t)parcel->source - (uintptr_t)region->start, parcel->length,
+    const struct net_region *region = &network->regions[message->region];
+    return network->ranges && message->length <= NET_MESSAGE_MAX_BYTES &&
+           lies_within((uintptr_t)message->source - (uintptr_t)region->start, message->length,
                        region->bytes) &&
-           lies_within(parcel->offset, parcel->length, network->grants[peer].bytes[parcel->region]);
+           lies_within(message->offset, message->length,
+                       network->ranges[peer].bytes[message->region]);
 }
 
-void network_send(struct network *network, int peer, const struct parcel *parcel)
+void network_send(struct network *network, int peer, const struct net_message *message)
 {
     if (!is_peer(network, peer))
         return;
-    if (fits(network, peer, parcel))
-        bond_send(network->bond, peer, parcel);
+    if (fits(network, peer, message))
+        bond_send(network->bond, peer, message);
     else
         bond_fail(network->bond, MUSTER_INVALID,
                   "%" PRIu32 " bytes for offset %" PRIu64
                   " of rank %d lie outside the link's memory",
-                  parcel->length, parcel->offset, peer);
+                  message->length, message->offset, peer);
 }
 
 bool network_progress(struct network *network)
@@ -250,7 +251,7 @@ bool network_is_flushed(const struct network *network)
 
 int network_descriptor(const struct network *network)
 {
-    return network->poller;
+    return network->epoll_fd;
 }
 
 muster_status network_status(const struct network *network, muster_error *error)
@@ -272,7 +273,7 @@ static void progress_until(struct network *network, enum bond_leaving stage, uin
             bootstrap_status(network->bootstrap, NULL) != MUSTER_OK)
             return;
         if (!moved)
-            poll(&(struct pollfd){network->poller, POLLIN, 0}, 1, 1);
+            poll(&(struct pollfd){network->epoll_fd, POLLIN, 0}, 1, 1);
     }
 }
 
@@ -301,7 +302,7 @@ void network_close(struct network *network, bool graceful)
     roster_close(&network->roster);
     if (network->listener >= 0)
         wire_close(network->listener);
-    if (network->poller >= 0)
-        close(network->poller);
+    if (network->epoll_fd >= 0)
+        close(network->epoll_fd);
     free(network);
 }

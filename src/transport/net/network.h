@@ -18,7 +18,7 @@ struct record;
 struct topology;
 
 /* Runs inside network_progress, once the parcel's bytes are visible to the CPU and to the GPU. */
-typedef void network_delivery(void *context, int peer, struct notice notice);
+typedef void network_delivery(void *context, int peer, struct net_tag tag);
 
 /* What it points to must outlive the network. */
 struct network_config {
@@ -36,7 +36,12 @@ struct network_config {
 };
 
 /* Faulty or slow ports; NICs that refuse GPU memory; ranks that cannot send by their own NICs. */
-enum remark { REMARK_PORTS, REMARK_REFUSALS, REMARK_DETOURS, REMARK_COUNT };
+enum network_warning {
+    NETWORK_WARNING_PORTS,
+    NETWORK_WARNING_GDR_REFUSED,
+    NETWORK_WARNING_OTHER_NIC,
+    NETWORK_WARNING_COUNT
+};
 
 /* What was chosen. All but `gpu_direct` are the same on every rank. */
 struct network_facts {
@@ -48,9 +53,9 @@ struct network_facts {
 
     /* The transport, and the reason if it is not RDMA: "TCP, because NCCL_IB_DISABLE=1". */
     char transport[320];
-    char not_direct[160]; /* why `gpu_direct` is false, for a rank that has a GPU */
-    enum fact_source not_direct_source;
-    char remarks[REMARK_COUNT][400]; /* sentences for the user; empty where all is well */
+    char no_gdr_reason[160]; /* why `gpu_direct` is false, for a rank that has a GPU */
+    enum fact_source no_gdr_source;
+    char warnings[NETWORK_WARNING_COUNT][400]; /* sentences for the user; empty where all is well */
 };
 
 /* Collective. Finds the NICs and agrees on a transport, but connects nothing. */
@@ -58,21 +63,21 @@ muster_status network_open(struct network **opened, const struct network_config 
                            struct network_facts *facts, muster_error *error);
 
 /* Makes memory usable for parcels. After a failure, other memory can be tried in its place. */
-muster_status network_enrol(struct network *network, enum region_kind kind,
-                            const struct region *region, muster_error *error);
+muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
+                             const struct net_region *region, muster_error *error);
 
 /*
  * Collective, between enrolling and starting; needed if any rank has enrolled GPU memory. Takes the
  * NICs that refused it out of all rails, and completes the remarks.
  */
-muster_status network_review(struct network *network, struct network_facts *facts,
-                             muster_error *error);
+muster_status network_check_nics(struct network *network, struct network_facts *facts,
+                                 muster_error *error);
 
 /*
  * Says where each rank's parcels may land: `grants` is by rank, and must outlive the network. From
  * now on peers are admitted; those that came earlier have waited.
  */
-muster_status network_start(struct network *network, const struct grant *grants,
+muster_status network_start(struct network *network, const struct net_remote_range *ranges,
                             muster_error *error);
 
 /*
@@ -81,7 +86,7 @@ muster_status network_start(struct network *network, const struct grant *grants,
  * The source must not change until a parcel is delivered that the peer queued after this one was
  * delivered there. From then on no copy of this one can land, so its destination can be used again.
  */
-void network_send(struct network *network, int peer, const struct parcel *parcel);
+void network_send(struct network *network, int peer, const struct net_message *message);
 
 /* Sends, delivers, and looks after the rails, without blocking. True if anything moved. */
 bool network_progress(struct network *network);

@@ -30,9 +30,9 @@ void card_expand(const struct card *card, struct nic_list *list)
                               .stack = card->stack,
                               .count = card->nic_count,
                               .own = card->own,
-                              .dealt = card->dealt,
+                              .assigned = card->assigned,
                               .refused = card->refused,
-                              .twins_only = card->twins_only};
+                              .same_rail_only = card->same_rail_only};
     memcpy(list->distances, card->distances, sizeof list->distances);
     memcpy(list->nics, card->nics, card->nic_count * sizeof(struct nic));
 }
@@ -48,17 +48,17 @@ static muster_status fill_card(const struct roster *roster, const struct network
         card->addresses[i] = found[i].address;
         card->last_resorts |= (uint32_t)found[i].last_resort << i;
     }
-    const struct driver_base *driver = roster->driver;
+    const struct net_provider *provider = roster->provider;
     card->host = config->host;
     card->stack = host_net_namespace();
-    card->lanes = (uint8_t)size_min((uint64_t)driver->strands_per_path, MAX_LANES);
-    card->threaded = driver->threads > 0;
-    card->twins_only = config->settings->cross_nic == 0;
-    card->nic_count = (uint8_t)driver->nic_count;
-    for (int i = 0; i < driver->nic_count; i++) {
-        card->nics[i] = driver->nics[i];
+    card->conns = (uint8_t)size_min((uint64_t)provider->conns_per_pair, MAX_CONNS_PER_PAIR);
+    card->threaded = provider->threads > 0;
+    card->same_rail_only = config->settings->cross_nic == 0;
+    card->nic_count = (uint8_t)provider->nic_count;
+    for (int i = 0; i < provider->nic_count; i++) {
+        card->nics[i] = provider->nics[i];
         card->distances[i] =
-            topology_nic_distance(config->topology, config->gpu_bus, driver->nics[i].bus);
+            topology_nic_distance(config->topology, config->gpu_bus, provider->nics[i].bus);
     }
     return MUSTER_OK;
 }
@@ -67,8 +67,8 @@ static muster_status check_cards(const struct roster *roster, int most_nics, mus
 {
     for (int rank = 0; rank < roster->ranks; rank++) {
         struct card *card = card_at(roster, rank);
-        if (card->nic_count == 0 || card->nic_count > most_nics || card->lanes <= card->threaded ||
-            card->lanes > MAX_LANES || card->address_count > IP_MAX_INTERFACES)
+        if (card->nic_count == 0 || card->nic_count > most_nics || card->conns <= card->threaded ||
+            card->conns > MAX_CONNS_PER_PAIR || card->address_count > IP_MAX_INTERFACES)
             return FAIL(error, MUSTER_PEER, "rank %d described its NICs wrongly", rank);
         for (int i = 0; i < card->nic_count; i++)
             card->nics[i].name[NIC_NAME_SIZE - 1] = card->nics[i].bus[BUS_ID_SIZE - 1] = '\0';
@@ -76,7 +76,7 @@ static muster_status check_cards(const struct roster *roster, int most_nics, mus
     return MUSTER_OK;
 }
 
-static muster_status survey_host(const struct roster *roster, struct survey *survey,
+static muster_status survey_host(const struct roster *roster, struct nic_health *health,
                                  muster_error *error)
 {
     const uint64_t host = card_at(roster, roster->rank)->host;
@@ -98,57 +98,58 @@ static muster_status survey_host(const struct roster *roster, struct survey *sur
     }
     if (room) {
         nics_assign(order, count);
-        survey_take(order, count, mine, survey);
-        host_name(survey->host);
-        SET_TEXT(survey->faulty, roster->driver->faulty);
-        SET_TEXT(survey->faulty_nics, roster->driver->faulty_nics);
+        nic_health_compute(order, count, mine, health);
+        host_name(health->host);
+        SET_TEXT(health->faulty, roster->provider->faulty);
+        SET_TEXT(health->faulty_nics, roster->provider->faulty_nics);
     }
     free(order);
     free(lists);
     return room ? MUSTER_OK : FAIL_MEMORY(error, "no memory to divide the NICs");
 }
 
-static void read_surveys(struct roster *roster, struct survey *surveys, struct network_facts *facts)
+static void read_surveys(struct roster *roster, struct nic_health *healths,
+                         struct network_facts *facts)
 {
     uint64_t mbps = UINT32_MAX, host_mbps = UINT32_MAX;
     for (int rank = 0; rank < roster->ranks; rank++) {
-        struct survey *survey = &surveys[rank];
-        survey->host[sizeof survey->host - 1] = survey->faulty[sizeof survey->faulty - 1] =
-            survey->slow[sizeof survey->slow - 1] =
-                survey->faulty_nics[sizeof survey->faulty_nics - 1] = '\0';
-        card_at(roster, rank)->own = survey->own;
-        card_at(roster, rank)->dealt = survey->dealt;
-        mbps = size_min(mbps, survey->mbps);
-        host_mbps = size_min(host_mbps, survey->rails.mbps);
+        struct nic_health *health = &healths[rank];
+        health->host[sizeof health->host - 1] = health->faulty[sizeof health->faulty - 1] =
+            health->slow[sizeof health->slow - 1] =
+                health->faulty_nics[sizeof health->faulty_nics - 1] = '\0';
+        card_at(roster, rank)->own = health->own;
+        card_at(roster, rank)->assigned = health->assigned;
+        mbps = size_min(mbps, health->mbps);
+        host_mbps = size_min(host_mbps, health->rails.mbps);
     }
-    roster->driver->spare = ~surveys[roster->rank].own;
+    roster->provider->standby_nics = ~healths[roster->rank].own;
     facts->gbps = (double)mbps / MEGABITS_PER_GIGABYTE;
     facts->host_gbps = (double)host_mbps / MEGABITS_PER_GIGABYTE;
     muster_error note;
     if (roster->rdma) {
-        facts->degraded |= surveys_find_fault(surveys, roster->ranks, &note);
-        surveys_record(surveys, roster->ranks, roster->facts);
+        facts->degraded |= nic_health_find_fault(healths, roster->ranks, &note);
+        nic_health_record(healths, roster->ranks, roster->facts);
     } else {
-        facts->degraded |= down_interfaces_report(surveys, roster->ranks, roster->facts, &note);
+        facts->degraded |= down_interfaces_report(healths, roster->ranks, roster->facts, &note);
     }
-    SET_TEXT(facts->remarks[REMARK_PORTS], note.text);
+    SET_TEXT(facts->warnings[NETWORK_WARNING_PORTS], note.text);
 }
 
 static muster_status swap_surveys(struct roster *roster, const struct network_config *config,
                                   struct network_facts *facts, muster_error *error)
 {
-    struct survey mine;
+    struct nic_health mine;
     TRY(survey_host(roster, &mine, error));
     if (!roster->rdma)
         TRY(down_interfaces_find(roster, config->settings, &mine, error));
-    struct survey *surveys = calloc((size_t)roster->ranks, sizeof *surveys);
-    if (!surveys)
+    struct nic_health *healths = calloc((size_t)roster->ranks, sizeof *healths);
+    if (!healths)
         return FAIL_MEMORY(error, "no memory for the ranks' NICs");
     const muster_status status =
-        bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, surveys, error);
+        bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, healths, error);
     if (status == MUSTER_OK)
-        read_surveys(roster, surveys, facts);
-    free(surveys);
+        read_surveys(roster, healths, facts);
+    free(healths);
     return status;
 }
 
@@ -163,14 +164,14 @@ static void judge_own_nics(const struct roster *roster, const struct network_con
                  own ? "this rank sends by it" : "stands by");
         muster_error why;
         if (own && facts->gpu_direct &&
-            !roster->ops->reaches_gpu(roster->driver, i, card->distances[i],
+            !roster->ops->reaches_gpu(roster->provider, i, card->distances[i],
                                       config->gpu_has_dma_buf, &why)) {
             facts->gpu_direct = false;
-            SET_TEXT(facts->not_direct, why.text);
+            SET_TEXT(facts->no_gdr_reason, why.text);
             const int level = config->settings->gdr_level;
             const bool forbidden =
                 level == PCI_LOC || (card->distances[i] > level && card->distances[i] <= PCI_PXB);
-            facts->not_direct_source = forbidden ? SOURCE_SETTING : SOURCE_UNSUPPORTED;
+            facts->no_gdr_source = forbidden ? SOURCE_SETTING : SOURCE_UNSUPPORTED;
         }
     }
 }
@@ -183,7 +184,7 @@ muster_status roster_open(struct roster *roster, const struct network_config *co
     *roster = (struct roster){.rank = job->rank, .ranks = job->ranks, .facts = config->facts};
     *facts = (struct network_facts){0};
     int most_nics = 0;
-    TRY(roster_choose_driver(roster, config, facts, &most_nics, error));
+    TRY(net_select_provider(roster, config, facts, &most_nics, error));
     roster->card_bytes = size_round_up(sizeof(struct card) + (size_t)most_nics * sizeof(struct nic),
                                        _Alignof(struct card));
     /* This rank's own card lies after the others, while they are swapped. */
@@ -215,20 +216,21 @@ static struct finding find_detour(const struct roster *roster)
     for (int peer = 0; peer < roster->ranks; peer++) {
         if (card_at(roster, peer)->host == mine->host)
             continue;
-        struct net_route route;
-        roster_route(roster, peer, &route);
+        struct nic_pair_list pair_list;
+        roster_nic_pairs(roster, peer, &pair_list);
         const int end = roster->rank > peer;
-        for (const struct path *path = route.paths; path < route.paths + route.count; path++)
-            if (path->sends[end] && !(mine->own >> path->nics[end] & 1))
-                return (struct finding){1U << path->nics[end], peer};
+        for (const struct nic_pair *pair = pair_list.pairs;
+             pair < pair_list.pairs + pair_list.count; pair++)
+            if (pair->sends[end] && !(mine->own >> pair->nics[end] & 1))
+                return (struct finding){1U << pair->nics[end], peer};
     }
     return (struct finding){0};
 }
 
-static void record_finding(const struct roster *roster, enum remark kind, int rank, int peer,
-                           const char *nic)
+static void record_finding(const struct roster *roster, enum network_warning kind, int rank,
+                           int peer, const char *nic)
 {
-    const bool refuses = kind == REMARK_REFUSALS;
+    const bool refuses = kind == NETWORK_WARNING_GDR_REFUSED;
     struct run_fact fact =
         refuses ? run_fact_make(FACT_FALLBACK, FALLBACK_NO_STANDBY_NIC, SOURCE_HARDWARE, rank,
                                 "a standby NIC refuses the GPU's memory")
@@ -240,8 +242,8 @@ static void record_finding(const struct roster *roster, enum remark kind, int ra
 }
 
 /* Says how many ranks have a finding, and gives the first as an example. */
-static void remark_on(const struct roster *roster, const struct finding *findings, enum remark kind,
-                      struct network_facts *facts)
+static void remark_on(const struct roster *roster, const struct finding *findings,
+                      enum network_warning kind, struct network_facts *facts)
 {
     int count = 0, first = 0;
     const char *nic = NULL;
@@ -254,13 +256,13 @@ static void remark_on(const struct roster *roster, const struct finding *finding
         nic = card->nics[__builtin_ctz(findings[rank].nics)].name;
         record_finding(roster, kind, rank, findings[rank].peer, nic);
     }
-    if (nic && kind == REMARK_REFUSALS)
-        snprintf(facts->remarks[kind], sizeof facts->remarks[kind],
+    if (nic && kind == NETWORK_WARNING_GDR_REFUSED)
+        snprintf(facts->warnings[kind], sizeof facts->warnings[kind],
                  "%d of %d ranks do without a standby NIC that refuses their GPU's memory, as rank "
                  "%d without %s",
                  count, roster->ranks, first, nic);
     else if (nic)
-        snprintf(facts->remarks[kind], sizeof facts->remarks[kind],
+        snprintf(facts->warnings[kind], sizeof facts->warnings[kind],
                  "%d of %d ranks must send by a NIC that is not their own, which has no partner at "
                  "the peer: "
                  "rank %d to rank %d by %s",
@@ -271,15 +273,15 @@ static muster_status swap_findings(struct roster *roster, struct bootstrap *boot
                                    struct finding *all, struct network_facts *facts,
                                    muster_error *error)
 {
-    struct finding mine = {.nics = roster->driver->refused};
+    struct finding mine = {.nics = roster->provider->refused};
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
     for (int rank = 0; rank < roster->ranks; rank++)
         card_at(roster, rank)->refused = all[rank].nics;
-    remark_on(roster, all, REMARK_REFUSALS, facts);
+    remark_on(roster, all, NETWORK_WARNING_GDR_REFUSED, facts);
 
     mine = find_detour(roster);
     TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, all, error));
-    remark_on(roster, all, REMARK_DETOURS, facts);
+    remark_on(roster, all, NETWORK_WARNING_OTHER_NIC, facts);
     return MUSTER_OK;
 }
 
@@ -296,12 +298,12 @@ muster_status roster_review(struct roster *roster, struct bootstrap *bootstrap,
 
 void roster_close(struct roster *roster)
 {
-    if (roster->driver)
-        roster->ops->close(roster->driver);
+    if (roster->provider)
+        roster->ops->close(roster->provider);
     free(roster->cards);
 }
 
-void roster_route(const struct roster *roster, int peer, struct net_route *route)
+void roster_nic_pairs(const struct roster *roster, int peer, struct nic_pair_list *pair_list)
 {
     const bool lower = roster->rank < peer;
     const struct card *cards[2] = {card_at(roster, lower ? roster->rank : peer),
@@ -309,20 +311,21 @@ void roster_route(const struct roster *roster, int peer, struct net_route *route
     struct nic_list lists[2];
     card_expand(cards[0], &lists[0]);
     card_expand(cards[1], &lists[1]);
-    route->count = paths_between(&lists[0], &lists[1], roster->rdma, route->paths);
-    route->threaded = cards[0]->threaded && cards[1]->threaded;
+    pair_list->count = nic_pairs_between(&lists[0], &lists[1], roster->rdma, pair_list->pairs);
+    pair_list->threaded = cards[0]->threaded && cards[1]->threaded;
 
     /* Within one IP stack the sending thread does all the work, so more streams only add calls. */
-    const bool one_stream = !roster->rdma && !route->threaded && cards[0]->stack == cards[1]->stack;
-    uint64_t lanes = one_stream ? 1 : size_min(cards[0]->lanes, cards[1]->lanes);
+    const bool one_stream =
+        !roster->rdma && !pair_list->threaded && cards[0]->stack == cards[1]->stack;
+    uint64_t conns = one_stream ? 1 : size_min(cards[0]->conns, cards[1]->conns);
 
     /* Each stream is a descriptor, and in a large job many peers keep the threads busy. */
     if (!roster->rdma)
-        lanes = size_min(lanes, size_max(2, STREAMS_PER_RANK / roster->ranks));
-    for (int i = 0; i < route->count; i++) {
-        const uint8_t *nics = route->paths[i].nics;
-        route->lanes[i] = (uint8_t)lanes;
-        route->mbps[i] =
+        conns = size_min(conns, size_max(2, STREAMS_PER_RANK / roster->ranks));
+    for (int i = 0; i < pair_list->count; i++) {
+        const uint8_t *nics = pair_list->pairs[i].nics;
+        pair_list->conns[i] = (uint8_t)conns;
+        pair_list->mbps[i] =
             (uint32_t)size_min(cards[0]->nics[nics[0]].mbps, cards[1]->nics[nics[1]].mbps);
     }
 }

@@ -24,218 +24,220 @@
 enum { SEND_RETRY_MS = 1, STATUS_POLL_MS = 10 };
 
 /* What every rank tells all the others. */
-struct card {
+struct fd_peer {
     struct wire_token name;
     struct wire_token secret;
     int32_t pid;
     uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
 };
 
-struct parcel {
+struct fd_datagram {
     struct wire_token secret;
     uint32_t sender;
 };
 
-union control {
+union fd_control {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-struct pending {
+struct fd_pending {
     bool ranks[BOOTSTRAP_MAX_RANKS];
     int count;
 };
 
-struct courier {
+struct fd_passing {
     struct bootstrap *bootstrap;
     int rank;
     int ranks;
     int socket;
     int descriptor;
-    struct pending sends;
-    struct pending receipts;
+    struct fd_pending sends;
+    struct fd_pending receives;
 
-    descriptor_handler *handler;
+    fd_passing_handler *handler;
     void *context;
     muster_status handler_status;
     muster_error handler_error;
 
-    struct card cards[];
+    struct fd_peer peers[];
 };
 
-static void mark(struct pending *pending, int rank, bool is_pending)
+static void mark(struct fd_pending *pending, int rank, bool is_pending)
 {
     pending->count += is_pending - pending->ranks[rank];
     pending->ranks[rank] = is_pending;
 }
 
-static socklen_t address_of(const struct card *card, struct sockaddr_un *address)
+static socklen_t address_of(const struct fd_peer *info, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     char *end = stpcpy(address->sun_path + 1, "muster-");
-    for (size_t i = 0; i < sizeof card->name.bytes; i++)
-        end += snprintf(end, sizeof "ff", "%02x", card->name.bytes[i]);
+    for (size_t i = 0; i < sizeof info->name.bytes; i++)
+        end += snprintf(end, sizeof "ff", "%02x", info->name.bytes[i]);
     return (socklen_t)(end - (char *)address);
 }
 
-static muster_status open_socket(struct courier *courier, struct card *card, muster_error *error)
+static muster_status open_socket(struct fd_passing *passing, struct fd_peer *info,
+                                 muster_error *error)
 {
-    TRY(wire_token_create(&card->name, error));
-    TRY(wire_token_create(&card->secret, error));
+    TRY(wire_token_create(&info->name, error));
+    TRY(wire_token_create(&info->secret, error));
     struct sockaddr_un address;
-    const socklen_t size = address_of(card, &address);
-    courier->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (courier->socket < 0 || bind(courier->socket, (struct sockaddr *)&address, size) != 0)
+    const socklen_t size = address_of(info, &address);
+    passing->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (passing->socket < 0 || bind(passing->socket, (struct sockaddr *)&address, size) != 0)
         return FAIL_ERRNO(error, "cannot open a socket for sharing memory with other ranks");
     return MUSTER_OK;
 }
 
-static muster_status swap_cards(struct courier *courier, muster_error *error)
+static muster_status gather_peers(struct fd_passing *passing, muster_error *error)
 {
-    struct card mine = {.pid = getpid()};
-    for (int peer = 0; peer < courier->ranks; peer++)
-        mine.sends_to[peer / 8] |= courier->sends.ranks[peer] << peer % 8;
-    TRY(open_socket(courier, &mine, error));
-    TRY(bootstrap_all_gather(courier->bootstrap, &mine, sizeof mine, courier->cards, error));
+    struct fd_peer mine = {.pid = getpid()};
+    for (int peer = 0; peer < passing->ranks; peer++)
+        mine.sends_to[peer / 8] |= passing->sends.ranks[peer] << peer % 8;
+    TRY(open_socket(passing, &mine, error));
+    TRY(bootstrap_all_gather(passing->bootstrap, &mine, sizeof mine, passing->peers, error));
 
-    for (int peer = 0; peer < courier->ranks; peer++) {
-        const struct card *card = &courier->cards[peer];
-        const bool sends = card->sends_to[courier->rank / 8] >> courier->rank % 8 & 1;
-        if (sends != courier->receipts.ranks[peer])
+    for (int peer = 0; peer < passing->ranks; peer++) {
+        const struct fd_peer *info = &passing->peers[peer];
+        const bool sends = info->sends_to[passing->rank / 8] >> passing->rank % 8 & 1;
+        if (sends != passing->receives.ranks[peer])
             return FAIL(error, MUSTER_INVALID, "rank %d (pid %d) sends %s, but rank %d expects %s",
-                        peer, card->pid, sends ? "a descriptor" : "no descriptor", courier->rank,
+                        peer, info->pid, sends ? "a descriptor" : "no descriptor", passing->rank,
                         sends ? "none" : "one");
     }
     return MUSTER_OK;
 }
 
-static muster_status explain_refusal(const struct courier *courier, int peer, muster_error *error)
+static muster_status explain_refusal(const struct fd_passing *passing, int peer,
+                                     muster_error *error)
 {
     /* Most likely the peer has failed, and the bootstrap is about to say why. */
     for (const uint64_t deadline = clock_now() + NS_PER_S; clock_now() < deadline;) {
-        TRY(bootstrap_status(courier->bootstrap, error));
+        TRY(bootstrap_status(passing->bootstrap, error));
         clock_sleep(NS_PER_MS);
     }
     return FAIL(error, MUSTER_SYSTEM,
                 "cannot pass a descriptor to rank %d (pid %d): ranks that share memory must be on "
                 "one host and in one network namespace",
-                peer, courier->cards[peer].pid);
+                peer, passing->peers[peer].pid);
 }
 
-static muster_status try_send(struct courier *courier, int peer, muster_error *error)
+static muster_status try_send(struct fd_passing *passing, int peer, muster_error *error)
 {
-    struct parcel parcel = {courier->cards[peer].secret, courier->rank};
+    struct fd_datagram datagram = {passing->peers[peer].secret, passing->rank};
     struct sockaddr_un address;
-    union control control;
+    union fd_control control;
     memset(&control, 0, sizeof control);
     control.header.cmsg_len = CMSG_LEN(sizeof(int));
     control.header.cmsg_level = SOL_SOCKET;
     control.header.cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(&control.header), &courier->descriptor, sizeof(int));
+    memcpy(CMSG_DATA(&control.header), &passing->descriptor, sizeof(int));
     const struct msghdr message = {.msg_name = &address,
-                                   .msg_namelen = address_of(&courier->cards[peer], &address),
-                                   .msg_iov = &(struct iovec){&parcel, sizeof parcel},
+                                   .msg_namelen = address_of(&passing->peers[peer], &address),
+                                   .msg_iov = &(struct iovec){&datagram, sizeof datagram},
                                    .msg_iovlen = 1,
                                    .msg_control = &control,
                                    .msg_controllen = sizeof control};
-    if (sendmsg(courier->socket, &message, MSG_NOSIGNAL) >= 0) {
-        mark(&courier->sends, peer, false);
+    if (sendmsg(passing->socket, &message, MSG_NOSIGNAL) >= 0) {
+        mark(&passing->sends, peer, false);
         return MUSTER_OK;
     }
     /* ETOOMANYREFS: more descriptors are in flight than `ulimit -n`, until some are received. */
     if (errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS)
         return MUSTER_OK;
     if (errno == ECONNREFUSED)
-        return explain_refusal(courier, peer, error);
+        return explain_refusal(passing, peer, error);
     return FAIL_ERRNO(error, "cannot pass a descriptor to rank %d (pid %d)", peer,
-                      courier->cards[peer].pid);
+                      passing->peers[peer].pid);
 }
 
-static void deliver(struct courier *courier, int peer, int descriptor)
+static void deliver(struct fd_passing *passing, int peer, int descriptor)
 {
     muster_error error = {{0}};
     const muster_status status =
-        descriptor >= 0 ? courier->handler(courier->context, peer, descriptor, &error)
+        descriptor >= 0 ? passing->handler(passing->context, peer, descriptor, &error)
                         : FAIL(&error, MUSTER_SYSTEM, "no room for a descriptor from rank %d%s",
                                peer, error_limits(EMFILE).text);
-    if (courier->handler_status == MUSTER_OK) {
-        courier->handler_status = status;
-        courier->handler_error = error;
+    if (passing->handler_status == MUSTER_OK) {
+        passing->handler_status = status;
+        passing->handler_error = error;
     }
-    mark(&courier->receipts, peer, false);
+    mark(&passing->receives, peer, false);
 }
 
 /* False when the queue is empty. */
-static bool try_receive(struct courier *courier)
+static bool try_receive(struct fd_passing *passing)
 {
-    struct parcel parcel;
-    union control control;
+    struct fd_datagram datagram;
+    union fd_control control;
     /* Room for exactly one descriptor: the kernel closes any more. */
-    struct msghdr message = {.msg_iov = &(struct iovec){&parcel, sizeof parcel},
+    struct msghdr message = {.msg_iov = &(struct iovec){&datagram, sizeof datagram},
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = CMSG_LEN(sizeof(int))};
     memset(&control, 0, sizeof control);
-    const ssize_t size = recvmsg(courier->socket, &message, MSG_CMSG_CLOEXEC);
+    const ssize_t size = recvmsg(passing->socket, &message, MSG_CMSG_CLOEXEC);
     if (size < 0)
         return false;
     int descriptor = -1;
     if (control.header.cmsg_type == SCM_RIGHTS && control.header.cmsg_len == CMSG_LEN(sizeof(int)))
         memcpy(&descriptor, CMSG_DATA(&control.header), sizeof descriptor);
 
-    if (size == sizeof parcel &&
-        wire_token_equal(&parcel.secret, &courier->cards[courier->rank].secret) &&
-        parcel.sender < (uint32_t)courier->ranks && courier->receipts.ranks[parcel.sender])
-        deliver(courier, (int)parcel.sender, descriptor);
+    if (size == sizeof datagram &&
+        wire_token_equal(&datagram.secret, &passing->peers[passing->rank].secret) &&
+        datagram.sender < (uint32_t)passing->ranks && passing->receives.ranks[datagram.sender])
+        deliver(passing, (int)datagram.sender, descriptor);
     if (descriptor >= 0)
         close(descriptor);
     return true;
 }
 
 /* Each rank starts at its neighbour, so that they do not all fill the same queue. */
-static muster_status make_round(struct courier *courier, muster_error *error)
+static muster_status send_and_receive_once(struct fd_passing *passing, muster_error *error)
 {
-    for (int step = 1; step <= courier->ranks; step++) {
-        const int peer = (courier->rank + step) % courier->ranks;
-        if (courier->sends.ranks[peer])
-            TRY(try_send(courier, peer, error));
+    for (int step = 1; step <= passing->ranks; step++) {
+        const int peer = (passing->rank + step) % passing->ranks;
+        if (passing->sends.ranks[peer])
+            TRY(try_send(passing, peer, error));
     }
     int taken = 0;
-    while (taken < courier->ranks && try_receive(courier))
+    while (taken < passing->ranks && try_receive(passing))
         taken++;
     return MUSTER_OK;
 }
 
-static muster_status report_delay(const struct courier *courier, uint64_t timeout_ns,
+static muster_status report_delay(const struct fd_passing *passing, uint64_t timeout_ns,
                                   muster_error *error)
 {
-    const bool sending = courier->sends.count > 0;
-    const struct pending *pending = sending ? &courier->sends : &courier->receipts;
+    const bool sending = passing->sends.count > 0;
+    const struct fd_pending *pending = sending ? &passing->sends : &passing->receives;
     int peer = 0;
     while (!pending->ranks[peer])
         peer++;
     return FAIL(error, MUSTER_TIMEOUT, "waited %g s for rank %d (pid %d) to %s a descriptor",
-                (double)timeout_ns / NS_PER_S, peer, courier->cards[peer].pid,
+                (double)timeout_ns / NS_PER_S, peer, passing->peers[peer].pid,
                 sending ? "take" : "send");
 }
 
-static muster_status make_rounds(struct courier *courier, muster_error *error)
+static muster_status send_and_receive_all(struct fd_passing *passing, muster_error *error)
 {
-    const uint64_t timeout_ns = bootstrap_config(courier->bootstrap)->timeout_ns;
+    const uint64_t timeout_ns = bootstrap_config(passing->bootstrap)->timeout_ns;
     uint64_t last_progress = clock_now();
     for (;;) {
-        const int before = courier->sends.count + courier->receipts.count;
-        TRY(make_round(courier, error));
-        const int left = courier->sends.count + courier->receipts.count;
+        const int before = passing->sends.count + passing->receives.count;
+        TRY(send_and_receive_once(passing, error));
+        const int left = passing->sends.count + passing->receives.count;
         if (left == 0)
             return MUSTER_OK;
-        TRY(bootstrap_status(courier->bootstrap, error));
+        TRY(bootstrap_status(passing->bootstrap, error));
         if (left < before)
             last_progress = clock_now();
         else if (clock_now() - last_progress > timeout_ns)
-            return report_delay(courier, timeout_ns, error);
-        struct pollfd watched = {.fd = courier->socket, .events = POLLIN};
-        poll(&watched, 1, courier->sends.count > 0 ? SEND_RETRY_MS : STATUS_POLL_MS);
+            return report_delay(passing, timeout_ns, error);
+        struct pollfd watched = {.fd = passing->socket, .events = POLLIN};
+        poll(&watched, 1, passing->sends.count > 0 ? SEND_RETRY_MS : STATUS_POLL_MS);
     }
 }
 
@@ -247,37 +249,38 @@ static muster_status fail_job(struct bootstrap *bootstrap, muster_status status,
     return bootstrap_status(bootstrap, error);
 }
 
-muster_status descriptors_exchange(struct bootstrap *bootstrap, int descriptor, const bool *send_to,
-                                   const bool *receive_from, descriptor_handler *handler,
-                                   void *context, muster_error *error)
+muster_status fd_passing_exchange(struct bootstrap *bootstrap, int descriptor, const bool *send_to,
+                                  const bool *receive_from, fd_passing_handler *handler,
+                                  void *context, muster_error *error)
 {
     const struct bootstrap_config *config = bootstrap_config(bootstrap);
-    struct courier *courier = calloc(1, sizeof *courier + config->ranks * sizeof(struct card));
+    struct fd_passing *passing =
+        calloc(1, sizeof *passing + config->ranks * sizeof(struct fd_peer));
     muster_error cause;
-    if (!courier)
+    if (!passing)
         return fail_job(bootstrap, FAIL_MEMORY(&cause, "no memory for passing descriptors"),
                         cause.text, error);
-    *courier = (struct courier){.bootstrap = bootstrap,
-                                .rank = config->rank,
-                                .ranks = config->ranks,
-                                .socket = -1,
-                                .descriptor = descriptor,
-                                .handler = handler,
-                                .context = context};
+    *passing = (struct fd_passing){.bootstrap = bootstrap,
+                                   .rank = config->rank,
+                                   .ranks = config->ranks,
+                                   .socket = -1,
+                                   .descriptor = descriptor,
+                                   .handler = handler,
+                                   .context = context};
     for (int peer = 0; peer < config->ranks; peer++) {
-        mark(&courier->sends, peer, send_to[peer]);
-        mark(&courier->receipts, peer, receive_from[peer]);
+        mark(&passing->sends, peer, send_to[peer]);
+        mark(&passing->receives, peer, receive_from[peer]);
     }
 
-    muster_status status = swap_cards(courier, &cause);
+    muster_status status = gather_peers(passing, &cause);
     if (status == MUSTER_OK)
-        status = make_rounds(courier, &cause);
+        status = send_and_receive_all(passing, &cause);
     if (status != MUSTER_OK)
         status = fail_job(bootstrap, status, cause.text, error);
-    else if (courier->handler_status != MUSTER_OK)
-        status = FAIL(error, courier->handler_status, "%s", courier->handler_error.text);
-    if (courier->socket >= 0)
-        close(courier->socket);
-    free(courier);
+    else if (passing->handler_status != MUSTER_OK)
+        status = FAIL(error, passing->handler_status, "%s", passing->handler_error.text);
+    if (passing->socket >= 0)
+        close(passing->socket);
+    free(passing);
     return status;
 }

@@ -7,7 +7,7 @@
 #include "transport/bootstrap/bootstrap.h"
 
 /* Uses a descriptor that `peer` sent. It is closed when this returns. */
-typedef muster_status descriptor_handler(void *context, int peer, int descriptor,
+typedef muster_status fd_passing_handler(void *context, int peer, int descriptor,
                                          muster_error *error);
 
 /*
@@ -16,8 +16,8 @@ typedef muster_status descriptor_handler(void *context, int peer, int descriptor
  * one is returned at the end, so that the ranks stay in step and can agree on what to do. If a
  * descriptor cannot be sent or does not come, the job fails.
  */
-muster_status descriptors_exchange(struct bootstrap *bootstrap, int descriptor, const bool *send_to,
-                                   const bool *receive_from, descriptor_handler *handler,
-                                   void *context, muster_error *error);
+muster_status fd_passing_exchange(struct bootstrap *bootstrap, int descriptor, const bool *send_to,
+                                  const bool *receive_from, fd_passing_handler *handler,
+                                  void *context, muster_error *error);
 
 #endif

@@ -34,30 +34,33 @@ struct multicast_shape {
 struct gpu_driver {
     const struct device_ops *device;
     bool (*has)(enum gpu_feature feature);
-    muster_status (*reach)(const struct device_info *peer, enum reach *reach, muster_error *error);
-    muster_status (*find)(const void *memory, struct gpu_allocation *found, muster_error *error);
+    muster_status (*p2p_type)(const struct device_info *peer, enum p2p_type *p2p_type,
+                              muster_error *error);
+    muster_status (*find_allocation)(const void *memory, struct gpu_allocation *found,
+                                     muster_error *error);
 
     /* Memory can always be exported as a descriptor, and with `fabric` as a fabric handle too. */
     muster_status (*granularity)(bool fabric, size_t *bytes, muster_error *error);
-    muster_status (*create)(gpu_handle *handle, size_t bytes, bool fabric, muster_error *error);
-    muster_status (*retain)(gpu_handle *handle, char *base, muster_error *error);
-    void (*release)(gpu_handle handle);
+    muster_status (*create)(gpu_handle *vmm_handle, size_t bytes, bool fabric, muster_error *error);
+    muster_status (*retain)(gpu_handle *vmm_handle, char *base, muster_error *error);
+    void (*release)(gpu_handle vmm_handle);
 
     /* By the ticket's kind, these use its descriptor or its token. */
-    muster_status (*export)(gpu_handle handle, struct ticket *ticket, muster_error *error);
-    muster_status (*import)(gpu_handle *handle, const struct ticket *ticket, muster_error *error);
+    muster_status (*export)(gpu_handle vmm_handle, struct ipc_handle *handle, muster_error *error);
+    muster_status (*import)(gpu_handle *vmm_handle, const struct ipc_handle *handle,
+                            muster_error *error);
 
     muster_status (*reserve)(char **base, size_t bytes, size_t alignment, muster_error *error);
     void (*unreserve)(char *base, size_t bytes);
-    muster_status (*map)(char *base, size_t bytes, gpu_handle handle, muster_error *error);
+    muster_status (*map)(char *base, size_t bytes, gpu_handle vmm_handle, muster_error *error);
     void (*unmap)(char *base, size_t bytes);
-    muster_status (*grant)(char *base, size_t bytes, muster_error *error);
+    muster_status (*set_access)(char *base, size_t bytes, muster_error *error);
 
     muster_status (*multicast_granularity)(struct multicast_shape shape, bool recommended,
                                            size_t *bytes, muster_error *error);
     muster_status (*multicast_create)(gpu_handle *object, struct multicast_shape shape,
                                       muster_error *error);
-    muster_status (*join)(gpu_handle object, muster_error *error);
+    muster_status (*multicast_add_device)(gpu_handle object, muster_error *error);
 
     /*
      * The starts of both. This, and mapping the object, block until all devices have joined. A
@@ -68,8 +71,8 @@ struct gpu_driver {
 
     /* For memory from cudaMalloc. */
     muster_status (*enable_peer)(int device, muster_error *error);
-    muster_status (*ipc_export)(struct ticket *ticket, muster_error *error);
-    muster_status (*ipc_open)(char **base, const struct ticket *ticket, muster_error *error);
+    muster_status (*ipc_export)(struct ipc_handle *handle, muster_error *error);
+    muster_status (*ipc_open)(char **base, const struct ipc_handle *handle, muster_error *error);
     void (*ipc_close)(char *base);
 
     /* As with errno: CUDA's code for this thread's last failed call, or 0. Asking clears it. */
@@ -80,7 +83,7 @@ struct gpu_driver {
 extern const struct gpu_driver gpu_driver_cuda __attribute__((weak));
 
 /* Reserves, maps and grants, or leaves nothing. An alignment of 0 is the driver's default. */
-muster_status gpu_map(const struct gpu_driver *driver, gpu_handle handle, size_t bytes,
+muster_status gpu_map(const struct gpu_driver *driver, gpu_handle vmm_handle, size_t bytes,
                       size_t alignment, char **base, muster_error *error);
 void gpu_unmap(const struct gpu_driver *driver, char *base, size_t bytes);
 

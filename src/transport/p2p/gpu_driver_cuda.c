@@ -9,8 +9,8 @@
 #include "common/device/cuda_status.h"
 #include "common/device/driver_cuda.h"
 
-_Static_assert(sizeof(cudaIpcMemHandle_t) == TICKET_TOKEN_BYTES, "a token holds it");
-_Static_assert(sizeof(CUmemFabricHandle) == TICKET_TOKEN_BYTES, "a token holds it");
+_Static_assert(sizeof(cudaIpcMemHandle_t) == IPC_HANDLE_TOKEN_BYTES, "a token holds it");
+_Static_assert(sizeof(CUmemFabricHandle) == IPC_HANDLE_TOKEN_BYTES, "a token holds it");
 
 static _Thread_local int last_error;
 
@@ -98,49 +98,50 @@ static muster_status granularity(bool fabric, size_t *bytes, muster_error *error
         cuMemGetAllocationGranularity(bytes, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
 }
 
-static muster_status create(gpu_handle *handle, size_t bytes, bool fabric, muster_error *error)
+static muster_status create(gpu_handle *vmm_handle, size_t bytes, bool fabric, muster_error *error)
 {
     const CUmemAllocationProp properties = memory_properties(fabric);
     char action[96];
     snprintf(action, sizeof action, "allocate %zu bytes of GPU memory%s", bytes,
              fabric ? " with a fabric handle" : "");
-    RETURN_CALL(action, cuMemCreate(handle, bytes, &properties, 0));
+    RETURN_CALL(action, cuMemCreate(vmm_handle, bytes, &properties, 0));
 }
 
-static muster_status retain(gpu_handle *handle, char *base, muster_error *error)
+static muster_status retain(gpu_handle *vmm_handle, char *base, muster_error *error)
 {
-    RETURN_CALL("find the handle of GPU memory", cuMemRetainAllocationHandle(handle, base));
+    RETURN_CALL("find the handle of GPU memory", cuMemRetainAllocationHandle(vmm_handle, base));
 }
 
-static void release(gpu_handle handle)
+static void release(gpu_handle vmm_handle)
 {
-    CLEAN_UP(cuMemRelease(handle));
+    CLEAN_UP(cuMemRelease(vmm_handle));
 }
 
-static muster_status export_to(void *place, gpu_handle handle, bool fabric, muster_error *error)
+static muster_status export_to(void *place, gpu_handle vmm_handle, bool fabric, muster_error *error)
 {
     RETURN_CALL(fabric ? "export a fabric handle" : "export GPU memory",
-                cuMemExportToShareableHandle(place, handle, handle_type(fabric), 0));
+                cuMemExportToShareableHandle(place, vmm_handle, handle_type(fabric), 0));
 }
 
-static muster_status export(gpu_handle handle, struct ticket *ticket, muster_error *error)
+static muster_status export(gpu_handle vmm_handle, struct ipc_handle *handle, muster_error *error)
 {
-    if (ticket->kind == TICKET_FABRIC)
-        return export_to(ticket->token, handle, true, error);
+    if (handle->kind == IPC_HANDLE_FABRIC)
+        return export_to(handle->token, vmm_handle, true, error);
     int descriptor = -1;
-    TRY(export_to(&descriptor, handle, false, error));
+    TRY(export_to(&descriptor, vmm_handle, false, error));
     (void)fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-    ticket->descriptor = descriptor;
+    handle->descriptor = descriptor;
     return MUSTER_OK;
 }
 
 /* A descriptor is passed as the pointer, and a fabric handle through it. */
-static muster_status import(gpu_handle *handle, const struct ticket *ticket, muster_error *error)
+static muster_status import(gpu_handle *vmm_handle, const struct ipc_handle *handle,
+                            muster_error *error)
 {
-    const bool fabric = ticket->kind == TICKET_FABRIC;
-    void *shared = fabric ? (void *)ticket->token : (void *)(uintptr_t)ticket->descriptor;
+    const bool fabric = handle->kind == IPC_HANDLE_FABRIC;
+    void *shared = fabric ? (void *)handle->token : (void *)(uintptr_t)handle->descriptor;
     RETURN_CALL(fabric ? "import a fabric handle" : "import GPU memory",
-                cuMemImportFromShareableHandle(handle, shared, handle_type(fabric)));
+                cuMemImportFromShareableHandle(vmm_handle, shared, handle_type(fabric)));
 }
 
 static muster_status reserve(char **base, size_t bytes, size_t alignment, muster_error *error)
@@ -158,9 +159,9 @@ static void unreserve(char *base, size_t bytes)
     CLEAN_UP(cuMemAddressFree((uintptr_t)base, bytes));
 }
 
-static muster_status map(char *base, size_t bytes, gpu_handle handle, muster_error *error)
+static muster_status map(char *base, size_t bytes, gpu_handle vmm_handle, muster_error *error)
 {
-    RETURN_CALL("map GPU memory", cuMemMap((uintptr_t)base, bytes, 0, handle, 0));
+    RETURN_CALL("map GPU memory", cuMemMap((uintptr_t)base, bytes, 0, vmm_handle, 0));
 }
 
 static void unmap(char *base, size_t bytes)
@@ -168,7 +169,7 @@ static void unmap(char *base, size_t bytes)
     CLEAN_UP(cuMemUnmap((uintptr_t)base, bytes));
 }
 
-static muster_status grant(char *base, size_t bytes, muster_error *error)
+static muster_status set_access(char *base, size_t bytes, muster_error *error)
 {
     const CUmemAccessDesc rights = {
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device_cuda.current()},
@@ -200,7 +201,7 @@ static muster_status multicast_create(gpu_handle *object, struct multicast_shape
     RETURN_CALL("create a multicast object", cuMulticastCreate(object, &properties));
 }
 
-static muster_status join(gpu_handle object, muster_error *error)
+static muster_status multicast_add_device(gpu_handle object, muster_error *error)
 {
     RETURN_CALL("add the GPU to a multicast object", cuMulticastAddDevice(object, driver.device));
 }
@@ -231,19 +232,20 @@ static muster_status enable_peer(int device, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status ipc_export(struct ticket *ticket, muster_error *error)
+static muster_status ipc_export(struct ipc_handle *handle, muster_error *error)
 {
     return cuda_status(
-        cudaIpcGetMemHandle((cudaIpcMemHandle_t *)ticket->token, (void *)(uintptr_t)ticket->base),
+        cudaIpcGetMemHandle((cudaIpcMemHandle_t *)handle->token, (void *)(uintptr_t)handle->base),
         "share GPU memory by CUDA IPC", error);
 }
 
-static muster_status ipc_open(char **base, const struct ticket *ticket, muster_error *error)
+static muster_status ipc_open(char **base, const struct ipc_handle *handle, muster_error *error)
 {
-    cudaIpcMemHandle_t handle;
-    memcpy(&handle, ticket->token, sizeof handle);
-    return cuda_status(cudaIpcOpenMemHandle((void **)base, handle, cudaIpcMemLazyEnablePeerAccess),
-                       "open GPU memory by CUDA IPC", error);
+    cudaIpcMemHandle_t vmm_handle;
+    memcpy(&vmm_handle, handle->token, sizeof vmm_handle);
+    return cuda_status(
+        cudaIpcOpenMemHandle((void **)base, vmm_handle, cudaIpcMemLazyEnablePeerAccess),
+        "open GPU memory by CUDA IPC", error);
 }
 
 static void ipc_close(char *base)
@@ -254,8 +256,8 @@ static void ipc_close(char *base)
 const struct gpu_driver gpu_driver_cuda = {
     .device = &device_cuda,
     .has = has,
-    .reach = reach_gpu,
-    .find = find,
+    .p2p_type = p2p_type_query_gpu,
+    .find_allocation = find,
     .granularity = granularity,
     .create = create,
     .retain = retain,
@@ -266,10 +268,10 @@ const struct gpu_driver gpu_driver_cuda = {
     .unreserve = unreserve,
     .map = map,
     .unmap = unmap,
-    .grant = grant,
+    .set_access = set_access,
     .multicast_granularity = multicast_granularity,
     .multicast_create = multicast_create,
-    .join = join,
+    .multicast_add_device = multicast_add_device,
     .bind = bind_memory,
     .unbind = unbind,
     .enable_peer = enable_peer,

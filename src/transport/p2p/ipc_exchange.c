@@ -20,16 +20,16 @@ static bool process_id_equal(struct process_id a, struct process_id b)
     return a.pid_namespace == b.pid_namespace && a.pid == b.pid;
 }
 
-struct offer {
-    struct ticket ticket;
+struct ipc_offer {
+    struct ipc_handle handle;
     struct process_id process;
 };
 
-struct exchange {
-    ticket_handler *handler;
+struct ipc_swap {
+    ipc_handle_importer *handler;
     void *context;
     int rank;
-    struct offer offers[PLAN_MAX_RANKS];
+    struct ipc_offer offers[PLAN_MAX_RANKS];
 };
 
 static struct process_id process_id(void)
@@ -38,7 +38,8 @@ static struct process_id process_id(void)
     return (struct process_id){stat("/proc/self/ns/pid", &file) == 0 ? file.st_ino : 0, getpid()};
 }
 
-muster_status share_outcome(struct bootstrap *bootstrap, muster_status status, muster_error *error)
+muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
+                              muster_error *error)
 {
     const int ranks = bootstrap_config(bootstrap)->ranks;
     const int32_t mine = status;
@@ -71,118 +72,116 @@ muster_status share_outcome(struct bootstrap *bootstrap, muster_status status, m
 }
 
 /* Hosts number their processes alike, so this holds only for tickets that stay on one. */
-static bool same_process(const struct exchange *exchange, int peer)
+static bool same_process(const struct ipc_swap *swap, int peer)
 {
-    return process_id_equal(exchange->offers[peer].process,
-                            exchange->offers[exchange->rank].process);
+    return process_id_equal(swap->offers[peer].process, swap->offers[swap->rank].process);
 }
 
-static muster_status take_offer(void *context, int peer, int descriptor, muster_error *error)
+static muster_status import_offer(void *context, int peer, int descriptor, muster_error *error)
 {
-    const struct exchange *exchange = context;
-    struct ticket ticket = exchange->offers[peer].ticket;
-    ticket.descriptor = descriptor;
-    return exchange->handler(exchange->context, peer, &ticket, same_process(exchange, peer), error);
+    const struct ipc_swap *swap = context;
+    struct ipc_handle handle = swap->offers[peer].handle;
+    handle.descriptor = descriptor;
+    return swap->handler(swap->context, peer, &handle, same_process(swap, peer), error);
 }
 
-static muster_status take_offers(struct exchange *exchange, struct bootstrap *bootstrap,
-                                 const bool *with, muster_error *error)
+static muster_status import_offers(struct ipc_swap *swap, struct bootstrap *bootstrap,
+                                   const bool *with, muster_error *error)
 {
     const int ranks = bootstrap_config(bootstrap)->ranks;
-    const int own_descriptor = exchange->offers[exchange->rank].ticket.descriptor;
+    const int own_descriptor = swap->offers[swap->rank].handle.descriptor;
     bool send_to[PLAN_MAX_RANKS] = {0};
     bool receive_from[PLAN_MAX_RANKS] = {0};
     for (int peer = 0; peer < ranks; peer++) {
-        const bool far = with[peer] && !same_process(exchange, peer);
+        const bool far = with[peer] && !same_process(swap, peer);
         send_to[peer] = far && own_descriptor >= 0;
-        receive_from[peer] = far && exchange->offers[peer].ticket.descriptor >= 0;
+        receive_from[peer] = far && swap->offers[peer].handle.descriptor >= 0;
     }
-    TRY(descriptors_exchange(bootstrap, own_descriptor, send_to, receive_from, take_offer, exchange,
-                             error));
+    TRY(fd_passing_exchange(bootstrap, own_descriptor, send_to, receive_from, import_offer, swap,
+                            error));
     for (int peer = 0; peer < ranks; peer++) {
-        const struct ticket *ticket = &exchange->offers[peer].ticket;
-        if (with[peer] && !receive_from[peer] && ticket->kind != TICKET_NONE)
-            TRY(take_offer(exchange, peer, ticket->descriptor, error));
+        const struct ipc_handle *handle = &swap->offers[peer].handle;
+        if (with[peer] && !receive_from[peer] && handle->kind != IPC_HANDLE_NONE)
+            TRY(import_offer(swap, peer, handle->descriptor, error));
     }
     return MUSTER_OK;
 }
 
-muster_status share_tickets(struct bootstrap *bootstrap, muster_status status,
-                            const struct ticket *ticket, const bool *with, ticket_handler *handler,
-                            void *context, muster_error *error)
+muster_status ipc_exchange_handles(struct bootstrap *bootstrap, muster_status status,
+                                   const struct ipc_handle *handle, const bool *with,
+                                   ipc_handle_importer *handler, void *context, muster_error *error)
 {
-    struct exchange exchange = {handler, context, .rank = bootstrap_config(bootstrap)->rank};
-    const struct offer offer = {*ticket, process_id()};
-    status = share_outcome(bootstrap, status, error);
+    struct ipc_swap swap = {handler, context, .rank = bootstrap_config(bootstrap)->rank};
+    const struct ipc_offer offer = {*handle, process_id()};
+    status = bootstrap_agree(bootstrap, status, error);
     if (status == MUSTER_OK)
-        status = bootstrap_all_gather(bootstrap, &offer, sizeof offer, exchange.offers, error);
+        status = bootstrap_all_gather(bootstrap, &offer, sizeof offer, swap.offers, error);
 
     /* This last exchange also keeps the descriptor open until this process's ranks have used it. */
     if (status == MUSTER_OK)
-        status = share_outcome(bootstrap, take_offers(&exchange, bootstrap, with, error), error);
-    if (ticket->descriptor >= 0)
-        close(ticket->descriptor);
+        status = bootstrap_agree(bootstrap, import_offers(&swap, bootstrap, with, error), error);
+    if (handle->descriptor >= 0)
+        close(handle->descriptor);
     return status;
 }
 
-static muster_status make_ticket(const struct shareable *shareable, void *memory, size_t bytes,
-                                 struct ticket *ticket, muster_error *error)
+static muster_status export_handle(const struct ipc_memory *ipc, void *memory, size_t bytes,
+                                   struct ipc_handle *handle, muster_error *error)
 {
-    TRY(shareable->ops->issue(shareable, memory, ticket, error));
-    ticket->offset = (uintptr_t)memory - ticket->base;
-    if (bytes > ticket->bytes - ticket->offset)
+    TRY(ipc->ops->export(ipc, memory, handle, error));
+    handle->offset = (uintptr_t)memory - handle->base;
+    if (bytes > handle->bytes - handle->offset)
         return FAIL(error, MUSTER_INVALID,
                     "the %zu bytes at %p run past the end of their allocation", bytes, memory);
     return MUSTER_OK;
 }
 
-static muster_status map_ticket(void *context, int peer, const struct ticket *ticket,
-                                bool in_process, muster_error *error)
+static muster_status map_peer_memory(void *context, int peer, const struct ipc_handle *handle,
+                                     bool in_process, muster_error *error)
 {
-    struct share *share = context;
-    const muster_status status = share->shareable.ops->map(&share->shareable, ticket, in_process,
-                                                           &share->mappings[peer], error);
+    struct ipc_exchange *exchange = context;
+    const muster_status status = exchange->ipc.ops->map(&exchange->ipc, handle, in_process,
+                                                        &exchange->mappings[peer], error);
     if (status != MUSTER_OK)
         return FAIL(error, status, "the memory of rank %d: %s", peer, error->text);
-    share->views[peer] = share->mappings[peer].base + ticket->offset;
+    exchange->views[peer] = exchange->mappings[peer].base + handle->offset;
     return MUSTER_OK;
 }
 
-muster_status share_open(struct share *share, struct bootstrap *bootstrap,
-                         const struct shareable *shareable, void *memory, size_t bytes,
-                         const bool *with, muster_error *error)
+muster_status ipc_exchange_open(struct ipc_exchange *exchange, struct bootstrap *bootstrap,
+                                const struct ipc_memory *ipc, void *memory, size_t bytes,
+                                const bool *with, muster_error *error)
 {
-    struct ticket ticket = {.descriptor = -1};
-    share->shareable = *shareable;
-    muster_status status =
-        memory ? make_ticket(shareable, memory, bytes, &ticket, error) : MUSTER_OK;
-    status = share_tickets(bootstrap, status, &ticket, with, map_ticket, share, error);
+    struct ipc_handle handle = {.descriptor = -1};
+    exchange->ipc = *ipc;
+    muster_status status = memory ? export_handle(ipc, memory, bytes, &handle, error) : MUSTER_OK;
+    status =
+        ipc_exchange_handles(bootstrap, status, &handle, with, map_peer_memory, exchange, error);
     if (status != MUSTER_OK)
-        share_close(share);
+        ipc_exchange_close(exchange);
     return status;
 }
 
-void share_close(struct share *share)
+void ipc_exchange_close(struct ipc_exchange *exchange)
 {
     for (int peer = 0; peer < PLAN_MAX_RANKS; peer++)
-        if (share->mappings[peer].kind != MAPPING_NONE)
-            share->shareable.ops->unmap(&share->shareable, &share->mappings[peer]);
-    *share = (struct share){0};
+        if (exchange->mappings[peer].kind != MAPPING_NONE)
+            exchange->ipc.ops->unmap(&exchange->ipc, &exchange->mappings[peer]);
+    *exchange = (struct ipc_exchange){0};
 }
 
-muster_status share_try(struct bootstrap *bootstrap, const struct shareable *shareable,
-                        const bool *with, muster_error *error)
+muster_status ipc_exchange_try(struct bootstrap *bootstrap, const struct ipc_memory *ipc,
+                               const bool *with, muster_error *error)
 {
     const bool takes_part = memchr(with, true, bootstrap_config(bootstrap)->ranks);
     void *memory = NULL;
-    struct share share = {0};
-    muster_status status =
-        takes_part ? shareable->ops->allocate(shareable, &memory, 1, error) : MUSTER_OK;
-    status = share_outcome(bootstrap, status, error);
+    struct ipc_exchange exchange = {0};
+    muster_status status = takes_part ? ipc->ops->allocate(ipc, &memory, 1, error) : MUSTER_OK;
+    status = bootstrap_agree(bootstrap, status, error);
     if (status == MUSTER_OK)
-        status = share_open(&share, bootstrap, shareable, memory, 1, with, error);
-    share_close(&share);
+        status = ipc_exchange_open(&exchange, bootstrap, ipc, memory, 1, with, error);
+    ipc_exchange_close(&exchange);
     if (memory)
-        shareable->ops->release(shareable, memory);
+        ipc->ops->release(ipc, memory);
     return status;
 }

@@ -7,10 +7,10 @@
 #include "transport/p2p/ipc_memory.h"
 
 /* Start from zeros. */
-struct share {
-    struct shareable shareable;
+struct ipc_exchange {
+    struct ipc_memory ipc;
     char *views[PLAN_MAX_RANKS]; /* the memory that each rank offered, as this rank sees it */
-    struct mapping mappings[PLAN_MAX_RANKS];
+    struct ipc_mapping mappings[PLAN_MAX_RANKS];
 };
 
 /*
@@ -18,28 +18,32 @@ struct share {
  * must be symmetric, and may include this rank. If any rank fails, all return its failure with
  * nothing mapped, and the job can go on.
  */
-muster_status share_open(struct share *share, struct bootstrap *bootstrap,
-                         const struct shareable *shareable, void *memory, size_t bytes,
-                         const bool *with, muster_error *error);
-void share_close(struct share *share);
+muster_status ipc_exchange_open(struct ipc_exchange *exchange, struct bootstrap *bootstrap,
+                                const struct ipc_memory *ipc, void *memory, size_t bytes,
+                                const bool *with, muster_error *error);
+void ipc_exchange_close(struct ipc_exchange *exchange);
 
-/* Collective. Finds out with a scrap of fresh memory whether share_open works, and keeps none. */
-muster_status share_try(struct bootstrap *bootstrap, const struct shareable *shareable,
-                        const bool *with, muster_error *error);
+/* Collective. Finds out with a scrap of fresh memory whether ipc_exchange_open works, and keeps
+ * none. */
+muster_status ipc_exchange_try(struct bootstrap *bootstrap, const struct ipc_memory *ipc,
+                               const bool *with, muster_error *error);
 
 /* Uses the ticket of `peer`. Its descriptor is valid in this process until this returns. */
-typedef muster_status ticket_handler(void *context, int peer, const struct ticket *ticket,
-                                     bool same_process, muster_error *error);
+typedef muster_status ipc_handle_importer(void *context, int peer, const struct ipc_handle *handle,
+                                          bool same_process, muster_error *error);
 
 /*
- * Collective, with `with` as above and the status of making the ticket, which may be TICKET_NONE.
- * Hands it over, handles those of the others, and closes its descriptor. All return the same.
+ * Collective, with `with` as above and the status of making the ticket, which may be
+ * IPC_HANDLE_NONE. Hands it over, handles those of the others, and closes its descriptor. All
+ * return the same.
  */
-muster_status share_tickets(struct bootstrap *bootstrap, muster_status status,
-                            const struct ticket *ticket, const bool *with, ticket_handler *handler,
-                            void *context, muster_error *error);
+muster_status ipc_exchange_handles(struct bootstrap *bootstrap, muster_status status,
+                                   const struct ipc_handle *handle, const bool *with,
+                                   ipc_handle_importer *handler, void *context,
+                                   muster_error *error);
 
 /* Collective. Gives every rank the failure of the first rank that has one. */
-muster_status share_outcome(struct bootstrap *bootstrap, muster_status status, muster_error *error);
+muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
+                              muster_error *error);
 
 #endif

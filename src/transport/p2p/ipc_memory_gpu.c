@@ -7,17 +7,17 @@
 #include "common/sizes.h"
 #include "transport/p2p/gpu_driver.h"
 
-muster_status gpu_map(const struct gpu_driver *driver, gpu_handle handle, size_t bytes,
+muster_status gpu_map(const struct gpu_driver *driver, gpu_handle vmm_handle, size_t bytes,
                       size_t alignment, char **base, muster_error *error)
 {
     char *address = NULL;
     TRY(driver->reserve(&address, bytes, alignment, error));
-    muster_status status = driver->map(address, bytes, handle, error);
+    muster_status status = driver->map(address, bytes, vmm_handle, error);
     if (status != MUSTER_OK) {
         driver->unreserve(address, bytes);
         return status;
     }
-    status = driver->grant(address, bytes, error);
+    status = driver->set_access(address, bytes, error);
     if (status == MUSTER_OK)
         *base = address;
     else
@@ -32,15 +32,15 @@ void gpu_unmap(const struct gpu_driver *driver, char *base, size_t bytes)
 }
 
 /* Gives up the handle: from here on, the mapping keeps the memory alive. */
-static muster_status map_handle(const struct gpu_driver *driver, gpu_handle handle, size_t bytes,
-                                char **memory, muster_error *error)
+static muster_status map_handle(const struct gpu_driver *driver, gpu_handle vmm_handle,
+                                size_t bytes, char **memory, muster_error *error)
 {
-    const muster_status status = gpu_map(driver, handle, bytes, 0, memory, error);
-    driver->release(handle);
+    const muster_status status = gpu_map(driver, vmm_handle, bytes, 0, memory, error);
+    driver->release(vmm_handle);
     return status;
 }
 
-static muster_status create(const struct gpu_driver *driver, gpu_handle *handle, size_t *bytes,
+static muster_status create(const struct gpu_driver *driver, gpu_handle *vmm_handle, size_t *bytes,
                             bool fabric, muster_error *error)
 {
     size_t unit = 0;
@@ -52,10 +52,10 @@ static muster_status create(const struct gpu_driver *driver, gpu_handle *handle,
     if (driver->has(GPU_HAS_MULTICAST) &&
         driver->multicast_granularity(shape, false, &unit, NULL) == MUSTER_OK)
         *bytes = size_round_up(*bytes, unit);
-    return driver->create(handle, *bytes, fabric, error);
+    return driver->create(vmm_handle, *bytes, fabric, error);
 }
 
-static muster_status allocate(const struct shareable *self, void **memory, size_t bytes,
+static muster_status allocate(const struct ipc_memory *self, void **memory, size_t bytes,
                               muster_error *error)
 {
     const struct gpu_driver *driver = self->driver;
@@ -65,82 +65,83 @@ static muster_status allocate(const struct shareable *self, void **memory, size_
         return driver->device->allocate(memory, bytes, error);
 
     /* A user's memory may later join a communicator of several hosts, but need not. */
-    gpu_handle handle = 0;
+    gpu_handle vmm_handle = 0;
     const bool ready_for_any = !self->fabric && driver->has(GPU_HAS_FABRIC) &&
                                driver->has(GPU_HAS_IMEX_CHANNEL) &&
-                               create(driver, &handle, &bytes, true, NULL) == MUSTER_OK;
+                               create(driver, &vmm_handle, &bytes, true, NULL) == MUSTER_OK;
     if (!ready_for_any)
-        TRY(create(driver, &handle, &bytes, self->fabric, error));
-    return map_handle(driver, handle, bytes, (char **)memory, error);
+        TRY(create(driver, &vmm_handle, &bytes, self->fabric, error));
+    return map_handle(driver, vmm_handle, bytes, (char **)memory, error);
 }
 
-static void release(const struct shareable *self, void *memory)
+static void release(const struct ipc_memory *self, void *memory)
 {
     struct gpu_allocation found;
     if (!self->driver->has(GPU_HAS_VMM))
         self->driver->device->release(memory);
-    else if (self->driver->find(memory, &found, NULL) == MUSTER_OK)
+    else if (self->driver->find_allocation(memory, &found, NULL) == MUSTER_OK)
         gpu_unmap(self->driver, found.base, found.bytes);
 }
 
 /* Memory that is sound, but cannot leave its host, is MUSTER_UNSUPPORTED. */
-static muster_status issue(const struct shareable *self, const void *memory, struct ticket *ticket,
-                           muster_error *error)
+static muster_status export(const struct ipc_memory *self, const void *memory,
+                            struct ipc_handle *handle, muster_error *error)
 {
     const struct gpu_driver *driver = self->driver;
     struct gpu_allocation found;
-    TRY(driver->find(memory, &found, error));
-    *ticket = (struct ticket){.kind = found.legacy ? TICKET_IPC : shareable_ticket_kind(self),
-                              .base = (uintptr_t)found.base,
-                              .bytes = found.bytes,
-                              .device = driver->device->current(),
-                              .descriptor = -1};
+    TRY(driver->find_allocation(memory, &found, error));
+    *handle =
+        (struct ipc_handle){.kind = found.legacy ? IPC_HANDLE_LEGACY : ipc_memory_handle_kind(self),
+                            .base = (uintptr_t)found.base,
+                            .bytes = found.bytes,
+                            .device = driver->device->current(),
+                            .descriptor = -1};
     if (found.legacy)
         return self->fabric ? FAIL(error, MUSTER_UNSUPPORTED,
                                    "memory from cudaMalloc has no fabric handle; use muster_alloc")
-                            : driver->ipc_export(ticket, error);
+                            : driver->ipc_export(handle, error);
 
-    gpu_handle handle = 0;
-    if (driver->retain(&handle, found.base, NULL) != MUSTER_OK)
+    gpu_handle vmm_handle = 0;
+    if (driver->retain(&vmm_handle, found.base, NULL) != MUSTER_OK)
         return FAIL(error, MUSTER_INVALID,
                     "GPU memory in a window must be from muster_alloc or cudaMalloc");
-    const muster_status status = driver->export(handle, ticket, error);
-    driver->release(handle);
+    const muster_status status = driver->export(vmm_handle, handle, error);
+    driver->release(vmm_handle);
     return status != MUSTER_OK && self->fabric ? MUSTER_UNSUPPORTED : status;
 }
 
-static muster_status map(const struct shareable *self, const struct ticket *ticket,
-                         bool same_process, struct mapping *mapping, muster_error *error)
+static muster_status map(const struct ipc_memory *self, const struct ipc_handle *handle,
+                         bool same_process, struct ipc_mapping *mapping, muster_error *error)
 {
     const struct gpu_driver *driver = self->driver;
-    struct mapping made = {.base = (char *)(uintptr_t)ticket->base, .bytes = ticket->bytes};
-    if (ticket->kind != TICKET_IPC) {
-        gpu_handle handle = 0;
-        TRY(driver->import(&handle, ticket, error));
-        TRY(map_handle(driver, handle, ticket->bytes, &made.base, error));
+    struct ipc_mapping made = {.base = (char *)(uintptr_t)handle->base, .bytes = handle->bytes};
+    if (handle->kind != IPC_HANDLE_LEGACY) {
+        gpu_handle vmm_handle = 0;
+        TRY(driver->import(&vmm_handle, handle, error));
+        TRY(map_handle(driver, vmm_handle, handle->bytes, &made.base, error));
         made.kind = MAPPING_OWN;
     } else if (same_process) {
-        TRY(driver->enable_peer(ticket->device, error));
+        TRY(driver->enable_peer(handle->device, error));
         made.kind = MAPPING_BORROWED;
     } else {
         /* Unlike VMM, CUDA IPC has had no trial with GPUs that CUDA hides. */
-        const muster_status status = driver->ipc_open(&made.base, ticket, error);
+        const muster_status status = driver->ipc_open(&made.base, handle, error);
         if (status != MUSTER_OK)
             return self->hidden_peers
                        ? FAIL(error, MUSTER_UNSUPPORTED, "%s; use muster_alloc", error->text)
                        : status;
-        made.kind = MAPPING_IPC;
+        made.kind = MAPPING_LEGACY;
     }
     *mapping = made;
     return MUSTER_OK;
 }
 
-static void unmap(const struct shareable *self, struct mapping *mapping)
+static void unmap(const struct ipc_memory *self, struct ipc_mapping *mapping)
 {
-    if (mapping->kind == MAPPING_IPC)
+    if (mapping->kind == MAPPING_LEGACY)
         self->driver->ipc_close(mapping->base);
     else if (mapping->kind == MAPPING_OWN)
         gpu_unmap(self->driver, mapping->base, mapping->bytes);
 }
 
-const struct shareable_ops shareable_gpu = {allocate, release, issue, map, unmap};
+const struct ipc_memory_ops ipc_memory_gpu = {allocate, release, export, map, unmap};

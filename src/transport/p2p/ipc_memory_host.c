@@ -18,7 +18,7 @@
 #define FILE_NAME "muster"
 
 /* Only the owner's process maps it. Ranks in that process use the owner's mapping. */
-struct preamble {
+struct host_memory_header {
     atomic_int references;
     int descriptor;
     uint64_t bytes;
@@ -29,9 +29,9 @@ static size_t page_bytes(void)
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static struct preamble *preamble_of(void *memory)
+static struct host_memory_header *header_of(void *memory)
 {
-    return (struct preamble *)((char *)memory - page_bytes());
+    return (struct host_memory_header *)((char *)memory - page_bytes());
 }
 
 /* The kernel would grant either request, and kill the process later. */
@@ -50,7 +50,7 @@ static muster_status check_room(size_t bytes, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status allocate(const struct shareable *self, void **memory, size_t bytes,
+static muster_status allocate(const struct ipc_memory *self, void **memory, size_t bytes,
                               muster_error *error)
 {
     (void)self;
@@ -68,21 +68,21 @@ static muster_status allocate(const struct shareable *self, void **memory, size_
         return status;
     }
     *memory = start + page_bytes();
-    struct preamble *preamble = preamble_of(*memory);
-    atomic_init(&preamble->references, 1);
-    preamble->descriptor = descriptor;
-    preamble->bytes = bytes;
+    struct host_memory_header *header = header_of(*memory);
+    atomic_init(&header->references, 1);
+    header->descriptor = descriptor;
+    header->bytes = bytes;
     return MUSTER_OK;
 }
 
-static void release(const struct shareable *self, void *memory)
+static void release(const struct ipc_memory *self, void *memory)
 {
     (void)self;
-    struct preamble *preamble = preamble_of(memory);
-    if (atomic_fetch_sub(&preamble->references, 1) > 1)
+    struct host_memory_header *header = header_of(memory);
+    if (atomic_fetch_sub(&header->references, 1) > 1)
         return;
-    close(preamble->descriptor);
-    munmap(preamble, page_bytes() + preamble->bytes);
+    close(header->descriptor);
+    munmap(header, page_bytes() + header->bytes);
 }
 
 /* The kernel already lists this process's mappings, which spares the library a global list. */
@@ -113,40 +113,40 @@ static muster_status find_allocation(const void *memory, char **found, muster_er
     return status;
 }
 
-static muster_status issue(const struct shareable *self, const void *memory, struct ticket *ticket,
-                           muster_error *error)
+static muster_status export(const struct ipc_memory *self, const void *memory,
+                            struct ipc_handle *handle, muster_error *error)
 {
     (void)self;
     char *base = NULL;
     TRY(find_allocation(memory, &base, error));
-    *ticket = (struct ticket){
-        .kind = TICKET_DESCRIPTOR,
+    *handle = (struct ipc_handle){
+        .kind = IPC_HANDLE_FD,
         .base = (uintptr_t)base,
-        .bytes = preamble_of(base)->bytes,
+        .bytes = header_of(base)->bytes,
         .device = MUSTER_HOST,
-        .descriptor = fcntl(preamble_of(base)->descriptor, F_DUPFD_CLOEXEC, 0),
+        .descriptor = fcntl(header_of(base)->descriptor, F_DUPFD_CLOEXEC, 0),
     };
-    return ticket->descriptor >= 0 ? MUSTER_OK : FAIL_ERRNO(error, "cannot share memory");
+    return handle->descriptor >= 0 ? MUSTER_OK : FAIL_ERRNO(error, "cannot share memory");
 }
 
-static muster_status map(const struct shareable *self, const struct ticket *ticket,
-                         bool same_process, struct mapping *mapping, muster_error *error)
+static muster_status map(const struct ipc_memory *self, const struct ipc_handle *handle,
+                         bool same_process, struct ipc_mapping *mapping, muster_error *error)
 {
     (void)self;
-    char *base = (char *)(uintptr_t)ticket->base;
+    char *base = (char *)(uintptr_t)handle->base;
     if (same_process)
-        atomic_fetch_add(&preamble_of(base)->references, 1);
+        atomic_fetch_add(&header_of(base)->references, 1);
     else
-        base = mmap(NULL, ticket->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, ticket->descriptor,
+        base = mmap(NULL, handle->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, handle->descriptor,
                     (off_t)page_bytes());
     if (base == MAP_FAILED)
-        return FAIL_ERRNO(error, "cannot map %" PRIu64 " bytes of shared memory", ticket->bytes);
-    *mapping =
-        (struct mapping){base, base, ticket->bytes, same_process ? MAPPING_BORROWED : MAPPING_OWN};
+        return FAIL_ERRNO(error, "cannot map %" PRIu64 " bytes of shared memory", handle->bytes);
+    *mapping = (struct ipc_mapping){base, base, handle->bytes,
+                                    same_process ? MAPPING_BORROWED : MAPPING_OWN};
     return MUSTER_OK;
 }
 
-static void unmap(const struct shareable *self, struct mapping *mapping)
+static void unmap(const struct ipc_memory *self, struct ipc_mapping *mapping)
 {
     if (mapping->kind == MAPPING_BORROWED)
         release(self, mapping->host);
@@ -154,4 +154,4 @@ static void unmap(const struct shareable *self, struct mapping *mapping)
         munmap(mapping->host, mapping->bytes);
 }
 
-const struct shareable_ops shareable_host = {allocate, release, issue, map, unmap};
+const struct ipc_memory_ops ipc_memory_host = {allocate, release, export, map, unmap};

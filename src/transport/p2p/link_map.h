@@ -1,4 +1,5 @@
-/* What links each pair of ranks. engine/graph/connectivity.h decides it, and links.h builds it. */
+/* What links each pair of ranks. engine/graph/connectivity.h decides it, and link_table.h builds
+ * it. */
 #ifndef MUSTER_TRANSPORT_P2P_LINK_MAP_H
 #define MUSTER_TRANSPORT_P2P_LINK_MAP_H
 
@@ -6,7 +7,7 @@
 #include "transport/p2p/p2p_type.h"
 
 /* What the topology says lies between two GPUs. Rates are nominal GB/s, and 0 if not known. */
-struct passage {
+struct gpu_path {
     uint32_t nvlink_gbps : 13;
     uint32_t switched : 1; /* all of a GPU's peers share that rate */
     uint32_t pci_gbps : 10;
@@ -15,11 +16,11 @@ struct passage {
 };
 
 /* How each pair of ranks is linked. It is symmetric, and the same on every rank. */
-struct wiring {
+struct link_map {
     struct layout layout;
-    uint8_t reach[PLAN_MAX_RANKS]
-                 [ISLAND_MAX_RANKS]; /* enum reach, by rank and its peer's local rank */
-    struct passage passages[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
+    uint8_t p2p_type[PLAN_MAX_RANKS]
+                    [ISLAND_MAX_RANKS]; /* enum reach, by rank and its peer's local rank */
+    struct gpu_path gpu_paths[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
 
     /* Equal for the ranks of one host. An island has several where NVLink joins them. */
     uint16_t host_of[PLAN_MAX_RANKS];
@@ -31,17 +32,17 @@ struct wiring {
 };
 
 /* For two ranks of one island. */
-static inline enum reach wiring_reach(const struct wiring *wiring, int rank, int peer)
+static inline enum p2p_type link_map_p2p_type(const struct link_map *link_map, int rank, int peer)
 {
-    return wiring->reach[rank][wiring->layout.local_rank_of[peer]];
+    return link_map->p2p_type[rank][link_map->layout.local_rank_of[peer]];
 }
 
-static inline struct passage wiring_passage(const struct wiring *wiring, int rank, int peer)
+static inline struct gpu_path link_map_gpu_path(const struct link_map *link_map, int rank, int peer)
 {
-    return wiring->passages[rank][wiring->layout.local_rank_of[peer]];
+    return link_map->gpu_paths[rank][link_map->layout.local_rank_of[peer]];
 }
 
 /* Whether the island of `rank` reaches beyond its host. */
-bool wiring_spans_hosts(const struct wiring *wiring, int rank);
+bool link_map_spans_hosts(const struct link_map *link_map, int rank);
 
 #endif

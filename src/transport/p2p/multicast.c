@@ -11,41 +11,42 @@
 
 enum { RETRY_PAUSE_MS = 250 };
 
-struct setup {
+struct multicast_setup {
     struct multicast *multicast;
     struct bootstrap *bootstrap;
-    const struct shareable *shareable;
+    const struct ipc_memory *ipc;
     struct multicast_shape shape;
-    size_t least_unit; /* of what is bound */
-    size_t best_unit;  /* of the object, and of its address */
+    size_t min_granularity;         /* of what is bound */
+    size_t recommended_granularity; /* of the object, and of its address */
 };
 
 /* The handle keeps the memory in place for as long as it is bound, even if its owner frees it. */
-static muster_status hold_memory(struct setup *setup, const void *memory, muster_error *error)
+static muster_status hold_memory(struct multicast_setup *setup, const void *memory,
+                                 muster_error *error)
 {
     struct multicast *multicast = setup->multicast;
     const struct gpu_driver *driver = multicast->driver;
     struct gpu_allocation found;
-    TRY(driver->find(memory, &found, error));
+    TRY(driver->find_allocation(memory, &found, error));
     if (found.legacy)
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "memory from cudaMalloc cannot be bound to multicast; use muster_alloc");
     setup->shape.bytes = found.bytes;
-    TRY(driver->multicast_granularity(setup->shape, false, &setup->least_unit, error));
-    TRY(driver->multicast_granularity(setup->shape, true, &setup->best_unit, error));
+    TRY(driver->multicast_granularity(setup->shape, false, &setup->min_granularity, error));
+    TRY(driver->multicast_granularity(setup->shape, true, &setup->recommended_granularity, error));
     multicast->allocation = found.base;
-    multicast->bytes = found.bytes / setup->least_unit * setup->least_unit;
+    multicast->bytes = found.bytes / setup->min_granularity * setup->min_granularity;
     if (multicast->bytes == 0)
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "an allocation of %zu bytes is below multicast's %zu; use muster_alloc",
-                    found.bytes, setup->least_unit);
+                    found.bytes, setup->min_granularity);
     TRY(driver->retain(&multicast->memory, found.base, error));
     multicast->has_memory = true;
     return MUSTER_OK;
 }
 
 /* An object takes only addresses, so it can have the recommended size, which may be 512 MiB. */
-static muster_status agree_on_size(struct setup *setup, muster_error *error)
+static muster_status agree_on_size(struct multicast_setup *setup, muster_error *error)
 {
     struct multicast *multicast = setup->multicast;
     size_t sizes[PLAN_MAX_RANKS];
@@ -53,72 +54,72 @@ static muster_status agree_on_size(struct setup *setup, muster_error *error)
     for (int rank = 0; rank < setup->shape.devices; rank++)
         multicast->bytes = size_min(multicast->bytes, sizes[rank]);
     setup->shape.bytes = multicast->object_bytes =
-        size_round_up(multicast->bytes, setup->best_unit);
+        size_round_up(multicast->bytes, setup->recommended_granularity);
     return MUSTER_OK;
 }
 
-static muster_status create_object(struct setup *setup, struct ticket *ticket, muster_error *error)
+static muster_status create_object(struct multicast_setup *setup, struct ipc_handle *handle,
+                                   muster_error *error)
 {
     struct multicast *multicast = setup->multicast;
     TRY(multicast->driver->multicast_create(&multicast->object, setup->shape, error));
     multicast->has_object = true;
-    ticket->kind = shareable_ticket_kind(setup->shareable);
-    return multicast->driver->export(multicast->object, ticket, error);
+    handle->kind = ipc_memory_handle_kind(setup->ipc);
+    return multicast->driver->export(multicast->object, handle, error);
 }
 
-static muster_status import_object(void *context, int peer, const struct ticket *ticket,
+static muster_status import_object(void *context, int peer, const struct ipc_handle *handle,
                                    bool same_process, muster_error *error)
 {
     (void)peer, (void)same_process;
     struct multicast *multicast = context;
-    TRY(multicast->driver->import(&multicast->object, ticket, error));
+    TRY(multicast->driver->import(&multicast->object, handle, error));
     multicast->has_object = true;
     return MUSTER_OK;
 }
 
-static muster_status share_object(struct setup *setup, muster_error *error)
+static muster_status exchange_object(struct multicast_setup *setup, muster_error *error)
 {
     const bool creates = bootstrap_config(setup->bootstrap)->rank == 0;
     bool with[PLAN_MAX_RANKS];
     for (int peer = 0; peer < setup->shape.devices; peer++)
         with[peer] = creates != (peer == 0);
-    struct ticket ticket = {.descriptor = -1};
-    const muster_status status = creates ? create_object(setup, &ticket, error) : MUSTER_OK;
-    return share_tickets(setup->bootstrap, status, &ticket, with, import_object, setup->multicast,
-                         error);
+    struct ipc_handle handle = {.descriptor = -1};
+    const muster_status status = creates ? create_object(setup, &handle, error) : MUSTER_OK;
+    return ipc_exchange_handles(setup->bootstrap, status, &handle, with, import_object,
+                                setup->multicast, error);
 }
 
-static muster_status set_up(struct setup *setup, const void *memory, muster_error *error)
+static muster_status set_up(struct multicast_setup *setup, const void *memory, muster_error *error)
 {
     struct multicast *multicast = setup->multicast;
     const struct gpu_driver *driver = multicast->driver;
     struct bootstrap *bootstrap = setup->bootstrap;
-    TRY(share_outcome(bootstrap, hold_memory(setup, memory, error), error));
+    TRY(bootstrap_agree(bootstrap, hold_memory(setup, memory, error), error));
     TRY(agree_on_size(setup, error));
-    TRY(share_object(setup, error));
-    TRY(share_outcome(bootstrap, driver->join(multicast->object, error), error));
+    TRY(exchange_object(setup, error));
+    TRY(bootstrap_agree(bootstrap, driver->multicast_add_device(multicast->object, error), error));
 
     muster_status status =
         driver->bind(multicast->object, multicast->memory, multicast->bytes, error);
     multicast->bound = status == MUSTER_OK;
-    TRY(share_outcome(bootstrap, status, error));
-    status = gpu_map(driver, multicast->object, multicast->object_bytes, setup->best_unit,
-                     &multicast->address, error);
-    return share_outcome(bootstrap, status, error);
+    TRY(bootstrap_agree(bootstrap, status, error));
+    status = gpu_map(driver, multicast->object, multicast->object_bytes,
+                     setup->recommended_granularity, &multicast->address, error);
+    return bootstrap_agree(bootstrap, status, error);
 }
 
 static muster_status attempt(struct multicast *multicast, struct bootstrap *bootstrap,
-                             const struct shareable *shareable, const void *memory,
-                             muster_error *error)
+                             const struct ipc_memory *ipc, const void *memory, muster_error *error)
 {
-    struct setup setup = {
+    struct multicast_setup setup = {
         multicast,
         bootstrap,
-        shareable,
-        .shape = {.devices = bootstrap_config(bootstrap)->ranks, .fabric = shareable->fabric},
-        .least_unit = 1,
-        .best_unit = 1};
-    multicast->driver = shareable->driver;
+        ipc,
+        .shape = {.devices = bootstrap_config(bootstrap)->ranks, .fabric = ipc->fabric},
+        .min_granularity = 1,
+        .recommended_granularity = 1};
+    multicast->driver = ipc->driver;
     const muster_status status = set_up(&setup, memory, error);
     if (status != MUSTER_OK)
         multicast_close(multicast);
@@ -127,15 +128,14 @@ static muster_status attempt(struct multicast *multicast, struct bootstrap *boot
 
 /* A fabric that is not ready gets one more chance, with a fresh object on all ranks. */
 muster_status multicast_open(struct multicast *multicast, struct bootstrap *bootstrap,
-                             const struct shareable *shareable, const void *memory,
-                             muster_error *error)
+                             const struct ipc_memory *ipc, const void *memory, muster_error *error)
 {
-    muster_status status = attempt(multicast, bootstrap, shareable, memory, error);
+    muster_status status = attempt(multicast, bootstrap, ipc, memory, error);
     if (status != MUSTER_TIMEOUT)
         return status;
     TRY(bootstrap_status(bootstrap, error));
     clock_sleep(RETRY_PAUSE_MS * NS_PER_MS);
-    status = attempt(multicast, bootstrap, shareable, memory, error);
+    status = attempt(multicast, bootstrap, ipc, memory, error);
     TRY(bootstrap_status(bootstrap, error));
     multicast->retried = status == MUSTER_OK;
     return status == MUSTER_TIMEOUT ? MUSTER_DEVICE : status;

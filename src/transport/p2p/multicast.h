@@ -24,8 +24,7 @@ struct multicast {
  * held, and the job can go on. Memory of a kind that cannot be bound is MUSTER_UNSUPPORTED.
  */
 muster_status multicast_open(struct multicast *multicast, struct bootstrap *bootstrap,
-                             const struct shareable *shareable, const void *memory,
-                             muster_error *error);
+                             const struct ipc_memory *ipc, const void *memory, muster_error *error);
 
 /* Involves no other rank, but none may still be using the object. */
 void multicast_close(struct multicast *multicast);

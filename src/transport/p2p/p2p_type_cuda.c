@@ -22,18 +22,19 @@ static muster_status find_gpu(const struct cuda_driver *driver, const struct dev
     return MUSTER_OK;
 }
 
-muster_status reach_gpu(const struct device_info *peer, enum reach *reach, muster_error *error)
+muster_status p2p_type_query_gpu(const struct device_info *peer, enum p2p_type *p2p_type,
+                                 muster_error *error)
 {
     struct cuda_driver driver;
     int other = -1;
     TRY(cuda_driver_open(&driver, error));
     TRY(find_gpu(&driver, peer, &other, error));
     if (!cuda_driver_has_vmm(&driver)) {
-        *reach = REACH_NO_VMM;
+        *p2p_type = P2P_TYPE_NO_VMM;
     } else if (other < 0) {
-        *reach = REACH_HIDDEN;
+        *p2p_type = P2P_TYPE_HIDDEN;
     } else if (other == driver.device) {
-        *reach = REACH_SAME_GPU;
+        *p2p_type = P2P_TYPE_SAME_GPU;
     } else {
         int access = 0;
         int atomics = 0;
@@ -45,7 +46,7 @@ muster_status reach_gpu(const struct device_info *peer, enum reach *reach, muste
             TRY(cuda_status(cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported,
                                                       driver.device, other),
                             "ask about peer access", error));
-        *reach = !access ? REACH_NO_PEER_ACCESS : atomics ? REACH_NVLINK : REACH_PCIE;
+        *p2p_type = !access ? P2P_TYPE_NO_PEER_ACCESS : atomics ? P2P_TYPE_NVLINK : P2P_TYPE_PCIE;
     }
     return MUSTER_OK;
 }

@@ -34,7 +34,7 @@ muster_status proxy_start(struct proxy *proxy, struct fifo_link *table, struct n
                           muster_error *error);
 
 /* For a GPU's rank: slots are about to be published, so the thread should not nap. */
-void proxy_nudge(struct proxy *proxy);
+void proxy_keep_awake(struct proxy *proxy);
 
 /* For a rank in host memory: takes one turn in the caller's thread. True if anything moved. */
 bool proxy_poll(struct proxy *proxy);

@@ -11,37 +11,37 @@
 #include "transport/net/message.h"
 
 /* The FIFOs of one channel and protocol, both ways. All count slots. */
-struct relay {
+struct relay_fifo {
     uint64_t sent;
-    uint64_t credit_heard;
+    uint64_t credit_received;
     uint64_t delivered;
-    uint64_t credit_told;
+    uint64_t credit_sent;
     uint32_t words_seen; /* of the LL slot that is next to be sent */
     bool streaming;      /* the last slot delivered was large, so its sender wants credit soon */
 };
 
-struct mirror {
+struct relay {
     struct fifo_link link; /* at the host's addresses, but for bulk in GPU memory */
 
     /* Laid out like the inbox's ports. LL slots land here, because a NIC may tear a word. */
-    struct fifo_ctrl *landing;
+    struct fifo_ctrl *bounce;
 
     uint64_t offsets[REGION_COUNT]; /* of the landing and of the inbox's bulk, in either grant */
-    struct relay *relays;           /* zeros at first; by channel, then by protocol */
+    struct relay_fifo *fifos;       /* zeros at first; by channel, then by protocol */
     int peer;
     enum traffic_class traffic_class;
 };
 
-typedef void mirror_sink(void *context, int peer, const struct parcel *parcel);
+typedef void relay_sink(void *context, int peer, const struct net_message *message);
 
 /* Passes on the slots and credits that a channel has published. True if there were any. */
-bool mirror_scan(struct mirror *mirror, uint32_t channel, mirror_sink *sink, void *context);
+bool relay_scan(struct relay *relay, uint32_t channel, relay_sink *sink, void *context);
 
 /* The traffic class and the channel of a notice from the wire, which may be out of range. */
-unsigned mirror_traffic_class_of(struct notice notice);
-uint32_t mirror_channel_of(struct notice notice);
+unsigned relay_traffic_class_of(struct net_tag tag);
+uint32_t relay_channel_of(struct net_tag tag);
 
 /* Shows the executor what a notice announces. False if no mirror could have sent it. */
-bool mirror_deliver(struct mirror *mirror, struct notice notice);
+bool relay_deliver(struct relay *relay, struct net_tag tag);
 
 #endif

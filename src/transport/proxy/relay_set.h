@@ -6,50 +6,50 @@
 #include "transport/proxy/staging.h"
 
 /* One channel of a mirror. */
-struct lookout {
-    struct mirror *mirror;
+struct relay_channel {
+    struct relay *relay;
     uint32_t channel;
-    bool lively;
+    bool active;
     uint64_t moved_at; /* the scan in which it last did */
 };
 
 /* Lookouts that are visited in turn, a few in each scan. */
-struct patrol {
+struct relay_poll_cursor {
     size_t first, count, next;
 };
 
 /* Start from zeros. */
-struct mirror_set {
+struct relay_set {
     int ranks;
     int count;
-    struct mirror *mirrors;
-    size_t port_count;
-    struct lookout *lookouts; /* in the order of the relays: the collective traffic class first */
-    struct lookout **lively;  /* those that every scan visits */
-    size_t lively_count;
-    struct patrol patrols[2]; /* of the collective traffic class, and of the others */
-    uint64_t scans;
-    struct mirror **by_link; /* as in the table of links */
     struct relay *relays;
-    struct grant *grants; /* by rank */
+    size_t channel_count;
+    struct relay_channel
+        *channels; /* in the order of the relays: the collective traffic class first */
+    struct relay_channel **active; /* those that every scan visits */
+    size_t active_count;
+    struct relay_poll_cursor cursors[2]; /* of the collective traffic class, and of the others */
+    uint64_t scans;
+    struct relay **by_link; /* as in the table of links */
+    struct relay_fifo *fifos;
+    struct net_remote_range *ranges; /* by rank */
 };
 
 /*
  * Makes a mirror for each link of `table` that has channels but no ports, and says how much memory
  * they need. Close the set whether or not it succeeds.
  */
-muster_status mirror_set_open(struct mirror_set *set, const struct fifo_link *table, int ranks,
-                              uint64_t bytes[REGION_COUNT], muster_error *error);
-void mirror_set_close(struct mirror_set *set);
+muster_status relay_set_open(struct relay_set *set, const struct fifo_link *table, int ranks,
+                             uint64_t bytes[REGION_COUNT], muster_error *error);
+void relay_set_close(struct relay_set *set);
 
 /* Gives the mirrors that memory, and writes their ports into the table for the executor. */
-void mirror_set_place(struct mirror_set *set, const struct staging *staging,
-                      struct fifo_link *table);
+void relay_set_place(struct relay_set *set, const struct staging *staging, struct fifo_link *table);
 
-/* As mirror_scan, for all channels. Unless it is `thorough`, it visits only some quiet ones. */
-bool mirror_set_scan(struct mirror_set *set, bool thorough, mirror_sink *sink, void *context);
+/* As relay_scan, for all channels. Unless it is `thorough`, it visits only some quiet ones. */
+bool relay_set_scan(struct relay_set *set, bool scan_all, relay_sink *sink, void *context);
 
-/* As mirror_deliver. */
-bool mirror_set_deliver(struct mirror_set *set, int peer, struct notice notice);
+/* As relay_deliver. */
+bool relay_set_deliver(struct relay_set *set, int peer, struct net_tag tag);
 
 #endif

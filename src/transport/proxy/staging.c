@@ -11,8 +11,8 @@
 /* The largest page of any host, and the unit in which a GPU shows its memory to a NIC. */
 #define PAGE_BYTES (64 * KIB)
 
-static muster_status open_in_host(struct staging *staging, enum region_kind kind, uint64_t bytes,
-                                  muster_error *error)
+static muster_status open_in_host(struct staging *staging, enum net_region_kind kind,
+                                  uint64_t bytes, muster_error *error)
 {
     uint64_t available = 0;
     TRY(device_host.available(&available, error));
@@ -24,31 +24,31 @@ static muster_status open_in_host(struct staging *staging, enum region_kind kind
     char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
         return FAIL_ERRNO(error, "cannot map %" PRIu64 " bytes for the network's buffers", bytes);
-    staging->regions[kind] = (struct region){start, bytes, .dma_buf = -1};
+    staging->regions[kind] = (struct net_region){start, bytes, .dma_buf = -1};
 
     /* After a fork, a write would move the parent's page away from under the NIC and the GPU. */
     (void)madvise(start, bytes, MADV_DONTFORK);
     TRY(staging->device->pin(start, bytes, (void **)&staging->on_device[kind], error));
-    return staging->enrol(staging->context, kind, &staging->regions[kind], error);
+    return staging->reg_mr(staging->context, kind, &staging->regions[kind], error);
 }
 
 static void close_in_gpu(struct staging *staging)
 {
-    struct region *region = &staging->regions[REGION_BULK];
+    struct net_region *region = &staging->regions[REGION_DATA];
     if (region->on_gpu && region->dma_buf >= 0)
         close(region->dma_buf);
     staging->device->release(staging->gpu_allocation);
-    staging->gpu_allocation = staging->on_device[REGION_BULK] = NULL;
-    *region = (struct region){0};
+    staging->gpu_allocation = staging->on_device[REGION_DATA] = NULL;
+    *region = (struct net_region){0};
 }
 
 static muster_status open_in_gpu(struct staging *staging, uint64_t bytes, muster_error *error)
 {
     TRY(staging->device->allocate(&staging->gpu_allocation, bytes + PAGE_BYTES, error));
     char *start = (char *)size_round_up((uintptr_t)staging->gpu_allocation, PAGE_BYTES);
-    struct region *region = &staging->regions[REGION_BULK];
-    *region = (struct region){start, bytes, .on_gpu = true, .dma_buf = -1};
-    staging->on_device[REGION_BULK] = start;
+    struct net_region *region = &staging->regions[REGION_DATA];
+    *region = (struct net_region){start, bytes, .on_gpu = true, .dma_buf = -1};
+    staging->on_device[REGION_DATA] = start;
 
     /* Without a dma-buf, nvidia_peermem may still do it. */
     muster_error unexported = {{0}};
@@ -56,22 +56,22 @@ static muster_status open_in_gpu(struct staging *staging, uint64_t bytes, muster
         staging->export_dma_buf(start, bytes, &region->dma_buf, &unexported) != MUSTER_OK)
         region->dma_buf = -1;
     muster_error refusal;
-    const muster_status status = staging->enrol(staging->context, REGION_BULK, region, &refusal);
+    const muster_status status = staging->reg_mr(staging->context, REGION_DATA, region, &refusal);
     return status == MUSTER_OK ? MUSTER_OK
                                : FAIL(error, status, "%s%s%s", unexported.text,
                                       *unexported.text ? "; " : "", refusal.text);
 }
 
-muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_COUNT], bool direct,
-                           muster_error *error)
+muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_COUNT],
+                           bool use_gdr, muster_error *error)
 {
-    const uint64_t bulk = size_round_up(bytes[REGION_BULK], PAGE_BYTES);
+    const uint64_t bulk = size_round_up(bytes[REGION_DATA], PAGE_BYTES);
     TRY(open_in_host(staging, REGION_CONTROL, size_round_up(bytes[REGION_CONTROL], PAGE_BYTES),
                      error));
-    if (direct && open_in_gpu(staging, bulk, &staging->not_direct) == MUSTER_OK)
+    if (use_gdr && open_in_gpu(staging, bulk, &staging->no_gdr_reason) == MUSTER_OK)
         return MUSTER_OK;
     close_in_gpu(staging);
-    return open_in_host(staging, REGION_BULK, bulk, error);
+    return open_in_host(staging, REGION_DATA, bulk, error);
 }
 
 void staging_close(struct staging *staging)
@@ -79,7 +79,7 @@ void staging_close(struct staging *staging)
     if (staging->gpu_allocation)
         close_in_gpu(staging);
     for (int kind = 0; kind < REGION_COUNT; kind++) {
-        struct region *region = &staging->regions[kind];
+        struct net_region *region = &staging->regions[kind];
         if (staging->on_device[kind])
             staging->device->unpin(region->start);
         if (region->start)

@@ -15,24 +15,25 @@ struct staging {
     /* NULL where GPU memory cannot become a dma-buf. */
     muster_status (*export_dma_buf)(void *memory, size_t bytes, int *descriptor,
                                     muster_error *error);
-    muster_status (*enrol)(void *context, enum region_kind kind, const struct region *region,
-                           muster_error *error);
+    muster_status (*reg_mr)(void *context, enum net_region_kind kind,
+                            const struct net_region *region, muster_error *error);
     void *context;
 
-    struct region regions[REGION_COUNT];
+    struct net_region regions[REGION_COUNT];
     char *on_device[REGION_COUNT]; /* the regions' starts, as the executor sees them */
     void *gpu_allocation;
-    muster_error not_direct; /* why the bulk is in host memory, although `direct` was asked for */
+    muster_error
+        no_gdr_reason; /* why the bulk is in host memory, although `direct` was asked for */
 };
 
 /* Close it whether or not this succeeds, but only once the network has let go of the memory. */
-muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_COUNT], bool direct,
-                           muster_error *error);
+muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_COUNT],
+                           bool use_gdr, muster_error *error);
 void staging_close(struct staging *staging);
 
 /* Both act on the current GPU. Their addresses are NULL in a build without CUDA. */
 bool gpu_has_dma_buf(void) __attribute__((weak));
-muster_status gpu_export_dma_buf(void *memory, size_t bytes, int *descriptor, muster_error *error)
-    __attribute__((weak));
+muster_status staging_export_dma_buf(void *memory, size_t bytes, int *descriptor,
+                                     muster_error *error) __attribute__((weak));
 
 #endif

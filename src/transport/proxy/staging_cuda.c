@@ -12,7 +12,8 @@ bool gpu_has_dma_buf(void)
            cuda_driver_has(&driver, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
 }
 
-muster_status gpu_export_dma_buf(void *memory, size_t bytes, int *descriptor, muster_error *error)
+muster_status staging_export_dma_buf(void *memory, size_t bytes, int *descriptor,
+                                     muster_error *error)
 {
     struct cuda_driver driver;
     TRY(cuda_driver_open(&driver, error));

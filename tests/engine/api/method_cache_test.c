@@ -61,16 +61,16 @@ static bool is_afresh(const struct method_cache *last, const struct methods *met
 
 static void check_changes(int ranks)
 {
-    static struct wiring wiring;
+    static struct link_map link_map;
     static struct methods methods;
-    wiring.layout = one_island(ranks);
-    memset(wiring.reach, REACH_NVLINK, sizeof wiring.reach);
+    link_map.layout = one_island(ranks);
+    memset(link_map.p2p_type, P2P_TYPE_NVLINK, sizeof link_map.p2p_type);
     const struct settings settings = {0};
     const struct link_model model =
-        link_model_for(&wiring, (struct gpu_sharing){1, 128}, &settings);
-    methods_init(&methods, &model, &wiring.layout, &settings);
+        link_model_for(&link_map, (struct gpu_sharing){1, 128}, &settings);
+    methods_init(&methods, &model, &link_map.layout, &settings);
     struct plan_store store = {0};
-    cr_assert_eq(plan_store_build(&store, &wiring.layout, 0, methods.plans, NULL), MUSTER_OK);
+    cr_assert_eq(plan_store_build(&store, &link_map.layout, 0, methods.plans, NULL), MUSTER_OK);
 
     struct dice dice = dice_for(0);
     struct method_cache last = {0};

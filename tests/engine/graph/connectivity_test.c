@@ -7,23 +7,23 @@
 
 TestSuite(wiring, .timeout = 60);
 
-static struct wiring uniform(int ranks, enum reach reach)
+static struct link_map uniform(int ranks, enum p2p_type p2p_type)
 {
-    struct wiring wiring = {0};
-    layout_make(&wiring.layout, NULL, ranks);
-    memset(wiring.reach, reach, sizeof wiring.reach);
-    for (int rank = 0; rank < ranks && reach != REACH_CPU; rank++)
-        wiring.reach[rank][rank] = REACH_SAME_GPU;
-    return wiring;
+    struct link_map link_map = {0};
+    layout_make(&link_map.layout, NULL, ranks);
+    memset(link_map.p2p_type, p2p_type, sizeof link_map.p2p_type);
+    for (int rank = 0; rank < ranks && p2p_type != P2P_TYPE_CPU; rank++)
+        link_map.p2p_type[rank][rank] = P2P_TYPE_SAME_GPU;
+    return link_map;
 }
 
-static struct transport_notes settle(struct wiring *wiring, struct settings settings)
+static struct transport_notes settle(struct link_map *link_map, struct settings settings)
 {
     struct transport_notes notes;
-    connectivity_finalize(wiring, &settings);
-    transport_notes_islands(&notes, wiring);
-    if (wiring->layout.islands > 1)
-        transport_notes_network(&notes, wiring, &(struct network_facts){.transport = "TCP"},
+    connectivity_finalize(link_map, &settings);
+    transport_notes_islands(&notes, link_map);
+    if (link_map->layout.islands > 1)
+        transport_notes_network(&notes, link_map, &(struct network_facts){.transport = "TCP"},
                                 (struct staged_ranks){0});
     return notes;
 }
@@ -35,20 +35,20 @@ static void expect_text(const char *text, const char *part)
 
 Test(wiring, a_uniform_machine_gets_one_note_and_a_lone_rank_none)
 {
-    struct wiring wiring = uniform(8, REACH_NVLINK);
-    const struct transport_notes notes = settle(&wiring, (struct settings){.shm_disable = 1});
+    struct link_map link_map = uniform(8, P2P_TYPE_NVLINK);
+    const struct transport_notes notes = settle(&link_map, (struct settings){.shm_disable = 1});
     cr_expect(notes.count == 1 && !notes.degraded);
     cr_expect_str_eq(notes.lines[0], "All links use peer memory over NVLink");
-    wiring = uniform(1, REACH_NVLINK);
-    cr_expect_eq(settle(&wiring, (struct settings){0}).count, 0);
+    link_map = uniform(1, P2P_TYPE_NVLINK);
+    cr_expect_eq(settle(&link_map, (struct settings){0}).count, 0);
 }
 
 Test(wiring, bridged_pairs_on_pcie_are_listed_by_kind)
 {
-    struct wiring wiring = uniform(4, REACH_PCIE);
+    struct link_map link_map = uniform(4, P2P_TYPE_PCIE);
     for (int rank = 0; rank < 4; rank++)
-        wiring.reach[rank][rank ^ 1] = REACH_NVLINK;
-    const struct transport_notes notes = settle(&wiring, (struct settings){0});
+        link_map.p2p_type[rank][rank ^ 1] = P2P_TYPE_NVLINK;
+    const struct transport_notes notes = settle(&link_map, (struct settings){0});
     cr_assert_eq(notes.count, 2);
     cr_expect_str_eq(notes.lines[0], "Links 0-1 2-3 use peer memory over NVLink");
     cr_expect_str_eq(notes.lines[1], "Links 0-2 0-3 1-2 1-3 use peer memory over PCIe");
@@ -57,34 +57,36 @@ Test(wiring, bridged_pairs_on_pcie_are_listed_by_kind)
 Test(wiring, no_gpu_gets_more_than_eight_peers_over_pcie)
 {
     for (int ranks = 2; ranks <= 20; ranks++) {
-        struct wiring wiring = uniform(ranks, REACH_PCIE);
-        const struct transport_notes notes = settle(&wiring, (struct settings){0});
+        struct link_map link_map = uniform(ranks, P2P_TYPE_PCIE);
+        const struct transport_notes notes = settle(&link_map, (struct settings){0});
         for (int rank = 0; rank < ranks; rank++) {
             int peers = 0;
             for (int peer = 0; peer < ranks; peer++)
-                peers += wiring.reach[rank][peer] == REACH_PCIE;
+                peers += link_map.p2p_type[rank][peer] == P2P_TYPE_PCIE;
             cr_expect(ranks <= 9 ? peers == ranks - 1 : peers <= 8, "rank %d of %d", rank, ranks);
         }
         if (ranks > 9)
             expect_text(notes.lines[1], "because a GPU can have only 8 peers");
     }
-    struct wiring wiring = uniform(16, REACH_NVLINK);
-    cr_expect_eq(settle(&wiring, (struct settings){0}).count, 1);
+    struct link_map link_map = uniform(16, P2P_TYPE_NVLINK);
+    cr_expect_eq(settle(&link_map, (struct settings){0}).count, 1);
 
-    wiring = uniform(16, REACH_PCIE);
+    link_map = uniform(16, P2P_TYPE_PCIE);
     for (int rank = 0; rank < 16; rank++)
-        wiring.reach[rank][rank ^ 8] = REACH_SAME_GPU;
-    settle(&wiring, (struct settings){0});
-    cr_expect_eq(wiring.reach[0][9], REACH_PCIE, "sixteen ranks on eight GPUs have seven peers");
+        link_map.p2p_type[rank][rank ^ 8] = P2P_TYPE_SAME_GPU;
+    settle(&link_map, (struct settings){0});
+    cr_expect_eq(link_map.p2p_type[0][9], P2P_TYPE_PCIE,
+                 "sixteen ranks on eight GPUs have seven peers");
 }
 
 Test(wiring, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_memory)
 {
     for (int side = 0; side < 2; side++) {
-        struct wiring wiring = uniform(3, REACH_NVLINK);
-        wiring.reach[1 + side][2 - side] = REACH_HIDDEN;
-        const struct transport_notes notes = settle(&wiring, (struct settings){0});
-        cr_expect(wiring.reach[1][2] == REACH_HIDDEN && wiring.reach[2][1] == REACH_HIDDEN);
+        struct link_map link_map = uniform(3, P2P_TYPE_NVLINK);
+        link_map.p2p_type[1 + side][2 - side] = P2P_TYPE_HIDDEN;
+        const struct transport_notes notes = settle(&link_map, (struct settings){0});
+        cr_expect(link_map.p2p_type[1][2] == P2P_TYPE_HIDDEN &&
+                  link_map.p2p_type[2][1] == P2P_TYPE_HIDDEN);
         cr_assert(notes.count == 2 && !notes.degraded);
         expect_text(notes.lines[1], "Links 1-2 use host shared memory, because a rank cannot see");
     }
@@ -92,23 +94,23 @@ Test(wiring, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_memory)
 
 Test(wiring, settings_move_gpus_to_host_memory_or_onto_the_network)
 {
-    struct wiring wiring = uniform(3, REACH_CPU);
-    cr_expect_str_eq(settle(&wiring, (struct settings){.p2p_disable = 1}).lines[0],
+    struct link_map link_map = uniform(3, P2P_TYPE_CPU);
+    cr_expect_str_eq(settle(&link_map, (struct settings){.p2p_disable = 1}).lines[0],
                      "All links use shared memory");
-    wiring = uniform(3, REACH_NVLINK);
-    expect_text(settle(&wiring, (struct settings){.p2p_disable = 1}).lines[0],
+    link_map = uniform(3, P2P_TYPE_NVLINK);
+    expect_text(settle(&link_map, (struct settings){.p2p_disable = 1}).lines[0],
                 "All links use host shared memory, because NCCL_P2P_DISABLE=1");
 
-    wiring = uniform(3, REACH_NVLINK);
+    link_map = uniform(3, P2P_TYPE_NVLINK);
     struct transport_notes notes =
-        settle(&wiring, (struct settings){.p2p_disable = 1, .shm_disable = 1});
-    cr_assert(wiring.layout.islands == 3 && notes.count == 2 && !notes.degraded);
+        settle(&link_map, (struct settings){.p2p_disable = 1, .shm_disable = 1});
+    cr_assert(link_map.layout.islands == 3 && notes.count == 2 && !notes.degraded);
     cr_expect_str_eq(notes.lines[0], "All links use TCP");
 
-    wiring = uniform(4, REACH_PCIE);
-    wiring.reach[2][0] = wiring.reach[3][1] = REACH_NO_PEER_ACCESS;
-    notes = settle(&wiring, (struct settings){.shm_disable = 1});
-    cr_assert(wiring.layout.islands == 2 && notes.count == 3);
+    link_map = uniform(4, P2P_TYPE_PCIE);
+    link_map.p2p_type[2][0] = link_map.p2p_type[3][1] = P2P_TYPE_NO_PEER_ACCESS;
+    notes = settle(&link_map, (struct settings){.shm_disable = 1});
+    cr_assert(link_map.layout.islands == 2 && notes.count == 3);
     cr_expect_str_eq(notes.lines[0], "Links 0-1 2-3 use peer memory over PCIe");
     cr_expect_str_eq(notes.lines[1], "The other links use TCP");
     expect_text(notes.lines[2], "in the place of host shared memory, because CUDA reports no peer");
@@ -116,11 +118,11 @@ Test(wiring, settings_move_gpus_to_host_memory_or_onto_the_network)
 
 Test(wiring, a_link_that_failed_its_test_stays_a_fault_when_the_network_replaces_it)
 {
-    struct wiring wiring = uniform(3, REACH_NVLINK);
-    wiring.reach[1][2] = REACH_FAILED_TEST;
+    struct link_map link_map = uniform(3, P2P_TYPE_NVLINK);
+    link_map.p2p_type[1][2] = P2P_TYPE_FAILED_TEST;
     for (int round = 0; round < 2; round++) {
-        const struct transport_notes notes = settle(&wiring, (struct settings){.shm_disable = 1});
-        cr_assert(notes.degraded && wiring.layout.islands == 2);
+        const struct transport_notes notes = settle(&link_map, (struct settings){.shm_disable = 1});
+        cr_assert(notes.degraded && link_map.layout.islands == 2);
         expect_text(notes.lines[2], "failed its pattern test");
     }
 }
@@ -128,30 +130,30 @@ Test(wiring, a_link_that_failed_its_test_stays_a_fault_when_the_network_replaces
 /* Ranks alternate between two hosts. On the second, ranks 1 and 5 lack peer access. */
 Test(wiring, each_host_is_settled_by_itself_and_a_selection_keeps_its_pairs)
 {
-    static struct wiring wiring, part;
+    static struct link_map link_map, part;
     struct peer_info peers[7] = {0};
     for (int rank = 0; rank < 7; rank++)
         peers[rank].host = rank % 2 ? UINT64_C(1) << 40 : 0;
-    cr_assert_eq(connectivity_init(&wiring, peers, 7, NULL), MUSTER_OK);
-    memset(wiring.reach, REACH_NVLINK, sizeof wiring.reach);
-    wiring.reach[5][0] = REACH_NO_PEER_ACCESS;
-    const struct transport_notes notes = settle(&wiring, (struct settings){0});
+    cr_assert_eq(connectivity_init(&link_map, peers, 7, NULL), MUSTER_OK);
+    memset(link_map.p2p_type, P2P_TYPE_NVLINK, sizeof link_map.p2p_type);
+    link_map.p2p_type[5][0] = P2P_TYPE_NO_PEER_ACCESS;
+    const struct transport_notes notes = settle(&link_map, (struct settings){0});
     cr_assert_eq(notes.count, 3);
     expect_text(notes.lines[1], "Links 1-5 use host shared memory");
     cr_expect_str_eq(notes.lines[2], "Links between the 2 hosts use TCP");
 
-    connectivity_subset(&part, &wiring, (int[]){5, 2, 3, 1}, 4);
+    connectivity_subset(&part, &link_map, (int[]){5, 2, 3, 1}, 4);
     cr_expect(part.layout.islands == 2 && !layout_same_island(&part.layout, 0, 1));
-    cr_expect_eq(wiring_reach(&part, 3, 0), REACH_NO_PEER_ACCESS);
-    cr_expect_eq(wiring_reach(&part, 0, 2), REACH_NVLINK);
+    cr_expect_eq(link_map_p2p_type(&part, 3, 0), P2P_TYPE_NO_PEER_ACCESS);
+    cr_expect_eq(link_map_p2p_type(&part, 0, 2), P2P_TYPE_NVLINK);
 }
 
 Test(wiring, a_host_with_too_many_ranks_is_refused)
 {
-    static struct wiring wiring;
+    static struct link_map link_map;
     static struct peer_info peers[ISLAND_MAX_RANKS + 1];
     muster_error error;
-    cr_assert_eq(connectivity_init(&wiring, peers, COUNT_OF(peers), &error), MUSTER_INVALID);
+    cr_assert_eq(connectivity_init(&link_map, peers, COUNT_OF(peers), &error), MUSTER_INVALID);
     expect_text(error.text, "at most 128 ranks, not 129");
 }
 
@@ -159,28 +161,29 @@ Test(wiring, a_failed_link_is_demoted_once_and_fatal_the_second_time)
 {
     static uint8_t failed[ISLAND_MAX_RANKS][ISLAND_MAX_RANKS];
     const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])failed;
-    struct wiring wiring = uniform(4, REACH_NVLINK);
+    struct link_map link_map = uniform(4, P2P_TYPE_NVLINK);
     muster_error error;
     bool changed = true;
-    cr_assert(connectivity_fall_back(&wiring, results, &changed, &error) == MUSTER_OK && !changed);
+    cr_assert(connectivity_fall_back(&link_map, results, &changed, &error) == MUSTER_OK &&
+              !changed);
 
     failed[1][3] = 1;
-    cr_assert(connectivity_fall_back(&wiring, results, &changed, &error) == MUSTER_OK && changed);
-    const struct transport_notes notes = settle(&wiring, (struct settings){0});
+    cr_assert(connectivity_fall_back(&link_map, results, &changed, &error) == MUSTER_OK && changed);
+    const struct transport_notes notes = settle(&link_map, (struct settings){0});
     cr_assert(notes.count == 2 && notes.degraded);
     expect_text(notes.lines[0], "Links 0-1 0-2 0-3 1-2 2-3 use peer memory");
     expect_text(notes.lines[1], "Links 1-3 use host shared memory, because peer memory failed");
 
-    cr_assert_eq(connectivity_fall_back(&wiring, results, &changed, &error), MUSTER_DEVICE);
+    cr_assert_eq(connectivity_fall_back(&link_map, results, &changed, &error), MUSTER_DEVICE);
     expect_text(error.text, "from rank 3 to rank 1");
 }
 
 Test(wiring, a_long_list_of_pairs_is_cut_before_its_reason_is)
 {
-    struct wiring wiring = uniform(ISLAND_MAX_RANKS, REACH_NVLINK);
+    struct link_map link_map = uniform(ISLAND_MAX_RANKS, P2P_TYPE_NVLINK);
     for (int rank = 100; rank < ISLAND_MAX_RANKS; rank++)
-        memset(&wiring.reach[rank][100], REACH_FAILED_TEST, ISLAND_MAX_RANKS - 100);
-    const struct transport_notes notes = settle(&wiring, (struct settings){0});
+        memset(&link_map.p2p_type[rank][100], P2P_TYPE_FAILED_TEST, ISLAND_MAX_RANKS - 100);
+    const struct transport_notes notes = settle(&link_map, (struct settings){0});
     expect_text(notes.lines[1], "100-116 ... use host shared memory");
     expect_text(notes.lines[1], "the NVLinks)");
 }

@@ -15,7 +15,7 @@ TestSuite(nvlinks, .timeout = 60, .fini = folder_remove);
 
 static struct fake_server *server;
 static struct peer_info peers[PLAN_MAX_RANKS];
-static struct wiring wiring;
+static struct link_map link_map;
 static int ranks, hosts;
 
 static void build(int gpus, uint16_t product, int switch_links)
@@ -62,12 +62,12 @@ static void enlist(const char *gpus)
 /* NULL for a healthy job. The next job starts empty. */
 static void expect(const char *faults)
 {
-    cr_assert_eq(connectivity_init(&wiring, peers, ranks, NULL), MUSTER_OK);
-    memset(wiring.reach, REACH_TOO_FAR, sizeof wiring.reach);
+    cr_assert_eq(connectivity_init(&link_map, peers, ranks, NULL), MUSTER_OK);
+    memset(link_map.p2p_type, P2P_TYPE_TOO_FAR, sizeof link_map.p2p_type);
     char wanted[sizeof(muster_error)] = "";
     if (faults)
         snprintf(wanted, sizeof wanted, "Faulty NVLink: %s; run muster doctor there", faults);
-    const muster_error note = nvlink_health_check(peers, &wiring, NULL);
+    const muster_error note = nvlink_health_check(peers, &link_map, NULL);
     cr_assert_str_eq(note.text, wanted);
     ranks = hosts = 0;
 }
@@ -79,7 +79,8 @@ Test(nvlinks, a_gpu_behind_switches_is_measured_against_its_like)
     fake_cut_nvlinks(&server->gpus[2], 0, 18);
     enlist("01122");
     expect("rank 1 (1) has 17 of 18 links up; rank 3 (2) has 0 of 18 links up");
-    cr_assert(wiring.reach[0][1] == REACH_TOO_FAR && wiring.reach[0][4] == REACH_NVLINKS_DOWN);
+    cr_assert(link_map.p2p_type[0][1] == P2P_TYPE_TOO_FAR &&
+              link_map.p2p_type[0][4] == P2P_TYPE_NVLINKS_DOWN);
     enlist("2");
     expect("rank 0 (2) has 0 of 18 links up");
 
@@ -120,7 +121,7 @@ Test(nvlinks, a_gpu_must_have_joined_the_fabric)
     server->gpus[2].fabric.result = NVML_GPU_IS_LOST;
     enlist("012");
     expect("rank 1 (1) has not joined the fabric; rank 2 (2) has not joined the fabric");
-    cr_assert_eq(wiring.reach[0][1], REACH_NVLINKS_DOWN);
+    cr_assert_eq(link_map.p2p_type[0][1], P2P_TYPE_NVLINKS_DOWN);
 }
 
 Test(nvlinks, both_ends_of_a_link_in_a_mesh_or_a_bridge_are_named)
@@ -130,7 +131,7 @@ Test(nvlinks, both_ends_of_a_link_in_a_mesh_or_a_bridge_are_named)
     fake_cut_nvlinks(&server->gpus[1], 0, 4);
     enlist("01");
     expect("rank 0 (0) has 8 of 12 links up; rank 1 (1) has 8 of 12 links up");
-    cr_assert_eq(wiring.reach[0][1], REACH_NVLINKS_DOWN);
+    cr_assert_eq(link_map.p2p_type[0][1], P2P_TYPE_NVLINKS_DOWN);
 
     build(4, H100_PCIE, 0);
     join(0, 1, 12);
@@ -198,9 +199,9 @@ Test(nvlinks, healthy_meshes_and_cards_raise_no_alarm)
 }
 
 /* Ranks 0 and 1 of the server, each of which NVML shows only its own GPU. */
-static enum reach reach_in_cgroups(enum reach offered, bool peer_is_on_the_bus)
+static enum p2p_type reach_in_cgroups(enum p2p_type offered, bool peer_is_on_the_bus)
 {
-    struct passage passages[2];
+    struct gpu_path gpu_paths[2];
     for (int rank = 0; rank < 2; rank++) {
         struct fake_gpu *own = &server->gpus[rank], *peer = &server->gpus[!rank];
         own->hidden = own->device->absent = false;
@@ -213,29 +214,29 @@ static enum reach reach_in_cgroups(enum reach offered, bool peer_is_on_the_bus)
         cr_assert_eq(topology_probe(&found, &how, NULL), MUSTER_OK);
         const struct topo_view from = {found, .gpu = topology_find_gpu(found, own->device->bus)};
         peers[rank] = (struct peer_info){.mnnvl_path = gpu_path_over_mnnvl(&from)};
-        passages[rank] = gpu_path_to(&from, topology_find_gpu(found, peer->device->bus));
+        gpu_paths[rank] = gpu_path_to(&from, topology_find_gpu(found, peer->device->bus));
         free(found);
     }
-    cr_assert_eq(connectivity_init(&wiring, peers, 2, NULL), MUSTER_OK);
+    cr_assert_eq(connectivity_init(&link_map, peers, 2, NULL), MUSTER_OK);
     for (int rank = 0; rank < 2; rank++) {
-        wiring.reach[rank][!rank] = offered;
-        wiring.passages[rank][!rank] = passages[rank];
+        link_map.p2p_type[rank][!rank] = offered;
+        link_map.gpu_paths[rank][!rank] = gpu_paths[rank];
     }
-    nvlink_health_mark_unused(peers, &wiring);
-    return wiring.reach[0][1];
+    nvlink_health_mark_unused(peers, &link_map);
+    return link_map.p2p_type[0][1];
 }
 
 Test(nvlinks, only_a_pair_with_nvlink_degrades_the_run_by_going_through_host_memory)
 {
     build(2, H100, 18);
-    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_NVLINK_HIDDEN);
-    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, false), REACH_NVLINK_HIDDEN);
-    cr_expect_eq(reach_in_cgroups(REACH_NO_PEER_ACCESS, true), REACH_NVLINK_REFUSED);
-    cr_expect_eq(reach_in_cgroups(REACH_NO_VMM, true), REACH_NVLINK_REFUSED);
+    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_NVLINK_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, false), P2P_TYPE_NVLINK_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(P2P_TYPE_NO_PEER_ACCESS, true), P2P_TYPE_NVLINK_REFUSED);
+    cr_expect_eq(reach_in_cgroups(P2P_TYPE_NO_VMM, true), P2P_TYPE_NVLINK_REFUSED);
     server->gpus[1].mig = true;
-    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_HIDDEN);
     build_mesh(H100, 6);
-    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_NVLINK_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_NVLINK_HIDDEN);
     build(2, H100_PCIE, 0);
-    cr_expect_eq(reach_in_cgroups(REACH_HIDDEN, true), REACH_HIDDEN);
+    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_HIDDEN);
 }

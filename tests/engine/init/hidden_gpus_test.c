@@ -36,7 +36,7 @@ static const char *expected;
 static void keep_the_note(struct seat *seat, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
-    CHECK(!comm_query_degraded(comm) && !comm->wiring.hidden_peers);
+    CHECK(!comm_query_degraded(comm) && !comm->link_map.hidden_peers);
     fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "All links use host shared memory, because %s", expected);
 }
@@ -48,7 +48,7 @@ static void find_it_degraded(struct seat *seat, muster_comm *comm)
     struct fact_entry entry;
     for (int i = 0; fact_list_get(inspect_facts(comm), i, &entry); i++)
         recorded |= entry.fact.degrades && entry.fact.subkind == FALLBACK_HIDDEN_GPU;
-    CHECK(recorded && comm_query_degraded(comm) && !comm->wiring.hidden_peers);
+    CHECK(recorded && comm_query_degraded(comm) && !comm->link_map.hidden_peers);
     fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "in place of NVLink, because a device cgroup hides the GPUs from each other "
                      "(give srun --gpu-bind=none or --gres-flags=allow-task-sharing");

@@ -9,7 +9,7 @@
 TestSuite(fabric, .init = fake_cluster_start, .fini = fake_cluster_stop, .timeout = 300);
 
 static struct peer_info peers[PLAN_MAX_RANKS];
-static struct wiring wiring;
+static struct link_map link_map;
 static struct mnnvl mnnvl;
 static struct fact_list facts;
 
@@ -24,21 +24,21 @@ static void make_hosts(const char *clusters)
             .fabric = {{[9] = letter == '-' ? 0 : letter | ' '}, .clique = letter < 'a'},
             .mnnvl_path = {.nvlink_gbps = 900, .switched = true}};
         for (int seat = 0; seat < 4; seat++)
-            wiring.reach[rank][seat] = seat == rank % 4 ? REACH_SAME_GPU : REACH_NVLINK;
+            link_map.p2p_type[rank][seat] = seat == rank % 4 ? P2P_TYPE_SAME_GPU : P2P_TYPE_NVLINK;
     }
     fact_list_free(&facts);
     mnnvl = (struct mnnvl){.facts = &facts};
-    cr_assert_eq(connectivity_init(&wiring, peers, ranks, NULL), MUSTER_OK);
+    cr_assert_eq(connectivity_init(&link_map, peers, ranks, NULL), MUSTER_OK);
 }
 
 /* A digit for each host, which is its island. */
 static void expect_islands(const char *islands, const char *note)
 {
-    const int hosts = wiring.layout.islands;
-    const bool joined = mnnvl_join_hosts(&mnnvl, &wiring, peers);
-    cr_assert_eq(joined, wiring.layout.islands < hosts);
-    for (int rank = 0; rank < wiring.layout.ranks; rank++)
-        cr_assert_eq(wiring.layout.island_of[rank], islands[rank / 4] - '0', "%s", islands);
+    const int hosts = link_map.layout.islands;
+    const bool joined = mnnvl_join_hosts(&mnnvl, &link_map, peers);
+    cr_assert_eq(joined, link_map.layout.islands < hosts);
+    for (int rank = 0; rank < link_map.layout.ranks; rank++)
+        cr_assert_eq(link_map.layout.island_of[rank], islands[rank / 4] - '0', "%s", islands);
     cr_assert(note ? strstr(mnnvl.note.text, note) != NULL : !mnnvl.note.text[0], "%s",
               mnnvl.note.text);
     cr_assert_not(mnnvl.degraded);
@@ -50,15 +50,15 @@ Test(fabric, hosts_join_by_cluster_and_clique)
     expect_islands("0102134", "4 of the 7 hosts");
     cr_assert(facts.count == 1 && facts.entries->fact.subkind == FALLBACK_OUTSIDE_MNNVL);
     cr_assert_eq(facts.entries->ranks[0], 0xff0f000);
-    cr_assert_eq(mnnvl_min_hosts(&wiring), 1);
-    cr_assert(wiring_spans_hosts(&wiring, 8) && !wiring_spans_hosts(&wiring, 12));
-    cr_assert_eq(wiring_reach(&wiring, 9, 9), REACH_SAME_GPU);
-    cr_assert_eq(wiring_reach(&wiring, 9, 1), REACH_NVLINK);
-    cr_assert_eq(wiring_passage(&wiring, 9, 1).nvlink_gbps, 900);
+    cr_assert_eq(mnnvl_min_hosts(&link_map), 1);
+    cr_assert(link_map_spans_hosts(&link_map, 8) && !link_map_spans_hosts(&link_map, 12));
+    cr_assert_eq(link_map_p2p_type(&link_map, 9, 9), P2P_TYPE_SAME_GPU);
+    cr_assert_eq(link_map_p2p_type(&link_map, 9, 1), P2P_TYPE_NVLINK);
+    cr_assert_eq(link_map_gpu_path(&link_map, 9, 1).nvlink_gbps, 900);
 
     make_hosts("aaaaaaaaaaaaaaaaaa");
     expect_islands("000000000000000000", "across the 18 hosts");
-    cr_assert_eq(mnnvl_min_hosts(&wiring), 18);
+    cr_assert_eq(mnnvl_min_hosts(&link_map), 18);
     make_hosts("aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa");
     expect_islands("0000000000000000000000000000000011", "across the 34 hosts");
     make_hosts("--");
@@ -68,7 +68,7 @@ Test(fabric, hosts_join_by_cluster_and_clique)
 Test(fabric, a_host_that_is_not_all_nvlink_in_one_clique_stays_apart)
 {
     make_hosts("aaaa");
-    wiring.reach[1][2] = REACH_HIDDEN;
+    link_map.p2p_type[1][2] = P2P_TYPE_HIDDEN;
     peers[11].fabric.clique = 5;
     expect_islands("0121", "2 of the 4 hosts");
 }
@@ -94,10 +94,10 @@ Test(fabric, only_a_link_between_hosts_parts_them)
     const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])failed;
     make_hosts("aaa");
     expect_islands("000", "across the 3 hosts");
-    cr_assert_not(mnnvl_fall_back(&mnnvl, &wiring, results));
+    cr_assert_not(mnnvl_fall_back(&mnnvl, &link_map, results));
     failed[0][6] = failed[6][0] = failed[9][6] = 1;
-    cr_assert(mnnvl_fall_back(&mnnvl, &wiring, results));
-    cr_assert(mnnvl.degraded && wiring.layout.islands == 3);
+    cr_assert(mnnvl_fall_back(&mnnvl, &link_map, results));
+    cr_assert(mnnvl.degraded && link_map.layout.islands == 3);
     const struct run_fact *last = &facts.entries[facts.count - 1].fact;
     cr_assert(last->subkind == FALLBACK_MNNVL_TEST_FAILED && last->degrades);
     cr_assert(strstr(mnnvl.note.text, "on 2 of their links, 2 of them at rank 6"), "%s",
@@ -121,7 +121,7 @@ static void work_as_one_island(struct seat *seat, muster_comm *comm)
     muster_comm *child = NULL;
     CHECK_COMM(comm, muster_comm_split_begin(comm, seat->rank < 2, -seat->rank, &child));
     CHECK_COMM(child, muster_comm_end(child));
-    CHECK(wiring_spans_hosts(&child->wiring, 0) == (seat->rank >= 2));
+    CHECK(link_map_spans_hosts(&child->link_map, 0) == (seat->rank >= 2));
     CHECK(strstr(fake_cluster_all_reduce(seat, child), "zero-copy"));
     muster_comm_destroy(child);
 }
@@ -169,8 +169,8 @@ static int expected_islands;
 static void use_the_network(struct seat *seat, muster_comm *comm)
 {
     CHECK(strstr(fake_cluster_all_reduce(seat, comm), "Simple"));
-    CHECK(comm->wiring.layout.islands == expected_islands);
-    CHECK(comm_query_degraded(comm) == !wiring_spans_hosts(&comm->wiring, 0));
+    CHECK(comm->link_map.layout.islands == expected_islands);
+    CHECK(comm_query_degraded(comm) == !link_map_spans_hosts(&comm->link_map, 0));
     fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "%s", expected_note);
     CHECK(!comm_query_degraded(comm) || strstr(seat->error.text, "IMEX"));

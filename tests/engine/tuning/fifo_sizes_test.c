@@ -7,16 +7,17 @@
 
 TestSuite(model, .timeout = 60);
 
-static struct link_model model_of(struct wiring *wiring, int hosts, int each, bool gpu, bool rdma)
+static struct link_model model_of(struct link_map *link_map, int hosts, int each, bool gpu,
+                                  bool rdma)
 {
     int keys[PLAN_MAX_RANKS];
     for (int rank = 0; rank < hosts * each; rank++)
         keys[rank] = rank / each;
-    layout_make(&wiring->layout, keys, hosts * each);
-    memset(wiring->reach, gpu ? REACH_NVLINK : REACH_CPU, sizeof wiring->reach);
+    layout_make(&link_map->layout, keys, hosts * each);
+    memset(link_map->p2p_type, gpu ? P2P_TYPE_NVLINK : P2P_TYPE_CPU, sizeof link_map->p2p_type);
     struct link_model model =
-        link_model_for(wiring, (struct gpu_sharing){1, 132}, &(struct settings){0});
-    link_model_add_network(&model, &wiring->layout, gpu, &(struct network_facts){.rdma = rdma});
+        link_model_for(link_map, (struct gpu_sharing){1, 132}, &(struct settings){0});
+    link_model_add_network(&model, &link_map->layout, gpu, &(struct network_facts){.rdma = rdma});
     return model;
 }
 
@@ -43,13 +44,14 @@ static uint64_t message_bytes(const struct link_model *model, const struct layou
 
 Test(model, a_ranks_memory_for_messages_is_bounded_and_grows_no_faster_than_its_peers)
 {
-    static struct wiring wiring;
+    static struct link_map link_map;
     for (int kind = 0; kind < 4; kind++) {
         for (int each = 1; each <= 8; each *= 8) {
             uint64_t per_peer = UINT64_MAX;
             for (int hosts = 2; hosts * each <= PLAN_MAX_RANKS; hosts *= 2) {
-                const struct link_model model = model_of(&wiring, hosts, each, kind & 1, kind & 2);
-                const uint64_t bytes = message_bytes(&model, &wiring.layout);
+                const struct link_model model =
+                    model_of(&link_map, hosts, each, kind & 1, kind & 2);
+                const uint64_t bytes = message_bytes(&model, &link_map.layout);
                 const uint64_t peers = (uint64_t)(hosts - 1) * each;
                 cr_expect(bytes / peers <= per_peer && bytes <= 450 * MIB,
                           "kind %d, %d x %d: %lu bytes", kind, hosts, each, bytes);
@@ -61,12 +63,12 @@ Test(model, a_ranks_memory_for_messages_is_bounded_and_grows_no_faster_than_its_
 
 Test(model, neighbours_in_a_ring_or_a_hypercube_keep_a_whole_window_in_the_largest_job)
 {
-    static struct wiring wiring;
-    const struct link_model model = model_of(&wiring, 125, 8, true, true);
+    static struct link_map link_map;
+    const struct link_model model = model_of(&link_map, 125, 8, true, true);
     static const int distances[] = {1, 8, 512, 999};
     for (size_t i = 0; i < COUNT_OF(distances); i++) {
         const struct fifo_sizes link =
-            fifo_sizes_network(&model, &wiring.layout, TRAFFIC_P2P, distances[i]);
+            fifo_sizes_network(&model, &link_map.layout, TRAFFIC_P2P, distances[i]);
         cr_expect(link.channels == model.net.channels &&
                   link.slot_bytes[PROTOCOL_SIMPLE] == model.net.slot_bytes);
     }

@@ -11,7 +11,7 @@
 TestSuite(methods, .timeout = 120);
 
 struct machine {
-    enum reach worst; /* of one pair; the others are as good as they can be */
+    enum p2p_type worst; /* of one pair; the others are as good as they can be */
     struct gpu_sharing gpu_sharing;
     int family; /* -1 for any, like the next */
     int protocol;
@@ -39,7 +39,7 @@ static void require(const struct machine *machine, bool holds, const char *what)
 static bool may_be_direct(const struct machine *machine)
 {
     return machine->windows && machine->protocol != PROTOCOL_LL &&
-           (machine->worst <= REACH_NVLINK || machine->worst == REACH_CPU ||
+           (machine->worst <= P2P_TYPE_NVLINK || machine->worst == P2P_TYPE_CPU ||
             machine->methods.ranks == 1);
 }
 
@@ -55,7 +55,7 @@ static void check_geometry(const struct machine *machine)
     }
     HOLDS(sizes->ctrl_bytes % 128 == 0 &&
           sizes->ctrl_bytes >= FIFO_CTRL_BYTES + FIFO_DEPTH * 2 * sizes->slot_bytes[PROTOCOL_LL]);
-    HOLDS(machine->worst != REACH_CPU ||
+    HOLDS(machine->worst != P2P_TYPE_CPU ||
           (sizes->channels == 1 && sizes->slot_bytes[PROTOCOL_LL] <= CPU_LL_SLOT_BYTES));
 }
 
@@ -163,15 +163,15 @@ static void check_machine(struct machine *machine, const struct layout *layout,
                           const struct plan *const *plans, struct dice *dice)
 {
     const int ranks = layout->ranks;
-    static struct wiring wiring;
-    wiring.layout = *layout;
-    memset(wiring.reach, machine->worst == REACH_CPU ? REACH_CPU : REACH_SAME_GPU,
-           ranks * sizeof *wiring.reach);
+    static struct link_map link_map;
+    link_map.layout = *layout;
+    memset(link_map.p2p_type, machine->worst == P2P_TYPE_CPU ? P2P_TYPE_CPU : P2P_TYPE_SAME_GPU,
+           ranks * sizeof *link_map.p2p_type);
     if (ranks > 1)
-        wiring.reach[ranks - 1][0] = wiring.reach[0][ranks - 1] = machine->worst;
+        link_map.p2p_type[ranks - 1][0] = link_map.p2p_type[0][ranks - 1] = machine->worst;
 
     for (int i = 0; i < (ALGORITHM_TREE + 2) * 3; i++) {
-        machine->gpu_sharing.ranks_per_gpu = machine->worst == REACH_SAME_GPU ? ranks : 1;
+        machine->gpu_sharing.ranks_per_gpu = machine->worst == P2P_TYPE_SAME_GPU ? ranks : 1;
         machine->gpu_sharing.blocks =
             1 + (int)dice_below(dice, 160 / machine->gpu_sharing.ranks_per_gpu);
         machine->family = i / 3 - 1;
@@ -188,7 +188,7 @@ static void check_machine(struct machine *machine, const struct layout *layout,
         if (dice_one_in(dice, 3))
             machine->settings.buffer_bytes = 1 + (int)dice_below(dice, 1 << dice_below(dice, 30));
         const struct link_model model =
-            link_model_for(&wiring, machine->gpu_sharing, &machine->settings);
+            link_model_for(&link_map, machine->gpu_sharing, &machine->settings);
         methods_init(&machine->methods, &model, layout, &machine->settings);
         memcpy(machine->methods.plans, plans, sizeof machine->methods.plans);
         for (int k = 0; k < COLLECTIVE_COUNT; k++)
@@ -206,33 +206,33 @@ Test(methods, every_choice_can_be_run_on_every_class_of_link_with_1_to_128_ranks
         struct plan_store store = {0};
         const struct plan *plans[ALGORITHM_COUNT];
         cr_assert_eq(plan_store_build(&store, &layout, 0, plans, NULL), MUSTER_OK);
-        for (int reach = 0; reach < REACH_COUNT; reach++)
-            check_machine(&(struct machine){.worst = reach}, &layout, plans, &dice);
+        for (int p2p_type = 0; p2p_type < P2P_TYPE_COUNT; p2p_type++)
+            check_machine(&(struct machine){.worst = p2p_type}, &layout, plans, &dice);
         plan_store_free(&store, &device_host);
     }
 }
 
-static const char *message_on(enum reach reach, int ranks, uint64_t bytes)
+static const char *message_on(enum p2p_type p2p_type, int ranks, uint64_t bytes)
 {
-    static struct wiring wiring;
+    static struct link_map link_map;
     static struct methods methods;
-    wiring.layout = one_island(ranks);
-    memset(wiring.reach, reach, ranks * sizeof *wiring.reach);
-    const int ranks_per_gpu = reach == REACH_SAME_GPU ? ranks : 1;
+    link_map.layout = one_island(ranks);
+    memset(link_map.p2p_type, p2p_type, ranks * sizeof *link_map.p2p_type);
+    const int ranks_per_gpu = p2p_type == P2P_TYPE_SAME_GPU ? ranks : 1;
     const struct settings settings = {0};
     const struct link_model model = link_model_for(
-        &wiring, (struct gpu_sharing){ranks_per_gpu, 128 / ranks_per_gpu}, &settings);
-    methods_init(&methods, &model, &wiring.layout, &settings);
+        &link_map, (struct gpu_sharing){ranks_per_gpu, 128 / ranks_per_gpu}, &settings);
+    methods_init(&methods, &model, &link_map.layout, &settings);
     struct p2p_op p2p_op = {.bytes = bytes, .operation = OPERATION_P2P};
     return select_p2p(&methods, true, &methods.sizes, false, &p2p_op);
 }
 
 Test(methods, a_message_goes_in_lines_while_it_fits_the_slots_and_its_share_of_the_port)
 {
-    cr_expect_str_eq(message_on(REACH_SAME_GPU, 2, 512 * KIB), "send/LL");
-    cr_expect_str_neq(message_on(REACH_SAME_GPU, 2, 512 * KIB + 1), "send/LL");
-    cr_expect_str_eq(message_on(REACH_NVLINK, 8, 128 * KIB), "send/LL");
-    cr_expect_str_neq(message_on(REACH_NVLINK, 8, 160 * KIB), "send/LL");
-    cr_expect_str_eq(message_on(REACH_CPU, 2, KIB), "send/Simple");
-    cr_expect_str_eq(message_on(REACH_CPU, 2, 8 * KIB), "send/zero-copy");
+    cr_expect_str_eq(message_on(P2P_TYPE_SAME_GPU, 2, 512 * KIB), "send/LL");
+    cr_expect_str_neq(message_on(P2P_TYPE_SAME_GPU, 2, 512 * KIB + 1), "send/LL");
+    cr_expect_str_eq(message_on(P2P_TYPE_NVLINK, 8, 128 * KIB), "send/LL");
+    cr_expect_str_neq(message_on(P2P_TYPE_NVLINK, 8, 160 * KIB), "send/LL");
+    cr_expect_str_eq(message_on(P2P_TYPE_CPU, 2, KIB), "send/Simple");
+    cr_expect_str_eq(message_on(P2P_TYPE_CPU, 2, 8 * KIB), "send/zero-copy");
 }

@@ -4,7 +4,7 @@
 
 #include "common/sizes.h"
 #include "tests/support/text_output.h"
-#include "tests/transport/net/verbs/guest.h"
+#include "tests/transport/net/verbs/rxe_vm.h"
 
 TestSuite(rdma_benchmarks, .timeout = 600, .fini = command_clean_up);
 
@@ -27,8 +27,8 @@ static void run_on_both_hosts(int status, const char *b_settings, const char *li
 
 Test(rdma_benchmarks, links_measures_each_rail_raw_and_names_one_that_delivers_nothing)
 {
-    require_guest();
-    guest_cut('b', 1, GUEST_SILENT_DROP);
+    require_rxe_vm();
+    rxe_cut('b', 1, RXE_SILENT_DROP);
     run_command_on_both_hosts(1, "", "muster links", "--quick");
     REQUIRE(strstr(command.out, "Rails use RDMA") && strstr(command.out, "\nrail  raw         1 "));
     REQUIRE(strstr(command.out, "\nrail  engine      1 "));
@@ -40,7 +40,7 @@ Test(rdma_benchmarks, all_eleven_give_right_results)
     static const char *const names[] = {"all_reduce", "all_gather", "reduce_scatter", "broadcast",
                                         "reduce",     "alltoall",   "alltoallv",      "gather",
                                         "scatter",    "sendrecv",   "hypercube"};
-    require_guest();
+    require_rxe_vm();
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         char line[128];
         const int ranks_each = i == 0 ? 2 : 1;
@@ -53,8 +53,8 @@ Test(rdma_benchmarks, all_eleven_give_right_results)
 
 Test(rdma_benchmarks, a_named_port_that_is_down_fails_the_run_and_the_other_rail_carries_it)
 {
-    require_guest();
-    guest_cut('b', 0, GUEST_NIC_DOWN);
+    require_rxe_vm();
+    rxe_cut('b', 0, RXE_NIC_DOWN);
     run_on_both_hosts(1, "NCCL_IB_HCA=rxe_b0,rxe_b1", "all_reduce_perf -b 64K -e 64K");
     REQUIRE(report_read()->failed_checks == 0 && strstr(command.out, "use RDMA"));
     REQUIRE(strstr(command.out, "NCCL_IB_HCA names"));
@@ -62,7 +62,7 @@ Test(rdma_benchmarks, a_named_port_that_is_down_fails_the_run_and_the_other_rail
 
 Test(rdma_benchmarks, a_wrong_gid_index_falls_back_to_tcp_and_says_why)
 {
-    require_guest();
+    require_rxe_vm();
     run_on_both_hosts(1, "NCCL_IB_GID_INDEX=9", "all_reduce_perf -b 64K -e 64K");
     REQUIRE(report_read()->failed_checks == 0 && strstr(command.out, "use TCP"));
     REQUIRE(strstr(command.out, "rxe_b0:1, rxe_b1:1: no GID at index 9"));

@@ -54,7 +54,7 @@ void cluster_build(int hosts, int gpus, int missing)
             traits[rank * gpus + local_rank] = (struct link_traits){
                 .medium = local_rank == rank % gpus ? MEDIUM_PCIE : MEDIUM_NVLINK,
                 .nominal_gbps = local_rank == rank % gpus ? 63 : 450,
-                .reach = REACH_NVLINK};
+                .p2p_type = P2P_TYPE_NVLINK};
     }
     cr_assert_eq(link_graph_open(&cluster, seats, identities, ranks, NULL), MUSTER_OK);
     cluster.limits = cluster_limits;

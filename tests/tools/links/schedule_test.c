@@ -39,20 +39,20 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
 }
 
 static struct link_traits traits_of(const struct topology *topology, int gpu, int peer,
-                                    enum reach reach)
+                                    enum p2p_type p2p_type)
 {
     struct device_info ends[2] = {{.name = "GPU"}, {.name = "GPU"}};
     memcpy(ends[0].bus_id, topology->devices[topology->gpus[gpu].device].bus, 10);
     memcpy(ends[1].bus_id, topology->devices[topology->gpus[peer].device].bus, 10);
-    return link_list_peer_traits(topology, &ends[0], &ends[1], reach, false);
+    return link_list_peer_traits(topology, &ends[0], &ends[1], p2p_type, false);
 }
 
 Test(links_schedule, a_gpu_that_lost_its_nvlinks_is_still_held_to_the_others)
 {
     struct topology *topology = server_load("h100");
     topology->gpus[3].switch_links = 0;
-    const struct link_traits sound = traits_of(topology, 0, 1, REACH_NVLINK);
-    const struct link_traits lost = traits_of(topology, 0, 3, REACH_PCIE);
+    const struct link_traits sound = traits_of(topology, 0, 1, P2P_TYPE_NVLINK);
+    const struct link_traits lost = traits_of(topology, 0, 3, P2P_TYPE_PCIE);
     cr_assert(lost.speed_class == sound.speed_class && lost.medium == MEDIUM_NVLINK);
     free(topology);
 }
@@ -60,8 +60,8 @@ Test(links_schedule, a_gpu_that_lost_its_nvlinks_is_still_held_to_the_others)
 Test(links_schedule, pairs_with_a_bridge_are_no_measure_for_those_without)
 {
     struct topology *topology = server_load("bridged_pairs");
-    const struct link_traits bridged = traits_of(topology, 0, 1, REACH_NVLINK);
-    cr_assert_eq(traits_of(topology, 2, 3, REACH_NVLINK).speed_class, bridged.speed_class);
-    cr_assert_neq(traits_of(topology, 1, 2, REACH_PCIE).speed_class, bridged.speed_class);
+    const struct link_traits bridged = traits_of(topology, 0, 1, P2P_TYPE_NVLINK);
+    cr_assert_eq(traits_of(topology, 2, 3, P2P_TYPE_NVLINK).speed_class, bridged.speed_class);
+    cr_assert_neq(traits_of(topology, 1, 2, P2P_TYPE_PCIE).speed_class, bridged.speed_class);
     free(topology);
 }

@@ -69,12 +69,13 @@ static bool notes(const char *words)
     return false;
 }
 
-static int hops_by(enum reach reach)
+static int hops_by(enum p2p_type p2p_type)
 {
-    const struct layout *layout = &scenario->wiring.layout;
+    const struct layout *layout = &scenario->link_map.layout;
     int hops = 0;
     for (int rank = 0; rank < layout->ranks; rank++)
-        hops += wiring_reach(&scenario->wiring, rank, ring_after(layout, rank, 1)) == reach;
+        hops +=
+            link_map_p2p_type(&scenario->link_map, rank, ring_after(layout, rank, 1)) == p2p_type;
     return hops;
 }
 
@@ -121,23 +122,23 @@ Test(forecast, peer_memory_stops_at_the_cpu_unless_the_level_says_otherwise)
     static const struct {
         const char *server, *setting;
         int gpus, peer;
-        enum reach reach;
+        enum p2p_type p2p_type;
     } cases[] = {
-        {"pcie_switches", NULL, 0, 1, REACH_PCIE},
-        {"pcie_switches", NULL, 0, 4, REACH_TOO_FAR},
-        {"pcie_switches", "NCCL_P2P_LEVEL=PHB", 0, 4, REACH_PCIE},
-        {"pcie_switches", "NCCL_P2P_LEVEL=PHB", 0, 2, REACH_BEYOND_LEVEL},
-        {"pcie_switches", "NCCL_P2P_LEVEL=SYS", 0, 2, REACH_PCIE},
-        {"pcie_switches", "NCCL_P2P_LEVEL=NVL", 0, 1, REACH_BEYOND_LEVEL},
-        {"rtx_4", NULL, 2, 1, REACH_PCIE},
-        {"rtx_4", NULL, 3, 1, REACH_TOO_FAR},
-        {"h100", "NCCL_P2P_LEVEL=NVL", 0, 7, REACH_NVLINK},
-        {"h100", "NCCL_P2P_LEVEL=LOC", 0, 7, REACH_BEYOND_LEVEL},
+        {"pcie_switches", NULL, 0, 1, P2P_TYPE_PCIE},
+        {"pcie_switches", NULL, 0, 4, P2P_TYPE_TOO_FAR},
+        {"pcie_switches", "NCCL_P2P_LEVEL=PHB", 0, 4, P2P_TYPE_PCIE},
+        {"pcie_switches", "NCCL_P2P_LEVEL=PHB", 0, 2, P2P_TYPE_BEYOND_LEVEL},
+        {"pcie_switches", "NCCL_P2P_LEVEL=SYS", 0, 2, P2P_TYPE_PCIE},
+        {"pcie_switches", "NCCL_P2P_LEVEL=NVL", 0, 1, P2P_TYPE_BEYOND_LEVEL},
+        {"rtx_4", NULL, 2, 1, P2P_TYPE_PCIE},
+        {"rtx_4", NULL, 3, 1, P2P_TYPE_TOO_FAR},
+        {"h100", "NCCL_P2P_LEVEL=NVL", 0, 7, P2P_TYPE_NVLINK},
+        {"h100", "NCCL_P2P_LEVEL=LOC", 0, 7, P2P_TYPE_BEYOND_LEVEL},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         job(cases[i].server, 1, cases[i].gpus, cases[i].setting);
-        cr_expect_eq(wiring_reach(&scenario->wiring, 0, cases[i].peer), cases[i].reach, "case %zu",
-                     i);
+        cr_expect_eq(link_map_p2p_type(&scenario->link_map, 0, cases[i].peer), cases[i].p2p_type,
+                     "case %zu", i);
     }
     clean_up();
 }
@@ -145,24 +146,24 @@ Test(forecast, peer_memory_stops_at_the_cpu_unless_the_level_says_otherwise)
 Test(forecast, the_ring_follows_the_best_links)
 {
     job("cube_mesh", 1, 0, NULL);
-    const struct layout *layout = &scenario->wiring.layout;
+    const struct layout *layout = &scenario->link_map.layout;
     for (int rank = 0; rank < layout->ranks; rank++)
         cr_expect_eq(server_gpu_path(topology, rank, ring_after(layout, rank, 1)).nvlinks, 2);
 
     job("pcie_switches", 1, 0, NULL);
-    layout = &scenario->wiring.layout;
+    layout = &scenario->link_map.layout;
     int crossings = 0;
     for (int rank = 0; rank < layout->ranks; rank++)
         crossings +=
             server_gpu_path(topology, rank, ring_after(layout, rank, 1)).distance == PCI_SYS;
-    cr_expect(crossings == 2 && hops_by(REACH_PCIE) == 4);
+    cr_expect(crossings == 2 && hops_by(P2P_TYPE_PCIE) == 4);
 
     job("bridged_pairs", 1, 0, NULL);
-    cr_expect_eq(hops_by(REACH_NVLINK), topology->gpu_count / 2);
+    cr_expect_eq(hops_by(P2P_TYPE_NVLINK), topology->gpu_count / 2);
 
     job("h100", 1, 0, NULL);
     for (int place = 0; place < 8; place++)
-        cr_expect_eq(scenario->wiring.layout.ring[place], place);
+        cr_expect_eq(scenario->link_map.layout.ring[place], place);
     clean_up();
 }
 
@@ -170,7 +171,7 @@ Test(forecast, all_plans_are_proved_on_reordered_rings)
 {
     for (int hosts = 1; hosts <= 2; hosts++) {
         job("pcie_switches", hosts, 0, NULL);
-        const struct layout *layout = &scenario->wiring.layout;
+        const struct layout *layout = &scenario->link_map.layout;
         cr_assert(memcmp(layout->ring, layout->order, sizeof layout->ring) != 0);
         for (int i = 0; i < ALGORITHM_COUNT; i++) {
             if (!algorithms[i]->applies(layout))

@@ -45,7 +45,7 @@ static char *describe(const struct topology *topology, bool with_ethernet)
     size_t size = 0;
     FILE *file = open_memstream(&text, &size);
     uint64_t own[TOPOLOGY_MAX_GPUS];
-    nics_of_gpus(topology, NULL, own);
+    nic_forecast_ports(topology, NULL, own);
     fprintf(file, "CPU %d, %d nodes", topology->cpu, topology->node_count);
     for (int i = 0; i < topology->gpu_count; i++) {
         const struct gpu *gpu = &topology->gpus[i];

@@ -25,36 +25,37 @@ static void hide_writes(bool hidden)
 }
 
 /* For each peer, a region holds the slots that it writes and then those that are sent to it. */
-static char *slot_of(const struct cargo *cargo, int peer, uint64_t number, bool outgoing)
+static char *slot_of(const struct checked_traffic *traffic, int peer, uint64_t number,
+                     bool outgoing)
 {
-    return cargo->regions[number % REGION_COUNT].start + cargo->grants[peer].start[0] +
-           (number % CARGO_SLOTS + (outgoing ? CARGO_SLOTS : 0)) * cargo->slot_bytes;
+    return traffic->regions[number % REGION_COUNT].start + traffic->ranges[peer].start[0] +
+           (number % TRAFFIC_SLOTS + (outgoing ? TRAFFIC_SLOTS : 0)) * traffic->slot_bytes;
 }
 
-void cargo_create(struct cargo *cargo)
+void traffic_create(struct checked_traffic *traffic)
 {
-    const uint64_t granted = CARGO_SLOTS * cargo->slot_bytes;
-    cargo->grants = calloc((size_t)cargo->ranks, sizeof *cargo->grants);
-    cargo->flows = calloc((size_t)cargo->ranks, sizeof *cargo->flows);
-    CHECK(cargo->grants && cargo->flows);
+    const uint64_t range_bytes = TRAFFIC_SLOTS * traffic->slot_bytes;
+    traffic->ranges = calloc((size_t)traffic->ranks, sizeof *traffic->ranges);
+    traffic->flows = calloc((size_t)traffic->ranks, sizeof *traffic->flows);
+    CHECK(traffic->ranges && traffic->flows);
     for (int kind = 0; kind < REGION_COUNT; kind++) {
-        const uint64_t bytes = size_round_up(2 * granted * (uint64_t)cargo->ranks, 4 * KIB);
+        const uint64_t bytes = size_round_up(2 * range_bytes * (uint64_t)traffic->ranks, 4 * KIB);
         char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         CHECK(start != MAP_FAILED);
-        cargo->regions[kind] = (struct region){start, bytes, false, -1};
-        for (int peer = 0; peer < cargo->ranks; peer++) {
-            cargo->grants[peer].start[kind] = 2 * granted * (uint64_t)peer;
-            cargo->grants[peer].bytes[kind] = granted;
+        traffic->regions[kind] = (struct net_region){start, bytes, false, -1};
+        for (int peer = 0; peer < traffic->ranks; peer++) {
+            traffic->ranges[peer].start[kind] = 2 * range_bytes * (uint64_t)peer;
+            traffic->ranges[peer].bytes[kind] = range_bytes;
         }
     }
 }
 
-void cargo_destroy(struct cargo *cargo)
+void traffic_destroy(struct checked_traffic *traffic)
 {
     for (int kind = 0; kind < REGION_COUNT; kind++)
-        munmap(cargo->regions[kind].start, cargo->regions[kind].bytes);
-    free(cargo->grants);
-    free(cargo->flows);
+        munmap(traffic->regions[kind].start, traffic->regions[kind].bytes);
+    free(traffic->ranges);
+    free(traffic->flows);
 }
 
 struct content {
@@ -62,10 +63,11 @@ struct content {
     uint8_t first;
 };
 
-static struct content content_of(const struct cargo *cargo, int from, int to, uint64_t number)
+static struct content content_of(const struct checked_traffic *traffic, int from, int to,
+                                 uint64_t number)
 {
     struct dice dice = dice_for(number << 16 ^ (uint64_t)from << 8 ^ (uint64_t)to);
-    const uint64_t most = dice_one_in(&dice, 2) ? cargo->slot_bytes : 16;
+    const uint64_t most = dice_one_in(&dice, 2) ? traffic->slot_bytes : 16;
     const uint64_t length = dice_one_in(&dice, 8) ? most : dice_below(&dice, most);
     return (struct content){(uint32_t)length, (uint8_t)dice_bits(&dice)};
 }
@@ -91,51 +93,51 @@ static void check_content(const char *slot, uint64_t slot_bytes, struct content 
     CHECK(untouched == 0 || (rest[0] == 0 && memcmp(rest, rest + 1, untouched - 1) == 0));
 }
 
-void cargo_pump(struct cargo *cargo)
+void traffic_send(struct checked_traffic *traffic)
 {
-    for (int peer = 0; peer < cargo->ranks; peer++) {
-        struct flow *flow = &cargo->flows[peer];
-        for (; flow->sent < size_min(flow->to_send, flow->credited + CARGO_SLOTS); flow->sent++) {
-            const struct content content = content_of(cargo, cargo->rank, peer, flow->sent);
-            char *source = slot_of(cargo, peer, flow->sent, true);
+    for (int peer = 0; peer < traffic->ranks; peer++) {
+        struct peer_traffic *flow = &traffic->flows[peer];
+        for (; flow->sent < size_min(flow->to_send, flow->credited + TRAFFIC_SLOTS); flow->sent++) {
+            const struct content content = content_of(traffic, traffic->rank, peer, flow->sent);
+            char *source = slot_of(traffic, peer, flow->sent, true);
             hide_writes(true);
             write_content(source, content);
             hide_writes(false);
-            const struct parcel parcel = {{{DATA, flow->sent}},
-                                          source,
-                                          flow->sent % CARGO_SLOTS * cargo->slot_bytes,
-                                          content.length,
-                                          (enum region_kind)(flow->sent % REGION_COUNT)};
-            cargo->send(cargo->context, peer, &parcel);
+            const struct net_message message = {{{DATA, flow->sent}},
+                                                source,
+                                                flow->sent % TRAFFIC_SLOTS * traffic->slot_bytes,
+                                                content.length,
+                                                (enum net_region_kind)(flow->sent % REGION_COUNT)};
+            traffic->send(traffic->context, peer, &message);
         }
     }
 }
 
-void cargo_deliver(void *context, int peer, struct notice notice)
+void traffic_deliver(void *context, int peer, struct net_tag tag)
 {
-    struct cargo *cargo = context;
-    struct flow *flow = &cargo->flows[peer];
-    const uint64_t number = notice.words[1];
-    if (notice.words[0] == CREDIT) {
+    struct checked_traffic *traffic = context;
+    struct peer_traffic *flow = &traffic->flows[peer];
+    const uint64_t number = tag.words[1];
+    if (tag.words[0] == CREDIT) {
         CHECK(number == flow->credited++);
         hide_writes(true);
-        memset(slot_of(cargo, peer, number, true), SPOILT,
-               content_of(cargo, cargo->rank, peer, number).length);
+        memset(slot_of(traffic, peer, number, true), SPOILT,
+               content_of(traffic, traffic->rank, peer, number).length);
         hide_writes(false);
         return;
     }
-    CHECK(notice.words[0] == DATA && number == flow->received++);
-    const struct content content = content_of(cargo, peer, cargo->rank, number);
-    char *slot = slot_of(cargo, peer, number, false);
-    check_content(slot, cargo->slot_bytes, content);
+    CHECK(tag.words[0] == DATA && number == flow->received++);
+    const struct content content = content_of(traffic, peer, traffic->rank, number);
+    char *slot = slot_of(traffic, peer, number, false);
+    check_content(slot, traffic->slot_bytes, content);
     memset(slot, 0, content.length);
-    cargo->send(cargo->context, peer, &(struct parcel){.notice = {{CREDIT, number}}});
+    traffic->send(traffic->context, peer, &(struct net_message){.tag = {{CREDIT, number}}});
 }
 
-bool cargo_is_done(const struct cargo *cargo)
+bool traffic_is_done(const struct checked_traffic *traffic)
 {
-    for (int peer = 0; peer < cargo->ranks; peer++) {
-        const struct flow *flow = &cargo->flows[peer];
+    for (int peer = 0; peer < traffic->ranks; peer++) {
+        const struct peer_traffic *flow = &traffic->flows[peer];
         if (flow->credited < flow->to_send || flow->received < flow->to_receive)
             return false;
     }

@@ -8,33 +8,33 @@
 
 #include "transport/net/message.h"
 
-enum { CARGO_SLOTS = 8 };
+enum { TRAFFIC_SLOTS = 8 };
 
-struct flow {
+struct peer_traffic {
     uint64_t to_send, sent, credited;
     uint64_t to_receive, received;
 };
 
-struct cargo {
+struct checked_traffic {
     int rank, ranks;
     uint64_t slot_bytes;
-    struct region regions[REGION_COUNT];
-    struct grant *grants;
-    struct flow *flows; /* by peer */
-    void (*send)(void *context, int peer, const struct parcel *parcel);
+    struct net_region regions[REGION_COUNT];
+    struct net_remote_range *ranges;
+    struct peer_traffic *flows; /* by peer */
+    void (*send)(void *context, int peer, const struct net_message *message);
     void *context;
 };
 
 /* Needs the rank, the ranks, the size of a slot, and `send` with its context. */
-void cargo_create(struct cargo *cargo);
-void cargo_destroy(struct cargo *cargo);
+void traffic_create(struct checked_traffic *traffic);
+void traffic_destroy(struct checked_traffic *traffic);
 
 /* Sends what the credits allow. */
-void cargo_pump(struct cargo *cargo);
+void traffic_send(struct checked_traffic *traffic);
 
 /* A network_delivery, whose context is the traffic. */
-void cargo_deliver(void *context, int peer, struct notice notice);
+void traffic_deliver(void *context, int peer, struct net_tag tag);
 
-bool cargo_is_done(const struct cargo *cargo);
+bool traffic_is_done(const struct checked_traffic *traffic);
 
 #endif

@@ -5,65 +5,66 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static struct flow *flow_of(struct station *station)
+static struct peer_traffic *flow_of(struct rank_fixture *fixture)
 {
-    return &station->cargo.flows[!station->seat->rank];
+    return &fixture->traffic.flows[!fixture->seat->rank];
 }
 
-static void step(struct station *station)
+static void step(struct rank_fixture *fixture)
 {
-    CHECK_STATUS(station->seat, station_step(station), MUSTER_OK);
+    CHECK_STATUS(fixture->seat, fixture_step(fixture), MUSTER_OK);
 }
 
-static void use_every_slot_again(struct station *station)
+static void use_every_slot_again(struct rank_fixture *fixture)
 {
-    const struct flow *flow = flow_of(station);
-    for (const uint64_t enough = flow->sent + UINT64_C(2) * CARGO_SLOTS; flow->credited < enough;)
-        step(station);
+    const struct peer_traffic *flow = flow_of(fixture);
+    for (const uint64_t enough = flow->sent + UINT64_C(2) * TRAFFIC_SLOTS; flow->credited < enough;)
+        step(fixture);
 }
 
-void ordeal_begin(struct station *station)
+void scenario_begin(struct rank_fixture *fixture)
 {
-    flow_of(station)->to_send = UINT64_MAX;
-    use_every_slot_again(station);
+    flow_of(fixture)->to_send = UINT64_MAX;
+    use_every_slot_again(fixture);
 }
 
-void ordeal_command(struct station *station, const char *command)
+void scenario_command(struct rank_fixture *fixture, const char *command)
 {
-    station_meet(station);
-    if (station->seat->rank != 0)
+    fixture_barrier(fixture);
+    if (fixture->seat->rank != 0)
         return;
     pid_t shell;
     char *const words[] = {"sh", "-c", (char *)command, NULL};
     CHECK(posix_spawnp(&shell, "sh", NULL, NULL, words, environ) == 0);
     int status = -1;
     while (waitpid(shell, &status, WNOHANG) == 0)
-        station_step(station);
+        fixture_step(fixture);
     CHECK(status == 0);
 }
 
-struct failover ordeal_cause(struct station *station, const char *command, enum failover_kind kind)
+struct failover scenario_await_failover(struct rank_fixture *fixture, const char *command,
+                                        enum failover_kind kind)
 {
-    const int before = station_failovers(station, kind, NULL);
-    ordeal_command(station, command);
+    const int before = fixture_failovers(fixture, kind, NULL);
+    scenario_command(fixture, command);
     struct failover news;
-    while (station_failovers(station, kind, &news) == before)
-        step(station);
-    use_every_slot_again(station);
-    CHECK(station_failovers(station, kind, NULL) == before + 1);
+    while (fixture_failovers(fixture, kind, &news) == before)
+        step(fixture);
+    use_every_slot_again(fixture);
+    CHECK(fixture_failovers(fixture, kind, NULL) == before + 1);
     return news;
 }
 
-void ordeal_end(struct station *station)
+void scenario_end(struct rank_fixture *fixture)
 {
-    struct seat *seat = station->seat;
-    struct flow *flow = flow_of(station);
+    struct seat *seat = fixture->seat;
+    struct peer_traffic *flow = flow_of(fixture);
     uint64_t sent[2];
-    station_meet(station);
+    fixture_barrier(fixture);
     flow->to_send = flow->sent;
     CHECK_STATUS(
         seat, bootstrap_all_gather(seat->bootstrap, &flow->sent, sizeof *sent, sent, &seat->error),
         MUSTER_OK);
     flow->to_receive = sent[!seat->rank];
-    station_finish(station);
+    fixture_finish(fixture);
 }

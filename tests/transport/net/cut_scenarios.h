@@ -5,18 +5,19 @@
 #include "tests/transport/net/rank_fixture.h"
 
 /* Has every later step send to the other rank, as fast as it can. */
-void ordeal_begin(struct station *station);
+void scenario_begin(struct rank_fixture *fixture);
 
 /*
  * Collective. Rank 0 runs a shell command while the traffic goes on. Both then wait for one more
  * failover of that kind, which they return, and for more traffic after it.
  */
-struct failover ordeal_cause(struct station *station, const char *command, enum failover_kind kind);
+struct failover scenario_await_failover(struct rank_fixture *fixture, const char *command,
+                                        enum failover_kind kind);
 
 /* The same without the waiting. */
-void ordeal_command(struct station *station, const char *command);
+void scenario_command(struct rank_fixture *fixture, const char *command);
 
 /* Collective. Stops the traffic, and waits until all of it has arrived. */
-void ordeal_end(struct station *station);
+void scenario_end(struct rank_fixture *fixture);
 
 #endif

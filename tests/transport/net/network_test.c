@@ -20,20 +20,20 @@ static void run(int ranks, rank_body *body)
     run_threads(&id, ranks, PATIENT_NS, body);
 }
 
-static void check_no_failover(struct station *station)
+static void check_no_failover(struct rank_fixture *fixture)
 {
-    CHECK(!network_failover(station->network, 0, &(struct failover){0}));
+    CHECK(!network_failover(fixture->network, 0, &(struct failover){0}));
 }
 
 static void exchange_with_all(struct seat *seat)
 {
-    struct station station;
-    station_ready(&station, seat);
-    CHECK(!station.facts.rdma && !station.facts.degraded && !station.facts.gpu_direct);
-    CHECK(strcmp(station.facts.transport, "TCP, because NCCL_IB_DISABLE=1") == 0);
-    station_exchange(&station, seat->ranks > 4 ? 10 : 500);
-    check_no_failover(&station);
-    station_close(&station, true);
+    struct rank_fixture fixture;
+    fixture_ready(&fixture, seat);
+    CHECK(!fixture.facts.rdma && !fixture.facts.degraded && !fixture.facts.gpu_direct);
+    CHECK(strcmp(fixture.facts.transport, "TCP, because NCCL_IB_DISABLE=1") == 0);
+    fixture_exchange(&fixture, seat->ranks > 4 ? 10 : 500);
+    check_no_failover(&fixture);
+    fixture_close(&fixture, true);
 }
 
 Test(net_loopback, ranks_that_all_send_at_once_get_everything_in_order)
@@ -54,21 +54,21 @@ Test(forked_net, sixty_four_processes_all_connect_to_each_other)
 
 static void send_to_late_middle(struct seat *seat)
 {
-    struct station station;
-    station_init(&station, seat);
-    station.settings.ib_disable = 1;
-    station.settings.ib_timeout = 10;
-    station_open(&station);
+    struct rank_fixture fixture;
+    fixture_init(&fixture, seat);
+    fixture.settings.ib_disable = 1;
+    fixture.settings.ib_timeout = 10;
+    fixture_open(&fixture);
     if (seat->rank == 1) {
         clock_sleep(300 * NS_PER_MS);
-        station.cargo.flows[0].to_receive = station.cargo.flows[2].to_receive = 50;
+        fixture.traffic.flows[0].to_receive = fixture.traffic.flows[2].to_receive = 50;
     } else {
-        station.cargo.flows[1].to_send = 50;
+        fixture.traffic.flows[1].to_send = 50;
     }
-    station_start(&station);
-    station_finish(&station);
-    check_no_failover(&station);
-    station_close(&station, true);
+    fixture_start(&fixture);
+    fixture_finish(&fixture);
+    check_no_failover(&fixture);
+    fixture_close(&fixture, true);
 }
 
 Test(net_loopback, a_rank_that_starts_late_and_only_receives_is_reached_from_both_sides)
@@ -76,32 +76,32 @@ Test(net_loopback, a_rank_that_starts_late_and_only_receives_is_reached_from_bot
     run(3, send_to_late_middle);
 }
 
-static void count_notice(void *context, int peer, struct notice notice)
+static void count_tag(void *context, int peer, struct net_tag tag)
 {
     uint64_t *count = context;
-    CHECK(peer == 0 && notice.words[0] == (*count)++);
+    CHECK(peer == 0 && tag.words[0] == (*count)++);
 }
 
 static void send_and_leave(struct seat *seat)
 {
     enum { NOTICES = 5000 };
-    struct station station;
-    station_init(&station, seat);
-    station.settings.ib_disable = 1;
+    struct rank_fixture fixture;
+    fixture_init(&fixture, seat);
+    fixture.settings.ib_disable = 1;
     uint64_t count = 0;
     const struct network_config config = {.bootstrap = seat->bootstrap,
-                                          .settings = &station.settings,
-                                          .log = &station.log,
-                                          .deliver = count_notice,
+                                          .settings = &fixture.settings,
+                                          .log = &fixture.log,
+                                          .deliver = count_tag,
                                           .context = &count};
-    const struct grant grants[2] = {0};
-    CHECK(network_open(&station.network, &config, &station.facts, NULL) == MUSTER_OK);
-    CHECK(network_start(station.network, grants, NULL) == MUSTER_OK);
+    const struct net_remote_range ranges[2] = {0};
+    CHECK(network_open(&fixture.network, &config, &fixture.facts, NULL) == MUSTER_OK);
+    CHECK(network_start(fixture.network, ranges, NULL) == MUSTER_OK);
     for (uint64_t i = 0; i < NOTICES && seat->rank == 0; i++)
-        network_send(station.network, 1, &(struct parcel){.notice = {{i}}});
+        network_send(fixture.network, 1, &(struct net_message){.tag = {{i}}});
     while (seat->rank == 1 && count < NOTICES)
-        network_progress(station.network);
-    network_close(station.network, true);
+        network_progress(fixture.network);
+    network_close(fixture.network, true);
 }
 
 Test(net_loopback, a_graceful_close_first_delivers_all_that_was_queued)
@@ -111,23 +111,23 @@ Test(net_loopback, a_graceful_close_first_delivers_all_that_was_queued)
 
 static void outlive_peers(struct seat *seat)
 {
-    struct station station;
-    station_ready(&station, seat);
-    station_exchange(&station, 10);
-    station_meet(&station);
+    struct rank_fixture fixture;
+    fixture_ready(&fixture, seat);
+    fixture_exchange(&fixture, 10);
+    fixture_barrier(&fixture);
     if (seat->rank != 1) {
-        station_close(&station, seat->rank == 0);
+        fixture_close(&fixture, seat->rank == 0);
         CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
         return;
     }
-    station_meet(&station);
-    station.cargo.flows[0].to_send += 5;
-    station.cargo.flows[2].to_send += 5;
+    fixture_barrier(&fixture);
+    fixture.traffic.flows[0].to_send += 5;
+    fixture.traffic.flows[2].to_send += 5;
     for (const uint64_t end = clock_now() + NS_PER_S; clock_now() < end;)
-        CHECK_STATUS(seat, station_step(&station), MUSTER_OK);
-    CHECK(network_is_flushed(station.network));
-    check_no_failover(&station);
-    station_close(&station, true);
+        CHECK_STATUS(seat, fixture_step(&fixture), MUSTER_OK);
+    CHECK(network_is_flushed(fixture.network));
+    check_no_failover(&fixture);
+    fixture_close(&fixture, true);
 }
 
 Test(net_loopback, peers_that_have_closed_are_no_failure)
@@ -137,17 +137,17 @@ Test(net_loopback, peers_that_have_closed_are_no_failure)
 
 static void outlive_victim(struct seat *seat)
 {
-    struct station station;
-    station_ready(&station, seat);
-    station_exchange(&station, 10);
-    station_meet(&station);
+    struct rank_fixture fixture;
+    fixture_ready(&fixture, seat);
+    fixture_exchange(&fixture, 10);
+    fixture_barrier(&fixture);
     if (seat->rank == 1)
         raise(SIGKILL);
     await_alarm(seat);
-    CHECK_STATUS(seat, station_await_failure(&station), MUSTER_PEER);
+    CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_PEER);
     CHECK_TEXT(seat, "rank 1");
-    check_no_failover(&station);
-    station_close(&station, true);
+    check_no_failover(&fixture);
+    fixture_close(&fixture, true);
 }
 
 Test(forked_net, a_dead_peer_is_not_taken_for_a_dead_rail)
@@ -158,19 +158,19 @@ Test(forked_net, a_dead_peer_is_not_taken_for_a_dead_rail)
 /* It is sent more than the sockets hold, for forty periods. */
 static void freeze_one(struct seat *seat)
 {
-    struct station station;
-    station_init(&station, seat);
-    station.settings.ib_disable = 1;
-    station.settings.ib_timeout = 13;
-    station.cargo.slot_bytes = PARCEL_MAX_BYTES;
-    station_open(&station);
-    station_start(&station);
-    station_exchange(&station, 1);
+    struct rank_fixture fixture;
+    fixture_init(&fixture, seat);
+    fixture.settings.ib_disable = 1;
+    fixture.settings.ib_timeout = 13;
+    fixture.traffic.slot_bytes = NET_MESSAGE_MAX_BYTES;
+    fixture_open(&fixture);
+    fixture_start(&fixture);
+    fixture_exchange(&fixture, 1);
     if (seat->rank == 1)
-        clock_sleep(40 * settings_ib_timeout_ns(&station.settings));
-    station_exchange(&station, 40);
-    check_no_failover(&station);
-    station_close(&station, true);
+        clock_sleep(40 * settings_ib_timeout_ns(&fixture.settings));
+    fixture_exchange(&fixture, 40);
+    check_no_failover(&fixture);
+    fixture_close(&fixture, true);
 }
 
 Test(net_loopback, a_frozen_peer_is_not_taken_for_a_dead_rail)
@@ -178,21 +178,21 @@ Test(net_loopback, a_frozen_peer_is_not_taken_for_a_dead_rail)
     run(2, freeze_one);
 }
 
-static void call_closed_door(struct seat *seat)
+static void dial_closed_port(struct seat *seat)
 {
-    struct station station;
-    station_ready(&station, seat);
+    struct rank_fixture fixture;
+    fixture_ready(&fixture, seat);
     if (seat->rank == 1)
-        station_close(&station, true);
+        fixture_close(&fixture, true);
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     if (seat->rank != 1) {
-        station.cargo.flows[1].to_send = 1;
-        CHECK_STATUS(seat, station_await_failure(&station), MUSTER_DEVICE);
+        fixture.traffic.flows[1].to_send = 1;
+        CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_DEVICE);
         CHECK_TEXT(seat, "between rank %d and rank 1 cannot be connected", seat->rank);
         CHECK_TEXT(seat, "cannot connect to rank 1 at 127.0.0.1 port ");
         CHECK_TEXT(seat, "Connection refused");
         CHECK_TEXT(seat, "firewall (MUSTER_PORT_RANGE sets the ports) and NCCL_SOCKET_IFNAME");
-        station_close(&station, true);
+        fixture_close(&fixture, true);
     }
     /* A link to a rank that has left the job is not at fault. */
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
@@ -200,13 +200,13 @@ static void call_closed_door(struct seat *seat)
 
 Test(net_loopback, a_refused_connection_is_named_with_its_address_and_remedies)
 {
-    run(3, call_closed_door);
+    run(3, dial_closed_port);
 }
 
 static void run_out_of_descriptors(struct seat *seat)
 {
-    struct station station;
-    station_ready(&station, seat);
+    struct rank_fixture fixture;
+    fixture_ready(&fixture, seat);
     const struct rlimit limit = {200, 200};
     CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
     int last = -1;
@@ -215,17 +215,17 @@ static void run_out_of_descriptors(struct seat *seat)
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     /* Rank 1 must accept, and rank 2 must dial. */
     if (seat->rank != 1) {
-        station.cargo.flows[!seat->rank].to_send = 1;
-        (void)station_step(&station);
+        fixture.traffic.flows[!seat->rank].to_send = 1;
+        (void)fixture_step(&fixture);
     }
     if (seat->rank > 0) {
-        CHECK_STATUS(seat, station_await_failure(&station), MUSTER_SYSTEM);
+        CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_SYSTEM);
         CHECK_TEXT(seat, "Too many open files");
         CHECK_TEXT(seat, "`ulimit -n` is 200");
         close(last);
     }
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
-    station_close(&station, false);
+    fixture_close(&fixture, false);
 }
 
 Test(forked_net, a_lack_of_descriptors_names_the_limit)
@@ -233,34 +233,34 @@ Test(forked_net, a_lack_of_descriptors_names_the_limit)
     run_processes(3, PATIENT_NS, run_out_of_descriptors, NO_VICTIM);
 }
 
-static void overstep(struct seat *seat)
+static void send_out_of_range(struct seat *seat)
 {
-    struct station station;
-    station_ready(&station, seat);
-    const struct parcel parcel = {.source = station.cargo.regions[0].start,
-                                  .offset = station.cargo.grants[0].bytes[0] - 1,
-                                  .length = 2};
-    network_send(station.network, !seat->rank, &parcel);
-    CHECK_STATUS(seat, network_status(station.network, &seat->error), MUSTER_INVALID);
+    struct rank_fixture fixture;
+    fixture_ready(&fixture, seat);
+    const struct net_message message = {.source = fixture.traffic.regions[0].start,
+                                        .offset = fixture.traffic.ranges[0].bytes[0] - 1,
+                                        .length = 2};
+    network_send(fixture.network, !seat->rank, &message);
+    CHECK_STATUS(seat, network_status(fixture.network, &seat->error), MUSTER_INVALID);
     CHECK_TEXT(seat, "outside the link's memory");
-    station_close(&station, true);
+    fixture_close(&fixture, true);
 }
 
-Test(net_loopback, a_parcel_beyond_the_grant_is_refused)
+Test(net_loopback, a_message_beyond_the_range_is_refused)
 {
-    run(2, overstep);
+    run(2, send_out_of_range);
 }
 
 static void ask_for_absent_nic(struct seat *seat)
 {
-    struct station station;
-    station_init(&station, seat);
-    station.settings.ib_disable = seat->rank == 0;
-    strcpy(station.settings.ib_hca, "=no_such_nic");
-    station_open(&station);
-    CHECK(!station.facts.rdma && station.facts.degraded);
-    CHECK(strstr(station.facts.transport, "TCP, because of rank 1 on "));
-    station_close(&station, true);
+    struct rank_fixture fixture;
+    fixture_init(&fixture, seat);
+    fixture.settings.ib_disable = seat->rank == 0;
+    strcpy(fixture.settings.ib_hca, "=no_such_nic");
+    fixture_open(&fixture);
+    CHECK(!fixture.facts.rdma && fixture.facts.degraded);
+    CHECK(strstr(fixture.facts.transport, "TCP, because of rank 1 on "));
+    fixture_close(&fixture, true);
 }
 
 Test(net_loopback, a_named_nic_that_is_missing_degrades_the_run_on_every_rank)

@@ -7,83 +7,84 @@
 
 #include "common/sizes.h"
 
-static void send_parcel(void *context, int peer, const struct parcel *parcel)
+static void send_message(void *context, int peer, const struct net_message *message)
 {
-    const struct station *station = context;
-    network_send(station->network, peer, parcel);
+    const struct rank_fixture *fixture = context;
+    network_send(fixture->network, peer, message);
 }
 
-void station_init(struct station *station, struct seat *seat)
+void fixture_init(struct rank_fixture *fixture, struct seat *seat)
 {
-    *station = (struct station){.seat = seat,
-                                .host = (uint64_t)seat->rank,
-                                .cargo = {.rank = seat->rank,
+    *fixture =
+        (struct rank_fixture){.seat = seat,
+                              .host = (uint64_t)seat->rank,
+                              .traffic = {.rank = seat->rank,
                                           .ranks = seat->ranks,
                                           .slot_bytes = seat->ranks > 4 ? 4 * KIB : 128 * KIB,
-                                          .send = send_parcel,
-                                          .context = station}};
-    CHECK_STATUS(seat, local_settings_read(&station->settings, &seat->error), MUSTER_OK);
+                                          .send = send_message,
+                                          .context = fixture}};
+    CHECK_STATUS(seat, local_settings_read(&fixture->settings, &seat->error), MUSTER_OK);
 }
 
-void station_open(struct station *station)
+void fixture_open(struct rank_fixture *fixture)
 {
-    struct seat *seat = station->seat;
-    log_open(&station->log, &station->settings, seat->rank);
-    cargo_create(&station->cargo);
+    struct seat *seat = fixture->seat;
+    log_open(&fixture->log, &fixture->settings, seat->rank);
+    traffic_create(&fixture->traffic);
     const struct network_config config = {.bootstrap = seat->bootstrap,
-                                          .settings = &station->settings,
-                                          .log = &station->log,
-                                          .host = station->host,
-                                          .deliver = cargo_deliver,
-                                          .context = &station->cargo};
-    CHECK_STATUS(seat, network_open(&station->network, &config, &station->facts, &seat->error),
+                                          .settings = &fixture->settings,
+                                          .log = &fixture->log,
+                                          .host = fixture->host,
+                                          .deliver = traffic_deliver,
+                                          .context = &fixture->traffic};
+    CHECK_STATUS(seat, network_open(&fixture->network, &config, &fixture->facts, &seat->error),
                  MUSTER_OK);
 }
 
-void station_start(struct station *station)
+void fixture_start(struct rank_fixture *fixture)
 {
-    struct seat *seat = station->seat;
-    for (enum region_kind kind = 0; kind < REGION_COUNT; kind++)
+    struct seat *seat = fixture->seat;
+    for (enum net_region_kind kind = 0; kind < REGION_COUNT; kind++)
         CHECK_STATUS(
             seat,
-            network_enrol(station->network, kind, &station->cargo.regions[kind], &seat->error),
+            network_reg_mr(fixture->network, kind, &fixture->traffic.regions[kind], &seat->error),
             MUSTER_OK);
-    CHECK_STATUS(seat, network_start(station->network, station->cargo.grants, &seat->error),
+    CHECK_STATUS(seat, network_start(fixture->network, fixture->traffic.ranges, &seat->error),
                  MUSTER_OK);
 }
 
-void station_ready(struct station *station, struct seat *seat)
+void fixture_ready(struct rank_fixture *fixture, struct seat *seat)
 {
-    station_init(station, seat);
-    station->settings.ib_disable = 1;
-    strcpy(station->settings.socket_ifname, "=lo");
-    station_open(station);
-    station_start(station);
+    fixture_init(fixture, seat);
+    fixture->settings.ib_disable = 1;
+    strcpy(fixture->settings.socket_ifname, "=lo");
+    fixture_open(fixture);
+    fixture_start(fixture);
 }
 
-muster_status station_step(struct station *station)
+muster_status fixture_step(struct rank_fixture *fixture)
 {
-    cargo_pump(&station->cargo);
-    if (!network_progress(station->network))
-        poll(&(struct pollfd){network_descriptor(station->network), POLLIN, 0}, 1, 1);
-    return network_status(station->network, &station->seat->error);
+    traffic_send(&fixture->traffic);
+    if (!network_progress(fixture->network))
+        poll(&(struct pollfd){network_descriptor(fixture->network), POLLIN, 0}, 1, 1);
+    return network_status(fixture->network, &fixture->seat->error);
 }
 
-void station_finish(struct station *station)
+void fixture_finish(struct rank_fixture *fixture)
 {
-    while (!cargo_is_done(&station->cargo) || !network_is_flushed(station->network))
-        CHECK_STATUS(station->seat, station_step(station), MUSTER_OK);
+    while (!traffic_is_done(&fixture->traffic) || !network_is_flushed(fixture->network))
+        CHECK_STATUS(fixture->seat, fixture_step(fixture), MUSTER_OK);
 }
 
-void station_exchange(struct station *station, uint64_t parcels)
+void fixture_exchange(struct rank_fixture *fixture, uint64_t messages)
 {
-    for (int peer = 0; peer < station->seat->ranks; peer++) {
-        if (peer == station->seat->rank)
+    for (int peer = 0; peer < fixture->seat->ranks; peer++) {
+        if (peer == fixture->seat->rank)
             continue;
-        station->cargo.flows[peer].to_send += parcels;
-        station->cargo.flows[peer].to_receive += parcels;
+        fixture->traffic.flows[peer].to_send += messages;
+        fixture->traffic.flows[peer].to_receive += messages;
     }
-    station_finish(station);
+    fixture_finish(fixture);
 }
 
 static void *wait_at_barrier(void *argument)
@@ -93,27 +94,27 @@ static void *wait_at_barrier(void *argument)
     return NULL;
 }
 
-void station_meet(struct station *station)
+void fixture_barrier(struct rank_fixture *fixture)
 {
     pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, wait_at_barrier, station->seat) == 0);
+    CHECK(pthread_create(&thread, NULL, wait_at_barrier, fixture->seat) == 0);
     while (pthread_tryjoin_np(thread, NULL) != 0)
-        CHECK_STATUS(station->seat, station_step(station), MUSTER_OK);
+        CHECK_STATUS(fixture->seat, fixture_step(fixture), MUSTER_OK);
 }
 
-muster_status station_await_failure(struct station *station)
+muster_status fixture_await_failure(struct rank_fixture *fixture)
 {
     muster_status status = MUSTER_OK;
     while (status == MUSTER_OK)
-        status = station_step(station);
+        status = fixture_step(fixture);
     return status;
 }
 
-int station_failovers(struct station *station, enum failover_kind kind, struct failover *last)
+int fixture_failovers(struct rank_fixture *fixture, enum failover_kind kind, struct failover *last)
 {
     int count = 0;
     struct failover failover;
-    for (int i = 0; network_failover(station->network, i, &failover); i++) {
+    for (int i = 0; network_failover(fixture->network, i, &failover); i++) {
         if (failover.kind != (int32_t)kind)
             continue;
         count++;
@@ -123,9 +124,9 @@ int station_failovers(struct station *station, enum failover_kind kind, struct f
     return count;
 }
 
-void station_close(struct station *station, bool graceful)
+void fixture_close(struct rank_fixture *fixture, bool graceful)
 {
-    network_close(station->network, graceful);
-    cargo_destroy(&station->cargo);
-    log_close(&station->log);
+    network_close(fixture->network, graceful);
+    traffic_destroy(&fixture->traffic);
+    log_close(&fixture->log);
 }

@@ -9,42 +9,42 @@
 #include "tests/transport/net/checked_traffic.h"
 #include "transport/net/network.h"
 
-struct station {
+struct rank_fixture {
     struct seat *seat;
     struct local_settings settings;
     uint64_t host;
     struct log log;
     struct network *network;
     struct network_facts facts;
-    struct cargo cargo;
+    struct checked_traffic traffic;
 };
 
-/* Reads the settings from the environment. They may be changed until station_open. */
-void station_init(struct station *station, struct seat *seat);
+/* Reads the settings from the environment. They may be changed until fixture_open. */
+void fixture_init(struct rank_fixture *fixture, struct seat *seat);
 
-/* By default each rank is a host. station_ready does all three steps, over TCP on loopback. */
-void station_open(struct station *station);
-void station_start(struct station *station);
-void station_ready(struct station *station, struct seat *seat);
+/* By default each rank is a host. fixture_ready does all three steps, over TCP on loopback. */
+void fixture_open(struct rank_fixture *fixture);
+void fixture_start(struct rank_fixture *fixture);
+void fixture_ready(struct rank_fixture *fixture, struct seat *seat);
 
 /* One round, which sleeps a little if nothing moved. Returns the network's status. */
-muster_status station_step(struct station *station);
+muster_status fixture_step(struct rank_fixture *fixture);
 
 /* Until all that the traffic was told to send and expect has been, and was answered. */
-void station_finish(struct station *station);
+void fixture_finish(struct rank_fixture *fixture);
 
 /* With every other rank, both ways. */
-void station_exchange(struct station *station, uint64_t parcels);
+void fixture_exchange(struct rank_fixture *fixture, uint64_t messages);
 
 /* A barrier, during which the network goes on. */
-void station_meet(struct station *station);
+void fixture_barrier(struct rank_fixture *fixture);
 
 /* Waits for the network to fail, and leaves the text in the seat. */
-muster_status station_await_failure(struct station *station);
+muster_status fixture_await_failure(struct rank_fixture *fixture);
 
 /* How many it has recorded of that kind; `last`, which may be NULL, gets the latest. */
-int station_failovers(struct station *station, enum failover_kind kind, struct failover *last);
+int fixture_failovers(struct rank_fixture *fixture, enum failover_kind kind, struct failover *last);
 
-void station_close(struct station *station, bool graceful);
+void fixture_close(struct rank_fixture *fixture, bool graceful);
 
 #endif

@@ -6,34 +6,35 @@
 
 #include "tests/transport/p2p/fake_gpu_state.h"
 
-struct books *books;
+struct fake_gpu_state *fake_state;
 _Thread_local int fake_current = -1;
 struct device_ops fake_device;
 
 /* A process that has broken a rule dies with the lock, and the others follow it here. */
-int books_lock(void)
+int fake_state_lock(void)
 {
-    CHECK(fake_current >= 0 && pthread_mutex_lock(&books->lock) == 0);
+    CHECK(fake_current >= 0 && pthread_mutex_lock(&fake_state->lock) == 0);
     return 0;
 }
 
-void books_unlock(const int *unused)
+void fake_state_unlock(const int *unused)
 {
     (void)unused;
-    pthread_mutex_unlock(&books->lock);
+    pthread_mutex_unlock(&fake_state->lock);
 }
 
-int books_add_object(struct object object)
+int fake_state_add_object(struct fake_object object)
 {
-    CHECK(++books->object_count < MOST_ENTRIES && object.bytes > 0 && object.bytes <= GIB);
+    CHECK(++fake_state->object_count < MAX_ENTRIES && object.bytes > 0 && object.bytes <= GIB);
     object.owner = fake_current;
-    books->objects[books->object_count] = object;
-    return books->object_count;
+    fake_state->objects[fake_state->object_count] = object;
+    return fake_state->object_count;
 }
 
-struct range *books_range_holding(const void *address)
+struct fake_range *fake_state_range_holding(const void *address)
 {
-    for (struct range *range = books->ranges; range < books->ranges + books->range_count; range++)
+    for (struct fake_range *range = fake_state->ranges;
+         range < fake_state->ranges + fake_state->range_count; range++)
         if (range->base && range->gpu == fake_current &&
             (uintptr_t)address - (uintptr_t)range->base < range->bytes)
             return range;
@@ -41,43 +42,44 @@ struct range *books_range_holding(const void *address)
 }
 
 /* Never better aligned than was asked for. */
-struct range *books_reserve(size_t bytes, size_t alignment)
+struct fake_range *fake_state_reserve(size_t bytes, size_t alignment)
 {
-    CHECK(books->range_count < MOST_ENTRIES);
+    CHECK(fake_state->range_count < MAX_ENTRIES);
     const size_t room = bytes + 3 * alignment;
     char *start = mmap(NULL, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(start != MAP_FAILED);
     char *base = (char *)size_round_up((uintptr_t)start, 2 * alignment) + alignment;
     munmap(start, base - start);
     munmap(base + bytes, start + room - base - bytes);
-    books->ranges[books->range_count] = (struct range){base, bytes, .gpu = fake_current};
-    return &books->ranges[books->range_count++];
+    fake_state->ranges[fake_state->range_count] =
+        (struct fake_range){base, bytes, .gpu = fake_current};
+    return &fake_state->ranges[fake_state->range_count++];
 }
 
 /* The host cannot use a multicast address. */
-void books_open_range(struct range *range)
+void fake_state_open_range(struct fake_range *range)
 {
-    range->granted = true;
-    CHECK(books->objects[range->object].team ||
+    range->has_access = true;
+    CHECK(fake_state->objects[range->object].devices ||
           mmap(range->base, range->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-               books->file, (off_t)(range->object * GIB)) == range->base);
+               fake_state->file, (off_t)(range->object * GIB)) == range->base);
 }
 
-char *books_map_legacy(int object)
+char *fake_state_map_legacy(int object)
 {
-    struct range *range = books_reserve(books->objects[object].bytes, 4 * KIB);
+    struct fake_range *range = fake_state_reserve(fake_state->objects[object].bytes, 4 * KIB);
     range->object = object;
-    books->objects[object].references++;
-    books_open_range(range);
+    fake_state->objects[object].references++;
+    fake_state_open_range(range);
     return range->base;
 }
 
-void books_unmap_legacy(char *base)
+void fake_state_unmap_legacy(char *base)
 {
     ENTER();
-    struct range *range = books_range_holding(base);
-    CHECK(range && range->base == base && books->objects[range->object].legacy);
-    books->objects[range->object].references--;
+    struct fake_range *range = fake_state_range_holding(base);
+    CHECK(range && range->base == base && fake_state->objects[range->object].legacy);
+    fake_state->objects[range->object].references--;
     munmap(base, range->bytes);
     range->base = NULL;
 }
@@ -118,15 +120,15 @@ static muster_status allocate(void **memory, size_t bytes, muster_error *error)
 {
     (void)error;
     ENTER();
-    *memory = books_map_legacy(
-        books_add_object((struct object){size_round_up(bytes, 4 * KIB), .legacy = true}));
+    *memory = fake_state_map_legacy(
+        fake_state_add_object((struct fake_object){size_round_up(bytes, 4 * KIB), .legacy = true}));
     return MUSTER_OK;
 }
 
 static void release_legacy(void *memory)
 {
     if (memory)
-        books_unmap_legacy(memory);
+        fake_state_unmap_legacy(memory);
 }
 
 /* Touching all the slots of the links would take most of a test's time. */
@@ -151,20 +153,21 @@ struct fake_gpus *fake_gpus_start(void)
     fake_device.release = release_legacy;
     fake_device.fill = fill;
 
-    books = mmap(NULL, sizeof *books, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    CHECK(books != MAP_FAILED);
+    fake_state =
+        mmap(NULL, sizeof *fake_state, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(fake_state != MAP_FAILED);
     pthread_mutexattr_t shared;
     pthread_mutexattr_init(&shared);
     pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&books->lock, &shared);
-    books->file = memfd_create("gpus", MFD_CLOEXEC);
-    CHECK(ftruncate(books->file, (off_t)(MOST_ENTRIES * GIB)) == 0);
+    pthread_mutex_init(&fake_state->lock, &shared);
+    fake_state->file = memfd_create("gpus", MFD_CLOEXEC);
+    CHECK(ftruncate(fake_state->file, (off_t)(MAX_ENTRIES * GIB)) == 0);
     for (int i = 0; i < FAKE_GPUS; i++)
-        books->public.gpus[i] =
+        fake_state->public.gpus[i] =
             (struct fake_gpu){.multicast = true, .fabric = true, .fabric_manager = true};
-    books->public.most_objects = 128;
-    return &books->public;
+    fake_state->public.most_objects = 128;
+    return &fake_state->public;
 }
 
 void fake_gpus_spread(struct fake_gpus *gpus, const char *hosts)
@@ -177,10 +180,10 @@ void fake_gpus_spread(struct fake_gpus *gpus, const char *hosts)
 
 void fake_gpus_check_idle(void)
 {
-    for (int i = 1; i <= books->object_count; i++)
-        CHECK(books->objects[i].references == 0);
-    for (int i = 0; i < books->range_count; i++)
-        CHECK(!books->ranges[i].base);
+    for (int i = 1; i <= fake_state->object_count; i++)
+        CHECK(fake_state->objects[i].references == 0);
+    for (int i = 0; i < fake_state->range_count; i++)
+        CHECK(!fake_state->ranges[i].base);
     for (int descriptor = 0; descriptor < 1024; descriptor++) {
         char path[32];
         char target[32] = "";
@@ -191,17 +194,17 @@ void fake_gpus_check_idle(void)
 
 void fake_gpus_stop(void)
 {
-    close(books->file);
-    munmap(books, sizeof *books);
+    close(fake_state->file);
+    munmap(fake_state, sizeof *fake_state);
 }
 
 uint64_t fake_multicast_place(const char *address, const char *buffer, size_t bytes)
 {
     ENTER();
-    const struct range *multicast = books_range_holding(address);
-    const struct range *own = books_range_holding(buffer);
-    CHECK(multicast && multicast->granted && own);
-    const struct object *object = &books->objects[multicast->object];
+    const struct fake_range *multicast = fake_state_range_holding(address);
+    const struct fake_range *own = fake_state_range_holding(buffer);
+    CHECK(multicast && multicast->has_access && own);
+    const struct fake_object *object = &fake_state->objects[multicast->object];
     const size_t offset = address - multicast->base;
     CHECK(object->bindings[fake_current].memory == own->object && buffer == own->base + offset);
     for (int i = 0; i < FAKE_GPUS; i++)

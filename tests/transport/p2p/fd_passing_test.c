@@ -46,8 +46,8 @@ static muster_status swap(struct seat *seat, pattern *sends, struct inbox *inbox
     }
     const int file = memfd_create("rank", MFD_CLOEXEC);
     CHECK(write(file, &seat->rank, sizeof seat->rank) == sizeof seat->rank);
-    const muster_status status = descriptors_exchange(seat->bootstrap, file, send_to, receive_from,
-                                                      read_file, inbox, &seat->error);
+    const muster_status status = fd_passing_exchange(seat->bootstrap, file, send_to, receive_from,
+                                                     read_file, inbox, &seat->error);
     close(file);
     return status;
 }
@@ -146,21 +146,21 @@ Test(bootstrap_descriptors, ranks_that_disagree_are_named)
 }
 
 /* The layout that fd_passing.c exchanges. A test's rank hands one in, and then misbehaves. */
-struct card {
+struct fd_peer {
     uint8_t name[16];
     uint8_t secret[16];
     int32_t pid;
     uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
 };
 
-static struct card promise_to_send(struct seat *seat)
+static struct fd_peer promise_to_send(struct seat *seat)
 {
-    const struct card mine = {.pid = getpid(), .sends_to = {1}};
-    struct card cards[2];
+    const struct fd_peer mine = {.pid = getpid(), .sends_to = {1}};
+    struct fd_peer peers[2];
     CHECK_STATUS(seat,
-                 bootstrap_all_gather(seat->bootstrap, &mine, sizeof mine, cards, &seat->error),
+                 bootstrap_all_gather(seat->bootstrap, &mine, sizeof mine, peers, &seat->error),
                  MUSTER_OK);
-    return cards[0];
+    return peers[0];
 }
 
 static void die_before_sending(struct seat *seat)
@@ -180,24 +180,24 @@ Test(forked_bootstrap_descriptors, a_death_ends_the_wait)
 }
 
 /* Sends what rank 1 would, but for the secret. Counted, it would end rank 0's wait. */
-static void send_without_secret(const struct card *receiver)
+static void send_without_secret(const struct fd_peer *receiver)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     char *end = stpcpy(address.sun_path + 1, "muster-");
     for (size_t i = 0; i < sizeof receiver->name; i++)
         end += snprintf(end, 3, "%02x", receiver->name[i]);
-    const uint32_t parcel[5] = {[4] = 1};
+    const uint32_t datagram[5] = {[4] = 1};
     const int stray = socket(AF_UNIX, SOCK_DGRAM, 0);
-    for (size_t size = 0; size <= sizeof parcel; size++)
-        CHECK(sendto(stray, parcel, size, 0, (struct sockaddr *)&address, end - (char *)&address) ==
-              (ssize_t)size);
+    for (size_t size = 0; size <= sizeof datagram; size++)
+        CHECK(sendto(stray, datagram, size, 0, (struct sockaddr *)&address,
+                     end - (char *)&address) == (ssize_t)size);
     close(stray);
 }
 
 static void send_as_a_stranger(struct seat *seat)
 {
     if (seat->rank == 1) {
-        const struct card receiver = promise_to_send(seat);
+        const struct fd_peer receiver = promise_to_send(seat);
         send_without_secret(&receiver);
         CHECK_STATUS(seat, await_alarm(seat), MUSTER_PEER);
     } else {

@@ -21,7 +21,7 @@ TestSuite(multicast, .init = start, .fini = fake_gpus_stop, .timeout = 120);
 
 static char *allocate(struct seat *seat, size_t bytes)
 {
-    const struct shareable any = shareable_for(&fake_driver, false);
+    const struct ipc_memory any = ipc_memory_for(&fake_driver, false);
     void *memory = NULL;
     fake_driver.device->select(seat->rank, NULL);
     CHECK_STATUS(seat, any.ops->allocate(&any, &memory, bytes, &seat->error), MUSTER_OK);
@@ -30,25 +30,25 @@ static char *allocate(struct seat *seat, size_t bytes)
 
 static void release(char *memory)
 {
-    const struct shareable any = shareable_for(&fake_driver, false);
+    const struct ipc_memory any = ipc_memory_for(&fake_driver, false);
     any.ops->release(&any, memory);
 }
 
 static muster_status bind_all(struct seat *seat, struct multicast *multicast, const char *memory)
 {
-    const struct shareable shareable = shareable_for(&fake_driver, fabric);
+    const struct ipc_memory ipc = ipc_memory_for(&fake_driver, fabric);
     *multicast = (struct multicast){0};
-    return multicast_open(multicast, seat->bootstrap, &shareable, memory, &seat->error);
+    return multicast_open(multicast, seat->bootstrap, &ipc, memory, &seat->error);
 }
 
-static muster_status share_all(struct seat *seat, struct share *share, char *memory)
+static muster_status share_all(struct seat *seat, struct ipc_exchange *exchange, char *memory)
 {
-    const struct shareable shareable = shareable_for(&fake_driver, fabric);
+    const struct ipc_memory ipc = ipc_memory_for(&fake_driver, fabric);
     bool with[FAKE_GPUS];
     for (int peer = 0; peer < seat->ranks; peer++)
         with[peer] = peer != seat->rank;
-    *share = (struct share){0};
-    return share_open(share, seat->bootstrap, &shareable, memory, 1, with, &seat->error);
+    *exchange = (struct ipc_exchange){0};
+    return ipc_exchange_open(exchange, seat->bootstrap, &ipc, memory, 1, with, &seat->error);
 }
 
 static void check_all_equal(struct seat *seat, uint64_t mine)
@@ -80,10 +80,10 @@ static void share_and_bind_uneven_memory(struct seat *seat)
     char *memory = allocate(seat, (seat->ranks - seat->rank) * FAKE_BINDING_UNIT + 1);
     char *inside = memory + 1000 * (size_t)seat->rank;
     *inside = (char)('a' + seat->rank);
-    struct share share;
-    CHECK_STATUS(seat, share_all(seat, &share, inside), MUSTER_OK);
+    struct ipc_exchange exchange;
+    CHECK_STATUS(seat, share_all(seat, &exchange, inside), MUSTER_OK);
     for (int peer = 0; peer < seat->ranks; peer++)
-        CHECK(peer == seat->rank || *share.views[peer] == 'a' + peer);
+        CHECK(peer == seat->rank || *exchange.views[peer] == 'a' + peer);
 
     struct multicast multicast;
     CHECK_STATUS(seat, bind_all(seat, &multicast, inside), MUSTER_OK);
@@ -94,7 +94,7 @@ static void share_and_bind_uneven_memory(struct seat *seat)
     CHECK(!multicast_address(&multicast, memory - 1, 1));
 
     release(memory); /* which a user may do first */
-    share_close(&share);
+    ipc_exchange_close(&exchange);
     multicast_close(&multicast);
 }
 
@@ -125,9 +125,9 @@ static bool fail_one_call(struct seat *seat, char *memory, int victim, int call)
     own->calls = 0;
     own->failed_call[0] = '\0';
     own->failing_call = seat->rank == victim ? call : 0;
-    struct share share;
+    struct ipc_exchange exchange;
     struct multicast multicast = {0};
-    muster_status status = share_all(seat, &share, memory);
+    muster_status status = share_all(seat, &exchange, memory);
     if (status == MUSTER_OK)
         status = bind_all(seat, &multicast, memory);
     const bool failed = gpus->gpus[victim].failed_call[0];
@@ -135,7 +135,7 @@ static bool fail_one_call(struct seat *seat, char *memory, int victim, int call)
     if (failed)
         CHECK_TEXT(seat, "rank %d: ", victim);
     check_all_equal(seat, status);
-    share_close(&share);
+    ipc_exchange_close(&exchange);
     multicast_close(&multicast);
     return failed;
 }
@@ -214,14 +214,14 @@ static void offer_cuda_malloc(struct seat *seat)
     fake_driver.device->select(seat->rank, NULL);
     fake_driver.device->allocate(&memory, FAKE_OBJECT_UNIT, NULL);
     *(int *)memory = seat->rank;
-    struct share share;
+    struct ipc_exchange exchange;
     struct multicast multicast;
-    CHECK_STATUS(seat, share_all(seat, &share, memory), fabric ? MUSTER_UNSUPPORTED : MUSTER_OK);
+    CHECK_STATUS(seat, share_all(seat, &exchange, memory), fabric ? MUSTER_UNSUPPORTED : MUSTER_OK);
     const int next = (seat->rank + 1) % seat->ranks;
-    CHECK(fabric || *(int *)share.views[next] == next);
+    CHECK(fabric || *(int *)exchange.views[next] == next);
     CHECK_STATUS(seat, bind_all(seat, &multicast, memory), MUSTER_UNSUPPORTED);
     CHECK_TEXT(seat, "cudaMalloc");
-    share_close(&share);
+    ipc_exchange_close(&exchange);
     fake_driver.device->release(memory);
 }
 
@@ -240,12 +240,12 @@ static bool allocation_has_fabric_handle(size_t expected_bytes)
 {
     struct seat seat = {0};
     char *memory = allocate(&seat, 1);
-    const struct shareable far = shareable_for(&fake_driver, true);
-    struct ticket ticket;
+    const struct ipc_memory far = ipc_memory_for(&fake_driver, true);
+    struct ipc_handle handle;
     memset(memory, 1, expected_bytes);
-    const muster_status status = far.ops->issue(&far, memory, &ticket, NULL);
+    const muster_status status = far.ops->export(&far, memory, &handle, NULL);
     cr_assert(status == MUSTER_OK || status == MUSTER_UNSUPPORTED);
-    cr_assert_eq(ticket.bytes, expected_bytes);
+    cr_assert_eq(handle.bytes, expected_bytes);
     release(memory);
     fake_gpus_check_idle();
     return status == MUSTER_OK;

@@ -8,7 +8,7 @@ TestSuite(mirror_set, .timeout = 60);
 enum { RANKS = 1024, PLAN_PEERS = 8, LINKS = TRAFFIC_CLASS_COUNT * RANKS };
 
 static struct fifo_link table[LINKS];
-static struct mirror_set set;
+static struct relay_set set;
 static struct staging staging;
 
 static void open_set(void)
@@ -17,22 +17,22 @@ static void open_set(void)
         if (i % RANKS != 0 && (i > RANKS || i <= PLAN_PEERS))
             table[i].sizes = fifo_sizes_of(i < RANKS ? 32 : 1, 64, 512);
     uint64_t bytes[REGION_COUNT];
-    cr_assert_eq(mirror_set_open(&set, table, RANKS, bytes, NULL), MUSTER_OK);
+    cr_assert_eq(relay_set_open(&set, table, RANKS, bytes, NULL), MUSTER_OK);
     for (int kind = 0; kind < REGION_COUNT; kind++)
         cr_assert(staging.regions[kind].start = staging.on_device[kind] = calloc(1, bytes[kind]));
-    mirror_set_place(&set, &staging, table);
+    relay_set_place(&set, &staging, table);
 }
 
 static void close_set(void)
 {
-    mirror_set_close(&set);
+    relay_set_close(&set);
     free(staging.on_device[REGION_CONTROL]);
-    free(staging.on_device[REGION_BULK]);
+    free(staging.on_device[REGION_DATA]);
 }
 
-static void count_parcel(void *count, int peer, const struct parcel *parcel)
+static void count_message(void *count, int peer, const struct net_message *message)
 {
-    cr_assert_leq(parcel->offset + parcel->length, set.grants[peer].bytes[parcel->region]);
+    cr_assert_leq(message->offset + message->length, set.ranges[peer].bytes[message->region]);
     ++*(int *)count;
 }
 
@@ -49,13 +49,13 @@ static int publish_everywhere(uint64_t sequence)
 Test(mirror_set, every_port_is_found_and_then_forgotten_by_all_but_a_few_visits, .init = open_set,
      .fini = close_set)
 {
-    int parcels = 0;
+    int messages = 0;
     const int slots = publish_everywhere(0);
     for (int scan = 0; scan < 2000; scan++)
-        mirror_set_scan(&set, false, count_parcel, &parcels);
-    cr_expect_eq(parcels, slots);
-    cr_expect_eq(set.lively_count, PLAN_PEERS);
+        relay_set_scan(&set, false, count_message, &messages);
+    cr_expect_eq(messages, slots);
+    cr_expect_eq(set.active_count, PLAN_PEERS);
 
     publish_everywhere(1);
-    cr_expect(mirror_set_scan(&set, true, count_parcel, &parcels) && parcels == 2 * slots);
+    cr_expect(relay_set_scan(&set, true, count_message, &messages) && messages == 2 * slots);
 }

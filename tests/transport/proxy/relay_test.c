@@ -14,51 +14,51 @@ enum { SLOT_BYTES = 64, PORT_BYTES = FIFO_CTRL_BYTES + 2 * FIFO_DEPTH * SLOT_BYT
 struct end {
     alignas(128) char ports[3][PORT_BYTES]; /* the landing, the inbox and the outbox */
     char simple_buffers[2][FIFO_DEPTH * SLOT_BYTES];
-    struct relay relays[BASIC_PROTOCOLS];
-    struct mirror mirror;
+    struct relay_fifo fifos[BASIC_PROTOCOLS];
+    struct relay relay;
     struct fifo_cursor cursor;
     struct fifo fifo;
-    struct parcel queue[QUEUE]; /* on their way to the other end */
+    struct net_message queue[QUEUE]; /* on their way to the other end */
     int queued;
 };
 
 static void open_end(struct end *end, enum protocol protocol)
 {
     memset(end, 0, sizeof *end);
-    end->mirror =
-        (struct mirror){.link = {{(struct fifo_ctrl *)end->ports[1], end->simple_buffers[0]},
-                                 {(struct fifo_ctrl *)end->ports[2], end->simple_buffers[1]},
-                                 fifo_sizes_of(1, SLOT_BYTES, SLOT_BYTES)},
-                        .landing = (struct fifo_ctrl *)end->ports[0],
-                        .relays = end->relays};
-    const struct fifo_link *link = &end->mirror.link;
+    end->relay =
+        (struct relay){.link = {{(struct fifo_ctrl *)end->ports[1], end->simple_buffers[0]},
+                                {(struct fifo_ctrl *)end->ports[2], end->simple_buffers[1]},
+                                fifo_sizes_of(1, SLOT_BYTES, SLOT_BYTES)},
+                       .bounce = (struct fifo_ctrl *)end->ports[0],
+                       .fifos = end->fifos};
+    const struct fifo_link *link = &end->relay.link;
     end->fifo =
         (struct fifo){&link->sizes, link->local_fifo, link->remote_fifo, &end->cursor, 0, protocol};
 }
 
-static void enqueue(void *context, int peer, const struct parcel *parcel)
+static void enqueue(void *context, int peer, const struct net_message *message)
 {
     (void)peer;
     struct end *end = context;
     cr_assert_lt(end->queued, QUEUE);
-    end->queue[end->queued++] = *parcel;
+    end->queue[end->queued++] = *message;
 }
 
 static bool scan(struct end *end)
 {
-    return mirror_scan(&end->mirror, 0, enqueue, end);
+    return relay_scan(&end->relay, 0, enqueue, end);
 }
 
 /* The bytes are read only now, as by a resend. */
 static void carry_one(struct end *from, struct end *to)
 {
-    const struct parcel parcel = from->queue[0];
-    memmove(from->queue, from->queue + 1, --from->queued * sizeof parcel);
-    if (parcel.length > 0)
-        memcpy((parcel.region == REGION_BULK ? to->simple_buffers[0] : to->ports[0]) +
-                   parcel.offset,
-               parcel.source, parcel.length);
-    cr_assert(mirror_deliver(&to->mirror, parcel.notice));
+    const struct net_message message = from->queue[0];
+    memmove(from->queue, from->queue + 1, --from->queued * sizeof message);
+    if (message.length > 0)
+        memcpy((message.region == REGION_DATA ? to->simple_buffers[0] : to->ports[0]) +
+                   message.offset,
+               message.source, message.length);
+    cr_assert(relay_deliver(&to->relay, message.tag));
 }
 
 /* A third are empty, and long ones are rare, so that old lines lie about. */
@@ -117,7 +117,7 @@ Test(fifo_mirror, slots_arrive_whole_under_any_interleaving_one_way_and_both_way
         }
         for (int side = 0; side < 2; side++)
             cr_expect(ends[side].cursor.received[protocol] == wanted[!side] &&
-                          ends[side].relays[protocol].delivered == wanted[!side],
+                          ends[side].fifos[protocol].delivered == wanted[!side],
                       "seed %lu, trial %d", dice_seed(), trial);
     }
 }
@@ -135,13 +135,13 @@ Test(fifo_mirror, an_ll_slot_waits_for_its_last_word_although_its_header_has_com
     cr_expect(scan(&end) && end.queued == 1 && end.queue[0].length == 3 * sizeof last);
 }
 
-Test(fifo_mirror, a_notice_that_no_mirror_could_send_is_refused)
+Test(fifo_mirror, a_tag_that_no_relay_could_send_is_refused)
 {
     static struct end from, to;
     open_end(&from, PROTOCOL_LL);
     cr_assert(try_send(&from, 8) && scan(&from));
-    const struct notice good = from.queue[0].notice;
-    const struct notice damage[] = {
+    const struct net_tag good = from.queue[0].tag;
+    const struct net_tag damage[] = {
         {{SLOT_BYTES, 0}},              /* too long */
         {{2 << HEADER_LENGTH_BITS, 0}}, /* out of turn */
         {{0, 1}},                       /* credit for a slot that was never sent */
@@ -149,11 +149,10 @@ Test(fifo_mirror, a_notice_that_no_mirror_could_send_is_refused)
     };
     for (size_t i = 0; i < COUNT_OF(damage); i++) {
         open_end(&to, PROTOCOL_LL);
-        cr_expect(
-            !mirror_deliver(&to.mirror, (struct notice){{good.words[0] + damage[i].words[0],
-                                                         good.words[1] + damage[i].words[1]}}),
-            "damage %zu", i);
+        cr_expect(!relay_deliver(&to.relay, (struct net_tag){{good.words[0] + damage[i].words[0],
+                                                              good.words[1] + damage[i].words[1]}}),
+                  "damage %zu", i);
     }
-    cr_expect(mirror_deliver(&to.mirror, good));
-    cr_expect(!mirror_deliver(&to.mirror, good), "a slot came twice");
+    cr_expect(relay_deliver(&to.relay, good));
+    cr_expect(!relay_deliver(&to.relay, good), "a slot came twice");
 }

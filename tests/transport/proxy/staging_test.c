@@ -60,8 +60,8 @@ static muster_status export_dma_buf(void *memory, size_t bytes, int *descriptor,
     return MUSTER_OK;
 }
 
-static muster_status enrol(void *context, enum region_kind kind, const struct region *region,
-                           muster_error *error)
+static muster_status reg_mr(void *context, enum net_region_kind kind,
+                            const struct net_region *region, muster_error *error)
 {
     (void)context;
     memset(region->start, 0, region->bytes);
@@ -102,13 +102,13 @@ Test(staging, gpu_memory_is_tried_by_dma_buf_then_by_peermem_and_a_fallback_has_
         fake.failing = cases[i].failing;
         fake.descriptor = -1;
         struct staging staging = {&gpu, cases[i].has_dma_buf ? export_dma_buf : NULL,
-                                  .enrol = enrol};
+                                  .reg_mr = reg_mr};
         const muster_status status = staging_open(&staging, (uint64_t[]){1000, BULK_BYTES},
                                                   cases[i].direct, &(muster_error){0});
         cr_assert_eq(status == MUSTER_OK, cases[i].reason != NULL, "case %zu", i);
         if (cases[i].reason) {
-            cr_expect_str_eq(staging.not_direct.text, cases[i].reason);
-            cr_expect_eq(staging.regions[REGION_BULK].on_gpu, cases[i].direct && !*cases[i].reason);
+            cr_expect_str_eq(staging.no_gdr_reason.text, cases[i].reason);
+            cr_expect_eq(staging.regions[REGION_DATA].on_gpu, cases[i].direct && !*cases[i].reason);
         }
         staging_close(&staging);
         cr_expect_str_eq(fake.calls, cases[i].calls);

@@ -21,42 +21,42 @@ muster_status bond_create(struct bond **created, const struct bond_config *confi
                           muster_error *error)
 {
     struct bond *bond = calloc(1, sizeof *bond);
-    struct bond_link **links = calloc((size_t)config->ranks, sizeof(struct bond_link *));
-    if (!bond || !links) {
+    struct bond_peer **peers = calloc((size_t)config->ranks, sizeof(struct bond_peer *));
+    if (!bond || !peers) {
         free(bond);
-        free(links);
+        free(peers);
         return FAIL_MEMORY(error, "no memory for the network's links");
     }
     bond->config = *config;
-    bond->links = links;
+    bond->peers = peers;
     bond->events =
-        (struct driver_events){bond, bond_frame_arrived, bond_strand_broke, bond_port_changed};
+        (struct net_provider_events){bond, bond_frame_arrived, bond_conn_broke, bond_port_changed};
     pthread_mutex_init(&bond->lock, NULL);
     *created = bond;
     return MUSTER_OK;
 }
 
-static void link_destroy(struct bond_link *link)
+static void destroy_peer(struct bond_peer *peer)
 {
-    for (int i = 0; i < link->rail_count; i++) {
-        rail_close_strands(&link->rails[i]);
-        rail_drop_fresh(&link->rails[i]);
-        free(link->rails[i].lanes);
+    for (int i = 0; i < peer->pair_count; i++) {
+        bond_pair_close_conns(&peer->pairs[i]);
+        bond_pair_drop_pending(&peer->pairs[i]);
+        free(peer->pairs[i].conns);
     }
-    free(link->pieces);
-    free(link);
+    free(peer->fragments);
+    free(peer);
 }
 
 void bond_destroy(struct bond *bond)
 {
     if (!bond)
         return;
-    for (int peer = 0; peer < bond->config.ranks; peer++)
-        if (bond->links[peer])
-            link_destroy(bond->links[peer]);
+    for (int peer_rank = 0; peer_rank < bond->config.ranks; peer_rank++)
+        if (bond->peers[peer_rank])
+            destroy_peer(bond->peers[peer_rank]);
     pthread_mutex_destroy(&bond->lock);
     free(bond->failovers);
-    free(bond->links);
+    free(bond->peers);
     free(bond);
 }
 
@@ -80,109 +80,110 @@ muster_status bond_status(const struct bond *bond, muster_error *error)
     return bond->status;
 }
 
-static bool add_rails(struct bond_link *link, const struct net_route *route)
+static bool add_pairs(struct bond_peer *peer, const struct nic_pair_list *pair_list)
 {
     bool speeds_known = true;
-    for (int i = 0; i < route->count; i++)
-        speeds_known &= route->mbps[i] != 0;
-    for (int i = 0; i < route->count; i++) {
-        struct rail *rail = &link->rails[i];
-        rail->lanes = calloc(route->lanes[i], sizeof *rail->lanes);
-        if (!rail->lanes)
+    for (int i = 0; i < pair_list->count; i++)
+        speeds_known &= pair_list->mbps[i] != 0;
+    for (int i = 0; i < pair_list->count; i++) {
+        struct bond_pair *pair = &peer->pairs[i];
+        pair->conns = calloc(pair_list->conns[i], sizeof *pair->conns);
+        if (!pair->conns)
             return false;
-        link->rail_count++;
-        rail->link = link;
-        rail->path = route->paths[i];
-        rail->lane_count = route->lanes[i];
-        rail->weight = speeds_known ? route->mbps[i] : 1;
-        for (int lane = 0; lane < rail->lane_count; lane++)
-            rail->lanes[lane].rail = rail;
-        link->width += rail->path.sends[link->end];
+        peer->pair_count++;
+        pair->peer = peer;
+        pair->spec = pair_list->pairs[i];
+        pair->conn_count = pair_list->conns[i];
+        pair->weight = speeds_known ? pair_list->mbps[i] : 1;
+        for (int conn = 0; conn < pair->conn_count; conn++)
+            pair->conns[conn].pair = pair;
+        peer->sender_count += pair->spec.sends[peer->end];
     }
     return true;
 }
 
-struct bond_link *bond_link(struct bond *bond, int peer)
+struct bond_peer *bond_get_peer(struct bond *bond, int peer_rank)
 {
     const struct bond_config *config = &bond->config;
-    if (bond->links[peer])
-        return bond->links[peer];
-    struct net_route route;
-    config->route(config->context, peer, &route);
-    if (route.count == 0) {
-        bond_fail(bond, MUSTER_INVALID, "rank %d has no rail to rank %d", config->rank, peer);
+    if (bond->peers[peer_rank])
+        return bond->peers[peer_rank];
+    struct nic_pair_list pair_list;
+    config->nic_pairs(config->context, peer_rank, &pair_list);
+    if (pair_list.count == 0) {
+        bond_fail(bond, MUSTER_INVALID, "rank %d has no rail to rank %d", config->rank, peer_rank);
         return NULL;
     }
-    struct bond_link *link = calloc(1, sizeof *link + (size_t)route.count * sizeof(struct rail));
-    if (link) {
-        link->bond = bond;
-        link->peer = peer;
-        link->end = config->rank > peer;
-        link->threaded = route.threaded;
-        link->sound_at = config->clock(config->context);
+    struct bond_peer *peer =
+        calloc(1, sizeof *peer + (size_t)pair_list.count * sizeof(struct bond_pair));
+    if (peer) {
+        peer->bond = bond;
+        peer->peer = peer_rank;
+        peer->end = config->rank > peer_rank;
+        peer->threaded = pair_list.threaded;
+        peer->healthy_at = config->clock(config->context);
     }
-    if (!link || !add_rails(link, &route)) {
-        if (link)
-            link_destroy(link);
-        bond_fail(bond, MUSTER_NO_MEMORY, "no memory for the link to rank %d", peer);
+    if (!peer || !add_pairs(peer, &pair_list)) {
+        if (peer)
+            destroy_peer(peer);
+        bond_fail(bond, MUSTER_NO_MEMORY, "no memory for the link to rank %d", peer_rank);
         return NULL;
     }
-    link->next_link = bond->first_link;
-    bond->first_link = bond->links[peer] = link;
-    link_wake_to_tend(link);
-    return link;
+    peer->next_peer = bond->first_peer;
+    bond->first_peer = bond->peers[peer_rank] = peer;
+    bond_peer_wake_for_update(peer);
+    return peer;
 }
 
-void bond_connect(struct bond *bond, int peer)
+void bond_connect(struct bond *bond, int peer_rank)
 {
-    if (bond->links[peer])
+    if (bond->peers[peer_rank])
         return;
-    struct bond_link *link = bond_link(bond, peer);
-    if (link)
-        link_make_calls(link);
+    struct bond_peer *peer = bond_get_peer(bond, peer_rank);
+    if (peer)
+        bond_peer_dial(peer);
 }
 
 static void send_late_acks(struct bond *bond)
 {
     bond->ack_at = 0;
-    for (struct bond_link *link = bond->first_link; link; link = link->next_link) {
-        if (link->told == link->taken || link->left_at)
+    for (struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer) {
+        if (peer->received_acked == peer->received || peer->left_at)
             continue;
-        if (link->ack_is_old)
-            link_send_ack(link);
-        link->ack_is_old = true;
+        if (peer->ack_is_old)
+            bond_peer_send_ack(peer);
+        peer->ack_is_old = true;
         bond->ack_at = bond->now + ACK_DELAY_NS;
     }
 }
 
-static void say_goodbye_if_due(struct bond_link *link)
+static void say_goodbye_if_due(struct bond_peer *peer)
 {
-    const struct bond *bond = link->bond;
-    const bool done = bond->leaving_now || (bond->leaving && link->acked == link->queued);
-    if (link->said_goodbye || !(done || link->left_at))
+    const struct bond *bond = peer->bond;
+    const bool done = bond->leaving_now || (bond->leaving && peer->acked == peer->queued);
+    if (peer->said_goodbye || !(done || peer->left_at))
         return;
-    link->said_goodbye = link->owes_words = true;
+    peer->said_goodbye = peer->owes_control = true;
     /* On every lane, so that none can be seen to end before it has been explained. */
-    for (int i = 0; i < link->rail_count; i++)
-        for (int j = 0; j < link->rails[i].lane_count; j++)
-            link->rails[i].lanes[j].owes_goodbye = true;
+    for (int i = 0; i < peer->pair_count; i++)
+        for (int j = 0; j < peer->pairs[i].conn_count; j++)
+            peer->pairs[i].conns[j].owes_goodbye = true;
 }
 
-static bool serve_busy_links(struct bond *bond)
+static bool serve_busy_peers(struct bond *bond)
 {
     bool moved = false;
-    struct bond_link *next = bond->first_busy;
+    struct bond_peer *next = bond->first_busy;
     bond->first_busy = NULL;
     while (next) {
-        struct bond_link *link = next;
-        next = link->next_busy;
-        say_goodbye_if_due(link);
-        if (link->needs_tending)
-            link_tend(link);
-        moved |= link_transmit(link);
-        link->busy = false;
-        if (link->needs_tending || link->owes_words || !link_is_flushed(link))
-            link_wake(link);
+        struct bond_peer *peer = next;
+        next = peer->next_busy;
+        say_goodbye_if_due(peer);
+        if (peer->needs_update)
+            bond_peer_update(peer);
+        moved |= bond_peer_transmit(peer);
+        peer->busy = false;
+        if (peer->needs_update || peer->owes_control || !bond_peer_is_flushed(peer))
+            bond_peer_wake(peer);
     }
     return moved;
 }
@@ -191,8 +192,8 @@ bool bond_progress(struct bond *bond)
 {
     const struct bond_config *config = &bond->config;
     bond->now = config->clock(config->context);
-    bool moved = serve_busy_links(bond);
-    if (config->ops->poll(config->driver, &bond->events)) {
+    bool moved = serve_busy_peers(bond);
+    if (config->ops->poll(config->provider, &bond->events)) {
         moved = true;
         if (!bond->ack_at)
             bond->ack_at = bond->now + ACK_DELAY_NS;
@@ -202,13 +203,13 @@ bool bond_progress(struct bond *bond)
     bond_check_health(bond);
     if (bond->now >= bond->record_at)
         bond_record(bond);
-    return serve_busy_links(bond) || moved;
+    return serve_busy_peers(bond) || moved;
 }
 
 bool bond_is_flushed(const struct bond *bond)
 {
-    for (const struct bond_link *link = bond->first_busy; link; link = link->next_busy)
-        if (!link_is_flushed(link))
+    for (const struct bond_peer *peer = bond->first_busy; peer; peer = peer->next_busy)
+        if (!bond_peer_is_flushed(peer))
             return false;
     return true;
 }
@@ -217,18 +218,18 @@ void bond_leave(struct bond *bond, bool now)
 {
     bond->leaving = true;
     bond->leaving_now = now;
-    for (struct bond_link *link = bond->first_link; link; link = link->next_link)
-        link_wake(link);
+    for (struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer)
+        bond_peer_wake(peer);
 }
 
 enum bond_leaving bond_leaving(const struct bond *bond)
 {
     enum bond_leaving leaving = BOND_LEFT;
-    for (const struct bond_link *link = bond->first_link; link; link = link->next_link) {
-        if (!link->said_goodbye)
+    for (const struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer) {
+        if (!peer->said_goodbye)
             return BOND_SENDING;
-        for (int i = 0; i < link->rail_count; i++)
-            if (rail_is_live(&link->rails[i]) && (!link->left_at || link->owes_words))
+        for (int i = 0; i < peer->pair_count; i++)
+            if (bond_pair_is_live(&peer->pairs[i]) && (!peer->left_at || peer->owes_control))
                 leaving = BOND_SAID_GOODBYE;
     }
     return leaving;

@@ -6,8 +6,8 @@
 #define MUSTER_TRANSPORT_NET_BOND_BOND_H
 
 #include "common/clock.h"
-#include "transport/net/driver.h"
 #include "transport/net/network.h"
+#include "transport/net/provider.h"
 
 /* How long a connection may take to be accepted by the far kernel. */
 #define CONNECT_NS (4 * NS_PER_S)
@@ -15,40 +15,40 @@
 /* How long RoCE may look for a peer's MAC address at first, when a whole job floods ARP. */
 #define RESOLVE_NS (12 * NS_PER_S)
 
-enum { MAX_LANES = 128 };
+enum { MAX_CONNS_PER_PAIR = 128 };
 
 /* The rails to one peer. Both ends find the same. */
-struct net_route {
+struct nic_pair_list {
     int count;
     bool threaded; /* see driver_base.threads */
-    struct path paths[MAX_NICS];
-    uint8_t lanes[MAX_NICS]; /* the strands of each */
+    struct nic_pair pairs[MAX_NICS];
+    uint8_t conns[MAX_NICS]; /* the strands of each */
     uint32_t mbps[MAX_NICS]; /* of its slower NIC; 0 if unknown */
 };
 
 /* The lower rank dials every rail. The higher one can only knock, to ask it to. */
-enum call_kind { CALL_KNOCK, CALL_RAIL };
+enum connect_kind { CONNECT_WAKEUP, CONNECT_PAIR };
 
-struct call {
-    enum call_kind kind;
+struct connect_request {
+    enum connect_kind kind;
     int peer;
     int pair_index;
-    int lanes;
+    int conns;
     uint32_t generation; /* counts the attempts at this rail, from 1 */
     uint8_t nic, peer_nic;
-    bool repair; /* nothing waits for it */
-    bool loose;  /* the kernel's routes may choose the interface */
+    bool repair;        /* nothing waits for it */
+    bool any_interface; /* the kernel's routes may choose the interface */
 };
 
 struct bond_config {
-    const struct driver_ops *ops;
-    struct driver_base *driver;
+    const struct net_provider_ops *ops;
+    struct net_provider *provider;
     const struct log *log;
     const char *transport; /* its name, for the log */
     bool rdma;
     int rank, ranks;
-    uint64_t patience_ns; /* 0 for ever */
-    int retries;          /* a link without a rail is given one period of patience more than this */
+    uint64_t retry_period_ns; /* 0 for ever */
+    int retries; /* a link without a rail is given one period of patience more than this */
     uint64_t timeout_ns;
     bool no_bonding;
     struct record *record; /* may be NULL */
@@ -57,13 +57,13 @@ struct bond_config {
 
     void *context; /* for those below */
     uint64_t (*clock)(void *context);
-    void (*route)(void *context, int peer, struct net_route *route);
+    void (*nic_pairs)(void *context, int peer, struct nic_pair_list *nic_pairs);
     const char *(*nic_name)(void *context, int rank, int nic);
     muster_status (*job_status)(void *context, muster_error *error);
     bool (*has_left)(void *context, int peer); /* may be NULL */
 
-    /* Starts a call, which ends later in bond_take_strand or bond_call_ended. */
-    void (*call)(void *context, const struct call *call);
+    /* Starts a call, which ends later in bond_add_conn or bond_connect_ended. */
+    void (*connect)(void *context, const struct connect_request *connect);
 };
 
 struct bond;
@@ -75,21 +75,22 @@ muster_status bond_create(struct bond **created, const struct bond_config *confi
 void bond_destroy(struct bond *bond);
 
 /* Makes the link with a peer and dials it, unless that has been done. Sending implies it. */
-void bond_connect(struct bond *bond, int peer);
+void bond_connect(struct bond *bond, int peer_rank);
 
 /* These are as in network.h. */
-void bond_send(struct bond *bond, int peer, const struct parcel *parcel);
+void bond_send(struct bond *bond, int peer_rank, const struct net_message *message);
 bool bond_progress(struct bond *bond);
 bool bond_is_flushed(const struct bond *bond);
 muster_status bond_status(const struct bond *bond, muster_error *error);
 bool bond_failover(struct bond *bond, int index, struct failover *failover);
 
 /* One joined strand of a call, made by either end. The bond now owns it and its socket. */
-void bond_take_strand(struct bond *bond, const struct call *call, int lane, struct strand *strand,
-                      int socket);
+void bond_add_conn(struct bond *bond, const struct connect_request *request, int conn,
+                   struct net_conn *net_conn, int socket);
 
 /* A call of this end failed for that cause; or, with NULL, its knock was heard. */
-void bond_call_ended(struct bond *bond, const struct call *call, const char *cause);
+void bond_connect_ended(struct bond *bond, const struct connect_request *request,
+                        const char *cause);
 
 /* The first failure stands. */
 void bond_fail(struct bond *bond, muster_status status, const char *format, ...)

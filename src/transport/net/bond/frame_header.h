@@ -6,15 +6,15 @@ enum bond_word {
     WORD_KIND,   /* enum frame_kind */
     WORD_ACK,    /* how many pieces the sender has taken in order */
     WORD_NUMBER, /* of a piece; in FRAME_CLOSED and FRAME_CLOSED_TOO, of a path */
-    WORD_NOTICE, /* two words */
-    WORD_GENERATION = WORD_NOTICE,
+    WORD_TAG,    /* two words */
+    WORD_GENERATION = WORD_TAG,
     WORD_CAUSE /* enum loss */
 };
 
 enum frame_kind {
-    FRAME_PIECE = 1,  /* of a parcel that goes on */
-    FRAME_LAST_PIECE, /* with the parcel's notice */
-    FRAME_ACK,        /* may carry padding */
+    FRAME_FRAGMENT = 1,  /* of a parcel that goes on */
+    FRAME_LAST_FRAGMENT, /* with the parcel's notice */
+    FRAME_ACK,           /* may carry padding */
     FRAME_PROBE,
     FRAME_ECHO,       /* answers a probe, on the same strand */
     FRAME_CLOSED,     /* the sender has closed that path, up to that generation */
@@ -22,7 +22,7 @@ enum frame_kind {
     FRAME_GOODBYE
 };
 
-enum loss {
+enum bond_loss {
     LOSS_NONE,
     LOSS_BROKE,
     LOSS_PORT_DOWN,

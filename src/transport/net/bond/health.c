@@ -21,19 +21,19 @@ enum {
     BUSY_PROBE_ROUNDS = 2,
     IDLE_PROBE_ROUNDS = 32,
     SILENT_ROUNDS = 18,
-    UNANSWERED_ROUNDS = 14, /* the driver is first asked a round or two into the silence */
+    UNACKED_ROUNDS = 14, /* the driver is first asked a round or two into the silence */
     STUCK_ROUNDS = 24
 };
 
-#define LEAST_ROUND_NS NS_PER_MS
-#define LEAST_STUCK_NS (3 * NS_PER_S)      /* in which TCP repeats a packet three times */
+#define MIN_ROUND_NS NS_PER_MS
+#define MIN_STUCK_NS (3 * NS_PER_S)        /* in which TCP repeats a packet three times */
 #define LONGEST_PAUSE_NS (125 * NS_PER_MS) /* between checks, which also drive the retries */
 
-void bond_strand_broke(void *context, struct strand *strand, const char *cause)
+void bond_conn_broke(void *context, struct net_conn *net_conn, const char *cause)
 {
     (void)context;
-    const struct lane *lane = strand->owner;
-    rail_doom(lane->rail, LOSS_BROKE, cause);
+    const struct bond_conn *conn = net_conn->owner;
+    bond_pair_mark_failed(conn->pair, LOSS_BROKE, cause);
 }
 
 void bond_port_changed(void *context, int nic, bool up)
@@ -43,16 +43,16 @@ void bond_port_changed(void *context, int nic, bool up)
     if (up == !(bond->ports_down & bit))
         return;
     bond->ports_down ^= bit;
-    for (struct bond_link *link = bond->first_link; link; link = link->next_link) {
-        for (int i = 0; i < link->rail_count; i++) {
-            struct rail *rail = &link->rails[i];
-            if (rail->path.nics[link->end] != nic)
+    for (struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer) {
+        for (int i = 0; i < peer->pair_count; i++) {
+            struct bond_pair *pair = &peer->pairs[i];
+            if (pair->spec.nics[peer->end] != nic)
                 continue;
             if (up) {
-                rail->retries = 0;
-                rail->retry_at = 0;
+                pair->retries = 0;
+                pair->retry_at = 0;
             } else {
-                rail_doom(rail, LOSS_PORT_DOWN, NULL);
+                bond_pair_mark_failed(pair, LOSS_PORT_DOWN, NULL);
             }
         }
     }
@@ -67,91 +67,92 @@ static uint64_t pause_between_checks(uint64_t round)
  * A new lane must deliver all its padding in the time in which any other must deliver something.
  * Checks are counted, because the clock also runs while this process is stopped.
  */
-static bool is_stuck(struct lane *lane, uint64_t unanswered, uint64_t round)
+static bool is_stuck(struct bond_conn *conn, uint64_t unacked_ns, uint64_t round)
 {
-    const uint64_t limit = size_max(STUCK_ROUNDS * round, LEAST_STUCK_NS);
-    const bool proving = lane->rail->state == RAIL_PROVING;
-    lane->stuck_checks = unanswered > (proving ? 0 : limit) ? lane->stuck_checks + 1 : 0;
-    return (uint64_t)lane->stuck_checks > (proving ? limit / pause_between_checks(round) : 1);
+    const uint64_t limit = size_max(STUCK_ROUNDS * round, MIN_STUCK_NS);
+    const bool testing = conn->pair->state == PAIR_TESTING;
+    conn->stuck_checks = unacked_ns > (testing ? 0 : limit) ? conn->stuck_checks + 1 : 0;
+    return (uint64_t)conn->stuck_checks > (testing ? limit / pause_between_checks(round) : 1);
 }
 
 /* A TCP rail has carried its introduction. RDMA's went over IP. */
-static bool passes_small_packets(const struct lane *lane)
+static bool passes_small_packets(const struct bond_conn *conn)
 {
-    return lane->heard_at || !lane->rail->link->bond->config.rdma;
+    return conn->received_at || !conn->pair->peer->bond->config.rdma;
 }
 
-static enum loss find_loss(struct lane *lane, uint64_t round)
+static enum bond_loss find_loss(struct bond_conn *conn, uint64_t round)
 {
-    const struct bond *bond = lane->rail->link->bond;
-    const bool proving = lane->rail->state == RAIL_PROVING;
-    const uint64_t waited = lane->waiting_since ? bond->now - lane->waiting_since : 0;
-    if (!proving && (!round || (waited < round && lane->heard_at <= bond->checked_at)))
+    const struct bond *bond = conn->pair->peer->bond;
+    const bool testing = conn->pair->state == PAIR_TESTING;
+    const uint64_t waited = conn->waiting_since ? bond->now - conn->waiting_since : 0;
+    if (!testing && (!round || (waited < round && conn->received_at <= bond->checked_at)))
         return LOSS_NONE;
-    const uint64_t unanswered = bond->config.ops->unanswered(lane->strand);
+    const uint64_t unacked_ns = bond->config.ops->unacked_ns(conn->net_conn);
     /* The cut may have come after the last frame got through, so the driver needs another. */
-    lane->owes_probe |= round && waited >= round && unanswered == 0;
+    conn->owes_probe |= round && waited >= round && unacked_ns == 0;
     const bool silent =
-        round && waited >= SILENT_ROUNDS * round && unanswered >= UNANSWERED_ROUNDS * round;
-    if (!silent && !is_stuck(lane, unanswered, round))
+        round && waited >= SILENT_ROUNDS * round && unacked_ns >= UNACKED_ROUNDS * round;
+    if (!silent && !is_stuck(conn, unacked_ns, round))
         return LOSS_NONE;
-    return (proving ? passes_small_packets(lane) : !silent) ? LOSS_NO_DATA : LOSS_SILENCE;
+    return (testing ? passes_small_packets(conn) : !silent) ? LOSS_NO_DATA : LOSS_SILENCE;
 }
 
-static bool is_stalled(const struct bond_link *link, uint64_t round)
+static bool is_stalled(const struct bond_peer *peer, uint64_t round)
 {
     bool stalled = false;
-    for (int i = 0; i < link->rail_count && !link->said_goodbye; i++) {
-        const struct rail *rail = &link->rails[i];
-        stalled |= rail->retiring;
-        for (int j = 0; j < rail->lane_count && rail_is_live(rail); j++) {
-            const uint64_t since = rail->lanes[j].waiting_since;
-            stalled |= since && link->bond->now - since >= round;
+    for (int i = 0; i < peer->pair_count && !peer->said_goodbye; i++) {
+        const struct bond_pair *pair = &peer->pairs[i];
+        stalled |= pair->awaits_resend;
+        for (int j = 0; j < pair->conn_count && bond_pair_is_live(pair); j++) {
+            const uint64_t since = pair->conns[j].waiting_since;
+            stalled |= since && peer->bond->now - since >= round;
         }
     }
     return stalled;
 }
 
-static bool was_used_lately(struct bond_link *link, uint64_t round)
+static bool was_used_lately(struct bond_peer *peer, uint64_t round)
 {
-    if (link->acked < link->queued || link->pieces_seen != link->queued + link->taken)
-        link->used_at = link->bond->now;
-    link->pieces_seen = link->queued + link->taken;
-    return link->used_at && link->bond->now - link->used_at <= IDLE_PROBE_ROUNDS * round;
+    if (peer->acked < peer->queued || peer->fragments_seen != peer->queued + peer->received)
+        peer->used_at = peer->bond->now;
+    peer->fragments_seen = peer->queued + peer->received;
+    return peer->used_at && peer->bond->now - peer->used_at <= IDLE_PROBE_ROUNDS * round;
 }
 
-static void check_lane(struct lane *lane, bool busy, uint64_t round)
+static void check_conn(struct bond_conn *conn, bool busy, uint64_t round)
 {
-    struct rail *rail = lane->rail;
-    const struct bond *bond = rail->link->bond;
-    const uint64_t quiet = bond->now - lane->heard_at;
-    lane->owes_ack |= lane->heard_piece;
-    if (round && !lane->waiting_since)
-        lane->owes_probe |= quiet >= (busy ? BUSY_PROBE_ROUNDS : IDLE_PROBE_ROUNDS) * round;
-    const enum loss loss = rail->doomed ? LOSS_NONE : find_loss(lane, round);
+    struct bond_pair *pair = conn->pair;
+    const struct bond *bond = pair->peer->bond;
+    const uint64_t quiet = bond->now - conn->received_at;
+    conn->owes_ack |= conn->received_fragment;
+    if (round && !conn->waiting_since)
+        conn->owes_probe |= quiet >= (busy ? BUSY_PROBE_ROUNDS : IDLE_PROBE_ROUNDS) * round;
+    const enum bond_loss loss = pair->failed ? LOSS_NONE : find_loss(conn, round);
     if (loss != LOSS_NONE)
-        rail_doom(rail, loss, NULL);
+        bond_pair_mark_failed(pair, loss, NULL);
     if (loss == LOSS_SILENCE)
-        rail->silent_ns = quiet;
+        pair->silent_ns = quiet;
 }
 
 void bond_check_health(struct bond *bond)
 {
-    const uint64_t patience = bond->config.patience_ns;
-    const uint64_t round = patience ? size_max(patience / ROUNDS_PER_PERIOD, LEAST_ROUND_NS) : 0;
+    const uint64_t patience = bond->config.retry_period_ns;
+    const uint64_t round = patience ? size_max(patience / ROUNDS_PER_PERIOD, MIN_ROUND_NS) : 0;
     if (bond->now - bond->checked_at < pause_between_checks(round))
         return;
     /* A link may be idle only because another holds up the job. Their delays must not add up. */
     bool stalled = false;
-    for (const struct bond_link *link = bond->first_link; link; link = link->next_link)
-        stalled |= is_stalled(link, round);
-    for (struct bond_link *link = bond->first_link; link; link = link->next_link) {
-        const bool busy = was_used_lately(link, round) || stalled;
-        for (int i = 0; i < link->rail_count && !link->said_goodbye; i++)
-            for (int j = 0; j < link->rails[i].lane_count && rail_is_live(&link->rails[i]); j++)
-                check_lane(&link->rails[i].lanes[j], busy, round);
-        link->owes_words = true;
-        link_wake_to_tend(link);
+    for (const struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer)
+        stalled |= is_stalled(peer, round);
+    for (struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer) {
+        const bool busy = was_used_lately(peer, round) || stalled;
+        for (int i = 0; i < peer->pair_count && !peer->said_goodbye; i++)
+            for (int j = 0; j < peer->pairs[i].conn_count && bond_pair_is_live(&peer->pairs[i]);
+                 j++)
+                check_conn(&peer->pairs[i].conns[j], busy, round);
+        peer->owes_control = true;
+        bond_peer_wake_for_update(peer);
     }
     bond->checked_at = bond->now;
 }

@@ -9,56 +9,56 @@
 #include "transport/net/bond/bond.h"
 #include "transport/net/bond/frame_header.h"
 
-struct lane {
-    struct rail *rail;
-    struct strand *strand; /* while the rail is live */
-    struct strand *fresh;  /* of a generation that has not started */
-    int fresh_socket;
+struct bond_conn {
+    struct bond_pair *pair;
+    struct net_conn *net_conn;     /* while the rail is live */
+    struct net_conn *pending_conn; /* of a generation that has not started */
+    int pending_socket;
     uint64_t outstanding; /* bytes sent and not acknowledged */
     bool unpushed;
 
     bool owes_probe, owes_echo, owes_ack, owes_goodbye;
     int owed_padding;       /* frames, which go before its first probe and its first echo */
     int stuck_checks;       /* in a row, which found its data unacknowledged */
-    bool echoed;            /* so padding has passed both ways */
-    bool heard_piece;       /* and has said nothing since */
-    uint64_t heard_at;      /* its last frame */
+    bool echo_received;     /* so padding has passed both ways */
+    bool received_fragment; /* and has said nothing since */
+    uint64_t received_at;   /* its last frame */
     uint64_t waiting_since; /* for any frame, having sent one that needs an answer; or 0 */
 };
 
-enum rail_state {
-    RAIL_UNTRIED,
-    RAIL_DIALLING,
-    RAIL_PROVING, /* live, and awaits the echo of each lane's first probe */
-    RAIL_UP,
-    RAIL_DOWN
+enum bond_pair_state {
+    PAIR_UNTRIED,
+    PAIR_DIALLING,
+    PAIR_TESTING, /* live, and awaits the echo of each lane's first probe */
+    PAIR_UP,
+    PAIR_DOWN
 };
 
-struct rail {
-    struct bond_link *link;
-    struct path path;
-    enum rail_state state;
-    struct lane *lanes;
-    int lane_count;
+struct bond_pair {
+    struct bond_peer *peer;
+    struct nic_pair spec;
+    enum bond_pair_state state;
+    struct bond_conn *conns;
+    int conn_count;
     uint32_t weight; /* its share of the traffic */
     uint64_t outstanding;
-    bool carries;  /* this end sends pieces by it */
-    bool retiring; /* pieces that were sent by a closed generation may still land */
+    bool is_sender;     /* this end sends pieces by it */
+    bool awaits_resend; /* pieces that were sent by a closed generation may still land */
 
     uint32_t generation;
     uint32_t closed, peer_closed; /* the last generation that each end has closed */
-    uint32_t fresh_generation;
-    int fresh_count;
-    uint32_t to_tell; /* a bit for each path whose closing this rail has yet to announce */
-    bool asking;      /* the peer has not answered its closing */
+    uint32_t pending_generation;
+    int pending_count;
+    uint32_t closings_to_send; /* a bit for each path whose closing this rail has yet to announce */
+    bool awaits_close_reply;   /* the peer has not answered its closing */
 
-    bool doomed; /* found faulty where it could not be closed */
-    enum loss loss, peer_loss;
+    bool failed; /* found faulty where it could not be closed */
+    enum bond_loss loss, peer_loss;
     char cause[256];
-    uint64_t doomed_at, silent_ns;
-    struct failover news;
-    bool has_news; /* which waits until the peer proves to be alive */
-    bool reported; /* users know it as lost or unreachable */
+    uint64_t failed_at, silent_ns;
+    struct failover failover;
+    bool has_failover; /* which waits until the peer proves to be alive */
+    bool reported;     /* users know it as lost or unreachable */
     bool was_up;
     uint64_t retry_at;
     int retries;
@@ -70,69 +70,70 @@ struct rail {
     uint64_t busy_ns;
 };
 
-struct piece {
-    struct parcel part;
-    struct lane *lane; /* that it was sent by; NULL while it waits */
+struct bond_fragment {
+    struct net_message message;
+    struct bond_conn *conn; /* that it was sent by; NULL while it waits */
     bool last;
 };
 
 /* A piece that has landed before its turn. */
-struct landing {
-    struct notice notice;
-    const struct rail *rail; /* NULL for none */
+struct bond_arrival {
+    struct net_tag tag;
+    const struct bond_pair *pair; /* NULL for none */
     bool last;
 };
 
-enum knock { KNOCK_NONE, KNOCK_PENDING, KNOCK_HEARD, KNOCK_FAILED };
+enum bond_wakeup { WAKEUP_NONE, WAKEUP_PENDING, WAKEUP_DELIVERED, WAKEUP_FAILED };
 
-struct bond_link {
+struct bond_peer {
     struct bond *bond;
-    struct bond_link *next_link, *next_busy;
+    struct bond_peer *next_peer, *next_busy;
     int peer;
     int end; /* this rank's index in a path; end 0 dials */
     bool threaded;
     bool busy;
-    bool needs_tending, owes_words;
+    bool needs_update, owes_control;
 
-    struct piece *pieces; /* a ring */
+    struct bond_fragment *fragments; /* a ring */
     uint64_t capacity;
     uint64_t acked, next, sent, queued; /* in rising order; `next` falls back to resend */
-    int width;                          /* how many rails this end means to send by */
+    int sender_count;                   /* how many rails this end means to send by */
 
-    uint64_t taken, told; /* pieces received in order, and how many the peer was told of */
+    uint64_t received,
+        received_acked; /* pieces received in order, and how many the peer was told of */
     bool ack_is_old;
-    struct landing landings[BOND_WINDOW];
+    struct bond_arrival arrivals[BOND_WINDOW];
 
-    uint64_t pieces_seen, used_at; /* by the checks of its health */
-    uint64_t acked_seen, sound_at; /* by the flight record */
+    uint64_t fragments_seen, used_at; /* by the checks of its health */
+    uint64_t acked_seen, healthy_at;  /* by the flight record */
     bool given_up;
 
-    enum knock knock;
-    muster_error knock_failure;
-    uint64_t up_at; /* when its first rail came up; or 0 */
-    bool settled;   /* its first rails have come up or been given up, so pieces may go */
-    bool joined;    /* an introduction has succeeded */
+    enum bond_wakeup wakeup;
+    muster_error wakeup_failure;
+    uint64_t up_at;     /* when its first rail came up; or 0 */
+    bool ready;         /* its first rails have come up or been given up, so pieces may go */
+    bool was_connected; /* an introduction has succeeded */
     bool last_try;
-    uint64_t lost_at;     /* when it last lost a rail that was up */
-    uint64_t stranded_at; /* since when it has had no rail, and no call under way; or 0 */
+    uint64_t lost_at;         /* when it last lost a rail that was up */
+    uint64_t disconnected_at; /* since when it has had no rail, and no call under way; or 0 */
     bool said_goodbye;
     uint64_t left_at; /* when the peer said goodbye; or 0 */
 
-    int rail_count;
-    struct rail rails[];
+    int pair_count;
+    struct bond_pair pairs[];
 };
 
 struct bond {
     struct bond_config config;
-    struct driver_events events;
-    struct bond_link **links; /* by rank; NULL until first used */
-    struct bond_link *first_link;
-    struct bond_link *first_busy;
+    struct net_provider_events events;
+    struct bond_peer **peers; /* by rank; NULL until first used */
+    struct bond_peer *first_peer;
+    struct bond_peer *first_busy;
     uint64_t now;
     uint64_t ack_at; /* 0 if no acknowledgement waits */
     uint64_t checked_at;
     uint32_t ports_down;
-    uint32_t told_isolated; /* the NICs of which a tentative rail was reported unreachable */
+    uint32_t reported_isolated; /* the NICs of which a tentative rail was reported unreachable */
     bool leaving, leaving_now;
     muster_status status;
     muster_error error;
@@ -146,98 +147,101 @@ struct bond {
     int failover_count, failover_capacity;
 };
 
-static inline bool rail_is_live(const struct rail *rail)
+static inline bool bond_pair_is_live(const struct bond_pair *pair)
 {
-    return rail->state == RAIL_PROVING || rail->state == RAIL_UP;
+    return pair->state == PAIR_TESTING || pair->state == PAIR_UP;
 }
 
-static inline bool link_has_rail(const struct bond_link *link, enum rail_state state)
+static inline bool bond_peer_has_pair(const struct bond_peer *peer, enum bond_pair_state state)
 {
-    for (int i = 0; i < link->rail_count; i++)
-        if (link->rails[i].state == state)
+    for (int i = 0; i < peer->pair_count; i++)
+        if (peer->pairs[i].state == state)
             return true;
     return false;
 }
 
-static inline bool rail_stands_by(const struct rail *rail)
+static inline bool bond_pair_is_standby(const struct bond_pair *pair)
 {
-    return !rail->path.sends[0] && !rail->path.sends[1];
+    return !pair->spec.sends[0] && !pair->spec.sends[1];
 }
 
 /* It is dialled with the link, whatever befalls the others. */
-static inline bool rail_is_needed(const struct rail *rail)
+static inline bool bond_pair_is_needed(const struct bond_pair *pair)
 {
-    return !rail_stands_by(rail) || rail->path.stands_in[0] || rail->path.stands_in[1];
+    return !bond_pair_is_standby(pair) || pair->spec.is_fallback[0] || pair->spec.is_fallback[1];
 }
 
-static inline struct piece *link_piece(const struct bond_link *link, uint64_t number)
+static inline struct bond_fragment *bond_peer_fragment(const struct bond_peer *peer,
+                                                       uint64_t number)
 {
-    return &link->pieces[number & (link->capacity - 1)];
+    return &peer->fragments[number & (peer->capacity - 1)];
 }
 
 /* Has the next bond_progress look at it. */
-static inline void link_wake(struct bond_link *link)
+static inline void bond_peer_wake(struct bond_peer *peer)
 {
-    if (link->busy)
+    if (peer->busy)
         return;
-    link->busy = true;
-    link->next_busy = link->bond->first_busy;
-    link->bond->first_busy = link;
+    peer->busy = true;
+    peer->next_busy = peer->bond->first_busy;
+    peer->bond->first_busy = peer;
 }
 
-static inline void link_wake_to_tend(struct bond_link *link)
+static inline void bond_peer_wake_for_update(struct bond_peer *peer)
 {
-    link->needs_tending = true;
-    link_wake(link);
+    peer->needs_update = true;
+    bond_peer_wake(peer);
 }
 
-static inline void link_wake_to_speak(struct bond_link *link)
+static inline void bond_peer_wake_for_control(struct bond_peer *peer)
 {
-    link->owes_words = true;
-    link_wake(link);
+    peer->owes_control = true;
+    bond_peer_wake(peer);
 }
 
 /* bond.c. Creates it on first use; NULL if that fails the bond. */
-struct bond_link *bond_link(struct bond *bond, int peer);
+struct bond_peer *bond_get_peer(struct bond *bond, int peer_rank);
 
-/* send.c. link_transmit is true if it handed over a frame. */
-bool link_transmit(struct bond_link *link);
-bool link_is_flushed(const struct bond_link *link);
-void link_take_ack(struct bond_link *link, uint64_t ack);
-void link_send_ack(struct bond_link *link);
-void link_resend(struct bond_link *link, const struct rail *rail);
+/* send.c. bond_peer_transmit is true if it handed over a frame. */
+bool bond_peer_transmit(struct bond_peer *peer);
+bool bond_peer_is_flushed(const struct bond_peer *peer);
+void bond_peer_handle_ack(struct bond_peer *peer, uint64_t ack);
+void bond_peer_send_ack(struct bond_peer *peer);
+void bond_peer_resend(struct bond_peer *peer, const struct bond_pair *pair);
 
 /* receive.c */
-void bond_frame_arrived(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS]);
-void link_forget(struct bond_link *link, const struct rail *rail);
+void bond_frame_arrived(void *context, struct net_conn *net_conn,
+                        const uint64_t words[FRAME_WORDS]);
+void bond_peer_drop_arrivals(struct bond_peer *peer, const struct bond_pair *pair);
 
-/* rails.c. rail_doom may be called from a driver's events. Only LOSS_BROKE has a `cause`. */
-void rail_doom(struct rail *rail, enum loss loss, const char *cause);
-void rail_close_strands(struct rail *rail);
-void rail_drop_fresh(struct rail *rail);
-void link_tend(struct bond_link *link);
+/* rails.c. bond_pair_mark_failed may be called from a driver's events. Only LOSS_BROKE has a
+ * `cause`. */
+void bond_pair_mark_failed(struct bond_pair *pair, enum bond_loss loss, const char *cause);
+void bond_pair_close_conns(struct bond_pair *pair);
+void bond_pair_drop_pending(struct bond_pair *pair);
+void bond_peer_update(struct bond_peer *peer);
 
 /* redial.c */
-void link_make_calls(struct bond_link *link);
-void link_check_stranded(struct bond_link *link);
-void link_take_goodbye(struct bond_link *link);
+void bond_peer_dial(struct bond_peer *peer);
+void bond_peer_check_disconnected(struct bond_peer *peer);
+void bond_peer_handle_goodbye(struct bond_peer *peer);
 
 /* health.c */
-void bond_strand_broke(void *context, struct strand *strand, const char *cause);
+void bond_conn_broke(void *context, struct net_conn *net_conn, const char *cause);
 void bond_port_changed(void *context, int nic, bool up);
 void bond_check_health(struct bond *bond);
 
 /* record.c. Both do nothing without a flight record, or once a failure has sealed it. */
 void bond_record(struct bond *bond);
-void bond_record_failover(struct bond *bond, const struct failover *news);
+void bond_record_failover(struct bond *bond, const struct failover *failover);
 
 /* report.c */
-extern const char *const loss_causes[LOSS_KINDS]; /* from LOSS_PORT_DOWN on */
-const char *rail_nic(const struct rail *rail, bool mine);
-const char *rail_cause(const struct rail *rail);
-void rail_draft_news(struct rail *rail, enum failover_kind kind);
-void rail_publish_news(struct rail *rail);
-void link_announce(struct bond_link *link);
-void link_fail(struct bond_link *link, const char *what);
+extern const char *const bond_loss_causes[LOSS_KINDS]; /* from LOSS_PORT_DOWN on */
+const char *bond_pair_nic_name(const struct bond_pair *pair, bool mine);
+const char *bond_pair_cause(const struct bond_pair *pair);
+void bond_pair_prepare_failover(struct bond_pair *pair, enum failover_kind kind);
+void bond_pair_publish_failover(struct bond_pair *pair);
+void bond_peer_log_pairs(struct bond_peer *peer);
+void bond_peer_fail(struct bond_peer *peer, const char *what);
 
 #endif

@@ -3,115 +3,115 @@
 
 #include "transport/net/bond/internal.h"
 
-static struct landing *landing_of(struct bond_link *link, uint64_t number)
+static struct bond_arrival *arrival_of(struct bond_peer *peer, uint64_t number)
 {
-    return &link->landings[number % BOND_WINDOW];
+    return &peer->arrivals[number % BOND_WINDOW];
 }
 
-static bool take_piece(struct lane *lane, const uint64_t words[FRAME_WORDS])
+static bool handle_fragment(struct bond_conn *conn, const uint64_t words[FRAME_WORDS])
 {
-    struct bond_link *link = lane->rail->link;
-    const struct bond *bond = link->bond;
-    struct landing *landing = landing_of(link, words[WORD_NUMBER]);
-    if (words[WORD_NUMBER] - link->taken >= BOND_WINDOW || landing->rail)
+    struct bond_peer *peer = conn->pair->peer;
+    const struct bond *bond = peer->bond;
+    struct bond_arrival *arrival = arrival_of(peer, words[WORD_NUMBER]);
+    if (words[WORD_NUMBER] - peer->received >= BOND_WINDOW || arrival->pair)
         return false;
-    *landing = (struct landing){{{words[WORD_NOTICE], words[WORD_NOTICE + 1]}},
-                                lane->rail,
-                                words[WORD_KIND] == FRAME_LAST_PIECE};
-    lane->heard_piece = true;
-    while ((landing = landing_of(link, link->taken))->rail) {
-        landing->rail = NULL;
-        link->taken++;
-        if (landing->last && !bond->leaving)
-            bond->config.deliver(bond->config.deliver_context, link->peer, landing->notice);
+    *arrival = (struct bond_arrival){{{words[WORD_TAG], words[WORD_TAG + 1]}},
+                                     conn->pair,
+                                     words[WORD_KIND] == FRAME_LAST_FRAGMENT};
+    conn->received_fragment = true;
+    while ((arrival = arrival_of(peer, peer->received))->pair) {
+        arrival->pair = NULL;
+        peer->received++;
+        if (arrival->last && !bond->leaving)
+            bond->config.deliver(bond->config.deliver_context, peer->peer, arrival->tag);
     }
-    if (link->taken - link->told >= BOND_WINDOW / 4) {
-        lane->owes_ack = true;
-        link_wake_to_speak(link);
+    if (peer->received - peer->received_acked >= BOND_WINDOW / 4) {
+        conn->owes_ack = true;
+        bond_peer_wake_for_control(peer);
     }
     return true;
 }
 
-void link_forget(struct bond_link *link, const struct rail *rail)
+void bond_peer_drop_arrivals(struct bond_peer *peer, const struct bond_pair *pair)
 {
     for (int i = 0; i < BOND_WINDOW; i++)
-        if (link->landings[i].rail == rail)
-            link->landings[i].rail = NULL;
+        if (peer->arrivals[i].pair == pair)
+            peer->arrivals[i].pair = NULL;
 }
 
-static bool take_closing(struct bond_link *link, const uint64_t words[FRAME_WORDS])
+static bool handle_closing(struct bond_peer *peer, const uint64_t words[FRAME_WORDS])
 {
-    if (words[WORD_NUMBER] >= (uint64_t)link->rail_count || words[WORD_CAUSE] >= LOSS_KINDS)
+    if (words[WORD_NUMBER] >= (uint64_t)peer->pair_count || words[WORD_CAUSE] >= LOSS_KINDS)
         return false;
-    struct rail *rail = &link->rails[words[WORD_NUMBER]];
+    struct bond_pair *pair = &peer->pairs[words[WORD_NUMBER]];
     /* Only the end that dials can know of a generation before the other. */
-    if (words[WORD_GENERATION] > (link->end == 0 ? rail->generation : UINT32_MAX))
+    if (words[WORD_GENERATION] > (peer->end == 0 ? pair->generation : UINT32_MAX))
         return false;
-    if (words[WORD_GENERATION] > rail->peer_closed) {
-        rail->peer_closed = (uint32_t)words[WORD_GENERATION];
-        rail->peer_loss = (enum loss)words[WORD_CAUSE];
+    if (words[WORD_GENERATION] > pair->peer_closed) {
+        pair->peer_closed = (uint32_t)words[WORD_GENERATION];
+        pair->peer_loss = (enum bond_loss)words[WORD_CAUSE];
     }
     if (words[WORD_KIND] == FRAME_CLOSED) {
-        for (int i = 0; i < link->rail_count; i++)
-            link->rails[i].to_tell |= UINT32_C(1) << words[WORD_NUMBER];
-        link->owes_words = true;
+        for (int i = 0; i < peer->pair_count; i++)
+            peer->pairs[i].closings_to_send |= UINT32_C(1) << words[WORD_NUMBER];
+        peer->owes_control = true;
     }
-    link_wake_to_tend(link);
+    bond_peer_wake_for_update(peer);
     return true;
 }
 
-void link_take_goodbye(struct bond_link *link)
+void bond_peer_handle_goodbye(struct bond_peer *peer)
 {
-    link->left_at = link->bond->now;
-    link->sent = link->queued;
-    link_take_ack(link, link->queued);
-    link_wake_to_tend(link);
+    peer->left_at = peer->bond->now;
+    peer->sent = peer->queued;
+    bond_peer_handle_ack(peer, peer->queued);
+    bond_peer_wake_for_update(peer);
 }
 
-static bool take_frame(struct lane *lane, const uint64_t words[FRAME_WORDS])
+static bool handle_frame(struct bond_conn *conn, const uint64_t words[FRAME_WORDS])
 {
-    struct bond_link *link = lane->rail->link;
-    if (words[WORD_ACK] > link->sent)
+    struct bond_peer *peer = conn->pair->peer;
+    if (words[WORD_ACK] > peer->sent)
         return false;
-    link_take_ack(link, words[WORD_ACK]);
-    if (link->bond->leaving)
-        link_wake(link);
+    bond_peer_handle_ack(peer, words[WORD_ACK]);
+    if (peer->bond->leaving)
+        bond_peer_wake(peer);
     switch (words[WORD_KIND]) {
-    case FRAME_PIECE:
-    case FRAME_LAST_PIECE:
-        return take_piece(lane, words);
+    case FRAME_FRAGMENT:
+    case FRAME_LAST_FRAGMENT:
+        return handle_fragment(conn, words);
     case FRAME_ACK:
         return true;
     case FRAME_PROBE:
-        lane->owes_echo = true;
-        link_wake_to_speak(link);
+        conn->owes_echo = true;
+        bond_peer_wake_for_control(peer);
         return true;
     case FRAME_ECHO:
-        if (!lane->echoed)
-            link_wake_to_tend(link);
-        lane->echoed = true;
+        if (!conn->echo_received)
+            bond_peer_wake_for_update(peer);
+        conn->echo_received = true;
         return true;
     case FRAME_CLOSED:
     case FRAME_CLOSED_TOO:
-        return take_closing(link, words);
+        return handle_closing(peer, words);
     case FRAME_GOODBYE:
-        link_take_goodbye(link);
+        bond_peer_handle_goodbye(peer);
         return true;
     default:
         return false;
     }
 }
 
-void bond_frame_arrived(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS])
+void bond_frame_arrived(void *context, struct net_conn *net_conn, const uint64_t words[FRAME_WORDS])
 {
     struct bond *bond = context;
-    struct lane *lane = strand->owner;
-    lane->heard_at = bond->now;
-    lane->waiting_since = 0;
-    if (bond->status == MUSTER_OK && !take_frame(lane, words))
+    struct bond_conn *conn = net_conn->owner;
+    conn->received_at = bond->now;
+    conn->waiting_since = 0;
+    if (bond->status == MUSTER_OK && !handle_frame(conn, words))
         bond_fail(bond, MUSTER_PEER,
                   "rank %d sent rank %d a frame that makes no sense (kind %" PRIu64
                   ", number %" PRIu64 ", acknowledging %" PRIu64 ")",
-                  lane->rail->link->peer, bond->config.rank, words[WORD_KIND], words[WORD_NUMBER],
+                  conn->pair->peer->peer, bond->config.rank, words[WORD_KIND], words[WORD_NUMBER],
                   words[WORD_ACK]);
 }

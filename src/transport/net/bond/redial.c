@@ -9,60 +9,60 @@
 /* Time for news of a peer's death or goodbye, which would explain the loss of its rails. */
 #define GRACE_NS (500 * NS_PER_MS)
 
-static bool has_hope(const struct bond_link *link)
+static bool has_pair_or_attempt(const struct bond_peer *peer)
 {
-    return link_has_rail(link, RAIL_UP) || link_has_rail(link, RAIL_PROVING) ||
-           link_has_rail(link, RAIL_DIALLING);
+    return bond_peer_has_pair(peer, PAIR_UP) || bond_peer_has_pair(peer, PAIR_TESTING) ||
+           bond_peer_has_pair(peer, PAIR_DIALLING);
 }
 
-static void dial(struct rail *rail)
+static void dial(struct bond_pair *pair)
 {
-    const struct bond_link *link = rail->link;
-    const struct bond_config *config = &link->bond->config;
-    const struct call call = {.kind = CALL_RAIL,
-                              .peer = link->peer,
-                              .pair_index = (int)(rail - link->rails),
-                              .lanes = rail->lane_count,
-                              .generation = ++rail->generation,
-                              .nic = rail->path.nics[0],
-                              .peer_nic = rail->path.nics[1],
-                              .repair = (rail->state == RAIL_DOWN || rail->path.tentative) &&
-                                        !link->last_try,
-                              .loose = link->last_try && !link->up_at};
-    rail->state = RAIL_DIALLING;
-    config->call(config->context, &call);
+    const struct bond_peer *peer = pair->peer;
+    const struct bond_config *config = &peer->bond->config;
+    const struct connect_request request = {
+        .kind = CONNECT_PAIR,
+        .peer = peer->peer,
+        .pair_index = (int)(pair - peer->pairs),
+        .conns = pair->conn_count,
+        .generation = ++pair->generation,
+        .nic = pair->spec.nics[0],
+        .peer_nic = pair->spec.nics[1],
+        .repair = (pair->state == PAIR_DOWN || pair->spec.tentative) && !peer->last_try,
+        .any_interface = peer->last_try && !peer->up_at};
+    pair->state = PAIR_DIALLING;
+    config->connect(config->context, &request);
 }
 
 /* The rails that either end sends by, a stand-in for each that has failed, and one to spare. */
-static void dial_untried(struct bond_link *link)
+static void dial_untried(struct bond_peer *peer)
 {
-    int wanted = !link->bond->config.no_bonding;
+    int wanted = !peer->bond->config.no_bonding;
     bool any_failed = false;
-    for (int i = 0; i < link->rail_count; i++) {
-        const struct rail *rail = &link->rails[i];
-        const bool failed = rail->closed > 0 && rail->state != RAIL_UP;
+    for (int i = 0; i < peer->pair_count; i++) {
+        const struct bond_pair *pair = &peer->pairs[i];
+        const bool failed = pair->closed > 0 && pair->state != PAIR_UP;
         any_failed |= failed;
-        if (rail_stands_by(rail))
-            wanted -= !failed && (rail->state != RAIL_UNTRIED || rail_is_needed(rail));
+        if (bond_pair_is_standby(pair))
+            wanted -= !failed && (pair->state != PAIR_UNTRIED || bond_pair_is_needed(pair));
         else
             wanted += failed;
     }
     /* Deadlines must not add up, one rail after another, while nothing moves. */
-    if (any_failed && !link_has_rail(link, RAIL_UP))
-        wanted = link->rail_count;
-    for (int i = 0; i < link->rail_count; i++) {
-        struct rail *rail = &link->rails[i];
-        if (rail->state == RAIL_UNTRIED && (rail_is_needed(rail) || wanted-- > 0))
-            dial(rail);
+    if (any_failed && !bond_peer_has_pair(peer, PAIR_UP))
+        wanted = peer->pair_count;
+    for (int i = 0; i < peer->pair_count; i++) {
+        struct bond_pair *pair = &peer->pairs[i];
+        if (pair->state == PAIR_UNTRIED && (bond_pair_is_needed(pair) || wanted-- > 0))
+            dial(pair);
     }
 }
 
 /* Until when a link that has lost its last rail dials: as long as a NIC would repeat a packet. */
-static uint64_t redial_deadline(const struct bond_link *link)
+static uint64_t redial_deadline(const struct bond_peer *peer)
 {
-    const struct bond_config *config = &link->bond->config;
-    const uint64_t span = config->patience_ns * (uint64_t)(config->retries + 1);
-    return link->up_at ? wire_later(link->lost_at, span ? span : config->timeout_ns) : 0;
+    const struct bond_config *config = &peer->bond->config;
+    const uint64_t span = config->retry_period_ns * (uint64_t)(config->retries + 1);
+    return peer->up_at ? wire_later(peer->lost_at, span ? span : config->timeout_ns) : 0;
 }
 
 static bool job_has_failed(const struct bond *bond)
@@ -70,108 +70,110 @@ static bool job_has_failed(const struct bond *bond)
     return bond->config.job_status(bond->config.context, NULL) != MUSTER_OK;
 }
 
-static bool is_due(const struct rail *rail)
+static bool is_due(const struct bond_pair *pair)
 {
-    const struct bond_link *link = rail->link;
-    const uint64_t now = link->bond->now;
-    if (!rail->was_up && !rail->path.expected)
+    const struct bond_peer *peer = pair->peer;
+    const uint64_t now = peer->bond->now;
+    if (!pair->was_up && !pair->spec.expected)
         return false;
-    if (link_has_rail(link, RAIL_UP))
-        return now >= rail->retry_at && now >= rail->held_until;
-    return now >= rail->doomed_at + REDIAL_NS && now < redial_deadline(link) &&
-           !job_has_failed(link->bond);
+    if (bond_peer_has_pair(peer, PAIR_UP))
+        return now >= pair->retry_at && now >= pair->held_until;
+    return now >= pair->failed_at + REDIAL_NS && now < redial_deadline(peer) &&
+           !job_has_failed(peer->bond);
 }
 
-static void dial_again(struct bond_link *link)
+static void dial_again(struct bond_peer *peer)
 {
-    const bool last_try = !has_hope(link) && !link->last_try;
-    link->last_try |= last_try;
-    for (int i = 0; i < link->rail_count; i++) {
-        struct rail *rail = &link->rails[i];
-        if (rail->state == RAIL_DOWN && (last_try || is_due(rail)) &&
-            !(link->bond->ports_down >> rail->path.nics[0] & 1))
-            dial(rail);
+    const bool last_try = !has_pair_or_attempt(peer) && !peer->last_try;
+    peer->last_try |= last_try;
+    for (int i = 0; i < peer->pair_count; i++) {
+        struct bond_pair *pair = &peer->pairs[i];
+        if (pair->state == PAIR_DOWN && (last_try || is_due(pair)) &&
+            !(peer->bond->ports_down >> pair->spec.nics[0] & 1))
+            dial(pair);
     }
 }
 
 /* Without bonding, whether a rail that should work does not. */
-static bool is_spoilt(const struct bond_link *link)
+static bool has_forbidden_failover(const struct bond_peer *peer)
 {
-    for (int i = 0; i < link->rail_count && link->bond->config.no_bonding; i++) {
-        const struct rail *rail = &link->rails[i];
-        if (rail->closed > 0 && (rail->was_up || (rail->path.expected && rail_is_needed(rail))))
+    for (int i = 0; i < peer->pair_count && peer->bond->config.no_bonding; i++) {
+        const struct bond_pair *pair = &peer->pairs[i];
+        if (pair->closed > 0 &&
+            (pair->was_up || (pair->spec.expected && bond_pair_is_needed(pair))))
             return true;
     }
     return false;
 }
 
-void link_make_calls(struct bond_link *link)
+void bond_peer_dial(struct bond_peer *peer)
 {
-    const struct bond_config *config = &link->bond->config;
-    if (link->bond->status != MUSTER_OK || is_spoilt(link))
+    const struct bond_config *config = &peer->bond->config;
+    if (peer->bond->status != MUSTER_OK || has_forbidden_failover(peer))
         return;
-    if (link->end == 0) {
-        dial_untried(link);
-        dial_again(link);
+    if (peer->end == 0) {
+        dial_untried(peer);
+        dial_again(peer);
         return;
     }
-    for (int i = 0; i < link->rail_count; i++)
-        if (link->rails[i].fresh_generation > 0)
-            link->knock = KNOCK_HEARD;
-    if (link->knock == KNOCK_NONE) {
-        link->knock = KNOCK_PENDING;
-        config->call(config->context, &(struct call){.kind = CALL_KNOCK, .peer = link->peer});
+    for (int i = 0; i < peer->pair_count; i++)
+        if (peer->pairs[i].pending_generation > 0)
+            peer->wakeup = WAKEUP_DELIVERED;
+    if (peer->wakeup == WAKEUP_NONE) {
+        peer->wakeup = WAKEUP_PENDING;
+        config->connect(config->context,
+                        &(struct connect_request){.kind = CONNECT_WAKEUP, .peer = peer->peer});
     }
 }
 
-void bond_call_ended(struct bond *bond, const struct call *call, const char *cause)
+void bond_connect_ended(struct bond *bond, const struct connect_request *request, const char *cause)
 {
-    struct bond_link *link = bond->links[call->peer];
-    if (call->kind == CALL_KNOCK) {
-        link->knock = cause ? KNOCK_FAILED : KNOCK_HEARD;
-        error_format(&link->knock_failure, "%s", cause ? cause : "");
-        link_wake_to_tend(link);
-    } else if (call->generation == link->rails[call->pair_index].generation) {
-        rail_doom(&link->rails[call->pair_index], LOSS_BROKE, cause);
+    struct bond_peer *peer = bond->peers[request->peer];
+    if (request->kind == CONNECT_WAKEUP) {
+        peer->wakeup = cause ? WAKEUP_FAILED : WAKEUP_DELIVERED;
+        error_format(&peer->wakeup_failure, "%s", cause ? cause : "");
+        bond_peer_wake_for_update(peer);
+    } else if (request->generation == peer->pairs[request->pair_index].generation) {
+        bond_pair_mark_failed(&peer->pairs[request->pair_index], LOSS_BROKE, cause);
     }
 }
 
 /* The end that does not dial must leave the other the time to. */
-static bool has_waited_enough(const struct bond_link *link)
+static bool has_waited_enough(const struct bond_peer *peer)
 {
-    const struct bond *bond = link->bond;
-    const uint64_t waited = bond->now - link->stranded_at;
+    const struct bond *bond = peer->bond;
+    const uint64_t waited = bond->now - peer->disconnected_at;
     if (waited < GRACE_NS)
         return false;
-    if (link->knock == KNOCK_FAILED || is_spoilt(link) || job_has_failed(bond))
+    if (peer->wakeup == WAKEUP_FAILED || has_forbidden_failover(peer) || job_has_failed(bond))
         return true;
-    if (link->end == 0)
-        return bond->now >= redial_deadline(link);
-    if (!link->up_at)
+    if (peer->end == 0)
+        return bond->now >= redial_deadline(peer);
+    if (!peer->up_at)
         return waited >= bond->config.timeout_ns;
-    return bond->now >= wire_later(redial_deadline(link), CONNECT_NS + GRACE_NS) &&
-           (waited >= 3 * CONNECT_NS || !link_has_rail(link, RAIL_UNTRIED));
+    return bond->now >= wire_later(redial_deadline(peer), CONNECT_NS + GRACE_NS) &&
+           (waited >= 3 * CONNECT_NS || !bond_peer_has_pair(peer, PAIR_UNTRIED));
 }
 
-void link_check_stranded(struct bond_link *link)
+void bond_peer_check_disconnected(struct bond_peer *peer)
 {
-    const struct bond *bond = link->bond;
-    const bool spoilt = is_spoilt(link);
-    if (!spoilt && (has_hope(link) || link->knock == KNOCK_PENDING)) {
-        link->stranded_at = 0;
+    const struct bond *bond = peer->bond;
+    const bool forbidden = has_forbidden_failover(peer);
+    if (!forbidden && (has_pair_or_attempt(peer) || peer->wakeup == WAKEUP_PENDING)) {
+        peer->disconnected_at = 0;
         return;
     }
     /* A process that ends without closing its communicator says no goodbye. */
-    if (bond->config.has_left && bond->config.has_left(bond->config.context, link->peer)) {
-        link_take_goodbye(link);
+    if (bond->config.has_left && bond->config.has_left(bond->config.context, peer->peer)) {
+        bond_peer_handle_goodbye(peer);
         return;
     }
-    if (!link->stranded_at)
-        link->stranded_at = bond->now;
-    if (!has_waited_enough(link))
+    if (!peer->disconnected_at)
+        peer->disconnected_at = bond->now;
+    if (!has_waited_enough(peer))
         return;
-    if (spoilt)
-        link_fail(link, "lost a rail, and NCCL_NET_PLUGIN=none forbids failover");
+    if (forbidden)
+        bond_peer_fail(peer, "lost a rail, and NCCL_NET_PLUGIN=none forbids failover");
     else
-        link_fail(link, link->up_at ? "has no rail left" : "cannot be connected");
+        bond_peer_fail(peer, peer->up_at ? "has no rail left" : "cannot be connected");
 }

@@ -7,251 +7,256 @@
 
 enum {
     FIRST_CAPACITY = 64,
-    ONE_RAIL_BYTES = 2 << 10,   /* shorter pieces all take one rail, and so can share a packet */
-    LEAST_CUT_BYTES = 16 << 10, /* a shorter piece costs more than another rail saves */
-    ONE_LANE_BYTES = 32 << 10,  /* shorter pieces take a rail's first lane */
-    THREAD_BYTES = 48 << 10,    /* a shorter piece is not worth handing to a thread */
-    CUT_ALIGNMENT = 128
+    ONE_PAIR_BYTES = 2 << 10,      /* shorter pieces all take one rail, and so can share a packet */
+    MIN_FRAGMENT_BYTES = 16 << 10, /* a shorter piece costs more than another rail saves */
+    ONE_CONN_BYTES = 32 << 10,     /* shorter pieces take a rail's first lane */
+    THREAD_BYTES = 48 << 10,       /* a shorter piece is not worth handing to a thread */
+    FRAGMENT_ALIGNMENT = 128
 };
 
-static bool make_room(struct bond_link *link, uint64_t pieces)
+static bool make_room(struct bond_peer *peer, uint64_t fragments)
 {
-    if (link->queued - link->acked + pieces <= link->capacity)
+    if (peer->queued - peer->acked + fragments <= peer->capacity)
         return true;
-    const uint64_t capacity = size_max(2 * link->capacity, FIRST_CAPACITY);
-    struct piece *ring = malloc(capacity * sizeof *ring);
+    const uint64_t capacity = size_max(2 * peer->capacity, FIRST_CAPACITY);
+    struct bond_fragment *ring = malloc(capacity * sizeof *ring);
     if (!ring) {
-        bond_fail(link->bond, MUSTER_NO_MEMORY, "no memory to queue data for rank %d", link->peer);
+        bond_fail(peer->bond, MUSTER_NO_MEMORY, "no memory to queue data for rank %d", peer->peer);
         return false;
     }
-    for (uint64_t number = link->acked; number < link->queued; number++)
-        ring[number & (capacity - 1)] = *link_piece(link, number);
-    free(link->pieces);
-    link->pieces = ring;
-    link->capacity = capacity;
+    for (uint64_t number = peer->acked; number < peer->queued; number++)
+        ring[number & (capacity - 1)] = *bond_peer_fragment(peer, number);
+    free(peer->fragments);
+    peer->fragments = ring;
+    peer->capacity = capacity;
     return true;
 }
 
-void bond_send(struct bond *bond, int peer, const struct parcel *parcel)
+void bond_send(struct bond *bond, int peer_rank, const struct net_message *message)
 {
-    struct bond_link *link = bond_link(bond, peer);
-    if (!link || link->left_at)
+    struct bond_peer *peer = bond_get_peer(bond, peer_rank);
+    if (!peer || peer->left_at)
         return;
-    uint64_t pieces =
-        size_max(1, size_min((uint64_t)link->width, parcel->length / LEAST_CUT_BYTES));
+    uint64_t fragments =
+        size_max(1, size_min((uint64_t)peer->sender_count, message->length / MIN_FRAGMENT_BYTES));
 
     /* Threads share a parcel only while there are too few to give each its own. */
-    const uint64_t threads = link->threaded ? link->rails[0].lane_count - 1 : 0;
-    if (link->queued - link->acked < threads)
-        pieces = size_max(pieces, size_min(threads, parcel->length / THREAD_BYTES));
-    if (!make_room(link, pieces))
+    const uint64_t threads = peer->threaded ? peer->pairs[0].conn_count - 1 : 0;
+    if (peer->queued - peer->acked < threads)
+        fragments = size_max(fragments, size_min(threads, message->length / THREAD_BYTES));
+    if (!make_room(peer, fragments))
         return;
-    const uint64_t cut = size_round_up(size_divide_up(parcel->length, pieces), CUT_ALIGNMENT);
-    struct parcel rest = *parcel;
-    while (rest.length > cut) {
-        struct piece *piece = link_piece(link, link->queued++);
-        *piece = (struct piece){.part = rest};
-        piece->part.length = (uint32_t)cut;
-        rest.source += cut;
-        rest.offset += cut;
-        rest.length -= (uint32_t)cut;
+    const uint64_t fragment_bytes =
+        size_round_up(size_divide_up(message->length, fragments), FRAGMENT_ALIGNMENT);
+    struct net_message rest = *message;
+    while (rest.length > fragment_bytes) {
+        struct bond_fragment *fragment = bond_peer_fragment(peer, peer->queued++);
+        *fragment = (struct bond_fragment){.message = rest};
+        fragment->message.length = (uint32_t)fragment_bytes;
+        rest.source += fragment_bytes;
+        rest.offset += fragment_bytes;
+        rest.length -= (uint32_t)fragment_bytes;
     }
-    *link_piece(link, link->queued++) = (struct piece){.part = rest, .last = true};
-    link_wake(link);
+    *bond_peer_fragment(peer, peer->queued++) =
+        (struct bond_fragment){.message = rest, .last = true};
+    bond_peer_wake(peer);
 }
 
-static void leave_lane(struct piece *piece)
+static void unassign_conn(struct bond_fragment *fragment)
 {
-    if (!piece->lane)
+    if (!fragment->conn)
         return;
-    piece->lane->outstanding -= piece->part.length;
-    piece->lane->rail->outstanding -= piece->part.length;
-    piece->lane = NULL;
+    fragment->conn->outstanding -= fragment->message.length;
+    fragment->conn->pair->outstanding -= fragment->message.length;
+    fragment->conn = NULL;
 }
 
-void link_take_ack(struct bond_link *link, uint64_t ack)
+void bond_peer_handle_ack(struct bond_peer *peer, uint64_t ack)
 {
-    for (; link->acked < ack; link->acked++)
-        leave_lane(link_piece(link, link->acked));
-    link->next = size_max(link->next, link->acked);
+    for (; peer->acked < ack; peer->acked++)
+        unassign_conn(bond_peer_fragment(peer, peer->acked));
+    peer->next = size_max(peer->next, peer->acked);
 }
 
-void link_resend(struct bond_link *link, const struct rail *rail)
+void bond_peer_resend(struct bond_peer *peer, const struct bond_pair *pair)
 {
-    for (uint64_t number = link->acked; number < link->sent; number++) {
-        struct piece *piece = link_piece(link, number);
-        if (piece->lane && piece->lane->rail == rail)
-            leave_lane(piece);
+    for (uint64_t number = peer->acked; number < peer->sent; number++) {
+        struct bond_fragment *fragment = bond_peer_fragment(peer, number);
+        if (fragment->conn && fragment->conn->pair == pair)
+            unassign_conn(fragment);
     }
-    link->next = link->acked;
+    peer->next = peer->acked;
 }
 
-static bool lane_send(struct lane *lane, struct frame *frame)
+static bool conn_send(struct bond_conn *conn, struct net_frame *frame)
 {
-    struct bond_link *link = lane->rail->link;
-    const struct bond *bond = link->bond;
-    frame->words[WORD_ACK] = link->taken;
-    if (!bond->config.ops->send(lane->strand, frame))
+    struct bond_peer *peer = conn->pair->peer;
+    const struct bond *bond = peer->bond;
+    frame->words[WORD_ACK] = peer->received;
+    if (!bond->config.ops->send(conn->net_conn, frame))
         return false;
-    link->told = link->taken;
-    link->ack_is_old = false;
-    lane->unpushed = true;
-    lane->heard_piece = lane->owes_ack = false;
+    peer->received_acked = peer->received;
+    peer->ack_is_old = false;
+    conn->unpushed = true;
+    conn->received_fragment = conn->owes_ack = false;
     return true;
 }
 
-static void lane_expect_answer(struct lane *lane)
+static void conn_expect_answer(struct bond_conn *conn)
 {
-    if (!lane->waiting_since)
-        lane->waiting_since = lane->rail->link->bond->now;
+    if (!conn->waiting_since)
+        conn->waiting_since = conn->pair->peer->bond->now;
 }
 
 /* The rail that would finish it first, were all as fast as they claim. */
-static struct lane *choose_lane(struct bond_link *link, uint64_t length)
+static struct bond_conn *choose_conn(struct bond_peer *peer, uint64_t length)
 {
-    struct rail *best = NULL;
-    for (int i = 0; i < link->rail_count; i++) {
-        struct rail *rail = &link->rails[i];
-        if (!rail->carries)
+    struct bond_pair *best = NULL;
+    for (int i = 0; i < peer->pair_count; i++) {
+        struct bond_pair *pair = &peer->pairs[i];
+        if (!pair->is_sender)
             continue;
-        if (length < ONE_RAIL_BYTES)
-            return rail->lanes;
-        if (!best || (rail->outstanding + length) * best->weight <
-                         (best->outstanding + length) * rail->weight)
-            best = rail;
+        if (length < ONE_PAIR_BYTES)
+            return pair->conns;
+        if (!best || (pair->outstanding + length) * best->weight <
+                         (best->outstanding + length) * pair->weight)
+            best = pair;
     }
     if (!best)
         return NULL;
-    if (length < (link->threaded ? THREAD_BYTES : ONE_LANE_BYTES))
-        return best->lanes;
-    struct lane *lane = &best->lanes[link->threaded];
-    for (int i = 1; i < best->lane_count; i++)
-        if (best->lanes[i].outstanding < lane->outstanding)
-            lane = &best->lanes[i];
-    return lane;
+    if (length < (peer->threaded ? THREAD_BYTES : ONE_CONN_BYTES))
+        return best->conns;
+    struct bond_conn *conn = &best->conns[peer->threaded];
+    for (int i = 1; i < best->conn_count; i++)
+        if (best->conns[i].outstanding < conn->outstanding)
+            conn = &best->conns[i];
+    return conn;
 }
 
-static bool send_pieces(struct bond_link *link)
+static bool send_fragments(struct bond_peer *peer)
 {
     bool moved = false;
-    for (; link->next < size_min(link->queued, link->acked + BOND_WINDOW); link->next++) {
-        struct piece *piece = link_piece(link, link->next);
-        if (piece->lane)
+    for (; peer->next < size_min(peer->queued, peer->acked + BOND_WINDOW); peer->next++) {
+        struct bond_fragment *fragment = bond_peer_fragment(peer, peer->next);
+        if (fragment->conn)
             continue;
-        const struct parcel *part = &piece->part;
-        struct frame frame = {{piece->last ? FRAME_LAST_PIECE : FRAME_PIECE, 0, link->next,
-                               part->notice.words[0], part->notice.words[1]},
-                              part->source,
-                              part->offset,
-                              part->length,
-                              part->region};
-        struct lane *lane = choose_lane(link, part->length);
-        if (!lane || !lane_send(lane, &frame))
+        const struct net_message *message = &fragment->message;
+        struct net_frame frame = {{fragment->last ? FRAME_LAST_FRAGMENT : FRAME_FRAGMENT, 0,
+                                   peer->next, message->tag.words[0], message->tag.words[1]},
+                                  message->source,
+                                  message->offset,
+                                  message->length,
+                                  message->region};
+        struct bond_conn *conn = choose_conn(peer, message->length);
+        if (!conn || !conn_send(conn, &frame))
             break;
-        lane_expect_answer(lane);
-        piece->lane = lane;
-        lane->outstanding += part->length;
-        lane->rail->outstanding += part->length;
-        lane->rail->unrecorded += part->length;
+        conn_expect_answer(conn);
+        fragment->conn = conn;
+        conn->outstanding += message->length;
+        conn->pair->outstanding += message->length;
+        conn->pair->unrecorded += message->length;
         moved = true;
     }
-    link->sent = size_max(link->sent, link->next);
+    peer->sent = size_max(peer->sent, peer->next);
     return moved;
 }
 
 /* Sends a frame of that kind if it is owed. False if it still is. */
-static bool pay(struct lane *lane, bool *owed, enum frame_kind kind)
+static bool send_if_owed(struct bond_conn *conn, bool *owed, enum frame_kind kind)
 {
-    if (*owed && lane_send(lane, &(struct frame){.words = {kind}}))
+    if (*owed && conn_send(conn, &(struct net_frame){.words = {kind}}))
         *owed = false;
     return !*owed;
 }
 
-static bool send_padding(struct lane *lane)
+static bool send_padding(struct bond_conn *conn)
 {
-    struct frame frame = {.words = {FRAME_ACK}, .length = PADDING_BYTES, .region = REGION_PADDING};
-    while (lane->owed_padding > 0 && lane_send(lane, &frame))
-        lane->owed_padding--;
-    return lane->owed_padding == 0;
+    struct net_frame frame = {
+        .words = {FRAME_ACK}, .length = PADDING_BYTES, .region = REGION_PADDING};
+    while (conn->owed_padding > 0 && conn_send(conn, &frame))
+        conn->owed_padding--;
+    return conn->owed_padding == 0;
 }
 
-static bool tell_closings(struct rail *by)
+static bool send_closings(struct bond_pair *by)
 {
-    while (by->to_tell) {
-        const int index = __builtin_ctz(by->to_tell);
-        const struct rail *rail = &by->link->rails[index];
-        struct frame frame = {.words = {rail->asking ? FRAME_CLOSED : FRAME_CLOSED_TOO, 0,
-                                        (uint64_t)index, rail->closed, rail->loss}};
-        if (!lane_send(by->lanes, &frame))
+    while (by->closings_to_send) {
+        const int index = __builtin_ctz(by->closings_to_send);
+        const struct bond_pair *pair = &by->peer->pairs[index];
+        struct net_frame frame = {
+            .words = {pair->awaits_close_reply ? FRAME_CLOSED : FRAME_CLOSED_TOO, 0,
+                      (uint64_t)index, pair->closed, pair->loss}};
+        if (!conn_send(by->conns, &frame))
             return false;
-        by->to_tell &= by->to_tell - 1;
+        by->closings_to_send &= by->closings_to_send - 1;
     }
     return true;
 }
 
 /* The frames that carry no piece. False if some must wait for room. */
-static bool send_words(struct rail *rail)
+static bool send_control_frames(struct bond_pair *pair)
 {
-    bool all = tell_closings(rail);
-    for (int i = 0; i < rail->lane_count; i++) {
-        struct lane *lane = &rail->lanes[i];
-        if (lane->owes_probe)
-            lane_expect_answer(lane);
-        all &= pay(lane, &lane->owes_goodbye, FRAME_GOODBYE) &&
-               pay(lane, &lane->owes_ack, FRAME_ACK) && send_padding(lane) &&
-               pay(lane, &lane->owes_echo, FRAME_ECHO) && pay(lane, &lane->owes_probe, FRAME_PROBE);
+    bool all = send_closings(pair);
+    for (int i = 0; i < pair->conn_count; i++) {
+        struct bond_conn *conn = &pair->conns[i];
+        if (conn->owes_probe)
+            conn_expect_answer(conn);
+        all &= send_if_owed(conn, &conn->owes_goodbye, FRAME_GOODBYE) &&
+               send_if_owed(conn, &conn->owes_ack, FRAME_ACK) && send_padding(conn) &&
+               send_if_owed(conn, &conn->owes_echo, FRAME_ECHO) &&
+               send_if_owed(conn, &conn->owes_probe, FRAME_PROBE);
     }
     return all;
 }
 
 /* By the lane that was heard last, which is the likeliest to work. */
-void link_send_ack(struct bond_link *link)
+void bond_peer_send_ack(struct bond_peer *peer)
 {
-    struct lane *best = NULL;
-    for (int i = 0; i < link->rail_count; i++) {
-        struct rail *rail = &link->rails[i];
-        for (int j = 0; j < rail->lane_count && rail->state == RAIL_UP; j++)
-            if (!best || rail->lanes[j].heard_at > best->heard_at)
-                best = &rail->lanes[j];
+    struct bond_conn *best = NULL;
+    for (int i = 0; i < peer->pair_count; i++) {
+        struct bond_pair *pair = &peer->pairs[i];
+        for (int j = 0; j < pair->conn_count && pair->state == PAIR_UP; j++)
+            if (!best || pair->conns[j].received_at > best->received_at)
+                best = &pair->conns[j];
     }
     if (!best)
         return;
     best->owes_ack = true;
-    link_wake_to_speak(link);
+    bond_peer_wake_for_control(peer);
 }
 
-bool link_transmit(struct bond_link *link)
+bool bond_peer_transmit(struct bond_peer *peer)
 {
-    if (link->owes_words) {
-        link->owes_words = false;
-        for (int i = 0; i < link->rail_count; i++)
-            if (rail_is_live(&link->rails[i]) && !send_words(&link->rails[i]))
-                link->owes_words = true;
+    if (peer->owes_control) {
+        peer->owes_control = false;
+        for (int i = 0; i < peer->pair_count; i++)
+            if (bond_pair_is_live(&peer->pairs[i]) && !send_control_frames(&peer->pairs[i]))
+                peer->owes_control = true;
     }
-    const bool moved = !link->said_goodbye && send_pieces(link);
-    for (int i = 0; i < link->rail_count; i++) {
-        struct rail *rail = &link->rails[i];
-        for (int j = 0; j < rail->lane_count && rail_is_live(rail); j++) {
-            struct lane *lane = &rail->lanes[j];
-            if (lane->unpushed)
-                lane->unpushed = !link->bond->config.ops->push(lane->strand);
+    const bool moved = !peer->said_goodbye && send_fragments(peer);
+    for (int i = 0; i < peer->pair_count; i++) {
+        struct bond_pair *pair = &peer->pairs[i];
+        for (int j = 0; j < pair->conn_count && bond_pair_is_live(pair); j++) {
+            struct bond_conn *conn = &pair->conns[j];
+            if (conn->unpushed)
+                conn->unpushed = !peer->bond->config.ops->push(conn->net_conn);
             /* A flush does not wait for padding, so this keeps the link awake for it. */
-            link->owes_words |= lane->unpushed && rail->state == RAIL_PROVING;
+            peer->owes_control |= conn->unpushed && pair->state == PAIR_TESTING;
         }
     }
     return moved;
 }
 
-bool link_is_flushed(const struct bond_link *link)
+bool bond_peer_is_flushed(const struct bond_peer *peer)
 {
-    if (link->next < link->queued && !link->said_goodbye)
+    if (peer->next < peer->queued && !peer->said_goodbye)
         return false;
-    for (int i = 0; i < link->rail_count; i++) {
-        const struct rail *rail = &link->rails[i];
-        if (rail->retiring && link->acked < link->queued)
+    for (int i = 0; i < peer->pair_count; i++) {
+        const struct bond_pair *pair = &peer->pairs[i];
+        if (pair->awaits_resend && peer->acked < peer->queued)
             return false;
-        for (int j = 0; j < rail->lane_count && rail->state == RAIL_UP; j++)
-            if (rail->lanes[j].unpushed)
+        for (int j = 0; j < pair->conn_count && pair->state == PAIR_UP; j++)
+            if (pair->conns[j].unpushed)
                 return false;
     }
     return true;

@@ -26,14 +26,14 @@ enum { STARTED, CLOSING, RESULTS, SIGNALS };
 struct task {
     struct errand errand;
     struct introduction introduction;
-    struct strand_card theirs;
+    struct net_conn_info theirs;
     bool answers, succeeded;
 };
 
 struct connector {
     const struct roster *roster;
     uint64_t timeout_ns;
-    _Atomic(const struct grant *) grants;
+    _Atomic(const struct net_remote_range *) ranges;
     struct crossings crossings;
     struct door *door;
     struct crew crews[CREWS];
@@ -66,7 +66,8 @@ static void post_shortage(struct connector *connector, const char *text)
     announce_and_unlock(connector);
 }
 
-static struct task *new_task(struct connector *connector, const struct call *call, int lane)
+static struct task *new_task(struct connector *connector, const struct connect_request *request,
+                             int conn_index)
 {
     struct task *task = calloc(1, sizeof *task);
     if (task)
@@ -74,8 +75,8 @@ static struct task *new_task(struct connector *connector, const struct call *cal
                                                    .roster = connector->roster,
                                                    .closing = connector->signals[CLOSING],
                                                    .timeout_ns = connector->timeout_ns,
-                                                   .call = *call,
-                                                   .lane = lane,
+                                                   .request = *request,
+                                                   .conn_index = conn_index,
                                                    .socket = -1};
     else
         post_shortage(
@@ -96,7 +97,7 @@ static bool await_start(struct connector *connector, struct introduction *introd
     if (!socket_await(connector->signals[STARTED], POLLIN,
                       (struct socket_limit){WIRE_NEVER, introduction->closing}))
         return false;
-    introduction->grant = atomic_load(&connector->grants) + introduction->call.peer;
+    introduction->range = atomic_load(&connector->ranges) + introduction->request.peer;
     return true;
 }
 
@@ -117,7 +118,7 @@ static void call_lanes(void *context, struct errand *errand)
 {
     struct connector *connector = context;
     struct task *task = (struct task *)errand;
-    const struct call call = task->introduction.call;
+    const struct connect_request request = task->introduction.request;
     for (int next = 1; task; next++) {
         struct introduction *introduction = &task->introduction;
         const bool succeeded =
@@ -126,14 +127,15 @@ static void call_lanes(void *context, struct errand *errand)
             post_shortage(connector, introduction->error.text);
         task->succeeded = succeeded;
         post(connector, task);
-        task = succeeded && next < call.lanes ? new_task(connector, &call, next) : NULL;
+        task = succeeded && next < request.conns ? new_task(connector, &request, next) : NULL;
     }
 }
 
-static void admit(void *context, int socket, const struct hello *hello, const struct call *call)
+static void admit(void *context, int socket, const struct hello *hello,
+                  const struct connect_request *request)
 {
     struct connector *connector = context;
-    struct task *task = new_task(connector, call, hello->lane);
+    struct task *task = new_task(connector, request, hello->conn_index);
     if (!task) {
         wire_close(socket);
         return;
@@ -165,7 +167,7 @@ static muster_status open_door(struct connector *connector, int listener, muster
     }
     const struct door_config config = {.rules = {roster_card(roster, roster->rank)->secret,
                                                  roster->rank, roster->ranks,
-                                                 roster->driver->nic_count},
+                                                 roster->provider->nic_count},
                                        .listener = listener,
                                        .closing = connector->signals[CLOSING],
                                        .context = connector,
@@ -195,20 +197,20 @@ muster_status connector_open(struct connector **opened, const struct roster *ros
     return status;
 }
 
-void connector_start(struct connector *connector, const struct grant *grants)
+void connector_start(struct connector *connector, const struct net_remote_range *ranges)
 {
-    connector->grants = grants;
+    connector->ranges = ranges;
     eventfd_write(connector->signals[STARTED], 1);
 }
 
-muster_status connector_call(struct connector *connector, const struct call *call,
+muster_status connector_call(struct connector *connector, const struct connect_request *request,
                              muster_error *error)
 {
-    struct task *task = new_task(connector, call, 0);
+    struct task *task = new_task(connector, request, 0);
     if (!task)
-        return FAIL_MEMORY(error, "no memory to connect to rank %d", call->peer);
+        return FAIL_MEMORY(error, "no memory to connect to rank %d", request->peer);
     const muster_status status =
-        crew_send(&connector->crews[call->repair ? REPAIRERS : CALLERS], &task->errand, error);
+        crew_send(&connector->crews[request->repair ? REPAIRERS : CALLERS], &task->errand, error);
     if (status != MUSTER_OK)
         free(task);
     return status;
@@ -222,14 +224,14 @@ int connector_descriptor(const struct connector *connector)
 static void report(const struct task *task, struct bond *bond)
 {
     const struct introduction *introduction = &task->introduction;
-    const struct call *call = &introduction->call;
-    if (introduction->strand)
-        bond_take_strand(bond, call, introduction->lane, introduction->strand,
-                         introduction->socket);
+    const struct connect_request *request = &introduction->request;
+    if (introduction->conn)
+        bond_add_conn(bond, request, introduction->conn_index, introduction->conn,
+                      introduction->socket);
     else if (task->answers)
-        bond_connect(bond, call->peer);
+        bond_connect(bond, request->peer);
     else
-        bond_call_ended(bond, call, task->succeeded ? NULL : introduction->error.text);
+        bond_connect_ended(bond, request, task->succeeded ? NULL : introduction->error.text);
 }
 
 bool connector_report(struct connector *connector, struct bond *bond)

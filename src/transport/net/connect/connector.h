@@ -11,9 +11,9 @@ muster_status connector_open(struct connector **opened, const struct roster *ros
                              uint64_t timeout_ns, muster_error *error);
 
 /* Answers calls from now on, beginning with those that have waited. */
-void connector_start(struct connector *connector, const struct grant *grants);
+void connector_start(struct connector *connector, const struct net_remote_range *ranges);
 
-muster_status connector_call(struct connector *connector, const struct call *call,
+muster_status connector_call(struct connector *connector, const struct connect_request *request,
                              muster_error *error);
 
 /* Readable while there are results. */

@@ -24,17 +24,17 @@ enum { REPLY_WELCOME = 0x574f4c4c, REPLY_REFUSAL };
 
 struct reply {
     uint32_t verdict;
-    struct strand_card card;
+    struct net_conn_info card;
     char refusal[200];
 };
 
 void introduction_release(struct introduction *introduction)
 {
-    if (introduction->strand)
-        introduction->roster->ops->strand_close(introduction->strand);
+    if (introduction->conn)
+        introduction->roster->ops->conn_close(introduction->conn);
     if (introduction->socket >= 0)
         wire_close(introduction->socket);
-    introduction->strand = NULL;
+    introduction->conn = NULL;
     introduction->socket = -1;
 }
 
@@ -47,20 +47,20 @@ static bool within_stack(const struct introduction *introduction)
 {
     const struct roster *roster = introduction->roster;
     return roster_card(roster, roster->rank)->stack ==
-           roster_card(roster, introduction->call.peer)->stack;
+           roster_card(roster, introduction->request.peer)->stack;
 }
 
 static bool is_tcp_rail(const struct introduction *introduction)
 {
-    return introduction->call.kind == CALL_RAIL && !introduction->roster->rdma;
+    return introduction->request.kind == CONNECT_PAIR && !introduction->roster->rdma;
 }
 
 /* A routed rail is left to the routes, which can tell it by its source address. */
 static const char *interface_of(const struct introduction *introduction,
                                 const struct ip_address *far)
 {
-    const struct nic *nic = &introduction->roster->driver->nics[introduction->call.nic];
-    const bool pinned = is_tcp_rail(introduction) && !introduction->call.loose &&
+    const struct nic *nic = &introduction->roster->provider->nics[introduction->request.nic];
+    const bool pinned = is_tcp_rail(introduction) && !introduction->request.any_interface &&
                         !within_stack(introduction) && ip_same_subnet(&nic->address, far);
     return pinned ? nic->name : NULL;
 }
@@ -68,26 +68,26 @@ static const char *interface_of(const struct introduction *introduction,
 static void aim(const struct introduction *introduction, struct socket_target *target)
 {
     const struct roster *roster = introduction->roster;
-    const struct call *call = &introduction->call;
-    const struct card *card = roster_card(roster, call->peer);
+    const struct connect_request *request = &introduction->request;
+    const struct card *card = roster_card(roster, request->peer);
     *target = (struct socket_target){.port = card->port, .count = 1};
     if (!is_tcp_rail(introduction)) {
-        target->count = roster_doors(roster, call->peer, target->addresses);
+        target->count = roster_doors(roster, request->peer, target->addresses);
         return;
     }
-    target->addresses[0] = card->nics[call->peer_nic].address;
-    target->source = &roster->driver->nics[call->nic].address;
+    target->addresses[0] = card->nics[request->peer_nic].address;
+    target->source = &roster->provider->nics[request->nic].address;
     target->interface = interface_of(introduction, &target->addresses[0]);
 }
 
 /* By default Linux answers ARP on every NIC, so packets then come in by one that is not theirs. */
 static bool shares_subnet(const struct introduction *introduction)
 {
-    const struct driver_base *driver = introduction->roster->driver;
+    const struct net_provider *provider = introduction->roster->provider;
     int alike = 0;
-    for (int i = 0; i < driver->nic_count; i++)
-        alike +=
-            ip_same_subnet(&driver->nics[i].address, &driver->nics[introduction->call.nic].address);
+    for (int i = 0; i < provider->nic_count; i++)
+        alike += ip_same_subnet(&provider->nics[i].address,
+                                &provider->nics[introduction->request.nic].address);
     return alike > 1;
 }
 
@@ -100,7 +100,7 @@ static bool fail_at(struct introduction *introduction, const struct socket_targe
     introduction->lacks_resources = error_is_shortage(cause);
     errno = cause;
     error_format_errno(&introduction->error, "%s rank %d at %s port %u%s", what,
-                       introduction->call.peer, address, target->port,
+                       introduction->request.peer, address, target->port,
                        target->count > 1 ? ", or its other addresses" : "");
     if (target->interface && target->source->version == 4 && shares_subnet(introduction))
         error_format(&introduction->error, "%s (shared subnet: set arp_ignore=1, arp_announce=2)",
@@ -130,47 +130,48 @@ static bool greet(struct introduction *introduction, const struct socket_target 
     }
 }
 
-static bool open_strand(struct introduction *introduction, struct strand_card *card)
+static bool open_conn(struct introduction *introduction, struct net_conn_info *card)
 {
     const struct roster *roster = introduction->roster;
-    struct strand *strand = NULL;
+    struct net_conn *conn = NULL;
     const muster_status status =
-        roster->ops->strand_open(roster->driver, introduction->call.nic, introduction->grant,
-                                 &strand, card, &introduction->error);
+        roster->ops->conn_open(roster->provider, introduction->request.nic, introduction->range,
+                               &conn, card, &introduction->error);
     introduction->lacks_resources = status == MUSTER_NO_MEMORY;
     if (status != MUSTER_OK)
         return false;
-    introduction->strand = strand;
+    introduction->conn = conn;
     return true;
 }
 
 /* The caller chose the index, so it may be of no path. */
-static struct path path_of(const struct introduction *introduction)
+static struct nic_pair path_of(const struct introduction *introduction)
 {
-    struct net_route route;
-    roster_route(introduction->roster, introduction->call.peer, &route);
-    return introduction->call.pair_index < route.count ? route.paths[introduction->call.pair_index]
-                                                       : (struct path){0};
+    struct nic_pair_list pair_list;
+    roster_nic_pairs(introduction->roster, introduction->request.peer, &pair_list);
+    return introduction->request.pair_index < pair_list.count
+               ? pair_list.pairs[introduction->request.pair_index]
+               : (struct nic_pair){0};
 }
 
 /* A rail that ought to work gets time at first. One that may lead nowhere must not hold threads. */
-static bool join_strand(struct introduction *introduction, const struct strand_card *theirs)
+static bool join_conn(struct introduction *introduction, const struct net_conn_info *theirs)
 {
-    const struct path path = path_of(introduction);
+    const struct nic_pair pair = path_of(introduction);
     struct crossings *crossings = introduction->crossings;
-    const uint32_t nic = path.tentative ? 1U << introduction->call.nic : 0;
+    const uint32_t nic = pair.tentative ? 1U << introduction->request.nic : 0;
     if (crossings->timed_out & ~crossings->joined & nic) {
         error_format(&introduction->error, "%s has found no route to other rails",
-                     introduction->roster->driver->nics[introduction->call.nic].name);
+                     introduction->roster->provider->nics[introduction->request.nic].name);
         return false;
     }
-    const bool patient = path.expected && introduction->call.generation == 1;
+    const bool patient = pair.expected && introduction->request.generation == 1;
     const uint64_t until =
         clock_now() + (patient ? size_min(RESOLVE_NS, introduction->timeout_ns / 4) : 0);
     muster_status status;
     do
-        status = introduction->roster->ops->strand_join(introduction->strand, theirs,
-                                                        &introduction->error);
+        status = introduction->roster->ops->conn_connect(introduction->conn, theirs,
+                                                         &introduction->error);
     while (status == MUSTER_TIMEOUT && clock_now() < until &&
            poll(&(struct pollfd){introduction->closing, POLLIN, 0}, 1, JOIN_PAUSE_MS) <= 0);
     crossings->timed_out |= status == MUSTER_TIMEOUT ? nic : 0;
@@ -180,38 +181,38 @@ static bool join_strand(struct introduction *introduction, const struct strand_c
 
 static bool call_door(struct introduction *introduction)
 {
-    const struct call *call = &introduction->call;
+    const struct connect_request *request = &introduction->request;
     struct socket_target target;
     aim(introduction, &target);
     if (target.count == 0) {
         error_format(&introduction->error, "rank %d has no IP address that this host can reach",
-                     call->peer);
+                     request->peer);
         return false;
     }
-    struct hello hello = {.secret = roster_card(introduction->roster, call->peer)->secret,
+    struct hello hello = {.secret = roster_card(introduction->roster, request->peer)->secret,
                           .rank = (uint32_t)introduction->roster->rank,
-                          .generation = call->generation,
-                          .kind = (uint8_t)call->kind,
-                          .pair_index = (uint8_t)call->pair_index,
-                          .lane = (uint8_t)introduction->lane,
-                          .nic = call->peer_nic,
-                          .loose = call->loose};
+                          .generation = request->generation,
+                          .kind = (uint8_t)request->kind,
+                          .pair_index = (uint8_t)request->pair_index,
+                          .conn_index = (uint8_t)introduction->conn_index,
+                          .nic = request->peer_nic,
+                          .any_interface = request->any_interface};
     struct reply reply;
-    if ((call->kind == CALL_RAIL && !open_strand(introduction, &hello.card)) ||
+    if ((request->kind == CONNECT_PAIR && !open_conn(introduction, &hello.card)) ||
         !greet(introduction, &target, &hello, &reply))
         return false;
     if (reply.verdict == REPLY_REFUSAL) {
-        error_format(&introduction->error, "rank %d: %.*s", call->peer, (int)sizeof reply.refusal,
-                     reply.refusal);
+        error_format(&introduction->error, "rank %d: %.*s", request->peer,
+                     (int)sizeof reply.refusal, reply.refusal);
         return false;
     }
     if (reply.verdict != REPLY_WELCOME) {
         errno = EPROTO;
         return fail_at(introduction, &target, "another program answers for");
     }
-    if (call->kind == CALL_KNOCK)
+    if (request->kind == CONNECT_WAKEUP)
         return true;
-    return join_strand(introduction, &reply.card) &&
+    return join_conn(introduction, &reply.card) &&
            (socket_write(introduction->socket, "", 1,
                          limit_of(introduction, introduction->timeout_ns)) ||
             fail_at(introduction, &target, "lost the connection to"));
@@ -219,7 +220,7 @@ static bool call_door(struct introduction *introduction)
 
 static bool conclude(struct introduction *introduction, bool success)
 {
-    if (success && introduction->call.kind == CALL_RAIL)
+    if (success && introduction->request.kind == CONNECT_PAIR)
         socket_settle(introduction->socket, within_stack(introduction));
     else
         introduction_release(introduction);
@@ -240,20 +241,20 @@ static void pin_to_caller(const struct introduction *introduction)
     if (getpeername(introduction->socket, (struct sockaddr *)&far, &size) != 0 ||
         !ip_address_from((struct sockaddr *)&far, &address))
         return;
-    address.prefix = introduction->roster->driver->nics[introduction->call.nic].address.prefix;
+    address.prefix = introduction->roster->provider->nics[introduction->request.nic].address.prefix;
     const char *interface = interface_of(introduction, &address);
     if (interface)
         socket_pin(introduction->socket, interface);
 }
 
-bool introduction_answer(struct introduction *introduction, const struct strand_card *theirs)
+bool introduction_answer(struct introduction *introduction, const struct net_conn_info *theirs)
 {
-    const bool knock = introduction->call.kind == CALL_KNOCK;
+    const bool wakeup = introduction->request.kind == CONNECT_WAKEUP;
     struct reply reply = {.verdict = REPLY_WELCOME};
     socket_guard(introduction->socket);
     pin_to_caller(introduction);
     const bool welcome =
-        knock || (open_strand(introduction, &reply.card) && join_strand(introduction, theirs));
+        wakeup || (open_conn(introduction, &reply.card) && join_conn(introduction, theirs));
     /* This rank is about to fail the job. A refusal would make the caller blame the rail first. */
     if (introduction->lacks_resources)
         return false;
@@ -266,5 +267,5 @@ bool introduction_answer(struct introduction *introduction, const struct strand_
     char joined;
     return conclude(introduction,
                     socket_write(introduction->socket, &reply, sizeof reply, limit) && welcome &&
-                        (knock || socket_read(introduction->socket, &joined, 1, limit)));
+                        (wakeup || socket_read(introduction->socket, &joined, 1, limit)));
 }

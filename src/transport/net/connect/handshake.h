@@ -13,14 +13,14 @@ struct crossings {
 struct introduction {
     struct crossings *crossings;
     const struct roster *roster;
-    const struct grant *grant;
+    const struct net_remote_range *range;
     int closing; /* cancels it once readable */
     uint64_t timeout_ns;
-    struct call call;
-    int lane;
+    struct connect_request request;
+    int conn_index;
 
     /* The caller's after a success, and released after a failure. A knock leaves neither. */
-    struct strand *strand;
+    struct net_conn *conn;
     int socket;
 
     bool lacks_resources; /* memory or descriptors ran out, which is no fault of the rail */
@@ -30,7 +30,7 @@ struct introduction {
 bool introduction_call(struct introduction *introduction);
 
 /* With the `socket` that the door admitted. */
-bool introduction_answer(struct introduction *introduction, const struct strand_card *theirs);
+bool introduction_answer(struct introduction *introduction, const struct net_conn_info *theirs);
 
 void introduction_release(struct introduction *introduction);
 

@@ -29,23 +29,25 @@ struct door {
     struct visitor porch[PORCH_SIZE]; /* oldest first */
 };
 
-bool door_admits(const struct door_rules *rules, const struct hello *hello, struct call *call)
+bool door_admits(const struct door_rules *rules, const struct hello *hello,
+                 struct connect_request *request)
 {
     if (!wire_token_equal(&hello->secret, &rules->secret) || hello->rank >= (uint32_t)rules->ranks)
         return false;
     const int peer = (int)hello->rank;
-    if (hello->kind == CALL_KNOCK) {
-        *call = (struct call){.kind = CALL_KNOCK, .peer = peer};
+    if (hello->kind == CONNECT_WAKEUP) {
+        *request = (struct connect_request){.kind = CONNECT_WAKEUP, .peer = peer};
         return peer > rules->rank;
     }
-    *call = (struct call){.kind = CALL_RAIL,
-                          .peer = peer,
-                          .pair_index = hello->pair_index,
-                          .generation = hello->generation,
-                          .nic = hello->nic,
-                          .loose = hello->loose != 0};
-    return hello->kind == CALL_RAIL && peer < rules->rank && hello->pair_index < MAX_NICS &&
-           hello->lane < MAX_LANES && hello->nic < rules->nic_count && hello->generation > 0;
+    *request = (struct connect_request){.kind = CONNECT_PAIR,
+                                        .peer = peer,
+                                        .pair_index = hello->pair_index,
+                                        .generation = hello->generation,
+                                        .nic = hello->nic,
+                                        .any_interface = hello->any_interface != 0};
+    return hello->kind == CONNECT_PAIR && peer < rules->rank && hello->pair_index < MAX_NICS &&
+           hello->conn_index < MAX_CONNS_PER_PAIR && hello->nic < rules->nic_count &&
+           hello->generation > 0;
 }
 
 /* False once the visitor has been admitted or sent away. */
@@ -57,9 +59,9 @@ static bool hear(const struct door *door, struct visitor *visitor)
         return true;
     if (count > 0 && (visitor->received += (size_t)count) < sizeof visitor->hello)
         return true;
-    struct call call;
-    if (count > 0 && door_admits(&door->config.rules, &visitor->hello, &call))
-        door->config.admit(door->config.context, visitor->socket, &visitor->hello, &call);
+    struct connect_request request;
+    if (count > 0 && door_admits(&door->config.rules, &visitor->hello, &request))
+        door->config.admit(door->config.context, visitor->socket, &visitor->hello, &request);
     else
         wire_close(visitor->socket);
     return false;

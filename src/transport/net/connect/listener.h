@@ -10,12 +10,12 @@ struct hello {
     struct wire_token secret;
     uint32_t rank;
     uint32_t generation;
-    uint8_t kind; /* enum call_kind */
-    uint8_t pair_index, lane;
+    uint8_t kind; /* enum connect_kind */
+    uint8_t pair_index, conn_index;
     uint8_t nic; /* of the rank that is called */
-    uint8_t loose;
+    uint8_t any_interface;
     uint8_t unused[3];
-    struct strand_card card;
+    struct net_conn_info card;
 };
 
 /* What a hello must match. */
@@ -27,7 +27,8 @@ struct door_rules {
 
 /* False unless it has the secret and every field is in range; `call` is as the called end sees it.
  */
-bool door_admits(const struct door_rules *rules, const struct hello *hello, struct call *call);
+bool door_admits(const struct door_rules *rules, const struct hello *hello,
+                 struct connect_request *request);
 
 /* Both run on the door's thread. `admit` takes over the socket. */
 struct door_config {
@@ -35,7 +36,8 @@ struct door_config {
     int listener; /* stays the caller's */
     int closing;  /* the thread ends once this is readable */
     void *context;
-    void (*admit)(void *context, int socket, const struct hello *hello, const struct call *call);
+    void (*admit)(void *context, int socket, const struct hello *hello,
+                  const struct connect_request *request);
     void (*jammed)(void *context); /* it cannot accept, for the reason in errno */
 };
 

@@ -13,7 +13,7 @@
 
 #include "common/error.h"
 
-enum finding { UNUSED, IN_DOUBT, FAULTY };
+enum interface_verdict { UNUSED, IN_DOUBT, FAULTY };
 
 /* How many of a rank's NICs could be a partner for that address. */
 static int count_in_subnet(const struct nic_list *list, const struct ip_address *address)
@@ -29,7 +29,8 @@ static int count_in_subnet(const struct nic_list *list, const struct ip_address 
 }
 
 /* Another host has a NIC in its subnet that is left without a partner. */
-static enum finding judge_by_address(const struct roster *roster, const struct ip_address *address)
+static enum interface_verdict judge_by_address(const struct roster *roster,
+                                               const struct ip_address *address)
 {
     struct nic_list mine, theirs;
     card_expand(roster_card(roster, roster->rank), &mine);
@@ -46,7 +47,7 @@ static enum finding judge_by_address(const struct roster *roster, const struct i
  * Other hosts have more NICs, and use one of this name. One host may have an uplink that the others
  * lack, but a subnet that joins half of the ranks is a rail.
  */
-static enum finding judge_by_name(const struct roster *roster, const char *name)
+static enum interface_verdict judge_by_name(const struct roster *roster, const char *name)
 {
     struct nic_list list;
     card_expand(roster_card(roster, roster->rank), &list);
@@ -76,7 +77,8 @@ static enum finding judge_by_name(const struct roster *roster, const char *name)
     return users > 0 ? IN_DOUBT : UNUSED;
 }
 
-static enum finding judge(const struct roster *roster, const struct ip_down_interface *down)
+static enum interface_verdict judge(const struct roster *roster,
+                                    const struct ip_down_interface *down)
 {
     if (down->named)
         return FAULTY;
@@ -85,67 +87,67 @@ static enum finding judge(const struct roster *roster, const struct ip_down_inte
 }
 
 muster_status down_interfaces_find(const struct roster *roster,
-                                   const struct local_settings *settings, struct survey *survey,
+                                   const struct local_settings *settings, struct nic_health *health,
                                    muster_error *error)
 {
     struct ip_down_interface *all = NULL;
     int count = 0;
     const muster_status status = ip_down_interfaces(settings, &all, &count, error);
-    enum finding worst = IN_DOUBT;
+    enum interface_verdict worst = IN_DOUBT;
     for (int i = 0; i < count; i++) {
-        const enum finding finding = judge(roster, &all[i]);
-        if (finding < worst)
+        const enum interface_verdict verdict = judge(roster, &all[i]);
+        if (verdict < worst)
             continue;
-        if (finding > worst)
-            survey->faulty[0] = survey->faulty_nics[0] = '\0';
-        worst = finding;
-        const size_t used = strlen(survey->faulty);
-        snprintf(survey->faulty + used, sizeof survey->faulty - used, "%s%s %s", used ? ", " : "",
+        if (verdict > worst)
+            health->faulty[0] = health->faulty_nics[0] = '\0';
+        worst = verdict;
+        const size_t used = strlen(health->faulty);
+        snprintf(health->faulty + used, sizeof health->faulty - used, "%s%s %s", used ? ", " : "",
                  all[i].name, all[i].state);
-        nic_names_append(survey->faulty_nics, sizeof survey->faulty_nics, all[i].name);
+        nic_names_append(health->faulty_nics, sizeof health->faulty_nics, all[i].name);
     }
-    survey->lacks_interface = worst == FAULTY;
+    health->lacks_interface = worst == FAULTY;
     free(all);
     return status;
 }
 
-static bool repeats_a_host(const struct survey *surveys, const struct survey *survey)
+static bool repeats_a_host(const struct nic_health *healths, const struct nic_health *health)
 {
-    for (const struct survey *earlier = surveys; earlier < survey; earlier++)
-        if (strcmp(earlier->host, survey->host) == 0 &&
-            strcmp(earlier->faulty, survey->faulty) == 0)
+    for (const struct nic_health *earlier = healths; earlier < health; earlier++)
+        if (strcmp(earlier->host, health->host) == 0 &&
+            strcmp(earlier->faulty, health->faulty) == 0)
             return true;
     return false;
 }
 
-bool down_interfaces_report(const struct survey *surveys, int ranks, struct fact_list *facts,
+bool down_interfaces_report(const struct nic_health *healths, int ranks, struct fact_list *facts,
                             muster_error *note)
 {
-    enum { MOST_NAMED = 2 };
+    enum { MAX_NAMED = 2 };
     bool degraded = false;
     for (int rank = 0; rank < ranks; rank++)
-        degraded |= surveys[rank].lacks_interface;
+        degraded |= healths[rank].lacks_interface;
     error_format(note, "%s",
                  degraded ? "A network interface that should be a rail cannot be used"
                           : "A network interface that may be meant as a rail is not used");
     int hosts = 0;
     for (int rank = 0; rank < ranks; rank++) {
-        const struct survey *survey = &surveys[rank];
-        if (!survey->faulty[0])
+        const struct nic_health *health = &healths[rank];
+        if (!health->faulty[0])
             continue;
         struct run_fact fact =
-            run_fact_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, survey->faulty);
-        fact.degrades = survey->lacks_interface;
-        snprintf(fact.nic, sizeof fact.nic, "%s", survey->faulty_nics);
+            run_fact_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, health->faulty);
+        fact.degrades = health->lacks_interface;
+        snprintf(fact.nic, sizeof fact.nic, "%s", health->faulty_nics);
         fact_list_add(facts, fact);
-        if (survey->lacks_interface == degraded && !repeats_a_host(surveys, survey) &&
-            ++hosts <= MOST_NAMED)
-            error_format(note, "%s%c at %s, %s", note->text, hosts == 1 ? ':' : ';', survey->host,
-                         survey->faulty);
+        if (health->lacks_interface == degraded && !repeats_a_host(healths, health) &&
+            ++hosts <= MAX_NAMED)
+            error_format(note, "%s%c at %s, %s", note->text, hosts == 1 ? ':' : ';', health->host,
+                         health->faulty);
     }
     if (hosts == 0)
         note->text[0] = '\0';
-    else if (hosts > MOST_NAMED)
+    else if (hosts > MAX_NAMED)
         error_format(note, "%s; %d hosts have such an interface", note->text, hosts);
     return degraded;
 }

@@ -7,11 +7,11 @@
 
 /* For TCP, once the ranks have their cards. Sets the faults in this rank's survey. */
 muster_status down_interfaces_find(const struct roster *roster,
-                                   const struct local_settings *settings, struct survey *survey,
+                                   const struct local_settings *settings, struct nic_health *health,
                                    muster_error *error);
 
 /* Names them in `note` and in the records. True if any degrades the run. */
-bool down_interfaces_report(const struct survey *surveys, int ranks, struct fact_list *facts,
+bool down_interfaces_report(const struct nic_health *healths, int ranks, struct fact_list *facts,
                             muster_error *note);
 
 #endif

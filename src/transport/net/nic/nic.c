@@ -68,8 +68,8 @@ static uint32_t of_one_kind(const struct nic_list *list, uint32_t among)
     uint32_t infiniband = 0;
     for (int i = 0; i < MAX_NICS; i++)
         infiniband |= (uint32_t)(fast >> i & 1 && list->nics[i].infiniband) << i;
-    const bool commoner = 2 * __builtin_popcount(infiniband) >= __builtin_popcount(fast);
-    const uint32_t kept = among & (commoner ? infiniband : ~infiniband);
+    const bool is_majority = 2 * __builtin_popcount(infiniband) >= __builtin_popcount(fast);
+    const uint32_t kept = among & (is_majority ? infiniband : ~infiniband);
     return kept ? kept : among;
 }
 
@@ -84,34 +84,34 @@ static uint32_t candidates(const struct nic_list *list)
 }
 
 /* How many ranks send by each NIC of the host. */
-struct census {
+struct nic_usage {
     const struct nic *nics[HOST_NICS];
     int users[HOST_NICS + 1];
     int count;
 };
 
-static int *users_of(struct census *census, const struct nic *nic)
+static int *users_of(struct nic_usage *usage, const struct nic *nic)
 {
     int at = 0;
-    while (at < census->count && !nics_same(census->nics[at], nic))
+    while (at < usage->count && !nics_same(usage->nics[at], nic))
         at++;
     /* So many NICs arise only where each rank has its own, so those beyond count as unused. */
-    if (at == census->count) {
-        census->users[at] = 0;
+    if (at == usage->count) {
+        usage->users[at] = 0;
         if (at < HOST_NICS)
-            census->nics[census->count++] = nic;
+            usage->nics[usage->count++] = nic;
     }
-    return &census->users[at];
+    return &usage->users[at];
 }
 
 /* Gives the rank its least used candidate, unless `only_unused` and another rank has that. */
-static bool take_one(struct census *census, struct nic_list *list, bool only_unused)
+static bool assign_one(struct nic_usage *usage, struct nic_list *list, bool only_unused)
 {
-    const uint32_t open = candidates(list) & ~list->own;
+    const uint32_t unowned = candidates(list) & ~list->own;
     int best = -1;
     int fewest = only_unused ? 1 : INT32_MAX;
     for (int i = 0; i < MAX_NICS; i++) {
-        const int users = open >> i & 1 ? *users_of(census, &list->nics[i]) : INT32_MAX;
+        const int users = unowned >> i & 1 ? *users_of(usage, &list->nics[i]) : INT32_MAX;
         if (users < fewest) {
             fewest = users;
             best = i;
@@ -120,13 +120,13 @@ static bool take_one(struct census *census, struct nic_list *list, bool only_unu
     if (best < 0)
         return false;
     list->own |= 1U << best;
-    ++*users_of(census, &list->nics[best]);
+    ++*users_of(usage, &list->nics[best]);
     return true;
 }
 
 void nics_assign(struct nic_list *const *lists, int count)
 {
-    struct census census = {.count = 0};
+    struct nic_usage usage = {.count = 0};
     for (int rank = 0; rank < count; rank++)
         lists[rank]->own = 0;
 
@@ -134,18 +134,18 @@ void nics_assign(struct nic_list *const *lists, int count)
     for (int choice = 1; choice <= MAX_NICS; choice++)
         for (int rank = 0; rank < count; rank++)
             if (!lists[rank]->own && __builtin_popcount(candidates(lists[rank])) == choice)
-                take_one(&census, lists[rank], false);
+                assign_one(&usage, lists[rank], false);
 
-    for (bool dealt = true; dealt;) {
-        dealt = false;
+    for (bool assigned_any = true; assigned_any;) {
+        assigned_any = false;
         for (int rank = 0; rank < count; rank++)
-            dealt |= take_one(&census, lists[rank], true);
+            assigned_any |= assign_one(&usage, lists[rank], true);
     }
     for (int rank = 0; rank < count; rank++) {
         struct nic_list *list = lists[rank];
-        list->dealt = list->own;
+        list->assigned = list->own;
         for (uint32_t i = 0; i < list->count && i < MAX_NICS; i++)
-            list->dealt |= (uint32_t)(*users_of(&census, &list->nics[i]) > 0) << i;
+            list->assigned |= (uint32_t)(*users_of(&usage, &list->nics[i]) > 0) << i;
     }
 }
 

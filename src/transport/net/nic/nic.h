@@ -24,9 +24,9 @@ struct nic_list {
     uint64_t stack; /* from host_net_namespace */
     uint32_t count;
     uint32_t own;                /* a bit for each NIC that it sends by; the others stand by */
-    uint32_t dealt;              /* those that any rank of its host sends by: the host's rails */
+    uint32_t assigned;           /* those that any rank of its host sends by: the host's rails */
     uint32_t refused;            /* those that cannot reach its memory, and so are in no rail */
-    bool twins_only;             /* NCCL_CROSS_NIC=0 */
+    bool same_rail_only;         /* NCCL_CROSS_NIC=0 */
     uint8_t distances[MAX_NICS]; /* enum pci_distance, from its GPU */
     struct nic nics[MAX_NICS];
 };
@@ -45,20 +45,20 @@ bool nics_same(const struct nic *a, const struct nic *b);
 void nics_assign(struct nic_list *const *lists, int count);
 
 /* One rail of a link. Index 0 is the end of the lower rank. */
-struct path {
+struct nic_pair {
     uint8_t nics[2];
-    bool sends[2];     /* that end sends by it while it works; if neither does, it stands by */
-    bool expected;     /* it ought to work, so failing to connect it degrades the run */
-    bool tentative;    /* it joins two rails of a network whose rails may be isolated */
-    bool stands_in[2]; /* that end sends by it while one of its tentative rails is not up */
+    bool sends[2];       /* that end sends by it while it works; if neither does, it stands by */
+    bool expected;       /* it ought to work, so failing to connect it degrades the run */
+    bool tentative;      /* it joins two rails of a network whose rails may be isolated */
+    bool is_fallback[2]; /* that end sends by it while one of its tentative rails is not up */
 };
 
 /*
  * The rails between two ranks, best first; at least one unless they have no kind of NIC in common.
  * Each end sends by at least one. Both ends must call it with the lower rank's list first.
  */
-int paths_between(const struct nic_list *lower, const struct nic_list *higher, bool rdma,
-                  struct path paths[MAX_NICS]);
+int nic_pairs_between(const struct nic_list *lower, const struct nic_list *higher, bool rdma,
+                      struct nic_pair pairs[MAX_NICS]);
 
 /* Adds to a list with commas, if the name is new and fits whole. */
 void nic_names_append(char *list, size_t size, const char *name);

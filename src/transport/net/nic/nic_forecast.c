@@ -49,8 +49,8 @@ static void describe(const struct topology *topology, int index, struct nic *nic
         snprintf(nic->bus, sizeof nic->bus, "%s", topology->devices[port->device].bus);
 }
 
-void nics_of_gpus(const struct topology *topology, const struct local_settings *settings,
-                  uint64_t ports[TOPOLOGY_MAX_GPUS])
+void nic_forecast_ports(const struct topology *topology, const struct local_settings *settings,
+                        uint64_t ports[TOPOLOGY_MAX_GPUS])
 {
     int chosen[MAX_NICS];
     uint32_t count = choose_ports(topology, settings, true, chosen);

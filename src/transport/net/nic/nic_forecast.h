@@ -9,7 +9,7 @@
  * They are RDMA ports, or Ethernet ones if there is none to use. `settings` may be NULL; of them,
  * NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_SOCKET_IFNAME count.
  */
-void nics_of_gpus(const struct topology *topology, const struct local_settings *settings,
-                  uint64_t ports[TOPOLOGY_MAX_GPUS]);
+void nic_forecast_ports(const struct topology *topology, const struct local_settings *settings,
+                        uint64_t ports[TOPOLOGY_MAX_GPUS]);
 
 #endif

@@ -21,23 +21,23 @@ static bool came_before(struct nic_list *const *lists, int count, const struct n
     return false;
 }
 
-static struct tally add_up(struct nic_list *const *lists, int count, bool only_own)
+static struct nic_totals add_up(struct nic_list *const *lists, int count, bool only_own)
 {
-    struct tally tally = {0};
+    struct nic_totals totals = {0};
     bool known = true;
     for (int i = 0; i < count; i++) {
         for (uint32_t j = 0; j < lists[i]->count; j++) {
             const struct nic *nic = &lists[i]->nics[j];
             if (!counts(lists[i], j, only_own) || came_before(lists, i, nic, only_own))
                 continue;
-            tally.count++;
-            tally.near += only_own && lists[i]->distances[j] <= PCI_PXB;
-            tally.mbps += nic->mbps;
+            totals.count++;
+            totals.near += only_own && lists[i]->distances[j] <= PCI_PXB;
+            totals.mbps += nic->mbps;
             known &= nic->mbps != 0;
         }
     }
-    tally.mbps = known ? tally.mbps : 0;
-    return tally;
+    totals.mbps = known ? totals.mbps : 0;
+    return totals;
 }
 
 static void name_slow_ports(const struct nic_list *list, char *text, size_t size)
@@ -54,23 +54,24 @@ static void name_slow_ports(const struct nic_list *list, char *text, size_t size
     }
 }
 
-void survey_take(struct nic_list *const *lists, int count, int mine, struct survey *survey)
+void nic_health_compute(struct nic_list *const *lists, int count, int mine,
+                        struct nic_health *health)
 {
-    *survey = (struct survey){.own = lists[mine]->own,
-                              .dealt = lists[mine]->dealt,
-                              .mbps = add_up(&lists[mine], 1, true).mbps,
-                              .ranks = (uint32_t)count,
-                              .rails = add_up(lists, count, true),
-                              .ports = add_up(lists, count, false)};
-    name_slow_ports(lists[mine], survey->slow, sizeof survey->slow);
+    *health = (struct nic_health){.own = lists[mine]->own,
+                                  .assigned = lists[mine]->assigned,
+                                  .mbps = add_up(&lists[mine], 1, true).mbps,
+                                  .ranks = (uint32_t)count,
+                                  .rails = add_up(lists, count, true),
+                                  .ports = add_up(lists, count, false)};
+    name_slow_ports(lists[mine], health->slow, sizeof health->slow);
 }
 
-static bool is_poorer(const struct survey *one, const struct survey *other)
+static bool has_worse_rails(const struct nic_health *one, const struct nic_health *other)
 {
     /* With equal ports, the rails differ only because the job was given other GPUs there. */
     if (one->ports.count == other->ports.count && one->ports.mbps == other->ports.mbps)
         return false;
-    const struct tally *a = &one->rails, *b = &other->rails;
+    const struct nic_totals *a = &one->rails, *b = &other->rails;
     /* Fewer ranks may need fewer rails, unless they already use every port that works. */
     if (one->ranks != other->ranks)
         return one->faulty[0] && one->ports.count < other->ports.count && a->count < b->count &&
@@ -86,25 +87,26 @@ static void add_ports(muster_error *note, const char *label, const char *ports)
         error_format(note, "%s; %s %s", note->text, label, ports);
 }
 
-static void name_poorer(const struct survey *poor, const struct survey *rich, muster_error *note)
+static void describe_worse_rails(const struct nic_health *worse, const struct nic_health *better,
+                                 muster_error *note)
 {
     error_format(
         note, "Host %s has poorer RDMA rails than %s: %u with %u Gb/s in all, against %u with %u",
-        poor->host, rich->host, poor->rails.count, poor->rails.mbps / 1000, rich->rails.count,
-        rich->rails.mbps / 1000);
-    if (poor->rails.count == rich->rails.count && poor->rails.near < rich->rails.near)
+        worse->host, better->host, worse->rails.count, worse->rails.mbps / 1000,
+        better->rails.count, better->rails.mbps / 1000);
+    if (worse->rails.count == better->rails.count && worse->rails.near < better->rails.near)
         error_format(note, "%s, and farther from the GPUs", note->text);
-    add_ports(note, "it passed over", poor->faulty);
-    add_ports(note, "it runs", poor->slow);
+    add_ports(note, "it passed over", worse->faulty);
+    add_ports(note, "it runs", worse->slow);
 }
 
-bool surveys_find_fault(const struct survey *surveys, int ranks, muster_error *note)
+bool nic_health_find_fault(const struct nic_health *healths, int ranks, muster_error *note)
 {
     note->text[0] = '\0';
-    for (const struct survey *one = surveys; one < surveys + ranks; one++) {
-        for (const struct survey *other = surveys; other < surveys + ranks; other++) {
-            if (is_poorer(one, other)) {
-                name_poorer(one, other, note);
+    for (const struct nic_health *one = healths; one < healths + ranks; one++) {
+        for (const struct nic_health *other = healths; other < healths + ranks; other++) {
+            if (has_worse_rails(one, other)) {
+                describe_worse_rails(one, other, note);
                 return true;
             }
         }
@@ -117,25 +119,25 @@ bool surveys_find_fault(const struct survey *surveys, int ranks, muster_error *n
     return false;
 }
 
-void surveys_record(const struct survey *surveys, int ranks, struct fact_list *facts)
+void nic_health_record(const struct nic_health *healths, int ranks, struct fact_list *facts)
 {
     for (int rank = 0; rank < ranks; rank++) {
-        const struct survey *own = &surveys[rank];
-        int richer = 0;
-        while (richer < ranks && !is_poorer(own, &surveys[richer]))
-            richer++;
-        if (own->faulty[0] && (richer < ranks || own->rails.count < own->ranks)) {
+        const struct nic_health *own = &healths[rank];
+        int better = 0;
+        while (better < ranks && !has_worse_rails(own, &healths[better]))
+            better++;
+        if (own->faulty[0] && (better < ranks || own->rails.count < own->ranks)) {
             struct run_fact down =
                 run_fact_fault(FALLBACK_PORT_DOWN, SOURCE_HARDWARE, rank, own->faulty);
-            down.degrades = richer < ranks;
+            down.degrades = better < ranks;
             snprintf(down.nic, sizeof down.nic, "%s", own->faulty_nics);
             fact_list_add(facts, down);
         }
-        if (richer == ranks)
+        if (better == ranks)
             continue;
-        struct run_fact poorer = run_fact_fault(FALLBACK_POORER_RAILS, SOURCE_HARDWARE, rank, "");
-        poorer.peer = richer;
-        name_poorer(own, &surveys[richer], &poorer.text);
-        fact_list_add(facts, poorer);
+        struct run_fact worse = run_fact_fault(FALLBACK_POORER_RAILS, SOURCE_HARDWARE, rank, "");
+        worse.peer = better;
+        describe_worse_rails(own, &healths[better], &worse.text);
+        fact_list_add(facts, worse);
     }
 }

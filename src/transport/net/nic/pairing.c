@@ -16,29 +16,30 @@
 
 #include "transport/net/nic/nic.h"
 
-struct pairing {
+struct pairing_state {
     const struct nic_list *lists[2];
     int counts[2];
     bool rdma;
     uint32_t fast[2];
     uint32_t used[2];
-    uint32_t alike[2];      /* the host's rails, and the NICs that could be */
-    int twins[2][MAX_NICS]; /* -1 for none */
+    uint32_t rail_capable[2];   /* the host's rails, and the NICs that could be */
+    int same_rail[2][MAX_NICS]; /* -1 for none */
 
     /* By the lower rank's NIC: those of its kind, those in its subnet, and those it can still get.
      */
-    uint32_t possible[MAX_NICS], local[MAX_NICS], open[MAX_NICS];
-    struct path *paths;
+    uint32_t possible[MAX_NICS], local[MAX_NICS], available[MAX_NICS];
+    struct nic_pair *pairs;
     int count;
 };
 
-static const struct nic *nic_at(const struct pairing *pairing, int end, int index)
+static const struct nic *nic_at(const struct pairing_state *pairing, int end, int index)
 {
     return &pairing->lists[end]->nics[index];
 }
 
 /* An address that the other end has too, as that of docker0, would lead it to itself. */
-static bool is_ambiguous(const struct pairing *pairing, int end, const struct ip_address *address)
+static bool is_ambiguous(const struct pairing_state *pairing, int end,
+                         const struct ip_address *address)
 {
     if (pairing->rdma || pairing->lists[0]->stack == pairing->lists[1]->stack)
         return false;
@@ -49,36 +50,37 @@ static bool is_ambiguous(const struct pairing *pairing, int end, const struct ip
     return found;
 }
 
-static bool can_talk(const struct pairing *pairing, const struct nic *a, const struct nic *b)
+static bool can_talk(const struct pairing_state *pairing, const struct nic *a, const struct nic *b)
 {
     return a->infiniband == b->infiniband && a->address.version == b->address.version &&
            ip_is_loopback(&a->address) == ip_is_loopback(&b->address) &&
            !is_ambiguous(pairing, 0, &a->address) && !is_ambiguous(pairing, 1, &b->address);
 }
 
-static bool both_fast(const struct pairing *pairing, int i, int j)
+static bool both_fast(const struct pairing_state *pairing, int i, int j)
 {
     return pairing->fast[0] >> i & pairing->fast[1] >> j & 1;
 }
 
-static bool one_nic(const struct pairing *pairing, const struct nic *a, const struct nic *b)
+static bool is_same_nic(const struct pairing_state *pairing, const struct nic *a,
+                        const struct nic *b)
 {
     return pairing->lists[0]->host == pairing->lists[1]->host && nics_same(a, b);
 }
 
-static bool is_own(const struct pairing *pairing, int end, int index)
+static bool is_own(const struct pairing_state *pairing, int end, int index)
 {
     return pairing->lists[end]->own >> index & 1;
 }
 
-static bool is_usable(const struct pairing *pairing, int end, int index, bool last_resorts)
+static bool is_usable(const struct pairing_state *pairing, int end, int index, bool last_resorts)
 {
     return !(pairing->lists[end]->refused >> index & 1) &&
            (last_resorts || !nic_at(pairing, end, index)->last_resort);
 }
 
 /* Fills `possible`, `local` and `open`. False if no two NICs can talk. */
-static bool find_partners(struct pairing *pairing, bool last_resorts)
+static bool find_partners(struct pairing_state *pairing, bool last_resorts)
 {
     uint32_t in_a_subnet = 0; /* of the higher rank's */
     bool routed = true;
@@ -101,33 +103,33 @@ static bool find_partners(struct pairing *pairing, bool last_resorts)
     bool any = false;
     for (int i = 0; i < pairing->counts[0]; i++) {
         const bool free = routed && !pairing->local[i];
-        pairing->open[i] = free ? pairing->possible[i] & ~in_a_subnet : pairing->local[i];
-        any |= pairing->open[i] != 0;
+        pairing->available[i] = free ? pairing->possible[i] & ~in_a_subnet : pairing->local[i];
+        any |= pairing->available[i] != 0;
     }
     return any;
 }
 
 /* ---- Twins */
 
-static uint32_t like_its_rails(const struct nic_list *list, int count)
+static uint32_t rail_capable_nics(const struct nic_list *list, int count)
 {
-    uint32_t alike = list->dealt | list->own;
+    uint32_t rail_capable = list->assigned | list->own;
     const struct nic *best = NULL;
     for (int i = 0; i < count; i++)
-        if (alike >> i & 1 && (!best || list->nics[i].mbps > best->mbps))
+        if (rail_capable >> i & 1 && (!best || list->nics[i].mbps > best->mbps))
             best = &list->nics[i];
     for (int i = 0; i < count && best; i++)
         if (list->nics[i].infiniband == best->infiniband && list->nics[i].mbps >= best->mbps)
-            alike |= 1U << i;
-    return alike;
+            rail_capable |= 1U << i;
+    return rail_capable;
 }
 
-static bool are_namesakes(const struct pairing *pairing, int i, int j)
+static bool have_same_name(const struct pairing_state *pairing, int i, int j)
 {
     return strncmp(nic_at(pairing, 0, i)->name, nic_at(pairing, 1, j)->name, NIC_NAME_SIZE) == 0;
 }
 
-static bool are_alone_in_a_subnet(const struct pairing *pairing, int i, int j)
+static bool are_alone_in_a_subnet(const struct pairing_state *pairing, int i, int j)
 {
     for (int other = 0; other < pairing->counts[0]; other++)
         if (other != i && pairing->local[other] >> j & 1)
@@ -135,102 +137,105 @@ static bool are_alone_in_a_subnet(const struct pairing *pairing, int i, int j)
     return pairing->local[i] == 1U << j;
 }
 
-static bool both_alike(const struct pairing *pairing, int i, int j)
+static bool both_rail_capable(const struct pairing_state *pairing, int i, int j)
 {
-    return pairing->alike[0] >> i & pairing->alike[1] >> j & 1;
+    return pairing->rail_capable[0] >> i & pairing->rail_capable[1] >> j & 1;
 }
 
-static bool are_in_one_position(const struct pairing *pairing, int i, int j)
+static bool have_same_position(const struct pairing_state *pairing, int i, int j)
 {
-    return both_alike(pairing, i, j) && __builtin_popcount(pairing->alike[0] & ((1U << i) - 1)) ==
-                                            __builtin_popcount(pairing->alike[1] & ((1U << j) - 1));
+    return both_rail_capable(pairing, i, j) &&
+           __builtin_popcount(pairing->rail_capable[0] & ((1U << i) - 1)) ==
+               __builtin_popcount(pairing->rail_capable[1] & ((1U << j) - 1));
 }
 
 /* Hosts with equally many rails may number them differently; one that lacks a rail does not. */
-static bool names_differ(const struct pairing *pairing)
+static bool names_differ(const struct pairing_state *pairing)
 {
     int shared = 0;
     for (int i = 0; i < pairing->counts[0]; i++)
         for (int j = 0; j < pairing->counts[1]; j++)
-            shared += both_alike(pairing, i, j) && are_namesakes(pairing, i, j);
-    const int rails = __builtin_popcount(pairing->alike[0]);
-    return shared == 0 || (shared < rails && rails == __builtin_popcount(pairing->alike[1]));
+            shared += both_rail_capable(pairing, i, j) && have_same_name(pairing, i, j);
+    const int rails = __builtin_popcount(pairing->rail_capable[0]);
+    return shared == 0 || (shared < rails && rails == __builtin_popcount(pairing->rail_capable[1]));
 }
 
-static void match(struct pairing *pairing, bool (*fits)(const struct pairing *, int, int))
+static void match(struct pairing_state *pairing,
+                  bool (*fits)(const struct pairing_state *, int, int))
 {
     for (int i = 0; i < pairing->counts[0]; i++) {
-        for (int j = 0; j < pairing->counts[1] && pairing->twins[0][i] < 0; j++) {
-            if (pairing->open[i] >> j & 1 && pairing->twins[1][j] < 0 && fits(pairing, i, j)) {
-                pairing->twins[0][i] = j;
-                pairing->twins[1][j] = i;
+        for (int j = 0; j < pairing->counts[1] && pairing->same_rail[0][i] < 0; j++) {
+            if (pairing->available[i] >> j & 1 && pairing->same_rail[1][j] < 0 &&
+                fits(pairing, i, j)) {
+                pairing->same_rail[0][i] = j;
+                pairing->same_rail[1][j] = i;
             }
         }
     }
 }
 
-static void find_twins(struct pairing *pairing)
+static void find_same_rail_nics(struct pairing_state *pairing)
 {
-    memset(pairing->twins, -1, sizeof pairing->twins);
+    memset(pairing->same_rail, -1, sizeof pairing->same_rail);
     match(pairing, are_alone_in_a_subnet);
     if (names_differ(pairing))
-        match(pairing, are_in_one_position);
-    match(pairing, are_namesakes);
+        match(pairing, have_same_position);
+    match(pairing, have_same_name);
 }
 
 /* NCCL_CROSS_NIC=0, unless that would leave no rail. */
-static void forbid_crossing(struct pairing *pairing)
+static void forbid_crossing(struct pairing_state *pairing)
 {
     bool any = false;
     for (int i = 0; i < pairing->counts[0]; i++)
-        any |= pairing->twins[0][i] >= 0;
+        any |= pairing->same_rail[0][i] >= 0;
     for (int i = 0; i < pairing->counts[0] && any; i++)
-        pairing->possible[i] = pairing->open[i] =
-            pairing->twins[0][i] < 0 ? 0 : 1U << pairing->twins[0][i];
+        pairing->possible[i] = pairing->available[i] =
+            pairing->same_rail[0][i] < 0 ? 0 : 1U << pairing->same_rail[0][i];
 }
 
 /* ---- Rails */
 
-static int unused_ends(const struct pairing *pairing, int i, int j)
+static int unused_ends(const struct pairing_state *pairing, int i, int j)
 {
     return !(pairing->used[0] >> i & 1) + !(pairing->used[1] >> j & 1);
 }
 
-static bool ought_to_reach(const struct pairing *pairing, int i, int j)
+static bool ought_to_reach(const struct pairing_state *pairing, int i, int j)
 {
     if (pairing->rdma)
-        return pairing->twins[0][i] == j;
+        return pairing->same_rail[0][i] == j;
     return !nic_at(pairing, 0, i)->last_resort && !nic_at(pairing, 1, j)->last_resort &&
            pairing->local[i] >> j & 1;
 }
 
 /* Any other port may serve storage or management, whose network need not join the hosts. */
-static bool is_sure_standby(const struct pairing *pairing, int i, int j)
+static bool is_sure_standby(const struct pairing_state *pairing, int i, int j)
 {
     return ought_to_reach(pairing, i, j) &&
-           pairing->lists[0]->dealt >> i & pairing->lists[1]->dealt >> j & 1;
+           pairing->lists[0]->assigned >> i & pairing->lists[1]->assigned >> j & 1;
 }
 
-enum { MERIT_LIMIT = 1 << 16 };
+enum { SCORE_LIMIT = 1 << 16 };
 
 /* Positive, and higher for a better rail. */
-static int merit(const struct pairing *pairing, int i, int j)
+static int score(const struct pairing_state *pairing, int i, int j)
 {
     const int distance = pairing->lists[0]->distances[i] + pairing->lists[1]->distances[j];
     return unused_ends(pairing, i, j) << 14 | is_sure_standby(pairing, i, j) << 13 |
-           both_fast(pairing, i, j) << 12 | (pairing->twins[0][i] == j) << 11 |
-           both_alike(pairing, i, j) << 10 | (1023 - distance);
+           both_fast(pairing, i, j) << 12 | (pairing->same_rail[0][i] == j) << 11 |
+           both_rail_capable(pairing, i, j) << 10 | (1023 - distance);
 }
 
-static void add(struct pairing *pairing, int i, int j, bool sends)
+static void add_pair(struct pairing_state *pairing, int i, int j, bool sends)
 {
     const struct nic *ends[2] = {nic_at(pairing, 0, i), nic_at(pairing, 1, j)};
-    pairing->paths[pairing->count++] = (struct path){
+    pairing->pairs[pairing->count++] = (struct nic_pair){
         .nics = {(uint8_t)i, (uint8_t)j},
         .sends = {sends && is_own(pairing, 0, i), sends && is_own(pairing, 1, j)},
-        .tentative = sends && pairing->rdma && pairing->twins[0][i] != j,
+        .tentative = sends && pairing->rdma && pairing->same_rail[0][i] != j,
     };
-    pairing->open[i] &= ~(1U << j);
+    pairing->available[i] &= ~(1U << j);
     pairing->possible[i] &= ~(1U << j);
     pairing->used[0] |= 1U << i;
     pairing->used[1] |= 1U << j;
@@ -238,44 +243,46 @@ static void add(struct pairing *pairing, int i, int j, bool sends)
     /* Between ranks of one host, the loss of a NIC hits both ends. */
     for (int end = 0; end < 2; end++)
         for (int k = 0; k < pairing->counts[end]; k++)
-            if (one_nic(pairing, nic_at(pairing, end, k), ends[!end]))
+            if (is_same_nic(pairing, nic_at(pairing, end, k), ends[!end]))
                 pairing->used[end] |= 1U << k;
 }
 
-static bool sends_by(const struct pairing *pairing, int end, int index)
+static bool sends_by(const struct pairing_state *pairing, int end, int index)
 {
     for (int p = 0; p < pairing->count; p++)
-        if (pairing->paths[p].nics[end] == index && pairing->paths[p].sends[end])
+        if (pairing->pairs[p].nics[end] == index && pairing->pairs[p].sends[end])
             return true;
     return false;
 }
 
 /* Whether that end is farther from the twin of its peer's NIC than from its own. */
-static bool twin_is_farther(const struct pairing *pairing, int end, int own, int peers)
+static bool same_rail_nic_is_farther(const struct pairing_state *pairing, int end, int own,
+                                     int peers)
 {
     const uint8_t *distances = pairing->lists[end]->distances;
-    const int twin = pairing->twins[!end][peers];
-    return twin >= 0 && distances[twin] > distances[own];
+    const int same_rail_nic = pairing->same_rail[!end][peers];
+    return same_rail_nic >= 0 && distances[same_rail_nic] > distances[own];
 }
 
 /* RoCE's subnets are usually routed, which is worth a try if it spares a GPU a distant NIC. */
-static bool may_send(const struct pairing *pairing, int i, int j)
+static bool may_send(const struct pairing_state *pairing, int i, int j)
 {
-    if (pairing->open[i] >> j & 1)
+    if (pairing->available[i] >> j & 1)
         return both_fast(pairing, i, j);
     return pairing->rdma && pairing->possible[i] >> j & 1 && !nic_at(pairing, 0, i)->infiniband &&
            is_own(pairing, 0, i) && is_own(pairing, 1, j) &&
-           (twin_is_farther(pairing, 0, i, j) || twin_is_farther(pairing, 1, j, i));
+           (same_rail_nic_is_farther(pairing, 0, i, j) ||
+            same_rail_nic_is_farther(pairing, 1, j, i));
 }
 
-static void add_sender(struct pairing *pairing, int end, int index)
+static void add_sender(struct pairing_state *pairing, int end, int index)
 {
     int best[2] = {0, 0};
     int most = 0;
     for (int partner = 0; partner < pairing->counts[!end]; partner++) {
         const int i = end ? partner : index;
         const int j = end ? index : partner;
-        const int value = merit(pairing, i, j) + (is_own(pairing, !end, partner) ? MERIT_LIMIT : 0);
+        const int value = score(pairing, i, j) + (is_own(pairing, !end, partner) ? SCORE_LIMIT : 0);
         if (may_send(pairing, i, j) && value > most) {
             most = value;
             best[0] = i;
@@ -283,16 +290,16 @@ static void add_sender(struct pairing *pairing, int end, int index)
         }
     }
     if (most)
-        add(pairing, best[0], best[1], true);
+        add_pair(pairing, best[0], best[1], true);
 }
 
-static void add_senders(struct pairing *pairing)
+static void add_senders(struct pairing_state *pairing)
 {
     for (int i = 0; i < pairing->counts[0]; i++) {
-        const int j = pairing->twins[0][i];
+        const int j = pairing->same_rail[0][i];
         if (j >= 0 && is_own(pairing, 0, i) && is_own(pairing, 1, j) &&
             ought_to_reach(pairing, i, j))
-            add(pairing, i, j, true);
+            add_pair(pairing, i, j, true);
     }
     for (int end = 0; end < 2; end++)
         for (int index = 0; index < pairing->counts[end] && pairing->count < MAX_NICS; index++)
@@ -300,30 +307,30 @@ static void add_senders(struct pairing *pairing)
                 add_sender(pairing, end, index);
 }
 
-static void add_stand_in(struct pairing *pairing, const struct path *tentative, int end)
+static void add_fallback(struct pairing_state *pairing, const struct nic_pair *tentative, int end)
 {
     const int index = tentative->nics[end];
-    const int twin = pairing->twins[end][index];
-    const int i = end ? twin : index;
-    const int j = end ? index : twin;
-    if (!tentative->sends[end] || twin < 0 || !may_send(pairing, i, j) ||
+    const int same_rail_nic = pairing->same_rail[end][index];
+    const int i = end ? same_rail_nic : index;
+    const int j = end ? index : same_rail_nic;
+    if (!tentative->sends[end] || same_rail_nic < 0 || !may_send(pairing, i, j) ||
         pairing->count == MAX_NICS)
         return;
-    add(pairing, i, j, false);
-    pairing->paths[pairing->count - 1].stands_in[end] = true;
+    add_pair(pairing, i, j, false);
+    pairing->pairs[pairing->count - 1].is_fallback[end] = true;
 }
 
-static bool add_standby(struct pairing *pairing)
+static bool add_standby(struct pairing_state *pairing)
 {
     int best[2] = {0, 0};
     int most = 0;
     for (int i = 0; i < pairing->counts[0]; i++) {
         for (int j = 0; j < pairing->counts[1]; j++) {
-            if (!(pairing->open[i] >> j & 1))
+            if (!(pairing->available[i] >> j & 1))
                 continue;
             const bool helps = unused_ends(pairing, i, j) > 0 ||
-                               one_nic(pairing, nic_at(pairing, 0, i), nic_at(pairing, 1, j));
-            const int value = helps ? merit(pairing, i, j) : 0;
+                               is_same_nic(pairing, nic_at(pairing, 0, i), nic_at(pairing, 1, j));
+            const int value = helps ? score(pairing, i, j) : 0;
             if (value > most) {
                 most = value;
                 best[0] = i;
@@ -332,52 +339,52 @@ static bool add_standby(struct pairing *pairing)
         }
     }
     if (most)
-        add(pairing, best[0], best[1], false);
+        add_pair(pairing, best[0], best[1], false);
     return most > 0;
 }
 
 /* An end whose own NICs found no partner sends by the best rail that there is. */
-static void ensure_sender(struct pairing *pairing, int end)
+static void ensure_sender(struct pairing_state *pairing, int end)
 {
     for (int p = 0; p < pairing->count; p++)
-        if (pairing->paths[p].sends[end])
+        if (pairing->pairs[p].sends[end])
             return;
-    pairing->paths[0].sends[end] = true;
+    pairing->pairs[0].sends[end] = true;
 }
 
-static bool is_expected(const struct pairing *pairing, const struct path *path)
+static bool is_expected(const struct pairing_state *pairing, const struct nic_pair *pair)
 {
     const bool carries =
-        path->sends[0] || path->sends[1] || path->stands_in[0] || path->stands_in[1];
-    return (carries ? ought_to_reach : is_sure_standby)(pairing, path->nics[0], path->nics[1]);
+        pair->sends[0] || pair->sends[1] || pair->is_fallback[0] || pair->is_fallback[1];
+    return (carries ? ought_to_reach : is_sure_standby)(pairing, pair->nics[0], pair->nics[1]);
 }
 
-int paths_between(const struct nic_list *lower, const struct nic_list *higher, bool rdma,
-                  struct path paths[MAX_NICS])
+int nic_pairs_between(const struct nic_list *lower, const struct nic_list *higher, bool rdma,
+                      struct nic_pair pairs[MAX_NICS])
 {
-    struct pairing pairing = {.lists = {lower, higher}, .rdma = rdma, .paths = paths};
+    struct pairing_state pairing = {.lists = {lower, higher}, .rdma = rdma, .pairs = pairs};
     for (int end = 0; end < 2; end++) {
         const uint32_t count = pairing.lists[end]->count;
         pairing.counts[end] = count < MAX_NICS ? (int)count : MAX_NICS;
         pairing.fast[end] = nics_fast(pairing.lists[end]);
-        pairing.alike[end] = like_its_rails(pairing.lists[end], pairing.counts[end]);
+        pairing.rail_capable[end] = rail_capable_nics(pairing.lists[end], pairing.counts[end]);
     }
     if (!find_partners(&pairing, false) && !find_partners(&pairing, true))
         return 0;
-    find_twins(&pairing);
-    if (rdma && (lower->twins_only || higher->twins_only))
+    find_same_rail_nics(&pairing);
+    if (rdma && (lower->same_rail_only || higher->same_rail_only))
         forbid_crossing(&pairing);
 
     add_senders(&pairing);
     for (int p = 0; p < pairing.count; p++)
-        for (int end = 0; end < 2 && paths[p].tentative; end++)
-            add_stand_in(&pairing, &paths[p], end);
+        for (int end = 0; end < 2 && pairs[p].tentative; end++)
+            add_fallback(&pairing, &pairs[p], end);
     while (pairing.count < MAX_NICS && add_standby(&pairing))
         continue;
 
     ensure_sender(&pairing, 0);
     ensure_sender(&pairing, 1);
     for (int p = 0; p < pairing.count; p++)
-        paths[p].expected = is_expected(&pairing, &paths[p]);
+        pairs[p].expected = is_expected(&pairing, &pairs[p]);
     return pairing.count;
 }

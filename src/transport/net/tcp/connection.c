@@ -32,145 +32,147 @@ enum {
 /* TCP takes this long to make up for one lost packet, so less silence means nothing. */
 #define RECOVERY_NS (280 * NS_PER_MS)
 
-struct tcp_strand {
-    struct strand base;
-    struct tcp_driver *driver;
-    struct tcp_strand *next_unwatched;
-    struct tcp_porter *porter; /* or NULL */
-    struct tcp_site *site;
+struct tcp_conn {
+    struct net_conn base;
+    struct tcp_provider *provider;
+    struct tcp_conn *next_unwatched;
+    struct tcp_io_thread *io_thread; /* or NULL */
+    struct tcp_epoll_set *epoll_set;
     int socket;
     int failure;       /* an errno that stops the sending */
     const char *cause; /* of its break, if that is not `failure` */
     atomic_bool broken;
-    atomic_bool blocked; /* epoll is to say when the socket has room */
-    uint64_t unanswered_since;
+    atomic_bool awaits_room; /* epoll is to say when the socket has room */
+    uint64_t unacked_since;
     uint64_t acked_bytes; /* at that time */
     struct tcp_reader reader;
 
     atomic_uint first, end; /* of the queue */
     size_t sent;            /* of its first frame */
     struct {
-        struct tcp_head head;
+        struct tcp_frame_header header;
         const char *source;
     } queue[QUEUE_LENGTH];
 };
 
-void tcp_strand_report(struct tcp_strand *strand, const uint64_t *words)
+void tcp_conn_report(struct tcp_conn *conn, const uint64_t *words)
 {
-    const struct driver_events *events = strand->driver->events;
+    const struct net_provider_events *events = conn->provider->events;
     char text[128];
     if (words)
-        events->arrived(events->context, &strand->base, words);
+        events->arrived(events->context, &conn->base, words);
     else
-        events->broke(events->context, &strand->base,
-                      strand->cause ? strand->cause
-                                    : strerror_r(strand->failure, text, sizeof text));
+        events->broke(events->context, &conn->base,
+                      conn->cause ? conn->cause : strerror_r(conn->failure, text, sizeof text));
 }
 
-static void hand_over(void *context, const uint64_t *words)
+static void forward_event(void *context, const uint64_t *words)
 {
-    struct tcp_strand *strand = context;
-    if (strand->porter)
-        tcp_porter_tell(strand->porter, strand, words);
+    struct tcp_conn *conn = context;
+    if (conn->io_thread)
+        tcp_io_thread_post(conn->io_thread, conn, words);
     else
-        tcp_strand_report(strand, words);
+        tcp_conn_report(conn, words);
 }
 
-muster_status tcp_strand_open(struct driver_base *driver, int nic, const struct grant *grant,
-                              struct strand **opened, struct strand_card *mine, muster_error *error)
+muster_status tcp_conn_open(struct net_provider *provider, int nic,
+                            const struct net_remote_range *range, struct net_conn **opened,
+                            struct net_conn_info *mine, muster_error *error)
 {
     (void)nic;
-    struct tcp_strand *strand = calloc(1, sizeof *strand);
-    if (!strand)
+    struct tcp_conn *conn = calloc(1, sizeof *conn);
+    if (!conn)
         return FAIL_MEMORY(error, "no memory for a TCP connection");
-    strand->driver = (struct tcp_driver *)driver;
-    strand->socket = -1;
-    strand->reader = (struct tcp_reader){.regions = strand->driver->regions,
-                                         .grant = grant,
-                                         .arrived = hand_over,
-                                         .context = strand};
-    *mine = (struct strand_card){0};
-    *opened = &strand->base;
+    conn->provider = (struct tcp_provider *)provider;
+    conn->socket = -1;
+    conn->reader = (struct tcp_reader){.regions = conn->provider->regions,
+                                       .range = range,
+                                       .arrived = forward_event,
+                                       .context = conn};
+    *mine = (struct net_conn_info){0};
+    *opened = &conn->base;
     return MUSTER_OK;
 }
 
-static int watch(struct tcp_strand *strand, int operation, uint32_t room)
+static int watch(struct tcp_conn *conn, int operation, uint32_t room)
 {
-    struct epoll_event event = {EPOLLIN | room, {.ptr = strand}};
-    return epoll_ctl(strand->site->poller, operation, strand->socket, &event);
+    struct epoll_event event = {EPOLLIN | room, {.ptr = conn}};
+    return epoll_ctl(conn->epoll_set->epoll_fd, operation, conn->socket, &event);
 }
 
-static struct tcp_porter *take_porter(struct tcp_driver *driver)
+static struct tcp_io_thread *take_io_thread(struct tcp_provider *provider)
 {
-    struct tcp_porter **porter = &driver->porters[driver->next_porter % driver->base.threads];
-    if (!*porter)
-        *porter = tcp_porter_start();
-    driver->next_porter += *porter != NULL;
-    return *porter;
+    struct tcp_io_thread **io_thread =
+        &provider->io_threads[provider->next_io_thread % provider->base.threads];
+    if (!*io_thread)
+        *io_thread = tcp_io_thread_start();
+    provider->next_io_thread += *io_thread != NULL;
+    return *io_thread;
 }
 
-void tcp_strand_start(struct strand *base, int socket)
+void tcp_conn_start(struct net_conn *base, int socket)
 {
-    struct tcp_strand *strand = (struct tcp_strand *)base;
-    strand->socket = socket;
-    strand->porter = base->for_bulk ? take_porter(strand->driver) : NULL;
-    strand->site = strand->porter ? tcp_porter_site(strand->porter) : &strand->driver->site;
-    if ((strand->porter || !base->for_bulk) && watch(strand, EPOLL_CTL_ADD, 0) == 0)
+    struct tcp_conn *conn = (struct tcp_conn *)base;
+    conn->socket = socket;
+    conn->io_thread = base->use_io_thread ? take_io_thread(conn->provider) : NULL;
+    conn->epoll_set =
+        conn->io_thread ? tcp_io_thread_epoll_set(conn->io_thread) : &conn->provider->epoll_set;
+    if ((conn->io_thread || !base->use_io_thread) && watch(conn, EPOLL_CTL_ADD, 0) == 0)
         return;
-    strand->porter = NULL;
-    strand->site = &strand->driver->site;
-    strand->failure = errno;
-    strand->next_unwatched = strand->driver->first_unwatched;
-    strand->driver->first_unwatched = strand;
+    conn->io_thread = NULL;
+    conn->epoll_set = &conn->provider->epoll_set;
+    conn->failure = errno;
+    conn->next_unwatched = conn->provider->first_unwatched;
+    conn->provider->first_unwatched = conn;
 }
 
-void tcp_strand_close(struct strand *base)
+void tcp_conn_close(struct net_conn *base)
 {
-    struct tcp_strand *strand = (struct tcp_strand *)base;
-    if (strand->socket >= 0) {
-        struct tcp_strand **at = &strand->driver->first_unwatched;
-        while (*at && *at != strand)
+    struct tcp_conn *conn = (struct tcp_conn *)base;
+    if (conn->socket >= 0) {
+        struct tcp_conn **at = &conn->provider->first_unwatched;
+        while (*at && *at != conn)
             at = &(*at)->next_unwatched;
         if (*at)
-            *at = strand->next_unwatched;
-        if (strand->porter)
-            tcp_porter_dismiss(strand->porter, strand, strand->socket);
+            *at = conn->next_unwatched;
+        if (conn->io_thread)
+            tcp_io_thread_remove_conn(conn->io_thread, conn, conn->socket);
         else
-            watch(strand, EPOLL_CTL_DEL, 0);
-        wire_close(strand->socket);
+            watch(conn, EPOLL_CTL_DEL, 0);
+        wire_close(conn->socket);
     }
-    free(strand);
+    free(conn);
 }
 
-static void report_break(struct tcp_strand *strand, const char *cause)
+static void report_break(struct tcp_conn *conn, const char *cause)
 {
-    strand->cause = cause;
-    strand->broken = true;
-    watch(strand, EPOLL_CTL_DEL, 0);
-    hand_over(strand, NULL);
+    conn->cause = cause;
+    conn->broken = true;
+    watch(conn, EPOLL_CTL_DEL, 0);
+    forward_event(conn, NULL);
 }
 
-void tcp_break_unwatched(struct tcp_driver *driver)
+void tcp_break_unwatched(struct tcp_provider *provider)
 {
-    for (; driver->first_unwatched;
-         driver->first_unwatched = driver->first_unwatched->next_unwatched)
-        report_break(driver->first_unwatched, NULL);
+    for (; provider->first_unwatched;
+         provider->first_unwatched = provider->first_unwatched->next_unwatched)
+        report_break(provider->first_unwatched, NULL);
 }
 
-bool tcp_strand_send(struct strand *base, const struct frame *frame)
+bool tcp_conn_send(struct net_conn *base, const struct net_frame *frame)
 {
     static const char padding[PADDING_BYTES];
-    struct tcp_strand *strand = (struct tcp_strand *)base;
-    if (strand->broken || strand->end - strand->first == QUEUE_LENGTH)
+    struct tcp_conn *conn = (struct tcp_conn *)base;
+    if (conn->broken || conn->end - conn->first == QUEUE_LENGTH)
         return false;
-    const unsigned slot = strand->end % QUEUE_LENGTH;
-    struct tcp_head *head = &strand->queue[slot].head;
-    memcpy(head->words, frame->words, sizeof head->words);
-    head->offset = frame->offset;
-    head->length = frame->length;
-    head->region = frame->region;
-    strand->queue[slot].source = frame->region == REGION_PADDING ? padding : frame->source;
-    strand->end++;
+    const unsigned slot = conn->end % QUEUE_LENGTH;
+    struct tcp_frame_header *header = &conn->queue[slot].header;
+    memcpy(header->words, frame->words, sizeof header->words);
+    header->offset = frame->offset;
+    header->length = frame->length;
+    header->region = frame->region;
+    conn->queue[slot].source = frame->region == REGION_PADDING ? padding : frame->source;
+    conn->end++;
     return true;
 }
 
@@ -184,100 +186,101 @@ static void add_part(struct msghdr *message, const void *start, size_t bytes, si
             (struct iovec){(char *)start + skipped, bytes - skipped};
 }
 
-static void dequeue(struct tcp_strand *strand, size_t bytes)
+static void dequeue(struct tcp_conn *conn, size_t bytes)
 {
-    strand->sent += bytes;
-    for (; strand->first != strand->end; strand->first++) {
+    conn->sent += bytes;
+    for (; conn->first != conn->end; conn->first++) {
         const size_t whole =
-            sizeof(struct tcp_head) + strand->queue[strand->first % QUEUE_LENGTH].head.length;
-        if (strand->sent < whole)
+            sizeof(struct tcp_frame_header) + conn->queue[conn->first % QUEUE_LENGTH].header.length;
+        if (conn->sent < whole)
             break;
-        strand->sent -= whole;
+        conn->sent -= whole;
     }
 }
 
-static void await_room(struct tcp_strand *strand)
+static void await_room(struct tcp_conn *conn)
 {
-    if (!strand->blocked && !atomic_exchange(&strand->blocked, true) &&
-        watch(strand, EPOLL_CTL_MOD, EPOLLOUT) != 0)
-        strand->blocked = false;
+    if (!conn->awaits_room && !atomic_exchange(&conn->awaits_room, true) &&
+        watch(conn, EPOLL_CTL_MOD, EPOLLOUT) != 0)
+        conn->awaits_room = false;
 }
 
 /* True if the queue is then empty. */
-static bool write_once(struct tcp_strand *strand)
+static bool write_once(struct tcp_conn *conn)
 {
-    const unsigned end = strand->end;
-    if (strand->first == end || strand->failure)
-        return strand->first == end;
+    const unsigned end = conn->end;
+    if (conn->first == end || conn->failure)
+        return conn->first == end;
     struct iovec parts[2 * QUEUE_LENGTH];
     struct msghdr message = {.msg_iov = parts};
-    size_t skip = strand->sent;
-    for (unsigned i = strand->first; i != end; i++) {
-        const struct tcp_head *head = &strand->queue[i % QUEUE_LENGTH].head;
-        add_part(&message, head, sizeof *head, &skip);
-        add_part(&message, strand->queue[i % QUEUE_LENGTH].source, head->length, &skip);
+    size_t skip = conn->sent;
+    for (unsigned i = conn->first; i != end; i++) {
+        const struct tcp_frame_header *header = &conn->queue[i % QUEUE_LENGTH].header;
+        add_part(&message, header, sizeof *header, &skip);
+        add_part(&message, conn->queue[i % QUEUE_LENGTH].source, header->length, &skip);
     }
-    const ssize_t sent = sendmsg(strand->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t sent = sendmsg(conn->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
         /* The reader reports it, after what has arrived: that may hold the peer's goodbye. */
-        strand->failure = errno;
-        shutdown(strand->socket, SHUT_RD);
+        conn->failure = errno;
+        shutdown(conn->socket, SHUT_RD);
         return false;
     }
-    dequeue(strand, sent > 0 ? (size_t)sent : 0);
-    return strand->first == strand->end;
+    dequeue(conn, sent > 0 ? (size_t)sent : 0);
+    return conn->first == conn->end;
 }
 
-bool tcp_strand_push(struct strand *base)
+bool tcp_conn_push(struct net_conn *base)
 {
-    struct tcp_strand *strand = (struct tcp_strand *)base;
-    if (strand->first == strand->end || strand->blocked || strand->broken)
-        return strand->first == strand->end;
-    if (!strand->porter && write_once(strand))
+    struct tcp_conn *conn = (struct tcp_conn *)base;
+    if (conn->first == conn->end || conn->awaits_room || conn->broken)
+        return conn->first == conn->end;
+    if (!conn->io_thread && write_once(conn))
         return true;
-    await_room(strand);
+    await_room(conn);
     return false;
 }
 
 /* True if the socket may hold more. */
-static bool read_once(struct tcp_strand *strand)
+static bool read_once(struct tcp_conn *conn)
 {
-    struct tcp_reader *reader = &strand->reader;
-    char *stage = strand->site->stage;
+    struct tcp_reader *reader = &conn->reader;
+    char *read_buffer = conn->epoll_set->read_buffer;
     const size_t missing = reader->missing;
-    if (strand->porter && !tcp_porter_has_room(strand->porter))
+    if (conn->io_thread && !tcp_io_thread_has_room(conn->io_thread))
         return false;
-    struct iovec parts[] = {{reader->into, missing}, {stage, TCP_STAGE_BYTES}};
+    struct iovec parts[] = {{reader->into, missing}, {read_buffer, TCP_READ_BUFFER_BYTES}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
-    const ssize_t count = missing ? recvmsg(strand->socket, &message, MSG_DONTWAIT)
-                                  : recv(strand->socket, stage, TCP_STAGE_BYTES, MSG_DONTWAIT);
+    const ssize_t count =
+        missing ? recvmsg(conn->socket, &message, MSG_DONTWAIT)
+                : recv(conn->socket, read_buffer, TCP_READ_BUFFER_BYTES, MSG_DONTWAIT);
     if (count < 0 && (errno == EAGAIN || errno == EINTR))
         return false;
     if (count <= 0) {
-        strand->failure = count < 0 ? errno : strand->failure;
-        report_break(strand, strand->failure ? NULL : "closed by the peer");
+        conn->failure = count < 0 ? errno : conn->failure;
+        report_break(conn, conn->failure ? NULL : "closed by the peer");
         return false;
     }
     const size_t landed = size_min((size_t)count, missing);
     if (landed > 0)
-        tcp_reader_landed(reader, landed);
-    if (!tcp_reader_feed(reader, stage, (size_t)count - landed)) {
-        report_break(strand, "the peer sent data for memory that is not its to write");
+        tcp_reader_advance(reader, landed);
+    if (!tcp_reader_feed(reader, read_buffer, (size_t)count - landed)) {
+        report_break(conn, "the peer sent data for memory that is not its to write");
         return false;
     }
-    return (size_t)count == missing + TCP_STAGE_BYTES;
+    return (size_t)count == missing + TCP_READ_BUFFER_BYTES;
 }
 
-void tcp_strand_serve(struct tcp_strand *strand, uint32_t events)
+void tcp_conn_serve(struct tcp_conn *conn, uint32_t events)
 {
-    if (events & EPOLLOUT && (write_once(strand) || strand->failure)) {
-        watch(strand, EPOLL_CTL_MOD, 0);
-        strand->blocked = false;
-        if (strand->first != strand->end && !strand->failure) /* came while it was still set */
-            await_room(strand);
+    if (events & EPOLLOUT && (write_once(conn) || conn->failure)) {
+        watch(conn, EPOLL_CTL_MOD, 0);
+        conn->awaits_room = false;
+        if (conn->first != conn->end && !conn->failure) /* came while it was still set */
+            await_room(conn);
     }
     if (events & ~(uint32_t)EPOLLOUT)
-        for (int reads = 0; reads < READS_AT_ONCE && read_once(strand); reads++)
+        for (int reads = 0; reads < READS_AT_ONCE && read_once(conn); reads++)
             continue;
 }
 
@@ -285,7 +288,7 @@ void tcp_strand_serve(struct tcp_strand *strand, uint32_t events)
  * TCP_USER_TIMEOUT would also end a connection whose frozen peer keeps its window shut. Such a
  * peer's kernel answers the probes of its window, though it skips one that follows another closely.
  */
-static bool is_owed(const struct tcp_info *info)
+static bool awaits_ack(const struct tcp_info *info)
 {
     if (info->tcpi_snd_wnd > 0)
         return info->tcpi_unacked > 0 || info->tcpi_notsent_bytes > 0;
@@ -295,13 +298,13 @@ static bool is_owed(const struct tcp_info *info)
 }
 
 /* TCP holds data back until a whole offloaded segment fits. */
-enum { LEAST_ROOM = 64 << 10 };
+enum { MIN_WINDOW_ROOM = 64 << 10 };
 
-static struct tcp_info info_of(const struct tcp_strand *strand)
+static struct tcp_info info_of(const struct tcp_conn *conn)
 {
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
-    getsockopt(strand->socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+    getsockopt(conn->socket, IPPROTO_TCP, TCP_INFO, &info, &size);
     return info;
 }
 
@@ -309,24 +312,24 @@ static struct tcp_info info_of(const struct tcp_strand *strand)
  * Data waits although the peer has room for it. An answer that is owed would not do: a kernel whose
  * process is not reading delays its answers.
  */
-bool tcp_strand_labours(struct strand *base)
+bool tcp_conn_is_congested(struct net_conn *base)
 {
-    const struct tcp_info info = info_of((struct tcp_strand *)base);
+    const struct tcp_info info = info_of((struct tcp_conn *)base);
     const uint64_t in_flight = (uint64_t)info.tcpi_unacked * info.tcpi_snd_mss;
-    return info.tcpi_notsent_bytes > 0 && in_flight + LEAST_ROOM < info.tcpi_snd_wnd;
+    return info.tcpi_notsent_bytes > 0 && in_flight + MIN_WINDOW_ROOM < info.tcpi_snd_wnd;
 }
 
-uint64_t tcp_strand_unanswered(struct strand *base)
+uint64_t tcp_conn_unacked_ns(struct net_conn *base)
 {
-    struct tcp_strand *strand = (struct tcp_strand *)base;
-    const struct tcp_info info = info_of(strand);
+    struct tcp_conn *conn = (struct tcp_conn *)base;
+    const struct tcp_info info = info_of(conn);
     const uint64_t now = clock_now();
-    if (!is_owed(&info))
-        return strand->unanswered_since = 0;
+    if (!awaits_ack(&info))
+        return conn->unacked_since = 0;
     /* The time of the last acknowledgement would not do: a peer repeats it while data is lost. */
-    if (!strand->unanswered_since || info.tcpi_bytes_acked != strand->acked_bytes)
-        strand->unanswered_since = now;
-    strand->acked_bytes = info.tcpi_bytes_acked;
-    const uint64_t span = now - strand->unanswered_since;
+    if (!conn->unacked_since || info.tcpi_bytes_acked != conn->acked_bytes)
+        conn->unacked_since = now;
+    conn->acked_bytes = info.tcpi_bytes_acked;
+    const uint64_t span = now - conn->unacked_since;
     return span < RECOVERY_NS ? 1 : span;
 }

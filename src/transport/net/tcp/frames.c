@@ -7,11 +7,11 @@
 
 static void finish(struct tcp_reader *reader)
 {
-    reader->head_bytes = 0;
-    reader->arrived(reader->context, reader->head.words);
+    reader->header_bytes = 0;
+    reader->arrived(reader->context, reader->header.words);
 }
 
-void tcp_reader_landed(struct tcp_reader *reader, size_t bytes)
+void tcp_reader_advance(struct tcp_reader *reader, size_t bytes)
 {
     reader->into += bytes;
     reader->missing -= bytes;
@@ -19,26 +19,26 @@ void tcp_reader_landed(struct tcp_reader *reader, size_t bytes)
         finish(reader);
 }
 
-static bool take_head(struct tcp_reader *reader)
+static bool parse_header(struct tcp_reader *reader)
 {
-    const struct tcp_head *head = &reader->head;
-    if (head->length == 0) {
+    const struct tcp_frame_header *header = &reader->header;
+    if (header->length == 0) {
         finish(reader);
         return true;
     }
-    if (head->region == REGION_PADDING && head->length == PADDING_BYTES) {
+    if (header->region == REGION_PADDING && header->length == PADDING_BYTES) {
         reader->into = reader->padding;
         reader->missing = PADDING_BYTES;
         return true;
     }
-    if (head->region >= REGION_COUNT || head->length > PARCEL_MAX_BYTES)
+    if (header->region >= REGION_COUNT || header->length > NET_MESSAGE_MAX_BYTES)
         return false;
-    const uint64_t granted = reader->grant->bytes[head->region];
-    if (head->offset > granted || head->length > granted - head->offset)
+    const uint64_t range_bytes = reader->range->bytes[header->region];
+    if (header->offset > range_bytes || header->length > range_bytes - header->offset)
         return false;
-    reader->into =
-        reader->regions[head->region].start + reader->grant->start[head->region] + head->offset;
-    reader->missing = head->length;
+    reader->into = reader->regions[header->region].start + reader->range->start[header->region] +
+                   header->offset;
+    reader->missing = header->length;
     return true;
 }
 
@@ -49,12 +49,12 @@ bool tcp_reader_feed(struct tcp_reader *reader, const char *bytes, size_t count)
         if (reader->missing > 0) {
             taken = size_min(count, reader->missing);
             memcpy(reader->into, bytes, taken);
-            tcp_reader_landed(reader, taken);
+            tcp_reader_advance(reader, taken);
         } else {
-            taken = size_min(count, sizeof reader->head - reader->head_bytes);
-            memcpy((char *)&reader->head + reader->head_bytes, bytes, taken);
-            reader->head_bytes += taken;
-            if (reader->head_bytes == sizeof reader->head && !take_head(reader))
+            taken = size_min(count, sizeof reader->header - reader->header_bytes);
+            memcpy((char *)&reader->header + reader->header_bytes, bytes, taken);
+            reader->header_bytes += taken;
+            if (reader->header_bytes == sizeof reader->header && !parse_header(reader))
                 return false;
         }
         bytes += taken;

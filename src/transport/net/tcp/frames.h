@@ -4,9 +4,9 @@
 
 #include <stddef.h>
 
-#include "transport/net/driver.h"
+#include "transport/net/provider.h"
 
-struct tcp_head {
+struct tcp_frame_header {
     uint64_t words[FRAME_WORDS];
     uint64_t offset;
     uint32_t length;
@@ -15,20 +15,20 @@ struct tcp_head {
 
 /* Starts zeroed, but for the first four. */
 struct tcp_reader {
-    const struct region *regions;
-    const struct grant *grant;
+    const struct net_region *regions;
+    const struct net_remote_range *range;
     void (*arrived)(void *context, const uint64_t words[FRAME_WORDS]);
     void *context;
 
-    struct tcp_head head;
-    size_t head_bytes;
+    struct tcp_frame_header header;
+    size_t header_bytes;
     char *into;     /* where the rest of the payload belongs */
     size_t missing; /* of it; 0 while a head is being read */
     char padding[PADDING_BYTES];
 };
 
 /* That many bytes, at most `missing`, have been put at `into`. */
-void tcp_reader_landed(struct tcp_reader *reader, size_t bytes);
+void tcp_reader_advance(struct tcp_reader *reader, size_t bytes);
 
 /* Takes the next bytes of the stream. False at a frame that would leave the grant. */
 bool tcp_reader_feed(struct tcp_reader *reader, const char *bytes, size_t count);

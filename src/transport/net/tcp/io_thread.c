@@ -19,44 +19,49 @@
 #define LINGER_NS (300 * NS_PER_US)
 
 /* A read may end a payload, fill the stage with heads, and find the strand broken. */
-enum { NEWS_PER_READ = TCP_STAGE_BYTES / sizeof(struct tcp_head) + 3, NEWS = 512, EVENTS = 16 };
+enum {
+    EVENTS_PER_READ = TCP_READ_BUFFER_BYTES / sizeof(struct tcp_frame_header) + 3,
+    RING_EVENTS = 512,
+    EPOLL_BATCH = 16
+};
 
-struct news {
-    struct tcp_strand *strand; /* NULL once it is forgotten */
+struct io_event {
+    struct tcp_conn *conn; /* NULL once it is forgotten */
     bool broke;
     uint64_t words[FRAME_WORDS];
 };
 
-struct tcp_porter {
-    struct tcp_site site;
-    int bell; /* ends its sleep when it is to stop */
+struct tcp_io_thread {
+    struct tcp_epoll_set epoll_set;
+    int stop_fd; /* ends its sleep when it is to stop */
     pthread_t thread;
     pthread_mutex_t serving; /* held from epoll's answer until the last use of its strands */
-    atomic_bool wanted;      /* someone waits for that lock, which is not fair */
+    atomic_bool lock_wanted; /* someone waits for that lock, which is not fair */
     atomic_bool stopping;
-    atomic_uint told, reported;
-    struct news news[NEWS];
+    atomic_uint posted, reported;
+    struct io_event ring[RING_EVENTS];
 };
 
-static bool serve(struct tcp_porter *porter)
+static bool serve(struct tcp_io_thread *io_thread)
 {
-    struct epoll_event ready[EVENTS];
-    pthread_mutex_lock(&porter->serving);
-    const int count = epoll_wait(porter->site.poller, ready, EVENTS, 0);
+    struct epoll_event ready[EPOLL_BATCH];
+    pthread_mutex_lock(&io_thread->serving);
+    const int count = epoll_wait(io_thread->epoll_set.epoll_fd, ready, EPOLL_BATCH, 0);
     for (int i = 0; i < count; i++)
-        tcp_strand_serve(ready[i].data.ptr, ready[i].events);
-    pthread_mutex_unlock(&porter->serving);
+        tcp_conn_serve(ready[i].data.ptr, ready[i].events);
+    pthread_mutex_unlock(&io_thread->serving);
     return count > 0;
 }
 
 static void *work(void *context)
 {
-    struct tcp_porter *porter = context;
-    struct pollfd watched[] = {{porter->site.poller, POLLIN, 0}, {porter->bell, POLLIN, 0}};
-    for (uint64_t busy_at = 0; !porter->stopping;) {
-        if (porter->wanted || !tcp_porter_has_room(porter))
+    struct tcp_io_thread *io_thread = context;
+    struct pollfd watched[] = {{io_thread->epoll_set.epoll_fd, POLLIN, 0},
+                               {io_thread->stop_fd, POLLIN, 0}};
+    for (uint64_t busy_at = 0; !io_thread->stopping;) {
+        if (io_thread->lock_wanted || !tcp_io_thread_has_room(io_thread))
             clock_sleep(10 * NS_PER_US);
-        else if (serve(porter))
+        else if (serve(io_thread))
             busy_at = clock_now();
         else if (clock_now() - busy_at < LINGER_NS)
             sched_yield();
@@ -66,86 +71,88 @@ static void *work(void *context)
     return NULL;
 }
 
-static void release(struct tcp_porter *porter)
+static void release(struct tcp_io_thread *io_thread)
 {
     const int cause = errno;
-    if (porter->site.poller >= 0)
-        close(porter->site.poller);
-    if (porter->bell >= 0)
-        close(porter->bell);
-    pthread_mutex_destroy(&porter->serving);
-    free(porter);
+    if (io_thread->epoll_set.epoll_fd >= 0)
+        close(io_thread->epoll_set.epoll_fd);
+    if (io_thread->stop_fd >= 0)
+        close(io_thread->stop_fd);
+    pthread_mutex_destroy(&io_thread->serving);
+    free(io_thread);
     errno = cause;
 }
 
-struct tcp_porter *tcp_porter_start(void)
+struct tcp_io_thread *tcp_io_thread_start(void)
 {
-    struct tcp_porter *porter = calloc(1, sizeof *porter);
-    if (!porter)
+    struct tcp_io_thread *io_thread = calloc(1, sizeof *io_thread);
+    if (!io_thread)
         return NULL;
-    pthread_mutex_init(&porter->serving, NULL);
-    porter->site.poller = epoll_create1(EPOLL_CLOEXEC);
-    porter->bell = eventfd(0, EFD_CLOEXEC);
-    if (porter->site.poller >= 0 && porter->bell >= 0) {
-        if (thread_start(&porter->thread, work, porter, NULL) == MUSTER_OK)
-            return porter;
+    pthread_mutex_init(&io_thread->serving, NULL);
+    io_thread->epoll_set.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    io_thread->stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (io_thread->epoll_set.epoll_fd >= 0 && io_thread->stop_fd >= 0) {
+        if (thread_start(&io_thread->thread, work, io_thread, NULL) == MUSTER_OK)
+            return io_thread;
         errno = EAGAIN;
     }
-    release(porter);
+    release(io_thread);
     return NULL;
 }
 
-void tcp_porter_stop(struct tcp_porter *porter)
+void tcp_io_thread_stop(struct tcp_io_thread *io_thread)
 {
-    if (!porter)
+    if (!io_thread)
         return;
-    porter->stopping = true;
-    eventfd_write(porter->bell, 1);
-    pthread_join(porter->thread, NULL);
-    release(porter);
+    io_thread->stopping = true;
+    eventfd_write(io_thread->stop_fd, 1);
+    pthread_join(io_thread->thread, NULL);
+    release(io_thread);
 }
 
-struct tcp_site *tcp_porter_site(struct tcp_porter *porter)
+struct tcp_epoll_set *tcp_io_thread_epoll_set(struct tcp_io_thread *io_thread)
 {
-    return &porter->site;
+    return &io_thread->epoll_set;
 }
 
-bool tcp_porter_has_room(const struct tcp_porter *porter)
+bool tcp_io_thread_has_room(const struct tcp_io_thread *io_thread)
 {
-    return NEWS - (porter->told - porter->reported) >= NEWS_PER_READ;
+    return RING_EVENTS - (io_thread->posted - io_thread->reported) >= EVENTS_PER_READ;
 }
 
-void tcp_porter_tell(struct tcp_porter *porter, struct tcp_strand *strand, const uint64_t *words)
+void tcp_io_thread_post(struct tcp_io_thread *io_thread, struct tcp_conn *conn,
+                        const uint64_t *words)
 {
-    struct news *news = &porter->news[porter->told % NEWS];
-    *news = (struct news){strand, .broke = !words};
+    struct io_event *event = &io_thread->ring[io_thread->posted % RING_EVENTS];
+    *event = (struct io_event){conn, .broke = !words};
     if (words)
-        memcpy(news->words, words, sizeof news->words);
-    porter->told++;
+        memcpy(event->words, words, sizeof event->words);
+    io_thread->posted++;
 }
 
-bool tcp_porter_report(struct tcp_porter *porter)
+bool tcp_io_thread_report(struct tcp_io_thread *io_thread)
 {
-    const unsigned first = porter->reported;
-    const unsigned end = porter->told;
+    const unsigned first = io_thread->reported;
+    const unsigned end = io_thread->posted;
     for (unsigned i = first; i != end; i++) {
-        const struct news *news = &porter->news[i % NEWS];
-        if (news->strand)
-            tcp_strand_report(news->strand, news->broke ? NULL : news->words);
+        const struct io_event *event = &io_thread->ring[i % RING_EVENTS];
+        if (event->conn)
+            tcp_conn_report(event->conn, event->broke ? NULL : event->words);
     }
     if (first != end)
-        porter->reported = end;
+        io_thread->reported = end;
     return first != end;
 }
 
-void tcp_porter_dismiss(struct tcp_porter *porter, const struct tcp_strand *strand, int socket)
+void tcp_io_thread_remove_conn(struct tcp_io_thread *io_thread, const struct tcp_conn *conn,
+                               int socket)
 {
-    porter->wanted = true;
-    pthread_mutex_lock(&porter->serving);
-    porter->wanted = false;
-    epoll_ctl(porter->site.poller, EPOLL_CTL_DEL, socket, NULL);
-    for (unsigned i = porter->reported; i != porter->told; i++)
-        if (porter->news[i % NEWS].strand == strand)
-            porter->news[i % NEWS].strand = NULL;
-    pthread_mutex_unlock(&porter->serving);
+    io_thread->lock_wanted = true;
+    pthread_mutex_lock(&io_thread->serving);
+    io_thread->lock_wanted = false;
+    epoll_ctl(io_thread->epoll_set.epoll_fd, EPOLL_CTL_DEL, socket, NULL);
+    for (unsigned i = io_thread->reported; i != io_thread->posted; i++)
+        if (io_thread->ring[i % RING_EVENTS].conn == conn)
+            io_thread->ring[i % RING_EVENTS].conn = NULL;
+    pthread_mutex_unlock(&io_thread->serving);
 }

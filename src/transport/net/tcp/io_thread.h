@@ -8,22 +8,24 @@
 
 #include "transport/net/tcp/tcp.h"
 
-struct tcp_porter;
+struct tcp_io_thread;
 
 /* NULL, with errno set, if it cannot start. */
-struct tcp_porter *tcp_porter_start(void);
-void tcp_porter_stop(struct tcp_porter *porter); /* after its strands; accepts NULL */
+struct tcp_io_thread *tcp_io_thread_start(void);
+void tcp_io_thread_stop(struct tcp_io_thread *io_thread); /* after its strands; accepts NULL */
 
-struct tcp_site *tcp_porter_site(struct tcp_porter *porter);
+struct tcp_epoll_set *tcp_io_thread_epoll_set(struct tcp_io_thread *io_thread);
 
 /* For the porter's thread, which reads only while there is room for all that one read holds. */
-bool tcp_porter_has_room(const struct tcp_porter *porter);
-void tcp_porter_tell(struct tcp_porter *porter, struct tcp_strand *strand, const uint64_t *words);
+bool tcp_io_thread_has_room(const struct tcp_io_thread *io_thread);
+void tcp_io_thread_post(struct tcp_io_thread *io_thread, struct tcp_conn *conn,
+                        const uint64_t *words);
 
-/* For the polling thread. Passes the news to tcp_strand_report; true if there was any. */
-bool tcp_porter_report(struct tcp_porter *porter);
+/* For the polling thread. Passes the news to tcp_conn_report; true if there was any. */
+bool tcp_io_thread_report(struct tcp_io_thread *io_thread);
 
 /* Likewise. Once it returns, the porter has let go of the strand, and its news is forgotten. */
-void tcp_porter_dismiss(struct tcp_porter *porter, const struct tcp_strand *strand, int socket);
+void tcp_io_thread_remove_conn(struct tcp_io_thread *io_thread, const struct tcp_conn *conn,
+                               int socket);
 
 #endif

@@ -8,7 +8,7 @@
 /* An address handle holds the index in a byte. */
 enum { USABLE_GIDS = 256 };
 
-enum gid_merit { GID_ABSENT, GID_UNROUTABLE, GID_IPV6, GID_IPV4 };
+enum gid_preference { GID_ABSENT, GID_UNROUTABLE, GID_IPV6, GID_IPV4 };
 
 static struct ip_address address_of(const uint8_t gid[16], bool infiniband)
 {
@@ -19,9 +19,9 @@ static struct ip_address address_of(const uint8_t gid[16], bool infiniband)
     return address;
 }
 
-struct ip_address verbs_route_address(const struct verbs_route *route)
+struct ip_address verbs_address_ip(const struct verbs_address *port_address)
 {
-    return address_of(route->gid, route->infiniband);
+    return address_of(port_address->gid, port_address->infiniband);
 }
 
 static bool is_link_local(const struct ip_address *address)
@@ -32,18 +32,19 @@ static bool is_link_local(const struct ip_address *address)
 }
 
 /* An empty entry is an error, and so is one that belongs to another container. */
-static enum gid_merit read_gid(const struct verbs_port *port, int index, struct verbs_route *route)
+static enum gid_preference read_gid(const struct verbs_port *port, int index,
+                                    struct verbs_address *port_address)
 {
     static const uint8_t zeros[16];
     struct ibv_gid_entry entry;
     if (index >= USABLE_GIDS ||
-        port->driver->library.query_gid(port->context, port->number, (uint32_t)index, &entry, 0,
-                                        sizeof entry) != 0 ||
+        port->provider->library.query_gid(port->context, port->number, (uint32_t)index, &entry, 0,
+                                          sizeof entry) != 0 ||
         memcmp(entry.gid.raw, zeros, sizeof zeros) == 0)
         return GID_ABSENT;
-    memcpy(route->gid, entry.gid.raw, sizeof route->gid);
-    route->gid_index = (uint8_t)index;
-    const struct ip_address address = address_of(route->gid, false);
+    memcpy(port_address->gid, entry.gid.raw, sizeof port_address->gid);
+    port_address->gid_index = (uint8_t)index;
+    const struct ip_address address = address_of(port_address->gid, false);
     if (entry.gid_type != IBV_GID_TYPE_ROCE_V2 || is_link_local(&address))
         return GID_UNROUTABLE;
     return address.version == 4 ? GID_IPV4 : GID_IPV6;
@@ -51,32 +52,32 @@ static enum gid_merit read_gid(const struct verbs_port *port, int index, struct 
 
 bool verbs_port_is_routable(const struct verbs_port *port)
 {
-    struct verbs_route route;
-    return read_gid(port, port->route.gid_index, &route) > GID_UNROUTABLE;
+    struct verbs_address port_address;
+    return read_gid(port, port->address.gid_index, &port_address) > GID_UNROUTABLE;
 }
 
-static bool has_first_gid(const struct verbs_port *port, const struct verbs_route *route)
+static bool has_first_gid(const struct verbs_port *port, const struct verbs_address *port_address)
 {
-    return memcmp(route->gid, port->route.gid, sizeof route->gid) == 0;
+    return memcmp(port_address->gid, port->address.gid, sizeof port_address->gid) == 0;
 }
 
 static muster_status choose_gid(const struct verbs_port *port, int entries,
-                                struct verbs_route *route, muster_error *why)
+                                struct verbs_address *port_address, muster_error *why)
 {
-    struct verbs_route tried = *route;
-    enum gid_merit best = GID_UNROUTABLE;
+    struct verbs_address candidate = *port_address;
+    enum gid_preference best = GID_UNROUTABLE;
 
     /* Peers know the port by its first address, which comes back at any index after a repair. */
-    for (int turn = -1; turn < entries && turn < USABLE_GIDS; turn++) {
-        const enum gid_merit merit =
-            read_gid(port, turn < 0 ? port->route.gid_index : turn, &tried);
-        if (merit > GID_UNROUTABLE && has_first_gid(port, &tried)) {
-            *route = tried;
+    for (int attempt = -1; attempt < entries && attempt < USABLE_GIDS; attempt++) {
+        const enum gid_preference preference =
+            read_gid(port, attempt < 0 ? port->address.gid_index : attempt, &candidate);
+        if (preference > GID_UNROUTABLE && has_first_gid(port, &candidate)) {
+            *port_address = candidate;
             return MUSTER_OK;
         }
-        if (merit > best && turn >= 0) {
-            best = merit;
-            *route = tried;
+        if (preference > best && attempt >= 0) {
+            best = preference;
+            *port_address = candidate;
         }
     }
     if (best == GID_UNROUTABLE)
@@ -88,41 +89,41 @@ static muster_status choose_gid(const struct verbs_port *port, int entries,
 
 int verbs_query_port(const struct verbs_port *port, struct ibv_port_attr *attributes)
 {
-    return port->driver->library.query_port(port->context, port->number,
-                                            (struct _compat_ibv_port_attr *)attributes);
+    return port->provider->library.query_port(port->context, port->number,
+                                              (struct _compat_ibv_port_attr *)attributes);
 }
 
-muster_status verbs_route_find(const struct verbs_port *port, struct verbs_route *route,
-                               muster_error *why)
+muster_status verbs_address_find(const struct verbs_port *port, struct verbs_address *port_address,
+                                 muster_error *why)
 {
     struct ibv_port_attr attributes = {0};
-    const int refused = verbs_query_port(port, &attributes);
-    if (refused)
-        return FAIL(why, MUSTER_DEVICE, "cannot query the port: %s", strerror(refused));
+    const int failure = verbs_query_port(port, &attributes);
+    if (failure)
+        return FAIL(why, MUSTER_DEVICE, "cannot query the port: %s", strerror(failure));
     if (attributes.state == IBV_PORT_INIT || attributes.state == IBV_PORT_ARMED)
         return FAIL(why, MUSTER_DEVICE, "port not active (is a subnet manager running?)");
     if (attributes.state != IBV_PORT_ACTIVE)
         return FAIL(why, MUSTER_DEVICE, "port down");
-    if (attributes.max_msg_sz < PARCEL_MAX_BYTES)
+    if (attributes.max_msg_sz < NET_MESSAGE_MAX_BYTES)
         return FAIL(why, MUSTER_UNSUPPORTED, "messages are limited to %u bytes, and %d are needed",
-                    attributes.max_msg_sz, PARCEL_MAX_BYTES);
+                    attributes.max_msg_sz, NET_MESSAGE_MAX_BYTES);
 
-    *route = (struct verbs_route){
+    *port_address = (struct verbs_address){
         .lid = attributes.lid,
         .mtu = (uint8_t)attributes.active_mtu,
         .infiniband = attributes.link_layer != IBV_LINK_LAYER_ETHERNET,
         .needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
     };
-    const int pkey_index = port->driver->settings->ib_pkey;
-    if (route->infiniband && pkey_index > 0 && pkey_index >= attributes.pkey_tbl_len)
+    const int pkey_index = port->provider->settings->ib_pkey;
+    if (port_address->infiniband && pkey_index > 0 && pkey_index >= attributes.pkey_tbl_len)
         return FAIL(why, MUSTER_DEVICE, "NCCL_IB_PKEY is %d, but must be an index below %u",
                     pkey_index, attributes.pkey_tbl_len);
-    const int index = route->infiniband ? 0 : port->driver->settings->ib_gid_index;
+    const int index = port_address->infiniband ? 0 : port->provider->settings->ib_gid_index;
     if (index < 0)
-        return choose_gid(port, attributes.gid_tbl_len, route, why);
-    if (read_gid(port, index, route) == GID_ABSENT)
+        return choose_gid(port, attributes.gid_tbl_len, port_address, why);
+    if (read_gid(port, index, port_address) == GID_ABSENT)
         return FAIL(why, MUSTER_INVALID, "no GID at index %d%s", index,
-                    route->infiniband ? "" : ", which NCCL_IB_GID_INDEX names");
+                    port_address->infiniband ? "" : ", which NCCL_IB_GID_INDEX names");
     return MUSTER_OK;
 }
 

@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "transport/net/driver.h"
+#include "transport/net/provider.h"
 
 /* Posting and polling are not here: verbs.h reaches them through each device's context. */
 #define VERBS_FUNCTIONS(X)                    \
@@ -40,8 +40,8 @@ struct verbs_library {
 muster_status verbs_library_load(struct verbs_library *library, const char *file,
                                  muster_error *error);
 
-/* driver_verbs.open, over any library. */
-muster_status verbs_open(struct driver_base **base, const struct verbs_library *library,
+/* net_provider_verbs.open, over any library. */
+muster_status verbs_open(struct net_provider **base, const struct verbs_library *library,
                          const struct local_settings *settings, const struct log *log,
                          muster_error *error);
 

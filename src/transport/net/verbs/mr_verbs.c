@@ -16,14 +16,14 @@ enum {
 };
 
 /* The kernel counts a region once for each NIC. */
-static uint64_t locked_bytes(const struct verbs_driver *driver)
+static uint64_t locked_bytes(const struct verbs_provider *provider)
 {
     uint64_t bytes = 0;
     for (int kind = 0; kind < REGION_COUNT; kind++)
-        if (!driver->regions[kind].on_gpu)
-            bytes += driver->regions[kind].bytes * (uint64_t)driver->base.nic_count;
-    for (const struct verbs_pool *pool = driver->pools; pool; pool = pool->next)
-        bytes += pool->mailbox_bytes;
+        if (!provider->regions[kind].on_gpu)
+            bytes += provider->regions[kind].bytes * (uint64_t)provider->base.nic_count;
+    for (const struct verbs_cq_pool *pool = provider->pools; pool; pool = pool->next)
+        bytes += pool->conn_memory_bytes;
     return bytes;
 }
 
@@ -39,48 +39,48 @@ muster_status verbs_fail_to_lock(const struct verbs_port *port, const char *acti
                 "%s cannot %s: %s. This rank must lock at least %" PRIu64
                 " bytes, and its limit is %" PRIu64 ". Set `ulimit -l unlimited` inside the job "
                 "(Docker: --ulimit memlock=-1; systemd and slurmd: LimitMEMLOCK=infinity)",
-                port->name, action, strerror(cause), locked_bytes(port->driver) + bytes,
+                port->name, action, strerror(cause), locked_bytes(port->provider) + bytes,
                 (uint64_t)limit.rlim_cur);
 }
 
 /* A kernel and provider that know dma-bufs object to the descriptor, and not to the call. */
-bool verbs_takes_dma_buf(const struct verbs_port *port)
+bool verbs_supports_dma_buf(const struct verbs_port *port)
 {
     errno = 0;
-    port->driver->library.reg_dmabuf_mr(port->domain, 0, 0, 0, -1, 0);
+    port->provider->library.reg_dmabuf_mr(port->pd, 0, 0, 0, -1, 0);
     return errno != EOPNOTSUPP && errno != EPROTONOSUPPORT;
 }
 
-static bool has_peermem(const struct verbs_driver *driver)
+static bool has_peermem(const struct verbs_provider *provider)
 {
-    static const char *const signs[] = {"module/nvidia_peermem/version",
+    static const char *const paths[] = {"module/nvidia_peermem/version",
                                         "kernel/mm/memory_peers/nv_mem/version",
                                         "kernel/mm/memory_peers/nv_mem_nc/version"};
-    for (size_t i = 0; i < sizeof signs / sizeof *signs; i++) {
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++) {
         char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", driver->library.sysfs, signs[i]);
+        snprintf(path, sizeof path, "%s/%s", provider->library.sysfs, paths[i]);
         if (access(path, F_OK) == 0)
             return true;
     }
     return false;
 }
 
-static muster_status check_means(const struct verbs_port *port, bool gpu_has_dma_buf,
-                                 muster_error *why)
+static muster_status check_gdr_support(const struct verbs_port *port, bool gpu_has_dma_buf,
+                                       muster_error *why)
 {
-    if ((gpu_has_dma_buf && port->has_dma_buf) || has_peermem(port->driver))
+    if ((gpu_has_dma_buf && port->has_dma_buf) || has_peermem(port->provider))
         return MUSTER_OK;
     return FAIL(why, MUSTER_UNSUPPORTED,
                 "nvidia-peermem is not loaded, and %s has no dma-buf support",
                 gpu_has_dma_buf ? port->name : "the GPU's driver");
 }
 
-bool verbs_reaches_gpu(struct driver_base *base, int nic, enum pci_distance distance,
+bool verbs_reaches_gpu(struct net_provider *base, int nic, enum pci_distance distance,
                        bool gpu_has_dma_buf, muster_error *why)
 {
     static const char *const names[] = {"LOC", "PIX", "PXB", "PHB", "SYS"};
-    const struct verbs_driver *driver = (const struct verbs_driver *)base;
-    const int level = driver->settings->gdr_level;
+    const struct verbs_provider *provider = (const struct verbs_provider *)base;
+    const int level = provider->settings->gdr_level;
     if (level == PCI_LOC)
         error_format(why, "NCCL_NET_GDR_LEVEL is LOC");
     else if ((int)distance > level)
@@ -89,94 +89,95 @@ bool verbs_reaches_gpu(struct driver_base *base, int nic, enum pci_distance dist
                      "(set NCCL_NET_GDR_LEVEL=%s to allow it)",
                      base->nics[nic].name, names[distance], names[level], names[distance]);
     else
-        return check_means(&driver->ports[nic], gpu_has_dma_buf, why) == MUSTER_OK;
+        return check_gdr_support(&provider->ports[nic], gpu_has_dma_buf, why) == MUSTER_OK;
     return false;
 }
 
-static muster_status register_on_gpu(struct verbs_port *port, enum region_kind kind,
-                                     muster_error *error)
+static muster_status reg_gpu_mr(struct verbs_port *port, enum net_region_kind kind,
+                                muster_error *error)
 {
-    const struct verbs_driver *driver = port->driver;
-    const struct region *region = &driver->regions[kind];
+    const struct verbs_provider *provider = port->provider;
+    const struct net_region *region = &provider->regions[kind];
     const uint64_t address = (uintptr_t)region->start;
-    TRY(check_means(port, region->dma_buf >= 0, error));
+    TRY(check_gdr_support(port, region->dma_buf >= 0, error));
 
-    const char *means = "dma-buf";
+    const char *mechanism = "dma-buf";
     if (region->dma_buf >= 0 && port->has_dma_buf) {
-        port->keys[kind] = driver->library.reg_dmabuf_mr(port->domain, 0, region->bytes, address,
-                                                         region->dma_buf, GPU_ACCESS);
-        if (!port->keys[kind]) {
+        port->mrs[kind] = provider->library.reg_dmabuf_mr(port->pd, 0, region->bytes, address,
+                                                          region->dma_buf, GPU_ACCESS);
+        if (!port->mrs[kind]) {
             const int cause = errno;
-            if (!has_peermem(driver))
+            if (!has_peermem(provider))
                 return FAIL(error, MUSTER_DEVICE, "%s cannot register GPU memory by dma-buf: %s",
                             port->name, strerror(cause));
-            log_line(driver->log, LOG_WARN, "RDMA: %s refuses the dma-buf (%s); trying peermem",
+            log_line(provider->log, LOG_WARN, "RDMA: %s refuses the dma-buf (%s); trying peermem",
                      port->name, strerror(cause));
         }
     }
-    if (!port->keys[kind]) {
-        means = "peermem";
-        port->keys[kind] =
-            driver->library.reg_mr(port->domain, region->start, region->bytes, address, GPU_ACCESS);
+    if (!port->mrs[kind]) {
+        mechanism = "peermem";
+        port->mrs[kind] =
+            provider->library.reg_mr(port->pd, region->start, region->bytes, address, GPU_ACCESS);
     }
-    if (!port->keys[kind])
+    if (!port->mrs[kind])
         return FAIL(error, MUSTER_DEVICE, "%s cannot register GPU memory by peermem: %s",
                     port->name, strerror(errno));
-    log_line(driver->log, LOG_INFO, "RDMA: %s reaches GPU memory by %s", port->name, means);
+    log_line(provider->log, LOG_INFO, "RDMA: %s reaches GPU memory by %s", port->name, mechanism);
     return MUSTER_OK;
 }
 
-static muster_status register_on_host(struct verbs_port *port, enum region_kind kind,
-                                      muster_error *error)
+static muster_status reg_host_mr(struct verbs_port *port, enum net_region_kind kind,
+                                 muster_error *error)
 {
-    const struct region *region = &port->driver->regions[kind];
-    port->keys[kind] = port->driver->library.reg_mr(port->domain, region->start, region->bytes,
-                                                    (uintptr_t)region->start, HOST_ACCESS);
-    return port->keys[kind] ? MUSTER_OK : verbs_fail_to_lock(port, "register memory", 0, error);
+    const struct net_region *region = &port->provider->regions[kind];
+    port->mrs[kind] = port->provider->library.reg_mr(port->pd, region->start, region->bytes,
+                                                     (uintptr_t)region->start, HOST_ACCESS);
+    return port->mrs[kind] ? MUSTER_OK : verbs_fail_to_lock(port, "register memory", 0, error);
 }
 
-void verbs_withdraw(struct verbs_driver *driver, enum region_kind kind)
+void verbs_dereg_mr(struct verbs_provider *provider, enum net_region_kind kind)
 {
-    for (int i = 0; i < driver->base.nic_count; i++) {
-        if (driver->ports[i].keys[kind])
-            driver->library.dereg_mr(driver->ports[i].keys[kind]);
-        driver->ports[i].keys[kind] = NULL;
+    for (int i = 0; i < provider->base.nic_count; i++) {
+        if (provider->ports[i].mrs[kind])
+            provider->library.dereg_mr(provider->ports[i].mrs[kind]);
+        provider->ports[i].mrs[kind] = NULL;
     }
-    if (driver->regions[kind].on_gpu)
-        driver->base.refused = 0;
-    driver->regions[kind] = (struct region){0};
+    if (provider->regions[kind].on_gpu)
+        provider->base.refused = 0;
+    provider->regions[kind] = (struct net_region){0};
 }
 
-static muster_status offer_gpu_memory(struct verbs_driver *driver, int nic, enum region_kind kind,
-                                      muster_error *error)
+static muster_status reg_gpu_mr_unless_standby_refuses(struct verbs_provider *provider, int nic,
+                                                       enum net_region_kind kind,
+                                                       muster_error *error)
 {
-    if (!(driver->base.spare >> nic & 1))
-        return register_on_gpu(&driver->ports[nic], kind, error);
+    if (!(provider->base.standby_nics >> nic & 1))
+        return reg_gpu_mr(&provider->ports[nic], kind, error);
     muster_error why;
-    if (register_on_gpu(&driver->ports[nic], kind, &why) != MUSTER_OK) {
-        driver->base.refused |= 1U << nic;
-        log_line(driver->log, LOG_WARN, "RDMA: %s will not stand by: %s", driver->ports[nic].name,
-                 why.text);
+    if (reg_gpu_mr(&provider->ports[nic], kind, &why) != MUSTER_OK) {
+        provider->base.refused |= 1U << nic;
+        log_line(provider->log, LOG_WARN, "RDMA: %s will not stand by: %s",
+                 provider->ports[nic].name, why.text);
     }
     return MUSTER_OK;
 }
 
-muster_status verbs_enrol(struct driver_base *base, enum region_kind kind,
-                          const struct region *region, muster_error *error)
+muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
+                           const struct net_region *region, muster_error *error)
 {
-    struct verbs_driver *driver = (struct verbs_driver *)base;
-    if (region->on_gpu && kind != REGION_BULK)
+    struct verbs_provider *provider = (struct verbs_provider *)base;
+    if (region->on_gpu && kind != REGION_DATA)
         return FAIL(error, MUSTER_INVALID, "only the bulk region can be GPU memory");
-    verbs_withdraw(driver, kind);
+    verbs_dereg_mr(provider, kind);
     if (region->bytes == 0)
         return MUSTER_OK;
 
-    driver->regions[kind] = *region;
+    provider->regions[kind] = *region;
     muster_status status = MUSTER_OK;
     for (int i = 0; i < base->nic_count && status == MUSTER_OK; i++)
-        status = region->on_gpu ? offer_gpu_memory(driver, i, kind, error)
-                                : register_on_host(&driver->ports[i], kind, error);
+        status = region->on_gpu ? reg_gpu_mr_unless_standby_refuses(provider, i, kind, error)
+                                : reg_host_mr(&provider->ports[i], kind, error);
     if (status != MUSTER_OK)
-        verbs_withdraw(driver, kind);
+        verbs_dereg_mr(provider, kind);
     return status;
 }

@@ -13,13 +13,13 @@
 #include "topology/probe/sysfs.h"
 #include "transport/net/verbs/internal_verbs.h"
 
-struct search {
-    struct verbs_driver *driver;
+struct port_search {
+    struct verbs_provider *provider;
     struct ibv_device **devices;
     int device_count;
-    bool faulty;         /* something that was allowed, and is of a usable kind, does not work */
-    muster_error reason; /* the last one, which `passed` still lacks */
-    muster_error passed; /* as "a, b: reason; c" */
+    bool faulty;          /* something that was allowed, and is of a usable kind, does not work */
+    muster_error reason;  /* the last one, which `passed` still lacks */
+    muster_error skipped; /* as "a, b: reason; c" */
 };
 
 static void append(muster_error *text, const char *separator, const char *more)
@@ -28,65 +28,65 @@ static void append(muster_error *text, const char *separator, const char *more)
     snprintf(text->text + used, sizeof text->text - used, "%s%s", used ? separator : "", more);
 }
 
-static void pass_over(struct search *search, const char *name, muster_status status,
+static void skip_port(struct port_search *search, const char *name, muster_status status,
                       const char *reason)
 {
-    log_line(search->driver->log, LOG_INFO, "RDMA: passing over %s: %s", name, reason);
+    log_line(search->provider->log, LOG_INFO, "RDMA: passing over %s: %s", name, reason);
     search->faulty |= status != MUSTER_UNSUPPORTED;
     if (status != MUSTER_UNSUPPORTED) {
-        struct driver_base *base = &search->driver->base;
+        struct net_provider *base = &search->provider->base;
         const size_t used = strlen(base->faulty);
         snprintf(base->faulty + used, sizeof base->faulty - used, "%s%s: %s", used ? ", " : "",
                  name, reason);
         nic_names_append(base->faulty_nics, sizeof base->faulty_nics, name);
-        search->driver->fault = (struct port_fault){.lacks_gid = status == MUSTER_INVALID};
-        error_format(&search->driver->fault.reason, "%s", reason);
+        search->provider->fault = (struct verbs_port_fault){.lacks_gid = status == MUSTER_INVALID};
+        error_format(&search->provider->fault.reason, "%s", reason);
     }
-    const bool differs = search->passed.text[0] && strcmp(search->reason.text, reason) != 0;
+    const bool differs = search->skipped.text[0] && strcmp(search->reason.text, reason) != 0;
     if (differs)
-        append(&search->passed, ": ", search->reason.text);
-    append(&search->passed, differs ? "; " : ", ", name);
+        append(&search->skipped, ": ", search->reason.text);
+    append(&search->skipped, differs ? "; " : ", ", name);
     error_format(&search->reason, "%s", reason);
 }
 
 static void describe(const struct verbs_port *port, const struct ibv_device *device,
                      struct nic *nic)
 {
-    const struct verbs_route *route = &port->route;
+    const struct verbs_address *port_address = &port->address;
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/device", device->ibdev_path);
     sysfs_pci_function(path, nic->bus);
     nic->mbps = sysfs_port_mbps(device->ibdev_path, port->number);
-    nic->infiniband = route->infiniband;
-    nic->address = verbs_route_address(route);
+    nic->infiniband = port_address->infiniband;
+    nic->address = verbs_address_ip(port_address);
     if (!nic->infiniband)
         nic->address.prefix = verbs_subnet_bits(&nic->address);
 
     char address[IP_TEXT_SIZE];
     char kind[32] = "RoCE";
     if (nic->infiniband)
-        snprintf(kind, sizeof kind, "InfiniBand, LID %u", route->lid);
-    log_line(port->driver->log, LOG_INFO, "RDMA: using %s: %s, GID %u (%s/%u), MTU %u, %u Gb/s",
-             nic->name, kind, route->gid_index, ip_text(&nic->address, address),
-             nic->address.prefix, 128U << route->mtu, nic->mbps / 1000);
+        snprintf(kind, sizeof kind, "InfiniBand, LID %u", port_address->lid);
+    log_line(port->provider->log, LOG_INFO, "RDMA: using %s: %s, GID %u (%s/%u), MTU %u, %u Gb/s",
+             nic->name, kind, port_address->gid_index, ip_text(&nic->address, address),
+             nic->address.prefix, 128U << port_address->mtu, nic->mbps / 1000);
 }
 
 void verbs_port_close(struct verbs_port *port)
 {
-    if (port->domain)
-        port->driver->library.dealloc_pd(port->domain);
+    if (port->pd)
+        port->provider->library.dealloc_pd(port->pd);
     if (port->context)
-        port->driver->library.close_device(port->context);
-    port->domain = NULL;
+        port->provider->library.close_device(port->context);
+    port->pd = NULL;
     port->context = NULL;
 }
 
 static muster_status watch_events(const struct verbs_port *port, muster_error *why)
 {
     const int events = port->context->async_fd;
-    struct epoll_event wanted = {EPOLLIN, {.u32 = (uint32_t)(port - port->driver->ports)}};
+    struct epoll_event wanted = {EPOLLIN, {.u32 = (uint32_t)(port - port->provider->ports)}};
     if (fcntl(events, F_SETFL, O_NONBLOCK) != 0 ||
-        epoll_ctl(port->driver->base.descriptor, EPOLL_CTL_ADD, events, &wanted) != 0)
+        epoll_ctl(port->provider->base.descriptor, EPOLL_CTL_ADD, events, &wanted) != 0)
         return FAIL_ERRNO(why, "cannot watch its events");
     return MUSTER_OK;
 }
@@ -95,75 +95,76 @@ static muster_status watch_events(const struct verbs_port *port, muster_error *w
 static muster_status open_port(struct verbs_port *port, struct ibv_device *device, int *port_count,
                                muster_error *why)
 {
-    const struct verbs_library *library = &port->driver->library;
+    const struct verbs_library *library = &port->provider->library;
     port->context = library->open_device(device);
     if (!port->context)
         return FAIL_ERRNO(why, "cannot open it in /dev/infiniband");
     struct ibv_device_attr attributes;
-    const int refused = library->query_device(port->context, &attributes);
-    if (refused)
-        return FAIL(why, MUSTER_DEVICE, "cannot query the device: %s", strerror(refused));
+    const int failure = library->query_device(port->context, &attributes);
+    if (failure)
+        return FAIL(why, MUSTER_DEVICE, "cannot query the device: %s", strerror(failure));
     *port_count = attributes.phys_port_cnt;
-    port->most_completions = attributes.max_cqe;
+    port->max_cqe = attributes.max_cqe;
     if (attributes.vendor_id == VENDOR_AMAZON)
         return FAIL(why, MUSTER_UNSUPPORTED,
                     "AWS's EFA has no RC queue pairs (measure it with --engine nccl)");
     if (device->transport_type != IBV_TRANSPORT_IB)
         return FAIL(why, MUSTER_UNSUPPORTED, "neither InfiniBand nor RoCE");
-    if (!name_filter_allows(port->driver->settings->ib_hca, device->name, port->number))
+    if (!name_filter_allows(port->provider->settings->ib_hca, device->name, port->number))
         return FAIL(why, MUSTER_UNSUPPORTED, "left out by NCCL_IB_HCA");
     if (sysfs_port_manages_switches(device->ibdev_path, port->number))
         return FAIL(why, MUSTER_UNSUPPORTED, "it leads to this server's NVSwitches");
 
-    struct verbs_route route;
-    TRY(verbs_route_find(port, &route, why));
-    port->route = route;
-    port->domain = library->alloc_pd(port->context);
-    if (!port->domain)
+    struct verbs_address port_address;
+    TRY(verbs_address_find(port, &port_address, why));
+    port->address = port_address;
+    port->pd = library->alloc_pd(port->context);
+    if (!port->pd)
         return FAIL_ERRNO(why, "cannot allocate a protection domain");
-    TRY(verbs_try_pair(port, why));
-    port->has_dma_buf = verbs_takes_dma_buf(port);
+    TRY(verbs_probe_qp(port, why));
+    port->has_dma_buf = verbs_supports_dma_buf(port);
     return watch_events(port, why);
 }
 
 /* A device that the list leaves out altogether is not even opened. */
-static bool is_left_out(const char *filter, const char *name)
+static bool is_excluded(const char *filter, const char *name)
 {
     return !name_filter_allows(filter, name, 1) && !name_filter_allows(filter, name, 2) &&
            !name_filter_allows(filter, name, NAME_FILTER_ANY_PORT);
 }
 
-static void try_device(struct search *search, struct ibv_device *device)
+static void try_device(struct port_search *search, struct ibv_device *device)
 {
-    struct verbs_driver *driver = search->driver;
-    if (is_left_out(driver->settings->ib_hca, device->name)) {
-        pass_over(search, device->name, MUSTER_UNSUPPORTED, "left out by NCCL_IB_HCA");
+    struct verbs_provider *provider = search->provider;
+    if (is_excluded(provider->settings->ib_hca, device->name)) {
+        skip_port(search, device->name, MUSTER_UNSUPPORTED, "left out by NCCL_IB_HCA");
         return;
     }
     for (int number = 1, port_count = 1; number <= port_count; number++) {
-        if (driver->base.nic_count == MAX_NICS) {
-            pass_over(search, device->name, MUSTER_UNSUPPORTED, "too many ports are in use");
+        if (provider->base.nic_count == MAX_NICS) {
+            skip_port(search, device->name, MUSTER_UNSUPPORTED, "too many ports are in use");
             return;
         }
-        struct nic *nic = &driver->base.nics[driver->base.nic_count];
-        struct verbs_port *port = &driver->ports[driver->base.nic_count];
+        struct nic *nic = &provider->base.nics[provider->base.nic_count];
+        struct verbs_port *port = &provider->ports[provider->base.nic_count];
         *nic = (struct nic){0};
         snprintf(nic->name, sizeof nic->name, "%.27s:%u", device->name, (uint8_t)number);
-        *port = (struct verbs_port){.driver = driver, .name = nic->name, .number = (uint8_t)number};
+        *port =
+            (struct verbs_port){.provider = provider, .name = nic->name, .number = (uint8_t)number};
 
         muster_error why;
         const muster_status status = open_port(port, device, &port_count, &why);
         if (status == MUSTER_OK) {
             describe(port, device, nic);
-            driver->base.nic_count++;
+            provider->base.nic_count++;
         } else {
-            pass_over(search, nic->name, status, why.text);
+            skip_port(search, nic->name, status, why.text);
             verbs_port_close(port);
         }
     }
 }
 
-static bool is_listed(const struct search *search, const char *name, size_t length)
+static bool is_listed(const struct port_search *search, const char *name, size_t length)
 {
     for (int i = 0; i < search->device_count; i++)
         if (strlen(search->devices[i]->name) == length &&
@@ -173,29 +174,29 @@ static bool is_listed(const struct search *search, const char *name, size_t leng
 }
 
 /* The library says nothing of devices that the kernel has and it cannot use. */
-static void note_hidden_devices(struct search *search)
+static void note_hidden_devices(struct port_search *search)
 {
-    const char *filter = search->driver->settings->ib_hca;
+    const char *filter = search->provider->settings->ib_hca;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/class/infiniband", search->driver->library.sysfs);
+    snprintf(path, sizeof path, "%s/class/infiniband", search->provider->library.sysfs);
     DIR *folder = opendir(path);
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
         if (entry->d_name[0] != '.' && !is_listed(search, entry->d_name, strlen(entry->d_name)) &&
-            !is_left_out(filter, entry->d_name)) {
-            pass_over(search, entry->d_name, MUSTER_DEVICE,
+            !is_excluded(filter, entry->d_name)) {
+            skip_port(search, entry->d_name, MUSTER_DEVICE,
                       "hidden from libibverbs (is ibverbs-providers installed, and "
                       "/dev/infiniband present?)");
-            search->driver->fault.hidden = true;
+            search->provider->fault.hidden = true;
         }
     closedir(folder);
 }
 
-static bool uses_any(const struct verbs_driver *driver, const char *filter)
+static bool uses_any(const struct verbs_provider *provider, const char *filter)
 {
-    for (int i = 0; i < driver->base.nic_count; i++) {
-        const struct verbs_port *port = &driver->ports[i];
+    for (int i = 0; i < provider->base.nic_count; i++) {
+        const struct verbs_port *port = &provider->ports[i];
         if (name_filter_allows(filter, port->context->device->name, port->number))
             return true;
     }
@@ -206,10 +207,10 @@ static bool uses_any(const struct verbs_driver *driver, const char *filter)
  * Each entry of NCCL_IB_HCA should give at least one port. `mlx5` is content with the ports that
  * are cabled, but mlx5_10 does not make up for mlx5_1.
  */
-static void check_named_ports(struct search *search)
+static void check_named_ports(struct port_search *search)
 {
-    struct verbs_driver *driver = search->driver;
-    const char *entry = driver->settings->ib_hca;
+    struct verbs_provider *provider = search->provider;
+    const char *entry = provider->settings->ib_hca;
     if (*entry == '^')
         return;
     const bool exact = *entry == '=';
@@ -218,10 +219,10 @@ static void check_named_ports(struct search *search)
         const bool whole = exact || is_listed(search, entry, strcspn(entry, ":,"));
         char filter[128];
         snprintf(filter, sizeof filter, "%s%.*s", whole ? "=" : "", length, entry);
-        if (!uses_any(driver, filter)) {
-            driver->base.degraded = true;
-            snprintf(driver->base.missing, sizeof driver->base.missing, "%.*s", length, entry);
-            log_line(driver->log, LOG_WARN,
+        if (!uses_any(provider, filter)) {
+            provider->base.degraded = true;
+            snprintf(provider->base.missing, sizeof provider->base.missing, "%.*s", length, entry);
+            log_line(provider->log, LOG_WARN,
                      "RDMA: NCCL_IB_HCA names %.*s, which has no usable port", length, entry);
         }
     }
@@ -233,10 +234,10 @@ static int by_name(const void *a, const void *b)
                       (*(struct ibv_device *const *)b)->name);
 }
 
-muster_status verbs_ports_open(struct verbs_driver *driver, muster_error *error)
+muster_status verbs_ports_open(struct verbs_provider *provider, muster_error *error)
 {
-    struct search search = {.driver = driver};
-    search.devices = driver->library.get_device_list(&search.device_count);
+    struct port_search search = {.provider = provider};
+    search.devices = provider->library.get_device_list(&search.device_count);
     if (!search.devices && errno != ENOSYS)
         return FAIL_ERRNO(error, "the RDMA devices cannot be listed");
     if (search.devices)
@@ -249,12 +250,13 @@ muster_status verbs_ports_open(struct verbs_driver *driver, muster_error *error)
     note_hidden_devices(&search);
     check_named_ports(&search);
     if (search.devices)
-        driver->library.free_device_list(search.devices);
+        provider->library.free_device_list(search.devices);
 
-    if (driver->base.nic_count > 0)
+    if (provider->base.nic_count > 0)
         return MUSTER_OK;
-    if (!search.passed.text[0])
+    if (!search.skipped.text[0])
         return FAIL(error, MUSTER_UNSUPPORTED, "there is no RDMA device");
-    return FAIL(error, search.faulty || driver->base.degraded ? MUSTER_DEVICE : MUSTER_UNSUPPORTED,
-                "no RDMA port is usable: %s: %s", search.passed.text, search.reason.text);
+    return FAIL(error,
+                search.faulty || provider->base.degraded ? MUSTER_DEVICE : MUSTER_UNSUPPORTED,
+                "no RDMA port is usable: %s: %s", search.skipped.text, search.reason.text);
 }

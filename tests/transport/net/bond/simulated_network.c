@@ -7,10 +7,10 @@
 
 enum { DEPTH = 12, HEAD_BYTES = 64, SMALL_MTU = 1000 };
 
-struct fake_strand {
-    struct strand base;
-    struct side *side;
-    struct fake_strand *far;
+struct fake_conn {
+    struct net_conn base;
+    struct simulated_rank *side;
+    struct fake_conn *far;
     int rail;
     bool started, closed, reset, broken;
     uint64_t owed_since;
@@ -18,298 +18,304 @@ struct fake_strand {
     /* What it sends. No count exceeds the next. */
     unsigned reported, landed, pushed, queued;
     struct {
-        struct frame frame;
+        struct net_frame frame;
         uint64_t due;
         char *copy; /* of the source, once that may no longer be read */
     } frames[DEPTH];
 };
 
-static bool is_cut(const struct side *from, int rail)
+static bool is_cut(const struct simulated_rank *from, int rail)
 {
-    const struct side *sides = from->world->sides;
+    const struct simulated_rank *sides = from->simulation->sides;
     return from->dropping[rail] || sides[0].port_down[rail] || sides[1].port_down[rail];
 }
 
-static bool is_cut_either_way(const struct world *world, int rail)
+static bool is_cut_either_way(const struct simulated_network *simulation, int rail)
 {
-    return is_cut(&world->sides[0], rail) || is_cut(&world->sides[1], rail);
+    return is_cut(&simulation->sides[0], rail) || is_cut(&simulation->sides[1], rail);
 }
 
-static bool has_data(const struct frame *frame)
+static bool has_data(const struct net_frame *frame)
 {
     return frame->length > 0 && frame->region != REGION_PADDING;
 }
 
-static void fake_start(struct strand *base, int socket)
+static void fake_start(struct net_conn *base, int socket)
 {
     (void)socket;
-    ((struct fake_strand *)base)->started = true;
+    ((struct fake_conn *)base)->started = true;
 }
 
-static void fake_close(struct strand *base)
+static void fake_close(struct net_conn *base)
 {
-    struct fake_strand *strand = (struct fake_strand *)base;
-    CHECK(!strand->closed);
-    strand->closed = true;
-    for (unsigned i = strand->landed; i != strand->pushed; i++) {
-        const struct frame *frame = &strand->frames[i % DEPTH].frame;
+    struct fake_conn *conn = (struct fake_conn *)base;
+    CHECK(!conn->closed);
+    conn->closed = true;
+    for (unsigned i = conn->landed; i != conn->pushed; i++) {
+        const struct net_frame *frame = &conn->frames[i % DEPTH].frame;
         if (has_data(frame))
-            strand->frames[i % DEPTH].copy =
+            conn->frames[i % DEPTH].copy =
                 memcpy(malloc(frame->length), frame->source, frame->length);
     }
 }
 
-static bool fake_send(struct strand *base, const struct frame *frame)
+static bool fake_send(struct net_conn *base, const struct net_frame *frame)
 {
-    struct fake_strand *strand = (struct fake_strand *)base;
-    CHECK(strand->started && !strand->closed);
-    if (strand->broken || strand->queued - strand->reported == DEPTH)
+    struct fake_conn *conn = (struct fake_conn *)base;
+    CHECK(conn->started && !conn->closed);
+    if (conn->broken || conn->queued - conn->reported == DEPTH)
         return false;
-    strand->frames[strand->queued++ % DEPTH].frame = *frame;
-    strand->side->bytes_sent[strand->rail] += has_data(frame) ? frame->length : 0;
-    strand->side->frames_sent++;
+    conn->frames[conn->queued++ % DEPTH].frame = *frame;
+    conn->side->bytes_sent[conn->rail] += has_data(frame) ? frame->length : 0;
+    conn->side->frames_sent++;
     return true;
 }
 
-static bool fake_push(struct strand *base)
+static bool fake_push(struct net_conn *base)
 {
-    struct fake_strand *strand = (struct fake_strand *)base;
-    struct world *world = strand->side->world;
-    CHECK(!strand->closed);
-    for (; strand->pushed != strand->queued; strand->pushed++) {
-        if (dice_one_in(&world->dice, 16))
+    struct fake_conn *conn = (struct fake_conn *)base;
+    struct simulated_network *simulation = conn->side->simulation;
+    CHECK(!conn->closed);
+    for (; conn->pushed != conn->queued; conn->pushed++) {
+        if (dice_one_in(&simulation->dice, 16))
             return false;
-        strand->frames[strand->pushed % DEPTH].due =
-            world->now + dice_below(&world->dice, WORLD_LATENCY_NS);
-        if (!strand->owed_since)
-            strand->owed_since = world->now;
+        conn->frames[conn->pushed % DEPTH].due =
+            simulation->now + dice_below(&simulation->dice, SIMULATION_LATENCY_NS);
+        if (!conn->owed_since)
+            conn->owed_since = simulation->now;
     }
     return true;
 }
 
-static uint64_t fake_unanswered(struct strand *base)
+static uint64_t fake_unacked_ns(struct net_conn *base)
 {
-    const struct fake_strand *strand = (struct fake_strand *)base;
-    return strand->owed_since ? strand->side->world->now - strand->owed_since : 0;
+    const struct fake_conn *conn = (struct fake_conn *)base;
+    return conn->owed_since ? conn->side->simulation->now - conn->owed_since : 0;
 }
 
 /* As a NIC does, whether or not the far process runs. The source is read as late as possible. */
-static void land(struct fake_strand *strand)
+static void land(struct fake_conn *conn)
 {
-    const struct world *world = strand->side->world;
-    const struct fake_strand *far = strand->far;
-    const struct cargo *cargo = &far->side->cargo;
-    const uint32_t dropping_from = strand->side->dropping_from[strand->rail];
-    if (far->closed || is_cut(strand->side, strand->rail))
+    const struct simulated_network *simulation = conn->side->simulation;
+    const struct fake_conn *far = conn->far;
+    const struct checked_traffic *traffic = &far->side->traffic;
+    const uint32_t dropping_from = conn->side->dropping_from[conn->rail];
+    if (far->closed || is_cut(conn->side, conn->rail))
         return;
-    for (; strand->landed != strand->pushed; strand->landed++) {
-        const struct frame *frame = &strand->frames[strand->landed % DEPTH].frame;
-        const char *copy = strand->frames[strand->landed % DEPTH].copy;
-        if (strand->frames[strand->landed % DEPTH].due > world->now)
+    for (; conn->landed != conn->pushed; conn->landed++) {
+        const struct net_frame *frame = &conn->frames[conn->landed % DEPTH].frame;
+        const char *copy = conn->frames[conn->landed % DEPTH].copy;
+        if (conn->frames[conn->landed % DEPTH].due > simulation->now)
             break;
         if (dropping_from > 0 && HEAD_BYTES + frame->length >= dropping_from)
             return;
         if (has_data(frame))
-            memcpy(cargo->regions[frame->region].start +
-                       cargo->grants[strand->side->rank].start[frame->region] + frame->offset,
+            memcpy(traffic->regions[frame->region].start +
+                       traffic->ranges[conn->side->rank].start[frame->region] + frame->offset,
                    copy ? copy : frame->source, frame->length);
     }
-    if (!is_cut(far->side, strand->rail))
-        strand->owed_since = strand->landed == strand->pushed ? 0 : world->now;
+    if (!is_cut(far->side, conn->rail))
+        conn->owed_since = conn->landed == conn->pushed ? 0 : simulation->now;
 }
 
-static bool fake_poll(struct driver_base *driver, const struct driver_events *events)
+static bool fake_poll(struct net_provider *provider, const struct net_provider_events *events)
 {
-    struct side *side = (struct side *)driver;
-    struct world *world = side->world;
+    struct simulated_rank *side = (struct simulated_rank *)provider;
+    struct simulated_network *simulation = side->simulation;
     bool moved = false;
-    for (int rail = 0; rail < world->route.count; rail++)
+    for (int rail = 0; rail < simulation->nic_pairs.count; rail++)
         events->port_changed(events->context, rail, !side->port_down[rail]);
-    for (int i = 0; i < world->strand_count; i++) {
-        struct fake_strand *strand = world->strands[i], *far = strand->far;
-        if (strand->side != side || !strand->started || strand->closed || strand->broken)
+    for (int i = 0; i < simulation->conn_count; i++) {
+        struct fake_conn *conn = simulation->conns[i], *far = conn->far;
+        if (conn->side != side || !conn->started || conn->closed || conn->broken)
             continue;
-        for (; far->reported != far->landed && !dice_one_in(&world->dice, 8); moved = true)
-            events->arrived(events->context, &strand->base,
+        for (; far->reported != far->landed && !dice_one_in(&simulation->dice, 8); moved = true)
+            events->arrived(events->context, &conn->base,
                             far->frames[far->reported++ % DEPTH].frame.words);
         /* What came before a close is read before it. */
-        strand->broken = strand->reset && (!far->closed || far->reported == far->landed);
-        if (strand->broken)
-            events->broke(events->context, &strand->base, "reset");
+        conn->broken = conn->reset && (!far->closed || far->reported == far->landed);
+        if (conn->broken)
+            events->broke(events->context, &conn->base, "reset");
     }
     return moved;
 }
 
-static struct fake_strand *new_strand(struct world *world, int rank, int rail)
+static struct fake_conn *new_conn(struct simulated_network *simulation, int rank, int rail)
 {
-    struct fake_strand *strand = calloc(1, sizeof *strand);
-    CHECK(strand && world->strand_count < WORLD_MAX_STRANDS);
-    strand->side = &world->sides[rank];
-    strand->rail = rail;
-    return world->strands[world->strand_count++] = strand;
+    struct fake_conn *conn = calloc(1, sizeof *conn);
+    CHECK(conn && simulation->conn_count < SIMULATION_MAX_CONNS);
+    conn->side = &simulation->sides[rank];
+    conn->rail = rail;
+    return simulation->conns[simulation->conn_count++] = conn;
 }
 
 /* A cut rail may still seem to connect, as under verbs, and to one end or to both. */
-static void complete(struct world *world, struct call call)
+static void complete(struct simulated_network *simulation, struct connect_request request)
 {
-    struct bond *lower = world->sides[0].bond, *higher = world->sides[1].bond;
-    if (call.kind == CALL_KNOCK) {
+    struct bond *lower = simulation->sides[0].bond, *higher = simulation->sides[1].bond;
+    if (request.kind == CONNECT_WAKEUP) {
         bond_connect(lower, 1);
-        bond_call_ended(higher, &call, NULL);
+        bond_connect_ended(higher, &request, NULL);
         return;
     }
-    const bool fails = is_cut_either_way(world, call.pair_index) && !dice_one_in(&world->dice, 3);
-    const int lanes = fails ? (int)dice_below(&world->dice, (uint64_t)call.lanes + 1) : call.lanes;
-    struct call answer = call;
+    const bool fails =
+        is_cut_either_way(simulation, request.pair_index) && !dice_one_in(&simulation->dice, 3);
+    const int conns =
+        fails ? (int)dice_below(&simulation->dice, (uint64_t)request.conns + 1) : request.conns;
+    struct connect_request answer = request;
     answer.peer = 0;
-    for (int lane = 0; lane < lanes; lane++) {
-        struct fake_strand *near = new_strand(world, 0, call.pair_index);
-        near->far = new_strand(world, 1, call.pair_index);
+    for (int conn_index = 0; conn_index < conns; conn_index++) {
+        struct fake_conn *near = new_conn(simulation, 0, request.pair_index);
+        near->far = new_conn(simulation, 1, request.pair_index);
         near->far->far = near;
-        bond_take_strand(higher, &answer, lane, &near->far->base, -1);
-        if (fails && lane == lanes - 1)
+        bond_add_conn(higher, &answer, conn_index, &near->far->base, -1);
+        if (fails && conn_index == conns - 1)
             fake_close(&near->base);
         else
-            bond_take_strand(lower, &call, lane, &near->base, -1);
+            bond_add_conn(lower, &request, conn_index, &near->base, -1);
     }
     if (fails)
-        bond_call_ended(lower, &call, "unreachable");
+        bond_connect_ended(lower, &request, "unreachable");
 }
 
-static void place_call(void *context, const struct call *call)
+static void start_connect(void *context, const struct connect_request *request)
 {
-    struct world *world = ((struct side *)context)->world;
+    struct simulated_network *simulation = ((struct simulated_rank *)context)->simulation;
     int vacant = 0;
-    while (world->calls[vacant].due)
-        CHECK(++vacant < WORLD_MAX_CALLS);
-    world->calls[vacant].call = *call;
-    world->calls[vacant].due = world->now + dice_below(&world->dice, 4 * WORLD_LATENCY_NS);
+    while (simulation->requests[vacant].due)
+        CHECK(++vacant < SIMULATION_MAX_REQUESTS);
+    simulation->requests[vacant].connect = *request;
+    simulation->requests[vacant].due =
+        simulation->now + dice_below(&simulation->dice, 4 * SIMULATION_LATENCY_NS);
 }
 
 static uint64_t read_clock(void *context)
 {
-    return ((struct side *)context)->world->now;
+    return ((struct simulated_rank *)context)->simulation->now;
 }
 
-static void find_route(void *context, int peer, struct net_route *route)
+static void find_pairs(void *context, int peer, struct nic_pair_list *pair_list)
 {
     (void)peer;
-    *route = ((struct side *)context)->world->route;
+    *pair_list = ((struct simulated_rank *)context)->simulation->nic_pairs;
 }
 
-static const char *name_nic(void *context, int rank, int nic)
+static const char *get_nic_name(void *context, int rank, int nic)
 {
     (void)context;
-    static const char *const names[2][WORLD_MAX_RAILS] = {{"a0", "a1", "a2", "a3"},
-                                                          {"b0", "b1", "b2", "b3"}};
+    static const char *const names[2][SIMULATION_MAX_RAILS] = {{"a0", "a1", "a2", "a3"},
+                                                               {"b0", "b1", "b2", "b3"}};
     return names[rank][nic];
 }
 
-static muster_status ask_job(void *context, muster_error *error)
+static muster_status get_job_status(void *context, muster_error *error)
 {
     (void)context, (void)error;
     return MUSTER_OK;
 }
 
-static void send_parcel(void *context, int peer, const struct parcel *parcel)
+static void send_message(void *context, int peer, const struct net_message *message)
 {
-    bond_send(((struct side *)context)->bond, peer, parcel);
+    bond_send(((struct simulated_rank *)context)->bond, peer, message);
 }
 
-void world_create(struct world *world)
+void simulation_create(struct simulated_network *simulation)
 {
-    world->now = NS_PER_S;
-    world->ops = (struct driver_ops){.strand_start = fake_start,
-                                     .strand_close = fake_close,
-                                     .send = fake_send,
-                                     .push = fake_push,
-                                     .unanswered = fake_unanswered,
-                                     .poll = fake_poll};
+    simulation->now = NS_PER_S;
+    simulation->ops = (struct net_provider_ops){.conn_start = fake_start,
+                                                .conn_close = fake_close,
+                                                .send = fake_send,
+                                                .push = fake_push,
+                                                .unacked_ns = fake_unacked_ns,
+                                                .poll = fake_poll};
     for (int rank = 0; rank < 2; rank++) {
-        struct side *side = &world->sides[rank];
-        *side = (struct side){.world = world, .rank = rank};
-        side->cargo = (struct cargo){.rank = rank,
-                                     .ranks = 2,
-                                     .slot_bytes = world->slot_bytes,
-                                     .send = send_parcel,
-                                     .context = side};
-        cargo_create(&side->cargo);
-        const struct bond_config config = {.ops = &world->ops,
-                                           .driver = &side->driver,
-                                           .log = &world->log,
+        struct simulated_rank *side = &simulation->sides[rank];
+        *side = (struct simulated_rank){.simulation = simulation, .rank = rank};
+        side->traffic = (struct checked_traffic){.rank = rank,
+                                                 .ranks = 2,
+                                                 .slot_bytes = simulation->slot_bytes,
+                                                 .send = send_message,
+                                                 .context = side};
+        traffic_create(&side->traffic);
+        const struct bond_config config = {.ops = &simulation->ops,
+                                           .provider = &side->provider,
+                                           .log = &simulation->log,
                                            .transport = "simulation",
                                            .rdma = true,
                                            .rank = rank,
                                            .ranks = 2,
-                                           .patience_ns = WORLD_PATIENCE_NS,
-                                           .retries = WORLD_OUTAGE_NS / WORLD_PATIENCE_NS - 1,
+                                           .retry_period_ns = SIMULATION_PATIENCE_NS,
+                                           .retries =
+                                               SIMULATION_OUTAGE_NS / SIMULATION_PATIENCE_NS - 1,
                                            .timeout_ns = 20 * NS_PER_S,
-                                           .no_bonding = world->no_bonding,
-                                           .deliver = cargo_deliver,
-                                           .deliver_context = &side->cargo,
+                                           .no_bonding = simulation->no_bonding,
+                                           .deliver = traffic_deliver,
+                                           .deliver_context = &side->traffic,
                                            .context = side,
                                            .clock = read_clock,
-                                           .route = find_route,
-                                           .nic_name = name_nic,
-                                           .job_status = ask_job,
-                                           .call = place_call};
+                                           .nic_pairs = find_pairs,
+                                           .nic_name = get_nic_name,
+                                           .job_status = get_job_status,
+                                           .connect = start_connect};
         CHECK(bond_create(&side->bond, &config, NULL) == MUSTER_OK);
     }
 }
 
-void world_destroy(struct world *world)
+void simulation_destroy(struct simulated_network *simulation)
 {
     for (int rank = 0; rank < 2; rank++) {
-        bond_destroy(world->sides[rank].bond);
-        cargo_destroy(&world->sides[rank].cargo);
+        bond_destroy(simulation->sides[rank].bond);
+        traffic_destroy(&simulation->sides[rank].traffic);
     }
-    for (int i = 0; i < world->strand_count; i++) {
-        CHECK(world->strands[i]->closed);
+    for (int i = 0; i < simulation->conn_count; i++) {
+        CHECK(simulation->conns[i]->closed);
         for (int j = 0; j < DEPTH; j++)
-            free(world->strands[i]->frames[j].copy);
-        free(world->strands[i]);
+            free(simulation->conns[i]->frames[j].copy);
+        free(simulation->conns[i]);
     }
 }
 
-void world_run(struct world *world, uint64_t span)
+void simulation_run(struct simulated_network *simulation, uint64_t span)
 {
-    for (const uint64_t end = world->now + span; world->now < end;) {
-        world->now += 1 + dice_below(&world->dice, NS_PER_MS);
-        for (int i = 0; i < WORLD_MAX_CALLS; i++) {
-            if (world->calls[i].due && world->calls[i].due <= world->now) {
-                world->calls[i].due = 0;
-                complete(world, world->calls[i].call);
+    for (const uint64_t end = simulation->now + span; simulation->now < end;) {
+        simulation->now += 1 + dice_below(&simulation->dice, NS_PER_MS);
+        for (int i = 0; i < SIMULATION_MAX_REQUESTS; i++) {
+            if (simulation->requests[i].due && simulation->requests[i].due <= simulation->now) {
+                simulation->requests[i].due = 0;
+                complete(simulation, simulation->requests[i].connect);
             }
         }
-        for (int i = 0; i < world->strand_count; i++)
-            land(world->strands[i]);
-        for (struct side *side = world->sides; side < world->sides + 2; side++) {
-            if (world->now < side->frozen_until)
+        for (int i = 0; i < simulation->conn_count; i++)
+            land(simulation->conns[i]);
+        for (struct simulated_rank *side = simulation->sides; side < simulation->sides + 2;
+             side++) {
+            if (simulation->now < side->frozen_until)
                 continue;
-            cargo_pump(&side->cargo);
+            traffic_send(&side->traffic);
             bond_progress(side->bond);
         }
     }
 }
 
-void world_harm(struct world *world, int rail, int end, enum fault fault)
+void simulation_inject(struct simulated_network *simulation, int rail, int end,
+                       enum simulated_fault fault)
 {
-    struct side *side = &world->sides[end];
+    struct simulated_rank *side = &simulation->sides[end];
     side->port_down[rail] |= fault == PORT_DOWN;
     side->dropping[rail] |= fault == DROP || fault == DROP_OUTGOING;
-    world->sides[!end].dropping[rail] |= fault == DROP;
+    simulation->sides[!end].dropping[rail] |= fault == DROP;
     if (fault > RESET)
         side->dropping_from[rail] = fault == DROP_OUTGOING_FRAMES ? HEAD_BYTES : SMALL_MTU;
     if (fault == DROP_LARGE)
-        world->sides[!end].dropping_from[rail] = SMALL_MTU;
-    for (int i = 0; i < world->strand_count && fault == RESET; i++)
-        world->strands[i]->reset |=
-            world->strands[i]->side == side && world->strands[i]->rail == rail;
+        simulation->sides[!end].dropping_from[rail] = SMALL_MTU;
+    for (int i = 0; i < simulation->conn_count && fault == RESET; i++)
+        simulation->conns[i]->reset |=
+            simulation->conns[i]->side == side && simulation->conns[i]->rail == rail;
 }
 
-void world_mend(struct world *world, int rail)
+void simulation_repair(struct simulated_network *simulation, int rail)
 {
-    for (struct side *side = world->sides; side < world->sides + 2; side++) {
+    for (struct simulated_rank *side = simulation->sides; side < simulation->sides + 2; side++) {
         side->port_down[rail] = side->dropping[rail] = false;
         side->dropping_from[rail] = 0;
     }

@@ -10,14 +10,15 @@
 #include "tests/transport/net/checked_traffic.h"
 #include "transport/net/bond/bond.h"
 
-#define WORLD_PATIENCE_NS (160 * NS_PER_MS)
-#define WORLD_OUTAGE_NS (8 * WORLD_PATIENCE_NS) /* for which a link without a rail dials */
-#define WORLD_LATENCY_NS (4 * NS_PER_MS)        /* at most */
+#define SIMULATION_PATIENCE_NS (160 * NS_PER_MS)
+#define SIMULATION_OUTAGE_NS \
+    (8 * SIMULATION_PATIENCE_NS)              /* for which a link without a rail dials */
+#define SIMULATION_LATENCY_NS (4 * NS_PER_MS) /* at most */
 
-enum { WORLD_MAX_RAILS = 4, WORLD_MAX_STRANDS = 1024, WORLD_MAX_CALLS = 16 };
+enum { SIMULATION_MAX_RAILS = 4, SIMULATION_MAX_CONNS = 1024, SIMULATION_MAX_REQUESTS = 16 };
 
 /* Each happens at one end of a rail. */
-enum fault {
+enum simulated_fault {
     PORT_DOWN,
     DROP,
     DROP_OUTGOING,
@@ -28,42 +29,44 @@ enum fault {
     FAULTS
 };
 
-struct side {
-    struct driver_base driver;
-    struct world *world;
+struct simulated_rank {
+    struct net_provider provider;
+    struct simulated_network *simulation;
     int rank;
     struct bond *bond;
-    struct cargo cargo;
+    struct checked_traffic traffic;
     uint64_t frozen_until;
-    bool port_down[WORLD_MAX_RAILS], dropping[WORLD_MAX_RAILS];
-    uint32_t dropping_from[WORLD_MAX_RAILS]; /* the frames of this size and more, with their head */
-    uint64_t bytes_sent[WORLD_MAX_RAILS];
+    bool port_down[SIMULATION_MAX_RAILS], dropping[SIMULATION_MAX_RAILS];
+    uint32_t
+        dropping_from[SIMULATION_MAX_RAILS]; /* the frames of this size and more, with their head */
+    uint64_t bytes_sent[SIMULATION_MAX_RAILS];
     uint64_t frames_sent;
 };
 
-struct world {
+struct simulated_network {
     /* Set these first. */
     struct dice dice;
-    struct net_route route;
+    struct nic_pair_list nic_pairs;
     uint64_t slot_bytes;
     bool no_bonding;
 
     uint64_t now;
     struct log log;
-    struct driver_ops ops;
-    struct side sides[2];
-    struct fake_strand *strands[WORLD_MAX_STRANDS];
-    int strand_count;
+    struct net_provider_ops ops;
+    struct simulated_rank sides[2];
+    struct fake_conn *conns[SIMULATION_MAX_CONNS];
+    int conn_count;
     struct {
-        struct call call;
+        struct connect_request connect;
         uint64_t due; /* 0 for none */
-    } calls[WORLD_MAX_CALLS];
+    } requests[SIMULATION_MAX_REQUESTS];
 };
 
-void world_create(struct world *world);
-void world_destroy(struct world *world);
-void world_run(struct world *world, uint64_t span);
-void world_harm(struct world *world, int rail, int end, enum fault fault);
-void world_mend(struct world *world, int rail);
+void simulation_create(struct simulated_network *simulation);
+void simulation_destroy(struct simulated_network *simulation);
+void simulation_run(struct simulated_network *simulation, uint64_t span);
+void simulation_inject(struct simulated_network *simulation, int rail, int end,
+                       enum simulated_fault fault);
+void simulation_repair(struct simulated_network *simulation, int rail);
 
 #endif

@@ -13,7 +13,7 @@
 TestSuite(net_door, .timeout = 60);
 
 static const struct door_rules rules = {{{1, 2, 3}}, .rank = 2, .ranks = 4, .nic_count = 2};
-static const struct hello rail = {{{1, 2, 3}}, .rank = 1, .generation = 1, .kind = CALL_RAIL};
+static const struct hello rail = {{{1, 2, 3}}, .rank = 1, .generation = 1, .kind = CONNECT_PAIR};
 
 Test(net_door, a_hello_needs_the_secret_and_every_field_in_range)
 {
@@ -25,22 +25,25 @@ Test(net_door, a_hello_needs_the_secret_and_every_field_in_range)
     bad[2].rank = 3;
     bad[3].rank = UINT32_MAX;
     bad[4].generation = 0;
-    bad[5].kind = CALL_KNOCK;
+    bad[5].kind = CONNECT_WAKEUP;
     bad[6].kind = 2;
     bad[7].pair_index = MAX_NICS;
-    bad[8].lane = MAX_LANES;
+    bad[8].conn_index = MAX_CONNS_PER_PAIR;
     bad[9].nic = 2;
-    struct call call;
+    struct connect_request request;
     for (size_t i = 0; i < COUNT_OF(bad); i++)
-        cr_expect_not(door_admits(&rules, &bad[i], &call), "hello %zu", i);
-    cr_expect(door_admits(&rules, &rail, &call) && call.peer == 1 && call.kind == CALL_RAIL);
+        cr_expect_not(door_admits(&rules, &bad[i], &request), "hello %zu", i);
+    cr_expect(door_admits(&rules, &rail, &request) && request.peer == 1 &&
+              request.kind == CONNECT_PAIR);
     bad[5].rank = 3;
-    cr_expect(door_admits(&rules, &bad[5], &call) && call.peer == 3 && call.kind == CALL_KNOCK);
+    cr_expect(door_admits(&rules, &bad[5], &request) && request.peer == 3 &&
+              request.kind == CONNECT_WAKEUP);
 }
 
-static void welcome(void *context, int socket, const struct hello *hello, const struct call *call)
+static void welcome(void *context, int socket, const struct hello *hello,
+                    const struct connect_request *request)
 {
-    (void)hello, (void)call;
+    (void)hello, (void)request;
     ++*(atomic_int *)context;
     CHECK(write(socket, "!", 1) == 1);
     close(socket);

@@ -13,7 +13,7 @@ static void require_nics(struct topology *server, const struct local_settings *s
                          const uint64_t wanted[8])
 {
     uint64_t ports[TOPOLOGY_MAX_GPUS];
-    nics_of_gpus(server, settings, ports);
+    nic_forecast_ports(server, settings, ports);
     for (int gpu = 0; gpu < 8; gpu++)
         cr_assert_eq(ports[gpu], wanted[gpu], "GPU %d has %#lx of: %s", gpu, ports[gpu],
                      topology_describe(server).text);

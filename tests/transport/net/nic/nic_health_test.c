@@ -4,17 +4,18 @@
 
 #include "transport/net/nic/nic_health.h"
 
-static struct survey host_with(uint32_t ranks, uint32_t rails, uint32_t ports, bool faulty)
+static struct nic_health host_with(uint32_t ranks, uint32_t rails, uint32_t ports, bool faulty)
 {
-    struct survey survey = {.ranks = ranks, .rails = {.count = rails}, .ports = {.count = ports}};
+    struct nic_health health = {
+        .ranks = ranks, .rails = {.count = rails}, .ports = {.count = ports}};
     if (faulty)
-        strcpy(survey.faulty, "mlx5_1:1: the port is down");
-    return survey;
+        strcpy(health.faulty, "mlx5_1:1: the port is down");
+    return health;
 }
 
-static bool is_degraded(struct survey one, struct survey other)
+static bool is_degraded(struct nic_health one, struct nic_health other)
 {
-    return surveys_find_fault((struct survey[]){one, other}, 2, &(muster_error){""});
+    return nic_health_find_fault((struct nic_health[]){one, other}, 2, &(muster_error){""});
 }
 
 Test(nic_survey, a_port_that_is_down_counts_unless_its_host_has_too_few_ranks_to_miss_it)

@@ -31,7 +31,7 @@ static void make_host(struct nic_list *list, int host, int nics, int prefix, uin
     *list = (struct nic_list){.host = (uint64_t)host,
                               .stack = (uint64_t)host,
                               .own = own,
-                              .dealt = (uint32_t)((UINT64_C(1) << nics) - 1)};
+                              .assigned = (uint32_t)((UINT64_C(1) << nics) - 1)};
     for (int i = 0; i < nics; i++) {
         char name[32];
         char address[32];
@@ -96,15 +96,15 @@ Test(nic, a_rank_with_one_nic_keeps_it_to_itself)
 /* ---- Rails */
 
 /* As "0=0 1>1 2<2 3-3?": both send, the lower does, the higher does, neither; not expected. */
-static void require_paths(bool rdma, const char *expected)
+static void require_pairs(bool rdma, const char *expected)
 {
-    struct path paths[MAX_NICS];
+    struct nic_pair pairs[MAX_NICS];
     char text[512] = "";
-    const int count = paths_between(&lists[0], &lists[1], rdma, paths);
+    const int count = nic_pairs_between(&lists[0], &lists[1], rdma, pairs);
     for (int i = 0; i < count; i++)
         snprintf(text + strlen(text), sizeof text - strlen(text), "%s%d%c%d%s", i ? " " : "",
-                 paths[i].nics[0], "-><="[paths[i].sends[0] + 2 * paths[i].sends[1]],
-                 paths[i].nics[1], paths[i].expected ? "" : "?");
+                 pairs[i].nics[0], "-><="[pairs[i].sends[0] + 2 * pairs[i].sends[1]],
+                 pairs[i].nics[1], pairs[i].expected ? "" : "?");
     cr_assert_str_eq(text, expected, "'%s', not '%s'", text, expected);
 }
 
@@ -117,26 +117,26 @@ static void make_pair(int nics, int prefix, uint32_t own, uint32_t other_own)
 Test(nic, isolated_rails_are_paired_by_subnet)
 {
     make_pair(2, RAILS, 3, 3);
-    require_paths(true, "0=0 1=1");
+    require_pairs(true, "0=0 1=1");
     make_pair(4, RAILS, 1, 8);
     lists[0].distances[2] = PCI_PHB;
-    require_paths(true, "0>0 3<3 2-2 1-1");
+    require_pairs(true, "0>0 3<3 2-2 1-1");
     make_pair(2, RAILS, 2, 1);
     lists[1].count = 1;
-    require_paths(true, "0=0");
+    require_pairs(true, "0=0");
 }
 
 Test(nic, on_one_fabric_or_a_routed_one_own_nics_pair_with_each_other)
 {
     make_pair(4, FABRIC, 1, 8);
-    require_paths(true, "0=3? 0-0 3-3 1-1 2-2");
-    require_paths(false, "0=3 1-1 2-2 3-0");
+    require_pairs(true, "0=3? 0-0 3-3 1-1 2-2");
+    require_pairs(false, "0=3 1-1 2-2 3-0");
     make_pair(4, ROUTED, 1, 8);
-    require_paths(true, "0=3? 0-0 3-3 1-1 2-2");
-    require_paths(false, "0=3? 1-1? 2-2? 3-0?");
+    require_pairs(true, "0=3? 0-0 3-3 1-1 2-2");
+    require_pairs(false, "0=3? 1-1? 2-2? 3-0?");
     make_pair(2, FABRIC, 3, 1);
     lists[1].count = 1;
-    require_paths(true, "0=0 1=0?");
+    require_pairs(true, "0=0 1=0?");
 }
 
 Test(nic, a_shared_management_subnet_does_not_draw_traffic_from_routed_nics)
@@ -144,8 +144,8 @@ Test(nic, a_shared_management_subnet_does_not_draw_traffic_from_routed_nics)
     make_pair(1, ROUTED, 1, 1);
     add_nic(&lists[0], "eno1", "192.168.0.1", 24)->mbps = 1000;
     add_nic(&lists[1], "eno1", "192.168.0.2", 24)->mbps = 1000;
-    require_paths(true, "0=0 1-1?");
-    require_paths(false, "0=0? 1-1?");
+    require_pairs(true, "0=0 1-1?");
+    require_pairs(false, "0=0? 1-1?");
 }
 
 Test(nic, only_nics_of_one_kind_pair)
@@ -154,10 +154,10 @@ Test(nic, only_nics_of_one_kind_pair)
     add_nic(&lists[0], "a", "fe80::1", 64)->infiniband = true;
     add_nic(&lists[0], "b", "10.0.0.1", 24);
     add_nic(&lists[1], "a", "fe80::2", 64);
-    require_paths(true, "");
+    require_pairs(true, "");
     lists[1].nics[0].infiniband = true;
     add_nic(&lists[1], "b", "10.0.0.2", 24);
-    require_paths(true, "0=0 1-1?");
+    require_pairs(true, "0=0 1-1?");
 }
 
 Test(nic, last_resorts_serve_only_alone_and_only_where_they_are_shared)
@@ -167,20 +167,20 @@ Test(nic, last_resorts_serve_only_alone_and_only_where_they_are_shared)
         add_nic(&lists[end], "docker0", "172.17.0.1", 16)->last_resort = true;
         add_nic(&lists[end], "lo", "127.0.0.1", 8)->last_resort = true;
     }
-    require_paths(false, "0=0");
+    require_pairs(false, "0=0");
     lists[1].nics[0].address.version = 6;
-    require_paths(false, "");
+    require_pairs(false, "");
     lists[1].stack = lists[0].stack;
-    require_paths(false, "1=1? 2-2?");
+    require_pairs(false, "1=1? 2-2?");
 }
 
 Test(nic, ranks_of_one_host_survive_the_loss_of_a_nic_that_both_use)
 {
     make_host(&lists[0], 1, 2, FABRIC, 1);
     make_host(&lists[1], 1, 2, FABRIC, 2);
-    require_paths(true, "0=1? 0-0 1-1");
+    require_pairs(true, "0=1? 0-0 1-1");
     lists[1].own = 1;
-    require_paths(true, "0=0 1-1");
+    require_pairs(true, "0=0 1-1");
 }
 
 Test(nic, after_the_loss_of_any_one_nic_a_sender_or_the_first_standby_works)
@@ -195,17 +195,17 @@ Test(nic, after_the_loss_of_any_one_nic_a_sender_or_the_first_standby_works)
                                  : 1 + (uint32_t)dice_below(&dice, all);
         make_pair(nics, FABRIC + 8 * (round % 3), own[0], own[1]);
 
-        struct path paths[MAX_NICS];
-        const int count = paths_between(&lists[0], &lists[1], true, paths);
+        struct nic_pair pairs[MAX_NICS];
+        const int count = nic_pairs_between(&lists[0], &lists[1], true, pairs);
         uint32_t sending[2] = {0, 0};
         uint32_t connected[2] = {0, 0};
         for (int i = 0, spares = 0; i < count; i++) {
-            const bool stands_in = paths[i].stands_in[0] || paths[i].stands_in[1];
-            if (!paths[i].sends[0] && !paths[i].sends[1] && spares++ && !stands_in)
+            const bool is_fallback = pairs[i].is_fallback[0] || pairs[i].is_fallback[1];
+            if (!pairs[i].sends[0] && !pairs[i].sends[1] && spares++ && !is_fallback)
                 break;
             for (int end = 0; end < 2; end++) {
-                sending[end] |= (uint32_t)paths[i].sends[end] << paths[i].nics[end];
-                connected[end] |= 1U << paths[i].nics[end];
+                sending[end] |= (uint32_t)pairs[i].sends[end] << pairs[i].nics[end];
+                connected[end] |= 1U << pairs[i].nics[end];
             }
         }
         for (int end = 0; end < 2; end++)

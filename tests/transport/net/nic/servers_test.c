@@ -80,25 +80,25 @@ static void build(const struct server *server)
 }
 
 /* For a job of `ranks` on each host, from GPU `first`. */
-static void assign(int host, int first, int ranks, struct survey *survey)
+static void assign(int host, int first, int ranks, struct nic_health *health)
 {
     struct nic_list *order[GPUS];
     for (int rank = 0; rank < ranks; rank++)
         order[rank] = &lists[host][first + rank];
     nics_assign(order, ranks);
-    survey_take(order, ranks, 0, survey);
-    snprintf(survey->host, sizeof survey->host, "node%d", host);
+    nic_health_compute(order, ranks, 0, health);
+    snprintf(health->host, sizeof health->host, "node%d", host);
 }
 
 static bool find_fault(int ranks, const char *faulty, muster_error *note)
 {
-    struct survey surveys[2];
+    struct nic_health healths[2];
     for (int host = 0; host < 2; host++)
-        assign(host, 0, ranks, &surveys[host]);
-    snprintf(surveys[1].faulty, sizeof surveys[1].faulty, "%s", faulty);
+        assign(host, 0, ranks, &healths[host]);
+    snprintf(healths[1].faulty, sizeof healths[1].faulty, "%s", faulty);
     struct fact_list facts = {0};
-    surveys_record(surveys, 2, &facts);
-    const bool found = surveys_find_fault(surveys, 2, note);
+    nic_health_record(healths, 2, &facts);
+    const bool found = nic_health_find_fault(healths, 2, note);
     cr_assert_eq(facts.count, found + (*faulty && *note->text));
     for (const struct fact_entry *at = facts.entries; at < facts.entries + facts.count; at++)
         cr_assert(at->fact.degrades == found && (!*faulty || at->ranks[0] == 2));
@@ -110,26 +110,26 @@ static bool find_fault(int ranks, const char *faulty, muster_error *note)
 static void check_link(const char *name, const int gpus[2], bool crosses)
 {
     const struct nic_list *ends[2] = {&lists[0][gpus[0]], &lists[1][gpus[1]]};
-    struct path paths[MAX_NICS];
-    const int count = paths_between(ends[0], ends[1], true, paths);
+    struct nic_pair pairs[MAX_NICS];
+    const int count = nic_pairs_between(ends[0], ends[1], true, pairs);
     int senders[2] = {0}, sure[2] = {0}, expected = 0;
-    for (const struct path *path = paths; path < paths + count; path++) {
-        const int rails[2] = {rail_of(ends[0], path->nics[0]), rail_of(ends[1], path->nics[1])};
-        cr_assert_eq(path->expected, rails[0] == rails[1] && rails[0] != STORAGE,
+    for (const struct nic_pair *pair = pairs; pair < pairs + count; pair++) {
+        const int rails[2] = {rail_of(ends[0], pair->nics[0]), rail_of(ends[1], pair->nics[1])};
+        cr_assert_eq(pair->expected, rails[0] == rails[1] && rails[0] != STORAGE,
                      "%s, %d-%d: %d-%d", name, gpus[0], gpus[1], rails[0], rails[1]);
-        expected += path->expected;
+        expected += pair->expected;
         for (int end = 0; end < 2; end++) {
-            if (!path->sends[end] && !path->stands_in[end])
+            if (!pair->sends[end] && !pair->is_fallback[end])
                 continue;
             cr_assert_eq(rails[end], gpus[end], "%s, %d-%d", name, gpus[0], gpus[1]);
-            senders[end] += path->sends[end] && rails[!end] == gpus[crosses ? !end : end];
-            sure[end] += path->expected;
+            senders[end] += pair->sends[end] && rails[!end] == gpus[crosses ? !end : end];
+            sure[end] += pair->expected;
         }
     }
     cr_assert(senders[0] == 1 && senders[1] == 1 && sure[0] == 1 && sure[1] == 1 &&
                   expected == GPUS,
               "%s, %d-%d", name, gpus[0], gpus[1]);
-    cr_assert(paths[1].expected, "%s: a rail must stand by before storage does", name);
+    cr_assert(pairs[1].expected, "%s: a rail must stand by before storage does", name);
 }
 
 Test(nic_servers, a_healthy_cluster_sends_by_own_nics_and_expects_only_what_is_cabled)
@@ -141,7 +141,7 @@ Test(nic_servers, a_healthy_cluster_sends_by_own_nics_and_expects_only_what_is_c
         for (int pair = 0; pair < GPUS * GPUS; pair++)
             check_link(server->name, (const int[]){pair / GPUS, pair % GPUS}, true);
         for (int rank = 0; rank < GPUS; rank++)
-            lists[1][rank].twins_only = true;
+            lists[1][rank].same_rail_only = true;
         for (int pair = 0; pair < GPUS * GPUS; pair++)
             check_link(server->name, (const int[]){pair / GPUS, pair % GPUS}, false);
     }
@@ -196,24 +196,24 @@ Test(nic_servers, ports_that_are_down_everywhere_are_stated_only_if_ranks_share_
 
 Test(nic_servers, a_job_that_gets_other_gpus_of_equal_hosts_is_not_degraded)
 {
-    struct survey surveys[2];
+    struct nic_health healths[2];
     muster_error note;
     build(&servers[2]);
-    assign(0, 0, 2, &surveys[0]);
-    assign(1, 1, 2, &surveys[1]);
-    cr_assert_neq(surveys[0].rails.count, surveys[1].rails.count);
-    cr_assert_not(surveys_find_fault(surveys, 2, &note), "%s", note.text);
+    assign(0, 0, 2, &healths[0]);
+    assign(1, 1, 2, &healths[1]);
+    cr_assert_neq(healths[0].rails.count, healths[1].rails.count);
+    cr_assert_not(nic_health_find_fault(healths, 2, &note), "%s", note.text);
 }
 
 Test(nic_servers, a_port_that_refuses_gpu_memory_is_in_no_rail)
 {
     muster_error note;
-    struct path paths[MAX_NICS];
+    struct nic_pair pairs[MAX_NICS];
     build(&servers[0]);
     find_fault(GPUS, "", &note);
     lists[1][0].refused = 1U << 5;
-    const int count = paths_between(&lists[0][0], &lists[1][0], true, paths);
+    const int count = nic_pairs_between(&lists[0][0], &lists[1][0], true, pairs);
     cr_assert_geq(count, GPUS - 1);
     for (int i = 0; i < count; i++)
-        cr_assert(paths[i].nics[1] != 5 && (paths[i].nics[0] != 5 || !paths[i].expected));
+        cr_assert(pairs[i].nics[1] != 5 && (pairs[i].nics[0] != 5 || !pairs[i].expected));
 }

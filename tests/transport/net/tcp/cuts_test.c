@@ -20,7 +20,7 @@ enum { BED_IMPOSSIBLE = 77 };
 /* The bed's switches are in the namespace of its first process. */
 #define BED "nsenter --net=/proc/1/ns/net netns-bed "
 
-static void run_in_bed(const char *options, rank_body *body)
+static void run_in_namespaces(const char *options, rank_body *body)
 {
     if (getenv("NETNS_BED_HOSTS")) {
         setenv("NCCL_SOCKET_IFNAME", "lo", 1);
@@ -52,137 +52,137 @@ static void run_in_bed(const char *options, rank_body *body)
 }
 
 /* With a period of 4.096 us x 2^`timeout`. */
-static void move_in(struct station *station, struct seat *seat, int timeout)
+static void enter_namespace(struct rank_fixture *fixture, struct seat *seat, int timeout)
 {
     const int host = open(seat->rank ? "/run/netns/host1" : "/run/netns/host0", O_RDONLY);
     CHECK(host >= 0 && setns(host, CLONE_NEWNET) == 0);
     close(host);
-    station_init(station, seat);
-    station->settings.ib_disable = 1;
-    station->settings.ib_timeout = timeout;
-    strcpy(station->settings.socket_ifname, "rail");
-    station_open(station);
-    station_start(station);
+    fixture_init(fixture, seat);
+    fixture->settings.ib_disable = 1;
+    fixture->settings.ib_timeout = timeout;
+    strcpy(fixture->settings.socket_ifname, "rail");
+    fixture_open(fixture);
+    fixture_start(fixture);
 }
 
-static void check_loss(struct station *station, const char *command, const char *nic,
+static void check_loss(struct rank_fixture *fixture, const char *command, const char *nic,
                        const char *cause)
 {
-    const struct failover news = ordeal_cause(station, command, FAILOVER_LOST);
-    CHECK(strcmp(news.nic, nic) == 0 && strcmp(news.peer_nic, nic) == 0 && news.degrades);
-    check_text(__FILE__, __LINE__, news.cause, "%s", cause);
+    const struct failover event = scenario_await_failover(fixture, command, FAILOVER_LOST);
+    CHECK(strcmp(event.nic, nic) == 0 && strcmp(event.peer_nic, nic) == 0 && event.degrades);
+    check_text(__FILE__, __LINE__, event.cause, "%s", cause);
 }
 
 /* With NCCL_IB_TIMEOUT=0 silence is never a failure, so only the kernel's events can do this. */
 static void lose_ports(struct seat *seat)
 {
-    struct station station;
-    move_in(&station, seat, 0);
-    ordeal_begin(&station);
-    check_loss(&station, BED "cut 0 0 down", "rail0", "port down");
-    check_loss(&station, BED "cut 1 1 cable", "rail1", "port down");
-    ordeal_cause(&station, BED "repair 0 0", FAILOVER_RESTORED);
-    check_loss(&station, BED "cut 1 2 down", "rail2", "port down");
-    ordeal_end(&station);
-    station_close(&station, true);
+    struct rank_fixture fixture;
+    enter_namespace(&fixture, seat, 0);
+    scenario_begin(&fixture);
+    check_loss(&fixture, BED "cut 0 0 down", "rail0", "port down");
+    check_loss(&fixture, BED "cut 1 1 cable", "rail1", "port down");
+    scenario_await_failover(&fixture, BED "repair 0 0", FAILOVER_RESTORED);
+    check_loss(&fixture, BED "cut 1 2 down", "rail2", "port down");
+    scenario_end(&fixture);
+    fixture_close(&fixture, true);
 }
 
 Test(net_cuts, ports_go_down_one_after_another_and_a_repaired_one_takes_over)
 {
-    run_in_bed("-r 3", lose_ports);
+    run_in_namespaces("-r 3", lose_ports);
 }
 
 Test(net_cuts, the_same_holds_over_ipv6)
 {
-    run_in_bed("-r 3 -6", lose_ports);
+    run_in_namespaces("-r 3 -6", lose_ports);
 }
 
 Test(net_cuts, the_same_holds_with_threads_for_the_bulk)
 {
     setenv("NCCL_SOCKET_NTHREADS", "2", 1);
-    run_in_bed("-r 3", lose_ports);
+    run_in_namespaces("-r 3", lose_ports);
 }
 
 static void lose_packets(struct seat *seat)
 {
-    struct station station;
-    move_in(&station, seat, 15);
-    ordeal_begin(&station);
-    check_loss(&station, BED "cut 0 0 drop", "rail0", "no answer");
-    check_loss(&station, BED "cut 0 1 drop-in", "rail1", "no answer");
-    check_loss(&station, BED "cut 0 2 drop-out", "rail2", "no answer");
-    ordeal_cause(&station, BED "repair 0 2", FAILOVER_RESTORED);
-    ordeal_end(&station);
-    station_close(&station, true);
+    struct rank_fixture fixture;
+    enter_namespace(&fixture, seat, 15);
+    scenario_begin(&fixture);
+    check_loss(&fixture, BED "cut 0 0 drop", "rail0", "no answer");
+    check_loss(&fixture, BED "cut 0 1 drop-in", "rail1", "no answer");
+    check_loss(&fixture, BED "cut 0 2 drop-out", "rail2", "no answer");
+    scenario_await_failover(&fixture, BED "repair 0 2", FAILOVER_RESTORED);
+    scenario_end(&fixture);
+    fixture_close(&fixture, true);
 }
 
 Test(net_cuts, silent_drops_in_either_direction_are_survived)
 {
-    run_in_bed("-r 4", lose_packets);
+    run_in_namespaces("-r 4", lose_packets);
 }
 
 static void lose_last_rail(struct seat *seat)
 {
-    struct station station;
-    move_in(&station, seat, 15);
-    ordeal_begin(&station);
-    ordeal_command(&station, BED "cut 1 0 drop");
-    CHECK_STATUS(seat, station_await_failure(&station), MUSTER_DEVICE);
+    struct rank_fixture fixture;
+    enter_namespace(&fixture, seat, 15);
+    scenario_begin(&fixture);
+    scenario_command(&fixture, BED "cut 1 0 drop");
+    CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_DEVICE);
     CHECK_TEXT(seat, "rank %d and rank %d has no rail left: rail0-rail0: no answer", seat->rank,
                !seat->rank);
     CHECK_STATUS(seat, barrier(seat),
                  MUSTER_OK); /* a link to a rank that has left is not at fault */
-    station_close(&station, true);
+    fixture_close(&fixture, true);
 }
 
 Test(net_cuts, the_loss_of_the_last_rail_names_the_link)
 {
-    run_in_bed("-r 1", lose_last_rail);
+    run_in_namespaces("-r 1", lose_last_rail);
 }
 
 static void freeze_then_lose(struct seat *seat)
 {
-    struct station station;
-    move_in(&station, seat, 14);
-    ordeal_begin(&station);
-    station_meet(&station);
+    struct rank_fixture fixture;
+    enter_namespace(&fixture, seat, 14);
+    scenario_begin(&fixture);
+    fixture_barrier(&fixture);
     if (seat->rank == 1)
-        clock_sleep(15 * settings_ib_timeout_ns(&station.settings));
-    station_meet(&station);
-    CHECK(station_failovers(&station, FAILOVER_LOST, NULL) == 0);
-    check_loss(&station, BED "cut 1 1 drop", "rail1", "no answer");
-    ordeal_end(&station);
-    station_close(&station, true);
+        clock_sleep(15 * settings_ib_timeout_ns(&fixture.settings));
+    fixture_barrier(&fixture);
+    CHECK(fixture_failovers(&fixture, FAILOVER_LOST, NULL) == 0);
+    check_loss(&fixture, BED "cut 1 1 drop", "rail1", "no answer");
+    scenario_end(&fixture);
+    fixture_close(&fixture, true);
 }
 
 Test(net_cuts, a_frozen_peer_costs_no_rail_but_a_drop_does)
 {
-    run_in_bed("-r 2", freeze_then_lose);
+    run_in_namespaces("-r 2", freeze_then_lose);
 }
 
 /* The rank that has something to send gets through, but the one that must dial does not. */
 static void meet_firewall(struct seat *seat)
 {
-    struct station station;
-    move_in(&station, seat, 18);
-    ordeal_command(&station, BED "on 1 nft 'add table inet wall; add chain inet wall in "
-                                 "{ type filter hook input priority 0; }; add rule inet wall in "
-                                 "tcp flags == syn reject with tcp reset'");
+    struct rank_fixture fixture;
+    enter_namespace(&fixture, seat, 18);
+    scenario_command(&fixture, BED "on 1 nft 'add table inet wall; add chain inet wall in "
+                                   "{ type filter hook input priority 0; }; add rule inet wall in "
+                                   "tcp flags == syn reject with tcp reset'");
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     if (seat->rank == 1) {
-        station.cargo.flows[0].to_send = 1;
+        fixture.traffic.flows[0].to_send = 1;
         while (seat->alarms == 0)
-            station_step(&station);
+            fixture_step(&fixture);
     } else {
-        CHECK_STATUS(seat, station_await_failure(&station), MUSTER_DEVICE);
+        CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_DEVICE);
         CHECK_TEXT(seat, "rail0-rail0: cannot connect to rank 1 at 10.77.0.2 port ");
         CHECK_TEXT(seat, "rail1-rail1: cannot connect to rank 1 at 10.77.1.2 port ");
         bootstrap_fail(seat->bootstrap, MUSTER_DEVICE, seat->error.text);
     }
-    station_close(&station, false);
+    fixture_close(&fixture, false);
 }
 
 Test(net_cuts, a_firewall_in_one_direction_is_named_by_the_rank_that_meets_it)
 {
-    run_in_bed("-r 2", meet_firewall);
+    run_in_namespaces("-r 2", meet_firewall);
 }

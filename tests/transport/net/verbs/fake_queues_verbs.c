@@ -8,7 +8,7 @@
 #include "tests/support/check.h"
 #include "tests/transport/net/verbs/fake_verbs.h"
 
-struct fake_queue {
+struct fake_cq {
     struct ibv_cq cq;
     uint64_t added, taken;
     struct {
@@ -17,46 +17,46 @@ struct fake_queue {
     } entries[];
 };
 
-static void complete(struct fake_pair *pair, struct ibv_wc wc, uint64_t frees)
+static void complete(struct fake_qp *fake_qp, struct ibv_wc wc, uint64_t frees)
 {
-    struct fake_queue *queue = (struct fake_queue *)pair->qp.send_cq;
+    struct fake_cq *queue = (struct fake_cq *)fake_qp->qp.send_cq;
     const uint64_t size = (uint64_t)queue->cq.cqe;
     CHECK(queue->added - queue->taken < size);
-    wc.qp_num = pair->qp.qp_num;
+    wc.qp_num = fake_qp->qp.qp_num;
     queue->entries[queue->added % size].wc = wc;
     queue->entries[queue->added++ % size].frees = frees;
 }
 
 /* A failed completion defines no opcode. */
-void fake_fail_pair(struct fake_pair *pair, enum ibv_wc_status status)
+void fake_fail_qp(struct fake_qp *fake_qp, enum ibv_wc_status status)
 {
     struct ibv_wc wc = {.status = status, .opcode = IBV_WC_BIND_MW};
-    pair->qp.state = IBV_QPS_ERR;
-    for (; pair->executed < pair->posted; wc.status = IBV_WC_WR_FLUSH_ERR) {
-        wc.wr_id = pair->sends[pair->executed++ % FAKE_DEPTH].wr.wr_id;
-        complete(pair, wc, pair->executed);
+    fake_qp->qp.state = IBV_QPS_ERR;
+    for (; fake_qp->executed < fake_qp->posted; wc.status = IBV_WC_WR_FLUSH_ERR) {
+        wc.wr_id = fake_qp->sends[fake_qp->executed++ % FAKE_DEPTH].wr.wr_id;
+        complete(fake_qp, wc, fake_qp->executed);
     }
-    for (wc.wr_id = pair->receive_id; pair->receives > 0; pair->receives--)
-        complete(pair, wc, 0);
+    for (wc.wr_id = fake_qp->receive_id; fake_qp->receives > 0; fake_qp->receives--)
+        complete(fake_qp, wc, 0);
 }
 
-static char *reach(const struct fake_pair *pair, uint32_t number, uint64_t address, uint32_t length,
-                   unsigned access, char *on_gpu)
+static char *translate_address(const struct fake_qp *fake_qp, uint32_t number, uint64_t address,
+                               uint32_t length, unsigned access, char *on_gpu)
 {
-    CHECK(number < FAKE_OBJECTS && fake.keys[number]);
-    const struct fake_key *key = fake.keys[number];
+    CHECK(number < FAKE_OBJECTS && fake.mrs[number]);
+    const struct fake_mr *key = fake.mrs[number];
     const uint64_t offset = address - (uintptr_t)key->mr.addr;
-    CHECK(key->mr.pd == pair->qp.pd && (key->access & access) == access);
+    CHECK(key->mr.pd == fake_qp->qp.pd && (key->access & access) == access);
     CHECK(offset < key->mr.length && length <= key->mr.length - offset);
     return key->mr.addr == fake.gpu ? on_gpu + offset : (char *)address;
 }
 
-static const struct fake_port *port_of(const struct fake_pair *pair)
+static const struct fake_port *port_of(const struct fake_qp *fake_qp)
 {
-    return &fake_device_of(pair->qp.context)->ports[pair->attributes.port_num - 1];
+    return &fake_device_of(fake_qp->qp.context)->ports[fake_qp->attributes.port_num - 1];
 }
 
-static void check_connection(const struct fake_pair *from, const struct fake_pair *to)
+static void check_connection(const struct fake_qp *from, const struct fake_qp *to)
 {
     const struct ibv_ah_attr *way = &from->attributes.ah_attr;
     const struct fake_port *port = port_of(to);
@@ -71,52 +71,53 @@ static void check_connection(const struct fake_pair *from, const struct fake_pai
                  sizeof way->grh.dgid) == 0);
 }
 
-static void move_bytes(const struct fake_pair *from, const struct fake_pair *to,
-                       const struct fake_request *request)
+static void move_bytes(const struct fake_qp *from, const struct fake_qp *to,
+                       const struct fake_wr *request)
 {
     const struct ibv_send_wr *wr = &request->wr;
-    const struct ibv_sge *piece = &request->piece;
+    const struct ibv_sge *sge = &request->sge;
     const bool reads = wr->opcode == IBV_WR_RDMA_READ;
     const unsigned access = reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     CHECK(to->attributes.qp_access_flags & access);
     if (wr->num_sge == 0)
         return;
-    char *far = reach(to, ~wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, piece->length, access,
-                      fake.gpu_written);
+    char *far = translate_address(to, ~wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, sge->length,
+                                  access, fake.gpu_written);
     if (reads) {
         CHECK(from->attributes.max_rd_atomic > 0 && to->attributes.max_dest_rd_atomic > 0);
-        memcpy(reach(from, piece->lkey, piece->addr, piece->length, IBV_ACCESS_LOCAL_WRITE, NULL),
-               far, piece->length);
-        if (fake.keys[~wr->wr.rdma.rkey]->mr.addr == fake.gpu)
+        memcpy(translate_address(from, sge->lkey, sge->addr, sge->length, IBV_ACCESS_LOCAL_WRITE,
+                                 NULL),
+               far, sge->length);
+        if (fake.mrs[~wr->wr.rdma.rkey]->mr.addr == fake.gpu)
             memcpy(fake.gpu_visible, fake.gpu_written, fake.gpu_bytes);
     } else if (wr->send_flags & IBV_SEND_INLINE) {
-        memcpy(far, request->copy, piece->length);
+        memcpy(far, request->copy, sge->length);
     } else {
-        memcpy(far, reach(from, piece->lkey, piece->addr, piece->length, 0, fake.gpu_written),
-               piece->length);
+        memcpy(far, translate_address(from, sge->lkey, sge->addr, sge->length, 0, fake.gpu_written),
+               sge->length);
     }
 }
 
-static bool execute_next(struct fake_pair *pair)
+static bool execute_next(struct fake_qp *fake_qp)
 {
-    const struct fake_request *request = &pair->sends[pair->executed % FAKE_DEPTH];
+    const struct fake_wr *request = &fake_qp->sends[fake_qp->executed % FAKE_DEPTH];
     const bool reads = request->wr.opcode == IBV_WR_RDMA_READ;
-    struct fake_pair *to = fake.pairs[pair->attributes.dest_qp_num];
-    if (pair->executed == pair->posted || (reads && fake.holds_reads) ||
-        fake_device_of(pair->qp.context)->is_cut)
+    struct fake_qp *to = fake.qps[fake_qp->attributes.dest_qp_num];
+    if (fake_qp->executed == fake_qp->posted || (reads && fake.holds_reads) ||
+        fake_device_of(fake_qp->qp.context)->is_cut)
         return false;
     if (!to || to->qp.state == IBV_QPS_ERR || (reads && fake.read_status)) {
-        fake_fail_pair(pair, reads ? fake.read_status : IBV_WC_RETRY_EXC_ERR);
+        fake_fail_qp(fake_qp, reads ? fake.read_status : IBV_WC_RETRY_EXC_ERR);
         return false;
     }
-    check_connection(pair, to);
-    move_bytes(pair, to, request);
-    pair->executed++;
+    check_connection(fake_qp, to);
+    move_bytes(fake_qp, to, request);
+    fake_qp->executed++;
     fake.reads += reads;
     if (request->wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
         struct ibv_wc wc = {.wr_id = to->receive_id,
                             .opcode = IBV_WC_RECV_RDMA_WITH_IMM,
-                            .byte_len = request->piece.length,
+                            .byte_len = request->sge.length,
                             .imm_data = request->wr.imm_data};
         CHECK(to->receives-- > 0);
         if (fake.tamper)
@@ -124,27 +125,27 @@ static bool execute_next(struct fake_pair *pair)
         complete(to, wc, 0);
     }
     if (request->wr.send_flags & IBV_SEND_SIGNALED)
-        complete(pair, (struct ibv_wc){.wr_id = request->wr.wr_id}, pair->executed);
+        complete(fake_qp, (struct ibv_wc){.wr_id = request->wr.wr_id}, fake_qp->executed);
     return true;
 }
 
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *into)
 {
-    struct fake_queue *queue = (struct fake_queue *)cq;
+    struct fake_cq *queue = (struct fake_cq *)cq;
     if (fake_refuses("poll_cq"))
         return -1;
     pthread_mutex_lock(&fake.lock);
     fake_device_of(cq->context)->polls++;
-    for (uint32_t number = 0; number <= fake.last_pair; number++)
-        while (fake.pairs[number] && execute_next(fake.pairs[number]))
+    for (uint32_t number = 0; number <= fake.last_qp_num; number++)
+        while (fake.qps[number] && execute_next(fake.qps[number]))
             continue;
     int count = 0;
     for (; count < most && queue->taken < queue->added; count++) {
         const uint64_t at = queue->taken++ % (uint64_t)cq->cqe;
-        struct fake_pair *pair = fake.pairs[queue->entries[at].wc.qp_num];
+        struct fake_qp *fake_qp = fake.qps[queue->entries[at].wc.qp_num];
         into[count] = queue->entries[at].wc;
-        if (pair && queue->entries[at].frees)
-            pair->freed = queue->entries[at].frees;
+        if (fake_qp && queue->entries[at].frees)
+            fake_qp->freed = queue->entries[at].frees;
     }
     pthread_mutex_unlock(&fake.lock);
     return count;
@@ -152,7 +153,7 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *into)
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **rejected)
 {
-    struct fake_pair *pair = (struct fake_pair *)qp;
+    struct fake_qp *fake_qp = (struct fake_qp *)qp;
     *rejected = wr;
     if (fake_refuses("post_send"))
         return errno;
@@ -160,38 +161,38 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
     CHECK(qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_ERR);
     for (fake.doorbells++; wr; wr = wr->next) {
         /* ConnectX takes a piece of no bytes for one of 2 GiB. */
-        CHECK(pair->posted - pair->freed < pair->room.max_send_wr);
+        CHECK(fake_qp->posted - fake_qp->freed < fake_qp->cap.max_send_wr);
         CHECK(wr->num_sge == 0 || (wr->num_sge == 1 && wr->sg_list->length > 0));
-        struct fake_request *request = &pair->sends[pair->posted++ % FAKE_DEPTH];
+        struct fake_wr *request = &fake_qp->sends[fake_qp->posted++ % FAKE_DEPTH];
         request->wr = *wr;
-        request->piece = wr->num_sge ? *wr->sg_list : (struct ibv_sge){0};
+        request->sge = wr->num_sge ? *wr->sg_list : (struct ibv_sge){0};
         fake.signals += (wr->send_flags & IBV_SEND_SIGNALED) != 0;
         if (wr->send_flags & IBV_SEND_INLINE) {
-            CHECK(wr->num_sge && request->piece.length <= pair->room.max_inline_data);
-            memcpy(request->copy, (const void *)request->piece.addr, request->piece.length);
+            CHECK(wr->num_sge && request->sge.length <= fake_qp->cap.max_inline_data);
+            memcpy(request->copy, (const void *)request->sge.addr, request->sge.length);
             fake.inlined++;
         }
     }
     if (qp->state == IBV_QPS_ERR)
-        fake_fail_pair(pair, IBV_WC_WR_FLUSH_ERR);
+        fake_fail_qp(fake_qp, IBV_WC_WR_FLUSH_ERR);
     pthread_mutex_unlock(&fake.lock);
     return 0;
 }
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **rejected)
 {
-    struct fake_pair *pair = (struct fake_pair *)qp;
+    struct fake_qp *fake_qp = (struct fake_qp *)qp;
     *rejected = wr;
     if (fake_refuses("post_recv"))
         return errno;
     pthread_mutex_lock(&fake.lock);
     CHECK(qp->state != IBV_QPS_RESET);
     for (; wr; wr = wr->next) {
-        CHECK(pair->receives++ < pair->room.max_recv_wr);
-        pair->receive_id = wr->wr_id;
+        CHECK(fake_qp->receives++ < fake_qp->cap.max_recv_wr);
+        fake_qp->receive_id = wr->wr_id;
     }
     if (qp->state == IBV_QPS_ERR)
-        fake_fail_pair(pair, IBV_WC_WR_FLUSH_ERR);
+        fake_fail_qp(fake_qp, IBV_WC_WR_FLUSH_ERR);
     pthread_mutex_unlock(&fake.lock);
     return 0;
 }
@@ -205,7 +206,7 @@ static struct ibv_cq *create_cq(struct ibv_context *context, int size, void *own
     CHECK(size > 0 && size <= fake_device_of(context)->attributes.max_cqe && vector == 0);
     if (fake_refuses("create_cq"))
         return NULL;
-    struct fake_queue *queue = fake_new(sizeof *queue + (size_t)size * sizeof *queue->entries);
+    struct fake_cq *queue = fake_new(sizeof *queue + (size_t)size * sizeof *queue->entries);
     queue->cq =
         (struct ibv_cq){.context = context, .channel = channel, .cq_context = owner, .cqe = size};
     return &queue->cq;
@@ -213,37 +214,35 @@ static struct ibv_cq *create_cq(struct ibv_context *context, int size, void *own
 
 static int destroy_cq(struct ibv_cq *cq)
 {
-    for (uint32_t number = 0; number <= fake.last_pair; number++)
-        CHECK(!fake.pairs[number] || fake.pairs[number]->qp.send_cq != cq);
+    for (uint32_t number = 0; number <= fake.last_qp_num; number++)
+        CHECK(!fake.qps[number] || fake.qps[number]->qp.send_cq != cq);
     return fake_delete(cq);
 }
 
-static struct ibv_qp *create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wanted)
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 {
     CHECK(wanted->qp_type == IBV_QPT_RC && wanted->send_cq == wanted->recv_cq);
-    CHECK(wanted->send_cq->context == domain->context && wanted->cap.max_send_wr <= FAKE_DEPTH);
+    CHECK(wanted->send_cq->context == pd->context && wanted->cap.max_send_wr <= FAKE_DEPTH);
     errno = EINVAL;
-    if (wanted->cap.max_inline_data > fake_device_of(domain->context)->most_inline ||
+    if (wanted->cap.max_inline_data > fake_device_of(pd->context)->max_inline ||
         fake_refuses("create_qp"))
         return NULL;
-    struct fake_pair *pair = fake_new(sizeof *pair);
+    struct fake_qp *fake_qp = fake_new(sizeof *fake_qp);
     pthread_mutex_lock(&fake.lock);
-    CHECK(++fake.last_pair < FAKE_OBJECTS);
-    pair->qp = (struct ibv_qp){.context = domain->context,
-                               .pd = domain,
-                               .send_cq = wanted->send_cq,
-                               .qp_num = fake.last_pair};
-    pair->room = wanted->cap;
-    fake.pairs[fake.last_pair] = pair;
+    CHECK(++fake.last_qp_num < FAKE_OBJECTS);
+    fake_qp->qp = (struct ibv_qp){
+        .context = pd->context, .pd = pd, .send_cq = wanted->send_cq, .qp_num = fake.last_qp_num};
+    fake_qp->cap = wanted->cap;
+    fake.qps[fake.last_qp_num] = fake_qp;
     pthread_mutex_unlock(&fake.lock);
-    return &pair->qp;
+    return &fake_qp->qp;
 }
 
 /* The masks are those that ibv_modify_qp(3) requires of an RC pair. */
-static void make_transition(struct fake_pair *pair, const struct ibv_qp_attr *given, int mask)
+static void make_transition(struct fake_qp *fake_qp, const struct ibv_qp_attr *given, int mask)
 {
-    struct ibv_qp_attr *set = &pair->attributes;
-    CHECK(given->qp_state == IBV_QPS_ERR || given->qp_state == pair->qp.state + 1);
+    struct ibv_qp_attr *set = &fake_qp->attributes;
+    CHECK(given->qp_state == IBV_QPS_ERR || given->qp_state == fake_qp->qp.state + 1);
     if (given->qp_state == IBV_QPS_INIT) {
         CHECK(mask == (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
         CHECK(given->port_num >= 1 && given->port_num <= 2);
@@ -270,9 +269,9 @@ static void make_transition(struct fake_pair *pair, const struct ibv_qp_attr *gi
         set->timeout = given->timeout;
     } else {
         CHECK(given->qp_state == IBV_QPS_ERR && mask == 0);
-        fake_fail_pair(pair, IBV_WC_WR_FLUSH_ERR);
+        fake_fail_qp(fake_qp, IBV_WC_WR_FLUSH_ERR);
     }
-    pair->qp.state = given->qp_state;
+    fake_qp->qp.state = given->qp_state;
 }
 
 static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask)
@@ -281,7 +280,7 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask)
     if (fake_refuses("modify_qp"))
         return errno;
     pthread_mutex_lock(&fake.lock);
-    make_transition((struct fake_pair *)qp, given, mask & ~IBV_QP_STATE);
+    make_transition((struct fake_qp *)qp, given, mask & ~IBV_QP_STATE);
     pthread_mutex_unlock(&fake.lock);
     return 0;
 }
@@ -289,7 +288,7 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask)
 static int destroy_qp(struct ibv_qp *qp)
 {
     pthread_mutex_lock(&fake.lock);
-    fake.pairs[qp->qp_num] = NULL;
+    fake.qps[qp->qp_num] = NULL;
     pthread_mutex_unlock(&fake.lock);
     return fake_delete(qp);
 }

@@ -13,17 +13,17 @@
 #include "tests/support/check.h"
 #include "tests/support/temp_folder.h"
 
-struct fake fake = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .last_pair = 16};
+struct fake fake = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .last_qp_num = 16};
 
 struct fake_context {
     struct ibv_context context;
     int events;
 };
 
-void fake_fail(const char *call, int spared, int failures, int cause)
+void fake_fail(const char *call, int calls_before_failure, int failures, int cause)
 {
     fake.failing = call;
-    fake.spared = spared;
+    fake.calls_before_failure = calls_before_failure;
     fake.failures = failures;
     fake.cause = cause;
 }
@@ -31,7 +31,7 @@ void fake_fail(const char *call, int spared, int failures, int cause)
 bool fake_refuses(const char *call)
 {
     if (fake.failures == 0 || (*fake.failing && strcmp(fake.failing, call) != 0) ||
-        fake.spared-- > 0)
+        fake.calls_before_failure-- > 0)
         return false;
     fake.failures--;
     errno = fake.cause;
@@ -79,7 +79,7 @@ struct fake_device *fake_add_infiniband(const char *name)
 
     device->device.transport_type = IBV_TRANSPORT_IB;
     device->attributes = (struct ibv_device_attr){.phys_port_cnt = 1, .max_cqe = 32767};
-    device->most_inline = 220;
+    device->max_inline = 220;
     device->ports[0].attributes = (struct ibv_port_attr){
         .state = IBV_PORT_ACTIVE,
         .active_mtu = IBV_MTU_4096,
@@ -212,59 +212,59 @@ static struct ibv_pd *alloc_pd(struct ibv_context *context)
 {
     if (fake_refuses("alloc_pd"))
         return NULL;
-    struct ibv_pd *domain = fake_new(sizeof *domain);
-    domain->context = context;
-    return domain;
+    struct ibv_pd *pd = fake_new(sizeof *pd);
+    pd->context = context;
+    return pd;
 }
 
-static int dealloc_pd(struct ibv_pd *domain)
+static int dealloc_pd(struct ibv_pd *pd)
 {
     for (int i = 0; i < FAKE_OBJECTS; i++)
-        CHECK((!fake.keys[i] || fake.keys[i]->mr.pd != domain) &&
-              (!fake.pairs[i] || fake.pairs[i]->qp.pd != domain));
-    return fake_delete(domain);
+        CHECK((!fake.mrs[i] || fake.mrs[i]->mr.pd != pd) &&
+              (!fake.qps[i] || fake.qps[i]->qp.pd != pd));
+    return fake_delete(pd);
 }
 
-static struct ibv_mr *add_key(struct ibv_pd *domain, uint64_t address, size_t length,
-                              unsigned access, bool by_dma_buf)
+static struct ibv_mr *add_mr(struct ibv_pd *pd, uint64_t address, size_t length, unsigned access,
+                             bool by_dma_buf)
 {
     CHECK(length > 0 && (access & IBV_ACCESS_LOCAL_WRITE || !(access & IBV_ACCESS_REMOTE_WRITE)));
-    struct fake_key *key = fake_new(sizeof *key);
+    struct fake_mr *key = fake_new(sizeof *key);
     pthread_mutex_lock(&fake.lock);
-    const uint32_t number = ++fake.last_key;
+    const uint32_t number = ++fake.last_lkey;
     CHECK(number < FAKE_OBJECTS);
-    *key = (struct fake_key){
-        {domain->context, domain, (void *)address, length, 0, number, ~number}, access, by_dma_buf};
-    fake.keys[number] = key;
+    *key = (struct fake_mr){
+        {pd->context, pd, (void *)address, length, 0, number, ~number}, access, by_dma_buf};
+    fake.mrs[number] = key;
     pthread_mutex_unlock(&fake.lock);
     return &key->mr;
 }
 
-static struct ibv_mr *reg_mr(struct ibv_pd *domain, void *start, size_t length, uint64_t address,
+static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *start, size_t length, uint64_t address,
                              unsigned access)
 {
     errno = EFAULT;
     if ((start == fake.gpu && !fake.has_peermem) || fake_refuses("reg_mr"))
         return NULL;
     CHECK(address == (uintptr_t)start);
-    return add_key(domain, address, length, access, false);
+    return add_mr(pd, address, length, access, false);
 }
 
-static struct ibv_mr *reg_dmabuf_mr(struct ibv_pd *domain, uint64_t offset, size_t length,
+static struct ibv_mr *reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
                                     uint64_t address, int descriptor, int access)
 {
-    const bool supported = fake_device_of(domain->context)->has_dma_buf;
+    const bool supported = fake_device_of(pd->context)->has_dma_buf;
     errno = supported ? EBADF : EOPNOTSUPP;
     if (!supported || descriptor != FAKE_DMA_BUF || fake_refuses("reg_dmabuf_mr"))
         return NULL;
     CHECK(offset == 0 && length == fake.gpu_bytes && address == (uintptr_t)fake.gpu);
-    return add_key(domain, address, length, (unsigned)access, true);
+    return add_mr(pd, address, length, (unsigned)access, true);
 }
 
 static int dereg_mr(struct ibv_mr *key)
 {
     pthread_mutex_lock(&fake.lock);
-    fake.keys[key->lkey] = NULL;
+    fake.mrs[key->lkey] = NULL;
     pthread_mutex_unlock(&fake.lock);
     return fake_delete(key);
 }

@@ -20,30 +20,30 @@ struct fake_device {
     struct ibv_device device;
     struct ibv_device_attr attributes;
     struct fake_port ports[2];
-    uint32_t most_inline;
+    uint32_t max_inline;
     bool has_dma_buf;
     bool is_cut; /* its packets vanish, and nothing times out */
     int events;  /* where they are written for its latest context */
     int polls;
 };
 
-struct fake_key {
+struct fake_mr {
     struct ibv_mr mr;
     unsigned access;
     bool by_dma_buf;
 };
 
-struct fake_request {
+struct fake_wr {
     struct ibv_send_wr wr;
-    struct ibv_sge piece;
+    struct ibv_sge sge;
     char copy[256];
 };
 
-struct fake_pair {
+struct fake_qp {
     struct ibv_qp qp;
     struct ibv_qp_attr attributes; /* all that were ever set */
-    struct ibv_qp_cap room;
-    struct fake_request sends[FAKE_DEPTH];
+    struct ibv_qp_cap cap;
+    struct fake_wr sends[FAKE_DEPTH];
     uint64_t posted, executed, freed;
     uint64_t receive_id;
     uint32_t receives;
@@ -53,14 +53,14 @@ struct fake {
     pthread_mutex_t lock;
     struct fake_device devices[FAKE_DEVICES];
     int device_count;
-    struct fake_key *keys[FAKE_OBJECTS];   /* by lkey */
-    struct fake_pair *pairs[FAKE_OBJECTS]; /* by number */
-    uint32_t last_key, last_pair;
+    struct fake_mr *mrs[FAKE_OBJECTS]; /* by lkey */
+    struct fake_qp *qps[FAKE_OBJECTS]; /* by number */
+    uint32_t last_lkey, last_qp_num;
     int live; /* objects of any kind, and unacknowledged events */
 
     /* After `spared` calls of that name ("" for any), the next `failures` fail with `cause`. */
     const char *failing;
-    int spared, failures, cause;
+    int calls_before_failure, failures, cause;
 
     /* Writes to the GPU's addresses reach `gpu_visible` only when it is read from. */
     char *gpu, *gpu_written, *gpu_visible;
@@ -86,9 +86,9 @@ void fake_set_gid(struct fake_device *device, int index, const char *text, enum 
 char *fake_add_gpu(size_t bytes);
 void fake_load_peermem(void);
 
-void fake_fail(const char *call, int spared, int failures, int cause);
+void fake_fail(const char *call, int calls_before_failure, int failures, int cause);
 void fake_raise(struct fake_device *device, enum ibv_event_type type, int port);
-void fake_fail_pair(struct fake_pair *pair, enum ibv_wc_status status);
+void fake_fail_qp(struct fake_qp *fake_qp, enum ibv_wc_status status);
 
 /* ---- Between the fake's two files */
 

@@ -7,8 +7,8 @@
 TestSuite(verbs_gpu_direct, .timeout = 60, .fini = folder_remove);
 
 /* The first end has the GPU. */
-static struct end ends[2];
-static struct lane lanes[2];
+static struct verbs_end ends[2];
+static struct test_conn conns[2];
 
 static void open_ends(bool nic_has_dma_buf, int dma_buf)
 {
@@ -16,20 +16,20 @@ static void open_ends(bool nic_has_dma_buf, int dma_buf)
     fake_add_infiniband("b0");
     end_start(&ends[1], "b");
     REQUIRE_OK(&ends[0], end_open(&ends[0], "a"));
-    ends[0].regions[REGION_BULK] =
-        (struct region){fake_add_gpu(RIG_REGION_BYTES), RIG_REGION_BYTES, true, dma_buf};
+    ends[0].regions[REGION_DATA] = (struct net_region){fake_add_gpu(FIXTURE_REGION_BYTES),
+                                                       FIXTURE_REGION_BYTES, true, dma_buf};
 }
 
 static void connect_ends(void)
 {
     open_ends(true, FAKE_DMA_BUF);
-    REQUIRE_OK(&ends[0], end_enrol(&ends[0]));
-    lanes_connect(lanes, ends, 0);
+    REQUIRE_OK(&ends[0], end_reg_mr(&ends[0]));
+    test_conns_connect(conns, ends, 0);
 }
 
 static void close_all(void)
 {
-    lanes_close(lanes);
+    test_conns_close(conns);
     end_close(&ends[0]);
     end_close(&ends[1]);
     cr_assert_eq(fake.live, 0);
@@ -37,20 +37,21 @@ static void close_all(void)
 
 static bool reaches(enum pci_distance distance, bool gpu_has_dma_buf)
 {
-    return driver_verbs.reaches_gpu(ends[0].driver, 0, distance, gpu_has_dma_buf, &ends[0].error);
+    return net_provider_verbs.reaches_gpu(ends[0].provider, 0, distance, gpu_has_dma_buf,
+                                          &ends[0].error);
 }
 
 static void require_registration(bool by_dma_buf)
 {
-    REQUIRE_OK(&ends[0], end_enrol(&ends[0]));
-    const struct fake_key *key = fake.keys[fake.last_key];
+    REQUIRE_OK(&ends[0], end_reg_mr(&ends[0]));
+    const struct fake_mr *key = fake.mrs[fake.last_lkey];
     cr_assert(key->mr.addr == fake.gpu && key->by_dma_buf == by_dma_buf);
     cr_assert(key->access & IBV_ACCESS_RELAXED_ORDERING);
     REQUIRE_TEXT(end_log(&ends[0]), by_dma_buf ? "memory by dma-buf" : "memory by peermem");
 }
 
 /* Until the frames that are under way have arrived, or wait for a flush. */
-static void settle(void)
+static void poll_both_ends(void)
 {
     while (end_poll(&ends[0]))
         continue;
@@ -86,7 +87,7 @@ Test(verbs_gpu_direct, a_nic_without_dma_buf_needs_peermem)
 {
     open_ends(false, FAKE_DMA_BUF);
     cr_assert_not(reaches(PCI_PIX, true));
-    cr_assert_eq(end_enrol(&ends[0]), MUSTER_UNSUPPORTED);
+    cr_assert_eq(end_reg_mr(&ends[0]), MUSTER_UNSUPPORTED);
     REQUIRE_TEXT(ends[0].error.text, "peermem is not loaded, and a0:1 has no dma-buf");
     fake_load_peermem();
     require_registration(false);
@@ -108,37 +109,37 @@ Test(verbs_gpu_direct, host_memory_can_take_the_place_of_refused_gpu_memory_and_
 {
     open_ends(true, FAKE_DMA_BUF);
     fake_fail("reg_dmabuf_mr", 0, 1, EINVAL);
-    cr_assert_eq(end_enrol(&ends[0]), MUSTER_DEVICE);
+    cr_assert_eq(end_reg_mr(&ends[0]), MUSTER_DEVICE);
     REQUIRE_TEXT(ends[0].error.text,
                  "a0:1 cannot register GPU memory by dma-buf: Invalid argument");
-    ends[0].regions[REGION_BULK] = (struct region){0};
-    REQUIRE_OK(&ends[0], end_enrol(&ends[0]));
-    lanes_connect(lanes, ends, 0);
-    lanes_exchange(lanes, 100, 100);
+    ends[0].regions[REGION_DATA] = (struct net_region){0};
+    REQUIRE_OK(&ends[0], end_reg_mr(&ends[0]));
+    test_conns_connect(conns, ends, 0);
+    test_conns_exchange(conns, 100, 100);
     cr_assert_eq(fake.reads, 0);
     close_all();
 }
 
-Test(verbs_gpu_direct, a_spare_port_may_refuse_gpu_memory_and_then_opens_no_strand)
+Test(verbs_gpu_direct, a_spare_port_may_refuse_gpu_memory_and_then_opens_no_conn)
 {
     fake_add_roce("a1", "::ffff:192.0.2.1");
     open_ends(true, FAKE_DMA_BUF);
-    cr_assert_eq(end_enrol(&ends[0]), MUSTER_UNSUPPORTED);
-    ends[0].driver->spare = 2;
-    REQUIRE_OK(&ends[0], end_enrol(&ends[0]));
-    cr_assert_eq(ends[0].driver->refused, 2);
-    cr_assert_eq(lane_open(&lanes[0], &ends[0], 1), MUSTER_DEVICE);
-    lanes_connect(lanes, ends, 0);
-    lanes_exchange(lanes, 50, 50);
+    cr_assert_eq(end_reg_mr(&ends[0]), MUSTER_UNSUPPORTED);
+    ends[0].provider->standby_nics = 2;
+    REQUIRE_OK(&ends[0], end_reg_mr(&ends[0]));
+    cr_assert_eq(ends[0].provider->refused, 2);
+    cr_assert_eq(test_conn_open(&conns[0], &ends[0], 1), MUSTER_DEVICE);
+    test_conns_connect(conns, ends, 0);
+    test_conns_exchange(conns, 50, 50);
     close_all();
 }
 
 Test(verbs_gpu_direct, bytes_are_visible_to_the_gpu_when_their_frame_arrives)
 {
     connect_ends();
-    lanes_exchange(lanes, 300, 0);
+    test_conns_exchange(conns, 300, 0);
     cr_assert_eq(fake.reads, 0, "sending needs no flush");
-    lanes_exchange(lanes, 1500, 1500);
+    test_conns_exchange(conns, 1500, 1500);
     cr_assert_gt(fake.reads, 0);
     close_all();
 }
@@ -147,46 +148,46 @@ Test(verbs_gpu_direct, one_flush_covers_a_burst_but_no_frame_that_completes_late
 {
     connect_ends();
     fake.holds_reads = true;
-    lane_send(&lanes[1], VERBS_WINDOW / 2);
-    driver_verbs.push(lanes[1].strand);
-    settle();
-    lane_send(&lanes[1], VERBS_WINDOW);
-    driver_verbs.push(lanes[1].strand);
-    settle();
-    cr_assert_lt(lanes[0].arrived, VERBS_WINDOW / 2);
+    test_conn_send(&conns[1], VERBS_WINDOW / 2);
+    net_provider_verbs.push(conns[1].net_conn);
+    poll_both_ends();
+    test_conn_send(&conns[1], VERBS_WINDOW);
+    net_provider_verbs.push(conns[1].net_conn);
+    poll_both_ends();
+    cr_assert_lt(conns[0].arrived, VERBS_WINDOW / 2);
     fake.holds_reads = false;
-    settle();
-    cr_assert(lanes[0].arrived == VERBS_WINDOW && fake.reads == 2);
+    poll_both_ends();
+    cr_assert(conns[0].arrived == VERBS_WINDOW && fake.reads == 2);
     close_all();
 }
 
-Test(verbs_gpu_direct, a_failed_flush_breaks_the_strand_and_withholds_its_frames)
+Test(verbs_gpu_direct, a_failed_flush_breaks_the_conn_and_withholds_its_frames)
 {
     connect_ends();
     fake.read_status = IBV_WC_REM_ACCESS_ERR;
-    lane_send(&lanes[1], VERBS_WINDOW);
-    driver_verbs.push(lanes[1].strand);
-    ends_await(ends, &lanes[0].breaks, 1);
-    REQUIRE_TEXT(lanes[0].cause, "GPU flush: ");
-    cr_assert_lt(lanes[0].arrived, VERBS_WINDOW);
+    test_conn_send(&conns[1], VERBS_WINDOW);
+    net_provider_verbs.push(conns[1].net_conn);
+    ends_await(ends, &conns[0].breaks, 1);
+    REQUIRE_TEXT(conns[0].cause, "GPU flush: ");
+    cr_assert_lt(conns[0].arrived, VERBS_WINDOW);
 
     fake.read_status = IBV_WC_SUCCESS;
-    lanes_close(lanes);
-    lanes_connect(lanes, ends, 0);
-    lanes_exchange(lanes, 50, 50);
+    test_conns_close(conns);
+    test_conns_connect(conns, ends, 0);
+    test_conns_exchange(conns, 50, 50);
     close_all();
 }
 
-Test(verbs_gpu_direct, a_flush_never_reads_outside_the_grant)
+Test(verbs_gpu_direct, a_flush_never_reads_outside_the_range)
 {
     connect_ends();
-    const struct frame empty = {0};
-    cr_assert(driver_verbs.send(lanes[1].strand, &empty));
-    ((struct verbs_strand *)lanes[1].strand)->mailbox->out[0].bulk_end =
-        ends[0].grant.bytes[REGION_BULK] + 1;
-    driver_verbs.push(lanes[1].strand);
-    ends_await(ends, &lanes[0].breaks, 1);
-    REQUIRE_TEXT(lanes[0].cause, "outside its grant");
+    const struct net_frame empty = {0};
+    cr_assert(net_provider_verbs.send(conns[1].net_conn, &empty));
+    ((struct verbs_conn *)conns[1].net_conn)->memory->out[0].data_end =
+        ends[0].range.bytes[REGION_DATA] + 1;
+    net_provider_verbs.push(conns[1].net_conn);
+    ends_await(ends, &conns[0].breaks, 1);
+    REQUIRE_TEXT(conns[0].cause, "outside its grant");
     cr_assert_eq(fake.reads, 0);
     close_all();
 }

@@ -11,51 +11,52 @@
 
 #define PATIENCE_NS (30 * NS_PER_S)
 
-muster_status end_open(struct end *end, const char *devices)
+muster_status end_open(struct verbs_end *end, const char *devices)
 {
-    *end = (struct end){.log = {LOG_INFO, memfd_create("log", MFD_CLOEXEC), "# "}};
+    *end = (struct verbs_end){.log = {LOG_INFO, memfd_create("log", MFD_CLOEXEC), "# "}};
     REQUIRE_OK(end, local_settings_read(&end->settings, &end->error));
     snprintf(end->settings.ib_hca, sizeof end->settings.ib_hca, "%s", devices);
     if (getenv("RXE_VM") && fake.device_count == 0)
-        return driver_verbs.open(&end->driver, &end->settings, &end->log, &end->error);
+        return net_provider_verbs.open(&end->provider, &end->settings, &end->log, &end->error);
     const struct verbs_library library = fake_library();
-    return verbs_open(&end->driver, &library, &end->settings, &end->log, &end->error);
+    return verbs_open(&end->provider, &library, &end->settings, &end->log, &end->error);
 }
 
-muster_status end_enrol(struct end *end)
+muster_status end_reg_mr(struct verbs_end *end)
 {
     for (int kind = 0; kind < REGION_COUNT; kind++) {
-        struct region *region = &end->regions[kind];
+        struct net_region *region = &end->regions[kind];
         if (!region->start) {
-            region->start = mmap(NULL, RIG_REGION_BYTES, PROT_READ | PROT_WRITE,
+            region->start = mmap(NULL, FIXTURE_REGION_BYTES, PROT_READ | PROT_WRITE,
                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-            region->bytes = RIG_REGION_BYTES;
+            region->bytes = FIXTURE_REGION_BYTES;
             region->dma_buf = -1;
         }
-        end->grant.start[kind] = RIG_GRANT_START;
-        end->grant.bytes[kind] = (region->bytes - RIG_GRANT_START) / 2;
-        const muster_status status = driver_verbs.enrol(end->driver, kind, region, &end->error);
+        end->range.start[kind] = FIXTURE_RANGE_START;
+        end->range.bytes[kind] = (region->bytes - FIXTURE_RANGE_START) / 2;
+        const muster_status status =
+            net_provider_verbs.reg_mr(end->provider, kind, region, &end->error);
         if (status != MUSTER_OK)
             return status;
     }
     return MUSTER_OK;
 }
 
-void end_start(struct end *end, const char *devices)
+void end_start(struct verbs_end *end, const char *devices)
 {
     REQUIRE_OK(end, end_open(end, devices));
-    REQUIRE_OK(end, end_enrol(end));
+    REQUIRE_OK(end, end_reg_mr(end));
 }
 
-void end_close(struct end *end)
+void end_close(struct verbs_end *end)
 {
-    if (end->driver)
-        driver_verbs.close(end->driver);
-    end->driver = NULL;
+    if (end->provider)
+        net_provider_verbs.close(end->provider);
+    end->provider = NULL;
     close(end->log.descriptor);
 }
 
-const char *end_log(const struct end *end)
+const char *end_log(const struct verbs_end *end)
 {
     static char text[1 << 14];
     const ssize_t length = pread(end->log.descriptor, text, sizeof text - 1, 0);
@@ -64,131 +65,132 @@ const char *end_log(const struct end *end)
 }
 
 /* A mix of empty, inline and larger frames, in both regions. */
-static struct frame frame_number(uint64_t number)
+static struct net_frame frame_number(uint64_t number)
 {
-    static const uint32_t limits[] = {1, 100, 100, RIG_SLOT_BYTES + 1};
+    static const uint32_t limits[] = {1, 100, 100, FIXTURE_SLOT_BYTES + 1};
     struct dice dice = dice_for(number);
-    struct frame frame = {.words = {number}, .region = dice_below(&dice, REGION_COUNT)};
+    struct net_frame frame = {.words = {number}, .region = dice_below(&dice, REGION_COUNT)};
     frame.length = (uint32_t)dice_below(&dice, limits[dice_below(&dice, 4)]);
-    frame.offset = (number % RIG_SLOTS + 1) * RIG_SLOT_BYTES - frame.length;
+    frame.offset = (number % FIXTURE_SLOTS + 1) * FIXTURE_SLOT_BYTES - frame.length;
     for (int i = 1; i < FRAME_WORDS; i++)
         frame.words[i] = dice_bits(&dice);
     return frame;
 }
 
-static char byte_of(const struct frame *frame, uint32_t index)
+static char byte_of(const struct net_frame *frame, uint32_t index)
 {
     return (char)((frame->words[1] >> index % 8 * 8) + index / 8);
 }
 
-static void arrived(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS])
+static void arrived(void *context, struct net_conn *net_conn, const uint64_t words[FRAME_WORDS])
 {
-    const struct end *end = context;
-    struct lane *lane = strand->owner;
-    const struct frame frame = frame_number(lane->arrived++);
-    const struct region *region = &end->regions[frame.region];
+    const struct verbs_end *end = context;
+    struct test_conn *conn = net_conn->owner;
+    const struct net_frame frame = frame_number(conn->arrived++);
+    const struct net_region *region = &end->regions[frame.region];
     const char *landed =
-        (region->on_gpu ? fake.gpu_visible : region->start) + RIG_GRANT_START + frame.offset;
-    CHECK(lane->breaks == 0 && memcmp(words, frame.words, sizeof frame.words) == 0);
+        (region->on_gpu ? fake.gpu_visible : region->start) + FIXTURE_RANGE_START + frame.offset;
+    CHECK(conn->breaks == 0 && memcmp(words, frame.words, sizeof frame.words) == 0);
     for (uint32_t i = 0; i < frame.length; i++)
         CHECK(landed[i] == byte_of(&frame, i));
 }
 
-static void broke(void *context, struct strand *strand, const char *cause)
+static void broke(void *context, struct net_conn *net_conn, const char *cause)
 {
-    struct lane *lane = strand->owner;
-    CHECK(lane->end == context && lane->breaks++ == 0);
-    snprintf(lane->cause, sizeof lane->cause, "%s", cause);
+    struct test_conn *conn = net_conn->owner;
+    CHECK(conn->end == context && conn->breaks++ == 0);
+    snprintf(conn->cause, sizeof conn->cause, "%s", cause);
 }
 
 static void port_changed(void *context, int nic, bool up)
 {
-    struct end *end = context;
-    CHECK(nic >= 0 && nic < end->driver->nic_count);
+    struct verbs_end *end = context;
+    CHECK(nic >= 0 && nic < end->provider->nic_count);
     ++*(up ? &end->ups : &end->downs);
 }
 
-bool end_poll(struct end *end)
+bool end_poll(struct verbs_end *end)
 {
-    const struct driver_events events = {end, arrived, broke, port_changed};
-    return driver_verbs.poll(end->driver, &events);
+    const struct net_provider_events events = {end, arrived, broke, port_changed};
+    return net_provider_verbs.poll(end->provider, &events);
 }
 
-muster_status lane_open(struct lane *lane, struct end *end, int nic)
+muster_status test_conn_open(struct test_conn *conn, struct verbs_end *end, int nic)
 {
-    *lane = (struct lane){.end = end};
-    return driver_verbs.strand_open(end->driver, nic, &end->grant, &lane->strand, &lane->card,
-                                    &end->error);
+    *conn = (struct test_conn){.end = end};
+    return net_provider_verbs.conn_open(end->provider, nic, &end->range, &conn->net_conn,
+                                        &conn->info, &end->error);
 }
 
-void lane_start(struct lane *lane)
+void test_conn_start(struct test_conn *conn)
 {
-    lane->strand->owner = lane;
-    driver_verbs.strand_start(lane->strand, -1);
+    conn->net_conn->owner = conn;
+    net_provider_verbs.conn_start(conn->net_conn, -1);
 }
 
-void lanes_join(struct lane lanes[2], struct end ends[2], int nic)
+void test_conns_join(struct test_conn conns[2], struct verbs_end ends[2], int nic)
 {
     for (int i = 0; i < 2; i++)
-        REQUIRE_OK(&ends[i], lane_open(&lanes[i], &ends[i], nic));
+        REQUIRE_OK(&ends[i], test_conn_open(&conns[i], &ends[i], nic));
     for (int i = 0; i < 2; i++)
-        REQUIRE_OK(&ends[i],
-                   driver_verbs.strand_join(lanes[i].strand, &lanes[!i].card, &ends[i].error));
+        REQUIRE_OK(&ends[i], net_provider_verbs.conn_connect(conns[i].net_conn, &conns[!i].info,
+                                                             &ends[i].error));
 }
 
-void lanes_connect(struct lane lanes[2], struct end ends[2], int nic)
+void test_conns_connect(struct test_conn conns[2], struct verbs_end ends[2], int nic)
 {
-    lanes_join(lanes, ends, nic);
-    lane_start(&lanes[0]);
-    lane_start(&lanes[1]);
+    test_conns_join(conns, ends, nic);
+    test_conn_start(&conns[0]);
+    test_conn_start(&conns[1]);
 }
 
-void lanes_close(struct lane lanes[2])
+void test_conns_close(struct test_conn conns[2])
 {
     for (int i = 0; i < 2; i++) {
-        if (lanes[i].strand)
-            driver_verbs.strand_close(lanes[i].strand);
-        lanes[i].strand = NULL;
+        if (conns[i].net_conn)
+            net_provider_verbs.conn_close(conns[i].net_conn);
+        conns[i].net_conn = NULL;
     }
 }
 
-void lane_send(struct lane *lane, uint64_t until)
+void test_conn_send(struct test_conn *conn, uint64_t until)
 {
-    for (; lane->sent < until; lane->sent++) {
-        struct frame frame = frame_number(lane->sent);
-        const struct region *region = &lane->end->regions[frame.region];
-        const uint64_t from = RIG_GRANT_START + lane->end->grant.bytes[frame.region] + frame.offset;
+    for (; conn->sent < until; conn->sent++) {
+        struct net_frame frame = frame_number(conn->sent);
+        const struct net_region *region = &conn->end->regions[frame.region];
+        const uint64_t from =
+            FIXTURE_RANGE_START + conn->end->range.bytes[frame.region] + frame.offset;
         char *source = (region->on_gpu ? fake.gpu_written : region->start) + from;
         for (uint32_t i = 0; i < frame.length; i++)
             source[i] = byte_of(&frame, i);
         frame.source = frame.length ? region->start + from : NULL;
-        if (!driver_verbs.send(lane->strand, &frame))
+        if (!net_provider_verbs.send(conn->net_conn, &frame))
             return;
     }
 }
 
-void lanes_exchange(struct lane lanes[2], uint64_t forth, uint64_t back)
+void test_conns_exchange(struct test_conn conns[2], uint64_t forth, uint64_t back)
 {
-    const uint64_t until[2] = {lanes[0].sent + forth, lanes[1].sent + back};
+    const uint64_t until[2] = {conns[0].sent + forth, conns[1].sent + back};
     const uint64_t deadline = clock_now() + PATIENCE_NS;
     struct dice dice = dice_for(until[0]);
-    while (lanes[1].arrived < until[0] || lanes[0].arrived < until[1]) {
+    while (conns[1].arrived < until[0] || conns[0].arrived < until[1]) {
         const uint64_t side = dice_below(&dice, 2);
-        struct lane *lane = &lanes[side];
-        const uint64_t burst = lane->sent + dice_below(&dice, 40);
-        lane_send(lane, burst < until[side] ? burst : until[side]);
+        struct test_conn *conn = &conns[side];
+        const uint64_t burst = conn->sent + dice_below(&dice, 40);
+        test_conn_send(conn, burst < until[side] ? burst : until[side]);
         if (!dice_one_in(&dice, 4))
-            driver_verbs.push(lane->strand);
-        if (!dice_one_in(&dice, 4) && !end_poll(lane->end))
+            net_provider_verbs.push(conn->net_conn);
+        if (!dice_one_in(&dice, 4) && !end_poll(conn->end))
             sched_yield();
         if (dice_one_in(&dice, 16))
-            driver_verbs.unanswered(lane->strand);
-        if (lane->breaks || clock_now() > deadline)
-            cr_assert_fail("stopped after %lu frames: %s", lane->arrived, lane->cause);
+            net_provider_verbs.unacked_ns(conn->net_conn);
+        if (conn->breaks || clock_now() > deadline)
+            cr_assert_fail("stopped after %lu frames: %s", conn->arrived, conn->cause);
     }
 }
 
-void ends_await(struct end ends[2], const int *counter, int value)
+void ends_await(struct verbs_end ends[2], const int *counter, int value)
 {
     const uint64_t deadline = clock_now() + PATIENCE_NS;
     while (*counter < value && clock_now() < deadline) {

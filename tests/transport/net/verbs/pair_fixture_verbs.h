@@ -10,24 +10,24 @@
 #include "tests/transport/net/verbs/fake_verbs.h"
 
 /* A frame's slot is used again only after more frames than a strand can have under way. */
-enum { RIG_SLOTS = 32, RIG_SLOT_BYTES = 8192, RIG_GRANT_START = 4096 };
-enum { RIG_REGION_BYTES = RIG_GRANT_START + 2 * RIG_SLOTS * RIG_SLOT_BYTES };
+enum { FIXTURE_SLOTS = 32, FIXTURE_SLOT_BYTES = 8192, FIXTURE_RANGE_START = 4096 };
+enum { FIXTURE_REGION_BYTES = FIXTURE_RANGE_START + 2 * FIXTURE_SLOTS * FIXTURE_SLOT_BYTES };
 
-struct end {
+struct verbs_end {
     struct local_settings settings;
     struct log log;
     muster_error error;
-    struct driver_base *driver;
-    struct region regions[REGION_COUNT];
-    struct grant grant;
+    struct net_provider *provider;
+    struct net_region regions[REGION_COUNT];
+    struct net_remote_range range;
     int downs, ups;
 };
 
 /* One end of a strand. Frame number n is the same on every strand. */
-struct lane {
-    struct end *end;
-    struct strand *strand;
-    struct strand_card card;
+struct test_conn {
+    struct verbs_end *end;
+    struct net_conn *net_conn;
+    struct net_conn_info info;
     uint64_t sent, arrived;
     int breaks;
     char cause[128];
@@ -38,32 +38,32 @@ struct lane {
     cr_assert_not_null(strstr(text, words), "no \"%s\" in: %s", words, text)
 
 /* Over the fake if it has devices. The settings are the defaults, but for `devices` and setenv. */
-muster_status end_open(struct end *end, const char *devices);
+muster_status end_open(struct verbs_end *end, const char *devices);
 
 /* Host memory for the regions that have none yet. */
-muster_status end_enrol(struct end *end);
-void end_start(struct end *end, const char *devices);
-void end_close(struct end *end);
-bool end_poll(struct end *end);
+muster_status end_reg_mr(struct verbs_end *end);
+void end_start(struct verbs_end *end, const char *devices);
+void end_close(struct verbs_end *end);
+bool end_poll(struct verbs_end *end);
 
 /* All that it has logged. Valid until the next call. */
-const char *end_log(const struct end *end);
+const char *end_log(const struct verbs_end *end);
 
-muster_status lane_open(struct lane *lane, struct end *end, int nic);
-void lane_start(struct lane *lane);
+muster_status test_conn_open(struct test_conn *conn, struct verbs_end *end, int nic);
+void test_conn_start(struct test_conn *conn);
 
 /* Opens and joins, but does not start. */
-void lanes_join(struct lane lanes[2], struct end ends[2], int nic);
-void lanes_connect(struct lane lanes[2], struct end ends[2], int nic);
-void lanes_close(struct lane lanes[2]);
+void test_conns_join(struct test_conn conns[2], struct verbs_end ends[2], int nic);
+void test_conns_connect(struct test_conn conns[2], struct verbs_end ends[2], int nic);
+void test_conns_close(struct test_conn conns[2]);
 
 /* Queues frames up to number `until`, as far as there is room. */
-void lane_send(struct lane *lane, uint64_t until);
+void test_conn_send(struct test_conn *conn, uint64_t until);
 
 /* Each lane sends that many more, and all must arrive intact and in order. */
-void lanes_exchange(struct lane lanes[2], uint64_t forth, uint64_t back);
+void test_conns_exchange(struct test_conn conns[2], uint64_t forth, uint64_t back);
 
 /* Polls both ends until the counter reaches a value. */
-void ends_await(struct end ends[2], const int *counter, int value);
+void ends_await(struct verbs_end ends[2], const int *counter, int value);
 
 #endif

@@ -9,17 +9,17 @@
 
 TestSuite(verbs_ports, .timeout = 60, .fini = folder_remove);
 
-static struct end end;
+static struct verbs_end end;
 
 static void require_ports(const char *filter, const char *expected, bool degraded)
 {
     char names[512] = "";
     REQUIRE_OK(&end, end_open(&end, filter));
-    for (int i = 0; i < end.driver->nic_count; i++)
+    for (int i = 0; i < end.provider->nic_count; i++)
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", i ? " " : "",
-                 end.driver->nics[i].name);
+                 end.provider->nics[i].name);
     cr_assert_str_eq(names, expected, "'%s' gives %s", filter, names);
-    cr_assert_eq(end.driver->degraded, degraded, "'%s'", filter);
+    cr_assert_eq(end.provider->degraded, degraded, "'%s'", filter);
     end_close(&end);
     cr_assert_eq(fake.live, 0);
 }
@@ -66,7 +66,7 @@ Test(verbs_ports, a_port_is_described_from_the_library_and_sysfs)
     cr_assert_eq(symlink("../../../devices/pci0000:00/0000:00:01.0/0000:0c:00.1", link), 0);
 
     REQUIRE_OK(&end, end_open(&end, ""));
-    const struct nic *nics = end.driver->nics;
+    const struct nic *nics = end.provider->nics;
     cr_assert_str_eq(nics[0].bus, "0000:0c:00.1");
     cr_assert(nics[0].infiniband && nics[0].mbps == 400000 && nics[0].address.prefix == 64);
     cr_assert(!nics[1].infiniband && !nics[1].bus[0] && nics[1].address.version == 4);
@@ -138,7 +138,7 @@ Test(verbs_ports, ports_beyond_the_limit_are_passed_over)
         fake_add_infiniband(name);
     }
     REQUIRE_OK(&end, end_open(&end, ""));
-    cr_assert_eq(end.driver->nic_count, MAX_NICS);
+    cr_assert_eq(end.provider->nic_count, MAX_NICS);
     REQUIRE_TEXT(end_log(&end), "passing over mlx5_32: too many ports");
     end_close(&end);
 }
@@ -175,48 +175,50 @@ Test(verbs_ports, a_low_limit_on_locked_memory_is_explained)
     fake_add_infiniband("mlx5_1");
     REQUIRE_OK(&end, end_open(&end, ""));
     fake_fail("reg_mr", 3, 1, ENOMEM);
-    cr_assert_eq(end_enrol(&end), MUSTER_NO_MEMORY);
+    cr_assert_eq(end_reg_mr(&end), MUSTER_NO_MEMORY);
     snprintf(words, sizeof words, "at least %d bytes, and its limit is 32768. Set `ulimit -l",
-             2 * 2 * RIG_REGION_BYTES);
+             2 * 2 * FIXTURE_REGION_BYTES);
     REQUIRE_TEXT(end.error.text, words);
     REQUIRE_TEXT(end.error.text, "mlx5_1:1 cannot register memory");
-    cr_assert_null(fake.keys[fake.last_key], "the first NIC's registration is undone");
+    cr_assert_null(fake.mrs[fake.last_lkey], "the first NIC's registration is undone");
     end_close(&end);
 }
 
-static muster_status connect_to_itself(struct lane *lane)
+static muster_status connect_to_itself(struct test_conn *conn)
 {
-    *lane = (struct lane){0};
+    *conn = (struct test_conn){0};
     muster_status status = end_open(&end, "");
-    end.regions[REGION_BULK] = (struct region){fake.gpu, fake.gpu_bytes, true, FAKE_DMA_BUF};
+    end.regions[REGION_DATA] = (struct net_region){fake.gpu, fake.gpu_bytes, true, FAKE_DMA_BUF};
     if (status == MUSTER_OK)
-        status = end_enrol(&end);
+        status = end_reg_mr(&end);
     if (status == MUSTER_OK)
-        status = lane_open(lane, &end, 0);
-    return status == MUSTER_OK ? driver_verbs.strand_join(lane->strand, &lane->card, &end.error)
-                               : status;
+        status = test_conn_open(conn, &end, 0);
+    return status == MUSTER_OK
+               ? net_provider_verbs.conn_connect(conn->net_conn, &conn->info, &end.error)
+               : status;
 }
 
 Test(verbs_ports, whichever_call_fails_it_is_named_and_nothing_is_left_behind)
 {
     fake_add_roce("mlx5_0", "::ffff:192.0.2.1")->has_dma_buf = true;
-    fake_add_gpu(RIG_REGION_BYTES);
+    fake_add_gpu(FIXTURE_REGION_BYTES);
     const int descriptors = count_open_descriptors();
     muster_status status = MUSTER_DEVICE;
-    int spared = 0;
-    for (; status != MUSTER_OK; spared++) {
-        struct lane lane;
-        fake_fail("", spared, 1000, EIO);
-        status = connect_to_itself(&lane);
+    int calls_before_failure = 0;
+    for (; status != MUSTER_OK; calls_before_failure++) {
+        struct test_conn conn;
+        fake_fail("", calls_before_failure, 1000, EIO);
+        status = connect_to_itself(&conn);
         cr_assert(status == MUSTER_OK || strstr(end.error.text, strerror(EIO)) ||
                       strstr(end.error.text, "no routable"),
-                  "call %d: %s", spared, end.error.text);
-        if (lane.strand)
-            driver_verbs.strand_close(lane.strand);
+                  "call %d: %s", calls_before_failure, end.error.text);
+        if (conn.net_conn)
+            net_provider_verbs.conn_close(conn.net_conn);
         end_close(&end);
-        cr_assert(fake.live == 0 && count_open_descriptors() == descriptors, "call %d", spared);
+        cr_assert(fake.live == 0 && count_open_descriptors() == descriptors, "call %d",
+                  calls_before_failure);
     }
-    cr_assert_gt(spared, 20);
+    cr_assert_gt(calls_before_failure, 20);
 }
 
 Test(verbs_ports, a_library_that_is_absent_or_too_old_is_no_crash)

@@ -7,14 +7,14 @@
 #include "tests/transport/net/verbs/pair_fixture_verbs.h"
 #include "transport/net/verbs/internal_verbs.h"
 
-static struct end ends[2];
-static struct lane lanes[2];
+static struct verbs_end ends[2];
+static struct test_conn conns[2];
 static struct fake_device *const near = &fake.devices[0];
 static struct fake_device *const far = &fake.devices[1];
 
 static void close_all(void)
 {
-    lanes_close(lanes);
+    test_conns_close(conns);
     end_close(&ends[0]);
     end_close(&ends[1]);
     cr_assert_eq(fake.live, 0);
@@ -38,43 +38,43 @@ static void connect_ends(void)
 {
     end_start(&ends[0], "a");
     end_start(&ends[1], "b");
-    lanes_connect(lanes, ends, 0);
+    test_conns_connect(conns, ends, 0);
 }
 
 static void reconnect(void)
 {
-    lanes_close(lanes);
-    lanes_connect(lanes, ends, 0);
+    test_conns_close(conns);
+    test_conns_connect(conns, ends, 0);
 }
 
-static struct fake_pair *pair_of(const struct lane *lane)
+static struct fake_qp *qp_of(const struct test_conn *conn)
 {
-    return (struct fake_pair *)((struct verbs_strand *)lane->strand)->pair;
+    return (struct fake_qp *)((struct verbs_conn *)conn->net_conn)->qp;
 }
 
-static void send_and_push(struct lane *lane, uint64_t until)
+static void send_and_push(struct test_conn *conn, uint64_t until)
 {
-    lane_send(lane, until);
-    driver_verbs.push(lane->strand);
+    test_conn_send(conn, until);
+    net_provider_verbs.push(conn->net_conn);
 }
 
 Test(verbs_traffic, frames_arrive_in_order_within_the_depth_of_every_queue)
 {
     add_infiniband();
     connect_ends();
-    lanes_exchange(lanes, 3000, 3000);
-    lanes_exchange(lanes, 3000, 0);
-    lanes_exchange(lanes, 10, 3000);
+    test_conns_exchange(conns, 3000, 3000);
+    test_conns_exchange(conns, 3000, 0);
+    test_conns_exchange(conns, 10, 3000);
     close_all();
 }
 
 Test(verbs_traffic, nics_with_little_or_no_inline_data_work_too)
 {
     add_roce();
-    near->most_inline = 64;
-    far->most_inline = 0;
+    near->max_inline = 64;
+    far->max_inline = 0;
     connect_ends();
-    lanes_exchange(lanes, 500, 500);
+    test_conns_exchange(conns, 500, 500);
     close_all();
 }
 
@@ -82,8 +82,8 @@ Test(verbs_traffic, a_burst_takes_one_doorbell_and_few_completions)
 {
     add_infiniband();
     connect_ends();
-    send_and_push(&lanes[0], 1000);
-    cr_assert_eq(lanes[0].sent, VERBS_WINDOW);
+    send_and_push(&conns[0], 1000);
+    cr_assert_eq(conns[0].sent, VERBS_WINDOW);
     cr_assert(fake.doorbells == 1 && fake.signals <= 3 && fake.inlined > VERBS_WINDOW);
     close_all();
 }
@@ -98,13 +98,13 @@ Test(verbs_traffic, the_settings_reach_a_roce_queue_pair)
     add_roce();
     far->ports[0].attributes.active_mtu = IBV_MTU_1024;
     connect_ends();
-    const struct ibv_qp_attr *set = &pair_of(&lanes[0])->attributes;
+    const struct ibv_qp_attr *set = &qp_of(&conns[0])->attributes;
     cr_assert(set->timeout == 22 && set->retry_cnt == 5 && set->path_mtu == IBV_MTU_1024);
     cr_assert(set->ah_attr.sl == 3 && set->ah_attr.grh.traffic_class == 106);
     cr_assert(set->ah_attr.grh.sgid_index == 3 && set->ah_attr.grh.hop_limit == 255);
     cr_assert_eq(set->qp_access_flags, IBV_ACCESS_REMOTE_WRITE, "peers cannot read");
-    cr_assert_eq(ends[0].driver->strands_per_path, 4);
-    lanes_exchange(lanes, 10, 10);
+    cr_assert_eq(ends[0].provider->conns_per_pair, 4);
+    test_conns_exchange(conns, 10, 10);
     close_all();
 }
 
@@ -112,15 +112,15 @@ Test(verbs_traffic, infiniband_has_a_global_header_only_across_subnets_or_on_dem
 {
     add_infiniband();
     connect_ends();
-    cr_assert_not(pair_of(&lanes[0])->attributes.ah_attr.is_global);
+    cr_assert_not(qp_of(&conns[0])->attributes.ah_attr.is_global);
     far->ports[0].attributes.flags = IBV_QPF_GRH_REQUIRED;
     reconnect();
-    cr_assert(pair_of(&lanes[0])->attributes.ah_attr.is_global);
+    cr_assert(qp_of(&conns[0])->attributes.ah_attr.is_global);
     far->ports[0].attributes.flags = 0;
     fake_set_gid(far, 0, "fec0:0:0:1::2", IBV_GID_TYPE_IB);
     reconnect();
-    cr_assert(pair_of(&lanes[0])->attributes.ah_attr.is_global);
-    lanes_exchange(lanes, 10, 10);
+    cr_assert(qp_of(&conns[0])->attributes.ah_attr.is_global);
+    test_conns_exchange(conns, 10, 10);
     close_all();
 }
 
@@ -131,8 +131,8 @@ Test(verbs_traffic, a_repaired_port_keeps_its_address_at_another_index)
     fake_set_gid(near, 3, "::ffff:198.51.100.9", IBV_GID_TYPE_ROCE_V2);
     fake_set_gid(near, 6, "::ffff:192.0.2.1", IBV_GID_TYPE_ROCE_V2);
     reconnect();
-    cr_assert_eq(pair_of(&lanes[0])->attributes.ah_attr.grh.sgid_index, 6);
-    lanes_exchange(lanes, 10, 10);
+    cr_assert_eq(qp_of(&conns[0])->attributes.ah_attr.grh.sgid_index, 6);
+    test_conns_exchange(conns, 10, 10);
     close_all();
 }
 
@@ -142,7 +142,7 @@ Test(verbs_traffic, queue_pairs_join_the_partition_that_is_asked_for)
     fake_add_infiniband("a0")->ports[0].attributes.pkey_tbl_len = 128;
     fake_add_infiniband("b0")->ports[0].attributes.pkey_tbl_len = 128;
     connect_ends();
-    cr_assert_eq(pair_of(&lanes[0])->attributes.pkey_index, 2);
+    cr_assert_eq(qp_of(&conns[0])->attributes.pkey_index, 2);
     close_all();
 
     setenv("NCCL_IB_PKEY", "0xffff", 1);
@@ -154,15 +154,17 @@ Test(verbs_traffic, a_peer_whose_address_does_not_resolve_is_tried_again_and_the
 {
     add_roce();
     connect_ends();
-    lanes_close(lanes);
+    test_conns_close(conns);
     for (int i = 0; i < 2; i++)
-        REQUIRE_OK(&ends[i], lane_open(&lanes[i], &ends[i], 0));
+        REQUIRE_OK(&ends[i], test_conn_open(&conns[i], &ends[i], 0));
     fake_fail("modify_qp", 0, 5, ETIMEDOUT);
-    cr_assert_eq(driver_verbs.strand_join(lanes[0].strand, &lanes[1].card, &ends[0].error),
+    cr_assert_eq(net_provider_verbs.conn_connect(conns[0].net_conn, &conns[1].info, &ends[0].error),
                  MUSTER_TIMEOUT);
     REQUIRE_TEXT(ends[0].error.text, "a0:1 cannot reach 192.0.2.2 from its GID 3 (192.0.2.1)");
-    REQUIRE_OK(&ends[0], driver_verbs.strand_join(lanes[0].strand, &lanes[1].card, &ends[0].error));
-    REQUIRE_OK(&ends[1], driver_verbs.strand_join(lanes[1].strand, &lanes[0].card, &ends[1].error));
+    REQUIRE_OK(&ends[0],
+               net_provider_verbs.conn_connect(conns[0].net_conn, &conns[1].info, &ends[0].error));
+    REQUIRE_OK(&ends[1],
+               net_provider_verbs.conn_connect(conns[1].net_conn, &conns[0].info, &ends[1].error));
     close_all();
 }
 
@@ -170,26 +172,27 @@ Test(verbs_traffic, an_impossible_card_is_refused)
 {
     add_infiniband();
     connect_ends();
-    const struct verbs_card good = ((struct verbs_strand *)lanes[1].strand)->mine;
-    struct verbs_card bad[10];
+    const struct verbs_conn_info good = ((struct verbs_conn *)conns[1].net_conn)->mine;
+    struct verbs_conn_info bad[10];
     for (int i = 0; i < 10; i++)
         bad[i] = good;
     bad[0].magic++;
-    bad[1].queue_pair = 1 << 24;
-    bad[2].first_packet = 1 << 24;
-    bad[3].route.mtu = 6;
-    bad[4].route.infiniband = 0;
-    bad[5].route.lid = 0;
+    bad[1].qp_num = 1 << 24;
+    bad[2].psn = 1 << 24;
+    bad[3].address.mtu = 6;
+    bad[4].address.infiniband = 0;
+    bad[5].address.lid = 0;
     bad[6].ring.bytes--;
-    bad[7].grants[REGION_BULK].bytes++;
-    bad[8].grants[REGION_CONTROL].address = UINT64_MAX;
-    bad[9].queue_pair = 1;
+    bad[7].ranges[REGION_DATA].bytes++;
+    bad[8].ranges[REGION_CONTROL].address = UINT64_MAX;
+    bad[9].qp_num = 1;
     for (int i = 0; i < 10; i++) {
-        struct lane lane;
-        REQUIRE_OK(&ends[0], lane_open(&lane, &ends[0], 0));
-        memcpy(lane.card.bytes, &bad[i], sizeof bad[i]);
-        cr_assert_eq(driver_verbs.strand_join(lane.strand, &lane.card, NULL), MUSTER_PEER, "%d", i);
-        driver_verbs.strand_close(lane.strand);
+        struct test_conn conn;
+        REQUIRE_OK(&ends[0], test_conn_open(&conn, &ends[0], 0));
+        memcpy(conn.info.bytes, &bad[i], sizeof bad[i]);
+        cr_assert_eq(net_provider_verbs.conn_connect(conn.net_conn, &conn.info, NULL), MUSTER_PEER,
+                     "%d", i);
+        net_provider_verbs.conn_close(conn.net_conn);
     }
     close_all();
 }
@@ -199,13 +202,13 @@ Test(verbs_traffic, no_damaged_card_makes_the_driver_break_a_rule_of_the_library
     add_roce();
     connect_ends();
     int refused = 0;
-    for (size_t bit = 0; bit < 8 * sizeof(struct strand_card); bit++) {
-        struct lane lane;
-        struct strand_card card = lanes[1].card;
-        card.bytes[bit / 8] ^= 1 << bit % 8;
-        REQUIRE_OK(&ends[0], lane_open(&lane, &ends[0], 0));
-        refused += driver_verbs.strand_join(lane.strand, &card, NULL) == MUSTER_PEER;
-        driver_verbs.strand_close(lane.strand);
+    for (size_t bit = 0; bit < 8 * sizeof(struct net_conn_info); bit++) {
+        struct test_conn conn;
+        struct net_conn_info info = conns[1].info;
+        info.bytes[bit / 8] ^= 1 << bit % 8;
+        REQUIRE_OK(&ends[0], test_conn_open(&conn, &ends[0], 0));
+        refused += net_provider_verbs.conn_connect(conn.net_conn, &info, NULL) == MUSTER_PEER;
+        net_provider_verbs.conn_close(conn.net_conn);
     }
     cr_assert_geq(refused, 32 + 3 * 64, "the magic number and the three sizes have no spare bit");
     close_all();
@@ -219,49 +222,49 @@ static void flip_bits(struct ibv_wc *completion)
     completion->byte_len -= !flipped_bits;
 }
 
-Test(verbs_traffic, a_damaged_immediate_or_a_short_entry_breaks_the_strand)
+Test(verbs_traffic, a_damaged_immediate_or_a_short_entry_breaks_the_conn)
 {
     add_infiniband();
     connect_ends();
     fake.tamper = flip_bits;
     for (int bit = 0; bit <= 32; bit++) {
         flipped_bits = (uint32_t)(UINT64_C(1) << bit);
-        send_and_push(&lanes[0], 3);
-        ends_await(ends, &lanes[1].breaks, 1);
-        REQUIRE_TEXT(lanes[1].cause, "impossible immediate");
-        cr_assert_eq(lanes[1].arrived, 0);
+        send_and_push(&conns[0], 3);
+        ends_await(ends, &conns[1].breaks, 1);
+        REQUIRE_TEXT(conns[1].cause, "impossible immediate");
+        cr_assert_eq(conns[1].arrived, 0);
         reconnect();
     }
     close_all();
 }
 
-Test(verbs_traffic, a_peer_that_overruns_the_ring_breaks_the_strand)
+Test(verbs_traffic, a_peer_that_overruns_the_ring_breaks_the_conn)
 {
     add_infiniband();
     connect_ends();
-    send_and_push(&lanes[0], VERBS_WINDOW);
-    ((struct verbs_strand *)lanes[0].strand)->flow.credited++;
-    send_and_push(&lanes[0], VERBS_WINDOW + 1);
-    ((struct verbs_strand *)lanes[1].strand)->flow.started = false;
+    send_and_push(&conns[0], VERBS_WINDOW);
+    ((struct verbs_conn *)conns[0].net_conn)->state.credited++;
+    send_and_push(&conns[0], VERBS_WINDOW + 1);
+    ((struct verbs_conn *)conns[1].net_conn)->state.started = false;
     end_poll(&ends[1]);
-    REQUIRE_TEXT(((struct verbs_strand *)lanes[1].strand)->flow.cause, "impossible immediate");
+    REQUIRE_TEXT(((struct verbs_conn *)conns[1].net_conn)->state.cause, "impossible immediate");
     close_all();
 }
 
-Test(verbs_traffic, a_frame_outside_its_grant_or_region_is_never_posted)
+Test(verbs_traffic, a_frame_outside_its_range_or_region_is_never_posted)
 {
     add_infiniband();
     connect_ends();
     const char *start = ends[0].regions[0].start;
-    const struct frame frames[] = {
-        {.source = start, .offset = ends[0].grant.bytes[0] - 1, .length = 2},
+    const struct net_frame frames[] = {
+        {.source = start, .offset = ends[0].range.bytes[0] - 1, .length = 2},
         {.source = start, .offset = UINT64_MAX, .length = 2},
-        {.source = start + RIG_REGION_BYTES - 1, .length = 2},
+        {.source = start + FIXTURE_REGION_BYTES - 1, .length = 2},
         {.source = NULL, .length = 2},
     };
     for (size_t i = 0; i < sizeof frames / sizeof *frames; i++) {
-        cr_assert_not(driver_verbs.send(lanes[0].strand, &frames[i]));
-        ends_await(ends, &lanes[0].breaks, 1);
+        cr_assert_not(net_provider_verbs.send(conns[0].net_conn, &frames[i]));
+        ends_await(ends, &conns[0].breaks, 1);
         reconnect();
     }
     cr_assert_eq(fake.doorbells, 0);
@@ -270,18 +273,18 @@ Test(verbs_traffic, a_frame_outside_its_grant_or_region_is_never_posted)
 
 Test(verbs_traffic, frames_that_come_before_the_start_wait_for_it)
 {
-    struct lane early[2];
+    struct test_conn early[2];
     add_infiniband();
     connect_ends();
-    lanes_join(early, ends, 0);
-    lane_start(&early[0]);
+    test_conns_join(early, ends, 0);
+    test_conn_start(&early[0]);
     send_and_push(&early[0], 5);
     end_poll(&ends[1]);
     cr_assert_eq(early[1].arrived, 0);
-    lane_start(&early[1]);
+    test_conn_start(&early[1]);
     end_poll(&ends[1]);
     cr_assert_eq(early[1].arrived, 5);
-    lanes_close(early);
+    test_conns_close(early);
     close_all();
 }
 
@@ -289,46 +292,46 @@ Test(verbs_traffic, a_failure_is_reported_once_and_after_the_frames_before_it)
 {
     add_infiniband();
     connect_ends();
-    send_and_push(&lanes[0], 5);
+    send_and_push(&conns[0], 5);
     end_poll(&ends[0]);
-    fake_fail_pair(pair_of(&lanes[1]), IBV_WC_RETRY_EXC_ERR);
-    ends_await(ends, &lanes[1].breaks, 1);
-    cr_assert_eq(lanes[1].arrived, 5);
-    send_and_push(&lanes[1], 1);
-    cr_assert_eq(lanes[1].sent, 0);
-    send_and_push(&lanes[0], 9);
-    ends_await(ends, &lanes[0].breaks, 1);
-    REQUIRE_TEXT(lanes[0].cause, "retries exceeded");
+    fake_fail_qp(qp_of(&conns[1]), IBV_WC_RETRY_EXC_ERR);
+    ends_await(ends, &conns[1].breaks, 1);
+    cr_assert_eq(conns[1].arrived, 5);
+    send_and_push(&conns[1], 1);
+    cr_assert_eq(conns[1].sent, 0);
+    send_and_push(&conns[0], 9);
+    ends_await(ends, &conns[0].breaks, 1);
+    REQUIRE_TEXT(conns[0].cause, "retries exceeded");
     close_all();
 }
 
-Test(verbs_traffic, a_call_that_fails_amid_traffic_breaks_the_strand)
+Test(verbs_traffic, a_call_that_fails_amid_traffic_breaks_the_conn)
 {
     static const char *const calls[] = {"post_send", "post_recv", "poll_cq"};
     add_infiniband();
     connect_ends();
     for (int i = 0; i < 3; i++) {
-        send_and_push(&lanes[1], 1);
+        send_and_push(&conns[1], 1);
         fake_fail(calls[i], 0, 1, EIO);
-        send_and_push(&lanes[0], 1);
-        ends_await(ends, &lanes[0].breaks, 1);
+        send_and_push(&conns[0], 1);
+        ends_await(ends, &conns[0].breaks, 1);
         reconnect();
     }
     close_all();
 }
 
-Test(verbs_traffic, the_completions_of_closed_strands_reach_no_other)
+Test(verbs_traffic, the_completions_of_closed_conns_reach_no_other)
 {
     add_infiniband();
     connect_ends();
     for (int round = 0; round < 200; round++) {
-        send_and_push(&lanes[0], 1000);
-        send_and_push(&lanes[1], 1000);
+        send_and_push(&conns[0], 1000);
+        send_and_push(&conns[1], 1000);
         end_poll(&ends[round % 2]);
         reconnect();
-        lanes_exchange(lanes, 40, 40);
+        test_conns_exchange(conns, 40, 40);
     }
-    cr_assert_lt(fake.last_key, 10, "their places are used again");
+    cr_assert_lt(fake.last_lkey, 10, "their places are used again");
     close_all();
 }
 
@@ -336,78 +339,79 @@ Test(verbs_traffic, closing_stops_a_queue_pair_at_once_and_leaves_its_destructio
 {
     add_infiniband();
     connect_ends();
-    lanes_exchange(lanes, 10, 10);
-    const struct verbs_strand *strand = (const struct verbs_strand *)lanes[0].strand;
-    lanes_close(lanes);
-    cr_assert(strand->pair && strand->pair->state == IBV_QPS_ERR);
-    lanes_connect(lanes, ends, 0);
-    cr_assert_null(strand->pair);
+    test_conns_exchange(conns, 10, 10);
+    const struct verbs_conn *net_conn = (const struct verbs_conn *)conns[0].net_conn;
+    test_conns_close(conns);
+    cr_assert(net_conn->qp && net_conn->qp->state == IBV_QPS_ERR);
+    test_conns_connect(conns, ends, 0);
+    cr_assert_null(net_conn->qp);
     close_all();
 }
 
-Test(verbs_traffic, a_thousand_strands_can_fail_at_once)
+Test(verbs_traffic, a_thousand_conns_can_fail_at_once)
 {
     enum { PEERS = 1000 };
-    static struct lane many[PEERS][2];
+    static struct test_conn many[PEERS][2];
     add_infiniband();
     connect_ends();
     for (int i = 0; i < PEERS; i++)
-        lanes_connect(many[i], ends, 0);
-    lanes_exchange(many[PEERS - 1], 100, 100);
+        test_conns_connect(many[i], ends, 0);
+    test_conns_exchange(many[PEERS - 1], 100, 100);
     for (int i = 0; i < PEERS; i++) {
         send_and_push(&many[i][0], 1000);
-        fake_fail_pair(pair_of(&many[i][0]), IBV_WC_RETRY_EXC_ERR);
+        fake_fail_qp(qp_of(&many[i][0]), IBV_WC_RETRY_EXC_ERR);
     }
     for (int i = 0; i < PEERS; i++)
         ends_await(ends, &many[i][0].breaks, 1);
     for (int i = 0; i < PEERS; i++)
-        lanes_close(many[i]);
-    lanes_exchange(lanes, 10, 10);
+        test_conns_close(many[i]);
+    test_conns_exchange(conns, 10, 10);
     close_all();
 }
 
 static void *open_and_close(void *unused)
 {
     for (int i = 0; i < 300; i++) {
-        struct strand *strand = NULL;
-        struct strand_card card;
-        CHECK(!driver_verbs.strand_open(ends[0].driver, 0, &ends[0].grant, &strand, &card, NULL));
-        CHECK(!driver_verbs.strand_join(strand, &card, NULL));
-        driver_verbs.strand_close(strand);
+        struct net_conn *net_conn = NULL;
+        struct net_conn_info info;
+        CHECK(!net_provider_verbs.conn_open(ends[0].provider, 0, &ends[0].range, &net_conn, &info,
+                                            NULL));
+        CHECK(!net_provider_verbs.conn_connect(net_conn, &info, NULL));
+        net_provider_verbs.conn_close(net_conn);
     }
     return unused;
 }
 
-Test(verbs_traffic, other_threads_open_and_close_strands_amid_traffic)
+Test(verbs_traffic, other_threads_open_and_close_conns_amid_traffic)
 {
     pthread_t threads[2];
     add_infiniband();
     connect_ends();
     for (int i = 0; i < 2; i++)
         cr_assert_eq(pthread_create(&threads[i], NULL, open_and_close, NULL), 0);
-    lanes_exchange(lanes, 2000, 2000);
+    test_conns_exchange(conns, 2000, 2000);
     for (int i = 0; i < 2; i++)
         pthread_join(threads[i], NULL);
     close_all();
 }
 
-Test(verbs_traffic, only_a_silent_nic_counts_as_unanswered)
+Test(verbs_traffic, only_a_silent_nic_counts_as_unacked)
 {
     add_infiniband();
     connect_ends();
-    send_and_push(&lanes[0], 1);
+    send_and_push(&conns[0], 1);
     near->is_cut = true;
-    driver_verbs.unanswered(lanes[0].strand);
+    net_provider_verbs.unacked_ns(conns[0].net_conn);
     clock_sleep(5 * NS_PER_MS);
     end_poll(&ends[0]);
-    cr_assert_geq(driver_verbs.unanswered(lanes[0].strand), 4 * NS_PER_MS);
+    cr_assert_geq(net_provider_verbs.unacked_ns(conns[0].net_conn), 4 * NS_PER_MS);
 
     /* The peer's process never polls. */
     near->is_cut = false;
-    send_and_push(&lanes[0], 1000);
+    send_and_push(&conns[0], 1000);
     for (int i = 0; i < 2; i++) {
         end_poll(&ends[0]);
-        cr_assert_eq(driver_verbs.unanswered(lanes[0].strand), 0);
+        cr_assert_eq(net_provider_verbs.unacked_ns(conns[0].net_conn), 0);
     }
     close_all();
 }
@@ -416,7 +420,7 @@ Test(verbs_traffic, events_of_the_port_and_the_death_of_the_device_are_reported)
 {
     add_infiniband();
     connect_ends();
-    struct pollfd news = {ends[0].driver->descriptor, POLLIN, 0};
+    struct pollfd news = {ends[0].provider->descriptor, POLLIN, 0};
     cr_assert_eq(poll(&news, 1, 0), 0);
     fake_raise(near, IBV_EVENT_PORT_ERR, 2);
     fake_raise(near, IBV_EVENT_SM_CHANGE, 1);
@@ -424,14 +428,14 @@ Test(verbs_traffic, events_of_the_port_and_the_death_of_the_device_are_reported)
     fake_raise(near, IBV_EVENT_PORT_ACTIVE, 1);
     cr_assert_eq(poll(&news, 1, 0), 1);
     ends_await(ends, &ends[0].ups, 1);
-    cr_assert(ends[0].downs == 1 && lanes[0].breaks == 0);
+    cr_assert(ends[0].downs == 1 && conns[0].breaks == 0);
 
     fake_raise(near, IBV_EVENT_DEVICE_FATAL, 0);
     fake_raise(near, IBV_EVENT_PORT_ACTIVE, 1);
     ends_await(ends, &ends[0].downs, 2);
-    cr_assert(ends[0].ups == 1 && lanes[0].breaks == 1);
-    struct lane lane;
-    cr_assert_eq(lane_open(&lane, &ends[0], 0), MUSTER_DEVICE);
+    cr_assert(ends[0].ups == 1 && conns[0].breaks == 1);
+    struct test_conn conn;
+    cr_assert_eq(test_conn_open(&conn, &ends[0], 0), MUSTER_DEVICE);
     close_all();
 }
 
@@ -439,11 +443,11 @@ Test(verbs_traffic, a_port_that_stops_a_queue_pair_is_reported_down_before_its_e
 {
     add_infiniband();
     connect_ends();
-    fake_fail_pair(pair_of(&lanes[0]), IBV_WC_WR_FLUSH_ERR);
-    fake_fail_pair(pair_of(&lanes[1]), IBV_WC_WR_FLUSH_ERR);
+    fake_fail_qp(qp_of(&conns[0]), IBV_WC_WR_FLUSH_ERR);
+    fake_fail_qp(qp_of(&conns[1]), IBV_WC_WR_FLUSH_ERR);
     near->ports[0].attributes.state = IBV_PORT_DOWN;
-    ends_await(ends, &lanes[0].breaks, 1);
-    cr_assert(ends[0].downs == 1 && ends[1].downs == 0 && lanes[1].breaks == 1);
+    ends_await(ends, &conns[0].breaks, 1);
+    cr_assert(ends[0].downs == 1 && ends[1].downs == 0 && conns[1].breaks == 1);
     close_all();
 }
 
@@ -463,7 +467,7 @@ Test(verbs_traffic, events_are_looked_for_at_most_once_in_a_period)
     close_all();
 }
 
-Test(verbs_traffic, an_idle_poll_touches_only_nics_with_strands)
+Test(verbs_traffic, an_idle_poll_touches_only_nics_with_conns)
 {
     add_infiniband();
     const struct fake_device *unused = fake_add_infiniband("a1");

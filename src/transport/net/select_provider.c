@@ -7,7 +7,7 @@
 #include "common/sizes.h"
 #include "transport/net/peer_table.h"
 
-struct vote {
+struct provider_vote {
     uint8_t verbs_nics, tcp_nics;
     uint8_t disabled, required;
     uint8_t degraded; /* this rank cannot use RDMA hardware that it has, or that a setting names */
@@ -15,8 +15,8 @@ struct vote {
     char reason[224]; /* why it has no verbs; or else the NIC that it misses */
 };
 
-static void try_verbs(const struct network_config *config, struct driver_base **verbs,
-                      struct vote *vote)
+static void try_verbs(const struct network_config *config, struct net_provider **verbs,
+                      struct provider_vote *vote)
 {
     const struct local_settings *settings = config->settings;
     muster_error why = {"this build has no verbs"};
@@ -25,8 +25,8 @@ static void try_verbs(const struct network_config *config, struct driver_base **
     vote->required = settings->net == NET_IB;
     if (vote->disabled)
         error_format(&why, "%s", settings_tcp_cause(settings));
-    else if (&driver_verbs)
-        status = driver_verbs.open(verbs, settings, config->log, &why);
+    else if (&net_provider_verbs)
+        status = net_provider_verbs.open(verbs, settings, config->log, &why);
     if (status == MUSTER_OK) {
         vote->verbs_nics = (uint8_t)(*verbs)->nic_count;
         vote->degraded = (*verbs)->degraded;
@@ -41,12 +41,12 @@ static void try_verbs(const struct network_config *config, struct driver_base **
     snprintf(vote->reason, sizeof vote->reason, "%.*s", (int)sizeof vote->reason - 1, why.text);
 }
 
-static int count_votes(struct vote *votes, int ranks, struct network_facts *facts)
+static int count_votes(struct provider_vote *votes, int ranks, struct network_facts *facts)
 {
     int against = -1, degraded = -1, alike = 0;
     uint64_t most_verbs = 0, most_tcp = 0;
     for (int rank = ranks - 1; rank >= 0; rank--) {
-        struct vote *vote = &votes[rank];
+        struct provider_vote *vote = &votes[rank];
         vote->host[sizeof vote->host - 1] = vote->reason[sizeof vote->reason - 1] = '\0';
         most_verbs = size_max(most_verbs, vote->verbs_nics);
         most_tcp = size_max(most_tcp, vote->tcp_nics);
@@ -77,13 +77,13 @@ static int count_votes(struct vote *votes, int ranks, struct network_facts *fact
     return (int)size_min(facts->rdma ? most_verbs : most_tcp, MAX_NICS);
 }
 
-static void record_votes(const struct vote *votes, int ranks, struct fact_list *facts)
+static void record_votes(const struct provider_vote *votes, int ranks, struct fact_list *facts)
 {
     bool any_verbs = false;
     for (int rank = 0; rank < ranks; rank++)
         any_verbs |= votes[rank].verbs_nics > 0;
     for (int rank = 0; rank < ranks; rank++) {
-        const struct vote *vote = &votes[rank];
+        const struct provider_vote *vote = &votes[rank];
         struct run_fact fact =
             run_fact_fault(FALLBACK_NO_RDMA, SOURCE_HARDWARE, rank, vote->reason);
         if (vote->verbs_nics) {
@@ -99,10 +99,11 @@ static void record_votes(const struct vote *votes, int ranks, struct fact_list *
     }
 }
 
-static muster_status refuse_tcp_if_asked(const struct vote *votes, int ranks, muster_error *error)
+static muster_status refuse_tcp_if_asked(const struct provider_vote *votes, int ranks,
+                                         muster_error *error)
 {
     bool required = false;
-    const struct vote *without = NULL;
+    const struct provider_vote *without = NULL;
     for (int rank = ranks - 1; rank >= 0; rank--) {
         required |= votes[rank].required;
         without = votes[rank].verbs_nics ? without : &votes[rank];
@@ -114,16 +115,16 @@ static muster_status refuse_tcp_if_asked(const struct vote *votes, int ranks, mu
                 (int)(without - votes), without->host, without->reason);
 }
 
-muster_status roster_choose_driver(struct roster *roster, const struct network_config *config,
-                                   struct network_facts *facts, int *most_nics, muster_error *error)
+muster_status net_select_provider(struct roster *roster, const struct network_config *config,
+                                  struct network_facts *facts, int *most_nics, muster_error *error)
 {
-    struct driver_base *tcp = NULL, *verbs = NULL;
-    TRY(driver_tcp.open(&tcp, config->settings, config->log, error));
-    struct vote mine = {.tcp_nics = (uint8_t)tcp->nic_count};
+    struct net_provider *tcp = NULL, *verbs = NULL;
+    TRY(net_provider_tcp.open(&tcp, config->settings, config->log, error));
+    struct provider_vote mine = {.tcp_nics = (uint8_t)tcp->nic_count};
     host_name(mine.host);
     try_verbs(config, &verbs, &mine);
 
-    struct vote *votes = calloc((size_t)roster->ranks, sizeof *votes);
+    struct provider_vote *votes = calloc((size_t)roster->ranks, sizeof *votes);
     muster_status status =
         votes ? bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, votes, error)
               : FAIL_MEMORY(error, "no memory to choose a transport");
@@ -135,11 +136,11 @@ muster_status roster_choose_driver(struct roster *roster, const struct network_c
     free(votes);
 
     roster->rdma = status == MUSTER_OK && facts->rdma && verbs;
-    roster->ops = roster->rdma ? &driver_verbs : &driver_tcp;
-    roster->driver = roster->rdma ? verbs : tcp;
+    roster->ops = roster->rdma ? &net_provider_verbs : &net_provider_tcp;
+    roster->provider = roster->rdma ? verbs : tcp;
     if (roster->rdma)
-        driver_tcp.close(tcp);
+        net_provider_tcp.close(tcp);
     else if (verbs)
-        driver_verbs.close(verbs);
+        net_provider_verbs.close(verbs);
     return status;
 }

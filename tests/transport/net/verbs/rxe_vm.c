@@ -1,5 +1,5 @@
 /* Cuts in the guest. Starting a program there takes long enough to miss the traffic, so none is. */
-#include "tests/transport/net/verbs/guest.h"
+#include "tests/transport/net/verbs/rxe_vm.h"
 
 #include <linux/rtnetlink.h>
 #include <net/if.h>
@@ -11,10 +11,10 @@
 
 #include "tests/transport/bootstrap/job_fixture.h"
 
-const char *const guest_cut_names[GUEST_CUTS] = {"NIC down", "cable out", "silent drop",
-                                                 "lost acknowledgements"};
+const char *const rxe_cut_names[RXE_CUTS] = {"NIC down", "cable out", "silent drop",
+                                             "lost acknowledgements"};
 
-static bool is_guest(void)
+static bool is_rxe_vm(void)
 {
     return getenv("RXE_VM") && access("/sys/class/infiniband/rxe_a0", F_OK) == 0;
 }
@@ -24,7 +24,7 @@ static void set_link(const char *name, bool up)
     struct ifreq request = {0};
     snprintf(request.ifr_name, sizeof request.ifr_name, "%s", name);
     const int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    CHECK(is_guest() && ioctl(control, SIOCGIFFLAGS, &request) == 0);
+    CHECK(is_rxe_vm() && ioctl(control, SIOCGIFFLAGS, &request) == 0);
     request.ifr_flags = (short)(up ? request.ifr_flags | IFF_UP : request.ifr_flags & ~IFF_UP);
     CHECK(ioctl(control, SIOCSIFFLAGS, &request) == 0);
     close(control);
@@ -50,26 +50,26 @@ static void set_blackhole(const char *name, bool present)
         struct nlmsgerr result;
     } answer;
     const int control = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    CHECK(is_guest() && send(control, &request, sizeof request, 0) == sizeof request);
+    CHECK(is_rxe_vm() && send(control, &request, sizeof request, 0) == sizeof request);
     CHECK(recv(control, &answer, sizeof answer, 0) == sizeof answer);
     CHECK(answer.result.error == 0 || !present);
     close(control);
 }
 
-static void set_cut(char host, int rail, enum guest_cut cut, bool present)
+static void set_cut(char host, int rail, enum rxe_cut cut, bool present)
 {
     char name[IFNAMSIZ];
-    if (cut == GUEST_SILENT_DROP)
+    if (cut == RXE_SILENT_DROP)
         snprintf(name, sizeof name, "br%d", rail);
     else
-        snprintf(name, sizeof name, "%s%c%d", cut == GUEST_NIC_DOWN ? "" : "sw_", host, rail % 2);
-    if (cut == GUEST_LOST_ACKS)
+        snprintf(name, sizeof name, "%s%c%d", cut == RXE_NIC_DOWN ? "" : "sw_", host, rail % 2);
+    if (cut == RXE_LOST_ACKS)
         set_blackhole(name, present);
     else
         set_link(name, !present);
 }
 
-void guest_cut(char host, int rail, enum guest_cut cut)
+void rxe_cut(char host, int rail, enum rxe_cut cut)
 {
     set_cut(host, rail, cut, true);
 }
@@ -93,17 +93,17 @@ static bool reads_as(const char *start, const char *format, char host, int rail)
     return strncmp(read_value(text, format, host, rail), start, strlen(start)) == 0;
 }
 
-uint64_t guest_packets_sent(char host, int rail)
+uint64_t rxe_packets_sent(char host, int rail)
 {
     char text[64];
     return strtoull(read_value(text, "/sys/class/net/%c%d/statistics/tx_packets", host, rail), NULL,
                     10);
 }
 
-void guest_repair(char host, int rail)
+void rxe_repair(char host, int rail)
 {
     const uint64_t deadline = clock_now() + 20 * NS_PER_S;
-    for (int cut = 0; cut < GUEST_CUTS; cut++)
+    for (int cut = 0; cut < RXE_CUTS; cut++)
         set_cut(host, rail, cut, false);
     while (!reads_as("4: ACTIVE", "/sys/class/infiniband/rxe_%c%d/ports/1/state", host, rail) ||
            !reads_as("RoCE v2", "/sys/class/infiniband/rxe_%c%d/ports/1/gid_attrs/types/1", host,
@@ -114,12 +114,12 @@ void guest_repair(char host, int rail)
     }
 }
 
-void require_guest(void)
+void require_rxe_vm(void)
 {
-    if (!is_guest())
+    if (!is_rxe_vm())
         cr_skip_test("needs the guest of scripts/rxe-vm, where the stage rdma runs it");
     for (int rail = 0; rail < 2; rail++) {
-        guest_repair('a', rail);
-        guest_repair('b', rail);
+        rxe_repair('a', rail);
+        rxe_repair('b', rail);
     }
 }

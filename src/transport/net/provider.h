@@ -3,8 +3,8 @@
  * between a NIC of this rank and a NIC of a peer. It carries frames both ways, in order, until it
  * breaks; a driver neither repeats nor reroutes anything.
  */
-#ifndef MUSTER_TRANSPORT_NET_DRIVER_H
-#define MUSTER_TRANSPORT_NET_DRIVER_H
+#ifndef MUSTER_TRANSPORT_NET_PROVIDER_H
+#define MUSTER_TRANSPORT_NET_PROVIDER_H
 
 #include "common/log.h"
 #include "transport/net/message.h"
@@ -13,12 +13,12 @@
 enum { FRAME_WORDS = 5 };
 
 /* Bytes for the peer's grant, as in a parcel, and the bond's words, which arrive after them. */
-struct frame {
+struct net_frame {
     uint64_t words[FRAME_WORDS];
     const char *source;
     uint64_t offset;
     uint32_t length;
-    enum region_kind region;
+    enum net_region_kind region;
 };
 
 /*
@@ -29,51 +29,51 @@ struct frame {
 enum { PADDING_BYTES = 4096 };
 
 /* The start of each driver's own structures. */
-struct driver_base {
+struct net_provider {
     struct nic nics[MAX_NICS];
     int nic_count;
-    int strands_per_path;
+    int conns_per_pair;
     int threads;    /* for bulk: each strand of a path but the first then has one; or 0 */
     int descriptor; /* readable when `poll` may have news, other than completions */
     bool degraded;  /* a NIC that a setting names cannot be used */
     char missing[NIC_NAME_SIZE];         /* that name */
     char faulty[120];                    /* the ports that it passed over for a fault, and why */
     char faulty_nics[2 * NIC_NAME_SIZE]; /* their names alone, with commas */
-    uint32_t spare;   /* set by its user: the NICs that need not take GPU memory */
-    uint32_t refused; /* those of them that did not, by which no strand can be opened */
+    uint32_t standby_nics; /* set by its user: the NICs that need not take GPU memory */
+    uint32_t refused;      /* those of them that did not, by which no strand can be opened */
 };
 
-struct strand {
-    void *owner;   /* for the bond */
-    bool for_bulk; /* set before it starts: it is to have one of the driver's threads */
+struct net_conn {
+    void *owner;        /* for the bond */
+    bool use_io_thread; /* set before it starts: it is to have one of the driver's threads */
 };
 
 /* What one end of a strand must know of the other. It comes from the wire. */
-struct strand_card {
+struct net_conn_info {
     uint8_t bytes[128];
 };
 
-/* `poll` calls these. They may call `send`, but not `strand_close`. */
-struct driver_events {
+/* `poll` calls these. They may call `send`, but not `conn_close`. */
+struct net_provider_events {
     void *context;
-    void (*arrived)(void *context, struct strand *strand, const uint64_t words[FRAME_WORDS]);
-    void (*broke)(void *context, struct strand *strand, const char *cause); /* once for each */
+    void (*arrived)(void *context, struct net_conn *conn, const uint64_t words[FRAME_WORDS]);
+    void (*broke)(void *context, struct net_conn *conn, const char *cause); /* once for each */
     void (*port_changed)(void *context, int nic, bool up);                  /* may repeat itself */
 };
 
-struct driver_ops {
+struct net_provider_ops {
     /* Fails if it finds no NIC to use, and says why it passed over each. */
-    muster_status (*open)(struct driver_base **driver, const struct local_settings *settings,
+    muster_status (*open)(struct net_provider **provider, const struct local_settings *settings,
                           const struct log *log, muster_error *error);
-    void (*close)(struct driver_base *driver); /* after all its strands */
+    void (*close)(struct net_provider *provider); /* after all its strands */
 
     /* Whether a NIC can reach GPU memory that lies at that distance; if not, `why` says so. */
-    bool (*reaches_gpu)(struct driver_base *driver, int nic, enum pci_distance distance,
+    bool (*reaches_gpu)(struct net_provider *provider, int nic, enum pci_distance distance,
                         bool gpu_has_dma_buf, muster_error *why);
 
     /* Before any strand is opened. A failure leaves nothing enrolled of that kind. */
-    muster_status (*enrol)(struct driver_base *driver, enum region_kind kind,
-                           const struct region *region, muster_error *error);
+    muster_status (*reg_mr)(struct net_provider *provider, enum net_region_kind kind,
+                            const struct net_region *region, muster_error *error);
 
     /*
      * These two may block, and run on other threads beside all the rest. Both ends open, swap cards
@@ -81,45 +81,45 @@ struct driver_ops {
      * the strand. Joining may be tried again after MUSTER_TIMEOUT; after any other failure, close
      * the strand.
      */
-    muster_status (*strand_open)(struct driver_base *driver, int nic, const struct grant *grant,
-                                 struct strand **strand, struct strand_card *mine,
-                                 muster_error *error);
-    muster_status (*strand_join)(struct strand *strand, const struct strand_card *theirs,
-                                 muster_error *error);
+    muster_status (*conn_open)(struct net_provider *provider, int nic,
+                               const struct net_remote_range *range, struct net_conn **conn,
+                               struct net_conn_info *mine, muster_error *error);
+    muster_status (*conn_connect)(struct net_conn *conn, const struct net_conn_info *theirs,
+                                  muster_error *error);
 
     /* From now on `poll` looks after it. The driver owns `socket`, and closes it if it needs none.
      */
-    void (*strand_start)(struct strand *strand, int socket);
+    void (*conn_start)(struct net_conn *conn, int socket);
 
     /*
      * Once it returns, the strand writes no granted memory, and causes no event. Any thread may
      * close a strand that has not been started.
      */
-    void (*strand_close)(struct strand *strand);
+    void (*conn_close)(struct net_conn *conn);
 
     /* Queues a frame. False if there is no room until a later `poll`, or the strand is broken. */
-    bool (*send)(struct strand *strand, const struct frame *frame);
+    bool (*send)(struct net_conn *conn, const struct net_frame *frame);
 
     /* Hands what is queued to the kernel or the NIC, as far as they take it. True if that was all.
      */
-    bool (*push)(struct strand *strand);
+    bool (*push)(struct net_conn *conn);
 
     /*
      * For how many nanoseconds the far kernel or NIC has owed an acknowledgement and taken no new
      * data; 0 if it owes none, as when only its process is slow. Asked several times a period.
      */
-    uint64_t (*unanswered)(struct strand *strand);
+    uint64_t (*unacked_ns)(struct net_conn *conn);
 
     /* Optional, where an owed answer does not show it: the network itself is holding data up. */
-    bool (*labours)(struct strand *strand);
+    bool (*is_congested)(struct net_conn *conn);
 
     /* Never blocks. True if anything moved. */
-    bool (*poll)(struct driver_base *driver, const struct driver_events *events);
+    bool (*poll)(struct net_provider *provider, const struct net_provider_events *events);
 };
 
-extern const struct driver_ops driver_tcp;
+extern const struct net_provider_ops net_provider_tcp;
 
 /* Its address is NULL in a build without verbs. */
-extern const struct driver_ops driver_verbs __attribute__((weak));
+extern const struct net_provider_ops net_provider_verbs __attribute__((weak));
 
 #endif

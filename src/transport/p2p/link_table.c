@@ -1,0 +1,163 @@
+/* A rank's links with every other rank of its island. */
+#include "transport/p2p/link_table.h"
+
+#include <stdlib.h>
+
+#include "common/error.h"
+
+/* An arena has a block for each peer: for one traffic class after another, the ports and then the
+ * bulk. */
+struct link_table_setup {
+    struct link_table *links;
+    const struct link_map *wiring;
+    const struct fifo_sizes *traffic_classes;
+    int rank;
+};
+
+static bool uses_arena(const struct link_map *link_map, int rank, int peer, enum arena_kind kind)
+{
+    return peer != rank && layout_same_island(&link_map->layout, rank, peer) &&
+           p2p_type_is_peer_memory(link_map_p2p_type(link_map, rank, peer)) == (kind == ARENA_GPU);
+}
+
+/* How many of the local ranks below `end` have their ports in this arena of `owner`. */
+static size_t peers_below(const struct link_map *link_map, int owner, enum arena_kind kind, int end)
+{
+    const struct layout *layout = &link_map->layout;
+    size_t count = 0;
+    for (int local_rank = 0; local_rank < end; local_rank++)
+        count += uses_arena(link_map, owner,
+                            layout_rank(layout, layout->island_of[owner], local_rank), kind);
+    return count;
+}
+
+static size_t traffic_classes_below(const struct fifo_sizes *traffic_classes, int end)
+{
+    size_t bytes = 0;
+    for (const struct fifo_sizes *traffic_class = traffic_classes;
+         traffic_class < traffic_classes + end; traffic_class++)
+        bytes += fifo_ctrl_size(traffic_class, traffic_class->channels) +
+                 fifo_simple_size(traffic_class, traffic_class->channels);
+    return bytes;
+}
+
+static muster_status open_arena(const struct link_table_setup *setup, enum arena_kind kind,
+                                muster_error *error)
+{
+    struct link_table *links = setup->links;
+    const struct layout *layout = &setup->wiring->layout;
+    const int local_ranks = layout_island_size(layout, layout->island_of[setup->rank]);
+    const size_t bytes = peers_below(setup->wiring, setup->rank, kind, local_ranks) *
+                         traffic_classes_below(setup->traffic_classes, TRAFFIC_CLASS_COUNT);
+    struct link_arena *arena = &links->arenas[kind];
+    struct ipc_memory *ipc = &arena->ipc;
+    *ipc = ipc_memory_for(links->driver, link_map_spans_hosts(setup->wiring, setup->rank));
+    if (links->driver && kind == ARENA_HOST)
+        ipc->ops = &ipc_memory_pinned;
+    if (bytes > 0)
+        TRY(ipc->ops->allocate(ipc, &arena->memory, bytes, error));
+    if (bytes > 0 && kind == ARENA_GPU) /* host memory comes cleared */
+        TRY(links->device->fill(arena->memory, 0, bytes, links->stream, error));
+
+    bool with[PLAN_MAX_RANKS];
+    for (int peer = 0; peer < layout->ranks; peer++)
+        with[peer] = uses_arena(setup->wiring, setup->rank, peer, kind);
+    with[setup->rank] = bytes > 0 && kind == ARENA_HOST;
+    return ipc_exchange_open(&arena->exchange, links->bootstrap, ipc, arena->memory, bytes, with,
+                             error);
+}
+
+/* The ports that `owner` keeps for `writer`. */
+static struct fifo_view find_box(const struct link_table_setup *setup, enum arena_kind kind,
+                                 int owner, int writer, enum traffic_class traffic_class)
+{
+    const struct link_arena *arena = &setup->links->arenas[kind];
+    char *start =
+        owner == setup->rank && kind == ARENA_GPU ? arena->memory : arena->exchange.views[owner];
+    start += peers_below(setup->wiring, owner, kind, setup->wiring->layout.local_rank_of[writer]) *
+                 traffic_classes_below(setup->traffic_classes, TRAFFIC_CLASS_COUNT) +
+             traffic_classes_below(setup->traffic_classes, traffic_class);
+    const struct fifo_sizes *sizes = &setup->traffic_classes[traffic_class];
+    return (struct fifo_view){(struct fifo_ctrl *)start,
+                              start + fifo_ctrl_size(sizes, sizes->channels)};
+}
+
+static void fill_table(const struct link_table_setup *setup, enum arena_kind kind)
+{
+    const int ranks = setup->wiring->layout.ranks;
+    for (int peer = 0; peer < ranks; peer++)
+        for (int traffic_class = 0; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
+            if (uses_arena(setup->wiring, setup->rank, peer, kind))
+                setup->links->table[traffic_class * ranks + peer] = (struct fifo_link){
+                    .local_fifo = find_box(setup, kind, setup->rank, peer, traffic_class),
+                    .remote_fifo = find_box(setup, kind, peer, setup->rank, traffic_class),
+                    .sizes = setup->traffic_classes[traffic_class],
+                };
+}
+
+static size_t table_bytes(const struct link_table *links)
+{
+    return (size_t)TRAFFIC_CLASS_COUNT * bootstrap_config(links->bootstrap)->ranks *
+           sizeof(struct fifo_link);
+}
+
+static muster_status allocate_tables(struct link_table *links, struct endpoint *endpoint,
+                                     muster_error *error)
+{
+    const size_t cursors_at = size_round_up(table_bytes(links), 256);
+    const size_t histories_at =
+        cursors_at + endpoint_cursor_count(endpoint) * sizeof(struct fifo_cursor);
+    const size_t halted_at = histories_at + MAX_CHANNELS * sizeof(uint64_t);
+    const size_t bytes = halted_at + (1 + SLICE_COUNTERS) * sizeof(uint32_t);
+    TRY(links->device->allocate((void **)&links->tables, bytes, error));
+    endpoint->links = (struct fifo_link *)links->tables;
+    endpoint->cursors = (struct fifo_cursor *)(links->tables + cursors_at);
+    endpoint->call_hashes = (uint64_t *)(links->tables + histories_at);
+    endpoint->halted = (uint32_t *)(links->tables + halted_at);
+    endpoint->slice_counters = endpoint->halted + 1;
+    return links->device->fill(links->tables, 0, bytes, links->stream, error);
+}
+
+muster_status link_table_upload(struct link_table *links, muster_error *error)
+{
+    TRY(links->device->copy(links->tables, links->table, table_bytes(links), links->stream, error));
+    return device_wait(links->device, links->stream, bootstrap_config(links->bootstrap)->timeout_ns,
+                       error);
+}
+
+muster_status link_table_open(struct link_table *links, const struct link_map *link_map,
+                              const struct fifo_sizes traffic_classes[TRAFFIC_CLASS_COUNT],
+                              struct endpoint *endpoint, muster_error *error)
+{
+    const struct link_table_setup setup = {links, link_map, traffic_classes,
+                                           bootstrap_config(links->bootstrap)->rank};
+    endpoint->sizes = traffic_classes[TRAFFIC_COLLECTIVE];
+    links->table = calloc(1, table_bytes(links));
+    if (!links->table)
+        return FAIL_MEMORY(error, "out of memory");
+    for (int kind = 0; kind < ARENA_COUNT; kind++) {
+        TRY(open_arena(&setup, kind, error));
+        fill_table(&setup, kind);
+    }
+    TRY(allocate_tables(links, endpoint, error));
+    TRY(link_table_upload(links, error));
+
+    /* No rank may send until every rank's ports are clear. */
+    return bootstrap_barrier(links->bootstrap, error);
+}
+
+void link_table_close(struct link_table *links)
+{
+    for (int kind = 0; kind < ARENA_COUNT; kind++) {
+        struct link_arena *arena = &links->arenas[kind];
+        ipc_exchange_close(&arena->exchange);
+        if (arena->memory)
+            arena->ipc.ops->release(&arena->ipc, arena->memory);
+        arena->memory = NULL;
+    }
+    if (links->tables)
+        links->device->release(links->tables);
+    free(links->table);
+    links->tables = NULL;
+    links->table = NULL;
+}
