@@ -43,9 +43,9 @@ static void run_doctor(struct cluster *cluster, struct acceptance *acceptance,
 {
     acceptance->doctor_ran[phase] = true;
     for (int host = 0; host < cluster->hosts; host++) {
-        const struct findings *found = &probe_host(cluster, host)->doctor;
+        const struct doctor_findings *found = &probe_host(cluster, host)->doctor;
         int kept = 0;
-        for (enum outcome outcome = OUTCOME_FAULT; outcome >= OUTCOME_WARNING; outcome--)
+        for (enum doctor_outcome outcome = OUTCOME_FAULT; outcome >= OUTCOME_WARNING; outcome--)
             for (int i = 0; i < found->count; i++)
                 if (found->list[i].outcome == outcome && kept++ < MAX_OF_A_HOST)
                     acceptance_add_finding(acceptance, acceptance->hosts[host].host,
