@@ -66,7 +66,7 @@ static muster_status reg_mr(void *context, enum net_region_kind kind,
                             const struct net_region *region, muster_error *error)
 {
     const struct roster *roster = context;
-    return roster ? roster->ops->reg_mr(roster->driver, kind, region, error) : MUSTER_OK;
+    return roster ? roster->ops->reg_mr(roster->provider, kind, region, error) : MUSTER_OK;
 }
 
 static void alloc_buffer(struct test_buffer *buffer, struct staging *staging, uint64_t bytes,
@@ -221,7 +221,7 @@ static muster_status listen_for_peers(struct rank_state *state, muster_error *er
     struct ip_interface found[IP_MAX_INTERFACES] = {{.address = ip_loopback}};
     int count = 1;
     uint16_t port = 0;
-    if (state->roster.driver)
+    if (state->roster.provider)
         TRY(ip_interfaces(&job->local, found, &count, error));
     TRY(ip_listen_within(&job->local, count == 1 ? &found[0].address : NULL, &state->listener,
                          &port, error));
