@@ -11,7 +11,7 @@
  * Each range of exponents includes the step from 01..1 to 10..0, so that every bit toggles. It
  * starts high enough that half a unit in the last place is still a normal number.
  */
-const struct format verifiable_formats[TYPE_COUNT] = {
+const struct type_format verifiable_formats[TYPE_COUNT] = {
     [MUSTER_INT8] = {.is_signed = true},
     [MUSTER_INT32] = {.is_signed = true},
     [MUSTER_INT64] = {.is_signed = true},
@@ -43,7 +43,7 @@ static double float_magnitude(muster_type type, uint64_t bits)
 
 void verifiable_format(muster_type type, uint64_t bits, char *text, size_t size)
 {
-    const struct format *format = &verifiable_formats[type];
+    const struct type_format *format = &verifiable_formats[type];
     const int width = 8 * (int)type_size(type);
     const uint64_t mask = UINT64_MAX >> (64 - width);
     bits &= mask;

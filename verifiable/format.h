@@ -7,7 +7,7 @@
 #include "common/types.h"
 
 /* Exponents are biased, as stored. */
-struct format {
+struct type_format {
     bool is_signed;
     int mantissa_bits; /* zero for an integer, like all below */
     int lowest;        /* results use `exponents` exponents from here, a power of two of them */
@@ -17,6 +17,6 @@ struct format {
     int factors; /* ranks whose factors, 2 and 1/2 in turn, the rest of the range can absorb */
 };
 
-extern const struct format verifiable_formats[TYPE_COUNT];
+extern const struct type_format verifiable_formats[TYPE_COUNT];
 
 #endif

@@ -16,7 +16,7 @@ enum { BLOCK_THREADS = 256, MAX_BLOCKS = 4096, PIECE_BITS = 16, PIECES = 64 / PI
  * The verdicts of all threads, merged without a lock. A value is cut into pieces, each with its
  * element's index above it, so that the minimum of every piece comes from the first wrong element.
  */
-struct tally {
+struct merged_verdict {
     unsigned long long wrong;
     unsigned long long expected[PIECES];
     unsigned long long found[PIECES];
@@ -25,7 +25,7 @@ struct tally {
 static_assert(VERIFIABLE_MAX_COUNT <= UINT64_MAX >> PIECE_BITS, "an index must fit above a piece");
 
 struct cuda_scratch {
-    struct tally *tally; /* in device memory */
+    struct merged_verdict *merged; /* in device memory */
     struct wrong_elements
         *verdict; /* in pinned host memory, which has the same address on the GPU */
 };
@@ -42,10 +42,10 @@ static __device__ uint64_t vector_stride(void)
 
 template <unsigned size>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    write_kernel(const struct recipe recipe, uint8_t *memory, uint64_t flip)
+    write_kernel(const struct generator generator, uint8_t *memory, uint64_t flip)
 {
-    for (uint64_t vector = first_vector(); vector < recipe.vectors; vector += vector_stride())
-        vector_write(&recipe, size, memory, vector, flip);
+    for (uint64_t vector = first_vector(); vector < generator.vectors; vector += vector_stride())
+        vector_write(&generator, size, memory, vector, flip);
 }
 
 static __device__ void merge_pieces(unsigned long long *pieces, uint64_t index, uint64_t value)
@@ -64,31 +64,33 @@ static __device__ uint64_t join_pieces(const unsigned long long *pieces)
 
 template <unsigned size>
 static __global__ void __launch_bounds__(BLOCK_THREADS)
-    check_kernel(const struct recipe recipe, const uint8_t *memory, struct tally *tally)
+    check_kernel(const struct generator generator, const uint8_t *memory,
+                 struct merged_verdict *merged)
 {
     struct wrong_elements verdict = {};
-    for (uint64_t vector = first_vector(); vector < recipe.vectors; vector += vector_stride())
-        vector_check(&recipe, size, memory, vector, &verdict);
+    for (uint64_t vector = first_vector(); vector < generator.vectors; vector += vector_stride())
+        vector_check(&generator, size, memory, vector, &verdict);
     if (verdict.wrong == 0)
         return;
-    atomicAdd(&tally->wrong, (unsigned long long)verdict.wrong);
-    merge_pieces(tally->expected, verdict.index, verdict.expected);
-    merge_pieces(tally->found, verdict.index, verdict.found);
+    atomicAdd(&merged->wrong, (unsigned long long)verdict.wrong);
+    merge_pieces(merged->expected, verdict.index, verdict.expected);
+    merge_pieces(merged->found, verdict.index, verdict.found);
 }
 
-static __global__ void reset_kernel(struct tally *tally)
+static __global__ void reset_kernel(struct merged_verdict *merged)
 {
-    tally->wrong = 0;
+    merged->wrong = 0;
     for (int i = 0; i < PIECES; i++)
-        tally->expected[i] = tally->found[i] = UINT64_MAX;
+        merged->expected[i] = merged->found[i] = UINT64_MAX;
 }
 
-static __global__ void publish_kernel(const struct tally *tally, struct wrong_elements *published)
+static __global__ void publish_kernel(const struct merged_verdict *merged,
+                                      struct wrong_elements *published)
 {
     struct wrong_elements verdict = {};
-    if (tally->wrong > 0)
-        verdict = {tally->wrong, tally->found[0] >> PIECE_BITS, join_pieces(tally->expected),
-                   join_pieces(tally->found)};
+    if (merged->wrong > 0)
+        verdict = {merged->wrong, merged->found[0] >> PIECE_BITS, join_pieces(merged->expected),
+                   join_pieces(merged->found)};
     *published = verdict;
 }
 
@@ -116,7 +118,7 @@ static muster_status prepare_scratch(struct cuda_scratch *scratch, muster_error 
     }
     TRY(load((const void *)reset_kernel, error));
     TRY(load((const void *)publish_kernel, error));
-    TRY(cuda_status(cudaMalloc(&scratch->tally, sizeof(struct tally)),
+    TRY(cuda_status(cudaMalloc(&scratch->merged, sizeof(struct merged_verdict)),
                     "allocate GPU memory for verification", error));
     TRY(cuda_status(
         cudaHostAlloc(&scratch->verdict, sizeof(struct wrong_elements), cudaHostAllocMapped),
@@ -130,8 +132,8 @@ static void cuda_close(void *opaque)
     struct cuda_scratch *scratch = (struct cuda_scratch *)opaque;
     if (!scratch)
         return;
-    if (scratch->tally)
-        (void)cudaFree(scratch->tally);
+    if (scratch->merged)
+        (void)cudaFree(scratch->merged);
     if (scratch->verdict)
         (void)cudaFreeHost(scratch->verdict);
     free(scratch);
@@ -158,38 +160,38 @@ static muster_status launch(const void *kernel, unsigned blocks, unsigned thread
         "launch a verification kernel", error);
 }
 
-static muster_status launch_over(const struct recipe *recipe, const void *const *kernels,
+static muster_status launch_over(const struct generator *generator, const void *const *kernels,
                                  void **arguments, void *stream, muster_error *error)
 {
-    if (recipe->vectors == 0)
+    if (generator->vectors == 0)
         return MUSTER_OK;
-    const uint64_t blocks = size_min(size_divide_up(recipe->vectors, BLOCK_THREADS), MAX_BLOCKS);
-    return launch(kernels[highest_bit(4, recipe->size)], (unsigned)blocks, BLOCK_THREADS, arguments,
-                  stream, error);
+    const uint64_t blocks = size_min(size_divide_up(generator->vectors, BLOCK_THREADS), MAX_BLOCKS);
+    return launch(kernels[highest_bit(4, generator->size)], (unsigned)blocks, BLOCK_THREADS,
+                  arguments, stream, error);
 }
 
 template <uint64_t flip>
 static muster_status cuda_write(void *memory, const struct span *span, void *stream,
                                 muster_error *error)
 {
-    struct recipe recipe;
-    TRY(recipe_prepare(&recipe, memory, span, error));
+    struct generator generator;
+    TRY(generator_prepare(&generator, memory, span, error));
     uint64_t flipped = flip;
-    void *arguments[] = {&recipe, &memory, &flipped};
-    return launch_over(&recipe, write_kernels, arguments, stream, error);
+    void *arguments[] = {&generator, &memory, &flipped};
+    return launch_over(&generator, write_kernels, arguments, stream, error);
 }
 
 static muster_status cuda_check(void *opaque, const void *memory, const struct span *span,
                                 void *stream, muster_error *error)
 {
     struct cuda_scratch *scratch = (struct cuda_scratch *)opaque;
-    struct recipe recipe;
-    TRY(recipe_prepare(&recipe, memory, span, error));
-    void *reset[] = {&scratch->tally};
-    void *check[] = {&recipe, &memory, &scratch->tally};
-    void *publish[] = {&scratch->tally, &scratch->verdict};
+    struct generator generator;
+    TRY(generator_prepare(&generator, memory, span, error));
+    void *reset[] = {&scratch->merged};
+    void *check[] = {&generator, &memory, &scratch->merged};
+    void *publish[] = {&scratch->merged, &scratch->verdict};
     TRY(launch((const void *)reset_kernel, 1, 1, reset, stream, error));
-    TRY(launch_over(&recipe, check_kernels, check, stream, error));
+    TRY(launch_over(&generator, check_kernels, check, stream, error));
     return launch((const void *)publish_kernel, 1, 1, publish, stream, error);
 }
 

@@ -11,25 +11,25 @@ static muster_status host_open(void **scratch, muster_error *error)
 }
 
 /* The recipe comes by value, or every store to memory would force it to be read again. */
-SPECIALISED void write_all(struct recipe recipe, unsigned size, void *memory, uint64_t flip)
+SPECIALISED void write_all(struct generator generator, unsigned size, void *memory, uint64_t flip)
 {
-    for (uint64_t vector = 0; vector < recipe.vectors; vector++)
-        vector_write(&recipe, size, memory, vector, flip);
+    for (uint64_t vector = 0; vector < generator.vectors; vector++)
+        vector_write(&generator, size, memory, vector, flip);
 }
 
 static muster_status write_span(void *memory, const struct span *span, uint64_t flip,
                                 muster_error *error)
 {
-    struct recipe recipe;
-    TRY(recipe_prepare(&recipe, memory, span, error));
-    if (recipe.size == 1)
-        write_all(recipe, 1, memory, flip);
-    else if (recipe.size == 2)
-        write_all(recipe, 2, memory, flip);
-    else if (recipe.size == 4)
-        write_all(recipe, 4, memory, flip);
+    struct generator generator;
+    TRY(generator_prepare(&generator, memory, span, error));
+    if (generator.size == 1)
+        write_all(generator, 1, memory, flip);
+    else if (generator.size == 2)
+        write_all(generator, 2, memory, flip);
+    else if (generator.size == 4)
+        write_all(generator, 4, memory, flip);
     else
-        write_all(recipe, 8, memory, flip);
+        write_all(generator, 8, memory, flip);
     return MUSTER_OK;
 }
 
@@ -47,11 +47,12 @@ static muster_status host_poison(void *memory, const struct span *span, void *st
     return write_span(memory, span, FLIP_TO_POISON, error);
 }
 
-SPECIALISED struct wrong_elements check_all(struct recipe recipe, unsigned size, const void *memory)
+SPECIALISED struct wrong_elements check_all(struct generator generator, unsigned size,
+                                            const void *memory)
 {
     struct wrong_elements verdict = {0};
-    for (uint64_t vector = 0; vector < recipe.vectors; vector++)
-        vector_check(&recipe, size, memory, vector, &verdict);
+    for (uint64_t vector = 0; vector < generator.vectors; vector++)
+        vector_check(&generator, size, memory, vector, &verdict);
     return verdict;
 }
 
@@ -59,17 +60,17 @@ static muster_status host_check(void *scratch, const void *memory, const struct 
                                 void *stream, muster_error *error)
 {
     (void)stream;
-    struct recipe recipe;
-    TRY(recipe_prepare(&recipe, memory, span, error));
+    struct generator generator;
+    TRY(generator_prepare(&generator, memory, span, error));
     struct wrong_elements *verdict = scratch;
-    if (recipe.size == 1)
-        *verdict = check_all(recipe, 1, memory);
-    else if (recipe.size == 2)
-        *verdict = check_all(recipe, 2, memory);
-    else if (recipe.size == 4)
-        *verdict = check_all(recipe, 4, memory);
+    if (generator.size == 1)
+        *verdict = check_all(generator, 1, memory);
+    else if (generator.size == 2)
+        *verdict = check_all(generator, 2, memory);
+    else if (generator.size == 4)
+        *verdict = check_all(generator, 4, memory);
     else
-        *verdict = check_all(recipe, 8, memory);
+        *verdict = check_all(generator, 8, memory);
     return MUSTER_OK;
 }
 

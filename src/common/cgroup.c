@@ -15,7 +15,7 @@
 #include "common/sizes.h"
 
 /* A file of a group, and the first word of the line wanted in it; "" for a file of one number. */
-struct source {
+struct cgroup_value {
     const char *file;
     const char *key;
 };
@@ -23,9 +23,10 @@ struct source {
 struct hierarchy {
     const char *filesystem;
     const char *controller; /* as /proc/self/cgroup lists it */
-    struct source limits[2];
-    struct source usage;
-    struct source cache[2]; /* file pages, which the kernel drops before it kills; not tmpfs */
+    struct cgroup_value limits[2];
+    struct cgroup_value usage;
+    struct cgroup_value
+        cache[2]; /* file pages, which the kernel drops before it kills; not tmpfs */
 };
 
 static const struct hierarchy hierarchies[] = {
@@ -62,7 +63,7 @@ static FILE *open_in(const char *folder, const char *file)
 }
 
 /* Gives `otherwise` for a missing file or line, and for "max". */
-static uint64_t read_number(const char *folder, struct source source, uint64_t otherwise)
+static uint64_t read_number(const char *folder, struct cgroup_value source, uint64_t otherwise)
 {
     FILE *file = open_in(folder, source.file);
     if (!file)
@@ -80,7 +81,7 @@ static uint64_t read_number(const char *folder, struct source source, uint64_t o
     return rest == line + length ? otherwise : number;
 }
 
-static uint64_t room_in_group(const struct hierarchy *hierarchy, const char *folder)
+static uint64_t available_in_group(const struct hierarchy *hierarchy, const char *folder)
 {
     const uint64_t limit = size_min(read_number(folder, hierarchy->limits[0], UINT64_MAX),
                                     read_number(folder, hierarchy->limits[1], UINT64_MAX));
@@ -91,7 +92,7 @@ static uint64_t room_in_group(const struct hierarchy *hierarchy, const char *fol
     return limit - size_min(limit, held);
 }
 
-static bool list_holds(char *list, const char *word)
+static bool list_contains(char *list, const char *word)
 {
     for (const char *item; (item = strsep(&list, ",\n"));)
         if (strcmp(item, word) == 0)
@@ -111,7 +112,7 @@ static bool find_group(const char *root, const struct hierarchy *hierarchy, char
         char *rest = line;
         (void)strsep(&rest, ":");
         char *controllers = strsep(&rest, ":");
-        found = rest && list_holds(controllers, hierarchy->controller);
+        found = rest && list_contains(controllers, hierarchy->controller);
         if (found)
             snprintf(group, PATH_MAX, "%s", strsep(&rest, "\n"));
     }
@@ -120,8 +121,8 @@ static bool find_group(const char *root, const struct hierarchy *hierarchy, char
 }
 
 /* A mount shows only the part of the hierarchy below `top`, which in a container is its own. */
-static uint64_t room_in_mount(const char *root, const struct hierarchy *hierarchy,
-                              const char *group, const char *top, const char *mount)
+static uint64_t available_in_mount(const char *root, const struct hierarchy *hierarchy,
+                                   const char *group, const char *top, const char *mount)
 {
     const size_t shared = strcmp(top, "/") == 0 ? 0 : strlen(top);
     const bool below = strncmp(group, top, shared) == 0 && group[shared] == '/';
@@ -131,22 +132,22 @@ static uint64_t room_in_mount(const char *root, const struct hierarchy *hierarch
         return UINT64_MAX;
 
     char *path = folder + strlen(root) + strlen(mount);
-    uint64_t room = room_in_group(hierarchy, folder);
+    uint64_t available = available_in_group(hierarchy, folder);
     for (char *slash; (slash = strrchr(path, '/'));) {
         *slash = '\0';
-        room = size_min(room, room_in_group(hierarchy, folder));
+        available = size_min(available, available_in_group(hierarchy, folder));
     }
-    return room;
+    return available;
 }
 
 /* Lines of mountinfo read "id parent device top mount options... - filesystem source options". */
-static uint64_t room_in_hierarchy(const char *root, const struct hierarchy *hierarchy)
+static uint64_t available_in_hierarchy(const char *root, const struct hierarchy *hierarchy)
 {
     char group[PATH_MAX];
     FILE *file = find_group(root, hierarchy, group) ? open_in(root, "proc/self/mountinfo") : NULL;
     if (!file)
         return UINT64_MAX;
-    uint64_t room = UINT64_MAX;
+    uint64_t available = UINT64_MAX;
     char line[PATH_MAX];
     while (fgets(line, sizeof line, file)) {
         char top[1024];
@@ -158,23 +159,23 @@ static uint64_t room_in_hierarchy(const char *root, const struct hierarchy *hier
             sscanf(tail, " - %15s %*s %255s", filesystem, options) != 2)
             continue;
         if (strcmp(filesystem, hierarchy->filesystem) == 0 &&
-            (!*hierarchy->controller || list_holds(options, hierarchy->controller)))
-            room = size_min(room, room_in_mount(root, hierarchy, group, top, mount));
+            (!*hierarchy->controller || list_contains(options, hierarchy->controller)))
+            available = size_min(available, available_in_mount(root, hierarchy, group, top, mount));
     }
     fclose(file);
-    return room;
+    return available;
 }
 
 muster_status cgroup_available(const char *root, uint64_t *bytes, muster_error *error)
 {
     shortage = 0;
     const uint64_t kibibytes =
-        read_number(root, (struct source){"proc/meminfo", "MemAvailable:"}, UINT64_MAX);
+        read_number(root, (struct cgroup_value){"proc/meminfo", "MemAvailable:"}, UINT64_MAX);
     if (kibibytes == UINT64_MAX && !shortage)
         return FAIL(error, MUSTER_SYSTEM, "cannot read MemAvailable in %s/proc/meminfo", root);
     *bytes = kibibytes * KIB;
     for (size_t i = 0; i < COUNT_OF(hierarchies); i++)
-        *bytes = size_min(*bytes, room_in_hierarchy(root, &hierarchies[i]));
+        *bytes = size_min(*bytes, available_in_hierarchy(root, &hierarchies[i]));
     errno = shortage;
     return shortage ? FAIL_ERRNO(error, "cannot find out how much memory is available") : MUSTER_OK;
 }

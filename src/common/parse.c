@@ -165,15 +165,15 @@ const char *parse_environment(const char *name)
 }
 
 muster_status parse_percent(const char *name, const char *text, double low, double high,
-                            double *share, muster_error *error)
+                            double *fraction, muster_error *error)
 {
     const size_t length = strlen(text);
     const muster_error number =
         phrase("%.*s", (int)length - (length > 0 && text[length - 1] == '%'), text);
-    if (parse_number(name, number.text, low, high, share, NULL) != MUSTER_OK)
+    if (parse_number(name, number.text, low, high, fraction, NULL) != MUSTER_OK)
         return parse_invalid(
             name, text, phrase("a percentage from %g to %g, such as 5 or 2.5%%", low, high).text,
             error);
-    *share /= 100;
+    *fraction /= 100;
     return MUSTER_OK;
 }

@@ -17,7 +17,7 @@ muster_status parse_number(const char *name, const char *text, double low, doubl
 
 /* From `low` to `high` percent, with or without the sign. It gives 5% as 0.05. */
 muster_status parse_percent(const char *name, const char *text, double low, double high,
-                            double *share, muster_error *error);
+                            double *fraction, muster_error *error);
 
 /* Bytes, with K, M or G (powers of 1024) in either case, fractions, and a trailing B or iB. */
 muster_status parse_size(const char *name, const char *text, uint64_t *bytes, muster_error *error);

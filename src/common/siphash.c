@@ -15,7 +15,7 @@ static void mix(uint64_t *sum, uint64_t *other, int bits)
     *other = (*other << bits | *other >> (64 - bits)) ^ *sum;
 }
 
-static void stir(uint64_t state[4], int rounds)
+static void sip_rounds(uint64_t state[4], int rounds)
 {
     while (rounds-- > 0) {
         mix(&state[0], &state[1], 13);
@@ -30,7 +30,7 @@ static void stir(uint64_t state[4], int rounds)
 static void absorb(uint64_t state[4], uint64_t word)
 {
     state[3] ^= word;
-    stir(state, 2);
+    sip_rounds(state, 2);
     state[0] ^= word;
 }
 
@@ -45,6 +45,6 @@ uint64_t siphash(const uint8_t key[16], const void *bytes, size_t size)
         absorb(state, little_endian(rest, 8));
     absorb(state, (uint64_t)size << 56 | little_endian(rest, size % 8));
     state[2] ^= 0xff;
-    stir(state, 4);
+    sip_rounds(state, 4);
     return state[0] ^ state[1] ^ state[2] ^ state[3];
 }

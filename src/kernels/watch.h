@@ -11,9 +11,10 @@ static inline void executor_status_abort(struct executor_status *exec_status)
     atomic_store_explicit((_Atomic uint32_t *)&exec_status->abort, 1, memory_order_relaxed);
 }
 
-static inline void executor_status_delay_exit(struct executor_status *exec_status, bool holds)
+static inline void executor_status_delay_exit(struct executor_status *exec_status, bool delays_exit)
 {
-    atomic_store_explicit((_Atomic uint32_t *)&exec_status->holds, holds, memory_order_relaxed);
+    atomic_store_explicit((_Atomic uint32_t *)&exec_status->delays_exit, delays_exit,
+                          memory_order_relaxed);
 }
 
 static inline bool executor_status_is_aborted(const struct executor_status *exec_status)

@@ -12,7 +12,7 @@ TestSuite(gpu_multicast_plans, .timeout = 120);
 
 enum { OPERATIONS = OPERATION_REDUCE_SCATTER + 1 };
 
-struct manner {
+struct nvls_options {
     uint32_t slice_bytes;
     bool emulated;
     uint64_t keyless_ranks;
@@ -25,48 +25,49 @@ static void use_multicast_plan(const muster_comm *comm, struct work *work, uint3
     for (int i = 0; i < ALGORITHM_COUNT; i++)
         if (algorithms[i]->family == ALGORITHM_NVLS && algorithms[i]->operation == work->operation)
             work->sliced.plan = *comm->methods.plans[i];
-    const uint64_t share = size_divide_up(work->bytes, comm->ranks);
+    const uint64_t shard = size_divide_up(work->bytes, comm->ranks);
     work->sliced.chunk_bytes =
-        work->operation == OPERATION_ALL_REDUCE ? size_round_up(share, 16) : share;
+        work->operation == OPERATION_ALL_REDUCE ? size_round_up(shard, 16) : shard;
     work->sliced.slice_bytes = slice_bytes;
     work->multicast = (struct multicast_view){0};
 }
 
 static struct multicast_view emulated_view(const struct test_rank *self, const struct work *work)
 {
-    const uint64_t shift = EMULATED_SWITCH_BASE - (uintptr_t)self->registered;
+    const uint64_t offset = EMULATED_SWITCH_BASE - (uintptr_t)self->registered;
     const uint64_t input =
-        work->operation == OPERATION_ALL_GATHER ? 0 : (uintptr_t)work->input + shift;
+        work->operation == OPERATION_ALL_GATHER ? 0 : (uintptr_t)work->input + offset;
     const uint64_t output =
-        work->operation == OPERATION_REDUCE_SCATTER ? 0 : (uintptr_t)work->output + shift;
+        work->operation == OPERATION_REDUCE_SCATTER ? 0 : (uintptr_t)work->output + offset;
     const bool registered = work->input_peer_offsets && work->output_peer_offsets;
     return (struct multicast_view){(const char *)input, (char *)output,
                                    registered ? input << 32 ^ output : 0};
 }
 
-static void post_call_list(struct call_list *list, const struct test_rank *self, struct manner how)
+static void post_call_list(struct call_list *list, const struct test_rank *self,
+                           struct nvls_options options)
 {
     struct group *group = &self->comm->group;
     REQUIRE_COMM(list->job, self, muster_group_begin(self->comm));
     call_list_post(list, self);
     for (struct work *work = group->works; work < group->works + group->work_count; work++) {
-        use_multicast_plan(self->comm, work, how.slice_bytes);
-        if (how.emulated && !(how.keyless_ranks >> self->rank & 1))
+        use_multicast_plan(self->comm, work, options.slice_bytes);
+        if (options.emulated && !(options.keyless_ranks >> self->rank & 1))
             work->multicast = emulated_view(self, work);
         REQUIRE(list->job,
-                !how.emulated ||
+                !options.emulated ||
                     emulated_switch_launch(&self->comm->executor->endpoint, work, self->stream),
                 "cannot launch a kernel");
     }
-    if (how.emulated)
+    if (options.emulated)
         group->work_count = 0;
 }
 
-static void run_list(struct call_list *list, struct manner how)
+static void run_list(struct call_list *list, struct nvls_options options)
 {
     call_list_fill(list);
     for (int i = 0; i < list->job->count; i++)
-        post_call_list(list, test_job_select(list->job, i), how);
+        post_call_list(list, test_job_select(list->job, i), options);
     test_job_end_groups(list->job);
     call_list_check(list);
     list->count = 0;
@@ -88,7 +89,7 @@ static void run_without_a_switch(struct test_job *job, const void *context)
             call.plain_outputs = dice_one_in(&dice, 6);
             call_list_add(&list, call);
         }
-        run_list(&list, (struct manner){.slice_bytes = 2 * KIB});
+        run_list(&list, (struct nvls_options){.slice_bytes = 2 * KIB});
     }
 }
 
@@ -164,7 +165,7 @@ static void run_case(struct test_job *job, struct switch_case test)
         stored += call.operation == OPERATION_REDUCE_SCATTER ? 0 : whole;
         call_list_add(&list, call);
     }
-    run_list(&list, (struct manner){65 * KIB, true, test.keyless_ranks});
+    run_list(&list, (struct nvls_options){65 * KIB, true, test.keyless_ranks});
     REQUIRE(job, emulated_switch_get(&state), "cannot read the switch");
     REQUIRE(job,
             switched_as(test.switched, state.reduced_bytes, reduced) &&
@@ -199,10 +200,10 @@ Test(gpu_multicast_plans, a_switch_gets_the_whole_vectors_of_ranks_that_all_have
     }
 }
 
-static bool asks_for_switch(struct work work, bool multicasts)
+static bool asks_for_switch(struct work work, bool can_multicast)
 {
     const uint64_t scalar = work.scalar = 77;
-    work_for_launch(&work, multicasts);
+    work_for_launch(&work, can_multicast);
     cr_assert_gt(work.sliced.plan.operand_count, 1 + work.sliced.plan.peer_count);
     cr_assert_eq(work.scalar, work.sliced.plan.multicast ? work.multicast.key : scalar);
     return work.sliced.plan.multicast;

@@ -1,7 +1,7 @@
 /* For scripts/dev/ci/check-multimem, never run: what each type and operator asks of a switch. */
 #include "common/exec/work.h"
-#include "kernels/cuda/kernel_table.cuh"
 #include "kernels/cuda/multimem.cuh"
+#include "kernels/cuda/reduction_dispatch.cuh"
 
 template <muster_type TYPE, muster_op OP>
 struct probe {
@@ -12,7 +12,7 @@ struct probe {
     {
         if constexpr (multimem<Reduction>::EXISTS) {
             typename multimem<Reduction>::word word = {};
-            multimem<Reduction>::load(word, address, variant_for(TYPE, OP, 2, true));
+            multimem<Reduction>::load(word, address, reduce_args_for(TYPE, OP, 2, true));
             multimem<Reduction>::store(address, word);
         } else {
             __trap();

@@ -25,7 +25,7 @@ static bool is_covered(const struct pattern *pattern)
            pattern->ranks <= BYTE_AVERAGE_RANKS;
 }
 
-static uint64_t stated_stretch(const struct pattern *pattern)
+static uint64_t stated_length(const struct pattern *pattern)
 {
     return (is_byte_average(pattern) ? 64 : 2) * (uint64_t)pattern->ranks + STATED_CHUNK;
 }
@@ -74,7 +74,7 @@ static void catches_contribution_faults(const struct pattern *pattern)
 {
     if (!is_covered(pattern))
         return;
-    struct sample sample = sample_create(pattern, 77 * pattern->seed, stated_stretch(pattern));
+    struct sample sample = sample_create(pattern, 77 * pattern->seed, stated_length(pattern));
     if (pattern->ranks > 8)
         catches_faults_of(&sample, (int)(pattern->seed % pattern->ranks));
     else
@@ -101,15 +101,15 @@ Test(verifiable_faults, every_rank_leads_within_twice_as_many_elements)
         struct sample sample = sample_create(&pattern, UINT32_MAX - ranks, 2 * (uint64_t)ranks);
         fill_on_host(sample.output, &sample.result);
         int leaders = 0;
-        uint64_t leads = 0;
+        uint64_t is_leader = 0;
         for (int rank = 0; rank < ranks; rank++) {
-            const uint64_t earlier = leads;
+            const uint64_t earlier = is_leader;
             for (uint64_t i = 0; i < sample.bytes; i++)
-                leads += sample_input(&sample, rank)[i] == sample.output[i];
-            leaders += leads > earlier;
+                is_leader += sample_input(&sample, rank)[i] == sample.output[i];
+            leaders += is_leader > earlier;
         }
         cr_assert_eq(leaders, ranks);
-        cr_assert_eq(leads, sample.result.count);
+        cr_assert_eq(is_leader, sample.result.count);
         sample_destroy(&sample);
     }
 }
@@ -139,10 +139,11 @@ Test(verifiable_faults, a_scalar_or_a_division_left_out_shows)
     }
 }
 
-static void expect_impostor_caught(const struct span *span, struct span impostor, const char *fault)
+static void expect_other_span_caught(const struct span *span, struct span substitute,
+                                     const char *fault)
 {
     uint64_t memory[STATED_CHUNK];
-    fill_on_host(memory, &impostor);
+    fill_on_host(memory, &substitute);
     expect_caught(check_on_host(memory, span), &span->pattern, fault);
 }
 
@@ -150,19 +151,19 @@ static void catches_chunk_faults_in(const struct span *span)
 {
     struct span other = *span;
     other.pattern.iteration++;
-    expect_impostor_caught(span, other, "a stale chunk");
+    expect_other_span_caught(span, other, "a stale chunk");
     other = *span;
     other.pattern.seed++;
-    expect_impostor_caught(span, other, "a chunk of another run");
+    expect_other_span_caught(span, other, "a chunk of another run");
     for (int power = 0; power < 48; power++) {
         other = *span;
         other.first += UINT64_C(1) << power;
-        expect_impostor_caught(span, other, "a swapped or repeated chunk");
+        expect_other_span_caught(span, other, "a swapped or repeated chunk");
     }
     other = *span;
     other.rank = span->pattern.ranks - 1;
     if (span->pattern.ranks > 1)
-        expect_impostor_caught(span, other, "another rank's input");
+        expect_other_span_caught(span, other, "another rank's input");
 }
 
 static void catches_chunk_faults(const struct pattern *pattern)

@@ -21,44 +21,44 @@ static struct {
     uint8_t *host;
     uint8_t *fetched;
     muster_error error;
-} rig;
+} fixture;
 
-#define MUST(call) cr_assert_eq(call, MUSTER_OK, "%s", rig.error.text)
+#define MUST(call) cr_assert_eq(call, MUSTER_OK, "%s", fixture.error.text)
 
-static void rig_open(uint64_t device_bytes, uint64_t host_bytes)
+static void fixture_open(uint64_t device_bytes, uint64_t host_bytes)
 {
     require_gpu();
-    MUST(device_cuda.stream_create(&rig.stream, &rig.error));
-    MUST(verifiable_cuda.open(&rig.scratch, &rig.error));
+    MUST(device_cuda.stream_create(&fixture.stream, &fixture.error));
+    MUST(verifiable_cuda.open(&fixture.scratch, &fixture.error));
     void *device = NULL;
-    MUST(device_cuda.allocate(&device, device_bytes, &rig.error));
-    rig.device = device;
-    rig.host = malloc(host_bytes);
-    rig.fetched = malloc(host_bytes);
-    cr_assert(rig.host && rig.fetched);
+    MUST(device_cuda.allocate(&device, device_bytes, &fixture.error));
+    fixture.device = device;
+    fixture.host = malloc(host_bytes);
+    fixture.fetched = malloc(host_bytes);
+    cr_assert(fixture.host && fixture.fetched);
 }
 
-static void rig_close(void)
+static void fixture_close(void)
 {
-    free(rig.fetched);
-    free(rig.host);
-    device_cuda.release(rig.device);
-    verifiable_cuda.close(rig.scratch);
-    device_cuda.stream_destroy(rig.stream);
+    free(fixture.fetched);
+    free(fixture.host);
+    device_cuda.release(fixture.device);
+    verifiable_cuda.close(fixture.scratch);
+    device_cuda.stream_destroy(fixture.stream);
 }
 
 static void copy(void *to, const void *from, size_t bytes)
 {
-    MUST(device_cuda.copy(to, from, bytes, rig.stream, &rig.error));
-    MUST(device_wait(&device_cuda, rig.stream, STREAM_TIMEOUT_NS, &rig.error));
+    MUST(device_cuda.copy(to, from, bytes, fixture.stream, &fixture.error));
+    MUST(device_wait(&device_cuda, fixture.stream, STREAM_TIMEOUT_NS, &fixture.error));
 }
 
 static void expect_verdict(const void *memory, const struct span *span,
                            struct wrong_elements expected)
 {
-    MUST(verifiable_cuda.check(rig.scratch, memory, span, rig.stream, &rig.error));
-    MUST(device_wait(&device_cuda, rig.stream, STREAM_TIMEOUT_NS, &rig.error));
-    const struct wrong_elements verdict = verifiable_cuda.verdict(rig.scratch);
+    MUST(verifiable_cuda.check(fixture.scratch, memory, span, fixture.stream, &fixture.error));
+    MUST(device_wait(&device_cuda, fixture.stream, STREAM_TIMEOUT_NS, &fixture.error));
+    const struct wrong_elements verdict = verifiable_cuda.verdict(fixture.scratch);
     cr_assert_arr_eq(&verdict, &expected, sizeof(verdict),
                      PATTERN_FORMAT ", rank %d, %lu elements: %lu wrong from %lu, not %lu from %lu",
                      PATTERN_WORDS(&span->pattern), span->rank, span->count, verdict.wrong,
@@ -69,20 +69,20 @@ static void expect_verdict(const void *memory, const struct span *span,
 static void expect_same_write(const struct span *span, size_t offset, bool poison)
 {
     const size_t bytes = offset + span->count * type_size(span->pattern.type) + MARGIN;
-    memset(rig.host, UNTOUCHED, bytes);
-    copy(rig.device, rig.host, bytes);
-    MUST((poison ? verifiable_host.poison : verifiable_host.fill)(rig.host + offset, span, NULL,
-                                                                  &rig.error));
-    MUST((poison ? verifiable_cuda.poison : verifiable_cuda.fill)(rig.device + offset, span,
-                                                                  rig.stream, &rig.error));
-    copy(rig.fetched, rig.device, bytes);
-    cr_assert_eq(memcmp(rig.fetched, rig.host, bytes), 0,
+    memset(fixture.host, UNTOUCHED, bytes);
+    copy(fixture.device, fixture.host, bytes);
+    MUST((poison ? verifiable_host.poison : verifiable_host.fill)(fixture.host + offset, span, NULL,
+                                                                  &fixture.error));
+    MUST((poison ? verifiable_cuda.poison : verifiable_cuda.fill)(fixture.device + offset, span,
+                                                                  fixture.stream, &fixture.error));
+    copy(fixture.fetched, fixture.device, bytes);
+    cr_assert_eq(memcmp(fixture.fetched, fixture.host, bytes), 0,
                  PATTERN_FORMAT ", rank %d, %lu elements at offset %zu",
                  PATTERN_WORDS(&span->pattern), span->rank, span->count, offset);
 }
 
 /* Flips the top bit of an element on the GPU. Returns the verdict that this alone would earn. */
-static struct wrong_elements plant(uint8_t *memory, muster_type type, uint64_t index)
+static struct wrong_elements write_wrong_elements(uint8_t *memory, muster_type type, uint64_t index)
 {
     const size_t size = type_size(type);
     struct wrong_elements verdict = {.wrong = 1, .index = index};
@@ -94,9 +94,9 @@ static struct wrong_elements plant(uint8_t *memory, muster_type type, uint64_t i
 
 static void exercise(const struct span *span, size_t offset)
 {
-    uint8_t *memory = rig.device + offset;
+    uint8_t *memory = fixture.device + offset;
     expect_same_write(span, offset, true);
-    const struct wrong_elements poisoned = check_on_host(rig.host + offset, span);
+    const struct wrong_elements poisoned = check_on_host(fixture.host + offset, span);
     cr_assert_eq(poisoned.wrong, span->count);
     expect_verdict(memory, span, poisoned);
 
@@ -104,7 +104,7 @@ static void exercise(const struct span *span, size_t offset)
     expect_verdict(memory, span, (struct wrong_elements){0});
     uint64_t planted = 0;
     for (uint64_t end = span->count; end > 0; end /= 29) {
-        struct wrong_elements expected = plant(memory, span->pattern.type, end - 1);
+        struct wrong_elements expected = write_wrong_elements(memory, span->pattern.type, end - 1);
         expected.wrong = ++planted;
         expect_verdict(memory, span, expected);
     }
@@ -127,53 +127,55 @@ static void agrees_at_odd_places(const struct pattern *pattern)
 
 Test(gpu_verifiable, agrees_with_the_host_at_odd_alignments_and_counts)
 {
-    rig_open(MIB, MIB);
+    fixture_open(MIB, MIB);
     for_each_reduction((int[]){1, 2, 3, 8, 100, 1024, 0}, agrees_at_odd_places);
-    rig_close();
+    fixture_close();
 }
 
 Test(gpu_verifiable, agrees_with_the_host_when_threads_take_several_vectors)
 {
     static const muster_type types[] = {MUSTER_F8E4M3, MUSTER_HALF, MUSTER_FLOAT, MUSTER_INT64};
-    rig_open(41 * MIB, 41 * MIB);
+    fixture_open(41 * MIB, 41 * MIB);
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         const size_t size = type_size(types[i]);
         exercise(
             &(struct span){{1, 2, types[i], MUSTER_SUM, true, 8, false}, 5, 0, 40 * MIB / size + 1},
             MARGIN + size);
     }
-    rig_close();
+    fixture_close();
 }
 
 Test(gpu_verifiable, allows_an_inexact_average_two_ulp_and_no_more)
 {
-    rig_open(KIB, KIB);
+    fixture_open(KIB, KIB);
     const struct span span = {{1, 2, MUSTER_HALF, MUSTER_AVG, true, 6, false}, SPAN_RESULT, 0, 7};
-    fill_on_host(rig.host, &span);
-    const uint64_t first = element_get(MUSTER_HALF, rig.host, 0);
+    fill_on_host(fixture.host, &span);
+    const uint64_t first = element_get(MUSTER_HALF, fixture.host, 0);
     for (uint64_t i = 0; i < span.count; i++)
-        element_set(MUSTER_HALF, rig.host, i, element_get(MUSTER_HALF, rig.host, i) + i - 3);
-    copy(rig.device, rig.host, span.count * type_size(MUSTER_HALF));
-    expect_verdict(rig.device, &span, (struct wrong_elements){2, 0, first, first - 3});
-    rig_close();
+        element_set(MUSTER_HALF, fixture.host, i,
+                    element_get(MUSTER_HALF, fixture.host, i) + i - 3);
+    copy(fixture.device, fixture.host, span.count * type_size(MUSTER_HALF));
+    expect_verdict(fixture.device, &span, (struct wrong_elements){2, 0, first, first - 3});
+    fixture_close();
 }
 
 Test(gpu_verifiable, covers_more_than_2_to_the_32_elements)
 {
     const struct span span = {{1, 2, MUSTER_INT8, MUSTER_SUM, true, 8, false}, 3, 0, 4 * GIB + KIB};
-    rig_open(span.count, 2 * KIB);
-    MUST(verifiable_cuda.fill(rig.device, &span, rig.stream, &rig.error));
-    expect_verdict(rig.device, &span, (struct wrong_elements){0});
+    fixture_open(span.count, 2 * KIB);
+    MUST(verifiable_cuda.fill(fixture.device, &span, fixture.stream, &fixture.error));
+    expect_verdict(fixture.device, &span, (struct wrong_elements){0});
 
     const struct span end = {span.pattern, span.rank, 4 * GIB - KIB, 2 * KIB};
-    copy(rig.fetched, rig.device + end.first, end.count);
-    cr_assert_eq(check_on_host(rig.fetched, &end).wrong, 0);
-    expect_verdict(rig.device, &span, plant(rig.device, MUSTER_INT8, 4 * GIB + 5));
+    copy(fixture.fetched, fixture.device + end.first, end.count);
+    cr_assert_eq(check_on_host(fixture.fetched, &end).wrong, 0);
+    expect_verdict(fixture.device, &span,
+                   write_wrong_elements(fixture.device, MUSTER_INT8, 4 * GIB + 5));
 
-    MUST(verifiable_cuda.poison(rig.device, &span, rig.stream, &rig.error));
+    MUST(verifiable_cuda.poison(fixture.device, &span, fixture.stream, &fixture.error));
     uint64_t poison = 0;
-    copy(&poison, rig.device, 1);
-    expect_verdict(rig.device, &span,
+    copy(&poison, fixture.device, 1);
+    expect_verdict(fixture.device, &span,
                    (struct wrong_elements){span.count, 0, poison ^ 0xff, poison});
-    rig_close();
+    fixture_close();
 }

@@ -39,9 +39,9 @@ PORTABLE uint64_t wait_detail(uint32_t peer, enum awaited awaited, uint32_t oper
 
 /* In host memory. Kernels touch it only during a long wait, and when they fail. */
 struct executor_status {
-    uint32_t abort;   /* set by the host */
-    uint32_t holds;   /* likewise: meanwhile, a kernel that gives up stays on its stream */
-    uint32_t stalled; /* set by the executor, after `stall` */
+    uint32_t abort;       /* set by the host */
+    uint32_t delays_exit; /* likewise: meanwhile, a kernel that gives up stays on its stream */
+    uint32_t stalled;     /* set by the executor, after `stall` */
     struct stall stall;
     struct long_wait waits[MAX_CHANNELS];
 };

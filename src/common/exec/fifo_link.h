@@ -59,11 +59,11 @@ enum {
 struct fifo_ctrl {
     uint64_t headers[32];                 /* see fifo_ctrl_header */
     uint64_t credits[PROTOCOL_COUNT][16]; /* word 0 counts the slots that the peer has read */
-    uint64_t farewell[16];                /* word 0 counts the peer's finished direct accesses */
+    uint64_t exits[16];                   /* word 0 counts the peer's finished direct accesses */
 
     /* By parity: a peer can send entry message k + 2 only after this rank has read entry message k.
      */
-    struct ll_line greetings[2][2 * ENTRY_FIELDS];
+    struct ll_line entry_messages[2][2 * ENTRY_FIELDS];
 };
 
 /* The same at both ends. All kinds of slot are measured in bytes of data. */
@@ -138,25 +138,25 @@ PORTABLE size_t fifo_simple_size(const struct fifo_sizes *sizes, uint32_t channe
 PORTABLE struct fifo_view fifo_view_at(struct fifo_view first, const struct fifo_sizes *sizes,
                                        uint32_t channel)
 {
-    const struct fifo_view box = {
+    const struct fifo_view view = {
         (struct fifo_ctrl *)((char *)first.ctrl + fifo_ctrl_size(sizes, channel)),
         first.simple_buffers + fifo_simple_size(sizes, channel)};
-    return box;
+    return view;
 }
 
 /* The slot for a FIFO's message number `sequence`, under a basic protocol. */
-PORTABLE char *fifo_slot(struct fifo_view box, const struct fifo_sizes *sizes,
+PORTABLE char *fifo_slot(struct fifo_view view, const struct fifo_sizes *sizes,
                          enum protocol protocol, uint64_t sequence)
 {
     const size_t offset = sequence % FIFO_DEPTH * sizes->slot_bytes[protocol];
-    return protocol == PROTOCOL_LL ? (char *)box.ctrl + FIFO_CTRL_BYTES + 2 * offset
-                                   : box.simple_buffers + offset;
+    return protocol == PROTOCOL_LL ? (char *)view.ctrl + FIFO_CTRL_BYTES + 2 * offset
+                                   : view.simple_buffers + offset;
 }
 
 /* Apart from fifo_slot, which stays short for the code that picks a protocol as it runs. */
-PORTABLE char *ll128_slot(struct fifo_view box, const struct fifo_sizes *sizes, uint64_t sequence)
+PORTABLE char *ll128_slot(struct fifo_view view, const struct fifo_sizes *sizes, uint64_t sequence)
 {
-    return (char *)box.ctrl + ll128_slots_start(sizes) +
+    return (char *)view.ctrl + ll128_slots_start(sizes) +
            sequence % FIFO_DEPTH * ll128_slot_size(sizes->slot_bytes[PROTOCOL_LL128]);
 }
 
@@ -196,9 +196,9 @@ PORTABLE uint32_t flag_of(uint64_t word)
 }
 
 /* A signature must be well mixed. Then this is enough, and costs a GPU three instructions. */
-PORTABLE uint64_t call_hash_next(uint64_t history, uint64_t signature)
+PORTABLE uint64_t call_hash_next(uint64_t call_hash, uint64_t signature)
 {
-    return history * UINT64_C(0xd6e8feb86659fd93) + signature;
+    return call_hash * UINT64_C(0xd6e8feb86659fd93) + signature;
 }
 
 /*
@@ -206,11 +206,11 @@ PORTABLE uint64_t call_hash_next(uint64_t history, uint64_t signature)
  * history. The receiver works out the same word. A short flag is enough, since every use of a slot
  * rewrites its header.
  */
-PORTABLE uint64_t slot_header(uint64_t sequence, uint32_t length, uint64_t history)
+PORTABLE uint64_t slot_header(uint64_t sequence, uint32_t length, uint64_t call_hash)
 {
-    enum { HISTORY_SHIFT = HEADER_LENGTH_BITS + HEADER_FLAG_BITS };
+    enum { CALL_HASH_SHIFT = HEADER_LENGTH_BITS + HEADER_FLAG_BITS };
     const uint32_t flag = (uint32_t)(sequence + 1) % (1U << HEADER_FLAG_BITS);
-    return history >> HISTORY_SHIFT << HISTORY_SHIFT | flag << HEADER_LENGTH_BITS | length;
+    return call_hash >> CALL_HASH_SHIFT << CALL_HASH_SHIFT | flag << HEADER_LENGTH_BITS | length;
 }
 
 PORTABLE uint32_t header_flag(uint64_t header)

@@ -24,16 +24,16 @@ void layout_make(struct layout *layout, const int *keys, int ranks)
         layout->max_island_size = (int)size_max(layout->max_island_size, sizes[island]);
     }
     for (int rank = 0; rank < ranks; rank++) {
-        const int place = layout->first[layout->island_of[rank]] + layout->local_rank_of[rank];
-        layout->order[place] = layout->ring[place] = rank;
-        layout->ring_index_of[rank] = place;
+        const int index = layout->first[layout->island_of[rank]] + layout->local_rank_of[rank];
+        layout->order[index] = layout->ring[index] = rank;
+        layout->ring_index_of[rank] = index;
     }
 }
 
 void layout_set_ring(struct layout *layout, int island, const uint8_t *local_ranks)
 {
-    for (int place = layout->first[island]; place < layout->first[island + 1]; place++) {
-        layout->ring[place] = layout_rank(layout, island, *local_ranks++);
-        layout->ring_index_of[layout->ring[place]] = place;
+    for (int index = layout->first[island]; index < layout->first[island + 1]; index++) {
+        layout->ring[index] = layout_rank(layout, island, *local_ranks++);
+        layout->ring_index_of[layout->ring[index]] = index;
     }
 }

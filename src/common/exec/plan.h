@@ -81,10 +81,10 @@ enum { ONE_SHOT_RANKS = 8 };
 struct one_shot_shape {
     uint8_t sends;
     uint8_t receives;
-    uint8_t own_chunk;       /* of either buffer, unless it is dealt */
-    bool scatters_input : 1; /* rank r is sent chunk r */
-    bool gathers_output : 1; /* what rank r sends becomes chunk r */
-    bool keeps : 1;          /* the own chunk of the input is copied to the output */
+    uint8_t own_chunk;         /* of either buffer, unless it is dealt */
+    bool scatters_input : 1;   /* rank r is sent chunk r */
+    bool gathers_output : 1;   /* what rank r sends becomes chunk r */
+    bool copies_own_chunk : 1; /* the own chunk of the input is copied to the output */
     bool reduces : 1; /* in place of all copies: the own chunk with all ranks', in their order */
 };
 
@@ -132,13 +132,13 @@ PORTABLE uint32_t plan_image_bytes(const struct plan *plan)
 /* A multicast plan with every rank's buffer in place of each multicast operand. */
 PORTABLE struct plan plan_unicast(const struct plan *plan)
 {
-    struct plan spread = *plan;
-    spread.image = plan_peers(plan) + plan->peer_count;
-    spread.operand_count = spread.unicast_bytes = 0;
-    spread.operand_count =
-        (plan->unicast_bytes - plan_image_bytes(&spread)) / sizeof(struct operand);
-    spread.multicast = false;
-    return spread;
+    struct plan unicast = *plan;
+    unicast.image = plan_peers(plan) + plan->peer_count;
+    unicast.operand_count = unicast.unicast_bytes = 0;
+    unicast.operand_count =
+        (plan->unicast_bytes - plan_image_bytes(&unicast)) / sizeof(struct operand);
+    unicast.multicast = false;
+    return unicast;
 }
 
 #endif

@@ -167,11 +167,11 @@ PORTABLE uint32_t swap_first_part(uint32_t length)
 }
 
 /* Whether a zero-copy plan can run with the buffers of a peer's entry message. */
-PORTABLE bool work_allows_zero_copy(const struct work *work, const uint64_t *said)
+PORTABLE bool work_allows_zero_copy(const struct work *work, const uint64_t *fields)
 {
-    return said[ENTRY_OUTPUT] &&
+    return fields[ENTRY_OUTPUT] &&
            (work->operation != OPERATION_ALLTOALL ||
-            (work->input == work->output) == (said[ENTRY_INPUT] == said[ENTRY_OUTPUT]));
+            (work->input == work->output) == (fields[ENTRY_INPUT] == fields[ENTRY_OUTPUT]));
 }
 
 /* Where the slice at `offset` of a chunk starts in the buffer. */

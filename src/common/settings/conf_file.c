@@ -24,14 +24,14 @@
 #define BLANKS " \t\r"
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 
-struct line {
+struct conf_line {
     const char *path;
     int number;
     struct conf_notes *notes;
 };
 
 /* A warning never quotes a value, which may be a secret. */
-static void warn(const struct line *line, muster_error text)
+static void warn(const struct conf_line *line, muster_error text)
 {
     struct conf_notes *notes = line->notes;
     const int last = COUNT_OF(notes->warnings) - 1;
@@ -50,7 +50,7 @@ static bool is_blank_or_comment(const char *text)
 }
 
 /* Gives a number in decimal, which Muster and NCCL read alike. Other values stay as they are. */
-static const char *read_value(const struct line *line, const char *name, const char *text,
+static const char *read_value(const struct conf_line *line, const char *name, const char *text,
                               char digits[32])
 {
     char *rest = NULL;
@@ -76,7 +76,7 @@ static const char *read_value(const struct line *line, const char *name, const c
 }
 
 /* Returns the name of the variable that the line has set, or NULL. */
-static const char *export_line(const struct line *line, char *text)
+static const char *export_line(const struct conf_line *line, char *text)
 {
     const char *carriage_return = strchr(text, '\r');
     if (carriage_return && strchr(carriage_return, '='))
@@ -117,8 +117,9 @@ static muster_status load(const char *path, bool named, struct conf_notes *notes
     muster_status status = MUSTER_OK;
     muster_error names = {""};
     char *text = NULL;
-    size_t room = 0;
-    for (struct line line = {path, 1, notes}; getline(&text, &room, file) >= 0; line.number++) {
+    size_t capacity = 0;
+    for (struct conf_line line = {path, 1, notes}; getline(&text, &capacity, file) >= 0;
+         line.number++) {
         text[strcspn(text, "\n")] = '\0';
         const char *name = export_line(&line, text);
         muster_error why;

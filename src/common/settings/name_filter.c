@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct verdict {
+struct name_match {
     bool excludes;
     bool has_names;
     bool listed;
@@ -20,38 +20,38 @@ static bool port_matches(const char *after_name, int port)
     return rest == after_name + 1 || wanted == NAME_FILTER_ANY_PORT || wanted == port;
 }
 
-static struct verdict look_up(const char *filter, const char *name, int port)
+static struct name_match look_up(const char *filter, const char *name, int port)
 {
     const char *entry = filter;
-    struct verdict verdict = {.excludes = *entry == '^'};
-    entry += verdict.excludes;
+    struct name_match match = {.excludes = *entry == '^'};
+    entry += match.excludes;
     const bool exact = *entry == '=';
     for (entry += exact; *entry; entry += *entry == ',') {
         const size_t length = strcspn(entry, ":,");
-        verdict.has_names |= length > 0;
+        match.has_names |= length > 0;
         if (length > 0 && strncmp(name, entry, length) == 0 && port_matches(entry + length, port)) {
-            verdict.listed |= !exact || name[length] == '\0';
-            verdict.listed_whole |= name[length] == '\0';
+            match.listed |= !exact || name[length] == '\0';
+            match.listed_whole |= name[length] == '\0';
         }
         entry += strcspn(entry, ",");
     }
-    return verdict;
+    return match;
 }
 
 bool name_filter_allows(const char *filter, const char *name, int port)
 {
-    const struct verdict verdict = look_up(filter, name, port);
-    return !verdict.has_names || verdict.listed != verdict.excludes;
+    const struct name_match match = look_up(filter, name, port);
+    return !match.has_names || match.listed != match.excludes;
 }
 
 bool name_filter_lists(const char *filter, const char *name, int port)
 {
-    const struct verdict verdict = look_up(filter, name, port);
-    return verdict.listed && !verdict.excludes;
+    const struct name_match match = look_up(filter, name, port);
+    return match.listed && !match.excludes;
 }
 
 bool name_filter_lists_exactly(const char *filter, const char *name)
 {
-    const struct verdict verdict = look_up(filter, name, NAME_FILTER_ANY_PORT);
-    return verdict.listed_whole && !verdict.excludes;
+    const struct name_match match = look_up(filter, name, NAME_FILTER_ANY_PORT);
+    return match.listed_whole && !match.excludes;
 }

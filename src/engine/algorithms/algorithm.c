@@ -64,34 +64,35 @@ bool on_one_island_or_few_ranks(const struct layout *layout)
     return on_one_island(layout) || layout->ranks <= 4;
 }
 
-struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct algo_cost effort)
+struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct algo_cost cost)
 {
     if (layout->islands == 1)
-        return effort;
-    const double per_peer = effort.traffic / effort.peers;
-    effort.peers = layout->max_island_size - 1;
-    effort.traffic = per_peer * effort.peers;
-    effort.net_hops = effort.hops;
-    effort.net_traffic = per_peer * (layout->ranks - layout->min_island_size);
-    effort.host_traffic =
+        return cost;
+    const double per_peer = cost.traffic / cost.peers;
+    cost.peers = layout->max_island_size - 1;
+    cost.traffic = per_peer * cost.peers;
+    cost.net_hops = cost.hops;
+    cost.net_traffic = per_peer * (layout->ranks - layout->min_island_size);
+    cost.host_traffic =
         per_peer * layout->max_island_size * (layout->ranks - layout->max_island_size);
-    return effort;
+    return cost;
 }
 
 /* A path falls short of whole laps by a few hops, which at worst all lie inside an island. */
-struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost effort)
+struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost cost)
 {
     if (layout->islands == 1)
-        return effort;
-    const int laps = (int)size_divide_up(effort.hops, layout->ranks);
-    const int spared = laps * layout->ranks - effort.hops;
-    effort.net_hops = laps * layout->islands -
-                      (spared < layout->max_island_size ? 0 : spared - layout->max_island_size + 1);
-    effort.net_traffic = effort.host_traffic = effort.traffic;
-    effort.overlapped = true;
+        return cost;
+    const int laps = (int)size_divide_up(cost.hops, layout->ranks);
+    const int short_by = laps * layout->ranks - cost.hops;
+    cost.net_hops =
+        laps * layout->islands -
+        (short_by < layout->max_island_size ? 0 : short_by - layout->max_island_size + 1);
+    cost.net_traffic = cost.host_traffic = cost.traffic;
+    cost.overlapped = true;
     if (layout->max_island_size == 1)
-        effort.traffic = effort.peers = 0;
-    return effort;
+        cost.traffic = cost.peers = 0;
+    return cost;
 }
 
 struct algo_cost algo_cost_shards(int ranks, int hops, int peers, int chunk_passes)

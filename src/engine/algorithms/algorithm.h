@@ -104,7 +104,7 @@ struct algo_cost algo_cost_star(const struct layout *layout);
 struct algo_cost algo_cost_chain(const struct layout *layout);
 
 /* Each takes a cost as it is on one island, and moves to the network what crosses it. */
-struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct algo_cost effort);
-struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost effort);
+struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct algo_cost cost);
+struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost cost);
 
 #endif

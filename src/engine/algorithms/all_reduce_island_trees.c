@@ -5,46 +5,46 @@
 #include "engine/algorithms/algorithm.h"
 #include "engine/algorithms/rail_trees.h"
 
-struct half {
+struct tree_half {
     struct plan_builder *plan;
     const struct layout *layout;
     int rank;
     int chunk; /* and the number of its tree */
-    struct branch branch;
+    struct tree_node node;
 };
 
-static struct operand_ref link_at(const struct half *half, int place)
+static struct operand_ref link_at(const struct tree_half *half, int ring_index)
 {
-    return plan_link(half->layout->ring[place], half->chunk);
+    return plan_link(half->layout->ring[ring_index], half->chunk);
 }
 
-static void to_children(const struct half *half)
+static void to_children(const struct tree_half *half)
 {
-    for (int i = 0; i < half->branch.child_count; i++)
-        plan_to(half->plan, link_at(half, half->branch.children[i]));
+    for (int i = 0; i < half->node.child_count; i++)
+        plan_to(half->plan, link_at(half, half->node.children[i]));
     plan_to(half->plan, plan_output(half->rank, half->chunk));
 }
 
-static void go_up(const struct half *half)
+static void reduce_up(const struct tree_half *half)
 {
-    const bool top = half->branch.parent == NOBODY;
-    plan_reduce(half->plan, top);
+    const bool tree_root = half->node.parent == NO_NODE;
+    plan_reduce(half->plan, tree_root);
     plan_from(half->plan, plan_input(half->rank, half->chunk));
-    for (int i = 0; i < half->branch.child_count; i++)
-        plan_from_partial(half->plan, link_at(half, half->branch.children[i]),
-                          half->branch.subtrees[i].count);
-    if (top)
+    for (int i = 0; i < half->node.child_count; i++)
+        plan_from_partial(half->plan, link_at(half, half->node.children[i]),
+                          half->node.subtrees[i].count);
+    if (tree_root)
         to_children(half);
     else
-        plan_to(half->plan, link_at(half, half->branch.parent));
+        plan_to(half->plan, link_at(half, half->node.parent));
 }
 
-static void go_down(const struct half *half)
+static void broadcast_down(const struct tree_half *half)
 {
-    if (half->branch.parent == NOBODY)
+    if (half->node.parent == NO_NODE)
         return;
     plan_reduce(half->plan, false);
-    plan_from(half->plan, link_at(half, half->branch.parent));
+    plan_from(half->plan, link_at(half, half->node.parent));
     to_children(half);
 }
 
@@ -52,23 +52,23 @@ static void go_down(const struct half *half)
 static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     (void)root;
-    const int place = layout->ring_index_of[rank];
-    const int leafy = tree_with_leaf(layout->ranks, place);
-    struct half halves[TREES];
+    const int ring_index = layout->ring_index_of[rank];
+    const int leaf_tree = rail_tree_with_leaf(layout->ranks, ring_index);
+    struct tree_half halves[TREES];
     for (int i = 0; i < TREES; i++) {
-        halves[i] = (struct half){plan, layout, rank, leafy ^ i,
-                                  branch_of_tree(layout->ranks, leafy ^ i, place)};
-        go_up(&halves[i]);
+        halves[i] = (struct tree_half){plan, layout, rank, leaf_tree ^ i,
+                                       rail_tree_node(layout->ranks, leaf_tree ^ i, ring_index)};
+        reduce_up(&halves[i]);
     }
     for (int i = TREES; i-- > 0;)
-        go_down(&halves[i]);
+        broadcast_down(&halves[i]);
 }
 
-static struct algo_cost effort(const struct layout *layout)
+static struct algo_cost cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     const int depth = 31 - __builtin_clz(ranks);
-    const int degree = tree_degree(ranks);
+    const int degree = rail_tree_degree(ranks);
     return (struct algo_cost){.chunks = TREES,
                               .hops = 2 * depth,
                               .peers = (int)size_min(degree, 2),
@@ -77,4 +77,4 @@ static struct algo_cost effort(const struct layout *layout)
 }
 
 const struct algorithm all_reduce_island_trees = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TREE, false, on_one_island, describe, effort, NULL};
+    OPERATION_ALL_REDUCE, ALGORITHM_TREE, false, on_one_island, describe, cost, NULL};

@@ -17,7 +17,7 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
     plan_to(plan, plan_output(rank, 0));
 }
 
-static struct algo_cost effort(const struct layout *layout)
+static struct algo_cost cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     return algo_cost_add_net_all_pairs(layout, (struct algo_cost){.chunks = 1,
@@ -32,5 +32,5 @@ const struct algorithm all_reduce_one_shot = {OPERATION_ALL_REDUCE,
                                               false,
                                               on_one_island_or_few_ranks,
                                               describe,
-                                              effort,
+                                              cost,
                                               NULL};

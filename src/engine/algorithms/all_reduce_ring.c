@@ -26,7 +26,7 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
     }
 }
 
-static struct algo_cost effort(const struct layout *layout)
+static struct algo_cost cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     return algo_cost_add_net_ring(layout, (struct algo_cost){.chunks = ranks,
@@ -37,4 +37,4 @@ static struct algo_cost effort(const struct layout *layout)
 }
 
 const struct algorithm all_reduce_ring = {
-    OPERATION_ALL_REDUCE, ALGORITHM_RING, false, on_any_layout, describe, effort, NULL};
+    OPERATION_ALL_REDUCE, ALGORITHM_RING, false, on_any_layout, describe, cost, NULL};

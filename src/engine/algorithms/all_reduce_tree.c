@@ -7,36 +7,36 @@
  */
 #include "engine/algorithms/rail_steps.h"
 
-struct climb {
-    struct wave wave;
+struct tree_pass {
+    struct rail_round round;
     bool exchanges; /* the writer holds a load at one end of a top edge */
 };
 
 /* The two ends of the top edge each take the other for a parent. */
-static void add_load(const struct writer *writer, struct climb *climb, int tree, int rail,
-                     int chunk)
+static void add_chunk(const struct rail_context *ctx, struct tree_pass *pass, int tree, int rail,
+                      int chunk)
 {
-    const int islands = writer->layout->islands;
-    struct branch branch = branch_of_tree(islands, tree, writer->island);
-    bool at_top_edge = true;
-    if (branch.parent == NOBODY) {
-        branch = (struct branch){
-            branch.children[0], branch.child_count - 1, {branch.children[1]}, {branch.subtrees[1]}};
+    const int islands = ctx->layout->islands;
+    struct tree_node node = rail_tree_node(islands, tree, ctx->island);
+    bool at_root_edge = true;
+    if (node.parent == NO_NODE) {
+        node = (struct tree_node){
+            node.children[0], node.child_count - 1, {node.children[1]}, {node.subtrees[1]}};
     } else {
-        const struct branch upper = branch_of_tree(islands, tree, branch.parent);
-        at_top_edge = upper.parent == NOBODY && upper.children[0] == writer->island;
+        const struct tree_node upper = rail_tree_node(islands, tree, node.parent);
+        at_root_edge = upper.parent == NO_NODE && upper.children[0] == ctx->island;
     }
-    climb->exchanges |= at_top_edge && rail == writer->local_rank;
-    climb->wave.loads[climb->wave.count++] = (struct load){rail, chunk, NOBODY, branch};
+    pass->exchanges |= at_root_edge && rail == ctx->local_rank;
+    pass->round.items[pass->round.count++] = (struct rail_chunk){rail, chunk, NO_NODE, node};
 }
 
 /* The output keeps a sum that is exchanged until the other one comes. */
-static void go_up(const struct writer *writer, const struct climb *climb)
+static void reduce_up(const struct rail_context *ctx, const struct tree_pass *pass)
 {
-    wave_scatter(writer, &climb->wave);
-    wave_reduce(writer, &climb->wave);
-    if (climb->exchanges)
-        plan_to(writer->plan, plan_output(writer->rank, wave_held(writer, &climb->wave)->chunk));
+    rail_inputs_to_leaders(ctx, &pass->round);
+    rail_reduce_up(ctx, &pass->round);
+    if (pass->exchanges)
+        plan_to(ctx->plan, plan_output(ctx->rank, rail_round_own_chunk(ctx, &pass->round)->chunk));
 }
 
 static int odd_part(int number)
@@ -45,90 +45,91 @@ static int odd_part(int number)
 }
 
 /* An average takes the mean of its first source, which is exact for a power of two of inputs. */
-static void from_both_ends(const struct writer *writer, const struct load *load)
+static void from_both_ends(const struct rail_context *ctx, const struct rail_chunk *item)
 {
-    int own = layout_island_size(writer->layout, writer->island);
-    for (int i = 0; i < load->branch.child_count; i++)
-        own += subtree_ranks(writer->layout, load->branch.subtrees[i]);
-    const int inputs[] = {own, writer->layout->ranks - own};
-    const struct operand_ref sums[] = {plan_output(writer->rank, load->chunk),
-                                       rail_link(writer, load, load->branch.parent)};
+    int own = layout_island_size(ctx->layout, ctx->island);
+    for (int i = 0; i < item->node.child_count; i++)
+        own += subtree_ranks(ctx->layout, item->node.subtrees[i]);
+    const int inputs[] = {own, ctx->layout->ranks - own};
+    const struct operand_ref sums[] = {plan_output(ctx->rank, item->chunk),
+                                       rail_link(ctx, item, item->node.parent)};
     const int order = odd_part(inputs[1]) - odd_part(inputs[0]);
-    const bool other_first = order ? order < 0 : load->branch.parent < writer->island;
-    plan_from_partial(writer->plan, sums[other_first], inputs[other_first]);
-    plan_from_partial(writer->plan, sums[!other_first], inputs[!other_first]);
+    const bool other_first = order ? order < 0 : item->node.parent < ctx->island;
+    plan_from_partial(ctx->plan, sums[other_first], inputs[other_first]);
+    plan_from_partial(ctx->plan, sums[!other_first], inputs[!other_first]);
 }
 
-static void go_down(const struct writer *writer, const struct climb *climb)
+static void broadcast_down(const struct rail_context *ctx, const struct tree_pass *pass)
 {
-    if (climb->exchanges) {
-        const struct load *load = wave_held(writer, &climb->wave);
-        plan_reduce(writer->plan, true);
-        from_both_ends(writer, load);
-        load_to_below(writer, load);
+    if (pass->exchanges) {
+        const struct rail_chunk *item = rail_round_own_chunk(ctx, &pass->round);
+        plan_reduce(ctx->plan, true);
+        from_both_ends(ctx, item);
+        rail_add_destinations_below(ctx, item);
     } else {
-        wave_forward(writer, &climb->wave);
+        rail_forward_down(ctx, &pass->round);
     }
-    wave_spread(writer, &climb->wave);
+    rail_send_to_island(ctx, &pass->round);
 }
 
 /* Every rail has both trees. A leaf is the first to send and the last to hear. */
 static void on_all_rails(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     (void)root;
-    const struct writer writer = writer_for(plan, layout, rank);
-    const int leafy = tree_with_leaf(layout->islands, writer.island);
-    struct climb as_leaf = {0};
-    struct climb as_inner = {0};
+    const struct rail_context ctx = rail_context_for(plan, layout, rank);
+    const int leaf_tree = rail_tree_with_leaf(layout->islands, ctx.island);
+    struct tree_pass as_leaf = {0};
+    struct tree_pass as_inner = {0};
     for (int rail = 0; rail < rail_count(layout); rail++) {
-        add_load(&writer, &as_leaf, leafy, rail, rail * TREES + leafy);
-        add_load(&writer, &as_inner, !leafy, rail, rail * TREES + !leafy);
+        add_chunk(&ctx, &as_leaf, leaf_tree, rail, rail * TREES + leaf_tree);
+        add_chunk(&ctx, &as_inner, !leaf_tree, rail, rail * TREES + !leaf_tree);
     }
-    go_up(&writer, &as_leaf);
-    go_up(&writer, &as_inner);
-    go_down(&writer, &as_inner);
-    go_down(&writer, &as_leaf);
-    wave_collect(&writer, &as_inner.wave);
-    wave_collect(&writer, &as_leaf.wave);
+    reduce_up(&ctx, &as_leaf);
+    reduce_up(&ctx, &as_inner);
+    broadcast_down(&ctx, &as_inner);
+    broadcast_down(&ctx, &as_leaf);
+    rail_outputs_from_leaders(&ctx, &as_inner.round);
+    rail_outputs_from_leaders(&ctx, &as_leaf.round);
 }
 
 /* Each tree has a rail to itself, which takes the fewest steps and slots. */
 static void on_two_rails(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     (void)root;
-    const struct writer writer = writer_for(plan, layout, rank);
-    struct climb both = {0};
+    const struct rail_context ctx = rail_context_for(plan, layout, rank);
+    struct tree_pass both = {0};
     for (int tree = 0; tree < TREES; tree++)
-        add_load(&writer, &both, tree, tree, tree);
-    go_up(&writer, &both);
-    go_down(&writer, &both);
-    wave_collect(&writer, &both.wave);
+        add_chunk(&ctx, &both, tree, tree, tree);
+    reduce_up(&ctx, &both);
+    broadcast_down(&ctx, &both);
+    rail_outputs_from_leaders(&ctx, &both.round);
 }
 
-static struct algo_cost effort_on(const struct layout *layout, int rails, int trees_per_rail)
+static struct algo_cost cost_on(const struct layout *layout, int rails, int trees_per_rail)
 {
-    const int inner_edges = tree_degree(layout->islands);
-    struct algo_cost effort = effort_of_waves(layout, rails, tree_diameter(layout->islands));
-    effort.chunks = rails * trees_per_rail;
-    effort.net_traffic = (inner_edges + trees_per_rail - 1.0) / effort.chunks;
-    effort.host_traffic = (inner_edges + 1.0) / TREES;
-    return effort;
+    const int inner_edges = rail_tree_degree(layout->islands);
+    struct algo_cost cost = rail_steps_cost(layout, rails, rail_tree_diameter(layout->islands));
+    cost.chunks = rails * trees_per_rail;
+    cost.net_traffic = (inner_edges + trees_per_rail - 1.0) / cost.chunks;
+    cost.host_traffic = (inner_edges + 1.0) / TREES;
+    return cost;
 }
 
-static struct algo_cost all_rails_effort(const struct layout *layout)
+static struct algo_cost all_rails_cost(const struct layout *layout)
 {
-    struct algo_cost effort = effort_on(layout, rail_count(layout), TREES);
-    effort.hops += layout->max_island_size > 1; /* the second tree's inputs follow the first's */
-    return effort;
+    struct algo_cost cost = cost_on(layout, rail_count(layout), TREES);
+    cost.hops += layout->max_island_size > 1; /* the second tree's inputs follow the first's */
+    return cost;
 }
 
-static struct algo_cost two_rails_effort(const struct layout *layout)
+static struct algo_cost two_rails_cost(const struct layout *layout)
 {
-    return effort_on(layout, TREES, 1);
+    return cost_on(layout, TREES, 1);
 }
 
 const struct algorithm all_reduce_tree = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TREE,   false, waves_apply_on_several_rails,
-    on_two_rails,         two_rails_effort, NULL};
+    OPERATION_ALL_REDUCE, ALGORITHM_TREE, false, rail_steps_apply_on_several_rails,
+    on_two_rails,         two_rails_cost, NULL};
 const struct algorithm all_reduce_rail_trees = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TREE, false, waves_apply, on_all_rails, all_rails_effort, NULL};
+    OPERATION_ALL_REDUCE, ALGORITHM_TREE, false, rail_steps_apply,
+    on_all_rails,         all_rails_cost, NULL};

@@ -5,7 +5,7 @@
 #include "engine/algorithms/algorithm.h"
 
 /* Share r of one part of the buffer is chunk `first` + r. */
-struct part {
+struct buffer_part {
     struct plan_builder *plan;
     int rank;
     int ranks;
@@ -13,7 +13,7 @@ struct part {
 };
 
 /* Each rank starts with a different peer, so that no rank is everyone's first target. */
-static void scatter(struct part part)
+static void scatter(struct buffer_part part)
 {
     plan_copy(part.plan);
     for (int distance = 1; distance < part.ranks; distance++) {
@@ -23,7 +23,7 @@ static void scatter(struct part part)
     }
 }
 
-static void reduce(struct part part)
+static void reduce(struct buffer_part part)
 {
     const int chunk = part.first + part.rank;
     plan_reduce(part.plan, true);
@@ -33,7 +33,7 @@ static void reduce(struct part part)
     plan_to(part.plan, plan_output(part.rank, chunk));
 }
 
-static void gather(struct part part)
+static void gather(struct buffer_part part)
 {
     plan_copy(part.plan);
     for (int distance = 1; distance < part.ranks; distance++) {
@@ -47,7 +47,7 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
 {
     (void)root;
     const int ranks = layout->ranks;
-    const struct part whole = {plan, rank, ranks, 0};
+    const struct buffer_part whole = {plan, rank, ranks, 0};
     scatter(whole);
     reduce(whole);
     gather(whole);
@@ -59,8 +59,8 @@ static void describe_interleaved(struct plan_builder *plan, const struct layout 
 {
     (void)root;
     const int ranks = layout->ranks;
-    const struct part low = {plan, rank, ranks, 0};
-    const struct part high = {plan, rank, ranks, ranks};
+    const struct buffer_part low = {plan, rank, ranks, 0};
+    const struct buffer_part high = {plan, rank, ranks, ranks};
     scatter(low);
     scatter(high);
     reduce(low);
@@ -69,7 +69,7 @@ static void describe_interleaved(struct plan_builder *plan, const struct layout 
     gather(high);
 }
 
-static struct algo_cost effort(const struct layout *layout)
+static struct algo_cost cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     return (struct algo_cost){.chunks = ranks,
@@ -79,16 +79,16 @@ static struct algo_cost effort(const struct layout *layout)
                               .passes = 2};
 }
 
-static struct algo_cost interleaved_effort(const struct layout *layout)
+static struct algo_cost interleaved_cost(const struct layout *layout)
 {
-    struct algo_cost halves = effort(layout);
+    struct algo_cost halves = cost(layout);
     halves.chunks *= 2;
     return halves;
 }
 
 const struct algorithm all_reduce_two_shot = {OPERATION_ALL_REDUCE,   ALGORITHM_TWO_SHOT, false,
-                                              on_one_island,          describe,           effort,
+                                              on_one_island,          describe,           cost,
                                               &all_reduce_interleaved};
 const struct algorithm all_reduce_interleaved = {
     OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, false, on_one_island,
-    describe_interleaved, interleaved_effort, NULL};
+    describe_interleaved, interleaved_cost,   NULL};

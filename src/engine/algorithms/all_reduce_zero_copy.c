@@ -16,7 +16,7 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
         plan_to(plan, plan_output((rank + distance) % ranks, rank));
 }
 
-static struct algo_cost effort(const struct layout *layout)
+static struct algo_cost cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     return (struct algo_cost){.chunks = ranks,
@@ -27,4 +27,4 @@ static struct algo_cost effort(const struct layout *layout)
 }
 
 const struct algorithm all_reduce_zero_copy = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, true, on_one_island, describe, effort, NULL};
+    OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, true, on_one_island, describe, cost, NULL};

@@ -33,19 +33,19 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
     }
 }
 
-static struct algo_cost one_shot_effort(const struct layout *layout)
+static struct algo_cost one_shot_cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     return algo_cost_shards(ranks, 1, ranks - 1, 2 * ranks);
 }
 
-static struct algo_cost zero_copy_effort(const struct layout *layout)
+static struct algo_cost zero_copy_cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     return algo_cost_shards(ranks, 2, ranks - 1, ranks + 1);
 }
 
 const struct algorithm alltoall_one_shot = {
-    OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, one_shot_effort, NULL};
+    OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, one_shot_cost, NULL};
 const struct algorithm alltoall_zero_copy = {
-    OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, true, on_one_island, zero_copy, zero_copy_effort, NULL};
+    OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, true, on_one_island, zero_copy, zero_copy_cost, NULL};

@@ -26,23 +26,23 @@ static void scatter(struct plan_builder *plan, const struct layout *layout, int 
               plan_output(rank, rank));
 }
 
-static void gather_directly(struct plan_builder *plan, const struct layout *layout, int rank,
-                            int root)
+static void describe_zero_copy_gather(struct plan_builder *plan, const struct layout *layout,
+                                      int rank, int root)
 {
     (void)layout;
     plan_copy(plan);
     plan_pair(plan, plan_input(rank, rank), plan_output(root, rank));
 }
 
-static void scatter_directly(struct plan_builder *plan, const struct layout *layout, int rank,
-                             int root)
+static void describe_zero_copy_scatter(struct plan_builder *plan, const struct layout *layout,
+                                       int rank, int root)
 {
     (void)layout;
     plan_copy(plan);
     plan_pair(plan, plan_input(root, rank), plan_output(rank, rank));
 }
 
-static struct algo_cost direct_effort(const struct layout *layout)
+static struct algo_cost zero_copy_cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     return algo_cost_shards(ranks, 2, 1, 2);
@@ -52,11 +52,11 @@ const struct algorithm gather_one_shot = {
     OPERATION_GATHER, ALGORITHM_ONE_SHOT,      false, on_one_island,
     gather,           algo_cost_staged_shards, NULL};
 const struct algorithm gather_zero_copy = {
-    OPERATION_GATHER, ALGORITHM_ONE_SHOT, true, on_one_island,
-    gather_directly,  direct_effort,      NULL};
+    OPERATION_GATHER,          ALGORITHM_ONE_SHOT, true, on_one_island,
+    describe_zero_copy_gather, zero_copy_cost,     NULL};
 const struct algorithm scatter_one_shot = {
     OPERATION_SCATTER, ALGORITHM_ONE_SHOT,      false, on_one_island,
     scatter,           algo_cost_staged_shards, NULL};
 const struct algorithm scatter_zero_copy = {
-    OPERATION_SCATTER, ALGORITHM_ONE_SHOT, true, on_one_island,
-    scatter_directly,  direct_effort,      NULL};
+    OPERATION_SCATTER,          ALGORITHM_ONE_SHOT, true, on_one_island,
+    describe_zero_copy_scatter, zero_copy_cost,     NULL};

@@ -12,13 +12,14 @@ static void log_ring_order(const struct layout *layout, const struct log *log)
 {
     char text[sizeof " | 1023" * 2 * SHOWN_AT_EACH_END + sizeof " ..."] = "";
     size_t used = 0;
-    for (int place = 0; place < layout->ranks; place++) {
-        const int rank = layout->ring[place];
-        if (place < SHOWN_AT_EACH_END || place >= layout->ranks - SHOWN_AT_EACH_END)
+    for (int ring_index = 0; ring_index < layout->ranks; ring_index++) {
+        const int rank = layout->ring[ring_index];
+        if (ring_index < SHOWN_AT_EACH_END || ring_index >= layout->ranks - SHOWN_AT_EACH_END)
             used += snprintf(
                 text + used, sizeof text - used, "%s %d",
-                place > 0 && place == layout->first[layout->island_of[rank]] ? " |" : "", rank);
-        else if (place == SHOWN_AT_EACH_END)
+                ring_index > 0 && ring_index == layout->first[layout->island_of[rank]] ? " |" : "",
+                rank);
+        else if (ring_index == SHOWN_AT_EACH_END)
             used += snprintf(text + used, sizeof text - used, " ...");
     }
     log_line(log, LOG_INFO, "Ring order:%s", text);
@@ -27,15 +28,15 @@ static void log_ring_order(const struct layout *layout, const struct log *log)
 static void log_tree(const struct layout *layout, int rank, int tree, const struct log *log)
 {
     const int rail = layout->local_rank_of[rank];
-    const struct branch branch = branch_of_tree(layout->islands, tree, layout->island_of[rank]);
+    const struct tree_node node = rail_tree_node(layout->islands, tree, layout->island_of[rank]);
     char parent[16] = "none";
     char children[32] = " none";
     size_t used = 0;
-    if (branch.parent != NOBODY)
-        snprintf(parent, sizeof parent, "%d", layout_rank(layout, branch.parent, rail));
-    for (int i = 0; i < branch.child_count; i++)
+    if (node.parent != NO_NODE)
+        snprintf(parent, sizeof parent, "%d", layout_rank(layout, node.parent, rail));
+    for (int i = 0; i < node.child_count; i++)
         used += snprintf(children + used, sizeof children - used, " %d",
-                         layout_rank(layout, branch.children[i], rail));
+                         layout_rank(layout, node.children[i], rail));
     log_line(log, LOG_INFO, "Rail %d tree %d: parent %s, children%s", rail, tree, parent, children);
 }
 
@@ -45,7 +46,7 @@ void algorithms_log(const struct layout *layout, int rank, const struct log *log
         log_ring_order(layout, log);
     log_line(log, LOG_INFO, "Ring: %d -> %d -> %d", ring_after(layout, rank, -1), rank,
              ring_after(layout, rank, 1));
-    if (!waves_apply(layout))
+    if (!rail_steps_apply(layout))
         return;
 
     const int island = layout->island_of[rank];

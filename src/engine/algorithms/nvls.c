@@ -30,24 +30,23 @@ static void reduce_scatter(struct plan_builder *plan, const struct layout *layou
 }
 
 /* Each way, a rank's link carries the whole for one half, and its own chunk for the other. */
-static struct algo_cost all_reduce_effort(const struct layout *layout)
+static struct algo_cost all_reduce_cost(const struct layout *layout)
 {
-    struct algo_cost effort = algo_cost_zero_copy_shards(layout);
-    effort.traffic = 1 + 1.0 / layout->ranks;
-    return effort;
+    struct algo_cost cost = algo_cost_zero_copy_shards(layout);
+    cost.traffic = 1 + 1.0 / layout->ranks;
+    return cost;
 }
 
-static struct algo_cost half_effort(const struct layout *layout)
+static struct algo_cost half_cost(const struct layout *layout)
 {
-    struct algo_cost effort = algo_cost_zero_copy_shards(layout);
-    effort.traffic = 1;
-    return effort;
+    struct algo_cost cost = algo_cost_zero_copy_shards(layout);
+    cost.traffic = 1;
+    return cost;
 }
 
 const struct algorithm all_reduce_nvls = {
-    OPERATION_ALL_REDUCE, ALGORITHM_NVLS, true, on_one_island, all_reduce, all_reduce_effort, NULL};
+    OPERATION_ALL_REDUCE, ALGORITHM_NVLS, true, on_one_island, all_reduce, all_reduce_cost, NULL};
 const struct algorithm all_gather_nvls = {OPERATION_ALL_GATHER, ALGORITHM_NVLS, true, on_one_island,
-                                          all_gather,           half_effort,    NULL};
+                                          all_gather,           half_cost,      NULL};
 const struct algorithm reduce_scatter_nvls = {
-    OPERATION_REDUCE_SCATTER, ALGORITHM_NVLS, true, on_one_island,
-    reduce_scatter,           half_effort,    NULL};
+    OPERATION_REDUCE_SCATTER, ALGORITHM_NVLS, true, on_one_island, reduce_scatter, half_cost, NULL};

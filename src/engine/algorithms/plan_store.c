@@ -25,9 +25,9 @@ static muster_status add_plan(struct plan_store *store, struct plan *plan, muste
 {
     const size_t bytes = plan_image_bytes(plan);
     char *images = store->images;
-    if (store->bytes + bytes > store->room) {
-        store->room = 2 * (store->bytes + bytes);
-        images = realloc(images, store->room);
+    if (store->bytes + bytes > store->capacity) {
+        store->capacity = 2 * (store->bytes + bytes);
+        images = realloc(images, store->capacity);
     }
     if (images) {
         memcpy(images + store->bytes, plan->image, bytes);

@@ -11,7 +11,7 @@ struct plan_store {
     size_t count;
     char *images; /* all in one block, in host memory until they are uploaded */
     size_t bytes;
-    size_t room;
+    size_t capacity;
     void *device_images;
 };
 

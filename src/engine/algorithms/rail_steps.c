@@ -3,167 +3,171 @@
 
 _Static_assert(ISLAND_MAX_RANKS - 1 + MAX_NET_PEERS <= PLAN_MAX_PEERS, "a holder names them all");
 
-struct writer writer_for(struct plan_builder *plan, const struct layout *layout, int rank)
+struct rail_context rail_context_for(struct plan_builder *plan, const struct layout *layout,
+                                     int rank)
 {
-    return (struct writer){plan, layout, rank, layout->island_of[rank],
-                           layout->local_rank_of[rank]};
+    return (struct rail_context){plan, layout, rank, layout->island_of[rank],
+                                 layout->local_rank_of[rank]};
 }
 
-const struct load *wave_held(const struct writer *writer, const struct wave *wave)
+const struct rail_chunk *rail_round_own_chunk(const struct rail_context *ctx,
+                                              const struct rail_round *round)
 {
-    for (int i = 0; i < wave->count; i++)
-        if (wave->loads[i].rail == writer->local_rank)
-            return &wave->loads[i];
+    for (int i = 0; i < round->count; i++)
+        if (round->items[i].rail == ctx->local_rank)
+            return &round->items[i];
     return NULL;
 }
 
-struct operand_ref rail_link(const struct writer *writer, const struct load *load, int island)
+struct operand_ref rail_link(const struct rail_context *ctx, const struct rail_chunk *item,
+                             int island)
 {
-    return plan_link(layout_rank(writer->layout, island, load->rail), load->chunk);
+    return plan_link(layout_rank(ctx->layout, island, item->rail), item->chunk);
 }
 
-static bool is_owner(const struct load *load, int rank)
+static bool is_owner(const struct rail_chunk *item, int rank)
 {
-    return load->branch.parent == NOBODY && load->owner == rank;
+    return item->node.parent == NO_NODE && item->owner == rank;
 }
 
-enum whose { ALL_LOADS, OWN_LOADS };
-enum heading { TO_HOLDERS, FROM_HOLDERS };
+enum chunk_filter { ALL_CHUNKS, OWN_CHUNKS };
+enum direction { TO_LEADERS, FROM_LEADERS };
 
 /* Each rank starts with a different holder, so that none is everyone's first target. */
-static void copy_with_holders(const struct writer *writer, const struct wave *wave,
-                              enum heading heading, enum whose whose)
+static void copy_with_leaders(const struct rail_context *ctx, const struct rail_round *round,
+                              enum direction direction, enum chunk_filter chunk_filter)
 {
-    plan_copy(writer->plan);
-    for (int i = 0; i < wave->count; i++) {
-        const struct load *load = &wave->loads[(writer->local_rank + 1 + i) % wave->count];
-        const bool owned = is_owner(load, writer->rank);
-        if (load->rail == writer->local_rank || (whose == OWN_LOADS && !owned))
+    plan_copy(ctx->plan);
+    for (int i = 0; i < round->count; i++) {
+        const struct rail_chunk *item = &round->items[(ctx->local_rank + 1 + i) % round->count];
+        const bool owned = is_owner(item, ctx->rank);
+        if (item->rail == ctx->local_rank || (chunk_filter == OWN_CHUNKS && !owned))
             continue;
-        const struct operand_ref holder = rail_link(writer, load, writer->island);
-        const struct operand_ref input = plan_input(writer->rank, load->chunk);
-        const struct operand_ref output = plan_output(writer->rank, load->chunk);
-        if (heading == TO_HOLDERS)
-            plan_pair(writer->plan, input, holder);
+        const struct operand_ref leader = rail_link(ctx, item, ctx->island);
+        const struct operand_ref input = plan_input(ctx->rank, item->chunk);
+        const struct operand_ref output = plan_output(ctx->rank, item->chunk);
+        if (direction == TO_LEADERS)
+            plan_pair(ctx->plan, input, leader);
         else /* What an owner has handed in does not come back to it. */
-            plan_pair(writer->plan, whose == ALL_LOADS && owned ? input : holder, output);
+            plan_pair(ctx->plan, chunk_filter == ALL_CHUNKS && owned ? input : leader, output);
     }
 }
 
-void wave_scatter(const struct writer *writer, const struct wave *wave)
+void rail_inputs_to_leaders(const struct rail_context *ctx, const struct rail_round *round)
 {
-    copy_with_holders(writer, wave, TO_HOLDERS, ALL_LOADS);
+    copy_with_leaders(ctx, round, TO_LEADERS, ALL_CHUNKS);
 }
 
-void wave_hand_in(const struct writer *writer, const struct wave *wave)
+void rail_owners_to_leaders(const struct rail_context *ctx, const struct rail_round *round)
 {
-    copy_with_holders(writer, wave, TO_HOLDERS, OWN_LOADS);
+    copy_with_leaders(ctx, round, TO_LEADERS, OWN_CHUNKS);
 }
 
-void wave_collect(const struct writer *writer, const struct wave *wave)
+void rail_outputs_from_leaders(const struct rail_context *ctx, const struct rail_round *round)
 {
-    copy_with_holders(writer, wave, FROM_HOLDERS, ALL_LOADS);
+    copy_with_leaders(ctx, round, FROM_LEADERS, ALL_CHUNKS);
 }
 
-void wave_hand_out(const struct writer *writer, const struct wave *wave)
+void rail_leaders_to_owners(const struct rail_context *ctx, const struct rail_round *round)
 {
-    copy_with_holders(writer, wave, FROM_HOLDERS, OWN_LOADS);
+    copy_with_leaders(ctx, round, FROM_LEADERS, OWN_CHUNKS);
 }
 
-void load_from_below(const struct writer *writer, const struct load *load)
+void rail_add_sources_below(const struct rail_context *ctx, const struct rail_chunk *item)
 {
-    for (int local_rank = 0; local_rank < layout_island_size(writer->layout, writer->island);
+    for (int local_rank = 0; local_rank < layout_island_size(ctx->layout, ctx->island);
          local_rank++) {
-        const int mate = layout_rank(writer->layout, writer->island, local_rank);
-        plan_from(writer->plan, (mate == writer->rank ? plan_input : plan_link)(mate, load->chunk));
+        const int local_peer = layout_rank(ctx->layout, ctx->island, local_rank);
+        plan_from(ctx->plan,
+                  (local_peer == ctx->rank ? plan_input : plan_link)(local_peer, item->chunk));
     }
-    for (int i = 0; i < load->branch.child_count; i++)
-        plan_from_partial(writer->plan, rail_link(writer, load, load->branch.children[i]),
-                          subtree_ranks(writer->layout, load->branch.subtrees[i]));
+    for (int i = 0; i < item->node.child_count; i++)
+        plan_from_partial(ctx->plan, rail_link(ctx, item, item->node.children[i]),
+                          subtree_ranks(ctx->layout, item->node.subtrees[i]));
 }
 
 /* Where a holder's load comes from on its way down, and goes to on its way up. */
-static struct operand_ref above(const struct writer *writer, const struct load *load,
+static struct operand_ref above(const struct rail_context *ctx, const struct rail_chunk *item,
                                 struct operand_ref own_buffer)
 {
-    if (load->branch.parent != NOBODY)
-        return rail_link(writer, load, load->branch.parent);
-    return load->owner == writer->rank ? own_buffer : plan_link(load->owner, load->chunk);
+    if (item->node.parent != NO_NODE)
+        return rail_link(ctx, item, item->node.parent);
+    return item->owner == ctx->rank ? own_buffer : plan_link(item->owner, item->chunk);
 }
 
-void wave_reduce(const struct writer *writer, const struct wave *wave)
+void rail_reduce_up(const struct rail_context *ctx, const struct rail_round *round)
 {
-    const struct load *load = wave_held(writer, wave);
-    if (!load)
+    const struct rail_chunk *item = rail_round_own_chunk(ctx, round);
+    if (!item)
         return;
-    plan_reduce(writer->plan, load->branch.parent == NOBODY);
-    load_from_below(writer, load);
-    plan_to(writer->plan, above(writer, load, plan_output(writer->rank, load->chunk)));
+    plan_reduce(ctx->plan, item->node.parent == NO_NODE);
+    rail_add_sources_below(ctx, item);
+    plan_to(ctx->plan, above(ctx, item, plan_output(ctx->rank, item->chunk)));
 }
 
-static void load_to_mates(const struct writer *writer, const struct load *load)
+static void add_island_destinations(const struct rail_context *ctx, const struct rail_chunk *item)
 {
-    const int size = layout_island_size(writer->layout, writer->island);
+    const int size = layout_island_size(ctx->layout, ctx->island);
     for (int distance = 1; distance < size; distance++) {
-        const int local_rank = rank_after(writer->local_rank, distance, size);
-        const int mate = layout_rank(writer->layout, writer->island, local_rank);
-        if (!is_owner(load, mate))
-            plan_to(writer->plan, plan_link(mate, load->chunk));
+        const int local_rank = rank_after(ctx->local_rank, distance, size);
+        const int local_peer = layout_rank(ctx->layout, ctx->island, local_rank);
+        if (!is_owner(item, local_peer))
+            plan_to(ctx->plan, plan_link(local_peer, item->chunk));
     }
 }
 
 /* A step publishes only when all of it is done, so the island's copies must not hold up a child. */
-void load_to_below(const struct writer *writer, const struct load *load)
+void rail_add_destinations_below(const struct rail_context *ctx, const struct rail_chunk *item)
 {
-    for (int i = 0; i < load->branch.child_count; i++)
-        plan_to(writer->plan, rail_link(writer, load, load->branch.children[i]));
-    if (load->branch.child_count == 0)
-        load_to_mates(writer, load);
-    plan_to(writer->plan, plan_output(writer->rank, load->chunk));
+    for (int i = 0; i < item->node.child_count; i++)
+        plan_to(ctx->plan, rail_link(ctx, item, item->node.children[i]));
+    if (item->node.child_count == 0)
+        add_island_destinations(ctx, item);
+    plan_to(ctx->plan, plan_output(ctx->rank, item->chunk));
 }
 
-void wave_forward(const struct writer *writer, const struct wave *wave)
+void rail_forward_down(const struct rail_context *ctx, const struct rail_round *round)
 {
-    const struct load *load = wave_held(writer, wave);
-    if (!load)
+    const struct rail_chunk *item = rail_round_own_chunk(ctx, round);
+    if (!item)
         return;
-    plan_reduce(writer->plan, false);
-    plan_from(writer->plan, above(writer, load, plan_input(writer->rank, load->chunk)));
-    load_to_below(writer, load);
+    plan_reduce(ctx->plan, false);
+    plan_from(ctx->plan, above(ctx, item, plan_input(ctx->rank, item->chunk)));
+    rail_add_destinations_below(ctx, item);
 }
 
-void wave_spread(const struct writer *writer, const struct wave *wave)
+void rail_send_to_island(const struct rail_context *ctx, const struct rail_round *round)
 {
-    const struct load *load = wave_held(writer, wave);
-    if (!load || load->branch.child_count == 0)
+    const struct rail_chunk *item = rail_round_own_chunk(ctx, round);
+    if (!item || item->node.child_count == 0)
         return;
-    const bool handed_in =
-        load->branch.parent == NOBODY && load->owner != NOBODY && load->owner != writer->rank;
-    if (layout_island_size(writer->layout, writer->island) == 1 + handed_in)
+    const bool from_owner =
+        item->node.parent == NO_NODE && item->owner != NO_NODE && item->owner != ctx->rank;
+    if (layout_island_size(ctx->layout, ctx->island) == 1 + from_owner)
         return;
-    plan_reduce(writer->plan, false);
-    plan_from(writer->plan, plan_output(writer->rank, load->chunk));
-    load_to_mates(writer, load);
+    plan_reduce(ctx->plan, false);
+    plan_from(ctx->plan, plan_output(ctx->rank, item->chunk));
+    add_island_destinations(ctx, item);
 }
 
-bool waves_apply(const struct layout *layout)
+bool rail_steps_apply(const struct layout *layout)
 {
     return layout->islands > 1 && layout->max_island_size <= ISLAND_MAX_RANKS;
 }
 
-bool waves_apply_on_several_rails(const struct layout *layout)
+bool rail_steps_apply_on_several_rails(const struct layout *layout)
 {
-    return waves_apply(layout) && rail_count(layout) > 1;
+    return rail_steps_apply(layout) && rail_count(layout) > 1;
 }
 
 /* A trip names the island's ranks once, the holders twice, and a few places on the rail. */
-bool waves_fit(const struct layout *layout, int trips)
+bool rail_steps_fit(const struct layout *layout, int trips)
 {
-    return waves_apply(layout) &&
+    return rail_steps_apply(layout) &&
            trips * (layout->max_island_size + 2 * rail_count(layout) + 6) < UINT16_MAX;
 }
 
-struct algo_cost effort_of_waves(const struct layout *layout, int rails, int net_hops)
+struct algo_cost rail_steps_cost(const struct layout *layout, int rails, int net_hops)
 {
     return (struct algo_cost){.chunks = rails,
                               .hops = net_hops + (layout->max_island_size > 1 ? 2 : 0),

@@ -17,7 +17,7 @@
 #include "engine/algorithms/rail_trees.h"
 
 /* The rank whose plan is being written. */
-struct writer {
+struct rail_context {
     struct plan_builder *plan;
     const struct layout *layout;
     int rank;
@@ -25,60 +25,64 @@ struct writer {
     int local_rank;
 };
 
-struct writer writer_for(struct plan_builder *plan, const struct layout *layout, int rank);
+struct rail_context rail_context_for(struct plan_builder *plan, const struct layout *layout,
+                                     int rank);
 
 /* A chunk, and its way through the writer's island. */
-struct load {
+struct rail_chunk {
     int rail;
     int chunk;
     int owner; /* in the top island, the rank whose buffer it comes from or is bound for */
-    struct branch branch;
+    struct tree_node node;
 };
 
-struct wave {
+struct rail_round {
     int count;
-    struct load loads[MAX_RAILS];
+    struct rail_chunk items[MAX_RAILS];
 };
 
 /* The load that the writer holds, or NULL. */
-const struct load *wave_held(const struct writer *writer, const struct wave *wave);
+const struct rail_chunk *rail_round_own_chunk(const struct rail_context *ctx,
+                                              const struct rail_round *round);
 
 /* The link with the holder of the load's rail in another island. */
-struct operand_ref rail_link(const struct writer *writer, const struct load *load, int island);
+struct operand_ref rail_link(const struct rail_context *ctx, const struct rail_chunk *item,
+                             int island);
 
 /* Inputs go to the holders. */
-void wave_scatter(const struct writer *writer, const struct wave *wave);
+void rail_inputs_to_leaders(const struct rail_context *ctx, const struct rail_round *round);
 
 /* A holder reduces its island's inputs and its children's sums, for its parent or the owner. */
-void wave_reduce(const struct writer *writer, const struct wave *wave);
+void rail_reduce_up(const struct rail_context *ctx, const struct rail_round *round);
 
 /* Owners take their results from the holders. */
-void wave_hand_out(const struct writer *writer, const struct wave *wave);
+void rail_leaders_to_owners(const struct rail_context *ctx, const struct rail_round *round);
 
 /* Owners give their inputs to the holders. */
-void wave_hand_in(const struct writer *writer, const struct wave *wave);
+void rail_owners_to_leaders(const struct rail_context *ctx, const struct rail_round *round);
 
 /* A holder passes on what its parent, or the owner, has sent. */
-void wave_forward(const struct writer *writer, const struct wave *wave);
+void rail_forward_down(const struct rail_context *ctx, const struct rail_round *round);
 
 /* A holder that has served its children serves its island. One without any has done so already. */
-void wave_spread(const struct writer *writer, const struct wave *wave);
+void rail_send_to_island(const struct rail_context *ctx, const struct rail_round *round);
 
 /* Outputs are filled from the holders. */
-void wave_collect(const struct writer *writer, const struct wave *wave);
+void rail_outputs_from_leaders(const struct rail_context *ctx, const struct rail_round *round);
 
-/* The halves of wave_reduce and wave_forward, for the steps at which an all-reduce turns round. */
-void load_from_below(const struct writer *writer, const struct load *load);
-void load_to_below(const struct writer *writer, const struct load *load);
+/* The halves of rail_reduce_up and rail_forward_down, for the steps at which an all-reduce turns
+ * round. */
+void rail_add_sources_below(const struct rail_context *ctx, const struct rail_chunk *item);
+void rail_add_destinations_below(const struct rail_context *ctx, const struct rail_chunk *item);
 
 /* The `applies` of algorithms that are made of waves. */
-bool waves_apply(const struct layout *layout);
-bool waves_apply_on_several_rails(const struct layout *layout);
+bool rail_steps_apply(const struct layout *layout);
+bool rail_steps_apply_on_several_rails(const struct layout *layout);
 
 /* Whether so many trips of a wave, up or down, surely fit a plan. */
-bool waves_fit(const struct layout *layout, int trips);
+bool rail_steps_fit(const struct layout *layout, int trips);
 
 /* What the islands' own hops cost, when the whole goes up and down on so many rails. */
-struct algo_cost effort_of_waves(const struct layout *layout, int rails, int net_hops);
+struct algo_cost rail_steps_cost(const struct layout *layout, int rails, int net_hops);
 
 #endif

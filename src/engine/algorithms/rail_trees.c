@@ -12,19 +12,19 @@
 #include "engine/algorithms/algorithm.h"
 
 /* Island 0, the usual root, is the top of the first tree when the count is a power of two. */
-static int node_of(int islands, int tree, int island)
+static int number_of(int islands, int tree, int island)
 {
     return rank_after(island, tree - 1, islands) + 1;
 }
 
-static int island_at(int islands, int tree, int node)
+static int island_at(int islands, int tree, int number)
 {
-    return rank_after(node, -tree, islands);
+    return rank_after(number, -tree, islands);
 }
 
-static int span_of(int node)
+static int span_of(int number)
 {
-    return node & -node;
+    return number & -number;
 }
 
 static int floor_log2(int number)
@@ -39,105 +39,104 @@ int subtree_ranks(const struct layout *layout, struct subtree subtree)
            layout->first[subtree.first];
 }
 
-static struct subtree subtree_of(int islands, int tree, int node)
+static struct subtree subtree_of(int islands, int tree, int number)
 {
-    const int first = node - span_of(node) + 1;
-    const int last = (int)size_min(node + span_of(node) - 1, islands);
+    const int first = number - span_of(number) + 1;
+    const int last = (int)size_min(number + span_of(number) - 1, islands);
     return (struct subtree){island_at(islands, tree, first), last - first + 1};
 }
 
-static void add_child(struct branch *branch, int island, struct subtree subtree)
+static void add_child(struct tree_node *node, int island, struct subtree subtree)
 {
-    branch->subtrees[branch->child_count] = subtree;
-    branch->children[branch->child_count++] = island;
+    node->subtrees[node->child_count] = subtree;
+    node->children[node->child_count++] = island;
 }
 
 /* Where the last subtree is not full, a node's relatives lie beyond those that are missing. */
-struct branch branch_of_tree(int islands, int tree, int island)
+struct tree_node rail_tree_node(int islands, int tree, int island)
 {
-    const int node = node_of(islands, tree, island);
-    struct branch branch = {.parent = NOBODY};
-    if (node != 1 << floor_log2(islands)) {
-        int above = node;
+    const int number = number_of(islands, tree, island);
+    struct tree_node node = {.parent = NO_NODE};
+    if (number != 1 << floor_log2(islands)) {
+        int above = number;
         do
             above = (above - span_of(above)) | 2 * span_of(above);
         while (above > islands);
-        branch.parent = island_at(islands, tree, above);
+        node.parent = island_at(islands, tree, above);
     }
-    int reach = span_of(node) / 2;
-    if (reach > 0)
-        add_child(&branch, island_at(islands, tree, node - reach),
-                  subtree_of(islands, tree, node - reach));
-    while (node + reach > islands)
-        reach /= 2;
-    if (reach > 0)
-        add_child(&branch, island_at(islands, tree, node + reach),
-                  subtree_of(islands, tree, node + reach));
-    return branch;
+    int offset_to_child = span_of(number) / 2;
+    if (offset_to_child > 0)
+        add_child(&node, island_at(islands, tree, number - offset_to_child),
+                  subtree_of(islands, tree, number - offset_to_child));
+    while (number + offset_to_child > islands)
+        offset_to_child /= 2;
+    if (offset_to_child > 0)
+        add_child(&node, island_at(islands, tree, number + offset_to_child),
+                  subtree_of(islands, tree, number + offset_to_child));
+    return node;
 }
 
-struct branch branch_of_turned_tree(int islands, int tree, int island, int top)
+struct tree_node rail_rerooted_tree_node(int islands, int tree, int island, int tree_root)
 {
-    const struct branch upright = branch_of_tree(islands, tree, island);
-    const int node = node_of(islands, tree, island);
-    const int offset = node_of(islands, tree, top) - node;
-    if (abs(offset) >= span_of(node))
-        return upright;
+    const struct tree_node original = rail_tree_node(islands, tree, island);
+    const int number = number_of(islands, tree, island);
+    const int offset = number_of(islands, tree, tree_root) - number;
+    if (abs(offset) >= span_of(number))
+        return original;
 
-    struct branch turned = {.parent = offset == 0 ? NOBODY : upright.children[offset > 0]};
-    const struct subtree own = subtree_of(islands, tree, node);
-    if (upright.parent != NOBODY)
-        add_child(&turned, upright.parent,
+    struct tree_node rerooted = {.parent = offset == 0 ? NO_NODE : original.children[offset > 0]};
+    const struct subtree own = subtree_of(islands, tree, number);
+    if (original.parent != NO_NODE)
+        add_child(&rerooted, original.parent,
                   (struct subtree){(own.first + own.count) % islands, islands - own.count});
-    for (int i = 0; i < upright.child_count; i++)
-        if (upright.children[i] != turned.parent)
-            add_child(&turned, upright.children[i], upright.subtrees[i]);
-    return turned;
+    for (int i = 0; i < original.child_count; i++)
+        if (original.children[i] != rerooted.parent)
+            add_child(&rerooted, original.children[i], original.subtrees[i]);
+    return rerooted;
 }
 
 /* The `ahead` islands after the top hang from it in one direction, and the rest in the other. */
-static struct branch branch_of_cut_ring(int islands, int island, int top, int ahead)
+static struct tree_node cut_ring_node(int islands, int island, int tree_root, int ahead)
 {
     const int next = rank_after(island, 1, islands);
     const int previous = rank_after(island, -1, islands);
-    const int distance = rank_after(island, -top, islands);
-    struct branch branch = {.parent = NOBODY};
+    const int distance = rank_after(island, -tree_root, islands);
+    struct tree_node node = {.parent = NO_NODE};
     if (distance > 0)
-        branch.parent = distance <= ahead ? previous : next;
+        node.parent = distance <= ahead ? previous : next;
     if (distance < ahead)
-        add_child(&branch, next, (struct subtree){next, ahead - distance});
+        add_child(&node, next, (struct subtree){next, ahead - distance});
     const int behind = rank_after(distance, -1, islands) - ahead;
     if (behind > 0)
-        add_child(&branch, previous,
-                  (struct subtree){rank_after(island, -behind, islands), behind});
-    return branch;
+        add_child(&node, previous, (struct subtree){rank_after(island, -behind, islands), behind});
+    return node;
 }
 
-struct branch branch_of_chain(int islands, int island, int top)
+struct tree_node rail_chain_node(int islands, int island, int tree_root)
 {
-    return branch_of_cut_ring(islands, island, top, islands - 1);
+    return cut_ring_node(islands, island, tree_root, islands - 1);
 }
 
-struct branch branch_of_ring(int islands, int island, int top)
+struct tree_node rail_ring_node(int islands, int island, int tree_root)
 {
-    return branch_of_cut_ring(islands, island, top, islands / 2);
+    return cut_ring_node(islands, island, tree_root, islands / 2);
 }
 
-int tree_with_leaf(int islands, int island)
+int rail_tree_with_leaf(int islands, int island)
 {
-    return span_of(node_of(islands, 0, island)) > 1;
+    return span_of(number_of(islands, 0, island)) > 1;
 }
 
 /* The top's left subtree is full, and its right one has the rest. */
-int tree_diameter(int islands)
+int rail_tree_diameter(int islands)
 {
     const int left = floor_log2(islands);
     const int rest = islands - (1 << left);
-    const int through_top = left + (rest > 0 ? floor_log2(rest) + 1 : 0);
-    return through_top > 2 * (left - 1) ? through_top : 2 * (left - 1);
+    const int through_root = left + (rest > 0 ? floor_log2(rest) + 1 : 0);
+    return through_root > 2 * (left - 1) ? through_root : 2 * (left - 1);
 }
 
-int tree_degree(int islands)
+int rail_tree_degree(int islands)
 {
     return (int)size_min(islands - 1, 3);
 }

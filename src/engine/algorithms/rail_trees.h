@@ -9,7 +9,7 @@
 
 #include "common/exec/layout.h"
 
-enum { MAX_RAILS = 72 /* an NVL72 rack's NICs */, TREES = 2, NOBODY = -1 };
+enum { MAX_RAILS = 72 /* an NVL72 rack's NICs */, TREES = 2, NO_NODE = -1 };
 
 /* Two in the ring of all ranks, two in its rail's ring, and three and one in the trees. */
 enum { MAX_NET_PEERS = 8 };
@@ -28,29 +28,29 @@ struct subtree {
 int subtree_ranks(const struct layout *layout, struct subtree subtree);
 
 /* An island's neighbours in some tree of islands. The top has NOBODY for a parent. */
-struct branch {
+struct tree_node {
     int parent;
     int child_count;
     int children[3];
     struct subtree subtrees[3]; /* each child, with all that lie below it */
 };
 
-struct branch branch_of_tree(int islands, int tree, int island);
+struct tree_node rail_tree_node(int islands, int tree, int island);
 
 /* The same edges, turned so that `top` is the top. */
-struct branch branch_of_turned_tree(int islands, int tree, int island, int top);
+struct tree_node rail_rerooted_tree_node(int islands, int tree, int island, int tree_root);
 
 /* The ring, cut before `top`. */
-struct branch branch_of_chain(int islands, int island, int top);
+struct tree_node rail_chain_node(int islands, int island, int tree_root);
 
 /* The ring, cut opposite `top`, which reaches every island in islands / 2 hops. */
-struct branch branch_of_ring(int islands, int island, int top);
+struct tree_node rail_ring_node(int islands, int island, int tree_root);
 
 /* A tree in which the island is a leaf. */
-int tree_with_leaf(int islands, int island);
+int rail_tree_with_leaf(int islands, int island);
 
 /* Of either tree: the hops of its longest path, and the most neighbours of any island. */
-int tree_diameter(int islands);
-int tree_degree(int islands);
+int rail_tree_diameter(int islands);
+int rail_tree_degree(int islands);
 
 #endif

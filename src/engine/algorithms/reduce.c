@@ -40,7 +40,7 @@ static void chain(struct plan_builder *plan, const struct layout *layout, int ra
     plan_to(plan, rank == root ? plan_output(root, 0) : plan_link(ring_after(layout, rank, 1), 0));
 }
 
-static struct algo_cost zero_copy_effort(const struct layout *layout)
+static struct algo_cost zero_copy_cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
     return (struct algo_cost){.chunks = ranks > 1 ? ranks - 1 : 1,
@@ -53,6 +53,6 @@ static struct algo_cost zero_copy_effort(const struct layout *layout)
 const struct algorithm reduce_one_shot = {
     OPERATION_REDUCE, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, algo_cost_star, NULL};
 const struct algorithm reduce_zero_copy = {
-    OPERATION_REDUCE, ALGORITHM_ONE_SHOT, true, on_one_island, zero_copy, zero_copy_effort, NULL};
+    OPERATION_REDUCE, ALGORITHM_ONE_SHOT, true, on_one_island, zero_copy, zero_copy_cost, NULL};
 const struct algorithm reduce_ring = {
     OPERATION_REDUCE, ALGORITHM_RING, false, on_any_layout, chain, algo_cost_chain, NULL};

@@ -9,15 +9,15 @@
 static const char no_memory[] = "out of memory";
 
 /* Arrays double whenever their length reaches a power of two, so they need no capacity field. */
-static void *make_room(struct plan_builder *builder, void *array, size_t length, size_t item)
+static void *grow_array(struct plan_builder *builder, void *array, size_t length, size_t item)
 {
     if (length == UINT16_MAX)
-        builder->mistake = "it is too long";
-    if (builder->mistake || (length & (length - 1)) != 0)
+        builder->error_text = "it is too long";
+    if (builder->error_text || (length & (length - 1)) != 0)
         return array;
     void *grown = realloc(array, size_max(1, 2 * length) * item);
     if (!grown)
-        builder->mistake = no_memory;
+        builder->error_text = no_memory;
     return grown ? grown : array;
 }
 
@@ -31,8 +31,8 @@ static void drop_empty_step(struct plan_builder *builder)
 static void open_step(struct plan_builder *builder, enum step_kind kind, bool completes)
 {
     drop_empty_step(builder);
-    builder->steps = make_room(builder, builder->steps, builder->step_count, sizeof(struct step));
-    if (!builder->mistake)
+    builder->steps = grow_array(builder, builder->steps, builder->step_count, sizeof(struct step));
+    if (!builder->error_text)
         builder->steps[builder->step_count++] = (struct step){
             .kind = kind, .completes = completes, .first_operand = builder->operand_count};
 }
@@ -52,7 +52,7 @@ static uint8_t peer_index(struct plan_builder *builder, int rank)
     if (builder->peer_numbers[rank])
         return builder->peer_numbers[rank] - 1;
     if (builder->peer_count == PLAN_MAX_PEERS) {
-        builder->mistake = "it has too many peers";
+        builder->error_text = "it has too many peers";
         return 0;
     }
     builder->peers[builder->peer_count] = rank;
@@ -60,42 +60,42 @@ static uint8_t peer_index(struct plan_builder *builder, int rank)
     return builder->peer_count++;
 }
 
-static struct operand to_operand(struct plan_builder *builder, struct operand_ref place)
+static struct operand to_operand(struct plan_builder *builder, struct operand_ref ref)
 {
-    struct operand operand = {.kind = place.kind, .inputs = 1, .chunk = place.chunk};
-    if (place.chunk >= PLAN_MAX_CHUNKS)
-        builder->mistake = "it has too many chunks";
-    if (place.kind >= OPERAND_ALL_INPUTS)
+    struct operand operand = {.kind = ref.kind, .inputs = 1, .chunk = ref.chunk};
+    if (ref.chunk >= PLAN_MAX_CHUNKS)
+        builder->error_text = "it has too many chunks";
+    if (ref.kind >= OPERAND_ALL_INPUTS)
         builder->multicast = true;
-    else if (place.rank != builder->rank)
-        operand.peer = peer_index(builder, place.rank);
-    else if (place.kind == OPERAND_LINK)
-        builder->mistake = "a rank has no link with itself";
+    else if (ref.rank != builder->rank)
+        operand.peer = peer_index(builder, ref.rank);
+    else if (ref.kind == OPERAND_LINK)
+        builder->error_text = "a rank has no link with itself";
     else
-        operand.kind = place.kind == OPERAND_PEER_INPUT ? OPERAND_INPUT : OPERAND_OUTPUT;
-    if (place.chunk >= builder->chunks)
-        builder->chunks = place.chunk + 1;
+        operand.kind = ref.kind == OPERAND_PEER_INPUT ? OPERAND_INPUT : OPERAND_OUTPUT;
+    if (ref.chunk >= builder->chunks)
+        builder->chunks = ref.chunk + 1;
     return operand;
 }
 
-static void add_operand(struct plan_builder *builder, struct operand_ref place, bool source)
+static void add_operand(struct plan_builder *builder, struct operand_ref ref, bool source)
 {
-    if (!builder->mistake && builder->step_count == 0)
-        builder->mistake = "an operand comes before the first step";
+    if (!builder->error_text && builder->step_count == 0)
+        builder->error_text = "an operand comes before the first step";
     builder->operands =
-        make_room(builder, builder->operands, builder->operand_count, sizeof(struct operand));
-    if (builder->mistake)
+        grow_array(builder, builder->operands, builder->operand_count, sizeof(struct operand));
+    if (builder->error_text)
         return;
     struct step *step = &builder->steps[builder->step_count - 1];
     uint8_t *width = source ? &step->sources : &step->destinations;
     if (*width == STEP_MAX_WIDTH) {
-        builder->mistake = "a step is too wide";
+        builder->error_text = "a step is too wide";
         return;
     }
     const size_t at = source ? (size_t)step->first_operand + step->sources : builder->operand_count;
     memmove(&builder->operands[at + 1], &builder->operands[at],
             (builder->operand_count - at) * sizeof(struct operand));
-    builder->operands[at] = to_operand(builder, place);
+    builder->operands[at] = to_operand(builder, ref);
     builder->operand_count++;
     ++*width;
 }
@@ -108,7 +108,7 @@ void plan_from(struct plan_builder *builder, struct operand_ref source)
 void plan_from_partial(struct plan_builder *builder, struct operand_ref source, int inputs)
 {
     add_operand(builder, source, true);
-    if (builder->mistake)
+    if (builder->error_text)
         return;
     const struct step *step = &builder->steps[builder->step_count - 1];
     builder->operands[step->first_operand + step->sources - 1].inputs = inputs;
@@ -168,7 +168,7 @@ static void write_image(struct plan_builder *builder, struct plan *plan)
                           .multicast = builder->multicast};
     plan->image = malloc(size_max(plan_image_bytes(plan), 1));
     if (!plan->image) {
-        builder->mistake = no_memory;
+        builder->error_text = no_memory;
         return;
     }
     if (plan->step_count > 0) {
@@ -180,73 +180,75 @@ static void write_image(struct plan_builder *builder, struct plan *plan)
 }
 
 /* Inputs in rank order, so that results are those of the staged plans; a rank's own output last. */
-static void add_spread_operand(struct plan_builder *spread, struct operand operand, bool source)
+static void add_unicast_operand(struct plan_builder *unicast, struct operand operand, bool source)
 {
     const int chunk = operand.chunk;
     if (operand.kind == OPERAND_ALL_INPUTS)
-        for (int rank = 0; rank < spread->ranks; rank++)
-            add_operand(spread, plan_input(rank, chunk), source);
+        for (int rank = 0; rank < unicast->ranks; rank++)
+            add_operand(unicast, plan_input(rank, chunk), source);
     else if (operand.kind == OPERAND_ALL_OUTPUTS)
-        for (int distance = 1; distance <= spread->ranks; distance++)
-            add_operand(spread, plan_output((spread->rank + distance) % spread->ranks, chunk),
+        for (int distance = 1; distance <= unicast->ranks; distance++)
+            add_operand(unicast, plan_output((unicast->rank + distance) % unicast->ranks, chunk),
                         source);
     else if (operand.kind <= OPERAND_OUTPUT)
-        add_operand(spread,
-                    (operand.kind == OPERAND_INPUT ? plan_input : plan_output)(spread->rank, chunk),
-                    source);
+        add_operand(
+            unicast,
+            (operand.kind == OPERAND_INPUT ? plan_input : plan_output)(unicast->rank, chunk),
+            source);
     else
-        add_operand(spread,
-                    (struct operand_ref){operand.kind, (int)spread->peers[operand.peer], chunk},
+        add_operand(unicast,
+                    (struct operand_ref){operand.kind, (int)unicast->peers[operand.peer], chunk},
                     source);
 }
 
-static void append_spread_form(struct plan_builder *builder, struct plan *plan)
+static void append_unicast_plan(struct plan_builder *builder, struct plan *plan)
 {
-    struct plan_builder spread = {.rank = builder->rank, .ranks = builder->ranks};
+    struct plan_builder unicast = {.rank = builder->rank, .ranks = builder->ranks};
     for (int i = 0; i < builder->peer_count; i++)
-        peer_index(&spread, (int)builder->peers[i]);
+        peer_index(&unicast, (int)builder->peers[i]);
     for (const struct step *step = builder->steps; step < builder->steps + builder->step_count;
          step++) {
-        open_step(&spread, step->kind, step->completes);
+        open_step(&unicast, step->kind, step->completes);
         for (int i = 0; i < step->sources + step->destinations; i++)
-            add_spread_operand(&spread, builder->operands[step->first_operand + i],
-                               i < step->sources);
+            add_unicast_operand(&unicast, builder->operands[step->first_operand + i],
+                                i < step->sources);
     }
-    struct plan form = {0};
-    if (!spread.mistake)
-        write_image(&spread, &form);
+    struct plan unicast_plan = {0};
+    if (!unicast.error_text)
+        write_image(&unicast, &unicast_plan);
     const size_t start = plan_image_bytes(plan);
-    char *image =
-        spread.mistake ? NULL : realloc((void *)plan->image, start + plan_image_bytes(&form));
+    char *image = unicast.error_text
+                      ? NULL
+                      : realloc((void *)plan->image, start + plan_image_bytes(&unicast_plan));
     if (image) {
         plan->image = image;
-        plan->unicast_bytes = plan_image_bytes(&form);
-        memcpy(image + start, form.image, plan->unicast_bytes);
+        plan->unicast_bytes = plan_image_bytes(&unicast_plan);
+        memcpy(image + start, unicast_plan.image, plan->unicast_bytes);
     } else {
-        builder->mistake = spread.mistake ? spread.mistake : no_memory;
+        builder->error_text = unicast.error_text ? unicast.error_text : no_memory;
         plan_free(plan);
     }
-    plan_free(&form);
-    free(spread.steps);
-    free(spread.operands);
+    plan_free(&unicast_plan);
+    free(unicast.steps);
+    free(unicast.operands);
 }
 
 muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error)
 {
     drop_empty_step(builder);
-    if (!builder->mistake && builder->step_count == 0 && !builder->zero_copy)
-        builder->mistake = "it is empty";
-    if (!builder->mistake)
+    if (!builder->error_text && builder->step_count == 0 && !builder->zero_copy)
+        builder->error_text = "it is empty";
+    if (!builder->error_text)
         write_image(builder, plan);
-    if (!builder->mistake && builder->multicast)
-        append_spread_form(builder, plan);
+    if (!builder->error_text && builder->multicast)
+        append_unicast_plan(builder, plan);
     free(builder->steps);
     free(builder->operands);
-    if (builder->mistake == no_memory)
+    if (builder->error_text == no_memory)
         return FAIL_MEMORY(error, "no memory for the plan of rank %d", builder->rank);
-    if (builder->mistake)
+    if (builder->error_text)
         return FAIL(error, MUSTER_UNSUPPORTED, "cannot build the plan of rank %d: %s",
-                    builder->rank, builder->mistake);
+                    builder->rank, builder->error_text);
     return MUSTER_OK;
 }
 

@@ -20,7 +20,7 @@ struct plan_builder {
     int chunks;
     bool zero_copy;
     bool multicast;
-    const char *mistake;
+    const char *error_text;
     struct step *steps;
     size_t step_count;
     struct operand *operands;

@@ -21,7 +21,7 @@ struct collective_buffers {
 
 static inline struct collective_buffers collective_buffers(enum operation operation)
 {
-    static const struct collective_buffers forms[COLLECTIVE_COUNT] = {
+    static const struct collective_buffers buffers[COLLECTIVE_COUNT] = {
         [OPERATION_ALL_REDUCE] = {BUFFER_WHOLE, BUFFER_WHOLE, .reduces = true},
         [OPERATION_ALL_GATHER] = {BUFFER_OWN_SHARD, BUFFER_WHOLE, .is_sharded = true},
         [OPERATION_REDUCE_SCATTER] = {BUFFER_WHOLE, BUFFER_OWN_SHARD, .reduces = true,
@@ -32,7 +32,7 @@ static inline struct collective_buffers collective_buffers(enum operation operat
         [OPERATION_GATHER] = {BUFFER_OWN_SHARD, BUFFER_WHOLE_AT_ROOT, .is_sharded = true},
         [OPERATION_SCATTER] = {BUFFER_WHOLE_AT_ROOT, BUFFER_OWN_SHARD, .is_sharded = true},
     };
-    return forms[operation];
+    return buffers[operation];
 }
 
 static inline bool collective_has_root(enum operation operation)
@@ -46,12 +46,12 @@ struct buffer_range {
     uint64_t bytes;
 };
 
-static inline struct buffer_range collective_buffer_range(enum buffer_kind holding, uint64_t whole,
+static inline struct buffer_range collective_buffer_range(enum buffer_kind kind, uint64_t whole,
                                                           int rank, int ranks, int root)
 {
-    if (holding == BUFFER_OWN_SHARD)
+    if (kind == BUFFER_OWN_SHARD)
         return (struct buffer_range){whole / ranks * rank, whole / ranks};
-    return (struct buffer_range){0, holding == BUFFER_WHOLE || rank == root ? whole : 0};
+    return (struct buffer_range){0, kind == BUFFER_WHOLE || rank == root ? whole : 0};
 }
 
 #endif

@@ -1,7 +1,7 @@
 /* Tries each way to deal the buffers, and keeps the first that accounts for all of a plan. */
 #include "engine/plan/one_shot_shape.h"
 
-struct reading {
+struct shape_match {
     const struct plan *plan;
     uint32_t rank;
     uint32_t ranks;
@@ -21,76 +21,76 @@ static bool add_rank(uint8_t *set, uint32_t rank)
     return is_new;
 }
 
-static bool read_copy(struct reading *reading, struct operand from, struct operand to)
+static bool match_copy(struct shape_match *match, struct operand from, struct operand to)
 {
-    struct one_shot_shape *shape = &reading->shape;
-    const uint32_t *peers = plan_peers(reading->plan);
+    struct one_shot_shape *shape = &match->shape;
+    const uint32_t *peers = plan_peers(match->plan);
     const uint32_t own = shape->own_chunk;
     if (to.kind == OPERAND_LINK)
         return is_chunk(from, OPERAND_INPUT, shape->scatters_input ? peers[to.peer] : own) &&
                add_rank(&shape->sends, peers[to.peer]);
     if (from.kind == OPERAND_LINK)
         return is_chunk(to, OPERAND_OUTPUT, shape->gathers_output ? peers[from.peer] : own) &&
-               (shape->gathers_output || !(shape->receives || shape->keeps)) &&
+               (shape->gathers_output || !(shape->receives || shape->copies_own_chunk)) &&
                add_rank(&shape->receives, peers[from.peer]);
-    shape->keeps = true;
+    shape->copies_own_chunk = true;
     return is_chunk(from, OPERAND_INPUT, own) && is_chunk(to, OPERAND_OUTPUT, own) &&
            (shape->gathers_output || !shape->receives);
 }
 
-static bool read_reduction(struct reading *reading, const struct step *step,
-                           const struct operand *operands)
+static bool match_reduction(struct shape_match *match, const struct step *step,
+                            const struct operand *operands)
 {
-    struct one_shot_shape *shape = &reading->shape;
-    bool fits = step->completes && step->sources == reading->ranks && step->destinations == 1 &&
+    struct one_shot_shape *shape = &match->shape;
+    bool fits = step->completes && step->sources == match->ranks && step->destinations == 1 &&
                 is_chunk(operands[step->sources], OPERAND_OUTPUT, shape->own_chunk) &&
-                !shape->keeps;
-    for (uint32_t i = 0; i < reading->ranks && fits; i++)
-        fits = i == reading->rank ? is_chunk(operands[i], OPERAND_INPUT, shape->own_chunk)
-                                  : operands[i].kind == OPERAND_LINK &&
-                                        plan_peers(reading->plan)[operands[i].peer] == i &&
-                                        add_rank(&shape->receives, i);
+                !shape->copies_own_chunk;
+    for (uint32_t i = 0; i < match->ranks && fits; i++)
+        fits = i == match->rank ? is_chunk(operands[i], OPERAND_INPUT, shape->own_chunk)
+                                : operands[i].kind == OPERAND_LINK &&
+                                      plan_peers(match->plan)[operands[i].peer] == i &&
+                                      add_rank(&shape->receives, i);
     shape->reduces = true;
     return fits;
 }
 
-static bool read_step(struct reading *reading, const struct step *step)
+static bool match_step(struct shape_match *match, const struct step *step)
 {
-    const struct operand *operands = &plan_operands(reading->plan)[step->first_operand];
+    const struct operand *operands = &plan_operands(match->plan)[step->first_operand];
     const bool pairwise = step->kind == STEP_COPY;
-    if (reading->shape.reduces)
+    if (match->shape.reduces)
         return false;
     if (!pairwise && (step->sources > 1 || step->completes))
-        return read_reduction(reading, step, operands);
+        return match_reduction(match, step, operands);
     bool fits = true;
     for (int i = 0; i < step->destinations && fits; i++)
-        fits = read_copy(reading, operands[pairwise ? i : 0], operands[step->sources + i]);
+        fits = match_copy(match, operands[pairwise ? i : 0], operands[step->sources + i]);
     return fits;
 }
 
 /* An exchange waits once for room at its peers and then once for their data, so its plan must too.
  */
-static bool read_plan(struct reading *reading)
+static bool match_plan(struct shape_match *match)
 {
-    const struct step *steps = plan_steps(reading->plan);
-    if (!read_step(reading, &steps[0]) || (reading->shape.sends && reading->shape.receives))
+    const struct step *steps = plan_steps(match->plan);
+    if (!match_step(match, &steps[0]) || (match->shape.sends && match->shape.receives))
         return false;
-    const uint8_t sends = reading->shape.sends;
-    return reading->plan->step_count == 1 ||
-           (sends && read_step(reading, &steps[1]) && reading->shape.sends == sends);
+    const uint8_t sends = match->shape.sends;
+    return match->plan->step_count == 1 ||
+           (sends && match_step(match, &steps[1]) && match->shape.sends == sends);
 }
 
 struct one_shot_shape one_shot_shape_of(const struct plan *plan, int rank, int ranks)
 {
-    const bool may_be = ranks > 1 && ranks <= ONE_SHOT_RANKS && !plan->zero_copy &&
-                        plan->step_count <= 2 && (plan->chunks == 1 || plan->chunks == ranks);
-    for (unsigned deals = 0; deals < 4 && may_be; deals++) {
-        struct reading reading = {plan, rank, ranks,
-                                  .shape = {.own_chunk = plan->chunks > 1 ? rank : 0,
-                                            .scatters_input = deals & 1,
-                                            .gathers_output = deals & 2}};
-        if (read_plan(&reading))
-            return reading.shape;
+    const bool is_possible = ranks > 1 && ranks <= ONE_SHOT_RANKS && !plan->zero_copy &&
+                             plan->step_count <= 2 && (plan->chunks == 1 || plan->chunks == ranks);
+    for (unsigned variant = 0; variant < 4 && is_possible; variant++) {
+        struct shape_match match = {plan, rank, ranks,
+                                    .shape = {.own_chunk = plan->chunks > 1 ? rank : 0,
+                                              .scatters_input = variant & 1,
+                                              .gathers_output = variant & 2}};
+        if (match_plan(&match))
+            return match.shape;
     }
     return (struct one_shot_shape){0};
 }

@@ -8,19 +8,19 @@
 #include "kernels/cpu/run.h"
 #include "kernels/watch.h"
 
-enum { LOOKS_PER_CLOCK = 64 };
+enum { POLLS_PER_CLOCK = 64 };
 
 struct cpu_executor {
     struct executor base;
     struct executor_status exec_status;
     struct executor_batch batch;
     size_t works_done;
-    struct flow *flows;
-    size_t flow_capacity;
-    struct stall lack;
-    uint32_t fruitless_looks;
+    struct p2p_channel *channels;
+    size_t channel_capacity;
+    struct stall stall;
+    uint32_t failed_polls;
     uint64_t blocked_since;
-    bool shows_wait;
+    bool reports_wait;
     struct work_run run;
 };
 
@@ -37,7 +37,7 @@ static muster_status open_executor(struct executor **opened, muster_error *error
 
 static void close_executor(struct executor *base)
 {
-    free(((struct cpu_executor *)base)->flows);
+    free(((struct cpu_executor *)base)->channels);
     free(base);
 }
 
@@ -74,21 +74,22 @@ static muster_status submit(struct executor *base, const struct executor_batch *
                             muster_error *error)
 {
     struct cpu_executor *executor = (struct cpu_executor *)base;
-    if (batch->p2p_count > executor->flow_capacity) {
-        struct flow *flows = realloc(executor->flows, batch->p2p_count * sizeof *flows);
-        if (!flows)
+    if (batch->p2p_count > executor->channel_capacity) {
+        struct p2p_channel *channels =
+            realloc(executor->channels, batch->p2p_count * sizeof *channels);
+        if (!channels)
             return FAIL_MEMORY(error, "out of memory");
-        executor->flows = flows;
-        executor->flow_capacity = batch->p2p_count;
+        executor->channels = channels;
+        executor->channel_capacity = batch->p2p_count;
     }
     for (size_t i = 0; i < batch->p2p_count; i++)
-        executor->flows[i] = (struct flow){0};
+        executor->channels[i] = (struct p2p_channel){0};
     if (batch->signature)
         *base->endpoint.call_hashes = call_hash_next(*base->endpoint.call_hashes, batch->signature);
     executor->batch = *batch;
     executor->works_done = 0;
-    executor->fruitless_looks = 0;
-    executor->lack.mismatch = false;
+    executor->failed_polls = 0;
+    executor->stall.mismatch = false;
     timestamp_start(executor);
     return MUSTER_OK;
 }
@@ -99,9 +100,9 @@ static enum executor_progress advance_batch(struct cpu_executor *executor)
     const struct endpoint *self = &executor->base.endpoint;
     const bool p2p_ops = executor->works_done == batch->work_count;
     const enum executor_progress progress =
-        p2p_ops ? p2p_ops_advance(executor->flows, self, batch, &executor->lack)
+        p2p_ops ? p2p_ops_advance(executor->channels, self, batch, &executor->stall)
                 : work_run_advance(&executor->run, self, &batch->works[executor->works_done],
-                                   &executor->lack);
+                                   &executor->stall);
     if (progress != PROGRESS_DONE)
         return progress;
     timestamp_end(executor);
@@ -113,7 +114,7 @@ static enum executor_progress advance_batch(struct cpu_executor *executor)
 
 static struct stall current_stall(const struct cpu_executor *executor)
 {
-    struct stall stall = executor->lack;
+    struct stall stall = executor->stall;
     stall.number = current_number(executor);
     if (executor->works_done < executor->batch.work_count) {
         stall.operation = executor->batch.works[executor->works_done].operation;
@@ -126,10 +127,10 @@ static struct stall current_stall(const struct cpu_executor *executor)
 
 static bool has_expired(struct cpu_executor *executor)
 {
-    if (++executor->fruitless_looks % LOOKS_PER_CLOCK != 0)
+    if (++executor->failed_polls % POLLS_PER_CLOCK != 0)
         return false;
     const uint64_t now = clock_now();
-    if (executor->fruitless_looks == LOOKS_PER_CLOCK)
+    if (executor->failed_polls == POLLS_PER_CLOCK)
         executor->blocked_since = now;
     const uint64_t waited = now - executor->blocked_since;
     if (waited >= LONG_WAIT_NS) {
@@ -138,17 +139,17 @@ static bool has_expired(struct cpu_executor *executor)
             executor->exec_status.waits[0],
             (struct long_wait){stall.number, wait_detail(stall.peer, stall.awaited, stall.operation,
                                                          stall.step, waited)});
-        executor->shows_wait = true;
+        executor->reports_wait = true;
     }
     return waited >= executor->base.endpoint.timeout_ns;
 }
 
 static void end_wait(struct cpu_executor *executor)
 {
-    executor->fruitless_looks = 0;
-    if (executor->shows_wait)
+    executor->failed_polls = 0;
+    if (executor->reports_wait)
         RECORD_PUT(executor->exec_status.waits[0], (struct long_wait){0});
-    executor->shows_wait = false;
+    executor->reports_wait = false;
 }
 
 static enum executor_progress advance(struct executor *base)
@@ -161,7 +162,7 @@ static enum executor_progress advance(struct executor *base)
         const enum executor_progress progress = advance_batch(executor);
         if (progress != PROGRESS_BLOCKED)
             end_wait(executor);
-        if (!executor->lack.mismatch && (progress != PROGRESS_BLOCKED || !has_expired(executor)))
+        if (!executor->stall.mismatch && (progress != PROGRESS_BLOCKED || !has_expired(executor)))
             return progress;
         const struct stall stall = current_stall(executor);
         executor_status_set_stall(&executor->exec_status, &stall);
@@ -175,7 +176,7 @@ static void drain(struct executor *executor)
     (void)executor; /* a batch has finished before its call returns */
 }
 
-static muster_status damage(char *byte, void *stream, muster_error *error)
+static muster_status corrupt(char *byte, void *stream, muster_error *error)
 {
     (void)stream;
     (void)error;
@@ -183,7 +184,8 @@ static muster_status damage(char *byte, void *stream, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status hold(struct executor *executor, uint64_t ns, void *stream, muster_error *error)
+static muster_status delay(struct executor *executor, uint64_t ns, void *stream,
+                           muster_error *error)
 {
     (void)stream;
     (void)error;
@@ -209,7 +211,7 @@ const struct executor_ops executor_cpu = {
     .submit = submit,
     .advance = advance,
     .drain = drain,
-    .corrupt = damage,
-    .delay = hold,
+    .corrupt = corrupt,
+    .delay = delay,
     .enable_timestamps = enable_timestamps,
 };

@@ -7,21 +7,21 @@
 
 enum { WORD_DATA = 4, SHORT_BYTES = 32 };
 
-static bool lacking(const struct fifo *fifo, struct stall *lack, enum awaited what,
-                    uint64_t expected, uint64_t seen)
+static bool not_ready(const struct fifo *fifo, struct stall *stall, enum awaited what,
+                      uint64_t expected, uint64_t seen)
 {
-    lack->peer = fifo->peer;
-    lack->awaited = what;
-    lack->expected = expected;
-    lack->seen = seen;
+    stall->peer = fifo->peer;
+    stall->awaited = what;
+    stall->expected = expected;
+    stall->seen = seen;
     return false;
 }
 
-static bool mismatched(const struct fifo *fifo, struct stall *lack, enum awaited what,
-                       uint64_t expected, uint64_t seen)
+static bool report_mismatch(const struct fifo *fifo, struct stall *stall, enum awaited what,
+                            uint64_t expected, uint64_t seen)
 {
-    lack->mismatch = true;
-    return lacking(fifo, lack, what, expected, seen);
+    stall->mismatch = true;
+    return not_ready(fifo, stall, what, expected, seen);
 }
 
 static size_t words_for(size_t bytes)
@@ -63,27 +63,27 @@ static void write_lines(char *line, const char *data, uint32_t length, uint64_t 
 }
 
 static bool read_lines(const struct fifo *fifo, const char *line, char *data, uint32_t length,
-                       struct stall *lack)
+                       struct stall *stall)
 {
     const uint64_t sequence = fifo->cursor->received[PROTOCOL_LL128];
     for (uint32_t done = 0; done < length; done += LL128_LINE_DATA, line += LL128_LINE) {
         const uint64_t seen = load_acquire((const uint64_t *)(line + LL128_LINE_DATA));
         if (seen != ll128_flag(sequence))
-            return lacking(fifo, lack, AWAIT_DATA, ll128_flag(sequence), seen);
+            return not_ready(fifo, stall, AWAIT_DATA, ll128_flag(sequence), seen);
         memcpy(data + done, line, size_min(length - done, LL128_LINE_DATA));
     }
     return true;
 }
 
-char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack)
+char *fifo_poll_send_slot(const struct fifo *fifo, char *unpacked, struct stall *stall)
 {
     const uint64_t sequence = fifo->cursor->sent[fifo->protocol];
     uint64_t *credit = &fifo->cursor->credit[fifo->protocol];
     if (!slot_is_free(sequence, *credit))
-        *credit =
-            load_acquire(fifo->local_fifo.ctrl->credits[fifo->protocol]); /* see fifo_hand_back */
+        *credit = load_acquire(
+            fifo->local_fifo.ctrl->credits[fifo->protocol]); /* see fifo_return_credit */
     if (!slot_is_free(sequence, *credit)) {
-        lacking(fifo, lack, AWAIT_CREDIT, sequence + 1 - FIFO_DEPTH, *credit);
+        not_ready(fifo, stall, AWAIT_CREDIT, sequence + 1 - FIFO_DEPTH, *credit);
         return NULL;
     }
     return fifo->protocol != PROTOCOL_SIMPLE
@@ -91,7 +91,7 @@ char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack
                : fifo_slot(fifo->remote_fifo, fifo->sizes, PROTOCOL_SIMPLE, sequence);
 }
 
-void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t history)
+void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t call_hash)
 {
     const uint64_t sequence = fifo->cursor->sent[fifo->protocol]++;
     if (fifo->protocol == PROTOCOL_LL) {
@@ -108,23 +108,23 @@ void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, ui
     }
     /* Pairs with has_header. */
     store_release(fifo_ctrl_header(fifo->remote_fifo.ctrl, fifo->protocol, sequence),
-                  slot_header(sequence, length, history));
+                  slot_header(sequence, length, call_hash));
 }
 
-static bool has_header(const struct fifo *fifo, uint32_t length, uint64_t history,
-                       struct stall *lack)
+static bool has_header(const struct fifo *fifo, uint32_t length, uint64_t call_hash,
+                       struct stall *stall)
 {
     const uint64_t sequence = fifo->cursor->received[fifo->protocol];
-    const uint64_t expected = slot_header(sequence, length, history);
+    const uint64_t expected = slot_header(sequence, length, call_hash);
     const uint64_t seen =
         load_acquire(fifo_ctrl_header(fifo->local_fifo.ctrl, fifo->protocol, sequence));
     if (!header_announces(seen, sequence))
-        return lacking(fifo, lack, AWAIT_DATA, header_flag(expected), header_flag(seen));
-    return seen == expected || mismatched(fifo, lack, AWAIT_DATA, expected, seen);
+        return not_ready(fifo, stall, AWAIT_DATA, header_flag(expected), header_flag(seen));
+    return seen == expected || report_mismatch(fifo, stall, AWAIT_DATA, expected, seen);
 }
 
-const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t history,
-                             char *unpacked, struct stall *lack)
+const char *fifo_poll_receive_slot(const struct fifo *fifo, uint32_t length, uint64_t call_hash,
+                                   char *unpacked, struct stall *stall)
 {
     const enum protocol protocol = fifo->protocol;
     const uint64_t sequence = fifo->cursor->received[protocol];
@@ -134,62 +134,63 @@ const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t 
     /* The header and a short slot's only cache line then miss the cache together. */
     if (protocol == PROTOCOL_LL && length <= SHORT_BYTES)
         __builtin_prefetch(slot);
-    if (!has_header(fifo, length, history, lack))
+    if (!has_header(fifo, length, call_hash, stall))
         return NULL;
     if (protocol == PROTOCOL_SIMPLE)
         return slot;
     if (protocol == PROTOCOL_LL128)
-        return read_lines(fifo, slot, unpacked, length, lack) ? unpacked : NULL;
+        return read_lines(fifo, slot, unpacked, length, stall) ? unpacked : NULL;
     uint32_t seen = 0;
     if (read_words((const uint64_t *)slot, unpacked, words_for(length), slot_flag(sequence), &seen))
         return unpacked;
-    lacking(fifo, lack, AWAIT_DATA, slot_flag(sequence), seen);
+    not_ready(fifo, stall, AWAIT_DATA, slot_flag(sequence), seen);
     return NULL;
 }
 
-void fifo_hand_back(const struct fifo *fifo)
+void fifo_return_credit(const struct fifo *fifo)
 {
-    /* Pairs with fifo_free_slot. */
+    /* Pairs with fifo_poll_send_slot. */
     store_release(fifo->remote_fifo.ctrl->credits[fifo->protocol],
                   ++fifo->cursor->received[fifo->protocol]);
 }
 
-enum { GREETING_WORDS = 2 * ENTRY_FIELDS };
+enum { ENTRY_WORDS = 2 * ENTRY_FIELDS };
 
 /* The first word goes last. It publishes the others, and what the caller wrote to its buffers. */
-void fifo_greet(const struct fifo *fifo, const uint64_t said[ENTRY_FIELDS])
+void fifo_send_entry(const struct fifo *fifo, const uint64_t fields[ENTRY_FIELDS])
 {
     const uint64_t sequence = fifo->cursor->entries_sent++;
     const uint32_t flag = slot_flag(sequence);
-    uint64_t *words = (uint64_t *)fifo->remote_fifo.ctrl->greetings[sequence % 2];
-    write_words(words + 1, (const char *)said + WORD_DATA, GREETING_WORDS - 1, flag);
-    store_release(words, flagged((uint32_t)said[0], flag)); /* pairs with fifo_has_greeting */
+    uint64_t *words = (uint64_t *)fifo->remote_fifo.ctrl->entry_messages[sequence % 2];
+    write_words(words + 1, (const char *)fields + WORD_DATA, ENTRY_WORDS - 1, flag);
+    store_release(words, flagged((uint32_t)fields[0], flag)); /* pairs with fifo_poll_entry */
 }
 
-bool fifo_has_greeting(const struct fifo *fifo, uint64_t history, uint64_t said[ENTRY_FIELDS],
-                       struct stall *lack)
+bool fifo_poll_entry(const struct fifo *fifo, uint64_t call_hash, uint64_t fields[ENTRY_FIELDS],
+                     struct stall *stall)
 {
     const uint64_t sequence = fifo->cursor->entries_received;
     const uint32_t flag = slot_flag(sequence);
-    const uint64_t *words = (const uint64_t *)fifo->local_fifo.ctrl->greetings[sequence % 2];
+    const uint64_t *words = (const uint64_t *)fifo->local_fifo.ctrl->entry_messages[sequence % 2];
     uint32_t seen = flag_of(load_acquire(words));
-    if (seen != flag || !read_words(words, (char *)said, GREETING_WORDS, flag, &seen))
-        return lacking(fifo, lack, AWAIT_ENTRY_BARRIER, flag, seen);
-    if (said[ENTRY_CALL_HASH] != history)
-        return mismatched(fifo, lack, AWAIT_ENTRY_BARRIER, history, said[ENTRY_CALL_HASH]);
+    if (seen != flag || !read_words(words, (char *)fields, ENTRY_WORDS, flag, &seen))
+        return not_ready(fifo, stall, AWAIT_ENTRY_BARRIER, flag, seen);
+    if (fields[ENTRY_CALL_HASH] != call_hash)
+        return report_mismatch(fifo, stall, AWAIT_ENTRY_BARRIER, call_hash,
+                               fields[ENTRY_CALL_HASH]);
     fifo->cursor->entries_received++;
     return true;
 }
 
-void fifo_bid_farewell(const struct fifo *fifo)
+void fifo_send_exit(const struct fifo *fifo)
 {
-    /* Pairs with fifo_has_farewell. */
-    store_release(fifo->remote_fifo.ctrl->farewell, fifo->cursor->entries_received);
+    /* Pairs with fifo_poll_exit. */
+    store_release(fifo->remote_fifo.ctrl->exits, fifo->cursor->entries_received);
 }
 
-bool fifo_has_farewell(const struct fifo *fifo, struct stall *lack)
+bool fifo_poll_exit(const struct fifo *fifo, struct stall *stall)
 {
-    const uint64_t seen = load_acquire(fifo->local_fifo.ctrl->farewell);
+    const uint64_t seen = load_acquire(fifo->local_fifo.ctrl->exits);
     return seen >= fifo->cursor->entries_sent ||
-           lacking(fifo, lack, AWAIT_EXIT_BARRIER, fifo->cursor->entries_sent, seen);
+           not_ready(fifo, stall, AWAIT_EXIT_BARRIER, fifo->cursor->entries_sent, seen);
 }

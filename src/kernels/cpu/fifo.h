@@ -32,20 +32,20 @@ static inline struct fifo fifo_open(const struct endpoint *self, uint32_t peer,
  * These return where to write or read the next slot's data, or NULL with the reason in `lack`.
  * Under LL and LL128 that place is `unpacked`, which must hold the data rounded up to 8 bytes.
  */
-char *fifo_free_slot(const struct fifo *fifo, char *unpacked, struct stall *lack);
-const char *fifo_filled_slot(const struct fifo *fifo, uint32_t length, uint64_t history,
-                             char *unpacked, struct stall *lack);
+char *fifo_poll_send_slot(const struct fifo *fifo, char *unpacked, struct stall *stall);
+const char *fifo_poll_receive_slot(const struct fifo *fifo, uint32_t length, uint64_t call_hash,
+                                   char *unpacked, struct stall *stall);
 
-void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t history);
-void fifo_hand_back(const struct fifo *fifo);
+void fifo_publish(const struct fifo *fifo, const char *data, uint32_t length, uint64_t call_hash);
+void fifo_return_credit(const struct fifo *fifo);
 
-void fifo_greet(const struct fifo *fifo, const uint64_t said[ENTRY_FIELDS]);
-bool fifo_has_greeting(const struct fifo *fifo, uint64_t history, uint64_t said[ENTRY_FIELDS],
-                       struct stall *lack);
+void fifo_send_entry(const struct fifo *fifo, const uint64_t fields[ENTRY_FIELDS]);
+bool fifo_poll_entry(const struct fifo *fifo, uint64_t call_hash, uint64_t fields[ENTRY_FIELDS],
+                     struct stall *stall);
 
 /* An exit message answers the last entry message: its sender has finished with the greeter's
  * buffers. */
-void fifo_bid_farewell(const struct fifo *fifo);
-bool fifo_has_farewell(const struct fifo *fifo, struct stall *lack);
+void fifo_send_exit(const struct fifo *fifo);
+bool fifo_poll_exit(const struct fifo *fifo, struct stall *stall);
 
 #endif

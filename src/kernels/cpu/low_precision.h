@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <string.h>
 
-struct narrow_format {
+struct low_precision_format {
     uint32_t exponent_bits;
     uint32_t fraction_bits;
     uint32_t largest;  /* the bits of the largest finite value */
@@ -17,9 +17,9 @@ struct narrow_format {
         first_nan; /* magnitudes from here up are NaN; one between it and `largest` is infinity */
 };
 
-static const struct narrow_format format_half = {5, 10, 0x7bff, 0x7c00, 0x7c01};
-static const struct narrow_format format_e4m3 = {4, 3, 0x7e, 0x7e, 0x7f};
-static const struct narrow_format format_e5m2 = {5, 2, 0x7b, 0x7b, 0x7d};
+static const struct low_precision_format format_half = {5, 10, 0x7bff, 0x7c00, 0x7c01};
+static const struct low_precision_format format_e4m3 = {4, 3, 0x7e, 0x7e, 0x7f};
+static const struct low_precision_format format_e5m2 = {5, 2, 0x7b, 0x7b, 0x7d};
 
 enum { FLOAT_FRACTION = 23, FLOAT_BIAS = 127, FLOAT_INFINITY = 0x7f800000, FLOAT_NAN = 0x7fc00000 };
 
@@ -57,12 +57,12 @@ static inline uint32_t select_bits(uint32_t condition, uint32_t yes, uint32_t no
 }
 
 /* The float exponent field of the format's smallest normal value. */
-static inline uint32_t smallest_normal(struct narrow_format format)
+static inline uint32_t smallest_normal(struct low_precision_format format)
 {
     return FLOAT_BIAS + 2 - (1U << (format.exponent_bits - 1));
 }
 
-static inline float narrow_widen(struct narrow_format format, uint32_t bits)
+static inline float low_precision_widen(struct low_precision_format format, uint32_t bits)
 {
     const uint32_t sign_at = format.exponent_bits + format.fraction_bits;
     const uint32_t magnitude = bits & ((1U << sign_at) - 1);
@@ -82,7 +82,7 @@ static inline uint32_t shift_to_even(uint32_t bits, uint32_t shift)
     return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
 }
 
-static inline uint32_t narrow_round(struct narrow_format format, float value)
+static inline uint32_t low_precision_round(struct low_precision_format format, float value)
 {
     const uint32_t sign_at = format.exponent_bits + format.fraction_bits;
     const uint32_t dropped = FLOAT_FRACTION - format.fraction_bits;

@@ -33,7 +33,7 @@ struct element_ops {
     void (*pair)(void *result, const void *first, const void *second, size_t count, muster_op op);
     void (*finish)(void *result, const void *total, size_t count, uint32_t divisor);
     void (*scale)(void *result, const void *source, size_t count, const void *scalar);
-    bool narrow; /* accumulators are wider than elements */
+    bool is_low_precision; /* accumulators are wider than elements */
 };
 
 #define EACH(statement)                \
@@ -116,13 +116,13 @@ struct element_ops {
         .pair = sizeof(Total) > sizeof(Element) ? NULL : name##_pair,                              \
         .finish = name##_finish,                                                                   \
         .scale = name##_scale,                                                                     \
-        .narrow = sizeof(Total) > sizeof(Element)}
+        .is_low_precision = sizeof(Total) > sizeof(Element)}
 
-static uint32_t inputs_of(const struct cpu_reduction *job)
+static uint32_t inputs_of(const struct cpu_reduction *reduction)
 {
     uint32_t inputs = 0;
-    for (int index = 0; index < job->source_count; index++)
-        inputs += job->operands[index].inputs;
+    for (int index = 0; index < reduction->source_count; index++)
+        inputs += reduction->operands[index].inputs;
     return inputs;
 }
 
@@ -130,56 +130,57 @@ static uint32_t inputs_of(const struct cpu_reduction *job)
 #define CLAMP(value, limit) ((value) > (limit) ? (limit) : (value) < -(limit) ? -(limit) : (value))
 
 /* A tile of a floating-point average, by the method in common/exec/average.h. */
-#define DEFINE_AVERAGE(name, Bits, Real, widen, round, largest)                               \
-    VECTORISED static void name##_average(void *restrict to, const struct cpu_reduction *job, \
-                                          size_t offset, size_t count)                        \
-    {                                                                                         \
-        enum { MOST = TILE_BYTES / sizeof(Bits) };                                            \
-        Real plain[MOST], scaled[MOST];                                                       \
-        Bits mean[MOST] = {0}, unequal[MOST];                                                 \
-        const uint32_t inputs = inputs_of(job);                                               \
-        const Real inverse = (Real)1 / (Real)average_scale(inputs);                           \
-        EACH((plain[i] = scaled[i] = -(Real)0, unequal[i] = 0));                              \
-        for (int index = 0; index < job->source_count; index++) {                             \
-            const Bits *source = (const Bits *)(job->sources[index] + offset);                \
-            const uint32_t held = job->operands[index].inputs;                                \
-            const Real scale = (Real)average_scale(held), ones = (Real)held / scale;          \
-            if (index == 0 && held == 1)                                                      \
-                memcpy(mean, source, count * sizeof(Bits));                                   \
-            else if (index == 0)                                                              \
-                EACH(mean[i] = round(widen(source[i]) / ones));                               \
-            EACH((plain[i] += widen(source[i]) * scale,                                       \
-                  scaled[i] += widen(source[i]) * (scale * inverse / 2)));                    \
-            if (held == 1)                                                                    \
-                EACH(unequal[i] |= source[i] ^ mean[i]);                                      \
-            else                                                                              \
-                EACH(unequal[i] |= source[i] ^ round(widen(mean[i]) * ones));                 \
-        }                                                                                     \
-        const Real divisor = (Real)(job->divisor ? job->divisor : average_scale(inputs));     \
-        int overflows = 0;                                                                    \
-        EACH((plain[i] /= divisor, overflows |= !(MAGNITUDE(plain[i]) <= (largest))));        \
-        for (size_t i = 0; i < count && overflows; i++)                                       \
-            if (!(MAGNITUDE(plain[i]) <= (largest)))                                          \
-                plain[i] = isfinite(scaled[i])                                                \
-                               ? CLAMP(scaled[i] / (divisor * inverse / 2), largest)          \
-                               : scaled[i];                                                   \
-        const Real ones = (Real)inputs / divisor;                                             \
-        for (size_t i = 0; i < count; i++) {                                                  \
-            const Bits of_equals = round(widen(mean[i]) * ones);                              \
-            ((Bits *)to)[i] =                                                                 \
-                of_equals ^ ((of_equals ^ round(plain[i])) & -(Bits)(unequal[i] != 0));       \
-        }                                                                                     \
+#define DEFINE_AVERAGE(name, Bits, Real, widen, round, largest)                                \
+    VECTORISED static void name##_average(                                                     \
+        void *restrict to, const struct cpu_reduction *reduction, size_t offset, size_t count) \
+    {                                                                                          \
+        enum { MOST = TILE_BYTES / sizeof(Bits) };                                             \
+        Real plain[MOST], scaled[MOST];                                                        \
+        Bits mean[MOST] = {0}, unequal[MOST];                                                  \
+        const uint32_t inputs = inputs_of(reduction);                                          \
+        const Real inverse = (Real)1 / (Real)average_scale(inputs);                            \
+        EACH((plain[i] = scaled[i] = -(Real)0, unequal[i] = 0));                               \
+        for (int index = 0; index < reduction->source_count; index++) {                        \
+            const Bits *source = (const Bits *)(reduction->sources[index] + offset);           \
+            const uint32_t held = reduction->operands[index].inputs;                           \
+            const Real scale = (Real)average_scale(held), ones = (Real)held / scale;           \
+            if (index == 0 && held == 1)                                                       \
+                memcpy(mean, source, count * sizeof(Bits));                                    \
+            else if (index == 0)                                                               \
+                EACH(mean[i] = round(widen(source[i]) / ones));                                \
+            EACH((plain[i] += widen(source[i]) * scale,                                        \
+                  scaled[i] += widen(source[i]) * (scale * inverse / 2)));                     \
+            if (held == 1)                                                                     \
+                EACH(unequal[i] |= source[i] ^ mean[i]);                                       \
+            else                                                                               \
+                EACH(unequal[i] |= source[i] ^ round(widen(mean[i]) * ones));                  \
+        }                                                                                      \
+        const Real divisor =                                                                   \
+            (Real)(reduction->divisor ? reduction->divisor : average_scale(inputs));           \
+        int overflows = 0;                                                                     \
+        EACH((plain[i] /= divisor, overflows |= !(MAGNITUDE(plain[i]) <= (largest))));         \
+        for (size_t i = 0; i < count && overflows; i++)                                        \
+            if (!(MAGNITUDE(plain[i]) <= (largest)))                                           \
+                plain[i] = isfinite(scaled[i])                                                 \
+                               ? CLAMP(scaled[i] / (divisor * inverse / 2), largest)           \
+                               : scaled[i];                                                    \
+        const Real ones = (Real)inputs / divisor;                                              \
+        for (size_t i = 0; i < count; i++) {                                                   \
+            const Bits of_equals = round(widen(mean[i]) * ones);                               \
+            ((Bits *)to)[i] =                                                                  \
+                of_equals ^ ((of_equals ^ round(plain[i])) & -(Bits)(unequal[i] != 0));        \
+        }                                                                                      \
     }
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #define SAME(value) (value)
-#define HALF_WIDEN(bits) narrow_widen(format_half, bits)
-#define HALF_ROUND(value) narrow_round(format_half, value)
-#define E4M3_WIDEN(bits) narrow_widen(format_e4m3, bits)
-#define E4M3_ROUND(value) narrow_round(format_e4m3, value)
-#define E5M2_WIDEN(bits) narrow_widen(format_e5m2, bits)
-#define E5M2_ROUND(value) narrow_round(format_e5m2, value)
+#define HALF_WIDEN(bits) low_precision_widen(format_half, bits)
+#define HALF_ROUND(value) low_precision_round(format_half, value)
+#define E4M3_WIDEN(bits) low_precision_widen(format_e4m3, bits)
+#define E4M3_ROUND(value) low_precision_round(format_e4m3, value)
+#define E5M2_WIDEN(bits) low_precision_widen(format_e5m2, bits)
+#define E5M2_ROUND(value) low_precision_round(format_e5m2, value)
 
 DEFINE_ELEMENT(int8, uint8_t, uint8_t, int8_t, int32_t, SAME, SAME);
 DEFINE_ELEMENT(uint8, uint8_t, uint8_t, uint8_t, uint32_t, SAME, SAME);
@@ -211,7 +212,8 @@ DEFINE_AVERAGE(e4m3, uint8_t, float, E4M3_WIDEN, E4M3_ROUND, 448.0F)
 DEFINE_AVERAGE(e5m2, uint8_t, float, E5M2_WIDEN, E5M2_ROUND, 57344.0F)
 
 /* Integers have none: their sum wraps and is then divided, which nccl-tests expects. */
-static void (*const average_of_type[TYPE_COUNT])(void *result, const struct cpu_reduction *job,
+static void (*const average_of_type[TYPE_COUNT])(void *result,
+                                                 const struct cpu_reduction *reduction,
                                                  size_t offset, size_t count) = {
     [MUSTER_HALF] = half_average,      [MUSTER_FLOAT] = float32_average,
     [MUSTER_DOUBLE] = float64_average, [MUSTER_BFLOAT16] = bfloat16_average,
@@ -224,100 +226,103 @@ struct tile {
 };
 
 /* Rounding a scaled source to its type makes an input that is sent equal to one that is kept. */
-static const char *source_tile(const struct cpu_reduction *job, int index, size_t offset,
+static const char *source_tile(const struct cpu_reduction *reduction, int index, size_t offset,
                                size_t count, struct tile *tile)
 {
-    const char *source = job->sources[index] + offset;
-    if (!job->scalars[index])
+    const char *source = reduction->sources[index] + offset;
+    if (!reduction->scalars[index])
         return source;
-    ops_of_type[job->type]->scale(tile->elements, source, count, job->scalars[index]);
+    ops_of_type[reduction->type]->scale(tile->elements, source, count, reduction->scalars[index]);
     return tile->elements;
 }
 
-static const char *reduce_tile(const struct cpu_reduction *job, size_t offset, size_t count,
+static const char *reduce_tile(const struct cpu_reduction *reduction, size_t offset, size_t count,
                                struct tile *tile)
 {
-    const struct element_ops *ops = ops_of_type[job->type];
-    const char *first = source_tile(job, 0, offset, count, tile);
+    const struct element_ops *ops = ops_of_type[reduction->type];
+    const char *first = source_tile(reduction, 0, offset, count, tile);
 
     /* A lone source passes through bit for bit; converting it could change an infinity or a NaN. */
-    if (job->source_count == 1 && job->divisor == 0)
+    if (reduction->source_count == 1 && reduction->divisor == 0)
         return first;
-    if (job->op == MUSTER_AVG && average_of_type[job->type]) {
-        average_of_type[job->type](tile->elements, job, offset, count);
+    if (reduction->op == MUSTER_AVG && average_of_type[reduction->type]) {
+        average_of_type[reduction->type](tile->elements, reduction, offset, count);
         return tile->elements;
     }
     ops->start(tile->total, first, count);
-    for (int index = 1; index < job->source_count; index++)
-        ops->fold(tile->total, source_tile(job, index, offset, count, tile), count, job->op);
-    if (!ops->narrow && job->divisor == 0)
+    for (int index = 1; index < reduction->source_count; index++)
+        ops->fold(tile->total, source_tile(reduction, index, offset, count, tile), count,
+                  reduction->op);
+    if (!ops->is_low_precision && reduction->divisor == 0)
         return tile->total;
-    ops->finish(tile->elements, tile->total, count, job->divisor);
+    ops->finish(tile->elements, tile->total, count, reduction->divisor);
     return tile->elements;
 }
 
-static bool is_plain_pair(const struct cpu_reduction *job)
+static bool is_plain_pair(const struct cpu_reduction *reduction)
 {
-    return job->source_count == 2 && job->divisor == 0 && !job->scalars[0] && !job->scalars[1] &&
-           job->op != MUSTER_AVG && ops_of_type[job->type]->pair;
+    return reduction->source_count == 2 && reduction->divisor == 0 && !reduction->scalars[0] &&
+           !reduction->scalars[1] && reduction->op != MUSTER_AVG &&
+           ops_of_type[reduction->type]->pair;
 }
 
 /* In one pass, and straight into the last destination unless that is streamed. */
-static const char *reduce_pair(const struct cpu_reduction *job, size_t offset, size_t count,
+static const char *reduce_pair(const struct cpu_reduction *reduction, size_t offset, size_t count,
                                struct tile *tile)
 {
-    const int last = job->destination_count - 1;
-    char *result = last < job->streamed ? tile->elements : job->destinations[last] + offset;
-    ops_of_type[job->type]->pair(result, job->sources[0] + offset, job->sources[1] + offset, count,
-                                 job->op);
+    const int last = reduction->destination_count - 1;
+    char *result =
+        last < reduction->streamed ? tile->elements : reduction->destinations[last] + offset;
+    ops_of_type[reduction->type]->pair(result, reduction->sources[0] + offset,
+                                       reduction->sources[1] + offset, count, reduction->op);
     return result;
 }
 
 /* The hardware follows one stream at a time, and a reduction hops between several. */
-static void prefetch_tile(const struct cpu_reduction *job, size_t offset)
+static void prefetch_tile(const struct cpu_reduction *reduction, size_t offset)
 {
-    const size_t end = size_min(offset + TILE_BYTES, job->bytes);
-    for (int index = 0; index < job->source_count; index++)
+    const size_t end = size_min(offset + TILE_BYTES, reduction->bytes);
+    for (int index = 0; index < reduction->source_count; index++)
         for (size_t line = offset; line < end; line += CACHE_LINE)
-            __builtin_prefetch(job->sources[index] + line);
-    for (int index = job->streamed; index < job->destination_count; index++)
+            __builtin_prefetch(reduction->sources[index] + line);
+    for (int index = reduction->streamed; index < reduction->destination_count; index++)
         for (size_t line = offset; line < end; line += CACHE_LINE)
-            __builtin_prefetch(job->destinations[index] + line, 1);
+            __builtin_prefetch(reduction->destinations[index] + line, 1);
 }
 
-static void deliver(const struct cpu_reduction *job, size_t offset, const char *result,
-                    size_t bytes)
+static void write_destinations(const struct cpu_reduction *reduction, size_t offset,
+                               const char *result, size_t bytes)
 {
-    for (int index = 0; index < job->destination_count; index++) {
-        char *destination = job->destinations[index] + offset;
-        if (destination != result && index < job->streamed)
+    for (int index = 0; index < reduction->destination_count; index++) {
+        char *destination = reduction->destinations[index] + offset;
+        if (destination != result && index < reduction->streamed)
             streaming_copy(destination, result, bytes);
         else if (destination != result)
             memcpy(destination, result, bytes);
     }
 }
 
-static void reduce_in_tiles(const struct cpu_reduction *job)
+static void reduce_in_tiles(const struct cpu_reduction *reduction)
 {
-    const bool plain_pair = is_plain_pair(job);
-    const size_t element = type_size(job->type);
+    const bool plain_pair = is_plain_pair(reduction);
+    const size_t element = type_size(reduction->type);
     struct tile tile;
-    for (size_t offset = 0; offset < job->bytes; offset += TILE_BYTES) {
-        const size_t bytes = size_min(TILE_BYTES, job->bytes - offset);
-        if (offset + TILE_BYTES < job->bytes)
-            prefetch_tile(job, offset + TILE_BYTES);
-        const char *result = plain_pair ? reduce_pair(job, offset, bytes / element, &tile)
-                                        : reduce_tile(job, offset, bytes / element, &tile);
-        deliver(job, offset, result, bytes);
+    for (size_t offset = 0; offset < reduction->bytes; offset += TILE_BYTES) {
+        const size_t bytes = size_min(TILE_BYTES, reduction->bytes - offset);
+        if (offset + TILE_BYTES < reduction->bytes)
+            prefetch_tile(reduction, offset + TILE_BYTES);
+        const char *result = plain_pair ? reduce_pair(reduction, offset, bytes / element, &tile)
+                                        : reduce_tile(reduction, offset, bytes / element, &tile);
+        write_destinations(reduction, offset, result, bytes);
     }
 }
 
-void cpu_reduce(const struct cpu_reduction *job)
+void cpu_reduce(const struct cpu_reduction *reduction)
 {
-    if (job->source_count == 1 && job->divisor == 0 && !job->scalars[0])
-        deliver(job, 0, job->sources[0], job->bytes);
+    if (reduction->source_count == 1 && reduction->divisor == 0 && !reduction->scalars[0])
+        write_destinations(reduction, 0, reduction->sources[0], reduction->bytes);
     else
-        reduce_in_tiles(job);
-    if (job->streamed > 0)
+        reduce_in_tiles(reduction);
+    if (reduction->streamed > 0)
         streaming_end();
 }

@@ -24,6 +24,6 @@ struct cpu_reduction {
 };
 
 /* Folds the sources in their order. Half, bfloat16 and fp8 accumulate in float. */
-void cpu_reduce(const struct cpu_reduction *job);
+void cpu_reduce(const struct cpu_reduction *reduction);
 
 #endif

@@ -19,13 +19,13 @@ DEVICE float partial_of_ones(uint32_t inputs)
 
 /* With WHOLE_INPUTS, no source is a partial result, which spares most of the arithmetic. */
 template <typename Format, bool WHOLE_INPUTS = false>
-struct real_average {
-    typedef real_average<Format, true> of_whole_inputs;
+struct float_average {
+    typedef float_average<Format, true> of_whole_inputs;
     typedef typename Format::lane lane;
     typedef lanes<lane, Format::LANES> values;
     enum { BITS = 64 / Format::LANES };
     static constexpr bool SCALES = false;
-    static constexpr bool IS_REAL_AVERAGE = true;
+    static constexpr bool IS_FLOAT_AVERAGE = true;
     static constexpr bool TAKES_PARTIALS = !WHOLE_INPUTS;
 
     /* A narrow type has so few digits that its scaled sum loses none, and serves in both roles. */
@@ -66,30 +66,30 @@ struct real_average {
         return Format::encode(value);
     }
 
-    DEVICE uint32_t inputs_of(uint32_t source, const variant &how)
+    DEVICE uint32_t inputs_of(uint32_t source, const reduce_args &args)
     {
-        return !WHOLE_INPUTS && how.sources ? how.sources[source].inputs : 1;
+        return !WHOLE_INPUTS && args.sources ? args.sources[source].inputs : 1;
     }
 
     /* Adding to -0 changes no number, not even the sign of a zero. */
-    DEVICE accumulator start(uint64_t pack, const variant &how)
+    DEVICE accumulator start(uint64_t pack, const reduce_args &args)
     {
-        const uint32_t inputs = inputs_of(0, how);
+        const uint32_t inputs = inputs_of(0, args);
         accumulator total;
         for (lane &each : total.scaled.lane)
             each = -(lane)0;
         total.plain = HAS_PLAIN_SUM ? Format::encode(total.scaled) : 0;
         total.mean = SUM_IS_ENOUGH ? 0 : inputs == 1 ? pack : mean_of(pack, inputs);
         total.unequal = SUM_IS_ENOUGH ? UINT64_MAX : 0;
-        include(total, pack, 0, how);
+        include(total, pack, 0, args);
         return total;
     }
 
-    DEVICE void include(accumulator &total, uint64_t pack, uint32_t source, const variant &how)
+    DEVICE void include(accumulator &total, uint64_t pack, uint32_t source, const reduce_args &args)
     {
-        const uint32_t inputs = inputs_of(source, how);
+        const uint32_t inputs = inputs_of(source, args);
         const float scale = (float)average_scale(inputs);
-        const lane weight = scale * exact_inverse(2 * average_scale(how.inputs));
+        const lane weight = scale * exact_inverse(2 * average_scale(args.inputs));
         const values value = Format::decode(pack);
         for (int i = 0; i < Format::LANES; i++)
             total.scaled.lane[i] += value.lane[i] * weight;
@@ -141,13 +141,13 @@ struct real_average {
                (partial_of_equals(total.mean, completes ? 1 : inputs) & ~unequal);
     }
 
-    DEVICE uint64_t finish(const accumulator &total, const variant &how)
+    DEVICE uint64_t finish(const accumulator &total, const reduce_args &args)
     {
         /* For a power of two, a partial result is the average already. */
-        const bool is_power = how.inputs == average_scale(how.inputs);
+        const bool is_power = args.inputs == average_scale(args.inputs);
         if (SUM_IS_ENOUGH && is_power)
             return Format::encode(multiply(total.scaled, 2));
-        return result_of(total, how.inputs, how.divisor != 0 && !is_power);
+        return result_of(total, args.inputs, args.divisor != 0 && !is_power);
     }
 };
 

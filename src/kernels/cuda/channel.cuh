@@ -6,12 +6,12 @@
 #define MUSTER_KERNELS_CUDA_CHANNEL_CUH
 
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/protocols/move_ll.cuh"
+#include "kernels/cuda/protocols/prims_ll.cuh"
 
 /* This channel's link with one of the plan's peers. */
 struct peer_state {
-    box local_fifo;
-    box remote_fifo;
+    fifo_view local_fifo;
+    fifo_view remote_fifo;
     uint64_t sent;
     uint64_t received;
     uint64_t credit;
@@ -28,7 +28,7 @@ struct peer_buffers {
  * What the peer is told once a step is done with a Simple slot. Under LL and LL128 the word is the
  * slot's header, and under LL128 the value is the flag of its lines.
  */
-struct notice {
+struct peer_signal {
     uint64_t *word;
     uint64_t value;
 };
@@ -36,9 +36,9 @@ struct notice {
 /* A step on one slice, once its operands may be used. */
 struct ready_step {
     extent extents[2 * STEP_MAX_WIDTH];
-    notice notices[2 * STEP_MAX_WIDTH];
+    peer_signal signals[2 * STEP_MAX_WIDTH];
     uint64_t scalars[STEP_MAX_WIDTH];
-    step shape;
+    step descriptor;
 };
 
 enum { CACHED_PLAN_BYTES = 2048 };
@@ -47,14 +47,14 @@ enum { CACHED_PLAN_BYTES = 2048 };
 struct channel_state {
     peer_state peers[PLAN_MAX_PEERS];
     peer_buffers buffers[PLAN_MAX_PEERS];
-    uint64_t history; /* up to and with the current work */
-    plan current;     /* its image is the one below, if that is large enough */
+    uint64_t call_hash; /* up to and with the current work */
+    plan current;       /* its image is the one below, if that is large enough */
     uint32_t image[CACHED_PLAN_BYTES / 4];
 };
 
 struct channel {
     const endpoint &self;
-    const work &job;
+    const work &coll;
     channel_state &state;
     uint32_t *slice_counters; /* this work's counter among endpoint.claims */
     const work *earlier;      /* the work before it in the launch, or null */
@@ -64,28 +64,28 @@ struct channel {
  * Returns the history with this work, from that before the launch, and leaves it for the block's
  * next barrier. For the threads that look after a peer; without peers, nobody needs the history.
  */
-DEVICE uint64_t enter_work(const channel &on, uint64_t history)
+DEVICE uint64_t enter_work(const channel &ctx, uint64_t call_hash)
 {
     static_assert(WORKS_PER_LAUNCH == 2, "");
-    if (on.earlier)
-        history = call_hash_next(history, on.earlier->signature);
-    history = call_hash_next(history, on.job.signature);
+    if (ctx.earlier)
+        call_hash = call_hash_next(call_hash, ctx.earlier->signature);
+    call_hash = call_hash_next(call_hash, ctx.coll.signature);
     if (threadIdx.x == 0)
-        on.state.history = history;
-    return history;
+        ctx.state.call_hash = call_hash;
+    return call_hash;
 }
 
-DEVICE waiter waiting_for(const channel &on, uint32_t step_index, uint32_t peer)
+DEVICE wait_id wait_id_for(const channel &ctx, uint32_t step_index, uint32_t peer)
 {
-    return {on.job.number, step_index, plan_peers(&on.state.current)[peer],
-            (operation)on.job.operation};
+    return {ctx.coll.number, step_index, plan_peers(&ctx.state.current)[peer],
+            (operation)ctx.coll.operation};
 }
 
 /*
  * Brings a plan and its links into shared memory; thread p looks after peer p, and gets its cursor.
  * This reads only what never changes, so it runs while the previous kernel finishes.
  */
-DEVICE fifo_cursor *open_plan(const channel &on, const plan &chosen)
+DEVICE fifo_cursor *open_plan(const channel &ctx, const plan &chosen)
 {
     const uint32_t bytes = plan_image_bytes(&chosen);
     const bool is_peer = threadIdx.x < chosen.peer_count;
@@ -93,77 +93,77 @@ DEVICE fifo_cursor *open_plan(const channel &on, const plan &chosen)
     if (bytes <= CACHED_PLAN_BYTES)
 #pragma unroll 1
         for (uint32_t i = threadIdx.x; i < bytes / 4; i += blockDim.x)
-            on.state.image[i] = ((const uint32_t *)chosen.image)[i];
+            ctx.state.image[i] = ((const uint32_t *)chosen.image)[i];
     if (threadIdx.x == 0) {
-        on.state.current = chosen;
+        ctx.state.current = chosen;
         if (bytes <= CACHED_PLAN_BYTES)
-            on.state.current.image = on.state.image;
+            ctx.state.current.image = ctx.state.image;
     }
     if (!is_peer)
         return nullptr;
-    const struct fifo_link *ends = endpoint_link(&on.self, rank, TRAFFIC_COLLECTIVE);
-    peer_state &peer = on.state.peers[threadIdx.x];
-    peer.local_fifo = fifo_view_at(ends->local_fifo, &on.self.sizes, blockIdx.x);
-    peer.remote_fifo = fifo_view_at(ends->remote_fifo, &on.self.sizes, blockIdx.x);
-    return endpoint_cursor(&on.self, rank, TRAFFIC_COLLECTIVE, blockIdx.x);
+    const struct fifo_link *ends = endpoint_link(&ctx.self, rank, TRAFFIC_COLLECTIVE);
+    peer_state &peer = ctx.state.peers[threadIdx.x];
+    peer.local_fifo = fifo_view_at(ends->local_fifo, &ctx.self.sizes, blockIdx.x);
+    peer.remote_fifo = fifo_view_at(ends->remote_fifo, &ctx.self.sizes, blockIdx.x);
+    return endpoint_cursor(&ctx.self, rank, TRAFFIC_COLLECTIVE, blockIdx.x);
 }
 
 /* False on a rank that has failed: what it sent now could pass for an earlier operation's data. */
 template <protocol PROTOCOL>
-DEVICE bool load_cursors(const channel &on, const fifo_cursor *mine)
+DEVICE bool load_cursors(const channel &ctx, const fifo_cursor *cursor)
 {
     bool healthy = true;
-    if (mine) {
-        peer_state &peer = on.state.peers[threadIdx.x];
-        const uint64_t sent = load_relaxed(&mine->sent[PROTOCOL]);
-        const uint64_t received = load_relaxed(&mine->received[PROTOCOL]);
-        const uint32_t halted = load_relaxed(on.self.halted);
-        const uint64_t before = load_history(on.self);
+    if (cursor) {
+        peer_state &peer = ctx.state.peers[threadIdx.x];
+        const uint64_t sent = load_relaxed(&cursor->sent[PROTOCOL]);
+        const uint64_t received = load_relaxed(&cursor->received[PROTOCOL]);
+        const uint32_t halted = load_relaxed(ctx.self.halted);
+        const uint64_t before = load_call_hash(ctx.self);
         const uint64_t *credit = peer.local_fifo.ctrl->credits[PROTOCOL];
         peer.credit = PROTOCOL == PROTOCOL_SIMPLE ? load_acquire(credit) : load_relaxed(credit);
         peer.sent = sent;
         peer.received = received;
         healthy = !halted;
-        (void)enter_work(on, before);
+        (void)enter_work(ctx, before);
     }
     return __syncthreads_and(healthy);
 }
 
 template <protocol PROTOCOL>
-DEVICE void save_cursors(const channel &on, fifo_cursor *mine)
+DEVICE void save_cursors(const channel &ctx, fifo_cursor *cursor)
 {
-    if (mine) {
-        mine->sent[PROTOCOL] = on.state.peers[threadIdx.x].sent;
-        mine->received[PROTOCOL] = on.state.peers[threadIdx.x].received;
+    if (cursor) {
+        cursor->sent[PROTOCOL] = ctx.state.peers[threadIdx.x].sent;
+        cursor->received[PROTOCOL] = ctx.state.peers[threadIdx.x].received;
     }
 }
 
 template <protocol PROTOCOL>
-DEVICE void find_slot(const channel &on, fifo_view place, uint64_t sequence, extent &slot,
-                      notice &news)
+DEVICE void find_slot(const channel &ctx, fifo_view place, uint64_t sequence, extent &slot,
+                      peer_signal &signal)
 {
-    news.word = fifo_ctrl_header(place.ctrl, PROTOCOL, sequence);
+    signal.word = fifo_ctrl_header(place.ctrl, PROTOCOL, sequence);
     if (PROTOCOL == PROTOCOL_LL128) {
-        slot.address = ll128_slot(place, &on.self.sizes, sequence);
-        slot.flag = news.value = ll128_flag(sequence);
+        slot.address = ll128_slot(place, &ctx.self.sizes, sequence);
+        slot.flag = signal.value = ll128_flag(sequence);
     } else {
-        slot.address = fifo_slot(place, &on.self.sizes, PROTOCOL, sequence);
+        slot.address = fifo_slot(place, &ctx.self.sizes, PROTOCOL, sequence);
         slot.flag = slot_flag(sequence);
     }
 }
 
 template <protocol PROTOCOL>
-DEVICE bool claim_source_slot(const channel &on, uint32_t step_index, uint32_t index, extent &slot,
-                              notice &news)
+DEVICE bool claim_source_slot(const channel &ctx, uint32_t step_index, uint32_t index, extent &slot,
+                              peer_signal &signal)
 {
-    peer_state &peer = on.state.peers[index];
+    peer_state &peer = ctx.state.peers[index];
     const uint64_t sequence = peer.received++;
-    find_slot<PROTOCOL>(on, peer.local_fifo, sequence, slot, news);
+    find_slot<PROTOCOL>(ctx, peer.local_fifo, sequence, slot, signal);
     if (PROTOCOL == PROTOCOL_SIMPLE) {
-        const uint64_t *header = news.word;
-        news = {peer.remote_fifo.ctrl->credits[PROTOCOL], sequence + 1};
-        return await_header<PROTOCOL>(on.self, waiting_for(on, step_index, index), header,
-                                      slot_header(sequence, slot.length, on.state.history));
+        const uint64_t *header = signal.word;
+        signal = {peer.remote_fifo.ctrl->credits[PROTOCOL], sequence + 1};
+        return await_header<PROTOCOL>(ctx.self, wait_id_for(ctx, step_index, index), header,
+                                      slot_header(sequence, slot.length, ctx.state.call_hash));
     }
     /*
      * Earlier slots are handed back only now, so that no kernel ends on a store to a peer. No
@@ -176,70 +176,77 @@ DEVICE bool claim_source_slot(const channel &on, uint32_t step_index, uint32_t i
 }
 
 template <protocol PROTOCOL>
-DEVICE bool claim_destination_slot(const channel &on, uint32_t step_index, uint32_t index,
-                                   extent &slot, notice &news)
+DEVICE bool claim_destination_slot(const channel &ctx, uint32_t step_index, uint32_t index,
+                                   extent &slot, peer_signal &signal)
 {
-    peer_state &peer = on.state.peers[index];
+    peer_state &peer = ctx.state.peers[index];
     const uint64_t sequence = peer.sent++;
-    find_slot<PROTOCOL>(on, peer.remote_fifo, sequence, slot, news);
+    find_slot<PROTOCOL>(ctx, peer.remote_fifo, sequence, slot, signal);
     if (!slot_is_free(sequence, peer.credit)) {
         uint64_t credit;
-        if (!await_counter(on.self, waiting_for(on, step_index, index), AWAIT_CREDIT,
+        if (!await_counter(ctx.self, wait_id_for(ctx, step_index, index), AWAIT_CREDIT,
                            peer.local_fifo.ctrl->credits[PROTOCOL], sequence + 1 - FIFO_DEPTH,
                            credit))
             return false;
         peer.credit = credit;
     }
     if (PROTOCOL == PROTOCOL_SIMPLE)
-        news.value = slot_header(sequence, slot.length, on.state.history);
+        signal.value = slot_header(sequence, slot.length, ctx.state.call_hash);
     if (PROTOCOL == PROTOCOL_LL && slot_needs_scrub(sequence))
-        scrub_slot(slot.address, slot.length, on.self.sizes.slot_bytes[PROTOCOL], slot.flag);
+        scrub_slot(slot.address, slot.length, ctx.self.sizes.slot_bytes[PROTOCOL], slot.flag);
     return true;
 }
 
 /* Gives operand `index` of a step its extent, and waits until that may be used. */
 template <protocol PROTOCOL, bool SCALES>
-DEVICE bool resolve_operand(const channel &on, const sliced_plan &path, uint32_t step_index,
-                            const step &now, uint32_t index, uint64_t offset, ready_step &into)
+DEVICE bool resolve_operand(const channel &ctx, const sliced_plan &sliced, uint32_t step_index,
+                            const step &this_step, uint32_t index, uint64_t offset,
+                            ready_step &ready_out)
 {
-    const operand which = plan_operands(&on.state.current)[now.first_operand + index];
+    const operand source_or_destination =
+        plan_operands(&ctx.state.current)[this_step.first_operand + index];
     extent place = {};
-    place.length = slice_length(&path, on.job.bytes, which.chunk, offset);
+    place.length = slice_length(&sliced, ctx.coll.bytes, source_or_destination.chunk, offset);
     bool ready = true;
-    if (which.kind == OPERAND_LINK) {
+    if (source_or_destination.kind == OPERAND_LINK) {
         place.is_link = true;
-        ready = index < now.sources ? claim_source_slot<PROTOCOL>(on, step_index, which.peer, place,
-                                                                  into.notices[index])
-                                    : claim_destination_slot<PROTOCOL>(on, step_index, which.peer,
-                                                                       place, into.notices[index]);
+        ready = index < this_step.sources
+                    ? claim_source_slot<PROTOCOL>(ctx, step_index, source_or_destination.peer,
+                                                  place, ready_out.signals[index])
+                    : claim_destination_slot<PROTOCOL>(ctx, step_index, source_or_destination.peer,
+                                                       place, ready_out.signals[index]);
     } else {
-        const bool is_input = which.kind == OPERAND_INPUT || which.kind == OPERAND_PEER_INPUT;
-        const bool is_peers = PROTOCOL == PROTOCOL_SIMPLE && which.kind >= OPERAND_PEER_INPUT;
-        const peer_buffers owner = is_peers ? on.state.buffers[which.peer]
-                                            : peer_buffers{(char *)on.job.input, on.job.output, 0};
-        place.address =
-            (is_input ? owner.input : owner.output) + slice_start(&path, which.chunk, offset);
+        const bool is_input = source_or_destination.kind == OPERAND_INPUT ||
+                              source_or_destination.kind == OPERAND_PEER_INPUT;
+        const bool is_remote =
+            PROTOCOL == PROTOCOL_SIMPLE && source_or_destination.kind >= OPERAND_PEER_INPUT;
+        const peer_buffers owner = is_remote
+                                       ? ctx.state.buffers[source_or_destination.peer]
+                                       : peer_buffers{(char *)ctx.coll.input, ctx.coll.output, 0};
+        place.address = (is_input ? owner.input : owner.output) +
+                        slice_start(&sliced, source_or_destination.chunk, offset);
         place.scaled = SCALES && is_input;
         if (place.scaled)
-            into.scalars[index] =
-                scalar_pack(is_peers ? owner.scalar : scalar_of(on.job), (muster_type)on.job.type);
+            ready_out.scalars[index] = scalar_pack(is_remote ? owner.scalar : scalar_of(ctx.coll),
+                                                   (muster_type)ctx.coll.type);
     }
-    into.extents[index] = place;
+    ready_out.extents[index] = place;
     return ready;
 }
 
-DEVICE variant variant_of(const channel &on, const step &now)
+DEVICE reduce_args reduce_args_of(const channel &ctx, const step &this_step)
 {
-    variant how = variant_for(on.job.type, on.job.op, on.self.ranks, now.completes);
-    how.inputs = now.inputs;
-    how.sources = plan_operands(&on.state.current) + now.first_operand;
-    return how;
+    reduce_args args =
+        reduce_args_for(ctx.coll.type, ctx.coll.op, ctx.self.ranks, this_step.completes);
+    args.inputs = this_step.inputs;
+    args.sources = plan_operands(&ctx.state.current) + this_step.first_operand;
+    return args;
 }
 
-DEVICE operands operands_of(const ready_step &ready, const step &now)
+DEVICE step_operands operands_of(const ready_step &ready, const step &this_step)
 {
-    return {ready.extents, ready.extents + now.sources, ready.scalars, now.sources,
-            now.destinations};
+    return {ready.extents, ready.extents + this_step.sources, ready.scalars, this_step.sources,
+            this_step.destinations};
 }
 
 #endif

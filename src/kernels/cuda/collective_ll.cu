@@ -3,5 +3,5 @@
 
 const void *kernel_for_ll(muster_type type, muster_op op)
 {
-    return kernel_for<work_kernels<PROTOCOL_LL>>(type, op);
+    return kernel_for<collective_kernels<PROTOCOL_LL>>(type, op);
 }

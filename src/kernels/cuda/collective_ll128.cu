@@ -5,6 +5,6 @@ const void *kernel_for_ll128(muster_type type, muster_op op)
 {
     return with_reduction(type, op, [](auto chosen) {
         return (const void *)
-            run_works<PROTOCOL_LL128, any_reduction<decltype(chosen)::IS_REAL_AVERAGE>>;
+            collective_kernel<PROTOCOL_LL128, any_reduction<decltype(chosen)::IS_FLOAT_AVERAGE>>;
     });
 }

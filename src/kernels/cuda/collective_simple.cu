@@ -3,5 +3,5 @@
 
 const void *kernel_for_simple(muster_type type, muster_op op)
 {
-    return kernel_for<work_kernels<PROTOCOL_SIMPLE>>(type, op);
+    return kernel_for<collective_kernels<PROTOCOL_SIMPLE>>(type, op);
 }

@@ -10,7 +10,7 @@
 struct cuda_executor {
     struct executor base;
     bool overlaps; /* the kernels were compiled to wait for their predecessor themselves */
-    struct courier courier;
+    struct timestamp_copy timestamp_copy;
     struct cuda_driver driver;
     const void *last_kernel;
     CUfunction last_function; /* that kernel, as the driver knows it */
@@ -39,29 +39,29 @@ static muster_status load_kernels(struct cuda_executor *executor, muster_error *
 {
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int op = 0; op < OP_COUNT; op++) {
-            TRY(load_kernel(executor, kernel_for_exchange(type, op), error));
+            TRY(load_kernel(executor, kernel_for_one_shot(type, op), error));
             TRY(load_kernel(executor, kernel_for_ll(type, op), error));
             TRY(load_kernel(executor, kernel_for_ll128(type, op), error));
             TRY(load_kernel(executor, kernel_for_simple(type, op), error));
         }
     }
-    TRY(load_kernel(executor, kernel_for_damage(), error));
-    TRY(load_kernel(executor, kernel_for_hold(), error));
-    TRY(load_kernel(executor, kernel_for_courier(), error));
-    TRY(load_kernel(executor, kernel_for_teams(), error));
-    TRY(load_kernel(executor, kernel_for_p2p_ops(FEW_P2P_OPS), error));
-    return load_kernel(executor, kernel_for_p2p_ops(P2P_OPS_PER_LAUNCH), error);
+    TRY(load_kernel(executor, kernel_for_corruption(), error));
+    TRY(load_kernel(executor, kernel_for_delay(), error));
+    TRY(load_kernel(executor, kernel_for_timestamp_copy(), error));
+    TRY(load_kernel(executor, kernel_for_p2p_warps(), error));
+    TRY(load_kernel(executor, kernel_for_p2p_blocks(FEW_P2P_OPS), error));
+    return load_kernel(executor, kernel_for_p2p_blocks(P2P_OPS_PER_LAUNCH), error);
 }
 
 static void close_executor(struct executor *executor)
 {
-    courier_close(&((struct cuda_executor *)executor)->courier);
+    timestamp_copy_close(&((struct cuda_executor *)executor)->timestamp_copy);
     if (executor->exec_status)
         (void)cudaFreeHost(executor->exec_status);
     free(executor);
 }
 
-static muster_status allocate_watch(struct executor *executor, muster_error *error)
+static muster_status allocate_status(struct executor *executor, muster_error *error)
 {
     TRY(cuda_status(cudaHostAlloc((void **)&executor->exec_status, sizeof(struct executor_status),
                                   cudaHostAllocMapped),
@@ -81,7 +81,7 @@ static muster_status open_executor(struct executor **opened, muster_error *error
     if (status == MUSTER_OK)
         status = load_kernels(executor, error);
     if (status == MUSTER_OK)
-        status = allocate_watch(&executor->base, error);
+        status = allocate_status(&executor->base, error);
     if (status != MUSTER_OK) {
         close_executor(&executor->base);
         return status;
@@ -124,26 +124,26 @@ static muster_status launch(struct cuda_executor *executor, const void *kernel, 
 }
 
 /* As in the plan, a channel whose slice would start beyond the chunk uses no slot. */
-static uint64_t slices_of(const struct sliced_plan *sliced)
+static uint64_t slice_count(const struct sliced_plan *sliced)
 {
     return size_divide_up(sliced->chunk_bytes, sliced->slice_bytes);
 }
 
 /* Its chunks are all alike, and no block has an empty slice or a second one. */
-static bool is_small_exchange(const struct work *work)
+static bool is_small_one_shot(const struct work *work)
 {
     const struct sliced_plan *sliced = &work->sliced;
     const uint32_t chunks = sliced->plan.chunks;
     return plan_is_one_shot(&sliced->plan) && work->protocol == PROTOCOL_LL &&
-           sliced->slice_bytes <= EXCHANGE_SLICE_BYTES && slices_of(sliced) <= work->channels &&
-           (chunks == 1 ? (slices_of(sliced) - 1) * sliced->slice_bytes < work->bytes
+           sliced->slice_bytes <= ONE_SHOT_SLICE_BYTES && slice_count(sliced) <= work->channels &&
+           (chunks == 1 ? (slice_count(sliced) - 1) * sliced->slice_bytes < work->bytes
                         : chunks * sliced->chunk_bytes == work->bytes);
 }
 
-static muster_status launch_exchange(struct cuda_executor *executor, const struct work *work,
+static muster_status launch_one_shot(struct cuda_executor *executor, const struct work *work,
                                      void *stream, muster_error *error)
 {
-    struct exchange_launch exchange = {.input = work->input,
+    struct one_shot_launch one_shot = {.input = work->input,
                                        .output = work->output,
                                        .scalar = work->scalar,
                                        .number = work->number,
@@ -155,17 +155,17 @@ static muster_status launch_exchange(struct cuda_executor *executor, const struc
                                        .type = work->type,
                                        .op = work->op,
                                        .scalar_is_address = work->scalar_is_address};
-    const uint32_t threads = size_round_up(exchange.slice_bytes / PACK, WARP) + WARP;
-    return launch(executor, kernel_for_exchange(work->type, work->op), slices_of(&work->sliced),
-                  threads, &exchange.head, stream, error);
+    const uint32_t threads = size_round_up(one_shot.slice_bytes / PACK, WARP) + WARP;
+    return launch(executor, kernel_for_one_shot(work->type, work->op), slice_count(&work->sliced),
+                  threads, &one_shot.head, stream, error);
 }
 
 static muster_status launch_works(struct cuda_executor *executor,
                                   const struct executor_batch *batch, muster_error *error)
 {
     for (size_t next = 0; next < batch->work_count;) {
-        if (is_small_exchange(&batch->works[next])) {
-            TRY(launch_exchange(executor, &batch->works[next++], batch->stream, error));
+        if (is_small_one_shot(&batch->works[next])) {
+            TRY(launch_one_shot(executor, &batch->works[next++], batch->stream, error));
             continue;
         }
         const void *kernel = kernel_for_work(&batch->works[next]);
@@ -182,32 +182,32 @@ static muster_status launch_works(struct cuda_executor *executor,
     return MUSTER_OK;
 }
 
-static bool suits_team(const struct p2p_op *item, uint32_t warps)
+static bool fits_warp_group(const struct p2p_op *op, uint32_t warps)
 {
-    const uint64_t most =
-        item->protocol == PROTOCOL_LL ? item->slice_bytes : warps * TEAM_BYTES_PER_WARP;
-    return item->after == 0 && !item->in_place && item->bytes <= item->channels * most;
+    const uint64_t max_bytes =
+        op->protocol == PROTOCOL_LL ? op->slice_bytes : warps * GROUP_BYTES_PER_WARP;
+    return op->after == 0 && !op->in_place && op->bytes <= op->channels * max_bytes;
 }
 
 static muster_status launch_list(struct cuda_executor *executor, struct p2p_op_launch *list,
                                  void *stream, muster_error *error)
 {
     const uint32_t count = list->head.count;
-    const uint32_t team_warps = BLOCK_THREADS / WARP / count;
+    const uint32_t group_warps = BLOCK_THREADS / WARP / count;
     uint32_t blocks = 0;
     uint32_t longest = 0;
-    bool in_teams = count <= TEAM_P2P_OPS;
-    for (const struct p2p_op *item = list->p2p_ops; item < list->p2p_ops + count; item++) {
-        blocks = size_max(blocks, item->first_block + item->channels);
-        longest = size_max(longest, item->slice_bytes);
-        in_teams &= suits_team(item, team_warps);
+    bool fits_warp_groups = count <= MAX_WARP_GROUPS;
+    for (const struct p2p_op *op = list->p2p_ops; op < list->p2p_ops + count; op++) {
+        blocks = size_max(blocks, op->first_block + op->channels);
+        longest = size_max(longest, op->slice_bytes);
+        fits_warp_groups &= fits_warp_group(op, group_warps);
     }
-    if (!in_teams)
-        return launch(executor, kernel_for_p2p_ops(count), blocks, BLOCK_THREADS, &list->head,
+    if (!fits_warp_groups)
+        return launch(executor, kernel_for_p2p_blocks(count), blocks, BLOCK_THREADS, &list->head,
                       stream, error);
-    const uint32_t warps = size_min(size_divide_up(longest, (uint64_t)WARP * PACK), team_warps);
-    return launch(executor, kernel_for_teams(), blocks, count * warps * WARP, &list->head, stream,
-                  error);
+    const uint32_t warps = size_min(size_divide_up(longest, (uint64_t)WARP * PACK), group_warps);
+    return launch(executor, kernel_for_p2p_warps(), blocks, count * warps * WARP, &list->head,
+                  stream, error);
 }
 
 static muster_status launch_p2p_ops(struct cuda_executor *executor,
@@ -251,36 +251,38 @@ static void drain(struct executor *executor)
     (void)cudaDeviceSynchronize();
 }
 
-static muster_status damage(char *byte, void *stream, muster_error *error)
+static muster_status corrupt(char *byte, void *stream, muster_error *error)
 {
     void *arguments[] = {&byte};
     const dim3 one = {1, 1, 1};
-    return cuda_status(cudaLaunchKernel(kernel_for_damage(), one, one, arguments, 0, stream),
+    return cuda_status(cudaLaunchKernel(kernel_for_corruption(), one, one, arguments, 0, stream),
                        "launch a kernel", error);
 }
 
-static muster_status hold(struct executor *executor, uint64_t ns, void *stream, muster_error *error)
+static muster_status delay(struct executor *executor, uint64_t ns, void *stream,
+                           muster_error *error)
 {
-    struct hold_launch held = {.ns = ns};
-    return launch((struct cuda_executor *)executor, kernel_for_hold(), 1, 1, &held.head, stream,
-                  error);
+    struct delay_launch parameters = {.ns = ns};
+    return launch((struct cuda_executor *)executor, kernel_for_delay(), 1, 1, &parameters.head,
+                  stream, error);
 }
 
 static muster_status enable_timestamps(struct executor *executor, struct timestamp *record,
                                        void *stream, muster_error *error)
 {
-    struct courier *courier = &((struct cuda_executor *)executor)->courier;
-    TRY(courier_open(courier, record, stream, error));
-    executor->endpoint.timestamps = courier->timestamps;
+    struct timestamp_copy *timestamp_copy = &((struct cuda_executor *)executor)->timestamp_copy;
+    TRY(timestamp_copy_open(timestamp_copy, record, stream, error));
+    executor->endpoint.timestamps = timestamp_copy->timestamps;
     return MUSTER_OK;
 }
 
 static bool fetch_timestamps(struct executor *executor, void *stream, uint64_t deadline)
 {
-    return courier_fetch(&((struct cuda_executor *)executor)->courier, stream, deadline);
+    return timestamp_copy_fetch(&((struct cuda_executor *)executor)->timestamp_copy, stream,
+                                deadline);
 }
 
-static bool captures(void *stream)
+static bool is_capturing(void *stream)
 {
     enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     return stream && cudaStreamIsCapturing(stream, &status) == cudaSuccess &&
@@ -295,9 +297,9 @@ const struct executor_ops executor_cuda = {
     .submit = submit,
     .advance = advance,
     .drain = drain,
-    .corrupt = damage,
-    .delay = hold,
+    .corrupt = corrupt,
+    .delay = delay,
     .enable_timestamps = enable_timestamps,
     .fetch_timestamps = fetch_timestamps,
-    .is_capturing = captures,
+    .is_capturing = is_capturing,
 };

@@ -1,28 +1,28 @@
 /* The kernels of the drills. */
 #include "kernels/cuda/wait.cuh"
 
-static __global__ void damage(char *byte)
+static __global__ void corrupt_kernel(char *byte)
 {
     *byte ^= CORRUPTION_MASK;
 }
 
-static __global__ void hold(const __grid_constant__ hold_launch launch)
+static __global__ void delay_kernel(const __grid_constant__ delay_launch launch)
 {
     await_previous_kernel();
     for (const uint64_t start = gpu_clock(); gpu_clock() - start < launch.ns;) {
-        if (told_to_stop(launch.head.self)) {
+        if (must_stop(launch.head.self)) {
             store_relaxed(launch.head.self.halted, 1U);
             return;
         }
     }
 }
 
-const void *kernel_for_damage(void)
+const void *kernel_for_corruption(void)
 {
-    return (const void *)damage;
+    return (const void *)corrupt_kernel;
 }
 
-const void *kernel_for_hold(void)
+const void *kernel_for_delay(void)
 {
-    return (const void *)hold;
+    return (const void *)delay_kernel;
 }

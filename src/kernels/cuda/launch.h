@@ -9,13 +9,13 @@ extern "C" {
 #endif
 
 /* A block fills an SM. Under Simple, two of its warps move no data; see run_simple.cuh. */
-enum { WARP = 32, BLOCK_THREADS = 512, MOVERS = BLOCK_THREADS - 2 * WARP };
+enum { WARP = 32, BLOCK_THREADS = 512, WORKER_THREADS = BLOCK_THREADS - 2 * WARP };
 
 /* What the exchange kernel can take: a pack of eight bytes for each thread. */
-enum { PACK = 8, EXCHANGE_SLICE_BYTES = BLOCK_THREADS * PACK };
+enum { PACK = 8, ONE_SHOT_SLICE_BYTES = BLOCK_THREADS * PACK };
 
 /* Each team needs one of a block's 15 spare barriers. More bytes are worth all of its warps. */
-enum { TEAM_P2P_OPS = 15, TEAM_BYTES_PER_WARP = 64 * KIB };
+enum { MAX_WARP_GROUPS = 15, GROUP_BYTES_PER_WARP = 64 * KIB };
 
 /* Parameters are kept small: 4 KiB of them add most of a microsecond to a launch. */
 enum { WORKS_PER_LAUNCH = SLICE_COUNTERS, FEW_P2P_OPS = 16 };
@@ -34,13 +34,13 @@ struct work_launch {
  * A multicast plan is launched in its unicast plan. That keeps the mark `multicast` only if this
  * rank could use the switch, and then the key takes the place of the scalar, which only mulsum has.
  */
-static inline void work_for_launch(struct work *work, bool multicasts)
+static inline void work_for_launch(struct work *work, bool can_multicast)
 {
     struct plan *plan = &work->sliced.plan;
     if (!plan->multicast)
         return;
     *plan = plan_unicast(plan);
-    plan->multicast = multicasts && plan->zero_copy && work->multicast.key != 0 &&
+    plan->multicast = can_multicast && plan->zero_copy && work->multicast.key != 0 &&
                       (work->operation == OPERATION_ALL_GATHER ||
                        multicast_reduces((muster_type)work->type, (muster_op)work->op));
     if (plan->multicast)
@@ -48,7 +48,7 @@ static inline void work_for_launch(struct work *work, bool multicasts)
 }
 
 /* A work, less all that follows from its being an exchange with one slice for each channel. */
-struct exchange_launch {
+struct one_shot_launch {
     struct launch_head head;
     const char *input;
     char *output;
@@ -72,34 +72,34 @@ struct p2p_op_launch {
     struct p2p_op p2p_ops[P2P_OPS_PER_LAUNCH];
 };
 
-struct hold_launch {
+struct delay_launch {
     struct launch_head head;
     uint64_t ns;
 };
 
 /* In host memory: a copy of a GPU's stamps, and what its clock said just after. */
-struct timestamp_post {
+struct timestamp_buffer {
     struct timestamp timestamps[TIMESTAMP_COUNT];
     uint64_t clock;
-    uint64_t errand; /* written last */
+    uint64_t request; /* written last */
 };
 
 /* One function for each family, because each has its own file to compile. */
-const void *kernel_for_exchange(muster_type type, muster_op op);
+const void *kernel_for_one_shot(muster_type type, muster_op op);
 const void *kernel_for_ll(muster_type type, muster_op op);
 const void *kernel_for_ll128(muster_type type, muster_op op);
 const void *kernel_for_simple(muster_type type, muster_op op);
-const void *kernel_for_p2p_ops(size_t count);
+const void *kernel_for_p2p_blocks(size_t count);
 
 /* Launch it with the same number of warps for each p2p op. */
-const void *kernel_for_teams(void);
+const void *kernel_for_p2p_warps(void);
 
 /* Takes the address of one byte; launch it with one thread. */
-const void *kernel_for_damage(void);
-const void *kernel_for_hold(void);
+const void *kernel_for_corruption(void);
+const void *kernel_for_delay(void);
 
-/* Takes the stamps, a timestamp_post and the errand's number; launch it as one block. */
-const void *kernel_for_courier(void);
+/* Takes the stamps, a timestamp_buffer and the errand's number; launch it as one block. */
+const void *kernel_for_timestamp_copy(void);
 
 #ifdef __cplusplus
 }

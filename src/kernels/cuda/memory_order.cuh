@@ -83,7 +83,7 @@ DEVICE uint64_t line_data(const ll_line &line)
 }
 
 /* A thread's part of an LL128 tile: a vector of each half. */
-struct part {
+struct tile_part {
     ulonglong2 first, second;
 };
 
@@ -92,22 +92,22 @@ struct part {
  * that one instruction covers stays whole in a GPU's memory and over NVLink, so one flag can vouch
  * for it.
  */
-DEVICE part load_lines(const char *address)
+DEVICE tile_part load_lines(const char *address)
 {
-    part mine;
+    tile_part own;
     asm volatile("bar.warp.sync -1; ld.relaxed.sys.global.v2.u64 {%0, %1}, [%4];"
                  "ld.relaxed.sys.global.v2.u64 {%2, %3}, [%4 + %5];"
-                 : "=l"(mine.first.x), "=l"(mine.first.y), "=l"(mine.second.x), "=l"(mine.second.y)
+                 : "=l"(own.first.x), "=l"(own.first.y), "=l"(own.second.x), "=l"(own.second.y)
                  : "l"(address), "n"(LL128_TILE / 2)
                  : "memory");
-    return mine;
+    return own;
 }
 
-DEVICE void store_lines(char *address, const part &mine)
+DEVICE void store_lines(char *address, const tile_part &own)
 {
     asm volatile("bar.warp.sync -1; st.relaxed.sys.global.v2.u64 [%4], {%0, %1};"
-                 "st.relaxed.sys.global.v2.u64 [%4 + %5], {%2, %3};" ::"l"(mine.first.x),
-                 "l"(mine.first.y), "l"(mine.second.x), "l"(mine.second.y), "l"(address),
+                 "st.relaxed.sys.global.v2.u64 [%4 + %5], {%2, %3};" ::"l"(own.first.x),
+                 "l"(own.first.y), "l"(own.second.x), "l"(own.second.y), "l"(address),
                  "n"(LL128_TILE / 2)
                  : "memory");
 }
@@ -133,7 +133,7 @@ DEVICE void await_previous_kernel()
  * Call only when the block has heard from every rank that it may yet wait for. The next kernel may
  * be anyone's and fill the GPU, and must not keep out a kernel that this one is waiting for.
  */
-DEVICE void admit_next_kernel()
+DEVICE void allow_next_kernel()
 {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

@@ -18,11 +18,11 @@ struct multimem {
 #define LOAD_REDUCED "multimem.ld_reduce.relaxed.sys.global."
 #define STORE_TO_ALL "multimem.st.relaxed.sys.global."
 
-#define LOAD_SCALAR(how, constraint) \
-    asm volatile(LOAD_REDUCED how " %0, [%1];" : constraint(value) : "l"(address) : "memory")
+#define LOAD_SCALAR(args, constraint) \
+    asm volatile(LOAD_REDUCED args " %0, [%1];" : constraint(value) : "l"(address) : "memory")
 
-#define LOAD_VECTOR(how)                                                      \
-    asm volatile(LOAD_REDUCED how " {%0, %1, %2, %3}, [%4];"                  \
+#define LOAD_VECTOR(args)                                                     \
+    asm volatile(LOAD_REDUCED args " {%0, %1, %2, %3}, [%4];"                 \
                  : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w) \
                  : "l"(address)                                               \
                  : "memory")
@@ -46,57 +46,57 @@ struct multimem_stores {
     }
 };
 
-#define INTEGER_MULTIMEM(bits, constraint)                                               \
-    template <fold FOLD>                                                                 \
-    struct multimem<reduction<integer_format<uint##bits##_t, int##bits##_t>, FOLD>>      \
-        : multimem_stores<uint##bits##_t, FOLD == FOLD_SUM || FOLD == FOLD_EXTREME> {    \
-        DEVICE void load(uint##bits##_t &value, const char *address, const variant &how) \
-        {                                                                                \
-            if (FOLD == FOLD_SUM)                                                        \
-                LOAD_SCALAR("add.u" #bits, constraint);                                  \
-            else if (how.is_signed && how.is_max)                                        \
-                LOAD_SCALAR("max.s" #bits, constraint);                                  \
-            else if (how.is_signed)                                                      \
-                LOAD_SCALAR("min.s" #bits, constraint);                                  \
-            else if (how.is_max)                                                         \
-                LOAD_SCALAR("max.u" #bits, constraint);                                  \
-            else                                                                         \
-                LOAD_SCALAR("min.u" #bits, constraint);                                  \
-        }                                                                                \
+#define INTEGER_MULTIMEM(bits, constraint)                                                    \
+    template <reduce_kind KIND>                                                               \
+    struct multimem<reduction<integer_format<uint##bits##_t, int##bits##_t>, KIND>>           \
+        : multimem_stores<uint##bits##_t, KIND == REDUCE_SUM || KIND == REDUCE_MIN_MAX> {     \
+        DEVICE void load(uint##bits##_t &value, const char *address, const reduce_args &args) \
+        {                                                                                     \
+            if (KIND == REDUCE_SUM)                                                           \
+                LOAD_SCALAR("add.u" #bits, constraint);                                       \
+            else if (args.is_signed && args.is_max)                                           \
+                LOAD_SCALAR("max.s" #bits, constraint);                                       \
+            else if (args.is_signed)                                                          \
+                LOAD_SCALAR("min.s" #bits, constraint);                                       \
+            else if (args.is_max)                                                             \
+                LOAD_SCALAR("max.u" #bits, constraint);                                       \
+            else                                                                              \
+                LOAD_SCALAR("min.u" #bits, constraint);                                       \
+        }                                                                                     \
     }
 
 INTEGER_MULTIMEM(32, "=r");
 INTEGER_MULTIMEM(64, "=l");
 
-#define NARROW_MULTIMEM(pair, type)                                             \
-    template <fold FOLD>                                                        \
-    struct multimem<reduction<narrow_format<pair>, FOLD>>                       \
-        : multimem_stores<uint4, FOLD == FOLD_SUM || FOLD == FOLD_EXTREME> {    \
-        DEVICE void load(uint4 &value, const char *address, const variant &how) \
-        {                                                                       \
-            if (FOLD == FOLD_SUM)                                               \
-                LOAD_VECTOR("add.acc::f32.v4." type);                           \
-            else if (how.is_max)                                                \
-                LOAD_VECTOR("max.v4." type);                                    \
-            else                                                                \
-                LOAD_VECTOR("min.v4." type);                                    \
-        }                                                                       \
+#define LOW_PRECISION_MULTIMEM(pair, type)                                           \
+    template <reduce_kind KIND>                                                      \
+    struct multimem<reduction<low_precision_format<pair>, KIND>>                     \
+        : multimem_stores<uint4, KIND == REDUCE_SUM || KIND == REDUCE_MIN_MAX> {     \
+        DEVICE void load(uint4 &value, const char *address, const reduce_args &args) \
+        {                                                                            \
+            if (KIND == REDUCE_SUM)                                                  \
+                LOAD_VECTOR("add.acc::f32.v4." type);                                \
+            else if (args.is_max)                                                    \
+                LOAD_VECTOR("max.v4." type);                                         \
+            else                                                                     \
+                LOAD_VECTOR("min.v4." type);                                         \
+        }                                                                            \
     }
 
-NARROW_MULTIMEM(half_pair, "f16x2");
-NARROW_MULTIMEM(bfloat16_pair, "bf16x2");
+LOW_PRECISION_MULTIMEM(half_pair, "f16x2");
+LOW_PRECISION_MULTIMEM(bfloat16_pair, "bf16x2");
 
 template <>
-struct multimem<reduction<native_format<float>, FOLD_SUM>> : multimem_stores<uint4, true> {
-    DEVICE void load(uint4 &value, const char *address, const variant &)
+struct multimem<reduction<native_format<float>, REDUCE_SUM>> : multimem_stores<uint4, true> {
+    DEVICE void load(uint4 &value, const char *address, const reduce_args &)
     {
         LOAD_VECTOR("add.v4.f32");
     }
 };
 
 template <>
-struct multimem<reduction<native_format<double>, FOLD_SUM>> : multimem_stores<uint64_t, true> {
-    DEVICE void load(uint64_t &value, const char *address, const variant &)
+struct multimem<reduction<native_format<double>, REDUCE_SUM>> : multimem_stores<uint64_t, true> {
+    DEVICE void load(uint64_t &value, const char *address, const reduce_args &)
     {
         LOAD_SCALAR("add.f64", "=l");
     }
@@ -104,8 +104,8 @@ struct multimem<reduction<native_format<double>, FOLD_SUM>> : multimem_stores<ui
 
 /* The kernel of all_gather. No switch reduces bytes, and work_for_launch never asks one to. */
 template <>
-struct multimem<reduction<byte_format, FOLD_SUM>> : multimem_stores<uint4, true> {
-    DEVICE void load(uint4 &, const char *, const variant &)
+struct multimem<reduction<byte_format, REDUCE_SUM>> : multimem_stores<uint4, true> {
+    DEVICE void load(uint4 &, const char *, const reduce_args &)
     {
         __trap();
     }

@@ -1,16 +1,16 @@
 /* The kernels for small exchanges. */
-#include "kernels/cuda/kernel_table.cuh"
 #include "kernels/cuda/one_shot.cuh"
+#include "kernels/cuda/reduction_dispatch.cuh"
 
-struct exchange_kernels {
+struct one_shot_kernels {
     template <typename Reduction>
     static const void *find()
     {
-        return (const void *)run_exchange<Reduction>;
+        return (const void *)one_shot_kernel<Reduction>;
     }
 };
 
-const void *kernel_for_exchange(muster_type type, muster_op op)
+const void *kernel_for_one_shot(muster_type type, muster_op op)
 {
-    return kernel_for<exchange_kernels>(type, op);
+    return kernel_for<one_shot_kernels>(type, op);
 }

@@ -10,23 +10,23 @@
 #ifndef MUSTER_KERNELS_CUDA_ONE_SHOT_CUH
 #define MUSTER_KERNELS_CUDA_ONE_SHOT_CUH
 
-#include "kernels/cuda/protocols/move_ll.cuh"
+#include "kernels/cuda/protocols/prims_ll.cuh"
 
 /* One direction of a lane's link. Where the plan does not use it, `slot` is null. */
-struct turn {
+struct link_direction {
     char *slot;
     uint64_t sequence;
 };
 
-DEVICE extent slot_with(const turn &mine, int rank)
+DEVICE extent slot_with(const link_direction &direction, int rank)
 {
     extent slot = {};
-    slot.address = (char *)__shfl_sync(~0U, (uintptr_t)mine.slot, rank);
-    slot.flag = __shfl_sync(~0U, slot_flag(mine.sequence), rank);
+    slot.address = (char *)__shfl_sync(~0U, (uintptr_t)direction.slot, rank);
+    slot.flag = __shfl_sync(~0U, slot_flag(direction.sequence), rank);
     return slot;
 }
 
-DEVICE void send_to_all(const turn &out, bool active, uint32_t offset,
+DEVICE void send_to_all(const link_direction &out, bool active, uint32_t offset,
                         const uint64_t (&packs)[ONE_SHOT_RANKS])
 {
 #pragma unroll
@@ -38,10 +38,10 @@ DEVICE void send_to_all(const turn &out, bool active, uint32_t offset,
 }
 
 /* Leaves the packs of ranks that send nothing as they are. */
-DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots)[ONE_SHOT_RANKS],
+DEVICE bool receive_from_all(const one_shot_launch &launch, const extent (&slots)[ONE_SHOT_RANKS],
                              uint32_t offset, uint64_t (&packs)[ONE_SHOT_RANKS])
 {
-    for (patience wait = {};;) {
+    for (spin_state spin = {};;) {
         ll_line lines[ONE_SHOT_RANKS] = {};
 #pragma unroll
         for (int rank = 0; rank < ONE_SHOT_RANKS; rank++)
@@ -61,27 +61,27 @@ DEVICE bool receive_from_all(const exchange_launch &launch, const extent (&slots
         }
         if (late == ONE_SHOT_RANKS)
             return true;
-        const waiter who = {launch.number, launch.shape.sends != 0, late,
-                            (operation)launch.operation};
-        if (!keep_waiting(launch.head.self, wait, AWAIT_DATA, [&] { return who; }))
+        const wait_id who = {launch.number, launch.shape.sends != 0, late,
+                             (operation)launch.operation};
+        if (!keep_waiting(launch.head.self, spin, AWAIT_DATA, [&] { return who; }))
             return fail_wait(launch.head.self, who, AWAIT_DATA, expected, seen);
     }
 }
 
 template <typename Reduction>
 DEVICE uint64_t reduce_in_order(const uint64_t (&packs)[ONE_SHOT_RANKS], uint32_t ranks,
-                                const variant &how)
+                                const reduce_args &args)
 {
-    typename Reduction::accumulator total = Reduction::start(packs[0], how);
+    typename Reduction::accumulator total = Reduction::start(packs[0], args);
 #pragma unroll
     for (uint32_t rank = 1; rank < ONE_SHOT_RANKS; rank++)
         if (rank < ranks)
-            Reduction::include(total, packs[rank], rank, how);
-    return Reduction::finish(total, how);
+            Reduction::include(total, packs[rank], rank, args);
+    return Reduction::finish(total, args);
 }
 
 /* This block's slice of a chunk. */
-DEVICE extent slice_of(const exchange_launch &launch, const char *buffer, uint32_t chunk)
+DEVICE extent slice_of(const one_shot_launch &launch, const char *buffer, uint32_t chunk)
 {
     const uint32_t start = blockIdx.x * launch.slice_bytes;
     return {(char *)buffer + chunk * launch.chunk_bytes + start,
@@ -90,12 +90,12 @@ DEVICE extent slice_of(const exchange_launch &launch, const char *buffer, uint32
 
 /* Returns the pack of the own chunk, and fills in those for the peers. */
 template <typename Reduction>
-DEVICE uint64_t read_input(const exchange_launch &launch, uint32_t offset,
+DEVICE uint64_t read_input(const one_shot_launch &launch, uint32_t offset,
                            uint64_t (&packs)[ONE_SHOT_RANKS])
 {
     const one_shot_shape shape = launch.shape;
     uint64_t own = 0;
-    if (shape.keeps || shape.reduces || (shape.sends && !shape.scatters_input))
+    if (shape.copies_own_chunk || shape.reduces || (shape.sends && !shape.scatters_input))
         own = load_pack(slice_of(launch, launch.input, shape.own_chunk), offset);
     if (shape.scatters_input)
         load_packs(slice_of(launch, launch.input, 0), offset, launch.chunk_bytes, shape.sends,
@@ -115,15 +115,15 @@ DEVICE uint64_t read_input(const exchange_launch &launch, uint32_t offset,
 }
 
 template <typename Reduction>
-DEVICE void write_output(const exchange_launch &launch, uint32_t offset, uint64_t own,
+DEVICE void write_output(const one_shot_launch &launch, uint32_t offset, uint64_t own,
                          const uint64_t (&packs)[ONE_SHOT_RANKS])
 {
     const one_shot_shape shape = launch.shape;
     const uint32_t ranks = launch.head.self.ranks;
     if (shape.reduces)
         own = reduce_in_order<Reduction>(packs, ranks,
-                                         variant_for(launch.type, launch.op, ranks, true));
-    if (shape.reduces || shape.keeps)
+                                         reduce_args_for(launch.type, launch.op, ranks, true));
+    if (shape.reduces || shape.copies_own_chunk)
         store_pack(slice_of(launch, launch.output, shape.own_chunk), offset, own);
     if (!shape.reduces)
         store_packs(slice_of(launch, launch.output, shape.gathers_output ? 0 : shape.own_chunk),
@@ -131,49 +131,53 @@ DEVICE void write_output(const exchange_launch &launch, uint32_t offset, uint64_
 }
 
 /* A lane's link, and what it has read of it. */
-struct lane_link {
+struct peer_link {
     uint32_t peer;
-    box local_fifo, remote_fifo;
-    cursor *counters;
-    turn out, in;
+    fifo_view local_fifo, remote_fifo;
+    fifo_cursor *counters;
+    link_direction out, in;
 };
 
-DEVICE void send_header(const endpoint &self, const lane_link &my, uint32_t length,
-                        uint64_t history)
+DEVICE void send_header(const endpoint &self, const peer_link &link_state, uint32_t length,
+                        uint64_t call_hash)
 {
-    if (slot_needs_scrub(my.out.sequence))
-        scrub_slot(my.out.slot, length, self.sizes.slot_bytes[PROTOCOL_LL],
-                   slot_flag(my.out.sequence));
-    store_relaxed(fifo_ctrl_header(my.remote_fifo.ctrl, PROTOCOL_LL, my.out.sequence),
-                  slot_header(my.out.sequence, length, history));
+    if (slot_needs_scrub(link_state.out.sequence))
+        scrub_slot(link_state.out.slot, length, self.sizes.slot_bytes[PROTOCOL_LL],
+                   slot_flag(link_state.out.sequence));
+    store_relaxed(
+        fifo_ctrl_header(link_state.remote_fifo.ctrl, PROTOCOL_LL, link_state.out.sequence),
+        slot_header(link_state.out.sequence, length, call_hash));
 }
 
 /* Nothing is passed on, so the data need not wait for this: a wrong header fails the rank anyway.
  */
-DEVICE void count_and_check(const exchange_launch &launch, const lane_link &my, uint32_t length,
-                            uint64_t history)
+DEVICE void count_and_check(const one_shot_launch &launch, const peer_link &link_state,
+                            uint32_t length, uint64_t call_hash)
 {
     const endpoint &self = launch.head.self;
-    const uint64_t *header = fifo_ctrl_header(my.local_fifo.ctrl, PROTOCOL_LL, my.in.sequence);
-    const uint64_t expected = slot_header(my.in.sequence, length, history);
-    const uint64_t seen = my.in.slot ? load_relaxed(header) : expected;
-    if (my.in.slot) {
-        if (my.in.sequence > 0) /* see claim_source_slot */
-            store_relaxed(my.remote_fifo.ctrl->credits[PROTOCOL_LL], my.in.sequence);
-        my.counters->received[PROTOCOL_LL] = my.in.sequence + 1;
+    const uint64_t *header =
+        fifo_ctrl_header(link_state.local_fifo.ctrl, PROTOCOL_LL, link_state.in.sequence);
+    const uint64_t expected = slot_header(link_state.in.sequence, length, call_hash);
+    const uint64_t seen = link_state.in.slot ? load_relaxed(header) : expected;
+    if (link_state.in.slot) {
+        if (link_state.in.sequence > 0) /* see claim_source_slot */
+            store_relaxed(link_state.remote_fifo.ctrl->credits[PROTOCOL_LL],
+                          link_state.in.sequence);
+        link_state.counters->received[PROTOCOL_LL] = link_state.in.sequence + 1;
     }
-    if (my.out.slot)
-        my.counters->sent[PROTOCOL_LL] = my.out.sequence + 1;
-    save_history(self, history);
+    if (link_state.out.slot)
+        link_state.counters->sent[PROTOCOL_LL] = link_state.out.sequence + 1;
+    save_call_hash(self, call_hash);
     if (seen != expected)
         await_header<PROTOCOL_LL>(
-            self, {launch.number, launch.shape.sends != 0, my.peer, (operation)launch.operation},
+            self,
+            {launch.number, launch.shape.sends != 0, link_state.peer, (operation)launch.operation},
             header, expected);
 }
 
 template <typename Reduction>
 static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
-    run_exchange(const __grid_constant__ exchange_launch launch)
+    one_shot_kernel(const __grid_constant__ one_shot_launch launch)
 {
     const endpoint &self = launch.head.self;
     const uint32_t peer = threadIdx.x % WARP;
@@ -181,55 +185,56 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     const bool receives = (uint32_t)launch.shape.receives >> peer & 1;
     const struct fifo_link ends =
         sends || receives ? *endpoint_link(&self, peer, TRAFFIC_COLLECTIVE) : fifo_link{};
-    lane_link my = {peer,
-                    fifo_view_at(ends.local_fifo, &self.sizes, blockIdx.x),
-                    fifo_view_at(ends.remote_fifo, &self.sizes, blockIdx.x),
-                    endpoint_cursor(&self, peer, TRAFFIC_COLLECTIVE, blockIdx.x),
-                    {},
-                    {}};
+    peer_link link_state = {peer,
+                            fifo_view_at(ends.local_fifo, &self.sizes, blockIdx.x),
+                            fifo_view_at(ends.remote_fifo, &self.sizes, blockIdx.x),
+                            endpoint_cursor(&self, peer, TRAFFIC_COLLECTIVE, blockIdx.x),
+                            {},
+                            {}};
     const uint32_t length = slice_of(launch, launch.input, 0).length;
     const uint32_t offset = threadIdx.x * PACK;
     const bool active = offset < length;
-    const bool counts = threadIdx.x >= blockDim.x - WARP;
+    const bool is_counter_warp = threadIdx.x >= blockDim.x - WARP;
     await_previous_kernel();
 
-    turn &out = my.out, &in = my.in;
+    link_direction &out = link_state.out, &in = link_state.in;
     bool healthy = !load_relaxed(self.halted);
     if (sends)
-        out.sequence = load_relaxed(&my.counters->sent[PROTOCOL_LL]);
+        out.sequence = load_relaxed(&link_state.counters->sent[PROTOCOL_LL]);
     if (receives)
-        in.sequence = load_relaxed(&my.counters->received[PROTOCOL_LL]);
-    uint64_t credit = sends ? load_relaxed(my.local_fifo.ctrl->credits[PROTOCOL_LL]) : 0;
-    const uint64_t before = counts ? load_history(self) : 0;
+        in.sequence = load_relaxed(&link_state.counters->received[PROTOCOL_LL]);
+    uint64_t credit = sends ? load_relaxed(link_state.local_fifo.ctrl->credits[PROTOCOL_LL]) : 0;
+    const uint64_t before = is_counter_warp ? load_call_hash(self) : 0;
     uint64_t packs[ONE_SHOT_RANKS] = {};
     const uint64_t own = active ? read_input<Reduction>(launch, offset, packs) : 0;
     if (receives)
-        in.slot = fifo_slot(my.local_fifo, &self.sizes, PROTOCOL_LL, in.sequence);
+        in.slot = fifo_slot(link_state.local_fifo, &self.sizes, PROTOCOL_LL, in.sequence);
     if (sends)
-        out.slot = fifo_slot(my.remote_fifo, &self.sizes, PROTOCOL_LL, out.sequence);
+        out.slot = fifo_slot(link_state.remote_fifo, &self.sizes, PROTOCOL_LL, out.sequence);
 
     /* The start is stamped while the packs travel, unless a wait would then pass for lateness. */
-    const bool lacks_room = sends && !slot_is_free(out.sequence, credit);
-    const bool waits = __any_sync(~0U, lacks_room);
+    const bool fifo_is_full = sends && !slot_is_free(out.sequence, credit);
+    const bool waits = __any_sync(~0U, fifo_is_full);
     if (waits)
         timestamp_start(self, launch.number);
-    if (healthy && lacks_room)
+    if (healthy && fifo_is_full)
         healthy = await_counter(self, {launch.number, 0, peer, (operation)launch.operation},
-                                AWAIT_CREDIT, my.local_fifo.ctrl->credits[PROTOCOL_LL],
+                                AWAIT_CREDIT, link_state.local_fifo.ctrl->credits[PROTOCOL_LL],
                                 out.sequence + 1 - FIFO_DEPTH, credit);
     healthy = __all_sync(~0U, healthy);
-    if (!counts)
+    if (!is_counter_warp)
         send_to_all(out, active && healthy, offset, packs);
     else if (sends && healthy)
-        send_header(self, my, length, call_hash_next(before, launch.signature));
+        send_header(self, link_state, length, call_hash_next(before, launch.signature));
     if (!waits)
         timestamp_start(self, launch.number);
 
     /* Every warp has read the counters by now. */
     if (!__syncthreads_and(healthy))
         return;
-    if (counts)
-        return count_and_check(launch, my, length, call_hash_next(before, launch.signature));
+    if (is_counter_warp)
+        return count_and_check(launch, link_state, length,
+                               call_hash_next(before, launch.signature));
 
     extent slots[ONE_SHOT_RANKS];
 #pragma unroll
@@ -239,7 +244,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     }
     if (!active || !receive_from_all(launch, slots, offset, packs))
         return;
-    admit_next_kernel();
+    allow_next_kernel();
     write_output<Reduction>(launch, offset, own, packs);
     timestamp_end(self, launch.number);
 }

@@ -15,10 +15,10 @@
 #include "common/types.h"
 #include "kernels/cuda/memory_order.cuh"
 
-enum fold { FOLD_SUM, FOLD_SCALED_SUM, FOLD_PRODUCT, FOLD_EXTREME, FOLD_COUNT };
+enum reduce_kind { REDUCE_SUM, REDUCE_SCALED_SUM, REDUCE_PRODUCT, REDUCE_MIN_MAX, REDUCE_KINDS };
 
 /* What is left of the type and operator once the kernel is chosen. */
-struct variant {
+struct reduce_args {
     bool is_signed;
     bool is_max;
     uint32_t divisor; /* 0 unless this step completes an average */
@@ -28,22 +28,22 @@ struct variant {
     const operand *sources;
 };
 
-DEVICE variant variant_for(uint8_t type, uint8_t op, uint32_t ranks, bool completes)
+DEVICE reduce_args reduce_args_for(uint8_t type, uint8_t op, uint32_t ranks, bool completes)
 {
     return {type == MUSTER_INT8 || type == MUSTER_INT32 || type == MUSTER_INT64, op == MUSTER_MAX,
             op == MUSTER_AVG && completes ? ranks : 0, ranks, nullptr};
 }
 
 /* Of a work or an exchange. The kernel before may have written it, so await that first. */
-template <typename Job>
-DEVICE uint64_t scalar_of(const Job &job)
+template <typename Coll>
+DEVICE uint64_t scalar_of(const Coll &coll)
 {
-    if (!job.scalar_is_address)
-        return job.scalar;
+    if (!coll.scalar_is_address)
+        return coll.scalar;
     uint64_t scalar = 0;
 #pragma unroll 1
-    for (uint32_t byte = type_size((muster_type)job.type); byte-- > 0;)
-        scalar = scalar << 8 | ((const volatile uint8_t *)job.scalar)[byte];
+    for (uint32_t byte = type_size((muster_type)coll.type); byte-- > 0;)
+        scalar = scalar << 8 | ((const volatile uint8_t *)coll.scalar)[byte];
     return scalar;
 }
 
@@ -64,7 +64,7 @@ template <typename Unsigned, typename Signed>
 struct integer_format {
     typedef Unsigned lane;
     enum { LANES = 8 / sizeof(lane), BITS = 8 * sizeof(lane) };
-    static constexpr bool IS_REAL = false;
+    static constexpr bool IS_FLOAT = false;
 
     DEVICE lanes<lane, LANES> decode(uint64_t pack)
     {
@@ -88,15 +88,16 @@ struct integer_format {
     {
         return a * b;
     }
-    DEVICE lane extreme(lane a, lane b, const variant &how)
+    DEVICE lane min_max(lane a, lane b, const reduce_args &args)
     {
-        const lane mask = (how.is_signed ? (lane)1 << (BITS - 1) : 0) ^ (how.is_max ? ~(lane)0 : 0);
+        const lane mask =
+            (args.is_signed ? (lane)1 << (BITS - 1) : 0) ^ (args.is_max ? ~(lane)0 : 0);
         return (lane)(a ^ mask) < (lane)(b ^ mask) ? a : b;
     }
-    DEVICE lane divide(lane a, const variant &how)
+    DEVICE lane divide(lane a, const reduce_args &args)
     {
-        const bool negative = how.is_signed && (Signed)a < 0;
-        const lane quotient = (lane)(negative ? -a : a) / how.divisor;
+        const bool negative = args.is_signed && (Signed)a < 0;
+        const lane quotient = (lane)(negative ? -a : a) / args.divisor;
         return negative ? -quotient : quotient;
     }
 };
@@ -115,24 +116,24 @@ struct byte_format : integer_format<uint32_t, int32_t> {
         const lane high = __byte_perm((a >> 16) * (b >> 16), (a >> 24) * (b >> 24), 0x0040);
         return __byte_perm(low, high, 0x5410);
     }
-    DEVICE lane extreme(lane a, lane b, const variant &how)
+    DEVICE lane min_max(lane a, lane b, const reduce_args &args)
     {
-        const lane mask = (how.is_signed ? 0x80808080U : 0) ^ (how.is_max ? ~0U : 0);
+        const lane mask = (args.is_signed ? 0x80808080U : 0) ^ (args.is_max ? ~0U : 0);
         return __vminu4(a ^ mask, b ^ mask) ^ mask;
     }
-    DEVICE lane divide(lane a, const variant &how)
+    DEVICE lane divide(lane a, const reduce_args &args)
     {
         lane result = 0;
         for (int shift = 0; shift < 32; shift += 8)
-            result |= (lane)single::divide((uint8_t)(a >> shift), how) << shift;
+            result |= (lane)single::divide((uint8_t)(a >> shift), args) << shift;
         return result;
     }
 };
 
 template <typename Real>
-struct real_arithmetic {
+struct float_arithmetic {
     typedef Real lane;
-    static constexpr bool IS_REAL = true;
+    static constexpr bool IS_FLOAT = true;
 
     DEVICE lane add(lane a, lane b)
     {
@@ -142,14 +143,14 @@ struct real_arithmetic {
     {
         return a * b;
     }
-    DEVICE lane extreme(lane a, lane b, const variant &how)
+    DEVICE lane min_max(lane a, lane b, const reduce_args &args)
     {
-        return how.is_max ? fmax(a, b) : fmin(a, b);
+        return args.is_max ? fmax(a, b) : fmin(a, b);
     }
 };
 
 template <typename Real>
-struct native_format : real_arithmetic<Real> {
+struct native_format : float_arithmetic<Real> {
     enum { LANES = 8 / sizeof(Real) };
     static constexpr Real LARGEST = sizeof(Real) == 4 ? FLT_MAX : DBL_MAX;
 
@@ -172,7 +173,7 @@ struct native_format : real_arithmetic<Real> {
  * bits of one in float that is then narrowed.
  */
 template <typename Pair>
-struct narrow_format : real_arithmetic<float> {
+struct low_precision_format : float_arithmetic<float> {
     enum { PAIR_BITS = 8 * sizeof(typename Pair::bits), LANES = 2 * 64 / PAIR_BITS };
     static constexpr float LARGEST = Pair::LARGEST;
 
@@ -271,7 +272,7 @@ struct fp8_pair {
 
 /* A pack times a scalar, which fills a pack too. */
 template <typename Format>
-DEVICE uint64_t times(Format, uint64_t pack, uint64_t scalars)
+DEVICE uint64_t scale_pack(Format, uint64_t pack, uint64_t scalars)
 {
     lanes<typename Format::lane, Format::LANES> value = Format::decode(pack);
     const typename Format::lane factor = Format::decode(scalars).lane[0];
@@ -281,7 +282,7 @@ DEVICE uint64_t times(Format, uint64_t pack, uint64_t scalars)
 }
 
 /* Every second byte has room for a whole product. */
-DEVICE uint64_t times(byte_format, uint64_t pack, uint64_t scalars)
+DEVICE uint64_t scale_pack(byte_format, uint64_t pack, uint64_t scalars)
 {
     const uint32_t even = 0x00ff00ff, factor = (uint8_t)scalars;
     uint64_t scaled = 0;
@@ -294,41 +295,41 @@ DEVICE uint64_t times(byte_format, uint64_t pack, uint64_t scalars)
 }
 
 template <typename Pair>
-DEVICE uint64_t times(narrow_format<Pair>, uint64_t pack, uint64_t scalars)
+DEVICE uint64_t scale_pack(low_precision_format<Pair>, uint64_t pack, uint64_t scalars)
 {
     typedef typename Pair::bits bits;
     uint64_t scaled = 0;
-    for (int shift = 0; shift < 64; shift += narrow_format<Pair>::PAIR_BITS)
+    for (int shift = 0; shift < 64; shift += low_precision_format<Pair>::PAIR_BITS)
         scaled |= (uint64_t)Pair::product((bits)(pack >> shift), (bits)scalars) << shift;
     return scaled;
 }
 
-template <typename Format, fold FOLD>
+template <typename Format, reduce_kind KIND>
 struct reduction {
     typedef lanes<typename Format::lane, Format::LANES> accumulator;
-    static constexpr bool SCALES = FOLD == FOLD_SCALED_SUM;
-    static constexpr bool IS_REAL_AVERAGE = false;
-    static constexpr bool TAKES_PARTIALS = false; /* see real_average */
+    static constexpr bool SCALES = KIND == REDUCE_SCALED_SUM;
+    static constexpr bool IS_FLOAT_AVERAGE = false;
+    static constexpr bool TAKES_PARTIALS = false; /* see float_average */
 
     /* `scalars` is a pack. Rounding to the type makes a sent input equal to one that is kept. */
     DEVICE uint64_t scale(uint64_t pack, uint64_t scalars)
     {
-        return times(Format(), pack, scalars);
+        return scale_pack(Format(), pack, scalars);
     }
 
-    DEVICE accumulator start(uint64_t pack, const variant &)
+    DEVICE accumulator start(uint64_t pack, const reduce_args &)
     {
         return Format::decode(pack);
     }
 
     DEVICE void include(accumulator &total, uint64_t pack, uint32_t /* source */,
-                        const variant &how)
+                        const reduce_args &args)
     {
         const accumulator value = Format::decode(pack);
         for (int i = 0; i < Format::LANES; i++)
-            total.lane[i] = FOLD == FOLD_PRODUCT ? Format::multiply(total.lane[i], value.lane[i])
-                            : FOLD == FOLD_EXTREME
-                                ? Format::extreme(total.lane[i], value.lane[i], how)
+            total.lane[i] = KIND == REDUCE_PRODUCT ? Format::multiply(total.lane[i], value.lane[i])
+                            : KIND == REDUCE_MIN_MAX
+                                ? Format::min_max(total.lane[i], value.lane[i], args)
                                 : Format::add(total.lane[i], value.lane[i]);
     }
 
@@ -336,17 +337,17 @@ struct reduction {
     static __device__ __noinline__ uint64_t average(accumulator total, bool is_signed,
                                                     uint32_t divisor)
     {
-        const variant how = {is_signed, false, divisor, 0, nullptr};
+        const reduce_args args = {is_signed, false, divisor, 0, nullptr};
         for (int i = 0; i < Format::LANES; i++)
-            total.lane[i] = Format::divide(total.lane[i], how);
+            total.lane[i] = Format::divide(total.lane[i], args);
         return Format::encode(total);
     }
 
-    DEVICE uint64_t finish(const accumulator &total, const variant &how)
+    DEVICE uint64_t finish(const accumulator &total, const reduce_args &args)
     {
-        if constexpr (FOLD == FOLD_SUM && !Format::IS_REAL)
-            if (how.divisor)
-                return average(total, how.is_signed, how.divisor);
+        if constexpr (KIND == REDUCE_SUM && !Format::IS_FLOAT)
+            if (args.divisor)
+                return average(total, args.is_signed, args.divisor);
         return Format::encode(total);
     }
 };

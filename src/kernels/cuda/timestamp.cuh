@@ -15,7 +15,7 @@ DEVICE uint64_t gpu_clock()
     return ns;
 }
 
-DEVICE bool keeps_time(const endpoint &self)
+DEVICE bool writes_timestamps(const endpoint &self)
 {
     return threadIdx.x == 0 && self.timestamps;
 }
@@ -23,17 +23,17 @@ DEVICE bool keeps_time(const endpoint &self)
 /* For all threads, once the previous kernel has ended. */
 DEVICE void timestamp_start(const endpoint &self, uint64_t number)
 {
-    if (!keeps_time(self) || blockIdx.x != 0)
+    if (!writes_timestamps(self) || blockIdx.x != 0)
         return;
-    timestamp &mine = self.timestamps[number % TIMESTAMP_COUNT];
-    mine.start = gpu_clock();
-    mine.number = number;
+    timestamp &own = self.timestamps[number % TIMESTAMP_COUNT];
+    own.start = gpu_clock();
+    own.number = number;
 }
 
 /* For all threads of a block that has succeeded. The last block's time stands. */
 DEVICE void timestamp_end(const endpoint &self, uint64_t number)
 {
-    if (keeps_time(self))
+    if (writes_timestamps(self))
         atomicMax((unsigned long long *)&self.timestamps[number % TIMESTAMP_COUNT].end,
                   gpu_clock());
 }

@@ -1,20 +1,21 @@
 /* The kernel that takes a GPU's stamps to the host. */
 #include "kernels/cuda/timestamp.cuh"
 
-static __global__ void carry(const timestamp *timestamps, timestamp_post *post, uint64_t errand)
+static __global__ void timestamp_copy_kernel(const timestamp *timestamps, timestamp_buffer *buffer,
+                                             uint64_t request)
 {
-    for (uint32_t word = threadIdx.x; word < sizeof post->timestamps / 8; word += blockDim.x)
-        store_relaxed((uint64_t *)post->timestamps + word,
+    for (uint32_t word = threadIdx.x; word < sizeof buffer->timestamps / 8; word += blockDim.x)
+        store_relaxed((uint64_t *)buffer->timestamps + word,
                       load_relaxed((const uint64_t *)timestamps + word));
     __threadfence_system();
     __syncthreads();
     if (threadIdx.x == 0) {
-        post->clock = gpu_clock();
-        store_release(&post->errand, errand); /* pairs with await_post */
+        buffer->clock = gpu_clock();
+        store_release(&buffer->request, request); /* pairs with await_copy */
     }
 }
 
-const void *kernel_for_courier(void)
+const void *kernel_for_timestamp_copy(void)
 {
-    return (const void *)carry;
+    return (const void *)timestamp_copy_kernel;
 }

@@ -5,29 +5,29 @@
 #include "kernels/cuda/launch.h"
 
 /* Start from zeros. All calls act on the current device. */
-struct courier {
+struct timestamp_copy {
     struct timestamp *timestamps; /* on the GPU */
-    struct timestamp_post *post;
-    struct timestamp_post *post_on_gpu;
-    uint64_t errand;
-    uint64_t sent_at;
+    struct timestamp_buffer *buffer;
+    struct timestamp_buffer *buffer_on_gpu;
+    uint64_t request;
+    uint64_t launched_at;
     bool overdue;
 
-    /* The GPU's clock was `ahead` of the host's at `compared_at`, to within `doubt_ns`. */
-    uint64_t ahead;
+    /* The GPU's clock was `ahead` of the host's at `compared_at`, to within `uncertainty_ns`. */
+    uint64_t clock_offset;
     uint64_t compared_at;
-    uint64_t doubt_ns;
+    uint64_t uncertainty_ns;
 
     struct timestamp *record;
     struct timestamp known[TIMESTAMP_COUNT]; /* as they were last fetched */
 };
 
 /* Close it whether or not this succeeds. */
-muster_status courier_open(struct courier *courier, struct timestamp *record, void *stream,
-                           muster_error *error);
-void courier_close(struct courier *courier);
+muster_status timestamp_copy_open(struct timestamp_copy *timestamp_copy, struct timestamp *record,
+                                  void *stream, muster_error *error);
+void timestamp_copy_close(struct timestamp_copy *timestamp_copy);
 
 /* As executor_ops.fetch_timestamps. */
-bool courier_fetch(struct courier *courier, void *stream, uint64_t deadline);
+bool timestamp_copy_fetch(struct timestamp_copy *timestamp_copy, void *stream, uint64_t deadline);
 
 #endif

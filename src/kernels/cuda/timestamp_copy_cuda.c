@@ -11,103 +11,109 @@
 #include "common/record/record.h"
 
 #define SPIN_NS (100 * NS_PER_US)
-#define NAP_NS (200 * NS_PER_US)
+#define SLEEP_NS (200 * NS_PER_US)
 
 /* Two crystals part by at most one nanosecond in this many. */
 enum { DRIFT = 20000, THREADS = 256 };
 
-muster_status courier_open(struct courier *courier, struct timestamp *record, void *stream,
-                           muster_error *error)
+muster_status timestamp_copy_open(struct timestamp_copy *timestamp_copy, struct timestamp *record,
+                                  void *stream, muster_error *error)
 {
-    courier->record = record;
-    TRY(cuda_status(cudaMalloc((void **)&courier->timestamps, sizeof courier->known),
+    timestamp_copy->record = record;
+    TRY(cuda_status(cudaMalloc((void **)&timestamp_copy->timestamps, sizeof timestamp_copy->known),
                     "allocate memory for the flight record", error));
-    TRY(cuda_status(cudaMemsetAsync(courier->timestamps, 0, sizeof courier->known, stream),
-                    "clear memory for the flight record", error));
     TRY(cuda_status(
-        cudaHostAlloc((void **)&courier->post, sizeof *courier->post, cudaHostAllocMapped),
-        "allocate pinned host memory", error));
-    memset(courier->post, 0, sizeof *courier->post);
-    return cuda_status(cudaHostGetDevicePointer((void **)&courier->post_on_gpu, courier->post, 0),
+        cudaMemsetAsync(timestamp_copy->timestamps, 0, sizeof timestamp_copy->known, stream),
+        "clear memory for the flight record", error));
+    TRY(cuda_status(cudaHostAlloc((void **)&timestamp_copy->buffer, sizeof *timestamp_copy->buffer,
+                                  cudaHostAllocMapped),
+                    "allocate pinned host memory", error));
+    memset(timestamp_copy->buffer, 0, sizeof *timestamp_copy->buffer);
+    return cuda_status(cudaHostGetDevicePointer((void **)&timestamp_copy->buffer_on_gpu,
+                                                timestamp_copy->buffer, 0),
                        "map pinned host memory", error);
 }
 
-void courier_close(struct courier *courier)
+void timestamp_copy_close(struct timestamp_copy *timestamp_copy)
 {
-    if (courier->timestamps)
-        (void)cudaFree(courier->timestamps);
-    if (courier->post)
-        (void)cudaFreeHost(courier->post);
+    if (timestamp_copy->timestamps)
+        (void)cudaFree(timestamp_copy->timestamps);
+    if (timestamp_copy->buffer)
+        (void)cudaFreeHost(timestamp_copy->buffer);
 }
 
 /* Pairs with the kernel's release. */
-static bool has_returned(const struct courier *courier)
+static bool copy_is_done(const struct timestamp_copy *timestamp_copy)
 {
-    return atomic_load_explicit((const _Atomic uint64_t *)&courier->post->errand,
-                                memory_order_acquire) == courier->errand;
+    return atomic_load_explicit((const _Atomic uint64_t *)&timestamp_copy->buffer->request,
+                                memory_order_acquire) == timestamp_copy->request;
 }
 
-static bool await_post(const struct courier *courier, uint64_t deadline)
+static bool await_copy(const struct timestamp_copy *timestamp_copy, uint64_t deadline)
 {
-    while (!has_returned(courier)) {
+    while (!copy_is_done(timestamp_copy)) {
         const uint64_t now = clock_now();
         if (now >= deadline)
             return false;
-        if (now - courier->sent_at > SPIN_NS)
-            clock_sleep(NAP_NS);
+        if (now - timestamp_copy->launched_at > SPIN_NS)
+            clock_sleep(SLEEP_NS);
     }
     return true;
 }
 
-static bool send_off(struct courier *courier, void *stream)
+static bool launch_copy(struct timestamp_copy *timestamp_copy, void *stream)
 {
     /* Or this thread's calls could spoil a graph that another is capturing. */
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
-    uint64_t errand = courier->errand + 1;
-    void *arguments[] = {&courier->timestamps, &courier->post_on_gpu, &errand};
-    courier->sent_at = clock_now();
-    const cudaError_t result = cudaLaunchKernel(kernel_for_courier(), (dim3){1, 1, 1},
+    uint64_t request = timestamp_copy->request + 1;
+    void *arguments[] = {&timestamp_copy->timestamps, &timestamp_copy->buffer_on_gpu, &request};
+    timestamp_copy->launched_at = clock_now();
+    const cudaError_t result = cudaLaunchKernel(kernel_for_timestamp_copy(), (dim3){1, 1, 1},
                                                 (dim3){THREADS, 1, 1}, arguments, 0, stream);
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
-    courier->errand += result == cudaSuccess;
+    timestamp_copy->request += result == cudaSuccess;
     return result == cudaSuccess;
 }
 
 /* The kernel read its clock during the errand, and mostly just before the end. */
-static void compare_clocks(struct courier *courier, uint64_t now)
+static void compare_clocks(struct timestamp_copy *timestamp_copy, uint64_t now)
 {
-    const uint64_t doubt_ns = now - courier->sent_at;
-    if (courier->compared_at && doubt_ns > courier->doubt_ns + (now - courier->compared_at) / DRIFT)
+    const uint64_t uncertainty_ns = now - timestamp_copy->launched_at;
+    if (timestamp_copy->compared_at &&
+        uncertainty_ns >
+            timestamp_copy->uncertainty_ns + (now - timestamp_copy->compared_at) / DRIFT)
         return;
-    courier->ahead = courier->post->clock - now;
-    courier->compared_at = now;
-    courier->doubt_ns = doubt_ns;
+    timestamp_copy->clock_offset = timestamp_copy->buffer->clock - now;
+    timestamp_copy->compared_at = now;
+    timestamp_copy->uncertainty_ns = uncertainty_ns;
 }
 
-static void deliver(struct courier *courier)
+static void update_record(struct timestamp_copy *timestamp_copy)
 {
     for (int i = 0; i < TIMESTAMP_COUNT; i++) {
-        const struct timestamp raw = courier->post->timestamps[i];
-        if (memcmp(&raw, &courier->known[i], sizeof raw) == 0)
+        const struct timestamp raw = timestamp_copy->buffer->timestamps[i];
+        if (memcmp(&raw, &timestamp_copy->known[i], sizeof raw) == 0)
             continue;
-        courier->known[i] = raw;
-        RECORD_PUT(courier->record[i], (struct timestamp){raw.number, raw.start - courier->ahead,
-                                                          raw.end ? raw.end - courier->ahead : 0});
+        timestamp_copy->known[i] = raw;
+        RECORD_PUT(timestamp_copy->record[i],
+                   (struct timestamp){raw.number, raw.start - timestamp_copy->clock_offset,
+                                      raw.end ? raw.end - timestamp_copy->clock_offset : 0});
     }
 }
 
-bool courier_fetch(struct courier *courier, void *stream, uint64_t deadline)
+bool timestamp_copy_fetch(struct timestamp_copy *timestamp_copy, void *stream, uint64_t deadline)
 {
-    if (!await_post(courier, deadline))
+    if (!await_copy(timestamp_copy, deadline))
         return false;
     /* Behind the program's own kernels every errand may be late. */
-    if (courier->overdue && courier->compared_at)
-        deliver(courier);
-    courier->overdue = !send_off(courier, stream) || !await_post(courier, deadline);
-    if (courier->overdue)
+    if (timestamp_copy->overdue && timestamp_copy->compared_at)
+        update_record(timestamp_copy);
+    timestamp_copy->overdue =
+        !launch_copy(timestamp_copy, stream) || !await_copy(timestamp_copy, deadline);
+    if (timestamp_copy->overdue)
         return false;
-    compare_clocks(courier, clock_now());
-    deliver(courier);
+    compare_clocks(timestamp_copy, clock_now());
+    update_record(timestamp_copy);
     return true;
 }

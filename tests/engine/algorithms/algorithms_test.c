@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 #include <math.h>
 
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 #include "tests/support/rng.h"
 
 TestSuite(algorithms, .timeout = 120);
@@ -14,13 +14,14 @@ enum { CHUNK_BYTES = 1000 };
 #define OF(index, ranks) index, operation_names[algorithms[index]->operation], ranks
 
 /* Without a root or a tree, all pairs carry alike, or else only each rank and the next. */
-static bool links_are_even(const uint64_t *link_bytes, int ranks, const struct traffic *traffic)
+static bool links_are_even(const uint64_t *link_bytes, int ranks,
+                           const struct checker_traffic *traffic)
 {
     bool even = true;
     for (int from = 0; from < ranks; from++) {
         for (int to = 0; to < ranks; to++) {
             const bool used = to != from && (traffic->peers > 1 || to == (from + 1) % ranks);
-            even &= link_bytes[from * ranks + to] == (used ? traffic->most_on_link : 0);
+            even &= link_bytes[from * ranks + to] == (used ? traffic->max_on_link : 0);
         }
     }
     return even;
@@ -35,47 +36,49 @@ static double least_traffic(enum operation operation, int ranks)
 }
 
 /* The first sends everything to everyone. The second takes the root's share out and back. */
-static bool is_frugal(const struct algorithm *algorithm, int ranks)
+static bool moves_fewest_bytes(const struct algorithm *algorithm, int ranks)
 {
     return !(algorithm == &all_reduce_one_shot && ranks > 2) &&
            !(algorithm == &reduce_zero_copy && ranks > 1);
 }
 
-static void expect_stated_effort(int index, const struct draft *draft)
+static void expect_stated_cost(int index, const struct plan_fixture *fixture)
 {
     const struct algorithm *algorithm = algorithms[index];
-    const int ranks = draft->collective.ranks;
+    const int ranks = fixture->collective.ranks;
     uint64_t *link_bytes = calloc((size_t)ranks * ranks, sizeof *link_bytes);
-    struct traffic traffic;
+    struct checker_traffic traffic;
     muster_error error;
     cr_assert_not_null(link_bytes);
-    cr_assert_eq(checker_measure(&draft->collective, CHUNK_BYTES, &traffic, link_bytes, &error),
+    cr_assert_eq(checker_measure(&fixture->collective, CHUNK_BYTES, &traffic, link_bytes, &error),
                  MUSTER_OK, "%s", error.text);
     const bool even = collective_has_root(algorithm->operation) ||
                       algorithm->family == ALGORITHM_TREE ||
                       links_are_even(link_bytes, ranks, &traffic);
     free(link_bytes);
 
-    const double whole = draft->plans[0].chunks * CHUNK_BYTES;
-    const bool switched = draft->plans[0].multicast; /* the bound is for links between ranks */
+    const double whole = fixture->plans[0].chunks * CHUNK_BYTES;
+    const bool switched = fixture->plans[0].multicast; /* the bound is for links between ranks */
     if (!even ||
-        fabs((double)traffic.least_total / whole - least_traffic(algorithm->operation, ranks)) >
+        fabs((double)traffic.min_total / whole - least_traffic(algorithm->operation, ranks)) >
             1e-9 ||
-        (!switched && (traffic.total < traffic.least_total ||
-                       (traffic.total == traffic.least_total) != is_frugal(algorithm, ranks))))
+        (!switched &&
+         (traffic.total < traffic.min_total ||
+          (traffic.total == traffic.min_total) != moves_fewest_bytes(algorithm, ranks))))
         cr_assert_fail(WHICH ": %lu bytes%s, at least %lu", OF(index, ranks), traffic.total,
-                       even ? "" : " unevenly", traffic.least_total);
+                       even ? "" : " unevenly", traffic.min_total);
 
     /* A lone rank has no links, and its stated hops stand for the call itself. */
     const struct layout layout = one_island(ranks);
-    const struct algo_cost effort = algorithm->cost(&layout);
-    const double busiest = (double)traffic.most_at_rank / whole;
-    if (fabs(busiest - effort.traffic) > 1e-9 || fabs(draft_passes(draft) - effort.passes) > 1e-9 ||
-        effort.chunks != draft->plans[0].chunks ||
-        (ranks > 1 && (traffic.hops != effort.hops || traffic.peers != effort.peers)))
+    const struct algo_cost cost = algorithm->cost(&layout);
+    const double busiest = (double)traffic.max_at_rank / whole;
+    if (fabs(busiest - cost.traffic) > 1e-9 ||
+        fabs(plan_fixture_passes(fixture) - cost.passes) > 1e-9 ||
+        cost.chunks != fixture->plans[0].chunks ||
+        (ranks > 1 && (traffic.hops != cost.hops || traffic.peers != cost.peers)))
         cr_assert_fail(WHICH ": traffic %g, %g passes, %d hops and %d peers, not %g, %g, %d and %d",
-                       OF(index, ranks), busiest, draft_passes(draft), traffic.hops, traffic.peers,
-                       effort.traffic, effort.passes, effort.hops, effort.peers);
+                       OF(index, ranks), busiest, plan_fixture_passes(fixture), traffic.hops,
+                       traffic.peers, cost.traffic, cost.passes, cost.hops, cost.peers);
 }
 
 static bool applies(int index, int ranks)
@@ -84,7 +87,7 @@ static bool applies(int index, int ranks)
     return algorithms[index]->applies(&layout);
 }
 
-static void prove_spread_form(int index, struct collective collective)
+static void prove_unicast_plan(int index, struct checker_collective collective)
 {
     struct plan plans[ISLAND_MAX_RANKS];
     for (int rank = 0; rank < collective.ranks; rank++)
@@ -97,17 +100,17 @@ static void prove_spread_form(int index, struct collective collective)
 
 static void prove(int index, int ranks, int root)
 {
-    struct draft draft = draft_algorithm(algorithms[index], ranks, root);
+    struct plan_fixture fixture = plan_fixture_algorithm(algorithms[index], ranks, root);
     muster_error error;
-    if (checker_prove(&draft.collective, &error) != MUSTER_OK)
+    if (checker_prove(&fixture.collective, &error) != MUSTER_OK)
         cr_assert_fail(WHICH ", root %d: %s", OF(index, ranks), root, error.text);
-    if (draft.plans[0].multicast)
-        prove_spread_form(index, draft.collective);
+    if (fixture.plans[0].multicast)
+        prove_unicast_plan(index, fixture.collective);
 
     /* Measuring proves it again, this time out of place. */
-    draft.collective.in_place = false;
-    expect_stated_effort(index, &draft);
-    draft_free(&draft);
+    fixture.collective.in_place = false;
+    expect_stated_cost(index, &fixture);
+    plan_fixture_free(&fixture);
 }
 
 static void prove_for_every_root(int first_ranks, int last_ranks)
@@ -142,16 +145,16 @@ Test(algorithms, every_collective_has_one_of_one_hop_and_one_that_moves_the_fewe
 {
     const struct layout eight = one_island(8);
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
-        bool quick = false;
-        bool frugal = false;
+        bool has_one_hop = false;
+        bool has_fewest_bytes = false;
         for (int i = 0; i < ALGORITHM_COUNT; i++) {
             const bool staged = (int)algorithms[i]->operation == operation &&
                                 !algorithms[i]->zero_copy && applies(i, 8);
-            quick |= staged && algorithms[i]->cost(&eight).hops == 1;
-            frugal |=
-                staged && is_frugal(algorithms[i], 8) && algorithms[i]->cost(&eight).traffic < 2;
+            has_one_hop |= staged && algorithms[i]->cost(&eight).hops == 1;
+            has_fewest_bytes |= staged && moves_fewest_bytes(algorithms[i], 8) &&
+                                algorithms[i]->cost(&eight).traffic < 2;
         }
-        cr_expect(quick && frugal, "%s", operation_names[operation]);
+        cr_expect(has_one_hop && has_fewest_bytes, "%s", operation_names[operation]);
     }
 }
 
@@ -171,6 +174,6 @@ Test(algorithms, random_sequences_of_them_are_proved)
     struct dice dice = dice_for(0);
     for (int ranks = 1; ranks <= 17; ranks++) {
         const struct layout layout = one_island(ranks);
-        draft_prove_sequence(&layout, 400, &dice);
+        plan_fixture_prove_sequence(&layout, 400, &dice);
     }
 }

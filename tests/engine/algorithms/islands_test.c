@@ -5,7 +5,7 @@
 
 #include "engine/algorithms/plan_store.h"
 #include "engine/algorithms/rail_trees.h"
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 
 TestSuite(islands, .timeout = 120);
 TestSuite(slow_islands, .timeout = 600);
@@ -50,11 +50,11 @@ static void prove_family(const char *job, int stride, enum algorithm_family fami
         if (!algorithms[i]->applies(&layout))
             continue;
         for (int root = root_count(i, &layout) - 1; root >= 0; root -= stride) {
-            struct draft draft = draft_across(algorithms[i], &layout, root);
+            struct plan_fixture fixture = plan_fixture_across(algorithms[i], &layout, root);
             muster_error error;
-            if (checker_prove(&draft.collective, &error) != MUSTER_OK)
+            if (checker_prove(&fixture.collective, &error) != MUSTER_OK)
                 cr_assert_fail(WHICH ", root %d: %s", OF(i, job), root, error.text);
-            draft_free(&draft);
+            plan_fixture_free(&fixture);
         }
     }
 }
@@ -93,7 +93,7 @@ Test(islands, random_jobs_are_proved_singly_and_in_sequences)
         }
         prove_all(job, 13);
         const struct layout layout = islands_of(job);
-        draft_prove_sequence(&layout, 60, &dice);
+        plan_fixture_prove_sequence(&layout, 60, &dice);
     }
 }
 
@@ -102,7 +102,7 @@ Test(islands, sequences_are_proved_for_small_jobs)
     struct dice dice = dice_for(1);
     for (size_t i = 0; i < COUNT_OF(small_jobs); i++) {
         const struct layout layout = islands_of(small_jobs[i]);
-        draft_prove_sequence(&layout, 300, &dice);
+        plan_fixture_prove_sequence(&layout, 300, &dice);
     }
 }
 
@@ -135,7 +135,7 @@ Test(slow_islands, a_sequence_is_proved_for_256_ranks)
 {
     struct dice dice = dice_for(2);
     const struct layout layout = islands_of("30x8,1x7,1x9");
-    draft_prove_sequence(&layout, 40, &dice);
+    plan_fixture_prove_sequence(&layout, 40, &dice);
 }
 
 Test(islands, only_what_is_made_for_the_network_crosses_it)
@@ -161,23 +161,23 @@ static void expect_true_marks(int index, const char *job, const struct plan *pla
 {
     for (const struct step *step = plan_steps(plan); step < plan_steps(plan) + plan->step_count;
          step++) {
-        int heard = 0;
+        int links = 0;
         for (int k = 0; k < step->sources; k++)
-            heard += plan_operands(plan)[step->first_operand + k].kind == OPERAND_LINK;
-        if (step->receives_from_all != (heard == ranks - 1))
+            links += plan_operands(plan)[step->first_operand + k].kind == OPERAND_LINK;
+        if (step->receives_from_all != (links == ranks - 1))
             cr_assert_fail(WHICH " is wrong about hearing all", OF(index, job));
     }
 }
 
 /* What the busiest ranks and islands do, in wholes. */
-struct usage {
+struct measured_cost {
     struct algo_cost cost;
     double
         by_local_rank[ISLAND_MAX_RANKS]; /* all that a local rank's ranks send across the network */
     bool changes_local_rank;
 };
 
-static void count_links(struct usage *usage, const struct layout *layout,
+static void count_links(struct measured_cost *usage, const struct layout *layout,
                         const uint64_t *link_bytes, double whole)
 {
     double hosts[PLAN_MAX_RANKS][2] = {0};
@@ -204,26 +204,27 @@ static void count_links(struct usage *usage, const struct layout *layout,
 }
 
 /* Keeps the worst of this root's cost and of those measured before. */
-static void measure(struct usage *usage, int index, const char *job, int root)
+static void measure(struct measured_cost *usage, int index, const char *job, int root)
 {
     const struct layout layout = islands_of(job);
-    struct draft draft = draft_across(algorithms[index], &layout, root);
+    struct plan_fixture fixture = plan_fixture_across(algorithms[index], &layout, root);
     uint64_t *link_bytes = calloc((size_t)layout.ranks * layout.ranks, sizeof *link_bytes);
-    struct traffic traffic;
+    struct checker_traffic traffic;
     int crossings = 0;
     muster_error error;
     cr_assert(link_bytes &&
-              checker_measure(&draft.collective, 1, &traffic, link_bytes, &error) == MUSTER_OK &&
-              checker_count_crossings(&draft.collective, &layout, &crossings, &error) == MUSTER_OK);
-    struct algo_cost *effort = &usage->cost;
-    effort->chunks = draft.plans[0].chunks;
-    effort->hops = (int)size_max(effort->hops, traffic.hops);
-    effort->net_hops = (int)size_max(effort->net_hops, crossings);
-    effort->passes = fmax(effort->passes, draft_passes(&draft));
-    count_links(usage, &layout, link_bytes, effort->chunks);
-    expect_true_marks(index, job, &draft.plans[root], layout.ranks);
+              checker_measure(&fixture.collective, 1, &traffic, link_bytes, &error) == MUSTER_OK &&
+              checker_count_crossings(&fixture.collective, &layout, &crossings, &error) ==
+                  MUSTER_OK);
+    struct algo_cost *cost = &usage->cost;
+    cost->chunks = fixture.plans[0].chunks;
+    cost->hops = (int)size_max(cost->hops, traffic.hops);
+    cost->net_hops = (int)size_max(cost->net_hops, crossings);
+    cost->passes = fmax(cost->passes, plan_fixture_passes(&fixture));
+    count_links(usage, &layout, link_bytes, cost->chunks);
+    expect_true_marks(index, job, &fixture.plans[root], layout.ranks);
     free(link_bytes);
-    draft_free(&draft);
+    plan_fixture_free(&fixture);
 }
 
 static bool within(double measured, double stated, double factor)
@@ -232,60 +233,61 @@ static bool within(double measured, double stated, double factor)
 }
 
 /* A tree may fall short of its longest path. A long form's hops overlap, and are never priced. */
-static bool hops_agree(const struct algorithm *algorithm, const struct algo_cost *real,
-                       const struct algo_cost *said, double factor)
+static bool hops_agree(const struct algorithm *algorithm, const struct algo_cost *measured,
+                       const struct algo_cost *stated, double factor)
 {
     const bool is_long = algorithm == &all_reduce_hierarchical_long ||
                          algorithm == &broadcast_hierarchical_long ||
                          algorithm == &reduce_hierarchical_long;
-    const int shortfall = said->hops - real->hops;
-    const int net_shortfall = said->net_hops - real->net_hops;
+    const int shortfall = stated->hops - measured->hops;
+    const int net_shortfall = stated->net_hops - measured->net_hops;
     if (algorithm->family == ALGORITHM_TREE)
         return shortfall >= 0 && shortfall <= (factor > 1 ? 2 : 1) && net_shortfall >= 0 &&
                net_shortfall <= 1;
-    return within(real->net_hops, said->net_hops, factor) &&
-           (is_long || within(real->hops, said->hops, factor));
+    return within(measured->net_hops, stated->net_hops, factor) &&
+           (is_long || within(measured->hops, stated->hops, factor));
 }
 
 /* Copies through a rank's own buffers cost least of all, and are stated only roughly. */
-static void expect_stated_efforts(const char *job, double factor)
+static void expect_stated_costs(const char *job, double factor)
 {
     const struct layout layout = islands_of(job);
     for (int i = 0; i < ALGORITHM_COUNT; i++) {
         if (!algorithms[i]->applies(&layout))
             continue;
-        struct usage usage = {0};
+        struct measured_cost usage = {0};
         for (int root = 0; root < root_count(i, &layout); root++)
             measure(&usage, i, job, root);
-        const struct algo_cost *real = &usage.cost;
-        const struct algo_cost said = algorithms[i]->cost(&layout);
-        cr_expect(real->chunks == said.chunks && hops_agree(algorithms[i], real, &said, factor) &&
-                      within(real->traffic, said.traffic, factor) &&
-                      within(real->net_traffic, said.net_traffic, factor) &&
-                      within(real->host_traffic, said.host_traffic, factor) &&
-                      within(real->passes, said.passes, 2),
+        const struct algo_cost *measured = &usage.cost;
+        const struct algo_cost stated = algorithms[i]->cost(&layout);
+        cr_expect(measured->chunks == stated.chunks &&
+                      hops_agree(algorithms[i], measured, &stated, factor) &&
+                      within(measured->traffic, stated.traffic, factor) &&
+                      within(measured->net_traffic, stated.net_traffic, factor) &&
+                      within(measured->host_traffic, stated.host_traffic, factor) &&
+                      within(measured->passes, stated.passes, 2),
                   WHICH ": hops %d (%d), crossings %d (%d), inside %g (%g), NIC %g (%g), host %g "
                         "(%g), passes %g (%g)",
-                  OF(i, job), real->hops, said.hops, real->net_hops, said.net_hops, real->traffic,
-                  said.traffic, real->net_traffic, said.net_traffic, real->host_traffic,
-                  said.host_traffic, real->passes, said.passes);
+                  OF(i, job), measured->hops, stated.hops, measured->net_hops, stated.net_hops,
+                  measured->traffic, stated.traffic, measured->net_traffic, stated.net_traffic,
+                  measured->host_traffic, stated.host_traffic, measured->passes, stated.passes);
     }
 }
 
-Test(islands, stated_efforts_hold_for_equal_islands)
+Test(islands, stated_costs_hold_for_equal_islands)
 {
     static const char *const jobs[] = {"2x1", "3x1", "4x1", "5x1", "12x1", "31x1", "32x1",
                                        "2x2", "3x2", "7x3", "2x8", "~4x8", "8x4"};
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
-        expect_stated_efforts(jobs[i], 1);
+        expect_stated_costs(jobs[i], 1);
 }
 
-Test(islands, stated_efforts_are_near_for_unequal_and_large_islands)
+Test(islands, stated_costs_are_near_for_unequal_and_large_islands)
 {
     static const char *const jobs[] = {"1x2,1x1", "1x1,1x3", "3x8,1x7",
                                        "1x8,1x4", "2x16",    "~1x3,1x7,3x2,1x4"};
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
-        expect_stated_efforts(jobs[i], 1.5);
+        expect_stated_costs(jobs[i], 1.5);
 }
 
 /* Shares beyond a multiple of the rails make one rail carry one more, to each other island. */
@@ -293,11 +295,11 @@ static void expect_even_rails(int index, const char *job)
 {
     const struct layout layout = islands_of(job);
     const int rails = rail_count(&layout);
-    struct usage usage = {0};
+    struct measured_cost usage = {0};
     measure(&usage, index, job, root_count(index, &layout) / 2);
-    const bool odd_shares =
+    const bool odd_shards =
         collective_buffers(algorithms[index]->operation).is_sharded && layout.ranks % rails != 0;
-    const double slack = 1e-9 + (odd_shares ? (layout.islands - 1.0) / layout.ranks : 0);
+    const double slack = 1e-9 + (odd_shards ? (layout.islands - 1.0) / layout.ranks : 0);
     cr_expect(!usage.changes_local_rank && usage.by_local_rank[0] > 0, WHICH, OF(index, job));
     for (int local_rank = 0; local_rank < layout.max_island_size; local_rank++)
         cr_expect(local_rank < rails

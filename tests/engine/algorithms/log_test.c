@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/algorithms/log.h"
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 
 TestSuite(algorithms_log, .timeout = 60);
 

@@ -4,7 +4,7 @@
 
 #include "engine/algorithms/plan_store.h"
 #include "engine/api/method_cache.h"
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 #include "tests/support/rng.h"
 
 TestSuite(last_choice, .timeout = 60);

@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 
 TestSuite(checker, .timeout = 60);
 
@@ -30,23 +30,23 @@ static void expect_outcome(muster_status status, const muster_error *error, cons
 }
 
 /* Frees the draft. Without a fault, it must be proved. */
-static void expect_verdict(struct draft draft, const char *fault)
+static void expect_checked(struct plan_fixture fixture, const char *fault)
 {
     muster_error error;
-    expect_outcome(checker_prove(&draft.collective, &error), &error, fault);
-    draft_free(&draft);
+    expect_outcome(checker_prove(&fixture.collective, &error), &error, fault);
+    plan_fixture_free(&fixture);
 }
 
 static void expect_in_place(const char *plans, const char *fault)
 {
-    expect_verdict(draft_text(plans), fault);
+    expect_checked(plan_fixture_parse(plans), fault);
 }
 
-static struct draft out_of_place(const char *plans)
+static struct plan_fixture out_of_place(const char *plans)
 {
-    struct draft draft = draft_text(plans);
-    draft.collective.in_place = false;
-    return draft;
+    struct plan_fixture fixture = plan_fixture_parse(plans);
+    fixture.collective.in_place = false;
+    return fixture;
 }
 
 Test(checker, refuses_a_contribution_that_is_missing_doubled_or_never_written)
@@ -78,7 +78,7 @@ Test(checker, refuses_results_that_could_round_differently)
     expect_in_place("R i00 > l10 l20  F i00 l10 l20 > o00 | R i10 > l00 l20  F l00 i10 l20 > o10 |"
                     "R i20 > l00 l10  F l00 l10 i20 > o20",
                     NULL);
-    expect_verdict(
+    expect_checked(
         out_of_place("R i00 > l10 l20  F i00 l10 l20 > o00 | R i10 > l00 l20  F l00 i10 l20 > o10 |"
                      "R i20 > l00 l10  R l00 l10 > o20  F o20 i20 > o20"),
         "rank 2, step 2 writes a result that is reduced in another order");
@@ -117,18 +117,18 @@ Test(checker, refuses_in_place_what_is_sound_only_out_of_place)
          "rank 0, step 0 writes chunk 0 of rank 0, which rank 0, step 0 reads"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        expect_verdict(out_of_place(cases[i][0]), NULL);
+        expect_checked(out_of_place(cases[i][0]), NULL);
         expect_in_place(cases[i][0], cases[i][1]);
     }
 }
 
 Test(checker, refuses_accesses_that_nothing_orders_whichever_comes_first)
 {
-    expect_verdict(out_of_place("F i00 i10 > o00 o10 | F i00 i10 > o10"),
+    expect_checked(out_of_place("F i00 i10 > o00 o10 | F i00 i10 > o10"),
                    "rank 0, step 0 writes chunk 0 of rank 1, which rank 1, step 0 writes");
-    expect_verdict(out_of_place("R o10 > o00 | F i00 i10 > o10"),
+    expect_checked(out_of_place("R o10 > o00 | F i00 i10 > o10"),
                    "rank 0, step 0 reads chunk 0 of rank 1, which rank 1, step 0 writes");
-    expect_verdict(out_of_place("F i00 i10 > o00 | R o00 > o10"),
+    expect_checked(out_of_place("F i00 i10 > o00 | R o00 > o10"),
                    "rank 1, step 0 reads output chunk 0 of rank 0, which it has not written");
     expect_in_place("F i00 > o00  F i01 i11 > o01 o11 | F i00 i10 > o10",
                     "rank 0, step 0 writes chunk 0 of rank 0, which rank 1, step 0 reads");
@@ -151,14 +151,14 @@ Test(checker, refuses_waits_that_never_end)
 
 Test(checker, knows_that_ll_hands_a_slot_back_later_than_simple)
 {
-    expect_verdict(out_of_place(FULL_BURSTS),
+    expect_checked(out_of_place(FULL_BURSTS),
                    "(LL): rank 0, step 3 waits for ever in slice 1 for a free slot at rank 1");
 }
 
 Test(checker, refuses_a_sequence_whose_operations_are_each_sound)
 {
-    struct draft one_shot = draft_text(RANK_0 "|" RANK_1);
-    struct draft bursts = out_of_place(FULL_BURSTS);
+    struct plan_fixture one_shot = plan_fixture_parse(RANK_0 "|" RANK_1);
+    struct plan_fixture bursts = out_of_place(FULL_BURSTS);
     struct checker_operation operations[] = {{&one_shot.collective, PROTOCOL_SIMPLE, 9},
                                              {&one_shot.collective, PROTOCOL_SIMPLE, 9},
                                              {&bursts.collective, PROTOCOL_LL, 1}};
@@ -174,8 +174,8 @@ Test(checker, refuses_a_sequence_whose_operations_are_each_sound)
     operations[0].protocol = PROTOCOL_LL128;
     expect_outcome(checker_prove_sequence(operations, 3, &error), &error,
                    "operation 2 (LL128): rank 0, step 3 waits for ever");
-    draft_free(&one_shot);
-    draft_free(&bursts);
+    plan_fixture_free(&one_shot);
+    plan_fixture_free(&bursts);
 }
 
 Test(checker, refuses_slots_that_go_to_the_wrong_step_or_to_none)
@@ -183,14 +183,14 @@ Test(checker, refuses_slots_that_go_to_the_wrong_step_or_to_none)
     expect_in_place("R i00 > l10  R i01 > l11 | R l01 > o11  R l00 > o10",
                     "rank 1, step 0 expects slice 0 of chunk 1, but rank 0, step 0 sent slice 0 of "
                     "chunk 0");
-    struct draft surplus = draft_text("R i00 > l10" RANK_0 "|" RANK_1);
+    struct plan_fixture surplus = plan_fixture_parse("R i00 > l10" RANK_0 "|" RANK_1);
     const struct checker_operation once = {&surplus.collective, PROTOCOL_LL, 1};
     muster_error error;
     expect_outcome(checker_prove_sequence(&once, 1, &error), &error,
                    "rank 0, step 1 sends a slot that rank 1 never reads");
     expect_outcome(checker_prove_sequence((struct checker_operation[]){once, once}, 2, &error),
                    &error, "operation 1 (LL): rank 1, step 1 expects slice 0 of chunk 0, but");
-    expect_verdict(surplus, "rank 1, step 1 expects slice 1 of chunk 0, but rank 0, step 1 sent");
+    expect_checked(surplus, "rank 1, step 1 expects slice 1 of chunk 0, but rank 0, step 1 sent");
 }
 
 Test(checker, refuses_steps_that_no_executor_can_run)
@@ -222,39 +222,40 @@ Test(checker, refuses_a_damaged_image)
         "the goal of rank 0 names ranks that do not exist",
     };
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
-        struct draft draft = draft_algorithm(&all_reduce_two_shot, 3, 0);
-        struct step *steps = (struct step *)plan_steps(&draft.plans[2]);
-        struct operand *link = (struct operand *)&plan_operands(&draft.plans[2])[steps->sources];
+        struct plan_fixture fixture = plan_fixture_algorithm(&all_reduce_two_shot, 3, 0);
+        struct step *steps = (struct step *)plan_steps(&fixture.plans[2]);
+        struct operand *link = (struct operand *)&plan_operands(&fixture.plans[2])[steps->sources];
         link->chunk += i == 0 ? 3 : 0;
         link->peer += i == 1 ? 2 : 0;
         steps[1].first_operand += i == 2 ? 1000 : 0;
         steps[0].completes = i == 3;
         link->kind = i == 4 ? OPERAND_PEER_OUTPUT : link->kind;
-        draft.plans[2].chunks += i == 5;
-        draft.goal[0].first = i == 6;
-        expect_verdict(draft, faults[i]);
+        fixture.plans[2].chunks += i == 5;
+        fixture.goal[0].first = i == 6;
+        expect_checked(fixture, faults[i]);
     }
 }
 
-static struct draft with_goal(const char *plans, bool reduces, const struct contributors *goal)
+static struct plan_fixture with_goal(const char *plans, bool reduces,
+                                     const struct contributors *goal)
 {
-    struct draft draft = draft_text(plans);
-    draft.collective.reduces = reduces;
-    memcpy(draft.goal, goal, sizeof *goal * draft.collective.ranks * draft.plans[0].chunks);
-    return draft;
+    struct plan_fixture fixture = plan_fixture_parse(plans);
+    fixture.collective.reduces = reduces;
+    memcpy(fixture.goal, goal, sizeof *goal * fixture.collective.ranks * fixture.plans[0].chunks);
+    return fixture;
 }
 
-static void expect_frugal(struct draft draft, uint64_t moves, int hops)
+static void expect_fewest_bytes(struct plan_fixture fixture, uint64_t moves, int hops)
 {
-    struct traffic traffic;
+    struct checker_traffic traffic;
     uint64_t link_bytes[3 * 3];
     muster_error error;
-    expect_outcome(checker_measure(&draft.collective, 10, &traffic, link_bytes, &error), &error,
+    expect_outcome(checker_measure(&fixture.collective, 10, &traffic, link_bytes, &error), &error,
                    NULL);
     cr_expect(
-        traffic.total == 10 * moves && traffic.least_total == 10 * moves && traffic.hops == hops,
-        "%lu bytes, at least %lu, in %d hops", traffic.total, traffic.least_total, traffic.hops);
-    expect_verdict(draft, NULL);
+        traffic.total == 10 * moves && traffic.min_total == 10 * moves && traffic.hops == hops,
+        "%lu bytes, at least %lu, in %d hops", traffic.total, traffic.min_total, traffic.hops);
+    expect_checked(fixture, NULL);
 }
 
 Test(checker, proves_other_collectives_from_their_goals)
@@ -263,37 +264,37 @@ Test(checker, proves_other_collectives_from_their_goals)
     static const struct contributors broadcast[] = {{0, 0}, {0, 1}, {0, 1}};
     static const struct contributors all_gather[] = {{0, 1}, {1, 1}, {0, 1}, {1, 1}};
     static const struct contributors reduce_scatter[] = {{0, 2}, {0, 0}, {0, 0}, {0, 2}};
-    expect_frugal(with_goal(chain, false, broadcast), 2, 2);
-    expect_frugal(
+    expect_fewest_bytes(with_goal(chain, false, broadcast), 2, 2);
+    expect_fewest_bytes(
         with_goal("R i00 > o00 l10  C l11 > o01 | R i11 > o11 l01  C l00 > o10", false, all_gather),
         2, 1);
-    expect_frugal(with_goal("C i01 > l11  F i00 l10 > o00 | C i10 > l00  F l01 i11 > o11", true,
-                            reduce_scatter),
-                  2, 1);
+    expect_fewest_bytes(with_goal("C i01 > l11  F i00 l10 > o00 | C i10 > l00  F l01 i11 > o11",
+                                  true, reduce_scatter),
+                        2, 1);
 
-    expect_verdict(with_goal("R i00 > l10 | R l00 i10 > o10 l20 | R l10 > o20", false, broadcast),
+    expect_checked(with_goal("R i00 > l10 | R l00 i10 > o10 l20 | R l10 > o20", false, broadcast),
                    "rank 1, step 0 writes a result with the stray contribution of rank 1");
-    expect_verdict(with_goal("R i00 > l10 o00 | R l00 > o10 l20 | R l10 > o20", false, broadcast),
+    expect_checked(with_goal("R i00 > l10 o00 | R l00 > o10 l20 | R l10 > o20", false, broadcast),
                    "rank 0, step 0 writes chunk 0 of rank 0, which is no output");
 }
 
-static struct draft as_alltoall(const char *plans, bool in_place)
+static struct plan_fixture as_alltoall(const char *plans, bool in_place)
 {
     static const struct contributors goal[] = {{0, 1}, {1, 1}, {0, 1}, {1, 1}};
-    struct draft draft = with_goal(plans, false, goal);
-    draft.collective.transposes = true;
-    draft.collective.in_place = in_place;
-    return draft;
+    struct plan_fixture fixture = with_goal(plans, false, goal);
+    fixture.collective.transposes = true;
+    fixture.collective.in_place = in_place;
+    return fixture;
 }
 
 Test(checker, follows_shares_that_change_their_chunk)
 {
     static const char direct[] = "C i00 i01 > o00 o10 | C i10 i11 > o01 o11";
-    expect_verdict(as_alltoall(direct, false), NULL);
-    expect_verdict(as_alltoall(direct, true), "nothing orders the two");
-    expect_verdict(as_alltoall("C i00 i01 > o10 o00 | C i10 i11 > o01 o11", false),
+    expect_checked(as_alltoall(direct, false), NULL);
+    expect_checked(as_alltoall(direct, true), "nothing orders the two");
+    expect_checked(as_alltoall("C i00 i01 > o10 o00 | C i10 i11 > o01 o11", false),
                    "rank 0, step 0 writes the wrong share");
-    expect_verdict(as_alltoall("R i00 i01 > o00 o10 | C i10 i11 > o01 o11", false),
+    expect_checked(as_alltoall("R i00 i01 > o00 o10 | C i10 i11 > o01 o11", false),
                    "rank 0, step 0 reduces");
 }
 
@@ -303,14 +304,14 @@ Test(checker, follows_shares_that_change_their_chunk)
 Test(checker, refuses_multicast_that_races_misses_a_chunk_or_could_round_differently)
 {
     expect_in_place(SWITCHED_0 "|" SWITCHED_1, NULL);
-    expect_verdict(out_of_place(SWITCHED_0 "|" SWITCHED_0), "writes, and nothing orders the two");
+    expect_checked(out_of_place(SWITCHED_0 "|" SWITCHED_0), "writes, and nothing orders the two");
     expect_in_place(SWITCHED_0 "| E F i*1 > o11", "leaves the output unwritten (chunk 1 of rank 0");
     expect_in_place(SWITCHED_0 "| E F i11 > o*1", "without the contribution of rank 0");
     expect_in_place(SWITCHED_0 "| E R i*1 > o*1", "writes a result that no step has completed");
 
     static const char one_shot[] = "E F i*0 > o00 | E F i*0 > o10";
     expect_in_place(one_shot, "reads chunk 0 of rank 1, which rank 1, step 0 writes");
-    expect_verdict(out_of_place(one_shot), "is reduced in another order than that of rank 0");
+    expect_checked(out_of_place(one_shot), "is reduced in another order than that of rank 0");
 }
 
 Test(checker, refuses_multicast_that_no_executor_can_run)
@@ -328,16 +329,16 @@ Test(checker, refuses_multicast_that_no_executor_can_run)
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_in_place(cases[i][0], cases[i][1]);
 
-    struct draft unmarked = draft_text(SWITCHED_0 "|" SWITCHED_1);
+    struct plan_fixture unmarked = plan_fixture_parse(SWITCHED_0 "|" SWITCHED_1);
     unmarked.plans[1].multicast = false;
-    expect_verdict(unmarked, "rank 1, step 0 multicasts in a plan that is not marked so");
+    expect_checked(unmarked, "rank 1, step 0 multicasts in a plan that is not marked so");
 }
 
 Test(checker, lets_peers_read_an_input_that_is_copied_onto_itself_but_not_one_that_is_rewritten)
 {
     for (int rewrites = 0; rewrites < 2; rewrites++) {
-        struct draft draft = draft_algorithm(&broadcast_zero_copy, 2, 0);
-        ((struct step *)plan_steps(&draft.plans[0]))->kind = rewrites ? STEP_REDUCE : STEP_COPY;
-        expect_verdict(draft, rewrites ? "nothing orders the two" : NULL);
+        struct plan_fixture fixture = plan_fixture_algorithm(&broadcast_zero_copy, 2, 0);
+        ((struct step *)plan_steps(&fixture.plans[0]))->kind = rewrites ? STEP_REDUCE : STEP_COPY;
+        expect_checked(fixture, rewrites ? "nothing orders the two" : NULL);
     }
 }

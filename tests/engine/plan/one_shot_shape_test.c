@@ -3,7 +3,7 @@
 
 #include "engine/plan/one_shot_shape.h"
 #include "tests/engine/call_list.h"
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 
 TestSuite(exchange, .timeout = 240);
 TestSuite(gpu_exchange, .timeout = 120);
@@ -12,7 +12,7 @@ static bool same_shape(struct one_shot_shape a, struct one_shot_shape b)
 {
     return a.sends == b.sends && a.receives == b.receives && a.own_chunk == b.own_chunk &&
            a.scatters_input == b.scatters_input && a.gathers_output == b.gathers_output &&
-           a.keeps == b.keeps && a.reduces == b.reduces;
+           a.copies_own_chunk == b.copies_own_chunk && a.reduces == b.reduces;
 }
 
 Test(exchange, every_one_shot_has_the_shape_of_its_collective)
@@ -24,34 +24,40 @@ Test(exchange, every_one_shot_has_the_shape_of_its_collective)
         struct one_shot_shape shape;
     } cases[] = {
         {&all_reduce_one_shot, 2, {BUT_2, BUT_2, 0, .reduces = true}},
-        {&all_gather_one_shot, 2, {BUT_2, BUT_2, 2, .gathers_output = true, .keeps = true}},
+        {&all_gather_one_shot,
+         2,
+         {BUT_2, BUT_2, 2, .gathers_output = true, .copies_own_chunk = true}},
         {&reduce_scatter_one_shot, 2, {BUT_2, BUT_2, 2, .scatters_input = true, .reduces = true}},
-        {&alltoall_one_shot, 2, {BUT_2, BUT_2, 2, true, true, .keeps = true}},
-        {&broadcast_one_shot, ROOT, {BUT_1, 0, 0, .keeps = true}},
+        {&alltoall_one_shot, 2, {BUT_2, BUT_2, 2, true, true, .copies_own_chunk = true}},
+        {&broadcast_one_shot, ROOT, {BUT_1, 0, 0, .copies_own_chunk = true}},
         {&broadcast_one_shot, 2, {.receives = ONLY_ROOT}},
         {&reduce_one_shot, ROOT, {0, BUT_1, 0, .reduces = true}},
         {&reduce_one_shot, 2, {.sends = ONLY_ROOT}},
-        {&gather_one_shot, ROOT, {0, BUT_1, ROOT, .gathers_output = true, .keeps = true}},
+        {&gather_one_shot,
+         ROOT,
+         {0, BUT_1, ROOT, .gathers_output = true, .copies_own_chunk = true}},
         {&gather_one_shot, 2, {.sends = ONLY_ROOT, .own_chunk = 2}},
-        {&scatter_one_shot, ROOT, {BUT_1, 0, ROOT, .scatters_input = true, .keeps = true}},
+        {&scatter_one_shot,
+         ROOT,
+         {BUT_1, 0, ROOT, .scatters_input = true, .copies_own_chunk = true}},
         {&scatter_one_shot, 2, {.receives = ONLY_ROOT, .own_chunk = 2}},
         {&broadcast_ring, 2, {0}},
         {&all_gather_zero_copy, 2, {0}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct draft draft = draft_algorithm(cases[i].algorithm, RANKS, ROOT);
-        cr_expect(same_shape(draft.plans[cases[i].rank].one_shot, cases[i].shape), "case %zu", i);
-        draft_free(&draft);
+        struct plan_fixture fixture = plan_fixture_algorithm(cases[i].algorithm, RANKS, ROOT);
+        cr_expect(same_shape(fixture.plans[cases[i].rank].one_shot, cases[i].shape), "case %zu", i);
+        plan_fixture_free(&fixture);
     }
 }
 
 Test(exchange, it_takes_two_to_eight_ranks)
 {
     for (int ranks = 1; ranks <= ONE_SHOT_RANKS + 1; ranks++) {
-        struct draft draft = draft_algorithm(&alltoall_one_shot, ranks, 0);
-        cr_expect_eq(plan_is_one_shot(&draft.plans[ranks - 1]),
+        struct plan_fixture fixture = plan_fixture_algorithm(&alltoall_one_shot, ranks, 0);
+        cr_expect_eq(plan_is_one_shot(&fixture.plans[ranks - 1]),
                      ranks > 1 && ranks <= ONE_SHOT_RANKS, "%d ranks", ranks);
-        draft_free(&draft);
+        plan_fixture_free(&fixture);
     }
 }
 
@@ -74,11 +80,11 @@ Test(exchange, a_plan_that_the_kernel_would_run_otherwise_is_none)
         "R i00 > l10 F i00 l10 > o00 | R i10 > o10 | R i20 > o20", /* not all ranks */
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        struct draft draft = draft_text(texts[i]);
-        struct plan *plan = &draft.plans[0];
-        plan->one_shot = one_shot_shape_of(plan, 0, draft.collective.ranks);
+        struct plan_fixture fixture = plan_fixture_parse(texts[i]);
+        struct plan *plan = &fixture.plans[0];
+        plan->one_shot = one_shot_shape_of(plan, 0, fixture.collective.ranks);
         cr_expect_eq(plan_is_one_shot(plan), i == 0, "%s", texts[i]);
-        draft_free(&draft);
+        plan_fixture_free(&fixture);
     }
 }
 

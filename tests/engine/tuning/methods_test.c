@@ -5,7 +5,7 @@
 #include "engine/algorithms/plan_store.h"
 #include "engine/tuning/methods.h"
 #include "kernels/executor.h"
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 #include "tests/support/rng.h"
 
 TestSuite(methods, .timeout = 120);

@@ -4,7 +4,7 @@
 
 #include "engine/algorithms/plan_store.h"
 #include "engine/tuning/methods.h"
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 
 TestSuite(net_cost, .timeout = 120);
 

@@ -7,27 +7,27 @@
 
 TestSuite(fifo_link, .timeout = 60);
 
-enum { SLOT_BYTES = 256, PORT_BYTES = 8192, HISTORY = 77 };
+enum { SLOT_BYTES = 256, CTRL_BYTES = 8192, CALL_HASH = 77 };
 
 #define CYCLE (UINT64_C(1) << MUSTER_FLAG_BITS)
 
 struct two_ends {
-    alignas(128) char ports[2][PORT_BYTES];
+    alignas(128) char ctrls[2][CTRL_BYTES];
     char simple_buffers[2][FIFO_DEPTH * SLOT_BYTES];
     struct fifo_sizes sizes;
     struct fifo_cursor cursors[2];
     struct fifo sender;
     struct fifo receiver;
-    struct stall lack;
+    struct stall stall;
 };
 
 static void open_ends(struct two_ends *link, enum protocol protocol)
 {
     *link = (struct two_ends){
         .sizes = fifo_sizes_with_ll128(fifo_sizes_of(1, SLOT_BYTES, SLOT_BYTES), SLOT_BYTES)};
-    cr_assert_leq(link->sizes.ctrl_bytes, PORT_BYTES);
-    const struct fifo_view first = {(struct fifo_ctrl *)link->ports[0], link->simple_buffers[0]};
-    const struct fifo_view second = {(struct fifo_ctrl *)link->ports[1], link->simple_buffers[1]};
+    cr_assert_leq(link->sizes.ctrl_bytes, CTRL_BYTES);
+    const struct fifo_view first = {(struct fifo_ctrl *)link->ctrls[0], link->simple_buffers[0]};
+    const struct fifo_view second = {(struct fifo_ctrl *)link->ctrls[1], link->simple_buffers[1]};
     link->sender = (struct fifo){&link->sizes, first, second, &link->cursors[0], 1, protocol};
     link->receiver = (struct fifo){&link->sizes, second, first, &link->cursors[1], 0, protocol};
 }
@@ -43,10 +43,10 @@ static void skip_to(struct two_ends *link, uint64_t sequence)
 static bool try_send(struct two_ends *link, int byte, uint32_t length)
 {
     char unpacked[SLOT_BYTES] = {0};
-    char *slot = fifo_free_slot(&link->sender, unpacked, &link->lack);
+    char *slot = fifo_poll_send_slot(&link->sender, unpacked, &link->stall);
     if (slot) {
         memset(slot, byte, length);
-        fifo_publish(&link->sender, slot, length, HISTORY);
+        fifo_publish(&link->sender, slot, length, CALL_HASH);
     }
     return slot != NULL;
 }
@@ -55,10 +55,11 @@ static bool try_receive(struct two_ends *link, int byte, uint32_t length)
 {
     char unpacked[SLOT_BYTES];
     char expected[SLOT_BYTES];
-    const char *slot = fifo_filled_slot(&link->receiver, length, HISTORY, unpacked, &link->lack);
+    const char *slot =
+        fifo_poll_receive_slot(&link->receiver, length, CALL_HASH, unpacked, &link->stall);
     if (slot) {
         cr_assert_eq(memcmp(slot, memset(expected, byte, length), length), 0);
-        fifo_hand_back(&link->receiver);
+        fifo_return_credit(&link->receiver);
     }
     return slot != NULL;
 }
@@ -73,13 +74,13 @@ Test(fifo_link, holds_exactly_its_depth_in_order_while_the_flags_wrap)
             for (int i = 0; i < FIFO_DEPTH; i++)
                 cr_assert(try_send(&link, 16 * turn + i, SLOT_BYTES - 5 * i));
             cr_assert_not(try_send(&link, 0, 1));
-            cr_assert(link.lack.awaited == AWAIT_CREDIT && link.lack.peer == 1);
+            cr_assert(link.stall.awaited == AWAIT_CREDIT && link.stall.peer == 1);
             for (int i = 0; i < FIFO_DEPTH; i++)
                 cr_assert(try_receive(&link, 16 * turn + i, SLOT_BYTES - 5 * i));
             cr_assert_not(try_receive(&link, 0, SLOT_BYTES));
-            cr_assert(link.lack.awaited == AWAIT_DATA && link.lack.peer == 0);
+            cr_assert(link.stall.awaited == AWAIT_DATA && link.stall.peer == 0);
         }
-        cr_assert_not(link.lack.mismatch);
+        cr_assert_not(link.stall.mismatch);
     }
 }
 
@@ -111,7 +112,7 @@ Test(fifo_link, an_ll128_slot_is_taken_only_when_each_of_its_lines_has_come)
                      start / LL128_LINE_DATA * LL128_LINE + LL128_LINE_DATA;
         *flag ^= 1;
         cr_assert_not(try_receive(&link, 0xaa, SLOT_BYTES));
-        cr_assert(link.lack.awaited == AWAIT_DATA && link.lack.expected == 1);
+        cr_assert(link.stall.awaited == AWAIT_DATA && link.stall.expected == 1);
         *flag ^= 1;
         cr_assert(try_receive(&link, 0xaa, SLOT_BYTES));
     }
@@ -131,17 +132,17 @@ Test(fifo_link, ll128_slots_lie_on_whole_lines_at_the_end_of_a_port_that_asked_f
     }
 }
 
-Test(fifo_link, a_header_of_another_length_or_history_is_a_mismatch)
+Test(fifo_link, a_header_of_another_length_or_call_hash_is_a_mismatch)
 {
     for (int turn = 0; turn < 2 * PROTOCOL_COUNT; turn++) {
         struct two_ends link;
         char unpacked[SLOT_BYTES];
         open_ends(&link, turn / 2);
         cr_assert(try_send(&link, 1, 8));
-        cr_assert_null(fifo_filled_slot(&link.receiver, 8 - turn % 2,
-                                        turn % 2 ? HISTORY : hash_word(HISTORY, 0), unpacked,
-                                        &link.lack));
-        cr_assert(link.lack.mismatch);
+        cr_assert_null(fifo_poll_receive_slot(&link.receiver, 8 - turn % 2,
+                                              turn % 2 ? CALL_HASH : hash_word(CALL_HASH, 0),
+                                              unpacked, &link.stall));
+        cr_assert(link.stall.mismatch);
     }
 }
 
@@ -151,14 +152,14 @@ Test(fifo_link, greetings_arrive_once_and_are_answered_by_farewells)
     open_ends(&link, PROTOCOL_SIMPLE);
     link.sender.cursor->entries_sent = link.receiver.cursor->entries_received = CYCLE - 4;
     for (uint64_t turn = 0; turn < 8; turn++) {
-        const uint64_t said[ENTRY_FIELDS] = {UINT64_MAX - turn, turn << 40, turn, HISTORY};
-        uint64_t heard[ENTRY_FIELDS];
-        cr_assert_not(fifo_has_greeting(&link.receiver, HISTORY, heard, &link.lack));
-        fifo_greet(&link.sender, said);
-        cr_assert(fifo_has_greeting(&link.receiver, HISTORY, heard, &link.lack));
-        cr_assert_arr_eq(heard, said, sizeof said);
-        cr_assert_not(fifo_has_farewell(&link.sender, &link.lack));
-        fifo_bid_farewell(&link.receiver);
-        cr_assert(fifo_has_farewell(&link.sender, &link.lack));
+        const uint64_t fields[ENTRY_FIELDS] = {UINT64_MAX - turn, turn << 40, turn, CALL_HASH};
+        uint64_t received[ENTRY_FIELDS];
+        cr_assert_not(fifo_poll_entry(&link.receiver, CALL_HASH, received, &link.stall));
+        fifo_send_entry(&link.sender, fields);
+        cr_assert(fifo_poll_entry(&link.receiver, CALL_HASH, received, &link.stall));
+        cr_assert_arr_eq(received, fields, sizeof fields);
+        cr_assert_not(fifo_poll_exit(&link.sender, &link.stall));
+        fifo_send_exit(&link.receiver);
+        cr_assert(fifo_poll_exit(&link.sender, &link.stall));
     }
 }

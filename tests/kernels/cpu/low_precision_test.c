@@ -12,7 +12,7 @@ TestSuite(narrow, .timeout = 60);
  */
 static const struct definition {
     const char *name;
-    const struct narrow_format *format; /* NULL for bfloat16 */
+    const struct low_precision_format *format; /* NULL for bfloat16 */
     int fraction_bits;
     int bias;
     uint32_t sign;
@@ -38,15 +38,15 @@ static double value_of(const struct definition *type, uint32_t code)
 
 static float widen(const struct definition *type, uint32_t code)
 {
-    return type->format ? narrow_widen(*type->format, code) : bfloat16_widen(code);
+    return type->format ? low_precision_widen(*type->format, code) : bfloat16_widen(code);
 }
 
 static uint32_t round_to(const struct definition *type, float value)
 {
-    return type->format ? narrow_round(*type->format, value) : bfloat16_round(value);
+    return type->format ? low_precision_round(*type->format, value) : bfloat16_round(value);
 }
 
-static bool widens_rightly(const struct definition *type, uint32_t code)
+static bool widens_correctly(const struct definition *type, uint32_t code)
 {
     const uint32_t magnitude = code & (type->sign - 1);
     double expected = value_of(type, magnitude);
@@ -64,7 +64,7 @@ Test(narrow, every_code_widens_to_its_value)
     for (const struct definition *type = definitions; type < definitions + COUNT_OF(definitions);
          type++)
         for (uint32_t code = 0; code < 2 * type->sign; code++)
-            if (!widens_rightly(type, code))
+            if (!widens_correctly(type, code))
                 cr_assert_fail("%s %#x became %a", type->name, code, widen(type, code));
 }
 

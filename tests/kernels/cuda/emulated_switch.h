@@ -29,7 +29,7 @@ __attribute__((weak)) bool emulated_switch_get(struct emulated_switch *state);
 
 /* Takes all_gather, sums of float and double, and min and max of 32-bit integers. */
 __attribute__((weak)) bool emulated_switch_launch(const struct endpoint *self,
-                                                  const struct work *job, void *stream);
+                                                  const struct work *coll, void *stream);
 
 #ifdef __cplusplus
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "engine/graph/connectivity.h"
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 #include "tests/topology/servers.h"
 #include "tools/plan/forecast.h"
 
@@ -176,11 +176,11 @@ Test(forecast, all_plans_are_proved_on_reordered_rings)
         for (int i = 0; i < ALGORITHM_COUNT; i++) {
             if (!algorithms[i]->applies(layout))
                 continue;
-            struct draft draft = draft_across(
+            struct plan_fixture draft = plan_fixture_across(
                 algorithms[i], layout, collective_has_root(algorithms[i]->operation) ? 5 : 0);
             cr_expect_eq(checker_prove(&draft.collective, &error), MUSTER_OK, "%d: %s", i,
                          error.text);
-            draft_free(&draft);
+            plan_fixture_free(&draft);
         }
     }
     clean_up();

@@ -2,251 +2,254 @@
 #ifndef MUSTER_KERNELS_CUDA_P2P_CHANNEL_CUH
 #define MUSTER_KERNELS_CUDA_P2P_CHANNEL_CUH
 
-#include "kernels/cuda/protocols/move_ll.cuh"
+#include "kernels/cuda/protocols/prims_ll.cuh"
 
-enum phase {
-    PHASE_QUEUED,  /* behind an earlier p2p op on the same link */
-    PHASE_OFFER,   /* a sender, until it learns where the receiver's buffer is */
-    PHASE_STAGED,  /* slices go through the link's slots */
-    PHASE_DIRECT,  /* slices go straight to `target` */
-    PHASE_WRITTEN, /* a receiver, until the sender has finished with its buffer */
+enum p2p_phase {
+    PHASE_QUEUED,        /* behind an earlier p2p op on the same link */
+    PHASE_AWAIT_ADDRESS, /* a sender, until it learns where the receiver's buffer is */
+    PHASE_STAGED,        /* slices go through the link's slots */
+    PHASE_ZERO_COPY,     /* slices go straight to `target` */
+    PHASE_AWAIT_SENDER,  /* a receiver, until the sender has finished with its buffer */
     PHASE_DONE
 };
 
 /* One p2p op's progress in this channel. */
-struct flow {
-    box local_fifo;
-    box remote_fifo;
+struct p2p_channel {
+    fifo_view local_fifo;
+    fifo_view remote_fifo;
     fifo_sizes sizes;
-    cursor *counters;
+    fifo_cursor *counters;
     char *target;
-    uint64_t history;
+    uint64_t call_hash;
     uint64_t offset;
     uint32_t slice_bytes;
     uint64_t sequence; /* of slots; of offers in the phases that use no slots */
     uint64_t expected; /* this and `seen` describe the last look that found nothing */
     uint64_t seen;
     enum awaited awaited;
-    enum phase phase;
+    enum p2p_phase phase;
 };
 
-enum look { LOOK_NOTHING, LOOK_READY, LOOK_MISMATCH };
+enum poll_result { POLL_NOT_READY, POLL_READY, POLL_MISMATCH };
 
-DEVICE look found_nothing(flow &mine, awaited what, uint64_t expected, uint64_t seen)
+DEVICE poll_result poll_not_ready(p2p_channel &state, awaited what, uint64_t expected,
+                                  uint64_t seen)
 {
-    mine.awaited = what;
-    mine.expected = expected;
-    mine.seen = seen;
-    return LOOK_NOTHING;
+    state.awaited = what;
+    state.expected = expected;
+    state.seen = seen;
+    return POLL_NOT_READY;
 }
 
-DEVICE look found_mismatch(flow &mine, awaited what, uint64_t expected, uint64_t seen)
+DEVICE poll_result poll_mismatch(p2p_channel &state, awaited what, uint64_t expected, uint64_t seen)
 {
-    found_nothing(mine, what, expected, seen);
-    return LOOK_MISMATCH;
+    poll_not_ready(state, what, expected, seen);
+    return POLL_MISMATCH;
 }
 
-DEVICE uint32_t next_length(const p2p_op &item, const flow &mine)
+DEVICE uint32_t next_length(const p2p_op &op, const p2p_channel &state)
 {
-    return (uint32_t)size_min(mine.slice_bytes, item.bytes - mine.offset);
+    return (uint32_t)size_min(state.slice_bytes, op.bytes - state.offset);
 }
 
-DEVICE uint64_t *slot_counter(const p2p_op &item, const flow &mine)
+DEVICE uint64_t *slot_counter(const p2p_op &op, const p2p_channel &state)
 {
-    return item.kind == P2P_OP_SEND ? &mine.counters->sent[item.protocol]
-                                    : &mine.counters->received[item.protocol];
+    return op.kind == P2P_OP_SEND ? &state.counters->sent[op.protocol]
+                                  : &state.counters->received[op.protocol];
 }
 
-DEVICE void use_slots(const p2p_op &item, flow &mine)
+DEVICE void use_slots(const p2p_op &op, p2p_channel &state)
 {
-    mine.sequence = load_relaxed(slot_counter(item, mine));
-    mine.phase = PHASE_STAGED;
+    state.sequence = load_relaxed(slot_counter(op, state));
+    state.phase = PHASE_STAGED;
 }
 
 /* An offer needs no fence: the kernels that used the buffer before this one have completed. */
-DEVICE void make_offer(const p2p_op &item, flow &mine)
+DEVICE void send_address(const p2p_op &op, p2p_channel &state)
 {
-    ll_line *lines = mine.remote_fifo.ctrl->greetings[mine.sequence % 2];
-    store_line(&lines[ENTRY_OUTPUT], (uint64_t)item.target, slot_flag(mine.sequence));
-    store_line(&lines[ENTRY_CALL_HASH], mine.history, slot_flag(mine.sequence));
-    mine.counters->entries_sent = ++mine.sequence;
-    mine.phase = PHASE_WRITTEN;
-    if (!item.target)
-        use_slots(item, mine);
+    ll_line *lines = state.remote_fifo.ctrl->entry_messages[state.sequence % 2];
+    store_line(&lines[ENTRY_OUTPUT], (uint64_t)op.target, slot_flag(state.sequence));
+    store_line(&lines[ENTRY_CALL_HASH], state.call_hash, slot_flag(state.sequence));
+    state.counters->entries_sent = ++state.sequence;
+    state.phase = PHASE_AWAIT_SENDER;
+    if (!op.target)
+        use_slots(op, state);
 }
 
-DEVICE look take_offer(const p2p_op &item, flow &mine)
+DEVICE poll_result poll_address(const p2p_op &op, p2p_channel &state)
 {
-    const ll_line *lines = mine.local_fifo.ctrl->greetings[mine.sequence % 2];
+    const ll_line *lines = state.local_fifo.ctrl->entry_messages[state.sequence % 2];
     const ll_line target = load_line(&lines[ENTRY_OUTPUT]);
-    const ll_line history = load_line(&lines[ENTRY_CALL_HASH]);
-    const uint32_t flag = slot_flag(mine.sequence);
-    if (!line_has(target, flag) || !line_has(history, flag))
-        return found_nothing(mine, AWAIT_ENTRY_BARRIER, flag, flag_of(target.words[0]));
-    if (line_data(history) != mine.history)
-        return found_mismatch(mine, AWAIT_ENTRY_BARRIER, mine.history, line_data(history));
-    mine.counters->entries_received = ++mine.sequence;
-    mine.target = (char *)line_data(target);
-    mine.phase = PHASE_DIRECT;
-    if (mine.target) {
-        mine.offset *= item.zero_copy_slices;
-        mine.slice_bytes *= item.zero_copy_slices;
+    const ll_line call_hash = load_line(&lines[ENTRY_CALL_HASH]);
+    const uint32_t flag = slot_flag(state.sequence);
+    if (!line_has(target, flag) || !line_has(call_hash, flag))
+        return poll_not_ready(state, AWAIT_ENTRY_BARRIER, flag, flag_of(target.words[0]));
+    if (line_data(call_hash) != state.call_hash)
+        return poll_mismatch(state, AWAIT_ENTRY_BARRIER, state.call_hash, line_data(call_hash));
+    state.counters->entries_received = ++state.sequence;
+    state.target = (char *)line_data(target);
+    state.phase = PHASE_ZERO_COPY;
+    if (state.target) {
+        state.offset *= op.zero_copy_slices;
+        state.slice_bytes *= op.zero_copy_slices;
     } else {
-        use_slots(item, mine);
+        use_slots(op, state);
     }
-    return LOOK_READY;
+    return POLL_READY;
 }
 
 /* Where a flow's counters stand. */
-struct flow_start {
+struct p2p_start {
     uint64_t sequence;
-    uint64_t history;
+    uint64_t call_hash;
 };
 
 /* Both are null for a flow that uses no link. They never change, so find them early. */
-struct flow_counters {
+struct p2p_counters {
     const uint64_t *sequence;
-    const uint64_t *history;
+    const uint64_t *call_hash;
 };
 
-DEVICE flow_counters counters_of(const p2p_op &item, const flow &mine)
+DEVICE p2p_counters counters_of(const p2p_op &op, const p2p_channel &state)
 {
-    if (mine.offset >= item.bytes || item.kind == P2P_OP_LOCAL)
+    if (state.offset >= op.bytes || op.kind == P2P_OP_LOCAL)
         return {};
-    return {!item.zero_copy_slices     ? slot_counter(item, mine)
-            : item.kind == P2P_OP_SEND ? &mine.counters->entries_received
-                                       : &mine.counters->entries_sent,
-            &mine.counters->call_hashes[item.kind]};
+    return {!op.zero_copy_slices     ? slot_counter(op, state)
+            : op.kind == P2P_OP_SEND ? &state.counters->entries_received
+                                     : &state.counters->entries_sent,
+            &state.counters->call_hashes[op.kind]};
 }
 
-DEVICE flow_start load_start(const flow_counters &counters)
+DEVICE p2p_start load_start(const p2p_counters &counters)
 {
     return counters.sequence
-               ? flow_start{load_relaxed(counters.sequence), load_relaxed(counters.history)}
-               : flow_start{};
+               ? p2p_start{load_relaxed(counters.sequence), load_relaxed(counters.call_hash)}
+               : p2p_start{};
 }
 
-DEVICE void start_flow(const p2p_op &item, flow &mine, flow_start start, uint64_t signature)
+DEVICE void p2p_channel_start(const p2p_op &op, p2p_channel &state, p2p_start start,
+                              uint64_t signature)
 {
-    if (mine.offset >= item.bytes) {
-        mine.phase = PHASE_DONE;
-    } else if (item.kind == P2P_OP_LOCAL) {
-        mine.target = item.target;
-        mine.phase = PHASE_DIRECT;
+    if (state.offset >= op.bytes) {
+        state.phase = PHASE_DONE;
+    } else if (op.kind == P2P_OP_LOCAL) {
+        state.target = op.target;
+        state.phase = PHASE_ZERO_COPY;
     } else {
-        mine.sequence = start.sequence;
-        mine.counters->call_hashes[item.kind] = mine.history =
-            call_hash_next(start.history, signature);
-        mine.phase = item.zero_copy_slices ? PHASE_OFFER : PHASE_STAGED;
-        if (item.zero_copy_slices && item.kind == P2P_OP_RECEIVE)
-            make_offer(item, mine);
+        state.sequence = start.sequence;
+        state.counters->call_hashes[op.kind] = state.call_hash =
+            call_hash_next(start.call_hash, signature);
+        state.phase = op.zero_copy_slices ? PHASE_AWAIT_ADDRESS : PHASE_STAGED;
+        if (op.zero_copy_slices && op.kind == P2P_OP_RECEIVE)
+            send_address(op, state);
     }
 }
 
-DEVICE look look_at_slot(const p2p_op &item, flow &mine, extent &slot)
+DEVICE poll_result poll_slot(const p2p_op &op, p2p_channel &state, extent &slot)
 {
-    const protocol kind = (protocol)item.protocol;
-    const bool sends = item.kind == P2P_OP_SEND;
+    const protocol kind = (protocol)op.protocol;
+    const bool sends = op.kind == P2P_OP_SEND;
     if (sends) {
-        const uint64_t credit = load_acquire(mine.local_fifo.ctrl->credits[kind]);
-        if (!slot_is_free(mine.sequence, credit))
-            return found_nothing(mine, AWAIT_CREDIT, mine.sequence + 1 - FIFO_DEPTH, credit);
+        const uint64_t credit = load_acquire(state.local_fifo.ctrl->credits[kind]);
+        if (!slot_is_free(state.sequence, credit))
+            return poll_not_ready(state, AWAIT_CREDIT, state.sequence + 1 - FIFO_DEPTH, credit);
     } else {
-        const uint64_t expected = slot_header(mine.sequence, slot.length, mine.history);
+        const uint64_t expected = slot_header(state.sequence, slot.length, state.call_hash);
         const uint64_t seen =
-            load_acquire(fifo_ctrl_header(mine.local_fifo.ctrl, kind, mine.sequence));
-        if (!header_announces(seen, mine.sequence))
-            return found_nothing(mine, AWAIT_DATA, header_flag(expected), header_flag(seen));
+            load_acquire(fifo_ctrl_header(state.local_fifo.ctrl, kind, state.sequence));
+        if (!header_announces(seen, state.sequence))
+            return poll_not_ready(state, AWAIT_DATA, header_flag(expected), header_flag(seen));
         if (seen != expected)
-            return found_mismatch(mine, AWAIT_DATA, expected, seen);
+            return poll_mismatch(state, AWAIT_DATA, expected, seen);
     }
     slot.address =
-        fifo_slot(sends ? mine.remote_fifo : mine.local_fifo, &mine.sizes, kind, mine.sequence);
+        fifo_slot(sends ? state.remote_fifo : state.local_fifo, &state.sizes, kind, state.sequence);
     slot.is_link = true;
-    slot.flag = slot_flag(mine.sequence);
-    if (sends && kind == PROTOCOL_LL && slot_needs_scrub(mine.sequence))
-        scrub_slot(slot.address, slot.length, mine.sizes.slot_bytes[kind], slot.flag);
-    return LOOK_READY;
+    slot.flag = slot_flag(state.sequence);
+    if (sends && kind == PROTOCOL_LL && slot_needs_scrub(state.sequence))
+        scrub_slot(slot.address, slot.length, state.sizes.slot_bytes[kind], slot.flag);
+    return POLL_READY;
 }
 
 /* Takes a p2p op as far as it goes without waiting. If its next slice can move, it gives that. */
-DEVICE look look_at_flow(const p2p_op &item, flow &mine, extent &from, extent &to)
+DEVICE poll_result p2p_channel_poll(const p2p_op &op, p2p_channel &state, extent &from, extent &to)
 {
-    if (mine.phase == PHASE_OFFER) {
-        const look offer = take_offer(item, mine);
-        if (offer != LOOK_READY)
-            return offer;
+    if (state.phase == PHASE_AWAIT_ADDRESS) {
+        const poll_result address = poll_address(op, state);
+        if (address != POLL_READY)
+            return address;
     }
-    if (mine.phase == PHASE_WRITTEN) {
-        const uint64_t seen = load_acquire(mine.local_fifo.ctrl->farewell);
-        if (seen < mine.sequence)
-            return found_nothing(mine, AWAIT_EXIT_BARRIER, mine.sequence, seen);
-        mine.phase = PHASE_DONE;
+    if (state.phase == PHASE_AWAIT_SENDER) {
+        const uint64_t seen = load_acquire(state.local_fifo.ctrl->exits);
+        if (seen < state.sequence)
+            return poll_not_ready(state, AWAIT_EXIT_BARRIER, state.sequence, seen);
+        state.phase = PHASE_DONE;
     }
-    if (mine.phase == PHASE_QUEUED || mine.phase == PHASE_DONE)
-        return LOOK_NOTHING;
+    if (state.phase == PHASE_QUEUED || state.phase == PHASE_DONE)
+        return POLL_NOT_READY;
 
     extent own = {};
-    own.length = next_length(item, mine);
+    own.length = next_length(op, state);
     extent other = own;
-    own.address = item.buffer + mine.offset;
-    if (mine.phase == PHASE_DIRECT) {
-        other.address = mine.target + mine.offset;
+    own.address = op.buffer + state.offset;
+    if (state.phase == PHASE_ZERO_COPY) {
+        other.address = state.target + state.offset;
     } else {
-        const look slot = look_at_slot(item, mine, other);
-        if (slot != LOOK_READY)
+        const poll_result slot = poll_slot(op, state, other);
+        if (slot != POLL_READY)
             return slot;
     }
-    const bool receives = item.kind == P2P_OP_RECEIVE;
+    const bool receives = op.kind == P2P_OP_RECEIVE;
     from = receives ? other : own;
     to = receives ? own : other;
-    return LOOK_READY;
+    return POLL_READY;
 }
 
 /* Tells the peer about a slot. Under LL the lines vouch for themselves, so it needs no fence. */
-DEVICE void publish_slot(const p2p_op &item, flow &mine)
+DEVICE void publish_slot(const p2p_op &op, p2p_channel &state)
 {
-    const bool sends = item.kind == P2P_OP_SEND;
+    const bool sends = op.kind == P2P_OP_SEND;
     uint64_t *word =
-        sends ? fifo_ctrl_header(mine.remote_fifo.ctrl, (protocol)item.protocol, mine.sequence)
-              : mine.remote_fifo.ctrl->credits[item.protocol];
-    const uint64_t value = sends ? slot_header(mine.sequence, next_length(item, mine), mine.history)
-                                 : mine.sequence + 1;
-    if (item.protocol == PROTOCOL_LL)
+        sends ? fifo_ctrl_header(state.remote_fifo.ctrl, (protocol)op.protocol, state.sequence)
+              : state.remote_fifo.ctrl->credits[op.protocol];
+    const uint64_t value =
+        sends ? slot_header(state.sequence, next_length(op, state), state.call_hash)
+              : state.sequence + 1;
+    if (op.protocol == PROTOCOL_LL)
         store_relaxed(word, value);
     else
-        store_release(word, value); /* pairs with look_at_slot */
-    *slot_counter(item, mine) = ++mine.sequence;
+        store_release(word, value); /* pairs with poll_slot */
+    *slot_counter(op, state) = ++state.sequence;
 }
 
-DEVICE void finish_slice(const p2p_op &item, flow &mine)
+DEVICE void finish_slice(const p2p_op &op, p2p_channel &state)
 {
-    if (mine.phase == PHASE_STAGED)
-        publish_slot(item, mine);
-    mine.offset += (uint64_t)item.channels * mine.slice_bytes;
-    if (mine.offset < item.bytes)
+    if (state.phase == PHASE_STAGED)
+        publish_slot(op, state);
+    state.offset += (uint64_t)op.channels * state.slice_bytes;
+    if (state.offset < op.bytes)
         return;
-    if (mine.phase == PHASE_DIRECT && item.kind == P2P_OP_SEND)
-        store_release(mine.remote_fifo.ctrl->farewell,
-                      mine.sequence); /* pairs with PHASE_WRITTEN */
-    mine.phase = PHASE_DONE;
+    if (state.phase == PHASE_ZERO_COPY && op.kind == P2P_OP_SEND)
+        store_release(state.remote_fifo.ctrl->exits,
+                      state.sequence); /* pairs with PHASE_AWAIT_SENDER */
+    state.phase = PHASE_DONE;
 }
 
 /* Reads only what never changes, so it runs while the previous kernel finishes. */
-DEVICE void open_flow(const endpoint &self, const p2p_op &item, flow &mine)
+DEVICE void p2p_channel_open(const endpoint &self, const p2p_op &op, p2p_channel &state)
 {
-    const struct fifo_link ends = *endpoint_link(&self, item.peer, p2p_op_traffic_class(&item));
-    const uint32_t channel = blockIdx.x - item.first_block; /* wraps for the blocks before */
-    mine.offset = item.bytes;
-    if (channel < item.channels) {
-        mine.local_fifo = fifo_view_at(ends.local_fifo, &ends.sizes, channel);
-        mine.remote_fifo = fifo_view_at(ends.remote_fifo, &ends.sizes, channel);
-        mine.sizes = ends.sizes;
-        mine.counters = endpoint_cursor(&self, item.peer, p2p_op_traffic_class(&item), channel);
-        mine.offset = (uint64_t)channel * item.slice_bytes;
+    const struct fifo_link ends = *endpoint_link(&self, op.peer, p2p_op_traffic_class(&op));
+    const uint32_t channel = blockIdx.x - op.first_block; /* wraps for the blocks before */
+    state.offset = op.bytes;
+    if (channel < op.channels) {
+        state.local_fifo = fifo_view_at(ends.local_fifo, &ends.sizes, channel);
+        state.remote_fifo = fifo_view_at(ends.remote_fifo, &ends.sizes, channel);
+        state.sizes = ends.sizes;
+        state.counters = endpoint_cursor(&self, op.peer, p2p_op_traffic_class(&op), channel);
+        state.offset = (uint64_t)channel * op.slice_bytes;
     }
-    mine.slice_bytes = item.slice_bytes;
-    mine.phase = PHASE_QUEUED;
+    state.slice_bytes = op.slice_bytes;
+    state.phase = PHASE_QUEUED;
 }
 
 #endif

@@ -5,81 +5,86 @@
 #ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_RUN_LL_CUH
 #define MUSTER_KERNELS_CUDA_PROTOCOLS_RUN_LL_CUH
 
-#include "kernels/cuda/protocols/move_ll128.cuh"
+#include "kernels/cuda/protocols/prims_ll128.cuh"
 
 /*
  * For the last warp, which has the least data, while the others move theirs. The step's lines may
  * leave before its sources are checked, but its headers do not, and a peer needs both.
  */
 template <protocol PROTOCOL, typename Who>
-DEVICE bool pass_headers(const channel &on, const ready_step &ready, const step &now, Who who)
+DEVICE bool check_and_send_headers(const channel &ctx, const ready_step &ready,
+                                   const step &this_step, Who who)
 {
     static_assert(HEADER_FLAG_BITS <= MUSTER_FLAG_BITS, "a slot's flag gives that of its header");
     const auto header_of = [&](uint32_t index) {
         const extent slot = ready.extents[index];
-        return slot_header(slot.flag - 1, slot.length, on.state.history);
+        return slot_header(slot.flag - 1, slot.length, ctx.state.call_hash);
     };
-    bool agreed = true;
+    bool headers_match = true;
 #pragma unroll 1
-    for (uint32_t index = threadIdx.x % WARP; index < now.sources && agreed; index += WARP)
-        agreed = !ready.extents[index].is_link ||
-                 await_header<PROTOCOL>(on.self, who(index), ready.notices[index].word,
-                                        header_of(index));
-    agreed = __all_sync(~0U, agreed);
+    for (uint32_t index = threadIdx.x % WARP; index < this_step.sources && headers_match;
+         index += WARP)
+        headers_match = !ready.extents[index].is_link ||
+                        await_header<PROTOCOL>(ctx.self, who(index), ready.signals[index].word,
+                                               header_of(index));
+    headers_match = __all_sync(~0U, headers_match);
 #pragma unroll 1
-    for (uint32_t index = now.sources + threadIdx.x % WARP;
-         index < now.sources + now.destinations && agreed; index += WARP)
+    for (uint32_t index = this_step.sources + threadIdx.x % WARP;
+         index < this_step.sources + this_step.destinations && headers_match; index += WARP)
         if (ready.extents[index].is_link)
-            store_relaxed(ready.notices[index].word, header_of(index));
+            store_relaxed(ready.signals[index].word, header_of(index));
     __syncwarp();
-    return agreed;
+    return headers_match;
 }
 
 template <protocol PROTOCOL, typename Reduction>
-DEVICE bool run_ll_step(const channel &on, const sliced_plan &path, uint32_t step_index,
+DEVICE bool run_ll_step(const channel &ctx, const sliced_plan &sliced, uint32_t step_index,
                         uint64_t offset)
 {
     __shared__ ready_step ready;
-    const step now = plan_steps(&on.state.current)[step_index];
-    if (!__syncthreads_and(threadIdx.x >= now.sources + now.destinations ||
+    const step this_step = plan_steps(&ctx.state.current)[step_index];
+    if (!__syncthreads_and(threadIdx.x >= this_step.sources + this_step.destinations ||
                            resolve_operand<PROTOCOL, Reduction::SCALES>(
-                               on, path, step_index, now, threadIdx.x, offset, ready)))
+                               ctx, sliced, step_index, this_step, threadIdx.x, offset, ready)))
         return false;
 
-    const operands move = operands_of(ready, now);
-    const bool pairwise = now.kind == STEP_COPY;
-    const uint32_t length = pairwise ? path.slice_bytes : move.sources[0].length;
+    const step_operands operands = operands_of(ready, this_step);
+    const bool pairwise = this_step.kind == STEP_COPY;
+    const uint32_t length = pairwise ? sliced.slice_bytes : operands.sources[0].length;
     const auto who = [&](uint32_t source) {
-        return waiting_for(on, step_index,
-                           plan_operands(&on.state.current)[now.first_operand + source].peer);
+        return wait_id_for(
+            ctx, step_index,
+            plan_operands(&ctx.state.current)[this_step.first_operand + source].peer);
     };
-    const bool agreed =
-        threadIdx.x < BLOCK_THREADS - WARP || pass_headers<PROTOCOL>(on, ready, now, who);
-    shortfall lack = {};
-    if (agreed) {
+    const bool headers_match = threadIdx.x < BLOCK_THREADS - WARP ||
+                               check_and_send_headers<PROTOCOL>(ctx, ready, this_step, who);
+    ll_failure failure = {};
+    if (headers_match) {
         if constexpr (PROTOCOL == PROTOCOL_LL128)
-            lack = move_ll128<Reduction>(on, ready, now, length, who);
+            failure = move_ll128<Reduction>(ctx, ready, this_step, length, who);
         else
-            lack = move_ll<Reduction>(on.self, move, length, pairwise, variant_of(on, now), who);
+            failure = move_ll<Reduction>(ctx.self, operands, length, pairwise,
+                                         reduce_args_of(ctx, this_step), who);
     }
-    if (lack.happened)
-        fail_wait(on.self, who(lack.source), AWAIT_DATA, move.sources[lack.source].flag, lack.seen);
-    if (!__syncthreads_and(agreed && !lack.happened))
+    if (failure.failed)
+        fail_wait(ctx.self, who(failure.source), AWAIT_DATA, operands.sources[failure.source].flag,
+                  failure.seen);
+    if (!__syncthreads_and(headers_match && !failure.failed))
         return false;
-    if (now.receives_from_all)
-        admit_next_kernel();
+    if (this_step.receives_from_all)
+        allow_next_kernel();
     return true;
 }
 
 template <protocol PROTOCOL, typename Reduction>
-DEVICE bool run_ll(const channel &on, const sliced_plan &path)
+DEVICE bool run_ll(const channel &ctx, const sliced_plan &sliced)
 {
 #pragma unroll 1
-    for (uint64_t offset = (uint64_t)blockIdx.x * path.slice_bytes; offset < path.chunk_bytes;
-         offset += (uint64_t)on.job.channels * path.slice_bytes)
+    for (uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes; offset < sliced.chunk_bytes;
+         offset += (uint64_t)ctx.coll.channels * sliced.slice_bytes)
 #pragma unroll 1
-        for (uint32_t step_index = 0; step_index < path.plan.step_count; step_index++)
-            if (!run_ll_step<PROTOCOL, Reduction>(on, path, step_index, offset))
+        for (uint32_t step_index = 0; step_index < sliced.plan.step_count; step_index++)
+            if (!run_ll_step<PROTOCOL, Reduction>(ctx, sliced, step_index, offset))
                 return false;
     return true;
 }

@@ -15,52 +15,52 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/multicast.cuh"
-#include "kernels/cuda/swap.cuh"
+#include "kernels/cuda/alltoall_in_place.cuh"
+#include "kernels/cuda/nvls.cuh"
 
 /* Each crew may be at a step of its own. */
-enum { CREWS = 3 };
-typedef ready_step pipeline[CREWS];
+enum { PIPELINE_STAGES = 3 };
+typedef ready_step pipeline[PIPELINE_STAGES];
 
-enum handover { TO_MOVERS = 1, TO_HERALD = 2 }; /* barrier 0 is the whole block's */
+enum role_barrier { WAIT_TO_WORKERS = 1, WORKERS_TO_POST = 2 }; /* barrier 0 is the whole block's */
 
 /* Both sides call this. It is true if a step follows, which only the giving side can deny. */
-template <handover BARRIER>
-DEVICE bool hand_over(bool step_follows)
+template <role_barrier BARRIER>
+DEVICE bool sync_roles(bool step_follows)
 {
     uint32_t all;
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, %2, %3, p;"
                  "selp.u32 %0, 1, 0, p; }"
                  : "=r"(all)
-                 : "r"((uint32_t)step_follows), "n"((int)BARRIER), "n"(MOVERS + WARP)
+                 : "r"((uint32_t)step_follows), "n"((int)BARRIER), "n"(WORKER_THREADS + WARP)
                  : "memory");
     return all;
 }
 
-DEVICE uint32_t next_turn(uint32_t turn)
+DEVICE uint32_t next_stage(uint32_t stage)
 {
-    return turn == CREWS - 1 ? 0 : turn + 1;
+    return stage == PIPELINE_STAGES - 1 ? 0 : stage + 1;
 }
 
 template <typename Reduction>
-DEVICE bool scout_step(const channel &on, const sliced_plan &path, uint32_t step_index,
-                       uint64_t offset, ready_step &into)
+DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t step_index,
+                         uint64_t offset, ready_step &ready_out)
 {
-    const step now = plan_steps(&on.state.current)[step_index];
-    if (multimem<Reduction>::EXISTS && on.state.current.multicast &&
-        put_up_switched(on, path, now, offset, into))
+    const step this_step = plan_steps(&ctx.state.current)[step_index];
+    if (multimem<Reduction>::EXISTS && ctx.state.current.multicast &&
+        prepare_nvls_step(ctx, sliced, this_step, offset, ready_out))
         return true;
     if (threadIdx.x % WARP == 0)
-        into.shape = now;
+        ready_out.descriptor = this_step;
     bool ready = true;
 #pragma unroll 1
-    for (uint32_t index = threadIdx.x % WARP; index < now.sources + now.destinations && ready;
-         index += WARP)
-        ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(on, path, step_index, now,
-                                                                    index, offset, into);
+    for (uint32_t index = threadIdx.x % WARP;
+         index < this_step.sources + this_step.destinations && ready; index += WARP)
+        ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(
+            ctx, sliced, step_index, this_step, index, offset, ready_out);
     ready = __all_sync(~0U, ready);
-    if (ready && now.receives_from_all)
-        admit_next_kernel();
+    if (ready && this_step.receives_from_all)
+        allow_next_kernel();
     return ready;
 }
 
@@ -69,93 +69,95 @@ DEVICE bool scout_step(const channel &on, const sliced_plan &path, uint32_t step
  * next slice from a counter. There is one claim for every slice, which brings the counter back to
  * zero for the next launch.
  */
-DEVICE uint64_t next_slice(const channel &on, const sliced_plan &path, uint64_t offset)
+DEVICE uint64_t next_slice(const channel &ctx, const sliced_plan &sliced, uint64_t offset)
 {
-    const uint64_t stride = (uint64_t)on.job.channels * path.slice_bytes;
-    if (!path.plan.zero_copy || stride >= path.chunk_bytes)
+    const uint64_t stride = (uint64_t)ctx.coll.channels * sliced.slice_bytes;
+    if (!sliced.plan.zero_copy || stride >= sliced.chunk_bytes)
         return offset + stride;
     uint32_t claimed = 0;
     if (threadIdx.x % WARP == 0)
-        claimed = atomicInc(on.slice_counters, (path.chunk_bytes - 1) / path.slice_bytes);
-    return stride + (uint64_t)__shfl_sync(~0U, claimed, 0) * path.slice_bytes;
+        claimed = atomicInc(ctx.slice_counters, (sliced.chunk_bytes - 1) / sliced.slice_bytes);
+    return stride + (uint64_t)__shfl_sync(~0U, claimed, 0) * sliced.slice_bytes;
 }
 
 template <typename Reduction>
-DEVICE bool scout(const channel &on, const sliced_plan &path, pipeline &steps)
+DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, pipeline &steps)
 {
-    uint32_t turn = 0;
+    uint32_t stage = 0;
 #pragma unroll 1
-    for (uint64_t offset = (uint64_t)blockIdx.x * path.slice_bytes;
-         offset < path.chunk_bytes && path.plan.step_count > 0;
-         offset = next_slice(on, path, offset)) {
+    for (uint64_t offset = (uint64_t)blockIdx.x * sliced.slice_bytes;
+         offset < sliced.chunk_bytes && sliced.plan.step_count > 0;
+         offset = next_slice(ctx, sliced, offset)) {
 #pragma unroll 1
-        for (uint32_t index = 0; index < path.plan.step_count; index++, turn = next_turn(turn))
-            if (!hand_over<TO_MOVERS>(scout_step<Reduction>(on, path, index, offset, steps[turn])))
+        for (uint32_t index = 0; index < sliced.plan.step_count; index++, stage = next_stage(stage))
+            if (!sync_roles<WAIT_TO_WORKERS>(
+                    prepare_step<Reduction>(ctx, sliced, index, offset, steps[stage])))
                 return false;
     }
-    hand_over<TO_MOVERS>(false);
+    sync_roles<WAIT_TO_WORKERS>(false);
     return true;
 }
 
 template <typename Reduction>
-DEVICE void move_step(const channel &on, const ready_step &ready)
+DEVICE void move_step(const channel &ctx, const ready_step &ready)
 {
-    const step now = ready.shape;
+    const step this_step = ready.descriptor;
     if constexpr (multimem<Reduction>::EXISTS) {
-        if (now.kind == STEP_SWITCHED) {
-            move_switched<Reduction>(ready.extents[0], ready.extents[1], variant_of(on, now));
+        if (this_step.kind == STEP_NVLS) {
+            move_nvls<Reduction>(ready.extents[0], ready.extents[1],
+                                 reduce_args_of(ctx, this_step));
             return;
         }
     }
     if constexpr (std::is_same_v<Reduction, bytewise>) { /* the kernel of all that only move data */
-        if (work_swaps(&on.job, &on.state.current)) {
-            swap_simple(operands_of(ready, now),
-                        plan_operands(&on.state.current) + now.first_operand);
+        if (work_swaps(&ctx.coll, &ctx.state.current)) {
+            swap_simple(operands_of(ready, this_step),
+                        plan_operands(&ctx.state.current) + this_step.first_operand);
             return;
         }
     }
-    if (now.kind == STEP_COPY)
-        copy_simple<MOVERS, Reduction>(operands_of(ready, now));
+    if (this_step.kind == STEP_COPY)
+        copy_simple<WORKER_THREADS, Reduction>(operands_of(ready, this_step));
     else
-        reduce_simple<Reduction>(operands_of(ready, now), variant_of(on, now));
+        reduce_simple<Reduction>(operands_of(ready, this_step), reduce_args_of(ctx, this_step));
 }
 
 template <typename Reduction>
-DEVICE void mover(const channel &on, const pipeline &steps)
+DEVICE void run_worker_warps(const channel &ctx, const pipeline &steps)
 {
 #pragma unroll 1
-    for (uint32_t turn = 0; hand_over<TO_MOVERS>(true); turn = next_turn(turn)) {
-        move_step<Reduction>(on, steps[turn]);
-        hand_over<TO_HERALD>(true);
+    for (uint32_t stage = 0; sync_roles<WAIT_TO_WORKERS>(true); stage = next_stage(stage)) {
+        move_step<Reduction>(ctx, steps[stage]);
+        sync_roles<WORKERS_TO_POST>(true);
     }
-    hand_over<TO_HERALD>(false);
+    sync_roles<WORKERS_TO_POST>(false);
 }
 
 /* Its stores pair with the peers' await_counter and await_header. */
-DEVICE void herald(const pipeline &steps)
+DEVICE void run_post_warp(const pipeline &steps)
 {
 #pragma unroll 1
-    for (uint32_t turn = 0; hand_over<TO_HERALD>(true); turn = next_turn(turn)) {
-        const ready_step &done = steps[turn];
+    for (uint32_t stage = 0; sync_roles<WORKERS_TO_POST>(true); stage = next_stage(stage)) {
+        const ready_step &done = steps[stage];
 #pragma unroll 1
         for (uint32_t index = threadIdx.x % WARP;
-             index < done.shape.sources + done.shape.destinations; index += WARP)
+             index < done.descriptor.sources + done.descriptor.destinations; index += WARP)
             if (done.extents[index].is_link)
-                store_release(done.notices[index].word, done.notices[index].value);
+                store_release(done.signals[index].word, done.signals[index].value);
     }
 }
 
 template <typename Reduction>
-DEVICE bool run_simple(const channel &on, const sliced_plan &path)
+DEVICE bool run_simple(const channel &ctx, const sliced_plan &sliced)
 {
     __shared__ pipeline steps;
     bool healthy = true;
-    if (threadIdx.x < MOVERS)
-        mover<Reduction>(on, steps);
-    else if (threadIdx.x < MOVERS + WARP)
-        healthy = scout<Reduction>(on, path, steps);
+    if (threadIdx.x < WORKER_THREADS)
+        run_worker_warps<Reduction>(ctx, steps);
+    else if (threadIdx.x < WORKER_THREADS + WARP)
+        healthy = run_wait_warp<Reduction>(ctx, sliced, steps);
     else
-        herald(steps);
+        run_post_warp(steps);
     return __syncthreads_and(healthy);
 }
 

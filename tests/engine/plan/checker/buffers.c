@@ -11,217 +11,225 @@
 #include "tests/engine/plan/checker/internal.h"
 
 /* A chunk of an output. In place, the reads of the input count as reads of it. */
-struct cell {
+struct chunk_state {
     uint32_t value; /* zero until it is written */
-    struct site writer;
-    struct site readers[2]; /* of different ranks, so that one is not the next writer's */
+    struct step_id writer;
+    struct step_id readers[2]; /* of different ranks, so that one is not the next writer's */
     uint8_t reader_count;
     bool untouched; /* its value is the input itself, copied in place */
 };
 
 /* One operand of a step that is running. */
-struct access {
-    struct site site;
+struct chunk_access {
+    struct step_id step_at;
     const struct operand *operand;
     uint32_t owner;
-    struct cell *cell; /* NULL for a link, and for an input that no write can reach */
+    struct chunk_state *chunk_state; /* NULL for a link, and for an input that no write can reach */
 };
 
-muster_status buffers_open(struct buffers *buffers, const struct collective *collective,
-                           muster_error *error)
+muster_status buffers_open(struct checker_buffers *buffers,
+                           const struct checker_collective *collective, muster_error *error)
 {
     buffers->collective = collective;
     buffers->chunks = collective->plans[0].chunks;
-    buffers->cells = calloc((size_t)collective->ranks * buffers->chunks, sizeof *buffers->cells);
-    if (!buffers->cells)
+    buffers->chunk_states =
+        calloc((size_t)collective->ranks * buffers->chunks, sizeof *buffers->chunk_states);
+    if (!buffers->chunk_states)
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
     return values_open(&buffers->values, collective, error);
 }
 
-void buffers_close(struct buffers *buffers)
+void buffers_close(struct checker_buffers *buffers)
 {
-    free(buffers->cells);
+    free(buffers->chunk_states);
     values_close(&buffers->values);
 }
 
 /* `member` picks one of the buffers behind a multicast operand, counting from the rank's own. */
-static struct access access_of(const struct buffers *buffers, struct site site,
-                               const struct operand *operand, int member)
+static struct chunk_access access_of(const struct checker_buffers *buffers, struct step_id step_at,
+                                     const struct operand *operand, int index)
 {
-    const struct plan *plan = &buffers->collective->plans[site.rank];
-    struct access access = {site, operand,
-                            operand_is_multicast(operand)
-                                ? (uint32_t)((site.rank + member) % buffers->collective->ranks)
-                                : operand_rank(operand, plan, site.rank),
-                            NULL};
+    const struct plan *plan = &buffers->collective->plans[step_at.rank];
+    struct chunk_access access = {
+        step_at, operand,
+        operand_is_multicast(operand)
+            ? (uint32_t)((step_at.rank + index) % buffers->collective->ranks)
+            : operand_rank(operand, plan, step_at.rank),
+        NULL};
     if (operand->kind != OPERAND_LINK &&
         (buffers->collective->in_place || !operand_is_input(operand)))
-        access.cell = &buffers->cells[(size_t)access.owner * buffers->chunks + operand->chunk];
+        access.chunk_state =
+            &buffers->chunk_states[(size_t)access.owner * buffers->chunks + operand->chunk];
     return access;
 }
 
-static muster_status refuse_race(const struct access *access, const char *deed, struct site other,
-                                 const char *other_deed, muster_error *error)
+static muster_status fail_race(const struct chunk_access *access, const char *action,
+                               struct step_id other, const char *other_action, muster_error *error)
 {
-    return FAIL_AT(error, access->site,
+    return FAIL_AT(error, access->step_at,
                    "%s chunk %u of rank %u, which rank %u, step %u %s, and nothing orders the two",
-                   deed, access->operand->chunk, access->owner, other.rank, other.step, other_deed);
+                   action, access->operand->chunk, access->owner, other.rank, other.step,
+                   other_action);
 }
 
 /* Where data changes its chunk, a value must say which it came from. */
-static uint32_t value_in(const struct buffers *buffers, uint32_t rank, uint32_t chunk)
+static uint32_t value_in(const struct checker_buffers *buffers, uint32_t rank, uint32_t chunk)
 {
     return value_of_input(rank) +
            (buffers->collective->transposes ? chunk * buffers->collective->ranks : 0);
 }
 
-static muster_status read_buffer(const struct buffers *buffers, const struct access *access,
-                                 uint32_t *value, muster_error *error)
+static muster_status read_buffer(const struct checker_buffers *buffers,
+                                 const struct chunk_access *access, uint32_t *value,
+                                 muster_error *error)
 {
-    struct cell *cell = access->cell;
+    struct chunk_state *chunk_state = access->chunk_state;
     const bool input = operand_is_input(access->operand);
     *value = value_in(buffers, access->owner, access->operand->chunk);
-    if (!cell || (cell->untouched && input))
+    if (!chunk_state || (chunk_state->untouched && input))
         return MUSTER_OK;
-    if (cell->value && cell->writer.rank != access->site.rank)
-        return refuse_race(access, "reads", cell->writer, "writes", error);
-    if (cell->value && input)
-        return FAIL_AT(error, access->site,
+    if (chunk_state->value && chunk_state->writer.rank != access->step_at.rank)
+        return fail_race(access, "reads", chunk_state->writer, "writes", error);
+    if (chunk_state->value && input)
+        return FAIL_AT(error, access->step_at,
                        "reads input chunk %u of rank %u, which in place step %u has overwritten",
-                       access->operand->chunk, access->owner, cell->writer.step);
-    if (!cell->value && !input)
-        return FAIL_AT(error, access->site,
+                       access->operand->chunk, access->owner, chunk_state->writer.step);
+    if (!chunk_state->value && !input)
+        return FAIL_AT(error, access->step_at,
                        "reads output chunk %u of rank %u, which it has not written",
                        access->operand->chunk, access->owner);
     if (!input)
-        *value = cell->value;
-    if (cell->reader_count == 0 ||
-        (cell->reader_count == 1 && cell->readers[0].rank != access->site.rank))
-        cell->readers[cell->reader_count++] = access->site;
+        *value = chunk_state->value;
+    if (chunk_state->reader_count == 0 ||
+        (chunk_state->reader_count == 1 && chunk_state->readers[0].rank != access->step_at.rank))
+        chunk_state->readers[chunk_state->reader_count++] = access->step_at;
     return MUSTER_OK;
 }
 
-static muster_status write_buffer(const struct buffers *buffers, const struct access *access,
-                                  uint32_t value, bool onto_itself, muster_error *error)
+static muster_status write_buffer(const struct checker_buffers *buffers,
+                                  const struct chunk_access *access, uint32_t value,
+                                  bool onto_itself, muster_error *error)
 {
-    struct cell *cell = access->cell;
-    if (buffers->collective->goal[cell - buffers->cells].count == 0)
-        return FAIL_AT(error, access->site, "writes chunk %u of rank %u, which is no output",
+    struct chunk_state *chunk_state = access->chunk_state;
+    if (buffers->collective->goal[chunk_state - buffers->chunk_states].count == 0)
+        return FAIL_AT(error, access->step_at, "writes chunk %u of rank %u, which is no output",
                        access->operand->chunk, access->owner);
-    if (cell->value && (cell->untouched || cell->writer.rank != access->site.rank ||
-                        cell->writer.step == access->site.step))
-        return refuse_race(access, "writes", cell->writer, "writes", error);
-    for (int i = 0; i < cell->reader_count && !onto_itself; i++)
-        if (cell->readers[i].rank != access->site.rank)
-            return refuse_race(access, "writes", cell->readers[i], "reads", error);
-    cell->untouched = onto_itself;
-    cell->value = value;
-    cell->writer = access->site;
+    if (chunk_state->value &&
+        (chunk_state->untouched || chunk_state->writer.rank != access->step_at.rank ||
+         chunk_state->writer.step == access->step_at.step))
+        return fail_race(access, "writes", chunk_state->writer, "writes", error);
+    for (int i = 0; i < chunk_state->reader_count && !onto_itself; i++)
+        if (chunk_state->readers[i].rank != access->step_at.rank)
+            return fail_race(access, "writes", chunk_state->readers[i], "reads", error);
+    chunk_state->untouched = onto_itself;
+    chunk_state->value = value;
+    chunk_state->writer = access->step_at;
     return MUSTER_OK;
 }
 
 /* The pairs of a copy move at once, so only a pair itself may overwrite what it reads. */
-static muster_status check_pairs(const struct access *accesses, int pairs, int pair,
+static muster_status check_pairs(const struct chunk_access *accesses, int pairs, int pair,
                                  muster_error *error)
 {
-    const struct access *written = &accesses[pairs + pair];
+    const struct chunk_access *written = &accesses[pairs + pair];
     for (int other = 0; other < pairs; other++)
-        if (other != pair && accesses[other].cell == written->cell)
-            return refuse_race(written, "writes", written->site, "reads", error);
+        if (other != pair && accesses[other].chunk_state == written->chunk_state)
+            return fail_race(written, "writes", written->step_at, "reads", error);
     return MUSTER_OK;
 }
 
 /* A switch promises no order, so each rank's reduction is given one that no other rank has. */
-static muster_status run_multicast(struct buffers *buffers, struct site site, struct step step,
-                                   const struct operand *operands, muster_error *error)
+static muster_status run_multicast(struct checker_buffers *buffers, struct step_id step_at,
+                                   struct step step, const struct operand *operands,
+                                   muster_error *error)
 {
     const int ranks = buffers->collective->ranks;
     uint32_t sources[STEP_MAX_WIDTH] = {0};
     step.sources = operand_is_multicast(&operands[0]) ? ranks : 1;
-    for (int member = 0; member < step.sources; member++) {
-        const struct access access = access_of(buffers, site, &operands[0], member);
-        TRY(read_buffer(buffers, &access, &sources[member], error));
+    for (int index = 0; index < step.sources; index++) {
+        const struct chunk_access access = access_of(buffers, step_at, &operands[0], index);
+        TRY(read_buffer(buffers, &access, &sources[index], error));
     }
     uint32_t reduced = 0;
-    TRY(values_reduce(&buffers->values, site, &step, sources, &reduced, error));
-    for (int member = 0; member < (operand_is_multicast(&operands[1]) ? ranks : 1); member++) {
-        const struct access access = access_of(buffers, site, &operands[1], member);
-        if (access.cell)
+    TRY(values_reduce(&buffers->values, step_at, &step, sources, &reduced, error));
+    for (int index = 0; index < (operand_is_multicast(&operands[1]) ? ranks : 1); index++) {
+        const struct chunk_access access = access_of(buffers, step_at, &operands[1], index);
+        if (access.chunk_state)
             TRY(write_buffer(buffers, &access, reduced, false, error));
     }
     return MUSTER_OK;
 }
 
-muster_status buffers_run_step(struct buffers *buffers, struct site site, uint32_t *carried,
-                               muster_error *error)
+muster_status buffers_run_step(struct checker_buffers *buffers, struct step_id step_at,
+                               uint32_t *carried, muster_error *error)
 {
-    const struct plan *plan = &buffers->collective->plans[site.rank];
-    const struct step *step = &plan_steps(plan)[site.step];
+    const struct plan *plan = &buffers->collective->plans[step_at.rank];
+    const struct step *step = &plan_steps(plan)[step_at.step];
     const struct operand *operands = &plan_operands(plan)[step->first_operand];
     if (plan->multicast)
-        return run_multicast(buffers, site, *step, operands, error);
-    struct access accesses[2 * STEP_MAX_WIDTH];
+        return run_multicast(buffers, step_at, *step, operands, error);
+    struct chunk_access accesses[2 * STEP_MAX_WIDTH];
     for (int i = 0; i < step->sources; i++) {
-        accesses[i] = access_of(buffers, site, &operands[i], 0);
+        accesses[i] = access_of(buffers, step_at, &operands[i], 0);
         if (operands[i].kind != OPERAND_LINK)
             TRY(read_buffer(buffers, &accesses[i], &carried[i], error));
     }
     uint32_t reduced = 0;
     if (step->kind == STEP_REDUCE) {
-        TRY(values_reduce(&buffers->values, site, step, carried, &reduced, error));
-        values_count_inputs(&buffers->values, site, step, operands, carried);
+        TRY(values_reduce(&buffers->values, step_at, step, carried, &reduced, error));
+        values_count_inputs(&buffers->values, step_at, step, operands, carried);
     }
     for (int i = 0; i < step->destinations; i++) {
         const int index = step->sources + i;
-        accesses[index] = access_of(buffers, site, &operands[index], 0);
+        accesses[index] = access_of(buffers, step_at, &operands[index], 0);
         carried[index] = step->kind == STEP_COPY ? carried[i] : reduced;
-        if (!accesses[index].cell)
+        if (!accesses[index].chunk_state)
             continue;
         if (step->kind == STEP_COPY)
             TRY(check_pairs(accesses, step->sources, i, error));
         const bool onto_itself = plan->zero_copy && step->kind == STEP_COPY &&
                                  operands[i].kind == OPERAND_INPUT &&
-                                 accesses[i].cell == accesses[index].cell;
+                                 accesses[i].chunk_state == accesses[index].chunk_state;
         TRY(write_buffer(buffers, &accesses[index], carried[index], onto_itself, error));
     }
     return MUSTER_OK;
 }
 
-static muster_status check_output(const struct buffers *buffers, uint32_t rank, uint32_t chunk,
-                                  muster_error *error)
+static muster_status check_output(const struct checker_buffers *buffers, uint32_t rank,
+                                  uint32_t chunk, muster_error *error)
 {
-    const struct collective *collective = buffers->collective;
+    const struct checker_collective *collective = buffers->collective;
     const size_t index = (size_t)rank * buffers->chunks + chunk;
     const struct contributors wanted = collective->goal[index];
-    const struct cell *cell = &buffers->cells[index];
+    const struct chunk_state *chunk_state = &buffers->chunk_states[index];
     if (wanted.count == 0)
         return MUSTER_OK;
-    if (!cell->value)
-        return FAIL_AT(error, ((struct site){rank, last_step(&collective->plans[rank])}),
+    if (!chunk_state->value)
+        return FAIL_AT(error, ((struct step_id){rank, last_step(&collective->plans[rank])}),
                        "is its last, and leaves the output unwritten");
 
     if (collective->transposes)
-        return cell->value == value_in(buffers, chunk, rank)
+        return chunk_state->value == value_in(buffers, chunk, rank)
                    ? MUSTER_OK
-                   : FAIL_AT(error, cell->writer, "writes the wrong share");
+                   : FAIL_AT(error, chunk_state->writer, "writes the wrong share");
 
     /* The first rank with the same goal has been matched, and the others must equal it. */
     size_t first = chunk;
     while (collective->goal[first].first != wanted.first ||
            collective->goal[first].count != wanted.count)
         first += buffers->chunks;
-    if (first != index && buffers->cells[first].value == cell->value)
+    if (first != index && buffers->chunk_states[first].value == chunk_state->value)
         return MUSTER_OK;
-    TRY(values_match(&buffers->values, cell->value, wanted, collective->reduces, cell->writer,
-                     error));
+    TRY(values_match(&buffers->values, chunk_state->value, wanted, collective->reduces,
+                     chunk_state->writer, error));
     if (first != index)
-        return FAIL_AT(error, cell->writer,
+        return FAIL_AT(error, chunk_state->writer,
                        "writes a result that is reduced in another order than that of rank %zu",
                        first / buffers->chunks);
     return MUSTER_OK;
 }
 
-muster_status buffers_reach_goal(const struct buffers *buffers, muster_error *error)
+muster_status buffers_reach_goal(const struct checker_buffers *buffers, muster_error *error)
 {
     for (int rank = 0; rank < buffers->collective->ranks; rank++)
         for (uint32_t chunk = 0; chunk < buffers->chunks; chunk++)
@@ -229,7 +237,7 @@ muster_status buffers_reach_goal(const struct buffers *buffers, muster_error *er
                 return FAIL(error, MUSTER_INVALID, "%s (chunk %u of rank %d)", error->text, chunk,
                             rank);
     if (buffers->values.miscounted)
-        return FAIL_AT(error, buffers->values.miscounter,
+        return FAIL_AT(error, buffers->values.miscounted_at,
                        "is wrong about how many inputs its sources hold");
     return MUSTER_OK;
 }

@@ -14,7 +14,7 @@ muster_status checker_prove_sequence(const struct checker_operation *operations,
  * What is safe in place is safe out of place, where the same reads meet fewer writes.
  * LL128 has the rules of LL, so one run stands for both.
  */
-muster_status checker_prove(const struct collective *collective, muster_error *error)
+muster_status checker_prove(const struct checker_collective *collective, muster_error *error)
 {
     TRY(checker_prove_sequence(
         &(struct checker_operation){collective, PROTOCOL_SIMPLE, FIFO_DEPTH + 1}, 1, error));
@@ -26,7 +26,7 @@ muster_status checker_prove(const struct collective *collective, muster_error *e
  * Until some rank has all of a value, each other contributor must have sent once. From then on,
  * each other holder must still receive once. If no holder contributes, that rank is not both.
  */
-static uint64_t least_moves(const struct collective *collective, uint32_t chunk)
+static uint64_t min_moves(const struct checker_collective *collective, uint32_t chunk)
 {
     if (collective->transposes)
         return collective->ranks - 1;
@@ -50,11 +50,11 @@ static uint64_t least_moves(const struct collective *collective, uint32_t chunk)
 }
 
 /* A slot is counted where it is sent. Returns how many ranks the step sends to, or hears from. */
-static int count_step(const struct collective *collective, struct site site, uint64_t chunk_bytes,
-                      uint64_t *link_bytes)
+static int count_step(const struct checker_collective *collective, struct step_id step_at,
+                      uint64_t chunk_bytes, uint64_t *link_bytes)
 {
-    const struct plan *plan = &collective->plans[site.rank];
-    const struct step *step = &plan_steps(plan)[site.step];
+    const struct plan *plan = &collective->plans[step_at.rank];
+    const struct step *step = &plan_steps(plan)[step_at.step];
     const size_t ranks = collective->ranks;
     bool reached[2][PLAN_MAX_PEERS] = {0};
     int peers[2] = {0};
@@ -69,16 +69,16 @@ static int count_step(const struct collective *collective, struct site site, uin
         peers[sends] += !reached[sends][operand->peer];
         reached[sends][operand->peer] = true;
         if (sends)
-            link_bytes[site.rank * ranks + peer] += chunk_bytes;
+            link_bytes[step_at.rank * ranks + peer] += chunk_bytes;
         else if (operand->kind != OPERAND_LINK)
-            link_bytes[peer * ranks + site.rank] += chunk_bytes;
+            link_bytes[peer * ranks + step_at.rank] += chunk_bytes;
     }
     return peers[0] > peers[1] ? peers[0] : peers[1];
 }
 
 /* A switch takes a chunk from every rank and gives one to the reader, or the other way round. */
-static void count_switched(const struct collective *collective, size_t rank, uint64_t chunk_bytes,
-                           uint64_t *sent, uint64_t *received)
+static void count_multicast(const struct checker_collective *collective, size_t rank,
+                            uint64_t chunk_bytes, uint64_t *sent, uint64_t *received)
 {
     for (size_t actor = 0; actor < (size_t)collective->ranks; actor++) {
         const struct plan *plan = &collective->plans[actor];
@@ -92,39 +92,40 @@ static void count_switched(const struct collective *collective, size_t rank, uin
     }
 }
 
-muster_status checker_measure(const struct collective *collective, uint64_t chunk_bytes,
-                              struct traffic *traffic, uint64_t *link_bytes, muster_error *error)
+muster_status checker_measure(const struct checker_collective *collective, uint64_t chunk_bytes,
+                              struct checker_traffic *traffic, uint64_t *link_bytes,
+                              muster_error *error)
 {
-    *traffic = (struct traffic){0};
+    *traffic = (struct checker_traffic){0};
     TRY(checker_run(&(struct checker_operation){collective, PROTOCOL_SIMPLE, 1}, 1, NULL,
                     &traffic->hops, error));
     const size_t ranks = collective->ranks;
     memset(link_bytes, 0, ranks * ranks * sizeof *link_bytes);
     for (size_t rank = 0; rank < ranks; rank++) {
         for (int step = 0; step < collective->plans[rank].step_count; step++) {
-            const struct site site = {rank, step};
-            const int peers = count_step(collective, site, chunk_bytes, link_bytes);
+            const struct step_id step_at = {rank, step};
+            const int peers = count_step(collective, step_at, chunk_bytes, link_bytes);
             traffic->peers = peers > traffic->peers ? peers : traffic->peers;
         }
     }
     for (size_t from = 0; from < ranks; from++) {
         uint64_t sent = 0;
         uint64_t received = 0;
-        count_switched(collective, from, chunk_bytes, &sent, &received);
+        count_multicast(collective, from, chunk_bytes, &sent, &received);
         for (size_t to = 0; to < ranks; to++) {
             sent += link_bytes[from * ranks + to];
             received += link_bytes[to * ranks + from];
-            traffic->most_on_link = size_max(traffic->most_on_link, link_bytes[from * ranks + to]);
+            traffic->max_on_link = size_max(traffic->max_on_link, link_bytes[from * ranks + to]);
         }
         traffic->total += sent;
-        traffic->most_at_rank = size_max(traffic->most_at_rank, size_max(sent, received));
+        traffic->max_at_rank = size_max(traffic->max_at_rank, size_max(sent, received));
     }
     for (uint32_t chunk = 0; chunk < collective->plans[0].chunks; chunk++)
-        traffic->least_total += least_moves(collective, chunk) * chunk_bytes;
+        traffic->min_total += min_moves(collective, chunk) * chunk_bytes;
     return MUSTER_OK;
 }
 
-muster_status checker_count_crossings(const struct collective *collective,
+muster_status checker_count_crossings(const struct checker_collective *collective,
                                       const struct layout *layout, int *crossings,
                                       muster_error *error)
 {

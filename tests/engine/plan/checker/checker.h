@@ -20,7 +20,7 @@ struct contributors {
 };
 
 /* Every rank's plan, and what they are for. */
-struct collective {
+struct checker_collective {
     int ranks;
     const struct plan *plans;
     const struct contributors *goal; /* by rank, then by chunk */
@@ -36,10 +36,10 @@ struct collective {
  * - ranks that must hold the same contributions have them in the same order, rounded alike;
  * - no two accesses to a chunk conflict, and in place no input is read after it was overwritten.
  */
-muster_status checker_prove(const struct collective *collective, muster_error *error);
+muster_status checker_prove(const struct checker_collective *collective, muster_error *error);
 
 struct checker_operation {
-    const struct collective *collective;
+    const struct checker_collective *collective;
     enum protocol protocol;
     uint32_t slices;
 };
@@ -49,21 +49,22 @@ muster_status checker_prove_sequence(const struct checker_operation *operations,
                                      muster_error *error);
 
 /* What a collective moves between ranks, through slots or by accessing their buffers. */
-struct traffic {
-    uint64_t total;        /* that ranks send, to each other or to a switch */
-    uint64_t least_total;  /* without multicast, no plans that reach the goal move fewer bytes */
-    uint64_t most_at_rank; /* that one rank sends, or receives */
-    uint64_t most_on_link;
+struct checker_traffic {
+    uint64_t total;       /* that ranks send, to each other or to a switch */
+    uint64_t min_total;   /* without multicast, no plans that reach the goal move fewer bytes */
+    uint64_t max_at_rank; /* that one rank sends, or receives */
+    uint64_t max_on_link;
     int peers; /* the most that a rank sends to, or hears from, in one step */
     int hops;  /* the longest chain of signals, of which each waits for the one before */
 };
 
 /* `link_bytes` gets ranks x ranks counts, by sender and then by receiver; multicast is in none. */
-muster_status checker_measure(const struct collective *collective, uint64_t chunk_bytes,
-                              struct traffic *traffic, uint64_t *link_bytes, muster_error *error);
+muster_status checker_measure(const struct checker_collective *collective, uint64_t chunk_bytes,
+                              struct checker_traffic *traffic, uint64_t *link_bytes,
+                              muster_error *error);
 
 /* The most times that any chain of signals crosses between islands. */
-muster_status checker_count_crossings(const struct collective *collective,
+muster_status checker_count_crossings(const struct checker_collective *collective,
                                       const struct layout *layout, int *crossings,
                                       muster_error *error);
 

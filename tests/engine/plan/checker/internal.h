@@ -6,13 +6,14 @@
 #include "tests/engine/plan/checker/checker.h"
 
 /* A step of some rank. */
-struct site {
+struct step_id {
     uint16_t rank;
     uint16_t step;
 };
 
-#define FAIL_AT(error, site, format, ...) \
-    FAIL(error, MUSTER_INVALID, "rank %u, step %u " format, (site).rank, (site).step, ##__VA_ARGS__)
+#define FAIL_AT(error, step_at, format, ...)                                                \
+    FAIL(error, MUSTER_INVALID, "rank %u, step %u " format, (step_at).rank, (step_at).step, \
+         ##__VA_ARGS__)
 
 static inline uint16_t last_step(const struct plan *plan)
 {
@@ -42,8 +43,8 @@ static inline uint32_t operand_rank(const struct operand *operand, const struct 
     return operand_is_local(operand) ? rank : plan_peers(plan)[operand->peer];
 }
 
-/* form.c: what can be seen in each plan alone. All that follows relies on it. */
-muster_status checker_form(const struct collective *collective, muster_error *error);
+/* well_formed.c: what can be seen in each plan alone. All that follows relies on it. */
+muster_status checker_well_formed(const struct checker_collective *collective, muster_error *error);
 
 /*
  * run.c: checker_prove_sequence, which also yields the most hops of any operation. Given a
@@ -56,53 +57,56 @@ muster_status checker_run(const struct checker_operation *operations, int count,
  * values.c: symbolic values. Two are the same number exactly when they fold the same ranks'
  * inputs in the same order, in steps that end at the same places. Zero is no value.
  */
-struct values {
+struct checker_values {
     struct value_node *nodes;
     uint32_t count;
     uint32_t *table;
     size_t table_mask;
     uint32_t ranks;
     bool miscounted; /* a step is wrong about how many inputs its sources hold */
-    struct site miscounter;
+    struct step_id miscounted_at;
 };
 
 /* Start from zeros, and close whether or not it succeeds. */
-muster_status values_open(struct values *values, const struct collective *collective,
-                          muster_error *error);
-void values_close(struct values *values);
+muster_status values_open(struct checker_values *values,
+                          const struct checker_collective *collective, muster_error *error);
+void values_close(struct checker_values *values);
 
 static inline uint32_t value_of_input(uint32_t rank)
 {
     return rank + 1;
 }
 
-muster_status values_reduce(struct values *values, struct site site, const struct step *step,
-                            const uint32_t *sources, uint32_t *result, muster_error *error);
+muster_status values_reduce(struct checker_values *values, struct step_id step_at,
+                            const struct step *step, const uint32_t *sources, uint32_t *result,
+                            muster_error *error);
 
 /* Only notes a fault, since a lost or doubled contribution is then the better explanation. */
-void values_count_inputs(struct values *values, struct site site, const struct step *step,
-                         const struct operand *operands, const uint32_t *sources);
+void values_count_inputs(struct checker_values *values, struct step_id step_at,
+                         const struct step *step, const struct operand *operands,
+                         const uint32_t *sources);
 
 /* Checks a value that `writer` left in an output. */
-muster_status values_match(const struct values *values, uint32_t value, struct contributors wanted,
-                           bool completed, struct site writer, muster_error *error);
+muster_status values_match(const struct checker_values *values, uint32_t value,
+                           struct contributors wanted, bool completed, struct step_id writer,
+                           muster_error *error);
 
 /* buffers.c: one slice of every rank's buffers, and who has touched it. */
-struct buffers {
-    const struct collective *collective;
+struct checker_buffers {
+    const struct checker_collective *collective;
     uint32_t chunks;
-    struct cell *cells;
-    struct values values;
+    struct chunk_state *chunk_states;
+    struct checker_values values;
 };
 
 /* Start from zeros, and close whether or not it succeeds. */
-muster_status buffers_open(struct buffers *buffers, const struct collective *collective,
-                           muster_error *error);
-void buffers_close(struct buffers *buffers);
+muster_status buffers_open(struct checker_buffers *buffers,
+                           const struct checker_collective *collective, muster_error *error);
+void buffers_close(struct checker_buffers *buffers);
 
 /* `carried` has a value for each operand. Those of source links come in; all others go out. */
-muster_status buffers_run_step(struct buffers *buffers, struct site site, uint32_t *carried,
-                               muster_error *error);
-muster_status buffers_reach_goal(const struct buffers *buffers, muster_error *error);
+muster_status buffers_run_step(struct checker_buffers *buffers, struct step_id step_at,
+                               uint32_t *carried, muster_error *error);
+muster_status buffers_reach_goal(const struct checker_buffers *buffers, muster_error *error);
 
 #endif

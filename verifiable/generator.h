@@ -1,6 +1,6 @@
 /* A recipe: all that is constant over one span, worked out once so that elements are cheap. */
-#ifndef MUSTER_VERIFIABLE_RECIPE_H
-#define MUSTER_VERIFIABLE_RECIPE_H
+#ifndef MUSTER_VERIFIABLE_GENERATOR_H
+#define MUSTER_VERIFIABLE_GENERATOR_H
 
 #include "verifiable/verifiable.h"
 
@@ -9,27 +9,27 @@ extern "C" {
 #endif
 
 /* Each names a function in values.h. */
-enum rule {
+enum generator_rule {
     /* Results, and data that is only moved. */
     RULE_NOISE,
     RULE_BYTE_TOTAL,
     RULE_FLOAT_TOTAL,
     RULE_INTEGER_AVERAGE,
     RULE_FLOAT_AVERAGE,
-    RULE_EXTREME,
+    RULE_MIN_MAX,
 
     /* Inputs of reductions. */
-    RULE_WRAPPING_SHARE,
-    RULE_BYTE_SHARE,
-    RULE_FLOAT_SHARE,
-    RULE_AVERAGE_SHARE,
+    RULE_WRAPPING_TERM,
+    RULE_BYTE_TERM,
+    RULE_FLOAT_TERM,
+    RULE_AVERAGE_TERM,
     RULE_INTEGER_FACTOR,
     RULE_FLOAT_FACTOR,
-    RULE_RIVAL
+    RULE_MIN_MAX_INPUT
 };
 
-struct recipe {
-    enum rule rule;
+struct generator {
+    enum generator_rule rule;
     uint32_t size;
     uint32_t rank;
     uint32_t ranks;
@@ -50,7 +50,7 @@ struct recipe {
 
     /* Sums and products. */
     uint32_t contributors;
-    uint64_t share;   /* what a contributor other than the leader gives on average */
+    uint64_t term;    /* what a contributor other than the leader gives on average */
     uint64_t unscale; /* undoes the scalar: multiplies an integer, is added to a float's bits */
 
     /* Averages. */
@@ -77,8 +77,8 @@ struct recipe {
 };
 
 /* Refuses a span that makes no sense, and memory that is not aligned to its element. */
-muster_status recipe_prepare(struct recipe *recipe, const void *memory, const struct span *span,
-                             muster_error *error);
+muster_status generator_prepare(struct generator *generator, const void *memory,
+                                const struct span *span, muster_error *error);
 
 #ifdef __cplusplus
 }

@@ -3,33 +3,33 @@
  * with one key, it hands the switch each slice that is made of whole vectors. The other slices go
  * over the peers' buffers. No two slices touch the same bytes, so ranks need not agree about that.
  */
-#ifndef MUSTER_KERNELS_CUDA_MULTICAST_CUH
-#define MUSTER_KERNELS_CUDA_MULTICAST_CUH
+#ifndef MUSTER_KERNELS_CUDA_NVLS_CUH
+#define MUSTER_KERNELS_CUDA_NVLS_CUH
 
 #include "kernels/cuda/channel.cuh"
 #include "kernels/cuda/multimem.cuh"
 
 /* In a ready_step only. It has two extents, whose flags say which are multicast. */
-enum { STEP_SWITCHED = STEP_COPY + 1 };
+enum { STEP_NVLS = STEP_COPY + 1 };
 
 /* For all of the scout's threads. False if the slice must go over the peers' buffers. */
-DEVICE bool put_up_switched(const channel &on, const sliced_plan &path, const step &spread,
-                            uint64_t offset, ready_step &into)
+DEVICE bool prepare_nvls_step(const channel &ctx, const sliced_plan &sliced, const step &unicast,
+                              uint64_t offset, ready_step &ready_out)
 {
-    const uint32_t chunk = plan_operands(&on.state.current)->chunk;
-    const uint64_t start = slice_start(&path, chunk, offset);
+    const uint32_t chunk = plan_operands(&ctx.state.current)->chunk;
+    const uint64_t start = slice_start(&sliced, chunk, offset);
     extent from = {}, to = {};
-    from.length = to.length = slice_length(&path, on.job.bytes, chunk, offset);
-    from.flag = spread.sources > 1;
-    to.flag = spread.destinations > 1;
-    from.address = (char *)(from.flag ? on.job.multicast.input : on.job.input) + start;
-    to.address = (to.flag ? on.job.multicast.output : on.job.output) + start;
+    from.length = to.length = slice_length(&sliced, ctx.coll.bytes, chunk, offset);
+    from.flag = unicast.sources > 1;
+    to.flag = unicast.destinations > 1;
+    from.address = (char *)(from.flag ? ctx.coll.multicast.input : ctx.coll.input) + start;
+    to.address = (to.flag ? ctx.coll.multicast.output : ctx.coll.output) + start;
     if (((uintptr_t)from.address | (uintptr_t)to.address | from.length) % VECTOR != 0)
         return false;
     if (threadIdx.x % WARP == 0) {
-        into.shape = {STEP_SWITCHED, spread.completes, 1, 1, 0, 0, 0};
-        into.extents[0] = from;
-        into.extents[1] = to;
+        ready_out.descriptor = {STEP_NVLS, unicast.completes, 1, 1, 0, 0, 0};
+        ready_out.extents[0] = from;
+        ready_out.extents[1] = to;
     }
     return true;
 }
@@ -40,12 +40,12 @@ DEVICE bool put_up_switched(const channel &on, const sliced_plan &path, const st
  * Sixteen blocks keep 13 us of that in flight, or 27 us where a word is a vector.
  */
 template <typename Reduction>
-DEVICE void move_switched(const extent from, const extent to, const variant &how)
+DEVICE void move_nvls(const extent from, const extent to, const reduce_args &args)
 {
     typedef typename multimem<Reduction>::word word;
     enum {
         WORDS = (sizeof(word) < PACK ? 2 : 1) * LOADS_IN_FLIGHT,
-        STRIDE = MOVERS * sizeof(word)
+        STRIDE = WORKER_THREADS * sizeof(word)
     };
 #pragma unroll 1
     for (uint32_t offset = threadIdx.x * sizeof(word); offset < from.length;
@@ -58,7 +58,7 @@ DEVICE void move_switched(const extent from, const extent to, const variant &how
 #pragma unroll
             for (uint32_t i = 0; i < WORDS; i++)
                 if (i * STRIDE < left)
-                    multimem<Reduction>::load(words[i], source + i * STRIDE, how);
+                    multimem<Reduction>::load(words[i], source + i * STRIDE, args);
         } else {
 #pragma unroll
             for (uint32_t i = 0; i < WORDS; i++)

@@ -1,8 +1,8 @@
 /* The step of a direct alltoall in place; see work_swaps. */
-#ifndef MUSTER_KERNELS_CUDA_SWAP_CUH
-#define MUSTER_KERNELS_CUDA_SWAP_CUH
+#ifndef MUSTER_KERNELS_CUDA_ALLTOALL_IN_PLACE_CUH
+#define MUSTER_KERNELS_CUDA_ALLTOALL_IN_PLACE_CUH
 
-#include "kernels/cuda/protocols/move_simple.cuh"
+#include "kernels/cuda/protocols/prims_simple.cuh"
 
 enum { SWAP_VECTORS = LOADS_IN_FLIGHT / 2, SWAP_TILE = WARP * VECTOR * SWAP_VECTORS };
 
@@ -34,21 +34,21 @@ DEVICE void swap_tile(const extent &own, const extent &peers, uint32_t start)
     }
 #pragma unroll 1
     for (uint32_t offset = swapped + lane * PACK; offset < end; offset += WARP * PACK) {
-        const uint64_t coming = load_pack(peers, offset), going = load_pack(own, offset);
-        store_pack(own, offset, coming);
-        store_pack(peers, offset, going);
+        const uint64_t incoming = load_pack(peers, offset), outgoing = load_pack(own, offset);
+        store_pack(own, offset, incoming);
+        store_pack(peers, offset, outgoing);
     }
 }
 
 /* For the movers. In `named`, a source's chunk is the peer's rank, and a destination's the own. */
-DEVICE void swap_simple(const operands &move, const operand *named)
+DEVICE void swap_simple(const step_operands &operands, const operand *plan_pairs)
 {
-    const uint32_t rank = named[move.source_count].chunk;
+    const uint32_t rank = plan_pairs[operands.source_count].chunk;
     uint32_t tile = threadIdx.x / WARP;
 #pragma unroll 1
-    for (uint32_t pair = 0; pair < move.source_count; pair++) {
-        const uint32_t peer = named[pair].chunk;
-        extent own = move.sources[pair], peers = move.destinations[pair];
+    for (uint32_t pair = 0; pair < operands.source_count; pair++) {
+        const uint32_t peer = plan_pairs[pair].chunk;
+        extent own = operands.sources[pair], peers = operands.destinations[pair];
         const uint32_t first = swap_first_part(own.length);
         const uint32_t start = rank < peer ? 0 : first;
         own.length = peers.length = rank == peer ? 0 : rank < peer ? first : own.length - first;
@@ -56,7 +56,7 @@ DEVICE void swap_simple(const operands &move, const operand *named)
         peers.address += start;
         const uint32_t tiles = (own.length + SWAP_TILE - 1) / SWAP_TILE;
 #pragma unroll 1
-        for (; tile < tiles; tile += MOVERS / WARP)
+        for (; tile < tiles; tile += WORKER_THREADS / WARP)
             swap_tile(own, peers, tile * SWAP_TILE);
         tile -= tiles;
     }

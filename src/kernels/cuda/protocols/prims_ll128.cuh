@@ -8,11 +8,11 @@
  * One kernel serves every type and operator, and picks its arithmetic as it runs. Floating-point
  * averages have a second, because they need more registers than the first has left.
  */
-#ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_MOVE_LL128_CUH
-#define MUSTER_KERNELS_CUDA_PROTOCOLS_MOVE_LL128_CUH
+#ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_LL128_CUH
+#define MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_LL128_CUH
 
 #include "kernels/cuda/channel.cuh"
-#include "kernels/cuda/kernel_table.cuh"
+#include "kernels/cuda/reduction_dispatch.cuh"
 
 enum { LINE_THREADS = LL128_LINE / VECTOR, HALF_TILE = WARP * VECTOR, LL128_BATCH = 4 };
 static_assert(LL128_TILE == 2 * HALF_TILE, "a warp moves a tile in two instructions");
@@ -21,7 +21,7 @@ static_assert(LL128_TILE == 2 * HALF_TILE, "a warp moves a tile in two instructi
 template <bool AVERAGES>
 struct any_reduction {
     static constexpr bool SCALES = !AVERAGES;
-    static constexpr bool IS_REAL_AVERAGE = AVERAGES;
+    static constexpr bool IS_FLOAT_AVERAGE = AVERAGES;
 
     /* Room for any such reduction's accumulators of the four packs of a part. */
     typedef uint32_t part_total[4][AVERAGES ? 14 : 8];
@@ -43,13 +43,14 @@ DEVICE uint32_t second_offset()
     return HALF_TILE + first_offset() - threadIdx.x % WARP / LINE_THREADS * VECTOR;
 }
 
-static __device__ __noinline__ ulonglong2 load_odd_vector(extent from, uint32_t offset)
+static __device__ __noinline__ ulonglong2 load_partial_vector(extent from, uint32_t offset)
 {
     return make_ulonglong2(load_pack(from, offset),
                            offset + PACK < from.length ? load_pack(from, offset + PACK) : 0);
 }
 
-static __device__ __noinline__ void store_odd_vector(extent to, uint32_t offset, ulonglong2 vector)
+static __device__ __noinline__ void store_partial_vector(extent to, uint32_t offset,
+                                                         ulonglong2 vector)
 {
     store_pack(to, offset, vector.x);
     if (offset + PACK < to.length)
@@ -61,47 +62,47 @@ DEVICE bool has_vector(const extent &place, uint32_t offset)
     return (uintptr_t)place.address % VECTOR == 0 && offset + VECTOR <= place.length;
 }
 
-DEVICE void load_plain(const extent &from, uint32_t offset, ulonglong2 &vector)
+DEVICE void load_buffer_vector(const extent &from, uint32_t offset, ulonglong2 &vector)
 {
     if (has_vector(from, offset))
         vector = load_vector(from.address + offset);
     else if (offset < from.length)
-        vector = load_odd_vector(from, offset);
+        vector = load_partial_vector(from, offset);
 }
 
-DEVICE void store_plain(const extent &to, uint32_t offset, ulonglong2 vector)
+DEVICE void store_buffer_vector(const extent &to, uint32_t offset, ulonglong2 vector)
 {
     if (has_vector(to, offset))
         store_vector(to.address + offset, false, vector);
     else if (offset < to.length)
-        store_odd_vector(to, offset, vector);
+        store_partial_vector(to, offset, vector);
 }
 
-DEVICE char *place_in_slot(const extent &slot, uint32_t tile)
+DEVICE char *slot_address(const extent &slot, uint32_t tile)
 {
     return slot.address + tile * LL128_TILE + first_offset();
 }
 
-DEVICE void deliver_part(const extent &to, uint64_t flag, uint32_t tile, const part &mine)
+DEVICE void write_part(const extent &to, uint64_t flag, uint32_t tile, const tile_part &own)
 {
     if (to.is_link) {
-        store_lines(place_in_slot(to, tile), {{mine.first.x, ends_line() ? flag : mine.first.y},
-                                              {ends_line() ? mine.first.y : mine.second.x,
-                                               ends_line() ? flag : mine.second.y}});
+        store_lines(slot_address(to, tile), {{own.first.x, ends_line() ? flag : own.first.y},
+                                             {ends_line() ? own.first.y : own.second.x,
+                                              ends_line() ? flag : own.second.y}});
         return;
     }
-    store_plain(to, tile * LL128_TILE_DATA + first_offset(), mine.first);
+    store_buffer_vector(to, tile * LL128_TILE_DATA + first_offset(), own.first);
     if (!ends_line())
-        store_plain(to, tile * LL128_TILE_DATA + second_offset(), mine.second);
+        store_buffer_vector(to, tile * LL128_TILE_DATA + second_offset(), own.second);
 }
 
 /* The same answer for the whole warp. If the lines are there, `mine` becomes plain data. */
-DEVICE bool take_lines(part &mine, uint64_t flag)
+DEVICE bool unpack_lines(tile_part &own, uint64_t flag)
 {
-    if (!__all_sync(~0U, !ends_line() || (mine.first.y == flag && mine.second.y == flag)))
+    if (!__all_sync(~0U, !ends_line() || (own.first.y == flag && own.second.y == flag)))
         return false;
     if (ends_line())
-        mine.first.y = mine.second.x;
+        own.first.y = own.second.x;
     return true;
 }
 
@@ -117,8 +118,8 @@ DEVICE uint32_t stale_flag(const extent &slot, uint32_t tile, uint64_t flag)
 
 /* Reads a tile of sources [base, base + LL128_BATCH), and polls all the missing ones together. */
 template <typename Who>
-DEVICE shortfall fetch_parts(const endpoint &self, const ready_step &ready, uint32_t sources,
-                             uint32_t base, uint32_t tile, part (&parts)[LL128_BATCH], Who who)
+DEVICE ll_failure read_parts(const endpoint &self, const ready_step &ready, uint32_t sources,
+                             uint32_t base, uint32_t tile, tile_part (&parts)[LL128_BATCH], Who who)
 {
     const uint32_t start = tile * LL128_TILE_DATA;
     uint32_t missing = 0;
@@ -129,34 +130,34 @@ DEVICE shortfall fetch_parts(const endpoint &self, const ready_step &ready, uint
         const extent from = ready.extents[base + i];
         missing |= (from.is_link && start < from.length) << i;
         if (!from.is_link)
-            load_plain(from, start + first_offset(), parts[i].first);
+            load_buffer_vector(from, start + first_offset(), parts[i].first);
         if (!from.is_link && !ends_line())
-            load_plain(from, start + second_offset(), parts[i].second);
+            load_buffer_vector(from, start + second_offset(), parts[i].second);
     }
-    for (patience wait = {}; missing != 0;) {
+    for (spin_state spin = {}; missing != 0;) {
 #pragma unroll
         for (uint32_t i = 0; i < LL128_BATCH; i++)
             if (missing >> i & 1)
-                parts[i] = load_lines(place_in_slot(ready.extents[base + i], tile));
+                parts[i] = load_lines(slot_address(ready.extents[base + i], tile));
 #pragma unroll
         for (uint32_t i = 0; i < LL128_BATCH; i++)
-            if (missing >> i & 1 && take_lines(parts[i], ready.notices[base + i].value))
+            if (missing >> i & 1 && unpack_lines(parts[i], ready.signals[base + i].value))
                 missing ^= 1U << i;
         const uint32_t source = base + __ffs((int)missing) - 1;
         if (missing != 0 &&
-            !__all_sync(~0U, keep_waiting(self, wait, AWAIT_DATA, [&] { return who(source); })))
+            !__all_sync(~0U, keep_waiting(self, spin, AWAIT_DATA, [&] { return who(source); })))
             return {true, source,
-                    stale_flag(ready.extents[source], tile, ready.notices[source].value)};
+                    stale_flag(ready.extents[source], tile, ready.signals[source].value)};
     }
     return {};
 }
 
 /* What becomes of one source's part. After the last source, the part holds the result. */
 template <typename Any>
-struct part_fold {
-    part &mine;
+struct part_reducer {
+    tile_part &own;
     typename Any::part_total &totals;
-    const variant &how;
+    const reduce_args &args;
     const uint64_t *scalar; /* NULL unless it is scaled */
     uint32_t source;
     bool first;
@@ -164,15 +165,15 @@ struct part_fold {
 
     __device__ __forceinline__ bool is_copy() const
     {
-        return first && last && how.divisor == 0;
+        return first && last && args.divisor == 0;
     }
 
     template <typename Reduction>
     __device__ __forceinline__ void operator()(Reduction) const
     {
-        if constexpr (Reduction::IS_REAL_AVERAGE != Any::IS_REAL_AVERAGE)
+        if constexpr (Reduction::IS_FLOAT_AVERAGE != Any::IS_FLOAT_AVERAGE)
             return;
-        else if constexpr (Any::IS_REAL_AVERAGE)
+        else if constexpr (Any::IS_FLOAT_AVERAGE)
             average<Reduction>();
         else
             reduce<Reduction>();
@@ -182,27 +183,27 @@ struct part_fold {
     template <typename Reduction>
     __device__ __forceinline__ void average() const
     {
-        uint64_t packs[4] = {mine.first.x, mine.first.y, mine.second.x, mine.second.y};
+        uint64_t packs[4] = {own.first.x, own.first.y, own.second.x, own.second.y};
 #pragma unroll 1
         for (int i = 0; i < 4; i++) {
             typename Reduction::accumulator total;
             static_assert(sizeof total <= sizeof totals[0], "");
             memcpy(&total, totals[i], sizeof total);
             if (first)
-                total = Reduction::start(packs[i], how);
+                total = Reduction::start(packs[i], args);
             else
-                Reduction::include(total, packs[i], source, how);
+                Reduction::include(total, packs[i], source, args);
             memcpy(totals[i], &total, sizeof total);
             if (last)
-                packs[i] = Reduction::finish(total, how);
+                packs[i] = Reduction::finish(total, args);
         }
-        mine = {{packs[0], packs[1]}, {packs[2], packs[3]}};
+        own = {{packs[0], packs[1]}, {packs[2], packs[3]}};
     }
 
     template <typename Reduction>
     __device__ __forceinline__ void reduce() const
     {
-        uint64_t packs[4] = {mine.first.x, mine.first.y, mine.second.x, mine.second.y};
+        uint64_t packs[4] = {own.first.x, own.first.y, own.second.x, own.second.y};
         typename Reduction::accumulator sums[4];
         static_assert(sizeof sums[0] <= sizeof totals[0], "");
         for (int i = 0; i < 4; i++) {
@@ -210,70 +211,70 @@ struct part_fold {
                 packs[i] = Reduction::scale(packs[i], *scalar);
             typename Reduction::accumulator earlier;
             memcpy(&earlier, totals[i], sizeof earlier);
-            Reduction::include(earlier, packs[i], source, how);
-            sums[i] = first ? Reduction::start(packs[i], how) : earlier;
+            Reduction::include(earlier, packs[i], source, args);
+            sums[i] = first ? Reduction::start(packs[i], args) : earlier;
             memcpy(totals[i], &sums[i], sizeof earlier);
         }
         if (last && !is_copy())
             for (int i = 0; i < 4; i++)
-                packs[i] = Reduction::finish(sums[i], how);
-        mine = {{packs[0], packs[1]}, {packs[2], packs[3]}};
+                packs[i] = Reduction::finish(sums[i], args);
+        own = {{packs[0], packs[1]}, {packs[2], packs[3]}};
     }
 };
 
 /* A tile of every operand. Parts move up through registers, to leave one copy of the arithmetic. */
 template <typename Any, typename Who>
-DEVICE shortfall move_tile(const channel &on, const ready_step &ready, const step &now,
-                           uint32_t tile, Who who)
+DEVICE ll_failure move_tile(const channel &ctx, const ready_step &ready, const step &this_step,
+                            uint32_t tile, Who who)
 {
-    const bool pairwise = now.kind == STEP_COPY;
-    const variant how = variant_of(on, now);
+    const bool pairwise = this_step.kind == STEP_COPY;
+    const reduce_args args = reduce_args_of(ctx, this_step);
     typename Any::part_total totals = {};
-    part parts[LL128_BATCH] = {};
+    tile_part parts[LL128_BATCH] = {};
 #pragma unroll 1
-    for (uint32_t source = 0; source < now.sources; source++) {
+    for (uint32_t source = 0; source < this_step.sources; source++) {
         if (source % LL128_BATCH == 0) {
-            const shortfall lack =
-                fetch_parts(on.self, ready, now.sources, source, tile, parts, who);
-            if (lack.happened)
-                return lack;
+            const ll_failure failure =
+                read_parts(ctx.self, ready, this_step.sources, source, tile, parts, who);
+            if (failure.failed)
+                return failure;
         }
-        part mine = parts[0];
+        tile_part own = parts[0];
         for (uint32_t i = 1; i < LL128_BATCH; i++)
             parts[i - 1] = parts[i];
 
         const extent from = ready.extents[source];
-        const bool scaled = from.scaled && on.job.op == MUSTER_MULSUM;
-        const part_fold<Any> fold = {mine,
-                                     totals,
-                                     how,
-                                     scaled ? &ready.scalars[source] : nullptr,
-                                     source,
-                                     pairwise || source == 0,
-                                     pairwise || source + 1 == now.sources};
-        if (scaled || !fold.is_copy())
-            with_reduction((muster_type)on.job.type, (muster_op)on.job.op, fold);
-        if (!fold.last || tile * LL128_TILE_DATA >= from.length)
+        const bool scaled = from.scaled && ctx.coll.op == MUSTER_MULSUM;
+        const part_reducer<Any> reducer = {own,
+                                           totals,
+                                           args,
+                                           scaled ? &ready.scalars[source] : nullptr,
+                                           source,
+                                           pairwise || source == 0,
+                                           pairwise || source + 1 == this_step.sources};
+        if (scaled || !reducer.is_copy())
+            with_reduction((muster_type)ctx.coll.type, (muster_op)ctx.coll.op, reducer);
+        if (!reducer.last || tile * LL128_TILE_DATA >= from.length)
             continue;
-        const uint32_t first = now.sources + (pairwise ? source : 0);
+        const uint32_t first = this_step.sources + (pairwise ? source : 0);
 #pragma unroll 1
-        for (uint32_t to = first; to < first + (pairwise ? 1 : now.destinations); to++)
-            deliver_part(ready.extents[to], ready.notices[to].value, tile, mine);
+        for (uint32_t to = first; to < first + (pairwise ? 1 : this_step.destinations); to++)
+            write_part(ready.extents[to], ready.signals[to].value, tile, own);
     }
     return {};
 }
 
 /* No operand is longer than `length`. A slot's flag is the value of its notice. */
 template <typename Any, typename Who>
-DEVICE shortfall move_ll128(const channel &on, const ready_step &ready, const step &now,
-                            uint32_t length, Who who)
+DEVICE ll_failure move_ll128(const channel &ctx, const ready_step &ready, const step &this_step,
+                             uint32_t length, Who who)
 {
-    shortfall lack = {};
+    ll_failure failure = {};
 #pragma unroll 1
-    for (uint32_t tile = threadIdx.x / WARP; tile * LL128_TILE_DATA < length && !lack.happened;
+    for (uint32_t tile = threadIdx.x / WARP; tile * LL128_TILE_DATA < length && !failure.failed;
          tile += BLOCK_THREADS / WARP)
-        lack = move_tile<Any>(on, ready, now, tile, who);
-    return lack;
+        failure = move_tile<Any>(ctx, ready, this_step, tile, who);
+    return failure;
 }
 
 #endif

@@ -1,6 +1,6 @@
 /* Collectives for the checker's tests, from an algorithm or written out in a small notation. */
-#ifndef MUSTER_TESTS_ENGINE_PLAN_DRAFT_H
-#define MUSTER_TESTS_ENGINE_PLAN_DRAFT_H
+#ifndef MUSTER_TESTS_ENGINE_PLAN_PLAN_FIXTURE_H
+#define MUSTER_TESTS_ENGINE_PLAN_PLAN_FIXTURE_H
 
 #include <string.h>
 
@@ -10,8 +10,8 @@
 #include "tests/support/rng.h"
 
 /* Tests change the plans and the goal. One from text starts as an all-reduce, in place. */
-struct draft {
-    struct collective collective;
+struct plan_fixture {
+    struct checker_collective collective;
     struct plan *plans;
     struct contributors *goal;
 };
@@ -38,8 +38,9 @@ static inline struct selection selection_of(unsigned choices)
  */
 struct layout islands_of(const char *text);
 
-struct draft draft_across(const struct algorithm *algorithm, const struct layout *layout, int root);
-struct draft draft_algorithm(const struct algorithm *algorithm, int ranks, int root);
+struct plan_fixture plan_fixture_across(const struct algorithm *algorithm,
+                                        const struct layout *layout, int root);
+struct plan_fixture plan_fixture_algorithm(const struct algorithm *algorithm, int ranks, int root);
 
 /*
  * `text` holds the ranks' plans, parted by `|`. A step starts with R (reduce), F (reduce and
@@ -48,14 +49,14 @@ struct draft draft_algorithm(const struct algorithm *algorithm, int ranks, int r
  * makes an operand multicast, and E gives a plan barriers with every rank. "l10x2" is a partial
  * result of two inputs.
  */
-struct draft draft_text(const char *text);
+struct plan_fixture plan_fixture_parse(const char *text);
 
-void draft_free(struct draft *draft);
+void plan_fixture_free(struct plan_fixture *fixture);
 
 /* How often the busiest rank reads or writes the whole in its own buffers. */
-double draft_passes(const struct draft *draft);
+double plan_fixture_passes(const struct plan_fixture *fixture);
 
 /* Proves a random sequence of the algorithms that apply, with random roots and protocols. */
-void draft_prove_sequence(const struct layout *layout, int length, struct dice *dice);
+void plan_fixture_prove_sequence(const struct layout *layout, int length, struct dice *dice);
 
 #endif

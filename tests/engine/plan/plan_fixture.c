@@ -1,5 +1,5 @@
 /* Collectives for the checker's tests. */
-#include "tests/engine/plan/draft.h"
+#include "tests/engine/plan/plan_fixture.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>
@@ -12,14 +12,15 @@ static struct plan *new_plans(int ranks)
     return plans;
 }
 
-static struct draft as_all_reduce(struct plan *plans, int ranks)
+static struct plan_fixture as_all_reduce(struct plan *plans, int ranks)
 {
     const size_t outputs = (size_t)ranks * size_max(plans[0].chunks, 1);
     struct contributors *goal = calloc(outputs, sizeof *goal);
     cr_assert_not_null(goal);
     for (size_t i = 0; i < outputs; i++)
         goal[i].count = ranks;
-    return (struct draft){{ranks, plans, goal, .reduces = true, .in_place = true}, plans, goal};
+    return (struct plan_fixture){
+        {ranks, plans, goal, .reduces = true, .in_place = true}, plans, goal};
 }
 
 /* Written from the collectives' definitions, and not from the engine's table of them. */
@@ -49,11 +50,11 @@ static struct contributors goal_of(enum operation operation, int rank, int ranks
 
 struct layout islands_of(const char *text)
 {
-    const bool dealt = *text == '~';
+    const bool round_robin = *text == '~';
     int room[PLAN_MAX_RANKS];
     int islands = 0;
     int ranks = 0;
-    for (char *at = (char *)text + dealt; *at; at += *at == ',') {
+    for (char *at = (char *)text + round_robin; *at; at += *at == ',') {
         const int count = (int)strtol(at, &at, 10);
         const int size = (int)strtol(at + 1, &at, 10);
         ranks += count * size;
@@ -64,7 +65,7 @@ struct layout islands_of(const char *text)
     if (islands == 0)
         abort();
     int keys[PLAN_MAX_RANKS];
-    for (int rank = 0, island = 0; rank < ranks; rank++, island += dealt) {
+    for (int rank = 0, island = 0; rank < ranks; rank++, island += round_robin) {
         while (room[island % islands] == 0)
             island++;
         keys[rank] = island % islands;
@@ -75,13 +76,14 @@ struct layout islands_of(const char *text)
     return layout;
 }
 
-struct draft draft_algorithm(const struct algorithm *algorithm, int ranks, int root)
+struct plan_fixture plan_fixture_algorithm(const struct algorithm *algorithm, int ranks, int root)
 {
     const struct layout layout = one_island(ranks);
-    return draft_across(algorithm, &layout, root);
+    return plan_fixture_across(algorithm, &layout, root);
 }
 
-struct draft draft_across(const struct algorithm *algorithm, const struct layout *layout, int root)
+struct plan_fixture plan_fixture_across(const struct algorithm *algorithm,
+                                        const struct layout *layout, int root)
 {
     const int ranks = layout->ranks;
     struct plan *plans = new_plans(ranks);
@@ -89,20 +91,20 @@ struct draft draft_across(const struct algorithm *algorithm, const struct layout
     for (int rank = 0; rank < ranks; rank++)
         if (algorithm_plan(algorithm, layout, rank, root, &plans[rank], &error) != MUSTER_OK)
             cr_assert_fail("%s", error.text);
-    struct draft draft = as_all_reduce(plans, ranks);
+    struct plan_fixture fixture = as_all_reduce(plans, ranks);
     const int chunks = plans[0].chunks;
     for (int rank = 0; rank < ranks; rank++)
         for (int chunk = 0; chunk < chunks; chunk++)
-            draft.goal[rank * chunks + chunk] =
+            fixture.goal[rank * chunks + chunk] =
                 goal_of(algorithm->operation, rank, ranks, root, chunk);
-    draft.collective.reduces = collective_buffers(algorithm->operation).reduces;
-    draft.collective.transposes = algorithm->operation == OPERATION_ALLTOALL;
-    draft.collective.in_place =
-        !draft.collective.transposes || !plans[0].zero_copy; /* see work_swaps */
-    return draft;
+    fixture.collective.reduces = collective_buffers(algorithm->operation).reduces;
+    fixture.collective.transposes = algorithm->operation == OPERATION_ALLTOALL;
+    fixture.collective.in_place =
+        !fixture.collective.transposes || !plans[0].zero_copy; /* see work_swaps */
+    return fixture;
 }
 
-static struct operand_ref read_place(const char *text)
+static struct operand_ref parse_operand(const char *text)
 {
     const int rank = text[1] - '0';
     const int chunk = text[2] - '0';
@@ -114,7 +116,7 @@ static struct operand_ref read_place(const char *text)
 }
 
 /* Returns where the next rank's plan starts. */
-static const char *read_plan(const char *text, int rank, int ranks, struct plan *plan)
+static const char *parse_plan(const char *text, int rank, int ranks, struct plan *plan)
 {
     struct plan_builder builder = {.rank = rank, .ranks = ranks};
     bool sources = true;
@@ -126,9 +128,9 @@ static const char *read_plan(const char *text, int rank, int ranks, struct plan 
         else if (*text == 'R' || *text == 'F')
             plan_reduce(&builder, *text == 'F');
         else if (strchr("iol", *text) && text[3] == 'x')
-            plan_from_partial(&builder, read_place(text), text[4] - '0');
+            plan_from_partial(&builder, parse_operand(text), text[4] - '0');
         else if (strchr("iol", *text))
-            (sources ? plan_from : plan_to)(&builder, read_place(text));
+            (sources ? plan_from : plan_to)(&builder, parse_operand(text));
         if (strchr("CRF>", *text))
             sources = *text != '>';
     }
@@ -137,7 +139,7 @@ static const char *read_plan(const char *text, int rank, int ranks, struct plan 
     return text + (*text == '|');
 }
 
-struct draft draft_text(const char *text)
+struct plan_fixture plan_fixture_parse(const char *text)
 {
     int ranks = 1;
     for (const char *at = text; *at; at++)
@@ -145,7 +147,7 @@ struct draft draft_text(const char *text)
     struct plan *plans = new_plans(ranks);
     uint16_t chunks = 0;
     for (int rank = 0; rank < ranks; rank++) {
-        text = read_plan(text, rank, ranks, &plans[rank]);
+        text = parse_plan(text, rank, ranks, &plans[rank]);
         chunks = size_max(chunks, plans[rank].chunks);
     }
     for (int rank = 0; rank < ranks; rank++)
@@ -153,41 +155,41 @@ struct draft draft_text(const char *text)
     return as_all_reduce(plans, ranks);
 }
 
-void draft_free(struct draft *draft)
+void plan_fixture_free(struct plan_fixture *fixture)
 {
-    for (int rank = 0; rank < draft->collective.ranks; rank++)
-        plan_free(&draft->plans[rank]);
-    free(draft->plans);
-    free(draft->goal);
+    for (int rank = 0; rank < fixture->collective.ranks; rank++)
+        plan_free(&fixture->plans[rank]);
+    free(fixture->plans);
+    free(fixture->goal);
 }
 
-double draft_passes(const struct draft *draft)
+double plan_fixture_passes(const struct plan_fixture *fixture)
 {
     size_t most = 0;
-    for (int rank = 0; rank < draft->collective.ranks; rank++) {
+    for (int rank = 0; rank < fixture->collective.ranks; rank++) {
         size_t chunks = 0;
-        for (int i = 0; i < draft->plans[rank].operand_count; i++) {
-            const uint8_t kind = plan_operands(&draft->plans[rank])[i].kind;
+        for (int i = 0; i < fixture->plans[rank].operand_count; i++) {
+            const uint8_t kind = plan_operands(&fixture->plans[rank])[i].kind;
             chunks += kind <= OPERAND_OUTPUT || kind >= OPERAND_ALL_INPUTS;
         }
         most = size_max(most, chunks);
     }
-    return (double)most / draft->plans[0].chunks;
+    return (double)most / fixture->plans[0].chunks;
 }
 
-void draft_prove_sequence(const struct layout *layout, int length, struct dice *dice)
+void plan_fixture_prove_sequence(const struct layout *layout, int length, struct dice *dice)
 {
-    struct draft drafts[2 * ALGORITHM_COUNT];
+    struct plan_fixture fixtures[2 * ALGORITHM_COUNT];
     size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(drafts); i++)
+    for (size_t i = 0; i < COUNT_OF(fixtures); i++)
         if (algorithms[i / 2]->applies(layout))
-            drafts[count++] =
-                draft_across(algorithms[i / 2], layout, (int)dice_below(dice, layout->ranks));
+            fixtures[count++] = plan_fixture_across(algorithms[i / 2], layout,
+                                                    (int)dice_below(dice, layout->ranks));
 
     struct checker_operation *operations = calloc(length, sizeof *operations);
     cr_assert_not_null(operations);
     for (int i = 0; i < length; i++) {
-        operations[i].collective = &drafts[dice_below(dice, count)].collective;
+        operations[i].collective = &fixtures[dice_below(dice, count)].collective;
         operations[i].protocol = dice_below(dice, PROTOCOL_COUNT);
         operations[i].slices = 1 + dice_below(dice, FIFO_DEPTH + 2);
     }
@@ -197,5 +199,5 @@ void draft_prove_sequence(const struct layout *layout, int length, struct dice *
                  layout->islands, error.text);
     free(operations);
     while (count > 0)
-        draft_free(&drafts[--count]);
+        plan_fixture_free(&fixtures[--count]);
 }

@@ -1,6 +1,6 @@
 /* Extents, the operands of a step once they have addresses, and access to them at any alignment. */
-#ifndef MUSTER_KERNELS_CUDA_EXTENT_CUH
-#define MUSTER_KERNELS_CUDA_EXTENT_CUH
+#ifndef MUSTER_KERNELS_CUDA_LOAD_STORE_CUH
+#define MUSTER_KERNELS_CUDA_LOAD_STORE_CUH
 
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/memory_order.cuh"
@@ -14,11 +14,11 @@ struct __align__(16) extent
     uint32_t length : 29;
     uint32_t is_link : 1;
     uint32_t scaled : 1; /* an input under mulsum */
-    uint32_t flag;       /* of an LL slot; see also STEP_SWITCHED */
+    uint32_t flag;       /* of an LL slot; see also STEP_NVLS */
 };
 
 /* The sources and destinations of one move, in shared memory. */
-struct operands {
+struct step_operands {
     const extent *sources;
     const extent *destinations;
     const uint64_t *scalars; /* a pack for each scaled source */
@@ -26,7 +26,7 @@ struct operands {
     uint32_t destination_count;
 };
 
-static __device__ __noinline__ uint64_t load_ragged(const char *address, uint32_t bytes)
+static __device__ __noinline__ uint64_t load_bytes(const char *address, uint32_t bytes)
 {
     uint64_t pack = 0;
 #pragma unroll
@@ -36,7 +36,7 @@ static __device__ __noinline__ uint64_t load_ragged(const char *address, uint32_
     return pack;
 }
 
-static __device__ __noinline__ void store_ragged(char *address, uint32_t bytes, uint64_t pack)
+static __device__ __noinline__ void store_bytes(char *address, uint32_t bytes, uint64_t pack)
 {
 #pragma unroll
     for (uint32_t i = 0; i < PACK; i++)
@@ -56,7 +56,7 @@ DEVICE uint64_t load_pack(const extent &from, uint32_t offset)
 {
     const char *address = from.address + offset;
     if (offset + PACK > from.length || (uintptr_t)address % 4 != 0)
-        return load_ragged(address, from.length - offset);
+        return load_bytes(address, from.length - offset);
     return load_whole_pack(address);
 }
 
@@ -64,7 +64,7 @@ DEVICE void store_pack(const extent &to, uint32_t offset, uint64_t pack)
 {
     char *address = to.address + offset;
     if (offset + PACK > to.length || (uintptr_t)address % PACK != 0)
-        store_ragged(address, to.length - offset, pack);
+        store_bytes(address, to.length - offset, pack);
     else
         __stcg((unsigned long long *)address, pack);
 }
@@ -89,7 +89,7 @@ DEVICE void load_packs(const extent &first, uint32_t offset, uint32_t pitch, uin
 #pragma unroll
     for (uint32_t i = 0; i < COUNT; i++)
         if (wanted >> i & 1)
-            packs[i] = load_ragged(address + i * pitch, first.length - offset);
+            packs[i] = load_bytes(address + i * pitch, first.length - offset);
 }
 
 template <uint32_t COUNT>
@@ -108,7 +108,7 @@ DEVICE void store_packs(const extent &first, uint32_t offset, uint32_t pitch, ui
 #pragma unroll
     for (uint32_t i = 0; i < COUNT; i++)
         if (wanted >> i & 1)
-            store_ragged(address + i * pitch, first.length - offset, packs[i]);
+            store_bytes(address + i * pitch, first.length - offset, packs[i]);
 }
 
 /* Everything is read once, so it is marked to leave the cache first. */

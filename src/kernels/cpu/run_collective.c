@@ -1,0 +1,273 @@
+/* Running one collective's plan on a CPU. */
+#include <string.h>
+
+#include "kernels/cpu/fifo.h"
+#include "kernels/cpu/reduce.h"
+#include "kernels/cpu/run.h"
+
+struct run_context {
+    struct work_run *run;
+    const struct endpoint *self;
+    const struct work *work;
+    struct stall *stall;
+};
+
+static struct fifo fifo_with(const struct run_context *ctx, uint32_t peer_index)
+{
+    return fifo_open(ctx->self, plan_peers(&ctx->run->sliced->plan)[peer_index], TRAFFIC_COLLECTIVE,
+                     ctx->work->protocol);
+}
+
+static void resolve_buffer(const struct run_context *ctx, const struct operand *operand,
+                           uint32_t index)
+{
+    const bool is_input = operand->kind == OPERAND_INPUT || operand->kind == OPERAND_PEER_INPUT;
+    uint64_t base = (uintptr_t)(is_input ? ctx->work->input : ctx->work->output);
+    const uint64_t *scalar = &ctx->work->scalar;
+    if (operand->kind >= OPERAND_PEER_INPUT) {
+        const uint64_t *fields = ctx->run->entry_messages[operand->peer];
+        base = fields[is_input ? ENTRY_INPUT : ENTRY_OUTPUT];
+        scalar = &fields[ENTRY_SCALAR];
+    }
+    ctx->run->addresses[index] =
+        (char *)(uintptr_t)(base + slice_start(ctx->run->sliced, operand->chunk, ctx->run->offset));
+    if (is_input && ctx->work->op == MUSTER_MULSUM)
+        ctx->run->scalars[index] = scalar;
+}
+
+static bool resolve_slot(const struct run_context *ctx, uint32_t index, bool is_source)
+{
+    struct work_run *run = ctx->run;
+    const struct fifo *fifo = &run->fifos[index];
+    const uint32_t length = run->lengths[index];
+    run->addresses[index] = is_source
+                                ? (char *)fifo_poll_receive_slot(fifo, length, run->call_hash,
+                                                                 run->unpacked[index], ctx->stall)
+                                : fifo_poll_send_slot(fifo, run->unpacked[index], ctx->stall);
+    return run->addresses[index];
+}
+
+static bool resolve_operands(const struct run_context *ctx, const struct step *step,
+                             const struct operand *operands)
+{
+    struct work_run *run = ctx->run;
+    const uint32_t sources = step->sources;
+    const uint32_t count = sources + step->destinations;
+    for (uint32_t index = run->next; index < count; index++) {
+        const struct operand operand = operands[index];
+        run->lengths[index] =
+            slice_length(run->sliced, ctx->work->bytes, operand.chunk, run->offset);
+        if (index < sources)
+            run->scalars[index] = NULL;
+        if (operand.kind != OPERAND_LINK) {
+            resolve_buffer(ctx, &operand, index);
+            continue;
+        }
+        run->fifos[index] = fifo_with(ctx, operand.peer);
+        if (!resolve_slot(ctx, index, index < sources)) {
+            run->next = index;
+            return false;
+        }
+    }
+    run->next = 0;
+    return true;
+}
+
+/*
+ * Writing past the caches spares reading a line before it is overwritten, but is slower for a line
+ * that is cached, as all are in place. So a middling reduction goes half each way: only peers'
+ * outputs are streamed. A middling copy is up to twice as fast through the caches.
+ */
+static int streamed_destinations(const struct run_context *ctx, const struct step *step,
+                                 const struct operand *operands)
+{
+    enum { MEDIUM = 2 * MIB, LARGE = 16 * MIB }; /* the outputs of all ranks */
+    const uint64_t outputs = ctx->work->bytes * ctx->self->ranks;
+    if (!ctx->run->sliced->plan.zero_copy || ctx->work->input == ctx->work->output ||
+        outputs < (step->completes ? MEDIUM : LARGE))
+        return 0;
+    int count = 0;
+    while (count < step->destinations &&
+           (outputs >= LARGE || operands[step->sources + count].kind == OPERAND_PEER_OUTPUT))
+        count++;
+    return count;
+}
+
+static void move_data(const struct run_context *ctx, const struct step *step,
+                      const struct operand *operands)
+{
+    const struct work_run *run = ctx->run;
+    const bool pairwise = step->kind == STEP_COPY;
+    const int streamed = streamed_destinations(ctx, step, operands);
+    for (int i = 0; i < (pairwise ? step->sources : 1); i++)
+        cpu_reduce(&(struct cpu_reduction){
+            .sources = (const char *const *)&run->addresses[i],
+            .scalars = &run->scalars[i],
+            .destinations = &run->addresses[step->sources + i],
+            .source_count = pairwise ? 1 : step->sources,
+            .destination_count = pairwise ? 1 : step->destinations,
+            .bytes = run->lengths[i],
+            .type = ctx->work->type,
+            .op = ctx->work->op,
+            .divisor = step->completes && ctx->work->op == MUSTER_AVG ? ctx->self->ranks : 0,
+            .streamed = streamed,
+            .operands = &operands[i],
+        });
+}
+
+static void swap_bytes(char *a, char *b, uint32_t length)
+{
+    enum { PIECE = 4096 };
+    char kept[PIECE];
+    for (uint32_t done = 0; done < length; done += PIECE) {
+        const size_t bytes = size_min(length - done, PIECE);
+        memcpy(kept, a + done, bytes);
+        memcpy(a + done, b + done, bytes);
+        memcpy(b + done, kept, bytes);
+    }
+}
+
+/* See work_swaps. A source's chunk is the peer's rank, and a destination's the own. */
+static void swap_data(const struct work_run *run, const struct step *step,
+                      const struct operand *operands)
+{
+    for (int from = 0, to = step->sources; from < step->sources; from++, to++) {
+        const uint32_t first = swap_first_part(run->lengths[from]);
+        if (operands[to].chunk < operands[from].chunk)
+            swap_bytes(run->addresses[from], run->addresses[to], first);
+        else if (operands[to].chunk > operands[from].chunk)
+            swap_bytes(run->addresses[from] + first, run->addresses[to] + first,
+                       run->lengths[from] - first);
+    }
+}
+
+/* Data first: a peer is more likely to be waiting for it than for a credit. */
+static void publish_slots(const struct run_context *ctx, const struct step *step,
+                          const struct operand *operands)
+{
+    const struct work_run *run = ctx->run;
+    for (int index = step->sources + step->destinations; index-- > 0;) {
+        if (operands[index].kind != OPERAND_LINK)
+            continue;
+        const struct fifo *fifo = &run->fifos[index];
+        if (index < step->sources)
+            fifo_return_credit(fifo);
+        else
+            fifo_publish(fifo, run->addresses[index], run->lengths[index], run->call_hash);
+    }
+}
+
+/* Returns after each slice, so that a long operation notices an abort. */
+static enum executor_progress run_slice(const struct run_context *ctx)
+{
+    struct work_run *run = ctx->run;
+    const struct plan *plan = &run->sliced->plan;
+    for (const uint32_t first = run->step; run->step < plan->step_count; run->step++) {
+        const struct step *step = &plan_steps(plan)[run->step];
+        const struct operand *operands = &plan_operands(plan)[step->first_operand];
+        if (!resolve_operands(ctx, step, operands))
+            return run->step == first ? PROGRESS_BLOCKED : PROGRESS_MOVED;
+        if (work_swaps(ctx->work, plan))
+            swap_data(run, step, operands);
+        else
+            move_data(ctx, step, operands);
+        publish_slots(ctx, step, operands);
+    }
+    run->step = 0;
+    run->offset += run->sliced->slice_bytes;
+    return run->offset < run->sliced->chunk_bytes ? PROGRESS_MOVED : PROGRESS_DONE;
+}
+
+static void send_entries(const struct run_context *ctx)
+{
+    const struct work *work = ctx->work;
+    ctx->run->all_registered = work->input_peer_offsets && work->output_peer_offsets;
+    for (uint32_t index = 0; index < work->sliced.plan.peer_count; index++) {
+        const struct fifo fifo = fifo_with(ctx, index);
+        uint64_t fields[ENTRY_FIELDS] = {
+            [ENTRY_SCALAR] = work->scalar, [ENTRY_CALL_HASH] = ctx->run->call_hash};
+        if (work->input_peer_offsets && work->output_peer_offsets) {
+            fields[ENTRY_INPUT] = (uintptr_t)work->input + work->input_peer_offsets[fifo.peer];
+            fields[ENTRY_OUTPUT] = (uintptr_t)work->output + work->output_peer_offsets[fifo.peer];
+        }
+        fifo_send_entry(&fifo, fields);
+    }
+}
+
+static bool poll_entries(const struct run_context *ctx)
+{
+    struct work_run *run = ctx->run;
+    for (; run->next < run->sliced->plan.peer_count; run->next++) {
+        const struct fifo fifo = fifo_with(ctx, run->next);
+        uint64_t *fields = run->entry_messages[run->next];
+        if (!fifo_poll_entry(&fifo, run->call_hash, fields, ctx->stall))
+            return false;
+        run->all_registered &= work_allows_zero_copy(ctx->work, fields);
+    }
+    run->next = 0;
+    if (!run->all_registered)
+        run->sliced = &ctx->work->staged;
+    return true;
+}
+
+static void send_exits(const struct run_context *ctx)
+{
+    for (uint32_t index = 0; index < ctx->run->sliced->plan.peer_count; index++) {
+        const struct fifo fifo = fifo_with(ctx, index);
+        fifo_send_exit(&fifo);
+    }
+}
+
+static bool poll_exits(const struct run_context *ctx)
+{
+    for (; ctx->run->next < ctx->run->sliced->plan.peer_count; ctx->run->next++) {
+        const struct fifo fifo = fifo_with(ctx, ctx->run->next);
+        if (!fifo_poll_exit(&fifo, ctx->stall))
+            return false;
+    }
+    return true;
+}
+
+static void start(const struct run_context *ctx)
+{
+    struct work_run *run = ctx->run;
+    run->sliced = &ctx->work->sliced;
+    if (run->sliced->plan.multicast) {
+        run->unicast = *run->sliced;
+        run->unicast.plan = plan_unicast(&run->sliced->plan);
+        run->sliced = &run->unicast;
+    }
+    run->call_hash = *ctx->self->call_hashes =
+        call_hash_next(*ctx->self->call_hashes, ctx->work->signature);
+    run->offset = run->step = run->next = 0;
+    run->phase = run->sliced->plan.zero_copy ? WORK_ENTRY_BARRIER : WORK_STEPS;
+    if (run->sliced->plan.zero_copy)
+        send_entries(ctx);
+}
+
+enum executor_progress work_run_advance(struct work_run *run, const struct endpoint *self,
+                                        const struct work *work, struct stall *stall)
+{
+    const struct run_context ctx = {run, self, work, stall};
+    if (run->phase == WORK_NEW)
+        start(&ctx);
+    if (run->phase == WORK_ENTRY_BARRIER) {
+        if (!poll_entries(&ctx))
+            return PROGRESS_BLOCKED;
+        run->phase = WORK_STEPS;
+    }
+    if (run->phase == WORK_STEPS) {
+        const enum executor_progress progress = run_slice(&ctx);
+        if (progress != PROGRESS_DONE)
+            return progress;
+        if (run->sliced->plan.zero_copy) {
+            send_exits(&ctx);
+            run->phase = WORK_EXIT_BARRIER;
+            return PROGRESS_MOVED;
+        }
+    }
+    if (run->phase == WORK_EXIT_BARRIER && !poll_exits(&ctx))
+        return PROGRESS_BLOCKED;
+    run->phase = WORK_NEW;
+    return PROGRESS_DONE;
+}

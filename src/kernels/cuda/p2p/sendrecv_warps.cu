@@ -1,0 +1,161 @@
+/*
+ * A few sends and receives that are not long, where the rounds of sendrecv_blocks.cu would take
+ * longer than the data: each holds all p2p ops up for a fence. Here each p2p op has a team of
+ * warps, which waits for no other team until it has finished.
+ */
+#include "kernels/cuda/p2p/channel.cuh"
+#include "kernels/cuda/p2p/ll.cuh"
+
+struct warp_group {
+    const p2p_op_list<MAX_WARP_GROUPS> &launch;
+    const endpoint &self;
+    const p2p_op &op;
+    wait_id who;
+    uint32_t index;
+    uint32_t threads;
+    uint32_t thread;          /* this thread */
+    uint64_t collective_hash; /* from call_hash_of_shards, once it has begun */
+};
+
+/* Barrier 0 is the whole block's. */
+DEVICE bool group_barrier_and(const warp_group &group, bool state)
+{
+    uint32_t all;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, %2, %3, p;"
+                 "selp.u32 %0, 1, 0, p; }"
+                 : "=r"(all)
+                 : "r"((uint32_t)state), "r"(group.index + 1), "r"(group.threads)
+                 : "memory");
+    return all;
+}
+
+/*
+ * Until this, a team may read only what never changes. All of its loads are in flight together.
+ * False on a rank that has failed.
+ */
+DEVICE bool begin_group(warp_group &group, const p2p_counters &counters, p2p_start &start)
+{
+    await_previous_kernel();
+    start = load_start(counters);
+    const uint64_t before = load_call_hash(group.self);
+    const uint32_t halted = load_relaxed(group.self.halted);
+    timestamp_start(group.self, group.who.number);
+    group.collective_hash = call_hash_of_shards(group.launch, before);
+    return !halted;
+}
+
+/* The credit needs no fence: each line was polled until it held its final value. */
+DEVICE bool run_ll_op(warp_group &group)
+{
+    const p2p_op &op = group.op;
+    const struct fifo_link ends = *endpoint_link(&group.self, op.peer, p2p_op_traffic_class(&op));
+    const uint32_t channel = blockIdx.x - op.first_block; /* wraps for the blocks before */
+    const uint32_t start = channel * op.slice_bytes;
+    const bool sends = op.kind == P2P_OP_SEND;
+    fifo_cursor *counters =
+        endpoint_cursor(&group.self, op.peer, p2p_op_traffic_class(&op), channel);
+    uint64_t *counter = sends ? &counters->sent[PROTOCOL_LL] : &counters->received[PROTOCOL_LL];
+    uint64_t *call_hash = &counters->call_hashes[op.kind];
+    const bool has_slice = channel < op.channels && start < op.bytes;
+    const uint64_t signature = p2p_op_signature(&op);
+    p2p_start first;
+    bool healthy =
+        begin_group(group, has_slice ? p2p_counters{counter, call_hash} : p2p_counters{}, first);
+    if (!has_slice)
+        return healthy;
+    const ll_task task = {group.self,
+                          op,
+                          group.who,
+                          {op.buffer + start, min(op.slice_bytes, (uint32_t)op.bytes - start)},
+                          group.thread * PACK,
+                          group.threads * PACK,
+                          first.sequence,
+                          call_hash_next(first.call_hash, signature + group.collective_hash),
+                          fifo_view_at(ends.local_fifo, &ends.sizes, channel),
+                          fifo_view_at(ends.remote_fifo, &ends.sizes, channel),
+                          ends.sizes};
+    healthy = healthy && (sends ? send_slice(task) : receive_slice(task));
+    if (!group_barrier_and(group, healthy))
+        return false;
+    if (group.thread == 0 && !sends)
+        store_relaxed(task.remote_fifo.ctrl->credits[PROTOCOL_LL], task.sequence + 1);
+    if (group.thread == 0) {
+        *counter = task.sequence + 1;
+        *call_hash = task.call_hash;
+    }
+    return true;
+}
+
+/* False if no slice follows: the flow is done, or has failed. */
+DEVICE bool await_slice(const warp_group &group, p2p_channel &state, extent &from, extent &to)
+{
+    for (spin_state spin = {};;) {
+        const poll_result found = p2p_channel_poll(group.op, state, from, to);
+        if (found == POLL_READY || state.phase == PHASE_DONE)
+            return found == POLL_READY;
+        if (found == POLL_MISMATCH ||
+            !keep_waiting(group.self, spin, state.awaited, [&] { return group.who; }))
+            return fail_wait(group.self, group.who, state.awaited, state.expected, state.seen,
+                             found == POLL_MISMATCH);
+    }
+}
+
+/*
+ * The first member looks after the flow. The barriers pass its acquires on to the others, and their
+ * accesses on to its release.
+ */
+DEVICE bool run_simple_op(warp_group &group)
+{
+    __shared__ p2p_channel channels[MAX_WARP_GROUPS];
+    __shared__ extent slices[MAX_WARP_GROUPS][2];
+    p2p_channel &state = channels[group.index];
+    extent &from = slices[group.index][0], &to = slices[group.index][1];
+    const bool is_leader = group.thread == 0;
+    if (is_leader)
+        p2p_channel_open(group.self, group.op, state);
+    const uint64_t signature = p2p_op_signature(&group.op);
+    p2p_start first;
+    const bool started =
+        begin_group(group, is_leader ? counters_of(group.op, state) : p2p_counters{}, first) &&
+        is_leader;
+    if (started)
+        p2p_channel_start(group.op, state, first, signature + group.collective_hash);
+    while (
+        group_barrier_and(group, !is_leader || (started && await_slice(group, state, from, to)))) {
+#pragma unroll 1
+        for (uint32_t start = group.thread / WARP * TILE; start < from.length;
+             start += group.threads / WARP * TILE)
+            copy_tile(extent(from), extent(to), start);
+        group_barrier_and(group, true);
+        if (is_leader)
+            finish_slice(group.op, state);
+    }
+    return !is_leader || state.phase == PHASE_DONE;
+}
+
+static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
+    sendrecv_warps_kernel(const __grid_constant__ p2p_op_list<MAX_WARP_GROUPS> launch)
+{
+    const endpoint &self = launch.head.self;
+    const uint32_t threads = blockDim.x / launch.head.count;
+    const uint32_t index = threadIdx.x / threads;
+    const p2p_op &op = launch.p2p_ops[index];
+    warp_group group = {launch,
+                        self,
+                        op,
+                        {launch.number, index, op.peer, (operation)op.operation},
+                        index,
+                        threads,
+                        threadIdx.x % threads};
+    if (!__syncthreads_and(op.protocol == PROTOCOL_LL ? run_ll_op(group) : run_simple_op(group)))
+        return;
+    allow_next_kernel();
+    if (launch.signature && threadIdx.x < WARP)
+        save_call_hash(self, group.collective_hash);
+    timestamp_end(self, launch.number);
+}
+
+const void *kernel_for_p2p_warps(void)
+{
+    return (const void *)sendrecv_warps_kernel;
+}
