@@ -3,7 +3,8 @@
 #define MUSTER_TRANSPORT_NET_PEER_TABLE_H
 
 #include "transport/bootstrap/protocol.h"
-#include "transport/net/bond/bond.h"
+#include "transport/net/network.h"
+#include "transport/net/provider.h"
 
 /* As many NICs follow it as the rank with the most has. */
 struct card {

@@ -15,17 +15,6 @@
 /* How long RoCE may look for a peer's MAC address at first, when a whole job floods ARP. */
 #define RESOLVE_NS (12 * NS_PER_S)
 
-enum { MAX_CONNS_PER_PAIR = 128 };
-
-/* The rails to one peer. Both ends find the same. */
-struct nic_pair_list {
-    int count;
-    bool threaded; /* see driver_base.threads */
-    struct nic_pair pairs[MAX_NICS];
-    uint8_t conns[MAX_NICS]; /* the strands of each */
-    uint32_t mbps[MAX_NICS]; /* of its slower NIC; 0 if unknown */
-};
-
 /* The lower rank dials every rail. The higher one can only knock, to ask it to. */
 enum connect_kind { CONNECT_WAKEUP, CONNECT_PAIR };
 
@@ -57,13 +46,13 @@ struct bond_config {
 
     void *context; /* for those below */
     uint64_t (*clock)(void *context);
-    void (*nic_pairs)(void *context, int peer, struct nic_pair_list *nic_pairs);
+    void (*nic_pairs)(void *context, int peer, struct nic_pair_list *list);
     const char *(*nic_name)(void *context, int rank, int nic);
     muster_status (*job_status)(void *context, muster_error *error);
     bool (*has_left)(void *context, int peer); /* may be NULL */
 
     /* Starts a call, which ends later in bond_add_conn or bond_connect_ended. */
-    void (*connect)(void *context, const struct connect_request *connect);
+    void (*connect)(void *context, const struct connect_request *request);
 };
 
 struct bond;

@@ -2,6 +2,7 @@
 #ifndef MUSTER_TRANSPORT_NET_CONNECT_CONNECTOR_H
 #define MUSTER_TRANSPORT_NET_CONNECT_CONNECTOR_H
 
+#include "transport/net/bond/bond.h"
 #include "transport/net/peer_table.h"
 
 struct connector;

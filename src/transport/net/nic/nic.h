@@ -60,6 +60,17 @@ struct nic_pair {
 int nic_pairs_between(const struct nic_list *lower, const struct nic_list *higher, bool rdma,
                       struct nic_pair pairs[MAX_NICS]);
 
+enum { MAX_CONNS_PER_PAIR = 128 };
+
+/* The NIC pairs between this rank and one peer. Both ends compute the same list. */
+struct nic_pair_list {
+    int count;
+    bool threaded; /* see net_provider.threads */
+    struct nic_pair pairs[MAX_NICS];
+    uint8_t conns[MAX_NICS]; /* how many conns each pair has */
+    uint32_t mbps[MAX_NICS]; /* of each pair's slower NIC; 0 if unknown */
+};
+
 /* Adds to a list with commas, if the name is new and fits whole. */
 void nic_names_append(char *list, size_t size, const char *name);
 
