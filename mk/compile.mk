@@ -36,13 +36,24 @@ $(BUILDDIR)/obj/%.c.o: %.c $(BUILDDIR)/flags/c
 # A reduction is slower by a tenth when the linker happens to lay its loop across two cache lines.
 $(BUILDDIR)/obj/src/kernels/cpu/reduce.c.o: loop_flags := -falign-loops=64
 
+# Of nvcc's intermediate files, the PTX is kept in a folder beside the object.
 $(BUILDDIR)/obj/%.cu.o: %.cu $(BUILDDIR)/flags/cuda
 	$(call announce,NVCC,$<)
-	$(quiet)$(nvcc) $(cuda_flags) $(fatbin_flags) $(dependencies) -MF $(@:.o=.d) -c $< -o $@
+	$(quiet)rm -rf $@.ptx && mkdir $@.ptx
+	$(quiet)$(nvcc) $(cuda_flags) $(fatbin_flags) $(dependencies) -MF $(@:.o=.d) \
+		--keep --keep-dir $@.ptx -c $< -o $@
+	$(quiet)find $@.ptx -type f ! -name '*.ptx' -delete
 
+# A build for sm_90 has made that PTX already.
+ifneq ($(findstring arch=compute_90$(comma),$(NVCC_GENCODE)),)
+$(BUILDDIR)/ptx/%.ptx: $(BUILDDIR)/obj/src/kernels/%.cu.o
+	$(call announce,PTX,$@)
+	$(quiet)cp "$$(grep -lx '.target sm_90' $<.ptx/*)" $@
+else
 $(BUILDDIR)/ptx/%.ptx: src/kernels/%.cu $(BUILDDIR)/flags/cuda
-	$(call announce,PTX,$<)
+	$(call announce,PTX,$@)
 	$(quiet)$(nvcc) $(cuda_flags) -arch=compute_90 $(dependencies) -MF $(@:.ptx=.d) -ptx $< -o $@
+endif
 
 define link
 $(call announce,LINK,$@)

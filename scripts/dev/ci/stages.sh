@@ -11,22 +11,18 @@ library_sources+=' src/formats/atomic_append. tests/verifiable/reference.'
 sweep_sources='src/ verifiable/ tests/support/ tests/mocks/'
 sweep_sources+=' tests/perf/measure/sweep_test. tests/perf/cli/refusals_test.'
 
-build_ptx() {
-    ((CUDA == 0)) || build "$folder" ptx
-}
+# These suites take long, and mostly wait. Neither --quick nor the stage `address` runs them.
+long_suites='slow_*|mpi_!(sweep|output)|hosts|tune_command|perf_@(faults|bed|progress)'
+
+# Flags of 6 bits wrap around within a short test.
+narrow_flags='-g1 -DMUSTER_FLAG_BITS=6'
 
 build_address() {
     build "$variant" CUDA=0 SANITIZE=address,undefined EXTRA_CFLAGS=-g1 tests
 }
 
 build_thread() {
-    build "$variant" CUDA=0 MPI=0 SANITIZE=thread EXTRA_CFLAGS=-g1 ONLY="$library_sources" \
-        "$variant/muster_tests"
-}
-
-# The kernels take minutes to compile, which is wasted where they cannot run.
-build_wrap() {
-    build "$variant" CUDA=$((CUDA == 1 && gpus > 0)) MPI=0 EXTRA_CFLAGS='-g1 -DMUSTER_FLAG_BITS=6' \
+    build "$variant" CUDA=0 MPI=0 SANITIZE=thread EXTRA_CFLAGS="$narrow_flags" \
         ONLY="$library_sources" "$variant/muster_tests"
 }
 
@@ -96,7 +92,7 @@ stage_ptx() {
         record skipped "$stage: the kernels use system scope: needs nvcc"
         return
     fi
-    build_alone || return 0
+    build "$folder" ptx || return 0
     read -ra files < <(make -s -C "$root" BUILDDIR="$folder" print-ptx_files)
     check "the kernels use system scope" awk -f "$root/scripts/dev/ci/check-ptx.awk" "${files[@]}"
     check "each reduction has its multimem instruction" "$root/scripts/dev/ci/check-multimem" \
@@ -153,10 +149,9 @@ stage_aarch64() {
     fi
 }
 
-# The suites that it leaves out are slow, and mostly wait or run the code that others do.
+# It also leaves out suites that run the same code as others.
 stage_address() {
-    local left_out='gpu_*|rdma_*|slow_*|mpi_!(sweep|output)|hosts|islands|tune_command'
-    left_out+='|perf_@(faults|bed|benchmarks|progress|options|seating|text)'
+    local left_out="$long_suites|gpu_*|rdma_*|islands|perf_@(benchmarks|options|seating|text)"
     build_alone || return 0
     run_suites "!($left_out)" "${fixed_addresses[@]}" "$variant/muster_tests"
 }
@@ -168,9 +163,16 @@ stage_thread() {
     run_suites "$suites" "${fixed_addresses[@]}" "$variant/muster_tests"
 }
 
+# The stage `thread` tests the same on the CPU. The kernels take minutes to compile, so they are
+# compiled again only where they can run.
 stage_wrap() {
-    build_alone || return 0
-    run_suites 'fifo* property* gpu_fifo*' "$variant/muster_tests"
+    if ((CUDA == 0 || gpus == 0)); then
+        record skipped "$stage: gpu_fifo*: needs a GPU"
+        return
+    fi
+    build "$variant" MPI=0 EXTRA_CFLAGS="$narrow_flags" ONLY="$library_sources" \
+        "$variant/muster_tests" || return 0
+    run_suites 'gpu_fifo*' "$variant/muster_tests"
 }
 
 # A fixed seed makes a finding repeatable. The input that shows it is kept beside the fuzzer.
