@@ -6,13 +6,13 @@
 
 struct doctor_fixture fixture;
 
-void fixture_open(void)
+void doctor_fixture_open(void)
 {
     clearenv();
     fixture = (struct doctor_fixture){.host = fake_doctor_host()};
 }
 
-void fixture_close(void)
+void doctor_fixture_close(void)
 {
     free(fixture.findings.list);
     folder_remove();

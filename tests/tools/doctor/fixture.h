@@ -1,4 +1,5 @@
-/* Examining fake servers. A suite needs `.init = fixture_open, .fini = fixture_close`. */
+/* Examining fake servers. A suite needs `.init = doctor_fixture_open, .fini =
+ * doctor_fixture_close`. */
 #ifndef MUSTER_TESTS_TOOLS_DOCTOR_FIXTURE_H
 #define MUSTER_TESTS_TOOLS_DOCTOR_FIXTURE_H
 
@@ -7,7 +8,7 @@
 #include "tests/support/fake_doctor_host.h"
 
 #define DOCTOR_SUITE(name) \
-    TestSuite(name, .timeout = 60, .init = fixture_open, .fini = fixture_close)
+    TestSuite(name, .timeout = 60, .init = doctor_fixture_open, .fini = doctor_fixture_close)
 
 /* It starts as a healthy server's. */
 struct doctor_fixture {
@@ -18,8 +19,8 @@ struct doctor_fixture {
 
 extern struct doctor_fixture fixture;
 
-void fixture_open(void);
-void fixture_close(void);
+void doctor_fixture_open(void);
+void doctor_fixture_close(void);
 
 /* Writes the server's files. Changes that only NVML or CUDA would show do not need it again. */
 void use_server(struct fake_server *server);

@@ -201,8 +201,8 @@ Test(links_blame, nvlink_before_hopper_must_come_nearer_to_its_nominal_rate)
     cluster_build(1, 8, -1);
     cr_assert_eq(cluster_measure(all_nvlinks_at_three_quarters_of_nominal), VERDICT_PASS);
     cluster_build(1, 8, -1);
-    for (int i = 0; i < cluster.link_count; i++)
-        cluster.links[i].is_before_hopper = true;
+    for (int i = 0; i < cluster_graph.link_count; i++)
+        cluster_graph.links[i].is_before_hopper = true;
     cr_assert_eq(cluster_measure(all_nvlinks_at_three_quarters_of_nominal), VERDICT_FAIL);
 }
 
@@ -216,8 +216,8 @@ static void slow_host_memory_and_a_slow_nic(struct fake_direction *at)
 Test(links_blame, slow_host_memory_does_not_hide_a_slow_nic)
 {
     cluster_build(4, 8, -1);
-    for (int i = 0; i < cluster.link_count; i++)
-        cluster.links[i].gpu_direct[0] = cluster.links[i].gpu_direct[1] = true;
+    for (int i = 0; i < cluster_graph.link_count; i++)
+        cluster_graph.links[i].gpu_direct[0] = cluster_graph.links[i].gpu_direct[1] = true;
     cr_assert_eq(cluster_measure(slow_host_memory_and_a_slow_nic), VERDICT_FAIL);
     cr_assert_eq(cluster_judgement.findings.count, 2);
     require_finding(1, PROBLEM_SLOW, BLAME_NIC, "node1 ib5");

@@ -12,7 +12,7 @@
 enum { MAX_RANKS = 256, MAX_GPUS = 8, MAX_RETRIES = 100 };
 
 int cluster_stray_nic = -1;
-struct link_graph cluster;
+struct link_graph cluster_graph;
 struct link_judgement cluster_judgement;
 bool cluster_uses_tcp;
 struct link_limits cluster_limits;
@@ -20,16 +20,16 @@ struct link_limits cluster_limits;
 static struct nic_list list_of(int host, int gpu, int missing)
 {
     struct nic_list list = {.host = host + 1, .stack = host + 1};
-    if (host * cluster.hosts[0].ranks + gpu == missing)
+    if (host * cluster_graph.hosts[0].ranks + gpu == missing)
         gpu ^= 1;
-    for (int rail = 0; rail < cluster.hosts[0].ranks; rail++) {
-        if (host * cluster.hosts[0].ranks + rail == missing)
+    for (int rail = 0; rail < cluster_graph.hosts[0].ranks; rail++) {
+        if (host * cluster_graph.hosts[0].ranks + rail == missing)
             continue;
         struct nic *nic = &list.nics[list.count];
         snprintf(nic->name, sizeof nic->name, "ib%d", rail % MAX_GPUS);
         snprintf(nic->bus, sizeof nic->bus, "0000:%02x:00.0", rail % MAX_GPUS);
         nic->address = (struct ip_address){4, 24, {10, 0, (uint8_t)rail, (uint8_t)(host + 1)}};
-        nic->address.bytes[1] = host * cluster.hosts[0].ranks + rail == cluster_stray_nic;
+        nic->address.bytes[1] = host * cluster_graph.hosts[0].ranks + rail == cluster_stray_nic;
         nic->mbps = 400000;
         list.own |= (uint32_t)(rail == gpu) << list.count++;
     }
@@ -56,16 +56,16 @@ void cluster_build(int hosts, int gpus, int missing)
                 .nominal_gbps = local_rank == rank % gpus ? 63 : 450,
                 .p2p_type = P2P_TYPE_NVLINK};
     }
-    cr_assert_eq(link_graph_open(&cluster, seats, identities, ranks, NULL), MUSTER_OK);
-    cluster.limits = cluster_limits;
-    cr_assert_eq(link_list_add_local(&cluster, traits, gpus, NULL), MUSTER_OK);
-    cluster.rdma = !cluster_uses_tcp;
+    cr_assert_eq(link_graph_open(&cluster_graph, seats, identities, ranks, NULL), MUSTER_OK);
+    cluster_graph.limits = cluster_limits;
+    cr_assert_eq(link_list_add_local(&cluster_graph, traits, gpus, NULL), MUSTER_OK);
+    cluster_graph.rdma = !cluster_uses_tcp;
     for (int rank = 0; rank < ranks; rank++)
         lists[rank] = list_of(rank / gpus, rank % gpus, missing);
     if (hosts > 1)
-        cr_assert_eq(link_list_add_rails(&cluster, lists, ends, NULL), MUSTER_OK);
-    cr_assert_eq(schedule_rounds(&cluster, NULL), MUSTER_OK);
-    cr_assert_eq(link_graph_alloc_results(&cluster, NULL), MUSTER_OK);
+        cr_assert_eq(link_list_add_rails(&cluster_graph, lists, ends, NULL), MUSTER_OK);
+    cr_assert_eq(schedule_rounds(&cluster_graph, NULL), MUSTER_OK);
+    cr_assert_eq(link_graph_alloc_results(&cluster_graph, NULL), MUSTER_OK);
 }
 
 /* Healthy links vary by 4%. */
@@ -73,14 +73,14 @@ static void measure(int index, enum link_method method, bool alone, cluster_faul
 {
     static const double rates[LINK_KINDS] = {[LINK_PAIR] = 370, [LINK_HOST] = 55, [LINK_RAIL] = 48};
     static struct dice dice = {1};
-    const struct graph_link *link = &cluster.links[index];
-    struct link_result *result = &cluster.results[index][method];
+    const struct graph_link *link = &cluster_graph.links[index];
+    struct link_result *result = &cluster_graph.results[index][method];
     struct link_reading directions[2] = {0};
     bool passes_small = false;
     muster_status status = MUSTER_OK;
     for (int direction = 0; direction < 2; direction++) {
-        const struct graph_rank *from = &cluster.ranks[link->ranks[direction]];
-        const struct graph_rank *to = &cluster.ranks[link->ranks[!direction]];
+        const struct graph_rank *from = &cluster_graph.ranks[link->ranks[direction]];
+        const struct graph_rank *to = &cluster_graph.ranks[link->ranks[!direction]];
         struct fake_direction sample = {link->kind,
                                         method,
                                         from->host,
@@ -111,21 +111,21 @@ static void measure(int index, enum link_method method, bool alone, cluster_faul
 static void run_both_methods(int link, unsigned methods, bool alone, cluster_fault *fault)
 {
     for (enum link_method method = 0; method < LINK_METHODS; method++) {
-        if (!cluster.links[link].uses[method] || !(methods >> method & 1))
+        if (!cluster_graph.links[link].uses[method] || !(methods >> method & 1))
             continue;
         measure(link, method, alone, fault);
-        if (link_status_is_dead(cluster.results[link][method].status))
+        if (link_status_is_dead(cluster_graph.results[link][method].status))
             return;
     }
 }
 
 enum verdict cluster_measure(cluster_fault *fault)
 {
-    for (int link = 0; link < cluster.link_count; link++)
+    for (int link = 0; link < cluster_graph.link_count; link++)
         run_both_methods(link, ~0U, false, fault);
-    cr_assert_eq(link_thresholds_set_usual(&cluster, NULL), MUSTER_OK);
+    cr_assert_eq(link_thresholds_set_usual(&cluster_graph, NULL), MUSTER_OK);
     for (int retries = 0;; retries++) {
-        cr_assert_eq(link_judgement_make(&cluster_judgement, &cluster, NULL), MUSTER_OK);
+        cr_assert_eq(link_judgement_make(&cluster_judgement, &cluster_graph, NULL), MUSTER_OK);
         if (cluster_judgement.retest_count == 0)
             return cluster_judgement.verdict;
         cr_assert_lt(retries, MAX_RETRIES);
@@ -138,7 +138,7 @@ enum verdict cluster_measure(cluster_fault *fault)
 
 void cluster_free(void)
 {
-    link_graph_free(&cluster);
+    link_graph_free(&cluster_graph);
     link_judgement_free(&cluster_judgement);
-    cluster = (struct link_graph){0};
+    cluster_graph = (struct link_graph){0};
 }

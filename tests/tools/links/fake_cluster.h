@@ -29,7 +29,7 @@ extern int cluster_stray_nic;
 extern bool cluster_uses_tcp;
 extern struct link_limits cluster_limits;
 
-extern struct link_graph cluster;
+extern struct link_graph cluster_graph;
 extern struct link_judgement cluster_judgement;
 
 /* The NIC with the index `missing`, counted through all hosts, is left out; -1 for none. */

@@ -14,10 +14,10 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
     for (int hosts = 1; hosts <= 17; hosts++) {
         cluster_build(hosts, GPUS, -1);
         int counts[LINK_KINDS] = {0};
-        for (const struct graph_link *link = cluster.links;
-             link < cluster.links + cluster.link_count; link++) {
+        for (const struct graph_link *link = cluster_graph.links;
+             link < cluster_graph.links + cluster_graph.link_count; link++) {
             counts[link->kind]++;
-            for (const struct graph_link *other = cluster.links; other < link; other++) {
+            for (const struct graph_link *other = cluster_graph.links; other < link; other++) {
                 const int shared =
                     (link->ranks[0] == other->ranks[0]) + (link->ranks[0] == other->ranks[1]) +
                     (link->ranks[1] == other->ranks[0]) + (link->ranks[1] == other->ranks[1]);
@@ -34,7 +34,7 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
         cr_assert_eq(counts[LINK_PAIR], hosts * GPUS * (GPUS - 1) / 2);
         cr_assert_eq(counts[LINK_HOST], hosts * GPUS);
         cr_assert_eq(counts[LINK_RAIL], GPUS * hosts * (hosts - 1) / 2);
-        cr_assert_leq(cluster.rounds, ROUNDS_INSIDE + hosts, "%d hosts", hosts);
+        cr_assert_leq(cluster_graph.rounds, ROUNDS_INSIDE + hosts, "%d hosts", hosts);
     }
 }
 

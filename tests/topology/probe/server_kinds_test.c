@@ -16,13 +16,13 @@ static struct topology *found;
 static void set_up(void)
 {
     folder_parent = "/dev/shm";
-    fixture_open();
+    doctor_fixture_open();
 }
 
 static void clean_up(void)
 {
     free(found);
-    fixture_close();
+    doctor_fixture_close();
 }
 
 TestSuite(topology_live, .timeout = 120, .init = set_up, .fini = clean_up);
