@@ -1,4 +1,4 @@
-# Builds Muster. docs/internals/building.md describes the targets and variables.
+# Builds Muster. docs/reference/building.md describes the targets and variables.
 
 BUILDDIR ?= build
 PREFIX ?= /usr/local

@@ -1,4 +1,4 @@
-/* The tables of docs/reference/usage.md, against those of the code. */
+/* The manual's tables of options and variables, against the tables of the code. */
 #include <criterion/criterion.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,9 +11,9 @@ TestSuite(perf_manual, .timeout = 30);
 static char manual[1 << 16];
 
 /* Returns the text under a heading, and cuts off what follows it. */
-static const char *read_section(const char *heading)
+static const char *read_section(const char *page, const char *heading)
 {
-    FILE *file = fopen("docs/reference/usage.md", "re");
+    FILE *file = fopen(page, "re");
     if (!file)
         cr_skip_test("needs the top of the source tree as the working folder");
     manual[fread(manual, 1, sizeof manual - 1, file)] = '\0';
@@ -40,7 +40,7 @@ static int count_rows(const char *section)
 
 Test(perf_manual, lists_exactly_the_options_with_their_defaults)
 {
-    const char *section = read_section("\n## Options\n");
+    const char *section = read_section("docs/reference/options.md", "\n## Options\n");
     int rows = 0;
     for (int i = 0; i < option_count; i++) {
         const struct option_entry *entry = &option_table[i];
@@ -70,7 +70,7 @@ static void require_variable(const char *section, const char *name)
 
 Test(perf_manual, lists_exactly_the_variables)
 {
-    const char *section = read_section("\n## Environment\n");
+    const char *section = read_section("docs/reference/environment.md", "\n## Variables\n");
     int rows = 0;
     for (int i = 0; i < option_count; i++) {
         if (option_table[i].variable) {
