@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "kernels/watch.h"
+#include "common/exec/executor_status.h"
 
 /* Returns the bootstrap to tell, which must happen outside the lock: telling it rings the alarm. */
 static struct bootstrap *set_first(struct async_error *state, muster_status status,

@@ -5,9 +5,9 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "engine/api/credits.h"
 #include "engine/api/window.h"
-#include "kernels/watch.h"
 
 enum { TEST_SECONDS = 10, DEFAULT_TIMEOUT_SECONDS = 600, LONGEST_TIMEOUT_SECONDS = 1000000000 };
 

@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "common/host.h"
 #include "common/siphash.h"
 #include "engine/api/comm_query.h"
 #include "engine/call_mismatch_check.h"
 #include "engine/comm.h"
-#include "kernels/watch.h"
 #include "transport/bootstrap/unique_id.h"
 
 struct recorder_peer {

@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "engine/api/comm_query.h"
-#include "kernels/watch.h"
 
 struct fake_cluster *cluster;
 

@@ -15,7 +15,7 @@ check() {
 }
 
 @test "a folder may include itself, and what its row names" {
-    for pair in src/kernels/cpu/a.c:kernels/watch.h src/engine/a.c:transport/net/bond/bond.h \
+    for pair in src/kernels/cpu/a.c:kernels/executor.h src/engine/a.c:transport/net/bond/bond.h \
         src/perf/a.c:engine/api/comm_query.h verifiable/a.h:muster.h; do
         check "${pair%:*}" "${pair#*:}"
         expect 0

@@ -56,4 +56,43 @@ struct timestamp {
 /* Operation n has stamp n modulo this. */
 enum { TIMESTAMP_COUNT = 2048 };
 
+/* The host's access to an executor_status, which other threads or a GPU use at the same time. */
+#ifndef __cplusplus
+#include <stdatomic.h>
+
+static inline void executor_status_abort(struct executor_status *status)
+{
+    atomic_store_explicit((_Atomic uint32_t *)&status->abort, 1, memory_order_relaxed);
+}
+
+static inline void executor_status_delay_exit(struct executor_status *status, bool delays_exit)
+{
+    atomic_store_explicit((_Atomic uint32_t *)&status->delays_exit, delays_exit,
+                          memory_order_relaxed);
+}
+
+static inline bool executor_status_is_aborted(const struct executor_status *status)
+{
+    return atomic_load_explicit((const _Atomic uint32_t *)&status->abort, memory_order_relaxed);
+}
+
+/* Pairs with executor_status_set_stall, or with a kernel's give_up. */
+static inline const struct stall *executor_status_stall(const struct executor_status *status)
+{
+    return atomic_load_explicit((const _Atomic uint32_t *)&status->stalled, memory_order_acquire)
+               ? &status->stall
+               : NULL;
+}
+
+/* NULL clears the report. */
+static inline void executor_status_set_stall(struct executor_status *status,
+                                             const struct stall *stall)
+{
+    if (stall)
+        status->stall = *stall;
+    atomic_store_explicit((_Atomic uint32_t *)&status->stalled, stall != NULL,
+                          memory_order_release);
+}
+#endif
+
 #endif

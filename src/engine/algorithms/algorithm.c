@@ -2,7 +2,6 @@
 #include "engine/algorithms/algorithm.h"
 
 #include "common/error.h"
-#include "engine/plan/one_shot_shape.h"
 
 const struct algorithm *const algorithms[ALGORITHM_COUNT] = {
     &all_reduce_one_shot,

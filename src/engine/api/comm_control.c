@@ -2,9 +2,9 @@
 #include "engine/api/comm_control.h"
 
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "engine/api/window.h"
 #include "engine/comm.h"
-#include "kernels/watch.h"
 #include "transport/net/provider.h"
 
 bool comm_query_has_verbs(void)

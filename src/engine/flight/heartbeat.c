@@ -1,9 +1,9 @@
 /* Keeping up the pulse and the waits of a flight record. */
 #include "engine/flight/heartbeat.h"
 
+#include "common/exec/executor_status.h"
 #include "common/host.h"
 #include "engine/flight/registry.h"
-#include "kernels/watch.h"
 
 /* A gap in the pulse that counts, and for how long it may explain a failure. */
 #define LEAST_GAP_NS NS_PER_S

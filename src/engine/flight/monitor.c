@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "common/threads.h"
 #include "engine/flight/heartbeat.h"
-#include "kernels/watch.h"
 #include "transport/bootstrap/root_listener.h"
 
 #define GPU_PATIENCE_NS (300 * NS_PER_MS)

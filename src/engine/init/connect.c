@@ -1,8 +1,8 @@
 /* Connecting a communicator: meet, compare, link, test the links, and install the plans. */
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "engine/algorithms/log.h"
 #include "engine/comm.h"
-#include "kernels/watch.h"
 
 muster_status connect_bootstrap(muster_comm *comm, muster_error *error)
 {

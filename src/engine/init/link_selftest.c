@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "engine/api/progress.h"
 #include "engine/comm.h"
-#include "kernels/watch.h"
 
 enum { SLICE_BYTES = 256 };
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "engine/comm.h"
-#include "kernels/watch.h"
 
 enum { SLICE_BYTES = 2048 };
 

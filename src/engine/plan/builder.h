@@ -78,4 +78,7 @@ void plan_add_barriers(struct plan_builder *builder);
 muster_status plan_finish(struct plan_builder *builder, struct plan *plan, muster_error *error);
 void plan_free(struct plan *plan);
 
+/* All zeros unless the one-shot kernel would do exactly what the plan does. */
+struct one_shot_shape one_shot_shape_of(const struct plan *plan, int rank, int ranks);
+
 #endif

@@ -1,5 +1,5 @@
 /* Tries each way to deal the buffers, and keeps the first that accounts for all of a plan. */
-#include "engine/plan/one_shot_shape.h"
+#include "engine/plan/builder.h"
 
 struct shape_match {
     const struct plan *plan;

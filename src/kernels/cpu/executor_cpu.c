@@ -4,9 +4,9 @@
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/exec/executor_status.h"
 #include "common/record/record.h"
 #include "kernels/cpu/run.h"
-#include "kernels/watch.h"
 
 enum { POLLS_PER_CLOCK = 64 };
 
@@ -15,7 +15,7 @@ struct cpu_executor {
     struct executor_status exec_status;
     struct executor_batch batch;
     size_t works_done;
-    struct p2p_channel *channels;
+    struct cpu_p2p_channel *channels;
     size_t channel_capacity;
     struct stall stall;
     uint32_t failed_polls;
@@ -75,7 +75,7 @@ static muster_status submit(struct executor *base, const struct executor_batch *
 {
     struct cpu_executor *executor = (struct cpu_executor *)base;
     if (batch->p2p_count > executor->channel_capacity) {
-        struct p2p_channel *channels =
+        struct cpu_p2p_channel *channels =
             realloc(executor->channels, batch->p2p_count * sizeof *channels);
         if (!channels)
             return FAIL_MEMORY(error, "out of memory");
@@ -83,7 +83,7 @@ static muster_status submit(struct executor *base, const struct executor_batch *
         executor->channel_capacity = batch->p2p_count;
     }
     for (size_t i = 0; i < batch->p2p_count; i++)
-        executor->channels[i] = (struct p2p_channel){0};
+        executor->channels[i] = (struct cpu_p2p_channel){0};
     if (batch->signature)
         *base->endpoint.call_hashes = call_hash_next(*base->endpoint.call_hashes, batch->signature);
     executor->batch = *batch;

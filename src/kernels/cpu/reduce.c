@@ -9,11 +9,13 @@
 #include <math.h>
 #include <stdalign.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "common/exec/average.h"
 #include "common/types.h"
 #include "kernels/cpu/low_precision.h"
-#include "kernels/cpu/streaming.h"
 
 enum { TILE_BYTES = 1024, CACHE_LINE = 64 };
 
@@ -288,6 +290,27 @@ static void prefetch_tile(const struct cpu_reduction *reduction, size_t offset)
     for (int index = reduction->streamed; index < reduction->destination_count; index++)
         for (size_t line = offset; line < end; line += CACHE_LINE)
             __builtin_prefetch(reduction->destinations[index] + line, 1);
+}
+
+/* Copies with non-temporal stores, on processors that have them. */
+static void streaming_copy(char *to, const char *from, size_t bytes)
+{
+    size_t done = 0;
+#ifdef __SSE2__
+    for (; (uintptr_t)to % sizeof(__m128i) == 0 && done + sizeof(__m128i) <= bytes;
+         done += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(to + done), _mm_loadu_si128((const __m128i *)(from + done)));
+#endif
+    if (done < bytes)
+        memcpy(to + done, from + done, bytes - done);
+}
+
+/* Until this, a store_release does not cover what was streamed. */
+static void streaming_end(void)
+{
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
 }
 
 static void write_destinations(const struct cpu_reduction *reduction, size_t offset,

@@ -31,7 +31,7 @@ struct work_run {
     alignas(64) char unpacked[2 * STEP_MAX_WIDTH][CPU_LL_SLOT_BYTES];
 };
 
-enum p2p_phase {
+enum cpu_p2p_phase {
     P2P_PHASE_QUEUED,
     P2P_PHASE_AWAIT_ADDRESS,
     P2P_PHASE_STAGED,
@@ -41,8 +41,8 @@ enum p2p_phase {
 };
 
 /* One p2p op's progress. Start from zeros. */
-struct p2p_channel {
-    enum p2p_phase phase;
+struct cpu_p2p_channel {
+    enum cpu_p2p_phase phase;
     uint64_t call_hash;
     uint64_t offset;
     char *target;
@@ -51,7 +51,8 @@ struct p2p_channel {
 /* Unless they finish, both leave in `lack` what they need in order to go on. */
 enum executor_progress work_run_advance(struct work_run *run, const struct endpoint *self,
                                         const struct work *work, struct stall *stall);
-enum executor_progress p2p_ops_advance(struct p2p_channel *channels, const struct endpoint *self,
+enum executor_progress p2p_ops_advance(struct cpu_p2p_channel *channels,
+                                       const struct endpoint *self,
                                        const struct executor_batch *batch, struct stall *stall);
 
 #endif

@@ -5,7 +5,7 @@
 #include "kernels/cpu/run.h"
 
 static void start_channel(const struct endpoint *self, const struct fifo *fifo,
-                          const struct p2p_op *op, struct p2p_channel *channel)
+                          const struct p2p_op *op, struct cpu_p2p_channel *channel)
 {
     uint64_t *call_hash = &fifo->cursor->call_hashes[op->kind];
     const uint64_t collective_hash = op->operation == OPERATION_P2P ? 0 : *self->call_hashes;
@@ -25,7 +25,7 @@ static void start_channel(const struct endpoint *self, const struct fifo *fifo,
 }
 
 static bool move_through_slot(const struct fifo *fifo, const struct p2p_op *op,
-                              const struct p2p_channel *channel, uint32_t length,
+                              const struct cpu_p2p_channel *channel, uint32_t length,
                               struct stall *stall)
 {
     char *buffer = op->buffer + channel->offset;
@@ -47,7 +47,7 @@ static bool move_through_slot(const struct fifo *fifo, const struct p2p_op *op,
 }
 
 static bool move_slice(const struct fifo *fifo, const struct p2p_op *op,
-                       struct p2p_channel *channel, struct stall *stall)
+                       struct cpu_p2p_channel *channel, struct stall *stall)
 {
     const uint32_t length = size_min(op->slice_bytes, op->bytes - channel->offset);
     if (channel->phase == P2P_PHASE_ZERO_COPY)
@@ -65,7 +65,7 @@ static bool move_slice(const struct fifo *fifo, const struct p2p_op *op,
 
 /* True if anything moved. */
 static bool advance_channel(const struct endpoint *self, const struct p2p_op *op,
-                            struct p2p_channel *channel, struct stall *stall)
+                            struct cpu_p2p_channel *channel, struct stall *stall)
 {
     if (op->kind == P2P_OP_LOCAL) {
         channel->target = op->target;
@@ -90,7 +90,8 @@ static bool advance_channel(const struct endpoint *self, const struct p2p_op *op
     return true;
 }
 
-enum executor_progress p2p_ops_advance(struct p2p_channel *channels, const struct endpoint *self,
+enum executor_progress p2p_ops_advance(struct cpu_p2p_channel *channels,
+                                       const struct endpoint *self,
                                        const struct executor_batch *batch, struct stall *stall)
 {
     bool moved = false;

@@ -1,7 +1,7 @@
 /* Which plans a GPU runs in its kernel of fixed shape, and that they give exact results there. */
 #include <string.h>
 
-#include "engine/plan/one_shot_shape.h"
+#include "engine/plan/builder.h"
 #include "tests/engine/call_list.h"
 #include "tests/engine/plan/plan_fixture.h"
 
