@@ -205,7 +205,7 @@ static bool asks_for_switch(struct work work, bool can_multicast)
     const uint64_t scalar = work.scalar = 77;
     work_for_launch(&work, can_multicast);
     cr_assert_gt(work.sliced.plan.operand_count, 1 + work.sliced.plan.peer_count);
-    cr_assert_eq(work.scalar, work.sliced.plan.multicast ? work.multicast.key : scalar);
+    cr_assert_eq(work.multicast_key, work.sliced.plan.multicast ? work.multicast.key : scalar);
     return work.sliced.plan.multicast;
 }
 

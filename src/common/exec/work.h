@@ -49,7 +49,11 @@ struct work {
     struct multicast_view multicast;
 
     uint64_t bytes; /* of all chunks; the last ones may be short or empty */
-    uint64_t scalar;
+    union {
+        uint64_t scalar;         /* the bits of mulsum's scalar */
+        uint64_t scalar_address; /* if scalar_is_address */
+        uint64_t multicast_key;  /* in the launch of a multicast plan; see work_for_launch */
+    };
     uint64_t signature; /* from work_sign */
     uint64_t number;    /* counts this rank's operations, for reports */
     uint16_t channels;

@@ -135,7 +135,7 @@ static muster_status add_collective(muster_comm *comm, const struct collective_c
     work->output = (char *)start_of_whole(output);
     work->scalar_is_address = call->op == MUSTER_MULSUM && comm->scalars_on_gpu;
     if (work->scalar_is_address)
-        work->scalar = (uintptr_t)call->scalar;
+        work->scalar_address = (uintptr_t)call->scalar;
     else if (call->op == MUSTER_MULSUM)
         memcpy(&work->scalar, call->scalar, type_size(work->type));
     window_fill_work(work, window_for(comm, input), window_for(comm, output));

@@ -21,7 +21,10 @@ struct peer_state {
 struct peer_buffers {
     char *input;
     char *output;
-    uint64_t scalar;
+    union {
+        uint64_t scalar;
+        uint64_t multicast_key;
+    };
 };
 
 /*

@@ -44,7 +44,7 @@ static inline void work_for_launch(struct work *work, bool can_multicast)
                       (work->operation == OPERATION_ALL_GATHER ||
                        multicast_reduces((muster_type)work->type, (muster_op)work->op));
     if (plan->multicast)
-        work->scalar = work->multicast.key;
+        work->multicast_key = work->multicast.key;
 }
 
 /* A work, less all that follows from its being an exchange with one slice for each channel. */
@@ -52,7 +52,10 @@ struct one_shot_launch {
     struct launch_head head;
     const char *input;
     char *output;
-    uint64_t scalar;
+    union {
+        uint64_t scalar;
+        uint64_t scalar_address;
+    };
     uint64_t number;
     uint64_t signature;
     uint32_t chunk_bytes; /* of data, and the same for all chunks */

@@ -43,7 +43,7 @@ DEVICE uint64_t scalar_of(const Coll &coll)
     uint64_t scalar = 0;
 #pragma unroll 1
     for (uint32_t byte = type_size((muster_type)coll.type); byte-- > 0;)
-        scalar = scalar << 8 | ((const volatile uint8_t *)coll.scalar)[byte];
+        scalar = scalar << 8 | ((const volatile uint8_t *)coll.scalar_address)[byte];
     return scalar;
 }
 

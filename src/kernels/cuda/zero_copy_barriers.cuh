@@ -75,7 +75,7 @@ DEVICE entry_result entry_barrier(const channel &ctx, fifo_cursor *cursor, const
         /* Every rank hears every key, so all come to the same answer. */
         if (MULTICASTS && ctx.coll.sliced.plan.multicast) {
             fence_aliases(); /* after every use of the buffers before this work */
-            if (fields[ENTRY_SCALAR] != own.scalar)
+            if (fields[ENTRY_SCALAR] != own.multicast_key)
                 ctx.state.current.multicast = false;
         }
     }
