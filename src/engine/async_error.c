@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "common/exec/executor_status.h"
+#include "engine/flight/monitor.h"
 
 /* Returns the bootstrap to tell, which must happen outside the lock: telling it rings the alarm. */
 static struct bootstrap *set_first(struct async_error *state, muster_status status,
@@ -14,8 +14,8 @@ static struct bootstrap *set_first(struct async_error *state, muster_status stat
     pthread_mutex_lock(&state->lock);
     if (state->status == MUSTER_OK) {
         error_format(&state->error, "%s", text);
-        if (state->recorder)
-            state->recorder(state->recorder_context, status, text);
+        if (state->witness)
+            witness_seal(state->witness, status, text);
         state->status = status;
     }
     if (state->exec_status)
@@ -85,13 +85,12 @@ void async_error_bind(struct async_error *state, struct bootstrap *bootstrap,
         async_error_raise(state, state->status, "");
 }
 
-void async_error_bind_recorder(struct async_error *state, bootstrap_alarm *recorder, void *context)
+void async_error_bind_monitor(struct async_error *state, struct witness *witness)
 {
     pthread_mutex_lock(&state->lock);
-    state->recorder = recorder;
-    state->recorder_context = context;
+    state->witness = witness;
     if (state->status != MUSTER_OK)
-        recorder(context, state->status, state->error.text);
+        witness_seal(witness, state->status, state->error.text);
     pthread_mutex_unlock(&state->lock);
 }
 

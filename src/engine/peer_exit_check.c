@@ -92,7 +92,7 @@ void peer_exit_check_run(muster_comm *comm)
     struct record_wait in_vain = {0};
     for (int channel = 0; channel < MAX_CHANNELS; channel++) {
         struct long_wait shown;
-        RECORD_GET(shown, comm->executor->exec_status->waits[channel]);
+        RECORD_GET(shown, comm->device.executor->exec_status->waits[channel]);
         const bool renewed = shown.number && shown.detail != check->seen[channel].detail;
         check->seen[channel] = shown;
         const struct record_wait wait = lookout_unpack(shown, clock_now());

@@ -1,4 +1,6 @@
 /* Setting up a communicator's flight recorder, and what its findings do to the communicator. */
+#include "engine/recorder.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +10,6 @@
 #include "common/exec/executor_status.h"
 #include "common/host.h"
 #include "common/siphash.h"
-#include "engine/api/comm_query.h"
 #include "engine/call_mismatch_check.h"
 #include "engine/comm.h"
 #include "transport/bootstrap/unique_id.h"
@@ -26,7 +27,7 @@ static struct recorder_peer describe_self(const muster_comm *comm)
     own.seat = (struct record_seat){.space = host_pid_namespace(),
                                     .process = host_process_hash(),
                                     .pid = getpid(),
-                                    .device = (int16_t)comm->device,
+                                    .device = (int16_t)comm->device.number,
                                     .job_rank = (uint16_t)comm->rank};
     snprintf(own.seat.host, sizeof own.seat.host, "%.63s", host_name(host));
     record_tidy_text(own.seat.host, sizeof own.seat.host);
@@ -64,12 +65,13 @@ static muster_status create_record(muster_comm *comm, const struct recorder_peer
     for (int rank = 0; rank < comm->ranks; rank++)
         record->seats[rank] = peers[rank].seat;
     recorder->journal.record = record;
-    TRY(comm->executor_ops->enable_timestamps(comm->executor, record->timestamps, comm->stream,
-                                              error));
-    const struct fetcher_config config = {record, comm->device_ops, comm->executor_ops,
-                                          comm->executor, comm->stream};
-    return comm->executor_ops->fetch_timestamps ? fetcher_start(&recorder->fetcher, &config, error)
-                                                : MUSTER_OK;
+    TRY(comm->device.executor_ops->enable_timestamps(comm->device.executor, record->timestamps,
+                                                     comm->device.stream, error));
+    const struct fetcher_config config = {record, comm->device.ops, comm->device.executor_ops,
+                                          comm->device.executor, comm->device.stream};
+    return comm->device.executor_ops->fetch_timestamps
+               ? fetcher_start(&recorder->fetcher, &config, error)
+               : MUSTER_OK;
 }
 
 static void on_stall(void *context)
@@ -77,7 +79,7 @@ static void on_stall(void *context)
     muster_comm *comm = context;
     muster_error error;
     const muster_status status = async_error_from_stall(
-        executor_status_stall(comm->executor->exec_status), comm->timeout_ns, &error);
+        executor_status_stall(comm->device.executor->exec_status), comm->timeout_ns, &error);
     async_error_raise_nowait(&comm->async_error, status, error.text);
 }
 
@@ -103,11 +105,6 @@ static void explain_waits(void *comm)
     call_mismatch_check_run(comm);
 }
 
-static void seal(void *witness, muster_status status, const char *text)
-{
-    witness_seal(witness, status, text);
-}
-
 /* A rank that left before the inquest would be missing from it. */
 static void on_process_exit(void *context, int exit_status, uint64_t deadline)
 {
@@ -125,7 +122,7 @@ static muster_status start_witness(muster_comm *comm, bool one_namespace, muster
 {
     struct recorder *recorder = &comm->recorder;
     struct witness_config config = {recorder->file.record,
-                                    comm->executor->exec_status,
+                                    comm->device.executor->exec_status,
                                     recorder->fetcher,
                                     recorder->ids,
                                     .settings = &comm->local,
@@ -153,7 +150,7 @@ static muster_status start_witness(muster_comm *comm, bool one_namespace, muster
     recorder->resident =
         (struct resident){recorder->file.record, on_process_exit, .context = recorder};
     household_join(&recorder->resident);
-    async_error_bind_recorder(&comm->async_error, seal, witness);
+    async_error_bind_monitor(&comm->async_error, witness);
     return MUSTER_OK;
 }
 
@@ -198,35 +195,4 @@ void recorder_close(struct recorder *recorder)
     record_close(&recorder->file, ruling && *ruling->diagnosis);
     witness_free(recorder->witness);
     free(recorder->ids);
-}
-
-const struct record *comm_query_flight_record(const muster_comm *comm)
-{
-    fetcher_refresh(comm->recorder.fetcher, NS_PER_S);
-    return comm->recorder.file.record;
-}
-
-void comm_control_fail(muster_comm *comm, muster_status status, const char *text)
-{
-    if (comm->async_error.status == MUSTER_OK)
-        async_error_raise_nowait(&comm->async_error, status, text);
-}
-
-bool comm_query_failure_report(const muster_comm *comm, struct failure_report *outcome)
-{
-    const struct witness *witness = comm->recorder.witness;
-    *outcome = (struct failure_report){.diagnosis = ""};
-    if (!witness)
-        return true;
-    const struct ruling *ruling = witness_ruling(witness);
-    if (!ruling)
-        return false;
-    const struct record *record = comm->recorder.file.record;
-    *outcome = (struct failure_report){ruling->diagnosis,
-                                       (int)ruling->presider == comm->rank,
-                                       record_word(&record->front.pulse.paused_ns),
-                                       comm->recorder.file.path,
-                                       ruling->causes,
-                                       (int)ruling->cause_count};
-    return true;
 }

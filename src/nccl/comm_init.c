@@ -5,6 +5,7 @@
 #include "common/exec/plan.h"
 #include "common/parse.h"
 #include "engine/api/comm_control.h"
+#include "engine/api/comm_create.h"
 #include "nccl/api.h"
 #include "nccl/at_exit.h"
 #include "nccl/group.h"
@@ -115,8 +116,9 @@ static nccl_result begin_from_id(struct group_job *job)
     const struct init_job *init_job = (struct init_job *)job;
     muster_comm *engine = NULL;
     muster_error error;
-    const muster_status status = extras_begin(&engine, &init_job->id, &init_job->config,
-                                              &init_job->settings, &init_job->local, &error);
+    const muster_status status =
+        comm_create_with_settings(NULL, &init_job->settings, &init_job->local, &engine,
+                                  &init_job->id, &init_job->config, &error);
     TRY_NCCL(comm_state_fail(job->comms[0], last_error_from_status(status, job->call, &error)));
     comm_state_set_engine(job->comms[0], engine);
     return NCCL_SUCCESS;
@@ -128,7 +130,7 @@ static void fail_jobs_with_same_id(const struct group_job *failed, const struct 
     for (const struct group_job *other = round; other; other = other->next)
         if (other->result == NCCL_SUCCESS && other->fail_others == fail_jobs_with_same_id &&
             memcmp(&((const struct init_job *)other)->id, id, sizeof *id) == 0)
-            extras_fail(other->comms[0]->engine, ncclGetLastError(NULL));
+            comm_control_fail(other->comms[0]->engine, MUSTER_PEER, ncclGetLastError(NULL));
 }
 
 /* `device` is NULL for the thread's own. */
@@ -209,8 +211,8 @@ static nccl_result begin_split(struct group_job *job)
     nccl_comm *child = job->comms[0], *parent = job->comms[1];
     muster_comm *engine = NULL;
     TRY_NCCL(comm_state_fail(child, comm_state_check_open(parent, job->call)));
-    const muster_status status = extras_split_begin(parent->engine, init_job->color, init_job->key,
-                                                    &init_job->settings, &engine);
+    const muster_status status = comm_create_split(parent->engine, init_job->color, init_job->key,
+                                                   &init_job->settings, &engine);
     TRY_NCCL(comm_state_fail(child, comm_state_result(parent, status, job->call)));
     comm_state_set_engine(child, engine);
     return NCCL_SUCCESS;

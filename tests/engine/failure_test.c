@@ -126,7 +126,7 @@ static void run_failure_case(struct test_job *job, const void *context)
     const struct failure_case *failure = context;
     for (int i = 0; i < job->count && failure->status == MUSTER_TIMEOUT; i++) {
         muster_comm *comm = job->locals[i].comm;
-        comm->timeout_ns = comm->executor->endpoint.timeout_ns = 200 * NS_PER_MS;
+        comm->timeout_ns = comm->device.executor->endpoint.timeout_ns = 200 * NS_PER_MS;
     }
     attempt(job, failure->actions);
     require_failure(job, failure->status, failure->text);

@@ -2,6 +2,7 @@
 #ifndef MUSTER_TESTS_ENGINE_FAKE_CLUSTER_HARDWARE_H
 #define MUSTER_TESTS_ENGINE_FAKE_CLUSTER_HARDWARE_H
 
+#include "engine/api/comm_create.h"
 #include "engine/comm.h"
 #include "tests/transport/p2p/fake_gpus.h"
 

@@ -72,7 +72,7 @@ static void run_on_narrow_links(struct test_job *job, const void *context)
     const int ranks = job->config.ranks;
     for (int i = 0; i < job->count; i++)
         for (int link = TRAFFIC_P2P * ranks; link < TRAFFIC_CLASS_COUNT * ranks; link++)
-            job->locals[i].comm->links.table[link].sizes.channels = 1 + link / ranks % 2;
+            job->locals[i].comm->transports.links.table[link].sizes.channels = 1 + link / ranks % 2;
     run_every_collective(job, context);
     call_list_run_random(job, &(struct random_lists){0, 3, 16, MIB});
 }

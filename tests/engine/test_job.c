@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "engine/api/window.h"
+#include "engine/comm.h"
 #include "tests/support/gpu.h"
 #include "tests/support/rng.h"
 
@@ -103,7 +103,7 @@ void test_job_copy(struct test_job *job, const struct test_rank *self, void *to,
 
 bool test_job_has_zero_copy(const struct test_job *job)
 {
-    return window_any_mapped(job->locals[0].comm);
+    return window_any_mapped(&job->locals[0].comm->windows);
 }
 
 static size_t allocation_bytes(const struct test_job_config *config)

@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 #include "engine/comm.h"
+#include "engine/init/link_selftest.h"
 #include "tests/engine/call_list.h"
 
 TestSuite(fifo_ll128, .timeout = 240);
@@ -72,7 +73,7 @@ static void run_broken_link(struct test_job *job, const void *context)
     const uint64_t received = 2;
     if (self->rank == 0) {
         struct fifo_cursor *cursor =
-            endpoint_cursor(&comm->executor->endpoint, 2, TRAFFIC_COLLECTIVE, 0);
+            endpoint_cursor(&comm->device.executor->endpoint, 2, TRAFFIC_COLLECTIVE, 0);
         test_job_copy(job, self, &cursor->received[PROTOCOL_LL128], &received, sizeof received);
     }
     test_job_sync(job);

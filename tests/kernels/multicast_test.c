@@ -55,8 +55,8 @@ static void post_call_list(struct call_list *list, const struct test_rank *self,
         if (options.emulated && !(options.keyless_ranks >> self->rank & 1))
             work->multicast = emulated_view(self, work);
         REQUIRE(list->job,
-                !options.emulated ||
-                    emulated_switch_launch(&self->comm->executor->endpoint, work, self->stream),
+                !options.emulated || emulated_switch_launch(&self->comm->device.executor->endpoint,
+                                                            work, self->stream),
                 "cannot launch a kernel");
     }
     if (options.emulated)

@@ -19,13 +19,10 @@ const char *comm_query_note(const muster_comm *comm, int index);
 const char *comm_query_nvls_note(const muster_comm *comm, int index);
 
 /* The typed facts behind both kinds of note. From any thread, also while the ranks connect. */
-struct fact_list *inspect_facts(muster_comm *comm);
+struct fact_list *comm_query_facts(muster_comm *comm);
 
 /* A link or NVLS failed, and something slower replaced it. The same on every rank. */
 bool comm_query_degraded(const muster_comm *comm);
-
-/* Binds the calling thread near the rank's GPU, like the engine's own, whose failure is a note. */
-void comm_control_bind_thread(const muster_comm *comm);
 
 /* Copies out what befell this rank's rails, oldest first; false after the last. From any thread. */
 bool comm_query_failover(const muster_comm *comm, int index, struct failover *failover);
@@ -35,9 +32,6 @@ const char *comm_query_last_method(const muster_comm *comm);
 
 /* The rank's flight record, with the times of all that its GPU has done. NULL if it is off. */
 const struct record *comm_query_flight_record(const muster_comm *comm);
-
-/* Fails the communicator without waiting, so that its ranks look for a cause. From any thread. */
-void comm_control_fail(muster_comm *comm, muster_status status, const char *text);
 
 struct failure_report {
     const char *diagnosis; /* whole lines; empty if no cause was found */
@@ -49,6 +43,9 @@ struct failure_report {
 };
 
 /* False until the inquest into a failure is over. From any thread. */
-bool comm_query_failure_report(const muster_comm *comm, struct failure_report *outcome);
+bool comm_query_failure_report(const muster_comm *comm, struct failure_report *report);
+
+/* Whether this build can use RDMA. */
+bool comm_query_has_verbs(void);
 
 #endif

@@ -4,7 +4,6 @@
 #include "common/error.h"
 #include "engine/api/alltoall_p2p.h"
 #include "engine/api/fault_injection.h"
-#include "engine/api/window.h"
 #include "engine/comm.h"
 
 muster_status muster_group_begin(muster_comm *comm)
@@ -17,9 +16,10 @@ muster_status muster_group_begin(muster_comm *comm)
 static void choose_p2p_ops(muster_comm *comm, struct p2p_op *p2p_ops, size_t count)
 {
     for (struct p2p_op *item = p2p_ops; item < p2p_ops + count; item++)
-        comm->last_method = select_p2p(
-            &comm->methods, window_any_mapped(comm),
-            &comm->links.table[p2p_op_traffic_class(item) * comm->ranks + item->peer].sizes,
+        comm->dispatch.last_method = select_p2p(
+            &comm->methods, window_any_mapped(&comm->windows),
+            &comm->transports.links.table[p2p_op_traffic_class(item) * comm->ranks + item->peer]
+                 .sizes,
             !layout_same_island(&comm->link_map.layout, comm->rank, item->peer), item);
 }
 
@@ -40,24 +40,24 @@ static void commit(muster_comm *comm)
     struct group *group = &comm->group;
     group_commit(group, comm->ranks);
     choose_p2p_ops(comm, group->p2p_ops, group->p2p_count);
-    if (comm->proxy)
-        proxy_keep_awake(comm->proxy);
+    if (comm->transports.proxy)
+        proxy_keep_awake(comm->transports.proxy);
 }
 
 static muster_status submit(muster_comm *comm, const struct executor_batch *batch,
                             const struct work *shared_out, muster_error *error)
 {
-    const struct executor_ops *ops = comm->executor_ops;
+    const struct executor_ops *ops = comm->device.executor_ops;
     struct journal *journal = &comm->recorder.journal;
     struct occasion occasion = {.shared_out = shared_out};
     if (journal->record && ops->is_capturing)
         journal_date(journal, &occasion, ops->is_capturing, batch->stream);
     if (batch->p2p_count > 0)
-        occasion.p2p_op_method = journal_method(journal, comm->last_method);
+        occasion.p2p_op_method = journal_method(journal, comm->dispatch.last_method);
     journal_note(journal, batch, occasion);
     if (comm->settings.fault != FAULT_NONE)
         TRY(fault_injection_before_batch(comm, error));
-    return ops->submit(comm->executor, batch, error);
+    return ops->submit(comm->device.executor, batch, error);
 }
 
 /* A work without a plan takes a turn of its own, so that it keeps its place among the others. */
@@ -72,7 +72,7 @@ static muster_status submit_as_p2p(muster_comm *comm, muster_error *error)
     const struct executor_batch batch = {
         .p2p_ops = group->shard_ops,
         .p2p_count = alltoall_p2p_list_ops(work, comm->rank, comm->ranks, group->shard_ops),
-        .p2p_number = ++comm->operations,
+        .p2p_number = ++comm->dispatch.operations,
         .signature = work->signature,
         .stream = group->stream};
     choose_p2p_ops(comm, group->shard_ops, batch.p2p_count);
@@ -85,7 +85,7 @@ static muster_status submit_batch(muster_comm *comm, muster_error *error)
 {
     struct group *group = &comm->group;
     const size_t left = group->work_count - group->works_submitted;
-    const size_t most = comm->executor_ops->works_per_turn;
+    const size_t most = comm->device.executor_ops->works_per_turn;
     struct executor_batch batch = {.stream = group->stream};
     if (left > 0)
         batch.works = &group->works[group->works_submitted];
@@ -93,14 +93,14 @@ static muster_status submit_batch(muster_comm *comm, muster_error *error)
         return submit_as_p2p(comm, error);
     while (batch.work_count < (most ? size_min(left, most) : left) &&
            batch.works[batch.work_count].channels > 0) {
-        group->works[group->works_submitted++].number = ++comm->operations;
+        group->works[group->works_submitted++].number = ++comm->dispatch.operations;
         batch.work_count++;
     }
     group->submitted = batch.work_count == left;
     if (group->submitted && group->p2p_count > 0) {
         batch.p2p_ops = group->p2p_ops;
         batch.p2p_count = group->p2p_count;
-        batch.p2p_number = ++comm->operations;
+        batch.p2p_number = ++comm->dispatch.operations;
     }
     return submit(comm, &batch, NULL, error);
 }
@@ -109,9 +109,10 @@ static muster_status submit_batch(muster_comm *comm, muster_error *error)
 static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, muster_error *))
 {
     muster_error error;
-    const struct device_ops *ops = comm->device_ops;
+    const struct device_ops *ops = comm->device.ops;
     void *before = NULL;
-    muster_status status = device_enter(ops, comm->device, comm->context, &before, &error);
+    muster_status status =
+        device_enter(ops, comm->device.number, comm->device.context, &before, &error);
     if (status == MUSTER_OK)
         status = action(comm, &error);
     ops->restore(before);
@@ -125,7 +126,7 @@ static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, 
 static bool is_next_on_stream(muster_comm *const *comms, int index)
 {
     for (int i = 0; i < index; i++)
-        if (!comms[i]->group.submitted && comms[i]->device == comms[index]->device &&
+        if (!comms[i]->group.submitted && comms[i]->device.number == comms[index]->device.number &&
             comms[i]->group.stream == comms[index]->group.stream)
             return false;
     return true;
@@ -143,12 +144,12 @@ static bool submit_next(muster_comm *comm)
 static void submit_groups(muster_comm *const *comms, int count)
 {
     for (int i = 0; i < count; i++)
-        if (comms[i]->device == MUSTER_HOST)
+        if (comms[i]->device.number == MUSTER_HOST)
             submit_next(comms[i]);
     for (bool more = true; more;) {
         more = false;
         for (int i = 0; i < count; i++) {
-            if (comms[i]->device == MUSTER_HOST)
+            if (comms[i]->device.number == MUSTER_HOST)
                 continue;
             if (is_next_on_stream(comms, i))
                 submit_next(comms[i]);
@@ -168,7 +169,7 @@ static muster_status run_groups(muster_comm *const *comms, int count)
 
     muster_status first = MUSTER_OK;
     for (int i = 0; i < count; i++) {
-        if (comms[i]->proxy && comms[i]->device == MUSTER_HOST)
+        if (comms[i]->transports.proxy && comms[i]->device.number == MUSTER_HOST)
             journal_prolong(&comms[i]->recorder.journal);
         if (comms[i]->settings.fault == FAULT_CORRUPT)
             on_device(comms[i], fault_injection_after_group);

@@ -2,7 +2,6 @@
 #include "engine/api/fault_injection.h"
 
 #include "common/error.h"
-#include "engine/api/window.h"
 #include "engine/comm.h"
 
 /* A drill that strikes once takes the first chance from its operation on. */
@@ -10,7 +9,7 @@ static bool is_due(const muster_comm *comm, enum fault_kind kind, uint64_t numbe
 {
     const struct settings *settings = &comm->settings;
     return settings->fault == (int)kind && settings->fault_rank == comm->rank &&
-           !comm->fault_injected && number >= (uint64_t)settings->fault_detail;
+           !comm->dispatch.fault_injected && number >= (uint64_t)settings->fault_detail;
 }
 
 /* A buffer that holds only this rank's share stays where it is. */
@@ -27,7 +26,8 @@ static bool halve_work(muster_comm *comm, struct work *work)
     half.output =
         (char *)((uintptr_t)half.output + (buffers.output == BUFFER_OWN_SHARD ? shift : 0));
     if (half.bytes == 0 ||
-        (half.channels > 0 && !select_algorithm(&comm->methods, window_any_mapped(comm), &half)))
+        (half.channels > 0 &&
+         !select_algorithm(&comm->methods, window_any_mapped(&comm->windows), &half)))
         return false;
     *work = half;
     return true;
@@ -52,13 +52,13 @@ static bool halve_one_operation(muster_comm *comm)
 void fault_injection_before_group(muster_comm *comm)
 {
     struct group *group = &comm->group;
-    const uint64_t last = comm->operations + group->work_count + (group->p2p_count > 0);
-    if (last == comm->operations)
+    const uint64_t last = comm->dispatch.operations + group->work_count + (group->p2p_count > 0);
+    if (last == comm->dispatch.operations)
         return;
     if (is_due(comm, FAULT_MISMATCH, last)) {
-        comm->fault_injected = halve_one_operation(comm);
+        comm->dispatch.fault_injected = halve_one_operation(comm);
     } else if (is_due(comm, FAULT_SKIP, last)) {
-        comm->fault_injected = true;
+        comm->dispatch.fault_injected = true;
         group_clear(group);
     }
 }
@@ -68,11 +68,12 @@ muster_status fault_injection_before_batch(muster_comm *comm, muster_error *erro
     uint64_t ns = 0;
     if (is_due(comm, FAULT_SLOW, UINT64_MAX)) {
         ns = (uint64_t)comm->settings.fault_detail * NS_PER_US;
-    } else if (is_due(comm, FAULT_STALL, comm->operations)) {
-        comm->fault_injected = true;
+    } else if (is_due(comm, FAULT_STALL, comm->dispatch.operations)) {
+        comm->dispatch.fault_injected = true;
         ns = 2 * comm->timeout_ns + 5 * NS_PER_S; /* the others' failure ends it before */
     }
-    return ns ? comm->executor_ops->delay(comm->executor, ns, comm->group.stream, error)
+    return ns ? comm->device.executor_ops->delay(comm->device.executor, ns, comm->group.stream,
+                                                 error)
               : MUSTER_OK;
 }
 
@@ -93,13 +94,14 @@ muster_status fault_injection_after_group(muster_comm *comm, muster_error *error
         const uintptr_t middle =
             (uintptr_t)work->output + result.start + result.bytes / element / 2 * element;
         if (result.bytes > 0 && (is_target || kind == BUFFER_WHOLE_AT_ROOT))
-            TRY(comm->executor_ops->corrupt((char *)middle + element - 1, group->stream, error));
+            TRY(comm->device.executor_ops->corrupt((char *)middle + element - 1, group->stream,
+                                                   error));
     }
     for (size_t i = 0; i < group->p2p_count; i++) {
         const struct p2p_op *item = &group->p2p_ops[i];
         char *result = item->kind == P2P_OP_LOCAL ? item->target : item->buffer;
         if (is_target && item->kind != P2P_OP_SEND)
-            TRY(comm->executor_ops->corrupt(result + item->bytes / 2, group->stream, error));
+            TRY(comm->device.executor_ops->corrupt(result + item->bytes / 2, group->stream, error));
     }
     return MUSTER_OK;
 }

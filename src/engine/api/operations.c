@@ -3,7 +3,6 @@
 
 #include "common/error.h"
 #include "common/types.h"
-#include "engine/api/window.h"
 #include "engine/comm.h"
 
 #define MAX_BUFFER_BYTES (UINT64_C(1) << 55)
@@ -68,18 +67,18 @@ static muster_status check_buffers(struct user_buffer input, struct user_buffer 
 
 static const muster_window *window_for(const muster_comm *comm, struct user_buffer buffer)
 {
-    return window_find(comm, (const void *)buffer.address, buffer.held.bytes);
+    return window_find(&comm->windows, (const void *)buffer.address, buffer.held.bytes);
 }
 
 /* Where NVLS is all that is left, its absence has a reason, which may be a fault. */
 static muster_status explain_no_method(muster_comm *comm, const struct work *work)
 {
     const struct nvls *nvls = &comm->nvls;
-    const char *reason = nvls->passed ? nvls->window_note.text : nvls->start_note.text;
+    const char *reason = nvls->passed ? comm->windows.note.text : nvls->note.text;
     if (comm->methods.multicast || !*reason ||
         !selection_names(&comm->methods.algorithms, work->operation, ALGORITHM_NVLS))
-        return select_algorithm_explain_none(&comm->methods, window_any_mapped(comm), work,
-                                             &comm->last_error);
+        return select_algorithm_explain_none(&comm->methods, window_any_mapped(&comm->windows),
+                                             work, &comm->last_error);
     return FAIL(&comm->last_error, nvls->degraded ? MUSTER_DEVICE : MUSTER_INVALID,
                 "NCCL_ALGO leaves %s only NVLS. %s", operation_names[work->operation], reason);
 }
@@ -87,19 +86,21 @@ static muster_status explain_no_method(muster_comm *comm, const struct work *wor
 static muster_status choose_method(muster_comm *comm, const struct collective_call *call,
                                    uint64_t bytes)
 {
-    method_cache_update(&comm->choice, &comm->methods,
+    method_cache_update(&comm->dispatch.cache, &comm->methods,
                         (struct grounds){bytes, call->root, call->operation, call->type, call->op,
-                                         window_any_mapped(comm), comm->methods.multicast});
-    return comm->choice.method ? MUSTER_OK : explain_no_method(comm, &comm->choice.work);
+                                         window_any_mapped(&comm->windows),
+                                         comm->methods.multicast});
+    return comm->dispatch.cache.method ? MUSTER_OK
+                                       : explain_no_method(comm, &comm->dispatch.cache.work);
 }
 
 /* What this rank expects to run, now that the work has its buffers. */
 static const char *method_of(const muster_comm *comm, const struct work *work)
 {
     if (!work->input_peer_offsets || !work->output_peer_offsets)
-        return comm->choice.staged_method;
+        return comm->dispatch.cache.staged_method;
     if (!comm->nvls.passed || !work->sliced.plan.multicast || work->multicast.key)
-        return comm->choice.method;
+        return comm->dispatch.cache.method;
     return work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
 }
 
@@ -129,18 +130,18 @@ static muster_status add_collective(muster_comm *comm, const struct collective_c
 
     struct group *group = &comm->group;
     TRY(choose_method(comm, call, whole));
-    TRY(group_add_work(group, &comm->choice.work, call->stream, &comm->last_error));
+    TRY(group_add_work(group, &comm->dispatch.cache.work, call->stream, &comm->last_error));
     struct work *work = &group->works[group->work_count - 1];
     work->input = (const char *)start_of_whole(input);
     work->output = (char *)start_of_whole(output);
-    work->scalar_is_address = call->op == MUSTER_MULSUM && comm->scalars_on_gpu;
+    work->scalar_is_address = call->op == MUSTER_MULSUM && comm->dispatch.scalars_on_gpu;
     if (work->scalar_is_address)
         work->scalar_address = (uintptr_t)call->scalar;
     else if (call->op == MUSTER_MULSUM)
         memcpy(&work->scalar, call->scalar, type_size(work->type));
     window_fill_work(work, window_for(comm, input), window_for(comm, output));
-    comm->last_method = method_of(comm, work);
-    work->method = journal_method(&comm->recorder.journal, comm->last_method);
+    comm->dispatch.last_method = method_of(comm, work);
+    work->method = journal_method(&comm->recorder.journal, comm->dispatch.last_method);
     return MUSTER_OK;
 }
 
@@ -231,7 +232,7 @@ static muster_status add_p2p_op(muster_comm *comm, enum p2p_op_kind kind, void *
         return FAIL(&comm->last_error, MUSTER_INVALID, "no memory holds %zu bytes", bytes);
     struct p2p_op p2p_op = {
         .buffer = buffer, .bytes = bytes, .peer = peer, .operation = OPERATION_P2P, .kind = kind};
-    const muster_window *window = window_find(comm, buffer, bytes);
+    const muster_window *window = window_find(&comm->windows, buffer, bytes);
     if (window && kind == P2P_OP_RECEIVE)
         p2p_op.target = (char *)((uintptr_t)buffer + window->peer_offsets[peer]);
     return group_add_p2p_op(&comm->group, &p2p_op, stream, &comm->last_error);

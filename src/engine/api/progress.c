@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "common/clock.h"
+#include "common/error.h"
 #include "engine/comm.h"
 
 /*
@@ -27,6 +28,8 @@ enum { SPINS_PER_POLL = 20 };
 /* After this long, what a peer has not taken is left to the proxy's thread. */
 #define FLUSH_NS (20 * NS_PER_MS)
 
+#define SELFTEST_TIMEOUT_NS (10 * NS_PER_S)
+
 /* `since` is when the spins of this wait ended, or 0. */
 static void back_off(uint64_t idle_polls, uint64_t *since)
 {
@@ -44,29 +47,32 @@ static void back_off(uint64_t idle_polls, uint64_t *since)
 
 static bool polls_proxy(const muster_comm *comm)
 {
-    return comm->proxy_started && comm->device == MUSTER_HOST;
+    return comm->transports.proxy_started && comm->device.number == MUSTER_HOST;
 }
 
 static bool flush(muster_comm *comm)
 {
-    struct progress_state *drive = &comm->drive;
-    if (proxy_flush(comm->proxy) || (drive->flush_until && clock_now() > drive->flush_until))
-        drive->phase = PHASE_DONE;
-    else if (!drive->flush_until)
-        drive->flush_until = clock_now() + FLUSH_NS;
-    return drive->phase == PHASE_DONE;
+    struct progress_state *state = &comm->dispatch.progress;
+    if (proxy_flush(comm->transports.proxy) ||
+        (state->flush_until && clock_now() > state->flush_until))
+        state->phase = PHASE_DONE;
+    else if (!state->flush_until)
+        state->flush_until = clock_now() + FLUSH_NS;
+    return state->phase == PHASE_DONE;
 }
 
 /* True if anything moved. */
 static bool advance(muster_comm *comm, progress_refill_fn *refill)
 {
-    if (comm->drive.phase == PHASE_FLUSHING)
+    if (comm->dispatch.progress.phase == PHASE_FLUSHING)
         return flush(comm);
-    const enum executor_progress progress = comm->executor_ops->advance(comm->executor);
+    const enum executor_progress progress =
+        comm->device.executor_ops->advance(comm->device.executor);
     if (progress != PROGRESS_DONE)
-        return (polls_proxy(comm) && proxy_poll(comm->proxy)) || progress == PROGRESS_MOVED;
+        return (polls_proxy(comm) && proxy_poll(comm->transports.proxy)) ||
+               progress == PROGRESS_MOVED;
     if (!refill || !refill(comm))
-        comm->drive =
+        comm->dispatch.progress =
             (struct progress_state){.phase = polls_proxy(comm) ? PHASE_FLUSHING : PHASE_DONE};
     return true;
 }
@@ -75,7 +81,7 @@ void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refi
 {
     uint64_t weight = 1;
     for (int i = 0; i < count; i++) {
-        comms[i]->drive.phase = PHASE_RUNNING;
+        comms[i]->dispatch.progress.phase = PHASE_RUNNING;
         weight = polls_proxy(comms[i]) ? SPINS_PER_POLL : weight;
     }
     uint64_t idle_polls = 0;
@@ -83,16 +89,28 @@ void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refi
     for (int left = count; left > 0;) {
         bool moved = false;
         for (int i = 0; i < count; i++) {
-            if (comms[i]->drive.phase == PHASE_DONE)
+            if (comms[i]->dispatch.progress.phase == PHASE_DONE)
                 continue;
             moved |= advance(comms[i], refill);
 
             /* Asking passes a failure on, which ends the waits of this thread's other ranks. */
-            if (comms[i]->drive.phase == PHASE_DONE && --left > 0)
+            if (comms[i]->dispatch.progress.phase == PHASE_DONE && --left > 0)
                 (void)muster_comm_status(comms[i]);
         }
         idle_polls = moved ? 0 : idle_polls + (idle_polls < SPINS ? weight : 1);
         if (!moved)
             back_off(idle_polls, &since);
     }
+}
+
+/* So short a timeout that the ranks that did not wait are still there to learn the result. */
+muster_status progress_run_selftest(muster_comm *comm, const struct executor_batch *batch,
+                                    muster_error *error)
+{
+    const struct rank_device *device = &comm->device;
+    const uint64_t timeout_ns = size_min(SELFTEST_TIMEOUT_NS, comm->timeout_ns / 2);
+    device->executor->endpoint.timeout_ns = timeout_ns;
+    TRY(device->executor_ops->submit(device->executor, batch, error));
+    progress_run(&comm, 1, NULL);
+    return device_wait(device->ops, device->stream, comm->timeout_ns + timeout_ns, error);
 }

@@ -2,10 +2,7 @@
 #ifndef MUSTER_ENGINE_API_PROGRESS_H
 #define MUSTER_ENGINE_API_PROGRESS_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "muster.h"
+#include "kernels/executor.h"
 
 enum progress_phase { PHASE_DONE, PHASE_RUNNING, PHASE_FLUSHING };
 
@@ -20,5 +17,9 @@ typedef bool progress_refill_fn(muster_comm *comm);
 
 /* All must have been given a batch. `refill` may be NULL. */
 void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refill);
+
+/* Runs the batch of a start-up test, and waits for it. It leaves the executor a short timeout. */
+muster_status progress_run_selftest(muster_comm *comm, const struct executor_batch *batch,
+                                    muster_error *error);
 
 #endif

@@ -5,28 +5,30 @@
 
 #include "common/error.h"
 #include "engine/comm.h"
+#include "engine/init/transport_facts.h"
 
 enum { SWITCH_ALIGNMENT = 16 }; /* the kernels send nothing else through the switches */
 
 struct ipc_memory window_ipc_memory(const muster_comm *comm)
 {
     struct ipc_memory ipc =
-        ipc_memory_for(comm->driver, link_map_spans_hosts(&comm->link_map, comm->rank));
+        ipc_memory_for(comm->device.driver, link_map_spans_hosts(&comm->link_map, comm->rank));
     ipc.hidden_peers = comm->link_map.hidden_peers;
     return ipc;
 }
 
-bool window_any_mapped(const muster_comm *comm)
+bool window_any_mapped(const struct window_list *windows)
 {
-    const muster_window *window = comm->windows;
+    const muster_window *window = windows->first;
     while (window && !window->device_peer_offsets)
         window = window->next;
     return window;
 }
 
-const muster_window *window_find(const muster_comm *comm, const void *buffer, size_t bytes)
+const muster_window *window_find(const struct window_list *windows, const void *buffer,
+                                 size_t bytes)
 {
-    for (const muster_window *window = comm->windows; window; window = window->next) {
+    for (const muster_window *window = windows->first; window; window = window->next) {
         const size_t offset = (uintptr_t)buffer - (uintptr_t)window->memory;
         if (window->device_peer_offsets && offset <= window->bytes &&
             bytes <= window->bytes - offset)
@@ -92,12 +94,10 @@ static muster_status exchange_peer_offsets(muster_window *window, muster_error *
 static muster_status upload_peer_offsets(muster_window *window, muster_error *error)
 {
     const muster_comm *comm = window->comm;
-    const struct device_ops *device = comm->device_ops;
-    TRY(device->allocate((void **)&window->device_peer_offsets, sizeof window->peer_offsets,
-                         error));
-    TRY(device->copy(window->device_peer_offsets, window->peer_offsets, sizeof window->peer_offsets,
-                     comm->stream, error));
-    return device_wait(device, comm->stream, comm->timeout_ns, error);
+    TRY(comm->device.ops->allocate((void **)&window->device_peer_offsets,
+                                   sizeof window->peer_offsets, error));
+    return rank_device_copy(&comm->device, window->device_peer_offsets, window->peer_offsets,
+                            sizeof window->peer_offsets, comm->timeout_ns, error);
 }
 
 muster_status window_map(muster_window *window, muster_error *error)
@@ -122,7 +122,7 @@ muster_status window_bind(muster_window *window, muster_error *error)
     TRY(multicast_open(&window->multicast, comm->bootstrap, &ipc, window->memory, error));
     if (window->multicast.retried)
         log_line(&comm->log, LOG_WARN, "the NVSwitches were ready only at the second attempt");
-    window->number = ++comm->nvls.windows_bound;
+    window->number = ++comm->windows.bound;
     return MUSTER_OK;
 }
 
@@ -130,7 +130,19 @@ void window_close(muster_window *window)
 {
     multicast_close(&window->multicast);
     ipc_exchange_close(&window->exchange);
-    window->comm->device_ops->release(window->device_peer_offsets);
+    window->comm->device.ops->release(window->device_peer_offsets);
+}
+
+/* Logs every such note, and keeps the first. Returns a fact for the caller to add. */
+static struct run_fact note_window(muster_comm *comm, enum fallback_kind kind, const char *what,
+                                   const char *reason)
+{
+    muster_error note;
+    error_format(&note, "A window %s: %s", what, reason);
+    log_line(&comm->log, LOG_WARN, "%s", note.text);
+    if (!comm->windows.note.text[0])
+        comm->windows.note = note;
+    return run_fact_make(FACT_FALLBACK, kind, SOURCE_UNSUPPORTED, -1, "A window %s", what);
 }
 
 static muster_status compare_starts(const muster_window *window, muster_error *error)
@@ -144,9 +156,9 @@ static muster_status compare_starts(const muster_window *window, muster_error *e
         rank++;
     if (rank < comm->ranks)
         fact_list_add(&comm->facts,
-                      nvls_note_window(comm, FALLBACK_WINDOW_NO_NVLS,
-                                       "starts at different offsets in the ranks' allocations",
-                                       "NVLS serves only buffers whose offsets are equal"));
+                      note_window(comm, FALLBACK_WINDOW_NO_NVLS,
+                                  "starts at different offsets in the ranks' allocations",
+                                  "NVLS serves only buffers whose offsets are equal"));
     return MUSTER_OK;
 }
 
@@ -155,17 +167,17 @@ static muster_status bind_if_possible(muster_window *window, muster_error *error
 {
     muster_comm *comm = window->comm;
     muster_error reason;
-    (void)comm->driver->take_error();
+    (void)comm->device.driver->take_error();
     const muster_status status = window_bind(window, &reason);
     if (status == MUSTER_OK)
         return compare_starts(window, error);
     TRY(bootstrap_status(comm->bootstrap, error));
-    struct run_fact fact = nvls_note_window(
-        comm, FALLBACK_WINDOW_NO_NVLS,
-        status == MUSTER_NO_MEMORY
-            ? "runs without NVLS, since the switches may have no multicast object left"
-            : "runs without NVLS",
-        reason.text);
+    struct run_fact fact =
+        note_window(comm, FALLBACK_WINDOW_NO_NVLS,
+                    status == MUSTER_NO_MEMORY
+                        ? "runs without NVLS, since the switches may have no multicast object left"
+                        : "runs without NVLS",
+                    reason.text);
     fact.degrades = status != MUSTER_UNSUPPORTED && status != MUSTER_NO_MEMORY;
     fact.source = status == MUSTER_UNSUPPORTED ? SOURCE_UNSUPPORTED : SOURCE_MUSTER;
     comm->nvls.degraded |= fact.degrades;
@@ -177,8 +189,8 @@ static muster_status register_window(void *context, muster_error *error)
 {
     muster_window *window = context;
     muster_comm *comm = window->comm;
-    comm->device_ops->ignore_captures();
-    muster_status status = comm->device_ops->select(comm->device, error);
+    comm->device.ops->ignore_captures();
+    muster_status status = comm->device.ops->select(comm->device.number, error);
     if (!window->memory || window->bytes == 0)
         status = FAIL(error, MUSTER_INVALID, "a window must not be NULL or empty");
     TRY(bootstrap_agree(comm->bootstrap, status, error));
@@ -187,13 +199,13 @@ static muster_status register_window(void *context, muster_error *error)
     status = window_map(window, error);
     const struct ipc_memory ipc = window_ipc_memory(comm);
     if (status == MUSTER_UNSUPPORTED && (ipc.fabric || ipc.hidden_peers)) {
-        fact_list_add(&comm->facts,
-                      nvls_note_window(
-                          comm, FALLBACK_WINDOW_STAGED,
-                          ipc.fabric
-                              ? "cannot be reached from other hosts, so its data is staged"
-                              : "cannot be reached on GPUs that CUDA hides, so its data is staged",
-                          error->text));
+        fact_list_add(
+            &comm->facts,
+            note_window(comm, FALLBACK_WINDOW_STAGED,
+                        ipc.fabric
+                            ? "cannot be reached from other hosts, so its data is staged"
+                            : "cannot be reached on GPUs that CUDA hides, so its data is staged",
+                        error->text));
         return MUSTER_OK;
     }
     return status == MUSTER_OK && comm->nvls.passed ? bind_if_possible(window, error) : status;
@@ -204,8 +216,8 @@ static void update_multicast(muster_comm *comm)
 {
     if (!comm->nvls.passed)
         return;
-    comm->methods.multicast = !comm->windows;
-    for (const muster_window *window = comm->windows; window; window = window->next)
+    comm->methods.multicast = !comm->windows.first;
+    for (const muster_window *window = comm->windows.first; window; window = window->next)
         comm->methods.multicast |= window->number > 0;
 }
 
@@ -223,20 +235,20 @@ muster_status muster_window_begin(muster_comm *comm, void *memory, size_t bytes,
     made->memory = memory;
     made->bytes = bytes;
     const muster_status status =
-        async_job_begin(&comm->task, register_window, made, &comm->last_error);
+        async_job_begin(&comm->job, register_window, made, &comm->last_error);
     if (status != MUSTER_OK) {
         free(made);
         *window = NULL;
         return status;
     }
-    made->next = comm->windows;
-    comm->windows = made;
+    made->next = comm->windows.first;
+    comm->windows.first = made;
     return MUSTER_OK;
 }
 
 static bool is_registering(const muster_window *window)
 {
-    return window->comm->task.running && window->comm->task.context == window;
+    return window->comm->job.running && window->comm->job.context == window;
 }
 
 muster_status muster_window_end(muster_window *window)
@@ -245,7 +257,7 @@ muster_status muster_window_end(muster_window *window)
         return MUSTER_INVALID;
     if (!is_registering(window))
         return MUSTER_OK;
-    const muster_status status = async_job_end(&window->comm->task, &window->comm->last_error);
+    const muster_status status = async_job_end(&window->comm->job, &window->comm->last_error);
     if (status == MUSTER_OK)
         update_multicast(window->comm);
     else
@@ -257,21 +269,21 @@ void window_unlink(muster_window *window)
 {
     muster_comm *comm = window->comm;
     if (is_registering(window))
-        async_job_end(&comm->task, NULL);
-    muster_window **link = &comm->windows;
+        async_job_end(&comm->job, NULL);
+    muster_window **link = &comm->windows.first;
     while (*link != window)
         link = &(*link)->next;
     *link = window->next;
     update_multicast(comm);
 }
 
-void window_free(muster_window *window)
+static void free_window(muster_window *window)
 {
     const muster_comm *comm = window->comm;
     void *before = NULL;
-    (void)device_enter(comm->device_ops, comm->device, comm->context, &before, NULL);
+    (void)device_enter(comm->device.ops, comm->device.number, comm->device.context, &before, NULL);
     window_close(window);
-    comm->device_ops->restore(before);
+    comm->device.ops->restore(before);
     free(window);
 }
 
@@ -280,5 +292,15 @@ void muster_window_destroy(muster_window *window)
     if (!window)
         return;
     window_unlink(window);
-    window_free(window);
+    free_window(window);
+}
+
+void window_free_all(struct window_list *windows)
+{
+    while (windows->first)
+        muster_window_destroy(windows->first);
+    for (muster_window *window; (window = windows->deferred);) {
+        windows->deferred = window->next;
+        free_window(window);
+    }
 }

@@ -20,11 +20,20 @@ struct muster_window {
     uint64_t number; /* among the communicator's bound windows, from 1 */
 };
 
+/* A communicator's windows. Start from zeros. */
+struct window_list {
+    muster_window *first;
+    muster_window *deferred; /* see comm_control_defer_window_free */
+    uint64_t bound;          /* how many have been bound to a multicast object so far */
+    muster_error note;       /* about the first window that got a fallback; may be empty */
+};
+
 /* The mapped window that holds all of a buffer, or NULL. */
-const muster_window *window_find(const muster_comm *comm, const void *buffer, size_t bytes);
+const muster_window *window_find(const struct window_list *windows, const void *buffer,
+                                 size_t bytes);
 
 /* Whether operations may be direct. All ranks give the same answer. */
-bool window_any_mapped(const muster_comm *comm);
+bool window_any_mapped(const struct window_list *windows);
 
 /* Gives a work its shifts and its multicast view, from its buffers' windows, which may be NULL. */
 void window_fill_work(struct work *work, const muster_window *input, const muster_window *output);
@@ -37,8 +46,9 @@ muster_status window_map(muster_window *window, muster_error *error);
 muster_status window_bind(muster_window *window, muster_error *error);
 void window_close(muster_window *window);
 
-/* The halves of muster_window_destroy. */
+/* Takes a window off its list, and does not free it. */
 void window_unlink(muster_window *window);
-void window_free(muster_window *window);
+
+void window_free_all(struct window_list *windows);
 
 #endif

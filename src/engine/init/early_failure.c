@@ -17,13 +17,15 @@ static void pass_failure(const struct early_failure_entry *from,
             phrase(REMOTE_ERROR_TAG "%s", from->rank, from->async_error->error.text).text);
 }
 
-void early_failure_register(struct early_failure_entry *early_failure_entry)
+void early_failure_register(struct early_failure_entry *entry, const muster_id *id, int rank,
+                            struct async_error *async_error)
 {
+    *entry = (struct early_failure_entry){*id, rank, .async_error = async_error};
     pthread_mutex_lock(&lock);
     for (const struct early_failure_entry *other = LIST_FIRST(&connecting); other;
          other = LIST_NEXT(other, link))
-        pass_failure(other, early_failure_entry);
-    LIST_INSERT_HEAD(&connecting, early_failure_entry, link);
+        pass_failure(other, entry);
+    LIST_INSERT_HEAD(&connecting, entry, link);
     pthread_mutex_unlock(&lock);
 }
 
@@ -37,11 +39,11 @@ void early_failure_broadcast(struct early_failure_entry *failed)
     pthread_mutex_unlock(&lock);
 }
 
-void early_failure_unregister(struct early_failure_entry *early_failure_entry)
+void early_failure_unregister(struct early_failure_entry *entry)
 {
     pthread_mutex_lock(&lock);
-    if (early_failure_entry->async_error)
-        LIST_REMOVE(early_failure_entry, link);
-    early_failure_entry->async_error = NULL;
+    if (entry->async_error)
+        LIST_REMOVE(entry, link);
+    entry->async_error = NULL;
     pthread_mutex_unlock(&lock);
 }

@@ -20,12 +20,13 @@ struct early_failure_entry {
 };
 
 /* The rank fails at once if a sibling already has. */
-void early_failure_register(struct early_failure_entry *early_failure_entry);
+void early_failure_register(struct early_failure_entry *entry, const muster_id *id, int rank,
+                            struct async_error *async_error);
 
 /* Passes the rank's failure to its siblings, also to those that are added before it is removed. */
 void early_failure_broadcast(struct early_failure_entry *failed);
 
 /* It need not have been added. */
-void early_failure_unregister(struct early_failure_entry *early_failure_entry);
+void early_failure_unregister(struct early_failure_entry *entry);
 
 #endif

@@ -1,7 +1,6 @@
-/*
- * Peers whose GPUs CUDA does not show. CUDA_VISIBLE_DEVICES hides only their ordinals, and their
- * memory can still be imported; a device cgroup forbids that too. Only a trial tells the two apart.
- */
+/* Trying peer memory with GPUs that CUDA hides. */
+#include "engine/init/hidden_gpus.h"
+
 #include "engine/comm.h"
 
 static bool may_use_nvlink(const struct link_map *link_map, int rank, int peer)
@@ -43,7 +42,7 @@ muster_status hidden_gpus_probe(muster_comm *comm, muster_error *error)
     }
     if (!any)
         return MUSTER_OK;
-    const struct ipc_memory ipc = ipc_memory_for(comm->driver, false);
+    const struct ipc_memory ipc = ipc_memory_for(comm->device.driver, false);
     muster_error reason;
     if (ipc_exchange_try(comm->bootstrap, &ipc, with, &reason) == MUSTER_OK)
         enable_nvlink(&comm->link_map);

@@ -1,13 +1,10 @@
-/*
- * The start-up test of links. Peer access that CUDA reports as fine can still lose or hold back
- * writes, under PCIe ACS or an IOMMU, so each link carries a pattern between two waiting kernels.
- */
+/* The start-up test of links. */
+#include "engine/init/link_selftest.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"
-#include "common/exec/executor_status.h"
-#include "engine/api/progress.h"
 #include "engine/comm.h"
 
 enum { SLICE_BYTES = 256 };
@@ -87,27 +84,21 @@ static size_t bytes_of(const struct link_selftest *test)
 static muster_status run_on_device(struct link_selftest *test, muster_error *error)
 {
     muster_comm *comm = test->comm;
-    const struct device_ops *device = comm->device_ops;
     const struct work work = test->plan ? alltoall_of(test) : (struct work){0};
     const struct executor_batch batch = {.works = &work,
                                          .work_count = test->plan != NULL,
                                          .p2p_ops = test->p2p_ops,
                                          .p2p_count = test->plan ? 0 : list_p2p_ops(test),
-                                         .stream = comm->stream};
-
-    const uint64_t deadline = comm_selftest_timeout(comm);
-    comm->executor->endpoint.timeout_ns = deadline;
-    TRY(device->copy(test->device, test->host, bytes_of(test), comm->stream, error));
-    TRY(device_wait(device, comm->stream, comm->timeout_ns, error));
+                                         .stream = comm->device.stream};
+    TRY(rank_device_copy(&comm->device, test->device, test->host, bytes_of(test), comm->timeout_ns,
+                         error));
     TRY(bootstrap_barrier(comm->bootstrap, error));
-    TRY(comm->executor_ops->submit(comm->executor, &batch, error));
-    progress_run(&comm, 1, NULL);
-    TRY(device_wait(device, comm->stream, comm->timeout_ns + deadline, error));
+    TRY(progress_run_selftest(comm, &batch, error));
 
     /* A copy to the host may wait for other ranks' kernels, so let them all finish first. */
     TRY(bootstrap_barrier(comm->bootstrap, error));
-    TRY(device->copy(test->host, test->device, 2 * test->send_bytes, comm->stream, error));
-    return device_wait(device, comm->stream, comm->timeout_ns, error);
+    return rank_device_copy(&comm->device, test->host, test->device, 2 * test->send_bytes,
+                            comm->timeout_ns, error);
 }
 
 static muster_status fill_run_and_check(struct link_selftest *test, bool inject_fault,
@@ -147,10 +138,10 @@ static muster_status test_links(muster_comm *comm, const struct plan *plan, uint
     if (!test.host)
         return FAIL_MEMORY(error, "out of memory");
     muster_status status =
-        comm->device_ops->allocate((void **)&test.device, bytes_of(&test), error);
+        comm->device.ops->allocate((void **)&test.device, bytes_of(&test), error);
     if (status == MUSTER_OK)
         status = fill_run_and_check(&test, inject_fault, failed, error);
-    comm->device_ops->release(test.device);
+    comm->device.ops->release(test.device);
     free(test.host);
     return status;
 }
@@ -168,7 +159,7 @@ static muster_status test_ll128(muster_comm *comm, uint32_t slice_bytes, muster_
     TRY(status);
 
     /* One lost line holds up the step, and with it the data of innocent peers. */
-    const struct stall *stall = executor_status_stall(comm->executor->exec_status);
+    const struct stall *stall = executor_status_stall(comm->device.executor->exec_status);
     const uint8_t *wrong = memchr(failed, true, sizeof failed);
     if (!stall && !wrong)
         return MUSTER_OK;

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "engine/comm.h"
+#include "engine/init/transport_facts.h"
 
 #define NO_MNNVL "No NVLink between hosts: "
 
@@ -146,7 +147,7 @@ static void separate_hosts(struct mnnvl *mnnvl, struct link_map *link_map)
 static muster_status map_across_hosts(muster_comm *comm, muster_error *error)
 {
     const struct link_map *link_map = &comm->link_map;
-    const struct ipc_memory ipc = ipc_memory_for(comm->driver, true);
+    const struct ipc_memory ipc = ipc_memory_for(comm->device.driver, true);
     bool with[PLAN_MAX_RANKS];
     for (int peer = 0; peer < comm->ranks; peer++)
         with[peer] = layout_same_island(&link_map->layout, comm->rank, peer) &&
@@ -157,15 +158,15 @@ static muster_status map_across_hosts(muster_comm *comm, muster_error *error)
 muster_status mnnvl_probe(muster_comm *comm, muster_error *error)
 {
     muster_error reason;
-    (void)comm->driver->take_error();
+    (void)comm->device.driver->take_error();
     if (map_across_hosts(comm, &reason) != MUSTER_OK) {
-        separate_hosts(&comm->fabric, &comm->link_map);
-        error_format(&comm->fabric.note,
+        separate_hosts(&comm->transports.mnnvl, &comm->link_map);
+        error_format(&comm->transports.mnnvl.note,
                      NO_MNNVL "fabric handles failed on %s; look at IMEX (nvidia-imex-ctl -N, "
                               "/dev/nvidia-caps-imex-channels), or set NCCL_MNNVL_ENABLE=0",
                      reason.text);
-        transport_facts_driver_failure(
-            comm, run_fact_fault(FALLBACK_NO_MNNVL, SOURCE_MUSTER, -1, comm->fabric.note.text));
+        transport_facts_driver_failure(comm, run_fact_fault(FALLBACK_NO_MNNVL, SOURCE_MUSTER, -1,
+                                                            comm->transports.mnnvl.note.text));
     }
     return bootstrap_status(comm->bootstrap, error);
 }

@@ -1,8 +1,11 @@
 /* Starting NVLS. Ranks decide from the same facts, and fall back together or not at all. */
 #include "engine/init/nvls.h"
 
+#include <stdlib.h>
+
 #include "common/error.h"
 #include "engine/comm.h"
+#include "engine/init/transport_facts.h"
 
 #define REMEDY "look at the Fabric Manager and the NVSwitches, or set NCCL_NVLS_ENABLE=0"
 
@@ -16,12 +19,12 @@ struct nvls_capability {
 
 static struct nvls_capability own_capability(const muster_comm *comm)
 {
-    const int index = topology_find_gpu(comm->topology, comm->device_info.bus_id);
-    const struct gpu *gpu = index == TOPOLOGY_NONE ? NULL : &comm->topology->gpus[index];
+    const int index = comm->host.gpu;
+    const struct gpu *gpu = index == TOPOLOGY_NONE ? NULL : &comm->host.topology->gpus[index];
     const bool known = gpu && gpu->links_known;
-    return (struct nvls_capability){comm->driver->has(GPU_HAS_MULTICAST),
-                                    comm->executor->can_multicast, known && gpu->switch_links > 0,
-                                    known && gpu->switch_links == 0};
+    return (struct nvls_capability){
+        comm->device.driver->has(GPU_HAS_MULTICAST), comm->device.executor->can_multicast,
+        known && gpu->switch_links > 0, known && gpu->switch_links == 0};
 }
 
 static bool is_requested(const struct settings *settings)
@@ -88,21 +91,128 @@ static bool is_expected(const muster_comm *comm, const struct nvls_capability *g
     return expected;
 }
 
+/*
+ * The start-up test of NVLS. A multicast object that the driver has set up without complaint can
+ * still be misrouted in the switches, so an all_reduce runs through one, on every channel.
+ */
+struct nvls_selftest {
+    muster_window window;
+    float *values;
+};
+
+enum { SLICE_BYTES = 2048 };
+
+/* Never zero, so that every rank counts; and small enough for the sum to be exact in any order. */
+static float pattern_value(int rank, size_t index)
+{
+    const uint64_t key = (uint64_t)rank << 32 | index;
+    return (float)(1 + (key * UINT64_C(0x9e3779b97f4a7c15) >> 48));
+}
+
+static size_t shard_bytes(const muster_comm *comm)
+{
+    return (size_t)comm->methods.sizes.channels * SLICE_BYTES;
+}
+
+static size_t buffer_bytes(const muster_comm *comm)
+{
+    return shard_bytes(comm) * comm->ranks;
+}
+
+/* The window holds the input, and then the output, which starts as zeros. */
+static muster_status fill_window(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
+{
+    const struct ipc_memory ipc = window_ipc_memory(comm);
+    const size_t count = buffer_bytes(comm) / sizeof(float);
+    test->window = (muster_window){.comm = comm, .bytes = 2 * buffer_bytes(comm)};
+    test->values = calloc(1, test->window.bytes);
+    if (!test->values)
+        return FAIL_MEMORY(error, "out of memory");
+    for (size_t i = 0; i < count; i++)
+        test->values[i] = pattern_value(comm->rank, i);
+    if (comm->settings.fault == FAULT_NVLS && comm->settings.fault_rank == comm->rank)
+        test->values[count - 1] = 0;
+    void *memory = NULL;
+    TRY(ipc.ops->allocate(&ipc, &memory, test->window.bytes, error));
+    test->window.memory = memory;
+    return rank_device_copy(&comm->device, memory, test->values, test->window.bytes,
+                            comm->timeout_ns, error);
+}
+
+/* Collective; all ranks return the same status. */
+static muster_status open_test_window(struct nvls_selftest *test, muster_comm *comm,
+                                      muster_error *error)
+{
+    TRY(bootstrap_agree(comm->bootstrap, fill_window(test, comm, error), error));
+    TRY(window_map(&test->window, error));
+    return window_bind(&test->window, error);
+}
+
+static struct work make_work(const struct nvls_selftest *test, const muster_comm *comm)
+{
+    int index = 0;
+    while (algorithms[index]->family != ALGORITHM_NVLS ||
+           algorithms[index]->operation != OPERATION_ALL_REDUCE)
+        index++;
+    const struct sliced_plan sliced = {*comm->methods.plans[index], shard_bytes(comm), SLICE_BYTES};
+    struct work work = {.sliced = sliced,
+                        .staged = sliced,
+                        .input = test->window.memory,
+                        .output = test->window.memory + buffer_bytes(comm),
+                        .bytes = buffer_bytes(comm),
+                        .channels = comm->methods.sizes.channels,
+                        .operation = OPERATION_ALL_REDUCE,
+                        .type = MUSTER_FLOAT,
+                        .op = MUSTER_SUM,
+                        .protocol = PROTOCOL_SIMPLE};
+    window_fill_work(&work, &test->window, &test->window);
+    return work;
+}
+
+/* After a failure on any rank, the links must be reopened. */
+static muster_status check_sums(struct nvls_selftest *test, muster_comm *comm, muster_error *error)
+{
+    const struct stall *stall = executor_status_stall(comm->device.executor->exec_status);
+    if (stall)
+        return FAIL(error, MUSTER_TIMEOUT, "it waited in vain for rank %u", stall->peer);
+    const size_t bytes = buffer_bytes(comm);
+    TRY(rank_device_copy(&comm->device, test->values, test->window.memory + bytes, bytes,
+                         comm->timeout_ns, error));
+    for (size_t i = 0; i < bytes / sizeof(float); i++) {
+        float sum = 0;
+        for (int rank = 0; rank < comm->ranks; rank++)
+            sum += pattern_value(rank, i);
+        if (test->values[i] != sum)
+            return FAIL(error, MUSTER_DEVICE, "it got %.9g for %.9g in the share of rank %zu",
+                        test->values[i], sum, i * sizeof(float) / shard_bytes(comm));
+    }
+    return MUSTER_OK;
+}
+
+static void close_test(struct nvls_selftest *test, const muster_comm *comm)
+{
+    const struct ipc_memory ipc = window_ipc_memory(comm);
+    if (test->window.memory) {
+        window_close(&test->window);
+        ipc.ops->release(&ipc, test->window.memory);
+    }
+    free(test->values);
+}
+
 static void fall_back(muster_comm *comm, enum fallback_kind kind, const muster_error *reason)
 {
     struct nvls *nvls = &comm->nvls;
     nvls->failed = nvls->degraded = true;
-    error_format(&nvls->start_note, "No NVLS: its %s failed on %s; " REMEDY,
+    error_format(&nvls->note, "No NVLS: its %s failed on %s; " REMEDY,
                  kind == FALLBACK_NO_NVLS ? "set-up" : "pattern test", reason->text);
     nvls->failure = transport_facts_driver_failure(
-        comm, run_fact_fault(kind, SOURCE_MUSTER, -1, nvls->start_note.text));
+        comm, run_fact_fault(kind, SOURCE_MUSTER, -1, nvls->note.text));
 }
 
 /* The note says why, and nothing has failed. */
 static struct run_fact fallback_fact(const muster_comm *comm, enum fact_source source)
 {
-    return run_fact_make(FACT_FALLBACK, FALLBACK_NO_NVLS, source, -1, "%s",
-                         comm->nvls.start_note.text);
+    return run_fact_make(FACT_FALLBACK, FALLBACK_NO_NVLS, source, -1, "%s", comm->nvls.note.text);
 }
 
 /* Leaves `passed` set if the test is ready to run. */
@@ -118,18 +228,18 @@ static muster_status prepare_selftest(muster_comm *comm, struct nvls_selftest *t
     muster_error reason;
     const muster_status fit = check_job(comm, gpus, &reason);
     if (fit != MUSTER_OK && is_expected(comm, gpus)) {
-        error_format(&nvls->start_note, "No NVLS: %s", reason.text);
+        error_format(&nvls->note, "No NVLS: %s", reason.text);
         fact_list_add(
             &comm->facts,
             fallback_fact(comm, fit == MUSTER_INVALID ? SOURCE_SETTING : SOURCE_UNSUPPORTED));
     }
     if (fit != MUSTER_OK)
         return MUSTER_OK;
-    (void)comm->driver->take_error();
-    const muster_status status = nvls_selftest_prepare(test, comm, &reason);
+    (void)comm->device.driver->take_error();
+    const muster_status status = open_test_window(test, comm, &reason);
     nvls->passed = status == MUSTER_OK;
     if (status == MUSTER_NO_MEMORY) { /* no fault of the hardware, so a child may try again */
-        error_format(&nvls->start_note,
+        error_format(&nvls->note,
                      "No NVLS: GPU memory or the switches' multicast objects ran out on %s",
                      reason.text);
         transport_facts_driver_failure(comm, fallback_fact(comm, SOURCE_MUSTER));
@@ -143,9 +253,14 @@ static muster_status prepare_selftest(muster_comm *comm, struct nvls_selftest *t
 static muster_status run_selftest(muster_comm *comm, struct nvls_selftest *test,
                                   muster_error *error)
 {
-    const muster_status status =
-        comm->nvls.passed ? nvls_selftest_run(test, comm, error) : MUSTER_OK;
-    comm->executor->endpoint.timeout_ns = comm->timeout_ns;
+    muster_status status = MUSTER_OK;
+    if (comm->nvls.passed) {
+        const struct work work = make_work(test, comm);
+        const struct executor_batch batch = {
+            .works = &work, .work_count = 1, .stream = comm->device.stream};
+        status = progress_run_selftest(comm, &batch, error);
+    }
+    comm->device.executor->endpoint.timeout_ns = comm->timeout_ns;
     if (status == MUSTER_OK)
         return MUSTER_OK;
     error_format(error, "the pattern test of NVLS: %s; " REMEDY, error->text);
@@ -161,15 +276,15 @@ static muster_status check_selftest(muster_comm *comm, struct nvls_selftest *tes
     if (!nvls->passed)
         return MUSTER_OK;
     muster_error reason;
-    (void)comm->driver->take_error(); /* of a first attempt to set it up */
-    nvls->passed = bootstrap_agree(comm->bootstrap, nvls_selftest_check(test, comm, &reason),
-                                   &reason) == MUSTER_OK;
+    (void)comm->device.driver->take_error(); /* of a first attempt to set it up */
+    nvls->passed =
+        bootstrap_agree(comm->bootstrap, check_sums(test, comm, &reason), &reason) == MUSTER_OK;
     TRY(bootstrap_status(comm->bootstrap, error));
     if (!nvls->passed) {
         fall_back(comm, FALLBACK_NVLS_TEST_FAILED, &reason);
-        return connect_again(comm, error);
+        return transports_reopen(comm, error);
     }
-    error_format(&nvls->start_note, "NVLS passed its pattern test, and serves registered buffers");
+    error_format(&nvls->note, "NVLS passed its pattern test, and serves registered buffers");
     for (int rank = 0; rank < comm->ranks; rank++)
         transport_facts_add(&comm->facts, TRANSPORT_NVLS, rank);
     return MUSTER_OK;
@@ -186,9 +301,9 @@ static muster_status end_stage(muster_comm *comm, struct bootstrap *barrier_grou
 
 muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, muster_error *error)
 {
-    if (!comm->driver) {
+    if (!comm->device.driver) {
         if (comm->settings.fault == FAULT_NVLS)
-            error_format(&comm->nvls.start_note, "No NVLS in host memory, so the drill is idle");
+            error_format(&comm->nvls.note, "No NVLS in host memory, so the drill is idle");
         return MUSTER_OK;
     }
     struct nvls_selftest test = {0};
@@ -197,26 +312,15 @@ muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, mus
     if (status == MUSTER_OK)
         status = end_stage(comm, barrier_group, run_selftest(comm, &test, error), error);
     if (status != MUSTER_OK) {
-        nvls_selftest_close(&test, comm);
+        close_test(&test, comm);
         return status;
     }
     status = check_selftest(comm, &test, error);
-    nvls_selftest_close(&test, comm);
+    close_test(&test, comm);
 
     const struct nvls *nvls = &comm->nvls;
     comm->methods.multicast = nvls->passed;
-    if (status == MUSTER_OK && nvls->start_note.text[0])
-        log_line(&comm->log, nvls->failed ? LOG_WARN : LOG_INFO, "%s", nvls->start_note.text);
+    if (status == MUSTER_OK && nvls->note.text[0])
+        log_line(&comm->log, nvls->failed ? LOG_WARN : LOG_INFO, "%s", nvls->note.text);
     return end_stage(comm, barrier_group, status, error);
-}
-
-struct run_fact nvls_note_window(muster_comm *comm, enum fallback_kind kind, const char *what,
-                                 const char *reason)
-{
-    muster_error note;
-    error_format(&note, "A window %s: %s", what, reason);
-    log_line(&comm->log, LOG_WARN, "%s", note.text);
-    if (!comm->nvls.window_note.text[0])
-        comm->nvls.window_note = note;
-    return run_fact_make(FACT_FALLBACK, kind, SOURCE_UNSUPPORTED, -1, "A window %s", what);
 }

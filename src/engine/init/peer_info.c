@@ -1,4 +1,6 @@
 /* Finding out where a communicator's ranks are, and what lies between them. */
+#include "engine/init/peer_info.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,78 +8,7 @@
 #include "common/host.h"
 #include "engine/comm.h"
 #include "engine/graph/gpu_path.h"
-#include "topology/sources.h"
-
-static int own_gpu(const muster_comm *comm)
-{
-    return topology_find_gpu(comm->topology, comm->device_info.bus_id);
-}
-
-static muster_status discover(muster_comm *comm, muster_error *error)
-{
-    const struct local_settings *local = &comm->local;
-    const bool dumps = comm->rank == 0 && local->topo_dump_file[0];
-    if (comm->device == MUSTER_HOST && !dumps)
-        return MUSTER_OK;
-    const struct probe_options how = {.only_gpu = dumps ? NULL : comm->device_info.bus_id,
-                                      .overlay = local->topo_file};
-    TRY(topology_probe(&comm->topology, &how, error));
-    return dumps ? topology_write(comm->topology, local->topo_dump_file, error) : MUSTER_OK;
-}
-
-static muster_status adopt(muster_comm *comm, const struct topology *topology, muster_error *error)
-{
-    if (!topology)
-        return MUSTER_OK;
-    comm->topology = malloc(sizeof *comm->topology);
-    if (!comm->topology)
-        return FAIL_MEMORY(error, "out of memory");
-    *comm->topology = *topology;
-    return MUSTER_OK;
-}
-
-/* The first remark stands. */
-static void remark(muster_comm *comm, const char *text)
-{
-    log_line(&comm->log, LOG_WARN, "%s", text);
-    if (!comm->remark.text[0])
-        error_format(&comm->remark, "%s", text);
-}
-
-static void bind_near_gpu(muster_comm *comm)
-{
-    const struct core_set allowed = binding_allowed();
-    muster_error failure;
-    comm->binding =
-        binding_for(comm->topology, own_gpu(comm), comm->local.ignore_affinity ? NULL : &allowed);
-    if (comm->binding.cores_forbidden)
-        remark(comm, "the launcher gave it no core near its GPU; use --bind-to none, or set "
-                     "NCCL_IGNORE_CPU_AFFINITY=1");
-    if (binding_apply(&comm->binding, &failure) != MUSTER_OK)
-        remark(comm, failure.text);
-    else if (comm->binding.has_node)
-        log_line(&comm->log, LOG_INFO, "bound to NUMA node %d", comm->binding.node);
-}
-
-muster_status host_topology_init(muster_comm *comm, muster_error *error)
-{
-    const muster_comm *parent = comm->split.parent;
-    const struct topology *known = parent ? parent->topology : comm->given_topology;
-    TRY(parent || known ? adopt(comm, known, error) : discover(comm, error));
-    if (comm->device == MUSTER_HOST) {
-        free(comm->topology);
-        comm->topology = NULL;
-        return MUSTER_OK;
-    }
-    log_line(&comm->log, LOG_INFO, "%s", topology_describe(comm->topology).text);
-    for (int i = 0; i < comm->topology->caveat_count; i++)
-        remark(comm, comm->topology->caveats[i]);
-    if (own_gpu(comm) == TOPOLOGY_NONE)
-        remark(comm, "its GPU is not in the topology, so it counts as far from everything");
-    else
-        bind_near_gpu(comm);
-    return MUSTER_OK;
-}
+#include "engine/init/hidden_gpus.h"
 
 static muster_status exchange_and_compare(muster_comm *comm, struct peer_info *peers,
                                           muster_error *error)
@@ -86,23 +17,23 @@ static muster_status exchange_and_compare(muster_comm *comm, struct peer_info *p
     memset(&own, 0, sizeof own);
     strcpy(own.version, MUSTER_VERSION);
     own.link_version = FIFO_LINK_VERSION;
-    own.on_gpu = comm->device != MUSTER_HOST;
+    own.on_gpu = comm->device.number != MUSTER_HOST;
     own.host = host_hash(&comm->local);
-    own.device = comm->device_info;
+    own.device = comm->device.info;
     own.settings = comm->settings;
-    if (own.on_gpu && own_gpu(comm) != TOPOLOGY_NONE) {
-        own.fabric = comm->topology->gpus[own_gpu(comm)].fabric;
-        own.nvlinks = nvlink_health_of(comm->topology, own_gpu(comm));
+    if (comm->host.gpu != TOPOLOGY_NONE) {
+        own.fabric = comm->host.topology->gpus[comm->host.gpu].fabric;
+        own.nvlinks = nvlink_health_of(comm->host.topology, comm->host.gpu);
         own.mnnvl_path =
-            gpu_path_over_mnnvl(&(struct topo_view){comm->topology, .gpu = own_gpu(comm)});
+            gpu_path_over_mnnvl(&(struct topo_view){comm->host.topology, .gpu = comm->host.gpu});
     }
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, peers, error));
     TRY(connectivity_check_peers(peers, comm->ranks, error));
-    comm->gpu_sharing = connectivity_gpu_sharing(peers, comm->ranks);
-    if (own.on_gpu && comm->gpu_sharing.blocks < 1)
+    comm->transports.gpu_sharing = connectivity_gpu_sharing(peers, comm->ranks);
+    if (own.on_gpu && comm->transports.gpu_sharing.blocks < 1)
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "%d ranks share a GPU, which has too few SMs for that",
-                    comm->gpu_sharing.ranks_per_gpu);
+                    comm->transports.gpu_sharing.ranks_per_gpu);
     return connectivity_init(&comm->link_map, peers, comm->ranks, error);
 }
 
@@ -133,18 +64,18 @@ static muster_status probe_island(const muster_comm *comm, const struct peer_inf
     const int island = layout->island_of[comm->rank];
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
         row[local_rank].p2p_type = P2P_TYPE_CPU;
-    if (comm->device == MUSTER_HOST)
+    if (comm->device.number == MUSTER_HOST)
         return MUSTER_OK;
 
-    const struct topo_view from = {comm->topology, own_gpu(comm),
+    const struct topo_view from = {comm->host.topology, comm->host.gpu,
                                    gpus_on_host(peers, comm->ranks, peers[comm->rank].host),
                                    comm->settings.p2p_level};
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
         const struct device_info *peer = &peers[layout_rank(layout, island, local_rank)].device;
         enum p2p_type offered = P2P_TYPE_CPU;
-        TRY(comm->driver->p2p_type(peer, &offered, error));
+        TRY(comm->device.driver->p2p_type(peer, &offered, error));
         row[local_rank].gpu_path =
-            gpu_path_to(&from, topology_find_gpu(comm->topology, peer->bus_id));
+            gpu_path_to(&from, topology_find_gpu(comm->host.topology, peer->bus_id));
         row[local_rank].p2p_type = gpu_path_p2p_type(&from, row[local_rank].gpu_path, offered);
     }
     return MUSTER_OK;
@@ -180,28 +111,12 @@ muster_status peer_info_exchange(muster_comm *comm, muster_error *error)
     if (status == MUSTER_OK)
         status = hidden_gpus_probe(comm, error);
     if (status == MUSTER_OK) {
-        comm->nvlink_fault = nvlink_health_check(peers, &comm->link_map, &comm->facts);
+        comm->transports.nvlink_fault = nvlink_health_check(peers, &comm->link_map, &comm->facts);
         nvlink_health_mark_unused(peers, &comm->link_map);
     }
-    comm->fabric.facts = &comm->facts;
-    if (status == MUSTER_OK && mnnvl_join_hosts(&comm->fabric, &comm->link_map, peers))
+    comm->transports.mnnvl.facts = &comm->facts;
+    if (status == MUSTER_OK && mnnvl_join_hosts(&comm->transports.mnnvl, &comm->link_map, peers))
         status = mnnvl_probe(comm, error);
     free(peers);
     return status;
-}
-
-muster_status survey_remarks(muster_comm *comm, muster_error *error)
-{
-    if (comm->device == MUSTER_HOST)
-        return MUSTER_OK;
-    muster_error first = comm->remark;
-    const muster_status found =
-        bootstrap_agree(comm->bootstrap, first.text[0] ? MUSTER_UNSUPPORTED : MUSTER_OK, &first);
-    TRY(bootstrap_status(comm->bootstrap, error));
-    if (found == MUSTER_OK)
-        return MUSTER_OK;
-    transport_notes_add(&comm->notes, "Topology of %s", first.text);
-    fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_TOPOLOGY,
-                                              SOURCE_UNSUPPORTED, -1, "%s", first.text));
-    return MUSTER_OK;
 }

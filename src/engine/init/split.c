@@ -1,10 +1,6 @@
-/*
- * Splitting a communicator: its ranks tell each other their colours, and each group an id.
- *
- * Groups may share a process, where one's allocation would wait for another's kernel. So a child
- * runs no link test, but takes its parent's wiring, and none is ready until all are. NVLS is each
- * group's own, for a parent of several hosts has none; all groups take its test in step.
- */
+/* Connecting the children of a split. */
+#include "engine/init/split.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +8,7 @@
 #include "common/error.h"
 #include "common/host.h"
 #include "engine/comm.h"
+#include "engine/init/connect.h"
 #include "transport/bootstrap/root_listener.h"
 
 struct split_request {
@@ -44,9 +41,9 @@ static void inherit_fault_injection(muster_comm *child, const int *members)
 
 static muster_status find_group(muster_comm *child, const muster_comm *parent, muster_error *error)
 {
-    const struct split_args *origin = &child->split;
-    const struct split_request own = {origin->color, origin->key, origin->min_ctas,
-                                      origin->max_ctas, host_net_namespace()};
+    const struct split_request own = {child->split.color, child->split.key,
+                                      child->settings.min_ctas, child->settings.max_ctas,
+                                      host_net_namespace()};
     struct split_request requests[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(parent->bootstrap, &own, sizeof own, requests, error));
     int members[PLAN_MAX_RANKS] = {parent->rank};
@@ -113,13 +110,13 @@ muster_status split_connect(muster_comm *child, muster_error *error)
         child->nvls = (struct nvls){.failed = true,
                                     .degraded = true,
                                     .failure = parent->nvls.failure,
-                                    .start_note = parent->nvls.start_note};
+                                    .note = parent->nvls.note};
         child->nvls.failure.rank = -1;
         fact_list_add(&child->facts, child->nvls.failure);
     }
     if (status == MUSTER_OK)
         status = nvls_start(child, parent->bootstrap, error);
     child->split.parent = NULL;
-    parent->splitting = false;
+    parent->split.child_connecting = false;
     return status;
 }

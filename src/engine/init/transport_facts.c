@@ -77,6 +77,26 @@ void transport_facts_failed_links(struct fact_list *facts, const struct link_map
     }
 }
 
+void transport_facts_dead_links(struct fact_list *facts, const struct link_map *link_map,
+                                const uint8_t (*failed)[ISLAND_MAX_RANKS])
+{
+    const struct layout *layout = &link_map->layout;
+    for (int rank = 0; rank < layout->ranks; rank++) {
+        const int island = layout->island_of[rank];
+        for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
+            if (!failed[rank][local_rank] ||
+                p2p_type_is_peer_memory(link_map->p2p_type[rank][local_rank]))
+                continue;
+            struct run_fact cause = run_fact_make(FACT_CAUSE, CAUSE_LINK, SOURCE_MUSTER,
+                                                  layout_rank(layout, island, local_rank),
+                                                  "it failed its pattern test in shared memory");
+            cause.fits = 1U << CAUSE_LINK;
+            cause.peer = rank;
+            fact_list_add(facts, cause);
+        }
+    }
+}
+
 void transport_facts_islands(struct fact_list *facts, const struct link_map *link_map)
 {
     for (int rank = 0; rank < link_map->layout.ranks; rank++)
@@ -103,7 +123,7 @@ static bool is_fabric_error(int code)
 
 struct run_fact transport_facts_driver_failure(muster_comm *comm, struct run_fact fact)
 {
-    const int own = comm->driver->take_error();
+    const int own = comm->device.driver->take_error();
     int codes[PLAN_MAX_RANKS] = {0};
     if (bootstrap_all_gather(comm->bootstrap, &own, sizeof own, codes, NULL) != MUSTER_OK)
         codes[comm->rank] = own;

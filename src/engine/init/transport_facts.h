@@ -11,6 +11,10 @@ void transport_facts_islands(struct fact_list *facts, const struct link_map *lin
 /* The pairs whose peer memory has failed its test. NCCL_SHM_DISABLE=1 later parts such a pair. */
 void transport_facts_failed_links(struct fact_list *facts, const struct link_map *link_map);
 
+/* The pairs that have failed their test in shared memory, which is the last resort. */
+void transport_facts_dead_links(struct fact_list *facts, const struct link_map *link_map,
+                                const uint8_t (*failed)[ISLAND_MAX_RANKS]);
+
 void transport_facts_add(struct fact_list *facts, enum transport_kind kind, int rank);
 
 /*

@@ -1,31 +1,114 @@
-/* Connecting a communicator's links between islands. */
+/* Opening a communicator's transports: the FIFOs inside its island, and the proxy between islands.
+ */
+#include "engine/init/transports.h"
+
 #include <stdlib.h>
 
 #include "common/error.h"
 #include "common/host.h"
 #include "engine/comm.h"
+#include "engine/init/link_selftest.h"
+#include "engine/init/transport_facts.h"
 
 static void on_proxy_failure(void *async_error, muster_status status, const char *text)
 {
     async_error_raise(async_error, status, text);
 }
 
-muster_status connect_network(muster_comm *comm, muster_error *error)
+static muster_status open_proxy(muster_comm *comm, muster_error *error)
 {
     const struct proxy_config config = {
         .network = {.bootstrap = comm->bootstrap,
                     .settings = &comm->local,
                     .log = &comm->log,
                     .host = host_hash(&comm->local),
-                    .topology = comm->topology,
-                    .gpu_bus = comm->device == MUSTER_HOST ? NULL : comm->device_info.bus_id,
+                    .topology = comm->host.topology,
+                    .gpu_bus = comm->device.number == MUSTER_HOST ? NULL : comm->device.info.bus_id,
                     .record = comm->recorder.file.record,
                     .facts = &comm->facts},
-        .device = comm->device_ops,
+        .device = comm->device.ops,
         .alarm = on_proxy_failure,
         .context = &comm->async_error,
     };
-    return proxy_open(&comm->proxy, &config, &comm->network, error);
+    return proxy_open(&comm->transports.proxy, &config, &comm->transports.network, error);
+}
+
+static muster_status open_fifos(muster_comm *comm, muster_error *error)
+{
+    struct fifo_sizes sizes[TRAFFIC_CLASS_COUNT] = {[TRAFFIC_COLLECTIVE] = comm->methods.sizes};
+    for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
+        sizes[kind] = fifo_sizes_island(&comm->methods.model, &comm->link_map.layout, kind);
+    return link_table_open(&comm->transports.links, &comm->link_map, sizes,
+                           &comm->device.executor->endpoint, error);
+}
+
+static void close_links(muster_comm *comm)
+{
+    link_table_close(&comm->transports.links);
+    executor_status_set_stall(comm->device.executor->exec_status, NULL);
+}
+
+muster_status transports_reopen(muster_comm *comm, muster_error *error)
+{
+    close_links(comm);
+    return open_fifos(comm, error);
+}
+
+muster_status transports_open(muster_comm *comm, muster_error *error)
+{
+    const struct layout *layout = &comm->link_map.layout;
+    connectivity_finalize(&comm->link_map, &comm->settings);
+    struct link_model model =
+        link_model_for(&comm->link_map, comm->transports.gpu_sharing, &comm->settings);
+    if (layout->islands > 1) {
+        if (!comm->transports.proxy)
+            TRY(open_proxy(comm, error));
+        struct network_facts facts = comm->transports.network;
+        facts.host_gbps *= mnnvl_min_hosts(&comm->link_map); /* the model means an island's */
+        link_model_add_network(&model, layout, comm->device.number != MUSTER_HOST, &facts);
+    }
+    methods_init(&comm->methods, &model, layout, &comm->settings);
+    return open_fifos(comm, error);
+}
+
+/* A write into a broken fabric can ruin the GPU's context, and then there is no falling back. */
+static muster_status test_links(muster_comm *comm, bool inject_fault, uint8_t *failed,
+                                muster_error *error)
+{
+    const muster_status status = link_selftest_run(comm, inject_fault, failed, error);
+    if (status != MUSTER_DEVICE || !link_map_spans_hosts(&comm->link_map, comm->rank))
+        return status;
+    error_format(error, "testing NVLink between hosts: %s; NCCL_MNNVL_ENABLE=0 avoids it",
+                 error->text);
+    fact_list_add(&comm->facts,
+                  run_fact_fault(FALLBACK_MNNVL_TEST_FAILED, SOURCE_MUSTER, -1, error->text));
+    return status;
+}
+
+/* Ends, because each round that finds a bad link takes a pair off peer memory for good. */
+muster_status transports_open_tested(muster_comm *comm, muster_error *error)
+{
+    bool inject_fault =
+        comm->settings.fault == FAULT_LINK && comm->settings.fault_rank == comm->rank;
+    for (;; inject_fault = false) {
+        uint8_t failed[ISLAND_MAX_RANKS] = {0};
+        uint8_t all_failed[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
+        TRY(transports_open(comm, error));
+        TRY(test_links(comm, inject_fault, failed, error));
+        TRY(bootstrap_all_gather(comm->bootstrap, failed, sizeof failed, all_failed, error));
+
+        /* A dead link between hosts can hold up sound ones inside them, so those get a new test. */
+        const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])all_failed;
+        bool changed = mnnvl_fall_back(&comm->transports.mnnvl, &comm->link_map, results);
+        if (!changed) {
+            transport_facts_dead_links(&comm->facts, &comm->link_map, results);
+            TRY(connectivity_fall_back(&comm->link_map, results, &changed, error));
+            transport_facts_failed_links(&comm->facts, &comm->link_map);
+        }
+        if (!changed)
+            return MUSTER_OK;
+        close_links(comm);
+    }
 }
 
 /* A plan that names a peer is named by that peer's plan, so both ends come to the same. */
@@ -36,10 +119,11 @@ static void size_network_links(muster_comm *comm, const bool *plan_peers)
         if (layout_same_island(layout, comm->rank, peer))
             continue;
         if (plan_peers[peer])
-            comm->links.table[TRAFFIC_COLLECTIVE * comm->ranks + peer].sizes = comm->methods.sizes;
-        for (int traffic_class = TRAFFIC_P2P; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
-            comm->links.table[traffic_class * comm->ranks + peer].sizes = fifo_sizes_network(
-                &comm->methods.model, layout, traffic_class, abs(peer - comm->rank));
+            comm->transports.links.table[TRAFFIC_COLLECTIVE * comm->ranks + peer].sizes =
+                comm->methods.sizes;
+        for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
+            comm->transports.links.table[kind * comm->ranks + peer].sizes =
+                fifo_sizes_network(&comm->methods.model, layout, kind, abs(peer - comm->rank));
     }
 }
 
@@ -52,40 +136,42 @@ struct gdr_state {
 static void add_network_facts(muster_comm *comm, int rank, struct gdr_state path,
                               const char *reason)
 {
-    const bool direct = comm->device != MUSTER_HOST && !path.is_staged;
+    const bool direct = comm->device.number != MUSTER_HOST && !path.is_staged;
     transport_facts_add(&comm->facts,
-                        !comm->network.rdma ? TRANSPORT_TCP
-                        : direct            ? TRANSPORT_GPUDIRECT_RDMA
-                                            : TRANSPORT_RDMA,
+                        !comm->transports.network.rdma ? TRANSPORT_TCP
+                        : direct                       ? TRANSPORT_GPUDIRECT_RDMA
+                                                       : TRANSPORT_RDMA,
                         rank);
-    if (comm->network.rdma && path.is_staged)
+    if (comm->transports.network.rdma && path.is_staged)
         fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_GPUDIRECT, path.source,
                                                   rank, "%s", reason));
 }
 
 static muster_status report_network(muster_comm *comm, muster_error *error)
 {
-    const bool gpu = comm->device != MUSTER_HOST;
-    const struct gdr_state own = {gpu && !comm->network.gpu_direct, comm->network.no_gdr_source};
+    const bool gpu = comm->device.number != MUSTER_HOST;
+    const struct gdr_state own = {gpu && !comm->transports.network.gpu_direct,
+                                  comm->transports.network.no_gdr_source};
     struct gdr_state all[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, all, error));
     muster_error reason;
-    error_format(&reason, "%s", comm->network.no_gdr_reason);
+    error_format(&reason, "%s", comm->transports.network.no_gdr_reason);
     (void)bootstrap_agree(comm->bootstrap, own.is_staged ? MUSTER_UNSUPPORTED : MUSTER_OK, &reason);
     struct staged_ranks staged = {gpu, .reason = reason.text};
     for (int rank = 0; rank < comm->ranks; rank++) {
         staged.count += all[rank].is_staged;
         add_network_facts(comm, rank, all[rank], reason.text);
     }
-    transport_notes_network(&comm->notes, &comm->link_map, &comm->network, staged);
+    transport_notes_network(&comm->notes, &comm->link_map, &comm->transports.network, staged);
     return bootstrap_status(comm->bootstrap, error);
 }
 
-muster_status connect_across(muster_comm *comm, const bool *plan_peers, muster_error *error)
+muster_status transports_start_proxy(muster_comm *comm, const bool *plan_peers, muster_error *error)
 {
     size_network_links(comm, plan_peers);
-    TRY(proxy_start(comm->proxy, comm->links.table, &comm->network, error));
-    TRY(link_table_upload(&comm->links, error));
-    comm->proxy_started = true;
+    TRY(proxy_start(comm->transports.proxy, comm->transports.links.table, &comm->transports.network,
+                    error));
+    TRY(link_table_upload(&comm->transports.links, error));
+    comm->transports.proxy_started = true;
     return report_network(comm, error);
 }

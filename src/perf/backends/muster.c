@@ -6,6 +6,7 @@
 #include "common/exec/plan.h"
 #include "common/types.h"
 #include "engine/api/comm_control.h"
+#include "engine/api/comm_create.h"
 #include "perf/backends/backend.h"
 #include "transport/bootstrap/bootstrap.h"
 
@@ -44,8 +45,8 @@ static muster_status begin(struct session *session, const muster_id *id)
     muster_config config = session->config;
     config.rank = session->job_rank;
     config.ranks = session->job_ranks;
-    return extras_begin_on(session->library, &((struct muster_session *)session)->job, id, &config,
-                           session->error);
+    return comm_create_on_platform(session->library, &((struct muster_session *)session)->job, id,
+                                   &config, session->error);
 }
 
 static muster_status end(struct session *session, const muster_id *id)
@@ -209,7 +210,7 @@ static muster_comm *comm_in(const struct session *session, enum comm_scope scope
 static struct fact_list *facts(const struct session *session, enum comm_scope scope)
 {
     muster_comm *comm = comm_in(session, scope);
-    return comm ? inspect_facts(comm) : NULL;
+    return comm ? comm_query_facts(comm) : NULL;
 }
 
 static bool failover(const struct session *session, enum comm_scope scope, int index,

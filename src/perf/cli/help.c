@@ -2,7 +2,7 @@
 #include "perf/cli/help.h"
 
 #include "common/error.h"
-#include "engine/api/comm_control.h"
+#include "engine/api/comm_query.h"
 
 static void print_examples(const struct job *job)
 {

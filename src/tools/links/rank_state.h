@@ -2,6 +2,7 @@
 #ifndef MUSTER_TOOLS_LINKS_RANK_STATE_H
 #define MUSTER_TOOLS_LINKS_RANK_STATE_H
 
+#include "engine/api/comm_create.h"
 #include "engine/comm.h"
 #include "tools/links/job.h"
 #include "tools/links/link_graph.h"

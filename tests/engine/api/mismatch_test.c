@@ -262,7 +262,7 @@ static int make_calls(struct test_job *job, const struct program *program)
     for (int index = 0; index < CALLS; index++) {
         if (index == BAD_CALL) {
             test_job_barrier(job);
-            comm->timeout_ns = comm->executor->endpoint.timeout_ns = 100 * NS_PER_MS;
+            comm->timeout_ns = comm->device.executor->endpoint.timeout_ns = 100 * NS_PER_MS;
         }
         char *input = self->registered + input_start(program, index);
         const muster_status status =

@@ -17,7 +17,7 @@ TestSuite(hidden, .init = set_up, .fini = fake_cluster_stop, .timeout = 300);
 static void use_everything(struct seat *seat, muster_comm *comm)
 {
     CHECK(strcmp(fake_cluster_all_reduce(seat, comm), "NVLS/zero-copy") == 0);
-    CHECK(!comm->proxy && !comm_query_degraded(comm));
+    CHECK(!comm->transports.proxy && !comm_query_degraded(comm));
     fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "All links use peer memory over NVLink");
 }
@@ -46,7 +46,7 @@ static void find_it_degraded(struct seat *seat, muster_comm *comm)
     CHECK_COMM(comm, muster_comm_status(comm));
     bool recorded = false;
     struct fact_entry entry;
-    for (int i = 0; fact_list_get(inspect_facts(comm), i, &entry); i++)
+    for (int i = 0; fact_list_get(comm_query_facts(comm), i, &entry); i++)
         recorded |= entry.fact.degrades && entry.fact.subkind == FALLBACK_HIDDEN_GPU;
     CHECK(recorded && comm_query_degraded(comm) && !comm->link_map.hidden_peers);
     fake_cluster_read_notes(seat, comm);

@@ -107,7 +107,7 @@ Test(fabric, only_a_link_between_hosts_parts_them)
 static void work_as_one_island(struct seat *seat, muster_comm *comm)
 {
     CHECK(strcmp(fake_cluster_all_reduce(seat, comm), "NVLS/zero-copy") == 0);
-    CHECK(!comm->proxy && !comm_query_degraded(comm));
+    CHECK(!comm->transports.proxy && !comm_query_degraded(comm));
     fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "All links use peer memory over NVLink\nNVLink reaches across the 3 hosts");
 

@@ -1,0 +1,34 @@
+/* Variants of muster_comm_begin for Muster's own programs. Not part of the public interface. */
+#ifndef MUSTER_ENGINE_API_COMM_CREATE_H
+#define MUSTER_ENGINE_API_COMM_CREATE_H
+
+#include "common/settings/settings.h"
+#include "muster.h"
+
+/* What a rank runs on. A NULL platform means the platform of the configuration's device. */
+struct comm_platform {
+    const struct device_ops *device_ops;
+    const struct executor_ops *executor_ops;
+    const struct gpu_driver *driver;
+    const struct topology *topology; /* NULL to probe it; needed until muster_comm_end */
+};
+
+muster_status comm_create_find_platform(int device, struct comm_platform *platform,
+                                        muster_error *error);
+
+muster_status comm_create_on_platform(const struct comm_platform *platform, muster_comm **comm,
+                                      const muster_id *id, const muster_config *config,
+                                      muster_error *error);
+
+/* It does not read the environment, so any thread may call it. */
+muster_status comm_create_with_settings(const struct comm_platform *platform,
+                                        const struct settings *settings,
+                                        const struct local_settings *local, muster_comm **comm,
+                                        const muster_id *id, const muster_config *config,
+                                        muster_error *error);
+
+/* A child takes its limits on channels from the `settings` of its first rank. */
+muster_status comm_create_split(muster_comm *parent, int color, int key,
+                                const struct settings *settings, muster_comm **child);
+
+#endif

@@ -1,0 +1,133 @@
+/* Destroying a communicator, once nothing can store into its memory any more. */
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "engine/comm.h"
+
+struct channel_wait {
+    int peer;
+    enum traffic_class traffic_class;
+    const struct fifo_cursor *cursor;
+    const struct fifo_ctrl *local_fifo;
+    uint64_t deadline;
+};
+
+static muster_status await_credit(muster_comm *comm, const struct channel_wait *wait,
+                                  enum protocol protocol, muster_error *error)
+{
+    const uint64_t kept = comm->device.executor_ops->keeps_last_credit &&
+                          wait->traffic_class == TRAFFIC_COLLECTIVE && protocol != PROTOCOL_SIMPLE;
+    const uint64_t sent = wait->cursor->sent[protocol];
+    for (uint64_t credit = 0; credit + kept < sent;) {
+        TRY(rank_device_copy(&comm->device, &credit, wait->local_fifo->credits[protocol],
+                             sizeof credit, comm->timeout_ns, error));
+        if (credit + kept >= sent || muster_comm_status(comm) != MUSTER_OK)
+            break;
+        if (clock_now() > wait->deadline)
+            return FAIL(error, MUSTER_TIMEOUT,
+                        "after %g s, rank %d has still not received all that this rank sent",
+                        (double)comm->timeout_ns / NS_PER_S, wait->peer);
+        clock_sleep(NS_PER_MS);
+    }
+    return MUSTER_OK;
+}
+
+/* `copy` is the endpoint, with its cursors in host memory. */
+static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, int peer,
+                                uint64_t deadline, muster_error *error)
+{
+    for (enum traffic_class traffic_class = 0; traffic_class < TRAFFIC_CLASS_COUNT;
+         traffic_class++) {
+        const struct fifo_link *link =
+            &comm->transports.links.table[traffic_class * comm->ranks + peer];
+        for (uint32_t channel = 0; channel < link->sizes.channels; channel++) {
+            const struct channel_wait wait = {
+                peer, traffic_class, endpoint_cursor(copy, peer, traffic_class, channel),
+                fifo_view_at(link->local_fifo, &link->sizes, channel).ctrl, deadline};
+            for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+                TRY(await_credit(comm, &wait, protocol, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+/*
+ * A peer returns a credit after this rank's kernel may have ended. Inside a host, the peer's
+ * mapping keeps the memory alive. Over NVLink between hosts, memory that its owner has freed may be
+ * out of reach. So this waits for the operations of such peers, but not for their
+ * muster_comm_destroy.
+ */
+static muster_status await_credits(muster_comm *comm, muster_error *error)
+{
+    const struct link_map *link_map = &comm->link_map;
+    if (!comm->connected || muster_comm_status(comm) != MUSTER_OK ||
+        !link_map_spans_hosts(link_map, comm->rank))
+        return MUSTER_OK;
+    struct endpoint copy = comm->device.executor->endpoint;
+    const size_t bytes = endpoint_cursor_count(&copy) * sizeof *copy.cursors;
+    copy.cursors = malloc(bytes);
+    if (!copy.cursors)
+        return FAIL_MEMORY(error, "out of memory");
+    const uint64_t deadline = clock_now() + comm->timeout_ns;
+    muster_status status =
+        rank_device_copy(&comm->device, copy.cursors, comm->device.executor->endpoint.cursors,
+                         bytes, comm->timeout_ns, error);
+    for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
+        if (layout_same_island(&link_map->layout, comm->rank, peer) &&
+            link_map->host_of[peer] != link_map->host_of[comm->rank])
+            status = await_peer(comm, &copy, peer, deadline, error);
+    free(copy.cursors);
+    return status;
+}
+
+static void release_device(muster_comm *comm)
+{
+    if (comm->device.executor) {
+        executor_status_delay_exit(comm->device.executor->exec_status, false);
+        comm->device.executor_ops->drain(comm->device.executor);
+        muster_error error;
+        if (await_credits(comm, &error) != MUSTER_OK)
+            log_line(&comm->log, LOG_WARN, "destroying the communicator: %s", error.text);
+        proxy_close(comm->transports.proxy, muster_comm_status(comm) == MUSTER_OK);
+    }
+    recorder_stop(&comm->recorder);
+    window_free_all(&comm->windows);
+    link_table_close(&comm->transports.links);
+    plan_store_free(&comm->plans, comm->device.ops);
+    comm->device.ops->stream_destroy(comm->device.stream);
+}
+
+void muster_comm_destroy(muster_comm *comm)
+{
+    if (!comm)
+        return;
+    while (comm->split.child_connecting) {
+        muster_comm_abort(comm);
+        clock_sleep(NS_PER_MS);
+    }
+    if (comm->job.running) {
+        muster_comm_abort(comm);
+        async_job_end(&comm->job, NULL);
+        early_failure_unregister(&comm->early_failure);
+    }
+    void *before = NULL;
+    (void)device_enter(comm->device.ops, comm->device.number, comm->device.context, &before, NULL);
+    release_device(comm);
+
+    /* The bootstrap goes after the kernels, which its alarm may end, and before their watch. */
+    (void)muster_comm_status(comm);
+    async_error_unbind(&comm->async_error);
+    bootstrap_leave(comm->bootstrap);
+    if (comm->device.executor)
+        comm->device.executor_ops->close(comm->device.executor);
+    recorder_close(&comm->recorder);
+    comm->device.ops->restore(before);
+    shrink_close(&comm->shrink);
+    group_free(&comm->group);
+    free(comm->host.topology);
+    fact_list_free(&comm->facts);
+    log_close(&comm->log);
+    async_error_destroy(&comm->async_error);
+    free(comm);
+}

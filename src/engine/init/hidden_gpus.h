@@ -1,0 +1,13 @@
+/*
+ * Peers whose GPUs CUDA does not show. CUDA_VISIBLE_DEVICES hides only their ordinals, and their
+ * memory can still be imported; a device cgroup forbids that too. Only a trial tells the two apart.
+ */
+#ifndef MUSTER_ENGINE_INIT_HIDDEN_GPUS_H
+#define MUSTER_ENGINE_INIT_HIDDEN_GPUS_H
+
+#include "muster.h"
+
+/* Collective. Gives NVLink to the pairs with such a GPU, if all of these pairs can use it. */
+muster_status hidden_gpus_probe(muster_comm *comm, muster_error *error);
+
+#endif

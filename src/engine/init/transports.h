@@ -1,0 +1,32 @@
+/* A communicator's transports: the FIFOs inside its island, and the proxy between islands. */
+#ifndef MUSTER_ENGINE_INIT_TRANSPORTS_H
+#define MUSTER_ENGINE_INIT_TRANSPORTS_H
+
+#include "engine/init/mnnvl.h"
+#include "transport/p2p/link_table.h"
+#include "transport/proxy/proxy.h"
+
+struct transports {
+    struct gpu_sharing gpu_sharing; /* a child has its parent's, as it runs beside other children */
+    struct mnnvl mnnvl;
+    muster_error nvlink_fault; /* names the GPUs whose NVLinks are down; empty for none */
+    struct link_table links;
+    struct proxy *proxy; /* NULL in a job of one island */
+    bool proxy_started;
+    struct network_facts network;
+};
+
+/* All of these are collective. Opening completes the link map and the table of methods. */
+muster_status transports_open(muster_comm *comm, muster_error *error);
+
+/* Opens the links, tests them, and moves the pairs that fail to a slower transport. */
+muster_status transports_open_tested(muster_comm *comm, muster_error *error);
+
+/* In a job of one island. Replaces links whose cursors can no longer be trusted. */
+muster_status transports_reopen(muster_comm *comm, muster_error *error);
+
+/* In a job of several islands. `plan_peers` marks the ranks that this rank's plans name. */
+muster_status transports_start_proxy(muster_comm *comm, const bool *plan_peers,
+                                     muster_error *error);
+
+#endif
