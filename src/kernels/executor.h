@@ -12,7 +12,7 @@ struct executor_batch {
     const struct p2p_op *p2p_ops;
     size_t p2p_count;
     uint64_t p2p_number; /* the p2p ops together count as one operation */
-    uint64_t signature;  /* of the collective that the p2p ops stand for, alone; or 0 */
+    uint64_t signature;  /* of the collective that the p2p ops replace, if it is alone; or 0 */
     void *stream;
 };
 
@@ -24,48 +24,49 @@ enum { CPU_LL_SLOT_BYTES = 256 };
 
 enum executor_progress { PROGRESS_DONE, PROGRESS_MOVED, PROGRESS_BLOCKED };
 
-/* The start of each implementation's state. The engine fills in the endpoint, but for its watch. */
+/*
+ * The start of each implementation's state. The engine fills in the endpoint, except exec_status.
+ */
 struct executor {
     struct endpoint endpoint;
-    struct executor_status *exec_status; /* the host's address of endpoint.watch */
-    bool can_multicast; /* its code can use a switch, which takes a build for sm_90 or later */
+    struct executor_status *exec_status; /* the host's address of endpoint.exec_status */
+    bool can_multicast;                  /* its code can use NVLS, which needs sm_90 or later */
 };
 
-/* All act on the current device. */
+/* All functions act on the current device. */
 struct executor_ops {
     /*
      * A launch blocks once its stream is full. So a thread that drives several ranks gives each
-     * this many works in turn, and submits again without advancing. Zero means no limit.
+     * rank this many works in turn, and submits again without advancing. Zero means no limit.
      */
     size_t works_per_turn;
 
-    /* In a plan under LL or LL128, it hands a slot back only when it awaits the next. */
+    /* In a plan under LL or LL128, it returns a slot's credit only when it awaits the next slot. */
     bool keeps_last_credit;
 
     muster_status (*open)(struct executor **executor, muster_error *error);
     void (*close)(struct executor *executor);
 
     /*
-     * Starts a batch, without blocking. P2p ops that outnumber one launch are cut into several,
-     * in their order, but never between a send and a receive that directly follows it.
+     * Starts a batch, without blocking. If the p2p ops do not fit one launch, they are cut into
+     * several in their order, but never between a send and a receive that directly follows it.
      */
     muster_status (*submit)(struct executor *executor, const struct executor_batch *batch,
                             muster_error *error);
 
     /*
      * Call until PROGRESS_DONE, which on a GPU comes at once; until then the batch must stay valid.
-     * A failure also ends in PROGRESS_DONE, and shows in the watch.
+     * A failure also ends in PROGRESS_DONE, and shows in the executor_status.
      */
     enum executor_progress (*advance)(struct executor *executor);
 
     /* Waits for everything submitted, on any stream. */
     void (*drain)(struct executor *executor);
 
-    /* The corruption drill: flips a high bit of one byte, after the batch. */
+    /* Injects corruption: flips a high bit of one byte, after the batch. */
     muster_status (*corrupt)(char *byte, void *stream, muster_error *error);
 
-    /* The drills of stalls and stragglers: holds up the next batch for so long, or until an abort.
-     */
+    /* Injects a stall or a straggler: delays the next batch by `ns`, or until an abort. */
     muster_status (*delay)(struct executor *executor, uint64_t ns, void *stream,
                            muster_error *error);
 
@@ -74,12 +75,13 @@ struct executor_ops {
                                        void *stream, muster_error *error);
 
     /*
-     * The last two are NULL but on a GPU, whose stamps reach the record only when they are fetched:
-     * by one thread at a time, beside all other calls. False if the GPU did not answer in time.
+     * The last two functions are NULL except on a GPU, whose timestamps reach the record only when
+     * they are fetched. One thread at a time may fetch, concurrently with all other calls. False if
+     * the GPU did not answer in time.
      */
     bool (*fetch_timestamps)(struct executor *executor, void *stream, uint64_t deadline);
 
-    /* What is submitted to this stream goes into a graph. */
+    /* Whether the work that is submitted to this stream goes into a CUDA graph. */
     bool (*is_capturing)(void *stream);
 };
 
@@ -87,7 +89,7 @@ enum { CORRUPTION_MASK = 0x40 };
 
 extern const struct executor_ops executor_cpu;
 
-/* Its address is NULL in a build without CUDA. */
+/* The address of this table is NULL in a build without CUDA. */
 extern const struct executor_ops executor_cuda __attribute__((weak));
 
 #endif

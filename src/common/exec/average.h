@@ -19,7 +19,7 @@
 
 #include "common/sizes.h"
 
-/* The power of two by which a partial result of so many inputs is divided. */
+/* The power of two by which a partial result of `inputs` inputs is divided. */
 PORTABLE uint32_t average_scale(uint32_t inputs)
 {
 #ifdef __CUDA_ARCH__

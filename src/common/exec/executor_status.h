@@ -11,7 +11,7 @@ struct stall {
     uint64_t number;
     uint64_t expected;
     uint64_t seen;
-    uint32_t step; /* of the plan, or the index of the p2p op */
+    uint32_t step; /* the plan's step, or the index of the p2p op */
     uint16_t peer;
     uint16_t channel;
     uint8_t operation;
@@ -19,15 +19,15 @@ struct stall {
     bool mismatch;
 };
 
-/* What a channel waits for. It says so again and again once the wait has lasted LONG_WAIT_NS. */
+/* What a channel waits for. The channel keeps rewriting it once a wait has lasted LONG_WAIT_NS. */
 struct long_wait {
     uint64_t number;
-    uint64_t detail; /* one word, for the threads of a block may wait for different peers */
+    uint64_t detail; /* one word, because a block's threads may wait for different peers */
 };
 
 enum { MAX_CHANNELS = 64, LONG_WAIT_NS = 10000000 };
 
-/* The fields of a detail, from its lowest bit. The time is in units of 2^20 ns. */
+/* The bit at which each field of `detail` starts. The time is in units of 2^20 ns. */
 enum { WAIT_AWAITED = 10, WAIT_OPERATION = 12, WAIT_STEP = 16, WAIT_TIME = 32, WAIT_UNIT = 20 };
 
 PORTABLE uint64_t wait_detail(uint32_t peer, enum awaited awaited, uint32_t operation,
@@ -37,10 +37,13 @@ PORTABLE uint64_t wait_detail(uint32_t peer, enum awaited awaited, uint32_t oper
            step << WAIT_STEP | waited_ns >> WAIT_UNIT << WAIT_TIME;
 }
 
-/* In host memory. Kernels touch it only during a long wait, and when they fail. */
+/*
+ * The abort flag and the executor's reports, in host memory. Kernels touch it only during a long
+ * wait, and when they fail.
+ */
 struct executor_status {
     uint32_t abort;       /* set by the host */
-    uint32_t delays_exit; /* likewise: meanwhile, a kernel that gives up stays on its stream */
+    uint32_t delays_exit; /* set by the host: a kernel that fails does not exit while it is set */
     uint32_t stalled;     /* set by the executor, after `stall` */
     struct stall stall;
     struct long_wait waits[MAX_CHANNELS];
@@ -53,7 +56,7 @@ struct timestamp {
     uint64_t end;
 };
 
-/* Operation n has stamp n modulo this. */
+/* Operation n uses timestamp n modulo this. */
 enum { TIMESTAMP_COUNT = 2048 };
 
 /* The host's access to an executor_status, which other threads or a GPU use at the same time. */
@@ -76,7 +79,7 @@ static inline bool executor_status_is_aborted(const struct executor_status *stat
     return atomic_load_explicit((const _Atomic uint32_t *)&status->abort, memory_order_relaxed);
 }
 
-/* Pairs with executor_status_set_stall, or with a kernel's give_up. */
+/* Pairs with executor_status_set_stall, or with a kernel's halt_rank. */
 static inline const struct stall *executor_status_stall(const struct executor_status *status)
 {
     return atomic_load_explicit((const _Atomic uint32_t *)&status->stalled, memory_order_acquire)

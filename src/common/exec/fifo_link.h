@@ -1,44 +1,47 @@
 /*
- * The layout of a link, the same in peer memory, in shared memory and in front of a proxy.
+ * The layout of a FIFO link. It is the same in peer memory, in shared memory and in front of a
+ * proxy.
  *
- * A rank owns one port for every peer, traffic class and channel. Only that peer writes it, and
- * only the owner reads it: every word has a single writer and is polled locally, so links need no
- * atomic read-modify-write, which PCIe lacks. A port holds the FIFO slots that the peer fills, and
- * the credits that the peer returns for the slots that the owner filled in the opposite port.
+ * A rank owns one FIFO for every peer, traffic class and channel. Only that peer writes the FIFO,
+ * and only the owner reads it. Every word has a single writer and is polled locally, so links need
+ * no atomic read-modify-write, which PCIe lacks. A FIFO holds the slots that the peer fills, and
+ * the credits that the peer returns for the slots that the owner filled in the opposite FIFO.
  *
- * The Simple slots, the bulk, lie apart from the rest of a port: on a network link they may be in
- * GPU memory for a NIC, while the proxy needs the rest in host memory.
+ * A FIFO has two regions. The control region is a fifo_ctrl, followed by the LL and LL128 slots.
+ * The Simple buffers lie apart from it: on a network link they may be in GPU memory for a NIC,
+ * while the proxy needs the control region in host memory.
  *
- * Every slot's header and every entry message holds the sender's history: a hash of the arguments
- * of the present call and of all before it. The receiver compares that with its own before it sends
- * the headers of what it passes on. So after ranks have once differed, neither takes data from the
- * other again.
+ * Every slot's header and every entry message holds the sender's call hash: a hash of the arguments
+ * of the current call and of all earlier calls. The receiver compares it with its own call hash
+ * before it sends the headers of the data that it forwards. So once the calls of two ranks have
+ * differed, neither takes data from the other again.
  */
 #ifndef MUSTER_COMMON_EXEC_FIFO_LINK_H
 #define MUSTER_COMMON_EXEC_FIFO_LINK_H
 
 #include "common/exec/plan.h"
 
-/* Tests narrow the flags, to make them wrap within a few operations. */
+/* Tests use fewer bits, so that the flags wrap within a few operations. */
 #ifndef MUSTER_FLAG_BITS
 #define MUSTER_FLAG_BITS 32
 #endif
 
 /*
  * Separate traffic classes let a collective overtake a message that has been sent but not yet
- * received. The third exists only across a network, for the collectives that run there as messages.
+ * received. TRAFFIC_SHARDS exists only across a network, for the collectives that run there as p2p
+ * ops.
  */
 enum traffic_class { TRAFFIC_COLLECTIVE, TRAFFIC_P2P, TRAFFIC_SHARDS, TRAFFIC_CLASS_COUNT };
 
-/* Ranks compare this as they connect. Count it up with every change to what a link carries. */
+/* Ranks compare this as they connect. Increase it with every change to what a link carries. */
 enum { FIFO_LINK_VERSION = 2 << 8 | MUSTER_FLAG_BITS };
 
 enum { HEADER_LENGTH_BITS = 20, HEADER_FLAG_BITS = 4, FIFO_CTRL_BYTES = 1024 };
 
-/* What ranks tell each other before they touch each other's buffers. */
+/* An entry message: what ranks tell each other before they touch each other's buffers. */
 enum entry_field { ENTRY_INPUT, ENTRY_OUTPUT, ENTRY_SCALAR, ENTRY_CALL_HASH, ENTRY_FIELDS };
 
-/* Eight bytes under LL. Each word holds four, below a flag, so 8-byte atomicity is enough. */
+/* Eight bytes of data under LL. Each word holds four and a flag, so 8-byte atomicity is enough. */
 struct ll_line {
     uint64_t words[2];
 };
@@ -46,7 +49,7 @@ struct ll_line {
 /*
  * Under LL128, a line of 128 bytes ends in one flag, which counts the link's slots in 64 bits and
  * so never wraps. A GPU relies on the line arriving in one piece, which only NVLink and its own
- * memory ensure. Slots are made of tiles, the lines that a warp moves at once.
+ * memory ensure. Slots are made of tiles. A tile is the lines that a warp moves at once.
  */
 enum {
     LL128_LINE = 128,
@@ -55,44 +58,46 @@ enum {
     LL128_TILE_DATA = 8 * LL128_LINE_DATA
 };
 
-/* The start of a port. Words that are written at different times have 128 bytes to themselves. */
+/*
+ * The start of a FIFO's control region. Words that are written at different times are 128 bytes
+ * apart.
+ */
 struct fifo_ctrl {
     uint64_t headers[32];                 /* see fifo_ctrl_header */
     uint64_t credits[PROTOCOL_COUNT][16]; /* word 0 counts the slots that the peer has read */
-    uint64_t exits[16];                   /* word 0 counts the peer's finished direct accesses */
+    uint64_t exits[16];                   /* word 0 counts the peer's exit messages */
 
-    /* By parity: a peer can send entry message k + 2 only after this rank has read entry message k.
-     */
+    /* Two are enough: a peer can send entry message k + 2 only after this rank has read k. */
     struct ll_line entry_messages[2][2 * ENTRY_FIELDS];
 };
 
-/* The same at both ends. All kinds of slot are measured in bytes of data. */
+/* The sizes are the same at both ends of a link. A slot's size counts only its data. */
 struct fifo_sizes {
     uint32_t channels; /* 0 for a link that does not exist */
     uint32_t slot_bytes[PROTOCOL_COUNT];
-    uint32_t ctrl_bytes; /* without the bulk */
+    uint32_t ctrl_bytes; /* the control region of one channel */
 };
 
-/* One port, or the first of those of all channels, which follow each other. */
+/* The two regions of a FIFO. In a fifo_link it is channel 0's, and the other channels follow. */
 struct fifo_view {
     struct fifo_ctrl *ctrl;
     char *simple_buffers;
 };
 
-/* One traffic class with one peer: this rank's ports for it, and its ports for this rank. */
+/* One traffic class with one peer: the FIFOs that this rank reads, and the FIFOs that it writes. */
 struct fifo_link {
     struct fifo_view local_fifo;
     struct fifo_view remote_fifo;
     struct fifo_sizes sizes;
 };
 
-/* A rank's own count of its use of one port. In device memory, so that graphs replay correctly. */
+/* A rank's counters for one channel of a link. In device memory, so graphs replay correctly. */
 struct fifo_cursor {
     uint64_t sent[PROTOCOL_COUNT];
     uint64_t received[PROTOCOL_COUNT];
     uint64_t entries_sent;
     uint64_t entries_received;
-    uint64_t call_hashes[2];         /* of the p2p ops that were sent, and of those received */
+    uint64_t call_hashes[2];         /* of the p2p ops that were sent, and that were received */
     uint64_t credit[PROTOCOL_COUNT]; /* as last read, which spares a CPU most of its cache misses */
 };
 
@@ -105,7 +110,7 @@ PORTABLE struct fifo_sizes fifo_sizes_of(uint32_t channels, uint32_t ll_slot_byt
     return sizes;
 }
 
-/* The LL128 slots end a port, on whole lines. */
+/* The LL128 slots come last in the control region, and start on a line boundary. */
 PORTABLE uint32_t ll128_slots_start(const struct fifo_sizes *sizes)
 {
     return size_round_up(FIFO_CTRL_BYTES + FIFO_DEPTH * 2 * sizes->slot_bytes[PROTOCOL_LL],
@@ -124,7 +129,10 @@ PORTABLE struct fifo_sizes fifo_sizes_with_ll128(struct fifo_sizes sizes, uint32
     return sizes;
 }
 
-/* What the ports of `channels` channels take, and what their bulk takes. */
+/*
+ * The bytes that the control regions of `channels` channels take, and that their Simple buffers
+ * take.
+ */
 PORTABLE size_t fifo_ctrl_size(const struct fifo_sizes *sizes, uint32_t channels)
 {
     return (size_t)channels * sizes->ctrl_bytes;
@@ -153,7 +161,7 @@ PORTABLE char *fifo_slot(struct fifo_view view, const struct fifo_sizes *sizes,
                                    : view.simple_buffers + offset;
 }
 
-/* Apart from fifo_slot, which stays short for the code that picks a protocol as it runs. */
+/* This is separate so that fifo_slot stays short for code that picks a protocol at run time. */
 PORTABLE char *ll128_slot(struct fifo_view view, const struct fifo_sizes *sizes, uint64_t sequence)
 {
     return (char *)view.ctrl + ll128_slots_start(sizes) +
@@ -177,7 +185,7 @@ PORTABLE uint32_t slot_flag(uint64_t sequence)
 
 /*
  * A line that short messages leave untouched would match again when the flags wrap. So twice in
- * each cycle of the flags, the sender stamps the unused part of every slot.
+ * each cycle of the flags, the sender writes the flag into the unused part of every slot.
  */
 PORTABLE bool slot_needs_scrub(uint64_t sequence)
 {
@@ -195,15 +203,15 @@ PORTABLE uint32_t flag_of(uint64_t word)
     return (uint32_t)(word >> 32);
 }
 
-/* A signature must be well mixed. Then this is enough, and costs a GPU three instructions. */
+/* This is enough if `signature` is well mixed, and it costs a GPU three instructions. */
 PORTABLE uint64_t call_hash_next(uint64_t call_hash, uint64_t signature)
 {
     return call_hash * UINT64_C(0xd6e8feb86659fd93) + signature;
 }
 
 /*
- * The word that announces a slot: from its lowest bit, the length, a flag, and the top of the
- * history. The receiver works out the same word. A short flag is enough, since every use of a slot
+ * The word that announces a slot: from its lowest bit, the length, a flag, and the top bits of the
+ * call hash. The receiver computes the same word. A short flag is enough, since every use of a slot
  * rewrites its header.
  */
 PORTABLE uint64_t slot_header(uint64_t sequence, uint32_t length, uint64_t call_hash)

@@ -1,4 +1,4 @@
-/* How a job's ranks fall into islands. */
+/* How a job's ranks are grouped into islands. */
 #include "common/exec/layout.h"
 
 void layout_make(struct layout *layout, const int *keys, int ranks)

@@ -1,7 +1,7 @@
 /*
- * How a job's ranks fall into islands: sets of ranks that are all linked through memory. An island
- * is a host, or the hosts of one NVLink domain, unless settings forbid shared memory. Between
- * islands lies the network.
+ * How a job's ranks are grouped into islands. An island is a set of ranks that are all linked
+ * through memory: a host, or the hosts of one NVLink domain, unless settings forbid shared memory.
+ * The network connects the islands.
  */
 #ifndef MUSTER_COMMON_EXEC_LAYOUT_H
 #define MUSTER_COMMON_EXEC_LAYOUT_H
@@ -10,25 +10,24 @@
 
 enum { ISLAND_MAX_RANKS = 128 };
 
-/* Islands are in the order of their first ranks, and an island's ranks in their own order. */
+/* Islands are sorted by their first ranks, and the ranks of an island are sorted too. */
 struct layout {
     int ranks;
     int islands;
-    int min_island_size; /* the ranks of the smallest island */
+    int min_island_size; /* in ranks */
     int max_island_size;
     uint16_t island_of[PLAN_MAX_RANKS];
-    uint16_t local_rank_of[PLAN_MAX_RANKS]; /* a rank's place in its island */
+    uint16_t local_rank_of[PLAN_MAX_RANKS]; /* a rank's index in its island */
     uint16_t first[PLAN_MAX_RANKS + 1];     /* by island, where its ranks start in `order` */
     uint16_t order[PLAN_MAX_RANKS];         /* all ranks, island by island */
-    uint16_t ring[PLAN_MAX_RANKS];          /* the same, but each island along its best links */
-    uint16_t ring_index_of[PLAN_MAX_RANKS]; /* in the ring */
+    uint16_t ring[PLAN_MAX_RANKS];          /* the same, but along each island's best links */
+    uint16_t ring_index_of[PLAN_MAX_RANKS]; /* a rank's index in `ring` */
 };
 
-/* Ranks with equal keys share an island. With NULL, all do. */
+/* Ranks with equal keys share an island. If `keys` is NULL, all ranks do. */
 void layout_make(struct layout *layout, const int *keys, int ranks);
 
-/* Has the ring, which at first follows the local ranks, pass through an island's local ranks in
- * this order. */
+/* Sets the order in which the ring visits an island's local ranks. At first it is ascending. */
 void layout_set_ring(struct layout *layout, int island, const uint8_t *local_ranks);
 
 static inline int layout_island_size(const struct layout *layout, int island)

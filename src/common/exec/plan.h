@@ -8,13 +8,13 @@
  * - A link as a source waits for the next slot from that peer. As a destination it waits for a free
  *   slot, of which a link has FIFO_DEPTH. A step first waits for all its operands, then moves data,
  *   then publishes all that it sent. It may use a link at most once in each direction.
- * - Under Simple, a slot is handed back at the end of the step that read it. Under LL and LL128 it
- *   is handed back when the reader's next step with that link as a source starts to wait.
- * - A zero-copy plan, one that names peers' buffers, is enclosed by two barriers with all its
- * peers, and uses no links. It may have no steps.
- * - A copy of a place onto itself, which happens in place, touches nothing in a zero-copy plan.
+ * - Under Simple, a slot's credit is returned at the end of the step that read it. Under LL and
+ *   LL128 it is returned when the reader's next step with that link as a source starts to wait.
+ * - A zero-copy plan names peers' buffers, and uses no links. It runs between an entry barrier and
+ *   an exit barrier with all its peers. It may have no steps.
+ * - A copy of a chunk onto itself, as in an in-place call, touches nothing in a zero-copy plan.
  * - A multicast plan is a zero-copy plan with every rank, of one reducing step from one source to
- * one destination. Where no switch can run it, executors run its unicast plan.
+ *   one destination. Where no switch can run it, executors run its unicast plan.
  * - Each source of a reduction says how many ranks' inputs it holds. See common/exec/average.h.
  */
 #ifndef MUSTER_COMMON_EXEC_PLAN_H
@@ -35,7 +35,7 @@ enum {
 
 enum protocol { PROTOCOL_LL, PROTOCOL_SIMPLE, PROTOCOL_LL128, PROTOCOL_COUNT };
 
-/* Those that every link has. LL128 is only for plans, on request, and never crosses a network. */
+/* The protocols of every link. LL128 is only for plans, on request, and never crosses a network. */
 enum { BASIC_PROTOCOLS = PROTOCOL_LL128 };
 
 enum operand_kind {
@@ -53,7 +53,7 @@ enum operand_kind {
 struct operand {
     uint32_t peer : 8; /* an index into the plan's peers; unused for local buffers */
     uint32_t kind : 3;
-    uint32_t inputs : 10; /* how many a source holds: 1, unless it is a partial result */
+    uint32_t inputs : 10; /* how many inputs a source holds: 1, unless it is a partial result */
     uint32_t chunk : 11;  /* for a link, the chunk that the slot carries, which gives its length */
 };
 
@@ -69,23 +69,23 @@ struct step {
     uint8_t sources;
     uint8_t destinations;
     uint32_t first_operand : 16;    /* the sources, then the destinations */
-    uint32_t inputs : 15;           /* that its sources hold together */
+    uint32_t inputs : 15;           /* how many inputs its sources hold together */
     uint32_t receives_from_all : 1; /* its sources include the link from every other rank */
 };
 
 /*
- * A plan among a few ranks that only sends parts of its input, and then receives into its output.
- * Sets have bit r for rank r, and both are empty for a plan of any other shape.
+ * The shape of a plan among a few ranks that only sends parts of its input, and then receives into
+ * its output. `sends` and `receives` have bit r for rank r. Both are 0 for any other plan.
  */
 enum { ONE_SHOT_RANKS = 8 };
 struct one_shot_shape {
     uint8_t sends;
     uint8_t receives;
-    uint8_t own_chunk;         /* of either buffer, unless it is dealt */
+    uint8_t own_chunk;         /* of both buffers, unless they are scattered or gathered */
     bool scatters_input : 1;   /* rank r is sent chunk r */
     bool gathers_output : 1;   /* what rank r sends becomes chunk r */
-    bool copies_own_chunk : 1; /* the own chunk of the input is copied to the output */
-    bool reduces : 1; /* in place of all copies: the own chunk with all ranks', in their order */
+    bool copies_own_chunk : 1; /* the rank's own chunk goes from its input to its output */
+    bool reduces : 1;          /* no copies: the own chunk is reduced over all ranks, in order */
 };
 
 /* The image is steps, operands and peers in one block without pointers, which a GPU can copy. */
@@ -94,10 +94,10 @@ struct plan {
     uint16_t step_count;
     uint16_t operand_count;
     uint16_t chunks;
-    uint16_t unicast_bytes; /* the image ends with that of the unicast plan */
+    uint16_t unicast_bytes; /* the size of the unicast plan's image, which ends this image */
     uint8_t peer_count;
     bool zero_copy;
-    bool multicast; /* it has such operands */
+    bool multicast; /* the plan has multicast operands */
     struct one_shot_shape one_shot;
 };
 
@@ -129,7 +129,7 @@ PORTABLE uint32_t plan_image_bytes(const struct plan *plan)
                       plan->peer_count * sizeof(uint32_t) + plan->unicast_bytes);
 }
 
-/* A multicast plan with every rank's buffer in place of each multicast operand. */
+/* The fallback of a multicast plan: every rank's buffer replaces each multicast operand. */
 PORTABLE struct plan plan_unicast(const struct plan *plan)
 {
     struct plan unicast = *plan;

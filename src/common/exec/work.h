@@ -7,7 +7,7 @@
 #include "common/hash.h"
 #include "common/types.h"
 
-/* A plan laid over a buffer. Channel c takes slices c, c + channels, ... of every chunk. */
+/* A plan with the sizes of its chunks and slices. Channel c takes slices c, c + channels, ... */
 struct sliced_plan {
     struct plan plan;
     uint64_t chunk_bytes;
@@ -16,8 +16,8 @@ struct sliced_plan {
 
 /*
  * A work's buffers at their multicast addresses, each like `input` or `output`; NULL where there is
- * none. Ranks whose keys are equal have them at the same places of the same multicast objects. If
- * any key differs, or is 0, the operands stand for the peers' own buffers.
+ * none. Ranks whose keys are equal have their buffers at the same offsets in the same multicast
+ * objects. If any key differs, or is 0, the unicast plan runs.
  */
 struct multicast_view {
     const char *input;
@@ -25,7 +25,7 @@ struct multicast_view {
     uint64_t key;
 };
 
-/* Whether a switch can do this reduction. It cannot scale, so its sum could overflow an average. */
+/* Whether an NVSwitch can do this reduction. It cannot scale, so an average could overflow. */
 PORTABLE bool multicast_reduces(muster_type type, muster_op op)
 {
     if (type == MUSTER_FLOAT || type == MUSTER_DOUBLE)
@@ -33,22 +33,21 @@ PORTABLE bool multicast_reduces(muster_type type, muster_op op)
     return type_size(type) > 1 && (op == MUSTER_SUM || op == MUSTER_MIN || op == MUSTER_MAX);
 }
 
-/* One collective. With no channels it has no plan, and the engine runs it as messages. */
+/* One collective. With no channels it has no plan, and the engine runs it as p2p ops. */
 struct work {
     struct sliced_plan sliced;
-    struct sliced_plan
-        staged; /* replaces a direct route when some rank's buffers are not in windows */
+    struct sliced_plan staged; /* the fallback if some rank's buffers are not in windows */
 
-    /* Where chunk 0 lies, or would lie: a rank may hold only the chunks that the plans name. */
+    /* The address that chunk 0 has, or would have: a rank may hold only the chunks that it uses. */
     const char *input;
     char *output;
 
-    /* By rank, what to add to a buffer's address to get that rank's; NULL outside a window. */
+    /* By rank, the offset from a buffer to that rank's buffer; NULL outside a window. */
     const uint64_t *input_peer_offsets;
     const uint64_t *output_peer_offsets;
     struct multicast_view multicast;
 
-    uint64_t bytes; /* of all chunks; the last ones may be short or empty */
+    uint64_t bytes; /* of all chunks; the last chunks may be short or empty */
     union {
         uint64_t scalar;         /* the bits of mulsum's scalar */
         uint64_t scalar_address; /* if scalar_is_address */
@@ -62,16 +61,17 @@ struct work {
     uint8_t type;
     uint8_t op;
     uint8_t protocol;
-    uint8_t empty_calls;    /* collectives of no elements since the work before, modulo 256 */
+    uint8_t empty_calls;    /* empty collectives since the previous work, modulo 256 */
     uint8_t method;         /* an index into the flight record's names */
-    bool scalar_is_address; /* a GPU then reads the scalar there, as the work runs */
+    bool scalar_is_address; /* a GPU then reads the scalar while the work runs */
 };
 
 enum p2p_op_kind { P2P_OP_SEND, P2P_OP_RECEIVE, P2P_OP_LOCAL };
 
 /*
- * One send, one receive, or a rank's message to itself. When `offered`, the receiver first tells
- * the sender where its buffer is; if that is in a window, the sender writes it directly.
+ * One send, one receive, or a rank's message to itself. If `zero_copy_slices` is set, the receiver
+ * first tells the sender where its buffer is. If that buffer is in a window, the sender writes it
+ * directly.
  */
 struct p2p_op {
     char *buffer;
@@ -81,13 +81,13 @@ struct p2p_op {
     uint32_t after; /* 1 + the index of the previous p2p op in this direction of this link, or 0 */
     uint16_t peer;
     uint8_t channels;
-    uint8_t first_block; /* on a GPU, of those that run its channels */
-    uint8_t operation;   /* OPERATION_P2P, or the collective of which it is a share */
+    uint8_t first_block; /* on a GPU, the block that runs its channel 0 */
+    uint8_t operation;   /* OPERATION_P2P, or the collective whose shard it moves */
     uint8_t kind : 2;
     uint8_t protocol : 2;
     uint8_t in_place : 1; /* a receive into the buffer of the send before it, to the same peer */
     uint8_t zero_copy_slices; /* 0, or how many slices a GPU then writes as one */
-    uint8_t empty_calls;      /* messages of no bytes since the one before it, modulo 256 */
+    uint8_t empty_calls;      /* empty messages since the previous p2p op, modulo 256 */
 };
 
 PORTABLE enum traffic_class p2p_op_traffic_class(const struct p2p_op *p2p_op)
@@ -95,15 +95,14 @@ PORTABLE enum traffic_class p2p_op_traffic_class(const struct p2p_op *p2p_op)
     return p2p_op->operation == OPERATION_P2P ? TRAFFIC_P2P : TRAFFIC_SHARDS;
 }
 
-/* A GPU's blocks share out a zero-copy plan's slices by a counter, one for each work of a launch.
- */
+/* A GPU's blocks take a zero-copy plan's slices from a counter. Each work of a launch has one. */
 enum { SLICE_COUNTERS = 2 };
 
 /* A rank's end of all its links. The pointers are valid on its device. */
 struct endpoint {
     const struct fifo_link *links; /* see endpoint_link */
     struct fifo_cursor *cursors;   /* see endpoint_cursor */
-    uint64_t *call_hashes;         /* of all collectives: the same value, MAX_CHANNELS times */
+    uint64_t *call_hashes;         /* of all collectives: one value, repeated MAX_CHANNELS times */
     uint32_t *halted;         /* set after any failure, when the cursors can no longer be trusted */
     uint32_t *slice_counters; /* zero between launches */
     struct executor_status *exec_status;
@@ -132,7 +131,7 @@ PORTABLE size_t endpoint_cursor_count(const struct endpoint *endpoint)
     return (size_t)TRAFFIC_CLASS_COUNT * endpoint->sizes.channels * endpoint->ranks;
 }
 
-/* What ranks must agree on. Flight records hold a hash of these. */
+/* The arguments that all ranks must agree on. Flight records hold a hash of them. */
 PORTABLE uint64_t work_arguments(const struct work *work)
 {
     const uint64_t kind = (uint64_t)work->empty_calls << 28 | (uint64_t)work->root << 12 |
@@ -140,15 +139,15 @@ PORTABLE uint64_t work_arguments(const struct work *work)
     return work->bytes ^ kind * UINT64_C(0xd6e8feb86659fd93);
 }
 
-/* The host does this, because a kernel's first microsecond has no time to spare. */
+/* The host computes the signature, to keep that work out of a kernel's first microsecond. */
 PORTABLE void work_sign(struct work *work)
 {
     work->signature = hash_word(0, hash_word(HASH_START, work_arguments(work)));
 }
 
 /*
- * What a p2p op adds to the history of its direction of a link. The share of a collective also
- * adds the endpoint's history. A message does not, since collectives may overtake it.
+ * What a p2p op adds to the call hash of its direction of a link. A shard of a collective also adds
+ * the endpoint's call hash. A plain message does not, since collectives may overtake it.
  */
 PORTABLE uint64_t p2p_op_signature(const struct p2p_op *p2p_op)
 {
@@ -156,9 +155,9 @@ PORTABLE uint64_t p2p_op_signature(const struct p2p_op *p2p_op)
 }
 
 /*
- * A direct alltoall in place would overwrite what is yet to be read. So there each copy becomes a
- * swap of its two places: of their first part on the lower of its ranks, and of the rest on the
- * other.
+ * A zero-copy alltoall in place would overwrite data that is still to be read. So each copy becomes
+ * a swap of its source and destination. The lower of the two ranks swaps the first part, and the
+ * other rank swaps the rest.
  */
 PORTABLE bool work_swaps(const struct work *work, const struct plan *plan)
 {

@@ -1,4 +1,4 @@
-/* The CPU executor: takes a batch forward in the caller's thread, and keeps its deadlines. */
+/* The CPU executor: runs a batch in the caller's thread, and enforces its timeouts. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,7 +48,7 @@ static uint64_t current_number(const struct cpu_executor *executor)
                                                     : batch->p2p_number;
 }
 
-/* NULL for the tests of links, which have no numbers. */
+/* NULL during the self-test of the links, whose operations have no numbers. */
 static struct timestamp *current_timestamp(const struct cpu_executor *executor)
 {
     struct timestamp *timestamps = executor->base.endpoint.timestamps;

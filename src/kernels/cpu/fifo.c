@@ -1,4 +1,4 @@
-/* One link as a CPU uses it. */
+/* The CPU executor's side of a FIFO link. */
 #include "kernels/cpu/fifo.h"
 
 #include <string.h>
@@ -38,7 +38,7 @@ static void write_words(uint64_t *words, const char *data, size_t count, uint32_
     }
 }
 
-/* Starts at the end: polling words that the peer has yet to pass would keep stealing their line. */
+/* Starts at the end: polling words that the peer is still writing would steal their cache line. */
 static bool read_words(const uint64_t *words, char *data, size_t count, uint32_t flag,
                        uint32_t *seen)
 {

@@ -1,4 +1,6 @@
-/* One link as a CPU uses it. Nothing here waits: a look that fails says what it was looking for. */
+/*
+ * The CPU executor's side of a FIFO link. Nothing here waits: a poll that fails fills in a stall.
+ */
 #ifndef MUSTER_KERNELS_CPU_FIFO_H
 #define MUSTER_KERNELS_CPU_FIFO_H
 
@@ -29,8 +31,9 @@ static inline struct fifo fifo_open(const struct endpoint *self, uint32_t peer,
 }
 
 /*
- * These return where to write or read the next slot's data, or NULL with the reason in `lack`.
- * Under LL and LL128 that place is `unpacked`, which must hold the data rounded up to 8 bytes.
+ * These return the address at which to write or read the next slot's data, or NULL with the reason
+ * in `stall`. Under LL and LL128 that address is `unpacked`, which must hold the data rounded up to
+ * 8 bytes.
  */
 char *fifo_poll_send_slot(const struct fifo *fifo, char *unpacked, struct stall *stall);
 const char *fifo_poll_receive_slot(const struct fifo *fifo, uint32_t length, uint64_t call_hash,
@@ -43,8 +46,9 @@ void fifo_send_entry(const struct fifo *fifo, const uint64_t fields[ENTRY_FIELDS
 bool fifo_poll_entry(const struct fifo *fifo, uint64_t call_hash, uint64_t fields[ENTRY_FIELDS],
                      struct stall *stall);
 
-/* An exit message answers the last entry message: its sender has finished with the greeter's
- * buffers. */
+/*
+ * An exit message answers the peer's last entry message: this rank has finished with its buffers.
+ */
 void fifo_send_exit(const struct fifo *fifo);
 bool fifo_poll_exit(const struct fifo *fifo, struct stall *stall);
 

@@ -1,7 +1,7 @@
 /*
  * Reductions in host memory, a tile at a time: each source is folded into an accumulator that stays
- * in the first-level cache; a mere pair needs none. The loops are plain, for the compiler to
- * vectorise.
+ * in the first-level cache; two sources need no accumulator. The loops are plain, for the compiler
+ * to vectorise.
  */
 #include "kernels/cpu/reduce.h"
 
@@ -27,11 +27,11 @@ enum { TILE_BYTES = 1024, CACHE_LINE = 64 };
 #define VECTORISED
 #endif
 
-/* Each works on `count` elements. `total` holds accumulators, the others hold elements. */
+/* Each function works on `count` elements. `total` holds accumulators, and the others elements. */
 struct element_ops {
     void (*start)(void *total, const void *source, size_t count);
     void (*fold)(void *total, const void *source, size_t count, muster_op op);
-    /* NULL for narrow types, which spend their time in conversions and gain nothing by it. */
+    /* NULL for low-precision types, whose time goes into conversions, so they gain nothing. */
     void (*pair)(void *result, const void *first, const void *second, size_t count, muster_op op);
     void (*finish)(void *result, const void *total, size_t count, uint32_t divisor);
     void (*scale)(void *result, const void *source, size_t count, const void *scalar);
@@ -213,7 +213,7 @@ DEFINE_AVERAGE(bfloat16, uint16_t, float, bfloat16_widen, bfloat16_round, 0x1.fe
 DEFINE_AVERAGE(e4m3, uint8_t, float, E4M3_WIDEN, E4M3_ROUND, 448.0F)
 DEFINE_AVERAGE(e5m2, uint8_t, float, E5M2_WIDEN, E5M2_ROUND, 57344.0F)
 
-/* Integers have none: their sum wraps and is then divided, which nccl-tests expects. */
+/* Integers have no entry: their sum wraps and is then divided, which nccl-tests expects. */
 static void (*const average_of_type[TYPE_COUNT])(void *result,
                                                  const struct cpu_reduction *reduction,
                                                  size_t offset, size_t count) = {
@@ -227,7 +227,7 @@ struct tile {
     alignas(64) char elements[TILE_BYTES];
 };
 
-/* Rounding a scaled source to its type makes an input that is sent equal to one that is kept. */
+/* A scaled source is rounded to its type, so that a sent input equals a local input. */
 static const char *source_tile(const struct cpu_reduction *reduction, int index, size_t offset,
                                size_t count, struct tile *tile)
 {
@@ -244,7 +244,7 @@ static const char *reduce_tile(const struct cpu_reduction *reduction, size_t off
     const struct element_ops *ops = ops_of_type[reduction->type];
     const char *first = source_tile(reduction, 0, offset, count, tile);
 
-    /* A lone source passes through bit for bit; converting it could change an infinity or a NaN. */
+    /* A single source is copied bit for bit; converting it could change an infinity or a NaN. */
     if (reduction->source_count == 1 && reduction->divisor == 0)
         return first;
     if (reduction->op == MUSTER_AVG && average_of_type[reduction->type]) {
@@ -268,7 +268,7 @@ static bool is_plain_pair(const struct cpu_reduction *reduction)
            ops_of_type[reduction->type]->pair;
 }
 
-/* In one pass, and straight into the last destination unless that is streamed. */
+/* Reduces in one pass, and straight into the last destination unless that is streamed. */
 static const char *reduce_pair(const struct cpu_reduction *reduction, size_t offset, size_t count,
                                struct tile *tile)
 {
@@ -280,7 +280,7 @@ static const char *reduce_pair(const struct cpu_reduction *reduction, size_t off
     return result;
 }
 
-/* The hardware follows one stream at a time, and a reduction hops between several. */
+/* The hardware prefetcher follows one stream at a time, and a reduction uses several. */
 static void prefetch_tile(const struct cpu_reduction *reduction, size_t offset)
 {
     const size_t end = size_min(offset + TILE_BYTES, reduction->bytes);
@@ -305,7 +305,7 @@ static void streaming_copy(char *to, const char *from, size_t bytes)
         memcpy(to + done, from + done, bytes - done);
 }
 
-/* Until this, a store_release does not cover what was streamed. */
+/* Until this is called, a store_release does not cover the non-temporal stores. */
 static void streaming_end(void)
 {
 #ifdef __SSE2__

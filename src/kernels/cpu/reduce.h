@@ -19,7 +19,7 @@ struct cpu_reduction {
     muster_type type;
     muster_op op;
     uint32_t divisor; /* 0 unless this completes an average */
-    int streamed;     /* this many destinations, from the first, are written past the caches */
+    int streamed;     /* this many destinations, from the first, get non-temporal stores */
     const struct operand *operands; /* for each source; only an average reads them */
 };
 

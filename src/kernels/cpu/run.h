@@ -1,6 +1,6 @@
 /*
- * Runs of works and of p2p ops on a CPU. A run never waits: it goes as far as it can and returns,
- * so that one thread can take several ranks forward in turn.
+ * Running works and p2p ops on a CPU. These functions never wait: they go as far as they can and
+ * return, so that one thread can advance several ranks in turn.
  */
 #ifndef MUSTER_KERNELS_CPU_RUN_H
 #define MUSTER_KERNELS_CPU_RUN_H
@@ -20,7 +20,7 @@ struct work_run {
     uint32_t step;
     uint32_t next; /* the first operand, or peer, that is still awaited */
     bool all_registered;
-    struct sliced_plan unicast; /* stands in for a multicast route, since a CPU has no switch */
+    struct sliced_plan unicast; /* replaces a multicast plan, since a CPU has no NVSwitch */
     uint64_t entry_messages[PLAN_MAX_PEERS][ENTRY_FIELDS];
 
     /* By operand: the step's sources, then its destinations. */
@@ -48,7 +48,7 @@ struct cpu_p2p_channel {
     char *target;
 };
 
-/* Unless they finish, both leave in `lack` what they need in order to go on. */
+/* Unless they finish, both functions describe in `stall` what they are waiting for. */
 enum executor_progress work_run_advance(struct work_run *run, const struct endpoint *self,
                                         const struct work *work, struct stall *stall);
 enum executor_progress p2p_ops_advance(struct cpu_p2p_channel *channels,

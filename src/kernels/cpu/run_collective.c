@@ -74,9 +74,9 @@ static bool resolve_operands(const struct run_context *ctx, const struct step *s
 }
 
 /*
- * Writing past the caches spares reading a line before it is overwritten, but is slower for a line
- * that is cached, as all are in place. So a middling reduction goes half each way: only peers'
- * outputs are streamed. A middling copy is up to twice as fast through the caches.
+ * A non-temporal store avoids reading a cache line before it is overwritten. But it is slower for a
+ * line that is cached, as all lines of an in-place call are. So a reduction of medium size streams
+ * only to peers' outputs. A copy of medium size is up to twice as fast through the caches.
  */
 static int streamed_destinations(const struct run_context *ctx, const struct step *step,
                                  const struct operand *operands)
@@ -127,7 +127,7 @@ static void swap_bytes(char *a, char *b, uint32_t length)
     }
 }
 
-/* See work_swaps. A source's chunk is the peer's rank, and a destination's the own. */
+/* See work_swaps. A source's chunk is the peer's rank, and a destination's chunk is this rank. */
 static void swap_data(const struct work_run *run, const struct step *step,
                       const struct operand *operands)
 {

@@ -1,4 +1,4 @@
-/* The step of a direct alltoall in place; see work_swaps. */
+/* The step of a zero-copy alltoall in place; see work_swaps. */
 #ifndef MUSTER_KERNELS_CUDA_ALLTOALL_IN_PLACE_CUH
 #define MUSTER_KERNELS_CUDA_ALLTOALL_IN_PLACE_CUH
 
@@ -6,7 +6,7 @@
 
 enum { SWAP_VECTORS = LOADS_IN_FLIGHT / 2, SWAP_TILE = WARP * VECTOR * SWAP_VECTORS };
 
-/* One warp swaps the tile at `start` of two extents of one length. */
+/* One warp swaps the tile at `start` of two extents of equal length. */
 DEVICE void swap_tile(const extent &own, const extent &peers, uint32_t start)
 {
     const uint32_t lane = threadIdx.x % WARP;
@@ -40,7 +40,10 @@ DEVICE void swap_tile(const extent &own, const extent &peers, uint32_t start)
     }
 }
 
-/* For the movers. In `named`, a source's chunk is the peer's rank, and a destination's the own. */
+/*
+ * For the worker warps. In `plan_pairs`, a source's chunk is the peer's rank, and a destination's
+ * chunk is this rank.
+ */
 DEVICE void swap_simple(const step_operands &operands, const operand *plan_pairs)
 {
     const uint32_t rank = plan_pairs[operands.source_count].chunk;

@@ -11,7 +11,7 @@ DEVICE float exact_inverse(uint32_t power)
     return __uint_as_float((uint32_t)(127 - 31 + __clz((int)power)) << 23);
 }
 
-/* The partial result of so many inputs that are all 1. */
+/* The partial result of `inputs` inputs that are all 1. */
 DEVICE float partial_of_ones(uint32_t inputs)
 {
     return (float)inputs * exact_inverse(average_scale(inputs));
@@ -28,10 +28,10 @@ struct float_average {
     static constexpr bool IS_FLOAT_AVERAGE = true;
     static constexpr bool TAKES_PARTIALS = !WHOLE_INPUTS;
 
-    /* A narrow type has so few digits that its scaled sum loses none, and serves in both roles. */
+    /* A low-precision type loses no digit in the scaled sum, which so replaces the plain sum. */
     static constexpr bool HAS_PLAIN_SUM = BITS == 8 * sizeof(lane);
 
-    /* Such a sum of equal inputs is exact, and so needs no care. */
+    /* Such a sum of equal inputs is exact, and so needs no correction. */
     static constexpr bool SUM_IS_ENOUGH = WHOLE_INPUTS && !HAS_PLAIN_SUM;
 
     struct accumulator {
@@ -102,7 +102,7 @@ struct float_average {
         total.unequal |= pack ^ (inputs == 1 ? total.mean : partial_of_equals(total.mean, inputs));
     }
 
-    /* All the bits of each element that is not zero. */
+    /* A mask with all the bits of each element that is not zero. */
     DEVICE uint64_t nonzero_elements(uint64_t pack)
     {
         constexpr uint64_t TOPS = UINT64_MAX / (UINT64_MAX >> (64 - BITS)) << (BITS - 1);

@@ -1,8 +1,8 @@
 /*
- * A rank's history of collectives (see common/exec/fifo_link.h). It stays in the GPU's memory, so
- * that it counts every replay of a graph. Each block reads and writes only a copy of its own, since
- * it may end before another has started; block 0 also writes the copies of the blocks that a launch
- * lacks.
+ * A rank's call hash of collectives (see common/exec/fifo_link.h). It stays in the GPU's memory, so
+ * that it counts every replay of a graph. Each block reads and writes only its own copy, since it
+ * may end before another block has started. Block 0 also writes the copies of the blocks that a
+ * launch does not have.
  */
 #ifndef MUSTER_KERNELS_CUDA_CALL_HASH_CUH
 #define MUSTER_KERNELS_CUDA_CALL_HASH_CUH
@@ -10,7 +10,7 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/memory_order.cuh"
 
-/* Once the previous kernel has ended. */
+/* Call it after the previous kernel has ended. */
 DEVICE uint64_t load_call_hash(const endpoint &self)
 {
     return load_relaxed(&self.call_hashes[blockIdx.x]);
@@ -26,7 +26,7 @@ DEVICE void save_call_hash(const endpoint &self, uint64_t call_hash)
             self.call_hashes[copy] = call_hash;
 }
 
-/* What a launch of p2p ops adds to their signatures, from what load_call_hash gave. */
+/* What a launch of p2p ops adds to their signatures. `before` comes from load_call_hash. */
 template <int CAPACITY>
 DEVICE uint64_t call_hash_of_shards(const p2p_op_list<CAPACITY> &launch, uint64_t before)
 {

@@ -17,7 +17,7 @@ struct peer_state {
     uint64_t credit;
 };
 
-/* What a peer said in its entry message. */
+/* The fields of a peer's entry message. */
 struct peer_buffers {
     char *input;
     char *output;
@@ -28,8 +28,8 @@ struct peer_buffers {
 };
 
 /*
- * What the peer is told once a step is done with a Simple slot. Under LL and LL128 the word is the
- * slot's header, and under LL128 the value is the flag of its lines.
+ * The store that tells the peer that a step has finished with a Simple slot. Under LL and LL128
+ * `word` is the slot's header, and under LL128 `value` is the flag of its lines.
  */
 struct peer_signal {
     uint64_t *word;
@@ -50,8 +50,8 @@ enum { CACHED_PLAN_BYTES = 2048 };
 struct channel_state {
     peer_state peers[PLAN_MAX_PEERS];
     peer_buffers buffers[PLAN_MAX_PEERS];
-    uint64_t call_hash; /* up to and with the current work */
-    plan current;       /* its image is the one below, if that is large enough */
+    uint64_t call_hash; /* including the current work */
+    plan current;       /* its image is in `image`, if it fits there */
     uint32_t image[CACHED_PLAN_BYTES / 4];
 };
 
@@ -59,13 +59,14 @@ struct channel {
     const endpoint &self;
     const work &coll;
     channel_state &state;
-    uint32_t *slice_counters; /* this work's counter among endpoint.claims */
+    uint32_t *slice_counters; /* this work's entry of endpoint.slice_counters */
     const work *earlier;      /* the work before it in the launch, or null */
 };
 
 /*
- * Returns the history with this work, from that before the launch, and leaves it for the block's
- * next barrier. For the threads that look after a peer; without peers, nobody needs the history.
+ * Takes the call hash from before the launch, and returns the hash that includes this work. The
+ * other threads see it after the block's next barrier. For the threads that handle a peer; without
+ * peers, no thread needs the hash.
  */
 DEVICE uint64_t enter_work(const channel &ctx, uint64_t call_hash)
 {
@@ -85,8 +86,8 @@ DEVICE wait_id wait_id_for(const channel &ctx, uint32_t step_index, uint32_t pee
 }
 
 /*
- * Brings a plan and its links into shared memory; thread p looks after peer p, and gets its cursor.
- * This reads only what never changes, so it runs while the previous kernel finishes.
+ * Loads a plan and its links into shared memory; thread p handles peer p, and gets its cursor. This
+ * reads only constant data, so it runs while the previous kernel finishes.
  */
 DEVICE fifo_cursor *open_plan(const channel &ctx, const plan &chosen)
 {
@@ -111,7 +112,10 @@ DEVICE fifo_cursor *open_plan(const channel &ctx, const plan &chosen)
     return endpoint_cursor(&ctx.self, rank, TRAFFIC_COLLECTIVE, blockIdx.x);
 }
 
-/* False on a rank that has failed: what it sent now could pass for an earlier operation's data. */
+/*
+ * False on a rank that has failed: its peers could take what it sent for an earlier operation's
+ * data.
+ */
 template <protocol PROTOCOL>
 DEVICE bool load_cursors(const channel &ctx, const fifo_cursor *cursor)
 {
@@ -169,7 +173,7 @@ DEVICE bool claim_source_slot(const channel &ctx, uint32_t step_index, uint32_t 
                                       slot_header(sequence, slot.length, ctx.state.call_hash));
     }
     /*
-     * Earlier slots are handed back only now, so that no kernel ends on a store to a peer. No
+     * Earlier slots' credits are returned only now, so that no kernel ends on a store to a peer. No
      * fence is needed: each of their lines was polled until it held its final value. A credit of 0
      * is left out, since credits_await could not see it arrive.
      */

@@ -52,7 +52,7 @@ DEVICE bool run_work(const channel &ctx)
     if (zero_copy)
         return exit_barrier<MULTICASTS>(ctx, cursor);
     save_cursors<PROTOCOL>(ctx, cursor);
-    __syncthreads(); /* in the next work, another thread may look after the same cursor */
+    __syncthreads(); /* in the next work, another thread may handle the same cursor */
     return true;
 }
 
@@ -74,7 +74,8 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         if (blockIdx.x == 0)
             timestamp_end(self, ctx.coll.number);
     }
-    if (threadIdx.x < BLOCK_THREADS - WARP || self.ranks == 1) /* the first warp keeps the time */
+    if (threadIdx.x < BLOCK_THREADS - WARP ||
+        self.ranks == 1) /* the first warp writes timestamps */
         return;
     const work &last = launch.works[launch.head.count - 1];
     save_call_hash(self, blockIdx.x < last.channels

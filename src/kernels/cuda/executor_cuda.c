@@ -9,7 +9,7 @@
 
 struct cuda_executor {
     struct executor base;
-    bool overlaps; /* the kernels were compiled to wait for their predecessor themselves */
+    bool overlaps; /* the kernels use programmatic dependent launch */
     struct timestamp_copy timestamp_copy;
     struct cuda_driver driver;
     const void *last_kernel;
@@ -34,7 +34,7 @@ static muster_status load_kernel(struct cuda_executor *executor, const void *ker
     return MUSTER_OK;
 }
 
-/* Loading a kernel on first use would wait for running ones, which may be waiting for it. */
+/* Loading a kernel on first use would wait for running kernels, which may be waiting for it. */
 static muster_status load_kernels(struct cuda_executor *executor, muster_error *error)
 {
     for (int type = 0; type < TYPE_COUNT; type++) {
@@ -91,8 +91,8 @@ static muster_status open_executor(struct executor **opened, muster_error *error
 }
 
 /*
- * `head` is the start of the kernel's parameters. The launch is most of a small operation, and
- * takes a fifteenth less through the driver than through the runtime.
+ * `head` is the start of the kernel's parameters. The launch takes most of a small operation's
+ * time, and a fifteenth less through the driver than through the runtime.
  */
 static muster_status launch(struct cuda_executor *executor, const void *kernel, uint32_t blocks,
                             uint32_t threads, struct launch_head *head, void *stream,
@@ -129,7 +129,7 @@ static uint64_t slice_count(const struct sliced_plan *sliced)
     return size_divide_up(sliced->chunk_bytes, sliced->slice_bytes);
 }
 
-/* Its chunks are all alike, and no block has an empty slice or a second one. */
+/* The one-shot kernel needs chunks of equal size, and exactly one slice for each block. */
 static bool is_small_one_shot(const struct work *work)
 {
     const struct sliced_plan *sliced = &work->sliced;

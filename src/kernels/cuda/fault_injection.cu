@@ -1,4 +1,4 @@
-/* The kernels of the drills. */
+/* The kernels that inject faults for MUSTER_FAULT. */
 #include "kernels/cuda/wait.cuh"
 
 static __global__ void corrupt_kernel(char *byte)

@@ -11,10 +11,10 @@ extern "C" {
 /* A block fills an SM. Under Simple, two of its warps move no data; see run_simple.cuh. */
 enum { WARP = 32, BLOCK_THREADS = 512, WORKER_THREADS = BLOCK_THREADS - 2 * WARP };
 
-/* What the exchange kernel can take: a pack of eight bytes for each thread. */
+/* The most that the one-shot kernel takes in a slice: a pack of eight bytes for each thread. */
 enum { PACK = 8, ONE_SHOT_SLICE_BYTES = BLOCK_THREADS * PACK };
 
-/* Each team needs one of a block's 15 spare barriers. More bytes are worth all of its warps. */
+/* Each warp group needs one of a block's 15 spare barriers. A longer p2p op gets whole blocks. */
 enum { MAX_WARP_GROUPS = 15, GROUP_BYTES_PER_WARP = 64 * KIB };
 
 /* Parameters are kept small: 4 KiB of them add most of a microsecond to a launch. */
@@ -31,8 +31,8 @@ struct work_launch {
 };
 
 /*
- * A multicast plan is launched in its unicast plan. That keeps the mark `multicast` only if this
- * rank could use the switch, and then the key takes the place of the scalar, which only mulsum has.
+ * A multicast plan is launched as its unicast plan. It stays marked `multicast` only if this rank
+ * can use the NVSwitch. The key then replaces the scalar, which only mulsum needs.
  */
 static inline void work_for_launch(struct work *work, bool can_multicast)
 {
@@ -47,7 +47,7 @@ static inline void work_for_launch(struct work *work, bool can_multicast)
         work->multicast_key = work->multicast.key;
 }
 
-/* A work, less all that follows from its being an exchange with one slice for each channel. */
+/* The parts of a work that the one-shot kernel needs. */
 struct one_shot_launch {
     struct launch_head head;
     const char *input;
@@ -67,11 +67,11 @@ struct one_shot_launch {
     bool scalar_is_address;
 };
 
-/* A kernel for fewer p2p ops takes only that much of this structure, as a p2p_op_list. */
+/* A kernel for fewer p2p ops takes only the start of this structure, as a p2p_op_list. */
 struct p2p_op_launch {
     struct launch_head head;
     uint64_t number;
-    uint64_t signature; /* the batch's in its first launch, and 0 in the others */
+    uint64_t signature; /* the batch's signature in its first launch, and 0 in the others */
     struct p2p_op p2p_ops[P2P_OPS_PER_LAUNCH];
 };
 
@@ -80,14 +80,14 @@ struct delay_launch {
     uint64_t ns;
 };
 
-/* In host memory: a copy of a GPU's stamps, and what its clock said just after. */
+/* In host memory: a copy of a GPU's timestamps, and the GPU's clock just after the copy. */
 struct timestamp_buffer {
     struct timestamp timestamps[TIMESTAMP_COUNT];
     uint64_t clock;
     uint64_t request; /* written last */
 };
 
-/* One function for each family, because each has its own file to compile. */
+/* There is one function for each family of kernels, because each family has its own file. */
 const void *kernel_for_one_shot(muster_type type, muster_op op);
 const void *kernel_for_ll(muster_type type, muster_op op);
 const void *kernel_for_ll128(muster_type type, muster_op op);
@@ -101,7 +101,7 @@ const void *kernel_for_p2p_warps(void);
 const void *kernel_for_corruption(void);
 const void *kernel_for_delay(void);
 
-/* Takes the stamps, a timestamp_buffer and the errand's number; launch it as one block. */
+/* Takes the timestamps, a timestamp_buffer and the request's number; launch it as one block. */
 const void *kernel_for_timestamp_copy(void);
 
 #ifdef __cplusplus

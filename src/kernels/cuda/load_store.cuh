@@ -1,4 +1,4 @@
-/* Extents, the operands of a step once they have addresses, and access to them at any alignment. */
+/* Loads and stores at any alignment. An extent is a step's operand with its address and length. */
 #ifndef MUSTER_KERNELS_CUDA_LOAD_STORE_CUH
 #define MUSTER_KERNELS_CUDA_LOAD_STORE_CUH
 
@@ -17,7 +17,7 @@ struct __align__(16) extent
     uint32_t flag;       /* of an LL slot; see also STEP_NVLS */
 };
 
-/* The sources and destinations of one move, in shared memory. */
+/* The sources and destinations of one step, in shared memory. */
 struct step_operands {
     const extent *sources;
     const extent *destinations;
@@ -51,7 +51,7 @@ DEVICE uint64_t load_whole_pack(const char *address)
     return __ldcs(words) | (uint64_t)__ldcs(words + 1) << 32;
 }
 
-/* The pack at `offset` of plain memory, or as much of it as the extent holds. */
+/* The pack at `offset` of a buffer, or as much of the pack as the extent holds. */
 DEVICE uint64_t load_pack(const extent &from, uint32_t offset)
 {
     const char *address = from.address + offset;
@@ -70,8 +70,8 @@ DEVICE void store_pack(const extent &to, uint32_t offset, uint64_t pack)
 }
 
 /*
- * The packs at `offset` of COUNT extents that lie `pitch` apart, for each bit of `wanted`. No call
- * lies between the loads of whole packs, so all are in flight at once.
+ * Loads the packs at `offset` of COUNT extents that lie `pitch` apart, for each bit of `wanted`. No
+ * call lies between the loads of whole packs, so all are in flight at once.
  */
 template <uint32_t COUNT>
 DEVICE void load_packs(const extent &first, uint32_t offset, uint32_t pitch, uint32_t wanted,

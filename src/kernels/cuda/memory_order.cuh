@@ -89,8 +89,8 @@ struct tile_part {
 
 /*
  * For a whole warp. PTX promises only that each word of a vector is atomic. But an aligned line
- * that one instruction covers stays whole in a GPU's memory and over NVLink, so one flag can vouch
- * for it.
+ * that one instruction covers stays whole in a GPU's memory and over NVLink, so one flag can cover
+ * it.
  */
 DEVICE tile_part load_lines(const char *address)
 {
@@ -130,8 +130,8 @@ DEVICE void await_previous_kernel()
 }
 
 /*
- * Call only when the block has heard from every rank that it may yet wait for. The next kernel may
- * be anyone's and fill the GPU, and must not keep out a kernel that this one is waiting for.
+ * Call only when the block has received from every rank that it may still wait for. The next kernel
+ * may belong to anyone and fill the GPU, so it could keep out a kernel that this kernel waits for.
  */
 DEVICE void allow_next_kernel()
 {

@@ -7,7 +7,7 @@
 
 #include "kernels/cuda/reduction.cuh"
 
-/* Where it EXISTS, it has a `word`, the most that one instruction moves, and `load` and `store`. */
+/* If EXISTS, it has `load`, `store` and `word`, the most that one instruction moves. */
 template <typename Reduction>
 struct multimem {
     static constexpr bool EXISTS = false;
@@ -102,7 +102,9 @@ struct multimem<reduction<native_format<double>, REDUCE_SUM>> : multimem_stores<
     }
 };
 
-/* The kernel of all_gather. No switch reduces bytes, and work_for_launch never asks one to. */
+/*
+ * For all_gather's kernel. An NVSwitch cannot reduce bytes, and work_for_launch never asks it to.
+ */
 template <>
 struct multimem<reduction<byte_format, REDUCE_SUM>> : multimem_stores<uint4, true> {
     DEVICE void load(uint4 &, const char *, const reduce_args &)

@@ -1,7 +1,8 @@
 /*
- * Multicast plans. A kernel is given the unicast plan (see work_for_launch), and if all ranks greet
- * with one key, it hands the switch each slice that is made of whole vectors. The other slices go
- * over the peers' buffers. No two slices touch the same bytes, so ranks need not agree about that.
+ * NVLS: running multicast plans. A kernel is given the unicast plan (see work_for_launch). If the
+ * entry messages of all ranks have the same key, the kernel sends each slice that is made of whole
+ * vectors through the NVSwitch. The other slices use the peers' buffers. No two slices touch the
+ * same bytes, so ranks need not agree about that.
  */
 #ifndef MUSTER_KERNELS_CUDA_NVLS_CUH
 #define MUSTER_KERNELS_CUDA_NVLS_CUH
@@ -9,10 +10,10 @@
 #include "kernels/cuda/channel.cuh"
 #include "kernels/cuda/multimem.cuh"
 
-/* In a ready_step only. It has two extents, whose flags say which are multicast. */
+/* Only in a ready_step. Such a step has two extents, whose flags say which are multicast. */
 enum { STEP_NVLS = STEP_COPY + 1 };
 
-/* For all of the scout's threads. False if the slice must go over the peers' buffers. */
+/* For all threads of the wait warp. False if the slice must use the peers' buffers. */
 DEVICE bool prepare_nvls_step(const channel &ctx, const sliced_plan &sliced, const step &unicast,
                               uint64_t offset, ready_step &ready_out)
 {
@@ -35,9 +36,9 @@ DEVICE bool prepare_nvls_step(const channel &ctx, const sliced_plan &sliced, con
 }
 
 /*
- * For the movers. A warp's words adjoin, or the switch would be asked for each line several times.
- * An all-reduce of eight ranks at 480 GB/s of bus bandwidth has each rank read 34 GB/s of results.
- * Sixteen blocks keep 13 us of that in flight, or 27 us where a word is a vector.
+ * For the worker warps. A warp's words are contiguous, or the switch would be asked for each line
+ * several times. An all-reduce of eight ranks at 480 GB/s of bus bandwidth has each rank read 34
+ * GB/s of results. Sixteen blocks keep 13 us of that in flight, or 27 us where a word is a vector.
  */
 template <typename Reduction>
 DEVICE void move_nvls(const extent from, const extent to, const reduce_args &args)

@@ -1,11 +1,11 @@
 /*
- * The kernel for small exchanges (see struct one_shot_shape) under LL, where interpreting steps
- * would take longer than the exchange. It uses links exactly as the plan would, so the two can take
- * turns.
+ * The kernel for small one-shot plans under LL (see struct one_shot_shape), where interpreting the
+ * steps would take longer than moving the data. It uses links exactly as the plan would, so it can
+ * be mixed with the general kernel.
  *
- * A thread has one pack of each chunk. In every warp, lane r looks after the link with rank r and
- * passes on what it knows by shuffles, so that no barrier lies between the kernel's start and its
- * stores. One more warp, the last, has no data and looks after the counters and the headers.
+ * A thread has one pack of each chunk. In every warp, lane r handles the link with rank r and
+ * passes its state on by shuffles, so that no barrier lies between the kernel's start and its
+ * stores. One more warp, the last, has no data and handles the counters and the headers.
  */
 #include "kernels/cuda/protocols/prims_ll.cuh"
 #include "kernels/cuda/reduction_dispatch.cuh"
@@ -35,7 +35,7 @@ DEVICE void send_to_all(const fifo_direction &out, bool active, uint32_t offset,
     }
 }
 
-/* Leaves the packs of ranks that send nothing as they are. */
+/* Does not change the packs of ranks that send nothing. */
 DEVICE bool receive_from_all(const one_shot_launch &launch, const extent (&slots)[ONE_SHOT_RANKS],
                              uint32_t offset, uint64_t (&packs)[ONE_SHOT_RANKS])
 {
@@ -86,7 +86,7 @@ DEVICE extent slice_of(const one_shot_launch &launch, const char *buffer, uint32
             min(launch.slice_bytes, launch.chunk_bytes - start)};
 }
 
-/* Returns the pack of the own chunk, and fills in those for the peers. */
+/* Returns the pack of the rank's own chunk, and fills in the packs for the peers. */
 template <typename Reduction>
 DEVICE uint64_t read_input(const one_shot_launch &launch, uint32_t offset,
                            uint64_t (&packs)[ONE_SHOT_RANKS])
@@ -128,7 +128,7 @@ DEVICE void write_output(const one_shot_launch &launch, uint32_t offset, uint64_
                     offset, shape.gathers_output ? launch.chunk_bytes : 0, shape.receives, packs);
 }
 
-/* A lane's link, and what it has read of it. */
+/* The link that a lane handles, and the counters that it has read. */
 struct peer_link {
     uint32_t peer;
     fifo_view local_fifo, remote_fifo;
@@ -147,8 +147,7 @@ DEVICE void send_header(const endpoint &self, const peer_link &link_state, uint3
         slot_header(link_state.out.sequence, length, call_hash));
 }
 
-/* Nothing is passed on, so the data need not wait for this: a wrong header fails the rank anyway.
- */
+/* No data is forwarded, so the data need not wait for this. A wrong header still fails the rank. */
 DEVICE void count_and_check(const one_shot_launch &launch, const peer_link &link_state,
                             uint32_t length, uint64_t call_hash)
 {
@@ -210,7 +209,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     if (sends)
         out.slot = fifo_slot(link_state.remote_fifo, &self.sizes, PROTOCOL_LL, out.sequence);
 
-    /* The start is stamped while the packs travel, unless a wait would then pass for lateness. */
+    /* The start time is taken after the send, unless a wait for credit would look like lateness. */
     const bool fifo_is_full = sends && !slot_is_free(out.sequence, credit);
     const bool waits = __any_sync(~0U, fifo_is_full);
     if (waits)

@@ -17,7 +17,7 @@
 
 enum reduce_kind { REDUCE_SUM, REDUCE_SCALED_SUM, REDUCE_PRODUCT, REDUCE_MIN_MAX, REDUCE_KINDS };
 
-/* What is left of the type and operator once the kernel is chosen. */
+/* The parts of the type and operator that are decided at run time. */
 struct reduce_args {
     bool is_signed;
     bool is_max;
@@ -34,7 +34,7 @@ DEVICE reduce_args reduce_args_for(uint8_t type, uint8_t op, uint32_t ranks, boo
             op == MUSTER_AVG && completes ? ranks : 0, ranks, nullptr};
 }
 
-/* Of a work or an exchange. The kernel before may have written it, so await that first. */
+/* Of a work or a one_shot_launch. The previous kernel may write the scalar, so await it first. */
 template <typename Coll>
 DEVICE uint64_t scalar_of(const Coll &coll)
 {
@@ -169,8 +169,8 @@ struct native_format : float_arithmetic<Real> {
 };
 
 /*
- * Narrow types accumulate in float. `Pair` converts two elements at once, and its product has the
- * bits of one in float that is then narrowed.
+ * Low-precision types accumulate in float. `Pair` converts two elements at once, and its product
+ * has the same bits as a product in float that is then rounded to the type.
  */
 template <typename Pair>
 struct low_precision_format : float_arithmetic<float> {
@@ -311,7 +311,9 @@ struct reduction {
     static constexpr bool IS_FLOAT_AVERAGE = false;
     static constexpr bool TAKES_PARTIALS = false; /* see float_average */
 
-    /* `scalars` is a pack. Rounding to the type makes a sent input equal to one that is kept. */
+    /*
+     * `scalars` is a pack. The result is rounded to the type, so a sent input equals a local one.
+     */
     DEVICE uint64_t scale(uint64_t pack, uint64_t scalars)
     {
         return scale_pack(Format(), pack, scalars);
@@ -333,7 +335,7 @@ struct reduction {
                                 : Format::add(total.lane[i], value.lane[i]);
     }
 
-    /* Of integers. Division is long and rare, so all of a kernel's loops share one copy. */
+    /* For integers. Division is long and rare, so all of a kernel's loops share one copy. */
     static __device__ __noinline__ uint64_t average(accumulator total, bool is_signed,
                                                     uint32_t divisor)
     {

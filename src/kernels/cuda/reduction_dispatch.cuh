@@ -1,4 +1,4 @@
-/* Finding the reduction for a type and an operator, and the kernel for that. */
+/* Dispatch from a type and an operator to their reduction, and to the kernel for that reduction. */
 #ifndef MUSTER_KERNELS_CUDA_REDUCTION_DISPATCH_CUH
 #define MUSTER_KERNELS_CUDA_REDUCTION_DISPATCH_CUH
 

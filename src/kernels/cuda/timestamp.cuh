@@ -1,6 +1,6 @@
 /*
- * When operations start and end, for the flight record. Stamps stay in the GPU's memory until the
- * host fetches them, and a kernel only stores them, so it never waits on their account.
+ * When operations start and end, for the flight record. Timestamps stay in the GPU's memory until
+ * the host fetches them, and a kernel only stores them, so it never waits for them.
  */
 #ifndef MUSTER_KERNELS_CUDA_TIMESTAMP_CUH
 #define MUSTER_KERNELS_CUDA_TIMESTAMP_CUH
@@ -20,7 +20,7 @@ DEVICE bool writes_timestamps(const endpoint &self)
     return threadIdx.x == 0 && self.timestamps;
 }
 
-/* For all threads, once the previous kernel has ended. */
+/* All threads call this, after the previous kernel has ended. */
 DEVICE void timestamp_start(const endpoint &self, uint64_t number)
 {
     if (!writes_timestamps(self) || blockIdx.x != 0)
@@ -30,7 +30,7 @@ DEVICE void timestamp_start(const endpoint &self, uint64_t number)
     own.number = number;
 }
 
-/* For all threads of a block that has succeeded. The last block's time stands. */
+/* All threads of a block that has succeeded call this. The latest time is kept. */
 DEVICE void timestamp_end(const endpoint &self, uint64_t number)
 {
     if (writes_timestamps(self))

@@ -1,4 +1,4 @@
-/* The kernel that takes a GPU's stamps to the host. */
+/* The kernel that copies a GPU's timestamps to the host. */
 #include "kernels/cuda/timestamp.cuh"
 
 static __global__ void timestamp_copy_kernel(const timestamp *timestamps, timestamp_buffer *buffer,

@@ -1,4 +1,4 @@
-/* Fetching a GPU's stamps while its kernels run, and putting them on the host's clock. */
+/* Fetching a GPU's timestamps while its kernels run, and converting them to the host's clock. */
 #ifndef MUSTER_KERNELS_CUDA_TIMESTAMP_COPY_H
 #define MUSTER_KERNELS_CUDA_TIMESTAMP_COPY_H
 
@@ -13,7 +13,9 @@ struct timestamp_copy {
     uint64_t launched_at;
     bool overdue;
 
-    /* The GPU's clock was `ahead` of the host's at `compared_at`, to within `uncertainty_ns`. */
+    /*
+     * At `compared_at`, the GPU's clock was this far ahead of the host's, within `uncertainty_ns`.
+     */
     uint64_t clock_offset;
     uint64_t compared_at;
     uint64_t uncertainty_ns;

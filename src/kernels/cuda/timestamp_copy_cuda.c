@@ -1,6 +1,6 @@
 /*
- * A kernel carries the stamps, not a copy: it also reads the GPU's clock, and its end shows in host
- * memory, so waiting for it takes no lock of the driver's.
+ * Fetching a GPU's timestamps. A kernel copies them, and not cudaMemcpy: the kernel also reads the
+ * GPU's clock, and its end shows in host memory, so waiting for it takes no lock in the driver.
  */
 #include "kernels/cuda/timestamp_copy.h"
 
@@ -13,7 +13,7 @@
 #define SPIN_NS (100 * NS_PER_US)
 #define SLEEP_NS (200 * NS_PER_US)
 
-/* Two crystals part by at most one nanosecond in this many. */
+/* Two clocks drift apart by at most one nanosecond in DRIFT. */
 enum { DRIFT = 20000, THREADS = 256 };
 
 muster_status timestamp_copy_open(struct timestamp_copy *timestamp_copy, struct timestamp *record,
@@ -63,7 +63,7 @@ static bool await_copy(const struct timestamp_copy *timestamp_copy, uint64_t dea
 
 static bool launch_copy(struct timestamp_copy *timestamp_copy, void *stream)
 {
-    /* Or this thread's calls could spoil a graph that another is capturing. */
+    /* Otherwise this thread's calls could invalidate another thread's graph capture. */
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
     uint64_t request = timestamp_copy->request + 1;
@@ -76,7 +76,7 @@ static bool launch_copy(struct timestamp_copy *timestamp_copy, void *stream)
     return result == cudaSuccess;
 }
 
-/* The kernel read its clock during the errand, and mostly just before the end. */
+/* The kernel read its clock between the launch and `now`, and usually just before `now`. */
 static void compare_clocks(struct timestamp_copy *timestamp_copy, uint64_t now)
 {
     const uint64_t uncertainty_ns = now - timestamp_copy->launched_at;
@@ -106,7 +106,7 @@ bool timestamp_copy_fetch(struct timestamp_copy *timestamp_copy, void *stream, u
 {
     if (!await_copy(timestamp_copy, deadline))
         return false;
-    /* Behind the program's own kernels every errand may be late. */
+    /* Every copy may be late, if it queues behind the program's own kernels. */
     if (timestamp_copy->overdue && timestamp_copy->compared_at)
         update_record(timestamp_copy);
     timestamp_copy->overdue =

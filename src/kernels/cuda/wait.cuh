@@ -5,7 +5,7 @@
 #include "kernels/cuda/call_hash.cuh"
 #include "kernels/cuda/timestamp.cuh"
 
-/* The abort flag is across PCIe, so a wait looks at it only this often. */
+/* The abort flag is across PCIe, so a wait reads it only this often. */
 enum { SPINS_PER_CHECK = 1024, EXIT_DELAY_SLEEP_NS = 100000 };
 
 /* Start from zeros. */
@@ -19,7 +19,7 @@ DEVICE bool must_stop(const endpoint &self)
     return load_relaxed(self.halted) || load_relaxed(&self.exec_status->abort);
 }
 
-/* Which wait this is, apart from its counters. */
+/* Identifies a wait in reports. */
 struct wait_id {
     uint64_t number;
     uint32_t step;
@@ -27,7 +27,7 @@ struct wait_id {
     enum operation operation;
 };
 
-/* Call after each fruitless poll, and halt_rank if it is false. Only a long wait calls `who`. */
+/* Call this after each failed poll, and halt_rank if it is false. Only a long wait calls `who`. */
 template <typename Who>
 DEVICE bool keep_waiting(const endpoint &self, spin_state &spin, awaited what, Who who)
 {
@@ -46,7 +46,10 @@ DEVICE bool keep_waiting(const endpoint &self, spin_state &spin, awaited what, W
     return now - spin.since < self.timeout_ns && !must_stop(self);
 }
 
-/* Halts this rank's kernels, present and queued. The first failure that is no abort is reported. */
+/*
+ * Halts this rank's running and queued kernels. It reports the first failure, unless that is an
+ * abort.
+ */
 static __device__ __noinline__ void halt_rank(const endpoint &self, stall report)
 {
     if (atomicExch(self.halted, 1U) != 0)
@@ -79,7 +82,7 @@ DEVICE bool await_counter(const endpoint &self, const wait_id &who, awaited what
     return true;
 }
 
-/* Only a Simple slot's header vouches for its data. Lines have flags of their own. */
+/* Only a Simple slot's header covers its data. LL and LL128 lines have their own flags. */
 template <protocol PROTOCOL>
 DEVICE bool await_header(const endpoint &self, const wait_id &who, const uint64_t *header,
                          uint64_t expected)

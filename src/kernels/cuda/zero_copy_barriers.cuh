@@ -1,6 +1,7 @@
 /*
- * The two barriers round a zero-copy plan. In the first, ranks tell each other where their buffers
- * are; after the second, no peer touches this rank's buffers any more. Thread p deals with peer p.
+ * The two barriers around a zero-copy plan. In the entry barrier, ranks tell each other where their
+ * buffers are. After the exit barrier, no peer touches this rank's buffers. Thread p handles peer
+ * p.
  */
 #ifndef MUSTER_KERNELS_CUDA_ZERO_COPY_BARRIERS_CUH
 #define MUSTER_KERNELS_CUDA_ZERO_COPY_BARRIERS_CUH
@@ -47,8 +48,7 @@ DEVICE bool await_entry_message(const channel &ctx, uint64_t sequence, uint64_t 
 
 enum entry_result { ENTRY_FAILED, ENTRY_ZERO_COPY, ENTRY_STAGED };
 
-/* An entry message needs no fence: the kernels that used the buffers before this one have
- * completed. */
+/* An entry message needs no fence: the earlier kernels that used the buffers have completed. */
 template <bool MULTICASTS>
 DEVICE entry_result entry_barrier(const channel &ctx, fifo_cursor *cursor, const peer_buffers &own)
 {
@@ -72,7 +72,7 @@ DEVICE entry_result entry_barrier(const channel &ctx, fifo_cursor *cursor, const
                                           fields[ENTRY_SCALAR]};
         registered = own.output && work_allows_zero_copy(&ctx.coll, fields);
 
-        /* Every rank hears every key, so all come to the same answer. */
+        /* Every rank receives every key, so all ranks decide alike. */
         if (MULTICASTS && ctx.coll.sliced.plan.multicast) {
             fence_aliases(); /* after every use of the buffers before this work */
             if (fields[ENTRY_SCALAR] != own.multicast_key)

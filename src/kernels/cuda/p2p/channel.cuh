@@ -1,4 +1,4 @@
-/* A send's or a receive's way through one channel, which a single thread looks after. */
+/* The state machine of one send or receive in one channel. A single thread drives it. */
 #ifndef MUSTER_KERNELS_CUDA_P2P_CHANNEL_CUH
 #define MUSTER_KERNELS_CUDA_P2P_CHANNEL_CUH
 
@@ -23,8 +23,8 @@ struct p2p_channel {
     uint64_t call_hash;
     uint64_t offset;
     uint32_t slice_bytes;
-    uint64_t sequence; /* of slots; of offers in the phases that use no slots */
-    uint64_t expected; /* this and `seen` describe the last look that found nothing */
+    uint64_t sequence; /* of slots, or of entry messages in the phases that use no slots */
+    uint64_t expected; /* this and `seen` describe the last poll that failed */
     uint64_t seen;
     enum awaited awaited;
     enum p2p_phase phase;
@@ -64,7 +64,7 @@ DEVICE void use_slots(const p2p_op &op, p2p_channel &state)
     state.phase = PHASE_STAGED;
 }
 
-/* An offer needs no fence: the kernels that used the buffer before this one have completed. */
+/* This needs no fence: the earlier kernels that used the buffer have completed. */
 DEVICE void send_address(const p2p_op &op, p2p_channel &state)
 {
     ll_line *lines = state.remote_fifo.ctrl->entry_messages[state.sequence % 2];
@@ -98,13 +98,13 @@ DEVICE poll_result poll_address(const p2p_op &op, p2p_channel &state)
     return POLL_READY;
 }
 
-/* Where a flow's counters stand. */
+/* The values of a channel's counters when a p2p op starts. */
 struct p2p_start {
     uint64_t sequence;
     uint64_t call_hash;
 };
 
-/* Both are null for a flow that uses no link. They never change, so find them early. */
+/* Both are null for a p2p op that uses no link. The addresses are constant, so find them early. */
 struct p2p_counters {
     const uint64_t *sequence;
     const uint64_t *call_hash;
@@ -171,7 +171,7 @@ DEVICE poll_result poll_slot(const p2p_op &op, p2p_channel &state, extent &slot)
     return POLL_READY;
 }
 
-/* Takes a p2p op as far as it goes without waiting. If its next slice can move, it gives that. */
+/* Advances a p2p op without waiting. If its next slice can move, this fills in `from` and `to`. */
 DEVICE poll_result p2p_channel_poll(const p2p_op &op, p2p_channel &state, extent &from, extent &to)
 {
     if (state.phase == PHASE_AWAIT_ADDRESS) {
@@ -205,7 +205,7 @@ DEVICE poll_result p2p_channel_poll(const p2p_op &op, p2p_channel &state, extent
     return POLL_READY;
 }
 
-/* Tells the peer about a slot. Under LL the lines vouch for themselves, so it needs no fence. */
+/* Tells the peer about a slot. Under LL each line has its own flag, so that needs no fence. */
 DEVICE void publish_slot(const p2p_op &op, p2p_channel &state)
 {
     const bool sends = op.kind == P2P_OP_SEND;
@@ -235,7 +235,7 @@ DEVICE void finish_slice(const p2p_op &op, p2p_channel &state)
     state.phase = PHASE_DONE;
 }
 
-/* Reads only what never changes, so it runs while the previous kernel finishes. */
+/* Reads only constant data, so it runs while the previous kernel finishes. */
 DEVICE void p2p_channel_open(const endpoint &self, const p2p_op &op, p2p_channel &state)
 {
     const struct fifo_link ends = *endpoint_link(&self, op.peer, p2p_op_traffic_class(&op));

@@ -1,7 +1,7 @@
 /*
- * Long or many sends and receives. In each block, thread i looks after p2p op i. The block goes
- * round and round: those threads look, without waiting, whether their next slice can move, and then
- * all threads move the slices that can. So no p2p op ever holds up another.
+ * The kernel for long or many sends and receives. In each block, thread i handles p2p op i. The
+ * block loops: those threads poll whether their next slice can move, and then all threads move the
+ * slices that can. So no p2p op ever blocks another.
  */
 #include "kernels/cuda/p2p/channel.cuh"
 
@@ -13,7 +13,7 @@ struct block_state {
     bool done[P2P_OPS_PER_LAUNCH]; /* changes only where no thread is reading it */
 };
 
-/* An end that the board does not show yet counts as ready too. */
+/* A p2p op that has finished, but is not yet marked in `done`, counts as ready too. */
 DEVICE poll_result post_slice(const p2p_op &op, p2p_channel &state, block_state &shared,
                               uint64_t collective_hash)
 {
@@ -28,7 +28,7 @@ DEVICE poll_result post_slice(const p2p_op &op, p2p_channel &state, block_state 
     return state.phase == PHASE_DONE && !shared.done[threadIdx.x] ? POLL_READY : found;
 }
 
-/* Moves every slice that is up. An LL slot's header is sent after its lines, but may pass them. */
+/* Moves every posted slice. An LL slot's header is sent after its lines, but may overtake them. */
 DEVICE bool move_slices(const launch_head &head, uint64_t number, const p2p_op *items,
                         const block_state &shared)
 {

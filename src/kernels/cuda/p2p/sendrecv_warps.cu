@@ -1,7 +1,7 @@
 /*
- * A few sends and receives that are not long, where the rounds of sendrecv_blocks.cu would take
- * longer than the data: each holds all p2p ops up for a fence. Here each p2p op has a team of
- * warps, which waits for no other team until it has finished.
+ * The kernel for a few short sends and receives. The loop of sendrecv_blocks.cu would take longer
+ * than their data, because each pass stops all p2p ops for a fence. Here each p2p op has a group of
+ * warps, which waits for no other group until it has finished.
  */
 #include "kernels/cuda/p2p/channel.cuh"
 #include "kernels/cuda/protocols/prims_ll.cuh"
@@ -16,7 +16,7 @@ struct ll_task {
     wait_id who;
     extent own;
     uint32_t first; /* the offset of its first pack */
-    uint32_t pitch; /* from there to its next */
+    uint32_t pitch; /* the distance between its packs */
     uint64_t sequence;
     uint64_t call_hash;
     fifo_view local_fifo;
@@ -24,7 +24,7 @@ struct ll_task {
     fifo_sizes sizes;
 };
 
-/* A bit for each pack that the slice has, of the batch from `offset`. */
+/* A bit for each pack of the batch at `offset` that lies inside the slice. */
 DEVICE uint32_t batch_at(const ll_task &task, uint32_t offset)
 {
     uint32_t present = 0;
@@ -90,8 +90,8 @@ DEVICE bool send_slice(const ll_task &task)
 }
 
 /*
- * Only the header shows that the sender made the same calls. The lines are polled beside it, but
- * not for long before it has come: they may lie across PCIe, which a NIC needs.
+ * Only the header shows that the sender made the same calls. The lines are polled together with it,
+ * but only briefly until the header has arrived: they may lie across PCIe, which a NIC needs.
  */
 DEVICE bool await_batch(const ll_task &task, uint32_t offset, uint32_t missing,
                         uint64_t (&packs)[LL_BATCH])
@@ -150,8 +150,8 @@ struct warp_group {
     wait_id who;
     uint32_t index;
     uint32_t threads;
-    uint32_t thread;          /* this thread */
-    uint64_t collective_hash; /* from call_hash_of_shards, once it has begun */
+    uint32_t thread;          /* this thread's index in the group */
+    uint64_t collective_hash; /* from call_hash_of_shards; set by begin_group */
 };
 
 /* Barrier 0 is the whole block's. */
@@ -167,7 +167,7 @@ DEVICE bool group_barrier_and(const warp_group &group, bool value)
 }
 
 /*
- * Until this, a team may read only what never changes. All of its loads are in flight together.
+ * Before this, a warp group may read only constant data. All of these loads are in flight together.
  * False on a rank that has failed.
  */
 DEVICE bool begin_group(warp_group &group, const p2p_counters &counters, p2p_start &start)
@@ -223,7 +223,7 @@ DEVICE bool run_ll_op(warp_group &group)
     return true;
 }
 
-/* False if no slice follows: the flow is done, or has failed. */
+/* False if no slice follows: the p2p op is done, or has failed. */
 DEVICE bool await_slice(const warp_group &group, p2p_channel &state, extent &from, extent &to)
 {
     for (spin_state spin = {};;) {
@@ -238,8 +238,8 @@ DEVICE bool await_slice(const warp_group &group, p2p_channel &state, extent &fro
 }
 
 /*
- * The first member looks after the flow. The barriers pass its acquires on to the others, and their
- * accesses on to its release.
+ * The group's first thread drives the channel. The barriers extend its acquires to the other
+ * threads, and their accesses to its release.
  */
 DEVICE bool run_simple_op(warp_group &group)
 {

@@ -1,4 +1,6 @@
-/* Moving small data under LL: a thread takes one pack of every operand, and polls its own lines. */
+/*
+ * The LL primitives, for small data: a thread takes one pack of every operand, and polls its lines.
+ */
 #ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_LL_CUH
 #define MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_LL_CUH
 
@@ -7,7 +9,7 @@
 
 enum { LL_BATCH = 8 };
 
-/* The source whose line did not come, if any, and the flag that its line held. */
+/* The source whose line did not arrive, if any, and the flag that its line held. */
 struct ll_failure {
     bool failed;
     uint32_t source;
@@ -16,7 +18,8 @@ struct ll_failure {
 
 /*
  * Reads the pack at `offset` of sources [base, base + LL_BATCH). All missing lines are polled
- * together: one after another, each would add a trip to the cache after the last has arrived.
+ * together: if they were polled in turn, each would add a trip to the cache after the last has
+ * arrived.
  */
 template <typename Who>
 DEVICE ll_failure read_packs(const endpoint &self, const step_operands &operands, uint32_t base,
@@ -63,8 +66,8 @@ DEVICE void write_pack(const extent &to, uint32_t offset, uint64_t pack)
 }
 
 /*
- * Reduces the sources, or with `pairwise` copies each; none is longer than `length`. `who` gives
- * the waiter for a source.
+ * Reduces the sources, or with `pairwise` copies each source. No source is longer than `length`.
+ * `who` gives the wait_id of a source.
  */
 template <typename Reduction, typename Who>
 DEVICE ll_failure move_ll(const endpoint &self, const step_operands &operands, uint32_t length,
@@ -104,8 +107,9 @@ DEVICE ll_failure move_ll(const endpoint &self, const step_operands &operands, u
 }
 
 /*
- * Stamps the lines of a slot that its message leaves unused; see slot_needs_scrub. Send the header
- * afterwards: the peer waits for nothing else that would keep it from freeing the slot's memory.
+ * Writes the flag into the lines of a slot that its message leaves unused; see slot_needs_scrub.
+ * Send the header afterwards: the peer waits for nothing else that would keep it from freeing the
+ * slot's memory.
  */
 static __device__ __noinline__ void scrub_slot(char *slot, uint32_t used, uint32_t capacity,
                                                uint32_t flag)

@@ -1,12 +1,13 @@
 /*
- * Moving data under LL128: a warp takes one tile of every operand, and polls its own lines.
+ * The LL128 primitives: a warp takes one tile of every operand, and polls its own lines.
  *
- * A thread holds two vectors of a tile, and each goes into a line beside those of seven neighbours.
- * The eighth thread, whose place holds the flag, has only one vector, and puts a half in each line.
- * So buffers are read and written in whole vectors, although a line holds seven and a half.
+ * A thread holds two vectors of a tile, and each goes into a line beside the vectors of its
+ * neighbours. The eighth thread, whose position holds the flag, has only one vector, and puts a
+ * half in each line. So buffers are read and written in whole vectors, although a line holds seven
+ * and a half.
  *
- * One kernel serves every type and operator, and picks its arithmetic as it runs. Floating-point
- * averages have a second, because they need more registers than the first has left.
+ * One kernel serves every type and operator, and picks its arithmetic at run time. Floating-point
+ * averages have a second kernel, because they need more registers than the first has left.
  */
 #ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_LL128_CUH
 #define MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_LL128_CUH
@@ -17,13 +18,13 @@
 enum { LINE_THREADS = LL128_LINE / VECTOR, HALF_TILE = WARP * VECTOR, LL128_BATCH = 4 };
 static_assert(LL128_TILE == 2 * HALF_TILE, "a warp moves a tile in two instructions");
 
-/* Stands for the reduction in those kernels' templates. */
+/* Replaces the reduction in the templates of those two kernels. */
 template <bool AVERAGES>
 struct any_reduction {
     static constexpr bool SCALES = !AVERAGES;
     static constexpr bool IS_FLOAT_AVERAGE = AVERAGES;
 
-    /* Room for any such reduction's accumulators of the four packs of a part. */
+    /* Space for any reduction's accumulators for the four packs of a tile_part. */
     typedef uint32_t part_total[4][AVERAGES ? 14 : 8];
 };
 
@@ -96,7 +97,7 @@ DEVICE void write_part(const extent &to, uint64_t flag, uint32_t tile, const til
         store_buffer_vector(to, tile * LL128_TILE_DATA + second_offset(), own.second);
 }
 
-/* The same answer for the whole warp. If the lines are there, `mine` becomes plain data. */
+/* Gives the same answer to the whole warp. If the lines have arrived, `own` becomes plain data. */
 DEVICE bool unpack_lines(tile_part &own, uint64_t flag)
 {
     if (!__all_sync(~0U, !ends_line() || (own.first.y == flag && own.second.y == flag)))
@@ -106,7 +107,7 @@ DEVICE bool unpack_lines(tile_part &own, uint64_t flag)
     return true;
 }
 
-/* The flag of some line that has not come. */
+/* The flag of some line that has not arrived. */
 DEVICE uint32_t stale_flag(const extent &slot, uint32_t tile, uint64_t flag)
 {
     uint64_t seen = flag;
@@ -116,7 +117,7 @@ DEVICE uint32_t stale_flag(const extent &slot, uint32_t tile, uint64_t flag)
     return (uint32_t)seen;
 }
 
-/* Reads a tile of sources [base, base + LL128_BATCH), and polls all the missing ones together. */
+/* Reads a tile of sources [base, base + LL128_BATCH), and polls all missing sources together. */
 template <typename Who>
 DEVICE ll_failure read_parts(const endpoint &self, const ready_step &ready, uint32_t sources,
                              uint32_t base, uint32_t tile, tile_part (&parts)[LL128_BATCH], Who who)
@@ -152,7 +153,7 @@ DEVICE ll_failure read_parts(const endpoint &self, const ready_step &ready, uint
     return {};
 }
 
-/* What becomes of one source's part. After the last source, the part holds the result. */
+/* Adds one source's tile_part to the totals. After the last source, `own` holds the result. */
 template <typename Any>
 struct part_reducer {
     tile_part &own;
@@ -222,7 +223,9 @@ struct part_reducer {
     }
 };
 
-/* A tile of every operand. Parts move up through registers, to leave one copy of the arithmetic. */
+/*
+ * Moves a tile of every operand. Parts shift through registers, so the arithmetic is compiled once.
+ */
 template <typename Any, typename Who>
 DEVICE ll_failure move_tile(const channel &ctx, const ready_step &ready, const step &this_step,
                             uint32_t tile, Who who)
@@ -264,7 +267,7 @@ DEVICE ll_failure move_tile(const channel &ctx, const ready_step &ready, const s
     return {};
 }
 
-/* No operand is longer than `length`. A slot's flag is the value of its notice. */
+/* No operand is longer than `length`. A slot's flag is the value of its peer_signal. */
 template <typename Any, typename Who>
 DEVICE ll_failure move_ll128(const channel &ctx, const ready_step &ready, const step &this_step,
                              uint32_t length, Who who)

@@ -1,6 +1,6 @@
 /*
- * Moving bulk data with many warps. Speed is a matter of loads in flight, so every loop issues
- * a batch of 16-byte loads before it uses the first.
+ * The Simple primitives, which move large data with many warps. Speed depends on the loads in
+ * flight, so every loop issues a batch of 16-byte loads before it uses the first.
  */
 #ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_SIMPLE_CUH
 #define MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_SIMPLE_CUH
@@ -46,7 +46,7 @@ DEVICE void copy_tile(const extent &from, const extent &to, uint32_t start, uint
     }
 }
 
-/* Copies source i to destination i. Tiles are dealt to warps in turn, across all the pairs. */
+/* Copies source i to destination i. The warps take tiles in turn, across all the pairs. */
 template <uint32_t THREADS, typename Reduction = bytewise>
 DEVICE void copy_simple(const step_operands &operands)
 {
@@ -65,7 +65,7 @@ DEVICE void copy_simple(const step_operands &operands)
     }
 }
 
-/* A lone source passes through bit for bit; converting it could change an infinity or a NaN. */
+/* A single source is copied bit for bit; converting it could change an infinity or a NaN. */
 DEVICE bool passes_through(const step_operands &operands, const reduce_args &args)
 {
     return operands.source_count == 1 && args.divisor == 0;
@@ -79,7 +79,7 @@ DEVICE uint64_t scaled_pack(const step_operands &operands, uint32_t source, uint
                : pack;
 }
 
-/* A reduction of one vector, under way. */
+/* The accumulators of one vector. */
 template <typename Reduction>
 struct vector_total {
     typename Reduction::accumulator low, high;
@@ -159,7 +159,7 @@ DEVICE void accumulate_batch(vector_total<Reduction> &total, const step_operands
             total.accumulate(operands, base + i, i == 0 && base == 0, vectors[i], args);
 }
 
-/* More sources: a thread keeps one vector from each of a batch of them in flight. */
+/* More sources: a thread keeps one vector in flight from each source of a batch. */
 template <typename Reduction>
 DEVICE void reduce_many(const step_operands &operands, uint32_t length, const reduce_args &args)
 {
@@ -191,7 +191,7 @@ DEVICE void reduce_many(const step_operands &operands, uint32_t length, const re
     }
 }
 
-/* From `start` on, pack by pack: the end of an extent, or all of a misaligned one. */
+/* Reduces pack by pack from `start`: the end of an extent, or all of a misaligned extent. */
 template <typename Reduction>
 DEVICE void reduce_packs(const step_operands &operands, uint32_t start, const reduce_args &args)
 {
@@ -222,7 +222,7 @@ DEVICE bool all_aligned(const extent *extents, uint32_t count)
     return __all_sync(~0U, aligned);
 }
 
-/* In place, a rank that hands on its input has it already. Plans list its own output last. */
+/* In place, a rank that forwards its input need not copy it. Plans list its own output last. */
 template <typename Reduction>
 DEVICE bool last_is_in_place(const step_operands &operands, const reduce_args &args)
 {
@@ -231,7 +231,7 @@ DEVICE bool last_is_in_place(const step_operands &operands, const reduce_args &a
            from.address == operands.destinations[operands.destination_count - 1].address;
 }
 
-/* Reduces the sources, which are all of one length, into every destination. For the movers. */
+/* For the worker warps. Reduces the sources, which have equal lengths, into every destination. */
 template <typename Reduction>
 DEVICE void reduce_simple(step_operands operands, const reduce_args &args)
 {

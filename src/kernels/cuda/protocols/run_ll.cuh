@@ -1,6 +1,6 @@
 /*
  * Running a plan under LL or LL128. In each step, one thread per operand finds its slot, and then
- * all threads move the data. The lines vouch for themselves, so nothing is left to tell afterwards.
+ * all threads move the data. Each line has its own flag, so no signal follows the data.
  */
 #ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_RUN_LL_CUH
 #define MUSTER_KERNELS_CUDA_PROTOCOLS_RUN_LL_CUH
@@ -8,8 +8,8 @@
 #include "kernels/cuda/protocols/prims_ll128.cuh"
 
 /*
- * For the last warp, which has the least data, while the others move theirs. The step's lines may
- * leave before its sources are checked, but its headers do not, and a peer needs both.
+ * For the last warp, which has the least data, while the other warps move their data. The step's
+ * lines may leave before its sources are checked, but its headers do not, and a peer needs both.
  */
 template <protocol PROTOCOL, typename Who>
 DEVICE bool check_and_send_headers(const channel &ctx, const ready_step &ready,

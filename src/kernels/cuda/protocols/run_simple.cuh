@@ -1,14 +1,16 @@
 /*
- * Running a plan under Simple, or a direct one. A look at a peer's counter and a system fence each
- * take as long as moving tens of kilobytes, so a block is a pipeline of three crews:
+ * Running a plan under Simple, or a zero-copy plan. Polling a peer's counter and a system fence
+ * each take as long as moving tens of kilobytes, so a block is a pipeline of three roles, as in
+ * NCCL:
  *
- * - The scout, one warp, reads the plan, waits for a step's operands and puts them up.
- * - The movers, all but two warps, move the step's data.
- * - The herald, one warp, fences and tells the peers.
+ * - The wait warp reads the plan, waits for a step's operands and puts them in shared memory.
+ * - The worker warps, which are all but two, move the step's data.
+ * - The post warp fences and signals the peers.
  *
- * The scout meets the movers at one barrier and the movers meet the herald at another, so a step is
- * published however long the scout waits for the next. The barriers also pass the scout's acquires
- * on to the movers, and the movers' accesses on to the herald's release.
+ * The wait warp and the workers share one barrier, and the workers and the post warp share another.
+ * So a step is published however long the wait warp waits for the next step. The barriers also
+ * extend the wait warp's acquires to the workers, and the workers' accesses to the post warp's
+ * release.
  */
 #ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_RUN_SIMPLE_CUH
 #define MUSTER_KERNELS_CUDA_PROTOCOLS_RUN_SIMPLE_CUH
@@ -18,13 +20,13 @@
 #include "kernels/cuda/alltoall_in_place.cuh"
 #include "kernels/cuda/nvls.cuh"
 
-/* Each crew may be at a step of its own. */
+/* Each role may be at a different step. */
 enum { PIPELINE_STAGES = 3 };
 typedef ready_step pipeline[PIPELINE_STAGES];
 
 enum role_barrier { WAIT_TO_WORKERS = 1, WORKERS_TO_POST = 2 }; /* barrier 0 is the whole block's */
 
-/* Both sides call this. It is true if a step follows, which only the giving side can deny. */
+/* Both roles call this. It returns whether a step follows, which only the earlier role decides. */
 template <role_barrier BARRIER>
 DEVICE bool sync_roles(bool step_follows)
 {
@@ -109,7 +111,7 @@ DEVICE void move_step(const channel &ctx, const ready_step &ready)
             return;
         }
     }
-    if constexpr (std::is_same_v<Reduction, bytewise>) { /* the kernel of all that only move data */
+    if constexpr (std::is_same_v<Reduction, bytewise>) { /* the kernel that only moves data */
         if (work_swaps(&ctx.coll, &ctx.state.current)) {
             swap_simple(operands_of(ready, this_step),
                         plan_operands(&ctx.state.current) + this_step.first_operand);
