@@ -6,9 +6,11 @@
 #ifndef MUSTER_ENGINE_CALL_MISMATCH_CHECK_H
 #define MUSTER_ENGINE_CALL_MISMATCH_CHECK_H
 
-#include "muster.h"
+#include "common/record/record.h"
+#include "transport/bootstrap/bootstrap.h"
 
-/* For the flight recorder's thread, after it has copied the waits into the record. */
-void call_mismatch_check_run(muster_comm *comm);
+/* For the monitor's thread, after each heartbeat. `compared` is the last operation that it sent. */
+void call_mismatch_check_run(const struct record *record, struct bootstrap *bootstrap,
+                             uint64_t *compared);
 
 #endif

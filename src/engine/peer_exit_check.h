@@ -8,12 +8,18 @@
 #ifndef MUSTER_ENGINE_PEER_EXIT_CHECK_H
 #define MUSTER_ENGINE_PEER_EXIT_CHECK_H
 
-#include "common/exec/executor_status.h"
+#include "common/record/record.h"
+#include "transport/bootstrap/bootstrap.h"
 #include "transport/bootstrap/dial.h"
 
-/* Start from zeros. For the flight recorder's thread. */
+/* For the monitor's thread. Set the first four fields, and leave the others zero. */
 struct peer_exit_check {
-    struct long_wait seen[MAX_CHANNELS];
+    const struct record *record;
+    const struct wire_id *ids; /* of the monitors, by rank */
+    struct bootstrap *bootstrap;
+    const struct local_settings *settings;
+
+    uint64_t since_ns[MAX_CHANNELS];   /* of each wait, at the last run */
     uint8_t sightings[PLAN_MAX_RANKS]; /* that have found a wait for the rank after it had left */
 
     /* The call at a rank's recorder, whose port closes when the rank leaves. */
@@ -23,8 +29,8 @@ struct peer_exit_check {
     uint64_t next_probe[PLAN_MAX_RANKS];
 };
 
-/* Call it every LOOKOUT_PAUSE_NS. It may fail the communicator. */
-void peer_exit_check_run(muster_comm *comm);
+/* Call it after each heartbeat. Returns a wait that can no longer end, or NULL. */
+const struct record_wait *peer_exit_check_run(struct peer_exit_check *check);
 
 void peer_exit_check_close(struct peer_exit_check *check);
 

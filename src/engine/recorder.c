@@ -2,6 +2,7 @@
 #include "engine/recorder.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -99,10 +100,31 @@ static void on_postmortem_result(void *context, const struct ruling *ruling)
     }
 }
 
-static void explain_waits(void *comm)
+static void fail_wait(muster_comm *comm, const struct record_wait *wait)
 {
-    peer_exit_check_run(comm);
-    call_mismatch_check_run(comm);
+    muster_error error;
+    error_format(&error,
+                 "operation #%" PRIu64 " (%s) waits for rank %u, which has left: its process has "
+                 "ended, or it has aborted or closed the communicator",
+                 wait->number, operation_names[wait->operation], wait->peer);
+
+    /* A rank that has given up by itself makes the diagnosis spare those that nobody waits for. */
+    witness_seal(comm->recorder.witness, MUSTER_ABORTED, error.text);
+    async_error_raise_nowait(&comm->async_error, MUSTER_PEER, error.text);
+}
+
+static void explain_waits(void *context)
+{
+    muster_comm *comm = context;
+    struct recorder *recorder = &comm->recorder;
+    const struct record_wait *in_vain = peer_exit_check_run(&recorder->peer_exits);
+    if (in_vain)
+        fail_wait(comm, in_vain);
+
+    /* The record holds no replays, so after a capture it could differ where the GPUs do not. */
+    if (!recorder->journal.has_captured)
+        call_mismatch_check_run(recorder->file.record, comm->bootstrap,
+                                &recorder->compared_operation);
 }
 
 /* A rank that left before the inquest would be missing from it. */
@@ -144,6 +166,8 @@ static muster_status start_witness(muster_comm *comm, bool one_namespace, muster
     if (status != MUSTER_OK && config.listener >= 0)
         close(config.listener);
     TRY(status);
+    recorder->peer_exits = (struct peer_exit_check){recorder->file.record, recorder->ids,
+                                                    comm->bootstrap, .settings = &comm->local};
     struct witness *witness = NULL;
     TRY(witness_start(&witness, &config, error));
     recorder->witness = witness;
@@ -183,7 +207,7 @@ muster_status recorder_open(muster_comm *comm, muster_error *error)
 void recorder_stop(struct recorder *recorder)
 {
     witness_stop(recorder->witness);
-    peer_exit_check_close(&recorder->departures);
+    peer_exit_check_close(&recorder->peer_exits);
     household_leave(&recorder->resident);
     fetcher_stop(recorder->fetcher);
     recorder->fetcher = NULL;

@@ -27,7 +27,7 @@ static uint64_t bits(uint64_t word, int from, int to)
     return word >> from & ((UINT64_C(1) << (to - from)) - 1);
 }
 
-struct record_wait lookout_unpack(struct long_wait shown, uint64_t now)
+static struct record_wait unpack_wait(struct long_wait shown, uint64_t now)
 {
     const uint64_t waited_ns = shown.detail >> WAIT_TIME << WAIT_UNIT;
     return (struct record_wait){.number = shown.number,
@@ -48,7 +48,7 @@ static void copy_waits(struct lookout *lookout, uint64_t now)
         RECORD_GET(shown, lookout->exec_status->waits[channel]);
         if (memcmp(&shown, &lookout->seen[channel], sizeof shown) != 0)
             RECORD_PUT(front->waits[channel], shown.number && shown.detail
-                                                  ? lookout_unpack(shown, now)
+                                                  ? unpack_wait(shown, now)
                                                   : (struct record_wait){0});
         else if (front->head.seat.device == MUSTER_HOST && front->waits[channel].number)
             RECORD_PUT(front->waits[channel].seen_ns, now);

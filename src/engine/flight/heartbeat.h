@@ -15,8 +15,6 @@ struct lookout {
     uint64_t resumed_at;
 };
 
-struct record_wait lookout_unpack(struct long_wait shown, uint64_t now);
-
 /* Call it after every pause, until the record is sealed. */
 void lookout_look(struct lookout *lookout, uint64_t now);
 
