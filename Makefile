@@ -144,7 +144,7 @@ $(BUILDDIR)/fuzz/runs_fuzz $(BUILDDIR)/fuzz/check_fuzz: $(call objects_in,src/to
 	$(addprefix src/tools/check/,print references_file) src/formats/text_)
 
 $(call objects_in,tests/mocks/): private c_flags += -fvisibility=default
-$(call objects_in,src/topology/): | have-topology-headers
+$(call objects_in,src/topology/): | have-expat
 $(call objects_in,src/launch/child.c): private c_flags += -DNAME_SUFFIX='"$(NAME_SUFFIX)"'
 $(call objects_in,src/launch/child.c): $(BUILDDIR)/flags/suffix
 $(test_objects): | have-criterion

@@ -116,7 +116,7 @@ override VERBS := 0
 endif
 endif
 
-# ---- Jansson for the programs, Expat and hwloc for the library too, and Criterion for the tests
+# ---- Jansson for the programs, Expat for the library too, and Criterion for the tests
 
 # $(call require_header,HEADER,MESSAGE)
 require_header = @$(CC) $(c_flags) -E -include $1 -x c /dev/null >/dev/null 2>&1 || \
@@ -130,10 +130,9 @@ expat_archive := $(filter /%,$(shell $(CC) -print-file-name=libexpat.a))
 expat_libraries := $(or $(if $(expat_archive),$(shell $(CC) -shared -u XML_Parse $(expat_archive) \
 	-z text -o /dev/null 2>/dev/null && echo $(expat_archive))),-lexpat)
 
-.PHONY: have-jansson have-topology-headers have-criterion
-have-topology-headers:
+.PHONY: have-jansson have-expat have-criterion
+have-expat:
 	$(call require_header,expat.h,Muster needs Expat; install the package libexpat1-dev)
-	$(call require_header,hwloc.h,Muster needs the header of hwloc; install the package libhwloc-dev)
 
 have-jansson:
 	$(call require_header,jansson.h,the benchmarks need Jansson; install the package libjansson-dev)

@@ -34,7 +34,7 @@ install_packages() {
 
 # install_build_packages [PACKAGE...]: what make needs, and these. A site's own MPI is left alone.
 install_build_packages() {
-    local packages=(build-essential libexpat1-dev libhwloc-dev libjansson-dev "$@")
+    local packages=(build-essential libexpat1-dev libjansson-dev "$@")
     if [[ ${MPI-} != 0 && -z ${MPI_HOME-} ]] && ! mpicc --showme:incdirs &>/dev/null; then
         packages+=(libopenmpi-dev openmpi-bin)
     fi

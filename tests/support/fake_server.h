@@ -140,7 +140,7 @@ void fake_pull_cable(struct fake_nic *port);
 /* Idle cards slow their PCIe links down. This puts all GPUs to work. */
 void fake_wake_gpus(struct fake_server *server);
 
-/* Writes sys/ and proc/ into the test's folder, afresh, and returns its path. hwloc can read it. */
+/* Writes sys/ and proc/ into the test's folder, afresh, and returns its path. */
 const char *fake_sysfs(const struct fake_server *server);
 
 /* The same, but much faster where only the states of PCIe links and ports have changed since. */

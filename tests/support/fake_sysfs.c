@@ -52,33 +52,20 @@ static struct fake_path path_of(const struct fake_function *device)
     return make_path("sys/devices/pci%.7s/%s", device->bus, below.text);
 }
 
-static void put_cores(struct fake_path folder, const char *mask, const char *list, int first,
-                      int count)
-{
-    const uint64_t bits = (UINT64_MAX >> (64 - count)) << first;
-    PUT(folder, mask, "%08x,%08x", (uint32_t)(bits >> 32), (uint32_t)bits);
-    PUT(folder, list, "%d-%d", first, first + count - 1);
-}
-
 static void write_cpus(const struct fake_server *server)
 {
     const int each = server->cores_per_node;
     CHECK(server->nodes * each <= 64);
     const struct fake_path system = {"sys/devices/system"};
-    PUT(system, "cpu/online", "0-%d", server->nodes * each - 1);
-    PUT(system, "node/online", "0-%d", server->nodes - 1);
     for (int node = 0; node < server->nodes; node++) {
-        const struct fake_path folder = make_path("%s/node/node%d", system.text, node);
-        put_cores(folder, "cpumap", "cpulist", node * each, each);
-        PUT(folder, "meminfo", "Node %d MemTotal: 1056000000 kB", node);
+        const uint64_t cores = (UINT64_MAX >> (64 - each)) << node * each;
+        PUT(system, make_path("node/node%d/cpumap", node).text, "%08x,%08x",
+            (uint32_t)(cores >> 32), (uint32_t)cores);
     }
     static char text[64 * 128];
     text[0] = '\0';
     for (int core = 0; core < server->nodes * each; core++) {
-        const struct fake_path folder = make_path("%s/cpu/cpu%d/topology", system.text, core);
-        put_cores(folder, "core_cpus", "core_cpus_list", core, 1);
-        put_cores(folder, "package_cpus", "package_cpus_list", core / each * each, each);
-        PUT(folder, "physical_package_id", "%d", core / each);
+        PUT(system, make_path("cpu/cpu%d/online", core).text, "%d", 1);
         snprintf(text + strlen(text), 128, "processor\t: %d\n%s\nflags\t\t: fpu%s\n\n", core,
                  server->cpu == FAKE_GRACE ? "CPU implementer\t: 0x41"
                  : server->cpu == FAKE_AMD ? "vendor_id\t: AuthenticAMD"
@@ -134,13 +121,10 @@ static void put_link(struct fake_path folder, const char *which, struct fake_pci
 static void write_device(const struct fake_server *server, const struct fake_function *device)
 {
     const struct fake_path folder = path_of(device);
-    const int each = server->cores_per_node;
     PUT(folder, "class", "0x%06x", device->class);
     PUT(folder, "vendor", "0x%04x", device->vendor);
     PUT(folder, "device", "0x%04x", device->product);
     PUT(folder, "numa_node", "%d", device->node);
-    put_cores(folder, "local_cpus", "local_cpulist", device->node < 0 ? 0 : device->node * each,
-              device->node < 0 ? server->nodes * each : each);
     put_link(folder, "max", device->most);
     put_link(folder, "current", device->now);
     write_config(server, device);

@@ -1,91 +1,54 @@
-/* This machine's kind of CPU, and its NUMA nodes: by hwloc, which is found at run time. */
-#include <dlfcn.h>
-#include <hwloc.h>
+/* This machine's kind of CPU, its NUMA nodes and their cores. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/parse.h"
-#include "common/sizes.h"
 #include "topology/probe/probe.h"
 #include "topology/probe/sysfs.h"
 
-#define HWLOC_LIBRARY "libhwloc.so.15"
-
-#define HWLOC_FUNCTIONS(X)                                  \
-    X(init, hwloc_topology_init)                            \
-    X(set_flags, hwloc_topology_set_flags)                  \
-    X(set_components, hwloc_topology_set_components)        \
-    X(filter_caches, hwloc_topology_set_cache_types_filter) \
-    X(load, hwloc_topology_load)                            \
-    X(destroy, hwloc_topology_destroy)                      \
-    X(object_at, hwloc_get_obj_by_depth)                    \
-    X(next_core, hwloc_bitmap_next)
-
-struct hwloc {
-#define HWLOC_FIELD(field, symbol) __typeof__(symbol) *(field);
-    HWLOC_FUNCTIONS(HWLOC_FIELD)
-#undef HWLOC_FIELD
-};
-
-static bool load_hwloc(struct hwloc *hwloc)
+/* All cores are listed, whatever this process's cpuset allows. */
+static void read_nodes(struct probe *probe)
 {
-    void *loaded = dlopen(HWLOC_LIBRARY, RTLD_NOW | RTLD_NODELETE);
-    if (!loaded)
-        return false;
-    bool whole = true;
-#define HWLOC_LOOKUP(field, symbol)                              \
-    hwloc->field = (__typeof__(symbol) *)dlsym(loaded, #symbol); \
-    whole &= hwloc->field != NULL;
-    HWLOC_FUNCTIONS(HWLOC_LOOKUP)
-#undef HWLOC_LOOKUP
-    dlclose(loaded);
-    return whole;
-}
-
-static void copy_nodes(struct probe *probe, const struct hwloc *hwloc, hwloc_topology_t machine)
-{
-    for (unsigned i = 0; i < TOPOLOGY_MAX_NODES; i++) {
-        const struct hwloc_obj *found = hwloc->object_at(machine, HWLOC_TYPE_DEPTH_NUMANODE, i);
-        if (!found)
-            return;
-        struct numa_node *node = &probe->nodes[probe->node_count++];
-        node->id = (int)found->os_index;
-        for (int core = hwloc->next_core(found->cpuset, -1); core >= 0 && core < TOPOLOGY_MAX_CORES;
-             core = hwloc->next_core(found->cpuset, core))
-            core_set_add(&node->cores, core);
-    }
-}
-
-/* Unlike sysfs, hwloc also knows the cores nearest to a node that has only memory. */
-static bool ask_hwloc(struct probe *probe)
-{
-    /* x86 moves the thread to every core in turn, and the others open displays and GPUs. */
-    static const char *const unwanted[] = {"x86",  "pci",  "gl",   "opencl",
-                                           "cuda", "nvml", "rsmi", "levelzero"};
-    struct hwloc hwloc;
-    hwloc_topology_t machine;
-    if (!load_hwloc(&hwloc) || hwloc.init(&machine) != 0)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(unwanted); i++)
-        hwloc.set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, unwanted[i]);
-    hwloc.set_flags(machine, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
-    hwloc.filter_caches(machine, HWLOC_TYPE_FILTER_KEEP_NONE);
-    if (hwloc.load(machine) == 0)
-        copy_nodes(probe, &hwloc, machine);
-    hwloc.destroy(machine);
-    return probe->node_count > 0;
-}
-
-static void ask_sysfs(struct probe *probe)
-{
-    for (int id = 0; id < TOPOLOGY_MAX_NODES; id++) {
+    glob_t found = sysfs_list("%s/sys/devices/system/node/node[0-9]*", probe->root);
+    for (size_t i = 0; i < found.gl_pathc && i < TOPOLOGY_MAX_NODES; i++) {
         char mask[TOPOLOGY_MAX_CORES * 2];
-        struct numa_node node = {.id = id};
-        sysfs_line(mask, sizeof mask, "%s/sys/devices/system/node/node%d/cpumap", probe->root, id);
-        if (mask[0] && core_set_parse(mask, &node.cores))
-            probe->nodes[probe->node_count++] = node;
+        struct numa_node *node = &probe->nodes[probe->node_count++];
+        node->id = (int)strtol(basename(found.gl_pathv[i]) + strlen("node"), NULL, 10);
+        core_set_parse(sysfs_line(mask, sizeof mask, "%s/cpumap", found.gl_pathv[i]), &node->cores);
     }
+    globfree(&found);
+    if (probe->node_count)
+        return;
+
+    /* A kernel without NUMA has one node, with all cores. */
+    probe->node_count = 1;
+    found = sysfs_list("%s/sys/devices/system/cpu/cpu[0-9]*", probe->root);
+    for (int core = 0; core < (int)found.gl_pathc && core < TOPOLOGY_MAX_CORES; core++)
+        core_set_add(&probe->nodes[0].cores, core);
+    globfree(&found);
+}
+
+/* A node that has only memory gets the cores of the nearest nodes, unless all are equally near. */
+static struct core_set nearest_cores(const struct probe *probe, int id)
+{
+    char text[TOPOLOGY_MAX_NODES * 4 + 1], *rest = text;
+    sysfs_line(text, sizeof text, "%s/sys/devices/system/node/node%d/distance", probe->root, id);
+    struct core_set cores = {0};
+    long nearest = LONG_MAX, farthest = 0;
+    for (int i = 0; i < probe->node_count; i++) {
+        const long distance = strtol(rest, &rest, 10);
+        if (!core_set_count(&probe->nodes[i].cores))
+            continue;
+        if (distance < nearest) {
+            nearest = distance;
+            cores = (struct core_set){0};
+        }
+        for (int word = 0; distance == nearest && word < TOPOLOGY_MAX_CORES / 64; word++)
+            cores.words[word] |= probe->nodes[i].cores.words[word];
+        farthest = distance > farthest ? distance : farthest;
+    }
+    return nearest < farthest ? cores : (struct core_set){0};
 }
 
 static enum cpu_kind find_cpu(const char *root)
@@ -117,33 +80,19 @@ int probe_node(struct probe *probe, long id)
     }
     for (int i = 0; i < probe->node_count; i++)
         if (probe->nodes[i].id == id)
-            topology->nodes[index].cores = probe->nodes[i].cores;
+            topology->nodes[index].cores = core_set_count(&probe->nodes[i].cores)
+                                               ? probe->nodes[i].cores
+                                               : nearest_cores(probe, (int)id);
     return index;
 }
 
 void probe_cpus(struct probe *probe)
 {
     probe->topology->cpu = find_cpu(probe->root);
-
-    /* hwloc takes another root from the environment only. */
-    const bool can_ask = !probe->root[0] || parse_environment("HWLOC_FSROOT");
-    if (can_ask && !ask_hwloc(probe))
-        builder_caveat(probe->topology,
-                       "%s is missing or failed (package libhwloc15), so only sysfs says which "
-                       "cores a NUMA node has.",
-                       HWLOC_LIBRARY);
-    if (!probe->node_count)
-        ask_sysfs(probe);
-
-    struct core_set seen = {0};
-    for (const struct numa_node *node = probe->nodes; node < probe->nodes + probe->node_count;
-         node++) {
-        const int before = core_set_count(&seen);
-        for (size_t i = 0; i < COUNT_OF(seen.words); i++)
-            seen.words[i] |= node->cores.words[i];
-        if (core_set_count(&seen) > before)
-            probe_node(probe, node->id);
-    }
+    read_nodes(probe);
+    for (int i = 0; i < probe->node_count; i++)
+        if (core_set_count(&probe->nodes[i].cores))
+            probe_node(probe, probe->nodes[i].id);
     if (!probe->topology->node_count)
         probe_node(probe, TOPOLOGY_NONE);
 }

@@ -3,9 +3,6 @@
  *
  *     devices/pci0000:00/0000:00:01.0/0000:01:00.0/0000:02:08.0/0000:05:00.0
  *             host bridge  root port    a switch's upper and lower ports  the device
- *
- * hwloc's tree will not do: it leaves out domains above ffff, and has only the speed of the moment,
- * which an idle GPU lowers.
  */
 #include <limits.h>
 #include <stdio.h>
@@ -97,22 +94,22 @@ int probe_function(struct probe *probe, const char *bus)
 
 void probe_bus(struct probe *probe)
 {
-    DIR *folder = sysfs_open("%s/sys/bus/pci/devices", probe->root);
-    if (!folder)
+    glob_t devices = sysfs_list("%s/sys/bus/pci/devices/*", probe->root);
+    if (!devices.gl_pathc && !sysfs_exists("%s/sys/bus/pci/devices/.", probe->root))
         builder_caveat(
             probe->topology,
             "/sys/bus/pci cannot be read, so it is not known which devices are near each other.");
-    for (const char *bus; (bus = sysfs_next(folder));) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/sys/bus/pci/devices/%s", probe->root, bus);
-        const enum pci_kind kind = kind_at(path);
+    for (size_t i = 0; i < devices.gl_pathc; i++) {
+        const char *folder = devices.gl_pathv[i];
+        const enum pci_kind kind = kind_at(folder);
         /* A virtual function counts only where it gives this host a port, or NVML a GPU. */
         if ((kind != PCI_KIND_GPU && kind != PCI_KIND_NVSWITCH) ||
-            sysfs_number(0, "%s/physfn/vendor", path))
+            sysfs_exists("%s/physfn", folder))
             continue;
-        const int device = probe_function(probe, bus);
+        const int device = probe_function(probe, basename(folder));
         if (kind == PCI_KIND_GPU && device != TOPOLOGY_NONE &&
             builder_gpu(probe->topology, device) == TOPOLOGY_NONE)
             probe_overflow(probe, "GPUs");
     }
+    globfree(&devices);
 }

@@ -32,10 +32,9 @@ static void add_port(struct probe *probe, const char *name, struct nic_port port
         probe_overflow(probe, "NIC ports");
 }
 
-static void add_rdma_device(struct probe *probe, const char *name)
+static void add_rdma_device(struct probe *probe, const char *folder)
 {
-    char folder[PATH_MAX], layer[32];
-    snprintf(folder, sizeof folder, "%s/sys/class/infiniband/%s", probe->root, name);
+    char layer[32];
     const int device = device_behind(probe, folder);
     const bool amazon =
         device != TOPOLOGY_NONE && probe->topology->devices[device].vendor == VENDOR_AMAZON;
@@ -44,7 +43,7 @@ static void add_rdma_device(struct probe *probe, const char *name)
         if (sysfs_port_manages_switches(folder, number))
             continue;
         const enum port_kind kind = strcmp(layer, "InfiniBand") == 0 ? PORT_INFINIBAND : PORT_ROCE;
-        add_port(probe, name,
+        add_port(probe, basename(folder),
                  (struct nic_port){.number = number,
                                    .device = device,
                                    .kind = amazon ? PORT_EFA : kind,
@@ -54,23 +53,20 @@ static void add_rdma_device(struct probe *probe, const char *name)
     }
 }
 
-static void add_interface(struct probe *probe, const char *name)
+static void add_interface(struct probe *probe, const char *folder)
 {
-    char folder[PATH_MAX], state[32];
-    snprintf(folder, sizeof folder, "%s/sys/class/net/%s", probe->root, name);
+    char state[32];
 
     /* Loopback, bridges and the like have no hardware. */
-    DIR *hardware = sysfs_open("%s/device", folder);
-    if (!hardware)
+    if (!sysfs_exists("%s/device", folder))
         return;
-    closedir(hardware);
     const int device = device_behind(probe, folder);
     const struct nic_port *other = builder_port_at(probe->topology, device);
     if (device != TOPOLOGY_NONE && other && other->kind != PORT_ETHERNET)
         return;
     const long mbps = sysfs_number(0, "%s/speed", folder);
     sysfs_line(state, sizeof state, "%s/operstate", folder);
-    add_port(probe, name,
+    add_port(probe, basename(folder),
              (struct nic_port){.device = device,
                                .kind = PORT_ETHERNET,
                                .mbps = mbps > 0 && mbps < INT32_MAX ? (uint32_t)mbps : 0,
@@ -79,10 +75,12 @@ static void add_interface(struct probe *probe, const char *name)
 
 void probe_ports(struct probe *probe)
 {
-    DIR *folder = sysfs_open("%s/sys/class/infiniband", probe->root);
-    for (const char *name; (name = sysfs_next(folder));)
-        add_rdma_device(probe, name);
-    folder = sysfs_open("%s/sys/class/net", probe->root);
-    for (const char *name; (name = sysfs_next(folder));)
-        add_interface(probe, name);
+    glob_t found = sysfs_list("%s/sys/class/infiniband/*", probe->root);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        add_rdma_device(probe, found.gl_pathv[i]);
+    globfree(&found);
+    found = sysfs_list("%s/sys/class/net/*", probe->root);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        add_interface(probe, found.gl_pathv[i]);
+    globfree(&found);
 }

@@ -31,22 +31,26 @@ long sysfs_number(long otherwise, const char *path, ...)
     return end == text ? otherwise : number;
 }
 
-DIR *sysfs_open(const char *path, ...)
+bool sysfs_exists(const char *path, ...)
 {
     char whole[PATH_MAX];
     FORMAT_INTO(whole, path);
-    return opendir(whole);
+    return access(whole, F_OK) == 0;
 }
 
-const char *sysfs_next(DIR *folder)
+static int compare_paths(const void *a, const void *b)
 {
-    if (!folder)
-        return NULL;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (entry->d_name[0] != '.')
-            return entry->d_name;
-    closedir(folder);
-    return NULL;
+    return strverscmp(*(char *const *)a, *(char *const *)b);
+}
+
+glob_t sysfs_list(const char *pattern, ...)
+{
+    char whole[PATH_MAX];
+    glob_t found = {0};
+    FORMAT_INTO(whole, pattern);
+    if (glob(whole, GLOB_NOSORT, NULL, &found) == 0)
+        qsort(found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_paths);
+    return found;
 }
 
 void sysfs_pci_function(const char *path, char bus[BUS_ID_SIZE])
@@ -67,9 +71,7 @@ uint32_t sysfs_port_mbps(const char *device, int number)
 
 static bool is_physical_function(const char *folder)
 {
-    char path[PATH_MAX + 8];
-    snprintf(path, sizeof path, "%s/physfn", folder);
-    return access(folder, F_OK) == 0 && access(path, F_OK) != 0;
+    return sysfs_exists("%s", folder) && !sysfs_exists("%s/physfn", folder);
 }
 
 int sysfs_card_functions(const char *device)
@@ -90,9 +92,10 @@ static bool host_has_efa(const char *device)
     const char *slash = strrchr(device, '/');
     const int length = slash ? (int)(slash - device) : 0;
     bool found = false;
-    DIR *folder = sysfs_open("%.*s", length, device);
-    for (const char *name; (name = sysfs_next(folder));)
-        found |= sysfs_number(0, "%.*s/%s/device/vendor", length, device, name) == VENDOR_AMAZON;
+    glob_t devices = sysfs_list("%.*s/*", length, device);
+    for (size_t i = 0; i < devices.gl_pathc; i++)
+        found |= sysfs_number(0, "%s/device/vendor", devices.gl_pathv[i]) == VENDOR_AMAZON;
+    globfree(&devices);
     return found;
 }
 

@@ -2,7 +2,7 @@
 #ifndef MUSTER_TOPOLOGY_PROBE_SYSFS_H
 #define MUSTER_TOPOLOGY_PROBE_SYSFS_H
 
-#include <dirent.h>
+#include <glob.h>
 
 #include "topology/topology.h"
 
@@ -14,11 +14,10 @@ const char *sysfs_line(char *text, size_t size, const char *path, ...) SYSFS_PAT
 /* The number that the file starts with, decimal or after 0x; or else `otherwise`. */
 long sysfs_number(long otherwise, const char *path, ...) SYSFS_PATH(2);
 
-/* NULL if it cannot be opened. */
-DIR *sysfs_open(const char *path, ...) SYSFS_PATH(1);
+bool sysfs_exists(const char *path, ...) SYSFS_PATH(1);
 
-/* The next name that has no dot first. At the end it closes the folder and gives NULL. */
-const char *sysfs_next(DIR *folder);
+/* The paths that match a shell pattern, in natural order. Free them with globfree. */
+glob_t sysfs_list(const char *pattern, ...) SYSFS_PATH(1);
 
 /* The PCI function behind a link such as /sys/class/net/eth0/device; empty if it has none. */
 void sysfs_pci_function(const char *path, char bus[BUS_ID_SIZE]);

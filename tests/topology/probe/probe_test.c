@@ -1,10 +1,8 @@
 /* Finding out about fake machines, through their sysfs trees and NVML tables. */
 #include <criterion/criterion.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/sizes.h"
 #include "tests/support/fake_server.h"
 #include "tests/support/saved_results.h"
 #include "tests/topology/servers.h"
@@ -20,7 +18,7 @@ static void clean_up(void)
     folder_remove();
 }
 
-TestSuite(topology_discovery, .timeout = 60, .fini = clean_up);
+TestSuite(topology_probe, .timeout = 60, .fini = clean_up);
 
 /* In the tree that is there already. */
 static void probe_existing_tree(const struct fake_server *server, struct probe_options options)
@@ -68,7 +66,7 @@ static struct fake_server *switched(int count)
     return server;
 }
 
-Test(topology_discovery, an_hgx_server_is_the_same_by_hwloc_by_sysfs_and_from_its_dump)
+Test(topology_probe, an_hgx_server_is_the_same_from_sysfs_and_from_its_dump)
 {
     struct fake_server *server = fake_hgx_h100();
     server->ports[2].state = "1: DOWN";
@@ -82,43 +80,46 @@ Test(topology_discovery, an_hgx_server_is_the_same_by_hwloc_by_sysfs_and_from_it
     cr_assert_eq(between(server->gpus[5].device, server->ports[5].device).distance, PCI_PIX);
     cr_assert_eq(topology_write(found, saved_path("dump.xml"), NULL), MUSTER_OK);
 
-    struct topology *by_sysfs = found;
-    found = NULL;
-    setenv("HWLOC_FSROOT", folder_path(), 1);
-    probe_existing_tree(server, (struct probe_options){0});
-    cr_assert_arr_eq(found, by_sysfs, sizeof *found);
-    free(by_sysfs);
-
     free(found);
     cr_assert_eq(topology_read(&found, saved_path("dump.xml"), NULL), MUSTER_OK);
     cr_assert_str_eq(topology_describe(found).text, sentence);
     cr_assert(server_gpu_path(found, 1, 2).across_bridges);
 }
 
-static void *probe_this_host(void *topology)
+/* As on Grace, where the memory of each GPU is such a node. */
+Test(topology_probe, a_node_without_cores_counts_only_with_a_device_and_gets_the_nearest_cores)
 {
-    return topology_probe(topology, &(struct probe_options){0}, NULL) == MUSTER_OK ? topology
-                                                                                   : NULL;
+    struct fake_server *server = cards(FAKE_GRACE, 2, 3);
+    server->gpus[1].device->node = 10;
+    server->gpus[2].device->node = 250;
+    fake_sysfs(server);
+    folder_write("sys/devices/system/node/node2/distance", "80 120 10 255 255\n");
+    folder_write("sys/devices/system/node/node10/distance", "120 80 11 10 255\n");
+    folder_write("sys/devices/system/node/node250/distance", "80 80 255 255 10\n");
+    probe_existing_tree(server, (struct probe_options){0});
+    cr_assert_eq(found->node_count, 4);
+    cr_assert_eq(binding_for(found, 0, NULL).cores.words[0], 0x0f);
+    const struct binding near_one = binding_for(found, 1, &(struct core_set){{0x3c}});
+    cr_assert(near_one.node == 10 && near_one.cores.words[0] == 0x30);
+    const struct binding near_all = binding_for(found, 2, NULL);
+    cr_assert(near_all.node == 250 && !near_all.has_cores && !near_all.cores_forbidden);
 }
 
-Test(topology_discovery, threads_ask_hwloc_at_once)
+Test(topology_probe, a_kernel_without_numa_has_one_node_and_no_binding)
 {
-    setenv("HWLOC_SYNTHETIC", "node:3 pu:40", 1);
-    pthread_t threads[4];
-    struct topology *each[4];
-    for (size_t i = 0; i < COUNT_OF(threads); i++)
-        cr_assert_eq(pthread_create(&threads[i], NULL, probe_this_host, &each[i]), 0);
-    for (size_t i = 0; i < COUNT_OF(threads); i++) {
-        void *result = NULL;
-        cr_assert(pthread_join(threads[i], &result) == 0 && result);
-        const struct core_set *cores = &each[i]->nodes[2].cores;
-        cr_assert(core_set_count(cores) == 40 && core_set_has(cores, 80) &&
-                  core_set_has(cores, 119));
-        free(each[i]);
-    }
+    struct fake_server *server = cards(FAKE_INTEL, 1, 1);
+    server->gpus[0].device->node = -1;
+    fake_sysfs(server);
+    char moved[256];
+    snprintf(moved, sizeof moved, "%s", saved_path("moved"));
+    cr_assert_eq(rename(saved_path("sys/devices/system/node"), moved), 0);
+    probe_existing_tree(server, (struct probe_options){0});
+    cr_assert(found->node_count == 1 && found->nodes[0].id == 0 && !found->caveat_count);
+    cr_assert_eq(found->nodes[0].cores.words[0], 0x0f);
+    cr_assert_not(binding_for(found, 0, NULL).has_node);
 }
 
-Test(topology_discovery, distance_follows_the_pci_tree)
+Test(topology_probe, distance_follows_the_pci_tree)
 {
     struct fake_server *server = fake_server(FAKE_AMD, 2);
     struct fake_function *above = fake_plug_switch(server, NULL, 0);
@@ -139,7 +140,7 @@ Test(topology_discovery, distance_follows_the_pci_tree)
     }
 }
 
-Test(topology_discovery, a_link_is_the_best_of_both_ends_however_idle_the_gpu_is)
+Test(topology_probe, a_link_is_the_best_of_both_ends_however_idle_the_gpu_is)
 {
     struct fake_server *server = cards(FAKE_INTEL, 1, 4);
     server->gpus[0].device->now = (struct fake_pci_link){1, 16};
@@ -153,7 +154,7 @@ Test(topology_discovery, a_link_is_the_best_of_both_ends_however_idle_the_gpu_is
                            "%d", i);
 }
 
-Test(topology_discovery, devices_without_a_node_belong_to_the_only_one_or_to_none)
+Test(topology_probe, devices_without_a_node_belong_to_the_only_one_or_to_none)
 {
     for (int nodes = 1; nodes <= 2; nodes++) {
         struct fake_server *server = cards(FAKE_INTEL, nodes, 2);
@@ -167,7 +168,7 @@ Test(topology_discovery, devices_without_a_node_belong_to_the_only_one_or_to_non
     }
 }
 
-Test(topology_discovery, a_domain_may_have_more_than_four_digits)
+Test(topology_probe, a_domain_may_have_more_than_four_digits)
 {
     struct fake_server *server = cards(FAKE_INTEL, 1, 2);
     struct fake_function *wide[] = {server->gpus[0].device, server->gpus[0].device->parent};
@@ -181,7 +182,7 @@ Test(topology_discovery, a_domain_may_have_more_than_four_digits)
     cr_assert_eq(topology_find_gpu(found, "00010000:02:00.0"), 1);
 }
 
-Test(topology_discovery, a_virtio_device_belongs_to_the_function_above_it)
+Test(topology_probe, a_virtio_device_belongs_to_the_function_above_it)
 {
     char bus[BUS_ID_SIZE];
     folder_write("devices/pci0000:00/0000:00:03.0/virtio1/vendor", "");
@@ -191,7 +192,7 @@ Test(topology_discovery, a_virtio_device_belongs_to_the_function_above_it)
     cr_assert_str_empty(bus);
 }
 
-Test(topology_discovery, only_links_that_work_count_with_an_old_driver_too)
+Test(topology_probe, only_links_that_work_count_with_an_old_driver_too)
 {
     struct fake_server *server = switched(3);
     server->gpus[1].links[7].state = NVML_LINK_DOWN;
@@ -206,7 +207,7 @@ Test(topology_discovery, only_links_that_work_count_with_an_old_driver_too)
     }
 }
 
-Test(topology_discovery, one_gpu_speaks_for_the_others_only_behind_nvswitches)
+Test(topology_probe, one_gpu_speaks_for_the_others_only_behind_nvswitches)
 {
     struct fake_server *server = switched(3);
     server->gpus[2].links[0].state = NVML_LINK_DOWN;
@@ -223,7 +224,7 @@ Test(topology_discovery, one_gpu_speaks_for_the_others_only_behind_nvswitches)
     cr_assert(server_gpu_path(found, 2, 3).nvlinks == 12 && !server_gpu_path(found, 1, 2).nvlinks);
 }
 
-Test(topology_discovery, gpus_that_only_one_source_has_are_kept_and_named)
+Test(topology_probe, gpus_that_only_one_source_has_are_kept_and_named)
 {
     struct fake_server *server = cards(FAKE_INTEL, 2, 4);
     fake_add_nvlinks(&server->gpus[0], 12, 1);
@@ -245,7 +246,7 @@ Test(topology_discovery, gpus_that_only_one_source_has_are_kept_and_named)
     cr_assert(server_warns(found, "NVML does not start"));
 }
 
-Test(topology_discovery, a_grace_tray_is_in_a_fabric_once_it_has_joined)
+Test(topology_probe, a_grace_tray_is_in_a_fabric_once_it_has_joined)
 {
     struct fake_server *server = switched(2);
     const struct fake_function *nic = fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND)->device;
@@ -284,7 +285,7 @@ static struct fake_server *virtual_machine(void)
     return server;
 }
 
-Test(topology_discovery, a_file_places_devices_and_invents_none)
+Test(topology_probe, a_file_places_devices_and_invents_none)
 {
     const struct fake_server *server = virtual_machine();
     probe_existing_tree(server, (struct probe_options){.overlay = saved_path("file.xml")});
@@ -299,7 +300,7 @@ Test(topology_discovery, a_file_places_devices_and_invents_none)
     cr_assert_not(server_warns(found, "NVLinks"));
 }
 
-Test(topology_discovery, a_file_cannot_mend_a_link_that_is_down)
+Test(topology_probe, a_file_cannot_mend_a_link_that_is_down)
 {
     struct fake_server *server = virtual_machine();
     server->gpus[0].links[3].state = NVML_LINK_DOWN;
@@ -310,7 +311,7 @@ Test(topology_discovery, a_file_cannot_mend_a_link_that_is_down)
     cr_assert(found->gpus[0].switch_links == 18 && server_warns(found, "could not confirm"));
 }
 
-Test(topology_discovery, the_daemons_file_counts_unless_another_is_named)
+Test(topology_probe, the_daemons_file_counts_unless_another_is_named)
 {
     const struct fake_server *server = virtual_machine();
     folder_write("var/run/nvidia-topologyd/virtualTopology.xml", VIRTUAL_FILE);
@@ -322,7 +323,7 @@ Test(topology_discovery, the_daemons_file_counts_unless_another_is_named)
     cr_assert_eq(server_gpu_path(found, 0, 1).distance, PCI_PHB);
 }
 
-Test(topology_discovery, a_file_with_a_switch_where_a_gpu_is_gets_refused)
+Test(topology_probe, a_file_with_a_switch_where_a_gpu_is_gets_refused)
 {
     const struct fake_server *server = virtual_machine();
     folder_write(
