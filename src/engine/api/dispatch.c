@@ -5,6 +5,7 @@
 #include "engine/api/alltoall_p2p.h"
 #include "engine/api/fault_injection.h"
 #include "engine/comm.h"
+#include "engine/tuning/select_p2p.h"
 
 muster_status muster_group_begin(muster_comm *comm)
 {

@@ -26,8 +26,7 @@ static bool halve_work(muster_comm *comm, struct work *work)
     half.output =
         (char *)((uintptr_t)half.output + (buffers.output == BUFFER_OWN_SHARD ? shift : 0));
     if (half.bytes == 0 ||
-        (half.channels > 0 &&
-         !select_algorithm(&comm->methods, window_any_mapped(&comm->windows), &half)))
+        !select_algorithm(&comm->methods, window_any_mapped(&comm->windows), &half).staged)
         return false;
     *work = half;
     return true;

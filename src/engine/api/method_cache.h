@@ -2,39 +2,47 @@
 #ifndef MUSTER_ENGINE_API_METHOD_CACHE_H
 #define MUSTER_ENGINE_API_METHOD_CACHE_H
 
-#include "engine/tuning/methods.h"
+#include "engine/tuning/select_algorithm.h"
 
-/* All that a choice rests on, but for what is fixed when the communicator starts. */
-struct grounds {
-    uint64_t bytes;
-    uint16_t root;
-    uint8_t operation;
-    uint8_t type;
-    uint8_t op;
-    bool windows;
-    bool multicast;
+/* A collective as it was called. Those that only move data have bytes for their elements. */
+struct collective_call {
+    enum operation operation;
+    const void *input;
+    void *output;
+    size_t count;
+    void *stream;
+    int root;
+    muster_type type;
+    muster_op op;
+    const void *scalar;
 };
 
 /* Start from zeros. */
 struct method_cache {
-    struct grounds grounds;
-    struct work work;          /* without buffers or a scalar */
-    const char *method;        /* for buffers in windows; NULL if the settings leave none */
-    const char *staged_method; /* for others */
+    struct work work; /* without buffers or a scalar */
+    bool windows, multicast;
+    struct method_names names;
 };
 
-void last_choice_renew(struct method_cache *last, const struct methods *methods,
-                       struct grounds grounds);
-
-/* Makes `last` the choice for these grounds, whose bytes are not 0. */
-static inline void method_cache_update(struct method_cache *last, const struct methods *methods,
-                                       struct grounds grounds)
+/* Makes the cache hold the choice for a call, whose whole buffer has `bytes`. They must not be 0.
+ */
+static inline void method_cache_update(struct method_cache *cache, const struct methods *methods,
+                                       bool windows, const struct collective_call *call,
+                                       uint64_t bytes)
 {
-    const struct grounds *old = &last->grounds;
-    if (old->bytes != grounds.bytes || old->root != grounds.root ||
-        old->operation != grounds.operation || old->type != grounds.type || old->op != grounds.op ||
-        old->windows != grounds.windows || old->multicast != grounds.multicast)
-        last_choice_renew(last, methods, grounds);
+    struct work *work = &cache->work;
+    if (work->bytes == bytes && work->root == call->root && work->operation == call->operation &&
+        work->type == call->type && work->op == call->op && cache->windows == windows &&
+        cache->multicast == methods->multicast)
+        return;
+    *work = (struct work){.bytes = bytes,
+                          .root = call->root,
+                          .operation = call->operation,
+                          .type = call->type,
+                          .op = call->op};
+    cache->windows = windows;
+    cache->multicast = methods->multicast;
+    cache->names = select_algorithm(methods, windows, work);
 }
 
 #endif

@@ -7,19 +7,6 @@
 
 #define MAX_BUFFER_BYTES (UINT64_C(1) << 55)
 
-/* A collective as it was called. Those that only move data have bytes for their elements. */
-struct collective_call {
-    enum operation operation;
-    const void *input;
-    void *output;
-    size_t count;
-    void *stream;
-    int root;
-    muster_type type;
-    muster_op op;
-    const void *scalar;
-};
-
 /* One of this rank's buffers, and the part of the whole that it holds. */
 struct user_buffer {
     uintptr_t address;
@@ -83,27 +70,6 @@ static muster_status explain_no_method(muster_comm *comm, const struct work *wor
                 "NCCL_ALGO leaves %s only NVLS. %s", operation_names[work->operation], reason);
 }
 
-static muster_status choose_method(muster_comm *comm, const struct collective_call *call,
-                                   uint64_t bytes)
-{
-    method_cache_update(&comm->dispatch.cache, &comm->methods,
-                        (struct grounds){bytes, call->root, call->operation, call->type, call->op,
-                                         window_any_mapped(&comm->windows),
-                                         comm->methods.multicast});
-    return comm->dispatch.cache.method ? MUSTER_OK
-                                       : explain_no_method(comm, &comm->dispatch.cache.work);
-}
-
-/* What this rank expects to run, now that the work has its buffers. */
-static const char *method_of(const muster_comm *comm, const struct work *work)
-{
-    if (!work->input_peer_offsets || !work->output_peer_offsets)
-        return comm->dispatch.cache.staged_method;
-    if (!comm->nvls.passed || !work->sliced.plan.multicast || work->multicast.key)
-        return comm->dispatch.cache.method;
-    return work->operation == OPERATION_ALL_REDUCE ? "two-shot/zero-copy" : "one-shot/zero-copy";
-}
-
 static muster_status add_collective(muster_comm *comm, const struct collective_call *call)
 {
     TRY(check_call(call, comm->ranks, &comm->last_error));
@@ -129,8 +95,11 @@ static muster_status add_collective(muster_comm *comm, const struct collective_c
     TRY(check_buffers(input, output, call->type, &comm->last_error));
 
     struct group *group = &comm->group;
-    TRY(choose_method(comm, call, whole));
-    TRY(group_add_work(group, &comm->dispatch.cache.work, call->stream, &comm->last_error));
+    struct method_cache *cache = &comm->dispatch.cache;
+    method_cache_update(cache, &comm->methods, window_any_mapped(&comm->windows), call, whole);
+    if (!cache->names.staged)
+        return explain_no_method(comm, &cache->work);
+    TRY(group_add_work(group, &cache->work, call->stream, &comm->last_error));
     struct work *work = &group->works[group->work_count - 1];
     work->input = (const char *)start_of_whole(input);
     work->output = (char *)start_of_whole(output);
@@ -140,7 +109,7 @@ static muster_status add_collective(muster_comm *comm, const struct collective_c
     else if (call->op == MUSTER_MULSUM)
         memcpy(&work->scalar, call->scalar, type_size(work->type));
     window_fill_work(work, window_for(comm, input), window_for(comm, output));
-    comm->dispatch.last_method = method_of(comm, work);
+    comm->dispatch.last_method = select_algorithm_name_for(cache->names, work);
     work->method = journal_method(&comm->recorder.journal, comm->dispatch.last_method);
     return MUSTER_OK;
 }

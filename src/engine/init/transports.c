@@ -37,7 +37,7 @@ static muster_status open_fifos(muster_comm *comm, muster_error *error)
 {
     struct fifo_sizes sizes[TRAFFIC_CLASS_COUNT] = {[TRAFFIC_COLLECTIVE] = comm->methods.sizes};
     for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
-        sizes[kind] = fifo_sizes_island(&comm->methods.model, &comm->link_map.layout, kind);
+        sizes[kind] = link_model_island_fifos(&comm->methods.model, &comm->link_map.layout, kind);
     return link_table_open(&comm->transports.links, &comm->link_map, sizes,
                            &comm->device.executor->endpoint, error);
 }
@@ -123,7 +123,8 @@ static void size_network_links(muster_comm *comm, const bool *plan_peers)
                 comm->methods.sizes;
         for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
             comm->transports.links.table[kind * comm->ranks + peer].sizes =
-                fifo_sizes_network(&comm->methods.model, layout, kind, abs(peer - comm->rank));
+                link_model_network_fifos(&comm->methods.model, layout, kind,
+                                         abs(peer - comm->rank));
     }
 }
 

@@ -70,15 +70,17 @@ double link_model_pair_gbps(const struct link_map *link_map, int rank, int peer)
 void link_model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
                             const struct network_facts *facts);
 
-/* fifo_sizes.c. Of the collective traffic class, which is the same for all links. */
-struct fifo_sizes fifo_sizes_collective(const struct link_model *model,
-                                        const struct layout *layout);
+/* The FIFO sizes of the collective traffic class, which is the same for all links. */
+struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
+                                              const struct layout *layout);
 
 /* Of the traffic classes for messages: inside an island, and between ranks that lie `distance`
  * apart. */
-struct fifo_sizes fifo_sizes_island(const struct link_model *model, const struct layout *layout,
-                                    enum traffic_class traffic_class);
-struct fifo_sizes fifo_sizes_network(const struct link_model *model, const struct layout *layout,
-                                     enum traffic_class traffic_class, int distance);
+struct fifo_sizes link_model_island_fifos(const struct link_model *model,
+                                          const struct layout *layout,
+                                          enum traffic_class traffic_class);
+struct fifo_sizes link_model_network_fifos(const struct link_model *model,
+                                           const struct layout *layout,
+                                           enum traffic_class traffic_class, int distance);
 
 #endif

@@ -3,7 +3,30 @@
 
 #include "engine/tuning/net_cost.h"
 
-uint32_t methods_max_slice(const struct methods *methods, int path, int slots_at_once)
+/* Slices start on whole cache lines, except in a message that is too small for that to matter. */
+enum { SLICE_ALIGNMENT = 512, SMALL_ALIGNMENT = 16, SMALL_SLICE = 2048 };
+
+uint64_t methods_align(uint64_t bytes)
+{
+    return bytes < SMALL_SLICE ? size_round_up(bytes, SMALL_ALIGNMENT)
+                               : size_round_up(bytes, SLICE_ALIGNMENT);
+}
+
+uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t min_slice)
+{
+    const uint32_t most = methods->sizes.channels;
+    return bytes >= (uint64_t)most * min_slice ? most : size_divide_up(bytes, min_slice);
+}
+
+/* Equal slices, so that all channels finish together. */
+uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t max_slice)
+{
+    const uint64_t part = size_divide_up(bytes, channels);
+    return methods_align(part <= max_slice ? part
+                                           : size_divide_up(part, size_divide_up(part, max_slice)));
+}
+
+static uint32_t max_slice_of(const struct methods *methods, int path, int slots_at_once)
 {
     const uint32_t step_bytes = methods->model.paths[path].step_bytes;
     if (path >= DATA_PATH_ZERO_COPY)
@@ -27,7 +50,7 @@ double methods_us_per_byte(const struct methods *methods, int path, const struct
     if (path >= DATA_PATH_ZERO_COPY)
         return streaming;
     const uint64_t per_hop =
-        size_max(cost->peers, 1) * model->channels * methods_max_slice(methods, path, cost->peers);
+        size_max(cost->peers, 1) * model->channels * max_slice_of(methods, path, cost->peers);
     const double stepping = cost->traffic * model->paths[path].hop_us / (double)per_hop;
     return streaming > stepping ? streaming : stepping;
 }
@@ -63,7 +86,7 @@ static void estimate_in_island(struct method *method, const struct methods *meth
     method->latency_us = hops * methods->model.paths[path].hop_us;
     method->us_per_byte = methods_us_per_byte(methods, path, &cost);
     method->min_slice = methods->model.paths[path].min_slice;
-    method->max_slice = methods_max_slice(methods, path, cost.peers * halves);
+    method->max_slice = max_slice_of(methods, path, cost.peers * halves);
 
     /* With a root a round has one step, not two; and a thread polls only a few chunks for free. */
     const double rounds = methods->model.paths[path].covered_rounds *
@@ -111,9 +134,8 @@ static bool is_allowed(const struct methods *methods, const struct algorithm *al
 static void list_methods(struct methods *methods, const struct layout *layout,
                          enum operation operation)
 {
-    struct method *list = methods->allowed[operation];
+    int count = methods->starts[operation];
     struct method fallback = {.us_per_byte = __builtin_inf()};
-    int *count = &methods->counts[operation];
     unsigned paths = 0;
     for (int i = 0; i < ALGORITHM_COUNT; i++) {
         const struct algorithm *algorithm = algorithms[i];
@@ -126,7 +148,7 @@ static void list_methods(struct methods *methods, const struct layout *layout,
                 continue;
             const struct method method = estimate(methods, layout, i, path);
             if (is_allowed(methods, algorithm, path)) {
-                list[(*count)++] = method;
+                methods->allowed[count++] = method;
                 paths |= 1U << path;
             } else if (path == PROTOCOL_SIMPLE && method.us_per_byte < fallback.us_per_byte) {
                 fallback = method;
@@ -135,14 +157,47 @@ static void list_methods(struct methods *methods, const struct layout *layout,
     }
     fallback.is_fallback = true;
     if (paths >> DATA_PATH_ZERO_COPY && !(paths >> PROTOCOL_SIMPLE & 1))
-        list[(*count)++] = fallback;
+        methods->allowed[count++] = fallback;
+    methods->starts[operation + 1] = count;
+}
+
+/*
+ * One slot of each channel. But a message may share its port with one for every other rank, so LL's
+ * wasted half counts for more; over NVLink, a megabyte of them uses up what LL saves.
+ */
+static uint64_t max_ll_bytes(const struct methods *methods)
+{
+    const uint64_t slots =
+        (uint64_t)methods->sizes.channels * methods->sizes.slot_bytes[PROTOCOL_LL];
+    return size_max(methods->model.paths[PROTOCOL_LL].step_bytes,
+                    size_min(slots, MIB / size_max(methods->ranks - 1, 1)));
+}
+
+static void estimate_p2p(struct methods *methods)
+{
+    methods->max_ll_bytes = max_ll_bytes(methods);
+    for (int path = 0; path <= DATA_PATH_ZERO_COPY; path++) {
+        const bool zero_copy = path == DATA_PATH_ZERO_COPY;
+        const struct algo_cost cost = {
+            .hops = zero_copy ? 2 : 1, .peers = 1, .traffic = 1, .passes = zero_copy ? 1 : 2};
+        const struct data_path_model *rates = &methods->model.paths[path];
+        if (path == DATA_PATH_LL128)
+            continue;
+        methods->p2p[path] =
+            (struct method){.latency_us = cost.hops * rates->hop_us,
+                            .us_per_byte = methods_us_per_byte(methods, path, &cost),
+                            .covered_bytes = rates->covered_rounds * methods->sizes.channels *
+                                             max_slice_of(methods, path, 1),
+                            .one_shot_bytes = rates->one_shot_slice ? methods->max_ll_bytes : 0,
+                            .max_slice = max_slice_of(methods, path, 1)};
+    }
 }
 
 void methods_init(struct methods *methods, const struct link_model *model,
                   const struct layout *layout, const struct settings *settings)
 {
     *methods = (struct methods){*model,
-                                fifo_sizes_collective(model, layout),
+                                link_model_collective_fifos(model, layout),
                                 layout->ranks,
                                 settings->algorithms,
                                 settings->protocols,
@@ -158,9 +213,8 @@ void methods_init(struct methods *methods, const struct link_model *model,
 
 bool methods_want_multicast(const struct methods *methods)
 {
-    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++)
-        for (int i = 0; i < methods->counts[operation]; i++)
-            if (methods->allowed[operation][i].data_path == DATA_PATH_MULTICAST)
-                return true;
+    for (int i = 0; i < methods->starts[COLLECTIVE_COUNT]; i++)
+        if (methods->allowed[i].data_path == DATA_PATH_MULTICAST)
+            return true;
     return false;
 }

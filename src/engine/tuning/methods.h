@@ -1,4 +1,4 @@
-/* The ways to run a collective or a p2p op, and the choice among them. */
+/* The methods that a job may use, each with its cost. select_algorithm.h chooses among them. */
 #ifndef MUSTER_ENGINE_TUNING_METHODS_H
 #define MUSTER_ENGINE_TUNING_METHODS_H
 
@@ -31,11 +31,6 @@ static inline double methods_time_us(const struct method *method, uint64_t bytes
            (beyond > 0 && bytes > method->one_shot_bytes ? beyond * method->us_per_byte : 0);
 }
 
-enum { MOST_METHODS = 16 };
-
-/* Slices start on whole cache lines, except those of a message too small for that to matter. */
-enum { SLICE_ALIGNMENT = 512 };
-
 struct methods {
     struct link_model model;
     struct fifo_sizes sizes;
@@ -44,11 +39,16 @@ struct methods {
     struct selection protocols;
     bool multicast; /* every rank has it, and it has passed its test */
 
-    /* Those that the layout, links and settings allow. */
-    struct method allowed[COLLECTIVE_COUNT][MOST_METHODS];
-    int counts[COLLECTIVE_COUNT];
+    /*
+     * The methods that the layout, the links and the settings allow. A pair of algorithm and data
+     * path comes at most once. Each collective has those from its start up to the next
+     * collective's.
+     */
+    struct method allowed[ALGORITHM_COUNT * DATA_PATH_COUNT];
+    int starts[COLLECTIVE_COUNT + 1];
     bool as_p2p[COLLECTIVE_COUNT];      /* it has no plan across islands */
     struct method p2p[DATA_PATH_COUNT]; /* the prices of a send inside an island */
+    uint64_t max_ll_bytes;              /* the longest such send that LL may carry */
 
     const struct plan *plans[ALGORITHM_COUNT]; /* by root; their images are on the device */
 };
@@ -60,33 +60,14 @@ void methods_init(struct methods *methods, const struct link_model *model,
 /* Whether the links and the settings leave any method that would use multicast. */
 bool methods_want_multicast(const struct methods *methods);
 
-/*
- * For a work's operation, size, type and operator. `windows` says whether the communicator has any,
- * which all ranks agree on; whether the buffers lie in them must not matter, because only their own
- * rank knows. NULL if the settings leave none, and select_algorithm_explain_none then says why.
- */
-const struct method *select_algorithm_fastest(const struct methods *methods, bool windows,
-                                              const struct work *work);
-muster_status select_algorithm_explain_none(const struct methods *methods, bool windows,
-                                            const struct work *work, muster_error *error);
-
-/* Such as "two-shot/LL". */
-const char *select_algorithm_name(const struct method *method);
-
-/* Set the route, channels and protocol of a work or p2p op, and return the name, or NULL. */
-const char *select_algorithm(const struct methods *methods, bool windows, struct work *work);
-const char *select_p2p(const struct methods *methods, bool windows, const struct fifo_sizes *link,
-                       bool remote, struct p2p_op *op);
-
 /* What the two choices share. */
 static inline enum protocol methods_protocol(int path)
 {
     return path < DATA_PATH_ZERO_COPY ? (enum protocol)path : PROTOCOL_SIMPLE;
 }
 
-void estimate_p2p(struct methods *methods);
 double methods_us_per_byte(const struct methods *methods, int path, const struct algo_cost *cost);
-uint32_t methods_max_slice(const struct methods *methods, int path, int slots_at_once);
+uint64_t methods_align(uint64_t bytes);
 uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t min_slice);
 uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t max_slice);
 

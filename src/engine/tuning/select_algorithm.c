@@ -1,5 +1,5 @@
 /* Choosing how to run a collective: the lowest latency + bytes / bandwidth wins. */
-#include "engine/tuning/methods.h"
+#include "engine/tuning/select_algorithm.h"
 
 #include "common/error.h"
 
@@ -19,28 +19,6 @@ const char *select_algorithm_name(const struct method *method)
     return names[algorithms[method->algorithm]->family][method->data_path];
 }
 
-enum { SMALL_ALIGNMENT = 16, SMALL_SLICE = 2048 };
-
-static uint64_t aligned(uint64_t bytes)
-{
-    return bytes < SMALL_SLICE ? size_round_up(bytes, SMALL_ALIGNMENT)
-                               : size_round_up(bytes, SLICE_ALIGNMENT);
-}
-
-uint32_t methods_channels(const struct methods *methods, uint64_t bytes, uint32_t min_slice)
-{
-    const uint32_t most = methods->sizes.channels;
-    return bytes >= (uint64_t)most * min_slice ? most : size_divide_up(bytes, min_slice);
-}
-
-/* Equal slices, so that all channels finish together. */
-uint32_t methods_slice(uint64_t bytes, uint32_t channels, uint32_t max_slice)
-{
-    const uint64_t part = size_divide_up(bytes, channels);
-    return aligned(part <= max_slice ? part
-                                     : size_divide_up(part, size_divide_up(part, max_slice)));
-}
-
 /* The slices are left for later. */
 static struct sliced_plan chunked_plan(const struct methods *methods, int algorithm,
                                        const struct work *work)
@@ -48,7 +26,7 @@ static struct sliced_plan chunked_plan(const struct methods *methods, int algori
     const struct plan *plan = &methods->plans[algorithm][work->root];
     const uint64_t part = size_divide_up(work->bytes, plan->chunks);
     return (struct sliced_plan){
-        *plan, collective_buffers(work->operation).is_sharded ? part : aligned(part), 0};
+        *plan, collective_buffers(work->operation).is_sharded ? part : methods_align(part), 0};
 }
 
 static struct sliced_plan sliced_plan_for(const struct methods *methods,
@@ -67,8 +45,8 @@ static const struct method *fastest(const struct methods *methods, const struct 
 {
     const struct method *best = NULL;
     double least = __builtin_inf();
-    for (int i = 0; i < methods->counts[work->operation]; i++) {
-        const struct method *method = &methods->allowed[work->operation][i];
+    for (int i = methods->starts[work->operation]; i < methods->starts[work->operation + 1]; i++) {
+        const struct method *method = &methods->allowed[i];
         const double us = methods_time_us(method, work->bytes);
         if (paths >> (method->is_fallback ? DATA_PATH_COUNT : method->data_path) & 1 &&
             us < least) {
@@ -126,21 +104,29 @@ muster_status select_algorithm_explain_none(const struct methods *methods, bool 
         name, methods->ranks);
 }
 
-const char *select_algorithm(const struct methods *methods, bool windows, struct work *work)
+struct method_names select_algorithm(const struct methods *methods, bool windows, struct work *work)
 {
+    if (methods->as_p2p[work->operation])
+        return (struct method_names){"send", "send", "send"};
     const struct method *best = select_algorithm_fastest(methods, windows, work);
     if (!best)
-        return NULL;
+        return (struct method_names){0};
+    const char *name = select_algorithm_name(best);
     work->protocol = methods_protocol(best->data_path);
     work->channels = methods_channels(
         methods, chunked_plan(methods, best->algorithm, work).chunk_bytes, best->min_slice);
     work->sliced = sliced_plan_for(methods, best, work);
-    if (best->data_path >= DATA_PATH_ZERO_COPY) {
-        const struct method *staged =
-            fastest(methods, work, 1U << PROTOCOL_SIMPLE | 1U << DATA_PATH_COUNT);
-        work->staged = sliced_plan_for(methods, staged, work);
-        if (!work->input_peer_offsets || !work->output_peer_offsets)
-            best = staged;
-    }
-    return select_algorithm_name(best);
+    if (best->data_path < DATA_PATH_ZERO_COPY)
+        return (struct method_names){name, name, name};
+    const struct method *staged =
+        fastest(methods, work, 1U << PROTOCOL_SIMPLE | 1U << DATA_PATH_COUNT);
+    work->staged = sliced_plan_for(methods, staged, work);
+
+    /* Without a switch, an NVLS plan runs its unicast plan. Host memory only emulates NVLS. */
+    const bool needs_switch =
+        best->data_path == DATA_PATH_MULTICAST && !methods->model.in_host_memory;
+    const int unicast =
+        work->operation == OPERATION_ALL_REDUCE ? ALGORITHM_TWO_SHOT : ALGORITHM_ONE_SHOT;
+    return (struct method_names){select_algorithm_name(staged),
+                                 needs_switch ? names[unicast][DATA_PATH_ZERO_COPY] : name, name};
 }

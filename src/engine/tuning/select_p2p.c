@@ -1,5 +1,5 @@
 /* Choosing how to run a send or a receive. */
-#include "engine/tuning/methods.h"
+#include "engine/tuning/select_p2p.h"
 
 static const char *const names[DATA_PATH_COUNT] = {
     "send/LL", "send/Simple", [DATA_PATH_ZERO_COPY] = "send/zero-copy"};
@@ -44,37 +44,6 @@ static const char *select_for_network(const struct methods *methods, const struc
     return names[protocol];
 }
 
-/*
- * One slot of each channel. But a message may share its port with one for every other rank, so LL's
- * wasted half counts for more; over NVLink, a megabyte of them uses up what LL saves.
- */
-static uint64_t max_ll_bytes(const struct methods *methods)
-{
-    const uint64_t slots =
-        (uint64_t)methods->sizes.channels * methods->sizes.slot_bytes[PROTOCOL_LL];
-    return size_max(methods->model.paths[PROTOCOL_LL].step_bytes,
-                    size_min(slots, MIB / size_max(methods->ranks - 1, 1)));
-}
-
-void estimate_p2p(struct methods *methods)
-{
-    for (int path = 0; path <= DATA_PATH_ZERO_COPY; path++) {
-        const bool zero_copy = path == DATA_PATH_ZERO_COPY;
-        const struct algo_cost cost = {
-            .hops = zero_copy ? 2 : 1, .peers = 1, .traffic = 1, .passes = zero_copy ? 1 : 2};
-        const struct data_path_model *rates = &methods->model.paths[path];
-        if (path == DATA_PATH_LL128)
-            continue;
-        methods->p2p[path] =
-            (struct method){.latency_us = cost.hops * rates->hop_us,
-                            .us_per_byte = methods_us_per_byte(methods, path, &cost),
-                            .covered_bytes = rates->covered_rounds * methods->sizes.channels *
-                                             methods_max_slice(methods, path, 1),
-                            .one_shot_bytes = rates->one_shot_slice ? max_ll_bytes(methods) : 0,
-                            .max_slice = methods_max_slice(methods, path, 1)};
-    }
-}
-
 static int island_data_path(const struct methods *methods, bool windows, const struct p2p_op *op)
 {
     int best = PROTOCOL_SIMPLE;
@@ -84,7 +53,7 @@ static int island_data_path(const struct methods *methods, bool windows, const s
             (path == DATA_PATH_ZERO_COPY && !windows))
             continue;
         if (path == PROTOCOL_LL && allows(methods, op, PROTOCOL_SIMPLE) &&
-            op->bytes > max_ll_bytes(methods))
+            op->bytes > methods->max_ll_bytes)
             continue;
         const double us = methods_time_us(&methods->p2p[path], op->bytes);
         if (us < least) {

@@ -5,6 +5,8 @@
 
 #include "common/error.h"
 #include "engine/tuning/net_cost.h"
+#include "engine/tuning/select_algorithm.h"
+#include "engine/tuning/select_p2p.h"
 
 /* Every method pays it alike. Fitted to the published time for 8 bytes on an H100 server. */
 static const double launch_us = 11.7;
@@ -110,9 +112,9 @@ static void forecast_messages(struct forecast *forecast, const struct scenario *
     const bool across = layout->islands > 1;
     const bool shift = query.operation == OPERATION_P2P;
     const struct fifo_sizes link =
-        across
-            ? fifo_sizes_network(&methods->model, layout, shift ? TRAFFIC_P2P : TRAFFIC_SHARDS, 1)
-            : methods->sizes;
+        across ? link_model_network_fifos(&methods->model, layout,
+                                          shift ? TRAFFIC_P2P : TRAFFIC_SHARDS, 1)
+               : methods->sizes;
     struct p2p_op message = {.bytes = size_divide_up(query.bytes, shift ? 1 : layout->ranks),
                              .operation = query.operation};
     const bool windows = query.registered && methods->model.paths[DATA_PATH_ZERO_COPY].gbps > 0;

@@ -7,52 +7,55 @@
 #include "tests/engine/plan/plan_fixture.h"
 #include "tests/support/rng.h"
 
-TestSuite(last_choice, .timeout = 60);
+TestSuite(method_cache, .timeout = 60);
 
-static void change_one(struct grounds *grounds, int ranks, struct dice *dice)
+struct cache_key {
+    struct collective_call call;
+    uint64_t bytes;
+    bool windows, multicast;
+};
+
+static void change_one(struct cache_key *key, int ranks, struct dice *dice)
 {
     switch (dice_below(dice, 8)) {
     case 0:
-        grounds->bytes = (uint64_t)ranks * 8 << dice_below(dice, 26);
+        key->bytes = (uint64_t)ranks * 8 << dice_below(dice, 26);
         break;
     case 1:
-        grounds->root = collective_has_root(grounds->operation) ? dice_below(dice, ranks) : 0;
+        key->call.root = collective_has_root(key->call.operation) ? dice_below(dice, ranks) : 0;
         break;
     case 2:
-        grounds->operation = dice_below(dice, COLLECTIVE_COUNT);
-        grounds->root = collective_has_root(grounds->operation) ? grounds->root : 0;
+        key->call.operation = dice_below(dice, COLLECTIVE_COUNT);
+        key->call.root = collective_has_root(key->call.operation) ? key->call.root : 0;
         break;
     case 3:
-        grounds->type = dice_below(dice, TYPE_COUNT);
+        key->call.type = dice_below(dice, TYPE_COUNT);
         break;
     case 4:
-        grounds->op = dice_below(dice, OP_COUNT);
+        key->call.op = dice_below(dice, OP_COUNT);
         break;
     case 5:
-        grounds->windows = !grounds->windows;
+        key->windows = !key->windows;
         break;
     case 6:
-        grounds->multicast = !grounds->multicast;
+        key->multicast = !key->multicast;
         break;
     default:
         break;
     }
 }
 
-static bool is_afresh(const struct method_cache *last, const struct methods *methods,
-                      struct grounds grounds)
+static bool equals_fresh_choice(const struct method_cache *cache, const struct methods *methods,
+                                const struct cache_key *key)
 {
-    static const uint64_t shifts[1];
-    struct work work = {.bytes = grounds.bytes,
-                        .root = grounds.root,
-                        .operation = grounds.operation,
-                        .type = grounds.type,
-                        .op = grounds.op};
-    const char *staged = select_algorithm(methods, grounds.windows, &work);
-    work.input_peer_offsets = work.output_peer_offsets = shifts;
-    const char *method = select_algorithm(methods, grounds.windows, &work);
-    const struct work *kept = &last->work;
-    return last->method == method && last->staged_method == staged &&
+    struct work work = {.bytes = key->bytes,
+                        .root = key->call.root,
+                        .operation = key->call.operation,
+                        .type = key->call.type,
+                        .op = key->call.op};
+    const struct method_names names = select_algorithm(methods, key->windows, &work);
+    const struct work *kept = &cache->work;
+    return memcmp(&cache->names, &names, sizeof names) == 0 &&
            work_arguments(kept) == work_arguments(&work) && kept->channels == work.channels &&
            kept->protocol == work.protocol && kept->sliced.plan.image == work.sliced.plan.image &&
            kept->sliced.slice_bytes == work.sliced.slice_bytes &&
@@ -73,28 +76,28 @@ static void check_changes(int ranks)
     cr_assert_eq(plan_store_build(&store, &link_map.layout, 0, methods.plans, NULL), MUSTER_OK);
 
     struct dice dice = dice_for(0);
-    struct method_cache last = {0};
-    struct grounds grounds = {.bytes = GIB};
+    struct method_cache cache = {0};
+    struct cache_key key = {.bytes = GIB};
     int through_switch = 0;
     for (int call = 0; call < 20000; call++) {
-        change_one(&grounds, ranks, &dice);
-        methods.multicast = grounds.multicast;
-        method_cache_update(&last, &methods, grounds);
-        if (!is_afresh(&last, &methods, grounds))
-            cr_assert_fail("call %d kept %s", call, last.method);
-        through_switch += last.work.sliced.plan.multicast;
+        change_one(&key, ranks, &dice);
+        methods.multicast = key.multicast;
+        method_cache_update(&cache, &methods, key.windows, &key.call, key.bytes);
+        if (!equals_fresh_choice(&cache, &methods, &key))
+            cr_assert_fail("call %d kept %s", call, cache.names.multicast);
+        through_switch += cache.work.sliced.plan.multicast;
     }
     cr_expect(ranks == 1 || through_switch > 0);
     plan_store_free(&store, &device_host);
 }
 
-Test(last_choice, follows_a_change_in_any_one_of_its_grounds)
+Test(method_cache, follows_a_change_in_any_part_of_its_key)
 {
     check_changes(8);
 }
 
 /* Its zero-copy plans have no peers, and so are not direct. */
-Test(last_choice, names_the_method_of_a_lone_rank)
+Test(method_cache, names_the_method_of_a_lone_rank)
 {
     check_changes(1);
 }

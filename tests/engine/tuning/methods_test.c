@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "engine/algorithms/plan_store.h"
-#include "engine/tuning/methods.h"
+#include "engine/tuning/select_algorithm.h"
+#include "engine/tuning/select_p2p.h"
 #include "kernels/executor.h"
 #include "tests/engine/plan/plan_fixture.h"
 #include "tests/support/rng.h"
@@ -96,8 +97,10 @@ static void check_work(const struct machine *machine)
                                      : 0};
     struct work work = plain;
     work.input_peer_offsets = work.output_peer_offsets = shifts;
-    const char *name = select_algorithm(&machine->methods, machine->windows, &work);
-    const char *plain_name = select_algorithm(&machine->methods, machine->windows, &plain);
+    const char *name = select_algorithm_name_for(
+        select_algorithm(&machine->methods, machine->windows, &work), &work);
+    const char *plain_name = select_algorithm_name_for(
+        select_algorithm(&machine->methods, machine->windows, &plain), &plain);
     HOLDS(work.protocol == plain.protocol && work.channels == plain.channels &&
           same_route(&work.sliced, &plain.sliced) && same_route(&work.staged, &plain.staged));
     const bool has_family =
@@ -192,7 +195,7 @@ static void check_machine(struct machine *machine, const struct layout *layout,
         methods_init(&machine->methods, &model, layout, &machine->settings);
         memcpy(machine->methods.plans, plans, sizeof machine->methods.plans);
         for (int k = 0; k < COLLECTIVE_COUNT; k++)
-            HOLDS(machine->methods.counts[k] >= 1 && machine->methods.counts[k] <= MOST_METHODS);
+            HOLDS(machine->methods.starts[k] < machine->methods.starts[k + 1]);
         check_geometry(machine);
         check_sizes(machine, dice);
     }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/algorithms/plan_store.h"
-#include "engine/tuning/methods.h"
+#include "engine/tuning/select_algorithm.h"
 #include "tests/engine/plan/plan_fixture.h"
 
 TestSuite(net_cost, .timeout = 120);
@@ -77,7 +77,7 @@ static const char *choose(const struct job *job, enum operation operation, uint6
 {
     const int unit = collective_buffers(operation).is_sharded ? job->layout.ranks : 1;
     *work = (struct work){.bytes = size_round_up(bytes, unit), .operation = operation};
-    return select_algorithm(&job->methods, true, work);
+    return select_algorithm(&job->methods, true, work).staged;
 }
 
 static const enum operation planned[] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER,
@@ -118,12 +118,12 @@ Test(net_cost, every_choice_can_be_run_and_long_ones_fill_their_slots)
             const struct settings settings = {.algorithms = selection_of(families[k / 2 / 3]),
                                               .protocols = selection_of(protocols[k / 2 % 3])};
             job_rank(job, k % 2 ? over_tcp() : infiniband, settings);
-            const int *counts = job->methods.counts;
+            const int *starts = job->methods.starts;
             const bool *sent = job->methods.as_p2p;
             cr_assert(sent[OPERATION_ALLTOALL] && sent[OPERATION_GATHER] &&
                       sent[OPERATION_SCATTER]);
             for (size_t n = 0; n < COUNT_OF(planned); n++) {
-                cr_assert(counts[planned[n]] >= 1 && counts[planned[n]] <= MOST_METHODS);
+                cr_assert(starts[planned[n]] < starts[planned[n] + 1]);
                 expect_runnable(job, planned[n], settings);
             }
         }

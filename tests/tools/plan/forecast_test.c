@@ -269,14 +269,10 @@ Test(forecast, the_outline_of_a_job_is_priced_like_its_whole_layout)
     static struct methods whole;
     const struct layout layout = islands_of("2x72,1x16");
     methods_init(&whole, &scenario->methods.model, &layout, &scenario->request.settings);
-    for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
-        cr_assert_eq(whole.counts[operation], scenario->methods.counts[operation]);
-        for (int i = 0; i < whole.counts[operation]; i++) {
-            const struct method *one = &whole.allowed[operation][i];
-            const struct method *other = &scenario->methods.allowed[operation][i];
-            cr_expect(one->latency_us == other->latency_us &&
-                      one->us_per_byte == other->us_per_byte);
-        }
+    cr_assert_arr_eq(whole.starts, scenario->methods.starts, sizeof whole.starts);
+    for (int i = 0; i < whole.starts[COLLECTIVE_COUNT]; i++) {
+        const struct method *one = &whole.allowed[i], *other = &scenario->methods.allowed[i];
+        cr_expect(one->latency_us == other->latency_us && one->us_per_byte == other->us_per_byte);
     }
     clean_up();
 }

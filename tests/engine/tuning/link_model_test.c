@@ -24,12 +24,13 @@ static struct link_model model_of(struct link_map *link_map, int hosts, int each
 /* Of rank 0's inboxes, after checking that executors can use each. */
 static uint64_t message_bytes(const struct link_model *model, const struct layout *layout)
 {
-    const struct fifo_sizes most = fifo_sizes_collective(model, layout);
+    const struct fifo_sizes most = link_model_collective_fifos(model, layout);
     uint64_t bytes = 0;
     for (int peer = layout->max_island_size; peer < layout->ranks; peer++) {
         for (int traffic_class = TRAFFIC_P2P; traffic_class < TRAFFIC_CLASS_COUNT;
              traffic_class++) {
-            const struct fifo_sizes link = fifo_sizes_network(model, layout, traffic_class, peer);
+            const struct fifo_sizes link =
+                link_model_network_fifos(model, layout, traffic_class, peer);
             if (link.channels < 1 || link.channels > most.channels || link.ctrl_bytes % 128 != 0 ||
                 link.slot_bytes[PROTOCOL_LL] > most.slot_bytes[PROTOCOL_LL] ||
                 link.slot_bytes[PROTOCOL_SIMPLE] % 512 != 0 ||
@@ -68,7 +69,7 @@ Test(model, neighbours_in_a_ring_or_a_hypercube_keep_a_whole_window_in_the_large
     static const int distances[] = {1, 8, 512, 999};
     for (size_t i = 0; i < COUNT_OF(distances); i++) {
         const struct fifo_sizes link =
-            fifo_sizes_network(&model, &link_map.layout, TRAFFIC_P2P, distances[i]);
+            link_model_network_fifos(&model, &link_map.layout, TRAFFIC_P2P, distances[i]);
         cr_expect(link.channels == model.net.channels &&
                   link.slot_bytes[PROTOCOL_SIMPLE] == model.net.slot_bytes);
     }
