@@ -1,6 +1,7 @@
 /* Finding ranks whose calls differ although no data shows it. */
 #include "engine/call_mismatch_check.h"
 
+#include "engine/diagnosis/diagnosis.h"
 #include "transport/bootstrap/protocol.h"
 
 /* The operation in which the rank has long been waiting, or 0. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/host.h"
+#include "engine/diagnosis/diagnosis.h"
 
 /* What a rank has sent just before it left has this long to arrive. A diagnosis needs it too. */
 #define MIN_WAIT_NS STALL_NS
