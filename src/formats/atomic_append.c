@@ -2,9 +2,9 @@
  * A file that grows by whole pieces, at a cost that does not depend on its size.
  *
  * One write is not enough for that, because SIGKILL stops a write between two pages. So the file
- * has a hidden twin, which is one piece behind. The twin gets that piece and the new one, and then
- * the two trade names in one step. Where that fails, as on NFS or a full disk, the twin is dropped,
- * and each piece is one write in place, which is undone if it fails half way.
+ * has a hidden shadow, which is one piece behind. The shadow gets that piece and the new one, and
+ * then the two trade names in one step. Where that fails, as on NFS or a full disk, the shadow is
+ * dropped, and each piece is one write in place, which is undone if it fails half way.
  */
 #include "formats/atomic_append.h"
 
@@ -27,16 +27,17 @@ static int create_new(const char *path)
 }
 
 /* The two files trade names, so both need the lock that shows a temporary file to be in use. */
-static void create_twin(struct growing_file *file)
+static void create_shadow(struct atomic_append_file *file)
 {
-    file->twin = temporary_create(&file->twin_name, file->path);
-    if (file->twin >= 0)
+    file->shadow = temporary_create(&file->shadow_name, file->path);
+    if (file->shadow >= 0)
         (void)flock(file->descriptor, LOCK_EX | LOCK_NB);
 }
 
-muster_status growing_file_create(struct growing_file *file, const char *path, muster_error *error)
+muster_status atomic_append_create(struct atomic_append_file *file, const char *path,
+                                   muster_error *error)
 {
-    *file = (struct growing_file){.descriptor = -1, .twin = -1};
+    *file = (struct atomic_append_file){.descriptor = -1, .shadow = -1};
     /* A path that is cut short here is still too long for open. */
     snprintf(file->path, sizeof file->path, "%s", path);
     for (int number = 0; (file->descriptor = create_new(file->path)) < 0; number++) {
@@ -47,8 +48,8 @@ muster_status growing_file_create(struct growing_file *file, const char *path, m
                         path, MAX_NUMBERED_NAMES);
         snprintf(file->path, sizeof file->path, "%s.%d", path, number);
     }
-    create_twin(file);
-    if (file->twin >= 0 || !error_is_shortage(errno))
+    create_shadow(file);
+    if (file->shadow >= 0 || !error_is_shortage(errno))
         return MUSTER_OK;
     const muster_status status = FAIL_ERRNO(error, "cannot create a file beside '%.200s'", path);
     unlink(file->path);
@@ -69,7 +70,7 @@ static int write_at(int descriptor, const char *text, size_t size, off_t offset)
 }
 
 /* Someone may have moved the file, and put another in its place. */
-static bool has_its_name(const struct growing_file *file)
+static bool has_its_name(const struct atomic_append_file *file)
 {
     struct stat opened;
     struct stat named;
@@ -77,33 +78,35 @@ static bool has_its_name(const struct growing_file *file)
            opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
-static bool add_through_twin(struct growing_file *file, const struct piece *piece, off_t at)
+static bool add_through_shadow(struct atomic_append_file *file, const struct append_piece *piece,
+                               off_t at)
 {
-    const int twin = file->twin;
-    if (twin < 0 || write_at(twin, file->last.text, file->last.ending_at, file->last_at) != 0 ||
-        write_at(twin, piece->text, piece->size, at) != 0 || !has_its_name(file) ||
-        renameat2(AT_FDCWD, file->twin_name.path, AT_FDCWD, file->path, RENAME_EXCHANGE) != 0)
+    const int shadow = file->shadow;
+    if (shadow < 0 || write_at(shadow, file->last.text, file->last.ending_at, file->last_at) != 0 ||
+        write_at(shadow, piece->text, piece->size, at) != 0 || !has_its_name(file) ||
+        renameat2(AT_FDCWD, file->shadow_name.path, AT_FDCWD, file->path, RENAME_EXCHANGE) != 0)
         return false;
-    file->twin = file->descriptor;
-    file->descriptor = twin;
+    file->shadow = file->descriptor;
+    file->descriptor = shadow;
     return true;
 }
 
-static int add_in_place(const struct growing_file *file, const struct piece *piece, off_t at)
+static int add_in_place(const struct atomic_append_file *file, const struct append_piece *piece,
+                        off_t at)
 {
     const int cause = write_at(file->descriptor, piece->text, piece->size, at);
     /* The old ending needs no room that the file did not have, so this works on a full disk. */
-    const size_t size = growing_file_ending_size(file);
+    const size_t size = atomic_append_ending_size(file);
     if (cause != 0 && ftruncate(file->descriptor, at + (off_t)size) == 0 && size > 0)
         (void)write_at(file->descriptor, file->last.text + file->last.ending_at, size, at);
     return cause;
 }
 
-int growing_file_add(struct growing_file *file, struct piece piece)
+int atomic_append_piece(struct atomic_append_file *file, struct append_piece piece)
 {
     const off_t at = file->last_at + (off_t)file->last.ending_at;
-    if (!add_through_twin(file, &piece, at)) {
-        growing_file_drop_twin(file);
+    if (!add_through_shadow(file, &piece, at)) {
+        atomic_append_drop_shadow(file);
         const int cause = add_in_place(file, &piece, at);
         if (cause != 0) {
             free(piece.text);
@@ -116,25 +119,25 @@ int growing_file_add(struct growing_file *file, struct piece piece)
     return 0;
 }
 
-void growing_file_drop_twin(struct growing_file *file)
+void atomic_append_drop_shadow(struct atomic_append_file *file)
 {
-    if (file->twin < 0)
+    if (file->shadow < 0)
         return;
-    close(file->twin);
-    unlink(file->twin_name.path);
-    file->twin = -1;
+    close(file->shadow);
+    unlink(file->shadow_name.path);
+    file->shadow = -1;
     (void)flock(file->descriptor, LOCK_UN);
 }
 
-int growing_file_sync(const struct growing_file *file)
+int atomic_append_sync(const struct atomic_append_file *file)
 {
     /* Some file systems cannot be asked. */
     return fdatasync(file->descriptor) == 0 || errno == EINVAL ? 0 : errno;
 }
 
-void growing_file_close(struct growing_file *file)
+void atomic_append_close(struct atomic_append_file *file)
 {
-    growing_file_drop_twin(file);
+    atomic_append_drop_shadow(file);
     if (file->descriptor >= 0)
         close(file->descriptor);
     free(file->last.text);

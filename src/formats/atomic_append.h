@@ -10,39 +10,40 @@
 #include "muster.h"
 
 /* Text from malloc. What lies from `ending_at` on gives way to the next piece. */
-struct piece {
+struct append_piece {
     char *text;
     size_t size;
     size_t ending_at;
 };
 
-struct growing_file {
+struct atomic_append_file {
     char path[PATH_MAX + 16];
-    struct temporary twin_name;
+    struct temporary shadow_name;
     int descriptor;
-    int twin; /* -1 once pieces are written in place */
-    struct piece last;
+    int shadow; /* -1 once pieces are written in place */
+    struct append_piece last;
     off_t last_at;
 };
 
 /* Takes the first free name of PATH, PATH.0, PATH.1 and so on. A failure is MUSTER_INVALID. */
-muster_status growing_file_create(struct growing_file *file, const char *path, muster_error *error);
+muster_status atomic_append_create(struct atomic_append_file *file, const char *path,
+                                   muster_error *error);
 
 /* The least size of the next piece, which must cover the present ending. */
-static inline size_t growing_file_ending_size(const struct growing_file *file)
+static inline size_t atomic_append_ending_size(const struct atomic_append_file *file)
 {
     return file->last.size - file->last.ending_at;
 }
 
 /* Takes the text over. Returns 0, or an errno with the file as it was. */
-int growing_file_add(struct growing_file *file, struct piece piece);
+int atomic_append_piece(struct atomic_append_file *file, struct append_piece piece);
 
 /* Leaves nothing beside the file, for a process that may end without closing it. */
-void growing_file_drop_twin(struct growing_file *file);
+void atomic_append_drop_shadow(struct atomic_append_file *file);
 
 /* Waits until the file is on its disk. Returns an errno, or 0. */
-int growing_file_sync(const struct growing_file *file);
+int atomic_append_sync(const struct atomic_append_file *file);
 
-void growing_file_close(struct growing_file *file);
+void atomic_append_close(struct atomic_append_file *file);
 
 #endif

@@ -39,7 +39,7 @@ static inline json_t *json_text(const char *text)
 {
     if (!text)
         return json_null();
-    char *valid = spell_utf8(text);
+    char *valid = text_format_utf8(text);
     json_t *value = json_string(valid);
     free(valid);
     return value;

@@ -7,13 +7,14 @@
 #include "common/sizes.h"
 #include "verifiable/verifiable.h"
 
-struct damage_values damage_spell(const struct damage *damage, muster_type type)
+struct wrong_data_values wrong_data_format(const struct wrong_data *wrong_data, muster_type type)
 {
-    const bool element = damage->region == REGION_OUTPUT || damage->region == REGION_INPUT;
-    const muster_type shown = element ? type : MUSTER_UINT8;
-    struct damage_values values;
-    verifiable_format(shown, damage->expected, values.expected, sizeof values.expected);
-    verifiable_format(shown, damage->found, values.found, sizeof values.found);
+    const bool element_size =
+        wrong_data->region == REGION_OUTPUT || wrong_data->region == REGION_INPUT;
+    const muster_type shown = element_size ? type : MUSTER_UINT8;
+    struct wrong_data_values values;
+    verifiable_format(shown, wrong_data->expected, values.expected, sizeof values.expected);
+    verifiable_format(shown, wrong_data->found, values.found, sizeof values.found);
     return values;
 }
 
@@ -35,13 +36,13 @@ static void add_method(struct summary *summary, const char *method, uint64_t byt
 
 static void add_extremes(struct summary *summary, const struct measurement *half, uint64_t bytes)
 {
-    if (summary->floor.bytes == 0 || half->microseconds < summary->floor.value)
-        summary->floor = (struct extreme){half->microseconds, bytes};
-    if (half->bus_bandwidth > summary->plateau.value)
-        summary->plateau = (struct extreme){half->bus_bandwidth, bytes};
+    if (summary->min_latency.bytes == 0 || half->microseconds < summary->min_latency.value)
+        summary->min_latency = (struct best_value){half->microseconds, bytes};
+    if (half->bus_bandwidth > summary->max_bandwidth.value)
+        summary->max_bandwidth = (struct best_value){half->bus_bandwidth, bytes};
 }
 
-void summary_add(struct summary *summary, const struct result *result)
+void summary_add(struct summary *summary, const struct result_row *result)
 {
     for (int placement = 0; placement < PLACEMENTS; placement++) {
         const struct measurement *half = &result->halves[placement];
@@ -75,10 +76,10 @@ muster_error summary_failure(const struct summary *summary, int index)
     if (summary_misses_gate(summary) && index-- == 0)
         error_format(&reason, "the average is below 0.9 of NCCL_TESTS_MIN_BW, %.4f GB/s",
                      summary->gate);
-    if (summary->refused_degraded && index-- == 0)
+    if (summary->fails_for_link && index-- == 0)
         error_format(&reason, "a link failed its test, is down or could not be used, as a note "
                               "says; --allow_degraded accepts such a run");
-    if (summary->refused_failover && index == 0)
+    if (summary->fails_for_failover && index == 0)
         error_format(&reason, "a NIC failed over or never connected; --allow_degraded accepts "
                               "such a run");
     return reason;

@@ -11,7 +11,7 @@ enum exit_status { EXIT_PASSED, EXIT_TEST_FAILED, EXIT_BAD_USAGE, EXIT_UNFINISHE
 #define CAUSE_VARIABLE "MUSTER_CAUSE_FD"
 
 /* Where one rank runs. */
-struct seat {
+struct rank_info {
     char host[68];
     int pid;
     int group;   /* of NCCL_TESTS_SPLIT */
@@ -22,26 +22,26 @@ struct seat {
     uint64_t stack;   /* from host_net_namespace */
 };
 
-enum damage_region { REGION_OUTPUT, REGION_BEFORE_OUTPUT, REGION_AFTER_OUTPUT, REGION_INPUT };
+enum wrong_data_region { REGION_OUTPUT, REGION_BEFORE_OUTPUT, REGION_AFTER_OUTPUT, REGION_INPUT };
 
 /* A number of wrong elements, and the first of them. */
-struct damage {
+struct wrong_data {
     uint64_t wrong;
     uint64_t offset; /* in bytes, from the start of the output, or of the input */
     uint64_t expected;
     uint64_t found;
-    enum damage_region
+    enum wrong_data_region
         region; /* outside the output, elements are bytes and `offset` is a distance */
     int rank;
 };
 
-struct damage_values {
+struct wrong_data_values {
     char expected[64];
     char found[64];
 };
 
 /* The first wrong element as text, in a row of `type`. */
-struct damage_values damage_spell(const struct damage *damage, muster_type type);
+struct wrong_data_values wrong_data_format(const struct wrong_data *wrong_data, muster_type type);
 
 enum placement { OUT_OF_PLACE, IN_PLACE, PLACEMENTS };
 
@@ -67,12 +67,12 @@ struct measurement {
     const char *method; /* a static string; NULL if the engine does not tell */
     bool checked;
     uint64_t failed_checks;
-    struct damage damage;               /* of all ranks and checks */
+    struct wrong_data wrong_data;       /* of all ranks and checks */
     const double *process_microseconds; /* for each process, a row like `iterations`; or NULL */
     int processes;
 };
 
-struct result {
+struct result_row {
     uint64_t bytes;
     uint64_t count;
     muster_type type;
@@ -82,7 +82,7 @@ struct result {
     struct measurement halves[PLACEMENTS];
 };
 
-struct dated_failover {
+struct timed_failover {
     struct failover failover; /* with ranks numbered as in the whole job */
     uint64_t unix_us;         /* by the wall clock of the rank that saw it */
 };
@@ -96,7 +96,7 @@ struct method_range {
 };
 
 /* The best figure of a run, and the size that gave it: 0 until there is one. */
-struct extreme {
+struct best_value {
     double value;
     uint64_t bytes;
 };
@@ -121,18 +121,18 @@ struct summary {
     uint64_t measurements;
     uint64_t failed_checks;
     double bus_bandwidth_sum;
-    struct extreme floor;   /* the least time */
-    struct extreme plateau; /* the highest bus bandwidth */
+    struct best_value min_latency;   /* the least time */
+    struct best_value max_bandwidth; /* the highest bus bandwidth */
     int method_count;
     struct method_range methods[MAX_METHODS];
-    double gate;           /* GB/s; negative without one */
-    bool refused_degraded; /* a link is faulty, and --allow_degraded was not given */
-    bool refused_failover; /* likewise a NIC */
+    double gate;             /* GB/s; negative without one */
+    bool fails_for_link;     /* a link is faulty, and --allow_degraded was not given */
+    bool fails_for_failover; /* likewise a NIC */
     struct memory_use memory;
     struct soak_totals soak;
 };
 
-void summary_add(struct summary *summary, const struct result *result);
+void summary_add(struct summary *summary, const struct result_row *result);
 double summary_average(const struct summary *summary);
 bool summary_misses_gate(const struct summary *summary);
 bool summary_passes(const struct summary *summary);

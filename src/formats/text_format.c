@@ -25,7 +25,7 @@ static size_t character_length(const unsigned char *text)
     return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
-char *spell_utf8(const char *text)
+char *text_format_utf8(const char *text)
 {
     static const char replacement[] = "\xef\xbf\xbd";
     char *copy = malloc(strlen(text) * strlen(replacement) + 1);
@@ -41,20 +41,20 @@ char *spell_utf8(const char *text)
     return copy;
 }
 
-struct spelled_time spell_local_time(time_t instant)
+struct time_text text_format_local_time(time_t instant)
 {
-    struct spelled_time spelled = {""};
+    struct time_text formatted = {""};
     struct tm parts;
     if (localtime_r(&instant, &parts))
-        strftime(spelled.text, sizeof spelled.text, LOCAL_TIME_FORMAT, &parts);
-    return spelled;
+        strftime(formatted.text, sizeof formatted.text, LOCAL_TIME_FORMAT, &parts);
+    return formatted;
 }
 
-struct spelled_time spell_utc_time(time_t instant)
+struct time_text text_format_utc_time(time_t instant)
 {
-    struct spelled_time spelled = {""};
+    struct time_text formatted = {""};
     struct tm parts;
     if (gmtime_r(&instant, &parts))
-        strftime(spelled.text, sizeof spelled.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    return spelled;
+        strftime(formatted.text, sizeof formatted.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    return formatted;
 }

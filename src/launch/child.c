@@ -23,10 +23,11 @@
 #define NAME_SUFFIX ""
 #endif
 
-/* A benchmark that is told to end takes 3 s at most, unless its inquest is held up. */
-#define STOPPING_NS (4 * NS_PER_S)
+/* A benchmark that is told to end takes 3 s at most, unless its postmortem is held up. */
+#define STOP_TIMEOUT_NS (4 * NS_PER_S)
 
-static bool is_in(const char *folder, size_t length, const char *collective, char path[PATH_MAX])
+static bool find_in_folder(const char *folder, size_t length, const char *collective,
+                           char path[PATH_MAX])
 {
     return length > 0 &&
            snprintf(path, PATH_MAX, "%.*s/%s_perf" NAME_SUFFIX, (int)length, folder, collective) <
@@ -38,11 +39,11 @@ muster_status child_find(const char *collective, char path[PATH_MAX], muster_err
 {
     char self[PATH_MAX];
     if (realpath("/proc/self/exe", self) &&
-        is_in(self, (size_t)(strrchr(self, '/') - self), collective, path))
+        find_in_folder(self, (size_t)(strrchr(self, '/') - self), collective, path))
         return MUSTER_OK;
     for (const char *list = parse_environment("PATH"); list && *list; list += *list == ':') {
         const size_t length = strcspn(list, ":");
-        if (is_in(list, length, collective, path))
+        if (find_in_folder(list, length, collective, path))
             return MUSTER_OK;
         list += length;
     }
@@ -63,17 +64,17 @@ static void environment_free(struct environment *environment)
     free((void *)environment->entries);
 }
 
-static bool is_changed(const char *entry, const struct variables *lists, int list_count)
+static bool is_changed(const char *entry, const struct env_changes *lists, int list_count)
 {
     const size_t length = strcspn(entry, "=");
-    for (const struct variables *list = lists; list < lists + list_count; list++)
+    for (const struct env_changes *list = lists; list < lists + list_count; list++)
         for (int i = 0; i < list->count; i++)
             if (strncmp(entry, list->list[i].name, length) == 0 && !list->list[i].name[length])
                 return true;
     return false;
 }
 
-static bool environment_build(struct environment *environment, const struct variables *lists,
+static bool environment_build(struct environment *environment, const struct env_changes *lists,
                               int list_count, int cause_file)
 {
     size_t room = (size_t)list_count * COUNT_OF(lists->list) + 2;
@@ -89,8 +90,8 @@ static bool environment_build(struct environment *environment, const struct vari
         if (!is_changed(*entry, lists, list_count) &&
             !(entries[environment->count++] = strdup(*entry)))
             return false;
-    for (const struct variables *list = lists; list < lists + list_count; list++) {
-        for (const struct variable *set = list->list; set < list->list + list->count; set++) {
+    for (const struct env_changes *list = lists; list < lists + list_count; list++) {
+        for (const struct env_variable *set = list->list; set < list->list + list->count; set++) {
             if (!*set->value)
                 continue;
             if (asprintf(&entries[environment->count], "%s=%s", set->name, set->value) < 0)
@@ -102,8 +103,8 @@ static bool environment_build(struct environment *environment, const struct vari
 }
 
 /* The parent has threads, so only what a signal handler could call is safe here. */
-static _Noreturn void become(char *const *arguments, char *const *environment, const char *output,
-                             int stderr_pipe, int cause_file, pid_t parent)
+static _Noreturn void exec_child(char *const *arguments, char *const *environment,
+                                 const char *output, int stderr_pipe, int cause_file, pid_t parent)
 {
     static const char failure[] = "the benchmark's file cannot be executed\n";
     signal(SIGTERM, SIG_DFL);
@@ -129,7 +130,7 @@ static muster_status spawn(struct child *child, char *const *arguments, char *co
     const pid_t parent = getpid();
     const pid_t pid = fork();
     if (pid == 0)
-        become(arguments, environment, output, ends[1], child->cause_file, parent);
+        exec_child(arguments, environment, output, ends[1], child->cause_file, parent);
     const muster_status status = pid > 0 ? MUSTER_OK : FAIL_ERRNO(error, "cannot start a process");
     close(ends[1]);
     if (pid > 0)
@@ -141,7 +142,7 @@ static muster_status spawn(struct child *child, char *const *arguments, char *co
 }
 
 muster_status child_start(struct child *child, char *const *arguments, const char *output,
-                          const struct variables *lists, int list_count, muster_error *error)
+                          const struct env_changes *lists, int list_count, muster_error *error)
 {
     struct environment environment = {0};
     *child = (struct child){.stderr_pipe = -1, .cause_file = memfd_create("cause", MFD_CLOEXEC)};
@@ -157,7 +158,7 @@ muster_status child_start(struct child *child, char *const *arguments, const cha
     return status;
 }
 
-static void stop_listening(struct child *child)
+static void close_stderr(struct child *child)
 {
     if (child->stderr_pipe >= 0)
         close(child->stderr_pipe);
@@ -165,23 +166,23 @@ static void stop_listening(struct child *child)
 }
 
 /* Returns as poll does. */
-static int hear(struct child *child, int milliseconds)
+static int read_stderr(struct child *child, int milliseconds)
 {
-    enum { KEPT = sizeof child->last_words / 2 };
+    enum { KEPT = sizeof child->stderr_tail / 2 };
     const int ready = poll(&(struct pollfd){child->stderr_pipe, POLLIN, 0}, 1, milliseconds);
     if (ready <= 0)
         return ready;
-    if (child->heard == sizeof child->last_words - 1) {
-        memmove(child->last_words, child->last_words + child->heard - KEPT, KEPT);
-        child->heard = KEPT;
+    if (child->stderr_bytes == sizeof child->stderr_tail - 1) {
+        memmove(child->stderr_tail, child->stderr_tail + child->stderr_bytes - KEPT, KEPT);
+        child->stderr_bytes = KEPT;
     }
-    const ssize_t length = read(child->stderr_pipe, child->last_words + child->heard,
-                                sizeof child->last_words - 1 - child->heard);
+    const ssize_t length = read(child->stderr_pipe, child->stderr_tail + child->stderr_bytes,
+                                sizeof child->stderr_tail - 1 - child->stderr_bytes);
     if (length > 0)
-        child->heard += (size_t)length;
+        child->stderr_bytes += (size_t)length;
     else
-        stop_listening(child);
-    child->last_words[child->heard] = '\0';
+        close_stderr(child);
+    child->stderr_tail[child->stderr_bytes] = '\0';
     return ready;
 }
 
@@ -191,7 +192,7 @@ bool child_wait(struct child *child, uint64_t deadline)
         /* The pipe's end announces the child's, so that waiting takes no time from the run. */
         const uint64_t now = clock_now();
         const uint64_t left_ms = size_divide_up(deadline - now, NS_PER_MS);
-        if (now >= deadline || hear(child, child->stderr_pipe < 0 ? 1 : (int)left_ms) < 0)
+        if (now >= deadline || read_stderr(child, child->stderr_pipe < 0 ? 1 : (int)left_ms) < 0)
             return false;
     }
     if (child->pid > 0) {
@@ -199,9 +200,9 @@ bool child_wait(struct child *child, uint64_t deadline)
         close(child->cause_file);
     }
     child->pid = 0;
-    while (hear(child, 0) > 0)
+    while (read_stderr(child, 0) > 0)
         continue;
-    stop_listening(child);
+    close_stderr(child);
     return true;
 }
 
@@ -211,19 +212,19 @@ void child_stop(struct child *child)
     for (size_t i = 0; i < COUNT_OF(signals) && child->pid > 0; i++) {
         kill(child->pid, signals[i]);
         kill(child->pid, SIGCONT);
-        const uint64_t deadline = clock_now() + STOPPING_NS;
+        const uint64_t deadline = clock_now() + STOP_TIMEOUT_NS;
         while (!child_wait(child, deadline) && clock_now() < deadline)
             continue;
     }
 }
 
-muster_error child_explain(const struct child *child)
+muster_error child_exit_reason(const struct child *child)
 {
-    const char *end = child->last_words + child->heard;
-    while (end > child->last_words && end[-1] == '\n')
+    const char *end = child->stderr_tail + child->stderr_bytes;
+    while (end > child->stderr_tail && end[-1] == '\n')
         end--;
     const char *line = end;
-    while (line > child->last_words && line[-1] != '\n')
+    while (line > child->stderr_tail && line[-1] != '\n')
         line--;
     muster_error reason;
     if (WIFSIGNALED(child->status))

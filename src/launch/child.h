@@ -16,8 +16,8 @@ struct child {
     int stderr_pipe;
     int cause_file;     /* see CAUSE_VARIABLE */
     muster_error cause; /* what it held in the end; may be empty */
-    size_t heard;
-    char last_words[4096]; /* the end of its stderr */
+    size_t stderr_bytes;
+    char stderr_tail[4096]; /* the end of its stderr */
 };
 
 /* The program COLLECTIVE_perf: beside this one, or else in PATH. */
@@ -29,7 +29,7 @@ muster_status child_find(const char *collective, char path[PATH_MAX], muster_err
  * ended.
  */
 muster_status child_start(struct child *child, char *const *arguments, const char *output,
-                          const struct variables *lists, int list_count, muster_error *error);
+                          const struct env_changes *lists, int list_count, muster_error *error);
 
 /* True if it has ended. Returns early when a signal is handled. */
 bool child_wait(struct child *child, uint64_t deadline);
@@ -39,6 +39,6 @@ bool child_wait(struct child *child, uint64_t deadline);
 void child_stop(struct child *child);
 
 /* Why it ended. */
-muster_error child_explain(const struct child *child);
+muster_error child_exit_reason(const struct child *child);
 
 #endif

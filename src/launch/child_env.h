@@ -2,17 +2,17 @@
 #ifndef MUSTER_LAUNCH_CHILD_ENV_H
 #define MUSTER_LAUNCH_CHILD_ENV_H
 
-enum { VARIABLE_SIZE = 256, MOST_VARIABLES = 10 };
+enum { ENV_VALUE_SIZE = 256, MAX_ENV_CHANGES = 10 };
 
 /* An empty value unsets it. Values need no quoting beyond a pair of single quotes. */
-struct variable {
+struct env_variable {
     const char *name;
-    char value[VARIABLE_SIZE];
+    char value[ENV_VALUE_SIZE];
 };
 
-struct variables {
+struct env_changes {
     int count;
-    struct variable list[MOST_VARIABLES];
+    struct env_variable list[MAX_ENV_CHANGES];
 };
 
 #endif

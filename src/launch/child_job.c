@@ -27,7 +27,7 @@ static void catch_signal(int signal_number)
     caught_signal = signal_number;
 }
 
-void errand_catch_signals(void)
+void child_job_catch_signals(void)
 {
     const struct sigaction action = {.sa_handler = catch_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
@@ -52,105 +52,109 @@ static muster_status check_interruptions(muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status errand_name_file(struct errand *errand, const char *name, char path[PATH_MAX],
-                               muster_error *error)
+muster_status child_job_temp_path(struct child_job *child_job, const char *name,
+                                  char path[PATH_MAX], muster_error *error)
 {
     const char *parent = parse_environment("TMPDIR") ? parse_environment("TMPDIR") : "/tmp";
-    if (!temporary_folder_create(&errand->folder, parent))
+    if (!temporary_folder_create(&child_job->folder, parent))
         return FAIL_ERRNO(error, "cannot create a folder in %.200s (see TMPDIR)", parent);
-    return snprintf(path, PATH_MAX, "%s/%s", errand->folder.path, name) < PATH_MAX
+    return snprintf(path, PATH_MAX, "%s/%s", child_job->folder.path, name) < PATH_MAX
                ? MUSTER_OK
                : FAIL(error, MUSTER_SYSTEM, "TMPDIR is too long");
 }
 
-void errand_close(struct errand *errand)
+void child_job_close(struct child_job *child_job)
 {
-    temporary_folder_remove(&errand->folder);
+    temporary_folder_remove(&child_job->folder);
 }
 
-static muster_status start(struct errand *errand, struct crew *crew, muster_error *error)
+static muster_status start(struct child_job *child_job, struct process_group *group,
+                           muster_error *error)
 {
     uint16_t port = 0;
-    if (crew->launch.process == 0 && !errand->apart)
-        TRY(crew_choose_port(crew, &port, error));
-    TRY(crew_share(crew, &port, sizeof port, error));
-    const struct variables lists[] = {errand->variables[0], errand->variables[1],
-                                      errand->apart ? (struct variables){0}
-                                                    : crew_variables(crew, port)};
-    if (errand->arguments)
-        errand->state = child_start(&errand->child, errand->arguments, errand->output, lists,
-                                    COUNT_OF(lists), &errand->reason) == MUSTER_OK
-                            ? ERRAND_RUNNING
-                            : ERRAND_FAILED;
+    if (group->launch.process == 0 && !child_job->independent)
+        TRY(process_group_choose_port(group, &port, error));
+    TRY(process_group_broadcast(group, &port, sizeof port, error));
+    const struct env_changes lists[] = {
+        child_job->variables[0], child_job->variables[1],
+        child_job->independent ? (struct env_changes){0} : process_group_child_env(group, port)};
+    if (child_job->arguments)
+        child_job->state = child_start(&child_job->child, child_job->arguments, child_job->output,
+                                       lists, COUNT_OF(lists), &child_job->reason) == MUSTER_OK
+                               ? CHILD_JOB_RUNNING
+                               : CHILD_JOB_FAILED;
     return MUSTER_OK;
 }
 
-static enum errand_state state_of(int status)
+static enum child_job_state state_of(int status)
 {
-    static const enum errand_state by_exit[] = {[EXIT_PASSED] = ERRAND_PASSED,
-                                                [EXIT_TEST_FAILED] = ERRAND_FAULTY,
-                                                [EXIT_BAD_USAGE] = ERRAND_REFUSED,
-                                                [EXIT_UNFINISHED] = ERRAND_FAILED};
+    static const enum child_job_state by_exit[] = {[EXIT_PASSED] = CHILD_JOB_PASSED,
+                                                   [EXIT_TEST_FAILED] = CHILD_JOB_TEST_FAILED,
+                                                   [EXIT_BAD_USAGE] = CHILD_JOB_BAD_USAGE,
+                                                   [EXIT_UNFINISHED] = CHILD_JOB_FAILED};
     return WIFEXITED(status) && WEXITSTATUS(status) <= EXIT_UNFINISHED
                ? by_exit[WEXITSTATUS(status)]
-               : ERRAND_CRASHED;
+               : CHILD_JOB_CRASHED;
 }
 
-static void watch_for_a_tick(struct errand *errand, uint64_t deadline)
+static void wait_one_tick(struct child_job *child_job, uint64_t deadline)
 {
-    if (errand->state != ERRAND_RUNNING)
+    if (child_job->state != CHILD_JOB_RUNNING)
         return;
-    if (child_wait(&errand->child, size_min(deadline, clock_now() + TICK_NS))) {
-        errand->state = state_of(errand->child.status);
-        errand->reason = child_explain(&errand->child);
+    if (child_wait(&child_job->child, size_min(deadline, clock_now() + TICK_NS))) {
+        child_job->state = state_of(child_job->child.status);
+        child_job->reason = child_exit_reason(&child_job->child);
     } else if (clock_now() >= deadline) {
-        errand->state = ERRAND_HUNG;
-        error_format(&errand->reason, "the benchmark had not ended after %.0f s (see -T)",
-                     errand->limit_seconds);
+        child_job->state = CHILD_JOB_HUNG;
+        error_format(&child_job->reason, "the benchmark had not ended after %.0f s (see -T)",
+                     child_job->limit_seconds);
     }
 }
 
-static muster_status take_part(struct errand *errand, struct crew *crew, muster_error *error)
+static muster_status run_job(struct child_job *child_job, struct process_group *group,
+                             muster_error *error)
 {
     /* After a failure the other children get a tick to say what they saw. */
     enum { LAST_TICKS = 2 };
-    const uint64_t deadline = clock_now() + (uint64_t)(errand->limit_seconds * (double)NS_PER_S);
+    const uint64_t deadline = clock_now() + (uint64_t)(child_job->limit_seconds * (double)NS_PER_S);
     uint8_t states[BOOTSTRAP_MAX_RANKS];
     int worst = 0;
     bool running = true;
-    TRY(start(errand, crew, error));
+    TRY(start(child_job, group, error));
     for (int ticks = 0; running && ticks < LAST_TICKS;) {
         TRY(check_interruptions(error));
-        watch_for_a_tick(errand, deadline);
+        wait_one_tick(child_job, deadline);
         TRY(check_interruptions(error));
-        TRY(crew_gather(crew, &errand->state, 1, states, error));
+        TRY(process_group_all_gather(group, &child_job->state, 1, states, error));
         running = false;
         worst = 0;
-        for (int process = 0; process < crew->launch.processes; process++) {
-            running |= states[process] == ERRAND_RUNNING;
+        for (int process = 0; process < group->launch.processes; process++) {
+            running |= states[process] == CHILD_JOB_RUNNING;
             worst = states[process] > states[worst] ? process : worst;
         }
-        ticks += !errand->apart && states[worst] > ERRAND_RUNNING;
+        ticks += !child_job->independent && states[worst] > CHILD_JOB_RUNNING;
     }
-    child_stop(&errand->child);
-    if (errand->child.pid > 0)
+    child_stop(&child_job->child);
+    if (child_job->child.pid > 0)
         return FAIL(error, MUSTER_DEVICE, "the benchmark (pid %d) is stuck, and survives SIGKILL",
-                    errand->child.pid);
-    if (errand->apart)
+                    child_job->child.pid);
+    if (child_job->independent)
         return MUSTER_OK;
-    errand->state = states[worst];
-    return errand->state == ERRAND_PASSED ? MUSTER_OK
-                                          : crew_quote(crew, worst, &errand->reason, error);
+    child_job->state = states[worst];
+    return child_job->state == CHILD_JOB_PASSED
+               ? MUSTER_OK
+               : process_group_broadcast_message(group, worst, &child_job->reason, error);
 }
 
-muster_status errand_run(struct errand *errand, struct crew *crew, muster_error *error)
+muster_status child_job_run(struct child_job *child_job, struct process_group *group,
+                            muster_error *error)
 {
-    const muster_status status = take_part(errand, crew, error);
+    const muster_status status = run_job(child_job, group, error);
     if (status == MUSTER_OK)
         return status;
     /* First, because mpirun follows its SIGTERM with SIGKILL sooner than a child may end. */
-    errand_close(errand);
-    crew_abandon(crew, error);
-    child_stop(&errand->child);
+    child_job_close(child_job);
+    process_group_abort(group, error);
+    child_stop(&child_job->child);
     return status;
 }

@@ -1,4 +1,4 @@
-/* Running a program in all of a crew's processes at once. */
+/* Running a program in all of a process group's processes at once. */
 #ifndef MUSTER_LAUNCH_CHILD_JOB_H
 #define MUSTER_LAUNCH_CHILD_JOB_H
 
@@ -7,42 +7,43 @@
 #include "launch/process_group.h"
 
 /* Of several, the last in this list is the likeliest cause of the others. */
-enum errand_state {
-    ERRAND_PASSED,
-    ERRAND_RUNNING,
-    ERRAND_HUNG,
-    ERRAND_FAILED,
-    ERRAND_FAULTY,
-    ERRAND_REFUSED,
-    ERRAND_CRASHED
+enum child_job_state {
+    CHILD_JOB_PASSED,
+    CHILD_JOB_RUNNING,
+    CHILD_JOB_HUNG,
+    CHILD_JOB_FAILED,
+    CHILD_JOB_TEST_FAILED,
+    CHILD_JOB_BAD_USAGE,
+    CHILD_JOB_CRASHED
 };
 
 /* Start from zeros. */
-struct errand {
+struct child_job {
     char *const *arguments; /* NULL for a process that only waits for the others */
     const char *output;     /* as for child_start */
-    struct variables variables[2];
+    struct env_changes variables[2];
     double limit_seconds; /* after which it counts as hung */
-    bool apart;           /* the children do not meet, and each process keeps its own outcome */
+    bool independent;     /* the children do not meet, and each process keeps its own outcome */
 
     /* Of the process that is most to blame. */
-    uint8_t state; /* enum errand_state */
+    uint8_t state; /* enum child_job_state */
     muster_error reason;
 
     struct child child;
     struct temporary_folder folder;
 };
 
-/* From here on SIGINT, SIGTERM and SIGHUP abandon an errand, and leave nothing behind. */
-void errand_catch_signals(void);
+/* From here on SIGINT, SIGTERM and SIGHUP abandon a child job, and leave nothing behind. */
+void child_job_catch_signals(void);
 
-/* Gives the path of a file in a folder that lasts until errand_close. */
-muster_status errand_name_file(struct errand *errand, const char *name, char path[PATH_MAX],
-                               muster_error *error);
+/* Gives the path of a file in a folder that lasts until child_job_close. */
+muster_status child_job_temp_path(struct child_job *child_job, const char *name,
+                                  char path[PATH_MAX], muster_error *error);
 
-/* In all processes. Fails only if the crew cannot go on, and the child has then ended. */
-muster_status errand_run(struct errand *errand, struct crew *crew, muster_error *error);
+/* In all processes. Fails only if the process group cannot go on, and the child has then ended. */
+muster_status child_job_run(struct child_job *child_job, struct process_group *group,
+                            muster_error *error);
 
-void errand_close(struct errand *errand);
+void child_job_close(struct child_job *child_job);
 
 #endif

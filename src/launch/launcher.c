@@ -37,7 +37,7 @@ static const struct launcher {
     {"WORLD_SIZE", "ALPS_APP_PE"},
 };
 
-struct greeting {
+struct mpi_message {
     muster_status status;
     muster_error error;
     uint64_t stack;
@@ -52,15 +52,15 @@ static bool is_slurm_task(enum launcher_kind kind)
 }
 
 /* MPI_Init aborts under an srun that does not speak the library's protocol. */
-static void choose_way(struct launch *launch, enum launcher_kind kind)
+static void choose_rendezvous(struct launch *launch, enum launcher_kind kind)
 {
     const bool other = kind >= FIRST_OTHER;
     const bool pmix = kind == MPIRUN || ((kind == SRUN || other) && parse_environment("PMIX_RANK"));
-    launch->holds_output = kind != TORCHRUN && kind != BY_HAND;
+    launch->merges_output = kind != TORCHRUN && kind != BY_HAND;
     launch->in_slurm = is_slurm_task(kind);
     launch->offers_mpi = &launcher_mpi && (pmix || kind == PMI);
-    launch->through_mpi = launch->offers_mpi &&
-                          ((!other && pmix == launcher_mpi.speaks_pmix) || !venue_is_named(launch));
+    launch->through_mpi = launch->offers_mpi && ((!other && pmix == launcher_mpi.speaks_pmix) ||
+                                                 !rendezvous_is_configured(launch));
 }
 
 /*
@@ -105,7 +105,7 @@ muster_status launcher_detect(struct launch *launch, muster_error *error)
         TRY(parse_integer(launcher->rank, rank, 0, processes - 1, &process, error));
         *launch = (struct launch){
             .variable = launcher->size, .process = (int)process, .processes = (int)processes};
-        choose_way(launch, kind);
+        choose_rendezvous(launch, kind);
         /* A single task of the others may be a script that starts the job's processes. */
         if (processes > 1 || kind == MPIRUN || kind == PMI)
             return MUSTER_OK;
@@ -128,8 +128,8 @@ static muster_status start_mpi(struct launch *launch, bool measured, muster_erro
 }
 
 /* All processes return the same: the first failure among them. */
-static muster_status greet(const struct launch *launch, const struct greeting *mine,
-                           struct greeting *all, muster_error *error)
+static muster_status exchange_messages(const struct launch *launch, const struct mpi_message *mine,
+                                       struct mpi_message *all, muster_error *error)
 {
     TRY(launcher_mpi.all_gather(mine, sizeof *mine, all, error));
     if (all[0].status != MUSTER_OK)
@@ -141,13 +141,13 @@ static muster_status greet(const struct launch *launch, const struct greeting *m
     return MUSTER_OK;
 }
 
-static muster_status share_id(const struct launch *launch, struct greeting *all, muster_id *id,
+static muster_status share_id(const struct launch *launch, struct mpi_message *all, muster_id *id,
                               muster_error *error)
 {
     struct local_settings settings;
-    struct greeting mine = {.stack = host_net_namespace()};
+    struct mpi_message mine = {.stack = host_net_namespace()};
     mine.status = local_settings_read(&settings, &mine.error);
-    TRY(greet(launch, &mine, all, error));
+    TRY(exchange_messages(launch, &mine, all, error));
 
     bool one_host = true;
     for (int process = 0; process < launch->processes; process++)
@@ -156,7 +156,7 @@ static muster_status share_id(const struct launch *launch, struct greeting *all,
         mine.status = launcher_check_interfaces(&mine.error);
     if (launch->process == 0 && mine.status == MUSTER_OK)
         mine.status = launcher_listen(one_host, &mine.id, &mine.error);
-    TRY(greet(launch, &mine, all, error));
+    TRY(exchange_messages(launch, &mine, all, error));
     *id = all[0].id;
     return MUSTER_OK;
 }
@@ -166,7 +166,7 @@ static muster_status meet_through_mpi(const struct launch *launch,
                                       struct bootstrap **meeting, bool *all_refuse,
                                       muster_error *error)
 {
-    struct greeting *all = calloc((size_t)launch->processes, sizeof *all);
+    struct mpi_message *all = calloc((size_t)launch->processes, sizeof *all);
     if (!all)
         return FAIL_MEMORY(error, "out of host memory");
     muster_id id;
@@ -179,21 +179,21 @@ static muster_status meet_through_mpi(const struct launch *launch,
 static muster_status meet_by_name(struct launch *launch, const struct meeting_request *request,
                                   struct bootstrap **meeting, muster_error *error)
 {
-    if (!venue_is_named(launch))
+    if (!rendezvous_is_configured(launch))
         return FAIL(error, MUSTER_UNSUPPORTED,
                     "%s says that this is one of %d processes, but %snothing says where they meet; "
                     "set NCCL_COMM_ID=HOST:PORT to rank 0's host and a free port there",
                     launch->variable, launch->processes,
-                    launch->holds_output && !&launcher_mpi ? "this build has no MPI, and " : "");
+                    launch->merges_output && !&launcher_mpi ? "this build has no MPI, and " : "");
     struct local_settings settings;
-    struct venue venue;
+    struct rendezvous rendezvous;
     TRY(local_settings_read(&settings, error));
-    TRY(venue_read(&venue, launch, &settings, error));
-    venue.place.notice = request->notice;
-    venue.place.join_ns = request->join_ns;
-    venue.place.context = request->context;
-    launch->guessable = !venue.place.secret;
-    return bootstrap_meet(meeting, &venue.place, &request->config, error);
+    TRY(rendezvous_read(&rendezvous, launch, &settings, error));
+    rendezvous.place.notice = request->notice;
+    rendezvous.place.join_ns = request->join_ns;
+    rendezvous.place.context = request->context;
+    launch->has_no_secret = !rendezvous.place.secret;
+    return bootstrap_meet(meeting, &rendezvous.place, &request->config, error);
 }
 
 muster_status launcher_check_interfaces(muster_error *error)
@@ -215,7 +215,7 @@ muster_status launcher_meet(struct launch *launch, const struct meeting_request 
     *all_refuse = false;
     if (request->needs_mpi || (launch->processes > 1 && launch->through_mpi))
         TRY(start_mpi(launch, request->needs_mpi, error));
-    if (launcher_meets_by_name(launch))
+    if (launcher_uses_rendezvous_address(launch))
         return meet_by_name(launch, request, meeting, error);
     if (launch->processes > 1)
         return meet_through_mpi(launch, request, meeting, all_refuse, error);

@@ -11,19 +11,19 @@ struct launch {
     const char *variable; /* the one that gave `processes`; NULL without a launcher */
     int process;
     int processes;
-    bool holds_output; /* mpirun or srun, which joins the output of all processes */
-    bool in_slurm;     /* the processes are the tasks of a step */
-    bool offers_mpi;   /* MPI may start, for an engine that needs it */
-    bool through_mpi;  /* MPI hands out the id; if not, processes meet at a named place */
+    bool merges_output; /* mpirun or srun, which joins the output of all processes */
+    bool in_slurm;      /* the processes are the tasks of a step */
+    bool offers_mpi;    /* MPI may start, for an engine that needs it */
+    bool through_mpi;   /* MPI hands out the id; if not, processes meet at a named place */
     bool mpi_started;
-    bool guessable; /* they met without a secret */
+    bool has_no_secret; /* they met without a secret */
 };
 
 /* Reads the launcher's variables, and starts nothing. */
 muster_status launcher_detect(struct launch *launch, muster_error *error);
 
 /* Several processes that meet at a place that the environment names. */
-static inline bool launcher_meets_by_name(const struct launch *launch)
+static inline bool launcher_uses_rendezvous_address(const struct launch *launch)
 {
     return launch->processes > 1 && !launch->through_mpi;
 }
@@ -39,10 +39,11 @@ struct meeting_request {
 /* For a job across hosts: refuses an NCCL_SOCKET_IFNAME that leaves this one no interface. */
 muster_status launcher_check_interfaces(muster_error *error);
 
-/* Starts a hub, which listens at loopback only if the job is on one host. */
+/* Starts a bootstrap root, which listens at loopback only if the job is on one host. */
 muster_status launcher_listen(bool one_host, muster_id *id, muster_error *error);
 
-/* Starts a hub in process 0, and joins it. With `all_refuse`, every process has this failure. */
+/* Starts a bootstrap root in process 0, and joins it. With `all_refuse`, every process has this
+ * failure. */
 muster_status launcher_meet(struct launch *launch, const struct meeting_request *request,
                             struct bootstrap **meeting, bool *all_refuse, muster_error *error);
 

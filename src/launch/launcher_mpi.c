@@ -16,7 +16,7 @@ enum { SPEAKS_PMIX = false };
  * Open MPI loads and probes the library of every kind of fabric, even for a job on one host. Both
  * variables are needed, since a site's file may have taken shared memory away from ob1.
  */
-static void spare_the_fabrics(void)
+static void skip_fabric_probing(void)
 {
     const char *all = parse_environment("OMPI_COMM_WORLD_SIZE");
     const char *here = parse_environment("OMPI_COMM_WORLD_LOCAL_SIZE");
@@ -30,7 +30,7 @@ static void spare_the_fabrics(void)
 static muster_status start(bool measured, int *process, int *processes, muster_error *error)
 {
     if (!measured)
-        spare_the_fabrics();
+        skip_fabric_probing();
     int provided = 0;
     TRY(mpi_status(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided), "start", error));
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);

@@ -19,202 +19,208 @@
 
 #define LEAST_JOIN_NS (3 * NS_PER_S)
 
-struct terms {
+struct process_config {
     uint64_t digest;
     uint64_t stack;
     muster_status refusal;
     uint32_t variables[16];
 };
 
-static muster_status gather_from_present(struct crew *crew, const void *mine, size_t bytes,
-                                         char *all, muster_error *error)
+static muster_status gather_from_present(struct process_group *group, const void *mine,
+                                         size_t bytes, char *all, muster_error *error)
 {
-    char *shares = calloc((size_t)crew->expected * bytes + 1, 1);
+    char *shares = calloc((size_t)group->expected * bytes + 1, 1);
     if (!shares)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    const muster_status status = bootstrap_all_gather(crew->meeting, mine, bytes, shares, error);
-    for (int process = 0; status == MUSTER_OK && process < crew->launch.processes; process++)
-        memcpy(all + process * bytes, shares + crew->original[process] * bytes, bytes);
+    const muster_status status = bootstrap_all_gather(group->meeting, mine, bytes, shares, error);
+    for (int process = 0; status == MUSTER_OK && process < group->launch.processes; process++)
+        memcpy(all + process * bytes, shares + group->launcher_ranks[process] * bytes, bytes);
     free(shares);
     return status;
 }
 
-muster_status crew_gather(struct crew *crew, const void *mine, size_t bytes, void *all,
-                          muster_error *error)
+muster_status process_group_all_gather(struct process_group *group, const void *mine, size_t bytes,
+                                       void *all, muster_error *error)
 {
-    if (crew->absent_count > 0 && all)
-        return gather_from_present(crew, mine, bytes, all, error);
-    if (crew->meeting)
-        return bootstrap_all_gather(crew->meeting, mine, bytes, all, error);
+    if (group->absent_count > 0 && all)
+        return gather_from_present(group, mine, bytes, all, error);
+    if (group->meeting)
+        return bootstrap_all_gather(group->meeting, mine, bytes, all, error);
     if (all)
         memcpy(all, mine, bytes);
     return MUSTER_OK;
 }
 
-muster_status crew_share(struct crew *crew, void *data, size_t bytes, muster_error *error)
+muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
+                                      muster_error *error)
 {
-    return crew->meeting ? bootstrap_broadcast(crew->meeting, 0, true, data, bytes, error)
-                         : MUSTER_OK;
+    return group->meeting ? bootstrap_broadcast(group->meeting, 0, true, data, bytes, error)
+                          : MUSTER_OK;
 }
 
-muster_status crew_quote(struct crew *crew, int process, muster_error *text, muster_error *error)
+muster_status process_group_broadcast_message(struct process_group *group, int process,
+                                              muster_error *text, muster_error *error)
 {
-    process = crew->original[process];
-    if (crew->meeting)
-        TRY(bootstrap_broadcast(crew->meeting, process, crew->speaks, text, sizeof *text, error));
+    process = group->launcher_ranks[process];
+    if (group->meeting)
+        TRY(bootstrap_broadcast(group->meeting, process, group->prints_errors, text, sizeof *text,
+                                error));
     if (process != 0)
         error_format(text, "process %d: %s", process, text->text);
     return MUSTER_OK;
 }
 
-static muster_status compare_terms(struct crew *crew, const struct terms *all, const char *digested,
-                                   muster_error *error)
+static muster_status compare_configs(struct process_group *group, const struct process_config *all,
+                                     const char *digested, muster_error *error)
 {
-    for (int process = 0; process < crew->launch.processes; process++) {
+    for (int process = 0; process < group->launch.processes; process++) {
         if (all[process].refusal != MUSTER_OK) {
-            TRY(crew_quote(crew, process, error, error));
+            TRY(process_group_broadcast_message(group, process, error, error));
             return all[process].refusal;
         }
     }
-    crew->one_host = true;
-    for (int process = 1; process < crew->launch.processes; process++) {
-        crew->one_host &= all[process].stack == all[0].stack;
+    group->one_host = true;
+    for (int process = 1; process < group->launch.processes; process++) {
+        group->one_host &= all[process].stack == all[0].stack;
         const char *name = all[process].digest != all[0].digest ? digested : NULL;
-        for (int i = 0; crew->shared_variables[i]; i++)
+        for (int i = 0; group->shared_variables[i]; i++)
             if (all[process].variables[i] != all[0].variables[i])
-                name = crew->shared_variables[i];
+                name = group->shared_variables[i];
         if (name)
             return FAIL(error, MUSTER_INVALID, "processes 0 and %d differ in %s",
-                        crew->original[process], name);
+                        group->launcher_ranks[process], name);
     }
     return MUSTER_OK;
 }
 
-static muster_status agree(struct crew *crew, muster_status refusal, uint64_t digest,
+static muster_status agree(struct process_group *group, muster_status refusal, uint64_t digest,
                            const char *digested, muster_error *error)
 {
-    struct terms mine;
+    struct process_config mine;
     memset(&mine, 0, sizeof mine);
     mine.digest = digest;
     mine.stack = host_net_namespace();
     mine.refusal = refusal;
-    for (int i = 0; crew->shared_variables[i]; i++) {
-        const char *value = parse_environment(crew->shared_variables[i]);
+    for (int i = 0; group->shared_variables[i]; i++) {
+        const char *value = parse_environment(group->shared_variables[i]);
         mine.variables[i] = (uint32_t)hash_text(HASH_START, value ? value : "");
     }
-    struct terms *all = calloc((size_t)crew->launch.processes, sizeof *all);
+    struct process_config *all = calloc((size_t)group->launch.processes, sizeof *all);
     if (!all)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    muster_status status = crew_gather(crew, &mine, sizeof mine, all, error);
+    muster_status status = process_group_all_gather(group, &mine, sizeof mine, all, error);
     if (status == MUSTER_OK)
-        status = compare_terms(crew, all, digested, error);
+        status = compare_configs(group, all, digested, error);
     free(all);
     return status;
 }
 
 /* A secret of the user's is never sent. Without one, a random token does as well as MPI's. */
-static muster_status prepare_children(struct crew *crew, muster_error *error)
+static muster_status prepare_children(struct process_group *group, muster_error *error)
 {
     struct wire_token token;
     TRY(wire_token_create(&token, error));
-    TRY(crew_share(crew, &token, sizeof token, error));
+    TRY(process_group_broadcast(group, &token, sizeof token, error));
     for (size_t i = 0; i < sizeof token.bytes; i++)
-        snprintf(crew->token + 2 * i, 3, "%02x", token.bytes[i]);
+        snprintf(group->token + 2 * i, 3, "%02x", token.bytes[i]);
 
     /* Process 0's child listens everywhere unless it is told loopback. */
-    const struct ip_address address = crew->one_host ? ip_loopback
-                                      : crew->launch.process == 0
+    const struct ip_address address = group->one_host ? ip_loopback
+                                      : group->launch.process == 0
                                           ? (struct ip_address){.version = 4}
-                                          : bootstrap_hub_address(crew->meeting);
+                                          : bootstrap_hub_address(group->meeting);
     char text[IP_TEXT_SIZE];
-    snprintf(crew->host, sizeof crew->host, address.version == 6 ? "[%s]" : "%s",
+    snprintf(group->host, sizeof group->host, address.version == 6 ? "[%s]" : "%s",
              ip_text(&address, text));
     return MUSTER_OK;
 }
 
 /* The shares of the absent are zeros. */
-static muster_status count_present(struct crew *crew, muster_error *error)
+static muster_status count_present(struct process_group *group, muster_error *error)
 {
-    struct launch *launch = &crew->launch;
+    struct launch *launch = &group->launch;
     uint8_t present[BOOTSTRAP_MAX_RANKS];
     const muster_status status =
-        bootstrap_all_gather(crew->meeting, &(uint8_t){1}, 1, present, error);
-    crew->speaks |= status == MUSTER_ABORTED; /* process 0 knows nothing of one that is too late */
+        bootstrap_all_gather(group->meeting, &(uint8_t){1}, 1, present, error);
+    group->prints_errors |=
+        status == MUSTER_ABORTED; /* process 0 knows nothing of one that is too late */
     TRY(status);
     const int own = launch->process;
-    for (int process = 0, count = 0; process < crew->expected; process++) {
+    for (int process = 0, count = 0; process < group->expected; process++) {
         if (process == own)
             launch->process = count;
         if (present[process])
-            crew->original[count++] = process;
+            group->launcher_ranks[count++] = process;
         else
-            crew->absent[crew->absent_count++] = process;
+            group->absent[group->absent_count++] = process;
     }
-    launch->processes -= crew->absent_count;
+    launch->processes -= group->absent_count;
     return MUSTER_OK;
 }
 
 static void say_waiting(void *context, const char *text)
 {
-    const struct crew *crew = context;
-    if (crew->speaks)
-        fprintf(stderr, "muster %s: %s\n", crew->command, text);
+    const struct process_group *group = context;
+    if (group->prints_errors)
+        fprintf(stderr, "muster %s: %s\n", group->command, text);
 }
 
-muster_status crew_join(struct crew *crew, muster_status refusal, uint64_t digest,
-                        const char *digested, muster_error *error)
+muster_status process_group_join(struct process_group *group, muster_status refusal,
+                                 uint64_t digest, const char *digested, muster_error *error)
 {
-    struct launch *launch = &crew->launch;
-    crew->speaks = launch->process == 0 || !launch->holds_output;
-    crew->expected = launch->processes;
+    struct launch *launch = &group->launch;
+    group->prints_errors = launch->process == 0 || !launch->merges_output;
+    group->expected = launch->processes;
     for (int process = 0; process < launch->processes; process++)
-        crew->original[process] = process;
+        group->launcher_ranks[process] = process;
     /* Where the output of several processes is joined, a refusal waits to be reported once. */
-    if (launch->processes == 1 || (refusal != MUSTER_OK && !launch->holds_output))
+    if (launch->processes == 1 || (refusal != MUSTER_OK && !launch->merges_output))
         return refusal;
     const uint64_t join_ns =
-        crew->join_seconds > 0 ? size_max((uint64_t)(crew->join_seconds * NS_PER_S), LEAST_JOIN_NS)
-                               : 0;
+        group->join_seconds > 0
+            ? size_max((uint64_t)(group->join_seconds * NS_PER_S), LEAST_JOIN_NS)
+            : 0;
     const struct meeting_request request = {
         .config = {.rank = launch->process,
                    .ranks = launch->processes,
                    .timeout_ns = size_max(PATIENCE_NS, join_ns)},
         .notice = say_waiting,
-        .context = crew,
+        .context = group,
         .join_ns = join_ns};
     bool all_refuse = false;
     const muster_status status =
-        launcher_meet(launch, &request, &crew->meeting, &all_refuse, error);
+        launcher_meet(launch, &request, &group->meeting, &all_refuse, error);
     if (status != MUSTER_OK && !all_refuse) {
-        crew->speaks = true;
+        group->prints_errors = true;
         return status;
     }
     /* MPI does not take kindly to fork. */
     launcher_finish(launch);
     TRY(status);
-    TRY(count_present(crew, error));
-    TRY(agree(crew, refusal, digest, digested, error));
-    return prepare_children(crew, error);
+    TRY(count_present(group, error));
+    TRY(agree(group, refusal, digest, digested, error));
+    return prepare_children(group, error);
 }
 
-muster_status crew_choose_port(const struct crew *crew, uint16_t *port, muster_error *error)
+muster_status process_group_choose_port(const struct process_group *group, uint16_t *port,
+                                        muster_error *error)
 {
-    if (!crew->meeting)
+    if (!group->meeting)
         return MUSTER_OK;
     struct local_settings settings;
     int listener = -1;
     TRY(local_settings_read(&settings, error));
-    TRY(ip_listen_within(&settings, crew->one_host ? &ip_loopback : NULL, &listener, port, error));
+    TRY(ip_listen_within(&settings, group->one_host ? &ip_loopback : NULL, &listener, port, error));
     close(listener);
     return MUSTER_OK;
 }
 
-struct variables crew_variables(const struct crew *crew, uint16_t port)
+struct env_changes process_group_child_env(const struct process_group *group, uint16_t port)
 {
-    if (!crew->meeting)
-        return (struct variables){0};
+    if (!group->meeting)
+        return (struct env_changes){0};
     enum { RANK, WORLD_SIZE, PLACE, TOKEN = 9 };
-    struct variables variables = {
+    struct env_changes variables = {
         .count = TOKEN + !parse_environment("MUSTER_JOB_TOKEN"),
         .list = {{.name = "RANK"},
                  {.name = "WORLD_SIZE"},
@@ -227,24 +233,24 @@ struct variables crew_variables(const struct crew *crew, uint16_t port)
                  {.name = "JSM_NAMESPACE_SIZE"},
                  {.name = "MUSTER_JOB_TOKEN"}},
     };
-    snprintf(variables.list[RANK].value, VARIABLE_SIZE, "%d", crew->launch.process);
-    snprintf(variables.list[WORLD_SIZE].value, VARIABLE_SIZE, "%d", crew->launch.processes);
-    snprintf(variables.list[PLACE].value, VARIABLE_SIZE, "%s:%u", crew->host, port);
-    snprintf(variables.list[TOKEN].value, VARIABLE_SIZE, "%s", crew->token);
+    snprintf(variables.list[RANK].value, ENV_VALUE_SIZE, "%d", group->launch.process);
+    snprintf(variables.list[WORLD_SIZE].value, ENV_VALUE_SIZE, "%d", group->launch.processes);
+    snprintf(variables.list[PLACE].value, ENV_VALUE_SIZE, "%s:%u", group->host, port);
+    snprintf(variables.list[TOKEN].value, ENV_VALUE_SIZE, "%s", group->token);
     return variables;
 }
 
-void crew_abandon(struct crew *crew, muster_error *reason)
+void process_group_abort(struct process_group *group, muster_error *reason)
 {
-    if (crew->meeting && bootstrap_status(crew->meeting, reason) == MUSTER_OK)
-        bootstrap_fail(crew->meeting, MUSTER_ABORTED, reason->text);
+    if (group->meeting && bootstrap_status(group->meeting, reason) == MUSTER_OK)
+        bootstrap_fail(group->meeting, MUSTER_ABORTED, reason->text);
 }
 
-void crew_leave(struct crew *crew)
+void process_group_leave(struct process_group *group)
 {
     /* mpirun kills process 0 when another exits, so none may until its report is out. */
-    if (crew->meeting)
-        (void)bootstrap_barrier(crew->meeting, NULL);
-    bootstrap_leave(crew->meeting);
-    crew->meeting = NULL;
+    if (group->meeting)
+        (void)bootstrap_barrier(group->meeting, NULL);
+    bootstrap_leave(group->meeting);
+    group->meeting = NULL;
 }

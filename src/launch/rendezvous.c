@@ -11,21 +11,22 @@
 /* Below the ports that Linux deals out, those of Kubernetes' services, and torchrun's 29400. */
 enum { SLURM_FIRST_PORT = 20000, SLURM_PORTS = 9000 };
 
-static const char *text_of(const char *name)
+static const char *variable_or_empty(const char *name)
 {
     const char *text = parse_environment(name);
     return text ? text : "";
 }
 
 /* False for what cannot be a name or an address. */
-static bool set_host(struct venue *venue, const char *text, size_t length)
+static bool set_host(struct rendezvous *rendezvous, const char *text, size_t length)
 {
     if (length >= 2 && text[0] == '[' && text[length - 1] == ']') {
         text++;
         length -= 2;
     }
-    snprintf(venue->host, sizeof venue->host, "%.*s", (int)length, text);
-    return length > 0 && length < sizeof venue->host && !strpbrk(venue->host, "[]/, \t\r\n");
+    snprintf(rendezvous->host, sizeof rendezvous->host, "%.*s", (int)length, text);
+    return length > 0 && length < sizeof rendezvous->host &&
+           !strpbrk(rendezvous->host, "[]/, \t\r\n");
 }
 
 /* From `first` on, or else from the bottom of MUSTER_PORT_RANGE. Never `taken`. */
@@ -44,20 +45,20 @@ static muster_status set_ports(struct bootstrap_venue *place, const struct local
     return MUSTER_OK;
 }
 
-static muster_status read_comm_id(struct venue *venue, const struct local_settings *settings,
-                                  muster_error *error)
+static muster_status read_comm_id(struct rendezvous *rendezvous,
+                                  const struct local_settings *settings, muster_error *error)
 {
-    uint16_t *port = &venue->place.ports[venue->place.port_count++];
-    TRY(bootstrap_read_comm_id(settings, venue->host, port, error));
-    venue->place.origin = "NCCL_COMM_ID";
-    snprintf(venue->job, sizeof venue->job, "port %u", *port);
+    uint16_t *port = &rendezvous->place.ports[rendezvous->place.port_count++];
+    TRY(bootstrap_read_comm_id(settings, rendezvous->host, port, error));
+    rendezvous->place.origin = "NCCL_COMM_ID";
+    snprintf(rendezvous->job, sizeof rendezvous->job, "port %u", *port);
     return MUSTER_OK;
 }
 
 /* The first of a list such as "rack[1-2]-node[07,09-12],login": rack1-node07. */
-static bool set_first_host(struct venue *venue, const char *list)
+static bool set_first_host(struct rendezvous *rendezvous, const char *list)
 {
-    char host[VENUE_TEXT_SIZE];
+    char host[RENDEZVOUS_TEXT_SIZE];
     size_t length = 0;
     while (*list && *list != ',') {
         const bool bracket = *list == '[';
@@ -71,56 +72,60 @@ static bool set_first_host(struct venue *venue, const char *list)
             return false;
     }
     host[length] = '\0';
-    return set_host(venue, host, length);
+    return set_host(rendezvous, host, length);
 }
 
-static muster_status read_step(struct venue *venue, const struct local_settings *settings,
+static muster_status read_step(struct rendezvous *rendezvous, const struct local_settings *settings,
                                muster_error *error)
 {
     static const char name[] = "SLURM_STEP_NODELIST";
-    if (!set_first_host(venue, text_of(name)))
-        return parse_invalid(name, text_of(name), "a list of hosts such as node[01-04]", error);
-    venue->place.origin = "the first of SLURM_STEP_NODELIST";
-    snprintf(venue->job, sizeof venue->job, "step %.100s.%.100s", text_of("SLURM_JOB_ID"),
-             text_of("SLURM_STEP_ID"));
-    const int first = SLURM_FIRST_PORT + (int)(hash_text(HASH_START, venue->job) % SLURM_PORTS);
-    return set_ports(&venue->place, settings, first, 0, error);
+    if (!set_first_host(rendezvous, variable_or_empty(name)))
+        return parse_invalid(name, variable_or_empty(name), "a list of hosts such as node[01-04]",
+                             error);
+    rendezvous->place.origin = "the first of SLURM_STEP_NODELIST";
+    snprintf(rendezvous->job, sizeof rendezvous->job, "step %.100s.%.100s",
+             variable_or_empty("SLURM_JOB_ID"), variable_or_empty("SLURM_STEP_ID"));
+    const int first =
+        SLURM_FIRST_PORT + (int)(hash_text(HASH_START, rendezvous->job) % SLURM_PORTS);
+    return set_ports(&rendezvous->place, settings, first, 0, error);
 }
 
 /* MASTER_ADDR is no part of the job's name, since hosts may spell it differently. */
-static muster_status read_master(struct venue *venue, const struct local_settings *settings,
-                                 muster_error *error)
+static muster_status read_master(struct rendezvous *rendezvous,
+                                 const struct local_settings *settings, muster_error *error)
 {
-    const char *host = text_of("MASTER_ADDR");
+    const char *host = variable_or_empty("MASTER_ADDR");
     int64_t port = 0;
-    if (!set_host(venue, host, strlen(host)))
+    if (!set_host(rendezvous, host, strlen(host)))
         return parse_invalid("MASTER_ADDR", host, "a host's name or address", error);
-    TRY(parse_integer("MASTER_PORT", text_of("MASTER_PORT"), 1, UINT16_MAX, &port, error));
-    venue->place.origin = "MASTER_ADDR";
-    snprintf(venue->job, sizeof venue->job, "run %d %.200s", (int)port,
-             text_of("TORCHELASTIC_RUN_ID"));
+    TRY(parse_integer("MASTER_PORT", variable_or_empty("MASTER_PORT"), 1, UINT16_MAX, &port,
+                      error));
+    rendezvous->place.origin = "MASTER_ADDR";
+    snprintf(rendezvous->job, sizeof rendezvous->job, "run %d %.200s", (int)port,
+             variable_or_empty("TORCHELASTIC_RUN_ID"));
     const int first = (int)port + (port < UINT16_MAX ? 1 : -BOOTSTRAP_MAX_PORTS);
-    return set_ports(&venue->place, settings, first, (int)port, error);
+    return set_ports(&rendezvous->place, settings, first, (int)port, error);
 }
 
 static bool has_step(const struct launch *launch)
 {
-    return launch->in_slurm && *text_of("SLURM_STEP_NODELIST");
+    return launch->in_slurm && *variable_or_empty("SLURM_STEP_NODELIST");
 }
 
-bool venue_is_named(const struct launch *launch)
+bool rendezvous_is_configured(const struct launch *launch)
 {
-    return *text_of("NCCL_COMM_ID") || has_step(launch) || *text_of("MASTER_ADDR");
+    return *variable_or_empty("NCCL_COMM_ID") || has_step(launch) ||
+           *variable_or_empty("MASTER_ADDR");
 }
 
-muster_status venue_read(struct venue *venue, const struct launch *launch,
-                         const struct local_settings *settings, muster_error *error)
+muster_status rendezvous_read(struct rendezvous *rendezvous, const struct launch *launch,
+                              const struct local_settings *settings, muster_error *error)
 {
-    *venue = (struct venue){.place = {.host = venue->host,
-                                      .job = venue->job,
-                                      .secret = parse_environment("MUSTER_JOB_TOKEN")}};
-    if (*text_of("NCCL_COMM_ID"))
-        return read_comm_id(venue, settings, error);
-    return has_step(launch) ? read_step(venue, settings, error)
-                            : read_master(venue, settings, error);
+    *rendezvous = (struct rendezvous){.place = {.host = rendezvous->host,
+                                                .job = rendezvous->job,
+                                                .secret = parse_environment("MUSTER_JOB_TOKEN")}};
+    if (*variable_or_empty("NCCL_COMM_ID"))
+        return read_comm_id(rendezvous, settings, error);
+    return has_step(launch) ? read_step(rendezvous, settings, error)
+                            : read_master(rendezvous, settings, error);
 }

@@ -4,20 +4,20 @@
 
 #include "launch/launcher.h"
 
-enum { VENUE_TEXT_SIZE = 256 };
+enum { RENDEZVOUS_TEXT_SIZE = 256 };
 
 /* `place` points into the rest, so this cannot be copied. */
-struct venue {
+struct rendezvous {
     struct bootstrap_venue place;
     char host[BOOTSTRAP_HOST_SIZE];
-    char job[VENUE_TEXT_SIZE];
+    char job[RENDEZVOUS_TEXT_SIZE];
 };
 
 /* The environment names a place, whether or not it makes sense. */
-bool venue_is_named(const struct launch *launch);
+bool rendezvous_is_configured(const struct launch *launch);
 
 /* From NCCL_COMM_ID, or else Slurm's step, or else MASTER_ADDR and MASTER_PORT. */
-muster_status venue_read(struct venue *venue, const struct launch *launch,
-                         const struct local_settings *settings, muster_error *error);
+muster_status rendezvous_read(struct rendezvous *rendezvous, const struct launch *launch,
+                              const struct local_settings *settings, muster_error *error);
 
 #endif

@@ -12,21 +12,21 @@
 #include "common/error.h"
 #include "common/threads.h"
 #include "formats/results.h"
-#include "perf/output/progress.h"
+#include "launch/progress_line.h"
 
 #define TICK_NS (200 * NS_PER_MS)
 #define KERNEL_GRACE_NS (2 * NS_PER_S)
 
 /*
  * The engine and the bootstrap get to time out first, since they can name the rank at fault. When
- * that is rank 0, which holds the hubs, they wait 2.5 s more for an answer from it.
+ * that is rank 0, which holds the bootstrap roots, they wait 2.5 s more for an answer from it.
  */
-#define DEFERENCE_NS (4 * NS_PER_S)
+#define STALL_MARGIN_NS (4 * NS_PER_S)
 
 enum { LAST_RESORT_SECONDS = 3 };
 
 /* A rank that meets a failure itself says more about it, so it gets this long to do so. */
-#define INQUIRY_NS NS_PER_S
+#define POLL_GRACE_NS NS_PER_S
 
 /* Other threads send it to the watchdog. It is ignored by default, so a stray one is harmless. */
 enum { WAKE_SIGNAL = SIGURG };
@@ -49,7 +49,7 @@ void watchdog_fail(void *watchdog, muster_status status, const char *text)
     pthread_kill(self->thread, WAKE_SIGNAL);
 }
 
-void watchdog_await_news(struct watchdog *watchdog, uint64_t ns)
+void watchdog_wait_for_failure(struct watchdog *watchdog, uint64_t ns)
 {
     const uint64_t deadline = clock_now() + ns;
     while (!watchdog_failed(watchdog) && clock_now() < deadline)
@@ -81,7 +81,7 @@ static void *run_work(void *argument)
 static bool launcher_is_gone(const struct watchdog *watchdog)
 {
     struct pollfd output = {.fd = STDOUT_FILENO};
-    return watchdog->launched && poll(&output, 1, 0) > 0;
+    return watchdog->has_launcher && poll(&output, 1, 0) > 0;
 }
 
 static void show_progress(struct watchdog *watchdog)
@@ -90,16 +90,16 @@ static void show_progress(struct watchdog *watchdog)
     pthread_mutex_lock(&watchdog->lock);
     memcpy(activity, watchdog->activity, sizeof activity);
     pthread_mutex_unlock(&watchdog->lock);
-    progress_show(activity);
+    progress_line_show(activity);
 }
 
-static void inquire(struct watchdog *watchdog, uint64_t *healthy_at)
+static void check_for_failure(struct watchdog *watchdog, uint64_t *healthy_at)
 {
     muster_error error;
-    const muster_status status = watchdog->inquire(watchdog->context, &error);
+    const muster_status status = watchdog->poll_failure(watchdog->context, &error);
     if (status == MUSTER_OK)
         *healthy_at = clock_now();
-    else if (clock_now() - *healthy_at > INQUIRY_NS)
+    else if (clock_now() - *healthy_at > POLL_GRACE_NS)
         watchdog_fail(watchdog, status, error.text);
 }
 
@@ -110,12 +110,12 @@ static void watch(struct watchdog *watchdog, const sigset_t *signals)
     uint64_t since = clock_now();
     uint64_t healthy_at = since;
     while (!watchdog->finished && !watchdog->failed) {
-        inquire(watchdog, &healthy_at);
+        check_for_failure(watchdog, &healthy_at);
         show_progress(watchdog);
         const int caught = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS});
         if (caught == SIGINT || caught == SIGTERM || caught == SIGHUP) {
             /* mpirun answers the death of one rank with a signal to the others. */
-            watchdog_await_news(watchdog, NEWS_NS);
+            watchdog_wait_for_failure(watchdog, PEER_FAILURE_DELAY_NS);
             /* It answers an exit status other than 0 in the same way, which is no news. */
             if (watchdog->verdict >= 0)
                 _exit(watchdog->verdict);
@@ -128,10 +128,10 @@ static void watch(struct watchdog *watchdog, const sigset_t *signals)
         } else if (progress != watchdog->progress) {
             progress = watchdog->progress;
             since = clock_now();
-        } else if (clock_now() - since > watchdog->patience_ns + DEFERENCE_NS) {
+        } else if (clock_now() - since > watchdog->timeout_ns + STALL_MARGIN_NS) {
             muster_error stall;
             error_format(&stall, "stalled: no progress for %g s (see -T)",
-                         (double)watchdog->patience_ns / NS_PER_S);
+                         (double)watchdog->timeout_ns / NS_PER_S);
             watchdog_fail(watchdog, MUSTER_TIMEOUT, stall.text);
         }
     }
@@ -154,14 +154,14 @@ static _Noreturn void end_process(struct watchdog *watchdog)
     pthread_sigmask(SIG_UNBLOCK, &last_resort, NULL);
     alarm(WATCHDOG_REPORT_SECONDS + LAST_RESORT_SECONDS);
 
-    /* The message goes first, because telling a stuck hub can last until the alarm. */
-    progress_stop();
+    /* The message goes first, because telling a stuck bootstrap root can last until the alarm. */
+    progress_line_stop();
     const int exit_status = watchdog->report(watchdog->context, watchdog->status,
                                              watchdog->error.text, watchdog->activity);
     alarm(LAST_RESORT_SECONDS);
     watchdog->interrupt(watchdog->context, watchdog->status, watchdog->error.text);
 
-    /* The first pause also lets a hub in this process pass the news on. */
+    /* The first pause also lets a bootstrap root in this process pass the news on. */
     const uint64_t deadline = clock_now() + KERNEL_GRACE_NS;
     do
         clock_sleep(50 * NS_PER_MS);
@@ -198,6 +198,6 @@ int watchdog_run(struct watchdog *watchdog)
     if (watchdog->failed)
         end_process(watchdog);
     pthread_join(worker, NULL);
-    progress_stop();
+    progress_line_stop();
     return watchdog->verdict;
 }

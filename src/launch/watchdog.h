@@ -26,7 +26,7 @@ struct watchdog {
     _Alignas(128) atomic_uint progress;
     atomic_int busy_gpus; /* ranks that may still have a kernel running */
     atomic_bool finished;
-    _Atomic uint64_t patience_ns;
+    _Atomic uint64_t timeout_ns;
     atomic_int
         verdict; /* the exit status, set by the work once it has printed all; -1 until then */
 
@@ -35,10 +35,10 @@ struct watchdog {
     muster_status status;
     muster_error error;
 
-    bool launched; /* a launcher holds the other end of the standard output */
+    bool has_launcher; /* a launcher holds the other end of the standard output */
     void (*work)(void *context);
     /* Asks for a failure that the work may be in no position to see, on the watchdog's thread. */
-    muster_status (*inquire)(void *context, muster_error *error);
+    muster_status (*poll_failure)(void *context, muster_error *error);
     /* Finds, says and keeps the cause of a failure, on the watchdog's thread. Gives the exit
      * status. */
     int (*report)(void *context, muster_status status, const char *text, const char *activity);
@@ -55,11 +55,12 @@ int watchdog_run(struct watchdog *watchdog);
 void watchdog_fail(void *watchdog, muster_status status, const char *text);
 
 /* Gives word of a lost rank a moment to arrive, since it explains more than its symptoms do. */
-void watchdog_await_news(struct watchdog *watchdog, uint64_t ns);
+void watchdog_wait_for_failure(struct watchdog *watchdog, uint64_t ns);
 
-/* That moment; and the longer one for a hub that turns ranks away, since it holds its news back. */
-#define NEWS_NS (150 * NS_PER_MS)
-#define TURNED_AWAY_NS (2 * NS_PER_S)
+/* That moment; and the longer one for a bootstrap root that turns ranks away, since it holds its
+ * news back. */
+#define PEER_FAILURE_DELAY_NS (150 * NS_PER_MS)
+#define JOIN_FAILURE_DELAY_NS (2 * NS_PER_S)
 
 /* Says what the process is doing, to follow the word "while". Counts as progress. */
 void watchdog_describe(struct watchdog *watchdog, const char *format, ...)

@@ -20,8 +20,8 @@ const struct benchmark *benchmark_find(const char *name)
     return NULL;
 }
 
-muster_status benchmark_run_collective(struct session *session, const struct call *call,
-                                       const struct shape *shape)
+muster_status benchmark_run_collective(struct session *session, const struct op_args *call,
+                                       const struct buffer_shape *shape)
 {
     (void)shape;
     return session->engine->collective(session, call);

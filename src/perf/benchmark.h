@@ -6,17 +6,17 @@
 #include "verifiable/verifiable.h"
 
 /* A rank's part in a row. Ranks are those of its group. */
-struct role {
+struct rank_role {
     int rank;
     int ranks;
     int root;
-    size_t element;    /* its size */
-    const void *state; /* from the benchmark's `configure` */
+    size_t element_size; /* its size */
+    const void *state;   /* from the benchmark's `configure` */
 };
 
 /* One rank's buffers for one size, in elements. */
-struct shape {
-    struct role role;
+struct buffer_shape {
+    struct rank_role role;
     uint64_t total; /* the size column */
     uint64_t count; /* the count column, and the call's count */
 
@@ -26,12 +26,12 @@ struct shape {
     uint64_t output_count;
 
     /* In place, the call's two pointers lie this far into the one buffer. */
-    uint64_t input_at;
-    uint64_t output_at;
+    uint64_t input_offset;
+    uint64_t output_offset;
 
     /* Room for any rank's buffers, in place too. The same on all, and at most the size asked for.
      */
-    uint64_t extent;
+    uint64_t max_count;
 };
 
 struct benchmark {
@@ -53,28 +53,29 @@ struct benchmark {
     /* Optional. A number that processes of one group must agree on, and a name for what it digests.
      */
     uint64_t (*digest)(const void *state);
-    const char *digested;
+    const char *digest_subject;
 
     /* Optional. True if there is no sweep but a single size, which it gives. */
     bool (*fixed_size)(const void *state, uint64_t *bytes);
 
     /* Optional. True if a comment about a rank follows each row; any rank's can be asked for. */
-    bool (*describe_rank)(const struct shape *shape, char *text, size_t size);
+    bool (*describe_rank)(const struct buffer_shape *shape, char *text, size_t size);
 
-    struct shape (*shape)(uint64_t elements, struct role role);
+    struct buffer_shape (*shape)(uint64_t elements, struct rank_role role);
 
     /* algbw counts the size column times the first of these, which is optional. */
     double (*size_factor)(int ranks);
     double (*bus_factor)(int ranks);
 
-    muster_status (*run)(struct session *session, const struct call *call,
-                         const struct shape *shape);
+    muster_status (*run)(struct session *session, const struct op_args *call,
+                         const struct buffer_shape *shape);
 
     /*
      * What the output must hold from element `at`; asked again where the span ends. Each rank's
      * input is its own span from index 0.
      */
-    struct span (*expect)(const struct pattern *pattern, const struct shape *shape, uint64_t at);
+    struct span (*expect)(const struct pattern *pattern, const struct buffer_shape *shape,
+                          uint64_t at);
 };
 
 /* The table of all benchmarks. A name comes before any name that it contains. */
@@ -85,7 +86,7 @@ extern const struct benchmark *const benchmark_table[BENCHMARK_COUNT];
 const struct benchmark *benchmark_find(const char *name);
 
 /* The `run` of a benchmark that is one call of a collective. */
-muster_status benchmark_run_collective(struct session *session, const struct call *call,
-                                       const struct shape *shape);
+muster_status benchmark_run_collective(struct session *session, const struct op_args *call,
+                                       const struct buffer_shape *shape);
 
 #endif

@@ -10,10 +10,11 @@
 
 enum { HELP_COLUMN = 28 };
 
-static const struct flag json_flag = {"json", NULL, "print one JSON object in place of text", 0};
-static const struct flag help_flag = {"help", NULL, "print this", 'h'};
+static const struct command_flag json_flag = {"json", NULL,
+                                              "print one JSON object in place of text", 0};
+static const struct command_flag help_flag = {"help", NULL, "print this", 'h'};
 
-static void print_flag(const struct flag *flag)
+static void print_flag(const struct command_flag *flag)
 {
     const int used =
         printf("  %c%c%c --%s %s", flag->letter ? '-' : ' ', flag->letter ? flag->letter : ' ',
@@ -21,7 +22,7 @@ static void print_flag(const struct flag *flag)
     printf("%*s%s\n", used < HELP_COLUMN ? HELP_COLUMN - used : 1, "", flag->help);
 }
 
-static void print_help(const struct command_entry *entry)
+static void print_help(const struct subcommand *entry)
 {
     printf("Usage: muster %s%s%s [OPTION]...\n%s.\n\nOptions:\n", entry->name,
            entry->operand ? " " : "", entry->operand ? entry->operand : "", entry->summary);
@@ -33,7 +34,7 @@ static void print_help(const struct command_entry *entry)
 }
 
 /* Whether a word names the flag. `glued` is then the value in the same word, or NULL. */
-static bool names_flag(const struct flag *flag, const char *word, const char **glued)
+static bool names_flag(const struct command_flag *flag, const char *word, const char **glued)
 {
     if (word[1] != '-') {
         *glued = word[2] ? word + 2 : NULL;
@@ -48,19 +49,19 @@ static bool names_flag(const struct flag *flag, const char *word, const char **g
 }
 
 /* Takes the flag at `*words`, and its value. */
-static muster_status read_flag(struct call_line *line, char ***words, bool *help,
+static muster_status read_flag(struct command_line *line, char ***words, bool *help,
                                muster_error *error)
 {
-    const struct command_entry *entry = line->command;
+    const struct subcommand *entry = line->command;
     const char *word = **words;
     const char *glued = NULL;
     int index = 0;
     while (index < entry->flag_count && !names_flag(&entry->flags[index], word, &glued))
         index++;
-    const struct flag *flag = index < entry->flag_count              ? &entry->flags[index]
-                              : names_flag(&json_flag, word, &glued) ? &json_flag
-                              : names_flag(&help_flag, word, &glued) ? &help_flag
-                                                                     : NULL;
+    const struct command_flag *flag = index < entry->flag_count              ? &entry->flags[index]
+                                      : names_flag(&json_flag, word, &glued) ? &json_flag
+                                      : names_flag(&help_flag, word, &glued) ? &help_flag
+                                                                             : NULL;
     if (!flag)
         return FAIL(error, MUSTER_INVALID, "there is no option %.80s; see --help", word);
     if (!flag->value && glued)
@@ -75,27 +76,27 @@ static muster_status read_flag(struct call_line *line, char ***words, bool *help
     return MUSTER_OK;
 }
 
-static muster_status read_words(struct call_line *line, char **words, bool *help,
+static muster_status read_words(struct command_line *line, char **words, bool *help,
                                 muster_error *error)
 {
-    const struct command_entry *entry = line->command;
+    const struct subcommand *entry = line->command;
     char **next_operand = line->operands = words;
     for (; *words; words++) {
         if ((*words)[0] == '-' && (*words)[1])
             TRY(read_flag(line, &words, help, error));
-        else if (entry->takes_list || (entry->operand && next_operand == line->operands))
+        else if (entry->takes_many_operands || (entry->operand && next_operand == line->operands))
             *next_operand++ = *words;
         else
             return FAIL(error, MUSTER_INVALID, "'%.80s' is neither an option nor its value",
                         *words);
     }
     *next_operand = NULL;
-    if (entry->operand && !entry->takes_list && !*line->operands && !*help)
+    if (entry->operand && !entry->takes_many_operands && !*line->operands && !*help)
         return FAIL(error, MUSTER_INVALID, "the %s is missing; see --help", entry->operand);
     return MUSTER_OK;
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct conf_notes notes;
     muster_error error;
@@ -106,13 +107,14 @@ static enum exit_status run(const struct call_line *line)
         fprintf(stderr, "muster %s: %s\n", line->command->name, notes.warnings[i].text);
     const enum exit_status refusal =
         status == MUSTER_OK ? EXIT_PASSED : command_fail(line, status, &error);
-    return refusal == EXIT_PASSED || line->command->judges_settings ? line->command->run(line)
-                                                                    : refusal;
+    return refusal == EXIT_PASSED || line->command->runs_with_bad_settings
+               ? line->command->run(line)
+               : refusal;
 }
 
-enum exit_status command_main(const struct command_entry *entry, char **words)
+enum exit_status command_main(const struct subcommand *entry, char **words)
 {
-    struct call_line line = {.command = entry};
+    struct command_line line = {.command = entry};
     muster_error error;
     bool help = false;
     const muster_status status = read_words(&line, words, &help, &error);
@@ -127,20 +129,20 @@ enum exit_status command_main(const struct command_entry *entry, char **words)
     return verdict;
 }
 
-enum exit_status command_fail(const struct call_line *line, muster_status status,
+enum exit_status command_fail(const struct command_line *line, muster_status status,
                               const muster_error *error)
 {
     fprintf(stderr, "muster %s: %s\n", line->command->name, error->text);
     return status == MUSTER_INVALID ? EXIT_BAD_USAGE : EXIT_UNFINISHED;
 }
 
-json_t *command_json(const struct call_line *line, int version)
+json_t *command_json(const struct command_line *line, int version)
 {
     return json_pack("{s:s+, s:i, s:s}", "format", "muster-", line->command->name, "version",
                      version, "muster_version", MUSTER_VERSION);
 }
 
-enum exit_status command_print_json(const struct call_line *line, json_t *document,
+enum exit_status command_print_json(const struct command_line *line, json_t *document,
                                     enum exit_status verdict)
 {
     char *text = json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(8));

@@ -6,7 +6,7 @@
 #include "common/sizes.h"
 #include "tools/command.h"
 
-static const struct command_entry *const commands[] = {
+static const struct subcommand *const commands[] = {
     &topo_command,    &plan_command,  &doctor_command,  &links_command,  &tune_command,
     &analyze_command, &check_command, &compare_command, &report_command, &accept_command};
 

@@ -11,13 +11,13 @@
 #include "tests/support/saved_results.h"
 #include "tests/support/temp_folder.h"
 
-TestSuite(log, .timeout = 30, .fini = folder_remove);
+TestSuite(log, .timeout = 30, .fini = temp_folder_remove);
 
 static struct log open_log(const char *name, enum log_level level, int rank)
 {
     struct local_settings settings = {.debug = level};
     struct log log;
-    snprintf(settings.debug_file, sizeof settings.debug_file, "%s/%s", folder_path(), name);
+    snprintf(settings.debug_file, sizeof settings.debug_file, "%s/%s", temp_folder_path(), name);
     log_open(&log, &settings, rank);
     return log;
 }
@@ -57,7 +57,7 @@ Test(log, lines_follow_the_level_and_are_safe_for_parsers)
 
 Test(log, a_file_is_overwritten_once_by_each_process)
 {
-    folder_write("log", "stale\n");
+    temp_folder_write("log", "stale\n");
     say("log", "first");
     say("log", "second");
     cr_assert(strstr(saved_text("log"), "first") && strstr(saved_text("log"), "second"));
@@ -77,7 +77,7 @@ Test(log, a_file_in_use_is_shared_with_other_processes)
 
 Test(log, a_silent_log_leaves_its_file_alone)
 {
-    folder_write("log", "kept\n");
+    temp_folder_write("log", "kept\n");
     struct log log = open_log("log", LOG_NONE, 0);
     log_close(&log);
     cr_assert_str_eq(saved_text("log"), "kept\n");
@@ -85,7 +85,7 @@ Test(log, a_silent_log_leaves_its_file_alone)
 
 Test(log, the_standard_output_is_never_erased_and_stands_in_for_a_bad_path)
 {
-    folder_write("out", "table\n");
+    temp_folder_write("out", "table\n");
     const int original = dup(STDOUT_FILENO);
     dup2(open(saved_path("out"), O_WRONLY | O_APPEND | O_CLOEXEC), STDOUT_FILENO);
     say("out", "first");

@@ -61,57 +61,57 @@ void call_list_add(struct call_list *list, struct test_call call)
 }
 
 /* Zero, a few elements, about a power of two, or anything, with every magnitude equally likely. */
-static size_t draw_count(struct dice *dice, size_t most)
+static size_t draw_count(struct rng *rng, size_t most)
 {
-    const uint64_t shape = dice_below(dice, 16);
-    const size_t power = (size_t)1 << dice_below(dice, 64 - __builtin_clzll(most));
+    const uint64_t shape = rng_below(rng, 16);
+    const size_t power = (size_t)1 << rng_below(rng, 64 - __builtin_clzll(most));
     if (shape < 4)
-        return shape == 0 ? 0 : size_min(most, 1 + dice_below(dice, 20));
+        return shape == 0 ? 0 : size_min(most, 1 + rng_below(rng, 20));
     if (shape < 8)
-        return size_min(most, power - 1 + dice_below(dice, 3));
-    return shape == 8 ? most - dice_below(dice, most / 8 + 1)
-                      : size_min(most, power + dice_below(dice, power));
+        return size_min(most, power - 1 + rng_below(rng, 3));
+    return shape == 8 ? most - rng_below(rng, most / 8 + 1)
+                      : size_min(most, power + rng_below(rng, power));
 }
 
-static uint64_t draw_plain_ranks(struct dice *dice, int ranks)
+static uint64_t draw_plain_ranks(struct rng *rng, int ranks)
 {
-    switch (dice_below(dice, 8)) {
+    switch (rng_below(rng, 8)) {
     case 0:
         return ALL_RANKS;
     case 1:
-        return UINT64_C(1) << dice_below(dice, ranks) % 64;
+        return UINT64_C(1) << rng_below(rng, ranks) % 64;
     default:
         return 0;
     }
 }
 
-static struct test_call draw_call(struct dice *dice, int ranks, size_t largest)
+static struct test_call draw_call(struct rng *rng, int ranks, size_t largest)
 {
-    struct test_call call = {.kind = dice_one_in(dice, 4) ? CALL_SHIFT : CALL_COLLECTIVE};
-    if (call.kind == CALL_COLLECTIVE && !dice_one_in(dice, 4))
-        call.operation = dice_below(dice, COLLECTIVE_COUNT);
-    call.root = (int)dice_below(dice, ranks);
+    struct test_call call = {.kind = rng_one_in(rng, 4) ? CALL_SHIFT : CALL_COLLECTIVE};
+    if (call.kind == CALL_COLLECTIVE && !rng_one_in(rng, 4))
+        call.operation = rng_below(rng, COLLECTIVE_COUNT);
+    call.root = (int)rng_below(rng, ranks);
     if (collective_buffers(call.operation).is_sharded)
         largest = size_max(largest / ranks, sizeof(uint64_t));
-    call.type = dice_below(dice, TYPE_COUNT);
-    call.op = dice_below(dice, OP_COUNT);
-    call.count = draw_count(dice, largest / type_size(call.type));
-    call.placement = dice_below(dice, PLACEMENT_COUNT);
-    call.in_place = dice_one_in(dice, 2);
-    call.same_group = dice_one_in(dice, 3);
-    call.plain_inputs = draw_plain_ranks(dice, ranks);
-    call.plain_outputs = draw_plain_ranks(dice, ranks);
-    call.distance = (int)dice_below(dice, ranks);
-    call.uneven = dice_one_in(dice, 2);
+    call.type = rng_below(rng, TYPE_COUNT);
+    call.op = rng_below(rng, OP_COUNT);
+    call.count = draw_count(rng, largest / type_size(call.type));
+    call.placement = rng_below(rng, PLACEMENT_COUNT);
+    call.in_place = rng_one_in(rng, 2);
+    call.same_group = rng_one_in(rng, 3);
+    call.plain_inputs = draw_plain_ranks(rng, ranks);
+    call.plain_outputs = draw_plain_ranks(rng, ranks);
+    call.distance = (int)rng_below(rng, ranks);
+    call.uneven = rng_one_in(rng, 2);
     return call;
 }
 
-void call_list_add_random(struct call_list *list, struct dice *dice, int calls, size_t largest)
+void call_list_add_random(struct call_list *list, struct rng *rng, int calls, size_t largest)
 {
     for (int i = 0; i < calls; i++) {
-        struct test_call call = draw_call(dice, list->job->config.ranks, largest);
+        struct test_call call = draw_call(rng, list->job->config.ranks, largest);
         const struct test_call *previous = list->count > 0 ? &list->calls[list->count - 1] : NULL;
-        if (dice_one_in(dice, 6) && previous && previous->kind == CALL_COLLECTIVE &&
+        if (rng_one_in(rng, 6) && previous && previous->kind == CALL_COLLECTIVE &&
             previous->operation == OPERATION_ALL_REDUCE) {
             call.kind = CALL_DEPENDENT;
             call = dependent_on(previous, call);
@@ -159,7 +159,7 @@ static struct span input_span(const struct call_list *list, int index, int rank)
 {
     const struct test_call *call = &list->calls[index];
     const bool reduced = call->kind != CALL_SHIFT && collective_buffers(call->operation).reduces;
-    struct span span = {{dice_seed(), list->number * CALL_LIST_MAX_CALLS + index, call->type,
+    struct span span = {{rng_seed(), list->number * CALL_LIST_MAX_CALLS + index, call->type,
                          call->op, reduced, list->job->config.ranks, false},
                         .rank = rank,
                         .count =
@@ -472,10 +472,10 @@ void call_list_run_array(struct test_job *job, const void *context)
 void call_list_run_random(struct test_job *job, const void *context)
 {
     const struct random_lists *wanted = context;
-    struct dice dice = dice_for(wanted->stream);
+    struct rng rng = rng_create(wanted->stream);
     struct call_list list = {.job = job};
     for (int i = 0; i < wanted->lists; i++) {
-        call_list_add_random(&list, &dice, wanted->calls, wanted->largest);
+        call_list_add_random(&list, &rng, wanted->calls, wanted->largest);
         call_list_run(&list);
     }
 }

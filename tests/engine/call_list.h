@@ -52,7 +52,7 @@ struct call_list {
 void call_list_add(struct call_list *list, struct test_call call);
 
 /* Adds up to `calls` random calls of at most `largest` bytes, while there is room for them. */
-void call_list_add_random(struct call_list *list, struct dice *dice, int calls, size_t largest);
+void call_list_add_random(struct call_list *list, struct rng *rng, int calls, size_t largest);
 
 void call_list_fill(struct call_list *list);
 void call_list_launch(struct call_list *list);

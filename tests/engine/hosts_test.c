@@ -26,7 +26,7 @@ TEST_ON_BOTH(engine_hosts, random_calls_are_exact_under_every_algorithm_and_prot
     static const char *const algorithms[] = {NULL, "ring", "tree", "hierarchical"};
     static const char *const protocols[] = {NULL, "LL", "Simple"};
     for (size_t i = 0; i < COUNT_OF(algorithms) * COUNT_OF(protocols); i++) {
-        const uint64_t turn = i + dice_seed();
+        const uint64_t turn = i + rng_seed();
         const bool only_ll = i % COUNT_OF(protocols) == 1;
         const struct random_lists lists = {i, 2, 12, (only_ll ? 16 * KIB : MIB) * (gpu ? 8 : 1)};
         struct test_job_config config =

@@ -16,7 +16,7 @@ static void run_messages(struct test_job *job, const void *context)
 {
     const size_t large = *(const size_t *)context;
     struct call_list list = {.job = job};
-    struct dice dice = dice_for(job->config.ranks);
+    struct rng rng = rng_create(job->config.ranks);
     for (int i = 0; i < 5; i++)
         call_list_add(&list,
                       (struct test_call){CALL_SHIFT, MUSTER_UINT8, .count = i % 2 ? 3 : large + i,
@@ -34,9 +34,9 @@ static void run_messages(struct test_job *job, const void *context)
     _Static_assert(2 * CALL_LIST_MAX_CALLS > 3 * P2P_OPS_PER_LAUNCH, "several launches");
     for (int i = 0; i < CALL_LIST_MAX_CALLS; i++) {
         struct test_call call = {CALL_SHIFT, MUSTER_UINT8, .same_group = true, .uneven = i % 3 > 0};
-        call.count = i % 40 == 7 ? large : 1 + dice_below(&dice, 4 * KIB);
-        call.distance = (int)dice_below(&dice, job->config.ranks);
-        call.plain_outputs = dice_bits(&dice);
+        call.count = i % 40 == 7 ? large : 1 + rng_below(&rng, 4 * KIB);
+        call.distance = (int)rng_below(&rng, job->config.ranks);
+        call.plain_outputs = rng_bits(&rng);
         call_list_add(&list, call);
     }
     call_list_run(&list);
@@ -171,7 +171,7 @@ static void run_on_two_communicators(struct test_job *job, const void *context)
     struct test_job second_job;
     test_job_open_second(&second_job, job);
     struct test_job *const jobs[] = {job, &second_job};
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (uint64_t turn = 0; turn < 6; turn++) {
         struct call_list lists[] = {{job, .number = 2 * turn},
                                     {&second_job, .number = 2 * turn + 1}};
@@ -179,7 +179,7 @@ static void run_on_two_communicators(struct test_job *job, const void *context)
         for (int i = 0; i < 2; i++) {
             call_list_add(&lists[i],
                           (struct test_call){.op = (turn + i) % OP_COUNT,
-                                             .count = 1 + dice_below(&dice, 64 << 3 * turn)});
+                                             .count = 1 + rng_below(&rng, 64 << 3 * turn)});
             call_list_add(&lists[i],
                           (struct test_call){CALL_SHIFT, .count = 99 << 2 * turn, .distance = 1});
             call_list_fill(&lists[i]);

@@ -42,7 +42,7 @@ void test_job_fail(const struct test_job *job, const char *file, int line, const
     fprintf(stderr,
             "%s:%d: %s\n  MUSTER_TEST_SEED=%" PRIu64
             ", %d %s ranks in %s, %s window, algorithm %s, protocol %s, channels %s, hosts %s\n",
-            file, line, text, dice_seed(), config->ranks, config->gpu ? "GPU" : "host",
+            file, line, text, rng_seed(), config->ranks, config->gpu ? "GPU" : "host",
             styles[config->style], windows[config->window], or_unset(config->algorithm),
             or_unset(config->protocol), or_unset(config->channels), or_unset(config->hosts));
     abort();

@@ -37,12 +37,12 @@ static void run_types_and_lengths(struct test_job *job, const void *context)
 {
     (void)context;
     struct call_list list = {.job = job};
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (int i = 0; i < 2 * TYPE_COUNT * OP_COUNT; i++) {
         struct test_call call = {.type = i / 2 / OP_COUNT, .op = i / 2 % OP_COUNT};
-        call.count = (2 * KIB + dice_below(&dice, 2 * KIB)) / type_size(call.type);
+        call.count = (2 * KIB + rng_below(&rng, 2 * KIB)) / type_size(call.type);
         call.placement = i % 2 ? PLACE_SCATTERED : PLACE_ALIGNED;
-        call.in_place = dice_one_in(&dice, 2);
+        call.in_place = rng_one_in(&rng, 2);
         call_list_add(&list, call);
     }
     call_list_run(&list);

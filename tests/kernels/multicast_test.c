@@ -78,15 +78,15 @@ static void run_without_a_switch(struct test_job *job, const void *context)
 {
     (void)context;
     struct call_list list = {.job = job};
-    struct dice dice = dice_for(job->config.ranks);
+    struct rng rng = rng_create(job->config.ranks);
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int i = 0; i < OPERATIONS * OP_COUNT; i++) {
             struct test_call call = {
                 .type = type, .op = i / OPERATIONS, .operation = i % OPERATIONS};
-            call.count = 1 + dice_below(&dice, dice_one_in(&dice, 4) ? 8 : 2000);
-            call.placement = dice_below(&dice, PLACEMENT_COUNT);
-            call.in_place = dice_one_in(&dice, 2);
-            call.plain_outputs = dice_one_in(&dice, 6);
+            call.count = 1 + rng_below(&rng, rng_one_in(&rng, 4) ? 8 : 2000);
+            call.placement = rng_below(&rng, PLACEMENT_COUNT);
+            call.in_place = rng_one_in(&rng, 2);
+            call.plain_outputs = rng_one_in(&rng, 6);
             call_list_add(&list, call);
         }
         run_list(&list, (struct nvls_options){.slice_bytes = 2 * KIB});

@@ -20,7 +20,7 @@ TestSuite(perf_launchers, .timeout = 240, .fini = command_clean_up);
 static void require_one_table(bool guessable)
 {
     REQUIRE(occurrences(command.err, "exit 0\n") == 3);
-    report_require_clean(3, 1);
+    text_output_require_clean(3, 1);
     REQUIRE(occurrences(command.out, "# Admission to this job is guessable") == guessable);
 }
 
@@ -29,7 +29,7 @@ Test(perf_launchers, by_hand_with_a_secret_that_never_shows)
     command_run(0,
                 "MUSTER_JOB_TOKEN=hush NCCL_DEBUG=TRACE NCCL_DEBUG_FILE=%s/log WORLD_SIZE=3 "
                 "NCCL_COMM_ID=127.0.0.1:%d " THREE("RANK=$r " SMALL " -J $TMPDIR/a.json"),
-                folder_path(), ports_reserve(1));
+                temp_folder_path(), ports_reserve(1));
     require_one_table(false);
     REQUIRE(!strstr(command.out, "not used") && strstr(saved_text("log"), "[2] MUSTER "));
     REQUIRE(!strstr(command.out, "hush") && !strstr(command.err, "hush"));
@@ -107,7 +107,7 @@ Test(perf_launchers, by_hand_every_process_says_how_they_differ)
 Test(perf_launchers, settings_of_other_clusters_do_not_stop_one_host)
 {
     command_run(0, "NCCL_SOCKET_IFNAME=absent NCCL_NET_PLUGIN=ofi NCCL_COMM_ID=a " SMALL " -g 2");
-    report_require_clean(2, 1);
+    text_output_require_clean(2, 1);
     const char *unused = strstr(command.out, "# Set, but not used:");
     REQUIRE(unused && strstr(unused, " NCCL_NET_PLUGIN") && strstr(unused, " NCCL_COMM_ID"));
     REQUIRE(strstr(command.out, "# Ignoring the value of NCCL_NET_PLUGIN, which takes: soft-"));

@@ -15,7 +15,7 @@ Test(mpi_sweep, one_process_prints_for_all)
 {
     require_mpi();
     command_run(0, MPIRUN " -np 8 " ALL_REDUCE_CPU " -b 8 -e 2M -f 8 -n 2");
-    report_require_bandwidths(report_require_clean(8, 7), 1.75);
+    text_output_require_bandwidths(text_output_require_clean(8, 7), 1.75);
     REQUIRE(command_pid_of(0) != command_pid_of(7));
     REQUIRE(strstr(command.out, "zero-copy"));
 }
@@ -24,7 +24,7 @@ Test(mpi_sweep, processes_and_threads_multiply)
 {
     require_mpi();
     command_run(0, MPIRUN " -np 2 " SENDRECV_CPU " -g 2 -b 8 -e 2M -f 64 -n 2");
-    report_require_bandwidths(report_require_clean(4, 4), 1);
+    text_output_require_bandwidths(text_output_require_clean(4, 4), 1);
     REQUIRE(command_pid_of(0) == command_pid_of(1) && command_pid_of(1) != command_pid_of(2));
 }
 
@@ -35,7 +35,7 @@ Test(mpi_sweep, a_process_with_another_name_counts_as_another_host)
     command_run(0, "NCCL_SOCKET_IFNAME=lo " MPIRUN " -np 1 " ALL_REDUCE_CPU
                    " -b 8 -e 8 : -np 1 " OTHER_HOST " MOCK_HOSTNAME=127.0.0.1 " ALL_REDUCE_CPU
                    " -b 8 -e 8");
-    report_require_clean(2, 1);
+    text_output_require_clean(2, 1);
     REQUIRE(strstr(command.out, "TCP") && !strstr(command.out, "guessable"));
 }
 
@@ -64,7 +64,7 @@ Test(mpi_sweep, every_type_and_operator_is_right_in_plain_buffers)
 {
     require_mpi();
     command_run(0, MPIRUN " -np 2 " ALL_REDUCE_CPU " -R 0 -d all -o all -b 70001 -e 70001 -n 1");
-    report_require_every_type_and_op(report_require_clean(2, 12 * 6), 1);
+    text_output_require_every_type_and_op(text_output_require_clean(2, 12 * 6), 1);
 }
 
 Test(mpi_sweep, wrong_data_in_another_process_fails_every_process)
@@ -86,11 +86,11 @@ Test(mpi_sweep, mpi_itself_can_be_measured)
     for (size_t i = 0; i < sizeof choices / sizeof *choices; i++) {
         command_run(0, MPIRUN " -np 3 " ALL_REDUCE_CPU " --engine mpi -b 8 -e 256K -f 32 -n 1 %s",
                     choices[i]);
-        report_require_bandwidths(report_require_clean(3, 4), 4.0 / 3);
+        text_output_require_bandwidths(text_output_require_clean(3, 4), 4.0 / 3);
         REQUIRE(strstr(command.out, "engine=mpi library=") && !strstr(command.out, "Method"));
     }
     command_run(0, MPIRUN " -np 2 " SENDRECV_CPU " --engine mpi -b 2 -e 1M -f 64 -d half -n 1");
-    report_require_clean(2, 4);
+    text_output_require_clean(2, 4);
 }
 
 /* mpirun adds lines of its own. */
@@ -173,7 +173,7 @@ Test(mpi_faults, survivors_name_the_killed_rank_though_mpirun_ends_them)
     command_finish(20);
     REQUIRE(command.status != 0 && !strstr(command.out, " OK"));
     REQUIRE(strstr(command.err, "\ncause: rank 1 (") && !strstr(command.err, "SIGTERM"));
-    folder_require_empty(opendir(folder_path()));
+    temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
 Test(mpi_faults, a_terminated_rank_tells_the_others_why)
@@ -225,7 +225,7 @@ Test(mpi_faults, ctrl_c_leaves_no_process_and_no_file)
     command_finish(20);
     command_require_ranks_gone(5);
     REQUIRE(command.status != 0 && strstr(command.err, "interrupted by SIGTERM (while "));
-    folder_require_empty(opendir(folder_path()));
+    temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
 Test(mpi_faults, ranks_do_not_outlive_a_killed_mpirun)

@@ -18,40 +18,43 @@ static void set_up(void)
     snprintf(place, sizeof place, "127.0.0.1:%u", ports_reserve(1));
     setenv("NCCL_COMM_ID", place, 1);
     setenv("WORLD_SIZE", "5", 1);
-    setenv("MUSTER_RECORD_DIR", folder_path(), 1);
+    setenv("MUSTER_RECORD_DIR", temp_folder_path(), 1);
 }
 
-TestSuite(crew, .init = set_up, .fini = folder_remove, .timeout = 120);
+TestSuite(crew, .init = set_up, .fini = temp_folder_remove, .timeout = 120);
 
-static muster_status run_benchmark(struct crew *crew, const char *option, muster_error *said)
+static muster_status run_benchmark(struct process_group *group, const char *option,
+                                   muster_error *message)
 {
     char program[PATH_MAX];
-    TRY(child_find("all_reduce", program, said));
+    TRY(child_find("all_reduce", program, message));
     char *const arguments[] = {program, "--device=cpu", "-b4K", "-e4K", (char *)option, NULL};
-    struct errand errand = {.arguments = arguments, .limit_seconds = 60};
-    TRY(errand_run(&errand, crew, said));
-    return errand.state == ERRAND_PASSED ? MUSTER_OK
-                                         : FAIL(said, MUSTER_PEER, "%s", errand.reason.text);
+    struct child_job child_job = {.arguments = arguments, .limit_seconds = 60};
+    TRY(child_job_run(&child_job, group, message));
+    return child_job.state == CHILD_JOB_PASSED
+               ? MUSTER_OK
+               : FAIL(message, MUSTER_PEER, "%s", child_job.reason.text);
 }
 
-static muster_status take_part(struct crew *crew, muster_error *said)
+static muster_status run_job(struct process_group *group, muster_error *message)
 {
-    TRY(launcher_detect(&crew->launch, said));
-    TRY(crew_join(crew, MUSTER_OK, 0, "", said));
-    folder_write("joined", "");
+    TRY(launcher_detect(&group->launch, message));
+    TRY(process_group_join(group, MUSTER_OK, 0, "", message));
+    temp_folder_write("joined", "");
     while (access(saved_path("go"), F_OK) != 0)
         clock_sleep(NS_PER_MS);
     int all[5] = {0};
-    const int own = crew->original[crew->launch.process];
-    TRY(crew_gather(crew, &own, sizeof own, all, said));
+    const int own = group->launcher_ranks[group->launch.process];
+    TRY(process_group_all_gather(group, &own, sizeof own, all, message));
     muster_error quoted, option;
     error_format(&quoted, "from %d", own);
-    TRY(crew_quote(crew, crew->launch.processes - 1, &quoted, said));
+    TRY(process_group_broadcast_message(group, group->launch.processes - 1, &quoted, message));
     error_format(&option, "-J%s", saved_path("run.json"));
-    TRY(run_benchmark(crew, option.text, said));
-    error_format(said, "%d of %d, expected %d, absent %d: %d %d, present %d %d %d, %s",
-                 crew->launch.process, crew->launch.processes, crew->expected, crew->absent_count,
-                 crew->absent[0], crew->absent[1], all[0], all[1], all[2], quoted.text);
+    TRY(run_benchmark(group, option.text, message));
+    error_format(message, "%d of %d, expected %d, absent %d: %d %d, present %d %d %d, %s",
+                 group->launch.process, group->launch.processes, group->expected,
+                 group->absent_count, group->absent[0], group->absent[1], all[0], all[1], all[2],
+                 quoted.text);
     return MUSTER_OK;
 }
 
@@ -62,12 +65,12 @@ static pid_t start(const char *number)
     if (pid != 0)
         return pid;
     static const char *const no_variables[] = {NULL};
-    static struct crew crew = {"test", no_variables, .join_seconds = 3};
-    muster_error said = {""};
+    static struct process_group group = {"test", no_variables, .join_seconds = 3};
+    muster_error message = {""};
     setenv("RANK", number, 1);
-    const muster_status status = take_part(&crew, &said);
-    crew_leave(&crew);
-    folder_write(number, said.text);
+    const muster_status status = run_job(&group, &message);
+    process_group_leave(&group);
+    temp_folder_write(number, message.text);
     _exit(status);
 }
 
@@ -75,9 +78,9 @@ static void require_end(pid_t pid, const char *number, muster_status status, con
 {
     int ending = 0;
     cr_assert_eq(waitpid(pid, &ending, 0), pid);
-    const char *said = saved_text(number);
-    cr_assert(WIFEXITED(ending) && WEXITSTATUS(ending) == (int)status && strstr(said, words),
-              "process %s, status %#x: %s", number, ending, said);
+    const char *message = saved_text(number);
+    cr_assert(WIFEXITED(ending) && WEXITSTATUS(ending) == (int)status && strstr(message, words),
+              "process %s, status %#x: %s", number, ending, message);
 }
 
 Test(crew, those_that_came_go_on_and_one_that_comes_later_is_refused)
@@ -86,7 +89,7 @@ Test(crew, those_that_came_go_on_and_one_that_comes_later_is_refused)
     while (access(saved_path("joined"), F_OK) != 0)
         clock_sleep(10 * NS_PER_MS);
     require_end(start("3"), "3", MUSTER_ABORTED, "came too late: the others waited 3 s for it");
-    folder_write("go", "");
+    temp_folder_write("go", "");
     require_end(pids[0], "0", MUSTER_OK,
                 "0 of 3, expected 5, absent 2: 1 3, present 0 2 4, process 4: from 4");
     require_end(pids[1], "2", MUSTER_OK, "1 of 3, expected 5, absent 2: 1 3, present 0 2 4");
@@ -98,7 +101,7 @@ Test(crew, those_that_came_go_on_and_one_that_comes_later_is_refused)
 
 Test(crew, process_0_may_be_alone_but_the_others_need_it)
 {
-    folder_write("go", "");
+    temp_folder_write("go", "");
     const pid_t alone = start("0");
     set_up(); /* another job */
     const pid_t orphan = start("1");
@@ -108,11 +111,11 @@ Test(crew, process_0_may_be_alone_but_the_others_need_it)
 
 Test(crew, a_benchmark_that_fails_gives_its_cause_and_not_its_last_line)
 {
-    static struct crew crew = {.launch.processes = 1};
-    muster_error said;
+    static struct process_group group = {.launch.processes = 1};
+    muster_error message;
     unsetenv("NCCL_COMM_ID");
     unsetenv("WORLD_SIZE");
     setenv("MUSTER_FAULT", "mismatch:2:3", 1);
-    cr_assert_eq(run_benchmark(&crew, "-g3", &said), MUSTER_PEER);
-    cr_assert(strstr(said.text, "cause: rank 2 (") == said.text, "%s", said.text);
+    cr_assert_eq(run_benchmark(&group, "-g3", &message), MUSTER_PEER);
+    cr_assert(strstr(message.text, "cause: rank 2 (") == message.text, "%s", message.text);
 }

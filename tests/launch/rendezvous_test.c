@@ -14,7 +14,7 @@ TestSuite(perf_venue, .timeout = 30);
 #define NODES SLURM "SLURM_STEP_NODELIST="
 
 static struct launch launch;
-static struct venue venue;
+static struct rendezvous rendezvous;
 static muster_error error;
 
 /* `words` become the whole environment. */
@@ -33,7 +33,7 @@ static muster_status read_from(const char *words)
     set_environment(words);
     cr_assert_eq(launcher_detect(&launch, &error), MUSTER_OK, "%s", error.text);
     cr_assert_eq(local_settings_read(&settings, &error), MUSTER_OK, "%s", error.text);
-    return venue_read(&venue, &launch, &settings, &error);
+    return rendezvous_read(&rendezvous, &launch, &settings, &error);
 }
 
 Test(perf_venue, the_host_and_the_ports_follow_from_the_variables)
@@ -58,19 +58,20 @@ Test(perf_venue, the_host_and_the_ports_follow_from_the_variables)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         cr_assert_eq(read_from(cases[i].words), MUSTER_OK, "%s", error.text);
-        cr_assert_str_eq(venue.place.host, cases[i].host);
-        cr_assert_eq(venue.place.ports[0], cases[i].first, "%s", cases[i].words);
-        cr_assert_eq(venue.place.port_count, cases[i].last + 1 - cases[i].first);
+        cr_assert_str_eq(rendezvous.place.host, cases[i].host);
+        cr_assert_eq(rendezvous.place.ports[0], cases[i].first, "%s", cases[i].words);
+        cr_assert_eq(rendezvous.place.port_count, cases[i].last + 1 - cases[i].first);
     }
 }
 
 Test(perf_venue, the_steps_of_a_job_meet_apart)
 {
     cr_assert_eq(read_from(NODES "n SLURM_STEP_ID=0"), MUSTER_OK);
-    const struct venue first = venue;
+    const struct rendezvous first = rendezvous;
     cr_assert_eq(read_from(NODES "n SLURM_STEP_ID=1"), MUSTER_OK);
-    cr_assert(venue.place.ports[0] != first.place.ports[0] && strcmp(venue.job, first.job) != 0);
-    cr_assert(venue.place.ports[0] >= 20000 && venue.place.ports[7] <= 29006);
+    cr_assert(rendezvous.place.ports[0] != first.place.ports[0] &&
+              strcmp(rendezvous.job, first.job) != 0);
+    cr_assert(rendezvous.place.ports[0] >= 20000 && rendezvous.place.ports[7] <= 29006);
 }
 
 Test(perf_venue, a_mistake_names_its_variable)

@@ -1,5 +1,5 @@
 /*
- * A stand-in for NCCL that moves no data, and writes each call and its arguments in a journal. Its
+ * A stand-in for NCCL that moves no data, and writes each call and its arguments in a call log. Its
  * signatures follow NCCL's own header, not src/common/nccl_abi.h, which it is there to check.
  */
 #include "tests/mocks/nccl.h"
@@ -16,7 +16,7 @@ typedef struct {
     char internal[128];
 } unique_id;
 
-/* Handles are the addresses of their own names, so that the journal can show them. */
+/* Handles are the addresses of their own names, so that the call log can show them. */
 static char the_comm[] = "comm";
 static char the_registration[] = "registration";
 static char the_window[] = "window";
@@ -25,10 +25,10 @@ enum { CREATED_OP = 77 };
 
 __attribute__((format(printf, 1, 2))) static int record(const char *format, ...)
 {
-    const size_t used = strlen(mock_nccl.journal);
+    const size_t used = strlen(mock_nccl.call_log);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(mock_nccl.journal + used, sizeof mock_nccl.journal - used, format, arguments);
+    vsnprintf(mock_nccl.call_log + used, sizeof mock_nccl.call_log - used, format, arguments);
     va_end(arguments);
     return mock_nccl.result;
 }

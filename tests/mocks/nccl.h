@@ -4,9 +4,9 @@
 
 #include <stdbool.h>
 
-/* Buffers and streams must be strings, which the journal quotes. */
+/* Buffers and streams must be strings, which the call log quotes. */
 struct mock_nccl {
-    char journal[1024];
+    char call_log[1024];
     int result;       /* of every call */
     int later_result; /* what ncclCommGetAsyncError reports */
     bool declines;    /* registering succeeds without a handle */

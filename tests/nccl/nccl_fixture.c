@@ -27,7 +27,7 @@ static void prepare(const char *kind, const struct device_ops *ops)
 {
     setenv("MUSTER_DEVICE", kind, 1);
     setenv("MUSTER_TIMEOUT", "30", 1);
-    setenv("MUSTER_RECORD_DIR", folder_path(), 1);
+    setenv("MUSTER_RECORD_DIR", temp_folder_path(), 1);
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     setenv("NCCL_MAX_CTAS", "8", 1);
     device = ops;
@@ -53,7 +53,7 @@ void fixture_clean_up(void)
         (void)ncclCommAbort(comms[rank]);
     while (buffer_count > 0)
         (void)ncclMemFree(buffers[--buffer_count]);
-    folder_remove();
+    temp_folder_remove();
 }
 
 void fixture_init_comms(void)

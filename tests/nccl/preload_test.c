@@ -16,7 +16,7 @@ static void check(const char *what)
     command_run(0, "sh -c 'bash tests/nccl/against_nccl.bash %s " LIBRARY "; echo status $?'",
                 what);
     if (strstr(command.out, "status 77\n")) {
-        folder_remove();
+        temp_folder_remove();
         cr_skip_test("needs nccl.h and libnccl.so, of NCCL 2.28 or later");
     }
     REQUIRE(strstr(command.out, "status 0\n"));
@@ -64,6 +64,6 @@ Test(gpu_nccl_preload, all_eleven_benchmarks_pass_on_it)
                     lines[i]);
         REQUIRE(strstr(command.err, "is loaded in place of NCCL"));
         REQUIRE(strstr(command.out, " library=2.28.9+libmuster-nccl"));
-        report_require_clean(4, 4);
+        text_output_require_clean(4, 4);
     }
 }

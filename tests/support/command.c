@@ -19,7 +19,7 @@
 #include "tests/support/temp_folder.h"
 
 struct command command;
-double command_patience_seconds = 100;
+double command_timeout_seconds = 100;
 
 static int out_file = -1;
 static int err_file = -1;
@@ -82,7 +82,7 @@ static void prepare_environment(void)
     drop_steering_variables();
     prepend("PATH", command_build_folder());
     setenv("BUILD", command_build_folder(), 1);
-    setenv("TMPDIR", folder_path(), 1);
+    setenv("TMPDIR", temp_folder_path(), 1);
     /* A preloaded mock comes before the sanitiser's runtime. */
     prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
@@ -166,7 +166,7 @@ void command_run(int status, const char *format, ...)
     va_start(arguments, format);
     spawn(format, arguments);
     va_end(arguments);
-    command_finish(command_patience_seconds);
+    command_finish(command_timeout_seconds);
     cr_assert_eq(command.status, status, "expected exit %d\n%s", status, command_transcript());
 }
 
@@ -189,7 +189,7 @@ void command_start(const char *format, ...)
     va_start(arguments, format);
     spawn(format, arguments);
     va_end(arguments);
-    const uint64_t deadline = deadline_in(command_patience_seconds);
+    const uint64_t deadline = deadline_in(command_timeout_seconds);
     do
         pause_before(deadline, "the table");
     while (command.pid > 0 && !strstr(command.out, "(elements)"));
@@ -265,7 +265,7 @@ void require_mpi(void)
         cr_skip_test("needs a build with MPI");
     command_run(0, "sh -c 'command -v mpirun || true'");
     if (!*command.out) {
-        folder_remove();
+        temp_folder_remove();
         cr_skip_test("needs mpirun");
     }
     setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 1);
@@ -274,7 +274,7 @@ void require_mpi(void)
     setenv("OMPI_MCA_oob_tcp_if_include", "lo", 1);
     setenv("OMPI_MCA_pml", "ob1", 1);
     setenv("OMPI_MCA_btl", "self,vader", 1);
-    setenv("OMPI_MCA_btl_vader_backing_directory", folder_path(), 1);
+    setenv("OMPI_MCA_btl_vader_backing_directory", temp_folder_path(), 1);
     /* Containers forbid the single copy, and Open MPI would say so on stdout. */
     setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 1);
     /* Open MPI leaks, from plug-ins that it has unloaded by then, so no suppression can match. */
@@ -289,5 +289,5 @@ void command_clean_up(void)
         kill(-command.pid, SIGKILL);
         waitpid(command.pid, NULL, 0);
     }
-    folder_remove();
+    temp_folder_remove();
 }

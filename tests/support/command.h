@@ -40,7 +40,7 @@ struct command {
 extern struct command command;
 
 /* How long a line may take. Keep it below the test's timeout, so that a hang has a transcript. */
-extern double command_patience_seconds;
+extern double command_timeout_seconds;
 
 /* Fails the test, and shows all that the command printed. */
 #define REQUIRE(condition) cr_assert((condition), "%s\n%s", #condition, command_transcript())

@@ -13,7 +13,7 @@ const struct verbs_library *fake_doctor_host_verbs(const struct fake_server *ser
     memset(fake.devices, 0, sizeof fake.devices);
     fake.device_count = 0;
     fake.last_lkey = fake.last_qp_num = 0; /* or a long campaign would use them up */
-    snprintf(sysfs, sizeof sysfs, "%s/sys", folder_path());
+    snprintf(sysfs, sizeof sysfs, "%s/sys", temp_folder_path());
     for (int i = 0; i < server->port_count; i++) {
         const struct fake_nic *port = &server->ports[i];
         char address[32];

@@ -197,9 +197,9 @@ static nvml_result read_field(const nvml_device *handle, const struct nvml_field
     }
 }
 
-static nvml_result fields(nvml_device *gpu, int field_count, struct nvml_field *values)
+static nvml_result fields(nvml_device *gpu, int json_field_count, struct nvml_field *values)
 {
-    for (int i = 0; i < field_count; i++) {
+    for (int i = 0; i < json_field_count; i++) {
         values[i].value.uint64 = UINT64_MAX; /* only the type's own bytes mean anything */
         values[i].type = NVML_UINT32;
         values[i].result = read_field(gpu, &values[i], &values[i].value.uint32);

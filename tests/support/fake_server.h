@@ -6,7 +6,8 @@
  *     server->gpus[3].links[7].state = NVML_LINK_DOWN;
  *     examine(fake_sysfs(server), fake_nvml(server));
  *
- * A process has one server at a time, and must end with folder_remove. No fake needs Criterion.
+ * A process has one server at a time, and must end with temp_folder_remove. No fake needs
+ * Criterion.
  */
 #ifndef MUSTER_TESTS_SUPPORT_FAKE_SERVER_H
 #define MUSTER_TESTS_SUPPORT_FAKE_SERVER_H

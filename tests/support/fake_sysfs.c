@@ -26,19 +26,19 @@ static struct fake_path make_path(const char *format, ...)
     return result;
 }
 
-#define PUT(folder, name, format, ...)                         \
-    folder_write(make_path("%s/%s", (folder).text, name).text, \
-                 make_path(format "\n", __VA_ARGS__).text)
+#define PUT(folder, name, format, ...)                              \
+    temp_folder_write(make_path("%s/%s", (folder).text, name).text, \
+                      make_path(format "\n", __VA_ARGS__).text)
 
 /* Relative, as the kernel's are, so that it stays within the tree. */
 static void link_to(struct fake_path link, struct fake_path target)
 {
     for (const char *slash = link.text; (slash = strchr(slash + 1, '/'));)
         target = make_path("../%s", target.text);
-    const struct fake_path path = make_path("%s/%s", folder_path(), link.text);
+    const struct fake_path path = make_path("%s/%s", temp_folder_path(), link.text);
     if (symlink(target.text, path.text) == 0 || errno == EEXIST)
         return;
-    folder_write(link.text, ""); /* for the folders above it */
+    temp_folder_write(link.text, ""); /* for the folders above it */
     CHECK(unlink(path.text) == 0 && symlink(target.text, path.text) == 0);
 }
 
@@ -72,10 +72,10 @@ static void write_cpus(const struct fake_server *server)
                                            : "vendor_id\t: GenuineIntel",
                  server->virtual_machine ? " hypervisor" : "");
     }
-    folder_write("proc/cpuinfo", text);
-    folder_write("proc/meminfo", "MemTotal: 2112000000 kB\nMemAvailable: 2000000000 kB\n");
+    temp_folder_write("proc/cpuinfo", text);
+    temp_folder_write("proc/meminfo", "MemTotal: 2112000000 kB\nMemAvailable: 2000000000 kB\n");
     if (server->cpu == FAKE_GRACE)
-        folder_write("sys/devices/soc0/soc_id", "jep106:036b:0241\n");
+        temp_folder_write("sys/devices/soc0/soc_id", "jep106:036b:0241\n");
 }
 
 static void store(uint8_t *config, int offset, uint32_t value)
@@ -104,7 +104,8 @@ static void write_config(const struct fake_server *server, const struct fake_fun
     }
     if (device->dead)
         memset(config, 0xff, sizeof config);
-    FILE *file = fopen(make_path("%s/%s/config", folder_path(), path_of(device).text).text, "we");
+    FILE *file =
+        fopen(make_path("%s/%s/config", temp_folder_path(), path_of(device).text).text, "we");
     CHECK(file);
     fwrite(config, 1, server->unprivileged ? 64 : sizeof config, file);
     CHECK(fclose(file) == 0);
@@ -193,7 +194,7 @@ static void write_driver(const struct fake_server *server)
     if (server->peermem)
         PUT(modules, "nvidia_peermem/version", "%s", server->driver_version);
     if (server->imex_channel)
-        folder_write("dev/nvidia-caps-imex-channels/channel0", "");
+        temp_folder_write("dev/nvidia-caps-imex-channels/channel0", "");
 }
 
 /* What the tree shows. */
@@ -201,10 +202,10 @@ static struct fake_server written;
 
 const char *fake_sysfs(const struct fake_server *server)
 {
-    folder_remove();
+    temp_folder_remove();
     memcpy(&written, server, sizeof written);
     write_cpus(server);
-    folder_write("proc/sys/kernel/osrelease", "6.8.0-generic\n");
+    temp_folder_write("proc/sys/kernel/osrelease", "6.8.0-generic\n");
     for (int i = 0; i < server->device_count; i++)
         if (!server->devices[i].absent)
             write_device(server, &server->devices[i]);
@@ -213,7 +214,7 @@ const char *fake_sysfs(const struct fake_server *server)
             write_port(&server->ports[i]);
     if (server->driver_version)
         write_driver(server);
-    return folder_path();
+    return temp_folder_path();
 }
 
 /* Padding that differs only costs time. */
@@ -224,7 +225,7 @@ static bool differ(const void *one, const void *other, size_t size)
 
 const char *fake_sysfs_update(const struct fake_server *server)
 {
-    if (access(make_path("%s/sys", folder_path()).text, F_OK) != 0)
+    if (access(make_path("%s/sys", temp_folder_path()).text, F_OK) != 0)
         return fake_sysfs(server);
 
     /* Files that only get new contents are brought up to date. Any other change needs a new tree.
@@ -243,5 +244,5 @@ const char *fake_sysfs_update(const struct fake_server *server)
         memcpy(&old->gbps, &port->gbps, sizeof *port - offsetof(struct fake_nic, gbps));
     }
     memcpy(written.gpus, server->gpus, sizeof written.gpus);
-    return differ(&written, server, sizeof written) ? fake_sysfs(server) : folder_path();
+    return differ(&written, server, sizeof written) ? fake_sysfs(server) : temp_folder_path();
 }

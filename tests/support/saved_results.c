@@ -16,7 +16,7 @@ static json_t *table;
 const char *saved_path(const char *name)
 {
     static char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder_path(), name);
+    snprintf(path, sizeof path, "%s/%s", temp_folder_path(), name);
     return path;
 }
 

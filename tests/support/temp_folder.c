@@ -14,22 +14,22 @@
 #define CHECK_PATH(condition, path) \
     ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, #condition, path))
 
-const char *folder_parent = P_tmpdir;
+const char *temp_folder_parent = P_tmpdir;
 static char folder[64];
 
-const char *folder_path(void)
+const char *temp_folder_path(void)
 {
     if (!*folder) {
-        snprintf(folder, sizeof folder, "%s/muster-test-XXXXXX", folder_parent);
+        snprintf(folder, sizeof folder, "%s/muster-test-XXXXXX", temp_folder_parent);
         CHECK_PATH(mkdtemp(folder), folder);
     }
     return folder;
 }
 
-void folder_write(const char *file, const char *text)
+void temp_folder_write(const char *file, const char *text)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder_path(), file);
+    snprintf(path, sizeof path, "%s/%s", temp_folder_path(), file);
     for (char *slash = path + strlen(folder); (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         CHECK_PATH(mkdir(path, 0700) == 0 || errno == EEXIST, path);
@@ -41,7 +41,7 @@ void folder_write(const char *file, const char *text)
     CHECK_PATH(fclose(stream) == 0, path);
 }
 
-void folder_require_empty(DIR *opened)
+void temp_folder_require_empty(DIR *opened)
 {
     CHECK(opened);
     for (const struct dirent *entry; (entry = readdir(opened));)
@@ -58,7 +58,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-void folder_remove(void)
+void temp_folder_remove(void)
 {
     if (*folder)
         (void)nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);

@@ -29,7 +29,7 @@ static const char *const forms[LINE_KINDS] = {
 
 static const char *const keywords[] = {"bandwidth", "FAILED", "out-of-place", "float", " on "};
 
-static struct report last;
+static struct parsed_output last;
 
 /* What the table's head names. */
 static bool per_iteration;
@@ -43,7 +43,7 @@ static const char *next_field(char **rest)
     return field;
 }
 
-static void read_half(struct half *half, char **rest)
+static void read_half(struct parsed_half *half, char **rest)
 {
     half->time = strtod(next_field(rest), NULL);
     half->algbw = strtod(next_field(rest), NULL);
@@ -60,8 +60,8 @@ static void read_half(struct half *half, char **rest)
 
 static void read_row(char *line)
 {
-    REQUIRE(last.row_count < REPORT_MAX_ROWS);
-    struct row *row = &last.rows[last.row_count++];
+    REQUIRE(last.row_count < TEXT_OUTPUT_MAX_ROWS);
+    struct parsed_row *row = &last.rows[last.row_count++];
     char *rest = NULL;
     row->size = strtoull(strtok_r(line, " ", &rest), NULL, 10);
     row->count = strtoull(next_field(&rest), NULL, 10);
@@ -124,7 +124,7 @@ static void read_lines(int counts[LINE_KINDS + 1])
         regfree(&patterns[kind]);
 }
 
-const struct report *report_read(void)
+const struct parsed_output *text_output_parse(void)
 {
     int counts[LINE_KINDS + 1] = {0};
     memset(&last, 0, sizeof last);
@@ -146,9 +146,9 @@ static bool ran(const char *name)
     return strstr(command.out, line) != NULL;
 }
 
-const struct report *report_require_clean(int ranks, int rows)
+const struct parsed_output *text_output_require_clean(int ranks, int rows)
 {
-    report_read();
+    text_output_parse();
     REQUIRE(last.ranks == ranks);
     REQUIRE(last.row_count == rows);
     REQUIRE(last.failed_checks == 0);
@@ -157,13 +157,13 @@ const struct report *report_require_clean(int ranks, int rows)
                                  ? NOT_CHECKED
                                  : 0;
     const bool rooted = ran("broadcast") || ran("reduce") || ran("gather") || ran("scatter");
-    for (const struct row *row = last.rows; row < last.rows + rows; row++)
+    for (const struct parsed_row *row = last.rows; row < last.rows + rows; row++)
         REQUIRE(row->halves[0].wrong == 0 && row->halves[1].wrong == in_place &&
                 (rooted ? row->root >= 0 && row->root < ranks : row->root == -1));
     return &last;
 }
 
-void report_require_every_type_and_op(const struct report *report, int sizes)
+void text_output_require_every_type_and_op(const struct parsed_output *report, int sizes)
 {
     static const struct {
         const char *name;
@@ -174,7 +174,7 @@ void report_require_every_type_and_op(const struct report *report, int sizes)
     static const char *const ops[] = {"sum", "prod", "max", "min", "avg", "mulsum"};
     REQUIRE(report->row_count == 12 * 6 * sizes);
     for (int i = 0; i < report->row_count; i++) {
-        const struct row *row = &report->rows[i];
+        const struct parsed_row *row = &report->rows[i];
         const uint64_t asked = report->rows[i % sizes].size; /* int8 rounds nothing away */
         const uint64_t element = types[i / sizes / 6].bytes;
         REQUIRE(strcmp(row->type, types[i / sizes / 6].name) == 0 &&
@@ -190,12 +190,13 @@ static double rounding(double value, int digits)
     return value >= whole_from ? 0.501 : value >= whole_from / 10 ? 0.0501 : 0.00501;
 }
 
-void report_require_bandwidths(const struct report *report, double factor)
+void text_output_require_bandwidths(const struct parsed_output *report, double factor)
 {
     double sum = 0;
     double slack = 0;
-    for (const struct row *row = report->rows; row < report->rows + report->row_count; row++) {
-        for (const struct half *half = row->halves; half < row->halves + 2; half++) {
+    for (const struct parsed_row *row = report->rows; row < report->rows + report->row_count;
+         row++) {
+        for (const struct parsed_half *half = row->halves; half < row->halves + 2; half++) {
             const double kilobytes = (double)row->size / 1000;
             const double least = kilobytes / (half->time + rounding(half->time, 6));
             const double most = kilobytes / fmax(half->time - rounding(half->time, 6), 1e-9);

@@ -6,9 +6,9 @@
 
 #include "tests/support/command.h"
 
-enum { REPORT_MAX_ROWS = 1024, NOT_CHECKED = -1 };
+enum { TEXT_OUTPUT_MAX_ROWS = 1024, NOT_CHECKED = -1 };
 
-struct half {
+struct parsed_half {
     double time;
     double algbw;
     double busbw;
@@ -19,37 +19,37 @@ struct half {
     double i_cv;
 };
 
-struct row {
+struct parsed_row {
     uint64_t size;
     uint64_t count;
     char type[16];
     char op[16];
     int root;
-    struct half halves[2]; /* out of place, then in place */
-    char timestamp[24];    /* under -S */
+    struct parsed_half halves[2]; /* out of place, then in place */
+    char timestamp[24];           /* under -S */
 };
 
-struct report {
+struct parsed_output {
     int ranks;
     int row_count;
     int64_t failed_checks;
     double average;
-    struct row rows[REPORT_MAX_ROWS];
+    struct parsed_row rows[TEXT_OUTPUT_MAX_ROWS];
 };
 
 /*
  * Reads the output of a command that finished its sweep, and requires the format's every rule. Rows
  * must have the columns that the table's head names, and more than 13 only if the command asks.
  */
-const struct report *report_read(void);
+const struct parsed_output *text_output_parse(void);
 
 /* The same, and requires these numbers of ranks and rows, all checked and without wrong data. */
-const struct report *report_require_clean(int ranks, int rows);
+const struct parsed_output *text_output_require_clean(int ranks, int rows);
 
 /* Requires `sizes` rows for each of the 12 types and each of the 6 operators, in their order. */
-void report_require_every_type_and_op(const struct report *report, int sizes);
+void text_output_require_every_type_and_op(const struct parsed_output *report, int sizes);
 
 /* Requires algbw to follow from size and time, and busbw to be `factor` times it. */
-void report_require_bandwidths(const struct report *report, double factor);
+void text_output_require_bandwidths(const struct parsed_output *report, double factor);
 
 #endif

@@ -175,14 +175,14 @@ bool fault_is_reported(const struct planted_fault *fault);
 struct simulated_job {
     unsigned reported; /* the faults that its probes have seen */
     bool can_start, rdma;
-    struct seat *seats;
+    struct rank_info *rank_infos;
     struct nic_list *lists;
     bool *direct;
     struct fact_list facts; /* that Muster's engine makes at its start */
 };
 
 struct cluster {
-    struct dice dice;
+    struct rng rng;
     const struct simulated_server *server;
     int hosts, leaf_hosts;
     bool is_rail_optimised;
@@ -199,9 +199,9 @@ struct cluster {
     struct server_probe *probes[1 << MAX_FAULTS]; /* by the reported faults that a host has */
 };
 
-static inline double dice_between(struct dice *dice, double low, double high)
+static inline double rng_between(struct rng *rng, double low, double high)
 {
-    return low + (high - low) * (double)(dice_bits(dice) >> 11) * 0x1p-53;
+    return low + (high - low) * (double)(rng_bits(rng) >> 11) * 0x1p-53;
 }
 
 static inline uint64_t cluster_unix_us(const struct cluster *cluster)

@@ -54,7 +54,7 @@ const struct fault_type fault_types[FAULT_TYPES] = {
 
 static int below(struct cluster *cluster, int limit)
 {
-    return (int)dice_below(&cluster->dice, (uint64_t)limit);
+    return (int)rng_below(&cluster->rng, (uint64_t)limit);
 }
 
 static bool in_percent(struct cluster *cluster, int percent)
@@ -86,7 +86,7 @@ static void draw_shape(struct cluster *cluster, int max_hosts)
         while (percent >= sizes[size][0])
             size++;
         const int high = sizes[size][1] > max ? sizes[size][2] : (int)size_min(sizes[size][2], max);
-        cluster->hosts = (int)exp(dice_between(&cluster->dice, log(sizes[size][1]), log(high + 1)));
+        cluster->hosts = (int)exp(rng_between(&cluster->rng, log(sizes[size][1]), log(high + 1)));
         cluster->hosts = sizes[size][1] > 64 && in_percent(cluster, 10) ? high : cluster->hosts;
     }
     cluster->is_rail_optimised = server->network <= PORT_ROCE && in_percent(cluster, 60);
@@ -249,9 +249,9 @@ static double draw_share(struct cluster *cluster, const struct planted_fault *fa
         return 1;
     default:
         return fault->kind->is_dead ? 0
-               : percent < 15       ? dice_between(&cluster->dice, 0.8, 0.97)
-               : percent < 85       ? dice_between(&cluster->dice, 0.35, 0.8)
-                                    : dice_between(&cluster->dice, 0.03, 0.35);
+               : percent < 15       ? rng_between(&cluster->rng, 0.8, 0.97)
+               : percent < 85       ? rng_between(&cluster->rng, 0.35, 0.8)
+                                    : rng_between(&cluster->rng, 0.03, 0.35);
     }
 }
 
@@ -294,7 +294,7 @@ static void add_fault(struct cluster *cluster)
     fault.share = draw_share(cluster, &fault);
     fault.variant = in_percent(cluster, 50);
     if (fault.share == 1)
-        fault.chance = in_percent(cluster, 60) ? 1 : dice_between(&cluster->dice, 0.02, 0.5);
+        fault.chance = in_percent(cluster, 60) ? 1 : rng_between(&cluster->rng, 0.02, 0.5);
 
     /* Software and settings are wrong from the start, and hardware may fail at any time. */
     const bool is_setting = fault.kind->location >= AT_NCCL || effect == NO_NVLS ||
@@ -302,15 +302,15 @@ static void add_fault(struct cluster *cluster)
                             effect == PORT_MTU;
     if (in_percent(cluster, 25) && !is_setting)
         fault.onset = STAGE_LINKS + below(cluster, cluster->options.soak_seconds > 0 ? 3 : 2) +
-                      dice_between(&cluster->dice, 0.05, 0.9);
+                      rng_between(&cluster->rng, 0.05, 0.9);
     cluster->faults[cluster->fault_count++] = fault;
 }
 
 void generate_cluster(struct cluster *cluster, uint64_t seed, int number, int max_hosts)
 {
-    *cluster = (struct cluster){.dice = {seed << 32 ^ (uint64_t)number}};
-    cluster->dice.state = dice_bits(&cluster->dice);
-    cluster->variation = dice_bits(&cluster->dice);
+    *cluster = (struct cluster){.rng = {seed << 32 ^ (uint64_t)number}};
+    cluster->rng.state = rng_bits(&cluster->rng);
+    cluster->variation = rng_bits(&cluster->rng);
     draw_shape(cluster, max_hosts);
     draw_options(cluster);
     const int percent = below(cluster, 100);

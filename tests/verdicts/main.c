@@ -54,9 +54,9 @@ static struct cluster_score judge_cluster(const int64_t *options, int number, bo
     generate_cluster(&cluster, (uint64_t)options[SEED], number, (int)options[MAX_HOSTS_OPTION]);
     json_t *document = simulate_accept(&cluster, prints);
     const struct cluster_score score = score_cluster(&cluster, document);
-    for (size_t i = 0; prints && i < field_count(document, "findings"); i++) {
+    for (size_t i = 0; prints && i < json_field_count(document, "findings"); i++) {
         printf("%s", i ? "" : "\n---- findings\n");
-        json_dumpf(field_item(document, "findings", i), stdout, 0);
+        json_dumpf(json_field_item(document, "findings", i), stdout, 0);
         putchar('\n');
     }
     json_decref(document);
@@ -176,7 +176,7 @@ static enum exit_status run_campaign(const int64_t *options)
         for (int i; worker == 0 && (i = shared->next++) < count;)
             shared->scores[i] = judge_cluster(options, (int)options[FIRST] + i, false);
         if (worker == 0) {
-            folder_remove();
+            temp_folder_remove();
             _exit(0);
         }
     }
@@ -220,11 +220,11 @@ int main(int count, char **words)
 
     /* The doctor and the probe read settings, which must not change the score. */
     clearenv();
-    folder_parent = "/dev/shm";
+    temp_folder_parent = "/dev/shm";
     if (!options[SHOW])
         return run_campaign(options);
     const struct cluster_score score = judge_cluster(options, (int)options[SHOW], true);
-    folder_remove();
+    temp_folder_remove();
     putchar('\n');
     print_mistakes((int)options[SHOW], &score, true);
     return EXIT_PASSED;

@@ -34,9 +34,9 @@ static bool is_equal(const struct scored_finding *claim, const struct planted_fa
 static int read_hosts(const json_t *finding, const char *key, struct host_set *set)
 {
     int host = 0;
-    for (size_t i = 0; i < field_count(finding, key); i++) {
-        host =
-            (int)strtol(json_string_value(field_item(finding, key, i)) + strlen("node"), NULL, 10);
+    for (size_t i = 0; i < json_field_count(finding, key); i++) {
+        host = (int)strtol(json_string_value(json_field_item(finding, key, i)) + strlen("node"),
+                           NULL, 10);
         host_set_add(set, host);
     }
     return host;
@@ -64,14 +64,14 @@ static void read_device(struct cluster *cluster, int host, const char *name,
 static struct scored_finding read_claim(struct cluster *cluster, const json_t *finding)
 {
     struct scored_finding claim = {.in_doubt = json_is_true(json_object_get(finding, "in_doubt")),
-                                   .names_nothing = field_is(finding, "part", "the cluster")};
+                                   .names_nothing = json_field_is(finding, "part", "the cluster")};
     struct faulty_part *part = &claim.part;
-    while (claim.blame < BLAMES && !field_is(finding, "blame", blame_names[claim.blame]))
+    while (claim.blame < BLAMES && !json_field_is(finding, "blame", blame_names[claim.blame]))
         claim.blame++;
     const int host = read_hosts(finding, "hosts", &part->hosts);
     read_hosts(finding, "other_hosts", &claim.far_hosts);
-    const bool is_everywhere =
-        claim.blame == BLAME_RAIL || claim.blame == BLAME_FABRIC || !field_count(finding, "hosts");
+    const bool is_everywhere = claim.blame == BLAME_RAIL || claim.blame == BLAME_FABRIC ||
+                               !json_field_count(finding, "hosts");
     for (int other = 0; other < cluster->hosts && is_everywhere; other++)
         host_set_add(&part->hosts, other);
     EACH_FAULT (fault, cluster)
@@ -79,9 +79,10 @@ static struct scored_finding read_claim(struct cluster *cluster, const json_t *f
             fault->kind->location < AT_LEAF)
             host_set_add(&claim.optional, part_first_host(&fault->part));
     if (claim.blame == BLAME_GPU)
-        read_device(cluster, host, field_text(finding, "bus"), part);
-    for (size_t i = 0, by_bus = part->gpus; i < field_count(finding, "devices") && !by_bus; i++)
-        read_device(cluster, host, json_string_value(field_item(finding, "devices", i)), part);
+        read_device(cluster, host, json_field_text(finding, "bus"), part);
+    for (size_t i = 0, by_bus = part->gpus; i < json_field_count(finding, "devices") && !by_bus;
+         i++)
+        read_device(cluster, host, json_string_value(json_field_item(finding, "devices", i)), part);
     claim.is_whole =
         claim.blame == BLAME_HOST || claim.blame == BLAME_FABRIC || !(part->gpus | part->ports);
     if (claim.is_whole) {
@@ -266,14 +267,14 @@ static bool names_healthy_part(struct cluster *cluster, const struct scored_find
 struct cluster_score score_cluster(struct cluster *cluster, const json_t *document)
 {
     enum { MAX_SHOWN = 4 };
-    const size_t count = field_count(document, "findings");
+    const size_t count = json_field_count(document, "findings");
     struct scored_finding *claims = calloc(count + 1, sizeof *claims);
     struct cluster_score score = {true, cluster->hosts, cluster->fault_count,
                                   .truth = generate_describe(cluster),
-                                  .said = phrase("%s", field_text(document, "verdict"))};
+                                  .said = phrase("%s", json_field_text(document, "verdict"))};
     CHECK(claims);
     for (size_t i = 0; i < count; i++)
-        claims[i] = read_claim(cluster, field_item(document, "findings", i));
+        claims[i] = read_claim(cluster, json_field_item(document, "findings", i));
     score.has_only_engine_bugs = cluster->fault_count > 0 && cluster->has_nccl;
     for (int i = 0; i < cluster->fault_count; i++) {
         const struct planted_fault *fault = &cluster->faults[i];
@@ -284,24 +285,24 @@ struct cluster_score score_cluster(struct cluster *cluster, const json_t *docume
         score.mistakes[MISSED_PART] |= score.faults[i].result == NOT_NAMED;
     }
     for (size_t i = 0, shown = 0; i < count; i++) {
-        const json_t *finding = field_item(document, "findings", i);
+        const json_t *finding = json_field_item(document, "findings", i);
         const bool is_wrong = names_healthy_part(cluster, &claims[i], &score);
         if (shown++ < MAX_SHOWN || (is_wrong && !score.mistakes[HEALTHY_PART]))
             score.said =
                 phrase("%s [%s%s: %s %.50s%s]", score.said.text, is_wrong ? "HEALTHY, " : "",
-                       field_text(finding, "check"), field_text(finding, "blame"),
-                       field_text(finding, "part"), claims[i].in_doubt ? "?" : "");
+                       json_field_text(finding, "check"), json_field_text(finding, "blame"),
+                       json_field_text(finding, "part"), claims[i].in_doubt ? "?" : "");
         score.mistakes[HEALTHY_PART] |= is_wrong;
     }
     if (count > MAX_SHOWN)
         score.said = phrase("%s of %zu findings", score.said.text, count);
-    const bool passes = field_is(document, "verdict", "PASS");
+    const bool passes = json_field_is(document, "verdict", "PASS");
     score.mistakes[FALSE_PASS] = passes && score.has_serious_fault;
     score.mistakes[FALSE_ALARM] = !passes && cluster->fault_count == 0;
     score.mistakes[ENGINE_FAILS] =
-        score.has_only_engine_bugs && field_is(document, "verdict", "FAIL");
+        score.has_only_engine_bugs && json_field_is(document, "verdict", "FAIL");
     if (!passes && (score.mistakes[FALSE_ALARM] || count == 0))
-        score.said = phrase("%s %.200s", score.said.text, field_text(document, "summary"));
+        score.said = phrase("%s %.200s", score.said.text, json_field_text(document, "summary"));
     free(claims);
     return score;
 }

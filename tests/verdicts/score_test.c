@@ -18,7 +18,7 @@ static const struct fault_type *type_named(const char *name)
 /* H100 servers, with that fault at half the rate in mlx5_0 of node1. */
 static void plant(int hosts, const char *name)
 {
-    folder_parent = "/dev/shm";
+    temp_folder_parent = "/dev/shm";
     cluster_release(&generated);
     generated = (struct cluster){.server = server_of_kind(&server_kinds[1]),
                                  .hosts = hosts,
@@ -38,7 +38,7 @@ static void plant(int hosts, const char *name)
 static void clean_up(void)
 {
     cluster_release(&generated);
-    folder_remove();
+    temp_folder_remove();
 }
 
 TestSuite(verdicts_score, .fini = clean_up, .timeout = 120);

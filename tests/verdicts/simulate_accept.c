@@ -110,7 +110,7 @@ static void take_references(const struct cluster *cluster, struct accept_options
     struct cluster healthy_copy = *cluster;
     healthy_copy.fault_count = 0;
 
-    healthy_copy.variation = healthy_copy.dice.state = ~cluster->variation;
+    healthy_copy.variation = healthy_copy.rng.state = ~cluster->variation;
     struct acceptance earlier = {.options = healthy_copy.options};
     take_inventories(&healthy_copy, &earlier);
     run_links(&healthy_copy, &earlier, BEFORE_LOAD, false);

@@ -80,16 +80,16 @@ static void place_ranks(struct cluster *cluster, int host)
     for (int gpu = 0; gpu < cluster->gpus; gpu++) {
         const int rank = host * cluster->gpus + gpu;
         const char *bus = topology->devices[topology->gpus[gpu].device].bus;
-        struct seat *seat = &job->seats[rank];
-        *seat = (struct seat){.pid = cluster->process_for_each_gpu ? rank : host,
-                              .device = gpu,
-                              .visible = topology->gpu_count,
-                              .info.uuid = {1, (uint8_t)gpu, (uint8_t)host},
-                              .machine = list.host,
-                              .stack = list.stack};
-        snprintf(seat->host, sizeof seat->host, "node%d", host);
-        snprintf(seat->info.name, sizeof seat->info.name, "%s", topology->gpus[gpu].name);
-        snprintf(seat->info.bus_id, sizeof seat->info.bus_id, "%.10s", bus);
+        struct rank_info *rank_info = &job->rank_infos[rank];
+        *rank_info = (struct rank_info){.pid = cluster->process_for_each_gpu ? rank : host,
+                                        .device = gpu,
+                                        .visible = topology->gpu_count,
+                                        .info.uuid = {1, (uint8_t)gpu, (uint8_t)host},
+                                        .machine = list.host,
+                                        .stack = list.stack};
+        snprintf(rank_info->host, sizeof rank_info->host, "node%d", host);
+        snprintf(rank_info->info.name, sizeof rank_info->info.name, "%s", topology->gpus[gpu].name);
+        snprintf(rank_info->info.bus_id, sizeof rank_info->info.bus_id, "%.10s", bus);
         for (uint32_t i = 0; i < list.count; i++)
             list.distances[i] = (uint8_t)topology_nic_distance(topology, bus, list.nics[i].bus);
         *(lists[gpu] = &job->lists[rank]) = list;
@@ -197,7 +197,7 @@ static void add_network_facts(struct cluster *cluster)
         if (!job->reported)
             continue;
         nic_health_compute(lists, cluster->gpus, rank % cluster->gpus, &healths[rank]);
-        snprintf(healths[rank].host, sizeof healths->host, "%.16s", job->seats[rank].host);
+        snprintf(healths[rank].host, sizeof healths->host, "%.16s", job->rank_infos[rank].host);
         memcpy(healths[rank].faulty, verbs->faulty, sizeof verbs->faulty);
         memcpy(healths[rank].faulty_nics, verbs->faulty_nics, sizeof verbs->faulty_nics);
     }
@@ -214,16 +214,16 @@ const struct simulated_job *job_start(struct cluster *cluster)
     EACH_FAULT (fault, cluster)
         if (fault_is_reported(fault) && fault_is_active(cluster, fault))
             reported |= 1U << (fault - cluster->faults);
-    if (job->seats && job->reported == reported)
+    if (job->rank_infos && job->reported == reported)
         return job;
     job_free(job);
     *job = (struct simulated_job){.reported = reported,
                                   .can_start = true,
                                   .rdma = true,
-                                  .seats = calloc(ranks, sizeof *job->seats),
+                                  .rank_infos = calloc(ranks, sizeof *job->rank_infos),
                                   .lists = calloc(ranks, sizeof *job->lists),
                                   .direct = calloc(ranks, sizeof *job->direct)};
-    CHECK(job->seats && job->lists && job->direct);
+    CHECK(job->rank_infos && job->lists && job->direct);
     for (int host = 0; host < cluster->hosts; host++) {
         job->can_start &= probe_host(cluster, host)->topology->gpu_count >= cluster->gpus;
         job->rdma &= probe_host(cluster, host)->verbs.nic_count > 0;
@@ -245,7 +245,7 @@ const struct simulated_job *job_start(struct cluster *cluster)
 
 void job_free(struct simulated_job *job)
 {
-    free(job->seats);
+    free(job->rank_infos);
     free(job->lists);
     free(job->direct);
     fact_list_free(&job->facts);

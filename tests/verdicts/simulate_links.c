@@ -32,8 +32,9 @@ static void add_links(struct links_run *run, const struct simulated_job *job)
     const int each = cluster->gpus, ranks = cluster->hosts * each;
     uint64_t hosts[BOOTSTRAP_MAX_RANKS];
     for (int rank = 0; rank < ranks; rank++) {
-        hosts[rank] = job->seats[rank].machine;
-        run->gpus[rank] = topology_find_gpu(server->probe.topology, job->seats[rank].info.bus_id);
+        hosts[rank] = job->rank_infos[rank].machine;
+        run->gpus[rank] =
+            topology_find_gpu(server->probe.topology, job->rank_infos[rank].info.bus_id);
     }
     for (int rank = 0, healthy = -1; rank < ranks; rank++) {
         const struct server_probe *probe = probe_host(cluster, rank / each);
@@ -47,17 +48,17 @@ static void add_links(struct links_run *run, const struct simulated_job *job)
         const struct nvlink_health links = nvlink_health_of(probe->topology, rank % each);
         run->lacks_nvlinks[rank] = links.up < links.expected;
         for (int peer = first; peer < first + each; peer++) {
-            const struct device_info *info = &job->seats[rank].info;
+            const struct device_info *info = &job->rank_infos[rank].info;
             own[peer - first] =
                 peer == rank
                     ? link_list_memory_traits(probe->topology, info, server->is_guest)
-                    : link_list_peer_traits(probe->topology, info, &job->seats[peer].info,
+                    : link_list_peer_traits(probe->topology, info, &job->rank_infos[peer].info,
                                             job_reach(server, run->gpus[rank], run->gpus[peer]),
                                             server->is_guest);
         }
     }
     struct link_graph *graph = &run->graph;
-    MUST(link_graph_open(graph, job->seats, hosts, ranks, NULL));
+    MUST(link_graph_open(graph, job->rank_infos, hosts, ranks, NULL));
     graph->limits = cluster->options.links;
     graph->limits.raw_only = cluster->options.only_nccl;
     MUST(link_list_add_local(graph, traits, each, NULL));
@@ -75,7 +76,7 @@ static void add_links(struct links_run *run, const struct simulated_job *job)
     for (int rank = 0; rank < ranks; rank++)
         ends[rank] =
             link_list_rail_end(server->is_guest ? NULL : server->probe.topology,
-                               &job->seats[rank].info, &job->lists[rank], job->direct[rank]);
+                               &job->rank_infos[rank].info, &job->lists[rank], job->direct[rank]);
     MUST(link_list_add_rails(graph, job->lists, ends, NULL));
     free(ends);
     CHECK((run->ports = calloc((size_t)graph->nic_count, sizeof *run->ports)));
@@ -124,7 +125,7 @@ static bool note_faults(struct cluster *cluster, const struct simulated_flow *fl
         double without = transfer->healthy;
         for (int other = 0; other < cluster->fault_count; other++)
             without = other == index ? without : fmin(without, transfer->limits[other]);
-        const bool corrupts = without > 0 && dice_between(&cluster->dice, 0, 1) < fault->chance;
+        const bool corrupts = without > 0 && rng_between(&cluster->rng, 0, 1) < fault->chance;
         is_wrong |= corrupts;
         fault->has_corrupted |= corrupts;
         fault->was_crossed |= !is_retest;
@@ -185,7 +186,7 @@ static muster_status measure(struct links_run *run, const struct link_retest *te
             const double segments = transfer.rate * (run->quick ? 0.05 : 0.15) * 1e9 / 1448;
             directions[direction].segments += (uint64_t)segments;
             directions[direction].resent +=
-                (uint64_t)(segments * (transfer.loss + dice_between(&cluster->dice, 0, 1e-4)));
+                (uint64_t)(segments * (transfer.loss + rng_between(&cluster->rng, 0, 1e-4)));
         }
     }
     return MUSTER_OK;

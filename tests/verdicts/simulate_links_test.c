@@ -3,14 +3,14 @@
 
 #include "tests/support/temp_folder.h"
 #include "tests/verdicts/cluster.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 
 static struct cluster cluster;
 
 static void clean_up(void)
 {
     cluster_release(&cluster);
-    folder_remove();
+    temp_folder_remove();
 }
 
 TestSuite(verdicts_links, .fini = clean_up, .timeout = 120);
@@ -24,7 +24,7 @@ static json_t *measure_behind_trunk(double share)
         kind++;
     while (type->effect != TRUNK_SLOW)
         type++;
-    folder_parent = "/dev/shm";
+    temp_folder_parent = "/dev/shm";
     cluster = (struct cluster){
         .server = server_of_kind(kind), .hosts = 4, .leaf_hosts = 2, .gpus = 8, .fault_count = 1};
     cluster.faults[0] = (struct planted_fault){.kind = type, .share = share};
@@ -37,15 +37,16 @@ static json_t *measure_behind_trunk(double share)
 Test(verdicts_links, a_trunk_that_carries_one_port_of_each_gpu_and_not_both_is_named)
 {
     json_t *document = measure_behind_trunk(0.64);
-    const json_t *finding = field_item(document, "findings", 0);
-    cr_expect_eq(field_count(document, "findings"), 1);
-    cr_expect(field_is(finding, "blame", "trunk") && field_is(finding, "problem", "congested"));
+    const json_t *finding = json_field_item(document, "findings", 0);
+    cr_expect_eq(json_field_count(document, "findings"), 1);
+    cr_expect(json_field_is(finding, "blame", "trunk") &&
+              json_field_is(finding, "problem", "congested"));
     json_decref(document);
 }
 
 Test(verdicts_links, a_trunk_that_carries_all_ports_passes)
 {
     json_t *document = measure_behind_trunk(1);
-    cr_expect(document && field_count(document, "findings") == 0);
+    cr_expect(document && json_field_count(document, "findings") == 0);
     json_decref(document);
 }

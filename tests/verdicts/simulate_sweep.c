@@ -142,7 +142,7 @@ static int first_wrong_rank(struct sweep_run *run, int host, int gpu)
     const bool stays = collective == ALLTOALL || (collective != ALL_REDUCE && cluster->hosts == 1);
     if (!stays && collective != REDUCE_SCATTER)
         return 0;
-    return (stays ? host : (int)dice_below(&cluster->dice, (uint64_t)cluster->hosts)) *
+    return (stays ? host : (int)rng_below(&cluster->rng, (uint64_t)cluster->hosts)) *
                cluster->gpus +
            (int)size_min(gpu, cluster->gpus - 1);
 }
@@ -168,7 +168,7 @@ static void apply_host_faults(struct sweep_run *run, int host)
         for (int end = 0; end < 2; end++)
             flow.gpus[end] = topology_find_gpu(
                 server->probe.topology,
-                cluster->job.seats[host * cluster->gpus + places[end]].info.bus_id);
+                cluster->job.rank_infos[host * cluster->gpus + places[end]].info.bus_id);
         if (places[0] == places[1] ||
             !(server->kind->over_pcie || server->paths[flow.gpus[0]][flow.gpus[1]].nvlinks))
             continue;
@@ -345,7 +345,7 @@ static json_t *row_of(struct sweep_run *run, uint64_t asked, bool *is_wrong)
         int wrong = 0;
         EACH_FAULT (fault, cluster) {
             const int rank = run->corrupted_rank[fault - cluster->faults];
-            if (rank < 0 || bytes < MIB || dice_between(&cluster->dice, 0, 1) >= fault->chance)
+            if (rank < 0 || bytes < MIB || rng_between(&cluster->rng, 0, 1) >= fault->chance)
                 continue;
             json_object_set_new(more, placement_keys[half],
                                 json_pack("{s:{s:i, s:s, s:s}}", "first_wrong", "rank", rank,
@@ -402,11 +402,11 @@ static json_t *document_of(struct sweep_run *run, json_t *rows, bool is_wrong)
     const bool by_nccl = run->sweep->by_nccl;
     json_t *devices = json_array();
     for (int rank = 0; rank < ranks_of(cluster) && run->sweep->soak_seconds == 0; rank++) {
-        const struct seat *seat = &cluster->job.seats[rank];
-        json_array_append_new(devices,
-                              json_pack("{s:i, s:s, s:i, s:s, s:s}", "rank", rank, "hostname",
-                                        seat->host, "device", seat->device, "device_hex",
-                                        seat->info.bus_id, "device_info", seat->info.name));
+        const struct rank_info *rank_info = &cluster->job.rank_infos[rank];
+        json_array_append_new(
+            devices, json_pack("{s:i, s:s, s:i, s:s, s:s}", "rank", rank, "hostname",
+                               rank_info->host, "device", rank_info->device, "device_hex",
+                               rank_info->info.bus_id, "device_info", rank_info->info.name));
     }
     json_t *muster =
         json_pack("{s:i, s:s+, s:{s:s, s:s, s:i, s:i}}", "format_version", 1, "program",

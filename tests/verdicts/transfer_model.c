@@ -14,22 +14,21 @@
 #define PCIE_BOTH_WAYS 0.85
 #define STAGED_SHARE 0.7
 
-static double normal(struct dice *dice)
+static double normal(struct rng *rng)
 {
-    return sqrt(-2 * log(dice_between(dice, 1e-300, 1))) * cos(dice_between(dice, 0, 2 * M_PI));
+    return sqrt(-2 * log(rng_between(rng, 1e-300, 1))) * cos(rng_between(rng, 0, 2 * M_PI));
 }
 
 double transfer_model_noise(struct cluster *cluster)
 {
-    const double spike =
-        dice_one_in(&cluster->dice, 500) ? dice_between(&cluster->dice, 0.3, 0.9) : 1;
-    return spike * (1 + 0.02 * normal(&cluster->dice));
+    const double spike = rng_one_in(&cluster->rng, 500) ? rng_between(&cluster->rng, 0.3, 0.9) : 1;
+    return spike * (1 + 0.02 * normal(&cluster->rng));
 }
 
 double transfer_model_variation(const struct cluster *cluster, uint64_t part, double deviation)
 {
-    struct dice dice = {cluster->variation ^ part * UINT64_C(0x9e3779b97f4a7c15)};
-    return 1 + deviation * dice_between(&dice, -sqrt(3), sqrt(3));
+    struct rng rng = {cluster->variation ^ part * UINT64_C(0x9e3779b97f4a7c15)};
+    return 1 + deviation * rng_between(&rng, -sqrt(3), sqrt(3));
 }
 
 static int gpu_of(const struct simulated_flow *flow, int end)

@@ -10,7 +10,7 @@
 
 /* One rank's communicator. Each engine's own state begins with this. */
 struct session {
-    const struct engine *engine;
+    const struct backend *engine;
     const void *library;
     muster_config config; /* its rank and ranks are those of the group */
 
@@ -24,7 +24,7 @@ struct session {
 };
 
 /* One operation. */
-struct call {
+struct op_args {
     const void *input;
     void *output;
     void *stream;
@@ -36,7 +36,7 @@ struct call {
     enum operation operation;
 };
 
-static inline size_t call_bytes(const struct call *call)
+static inline size_t op_args_bytes(const struct op_args *call)
 {
     return call->count * type_size(call->type);
 }
@@ -45,25 +45,26 @@ static inline size_t call_bytes(const struct call *call)
 enum comm_scope { SCOPE_JOB, SCOPE_GROUP, SCOPES };
 
 /* What an engine holds for a whole process. */
-struct engine_library {
+struct backend_library {
     void *state;      /* from malloc, or NULL */
     char version[32]; /* empty for Muster itself */
 };
 
 /* Entries in a group marked optional are NULL where an engine has nothing to do. */
-struct engine {
+struct backend {
     size_t session_size;
 
     /* If set, begin and end get one id for the whole job; if not, each group's first rank makes
      * one. */
     bool splits;
-    bool spoils_alltoall_in_place; /* as NCCL does */
+    bool lacks_in_place_alltoall; /* as NCCL does */
 
     /* Optional. Refuses options that the engine cannot honour, before anything starts. */
-    muster_status (*accept)(const struct options *options, bool reduces, muster_error *error);
+    muster_status (*check_options)(const struct options *options, bool reduces,
+                                   muster_error *error);
 
     /* Optional. share_gpu is called only if ranks share a GPU, with the SMs that each may fill. */
-    muster_status (*load)(struct engine_library *library, muster_error *error);
+    muster_status (*load)(struct backend_library *library, muster_error *error);
     void (*share_gpu)(int processors);
     muster_status (*id_create)(const void *library, bool one_host, muster_id *id,
                                muster_error *error);
@@ -75,23 +76,24 @@ struct engine {
 
     /* Optional ways to end the kernels of a failed run: from any thread, or from the rank's. */
     void (*interrupt)(struct session *session);
-    void (*abandon)(struct session *session);
+    void (*abort_own_thread)(struct session *session);
 
     /* Used only with a registration other than REGISTER_NONE. Ranks attach together. */
     muster_status (*allocate)(struct session *session, void **memory, size_t bytes);
     void (*release)(struct session *session, void *memory);
-    muster_status (*attach)(struct session *session, void *memory, size_t bytes, void **handle);
-    void (*detach)(struct session *session, void *handle);
+    muster_status (*register_buffer)(struct session *session, void *memory, size_t bytes,
+                                     void **handle);
+    void (*deregister_buffer)(struct session *session, void *handle);
 
     /* Optional. Announces the type, operator and scalar of the reductions that follow. */
-    muster_status (*prepare)(struct session *session, const struct call *call);
+    muster_status (*prepare)(struct session *session, const struct op_args *call);
 
-    muster_status (*collective)(struct session *session, const struct call *call);
+    muster_status (*collective)(struct session *session, const struct op_args *call);
 
     /* Sends and receives stand between a begin and an end, and collectives may. Groups nest. */
     muster_status (*group_begin)(struct session *session);
-    muster_status (*send)(struct session *session, const struct call *call, int peer);
-    muster_status (*receive)(struct session *session, const struct call *call, int peer);
+    muster_status (*send)(struct session *session, const struct op_args *call, int peer);
+    muster_status (*receive)(struct session *session, const struct op_args *call, int peer);
     muster_status (*group_end)(struct session *session);
 
     /* Optional. A failure that no call returned. */
@@ -112,10 +114,10 @@ struct engine {
     bool (*outcome)(const struct session *session, struct failure_report *outcome);
 };
 
-extern const struct engine engine_muster;
-extern const struct engine engine_nccl;
+extern const struct backend backend_muster;
+extern const struct backend backend_nccl;
 
 /* Its address is NULL in a build without MPI. */
-extern const struct engine engine_mpi __attribute__((weak));
+extern const struct backend backend_mpi __attribute__((weak));
 
 #endif

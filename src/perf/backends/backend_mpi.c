@@ -10,7 +10,7 @@
 /* MPI counts in an int, so longer buffers go in pieces of this many bytes. */
 #define PIECE GIB
 
-struct block {
+struct growable_buffer {
     void *memory;
     size_t bytes;
 };
@@ -19,12 +19,12 @@ struct mpi_session {
     struct session base;
     MPI_Comm comm;
     const char *method;
-    struct block scratch;
+    struct growable_buffer scratch;
 
     /* Messages start at once, and the end of the outermost group waits for them. */
     int depth;
     size_t pending;
-    struct block requests;
+    struct growable_buffer requests;
 };
 
 static MPI_Datatype mpi_type(int64_t type)
@@ -67,8 +67,7 @@ static MPI_Op mpi_op(int64_t op)
     }
 }
 
-static muster_status accept_options(const struct options *options, bool reduces,
-                                    muster_error *error)
+static muster_status check_options(const struct options *options, bool reduces, muster_error *error)
 {
     if (options->device == DEVICE_GPU)
         return FAIL(error, MUSTER_INVALID, "--engine mpi uses host memory, not --device gpu");
@@ -86,7 +85,7 @@ static muster_status accept_options(const struct options *options, bool reduces,
     return MUSTER_OK;
 }
 
-static muster_status load(struct engine_library *library, muster_error *error)
+static muster_status load(struct backend_library *library, muster_error *error)
 {
     char text[MPI_MAX_LIBRARY_VERSION_STRING] = "";
     int length = 0;
@@ -114,7 +113,7 @@ static void close_session(struct session *session)
 }
 
 /* An all-reduce, reduce or broadcast of at most one piece. */
-static int run_piece(const struct mpi_session *self, const struct call *piece)
+static int run_piece(const struct mpi_session *self, const struct op_args *piece)
 {
     const bool root = self->base.config.rank == piece->root;
     const void *input = piece->input == piece->output ? MPI_IN_PLACE : piece->input;
@@ -127,16 +126,16 @@ static int run_piece(const struct mpi_session *self, const struct call *piece)
                           self->comm);
     /* MPI's broadcast has one buffer. */
     if (root && piece->input != piece->output)
-        memcpy(piece->output, piece->input, call_bytes(piece));
-    return MPI_Bcast(piece->output, (int)call_bytes(piece), MPI_BYTE, piece->root, self->comm);
+        memcpy(piece->output, piece->input, op_args_bytes(piece));
+    return MPI_Bcast(piece->output, (int)op_args_bytes(piece), MPI_BYTE, piece->root, self->comm);
 }
 
-static int run_pieces(const struct mpi_session *self, const struct call *call)
+static int run_pieces(const struct mpi_session *self, const struct op_args *call)
 {
-    const size_t bytes = call_bytes(call);
+    const size_t bytes = op_args_bytes(call);
     int result = MPI_SUCCESS;
     for (size_t done = 0; done < bytes && result == MPI_SUCCESS; done += PIECE) {
-        struct call piece = *call;
+        struct op_args piece = *call;
         piece.input = (const char *)call->input + done;
         /* Where the output is not used, it may be too short to step through. */
         if (call->operation != OPERATION_REDUCE || self->base.config.rank == call->root)
@@ -147,21 +146,21 @@ static int run_pieces(const struct mpi_session *self, const struct call *call)
     return result;
 }
 
-static int reduce_each_share(const struct mpi_session *self, const struct call *call)
+static int reduce_each_shard(const struct mpi_session *self, const struct op_args *call)
 {
-    struct call share = *call;
-    share.operation = OPERATION_REDUCE;
+    struct op_args shard = *call;
+    shard.operation = OPERATION_REDUCE;
     int result = MPI_SUCCESS;
-    for (share.root = 0; share.root < self->base.config.ranks && result == MPI_SUCCESS;
-         share.root++) {
-        share.input = (const char *)call->input + call_bytes(call) * (size_t)share.root;
-        result = run_pieces(self, &share);
+    for (shard.root = 0; shard.root < self->base.config.ranks && result == MPI_SUCCESS;
+         shard.root++) {
+        shard.input = (const char *)call->input + op_args_bytes(call) * (size_t)shard.root;
+        result = run_pieces(self, &shard);
     }
     return result;
 }
 
 /* Makes a block hold at least `bytes`, and keeps what it held. */
-static muster_status make_room(struct block *block, size_t bytes, muster_error *error)
+static muster_status reserve(struct growable_buffer *block, size_t bytes, muster_error *error)
 {
     if (bytes <= block->bytes)
         return MUSTER_OK;
@@ -169,18 +168,18 @@ static muster_status make_room(struct block *block, size_t bytes, muster_error *
     void *memory = realloc(block->memory, bytes);
     if (!memory)
         return FAIL_MEMORY(error, "out of host memory");
-    *block = (struct block){memory, bytes};
+    *block = (struct growable_buffer){memory, bytes};
     return MUSTER_OK;
 }
 
 /* MPI's own way to work in place would overwrite the first share, whatever the rank. */
-static muster_status reduce_scatter(struct mpi_session *self, const struct call *call)
+static muster_status reduce_scatter(struct mpi_session *self, const struct op_args *call)
 {
-    const size_t bytes = call_bytes(call);
+    const size_t bytes = op_args_bytes(call);
     const bool in_place =
         call->output == (const char *)call->input + bytes * (size_t)self->base.config.rank;
     if (in_place)
-        TRY(make_room(&self->scratch, bytes, self->base.error));
+        TRY(reserve(&self->scratch, bytes, self->base.error));
     TRY(mpi_status(MPI_Reduce_scatter_block(
                        call->input, in_place ? self->scratch.memory : call->output,
                        (int)call->count, mpi_type(call->type), mpi_op(call->op), self->comm),
@@ -191,10 +190,10 @@ static muster_status reduce_scatter(struct mpi_session *self, const struct call 
 }
 
 /* An all-gather, alltoall, gather or scatter whose shares together fit in an int. */
-static int move_shares(const struct mpi_session *self, const struct call *call)
+static int move_shards(const struct mpi_session *self, const struct op_args *call)
 {
-    const int bytes = (int)call_bytes(call);
-    const size_t own = call_bytes(call) * (size_t)self->base.config.rank;
+    const int bytes = (int)op_args_bytes(call);
+    const size_t own = op_args_bytes(call) * (size_t)self->base.config.rank;
     const bool root = self->base.config.rank == call->root;
     const char *input = call->input;
     char *output = call->output;
@@ -216,10 +215,10 @@ static int move_shares(const struct mpi_session *self, const struct call *call)
 }
 
 /* It returns when the collective is complete, in a group too. */
-static muster_status collective(struct session *session, const struct call *call)
+static muster_status collective(struct session *session, const struct op_args *call)
 {
     struct mpi_session *self = (struct mpi_session *)session;
-    const bool fits = call_bytes(call) * (size_t)session->config.ranks <= INT_MAX;
+    const bool fits = op_args_bytes(call) * (size_t)session->config.ranks <= INT_MAX;
     int result = MPI_SUCCESS;
     self->method = NULL;
     if (call->count == 0)
@@ -234,14 +233,14 @@ static muster_status collective(struct session *session, const struct call *call
         if (fits)
             return reduce_scatter(self, call);
         self->method = "a reduce for each share";
-        result = reduce_each_share(self, call);
+        result = reduce_each_shard(self, call);
         break;
     default:
         if (!fits) {
-            self->method = MESSAGES_METHOD;
-            return messages_collective(session, call);
+            self->method = P2P_METHOD_NAME;
+            return p2p_collective(session, call);
         }
-        result = move_shares(self, call);
+        result = move_shards(self, call);
     }
     return mpi_status(result, "finish a collective", session->error);
 }
@@ -252,12 +251,13 @@ static muster_status group_begin(struct session *session)
     return MUSTER_OK;
 }
 
-static muster_status post(struct session *session, const struct call *call, int peer, bool sending)
+static muster_status post(struct session *session, const struct op_args *call, int peer,
+                          bool sending)
 {
     struct mpi_session *self = (struct mpi_session *)session;
-    const size_t total = call_bytes(call);
+    const size_t total = op_args_bytes(call);
     for (size_t done = 0; done < total; done += PIECE) {
-        TRY(make_room(&self->requests, (self->pending + 1) * sizeof(MPI_Request), session->error));
+        TRY(reserve(&self->requests, (self->pending + 1) * sizeof(MPI_Request), session->error));
         MPI_Request *request = (MPI_Request *)self->requests.memory + self->pending;
         const int bytes = (int)size_min(total - done, PIECE);
         const int result = sending ? MPI_Isend((const char *)call->input + done, bytes, MPI_BYTE,
@@ -270,12 +270,12 @@ static muster_status post(struct session *session, const struct call *call, int 
     return MUSTER_OK;
 }
 
-static muster_status send_to(struct session *session, const struct call *call, int peer)
+static muster_status send_to(struct session *session, const struct op_args *call, int peer)
 {
     return post(session, call, peer, true);
 }
 
-static muster_status receive_from(struct session *session, const struct call *call, int peer)
+static muster_status receive_from(struct session *session, const struct op_args *call, int peer)
 {
     return post(session, call, peer, false);
 }
@@ -296,10 +296,10 @@ static const char *last_method(const struct session *session)
     return ((const struct mpi_session *)session)->method;
 }
 
-const struct engine engine_mpi = {
+const struct backend backend_mpi = {
     .session_size = sizeof(struct mpi_session),
     .splits = true,
-    .accept = accept_options,
+    .check_options = check_options,
     .load = load,
     .end = end,
     .close = close_session,

@@ -5,7 +5,7 @@ const struct benchmark benchmark_all_gather = {
     .name = "all_gather",
     .operation = OPERATION_ALL_GATHER,
     .shape = shape_gathering,
-    .bus_factor = factor_other_shares,
+    .bus_factor = factor_other_shards,
     .run = benchmark_run_collective,
     .expect = expect_gathered,
 };

@@ -3,7 +3,7 @@
 
 static double bus_factor(int ranks)
 {
-    /* The least a rank can send: n-1 shares to reduce, then n-1 to gather. */
+    /* The least a rank can send: n-1 shards to reduce, then n-1 to gather. */
     return 2.0 * (ranks - 1) / ranks;
 }
 

@@ -6,84 +6,89 @@
 #include "perf/workload/p2p.h"
 #include "perf/workload/shapes.h"
 
-typedef uint64_t traffic_measure(const struct traffic *, uint64_t share, int rank, int other);
+typedef uint64_t traffic_measure(const struct alltoallv_traffic *, uint64_t shard, int rank,
+                                 int other);
 
 /* One of alltoallv_traffic.h's measures, in elements. */
-static uint64_t count_of(traffic_measure *measure, const struct shape *shape, int rank, int other)
+static uint64_t count_of(traffic_measure *measure, const struct buffer_shape *shape, int rank,
+                         int other)
 {
-    const size_t element = shape->role.element;
-    return measure(shape->role.state, shape->count * element, rank, other) / element;
+    const size_t element_size = shape->role.element_size;
+    return measure(shape->role.state, shape->count * element_size, rank, other) / element_size;
 }
 
 static muster_status configure(void **state, int ranks, muster_error *error)
 {
-    struct traffic *traffic = NULL;
-    TRY(traffic_create(&traffic, ranks, error));
+    struct alltoallv_traffic *traffic = NULL;
+    TRY(alltoallv_traffic_create(&traffic, ranks, error));
     *state = traffic;
     return MUSTER_OK;
 }
 
 static uint64_t digest(const void *state)
 {
-    return traffic_digest(state);
+    return alltoallv_traffic_digest(state);
 }
 
 static bool fixed_size(const void *state, uint64_t *bytes)
 {
-    const struct traffic *traffic = state;
-    *bytes = traffic->busiest;
+    const struct alltoallv_traffic *traffic = state;
+    *bytes = traffic->max_rank_bytes;
     return traffic->from_matrix;
 }
 
-static bool describe_rank(const struct shape *shape, char *text, size_t size)
+static bool describe_rank(const struct buffer_shape *shape, char *text, size_t size)
 {
-    const struct role role = shape->role;
-    const int lost = traffic_rounded_away(role.state, role.rank);
+    const struct rank_role role = shape->role;
+    const int lost = alltoallv_traffic_cells_rounded_away(role.state, role.rank);
     snprintf(text, size, "rank=%d send_bytes=%" PRIu64 " recv_bytes=%" PRIu64 "%s", role.rank,
-             shape->input_count * role.element, shape->output_count * role.element,
+             shape->input_count * role.element_size, shape->output_count * role.element_size,
              lost ? phrase("; cells of its row that are below %d bytes and send nothing: %d",
-                           SHARE_ALIGNMENT, lost)
+                           SHARD_ALIGNMENT, lost)
                         .text
                   : "");
-    return lost || ((const struct traffic *)role.state)->summary;
+    return lost || ((const struct alltoallv_traffic *)role.state)->summary;
 }
 
-static struct shape shape_of(uint64_t elements, struct role role)
+static struct buffer_shape shape_of(uint64_t elements, struct rank_role role)
 {
-    const struct traffic *traffic = role.state;
-    struct shape shape = shape_shares(traffic->from_matrix ? 0 : elements, role);
-    shape.input_count = count_of(traffic_sent, &shape, role.rank, role.ranks);
-    shape.output_count = count_of(traffic_received, &shape, role.rank, role.ranks);
+    const struct alltoallv_traffic *traffic = role.state;
+    struct buffer_shape shape = shape_shards(traffic->from_matrix ? 0 : elements, role);
+    shape.input_count = count_of(alltoallv_traffic_sent, &shape, role.rank, role.ranks);
+    shape.output_count = count_of(alltoallv_traffic_received, &shape, role.rank, role.ranks);
     /* Without a matrix, all ranks are equally busy. */
-    shape.total = traffic->from_matrix ? traffic->busiest / role.element : shape.input_count;
-    shape.extent = shape.total;
+    shape.total =
+        traffic->from_matrix ? traffic->max_rank_bytes / role.element_size : shape.input_count;
+    shape.max_count = shape.total;
     return shape;
 }
 
-static muster_status run(struct session *session, const struct call *call,
-                         const struct shape *shape)
+static muster_status run(struct session *session, const struct op_args *call,
+                         const struct buffer_shape *shape)
 {
     uint64_t sent = 0;
     uint64_t received = 0;
     TRY(session->engine->group_begin(session));
     for (int peer = 0; peer < shape->role.ranks; peer++) {
-        const uint64_t to_peer = count_of(traffic_amount, shape, shape->role.rank, peer);
-        const uint64_t from_peer = count_of(traffic_amount, shape, peer, shape->role.rank);
-        TRY(message_send(session, call, sent, to_peer, peer));
-        TRY(message_receive(session, call, received, from_peer, peer));
+        const uint64_t to_peer = count_of(alltoallv_traffic_bytes, shape, shape->role.rank, peer);
+        const uint64_t from_peer = count_of(alltoallv_traffic_bytes, shape, peer, shape->role.rank);
+        TRY(p2p_send(session, call, sent, to_peer, peer));
+        TRY(p2p_receive(session, call, received, from_peer, peer));
         sent += to_peer;
         received += from_peer;
     }
     return session->engine->group_end(session);
 }
 
-static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,
+                          uint64_t at)
 {
     const int rank = shape->role.rank;
     for (int source = 0;; source++) {
-        const uint64_t count = count_of(traffic_amount, shape, source, rank);
+        const uint64_t count = count_of(alltoallv_traffic_bytes, shape, source, rank);
         if (at < count)
-            return (struct span){*pattern, source, count_of(traffic_sent, shape, source, rank) + at,
+            return (struct span){*pattern, source,
+                                 count_of(alltoallv_traffic_sent, shape, source, rank) + at,
                                  count - at};
         at -= count;
     }
@@ -95,11 +100,11 @@ const struct benchmark benchmark_alltoallv = {
     .unchecked_in_place = true,
     .configure = configure,
     .digest = digest,
-    .digested = "the NCCL_TESTS_ALLTOALLV_* variables or the matrix",
+    .digest_subject = "the NCCL_TESTS_ALLTOALLV_* variables or the matrix",
     .fixed_size = fixed_size,
     .describe_rank = describe_rank,
     .shape = shape_of,
-    .bus_factor = factor_other_shares,
+    .bus_factor = factor_other_shards,
     .run = run,
     .expect = expect,
 };

@@ -1,15 +1,16 @@
 /* broadcast_perf: every rank ends with the root's input. */
 #include "perf/workload/shapes.h"
 
-static struct shape shape_of(uint64_t elements, struct role role)
+static struct buffer_shape shape_of(uint64_t elements, struct rank_role role)
 {
-    struct shape shape = shape_whole_buffer(elements, role);
+    struct buffer_shape shape = shape_whole_buffer(elements, role);
     if (role.rank != role.root)
         shape.input_count = 0;
     return shape;
 }
 
-static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,
+                          uint64_t at)
 {
     return (struct span){*pattern, shape->role.root, at, shape->output_count - at};
 }

@@ -1,9 +1,9 @@
 /* gather_perf: the root ends with all ranks' inputs, in their order. */
 #include "perf/workload/shapes.h"
 
-static struct shape shape_of(uint64_t elements, struct role role)
+static struct buffer_shape shape_of(uint64_t elements, struct rank_role role)
 {
-    struct shape shape = shape_gathering(elements, role);
+    struct buffer_shape shape = shape_gathering(elements, role);
     if (role.rank != role.root)
         shape.output_count = 0;
     return shape;
@@ -14,7 +14,7 @@ const struct benchmark benchmark_gather = {
     .operation = OPERATION_GATHER,
     .rooted = true,
     .shape = shape_of,
-    .bus_factor = factor_other_shares,
+    .bus_factor = factor_other_shards,
     .run = benchmark_run_collective,
     .expect = expect_gathered,
 };

@@ -15,36 +15,37 @@ static muster_status configure(void **state, int ranks, muster_error *error)
     return MUSTER_OK;
 }
 
-/* The first stage sends from the input, so the rank's own share can be copied meanwhile. */
-static muster_status first_stage(struct session *session, const struct call *call, struct role role)
+/* The first stage sends from the input, so the rank's own shard can be copied meanwhile. */
+static muster_status first_stage(struct session *session, const struct op_args *call,
+                                 struct rank_role role)
 {
     const uint64_t own = call->count * (uint64_t)role.rank;
     const int peer = role.rank ^ 1;
     TRY(session->engine->group_begin(session));
-    if (call->input != (char *)call->output + own * role.element) {
-        TRY(message_send(session, call, 0, call->count, role.rank));
-        TRY(message_receive(session, call, own, call->count, role.rank));
+    if (call->input != (char *)call->output + own * role.element_size) {
+        TRY(p2p_send(session, call, 0, call->count, role.rank));
+        TRY(p2p_receive(session, call, own, call->count, role.rank));
     }
     if (peer < role.ranks) {
-        TRY(message_send(session, call, 0, call->count, peer));
-        TRY(message_receive(session, call, call->count * (uint64_t)peer, call->count, peer));
+        TRY(p2p_send(session, call, 0, call->count, peer));
+        TRY(p2p_receive(session, call, call->count * (uint64_t)peer, call->count, peer));
     }
     return session->engine->group_end(session);
 }
 
-static muster_status run(struct session *session, const struct call *call,
-                         const struct shape *shape)
+static muster_status run(struct session *session, const struct op_args *call,
+                         const struct buffer_shape *shape)
 {
     const int rank = shape->role.rank;
     TRY(first_stage(session, call, shape->role));
-    struct call onward = *call;
+    struct op_args onward = *call;
     onward.input = call->output;
     for (int held = 2; held < shape->role.ranks; held *= 2) {
         const int peer = rank ^ held;
         const uint64_t count = call->count * (uint64_t)held;
         TRY(session->engine->group_begin(session));
-        TRY(message_send(session, &onward, count * (uint64_t)(rank / held), count, peer));
-        TRY(message_receive(session, &onward, count * (uint64_t)(peer / held), count, peer));
+        TRY(p2p_send(session, &onward, count * (uint64_t)(rank / held), count, peer));
+        TRY(p2p_receive(session, &onward, count * (uint64_t)(peer / held), count, peer));
         TRY(session->engine->group_end(session));
     }
     return MUSTER_OK;
@@ -56,7 +57,7 @@ const struct benchmark benchmark_hypercube = {
     .has_stages = true,
     .configure = configure,
     .shape = shape_gathering,
-    .size_factor = factor_other_shares,
+    .size_factor = factor_other_shards,
     .bus_factor = factor_one,
     .run = run,
     .expect = expect_gathered,

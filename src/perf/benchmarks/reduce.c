@@ -1,9 +1,9 @@
 /* reduce_perf: the root ends with the reduction of all ranks' inputs. */
 #include "perf/workload/shapes.h"
 
-static struct shape shape_of(uint64_t elements, struct role role)
+static struct buffer_shape shape_of(uint64_t elements, struct rank_role role)
 {
-    struct shape shape = shape_whole_buffer(elements, role);
+    struct buffer_shape shape = shape_whole_buffer(elements, role);
     if (role.rank != role.root)
         shape.output_count = 0;
     return shape;

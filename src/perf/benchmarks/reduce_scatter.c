@@ -1,9 +1,10 @@
-/* reduce_scatter_perf: every rank ends with its share of the reduction of all ranks' inputs. */
+/* reduce_scatter_perf: every rank ends with its shard of the reduction of all ranks' inputs. */
 #include "perf/workload/shapes.h"
 
-static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,
+                          uint64_t at)
 {
-    return span_of_own_share(pattern, shape, SPAN_RESULT, at);
+    return span_of_own_shard(pattern, shape, SPAN_RESULT, at);
 }
 
 const struct benchmark benchmark_reduce_scatter = {
@@ -11,7 +12,7 @@ const struct benchmark benchmark_reduce_scatter = {
     .operation = OPERATION_REDUCE_SCATTER,
     .reduces = true,
     .shape = shape_scattering,
-    .bus_factor = factor_other_shares,
+    .bus_factor = factor_other_shards,
     .run = benchmark_run_collective,
     .expect = expect,
 };

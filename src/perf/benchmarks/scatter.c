@@ -1,17 +1,18 @@
-/* scatter_perf: every rank ends with its share of the root's input. */
+/* scatter_perf: every rank ends with its shard of the root's input. */
 #include "perf/workload/shapes.h"
 
-static struct shape shape_of(uint64_t elements, struct role role)
+static struct buffer_shape shape_of(uint64_t elements, struct rank_role role)
 {
-    struct shape shape = shape_scattering(elements, role);
+    struct buffer_shape shape = shape_scattering(elements, role);
     if (role.rank != role.root)
         shape.input_count = 0;
     return shape;
 }
 
-static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,
+                          uint64_t at)
 {
-    return span_of_own_share(pattern, shape, shape->role.root, at);
+    return span_of_own_shard(pattern, shape, shape->role.root, at);
 }
 
 const struct benchmark benchmark_scatter = {
@@ -19,7 +20,7 @@ const struct benchmark benchmark_scatter = {
     .operation = OPERATION_SCATTER,
     .rooted = true,
     .shape = shape_of,
-    .bus_factor = factor_other_shares,
+    .bus_factor = factor_other_shards,
     .run = benchmark_run_collective,
     .expect = expect,
 };

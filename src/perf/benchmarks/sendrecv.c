@@ -7,10 +7,10 @@ static int previous(int rank, int ranks)
     return (rank + ranks - 1) % ranks;
 }
 
-static muster_status run(struct session *session, const struct call *call,
-                         const struct shape *shape)
+static muster_status run(struct session *session, const struct op_args *call,
+                         const struct buffer_shape *shape)
 {
-    const struct engine *engine = session->engine;
+    const struct backend *engine = session->engine;
     const int rank = shape->role.rank;
     const int ranks = shape->role.ranks;
     TRY(engine->group_begin(session));
@@ -19,7 +19,8 @@ static muster_status run(struct session *session, const struct call *call,
     return engine->group_end(session);
 }
 
-static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,
+                          uint64_t at)
 {
     return (struct span){*pattern, previous(shape->role.rank, pattern->ranks), at,
                          shape->output_count - at};

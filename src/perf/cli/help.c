@@ -6,8 +6,8 @@
 
 static void print_examples(const struct job *job)
 {
-    const struct benchmark *measured = job->benchmark;
-    const char *every = measured->reduces ? " -o all" : "";
+    const struct benchmark *benchmark = job->benchmark;
+    const char *every = benchmark->reduces ? " -o all" : "";
     const char *name = job->program;
     printf("Examples:\n"
            "  # From 8 bytes to 8 GiB, on 8 GPUs; then the same with a process for each\n"
@@ -18,10 +18,10 @@ static void print_examples(const struct job *job)
            "  mpirun -np 16 -H a:8,b:8 %s -b 8 -e 8G -f 2\n",
            name);
     printf("  # Check every case at one size\n  %s -b 1M -e 1M -g 8 -d all%s%s\n", name, every,
-           measured->rooted ? " -r all" : "");
+           benchmark->rooted ? " -r all" : "");
     printf("  # Small sizes without the cost of launches, also as JSON\n"
            "  %s -b 8 -e 1M -f 2 -g 8 -G 10 -J %s.json\n",
-           name, measured->name);
+           name, benchmark->name);
     printf("  # Look for rare corruption for ten minutes\n"
            "  %s -b 1K -e 1G -f 32 -g 8 --soak 600\n",
            name);

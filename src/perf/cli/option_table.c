@@ -20,7 +20,8 @@ static const char *const device_names[DEVICE_CHOICES] = {"auto", "gpu", "cpu"};
 #define WORDS(field, form, list) INTO(field, form), .words = (list), .high = COUNT_OF(list)
 #define NAMED(short_form, pipelined_variant) .letter = (short_form), .name = (pipelined_variant)
 #define READ_ELSEWHERE(name) .variable = (name), .kind = OPTION_ELSEWHERE
-#define ABSENT(value, missing) .kind = OPTION_ABSENT, .initial = (value), .help = (missing)
+#define UNSUPPORTED(value, missing) \
+    .kind = OPTION_UNSUPPORTED, .initial = (value), .help = (missing)
 
 const struct option_entry option_table[] = {
     {NAMED('b', "minbytes"), SIZE(min_bytes), .initial = "32M", .help = "the first size"},
@@ -130,11 +131,11 @@ const struct option_entry option_table[] = {
     {READ_ELSEWHERE("MUSTER_NCCL_LIB"),
      .help = "the library for --engine nccl (default libnccl.so.2)"},
 
-    {NAMED('x', "cta_policy"), ABSENT("0", "a policy for NCCL's blocks")},
-    {NAMED('D', "device_implementation"), ABSENT("0", "kernels written on NCCL's device API")},
-    {NAMED('V', "device_cta_count"), ABSENT("16", "kernels written on NCCL's device API")},
+    {NAMED('x', "cta_policy"), UNSUPPORTED("0", "a policy for NCCL's blocks")},
+    {NAMED('D', "device_implementation"), UNSUPPORTED("0", "kernels written on NCCL's device API")},
+    {NAMED('V', "device_cta_count"), UNSUPPORTED("16", "kernels written on NCCL's device API")},
 };
 
 const int option_count = COUNT_OF(option_table);
 
-_Static_assert(COUNT_OF(option_table) < OPTION_TABLE_ROOM, "getopt's tables have this size");
+_Static_assert(COUNT_OF(option_table) < OPTION_TABLE_CAPACITY, "getopt's tables have this size");

@@ -18,7 +18,7 @@ enum option_kind {
     OPTION_MASK,        /* hexadecimal */
     OPTION_PATH,        /* kept as it is */
     OPTION_ELSEWHERE,   /* a variable that is read where it is used */
-    OPTION_ABSENT       /* nccl-tests has it; only its default is accepted */
+    OPTION_UNSUPPORTED  /* nccl-tests has it; only its default is accepted */
 };
 
 struct option_entry {
@@ -36,7 +36,7 @@ struct option_entry {
     bool per_process; /* processes of one job may differ in it */
 };
 
-enum { OPTION_TABLE_ROOM = 64, OPTION_MAX_TIMEOUT = 1000000 };
+enum { OPTION_TABLE_CAPACITY = 64, OPTION_MAX_TIMEOUT = 1000000 };
 
 extern const struct option_entry option_table[];
 extern const int option_count;

@@ -54,8 +54,8 @@ static muster_status read_rank(const struct option_entry *entry, const char *lab
 }
 
 /* Scripts spell out defaults, such as -G 0, which ask for nothing that is missing. */
-static muster_status read_absent(const struct option_entry *entry, const char *label,
-                                 const char *text, muster_error *error)
+static muster_status parse_unsupported(const struct option_entry *entry, const char *label,
+                                       const char *text, muster_error *error)
 {
     int64_t value = 0;
     TRY(parse_integer(label, entry->initial, 0, INT64_MAX, &value, error));
@@ -86,8 +86,8 @@ static muster_status read_value(struct options *options, const struct option_ent
     case OPTION_WORD:
     case OPTION_WORD_OR_ALL:
         return read_word(entry, label, text, field, error);
-    case OPTION_ABSENT:
-        return read_absent(entry, label, text, error);
+    case OPTION_UNSUPPORTED:
+        return parse_unsupported(entry, label, text, error);
     case OPTION_SPLIT:
         return split_parse(label, text, field, error);
     case OPTION_MASK:
@@ -121,8 +121,8 @@ static muster_status read_defaults(struct options *options, muster_error *error)
 }
 
 struct getopt_tables {
-    char letters[2 * OPTION_TABLE_ROOM + 2];
-    struct option names[OPTION_TABLE_ROOM];
+    char letters[2 * OPTION_TABLE_CAPACITY + 2];
+    struct option names[OPTION_TABLE_CAPACITY];
 };
 
 static void build_getopt_tables(struct getopt_tables *tables)
@@ -152,7 +152,7 @@ static const struct option_entry *find_entry(int code)
 }
 
 /* Gives a long option the table's spelling. Its value, after '=', is left alone. */
-static void respell(char *word)
+static void normalize_long_option(char *word)
 {
     if (strncmp(word, "--", 2) != 0)
         return;
@@ -189,7 +189,7 @@ static muster_status read_arguments(struct options *options, int argc, char **ar
     optind = 1;
     while (optind < argc) {
         char *word = argv[optind];
-        respell(word);
+        normalize_long_option(word);
         const int code = getopt_long(argc, argv, tables.letters, tables.names, NULL);
         if (code == -1)
             break;
@@ -201,7 +201,7 @@ static muster_status read_arguments(struct options *options, int argc, char **ar
     return MUSTER_OK;
 }
 
-muster_status options_read(struct options *options, int argc, char **argv, muster_error *error)
+muster_status options_parse(struct options *options, int argc, char **argv, muster_error *error)
 {
     TRY(read_defaults(options, error));
     TRY(read_arguments(options, argc, argv, error));
@@ -226,7 +226,8 @@ bool options_differ(const struct options *a, const struct options *b, char *name
     /* Backwards, because the default of -R follows from --engine, which is the one to name. */
     for (int i = option_count - 1; i >= 0; i--) {
         const struct option_entry *entry = &option_table[i];
-        if (entry->per_process || entry->kind == OPTION_ELSEWHERE || entry->kind == OPTION_ABSENT)
+        if (entry->per_process || entry->kind == OPTION_ELSEWHERE ||
+            entry->kind == OPTION_UNSUPPORTED)
             continue;
         int64_t one, other;
         memcpy(&one, (const char *)a + entry->offset, sizeof one);
@@ -285,12 +286,12 @@ void options_print_help(FILE *file)
 {
     fputs("Options (sizes take K, M and G, which are powers of 1024):\n", file);
     for (int i = 0; i < option_count; i++)
-        if (option_table[i].name && option_table[i].kind != OPTION_ABSENT)
+        if (option_table[i].name && option_table[i].kind != OPTION_UNSUPPORTED)
             print_option(file, &option_table[i]);
 
     fputs("\nOptions of nccl-tests that are accepted only with their defaults:\n ", file);
     for (int i = 0; i < option_count; i++)
-        if (option_table[i].kind == OPTION_ABSENT)
+        if (option_table[i].kind == OPTION_UNSUPPORTED)
             fprintf(file, " -%c %s", option_table[i].letter, option_table[i].initial);
 
     fputs("\n\nEnvironment:\n", file);

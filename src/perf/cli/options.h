@@ -65,7 +65,7 @@ struct options {
 };
 
 /* Reads the defaults, the environment, then the arguments. A refusal is MUSTER_INVALID. */
-muster_status options_read(struct options *options, int argc, char **argv, muster_error *error);
+muster_status options_parse(struct options *options, int argc, char **argv, muster_error *error);
 
 /* Finds an option that two processes of one job must share and do not. */
 bool options_differ(const struct options *a, const struct options *b, char *name, size_t size);

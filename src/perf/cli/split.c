@@ -64,9 +64,9 @@ muster_status split_parse_mask(const char *name, const char *text, int64_t *rule
     return parse_invalid(name, text, "a hexadecimal number of up to 32 bits, such as 0x7", error);
 }
 
-static struct split_place locate_in_group(int64_t rule, int process, int processes)
+static struct split_position locate_in_group(int64_t rule, int process, int processes)
 {
-    struct split_place place = {.group = apply(rule, process)};
+    struct split_position place = {.group = apply(rule, process)};
     for (int other = processes - 1; other >= 0; other--) {
         if (apply(rule, other) != place.group)
             continue;
@@ -77,13 +77,13 @@ static struct split_place locate_in_group(int64_t rule, int process, int process
     return place;
 }
 
-struct split_place split_locate(const struct options *options, int process, int processes)
+struct split_position split_locate(const struct options *options, int process, int processes)
 {
     const int64_t rule = options->split_mask != OPTION_UNSET ? options->split_mask : options->split;
-    struct split_place place = locate_in_group(rule, process, processes);
+    struct split_position place = locate_in_group(rule, process, processes);
     place.smallest = place.size;
     for (int other = 0; other < processes; other++) {
-        const struct split_place theirs = locate_in_group(rule, other, processes);
+        const struct split_position theirs = locate_in_group(rule, other, processes);
         place.groups += theirs.first == other;
         if (theirs.size < place.smallest)
             place.smallest = theirs.size;

@@ -5,7 +5,7 @@
 #include "perf/cli/options.h"
 
 /* Where a process stands. Counts and positions are in processes. */
-struct split_place {
+struct split_position {
     int group; /* what the rule makes of the process's rank */
     int first; /* the group's first process */
     int position;
@@ -19,6 +19,6 @@ muster_status split_parse(const char *name, const char *text, int64_t *rule, mus
 muster_status split_parse_mask(const char *name, const char *text, int64_t *rule,
                                muster_error *error);
 
-struct split_place split_locate(const struct options *options, int process, int processes);
+struct split_position split_locate(const struct options *options, int process, int processes);
 
 #endif

@@ -9,15 +9,15 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "launch/gpu_assignment.h"
 #include "perf/measure/sweep.h"
-#include "perf/waiting.h"
+#include "perf/rank.h"
+#include "perf/run/gpu_assignment.h"
 
 /* For links that an engine connects on first use, and for the rounding of allocations. */
 #define GPU_RESERVE_PER_RANK (512 * MIB)
 
 /* Up to this size, a buffer grows to give every operation of a checked batch its own memory. */
-#define BATCH_ROOM_BYTES (64 * MIB)
+#define MAX_BATCH_BYTES (64 * MIB)
 
 uint64_t buffers_limit(uint64_t available, int sharers, bool on_gpu)
 {
@@ -42,27 +42,27 @@ static uint64_t largest_size(const struct options *options, uint64_t room)
     return room / 2 - size_min(room / 2, GUARD_BYTES);
 }
 
-static uint64_t wanted_room(const struct options *options, uint64_t capacity)
+static uint64_t wanted_bytes(const struct options *options, uint64_t capacity)
 {
-    const uint64_t scene = buffers_scene_bytes(capacity);
+    const uint64_t layout = buffers_guarded_bytes(capacity);
     const uint64_t batch =
         (uint64_t)options->aggregated * (options->soak_seconds > 0 ? SOAK_BATCH_ITERATIONS : 1);
     const uint64_t least = options->aggregated == 1 ? 1 : 2;
-    const uint64_t scenes = size_max(size_min(batch, BATCH_ROOM_BYTES / scene), least);
-    return capacity + (scenes - 1) * scene;
+    const uint64_t layouts = size_max(size_min(batch, MAX_BATCH_BYTES / layout), least);
+    return capacity + (layouts - 1) * layout;
 }
 
-static muster_status agree_on_room(struct rank *rank, uint64_t *room, uint64_t *limit)
+static muster_status agree_on_size(struct rank *rank, uint64_t *room, uint64_t *limit)
 {
     const struct job *job = rank->job;
     uint64_t available = 0;
-    TRY(wait_barrier(rank));
+    TRY(rank_barrier(rank));
     TRY(job->device->available(&available, &rank->error));
-    const uint64_t mine =
-        buffers_limit(available, seating_sharers(job->seats, job->ranks, rank->seat),
-                      rank->seat->device != MUSTER_HOST);
+    const uint64_t mine = buffers_limit(
+        available, gpu_assignment_ranks_on_device(job->seats, job->ranks, rank->rank_info),
+        rank->rank_info->device != MUSTER_HOST);
     void *gathered = NULL;
-    TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
+    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
     const uint64_t *limits = gathered;
     int tightest = 0;
     for (int other = 1; other < job->ranks; other++)
@@ -75,18 +75,18 @@ static muster_status agree_on_room(struct rank *rank, uint64_t *room, uint64_t *
         return FAIL(&rank->error, MUSTER_NO_MEMORY,
                     "-b %" PRId64 " does not fit: the free %s memory of rank %d allows sizes up to "
                     "%" PRIu64 " bytes",
-                    job->options.min_bytes, rank->seat->device == MUSTER_HOST ? "host" : "GPU",
+                    job->options.min_bytes, rank->rank_info->device == MUSTER_HOST ? "host" : "GPU",
                     tightest, *limit);
     return MUSTER_OK;
 }
 
 static uint64_t buffer_bytes(const struct rank *rank)
 {
-    return buffers_scene_bytes(
-        size_round_up(rank->room + unaligned_bytes(&rank->job->options), GUARD_BYTES));
+    return buffers_guarded_bytes(
+        size_round_up(rank->usable_bytes + unaligned_bytes(&rank->job->options), GUARD_BYTES));
 }
 
-static muster_status allocate(struct rank *rank, struct buffer *buffer)
+static muster_status allocate(struct rank *rank, struct rank_buffer *buffer)
 {
     const struct job *job = rank->job;
     void *memory = NULL;
@@ -102,45 +102,45 @@ static muster_status allocate(struct rank *rank, struct buffer *buffer)
         TRY(job->device->fill(buffer->memory + done, 0x3c,
                               size_min(piece, buffer_bytes(rank) - done), rank->stream,
                               &rank->error));
-        TRY(wait_finished(rank));
+        TRY(rank_synchronize(rank));
     }
     return MUSTER_OK;
 }
 
-static muster_status attach(struct rank *rank, struct buffer *buffer)
+static muster_status register_buffer(struct rank *rank, struct rank_buffer *buffer)
 {
     const struct job *job = rank->job;
     if (job->options.registration != REGISTER_NONE)
-        TRY(job->engine->attach(rank->session, buffer->memory, buffer_bytes(rank),
-                                &buffer->handle));
-    return wait_barrier(rank);
+        TRY(job->engine->register_buffer(rank->session, buffer->memory, buffer_bytes(rank),
+                                         &buffer->handle));
+    return rank_barrier(rank);
 }
 
 muster_status buffers_create(struct rank *rank, uint64_t *limit)
 {
     uint64_t room = 0;
-    TRY(agree_on_room(rank, &room, limit));
-    rank->capacity = sweep_top(&rank->job->sweep, *limit);
-    rank->room = size_min(wanted_room(&rank->job->options, rank->capacity), room);
+    TRY(agree_on_size(rank, &room, limit));
+    rank->max_size = sweep_max_size(&rank->job->sweep, *limit);
+    rank->usable_bytes = size_min(wanted_bytes(&rank->job->options, rank->max_size), room);
     TRY(allocate(rank, &rank->input));
     TRY(allocate(rank, &rank->output));
-    TRY(wait_barrier(rank));
-    TRY(attach(rank, &rank->input));
-    return attach(rank, &rank->output);
+    TRY(rank_barrier(rank));
+    TRY(register_buffer(rank, &rank->input));
+    return register_buffer(rank, &rank->output);
 }
 
 muster_status buffers_destroy(struct rank *rank)
 {
     const struct job *job = rank->job;
-    TRY(wait_barrier(rank));
+    TRY(rank_barrier(rank));
     if (job->options.registration == REGISTER_NONE) {
         job->device->release(rank->input.memory);
         job->device->release(rank->output.memory);
         return MUSTER_OK;
     }
-    job->engine->detach(rank->session, rank->input.handle);
-    job->engine->detach(rank->session, rank->output.handle);
-    TRY(wait_barrier(rank));
+    job->engine->deregister_buffer(rank->session, rank->input.handle);
+    job->engine->deregister_buffer(rank->session, rank->output.handle);
+    TRY(rank_barrier(rank));
     job->engine->release(rank->session, rank->input.memory);
     job->engine->release(rank->session, rank->output.memory);
     return MUSTER_OK;

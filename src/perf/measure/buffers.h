@@ -11,7 +11,7 @@ enum { GUARD_BYTES = 4096 };
 enum { SOAK_BATCH_ITERATIONS = 32 };
 
 /* What a checked operation of this size occupies. */
-static inline uint64_t buffers_scene_bytes(uint64_t bytes)
+static inline uint64_t buffers_guarded_bytes(uint64_t bytes)
 {
     return bytes + 2 * (uint64_t)GUARD_BYTES;
 }

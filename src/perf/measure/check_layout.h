@@ -5,10 +5,10 @@
 #include "perf/measure/trial.h"
 
 /* The operation lies `offset` bytes into the buffers, and `number` chooses its data. Both wait. */
-muster_status scene_set(const struct trial *trial, uint64_t offset, uint64_t number);
+muster_status write_layout(const struct trial *trial, uint64_t offset, uint64_t number);
 
 /* Adds what is wrong to `damage`. */
-muster_status scene_inspect(const struct trial *trial, uint64_t offset, uint64_t number,
-                            struct damage *damage);
+muster_status verify_layout(const struct trial *trial, uint64_t offset, uint64_t number,
+                            struct wrong_data *wrong_data);
 
 #endif

@@ -7,14 +7,14 @@
 #include "common/error.h"
 #include "perf/measure/buffers.h"
 #include "perf/measure/check_layout.h"
-#include "perf/waiting.h"
+#include "perf/rank.h"
 
 /* By the size asked for, so that groups of every size have as many slots. */
-struct runner checking_runner(const struct trial *trial)
+struct trial_runner checking_runner(const struct trial *trial)
 {
-    const uint64_t pitch = buffers_scene_bytes(trial->asked_bytes);
-    const uint64_t slots = buffers_scene_bytes(trial->rank->room) / pitch;
-    return (struct runner){
+    const uint64_t pitch = buffers_guarded_bytes(trial->requested_bytes);
+    const uint64_t slots = buffers_guarded_bytes(trial->rank->usable_bytes) / pitch;
+    return (struct trial_runner){
         .trial = trial,
         .operations = size_min((uint64_t)trial->rank->job->options.aggregated, slots),
         .pitch = pitch,
@@ -22,13 +22,13 @@ struct runner checking_runner(const struct trial *trial)
     };
 }
 
-static uint64_t offset_in(const struct runner *runner, const struct checked_batch *batch,
+static uint64_t offset_in(const struct trial_runner *runner, const struct checked_batch *batch,
                           uint64_t operation)
 {
     return (batch->slot + operation) % runner->slots * runner->pitch;
 }
 
-muster_status checking_begin(const struct runner *runner, uint64_t iterations,
+muster_status checking_begin(const struct trial_runner *runner, uint64_t iterations,
                              struct checked_batch *batch)
 {
     struct rank *rank = runner->trial->rank;
@@ -36,23 +36,23 @@ muster_status checking_begin(const struct runner *runner, uint64_t iterations,
                                     iterations * runner->operations};
     rank->checks_done += batch->count;
     for (uint64_t i = 0; i < batch->count; i++)
-        TRY(scene_set(runner->trial, offset_in(runner, batch, i), batch->number + i));
+        TRY(write_layout(runner->trial, offset_in(runner, batch, i), batch->number + i));
     return MUSTER_OK;
 }
 
-static muster_status add_damage(struct rank *rank, const struct damage *mine,
-                                struct measurement *measurement)
+static muster_status add_wrong_data(struct rank *rank, const struct wrong_data *mine,
+                                    struct measurement *measurement)
 {
     void *gathered = NULL;
-    TRY(wait_gather(rank, mine, sizeof *mine, &gathered));
-    const struct damage *damages = gathered;
-    struct damage *total = &measurement->damage;
+    TRY(rank_all_gather(rank, mine, sizeof *mine, &gathered));
+    const struct wrong_data *all = gathered;
+    struct wrong_data *total = &measurement->wrong_data;
     const uint64_t before = total->wrong;
     for (int other = 0; other < rank->job->ranks; other++) {
         if (total->wrong == 0)
-            *total = damages[other];
+            *total = all[other];
         else
-            total->wrong += damages[other].wrong;
+            total->wrong += all[other].wrong;
     }
     free(gathered);
     measurement->checked = true;
@@ -60,29 +60,29 @@ static muster_status add_damage(struct rank *rank, const struct damage *mine,
     return MUSTER_OK;
 }
 
-muster_status checking_end(const struct runner *runner, const struct checked_batch *batch,
+muster_status checking_end(const struct trial_runner *runner, const struct checked_batch *batch,
                            struct measurement *measurement)
 {
     for (uint64_t first = 0; first < batch->count; first += runner->operations) {
-        struct damage mine = {0};
+        struct wrong_data mine = {0};
         for (uint64_t i = first; i < first + runner->operations; i++)
-            TRY(scene_inspect(runner->trial, offset_in(runner, batch, i), batch->number + i,
+            TRY(verify_layout(runner->trial, offset_in(runner, batch, i), batch->number + i,
                               &mine));
-        TRY(add_damage(runner->trial->rank, &mine, measurement));
+        TRY(add_wrong_data(runner->trial->rank, &mine, measurement));
     }
     return MUSTER_OK;
 }
 
-static muster_status run_checks(struct runner *runner, struct measurement *measurement)
+static muster_status run_checks(struct trial_runner *runner, struct measurement *measurement)
 {
     struct rank *rank = runner->trial->rank;
     if (rank->job->options.checks > 0)
-        TRY(runner_capture(runner, 1));
+        TRY(trial_runner_capture(runner, 1));
     for (int64_t check = 0; check < rank->job->options.checks; check++) {
         struct checked_batch batch;
         TRY(checking_begin(runner, 1, &batch));
-        TRY(wait_barrier(rank));
-        TRY(runner_run(runner, 1, clock_now()));
+        TRY(rank_barrier(rank));
+        TRY(trial_runner_run(runner, 1, clock_now()));
         TRY(checking_end(runner, &batch, measurement));
     }
     return MUSTER_OK;
@@ -90,8 +90,8 @@ static muster_status run_checks(struct runner *runner, struct measurement *measu
 
 muster_status checking_run(const struct trial *trial, struct measurement *measurement)
 {
-    struct runner runner = checking_runner(trial);
+    struct trial_runner runner = checking_runner(trial);
     const muster_status status = run_checks(&runner, measurement);
-    runner_release(&runner);
+    trial_runner_release(&runner);
     return status;
 }

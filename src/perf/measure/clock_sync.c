@@ -1,5 +1,5 @@
 /*
- * A host's clock counts from its boot. The first rank of each host, its clock keeper, measures the
+ * A host's clock counts from its boot. The first rank of each host, its clock leader, measures the
  * offset from rank 0's clock, and tells it to all at every barrier.
  */
 #include "perf/measure/clock_sync.h"
@@ -8,50 +8,51 @@
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "perf/waiting.h"
+#include "perf/rank.h"
 
 /* Crystals part by some 10 us in a second. */
-#define FRESH_NS (250 * NS_PER_MS)
+#define MAX_OFFSET_AGE_NS (250 * NS_PER_MS)
 
 struct arrival {
     uint64_t instant;
     uint64_t offset_ns;
 };
 
-muster_status clocks_appoint_keepers(struct job *job, muster_error *error)
+muster_status clock_sync_choose_leaders(struct job *job, muster_error *error)
 {
     if (job->one_host)
         return MUSTER_OK;
-    job->clock_keepers = calloc((size_t)job->ranks, sizeof *job->clock_keepers);
-    if (!job->clock_keepers)
+    job->clock_leaders = calloc((size_t)job->ranks, sizeof *job->clock_leaders);
+    if (!job->clock_leaders)
         return FAIL_MEMORY(error, "out of host memory");
     for (int rank = 0; rank < job->ranks; rank++)
-        while (job->seats[job->clock_keepers[rank]].stack != job->seats[rank].stack)
-            job->clock_keepers[rank]++;
+        while (job->seats[job->clock_leaders[rank]].stack != job->seats[rank].stack)
+            job->clock_leaders[rank]++;
     return MUSTER_OK;
 }
 
-static int keeper_of(const struct job *job, int rank)
+static int leader_of(const struct job *job, int rank)
 {
-    return job->clock_keepers ? job->clock_keepers[rank] : 0;
+    return job->clock_leaders ? job->clock_leaders[rank] : 0;
 }
 
-muster_status clocks_barrier(struct rank *rank, uint64_t *last_arrival)
+muster_status clock_sync_barrier(struct rank *rank, uint64_t *last_arrival)
 {
     const struct job *job = rank->job;
-    const int keeper = keeper_of(job, rank->index);
-    if (keeper == rank->index && keeper != 0 && clock_now() - rank->clock_checked > FRESH_NS) {
+    const int leader = leader_of(job, rank->index);
+    if (leader == rank->index && leader != 0 &&
+        clock_now() - rank->clock_checked > MAX_OFFSET_AGE_NS) {
         TRY(bootstrap_clock_offset(rank->bootstrap, &rank->clock_offset_ns, &rank->error));
         rank->clock_checked = clock_now();
     }
     const struct arrival mine = {clock_now(), rank->clock_offset_ns};
     void *gathered = NULL;
-    TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
+    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
     const struct arrival *all = gathered;
     *last_arrival = mine.instant;
     for (int other = 0; other < job->ranks; other++) {
         const uint64_t instant =
-            all[other].instant - all[keeper_of(job, other)].offset_ns + all[keeper].offset_ns;
+            all[other].instant - all[leader_of(job, other)].offset_ns + all[leader].offset_ns;
         if ((int64_t)(instant - *last_arrival) > 0)
             *last_arrival = instant;
     }

@@ -5,9 +5,9 @@
 #include "perf/job.h"
 
 /* Once the job's seats are known. */
-muster_status clocks_appoint_keepers(struct job *job, muster_error *error);
+muster_status clock_sync_choose_leaders(struct job *job, muster_error *error);
 
 /* A barrier, which tells when the last rank came to it, by this rank's clock. */
-muster_status clocks_barrier(struct rank *rank, uint64_t *last_arrival);
+muster_status clock_sync_barrier(struct rank *rank, uint64_t *last_arrival);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "perf/measure/trial.h"
 
-struct runner {
+struct trial_runner {
     const struct trial *trial;
     uint64_t operations; /* in each iteration */
 
@@ -15,7 +15,7 @@ struct runner {
 
     void *graph;
     bool timed;       /* -z and -I apply */
-    uint64_t pace_ns; /* of one step, as last seen; 0 before the first */
+    uint64_t step_ns; /* of one step, as last seen; 0 before the first */
 
     /* Sums over all runs. */
     uint64_t elapsed_ns;
@@ -23,16 +23,16 @@ struct runner {
 };
 
 /* Takes steps, each an iteration or a replay, from the instant `start` until they have finished. */
-muster_status runner_run(struct runner *runner, uint64_t steps, uint64_t start);
+muster_status trial_runner_run(struct trial_runner *runner, uint64_t steps, uint64_t start);
 
 /*
  * All ranks call it, with idle streams. Under -G, it makes a graph of some iterations and launches
  * it once, so that every later step is a replay.
  */
-muster_status runner_capture(struct runner *runner, uint64_t iterations);
+muster_status trial_runner_capture(struct trial_runner *runner, uint64_t iterations);
 
 /* Frees the graph, if any. */
 /* After a failure too: NCCL cannot abort while a graph of its operations exists. */
-void runner_release(struct runner *runner);
+void trial_runner_release(struct trial_runner *runner);
 
 #endif

@@ -33,10 +33,10 @@ static muster_status check_sizes(const struct options *options, muster_error *er
 }
 
 muster_status sweep_init(struct sweep *sweep, const struct options *options,
-                         const struct benchmark *measured, int ranks, muster_error *error)
+                         const struct benchmark *benchmark, int ranks, muster_error *error)
 {
     TRY(check_sizes(options, error));
-    if (measured->rooted && options->root >= ranks)
+    if (benchmark->rooted && options->root >= ranks)
         return FAIL(error, MUSTER_INVALID, "-r (--root) is %" PRId64 ", but the last rank is %d",
                     options->root, ranks - 1);
 
@@ -47,13 +47,13 @@ muster_status sweep_init(struct sweep *sweep, const struct options *options,
         .bytes = (uint64_t)options->min_bytes,
         .type = each_type ? MUSTER_INT8 : (muster_type)options->type,
         .op = each_op ? MUSTER_SUM : (muster_op)options->op,
-        .root = each_root || !measured->rooted ? 0 : (int)options->root,
+        .root = each_root || !benchmark->rooted ? 0 : (int)options->root,
     };
     const struct sweep_point last = {
         .bytes = (uint64_t)options->max_bytes,
         .type = each_type ? (muster_type)(TYPE_COUNT - 1) : first.type,
-        .op = each_op && measured->reduces ? (muster_op)(OP_COUNT - 1) : first.op,
-        .root = each_root && measured->rooted ? ranks - 1 : first.root,
+        .op = each_op && benchmark->reduces ? (muster_op)(OP_COUNT - 1) : first.op,
+        .root = each_root && benchmark->rooted ? ranks - 1 : first.root,
     };
     *sweep = (struct sweep){options, first, last};
     if (sweep_rows(sweep, last.bytes) > SWEEP_MAX_ROWS)
@@ -62,24 +62,24 @@ muster_status sweep_init(struct sweep *sweep, const struct options *options,
     return MUSTER_OK;
 }
 
-muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *measured,
+muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *benchmark,
                                      int ranks, const void *state, muster_error *error)
 {
-    const uint64_t top = sweep_top(sweep, UINT64_MAX);
-    const struct role role = {0, ranks, 0, type_size(sweep->first.type), state};
-    if (measured->shape(top / role.element, role).total > 0)
+    const uint64_t top = sweep_max_size(sweep, UINT64_MAX);
+    const struct rank_role role = {0, ranks, 0, type_size(sweep->first.type), state};
+    if (benchmark->shape(top / role.element_size, role).total > 0)
         return MUSTER_OK;
     uint64_t least = 1;
-    while (measured->shape(least, role).total == 0)
+    while (benchmark->shape(least, role).total == 0)
         least++;
     return FAIL(error, MUSTER_INVALID,
                 "the largest size, %" PRIu64 " bytes, rounds down to 0, so the run would test "
                 "nothing; %s of %s on %d rank%s needs a size of at least %" PRIu64 " bytes",
-                top, measured->name, type_names[sweep->first.type], ranks, ranks == 1 ? "" : "s",
-                least * role.element);
+                top, benchmark->name, type_names[sweep->first.type], ranks, ranks == 1 ? "" : "s",
+                least * role.element_size);
 }
 
-uint64_t sweep_top(const struct sweep *sweep, uint64_t limit)
+uint64_t sweep_max_size(const struct sweep *sweep, uint64_t limit)
 {
     uint64_t bytes = sweep->first.bytes;
     while (next_size(sweep->options, size_min(limit, sweep->last.bytes), &bytes))

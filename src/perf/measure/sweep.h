@@ -25,12 +25,12 @@ struct sweep {
  * among `ranks`.
  */
 muster_status sweep_init(struct sweep *sweep, const struct options *options,
-                         const struct benchmark *measured, int ranks, muster_error *error);
+                         const struct benchmark *benchmark, int ranks, muster_error *error);
 
 /* The largest size that is at most `limit`, which must admit the first. */
-uint64_t sweep_top(const struct sweep *sweep, uint64_t limit);
+uint64_t sweep_max_size(const struct sweep *sweep, uint64_t limit);
 
-/* `top` comes from sweep_top. */
+/* `top` comes from sweep_max_size. */
 uint64_t sweep_rows(const struct sweep *sweep, uint64_t top);
 
 /* False after the last row. */
@@ -38,7 +38,7 @@ bool sweep_next(const struct sweep *sweep, uint64_t top, struct sweep_point *poi
 
 /* Refuses a sweep in which every row of a group of `ranks` has size 0. `state` is the benchmark's.
  */
-muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *measured,
+muster_status sweep_check_moves_data(const struct sweep *sweep, const struct benchmark *benchmark,
                                      int ranks, const void *state, muster_error *error);
 
 #endif

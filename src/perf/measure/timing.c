@@ -17,135 +17,136 @@
 #include "perf/measure/buffers.h"
 #include "perf/measure/checking.h"
 #include "perf/measure/clock_sync.h"
-#include "perf/measure/stopwatch.h"
-#include "perf/measure/stragglers.h"
-#include "perf/waiting.h"
+#include "perf/measure/iteration_timer.h"
+#include "perf/rank.h"
+#include "perf/reporting/stragglers.h"
 
-#define LEAST_LEAD_NS (200 * NS_PER_US)
-#define MOST_LEAD_NS (5 * NS_PER_MS)
+#define MIN_START_DELAY_NS (200 * NS_PER_US)
+#define MAX_START_DELAY_NS (5 * NS_PER_MS)
 #define FINAL_SPIN_NS (30 * NS_PER_US)
 
 enum { MAX_ATTEMPTS = 4 };
 
 /*
- * A measurement is one lap, from a common start until the stream is idle. It has more under -z 3
- * and --soak, and what happens between laps is not timed.
+ * A measurement is one interval, from a common start until the stream is idle. It has more under -z
+ * 3 and --soak, and what happens between intervals is not timed.
  */
-struct course {
-    struct runner runner;
+struct timing_plan {
+    struct trial_runner runner;
     bool checked;
-    uint64_t iterations; /* of a lap, or of the graph */
-    uint64_t steps;      /* of a lap */
-    uint64_t laps;
+    uint64_t iterations; /* of an interval, or of the graph */
+    uint64_t steps;      /* of an interval */
+    uint64_t intervals;
 };
 
 /* What each rank reports of a measurement. */
-struct account {
+struct rank_times {
     uint64_t elapsed_ns;
     uint64_t enqueue_ns;
     uint64_t late_ns;    /* from the agreed instant to its start */
     uint64_t release_ns; /* from the last arrival at the barrier to its release */
 };
 
-static muster_status warm_up(const struct trial *trial, struct runner *runner)
+static muster_status warm_up(const struct trial *trial, struct trial_runner *runner)
 {
     struct rank *rank = trial->rank;
     const struct job *job = rank->job;
     const struct options *options = &job->options;
     const uint64_t operations = (uint64_t)options->aggregated;
     const uint64_t needed = (uint64_t)(1 + options->warmups + options->iterations) * operations;
-    const uint64_t slots = trial->stride ? size_min(rank->room / trial->stride, needed) : 1;
-    *runner = (struct runner){trial, operations, .pitch = trial->stride, .slots = slots};
-    TRY(trial_write(trial, job->verifiable->fill, trial->input,
-                    (struct span){trial->pattern, rank->member, 0, slots * trial->shape.extent}));
-    TRY(wait_barrier(rank));
+    const uint64_t slots = trial->stride ? size_min(rank->usable_bytes / trial->stride, needed) : 1;
+    *runner = (struct trial_runner){trial, operations, .pitch = trial->stride, .slots = slots};
+    TRY(trial_write(
+        trial, job->verifiable->fill, trial->input,
+        (struct span){trial->pattern, rank->group_rank, 0, slots * trial->shape.max_count}));
+    TRY(rank_barrier(rank));
 
     /*
      * The first operation may connect links. In host memory every slot gets one, because which
      * pages of a peer's buffer a rank touches, and faults on, depends on the size and the slot.
      */
     const uint64_t first =
-        rank->seat->device == MUSTER_HOST ? size_divide_up(slots, operations) : 1;
-    return runner_run(runner, first + (uint64_t)options->warmups, clock_now());
+        rank->rank_info->device == MUSTER_HOST ? size_divide_up(slots, operations) : 1;
+    return trial_runner_run(runner, first + (uint64_t)options->warmups, clock_now());
 }
 
-static muster_status plan_course(const struct trial *trial, struct course *course)
+static muster_status make_plan(const struct trial *trial, struct timing_plan *plan)
 {
     const struct options *options = &trial->rank->job->options;
     const uint64_t iterations = (uint64_t)options->iterations;
     const uint64_t replays = (uint64_t)options->graph_launches;
-    *course = (struct course){
+    *plan = (struct timing_plan){
         .checked = options->soak_seconds > 0 && trial->checkable,
         .iterations = options->blocking == BLOCK_EACH_ITERATION ? 1 : iterations,
     };
-    TRY(warm_up(trial, &course->runner));
-    if (course->checked) {
-        const uint64_t pace_ns = course->runner.pace_ns;
-        course->runner = checking_runner(trial);
-        course->runner.pace_ns = pace_ns;
-        course->iterations = size_min(size_min(course->iterations, SOAK_BATCH_ITERATIONS),
-                                      course->runner.slots / course->runner.operations);
-        while (iterations % course->iterations != 0)
-            course->iterations--;
+    TRY(warm_up(trial, &plan->runner));
+    if (plan->checked) {
+        const uint64_t step_ns = plan->runner.step_ns;
+        plan->runner = checking_runner(trial);
+        plan->runner.step_ns = step_ns;
+        plan->iterations = size_min(size_min(plan->iterations, SOAK_BATCH_ITERATIONS),
+                                    plan->runner.slots / plan->runner.operations);
+        while (iterations % plan->iterations != 0)
+            plan->iterations--;
     }
-    course->laps = iterations / course->iterations;
-    course->steps = replays ? replays : course->iterations;
+    plan->intervals = iterations / plan->iterations;
+    plan->steps = replays ? replays : plan->iterations;
     /* Every replay needs new data. */
-    if (course->checked && replays) {
-        course->laps *= replays;
-        course->steps = 1;
+    if (plan->checked && replays) {
+        plan->intervals *= replays;
+        plan->steps = 1;
     }
-    course->runner.timed = true;
-    return runner_capture(&course->runner, course->iterations);
+    plan->runner.timed = true;
+    return trial_runner_capture(&plan->runner, plan->iterations);
 }
 
 /* Returns the clock's first reading from `instant` on. */
-static uint64_t spin_until(uint64_t instant, bool crowded)
+static uint64_t spin_until(uint64_t instant, bool cpu_oversubscribed)
 {
     for (;;) {
         const uint64_t now = clock_now();
         if (now >= instant)
             return now;
         /* The thread that releases another rank may be waiting for this core. */
-        if (crowded || instant - now > FINAL_SPIN_NS)
+        if (cpu_oversubscribed || instant - now > FINAL_SPIN_NS)
             sched_yield();
     }
 }
 
-static muster_status run_lap(struct course *course, struct account *account)
+static muster_status run_interval(struct timing_plan *plan, struct rank_times *times)
 {
-    struct rank *rank = course->runner.trial->rank;
+    struct rank *rank = plan->runner.trial->rank;
     const struct job *job = rank->job;
     uint64_t arrival = 0;
-    TRY(clocks_barrier(rank, &arrival));
+    TRY(clock_sync_barrier(rank, &arrival));
 
     const uint64_t released = size_max(clock_now(), arrival);
     const uint64_t instant =
-        size_min(arrival, clock_now()) + size_max(rank->lead_ns, LEAST_LEAD_NS);
-    const uint64_t start = spin_until(instant, job->crowded);
-    account->late_ns += start - instant;
-    account->release_ns = released - arrival;
-    return runner_run(&course->runner, course->steps, start);
+        size_min(arrival, clock_now()) + size_max(rank->start_delay_ns, MIN_START_DELAY_NS);
+    const uint64_t start = spin_until(instant, job->cpu_oversubscribed);
+    times->late_ns += start - instant;
+    times->release_ns = released - arrival;
+    return trial_runner_run(&plan->runner, plan->steps, start);
 }
 
-static muster_status run_course(struct course *course, struct account *account,
-                                struct measurement *measurement)
+static muster_status run_plan(struct timing_plan *plan, struct rank_times *times,
+                              struct measurement *measurement)
 {
-    struct runner *runner = &course->runner;
-    *account = (struct account){0};
+    struct trial_runner *runner = &plan->runner;
+    *times = (struct rank_times){0};
     runner->elapsed_ns = runner->enqueue_ns = 0;
-    if (runner->trial->rank->stopwatch)
-        stopwatch_reset(runner->trial->rank, runner->trial->placement);
-    for (uint64_t lap = 0; lap < course->laps; lap++) {
+    if (runner->trial->rank->iteration_timer)
+        iteration_timer_reset(runner->trial->rank, runner->trial->placement);
+    for (uint64_t interval = 0; interval < plan->intervals; interval++) {
         struct checked_batch batch = {0};
-        if (course->checked)
-            TRY(checking_begin(runner, course->iterations, &batch));
-        TRY(run_lap(course, account));
-        if (course->checked)
+        if (plan->checked)
+            TRY(checking_begin(runner, plan->iterations, &batch));
+        TRY(run_interval(plan, times));
+        if (plan->checked)
             TRY(checking_end(runner, &batch, measurement));
     }
-    account->elapsed_ns = runner->elapsed_ns;
-    account->enqueue_ns = runner->enqueue_ns;
+    times->elapsed_ns = runner->elapsed_ns;
+    times->enqueue_ns = runner->enqueue_ns;
     return MUSTER_OK;
 }
 
@@ -165,42 +166,42 @@ static uint64_t fold(int64_t average, uint64_t so_far, uint64_t next)
 }
 
 /* Gives the times that -a asks for, and the worst of the other two, over all groups. */
-static muster_status combine(struct rank *rank, struct account *account)
+static muster_status combine(struct rank *rank, struct rank_times *times)
 {
     const struct job *job = rank->job;
     const int64_t average = job->options.average;
     void *gathered = NULL;
-    TRY(wait_gather(rank, account, sizeof *account, &gathered));
-    const struct account *all = gathered;
-    *account = all[0];
+    TRY(rank_all_gather(rank, times, sizeof *times, &gathered));
+    const struct rank_times *all = gathered;
+    *times = all[0];
     for (int other = 1; other < job->ranks; other++) {
-        account->elapsed_ns = fold(average, account->elapsed_ns, all[other].elapsed_ns);
-        account->enqueue_ns = fold(average, account->enqueue_ns, all[other].enqueue_ns);
-        account->late_ns = size_max(account->late_ns, all[other].late_ns);
-        account->release_ns = size_max(account->release_ns, all[other].release_ns);
+        times->elapsed_ns = fold(average, times->elapsed_ns, all[other].elapsed_ns);
+        times->enqueue_ns = fold(average, times->enqueue_ns, all[other].enqueue_ns);
+        times->late_ns = size_max(times->late_ns, all[other].late_ns);
+        times->release_ns = size_max(times->release_ns, all[other].release_ns);
     }
     free(gathered);
     if (average == AVERAGE_MEAN) {
-        account->elapsed_ns /= (uint64_t)job->ranks;
-        account->enqueue_ns /= (uint64_t)job->ranks;
+        times->elapsed_ns /= (uint64_t)job->ranks;
+        times->enqueue_ns /= (uint64_t)job->ranks;
     }
     return MUSTER_OK;
 }
 
-static muster_status run_until_in_step(struct course *course, struct account *account,
-                                       struct measurement *measurement)
+static muster_status run_until_synchronized(struct timing_plan *plan, struct rank_times *times,
+                                            struct measurement *measurement)
 {
-    struct rank *rank = course->runner.trial->rank;
+    struct rank *rank = plan->runner.trial->rank;
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-        TRY(run_course(course, account, measurement));
-        TRY(combine(rank, account));
+        TRY(run_plan(plan, times, measurement));
+        TRY(combine(rank, times));
         /* Ranks that take turns on a core cannot start together, however long they wait. */
-        if (rank->job->crowded)
+        if (rank->job->cpu_oversubscribed)
             break;
-        rank->lead_ns =
-            size_min(size_max(2 * account->release_ns, rank->lead_ns * 3 / 4), MOST_LEAD_NS);
-        if (course->checked || course->laps > 1 ||
-            account->late_ns <= size_max(account->elapsed_ns / 50, NS_PER_US))
+        rank->start_delay_ns = size_min(
+            size_max(2 * times->release_ns, rank->start_delay_ns * 3 / 4), MAX_START_DELAY_NS);
+        if (plan->checked || plan->intervals > 1 ||
+            times->late_ns <= size_max(times->elapsed_ns / 50, NS_PER_US))
             break;
     }
     return MUSTER_OK;
@@ -210,18 +211,18 @@ muster_status timing_run(const struct trial *trial, struct measurement *measurem
 {
     struct rank *rank = trial->rank;
     const struct options *options = &rank->job->options;
-    struct course course = {0};
-    struct account account = {0};
-    muster_status status = plan_course(trial, &course);
+    struct timing_plan plan = {0};
+    struct rank_times times = {0};
+    muster_status status = make_plan(trial, &plan);
     if (status == MUSTER_OK)
-        status = run_until_in_step(&course, &account, measurement);
-    runner_release(&course.runner);
+        status = run_until_synchronized(&plan, &times, measurement);
+    trial_runner_release(&plan.runner);
     TRY(status);
-    TRY(stragglers_observe(rank, course.iterations * course.runner.operations));
+    TRY(stragglers_observe(rank, plan.iterations * plan.runner.operations));
 
-    const double operations = (double)options->iterations * (double)course.runner.operations *
+    const double operations = (double)options->iterations * (double)plan.runner.operations *
                               (double)size_max((uint64_t)options->graph_launches, 1);
-    measurement->microseconds = (double)size_max(account.elapsed_ns, 1) / NS_PER_US / operations;
-    measurement->enqueue_microseconds = (double)account.enqueue_ns / NS_PER_US / operations;
-    return rank->stopwatch ? stopwatch_combine(rank, measurement) : MUSTER_OK;
+    measurement->microseconds = (double)size_max(times.elapsed_ns, 1) / NS_PER_US / operations;
+    measurement->enqueue_microseconds = (double)times.enqueue_ns / NS_PER_US / operations;
+    return rank->iteration_timer ? iteration_timer_combine(rank, measurement) : MUSTER_OK;
 }

@@ -4,30 +4,32 @@
 #include "common/error.h"
 #include "common/types.h"
 #include "perf/measure/buffers.h"
-#include "perf/waiting.h"
+#include "perf/rank.h"
 
 #define PIECE_BYTES (256 * MIB)
 
 /* Fixed, so that a failure can be repeated. */
 #define SEED UINT64_C(0x4d7573746572)
 
-struct shape trial_shape(const struct job *job, const struct sweep_point *point, int member)
+struct buffer_shape trial_shape(const struct job *job, const struct sweep_point *point,
+                                int group_rank)
 {
-    const size_t element = type_size(point->type);
-    const struct role role = {member, job->group_ranks, point->root, element, job->benchmark_state};
-    return job->benchmark->shape(point->bytes / element, role);
+    const size_t element_size = type_size(point->type);
+    const struct rank_role role = {group_rank, job->group_ranks, point->root, element_size,
+                                   job->benchmark_state};
+    return job->benchmark->shape(point->bytes / element_size, role);
 }
 
 muster_status trial_init(struct trial *trial, struct rank *rank, const struct sweep_point *point,
                          enum placement placement)
 {
     const struct job *job = rank->job;
-    const struct shape shape = trial_shape(job, point, rank->member);
-    const uint64_t element = shape.role.element;
-    const uint64_t start = GUARD_BYTES + (uint64_t)job->options.unalign * element;
-    const bool spoilt_in_place =
+    const struct buffer_shape shape = trial_shape(job, point, rank->group_rank);
+    const uint64_t element_size = shape.role.element_size;
+    const uint64_t start = GUARD_BYTES + (uint64_t)job->options.unalign * element_size;
+    const bool wrong_in_place =
         job->benchmark->unchecked_in_place ||
-        (job->benchmark->operation == OPERATION_ALLTOALL && job->engine->spoils_alltoall_in_place);
+        (job->benchmark->operation == OPERATION_ALLTOALL && job->engine->lacks_in_place_alltoall);
 
     /* NCCL's kernels for symmetric windows can average by adding first, which is no fault of a
      * server. */
@@ -45,26 +47,26 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
                  .root = point->root,
                  .type = point->type,
                  .op = point->op},
-        .checkable = placement == OUT_OF_PLACE || !spoilt_in_place,
+        .checkable = placement == OUT_OF_PLACE || !wrong_in_place,
         .input = (placement == IN_PLACE ? rank->output : rank->input).memory + start,
         .output = rank->output.memory + start,
-        .stride = shape.extent * element,
-        .asked_bytes = point->bytes - point->bytes % element,
+        .stride = shape.max_count * element_size,
+        .requested_bytes = point->bytes - point->bytes % element_size,
     };
     if (!trial->pattern.reduced)
         return MUSTER_OK;
     if (point->op == MUSTER_MULSUM)
-        trial->call.scalar = verifiable_scalar(&trial->pattern, rank->member);
+        trial->call.scalar = verifiable_scalar(&trial->pattern, rank->group_rank);
     return job->engine->prepare ? job->engine->prepare(rank->session, &trial->call) : MUSTER_OK;
 }
 
 muster_status trial_enqueue(const struct trial *trial, uint64_t offset)
 {
-    const struct shape *shape = &trial->shape;
-    const uint64_t scale = trial->placement == IN_PLACE ? shape->role.element : 0;
-    struct call call = trial->call;
-    call.input = trial->input + offset + shape->input_at * scale;
-    call.output = trial->output + offset + shape->output_at * scale;
+    const struct buffer_shape *shape = &trial->shape;
+    const uint64_t scale = trial->placement == IN_PLACE ? shape->role.element_size : 0;
+    struct op_args call = trial->call;
+    call.input = trial->input + offset + shape->input_offset * scale;
+    call.output = trial->output + offset + shape->output_offset * scale;
     return trial->rank->job->benchmark->run(trial->rank->session, &call, shape);
 }
 
@@ -83,16 +85,16 @@ muster_status trial_write(const struct trial *trial, span_writer *writer, char *
         const struct span piece = trial_piece(span, done);
         TRY(writer(memory + done * type_size(span.pattern.type), &piece, rank->stream,
                    &rank->error));
-        TRY(wait_finished(rank));
+        TRY(rank_synchronize(rank));
         done += piece.count;
     }
     return MUSTER_OK;
 }
 
-muster_status trial_rehearse(const struct trial *trial)
+muster_status trial_run_once(const struct trial *trial)
 {
     struct rank *rank = trial->rank;
-    TRY(wait_barrier(rank));
+    TRY(rank_barrier(rank));
     TRY(trial_enqueue(trial, 0));
-    return wait_finished(rank);
+    return rank_synchronize(rank);
 }

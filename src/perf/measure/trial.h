@@ -8,18 +8,19 @@
 struct trial {
     struct rank *rank;
     enum placement placement;
-    struct shape shape;
+    struct buffer_shape shape;
     struct pattern pattern;
-    struct call call;
+    struct op_args call;
     bool checkable;
 
     char *input;
     char *output;
-    uint64_t stride;      /* the bytes that an operation may touch in either buffer */
-    uint64_t asked_bytes; /* at least as many, in whole elements, and the same in every group */
+    uint64_t stride;          /* the bytes that an operation may touch in either buffer */
+    uint64_t requested_bytes; /* at least as many, in whole elements, and the same in every group */
 };
 
-struct shape trial_shape(const struct job *job, const struct sweep_point *point, int member);
+struct buffer_shape trial_shape(const struct job *job, const struct sweep_point *point,
+                                int group_rank);
 
 /* Also tells the engine the operator and scalar of what follows. */
 muster_status trial_init(struct trial *trial, struct rank *rank, const struct sweep_point *point,
@@ -40,6 +41,6 @@ muster_status trial_write(const struct trial *trial, span_writer *writer, char *
 struct span trial_piece(struct span span, uint64_t done);
 
 /* Runs the operation once, untimed and unchecked. */
-muster_status trial_rehearse(const struct trial *trial);
+muster_status trial_run_once(const struct trial *trial);
 
 #endif

@@ -11,7 +11,7 @@ muster_status output_open(struct job *job, muster_error *error);
 void output_note(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 muster_status output_header(struct job *job, muster_error *error);
-muster_status output_result(struct job *job, const struct result *result, muster_error *error);
+muster_status output_row(struct job *job, const struct result_row *result, muster_error *error);
 muster_status output_summary(struct job *job, const struct summary *summary, muster_error *error);
 
 #endif

@@ -19,7 +19,7 @@
 enum { CSV_FORMAT_VERSION = 1 };
 
 /* One walk over the columns writes either their names or their values, so the two cannot part. */
-struct line {
+struct csv_line {
     FILE *out;
     bool names;
     const char *prefix; /* of names */
@@ -28,7 +28,7 @@ struct line {
 };
 
 /* Begins a column, and tells whether its value is wanted. */
-static bool column(struct line *line, const char *name)
+static bool column(struct csv_line *line, const char *name)
 {
     if (line->columns++ > 0)
         fputc(',', line->out);
@@ -37,14 +37,14 @@ static bool column(struct line *line, const char *name)
     return !line->names;
 }
 
-static void put_integer(struct line *line, const char *name, int64_t value)
+static void put_integer(struct csv_line *line, const char *name, int64_t value)
 {
     if (column(line, name))
         fprintf(line->out, "%" PRId64, value);
 }
 
 /* NaN stands for a figure that was not measured, whose field stays empty. */
-static void put_number(struct line *line, const char *name, int decimals, double value)
+static void put_number(struct csv_line *line, const char *name, int decimals, double value)
 {
     if (column(line, name) && isfinite(value))
         fprintf(line->out, "%.*f", decimals, value);
@@ -56,11 +56,11 @@ static bool needs_apostrophe(const char *text)
     return *text && (strchr("=+-@' ", *text) || iscntrl((unsigned char)*text));
 }
 
-static void put_text(struct line *line, const char *name, const char *text)
+static void put_text(struct csv_line *line, const char *name, const char *text)
 {
     if (!column(line, name) || !text)
         return;
-    char *valid = spell_utf8(text);
+    char *valid = text_format_utf8(text);
     if (!valid) {
         line->whole = false;
         return;
@@ -75,14 +75,14 @@ static void put_text(struct line *line, const char *name, const char *text)
     free(valid);
 }
 
-static void put_half(struct line *line, const struct options *options,
+static void put_half(struct csv_line *line, const struct options *options,
                      const struct measurement *half)
 {
     const struct statistics statistics = statistics_of(&half->iterations);
     put_number(line, "time_us", 6, half->microseconds);
     put_number(line, "alg_bw", 6, half->algorithm_bandwidth);
     put_number(line, "bus_bw", 6, half->bus_bandwidth);
-    put_number(line, "nwrong", 0, half->checked ? (double)half->damage.wrong : NAN);
+    put_number(line, "nwrong", 0, half->checked ? (double)half->wrong_data.wrong : NAN);
     put_text(line, "method", half->method);
     put_number(line, "cpu_time_us", 6, options->cpu_time ? half->enqueue_microseconds : NAN);
     put_number(line, "min_us", 6, statistics.least);
@@ -91,8 +91,8 @@ static void put_half(struct line *line, const struct options *options,
     put_number(line, "cv_pct", 6, statistics.variation);
 }
 
-static bool put_line(struct line *line, const struct run_description *run,
-                     const struct result *result)
+static bool put_line(struct csv_line *line, const struct run_description *run,
+                     const struct result_row *result)
 {
     put_integer(line, "format_version", CSV_FORMAT_VERSION);
     put_text(line, "program", run->program);
@@ -114,11 +114,11 @@ static bool put_line(struct line *line, const struct run_description *run,
     put_integer(line, "group_ranks", run->group_ranks);
     put_text(line, "engine", engine_names[run->options.engine]);
     put_text(line, "engine_version", run->engine_version);
-    put_text(line, "device", run->first_seat.device == MUSTER_HOST ? "cpu" : "gpu");
-    put_text(line, "device_info", run->first_seat.info.name);
-    put_text(line, "hostname", run->first_seat.host);
-    put_text(line, "start_time", spell_utc_time(run->start).text);
-    put_text(line, "timestamp", spell_utc_time(time(NULL)).text);
+    put_text(line, "device", run->first_rank_info.device == MUSTER_HOST ? "cpu" : "gpu");
+    put_text(line, "device_info", run->first_rank_info.info.name);
+    put_text(line, "hostname", run->first_rank_info.host);
+    put_text(line, "start_time", text_format_utc_time(run->start).text);
+    put_text(line, "timestamp", text_format_utc_time(time(NULL)).text);
     put_integer(line, "failovers", (int64_t)run->degrading_count);
     (void)column(line, "status");
     return line->whole;
@@ -128,21 +128,21 @@ static bool put_names(FILE *out, const struct run_description *run, int argc, ch
 {
     (void)argc;
     (void)argv;
-    return put_line(&(struct line){out, .names = true, .prefix = "", .whole = true}, run,
-                    &(struct result){0});
+    return put_line(&(struct csv_line){out, .names = true, .prefix = "", .whole = true}, run,
+                    &(struct result_row){0});
 }
 
-static bool put_row(FILE *out, const struct run_description *run, const struct result *result)
+static bool put_row(FILE *out, const struct run_description *run, const struct result_row *result)
 {
     fputc('\n', out);
-    return put_line(&(struct line){out, .whole = true}, run, result);
+    return put_line(&(struct csv_line){out, .whole = true}, run, result);
 }
 
 /* It never gets shorter, since the spaces that would cover the rest would be a line of their own.
  */
 static bool put_status(FILE *out, const struct run_description *run)
 {
-    if (run->rows > 0 && (run->error || run->concluded))
+    if (run->rows > 0 && (run->error || run->finished))
         fputs(run->error ? "unfinished" : summary_passes(&run->summary) ? "passed" : "failed", out);
     fputc('\n', out);
     return true;

@@ -15,13 +15,13 @@
 #include "common/list.h"
 #include "common/sizes.h"
 #include "formats/atomic_append.h"
-#include "launch/gpu_assignment.h"
 #include "perf/output/results_format.h"
+#include "perf/run/gpu_assignment.h"
 
 /* A piece that is being composed. */
-struct draft {
+struct piece_stream {
     FILE *out;
-    struct piece piece;
+    struct append_piece piece;
 };
 
 struct results_file {
@@ -29,10 +29,10 @@ struct results_file {
     char announcement[PATH_MAX + 128];
 
     pthread_mutex_t lock; /* guards the rest */
-    struct growing_file disk;
+    struct atomic_append_file disk;
     struct run_description run;
     int cause;   /* an errno: after a failed write, only an error is still recorded */
-    bool sealed; /* by an error */
+    bool frozen; /* by an error */
 };
 
 static const struct results_format *find_format(const char *path)
@@ -53,48 +53,48 @@ muster_status results_file_check_name(const char *path, muster_error *error)
     return MUSTER_OK;
 }
 
-static bool draft_begin(struct draft *draft)
+static bool draft_begin(struct piece_stream *draft)
 {
     draft->out = open_memstream(&draft->piece.text, &draft->piece.size);
     return draft->out != NULL;
 }
 
-static bool draft_end(const struct results_file *file, struct draft *draft)
+static bool draft_end(const struct results_file *file, struct piece_stream *draft)
 {
     draft->piece.ending_at = (size_t)ftello(draft->out);
-    bool whole = !file->format->ending || file->format->ending(draft->out, &file->run);
-    const off_t uncovered = (off_t)growing_file_ending_size(&file->disk) - ftello(draft->out);
+    bool complete = !file->format->ending || file->format->ending(draft->out, &file->run);
+    const off_t uncovered = (off_t)atomic_append_ending_size(&file->disk) - ftello(draft->out);
     if (uncovered > 0)
         fprintf(draft->out, "%*s", (int)uncovered, "");
-    whole &= !ferror(draft->out);
-    return fclose(draft->out) == 0 && draft->piece.text && whole;
+    complete &= !ferror(draft->out);
+    return fclose(draft->out) == 0 && draft->piece.text && complete;
 }
 
 /* Adds the ending to a draft, and writes it if it is `whole`. A failure is kept in the file. */
-static void commit(struct results_file *file, struct draft *draft, bool whole)
+static void commit(struct results_file *file, struct piece_stream *draft, bool complete)
 {
-    if (draft->out && draft_end(file, draft) && whole) {
-        file->cause = growing_file_add(&file->disk, draft->piece);
+    if (draft->out && draft_end(file, draft) && complete) {
+        file->cause = atomic_append_piece(&file->disk, draft->piece);
     } else {
         free(draft->piece.text);
         file->cause = ENOMEM;
     }
 }
 
-static void renew_ending(struct results_file *file)
+static void rewrite_ending(struct results_file *file)
 {
-    struct draft draft = {0};
+    struct piece_stream draft = {0};
     commit(file, &draft, draft_begin(&draft));
 }
 
 /* Takes the lock, and tells whether the file may still be written. */
-static bool enter(struct results_file *file)
+static bool lock_file(struct results_file *file)
 {
     pthread_mutex_lock(&file->lock);
-    return file->cause == 0 && !file->sealed;
+    return file->cause == 0 && !file->frozen;
 }
 
-static muster_status leave(struct results_file *file, muster_error *error)
+static muster_status unlock_file(struct results_file *file, muster_error *error)
 {
     const int cause = file->cause;
     pthread_mutex_unlock(&file->lock);
@@ -105,13 +105,13 @@ static muster_status leave(struct results_file *file, muster_error *error)
 static muster_status write_opening(struct results_file *file, int argc, char **argv,
                                    muster_error *error)
 {
-    struct draft draft = {0};
-    if (enter(file))
+    struct piece_stream draft = {0};
+    if (lock_file(file))
         commit(file, &draft,
                draft_begin(&draft) && file->format->opening(draft.out, &file->run, argc, argv));
     if (file->cause != 0)
         unlink(file->disk.path);
-    return leave(file, error);
+    return unlock_file(file, error);
 }
 
 muster_status results_file_open(struct results_file **file, const char *path, const char *program,
@@ -129,7 +129,7 @@ muster_status results_file_open(struct results_file **file, const char *path, co
     opened->run.start = time(NULL);
     snprintf(opened->run.program, sizeof opened->run.program, "%s", program);
 
-    muster_status status = growing_file_create(&opened->disk, path, error);
+    muster_status status = atomic_append_create(&opened->disk, path, error);
     if (status == MUSTER_OK)
         status = write_opening(opened, argc, argv, error);
     if (status != MUSTER_OK) {
@@ -138,7 +138,7 @@ muster_status results_file_open(struct results_file **file, const char *path, co
     }
     snprintf(opened->announcement, sizeof opened->announcement, "Writing %.8s output to %s%s",
              opened->format->name, opened->disk.path,
-             opened->disk.twin < 0 ? " (in place, since its folder cannot swap files)" : "");
+             opened->disk.shadow < 0 ? " (in place, since its folder cannot swap files)" : "");
     *file = opened;
     return MUSTER_OK;
 }
@@ -152,7 +152,7 @@ muster_status results_file_open_next(struct results_file *file, const char *path
     if (!other)
         return MUSTER_OK;
     /* Other threads hold `file`, so the two trade contents, and the old contents are closed. */
-    if (enter(file)) {
+    if (lock_file(file)) {
         const struct results_file old = {.disk = file->disk, .run = file->run};
         file->format = other->format;
         memcpy(file->announcement, other->announcement, sizeof file->announcement);
@@ -162,7 +162,7 @@ muster_status results_file_open_next(struct results_file *file, const char *path
         other->run = old.run;
     }
     results_file_close(other);
-    return leave(file, error);
+    return unlock_file(file, error);
 }
 
 const char *results_file_announcement(const struct results_file *file)
@@ -171,58 +171,58 @@ const char *results_file_announcement(const struct results_file *file)
 }
 
 muster_status results_file_header(struct results_file *file, const struct options *options,
-                                  const char *engine_version, const struct seat *seats, int ranks,
-                                  muster_error *error)
+                                  const char *engine_version, const struct rank_info *rank_infos,
+                                  int ranks, muster_error *error)
 {
     if (!file)
         return MUSTER_OK;
-    if (enter(file)) {
+    if (lock_file(file)) {
         struct run_description *run = &file->run;
         run->options = *options;
         snprintf(run->engine_version, sizeof run->engine_version, "%s",
                  options->engine == ENGINE_MUSTER ? MUSTER_VERSION : engine_version);
-        run->first_seat = seats[0];
+        run->first_rank_info = rank_infos[0];
         run->ranks = ranks;
-        run->shared_gpu_blocks = seating_nccl_blocks(options, seats, ranks);
+        run->shared_gpu_blocks = gpu_assignment_nccl_max_ctas(options, rank_infos, ranks);
         for (int rank = 0; rank < ranks; rank++)
-            run->group_ranks += seats[rank].group == seats[0].group;
-        struct draft draft = {0};
+            run->group_ranks += rank_infos[rank].group == rank_infos[0].group;
+        struct piece_stream draft = {0};
         if (file->format->header)
             commit(file, &draft,
-                   draft_begin(&draft) && file->format->header(draft.out, run, seats));
+                   draft_begin(&draft) && file->format->header(draft.out, run, rank_infos));
     }
-    return leave(file, error);
+    return unlock_file(file, error);
 }
 
 void results_file_note(struct results_file *file, const char *note)
 {
     if (!file)
         return;
-    if (enter(file)) {
+    if (lock_file(file)) {
         struct run_description *run = &file->run;
         if (run->note_count < MAX_NOTES && !(run->notes[run->note_count] = strdup(note))) {
             file->cause = ENOMEM;
         } else {
             run->note_count++;
-            renew_ending(file);
+            rewrite_ending(file);
         }
     }
-    (void)leave(file, NULL);
+    (void)unlock_file(file, NULL);
 }
 
 void results_file_records(struct results_file *file, struct fact_list *facts)
 {
     if (!file || (facts->count == 0 && !facts->incomplete))
         return;
-    if (enter(file)) {
+    if (lock_file(file)) {
         for (int i = 0; i < facts->count; i++)
             fact_list_add_entry(&file->run.facts, &facts->entries[i]);
         if (facts->incomplete || file->run.facts.incomplete)
             file->cause = ENOMEM;
         else
-            renew_ending(file);
+            rewrite_ending(file);
     }
-    (void)leave(file, NULL);
+    (void)unlock_file(file, NULL);
 }
 
 static bool is_worth_keeping(const struct run_description *run, const struct failover *failover)
@@ -230,7 +230,7 @@ static bool is_worth_keeping(const struct run_description *run, const struct fai
     if (run->kept_failovers < MAX_FAILOVERS)
         return true;
     for (int i = 0; i < run->kept_failovers && failover->degrades; i++) {
-        const struct failover *kept = &run->failovers[i].dated.failover;
+        const struct failover *kept = &run->failovers[i].timed.failover;
         if (kept->degrades && kept->rank == failover->rank && strcmp(kept->nic, failover->nic) == 0)
             return false;
     }
@@ -238,48 +238,49 @@ static bool is_worth_keeping(const struct run_description *run, const struct fai
 }
 
 /* False when memory runs out. */
-static bool add_failover(struct run_description *run, const struct dated_failover *dated)
+static bool add_failover(struct run_description *run, const struct timed_failover *timed)
 {
     run->failover_count++;
-    run->degrading_count += dated->failover.degrades;
-    if (!is_worth_keeping(run, &dated->failover))
+    run->degrading_count += timed->failover.degrades;
+    if (!is_worth_keeping(run, &timed->failover))
         return true;
-    const struct kept_failover kept = {*dated, run->rows};
+    const struct kept_failover kept = {*timed, run->rows};
     return list_append(&run->failovers, &run->kept_failovers, &kept, sizeof kept, NULL) ==
            MUSTER_OK;
 }
 
-void results_file_failovers(struct results_file *file, const struct dated_failover *failovers,
+void results_file_failovers(struct results_file *file, const struct timed_failover *failovers,
                             int count)
 {
     if (!file || count == 0)
         return;
-    if (enter(file)) {
-        bool whole = true;
-        for (int i = 0; i < count && whole; i++)
-            whole = add_failover(&file->run, &failovers[i]);
-        if (whole)
-            renew_ending(file);
+    if (lock_file(file)) {
+        bool complete = true;
+        for (int i = 0; i < count && complete; i++)
+            complete = add_failover(&file->run, &failovers[i]);
+        if (complete)
+            rewrite_ending(file);
         else
             file->cause = ENOMEM;
     }
-    (void)leave(file, NULL);
+    (void)unlock_file(file, NULL);
 }
 
-muster_status results_file_row(struct results_file *file, const struct result *result,
+muster_status results_file_row(struct results_file *file, const struct result_row *result,
                                muster_error *error)
 {
     if (!file)
         return MUSTER_OK;
-    if (enter(file)) {
-        struct draft draft = {0};
-        const bool whole = draft_begin(&draft) && file->format->row(draft.out, &file->run, result);
+    if (lock_file(file)) {
+        struct piece_stream draft = {0};
+        const bool complete =
+            draft_begin(&draft) && file->format->row(draft.out, &file->run, result);
         file->run.rows++;
-        commit(file, &draft, whole);
+        commit(file, &draft, complete);
         if (file->cause != 0)
             file->run.rows--;
     }
-    return leave(file, error);
+    return unlock_file(file, error);
 }
 
 muster_status results_file_summary(struct results_file *file, const struct summary *summary,
@@ -287,38 +288,38 @@ muster_status results_file_summary(struct results_file *file, const struct summa
 {
     if (!file)
         return MUSTER_OK;
-    if (enter(file)) {
+    if (lock_file(file)) {
         file->run.summary = *summary;
-        file->run.concluded = true;
-        renew_ending(file);
-        growing_file_drop_twin(&file->disk);
+        file->run.finished = true;
+        rewrite_ending(file);
+        atomic_append_drop_shadow(&file->disk);
         /* A network file system reports a full disk only now. */
         if (file->cause == 0)
-            file->cause = growing_file_sync(&file->disk);
+            file->cause = atomic_append_sync(&file->disk);
     }
-    return leave(file, error);
+    return unlock_file(file, error);
 }
 
 void results_file_error(struct results_file *file, const char *message)
 {
     if (!file)
         return;
-    (void)enter(file);
-    if (!file->sealed) {
-        file->sealed = true;
+    (void)lock_file(file);
+    if (!file->frozen) {
+        file->frozen = true;
         file->run.error = message;
-        renew_ending(file);
+        rewrite_ending(file);
         file->run.error = NULL;
-        growing_file_drop_twin(&file->disk);
+        atomic_append_drop_shadow(&file->disk);
     }
-    (void)leave(file, NULL);
+    (void)unlock_file(file, NULL);
 }
 
 void results_file_close(struct results_file *file)
 {
     if (!file)
         return;
-    growing_file_close(&file->disk);
+    atomic_append_close(&file->disk);
     for (int i = 0; i < MAX_NOTES; i++)
         free(file->run.notes[i]);
     free(file->run.failovers);

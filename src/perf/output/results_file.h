@@ -2,7 +2,7 @@
  * The file that -J names, as JSON or CSV; docs/reference/output.md gives both formats.
  *
  * Only the process of rank 0 opens one. The file is always valid and holds every row
- * so far. Only a hidden twin stays behind if the process ends without a summary, an error or a
+ * so far. Only a hidden shadow stays behind if the process ends without a summary, an error or a
  * close. Every call but the first takes a lock, may come from any thread, and does nothing with a
  * NULL file. A write that fails is MUSTER_SYSTEM.
  */
@@ -34,10 +34,10 @@ muster_status results_file_open_next(struct results_file *file, const char *path
 /* A comment for the text output, "Writing JSON output to out.json.0"; NULL without a file. */
 const char *results_file_announcement(const struct results_file *file);
 
-/* Once, before any row. The arguments are those of text_header. */
+/* Once, before any row. The arguments are those of text_output_header. */
 muster_status results_file_header(struct results_file *file, const struct options *options,
-                                  const char *engine_version, const struct seat *seats, int ranks,
-                                  muster_error *error);
+                                  const char *engine_version, const struct rank_info *rank_infos,
+                                  int ranks, muster_error *error);
 
 /*
  * A comment about the whole run, without its "# ". Only a limited number is kept, so comments that
@@ -49,10 +49,10 @@ void results_file_note(struct results_file *file, const char *note);
 void results_file_records(struct results_file *file, struct fact_list *facts);
 
 /* Likewise. Past a limit it keeps only the first that degrades the run at each rank's NIC. */
-void results_file_failovers(struct results_file *file, const struct dated_failover *failovers,
+void results_file_failovers(struct results_file *file, const struct timed_failover *failovers,
                             int count);
 
-muster_status results_file_row(struct results_file *file, const struct result *result,
+muster_status results_file_row(struct results_file *file, const struct result_row *result,
                                muster_error *error);
 
 /* Records the verdict, and waits until the file is on its disk. */

@@ -11,7 +11,7 @@
 enum { MAX_NOTES = 64, MAX_FAILOVERS = 1024 };
 
 struct kept_failover {
-    struct dated_failover dated;
+    struct timed_failover timed;
     uint64_t row;
 };
 
@@ -23,7 +23,7 @@ struct run_description {
     /* From the header on; `ranks` is 0 before. */
     struct options options;
     char engine_version[64];
-    struct seat first_seat;
+    struct rank_info first_rank_info;
     int ranks;
     int shared_gpu_blocks; /* NCCL_MAX_CTAS, if the ranks of NCCL share a GPU; or 0 */
     int group_ranks;       /* of the first seat's group, whose sizes the rows show */
@@ -39,7 +39,7 @@ struct run_description {
 
     struct fact_list facts;
 
-    bool concluded;
+    bool finished;
     struct summary summary;
     const char *error; /* or NULL */
 };
@@ -52,10 +52,10 @@ struct results_format {
     const char *name;
     const char *suffix;
     bool (*opening)(FILE *out, const struct run_description *run, int argc, char **argv);
-    bool (*row)(FILE *out, const struct run_description *run, const struct result *result);
+    bool (*row)(FILE *out, const struct run_description *run, const struct result_row *result);
 
     /* Optional. A format with an ending must allow spaces after it. */
-    bool (*header)(FILE *out, const struct run_description *run, const struct seat *seats);
+    bool (*header)(FILE *out, const struct run_description *run, const struct rank_info *seats);
     bool (*ending)(FILE *out, const struct run_description *run);
 };
 

@@ -24,13 +24,13 @@ enum { NCCL_TESTS_FORMAT_VERSION = 3, MUSTER_FORMAT_VERSION = 1 };
 static const char *const iteration_keys[PLACEMENTS] = {"out_of_place_per_iter",
                                                        "in_place_per_iter"};
 
-struct member {
+struct json_member {
     const char *key; /* NULL to leave it out */
     json_t *value;
 };
 
 /* Takes the values over. */
-static json_t *object_of(const struct member *members, size_t count)
+static json_t *object_of(const struct json_member *members, size_t count)
 {
     json_t *object = json_object();
     bool whole = true;
@@ -47,7 +47,7 @@ static json_t *object_of(const struct member *members, size_t count)
 }
 
 #define OBJECT(...) \
-    object_of((struct member[]){__VA_ARGS__}, COUNT_OF(((struct member[]){__VA_ARGS__})))
+    object_of((struct json_member[]){__VA_ARGS__}, COUNT_OF(((struct json_member[]){__VA_ARGS__})))
 
 static json_t *natural(uint64_t value)
 {
@@ -87,7 +87,7 @@ static bool put_opening(FILE *out, const struct run_description *run, int argc, 
             settings = json_appended(settings, json_text(*entry));
     return put(out, "{",
                OBJECT({"version", json_integer(NCCL_TESTS_FORMAT_VERSION)},
-                      {"start_time", json_text(spell_local_time(run->start).text)},
+                      {"start_time", json_text(text_format_local_time(run->start).text)},
                       {"args", arguments}, {"env", settings}),
                JSON_EMBED);
 }
@@ -105,26 +105,27 @@ static json_t *nccl_version(const struct run_description *run)
     return json_integer(code);
 }
 
-static json_t *device(int rank, const struct seat *seat)
+static json_t *device(int rank, const struct rank_info *rank_info)
 {
     /* nccl-tests gives the host without its domain. */
-    char host[sizeof seat->host];
-    snprintf(host, sizeof host, "%.*s", (int)strcspn(seat->host, "."), seat->host);
-    return OBJECT({"rank", json_integer(rank)}, {"group", json_integer(seat->group)},
-                  {"pid", json_integer(seat->pid)}, {"hostname", json_text(host)},
-                  {"device", json_integer(seat->device)},
-                  {"device_hex", json_text(seat->info.bus_id)},
-                  {"device_info", json_text(seat->info.name)});
+    char host[sizeof rank_info->host];
+    snprintf(host, sizeof host, "%.*s", (int)strcspn(rank_info->host, "."), rank_info->host);
+    return OBJECT({"rank", json_integer(rank)}, {"group", json_integer(rank_info->group)},
+                  {"pid", json_integer(rank_info->pid)}, {"hostname", json_text(host)},
+                  {"device", json_integer(rank_info->device)},
+                  {"device_hex", json_text(rank_info->info.bus_id)},
+                  {"device_info", json_text(rank_info->info.name)});
 }
 
-static bool put_header(FILE *out, const struct run_description *run, const struct seat *seats)
+static bool put_header(FILE *out, const struct run_description *run,
+                       const struct rank_info *rank_infos)
 {
     const struct options *options = &run->options;
     const bool factor = options->step_factor > 1;
     json_t *devices = json_array();
     for (int rank = 0; rank < run->ranks; rank++)
-        devices = json_appended(devices, device(rank, &seats[rank]));
-    const struct member config[] = {
+        devices = json_appended(devices, device(rank, &rank_infos[rank]));
+    const struct json_member config[] = {
         {"nthreads", json_integer(options->threads)},
         {"ngpus", json_integer(options->gpus)},
         {"minimum_bytes", json_integer(options->min_bytes)},
@@ -154,7 +155,7 @@ static json_t *figures(const struct measurement *half, bool cpu_time)
                    real(cpu_time ? half->enqueue_microseconds : half->microseconds)},
                   {"alg_bw", real(half->algorithm_bandwidth)},
                   {"bus_bw", real(half->bus_bandwidth)},
-                  {"nwrong", half->checked ? real((double)half->damage.wrong) : json_null()});
+                  {"nwrong", half->checked ? real((double)half->wrong_data.wrong) : json_null()});
 }
 
 static json_t *reals(const double *values, uint64_t count)
@@ -182,7 +183,7 @@ static json_t *iterations(const struct measurement *half)
                   {half->processes ? "per_process_max_times_us" : NULL, rows});
 }
 
-static json_t *first_wrong(const struct result *result, const struct damage *damage)
+static json_t *first_wrong(const struct result_row *result, const struct wrong_data *wrong_data)
 {
     static const char *const regions[] = {
         [REGION_OUTPUT] = "output",
@@ -190,28 +191,28 @@ static json_t *first_wrong(const struct result *result, const struct damage *dam
         [REGION_AFTER_OUTPUT] = "after_output",
         [REGION_INPUT] = "input",
     };
-    if (damage->wrong == 0)
+    if (wrong_data->wrong == 0)
         return json_null();
-    const struct damage_values values = damage_spell(damage, result->type);
-    return OBJECT({"rank", json_integer(damage->rank)},
-                  {"region", json_text(regions[damage->region])},
-                  {"byte_offset", natural(damage->offset)},
+    const struct wrong_data_values values = wrong_data_format(wrong_data, result->type);
+    return OBJECT({"rank", json_integer(wrong_data->rank)},
+                  {"region", json_text(regions[wrong_data->region])},
+                  {"byte_offset", natural(wrong_data->offset)},
                   {"expected", json_text(values.expected)}, {"found", json_text(values.found)});
 }
 
-static json_t *half_additions(const struct result *result, enum placement placement)
+static json_t *half_additions(const struct result_row *result, enum placement placement)
 {
     const struct measurement *half = &result->halves[placement];
     return OBJECT({"time_us", real(half->microseconds)}, {"method", json_text(half->method)},
                   {"failed_checks", natural(half->failed_checks)},
-                  {"first_wrong", first_wrong(result, &half->damage)});
+                  {"first_wrong", first_wrong(result, &half->wrong_data)});
 }
 
-static bool put_row(FILE *out, const struct run_description *run, const struct result *result)
+static bool put_row(FILE *out, const struct run_description *run, const struct result_row *result)
 {
     const struct measurement *halves = result->halves;
     const bool each = run->options.per_iteration;
-    const struct member row[] = {
+    const struct json_member row[] = {
         {"size", natural(result->bytes)},
         {"count", natural(result->count)},
         {"type", json_text(type_names[result->type])},
@@ -223,7 +224,7 @@ static bool put_row(FILE *out, const struct run_description *run, const struct r
         {each ? iteration_keys[IN_PLACE] : NULL, iterations(&halves[IN_PLACE])},
         {"actual_iterations", natural(result->iterations)},
         {"experiment_name", json_text("")},
-        {"muster", OBJECT({"timestamp", json_text(spell_utc_time(time(NULL)).text)},
+        {"muster", OBJECT({"timestamp", json_text(text_format_utc_time(time(NULL)).text)},
                           {"unix_us", natural(clock_unix_us(clock_now()))},
                           {placement_keys[OUT_OF_PLACE], half_additions(result, OUT_OF_PLACE)},
                           {placement_keys[IN_PLACE], half_additions(result, IN_PLACE)})},
@@ -235,10 +236,10 @@ static bool put_row(FILE *out, const struct run_description *run, const struct r
 static json_t *config_additions(const struct run_description *run)
 {
     const struct options *options = &run->options;
-    const struct member config[] = {
+    const struct json_member config[] = {
         {"engine", json_text(engine_names[options->engine])},
         {"engine_version", json_text(run->engine_version)},
-        {"device", json_text(run->first_seat.device == MUSTER_HOST ? "cpu" : "gpu")},
+        {"device", json_text(run->first_rank_info.device == MUSTER_HOST ? "cpu" : "gpu")},
         {"ranks", json_integer(run->ranks)},
         {"group_ranks", json_integer(run->group_ranks)},
         {"local_register", json_integer(options->registration)},
@@ -256,7 +257,7 @@ static json_t *config_additions(const struct run_description *run)
     return object_of(config, COUNT_OF(config));
 }
 
-static json_t *extreme(const char *key, struct extreme best)
+static json_t *extreme(const char *key, struct best_value best)
 {
     return best.bytes ? OBJECT({key, real(best.value)}, {"size", natural(best.bytes)})
                       : json_null();
@@ -273,8 +274,8 @@ static json_t *summary_additions(const struct run_description *run)
             json_appended(methods, OBJECT({"method", json_text(summary->methods[i].method)},
                                           {"min_size", natural(summary->methods[i].least_bytes)},
                                           {"max_size", natural(summary->methods[i].most_bytes)}));
-    return OBJECT({"latency_floor", extreme("time_us", summary->floor)},
-                  {"plateau", extreme("bus_bw", summary->plateau)}, {"methods", methods},
+    return OBJECT({"latency_floor", extreme("time_us", summary->min_latency)},
+                  {"plateau", extreme("bus_bw", summary->max_bandwidth)}, {"methods", methods},
                   {memory->measured ? "memory" : NULL,
                    OBJECT({"initialization", json_integer(memory->initialization)},
                           {"user_allocated", json_integer(memory->buffers)},
@@ -286,14 +287,14 @@ static json_t *summary_additions(const struct run_description *run)
 
 static const char *outcome(const struct run_description *run)
 {
-    if (run->error || !run->concluded)
+    if (run->error || !run->finished)
         return "unfinished";
     return summary_passes(&run->summary) ? "passed" : "failed";
 }
 
 static json_t *failover_entry(const struct kept_failover *kept)
 {
-    const struct failover *failover = &kept->dated.failover;
+    const struct failover *failover = &kept->timed.failover;
     const bool lost = failover->kind == FAILOVER_LOST;
     return OBJECT(
         {"event", json_text(failover_kind_names[failover->kind])},
@@ -303,7 +304,7 @@ static json_t *failover_entry(const struct kept_failover *kept)
         {"port_down", json_boolean(failover->port_down)},
         {"silent_us", lost ? real((double)failover->silent_ns / 1e3) : json_null()},
         {"switch_us", lost ? real((double)failover->switch_ns / 1e3) : json_null()},
-        {"row", natural(kept->row)}, {"unix_us", natural(kept->dated.unix_us)});
+        {"row", natural(kept->row)}, {"unix_us", natural(kept->timed.unix_us)});
 }
 
 static json_t *record_object(const struct fact_entry *entry)
@@ -332,13 +333,13 @@ static json_t *record_object(const struct fact_entry *entry)
                   {*fact->text.text ? "text" : NULL, json_text(fact->text.text)});
 }
 
-static struct member records_of(const struct run_description *run, enum fact_kind kind)
+static struct json_member records_of(const struct run_description *run, enum fact_kind kind)
 {
     json_t *list = json_array();
     for (int i = 0; i < run->facts.count; i++)
         if (run->facts.entries[i].fact.kind == kind)
             list = json_appended(list, record_object(&run->facts.entries[i]));
-    return (struct member){run_fact_names[kind].key, list};
+    return (struct json_member){run_fact_names[kind].key, list};
 }
 
 static json_t *additions(const struct run_description *run)
@@ -351,12 +352,12 @@ static json_t *additions(const struct run_description *run)
     json_t *failovers = json_array();
     for (uint64_t i = 0; i < listed; i++)
         failovers = json_appended(failovers, failover_entry(&run->failovers[i]));
-    const struct member members[] = {
+    const struct json_member members[] = {
         {"format_version", json_integer(MUSTER_FORMAT_VERSION)},
         {"version", json_text(MUSTER_VERSION)},
         {"program", json_text(run->program)},
         {"status", json_text(outcome(run))},
-        {"start_time", json_text(spell_utc_time(run->start).text)},
+        {"start_time", json_text(text_format_utc_time(run->start).text)},
         {"notes", notes},
         {"notes_omitted", natural(run->note_count - kept)},
         {"failovers", failovers},
@@ -366,7 +367,7 @@ static json_t *additions(const struct run_description *run)
         records_of(run, FACT_STRAGGLER),
         records_of(run, FACT_CAUSE),
         {run->ranks ? "config" : NULL, config_additions(run)},
-        {run->concluded ? "summary" : NULL, summary_additions(run)},
+        {run->finished ? "summary" : NULL, summary_additions(run)},
     };
     return object_of(members, COUNT_OF(members));
 }
@@ -375,9 +376,9 @@ static json_t *additions(const struct run_description *run)
 static json_t *errors(const struct run_description *run)
 {
     json_t *list = json_array();
-    for (int i = 0; run->concluded && summary_failure(&run->summary, i).text[0]; i++)
+    for (int i = 0; run->finished && summary_failure(&run->summary, i).text[0]; i++)
         list = json_appended(list, json_text(summary_failure(&run->summary, i).text));
-    if (run->error || !run->concluded)
+    if (run->error || !run->finished)
         list = json_appended(list, json_text(run->error ? run->error : "the run has not finished"));
     return list;
 }
@@ -385,17 +386,17 @@ static json_t *errors(const struct run_description *run)
 static bool put_ending(FILE *out, const struct run_description *run)
 {
     const struct summary *summary = &run->summary;
-    const struct member members[] = {
-        {run->concluded ? "out_of_bounds" : NULL,
+    const struct json_member members[] = {
+        {run->finished ? "out_of_bounds" : NULL,
          OBJECT({"count", natural(summary->failed_checks)},
                 {"okay", quoted_boolean(summary->failed_checks == 0)})},
-        {run->concluded ? "average_bus_bandwidth" : NULL,
+        {run->finished ? "average_bus_bandwidth" : NULL,
          OBJECT({"bandwidth", real(summary_average(summary))},
                 {"okay", summary->gate < 0 ? json_text("unchecked")
                                            : quoted_boolean(!summary_misses_gate(summary))})},
         {"errors", errors(run)},
-        {run->concluded || run->error ? "end_time" : NULL,
-         json_text(spell_local_time(time(NULL)).text)},
+        {run->finished || run->error ? "end_time" : NULL,
+         json_text(text_format_local_time(time(NULL)).text)},
         {"muster", additions(run)},
     };
     return put(out, run->rows ? "\n],\n" : ",\n\"results\": [],\n",

@@ -14,7 +14,7 @@ struct identity {
     char text[96];
 };
 
-struct terms {
+struct process_config {
     struct options options;
     struct settings settings;
     int first_of_group;
@@ -45,11 +45,11 @@ static void refuse(struct job *job, int refuser, muster_status status)
     muster_error *reasons = terms_gather(job, &job->error, sizeof job->error);
     if (!reasons)
         return;
-    const bool speaks = job->launch.process == 0 || !job->launch.holds_output;
-    if (speaks && refuser == 0)
-        text_complain(job->program, "%s", reasons[refuser].text);
-    else if (speaks)
-        text_complain(job->program, "process %d: %s", refuser, reasons[refuser].text);
+    const bool prints_errors = job->launch.process == 0 || !job->launch.merges_output;
+    if (prints_errors && refuser == 0)
+        text_output_error(job->program, "%s", reasons[refuser].text);
+    else if (prints_errors)
+        text_output_error(job->program, "process %d: %s", refuser, reasons[refuser].text);
     results_file_error(job->results, reasons[refuser].text);
     free(reasons);
     job->watchdog.verdict = watchdog_exit_status(status);
@@ -89,7 +89,7 @@ static bool same_program(struct job *job)
     return terms_agree(job, status == MUSTER_OK ? job->refusal : status);
 }
 
-static muster_status compare_terms(struct job *job, const struct terms *all)
+static muster_status compare_configs(struct job *job, const struct process_config *all)
 {
     for (int process = 1; process < job->launch.processes; process++) {
         char option[64];
@@ -105,13 +105,13 @@ static muster_status compare_terms(struct job *job, const struct terms *all)
         if (all[first].digest != all[process].digest || all[0].fixed != all[process].fixed)
             return FAIL(&job->error, MUSTER_INVALID, "processes %d and %d differ in %s",
                         all[0].fixed == all[process].fixed ? first : 0, process,
-                        job->benchmark->digested);
+                        job->benchmark->digest_subject);
     }
     return MUSTER_OK;
 }
 
 /* Cores and GPUs are shared by machine, whatever its processes call themselves. */
-static void survey_machines(struct job *job, const struct terms *all)
+static void count_cores(struct job *job, const struct process_config *all)
 {
     const int processes = job->launch.processes;
     job->one_host = true;
@@ -120,9 +120,9 @@ static void survey_machines(struct job *job, const struct terms *all)
         job->host_process_hash += process < job->launch.process &&
                                   all[process].machine == all[job->launch.process].machine;
     }
-    for (int process = 0; process < processes && !job->crowded; process++) {
+    for (int process = 0; process < processes && !job->cpu_oversubscribed; process++) {
         cpu_set_t cores = all[process].cores;
-        job->crowded = CPU_COUNT(&cores) < job->local_ranks;
+        job->cpu_oversubscribed = CPU_COUNT(&cores) < job->local_ranks;
         job->crowd = 0;
         for (int other = 0; other < processes; other++) {
             if (all[other].machine != all[process].machine)
@@ -131,14 +131,14 @@ static void survey_machines(struct job *job, const struct terms *all)
             job->crowd += job->local_ranks;
         }
         job->cores = CPU_COUNT(&cores);
-        job->crowded |= job->cores < job->crowd;
-        job->cramped |=
+        job->cpu_oversubscribed |= job->cores < job->crowd;
+        job->no_proxy_core |=
             job->cores < 2 * job->crowd || CPU_COUNT(&all[process].cores) < 2 * job->local_ranks;
     }
 }
 
 /* Groups run their rows in step, so all take the largest group's size. */
-static void fix_size(struct job *job, const struct terms *all)
+static void fix_size(struct job *job, const struct process_config *all)
 {
     uint64_t bytes = 0;
     for (int process = 0; process < job->launch.processes; process++)
@@ -154,14 +154,14 @@ static void fix_size(struct job *job, const struct terms *all)
         job->options.average = AVERAGE_SLOWEST;
 }
 
-static bool same_terms(struct job *job)
+static bool exchange_configs(struct job *job)
 {
-    struct terms mine = {.options = job->options,
-                         .settings = job->settings,
-                         .first_of_group = job->place.first,
-                         .series = series_digest(job),
-                         .machine = host_boot_hash(),
-                         .stack = host_net_namespace()};
+    struct process_config mine = {.options = job->options,
+                                  .settings = job->settings,
+                                  .first_of_group = job->place.first,
+                                  .series = series_digest(job),
+                                  .machine = host_boot_hash(),
+                                  .stack = host_net_namespace()};
     if (job->benchmark->fixed_size)
         mine.fixed = job->benchmark->fixed_size(job->benchmark_state, &mine.fixed_bytes);
     if (job->benchmark->digest)
@@ -169,11 +169,11 @@ static bool same_terms(struct job *job)
     /* It fails only where there are more cores than the set holds. */
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         memset(&mine.cores, 0xff, sizeof mine.cores);
-    struct terms *all = terms_gather(job, &mine, sizeof mine);
+    struct process_config *all = terms_gather(job, &mine, sizeof mine);
     if (!all)
         return false;
-    survey_machines(job, all);
-    muster_status status = compare_terms(job, all);
+    count_cores(job, all);
+    muster_status status = compare_configs(job, all);
     if (status == MUSTER_OK && !job->one_host)
         status = launcher_check_interfaces(&job->error);
     if (mine.fixed)
@@ -184,5 +184,5 @@ static bool same_terms(struct job *job)
 
 bool terms_settle(struct job *job)
 {
-    return same_program(job) && same_terms(job);
+    return same_program(job) && exchange_configs(job);
 }

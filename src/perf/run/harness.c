@@ -16,9 +16,9 @@
 #include "common/threads.h"
 #include "launch/rendezvous.h"
 #include "perf/cli/help.h"
-#include "perf/measure/stragglers.h"
+#include "perf/reporting/stragglers.h"
 #include "perf/run/on_failure.h"
-#include "perf/run/rank.h"
+#include "perf/run/rank_thread.h"
 #include "perf/run/startup.h"
 #include "perf/run/validation.h"
 
@@ -28,13 +28,13 @@ static void run_ranks(struct job *job)
     for (int local = 1; local < job->local_ranks; local++) {
         struct rank *rank = &job->locals[local];
         const muster_status status =
-            thread_start_with_signals(&rank->thread, rank_run, rank, &job->error);
+            thread_start_with_signals(&rank->thread, rank_thread_main, rank, &job->error);
         if (status != MUSTER_OK) {
             watchdog_fail(&job->watchdog, status, job->error.text);
             return;
         }
     }
-    rank_run(&job->locals[0]);
+    rank_thread_main(&job->locals[0]);
     for (int local = 1; local < job->local_ranks; local++)
         pthread_join(job->locals[local].thread, NULL);
     if (!watchdog_failed(&job->watchdog))
@@ -58,11 +58,11 @@ static muster_status prepare_process(muster_error *error)
     signal(SIGXFSZ, SIG_IGN);
 
     /* The limit binds only this thread, which must be able to report any failure. */
-    enum { LEAST_STACK_KIB = 128 };
+    enum { MIN_STACK_KIB = 128 };
     struct rlimit stack;
-    if (getrlimit(RLIMIT_STACK, &stack) == 0 && stack.rlim_cur < LEAST_STACK_KIB * KIB)
+    if (getrlimit(RLIMIT_STACK, &stack) == 0 && stack.rlim_cur < MIN_STACK_KIB * KIB)
         return FAIL(error, MUSTER_SYSTEM, "`ulimit -s` is %d, and must be at least %d",
-                    (int)(stack.rlim_cur / KIB), LEAST_STACK_KIB);
+                    (int)(stack.rlim_cur / KIB), MIN_STACK_KIB);
 
     /* A socket would otherwise take the number of a closed stream, and get its text. */
     if (fcntl(STDOUT_FILENO, F_GETFD) < 0)
@@ -84,31 +84,31 @@ static int take_cause_descriptor(void)
     return fcntl((int)descriptor, F_SETFD, FD_CLOEXEC) == 0 ? (int)descriptor : -1;
 }
 
-static int complain(const struct job *job, muster_status status)
+static int print_error(const struct job *job, muster_status status)
 {
-    text_complain(job->program, "%s", job->error.text);
+    text_output_error(job->program, "%s", job->error.text);
     return watchdog_exit_status(status);
 }
 
 static int run_job(struct job *job)
 {
     const double timeout = job->refusal == MUSTER_OK ? job->options.timeout_seconds : 0;
-    job->watchdog.patience_ns = size_max((uint64_t)timeout, STARTUP_SECONDS) * NS_PER_S;
-    job->watchdog.launched = job->launch.holds_output;
+    job->watchdog.timeout_ns = size_max((uint64_t)timeout, STARTUP_SECONDS) * NS_PER_S;
+    job->watchdog.has_launcher = job->launch.merges_output;
     job->watchdog.work = work;
-    job->watchdog.inquire = ending_inquire;
-    job->watchdog.report = ending_report;
-    job->watchdog.interrupt = ending_interrupt;
+    job->watchdog.poll_failure = on_failure_poll;
+    job->watchdog.report = on_failure_report;
+    job->watchdog.interrupt = on_failure_interrupt;
     job->watchdog.context = job;
-    job->text = (struct text){.program = job->program, .descriptor = STDOUT_FILENO};
+    job->text = (struct text_output){.program = job->program, .descriptor = STDOUT_FILENO};
     const int exit_status = watchdog_run(&job->watchdog);
     results_file_close(job->results);
-    timeline_close(job->timeline);
+    chrome_trace_close(job->trace);
     stragglers_close(job);
     free(job->library.state);
     free(job->benchmark_state);
     free(job->seats);
-    free(job->clock_keepers);
+    free(job->clock_leaders);
     free(job->locals);
     return exit_status;
 }
@@ -116,8 +116,8 @@ static int run_job(struct job *job)
 int harness_main(const struct invocation *invocation)
 {
     /* It is too large for a stack whose limit has not been checked yet. */
-    static struct job job = {.handles = PTHREAD_MUTEX_INITIALIZER,
-                             .failover_lock = PTHREAD_MUTEX_INITIALIZER};
+    static struct job job = {.handles_lock = PTHREAD_MUTEX_INITIALIZER,
+                             .session_lock = PTHREAD_MUTEX_INITIALIZER};
     job.benchmark = invocation->benchmark;
     job.argc = invocation->argc;
     job.argv = invocation->argv;
@@ -130,12 +130,12 @@ int harness_main(const struct invocation *invocation)
     if (status == MUSTER_OK)
         status = launcher_detect(&job.launch, &job.error);
     if (status != MUSTER_OK)
-        return complain(&job, status);
+        return print_error(&job, status);
 
-    job.refusal = options_read(&job.options, job.argc, job.argv, &job.error);
+    job.refusal = options_parse(&job.options, job.argc, job.argv, &job.error);
     if (job.refusal == MUSTER_OK && (job.options.help || job.options.version)) {
         status = job.launch.process == 0 ? help_print(&job, &job.error) : MUSTER_OK;
-        return status == MUSTER_OK ? EXIT_PASSED : complain(&job, status);
+        return status == MUSTER_OK ? EXIT_PASSED : print_error(&job, status);
     }
     if (job.refusal == MUSTER_OK && loaded != MUSTER_OK)
         job.refusal = FAIL(&job.error, loaded, "%s", bad_file.text);
@@ -143,9 +143,9 @@ int harness_main(const struct invocation *invocation)
         job.refusal = validation_run(&job, &job.error);
     /* Where the output of several processes is joined, a refusal waits to be reported once. */
     const struct launch *launch = &job.launch;
-    const bool can_meet = launch->processes > 1 && launch->holds_output &&
-                          (launch->through_mpi || venue_is_named(launch));
+    const bool can_meet = launch->processes > 1 && launch->merges_output &&
+                          (launch->through_mpi || rendezvous_is_configured(launch));
     if (job.refusal != MUSTER_OK && !can_meet)
-        return complain(&job, job.refusal);
+        return print_error(&job, job.refusal);
     return run_job(&job);
 }

@@ -4,8 +4,8 @@
 
 #include "muster.h"
 
-muster_status ending_inquire(void *context, muster_error *error);
-int ending_report(void *context, muster_status status, const char *text, const char *activity);
-void ending_interrupt(void *context, muster_status status, const char *text);
+muster_status on_failure_poll(void *context, muster_error *error);
+int on_failure_report(void *context, muster_status status, const char *text, const char *activity);
+void on_failure_interrupt(void *context, muster_status status, const char *text);
 
 #endif

@@ -7,21 +7,21 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/types.h"
+#include "launch/progress_line.h"
 #include "perf/measure/checking.h"
-#include "perf/measure/failovers.h"
-#include "perf/measure/stragglers.h"
 #include "perf/measure/timing.h"
-#include "perf/measure/tracing.h"
-#include "perf/output/notes.h"
 #include "perf/output/output.h"
-#include "perf/output/progress.h"
-#include "perf/run/memory_report.h"
-#include "perf/waiting.h"
+#include "perf/rank.h"
+#include "perf/reporting/failovers.h"
+#include "perf/reporting/memory_report.h"
+#include "perf/reporting/notes.h"
+#include "perf/reporting/stragglers.h"
+#include "perf/reporting/tracing.h"
 
 static void describe_trial(const struct trial *trial, const char *activity)
 {
     struct job *job = trial->rank->job;
-    if (rank_speaks(trial->rank))
+    if (rank_is_first_local(trial->rank))
         watchdog_describe(&job->watchdog, "%s %s of %" PRIu64 " bytes, %s %s, %s", activity,
                           job->benchmark->name, trial->shape.total * type_size(trial->call.type),
                           type_names[trial->call.type], op_names[trial->call.op],
@@ -29,25 +29,25 @@ static void describe_trial(const struct trial *trial, const char *activity)
 }
 
 /* Lets the engine connect and load what the largest and the smallest size need. */
-static muster_status rehearse(struct rank *rank)
+static muster_status run_first_operations(struct rank *rank)
 {
     struct sweep_point point = rank->job->sweep.first;
-    const uint64_t sizes[] = {rank->capacity, point.bytes};
+    const uint64_t sizes[] = {rank->max_size, point.bytes};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         struct trial trial;
         point.bytes = sizes[i];
         TRY(trial_init(&trial, rank, &point, OUT_OF_PLACE));
         describe_trial(&trial, "rehearsing");
-        TRY(trial_rehearse(&trial));
+        TRY(trial_run_once(&trial));
     }
     return MUSTER_OK;
 }
 
 static muster_status measure(struct rank *rank, const struct sweep_point *point,
-                             enum placement placement, struct result *result)
+                             enum placement placement, struct result_row *result)
 {
     const struct job *job = rank->job;
-    const struct benchmark *measured = job->benchmark;
+    const struct benchmark *benchmark = job->benchmark;
     struct measurement *half = &result->halves[placement];
     struct trial trial;
     TRY(trial_init(&trial, rank, point, placement));
@@ -56,9 +56,10 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
 
     describe_trial(&trial, "timing");
     TRY(timing_run(&trial, half));
-    const double size_factor = measured->size_factor ? measured->size_factor(job->group_ranks) : 1;
+    const double size_factor =
+        benchmark->size_factor ? benchmark->size_factor(job->group_ranks) : 1;
     half->algorithm_bandwidth = (double)result->bytes * size_factor / half->microseconds / 1e3;
-    half->bus_bandwidth = half->algorithm_bandwidth * measured->bus_factor(job->group_ranks);
+    half->bus_bandwidth = half->algorithm_bandwidth * benchmark->bus_factor(job->group_ranks);
     if (job->engine->last_method && result->bytes > 0)
         half->method = job->engine->last_method(rank->session);
 
@@ -76,26 +77,26 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
 static muster_status run_row(struct rank *rank, const struct sweep_point *point)
 {
     struct job *job = rank->job;
-    const struct benchmark *measured = job->benchmark;
-    struct result result = {
+    const struct benchmark *benchmark = job->benchmark;
+    struct result_row result = {
         .type = point->type,
-        .op_name = measured->reduces || measured->shows_op ? op_names[point->op] : "none",
-        .root = measured->rooted ? point->root : -1,
+        .op_name = benchmark->reduces || benchmark->shows_op ? op_names[point->op] : "none",
+        .root = benchmark->rooted ? point->root : -1,
         .iterations = (uint64_t)job->options.iterations,
     };
     for (enum placement placement = OUT_OF_PLACE; placement < PLACEMENTS; placement++) {
         TRY(measure(rank, point, placement, &result));
-        TRY(tracing_catch_up(rank));
+        TRY(tracing_collect(rank));
     }
     summary_add(&rank->summary, &result);
     /* Before the row, whose line of CSV counts them. */
     TRY(failovers_report(rank));
     if (rank->index != 0)
         return MUSTER_OK;
-    rank_describe(rank, "writing the output");
-    TRY(output_result(job, &result, &rank->error));
+    rank_set_activity(rank, "writing the output");
+    TRY(output_row(job, &result, &rank->error));
     notes_on_row(job, point);
-    return text_status(&job->text, &rank->error);
+    return text_output_status(&job->text, &rank->error);
 }
 
 /* Rank 0's clock decides. */
@@ -103,7 +104,7 @@ static muster_status time_soak(struct rank *rank, uint64_t start)
 {
     const double mine = (double)(clock_now() - start) / NS_PER_S;
     void *gathered = NULL;
-    TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
+    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
     rank->summary.soak.seconds = *(const double *)gathered;
     free(gathered);
     return MUSTER_OK;
@@ -114,7 +115,7 @@ static muster_status run_cycles(struct rank *rank)
 {
     const struct job *job = rank->job;
     const bool soaking = job->options.soak_seconds > 0;
-    const uint64_t rows = sweep_rows(&job->sweep, rank->capacity);
+    const uint64_t rows = sweep_rows(&job->sweep, rank->max_size);
     const uint64_t total = soaking ? 0 : rows * (uint64_t)job->options.cycles;
     const uint64_t start = clock_now();
     struct sweep_point point = job->sweep.first;
@@ -123,9 +124,9 @@ static muster_status run_cycles(struct rank *rank)
         if (done > 0 && done % rows == 0)
             TRY(stragglers_end_sweep(rank));
         if (rank->index == 0)
-            progress_count(done, total);
+            progress_line_set_rows(done, total);
         TRY(run_row(rank, &point));
-        if (!sweep_next(&job->sweep, rank->capacity, &point))
+        if (!sweep_next(&job->sweep, rank->max_size, &point))
             point = job->sweep.first;
         if (!soaking || done + 1 < rows)
             continue;
@@ -138,7 +139,7 @@ static muster_status run_cycles(struct rank *rank)
 }
 
 /* What groups may see differently. */
-struct findings {
+struct rank_verdict {
     double bus_bandwidth_sum;
     bool degraded;
 };
@@ -148,38 +149,38 @@ static muster_status agree_on_verdict(struct rank *rank)
 {
     const struct job *job = rank->job;
     struct summary *summary = &rank->summary;
-    const struct findings mine = {summary->bus_bandwidth_sum,
-                                  job->engine->degraded && job->engine->degraded(rank->session)};
+    const struct rank_verdict mine = {
+        summary->bus_bandwidth_sum, job->engine->degraded && job->engine->degraded(rank->session)};
     void *gathered = NULL;
-    TRY(wait_gather(rank, &mine, sizeof mine, &gathered));
-    const struct findings *all = gathered;
+    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
+    const struct rank_verdict *all = gathered;
     summary->gate = job->options.min_bandwidth;
     summary->bus_bandwidth_sum = all[0].bus_bandwidth_sum;
     for (int other = 0; other < job->ranks; other++)
-        summary->refused_degraded |= all[other].degraded && !job->options.allow_degraded;
+        summary->fails_for_link |= all[other].degraded && !job->options.allow_degraded;
     free(gathered);
     return MUSTER_OK;
 }
 
-static void set_patience(struct rank *rank, uint64_t patience_ns)
+static void set_watchdog_timeout(struct rank *rank, uint64_t timeout_ns)
 {
-    if (rank_speaks(rank))
-        rank->job->watchdog.patience_ns = patience_ns;
+    if (rank_is_first_local(rank))
+        rank->job->watchdog.timeout_ns = timeout_ns;
 }
 
 muster_status rows_run(struct rank *rank)
 {
     struct job *job = rank->job;
-    const uint64_t startup_patience_ns = job->watchdog.patience_ns;
-    TRY(rehearse(rank));
-    set_patience(rank, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
+    const uint64_t startup_timeout_ns = job->watchdog.timeout_ns;
+    TRY(run_first_operations(rank));
+    set_watchdog_timeout(rank, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
     TRY(run_cycles(rank));
-    TRY(footprint_sample(rank, &rank->summary.memory.collectives));
+    TRY(memory_report_sample(rank, &rank->summary.memory.collectives));
     TRY(failovers_report(rank));
     TRY(stragglers_report(rank));
     TRY(tracing_finish(rank));
     TRY(agree_on_verdict(rank));
-    set_patience(rank, startup_patience_ns);
-    rank_describe(rank, "writing the output");
+    set_watchdog_timeout(rank, startup_timeout_ns);
+    rank_set_activity(rank, "writing the output");
     return rank->index == 0 ? output_summary(job, &rank->summary, &rank->error) : MUSTER_OK;
 }

@@ -6,14 +6,14 @@
 
 #include "common/error.h"
 #include "common/hash.h"
-#include "perf/cli/modes.h"
+#include "perf/cli/option_rules.h"
 #include "perf/output/output.h"
 #include "perf/run/rows.h"
 
 static muster_status read_options(const struct options *first, const struct invocation *next,
                                   struct options *options, muster_error *error)
 {
-    TRY(options_read(options, next->argc, next->argv, error));
+    TRY(options_parse(options, next->argc, next->argv, error));
     struct options allowed = *first;
     allowed.min_bytes = options->min_bytes;
     allowed.max_bytes = options->max_bytes;
@@ -30,23 +30,23 @@ static muster_status read_options(const struct options *first, const struct invo
     if (!first->output_file != !options->output_file)
         return FAIL(error, MUSTER_INVALID, "give -J to every sweep of a series, or to none");
     TRY(results_file_check_name(options->output_file, error));
-    return modes_validate(options, error);
+    return option_rules_check(options, error);
 }
 
 /* The caller frees the state, after a failure too. */
-static muster_status plan(const struct job *job, const struct benchmark *measured,
+static muster_status plan(const struct job *job, const struct benchmark *benchmark,
                           const struct options *options, struct sweep *sweep, void **state,
                           muster_error *error)
 {
-    if (job->engine->accept)
-        TRY(job->engine->accept(options, measured->reduces, error));
-    if (measured->configure)
-        TRY(measured->configure(state, job->group_ranks, error));
+    if (job->engine->check_options)
+        TRY(job->engine->check_options(options, benchmark->reduces, error));
+    if (benchmark->configure)
+        TRY(benchmark->configure(state, job->group_ranks, error));
     uint64_t bytes = 0;
-    if (measured->fixed_size && measured->fixed_size(*state, &bytes))
-        return FAIL(error, MUSTER_INVALID, "a series cannot take a matrix for %s", measured->name);
-    TRY(sweep_init(sweep, options, measured, job->place.smallest, error));
-    return sweep_check_moves_data(sweep, measured, job->group_ranks, *state, error);
+    if (benchmark->fixed_size && benchmark->fixed_size(*state, &bytes))
+        return FAIL(error, MUSTER_INVALID, "a series cannot take a matrix for %s", benchmark->name);
+    TRY(sweep_init(sweep, options, benchmark, job->place.smallest, error));
+    return sweep_check_moves_data(sweep, benchmark, job->group_ranks, *state, error);
 }
 
 muster_status series_validate(const struct job *job, muster_error *error)
@@ -78,45 +78,46 @@ uint64_t series_digest(const struct job *job)
     return digest;
 }
 
-static muster_status turn_to(struct rank *rank, const struct invocation *next, uint64_t capacity)
+static muster_status switch_to_sweep(struct rank *rank, const struct invocation *next,
+                                     uint64_t capacity)
 {
     struct job *job = rank->job;
     struct options options;
-    TRY(read_options(&job->asked, next, &options, &rank->error));
-    TRY(modes_settle(&options, job->device != &device_host, false, &rank->error));
+    TRY(read_options(&job->requested_options, next, &options, &rank->error));
+    TRY(option_rules_apply(&options, job->device != &device_host, false, &rank->error));
     job->options = options;
     job->benchmark = next->benchmark;
     free(job->benchmark_state);
     job->benchmark_state = NULL;
     TRY(plan(job, job->benchmark, &job->options, &job->sweep, &job->benchmark_state, &rank->error));
-    rank->capacity = sweep_top(&job->sweep, UINT64_MAX);
-    if (rank->capacity > capacity)
+    rank->max_size = sweep_max_size(&job->sweep, UINT64_MAX);
+    if (rank->max_size > capacity)
         return FAIL(&rank->error, MUSTER_INVALID,
                     "the first sweep of this series has buffers for %" PRIu64
                     " bytes, and a later one needs %" PRIu64,
-                    capacity, rank->capacity);
+                    capacity, rank->max_size);
     rank->summary = (struct summary){0};
     return MUSTER_OK;
 }
 
 static muster_status announce(struct job *job, const struct invocation *next, muster_error *error)
 {
-    snprintf(job->sequel, sizeof job->sequel, "%s_perf", job->benchmark->name);
-    job->text.program = job->sequel;
-    TRY(results_file_open_next(job->results, job->options.output_file, job->sequel, next->argc,
-                               next->argv, error));
+    snprintf(job->next_program, sizeof job->next_program, "%s_perf", job->benchmark->name);
+    job->text.program = job->next_program;
+    TRY(results_file_open_next(job->results, job->options.output_file, job->next_program,
+                               next->argc, next->argv, error));
     TRY(output_header(job, error));
-    text_columns(&job->text);
-    return text_status(&job->text, error);
+    text_output_columns(&job->text);
+    return text_output_status(&job->text, error);
 }
 
 muster_status series_run(struct rank *rank)
 {
     struct job *job = rank->job;
-    const uint64_t capacity = rank->capacity;
+    const uint64_t capacity = rank->max_size;
     for (const struct invocation *next = job->series; next && summary_passes(&rank->summary);
          next = next->next) {
-        TRY(turn_to(rank, next, capacity));
+        TRY(switch_to_sweep(rank, next, capacity));
         if (rank->index == 0)
             TRY(announce(job, next, &rank->error));
         TRY(rows_run(rank));

@@ -6,14 +6,14 @@
 
 #include "common/error.h"
 #include "common/parse.h"
-#include "perf/cli/modes.h"
+#include "perf/cli/option_rules.h"
 #include "perf/measure/sweep.h"
 #include "perf/run/series.h"
 
-static muster_status choose_engine(struct job *job, int64_t ranks, muster_error *error)
+static muster_status choose_backend(struct job *job, int64_t ranks, muster_error *error)
 {
-    const struct engine *const engines[ENGINE_CHOICES] = {&engine_muster, &engine_nccl,
-                                                          &engine_mpi};
+    const struct backend *const engines[ENGINE_CHOICES] = {&backend_muster, &backend_nccl,
+                                                           &backend_mpi};
     const int64_t choice = job->options.engine;
     job->engine = engines[choice];
     if (!job->engine)
@@ -22,8 +22,8 @@ static muster_status choose_engine(struct job *job, int64_t ranks, muster_error 
         return FAIL(error, MUSTER_INVALID,
                     "processes x -t x -g make %" PRId64 " ranks, and the limit is %d", ranks,
                     BOOTSTRAP_MAX_RANKS);
-    if (job->engine->accept)
-        TRY(job->engine->accept(&job->options, job->benchmark->reduces, error));
+    if (job->engine->check_options)
+        TRY(job->engine->check_options(&job->options, job->benchmark->reduces, error));
     if (choice == ENGINE_MUSTER)
         return settings_read(&job->settings, (int)ranks, error);
     if (parse_environment("MUSTER_FAULT"))
@@ -37,7 +37,7 @@ static muster_status choose_engine(struct job *job, int64_t ranks, muster_error 
 
 static muster_status plan_groups(struct job *job, muster_error *error)
 {
-    const struct benchmark *measured = job->benchmark;
+    const struct benchmark *benchmark = job->benchmark;
     job->place = split_locate(&job->options, job->launch.process, job->launch.processes);
     job->group_ranks = job->place.size * job->local_ranks;
     if (job->ranks > 1 && job->place.groups == job->ranks)
@@ -47,11 +47,11 @@ static muster_status plan_groups(struct job *job, muster_error *error)
                     job->options.split_mask == OPTION_UNSET ? "NCCL_TESTS_SPLIT"
                                                             : "NCCL_TESTS_SPLIT_MASK",
                     job->ranks);
-    if (measured->configure)
-        TRY(measured->configure(&job->benchmark_state, job->group_ranks, error));
-    TRY(sweep_init(&job->sweep, &job->options, measured, job->place.smallest * job->local_ranks,
+    if (benchmark->configure)
+        TRY(benchmark->configure(&job->benchmark_state, job->group_ranks, error));
+    TRY(sweep_init(&job->sweep, &job->options, benchmark, job->place.smallest * job->local_ranks,
                    error));
-    return sweep_check_moves_data(&job->sweep, measured, job->group_ranks, job->benchmark_state,
+    return sweep_check_moves_data(&job->sweep, benchmark, job->group_ranks, job->benchmark_state,
                                   error);
 }
 
@@ -59,11 +59,11 @@ muster_status validation_run(struct job *job, muster_error *error)
 {
     const struct options *options = &job->options;
     const int64_t ranks = job->launch.processes * options->threads * options->gpus;
-    TRY(modes_validate(options, error));
+    TRY(option_rules_check(options, error));
     if (options->output_file)
         TRY(results_file_check_name(options->output_file, error));
     TRY(local_settings_read(&(struct local_settings){0}, error));
-    TRY(choose_engine(job, ranks, error));
+    TRY(choose_backend(job, ranks, error));
     if (options->trace_file && (!job->engine->record || job->settings.no_recorder))
         return FAIL(error, MUSTER_INVALID, "--trace needs Muster's flight recorder, which %s",
                     job->engine->record ? "NCCL_RASP_DISABLE turns off" : "other engines lack");

@@ -17,7 +17,7 @@
 #define BLANKS " \t"
 #define DIGITS "0123456789"
 
-struct reader {
+struct matrix_reader {
     double scale;
     int ranks;
     uint64_t *amounts;
@@ -125,7 +125,7 @@ static muster_status read_number(const char *cell, double *number, muster_error 
     return MUSTER_OK;
 }
 
-static muster_status read_cell(const struct reader *reader, const char *cell, int column,
+static muster_status read_cell(const struct matrix_reader *reader, const char *cell, int column,
                                muster_error *error)
 {
     double number = 0;
@@ -142,7 +142,7 @@ static muster_status read_cell(const struct reader *reader, const char *cell, in
     return MUSTER_OK;
 }
 
-static muster_status read_row(struct reader *reader, char *row)
+static muster_status read_row(struct matrix_reader *reader, char *row)
 {
     if (reader->rows == 0)
         reader->separators = choose_separators(row);
@@ -166,7 +166,7 @@ static muster_status read_row(struct reader *reader, char *row)
     return MUSTER_OK;
 }
 
-static muster_status read_rows(struct reader *reader, char *text)
+static muster_status read_rows(struct matrix_reader *reader, char *text)
 {
     /* Excel's way to announce the separator. */
     if (strncmp(text, "sep=", 4) == 0 && strcspn(text, "\n") == 5)
@@ -191,10 +191,10 @@ static muster_status read_rows(struct reader *reader, char *text)
     return MUSTER_OK;
 }
 
-muster_status matrix_read(const char *path, double scale, int ranks, uint64_t *amounts,
-                          muster_error *error)
+muster_status alltoallv_matrix_read(const char *path, double scale, int ranks, uint64_t *amounts,
+                                    muster_error *error)
 {
-    struct reader reader = {.scale = scale, .ranks = ranks, .error = error};
+    struct matrix_reader reader = {.scale = scale, .ranks = ranks, .error = error};
     reader.amounts = amounts;
     char *text = NULL;
     TRY(text_file_load(path, MATRIX_MAX_FILE_BYTES, &text, error));

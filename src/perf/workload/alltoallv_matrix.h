@@ -15,7 +15,7 @@ enum { MATRIX_MAX_WIDTH = 4096 };
  * `amounts`. Part of a byte counts as one, so only a cell of 0 gives 0. A refusal is
  * MUSTER_INVALID, and gives the line and column but not the path.
  */
-muster_status matrix_read(const char *path, double scale, int ranks, uint64_t *amounts,
-                          muster_error *error);
+muster_status alltoallv_matrix_read(const char *path, double scale, int ranks, uint64_t *amounts,
+                                    muster_error *error);
 
 #endif

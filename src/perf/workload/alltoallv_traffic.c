@@ -21,26 +21,26 @@ static muster_status read_number(const char *name, double most, double *value, m
     return text ? parse_number(name, text, 0, most, value, error) : MUSTER_OK;
 }
 
-static muster_status check_moves_data(const struct traffic *traffic, muster_error *error)
+static muster_status check_moves_data(const struct alltoallv_traffic *traffic, muster_error *error)
 {
     const int ranks = traffic->ranks;
     for (int from = 0; from < ranks; from++)
         for (int to = 0; to < ranks; to++)
-            if ((from != to || ranks == 1) && traffic_amount(traffic, 0, from, to) > 0)
+            if ((from != to || ranks == 1) && alltoallv_traffic_bytes(traffic, 0, from, to) > 0)
                 return MUSTER_OK;
     return FAIL(error, MUSTER_INVALID,
                 "none of the %d ranks sends another any data: cells are bytes, and are rounded "
                 "down to a multiple of %d. If they are fractions or weights, set " MATRIX_SCALE
                 " to the bytes that 1 stands for",
-                ranks, SHARE_ALIGNMENT);
+                ranks, SHARD_ALIGNMENT);
 }
 
-static muster_status load_matrix(struct traffic *traffic, const char *path, double scale,
+static muster_status load_matrix(struct alltoallv_traffic *traffic, const char *path, double scale,
                                  muster_error *error)
 {
     const int ranks = traffic->ranks;
     muster_error reason;
-    muster_status status = matrix_read(path, scale, ranks, traffic->amounts, &reason);
+    muster_status status = alltoallv_matrix_read(path, scale, ranks, traffic->amounts, &reason);
     if (status == MUSTER_OK)
         status = check_moves_data(traffic, &reason);
     if (status != MUSTER_OK) {
@@ -53,29 +53,31 @@ static muster_status load_matrix(struct traffic *traffic, const char *path, doub
         return FAIL(error, status, MATRIX_FILE " '%s%s': %s", cut ? "..." : "", shown, reason.text);
     }
     for (int rank = 0; rank < ranks; rank++)
-        traffic->busiest =
-            size_max(traffic->busiest, size_max(traffic_sent(traffic, 0, rank, ranks),
-                                                traffic_received(traffic, 0, rank, ranks)));
+        traffic->max_rank_bytes = size_max(
+            traffic->max_rank_bytes, size_max(alltoallv_traffic_sent(traffic, 0, rank, ranks),
+                                              alltoallv_traffic_received(traffic, 0, rank, ranks)));
     return MUSTER_OK;
 }
 
-static size_t cells_of(const struct traffic *traffic)
+static size_t cells_of(const struct alltoallv_traffic *traffic)
 {
     return traffic->from_matrix ? (size_t)traffic->ranks * (size_t)traffic->ranks : 0;
 }
 
-muster_status traffic_create(struct traffic **traffic, int ranks, muster_error *error)
+muster_status alltoallv_traffic_create(struct alltoallv_traffic **traffic, int ranks,
+                                       muster_error *error)
 {
     const char *path = parse_environment(MATRIX_FILE);
     const char *summary = parse_environment(PRINT_SUMMARY);
-    struct traffic settings = {.ranks = ranks, .from_matrix = path != NULL, .spread = 1};
+    struct alltoallv_traffic settings = {.ranks = ranks, .from_matrix = path != NULL, .spread = 1};
     double scale = 1;
     TRY(read_number("NCCL_TESTS_ALLTOALLV_SPREAD", 1, &settings.spread, error));
     TRY(read_number(MATRIX_SCALE, (double)MATRIX_MAX_AMOUNT, &scale, error));
     if (summary)
         TRY(parse_switch(PRINT_SUMMARY, summary, &settings.summary, error));
 
-    struct traffic *created = calloc(1, sizeof settings + cells_of(&settings) * sizeof(uint64_t));
+    struct alltoallv_traffic *created =
+        calloc(1, sizeof settings + cells_of(&settings) * sizeof(uint64_t));
     if (!created)
         return FAIL_MEMORY(error, "out of host memory");
     *created = settings;
@@ -87,55 +89,58 @@ muster_status traffic_create(struct traffic **traffic, int ranks, muster_error *
     return status;
 }
 
-/* The distances 0 to n-1 add up to n(n-1)/2, so a rank sends n shares in all at any spread. */
-static uint64_t blend(const struct traffic *traffic, uint64_t share, int distance)
+/* The distances 0 to n-1 add up to n(n-1)/2, so a rank sends n shards in all at any spread. */
+static uint64_t blend(const struct alltoallv_traffic *traffic, uint64_t shard, int distance)
 {
     if (traffic->ranks == 1)
-        return share;
-    const double proportional = 2.0 * distance * (double)share / (traffic->ranks - 1);
-    return (uint64_t)((1 - traffic->spread) * (double)share + traffic->spread * proportional);
+        return shard;
+    const double proportional = 2.0 * distance * (double)shard / (traffic->ranks - 1);
+    return (uint64_t)((1 - traffic->spread) * (double)shard + traffic->spread * proportional);
 }
 
-uint64_t traffic_amount(const struct traffic *traffic, uint64_t share, int from, int to)
+uint64_t alltoallv_traffic_bytes(const struct alltoallv_traffic *traffic, uint64_t shard, int from,
+                                 int to)
 {
     const int ranks = traffic->ranks;
     const uint64_t bytes = traffic->from_matrix
                                ? traffic->amounts[(size_t)from * (size_t)ranks + (size_t)to]
-                               : blend(traffic, share, (to - from + ranks) % ranks);
-    return bytes / SHARE_ALIGNMENT * SHARE_ALIGNMENT;
+                               : blend(traffic, shard, (to - from + ranks) % ranks);
+    return bytes / SHARD_ALIGNMENT * SHARD_ALIGNMENT;
 }
 
-uint64_t traffic_sent(const struct traffic *traffic, uint64_t share, int from, int below)
+uint64_t alltoallv_traffic_sent(const struct alltoallv_traffic *traffic, uint64_t shard, int from,
+                                int below)
 {
     uint64_t bytes = 0;
     for (int to = 0; to < below; to++)
-        bytes += traffic_amount(traffic, share, from, to);
+        bytes += alltoallv_traffic_bytes(traffic, shard, from, to);
     return bytes;
 }
 
-uint64_t traffic_received(const struct traffic *traffic, uint64_t share, int to, int below)
+uint64_t alltoallv_traffic_received(const struct alltoallv_traffic *traffic, uint64_t shard, int to,
+                                    int below)
 {
     uint64_t bytes = 0;
     for (int from = 0; from < below; from++)
-        bytes += traffic_amount(traffic, share, from, to);
+        bytes += alltoallv_traffic_bytes(traffic, shard, from, to);
     return bytes;
 }
 
-int traffic_rounded_away(const struct traffic *traffic, int from)
+int alltoallv_traffic_cells_rounded_away(const struct alltoallv_traffic *traffic, int from)
 {
     int count = 0;
     for (int to = 0; traffic->from_matrix && to < traffic->ranks; to++)
         count += traffic->amounts[(size_t)from * (size_t)traffic->ranks + (size_t)to] > 0 &&
-                 traffic_amount(traffic, 0, from, to) == 0;
+                 alltoallv_traffic_bytes(traffic, 0, from, to) == 0;
     return count;
 }
 
-uint64_t traffic_digest(const struct traffic *traffic)
+uint64_t alltoallv_traffic_digest(const struct alltoallv_traffic *traffic)
 {
     uint64_t digest = 1;
     if (!traffic->from_matrix)
         memcpy(&digest, &traffic->spread, sizeof digest);
     for (size_t i = 0; i < cells_of(traffic); i++)
-        digest = (digest ^ (traffic->amounts[i] / SHARE_ALIGNMENT)) * UINT64_C(0x100000001b3);
+        digest = (digest ^ (traffic->amounts[i] / SHARD_ALIGNMENT)) * UINT64_C(0x100000001b3);
     return digest;
 }

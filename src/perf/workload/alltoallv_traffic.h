@@ -7,30 +7,34 @@
 
 #include "muster.h"
 
-struct traffic {
+struct alltoallv_traffic {
     int ranks;
     bool summary;
     bool from_matrix;
-    double spread;      /* without a matrix */
-    uint64_t busiest;   /* with one: the most that a rank sends, or receives */
-    uint64_t amounts[]; /* its rows */
+    double spread;           /* without a matrix */
+    uint64_t max_rank_bytes; /* with one: the most that a rank sends, or receives */
+    uint64_t amounts[];      /* its rows */
 };
 
 /* The result is one block from malloc. A refusal is MUSTER_INVALID. */
-muster_status traffic_create(struct traffic **traffic, int ranks, muster_error *error);
+muster_status alltoallv_traffic_create(struct alltoallv_traffic **traffic, int ranks,
+                                       muster_error *error);
 
-/* `share` is what every rank would send every rank if all amounts were even. A matrix ignores it.
+/* `shard` is what every rank would send every rank if all amounts were even. A matrix ignores it.
  */
-uint64_t traffic_amount(const struct traffic *traffic, uint64_t share, int from, int to);
+uint64_t alltoallv_traffic_bytes(const struct alltoallv_traffic *traffic, uint64_t shard, int from,
+                                 int to);
 
 /* What `from` sends to the ranks below `below`, and what `to` receives from them. */
-uint64_t traffic_sent(const struct traffic *traffic, uint64_t share, int from, int below);
-uint64_t traffic_received(const struct traffic *traffic, uint64_t share, int to, int below);
+uint64_t alltoallv_traffic_sent(const struct alltoallv_traffic *traffic, uint64_t shard, int from,
+                                int below);
+uint64_t alltoallv_traffic_received(const struct alltoallv_traffic *traffic, uint64_t shard, int to,
+                                    int below);
 
 /* How many cells in a row of the matrix are above 0, and too small to be sent. */
-int traffic_rounded_away(const struct traffic *traffic, int from);
+int alltoallv_traffic_cells_rounded_away(const struct alltoallv_traffic *traffic, int from);
 
 /* Differs where the amounts do. */
-uint64_t traffic_digest(const struct traffic *traffic);
+uint64_t alltoallv_traffic_digest(const struct alltoallv_traffic *traffic);
 
 #endif

@@ -3,19 +3,19 @@
 
 #include "common/error.h"
 
-muster_status message_send(struct session *session, const struct call *call, uint64_t at,
-                           uint64_t count, int peer)
+muster_status p2p_send(struct session *session, const struct op_args *call, uint64_t at,
+                       uint64_t count, int peer)
 {
-    struct call part = *call;
+    struct op_args part = *call;
     part.input = (const char *)call->input + at * type_size(call->type);
     part.count = count;
     return count > 0 ? session->engine->send(session, &part, peer) : MUSTER_OK;
 }
 
-muster_status message_receive(struct session *session, const struct call *call, uint64_t at,
-                              uint64_t count, int peer)
+muster_status p2p_receive(struct session *session, const struct op_args *call, uint64_t at,
+                          uint64_t count, int peer)
 {
-    struct call part = *call;
+    struct op_args part = *call;
     part.output = (char *)call->output + at * type_size(call->type);
     part.count = count;
     return count > 0 ? session->engine->receive(session, &part, peer) : MUSTER_OK;
@@ -27,7 +27,7 @@ static bool sends(enum operation operation, int root, int from, int to)
            (operation != OPERATION_SCATTER || from == root);
 }
 
-muster_status messages_collective(struct session *session, const struct call *call)
+muster_status p2p_collective(struct session *session, const struct op_args *call)
 {
     const int rank = session->config.rank;
     const bool scatters =
@@ -35,11 +35,11 @@ muster_status messages_collective(struct session *session, const struct call *ca
     const bool gathers = call->operation != OPERATION_SCATTER;
     TRY(session->engine->group_begin(session));
     for (int peer = 0; peer < session->config.ranks; peer++) {
-        const uint64_t share = call->count * (uint64_t)peer;
+        const uint64_t shard = call->count * (uint64_t)peer;
         if (sends(call->operation, call->root, rank, peer))
-            TRY(message_send(session, call, scatters ? share : 0, call->count, peer));
+            TRY(p2p_send(session, call, scatters ? shard : 0, call->count, peer));
         if (sends(call->operation, call->root, peer, rank))
-            TRY(message_receive(session, call, gathers ? share : 0, call->count, peer));
+            TRY(p2p_receive(session, call, gathers ? shard : 0, call->count, peer));
     }
     return session->engine->group_end(session);
 }

@@ -6,15 +6,15 @@
 
 /* Both take `count` elements from element `at`, stand in a group, and leave out an empty message.
  */
-muster_status message_send(struct session *session, const struct call *call, uint64_t at,
-                           uint64_t count, int peer);
-muster_status message_receive(struct session *session, const struct call *call, uint64_t at,
-                              uint64_t count, int peer);
+muster_status p2p_send(struct session *session, const struct op_args *call, uint64_t at,
+                       uint64_t count, int peer);
+muster_status p2p_receive(struct session *session, const struct op_args *call, uint64_t at,
+                          uint64_t count, int peer);
 
 /* An all-gather, alltoall, gather or scatter as one group, where a library has no call for it. */
-muster_status messages_collective(struct session *session, const struct call *call);
+muster_status p2p_collective(struct session *session, const struct op_args *call);
 
 /* What an engine's last_method calls that. */
-#define MESSAGES_METHOD "grouped send/recv"
+#define P2P_METHOD_NAME "grouped send/recv"
 
 #endif

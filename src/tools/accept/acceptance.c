@@ -88,9 +88,10 @@ void acceptance_add_finding(struct acceptance *acceptance, const char *host,
     const char *outcome = finding->outcome == OUTCOME_FAULT ? "fault" : "warning";
     const json_t *had;
     for (size_t i = 0; (had = json_array_get(acceptance->doctor, i)); i++)
-        if (field_is(had, "host", host) && field_is(had, "check", finding->check) &&
-            field_is(had, "subject", finding->subject) && field_is(had, "outcome", outcome) &&
-            (phase == AFTER_LOAD || field_is(had, "evidence", finding->evidence)))
+        if (json_field_is(had, "host", host) && json_field_is(had, "check", finding->check) &&
+            json_field_is(had, "subject", finding->subject) &&
+            json_field_is(had, "outcome", outcome) &&
+            (phase == AFTER_LOAD || json_field_is(had, "evidence", finding->evidence)))
             return;
     acceptance->doctor = json_appended(
         acceptance->doctor,
@@ -106,9 +107,9 @@ static void check_ending(struct accept_run *attempt, const json_t *document, boo
                          const muster_error *error)
 {
     const json_t *muster = json_object_get(document, "muster");
-    const char *said = json_string_value(field_item(document, "errors", 0));
-    if (!*attempt->failure.text && !(was_read && (field_is(muster, "status", "passed") ||
-                                                  field_is(muster, "status", "failed"))))
+    const char *said = json_string_value(json_field_item(document, "errors", 0));
+    if (!*attempt->failure.text && !(was_read && (json_field_is(muster, "status", "passed") ||
+                                                  json_field_is(muster, "status", "failed"))))
         attempt->failure = phrase("%s", said && was_read ? said : error->text);
 }
 
@@ -127,7 +128,7 @@ void accept_run_read(struct accept_run *attempt, json_t *document)
 
 static uint64_t time_of(const json_t *row)
 {
-    return (uint64_t)field_number(json_object_get(row, "muster"), "unix_us");
+    return (uint64_t)json_field_number(json_object_get(row, "muster"), "unix_us");
 }
 
 /* `rates` has room for both placements of every row. */
@@ -141,7 +142,7 @@ static muster_status add_points(struct acceptance *acceptance, int collective, c
     struct soak_point point = {.collective = collective};
     for (size_t i = 0; i < count; i++)
         point.bytes =
-            size_max(point.bytes, (uint64_t)field_number(json_array_get(rows, i), "size"));
+            size_max(point.bytes, (uint64_t)json_field_number(json_array_get(rows, i), "size"));
     size_t held = 0;
     for (size_t i = 0; i <= count; i++) {
         const json_t *row = json_array_get(rows, i);
@@ -152,11 +153,11 @@ static muster_status add_points(struct acceptance *acceptance, int collective, c
             TRY(list_append(&acceptance->points, &acceptance->point_count, &point, sizeof point,
                             error));
         }
-        if (!row || (uint64_t)field_number(row, "size") != point.bytes)
+        if (!row || (uint64_t)json_field_number(row, "size") != point.bytes)
             continue;
         point.unix_us = held ? point.unix_us : time_of(row);
         for (int half = 0; half < PLACEMENTS; half++)
-            rates[held++] = field_number(json_object_get(row, placement_keys[half]), "bus_bw");
+            rates[held++] = json_field_number(json_object_get(row, placement_keys[half]), "bus_bw");
     }
     return MUSTER_OK;
 }
@@ -214,12 +215,12 @@ int acceptance_gpus_used(const struct acceptance *acceptance, const char *host)
     json_t *gpus = json_object();
     const json_t *device;
     for (size_t i = 0; (device = json_array_get(acceptance_devices(acceptance), i)); i++)
-        if (!host || field_is(device, "hostname", host))
-            json_object_set_new(
-                gpus,
-                phrase("%s %s", field_text(device, "hostname"), field_text(device, "device_hex"))
-                    .text,
-                json_null());
+        if (!host || json_field_is(device, "hostname", host))
+            json_object_set_new(gpus,
+                                phrase("%s %s", json_field_text(device, "hostname"),
+                                       json_field_text(device, "device_hex"))
+                                    .text,
+                                json_null());
     const int count = (int)json_object_size(gpus);
     json_decref(gpus);
     return count;

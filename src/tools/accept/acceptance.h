@@ -5,7 +5,7 @@
 #include "common/host.h"
 #include "tools/accept/options.h"
 #include "tools/doctor/doctor.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/judge/curves/curve.h"
 #include "tools/readers/read_facts.h"
 #include "topology/topology.h"

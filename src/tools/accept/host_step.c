@@ -27,14 +27,14 @@ struct doctor_page {
 
 _Static_assert(sizeof(struct doctor_page) <= BOOTSTRAP_MAX_BYTES, "one exchange takes it");
 
-#define COPY(field, object, key) snprintf(field, sizeof(field), "%s", field_text(object, key))
+#define COPY(field, object, key) snprintf(field, sizeof(field), "%s", json_field_text(object, key))
 
 static void add_findings(struct doctor_page *page, const json_t *findings, const char *outcome)
 {
     const bool faults = strcmp(outcome, "fault") == 0;
     for (size_t i = 0; i < json_array_size(findings) && page->count < MAX_FINDINGS; i++) {
         const json_t *found = json_array_get(findings, i);
-        if (!field_is(found, "outcome", outcome) || page->skipped-- > 0)
+        if (!json_field_is(found, "outcome", outcome) || page->skipped-- > 0)
             continue;
         struct doctor_finding *finding = &page->items[page->count].finding;
         COPY(page->items[page->count].check, found, "check");
@@ -45,12 +45,12 @@ static void add_findings(struct doctor_page *page, const json_t *findings, const
         COPY(finding->fix, found, "fix");
         COPY(finding->gpu, found, "gpu");
         COPY(finding->nic, found, "nic");
-        page->driver_fails |=
-            faults && (field_is(found, "check", "driver") || field_is(found, "check", "cuda"));
+        page->driver_fails |= faults && (json_field_is(found, "check", "driver") ||
+                                         json_field_is(found, "check", "cuda"));
     }
 }
 
-static muster_status run_doctor(const struct acceptance *acceptance, struct crew *crew,
+static muster_status run_doctor(const struct acceptance *acceptance, struct process_group *group,
                                 const char *self, struct doctor_page *page, json_t **document,
                                 muster_error *error)
 {
@@ -58,17 +58,18 @@ static muster_status run_doctor(const struct acceptance *acceptance, struct crew
     char file[PATH_MAX], timeout[32];
     snprintf(timeout, sizeof timeout, "-T%g", seconds < 3600 ? seconds : 3600);
     char *arguments[] = {(char *)self, "doctor", "--json", timeout, NULL};
-    struct errand errand = {.limit_seconds = 30 + DOCTOR_QUESTIONS * seconds, .apart = true};
-    if (self && errand_name_file(&errand, "doctor.json", file, &page->failure) == MUSTER_OK) {
-        errand.arguments = arguments;
-        errand.output = file;
+    struct child_job child_job = {.limit_seconds = 30 + DOCTOR_QUESTIONS * seconds,
+                                  .independent = true};
+    if (self && child_job_temp_path(&child_job, "doctor.json", file, &page->failure) == MUSTER_OK) {
+        child_job.arguments = arguments;
+        child_job.output = file;
     }
-    TRY(errand_run(&errand, crew, error));
-    *document = errand.output ? json_load_file(file, 0, NULL) : NULL;
-    errand_close(&errand);
-    if (errand.output && !*document)
+    TRY(child_job_run(&child_job, group, error));
+    *document = child_job.output ? json_load_file(file, 0, NULL) : NULL;
+    child_job_close(&child_job);
+    if (child_job.output && !*document)
         error_format(&page->failure, "%s",
-                     *errand.reason.text ? errand.reason.text : "it said nothing");
+                     *child_job.reason.text ? child_job.reason.text : "it said nothing");
     return MUSTER_OK;
 }
 
@@ -85,7 +86,7 @@ static void keep_page(struct acceptance *acceptance, const struct doctor_page *p
 }
 
 /* `all` is NULL except in process 0. */
-static muster_status gather_pages(struct acceptance *acceptance, struct crew *crew,
+static muster_status gather_pages(struct acceptance *acceptance, struct process_group *group,
                                   struct doctor_page *mine, const json_t *findings,
                                   struct doctor_page *all, enum accept_phase phase,
                                   muster_error *error)
@@ -95,29 +96,29 @@ static muster_status gather_pages(struct acceptance *acceptance, struct crew *cr
         mine->count = 0;
         add_findings(mine, findings, "fault");
         add_findings(mine, findings, "warning");
-        TRY(crew_gather(crew, mine, sizeof *mine, all, error));
+        TRY(process_group_all_gather(group, mine, sizeof *mine, all, error));
         if (all && page_number == 0 && phase == BEFORE_LOAD)
             acceptance->doctor = json_array();
         more = false;
-        for (int process = 0; all && process < crew->launch.processes; process++) {
+        for (int process = 0; all && process < group->launch.processes; process++) {
             keep_page(acceptance, &all[process], phase);
             more |= all[process].count == MAX_FINDINGS;
         }
-        TRY(crew_share(crew, &more, sizeof more, error));
+        TRY(process_group_broadcast(group, &more, sizeof more, error));
     }
     return MUSTER_OK;
 }
 
-static muster_status gather_findings(struct acceptance *acceptance, struct crew *crew,
+static muster_status gather_findings(struct acceptance *acceptance, struct process_group *group,
                                      struct doctor_page *mine, const json_t *findings,
                                      enum accept_phase phase, muster_error *error)
 {
-    const int processes = crew->launch.processes;
+    const int processes = group->launch.processes;
     struct doctor_page *all =
-        crew->launch.process == 0 ? calloc((size_t)processes, sizeof *all) : NULL;
-    if (crew->launch.process == 0 && !all)
+        group->launch.process == 0 ? calloc((size_t)processes, sizeof *all) : NULL;
+    if (group->launch.process == 0 && !all)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    const muster_status status = gather_pages(acceptance, crew, mine, findings, all, phase, error);
+    const muster_status status = gather_pages(acceptance, group, mine, findings, all, phase, error);
     acceptance->doctor_ran[phase] = all && status == MUSTER_OK;
     free(all);
     return status;
@@ -171,42 +172,43 @@ static void take_inventory(struct acceptance *acceptance, struct host_inventory 
 }
 
 /* Sets `processes` to how many share this one's host, if it is the first of them. */
-static muster_status count_local_processes(const struct acceptance *acceptance, struct crew *crew,
-                                           int *processes, muster_error *error)
+static muster_status count_local_processes(const struct acceptance *acceptance,
+                                           struct process_group *group, int *processes,
+                                           muster_error *error)
 {
     uint64_t hosts[BOOTSTRAP_MAX_RANKS];
     const uint64_t mine = host_hash(&acceptance->options.local);
-    TRY(crew_gather(crew, &mine, sizeof mine, hosts, error));
-    for (int process = crew->launch.processes - 1; process >= 0; process--)
+    TRY(process_group_all_gather(group, &mine, sizeof mine, hosts, error));
+    for (int process = group->launch.processes - 1; process >= 0; process--)
         if (hosts[process] == mine)
-            *processes = process < crew->launch.process ? 0 : *processes + 1;
+            *processes = process < group->launch.process ? 0 : *processes + 1;
     return MUSTER_OK;
 }
 
-muster_status host_step_run(struct acceptance *acceptance, struct crew *crew, const char *self,
-                            enum accept_phase phase, muster_error *error)
+muster_status host_step_run(struct acceptance *acceptance, struct process_group *group,
+                            const char *self, enum accept_phase phase, muster_error *error)
 {
     struct doctor_page page = {0};
     struct host_inventory mine = {0};
     host_name(page.host);
     host_name(mine.host);
-    TRY(count_local_processes(acceptance, crew, &mine.processes, error));
+    TRY(count_local_processes(acceptance, group, &mine.processes, error));
     const bool runs_doctor = mine.processes > 0 || parse_environment("CUDA_VISIBLE_DEVICES");
     json_t *document = NULL;
-    TRY(run_doctor(acceptance, crew, runs_doctor ? self : NULL, &page, &document, error));
+    TRY(run_doctor(acceptance, group, runs_doctor ? self : NULL, &page, &document, error));
     const muster_status status = gather_findings(
-        acceptance, crew, &page, json_object_get(document, "findings"), phase, error);
+        acceptance, group, &page, json_object_get(document, "findings"), phase, error);
     json_decref(document);
     TRY(status);
     if (phase == AFTER_LOAD)
         return MUSTER_OK;
     if (mine.processes > 0)
         take_inventory(acceptance, &mine, &page);
-    acceptance->hosts = calloc((size_t)crew->launch.processes, sizeof mine);
+    acceptance->hosts = calloc((size_t)group->launch.processes, sizeof mine);
     if (!acceptance->hosts)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    TRY(crew_gather(crew, &mine, sizeof mine, acceptance->hosts, error));
-    for (int process = 0; process < crew->launch.processes; process++)
+    TRY(process_group_all_gather(group, &mine, sizeof mine, acceptance->hosts, error));
+    for (int process = 0; process < group->launch.processes; process++)
         if (acceptance->hosts[process].processes > 0)
             acceptance->hosts[acceptance->host_count++] = acceptance->hosts[process];
     return MUSTER_OK;

@@ -6,7 +6,7 @@
 #include "tools/accept/acceptance.h"
 
 /* Runs the doctor, and then takes the inventories, which every process gets. */
-muster_status host_step_run(struct acceptance *acceptance, struct crew *crew, const char *self,
-                            enum accept_phase phase, muster_error *error);
+muster_status host_step_run(struct acceptance *acceptance, struct process_group *group,
+                            const char *self, enum accept_phase phase, muster_error *error);
 
 #endif

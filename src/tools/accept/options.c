@@ -36,7 +36,7 @@ enum { MIN_MAX_BYTES = 64 << 10 };
 const enum operation accept_collectives[ACCEPT_COLLECTIVES] = {
     OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER, OPERATION_REDUCE_SCATTER, OPERATION_ALLTOALL};
 
-const struct flag accept_flags[ACCEPT_FLAG_COUNT] = {
+const struct command_flag accept_flags[ACCEPT_FLAG_COUNT] = {
     [QUICK] = {"quick", NULL, "fewer sizes and repeats, for a check before each job", 0},
     [SOAK] = {"soak", "SECONDS", "then burn in for so long, checking every iteration", 0},
     [EXPECT_GPUS] = {"expect-gpus", "N", "of each host; every GPU on its PCI bus", 0},
@@ -133,8 +133,8 @@ static muster_status read_baseline(struct accept_options *options, const char *p
                       path);
 }
 
-static muster_status read_count(const struct call_line *line, int flag, int64_t min, int64_t *count,
-                                muster_error *error)
+static muster_status read_count(const struct command_line *line, int flag, int64_t min,
+                                int64_t *count, muster_error *error)
 {
     muster_error name;
     error_format(&name, "--%s", accept_flags[flag].name);
@@ -169,7 +169,7 @@ static muster_status read_devices(struct accept_options *options, const char *co
     return MUSTER_OK;
 }
 
-muster_status accept_options_read(struct accept_options *options, const struct call_line *line,
+muster_status accept_options_read(struct accept_options *options, const struct command_line *line,
                                   bool is_process_0, muster_error *error)
 {
     const char *const *values = line->values;

@@ -12,7 +12,7 @@
 enum { ACCEPT_COLLECTIVES = 4, NOT_GIVEN = -1, ACCEPT_FLAG_COUNT = 16 };
 
 extern const enum operation accept_collectives[ACCEPT_COLLECTIVES];
-extern const struct flag accept_flags[ACCEPT_FLAG_COUNT];
+extern const struct command_flag accept_flags[ACCEPT_FLAG_COUNT];
 
 struct accept_options {
     /* These are the same in all processes. */
@@ -33,7 +33,7 @@ struct accept_options {
 };
 
 /* Only a process that `leads` reads the files. Free them whether or not this succeeds. */
-muster_status accept_options_read(struct accept_options *options, const struct call_line *line,
+muster_status accept_options_read(struct accept_options *options, const struct command_line *line,
                                   bool is_process_0, muster_error *error);
 
 void accept_options_free(struct accept_options *options);

@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/folders.h"
 #include "common/sizes.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/report/page.h"
 
 /* With more, the file must be compact to stay within what compare and report read. */
@@ -17,7 +17,7 @@ enum { MAX_HOSTS_INDENTED = 16 };
 static muster_status write_json(FILE *stream, const json_t *acceptance, muster_error *error)
 {
     const size_t layout =
-        field_count(acceptance, "hosts") > MAX_HOSTS_INDENTED ? JSON_COMPACT : JSON_INDENT(1);
+        json_field_count(acceptance, "hosts") > MAX_HOSTS_INDENTED ? JSON_COMPACT : JSON_INDENT(1);
     const bool fine = json_dumpf(acceptance, stream, layout | JSON_REAL_PRECISION(10)) == 0 &&
                       fputc('\n', stream) != EOF;
     return fine || ferror(stream) ? MUSTER_OK : FAIL(error, MUSTER_NO_MEMORY, "out of memory");
@@ -83,7 +83,7 @@ muster_status out_folder_fill(const char *folder, const json_t *acceptance, must
         const muster_status status = write_file(folder, &files[i], acceptance, error);
         if (status == MUSTER_OK)
             continue;
-        while (i-- > 0 && field_is(acceptance, "verdict", "PASS")) {
+        while (i-- > 0 && json_field_is(acceptance, "verdict", "PASS")) {
             char path[PATH_MAX];
             snprintf(path, sizeof path, "%s/%s", folder, files[i].name);
             unlink(path);

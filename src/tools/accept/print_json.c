@@ -135,7 +135,7 @@ static json_t *job_json(const struct acceptance *acceptance)
         absent = json_appended(absent, json_integer(acceptance->absent[i]));
     return json_pack(
         "{s:s, s:f, s:s, s:s, s:s, s:o, s:o, s:i}", "started",
-        spell_utc_time(acceptance->started).text, "seconds", acceptance->seconds, "mode",
+        text_format_utc_time(acceptance->started).text, "seconds", acceptance->seconds, "mode",
         options->soak_seconds > 0 ? "soak"
         : options->quick          ? "quick"
                                   : "default",

@@ -28,7 +28,7 @@ enum { MIN_SECONDS_FOR_TWO_TURNS = 8, LONGEST_TURN_SECONDS = 60 };
 
 struct step_context {
     struct acceptance *acceptance;
-    struct crew *crew;
+    struct process_group *group;
     const struct step_programs *programs;
     uint64_t began;
     int gpus; /* of each process */
@@ -60,7 +60,7 @@ muster_status steps_find_programs(struct step_programs *programs, muster_error *
 
 static void print_step(const struct step_context *context, const char *step, const char *detail)
 {
-    if (context->crew->launch.process == 0)
+    if (context->group->launch.process == 0)
         fprintf(stderr, "muster accept: %3.0f s: %s%s\n",
                 (double)(clock_now() - context->began) / NS_PER_S, step, detail);
 }
@@ -70,7 +70,7 @@ static int choose_gpus(const struct step_context *context)
 {
     const struct acceptance *acceptance = context->acceptance;
     const struct accept_options *options = &acceptance->options;
-    const bool alone = context->crew->launch.processes == 1;
+    const bool alone = context->group->launch.processes == 1;
     int share = INT_MAX;
     for (int i = 0; i < acceptance->host_count && !options->on_cpu; i++) {
         const struct host_inventory *host = &acceptance->hosts[i];
@@ -87,11 +87,11 @@ static int choose_gpus(const struct step_context *context)
 
 /* Runs a line, and gives process 0 the JSON that it leaves in its stdout, or else by -J. */
 static muster_status run_step(const struct step_context *context, struct step_arguments *line,
-                              struct errand *errand, bool prints, json_t **document,
+                              struct child_job *child_job, bool prints, json_t **document,
                               muster_error *error)
 {
     const struct accept_options *options = &context->acceptance->options;
-    const bool is_process_0 = context->crew->launch.process == 0;
+    const bool is_process_0 = context->group->launch.process == 0;
     char file[PATH_MAX];
     add_argument(line, "--device=%s", options->on_cpu ? "cpu" : "gpu");
     add_argument(line, "-g%d", context->gpus);
@@ -99,30 +99,30 @@ static muster_status run_step(const struct step_context *context, struct step_ar
     if (options->oversubscribe)
         add_argument(line, "--oversubscribe");
     if (is_process_0)
-        TRY(errand_name_file(errand, "step.json", file, error));
+        TRY(child_job_temp_path(child_job, "step.json", file, error));
     if (is_process_0 && !prints)
         add_argument(line, "-J%s", file);
-    errand->arguments = line->arguments;
-    errand->output = is_process_0 && prints ? file : NULL;
-    errand->limit_seconds = STEP_SECONDS + 2 * options->timeout_seconds;
+    child_job->arguments = line->arguments;
+    child_job->output = is_process_0 && prints ? file : NULL;
+    child_job->limit_seconds = STEP_SECONDS + 2 * options->timeout_seconds;
     /* These would hide a fault, or test something else. */
-    errand->variables[0] = (struct variables){5,
-                                              {{.name = "MUSTER_ALLOW_DEGRADED"},
-                                               {.name = "MUSTER_DEVICE"},
-                                               {.name = "NCCL_TESTS_MIN_BW"},
-                                               {.name = "NCCL_TESTS_SPLIT"},
-                                               {.name = "NCCL_TESTS_SPLIT_MASK"}}};
-    const muster_status status = errand_run(errand, context->crew, error);
-    errand->output = NULL;
+    child_job->variables[0] = (struct env_changes){5,
+                                                   {{.name = "MUSTER_ALLOW_DEGRADED"},
+                                                    {.name = "MUSTER_DEVICE"},
+                                                    {.name = "NCCL_TESTS_MIN_BW"},
+                                                    {.name = "NCCL_TESTS_SPLIT"},
+                                                    {.name = "NCCL_TESTS_SPLIT_MASK"}}};
+    const muster_status status = child_job_run(child_job, context->group, error);
+    child_job->output = NULL;
     TRY(status);
     *document = is_process_0 ? json_load_file(file, 0, NULL) : NULL;
-    errand_close(errand);
+    child_job_close(child_job);
     return MUSTER_OK;
 }
 
-static bool has_finished(const struct errand *errand)
+static bool has_finished(const struct child_job *child_job)
 {
-    return errand->state == ERRAND_PASSED || errand->state == ERRAND_FAULTY;
+    return child_job->state == CHILD_JOB_PASSED || child_job->state == CHILD_JOB_TEST_FAILED;
 }
 
 static muster_status run_links(const struct step_context *context, enum accept_phase phase,
@@ -131,7 +131,7 @@ static muster_status run_links(const struct step_context *context, enum accept_p
     struct acceptance *acceptance = context->acceptance;
     const struct accept_options *options = &acceptance->options;
     struct step_arguments line = {0};
-    struct errand errand = {.variables[1] = {1, {{"NCCL_DEBUG_FILE", "/dev/stderr"}}}};
+    struct child_job child_job = {.variables[1] = {1, {{"NCCL_DEBUG_FILE", "/dev/stderr"}}}};
     print_step(context, "links", phase == AFTER_LOAD ? ", after the load" : "");
     add_argument(&line, "%s", context->programs->self);
     add_argument(&line, "links");
@@ -146,11 +146,11 @@ static muster_status run_links(const struct step_context *context, enum accept_p
         add_argument(&line, "--tolerance=%.9g", 100 * options->links.tolerance);
     if (options->links.nic_gbps > 0)
         add_argument(&line, "--nic-gbps=%.9g", 8 * options->links.nic_gbps);
-    errand.variables[1].count = !parse_environment("NCCL_DEBUG_FILE");
-    TRY(run_step(context, &line, &errand, true, &acceptance->links[phase], error));
-    if (!has_finished(&errand) || !acceptance->links[phase])
+    child_job.variables[1].count = !parse_environment("NCCL_DEBUG_FILE");
+    TRY(run_step(context, &line, &child_job, true, &acceptance->links[phase], error));
+    if (!has_finished(&child_job) || !acceptance->links[phase])
         error_format(&acceptance->links_failure[phase], "%s",
-                     *errand.reason.text ? errand.reason.text : "it said nothing");
+                     *child_job.reason.text ? child_job.reason.text : "it said nothing");
     return MUSTER_OK;
 }
 
@@ -159,8 +159,8 @@ static muster_status check_baseline(const struct step_context *context, uint64_t
                                     muster_error *error)
 {
     muster_status refusal = accept_threshold_check_baseline(context->acceptance, last_size, error);
-    TRY(crew_share(context->crew, &refusal, sizeof refusal, error));
-    if (refusal != MUSTER_OK && context->crew->launch.process != 0)
+    TRY(process_group_broadcast(context->group, &refusal, sizeof refusal, error));
+    if (refusal != MUSTER_OK && context->group->launch.process != 0)
         error_format(error, "process 0 has refused --baseline, which does not fit this job");
     return refusal;
 }
@@ -168,7 +168,8 @@ static muster_status check_baseline(const struct step_context *context, uint64_t
 static muster_status choose_last_size(struct step_context *context, muster_error *error)
 {
     context->last_size = steps_choose_last_size(context->acceptance);
-    return crew_share(context->crew, &context->last_size, sizeof context->last_size, error);
+    return process_group_broadcast(context->group, &context->last_size, sizeof context->last_size,
+                                   error);
 }
 
 uint64_t steps_last_size(const struct accept_options *options, double links_gbps)
@@ -187,11 +188,12 @@ uint64_t steps_last_size(const struct accept_options *options, double links_gbps
 uint64_t steps_choose_last_size(const struct acceptance *acceptance)
 {
     const json_t *kinds = json_object_get(acceptance->links[BEFORE_LOAD], "kinds");
-    const bool has_no_copies = kinds && acceptance->ranks > acceptance->host_count &&
-                               field_number(json_object_get(kinds, "pair"), "raw_both_ways") == 0;
+    const bool has_no_copies =
+        kinds && acceptance->ranks > acceptance->host_count &&
+        json_field_number(json_object_get(kinds, "pair"), "raw_both_ways") == 0;
     return steps_last_size(&acceptance->options,
                            has_no_copies
-                               ? field_number(json_object_get(kinds, "host"), "raw_both_ways")
+                               ? json_field_number(json_object_get(kinds, "host"), "raw_both_ways")
                                : accept_threshold_raw_capacity(acceptance, OPERATION_ALL_REDUCE));
 }
 
@@ -233,21 +235,21 @@ static muster_status run_sweep(const struct step_context *context, enum run_seri
     static const char *const details[SERIES_COUNT] = {"", ", on NCCL", ", soaking"};
     struct accept_run *attempt = &context->acceptance->runs[series][index];
     struct step_arguments line = {0};
-    struct errand errand = {
+    struct child_job child_job = {
         .variables[1] = {series == SERIES_NCCL && !context->acceptance->options.only_nccl,
                          {{.name = "MUSTER_FAULT"}}}};
     json_t *document = NULL;
     print_step(context, operation_names[accept_collectives[index]], details[series]);
     add_argument(&line, "%s", context->programs->benchmarks[index]);
     add_sweep_arguments(&line, context, series);
-    TRY(run_step(context, &line, &errand, false, &document, error));
-    *finished = has_finished(&errand);
+    TRY(run_step(context, &line, &child_job, false, &document, error));
+    *finished = has_finished(&child_job);
     if (!*finished)
-        attempt->failure = errand.reason;
+        attempt->failure = child_job.reason;
 
     /* NCCL before 2.30 cannot share a GPU between ranks, and production does not ask it to. */
     attempt->was_refused =
-        !*finished && (errand.state == ERRAND_REFUSED ||
+        !*finished && (child_job.state == CHILD_JOB_BAD_USAGE ||
                        (series == SERIES_NCCL && context->acceptance->options.oversubscribe));
     if (series == SERIES_SOAK)
         return acceptance_add_soak(context->acceptance, index, document, error);
@@ -281,7 +283,8 @@ static muster_status run_load(struct step_context *context, muster_error *error)
     const struct accept_options *options = &acceptance->options;
     bool finished = true;
     acceptance->has_nccl = !options->on_cpu && steps_find_nccl();
-    TRY(crew_share(context->crew, &acceptance->has_nccl, sizeof acceptance->has_nccl, error));
+    TRY(process_group_broadcast(context->group, &acceptance->has_nccl, sizeof acceptance->has_nccl,
+                                error));
     TRY(run_series(context, acceptance_series(acceptance), &finished, error));
     if (!options->only_nccl && acceptance->has_nccl)
         TRY(run_series(context, SERIES_NCCL, &(bool){true}, error));
@@ -292,14 +295,14 @@ static muster_status run_load(struct step_context *context, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status steps_run(struct acceptance *acceptance, struct crew *crew,
+muster_status steps_run(struct acceptance *acceptance, struct process_group *group,
                         const struct step_programs *programs, muster_error *error)
 {
-    struct step_context context = {acceptance, crew, programs, clock_now(), 0, 0};
+    struct step_context context = {acceptance, group, programs, clock_now(), 0, 0};
     print_step(&context, "doctor", "");
-    TRY(host_step_run(acceptance, crew, programs->self, BEFORE_LOAD, error));
+    TRY(host_step_run(acceptance, group, programs->self, BEFORE_LOAD, error));
     context.gpus = choose_gpus(&context);
-    acceptance->ranks = context.gpus * crew->launch.processes;
+    acceptance->ranks = context.gpus * group->launch.processes;
     if (context.gpus == 0) {
         error_format(&acceptance->stop_reason, "a host has no GPU to use");
         return MUSTER_OK;
@@ -311,11 +314,11 @@ muster_status steps_run(struct acceptance *acceptance, struct crew *crew,
     TRY(check_baseline(&context, context.last_size, error));
     TRY(run_load(&context, error));
     print_step(&context, "doctor", ", after the load");
-    TRY(host_step_run(acceptance, crew, programs->self, AFTER_LOAD, error));
+    TRY(host_step_run(acceptance, group, programs->self, AFTER_LOAD, error));
     TRY(run_links(&context, AFTER_LOAD, error));
 
     /* The figures grow with the square of the hosts, and healthy links would only repeat them. */
-    if (field_count(acceptance->links[AFTER_LOAD], "findings") == 0)
+    if (json_field_count(acceptance->links[AFTER_LOAD], "findings") == 0)
         json_array_clear(json_object_get(acceptance->links[AFTER_LOAD], "links"));
     return MUSTER_OK;
 }

@@ -16,9 +16,9 @@ bool steps_find_nccl(void);
 
 /*
  * In all processes. It is MUSTER_INVALID in all if the baseline does not fit. Any other failure
- * means that the crew could not go on, and what was found until then stands.
+ * means that the process group could not go on, and what was found until then stands.
  */
-muster_status steps_run(struct acceptance *acceptance, struct crew *crew,
+muster_status steps_run(struct acceptance *acceptance, struct process_group *group,
                         const struct step_programs *programs, muster_error *error);
 
 /*

@@ -4,7 +4,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "launch/watchdog.h"
-#include "perf/backends/nccl.h"
+#include "perf/backends/backend_nccl.h"
 #include "tools/accept/out_folder.h"
 #include "tools/accept/print.h"
 #include "tools/accept/steps.h"
@@ -12,30 +12,30 @@
 enum { FORMAT_VERSION = 1 };
 
 struct accept_command_state {
-    struct crew crew;
+    struct process_group group;
     struct step_programs programs;
     struct acceptance acceptance;
     struct accept_checks checks;
 };
 
-static muster_status prepare(struct accept_command_state *state, const struct call_line *line,
+static muster_status prepare(struct accept_command_state *state, const struct command_line *line,
                              muster_error *error)
 {
     struct accept_options *options = &state->acceptance.options;
-    const bool is_process_0 = state->crew.launch.process == 0;
+    const bool is_process_0 = state->group.launch.process == 0;
     TRY(accept_options_read(options, line, is_process_0, error));
     if (options->only_nccl && !steps_find_nccl())
         return FAIL(error, MUSTER_INVALID,
                     "--engine nccl needs NCCL; set MUSTER_NCCL_LIB to the path of libnccl.so.2");
     if (!options->on_cpu)
-        TRY(engine_nccl_require_real(error));
-    state->crew.join_seconds = 2 * options->timeout_seconds;
+        TRY(backend_nccl_require_real(error));
+    state->group.join_seconds = 2 * options->timeout_seconds;
     TRY(steps_find_programs(&state->programs, error));
     return is_process_0 && options->out ? out_folder_prepare(options->out, error) : MUSTER_OK;
 }
 
 static muster_status judge_and_save(struct accept_command_state *state,
-                                    const struct call_line *line, json_t **document,
+                                    const struct command_line *line, json_t **document,
                                     muster_error *error)
 {
     const struct acceptance *acceptance = &state->acceptance;
@@ -51,7 +51,7 @@ static muster_status judge_and_save(struct accept_command_state *state,
 
 /* A verdict that could not be kept must not read as a pass, so it is given again with that fact. */
 static enum exit_status give_verdict(struct accept_command_state *state,
-                                     const struct call_line *line)
+                                     const struct command_line *line)
 {
     json_t *document = NULL;
     muster_error error;
@@ -73,63 +73,64 @@ static enum exit_status give_verdict(struct accept_command_state *state,
 }
 
 static enum exit_status run_process(struct accept_command_state *state,
-                                    const struct call_line *line)
+                                    const struct command_line *line)
 {
     static const char *const no_variables[] = {NULL};
     struct acceptance *acceptance = &state->acceptance;
-    struct crew *crew = &state->crew;
+    struct process_group *group = &state->group;
     const uint64_t began = clock_now();
     muster_error error = {""};
-    *crew = (struct crew){.command = line->command->name, .shared_variables = no_variables};
-    muster_status status = launcher_detect(&crew->launch, &error);
+    *group =
+        (struct process_group){.command = line->command->name, .shared_variables = no_variables};
+    muster_status status = launcher_detect(&group->launch, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
     const muster_status refusal = prepare(state, line, &error);
-    status = crew_join(crew, refusal, accept_options_digest(&acceptance->options),
-                       "their options or version", &error);
-    const bool is_process_0 = crew->launch.process == 0;
+    status = process_group_join(group, refusal, accept_options_digest(&acceptance->options),
+                                "their options or version", &error);
+    const bool is_process_0 = group->launch.process == 0;
     /* A meeting that fails is a finding, which has its files like any other. */
     if (status != MUSTER_OK &&
         (!is_process_0 || refusal != MUSTER_OK || status == MUSTER_INVALID)) {
-        if (crew->speaks)
+        if (group->prints_errors)
             command_fail(line, status, &error);
         return watchdog_exit_status(status);
     }
-    errand_catch_signals();
+    child_job_catch_signals();
     acceptance->started = time(NULL);
-    acceptance->absent = crew->absent;
-    acceptance->absent_count = crew->absent_count;
+    acceptance->absent = group->absent;
+    acceptance->absent_count = group->absent_count;
     if (status == MUSTER_OK)
-        status = steps_run(acceptance, crew, &state->programs, &error);
+        status = steps_run(acceptance, group, &state->programs, &error);
     if (status == MUSTER_INVALID)
-        return crew->speaks ? command_fail(line, status, &error) : EXIT_BAD_USAGE;
+        return group->prints_errors ? command_fail(line, status, &error) : EXIT_BAD_USAGE;
     if (status != MUSTER_OK) {
-        crew_abandon(crew, &error);
+        process_group_abort(group, &error);
         acceptance->stop_reason = error;
     }
     acceptance->seconds = (double)(clock_now() - began) / NS_PER_S;
     enum exit_status verdict = is_process_0 ? give_verdict(state, line) : EXIT_UNFINISHED;
     if (status == MUSTER_OK)
-        (void)crew_share(crew, &verdict, sizeof verdict, NULL);
-    else if (!is_process_0 && crew->speaks)
+        (void)process_group_broadcast(group, &verdict, sizeof verdict, NULL);
+    else if (!is_process_0 && group->prints_errors)
         command_fail(line, status, &error);
     return verdict;
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct accept_command_state *state = calloc(1, sizeof *state);
     if (!state)
         return command_fail(line, MUSTER_NO_MEMORY, &(muster_error){"out of host memory"});
     const enum exit_status verdict = run_process(state, line);
-    crew_leave(&state->crew);
+    process_group_leave(&state->group);
     accept_checks_free(&state->checks);
     acceptance_free(&state->acceptance);
     free(state);
     return verdict;
 }
 
-const struct command_entry accept_command = {
+const struct subcommand accept_command = {
     .name = "accept",
     .summary = "Says whether a server or a cluster is good, and which part is not",
     .details =

@@ -31,14 +31,15 @@ static void learn_seats(struct dossier *dossier, const struct record *record, si
     dossier->seats[head->rank] = head->seat;
 }
 
-static muster_status trace(struct reading *reading, struct timeline *timeline, muster_error *error)
+static muster_status trace(struct reading *reading, struct chrome_trace *timeline,
+                           muster_error *error)
 {
     struct excerpt_cursor cursor = {0};
     size_t count = 0;
     do
         excerpt_take(&reading->excerpts[count++], &reading->record, &cursor);
     while (count < COUNT_OF(reading->excerpts) && excerpt_count(&reading->record, &cursor) > 0);
-    return timeline_add(timeline, reading->excerpts, count, error);
+    return chrome_trace_add(timeline, reading->excerpts, count, error);
 }
 
 /* A record says nothing without its waits, and a part of its calls would mislead. */
@@ -60,7 +61,7 @@ static void take_record(struct reading *reading, size_t bytes)
 }
 
 static muster_status read_all(struct dossier *dossier, const struct shelf *shelf,
-                              struct reading *reading, struct timeline *timeline,
+                              struct reading *reading, struct chrome_trace *timeline,
                               muster_error *error)
 {
     const struct record_head *head = &reading->record.front.head;
@@ -161,7 +162,7 @@ static void conclude(struct dossier *dossier, const struct shelf *shelf, struct 
 }
 
 muster_status dossier_make(struct dossier *dossier, const struct shelf *shelf,
-                           const struct bundle *bundle, struct timeline *timeline,
+                           const struct bundle *bundle, struct chrome_trace *timeline,
                            muster_error *error)
 {
     struct reading *reading = calloc(1, sizeof *reading);

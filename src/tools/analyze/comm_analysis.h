@@ -4,7 +4,7 @@
 
 #include "engine/diagnosis/diagnosis.h"
 #include "engine/diagnosis/straggler.h"
-#include "formats/chrome_trace.h"
+#include "perf/output/chrome_trace.h"
 #include "tools/analyze/record_index.h"
 
 struct dossier {
@@ -24,7 +24,7 @@ struct dossier {
 
 /* Also adds the records to `timeline`, unless that is NULL. */
 muster_status dossier_make(struct dossier *dossier, const struct shelf *shelf,
-                           const struct bundle *bundle, struct timeline *timeline,
+                           const struct bundle *bundle, struct chrome_trace *timeline,
                            muster_error *error);
 
 static inline bool dossier_has_finding(const struct dossier *dossier)

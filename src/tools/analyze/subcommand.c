@@ -11,9 +11,9 @@ enum { FORMAT_VERSION = 1, MOST_LISTED = 8 };
 enum { FLAG_JOB, FLAG_TRACE };
 
 struct analysis {
-    const struct call_line *line;
+    const struct command_line *line;
     struct shelf shelf;
-    struct timeline *timeline;
+    struct chrome_trace *timeline;
     struct dossier dossier;
     char last_cause[sizeof(struct cause){0}.text];
     enum verdict verdict;
@@ -87,7 +87,7 @@ static muster_status analyze(struct analysis *analysis, muster_error *error)
     const char *trace = analysis->line->values[FLAG_TRACE];
     TRY(find_job(analysis, error));
     if (trace)
-        TRY(timeline_open(&analysis->timeline, trace, first_opening(shelf), error));
+        TRY(chrome_trace_open(&analysis->timeline, trace, first_opening(shelf), error));
     for (size_t i = 0; i < shelf->bundle_count; i++) {
         if (!shelf->bundles[i].chosen)
             continue;
@@ -101,7 +101,7 @@ static void print_rest(const struct analysis *analysis)
 {
     const struct shelf *shelf = &analysis->shelf;
     if (analysis->timeline)
-        printf("trace: %s\n", timeline_path(analysis->timeline));
+        printf("trace: %s\n", chrome_trace_path(analysis->timeline));
     size_t others = 0;
     for (size_t i = shelf->bundle_count; i-- > 0;)
         if (!shelf->bundles[i].chosen && others++ < MOST_LISTED)
@@ -122,10 +122,10 @@ static json_t *as_json(const struct analysis *analysis)
         command_json(analysis->line, FORMAT_VERSION),
         json_pack("{s:O, s:o, s:O, s:o}", "communicators", analysis->communicators, "other_jobs",
                   others, "passed_over", analysis->passed_over, "trace",
-                  json_text(analysis->timeline ? timeline_path(analysis->timeline) : NULL)));
+                  json_text(analysis->timeline ? chrome_trace_path(analysis->timeline) : NULL)));
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct analysis analysis = {.line = line,
                                 .shelf = {.warn = warn, .context = &analysis},
@@ -142,20 +142,20 @@ static enum exit_status run(const struct call_line *line)
         print_rest(&analysis);
     json_decref(analysis.communicators);
     json_decref(analysis.passed_over);
-    timeline_close(analysis.timeline);
+    chrome_trace_close(analysis.timeline);
     shelf_free(&analysis.shelf);
     return verdict;
 }
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     [FLAG_JOB] = {"job", "ID", "the job whose id begins so; the newest", 0},
     [FLAG_TRACE] = {"trace", "FILE", "also write a timeline, as JSON for Perfetto", 0},
 };
 
-const struct command_entry analyze_command = {
+const struct subcommand analyze_command = {
     .name = "analyze",
     .operand = "[DIR]...",
-    .takes_list = true,
+    .takes_many_operands = true,
     .summary = "Names the rank or link that stalls or slows a job, from its flight records",
     .details =
         "The job may be running or dead. Each DIR is searched with all below it, and may be one\n"

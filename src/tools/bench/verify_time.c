@@ -11,7 +11,7 @@
 
 enum { RANKS = 8 };
 
-struct check {
+struct timed_check {
     const struct verifiable_ops *verifiable;
     void *scratch;
     struct span span;
@@ -20,12 +20,12 @@ struct check {
 static muster_status enqueue_check(const struct device_timer *timer, const void *context,
                                    muster_error *error)
 {
-    const struct check *check = context;
+    const struct timed_check *check = context;
     return check->verifiable->check(check->scratch, timer->from, &check->span, timer->stream,
                                     error);
 }
 
-static muster_status print_line(const struct device_timer *timer, struct check *check,
+static muster_status print_line(const struct device_timer *timer, struct timed_check *check,
                                 muster_type type, bool reduced, muster_error *error)
 {
     const struct pattern pattern = {1, 1, type, MUSTER_SUM, reduced, RANKS, false};
@@ -46,7 +46,7 @@ static muster_status print_line(const struct device_timer *timer, struct check *
 
 static muster_status print_lines(const struct device_timer *timer, int device, muster_error *error)
 {
-    struct check check = {.verifiable = &verifiable_cuda};
+    struct timed_check check = {.verifiable = &verifiable_cuda};
     if (device == MUSTER_HOST)
         check.verifiable = &verifiable_host;
     TRY(check.verifiable->open(&check.scratch, error));

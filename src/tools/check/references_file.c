@@ -182,7 +182,7 @@ static muster_status parse_format(char *line, muster_error *error)
 muster_status user_references_parse(struct user_references *references, char *text,
                                     muster_error *error)
 {
-    *references = (struct user_references){.text = spell_utf8(text)};
+    *references = (struct user_references){.text = text_format_utf8(text)};
     free(text);
     if (!references->text)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");

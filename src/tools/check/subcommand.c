@@ -73,7 +73,7 @@ static muster_status read_options(struct run_check_options *options,
     return system->gpu ? gpu_model_parse(system->gpu, &model, error) : MUSTER_OK;
 }
 
-static enum exit_status list_references(const struct call_line *line,
+static enum exit_status list_references(const struct command_line *line,
                                         const struct user_references *users)
 {
     json_t *list = json_array();
@@ -97,7 +97,7 @@ static enum exit_status list_references(const struct call_line *line,
 
 /* A file that cannot be read does not keep the others from being judged. */
 static muster_status check_file(struct check_results *results, const char *path,
-                                const struct call_line *line,
+                                const struct command_line *line,
                                 const struct run_check_options *options, muster_error *error)
 {
     struct saved_runs runs = {0};
@@ -144,7 +144,7 @@ static void print_results(const struct check_results *results)
     putchar('\n');
 }
 
-static enum exit_status check_files(const struct call_line *line,
+static enum exit_status check_files(const struct command_line *line,
                                     const struct run_check_options *options)
 {
     struct check_results results = {json_array(), json_array(), .verdict = VERDICT_SKIPPED};
@@ -172,7 +172,7 @@ static enum exit_status check_files(const struct call_line *line,
     return exit_status;
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct user_references references = {0};
     struct run_check_options options;
@@ -188,7 +188,7 @@ static enum exit_status run(const struct call_line *line)
     return exit_status;
 }
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     [FLAG_NICS] = {"nics", "COUNTxGBPS", "the NICs of one host and the Gb/s of each, as in 8x400",
                    0},
     [FLAG_GPU] = {"gpu", "MODEL", "for logs that do not name a known model", 0},
@@ -202,10 +202,10 @@ static const struct flag flags[] = {
     [FLAG_LIST] = {"list", NULL, "print the references, in the format of that file", 0},
 };
 
-const struct command_entry check_command = {
+const struct subcommand check_command = {
     .name = "check",
     .operand = "LOG...",
-    .takes_list = true,
+    .takes_many_operands = true,
     .summary = "Says whether saved runs are as fast as their systems should be",
     .details =
         "Each file is the log or JSON of a benchmark of nccl-tests or Muster. Its runs are held "

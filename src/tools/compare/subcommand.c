@@ -32,7 +32,7 @@ static muster_status read_files(struct run_files *files, char *const *paths, boo
 }
 
 static muster_status compare(struct comparison *comparison, struct run_files *files,
-                             const struct call_line *line, muster_error *error)
+                             const struct command_line *line, muster_error *error)
 {
     const char *collective = line->values[FLAG_COLLECTIVE];
     const bool is_fleet = line->values[FLAG_FLEET] != NULL;
@@ -54,7 +54,7 @@ static muster_status compare(struct comparison *comparison, struct run_files *fi
     return comparison_make(comparison, &request, error);
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct run_files files = {0};
     struct comparison comparison = {0};
@@ -74,7 +74,7 @@ static enum exit_status run(const struct call_line *line)
     return verdict;
 }
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     [FLAG_TOLERANCE] = {"tolerance", "PERCENT", "how much slower a plateau may be; 5", 0},
     [FLAG_FLEET] = {"fleet", NULL, "no baseline: measure each run against those like it", 0},
     [FLAG_SIZES] = {"sizes", NULL, "also print each size", 0},
@@ -83,10 +83,10 @@ static const struct flag flags[] = {
                             0},
 };
 
-const struct command_entry compare_command = {
+const struct subcommand compare_command = {
     .name = "compare",
     .operand = "BASELINE RUN...",
-    .takes_list = true,
+    .takes_many_operands = true,
     .summary = "Says whether saved runs are slower than a baseline, or than their fleet",
     .details =
         "Each file is the text, JSON or CSV of a benchmark, a log or JSON of nccl-tests, or an\n"

@@ -10,7 +10,7 @@
 #include "common/parse.h"
 #include "common/settings/name_filter.h"
 #include "common/sizes.h"
-#include "launch/gpu_assignment.h"
+#include "perf/run/gpu_assignment.h"
 #include "tools/doctor/facts.h"
 #include "topology/probe/sysfs.h"
 
@@ -214,7 +214,7 @@ void facts_read_sysfs(const struct doctor_host *host, struct doctor_facts *facts
     const char *root = host->root;
     facts_begin_step(facts, "reading /proc and /sys");
     facts->virtual_machine = sysfs_is_virtual(root);
-    facts->has_gpu_evidence = seating_gpu_evidence(root) != NULL;
+    facts->has_gpu_evidence = gpu_assignment_find_gpu_evidence(root) != NULL;
     find_confinement(root, facts);
     find_cards(root, facts);
     find_ports(root, facts);

@@ -58,7 +58,7 @@ static void print_text(const struct doctor_findings *findings)
 }
 
 /* NULL for want of memory. */
-static json_t *as_json(const struct call_line *line, const struct doctor_findings *findings)
+static json_t *as_json(const struct command_line *line, const struct doctor_findings *findings)
 {
     char name[HOST_NAME_SIZE];
     json_t *list = json_array();
@@ -85,7 +85,7 @@ static void print_slow_step(const char *question)
     fprintf(stderr, "muster doctor: still %s\n", question);
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct doctor_host host = doctor_this_host();
     struct doctor_findings findings;
@@ -110,13 +110,13 @@ static enum exit_status run(const struct call_line *line)
     return verdict;
 }
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     [FLAG_TIMEOUT] = {"timeout", "SECONDS", "how long a driver may take over one answer; 60", 'T'},
 };
 
-const struct command_entry doctor_command = {
+const struct subcommand doctor_command = {
     .name = "doctor",
-    .judges_settings = true,
+    .runs_with_bad_settings = true,
     .summary = "Checks this server's GPUs, links, NICs, limits and settings",
     .details =
         "It only reads, and sends nothing. Run it as a job would run: in the same container, with\n"

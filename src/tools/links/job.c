@@ -10,7 +10,7 @@
 #include "common/exec/layout.h"
 #include "common/hash.h"
 #include "common/host.h"
-#include "launch/gpu_assignment.h"
+#include "perf/run/gpu_assignment.h"
 #include "topology/sources.h"
 #include "transport/p2p/ipc_exchange.h"
 
@@ -23,19 +23,19 @@ struct process_info {
     int visible, ranks;
 };
 
-static uint64_t at_most(const struct links_job *job, uint64_t seconds)
+static uint64_t capped_timeout(const struct links_job *job, uint64_t seconds)
 {
     return size_min(seconds * NS_PER_S, (uint64_t)(job->options.timeout_seconds * NS_PER_S));
 }
 
 uint64_t links_job_link_timeout(const struct links_job *job)
 {
-    return at_most(job, job->quick ? QUICK_LINK_SECONDS : LINK_SECONDS);
+    return capped_timeout(job, job->quick ? QUICK_LINK_SECONDS : LINK_SECONDS);
 }
 
 uint64_t links_job_engine_timeout(const struct links_job *job)
 {
-    return at_most(job, ENGINE_SECONDS);
+    return capped_timeout(job, ENGINE_SECONDS);
 }
 
 uint64_t links_job_timeout(const struct links_job *job)
@@ -51,7 +51,7 @@ static muster_status agree(struct links_job *job, muster_status status, muster_e
 static void say_waiting(void *context, const char *text)
 {
     const struct launch *launch = context;
-    if (launch->process == 0 || !launch->holds_output)
+    if (launch->process == 0 || !launch->merges_output)
         fprintf(stderr, "muster links: %s\n", text);
 }
 
@@ -77,12 +77,12 @@ static muster_status describe_process(struct links_job *job, struct process_info
                                       muster_error *error)
 {
     TRY(local_settings_read(&job->local, error));
-    TRY(seating_choose_here(&job->options, &job->device, error));
+    TRY(gpu_assignment_choose_device(&job->options, &job->device, error));
     const bool on_gpu = job->device != &device_host;
-    muster_error terms;
-    error_format(&terms, "%s %d %d %d %d", MUSTER_VERSION, on_gpu, job->quick, job->skips_rails,
-                 job->limits.raw_only);
-    mine->options_hash = hash_text(HASH_START, terms.text);
+    muster_error options_text;
+    error_format(&options_text, "%s %d %d %d %d", MUSTER_VERSION, on_gpu, job->quick,
+                 job->skips_rails, job->limits.raw_only);
+    mine->options_hash = hash_text(HASH_START, options_text.text);
     mine->host = host_hash(&job->local);
     mine->machine = host_boot_hash();
     mine->stack = host_net_namespace();
@@ -111,7 +111,7 @@ static int count_with_same_gpus(const struct process_info *infos, int count,
     return found;
 }
 
-static muster_status count_ranks(struct links_job *job, struct process_info *infos, int *most,
+static muster_status count_ranks(struct links_job *job, struct process_info *infos, int *max_ranks,
                                  muster_error *error)
 {
     const int processes = job->launch.processes;
@@ -122,12 +122,12 @@ static muster_status count_ranks(struct links_job *job, struct process_info *inf
             return FAIL(error, MUSTER_INVALID,
                         "processes 0 and %d differ in their version, their device or their options",
                         process);
-        const int share =
+        const int gpus_per_process =
             process_info->visible
                 ? process_info->visible / count_with_same_gpus(infos, processes, process_info)
                 : 1 + (processes == 1);
         if (process_info->ranks == OPTION_UNSET)
-            process_info->ranks = share > 0 ? share : 1;
+            process_info->ranks = gpus_per_process > 0 ? gpus_per_process : 1;
         if (process == job->launch.process) {
             job->first = job->ranks;
             job->options.gpus = process_info->ranks;
@@ -135,9 +135,9 @@ static muster_status count_ranks(struct links_job *job, struct process_info *inf
         job->ranks += process_info->ranks;
         job->one_stack &=
             process_info->machine == infos[0].machine && process_info->stack == infos[0].stack;
-        *most = process_info->ranks > *most ? process_info->ranks : *most;
+        *max_ranks = process_info->ranks > *max_ranks ? process_info->ranks : *max_ranks;
     }
-    if (job->ranks > BOOTSTRAP_MAX_RANKS || *most > ISLAND_MAX_RANKS)
+    if (job->ranks > BOOTSTRAP_MAX_RANKS || *max_ranks > ISLAND_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID,
                     "a job has at most %d ranks, and a process at most %d; lower -g",
                     BOOTSTRAP_MAX_RANKS, ISLAND_MAX_RANKS);
@@ -145,41 +145,43 @@ static muster_status count_ranks(struct links_job *job, struct process_info *inf
 }
 
 /* `seats` has `most` places for each process, and then for this one's own. */
-static muster_status swap_seats(struct links_job *job, const struct process_info *infos,
-                                size_t most, struct seat *seats, muster_error *error)
+static muster_status exchange_rank_infos(struct links_job *job, const struct process_info *infos,
+                                         size_t max_ranks, struct rank_info *rank_infos,
+                                         muster_error *error)
 {
     const int process = job->launch.process, processes = job->launch.processes;
-    struct seat *mine = seats + most * processes;
+    struct rank_info *mine = rank_infos + max_ranks * processes;
     const int order = count_with_same_gpus(infos, process, &infos[process]);
-    TRY(agree(job, seating_assign(&job->options, job->device, order, mine, error), error));
-    for (size_t i = 0; i < most && job->local.host_id[0]; i++)
+    TRY(agree(job, gpu_assignment_assign(&job->options, job->device, order, mine, error), error));
+    for (size_t i = 0; i < max_ranks && job->local.host_id[0]; i++)
         snprintf(mine[i].host, sizeof mine[i].host, "%.64s", job->local.host_id);
-    TRY(bootstrap_all_gather(job->meeting, mine, most * sizeof *mine, seats, error));
+    TRY(bootstrap_all_gather(job->meeting, mine, max_ranks * sizeof *mine, rank_infos, error));
     for (int other = 0, rank = 0; other < processes; other++) {
         for (int i = 0; i < infos[other].ranks; i++, rank++) {
-            seats[rank] = seats[most * other + i];
+            rank_infos[rank] = rank_infos[max_ranks * other + i];
             job->hosts[rank] = infos[other].host;
         }
     }
     struct options even = job->options;
-    even.gpus = (size_t)job->ranks == most * processes ? (int64_t)most : 1;
-    return seating_check(&even, seats, job->ranks / (int)even.gpus, error);
+    even.gpus = (size_t)job->ranks == max_ranks * processes ? (int64_t)max_ranks : 1;
+    return gpu_assignment_check(&even, rank_infos, job->ranks / (int)even.gpus, error);
 }
 
-static muster_status take_seats(struct links_job *job, struct process_info *infos,
-                                muster_error *error)
+static muster_status assign_gpus(struct links_job *job, struct process_info *infos,
+                                 muster_error *error)
 {
     struct process_info mine = {0};
-    int most = 1;
+    int max_ranks = 1;
     TRY(agree(job, describe_process(job, &mine, error), error));
     TRY(bootstrap_all_gather(job->meeting, &mine, sizeof mine, infos, error));
-    TRY(count_ranks(job, infos, &most, error));
+    TRY(count_ranks(job, infos, &max_ranks, error));
     TRY(agree(job, settings_read(&job->settings, job->ranks, error), error));
-    job->seats = calloc((size_t)most * (job->launch.processes + 1), sizeof *job->seats);
+    job->rank_infos =
+        calloc((size_t)max_ranks * (job->launch.processes + 1), sizeof *job->rank_infos);
     job->hosts = calloc((size_t)job->ranks + 1, sizeof *job->hosts);
-    if (!job->seats || !job->hosts)
+    if (!job->rank_infos || !job->hosts)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    return swap_seats(job, infos, (size_t)most, job->seats, error);
+    return exchange_rank_infos(job, infos, (size_t)max_ranks, job->rank_infos, error);
 }
 
 static muster_status open_hub(struct links_job *job, muster_error *error)
@@ -194,8 +196,8 @@ muster_status links_job_join(struct links_job *job, muster_error *error)
 {
     TRY(meet(job, error));
     struct process_info *infos = calloc((size_t)job->launch.processes, sizeof *infos);
-    const muster_status status =
-        infos ? take_seats(job, infos, error) : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+    const muster_status status = infos ? assign_gpus(job, infos, error)
+                                       : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     free(infos);
     TRY(status);
     TRY(agree(job, open_hub(job, error), error));
@@ -207,6 +209,6 @@ void links_job_leave(struct links_job *job)
 {
     bootstrap_leave(job->meeting);
     free(job->hosts);
-    free(job->seats);
+    free(job->rank_infos);
     free(job->topology);
 }

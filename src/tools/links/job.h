@@ -21,13 +21,13 @@ struct links_job {
     struct settings settings;
     struct local_settings local;
     const struct device_ops *device;
-    struct topology *topology; /* NULL in host memory */
-    int first, ranks;          /* of this process, and of the job */
-    struct seat *seats;        /* by rank */
-    uint64_t *hosts;           /* likewise: identities */
-    bool one_stack;            /* all reach each other through loopback */
-    muster_id id;              /* where the ranks meet */
-    struct wire_token secret;  /* of their ports */
+    struct topology *topology;    /* NULL in host memory */
+    int first, ranks;             /* of this process, and of the job */
+    struct rank_info *rank_infos; /* by rank */
+    uint64_t *hosts;              /* likewise: identities */
+    bool one_stack;               /* all reach each other through loopback */
+    muster_id id;                 /* where the ranks meet */
+    struct wire_token secret;     /* of their ports */
 };
 
 /* Collective. Leave the job whether or not this succeeds. */

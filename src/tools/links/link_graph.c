@@ -8,7 +8,7 @@
 #include "common/format.h"
 #include "common/list.h"
 #include "common/parse.h"
-#include "launch/gpu_assignment.h"
+#include "perf/run/gpu_assignment.h"
 
 const char *const link_kind_names[LINK_KINDS] = {"pair", "host", "rail"};
 const char *const link_method_names[LINK_METHODS] = {"raw", "engine"};
@@ -35,29 +35,31 @@ static int gpu_number(const struct link_graph *graph, const struct graph_rank *r
     for (const struct graph_rank *one = graph->ranks; one < end; one++) {
         if (one->host != rank->host)
             continue;
-        before += strcmp(one->seat.info.bus_id, rank->seat.info.bus_id) < 0;
+        before += strcmp(one->rank_info.info.bus_id, rank->rank_info.info.bus_id) < 0;
         for (const struct graph_rank *other = one + 1; other < end; other++)
-            repeats |= other->host == rank->host && other->seat.device == one->seat.device;
+            repeats |=
+                other->host == rank->host && other->rank_info.device == one->rank_info.device;
     }
-    return repeats ? before : rank->seat.device;
+    return repeats ? before : rank->rank_info.device;
 }
 
-static void name_ranks(struct link_graph *graph, const struct seat *seats)
+static void name_ranks(struct link_graph *graph, const struct rank_info *rank_infos)
 {
     for (int i = 0; i < graph->rank_count; i++) {
         struct graph_rank *rank = &graph->ranks[i];
-        const bool on_gpu = seats[i].device != MUSTER_HOST;
+        const bool on_gpu = rank_infos[i].device != MUSTER_HOST;
         rank->first_on_gpu = on_gpu ? 0 : i;
-        while (!seating_sharers(&seats[rank->first_on_gpu], 1, &seats[i]))
+        while (!gpu_assignment_ranks_on_device(&rank_infos[rank->first_on_gpu], 1, &rank_infos[i]))
             rank->first_on_gpu++;
-        if (on_gpu && seating_sharers(seats, graph->rank_count, &seats[i]) == 1)
+        if (on_gpu &&
+            gpu_assignment_ranks_on_device(rank_infos, graph->rank_count, &rank_infos[i]) == 1)
             snprintf(rank->part, sizeof rank->part, "GPU %d", gpu_number(graph, rank));
         else
             snprintf(rank->part, sizeof rank->part, "rank %d", i);
     }
 }
 
-muster_status link_graph_open(struct link_graph *graph, const struct seat *seats,
+muster_status link_graph_open(struct link_graph *graph, const struct rank_info *rank_infos,
                               const uint64_t *hosts, int ranks, muster_error *error)
 {
     *graph = (struct link_graph){.rank_count = ranks,
@@ -70,11 +72,11 @@ muster_status link_graph_open(struct link_graph *graph, const struct seat *seats
         while (hosts[first] != hosts[i])
             first++;
         const int host = first == i ? graph->host_count++ : graph->ranks[first].host;
-        memcpy(graph->hosts[host].name, seats[first].host, sizeof seats[first].host);
+        memcpy(graph->hosts[host].name, rank_infos[first].host, sizeof rank_infos[first].host);
         graph->ranks[i] = (struct graph_rank){
-            .seat = seats[i], .host = host, .local_rank = graph->hosts[host].ranks++};
+            .rank_info = rank_infos[i], .host = host, .local_rank = graph->hosts[host].ranks++};
     }
-    name_ranks(graph, seats);
+    name_ranks(graph, rank_infos);
     return MUSTER_OK;
 }
 

@@ -49,12 +49,12 @@ extern const char *const link_problem_names[PROBLEMS];
 enum { LINK_GRAPH_MAX_NOTES = 24 };
 
 struct graph_host {
-    char name[sizeof(struct seat){0}.host];
+    char name[sizeof(struct rank_info){0}.host];
     int ranks;
 };
 
 struct graph_rank {
-    struct seat seat;
+    struct rank_info rank_info;
     int host;
     int local_rank;   /* among the ranks of its host */
     int first_on_gpu; /* the first rank on its GPU; itself in host memory */
@@ -155,7 +155,7 @@ struct link_graph {
 };
 
 /* `hosts` has an identity for each rank. Free the graph whether or not this succeeds. */
-muster_status link_graph_open(struct link_graph *graph, const struct seat *seats,
+muster_status link_graph_open(struct link_graph *graph, const struct rank_info *rank_infos,
                               const uint64_t *hosts, int ranks, muster_error *error);
 void link_graph_free(struct link_graph *graph);
 
@@ -210,7 +210,8 @@ const struct graph_link *link_graph_next_sibling(const struct link_graph *graph,
 static inline bool link_graph_is_on_one_machine(const struct link_graph *graph,
                                                 const struct graph_link *link)
 {
-    return graph->ranks[link->ranks[0]].seat.machine == graph->ranks[link->ranks[1]].seat.machine;
+    return graph->ranks[link->ranks[0]].rank_info.machine ==
+           graph->ranks[link->ranks[1]].rank_info.machine;
 }
 
 const char *link_graph_host_name(const struct link_graph *graph, int rank);

@@ -116,8 +116,9 @@ static muster_status add_pair(struct link_graph *graph, const int ranks[2],
                               const struct link_traits *const seen[2], muster_error *error)
 {
     /* Processes take turns on a GPU that they share, and threads do not. */
-    const bool take_turns = seen[0]->medium == MEDIUM_SHARED &&
-                            graph->ranks[ranks[0]].seat.pid != graph->ranks[ranks[1]].seat.pid;
+    const bool take_turns =
+        seen[0]->medium == MEDIUM_SHARED &&
+        graph->ranks[ranks[0]].rank_info.pid != graph->ranks[ranks[1]].rank_info.pid;
     const struct graph_rank *one = &graph->ranks[ranks[0]], *other = &graph->ranks[ranks[1]];
     const bool too_many_peers = seen[0]->p2p_type == P2P_TYPE_PCIE &&
                                 p2p_type_has_too_many_peers(graph->hosts[one->host].ranks,
@@ -161,7 +162,7 @@ static muster_status add_host(struct link_graph *graph, const int *ranks, int co
                                         .nominal_gbps = seen->nominal_gbps,
                                         .is_virtual = seen->is_virtual,
                                         .uses = {[METHOD_RAW] = true}};
-        if (graph->ranks[rank].seat.device != MUSTER_HOST &&
+        if (graph->ranks[rank].rank_info.device != MUSTER_HOST &&
             graph->ranks[rank].first_on_gpu == rank)
             TRY(link_graph_add_link(graph, &link, error));
     }

@@ -140,10 +140,11 @@ static struct graph_link rail_between(const struct link_graph *graph, int one, i
                                       const struct rail_end *ends)
 {
     const struct graph_nic *a = &graph->nics[one], *b = &graph->nics[other];
-    const struct seat *seats[2] = {&graph->ranks[a->rank].seat, &graph->ranks[b->rank].seat};
+    const struct rank_info *rank_infos[2] = {&graph->ranks[a->rank].rank_info,
+                                             &graph->ranks[b->rank].rank_info};
     const bool offloaded = graph->rdma && a->nic.bus[0] && b->nic.bus[0];
-    const bool looped =
-        seats[0]->machine == seats[1]->machine && seats[0]->stack == seats[1]->stack;
+    const bool looped = rank_infos[0]->machine == rank_infos[1]->machine &&
+                        rank_infos[0]->stack == rank_infos[1]->stack;
     return (struct graph_link){.kind = LINK_RAIL,
                                .medium = offloaded ? MEDIUM_RDMA
                                          : looped  ? MEDIUM_SHARED

@@ -67,7 +67,7 @@ static muster_status create_comm(struct link_test *test, const muster_id *id,
     const struct rank_state *state = test->state;
     const struct settings settings = settings_for(test);
     const muster_config config = {sizeof config, test->end, 2,
-                                  state->job->seats[state->rank].device,
+                                  state->job->rank_infos[state->rank].device,
                                   (double)links_job_engine_timeout(state->job) / NS_PER_S};
     muster_comm *comm = NULL;
     TRY(comm_create_with_settings(&state->platform, &settings, local, &comm, id, &config, error));
@@ -79,8 +79,9 @@ static muster_status create_comm(struct link_test *test, const muster_id *id,
 
 static muster_status open_comm(struct link_test *test, muster_error *error)
 {
-    const struct seat *seats = test->state->job->seats;
-    const struct seat *a = &seats[test->link->ranks[0]], *b = &seats[test->link->ranks[1]];
+    const struct rank_info *rank_infos = test->state->job->rank_infos;
+    const struct rank_info *a = &rank_infos[test->link->ranks[0]],
+                           *b = &rank_infos[test->link->ranks[1]];
     struct local_settings local = test->state->job->local;
     restrict_to_nic(test, &local);
     muster_id id = {0};

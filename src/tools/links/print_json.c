@@ -51,12 +51,12 @@ static json_t *ranks_json(const struct link_graph *graph)
 {
     json_t *ranks = json_array();
     for (int i = 0; i < graph->rank_count; i++) {
-        const struct seat *seat = &graph->ranks[i].seat;
-        ranks =
-            json_appended(ranks, json_pack("{s:i, s:o, s:i, s:o, s:s, s:s}", "rank", i, "host",
-                                           json_text(link_graph_host_name(graph, i)), "device",
-                                           seat->device, "name", json_text(seat->info.name), "bus",
-                                           seat->info.bus_id, "part", graph->ranks[i].part));
+        const struct rank_info *rank_info = &graph->ranks[i].rank_info;
+        ranks = json_appended(
+            ranks, json_pack("{s:i, s:o, s:i, s:o, s:s, s:s}", "rank", i, "host",
+                             json_text(link_graph_host_name(graph, i)), "device", rank_info->device,
+                             "name", json_text(rank_info->info.name), "bus", rank_info->info.bus_id,
+                             "part", graph->ranks[i].part));
     }
     return ranks;
 }
@@ -140,9 +140,9 @@ json_t *print_links_summary_json(const struct link_graph *graph,
     for (enum link_kind kind = 0; kind < LINK_KINDS; kind++)
         kinds = json_with(kinds, link_kind_names[kind], kind_json(graph, kind));
     return json_pack("{s:s, s:f, s:i, s:o, s:o, s:o, s:o, s:o}", "device",
-                     graph->ranks[0].seat.device == MUSTER_HOST ? "cpu" : "gpu", "seconds", seconds,
-                     "rounds", graph->rounds, "ranks", ranks_json(graph), "nics", nics_json(graph),
-                     "kinds", kinds, "findings", found, "notes", notes);
+                     graph->ranks[0].rank_info.device == MUSTER_HOST ? "cpu" : "gpu", "seconds",
+                     seconds, "rounds", graph->rounds, "ranks", ranks_json(graph), "nics",
+                     nics_json(graph), "kinds", kinds, "findings", found, "notes", notes);
 }
 
 json_t *print_links_json(const struct link_graph *graph, const struct link_findings *findings,

@@ -43,7 +43,8 @@ static void print_cell(const struct link_graph *graph, enum link_method method, 
 
 static void print_matrix(const struct link_graph *graph, enum link_method method)
 {
-    const int first = method == METHOD_RAW && graph->ranks[0].seat.device != MUSTER_HOST ? -1 : 0;
+    const int first =
+        method == METHOD_RAW && graph->ranks[0].rank_info.device != MUSTER_HOST ? -1 : 0;
     if (graph->rank_count - first < 2)
         return;
     printf("\n%s, GB/s from row to column, one way/both ways:\n%-7s", link_method_names[method],
@@ -86,7 +87,7 @@ muster_status print_links_text(const struct link_graph *graph, const struct link
         return FAIL(error, MUSTER_NO_MEMORY, "no memory to print the results");
     printf("%d rank%s on %d host%s (%s): %d link%s in %d round%s, %.1f s\n", graph->rank_count,
            plural(graph->rank_count), graph->host_count, plural(graph->host_count),
-           graph->ranks[0].seat.info.name, graph->link_count, plural(graph->link_count),
+           graph->ranks[0].rank_info.info.name, graph->link_count, plural(graph->link_count),
            graph->rounds, plural(graph->rounds), seconds);
     for (enum link_method method = 0; method < LINK_METHODS; method++)
         if (graph->host_count == 1 && graph->rank_count <= MAX_MATRIX_RANKS)

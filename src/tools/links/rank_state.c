@@ -17,9 +17,9 @@
 #define CPU_BYTES (4 * MIB)
 #define NIC_BYTES (4 * MIB)
 
-static const struct seat *seat_of(const struct rank_state *state, int rank)
+static const struct rank_info *rank_info_of(const struct rank_state *state, int rank)
 {
-    return &state->job->seats[rank];
+    return &state->job->rank_infos[rank];
 }
 
 static bool on_gpu(const struct rank_state *state)
@@ -36,9 +36,9 @@ static void bind_near_gpu(const struct rank_state *state)
 {
     const struct topology *topology = state->job->topology;
     const struct core_set allowed = binding_allowed();
-    const struct binding binding =
-        binding_for(topology, topology_find_gpu(topology, seat_of(state, state->rank)->info.bus_id),
-                    state->job->local.ignore_affinity ? NULL : &allowed);
+    const struct binding binding = binding_for(
+        topology, topology_find_gpu(topology, rank_info_of(state, state->rank)->info.bus_id),
+        state->job->local.ignore_affinity ? NULL : &allowed);
     muster_error failure;
     if (binding_apply(&binding, &failure) != MUSTER_OK)
         fprintf(stderr, "muster links: rank %d: %s\n", state->rank, failure.text);
@@ -47,7 +47,7 @@ static void bind_near_gpu(const struct rank_state *state)
 static muster_status open_device(struct rank_state *state, muster_error *error)
 {
     const struct device_ops *device = state->job->device;
-    const int number = seat_of(state, state->rank)->device;
+    const int number = rank_info_of(state, state->rank)->device;
     if (on_gpu(state))
         bind_near_gpu(state);
     TRY(comm_create_find_platform(number, &state->platform, error));
@@ -85,15 +85,15 @@ static muster_status traits_toward(const struct rank_state *state, int rank,
                                    struct link_traits *traits, muster_error *error)
 {
     const struct topology *topology = state->job->topology;
-    const struct device_info *own = &seat_of(state, state->rank)->info;
+    const struct device_info *own = &rank_info_of(state, state->rank)->info;
     enum p2p_type p2p_type = P2P_TYPE_CPU;
     if (!on_gpu(state)) {
         *traits = (struct link_traits){.medium = MEDIUM_SHARED, .p2p_type = p2p_type};
     } else if (rank == state->rank) {
         *traits = link_list_memory_traits(topology, own, sysfs_is_virtual(""));
     } else {
-        TRY(p2p_type_query_gpu(&seat_of(state, rank)->info, &p2p_type, error));
-        *traits = link_list_peer_traits(topology, own, &seat_of(state, rank)->info, p2p_type,
+        TRY(p2p_type_query_gpu(&rank_info_of(state, rank)->info, &p2p_type, error));
+        *traits = link_list_peer_traits(topology, own, &rank_info_of(state, rank)->info, p2p_type,
                                         sysfs_is_virtual(""));
     }
     return MUSTER_OK;
@@ -155,7 +155,7 @@ static muster_status gather_nic_lists(struct rank_state *state, struct nic_list 
     for (int rank = 0; rank < graph->rank_count; rank++)
         card_expand(roster_card(&state->roster, rank), &lists[rank]);
     const struct rail_end mine = link_list_rail_end(
-        sysfs_is_virtual("") ? NULL : state->job->topology, &seat_of(state, state->rank)->info,
+        sysfs_is_virtual("") ? NULL : state->job->topology, &rank_info_of(state, state->rank)->info,
         &lists[state->rank], state->nic_memory.regions[REGION_DATA].on_gpu);
     TRY(bootstrap_all_gather(state->bootstrap, &mine, sizeof mine, ends, error));
     for (int rank = 0; rank < graph->rank_count; rank++)
@@ -190,7 +190,7 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
         .settings = &job->local,
         .log = &state->log,
         .host = job->hosts[state->rank],
-        .gpu_bus = on_gpu(state) ? seat_of(state, state->rank)->info.bus_id : NULL,
+        .gpu_bus = on_gpu(state) ? rank_info_of(state, state->rank)->info.bus_id : NULL,
         .topology = job->topology,
         .gpu_has_dma_buf = on_gpu(state) && gpu_has_dma_buf()};
     struct network_facts facts;
@@ -239,7 +239,7 @@ muster_status rank_state_open(struct rank_state *state, muster_error *error)
     state->host_memory.device = state->nic_memory.device = job->device;
     TRY(bootstrap_join(&state->bootstrap, &job->id, &config, error));
     log_open(&state->log, &job->local, state->rank);
-    TRY(link_graph_open(&state->graph, job->seats, job->hosts, job->ranks, error));
+    TRY(link_graph_open(&state->graph, job->rank_infos, job->hosts, job->ranks, error));
     state->graph.limits = job->limits;
     TRY(open_device(state, error));
     TRY(find_local_links(state, error));
@@ -259,7 +259,7 @@ void rank_state_close(struct rank_state *state)
     staging_close(&state->nic_memory);
     staging_close(&state->host_memory);
     ipc_exchange_close(&state->exchange);
-    muster_free(state->own.start, seat_of(state, state->rank)->device);
+    muster_free(state->own.start, rank_info_of(state, state->rank)->device);
     state->verifier->close(state->scratch);
     device->stream_destroy(state->streams[0]);
     device->stream_destroy(state->streams[1]);

@@ -25,7 +25,7 @@ enum {
     FLAG_NO_RAILS
 };
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     [FLAG_GPUS] = {"ngpus", "N", "ranks in this process; its share of the GPUs that it sees", 'g'},
     [FLAG_DEVICE] = {"device", "auto|gpu|cpu", "where the ranks run; also MUSTER_DEVICE", 0},
     [FLAG_OVERSUBSCRIBE] = {"oversubscribe", NULL,
@@ -48,7 +48,7 @@ struct rank_thread {
 
 struct links_command_ctx {
     struct watchdog watchdog;
-    const struct call_line *line;
+    const struct command_line *line;
     struct links_job job;
     struct shared_results shared;
     struct rank_thread *threads;
@@ -60,7 +60,7 @@ struct links_command_ctx {
 /* With the board's lock held. */
 static enum exit_status print_results(struct links_command_ctx *ctx)
 {
-    const struct call_line *line = ctx->line;
+    const struct command_line *line = ctx->line;
     struct link_graph *graph = ctx->shared.graph;
     const double seconds = (double)(clock_now() - ctx->started_ns) / NS_PER_S;
     struct link_judgement judgement = {0};
@@ -175,7 +175,7 @@ static void work(void *context)
 }
 
 /* The benchmarks' reader knows these options, their variables and their limits. */
-static muster_status read_options(const struct call_line *line, struct links_job *job,
+static muster_status read_options(const struct command_line *line, struct links_job *job,
                                   muster_error *error)
 {
     muster_error texts[1 + FLAG_QUICK] = {{"muster"}};
@@ -189,7 +189,7 @@ static muster_status read_options(const struct call_line *line, struct links_job
         words[count] = texts[count].text;
         count++;
     }
-    TRY(options_read(&job->options, count, words, error));
+    TRY(options_parse(&job->options, count, words, error));
     job->options.min_bandwidth = OPTION_UNSET;
     job->options.engine = ENGINE_MUSTER;
     job->options.gpus = line->values[FLAG_GPUS] ? job->options.gpus : OPTION_UNSET;
@@ -204,11 +204,11 @@ static muster_status read_options(const struct call_line *line, struct links_job
     return launcher_detect(&job->launch, error);
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct links_command_ctx ctx = {
         .watchdog = {.work = work,
-                     .inquire = inquire,
+                     .poll_failure = inquire,
                      .report = report,
                      .interrupt = interrupt,
                      .context = &ctx},
@@ -224,8 +224,8 @@ static enum exit_status run(const struct call_line *line)
     ctx.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
     if (ctx.output < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
         return command_fail(line, FAIL_ERRNO(&error, "cannot use the standard output"), &error);
-    ctx.watchdog.patience_ns = links_job_timeout(&ctx.job);
-    ctx.watchdog.launched = ctx.job.launch.holds_output;
+    ctx.watchdog.timeout_ns = links_job_timeout(&ctx.job);
+    ctx.watchdog.has_launcher = ctx.job.launch.merges_output;
 
     const enum exit_status verdict = watchdog_run(&ctx.watchdog);
     for (int i = 0; i < ctx.job.options.gpus; i++)
@@ -236,7 +236,7 @@ static enum exit_status run(const struct call_line *line)
     return verdict;
 }
 
-const struct command_entry links_command = {
+const struct subcommand links_command = {
     .name = "links",
     .summary = "Measures every link, and names the GPU, NIC or host behind a bad one",
     .details =

@@ -11,7 +11,7 @@
 
 enum { SERVER, TOPO, HOSTS, SIZE, GPUS, PLAIN, GPU_MODEL, NIC_RATE, NVLINK_HOSTS };
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     [SERVER] = {"server", "NAME",
                 "a common server, such as hgx-h100 or gb200-nvl72, in place of this one", 0},
     [TOPO] = {"topo", "FILE", "NCCL's XML of a server, in place of this one", 0},
@@ -25,7 +25,7 @@ static const struct flag flags[] = {
 };
 
 /* Leaves the value alone if the flag is absent. */
-static muster_status read_count(const struct call_line *line, int flag, int most, int *value,
+static muster_status read_count(const struct command_line *line, int flag, int most, int *value,
                                 muster_error *error)
 {
     muster_error label;
@@ -37,7 +37,7 @@ static muster_status read_count(const struct call_line *line, int flag, int most
     return MUSTER_OK;
 }
 
-static muster_status read_query(const struct call_line *line, struct plan_report *report,
+static muster_status read_query(const struct command_line *line, struct plan_report *report,
                                 muster_error *error)
 {
     const char *names[OPERATION_COUNT];
@@ -55,7 +55,7 @@ static muster_status read_query(const struct call_line *line, struct plan_report
     return MUSTER_OK;
 }
 
-static muster_status read_request(const struct call_line *line, struct scenario_request *request,
+static muster_status read_request(const struct command_line *line, struct scenario_request *request,
                                   muster_error *error)
 {
     TRY(read_count(line, HOSTS, SCENARIO_MAX_HOSTS, &request->hosts, error));
@@ -69,8 +69,9 @@ static muster_status read_request(const struct call_line *line, struct scenario_
     return local_settings_read(&request->local, error);
 }
 
-static muster_status find_topology(const struct call_line *line, const struct local_settings *local,
-                                   struct topology **topology, muster_error *error)
+static muster_status find_topology(const struct command_line *line,
+                                   const struct local_settings *local, struct topology **topology,
+                                   muster_error *error)
 {
     if (line->values[SERVER] && (line->values[TOPO] || line->values[GPU_MODEL]))
         return FAIL(error, MUSTER_INVALID, "--server gives the whole server, so leave out --%s",
@@ -84,7 +85,7 @@ static muster_status find_topology(const struct call_line *line, const struct lo
     return topology_assume_gpu_model(*topology, line->values[GPU_MODEL], error);
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     struct scenario_request request = {.hosts = 1};
     struct plan_report report = {0};
@@ -118,7 +119,7 @@ static enum exit_status run(const struct call_line *line)
     return verdict;
 }
 
-const struct command_entry plan_command = {
+const struct subcommand plan_command = {
     .name = "plan",
     .operand = "COLLECTIVE",
     .summary = "Shows how a collective would run on some servers, and predicts its speed",

@@ -88,7 +88,7 @@ static unsigned kinds_that_fit(const struct saved_run *run,
     for (size_t i = 0; i < BENCHMARK_COUNT; i++) {
         const struct benchmark *kind = benchmark_table[i];
         /* The oldest logs count the shares into algbw already. */
-        const bool may_be_whole = kind->bus_factor == factor_other_shares && !clues->counts_wrong;
+        const bool may_be_whole = kind->bus_factor == factor_other_shards && !clues->counts_wrong;
         /* nccl-tests does not check an alltoall in place. */
         const bool checks_in_place =
             !kind->unchecked_in_place && kind->operation != OPERATION_ALLTOALL;

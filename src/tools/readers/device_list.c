@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/readers/reader.h"
 
 void device_list_add(struct device_list *devices, struct saved_run *run,
@@ -34,7 +34,7 @@ void device_list_add(struct device_list *devices, struct saved_run *run,
     devices->group_ranks += in_group;
     if (host[0])
         json_object_set_new(devices->hosts, host,
-                            json_real(field_number(devices->hosts, host) + in_group));
+                            json_real(json_field_number(devices->hosts, host) + in_group));
 }
 
 void device_list_finish(struct device_list *devices, struct saved_run *run)

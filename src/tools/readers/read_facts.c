@@ -9,9 +9,10 @@
 #include "common/list.h"
 #include "common/sizes.h"
 #include "formats/results.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 
-#define COPY_FIELD(place, object, key) snprintf(place, sizeof(place), "%s", field_text(object, key))
+#define COPY_FIELD(place, object, key) \
+    snprintf(place, sizeof(place), "%s", json_field_text(object, key))
 
 muster_status saved_facts_add(struct saved_facts *facts, const struct run_fact *fact,
                               muster_error *error)
@@ -27,7 +28,7 @@ static int read_rank(const json_t *value)
 
 static uint64_t read_unsigned(const json_t *object, const char *key)
 {
-    const double value = field_number(object, key);
+    const double value = json_field_number(object, key);
     return value > 0 && value < 0x1p63 ? (uint64_t)value : 0;
 }
 
@@ -64,7 +65,7 @@ static muster_status read_failover(struct saved_facts *facts, const json_t *entr
     fact.source =
         json_is_true(json_object_get(entry, "port_down")) ? SOURCE_HARDWARE : SOURCE_MUSTER;
     error_format(&fact.text, "rail %s: %s", names->subkinds[fact.subkind],
-                 field_text(entry, "cause"));
+                 json_field_text(entry, "cause"));
     return saved_facts_add(facts, &fact, error);
 }
 
@@ -79,17 +80,17 @@ static muster_status read_entry(struct saved_facts *facts, enum fact_kind kind, 
     TRY(find_name(json_object_get(entry, "source"), run_fact_source_names, SOURCE_KINDS, &index,
                   error));
     fact.source = (enum fact_source)index;
-    for (size_t i = 0; i < field_count(entry, "fits"); i++) {
-        TRY(find_name(field_item(entry, "fits", i), cause_names, CAUSE_KINDS, &index, error));
+    for (size_t i = 0; i < json_field_count(entry, "fits"); i++) {
+        TRY(find_name(json_field_item(entry, "fits", i), cause_names, CAUSE_KINDS, &index, error));
         fact.fits |= 1U << index;
     }
     fact.in_doubt = json_is_true(json_object_get(entry, "in_doubt"));
     fact.driver_error = (int)size_min(read_unsigned(entry, "driver_error"), INT32_MAX);
-    fact.value = field_number(entry, "value");
+    fact.value = json_field_number(entry, "value");
     fact.count = read_unsigned(entry, "count");
     COPY_FIELD(fact.text.text, entry, "text");
-    for (size_t i = 0; i < size_max(field_count(entry, "ranks"), 1); i++) {
-        fact.rank = read_rank(field_item(entry, "ranks", i));
+    for (size_t i = 0; i < size_max(json_field_count(entry, "ranks"), 1); i++) {
+        fact.rank = read_rank(json_field_item(entry, "ranks", i));
         TRY(saved_facts_add(facts, &fact, error));
     }
     return MUSTER_OK;
@@ -126,8 +127,8 @@ static muster_status read_all_facts(struct saved_facts *facts, const json_t *doc
     facts->is_complete = json_is_array(json_object_get(muster, run_fact_names[FACT_FALLBACK].key));
     for (enum fact_kind kind = 0; kind < FACT_WRONG_DATA; kind++) {
         const char *key = run_fact_names[kind].key;
-        for (size_t i = 0; i < field_count(muster, key); i++) {
-            const json_t *entry = field_item(muster, key, i);
+        for (size_t i = 0; i < json_field_count(muster, key); i++) {
+            const json_t *entry = json_field_item(muster, key, i);
             const muster_status status = kind == FACT_FAILOVER
                                              ? read_failover(facts, entry, error)
                                              : read_entry(facts, kind, entry, error);
@@ -135,9 +136,9 @@ static muster_status read_all_facts(struct saved_facts *facts, const json_t *doc
                 return FAIL(error, status, "muster.%s[%zu]: %s", key, i, error->text);
         }
     }
-    for (size_t i = 0; i < field_count(document, "results") * PLACEMENTS; i++)
-        TRY(read_wrong_data(facts, field_item(document, "results", i / PLACEMENTS), i % PLACEMENTS,
-                            error));
+    for (size_t i = 0; i < json_field_count(document, "results") * PLACEMENTS; i++)
+        TRY(read_wrong_data(facts, json_field_item(document, "results", i / PLACEMENTS),
+                            i % PLACEMENTS, error));
     return MUSTER_OK;
 }
 

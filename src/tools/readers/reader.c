@@ -76,7 +76,7 @@ void reader_set_bad_end(struct saved_run *run, enum run_end end, const char *for
 
 void reader_copy_text(char *to, size_t size, const char *text)
 {
-    char *valid = spell_utf8(text ? text : "");
+    char *valid = text_format_utf8(text ? text : "");
     size_t used = 0;
     const unsigned char *from = (const unsigned char *)(valid ? valid : "");
     for (; *from && used + 1 < size; from++) {

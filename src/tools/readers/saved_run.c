@@ -55,7 +55,7 @@ static bool is_json(const char *text)
 muster_status saved_runs_parse(struct saved_runs *runs, const char *text, const char *source,
                                muster_error *error)
 {
-    char *valid = spell_utf8(text);
+    char *valid = text_format_utf8(text);
     if (!valid)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     struct saved_runs found = {0};

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/doubles.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/report/grid.h"
 
 enum { SHADES = 8, MAX_CELLS_EXPLAINED = 256 };
@@ -28,7 +28,7 @@ static const struct {
 
 static struct map_end read_end(const json_t *end)
 {
-    return (struct map_end){field_text(end, "host"), field_text(end, "part")};
+    return (struct map_end){json_field_text(end, "host"), json_field_text(end, "part")};
 }
 
 struct map_link map_link_read(const json_t *entry)
@@ -39,11 +39,12 @@ struct map_link map_link_read(const json_t *entry)
     for (enum link_measure measure = 0; measure < MEASURE_COUNT; measure++) {
         const json_t *figure = json_object_get(entry, measures[measure].key);
         link.figures[measure] = json_is_number(figure) ? json_number_value(figure) : -1;
-        link.usual[measure] = field_number(entry, measures[measure].usual_key);
+        link.usual[measure] = json_field_number(entry, measures[measure].usual_key);
     }
-    const bool dead = *field_text(entry, "error") && !field_is(entry, "error", "not tried");
+    const bool dead =
+        *json_field_text(entry, "error") && !json_field_is(entry, "error", "not tried");
     link.mark = dead                                              ? MARK_DEAD
-                : field_number(entry, "wrong") > 0                ? MARK_WRONG
+                : json_field_number(entry, "wrong") > 0           ? MARK_WRONG
                 : json_is_true(json_object_get(entry, "outlier")) ? MARK_OUTLIER
                                                                   : MARK_NONE;
     return link;

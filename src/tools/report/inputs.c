@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "formats/text_format.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 
 enum { KNOWN_VERSION = 1 };
 
@@ -13,10 +13,10 @@ static muster_status check_version(const json_t *document, const char *format, m
 {
     if (!json_is_number(json_object_get(document, "version")))
         return FAIL(error, MUSTER_INVALID, "its %s document has no version", format);
-    if (field_number(document, "version") != KNOWN_VERSION)
+    if (json_field_number(document, "version") != KNOWN_VERSION)
         return FAIL(error, MUSTER_INVALID,
                     "it has version %g of %s, and this Muster reads only version %d",
-                    field_number(document, "version"), format, KNOWN_VERSION);
+                    json_field_number(document, "version"), format, KNOWN_VERSION);
     return MUSTER_OK;
 }
 
@@ -48,7 +48,7 @@ static muster_status parse_document(const char *text, json_t **document, muster_
     if (!strchr("{[", text[strspn(text, " \t\n")]) ||
         !(strstr(text, "\"muster-accept\"") || strstr(text, "\"muster-links\"")))
         return MUSTER_OK;
-    char *valid = spell_utf8(text);
+    char *valid = text_format_utf8(text);
     if (!valid)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     json_error_t flaw;
@@ -63,9 +63,9 @@ static muster_status parse_document(const char *text, json_t **document, muster_
 static muster_status take_document(struct report_inputs *inputs, json_t *document,
                                    muster_error *error)
 {
-    if (field_is(document, "format", "muster-accept"))
+    if (json_field_is(document, "format", "muster-accept"))
         return take_acceptance(inputs, document, error);
-    if (field_is(document, "format", "muster-links"))
+    if (json_field_is(document, "format", "muster-links"))
         return take_links(inputs, document, error);
     return FAIL(error, MUSTER_INVALID,
                 "it holds an acceptance or links inside other JSON; give that document alone");

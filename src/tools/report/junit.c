@@ -1,7 +1,7 @@
 /* An acceptance as JUnit's XML, whose suite fails exactly when the verdict is not PASS. */
 #include <math.h>
 
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/report/markup.h"
 #include "tools/report/page_verdict.h"
 
@@ -23,23 +23,23 @@ static void print_evidence(struct markup *out, const json_t *check)
 {
     static const char *const keys[] = {"measured", "needed", "source", "advice", NULL};
     for (const char *const *key = keys; *key; key++)
-        if (*field_text(check, *key))
-            markup_print(out, "%s: %s\n", *key, field_text(check, *key));
+        if (*json_field_text(check, *key))
+            markup_print(out, "%s: %s\n", *key, json_field_text(check, *key));
 }
 
 static void print_case(struct markup *out, const json_t *check)
 {
-    const char *subject = field_text(check, "subject");
+    const char *subject = json_field_text(check, "subject");
     const enum verdict verdict = counted_as(check);
     markup_print(out, "    <testcase classname=\"muster.accept.%s\" name=\"%s%s%s\">\n",
-                 check_is_required(check) ? "required" : "advisory", field_text(check, "id"),
+                 check_is_required(check) ? "required" : "advisory", json_field_text(check, "id"),
                  *subject ? " " : "", subject);
     const char *element = verdict == VERDICT_PASS ? "system-out" : element_for(verdict);
     markup_print(out, "      <%s", element);
     if (verdict != VERDICT_PASS)
         markup_print(out, " message=\"%s: %s\"",
                      check_is_warning(check) ? "warning" : verdict_names[verdict_of_check(check)],
-                     field_text(check, "measured"));
+                     json_field_text(check, "measured"));
     markup_print(out, ">");
     print_evidence(out, check);
     markup_print(out, "</%s>\n    </testcase>\n", element);
@@ -52,7 +52,7 @@ static void print_totals(struct markup *out, const size_t *counts, const json_t 
         counts[VERDICT_SKIPPED] + counts[VERDICT_PASS] + counts[VERDICT_INCONCLUSIVE] +
             counts[VERDICT_FAIL],
         counts[VERDICT_FAIL], counts[VERDICT_INCONCLUSIVE],
-        fmax(field_number(acceptance, "seconds"), 0));
+        fmax(json_field_number(acceptance, "seconds"), 0));
 }
 
 muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *error)
@@ -60,7 +60,7 @@ muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *
     struct markup out = {.stream = stream};
     size_t counts[VERDICTS] = {0};
     const json_t *check;
-    for (size_t i = 0; (check = field_item(acceptance, "checks", i)); i++)
+    for (size_t i = 0; (check = json_field_item(acceptance, "checks", i)); i++)
         counts[counted_as(check)]++;
     const enum verdict verdict = verdict_of_acceptance(acceptance);
     const bool unexplained =
@@ -72,15 +72,15 @@ muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *
     markup_print(&out, ">\n  <testsuite ");
     print_totals(&out, counts, acceptance);
     markup_print(&out, " skipped=\"%zu\">\n", counts[VERDICT_SKIPPED]);
-    for (size_t i = 0; (check = field_item(acceptance, "checks", i)); i++)
+    for (size_t i = 0; (check = json_field_item(acceptance, "checks", i)); i++)
         print_case(&out, check);
     if (unexplained)
         markup_print(&out,
                      "    <testcase classname=\"muster.accept.required\" name=\"verdict\">\n"
                      "      <%s message=\"%s: %s\"/>\n    </testcase>\n",
                      element_for(verdict), verdict_names[verdict],
-                     field_text(acceptance, "summary"));
+                     json_field_text(acceptance, "summary"));
     markup_print(&out, "    <system-out>%s: %s</system-out>\n  </testsuite>\n</testsuites>\n",
-                 verdict_names[verdict], field_text(acceptance, "summary"));
+                 verdict_names[verdict], json_field_text(acceptance, "summary"));
     return markup_finish(&out, error);
 }

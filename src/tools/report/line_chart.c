@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "engine/diagnosis/format.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 
 enum { WIDTH = 480, HEIGHT = 270, LEFT = 54, RIGHT = 456, TOP = 12, BOTTOM = 242 };
 enum { COLOURS = 8, DASHES = 3, MAX_TICKS = 6, MAX_DOTS = 40, MAX_DOTTED_CURVES = 8 };
@@ -249,7 +249,7 @@ void line_chart_print(struct markup *out, enum chart_kind kind, const struct cha
 /* The bounds keep the axes finite whatever a file says. */
 static double bounded(const json_t *point, const char *key)
 {
-    return fmin(fmax(field_number(point, key), 0), 1e15);
+    return fmin(fmax(json_field_number(point, key), 0), 1e15);
 }
 
 void line_chart_print_soak(struct markup *out, const char *title, const json_t *points)

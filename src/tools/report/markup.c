@@ -37,7 +37,7 @@ static const char *escape_for(uint32_t code)
 
 static void print_escaped(struct markup *out, const char *text)
 {
-    char *valid = spell_utf8(text);
+    char *valid = text_format_utf8(text);
     out->out_of_memory |= !valid;
     for (const char *at = valid; at && *at;) {
         uint32_t code = 0;

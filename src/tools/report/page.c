@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/report/sections.h"
 
 enum { MAX_HOSTS_NAMED = 4 };
@@ -38,12 +38,12 @@ static void print_fact(struct markup *out, const char *name, const char *value)
 
 static void print_hosts(struct markup *out, const json_t *acceptance)
 {
-    const size_t count = field_count(acceptance, "hosts");
+    const size_t count = json_field_count(acceptance, "hosts");
     if (count == 0)
         return;
     markup_print(out, "<div><dt>%s</dt><dd>", count == 1 ? "Host" : "Hosts");
     for (size_t i = 0; i < count && i < MAX_HOSTS_NAMED; i++) {
-        const char *name = json_string_value(field_item(acceptance, "hosts", i));
+        const char *name = json_string_value(json_field_item(acceptance, "hosts", i));
         markup_print(out, "%s%s", i ? ", " : "", name ? name : "?");
     }
     if (count > MAX_HOSTS_NAMED)
@@ -57,29 +57,30 @@ static void print_facts(const struct report_page *page)
     if (!document)
         return;
     struct markup *out = page->out;
-    const double ranks = field_number(document, "ranks") + (double)field_count(document, "ranks");
-    const char *gpu = field_text(field_item(page->links, "ranks", 0), "name");
+    const double ranks =
+        json_field_number(document, "ranks") + (double)json_field_count(document, "ranks");
+    const char *gpu = json_field_text(json_field_item(page->links, "ranks", 0), "name");
     markup_print(out, "<dl>\n");
     print_hosts(out, document);
     if (ranks > 0)
         markup_print(out, "<div><dt>Ranks</dt><dd>%g</dd></div>\n", ranks);
     print_fact(out, "Device",
-               field_is(document, "device", "cpu") ? "host memory, no GPU"
-               : *gpu                              ? gpu
-                                                   : field_text(document, "device"));
-    print_fact(out, "Mode", field_text(document, "mode"));
-    print_fact(out, "Started", field_text(document, "started"));
-    if (field_number(document, "seconds") > 0)
+               json_field_is(document, "device", "cpu") ? "host memory, no GPU"
+               : *gpu                                   ? gpu
+                                                        : json_field_text(document, "device"));
+    print_fact(out, "Mode", json_field_text(document, "mode"));
+    print_fact(out, "Started", json_field_text(document, "started"));
+    if (json_field_number(document, "seconds") > 0)
         markup_print(out, "<div><dt>Took</dt><dd>%s s</dd></div>\n",
-                     three_digits(field_number(document, "seconds")).text);
-    print_fact(out, "Muster", field_text(document, "muster_version"));
+                     three_digits(json_field_number(document, "seconds")).text);
+    print_fact(out, "Muster", json_field_text(document, "muster_version"));
     markup_print(out, "</dl>\n");
 }
 
 static void print_verdict(const struct report_page *page, const struct page_verdict *verdict)
 {
     struct markup *out = page->out;
-    const char *summary = field_text(page->acceptance, "summary");
+    const char *summary = json_field_text(page->acceptance, "summary");
     markup_print(out, "<header class=\"g%d\">\n<p class=\"kind\">Muster %s</p>\n<h1>%s</h1>\n",
                  (int)verdict->verdict, page->acceptance ? "acceptance" : "report",
                  verdict_names[verdict->verdict]);
@@ -95,7 +96,7 @@ static void print_verdict(const struct report_page *page, const struct page_verd
             "tolerance of %g%%. A run like no other is held to the published figures.</p>\n",
             100 * page->comparison->request.tolerance);
     const size_t findings = section_findings_count(page);
-    if (findings > 0 && field_count(page->acceptance, "findings") == 0)
+    if (findings > 0 && json_field_count(page->acceptance, "findings") == 0)
         markup_print(out, "<p><a href=\"#findings\">%zu finding%s</a></p>\n", findings,
                      findings == 1 ? "" : "s");
     print_facts(page);
@@ -131,8 +132,8 @@ static muster_status gather_runs(struct report_page *page, const struct page_con
 static bool soak_is_at_fault(const json_t *acceptance)
 {
     const json_t *check;
-    for (size_t i = 0; (check = field_item(acceptance, "checks", i)); i++)
-        if (strncmp(field_text(check, "id"), "soak", 4) == 0 &&
+    for (size_t i = 0; (check = json_field_item(acceptance, "checks", i)); i++)
+        if (strncmp(json_field_text(check, "id"), "soak", 4) == 0 &&
             verdict_of_check(check) > VERDICT_PASS)
             return true;
     return false;
@@ -142,11 +143,11 @@ static bool soak_is_at_fault(const json_t *acceptance)
 static void print_sections(const struct report_page *page, enum verdict verdict)
 {
     const json_t *links_after = json_object_get(page->acceptance, "links_after");
-    const bool links_first = field_count(page->links, "findings") > 0;
+    const bool links_first = json_field_count(page->links, "findings") > 0;
     const bool soaks_first = soak_is_at_fault(page->acceptance);
     /* The parts at fault sum up the other findings, which then only add detail. */
     const bool findings_first =
-        verdict > VERDICT_PASS && field_count(page->acceptance, "findings") == 0;
+        verdict > VERDICT_PASS && json_field_count(page->acceptance, "findings") == 0;
     section_parts_print(page);
     section_checks_print(page, true);
     if (findings_first)
@@ -157,7 +158,7 @@ static void print_sections(const struct report_page *page, enum verdict verdict)
         section_soaks_print(page);
     if (links_first)
         section_links_print(page->out, page->links, "links", "Links");
-    if (field_count(links_after, "findings") > 0)
+    if (json_field_count(links_after, "findings") > 0)
         section_links_print(page->out, links_after, "links-after", "Links after the load");
     section_sweeps_print(page);
     if (!soaks_first)

@@ -2,12 +2,12 @@
 #include "tools/report/page_verdict.h"
 
 #include "common/format.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 
 enum verdict verdict_of_check(const json_t *check)
 {
     for (enum verdict verdict = 0; verdict < VERDICTS; verdict++)
-        if (field_is(check, "outcome", verdict_keys[verdict]))
+        if (json_field_is(check, "outcome", verdict_keys[verdict]))
             return verdict;
     return VERDICT_INCONCLUSIVE;
 }
@@ -29,21 +29,23 @@ bool check_is_warning(const json_t *check)
 
 enum verdict verdict_of_acceptance(const json_t *acceptance)
 {
-    if (!field_is(acceptance, "verdict", "PASS"))
-        return field_is(acceptance, "verdict", "FAIL") ? VERDICT_FAIL : VERDICT_INCONCLUSIVE;
-    enum verdict verdict = field_count(acceptance, "checks") ? VERDICT_PASS : VERDICT_INCONCLUSIVE;
+    if (!json_field_is(acceptance, "verdict", "PASS"))
+        return json_field_is(acceptance, "verdict", "FAIL") ? VERDICT_FAIL : VERDICT_INCONCLUSIVE;
+    enum verdict verdict =
+        json_field_count(acceptance, "checks") ? VERDICT_PASS : VERDICT_INCONCLUSIVE;
     const json_t *check;
-    for (size_t i = 0; (check = field_item(acceptance, "checks", i)); i++)
+    for (size_t i = 0; (check = json_field_item(acceptance, "checks", i)); i++)
         if (check_is_required(check))
             verdict = verdict_worse(verdict, verdict_of_check(check));
-    for (size_t i = 0; i < field_count(acceptance, "findings"); i++)
-        verdict = verdict_worse(verdict, verdict_of_part(field_item(acceptance, "findings", i)));
+    for (size_t i = 0; i < json_field_count(acceptance, "findings"); i++)
+        verdict =
+            verdict_worse(verdict, verdict_of_part(json_field_item(acceptance, "findings", i)));
     return verdict;
 }
 
 enum verdict verdict_of_link_finding(const json_t *finding)
 {
-    return field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
+    return json_field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
 }
 
 static const json_t *accepted_links(const struct page_content *content)
@@ -93,13 +95,15 @@ static void add_runs_verdict(struct page_verdict *page, const struct comparison 
 
 static void add_links_verdict(struct page_verdict *page, const json_t *links)
 {
-    const size_t findings = field_count(links, "findings");
+    const size_t findings = json_field_count(links, "findings");
     enum verdict verdict = VERDICT_PASS;
     for (size_t i = 0; i < findings; i++)
-        verdict = verdict_worse(verdict, verdict_of_link_finding(field_item(links, "findings", i)));
+        verdict =
+            verdict_worse(verdict, verdict_of_link_finding(json_field_item(links, "findings", i)));
     if (findings > 0)
         add(page, verdict, "The links have %zu finding%s.", findings, findings == 1 ? "" : "s");
-    else if (field_count(links, "links") > 0 && json_is_array(json_object_get(links, "findings")))
+    else if (json_field_count(links, "links") > 0 &&
+             json_is_array(json_object_get(links, "findings")))
         add(page, VERDICT_PASS, "No link is slow, dead or wrong.");
     else
         add(page, VERDICT_INCONCLUSIVE, "No link was judged.");
@@ -110,7 +114,7 @@ struct page_verdict page_verdict(const struct page_content *content)
     struct page_verdict page = {VERDICT_SKIPPED, {""}};
     if (content->acceptance) {
         page.verdict = verdict_of_acceptance(content->acceptance);
-        if (!field_is(content->acceptance, "verdict", verdict_names[page.verdict]))
+        if (!json_field_is(content->acceptance, "verdict", verdict_names[page.verdict]))
             add(&page, page.verdict, "The file gives no verdict that its checks bear out.");
     }
     if (content->comparison)

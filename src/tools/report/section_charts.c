@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/readers/reader.h"
 #include "tools/report/line_chart.h"
 #include "tools/report/sections.h"
@@ -177,20 +177,20 @@ static void add_reference(struct chart_lines *lines, const struct curve *curve,
 
 static void read_baseline(struct markup *out, struct baseline_curve *baseline, const json_t *entry)
 {
-    READER_COPY_TEXT(baseline->run.source, field_text(entry, "source"));
-    READER_COPY_TEXT(baseline->run.collective, field_text(entry, "collective"));
-    READER_COPY_TEXT(baseline->run.engine, field_text(entry, "engine"));
+    READER_COPY_TEXT(baseline->run.source, json_field_text(entry, "source"));
+    READER_COPY_TEXT(baseline->run.collective, json_field_text(entry, "collective"));
+    READER_COPY_TEXT(baseline->run.engine, json_field_text(entry, "engine"));
     struct curve *curve = &baseline->curve;
     *curve = (struct curve){
-        &baseline->run, field_text(entry, "type"), field_text(entry, "redop"),
-        markup_allocate(out, field_count(entry, "points"), sizeof *curve->points), 0};
+        &baseline->run, json_field_text(entry, "type"), json_field_text(entry, "redop"),
+        markup_allocate(out, json_field_count(entry, "points"), sizeof *curve->points), 0};
     const json_t *point;
-    for (size_t i = 0; curve->points && (point = field_item(entry, "points", i)); i++) {
-        const double bytes = field_number(point, "size");
+    for (size_t i = 0; curve->points && (point = json_field_item(entry, "points", i)); i++) {
+        const double bytes = json_field_number(point, "size");
         if (bytes >= 1 && bytes < 1e18)
             curve->points[curve->count++] =
-                (struct curve_point){(uint64_t)bytes, field_number(point, "time_us"),
-                                     .busbw = field_number(point, "busbw")};
+                (struct curve_point){(uint64_t)bytes, json_field_number(point, "time_us"),
+                                     .busbw = json_field_number(point, "busbw")};
     }
 }
 
@@ -198,8 +198,8 @@ static void read_baseline(struct markup *out, struct baseline_curve *baseline, c
 static bool is_at_fault(const struct report_page *page, const char *collective)
 {
     const json_t *check;
-    for (size_t i = 0; (check = field_item(page->acceptance, "checks", i)); i++)
-        if (field_is(check, "subject", collective) && check_is_required(check) &&
+    for (size_t i = 0; (check = json_field_item(page->acceptance, "checks", i)); i++)
+        if (json_field_is(check, "subject", collective) && check_is_required(check) &&
             verdict_of_check(check) > VERDICT_PASS)
             return true;
     for (const struct shown_run *shown = page->runs; shown < page->runs + page->run_count; shown++)
@@ -228,7 +228,7 @@ static void print_collectives(const struct report_page *page, bool at_fault,
         add_runs(&lines, page, collective);
         if (lines.count == 0)
             continue;
-        for (size_t i = 0; i < field_count(page->acceptance, "baseline_runs"); i++)
+        for (size_t i = 0; i < json_field_count(page->acceptance, "baseline_runs"); i++)
             add_reference(&lines, &baselines[i].curve, collective, "baseline");
         for (size_t i = 0; page->comparison && i < page->comparison->group_count; i++)
             add_reference(&lines, &page->comparison->groups[i].curve, collective, "usual");
@@ -244,12 +244,13 @@ void section_sweeps_print(const struct report_page *page)
     if (curves == 0)
         return;
     /* A curve has at most three lines, and its group has one. */
-    const size_t baseline_count = field_count(page->acceptance, "baseline_runs");
+    const size_t baseline_count = json_field_count(page->acceptance, "baseline_runs");
     struct chart_line *room = markup_allocate(page->out, 4 * curves + baseline_count, sizeof *room);
     struct baseline_curve *baselines =
         markup_allocate(page->out, baseline_count, sizeof *baselines);
     for (size_t i = 0; baselines && i < baseline_count; i++)
-        read_baseline(page->out, &baselines[i], field_item(page->acceptance, "baseline_runs", i));
+        read_baseline(page->out, &baselines[i],
+                      json_field_item(page->acceptance, "baseline_runs", i));
     markup_print(
         page->out,
         "<section id=\"sweeps\">\n<h2>Sweeps</h2>\n<p class=\"faint\">A line shows the "

@@ -1,6 +1,6 @@
 /* The findings: the parts at fault, and what links, the doctor and the comparison have found. */
 #include "tools/compare/summary.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/report/sections.h"
 
 enum { MAX_UNFOLDED = 24, MAX_SOURCES = 8 };
@@ -50,23 +50,23 @@ static void close_list(struct markup *out, size_t count)
 static void print_part(struct markup *out, const json_t *finding, const char *kind,
                        const char *when)
 {
-    markup_print(out, "<b>%s</b> <small>%s%s%s</small>", field_text(finding, "part"), kind, when,
-                 json_is_true(json_object_get(finding, "in_doubt")) ? ", in doubt" : "");
-    close_item(out, field_text(finding, "text"), field_text(finding, "advice"));
+    markup_print(out, "<b>%s</b> <small>%s%s%s</small>", json_field_text(finding, "part"), kind,
+                 when, json_is_true(json_object_get(finding, "in_doubt")) ? ", in doubt" : "");
+    close_item(out, json_field_text(finding, "text"), json_field_text(finding, "advice"));
 }
 
 void section_parts_print(const struct report_page *page)
 {
-    if (field_count(page->acceptance, "findings") == 0)
+    if (json_field_count(page->acceptance, "findings") == 0)
         return;
     markup_print(page->out, "<section id=\"parts\" class=\"findings\">\n<h2>Parts at fault</h2>\n"
                             "<ul>\n");
     struct finding_list list = {.out = page->out};
     const json_t *finding;
     for (list.verdict = VERDICT_FAIL; list.verdict > VERDICT_PASS; list.verdict--)
-        for (size_t i = 0; (finding = field_item(page->acceptance, "findings", i)); i++)
+        for (size_t i = 0; (finding = json_field_item(page->acceptance, "findings", i)); i++)
             if (open_item(&list, verdict_of_part(finding)))
-                print_part(page->out, finding, field_text(finding, "blame"), "");
+                print_part(page->out, finding, json_field_text(finding, "blame"), "");
     close_list(page->out, list.count);
 }
 
@@ -79,21 +79,22 @@ static void list_links(struct finding_list *list, const json_t *links, enum verd
                        const char *when)
 {
     const json_t *finding;
-    for (size_t i = 0; (finding = field_item(links, "findings", i)); i++)
+    for (size_t i = 0; (finding = json_field_item(links, "findings", i)); i++)
         if (open_item(list, at_most(verdict_of_link_finding(finding), limit)))
-            print_part(list->out, finding, field_text(finding, "problem"), when);
+            print_part(list->out, finding, json_field_text(finding, "problem"), when);
 }
 
 static void list_doctor(struct finding_list *list, const json_t *acceptance, enum verdict limit)
 {
     const json_t *finding;
-    for (size_t i = 0; (finding = field_item(acceptance, "doctor", i)); i++) {
-        if (!open_item(list, field_is(finding, "outcome", "fault") ? limit : VERDICT_PASS))
+    for (size_t i = 0; (finding = json_field_item(acceptance, "doctor", i)); i++) {
+        if (!open_item(list, json_field_is(finding, "outcome", "fault") ? limit : VERDICT_PASS))
             continue;
         markup_print(list->out, "<b>%s %s</b> <small>doctor: %s</small>",
-                     field_text(finding, "host"), field_text(finding, "subject"),
-                     field_text(finding, "check"));
-        close_item(list->out, field_text(finding, "evidence"), field_text(finding, "fix"));
+                     json_field_text(finding, "host"), json_field_text(finding, "subject"),
+                     json_field_text(finding, "check"));
+        close_item(list->out, json_field_text(finding, "evidence"),
+                   json_field_text(finding, "fix"));
     }
 }
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/sizes.h"
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/report/heat_map.h"
 #include "tools/report/sections.h"
 
@@ -23,8 +23,8 @@ static size_t choose(struct map_link *chosen, const json_t *links, const char *k
 {
     size_t count = 0;
     const json_t *entry;
-    for (size_t i = 0; (entry = field_item(links, "links", i)); i++) {
-        if (!field_is(entry, "kind", kind) || !field_is(entry, "method", method))
+    for (size_t i = 0; (entry = json_field_item(links, "links", i)); i++) {
+        if (!json_field_is(entry, "kind", kind) || !json_field_is(entry, "method", method))
             continue;
         const struct map_link link = map_link_read(entry);
         if (!host || (strcmp(link.from.host, host) == 0 && strcmp(link.to.host, host) == 0))
@@ -63,7 +63,8 @@ static void print_marked(struct markup *out, const struct map_link *links, size_
                          link->to.host, link->to.part);
             print_figures(out, link);
             markup_print(out, " %s</li>\n",
-                         mark == MARK_WRONG ? "Wrong data." : field_text(link->entry, "error"));
+                         mark == MARK_WRONG ? "Wrong data."
+                                            : json_field_text(link->entry, "error"));
         }
     if (marked > MAX_LISTED)
         markup_print(out, "<li>and %zu more, which the JSON has</li>\n", marked - MAX_LISTED);
@@ -108,15 +109,15 @@ static void print_group(struct markup *out, const json_t *links, const struct se
 
 void section_links_print(struct markup *out, const json_t *links, const char *id, const char *title)
 {
-    const size_t count = field_count(links, "links");
-    if (count + field_count(links, "notes") == 0)
+    const size_t count = json_field_count(links, "links");
+    if (count + json_field_count(links, "notes") == 0)
         return;
     struct map_link *chosen = markup_allocate(out, count, sizeof *chosen);
     if (!chosen)
         return;
     markup_print(out, "<section id=\"%s\">\n<h2>%s</h2>\n", id, title);
     const json_t *note;
-    for (size_t i = 0; (note = field_item(links, "notes", i)); i++)
+    for (size_t i = 0; (note = json_field_item(links, "notes", i)); i++)
         if (json_is_string(note))
             markup_print(out, "<p class=\"faint\">%s</p>\n", json_string_value(note));
     if (count > 0)

@@ -1,5 +1,5 @@
 /* The tables of checks and of runs, each with its worst rows first. */
-#include "tools/fields.h"
+#include "tools/json_fields.h"
 #include "tools/report/sections.h"
 
 static void print_check(struct markup *out, const json_t *check)
@@ -9,17 +9,17 @@ static void print_check(struct markup *out, const json_t *check)
         badge_print_warning(out);
     else
         badge_print(out, verdict_of_check(check));
-    markup_print(out, "</td><th>%s <span>%s</span>", field_text(check, "id"),
-                 field_text(check, "subject"));
+    markup_print(out, "</td><th>%s <span>%s</span>", json_field_text(check, "id"),
+                 json_field_text(check, "subject"));
     if (!check_is_required(check))
         markup_print(out, " <small>advisory</small>");
-    markup_print(out, "</th><td data-name=\"Measured\">%s", field_text(check, "measured"));
-    if (*field_text(check, "advice"))
-        markup_print(out, "<p class=\"advice\">%s</p>", field_text(check, "advice"));
+    markup_print(out, "</th><td data-name=\"Measured\">%s", json_field_text(check, "measured"));
+    if (*json_field_text(check, "advice"))
+        markup_print(out, "<p class=\"advice\">%s</p>", json_field_text(check, "advice"));
     markup_print(out,
                  "</td><td data-name=\"Needed\">%s</td>"
                  "<td data-name=\"Source\" class=\"faint\">%s</td></tr>\n",
-                 field_text(check, "needed"), field_text(check, "source"));
+                 json_field_text(check, "needed"), json_field_text(check, "source"));
 }
 
 /* In the order of the page. */
@@ -41,10 +41,10 @@ static enum check_order order_of(const json_t *check)
 
 void section_checks_print(const struct report_page *page, bool decisive)
 {
-    const size_t count = field_count(page->acceptance, "checks");
+    const size_t count = json_field_count(page->acceptance, "checks");
     size_t decisive_count = 0;
     for (size_t i = 0; i < count; i++)
-        decisive_count += order_of(field_item(page->acceptance, "checks", i)) < ORDER_WARNING;
+        decisive_count += order_of(json_field_item(page->acceptance, "checks", i)) < ORDER_WARNING;
     if (decisive_count == (decisive ? 0 : count))
         return;
     markup_print(page->out,
@@ -57,7 +57,7 @@ void section_checks_print(const struct report_page *page, bool decisive)
                                   : "Checks");
     const json_t *check;
     for (enum check_order order = 0; order < ORDERS; order++)
-        for (size_t i = 0; (check = field_item(page->acceptance, "checks", i)); i++)
+        for (size_t i = 0; (check = json_field_item(page->acceptance, "checks", i)); i++)
             if (order_of(check) == order && (order < ORDER_WARNING) == decisive)
                 print_check(page->out, check);
     markup_print(page->out, "</table>\n</section>\n");

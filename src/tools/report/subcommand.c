@@ -80,7 +80,7 @@ static muster_status save(const char *path, const struct page_content *content, 
     return status;
 }
 
-static enum exit_status print_result(const struct call_line *line, const char *path,
+static enum exit_status print_result(const struct command_line *line, const char *path,
                                      const struct page_content *content)
 {
     const struct page_verdict page = page_verdict(content);
@@ -110,7 +110,7 @@ static muster_status read_inputs(struct report_inputs *inputs, char *const *oper
     return run_files_check(&inputs->others, true, error);
 }
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     const char *path = line->values[FLAG_OUTPUT] ? line->values[FLAG_OUTPUT] : "report.html";
     struct report_inputs inputs = {0};
@@ -136,14 +136,14 @@ static enum exit_status run(const struct call_line *line)
     return verdict;
 }
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     [FLAG_OUTPUT] = {"output", "FILE", "the page to write; report.html", 'o'},
 };
 
-const struct command_entry report_command = {
+const struct subcommand report_command = {
     .name = "report",
     .operand = "RUN...",
-    .takes_list = true,
+    .takes_many_operands = true,
     .summary = "Writes saved runs, an acceptance or links as one HTML page that works offline",
     .details =
         "A RUN is a log or a -J file of Muster or nccl-tests, an accept.json or its folder, or\n"

@@ -51,7 +51,7 @@ static json_t *describe_port(const struct topo_view *view, int index)
                   port->down));
 }
 
-json_t *topo_json(const struct topo_view *view, const struct call_line *line)
+json_t *topo_json(const struct topo_view *view, const struct command_line *line)
 {
     const struct topology *topology = view->topology;
     json_t *gpus = json_array(), *nics = json_array(), *caveats = json_array();

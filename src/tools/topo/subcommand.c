@@ -99,7 +99,7 @@ static void add_caveats(struct topology *topology, bool from_file,
 
 enum { FLAG_TOPO };
 
-static enum exit_status run(const struct call_line *line)
+static enum exit_status run(const struct command_line *line)
 {
     const char *path = line->values[FLAG_TOPO];
     struct topology *topology = NULL;
@@ -126,11 +126,11 @@ static enum exit_status run(const struct call_line *line)
     return verdict;
 }
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     [FLAG_TOPO] = {"topo", "FILE", "show the server in this XML file of NCCL's, not this one", 0},
 };
 
-const struct command_entry topo_command = {
+const struct subcommand topo_command = {
     .name = "topo",
     .summary = "Shows how the GPUs and NICs are joined, and which NIC each GPU uses",
     .details =

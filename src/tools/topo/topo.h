@@ -26,6 +26,6 @@ const struct numa_node *topo_node(const struct topo_view *view, int row);
 void topo_print_text(const struct topo_view *view);
 
 /* Returns NULL if memory runs out. */
-json_t *topo_json(const struct topo_view *view, const struct call_line *line);
+json_t *topo_json(const struct topo_view *view, const struct command_line *line);
 
 #endif

@@ -71,13 +71,14 @@ static void print_sizes(const struct tune_result *tuning)
 static void print_gain(const struct tune_result *tuning)
 {
     const struct search_result *result = &tuning->result;
-    const struct variables variables = search_space_variables(&tuning->space, result->winner);
+    const struct env_changes variables = search_space_variables(&tuning->space, result->winner);
     print_sizes(tuning);
     printf("# Gain: %.1f%% (%.1f%% to %.1f%%) in %d fresh pairs of runs, for this job and these "
            "sizes\n",
            percent(result->gain.estimate), percent(result->gain.min), percent(result->gain.max),
            result->pairs);
-    for (const struct variable *set = variables.list; set < variables.list + variables.count; set++)
+    for (const struct env_variable *set = variables.list; set < variables.list + variables.count;
+         set++)
         if (*set->value)
             printf("export %s='%s'\n", set->name, set->value);
         else
@@ -109,9 +110,10 @@ void tune_print_text(const struct tune_result *tuning)
 
 static json_t *settings_json(const struct tune_result *tuning, struct knob_choice choice)
 {
-    const struct variables variables = search_space_variables(&tuning->space, choice);
+    const struct env_changes variables = search_space_variables(&tuning->space, choice);
     json_t *object = json_object();
-    for (const struct variable *set = variables.list; set < variables.list + variables.count; set++)
+    for (const struct env_variable *set = variables.list; set < variables.list + variables.count;
+         set++)
         object = json_with(object, set->name, json_text_or_null(set->value));
     return object;
 }
@@ -149,7 +151,7 @@ static json_t *trial_json(const struct tune_result *tuning, const struct trial *
         measured ? json_null() : json_text(trial->reason.text));
 }
 
-json_t *tune_json(const struct call_line *line, const struct tune_result *tuning)
+json_t *tune_json(const struct command_line *line, const struct tune_result *tuning)
 {
     const struct search_result *result = &tuning->result;
     const bool gains = result->verdict == SEARCH_GAIN;

@@ -21,6 +21,6 @@ void tune_print_progress(const struct tune_result *tuning, const struct trial *t
 void tune_print_text(const struct tune_result *tuning);
 
 /* NULL without memory. */
-json_t *tune_json(const struct call_line *line, const struct tune_result *tuning);
+json_t *tune_json(const struct command_line *line, const struct tune_result *tuning);
 
 #endif

@@ -44,7 +44,7 @@ static void add_value(struct knob_range *range, const char *value)
         differs |= strcmp(present ? present : "", value) != 0;
     }
     if (differs && range->count < MAX_VALUES)
-        snprintf(range->values[range->count++], VARIABLE_SIZE, "%s", value);
+        snprintf(range->values[range->count++], ENV_VALUE_SIZE, "%s", value);
 }
 
 static void add_number(struct knob_range *range, uint64_t number)
@@ -59,7 +59,7 @@ static void add_word(struct knob_range *range, enum operation operation,
                      const struct tuned_job *job, const char *word)
 {
     const char *present = parse_environment(range->names[0]);
-    char text[VARIABLE_SIZE];
+    char text[ENV_VALUE_SIZE];
     if (job->nccl_version && job->nccl_version < NCCL_WITH_PREFIXES)
         snprintf(text, sizeof text, "%s", word);
     else
@@ -79,7 +79,7 @@ static const char *why_list_is_not_tuned(const char *name, enum operation operat
                              operation == OPERATION_SCATTER;
     if (operation == OPERATION_P2P || (job->nccl_version && by_messages))
         return "the collective is made of sends and receives";
-    if (present && (strlen(present) > VARIABLE_SIZE - 32 || present[strspn(present, plain)]))
+    if (present && (strlen(present) > ENV_VALUE_SIZE - 32 || present[strspn(present, plain)]))
         return "its present value is too long or too odd to add to";
     return NULL;
 }
@@ -224,15 +224,16 @@ void search_space_init(struct search_space *space, enum operation operation,
     knobs[KNOB_QUEUE_PAIRS].not_tuned_reason = list_queue_pairs(&knobs[KNOB_QUEUE_PAIRS], job);
 }
 
-struct variables search_space_variables(const struct search_space *space, struct knob_choice choice)
+struct env_changes search_space_variables(const struct search_space *space,
+                                          struct knob_choice choice)
 {
-    struct variables variables = {0};
+    struct env_changes variables = {0};
     for (enum knob knob = 0; knob < KNOBS; knob++) {
         const struct knob_range *range = &space->knobs[knob];
         for (int i = 0; choice.values[knob] && i < VARIABLES_OF_A_KNOB && range->names[i]; i++) {
-            struct variable *variable = &variables.list[variables.count++];
+            struct env_variable *variable = &variables.list[variables.count++];
             variable->name = range->names[i];
-            memcpy(variable->value, range->values[choice.values[knob] - 1], VARIABLE_SIZE);
+            memcpy(variable->value, range->values[choice.values[knob] - 1], ENV_VALUE_SIZE);
         }
     }
     return variables;
@@ -240,10 +241,10 @@ struct variables search_space_variables(const struct search_space *space, struct
 
 muster_error search_space_choice_text(const struct search_space *space, struct knob_choice choice)
 {
-    const struct variables variables = search_space_variables(space, choice);
+    const struct env_changes variables = search_space_variables(space, choice);
     muster_error line = {"the baseline"};
     for (int i = 0; i < variables.count; i++) {
-        const struct variable *variable = &variables.list[i];
+        const struct env_variable *variable = &variables.list[i];
         error_format(&line, "%s%s%s%s%s", i ? line.text : "", i ? " " : "", variable->name,
                      *variable->value ? "=" : " unset", variable->value);
     }

@@ -19,12 +19,13 @@ struct tuned_job {
 
 enum { VARIABLES_OF_A_KNOB = 4 };
 
-_Static_assert(KNOBS - 1 + VARIABLES_OF_A_KNOB <= MOST_VARIABLES, "only the channels have several");
+_Static_assert(KNOBS - 1 + VARIABLES_OF_A_KNOB <= MAX_ENV_CHANGES,
+               "only the channels have several");
 
 struct knob_range {
     const char *not_tuned_reason; /* why it has no values */
     int count;
-    char values[MAX_VALUES][VARIABLE_SIZE];
+    char values[MAX_VALUES][ENV_VALUE_SIZE];
     const char *names[VARIABLES_OF_A_KNOB]; /* all take the same value */
 };
 
@@ -41,8 +42,8 @@ extern const char *const tuned_variables[];
 void search_space_init(struct search_space *space, enum operation operation,
                        const struct tuned_job *job);
 
-struct variables search_space_variables(const struct search_space *space,
-                                        struct knob_choice choice);
+struct env_changes search_space_variables(const struct search_space *space,
+                                          struct knob_choice choice);
 
 /* A choice in one line, for people. */
 muster_error search_space_choice_text(const struct search_space *space, struct knob_choice choice);

@@ -15,7 +15,7 @@
 /* All but the last go to the benchmark under the same name. */
 enum { FIRST_SIZE, LAST_SIZE, BUDGET = 13, FLAGS };
 
-static const struct flag flags[FLAGS] = {
+static const struct command_flag flags[FLAGS] = {
     [FIRST_SIZE] = {"minbytes", "SIZE", "the first size (64K)", 'b'},
     [LAST_SIZE] = {"maxbytes", "SIZE", "the last size (256M)", 'e'},
     {"stepfactor", "N", "the factor between sizes (4)", 'f'},
@@ -68,7 +68,7 @@ static char *next_word(struct tuner *tuner)
 }
 
 /* The benchmarks' own parser judges the options. */
-static muster_status compose_arguments(struct tuner *tuner, const struct call_line *line,
+static muster_status compose_arguments(struct tuner *tuner, const struct command_line *line,
                                        muster_error *error)
 {
     enum { WORD = sizeof *tuner->words };
@@ -81,7 +81,7 @@ static muster_status compose_arguments(struct tuner *tuner, const struct call_li
                                         flags[i].value ? "=" : "", line->values[i]) >= WORD)
             return FAIL(error, MUSTER_INVALID, "the value of --%s is too long", flags[i].name);
     const struct options *options = &tuner->options;
-    TRY(options_read(&tuner->options, runner->argument_count, runner->arguments, error));
+    TRY(options_parse(&tuner->options, runner->argument_count, runner->arguments, error));
 
     /* One end that is given may lie beyond the usual other end. */
     const uint64_t first = line->values[FIRST_SIZE] ? (uint64_t)options->min_bytes : 0;
@@ -93,7 +93,8 @@ static muster_status compose_arguments(struct tuner *tuner, const struct call_li
     return MUSTER_OK;
 }
 
-static muster_status prepare(struct tuner *tuner, const struct call_line *line, muster_error *error)
+static muster_status prepare(struct tuner *tuner, const struct command_line *line,
+                             muster_error *error)
 {
     const struct options *options = &tuner->options;
     const char *budget = line->values[BUDGET] ? line->values[BUDGET] : "600";
@@ -106,7 +107,7 @@ static muster_status prepare(struct tuner *tuner, const struct call_line *line, 
         return FAIL(error, MUSTER_INVALID, "-d and -o each take one value here, not all");
     if (options->step_factor < 2)
         return FAIL(error, MUSTER_INVALID, "-f (--stepfactor) must be at least 2");
-    if (options->gpus * tuner->runner.crew.launch.processes == 1)
+    if (options->gpus * tuner->runner.group.launch.processes == 1)
         return FAIL(error, MUSTER_INVALID,
                     "one rank uses no link; give -g 8, or start several processes with mpirun");
     tuner->tuning.engine = engine_names[options->engine];
@@ -164,7 +165,7 @@ static enum exit_status report_failure(const struct trial *trial)
                                              : EXIT_UNFINISHED;
 }
 
-static enum exit_status run_search(struct tuner *tuner, const struct call_line *line)
+static enum exit_status run_search(struct tuner *tuner, const struct command_line *line)
 {
     struct trial_runner *runner = &tuner->runner;
     struct tune_result *tuning = &tuner->tuning;
@@ -198,20 +199,21 @@ static enum exit_status run_search(struct tuner *tuner, const struct call_line *
     return verdict;
 }
 
-static enum exit_status run_process(struct tuner *tuner, const struct call_line *line)
+static enum exit_status run_process(struct tuner *tuner, const struct command_line *line)
 {
-    struct crew *crew = &tuner->runner.crew;
+    struct process_group *group = &tuner->runner.group;
     muster_error error = {""};
-    muster_status status = launcher_detect(&crew->launch, &error);
+    muster_status status = launcher_detect(&group->launch, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
     const muster_status refusal = prepare(tuner, line, &error);
-    crew->command = line->command->name;
-    crew->shared_variables = tuned_variables;
-    status = crew_join(crew, refusal, digest(tuner), "the collective or the version", &error);
-    errand_catch_signals();
+    group->command = line->command->name;
+    group->shared_variables = tuned_variables;
+    status =
+        process_group_join(group, refusal, digest(tuner), "the collective or the version", &error);
+    child_job_catch_signals();
     enum exit_status verdict = EXIT_PASSED;
-    if (status == MUSTER_OK && crew->launch.process == 0) {
+    if (status == MUSTER_OK && group->launch.process == 0) {
         verdict = run_search(tuner, line);
         fflush(stdout);
         trial_runner_finish(&tuner->runner, verdict);
@@ -220,23 +222,23 @@ static enum exit_status run_process(struct tuner *tuner, const struct call_line 
     }
     if (status == MUSTER_OK)
         return verdict;
-    if (crew->speaks)
+    if (group->prints_errors)
         command_fail(line, status, &error);
     return watchdog_exit_status(status);
 }
 
-static enum exit_status run_tune(const struct call_line *line)
+static enum exit_status run_tune(const struct command_line *line)
 {
     struct tuner *tuner = calloc(1, sizeof *tuner);
     if (!tuner)
         return command_fail(line, MUSTER_NO_MEMORY, &(muster_error){"out of host memory"});
     const enum exit_status verdict = run_process(tuner, line);
-    crew_leave(&tuner->runner.crew);
+    process_group_leave(&tuner->runner.group);
     free(tuner);
     return verdict;
 }
 
-const struct command_entry tune_command = {
+const struct subcommand tune_command = {
     .name = "tune",
     .operand = "COLLECTIVE",
     .summary = "Searches for the settings that make a collective faster",

@@ -15,50 +15,50 @@ struct trial_request {
 
 /* `file` is for the results, or NULL. */
 static muster_status run_child(struct trial_runner *runner, const struct trial_request *request,
-                               const char *file, struct errand *errand, muster_error *error)
+                               const char *file, struct child_job *child_job, muster_error *error)
 {
     struct search_space space;
     char option[PATH_MAX + 2];
     search_space_init(&space, runner->operation, &request->job);
-    errand->arguments = runner->arguments;
-    errand->limit_seconds = request->limit_seconds;
-    errand->variables[0] = search_space_variables(&space, request->choice);
+    child_job->arguments = runner->arguments;
+    child_job->limit_seconds = request->limit_seconds;
+    child_job->variables[0] = search_space_variables(&space, request->choice);
     /* A slow setting is no fault, so the gate has no say. */
-    errand->variables[1] = (struct variables){1, {{.name = "NCCL_TESTS_MIN_BW"}}};
+    child_job->variables[1] = (struct env_changes){1, {{.name = "NCCL_TESTS_MIN_BW"}}};
     snprintf(option, sizeof option, "-J%s", file ? file : "");
     runner->arguments[runner->argument_count] = file ? option : NULL;
-    const muster_status status = errand_run(errand, &runner->crew, error);
+    const muster_status status = child_job_run(child_job, &runner->group, error);
     runner->arguments[runner->argument_count] = NULL;
     return status;
 }
 
 static muster_status run_in_process_0(struct trial_runner *runner, struct trial *trial,
-                                      struct errand *errand, struct trial_result *result)
+                                      struct child_job *child_job, struct trial_result *result)
 {
     struct trial_request request = {runner->job, (float)runner->limit_seconds, trial->choice, -1};
     char file[PATH_MAX];
-    TRY(errand_name_file(errand, "run.json", file, &trial->reason));
-    TRY(crew_share(&runner->crew, &request, sizeof request, &trial->reason));
-    TRY(run_child(runner, &request, file, errand, &trial->reason));
+    TRY(child_job_temp_path(child_job, "run.json", file, &trial->reason));
+    TRY(process_group_broadcast(&runner->group, &request, sizeof request, &trial->reason));
+    TRY(run_child(runner, &request, file, child_job, &trial->reason));
     trial->outcome = reading_take(result, file, &trial->reason);
-    if (errand->state == ERRAND_PASSED || trial->outcome == TRIAL_FAULTY)
+    if (child_job->state == CHILD_JOB_PASSED || trial->outcome == TRIAL_FAULTY)
         return MUSTER_OK;
-    trial->reason = errand->reason;
-    trial->outcome = errand->state == ERRAND_REFUSED  ? TRIAL_REFUSED
-                     : errand->state == ERRAND_FAULTY ? TRIAL_FAULTY
-                                                      : TRIAL_FAILED;
+    trial->reason = child_job->reason;
+    trial->outcome = child_job->state == CHILD_JOB_BAD_USAGE     ? TRIAL_REFUSED
+                     : child_job->state == CHILD_JOB_TEST_FAILED ? TRIAL_FAULTY
+                                                                 : TRIAL_FAILED;
     return MUSTER_OK;
 }
 
 void trial_runner_run(struct trial_runner *runner, struct trial *trial, struct trial_result *result)
 {
     const uint64_t began = clock_now();
-    struct errand errand = {0};
-    if (run_in_process_0(runner, trial, &errand, result) != MUSTER_OK) {
+    struct child_job child_job = {0};
+    if (run_in_process_0(runner, trial, &child_job, result) != MUSTER_OK) {
         trial->outcome = TRIAL_ABANDONED;
-        crew_abandon(&runner->crew, &trial->reason);
+        process_group_abort(&runner->group, &trial->reason);
     }
-    errand_close(&errand);
+    child_job_close(&child_job);
     trial->seconds = (double)(clock_now() - began) / NS_PER_S;
     for (char *letter = trial->reason.text; *letter; letter++)
         if ((unsigned char)*letter < ' ')
@@ -68,7 +68,7 @@ void trial_runner_run(struct trial_runner *runner, struct trial *trial, struct t
 void trial_runner_finish(struct trial_runner *runner, enum exit_status verdict)
 {
     struct trial_request request = {.verdict = (int8_t)verdict};
-    (void)crew_share(&runner->crew, &request, sizeof request, NULL);
+    (void)process_group_broadcast(&runner->group, &request, sizeof request, NULL);
 }
 
 muster_status trial_runner_follow(struct trial_runner *runner, enum exit_status *verdict,
@@ -76,11 +76,11 @@ muster_status trial_runner_follow(struct trial_runner *runner, enum exit_status 
 {
     for (;;) {
         struct trial_request request = {0};
-        TRY(crew_share(&runner->crew, &request, sizeof request, error));
+        TRY(process_group_broadcast(&runner->group, &request, sizeof request, error));
         if (request.verdict >= 0) {
             *verdict = (enum exit_status)request.verdict;
             return MUSTER_OK;
         }
-        TRY(run_child(runner, &request, NULL, &(struct errand){0}, error));
+        TRY(run_child(runner, &request, NULL, &(struct child_job){0}, error));
     }
 }

@@ -9,7 +9,7 @@
 enum { MAX_ARGUMENTS = 32 };
 
 struct trial_runner {
-    struct crew crew;
+    struct process_group group;
     enum operation operation;
     char *arguments[MAX_ARGUMENTS]; /* the program and its options, with room for -J */
     int argument_count;

@@ -11,7 +11,7 @@
 #include "common/record/record_file.h"
 #include "tests/support/temp_folder.h"
 
-TestSuite(record_prune, .timeout = 60, .fini = folder_remove);
+TestSuite(record_prune, .timeout = 60, .fini = temp_folder_remove);
 
 struct communicator {
     uint64_t id; /* a higher one is newer */
@@ -40,7 +40,8 @@ static void write_records(struct communicator made)
                      .pid = runs ? getpid() : INT32_MAX}};
         front.failure.at_ns = made.failed && rank == 0;
         char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%d-%d" RECORD_SUFFIX, folder_path(), (int)made.id, rank);
+        snprintf(path, sizeof path, "%s/%d-%d" RECORD_SUFFIX, temp_folder_path(), (int)made.id,
+                 rank);
         FILE *file = fopen(path, "wb");
         cr_assert(file && fwrite(&front, 1024, 1, file) == 1 && fclose(file) == 0);
     }
@@ -50,7 +51,7 @@ static void require_records(int id, size_t expected)
 {
     char pattern[PATH_MAX];
     glob_t found = {0};
-    snprintf(pattern, sizeof pattern, "%s/%d-*", folder_path(), id);
+    snprintf(pattern, sizeof pattern, "%s/%d-*", temp_folder_path(), id);
     (void)glob(pattern, 0, NULL, &found);
     cr_assert_eq(found.gl_pathc, expected, "communicator %d has %zu records", id, found.gl_pathc);
     globfree(&found);
@@ -61,7 +62,7 @@ Test(record_prune, a_large_job_is_kept_whole_and_older_ones_go_whole)
     write_records((struct communicator){1, 30, 100, .failed = true});
     write_records((struct communicator){2, 80, 200, .failed = true});
     write_records((struct communicator){3, 2, 300, .failed = false});
-    record_prune(folder_path());
+    record_prune(temp_folder_path());
     require_records(1, 0);
     require_records(2, 80);
     require_records(3, 2);
@@ -74,7 +75,7 @@ Test(record_prune, the_latest_failure_outlasts_newer_jobs_with_all_its_communica
     write_records((struct communicator){3, 8, 272, .failed = true}); /* a split of the one before */
     write_records((struct communicator){4, 4, 400, .failed = false});
     write_records((struct communicator){5, RECORDS_KEPT, 500, .failed = false});
-    record_prune(folder_path());
+    record_prune(temp_folder_path());
     const size_t expected[] = {0, 80, 8, 0, RECORDS_KEPT};
     for (int id = 1; id <= 5; id++)
         require_records(id, expected[id - 1]);
@@ -84,15 +85,15 @@ Test(record_prune, a_job_with_one_living_process_keeps_the_records_of_its_dead_r
 {
     write_records((struct communicator){1, 4, 100, .last_rank_runs = true});
     write_records((struct communicator){2, RECORDS_KEPT, 200, .failed = true});
-    record_prune(folder_path());
+    record_prune(temp_folder_path());
     require_records(1, 4);
 }
 
 Test(record_prune, later_communicators_of_a_process_do_not_search_the_folder_again)
 {
-    record_prune(folder_path());
+    record_prune(temp_folder_path());
     write_records((struct communicator){1, 4, 100, .failed = false});
     write_records((struct communicator){2, RECORDS_KEPT, 200, .failed = false});
-    record_prune(folder_path());
+    record_prune(temp_folder_path());
     require_records(1, 4);
 }

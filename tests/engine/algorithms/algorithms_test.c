@@ -171,9 +171,9 @@ Test(algorithms, all_but_rings_refuse_too_large_an_island)
 
 Test(algorithms, random_sequences_of_them_are_proved)
 {
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (int ranks = 1; ranks <= 17; ranks++) {
         const struct layout layout = one_island(ranks);
-        plan_fixture_prove_sequence(&layout, 400, &dice);
+        plan_fixture_prove_sequence(&layout, 400, &rng);
     }
 }

@@ -82,27 +82,27 @@ Test(islands, all_are_proved_for_2_to_33_islands_and_a_root_in_each)
 
 Test(islands, random_jobs_are_proved_singly_and_in_sequences)
 {
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (int round = 0; round < 20; round++) {
         char job[64] = "~";
-        size_t used = dice_below(&dice, 2);
+        size_t used = rng_below(&rng, 2);
         for (int kind = 0; kind < 3; kind++) {
-            const int count = 1 + (int)dice_below(&dice, 3);
+            const int count = 1 + (int)rng_below(&rng, 3);
             used += snprintf(job + used, sizeof job - used, "%dx%d,", count,
-                             1 + (int)dice_below(&dice, 11));
+                             1 + (int)rng_below(&rng, 11));
         }
         prove_all(job, 13);
         const struct layout layout = islands_of(job);
-        plan_fixture_prove_sequence(&layout, 60, &dice);
+        plan_fixture_prove_sequence(&layout, 60, &rng);
     }
 }
 
 Test(islands, sequences_are_proved_for_small_jobs)
 {
-    struct dice dice = dice_for(1);
+    struct rng rng = rng_create(1);
     for (size_t i = 0; i < COUNT_OF(small_jobs); i++) {
         const struct layout layout = islands_of(small_jobs[i]);
-        plan_fixture_prove_sequence(&layout, 300, &dice);
+        plan_fixture_prove_sequence(&layout, 300, &rng);
     }
 }
 
@@ -133,9 +133,9 @@ Test(slow_islands, hierarchical_forms_are_proved_for_the_largest_and_for_many_un
 
 Test(slow_islands, a_sequence_is_proved_for_256_ranks)
 {
-    struct dice dice = dice_for(2);
+    struct rng rng = rng_create(2);
     const struct layout layout = islands_of("30x8,1x7,1x9");
-    plan_fixture_prove_sequence(&layout, 40, &dice);
+    plan_fixture_prove_sequence(&layout, 40, &rng);
 }
 
 Test(islands, only_what_is_made_for_the_network_crosses_it)

@@ -71,7 +71,7 @@ static uint64_t element(const struct sample *sample, const char *buffer, size_t 
 
 /* `shared` is the same on all ranks. */
 static uint64_t draw_input(const struct real_type *real, enum kind kind, uint64_t shared,
-                           bool chosen, struct dice *dice)
+                           bool chosen, struct rng *rng)
 {
     const uint64_t sign = sign_of(real->type);
     switch (kind) {
@@ -84,31 +84,31 @@ static uint64_t draw_input(const struct real_type *real, enum kind kind, uint64_
     case EQUAL_ANY:
         return (shared & sign) | shared % real->largest;
     case NEARLY_LARGEST:
-        return (shared & sign) | (real->largest - dice_below(dice, 2));
+        return (shared & sign) | (real->largest - rng_below(rng, 2));
     case TINY:
-        return dice_below(dice, 16);
+        return rng_below(rng, 16);
     case ONE_INFINITE:
         return real->largest + chosen;
     case ONE_NAN:
         return chosen ? sign - 1 : real->largest;
     default:
-        return (dice_bits(dice) & sign) |
-               (real->largest - dice_below(dice, UINT64_C(2) << real->mantissa_bits));
+        return (rng_bits(rng) & sign) |
+               (real->largest - rng_below(rng, UINT64_C(2) << real->mantissa_bits));
     }
 }
 
 static void draw_sample(struct sample *sample, const struct real_type *real, int ranks)
 {
-    struct dice dice = dice_for(real->type);
+    struct rng rng = rng_create(real->type);
     const size_t size = type_size(real->type);
     sample->real = real;
     sample->ranks = ranks;
     sample->count = (size_t)ranks * SHARE;
     for (size_t i = 0; i < sample->count; i++) {
-        const uint64_t shared = dice_bits(&dice);
+        const uint64_t shared = rng_bits(&rng);
         for (int rank = 0; rank < ranks; rank++) {
             const uint64_t bits =
-                draw_input(real, kind_of(real, i), shared, shared % ranks == (uint64_t)rank, &dice);
+                draw_input(real, kind_of(real, i), shared, shared % ranks == (uint64_t)rank, &rng);
             memcpy(sample->inputs[rank] + i * size, &bits, size);
         }
     }

@@ -70,10 +70,10 @@ static void run_graph(struct test_job *job, const void *context)
     add_every_path(&captured);
     capture(&captured, graphs);
 
-    struct dice dice = dice_for(job->config.ranks);
+    struct rng rng = rng_create(job->config.ranks);
     for (int turn = 0; turn < REPLAYS; turn++) {
         struct call_list plain = {.job = job, .end = captured.end, .number = REPLAYS + turn};
-        call_list_add_random(&plain, &dice, turn % 4, 4 * MIB);
+        call_list_add_random(&plain, &rng, turn % 4, 4 * MIB);
         call_list_fill(&captured);
         call_list_fill(&plain);
         if (turn % 2)

@@ -15,24 +15,24 @@ struct cache_key {
     bool windows, multicast;
 };
 
-static void change_one(struct cache_key *key, int ranks, struct dice *dice)
+static void change_one(struct cache_key *key, int ranks, struct rng *rng)
 {
-    switch (dice_below(dice, 8)) {
+    switch (rng_below(rng, 8)) {
     case 0:
-        key->bytes = (uint64_t)ranks * 8 << dice_below(dice, 26);
+        key->bytes = (uint64_t)ranks * 8 << rng_below(rng, 26);
         break;
     case 1:
-        key->call.root = collective_has_root(key->call.operation) ? dice_below(dice, ranks) : 0;
+        key->call.root = collective_has_root(key->call.operation) ? rng_below(rng, ranks) : 0;
         break;
     case 2:
-        key->call.operation = dice_below(dice, COLLECTIVE_COUNT);
+        key->call.operation = rng_below(rng, COLLECTIVE_COUNT);
         key->call.root = collective_has_root(key->call.operation) ? key->call.root : 0;
         break;
     case 3:
-        key->call.type = dice_below(dice, TYPE_COUNT);
+        key->call.type = rng_below(rng, TYPE_COUNT);
         break;
     case 4:
-        key->call.op = dice_below(dice, OP_COUNT);
+        key->call.op = rng_below(rng, OP_COUNT);
         break;
     case 5:
         key->windows = !key->windows;
@@ -75,12 +75,12 @@ static void check_changes(int ranks)
     struct plan_store store = {0};
     cr_assert_eq(plan_store_build(&store, &link_map.layout, 0, methods.plans, NULL), MUSTER_OK);
 
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     struct method_cache cache = {0};
     struct cache_key key = {.bytes = GIB};
     int through_switch = 0;
     for (int call = 0; call < 20000; call++) {
-        change_one(&key, ranks, &dice);
+        change_one(&key, ranks, &rng);
         methods.multicast = key.multicast;
         method_cache_update(&cache, &methods, key.windows, &key.call, key.bytes);
         if (!equals_fresh_choice(&cache, &methods, &key))

@@ -58,38 +58,38 @@ static bool agree(const struct arguments *a, const struct arguments *b)
 }
 
 /* Every magnitude is equally likely, so that ranks often choose different methods. */
-static size_t draw_count(struct dice *dice, const struct program *program)
+static size_t draw_count(struct rng *rng, const struct program *program)
 {
     const size_t most = program->room / program->ranks / sizeof(uint64_t);
-    return 1 + dice_below(dice, size_max(1, most >> dice_below(dice, 16)));
+    return 1 + rng_below(rng, size_max(1, most >> rng_below(rng, 16)));
 }
 
-static struct arguments draw_call(struct dice *dice, const struct program *program)
+static struct arguments draw_call(struct rng *rng, const struct program *program)
 {
-    struct arguments call = {.operation = dice_below(dice, COLLECTIVE_COUNT + 1)};
-    call.count = draw_count(dice, program);
-    call.type = unsigned_types[dice_below(dice, COUNT_OF(unsigned_types))];
-    call.op = dice_one_in(dice, 2) ? MUSTER_SUM : MUSTER_MAX;
-    call.root = (int)dice_below(dice, program->ranks);
+    struct arguments call = {.operation = rng_below(rng, COLLECTIVE_COUNT + 1)};
+    call.count = draw_count(rng, program);
+    call.type = unsigned_types[rng_below(rng, COUNT_OF(unsigned_types))];
+    call.op = rng_one_in(rng, 2) ? MUSTER_SUM : MUSTER_MAX;
+    call.root = (int)rng_below(rng, program->ranks);
     return call;
 }
 
-static struct arguments change_one_argument(struct dice *dice, const struct program *program,
+static struct arguments change_one_argument(struct rng *rng, const struct program *program,
                                             struct arguments call)
 {
-    const struct arguments other = draw_call(dice, program);
-    switch (dice_below(dice, 7)) {
+    const struct arguments other = draw_call(rng, program);
+    switch (rng_below(rng, 7)) {
     case 0:
         call.count = other.count;
         break;
     case 1:
-        call.count = dice_one_in(dice, 2) ? 0 : call.count - 1;
+        call.count = rng_one_in(rng, 2) ? 0 : call.count - 1;
         break;
     case 2:
-        call.type = dice_below(dice, TYPE_COUNT);
+        call.type = rng_below(rng, TYPE_COUNT);
         break;
     case 3:
-        call.op = dice_below(dice, MUSTER_MULSUM);
+        call.op = rng_below(rng, MUSTER_MULSUM);
         break;
     case 4:
         if (call.operation != OPERATION_P2P && other.operation != OPERATION_P2P)
@@ -102,17 +102,17 @@ static struct arguments change_one_argument(struct dice *dice, const struct prog
 }
 
 /* Calls often repeat the one before, since only then could stale data pass for theirs. */
-static void draw_program(struct dice *dice, struct program *program)
+static void draw_program(struct rng *rng, struct program *program)
 {
     for (int i = 0; i < CALLS; i++)
         program->calls[i] =
-            i > 0 && !dice_one_in(dice, 3) ? program->calls[i - 1] : draw_call(dice, program);
+            i > 0 && !rng_one_in(rng, 3) ? program->calls[i - 1] : draw_call(rng, program);
     if (program->calls[BAD_CALL].operation == OPERATION_P2P)
         program->calls[CALLS - 2] = program->calls[BAD_CALL];
     program->calls[CALLS - 1] = (struct arguments){OPERATION_ALL_REDUCE, 1, .type = MUSTER_UINT8};
-    program->culprit = (int)dice_below(dice, program->ranks);
+    program->culprit = (int)rng_below(rng, program->ranks);
     do
-        program->bad_call = change_one_argument(dice, program, program->calls[BAD_CALL]);
+        program->bad_call = change_one_argument(rng, program, program->calls[BAD_CALL]);
     while (agree(&program->bad_call, &program->calls[BAD_CALL]));
 }
 
@@ -304,19 +304,19 @@ static void run_programs(bool gpu, int first, int count)
     static const char *const layouts[] = {"ab", "aab", "abc", "aabb"};
     setenv("NCCL_RASP_DISABLE", "1", 1);
     for (int turn = first; turn < first + count; turn++) {
-        struct dice dice = dice_for(turn);
+        struct rng rng = rng_create(turn);
         struct test_job_config config = {.gpu = gpu, .style = TEST_JOB_THREADS, .same_gpu = true};
         config.protocol = protocols[turn % COUNT_OF(protocols)];
-        config.ranks = dice_one_in(&dice, 8) ? MAX_RANKS : 2 + (int)dice_below(&dice, 3);
-        config.window = dice_one_in(&dice, 2) ? WINDOW_MUSTER_ALLOC : WINDOW_NONE;
-        if (turn % COUNT_OF(protocols) < 3 && dice_one_in(&dice, 3)) {
-            config.hosts = layouts[dice_below(&dice, COUNT_OF(layouts))];
+        config.ranks = rng_one_in(&rng, 8) ? MAX_RANKS : 2 + (int)rng_below(&rng, 3);
+        config.window = rng_one_in(&rng, 2) ? WINDOW_MUSTER_ALLOC : WINDOW_NONE;
+        if (turn % COUNT_OF(protocols) < 3 && rng_one_in(&rng, 3)) {
+            config.hosts = layouts[rng_below(&rng, COUNT_OF(layouts))];
             config.ranks = (int)strlen(config.hosts);
         } else {
-            config.algorithm = algorithms[dice_below(&dice, COUNT_OF(algorithms))];
+            config.algorithm = algorithms[rng_below(&rng, COUNT_OF(algorithms))];
         }
         struct program program = {config.ranks, .room = gpu ? 2 * MIB : 256 * KIB};
-        draw_program(&dice, &program);
+        draw_program(&rng, &program);
         config.arena_bytes = input_start(&program, CALLS);
         test_job_run(&config, run_program, &program);
     }

@@ -17,7 +17,7 @@ TEST_ON_BOTH(property, random_calls_are_exact_under_every_algorithm_and_protocol
     static const char *const channels[] = {NULL, "1", NULL, "3", "2"};
     const size_t settings = COUNT_OF(algorithms) * COUNT_OF(protocols);
     for (size_t i = 0; i < (gpu ? 1 : 2) * settings; i++) {
-        const uint64_t turn = i + i / settings + dice_seed();
+        const uint64_t turn = i + i / settings + rng_seed();
         const struct random_lists lists = {i, 3, 12, gpu ? 8 * MIB : 400 * KIB};
         test_job_run(
             &(struct test_job_config){.gpu = gpu,
@@ -37,14 +37,14 @@ static void run_every_reduction(struct test_job *job, const void *context)
 {
     const size_t bytes = *(const size_t *)context;
     struct call_list list = {.job = job};
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (int type = 0; type < TYPE_COUNT; type++) {
         for (int i = 0; i < 4 * OP_COUNT; i++) {
             struct test_call call = {
                 .type = type, .op = i / 4, .plain_outputs = i & 1 ? ALL_RANKS : 0};
-            call.count = (bytes + dice_below(&dice, bytes)) / type_size(type);
+            call.count = (bytes + rng_below(&rng, bytes)) / type_size(type);
             call.placement = i & 2 ? PLACE_SCATTERED : PLACE_ALIGNED;
-            call.in_place = dice_one_in(&dice, 2);
+            call.in_place = rng_one_in(&rng, 2);
             call_list_add(&list, call);
         }
         call_list_run(&list);
@@ -83,7 +83,7 @@ static void run_every_collective(struct test_job *job, const void *context)
     const size_t largest = *(const size_t *)context;
     const int ranks = job->config.ranks;
     struct call_list list = {.job = job};
-    struct dice dice = dice_for(ranks);
+    struct rng rng = rng_create(ranks);
     for (int operation = 0; operation < COLLECTIVE_COUNT; operation++) {
         for (int i = 0; i < 12; i++) {
             struct test_call call = {.operation = operation,
@@ -91,10 +91,10 @@ static void run_every_collective(struct test_job *job, const void *context)
                                      .in_place = i & 1,
                                      .plain_inputs = i & 2 ? ALL_RANKS : 0,
                                      .plain_outputs = i & 2 ? ALL_RANKS : 0};
-            call.type = dice_below(&dice, TYPE_COUNT);
-            call.op = dice_below(&dice, OP_COUNT);
+            call.type = rng_below(&rng, TYPE_COUNT);
+            call.op = rng_below(&rng, OP_COUNT);
             call.count =
-                (largest >> 6 * (i / 4)) / type_size(call.type) / ranks - dice_below(&dice, 2);
+                (largest >> 6 * (i / 4)) / type_size(call.type) / ranks - rng_below(&rng, 2);
             call_list_add(&list, call);
         }
         call_list_run(&list);

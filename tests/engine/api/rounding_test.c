@@ -25,22 +25,22 @@ struct sample {
 };
 
 /* Of either sign, from 0.5 up to 2. */
-static uint64_t draw_float(struct dice *dice, const struct float_layout *layout)
+static uint64_t draw_float(struct rng *rng, const struct float_layout *layout)
 {
     const uint64_t binade = UINT64_C(1) << layout->fraction_bits;
     const uint64_t half = ((UINT64_C(1) << (layout->exponent_bits - 1)) - 2) * binade;
-    const uint64_t sign = dice_below(dice, 2) * binade << layout->exponent_bits;
-    return sign | (half + dice_below(dice, 2 * binade));
+    const uint64_t sign = rng_below(rng, 2) * binade << layout->exponent_bits;
+    return sign | (half + rng_below(rng, 2 * binade));
 }
 
-static void draw_sample(struct sample *sample, struct dice *dice, const struct float_layout *layout)
+static void draw_sample(struct sample *sample, struct rng *rng, const struct float_layout *layout)
 {
     const size_t size = type_size(layout->type);
     sample->type = layout->type;
     for (int rank = 0; rank < RANKS; rank++) {
-        sample->scalars[rank] = draw_float(dice, layout);
+        sample->scalars[rank] = draw_float(rng, layout);
         for (size_t at = 0; at < BYTES; at += size)
-            memcpy((char *)sample->inputs[rank] + at, &(uint64_t){draw_float(dice, layout)}, size);
+            memcpy((char *)sample->inputs[rank] + at, &(uint64_t){draw_float(rng, layout)}, size);
     }
 }
 
@@ -99,9 +99,9 @@ static void run_inexact_floats(struct test_job *job, const void *context)
     (void)context;
     static const muster_op ops[] = {MUSTER_SUM, MUSTER_PROD, MUSTER_AVG, MUSTER_MULSUM};
     static struct sample sample;
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {
-        draw_sample(&sample, &dice, &layouts[i]);
+        draw_sample(&sample, &rng, &layouts[i]);
         for (size_t op = 0; op < COUNT_OF(ops); op++) {
             sample.op = ops[op];
             compare_bits(job, &sample);

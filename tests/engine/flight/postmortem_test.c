@@ -10,7 +10,7 @@
 #include "muster.h"
 #include "tests/support/temp_folder.h"
 
-TestSuite(forked_inquest, .timeout = 120, .fini = folder_remove);
+TestSuite(forked_inquest, .timeout = 120, .fini = temp_folder_remove);
 
 enum { RANKS = 3, LAST = RANKS - 1 };
 
@@ -48,7 +48,7 @@ static void run(int (*body)(muster_comm *comm, int rank))
 {
     int ids[2], log[2];
     cr_assert(pipe(ids) == 0 && pipe(log) == 0);
-    snprintf(records, sizeof records, "%s/records", folder_path());
+    snprintf(records, sizeof records, "%s/records", temp_folder_path());
     setenv("MUSTER_RECORD_DIR", records, 1);
     setenv("NCCL_DEBUG", "WARN", 1);
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
@@ -101,7 +101,7 @@ Test(forked_inquest, an_abort_accuses_no_rank_that_has_finished)
 {
     run(abort_after_the_end);
     cr_assert(!strstr(logged, "cause"), "%s", logged);
-    folder_require_empty(opendir(records));
+    temp_folder_require_empty(opendir(records));
 }
 
 /* The last rank is in the second communicator alone with rank 1, and never calls there. */

@@ -11,7 +11,7 @@
 enum { V100 = 0x1db1, A100 = 0x20b2, H100 = 0x2330, H100_PCIE = 0x2331, H800 = 0x2324 };
 enum { GH200 = 0x2342, UNLISTED = 0x7777 };
 
-TestSuite(nvlinks, .timeout = 60, .fini = folder_remove);
+TestSuite(nvlinks, .timeout = 60, .fini = temp_folder_remove);
 
 static struct fake_server *server;
 static struct peer_info peers[PLAN_MAX_RANKS];
@@ -207,7 +207,7 @@ static enum p2p_type reach_in_cgroups(enum p2p_type offered, bool peer_is_on_the
         own->hidden = own->device->absent = false;
         peer->hidden = true;
         peer->device->absent = !peer_is_on_the_bus;
-        folder_remove();
+        temp_folder_remove();
         const struct probe_options how = {
             .root = fake_sysfs(server), .nvml = fake_nvml(server), .only_gpu = own->device->bus};
         struct topology *found = NULL;

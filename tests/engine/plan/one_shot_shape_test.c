@@ -94,22 +94,22 @@ static void run_small_calls(struct test_job *job, const void *context)
     const size_t largest = *(const size_t *)context;
     const int ranks = job->config.ranks;
     struct call_list list = {.job = job};
-    struct dice dice = dice_for(ranks);
+    struct rng rng = rng_create(ranks);
     for (int operation = 0; operation <= COLLECTIVE_COUNT; operation++) {
         for (int i = 0; i < 8 * PLACEMENT_COUNT; i++) {
-            struct test_call call = {.type = dice_below(&dice, TYPE_COUNT),
+            struct test_call call = {.type = rng_below(&rng, TYPE_COUNT),
                                      .placement = i % PLACEMENT_COUNT};
-            call.count = 1 + dice_below(&dice, largest >> 3 * (i % 4)) / type_size(call.type);
+            call.count = 1 + rng_below(&rng, largest >> 3 * (i % 4)) / type_size(call.type);
             if (operation < COLLECTIVE_COUNT) {
                 call.operation = operation;
-                call.op = dice_below(&dice, OP_COUNT);
-                call.root = (int)dice_below(&dice, ranks);
-                call.in_place = dice_one_in(&dice, 2);
+                call.op = rng_below(&rng, OP_COUNT);
+                call.root = (int)rng_below(&rng, ranks);
+                call.in_place = rng_one_in(&rng, 2);
             } else {
                 call.kind = CALL_SHIFT;
                 call.distance = i % ranks;
                 call.same_group = i < 2 * ranks && i % ranks > 0;
-                call.uneven = dice_one_in(&dice, 3);
+                call.uneven = rng_one_in(&rng, 3);
             }
             call_list_add(&list, call);
         }
@@ -138,16 +138,16 @@ static void run_messages(struct test_job *job, const void *context)
     const size_t largest = *(const size_t *)context;
     const int ranks = job->config.ranks;
     struct call_list list = {.job = job};
-    struct dice dice = dice_for(ranks);
+    struct rng rng = rng_create(ranks);
     for (int group = 0; group < 24; group++) {
-        const int distances = 1 + (int)dice_below(&dice, ranks);
+        const int distances = 1 + (int)rng_below(&rng, ranks);
         for (int i = 0; i < distances; i++)
-            call_list_add(&list, (struct test_call){
-                                     CALL_SHIFT, MUSTER_UINT8,
-                                     .count = 1 + dice_below(&dice, largest >> (group + i) % 5),
-                                     .placement = group % PLACEMENT_COUNT, .same_group = i > 0,
-                                     .plain_outputs = dice_below(&dice, 256),
-                                     .distance = (i + 1) % ranks, .uneven = group % 2});
+            call_list_add(
+                &list, (struct test_call){CALL_SHIFT, MUSTER_UINT8,
+                                          .count = 1 + rng_below(&rng, largest >> (group + i) % 5),
+                                          .placement = group % PLACEMENT_COUNT, .same_group = i > 0,
+                                          .plain_outputs = rng_below(&rng, 256),
+                                          .distance = (i + 1) % ranks, .uneven = group % 2});
         call_list_run(&list);
     }
 }

@@ -177,26 +177,26 @@ double plan_fixture_passes(const struct plan_fixture *fixture)
     return (double)most / fixture->plans[0].chunks;
 }
 
-void plan_fixture_prove_sequence(const struct layout *layout, int length, struct dice *dice)
+void plan_fixture_prove_sequence(const struct layout *layout, int length, struct rng *rng)
 {
     struct plan_fixture fixtures[2 * ALGORITHM_COUNT];
     size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(fixtures); i++)
         if (algorithms[i / 2]->applies(layout))
-            fixtures[count++] = plan_fixture_across(algorithms[i / 2], layout,
-                                                    (int)dice_below(dice, layout->ranks));
+            fixtures[count++] =
+                plan_fixture_across(algorithms[i / 2], layout, (int)rng_below(rng, layout->ranks));
 
     struct checker_operation *operations = calloc(length, sizeof *operations);
     cr_assert_not_null(operations);
     for (int i = 0; i < length; i++) {
-        operations[i].collective = &fixtures[dice_below(dice, count)].collective;
-        operations[i].protocol = dice_below(dice, PROTOCOL_COUNT);
-        operations[i].slices = 1 + dice_below(dice, FIFO_DEPTH + 2);
+        operations[i].collective = &fixtures[rng_below(rng, count)].collective;
+        operations[i].protocol = rng_below(rng, PROTOCOL_COUNT);
+        operations[i].slices = 1 + rng_below(rng, FIFO_DEPTH + 2);
     }
     muster_error error;
     cr_expect_eq(checker_prove_sequence(operations, length, &error), MUSTER_OK,
-                 "seed %lu, %d ranks in %d islands: %s", dice_seed(), layout->ranks,
-                 layout->islands, error.text);
+                 "seed %lu, %d ranks in %d islands: %s", rng_seed(), layout->ranks, layout->islands,
+                 error.text);
     free(operations);
     while (count > 0)
         plan_fixture_free(&fixtures[--count]);

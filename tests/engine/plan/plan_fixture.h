@@ -57,6 +57,6 @@ void plan_fixture_free(struct plan_fixture *fixture);
 double plan_fixture_passes(const struct plan_fixture *fixture);
 
 /* Proves a random sequence of the algorithms that apply, with random roots and protocols. */
-void plan_fixture_prove_sequence(const struct layout *layout, int length, struct dice *dice);
+void plan_fixture_prove_sequence(const struct layout *layout, int length, struct rng *rng);
 
 #endif

@@ -148,13 +148,13 @@ static void check_p2p_ops(const struct machine *machine)
 }
 
 /* From one byte to a terabyte: about each power of two, and somewhere between. */
-static void check_sizes(struct machine *machine, struct dice *dice)
+static void check_sizes(struct machine *machine, struct rng *rng)
 {
     for (uint64_t power = 1; power <= KIB * GIB; power *= 2) {
-        machine->bytes = dice_one_in(dice, 2) ? power + dice_below(dice, power)
-                                              : size_max(1, power - 1 + dice_below(dice, 3));
-        machine->windows = dice_one_in(dice, 2);
-        machine->operation = dice_below(dice, COLLECTIVE_COUNT);
+        machine->bytes = rng_one_in(rng, 2) ? power + rng_below(rng, power)
+                                            : size_max(1, power - 1 + rng_below(rng, 3));
+        machine->windows = rng_one_in(rng, 2);
+        machine->operation = rng_below(rng, COLLECTIVE_COUNT);
         if (collective_buffers(machine->operation).is_sharded)
             machine->bytes = size_round_up(machine->bytes, machine->methods.ranks);
         check_work(machine);
@@ -163,7 +163,7 @@ static void check_sizes(struct machine *machine, struct dice *dice)
 }
 
 static void check_machine(struct machine *machine, const struct layout *layout,
-                          const struct plan *const *plans, struct dice *dice)
+                          const struct plan *const *plans, struct rng *rng)
 {
     const int ranks = layout->ranks;
     static struct link_map link_map;
@@ -176,7 +176,7 @@ static void check_machine(struct machine *machine, const struct layout *layout,
     for (int i = 0; i < (ALGORITHM_TREE + 2) * 3; i++) {
         machine->gpu_sharing.ranks_per_gpu = machine->worst == P2P_TYPE_SAME_GPU ? ranks : 1;
         machine->gpu_sharing.blocks =
-            1 + (int)dice_below(dice, 160 / machine->gpu_sharing.ranks_per_gpu);
+            1 + (int)rng_below(rng, 160 / machine->gpu_sharing.ranks_per_gpu);
         machine->family = i / 3 - 1;
         machine->protocol = i % 3 - 1;
         machine->settings = (struct settings){0};
@@ -184,12 +184,12 @@ static void check_machine(struct machine *machine, const struct layout *layout,
             machine->settings.algorithms = selection_of(1U << machine->family);
         if (machine->protocol >= 0)
             machine->settings.protocols = selection_of(1U << machine->protocol);
-        if (dice_one_in(dice, 3))
-            machine->settings.max_channels = 1 + (int)dice_below(dice, 100);
-        if (dice_one_in(dice, 3))
-            machine->settings.min_ctas = (int)dice_below(dice, 100);
-        if (dice_one_in(dice, 3))
-            machine->settings.buffer_bytes = 1 + (int)dice_below(dice, 1 << dice_below(dice, 30));
+        if (rng_one_in(rng, 3))
+            machine->settings.max_channels = 1 + (int)rng_below(rng, 100);
+        if (rng_one_in(rng, 3))
+            machine->settings.min_ctas = (int)rng_below(rng, 100);
+        if (rng_one_in(rng, 3))
+            machine->settings.buffer_bytes = 1 + (int)rng_below(rng, 1 << rng_below(rng, 30));
         const struct link_model model =
             link_model_for(&link_map, machine->gpu_sharing, &machine->settings);
         methods_init(&machine->methods, &model, layout, &machine->settings);
@@ -197,20 +197,20 @@ static void check_machine(struct machine *machine, const struct layout *layout,
         for (int k = 0; k < COLLECTIVE_COUNT; k++)
             HOLDS(machine->methods.starts[k] < machine->methods.starts[k + 1]);
         check_geometry(machine);
-        check_sizes(machine, dice);
+        check_sizes(machine, rng);
     }
 }
 
 Test(methods, every_choice_can_be_run_on_every_class_of_link_with_1_to_128_ranks)
 {
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (int ranks = 1; ranks <= ISLAND_MAX_RANKS; ranks++) {
         const struct layout layout = one_island(ranks);
         struct plan_store store = {0};
         const struct plan *plans[ALGORITHM_COUNT];
         cr_assert_eq(plan_store_build(&store, &layout, 0, plans, NULL), MUSTER_OK);
         for (int p2p_type = 0; p2p_type < P2P_TYPE_COUNT; p2p_type++)
-            check_machine(&(struct machine){.worst = p2p_type}, &layout, plans, &dice);
+            check_machine(&(struct machine){.worst = p2p_type}, &layout, plans, &rng);
         plan_store_free(&store, &device_host);
     }
 }

@@ -59,19 +59,19 @@ static int roots(const struct program *program, int ranks)
 
 Test(perf_benchmarks, the_columns_are_those_of_nccl_tests)
 {
-    static struct report report;
+    static struct parsed_output report;
     for (const struct program *program = programs; program < past_last; program++) {
         command_run(0, "%s_perf --device cpu -g %d -b 42 -e 1000006 -i 999964 -o max -r 2 -n 3",
                     program->name, program->ranks);
-        report = *report_require_clean(program->ranks, 2);
+        report = *text_output_require_clean(program->ranks, 2);
         const bool whole = program->count == 250001;
         REQUIRE(report.rows[0].size == (whole ? 40 : 0) &&
                 report.rows[0].count == (whole ? 10 : 0));
-        struct row *row = &report.rows[1];
+        struct parsed_row *row = &report.rows[1];
         REQUIRE(row->size == program->size && row->count == program->count);
         REQUIRE(strcmp(row->op, program->op) == 0 && row->root == program->root);
         row->size = program->counted;
-        report_require_bandwidths(&report, program->factor);
+        text_output_require_bandwidths(&report, program->factor);
     }
 }
 
@@ -82,7 +82,7 @@ static void run_every_type_operator_and_root(const char *options)
         command_run(0, "%s_perf --device cpu -g %d -d all -o %s -r all -n 1 -w 0 %s", program->name,
                     ranks, reduces(program) ? "all" : "sum", options);
         const int rows = 12 * (reduces(program) ? 6 : 1) * roots(program, ranks);
-        const struct report *report = report_require_clean(ranks, rows);
+        const struct parsed_output *report = text_output_require_clean(ranks, rows);
         for (int i = 0; i < rows && program->root >= 0; i++)
             REQUIRE(report->rows[i].root == i % ranks);
     }
@@ -102,7 +102,7 @@ Test(perf_benchmarks, one_rank_is_enough)
 {
     for (const struct program *program = programs; program < past_last; program++) {
         command_run(0, "%s_perf --device cpu -b 8 -e 1M -f 300 -n 1", program->name);
-        report_require_clean(1, 3);
+        text_output_require_clean(1, 3);
     }
 }
 
@@ -113,7 +113,7 @@ Test(perf_benchmarks, corruption_fails_each)
         command_run(
             1, "MUSTER_FAULT=corrupt:2 %s_perf --device cpu -g 4 -r 2 -b 1K -e 1M -f 1024 -n 1",
             program->name);
-        const struct report *report = report_read();
+        const struct parsed_output *report = text_output_parse();
         REQUIRE(report->row_count == 2 && report->failed_checks >= 2);
         REQUIRE(report->rows[0].halves[0].wrong > 0 && report->rows[1].halves[0].wrong > 0);
     }
@@ -123,7 +123,7 @@ Test(perf_benchmarks, each_can_be_aggregated)
 {
     for (const struct program *program = programs; program < past_last; program++) {
         command_run(0, "%s_perf --device cpu -g 4 -m 3 -b 1K -e 1M -f 32 -n 2", program->name);
-        report_require_clean(4, 3);
+        text_output_require_clean(4, 3);
     }
 }
 
@@ -140,7 +140,7 @@ Test(mpi_benchmarks, mpi_runs_each_with_every_root_and_moves_every_type)
                     MPIRUN " --mca mpi_yield_when_idle 1 -np 2 %s_perf --engine mpi -r all -m 2 -b "
                            "24 -e 99K -f 64 -n 1 -d %s",
                     program->name, reduces(program) ? "int64 -o prod" : "all");
-        report_require_clean(2, 3 * (reduces(program) ? 1 : 12) * roots(program, 2));
+        text_output_require_clean(2, 3 * (reduces(program) ? 1 : 12) * roots(program, 2));
     }
 }
 
@@ -155,7 +155,7 @@ Test(mpi_benchmarks, both_engines_keep_split_groups_apart)
         command_run(0,
                     "NCCL_TESTS_SPLIT='MOD 2' " MPIRUN " -np 5 %s --device cpu -b 96K -e 96K -n 1",
                     lines[i]);
-        REQUIRE(report_require_clean(5, 1)->rows[0].count == 8192);
+        REQUIRE(text_output_require_clean(5, 1)->rows[0].count == 8192);
     }
 }
 
@@ -170,7 +170,7 @@ Test(gpu_benchmarks, shares_reach_past_32_bits)
         cr_skip_test("needs 20 GiB of free GPU memory");
     command_run(0, "all_gather_perf --oversubscribe -T 15 -g 2 -d uint8 -b 4194308K -e 4194308K "
                    "-n 1 -w 0");
-    const struct row *row = report_require_clean(2, 1)->rows;
+    const struct parsed_row *row = text_output_require_clean(2, 1)->rows;
     REQUIRE(row->size == 4 * GIB + 4096 && row->count == 2 * GIB + 2048);
 }
 
@@ -190,7 +190,7 @@ Test(gpu_benchmarks, each_is_right_in_registered_and_plain_buffers)
     for (const struct program *program = programs; program < past_last; program++) {
         for (int registered = 0; registered < 2; registered++) {
             command_run(0, "cat \"$TMPDIR/%s%d\"", program->name, registered);
-            report_require_clean(8, 4);
+            text_output_require_clean(8, 4);
         }
     }
 }

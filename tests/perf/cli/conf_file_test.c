@@ -17,16 +17,16 @@ static struct conf_notes notes;
 Test(perf_conf_file, the_environment_wins_and_then_the_file_in_the_users_real_home)
 {
     muster_error error;
-    folder_write("etc/nccl.conf", "# NCCL_DEBUG=INFO\nNCCL_IB_TC=106\nNCCL_IB_SL=3\nPATH=/x\n"
-                                  "NCCL_PXN_C2C=a=b\nrubbish\nNCCL_IB_HCA==mlx5_1");
+    temp_folder_write("etc/nccl.conf", "# NCCL_DEBUG=INFO\nNCCL_IB_TC=106\nNCCL_IB_SL=3\nPATH=/x\n"
+                                       "NCCL_PXN_C2C=a=b\nrubbish\nNCCL_IB_HCA==mlx5_1");
     const struct passwd *user = getpwuid(getuid());
     if (!user)
         cr_skip_test("needs a user with a home");
-    folder_write(phrase("%s/.nccl.conf", user->pw_dir).text, "NCCL_IB_SL=5\n");
+    temp_folder_write(phrase("%s/.nccl.conf", user->pw_dir).text, "NCCL_IB_SL=5\n");
     clearenv();
     setenv("HOME", "/elsewhere", 1);
     setenv("NCCL_IB_TC", "7", 1);
-    cr_assert_eq(conf_files_load(folder_path(), &notes, &error), MUSTER_OK, "%s", error.text);
+    cr_assert_eq(conf_files_load(temp_folder_path(), &notes, &error), MUSTER_OK, "%s", error.text);
     cr_expect_str_eq(getenv("NCCL_IB_TC"), "7");
     cr_expect_str_eq(getenv("NCCL_IB_SL"), "5");
     cr_expect_str_eq(getenv("NCCL_IB_HCA"), "=mlx5_1");
@@ -62,9 +62,10 @@ Test(perf_conf_file, a_line_means_what_it_means_to_nccl)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         muster_error error;
-        folder_write("etc/nccl.conf", cases[i].text);
+        temp_folder_write("etc/nccl.conf", cases[i].text);
         clearenv();
-        cr_assert_eq(conf_files_load(folder_path(), &notes, &error), MUSTER_OK, "%s", error.text);
+        cr_assert_eq(conf_files_load(temp_folder_path(), &notes, &error), MUSTER_OK, "%s",
+                     error.text);
         const char *value = getenv(cases[i].name);
         cr_expect(cases[i].value ? value && strcmp(value, cases[i].value) == 0 : !value, "%s",
                   cases[i].text);
@@ -76,8 +77,8 @@ Test(perf_conf_file, a_line_means_what_it_means_to_nccl)
 
 Test(perf_conf_file, programs_obey_it_and_name_the_line_of_a_bad_value)
 {
-    folder_write("good", "NCCL_ALGO=Tree\nNCCL_PROTO = LL\n");
-    folder_write("bad", "\nNCCL_P2P_LEVEL=near\n");
+    temp_folder_write("good", "NCCL_ALGO=Tree\nNCCL_PROTO = LL\n");
+    temp_folder_write("bad", "\nNCCL_P2P_LEVEL=near\n");
     command_run(0, "NCCL_CONF_FILE=$TMPDIR/good " ALL_REDUCE_CPU " -g 2 -b 8 -e 8");
     REQUIRE(strstr(command.out, "/good sets NCCL_ALGO\n") && strstr(command.out, "Method: tree/"));
     REQUIRE(!strstr(command.out, "not used") && strstr(command.out, "/good, line 2: NCCL ignores"));

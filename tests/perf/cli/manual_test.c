@@ -45,10 +45,10 @@ Test(perf_manual, lists_exactly_the_options_with_their_defaults)
     for (int i = 0; i < option_count; i++) {
         const struct option_entry *entry = &option_table[i];
         char text[128];
-        if (entry->kind == OPTION_ABSENT) {
+        if (entry->kind == OPTION_UNSUPPORTED) {
             snprintf(text, sizeof text, " -%c %s", entry->letter, entry->initial);
             require_text(section, text);
-        } else if (entry->kind != OPTION_ABSENT && entry->name) {
+        } else if (entry->kind != OPTION_UNSUPPORTED && entry->name) {
             char letter[16] = "";
             if (entry->letter)
                 snprintf(letter, sizeof letter, "`-%c`, ", entry->letter);

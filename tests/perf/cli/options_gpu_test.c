@@ -13,7 +13,7 @@ Test(gpu_options, graphs_of_unaligned_groups_replay_correctly)
     require_gpu();
     command_run(0, "all_reduce_perf" SHARING
                    " -g 8 -G 3 -m 2 -u 1 -z 3 -I 1 -c 2 -o mulsum -b 0 -e 4M -i 1398101 -n 3");
-    report_require_bandwidths(report_require_clean(8, 4), 1.75);
+    text_output_require_bandwidths(text_output_require_clean(8, 4), 1.75);
     REQUIRE(strstr(command.out, " graph: 3 unalign: 1"));
     REQUIRE(strstr(command.out, "# Ignoring -I: ") && strstr(command.out, "# Ignoring -z: "));
 }
@@ -23,14 +23,15 @@ Test(gpu_options, a_soak_finds_wrong_data_in_every_replay)
     require_gpu();
     command_run(1, "MUSTER_FAULT=corrupt:1 all_reduce_perf" SHARING
                    " -g 2 -G 3 --soak 1e-9 -b 4K -e 4K -n 4");
-    REQUIRE(report_read()->failed_checks == 24 && report_read()->rows[0].halves[0].wrong == 12);
+    REQUIRE(text_output_parse()->failed_checks == 24 &&
+            text_output_parse()->rows[0].halves[0].wrong == 12);
 }
 
 Test(gpu_options, events_time_single_iterations_and_memory_is_counted)
 {
     require_gpu();
     command_run(0, "alltoall_perf" SHARING " -g 4 -I 1 -K 1 -z 2 -M 1 -b 32M -e 32M -n 10");
-    const struct half *half = report_require_clean(4, 1)->rows[0].halves;
+    const struct parsed_half *half = text_output_require_clean(4, 1)->rows[0].halves;
     REQUIRE(half->i_min > 10 && half->i_min < 2 * half->time && half->i_min <= half->i_max);
     REQUIRE(strstr(command.out, "# GPU memory usage"));
 }
@@ -39,7 +40,7 @@ Test(gpu_options, the_default_stream_works_and_enqueueing_takes_less_than_runnin
 {
     require_gpu();
     command_run(0, "all_reduce_perf -y 1 -C 1 -b 256M -e 256M -n 10");
-    const struct row *row = report_require_clean(1, 1)->rows;
+    const struct parsed_row *row = text_output_require_clean(1, 1)->rows;
     REQUIRE(row->halves[0].time < (double)row->size / row->halves[0].algbw / 1e3 * 0.9);
 }
 
@@ -58,6 +59,6 @@ Test(gpu_options, groups_share_a_gpu)
     require_mpi();
     command_run(0, "NCCL_TESTS_SPLIT_MASK=0x1 " MPIRUN " -np 2 all_gather_perf" SHARING
                    " -g 2 -m 2 -b 1M -e 1M -n 2");
-    REQUIRE(report_require_clean(4, 1)->rows[0].count == 131072);
+    REQUIRE(text_output_require_clean(4, 1)->rows[0].count == 131072);
     REQUIRE(strstr(command.out, "# 2 groups run at once"));
 }

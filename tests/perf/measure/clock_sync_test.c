@@ -1,4 +1,4 @@
-/* One instant on two hosts, against a hub whose clock is far behind. */
+/* One instant on two hosts, against a bootstrap root whose clock is far behind. */
 #include <criterion/criterion.h>
 
 #include "perf/measure/clock_sync.h"
@@ -10,7 +10,7 @@
 static struct wire_id id;
 
 /* It answers for rank 0 too, which by its own clock arrives much later. */
-static void *play_hub(void *listener)
+static void *fake_bootstrap_root(void *listener)
 {
     const int socket = puppet_admit(&id, *(int *)listener);
     struct wire_reader message = {0};
@@ -31,22 +31,22 @@ static void *play_hub(void *listener)
 
 Test(perf_clocks, the_last_arrival_is_told_by_the_own_clock, .timeout = 60)
 {
-    static struct seat seats[] = {{.stack = 1}, {.stack = 2}};
-    static struct job job = {.ranks = 2, .seats = seats};
+    static struct rank_info rank_infos[] = {{.stack = 1}, {.stack = 2}};
+    static struct job job = {.ranks = 2, .seats = rank_infos};
     struct rank rank = {.job = &job, .index = 1};
     const struct bootstrap_config config = {1, 2, .timeout_ns = 30 * NS_PER_S};
     int listener = puppet_listen(&id);
     pthread_t thread;
-    cr_assert_eq(pthread_create(&thread, NULL, play_hub, &listener), 0);
+    cr_assert_eq(pthread_create(&thread, NULL, fake_bootstrap_root, &listener), 0);
     cr_assert_eq(bootstrap_join(&rank.bootstrap, (muster_id *)&id, &config, NULL), MUSTER_OK);
-    cr_assert_eq(clocks_appoint_keepers(&job, NULL), MUSTER_OK);
+    cr_assert_eq(clock_sync_choose_leaders(&job, NULL), MUSTER_OK);
 
     uint64_t last = 0;
     const uint64_t before = clock_now();
-    cr_assert_eq(clocks_barrier(&rank, &last), MUSTER_OK, "%s", rank.error.text);
+    cr_assert_eq(clock_sync_barrier(&rank, &last), MUSTER_OK, "%s", rank.error.text);
     const uint64_t after = clock_now();
     cr_assert(last >= before + LATE_NS && last <= after + LATE_NS + (after - before));
     bootstrap_leave(rank.bootstrap);
     pthread_join(thread, NULL);
-    free(job.clock_keepers);
+    free(job.clock_leaders);
 }

@@ -14,7 +14,7 @@ TestSuite(perf_sweep, .timeout = 240, .fini = command_clean_up);
 static void require_sizes(const char *options, const char *expected)
 {
     command_run(0, ALL_REDUCE_CPU " -n 1 %s", options);
-    const struct report *report = report_read();
+    const struct parsed_output *report = text_output_parse();
     char sizes[256] = "";
     for (int i = 0; i < report->row_count; i++)
         snprintf(sizes + strlen(sizes), sizeof sizes - strlen(sizes), "%s%" PRIu64, i ? " " : "",
@@ -33,7 +33,7 @@ static double figure_after(const char *words)
 Test(perf_sweep, the_header_is_that_of_nccl_tests)
 {
     command_run(0, ALL_REDUCE_CPU " -b 8 -e 64 -f 8 -g 2");
-    report_require_clean(2, 2);
+    text_output_require_clean(2, 2);
     REQUIRE(strstr(command.out,
                    " engine=muster\n"
                    "# Collective test starting: all_reduce_perf\n"
@@ -56,7 +56,7 @@ Test(perf_sweep, the_header_is_that_of_nccl_tests)
 Test(perf_sweep, the_default_is_32_mebibytes_of_float_on_one_rank)
 {
     command_run(0, "MUSTER_DEVICE=cpu all_reduce_perf");
-    const struct row *row = &report_require_clean(1, 1)->rows[0];
+    const struct parsed_row *row = &text_output_require_clean(1, 1)->rows[0];
     REQUIRE(row->size == 33554432 && row->count == 8388608);
     REQUIRE(strcmp(row->type, "float") == 0 && strcmp(row->op, "sum") == 0);
     REQUIRE(strstr(command.out, "step: 1048576(bytes)"));
@@ -102,7 +102,7 @@ Test(perf_sweep, defaults_that_scripts_spell_out_are_accepted)
 Test(perf_sweep, ranks_are_threads_times_gpus)
 {
     command_run(0, ALL_REDUCE_CPU " -t 2 -g 3 -b 1K -e 1K -n 2");
-    report_require_clean(6, 1);
+    text_output_require_clean(6, 1);
     REQUIRE(command_pid_of(0) == command_pid_of(5));
 }
 
@@ -111,7 +111,7 @@ Test(perf_sweep, all_reduce_scales_its_bus_bandwidth_by_the_ranks)
     static const double factors[] = {[1] = 0, [2] = 1, [3] = 4.0 / 3, [4] = 1.5};
     for (int ranks = 1; ranks <= 4; ranks++) {
         command_run(0, ALL_REDUCE_CPU " -g %d -b 256 -e 1M -f 8 -n 5", ranks);
-        report_require_bandwidths(report_require_clean(ranks, 5), factors[ranks]);
+        text_output_require_bandwidths(text_output_require_clean(ranks, 5), factors[ranks]);
     }
 }
 
@@ -119,8 +119,8 @@ Test(perf_sweep, sendrecv_has_a_factor_of_one_and_no_check_in_place)
 {
     for (int ranks = 1; ranks <= 3; ranks++) {
         command_run(0, SENDRECV_CPU " -g %d -R %d -b 8 -e 4M -f 8 -n 3 -o max", ranks, ranks % 2);
-        const struct report *report = report_require_clean(ranks, 7);
-        report_require_bandwidths(report, 1);
+        const struct parsed_output *report = text_output_require_clean(ranks, 7);
+        text_output_require_bandwidths(report, 1);
         REQUIRE(strcmp(report->rows[0].op, "max") == 0);
     }
 }
@@ -128,7 +128,7 @@ Test(perf_sweep, sendrecv_has_a_factor_of_one_and_no_check_in_place)
 Test(perf_sweep, every_type_and_operator_is_right)
 {
     command_run(0, ALL_REDUCE_CPU " -g 3 -d all -o all -b 27 -e 70K -i 70000 -n 1 -w 0");
-    report_require_every_type_and_op(report_require_clean(3, 12 * 6 * 2), 2);
+    text_output_require_every_type_and_op(text_output_require_clean(3, 12 * 6 * 2), 2);
 }
 
 Test(perf_sweep, only_registered_buffers_run_without_copies)
@@ -136,7 +136,7 @@ Test(perf_sweep, only_registered_buffers_run_without_copies)
     static const char *const options[] = {"-R 0", "-R 1", "-R 2", ""};
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         command_run(0, ALL_REDUCE_CPU " -g 2 -b 4M -e 4M -n 1 %s", options[i]);
-        report_require_clean(2, 1);
+        text_output_require_clean(2, 1);
         REQUIRE(strstr(command.out, i == 0 ? "Buffers: plain" : "Buffers: registered"));
         REQUIRE((strstr(command.out, "zero-copy") != NULL) == (i != 0));
     }
@@ -166,7 +166,7 @@ Test(perf_sweep, the_topology_is_dumped_where_asked_or_the_run_says_why_not)
 Test(perf_sweep, the_chosen_algorithm_and_protocol_are_reported)
 {
     command_run(0, "NCCL_ALGO=ring NCCL_PROTO=LL " ALL_REDUCE_CPU " -g 3 -b 8 -e 8K -f 32 -n 1");
-    report_require_clean(3, 3);
+    text_output_require_clean(3, 3);
     REQUIRE(occurrences(command.out, "# Method: ") == 1);
     REQUIRE(strstr(command.out, "# Method: ring/LL from 8 to 8192 bytes\n"));
     REQUIRE(strstr(command.out, "# All links use shared memory\n"));
@@ -175,11 +175,11 @@ Test(perf_sweep, the_chosen_algorithm_and_protocol_are_reported)
 Test(perf_sweep, the_floor_and_the_plateau_are_the_best_figures_of_the_table)
 {
     command_run(0, ALL_REDUCE_CPU " -g 2 -b 2 -e 1M -f 16 -n 5");
-    const struct report *report = report_require_clean(2, 5);
+    const struct parsed_output *report = text_output_require_clean(2, 5);
     double floor = 1e12;
     double plateau = 0;
-    for (const struct row *row = report->rows + 1; row < report->rows + 5; row++) {
-        for (const struct half *half = row->halves; half < row->halves + 2; half++) {
+    for (const struct parsed_row *row = report->rows + 1; row < report->rows + 5; row++) {
+        for (const struct parsed_half *half = row->halves; half < row->halves + 2; half++) {
             floor = half->time < floor ? half->time : floor;
             plateau = half->busbw > plateau ? half->busbw : plateau;
         }
@@ -191,17 +191,17 @@ Test(perf_sweep, the_floor_and_the_plateau_are_the_best_figures_of_the_table)
 Test(perf_sweep, without_checks_nothing_is_counted)
 {
     command_run(0, "MUSTER_FAULT=corrupt:0 " ALL_REDUCE_CPU " -g 2 -b 8 -e 8 -c 0");
-    const struct row *row = &report_read()->rows[0];
+    const struct parsed_row *row = &text_output_parse()->rows[0];
     REQUIRE(row->halves[0].wrong == NOT_CHECKED && row->halves[1].wrong == NOT_CHECKED);
 }
 
 Test(perf_sweep, a_gate_gives_a_verdict)
 {
     command_run(0, "NCCL_TESTS_MIN_BW=0 " ALL_REDUCE_CPU " -g 2 -b 1K -e 1K");
-    report_require_clean(2, 1);
+    text_output_require_clean(2, 1);
     REQUIRE(occurrences(command.out, " OK\n") == 2);
     command_run(1, "NCCL_TESTS_MIN_BW=1000000 " ALL_REDUCE_CPU " -g 2 -b 1K -e 1K");
-    report_require_clean(2, 1);
+    text_output_require_clean(2, 1);
     REQUIRE(occurrences(command.out, " FAILED\n") == 1);
 }
 
@@ -209,7 +209,7 @@ Test(perf_sweep, unused_variables_are_listed_without_their_values)
 {
     command_run(0, "NCCL_PXN_DISABLE=secret NCCL_FAILED_bandwidth=1 NCCL_EMPTY= NCCL_MAX_CTAS=4 "
                    "NCCL_TESTS_ALLTOALLV_SPREAD=0 " ALL_REDUCE_CPU " -b 8 -e 8");
-    report_require_clean(1, 1);
+    text_output_require_clean(1, 1);
     REQUIRE(occurrences(command.out, "# Set, but not used: ") == 1);
     REQUIRE(strstr(command.out, " NCCL_PXN_DISABLE") && !strstr(command.out, "_ALLTOALLV_SPREAD"));
     REQUIRE(!strstr(command.out, "secret") && !strstr(command.out, "NCCL_EMPTY"));
@@ -220,20 +220,20 @@ Test(perf_sweep, an_odd_host_name_stays_one_harmless_word)
 {
     command_run(0,
                 "MOCK_HOSTNAME='float FAILED.example' " OTHER_HOST " " ALL_REDUCE_CPU " -b 8 -e 8");
-    report_require_clean(1, 1);
+    text_output_require_clean(1, 1);
     REQUIRE(strstr(command.out, " on Float_failed device "));
 }
 
 /* Half of 64 MiB holds two buffers for each rank, and each buffer has two guard bands of 4 KiB. */
 Test(perf_sweep, the_top_is_lowered_to_half_of_the_memory_that_ranks_share)
 {
-    folder_write("meminfo", "MemTotal: 99999999 kB\nMemAvailable: 65536 kB\n");
+    temp_folder_write("meminfo", "MemTotal: 99999999 kB\nMemAvailable: 65536 kB\n");
     for (int ranks = 2; ranks <= 4; ranks += 2) {
         command_run(0,
                     "MOCK_MEMINFO=\"$TMPDIR/meminfo\" " OTHER_HOST " " ALL_REDUCE_CPU
                     " -g %d -b 1M -e 8G -f 2 -n 1",
                     ranks);
-        report_require_clean(ranks, ranks == 2 ? 3 : 2);
+        text_output_require_clean(ranks, ranks == 2 ? 3 : 2);
         REQUIRE(figure_after("# Reducing maxBytes to ") == 32.0 * MIB / ranks / 2 - 8192);
     }
 }

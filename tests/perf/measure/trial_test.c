@@ -6,12 +6,12 @@
 
 #include "common/clock.h"
 #include "common/sizes.h"
-#include "perf/cli/modes.h"
+#include "perf/cli/option_rules.h"
 #include "perf/measure/buffers.h"
 #include "perf/measure/checking.h"
 #include "perf/measure/timing.h"
 
-enum { SHARE = 64, SHARES = 4, MOST_CALLS = 64, NO_STRAY = -1 };
+enum { SHARD = 64, SHARDS = 4, MAX_CALLS = 64, NO_STRAY = -1 };
 
 static struct job job;
 static struct rank rank;
@@ -27,42 +27,43 @@ static struct {
     const void *first_input;
     bool capturing;
     int captured;
-    struct call calls[MOST_CALLS];
-} seen = {.output_count = SHARE, .stray = NO_STRAY, .lazy_from = INT32_MAX};
+    struct op_args calls[MAX_CALLS];
+} seen = {.output_count = SHARD, .stray = NO_STRAY, .lazy_from = INT32_MAX};
 
 static struct trial trial;
 
 /* Like a reduce-scatter of one rank, in a buffer whose last share nothing uses. */
-static struct shape shape(uint64_t elements, struct role role)
+static struct buffer_shape shape(uint64_t elements, struct rank_role role)
 {
-    return (struct shape){
+    return (struct buffer_shape){
         .role = role,
         .total = elements,
-        .count = SHARE,
-        .input_count = elements - SHARE,
+        .count = SHARD,
+        .input_count = elements - SHARD,
         .output_count = seen.output_count,
-        .output_at = SHARE,
-        .extent = elements,
+        .output_offset = SHARD,
+        .max_count = elements,
     };
 }
 
-static struct span expect(const struct pattern *pattern, const struct shape *shape, uint64_t at)
+static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,
+                          uint64_t at)
 {
-    return (struct span){*pattern, 0, SHARE + at, shape->output_count - at};
+    return (struct span){*pattern, 0, SHARD + at, shape->output_count - at};
 }
 
-static void execute(const struct call *call)
+static void execute(const struct op_args *call)
 {
     if (seen.operations == 0)
         seen.first_input = call->input;
     if (seen.operations++ < seen.lazy_from)
-        memmove(call->output, (const char *)call->input + SHARE, seen.output_count);
+        memmove(call->output, (const char *)call->input + SHARD, seen.output_count);
     if (seen.stray != NO_STRAY)
         trial.output[seen.stray] ^= 1;
 }
 
-static muster_status run(struct session *session, const struct call *call,
-                         const struct shape *shape)
+static muster_status run(struct session *session, const struct op_args *call,
+                         const struct buffer_shape *shape)
 {
     (void)session, (void)shape;
     if (seen.capturing)
@@ -72,7 +73,7 @@ static muster_status run(struct session *session, const struct call *call,
     return MUSTER_OK;
 }
 
-static muster_status count_bracket(struct session *session)
+static muster_status count_group_call(struct session *session)
 {
     (void)session;
     seen.groups++;
@@ -101,7 +102,7 @@ static muster_status graph_launch(void *graph, void *stream, muster_error *error
     (void)stream, (void)error;
     seen.launches++;
     for (int i = 0; i < seen.captured; i++)
-        execute((const struct call *)graph + i);
+        execute((const struct op_args *)graph + i);
     return MUSTER_OK;
 }
 
@@ -116,28 +117,29 @@ static void ignore_alarm(void *context, muster_status status, const char *text)
     (void)context, (void)status, (void)text;
 }
 
-static void join(struct rank *member, const muster_id *id)
+static void join(struct rank *group_rank, const muster_id *id)
 {
-    const struct bootstrap_config config = {member->index, job.ranks, 10 * NS_PER_S,
-                                            ignore_alarm,  NULL,      NULL};
-    cr_assert_eq(bootstrap_join(&member->bootstrap, id, &config, NULL), MUSTER_OK);
+    const struct bootstrap_config config = {group_rank->index, job.ranks, 10 * NS_PER_S,
+                                            ignore_alarm,      NULL,      NULL};
+    cr_assert_eq(bootstrap_join(&group_rank->bootstrap, id, &config, NULL), MUSTER_OK);
 }
 
-static struct benchmark stand_in = {
+static struct benchmark fake_benchmark = {
     .name = "stand_in", .shape = shape, .run = run, .expect = expect};
 
 static void set_up(void)
 {
-    static const struct engine engine = {.group_begin = count_bracket, .group_end = count_bracket};
+    static const struct backend engine = {.group_begin = count_group_call,
+                                          .group_end = count_group_call};
     static const struct stream_ops streams = {.capture_begin = capture_begin,
                                               .capture_end = capture_end,
                                               .graph_launch = graph_launch,
                                               .graph_destroy = graph_destroy};
-    static const struct seat seat = {.device = MUSTER_HOST};
+    static const struct rank_info rank_info = {.device = MUSTER_HOST};
     job = (struct job){
-        .benchmark = &stand_in,
-        .options = {.min_bytes = SHARES * (int64_t)SHARE,
-                    .max_bytes = SHARES * (int64_t)SHARE,
+        .benchmark = &fake_benchmark,
+        .options = {.min_bytes = SHARDS * (int64_t)SHARD,
+                    .max_bytes = SHARDS * (int64_t)SHARD,
                     .iterations = 6,
                     .checks = 1,
                     .aggregated = 1,
@@ -149,10 +151,10 @@ static void set_up(void)
         .streams = &streams,
         .ranks = 1,
         .group_ranks = 1,
-        .crowded = true,
-        .seats = (struct seat *)&seat,
+        .cpu_oversubscribed = true,
+        .seats = (struct rank_info *)&rank_info,
     };
-    rank = (struct rank){.job = &job, .seat = &seat};
+    rank = (struct rank){.job = &job, .rank_info = &rank_info};
     muster_id id;
     cr_assert_eq(bootstrap_listen_locally(&id, NULL), MUSTER_OK);
     join(&rank, &id);
@@ -169,12 +171,12 @@ TestSuite(perf_trial, .timeout = 60, .init = set_up, .fini = tear_down);
 
 typedef muster_status trial_part(const struct trial *trial, struct measurement *measurement);
 
-static struct measurement play(trial_part *part, enum placement placement)
+static struct measurement run_part(trial_part *part, enum placement placement)
 {
     struct measurement measurement = {0};
     uint64_t limit = 0;
     seen.operations = seen.groups = seen.launches = 0;
-    cr_assert_eq(sweep_init(&job.sweep, &job.options, &stand_in, 1, NULL), MUSTER_OK);
+    cr_assert_eq(sweep_init(&job.sweep, &job.options, &fake_benchmark, 1, NULL), MUSTER_OK);
     cr_assert_eq(buffers_create(&rank, &limit), MUSTER_OK);
     cr_assert_eq(trial_init(&trial, &rank, &job.sweep.first, placement), MUSTER_OK);
     cr_assert_eq(part(&trial, &measurement), MUSTER_OK, "%s", rank.error.text);
@@ -183,39 +185,39 @@ static struct measurement play(trial_part *part, enum placement placement)
     return measurement;
 }
 
-static void require_stray(enum placement placement, int stray, enum damage_region region,
+static void require_stray(enum placement placement, int stray, enum wrong_data_region region,
                           uint64_t offset)
 {
     seen.stray = stray;
-    const struct damage damage = play(checking_run, placement).damage;
-    cr_assert(damage.wrong == 1 && damage.region == region && damage.offset == offset,
-              "a write at %d: %d wrong, in region %d at %d", stray, (int)damage.wrong,
-              damage.region, (int)damage.offset);
+    const struct wrong_data wrong_data = run_part(checking_run, placement).wrong_data;
+    cr_assert(wrong_data.wrong == 1 && wrong_data.region == region && wrong_data.offset == offset,
+              "a write at %d: %d wrong, in region %d at %d", stray, (int)wrong_data.wrong,
+              wrong_data.region, (int)wrong_data.offset);
 }
 
 Test(perf_trial, in_place_only_the_output_may_change)
 {
-    cr_assert_eq(play(checking_run, IN_PLACE).damage.wrong, 0);
-    require_stray(IN_PLACE, -5, REGION_BEFORE_OUTPUT, SHARE + 5);
+    cr_assert_eq(run_part(checking_run, IN_PLACE).wrong_data.wrong, 0);
+    require_stray(IN_PLACE, -5, REGION_BEFORE_OUTPUT, SHARD + 5);
     require_stray(IN_PLACE, 3, REGION_INPUT, 3);
-    require_stray(IN_PLACE, SHARE + 3, REGION_OUTPUT, 3);
-    require_stray(IN_PLACE, 2 * SHARE, REGION_INPUT, 2 * (uint64_t)SHARE);
-    require_stray(IN_PLACE, 3 * SHARE + 1, REGION_AFTER_OUTPUT, SHARE + 1);
+    require_stray(IN_PLACE, SHARD + 3, REGION_OUTPUT, 3);
+    require_stray(IN_PLACE, 2 * SHARD, REGION_INPUT, 2 * (uint64_t)SHARD);
+    require_stray(IN_PLACE, 3 * SHARD + 1, REGION_AFTER_OUTPUT, SHARD + 1);
 }
 
 Test(perf_trial, an_unused_output_must_not_change)
 {
     seen.output_count = 0;
-    cr_assert_eq(play(checking_run, OUT_OF_PLACE).damage.wrong, 0);
+    cr_assert_eq(run_part(checking_run, OUT_OF_PLACE).wrong_data.wrong, 0);
     require_stray(OUT_OF_PLACE, 0, REGION_AFTER_OUTPUT, 0);
-    require_stray(OUT_OF_PLACE, 4 * SHARE - 1, REGION_AFTER_OUTPUT, 4 * SHARE - 1);
+    require_stray(OUT_OF_PLACE, 4 * SHARD - 1, REGION_AFTER_OUTPUT, 4 * SHARD - 1);
 }
 
 Test(perf_trial, every_operation_of_a_group_is_checked)
 {
     job.options.aggregated = 5;
     seen.lazy_from = 4;
-    cr_assert_eq(play(checking_run, OUT_OF_PLACE).damage.wrong, SHARE);
+    cr_assert_eq(run_part(checking_run, OUT_OF_PLACE).wrong_data.wrong, SHARD);
     cr_assert(seen.operations == 5 && seen.groups == 2);
 }
 
@@ -223,18 +225,18 @@ Test(perf_trial, stages_and_blocking_keep_operations_out_of_groups)
 {
     job.options.aggregated = 5;
     job.options.blocking = BLOCK_WITHOUT_BARRIER;
-    play(checking_run, OUT_OF_PLACE);
+    run_part(checking_run, OUT_OF_PLACE);
     cr_assert(seen.operations == 5 && seen.groups == 0);
     job.options.blocking = BLOCK_NEVER;
-    stand_in.has_stages = true;
-    play(checking_run, OUT_OF_PLACE);
+    fake_benchmark.has_stages = true;
+    run_part(checking_run, OUT_OF_PLACE);
     cr_assert(seen.operations == 5 && seen.groups == 0);
 }
 
 Test(perf_trial, unalign_moves_the_buffers)
 {
     job.options.unalign = 3;
-    cr_assert_eq(play(checking_run, OUT_OF_PLACE).damage.wrong, 0);
+    cr_assert_eq(run_part(checking_run, OUT_OF_PLACE).wrong_data.wrong, 0);
     cr_assert_eq((uintptr_t)seen.first_input % 256, 3);
 }
 
@@ -242,7 +244,7 @@ Test(perf_trial, a_graph_holds_all_iterations_and_is_replayed)
 {
     job.options.aggregated = 2;
     job.options.graph_launches = 7;
-    play(timing_run, OUT_OF_PLACE);
+    run_part(timing_run, OUT_OF_PLACE);
     cr_assert(seen.captured == 6 * 2 && seen.launches == 1 + 7);
 }
 
@@ -250,24 +252,24 @@ Test(perf_trial, a_graph_that_works_only_once_fails_its_checks)
 {
     job.options.graph_launches = 7;
     job.options.checks = 3;
-    cr_assert_eq(play(checking_run, OUT_OF_PLACE).failed_checks, 0);
+    cr_assert_eq(run_part(checking_run, OUT_OF_PLACE).failed_checks, 0);
     seen.lazy_from = 1;
-    cr_assert_eq(play(checking_run, OUT_OF_PLACE).failed_checks, 3);
+    cr_assert_eq(run_part(checking_run, OUT_OF_PLACE).failed_checks, 3);
 }
 
 Test(perf_trial, a_soak_checks_every_iteration_of_every_replay)
 {
     job.options.soak_seconds = 1;
     job.options.graph_launches = 7;
-    const struct measurement clean = play(timing_run, OUT_OF_PLACE);
+    const struct measurement clean = run_part(timing_run, OUT_OF_PLACE);
     cr_assert(clean.checked && clean.failed_checks == 0);
     seen.lazy_from = 0;
-    cr_assert_eq(play(timing_run, OUT_OF_PLACE).failed_checks, UINT64_C(6) * 7);
+    cr_assert_eq(run_part(timing_run, OUT_OF_PLACE).failed_checks, UINT64_C(6) * 7);
 }
 
 /* Each rank's thread takes its time over the second operation, which follows the warm-up. */
-static muster_status dawdle(struct session *session, const struct call *call,
-                            const struct shape *shape)
+static muster_status sleep_in_second_call(struct session *session, const struct op_args *call,
+                                          const struct buffer_shape *shape)
 {
     static const uint64_t milliseconds[] = {50, 0, 250};
     static _Thread_local int calls;
@@ -303,12 +305,12 @@ static double milliseconds_with(enum average average)
     job.ranks = RANKS;
     job.options.iterations = 1;
     job.options.average = average;
-    stand_in.run = dawdle;
+    fake_benchmark.run = sleep_in_second_call;
     cr_assert_eq(bootstrap_listen_locally(&id, NULL), MUSTER_OK);
     for (int i = 0; i < RANKS; i++) {
-        struct rank *member = &threads[i].rank;
-        *member = (struct rank){.job = &job, .index = i, .seat = rank.seat};
-        join(member, &id);
+        struct rank *group_rank = &threads[i].rank;
+        *group_rank = (struct rank){.job = &job, .index = i, .rank_info = rank.rank_info};
+        join(group_rank, &id);
     }
     for (int i = 0; i < RANKS; i++)
         cr_assert_eq(pthread_create(&threads[i].rank.thread, NULL, time_rank, &threads[i]), 0);
@@ -332,7 +334,7 @@ Test(perf_trial, the_average_chooses_whose_time_counts)
 static void require_refusal(struct options options, bool shared, const char *words)
 {
     muster_error error;
-    cr_assert_eq(modes_settle(&options, true, shared, &error), MUSTER_INVALID);
+    cr_assert_eq(option_rules_apply(&options, true, shared, &error), MUSTER_INVALID);
     cr_assert_not_null(strstr(error.text, words), "%s", error.text);
 }
 
@@ -342,6 +344,6 @@ Test(perf_trial, a_gpu_refuses_or_turns_off_what_cannot_work)
     require_refusal((struct options){.null_stream = 1, .graph_launches = 1}, false, "capture");
     require_refusal((struct options){.blocking = 2, .graph_launches = 1}, false, "-z 2");
     struct options options = {.graph_launches = 2, .blocking = 3, .per_iteration = 1, .skipped = 1};
-    cr_assert_eq(modes_settle(&options, true, true, NULL), MUSTER_OK);
+    cr_assert_eq(option_rules_apply(&options, true, true, NULL), MUSTER_OK);
     cr_assert(options.graph_launches == 2 && options.blocking == 0 && options.per_iteration == 0);
 }

@@ -46,7 +46,7 @@ Test(rdma_benchmarks, all_eleven_give_right_results)
         const int ranks_each = i == 0 ? 2 : 1;
         snprintf(line, sizeof line, "%s_perf -g %d -b 256 -e 256K -f 1024", names[i], ranks_each);
         run_on_both_hosts(0, "", line);
-        report_require_clean(2 * ranks_each, 2);
+        text_output_require_clean(2 * ranks_each, 2);
         REQUIRE(strstr(command.out, "Links between the 2 hosts use RDMA"));
     }
 }
@@ -56,7 +56,7 @@ Test(rdma_benchmarks, a_named_port_that_is_down_fails_the_run_and_the_other_rail
     require_rxe_vm();
     rxe_cut('b', 0, RXE_NIC_DOWN);
     run_on_both_hosts(1, "NCCL_IB_HCA=rxe_b0,rxe_b1", "all_reduce_perf -b 64K -e 64K");
-    REQUIRE(report_read()->failed_checks == 0 && strstr(command.out, "use RDMA"));
+    REQUIRE(text_output_parse()->failed_checks == 0 && strstr(command.out, "use RDMA"));
     REQUIRE(strstr(command.out, "NCCL_IB_HCA names"));
 }
 
@@ -64,6 +64,6 @@ Test(rdma_benchmarks, a_wrong_gid_index_falls_back_to_tcp_and_says_why)
 {
     require_rxe_vm();
     run_on_both_hosts(1, "NCCL_IB_GID_INDEX=9", "all_reduce_perf -b 64K -e 64K");
-    REQUIRE(report_read()->failed_checks == 0 && strstr(command.out, "use TCP"));
+    REQUIRE(text_output_parse()->failed_checks == 0 && strstr(command.out, "use TCP"));
     REQUIRE(strstr(command.out, "rxe_b0:1, rxe_b1:1: no GID at index 9"));
 }

@@ -10,7 +10,7 @@ static void require_namespaces(void)
 {
     command_run(0, "sh -c 'scripts/netns-bed -n 1 -r 1 run true; echo $?'");
     if (strcmp(command.out, "77\n") == 0) {
-        folder_remove();
+        temp_folder_remove();
         cr_skip_test("this machine cannot make network namespaces");
     }
 }
@@ -18,7 +18,7 @@ static void require_namespaces(void)
 TestSuite(hosts, .init = require_namespaces, .fini = command_clean_up, .timeout = 240);
 TestSuite(slow_hosts, .init = require_namespaces, .fini = command_clean_up, .timeout = 240);
 
-/* Plays the scene of hosts.bash that has the test's name. */
+/* Plays the layout of hosts.bash that has the test's name. */
 #define SCENE(suite, name, bed)                                                                    \
     Test(suite, name)                                                                              \
     {                                                                                              \
@@ -51,20 +51,20 @@ SCENE(slow_hosts, a_short_outage_of_all_rails_is_survived, "")
  * So their limit is long, and a hang is left to the benchmark's own -T, which counts from the last
  * progress.
  */
-static void play_large_scene(const char *bed, const char *name)
+static void run_large_check(const char *bed, const char *name)
 {
-    command_patience_seconds = 540;
+    command_timeout_seconds = 540;
     command_run(0, "scripts/netns-bed %s run bash tests/perf/multi_host/hosts.bash %s", bed, name);
 }
 
 Test(slow_hosts, eight_hosts_of_eight_processes_pass, .timeout = 560)
 {
-    play_large_scene("-n 8 -r 1", "eight_hosts_of_eight_processes_pass");
+    run_large_check("-n 8 -r 1", "eight_hosts_of_eight_processes_pass");
 }
 
 Test(slow_hosts, sixty_four_hosts_pass, .timeout = 560)
 {
-    play_large_scene("-n 64 -r 1", "sixty_four_hosts_pass");
+    run_large_check("-n 64 -r 1", "sixty_four_hosts_pass");
 }
 
 Test(slow_hosts, a_sample_of_the_campaign_passes)

@@ -29,16 +29,16 @@ static const char prelude[] =
     "trap 'wait; cat out; cat err >&2' EXIT\n";
 
 /* `needs` is a command that must work in the bed. */
-static void run_in_bed(const char *options, const char *needs, const char *script)
+static void run_in_testbed(const char *options, const char *needs, const char *script)
 {
     command_run(0, "sh -c 'scripts/netns-bed %s run %s && echo works || true'", options, needs);
     if (!strstr(command.out, "works")) {
-        folder_remove();
+        temp_folder_remove();
         cr_skip_test("needs scripts/netns-bed, user namespaces and `%s`", needs);
     }
     char text[4096];
     snprintf(text, sizeof text, "%s%s\n", prelude, script);
-    folder_write("script", text);
+    temp_folder_write("script", text);
     command_run(0, "scripts/netns-bed %s run sh \"$TMPDIR/script\"", options);
 }
 
@@ -47,44 +47,44 @@ static void run_in_bed(const char *options, const char *needs, const char *scrip
 static void require_pass(int ranks)
 {
     REQUIRE(occurrences(command.err, "exit 0\n") == ranks);
-    report_require_clean(ranks, 1);
+    text_output_require_clean(ranks, 1);
 }
 
 Test(perf_bed, uneven_hosts_meet_over_ipv6)
 {
-    run_in_bed("-6", "true",
-               "export WORLD_SIZE=3 NCCL_COMM_ID=[fd77:1::1]:7000\n"
-               "start 1 1; start 1 2; start 0 0");
+    run_in_testbed("-6", "true",
+                   "export WORLD_SIZE=3 NCCL_COMM_ID=[fd77:1::1]:7000\n"
+                   "start 1 1; start 1 2; start 0 0");
     require_pass(3);
     REQUIRE(occurrences(command.out, " host1 device") == 2);
 }
 
 Test(perf_bed, a_port_range_gets_a_job_through_a_firewall)
 {
-    run_in_bed("", NFT,
-               "for host in 0 1; do firewall $host 'tcp dport != 7000-7003 drop'; done\n"
-               "export MUSTER_PORT_RANGE=7000-7003\n"
-               "start 0 0; start 1 1");
+    run_in_testbed("", NFT,
+                   "for host in 0 1; do firewall $host 'tcp dport != 7000-7003 drop'; done\n"
+                   "export MUSTER_PORT_RANGE=7000-7003\n"
+                   "start 0 0; start 1 1");
     require_pass(2);
 }
 
 Test(perf_bed, the_first_address_need_not_be_reachable)
 {
-    run_in_bed("", "true",
-               "netns-bed on 0 ip link add ib0 up type veth peer name other\n"
-               "netns-bed on 0 ip link set other up\n"
-               "netns-bed on 0 ip address add 10.77.0.99/32 dev ib0\n"
-               "netns-bed on 1 ip neighbour add 10.77.0.99 lladdr 2:0:0:0:0:9 dev rail0\n"
-               "start 0 0 --allow_degraded; start 1 1 --allow_degraded");
+    run_in_testbed("", "true",
+                   "netns-bed on 0 ip link add ib0 up type veth peer name other\n"
+                   "netns-bed on 0 ip link set other up\n"
+                   "netns-bed on 0 ip address add 10.77.0.99/32 dev ib0\n"
+                   "netns-bed on 1 ip neighbour add 10.77.0.99 lladdr 2:0:0:0:0:9 dev rail0\n"
+                   "start 0 0 --allow_degraded; start 1 1 --allow_degraded");
     require_pass(2);
 }
 
 Test(perf_bed, a_wrong_interface_is_named)
 {
-    run_in_bed("", "true", "start 1 1; export NCCL_SOCKET_IFNAME=lo; start 0 0");
+    run_in_testbed("", "true", "start 1 1; export NCCL_SOCKET_IFNAME=lo; start 0 0");
     REQUIRE(occurrences(command.err, "exit 3\n") == 2);
     REQUIRE(occurrences(command.err, "offers only loopback: set NCCL_SOCKET_IFNAME") == 2);
-    run_in_bed("", "true", "start 0 0; export NCCL_SOCKET_IFNAME=eth; start 1 1");
+    run_in_testbed("", "true", "start 0 0; export NCCL_SOCKET_IFNAME=eth; start 1 1");
     REQUIRE(occurrences(command.err, "exit 2\n") == 2);
     REQUIRE(occurrences(command.err, "NCCL_SOCKET_IFNAME=eth matches no interface") == 2);
     REQUIRE(strstr(command.err, "rail1 (10.77.1.2)"));
@@ -92,9 +92,9 @@ Test(perf_bed, a_wrong_interface_is_named)
 
 Test(slow_bed, a_firewall_is_named_with_its_remedy)
 {
-    run_in_bed("", NFT,
-               "firewall 0 'tcp dport != 7000 drop'; export NCCL_IB_TIMEOUT=10\n"
-               "start 0 0; start 1 1");
+    run_in_testbed("", NFT,
+                   "firewall 0 'tcp dport != 7000 drop'; export NCCL_IB_TIMEOUT=10\n"
+                   "start 0 0; start 1 1");
     REQUIRE(occurrences(command.err, "exit 3\n") == 2);
     REQUIRE(occurrences(command.err, "rank 1 cannot reach rank 0 (pid ") == 2);
     REQUIRE(strstr(command.err, "10.77.1.1 port ") &&
@@ -104,11 +104,11 @@ Test(slow_bed, a_firewall_is_named_with_its_remedy)
 
 Test(slow_bed, those_who_wait_for_a_rank_or_a_name_say_so)
 {
-    run_in_bed("", "true",
-               "export WORLD_SIZE=3; start 0 0; start 1 1\n"
-               "export NCCL_COMM_ID=late:7000; start 1 2\n"
-               "await 'rank 2 is waiting' err; await 'rank 0 is waiting' err\n"
-               "echo 10.77.1.1 late >>/run/hosts");
+    run_in_testbed("", "true",
+                   "export WORLD_SIZE=3; start 0 0; start 1 1\n"
+                   "export NCCL_COMM_ID=late:7000; start 1 2\n"
+                   "await 'rank 2 is waiting' err; await 'rank 0 is waiting' err\n"
+                   "echo 10.77.1.1 late >>/run/hosts");
     require_pass(3);
     REQUIRE(strstr(command.err, "rank 0 is waiting for rank 2 (never joined)"));
     REQUIRE(strstr(command.err, "for rank 0 at late (NCCL_COMM_ID), a name that does not resolve"));
@@ -134,23 +134,23 @@ static void require_failover(void)
 
 Test(slow_bed, barriers_survive_a_nic_that_goes_down)
 {
-    run_in_bed("-6", "true", BUSY "netns-bed cut 1 0 down");
+    run_in_testbed("-6", "true", BUSY "netns-bed cut 1 0 down");
     require_failover();
 }
 
 Test(slow_bed, barriers_survive_a_path_that_is_dead_in_one_direction)
 {
-    run_in_bed("", NFT, BUSY "netns-bed cut 0 0 drop-out");
+    run_in_testbed("", NFT, BUSY "netns-bed cut 0 0 drop-out");
     require_failover();
 }
 
 /* Before the engine starts, which would notice first. */
 Test(slow_bed, a_host_that_vanishes_is_named_by_both_sides)
 {
-    run_in_bed("", NFT,
-               "export NCCL_IB_TIMEOUT=10 WORLD_SIZE=3; start 0 0; start 1 1\n"
-               "await 'rank 1 is waiting' err\n"
-               "netns-bed cut 1 0 drop; netns-bed cut 1 1 drop");
+    run_in_testbed("", NFT,
+                   "export NCCL_IB_TIMEOUT=10 WORLD_SIZE=3; start 0 0; start 1 1\n"
+                   "await 'rank 1 is waiting' err\n"
+                   "netns-bed cut 1 0 drop; netns-bed cut 1 1 drop");
     REQUIRE(occurrences(command.err, "exit 3\n") == 2);
     REQUIRE(strstr(command.err, " on host1) has been out of reach for "));
     REQUIRE(strstr(command.err, "rank 1 has had no path to rank 0 (pid "));
@@ -159,21 +159,22 @@ Test(slow_bed, a_host_that_vanishes_is_named_by_both_sides)
 
 Test(slow_bed, a_stopped_process_is_not_taken_for_a_dead_path)
 {
-    run_in_bed("", "true",
-               "export NCCL_IB_TIMEOUT=10 WORLD_SIZE=3; start 0 0; start 1 1\n"
-               "until netns-bed on 0 ss -Hnt | grep -q 7000; do sleep 0.02; done; sleep 0.3\n"
-               "stopped=$(ip netns pids host0)\n"
-               "kill -STOP $stopped; sleep 5.5; kill -CONT $stopped; start 1 2");
+    run_in_testbed("", "true",
+                   "export NCCL_IB_TIMEOUT=10 WORLD_SIZE=3; start 0 0; start 1 1\n"
+                   "until netns-bed on 0 ss -Hnt | grep -q 7000; do sleep 0.02; done; sleep 0.3\n"
+                   "stopped=$(ip netns pids host0)\n"
+                   "kill -STOP $stopped; sleep 5.5; kill -CONT $stopped; start 1 2");
     require_pass(3);
 }
 
 Test(mpi_bed, mpirun_spans_hosts)
 {
     require_mpi();
-    run_in_bed("", "true",
-               "unset OMPI_MCA_oob_tcp_if_include; export OMPI_MCA_btl=self,tcp\n"
-               "netns-bed on 0 " MPIRUN " --mca plm_rsh_agent 'netns-bed ssh' -H host0:1,host1:2 "
-               "-np 3 " REPORTING(ALL_REDUCE_CPU " -b 8 -e 8 -n 2") " >out 2>err");
+    run_in_testbed("", "true",
+                   "unset OMPI_MCA_oob_tcp_if_include; export OMPI_MCA_btl=self,tcp\n"
+                   "netns-bed on 0 " MPIRUN
+                   " --mca plm_rsh_agent 'netns-bed ssh' -H host0:1,host1:2 "
+                   "-np 3 " REPORTING(ALL_REDUCE_CPU " -b 8 -e 8 -n 2") " >out 2>err");
     require_pass(3);
     REQUIRE(occurrences(command.out, " host1 device") == 2 && !strstr(command.out, "guessable"));
 }

@@ -37,7 +37,7 @@ static bool shows(double printed, double exact)
     return fabs(printed - exact) <= (printed < 1000 ? 0.00501 : 0.501);
 }
 
-static void require_json_half(const struct half *half, int row, const char *name)
+static void require_json_half(const struct parsed_half *half, int row, const char *name)
 {
     const char *time = strstr(command.out, "cputime") ? "cpu_time" : "time";
     REQUIRE(shows(half->time, saved_real(key("results.%d.%s.%s", row, name, time))) &&
@@ -56,12 +56,12 @@ static void require_json_half(const struct half *half, int row, const char *name
 
 static void require_json_like_text(const char *name)
 {
-    const struct report *report = report_read();
+    const struct parsed_output *report = text_output_parse();
     saved_json(name);
     REQUIRE(json_array_size(saved_find("results")) == (size_t)report->row_count);
     REQUIRE(json_array_size(saved_find("config.devices")) == (size_t)report->ranks);
     for (int i = 0; i < report->row_count; i++) {
-        const struct row *row = &report->rows[i];
+        const struct parsed_row *row = &report->rows[i];
         REQUIRE((uint64_t)saved_integer(key("results.%d.size", i)) == row->size &&
                 (uint64_t)saved_integer(key("results.%d.count", i)) == row->count &&
                 strcmp(saved_string(key("results.%d.type", i)), row->type) == 0 &&
@@ -83,10 +83,10 @@ static double csv_figure(int row, const char *half, const char *column)
 
 static void require_csv_like_text(const char *name)
 {
-    const struct report *report = report_read();
+    const struct parsed_output *report = text_output_parse();
     REQUIRE(saved_csv(name) == report->row_count);
     for (int i = 0; i < report->row_count; i++) {
-        const struct row *row = &report->rows[i];
+        const struct parsed_row *row = &report->rows[i];
         REQUIRE(csv_figure(i, "", "size") == (double)row->size &&
                 csv_figure(i, "", "count") == (double)row->count &&
                 strcmp(saved_field(i, "type"), row->type) == 0 &&
@@ -94,7 +94,7 @@ static void require_csv_like_text(const char *name)
                 csv_figure(i, "", "root") == row->root &&
                 csv_figure(i, "", "ranks") == report->ranks);
         for (int half = 0; half < 2; half++) {
-            const struct half *printed = &row->halves[half];
+            const struct parsed_half *printed = &row->halves[half];
             REQUIRE(shows(printed->time, csv_figure(i, halves[half], "time_us")) &&
                     shows(printed->algbw, csv_figure(i, halves[half], "alg_bw")) &&
                     shows(printed->busbw, csv_figure(i, halves[half], "bus_bw")) &&
@@ -118,7 +118,7 @@ Test(perf_output, every_benchmark_suits_the_parsers_and_its_files_agree_with_its
                     "NCCL_TESTS_MIN_BW=0 NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY=1 NCCL_float=1 "
                     "%s --device cpu -g 2 -r 1" SMALL INTO("%s"),
                     name, file);
-        report_require_clean(2, 3);
+        text_output_require_clean(2, 3);
         require_json_like_text(file);
         REQUIRE(strcmp(saved_string("muster.program"), name) == 0);
         saved_require("average_bus_bandwidth.okay", "'true'");
@@ -135,7 +135,7 @@ Test(perf_output, optional_columns_agree_with_json)
 {
     command_run(0, ALL_REDUCE_CPU " -g 2 -I 1 -K 1 -S 1 -C 1 -m 2 -u 1 -N 2" SMALL INTO("a.json"));
     REQUIRE(strstr(command.out, "i_p99") && strstr(command.out, "cputime"));
-    REQUIRE(report_require_clean(2, 6)->rows[0].timestamp[0] == '2');
+    REQUIRE(text_output_require_clean(2, 6)->rows[0].timestamp[0] == '2');
     require_json_like_text("a.json");
     saved_require("config.aggregated_iterations", "2");
     saved_require("muster.config.unalign", "1");
@@ -157,7 +157,7 @@ Test(perf_output, json_records_wrong_data_and_the_notes)
 
 Test(perf_output, a_taken_name_gets_a_number_and_odd_names_mislead_no_parser)
 {
-    folder_write("float on\n FAILED.csv", "mine");
+    temp_folder_write("float on\n FAILED.csv", "mine");
     command_run(0, ALL_REDUCE_CPU SMALL INTO("'float on\n FAILED.csv'"));
     require_csv_like_text("float on\n FAILED.csv.0");
     REQUIRE(strstr(command.out, "\n# Writing CSV output to /") && strstr(command.out, ".csv.0"));
@@ -168,7 +168,7 @@ Test(perf_output, a_bad_path_is_refused_before_the_run)
 {
     command_refused(2, ".json or .csv", ALL_REDUCE_CPU INTO("a.txt"));
     command_refused(2, "No such file", ALL_REDUCE_CPU INTO("absent/a.json"));
-    folder_require_empty(opendir(folder_path()));
+    temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
 static int rows_printed(void)
@@ -202,7 +202,7 @@ Test(perf_output, an_interrupted_run_leaves_its_rows_and_no_verdict)
         REQUIRE(strstr(saved_string("errors.0"), i ? "SIGHUP" : "SIGINT") &&
                 !saved_find("out_of_bounds"));
         remove(saved_path("a.json"));
-        folder_require_empty(opendir(folder_path()));
+        temp_folder_require_empty(opendir(temp_folder_path()));
     }
 
     interrupt_after_some_rows("b.json", SIGKILL);

@@ -12,21 +12,21 @@
 #include "tests/support/saved_results.h"
 #include "tests/support/temp_folder.h"
 
-static struct made_up run;
+static struct synthetic_run run;
 static struct results_file *file;
 static muster_error error;
 static const struct summary passed = {.gate = OPTION_UNSET};
 
 static void set_up(void)
 {
-    run = made_up_run();
+    run = synthetic_run_create();
     signal(SIGXFSZ, SIG_IGN);
 }
 
 static void clean_up(void)
 {
     results_file_close(file);
-    folder_remove();
+    temp_folder_remove();
 }
 
 TestSuite(perf_results_file, .timeout = 60, .init = set_up, .fini = clean_up);
@@ -62,7 +62,7 @@ static int count_rows(const char *name)
 static void require_only(const char *name)
 {
     cr_assert_eq(remove(saved_path(name)), 0);
-    folder_require_empty(opendir(folder_path()));
+    temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
 static void require_unfinished(int rows, const char *errors)
@@ -133,7 +133,7 @@ Test(perf_results_file, notes_beyond_the_limit_are_counted)
 
 Test(perf_results_file, taken_names_are_left_alone)
 {
-    folder_write("a.JSON", "mine");
+    temp_folder_write("a.JSON", "mine");
     cr_assert_eq(symlink("target", saved_path("a.JSON.0")), 0);
     begin("a.JSON");
     cr_assert_not_null(strstr(results_file_announcement(file), saved_path("a.JSON.1")));
@@ -146,9 +146,9 @@ Test(perf_results_file, a_moved_file_goes_on_and_its_successor_is_left_alone)
 {
     begin("a.json");
     add_rows(1);
-    cr_assert_eq(chdir(folder_path()), 0);
+    cr_assert_eq(chdir(temp_folder_path()), 0);
     cr_assert_eq(rename("a.json", "b.json"), 0);
-    folder_write("a.json", "mine");
+    temp_folder_write("a.json", "mine");
     add_rows(2);
     cr_assert_eq(count_rows("b.json"), 3);
     cr_assert_str_eq(saved_text("a.json"), "mine");
@@ -161,7 +161,7 @@ Test(perf_results_file, bad_names_are_refused_and_leave_nothing)
     cr_assert_eq(open_file("a.json/"), MUSTER_INVALID);
     cr_assert_eq(open_file("absent/a.csv"), MUSTER_INVALID);
     cr_assert_not_null(strstr(error.text, "absent/a.csv': No such file"), "%s", error.text);
-    folder_require_empty(opendir(folder_path()));
+    temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
 /* A write stops half way at this limit, as it does on a full disk. */
@@ -173,7 +173,7 @@ static void limit_files(rlim_t bytes)
     setrlimit(RLIMIT_FSIZE, &limit);
 }
 
-static void run_out_of_room(const char *name, rlim_t room)
+static void run_out_of_space(const char *name, rlim_t room)
 {
     begin(name);
     limit_files(room);
@@ -192,8 +192,8 @@ static void run_out_of_room(const char *name, rlim_t room)
 Test(perf_results_file, running_out_of_room_is_an_error_that_keeps_the_rows)
 {
     for (rlim_t room = 4000; room < 4600; room += 37) {
-        run_out_of_room("a.csv", room);
-        run_out_of_room("a.json", room);
+        run_out_of_space("a.csv", room);
+        run_out_of_space("a.json", room);
         saved_require("muster.status", "'unfinished'");
     }
 }
@@ -204,5 +204,5 @@ Test(perf_results_file, no_room_at_the_start_leaves_no_file)
     const muster_status status = open_file("a.json");
     limit_files(RLIM_INFINITY);
     cr_assert_eq(status, MUSTER_SYSTEM);
-    folder_require_empty(opendir(folder_path()));
+    temp_folder_require_empty(opendir(temp_folder_path()));
 }

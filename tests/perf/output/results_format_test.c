@@ -13,18 +13,18 @@
 
 #define REPLACED "\xef\xbf\xbd"
 
-static struct made_up run;
+static struct synthetic_run run;
 static struct summary summary;
 static char *argument = "-g2";
 
 static void set_up(void)
 {
-    run = made_up_run();
+    run = synthetic_run_create();
     summary = (struct summary){.gate = OPTION_UNSET};
     clearenv();
 }
 
-TestSuite(perf_results_format, .timeout = 30, .init = set_up, .fini = folder_remove);
+TestSuite(perf_results_format, .timeout = 30, .init = set_up, .fini = temp_folder_remove);
 
 static void save(const char *name)
 {
@@ -136,7 +136,7 @@ Test(perf_results_format, json_gives_every_reason_for_failing)
 {
     run.result.type = MUSTER_INT32;
     run.result.halves[0].failed_checks = 2;
-    run.result.halves[0].damage = (struct damage){3, 64, 7, 9, REGION_INPUT, 1};
+    run.result.halves[0].wrong_data = (struct wrong_data){3, 64, 7, 9, REGION_INPUT, 1};
     summary.gate = 5000;
     save_json();
     saved_require("out_of_bounds", "{'count': 2, 'okay': 'false'}");

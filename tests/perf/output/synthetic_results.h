@@ -6,16 +6,16 @@
 #include "perf/cli/options.h"
 
 /* Figures that one might be taken for differ from each other. */
-struct made_up {
+struct synthetic_run {
     struct options options;
-    struct seat seats[2];
-    struct result result;
+    struct rank_info seats[2];
+    struct result_row result;
 };
 
-static inline struct made_up made_up_run(void)
+static inline struct synthetic_run synthetic_run_create(void)
 {
     static const double times[] = {90, 4, 2, 6, 8};
-    return (struct made_up){
+    return (struct synthetic_run){
         .options = {.threads = 1,
                     .gpus = 2,
                     .min_bytes = 8,

@@ -16,7 +16,7 @@
 static void clean_up(void)
 {
     fake_cluster_stop();
-    folder_remove();
+    temp_folder_remove();
 }
 
 TestSuite(perf_degraded, .init = fake_cluster_start, .fini = clean_up, .timeout = 120);
@@ -26,7 +26,7 @@ static muster_status begin_on_fake_cluster(struct session *session, const muster
 {
     session->library = &cluster->platform;
     session->config.device = session->job_rank;
-    const muster_status status = engine_muster.begin(session, id);
+    const muster_status status = backend_muster.begin(session, id);
     session->config.device = MUSTER_HOST;
     return status;
 }
@@ -34,8 +34,8 @@ static muster_status begin_on_fake_cluster(struct session *session, const muster
 static muster_status move_to_fake_cluster(void **state, int ranks, muster_error *error)
 {
     (void)error;
-    static struct engine engine;
-    engine = engine_muster;
+    static struct backend engine;
+    engine = backend_muster;
     engine.begin = begin_on_fake_cluster;
     ((struct job *)((char *)state - offsetof(struct job, benchmark_state)))->engine = &engine;
     cluster->topology.device_count = cluster->topology.gpu_count = ranks;

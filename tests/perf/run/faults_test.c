@@ -24,7 +24,7 @@ static uint64_t bits_after(const char *line, const char *word)
 Test(perf_faults, wrong_data_is_reported_with_rank_offset_and_values)
 {
     command_run(1, "MUSTER_FAULT=corrupt:2 " ALL_REDUCE_CPU " -g 3 -b 4000 -e 4000 -n 1 -c 3");
-    const struct report *report = report_read();
+    const struct parsed_output *report = text_output_parse();
     REQUIRE(report->failed_checks == 6);
     REQUIRE(report->rows[0].halves[0].wrong == 3 && report->rows[0].halves[1].wrong == 3);
     REQUIRE(strstr(command.out, "# DRILL: MUSTER_FAULT=corrupt:2"));
@@ -39,16 +39,16 @@ Test(perf_faults, wrong_data_is_reported_with_rank_offset_and_values)
 Test(perf_faults, one_wrong_element_shows_with_every_type_and_operator)
 {
     command_run(1, "MUSTER_FAULT=corrupt:0 " ALL_REDUCE_CPU " -g 2 -d all -o all -b 1K -e 1K -n 1");
-    const struct report *report = report_read();
-    report_require_every_type_and_op(report, 1);
-    for (const struct row *row = report->rows; row < report->rows + report->row_count; row++)
+    const struct parsed_output *report = text_output_parse();
+    text_output_require_every_type_and_op(report, 1);
+    for (const struct parsed_row *row = report->rows; row < report->rows + report->row_count; row++)
         REQUIRE(row->halves[0].wrong == 1 && row->halves[1].wrong == 1);
 }
 
 Test(perf_faults, sendrecv_finds_wrong_data)
 {
     command_run(1, "MUSTER_FAULT=corrupt:1 " SENDRECV_CPU " -g 2 -b 1M -e 1M -n 1");
-    REQUIRE(report_read()->failed_checks == 1);
+    REQUIRE(text_output_parse()->failed_checks == 1);
     REQUIRE(strstr(command.out, "rank 1, byte offset 524288 in the output"));
 }
 
@@ -63,7 +63,7 @@ Test(perf_faults, forbidding_shared_memory_puts_one_hosts_ranks_on_the_network)
 {
     command_run(0, "NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 NCCL_P2P_DISABLE=1 "
                    "NCCL_SHM_DISABLE=1 " ALL_REDUCE_CPU " -g 2 -b 8 -e 8");
-    report_require_clean(2, 1);
+    text_output_require_clean(2, 1);
     REQUIRE(strstr(command.out, "All links use TCP") && strstr(command.out, "NCCL_SHM_DISABLE=1"));
 }
 
@@ -113,7 +113,7 @@ Test(perf_faults, nothing_but_flight_records_is_left_in_shared_memory_or_tmp)
                                   "mount -t tmpfs none /dev/shm && mount -t tmpfs none /tmp &&";
     command_run(0, "sh -c '\"$@\" || true' - env %s echo private'", private);
     if (strcmp(command.out, "private\n") != 0) {
-        folder_remove();
+        temp_folder_remove();
         cr_skip_test("needs user and mount namespaces");
     }
     for (int i = 0; i < 2; i++) {
@@ -123,6 +123,6 @@ Test(perf_faults, nothing_but_flight_records_is_left_in_shared_memory_or_tmp)
         command_finish(5);
         command_require_ranks_gone(0);
         for (int j = 0; j < 2; j++)
-            folder_require_empty(folders[j]);
+            temp_folder_require_empty(folders[j]);
     }
 }

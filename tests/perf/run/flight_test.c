@@ -38,7 +38,7 @@ static void require_diagnosis(const char *culprit, const char *finding)
     command_run(0, "rm -r \"$TMPDIR/records\"");
 }
 
-static void require_drills_named(const char *device, const char *stuck)
+static void require_faults_named(const char *device, const char *stuck)
 {
     const char *const drills[][3] = {
         {"stall:2:5", "rank 2 (", stuck},
@@ -60,14 +60,14 @@ static void require_drills_named(const char *device, const char *stuck)
 
 Test(perf_flight, each_drill_is_diagnosed_alike_by_the_run_and_from_its_files)
 {
-    require_drills_named(ON_CPU, "called it, but its thread makes no progress");
+    require_faults_named(ON_CPU, "called it, but its thread makes no progress");
 }
 
 Test(gpu_flight, each_drill_is_diagnosed_alike_by_the_run_and_from_its_files)
 {
-    require_drills_named(ON_GPU, "its GPU makes no progress");
+    require_faults_named(ON_GPU, "its GPU makes no progress");
     command_run(0, "all_reduce_perf " ON_GPU " -g 4 -b 64K -e 64K");
-    report_require_clean(4, 1);
+    text_output_require_clean(4, 1);
 }
 
 Test(perf_flight, two_ranks_that_differ_are_both_named)
@@ -146,7 +146,7 @@ Test(perf_flight, a_live_stall_is_diagnosed_from_its_files_and_by_an_interrupt)
 static void require_straggler_named(const char *options)
 {
     command_run(0, "MUSTER_FAULT=slow:2:5000 all_reduce_perf %s -g 3 -b 1K -e 2K -f 2", options);
-    report_require_clean(3, 2);
+    text_output_require_clean(3, 2);
     const char *line = strstr(command.out, "# Straggler: rank 2 (");
     REQUIRE(line && occurrences(command.out, "Straggler") == 1);
     char *unit = NULL;
@@ -179,7 +179,7 @@ Test(gpu_flight, a_slow_rank_is_named_by_the_run_and_from_its_live_files)
 
 Test(perf_flight, a_trace_holds_every_operation_and_replaces_no_file)
 {
-    folder_write("trace.json", "mine");
+    temp_folder_write("trace.json", "mine");
     command_run(0, ALL_REDUCE_CPU " -g 3 -b 8 -e 64 -f 2 -n 150 --trace $TMPDIR/trace.json");
     REQUIRE(strstr(command.out, "/trace.json.0\n") && !strstr(command.out, "left out"));
     command_run(0, IS_WHOLE_TRACE, 1200, 1, "trace.json.0");

@@ -42,7 +42,7 @@ Test(gpu_perf, no_arguments_pass_and_say_that_no_link_was_tested)
 {
     require_gpu();
     command_run(0, "all_reduce_perf");
-    REQUIRE(report_require_clean(1, 1)->rows[0].size == 32 * MIB);
+    REQUIRE(text_output_require_clean(1, 1)->rows[0].size == 32 * MIB);
     REQUIRE(strstr(command.out, "One rank tests no link"));
     REQUIRE(strstr(command.out, " device  0 ["));
     REQUIRE(!strstr(command.out, "host memory"));
@@ -69,14 +69,14 @@ Test(gpu_perf, eight_ranks_reduce_every_type_with_every_operator)
 {
     require_gpu();
     command_run(0, ALL_REDUCE_GPU " -g 8 -d all -o all -b 27 -e 8M -f 61 -n 2 -w 0");
-    report_require_every_type_and_op(report_require_clean(8, 12 * 6 * 4), 4);
+    text_output_require_every_type_and_op(text_output_require_clean(8, 12 * 6 * 4), 4);
 }
 
 Test(gpu_perf, eight_ranks_sweep_plain_buffers)
 {
     require_gpu_with(4);
     command_run(0, ALL_REDUCE_GPU " -t 2 -g 4 -R 0 -b 8 -e 128M -f 8 -n 5");
-    report_require_bandwidths(report_require_clean(8, 9), 1.75);
+    text_output_require_bandwidths(text_output_require_clean(8, 9), 1.75);
     REQUIRE(!strstr(command.out, "zero-copy"));
 }
 
@@ -84,7 +84,7 @@ Test(gpu_perf, more_iterations_than_a_stream_can_queue)
 {
     require_gpu();
     command_run(0, ALL_REDUCE_GPU " -g 8 -b 64K -e 64K -n 4000");
-    report_require_clean(8, 1);
+    text_output_require_clean(8, 1);
 }
 
 Test(gpu_perf, sendrecv_moves_every_size)
@@ -92,7 +92,7 @@ Test(gpu_perf, sendrecv_moves_every_size)
     require_gpu_with(4);
     for (int registration = 0; registration <= 1; registration++) {
         command_run(0, SENDRECV_GPU " -g 8 -R %d -d int8 -b 3 -e 128M -f 9 -n 3", registration);
-        report_require_bandwidths(report_require_clean(8, 9), 1);
+        text_output_require_bandwidths(text_output_require_clean(8, 9), 1);
     }
 }
 
@@ -100,7 +100,7 @@ Test(gpu_perf, without_peer_access_links_use_host_memory)
 {
     require_gpu();
     command_run(0, "NCCL_P2P_DISABLE=1 " ALL_REDUCE_GPU " -g 4 -b 8 -e 16M -f 8 -n 2");
-    report_require_clean(4, 8);
+    text_output_require_clean(4, 8);
     REQUIRE(strstr(command.out, "All links use host shared memory, because NCCL_P2P_DISABLE=1"));
 }
 
@@ -108,12 +108,12 @@ Test(gpu_perf, a_failed_link_fails_the_run_unless_allowed)
 {
     require_gpu();
     command_run(1, "MUSTER_FAULT=link:1 " ALL_REDUCE_GPU " -g 3 -b 8 -e 2M -f 64 -n 2");
-    report_require_clean(3, 4);
+    text_output_require_clean(3, 4);
     REQUIRE(strstr(command.out, "Links 0-1 1-2 use host shared memory"));
     REQUIRE(strstr(command.out, "Test failure: a link failed its test"));
 
     command_run(0, "MUSTER_FAULT=link:1 " ALL_REDUCE_GPU " -g 2 -b 8 -e 8 --allow_degraded");
-    report_require_clean(2, 1);
+    text_output_require_clean(2, 1);
     REQUIRE(strstr(command.out, "failed its pattern test"));
 }
 
@@ -121,7 +121,7 @@ Test(gpu_perf, wrong_data_is_found_and_located)
 {
     require_gpu();
     command_run(1, "MUSTER_FAULT=corrupt:1 " ALL_REDUCE_GPU " -g 2 -b 1K -e 4M -f 4096 -n 2");
-    REQUIRE(report_read()->failed_checks == 4);
+    REQUIRE(text_output_parse()->failed_checks == 4);
     REQUIRE(occurrences(command.out, "rank 1, byte offset 512 in the output: expected ") == 2);
     REQUIRE(occurrences(command.out, "rank 1, byte offset 2097152 in the output: expected ") == 2);
 }
@@ -132,12 +132,12 @@ Test(gpu_perf, buffers_reach_past_32_bits)
     require_gpu_with(20);
     static const char options[] = "-g 2 -d uint8 -b 4294971399 -e 4294971399 -n 1 -w 0";
     command_run(0, ALL_REDUCE_GPU " %s -R 0", options);
-    REQUIRE(report_require_clean(2, 1)->rows[0].count == 4294971399);
+    REQUIRE(text_output_require_clean(2, 1)->rows[0].count == 4294971399);
     command_run(0, SENDRECV_GPU " %s", options);
-    report_require_clean(2, 1);
+    text_output_require_clean(2, 1);
 
     command_run(1, "MUSTER_FAULT=corrupt:1 " ALL_REDUCE_GPU " %s", options);
-    const struct row *row = &report_read()->rows[0];
+    const struct parsed_row *row = &text_output_parse()->rows[0];
     REQUIRE(row->halves[0].wrong == 1 && row->halves[1].wrong == 1);
     REQUIRE(occurrences(command.out, "rank 1, byte offset 2147485699 in the output") == 2);
 }
@@ -159,7 +159,7 @@ Test(gpu_perf, processes_share_their_buffers)
     require_gpu();
     require_mpi();
     command_run(0, MPIRUN " -np 2 " ALL_REDUCE_GPU " -b 8 -e 2M -f 512 -n 1 -w 0");
-    report_require_clean(2, 3);
+    text_output_require_clean(2, 3);
     REQUIRE(command_pid_of(0) != command_pid_of(1));
 }
 
@@ -195,7 +195,7 @@ Test(gpu_perf, nccl_agrees_with_the_verifier_on_every_type_and_operator)
     require_nccl();
     command_run(0, "all_reduce_perf --oversubscribe --engine nccl -g 2 -d all -o all -b 100003 "
                    "-e 100003 -n 1 -w 0");
-    report_require_every_type_and_op(report_require_clean(2, 12 * 6), 1);
+    text_output_require_every_type_and_op(text_output_require_clean(2, 12 * 6), 1);
     REQUIRE(strstr(command.out, "engine=nccl library=2."));
     REQUIRE(strstr(command.out, "Buffers: plain (-R 0)"));
 }
@@ -205,7 +205,7 @@ Test(gpu_perf, nccl_runs_on_registered_buffers)
     require_nccl();
     static const char options[] = "--oversubscribe --engine nccl -g 2 -b 8 -e 2M -f 64 -n 2";
     command_run(0, "all_reduce_perf %s -R 2", options);
-    report_require_clean(2, 4);
+    text_output_require_clean(2, 4);
     command_run(0, "sendrecv_perf %s -R 1", options);
-    report_require_clean(2, 4);
+    text_output_require_clean(2, 4);
 }

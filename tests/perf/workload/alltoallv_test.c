@@ -16,7 +16,7 @@
 
 TestSuite(perf_alltoallv, .timeout = 120, .fini = command_clean_up);
 TestSuite(mpi_alltoallv, .timeout = 120, .fini = command_clean_up);
-TestSuite(perf_matrix, .timeout = 60, .fini = folder_remove);
+TestSuite(perf_matrix, .timeout = 60, .fini = temp_folder_remove);
 
 /* An even share is 1008 bytes, and the proportional ones are 0, 672, 1344 and 2016. */
 Test(perf_alltoallv, the_spread_blends_even_and_proportional_shares)
@@ -27,7 +27,7 @@ Test(perf_alltoallv, the_spread_blends_even_and_proportional_shares)
     } cases[] = {{"0", 4032}, {"", 672 + 1344 + 2016}, {"0.5", 496 + 832 + 1168 + 1504}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         command_run(0, VARIABLE "SPREAD=%s " ALLTOALLV " -g 4 -b 4040 -e 4040", cases[i].spread);
-        const struct row *row = report_require_clean(4, 1)->rows;
+        const struct parsed_row *row = text_output_require_clean(4, 1)->rows;
         REQUIRE(row->size == cases[i].size && row->count == 252);
         REQUIRE(!strstr(command.out, "send_bytes"));
     }
@@ -36,12 +36,12 @@ Test(perf_alltoallv, the_spread_blends_even_and_proportional_shares)
 /* Doubled and rounded, the corner is 0 2000 16 / 0 0 0 / 192 100000 64. */
 Test(perf_alltoallv, a_matrix_gives_one_row_of_the_busiest_rank)
 {
-    folder_write("matrix", "0 1000 15 9e9\n0 7 0 1\n100 50001 32 1\n1 1 1 1\n");
+    temp_folder_write("matrix", "0 1000 15 9e9\n0 7 0 1\n100 50001 32 1\n1 1 1 1\n");
     command_run(0, WITH_MATRIX VARIABLE "MATRIX_SCALE=2 " VARIABLE "PRINT_SUMMARY=1 " ALLTOALLV
                                         " -g 3 -b 8 -e 1K -f 2");
-    const struct report *report = report_require_clean(3, 1);
+    const struct parsed_output *report = text_output_require_clean(3, 1);
     REQUIRE(report->rows[0].size == 102000 && report->rows[0].count == 0);
-    report_require_bandwidths(report, 2.0 / 3);
+    text_output_require_bandwidths(report, 2.0 / 3);
     REQUIRE(strstr(command.out, "rank=0 send_bytes=2016 recv_bytes=192"));
     REQUIRE(strstr(command.out, "rank=1 send_bytes=0 recv_bytes=102000"));
     REQUIRE(strstr(command.out, "rank=2 send_bytes=100256 recv_bytes=80"));
@@ -52,20 +52,20 @@ Test(perf_alltoallv, a_matrix_that_moves_nothing_between_the_ranks_is_refused)
     static const char *const matrices[] = {"0,0.5\n0.5,0\n", "0 15\n1 0\n", "1M 0\n0 1M\n",
                                            "0 0 1M\n0 0 1M\n1M 1M 0\n"};
     for (size_t i = 0; i < COUNT_OF(matrices); i++) {
-        folder_write("matrix", matrices[i]);
+        temp_folder_write("matrix", matrices[i]);
         command_refused(2, "none of the 2 ranks sends another any data",
                         WITH_MATRIX ALLTOALLV " -g 2");
     }
-    folder_write("matrix", matrices[0]);
+    temp_folder_write("matrix", matrices[0]);
     command_refused(2, "set " VARIABLE "MATRIX_SCALE",
                     WITH_MATRIX VARIABLE "MATRIX_SCALE=0 " ALLTOALLV " -g 2");
     command_run(0, WITH_MATRIX VARIABLE "MATRIX_SCALE=4096 " ALLTOALLV " -g 2");
-    REQUIRE(report_require_clean(2, 1)->rows[0].size == 2048);
+    REQUIRE(text_output_require_clean(2, 1)->rows[0].size == 2048);
 }
 
 Test(perf_alltoallv, a_matrix_is_timed_by_the_slowest_rank_unless_a_says_otherwise)
 {
-    folder_write("matrix", "0 1K 0\n0 0 0\n0 0 0\n");
+    temp_folder_write("matrix", "0 1K 0\n0 0 0\n0 0 0\n");
     command_run(0, WITH_MATRIX ALLTOALLV " -g 3 -J $TMPDIR/default.json");
     command_run(0, WITH_MATRIX ALLTOALLV " -g 3 -a 1 -J $TMPDIR/mean.json");
     command_run(0, "jq .muster.config.average $TMPDIR/default.json $TMPDIR/mean.json");
@@ -74,7 +74,7 @@ Test(perf_alltoallv, a_matrix_is_timed_by_the_slowest_rank_unless_a_says_otherwi
 
 Test(perf_alltoallv, a_cell_that_rounds_to_nothing_is_named)
 {
-    folder_write("matrix", "0 1K\n0.5 0\n");
+    temp_folder_write("matrix", "0 1K\n0.5 0\n");
     command_run(0, WITH_MATRIX ALLTOALLV " -g 2");
     REQUIRE(strstr(command.out, "rank=1 send_bytes=0 recv_bytes=1024; cells of its row that are "
                                 "below 16 bytes and send nothing: 1\n"));
@@ -90,15 +90,15 @@ Test(perf_alltoallv, bad_variables_are_refused_by_name)
         snprintf(name, sizeof name, VARIABLE "%.*s", (int)strcspn(settings[i], "="), settings[i]);
         command_refused(2, name, VARIABLE "%s " ALLTOALLV, settings[i]);
     }
-    folder_write("matrix", "1 2\n3 x\n");
+    temp_folder_write("matrix", "1 2\n3 x\n");
     command_refused(2, "/matrix': line 2, column 2: ", WITH_MATRIX ALLTOALLV);
 }
 
 Test(mpi_alltoallv, processes_must_have_the_same_matrix)
 {
     require_mpi();
-    folder_write("matrix", "0 16\n32 0\n");
-    folder_write("other", "0 32\n16 0\n");
+    temp_folder_write("matrix", "0 16\n32 0\n");
+    temp_folder_write("other", "0 32\n16 0\n");
     command_run(2, MPIRUN " -np 1 env " WITH_MATRIX ALLTOALLV " : -np 1 env " VARIABLE
                           "MATRIX_FILE=\"$TMPDIR/other\" " ALLTOALLV);
     REQUIRE(strstr(command.err, "differ in the NCCL_TESTS_ALLTOALLV_* variables or the matrix"));
@@ -110,7 +110,7 @@ static uint64_t amounts[4];
 static const char *matrix_path(void)
 {
     static char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/matrix", folder_path());
+    snprintf(path, sizeof path, "%s/matrix", temp_folder_path());
     return path;
 }
 
@@ -125,14 +125,15 @@ static void require_accepted(const char *bytes, size_t size)
     static const uint64_t expected[] = {0, 1024, 2000000, 48};
     write_bytes(bytes, size);
     memset(amounts, 0xff, sizeof amounts);
-    cr_assert_eq(matrix_read(matrix_path(), 1, 2, amounts, &error), MUSTER_OK, "%s: %s", bytes,
-                 error.text);
+    cr_assert_eq(alltoallv_matrix_read(matrix_path(), 1, 2, amounts, &error), MUSTER_OK, "%s: %s",
+                 bytes, error.text);
     cr_assert_arr_eq(amounts, expected, sizeof expected, "%s", bytes);
 }
 
 static void require_refused(const char *words)
 {
-    cr_assert_eq(matrix_read(matrix_path(), 1, 2, amounts, &error), MUSTER_INVALID, "%s", words);
+    cr_assert_eq(alltoallv_matrix_read(matrix_path(), 1, 2, amounts, &error), MUSTER_INVALID, "%s",
+                 words);
     cr_assert(strstr(error.text, words), "no '%s' in: %s", words, error.text);
 }
 
@@ -190,7 +191,7 @@ Test(perf_matrix, what_is_wrong_or_could_mean_two_things_is_refused_with_its_pla
         {"1 2\n3 2e12\n", "line 2, column 2: 2e+12 bytes are more than the limit"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        folder_write("matrix", cases[i][0]);
+        temp_folder_write("matrix", cases[i][0]);
         require_refused(cases[i][1]);
     }
 }

@@ -90,7 +90,7 @@ Test(accept, an_interrupt_is_inconclusive_and_leaves_only_the_files_asked_for)
     SAYS("interrupted by SIGINT");
     command_run(0, "sh -c 'rm " OUT "/accept.json " OUT "/junit.xml " OUT
                    "/report.html; cd $TMPDIR; rmdir -p out/node'");
-    folder_require_empty(opendir(folder_path()));
+    temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
 Test(accept, the_next_run_removes_what_sigkill_has_left)
@@ -99,12 +99,12 @@ Test(accept, the_next_run_removes_what_sigkill_has_left)
                    "until ls -d $TMPDIR/.muster-*.d/*.json; do sleep 0.01; done 2>/dev/null; "
                    "kill -9 $!; wait'");
     command_run(0, ACCEPT);
-    folder_require_empty(opendir(folder_path()));
+    temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
 Test(accept, benchmarks_that_write_no_typed_records_give_no_pass)
 {
-    folder_write(
+    temp_folder_write(
         "bin/all_reduce_perf",
         "#!/bin/sh\n\"$BUILD/all_reduce_perf\" \"$@\" || exit\n"
         "for word; do case $word in -J*) file=${word#-J};; esac; done\n"

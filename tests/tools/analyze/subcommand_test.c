@@ -300,8 +300,8 @@ Test(analyze, what_is_no_record_is_named)
     command_refused(2, "cannot be read: No such file", ANALYZE);
     command_refused(2, "is neither a file nor a folder", "muster analyze /dev/null");
     made_up_job_write(&(struct made_up_job){1, 2, 2, 10, .edit = come_from_the_future});
-    folder_write("records/notes.txt", "not looked at");
-    folder_write("records/text.flight", "some text");
+    temp_folder_write("records/notes.txt", "not looked at");
+    temp_folder_write("records/text.flight", "some text");
     command_run(0, "mkfifo " RECORDS "/pipe.flight");
     command_run(3, ANALYZE);
     REQUIRE(strstr(command.err, "is of version 2, and this Muster reads version 1") &&

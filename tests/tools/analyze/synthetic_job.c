@@ -77,8 +77,8 @@ void made_up_job_write(const struct made_up_job *job)
                  (int)job->id, rank);
         if (job->edit)
             job->edit(&record, rank);
-        folder_write(name, "");
-        snprintf(path, sizeof path, "%s/%s", folder_path(), name);
+        temp_folder_write(name, "");
+        snprintf(path, sizeof path, "%s/%s", temp_folder_path(), name);
         FILE *file = fopen(path, "wb");
         cr_assert(file && fwrite(&record, sizeof record, 1, file) == 1 && fclose(file) == 0);
     }

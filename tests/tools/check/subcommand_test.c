@@ -43,7 +43,7 @@ static void write_log(const struct synthetic_log *log)
     fputs("# Out of bounds values : 0 OK\n# Avg bus bandwidth : 1\n# Collective test concluded\n",
           out);
     fclose(out);
-    folder_write("log", text);
+    temp_folder_write("log", text);
 }
 
 #define WRITE_LOG(...) write_log(&(struct synthetic_log){__VA_ARGS__})
@@ -159,7 +159,7 @@ Test(check, musters_own_files_are_judged_by_their_records)
         "\"passed\", "
         "\"config\": {\"engine\": \"muster\"}, \"fallbacks\": [{\"kind\": \"no_gpudirect\", "
         "\"source\": \"unsupported\", \"ranks\": [1], \"text\": \"TCP\"}]}}";
-    folder_write("log", run);
+    temp_folder_write("log", run);
     command_run(1, CHECK "--nics 8x400" LOG);
     SAYS("of the expected 46.6");
     SAYS("shows that there is no GPUDirect");
@@ -228,7 +228,7 @@ Test(check, a_bad_file_of_references_is_refused_with_its_line)
         {HEAD KEYS "hosts=1-4 8G=1\n" KEYS "hosts=4 8G=1", "line 4: an earlier line"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        folder_write("references", cases[i][0]);
+        temp_folder_write("references", cases[i][0]);
         command_refused(2, cases[i][1], CHECK "--list --references" FILE_OF_REFERENCES);
     }
 }

@@ -21,7 +21,7 @@ __attribute__((format(printf, 2, 3))) static void run_script(int status, const c
 {
     char script[1024];
     FORMAT_INTO(script, format);
-    folder_write("script", script);
+    temp_folder_write("script", script);
     command_run(status, "sh -x \"$TMPDIR\"/script");
 }
 
@@ -46,7 +46,7 @@ static void write_curve(const char *file, const double *busbw)
     }
     fputs("# Out of bounds values : 0 OK\n# Avg bus bandwidth : 1\n", out);
     fclose(out);
-    folder_write(file, text);
+    temp_folder_write(file, text);
 }
 
 #define WRITE_CURVE(file, ...) write_curve(file, (const double[]){__VA_ARGS__, 0})
@@ -317,8 +317,8 @@ Test(compare, a_fleet_keeps_rank_counts_apart_but_fails_lost_gpus)
 
 Test(compare, a_node_without_a_result_fails_and_the_rest_are_judged)
 {
-    folder_write("empty", "");
-    folder_write("refused", "ssh: connect to host node7 port 22: Connection refused\n");
+    temp_folder_write("empty", "");
+    temp_folder_write("refused", "ssh: connect to host node7 port 22: Connection refused\n");
     WRITE_CURVE("good", 100, 100, 100);
     run_script(1, IN_FOLDER COMPARE "--fleet good empty good refused absent");
     REQUIRE(occurrences(command.out, "no result was read from") == 3);
@@ -334,7 +334,7 @@ Test(compare, bad_input_is_refused_with_its_cause)
     command_refused(2, "--collective", COMPARE "--collective sum " GOOD " " GOOD);
     command_refused(2, "'absent': cannot read it", COMPARE GOOD " absent");
     command_refused(2, "'LICENSE': it holds no run", COMPARE GOOD " LICENSE");
-    folder_write("run", "{\"results\": [,]}");
+    temp_folder_write("run", "{\"results\": [,]}");
     command_refused(2, "its JSON is broken at line 1", COMPARE GOOD " " RUN);
     run_script(0, "sed s/4294967296/4.29E+09/ " SAMPLES "muster.csv >" RUN);
     command_refused(2, "line 10: size is '4.29E+09'", COMPARE GOOD " " RUN);

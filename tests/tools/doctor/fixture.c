@@ -15,7 +15,7 @@ void doctor_fixture_open(void)
 void doctor_fixture_close(void)
 {
     free(fixture.findings.list);
-    folder_remove();
+    temp_folder_remove();
 }
 
 void use_server(struct fake_server *server)

@@ -97,13 +97,13 @@ Test(doctor_gpus, a_gpu_that_the_driver_lacks_is_a_fault_unless_a_container_hide
     struct fake_server *server = use_cards(3);
     server->gpus[1].hidden = true;
     expect_only("gpus", OUTCOME_FAULT, "", "has 3 GPUs, and the driver shows 2: not 0000:04:00.0");
-    folder_write(".dockerenv", "");
-    folder_write("dev/nvidia0", "");
-    folder_write("dev/nvidia2", "");
+    temp_folder_write(".dockerenv", "");
+    temp_folder_write("dev/nvidia0", "");
+    temp_folder_write("dev/nvidia2", "");
     expect_only("gpus", OUTCOME_UNCHECKED, "", "to this container");
     setenv("NVIDIA_VISIBLE_DEVICES", "all", 1);
     expect_only("gpus", OUTCOME_WARNING, "", "to this container");
-    folder_write("dev/nvidia1", "");
+    temp_folder_write("dev/nvidia1", "");
     expect_only("gpus", OUTCOME_FAULT, "", "RmInitAdapter");
     server->gpus[0].hidden = server->gpus[2].hidden = true;
     expect_only("gpus", OUTCOME_FAULT, "", "shows no GPU");
@@ -291,7 +291,7 @@ Test(doctor_gpus, a_tray_of_a_rack_needs_its_clique_and_a_channel)
     use_server(rack_tray());
     struct fake_gpu *gpus = fixture.server->gpus;
     expect_only("fabric-manager", OUTCOME_WARNING, "IMEX", "nvidia-imex");
-    folder_write("dev/nvidia-caps-imex-channels/channel0", "");
+    temp_folder_write("dev/nvidia-caps-imex-channels/channel0", "");
     expect_only("iommu", OUTCOME_NOT_APPLICABLE, "", "Grace");
     gpus[2].fabric.clique = 7;
     expect_only("fabric-manager", OUTCOME_WARNING, "GPU 2", "clique 7");

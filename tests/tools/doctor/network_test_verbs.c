@@ -87,7 +87,7 @@ Test(doctor_network, a_card_without_its_driver_is_a_fault)
     use_server(server);
     expect_only("ports", OUTCOME_FAULT, infiniband->bus, "has no RDMA device");
     expect("ports", OUTCOME_FAULT, ethernet->bus, "has no driver");
-    folder_write(".dockerenv", "");
+    temp_folder_write(".dockerenv", "");
     expect_only("ports", OUTCOME_FAULT, ethernet->bus, "has no driver");
     expect("ports", OUTCOME_UNCHECKED, infiniband->bus, "another container");
 }
@@ -98,7 +98,7 @@ Test(doctor_network, ports_without_cables_are_a_warning_or_spares)
     fake_pull_cable(fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND));
     use_server(server);
     expect_only("ports", OUTCOME_OK, "", "unused: mlx5_4:1");
-    folder_write("sys/class/infiniband/mlx5_4/ports/1/counters/link_downed", "1\n");
+    temp_folder_write("sys/class/infiniband/mlx5_4/ports/1/counters/link_downed", "1\n");
     expect_only("ports", OUTCOME_WARNING, "mlx5_4:1", "has had a link before");
     for (int i = 0; i < 4; i++)
         fake_pull_cable(&server->ports[i]);
@@ -119,7 +119,7 @@ Test(doctor_network, a_link_without_a_subnet_manager_is_named_as_such)
 Test(doctor_network, a_rail_is_as_fast_as_its_likes)
 {
     use_server(server_with_rails(FAKE_INFINIBAND));
-    folder_write("sys/class/infiniband/mlx5_1/ports/1/rate", "200 Gb/sec (2X NDR)\n");
+    temp_folder_write("sys/class/infiniband/mlx5_1/ports/1/rate", "200 Gb/sec (2X NDR)\n");
     run_doctor();
     expect("ports", OUTCOME_FAULT, "mlx5_1:1",
            "200 Gb/sec (2X NDR), and 3 such ports at up to 400");
@@ -129,7 +129,7 @@ Test(doctor_network, a_rail_is_as_fast_as_its_likes)
     fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND);
     use_server(server);
     expect_only("gpudirect", OUTCOME_NOT_APPLICABLE, "", "no GPUDirect");
-    folder_write("sys/class/infiniband/mlx5_0/ports/1/rate", "10 Gb/sec (4X SDR)\n");
+    temp_folder_write("sys/class/infiniband/mlx5_0/ports/1/rate", "10 Gb/sec (4X SDR)\n");
     expect_only("ports", OUTCOME_WARNING, "mlx5_0:1", "trains badly");
 }
 
@@ -151,7 +151,7 @@ Test(doctor_network, an_active_port_that_a_job_cannot_use_gets_the_jobs_reason)
     fake.device_count = 3;
     run_doctor();
     expect("ports", OUTCOME_FAULT, "mlx5_3:1", "hidden from libibverbs");
-    folder_write(".dockerenv", "");
+    temp_folder_write(".dockerenv", "");
     run_doctor();
     expect("ports", OUTCOME_UNCHECKED, "mlx5_3:1", "hidden from this container");
 
@@ -218,7 +218,7 @@ Test(doctor_network, a_grace_cpu_carries_gpudirect_and_others_do_on_request)
     for (int i = 0; i < 4; i++)
         fake_plug_nic(server, NULL, i / 2, FAKE_INFINIBAND);
     use_server(server);
-    folder_write("dev/nvidia-caps-imex-channels/channel0", "");
+    temp_folder_write("dev/nvidia-caps-imex-channels/channel0", "");
     expect_only("gpudirect", OUTCOME_OK, "", "");
 
     server = card_server(2, 0x26b9, false);

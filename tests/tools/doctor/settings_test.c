@@ -21,29 +21,29 @@ Test(doctor_settings, rdma_needs_lockable_memory_or_the_capability)
     fixture.host.lockable_bytes = 8 * MIB;
     expect_only("memlock", OUTCOME_WARNING, "", "8192 KiB");
     fixture.host.lockable_bytes = 64 * KIB;
-    folder_write("proc/self/status", "Name:\tmuster\nCapEff:\t00000000a80425fb\n");
+    temp_folder_write("proc/self/status", "Name:\tmuster\nCapEff:\t00000000a80425fb\n");
     expect_only("memlock", OUTCOME_FAULT, "", "--ulimit memlock=-1");
-    folder_write("proc/self/status", "Name:\tmuster\nCapEff:\t00000000a80465fb\n");
-    folder_write("proc/self/uid_map", "         0          0 4294967295\n");
+    temp_folder_write("proc/self/status", "Name:\tmuster\nCapEff:\t00000000a80465fb\n");
+    temp_folder_write("proc/self/uid_map", "         0          0 4294967295\n");
     expect_only("memlock", OUTCOME_OK, "", "unlimited");
-    folder_write("proc/self/uid_map", "         0       1000          1\n");
+    temp_folder_write("proc/self/uid_map", "         0       1000          1\n");
     expect_only("memlock", OUTCOME_FAULT, "", "64 KiB");
 }
 
 Test(doctor_settings, a_containers_limits_are_held_against_its_gpus)
 {
     use_two_gpus();
-    folder_write("sys/fs/cgroup/cpu.max", "max 100000\n");
+    temp_folder_write("sys/fs/cgroup/cpu.max", "max 100000\n");
     expect_only("limits", OUTCOME_OK, "", "112 cores");
-    folder_write("sys/fs/cgroup/cpu.max", "");
-    folder_write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
-    folder_write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+    temp_folder_write("sys/fs/cgroup/cpu.max", "");
+    temp_folder_write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+    temp_folder_write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
     expect_only("limits", OUTCOME_WARNING, "cores", "may use 0.5,");
 
-    folder_write("sys/fs/cgroup/cpu.max", "150000 100000\n");
-    folder_write("proc/self/cgroup", "0::/\n");
-    folder_write("proc/self/mountinfo", "1 1 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n");
-    folder_write("sys/fs/cgroup/memory.max", "536870912\n");
+    temp_folder_write("sys/fs/cgroup/cpu.max", "150000 100000\n");
+    temp_folder_write("proc/self/cgroup", "0::/\n");
+    temp_folder_write("proc/self/mountinfo", "1 1 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n");
+    temp_folder_write("sys/fs/cgroup/memory.max", "536870912\n");
     fixture.host.shared_memory_bytes = 64 * MIB;
     fixture.host.open_files = 1024;
     expect_only("limits", OUTCOME_WARNING, "cores", "may use 1.5,");

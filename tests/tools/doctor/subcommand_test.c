@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "launch/gpu_assignment.h"
+#include "perf/run/gpu_assignment.h"
 #include "tests/support/command.h"
 #include "tests/support/temp_folder.h"
 
@@ -14,12 +14,12 @@ static void run_over_mock(const char *behaviour, const char *options)
     command_run(1,
                 "sh -c 'ln -sf \"$BUILD/mocks/libnvml.so\" %1$s/libnvidia-ml.so.1 && "
                 "LD_LIBRARY_PATH=%1$s MOCK_NVML=%2$s muster doctor %3$s'",
-                folder_path(), behaviour, options);
+                temp_folder_path(), behaviour, options);
 }
 
 Test(doctor_command, a_machine_without_gpus_passes_with_warnings)
 {
-    if (seating_gpu_evidence(""))
+    if (gpu_assignment_find_gpu_evidence(""))
         cr_skip_test("this machine has a GPU");
     command_run(0, "NCCL_SOCKET_IFNAME=lo NCCL_IB_TIMEOUT=2000 muster doctor");
     REQUIRE(strstr(command.out, "n/a        driver          no NVIDIA GPU or driver\n"));

@@ -38,7 +38,7 @@ static struct nic_list list_of(int host, int gpu, int missing)
 
 void cluster_build(int hosts, int gpus, int missing)
 {
-    static struct seat seats[MAX_RANKS];
+    static struct rank_info rank_infos[MAX_RANKS];
     static struct nic_list lists[MAX_RANKS];
     static struct link_traits traits[MAX_RANKS * MAX_GPUS];
     static const struct rail_end ends[MAX_RANKS];
@@ -47,16 +47,16 @@ void cluster_build(int hosts, int gpus, int missing)
     cluster_free();
     for (int rank = 0; rank < ranks; rank++) {
         identities[rank] = rank / gpus + 1;
-        seats[rank] = (struct seat){.device = rank % gpus, .machine = identities[rank]};
-        seats[rank].info.uuid[0] = (uint8_t)rank;
-        snprintf(seats[rank].host, sizeof seats[rank].host, "node%d", rank / gpus);
+        rank_infos[rank] = (struct rank_info){.device = rank % gpus, .machine = identities[rank]};
+        rank_infos[rank].info.uuid[0] = (uint8_t)rank;
+        snprintf(rank_infos[rank].host, sizeof rank_infos[rank].host, "node%d", rank / gpus);
         for (int local_rank = 0; local_rank < gpus; local_rank++)
             traits[rank * gpus + local_rank] = (struct link_traits){
                 .medium = local_rank == rank % gpus ? MEDIUM_PCIE : MEDIUM_NVLINK,
                 .nominal_gbps = local_rank == rank % gpus ? 63 : 450,
                 .p2p_type = P2P_TYPE_NVLINK};
     }
-    cr_assert_eq(link_graph_open(&cluster_graph, seats, identities, ranks, NULL), MUSTER_OK);
+    cr_assert_eq(link_graph_open(&cluster_graph, rank_infos, identities, ranks, NULL), MUSTER_OK);
     cluster_graph.limits = cluster_limits;
     cr_assert_eq(link_list_add_local(&cluster_graph, traits, gpus, NULL), MUSTER_OK);
     cluster_graph.rdma = !cluster_uses_tcp;
@@ -72,7 +72,7 @@ void cluster_build(int hosts, int gpus, int missing)
 static void measure(int index, enum link_method method, bool alone, cluster_fault *fault)
 {
     static const double rates[LINK_KINDS] = {[LINK_PAIR] = 370, [LINK_HOST] = 55, [LINK_RAIL] = 48};
-    static struct dice dice = {1};
+    static struct rng rng = {1};
     const struct graph_link *link = &cluster_graph.links[index];
     struct link_result *result = &cluster_graph.results[index][method];
     struct link_reading directions[2] = {0};
@@ -93,7 +93,7 @@ static void measure(int index, enum link_method method, bool alone, cluster_faul
                                         .both_ways_fraction = 1.0};
         fault(&sample);
         const double rate =
-            rates[link->kind] * sample.rate_fraction * (1 - (double)dice_below(&dice, 40) / 1000);
+            rates[link->kind] * sample.rate_fraction * (1 - (double)rng_below(&rng, 40) / 1000);
         directions[direction] =
             (struct link_reading){{3 + sample.extra_us, rate, rate * sample.both_ways_fraction},
                                   .wrong = sample.wrong,

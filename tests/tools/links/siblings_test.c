@@ -53,7 +53,7 @@ Test(links_siblings, carry_traffic_beside_a_rail_unless_it_is_measured_alone)
     setenv("NCCL_IB_DISABLE", "1", 1);
     job.launch.processes = 1;
     cr_assert_eq(
-        options_read(&job.options, 3, (char *[]){"links", "-g2", "--device=cpu", NULL}, &error),
+        options_parse(&job.options, 3, (char *[]){"links", "-g2", "--device=cpu", NULL}, &error),
         MUSTER_OK, "%s", error.text);
     cr_assert_eq(links_job_join(&job, &error), MUSTER_OK, "%s", error.text);
     job.hosts[1]++;

@@ -29,12 +29,12 @@ Test(tools_plan, the_text_has_the_method_the_shapes_the_bytes_and_a_marked_predi
 
 Test(tools_plan, what_a_file_leaves_out_is_said_and_can_be_given)
 {
-    folder_write("a.xml", "<system version='1'><cpu numaid='0'>"
-                          "<pci busid='0001:00:00.0' class='0x030200'/>"
-                          "<pci busid='0002:00:00.0' class='0x030200'/></cpu></system>");
-    command_run(0, "muster plan reduce --topo %s/a.xml", folder_path());
+    temp_folder_write("a.xml", "<system version='1'><cpu numaid='0'>"
+                               "<pci busid='0001:00:00.0' class='0x030200'/>"
+                               "<pci busid='0002:00:00.0' class='0x030200'/></cpu></system>");
+    command_run(0, "muster plan reduce --topo %s/a.xml", temp_folder_path());
     REQUIRE(strstr(command.out, "taken to have no NVLinks; --gpu-model"));
-    command_run(0, "muster plan reduce --topo %s/a.xml --gpu-model b200", folder_path());
+    command_run(0, "muster plan reduce --topo %s/a.xml --gpu-model b200", temp_folder_path());
     REQUIRE(strstr(command.out, "Bottleneck:  a GPU's NVLinks") &&
             !strstr(command.out, "--gpu-model"));
 }
@@ -59,16 +59,17 @@ Test(tools_plan, a_named_server_needs_no_file_and_has_its_published_figure)
 
 Test(tools_plan, container_bridges_are_used_only_on_request)
 {
-    folder_write("a.xml", ONE_GPU_AND("<pci busid='0000:20:00.0' class='0x020000'><nic>"
-                                      "<net name='eno1' speed='1000' port='0'/></nic></pci><nic>"
-                                      "<net name='br-0123456789ab' speed='10000' port='0'/>"
-                                      "<net name='veth0a1b2c3' speed='10000' port='0'/></nic>"));
-    command_run(0, "muster plan all_reduce --hosts 2 --topo %s/a.xml", folder_path());
+    temp_folder_write("a.xml",
+                      ONE_GPU_AND("<pci busid='0000:20:00.0' class='0x020000'><nic>"
+                                  "<net name='eno1' speed='1000' port='0'/></nic></pci><nic>"
+                                  "<net name='br-0123456789ab' speed='10000' port='0'/>"
+                                  "<net name='veth0a1b2c3' speed='10000' port='0'/></nic>"));
+    command_run(0, "muster plan all_reduce --hosts 2 --topo %s/a.xml", temp_folder_path());
     REQUIRE(strstr(command.out, "GPU0=eno1\n"));
-    command_run(0, "muster topo --topo %s/a.xml", folder_path());
+    command_run(0, "muster topo --topo %s/a.xml", temp_folder_path());
     REQUIRE(strstr(command.out, "(eno1, PHB)\n"));
     command_run(0, "NCCL_SOCKET_IFNAME=br,eno muster plan all_reduce --hosts 2 --topo %s/a.xml",
-                folder_path());
+                temp_folder_path());
     REQUIRE(strstr(command.out, "GPU0=br-0123456789ab\n"));
 }
 
@@ -89,10 +90,10 @@ Test(tools_plan, a_guess_about_the_network_is_marked_and_a_refusal_has_its_cause
         char text[256];
         snprintf(text, sizeof text, ONE_GPU_AND("<pci busid='0000:04:00.0' class='0x020000' %s/>"),
                  cases[i].ids);
-        folder_write("a.xml", text);
+        temp_folder_write("a.xml", text);
         command_run(cases[i].status,
                     "%s muster plan reduce --hosts 2 --nic-rate 100 --topo %s/a.xml",
-                    cases[i].settings, folder_path());
+                    cases[i].settings, temp_folder_path());
         REQUIRE(strstr(cases[i].status ? command.err : command.out, cases[i].words));
     }
     command_refused(2, "NCCL_IB_HCA allows no",

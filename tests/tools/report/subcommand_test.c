@@ -38,7 +38,7 @@ static void enter_folder(void)
 {
     char saved[PATH_MAX];
     cr_assert_not_null(realpath("tests/tools/saved", saved));
-    cr_assert_eq(chdir(folder_path()), 0);
+    cr_assert_eq(chdir(temp_folder_path()), 0);
     cr_assert_eq(symlink(saved, "saved"), 0);
 }
 
@@ -121,7 +121,7 @@ static json_t *acceptance_full_of(const char *text)
 Test(tools_report, overlays_a_real_run_and_a_log)
 {
     command_run(0, ALL_REDUCE_CPU " -g 2 -b 8 -e 512 -f 8 -n 1 -J run.json");
-    folder_write("good.log", GOOD_LOG);
+    temp_folder_write("good.log", GOOD_LOG);
     report(3, "run.json good.log --json");
     SAYS("\"verdict\": \"INCONCLUSIVE\"");
     SHOWS("<h1>INCONCLUSIVE</h1>");
@@ -132,9 +132,9 @@ Test(tools_report, overlays_a_real_run_and_a_log)
 
 Test(tools_report, a_failed_or_unfinished_log_never_passes)
 {
-    folder_write("good.log", GOOD_LOG);
-    folder_write("failed.log", LOG_HEAD("a", "H100") LOG_ROWS LOG_END("2 FAILED"));
-    folder_write("cut.log", LOG_HEAD("a", "H100") LOG_ROWS ROW("16777216", "1677", "10"));
+    temp_folder_write("good.log", GOOD_LOG);
+    temp_folder_write("failed.log", LOG_HEAD("a", "H100") LOG_ROWS LOG_END("2 FAILED"));
+    temp_folder_write("cut.log", LOG_HEAD("a", "H100") LOG_ROWS ROW("16777216", "1677", "10"));
     report(1, "good.log good.log cut.log");
     SHOWS("1 of 3 runs failed.");
     SHOWS("did not finish: ");
@@ -156,10 +156,10 @@ Test(tools_report, a_failed_or_unfinished_log_never_passes)
 
 Test(tools_report, is_green_only_where_speed_was_judged)
 {
-    folder_write("empty.log", "");
-    folder_write("good.log", GOOD_LOG);
-    folder_write("slow.log", LOG_HEAD("b", "H100") ROW("1048576", "13.8", "76")
-                                 ROW("4194304", "55.2", "76") LOG_END("0 OK"));
+    temp_folder_write("empty.log", "");
+    temp_folder_write("good.log", GOOD_LOG);
+    temp_folder_write("slow.log", LOG_HEAD("b", "H100") ROW("1048576", "13.8", "76")
+                                      ROW("4194304", "55.2", "76") LOG_END("0 OK"));
     report(1, "$(yes good.log | head -n 197) slow.log");
     SAYS("failure: slow.log: all_reduce float sum is 24.0% slower than the fleet");
     SHOWS("1 of 198 runs failed. 197 of 198 runs passed.");
@@ -184,8 +184,8 @@ Test(tools_report, runs_without_a_fleet_are_held_to_the_published_figures)
     "# Collective test starting: all_reduce_perf\n"                                  \
     "#  Rank  7 Group  0 Pid  1 on a device  7 [0000:19:00] NVIDIA H100 80GB HBM3\n" \
     "8589934592 1 float sum -1 31300 274 " rate " 0 31300 274 " rate " 0\n" LOG_END("0 OK")
-    folder_write("normal.log", EIGHT_GPUS("480"));
-    folder_write("slow.log", EIGHT_GPUS("365"));
+    temp_folder_write("normal.log", EIGHT_GPUS("480"));
+    temp_folder_write("slow.log", EIGHT_GPUS("365"));
     report(0, "normal.log");
     SHOWS("GB/s that is expected from the figure for 8 x H100");
     report(1, "slow.log");
@@ -233,9 +233,9 @@ Test(tools_report, files_of_the_first_release_open_whole)
 
 Test(tools_report, refuses_what_it_cannot_read)
 {
-    folder_write("newer.json", "{\"format\": \"muster-links\", \"version\": 2}");
-    folder_write("cut.json", "{\"format\": \"muster-accept\", \"version\": 1, \"verd");
-    folder_write("words.txt", "no table here\n");
+    temp_folder_write("newer.json", "{\"format\": \"muster-links\", \"version\": 2}");
+    temp_folder_write("cut.json", "{\"format\": \"muster-accept\", \"version\": 1, \"verd");
+    temp_folder_write("words.txt", "no table here\n");
     save("accept.json", acceptance("PASS", json_array()));
     command_refused(2, "at least one RUN", "muster report");
     command_refused(2, "'newer.json': it has version 2 of muster-links",
@@ -249,8 +249,8 @@ Test(tools_report, refuses_what_it_cannot_read)
 
 Test(tools_report, destroys_no_input_and_leaves_no_half_page)
 {
-    folder_write("a.log", GOOD_LOG);
-    folder_write("b.log", GOOD_LOG);
+    temp_folder_write("a.log", GOOD_LOG);
+    temp_folder_write("b.log", GOOD_LOG);
     cr_assert_eq(symlink("a.log", "alias"), 0);
     command_refused(2, "'alias' is an input", "muster report a.log -o alias");
     command_refused(2, "'a.log' exists and is no HTML page", "muster report -o *.log");
@@ -378,8 +378,8 @@ Test(tools_report, hostile_text_stays_text_in_a_browser)
     command_run(0, "sh -c 'chromium --version || true'");
     if (!strstr(command.out, "Chromium"))
         cr_skip_test("needs chromium");
-    folder_write("<img id=evil>.log",
-                 LOG_HEAD(HOSTILE, "<script>document.title=6*7</script>\xff") LOG_ROWS);
+    temp_folder_write("<img id=evil>.log",
+                      LOG_HEAD(HOSTILE, "<script>document.title=6*7</script>\xff") LOG_ROWS);
     save("accept.json", acceptance_full_of(HOSTILE));
     report(1, "accept.json *.log");
     SHOWS("content=\"default-src 'none';");

@@ -52,8 +52,8 @@ Test(tools_topo, json_has_the_same_and_null_for_what_is_not_known)
                   "16.0, 'pcie_width': 16, 'paths': ['PHB', 'PHB', 'SYS', 'SYS', 'X'], 'name': "
                   "'mlx5_0', 'port': 1, 'kind': 'InfiniBand', 'megabits': 200000, 'down': false}");
 
-    folder_write("bare.xml", "<system><cpu affinity='35'><pci busid='1:0:0' class='3'/><pci "
-                             "busid='2:0:0' class='3'/></cpu></system>");
+    temp_folder_write("bare.xml", "<system><cpu affinity='35'><pci busid='1:0:0' class='3'/><pci "
+                                  "busid='2:0:0' class='3'/></cpu></system>");
     command_run(0, "muster topo --json --topo $TMPDIR/bare.xml >$TMPDIR/out.json");
     saved_json("out.json");
     saved_require("gpus.0",
@@ -65,7 +65,8 @@ Test(tools_topo, json_has_the_same_and_null_for_what_is_not_known)
 
 Test(tools_topo, this_machine_gets_no_gpu_from_a_file)
 {
-    folder_write("other.xml", "<system><cpu><pci busid='abcd:00:00.0' class='3'/></cpu></system>");
+    temp_folder_write("other.xml",
+                      "<system><cpu><pci busid='abcd:00:00.0' class='3'/></cpu></system>");
     command_run(0, "NCCL_TOPO_FILE=$TMPDIR/other.xml muster topo");
     REQUIRE(strstr(command.out, "NUMA node") && strstr(command.out, "such as abcd:00:00.0"));
     REQUIRE(occurrences(command.out, "abcd:00:00.0") == 1);
@@ -73,7 +74,7 @@ Test(tools_topo, this_machine_gets_no_gpu_from_a_file)
 
 Test(tools_topo, a_bad_file_is_bad_usage)
 {
-    folder_write("matrix.txt", "\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \tNV18\t0-55\n");
+    temp_folder_write("matrix.txt", "\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \tNV18\t0-55\n");
     command_refused(2, "nvidia-smi topo -m", "muster topo --topo $TMPDIR/matrix.txt");
     command_refused(2, "absent.xml: No such file", "muster topo --json --topo absent.xml");
     command_refused(2, "Is a directory", "muster topo --topo $TMPDIR");

@@ -108,7 +108,7 @@ Test(tune_space, every_variable_fits_at_once)
     setenv("NCCL_MAX_CTAS", "1", 1);
     search_space_init(&space, OPERATION_ALL_REDUCE,
                       &(struct tuned_job){.on_gpu = true, .rdma = true});
-    const struct variables variables =
+    const struct env_changes variables =
         search_space_variables(&space, (struct knob_choice){{1, 1, 2, 1, 1}});
     cr_assert_eq(variables.count, KNOBS - 1 + VARIABLES_OF_A_KNOB);
 }

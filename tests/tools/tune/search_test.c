@@ -13,7 +13,7 @@ TestSuite(tune_evidence, .timeout = 60);
 enum { SIZES = 4, SEARCHES = 2000 };
 
 struct simulation {
-    struct dice dice;
+    struct rng rng;
     double noise;  /* of a whole run */
     int disturbed; /* one run in so many takes up to twice as long */
     double drift;  /* for each run */
@@ -27,25 +27,24 @@ struct simulation {
 
 static struct search_result result;
 
-static double uniform(struct dice *dice)
+static double uniform(struct rng *rng)
 {
-    return ((double)(dice_bits(dice) >> 11) + 0.5) / 0x1p53;
+    return ((double)(rng_bits(rng) >> 11) + 0.5) / 0x1p53;
 }
 
-static double normal(struct dice *dice)
+static double normal(struct rng *rng)
 {
-    const double radius = sqrt(-2 * log(uniform(dice)));
-    return radius * cos(2 * M_PI * uniform(dice));
+    const double radius = sqrt(-2 * log(uniform(rng)));
+    return radius * cos(2 * M_PI * uniform(rng));
 }
 
 static void simulate(void *context, struct trial *trial)
 {
     struct simulation *engine = context;
-    engine->last_noise =
-        engine->memory * engine->last_noise + engine->noise * normal(&engine->dice);
+    engine->last_noise = engine->memory * engine->last_noise + engine->noise * normal(&engine->rng);
     double shift = engine->last_noise + engine->drift * engine->trials;
-    if (engine->disturbed && dice_one_in(&engine->dice, engine->disturbed))
-        shift += log(1 + uniform(&engine->dice));
+    if (engine->disturbed && rng_one_in(&engine->rng, engine->disturbed))
+        shift += log(1 + uniform(&engine->rng));
     for (int size = 0; size < SIZES; size++)
         trial->times[size] =
             size + shift + (engine->effect ? engine->effect(trial->choice, size) : 0);
@@ -57,7 +56,7 @@ static void simulate(void *context, struct trial *trial)
 /* As many values as all_reduce has across hosts. */
 static void search_within(struct simulation engine, int seed, double seconds)
 {
-    engine.dice = dice_for(seed);
+    engine.rng = rng_create(seed);
     search_run(&(struct search_request){{6, 3, 6, 4, 3}, SIZES, seconds, simulate, &engine},
                &result);
 }
@@ -250,12 +249,12 @@ Test(tune_evidence, chance_passes_the_bound_as_rarely_as_it_says)
 
 Test(tune_evidence, the_noise_is_the_standard_deviation_despite_a_stray_run)
 {
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     double sum = 0;
     for (int i = 0; i < 200; i++) {
         struct samples samples = {1, {1000}};
         while (samples.count < MAX_SAMPLES)
-            samples_add(&samples, 5 + 2 * normal(&dice));
+            samples_add(&samples, 5 + 2 * normal(&rng));
         sum += samples_noise(&samples);
     }
     cr_assert_float_eq(sum / 200, 2, 0.3);

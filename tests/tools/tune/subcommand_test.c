@@ -53,8 +53,8 @@ static void install_fake_benchmark(const char *script)
 {
     char text[2048];
     snprintf(text, sizeof text, "#!/bin/sh\necho $$ >>$TMPDIR/pids\n%s", script);
-    folder_write("all_reduce_perf", text);
-    snprintf(text, sizeof text, "%s/all_reduce_perf", folder_path());
+    temp_folder_write("all_reduce_perf", text);
+    snprintf(text, sizeof text, "%s/all_reduce_perf", temp_folder_path());
     cr_assert_eq(chmod(text, 0700), 0);
     copy_program();
 }
@@ -63,9 +63,9 @@ static void require_nothing_left(void)
 {
     char text[PATH_MAX];
     glob_t found;
-    snprintf(text, sizeof text, "%s/.muster-temporary-*", folder_path());
+    snprintf(text, sizeof text, "%s/.muster-temporary-*", temp_folder_path());
     REQUIRE(glob(text, 0, NULL, &found) == GLOB_NOMATCH);
-    snprintf(text, sizeof text, "%s/pids", folder_path());
+    snprintf(text, sizeof text, "%s/pids", temp_folder_path());
     FILE *pids = fopen(text, "re");
     REQUIRE(pids != NULL);
     while (fgets(text, sizeof text, pids))
@@ -249,7 +249,7 @@ Test(tune_command, children_on_two_hosts_meet_where_their_parents_did)
 {
     command_run(0, "sh -c 'scripts/netns-bed -6 run true && echo works || true'");
     if (!strstr(command.out, "works")) {
-        folder_remove();
+        temp_folder_remove();
         cr_skip_test("needs scripts/netns-bed and user namespaces");
     }
     install_fake_benchmark(LEVELLED_BENCHMARK);

@@ -25,7 +25,7 @@ static struct topology *server;
 static void clean_up(void)
 {
     free(server);
-    folder_remove();
+    temp_folder_remove();
 }
 
 TestSuite(topology_xml, .timeout = 30, .fini = clean_up);
@@ -245,7 +245,7 @@ Test(topology_xml, writing_follows_a_link_and_names_a_failure)
 {
     muster_error error, link;
     error_format(&link, "%s", saved_path("link"));
-    folder_write("target", "old");
+    temp_folder_write("target", "old");
     cr_assert_eq(symlink("target", link.text), 0);
     cr_assert_eq(topology_write(parse(NODE("")), link.text, &error), MUSTER_OK);
     cr_assert_not_null(strstr(saved_text("target"), "<system"));

@@ -15,7 +15,7 @@ static struct topology *found;
 static void clean_up(void)
 {
     free(found);
-    folder_remove();
+    temp_folder_remove();
 }
 
 TestSuite(topology_probe, .timeout = 60, .fini = clean_up);
@@ -24,7 +24,7 @@ TestSuite(topology_probe, .timeout = 60, .fini = clean_up);
 static void probe_existing_tree(const struct fake_server *server, struct probe_options options)
 {
     muster_error error = {""};
-    options.root = folder_path();
+    options.root = temp_folder_path();
     options.nvml = fake_nvml(server);
     free(found);
     cr_assert_eq(topology_probe(&found, &options, &error), MUSTER_OK, "%s", error.text);
@@ -93,9 +93,9 @@ Test(topology_probe, a_node_without_cores_counts_only_with_a_device_and_gets_the
     server->gpus[1].device->node = 10;
     server->gpus[2].device->node = 250;
     fake_sysfs(server);
-    folder_write("sys/devices/system/node/node2/distance", "80 120 10 255 255\n");
-    folder_write("sys/devices/system/node/node10/distance", "120 80 11 10 255\n");
-    folder_write("sys/devices/system/node/node250/distance", "80 80 255 255 10\n");
+    temp_folder_write("sys/devices/system/node/node2/distance", "80 120 10 255 255\n");
+    temp_folder_write("sys/devices/system/node/node10/distance", "120 80 11 10 255\n");
+    temp_folder_write("sys/devices/system/node/node250/distance", "80 80 255 255 10\n");
     probe_existing_tree(server, (struct probe_options){0});
     cr_assert_eq(found->node_count, 4);
     cr_assert_eq(binding_for(found, 0, NULL).cores.words[0], 0x0f);
@@ -185,10 +185,10 @@ Test(topology_probe, a_domain_may_have_more_than_four_digits)
 Test(topology_probe, a_virtio_device_belongs_to_the_function_above_it)
 {
     char bus[BUS_ID_SIZE];
-    folder_write("devices/pci0000:00/0000:00:03.0/virtio1/vendor", "");
+    temp_folder_write("devices/pci0000:00/0000:00:03.0/virtio1/vendor", "");
     sysfs_pci_function(saved_path("devices/pci0000:00/0000:00:03.0/virtio1"), bus);
     cr_assert_str_eq(bus, "0000:00:03.0");
-    sysfs_pci_function(folder_path(), bus);
+    sysfs_pci_function(temp_folder_path(), bus);
     cr_assert_str_empty(bus);
 }
 
@@ -281,7 +281,7 @@ static struct fake_server *virtual_machine(void)
     fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND);
     fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND);
     fake_sysfs(server);
-    folder_write("file.xml", VIRTUAL_FILE);
+    temp_folder_write("file.xml", VIRTUAL_FILE);
     return server;
 }
 
@@ -314,11 +314,11 @@ Test(topology_probe, a_file_cannot_mend_a_link_that_is_down)
 Test(topology_probe, the_daemons_file_counts_unless_another_is_named)
 {
     const struct fake_server *server = virtual_machine();
-    folder_write("var/run/nvidia-topologyd/virtualTopology.xml", VIRTUAL_FILE);
+    temp_folder_write("var/run/nvidia-topologyd/virtualTopology.xml", VIRTUAL_FILE);
     probe_existing_tree(server, (struct probe_options){.overlay = ""});
     cr_assert(server_gpu_path(found, 0, 1).distance == PCI_SYS &&
               server_warns(found, "virtualTop"));
-    folder_write("file.xml", "<system><cpu/></system>");
+    temp_folder_write("file.xml", "<system><cpu/></system>");
     probe_existing_tree(server, (struct probe_options){.overlay = saved_path("file.xml")});
     cr_assert_eq(server_gpu_path(found, 0, 1).distance, PCI_PHB);
 }
@@ -326,11 +326,11 @@ Test(topology_probe, the_daemons_file_counts_unless_another_is_named)
 Test(topology_probe, a_file_with_a_switch_where_a_gpu_is_gets_refused)
 {
     const struct fake_server *server = virtual_machine();
-    folder_write(
+    temp_folder_write(
         "file.xml",
         "<system><cpu><pci busid='0000:02:00.0'><pci busid='0000:04:00.0'/></pci></cpu></system>");
     const struct probe_options options = {
-        .root = folder_path(), .nvml = fake_nvml(server), .overlay = saved_path("file.xml")};
+        .root = temp_folder_path(), .nvml = fake_nvml(server), .overlay = saved_path("file.xml")};
     muster_error error;
     cr_assert_eq(topology_probe(&found, &options, &error), MUSTER_INVALID);
     cr_assert(!found && strstr(error.text, "has a switch at 0000:02:00.0"), "%s", error.text);

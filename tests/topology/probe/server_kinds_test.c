@@ -15,7 +15,7 @@ static struct topology *found;
 
 static void set_up(void)
 {
-    folder_parent = "/dev/shm";
+    temp_folder_parent = "/dev/shm";
     doctor_fixture_open();
 }
 

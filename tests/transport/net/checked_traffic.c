@@ -66,10 +66,10 @@ struct content {
 static struct content content_of(const struct checked_traffic *traffic, int from, int to,
                                  uint64_t number)
 {
-    struct dice dice = dice_for(number << 16 ^ (uint64_t)from << 8 ^ (uint64_t)to);
-    const uint64_t most = dice_one_in(&dice, 2) ? traffic->slot_bytes : 16;
-    const uint64_t length = dice_one_in(&dice, 8) ? most : dice_below(&dice, most);
-    return (struct content){(uint32_t)length, (uint8_t)dice_bits(&dice)};
+    struct rng rng = rng_create(number << 16 ^ (uint64_t)from << 8 ^ (uint64_t)to);
+    const uint64_t most = rng_one_in(&rng, 2) ? traffic->slot_bytes : 16;
+    const uint64_t length = rng_one_in(&rng, 8) ? most : rng_below(&rng, most);
+    return (struct content){(uint32_t)length, (uint8_t)rng_bits(&rng)};
 }
 
 /* Never 0, which is what a scrubbed slot holds. The period is a prime, so that shifts show. */

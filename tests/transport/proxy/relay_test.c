@@ -87,7 +87,7 @@ static void try_receive(struct end *end)
     cr_assert(!lack.mismatch);
     for (uint32_t i = 0; slot && i < length_of(number); i++)
         if ((uint8_t)slot[i] != number % 251)
-            cr_assert_fail("seed %lu: slot %lu is wrong", dice_seed(), number);
+            cr_assert_fail("seed %lu: slot %lu is wrong", rng_seed(), number);
     if (slot)
         fifo_hand_back(&end->fifo);
 }
@@ -96,16 +96,16 @@ Test(fifo_mirror, slots_arrive_whole_under_any_interleaving_one_way_and_both_way
 {
     enum { SLOTS = 2000 };
     static struct end ends[2];
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (int trial = 0; trial < 4; trial++) {
         const enum protocol protocol = trial % 2;
         const uint64_t wanted[2] = {SLOTS, trial < 2 ? 0 : SLOTS};
         open_end(&ends[0], protocol);
         open_end(&ends[1], protocol);
         for (int turn = 0; turn < 200 * SLOTS; turn++) {
-            const int side = (int)dice_below(&dice, 2);
+            const int side = (int)rng_below(&rng, 2);
             struct end *end = &ends[side];
-            const uint64_t action = dice_below(&dice, 4);
+            const uint64_t action = rng_below(&rng, 4);
             if (action == 0 && end->cursor.sent[protocol] < wanted[side])
                 try_send(end, length_of(end->cursor.sent[protocol]));
             else if (action == 1 && end->cursor.received[protocol] < wanted[!side])
@@ -118,7 +118,7 @@ Test(fifo_mirror, slots_arrive_whole_under_any_interleaving_one_way_and_both_way
         for (int side = 0; side < 2; side++)
             cr_expect(ends[side].cursor.received[protocol] == wanted[!side] &&
                           ends[side].fifos[protocol].delivered == wanted[!side],
-                      "seed %lu, trial %d", dice_seed(), trial);
+                      "seed %lu, trial %d", rng_seed(), trial);
     }
 }
 

@@ -85,7 +85,7 @@ static bool is_on_host(const struct suspected_part *suspect, const char *host)
 {
     bool found = are_same(host, suspect->hosts[0]) || are_same(host, suspect->hosts[1]);
     const json_t *name;
-    for (size_t i = 0; !found && (name = field_item(suspect->links_finding, "hosts", i)); i++)
+    for (size_t i = 0; !found && (name = json_field_item(suspect->links_finding, "hosts", i)); i++)
         found = are_same(host, json_string_value(name));
     return found;
 }

@@ -38,23 +38,24 @@ static muster_error run_name(const struct acceptance *acceptance, int index, uin
 
 static const char *host_of(const struct acceptance *acceptance, int rank)
 {
-    const json_t *entry = field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
-    return entry ? field_text(entry, "host")
-                 : field_text(json_array_get(acceptance_devices(acceptance), (size_t)rank),
-                              "hostname");
+    const json_t *entry = json_field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
+    return entry ? json_field_text(entry, "host")
+                 : json_field_text(json_array_get(acceptance_devices(acceptance), (size_t)rank),
+                                   "hostname");
 }
 
 /* By the name that `muster links` gives it, so that both checks name one part alike. */
 static void name_rank(struct accept_check *check, const struct acceptance *acceptance, int rank)
 {
-    const json_t *entry = field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
-    const char *host = host_of(acceptance, rank), *part = entry ? field_text(entry, "part") : NULL;
+    const json_t *entry = json_field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
+    const char *host = host_of(acceptance, rank),
+               *part = entry ? json_field_text(entry, "part") : NULL;
     const bool has_gpu = acceptance_measures_links(acceptance);
     const json_t *device = json_array_get(acceptance_devices(acceptance), (size_t)rank);
     check->subject = part ? phrase("%s %s", host, part) : phrase("%s rank %d", host, rank);
     check->suspect =
         (struct suspected_part){SUSPECT_PART, BLAME_GPU, .hosts = {host}, .devices = {part},
-                                .bus = has_gpu ? field_text(device, "device_hex") : NULL};
+                                .bus = has_gpu ? json_field_text(device, "device_hex") : NULL};
 }
 
 static bool is_at(const struct acceptance *acceptance, const struct run_fact *fact,
@@ -225,8 +226,9 @@ static bool links_show_wrong_data(const struct acceptance *acceptance)
 {
     const json_t *finding;
     for (enum accept_phase phase = 0; phase < PHASES; phase++)
-        for (size_t i = 0; (finding = field_item(acceptance->links[phase], "findings", i)); i++)
-            if (field_is(finding, "problem", "wrong") && !link_checks_is_engine_only(finding))
+        for (size_t i = 0; (finding = json_field_item(acceptance->links[phase], "findings", i));
+             i++)
+            if (json_field_is(finding, "problem", "wrong") && !link_checks_is_engine_only(finding))
                 return true;
     return false;
 }

@@ -249,17 +249,18 @@ static void check_each(struct accept_checks *checks, const struct acceptance *ac
 
 static struct accept_check check_finding(const json_t *finding)
 {
-    const char *host = field_text(finding, "host"), *subject = field_text(finding, "subject");
-    const char *gpu = field_text(finding, "gpu"), *nic = field_text(finding, "nic");
-    const char *fix = field_text(finding, "fix");
-    const bool is_fault = field_is(finding, "outcome", "fault");
+    const char *host = json_field_text(finding, "host"),
+               *subject = json_field_text(finding, "subject");
+    const char *gpu = json_field_text(finding, "gpu"), *nic = json_field_text(finding, "nic");
+    const char *fix = json_field_text(finding, "fix");
+    const bool is_fault = json_field_is(finding, "outcome", "fault");
     const bool is_late = json_is_true(json_object_get(finding, "after_load"));
     return (struct accept_check){
         "doctor",
         !is_fault,
         VERDICT_FAIL,
         phrase("%s%s%s", host, *subject ? " " : "", subject),
-        phrase("%s: %s%s", field_text(finding, "check"), field_text(finding, "evidence"),
+        phrase("%s: %s%s", json_field_text(finding, "check"), json_field_text(finding, "evidence"),
                is_late ? ", since the load" : ""),
         phrase(is_fault ? "no fault" : "no warning"),
         {"muster doctor"},
@@ -278,14 +279,16 @@ static void blame_host_if_common(const struct acceptance *acceptance, const json
     const json_t *other;
     int gpus = 0;
     for (size_t i = 0; (other = json_array_get(acceptance->doctor, i)); i++)
-        gpus += field_is(other, "host", check->suspect.hosts[0]) && *field_text(other, "gpu") &&
-                field_is(other, "check", field_text(finding, "check")) &&
-                field_is(other, "outcome", "fault");
-    if (gpus < MIN_GPUS_OF_A_HOST && !field_is(finding, "check", "gpudirect"))
+        gpus += json_field_is(other, "host", check->suspect.hosts[0]) &&
+                *json_field_text(other, "gpu") &&
+                json_field_is(other, "check", json_field_text(finding, "check")) &&
+                json_field_is(other, "outcome", "fault");
+    if (gpus < MIN_GPUS_OF_A_HOST && !json_field_is(finding, "check", "gpudirect"))
         return;
     check->subject = phrase("%s", check->suspect.hosts[0]);
-    check->measured = phrase("%s, on %s%s", check->measured.text, field_text(finding, "subject"),
-                             gpus > 1 ? phrase(" and %d more", gpus - 1).text : "");
+    check->measured =
+        phrase("%s, on %s%s", check->measured.text, json_field_text(finding, "subject"),
+               gpus > 1 ? phrase(" and %d more", gpus - 1).text : "");
     check->suspect =
         (struct suspected_part){SUSPECT_PART, BLAME_HOST, .hosts = {check->suspect.hosts[0]}};
 }
@@ -295,8 +298,9 @@ static bool has_lost_rdma(const struct acceptance *acceptance)
 {
     const json_t *finding;
     for (enum accept_phase phase = 0; phase < PHASES; phase++)
-        for (size_t i = 0; (finding = field_item(acceptance->links[phase], "findings", i)); i++)
-            if (field_is(finding, "blame", blame_names[BLAME_SOFTWARE]))
+        for (size_t i = 0; (finding = json_field_item(acceptance->links[phase], "findings", i));
+             i++)
+            if (json_field_is(finding, "blame", blame_names[BLAME_SOFTWARE]))
                 return true;
     return false;
 }
@@ -316,8 +320,8 @@ static void check_doctor(struct accept_checks *checks, const struct acceptance *
     for (size_t i = 0; i < json_array_size(acceptance->doctor); i++) {
         const json_t *finding = json_array_get(acceptance->doctor, i);
         struct accept_check one = check_finding(finding);
-        one.advisory &= !(field_is(finding, "check", "ports") && has_lost_rdma(acceptance));
-        one.advisory &= !(field_is(finding, "check", "nvlink") &&
+        one.advisory &= !(json_field_is(finding, "check", "ports") && has_lost_rdma(acceptance));
+        one.advisory &= !(json_field_is(finding, "check", "nvlink") &&
                           has_lost_bridge(acceptance, one.suspect.hosts[0]));
         if (!one.advisory && one.suspect.blame == BLAME_GPU)
             blame_host_if_common(acceptance, finding, &one);

@@ -8,7 +8,7 @@ static const struct accept_check base = {
 
 bool link_checks_is_engine_only(const json_t *finding)
 {
-    const char *method = json_string_value(field_item(finding, "methods", 0));
+    const char *method = json_string_value(json_field_item(finding, "methods", 0));
     return method && strcmp(method, link_method_names[METHOD_ENGINE]) == 0;
 }
 
@@ -17,20 +17,20 @@ static struct suspected_part suspect_of(const json_t *finding)
     struct suspected_part suspect = {
         SUSPECT_PART,
         .in_doubt = json_is_true(json_object_get(finding, "in_doubt")),
-        .hosts = {json_string_value(field_item(finding, "hosts", 0))},
-        .devices = {json_string_value(field_item(finding, "devices", 0))},
+        .hosts = {json_string_value(json_field_item(finding, "hosts", 0))},
+        .devices = {json_string_value(json_field_item(finding, "devices", 0))},
         .bus = json_string_value(json_object_get(finding, "bus")),
         .links_finding = finding};
     while (suspect.blame < BLAME_SOFTWARE &&
-           !field_is(finding, "blame", blame_names[suspect.blame]))
+           !json_field_is(finding, "blame", blame_names[suspect.blame]))
         suspect.blame++;
     return suspect;
 }
 
 static bool has_host(const json_t *finding, const char *key, const json_t *host)
 {
-    for (size_t i = 0; i < field_count(finding, key); i++)
-        if (json_equal(field_item(finding, key, i), host))
+    for (size_t i = 0; i < json_field_count(finding, key); i++)
+        if (json_equal(json_field_item(finding, key, i), host))
             return true;
     return false;
 }
@@ -39,9 +39,9 @@ static bool share_host(const json_t *one, const json_t *other)
 {
     static const char *const keys[] = {"hosts", "other_hosts"};
     for (int side = 0; side < 2; side++)
-        for (size_t i = 0; i < field_count(one, keys[side]); i++)
-            if (has_host(other, keys[0], field_item(one, keys[side], i)) ||
-                has_host(other, keys[1], field_item(one, keys[side], i)))
+        for (size_t i = 0; i < json_field_count(one, keys[side]); i++)
+            if (has_host(other, keys[0], json_field_item(one, keys[side], i)) ||
+                has_host(other, keys[1], json_field_item(one, keys[side], i)))
                 return true;
     return false;
 }
@@ -53,9 +53,9 @@ static enum finding_overlap overlap_of(const json_t *finding, const json_t *link
 {
     enum finding_overlap overlap = OVERLAP_NONE;
     const json_t *other;
-    for (size_t i = 0; (other = field_item(links, "findings", i)); i++) {
-        if (field_is(other, "part", field_text(finding, "part")) &&
-            field_is(other, "problem", field_text(finding, "problem")))
+    for (size_t i = 0; (other = json_field_item(links, "findings", i)); i++) {
+        if (json_field_is(other, "part", json_field_text(finding, "part")) &&
+            json_field_is(other, "problem", json_field_text(finding, "problem")))
             return OVERLAP_SAME;
         if (overlap == OVERLAP_NONE && share_host(finding, other))
             overlap = OVERLAP_HOSTS;
@@ -76,8 +76,8 @@ static bool has_lost_gpu(const struct acceptance *acceptance, const char *host)
 {
     const json_t *finding;
     for (size_t i = 0; host && (finding = json_array_get(acceptance->doctor, i)); i++)
-        if (field_is(finding, "host", host) && field_is(finding, "check", "gpus") &&
-            field_is(finding, "outcome", "fault") &&
+        if (json_field_is(finding, "host", host) && json_field_is(finding, "check", "gpus") &&
+            json_field_is(finding, "outcome", "fault") &&
             json_is_true(json_object_get(finding, "after_load")))
             return true;
     return false;
@@ -93,17 +93,18 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
     if (phase == BEFORE_LOAD && overlap == OVERLAP_SAME)
         return;
     check.outcome =
-        field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
-    check.subject = phrase("%s", field_text(finding, "part"));
+        json_field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
+    check.subject = phrase("%s", json_field_text(finding, "part"));
     check.measured =
-        phrase("%s%s", field_text(finding, "text"), is_new ? since_when(acceptance).text : "");
-    check.advice = phrase("%s", field_text(finding, "advice"));
+        phrase("%s%s", json_field_text(finding, "text"), is_new ? since_when(acceptance).text : "");
+    check.advice = phrase("%s", json_field_text(finding, "advice"));
     check.suspect = suspect_of(finding);
 
     /* Another fault of its host explains why a link has no figure, but not why it has a low one. */
-    if (check.outcome == VERDICT_INCONCLUSIVE && field_number(finding, "percent_of_reference") == 0)
+    if (check.outcome == VERDICT_INCONCLUSIVE &&
+        json_field_number(finding, "percent_of_reference") == 0)
         check.suspect.scope = check.suspect.hosts[0] ? SUSPECT_HOST : SUSPECT_UNKNOWN;
-    if (check.suspect.blame != BLAME_GPU && field_is(finding, "problem", "dead") &&
+    if (check.suspect.blame != BLAME_GPU && json_field_is(finding, "problem", "dead") &&
         has_lost_gpu(acceptance, check.suspect.hosts[0])) {
         check.suspect.in_doubt = true;
         check.advice =
@@ -112,19 +113,20 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
 
     /* A fault that begins while the links are measured spoils only some, which can mislead. */
     const bool is_superseded = phase == BEFORE_LOAD && overlap == OVERLAP_HOSTS;
-    if (is_superseded && check.suspect.blame > BLAME_NIC && !field_is(finding, "problem", "wrong"))
+    if (is_superseded && check.suspect.blame > BLAME_NIC &&
+        !json_field_is(finding, "problem", "wrong"))
         check.suspect.scope = SUSPECT_UNKNOWN;
     check.suspect.in_doubt |=
         is_superseded || (phase == BEFORE_LOAD && acceptance->links[AFTER_LOAD] &&
-                          !field_is(finding, "problem", "wrong"));
+                          !json_field_is(finding, "problem", "wrong"));
     if (check.outcome == VERDICT_FAIL && link_checks_is_engine_only(finding)) {
         check.advice = (muster_error){""};
-        const bool corrupts = field_is(finding, "problem", "wrong");
+        const bool corrupts = json_field_is(finding, "problem", "wrong");
         accept_checks_attribute(checks, acceptance, nccl,
                                 corrupts ? VERDICT_FAIL : VERDICT_INCONCLUSIVE, &check);
         check.suspect.in_doubt = true;
     } else if (nccl == NCCL_PASSES && check.suspect.blame == BLAME_FABRIC &&
-               field_is(finding, "problem", "slow") && acceptance_measures_links(acceptance) &&
+               json_field_is(finding, "problem", "slow") && acceptance_measures_links(acceptance) &&
                !acceptance_crosses_tcp(acceptance) &&
                acceptance->host_count > acceptance_largest_domain(acceptance)) {
         check.outcome = VERDICT_INCONCLUSIVE;
@@ -138,9 +140,9 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
 static int count_links(const json_t *links)
 {
     const json_t *kinds = json_object_get(links, "kinds");
-    return (int)(field_number(json_object_get(kinds, "pair"), "links") +
-                 field_number(json_object_get(kinds, "host"), "links") +
-                 field_number(json_object_get(kinds, "rail"), "links"));
+    return (int)(json_field_number(json_object_get(kinds, "pair"), "links") +
+                 json_field_number(json_object_get(kinds, "host"), "links") +
+                 json_field_number(json_object_get(kinds, "rail"), "links"));
 }
 
 void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
@@ -152,7 +154,8 @@ void link_checks_add(struct accept_checks *checks, const struct acceptance *acce
     for (int i = 0; i < 2 * PHASES; i++) {
         const enum accept_phase phase = i % PHASES ? BEFORE_LOAD : AFTER_LOAD;
         const json_t *finding;
-        for (size_t at = 0; (finding = field_item(acceptance->links[phase], "findings", at)); at++)
+        for (size_t at = 0; (finding = json_field_item(acceptance->links[phase], "findings", at));
+             at++)
             if (link_checks_is_engine_only(finding) == (i >= PHASES))
                 check_finding(checks, acceptance, finding, phase, nccl);
     }

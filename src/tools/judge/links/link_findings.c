@@ -83,7 +83,7 @@ static void set_part(struct link_finding *finding, const struct link_graph *grap
     }
     if (group->blame == BLAME_GPU) {
         set_device(finding, graph, index, graph->ranks[index].part,
-                   graph->ranks[index].seat.info.bus_id);
+                   graph->ranks[index].rank_info.info.bus_id);
     } else if (group->blame == BLAME_NIC) {
         const struct graph_nic *nic = &graph->nics[index];
         set_device(finding, graph, nic->rank, nic->nic.name, nic->nic.bus);

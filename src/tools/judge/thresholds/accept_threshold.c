@@ -59,7 +59,8 @@ bool acceptance_crosses_tcp(const struct acceptance *acceptance)
 {
     return acceptance->host_count > acceptance_largest_domain(acceptance) &&
            !acceptance_has_efa(acceptance) &&
-           field_is(field_item(acceptance->links[BEFORE_LOAD], "nics", 0), "transport", "tcp");
+           json_field_is(json_field_item(acceptance->links[BEFORE_LOAD], "nics", 0), "transport",
+                         "tcp");
 }
 
 /* As it was built: each host counts with as many NICs as the best has, and as fast. */
@@ -71,13 +72,13 @@ static struct system_spec system_of(const struct acceptance *acceptance)
     const json_t *nic, *links = acceptance->links[BEFORE_LOAD];
     const char *host = "";
     system.has_only_tcp = acceptance_crosses_tcp(acceptance);
-    for (size_t i = 0, count = 0; (nic = field_item(links, "nics", i)); i++) {
-        count = field_is(nic, "host", host) ? count + 1 : 1;
-        host = field_text(nic, "host");
-        if (field_is(nic, "transport", "tcp"))
+    for (size_t i = 0, count = 0; (nic = json_field_item(links, "nics", i)); i++) {
+        count = json_field_is(nic, "host", host) ? count + 1 : 1;
+        host = json_field_text(nic, "host");
+        if (json_field_is(nic, "transport", "tcp"))
             continue;
         system.nics = (int)size_max(system.nics, count);
-        system.nic_gbps = fmax(system.nic_gbps, field_number(nic, "mbps") / 1000);
+        system.nic_gbps = fmax(system.nic_gbps, json_field_number(nic, "mbps") / 1000);
     }
     for (const struct host_inventory *one = acceptance->hosts;
          one < acceptance->hosts + system.hosts; one++) {
@@ -99,14 +100,15 @@ double accept_threshold_raw_capacity(const struct acceptance *acceptance, enum o
 {
     const double ranks = acceptance->ranks, hosts = acceptance->host_count;
     const bool has_nvls = operation == OPERATION_ALL_REDUCE && acceptance->hosts->has_nvswitch;
-    const double inside = ranks > hosts
-                              ? field_number(links_of_kind(acceptance, "pair"), "raw_both_ways") *
-                                    (has_nvls ? NVLS_GAIN : 1)
-                              : INFINITY;
+    const double inside =
+        ranks > hosts ? json_field_number(links_of_kind(acceptance, "pair"), "raw_both_ways") *
+                            (has_nvls ? NVLS_GAIN : 1)
+                      : INFINITY;
     if (hosts <= 1 || acceptance_expects_mnnvl(acceptance) || acceptance_has_efa(acceptance))
         return isinf(inside) ? 0 : inside;
-    const double rails = (double)field_count(acceptance->links[BEFORE_LOAD], "nics") / hosts;
-    const double of_host = field_number(links_of_kind(acceptance, "rail"), "raw_both_ways") * rails;
+    const double rails = (double)json_field_count(acceptance->links[BEFORE_LOAD], "nics") / hosts;
+    const double of_host =
+        json_field_number(links_of_kind(acceptance, "rail"), "raw_both_ways") * rails;
     /* busbw counts (n-1)/n of a rank's buffer. Of that buffer, a host sends the others' shares. */
     const double sent = (hosts - 1) / hosts * (operation == OPERATION_ALLTOALL ? ranks / hosts : 1);
     return fmin(inside, of_host / sent * (ranks - 1) / ranks);
@@ -115,10 +117,10 @@ double accept_threshold_raw_capacity(const struct acceptance *acceptance, enum o
 /* Whether plain copies were held to a rated speed inside each host, and between the hosts. */
 static bool has_rated_links(const struct acceptance *acceptance)
 {
-    return (field_number(links_of_kind(acceptance, "pair"), "rated") > 0 ||
-            field_number(links_of_kind(acceptance, "host"), "rated") > 0) &&
+    return (json_field_number(links_of_kind(acceptance, "pair"), "rated") > 0 ||
+            json_field_number(links_of_kind(acceptance, "host"), "rated") > 0) &&
            (acceptance->host_count == acceptance_largest_domain(acceptance) ||
-            field_number(links_of_kind(acceptance, "rail"), "rated") > 0);
+            json_field_number(links_of_kind(acceptance, "rail"), "rated") > 0);
 }
 
 /* ---- A figure */
@@ -233,7 +235,7 @@ muster_status accept_threshold_check_baseline(const struct acceptance *acceptanc
 {
     /* Bad links are a finding, and a refusal would lose it. */
     if (*acceptance->links_failure[BEFORE_LOAD].text ||
-        field_count(acceptance->links[BEFORE_LOAD], "findings") > 0)
+        json_field_count(acceptance->links[BEFORE_LOAD], "findings") > 0)
         return MUSTER_OK;
     for (int i = 0; i < SERIES_SOAK * ACCEPT_COLLECTIVES; i++) {
         const struct saved_run *run = accept_options_baseline(

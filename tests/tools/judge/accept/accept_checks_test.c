@@ -128,7 +128,7 @@ static void clean_up(void)
     accept_checks_free(&checks);
     acceptance_free(&job);
     job = (struct acceptance){0};
-    folder_remove();
+    temp_folder_remove();
 }
 
 static void build_from(const struct fake_server *server, int hosts, const double *plateaus)
@@ -165,7 +165,7 @@ static void build(const char *name, int hosts, const double *plateaus)
 
 static void build_h100(void)
 {
-    folder_parent = "/dev/shm";
+    temp_folder_parent = "/dev/shm";
     build("h100", 1, h100);
 }
 

@@ -168,20 +168,20 @@ Test(regression, what_was_not_compared_does_not_pass)
     cr_assert_eq(judge(small).verdict, VERDICT_INCONCLUSIVE);
 }
 
-static double uniform(struct dice *dice)
+static double uniform(struct rng *rng)
 {
-    return (double)(dice_below(dice, 1000000) + 1) / 1e6;
+    return (double)(rng_below(rng, 1000000) + 1) / 1e6;
 }
 
 /* Each time has a normal error of 2%. One in forty also waits for up to four latencies. */
-static struct sweep with_noise(struct sweep sweep, struct dice *dice)
+static struct sweep with_noise(struct sweep sweep, struct rng *rng)
 {
     for (int i = 0; i < SIZES; i++) {
         for (int half = 0; half < 2; half++) {
-            const double radius = sqrt(-2 * log(uniform(dice)));
-            sweep.times_us[i][half] *= 1 + 0.02 * radius * cos(2 * M_PI * uniform(dice));
-            if (dice_one_in(dice, 40))
-                sweep.times_us[i][half] += 4 * LATENCY_US * uniform(dice);
+            const double radius = sqrt(-2 * log(uniform(rng)));
+            sweep.times_us[i][half] *= 1 + 0.02 * radius * cos(2 * M_PI * uniform(rng));
+            if (rng_one_in(rng, 40))
+                sweep.times_us[i][half] += 4 * LATENCY_US * uniform(rng);
         }
     }
     return sweep;
@@ -190,13 +190,13 @@ static struct sweep with_noise(struct sweep sweep, struct dice *dice)
 Test(regression, seeded_noise_seldom_changes_a_verdict)
 {
     enum { PAIRS = 2000 };
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     int false_alarms = 0, missed = 0;
     for (int i = 0; i < PAIRS; i++) {
-        const struct sweep reference = with_noise(HEALTHY, &dice), run = with_noise(HEALTHY, &dice);
+        const struct sweep reference = with_noise(HEALTHY, &rng), run = with_noise(HEALTHY, &rng);
         const struct sweep faults[] = {slowed(run, 0, UINT64_MAX, IN, 0.8),
                                        slowed(run, MIB, 512 * MIB, BOTH, 0.5),
-                                       with_noise(with_latency(10 * LATENCY_US), &dice)};
+                                       with_noise(with_latency(10 * LATENCY_US), &rng)};
         false_alarms += judge_with(run, reference, false).verdict != VERDICT_PASS;
         missed += judge_with(faults[i % 3], reference, false).verdict != VERDICT_FAIL;
     }

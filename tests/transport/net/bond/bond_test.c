@@ -17,12 +17,12 @@ TestSuite(bond, .timeout = 120);
 static void lay_out(struct simulated_network *simulation, uint64_t seed, int rails, int senders)
 {
     *simulation = (struct simulated_network){
-        .dice = dice_for(seed), .nic_pairs.count = rails, .slot_bytes = 4 * KIB};
+        .rng = rng_create(seed), .nic_pairs.count = rails, .slot_bytes = 4 * KIB};
     for (int i = 0; i < rails; i++) {
         const uint8_t nic = (uint8_t)i;
         simulation->nic_pairs.pairs[i] =
             (struct nic_pair){{nic, nic}, {i < senders, i < senders}, .expected = true};
-        simulation->nic_pairs.conns[i] = (uint8_t)(1 + dice_below(&simulation->dice, 2));
+        simulation->nic_pairs.conns[i] = (uint8_t)(1 + rng_below(&simulation->rng, 2));
     }
 }
 
@@ -94,18 +94,18 @@ static void check_no_failover(struct simulated_network *simulation, int rail, ui
 
 static void inject_random_faults(struct simulated_network *simulation, int spared)
 {
-    struct dice *dice = &simulation->dice;
-    const int rail = (int)dice_below(dice, (uint64_t)simulation->nic_pairs.count);
-    const int end = (int)dice_below(dice, 2);
-    if (dice_one_in(dice, 10))
-        simulation->sides[end].frozen_until = simulation->now + dice_below(dice, 5 * PATIENCE);
-    else if (dice_one_in(dice, 2))
+    struct rng *rng = &simulation->rng;
+    const int rail = (int)rng_below(rng, (uint64_t)simulation->nic_pairs.count);
+    const int end = (int)rng_below(rng, 2);
+    if (rng_one_in(rng, 10))
+        simulation->sides[end].frozen_until = simulation->now + rng_below(rng, 5 * PATIENCE);
+    else if (rng_one_in(rng, 2))
         simulation_repair(simulation, rail);
     else if (rail != spared)
-        simulation_inject(simulation, rail, end, (enum simulated_fault)dice_below(dice, FAULTS));
+        simulation_inject(simulation, rail, end, (enum simulated_fault)rng_below(rng, FAULTS));
     /* Often within the exchange that the last fault began. */
-    simulation_run(simulation, dice_below(dice, dice_one_in(dice, 2) ? 2 * SIMULATION_LATENCY_NS
-                                                                     : 2 * PATIENCE));
+    simulation_run(simulation,
+                   rng_below(rng, rng_one_in(rng, 2) ? 2 * SIMULATION_LATENCY_NS : 2 * PATIENCE));
 }
 
 Test(bond, faults_of_every_kind_at_any_moment_lose_and_double_nothing)
@@ -122,8 +122,8 @@ Test(bond, faults_of_every_kind_at_any_moment_lose_and_double_nothing)
             simulation.nic_pairs.pairs[1].sends[1] = true;
         }
         simulation_create(&simulation);
-        start_traffic(&simulation, 1 + dice_below(&simulation.dice, 3));
-        const int spared = (int)dice_below(&simulation.dice, (uint64_t)rails);
+        start_traffic(&simulation, 1 + rng_below(&simulation.rng, 3));
+        const int spared = (int)rng_below(&simulation.rng, (uint64_t)rails);
         for (int i = 0; i < 40; i++)
             inject_random_faults(&simulation, spared);
         finish_traffic(&simulation, seed);
@@ -140,7 +140,7 @@ static void check_switch(struct simulated_network *simulation, int rail, enum si
                          uint64_t seed)
 {
     const uint64_t cut_at = simulation->now;
-    simulation_inject(simulation, rail, (int)dice_below(&simulation->dice, 2), fault);
+    simulation_inject(simulation, rail, (int)rng_below(&simulation->rng, 2), fault);
     simulation_run(simulation, 4 * PATIENCE);
     const bool silent = fault == DROP || fault == DROP_OUTGOING;
     for (int rank = 0; rank < 2; rank++) {
@@ -164,8 +164,8 @@ Test(bond, rails_fail_one_after_another_in_time_and_are_taken_back)
         start_simulation(&simulation, seed, 4, 1 + (int)(seed % 4), 1 + seed / 4 % 3);
         simulation_run(&simulation, PATIENCE);
         for (int rail = 0; rail < 3; rail++)
-            check_switch(&simulation, rail,
-                         (enum simulated_fault)dice_below(&simulation.dice, RESET), seed);
+            check_switch(&simulation, rail, (enum simulated_fault)rng_below(&simulation.rng, RESET),
+                         seed);
         finish_traffic(&simulation, seed);
 
         simulation_repair(&simulation, 0);
@@ -245,14 +245,14 @@ Test(bond, a_link_survives_the_loss_of_all_its_rails_if_one_returns_in_time)
         struct simulated_network simulation;
         const int rails = 1 + (int)(seed % 3);
         start_simulation(&simulation, seed, rails, rails, 1 + seed / 3 % 3);
-        struct dice *dice = &simulation.dice;
+        struct rng *rng = &simulation.rng;
         for (int outage = 0; outage < 3; outage++) {
-            simulation_run(&simulation, 4 * PATIENCE + dice_below(dice, PATIENCE));
+            simulation_run(&simulation, 4 * PATIENCE + rng_below(rng, PATIENCE));
             for (int rail = 0; rail < rails; rail++)
-                simulation_inject(&simulation, rail, (int)dice_below(dice, 2),
-                                  (enum simulated_fault)dice_below(dice, RESET));
-            simulation_run(&simulation, 4 * PATIENCE + dice_below(dice, 2 * PATIENCE));
-            const int mended = (int)dice_below(dice, (uint64_t)rails);
+                simulation_inject(&simulation, rail, (int)rng_below(rng, 2),
+                                  (enum simulated_fault)rng_below(rng, RESET));
+            simulation_run(&simulation, 4 * PATIENCE + rng_below(rng, 2 * PATIENCE));
+            const int mended = (int)rng_below(rng, (uint64_t)rails);
             simulation_repair(&simulation, mended);
             simulation_run(&simulation, 4 * PATIENCE);
             struct failover news = {0};

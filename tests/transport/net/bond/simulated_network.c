@@ -77,10 +77,10 @@ static bool fake_push(struct net_conn *base)
     struct simulated_network *simulation = conn->side->simulation;
     CHECK(!conn->closed);
     for (; conn->pushed != conn->queued; conn->pushed++) {
-        if (dice_one_in(&simulation->dice, 16))
+        if (rng_one_in(&simulation->rng, 16))
             return false;
         conn->frames[conn->pushed % DEPTH].due =
-            simulation->now + dice_below(&simulation->dice, SIMULATION_LATENCY_NS);
+            simulation->now + rng_below(&simulation->rng, SIMULATION_LATENCY_NS);
         if (!conn->owed_since)
             conn->owed_since = simulation->now;
     }
@@ -129,7 +129,7 @@ static bool fake_poll(struct net_provider *provider, const struct net_provider_e
         struct fake_conn *conn = simulation->conns[i], *far = conn->far;
         if (conn->side != side || !conn->started || conn->closed || conn->broken)
             continue;
-        for (; far->reported != far->landed && !dice_one_in(&simulation->dice, 8); moved = true)
+        for (; far->reported != far->landed && !rng_one_in(&simulation->rng, 8); moved = true)
             events->arrived(events->context, &conn->base,
                             far->frames[far->reported++ % DEPTH].frame.words);
         /* What came before a close is read before it. */
@@ -159,9 +159,9 @@ static void complete(struct simulated_network *simulation, struct connect_reques
         return;
     }
     const bool fails =
-        is_cut_either_way(simulation, request.pair_index) && !dice_one_in(&simulation->dice, 3);
+        is_cut_either_way(simulation, request.pair_index) && !rng_one_in(&simulation->rng, 3);
     const int conns =
-        fails ? (int)dice_below(&simulation->dice, (uint64_t)request.conns + 1) : request.conns;
+        fails ? (int)rng_below(&simulation->rng, (uint64_t)request.conns + 1) : request.conns;
     struct connect_request answer = request;
     answer.peer = 0;
     for (int conn_index = 0; conn_index < conns; conn_index++) {
@@ -186,7 +186,7 @@ static void start_connect(void *context, const struct connect_request *request)
         CHECK(++vacant < SIMULATION_MAX_REQUESTS);
     simulation->requests[vacant].connect = *request;
     simulation->requests[vacant].due =
-        simulation->now + dice_below(&simulation->dice, 4 * SIMULATION_LATENCY_NS);
+        simulation->now + rng_below(&simulation->rng, 4 * SIMULATION_LATENCY_NS);
 }
 
 static uint64_t read_clock(void *context)
@@ -278,7 +278,7 @@ void simulation_destroy(struct simulated_network *simulation)
 void simulation_run(struct simulated_network *simulation, uint64_t span)
 {
     for (const uint64_t end = simulation->now + span; simulation->now < end;) {
-        simulation->now += 1 + dice_below(&simulation->dice, NS_PER_MS);
+        simulation->now += 1 + rng_below(&simulation->rng, NS_PER_MS);
         for (int i = 0; i < SIMULATION_MAX_REQUESTS; i++) {
             if (simulation->requests[i].due && simulation->requests[i].due <= simulation->now) {
                 simulation->requests[i].due = 0;

@@ -45,7 +45,7 @@ struct simulated_rank {
 
 struct simulated_network {
     /* Set these first. */
-    struct dice dice;
+    struct rng rng;
     struct nic_pair_list nic_pairs;
     uint64_t slot_bytes;
     bool no_bonding;

@@ -185,14 +185,14 @@ Test(nic, ranks_of_one_host_survive_the_loss_of_a_nic_that_both_use)
 
 Test(nic, after_the_loss_of_any_one_nic_a_sender_or_the_first_standby_works)
 {
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     for (int round = 0; round < 300; round++) {
-        const int nics = 2 + (int)dice_below(&dice, MAX_NICS - 1);
+        const int nics = 2 + (int)rng_below(&rng, MAX_NICS - 1);
         const uint64_t all = (UINT64_C(1) << nics) - 1;
         uint32_t own[2];
         for (int end = 0; end < 2; end++)
-            own[end] = round % 2 ? 1U << dice_below(&dice, (uint64_t)nics)
-                                 : 1 + (uint32_t)dice_below(&dice, all);
+            own[end] = round % 2 ? 1U << rng_below(&rng, (uint64_t)nics)
+                                 : 1 + (uint32_t)rng_below(&rng, all);
         make_pair(nics, FABRIC + 8 * (round % 3), own[0], own[1]);
 
         struct nic_pair pairs[MAX_NICS];

@@ -73,9 +73,9 @@ struct fake_device *fake_add_infiniband(const char *name)
     char text[128];
     snprintf(device->device.name, sizeof device->device.name, "%s", name);
     snprintf(device->device.ibdev_path, sizeof device->device.ibdev_path, "%s/class/infiniband/%s",
-             folder_path(), name);
+             temp_folder_path(), name);
     snprintf(text, sizeof text, "class/infiniband/%s/ports/1/rate", name);
-    folder_write(text, "400 Gb/sec (4X NDR)\n");
+    temp_folder_write(text, "400 Gb/sec (4X NDR)\n");
 
     device->device.transport_type = IBV_TRANSPORT_IB;
     device->attributes = (struct ibv_device_attr){.phys_port_cnt = 1, .max_cqe = 32767};
@@ -122,7 +122,7 @@ char *fake_add_gpu(size_t bytes)
 
 void fake_load_peermem(void)
 {
-    folder_write("module/nvidia_peermem/version", "580.65\n");
+    temp_folder_write("module/nvidia_peermem/version", "580.65\n");
     fake.has_peermem = true;
 }
 
@@ -292,7 +292,7 @@ struct verbs_library fake_library(void)
         .reg_dmabuf_mr = reg_dmabuf_mr,
         .dereg_mr = dereg_mr,
         .wc_status_str = wc_status_str,
-        .sysfs = folder_path(),
+        .sysfs = temp_folder_path(),
     };
     fake_add_queues(&library);
     return library;

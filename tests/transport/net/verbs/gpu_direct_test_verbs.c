@@ -4,7 +4,7 @@
 #include "tests/transport/net/verbs/pair_fixture_verbs.h"
 #include "transport/net/verbs/internal_verbs.h"
 
-TestSuite(verbs_gpu_direct, .timeout = 60, .fini = folder_remove);
+TestSuite(verbs_gpu_direct, .timeout = 60, .fini = temp_folder_remove);
 
 /* The first end has the GPU. */
 static struct verbs_end ends[2];

@@ -68,12 +68,12 @@ const char *end_log(const struct verbs_end *end)
 static struct net_frame frame_number(uint64_t number)
 {
     static const uint32_t limits[] = {1, 100, 100, FIXTURE_SLOT_BYTES + 1};
-    struct dice dice = dice_for(number);
-    struct net_frame frame = {.words = {number}, .region = dice_below(&dice, REGION_COUNT)};
-    frame.length = (uint32_t)dice_below(&dice, limits[dice_below(&dice, 4)]);
+    struct rng rng = rng_create(number);
+    struct net_frame frame = {.words = {number}, .region = rng_below(&rng, REGION_COUNT)};
+    frame.length = (uint32_t)rng_below(&rng, limits[rng_below(&rng, 4)]);
     frame.offset = (number % FIXTURE_SLOTS + 1) * FIXTURE_SLOT_BYTES - frame.length;
     for (int i = 1; i < FRAME_WORDS; i++)
-        frame.words[i] = dice_bits(&dice);
+        frame.words[i] = rng_bits(&rng);
     return frame;
 }
 
@@ -173,17 +173,17 @@ void test_conns_exchange(struct test_conn conns[2], uint64_t forth, uint64_t bac
 {
     const uint64_t until[2] = {conns[0].sent + forth, conns[1].sent + back};
     const uint64_t deadline = clock_now() + PATIENCE_NS;
-    struct dice dice = dice_for(until[0]);
+    struct rng rng = rng_create(until[0]);
     while (conns[1].arrived < until[0] || conns[0].arrived < until[1]) {
-        const uint64_t side = dice_below(&dice, 2);
+        const uint64_t side = rng_below(&rng, 2);
         struct test_conn *conn = &conns[side];
-        const uint64_t burst = conn->sent + dice_below(&dice, 40);
+        const uint64_t burst = conn->sent + rng_below(&rng, 40);
         test_conn_send(conn, burst < until[side] ? burst : until[side]);
-        if (!dice_one_in(&dice, 4))
+        if (!rng_one_in(&rng, 4))
             net_provider_verbs.push(conn->net_conn);
-        if (!dice_one_in(&dice, 4) && !end_poll(conn->end))
+        if (!rng_one_in(&rng, 4) && !end_poll(conn->end))
             sched_yield();
-        if (dice_one_in(&dice, 16))
+        if (rng_one_in(&rng, 16))
             net_provider_verbs.unacked_ns(conn->net_conn);
         if (conn->breaks || clock_now() > deadline)
             cr_assert_fail("stopped after %lu frames: %s", conn->arrived, conn->cause);

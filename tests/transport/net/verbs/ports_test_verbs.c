@@ -7,7 +7,7 @@
 #include "tests/transport/bootstrap/job_fixture.h"
 #include "tests/transport/net/verbs/pair_fixture_verbs.h"
 
-TestSuite(verbs_ports, .timeout = 60, .fini = folder_remove);
+TestSuite(verbs_ports, .timeout = 60, .fini = temp_folder_remove);
 
 static struct verbs_end end;
 
@@ -43,15 +43,15 @@ Test(verbs_ports, the_card_that_manages_blackwells_switches_is_passed_over)
 {
     char link[256];
     snprintf(link, sizeof link, "%.200s/device", fake_add_infiniband("mlx5_0")->device.ibdev_path);
-    folder_write("class/infiniband/mlx5_0/ports/1/link_layer", "InfiniBand\n");
-    folder_write("class/infiniband/mlx5_0/ports/1/rate", "100 Gb/sec (2X HDR)\n");
+    temp_folder_write("class/infiniband/mlx5_0/ports/1/link_layer", "InfiniBand\n");
+    temp_folder_write("class/infiniband/mlx5_0/ports/1/rate", "100 Gb/sec (2X HDR)\n");
     for (char file[] = "devices/0000:05:00.0/class"; file[19] < '4'; file[19]++)
-        folder_write(file, "0x020700\n");
+        temp_folder_write(file, "0x020700\n");
     cr_assert_eq(symlink("../../../devices/0000:05:00.0", link), 0);
     require_none("", MUSTER_UNSUPPORTED, "leads to this server's NVSwitches");
-    folder_write("devices/0000:05:00.3/physfn", "");
+    temp_folder_write("devices/0000:05:00.3/physfn", "");
     require_ports("", "mlx5_0:1", false);
-    folder_write("class/infiniband/rdmap1s0/device/vendor", "0x1d0f\n");
+    temp_folder_write("class/infiniband/rdmap1s0/device/vendor", "0x1d0f\n");
     require_none("mlx5", MUSTER_DEVICE, "leads to this server's NVSwitches");
 }
 
@@ -61,7 +61,7 @@ Test(verbs_ports, a_port_is_described_from_the_library_and_sysfs)
     const struct fake_device *device = fake_add_infiniband("mlx5_0");
     fake_add_roce("mlx5_1", "::ffff:127.0.0.1");
     fake_add_roce("mlx5_2", "::ffff:192.0.2.77");
-    folder_write("devices/pci0000:00/0000:00:01.0/0000:0c:00.1/numa_node", "0\n");
+    temp_folder_write("devices/pci0000:00/0000:00:01.0/0000:0c:00.1/numa_node", "0\n");
     snprintf(link, sizeof link, "%.200s/device", device->device.ibdev_path);
     cr_assert_eq(symlink("../../../devices/pci0000:00/0000:00:01.0/0000:0c:00.1", link), 0);
 
@@ -119,7 +119,7 @@ Test(verbs_ports, each_device_that_is_passed_over_has_its_reason)
     fake_add_infiniband("c")->ports[0].attributes.state = IBV_PORT_INIT;
     fake_add_infiniband("d")->device.transport_type = IBV_TRANSPORT_IWARP;
     fake_add_infiniband("e")->ports[0].attributes.max_msg_sz = 4096;
-    folder_write("class/infiniband/f/node_type", "1: CA\n");
+    temp_folder_write("class/infiniband/f/node_type", "1: CA\n");
     require_none("", MUSTER_DEVICE,
                  "a:1, b:1: port down; c:1: port not active (is a subnet manager running?); "
                  "d:1: neither InfiniBand nor RoCE; e:1: messages are limited to 4096 bytes");

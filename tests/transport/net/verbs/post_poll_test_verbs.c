@@ -20,7 +20,7 @@ static void close_all(void)
     cr_assert_eq(fake.live, 0);
 }
 
-TestSuite(verbs_traffic, .timeout = 60, .fini = folder_remove);
+TestSuite(verbs_traffic, .timeout = 60, .fini = temp_folder_remove);
 
 static void add_roce(void)
 {

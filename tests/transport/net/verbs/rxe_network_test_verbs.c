@@ -94,12 +94,12 @@ static bool all_are_restored(void)
     return missing == 0;
 }
 
-static void cut_and_repair(struct dice *dice, enum rxe_cut cut)
+static void cut_and_repair(struct rng *rng, enum rxe_cut cut)
 {
-    const char host = dice_one_in(dice, 2) ? 'a' : 'b';
-    const int rail = (int)dice_below(dice, 2);
+    const char host = rng_one_in(rng, 2) ? 'a' : 'b';
+    const int rail = (int)rng_below(rng, 2);
     struct failover loss;
-    clock_sleep(dice_below(dice, 50 * NS_PER_MS));
+    clock_sleep(rng_below(rng, 50 * NS_PER_MS));
     const uint64_t start = clock_now();
     rxe_cut(host, rail, cut);
     AWAIT(find_loss(rail, start, &loss));
@@ -115,7 +115,7 @@ static void cut_and_repair(struct dice *dice, enum rxe_cut cut)
 
 static void *make_cuts(void *unused)
 {
-    struct dice dice = dice_for(0);
+    struct rng rng = rng_create(0);
     await_traffic();
 
     /* Traffic starts on the first rail that connects, and only one that works can be lost. */
@@ -126,7 +126,7 @@ static void *make_cuts(void *unused)
         AWAIT(rxe_packets_sent('b', rail) >= wanted_back);
     }
     for (enum rxe_cut cut = 0; cut < RXE_CUTS; cut++)
-        cut_and_repair(&dice, cut);
+        cut_and_repair(&rng, cut);
     stop = true;
     return unused;
 }

@@ -85,7 +85,7 @@ Test(rdma_driver, nothing_lands_after_a_conn_is_closed)
 }
 
 /* Host memory that is said to be a GPU's runs the real loopback read. */
-Test(rdma_driver, the_flush_works_on_a_real_queue_pair, .fini = folder_remove)
+Test(rdma_driver, the_flush_works_on_a_real_queue_pair, .fini = temp_folder_remove)
 {
     require_rxe_vm();
     struct verbs_library library;

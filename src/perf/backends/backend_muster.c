@@ -1,0 +1,283 @@
+/* The engine table for Muster's own engine. */
+#include <stdatomic.h>
+
+#include "common/error.h"
+#include "common/exec/layout.h"
+#include "common/exec/plan.h"
+#include "common/types.h"
+#include "engine/api/comm_control.h"
+#include "engine/api/comm_create.h"
+#include "perf/backends/backend.h"
+#include "transport/bootstrap/bootstrap.h"
+
+struct muster_session {
+    struct session base;
+    muster_comm *job;
+    _Atomic(muster_comm *) group; /* NULL unless the job is split */
+    atomic_bool interrupted;
+    int depth; /* of groups of operations, which the library does not nest */
+};
+
+static muster_comm *comm_of(const struct session *session)
+{
+    const struct muster_session *self = (const struct muster_session *)session;
+    muster_comm *group = self->group;
+    return group ? group : self->job;
+}
+
+static muster_status translate_error(struct session *session, muster_status status)
+{
+    if (status != MUSTER_OK)
+        error_format(session->error, "%s", muster_comm_error(comm_of(session)));
+    return status;
+}
+
+static muster_status id_create(const void *library, bool one_host, muster_id *id,
+                               muster_error *error)
+{
+    (void)library;
+    return one_host ? bootstrap_listen_locally(id, error) : muster_id_create(id, error);
+}
+
+/* This engine's library is a platform to run on, and NULL for the device's own. */
+static muster_status begin(struct session *session, const muster_id *id)
+{
+    muster_config config = session->config;
+    config.rank = session->job_rank;
+    config.ranks = session->job_ranks;
+    return comm_create_on_platform(session->library, &((struct muster_session *)session)->job, id,
+                                   &config, session->error);
+}
+
+static muster_status end(struct session *session, const muster_id *id)
+{
+    (void)id;
+    struct muster_session *self = (struct muster_session *)session;
+    TRY(translate_error(session, muster_comm_end(self->job)));
+    comm_control_bind_thread(self->job);
+    if (session->config.ranks == session->job_ranks)
+        return MUSTER_OK;
+    muster_comm *group = NULL;
+    TRY(translate_error(
+        session, muster_comm_split_begin(self->job, session->group, session->job_rank, &group)));
+    /* Each of this and `interrupt` writes before it reads, so one of them sees the other. */
+    self->group = group;
+    if (self->interrupted)
+        muster_comm_abort(group);
+    return translate_error(session, muster_comm_end(group));
+}
+
+/* The job's communicator lasts until now: freeing it waits for a GPU that others may be using. */
+static void close_session(struct session *session)
+{
+    struct muster_session *self = (struct muster_session *)session;
+    if (self->group)
+        muster_comm_destroy(self->group);
+    muster_comm_destroy(self->job);
+}
+
+static void interrupt(struct session *session)
+{
+    struct muster_session *self = (struct muster_session *)session;
+    self->interrupted = true;
+    if (self->group)
+        muster_comm_abort(self->group);
+    muster_comm_abort(self->job);
+}
+
+static muster_status allocate(struct session *session, void **memory, size_t bytes)
+{
+    return muster_alloc(memory, bytes, session->config.device, session->error);
+}
+
+static void release(struct session *session, void *memory)
+{
+    muster_free(memory, session->config.device);
+}
+
+static muster_status register_buffer(struct session *session, void *memory, size_t bytes,
+                                     void **handle)
+{
+    muster_window *window = NULL;
+    TRY(translate_error(session, muster_window_begin(comm_of(session), memory, bytes, &window)));
+    TRY(translate_error(session, muster_window_end(window)));
+    *handle = window;
+    return MUSTER_OK;
+}
+
+static void deregister_buffer(struct session *session, void *handle)
+{
+    (void)session;
+    muster_window_destroy(handle);
+}
+
+static muster_status start(muster_comm *comm, const struct op_args *call)
+{
+    const void *input = call->input;
+    void *output = call->output;
+    const void *scalar = call->op == MUSTER_MULSUM ? &call->scalar : NULL;
+    const size_t bytes = op_args_bytes(call);
+    switch (call->operation) {
+    case OPERATION_ALL_GATHER:
+        return muster_all_gather(comm, input, output, bytes, call->stream);
+    case OPERATION_ALLTOALL:
+        return muster_alltoall(comm, input, output, bytes, call->stream);
+    case OPERATION_BROADCAST:
+        return muster_broadcast(comm, input, output, bytes, call->root, call->stream);
+    case OPERATION_GATHER:
+        return muster_gather(comm, input, output, bytes, call->root, call->stream);
+    case OPERATION_SCATTER:
+        return muster_scatter(comm, input, output, bytes, call->root, call->stream);
+    case OPERATION_REDUCE:
+        return muster_reduce(comm, input, output, call->count, call->type, call->op, scalar,
+                             call->root, call->stream);
+    case OPERATION_REDUCE_SCATTER:
+        return muster_reduce_scatter(comm, input, output, call->count, call->type, call->op, scalar,
+                                     call->stream);
+    default:
+        return muster_all_reduce(comm, input, output, call->count, call->type, call->op, scalar,
+                                 call->stream);
+    }
+}
+
+static muster_status collective(struct session *session, const struct op_args *call)
+{
+    return translate_error(session, start(comm_of(session), call));
+}
+
+static muster_status group_begin(struct session *session)
+{
+    if (((struct muster_session *)session)->depth++ > 0)
+        return MUSTER_OK;
+    return translate_error(session, muster_group_begin(comm_of(session)));
+}
+
+static muster_status send_to(struct session *session, const struct op_args *call, int peer)
+{
+    return translate_error(session, muster_send(comm_of(session), call->input, op_args_bytes(call),
+                                                peer, call->stream));
+}
+
+static muster_status receive_from(struct session *session, const struct op_args *call, int peer)
+{
+    return translate_error(session, muster_recv(comm_of(session), call->output, op_args_bytes(call),
+                                                peer, call->stream));
+}
+
+static muster_status group_end(struct session *session)
+{
+    if (--((struct muster_session *)session)->depth > 0)
+        return MUSTER_OK;
+    muster_comm *comm = comm_of(session);
+    return translate_error(session, muster_group_end(&comm, 1));
+}
+
+static muster_status session_status(struct session *session)
+{
+    return translate_error(session, muster_comm_status(comm_of(session)));
+}
+
+static muster_status failure(const struct session *session, muster_error *error)
+{
+    muster_comm *comm = comm_of(session);
+    const muster_status status = muster_comm_status(comm);
+    return status == MUSTER_OK ? status : FAIL(error, status, "%s", muster_comm_error(comm));
+}
+
+/* The links are the whole job's: a failed one counts even if it lies between two groups. */
+static const char *note(const struct session *session, int index)
+{
+    const muster_comm *job = ((const struct muster_session *)session)->job;
+    int links = 0;
+    while (comm_query_note(job, links))
+        links++;
+    return index < links ? comm_query_note(job, index)
+                         : comm_query_nvls_note(comm_of(session), index - links);
+}
+
+static bool degraded(const struct session *session)
+{
+    return comm_query_degraded(((const struct muster_session *)session)->job) ||
+           comm_query_degraded(comm_of(session));
+}
+
+/* NULL for the group of a job that is not split. */
+static muster_comm *comm_in(const struct session *session, enum comm_scope scope)
+{
+    const struct muster_session *self = (const struct muster_session *)session;
+    return scope == SCOPE_JOB ? self->job : self->group;
+}
+
+static struct fact_list *facts(const struct session *session, enum comm_scope scope)
+{
+    muster_comm *comm = comm_in(session, scope);
+    return comm ? comm_query_facts(comm) : NULL;
+}
+
+static bool failover(const struct session *session, enum comm_scope scope, int index,
+                     struct failover *found)
+{
+    const muster_comm *comm = comm_in(session, scope);
+    return comm && comm_query_failover(comm, index, found);
+}
+
+static const char *last_method(const struct session *session)
+{
+    return comm_query_last_method(comm_of(session));
+}
+
+static const struct record *record(const struct session *session)
+{
+    return comm_query_flight_record(comm_of(session));
+}
+
+static void call_inquest(struct session *session, muster_status status, const char *text)
+{
+    struct muster_session *self = (struct muster_session *)session;
+    if (self->group)
+        comm_control_fail(self->group, status, text);
+    comm_control_fail(self->job, status, text);
+}
+
+/* The job's postmortem finds a lost process in any group, and a group's what holds up its calls. */
+static bool outcome(const struct session *session, struct failure_report *found)
+{
+    const struct muster_session *self = (const struct muster_session *)session;
+    const muster_comm *group = self->group;
+    struct failure_report of_group = {.diagnosis = ""};
+    if (!comm_query_failure_report(self->job, found) ||
+        (group && !comm_query_failure_report(group, &of_group)))
+        return false;
+    if (!*found->diagnosis && *of_group.diagnosis)
+        *found = of_group;
+    return true;
+}
+
+const struct backend backend_muster = {
+    .session_size = sizeof(struct muster_session),
+    .splits = true,
+    .id_create = id_create,
+    .begin = begin,
+    .end = end,
+    .close = close_session,
+    .interrupt = interrupt,
+    .allocate = allocate,
+    .release = release,
+    .register_buffer = register_buffer,
+    .deregister_buffer = deregister_buffer,
+    .collective = collective,
+    .group_begin = group_begin,
+    .send = send_to,
+    .receive = receive_from,
+    .group_end = group_end,
+    .status = session_status,
+    .failure = failure,
+    .note = note,
+    .degraded = degraded,
+    .facts = facts,
+    .failover = failover,
+    .last_method = last_method,
+    .record = record,
+    .call_inquest = call_inquest,
+    .outcome = outcome,
+};

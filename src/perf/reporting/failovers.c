@@ -1,0 +1,183 @@
+/* Failovers on their way from each rank's engine to rank 0. With none, that is one small exchange.
+ */
+#include "perf/reporting/failovers.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/list.h"
+#include "perf/output/output.h"
+#include "perf/rank.h"
+
+enum { BATCH_SIZE = 8, MAX_SHOWN = 64, MAX_HARMLESS = 16 };
+
+#define RECONNECT_MESSAGE "the connection to rank 0 fell silent and took another path"
+
+struct event_counts {
+    int failovers;
+    unsigned reconnects;
+    bool degrades;
+};
+
+struct failover_batch {
+    int count;
+    struct timed_failover failovers[BATCH_SIZE];
+};
+
+/* Reads the failover at a cursor, and moves on. False after the last, or at `end` if there is one.
+ */
+static bool read_next(const struct rank *rank, struct failover_cursor *at,
+                      const struct failover_cursor *end, struct timed_failover *timed)
+{
+    /* After a start-up that failed half way, a rank without a session may lack its job too. */
+    if (!rank->session)
+        return false;
+    struct failover *found = &timed->failover;
+    const struct backend *engine = rank->job->engine;
+    for (int source = 0; engine->failover && source < SCOPES; source++) {
+        if ((end && at->next[source] == end->next[source]) ||
+            !engine->failover(rank->session, source, at->next[source], found))
+            continue;
+        at->next[source]++;
+        timed->unix_us = clock_unix_us(found->at_ns);
+        found->rank = rank->index;
+        if (source == SCOPE_GROUP)
+            found->peer = rank_in_job(rank, found->peer);
+        return true;
+    }
+    return false;
+}
+
+static muster_error describe(const struct job *job, const struct timed_failover *timed)
+{
+    const struct failover *failover = &timed->failover;
+    const bool known = failover->peer >= 0 && failover->peer < job->ranks;
+    muster_error line;
+    error_format(&line, "Failover: rail %s from rank %d (%s %s) to rank %d (%s %s)%s%s",
+                 failover_kind_names[failover->kind], failover->rank,
+                 job->seats[failover->rank].host, failover->nic, failover->peer,
+                 known ? job->seats[failover->peer].host : "?", failover->peer_nic,
+                 *failover->cause ? ": " : "", failover->cause);
+    if (failover->kind == FAILOVER_LOST && failover->silent_ns > 0)
+        error_format(&line, "%s; silent for %.3f ms", line.text,
+                     (double)failover->silent_ns / NS_PER_MS);
+    if (failover->kind == FAILOVER_LOST && failover->switch_ns > 0)
+        error_format(&line, "%s; traffic moved in %.3f ms", line.text,
+                     (double)failover->switch_ns / NS_PER_MS);
+    if (failover->kind != FAILOVER_RESTORED && !failover->degrades)
+        error_format(&line, "%s; it was not needed", line.text);
+    return line;
+}
+
+static void publish(struct job *job, const struct failover_batch *batch)
+{
+    for (int i = 0; i < batch->count; i++) {
+        const struct failover *failover = &batch->failovers[i].failover;
+        const bool harmless = failover->kind == FAILOVER_UNREACHABLE && !failover->degrades;
+        job->harmless_failovers += harmless;
+        if (!harmless || job->harmless_failovers <= MAX_HARMLESS)
+            text_output_comment(&job->text, "%s", describe(job, &batch->failovers[i]).text);
+        else if (job->harmless_failovers == MAX_HARMLESS + 1)
+            text_output_comment(
+                &job->text, "More rails that were not needed are unreachable, and are not shown");
+    }
+    results_file_failovers(job->results, batch->failovers, batch->count);
+}
+
+/* Only those before `end`, which have been counted in the verdict. */
+static muster_status report_batch(struct rank *rank, const struct failover_cursor *end)
+{
+    struct job *job = rank->job;
+    struct failover_batch mine = {0};
+    struct failover_cursor at = rank->failovers_reported;
+    while (mine.count < BATCH_SIZE && read_next(rank, &at, end, &mine.failovers[mine.count]))
+        mine.count++;
+    void *all = NULL;
+    TRY(rank_gather(rank, &mine, sizeof mine, &all));
+    for (int other = 0; all && other < job->ranks; other++)
+        publish(job, (const struct failover_batch *)all + other);
+    free(all);
+    pthread_mutex_lock(&job->session_lock);
+    rank->failovers_reported = at;
+    pthread_mutex_unlock(&job->session_lock);
+    return MUSTER_OK;
+}
+
+static void record_reconnects(struct job *job, const struct event_counts *all)
+{
+    struct fact_list found = {0};
+    for (int rank = 0; rank < job->ranks; rank++)
+        if (all[rank].reconnects > 0)
+            fact_list_add(&found, run_fact_make(FACT_FALLBACK, FALLBACK_BOOTSTRAP_PATH,
+                                                SOURCE_MUSTER, rank, RECONNECT_MESSAGE));
+    results_file_records(job->results, &found);
+    fact_list_free(&found);
+}
+
+static struct event_counts count_new_events(struct rank *rank, struct failover_cursor *at)
+{
+    struct event_counts news = {.reconnects =
+                                    bootstrap_detours(rank->bootstrap) - rank->reconnects_reported};
+    rank->reconnects_reported += news.reconnects;
+    for (struct timed_failover found; read_next(rank, at, NULL, &found); news.failovers++)
+        news.degrades |= found.failover.degrades;
+    return news;
+}
+
+muster_status failovers_report(struct rank *rank)
+{
+    struct job *job = rank->job;
+    struct failover_cursor counted = rank->failovers_reported;
+    const struct event_counts mine = count_new_events(rank, &counted);
+    void *gathered = NULL;
+    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
+    const struct event_counts *all = gathered;
+    int most = 0;
+    int reconnected = 0;
+    int first_reconnected = 0;
+    for (int other = job->ranks - 1; other >= 0; other--) {
+        most = all[other].failovers > most ? all[other].failovers : most;
+        rank->summary.fails_for_failover |= all[other].degrades && !job->options.allow_degraded;
+        reconnected += all[other].reconnects > 0;
+        first_reconnected = all[other].reconnects > 0 ? other : first_reconnected;
+    }
+    if (rank->index == 0)
+        record_reconnects(job, all);
+    free(gathered);
+    if (rank->index == 0 && reconnected > 0)
+        output_note(job, "Bootstrap: " RECONNECT_MESSAGE ", for %d of %d ranks (first rank %d, %s)",
+                    reconnected, job->ranks, first_reconnected, job->seats[first_reconnected].host);
+    for (int reported = 0; reported < most; reported += BATCH_SIZE)
+        TRY(report_batch(rank, &counted));
+    return MUSTER_OK;
+}
+
+void failovers_after_failure(struct job *job, const char *error)
+{
+    struct timed_failover *found = NULL;
+    int count = 0;
+    pthread_mutex_lock(&job->session_lock);
+    for (int local = 0; job->locals && local < job->local_ranks; local++) {
+        struct failover_cursor at = job->locals[local].failovers_reported;
+        for (struct timed_failover one; read_next(&job->locals[local], &at, NULL, &one);)
+            if (list_append(&found, &count, &one, sizeof one, NULL) != MUSTER_OK)
+                break;
+    }
+    pthread_mutex_unlock(&job->session_lock);
+
+    /* The file goes first here, since a full pipe may be why the run has stalled. */
+    results_file_failovers(job->results, found, count);
+    results_file_error(job->results, error);
+    struct text_output text = {.program = job->program, .descriptor = STDOUT_FILENO};
+    for (int i = 0; i < count && i < MAX_SHOWN; i++) {
+        if (job->launch.process == 0)
+            text_output_comment(&text, "%s", describe(job, &found[i]).text);
+        else
+            text_output_error(job->program, "%s", describe(job, &found[i]).text);
+    }
+    if (count > MAX_SHOWN)
+        text_output_error(job->program, "%d more failovers are not shown", count - MAX_SHOWN);
+    free(found);
+}

@@ -1,0 +1,65 @@
+/*
+ * The memory that a run takes. CUDA tells only what is free on a whole GPU, and Linux what a whole
+ * process holds, so the ranks that share either get equal parts of the change.
+ */
+#include "perf/reporting/memory_report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/sizes.h"
+#include "perf/rank.h"
+#include "perf/run/gpu_assignment.h"
+
+/* In the proportional set size, a page that several mappings share counts once among them. */
+static muster_status read_resident(int64_t *bytes, muster_error *error)
+{
+    static const char key[] = "Pss:";
+    FILE *file = fopen("/proc/self/smaps", "re");
+    if (!file)
+        return FAIL_ERRNO(error, "-M (--memory) cannot read /proc/self/smaps");
+    *bytes = 0;
+    for (char line[256]; fgets(line, sizeof line, file);)
+        if (strncmp(line, key, strlen(key)) == 0)
+            *bytes += strtoll(line + strlen(key), NULL, 10) * (int64_t)KIB;
+    fclose(file);
+    return MUSTER_OK;
+}
+
+/* Only a difference between two levels has a meaning. */
+static muster_status read_level(struct rank *rank, int64_t *level)
+{
+    const struct job *job = rank->job;
+    if (rank->rank_info->device == MUSTER_HOST) {
+        TRY(read_resident(level, &rank->error));
+        *level /= job->local_ranks;
+        return MUSTER_OK;
+    }
+    uint64_t available = 0;
+    TRY(job->device->available(&available, &rank->error));
+    *level = -(int64_t)available /
+             gpu_assignment_ranks_on_device(job->seats, job->ranks, rank->rank_info);
+    return MUSTER_OK;
+}
+
+muster_status memory_report_sample(struct rank *rank, int64_t *taken)
+{
+    const struct job *job = rank->job;
+    if (!job->options.memory)
+        return MUSTER_OK;
+    const int64_t before = rank->memory_level;
+    TRY(rank_barrier(rank));
+    TRY(read_level(rank, &rank->memory_level));
+    const int64_t mine = rank->memory_level - before;
+
+    void *gathered = NULL;
+    TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
+    const int64_t *all = gathered;
+    *taken = all[0];
+    for (int other = 1; other < job->ranks; other++)
+        *taken = all[other] > *taken ? all[other] : *taken;
+    free(gathered);
+    rank->summary.memory.measured = true;
+    return MUSTER_OK;
+}

@@ -1,0 +1,53 @@
+/* Bringing the ranks' flight records into the timeline of --trace. */
+#include "perf/reporting/tracing.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "perf/output/output.h"
+#include "perf/rank.h"
+
+static muster_status agree_on_rounds(struct rank *rank, uint64_t *rounds)
+{
+    void *all = NULL;
+    TRY(rank_all_gather(rank, rounds, sizeof *rounds, &all));
+    for (int other = 0; other < rank->job->ranks; other++)
+        *rounds = size_max(*rounds, ((const uint64_t *)all)[other]);
+    free(all);
+    return MUSTER_OK;
+}
+
+muster_status tracing_collect(struct rank *rank)
+{
+    struct job *job = rank->job;
+    if (!job->options.trace_file)
+        return MUSTER_OK;
+    rank_set_activity(rank, "writing the trace");
+    const struct record *record = job->engine->record(rank->session);
+    uint64_t rounds = excerpt_count(record, &rank->traced);
+    TRY(agree_on_rounds(rank, &rounds));
+    while (rounds-- > 0) {
+        struct excerpt mine;
+        void *all = NULL;
+        excerpt_take(&mine, record, &rank->traced);
+        TRY(rank_gather(rank, &mine, sizeof mine, &all));
+        const muster_status status =
+            all ? chrome_trace_add(job->trace, all, (size_t)job->ranks, &rank->error) : MUSTER_OK;
+        free(all);
+        TRY(status);
+    }
+    return MUSTER_OK;
+}
+
+muster_status tracing_finish(struct rank *rank)
+{
+    struct job *job = rank->job;
+    TRY(tracing_collect(rank));
+    if (rank->index == 0 && job->trace && chrome_trace_lost_operations(job->trace) > 0)
+        output_note(job,
+                    "Trace: %" PRIu64 " operations are left out, for it holds the last %d of each "
+                    "rank and measurement",
+                    chrome_trace_lost_operations(job->trace), TIMESTAMP_COUNT);
+    return MUSTER_OK;
+}

@@ -1,0 +1,14 @@
+/* Bringing the ranks' flight records into the timeline of --trace. All ranks call these together.
+ */
+#ifndef MUSTER_PERF_REPORTING_TRACING_H
+#define MUSTER_PERF_REPORTING_TRACING_H
+
+#include "perf/job.h"
+
+/* With idle streams, and outside any measurement. */
+muster_status tracing_collect(struct rank *rank);
+
+/* After the last row. Rank 0 says what the timeline lacks. */
+muster_status tracing_finish(struct rank *rank);
+
+#endif

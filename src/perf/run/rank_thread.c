@@ -1,0 +1,179 @@
+/* The life of one rank. All ranks take the same steps, and rank 0 writes the output. */
+#include "perf/run/rank_thread.h"
+
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "perf/measure/buffers.h"
+#include "perf/measure/iteration_timer.h"
+#include "perf/output/output.h"
+#include "perf/rank.h"
+#include "perf/reporting/backend_records.h"
+#include "perf/reporting/memory_report.h"
+#include "perf/reporting/notes.h"
+#include "perf/run/rows.h"
+#include "perf/run/series.h"
+
+/* Changes what another thread may interrupt. */
+static void publish_session(struct rank *rank, struct session *session)
+{
+    pthread_mutex_lock(&rank->job->handles_lock);
+    pthread_mutex_lock(&rank->job->session_lock);
+    rank->session = session;
+    pthread_mutex_unlock(&rank->job->session_lock);
+    pthread_mutex_unlock(&rank->job->handles_lock);
+}
+
+static muster_status exchange_unique_id(struct rank *rank, muster_id *id)
+{
+    const struct job *job = rank->job;
+    const int maker = job->engine->splits ? 0 : job->place.first * job->local_ranks;
+    *id = (muster_id){0};
+    if (rank->index == maker && job->engine->id_create)
+        TRY(job->engine->id_create(job->library.state, job->one_host, id, &rank->error));
+    void *ids = NULL;
+    TRY(rank_all_gather(rank, id, sizeof *id, &ids));
+    *id = ((const muster_id *)ids)[maker];
+    free(ids);
+    return MUSTER_OK;
+}
+
+static muster_status connect_backend(struct rank *rank)
+{
+    const struct job *job = rank->job;
+    const struct backend *engine = job->engine;
+    muster_id id;
+    TRY(exchange_unique_id(rank, &id));
+
+    struct session *session = calloc(1, engine->session_size);
+    if (!session)
+        return FAIL_MEMORY(&rank->error, "out of host memory");
+    *session = (struct session){
+        .engine = engine,
+        .library = job->library.state,
+        .config = {sizeof(muster_config), rank->group_rank, job->group_ranks,
+                   rank->rank_info->device, job->options.timeout_seconds},
+        .job_rank = rank->index,
+        .job_ranks = job->ranks,
+        .group = job->place.group,
+        .registration = (enum registration)job->options.registration,
+        .error = &rank->error,
+    };
+    muster_status status = engine->begin ? engine->begin(session, &id) : MUSTER_OK;
+    if (status != MUSTER_OK) {
+        free(session);
+        return status;
+    }
+    publish_session(rank, session);
+    status = engine->end ? engine->end(session, &id) : MUSTER_OK;
+    if (status == MUSTER_PEER)
+        watchdog_wait_for_failure(&rank->job->watchdog, JOIN_FAILURE_DELAY_NS);
+    return status;
+}
+
+static muster_status set_up(struct rank *rank)
+{
+    struct job *job = rank->job;
+    if (rank->index == 0) {
+        rank_set_activity(rank, "writing the output");
+        TRY(output_header(job, &rank->error));
+        notes_on_job(job);
+    }
+    rank_set_activity(rank, "connecting the ranks");
+    TRY(job->device->select(rank->rank_info->device, &rank->error));
+    if (!job->options.null_stream)
+        TRY(job->device->stream_create(&rank->stream, &rank->error));
+    rank->has_stream = true;
+    TRY(iteration_timer_create(rank));
+    TRY(job->verifiable->open(&rank->scratch, &rank->error));
+    /* The first sample only sets the level that the second starts from. */
+    struct memory_use *memory = &rank->summary.memory;
+    TRY(memory_report_sample(rank, &memory->initialization));
+    TRY(connect_backend(rank));
+    TRY(backend_records_report(rank));
+    TRY(memory_report_sample(rank, &memory->initialization));
+
+    rank_set_activity(rank, "allocating buffers");
+    uint64_t limit = 0;
+    TRY(buffers_create(rank, &limit));
+    TRY(memory_report_sample(rank, &memory->buffers));
+    if (rank->index == 0) {
+        rank_set_activity(rank, "writing the output");
+        notes_on_session(job, rank->session, limit);
+    }
+    TRY(notes_on_other_groups(rank));
+    TRY(backend_records_report(rank));
+    if (rank->index != 0)
+        return MUSTER_OK;
+    text_output_columns(&job->text);
+    return text_output_status(&job->text, &rank->error);
+}
+
+static muster_status tear_down(struct rank *rank)
+{
+    struct job *job = rank->job;
+    rank_set_activity(rank, "shutting down");
+    TRY(buffers_destroy(rank));
+    TRY(rank_barrier(rank));
+
+    struct session *session = rank->session;
+    publish_session(rank, NULL);
+    if (job->engine->close)
+        job->engine->close(session);
+    free(session);
+    iteration_timer_destroy(rank);
+    job->verifiable->close(rank->scratch);
+    job->device->stream_destroy(rank->stream);
+    rank->has_stream = false;
+
+    /* The bootstrap roots are in rank 0's process, which must outlast every rank's use of them. */
+    TRY(rank_barrier(rank));
+    pthread_mutex_lock(&job->handles_lock);
+    bootstrap_leave(rank->bootstrap);
+    rank->bootstrap = NULL;
+    pthread_mutex_unlock(&job->handles_lock);
+    return MUSTER_OK;
+}
+
+static void handle_failure(struct rank *rank, muster_status status)
+{
+    struct job *job = rank->job;
+    const bool caused_by_peer = status == MUSTER_PEER || status == MUSTER_ABORTED;
+    if (caused_by_peer)
+        watchdog_wait_for_failure(&job->watchdog, PEER_FAILURE_DELAY_NS);
+    muster_error report = rank->error;
+    const bool names_rank = job->group_ranks == job->ranks && error_remote_rank(report.text) >= 0;
+    if (!caused_by_peer && !names_rank && job->ranks > 1)
+        error_format(&report, "rank %d: %s", rank->index, rank->error.text);
+    /* The watchdog would tell the others too, but in the name of the process's first rank. */
+    const bool first = !watchdog_failed(&job->watchdog);
+    pthread_mutex_lock(&job->handles_lock);
+    watchdog_fail(&job->watchdog, status, report.text);
+    if (first)
+        bootstrap_announce(rank->bootstrap, status, rank->error.text);
+    pthread_mutex_unlock(&job->handles_lock);
+
+    if (rank->session && job->engine->abort_own_thread)
+        job->engine->abort_own_thread(rank->session);
+    if (rank->has_stream)
+        (void)device_wait(job->device, rank->stream, 2 * NS_PER_S, NULL);
+}
+
+void *rank_thread_main(void *argument)
+{
+    struct rank *rank = argument;
+    const int gpus = rank->rank_info->device != MUSTER_HOST;
+    rank->job->watchdog.busy_gpus += gpus;
+    muster_status status = set_up(rank);
+    if (status == MUSTER_OK)
+        status = rows_run(rank);
+    if (status == MUSTER_OK)
+        status = series_run(rank);
+    if (status == MUSTER_OK)
+        status = tear_down(rank);
+    if (status != MUSTER_OK)
+        handle_failure(rank, status);
+    rank->job->watchdog.busy_gpus -= gpus;
+    return NULL;
+}

@@ -1,0 +1,10 @@
+/* The life of one rank: connect, sweep, and tear down. */
+#ifndef MUSTER_PERF_RUN_RANK_THREAD_H
+#define MUSTER_PERF_RUN_RANK_THREAD_H
+
+#include "perf/job.h"
+
+/* A thread's function, given a struct rank. A failure goes to the watchdog. */
+void *rank_thread_main(void *argument);
+
+#endif
