@@ -13,7 +13,7 @@ struct type_format {
     int lowest;        /* results use `exponents` exponents from here, a power of two of them */
     int exponents;
     int highest; /* the last exponent with which every mantissa is finite */
-    int top;     /* that of the largest finite value */
+    int top;     /* the exponent of the largest finite value */
     int factors; /* ranks whose factors, 2 and 1/2 in turn, the rest of the range can absorb */
 };
 

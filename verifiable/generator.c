@@ -26,7 +26,7 @@ static uint64_t float_one(muster_type type)
     return (sign_bit(type) / 2 - 1) >> mantissa_bits << mantissa_bits;
 }
 
-/* Never 1, so that a scalar left out shows; always one that an input can be divided by exactly. */
+/* Never 1, so that a missing scalar shows. An input can always be divided by it exactly. */
 uint64_t verifiable_scalar(const struct pattern *pattern, int rank)
 {
     const int mantissa_bits = verifiable_formats[pattern->type].mantissa_bits;
@@ -96,7 +96,7 @@ static void describe_type(struct generator *generator, muster_type type)
     generator->exponent_highest = format->highest * binade;
 }
 
-/* As many ranks as possible, up to `most`, share a total that is never below `min_total`. */
+/* As many ranks as possible, up to `most`, contribute to a total of at least `min_total`. */
 static void choose_terms(struct generator *generator, uint64_t min_total, uint64_t most)
 {
     generator->contributors = size_min(generator->ranks, size_min(min_total, most));
@@ -126,15 +126,15 @@ static void prepare_integer_sum(struct generator *generator, const struct span *
 
 static void prepare_float_average(struct generator *generator, const struct span *span)
 {
-    /* The smallest share must stay a normal number in an engine that divides before it adds. */
+    /* The smallest term must stay a normal number in a backend that divides before it adds. */
     generator->ranks_log2 = log2_up(generator->ranks);
     const uint64_t lowest = generator->mantissa_bits + 1 + generator->ranks_log2;
     generator->exponent_lowest =
         size_max(generator->exponent_lowest, lowest << generator->mantissa_bits);
 
     /*
-     * Dividing by a power of two is exact. Otherwise such an engine rounds every share and every
-     * partial sum, and only with two shares is the error sure to stay within the tolerance.
+     * Dividing by a power of two is exact. Otherwise such a backend rounds every term and every
+     * partial sum, and only with two terms is the error sure to stay within the tolerance.
      */
     const bool exact = generator->ranks == 1U << generator->ranks_log2;
     if (!exact)
@@ -178,7 +178,7 @@ static void prepare_product(struct generator *generator, const struct span *span
     generator->contributors = verifiable_formats[span->pattern.type].factors;
 }
 
-/* Flipping the sign orders signed values as unsigned ones, but negative floats run backwards. */
+/* Flipping the sign makes signed values sort like unsigned values, but negative floats reverse. */
 static void prepare_min_max(struct generator *generator, const struct span *span)
 {
     generator->rule = span->rank == SPAN_RESULT ? RULE_MIN_MAX : RULE_MIN_MAX_INPUT;

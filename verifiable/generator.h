@@ -1,4 +1,4 @@
-/* A recipe: all that is constant over one span, worked out once so that elements are cheap. */
+/* A generator: the constants of one span, computed once so that each element is cheap. */
 #ifndef MUSTER_VERIFIABLE_GENERATOR_H
 #define MUSTER_VERIFIABLE_GENERATOR_H
 
@@ -35,7 +35,7 @@ struct generator {
     uint32_t ranks;
     uint32_t tolerance; /* in units of the last place */
 
-    /* Three streams of noise: the result's, and those shared with the rank before and after. */
+    /* Three streams of noise: one for the result, and one shared with each neighbouring rank. */
     uint64_t key;
     uint64_t key_before;
     uint64_t key_after;
@@ -76,7 +76,7 @@ struct generator {
     uint32_t shift;
 };
 
-/* Refuses a span that makes no sense, and memory that is not aligned to its element. */
+/* Fails for an invalid span, and for memory that is not aligned to its element. */
 muster_status generator_prepare(struct generator *generator, const void *memory,
                                 const struct span *span, muster_error *error);
 

@@ -3,9 +3,9 @@
  * an element's bits.
  *
  * The result comes first: it is noise, shaped to fit the type, and so costs the same at any number
- * of ranks. The inputs are then cut from it. At each element the ranks stand in a row, rotated
- * with the index. Between neighbours lies a level that both can compute, and a rank's input is the
- * step from the level before it to the level after it: a difference for sums, a quotient for
+ * of ranks. The inputs are then derived from it. At each element the ranks have an order, which
+ * rotates with the index. Between neighbours lies a level that both can compute, and a rank's input
+ * is the step from the level before it to the level after it: a difference for sums, a quotient for
  * products. The first level is the identity and the last is the result, so the steps reduce to the
  * result. The rank that takes the last step is the element's leader.
  *
@@ -43,7 +43,7 @@ struct element_noise {
     uint64_t noise;
     uint64_t before; /* the previous rank's `after` */
     uint64_t after;
-    uint32_t position; /* in the row */
+    uint32_t position; /* this rank's position in the element's order */
 };
 
 /* The SplitMix64 generator, which can be entered at any position. */
@@ -55,7 +55,7 @@ SPECIALISED uint64_t noise_at(uint64_t key, uint64_t position)
     return bits ^ (bits >> 31);
 }
 
-/* Other noise from good noise, at a third of the cost. */
+/* Derives more noise from good noise, at a third of the cost. */
 SPECIALISED uint64_t noise_from(uint64_t key, uint64_t noise)
 {
     const uint64_t bits = (noise ^ key) * GOLDEN;
@@ -67,7 +67,7 @@ SPECIALISED uint64_t element_bits(unsigned size, uint64_t bits)
     return bits & (UINT64_MAX >> (64 - 8 * size));
 }
 
-/* Cuts to the machine word that holds an element. A GPU's registers have 32 bits. */
+/* Truncates to the machine word that holds an element. A GPU's registers have 32 bits. */
 SPECIALISED uint64_t to_word_size(unsigned size, uint64_t bits)
 {
     return size == 8 ? bits : (uint32_t)bits;
@@ -99,7 +99,7 @@ SPECIALISED uint32_t highest_bit(unsigned size, uint64_t bits)
 #endif
 }
 
-/* The width of the fixed-point arithmetic that stands in for division. */
+/* The width of the fixed-point arithmetic that replaces division. */
 SPECIALISED uint32_t fraction_bits(unsigned size)
 {
     return size <= 2 ? 32 : 64;
@@ -123,7 +123,7 @@ SPECIALISED uint64_t odd_inverse(unsigned size, uint64_t odd)
     return inverse;
 }
 
-/* Any 2n consecutive elements put each of n ranks in every place, by the three-gap theorem. */
+/* Any 2n consecutive elements put each of n ranks in every position, by the three-gap theorem. */
 SPECIALISED uint32_t position_at(const struct generator *generator, uint32_t index)
 {
     const uint32_t angle = index * (uint32_t)(GOLDEN >> 32) + (uint32_t)generator->key;
@@ -194,7 +194,7 @@ SPECIALISED uint64_t large_head(const struct generator *generator, uint64_t nois
     return (noise & generator->sign) | generator->exponent_top;
 }
 
-/* Leaves room to round each share up, and avoids the last mantissa, which is f8e4m3's NaN. */
+/* Leaves room to round each term up, and avoids the last mantissa, which is f8e4m3's NaN. */
 SPECIALISED uint64_t large_significand(const struct generator *generator, unsigned size,
                                        uint64_t noise)
 {
@@ -252,8 +252,8 @@ SPECIALISED uint64_t wrapping_term(const struct generator *generator, struct ele
 }
 
 /*
- * A part of `total` between rising levels. Parts are positive and whole, so the sum of any of them
- * is a whole number no larger than the total, and fits wherever the total does.
+ * A term of `total`, between rising levels. Terms are positive integers, so the sum of any terms is
+ * an integer no larger than the total, and fits wherever the total does.
  */
 SPECIALISED uint64_t bounded_term(const struct generator *generator, unsigned size,
                                   struct element_noise input, uint64_t total)
@@ -266,7 +266,7 @@ SPECIALISED uint64_t bounded_term(const struct generator *generator, unsigned si
     return input.position < generator->contributors ? to_word_size(size, term) : 0;
 }
 
-/* Sums of bytes never overflow, because Open MPI's vectorised ones saturate instead of wrapping. */
+/* Sums of bytes never overflow, because Open MPI's vectorised sums saturate instead of wrapping. */
 SPECIALISED uint64_t byte_term(const struct generator *generator, struct element_noise input)
 {
     const uint64_t term = bounded_term(generator, 1, input, byte_magnitude(generator, input.noise));
@@ -285,7 +285,7 @@ SPECIALISED uint64_t float_term(const struct generator *generator, unsigned size
     return term == 0 ? 0 : bits + generator->unscale;
 }
 
-/* A large element's total is dealt in whole parts, as evenly as possible. */
+/* A large element's total is divided into integer terms, as evenly as possible. */
 SPECIALISED uint64_t average_term(const struct generator *generator, unsigned size,
                                   struct element_noise input)
 {
@@ -325,7 +325,7 @@ SPECIALISED uint64_t float_factor(const struct generator *generator, unsigned si
     return after - float_level(generator, input.position, input.before);
 }
 
-/* The leader wins, and alone. */
+/* The leader's input wins, and no other input equals it. */
 SPECIALISED uint64_t min_max_input(const struct generator *generator, unsigned size,
                                    struct element_noise input)
 {

@@ -23,7 +23,7 @@ struct pattern {
     muster_op op; /* ignored unless `reduced` */
     bool reduced; /* false for data that is only moved */
     int ranks;
-    bool sum_fits; /* for an engine that averages floats by adding first: no sum overflows */
+    bool sum_fits; /* for a backend that averages floats by adding first: no sum overflows */
 };
 
 /* As a span's `rank`: the reduction of all ranks' inputs. */
@@ -53,12 +53,12 @@ struct verifiable_ops {
     muster_status (*open)(void **scratch, muster_error *error);
     void (*close)(void *scratch);
 
-    /* Enqueued. Poison is a value that fails the check, for every element of the span. */
+    /* Asynchronous. Poison is a value that fails the check, for every element of the span. */
     muster_status (*fill)(void *memory, const struct span *span, void *stream, muster_error *error);
     muster_status (*poison)(void *memory, const struct span *span, void *stream,
                             muster_error *error);
 
-    /* Enqueued; the verdict can be read once the stream is idle, until the next check. */
+    /* Asynchronous. The verdict can be read once the stream is idle, until the next check. */
     muster_status (*check)(void *scratch, const void *memory, const struct span *span, void *stream,
                            muster_error *error);
     struct wrong_elements (*verdict)(void *scratch);
@@ -66,7 +66,7 @@ struct verifiable_ops {
 
 extern const struct verifiable_ops verifiable_host;
 
-/* Its address is NULL in a build without CUDA. */
+/* The address of this table is NULL in a build without CUDA. */
 extern const struct verifiable_ops verifiable_cuda __attribute__((weak));
 
 /* The bytes to keep on each side of an output, to catch writes outside it. Fill, then check. */

@@ -10,7 +10,7 @@ static muster_status host_open(void **scratch, muster_error *error)
     return *scratch ? MUSTER_OK : FAIL_MEMORY(error, "no memory for a verdict");
 }
 
-/* The recipe comes by value, or every store to memory would force it to be read again. */
+/* The generator is passed by value, or every store to memory would force it to be read again. */
 SPECIALISED void write_all(struct generator generator, unsigned size, void *memory, uint64_t flip)
 {
     for (uint64_t vector = 0; vector < generator.vectors; vector++)

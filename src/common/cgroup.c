@@ -14,7 +14,7 @@
 #include "common/error.h"
 #include "common/sizes.h"
 
-/* A file of a group, and the first word of the line wanted in it; "" for a file of one number. */
+/* A cgroup's file, and the first word of the wanted line in it; "" for a file of one number. */
 struct cgroup_value {
     const char *file;
     const char *key;
@@ -33,7 +33,7 @@ static const struct hierarchy hierarchies[] = {
     {
         .filesystem = "cgroup2",
         .controller = "",
-        /* Above memory.high a process lives, but is throttled beyond any use for timing. */
+        /* Above memory.high a process survives, but is throttled too much for any timing. */
         .limits = {{"memory.max", ""}, {"memory.high", ""}},
         .usage = {"memory.current", ""},
         .cache = {{"memory.stat", "active_file "}, {"memory.stat", "inactive_file "}},
@@ -41,14 +41,14 @@ static const struct hierarchy hierarchies[] = {
     {
         .filesystem = "cgroup",
         .controller = "memory",
-        /* The second includes groups above the part that a container can see. */
+        /* The second limit includes the groups above the part that a container can see. */
         .limits = {{"memory.limit_in_bytes", ""}, {"memory.stat", "hierarchical_memory_limit "}},
         .usage = {"memory.usage_in_bytes", ""},
         .cache = {{"memory.stat", "total_active_file "}, {"memory.stat", "total_inactive_file "}},
     },
 };
 
-/* The errno of a file that exists and could not be opened, which must not pass for "no limit". */
+/* The errno of a file that exists and could not be opened, which must not count as "no limit". */
 static _Thread_local int shortage;
 
 static FILE *open_in(const char *folder, const char *file)
@@ -120,7 +120,7 @@ static bool find_group(const char *root, const struct hierarchy *hierarchy, char
     return found;
 }
 
-/* A mount shows only the part of the hierarchy below `top`, which in a container is its own. */
+/* A mount shows only the hierarchy below `top`. In a container, `top` is the container's group. */
 static uint64_t available_in_mount(const char *root, const struct hierarchy *hierarchy,
                                    const char *group, const char *top, const char *mount)
 {

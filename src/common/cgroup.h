@@ -7,8 +7,8 @@
 #include "muster.h"
 
 /*
- * The least of MemAvailable and the room under each limit, from the process's own group up to the
- * top, in cgroup v1 and v2. `root` goes before every path: "" for this machine.
+ * The minimum of MemAvailable and the free memory under each limit, from the process's own group up
+ * to the top, in cgroup v1 and v2. `root` goes before every path: "" for this machine.
  */
 muster_status cgroup_available(const char *root, uint64_t *bytes, muster_error *error);
 

@@ -1,4 +1,4 @@
-/* The monotonic clock, in nanoseconds. All processes of a host read the same one. */
+/* The monotonic clock, in nanoseconds. All processes of a host read the same clock. */
 #ifndef MUSTER_COMMON_CLOCK_H
 #define MUSTER_COMMON_CLOCK_H
 

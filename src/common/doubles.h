@@ -1,4 +1,4 @@
-/* Ordering measured figures. */
+/* Sorting doubles, and their median. */
 #ifndef MUSTER_COMMON_DOUBLES_H
 #define MUSTER_COMMON_DOUBLES_H
 
@@ -15,7 +15,7 @@ static inline void doubles_sort(double *values, size_t count)
     qsort(values, count, sizeof *values, doubles_compare);
 }
 
-/* Sorts them too. There must be at least one. */
+/* Also sorts the values. There must be at least one. */
 static inline double doubles_median(double *values, size_t count)
 {
     doubles_sort(values, count);

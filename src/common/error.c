@@ -1,4 +1,4 @@
-/* Reporting a failure: a status, and a sentence written where the cause is known. */
+/* Reporting a failure: a status, and a message that is written where the cause is known. */
 #include "common/error.h"
 
 #include <errno.h>
@@ -13,7 +13,7 @@ void error_format(muster_error *error, const char *format, ...)
 {
     if (!error)
         return;
-    /* Through a copy, so that a caller may quote the text that it replaces. */
+    /* Formats into a copy, so that a caller may quote the text that it replaces. */
     muster_error written;
     va_list arguments;
     va_start(arguments, format);

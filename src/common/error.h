@@ -1,4 +1,4 @@
-/* Reporting a failure: a status, and a sentence written where the cause is known. */
+/* Reporting a failure: a status, and a message that is written where the cause is known. */
 #ifndef MUSTER_COMMON_ERROR_H
 #define MUSTER_COMMON_ERROR_H
 
@@ -12,8 +12,8 @@ extern "C" {
 #endif
 
 /*
- * All accept a NULL error. The second appends the text of errno, and the limit that it may stand
- * for. The third appends the limits on host memory.
+ * All three accept a NULL error. error_format_errno appends the text of errno, and the resource
+ * limit that may have caused it. error_format_memory appends the limits on host memory.
  */
 void error_format(muster_error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -31,11 +31,11 @@ static inline muster_status error_file_status(void)
     return error_is_shortage(errno) ? MUSTER_SYSTEM : MUSTER_INVALID;
 }
 
-/* Words that name the limits behind such an errno, to append to a sentence. May be empty. */
+/* Text that names the limits behind such an errno, to append to a message. It may be empty. */
 muster_error error_limits(int cause);
 muster_error error_thread_limits(void);
 
-/* Formatted text as a value, for a sentence or a part of one. */
+/* Like sprintf, but returns the text as a value. */
 muster_error phrase(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #ifdef __cplusplus
@@ -51,12 +51,12 @@ muster_error phrase(const char *format, ...) __attribute__((format(printf, 1, 2)
 #define FAIL_FILE(error, ...) (error_format_errno(error, __VA_ARGS__), error_file_status())
 
 /*
- * The tag before the text of a failure that one rank has passed on to the others. It is part of the
- * flight record's format, so it never changes, whatever the words after it do.
+ * The prefix of an error that one rank has forwarded to the other ranks. It is part of the flight
+ * record's format, so it must never change.
  */
 #define REMOTE_ERROR_TAG "rank %d: "
 
-/* The rank in the tag that a text begins with; or -1. */
+/* The rank in the REMOTE_ERROR_TAG that a text begins with, or -1. */
 int error_remote_rank(const char *text);
 
 /* Returns a failure to the caller. Only for functions that have nothing to clean up. */

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* All that lead to a file. A failure shows when that is opened. */
+/* Creates all the folders above a file. A failure shows when the file is opened. */
 static inline void folders_make_parents(char *path, mode_t mode)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {

@@ -1,4 +1,4 @@
-/* For functions that take arguments as printf does. */
+/* A macro for functions that take arguments as printf does. */
 #ifndef MUSTER_COMMON_FORMAT_H
 #define MUSTER_COMMON_FORMAT_H
 

@@ -1,4 +1,4 @@
-/* Quick hashes that tell names and calls apart. They keep no secret. */
+/* Fast hashes that tell names and calls apart. They are not cryptographic. */
 #ifndef MUSTER_COMMON_HASH_H
 #define MUSTER_COMMON_HASH_H
 

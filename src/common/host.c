@@ -1,4 +1,4 @@
-/* Which host this is. */
+/* Identifying this host, its namespaces and its processes. */
 #include "common/host.h"
 
 #include <errno.h>
@@ -20,7 +20,7 @@
 /* These are read once, so that a process keeps its identity when it has run out of descriptors. */
 static _Atomic uint64_t known_machine;
 static _Atomic uint64_t known_start;
-static atomic_int known_pid; /* whose start that is; a forked child reads its own */
+static atomic_int known_pid; /* the process of known_start; a forked child reads its own */
 
 /* Empty, with errno set, if the file cannot be read. Returns `line`. */
 static char *read_line(const char *path, char *line, int size)
@@ -68,7 +68,7 @@ uint64_t host_net_namespace(void)
     return hash_namespace("/proc/thread-self/ns/net");
 }
 
-/* Containers of one machine number their processes alike. One with another name is another host. */
+/* Containers on one machine may use the same pids, so the host name is hashed too. */
 uint64_t host_pid_namespace(void)
 {
     char name[HOST_NAME_SIZE];
@@ -114,7 +114,9 @@ uint64_t host_process_hash(void)
 
 muster_status host_prepare(muster_error *error)
 {
-    /* Every rank of every communicator takes several, and the usual soft limit is only 1024. */
+    /*
+     * Each rank of each communicator takes several descriptors, and the usual soft limit is 1024.
+     */
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < files.rlim_max) {
         files.rlim_cur = files.rlim_max;
@@ -135,7 +137,7 @@ enum process_state host_process_state(int pid, uint64_t process)
     char state = 0;
     if (pid <= 0 || (kill(pid, 0) != 0 && errno == ESRCH))
         return PROCESS_GONE;
-    /* A /proc that was mounted for another pid space shows other processes. */
+    /* A /proc that was mounted for another pid namespace shows other processes. */
     snprintf(path, sizeof path, "/proc/%d/stat", (int)getpid());
     if (read_start(path, &state) != own_start())
         return PROCESS_HIDDEN;

@@ -1,4 +1,4 @@
-/* Which host this is. */
+/* Identifying this host, its namespaces and its processes. */
 #ifndef MUSTER_COMMON_HOST_H
 #define MUSTER_COMMON_HOST_H
 
@@ -7,8 +7,9 @@
 enum { HOST_NAME_SIZE = 65 };
 
 /*
- * Comes before a process meets others. Raises its limit on descriptors to the hard limit, as NCCL
- * does, and reads what the functions below need, so that a later shortage cannot change them.
+ * Call this before a process connects to other processes. It raises the limit on descriptors to the
+ * hard limit, as NCCL does. It also reads what the functions below need, so that a later shortage
+ * cannot change their results.
  */
 muster_status host_prepare(muster_error *error);
 
@@ -32,7 +33,7 @@ uint64_t host_pid_namespace(void);
 
 enum process_state { PROCESS_RUNS, PROCESS_STOPPED, PROCESS_GONE, PROCESS_HIDDEN };
 
-/* Of a process in this pid space, whose host_process_hash gave `process`. */
+/* The state of a process in this pid namespace, whose host_process_hash gave `process`. */
 enum process_state host_process_state(int pid, uint64_t process);
 
 #endif

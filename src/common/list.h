@@ -1,4 +1,4 @@
-/* Arrays that grow at their end. An array's room is its count, rounded up to a power of two. */
+/* Growing arrays. An array's capacity is its count, rounded up to a power of two. */
 #ifndef MUSTER_COMMON_LIST_H
 #define MUSTER_COMMON_LIST_H
 

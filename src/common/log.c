@@ -1,7 +1,7 @@
 /*
  * The lines that NCCL_DEBUG asks for.
  *
- * NCCL_DEBUG_FILE is overwritten by the first log of a process, and shared by its later ones. The
+ * NCCL_DEBUG_FILE is overwritten by the first log of a process, and shared by its later logs. The
  * library remembers nothing between communicators, so the file does: its first line names the
  * process that began it. Every open log also holds a read lock, which keeps the processes of a job
  * that names one file for all from erasing each other's lines.
@@ -42,7 +42,7 @@ static bool expand_path(const char *pattern, char path[PATH_MAX])
     return used < PATH_MAX;
 }
 
-/* True only if another log stands in the way: a file system may have no locks at all. */
+/* True only if another log holds a conflicting lock: a file system may have no locks at all. */
 static bool is_locked_against(int file, short kind)
 {
     struct flock lock = {.l_type = kind, .l_whence = SEEK_SET};
@@ -155,7 +155,7 @@ void log_line(const struct log *log, enum log_level level, const char *format, .
     static const char *const names[] = {"", "VERSION", "WARN", "INFO", "TRACE"};
     if (level == LOG_NONE || level > log->level)
         return;
-    /* A pipe keeps this much together. */
+    /* A write of this size to a pipe is atomic. */
     char line[PIPE_BUF];
     const int cause = errno;
     const int start = snprintf(line, sizeof line, "# %s MUSTER %s ", log->prefix, names[level]);

@@ -4,14 +4,16 @@
 
 #include "common/settings/settings.h"
 
-/* One rank's log, or with a rank of -1 a process's. All zeros is a log that says nothing. */
+/* The log of one rank, or of a process if the rank is -1. All zeros is a silent log. */
 struct log {
     enum log_level level;
     int descriptor;
     char prefix[128];
 };
 
-/* Opens NCCL_DEBUG_FILE. Without one it takes stdout; also, saying why, if it cannot be written. */
+/*
+ * Opens NCCL_DEBUG_FILE. Uses stdout if that is unset, or with a warning if it cannot be written.
+ */
 void log_open(struct log *log, const struct local_settings *settings, int rank);
 void log_close(struct log *log);
 
@@ -19,7 +21,7 @@ void log_close(struct log *log);
 void log_line(const struct log *log, enum log_level level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Keeps a text to one line, and respells the words that the parsers of the table key on. */
+/* Puts a text on one line, and respells the words that parsers of the result table search for. */
 void log_make_comment(char *text);
 
 #endif

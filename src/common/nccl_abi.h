@@ -31,7 +31,7 @@ enum { NCCL_UNSET = INT_MIN };
 
 #define NCCL_CONFIG_MAGIC 0xcafebeefU
 
-/* How every version's configuration starts. What follows these has no meaning for Muster. */
+/* The start of every version's configuration. Muster ignores the fields that follow. */
 typedef struct nccl_config {
     size_t size;
     unsigned magic;
@@ -42,7 +42,7 @@ typedef struct nccl_config {
     int max_ctas;
 } nccl_config;
 
-/* How every version's properties start. Zeros in what follows say that a feature is missing. */
+/* The start of every version's properties. Zeros in the later fields mean a missing feature. */
 typedef struct nccl_properties {
     size_t size;
     unsigned magic;
@@ -70,7 +70,7 @@ typedef nccl_result nccl_rootless_move(const void *input, void *output, size_t c
 typedef nccl_result nccl_rooted_move(const void *input, void *output, size_t count, nccl_type type,
                                      int root, nccl_comm *comm, void *stream);
 
-/* Each is the function whose name is "nccl" and the field's in camel case. */
+/* Each field is the function whose name is "nccl" and the field's name in camel case. */
 struct nccl_functions {
     nccl_result (*get_version)(int *version);
     const char *(*get_error_string)(nccl_result result);

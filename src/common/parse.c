@@ -29,7 +29,7 @@ static bool is_word(const char *text, const char *word)
     return strncasecmp(text, word, length) == 0 && at_end(text + length);
 }
 
-/* Quotes the text shortened and without control characters, so that the refusal is one line. */
+/* Quotes the text shortened and without control characters, so that the error is one line. */
 muster_status parse_invalid(const char *name, const char *text, const char *wanted,
                             muster_error *error)
 {

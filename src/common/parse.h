@@ -1,4 +1,4 @@
-/* Reading values as people type them. A refusal names the option or variable, and the reason. */
+/* Reading values as people type them. An error names the option or variable, and the reason. */
 #ifndef MUSTER_COMMON_PARSE_H
 #define MUSTER_COMMON_PARSE_H
 
@@ -7,7 +7,7 @@
 
 #include "muster.h"
 
-/* In each, `name` is what the user called the value, and a refusal is MUSTER_INVALID. */
+/* In each function, `name` is the user's name for the value, and a bad value is MUSTER_INVALID. */
 
 muster_status parse_integer(const char *name, const char *text, int64_t low, int64_t high,
                             int64_t *value, muster_error *error);
@@ -29,10 +29,13 @@ muster_status parse_switch(const char *name, const char *text, bool *on, muster_
 muster_status parse_choice(const char *name, const char *text, const char *const *choices,
                            int count, int *index, muster_error *error);
 
-/* Digits in `base`, or after 0x in 16; after 0b in 2, unless `base` is 16. False for all else. */
+/*
+ * Digits in `base`; hexadecimal after 0x; binary after 0b, unless `base` is 16. False for any other
+ * text.
+ */
 bool parse_digits(const char *text, int base, uint64_t *value);
 
-/* Refuses `text`, saying what is `wanted` in its place. */
+/* Fails with a message that says what is `wanted` in place of `text`. */
 muster_status parse_invalid(const char *name, const char *text, const char *wanted,
                             muster_error *error);
 

@@ -1,5 +1,5 @@
 /*
- * Temporary files and folders that outlive no later run.
+ * Temporary files and folders that a later run removes.
  *
  * The kernel drops a lock when its holder dies, and a lock also shows from another container or
  * host, where a pid means nothing. NFS cannot lock a folder, so a folder has a lock file beside it.
@@ -21,7 +21,7 @@
 #define PREFIX ".muster-temporary-"
 #define FOLDER_SUFFIX ".d"
 
-/* True if it is gone. A child of its owner may still be adding files. */
+/* True if the folder is gone. A child of its owner may still be adding files. */
 static bool remove_folder(int parent, const char *path)
 {
     const int descriptor = openat(parent, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -75,7 +75,9 @@ int temporary_create(struct temporary *file, const char *neighbour)
         snprintf(file->path + length, sizeof file->path - length, PREFIX "%" PRIx64 "-%" PRIx64,
                  host_process_hash() + (uint64_t)gettid(), clock_now());
         const int descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        /* Where nothing can be locked, nothing is removed. Otherwise another run may come between.
+        /*
+         * Without locks, no run removes anything. With locks, another run may remove the file
+         * before it is locked.
          */
         if (descriptor < 0 || flock(descriptor, LOCK_EX) != 0 || access(file->path, F_OK) == 0)
             return descriptor;

@@ -1,6 +1,7 @@
 /*
  * Temporary files and folders that the next run removes if their process was killed. Each is locked
- * while it is in use, and making one first removes this user's unlocked ones in the same place.
+ * while it is in use, and creating one first removes this user's unlocked temporaries in the same
+ * place.
  */
 #ifndef MUSTER_COMMON_TEMPORARY_H
 #define MUSTER_COMMON_TEMPORARY_H
@@ -16,7 +17,7 @@ struct temporary {
 /* Creates a hidden file in the folder of `neighbour`. Returns its descriptor, or -1 with errno. */
 int temporary_create(struct temporary *file, const char *neighbour);
 
-/* The same as a stream, for a draft that is to replace `target`; NULL with errno. */
+/* Like temporary_create, but a stream for a draft that will replace `target`; NULL with errno. */
 FILE *temporary_open_draft(struct temporary *draft, const char *target);
 
 /* Closes the stream, and renames the draft or else removes it. A NULL `target` only removes it. */

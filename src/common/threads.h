@@ -12,14 +12,14 @@
 muster_status thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
                            muster_error *error);
 
-/* The same with the caller's signal mask, for a program's own threads. */
+/* The same, but with the caller's signal mask, for a program's own threads. */
 muster_status thread_start_with_signals(pthread_t *thread, void *(*run)(void *), void *argument,
                                         muster_error *error);
 
 /* A condition whose deadlines are instants of clock_now(). */
 void condition_open(pthread_cond_t *condition);
 
-/* With the lock held. False once the deadline has passed. */
+/* Call it with the lock held. False once the deadline has passed. */
 bool condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
 
 #endif

@@ -1,4 +1,4 @@
-/* The memory that a process may take, on made-up machines. */
+/* The memory that a process may take, on fake machines. */
 #include <criterion/criterion.h>
 #include <inttypes.h>
 #include <string.h>

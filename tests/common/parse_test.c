@@ -10,7 +10,7 @@ TestSuite(parse, .timeout = 30);
 
 static muster_error error;
 
-static void require_refusal(muster_status status, const char *text)
+static void require_invalid(muster_status status, const char *text)
 {
     cr_assert_eq(status, MUSTER_INVALID, "'%s' was accepted", text);
     cr_assert_eq(strstr(error.text, "-x must be "), error.text, "%s", error.text);
@@ -52,7 +52,7 @@ Test(parse, anything_else_is_no_size)
         "inf", "nan", "1,5", "8589934592G", "1e5000", "9223372036854775808"};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         uint64_t bytes = 7;
-        require_refusal(parse_size("-x", texts[i], &bytes, &error), texts[i]);
+        require_invalid(parse_size("-x", texts[i], &bytes, &error), texts[i]);
         cr_assert_eq(bytes, 7);
     }
 }
@@ -77,10 +77,10 @@ Test(parse, integers_must_be_whole_and_in_range)
     static const char *const texts[] = {"", "-6", "101", "1.0", "1e1", "1K", "0x", "1 2", "one"};
     int64_t value = 0;
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        require_refusal(parse_integer("-x", texts[i], -5, 100, &value, &error), texts[i]);
+        require_invalid(parse_integer("-x", texts[i], -5, 100, &value, &error), texts[i]);
     cr_assert_str_eq(error.text, "-x must be a whole number from -5 to 100, not 'one'");
     static const char beyond[] = "9223372036854775808";
-    require_refusal(parse_integer("-x", beyond, 0, INT64_MAX, &value, &error), beyond);
+    require_invalid(parse_integer("-x", beyond, 0, INT64_MAX, &value, &error), beyond);
 }
 
 Test(parse, numbers_are_finite_decimals_in_range)
@@ -90,7 +90,7 @@ Test(parse, numbers_are_finite_decimals_in_range)
     cr_assert_eq(value, 25);
     static const char *const texts[] = {"", "-0.1", "25.1", "nan", "inf", "0x1p1", "1s", "1e999"};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        require_refusal(parse_number("-x", texts[i], 0, 25, &value, &error), texts[i]);
+        require_invalid(parse_number("-x", texts[i], 0, 25, &value, &error), texts[i]);
 }
 
 Test(parse, a_choice_is_a_whole_word_in_either_case)
@@ -99,8 +99,8 @@ Test(parse, a_choice_is_a_whole_word_in_either_case)
     int index = 0;
     cr_assert_eq(parse_choice("-x", " INT ", words, 3, &index, &error), MUSTER_OK);
     cr_assert_eq(index, 1);
-    require_refusal(parse_choice("-x", "int88", words, 3, &index, &error), "int88");
-    require_refusal(parse_choice("-x", "hal", words, 3, &index, &error), "hal");
+    require_invalid(parse_choice("-x", "int88", words, 3, &index, &error), "int88");
+    require_invalid(parse_choice("-x", "hal", words, 3, &index, &error), "hal");
     cr_assert_str_eq(error.text, "-x must be int8, int or half, not 'hal'");
 }
 
@@ -109,15 +109,15 @@ Test(parse, a_switch_is_0_or_1)
     bool on = false;
     cr_assert(parse_switch("-x", "1", &on, &error) == MUSTER_OK && on);
     cr_assert(parse_switch("-x", "0", &on, &error) == MUSTER_OK && !on);
-    require_refusal(parse_switch("-x", "10", &on, &error), "10");
+    require_invalid(parse_switch("-x", "10", &on, &error), "10");
 }
 
-Test(parse, a_refusal_is_one_short_line_whatever_was_typed)
+Test(parse, an_error_is_one_short_line_whatever_was_typed)
 {
     char text[5000] = "a\nb\033";
     memset(text + 4, 'c', sizeof text - 5);
     bool on = false;
-    require_refusal(parse_switch("-x", text, &on, &error), "a long text");
+    require_invalid(parse_switch("-x", text, &on, &error), "a long text");
     cr_assert(strstr(error.text, "'a?b?ccc") && strstr(error.text, "ccc...'"));
     cr_assert_lt(strlen(error.text), 80);
 }

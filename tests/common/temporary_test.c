@@ -1,4 +1,4 @@
-/* Temporary files go when their process has gone, and not before. */
+/* Temporary files are removed when their process has ended, and not before. */
 #include "common/temporary.h"
 
 #include <criterion/criterion.h>

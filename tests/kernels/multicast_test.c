@@ -138,7 +138,9 @@ static bool switched_as(enum switched switched, uint64_t bytes, uint64_t whole)
                                               : bytes == (switched == SWITCHED_ALL ? whole : 0));
 }
 
-/* A slice is longer than the movers take in one pass, and there are more slices than blocks. */
+/*
+ * A slice is longer than the worker warps take in one pass, and there are more slices than blocks.
+ */
 static void run_case(struct test_job *job, struct switch_case test)
 {
     static const struct test_call reductions[] = {{.type = MUSTER_FLOAT, .op = MUSTER_SUM},

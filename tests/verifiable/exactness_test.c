@@ -1,4 +1,4 @@
-/* A right engine always passes, whatever its order of reduction and its way of rounding. */
+/* A correct backend always passes, whatever its order of reduction and its way of rounding. */
 #include <criterion/criterion.h>
 
 #include "common/exec/plan.h"

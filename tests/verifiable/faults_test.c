@@ -1,5 +1,7 @@
-/* Each fault of an engine shows within the number of elements that docs/internals/verification.md
- * states. */
+/*
+ * Each fault of a backend shows within the number of elements that docs/internals/verification.md
+ * states.
+ */
 #include <criterion/criterion.h>
 #include <string.h>
 
@@ -256,7 +258,7 @@ Test(verifiable_faults, a_write_to_a_guard_band_shows)
         cr_assert(verdict.wrong == 1 && verdict.index == at);
     }
 
-    /* The likeliest strays: zeros, and data of the same seed. */
+    /* The likeliest stray writes: zeros, and data of the same seed. */
     memset(band, 0, sizeof(band));
     cr_assert_gt(check_on_host(band, &guard).wrong, 240);
     fill_on_host(band, &(struct span){{.seed = 9, .type = MUSTER_UINT8, .ranks = 1}, 0, 0, 256});

@@ -81,7 +81,7 @@ static void expect_same_write(const struct span *span, size_t offset, bool poiso
                  PATTERN_WORDS(&span->pattern), span->rank, span->count, offset);
 }
 
-/* Flips the top bit of an element on the GPU. Returns the verdict that this alone would earn. */
+/* Flips the top bit of an element on the GPU. Returns the verdict for this fault alone. */
 static struct wrong_elements write_wrong_elements(uint8_t *memory, muster_type type, uint64_t index)
 {
     const size_t size = type_size(type);

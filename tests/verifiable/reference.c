@@ -1,4 +1,4 @@
-/* Plain engines to hold the data to. */
+/* Reference reductions, against which the data is tested. */
 #include "tests/verifiable/reference.h"
 
 #include <math.h>
@@ -19,7 +19,7 @@ static const struct {
     [MUSTER_F8E5M2] = {3, 15, 57344},
 };
 
-/* One of the two is in use, by the type. */
+/* The type decides which field is in use. */
 struct number {
     double real;
     uint64_t whole; /* sign-extended */
@@ -62,7 +62,7 @@ static double round_and_flush(muster_type type, double value)
     return fabs(rounded) < ldexp(1, 1 - floats[type].bias) ? 0 : rounded;
 }
 
-/* NaN reads as an infinity, which is as unwelcome. */
+/* NaN reads as an infinity, which the tests reject too. */
 double reference_value(muster_type type, uint64_t bits)
 {
     const int point = floats[type].precision - 1;

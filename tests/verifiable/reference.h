@@ -1,6 +1,6 @@
 /*
- * Plain engines to hold the data to. They compute with the machine's own floating point and know
- * nothing of how the data is made.
+ * Reference reductions, against which the data is tested. They use the machine's own floating
+ * point, and know nothing of how the data is made.
  */
 #ifndef MUSTER_TESTS_VERIFIABLE_REFERENCE_H
 #define MUSTER_TESTS_VERIFIABLE_REFERENCE_H

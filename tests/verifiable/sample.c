@@ -1,4 +1,4 @@
-/* A stretch of every rank's input in host memory. */
+/* A range of every rank's input in host memory. */
 #include "tests/verifiable/sample.h"
 
 #include <criterion/criterion.h>

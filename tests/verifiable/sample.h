@@ -1,4 +1,4 @@
-/* A stretch of every rank's input in host memory, to reduce rightly or wrongly and then check. */
+/* A range of every rank's input in host memory, to reduce correctly or wrongly and then check. */
 #ifndef MUSTER_TESTS_VERIFIABLE_SAMPLE_H
 #define MUSTER_TESTS_VERIFIABLE_SAMPLE_H
 

@@ -1,4 +1,4 @@
-/* Spans at any alignment and index, what a verdict says, and what is refused. */
+/* Spans at any alignment and index, what a verdict says, and which spans are invalid. */
 #include <criterion/criterion.h>
 #include <stdalign.h>
 #include <string.h>
@@ -93,7 +93,7 @@ static void expect_refused(void *memory, struct span span, const char *words)
     cr_assert_not_null(strstr(error.text, words), "%s", error.text);
 }
 
-Test(verifiable_spans, nonsense_is_refused_with_its_reason)
+Test(verifiable_spans, an_invalid_span_is_refused_with_its_reason)
 {
     uint64_t memory[2];
     const struct pattern good = {.type = MUSTER_FLOAT, .reduced = true, .ranks = 2};

@@ -1,4 +1,4 @@
-/* Turning the CUDA runtime's errors into a status and a sentence. */
+/* Turning the CUDA runtime's errors into a status and a message. */
 #ifndef MUSTER_COMMON_DEVICE_CUDA_STATUS_H
 #define MUSTER_COMMON_DEVICE_CUDA_STATUS_H
 

@@ -1,4 +1,4 @@
-/* What is the same for every kind of device. */
+/* The device functions that are the same for host memory and for GPUs. */
 #include "common/device/device.h"
 
 #include <sched.h>

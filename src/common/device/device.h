@@ -26,7 +26,9 @@ struct device_ops {
     void *(*save)(void);
     void (*restore)(void *context);
 
-    /* For the library's own threads: their calls then spoil no graph that another is capturing. */
+    /*
+     * For the library's threads: their calls then cannot invalidate another thread's graph capture.
+     */
     void (*ignore_captures)(void);
 
     /* Makes a device current in this thread. All entries below act on the current device. */
@@ -49,7 +51,10 @@ struct device_ops {
     void (*stream_destroy)(void *stream);
     muster_status (*stream_query)(void *stream, bool *idle, muster_error *error);
 
-    /* Enqueued. Either side of a copy may be host memory, in use until the stream idles. */
+    /*
+     * Asynchronous. Either side of a copy may be host memory, which is in use until the stream is
+     * idle.
+     */
     muster_status (*copy)(void *to, const void *from, size_t bytes, void *stream,
                           muster_error *error);
     muster_status (*fill)(void *memory, int byte, size_t bytes, void *stream, muster_error *error);
@@ -57,7 +62,7 @@ struct device_ops {
 
 extern const struct device_ops device_host;
 
-/* Its address is NULL in a build without CUDA. */
+/* The address of this table is NULL in a build without CUDA. */
 extern const struct device_ops device_cuda __attribute__((weak));
 
 /* The table for MUSTER_HOST or a CUDA ordinal. Fails for a GPU in a build without CUDA. */
@@ -66,7 +71,7 @@ muster_status device_lookup(int device, const struct device_ops **ops, muster_er
 /*
  * Makes a device current for the length of a library call, which ends with ops->restore(before).
  * `context` is what ops->save() gave while the device was selected, or NULL if that is not known.
- * It spares selecting the device again, which costs 3% of a small operation.
+ * It avoids selecting the device again, which costs 3% of a small operation.
  */
 muster_status device_enter(const struct device_ops *ops, int device, void *context, void **before,
                            muster_error *error);

@@ -42,7 +42,7 @@ struct cuda_driver {
     DRIVER_MULTICAST_FUNCTIONS(DRIVER_FIELD)
 #undef DRIVER_FIELD
     bool has_multicast_calls;
-    int device; /* the current one */
+    int device; /* the current device */
 };
 
 /* This thread's context, or NULL. These two need no device, and not even a driver. */

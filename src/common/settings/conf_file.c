@@ -1,9 +1,10 @@
 /*
- * Reading NCCL's files of settings into the environment.
+ * Reading NCCL's configuration files into the environment.
  *
- * A file must mean to Muster what it means to the NCCL of production, or a test would pass with
- * settings that jobs do not get. NCCL trims nothing: the name is all before the first '=', and the
- * value all after it. It reads a number with strtoll, which stops at the first other character.
+ * A file must mean to Muster what it means to NCCL in production, or a test would pass with
+ * settings that jobs do not get. NCCL trims nothing: the name is everything before the first '=',
+ * and the value is everything after it. It reads a number with strtoll, which stops at the first
+ * other character.
  */
 #include "common/settings/conf_file.h"
 

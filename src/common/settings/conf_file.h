@@ -1,4 +1,4 @@
-/* NCCL's files of settings, in which cloud images keep their topology file and their ports. */
+/* NCCL's configuration files, in which cloud images name their topology file and their NICs. */
 #ifndef MUSTER_COMMON_SETTINGS_CONF_FILE_H
 #define MUSTER_COMMON_SETTINGS_CONF_FILE_H
 
@@ -12,9 +12,9 @@ struct conf_notes {
 
 /*
  * Exports the NCCL_* variables that are not set yet: from NCCL_CONF_FILE or else ~/.nccl.conf, and
- * then from /etc/nccl.conf. `root` goes before the last two paths. It calls setenv, so do so before
- * threads start where that is possible; libmuster-nccl can only do it in its first call. A value
- * that the engine refuses is MUSTER_INVALID, and exported all the same.
+ * then from /etc/nccl.conf. `root` goes before the last two paths. It calls setenv, so call it
+ * before threads start where that is possible; libmuster-nccl can only do it in its first call. A
+ * value that the engine refuses is MUSTER_INVALID, and exported all the same.
  */
 muster_status conf_files_load(const char *root, struct conf_notes *notes, muster_error *error);
 

@@ -13,10 +13,10 @@ enum { NAME_FILTER_ANY_PORT = -1 };
 /* A list without names allows everything. */
 bool name_filter_allows(const char *filter, const char *name, int port);
 
-/* The device is allowed because the list names it, and not merely for want of an exclusion. */
+/* Whether the list names the device. A device that is merely not excluded does not count. */
 bool name_filter_lists(const char *filter, const char *name, int port);
 
-/* The same, and by more than a prefix. */
+/* The same, but the list must have the whole name and not only a prefix. */
 bool name_filter_lists_exactly(const char *filter, const char *name);
 
 #endif

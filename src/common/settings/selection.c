@@ -50,7 +50,7 @@ static bool is_separator(char letter)
     return letter == '-' || letter == '_' || isspace((unsigned char)letter);
 }
 
-/* In either case, and whatever joins or surrounds the parts of a name. */
+/* Ignores case, and the separators between or around the parts of a name. */
 static bool matches_name(struct substring word, const char *name)
 {
     for (const char *letter = word.text; letter < word.text + word.length; letter++) {
@@ -63,7 +63,7 @@ static bool matches_name(struct substring word, const char *name)
     return *name == '\0';
 }
 
-/* Takes what comes before `separator`, or else all, off the front. */
+/* Removes and returns the text before `separator`, or all the text if there is no separator. */
 static struct substring take_until(struct substring *rest, char separator)
 {
     const char *end = memchr(rest->text, separator, rest->length);
@@ -104,7 +104,7 @@ static muster_status read_list(const struct token_table *table, struct substring
     return MUSTER_OK;
 }
 
-/* An entry replaces what earlier ones said about its operations. */
+/* An entry replaces what earlier entries said about its operations. */
 static muster_status read_entry(const struct token_table *table, struct substring entry,
                                 struct selection *selection, muster_error *error)
 {

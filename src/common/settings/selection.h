@@ -15,17 +15,17 @@ enum algorithm_family {
     ALGORITHM_HIERARCHICAL,
     ALGORITHM_NVLS,
     ALGORITHM_FAMILIES,
-    ALGORITHM_NVLS_TREE = ALGORITHM_FAMILIES /* only a name, for which two others stand in */
+    ALGORITHM_NVLS_TREE = ALGORITHM_FAMILIES /* only a name, for NVLS and hierarchical */
 };
 
 /* By operation, with a bit for each family or protocol. All zeros leaves the choice open. */
 struct selection {
     uint8_t banned[OPERATION_COUNT];
-    uint8_t named[OPERATION_COUNT]; /* what runs only on request must be here */
-    bool own_list[OPERATION_COUNT]; /* the operation's name stood before its list */
+    uint8_t named[OPERATION_COUNT]; /* a choice that runs only on request must be named */
+    bool own_list[OPERATION_COUNT]; /* the list had the operation's name as a prefix */
 };
 
-/* `name` is the variable's. They leave `selection` alone when they fail. */
+/* `name` is the variable's name. Both leave `selection` unchanged when they fail. */
 muster_status selection_read_algorithms(const char *name, const char *text,
                                         struct selection *selection, muster_error *error);
 muster_status selection_read_protocols(const char *name, const char *text,
@@ -43,7 +43,7 @@ static inline bool selection_names(const struct selection *selection, enum opera
     return selection->named[operation] >> choice & 1;
 }
 
-/* Whether any operation asks for it. */
+/* Whether the list of any collective names the choice. */
 bool selection_ever_names(const struct selection *selection, int choice);
 
 #endif

@@ -26,7 +26,7 @@ static muster_status read_number(const struct setting *setting, const char *text
     return MUSTER_OK;
 }
 
-/* Takes any number from 0 up. One above the setting's highest stands for `beyond`. */
+/* Takes any number from 0 up. A number above the setting's highest becomes `beyond`. */
 static muster_status read_open_ended(const struct setting *setting, const char *text, int beyond,
                                      int *value, muster_error *error)
 {
@@ -122,7 +122,7 @@ static muster_status read_level(const struct setting *setting, const char *text,
 static muster_status read_p2p_level(const struct setting *setting, const char *text, void *value,
                                     muster_error *error)
 {
-    /* NCCL's other distances count as the farthest of ours that they include. */
+    /* NCCL's other distances count as the farthest of Muster's distances that they include. */
     static const char *const names[] = {"LOC", "NVL", "NVB", "C2C", "PIX",
                                         "PXB", "P2C", "PXN", "PHB", "SYS"};
     static const int levels[COUNT_OF(names)] = {P2P_LOC, P2P_NVL, P2P_NVL, P2P_NVL, P2P_PIX,

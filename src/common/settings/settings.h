@@ -13,9 +13,9 @@ enum fault_kind {
     FAULT_LINK,     /* the rank sends a wrong pattern in the first test of its links */
     FAULT_NVLS,     /* likewise in the test of NVLS */
     FAULT_STALL,    /* it makes no progress in one operation */
-    FAULT_SKIP,     /* it leaves one out */
-    FAULT_MISMATCH, /* it calls one with half the count */
-    FAULT_SLOW      /* it comes late to every one */
+    FAULT_SKIP,     /* it skips one operation */
+    FAULT_MISMATCH, /* it calls one operation with half the count */
+    FAULT_SLOW      /* it is late for every operation */
 };
 
 enum log_level { LOG_NONE, LOG_VERSION, LOG_WARN, LOG_INFO, LOG_TRACE };
@@ -23,7 +23,7 @@ enum log_level { LOG_NONE, LOG_VERSION, LOG_WARN, LOG_INFO, LOG_TRACE };
 /* From near to far. As a limit, PCI_LOC allows nothing. */
 enum pci_distance { PCI_LOC, PCI_PIX, PCI_PXB, PCI_PHB, PCI_SYS };
 
-/* How far apart two GPUs may be for peer memory. From P2P_PIX on, in the order of the above. */
+/* How far apart two GPUs may be for peer memory. From P2P_PIX on, in pci_distance's order. */
 enum p2p_level { P2P_DEFAULT, P2P_LOC, P2P_NVL, P2P_PIX, P2P_PXB, P2P_PHB, P2P_SYS };
 
 /* NCCL's 0, 1 and 2, but with the default first. */
@@ -32,7 +32,7 @@ enum feature { FEATURE_AUTO, FEATURE_OFF, FEATURE_ON };
 /* NCCL_NET. */
 enum net_choice { NET_ANY, NET_IB, NET_SOCKET };
 
-/* Those that may differ from rank to rank. A text is empty when its variable is unset. */
+/* The settings that may differ between ranks. A text is empty when its variable is unset. */
 struct local_settings {
     char socket_ifname[256];
     char ib_hca[1024];
@@ -46,7 +46,7 @@ struct local_settings {
     int socket_threads; /* -1 to choose */
     int net;            /* enum net_choice */
     int ib_disable;     /* NCCL_NET=Socket sets it too */
-    int ib_gid_index;   /* -1 to choose one */
+    int ib_gid_index;   /* -1 to choose */
     int ib_qps;
     int ib_tc;
     int ib_sl;
@@ -74,12 +74,12 @@ static inline uint64_t settings_ib_timeout_ns(const struct local_settings *setti
 }
 
 /*
- * Reads the environment, and gives what is unset its default. So it does with a value that NCCL
- * would pass over too (see setting_is_ignored). Any other bad value is MUSTER_INVALID.
+ * Reads the environment. A variable that is unset gets its default, and so does a value that NCCL
+ * would ignore too (see setting_is_ignored). Any other bad value is MUSTER_INVALID.
  */
 muster_status local_settings_read(struct local_settings *settings, muster_error *error);
 
-/* Plain numbers, so that ranks can exchange and compare them. */
+/* The settings that all ranks must agree on. Plain numbers, so that ranks can compare them. */
 struct settings {
     int p2p_disable;
     int shm_disable;
@@ -114,7 +114,7 @@ enum setting_scope {
     SETTING_SHARED,   /* in struct settings */
     SETTING_LOCAL,    /* in struct local_settings */
     SETTING_LENIENT,  /* likewise, and a bad value leaves the default */
-    SETTING_LAUNCHER, /* read only where processes meet at a named place */
+    SETTING_LAUNCHER, /* read only for a rendezvous at a named address */
     SETTING_PRELOAD   /* only libmuster-nccl reads it */
 };
 
@@ -137,11 +137,10 @@ extern const struct setting settings_table[];
 /* The variable is set, but to something that leaves its default in force. */
 bool setting_is_ignored(const struct setting *setting);
 
-/* The variable is one of the table's, and NCCL reads a value that starts with a digit as a number.
- */
+/* Whether the variable is in the table, and NCCL reads its leading digits as a number. */
 bool settings_takes_number(const char *name);
 
-/* MUSTER_INVALID if the variable is one of the table's, and has a value that stops a job. */
+/* MUSTER_INVALID if the variable is in the table, and has a value that stops a job. */
 muster_status settings_validate(const char *name, muster_error *error);
 
 /* Reads the environment for a job of `ranks`. A bad value is MUSTER_INVALID. */

@@ -1,4 +1,4 @@
-/* The list of algorithms, and turning one into a rank's plan. */
+/* The list of algorithms, their shared costs, and building a rank's plan from an algorithm. */
 #include "engine/algorithms/algorithm.h"
 
 #include "common/error.h"
@@ -57,7 +57,7 @@ bool on_one_island(const struct layout *layout)
     return layout->islands == 1 && layout->ranks <= ISLAND_MAX_RANKS;
 }
 
-/* So few ranks have hardly a network peer that the ring and the trees do not give them anyway. */
+/* With so few ranks, the ring and the trees already connect almost every pair. */
 bool on_one_island_or_few_ranks(const struct layout *layout)
 {
     return on_one_island(layout) || layout->ranks <= 4;
@@ -77,7 +77,9 @@ struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct
     return cost;
 }
 
-/* A path falls short of whole laps by a few hops, which at worst all lie inside an island. */
+/*
+ * A path is a few hops shorter than whole laps. At worst, all of those hops lie inside an island.
+ */
 struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost cost)
 {
     if (layout->islands == 1)

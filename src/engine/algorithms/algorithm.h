@@ -7,19 +7,19 @@
 #include "engine/plan/builder.h"
 #include "engine/plan/collective.h"
 
-/* What the cost model needs to know of an algorithm. Amounts are those of the busiest rank. */
+/* What the cost model needs to know of an algorithm. All amounts are for the busiest rank. */
 struct algo_cost {
     int chunks;
     int hops;       /* signals that must arrive one after another */
     int peers;      /* that it sends to, or receives from, at once */
-    double traffic; /* bytes that it sends, or receives, for each byte of the whole */
+    double traffic; /* bytes that it sends, or receives, for each byte of the whole buffer */
     double passes;  /* likewise, bytes that it reads and writes in its own buffers */
     bool pipelined; /* no rank waits for an answer, so on average a rank sees half the hops */
 
-    /* With several islands. `peers` and `traffic` then count only what stays inside one. */
+    /* For several islands. `peers` and `traffic` then count only what stays inside an island. */
     bool overlapped;     /* the islands' links and the network work at the same time */
-    int net_hops;        /* those of the hops that cross the network */
-    double net_traffic;  /* like `traffic`, across the network; times `chunks`, a round's slots */
+    int net_hops;        /* how many of the hops cross the network */
+    double net_traffic;  /* like `traffic`, across the network; times `chunks`, slots per slice */
     double host_traffic; /* the same for the busiest island */
 };
 
@@ -31,11 +31,13 @@ struct algorithm {
     void (*describe)(struct plan_builder *plan, const struct layout *layout, int rank, int root);
     struct algo_cost (*cost)(const struct layout *layout);
 
-    /* Optional. Takes its place under Simple once it would need more than one round. */
+    /*
+     * Optional. It replaces this algorithm under Simple when a channel would have several slices.
+     */
     const struct algorithm *pipelined_variant;
 };
 
-/* Each works from one rank up, and in place too unless it is an alltoall. */
+/* Each algorithm works for one rank or more, and also in place unless it is an alltoall. */
 extern const struct algorithm all_reduce_one_shot, all_reduce_two_shot, all_reduce_interleaved,
     all_reduce_zero_copy, all_reduce_ring, all_reduce_island_trees;
 extern const struct algorithm all_gather_one_shot, all_gather_zero_copy, all_gather_ring;
@@ -58,7 +60,7 @@ extern const struct algorithm broadcast_tree, broadcast_rail_trees, broadcast_hi
 extern const struct algorithm reduce_tree, reduce_rail_trees, reduce_hierarchical,
     reduce_hierarchical_long;
 
-/* All of them. Among equals, the first is chosen. */
+/* All algorithms. If several cost the same, the first is chosen. */
 enum { ALGORITHM_COUNT = 41 };
 extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
 
@@ -66,12 +68,12 @@ extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
 muster_status algorithm_plan(const struct algorithm *algorithm, const struct layout *layout,
                              int rank, int root, struct plan *plan, muster_error *error);
 
-/* Where algorithms apply. Those in which a rank meets every other cross the network only rarely. */
+/* The choices for `applies`. All-pairs algorithms cross the network only with few ranks. */
 bool on_any_layout(const struct layout *layout);
 bool on_one_island(const struct layout *layout);
 bool on_one_island_or_few_ranks(const struct layout *layout);
 
-/* The rank that lies `distance` after another, round the ring. */
+/* The rank that lies `distance` after `rank`, modulo `ranks`. */
 static inline int rank_after(int rank, int distance, int ranks)
 {
     return (rank + distance + ranks) % ranks;
@@ -83,8 +85,7 @@ static inline int ring_after(const struct layout *layout, int rank, int distance
     return layout->ring[rank_after(layout->ring_index_of[rank], distance, layout->ranks)];
 }
 
-/* Where a buffer is cut among the ranks but the root, chunk c is that of rank c + 1 after the root.
- */
+/* If a buffer is divided among all ranks except the root, chunk c belongs to rank root + c + 1. */
 static inline int owner_of(int chunk, int root, int ranks)
 {
     return rank_after(root, chunk + 1, ranks);
@@ -95,7 +96,9 @@ static inline int chunk_of(int rank, int root, int ranks)
     return rank_after(rank, -root - 1, ranks);
 }
 
-/* Costs that several algorithms have. Those in shares move all shares but a rank's own. */
+/*
+ * Costs that several algorithms have. The algorithms for shards move all shards but a rank's own.
+ */
 struct algo_cost algo_cost_shards(int ranks, int hops, int peers, int chunk_passes);
 struct algo_cost algo_cost_staged_shards(const struct layout *layout);
 struct algo_cost algo_cost_zero_copy_shards(const struct layout *layout);
@@ -103,7 +106,7 @@ struct algo_cost algo_cost_ring_shards(const struct layout *layout);
 struct algo_cost algo_cost_star(const struct layout *layout);
 struct algo_cost algo_cost_chain(const struct layout *layout);
 
-/* Each takes a cost as it is on one island, and moves to the network what crosses it. */
+/* Each takes the cost for one island, and moves to the network fields what crosses the network. */
 struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct algo_cost cost);
 struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost cost);
 

@@ -1,4 +1,4 @@
-/* All-gather: every rank ends with every rank's share. Each form moves the fewest bytes. */
+/* All-gather: every rank ends with every rank's shard. Each algorithm moves the fewest bytes. */
 #include "engine/algorithms/algorithm.h"
 
 static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)

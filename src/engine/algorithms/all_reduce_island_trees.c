@@ -48,7 +48,7 @@ static void broadcast_down(const struct tree_half *half)
     to_children(half);
 }
 
-/* A leaf is the first to send and the last to hear. */
+/* A leaf is the first to send and the last to receive. */
 static void describe(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     (void)root;

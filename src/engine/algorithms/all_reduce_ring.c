@@ -1,5 +1,5 @@
 /*
- * Ring all-reduce: each chunk travels once round the ring collecting contributions, and once more
+ * Ring all-reduce: each chunk travels once around the ring collecting contributions, and once more
  * as the result. The fewest bytes, and only to a neighbour, which suits PCIe and shared memory.
  */
 #include "engine/algorithms/algorithm.h"

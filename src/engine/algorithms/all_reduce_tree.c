@@ -2,17 +2,17 @@
  * Tree all-reduce across islands: half of the buffer goes up and down each of two binary trees. The
  * fewest hops, and no island sends more than twice the buffer.
  *
- * The top of a tree and its first child do not wait for each other's answer: they exchange their
+ * The root of a tree and its first child do not wait for each other's answer: they exchange their
  * sums, and both add the two in the same order. That makes two islands one hop apart.
  */
 #include "engine/algorithms/rail_steps.h"
 
 struct tree_pass {
     struct rail_round round;
-    bool exchanges; /* the writer holds a load at one end of a top edge */
+    bool exchanges; /* this rank leads a chunk at one end of the edge below the root */
 };
 
-/* The two ends of the top edge each take the other for a parent. */
+/* The root and its first child each treat the other as their parent. */
 static void add_chunk(const struct rail_context *ctx, struct tree_pass *pass, int tree, int rail,
                       int chunk)
 {
@@ -30,7 +30,7 @@ static void add_chunk(const struct rail_context *ctx, struct tree_pass *pass, in
     pass->round.items[pass->round.count++] = (struct rail_chunk){rail, chunk, NO_NODE, node};
 }
 
-/* The output keeps a sum that is exchanged until the other one comes. */
+/* The output holds this rank's sum until the other end's sum arrives. */
 static void reduce_up(const struct rail_context *ctx, const struct tree_pass *pass)
 {
     rail_inputs_to_leaders(ctx, &pass->round);
@@ -72,7 +72,7 @@ static void broadcast_down(const struct rail_context *ctx, const struct tree_pas
     rail_send_to_island(ctx, &pass->round);
 }
 
-/* Every rail has both trees. A leaf is the first to send and the last to hear. */
+/* Every rail has both trees. A leaf is the first to send and the last to receive. */
 static void on_all_rails(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     (void)root;

@@ -1,10 +1,10 @@
 /*
- * Two-shot all-reduce through the links: rank r collects share r from everyone, reduces it, and
+ * Two-shot all-reduce through the links: rank r collects shard r from everyone, reduces it, and
  * sends the result to everyone. Two hops, and the fewest bytes.
  */
 #include "engine/algorithms/algorithm.h"
 
-/* Share r of one part of the buffer is chunk `first` + r. */
+/* Shard r of one part of the buffer is chunk `first` + r. */
 struct buffer_part {
     struct plan_builder *plan;
     int rank;
@@ -53,7 +53,7 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
     gather(whole);
 }
 
-/* Two halves take turns, so that one has work to do while the other's data is on its way. */
+/* Two halves alternate, so that one half has work to do while the other's data is in flight. */
 static void describe_interleaved(struct plan_builder *plan, const struct layout *layout, int rank,
                                  int root)
 {

@@ -8,7 +8,7 @@ static void describe(struct plan_builder *plan, const struct layout *layout, int
 {
     (void)root;
     const int ranks = layout->ranks;
-    /* Rank order, as in the staged form, so that registering buffers never changes a result. */
+    /* In rank order, as in the staged plan, so that registering buffers never changes a result. */
     plan_reduce(plan, true);
     for (int peer = 0; peer < ranks; peer++)
         plan_from(plan, plan_input(peer, rank));

@@ -1,6 +1,6 @@
 /*
- * Alltoall: share j of rank i becomes share i of rank j, in one hop. This is the only collective in
- * which data changes its chunk; a slot bears the number of the chunk that it is bound for.
+ * Alltoall: shard j of rank i becomes shard i of rank j, in one hop. This is the only collective in
+ * which data changes its chunk. A slot has the number of its destination chunk.
  */
 #include "engine/algorithms/algorithm.h"
 

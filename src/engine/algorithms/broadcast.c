@@ -1,7 +1,7 @@
 /*
- * Broadcast. In one shot the root sends everything to everyone. In the other forms the buffer
- * leaves it only once: down a chain, or as each other rank reads one chunk and writes that to the
- * rest.
+ * Broadcast. In one-shot, the root sends everything to every rank. In the other algorithms the
+ * buffer leaves the root only once: down a chain, or as each other rank reads one chunk and writes
+ * it to the rest.
  */
 #include "engine/algorithms/algorithm.h"
 
@@ -19,7 +19,7 @@ static void zero_copy(struct plan_builder *plan, const struct layout *layout, in
 {
     const int ranks = layout->ranks;
     if (rank == root) {
-        /* In place this moves nothing, so the others may read the input meanwhile. */
+        /* In place this moves nothing, so the other ranks may read the input meanwhile. */
         plan_copy(plan);
         for (int chunk = 0; chunk < plan->chunks; chunk++)
             plan_pair(plan, plan_input(root, chunk), plan_output(root, chunk));

@@ -1,6 +1,6 @@
 /*
- * Gather and scatter: shares go to the root, or come from it, in one hop. With zero-copy each rank
- * moves its own share, so that the root's SMs do not have to move all.
+ * Gather and scatter: shards go to the root, or come from it, in one hop. With zero-copy each rank
+ * moves its own shard, so that the root's SMs do not have to move all shards.
  */
 #include "engine/algorithms/algorithm.h"
 

@@ -2,21 +2,21 @@
  * Rail-aligned reduce-scatter, all-gather and all-reduce: every rail's ring carries an equal part,
  * and each byte enters an island once.
  *
- * Each island is the top of one wave, which travels both ways round the ring. That halves the hops,
- * and gives a channel two slots to have under way. An island takes the waves by their distance from
- * it. The hop inside the island is made for each wave apart, one wave out of step, so that it falls
- * into the time that the rail's next hop takes anyway.
+ * Each island is the root of one round (see rail_steps.h), which travels both ways around the ring.
+ * That halves the hops, and lets a channel have two slots in flight. An island handles the rounds
+ * in the order of their roots' distance from it. The hop inside the island is made separately for
+ * each round, and lags by one round, so that it overlaps with the rail's next hop.
  */
 #include "engine/algorithms/rail_steps.h"
 
-/* A series of waves, in the order in which they are spread. They are reduced in reverse. */
+/* A series of rounds, in the order in which they are broadcast. They are reduced in reverse. */
 struct round_series {
     struct rail_context ctx;
     int count;
-    int parts; /* of an all-reduce, which take turns; 0 where the chunks are the ranks' shares */
+    int parts; /* of an all-reduce, which alternate; 0 if the chunks are the ranks' shards */
 };
 
-/* The writer's own island first, then the one before it, the one after it, and so on outwards. */
+/* This rank's island first, then the island before it, the island after it, and so on outwards. */
 static int root_island_at(const struct rail_context *ctx, int turn)
 {
     const int distance = turn % 2 ? -(turn + 1) / 2 : turn / 2;
@@ -29,8 +29,9 @@ static int layer_count(const struct layout *layout)
 }
 
 /*
- * Shares travel in layers of one for each rail. The first layer has the holders' own. The others'
- * are dealt out in turn through the whole job, so that no rail gets all that are left over.
+ * Shards travel in layers of one shard for each rail. The first layer has the leaders' own shards.
+ * The other shards are assigned round-robin through the whole job, so that no rail gets all the
+ * shards that are left over.
  */
 static int shard_on_rail(const struct layout *layout, int island, int layer, int rail)
 {
@@ -41,7 +42,7 @@ static int shard_on_rail(const struct layout *layout, int island, int layer, int
                                                            : NO_NODE;
 }
 
-/* Empty beyond the ends of the series. */
+/* The round is empty beyond the ends of the series. */
 static struct rail_round round_at(const struct round_series *series, int index)
 {
     struct rail_round round = {0};
@@ -64,13 +65,15 @@ static struct rail_round round_at(const struct round_series *series, int index)
     return round;
 }
 
-/* With only two waves, the second is the one that has to fill the wait for the first. */
+/* With only two rounds there is no lag: the second round must fill the wait for the first. */
 static int lag_of(const struct round_series *series)
 {
     return series->count > 2;
 }
 
-/* A wave of an all-reduce has no owner: at its top it turns round, within the same step. */
+/*
+ * A round of an all-reduce has no owner. In its root island, one step reduces it and sends it back.
+ */
 static void reduce_or_reverse(const struct rail_context *ctx, const struct rail_round *round)
 {
     const struct rail_chunk *item = rail_round_own_chunk(ctx, round);
@@ -95,7 +98,7 @@ static void reduce_series(const struct round_series *series)
     }
 }
 
-/* The parts of an all-reduce come back in the order in which they turned. */
+/* The parts of an all-reduce are broadcast in the order in which their reductions completed. */
 static int broadcast_index(const struct round_series *series, int turn)
 {
     if (!series->parts || turn < 0)
@@ -150,7 +153,7 @@ static void all_reduce(struct plan_builder *plan, const struct layout *layout, i
     broadcast_series(&series);
 }
 
-/* Two islands have only one direction, so they take as many parts as a link can hold and answer. */
+/* Two islands have only one direction, so they use as many parts as a link can hold and answer. */
 static int long_parts(const struct layout *layout)
 {
     return layout->islands == 2 ? FIFO_DEPTH - 1 : 2;
@@ -190,7 +193,7 @@ static struct algo_cost long_cost(const struct layout *layout)
     return cost;
 }
 
-/* These leave out jobs in which one large island stands among very many small ones. */
+/* These exclude jobs with one large island among very many small islands. */
 static bool shards_fit(const struct layout *layout)
 {
     return rail_steps_fit(layout, layer_count(layout) * layout->islands);

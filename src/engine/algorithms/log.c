@@ -1,11 +1,11 @@
-/* Telling the log which rings and trees a rank is in. */
+/* Logging which rings and trees a rank is in. */
 #include "engine/algorithms/log.h"
 
 #include <stdio.h>
 
 #include "engine/algorithms/rail_steps.h"
 
-/* Of a longer ring, only so many ranks at each end are shown. */
+/* For a longer ring, only this many ranks at each end are shown. */
 enum { SHOWN_AT_EACH_END = 32 };
 
 static void log_ring_order(const struct layout *layout, const struct log *log)

@@ -29,7 +29,7 @@ static void reduce_scatter(struct plan_builder *plan, const struct layout *layou
     plan_to(plan, plan_output(rank, rank));
 }
 
-/* Each way, a rank's link carries the whole for one half, and its own chunk for the other. */
+/* In each direction, a rank's link carries the whole buffer once, and its own chunk once more. */
 static struct algo_cost all_reduce_cost(const struct layout *layout)
 {
     struct algo_cost cost = algo_cost_zero_copy_shards(layout);

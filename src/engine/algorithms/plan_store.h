@@ -15,7 +15,9 @@ struct plan_store {
     void *device_images;
 };
 
-/* Points each of `by_algorithm` at that algorithm's plans by root, or NULL if none apply. */
+/*
+ * Points each entry of `by_algorithm` at that algorithm's plans by root; NULL if it does not apply.
+ */
 muster_status plan_store_build(struct plan_store *store, const struct layout *layout, int rank,
                                const struct plan *by_algorithm[ALGORITHM_COUNT],
                                muster_error *error);
@@ -27,7 +29,7 @@ void plan_store_peers(const struct plan_store *store, bool peers[]);
 muster_status plan_store_upload(struct plan_store *store, const struct device_ops *device,
                                 void *stream, uint64_t timeout_ns, muster_error *error);
 
-/* Call it whether or not those succeeded. */
+/* Call it whether or not the functions above succeeded. */
 void plan_store_free(struct plan_store *store, const struct device_ops *device);
 
 #endif

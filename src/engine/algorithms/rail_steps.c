@@ -33,7 +33,7 @@ static bool is_owner(const struct rail_chunk *item, int rank)
 enum chunk_filter { ALL_CHUNKS, OWN_CHUNKS };
 enum direction { TO_LEADERS, FROM_LEADERS };
 
-/* Each rank starts with a different holder, so that none is everyone's first target. */
+/* Each rank starts with a different leader, so that no leader is every rank's first target. */
 static void copy_with_leaders(const struct rail_context *ctx, const struct rail_round *round,
                               enum direction direction, enum chunk_filter chunk_filter)
 {
@@ -48,7 +48,7 @@ static void copy_with_leaders(const struct rail_context *ctx, const struct rail_
         const struct operand_ref output = plan_output(ctx->rank, item->chunk);
         if (direction == TO_LEADERS)
             plan_pair(ctx->plan, input, leader);
-        else /* What an owner has handed in does not come back to it. */
+        else /* An owner does not get back the chunk that it sent. */
             plan_pair(ctx->plan, chunk_filter == ALL_CHUNKS && owned ? input : leader, output);
     }
 }
@@ -86,7 +86,7 @@ void rail_add_sources_below(const struct rail_context *ctx, const struct rail_ch
                           subtree_ranks(ctx->layout, item->node.subtrees[i]));
 }
 
-/* Where a holder's load comes from on its way down, and goes to on its way up. */
+/* Where a leader's chunk comes from on its way down, and goes to on its way up. */
 static struct operand_ref above(const struct rail_context *ctx, const struct rail_chunk *item,
                                 struct operand_ref own_buffer)
 {
@@ -116,7 +116,7 @@ static void add_island_destinations(const struct rail_context *ctx, const struct
     }
 }
 
-/* A step publishes only when all of it is done, so the island's copies must not hold up a child. */
+/* A step publishes only when all of it is done, so copies for the island must not delay a child. */
 void rail_add_destinations_below(const struct rail_context *ctx, const struct rail_chunk *item)
 {
     for (int i = 0; i < item->node.child_count; i++)
@@ -160,7 +160,7 @@ bool rail_steps_apply_on_several_rails(const struct layout *layout)
     return rail_steps_apply(layout) && rail_count(layout) > 1;
 }
 
-/* A trip names the island's ranks once, the holders twice, and a few places on the rail. */
+/* A trip names the island's ranks once, the leaders twice, and a few operands on the rail. */
 bool rail_steps_fit(const struct layout *layout, int trips)
 {
     return rail_steps_apply(layout) &&

@@ -1,14 +1,15 @@
 /*
  * The steps from which plans across islands are made.
  *
- * A wave is at most one chunk for each rail. It is reduced up a tree of islands, or spread down
- * one, with a single all-pairs hop between the holders and the rest of each island:
+ * A round is at most one chunk for each rail. It is reduced up a tree of islands, or broadcast down
+ * a tree, with a single all-pairs hop between the rails' leaders and the rest of each island. The
+ * stages marked * have steps only in the root island:
  *
- *     up:    scatter, reduce, and in the top island hand_out
- *     down:  in the top island hand_in, then forward, spread, collect
+ *     up:    inputs_to_leaders, reduce_up, leaders_to_owners*
+ *     down:  owners_to_leaders*, forward_down, send_to_island, outputs_from_leaders
  *
- * Every rank calls every stage, and gets a step only where it has a part. An algorithm is the order
- * of the stages of its waves, which decides what a channel does while the network is busy.
+ * Every rank calls every stage, and gets a step only where it takes part. An algorithm is the order
+ * of the stages of its rounds, which decides what a channel does while the network is busy.
  */
 #ifndef MUSTER_ENGINE_ALGORITHMS_RAIL_STEPS_H
 #define MUSTER_ENGINE_ALGORITHMS_RAIL_STEPS_H
@@ -28,11 +29,11 @@ struct rail_context {
 struct rail_context rail_context_for(struct plan_builder *plan, const struct layout *layout,
                                      int rank);
 
-/* A chunk, and its way through the writer's island. */
+/* A chunk, its rail, and the neighbours of this rank's island in the chunk's tree. */
 struct rail_chunk {
     int rail;
     int chunk;
-    int owner; /* in the top island, the rank whose buffer it comes from or is bound for */
+    int owner; /* in the root island, the rank whose buffer is the chunk's source or destination */
     struct tree_node node;
 };
 
@@ -41,48 +42,50 @@ struct rail_round {
     struct rail_chunk items[MAX_RAILS];
 };
 
-/* The load that the writer holds, or NULL. */
+/* The chunk of the rail that this rank leads, or NULL. */
 const struct rail_chunk *rail_round_own_chunk(const struct rail_context *ctx,
                                               const struct rail_round *round);
 
-/* The link with the holder of the load's rail in another island. */
+/* The link with the leader of the chunk's rail in `island`. */
 struct operand_ref rail_link(const struct rail_context *ctx, const struct rail_chunk *item,
                              int island);
 
-/* Inputs go to the holders. */
+/* All ranks send their inputs to the leaders. */
 void rail_inputs_to_leaders(const struct rail_context *ctx, const struct rail_round *round);
 
-/* A holder reduces its island's inputs and its children's sums, for its parent or the owner. */
+/* A leader reduces its island's inputs and its children's sums, for its parent or the owner. */
 void rail_reduce_up(const struct rail_context *ctx, const struct rail_round *round);
 
-/* Owners take their results from the holders. */
+/* The owners receive their results from the leaders. */
 void rail_leaders_to_owners(const struct rail_context *ctx, const struct rail_round *round);
 
-/* Owners give their inputs to the holders. */
+/* The owners send their inputs to the leaders. */
 void rail_owners_to_leaders(const struct rail_context *ctx, const struct rail_round *round);
 
-/* A holder passes on what its parent, or the owner, has sent. */
+/* A leader forwards what its parent, or the owner, has sent. */
 void rail_forward_down(const struct rail_context *ctx, const struct rail_round *round);
 
-/* A holder that has served its children serves its island. One without any has done so already. */
+/* A leader with children sends to its island. A leaf has done that in rail_forward_down. */
 void rail_send_to_island(const struct rail_context *ctx, const struct rail_round *round);
 
-/* Outputs are filled from the holders. */
+/* All ranks fill their outputs from the leaders. */
 void rail_outputs_from_leaders(const struct rail_context *ctx, const struct rail_round *round);
 
-/* The halves of rail_reduce_up and rail_forward_down, for the steps at which an all-reduce turns
- * round. */
+/*
+ * The sources of rail_reduce_up and the destinations of rail_forward_down, for the step in which an
+ * all-reduce reverses its direction.
+ */
 void rail_add_sources_below(const struct rail_context *ctx, const struct rail_chunk *item);
 void rail_add_destinations_below(const struct rail_context *ctx, const struct rail_chunk *item);
 
-/* The `applies` of algorithms that are made of waves. */
+/* The `applies` of algorithms that are made of rounds. */
 bool rail_steps_apply(const struct layout *layout);
 bool rail_steps_apply_on_several_rails(const struct layout *layout);
 
-/* Whether so many trips of a wave, up or down, surely fit a plan. */
+/* Whether `trips` trips of a round, up or down, are sure to fit in a plan. */
 bool rail_steps_fit(const struct layout *layout, int trips);
 
-/* What the islands' own hops cost, when the whole goes up and down on so many rails. */
+/* The cost of the hops inside the islands, when the buffer goes up and down on `rails` rails. */
 struct algo_cost rail_steps_cost(const struct layout *layout, int rails, int net_hops);
 
 #endif

@@ -1,9 +1,10 @@
 /*
- * The shapes in which islands are joined.
+ * The rings and trees that connect islands.
  *
- * A tree's nodes are the numbers from 1 to the count of islands, in search order. A node's lowest
- * set bit is its span: its subtree is all numbers nearer than that. So the odd numbers are the
- * leaves, and numbering the islands once more, shifted by one, makes a leaf of every inner node.
+ * A tree's nodes are the numbers from 1 to the count of islands, in the order of a binary search
+ * tree. A node's lowest set bit is its span: its subtree is all numbers nearer than that. So the
+ * odd numbers are the leaves, and numbering the islands once more, shifted by one, makes a leaf of
+ * every inner node.
  */
 #include "engine/algorithms/rail_trees.h"
 
@@ -11,7 +12,7 @@
 
 #include "engine/algorithms/algorithm.h"
 
-/* Island 0, the usual root, is the top of the first tree when the count is a power of two. */
+/* Island 0, the usual root, is the root of tree 0 when the count of islands is a power of two. */
 static int number_of(int islands, int tree, int island)
 {
     return rank_after(island, tree - 1, islands) + 1;
@@ -52,7 +53,10 @@ static void add_child(struct tree_node *node, int island, struct subtree subtree
     node->children[node->child_count++] = island;
 }
 
-/* Where the last subtree is not full, a node's relatives lie beyond those that are missing. */
+/*
+ * If the last subtree is not full, a node's parent and children are found by skipping missing
+ * nodes.
+ */
 struct tree_node rail_tree_node(int islands, int tree, int island)
 {
     const int number = number_of(islands, tree, island);
@@ -95,7 +99,7 @@ struct tree_node rail_rerooted_tree_node(int islands, int tree, int island, int 
     return rerooted;
 }
 
-/* The `ahead` islands after the top hang from it in one direction, and the rest in the other. */
+/* The `ahead` islands after the root form a chain in one direction, and the rest in the other. */
 static struct tree_node cut_ring_node(int islands, int island, int tree_root, int ahead)
 {
     const int next = rank_after(island, 1, islands);
@@ -127,7 +131,7 @@ int rail_tree_with_leaf(int islands, int island)
     return span_of(number_of(islands, 0, island)) > 1;
 }
 
-/* The top's left subtree is full, and its right one has the rest. */
+/* The root's left subtree is full, and its right subtree has the rest. */
 int rail_tree_diameter(int islands)
 {
     const int left = floor_log2(islands);

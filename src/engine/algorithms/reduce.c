@@ -1,6 +1,7 @@
 /*
- * Reduce. In one shot everyone sends everything to the root. In the other forms the root receives
- * the buffer only once: from the end of a chain, or as a finished chunk from each other rank.
+ * Reduce. In one-shot, every rank sends everything to the root. In the other algorithms the root
+ * receives the buffer only once: from the end of a chain, or as a finished chunk from each other
+ * rank.
  */
 #include "engine/algorithms/algorithm.h"
 
@@ -15,7 +16,7 @@ static void one_shot(struct plan_builder *plan, const struct layout *layout, int
     plan_to(plan, rank == root ? plan_output(root, 0) : plan_link(root, 0));
 }
 
-/* Among others, the root only takes part in the barriers. */
+/* If there are other ranks, the root only takes part in the barriers. */
 static void zero_copy(struct plan_builder *plan, const struct layout *layout, int rank, int root)
 {
     const int ranks = layout->ranks;

@@ -1,4 +1,6 @@
-/* Reduce-scatter: rank r ends with share r of the reduction. Each form moves the fewest bytes. */
+/*
+ * Reduce-scatter: rank r ends with shard r of the reduction. Each algorithm moves the fewest bytes.
+ */
 #include "engine/algorithms/algorithm.h"
 
 static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)

@@ -1,17 +1,17 @@
 /*
- * Broadcast and reduce across islands: a wave whose top is the root's island. It takes a tree on
- * one rail, for the fewest slots; a tree on every rail; or a chain on every rail, for the fewest
- * bytes. Nothing answers across the network, so slices follow each other without a pause.
+ * Broadcast and reduce across islands, as a round (see rail_steps.h) from or to the root's island.
+ * It uses a tree on one rail, for the fewest slots; a tree on every rail; or a chain on every rail,
+ * for the fewest bytes. No answer crosses the network, so slices follow each other without a pause.
  *
- * A root that holds a rail moves the buffer nearly twice inside its island: once as its owner, and
- * once as a holder. So the chain's long form has several waves, and for each a deputy stands in for
- * the root as the holder within that island.
+ * A root that leads a rail moves the buffer nearly twice inside its island: once as its owner, and
+ * once as a leader. So the chain's pipelined variant has several rounds, and in each round a helper
+ * rank replaces the root as the leader within that island.
  */
 #include "engine/algorithms/rail_steps.h"
 
 enum rooted_shape { ONE_TREE, RAIL_TREES, RAIL_CHAINS, LONG_CHAINS };
 
-/* With eight ranks to an island, the fewest that leave a deputy no busier than the root. */
+/* With eight ranks in an island, this is the fewest that leave a helper no busier than the root. */
 enum { HELPER_RANKS = 3 };
 
 struct rooted_plan {
@@ -20,17 +20,17 @@ struct rooted_plan {
     struct rail_round rounds[HELPER_RANKS];
 
     /*
-     * By how many waves the hop inside the island is out of step, so that no rank waits for the
-     * slowest holder. None without deputies: a link to the root would carry two streams unevenly.
+     * By how many rounds the hop inside the island lags, so that no rank waits for the slowest
+     * leader. It is 0 without helpers, where a link to the root would carry two streams unevenly.
      */
     int lag;
 
-    /* The loads of the root's rail, where deputies take them: on the rail, and in the island. */
+    /* The chunks of the root's rail that helpers take: as on the rail, and as inside the island. */
     struct rail_chunk root_rail_chunks[HELPER_RANKS];
     struct rail_round helper_round;
 };
 
-/* As an inner node the root's island is nearer to the others, and as a leaf it sends only once. */
+/* As an inner node the root's island is nearer to the others. As a leaf it sends only once. */
 static struct tree_node node_for(const struct rail_context *ctx, enum rooted_shape shape,
                                  int tree_root)
 {
@@ -66,7 +66,7 @@ static struct rooted_plan rooted_for(struct rail_context ctx, enum rooted_shape 
     return rooted;
 }
 
-/* The deputies' wave is the last, and beyond the ends all are empty. */
+/* The helpers' round is the last. Beyond the ends, all rounds are empty. */
 static const struct rail_round *round_at(const struct rooted_plan *rooted, int index)
 {
     static const struct rail_round none;
@@ -92,7 +92,7 @@ static void broadcast(struct rooted_plan rooted, int root)
     }
 }
 
-/* A deputy sums the island, and the root adds what comes along its rail. */
+/* A helper sums the island, and the root adds what arrives on its rail. */
 static void reduce_by_helpers(const struct rooted_plan *rooted, int root)
 {
     const struct rail_context *ctx = &rooted->ctx;
@@ -125,7 +125,7 @@ static void reduce(struct rooted_plan rooted, int root)
     reduce_by_helpers(&rooted, root);
 }
 
-/* For the root that fares worst. */
+/* The cost for the worst choice of root. */
 static struct algo_cost cost_of(const struct layout *layout, enum rooted_shape shape)
 {
     const int islands = layout->islands;
@@ -140,11 +140,11 @@ static struct algo_cost cost_of(const struct layout *layout, enum rooted_shape s
     cost.overlapped = chain;
     if (shape == ONE_TREE && layout->max_island_size > 1 &&
         layout->max_island_size == rail_count(layout))
-        cost.hops--; /* every root holds a rail */
+        cost.hops--; /* every root leads a rail */
     return cost;
 }
 
-/* A deputy serves `mates` ranks once in each wave, and once more for the root. */
+/* A helper serves `local_peers` ranks once in each round, and once more for the root. */
 static struct algo_cost long_cost(const struct layout *layout, int local_peers)
 {
     struct algo_cost cost = cost_of(layout, LONG_CHAINS);
@@ -182,7 +182,7 @@ static struct algo_cost chains_cost(const struct layout *layout)
     return cost_of(layout, RAIL_CHAINS);
 }
 
-/* Describes one shape's two algorithms. */
+/* Defines the `describe` functions of one shape's broadcast and reduce. */
 #define DESCRIBE(name, shape)                                                                     \
     static void broadcast_describe_##name(struct plan_builder *plan, const struct layout *layout, \
                                           int rank, int root)                                     \

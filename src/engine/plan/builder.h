@@ -1,4 +1,4 @@
-/* Writing a plan, step by step. Mistakes are remembered, and reported by plan_finish. */
+/* Writing a plan, step by step. The builder remembers an error, and plan_finish reports it. */
 #ifndef MUSTER_ENGINE_PLAN_BUILDER_H
 #define MUSTER_ENGINE_PLAN_BUILDER_H
 
@@ -12,8 +12,7 @@ struct operand_ref {
     int chunk;
 };
 
-/* Start from zeros, with `rank` and `ranks` set, and `chunks` if the plan does not name the last.
- */
+/* Start from zeros, and set `rank` and `ranks`. Set `chunks` if the plan omits the last chunk. */
 struct plan_builder {
     int rank;
     int ranks;
@@ -56,7 +55,7 @@ static inline struct operand_ref plan_all_outputs(int chunk)
     return (struct operand_ref){OPERAND_ALL_OUTPUTS, 0, chunk};
 }
 
-/* Each opens a step, to which the operands that follow belong. A step without any is dropped. */
+/* Each opens a step, to which the following operands belong. A step without operands is dropped. */
 void plan_copy(struct plan_builder *builder);
 void plan_reduce(struct plan_builder *builder, bool completes);
 
@@ -67,11 +66,12 @@ void plan_to(struct plan_builder *builder, struct operand_ref destination);
 void plan_pair(struct plan_builder *builder, struct operand_ref source,
                struct operand_ref destination);
 
-/* A chunk of the rank's own input and of every link, in rank order, so that all ranks round alike.
- */
+/* Adds the rank's own input and every link as sources, in rank order, so all ranks round alike. */
 void plan_from_all(struct plan_builder *builder, int chunk);
 
-/* Makes it a zero-copy plan whose barriers are with every rank, so that all agree about windows. */
+/*
+ * Makes the plan zero-copy, with barriers with every rank, so that all ranks agree about windows.
+ */
 void plan_add_barriers(struct plan_builder *builder);
 
 /* Frees what the builder holds, whether or not it succeeds. */

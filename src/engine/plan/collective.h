@@ -7,8 +7,9 @@
 #include "common/types.h"
 
 /*
- * Plans number chunks through the whole, whoever holds them. So a buffer of one share is given to
- * the executor as the address at which the whole would start, and in place the two are then equal.
+ * Plans number the chunks through the whole buffer, whichever rank holds them. So a buffer of one
+ * shard is given to the executor as the address at which the whole buffer would start. In place,
+ * the input and the output are then equal.
  */
 enum buffer_kind { BUFFER_WHOLE, BUFFER_OWN_SHARD, BUFFER_WHOLE_AT_ROOT };
 
@@ -16,7 +17,7 @@ struct collective_buffers {
     enum buffer_kind input;
     enum buffer_kind output;
     bool reduces;
-    bool is_sharded; /* the whole is a share for each rank, and each share is a chunk */
+    bool is_sharded; /* the whole buffer has a shard for each rank, and each shard is a chunk */
 };
 
 static inline struct collective_buffers collective_buffers(enum operation operation)
@@ -40,7 +41,7 @@ static inline bool collective_has_root(enum operation operation)
     return operation >= OPERATION_BROADCAST;
 }
 
-/* The part of a whole that one rank's buffer holds. */
+/* The part of the whole buffer that one rank holds. */
 struct buffer_range {
     uint64_t start;
     uint64_t bytes;

@@ -1,4 +1,7 @@
-/* Tries each way to deal the buffers, and keeps the first that accounts for all of a plan. */
+/*
+ * Recognising the plans that the one-shot kernel can run. This tries the input and the output with
+ * and without scattering, and keeps the first shape that matches all of a plan.
+ */
 #include "engine/plan/builder.h"
 
 struct shape_match {
@@ -13,7 +16,7 @@ static bool is_chunk(struct operand operand, enum operand_kind kind, uint32_t ch
     return operand.kind == kind && operand.chunk == chunk;
 }
 
-/* False for a rank that the set has already. */
+/* False if the rank is in the set already. */
 static bool add_rank(uint8_t *set, uint32_t rank)
 {
     const bool is_new = !(*set >> rank & 1);
@@ -68,8 +71,7 @@ static bool match_step(struct shape_match *match, const struct step *step)
     return fits;
 }
 
-/* An exchange waits once for room at its peers and then once for their data, so its plan must too.
- */
+/* The kernel waits once for credits and then once for data, so the plan must do the same. */
 static bool match_plan(struct shape_match *match)
 {
     const struct step *steps = plan_steps(match->plan);

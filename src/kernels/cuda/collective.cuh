@@ -74,8 +74,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         if (blockIdx.x == 0)
             timestamp_end(self, ctx.coll.number);
     }
-    if (threadIdx.x < BLOCK_THREADS - WARP ||
-        self.ranks == 1) /* the first warp writes timestamps */
+    if (threadIdx.x < BLOCK_THREADS - WARP || self.ranks == 1) /* warp 0 writes timestamps */
         return;
     const work &last = launch.works[launch.head.count - 1];
     save_call_hash(self, blockIdx.x < last.channels

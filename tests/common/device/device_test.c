@@ -1,4 +1,4 @@
-/* Entering a device, on a table of two made-up GPUs. */
+/* Entering a device, on a table of two fake GPUs. */
 #include "common/device/device.h"
 
 #include <criterion/criterion.h>

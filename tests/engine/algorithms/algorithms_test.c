@@ -1,4 +1,4 @@
-/* The checker proves every algorithm, and finds that it costs what it tells the cost model. */
+/* The checker proves every algorithm, and measures the cost that it states to the cost model. */
 #include <criterion/criterion.h>
 #include <math.h>
 
@@ -13,7 +13,9 @@ enum { CHUNK_BYTES = 1000 };
 #define WHICH "algorithm %d (%s), %d ranks"
 #define OF(index, ranks) index, operation_names[algorithms[index]->operation], ranks
 
-/* Without a root or a tree, all pairs carry alike, or else only each rank and the next. */
+/*
+ * Without a root or a tree, equal bytes go between all pairs, or only from each rank to the next.
+ */
 static bool links_are_even(const uint64_t *link_bytes, int ranks,
                            const struct checker_traffic *traffic)
 {
@@ -27,7 +29,7 @@ static bool links_are_even(const uint64_t *link_bytes, int ranks,
     return even;
 }
 
-/* Over all links, in wholes. */
+/* Over all links, in units of the whole buffer. */
 static double least_traffic(enum operation operation, int ranks)
 {
     if (operation == OPERATION_GATHER || operation == OPERATION_SCATTER)
@@ -35,7 +37,7 @@ static double least_traffic(enum operation operation, int ranks)
     return (operation == OPERATION_ALL_REDUCE ? 2.0 : 1.0) * (ranks - 1);
 }
 
-/* The first sends everything to everyone. The second takes the root's share out and back. */
+/* One-shot sends everything to every rank. Zero-copy reduce sends the root's shard out and back. */
 static bool moves_fewest_bytes(const struct algorithm *algorithm, int ranks)
 {
     return !(algorithm == &all_reduce_one_shot && ranks > 2) &&
@@ -68,7 +70,7 @@ static void expect_stated_cost(int index, const struct plan_fixture *fixture)
         cr_assert_fail(WHICH ": %lu bytes%s, at least %lu", OF(index, ranks), traffic.total,
                        even ? "" : " unevenly", traffic.min_total);
 
-    /* A lone rank has no links, and its stated hops stand for the call itself. */
+    /* A single rank has no links, and its stated hops stand for the call itself. */
     const struct layout layout = one_island(ranks);
     const struct algo_cost cost = algorithm->cost(&layout);
     const double busiest = (double)traffic.max_at_rank / whole;
@@ -95,7 +97,7 @@ static void prove_unicast_plan(int index, struct checker_collective collective)
     collective.plans = plans;
     muster_error error;
     if (checker_prove(&collective, &error) != MUSTER_OK)
-        cr_assert_fail(WHICH ", spread: %s", OF(index, collective.ranks), error.text);
+        cr_assert_fail(WHICH ", unicast: %s", OF(index, collective.ranks), error.text);
 }
 
 static void prove(int index, int ranks, int root)

@@ -29,7 +29,7 @@ static bool is_for_networks(const struct algorithm *algorithm)
            algorithm != &all_reduce_island_trees;
 }
 
-/* The forms that differ from another only in their number of rails. */
+/* The algorithms that differ from another algorithm only in their number of rails. */
 static bool may_not_apply(const struct algorithm *algorithm, const struct layout *layout)
 {
     return layout->min_island_size == 1 &&
@@ -119,12 +119,12 @@ Test(slow_islands, rings_are_proved_for_1024_ranks)
     prove_family("~100x8,32x7", 700, ALGORITHM_RING);
 }
 
-Test(slow_islands, hierarchical_forms_are_proved_for_1024_ranks)
+Test(slow_islands, hierarchical_plans_are_proved_for_1024_ranks)
 {
     prove_family("128x8", 700, ALGORITHM_HIERARCHICAL);
 }
 
-Test(slow_islands, hierarchical_forms_are_proved_for_the_largest_and_for_many_unequal_islands)
+Test(slow_islands, hierarchical_plans_are_proved_for_the_largest_and_for_many_unequal_islands)
 {
     prove_family("1x128,1x127,1x120", 200, ALGORITHM_HIERARCHICAL);
     prove_family("~40x8,16x7,1x20", 200, ALGORITHM_HIERARCHICAL);
@@ -156,7 +156,7 @@ Test(islands, only_what_is_made_for_the_network_crosses_it)
     }
 }
 
-/* A kernel that has heard from all admits the next one. */
+/* A kernel that has received from all ranks lets the next kernel start. */
 static void expect_true_marks(int index, const char *job, const struct plan *plan, int ranks)
 {
     for (const struct step *step = plan_steps(plan); step < plan_steps(plan) + plan->step_count;
@@ -165,15 +165,14 @@ static void expect_true_marks(int index, const char *job, const struct plan *pla
         for (int k = 0; k < step->sources; k++)
             links += plan_operands(plan)[step->first_operand + k].kind == OPERAND_LINK;
         if (step->receives_from_all != (links == ranks - 1))
-            cr_assert_fail(WHICH " is wrong about hearing all", OF(index, job));
+            cr_assert_fail(WHICH " is wrong about receiving from all", OF(index, job));
     }
 }
 
-/* What the busiest ranks and islands do, in wholes. */
+/* What the busiest ranks and islands do, in units of the whole buffer. */
 struct measured_cost {
     struct algo_cost cost;
-    double
-        by_local_rank[ISLAND_MAX_RANKS]; /* all that a local rank's ranks send across the network */
+    double by_local_rank[ISLAND_MAX_RANKS]; /* the bytes that each rail sends across the network */
     bool changes_local_rank;
 };
 
@@ -203,7 +202,7 @@ static void count_links(struct measured_cost *usage, const struct layout *layout
     }
 }
 
-/* Keeps the worst of this root's cost and of those measured before. */
+/* Keeps the worst of this root's cost and the costs that were measured before. */
 static void measure(struct measured_cost *usage, int index, const char *job, int root)
 {
     const struct layout layout = islands_of(job);
@@ -232,7 +231,9 @@ static bool within(double measured, double stated, double factor)
     return measured <= stated * factor + 1e-9 && stated <= measured * factor + 1e-9;
 }
 
-/* A tree may fall short of its longest path. A long form's hops overlap, and are never priced. */
+/*
+ * A tree may be shorter than its longest path. A pipelined variant's hops overlap, and are unused.
+ */
 static bool hops_agree(const struct algorithm *algorithm, const struct algo_cost *measured,
                        const struct algo_cost *stated, double factor)
 {
@@ -290,7 +291,7 @@ Test(islands, stated_costs_are_near_for_unequal_and_large_islands)
         expect_stated_costs(jobs[i], 1.5);
 }
 
-/* Shares beyond a multiple of the rails make one rail carry one more, to each other island. */
+/* If the rails do not divide the shards, a rail carries one more shard to each other island. */
 static void expect_even_rails(int index, const char *job)
 {
     const struct layout layout = islands_of(job);
@@ -305,11 +306,11 @@ static void expect_even_rails(int index, const char *job)
         cr_expect(local_rank < rails
                       ? fabs(usage.by_local_rank[local_rank] - usage.by_local_rank[0]) <= slack
                       : usage.by_local_rank[local_rank] == 0,
-                  WHICH ": seat %d sends %g, and seat 0 %g", OF(index, job), local_rank,
+                  WHICH ": local rank %d sends %g, and local rank 0 %g", OF(index, job), local_rank,
                   usage.by_local_rank[local_rank], usage.by_local_rank[0]);
 }
 
-Test(islands, hierarchical_forms_keep_to_their_rails_and_load_them_evenly)
+Test(islands, hierarchical_plans_keep_to_their_rails_and_load_them_evenly)
 {
     static const char *const jobs[] = {"2x8",     "~5x4", "3x8,1x7",
                                        "7x8,1x7", "3x16", "~1x3,1x7,3x2,1x4"};

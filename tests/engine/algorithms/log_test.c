@@ -25,7 +25,7 @@ static void expect_log(const char *job, int rank, const char *expected)
     cr_expect(strstr(text, expected), "rank %d of %s logs:\n%s", rank, job, text);
 }
 
-Test(algorithms_log, a_holder_names_its_neighbours_in_both_rings_and_both_trees)
+Test(algorithms_log, a_rail_leader_names_its_neighbours_in_both_rings_and_both_trees)
 {
     expect_log("4x2", 5,
                "Ring: 4 -> 5 -> 6\n"

@@ -1,8 +1,8 @@
-/* The long hierarchical plans on real data, in islands large enough to have deputies. */
+/* The pipelined hierarchical plans on real data, in islands large enough to have helper ranks. */
 #include "tests/engine/call_list.h"
 
-TestSuite(engine_long_forms, .timeout = 240);
-TestSuite(gpu_engine_long_forms, .timeout = 240);
+TestSuite(engine_pipelined, .timeout = 240);
+TestSuite(gpu_engine_pipelined, .timeout = 240);
 
 /* An average shows where a value is completed, and mulsum where an input is read. */
 static void run_long_calls(struct test_job *job, const void *context)
@@ -26,7 +26,7 @@ static void run_long_calls(struct test_job *job, const void *context)
     }
 }
 
-TEST_ON_BOTH(engine_long_forms, are_exact_in_place_and_out_of_place)
+TEST_ON_BOTH(engine_pipelined, are_exact_in_place_and_out_of_place)
 {
     const size_t bytes = gpu ? 48 * MIB : 4 * MIB;
     const struct test_job_config config = {.gpu = gpu,

@@ -1,4 +1,4 @@
-/* The checker refuses each kind of broken plan, names the place, and takes other goals as data. */
+/* The checker refuses each kind of broken plan, names the step, and takes other goals as data. */
 #include <criterion/criterion.h>
 #include <string.h>
 
@@ -6,7 +6,7 @@
 
 TestSuite(checker, .timeout = 60);
 
-/* A sound one-shot on two ranks, of which most cases below break one side. */
+/* A correct one-shot on two ranks. Most cases below break one side of it. */
 #define RANK_0 "R i00 > l10  F i00 l10 > o00"
 #define RANK_1 "R i10 > l00  F l00 i10 > o10"
 
@@ -29,7 +29,7 @@ static void expect_outcome(muster_status status, const muster_error *error, cons
         cr_expect_eq(status, MUSTER_OK, "%s", error->text);
 }
 
-/* Frees the draft. Without a fault, it must be proved. */
+/* Frees the fixture. If `fault` is NULL, the plans must be proved. */
 static void expect_checked(struct plan_fixture fixture, const char *fault)
 {
     muster_error error;
@@ -146,10 +146,10 @@ Test(checker, refuses_waits_that_never_end)
     expect_in_place(BURST_0 BURST_0 DRAIN_0 DRAIN_0 "|" BURST_1 BURST_1 DRAIN_1 DRAIN_1,
                     "(Simple): rank 0, step 4 waits for ever in slice 0 for a free slot at rank 1");
     expect_in_place("F i00 i10 > o00 o10 | F i10 > o10",
-                    "rank 0, step 0 waits for ever in slice 0 for the first barrier with rank 1");
+                    "rank 0, step 0 waits for ever in slice 0 for the entry barrier with rank 1");
 }
 
-Test(checker, knows_that_ll_hands_a_slot_back_later_than_simple)
+Test(checker, knows_that_ll_returns_a_credit_later_than_simple)
 {
     expect_checked(out_of_place(FULL_BURSTS),
                    "(LL): rank 0, step 3 waits for ever in slice 1 for a free slot at rank 1");
@@ -203,7 +203,7 @@ Test(checker, refuses_steps_that_no_executor_can_run)
         {"C i00 i01 > o01 o00", "rank 0, step 0 mixes chunks 0 and 1"},
         {"R i00 > l10 l10 |" RANK_1, "rank 0, step 0 uses the link to rank 1 twice"},
         {RANK_0 "| F l00 l00 > o10", "rank 1, step 0 uses the link from rank 0 twice"},
-        {RANK_0 "| F i00 i10 > o10 l00", "rank 1, step 0 uses a link in a direct plan"},
+        {RANK_0 "| F i00 i10 > o10 l00", "rank 1, step 0 uses a link in a zero-copy plan"},
         {"R i00 > l70", "rank 0 has a peer 7 that is"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -217,7 +217,7 @@ Test(checker, refuses_a_damaged_image)
         "rank 2, step 0 names a kind, chunk or peer that does not exist",
         "rank 2, step 1 has a kind or operands that do not exist",
         "rank 2, step 0 is a copy, which cannot complete a value",
-        "rank 2, step 0 names a peer's buffer in a plan that is not marked direct",
+        "rank 2, step 0 names a peer's buffer in a plan that is not marked zero-copy",
         "rank 2 has 4 chunks, but rank 0 has 3",
         "the goal of rank 0 names ranks that do not exist",
     };
@@ -287,27 +287,28 @@ static struct plan_fixture as_alltoall(const char *plans, bool in_place)
     return fixture;
 }
 
-Test(checker, follows_shares_that_change_their_chunk)
+Test(checker, follows_shards_that_change_their_chunk)
 {
-    static const char direct[] = "C i00 i01 > o00 o10 | C i10 i11 > o01 o11";
-    expect_checked(as_alltoall(direct, false), NULL);
-    expect_checked(as_alltoall(direct, true), "nothing orders the two");
+    static const char zero_copy[] = "C i00 i01 > o00 o10 | C i10 i11 > o01 o11";
+    expect_checked(as_alltoall(zero_copy, false), NULL);
+    expect_checked(as_alltoall(zero_copy, true), "nothing orders the two");
     expect_checked(as_alltoall("C i00 i01 > o10 o00 | C i10 i11 > o01 o11", false),
-                   "rank 0, step 0 writes the wrong share");
+                   "rank 0, step 0 writes the wrong shard");
     expect_checked(as_alltoall("R i00 i01 > o00 o10 | C i10 i11 > o01 o11", false),
                    "rank 0, step 0 reduces");
 }
 
-#define SWITCHED_0 "E F i*0 > o*0"
-#define SWITCHED_1 "E F i*1 > o*1"
+#define MULTICAST_0 "E F i*0 > o*0"
+#define MULTICAST_1 "E F i*1 > o*1"
 
 Test(checker, refuses_multicast_that_races_misses_a_chunk_or_could_round_differently)
 {
-    expect_in_place(SWITCHED_0 "|" SWITCHED_1, NULL);
-    expect_checked(out_of_place(SWITCHED_0 "|" SWITCHED_0), "writes, and nothing orders the two");
-    expect_in_place(SWITCHED_0 "| E F i*1 > o11", "leaves the output unwritten (chunk 1 of rank 0");
-    expect_in_place(SWITCHED_0 "| E F i11 > o*1", "without the contribution of rank 0");
-    expect_in_place(SWITCHED_0 "| E R i*1 > o*1", "writes a result that no step has completed");
+    expect_in_place(MULTICAST_0 "|" MULTICAST_1, NULL);
+    expect_checked(out_of_place(MULTICAST_0 "|" MULTICAST_0), "writes, and nothing orders the two");
+    expect_in_place(MULTICAST_0 "| E F i*1 > o11",
+                    "leaves the output unwritten (chunk 1 of rank 0");
+    expect_in_place(MULTICAST_0 "| E F i11 > o*1", "without the contribution of rank 0");
+    expect_in_place(MULTICAST_0 "| E R i*1 > o*1", "writes a result that no step has completed");
 
     static const char one_shot[] = "E F i*0 > o00 | E F i*0 > o10";
     expect_in_place(one_shot, "reads chunk 0 of rank 1, which rank 1, step 0 writes");
@@ -317,19 +318,19 @@ Test(checker, refuses_multicast_that_races_misses_a_chunk_or_could_round_differe
 Test(checker, refuses_multicast_that_no_executor_can_run)
 {
     static const char *const cases[][2] = {
-        {"F i*0 > o*0 |" SWITCHED_1, "rank 0, step 0 multicasts without barriers with every rank"},
-        {SWITCHED_0 "| E F i*1 > o11  R o11 > o*1", "rank 1, step 0 multicasts, but not in one"},
-        {SWITCHED_0 "| E F i*1 i11 > o*1", "rank 1, step 0 multicasts, but not in one"},
-        {SWITCHED_0 "| E C i*1 > o*1", "rank 1, step 0 multicasts, but not in one"},
-        {SWITCHED_0 "| E F o*1 > o11", "rank 1, step 0 reads all outputs"},
-        {SWITCHED_0 "| E F i11 > i*1", "rank 1, step 0 writes an input"},
-        {SWITCHED_0 "| E F i*1 > o01", "rank 1, step 0 names one peer in a multicast plan"},
-        {SWITCHED_0 "| E F i*1 > o*0", "rank 1, step 0 mixes chunks 1 and 0"},
+        {"F i*0 > o*0 |" MULTICAST_1, "rank 0, step 0 multicasts without barriers with every rank"},
+        {MULTICAST_0 "| E F i*1 > o11  R o11 > o*1", "rank 1, step 0 multicasts, but not in one"},
+        {MULTICAST_0 "| E F i*1 i11 > o*1", "rank 1, step 0 multicasts, but not in one"},
+        {MULTICAST_0 "| E C i*1 > o*1", "rank 1, step 0 multicasts, but not in one"},
+        {MULTICAST_0 "| E F o*1 > o11", "rank 1, step 0 reads all outputs"},
+        {MULTICAST_0 "| E F i11 > i*1", "rank 1, step 0 writes an input"},
+        {MULTICAST_0 "| E F i*1 > o01", "rank 1, step 0 names one peer in a multicast plan"},
+        {MULTICAST_0 "| E F i*1 > o*0", "rank 1, step 0 mixes chunks 1 and 0"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_in_place(cases[i][0], cases[i][1]);
 
-    struct plan_fixture unmarked = plan_fixture_parse(SWITCHED_0 "|" SWITCHED_1);
+    struct plan_fixture unmarked = plan_fixture_parse(MULTICAST_0 "|" MULTICAST_1);
     unmarked.plans[1].multicast = false;
     expect_checked(unmarked, "rank 1, step 0 multicasts in a plan that is not marked so");
 }

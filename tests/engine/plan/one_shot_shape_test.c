@@ -1,12 +1,12 @@
-/* Which plans a GPU runs in its kernel of fixed shape, and that they give exact results there. */
+/* Which plans a GPU runs in the one-shot kernel, and that they give exact results there. */
 #include <string.h>
 
 #include "engine/plan/builder.h"
 #include "tests/engine/call_list.h"
 #include "tests/engine/plan/plan_fixture.h"
 
-TestSuite(exchange, .timeout = 240);
-TestSuite(gpu_exchange, .timeout = 120);
+TestSuite(one_shot, .timeout = 240);
+TestSuite(gpu_one_shot, .timeout = 120);
 
 static bool same_shape(struct one_shot_shape a, struct one_shot_shape b)
 {
@@ -15,7 +15,7 @@ static bool same_shape(struct one_shot_shape a, struct one_shot_shape b)
            a.copies_own_chunk == b.copies_own_chunk && a.reduces == b.reduces;
 }
 
-Test(exchange, every_one_shot_has_the_shape_of_its_collective)
+Test(one_shot, every_one_shot_has_the_shape_of_its_collective)
 {
     enum { RANKS = 4, ROOT = 1, BUT_1 = 0xd, BUT_2 = 0xb, ONLY_ROOT = 1 << ROOT };
     static const struct {
@@ -51,7 +51,7 @@ Test(exchange, every_one_shot_has_the_shape_of_its_collective)
     }
 }
 
-Test(exchange, it_takes_two_to_eight_ranks)
+Test(one_shot, it_takes_two_to_eight_ranks)
 {
     for (int ranks = 1; ranks <= ONE_SHOT_RANKS + 1; ranks++) {
         struct plan_fixture fixture = plan_fixture_algorithm(&alltoall_one_shot, ranks, 0);
@@ -61,9 +61,8 @@ Test(exchange, it_takes_two_to_eight_ranks)
     }
 }
 
-/* Only rank 0's plan is looked at. The first is an exchange, and the rest differ from one a little.
- */
-Test(exchange, a_plan_that_the_kernel_would_run_otherwise_is_none)
+/* Only rank 0's plan is examined. The first has a one-shot shape, and the rest differ slightly. */
+Test(one_shot, a_plan_that_the_kernel_would_run_differently_has_no_shape)
 {
     static const char *const texts[] = {
         "R i00 > l10 F i00 l10 > o00 | R i10 > o10",
@@ -117,7 +116,7 @@ static void run_small_calls(struct test_job *job, const void *context)
     }
 }
 
-TEST_ON_BOTH(exchange, small_calls_of_every_kind_are_exact)
+TEST_ON_BOTH(one_shot, small_calls_of_every_kind_are_exact)
 {
     static const int ranks[] = {2, 3, ONE_SHOT_RANKS, 4};
     const size_t largest = gpu ? 24 * KIB : 2 * KIB;
@@ -152,7 +151,7 @@ static void run_messages(struct test_job *job, const void *context)
     }
 }
 
-TEST_ON_BOTH(exchange, groups_of_a_few_messages_are_exact)
+TEST_ON_BOTH(one_shot, groups_of_a_few_messages_are_exact)
 {
     static const int ranks[] = {2, ONE_SHOT_RANKS, 4};
     const size_t largest = gpu ? MIB : 16 * KIB;
@@ -176,7 +175,7 @@ static void run_full_links(struct test_job *job, const void *context)
     unsigned char sent[MESSAGES][BYTES], received[MESSAGES][BYTES];
     for (int i = 0; i < MESSAGES; i++)
         memset(sent[i], 16 * self->rank + i + 1, BYTES);
-    char *inbox = self->plain + sizeof sent;
+    char *receive_buffer = self->plain + sizeof sent;
     test_job_copy(job, self, self->plain, sent, sizeof sent);
     test_job_sync(job);
     for (ptrdiff_t turn = 0; turn < MESSAGES + FIFO_DEPTH; turn++) {
@@ -187,19 +186,19 @@ static void run_full_links(struct test_job *job, const void *context)
                 muster_send(self->comm, self->plain + turn * BYTES, BYTES, peer, self->stream));
         if (turn >= FIFO_DEPTH)
             REQUIRE_COMM(job, self,
-                         muster_recv(self->comm, inbox + (turn - FIFO_DEPTH) * BYTES, BYTES, peer,
-                                     self->stream));
+                         muster_recv(self->comm, receive_buffer + (turn - FIFO_DEPTH) * BYTES,
+                                     BYTES, peer, self->stream));
         test_job_end_groups(job);
     }
     test_job_sync(job);
-    test_job_copy(job, self, received, inbox, sizeof received);
+    test_job_copy(job, self, received, receive_buffer, sizeof received);
     for (int i = 0; i < MESSAGES; i++)
         REQUIRE(job,
                 received[i][0] == 16 * peer + i + 1 && received[i][BYTES - 1] == received[i][0],
                 "message %d is wrong", i);
 }
 
-TEST_ON_BOTH(exchange, a_short_send_without_room_does_not_hold_up_a_receive)
+TEST_ON_BOTH(one_shot, a_short_send_without_credit_does_not_block_a_receive)
 {
     test_job_run(&(struct test_job_config){.gpu = gpu,
                                            .ranks = 2,

@@ -9,7 +9,7 @@
 #include "tests/engine/plan/checker/checker.h"
 #include "tests/support/rng.h"
 
-/* Tests change the plans and the goal. One from text starts as an all-reduce, in place. */
+/* Tests change the plans and the goal. A parsed fixture starts as an all-reduce, in place. */
 struct plan_fixture {
     struct checker_collective collective;
     struct plan *plans;
@@ -33,8 +33,8 @@ static inline struct selection selection_of(unsigned choices)
 }
 
 /*
- * "2x8,1x3" is two islands of eight ranks and one of three. Ranks fill one island after another,
- * or after a leading `~` are dealt to the islands in turn.
+ * "2x8,1x3" is two islands of eight ranks and one of three. Ranks fill one island after another, or
+ * after a leading `~` go to the islands round-robin.
  */
 struct layout islands_of(const char *text);
 
@@ -43,17 +43,17 @@ struct plan_fixture plan_fixture_across(const struct algorithm *algorithm,
 struct plan_fixture plan_fixture_algorithm(const struct algorithm *algorithm, int ranks, int root);
 
 /*
- * `text` holds the ranks' plans, parted by `|`. A step starts with R (reduce), F (reduce and
- * complete) or C (copy), and `>` parts its sources from its destinations. An operand is i (input),
- * o (output) or l (link), then a rank, then a chunk: "R i00 > l10 | F l00 i10 > o10". The rank `*`
- * makes an operand multicast, and E gives a plan barriers with every rank. "l10x2" is a partial
- * result of two inputs.
+ * `text` holds the ranks' plans, separated by `|`. A step starts with R (reduce), F (reduce and
+ * complete) or C (copy), and `>` separates its sources from its destinations. An operand is i
+ * (input), o (output) or l (link), then a rank, then a chunk: "R i00 > l10 | F l00 i10 > o10". The
+ * rank `*` makes an operand multicast, and E gives a plan barriers with every rank. "l10x2" is a
+ * partial result of two inputs.
  */
 struct plan_fixture plan_fixture_parse(const char *text);
 
 void plan_fixture_free(struct plan_fixture *fixture);
 
-/* How often the busiest rank reads or writes the whole in its own buffers. */
+/* How often the busiest rank reads or writes the whole size in its own buffers. */
 double plan_fixture_passes(const struct plan_fixture *fixture);
 
 /* Proves a random sequence of the algorithms that apply, with random roots and protocols. */

@@ -118,7 +118,7 @@ Test(fifo_link, an_ll128_slot_is_taken_only_when_each_of_its_lines_has_come)
     }
 }
 
-Test(fifo_link, ll128_slots_lie_on_whole_lines_at_the_end_of_a_port_that_asked_for_them)
+Test(fifo_link, ll128_slots_lie_on_whole_lines_at_the_end_of_the_control_region)
 {
     cr_assert_leq(sizeof(struct fifo_ctrl), FIFO_CTRL_BYTES);
     for (uint32_t bytes = 8; bytes < 3 * LL128_TILE; bytes += 8) {
@@ -146,7 +146,7 @@ Test(fifo_link, a_header_of_another_length_or_call_hash_is_a_mismatch)
     }
 }
 
-Test(fifo_link, greetings_arrive_once_and_are_answered_by_farewells)
+Test(fifo_link, entry_messages_arrive_once_and_are_answered_by_exit_messages)
 {
     struct two_ends link;
     open_ends(&link, PROTOCOL_SIMPLE);

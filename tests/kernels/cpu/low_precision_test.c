@@ -1,4 +1,6 @@
-/* The narrow float conversions agree with the formats' definitions, at every value and boundary. */
+/*
+ * The low-precision conversions agree with the formats' definitions, at every value and boundary.
+ */
 #include <criterion/criterion.h>
 #include <float.h>
 #include <math.h>
@@ -6,7 +8,7 @@
 #include "common/sizes.h"
 #include "kernels/cpu/low_precision.h"
 
-TestSuite(narrow, .timeout = 60);
+TestSuite(low_precision, .timeout = 60);
 
 /* Written from IEEE 754 and the OCP 8-bit specification, with nothing taken from low_precision.h.
  */
@@ -59,7 +61,7 @@ static bool widens_correctly(const struct definition *type, uint32_t code)
     return fabsf(found) == expected && !signbit(found) == (code < type->sign);
 }
 
-Test(narrow, every_code_widens_to_its_value)
+Test(low_precision, every_code_widens_to_its_value)
 {
     for (const struct definition *type = definitions; type < definitions + COUNT_OF(definitions);
          type++)
@@ -75,7 +77,7 @@ static void expect_rounding(const struct definition *type, float value, uint32_t
                        round_to(type, value), round_to(type, -value), code);
 }
 
-/* Floats have more bits than any of these, so each halfway point is one. */
+/* Floats have more bits than any of these types, so each halfway point is a float. */
 static uint32_t expect_nearest_even(const struct definition *type)
 {
     for (uint32_t code = 0;; code++) {
@@ -94,7 +96,7 @@ static uint32_t expect_nearest_even(const struct definition *type)
     }
 }
 
-Test(narrow, floats_round_to_nearest_even_and_then_overflow_or_saturate)
+Test(low_precision, floats_round_to_nearest_even_and_then_overflow_or_saturate)
 {
     for (size_t i = 0; i < COUNT_OF(definitions); i++) {
         const struct definition *type = &definitions[i];
@@ -108,7 +110,7 @@ Test(narrow, floats_round_to_nearest_even_and_then_overflow_or_saturate)
     }
 }
 
-Test(narrow, a_nan_stays_one_whatever_its_payload)
+Test(low_precision, a_nan_stays_a_nan_whatever_its_payload)
 {
     static const uint32_t nans[] = {0x7f800001, 0x7fc00000, 0x7fffffff, 0xff800001, 0xffffffff};
     for (size_t i = 0; i < COUNT_OF(definitions); i++)

@@ -1,4 +1,4 @@
-/* What the verifiable data keeps away from: wrapping, saturation, rounding, NaNs and infinities. */
+/* What the verifiable data avoids: wrapping, saturation, rounding, NaNs and infinities. */
 #include <string.h>
 
 #include "kernels/cpu/reduce.h"
@@ -86,7 +86,7 @@ static void run_corners(struct test_job *reduction, const void *context)
 }
 
 /* One-shot and two-shot reduce all ranks in one step. */
-TEST_ON_BOTH(reduce, arithmetic_keeps_its_promises_at_the_corners)
+TEST_ON_BOTH(reduce, corner_cases_give_the_documented_results)
 {
     for (int i = 0; i < 2; i++)
         test_job_run(&(struct test_job_config){.gpu = gpu,
@@ -138,7 +138,7 @@ static void check_products(struct test_job *reduction, struct low_precision_type
     }
 }
 
-/* Types of one byte meet every scalar, and those of two meet every sign and exponent. */
+/* One-byte types are tried with every scalar, and two-byte types with every sign and exponent. */
 static void run_products(struct test_job *reduction, const void *context)
 {
     (void)context;
@@ -151,7 +151,7 @@ static void run_products(struct test_job *reduction, const void *context)
 }
 
 /* A GPU scales them several at a time, and not in float. */
-Test(gpu_reduce, every_value_of_a_narrow_type_is_scaled_as_on_the_cpu)
+Test(gpu_reduce, every_value_of_a_low_precision_type_is_scaled_as_on_the_cpu)
 {
     test_job_run(&(struct test_job_config){.gpu = true, .ranks = 1, .arena_bytes = VALUES_BYTES},
                  run_products, NULL);

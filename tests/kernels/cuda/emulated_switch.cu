@@ -1,4 +1,4 @@
-/* The real kernels with a stand-in for the multimem instructions. */
+/* The real kernels, with an emulation of the multimem instructions. */
 #include "tests/kernels/cuda/emulated_switch.h"
 
 #include "kernels/cuda/collective.cuh"
@@ -59,7 +59,7 @@ static const void *const kernels[] = {
     (const void *)collective_kernel<
         PROTOCOL_SIMPLE, emulated<integer_format<uint32_t, int32_t>, REDUCE_MIN_MAX, uint32_t>>};
 
-/* Loading a kernel on first use would wait for those that wait for it. */
+/* Loading a kernel on first use would wait for the kernels that wait for it. */
 bool emulated_switch_set(const emulated_switch *state)
 {
     cudaFuncAttributes attributes;

@@ -1,6 +1,6 @@
 /*
- * The real kernels with a stand-in for the multimem instructions alone, so that one GPU can run all
- * that surrounds them. The ranks are in one process, and each has one arena behind the switch.
+ * The real kernels with an emulation of only the multimem instructions, so that one GPU can run all
+ * the other NVLS code. The ranks are in one process, and each has one arena behind the switch.
  */
 #ifndef MUSTER_TESTS_KERNELS_CUDA_EMULATED_SWITCH_H
 #define MUSTER_TESTS_KERNELS_CUDA_EMULATED_SWITCH_H

@@ -14,7 +14,7 @@
 struct chunk_state {
     uint32_t value; /* zero until it is written */
     struct step_id writer;
-    struct step_id readers[2]; /* of different ranks, so that one is not the next writer's */
+    struct step_id readers[2]; /* of different ranks, so one is not the next writer */
     uint8_t reader_count;
     bool untouched; /* its value is the input itself, copied in place */
 };
@@ -45,7 +45,7 @@ void buffers_close(struct checker_buffers *buffers)
     values_close(&buffers->values);
 }
 
-/* `member` picks one of the buffers behind a multicast operand, counting from the rank's own. */
+/* `index` picks one of the buffers behind a multicast operand, counting from the rank's own. */
 static struct chunk_access access_of(const struct checker_buffers *buffers, struct step_id step_at,
                                      const struct operand *operand, int index)
 {
@@ -138,7 +138,7 @@ static muster_status check_pairs(const struct chunk_access *accesses, int pairs,
     return MUSTER_OK;
 }
 
-/* A switch promises no order, so each rank's reduction is given one that no other rank has. */
+/* An NVSwitch promises no order, so each rank's reduction gets an order that no other rank has. */
 static muster_status run_multicast(struct checker_buffers *buffers, struct step_id step_at,
                                    struct step step, const struct operand *operands,
                                    muster_error *error)
@@ -211,7 +211,7 @@ static muster_status check_output(const struct checker_buffers *buffers, uint32_
     if (collective->transposes)
         return chunk_state->value == value_in(buffers, chunk, rank)
                    ? MUSTER_OK
-                   : FAIL_AT(error, chunk_state->writer, "writes the wrong share");
+                   : FAIL_AT(error, chunk_state->writer, "writes the wrong shard");
 
     /* The first rank with the same goal has been matched, and the others must equal it. */
     size_t first = chunk;

@@ -11,7 +11,7 @@ muster_status checker_prove_sequence(const struct checker_operation *operations,
 }
 
 /*
- * What is safe in place is safe out of place, where the same reads meet fewer writes.
+ * What is safe in place is safe out of place, where the same reads conflict with fewer writes.
  * LL128 has the rules of LL, so one run stands for both.
  */
 muster_status checker_prove(const struct checker_collective *collective, muster_error *error)
@@ -49,7 +49,9 @@ static uint64_t min_moves(const struct checker_collective *collective, uint32_t 
     return widest.count == 0 ? 0 : widest.count + holders - 1 - holder_contributes;
 }
 
-/* A slot is counted where it is sent. Returns how many ranks the step sends to, or hears from. */
+/*
+ * A slot is counted where it is sent. Returns how many ranks the step sends to, or receives from.
+ */
 static int count_step(const struct checker_collective *collective, struct step_id step_at,
                       uint64_t chunk_bytes, uint64_t *link_bytes)
 {

@@ -1,7 +1,7 @@
 /*
  * The plan checker: runs all ranks' plans on symbols in place of data, under the rules of plan.h.
  *
- * One schedule stands for all of them. A step that can run stays able to until it does, and each
+ * One schedule stands for all schedules. A step that can run stays able to until it does, and each
  * link has one writer and one reader, so neither a deadlock nor what a slot carries depends on who
  * goes first. Only accesses to peers' buffers could, and those must not conflict at all.
  *
@@ -54,7 +54,7 @@ struct checker_traffic {
     uint64_t min_total;   /* without multicast, no plans that reach the goal move fewer bytes */
     uint64_t max_at_rank; /* that one rank sends, or receives */
     uint64_t max_on_link;
-    int peers; /* the most that a rank sends to, or hears from, in one step */
+    int peers; /* the most that a rank sends to, or receives from, in one step */
     int hops;  /* the longest chain of signals, of which each waits for the one before */
 };
 

@@ -104,7 +104,7 @@ muster_status buffers_open(struct checker_buffers *buffers,
                            const struct checker_collective *collective, muster_error *error);
 void buffers_close(struct checker_buffers *buffers);
 
-/* `carried` has a value for each operand. Those of source links come in; all others go out. */
+/* `carried` has a value for each operand. The caller sets the source links', and gets the rest. */
 muster_status buffers_run_step(struct checker_buffers *buffers, struct step_id step_at,
                                uint32_t *carried, muster_error *error);
 muster_status buffers_reach_goal(const struct checker_buffers *buffers, muster_error *error);

@@ -70,7 +70,7 @@ static struct rank_pair *pair_of(const struct checker_state *run, uint32_t from,
     return &run->pairs[(size_t)from * run->ranks + to];
 }
 
-/* NULL unless operand `index` of the runner's step is a link. */
+/* NULL unless operand `index` of the rank's current step is a link. */
 static struct checker_fifo *queue_of(const struct checker_state *run,
                                      const struct rank_progress *progress, const struct step *step,
                                      int index, uint32_t *peer)
@@ -92,7 +92,7 @@ static bool keep_waiting(struct rank_progress *progress, enum awaited awaited, u
     return false;
 }
 
-/* A step that starts to wait hands back the slots that LL has kept, on all its source links. */
+/* A step that starts to wait returns the credits that LL has kept, on all its source links. */
 static bool step_can_run(struct checker_state *run, struct rank_progress *progress,
                          const struct step *step)
 {
@@ -227,8 +227,8 @@ static muster_status fail_deadlock(struct checker_state *run, const struct rank_
 {
     static const char *const awaited[] = {[AWAIT_DATA] = "data from",
                                           [AWAIT_CREDIT] = "a free slot at",
-                                          [AWAIT_ENTRY_BARRIER] = "the first barrier with",
-                                          [AWAIT_EXIT_BARRIER] = "the last barrier with"};
+                                          [AWAIT_ENTRY_BARRIER] = "the entry barrier with",
+                                          [AWAIT_EXIT_BARRIER] = "the exit barrier with"};
     for (int i = 0; i < run->ranks && run->progress_of[progress->peer].operation < run->count; i++)
         progress = &run->progress_of[progress->peer];
     const struct rank_progress *peer = &run->progress_of[progress->peer];

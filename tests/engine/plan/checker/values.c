@@ -6,10 +6,10 @@
 
 #include "tests/engine/plan/checker/internal.h"
 
-/* Narrow types are rounded where a step ends, so that is part of a value. */
+/* Low-precision types are rounded where a step ends, so that is part of a value. */
 enum value_ending { ENDS_NOTHING, ENDS_STEP, ENDS_COMPLETED };
 
-/* An input has no parts. A lone source that is completed has only a left one. */
+/* An input has no parts. A single source that is completed has only a left part. */
 struct value_node {
     uint32_t left;
     uint32_t right;
@@ -116,8 +116,8 @@ void values_count_inputs(struct checker_values *values, struct step_id step_at,
 }
 
 /*
- * Marks the ranks in a value, and stops at the first that it meets again. Each waiting part holds
- * an input, so with more of them than ranks there is a repeat, and the surplus can be let go.
+ * Marks the ranks in a value, and stops at the first rank that occurs twice. Each waiting part
+ * holds an input, so more parts than ranks imply a repeat, and the surplus can be dropped.
  */
 static int find_repeat(const struct checker_values *values, uint32_t value, bool *contains)
 {

@@ -19,9 +19,10 @@ static muster_status check_operand(const struct plan *plan, struct step_id step_
 
     /* The CUDA executor keeps no slot counters while it runs a zero-copy plan. */
     if (operand->kind == OPERAND_LINK && plan->zero_copy)
-        return FAIL_AT(error, step_at, "uses a link in a direct plan");
+        return FAIL_AT(error, step_at, "uses a link in a zero-copy plan");
     if (operand->kind != OPERAND_LINK && has_peer && !plan->zero_copy)
-        return FAIL_AT(error, step_at, "names a peer's buffer in a plan that is not marked direct");
+        return FAIL_AT(error, step_at,
+                       "names a peer's buffer in a plan that is not marked zero-copy");
     return MUSTER_OK;
 }
 
@@ -35,8 +36,10 @@ static muster_status check_operands(const struct plan *plan, struct step_id step
         const bool source = i < step->sources;
         TRY(check_operand(plan, step_at, operand, source, error));
 
-        /* A slice's length follows from its chunk, and the last chunks may be short. Shares are
-         * not. */
+        /*
+         * A slice's length follows from its chunk. The last chunks may be short, but shards are
+         * not.
+         */
         const int pair = source ? i : i - step->sources;
         const struct operand *origin = &operands[step->kind == STEP_COPY ? pair : 0];
         if (operand->chunk != origin->chunk && !transposes)
