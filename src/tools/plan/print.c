@@ -42,9 +42,9 @@ static int parent_in_tree(const struct scenario *scenario, int tree, int node)
 {
     const struct layout *layout = &scenario->link_map.layout;
     if (crosses_network(scenario))
-        return branch_of_tree(tree_nodes(scenario), tree, node).parent;
-    const int place = branch_of_tree(layout->ranks, tree, layout->ring_index_of[node]).parent;
-    return place == NOBODY ? NOBODY : layout->ring[place];
+        return rail_tree_node(tree_nodes(scenario), tree, node).parent;
+    const int place = rail_tree_node(layout->ranks, tree, layout->ring_index_of[node]).parent;
+    return place == NO_NODE ? NO_NODE : layout->ring[place];
 }
 
 /* Of the ranks of the first host, or of the first hosts that NVLink joins. */
@@ -100,7 +100,7 @@ static void print_shapes(const struct scenario *scenario)
         printf("Tree %d:      %s>parent", tree, nodes);
         for (int node = 0; node < tree_nodes(scenario) && node < NODES_SHOWN; node++) {
             const int parent = parent_in_tree(scenario, tree, node);
-            printf(parent == NOBODY ? " %d>top" : " %d>%d", node, parent);
+            printf(parent == NO_NODE ? " %d>top" : " %d>%d", node, parent);
         }
         puts(tree_nodes(scenario) > NODES_SHOWN ? " ... (--json has all)" : "");
     }
