@@ -47,7 +47,7 @@ void async_error_raise_nowait(struct async_error *state, muster_status status, c
     const bool propagates = pthread_mutex_trylock(&state->propagate_lock) == 0;
     struct bootstrap *bootstrap = set_first(state, status, text);
     if (propagates && bootstrap)
-        bootstrap_announce(bootstrap, state->status, state->error.text);
+        bootstrap_fail_async(bootstrap, state->status, state->error.text);
     if (propagates)
         pthread_mutex_unlock(&state->propagate_lock);
 }

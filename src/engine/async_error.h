@@ -37,7 +37,7 @@ muster_status async_error_from_stall(const struct stall *stall, uint64_t timeout
                                      muster_error *error);
 
 /* The bootstrap's alarm, with the async error as its context. */
-bootstrap_alarm async_error_set;
+bootstrap_failure_callback async_error_set;
 
 /* Says whom a failure must reach, as they come to exist. An earlier failure reaches them now. */
 void async_error_bind(struct async_error *state, struct bootstrap *bootstrap,

@@ -2,7 +2,7 @@
 #include "engine/call_mismatch_check.h"
 
 #include "engine/diagnosis/diagnosis.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 
 /* The operation in which the rank has long been waiting, or 0. */
 static uint64_t stalled_operation(const struct record_wait *waits)

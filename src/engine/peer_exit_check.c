@@ -18,7 +18,7 @@ enum { MIN_SIGHTINGS = 5 };
 void peer_exit_check_close(struct peer_exit_check *check)
 {
     if (check->dial)
-        dial_close(check->dial);
+        dialer_close(check->dial);
     free(check->dial);
     check->dial = NULL;
 }
@@ -26,34 +26,35 @@ void peer_exit_check_close(struct peer_exit_check *check)
 /* It goes no further than the proof, because a hello would start a diagnosis. */
 static void continue_probe(struct peer_exit_check *check)
 {
-    struct dial *dial = check->dial;
-    const bool answered = dial_run(dial, clock_now() + DIAL_SLICE_NS);
-    if (!answered && dial_goes_on(dial) && clock_now() < check->probed_at + PROBE_INTERVAL_NS)
+    struct dialer *dial = check->dial;
+    const bool answered = dialer_run(dial, clock_now() + DIAL_SLICE_NS);
+    if (!answered && dialer_is_trying(dial) && clock_now() < check->probed_at + PROBE_INTERVAL_NS)
         return;
-    if (!answered && !dial_awaits_answer(dial) && dial_was_refused(dial))
-        bootstrap_note_departure(check->bootstrap, check->probed_rank);
+    if (!answered && !dialer_awaits_response(dial) && dialer_was_refused(dial))
+        bootstrap_mark_departed(check->bootstrap, check->probed_rank);
     peer_exit_check_close(check);
 }
 
 static void probe_rank(struct peer_exit_check *check, int rank)
 {
     const struct record_seat *seats = check->record->seats;
-    const struct wire_id *id = &check->ids[rank];
+    const struct unique_id *id = &check->ids[rank];
     check->probed_rank = rank;
     check->probed_at = clock_now();
     check->next_probe[rank] = check->probed_at + PROBE_INTERVAL_NS;
     if (seats[rank].space == check->record->front.head.seat.space &&
         host_process_state(seats[rank].pid, seats[rank].process) == PROCESS_GONE) {
-        bootstrap_note_departure(check->bootstrap, rank);
+        bootstrap_mark_departed(check->bootstrap, rank);
         return;
     }
-    if (!bootstrap_hub_is_gone(check->bootstrap) || id->place.port == 0)
+    if (!bootstrap_root_is_gone(check->bootstrap) || id->location.port == 0)
         return;
     check->dial = calloc(1, sizeof *check->dial);
     if (!check->dial)
         return;
-    check->dial->token = id->token;
-    dial_add_place(check->dial, &id->place, &(struct dial_origin){.settings = check->settings});
+    check->dial->secret = id->secret;
+    unique_id_add_targets(check->dial, &id->location,
+                          &(struct unique_id_local_interfaces){.settings = check->settings});
     continue_probe(check);
 }
 
@@ -66,7 +67,8 @@ static void probe_ranks(struct peer_exit_check *check)
     const int first = check->probed_rank + 1;
     for (int i = 0; i < ranks && !check->dial && clock_now() < start + DIAL_SLICE_NS; i++) {
         const int rank = (first + i) % ranks;
-        if (start >= check->next_probe[rank] && bootstrap_take_query(check->bootstrap, rank))
+        if (start >= check->next_probe[rank] &&
+            bootstrap_take_departure_query(check->bootstrap, rank))
             probe_rank(check, rank);
     }
 }

@@ -10,12 +10,12 @@
 
 #include "common/record/record.h"
 #include "transport/bootstrap/bootstrap.h"
-#include "transport/bootstrap/dial.h"
+#include "transport/bootstrap/dialer.h"
 
 /* For the monitor's thread. Set the first four fields, and leave the others zero. */
 struct peer_exit_check {
     const struct record *record;
-    const struct wire_id *ids; /* of the monitors, by rank */
+    const struct unique_id *ids; /* of the monitors, by rank */
     struct bootstrap *bootstrap;
     const struct local_settings *settings;
 
@@ -23,7 +23,7 @@ struct peer_exit_check {
     uint8_t sightings[PLAN_MAX_RANKS]; /* that have found a wait for the rank after it had left */
 
     /* The call at a rank's recorder, whose port closes when the rank leaves. */
-    struct dial *dial;
+    struct dialer *dial;
     int probed_rank;
     uint64_t probed_at;
     uint64_t next_probe[PLAN_MAX_RANKS];

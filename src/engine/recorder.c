@@ -92,7 +92,8 @@ static void on_postmortem_result(void *context, const struct ruling *ruling)
     error_format(&news, REMOTE_ERROR_TAG "%s", (int)ruling->presider, ruling->failure);
     async_error_set(&comm->async_error, MUSTER_PEER, news.text);
     if (*ruling->diagnosis && ruling->presences[0] != PRESENCE_ANSWERS)
-        bootstrap_abandon(comm->bootstrap, comm->async_error.status, comm->async_error.error.text);
+        bootstrap_fail_locally(comm->bootstrap, comm->async_error.status,
+                               comm->async_error.error.text);
     for (const char *line = ruling->diagnosis; *line && (int)ruling->presider == comm->rank;) {
         const int length = (int)strcspn(line, "\n");
         log_line(&comm->log, LOG_WARN, "%.*s", length, line);
@@ -152,13 +153,12 @@ static muster_status start_witness(muster_comm *comm, bool one_namespace, muster
                                     on_postmortem_result,
                                     explain_waits,
                                     comm};
-    struct wire_id own;
-    if (bootstrap_id_listen(&comm->local, one_namespace, &own, &config.listener, error) !=
-        MUSTER_OK) {
+    struct unique_id own;
+    if (unique_id_listen(&comm->local, one_namespace, &own, &config.listener, error) != MUSTER_OK) {
         if (error_is_shortage(errno))
             return MUSTER_SYSTEM;
         error_format(&recorder->note, "it cannot be asked in a diagnosis: %s", error->text);
-        own = (struct wire_id){0};
+        own = (struct unique_id){0};
         config.listener = -1;
     }
     const muster_status status =

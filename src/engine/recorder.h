@@ -17,7 +17,7 @@ struct recorder {
     struct resident resident;
     struct peer_exit_check peer_exits;
     uint64_t compared_operation; /* see call_mismatch_check_run */
-    struct wire_id *ids;
+    struct unique_id *ids;
     muster_error note; /* what it lacks on the first rank that lacks anything; empty for nothing */
 };
 

@@ -193,7 +193,7 @@ static muster_status meet_by_name(struct launch *launch, const struct meeting_re
     rendezvous.place.join_ns = request->join_ns;
     rendezvous.place.context = request->context;
     launch->has_no_secret = !rendezvous.place.secret;
-    return bootstrap_meet(meeting, &rendezvous.place, &request->config, error);
+    return bootstrap_join_rendezvous(meeting, &rendezvous.place, &request->config, error);
 }
 
 muster_status launcher_check_interfaces(muster_error *error)
@@ -206,7 +206,7 @@ muster_status launcher_check_interfaces(muster_error *error)
 
 muster_status launcher_listen(bool one_host, muster_id *id, muster_error *error)
 {
-    return one_host ? bootstrap_listen_locally(id, error) : bootstrap_listen(id, error);
+    return one_host ? bootstrap_create_loopback_id(id, error) : bootstrap_create_id(id, error);
 }
 
 muster_status launcher_meet(struct launch *launch, const struct meeting_request *request,

@@ -31,7 +31,7 @@ static inline bool launcher_uses_rendezvous_address(const struct launch *launch)
 struct meeting_request {
     struct bootstrap_config config;
     bool needs_mpi; /* for the engine; otherwise it is started only to hand out the id */
-    void (*notice)(void *context, const char *text); /* as in struct bootstrap_venue */
+    void (*notice)(void *context, const char *text); /* as in struct bootstrap_rendezvous */
     void *context;
     uint64_t join_ns; /* likewise; it has no effect where MPI joins the processes */
 };

@@ -12,7 +12,7 @@
 #include "common/host.h"
 #include "common/parse.h"
 #include "common/sizes.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 
 /* Processes exchange every second while their children run, so this bounds no run. */
 #define PATIENCE_NS (60 * NS_PER_S)
@@ -118,8 +118,8 @@ static muster_status agree(struct process_group *group, muster_status refusal, u
 /* A secret of the user's is never sent. Without one, a random token does as well as MPI's. */
 static muster_status prepare_children(struct process_group *group, muster_error *error)
 {
-    struct wire_token token;
-    TRY(wire_token_create(&token, error));
+    struct secret token;
+    TRY(secret_create(&token, error));
     TRY(process_group_broadcast(group, &token, sizeof token, error));
     for (size_t i = 0; i < sizeof token.bytes; i++)
         snprintf(group->token + 2 * i, 3, "%02x", token.bytes[i]);
@@ -128,7 +128,7 @@ static muster_status prepare_children(struct process_group *group, muster_error 
     const struct ip_address address = group->one_host ? ip_loopback
                                       : group->launch.process == 0
                                           ? (struct ip_address){.version = 4}
-                                          : bootstrap_hub_address(group->meeting);
+                                          : bootstrap_root_address(group->meeting);
     char text[IP_TEXT_SIZE];
     snprintf(group->host, sizeof group->host, address.version == 6 ? "[%s]" : "%s",
              ip_text(&address, text));

@@ -30,8 +30,9 @@ static bool set_host(struct rendezvous *rendezvous, const char *text, size_t len
 }
 
 /* From `first` on, or else from the bottom of MUSTER_PORT_RANGE. Never `taken`. */
-static muster_status set_ports(struct bootstrap_venue *place, const struct local_settings *settings,
-                               int first, int taken, muster_error *error)
+static muster_status set_ports(struct bootstrap_rendezvous *place,
+                               const struct local_settings *settings, int first, int taken,
+                               muster_error *error)
 {
     const int *range = settings->ports;
     const int last = range[0] ? range[1] : UINT16_MAX;

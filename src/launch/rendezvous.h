@@ -8,7 +8,7 @@ enum { RENDEZVOUS_TEXT_SIZE = 256 };
 
 /* `place` points into the rest, so this cannot be copied. */
 struct rendezvous {
-    struct bootstrap_venue place;
+    struct bootstrap_rendezvous place;
     char host[BOOTSTRAP_HOST_SIZE];
     char job[RENDEZVOUS_TEXT_SIZE];
 };

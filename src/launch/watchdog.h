@@ -51,7 +51,7 @@ struct watchdog {
 /* Runs `work` on a new thread. Returns its verdict, unless the run failed. */
 int watchdog_run(struct watchdog *watchdog);
 
-/* From any thread. The first failure stands. Fits bootstrap_alarm. */
+/* From any thread. The first failure stands. Fits bootstrap_failure_callback. */
 void watchdog_fail(void *watchdog, muster_status status, const char *text);
 
 /* Gives word of a lost rank a moment to arrive, since it explains more than its symptoms do. */

@@ -111,7 +111,7 @@ void fake_cluster_set_hosts(const char *hosts)
         cluster->topology.gpus[i].fabric = (struct fabric_id){{[15] = 1}, 7};
 }
 
-static void run_rank(struct seat *seat)
+static void run_rank(struct test_rank *seat)
 {
     muster_id own = {0};
     muster_id ids[FAKE_GPUS];
@@ -147,18 +147,18 @@ void fake_cluster_run_threads(int ranks, fake_cluster_body *body)
 {
     prepare(ranks, body, false);
     const muster_id id = new_id();
-    run_threads(&id, ranks, PATIENT_NS, run_rank);
+    run_threads(&id, ranks, LONG_TIMEOUT_NS, run_rank);
     fake_gpus_check_idle();
 }
 
 void fake_cluster_run_processes(int ranks, fake_cluster_body *body)
 {
     prepare(ranks, body, true);
-    run_processes(ranks, PATIENT_NS, run_rank, NO_VICTIM);
+    run_processes(ranks, LONG_TIMEOUT_NS, run_rank, NO_VICTIM);
     fake_gpus_check_idle();
 }
 
-void fake_cluster_read_notes(struct seat *seat, const muster_comm *comm)
+void fake_cluster_read_notes(struct test_rank *seat, const muster_comm *comm)
 {
     const char *note = NULL;
     error_format(&seat->error, "%s", "");
@@ -168,7 +168,7 @@ void fake_cluster_read_notes(struct seat *seat, const muster_comm *comm)
         error_format(&seat->error, "%s%s\n", seat->error.text, note);
 }
 
-struct test_arena arena_open(struct seat *seat, muster_comm *comm, bool legacy, size_t skipped)
+struct test_arena arena_open(struct test_rank *seat, muster_comm *comm, bool legacy, size_t skipped)
 {
     const struct ipc_memory any = ipc_memory_for(&fake_driver, false);
     void *memory = NULL;
@@ -217,7 +217,7 @@ const char *fake_cluster_collective(muster_comm *comm, enum operation operation,
     return comm_query_last_method(comm);
 }
 
-const char *fake_cluster_all_reduce(struct seat *seat, muster_comm *comm)
+const char *fake_cluster_all_reduce(struct test_rank *seat, muster_comm *comm)
 {
     struct test_arena arena = arena_open(seat, comm, false, 0);
     const char *method =

@@ -1,22 +1,22 @@
 /*
- * All that a hub or a rank reads from others: an id, the handshake, and the messages that follow,
+ * All that a root or a rank reads from others: an id, the handshake, and the messages that follow,
  * over real loopback sockets. The first byte of the input chooses who speaks.
  */
 #include <string.h>
 
 #include "common/sizes.h"
 #include "tests/transport/bootstrap/scripted_peer.h"
-#include "transport/bootstrap/dial.h"
+#include "transport/bootstrap/dialer.h"
 
 enum { RANKS = 2 };
 
-struct input {
+struct fuzz_input {
     const uint8_t *bytes;
     size_t size;
 };
 
 /* Zeros follow the input's end. */
-static void take(struct input *input, void *into, size_t size)
+static void take(struct fuzz_input *input, void *into, size_t size)
 {
     const size_t taken = size_min(size, input->size);
     memset(into, 0, size);
@@ -25,7 +25,7 @@ static void take(struct input *input, void *into, size_t size)
     input->size -= taken;
 }
 
-static uint8_t take_byte(struct input *input)
+static uint8_t take_byte(struct fuzz_input *input)
 {
     uint8_t byte = 0;
     take(input, &byte, 1);
@@ -33,7 +33,7 @@ static uint8_t take_byte(struct input *input)
 }
 
 /* A well-formed frame, so that the fuzzer need not find lengths that agree; or else raw bytes. */
-static void speak(struct input *input, int socket)
+static void send_input(struct fuzz_input *input, int socket)
 {
     static const uint32_t sizes[] = {0,
                                      1,
@@ -51,79 +51,81 @@ static void speak(struct input *input, int socket)
 }
 
 /* With a reset, since closed connections that linger would use up the ports. */
-static void hang_up(int socket)
+static void reset_connection(int socket)
 {
     setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
     close(socket);
 }
 
 /* Nothing is dialled: an address that the input makes up is not ours to call. */
-static void read_id_and_proof(struct input *input)
+static void fuzz_id(struct fuzz_input *input)
 {
     muster_id id;
-    struct wire_id content;
+    struct unique_id content;
     take(input, &id, sizeof id);
-    if (bootstrap_id_read(&content, &id, NULL) == MUSTER_OK) {
-        struct dial *dial = calloc(1, sizeof *dial);
-        dial_add_place(
-            dial, &content.place,
-            &(struct dial_origin){.settings = &(struct local_settings){.socket_ifname = "lo"}});
-        PUPPET_NEEDS(dial->count > 0 && dial_explain(dial, true, &(muster_error){""}) != MUSTER_OK);
-        free(dial);
+    if (unique_id_read(&content, &id, NULL) == MUSTER_OK) {
+        struct dialer *dialer = calloc(1, sizeof *dialer);
+        unique_id_add_targets(dialer, &content.location,
+                              &(struct unique_id_local_interfaces){
+                                  .settings = &(struct local_settings){.socket_ifname = "lo"}});
+        SCRIPTED_REQUIRE(dialer->count > 0 &&
+                         dial_explain(dialer, true, &(muster_error){""}) != MUSTER_OK);
+        free(dialer);
     }
     struct wire_reader answer = {.header = {take_byte(input), take_byte(input)}};
     answer.payload = malloc(answer.header.length + 1);
     take(input, answer.payload, answer.header.length);
-    PUPPET_NEEDS(handshake_check_proof(&(struct handshake){0}, &(struct wire_token){{9}}, &answer,
-                                       &(struct wire_proof){0}) != HANDSHAKE_GOOD);
+    SCRIPTED_REQUIRE(handshake_check_proof(&(struct handshake){0}, &(struct secret){{9}}, &answer,
+                                           &(struct wire_proof){0}) != HANDSHAKE_GOOD);
     wire_reader_reset(&answer);
 }
 
-static int call_hub(struct input *input, const struct wire_id *id, struct hub *hub)
+static int connect_to_root(struct fuzz_input *input, const struct unique_id *id,
+                           struct bootstrap_root *root)
 {
-    const uint8_t manner = take_byte(input) % 4;
-    if (manner == 0)
-        return puppet_connect(id->place.port);
-    if (manner == 1)
-        return puppet_knock(id, &(struct handshake){0}, hub);
+    const uint8_t mode = take_byte(input) % 4;
+    if (mode == 0)
+        return scripted_connect(id->location.port);
+    if (mode == 1)
+        return scripted_challenge(id, &(struct handshake){0}, root);
     const uint8_t choices = take_byte(input);
-    struct wire_hello hello = puppet_hello(choices % RANKS, RANKS);
+    struct wire_hello hello = scripted_hello(choices % RANKS, RANKS);
     hello.generation = choices / RANKS % 4;
     hello.results = choices / RANKS / 4 % 4;
     hello.repeats = choices >= 128;
-    if (manner == 2)
+    if (mode == 2)
         take(input, &hello, sizeof hello);
-    return puppet_greet(id, hello, hub);
+    return scripted_send_hello(id, hello, root);
 }
 
-static void speak_to_hub(struct input *input)
+static void fuzz_root(struct fuzz_input *input)
 {
-    struct wire_id id;
-    struct hub *hub = NULL;
-    const int listener = puppet_listen(&id);
-    PUPPET_NEEDS(hub_open(&hub, &id, listener, WIRE_NEVER, NULL) == MUSTER_OK);
+    struct unique_id id;
+    struct bootstrap_root *root = NULL;
+    const int listener = scripted_listen(&id);
+    SCRIPTED_REQUIRE(root_open(&root, &id, listener, CLOCK_NEVER, NULL) == MUSTER_OK);
     int sockets[4] = {-1, -1, -1, -1};
     for (int turn = 0; turn < 64 && input->size > 0; turn++) {
         const uint8_t choice = take_byte(input);
         int *socket = &sockets[choice % COUNT_OF(sockets)];
         if (*socket < 0) {
-            *socket = call_hub(input, &id, hub);
+            *socket = connect_to_root(input, &id, root);
         } else if (choice < 240) {
-            speak(input, *socket);
+            send_input(input, *socket);
         } else {
-            hang_up(*socket);
+            reset_connection(*socket);
             *socket = -1;
         }
-        while (hub_serve(hub, 0))
+        while (root_serve(root, 0))
             continue;
     }
     for (size_t i = 0; i < COUNT_OF(sockets); i++)
         if (sockets[i] >= 0)
-            hang_up(sockets[i]);
-    hub_close(hub);
+            reset_connection(sockets[i]);
+    root_close(root);
 }
 
-static void *play_rank(void *id)
+static void *run_rank(void *id)
 {
     const struct bootstrap_config config = {.rank = 1, .ranks = RANKS, .timeout_ns = NS_PER_S};
     struct bootstrap *bootstrap = NULL;
@@ -135,26 +137,25 @@ static void *play_rank(void *id)
     return NULL;
 }
 
-static void speak_to_rank(struct input *input)
+static void fuzz_rank(struct fuzz_input *input)
 {
-    struct wire_id id;
+    struct unique_id id;
     pthread_t thread;
-    const int listener = puppet_listen(&id);
-    PUPPET_NEEDS(pthread_create(&thread, NULL, play_rank, &id) == 0);
-    const int socket = puppet_admit(&id, listener);
+    const int listener = scripted_listen(&id);
+    SCRIPTED_REQUIRE(pthread_create(&thread, NULL, run_rank, &id) == 0);
+    const int socket = scripted_admit(&id, listener);
     for (int turn = 0; turn < 64 && input->size > 0; turn++)
-        speak(input, socket);
-    hang_up(socket);
+        send_input(input, socket);
+    reset_connection(socket);
     pthread_join(thread, NULL);
     close(listener);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static void (*const speakers[])(struct input *) = {read_id_and_proof, speak_to_hub,
-                                                       speak_to_rank};
-    struct input input = {data, size};
+    static void (*const targets[])(struct fuzz_input *) = {fuzz_id, fuzz_root, fuzz_rank};
+    struct fuzz_input input = {data, size};
     if (size > 0)
-        speakers[take_byte(&input) % COUNT_OF(speakers)](&input);
+        targets[take_byte(&input) % COUNT_OF(targets)](&input);
     return 0;
 }

@@ -6,7 +6,7 @@
 muster_status comm_control_named_id(const struct local_settings *local, muster_id *id,
                                     muster_error *error)
 {
-    return bootstrap_name_id(local, id, error);
+    return bootstrap_create_named_id(local, id, error);
 }
 
 muster_status comm_control_shrink_id(muster_comm *comm, int first, muster_id *id,

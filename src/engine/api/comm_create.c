@@ -17,7 +17,7 @@ const char *muster_version(void)
 
 muster_status muster_id_create(muster_id *id, muster_error *error)
 {
-    return id ? bootstrap_listen(id, error) : FAIL(error, MUSTER_INVALID, "the id is NULL");
+    return id ? bootstrap_create_id(id, error) : FAIL(error, MUSTER_INVALID, "the id is NULL");
 }
 
 static muster_status check_config(const muster_config *config, muster_error *error)

@@ -11,7 +11,7 @@
 #include "common/exec/executor_status.h"
 #include "common/threads.h"
 #include "engine/flight/heartbeat.h"
-#include "transport/bootstrap/root_listener.h"
+#include "transport/bootstrap/rank_sockets.h"
 
 #define GPU_PATIENCE_NS (300 * NS_PER_MS)
 
@@ -29,7 +29,7 @@ struct witness {
     pthread_mutex_t sealing;
 
     /* The thread's. */
-    struct hub_port port;
+    struct rank_sockets port;
     struct lookout lookout;
     int stalled_looks;
     uint64_t preside_at; /* 0 until it has testified */
@@ -85,11 +85,11 @@ static void stand_back(struct witness *witness)
     witness->preside_at = clock_now() + PRESIDER_PATIENCE_NS + deference_ns(witness);
 }
 
-static void answer_summons(struct witness *witness, struct hub_connection *caller)
+static void answer_summons(struct witness *witness, struct rank_socket *caller)
 {
     const struct record *record = witness->config.record;
     if (caller->hello.rank >= record->front.head.ranks) {
-        hub_port_drop(&witness->port, caller);
+        rank_sockets_drop(&witness->port, caller);
         return;
     }
     muster_error reason;
@@ -99,8 +99,8 @@ static void answer_summons(struct witness *witness, struct hub_connection *calle
     witness->presider = (uint32_t)size_min(witness->presider, caller->hello.rank);
     if (!witness->inquest.hearing || caller->hello.rank < record->front.head.rank)
         stand_back(witness);
-    hub_port_send(&witness->port, caller, WIRE_SHARE, &witness->testimony,
-                  sizeof witness->testimony);
+    rank_sockets_send(&witness->port, caller, WIRE_CONTRIBUTION, &witness->testimony,
+                      sizeof witness->testimony);
 }
 
 static void accept_ruling(struct witness *witness)
@@ -113,10 +113,10 @@ static void accept_ruling(struct witness *witness)
     witness->concluded = true;
 }
 
-static void hear_ruling(struct witness *witness, const struct hub_connection *caller)
+static void hear_ruling(struct witness *witness, const struct rank_socket *caller)
 {
     struct ruling *ruling = &witness->ruling;
-    if (witness->concluded || !wire_take(&caller->reader, WIRE_RESULT, ruling, sizeof *ruling))
+    if (witness->concluded || !wire_unpack(&caller->reader, WIRE_RESULT, ruling, sizeof *ruling))
         return;
     ruling->presider = caller->hello.rank;
     ruling->failure[sizeof ruling->failure - 1] = '\0';
@@ -130,17 +130,17 @@ static void hear_ruling(struct witness *witness, const struct hub_connection *ca
 static void serve_port(struct witness *witness)
 {
     for (int i = 0; i < EVENTS_PER_TURN; i++) {
-        const struct hub_event event = hub_port_wait(&witness->port, 0);
-        if (event.kind == HUB_IDLE)
+        const struct rank_sockets_event event = rank_sockets_wait(&witness->port, 0);
+        if (event.kind == RANK_SOCKETS_IDLE)
             return;
-        if (event.kind == HUB_ADMITTED)
-            answer_summons(witness, event.member);
-        if (event.kind == HUB_MESSAGE)
-            hear_ruling(witness, event.member);
-        if (event.kind == HUB_LOST && event.member->hello.rank == witness->presider)
+        if (event.kind == RANK_SOCKETS_ADMITTED)
+            answer_summons(witness, event.client);
+        if (event.kind == RANK_SOCKETS_MESSAGE)
+            hear_ruling(witness, event.client);
+        if (event.kind == RANK_SOCKETS_LOST && event.client->hello.rank == witness->presider)
             witness->preside_at = clock_now() + INQUEST_NS + deference_ns(witness);
-        if (event.kind == HUB_MESSAGE || event.kind == HUB_LOST)
-            hub_port_drop(&witness->port, event.member);
+        if (event.kind == RANK_SOCKETS_MESSAGE || event.kind == RANK_SOCKETS_LOST)
+            rank_sockets_drop(&witness->port, event.client);
     }
 }
 
@@ -195,11 +195,11 @@ static void *run(void *argument)
 {
     struct witness *witness = argument;
     while (!witness->stopping || witness_is_busy(witness)) {
-        uint64_t due = WIRE_NEVER;
+        uint64_t due = CLOCK_NEVER;
         if (!witness->concluded)
             due = is_sealed(witness) ? attend_inquest(witness) : keep_watch(witness);
         struct pollfd sources[] = {{witness->bell, POLLIN, 0}, {witness->port.poller, POLLIN, 0}};
-        (void)poll(sources, COUNT_OF(sources), wire_milliseconds_until(due));
+        (void)poll(sources, COUNT_OF(sources), clock_poll_timeout(due));
         if (sources[0].revents)
             (void)eventfd_read(witness->bell, &(eventfd_t){0});
         if (sources[1].revents)
@@ -211,16 +211,16 @@ static void *run(void *argument)
 static muster_status open_parts(struct witness *witness, muster_error *error)
 {
     const struct witness_config *config = &witness->config;
-    const struct wire_id *id = &config->ids[config->record->front.head.rank];
+    const struct unique_id *id = &config->ids[config->record->front.head.rank];
     witness->port.poller = -1;
     if (config->listener >= 0)
-        TRY(hub_port_open(&witness->port, id, config->listener, error));
+        TRY(rank_sockets_open(&witness->port, id, config->listener, error));
     witness->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     const muster_status status = witness->bell < 0
                                      ? FAIL_ERRNO(error, "cannot start the flight recorder")
                                      : thread_start(&witness->thread, run, witness, error);
     if (status != MUSTER_OK && config->listener >= 0)
-        hub_port_close(&witness->port);
+        rank_sockets_close(&witness->port);
     return status;
 }
 
@@ -265,7 +265,7 @@ void witness_stop(struct witness *witness)
     (void)eventfd_write(witness->bell, 1);
     pthread_join(witness->thread, NULL);
     if (witness->config.listener >= 0)
-        hub_port_close(&witness->port);
+        rank_sockets_close(&witness->port);
 }
 
 void witness_free(struct witness *witness)

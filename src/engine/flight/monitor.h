@@ -19,9 +19,9 @@
 struct witness_config {
     struct record *record;
     const struct executor_status *exec_status;
-    struct fetcher *fetcher;   /* NULL in host memory */
-    const struct wire_id *ids; /* by rank */
-    int listener;              /* at this rank's id; or -1 */
+    struct fetcher *fetcher;     /* NULL in host memory */
+    const struct unique_id *ids; /* by rank */
+    int listener;                /* at this rank's id; or -1 */
     const struct local_settings *settings;
 
     /* On the witness's thread, so they must not wait for other ranks. */

@@ -27,25 +27,25 @@ void inquest_clock_look(struct inquest_clock *clock, uint64_t now, int answers)
 }
 
 bool inquest_open(struct inquest *inquest, const struct record *record, const struct testimony *own,
-                  const struct wire_id *ids, const struct local_settings *settings)
+                  const struct unique_id *ids, const struct local_settings *settings)
 {
     const struct record_head *head = &record->front.head;
-    *inquest = (struct inquest){
-        hearing_open(ids, settings, (int)head->rank, (int)head->ranks, sizeof(struct testimony)),
-        inquest_clock_start(clock_now()), record, own};
+    *inquest = (struct inquest){direct_query_open(ids, settings, (int)head->rank, (int)head->ranks,
+                                                  sizeof(struct testimony)),
+                                inquest_clock_start(clock_now()), record, own};
     return inquest->hearing != NULL;
 }
 
 void inquest_close(struct inquest *inquest)
 {
-    hearing_close(inquest->hearing, NULL, 0);
+    direct_query_close(inquest->hearing, NULL, 0);
     inquest->hearing = NULL;
 }
 
 static bool has_lower_rival(const struct inquest *inquest)
 {
     for (int rank = 0; rank < (int)inquest->own->front.head.rank; rank++) {
-        const struct testimony *other = hearing_statement(inquest->hearing, rank);
+        const struct testimony *other = direct_query_reply(inquest->hearing, rank);
         if (other && other->presides)
             return true;
     }
@@ -56,13 +56,13 @@ static int count_answers(const struct inquest *inquest)
 {
     int answers = 0;
     for (int rank = 0; rank < (int)inquest->own->front.head.ranks; rank++)
-        answers += hearing_statement(inquest->hearing, rank) != NULL;
+        answers += direct_query_reply(inquest->hearing, rank) != NULL;
     return answers;
 }
 
 static enum presence presence_of(const struct inquest *inquest, int rank)
 {
-    const enum presence presence = hearing_presence(inquest->hearing, rank);
+    const enum presence presence = direct_query_liveness(inquest->hearing, rank);
     const bool cut_short = inquest->clock.deadline > inquest->clock.opened_at + LONGEST_INQUEST_NS;
     return cut_short && presence == PRESENCE_SILENT ? PRESENCE_UNKNOWN : presence;
 }
@@ -72,7 +72,7 @@ static void pool(const struct inquest *inquest, struct evidence *evidence)
     const struct record_head *head = &inquest->own->front.head;
     *evidence = (struct evidence){.ranks = (int)head->ranks, .seats = inquest->record->seats};
     for (int rank = 0; rank < evidence->ranks; rank++) {
-        struct testimony *heard = hearing_statement(inquest->hearing, rank);
+        struct testimony *heard = direct_query_reply(inquest->hearing, rank);
         evidence->presences[rank] = presence_of(inquest, rank);
         if (heard && testimony_tidy(heard, rank, head->ranks))
             evidence->testimonies[rank] = heard;
@@ -93,7 +93,7 @@ static void conclude(struct inquest *inquest, struct ruling *ruling)
     memcpy(ruling->failure, inquest->own->front.failure.text, sizeof ruling->failure);
     diagnosis_write(&diagnosis, evidence.seats, ruling->diagnosis);
     ruling->cause_count = (uint32_t)diagnosis_record(&diagnosis, &evidence, ruling->causes);
-    hearing_close(inquest->hearing, ruling, sizeof *ruling);
+    direct_query_close(inquest->hearing, ruling, sizeof *ruling);
     inquest->hearing = NULL;
 }
 
@@ -101,7 +101,7 @@ enum inquest_state inquest_advance(struct inquest *inquest, struct ruling *rulin
 {
     /* Before the last look, which then shows all that has come by the deadline. */
     const uint64_t before = clock_now();
-    const bool over = hearing_advance(inquest->hearing);
+    const bool over = direct_query_progress(inquest->hearing);
     struct inquest_clock *clock = &inquest->clock;
     inquest_clock_look(clock, clock_now(), count_answers(inquest));
     const bool late = before >= size_min(clock->deadline, clock->opened_at + LONGEST_INQUEST_NS);

@@ -38,7 +38,7 @@ void inquest_clock_look(struct inquest_clock *clock, uint64_t now, int answers);
 
 /* Start from zeros. */
 struct inquest {
-    struct hearing *hearing; /* NULL unless it is in session */
+    struct direct_query *hearing; /* NULL unless it is in session */
     struct inquest_clock clock;
     const struct record *record;
     const struct testimony *own;
@@ -46,7 +46,7 @@ struct inquest {
 
 /* All that it is given must outlive it. False without memory. */
 bool inquest_open(struct inquest *inquest, const struct record *record, const struct testimony *own,
-                  const struct wire_id *ids, const struct local_settings *settings);
+                  const struct unique_id *ids, const struct local_settings *settings);
 
 enum inquest_state {
     INQUEST_GOES_ON,

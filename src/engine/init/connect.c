@@ -23,7 +23,7 @@ static muster_status resolve_named_id(muster_comm *comm, const struct bootstrap_
     /* Only when all have come, since an id expires. */
     muster_status status = bootstrap_barrier(rendezvous, error);
     if (status == MUSTER_OK && comm->rank == 0)
-        status = bootstrap_listen_with(&comm->local, false, &comm->id, error);
+        status = bootstrap_create_id_with(&comm->local, false, &comm->id, error);
     if (status == MUSTER_OK)
         status = bootstrap_broadcast(rendezvous, 0, true, &comm->id, sizeof comm->id, error);
     if (status != MUSTER_OK)

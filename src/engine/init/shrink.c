@@ -10,12 +10,12 @@
 muster_status shrink_open(struct shrink *shrink, struct bootstrap *bootstrap, muster_error *error)
 {
     const struct bootstrap_config *config = bootstrap_config(bootstrap);
-    struct wire_id own;
+    struct unique_id own;
     shrink->standby_roots = calloc((size_t)config->ranks, sizeof own);
     if (!shrink->standby_roots)
         return FAIL_MEMORY(error, "out of memory");
-    if (bootstrap_id_listen(config->settings, false, &own, &shrink->listener, NULL) != MUSTER_OK) {
-        own = (struct wire_id){0};
+    if (unique_id_listen(config->settings, false, &own, &shrink->listener, NULL) != MUSTER_OK) {
+        own = (struct unique_id){0};
         shrink->listener = -1;
     }
     return bootstrap_all_gather(bootstrap, &own, sizeof own, shrink->standby_roots, error);
@@ -24,26 +24,26 @@ muster_status shrink_open(struct shrink *shrink, struct bootstrap *bootstrap, mu
 void shrink_close(struct shrink *shrink)
 {
     if (shrink->standby_roots && shrink->listener >= 0)
-        wire_close(shrink->listener);
+        socket_close(shrink->listener);
     free(shrink->standby_roots);
 }
 
 muster_status shrink_take_id(struct shrink *shrink, int first, bool holds, muster_id *id,
                              muster_error *error)
 {
-    struct wire_id *held = &shrink->standby_roots[first];
-    if (held->place.port == 0)
+    struct unique_id *held = &shrink->standby_roots[first];
+    if (held->location.port == 0)
         return FAIL(
             error, MUSTER_UNSUPPORTED,
             "rank %d has no port left for it: a communicator can be shrunk once to the same "
             "first rank, and MUSTER_PORT_RANGE needs three ports for each rank",
             first);
-    struct wire_id content = *held;
-    *held = (struct wire_id){0};
+    struct unique_id content = *held;
+    *held = (struct unique_id){0};
     memcpy(id, &content, sizeof content);
     if (!holds)
         return MUSTER_OK;
     const int listener = shrink->listener;
     shrink->listener = -1;
-    return bootstrap_id_start(&content, listener, 0, error);
+    return unique_id_start_root(&content, listener, 0, error);
 }

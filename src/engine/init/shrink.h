@@ -11,7 +11,7 @@
 
 /* Start from zeros. */
 struct shrink {
-    struct wire_id
+    struct unique_id
         *standby_roots; /* by rank, with zeros where it has no port; NULL unless it is open */
     int listener;       /* -1 for none */
 };

@@ -9,7 +9,7 @@
 #include "common/host.h"
 #include "engine/comm.h"
 #include "engine/init/connect.h"
-#include "transport/bootstrap/root_listener.h"
+#include "transport/bootstrap/rank_sockets.h"
 
 struct split_request {
     int color;
@@ -65,7 +65,7 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
     muster_id id = {0};
     muster_id ids[PLAN_MAX_RANKS];
     const muster_status listening =
-        child->rank != 0 ? MUSTER_OK : bootstrap_listen_with(&child->local, local, &id, error);
+        child->rank != 0 ? MUSTER_OK : bootstrap_create_id_with(&child->local, local, &id, error);
     TRY(bootstrap_agree(parent->bootstrap, listening, error));
     TRY(bootstrap_all_gather(parent->bootstrap, &id, sizeof id, ids, error));
     child->id = ids[members[0]];
@@ -80,9 +80,9 @@ static muster_status join_group(muster_comm *child, const muster_comm *parent, m
     if (status != MUSTER_PEER)
         return status;
     /* A hub has turned a rank away, and only the hub's process knows why. */
-    struct wire_id id;
+    struct unique_id id;
     memcpy(&id, &child->id, sizeof id);
-    errno = child->rank == 0 ? hub_port_shortage(id.place.port) : 0;
+    errno = child->rank == 0 ? listener_shortage(id.location.port) : 0;
     muster_error cause;
     status =
         errno ? FAIL_ERRNO(&cause, "cannot accept the ranks of a new communicator") : MUSTER_OK;

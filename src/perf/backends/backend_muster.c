@@ -36,7 +36,7 @@ static muster_status id_create(const void *library, bool one_host, muster_id *id
                                muster_error *error)
 {
     (void)library;
-    return one_host ? bootstrap_listen_locally(id, error) : muster_id_create(id, error);
+    return one_host ? bootstrap_create_loopback_id(id, error) : muster_id_create(id, error);
 }
 
 /* This engine's library is a platform to run on, and NULL for the device's own. */

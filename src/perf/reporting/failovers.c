@@ -118,8 +118,8 @@ static void record_reconnects(struct job *job, const struct event_counts *all)
 
 static struct event_counts count_new_events(struct rank *rank, struct failover_cursor *at)
 {
-    struct event_counts news = {.reconnects =
-                                    bootstrap_detours(rank->bootstrap) - rank->reconnects_reported};
+    struct event_counts news = {.reconnects = bootstrap_reconnects(rank->bootstrap) -
+                                              rank->reconnects_reported};
     rank->reconnects_reported += news.reconnects;
     for (struct timed_failover found; read_next(rank, at, NULL, &found); news.failovers++)
         news.degrades |= found.failover.degrades;

@@ -67,7 +67,7 @@ static bool poll_postmortems(struct job *job, muster_status status, const char *
     if (pthread_mutex_trylock(&job->handles_lock) != 0)
         return false;
     if (!summary->announced && session_count(job) > 0 && job->locals[0].bootstrap)
-        bootstrap_announce(job->locals[0].bootstrap, status, text);
+        bootstrap_fail_async(job->locals[0].bootstrap, status, text);
     summary->announced = true;
     bool over = true;
     for (int local = 0; local < session_count(job); local++) {

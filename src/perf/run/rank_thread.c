@@ -151,7 +151,7 @@ static void handle_failure(struct rank *rank, muster_status status)
     pthread_mutex_lock(&job->handles_lock);
     watchdog_fail(&job->watchdog, status, report.text);
     if (first)
-        bootstrap_announce(rank->bootstrap, status, rank->error.text);
+        bootstrap_fail_async(rank->bootstrap, status, rank->error.text);
     pthread_mutex_unlock(&job->handles_lock);
 
     if (rank->session && job->engine->abort_own_thread)

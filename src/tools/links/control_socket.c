@@ -8,12 +8,12 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "tools/links/link_test.h"
-#include "transport/socket/connect.h"
+#include "transport/socket/socket.h"
 
 enum { MOST_CALLERS = 8, MOST_SWAPPED = 128 };
 
 struct knock {
-    struct wire_token secret;
+    struct secret secret;
     uint32_t serial, pinned;
 };
 
@@ -33,13 +33,14 @@ static int call(const struct link_test *test, const struct knock *knock, struct 
         target.addresses[0] = state->graph.nics[test->link->nics[1]].nic.address;
         target.source = &own->address;
         target.interface = own->name;
-    } else if (state->roster.provider) {
-        target.count = roster_doors(&state->roster, link_test_peer(test), target.addresses);
+    } else if (state->peer_table.provider) {
+        target.count =
+            peer_table_addresses(&state->peer_table, link_test_peer(test), target.addresses);
     }
     const int socket = socket_connect(&target, limit);
     if (socket < 0 || socket_write(socket, knock, sizeof *knock, limit))
         return socket;
-    wire_close(socket);
+    socket_close(socket);
     errno = ECONNRESET;
     return -1;
 }
@@ -49,7 +50,7 @@ static bool has_knocked(int socket, const struct knock *expected)
 {
     struct knock knock;
     return recv(socket, &knock, sizeof knock, MSG_DONTWAIT) == sizeof knock &&
-           wire_token_equal(&knock.secret, &expected->secret) && knock.serial == expected->serial &&
+           secret_equal(&knock.secret, &expected->secret) && knock.serial == expected->serial &&
            knock.pinned == expected->pinned;
 }
 
@@ -63,13 +64,13 @@ static int look_at_porch(struct porch *porch, const struct knock *expected)
         caller->fd = -1;
         if (has_knocked(socket, expected))
             return socket;
-        wire_close(socket);
+        socket_close(socket);
     }
     const int socket = accept4(porch->watched[0].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (socket >= 0) {
         struct pollfd *place = &porch->watched[1 + porch->arrivals++ % MOST_CALLERS];
         if (place->fd >= 0)
-            wire_close(place->fd);
+            socket_close(place->fd);
         place->fd = socket;
     }
     return -1;
@@ -83,13 +84,13 @@ static int answer(const struct link_test *test, const struct knock *expected,
         porch.watched[i] = (struct pollfd){i ? -1 : test->state->listener, POLLIN, 0};
     int socket = -1;
     while (socket < 0 && clock_now() < limit.deadline)
-        if (poll(porch.watched, 1 + MOST_CALLERS, wire_milliseconds_until(limit.deadline)) > 0)
+        if (poll(porch.watched, 1 + MOST_CALLERS, clock_poll_timeout(limit.deadline)) > 0)
             socket = look_at_porch(&porch, expected);
     for (int i = 1; i <= MOST_CALLERS; i++)
         if (porch.watched[i].fd >= 0)
-            wire_close(porch.watched[i].fd);
+            socket_close(porch.watched[i].fd);
     if (socket >= 0 && expected->pinned)
-        socket_pin(socket, test->state->graph.nics[test->link->nics[1]].nic.name);
+        socket_bind_to_device(socket, test->state->graph.nics[test->link->nics[1]].nic.name);
     errno = ETIMEDOUT;
     return socket;
 }

@@ -62,7 +62,7 @@ static muster_status meet(struct links_job *job, muster_error *error)
         .config = {.rank = launch->process,
                    .ranks = launch->processes,
                    .timeout_ns = (uint64_t)(job->options.timeout_seconds * NS_PER_S),
-                   .alarm = watchdog_fail,
+                   .on_failure = watchdog_fail,
                    .context = job->watchdog},
         .notice = say_waiting,
         .context = launch};
@@ -188,7 +188,7 @@ static muster_status open_hub(struct links_job *job, muster_error *error)
 {
     if (job->launch.process != 0)
         return MUSTER_OK;
-    TRY(wire_token_create(&job->secret, error));
+    TRY(secret_create(&job->secret, error));
     return launcher_listen(job->one_stack, &job->id, error);
 }
 

@@ -7,7 +7,7 @@
 #include "perf/cli/options.h"
 #include "tools/links/link_graph.h"
 #include "topology/topology.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 
 /* Start from zeros, with the first group set. */
 struct links_job {
@@ -27,7 +27,7 @@ struct links_job {
     uint64_t *hosts;              /* likewise: identities */
     bool one_stack;               /* all reach each other through loopback */
     muster_id id;                 /* where the ranks meet */
-    struct wire_token secret;     /* of their ports */
+    struct secret secret;         /* of their ports */
 };
 
 /* Collective. Leave the job whether or not this succeeds. */

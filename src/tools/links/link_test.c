@@ -201,5 +201,5 @@ void link_test_close(struct link_test *test)
     if (test->ops)
         test->ops->close(test);
     if (test->control_socket >= 0)
-        wire_close(test->control_socket);
+        socket_close(test->control_socket);
 }

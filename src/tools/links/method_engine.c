@@ -87,8 +87,8 @@ static muster_status open_comm(struct link_test *test, muster_error *error)
     muster_id id = {0};
     muster_status status = MUSTER_OK;
     if (test->end == 0)
-        status = bootstrap_listen_with(&local, a->machine == b->machine && a->stack == b->stack,
-                                       &id, error);
+        status = bootstrap_create_id_with(&local, a->machine == b->machine && a->stack == b->stack,
+                                          &id, error);
     muster_id theirs = id;
     TRY(control_socket_swap(test, status, &theirs, sizeof theirs, error));
     return control_socket_swap(test, create_comm(test, test->end ? &theirs : &id, &local, error),

@@ -24,7 +24,7 @@ enum frame_kind {
 };
 
 struct rail_conn {
-    const struct roster *roster;
+    const struct peer_table *peer_table;
     const char *source; /* as the driver sees it */
     struct net_remote_range range;
     struct net_conn *conn;
@@ -63,12 +63,12 @@ static bool take_frame(struct rail_conn *end, enum frame_kind kind)
 
 static muster_status progress(struct rail_conn *end, muster_error *error)
 {
-    const struct roster *roster = end->roster;
+    const struct peer_table *peer_table = end->peer_table;
     const struct net_provider_events events = {end, on_frame, on_broken, port_changed};
     const uint64_t now = clock_now();
     for (const struct rail_conn *each = end; each; each = each->sibling)
-        (void)roster->ops->push(each->conn);
-    const bool moved = roster->ops->poll(roster->provider, &events);
+        (void)peer_table->ops->push(each->conn);
+    const bool moved = peer_table->ops->poll(peer_table->provider, &events);
     if (end->failure.text[0])
         return FAIL(error, MUSTER_PEER, "the connection broke: %s", end->failure.text);
     if (moved)
@@ -76,10 +76,10 @@ static muster_status progress(struct rail_conn *end, muster_error *error)
     else if (now - end->moved_at > end->timeout_ns)
         return FAIL(error, MUSTER_TIMEOUT, "nothing moved for %g s",
                     (double)end->timeout_ns / NS_PER_S);
-    else if (now - end->moved_at > SPIN_NS && roster->rdma)
+    else if (now - end->moved_at > SPIN_NS && peer_table->rdma)
         sched_yield(); /* completions do not show in the descriptor */
     else if (now - end->moved_at > SPIN_NS)
-        poll(&(struct pollfd){roster->provider->descriptor, POLLIN, 0}, 1, 10);
+        poll(&(struct pollfd){peer_table->provider->descriptor, POLLIN, 0}, 1, 10);
     return MUSTER_OK;
 }
 
@@ -87,12 +87,12 @@ static bool try_send(struct rail_conn *end, enum frame_kind kind, uint64_t offse
 {
     const struct net_frame frame = {
         {kind}, end->source + offset, offset, (uint32_t)bytes, REGION_DATA};
-    return end->roster->ops->send(end->conn, &frame);
+    return end->peer_table->ops->send(end->conn, &frame);
 }
 
 static muster_status flush(struct rail_conn *end, muster_error *error)
 {
-    while (!end->roster->ops->push(end->conn))
+    while (!end->peer_table->ops->push(end->conn))
         TRY(progress(end, error));
     return MUSTER_OK;
 }
@@ -115,7 +115,7 @@ static void send_more(struct rail_conn *end, uint64_t bytes, uint64_t *left)
     while (*left > 0) {
         const uint64_t offset = (bytes - *left % bytes) % bytes;
         const uint64_t length =
-            size_min(bytes - offset, end->roster->rdma ? WRITE_BYTES : NET_MESSAGE_MAX_BYTES);
+            size_min(bytes - offset, end->peer_table->rdma ? WRITE_BYTES : NET_MESSAGE_MAX_BYTES);
         if (!try_send(end, length == *left ? FRAME_KIND_LAST : FRAME_KIND_DATA, offset, length))
             return;
         *left -= length;
@@ -170,33 +170,33 @@ static muster_status open_end(struct link_test *test, uint64_t destination,
     struct rail_conn *end = test->method_state = malloc(sizeof *end);
     if (!end)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    *end = (struct rail_conn){.roster = &state->roster,
+    *end = (struct rail_conn){.peer_table = &state->peer_table,
                               .source = state->nic_memory.regions[REGION_DATA].start,
                               .range = {.start[REGION_DATA] = destination * test->bytes,
                                         .bytes[REGION_DATA] = test->bytes},
                               .timeout_ns = links_job_link_timeout(state->job)};
-    return end->roster->ops->conn_open(end->roster->provider,
-                                       state->graph.nics[test->link->nics[test->end]].index,
-                                       &end->range, &end->conn, card, error);
+    return end->peer_table->ops->conn_open(end->peer_table->provider,
+                                           state->graph.nics[test->link->nics[test->end]].index,
+                                           &end->range, &end->conn, card, error);
 }
 
 /* `landing` is the part of the buffer that it receives into. */
 static muster_status open_conn(struct link_test *test, uint64_t destination, muster_error *error)
 {
-    const struct roster *roster = &test->state->roster;
+    const struct peer_table *peer_table = &test->state->peer_table;
     struct net_conn_info card = {0};
     TRY(control_socket_swap(test, open_end(test, destination, &card, error), &card, sizeof card,
                             error));
     struct net_conn *conn = ((struct rail_conn *)test->method_state)->conn;
     int socket = -1;
-    muster_status status = roster->ops->conn_connect(conn, &card, error);
-    if (status == MUSTER_OK && !roster->rdma)
+    muster_status status = peer_table->ops->conn_connect(conn, &card, error);
+    if (status == MUSTER_OK && !peer_table->rdma)
         status = control_socket_connect(test, true, &socket, error);
     ((struct rail_conn *)test->method_state)->socket = socket;
-    test->counts_segments = !roster->rdma;
+    test->counts_segments = !peer_table->rdma;
     conn->use_io_thread = false;
     if (status == MUSTER_OK)
-        roster->ops->conn_start(conn, socket);
+        peer_table->ops->conn_start(conn, socket);
     return control_socket_swap(test, status, NULL, 0, error);
 }
 
@@ -205,7 +205,7 @@ static void close_ends(struct rail_conn *end)
     for (struct rail_conn *next; end; end = next) {
         next = end->sibling;
         if (end->conn)
-            end->roster->ops->conn_close(end->conn);
+            end->peer_table->ops->conn_close(end->conn);
         free(end);
     }
 }

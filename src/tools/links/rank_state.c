@@ -65,8 +65,9 @@ static muster_status open_device(struct rank_state *state, muster_error *error)
 static muster_status reg_mr(void *context, enum net_region_kind kind,
                             const struct net_region *region, muster_error *error)
 {
-    const struct roster *roster = context;
-    return roster ? roster->ops->reg_mr(roster->provider, kind, region, error) : MUSTER_OK;
+    const struct peer_table *peer_table = context;
+    return peer_table ? peer_table->ops->reg_mr(peer_table->provider, kind, region, error)
+                      : MUSTER_OK;
 }
 
 static void alloc_buffer(struct test_buffer *buffer, struct staging *staging, uint64_t bytes,
@@ -153,7 +154,7 @@ static muster_status gather_nic_lists(struct rank_state *state, struct nic_list 
     struct link_graph *graph = &state->graph;
     int staged = 0;
     for (int rank = 0; rank < graph->rank_count; rank++)
-        card_expand(roster_card(&state->roster, rank), &lists[rank]);
+        peer_table_nic_list(peer_table_entry(&state->peer_table, rank), &lists[rank]);
     const struct rail_end mine = link_list_rail_end(
         sysfs_is_virtual("") ? NULL : state->job->topology, &rank_info_of(state, state->rank)->info,
         &lists[state->rank], state->nic_memory.regions[REGION_DATA].on_gpu);
@@ -194,11 +195,11 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
         .topology = job->topology,
         .gpu_has_dma_buf = on_gpu(state) && gpu_has_dma_buf()};
     struct network_facts facts;
-    TRY(roster_open(&state->roster, &config, &job->secret, 0, &facts, error));
+    TRY(peer_table_open(&state->peer_table, &config, &job->secret, 0, &facts, error));
     if (state->graph.host_count == 1 || job->skips_rails)
         return MUSTER_OK;
     TRY(note_transport(&state->graph, &facts, error));
-    state->nic_memory.context = &state->roster;
+    state->nic_memory.context = &state->peer_table;
     state->nic_memory.export_dma_buf = config.gpu_has_dma_buf ? staging_export_dma_buf : NULL;
     alloc_buffer(&state->nic_buffer, &state->nic_memory, NIC_BYTES, 3, facts.gpu_direct);
 
@@ -221,7 +222,7 @@ static muster_status listen_for_peers(struct rank_state *state, muster_error *er
     struct ip_interface found[IP_MAX_INTERFACES] = {{.address = ip_loopback}};
     int count = 1;
     uint16_t port = 0;
-    if (state->roster.provider)
+    if (state->peer_table.provider)
         TRY(ip_interfaces(&job->local, found, &count, error));
     TRY(ip_listen_within(&job->local, count == 1 ? &found[0].address : NULL, &state->listener,
                          &port, error));
@@ -253,9 +254,9 @@ muster_status rank_state_open(struct rank_state *state, muster_error *error)
 void rank_state_close(struct rank_state *state)
 {
     const struct device_ops *device = state->job->device;
-    wire_close(state->listener);
+    socket_close(state->listener);
     free(state->ports);
-    roster_close(&state->roster);
+    peer_table_close(&state->peer_table);
     staging_close(&state->nic_memory);
     staging_close(&state->host_memory);
     ipc_exchange_close(&state->exchange);

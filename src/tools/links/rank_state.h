@@ -43,7 +43,7 @@ struct rank_state {
     struct ipc_exchange exchange; /* the `own` of the ranks that it can copy to */
     muster_error ipc_error;       /* why one of those is missing */
     struct staging host_memory, nic_memory;
-    struct roster roster; /* has no driver in a job of one host and one IP stack */
+    struct peer_table peer_table; /* has no driver in a job of one host and one IP stack */
 };
 
 /* Collective, on the thread that will measure. */

@@ -1,7 +1,7 @@
 /*
- * A rank's side of the bootstrap. Callers write to the hub; only the listener thread reads from it.
- * The hub times the exchanges, since it alone knows who is missing. A rank's own deadlines are
- * later, and expire only when the hub itself is stuck.
+ * A rank's side of the bootstrap. Callers write to the root; only the receiver thread reads from
+ * it. The root times the all-gathers, since it alone knows who is missing. A rank's own deadlines
+ * are later, and expire only when the root itself is stuck.
  */
 #include "transport/bootstrap/bootstrap.h"
 
@@ -14,66 +14,67 @@
 #include "common/error.h"
 #include "common/threads.h"
 #include "transport/bootstrap/find_root.h"
+#include "transport/bootstrap/rank_sockets.h"
 #include "transport/bootstrap/root_connection.h"
-#include "transport/bootstrap/root_listener.h"
 #include "transport/bootstrap/unique_id.h"
 
-/* What a hub that is alive may take to answer on a crowded machine. */
+/* What a root that is alive may take to answer on a crowded machine. */
 #define GRACE_NS (WIRE_FAILURE_HOLD_NS + 2 * NS_PER_S)
 
 struct bootstrap {
     struct bootstrap_config config;
-    struct tether tether;
-    pthread_t listener;
+    struct root_connection connection;
+    pthread_t receiver;
     void (*notice)(void *context, const char *text);
     void *notice_context;
     atomic_bool exits_allowed;
-    atomic_bool comparing; /* `history` is on its way to the hub */
+    atomic_bool comparing; /* `history` is on its way to the root */
     struct wire_history history;
     atomic_bool left[BOOTSTRAP_MAX_RANKS], queried[BOOTSTRAP_MAX_RANKS];
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t changed;
     struct wire_reader result; /* has a payload while it waits for its caller */
-    uint64_t hub_time;
-    uint64_t hub_time_heard; /* by this host's clock; 0 while the question is open */
+    uint64_t root_time;
+    uint64_t root_time_received_at; /* by this host's clock; 0 while the question is open */
     atomic_bool disconnected;
     bool leaving;
 
     /* The first failure is claimed, and then published: only from then on can it be seen. */
-    muster_status claimed;
-    uint64_t claimed_at;
+    muster_status failure_status;
+    uint64_t failed_at;
     muster_error failure;
     atomic_bool published;
 };
 
-static void claim(struct bootstrap *bootstrap, muster_status status, const char *text)
+static void record_failure(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
-    if (bootstrap->claimed != MUSTER_OK)
+    if (bootstrap->failure_status != MUSTER_OK)
         return;
-    bootstrap->claimed = status;
-    bootstrap->claimed_at = clock_now();
+    bootstrap->failure_status = status;
+    bootstrap->failed_at = clock_now();
     error_format(&bootstrap->failure, "%s", text);
 }
 
-static void publish(struct bootstrap *bootstrap)
+static void publish_failure(struct bootstrap *bootstrap)
 {
     if (atomic_exchange(&bootstrap->published, true))
         return;
-    /* This confirms the news to the hub, and ends the listener. */
-    tether_cut(&bootstrap->tether);
+    /* This confirms the news to the root, and ends the receiver. */
+    root_connection_shutdown(&bootstrap->connection);
     const struct bootstrap_config *config = &bootstrap->config;
-    if (config->alarm && !bootstrap->leaving)
-        config->alarm(config->context, bootstrap->claimed, bootstrap->failure.text);
+    if (config->on_failure && !bootstrap->leaving)
+        config->on_failure(config->context, bootstrap->failure_status, bootstrap->failure.text);
     pthread_cond_broadcast(&bootstrap->changed);
 }
 
-static void blame_hub(struct bootstrap *bootstrap, muster_status status, const char *deed)
+static void fail_because_of_root(struct bootstrap *bootstrap, muster_status status,
+                                 const char *what)
 {
     muster_error error;
-    error_format(&error, "%s %s", bootstrap->tether.hub_name, deed);
-    claim(bootstrap, status, error.text);
-    publish(bootstrap);
+    error_format(&error, "%s %s", bootstrap->connection.root_name, what);
+    record_failure(bootstrap, status, error.text);
+    publish_failure(bootstrap);
 }
 
 /* With the lock held. False once the deadline has passed. */
@@ -82,22 +83,23 @@ static bool await_change(struct bootstrap *bootstrap, uint64_t deadline)
     return condition_wait(&bootstrap->changed, &bootstrap->lock, deadline);
 }
 
-/* A message that cannot be sent ends the connection, which the listener reports. */
-static void tell_hub(struct bootstrap *bootstrap, enum wire_kind kind, const void *payload,
-                     size_t length, uint64_t deadline)
+/* A message that cannot be sent ends the connection, which the receiver reports. */
+static void send_to_root(struct bootstrap *bootstrap, enum wire_kind kind, const void *payload,
+                         size_t length, uint64_t deadline)
 {
-    tether_send(&bootstrap->tether, &(struct wire_message){{kind, length}, payload}, deadline);
+    root_connection_send(&bootstrap->connection, &(struct wire_message){{kind, length}, payload},
+                         deadline);
 }
 
 static bool accept_failure(struct bootstrap *bootstrap, const struct wire_reader *message)
 {
     struct wire_failure failure;
-    if (!wire_take(message, WIRE_FAILURE, &failure, sizeof failure) ||
+    if (!wire_unpack(message, WIRE_JOB_FAILED, &failure, sizeof failure) ||
         failure.status == MUSTER_OK || failure.status > MUSTER_ABORTED)
         return false;
     failure.error.text[sizeof failure.error.text - 1] = '\0';
-    claim(bootstrap, (muster_status)failure.status, failure.error.text);
-    publish(bootstrap);
+    record_failure(bootstrap, (muster_status)failure.status, failure.error.text);
+    publish_failure(bootstrap);
     return true;
 }
 
@@ -106,13 +108,13 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
 {
     bool accepted = false;
     pthread_mutex_lock(&bootstrap->lock);
-    if (message->header.kind == WIRE_FAILURE) {
+    if (message->header.kind == WIRE_JOB_FAILED) {
         accepted = accept_failure(bootstrap, message);
     } else if (message->header.kind == WIRE_RESULT && !bootstrap->result.payload) {
         bootstrap->result = *message;
         message->payload = NULL;
         accepted = true;
-    } else if (message->header.kind == WIRE_COMPARED) {
+    } else if (message->header.kind == WIRE_HISTORY_ACK) {
         bootstrap->comparing = false;
         accepted = true;
     } else if (message->header.kind == WIRE_DEPARTURES) {
@@ -120,8 +122,9 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
         for (int rank = 0; accepted && rank < bootstrap->config.ranks; rank++)
             if (message->payload[rank])
                 bootstrap->left[rank] = true;
-    } else if (wire_take(message, WIRE_TIME, &bootstrap->hub_time, sizeof bootstrap->hub_time)) {
-        bootstrap->hub_time_heard = clock_now();
+    } else if (wire_unpack(message, WIRE_TIME, &bootstrap->root_time,
+                           sizeof bootstrap->root_time)) {
+        bootstrap->root_time_received_at = clock_now();
         accepted = true;
     }
     pthread_mutex_unlock(&bootstrap->lock);
@@ -129,12 +132,13 @@ static bool accept_message(struct bootstrap *bootstrap, struct wire_reader *mess
     return accepted;
 }
 
-/* For a rank that can no longer listen. The hub would take a bare close for a crash. */
+/* For a rank that can no longer listen. The root would take a bare close for a crash. */
 static void fail_at_once(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
-    claim(bootstrap, status, text);
-    tell_hub(bootstrap, WIRE_FAIL, bootstrap->failure.text, strlen(bootstrap->failure.text), 0);
-    publish(bootstrap);
+    record_failure(bootstrap, status, text);
+    send_to_root(bootstrap, WIRE_RANK_FAILED, bootstrap->failure.text,
+                 strlen(bootstrap->failure.text), 0);
+    publish_failure(bootstrap);
 }
 
 static void end_connection(struct bootstrap *bootstrap, enum wire_progress cause, bool expected)
@@ -144,17 +148,18 @@ static void end_connection(struct bootstrap *bootstrap, enum wire_progress cause
     if (cause == WIRE_NO_MEMORY)
         fail_at_once(bootstrap, FAIL_MEMORY(&error, "no memory to receive a message"), error.text);
     else if (cause == WIRE_BROKEN && !expected)
-        fail_at_once(bootstrap, MUSTER_PEER, bootstrap->tether.why_broken.text);
+        fail_at_once(bootstrap, MUSTER_PEER, bootstrap->connection.why_broken.text);
     else if (cause != WIRE_CLOSED && cause != WIRE_BROKEN)
-        blame_hub(bootstrap, MUSTER_PEER, "sent a message that makes no sense");
+        fail_because_of_root(bootstrap, MUSTER_PEER, "sent a message that makes no sense");
     else if (!expected && !bootstrap->exits_allowed)
-        blame_hub(bootstrap, MUSTER_PEER, "is gone: it was killed, crashed or exited early");
+        fail_because_of_root(bootstrap, MUSTER_PEER,
+                             "is gone: it was killed, crashed or exited early");
     bootstrap->disconnected = true;
     pthread_cond_broadcast(&bootstrap->changed);
     pthread_mutex_unlock(&bootstrap->lock);
 }
 
-static void pass_notice_on(const struct bootstrap *bootstrap, const char *text)
+static void forward_notice(const struct bootstrap *bootstrap, const char *text)
 {
     muster_error notice;
     error_format(&notice, "rank %d %s", bootstrap->config.rank, text);
@@ -162,32 +167,32 @@ static void pass_notice_on(const struct bootstrap *bootstrap, const char *text)
         bootstrap->notice(bootstrap->notice_context, notice.text);
 }
 
-static void *listen_to_hub(void *argument)
+static void *receive_from_root(void *argument)
 {
     struct bootstrap *bootstrap = argument;
     const size_t limit = (size_t)bootstrap->config.ranks * BOOTSTRAP_MAX_BYTES;
     enum wire_progress progress = WIRE_COMPLETE;
-    bool hub_may_vanish = false;
+    bool root_may_exit = false;
     for (bool understood = true; understood;) {
         struct wire_reader message = {0};
-        progress = tether_receive(&bootstrap->tether, &message, limit);
-        if (progress == WIRE_COMPLETE && message.header.kind == WIRE_FAREWELL) {
-            hub_may_vanish = true;
-            tell_hub(bootstrap, WIRE_NOTED, NULL, 0, clock_now() + GRACE_NS);
+        progress = root_connection_receive(&bootstrap->connection, &message, limit);
+        if (progress == WIRE_COMPLETE && message.header.kind == WIRE_ROOT_MAY_EXIT) {
+            root_may_exit = true;
+            send_to_root(bootstrap, WIRE_ROOT_MAY_EXIT_ACK, NULL, 0, clock_now() + GRACE_NS);
         } else if (progress == WIRE_COMPLETE && message.header.kind == WIRE_NOTICE) {
-            pass_notice_on(bootstrap, message.payload);
+            forward_notice(bootstrap, message.payload);
         } else {
             understood = progress == WIRE_COMPLETE && accept_message(bootstrap, &message);
         }
         wire_reader_reset(&message);
     }
-    end_connection(bootstrap, progress, hub_may_vanish);
+    end_connection(bootstrap, progress, root_may_exit);
     return NULL;
 }
 
-static uint64_t exchange_deadline(const struct bootstrap_config *config)
+static uint64_t gather_deadline(const struct bootstrap_config *config)
 {
-    return wire_later(clock_now() + GRACE_NS, config->timeout_ns);
+    return clock_add(clock_now() + GRACE_NS, config->timeout_ns);
 }
 
 static muster_status check_config(const struct bootstrap_config *config, muster_error *error)
@@ -205,101 +210,105 @@ static muster_status check_config(const struct bootstrap_config *config, muster_
 
 static void destroy(struct bootstrap *bootstrap)
 {
-    tether_close(&bootstrap->tether);
+    root_connection_close(&bootstrap->connection);
     wire_reader_reset(&bootstrap->result);
     pthread_cond_destroy(&bootstrap->changed);
     pthread_mutex_destroy(&bootstrap->lock);
     free(bootstrap);
 }
 
-static muster_status enter(struct bootstrap **bootstrap, struct seeker *seeker,
-                           const struct bootstrap_venue *venue,
-                           const struct bootstrap_config *config, muster_error *error)
+static muster_status join_found_root(struct bootstrap **bootstrap, struct find_root_search *search,
+                                     const struct bootstrap_rendezvous *rendezvous,
+                                     const struct bootstrap_config *config, muster_error *error)
 {
     struct bootstrap *joined = calloc(1, sizeof *joined);
     if (!joined)
         return FAIL_MEMORY(error, "no memory for the bootstrap");
-    muster_status status = tether_open(&joined->tether, &seeker->dial, &seeker->settings, config,
-                                       exchange_deadline(config), error);
+    muster_status status =
+        root_connection_open(&joined->connection, &search->dialer, &search->settings, config,
+                             gather_deadline(config), error);
     if (status != MUSTER_OK) {
         free(joined);
         return status;
     }
     joined->config = *config;
-    joined->notice = venue ? venue->notice : NULL;
-    joined->notice_context = venue ? venue->context : NULL;
+    joined->notice = rendezvous ? rendezvous->notice : NULL;
+    joined->notice_context = rendezvous ? rendezvous->context : NULL;
     pthread_mutex_init(&joined->lock, NULL);
     condition_open(&joined->changed);
     muster_error cause;
-    status = thread_start(&joined->listener, listen_to_hub, joined, &cause);
+    status = thread_start(&joined->receiver, receive_from_root, joined, &cause);
     if (status == MUSTER_OK) {
         *bootstrap = joined;
         return MUSTER_OK;
     }
-    tell_hub(joined, WIRE_FAIL, cause.text, strlen(cause.text), 0);
+    send_to_root(joined, WIRE_RANK_FAILED, cause.text, strlen(cause.text), 0);
     destroy(joined);
     return FAIL(error, status, "%s", cause.text);
 }
 
 /*
- * Nothing tells apart the ranks of two jobs that have one venue, so those at the first job's hub
- * may be the second's. The second rank 0 therefore joins that hub, which fails its job.
+ * Nothing tells apart the ranks of two jobs that have one rendezvous, so those at the first job's
+ * root may be the second's. The second rank 0 therefore joins that root, which fails its job.
  */
-static muster_status reserve_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
-                                   const struct bootstrap_config *config, muster_error *error)
+static muster_status reserve_rendezvous(struct find_root_search *search,
+                                        const struct bootstrap_rendezvous *rendezvous,
+                                        const struct bootstrap_config *config, muster_error *error)
 {
-    const muster_status status = seek_reserve_venue(seeker, venue, error);
+    const muster_status status = find_root_reserve_rendezvous(search, rendezvous, error);
     const struct bootstrap_config second = {.ranks = config->ranks, .timeout_ns = GRACE_NS};
     struct bootstrap *joined = NULL;
-    if (seeker->dial.winner && enter(&joined, seeker, NULL, &second, NULL) == MUSTER_OK)
+    if (search->dialer.winner && join_found_root(&joined, search, NULL, &second, NULL) == MUSTER_OK)
         bootstrap_leave(joined);
     return status;
 }
 
-/* By the venue if there is one, with the id's token if there is an id too; or else by the id. */
-static muster_status join(struct bootstrap **bootstrap, const struct wire_id *id,
-                          const struct bootstrap_venue *venue,
+/* By the rendezvous if there is one, with the id's secret if there is an id too; or else by the id.
+ */
+static muster_status join(struct bootstrap **bootstrap, const struct unique_id *id,
+                          const struct bootstrap_rendezvous *rendezvous,
                           const struct bootstrap_config *config,
                           const _Atomic muster_status *caller_status, muster_error *error)
 {
     TRY(check_config(config, error));
     TRY(host_prepare(error));
-    struct seeker *seeker = calloc(1, sizeof *seeker);
-    if (!seeker)
+    struct find_root_search *search = calloc(1, sizeof *search);
+    if (!search)
         return FAIL_MEMORY(error, "no memory for the bootstrap");
-    seeker->rank = config->rank;
-    seeker->caller_status = caller_status;
-    seeker->dial.token = id ? id->token : seek_derive_token(venue);
-    seeker->deadline =
-        venue ? wire_later(clock_now(), config->timeout_ns) : exchange_deadline(config);
-    if (venue && venue->join_ns && config->rank != 0)
-        seeker->deadline = wire_later(clock_now(), venue->join_ns);
+    search->rank = config->rank;
+    search->caller_status = caller_status;
+    search->dialer.secret = id ? id->secret : find_root_secret(rendezvous);
+    search->deadline =
+        rendezvous ? clock_add(clock_now(), config->timeout_ns) : gather_deadline(config);
+    if (rendezvous && rendezvous->join_ns && config->rank != 0)
+        search->deadline = clock_add(clock_now(), rendezvous->join_ns);
     muster_status status = MUSTER_OK;
     if (config->settings)
-        seeker->settings = *config->settings;
+        search->settings = *config->settings;
     else
-        status = local_settings_read(&seeker->settings, error);
+        status = local_settings_read(&search->settings, error);
     if (status == MUSTER_OK && !id && config->rank == 0)
-        status = reserve_venue(seeker, venue, config, error);
+        status = reserve_rendezvous(search, rendezvous, config, error);
     if (status == MUSTER_OK)
-        status = venue ? seek_venue(seeker, venue, error) : seek_id(seeker, id, error);
+        status = rendezvous ? find_root_by_rendezvous(search, rendezvous, error)
+                            : find_root_by_id(search, id, error);
     if (status == MUSTER_OK)
-        status = enter(bootstrap, seeker, venue, config, error);
-    errno = status == MUSTER_OK ? 0 : hub_port_shortage(seeker->dial.targets[0].port);
+        status = join_found_root(bootstrap, search, rendezvous, config, error);
+    errno = status == MUSTER_OK ? 0 : listener_shortage(search->dialer.targets[0].port);
     if (errno != 0)
         status =
             FAIL_ERRNO(error, "this process cannot accept the connection of rank %d", config->rank);
-    dial_close(&seeker->dial);
-    free(seeker);
+    dialer_close(&search->dialer);
+    free(search);
     return status;
 }
 
 muster_status bootstrap_join(struct bootstrap **bootstrap, const muster_id *id,
                              const struct bootstrap_config *config, muster_error *error)
 {
-    struct wire_id content;
+    struct unique_id content;
     *bootstrap = NULL;
-    TRY(bootstrap_id_read(&content, id, error));
+    TRY(unique_id_read(&content, id, error));
     return join(bootstrap, &content, NULL, config, NULL, error);
 }
 
@@ -307,30 +316,31 @@ muster_status bootstrap_join_named(struct bootstrap **bootstrap, const muster_id
                                    const struct bootstrap_config *config,
                                    const _Atomic muster_status *caller_status, muster_error *error)
 {
-    struct wire_id content;
+    struct unique_id content;
     *bootstrap = NULL;
-    TRY(bootstrap_id_read(&content, id, error));
-    const struct bootstrap_venue venue = {.host = bootstrap_id_host(&content),
-                                          .ports = {content.place.port},
-                                          .port_count = 1,
-                                          .origin = "NCCL_COMM_ID"};
-    return join(bootstrap, &content, &venue, config, caller_status, error);
+    TRY(unique_id_read(&content, id, error));
+    const struct bootstrap_rendezvous rendezvous = {.host = unique_id_host(&content),
+                                                    .ports = {content.location.port},
+                                                    .port_count = 1,
+                                                    .origin = "NCCL_COMM_ID"};
+    return join(bootstrap, &content, &rendezvous, config, caller_status, error);
 }
 
-muster_status bootstrap_meet(struct bootstrap **bootstrap, const struct bootstrap_venue *venue,
-                             const struct bootstrap_config *config, muster_error *error)
+muster_status bootstrap_join_rendezvous(struct bootstrap **bootstrap,
+                                        const struct bootstrap_rendezvous *rendezvous,
+                                        const struct bootstrap_config *config, muster_error *error)
 {
     *bootstrap = NULL;
-    return join(bootstrap, NULL, venue, config, NULL, error);
+    return join(bootstrap, NULL, rendezvous, config, NULL, error);
 }
 
-/* One turn of a wait for the hub, with the lock held. `in_time` is what the last turn returned. */
-static bool await_hub(struct bootstrap *bootstrap, bool in_time, uint64_t deadline)
+/* One turn of a wait for the root, with the lock held. `in_time` is what the last turn returned. */
+static bool await_root(struct bootstrap *bootstrap, bool in_time, uint64_t deadline)
 {
     if (bootstrap->disconnected)
-        blame_hub(bootstrap, MUSTER_PEER, "left the job while this rank waits for it");
+        fail_because_of_root(bootstrap, MUSTER_PEER, "left the job while this rank waits for it");
     else if (!in_time)
-        blame_hub(bootstrap, MUSTER_TIMEOUT, "does not answer: it is stopped or stuck");
+        fail_because_of_root(bootstrap, MUSTER_TIMEOUT, "does not answer: it is stopped or stuck");
     return !bootstrap->published && await_change(bootstrap, deadline);
 }
 
@@ -339,10 +349,10 @@ static bool await_result(struct bootstrap *bootstrap, void *all, size_t length, 
 {
     struct wire_reader *result = &bootstrap->result;
     for (bool in_time = true; !result->payload && !bootstrap->published;)
-        in_time = await_hub(bootstrap, in_time, deadline);
+        in_time = await_root(bootstrap, in_time, deadline);
     const bool arrived = result->payload && result->header.length == length;
     if (result->payload && !arrived)
-        blame_hub(bootstrap, MUSTER_PEER, "sent a result of the wrong size");
+        fail_because_of_root(bootstrap, MUSTER_PEER, "sent a result of the wrong size");
     if (arrived && length > 0)
         memcpy(all, result->payload, length);
     wire_reader_reset(result);
@@ -356,9 +366,10 @@ muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine
     if (bytes > BOOTSTRAP_MAX_BYTES)
         return FAIL(error, MUSTER_INVALID, "an exchange takes at most %d bytes a rank, not %zu",
                     BOOTSTRAP_MAX_BYTES, bytes);
-    const uint64_t deadline = exchange_deadline(&bootstrap->config);
+    const uint64_t deadline = gather_deadline(&bootstrap->config);
     const size_t length = all ? bytes * bootstrap->config.ranks : 0;
-    tell_hub(bootstrap, all ? WIRE_SHARE : WIRE_DEPOSIT, mine, bytes, deadline);
+    send_to_root(bootstrap, all ? WIRE_CONTRIBUTION : WIRE_CONTRIBUTION_ONLY, mine, bytes,
+                 deadline);
     pthread_mutex_lock(&bootstrap->lock);
     const bool arrived = await_result(bootstrap, all, length, deadline);
     pthread_mutex_unlock(&bootstrap->lock);
@@ -370,14 +381,14 @@ muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error
     return bootstrap_all_gather(bootstrap, NULL, 0, NULL, error);
 }
 
-muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool listens, void *data,
+muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool receives, void *data,
                                   size_t bytes, muster_error *error)
 {
-    char *all = listens ? calloc((size_t)bootstrap->config.ranks, bytes) : NULL;
-    if (listens && !all)
+    char *all = receives ? calloc((size_t)bootstrap->config.ranks, bytes) : NULL;
+    if (receives && !all)
         return FAIL_MEMORY(error, "out of host memory");
     const muster_status status = bootstrap_all_gather(bootstrap, data, bytes, all, error);
-    if (status == MUSTER_OK && listens)
+    if (status == MUSTER_OK && receives)
         memcpy(data, all + (size_t)root * bytes, bytes);
     free(all);
     return status;
@@ -387,66 +398,66 @@ muster_status bootstrap_clock_offset(struct bootstrap *bootstrap, uint64_t *offs
                                      muster_error *error)
 {
     enum { ROUND_TRIPS = 8 };
-    const uint64_t deadline = exchange_deadline(&bootstrap->config);
-    uint64_t shortest = WIRE_NEVER;
+    const uint64_t deadline = gather_deadline(&bootstrap->config);
+    uint64_t shortest = CLOCK_NEVER;
     for (int trip = 0; trip < ROUND_TRIPS && !bootstrap->published; trip++) {
         const uint64_t asked = clock_now();
-        tell_hub(bootstrap, WIRE_ASK_TIME, NULL, 0, deadline);
+        send_to_root(bootstrap, WIRE_TIME_REQUEST, NULL, 0, deadline);
         pthread_mutex_lock(&bootstrap->lock);
-        for (bool in_time = true; !bootstrap->hub_time_heard && !bootstrap->published;)
-            in_time = await_hub(bootstrap, in_time, deadline);
-        if (bootstrap->hub_time_heard - asked < shortest) {
-            shortest = bootstrap->hub_time_heard - asked;
-            *offset_ns = asked + shortest / 2 - bootstrap->hub_time;
+        for (bool in_time = true; !bootstrap->root_time_received_at && !bootstrap->published;)
+            in_time = await_root(bootstrap, in_time, deadline);
+        if (bootstrap->root_time_received_at - asked < shortest) {
+            shortest = bootstrap->root_time_received_at - asked;
+            *offset_ns = asked + shortest / 2 - bootstrap->root_time;
         }
-        bootstrap->hub_time_heard = 0;
+        bootstrap->root_time_received_at = 0;
         pthread_mutex_unlock(&bootstrap->lock);
     }
     return bootstrap_status(bootstrap, error);
 }
 
-struct ip_address bootstrap_hub_address(const struct bootstrap *bootstrap)
+struct ip_address bootstrap_root_address(const struct bootstrap *bootstrap)
 {
-    return bootstrap->tether.first_address;
+    return bootstrap->connection.first_address;
 }
 
-unsigned bootstrap_detours(const struct bootstrap *bootstrap)
+unsigned bootstrap_reconnects(const struct bootstrap *bootstrap)
 {
-    return bootstrap->tether.detours;
+    return bootstrap->connection.reconnects;
 }
 
-void bootstrap_announce(struct bootstrap *bootstrap, muster_status status, const char *text)
+void bootstrap_fail_async(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
     pthread_mutex_lock(&bootstrap->lock);
-    claim(bootstrap, status == MUSTER_OK ? MUSTER_ABORTED : status, text);
+    record_failure(bootstrap, status == MUSTER_OK ? MUSTER_ABORTED : status, text);
     pthread_mutex_unlock(&bootstrap->lock);
-    const char *claimed_text = bootstrap->failure.text;
-    tell_hub(bootstrap, WIRE_FAIL, claimed_text, strlen(claimed_text),
-             bootstrap->claimed_at + GRACE_NS);
+    const char *failure_text = bootstrap->failure.text;
+    send_to_root(bootstrap, WIRE_RANK_FAILED, failure_text, strlen(failure_text),
+                 bootstrap->failed_at + GRACE_NS);
 }
 
-void bootstrap_abandon(struct bootstrap *bootstrap, muster_status status, const char *text)
+void bootstrap_fail_locally(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
     if (!bootstrap)
         return;
     pthread_mutex_lock(&bootstrap->lock);
-    claim(bootstrap, status, text);
-    publish(bootstrap);
+    record_failure(bootstrap, status, text);
+    publish_failure(bootstrap);
     pthread_mutex_unlock(&bootstrap->lock);
 }
 
 /*
- * The listener publishes the failure when the hub has passed it on. Any earlier, and this process
- * could exit with the hub in it before the others have heard.
+ * The receiver publishes the failure when the root has passed it on. Any earlier, and this process
+ * could exit with the root in it before the others have heard.
  */
 void bootstrap_fail(struct bootstrap *bootstrap, muster_status status, const char *text)
 {
-    bootstrap_announce(bootstrap, status, text);
-    const uint64_t deadline = bootstrap->claimed_at + GRACE_NS;
+    bootstrap_fail_async(bootstrap, status, text);
+    const uint64_t deadline = bootstrap->failed_at + GRACE_NS;
     pthread_mutex_lock(&bootstrap->lock);
     for (bool in_time = true; in_time && !bootstrap->published && !bootstrap->disconnected;)
         in_time = await_change(bootstrap, deadline);
-    publish(bootstrap);
+    publish_failure(bootstrap);
     pthread_mutex_unlock(&bootstrap->lock);
 }
 
@@ -454,9 +465,10 @@ muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error)
 {
     if (!bootstrap->published)
         return MUSTER_OK;
-    /* The lock is free again once the alarm has returned. */
+    /* The lock is free again once the failure callback has returned. */
     pthread_mutex_lock(&bootstrap->lock);
-    const muster_status status = FAIL(error, bootstrap->claimed, "%s", bootstrap->failure.text);
+    const muster_status status =
+        FAIL(error, bootstrap->failure_status, "%s", bootstrap->failure.text);
     pthread_mutex_unlock(&bootstrap->lock);
     return status;
 }
@@ -466,19 +478,20 @@ bool bootstrap_compare_history(struct bootstrap *bootstrap, const struct wire_hi
     if (bootstrap->disconnected || atomic_exchange(&bootstrap->comparing, true))
         return false;
     bootstrap->history = *history;
-    tell_hub(bootstrap, WIRE_HISTORY, &bootstrap->history, sizeof *history, clock_now() + GRACE_NS);
+    send_to_root(bootstrap, WIRE_HISTORY, &bootstrap->history, sizeof *history,
+                 clock_now() + GRACE_NS);
     return true;
 }
 
 void bootstrap_allow_exits(struct bootstrap *bootstrap)
 {
     bootstrap->exits_allowed = true;
-    tell_hub(bootstrap, WIRE_MAY_EXIT, NULL, 0, exchange_deadline(&bootstrap->config));
+    send_to_root(bootstrap, WIRE_MAY_EXIT, NULL, 0, gather_deadline(&bootstrap->config));
 }
 
 void bootstrap_withdraw(struct bootstrap *bootstrap)
 {
-    tell_hub(bootstrap, WIRE_WITHDRAW, NULL, 0, clock_now() + GRACE_NS);
+    send_to_root(bootstrap, WIRE_WITHDRAW, NULL, 0, clock_now() + GRACE_NS);
 }
 
 bool bootstrap_has_left(struct bootstrap *bootstrap, int rank)
@@ -488,17 +501,17 @@ bool bootstrap_has_left(struct bootstrap *bootstrap, int rank)
     return left;
 }
 
-bool bootstrap_take_query(struct bootstrap *bootstrap, int rank)
+bool bootstrap_take_departure_query(struct bootstrap *bootstrap, int rank)
 {
     return bootstrap->queried[rank] && atomic_exchange(&bootstrap->queried[rank], false);
 }
 
-void bootstrap_note_departure(struct bootstrap *bootstrap, int rank)
+void bootstrap_mark_departed(struct bootstrap *bootstrap, int rank)
 {
     bootstrap->left[rank] = true;
 }
 
-bool bootstrap_hub_is_gone(const struct bootstrap *bootstrap)
+bool bootstrap_root_is_gone(const struct bootstrap *bootstrap)
 {
     return bootstrap->disconnected;
 }
@@ -507,23 +520,24 @@ void bootstrap_leave(struct bootstrap *bootstrap)
 {
     if (!bootstrap)
         return;
-    const bool is_held = bootstrap->config.rank == 0 || bootstrap->tether.place.pid == getpid();
-    const uint64_t hold = is_held ? WIRE_FAREWELL_HOLD_NS : 0;
+    const bool is_held =
+        bootstrap->config.rank == 0 || bootstrap->connection.location.pid == getpid();
+    const uint64_t hold = is_held ? WIRE_EXIT_HOLD_NS : 0;
     /* A goodbye that is lost with its path would pass for a vanished host. */
-    const uint64_t detour = bootstrap->tether.remote ? WIRE_SILENCE_NS : 0;
-    const uint64_t deadline = clock_now() + hold + detour + GRACE_NS;
+    const uint64_t reconnect_ns = bootstrap->connection.remote ? WIRE_SILENCE_NS : 0;
+    const uint64_t deadline = clock_now() + hold + reconnect_ns + GRACE_NS;
     pthread_mutex_lock(&bootstrap->lock);
     bootstrap->leaving = true;
     pthread_mutex_unlock(&bootstrap->lock);
 
-    tell_hub(bootstrap, WIRE_GOODBYE, NULL, 0, deadline);
+    send_to_root(bootstrap, WIRE_GOODBYE, NULL, 0, deadline);
 
     pthread_mutex_lock(&bootstrap->lock);
     for (bool in_time = true; in_time && !bootstrap->disconnected;)
         in_time = await_change(bootstrap, deadline);
     pthread_mutex_unlock(&bootstrap->lock);
-    tether_cut(&bootstrap->tether);
-    pthread_join(bootstrap->listener, NULL);
+    root_connection_shutdown(&bootstrap->connection);
+    pthread_join(bootstrap->receiver, NULL);
     destroy(bootstrap);
 }
 

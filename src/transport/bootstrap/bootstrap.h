@@ -1,10 +1,10 @@
 /*
- * The bootstrap: small collective exchanges over TCP, and word of a rank's death.
+ * The bootstrap: small collective all-gathers over TCP, and word of a rank's death.
  *
- * A hub thread, in the process that created the id, holds one connection to every rank. It relays
- * exchanges, and when a rank fails, leaves or ends without a goodbye, it tells all the
+ * A root thread, in the process that created the id, holds one connection to every rank. It relays
+ * all-gathers, and when a rank fails, leaves or ends without a goodbye, it tells all the
  * others. Each rank has a thread that listens for this, so the news arrives while the rank is busy.
- * A connection whose path fails moves to another of the hub's addresses.
+ * A connection whose path fails moves to another of the root's addresses.
  */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_BOOTSTRAP_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_BOOTSTRAP_H
@@ -18,7 +18,7 @@ enum {
     BOOTSTRAP_MAX_RANKS = 1024,
     BOOTSTRAP_MAX_PORTS = 8,
     BOOTSTRAP_HOST_SIZE = 256,
-    BOOTSTRAP_MAX_BYTES = 16384 /* from each rank, in one exchange */
+    BOOTSTRAP_MAX_BYTES = 16384 /* from each rank, in one all-gather */
 };
 
 struct bootstrap;
@@ -27,16 +27,16 @@ struct wire_history;
 
 /*
  * Called at most once, on any thread, when the job fails; that may be before bootstrap_join
- * returns. No call reports the failure until the alarm has returned, so it must not call the
- * bootstrap, nor wait for a thread that does.
+ * returns. No call reports the failure until the failure callback has returned, so it must not call
+ * the bootstrap, nor wait for a thread that does.
  */
-typedef void bootstrap_alarm(void *context, muster_status status, const char *text);
+typedef void bootstrap_failure_callback(void *context, muster_status status, const char *text);
 
 struct bootstrap_config {
     int rank;
     int ranks;
-    uint64_t timeout_ns;    /* for each exchange; a timeout names the ranks that did not come */
-    bootstrap_alarm *alarm; /* may be NULL */
+    uint64_t timeout_ns; /* for each all-gather; a timeout names the ranks that did not come */
+    bootstrap_failure_callback *on_failure; /* may be NULL */
     void *context;
 
     /* NULL reads the environment, which is safe only on the application's own threads. */
@@ -44,18 +44,18 @@ struct bootstrap_config {
 };
 
 /*
- * Makes an id, which is good for at least ten minutes. Its hub starts with the first rank, and ends
- * when all have come and gone. Rank 0 must live in this process, unless the ranks set
+ * Makes an id, which is good for at least ten minutes. Its root starts with the first rank, and
+ * ends when all have come and gone. Rank 0 must live in this process, unless the ranks set
  * `root_anywhere`.
  */
-muster_status bootstrap_listen(muster_id *id, muster_error *error);
+muster_status bootstrap_create_id(muster_id *id, muster_error *error);
 
 /* The same for ranks that are all on this host: it listens at loopback only. */
-muster_status bootstrap_listen_locally(muster_id *id, muster_error *error);
+muster_status bootstrap_create_loopback_id(muster_id *id, muster_error *error);
 
 /* Either, with settings that were read before. */
-muster_status bootstrap_listen_with(const struct local_settings *settings, bool locally,
-                                    muster_id *id, muster_error *error);
+muster_status bootstrap_create_id_with(const struct local_settings *settings, bool loopback_only,
+                                       muster_id *id, muster_error *error);
 
 /* Reads NCCL_COMM_ID, which must be set. */
 muster_status bootstrap_read_comm_id(const struct local_settings *settings,
@@ -63,38 +63,38 @@ muster_status bootstrap_read_comm_id(const struct local_settings *settings,
                                      muster_error *error);
 
 /* An id that names NCCL_COMM_ID's host and port, and is the same in every process that makes it. */
-muster_status bootstrap_name_id(const struct local_settings *settings, muster_id *id,
-                                muster_error *error);
+muster_status bootstrap_create_named_id(const struct local_settings *settings, muster_id *id,
+                                        muster_error *error);
 bool bootstrap_id_is_named(const muster_id *id);
 
 /*
- * Joins by such an id. Rank 0 starts the hub. The others wait for it up to their timeout, or until
+ * Joins by such an id. Rank 0 starts the root. The others wait for it up to their timeout, or until
  * `caller_status` is no longer MUSTER_OK.
  */
 muster_status bootstrap_join_named(struct bootstrap **bootstrap, const muster_id *id,
                                    const struct bootstrap_config *config,
                                    const _Atomic muster_status *caller_status, muster_error *error);
 
-/* Connects to the hub. It does not wait for other ranks: the first exchange does. */
+/* Connects to the root. It does not wait for other ranks: the first all-gather does. */
 muster_status bootstrap_join(struct bootstrap **bootstrap, const muster_id *id,
                              const struct bootstrap_config *config, muster_error *error);
 
 /* Where ranks meet that have no way to hand an id round. */
-struct bootstrap_venue {
+struct bootstrap_rendezvous {
     const char *host;                    /* rank 0's name or address */
     uint16_t ports[BOOTSTRAP_MAX_PORTS]; /* rank 0 takes the first that is free */
     int port_count;
     const char *origin; /* for messages: the variables that all this came from */
 
-    /* The token is made of these two. Without a secret, whoever knows the job can guess it. */
+    /* The secret is made of these two. Without a secret, whoever knows the job can guess it. */
     const char *job;
     const char *secret;
 
     /*
      * 0 if all ranks must come. Otherwise, at most the timeout: for so long the others wait for
      * rank 0, and rank 0 for them. The job then goes on without those that are absent, whose shares
-     * of every exchange are zeros. One that comes later gets MUSTER_ABORTED from its first
-     * exchange.
+     * of every all-gather are zeros. One that comes later gets MUSTER_ABORTED from its first
+     * all-gather.
      */
     uint64_t join_ns;
 
@@ -104,62 +104,64 @@ struct bootstrap_venue {
 };
 
 /*
- * As bootstrap_join. Rank 0 starts the hub, and the others wait for it up to their timeout. While
- * its process lives, any other rank 0 of the same venue is refused.
+ * As bootstrap_join. Rank 0 starts the root, and the others wait for it up to their timeout. While
+ * its process lives, any other rank 0 of the same rendezvous is refused.
  */
-muster_status bootstrap_meet(struct bootstrap **bootstrap, const struct bootstrap_venue *venue,
-                             const struct bootstrap_config *config, muster_error *error);
+muster_status bootstrap_join_rendezvous(struct bootstrap **bootstrap,
+                                        const struct bootstrap_rendezvous *rendezvous,
+                                        const struct bootstrap_config *config, muster_error *error);
 
 /*
  * Once the job has failed, these return that failure at once. `all` holds ranks x bytes, or is NULL
- * on a rank that has no use for them, which spares the hub the sending.
+ * on a rank that has no use for them, which spares the root the sending.
  */
 muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, size_t bytes,
                                    void *all, muster_error *error);
 muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error);
 
 /* Replaces `data` with that of `root`, on every rank that `listens`. */
-muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool listens, void *data,
+muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool receives, void *data,
                                   size_t bytes, muster_error *error);
 
 /*
  * How far this host's clock_now() is ahead of rank 0's, modulo 2^64, to within half of the shortest
- * of a few round trips. It involves no other rank, and belongs to the thread that does exchanges.
+ * of a few round trips. It involves no other rank, and belongs to the thread that does all-gathers.
  */
 muster_status bootstrap_clock_offset(struct bootstrap *bootstrap, uint64_t *offset_ns,
                                      muster_error *error);
 
-/* The address at which this rank first reached the hub. transport/socket/ip.h defines the type. */
-struct ip_address bootstrap_hub_address(const struct bootstrap *bootstrap);
+/* The address at which this rank first reached the root. transport/socket/ip.h defines the type. */
+struct ip_address bootstrap_root_address(const struct bootstrap *bootstrap);
 
 /* How often the connection has moved to another path. Any thread may ask. */
-unsigned bootstrap_detours(const struct bootstrap *bootstrap);
+unsigned bootstrap_reconnects(const struct bootstrap *bootstrap);
 
 /*
  * Fails the job, from any thread; the first failure stands. This rank sees `status` and `text`, the
- * others MUSTER_PEER and "rank R: text". Returns when the hub has passed it on, so the process may
+ * others MUSTER_PEER and "rank R: text". Returns when the root has passed it on, so the process may
  * exit at once.
  */
 void bootstrap_fail(struct bootstrap *bootstrap, muster_status status, const char *text);
 
 /* The first half of that, which does not wait. */
-void bootstrap_announce(struct bootstrap *bootstrap, muster_status status, const char *text);
+void bootstrap_fail_async(struct bootstrap *bootstrap, muster_status status, const char *text);
 
-/* Fails this rank at once, without the hub, which is known not to answer. Accepts NULL. */
-void bootstrap_abandon(struct bootstrap *bootstrap, muster_status status, const char *text);
+/* Fails this rank at once, without the root, which is known not to answer. Accepts NULL. */
+void bootstrap_fail_locally(struct bootstrap *bootstrap, muster_status status, const char *text);
 
 /* MUSTER_OK, or the job's failure. Any thread may ask. */
 muster_status bootstrap_status(struct bootstrap *bootstrap, muster_error *error);
 
 /*
  * From any thread. The job fails with MUSTER_INVALID if another rank has given, or later gives,
- * another history for one of these collectives. False while the hub has not answered the last call.
+ * another history for one of these collectives. False while the root has not answered the last
+ * call.
  */
 bool bootstrap_compare_history(struct bootstrap *bootstrap, const struct wire_history *history);
 
 /*
- * Collective, before an exchange. After that exchange a process that ends, however it ends, has
- * only left, and so has the hub's. The caller must notice for itself when it needs such a rank.
+ * Collective, before an all-gather. After that all-gather a process that ends, however it ends, has
+ * only left, and so has the root's. The caller must notice for itself when it needs such a rank.
  */
 void bootstrap_allow_exits(struct bootstrap *bootstrap);
 
@@ -167,17 +169,17 @@ void bootstrap_allow_exits(struct bootstrap *bootstrap);
 void bootstrap_withdraw(struct bootstrap *bootstrap);
 
 /*
- * These four are for any thread. The hub cannot always know who has left, so each question about a
+ * These four are for any thread. The root cannot always know who has left, so each question about a
  * rank that is not known to have left is kept, for whoever can find the answer in another way.
  */
 bool bootstrap_has_left(struct bootstrap *bootstrap, int rank);
-bool bootstrap_take_query(struct bootstrap *bootstrap, int rank);
-void bootstrap_note_departure(struct bootstrap *bootstrap, int rank);
-bool bootstrap_hub_is_gone(const struct bootstrap *bootstrap);
+bool bootstrap_take_departure_query(struct bootstrap *bootstrap, int rank);
+void bootstrap_mark_departed(struct bootstrap *bootstrap, int rank);
+bool bootstrap_root_is_gone(const struct bootstrap *bootstrap);
 
 /*
- * Says goodbye, without waiting for other ranks to leave, and frees. No alarm rings after it
- * returns. Accepts NULL.
+ * Says goodbye, without waiting for other ranks to leave, and frees. No failure callback rings
+ * after it returns. Accepts NULL.
  */
 void bootstrap_leave(struct bootstrap *bootstrap);
 

@@ -3,157 +3,159 @@
 
 #include <stdlib.h>
 
-#include "transport/bootstrap/dial.h"
+#include "transport/bootstrap/dialer.h"
 
 /* Time for a rank's other addresses to answer, when one has refused. */
 #define REFUSAL_NS (400 * NS_PER_MS)
 
 /* A call that has had less time says nothing against its rank. */
-#define LEAST_CALL_NS (600 * NS_PER_MS)
+#define MIN_QUERY_NS (600 * NS_PER_MS)
 
 /* So few that a caller who is about to give way has not yet troubled a whole job. */
-enum { CALLS_PER_TURN = 32 };
+enum { DIALS_PER_CALL = 32 };
 
-struct call {
-    struct dial *dial; /* while it dials */
-    uint64_t dialled_at;
+struct rank_query {
+    struct dialer *dialer; /* while it dials */
+    uint64_t started_at;
     int socket; /* once it is admitted; or -1 */
-    struct wire_reader statement;
+    struct wire_reader reply;
     enum presence presence;
-    bool over;
+    bool done;
 };
 
-struct hearing {
-    const struct wire_id *ids;
-    struct dial_origin origin;
+struct direct_query {
+    const struct unique_id *ids;
+    struct unique_id_local_interfaces interfaces;
     int rank, ranks;
-    int placed;
-    size_t statement_bytes;
-    struct call calls[];
+    int started;
+    size_t reply_bytes;
+    struct rank_query peers[];
 };
 
-struct hearing *hearing_open(const struct wire_id *ids, const struct local_settings *settings,
-                             int rank, int ranks, size_t statement_bytes)
+struct direct_query *direct_query_open(const struct unique_id *ids,
+                                       const struct local_settings *settings, int rank, int ranks,
+                                       size_t reply_bytes)
 {
-    struct hearing *hearing = calloc(1, sizeof *hearing + (size_t)ranks * sizeof(struct call));
-    if (!hearing)
+    struct direct_query *query =
+        calloc(1, sizeof *query + (size_t)ranks * sizeof(struct rank_query));
+    if (!query)
         return NULL;
-    *hearing = (struct hearing){ids, {.settings = settings}, rank, ranks, 0, statement_bytes};
+    *query = (struct direct_query){ids, {.settings = settings}, rank, ranks, 0, reply_bytes};
     for (int other = 0; other < ranks; other++)
-        hearing->calls[other] =
-            (struct call){.socket = -1, .over = other == rank || ids[other].place.port == 0};
-    return hearing;
+        query->peers[other] = (struct rank_query){
+            .socket = -1, .done = other == rank || ids[other].location.port == 0};
+    return query;
 }
 
-static void stop_dialling(struct call *call)
+static void stop_dialing(struct rank_query *peer)
 {
-    if (call->dial)
-        dial_close(call->dial);
-    free(call->dial);
-    call->dial = NULL;
+    if (peer->dialer)
+        dialer_close(peer->dialer);
+    free(peer->dialer);
+    peer->dialer = NULL;
 }
 
-static void end_call(struct call *call, enum presence presence)
+static void finish(struct rank_query *peer, enum presence presence)
 {
-    stop_dialling(call);
-    call->presence = presence;
-    call->over = true;
+    stop_dialing(peer);
+    peer->presence = presence;
+    peer->done = true;
 }
 
-static void place_call(struct hearing *hearing, struct call *call, const struct wire_id *id)
+static void start_dialing(struct direct_query *query, struct rank_query *peer,
+                          const struct unique_id *id)
 {
-    call->dial = call->over ? NULL : calloc(1, sizeof *call->dial);
-    call->over = !call->dial;
-    if (call->over)
+    peer->dialer = peer->done ? NULL : calloc(1, sizeof *peer->dialer);
+    peer->done = !peer->dialer;
+    if (peer->done)
         return;
-    call->dial->token = id->token;
-    call->dialled_at = clock_now();
-    dial_add_place(call->dial, &id->place, &hearing->origin);
+    peer->dialer->secret = id->secret;
+    peer->started_at = clock_now();
+    unique_id_add_targets(peer->dialer, &id->location, &query->interfaces);
 }
 
 /* A new socket has room for the hello. */
-static void say_hello(const struct hearing *hearing, struct call *call)
+static void send_hello(const struct direct_query *query, struct rank_query *peer)
 {
-    struct wire_hello hello = {.rank = hearing->rank, .ranks = hearing->ranks};
-    handshake_seal_hello(&call->dial->winner->handshake, &call->dial->token, &hello);
-    call->socket = dial_take(call->dial);
-    call->presence = PRESENCE_SILENT;
-    stop_dialling(call);
-    (void)wire_write(call->socket, &(struct wire_message){{WIRE_HELLO, sizeof hello}, &hello},
+    struct wire_hello hello = {.rank = query->rank, .ranks = query->ranks};
+    handshake_seal_hello(&peer->dialer->winner->handshake, &peer->dialer->secret, &hello);
+    peer->socket = dialer_take(peer->dialer);
+    peer->presence = PRESENCE_SILENT;
+    stop_dialing(peer);
+    (void)wire_write(peer->socket, &(struct wire_message){{WIRE_HELLO, sizeof hello}, &hello},
                      &(size_t){0});
 }
 
-static void go_on_dialling(const struct hearing *hearing, struct call *call)
+static void progress_dialing(const struct direct_query *query, struct rank_query *peer)
 {
-    const struct dial *dial = call->dial;
-    const struct wire_place *place = &hearing->ids[call - hearing->calls].place;
-    if (dial_run(call->dial, 0))
-        say_hello(hearing, call);
-    else if (dial_awaits_answer(dial))
-        call->presence = PRESENCE_SILENT;
-    else if (dial_shortage(dial))
-        end_call(call, PRESENCE_UNKNOWN);
-    else if (dial_was_refused(dial) &&
-             (!dial_goes_on(dial) || clock_now() - call->dialled_at > REFUSAL_NS))
-        end_call(call,
-                 dial_leads_to_own_host(dial, place, NULL) ? PRESENCE_UNKNOWN : PRESENCE_GONE);
-    else if (!dial_goes_on(dial))
-        end_call(call, PRESENCE_UNREACHABLE);
+    const struct dialer *dialer = peer->dialer;
+    const struct unique_id_location *location = &query->ids[peer - query->peers].location;
+    if (dialer_run(peer->dialer, 0))
+        send_hello(query, peer);
+    else if (dialer_awaits_response(dialer))
+        peer->presence = PRESENCE_SILENT;
+    else if (dialer_shortage(dialer))
+        finish(peer, PRESENCE_UNKNOWN);
+    else if (dialer_was_refused(dialer) &&
+             (!dialer_is_trying(dialer) || clock_now() - peer->started_at > REFUSAL_NS))
+        finish(peer, unique_id_leads_to_own_host(dialer, location, NULL) ? PRESENCE_UNKNOWN
+                                                                         : PRESENCE_GONE);
+    else if (!dialer_is_trying(dialer))
+        finish(peer, PRESENCE_UNREACHABLE);
     else
-        call->presence = PRESENCE_UNREACHABLE;
+        peer->presence = PRESENCE_UNREACHABLE;
 }
 
-static void go_on_listening(const struct hearing *hearing, struct call *call)
+static void progress_reply(const struct direct_query *query, struct rank_query *peer)
 {
-    const enum wire_progress progress =
-        wire_read(call->socket, &call->statement, hearing->statement_bytes);
-    const struct wire_header *header = &call->statement.header;
-    if (progress == WIRE_COMPLETE && header->kind == WIRE_SHARE &&
-        header->length == hearing->statement_bytes)
-        end_call(call, PRESENCE_ANSWERS);
+    const enum wire_progress progress = wire_read(peer->socket, &peer->reply, query->reply_bytes);
+    const struct wire_header *header = &peer->reply.header;
+    if (progress == WIRE_COMPLETE && header->kind == WIRE_CONTRIBUTION &&
+        header->length == query->reply_bytes)
+        finish(peer, PRESENCE_ANSWERS);
     else if (progress != WIRE_PENDING)
-        end_call(call, progress == WIRE_CLOSED ? PRESENCE_GONE : PRESENCE_UNKNOWN);
+        finish(peer, progress == WIRE_CLOSED ? PRESENCE_GONE : PRESENCE_UNKNOWN);
 }
 
-bool hearing_advance(struct hearing *hearing)
+bool direct_query_progress(struct direct_query *query)
 {
-    for (int i = 0; i < CALLS_PER_TURN && hearing->placed < hearing->ranks; i++, hearing->placed++)
-        place_call(hearing, &hearing->calls[hearing->placed], &hearing->ids[hearing->placed]);
-    bool over = hearing->placed == hearing->ranks;
-    for (struct call *call = hearing->calls; call < hearing->calls + hearing->placed; call++) {
-        if (call->dial)
-            go_on_dialling(hearing, call);
-        else if (!call->over)
-            go_on_listening(hearing, call);
-        over &= call->over;
+    for (int i = 0; i < DIALS_PER_CALL && query->started < query->ranks; i++, query->started++)
+        start_dialing(query, &query->peers[query->started], &query->ids[query->started]);
+    bool done = query->started == query->ranks;
+    for (struct rank_query *peer = query->peers; peer < query->peers + query->started; peer++) {
+        if (peer->dialer)
+            progress_dialing(query, peer);
+        else if (!peer->done)
+            progress_reply(query, peer);
+        done &= peer->done;
     }
-    return over;
+    return done;
 }
 
-void *hearing_statement(const struct hearing *hearing, int rank)
+void *direct_query_reply(const struct direct_query *query, int rank)
 {
-    const struct call *call = &hearing->calls[rank];
-    return call->presence == PRESENCE_ANSWERS ? call->statement.payload : NULL;
+    const struct rank_query *peer = &query->peers[rank];
+    return peer->presence == PRESENCE_ANSWERS ? peer->reply.payload : NULL;
 }
 
-enum presence hearing_presence(const struct hearing *hearing, int rank)
+enum presence direct_query_liveness(const struct direct_query *query, int rank)
 {
-    const struct call *call = &hearing->calls[rank];
-    const bool too_young = !call->over && clock_now() - call->dialled_at < LEAST_CALL_NS;
-    return too_young ? PRESENCE_UNKNOWN : call->presence;
+    const struct rank_query *peer = &query->peers[rank];
+    const bool too_early = !peer->done && clock_now() - peer->started_at < MIN_QUERY_NS;
+    return too_early ? PRESENCE_UNKNOWN : peer->presence;
 }
 
-void hearing_close(struct hearing *hearing, const void *outcome, size_t bytes)
+void direct_query_close(struct direct_query *query, const void *result, size_t bytes)
 {
-    for (int rank = 0; hearing && rank < hearing->ranks; rank++) {
-        struct call *call = &hearing->calls[rank];
-        if (outcome && call->socket >= 0)
-            (void)wire_write(call->socket, &(struct wire_message){{WIRE_RESULT, bytes}, outcome},
+    for (int rank = 0; query && rank < query->ranks; rank++) {
+        struct rank_query *peer = &query->peers[rank];
+        if (result && peer->socket >= 0)
+            (void)wire_write(peer->socket, &(struct wire_message){{WIRE_RESULT, bytes}, result},
                              &(size_t){0});
-        if (call->socket >= 0)
-            wire_close(call->socket);
-        stop_dialling(call);
-        wire_reader_reset(&call->statement);
+        if (peer->socket >= 0)
+            socket_close(peer->socket);
+        stop_dialing(peer);
+        wire_reader_reset(&peer->reply);
     }
-    free(hearing);
+    free(query);
 }

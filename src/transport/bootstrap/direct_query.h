@@ -1,32 +1,33 @@
 /*
  * A hearing: one rank calls on all the others, takes a statement from each, and tells them the
- * outcome. It does without the hub, whose process or path may be the very thing that has failed.
+ * outcome. It does without the root, whose process or path may be the very thing that has failed.
  *
- * Every rank listens at a hub_port of its own, with a token of its own. A caller is admitted as a
- * rank is to a hub, is sent the statement as WIRE_SHARE, and answers with WIRE_RESULT.
+ * Every rank listens at a root_port of its own, with a secret of its own. A caller is admitted as a
+ * rank is to a root, is sent the statement as WIRE_CONTRIBUTION, and answers with WIRE_RESULT.
  */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_DIRECT_QUERY_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_DIRECT_QUERY_H
 
 #include "common/record/record.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 
-struct hearing;
+struct direct_query;
 
 /* `ids` are by rank, and have no port where a rank does not listen. Both must outlive it. */
-struct hearing *hearing_open(const struct wire_id *ids, const struct local_settings *settings,
-                             int rank, int ranks, size_t statement_bytes);
+struct direct_query *direct_query_open(const struct unique_id *ids,
+                                       const struct local_settings *settings, int rank, int ranks,
+                                       size_t reply_bytes);
 
 /* Goes on without blocking. True once nothing is left to wait for. */
-bool hearing_advance(struct hearing *hearing);
+bool direct_query_progress(struct direct_query *query);
 
 /* NULL if there is none yet. It lasts as long as the hearing. */
-void *hearing_statement(const struct hearing *hearing, int rank);
+void *direct_query_reply(const struct direct_query *query, int rank);
 
 /* What the call has shown so far. */
-enum presence hearing_presence(const struct hearing *hearing, int rank);
+enum presence direct_query_liveness(const struct direct_query *query, int rank);
 
 /* Sends the outcome, unless it is NULL, to all who admitted the call. Accepts a NULL hearing. */
-void hearing_close(struct hearing *hearing, const void *outcome, size_t bytes);
+void direct_query_close(struct direct_query *query, const void *result, size_t bytes);
 
 #endif

@@ -1,4 +1,4 @@
-/* Reaching a hub for the first time, by its id or by a host's name. */
+/* Reaching a root for the first time, by its id or by a host's name. */
 #include "transport/bootstrap/find_root.h"
 
 #include <errno.h>
@@ -17,50 +17,53 @@
 #define LOOK_UP_NS NS_PER_S
 
 /* TCP tries four times within this. */
-#define REACH_NS (8 * NS_PER_S)
+#define CONNECT_TIMEOUT_NS (8 * NS_PER_S)
 
-static muster_status fail_to_dial(const struct seeker *seeker, muster_error *error)
+static muster_status fail_to_dial(const struct find_root_search *search, muster_error *error)
 {
-    errno = dial_shortage(&seeker->dial);
-    return FAIL_ERRNO(error, "rank %d cannot open a connection", seeker->rank);
+    errno = dialer_shortage(&search->dialer);
+    return FAIL_ERRNO(error, "rank %d cannot open a connection", search->rank);
 }
 
-muster_status seek_id(struct seeker *seeker, const struct wire_id *id, muster_error *error)
+muster_status find_root_by_id(struct find_root_search *search, const struct unique_id *id,
+                              muster_error *error)
 {
-    struct dial *dial = &seeker->dial;
-    dial_add_place(dial, &id->place, &(struct dial_origin){.settings = &seeker->settings});
-    const uint64_t soon = clock_now() + size_min(REACH_NS, wire_outage_ns(&seeker->settings));
-    if (dial_run(dial, size_min(soon, seeker->deadline)) ||
-        (dial_awaits_answer(dial) && dial_run(dial, seeker->deadline)))
+    struct dialer *dialer = &search->dialer;
+    unique_id_add_targets(dialer, &id->location,
+                          &(struct unique_id_local_interfaces){.settings = &search->settings});
+    const uint64_t soon =
+        clock_now() + size_min(CONNECT_TIMEOUT_NS, wire_outage_ns(&search->settings));
+    if (dialer_run(dialer, size_min(soon, search->deadline)) ||
+        (dialer_awaits_response(dialer) && dialer_run(dialer, search->deadline)))
         return MUSTER_OK;
-    if (dial_shortage(dial))
-        return fail_to_dial(seeker, error);
+    if (dialer_shortage(dialer))
+        return fail_to_dial(search, error);
 
     muster_error remedy = {""}, offer, tried;
-    if (dial_leads_to_own_host(dial, &id->place, &offer))
+    if (unique_id_leads_to_own_host(dialer, &id->location, &offer))
         error_format(&remedy,
                      ". It is on another host and offers %s: set NCCL_SOCKET_IFNAME there to an "
                      "interface that all hosts share",
                      offer.text);
-    const muster_status status = dial_explain(dial, !*remedy.text, &tried);
-    return FAIL(error, status, "rank %d cannot reach rank 0 (pid %d) at %s%s", seeker->rank,
-                id->place.pid, tried.text, remedy.text);
+    const muster_status status = dial_explain(dialer, !*remedy.text, &tried);
+    return FAIL(error, status, "rank %d cannot reach rank 0 (pid %d) at %s%s", search->rank,
+                id->location.pid, tried.text, remedy.text);
 }
 
 /* The job's name counts too, so that jobs that are given the same secret stay apart. */
-struct wire_token seek_derive_token(const struct bootstrap_venue *venue)
+struct secret find_root_secret(const struct bootstrap_rendezvous *rendezvous)
 {
-    struct wire_token token = {{0}};
-    const char *const texts[] = {venue->secret ? venue->secret : "", venue->job};
+    struct secret secret = {{0}};
+    const char *const texts[] = {rendezvous->secret ? rendezvous->secret : "", rendezvous->job};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         uint64_t halves[2];
         for (size_t half = 0; half < COUNT_OF(halves); half++) {
-            token.bytes[0]++;
-            halves[half] = siphash(token.bytes, texts[i], strlen(texts[i]));
+            secret.bytes[0]++;
+            halves[half] = siphash(secret.bytes, texts[i], strlen(texts[i]));
         }
-        memcpy(token.bytes, halves, sizeof token.bytes);
+        memcpy(secret.bytes, halves, sizeof secret.bytes);
     }
-    return token;
+    return secret;
 }
 
 /* Returns getaddrinfo's code. */
@@ -79,100 +82,105 @@ static int resolve(const char *host, int flags, struct ip_address *addresses, in
 }
 
 /* Fails only for a shortage, which must not pass for a name that does not resolve. */
-static muster_status check_resolver(int code, const struct bootstrap_venue *venue,
+static muster_status check_resolver(int code, const struct bootstrap_rendezvous *rendezvous,
                                     muster_error *error)
 {
     if (code == EAI_MEMORY)
         errno = ENOMEM;
     const bool shortage = (code == EAI_MEMORY || code == EAI_SYSTEM) && error_is_shortage(errno);
-    return shortage ? FAIL_ERRNO(error, "cannot look up %.100s", venue->host) : MUSTER_OK;
+    return shortage ? FAIL_ERRNO(error, "cannot look up %.100s", rendezvous->host) : MUSTER_OK;
 }
 
 /* A name is not trusted to mean loopback: on its own host it often does, and elsewhere does not. */
-static muster_status open_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
-                                muster_error *error)
+static muster_status start_root(struct find_root_search *search,
+                                const struct bootstrap_rendezvous *rendezvous, muster_error *error)
 {
     struct ip_address literal;
     int literals = 0;
-    TRY(check_resolver(resolve(venue->host, AI_NUMERICHOST, &literal, 1, &literals), venue, error));
+    TRY(check_resolver(resolve(rendezvous->host, AI_NUMERICHOST, &literal, 1, &literals),
+                       rendezvous, error));
     const struct ip_address *only = literals > 0 && ip_is_loopback(&literal) ? &literal : NULL;
-    struct wire_id id = {.token = seeker->dial.token};
-    TRY(bootstrap_id_place(&seeker->settings, only, &id.place, error));
-    for (int i = 0; i < venue->port_count; i++) {
-        id.place.port = venue->ports[i];
-        const int listener = ip_listen_at(only, &id.place.port);
+    struct unique_id id = {.secret = search->dialer.secret};
+    TRY(unique_id_locate(&search->settings, only, &id.location, error));
+    for (int i = 0; i < rendezvous->port_count; i++) {
+        id.location.port = rendezvous->ports[i];
+        const int listener = ip_listen_at(only, &id.location.port);
         if (listener >= 0) {
-            TRY(bootstrap_id_start(&id, listener, venue->join_ns, error));
-            return seek_id(seeker, &id, error);
+            TRY(unique_id_start_root(&id, listener, rendezvous->join_ns, error));
+            return find_root_by_id(search, &id, error);
         }
     }
-    if (venue->port_count == 1)
-        return FAIL_ERRNO(error, "rank 0 cannot listen at port %u (%s)", venue->ports[0],
-                          venue->origin);
-    return FAIL_ERRNO(error, "rank 0 cannot listen at any port from %u to %u (%s)", venue->ports[0],
-                      venue->ports[venue->port_count - 1], venue->origin);
+    if (rendezvous->port_count == 1)
+        return FAIL_ERRNO(error, "rank 0 cannot listen at port %u (%s)", rendezvous->ports[0],
+                          rendezvous->origin);
+    return FAIL_ERRNO(error, "rank 0 cannot listen at any port from %u to %u (%s)",
+                      rendezvous->ports[0], rendezvous->ports[rendezvous->port_count - 1],
+                      rendezvous->origin);
 }
 
-static int look_up(struct dial *dial, const struct bootstrap_venue *venue)
+static int look_up(struct dialer *dialer, const struct bootstrap_rendezvous *rendezvous)
 {
-    struct ip_address addresses[DIAL_MAX_TARGETS / BOOTSTRAP_MAX_PORTS];
+    struct ip_address addresses[DIALER_MAX_TARGETS / BOOTSTRAP_MAX_PORTS];
     int count = 0;
-    const int code = resolve(venue->host, 0, addresses, COUNT_OF(addresses), &count);
-    for (int port = 0; port < venue->port_count; port++)
+    const int code = resolve(rendezvous->host, 0, addresses, COUNT_OF(addresses), &count);
+    for (int port = 0; port < rendezvous->port_count; port++)
         for (int i = 0; i < count; i++)
-            dial_add(dial, &addresses[i], venue->ports[port]);
+            dialer_add(dialer, &addresses[i], rendezvous->ports[port]);
     return code;
 }
 
-static void explain_wait(const struct seeker *seeker, const struct bootstrap_venue *venue, int code,
+static void explain_wait(const struct find_root_search *search,
+                         const struct bootstrap_rendezvous *rendezvous, int code,
                          muster_error *text)
 {
-    if (seeker->dial.count == 0)
-        error_format(text, "%.100s (%s), a name that does not resolve: %s", venue->host,
-                     venue->origin, gai_strerror(code));
-    else if (dial_explain(&seeker->dial, true, text) != MUSTER_OK)
-        error_format(text, "%.100s (%s): %s", venue->host, venue->origin, text->text);
+    if (search->dialer.count == 0)
+        error_format(text, "%.100s (%s), a name that does not resolve: %s", rendezvous->host,
+                     rendezvous->origin, gai_strerror(code));
+    else if (dial_explain(&search->dialer, true, text) != MUSTER_OK)
+        error_format(text, "%.100s (%s): %s", rendezvous->host, rendezvous->origin, text->text);
 }
 
-muster_status seek_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
-                         muster_error *error)
+muster_status find_root_by_rendezvous(struct find_root_search *search,
+                                      const struct bootstrap_rendezvous *rendezvous,
+                                      muster_error *error)
 {
-    if (seeker->rank == 0)
-        return open_venue(seeker, venue, error);
-    struct dial *dial = &seeker->dial;
-    dial->persistent = true;
+    if (search->rank == 0)
+        return start_root(search, rendezvous, error);
+    struct dialer *dialer = &search->dialer;
+    dialer->persistent = true;
     const uint64_t start = clock_now();
     muster_error text;
-    bool told = !venue->notice;
+    bool told = !rendezvous->notice;
     do {
-        const int code = look_up(dial, venue);
-        TRY(check_resolver(code, venue, error));
-        if (dial_run(dial, size_min(clock_now() + LOOK_UP_NS, seeker->deadline)))
+        const int code = look_up(dialer, rendezvous);
+        TRY(check_resolver(code, rendezvous, error));
+        if (dialer_run(dialer, size_min(clock_now() + LOOK_UP_NS, search->deadline)))
             return MUSTER_OK;
-        if (dial_shortage(dial))
-            return fail_to_dial(seeker, error);
-        if (seeker->caller_status && *seeker->caller_status != MUSTER_OK)
-            return FAIL(error, MUSTER_ABORTED, "rank %d stopped waiting for rank 0", seeker->rank);
-        explain_wait(seeker, venue, code, &text);
+        if (dialer_shortage(dialer))
+            return fail_to_dial(search, error);
+        if (search->caller_status && *search->caller_status != MUSTER_OK)
+            return FAIL(error, MUSTER_ABORTED, "rank %d stopped waiting for rank 0", search->rank);
+        explain_wait(search, rendezvous, code, &text);
         if (!told && clock_now() - start >= WIRE_NOTICE_NS) {
             muster_error notice;
-            error_format(&notice, "rank %d is waiting for rank 0 at %s", seeker->rank, text.text);
-            venue->notice(venue->context, notice.text);
+            error_format(&notice, "rank %d is waiting for rank 0 at %s", search->rank, text.text);
+            rendezvous->notice(rendezvous->context, notice.text);
             told = true;
         }
-    } while (clock_now() < seeker->deadline);
-    return FAIL(error, MUSTER_TIMEOUT, "rank %d waited %.0f s for rank 0 at %s", seeker->rank,
+    } while (clock_now() < search->deadline);
+    return FAIL(error, MUSTER_TIMEOUT, "rank %d waited %.0f s for rank 0 at %s", search->rank,
                 (double)(clock_now() - start) / NS_PER_S, text.text);
 }
 
-/* An abstract socket has one holder among the processes that share ports, and leaves no file. */
-static bool reserve(const struct wire_token *token, uint16_t port)
+/* An abstract socket has one holder among the processes that contribution ports, and leaves no
+ * file. */
+static bool reserve(const struct secret *secret, uint16_t port)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static int held = -1;
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "muster-rank-0-%016" PRIx64,
-             siphash(token->bytes, &port, sizeof port));
+             siphash(secret->bytes, &port, sizeof port));
     pthread_mutex_lock(&lock);
     if (held >= 0)
         close(held);
@@ -182,20 +190,21 @@ static bool reserve(const struct wire_token *token, uint16_t port)
     return reserved;
 }
 
-muster_status seek_reserve_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
-                                 muster_error *error)
+muster_status find_root_reserve_rendezvous(struct find_root_search *search,
+                                           const struct bootstrap_rendezvous *rendezvous,
+                                           muster_error *error)
 {
-    struct dial *dial = &seeker->dial;
-    if (reserve(&dial->token, venue->ports[0]))
+    struct dialer *dialer = &search->dialer;
+    if (reserve(&dialer->secret, rendezvous->ports[0]))
         return MUSTER_OK;
     if (errno != EADDRINUSE)
-        return FAIL_ERRNO(error, "rank 0 cannot reserve port %u (%s)", venue->ports[0],
-                          venue->origin);
-    dial->persistent = true;
-    (void)look_up(dial, venue);
-    (void)dial_run(dial, clock_now() + 2 * LOOK_UP_NS);
+        return FAIL_ERRNO(error, "rank 0 cannot reserve port %u (%s)", rendezvous->ports[0],
+                          rendezvous->origin);
+    dialer->persistent = true;
+    (void)look_up(dialer, rendezvous);
+    (void)dialer_run(dialer, clock_now() + 2 * LOOK_UP_NS);
     return FAIL(error, MUSTER_INVALID,
                 "another rank 0 on this host already uses port %u (%s) and the same token, so the "
                 "ranks of the two jobs could mix; give each job its own port or MUSTER_JOB_TOKEN",
-                venue->ports[0], venue->origin);
+                rendezvous->ports[0], rendezvous->origin);
 }

@@ -1,33 +1,36 @@
-/* Reaching a hub for the first time. The dial starts zeroed but for its token, and gets a winner.
+/* Reaching a root for the first time. The dial starts zeroed but for its secret, and gets a winner.
  */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_FIND_ROOT_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_FIND_ROOT_H
 
 #include "transport/bootstrap/bootstrap.h"
-#include "transport/bootstrap/dial.h"
+#include "transport/bootstrap/dialer.h"
 
-struct seeker {
-    struct dial dial;
+struct find_root_search {
+    struct dialer dialer;
     struct local_settings settings;
     int rank;
     uint64_t deadline;
     const _Atomic muster_status *caller_status; /* NULL, or as for bootstrap_join_named */
 };
 
-/* The hub is known to listen, so a path that does not work at once is soon given up. */
-muster_status seek_id(struct seeker *seeker, const struct wire_id *id, muster_error *error);
+/* The root is known to listen, so a path that does not work at once is soon given up. */
+muster_status find_root_by_id(struct find_root_search *search, const struct unique_id *id,
+                              muster_error *error);
 
-struct wire_token seek_derive_token(const struct bootstrap_venue *venue);
+struct secret find_root_secret(const struct bootstrap_rendezvous *rendezvous);
 
-/* Rank 0 starts the hub. The others wait for it, and for its name to resolve. */
-muster_status seek_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
-                         muster_error *error);
+/* Rank 0 starts the root. The others wait for it, and for its name to resolve. */
+muster_status find_root_by_rendezvous(struct find_root_search *search,
+                                      const struct bootstrap_rendezvous *rendezvous,
+                                      muster_error *error);
 
 /*
- * For rank 0: reserves the venue until the process ends or takes another. If another process holds
- * it, this fails, and leaves the dial with a winner if that process's hub still listens.
+ * For rank 0: reserves the rendezvous until the process ends or takes another. If another process
+ * holds it, this fails, and leaves the dial with a winner if that process's root still listens.
  */
-muster_status seek_reserve_venue(struct seeker *seeker, const struct bootstrap_venue *venue,
-                                 muster_error *error);
+muster_status find_root_reserve_rendezvous(struct find_root_search *search,
+                                           const struct bootstrap_rendezvous *rendezvous,
+                                           muster_error *error);
 
 #endif

@@ -1,7 +1,7 @@
 /*
- * The hub: relays exchanges, and decides when and why a job has failed.
+ * The root: relays all-gathers, and decides when and why a job has failed.
  *
- * The hub dies with its process, and that process may exit as soon as its own ranks hear of a
+ * The root dies with its process, and that process may exit as soon as its own ranks hear of a
  * failure or rank 0's goodbye is answered. Both are therefore held back until the ranks of other
  * processes have confirmed the news, and with it everything sent before. Otherwise they could lose
  * a result, or blame rank 0 for another's fault.
@@ -19,228 +19,232 @@
 #include "common/error.h"
 #include "common/sizes.h"
 #include "common/threads.h"
-#include "transport/bootstrap/root_listener.h"
+#include "transport/bootstrap/rank_sockets.h"
 #include "transport/bootstrap/root_members.h"
 
-#define INSPECTION_NS (500 * NS_PER_MS)
+#define CHECK_INTERVAL_NS (500 * NS_PER_MS)
 
 /* At the end of a job all ranks leave within moments, and few are left to be told. */
 #define DEPARTURES_NS (50 * NS_PER_MS)
 
-struct hub {
-    struct hub_port port;
-    struct hub_roll roll;
+struct bootstrap_root {
+    struct rank_sockets sockets;
+    struct root_members members;
     uint64_t process;
     uint64_t linger_ns;
-    uint64_t linger_deadline; /* WIRE_NEVER while it has members */
-    bool refusing;
-    bool holds_rank_zero;
-    bool may_vanish; /* a rank has left whose process may take the hub along */
+    uint64_t linger_deadline; /* CLOCK_NEVER while it has members */
+    bool stopped_accepting;
+    bool has_rank_zero;
+    bool process_may_exit; /* a rank has left whose process may take the root along */
 
     struct wire_failure failure;
     struct wire_failure too_late;
-    uint64_t join_deadline;   /* WIRE_NEVER if all ranks must come, and once it has passed */
-    muster_error notice;      /* empty until it has been given */
-    uint64_t hold_deadline;   /* WIRE_NEVER while nothing is held back */
-    uint64_t departures_due;  /* WIRE_NEVER while all ranks know who has left */
-    uint64_t next_inspection; /* WIRE_NEVER while all have joined, and through loopback */
+    uint64_t join_deadline;  /* CLOCK_NEVER if all ranks must come, and once it has passed */
+    muster_error notice;     /* empty until it has been given */
+    uint64_t hold_deadline;  /* CLOCK_NEVER while nothing is held back */
+    uint64_t departures_due; /* CLOCK_NEVER while all ranks know who has left */
+    uint64_t next_check;     /* CLOCK_NEVER while all have joined, and through loopback */
 };
 
-static struct hub_connection *first_of(const struct hub *hub)
+static struct rank_socket *first_client(const struct bootstrap_root *root)
 {
-    return TAILQ_FIRST(&hub->port.lists[HUB_MEMBER]);
+    return TAILQ_FIRST(&root->sockets.lists[ROOT_MEMBER]);
 }
 
-static struct hub_connection *next_of(const struct hub_connection *member)
+static struct rank_socket *next_client(const struct rank_socket *client)
 {
-    return TAILQ_NEXT(member, link);
+    return TAILQ_NEXT(client, link);
 }
 
-static bool has_failed(const struct hub *hub)
+static bool has_failed(const struct bootstrap_root *root)
 {
-    return hub->failure.status != MUSTER_OK;
+    return root->failure.status != MUSTER_OK;
 }
 
-static bool is_remote(const struct hub *hub, const struct hub_connection *member)
+static bool is_in_other_process(const struct bootstrap_root *root, const struct rank_socket *client)
 {
-    return member->hello.process != hub->process;
+    return client->hello.process != root->process;
 }
 
-static bool is_on_other_host(const struct hub *hub, const struct hub_connection *member)
+static bool is_on_other_host(const struct bootstrap_root *root, const struct rank_socket *client)
 {
-    return member->hello.stack != hub->port.id.place.stack;
+    return client->hello.stack != root->sockets.id.location.stack;
 }
 
-static struct hub_seat *seat_of(struct hub *hub, const struct hub_connection *member)
+static struct root_member *member_of(struct bootstrap_root *root, const struct rank_socket *client)
 {
-    return &hub->roll.seats[member->hello.rank];
+    return &root->members.by_rank[client->hello.rank];
 }
 
-static void drop(struct hub *hub, struct hub_connection *member)
+static void drop(struct bootstrap_root *root, struct rank_socket *client)
 {
-    if (seat_of(hub, member)->member == member)
-        seat_of(hub, member)->member = NULL;
-    hub_port_drop(&hub->port, member);
+    if (member_of(root, client)->client == client)
+        member_of(root, client)->client = NULL;
+    rank_sockets_drop(&root->sockets, client);
 }
 
-static void tell_failure(struct hub *hub, struct hub_connection *member)
+static void send_failure(struct bootstrap_root *root, struct rank_socket *client)
 {
-    if (!member->knows_failure)
-        hub_port_send(&hub->port, member, WIRE_FAILURE, &hub->failure, sizeof hub->failure);
-    member->knows_failure = true;
+    if (!client->failure_sent)
+        rank_sockets_send(&root->sockets, client, WIRE_JOB_FAILED, &root->failure,
+                          sizeof root->failure);
+    client->failure_sent = true;
 }
 
-static void fail_job(struct hub *hub, muster_status status, const muster_error *error)
+static void fail_job(struct bootstrap_root *root, muster_status status, const muster_error *error)
 {
-    if (has_failed(hub))
+    if (has_failed(root))
         return;
-    hub->failure.status = status;
-    snprintf(hub->failure.error.text, sizeof error->text, "%s", error->text);
-    hub->roll.exchange.deadline = WIRE_NEVER;
-    hub->hold_deadline = clock_now() + WIRE_FAILURE_HOLD_NS;
-    for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
-        if (is_remote(hub, member))
-            tell_failure(hub, member);
+    root->failure.status = status;
+    snprintf(root->failure.error.text, sizeof error->text, "%s", error->text);
+    root->members.gather.deadline = CLOCK_NEVER;
+    root->hold_deadline = clock_now() + WIRE_FAILURE_HOLD_NS;
+    for (struct rank_socket *client = first_client(root); client; client = next_client(client))
+        if (is_in_other_process(root, client))
+            send_failure(root, client);
 }
 
-static bool news_has_arrived(const struct hub *hub)
+static bool all_have_acked(const struct bootstrap_root *root)
 {
-    for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
-        if (is_remote(hub, member) && !member->leaving &&
-            (has_failed(hub) || !member->noted_farewell))
+    for (struct rank_socket *client = first_client(root); client; client = next_client(client))
+        if (is_in_other_process(root, client) && !client->leaving &&
+            (has_failed(root) || !client->acked_exit))
             return false;
     return true;
 }
 
-static void release_held(struct hub *hub)
+static void release_held(struct bootstrap_root *root)
 {
-    hub->hold_deadline = WIRE_NEVER;
-    struct hub_connection *next = NULL;
-    for (struct hub_connection *member = first_of(hub); member; member = next) {
-        next = next_of(member);
-        if (member->leaving)
-            drop(hub, member);
-        else if (has_failed(hub))
-            tell_failure(hub, member);
+    root->hold_deadline = CLOCK_NEVER;
+    struct rank_socket *next = NULL;
+    for (struct rank_socket *client = first_client(root); client; client = next) {
+        next = next_client(client);
+        if (client->leaving)
+            drop(root, client);
+        else if (has_failed(root))
+            send_failure(root, client);
     }
 }
 
-static void send_result(struct hub *hub, struct hub_connection *member)
+static void send_result(struct bootstrap_root *root, struct rank_socket *client)
 {
-    const size_t size = seat_of(hub, member)->wants_result ? hub->roll.result_size : 0;
-    hub_port_send(&hub->port, member, WIRE_RESULT, hub->roll.result, size);
+    const size_t size = member_of(root, client)->wants_result ? root->members.result_size : 0;
+    rank_sockets_send(&root->sockets, client, WIRE_RESULT, root->members.result, size);
 }
 
-/* A rank of this process may take the hub along as soon as it has its result. */
-static void send_results(struct hub *hub)
+/* A rank of this process may take the root along as soon as it has its result. */
+static void send_results(struct bootstrap_root *root)
 {
     for (int remote = 1; remote >= 0; remote--)
-        for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
-            if (!member->leaving && is_remote(hub, member) == remote)
-                send_result(hub, member);
+        for (struct rank_socket *client = first_client(root); client; client = next_client(client))
+            if (!client->leaving && is_in_other_process(root, client) == remote)
+                send_result(root, client);
 }
 
-static void schedule_departures(struct hub *hub)
+static void schedule_departures(struct bootstrap_root *root)
 {
-    hub->departures_due = size_min(hub->departures_due, clock_now() + DEPARTURES_NS);
+    root->departures_due = size_min(root->departures_due, clock_now() + DEPARTURES_NS);
 }
 
-static void send_departures(struct hub *hub)
+static void send_departures(struct bootstrap_root *root)
 {
-    hub->departures_due = WIRE_NEVER;
-    for (struct hub_connection *member = first_of(hub); member; member = next_of(member)) {
-        if (hub_port_is_sending(member, WIRE_DEPARTURES))
-            schedule_departures(hub);
-        else if (!member->leaving && !has_failed(hub))
-            hub_port_send(&hub->port, member, WIRE_DEPARTURES, hub->roll.left, member->hello.ranks);
+    root->departures_due = CLOCK_NEVER;
+    for (struct rank_socket *client = first_client(root); client; client = next_client(client)) {
+        if (rank_sockets_is_sending(client, WIRE_DEPARTURES))
+            schedule_departures(root);
+        else if (!client->leaving && !has_failed(root))
+            rank_sockets_send(&root->sockets, client, WIRE_DEPARTURES, root->members.left,
+                              client->hello.ranks);
     }
 }
 
-static muster_status note_departure(struct hub *hub, const struct hub_connection *member,
-                                    muster_error *error)
+static muster_status record_departure(struct bootstrap_root *root, const struct rank_socket *client,
+                                      muster_error *error)
 {
-    if (!hub->roll.departed)
-        hub->roll.departed = seat_of(hub, member);
-    hub->roll.left[member->hello.rank] = 1;
-    schedule_departures(hub);
-    return roll_check_exchange_can_end(&hub->roll, error);
+    if (!root->members.first_departed)
+        root->members.first_departed = member_of(root, client);
+    root->members.left[client->hello.rank] = 1;
+    schedule_departures(root);
+    return root_members_check_gather_can_end(&root->members, error);
 }
 
-static void welcome(struct hub *hub, struct hub_connection *member)
+static void welcome(struct bootstrap_root *root, struct rank_socket *client)
 {
-    if (is_on_other_host(hub, member))
-        wire_keep_alive(member->socket);
-    hub->next_inspection = size_min(hub->next_inspection, clock_now() + INSPECTION_NS);
-    hub_port_send(&hub->port, member, WIRE_WELCOME, NULL, 0);
-    if (member->hello.generation > 0 && member->hello.results < hub->roll.results)
-        send_result(hub, member);
-    if (hub->roll.departed)
-        schedule_departures(hub);
-    if (has_failed(hub))
-        tell_failure(hub, member);
-    else if (hub->may_vanish)
-        hub_port_send(&hub->port, member, WIRE_FAREWELL, NULL, 0);
+    if (is_on_other_host(root, client))
+        socket_keep_alive(client->socket);
+    root->next_check = size_min(root->next_check, clock_now() + CHECK_INTERVAL_NS);
+    rank_sockets_send(&root->sockets, client, WIRE_WELCOME, NULL, 0);
+    if (client->hello.generation > 0 && client->hello.results < root->members.results)
+        send_result(root, client);
+    if (root->members.first_departed)
+        schedule_departures(root);
+    if (has_failed(root))
+        send_failure(root, client);
+    else if (root->process_may_exit)
+        rank_sockets_send(&root->sockets, client, WIRE_ROOT_MAY_EXIT, NULL, 0);
 }
 
-static void close_roll(struct hub *hub)
+static void stop_waiting_for_joins(struct bootstrap_root *root)
 {
-    const uint64_t results = hub->roll.results;
-    hub->join_deadline = WIRE_NEVER;
-    if (!has_failed(hub))
-        roll_close(&hub->roll);
-    if (hub->roll.results > results)
-        send_results(hub);
+    const uint64_t results = root->members.results;
+    root->join_deadline = CLOCK_NEVER;
+    if (!has_failed(root))
+        root_members_stop_waiting(&root->members);
+    if (root->members.results > results)
+        send_results(root);
 }
 
 /* As a member that is leaving, it can neither take part in the job nor fail it. */
-static void turn_away(struct hub *hub, struct hub_connection *member)
+static void reject_late_rank(struct bootstrap_root *root, struct rank_socket *client)
 {
-    member->leaving = member->knows_failure = true;
-    hub_port_send(&hub->port, member, WIRE_WELCOME, NULL, 0);
-    hub_port_send(&hub->port, member, WIRE_FAILURE, &hub->too_late, sizeof hub->too_late);
+    client->leaving = client->failure_sent = true;
+    rank_sockets_send(&root->sockets, client, WIRE_WELCOME, NULL, 0);
+    rank_sockets_send(&root->sockets, client, WIRE_JOB_FAILED, &root->too_late,
+                      sizeof root->too_late);
 }
 
-static muster_status admit(struct hub *hub, struct hub_connection *member, muster_error *error)
+static muster_status admit(struct bootstrap_root *root, struct rank_socket *client,
+                           muster_error *error)
 {
-    struct hub_seat *seat = seat_of(hub, member);
-    const bool vacant = !*seat->name;
-    hub->holds_rank_zero |= member->hello.rank == 0 && !is_remote(hub, member);
-    welcome(hub, member);
+    struct root_member *member = member_of(root, client);
+    const bool is_new = !*member->name;
+    root->has_rank_zero |= client->hello.rank == 0 && !is_in_other_process(root, client);
+    welcome(root, client);
     const muster_status status =
-        roll_seat(&hub->roll, &member->hello, is_on_other_host(hub, member), error);
-    if (vacant)
-        seat->member = member;
+        root_members_add(&root->members, &client->hello, is_on_other_host(root, client), error);
+    if (is_new)
+        member->client = client;
     return status;
 }
 
 /* A hello can be overtaken by a later one, or by the rank's goodbye. */
-static void readmit(struct hub *hub, struct hub_connection *member)
+static void admit_reconnected(struct bootstrap_root *root, struct rank_socket *client)
 {
-    struct hub_connection *former = seat_of(hub, member)->member;
-    if (!former || former->leaving || former->hello.process != member->hello.process ||
-        former->hello.generation >= member->hello.generation) {
-        drop(hub, member);
+    struct rank_socket *previous = member_of(root, client)->client;
+    if (!previous || previous->leaving || previous->hello.process != client->hello.process ||
+        previous->hello.generation >= client->hello.generation) {
+        drop(root, client);
         return;
     }
-    drop(hub, former);
-    seat_of(hub, member)->member = member;
-    welcome(hub, member);
+    drop(root, previous);
+    member_of(root, client)->client = client;
+    welcome(root, client);
 }
 
-static muster_status add_share(struct hub *hub, const struct hub_connection *sharer,
-                               const struct wire_reader *share, muster_error *error)
+static muster_status add_contribution(struct bootstrap_root *root, const struct rank_socket *client,
+                                      const struct wire_reader *contribution, muster_error *error)
 {
-    TRY(roll_add_share(&hub->roll, sharer->hello.rank, share, error));
-    if (!hub->roll.exchange.shares)
-        send_results(hub);
+    TRY(root_members_add_contribution(&root->members, client->hello.rank, contribution, error));
+    if (!root->members.gather.contributions)
+        send_results(root);
     return MUSTER_OK;
 }
 
-static muster_status report_absentees(const struct hub *hub, muster_error *error)
+static muster_status report_missing(const struct bootstrap_root *root, muster_error *error)
 {
-    const struct hub_seat *waiter = hub->roll.exchange.least_patient;
+    const struct root_member *waiter = root->members.gather.shortest_timeout;
     error_format(error, "%s waited %g s for", waiter->name, (double)waiter->timeout_ns / NS_PER_S);
-    roll_name_absentees(&hub->roll, error);
+    root_members_list_missing(&root->members, error);
     return MUSTER_TIMEOUT;
 }
 
@@ -248,241 +252,250 @@ static muster_status report_absentees(const struct hub *hub, muster_error *error
  * The answer to a goodbye is to drop the member. For rank 0, release_held does that; and for the
  * ranks of this process too, where a program for NCCL has made the id elsewhere than at rank 0.
  */
-static muster_status see_off(struct hub *hub, struct hub_connection *leaver, muster_error *error)
+static muster_status handle_goodbye(struct bootstrap_root *root, struct rank_socket *sender,
+                                    muster_error *error)
 {
-    const muster_status status = note_departure(hub, leaver, error);
-    if (leaver->hello.rank != 0 && (hub->holds_rank_zero || is_remote(hub, leaver))) {
-        drop(hub, leaver);
+    const muster_status status = record_departure(root, sender, error);
+    if (sender->hello.rank != 0 && (root->has_rank_zero || is_in_other_process(root, sender))) {
+        drop(root, sender);
         return status;
     }
-    leaver->leaving = true;
-    hub->may_vanish = true;
-    hub->hold_deadline = clock_now() + WIRE_FAREWELL_HOLD_NS;
-    for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
-        if (!member->leaving)
-            hub_port_send(&hub->port, member, WIRE_FAREWELL, NULL, 0);
+    sender->leaving = true;
+    root->process_may_exit = true;
+    root->hold_deadline = clock_now() + WIRE_EXIT_HOLD_NS;
+    for (struct rank_socket *client = first_client(root); client; client = next_client(client))
+        if (!client->leaving)
+            rank_sockets_send(&root->sockets, client, WIRE_ROOT_MAY_EXIT, NULL, 0);
     return status;
 }
 
-static muster_status report_nonsense(const struct hub_seat *seat, const struct wire_header *header,
-                                     muster_error *error)
+static muster_status report_bad_message(const struct root_member *member,
+                                        const struct wire_header *header, muster_error *error)
 {
     return FAIL(error, MUSTER_PEER, "%s sent a message that makes no sense (kind %u, %u bytes)",
-                seat->name, header->kind, header->length);
+                member->name, header->kind, header->length);
 }
 
-static muster_status obey(struct hub *hub, struct hub_connection *member,
-                          const struct wire_reader *message, muster_error *error)
+static muster_status dispatch_message(struct bootstrap_root *root, struct rank_socket *client,
+                                      const struct wire_reader *message, muster_error *error)
 {
     const uint32_t kind = message->header.kind;
-    struct hub_seat *seat = seat_of(hub, member);
-    if (has_failed(hub) || member->leaving)
+    struct root_member *member = member_of(root, client);
+    if (has_failed(root) || client->leaving)
         return MUSTER_OK;
-    if (wire_is_share(kind) && member->hello.repeats) {
-        member->hello.repeats = false;
-        if (seat->has_shared || member->hello.results < hub->roll.results)
+    if (wire_is_contribution(kind) && client->hello.repeats) {
+        client->hello.repeats = false;
+        if (member->has_contributed || client->hello.results < root->members.results)
             return MUSTER_OK;
     }
-    if (wire_is_share(kind) && !seat->has_shared && !hub_port_is_sending(member, WIRE_RESULT))
-        return add_share(hub, member, message, error);
-    if (kind == WIRE_FAIL)
-        return FAIL(error, MUSTER_PEER, REMOTE_ERROR_TAG "%s", (int)member->hello.rank,
+    if (wire_is_contribution(kind) && !member->has_contributed &&
+        !rank_sockets_is_sending(client, WIRE_RESULT))
+        return add_contribution(root, client, message, error);
+    if (kind == WIRE_RANK_FAILED)
+        return FAIL(error, MUSTER_PEER, REMOTE_ERROR_TAG "%s", (int)client->hello.rank,
                     message->payload);
     if (kind == WIRE_GOODBYE)
-        return see_off(hub, member, error);
+        return handle_goodbye(root, client, error);
     if (kind == WIRE_WITHDRAW)
-        return note_departure(hub, member, error);
+        return record_departure(root, client, error);
     if (kind == WIRE_MAY_EXIT) {
-        seat->may_exit = true;
+        member->may_exit = true;
         return MUSTER_OK;
     }
-    if (kind == WIRE_ASK_TIME && !hub_port_is_sending(member, WIRE_TIME)) {
-        member->time = clock_now();
-        hub_port_send(&hub->port, member, WIRE_TIME, &member->time, sizeof member->time);
+    if (kind == WIRE_TIME_REQUEST && !rank_sockets_is_sending(client, WIRE_TIME)) {
+        client->time = clock_now();
+        rank_sockets_send(&root->sockets, client, WIRE_TIME, &client->time, sizeof client->time);
         return MUSTER_OK;
     }
     struct wire_history history;
-    if (wire_take(message, WIRE_HISTORY, &history, sizeof history) &&
-        !hub_port_is_sending(member, WIRE_COMPARED)) {
-        hub_port_send(&hub->port, member, WIRE_COMPARED, NULL, 0);
-        return roll_add_history(&hub->roll, seat, &history, error);
+    if (wire_unpack(message, WIRE_HISTORY, &history, sizeof history) &&
+        !rank_sockets_is_sending(client, WIRE_HISTORY_ACK)) {
+        rank_sockets_send(&root->sockets, client, WIRE_HISTORY_ACK, NULL, 0);
+        return root_members_add_history(&root->members, member, &history, error);
     }
-    if (kind != WIRE_NOTED)
-        return report_nonsense(seat, &message->header, error);
-    member->noted_farewell = true;
+    if (kind != WIRE_ROOT_MAY_EXIT_ACK)
+        return report_bad_message(member, &message->header, error);
+    client->acked_exit = true;
     return MUSTER_OK;
 }
 
-static muster_status hear(struct hub *hub, struct hub_connection *member, muster_error *error)
+static muster_status handle_message(struct bootstrap_root *root, struct rank_socket *client,
+                                    muster_error *error)
 {
     /* Taken out of the connection, which a goodbye ends. */
-    struct wire_reader message = member->reader;
-    member->reader = (struct wire_reader){0};
-    const muster_status status = obey(hub, member, &message, error);
+    struct wire_reader message = client->reader;
+    client->reader = (struct wire_reader){0};
+    const muster_status status = dispatch_message(root, client, &message, error);
     wire_reader_reset(&message);
     return status;
 }
 
-static muster_status explain_loss(struct hub *hub, const struct hub_event *event,
-                                  muster_error *error)
+static muster_status explain_loss(struct bootstrap_root *root,
+                                  const struct rank_sockets_event *event, muster_error *error)
 {
-    const struct hub_seat *seat = seat_of(hub, event->member);
-    if (event->member->leaving)
+    const struct root_member *member = member_of(root, event->client);
+    if (event->client->leaving)
         return MUSTER_OK;
     if (event->cause == WIRE_OVERSIZED)
-        return report_nonsense(seat, &event->member->reader.header, error);
+        return report_bad_message(member, &event->client->reader.header, error);
     if (event->cause == WIRE_NO_MEMORY)
-        return FAIL_MEMORY(error, "rank 0 has no memory to hear %s", seat->name);
-    if (seat->may_exit)
-        return note_departure(hub, event->member, error);
+        return FAIL_MEMORY(error, "rank 0 has no memory to hear %s", member->name);
+    if (member->may_exit)
+        return record_departure(root, event->client, error);
     return FAIL(error, MUSTER_PEER, "%s is gone: it was killed, crashed or exited early",
-                seat->name);
+                member->name);
 }
 
-static muster_status handle(struct hub *hub, const struct hub_event *event, muster_error *error)
+static muster_status handle(struct bootstrap_root *root, const struct rank_sockets_event *event,
+                            muster_error *error)
 {
     muster_status status = MUSTER_OK;
     switch (event->kind) {
-    case HUB_IDLE:
-    case HUB_NOTHING:
+    case RANK_SOCKETS_IDLE:
+    case RANK_SOCKETS_PROGRESS:
         break;
-    case HUB_ADMITTED:
-        if (event->member->hello.generation > 0)
-            readmit(hub, event->member);
-        else if (hub->roll.absent > 0)
-            turn_away(hub, event->member);
+    case RANK_SOCKETS_ADMITTED:
+        if (event->client->hello.generation > 0)
+            admit_reconnected(root, event->client);
+        else if (root->members.absent > 0)
+            reject_late_rank(root, event->client);
         else
-            return admit(hub, event->member, error);
+            return admit(root, event->client, error);
         break;
-    case HUB_MESSAGE:
-        return hear(hub, event->member, error);
-    case HUB_LOST:
-        status = explain_loss(hub, event, error);
+    case RANK_SOCKETS_MESSAGE:
+        return handle_message(root, event->client, error);
+    case RANK_SOCKETS_LOST:
+        status = explain_loss(root, event, error);
         /* The member lives, and would take a bare close for the death of rank 0. */
         if (status == MUSTER_NO_MEMORY) {
-            fail_job(hub, status, error);
-            tell_failure(hub, event->member);
+            fail_job(root, status, error);
+            send_failure(root, event->client);
         }
-        drop(hub, event->member);
+        drop(root, event->client);
         break;
-    case HUB_REFUSING:
-        hub->refusing = true;
-        if (roll_is_full(&hub->roll) || hub->roll.absent > 0)
+    case RANK_SOCKETS_SHORTAGE:
+        root->stopped_accepting = true;
+        if (root_members_all_joined(&root->members) || root->members.absent > 0)
             break;
         return FAIL_ERRNO(error, "rank 0 (pid %d) has accepted %u ranks and cannot accept more",
-                          (int)getpid(), hub->roll.seats_taken);
+                          (int)getpid(), root->members.joined);
     }
     return status;
 }
 
-static void give_notice(struct hub *hub)
+static void send_waiting_notice(struct bootstrap_root *root)
 {
-    const struct hub_exchange *exchange = &hub->roll.exchange;
-    if (*hub->notice.text || has_failed(hub) || !exchange->shares ||
-        clock_now() - exchange->start < WIRE_NOTICE_NS)
+    const struct root_gather *gather = &root->members.gather;
+    if (*root->notice.text || has_failed(root) || !gather->contributions ||
+        clock_now() - gather->start < WIRE_NOTICE_NS)
         return;
-    error_format(&hub->notice, "is waiting for");
-    roll_name_absentees(&hub->roll, &hub->notice);
-    for (struct hub_connection *member = first_of(hub); member; member = next_of(member))
-        hub_port_send(&hub->port, member, WIRE_NOTICE, hub->notice.text, strlen(hub->notice.text));
+    error_format(&root->notice, "is waiting for");
+    root_members_list_missing(&root->members, &root->notice);
+    for (struct rank_socket *client = first_client(root); client; client = next_client(client))
+        rank_sockets_send(&root->sockets, client, WIRE_NOTICE, root->notice.text,
+                          strlen(root->notice.text));
 }
 
 /* Finds what brings no event: ranks that have not started, and hosts that have vanished. */
-static void inspect(struct hub *hub)
+static void check_clients(struct bootstrap_root *root)
 {
-    bool needed = !roll_is_full(&hub->roll) && hub->roll.absent == 0;
+    bool needed = !root_members_all_joined(&root->members) && root->members.absent == 0;
     if (needed)
-        give_notice(hub);
-    struct hub_connection *next = NULL;
-    for (struct hub_connection *member = first_of(hub); member; member = next) {
-        next = next_of(member);
-        if (!is_on_other_host(hub, member) || member->leaving)
+        send_waiting_notice(root);
+    struct rank_socket *next = NULL;
+    for (struct rank_socket *client = first_client(root); client; client = next) {
+        next = next_client(client);
+        if (!is_on_other_host(root, client) || client->leaving)
             continue;
         needed = true;
-        wire_ignore_peer_if_stuck(member->socket);
-        const uint64_t silence_ns = wire_silence_ns(member->socket);
+        socket_ignore_peer_if_stuck(client->socket);
+        const uint64_t silence_ns = socket_silence_ns(client->socket);
         /* The rank gives up first, and not for having been dropped. */
-        if (silence_ns <= wire_later(member->hello.outage_ns, NS_PER_S))
+        if (silence_ns <= clock_add(client->hello.outage_ns, NS_PER_S))
             continue;
         muster_error error;
         error_format(&error,
                      "%s has been out of reach for %.0f s: its host is down, or no path to it is "
                      "left",
-                     seat_of(hub, member)->name, (double)silence_ns / NS_PER_S);
-        drop(hub, member);
-        fail_job(hub, MUSTER_PEER, &error);
+                     member_of(root, client)->name, (double)silence_ns / NS_PER_S);
+        drop(root, client);
+        fail_job(root, MUSTER_PEER, &error);
     }
-    hub->next_inspection = needed && first_of(hub) ? clock_now() + INSPECTION_NS : WIRE_NEVER;
+    root->next_check = needed && first_client(root) ? clock_now() + CHECK_INTERVAL_NS : CLOCK_NEVER;
 }
 
-uint64_t hub_deadline(const struct hub *hub)
+uint64_t root_deadline(const struct bootstrap_root *root)
 {
-    return size_min(size_min(size_min(hub->roll.exchange.deadline, hub->hold_deadline),
-                             size_min(hub->next_inspection, hub->departures_due)),
-                    size_min(hub->join_deadline, hub->linger_deadline));
+    return size_min(size_min(size_min(root->members.gather.deadline, root->hold_deadline),
+                             size_min(root->next_check, root->departures_due)),
+                    size_min(root->join_deadline, root->linger_deadline));
 }
 
-void hub_take_event(struct hub *hub, const struct hub_event *event)
+void root_handle_event(struct bootstrap_root *root, const struct rank_sockets_event *event)
 {
     muster_error error;
-    muster_status status = handle(hub, event, &error);
+    muster_status status = handle(root, event, &error);
     const uint64_t now = clock_now();
-    if (status == MUSTER_OK && now >= hub->join_deadline)
-        close_roll(hub);
-    if (status == MUSTER_OK && now >= hub->roll.exchange.deadline)
-        status = report_absentees(hub, &error);
+    if (status == MUSTER_OK && now >= root->join_deadline)
+        stop_waiting_for_joins(root);
+    if (status == MUSTER_OK && now >= root->members.gather.deadline)
+        status = report_missing(root, &error);
     if (status != MUSTER_OK)
-        fail_job(hub, status, &error);
-    if (now >= hub->next_inspection)
-        inspect(hub);
-    if (now >= hub->departures_due)
-        send_departures(hub);
-    if (hub->hold_deadline != WIRE_NEVER && (now >= hub->hold_deadline || news_has_arrived(hub)))
-        release_held(hub);
-    if (first_of(hub))
-        hub->linger_deadline = WIRE_NEVER;
+        fail_job(root, status, &error);
+    if (now >= root->next_check)
+        check_clients(root);
+    if (now >= root->departures_due)
+        send_departures(root);
+    if (root->hold_deadline != CLOCK_NEVER && (now >= root->hold_deadline || all_have_acked(root)))
+        release_held(root);
+    if (first_client(root))
+        root->linger_deadline = CLOCK_NEVER;
     else
-        hub->linger_deadline = size_min(hub->linger_deadline, wire_later(now, hub->linger_ns));
+        root->linger_deadline = size_min(root->linger_deadline, clock_add(now, root->linger_ns));
 }
 
-bool hub_serve(struct hub *hub, uint64_t deadline)
+bool root_serve(struct bootstrap_root *root, uint64_t deadline)
 {
-    const struct hub_event event = hub_port_wait(&hub->port, size_min(deadline, hub_deadline(hub)));
-    hub_take_event(hub, &event);
-    return event.kind != HUB_IDLE;
+    const struct rank_sockets_event event =
+        rank_sockets_wait(&root->sockets, size_min(deadline, root_deadline(root)));
+    root_handle_event(root, &event);
+    return event.kind != RANK_SOCKETS_IDLE;
 }
 
-bool hub_adopt(struct hub *hub, struct hub_port *from, struct hub_connection *member)
+bool root_add_client(struct bootstrap_root *root, struct rank_sockets *from,
+                     struct rank_socket *client)
 {
-    if (!hub_port_move(from, &hub->port, member))
+    if (!root_port_move(from, &root->sockets, client))
         return false;
-    hub_take_event(hub, &(struct hub_event){.kind = HUB_ADMITTED, .member = member});
+    root_handle_event(
+        root, &(struct rank_sockets_event){.kind = RANK_SOCKETS_ADMITTED, .client = client});
     return true;
 }
 
-int hub_poller(const struct hub *hub)
+int root_poller(const struct bootstrap_root *root)
 {
-    return hub->port.poller;
+    return root->sockets.poller;
 }
 
-bool hub_is_over(const struct hub *hub)
+bool root_is_finished(const struct bootstrap_root *root)
 {
-    return !first_of(hub) && (roll_is_full(&hub->roll) || hub->roll.absent > 0 || hub->refusing ||
-                              clock_now() >= hub->linger_deadline);
+    return !first_client(root) &&
+           (root_members_all_joined(&root->members) || root->members.absent > 0 ||
+            root->stopped_accepting || clock_now() >= root->linger_deadline);
 }
 
-static void *run_hub(void *hub)
+static void *run_root(void *root)
 {
-    while (!hub_is_over(hub))
-        hub_serve(hub, WIRE_NEVER);
-    hub_close(hub);
+    while (!root_is_finished(root))
+        root_serve(root, CLOCK_NEVER);
+    root_close(root);
     return NULL;
 }
 
-muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener, uint64_t linger_ns,
-                       muster_error *error)
+muster_status root_open(struct bootstrap_root **root, const struct unique_id *id, int listener,
+                        uint64_t linger_ns, muster_error *error)
 {
-    struct hub *opened = calloc(1, sizeof *opened);
+    struct bootstrap_root *opened = calloc(1, sizeof *opened);
     if (!opened) {
         if (listener >= 0)
             close(listener);
@@ -490,39 +503,39 @@ muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener,
     }
     opened->process = host_process_hash();
     opened->linger_ns = linger_ns;
-    opened->linger_deadline = wire_later(clock_now(), linger_ns);
-    opened->roll.exchange.deadline = opened->hold_deadline = opened->next_inspection =
-        opened->departures_due = opened->join_deadline = WIRE_NEVER;
-    const muster_status status = hub_port_open(&opened->port, id, listener, error);
+    opened->linger_deadline = clock_add(clock_now(), linger_ns);
+    opened->members.gather.deadline = opened->hold_deadline = opened->next_check =
+        opened->departures_due = opened->join_deadline = CLOCK_NEVER;
+    const muster_status status = rank_sockets_open(&opened->sockets, id, listener, error);
     if (status == MUSTER_OK)
-        *hub = opened;
+        *root = opened;
     else
         free(opened);
     return status;
 }
 
-void hub_close(struct hub *hub)
+void root_close(struct bootstrap_root *root)
 {
-    hub_port_close(&hub->port);
-    roll_free(&hub->roll);
-    free(hub);
+    rank_sockets_close(&root->sockets);
+    root_members_free(&root->members);
+    free(root);
 }
 
-muster_status hub_start(const struct wire_id *id, int listener, uint64_t linger_ns,
-                        uint64_t join_ns, muster_error *error)
+muster_status root_start(const struct unique_id *id, int listener, uint64_t linger_ns,
+                         uint64_t join_ns, muster_error *error)
 {
-    struct hub *hub = NULL;
-    TRY(hub_open(&hub, id, listener, linger_ns, error));
-    hub->join_deadline = join_ns ? wire_later(clock_now(), join_ns) : WIRE_NEVER;
-    hub->too_late.status = FAIL(
-        &hub->too_late.error, MUSTER_ABORTED,
+    struct bootstrap_root *root = NULL;
+    TRY(root_open(&root, id, listener, linger_ns, error));
+    root->join_deadline = join_ns ? clock_add(clock_now(), join_ns) : CLOCK_NEVER;
+    root->too_late.status = FAIL(
+        &root->too_late.error, MUSTER_ABORTED,
         "this process came too late: the others waited %g s for it, and have gone on without it",
         (double)join_ns / NS_PER_S);
     pthread_t thread;
-    const muster_status status = thread_start(&thread, run_hub, hub, error);
+    const muster_status status = thread_start(&thread, run_root, root, error);
     if (status == MUSTER_OK)
         pthread_detach(thread);
     else
-        hub_close(hub);
+        root_close(root);
     return status;
 }

@@ -1,38 +1,39 @@
-/* The hub: the place at which the ranks of a job meet. */
+/* The root: the place at which the ranks of a job meet. */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_ROOT_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_ROOT_H
 
-#include "transport/bootstrap/root_listener.h"
+#include "transport/bootstrap/rank_sockets.h"
 
 /*
- * Takes the listener over, even if it fails, and admits holders of the id's token. The hub ends
+ * Takes the listener over, even if it fails, and admits holders of the id's secret. The root ends
  * when every rank has come and gone, or when it has had no rank for `linger_ns`. `join_ns` is as in
- * struct bootstrap_venue.
+ * struct bootstrap_rendezvous.
  */
-muster_status hub_start(const struct wire_id *id, int listener, uint64_t linger_ns,
-                        uint64_t join_ns, muster_error *error);
+muster_status root_start(const struct unique_id *id, int listener, uint64_t linger_ns,
+                         uint64_t join_ns, muster_error *error);
 
-/* The same without a thread. With a listener of -1, ranks come by hub_adopt. */
-struct hub;
-muster_status hub_open(struct hub **hub, const struct wire_id *id, int listener, uint64_t linger_ns,
-                       muster_error *error);
-void hub_close(struct hub *hub);
+/* The same without a thread. With a listener of -1, ranks come by root_add_client. */
+struct bootstrap_root;
+muster_status root_open(struct bootstrap_root **root, const struct unique_id *id, int listener,
+                        uint64_t linger_ns, muster_error *error);
+void root_close(struct bootstrap_root *root);
 
-bool hub_is_over(const struct hub *hub);
+bool root_is_finished(const struct bootstrap_root *root);
 
 /* Takes a member that another port has admitted. False, with errno set, if it cannot. */
-bool hub_adopt(struct hub *hub, struct hub_port *from, struct hub_connection *member);
+bool root_add_client(struct bootstrap_root *root, struct rank_sockets *from,
+                     struct rank_socket *client);
 
 /* As if its own port had had the event. */
-void hub_take_event(struct hub *hub, const struct hub_event *event);
+void root_handle_event(struct bootstrap_root *root, const struct rank_sockets_event *event);
 
 /* It is readable while there is an event. */
-int hub_poller(const struct hub *hub);
+int root_poller(const struct bootstrap_root *root);
 
 /* By then it must be served, even without an event. */
-uint64_t hub_deadline(const struct hub *hub);
+uint64_t root_deadline(const struct bootstrap_root *root);
 
 /* Deals with one event. False if there was none; that may be before the deadline. */
-bool hub_serve(struct hub *hub, uint64_t deadline);
+bool root_serve(struct bootstrap_root *root, uint64_t deadline);
 
 #endif

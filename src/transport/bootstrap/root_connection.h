@@ -1,10 +1,10 @@
 /*
- * A rank's connection to its hub, which outlives the path that it runs over.
+ * A rank's connection to its root, which outlives the path that it runs over.
  *
- * When the hub's host stops acknowledging, the tether dials all the hub's addresses and says hello
- * again, with the number of results that it has had. The hub repeats what is still owed, and so
- * does the tether. Each side has at most one message of a kind outstanding, so that is all it
- * takes.
+ * When the root's host stops acknowledging, the connection dials all the root's addresses and says
+ * hello again, with the number of results that it has had. The root repeats what is still owed, and
+ * so does the connection. Each side has at most one message of a kind outstanding, so that is all
+ * it takes.
  *
  * A close or a reset always means death. To keep that true, neither side closes a silent socket
  * until the other has moved to the new one: a path may be dead in one direction only.
@@ -15,23 +15,23 @@
 #include <stdatomic.h>
 
 #include "transport/bootstrap/bootstrap.h"
-#include "transport/bootstrap/dial.h"
+#include "transport/bootstrap/dialer.h"
 
-enum { TETHER_MAX_RETIRED = 8 };
+enum { ROOT_CONNECTION_MAX_OLD_SOCKETS = 8 };
 
-struct tether {
+struct root_connection {
     struct local_settings settings;
-    struct wire_token token;
-    struct wire_place place;
+    struct secret secret;
+    struct unique_id_location location;
     struct ip_address first_address, address;
-    char hub_name[WIRE_NAME_SIZE + 56]; /* "rank 0 (pid 12 on node1)" */
-    bool remote;                        /* the hub is beyond loopback */
-    atomic_uint detours;
-    atomic_bool cut;
+    char root_name[WIRE_NAME_SIZE + 56]; /* "rank 0 (pid 12 on node1)" */
+    bool remote;                         /* the root is beyond loopback */
+    atomic_uint reconnects;
+    atomic_bool shut_down;
 
     /* The receiving thread's. */
-    int retired[TETHER_MAX_RETIRED];
-    int retired_count;
+    int old_sockets[ROOT_CONNECTION_MAX_OLD_SOCKETS];
+    int old_socket_count;
     uint64_t resume_deadline; /* while there are retired sockets */
     muster_error why_broken;
 
@@ -40,27 +40,29 @@ struct tether {
     struct wire_hello hello;
     struct wire_outbox outbox;
     struct wire_message unanswered[WIRE_KINDS]; /* a kind of 0 where there is none */
-    bool sharing;
-    char share[BOOTSTRAP_MAX_BYTES];
+    bool contributing;
+    char contribution[BOOTSTRAP_MAX_BYTES];
 };
 
 /* Takes over the connection that a dial has won, and waits to be admitted. */
-muster_status tether_open(struct tether *tether, struct dial *dial,
-                          const struct local_settings *settings,
-                          const struct bootstrap_config *config, uint64_t deadline,
-                          muster_error *error);
-void tether_close(struct tether *tether);
+muster_status root_connection_open(struct root_connection *connection, struct dialer *dialer,
+                                   const struct local_settings *settings,
+                                   const struct bootstrap_config *config, uint64_t deadline,
+                                   muster_error *error);
+void root_connection_close(struct root_connection *connection);
 
 /*
- * From any thread. A share is copied, and any other payload must last as long as the tether. What
- * cannot be sent by the deadline cuts the tether.
+ * From any thread. A contribution is copied, and any other payload must last as long as the
+ * connection. What cannot be sent by the deadline cuts the connection.
  */
-void tether_send(struct tether *tether, const struct wire_message *message, uint64_t deadline);
+void root_connection_send(struct root_connection *connection, const struct wire_message *message,
+                          uint64_t deadline);
 
 /* From one thread. Never WIRE_PENDING, and WIRE_BROKEN only once no path is left. */
-enum wire_progress tether_receive(struct tether *tether, struct wire_reader *message, size_t limit);
+enum wire_progress root_connection_receive(struct root_connection *connection,
+                                           struct wire_reader *message, size_t limit);
 
 /* Ends the connection, and with it the receiving. From any thread. */
-void tether_cut(struct tether *tether);
+void root_connection_shutdown(struct root_connection *connection);
 
 #endif

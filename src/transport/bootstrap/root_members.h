@@ -1,77 +1,82 @@
-/* A hub's roll: who has joined, who has given a share of the current exchange, and who is missing.
+/* A root's roll: who has joined, who has given a contribution of the current all-gather, and who is
+ * missing.
  */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_ROOT_MEMBERS_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_ROOT_MEMBERS_H
 
 #include "transport/bootstrap/bootstrap.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 
-struct hub_seat {
-    struct hub_connection *member;  /* NULL once it is gone */
+struct root_member {
+    struct rank_socket *client;     /* NULL once it is gone */
     char name[WIRE_NAME_SIZE + 40]; /* "rank 1 (pid 12)"; empty until the seat is taken */
     uint32_t ranks;
     uint64_t timeout_ns;
     bool may_exit;
-    bool has_shared;   /* in the current exchange */
-    bool wants_result; /* of the last that it shared in */
+    bool has_contributed; /* in the current all-gather */
+    bool wants_result;    /* of the last that it shared in */
 };
 
-struct hub_exchange {
-    char *shares; /* NULL between exchanges */
+struct root_gather {
+    char *contributions; /* NULL between all-gathers */
     uint32_t bytes;
     uint32_t count;
-    const struct hub_seat *first;
-    const struct hub_seat *least_patient;
+    const struct root_member *first;
+    const struct root_member *shortest_timeout;
     uint64_t start;
     uint64_t deadline;
 };
 
 /* What the first rank to tell of a collective had for its history. */
-struct hub_history {
+struct root_history {
     uint64_t collective;
     uint64_t hash;
-    const struct hub_seat *seat;
+    const struct root_member *member;
 };
 
-/* Starts zeroed, but for an exchange whose deadline is WIRE_NEVER. */
-struct hub_roll {
-    struct hub_seat seats[BOOTSTRAP_MAX_RANKS];
-    uint32_t seats_taken;
-    uint32_t absent;                 /* the seats that were still free when the roll was closed */
-    const struct hub_seat *sizer;    /* who gave the rank count; the largest, if ranks disagree */
-    const struct hub_seat *departed; /* the first to leave */
+/* Starts zeroed, but for an all-gather whose deadline is CLOCK_NEVER. */
+struct root_members {
+    struct root_member by_rank[BOOTSTRAP_MAX_RANKS];
+    uint32_t joined;
+    uint32_t absent; /* the seats that were still free when the roll was closed */
+    const struct root_member
+        *size_source; /* who gave the rank count; the largest, if ranks disagree */
+    const struct root_member *first_departed; /* the first to leave */
     uint8_t left[BOOTSTRAP_MAX_RANKS];
-    struct hub_history histories[2 * WIRE_HISTORIES]; /* by collective, modulo their number */
+    struct root_history histories[2 * WIRE_HISTORIES]; /* by collective, modulo their number */
 
-    struct hub_exchange exchange;
+    struct root_gather gather;
     uint64_t results;
-    char *result; /* of the previous exchange, which may still be on its way */
+    char *result; /* of the previous all-gather, which may still be on its way */
     size_t result_size;
 };
 
 /* Names the rank's host too, if `elsewhere`. */
-muster_status roll_seat(struct hub_roll *roll, const struct wire_hello *hello, bool elsewhere,
-                        muster_error *error);
-bool roll_is_full(const struct hub_roll *roll);
+muster_status root_members_add(struct root_members *members, const struct wire_hello *hello,
+                               bool on_other_host, muster_error *error);
+bool root_members_all_joined(const struct root_members *members);
 
-/* From now on the exchanges go on without the ranks that have not joined, whose shares are zeros.
+/* From now on the all-gathers go on without the ranks that have not joined, whose shares are zeros.
  */
-void roll_close(struct hub_roll *roll);
+void root_members_stop_waiting(struct root_members *members);
 
-/* The last share ends the exchange, and counts one more result. */
-muster_status roll_add_share(struct hub_roll *roll, uint32_t rank, const struct wire_reader *share,
-                             muster_error *error);
+/* The last contribution ends the all-gather, and counts one more result. */
+muster_status root_members_add_contribution(struct root_members *members, uint32_t rank,
+                                            const struct wire_reader *contribution,
+                                            muster_error *error);
 
-/* An exchange needs every rank, so it cannot end once one has left. */
-muster_status roll_check_exchange_can_end(const struct hub_roll *roll, muster_error *error);
+/* An all-gather needs every rank, so it cannot end once one has left. */
+muster_status root_members_check_gather_can_end(const struct root_members *members,
+                                                muster_error *error);
 
 /* Fails if a rank has given another history for one of these collectives. */
-muster_status roll_add_history(struct hub_roll *roll, const struct hub_seat *seat,
-                               const struct wire_history *history, muster_error *error);
+muster_status root_members_add_history(struct root_members *members,
+                                       const struct root_member *member,
+                                       const struct wire_history *history, muster_error *error);
 
 /* Appends those who have not shared to the text. */
-void roll_name_absentees(const struct hub_roll *roll, muster_error *text);
+void root_members_list_missing(const struct root_members *members, muster_error *text);
 
-void roll_free(struct hub_roll *roll);
+void root_members_free(struct root_members *members);
 
 #endif

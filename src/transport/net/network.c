@@ -17,7 +17,7 @@
 
 struct network {
     struct bootstrap *bootstrap;
-    struct roster roster;
+    struct peer_table peer_table;
     struct connector *connector;
     struct bond *bond;
     int listener, epoll_fd;
@@ -34,13 +34,13 @@ static uint64_t read_clock(void *context)
 static void find_pairs(void *context, int peer, struct nic_pair_list *pair_list)
 {
     const struct network *network = context;
-    roster_nic_pairs(&network->roster, peer, pair_list);
+    peer_table_nic_pairs(&network->peer_table, peer, pair_list);
 }
 
 static const char *get_nic_name(void *context, int rank, int nic)
 {
     const struct network *network = context;
-    return roster_card(&network->roster, rank)->nics[nic].name;
+    return peer_table_entry(&network->peer_table, rank)->nics[nic].name;
 }
 
 static bool has_left(void *context, int peer)
@@ -59,14 +59,14 @@ static void start_connect(void *context, const struct connect_request *request)
 {
     struct network *network = context;
     muster_error error;
-    const muster_status status = connector_call(network->connector, request, &error);
+    const muster_status status = connector_connect(network->connector, request, &error);
     if (status != MUSTER_OK)
         bond_fail(network->bond, status, "%s", error.text);
 }
 
 static muster_status watch_parts(struct network *network, muster_error *error)
 {
-    const int parts[] = {network->roster.provider->descriptor,
+    const int parts[] = {network->peer_table.provider->descriptor,
                          connector_descriptor(network->connector)};
     network->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
@@ -91,22 +91,22 @@ static muster_status listen_for_peers(struct network *network,
 static muster_status open_parts(struct network *network, const struct network_config *config,
                                 struct network_facts *facts, muster_error *error)
 {
-    const struct roster *roster = &network->roster;
+    const struct peer_table *peer_table = &network->peer_table;
     const uint64_t timeout_ns = bootstrap_config(config->bootstrap)->timeout_ns;
-    struct wire_token secret;
+    struct secret secret;
     uint16_t port = 0;
-    TRY(wire_token_create(&secret, error));
+    TRY(secret_create(&secret, error));
     TRY(listen_for_peers(network, config->settings, &port, error));
-    TRY(roster_open(&network->roster, config, &secret, port, facts, error));
-    TRY(connector_open(&network->connector, roster, network->listener, timeout_ns, error));
+    TRY(peer_table_open(&network->peer_table, config, &secret, port, facts, error));
+    TRY(connector_open(&network->connector, peer_table, network->listener, timeout_ns, error));
     TRY(watch_parts(network, error));
-    const struct bond_config bond = {.ops = roster->ops,
-                                     .provider = roster->provider,
+    const struct bond_config bond = {.ops = peer_table->ops,
+                                     .provider = peer_table->provider,
                                      .log = config->log,
-                                     .transport = roster->rdma ? "RDMA" : "TCP",
-                                     .rdma = roster->rdma,
-                                     .rank = roster->rank,
-                                     .ranks = roster->ranks,
+                                     .transport = peer_table->rdma ? "RDMA" : "TCP",
+                                     .rdma = peer_table->rdma,
+                                     .rank = peer_table->rank,
+                                     .ranks = peer_table->ranks,
                                      .retry_period_ns = settings_ib_timeout_ns(config->settings),
                                      .retries = config->settings->ib_retry_count,
                                      .timeout_ns = timeout_ns,
@@ -142,7 +142,7 @@ muster_status network_open(struct network **opened, const struct network_config 
 muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
                              const struct net_region *region, muster_error *error)
 {
-    TRY(network->roster.ops->reg_mr(network->roster.provider, kind, region, error));
+    TRY(network->peer_table.ops->reg_mr(network->peer_table.provider, kind, region, error));
     network->regions[kind] = *region;
     return MUSTER_OK;
 }
@@ -150,7 +150,7 @@ muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
 muster_status network_check_nics(struct network *network, struct network_facts *facts,
                                  muster_error *error)
 {
-    return roster_review(&network->roster, network->bootstrap, facts, error);
+    return peer_table_review(&network->peer_table, network->bootstrap, facts, error);
 }
 
 static bool lies_within(uint64_t start, uint64_t bytes, uint64_t whole)
@@ -158,40 +158,41 @@ static bool lies_within(uint64_t start, uint64_t bytes, uint64_t whole)
     return start <= whole && bytes <= whole - start;
 }
 
-static void name_nics(const struct card *card, char *names, size_t size)
+static void name_nics(const struct peer_entry *card, char *names, size_t size)
 {
     for (int i = 0; i < card->nic_count; i++)
         nic_names_append(names, size, card->nics[i].name);
 }
 
 /* Before any operation, so that both ends say the same and neither is taken for dead. */
-static muster_status require_nic_pair(const struct roster *roster, int peer, muster_error *error)
+static muster_status require_nic_pair(const struct peer_table *peer_table, int peer,
+                                      muster_error *error)
 {
     struct nic_pair_list pair_list;
-    roster_nic_pairs(roster, peer, &pair_list);
+    peer_table_nic_pairs(peer_table, peer, &pair_list);
     if (pair_list.count > 0)
         return MUSTER_OK;
-    const int lower = roster->rank < peer ? roster->rank : peer,
-              higher = roster->rank + peer - lower;
+    const int lower = peer_table->rank < peer ? peer_table->rank : peer,
+              higher = peer_table->rank + peer - lower;
     char names[2][96] = {""};
-    name_nics(roster_card(roster, lower), names[0], sizeof names[0]);
-    name_nics(roster_card(roster, higher), names[1], sizeof names[1]);
+    name_nics(peer_table_entry(peer_table, lower), names[0], sizeof names[0]);
+    name_nics(peer_table_entry(peer_table, higher), names[1], sizeof names[1]);
     return FAIL(
         error, MUSTER_DEVICE,
         "the link between rank %d (%s) and rank %d (%s) has no rail, because their NICs %s. "
         "Choose others with %s",
         lower, names[0], higher, names[1],
-        roster->rdma ? "are of different kinds"
-                     : "differ in their IP version, or have addresses that both hosts use",
-        roster->rdma ? "NCCL_IB_HCA" : "NCCL_SOCKET_IFNAME");
+        peer_table->rdma ? "are of different kinds"
+                         : "differ in their IP version, or have addresses that both hosts use",
+        peer_table->rdma ? "NCCL_IB_HCA" : "NCCL_SOCKET_IFNAME");
 }
 
 muster_status network_start(struct network *network, const struct net_remote_range *ranges,
                             muster_error *error)
 {
-    for (int peer = 0; peer < network->roster.ranks; peer++) {
-        if (peer != network->roster.rank && ranges[peer].bytes[REGION_CONTROL] > 0)
-            TRY(require_nic_pair(&network->roster, peer, error));
+    for (int peer = 0; peer < network->peer_table.ranks; peer++) {
+        if (peer != network->peer_table.rank && ranges[peer].bytes[REGION_CONTROL] > 0)
+            TRY(require_nic_pair(&network->peer_table, peer, error));
         for (int kind = 0; kind < REGION_COUNT; kind++)
             if (ranges[peer].bytes[kind] > 0 &&
                 !lies_within(ranges[peer].start[kind], ranges[peer].bytes[kind],
@@ -206,10 +207,11 @@ muster_status network_start(struct network *network, const struct net_remote_ran
 
 static bool is_peer(struct network *network, int peer)
 {
-    const bool valid = peer >= 0 && peer < network->roster.ranks && peer != network->roster.rank;
+    const bool valid =
+        peer >= 0 && peer < network->peer_table.ranks && peer != network->peer_table.rank;
     if (!valid)
         bond_fail(network->bond, MUSTER_INVALID, "rank %d has no network link to rank %d",
-                  network->roster.rank, peer);
+                  network->peer_table.rank, peer);
     return valid;
 }
 
@@ -266,7 +268,7 @@ bool network_failover(struct network *network, int index, struct failover *failo
 
 static void progress_until(struct network *network, enum bond_leaving stage, uint64_t span)
 {
-    const uint64_t deadline = wire_later(clock_now(), span);
+    const uint64_t deadline = clock_add(clock_now(), span);
     for (bool moved = network_progress(network); bond_leaving(network->bond) < stage;
          moved = network_progress(network)) {
         if (clock_now() >= deadline || network_status(network, NULL) != MUSTER_OK ||
@@ -299,9 +301,9 @@ void network_close(struct network *network, bool graceful)
         say_goodbye(network, graceful);
     connector_close(network->connector);
     bond_destroy(network->bond);
-    roster_close(&network->roster);
+    peer_table_close(&network->peer_table);
     if (network->listener >= 0)
-        wire_close(network->listener);
+        socket_close(network->listener);
     if (network->epoll_fd >= 0)
         close(network->epoll_fd);
     free(network);

@@ -2,13 +2,13 @@
 #ifndef MUSTER_TRANSPORT_NET_PEER_TABLE_H
 #define MUSTER_TRANSPORT_NET_PEER_TABLE_H
 
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 #include "transport/net/network.h"
 #include "transport/net/provider.h"
 
 /* As many NICs follow it as the rank with the most has. */
-struct card {
-    struct wire_token secret; /* that its door asks for */
+struct peer_entry {
+    struct secret secret; /* that its door asks for */
     uint64_t host, stack;
     uint32_t own, assigned, refused; /* as in a nic_list */
     uint32_t last_resorts;           /* a bit for each of `addresses` */
@@ -21,36 +21,39 @@ struct card {
 };
 
 /* It does not change once the network has started, so any thread may read it. */
-struct roster {
+struct peer_table {
     int rank, ranks;
     struct fact_list *facts; /* as in network_config */
     bool rdma;
     const struct net_provider_ops *ops;
     struct net_provider *provider;
-    char *cards;
-    size_t card_bytes;
+    char *entries;
+    size_t entry_bytes;
 };
 
 /* Collective. Opens the driver that all can use. Close the roster even after a failure. */
-muster_status roster_open(struct roster *roster, const struct network_config *config,
-                          const struct wire_token *secret, uint16_t port,
-                          struct network_facts *facts, muster_error *error);
-void roster_close(struct roster *roster);
+muster_status peer_table_open(struct peer_table *peer_table, const struct network_config *config,
+                              const struct secret *secret, uint16_t port,
+                              struct network_facts *facts, muster_error *error);
+void peer_table_close(struct peer_table *peer_table);
 
 /* Collective. See network_check_nics. */
-muster_status roster_review(struct roster *roster, struct bootstrap *bootstrap,
-                            struct network_facts *facts, muster_error *error);
+muster_status peer_table_review(struct peer_table *peer_table, struct bootstrap *bootstrap,
+                                struct network_facts *facts, muster_error *error);
 
-const struct card *roster_card(const struct roster *roster, int rank);
-void card_expand(const struct card *card, struct nic_list *list);
-void roster_nic_pairs(const struct roster *roster, int peer, struct nic_pair_list *pair_list);
+const struct peer_entry *peer_table_entry(const struct peer_table *peer_table, int rank);
+void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list);
+void peer_table_nic_pairs(const struct peer_table *peer_table, int peer,
+                          struct nic_pair_list *pair_list);
 
 /* Where a peer's door may be reached by any interface, best first. Returns how many. */
-int roster_doors(const struct roster *roster, int peer, struct ip_address doors[MAX_NICS]);
+int peer_table_addresses(const struct peer_table *peer_table, int peer,
+                         struct ip_address addresses[MAX_NICS]);
 
 /* select_provider.c. Collective. Sets the roster's driver, and says how many NICs the longest list
  * has. */
-muster_status net_select_provider(struct roster *roster, const struct network_config *config,
-                                  struct network_facts *facts, int *most_nics, muster_error *error);
+muster_status net_select_provider(struct peer_table *peer_table,
+                                  const struct network_config *config, struct network_facts *facts,
+                                  int *most_nics, muster_error *error);
 
 #endif

@@ -115,8 +115,9 @@ static muster_status refuse_tcp_if_asked(const struct provider_vote *votes, int 
                 (int)(without - votes), without->host, without->reason);
 }
 
-muster_status net_select_provider(struct roster *roster, const struct network_config *config,
-                                  struct network_facts *facts, int *most_nics, muster_error *error)
+muster_status net_select_provider(struct peer_table *peer_table,
+                                  const struct network_config *config, struct network_facts *facts,
+                                  int *most_nics, muster_error *error)
 {
     struct net_provider *tcp = NULL, *verbs = NULL;
     TRY(net_provider_tcp.open(&tcp, config->settings, config->log, error));
@@ -124,21 +125,21 @@ muster_status net_select_provider(struct roster *roster, const struct network_co
     host_name(mine.host);
     try_verbs(config, &verbs, &mine);
 
-    struct provider_vote *votes = calloc((size_t)roster->ranks, sizeof *votes);
+    struct provider_vote *votes = calloc((size_t)peer_table->ranks, sizeof *votes);
     muster_status status =
         votes ? bootstrap_all_gather(config->bootstrap, &mine, sizeof mine, votes, error)
               : FAIL_MEMORY(error, "no memory to choose a transport");
     if (status == MUSTER_OK) {
-        *most_nics = count_votes(votes, roster->ranks, facts);
-        record_votes(votes, roster->ranks, config->facts);
-        status = refuse_tcp_if_asked(votes, roster->ranks, error);
+        *most_nics = count_votes(votes, peer_table->ranks, facts);
+        record_votes(votes, peer_table->ranks, config->facts);
+        status = refuse_tcp_if_asked(votes, peer_table->ranks, error);
     }
     free(votes);
 
-    roster->rdma = status == MUSTER_OK && facts->rdma && verbs;
-    roster->ops = roster->rdma ? &net_provider_verbs : &net_provider_tcp;
-    roster->provider = roster->rdma ? verbs : tcp;
-    if (roster->rdma)
+    peer_table->rdma = status == MUSTER_OK && facts->rdma && verbs;
+    peer_table->ops = peer_table->rdma ? &net_provider_verbs : &net_provider_tcp;
+    peer_table->provider = peer_table->rdma ? verbs : tcp;
+    if (peer_table->rdma)
         net_provider_tcp.close(tcp);
     else if (verbs)
         net_provider_verbs.close(verbs);

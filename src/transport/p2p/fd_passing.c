@@ -18,21 +18,21 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 
 /* Nothing signals room in another rank's queue, or the failure of the job, so waits are short. */
 enum { SEND_RETRY_MS = 1, STATUS_POLL_MS = 10 };
 
 /* What every rank tells all the others. */
 struct fd_peer {
-    struct wire_token name;
-    struct wire_token secret;
+    struct secret name;
+    struct secret secret;
     int32_t pid;
     uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
 };
 
 struct fd_datagram {
-    struct wire_token secret;
+    struct secret secret;
     uint32_t sender;
 };
 
@@ -81,8 +81,8 @@ static socklen_t address_of(const struct fd_peer *info, struct sockaddr_un *addr
 static muster_status open_socket(struct fd_passing *passing, struct fd_peer *info,
                                  muster_error *error)
 {
-    TRY(wire_token_create(&info->name, error));
-    TRY(wire_token_create(&info->secret, error));
+    TRY(secret_create(&info->name, error));
+    TRY(secret_create(&info->secret, error));
     struct sockaddr_un address;
     const socklen_t size = address_of(info, &address);
     passing->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -186,7 +186,7 @@ static bool try_receive(struct fd_passing *passing)
         memcpy(&descriptor, CMSG_DATA(&control.header), sizeof descriptor);
 
     if (size == sizeof datagram &&
-        wire_token_equal(&datagram.secret, &passing->peers[passing->rank].secret) &&
+        secret_equal(&datagram.secret, &passing->peers[passing->rank].secret) &&
         datagram.sender < (uint32_t)passing->ranks && passing->receives.ranks[datagram.sender])
         deliver(passing, (int)datagram.sender, descriptor);
     if (descriptor >= 0)

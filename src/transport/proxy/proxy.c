@@ -11,7 +11,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/threads.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 #include "transport/proxy/relay_set.h"
 
 /* A replayed graph gives no warning, so a GPU's proxy spins long, and then takes only short naps.

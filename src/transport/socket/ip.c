@@ -20,7 +20,7 @@
 const struct ip_address ip_loopback = {.version = 4, .prefix = 32, .bytes = {127, 0, 0, 1}};
 
 /* NCCL's order, best first. Bridges for containers have the same addresses on every host. */
-enum standing { INFINIBAND, ORDINARY, BRIDGE, LOOPBACK, STANDINGS };
+enum interface_class { INFINIBAND, ORDINARY, BRIDGE, LOOPBACK, INTERFACE_CLASSES };
 
 bool ip_is_container_bridge(const char *name)
 {
@@ -30,7 +30,7 @@ bool ip_is_container_bridge(const char *name)
     return docker_network || name_filter_allows(bridges, name, NAME_FILTER_ANY_PORT);
 }
 
-static enum standing standing_of(const struct ifaddrs *entry)
+static enum interface_class class_of(const struct ifaddrs *entry)
 {
     const char *name = entry->ifa_name;
     if (entry->ifa_flags & IFF_LOOPBACK)
@@ -80,17 +80,17 @@ static uint32_t speed_of(const char *name)
     struct ethtool_cmd command = {.cmd = ETHTOOL_GSET};
     struct ifreq request = {.ifr_data = (void *)&command};
     snprintf(request.ifr_name, sizeof request.ifr_name, "%s", name);
-    const int asker = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (asker < 0)
+    const int probe = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
         return 0;
-    const bool answered = ioctl(asker, SIOCETHTOOL, &request) == 0;
-    close(asker);
+    const bool answered = ioctl(probe, SIOCETHTOOL, &request) == 0;
+    close(probe);
     const uint32_t mbps = (uint32_t)command.speed_hi << 16 | command.speed;
     return answered && mbps != (uint32_t)SPEED_UNKNOWN ? mbps : 0;
 }
 
-static void consider(const struct ifaddrs *entry, const char *filter, struct ip_interface *found,
-                     int *count)
+static void add_interface(const struct ifaddrs *entry, const char *filter,
+                          struct ip_interface *found, int *count)
 {
     /* "eth0:1" is a further address of eth0. */
     struct ip_interface interface = {0};
@@ -112,7 +112,7 @@ static void consider(const struct ifaddrs *entry, const char *filter, struct ip_
     interface.index = if_nametoindex(name);
     interface.mbps = speed_of(name);
     interface.last_resort =
-        standing_of(entry) >= BRIDGE && !name_filter_lists(filter, name, NAME_FILTER_ANY_PORT);
+        class_of(entry) >= BRIDGE && !name_filter_lists(filter, name, NAME_FILTER_ANY_PORT);
     found[(*count)++] = interface;
 }
 
@@ -142,10 +142,10 @@ muster_status ip_interfaces(const struct local_settings *settings,
     *count = 0;
     if (getifaddrs(&all) != 0)
         return FAIL_ERRNO(error, "cannot list the network interfaces");
-    for (enum standing standing = 0; standing < STANDINGS; standing++)
+    for (enum interface_class class = 0; class < INTERFACE_CLASSES; class ++)
         for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
-            if (standing_of(entry) == standing)
-                consider(entry, settings->socket_ifname, found, count);
+            if (class_of(entry) == class)
+                add_interface(entry, settings->socket_ifname, found, count);
     const muster_status status =
         *count > 0 ? MUSTER_OK : report_none(all, settings->socket_ifname, error);
     freeifaddrs(all);
@@ -184,7 +184,7 @@ muster_status ip_down_interfaces(const struct local_settings *settings,
                                          .named =
                                              name_filter_lists_exactly(filter, entry->ifa_name)};
         snprintf(down.name, sizeof down.name, "%s", entry->ifa_name);
-        if ((!is_up(entry) || !down.address.version) && (down.named || standing_of(entry) < BRIDGE))
+        if ((!is_up(entry) || !down.address.version) && (down.named || class_of(entry) < BRIDGE))
             status = list_append(found, count, &down, sizeof down, error);
     }
     freeifaddrs(all);
@@ -199,19 +199,19 @@ bool ip_set_option(int socket, int level, int name, int value)
 /* Returns -1 with errno set. Accepted sockets inherit TCP_NODELAY. */
 static int listen_once(const struct ip_address *address, uint16_t *port)
 {
-    struct sockaddr_storage place = {0};
-    socklen_t size = ip_socket_address(address, *port, &place);
-    const int listener = socket(place.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_storage local = {0};
+    socklen_t size = ip_socket_address(address, *port, &local);
+    const int listener = socket(local.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener < 0)
         return -1;
     /* SO_REUSEADDR, or the previous job's closed connections would hold a port for a minute. */
     if ((address->version == 4 || ip_set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0)) &&
         ip_set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1) &&
         ip_set_option(listener, IPPROTO_TCP, TCP_NODELAY, 1) &&
-        bind(listener, (struct sockaddr *)&place, size) == 0 && listen(listener, SOMAXCONN) == 0 &&
-        getsockname(listener, (struct sockaddr *)&place, &size) == 0) {
-        *port = ntohs(address->version == 4 ? ((struct sockaddr_in *)&place)->sin_port
-                                            : ((struct sockaddr_in6 *)&place)->sin6_port);
+        bind(listener, (struct sockaddr *)&local, size) == 0 && listen(listener, SOMAXCONN) == 0 &&
+        getsockname(listener, (struct sockaddr *)&local, &size) == 0) {
+        *port = ntohs(address->version == 4 ? ((struct sockaddr_in *)&local)->sin_port
+                                            : ((struct sockaddr_in6 *)&local)->sin6_port);
         return listener;
     }
     const int cause = errno;

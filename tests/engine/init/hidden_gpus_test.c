@@ -14,7 +14,7 @@ static void set_up(void)
 
 TestSuite(hidden, .init = set_up, .fini = fake_cluster_stop, .timeout = 300);
 
-static void use_everything(struct seat *seat, muster_comm *comm)
+static void use_everything(struct test_rank *seat, muster_comm *comm)
 {
     CHECK(strcmp(fake_cluster_all_reduce(seat, comm), "NVLS/zero-copy") == 0);
     CHECK(!comm->transports.proxy && !comm_query_degraded(comm));
@@ -33,7 +33,7 @@ Test(hidden, gpus_keep_nvlink_nvls_and_the_fabric)
 
 static const char *expected;
 
-static void keep_the_note(struct seat *seat, muster_comm *comm)
+static void keep_the_note(struct test_rank *seat, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
     CHECK(!comm_query_degraded(comm) && !comm->link_map.hidden_peers);
@@ -41,7 +41,7 @@ static void keep_the_note(struct seat *seat, muster_comm *comm)
     CHECK_TEXT(seat, "All links use host shared memory, because %s", expected);
 }
 
-static void find_it_degraded(struct seat *seat, muster_comm *comm)
+static void find_it_degraded(struct test_rank *seat, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
     bool recorded = false;
@@ -75,7 +75,7 @@ Test(hidden, nothing_is_tried_against_the_settings_or_without_nvlinks)
     fake_cluster_run_processes(2, keep_the_note);
 }
 
-static void register_cuda_malloc(struct seat *seat, muster_comm *parent)
+static void register_cuda_malloc(struct test_rank *seat, muster_comm *parent)
 {
     muster_comm *comm = NULL;
     CHECK_COMM(parent, muster_comm_split_begin(parent, 0, 0, &comm));

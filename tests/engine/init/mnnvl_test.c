@@ -104,7 +104,7 @@ Test(fabric, only_a_link_between_hosts_parts_them)
               mnnvl.note.text);
 }
 
-static void work_as_one_island(struct seat *seat, muster_comm *comm)
+static void work_as_one_island(struct test_rank *seat, muster_comm *comm)
 {
     CHECK(strcmp(fake_cluster_all_reduce(seat, comm), "NVLS/zero-copy") == 0);
     CHECK(!comm->transports.proxy && !comm_query_degraded(comm));
@@ -133,7 +133,7 @@ Test(fabric, links_windows_and_multicast_cross_hosts)
 }
 
 /* The message fits its FIFO, so the send ends long before the receive returns the credit. */
-static void destroy_before_the_receive(struct seat *seat, muster_comm *comm)
+static void destroy_before_the_receive(struct test_rank *seat, muster_comm *comm)
 {
     muster_comm *child = NULL;
     CHECK_COMM(comm, muster_comm_split_begin(comm, 0, 0, &child));
@@ -166,7 +166,7 @@ Test(fabric, a_rank_keeps_its_memory_until_peers_on_other_hosts_have_stopped_sto
 static const char *expected_note;
 static int expected_islands;
 
-static void use_the_network(struct seat *seat, muster_comm *comm)
+static void use_the_network(struct test_rank *seat, muster_comm *comm)
 {
     CHECK(strstr(fake_cluster_all_reduce(seat, comm), "Simple"));
     CHECK(comm->link_map.layout.islands == expected_islands);
@@ -205,7 +205,7 @@ Test(fabric, all_fall_back_to_the_network_together)
     fake_cluster_run_processes(4, use_the_network);
 }
 
-static void name_the_gpu(struct seat *seat, muster_comm *comm)
+static void name_the_gpu(struct test_rank *seat, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
     CHECK(comm_query_degraded(comm));

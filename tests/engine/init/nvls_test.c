@@ -18,7 +18,7 @@ static bool is_zero_copy(const char *method)
 }
 
 /* Whether the last work would have gone through the switch, which it must only at equal places. */
-static bool keys_agree(struct seat *seat)
+static bool keys_agree(struct test_rank *seat)
 {
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     bool all = true;
@@ -31,7 +31,7 @@ static bool keys_agree(struct seat *seat)
     return all;
 }
 
-static void reduce_in_the_switch(struct seat *seat, muster_comm *comm)
+static void reduce_in_the_switch(struct test_rank *seat, muster_comm *comm)
 {
     CHECK(cluster->uses[seat->rank].count == 1 && keys_agree(seat));
     CHECK(is_nvls(fake_cluster_all_reduce(seat, comm)));
@@ -57,7 +57,7 @@ Test(nvls, is_tried_on_request_and_where_the_links_are_not_known)
     fake_cluster_run_threads(3, reduce_in_the_switch);
 }
 
-static void move_buffers_about(struct seat *seat, muster_comm *comm)
+static void move_buffers_about(struct test_rank *seat, muster_comm *comm)
 {
     struct test_arena one = arena_open(seat, comm, false, 0);
     struct test_arena other = arena_open(seat, comm, false, 0);
@@ -102,7 +102,7 @@ Test(nvls, keys_are_equal_exactly_where_the_places_are)
 static const char *expected_note;
 static bool expected_degraded;
 
-static void require_no_nvls(struct seat *seat, muster_comm *comm)
+static void require_no_nvls(struct test_rank *seat, muster_comm *comm)
 {
     const int uses = cluster->uses[seat->rank].count;
     CHECK(!is_nvls(fake_cluster_all_reduce(seat, comm)) && cluster->uses[seat->rank].count == uses);
@@ -178,7 +178,7 @@ Test(nvls, a_fabric_that_is_not_ready_gets_one_more_chance)
     expect_none(3, "its set-up failed on rank 1: cannot bind memory: system not yet");
 }
 
-static void use_odd_buffers(struct seat *seat, muster_comm *comm)
+static void use_odd_buffers(struct test_rank *seat, muster_comm *comm)
 {
     struct test_arena arena = arena_open(seat, comm, false, 0);
     char *low = arena.memory;
@@ -196,7 +196,7 @@ Test(nvls, misaligned_buffers_are_not_said_to_use_it)
     fake_cluster_run_threads(3, use_odd_buffers);
 }
 
-static void find_it_failed(struct seat *seat, muster_comm *comm)
+static void find_it_failed(struct test_rank *seat, muster_comm *comm)
 {
     CHECK(muster_comm_status(comm) == (seat->rank == 2 ? MUSTER_DEVICE : MUSTER_PEER));
     CHECK(strstr(muster_comm_error(comm), "the pattern test of NVLS: an illegal memory access"));
@@ -209,7 +209,7 @@ Test(nvls, a_test_that_ruins_a_gpu_fails_the_job_and_names_the_way_out)
     fake_cluster_run_threads(3, find_it_failed);
 }
 
-static void be_refused(struct seat *seat, muster_comm *comm)
+static void be_refused(struct test_rank *seat, muster_comm *comm)
 {
     (void)seat;
     float value = 1;
@@ -228,7 +228,7 @@ Test(nvls, a_job_that_allows_nothing_else_is_told_of_the_fault)
 static int victim;
 
 /* Calls before those of NVLS belong to the links, without which there is no job. */
-static void survive_or_fail_together(struct seat *seat, muster_comm *comm)
+static void survive_or_fail_together(struct test_rank *seat, muster_comm *comm)
 {
     const bool lives = muster_comm_status(comm) == MUSTER_OK;
     const uint8_t own = lives ? 1 + comm_query_degraded(comm) + 2 * comm->methods.multicast : 0;
@@ -270,7 +270,7 @@ Test(nvls, ranks_agree_whichever_call_of_the_start_up_fails)
     }
 }
 
-static void register_what_cannot_be_bound(struct seat *seat, muster_comm *comm)
+static void register_what_cannot_be_bound(struct test_rank *seat, muster_comm *comm)
 {
     struct test_arena odd = arena_open(seat, comm, seat->rank == 1, 0);
     fake_cluster_read_notes(seat, comm);
@@ -295,7 +295,7 @@ Test(nvls, a_window_from_cuda_malloc_stays_zero_copy)
     fake_cluster_run_threads(6, register_what_cannot_be_bound);
 }
 
-static void register_a_second_window(struct seat *seat, muster_comm *comm)
+static void register_a_second_window(struct test_rank *seat, muster_comm *comm)
 {
     struct test_arena first = arena_open(seat, comm, false, 0);
     cluster->gpus->gpus[seat->rank].fabric_manager = !expected_degraded || seat->rank != 2;
@@ -319,7 +319,7 @@ Test(nvls, a_full_switch_is_no_fault_but_a_failing_one_is)
     fake_cluster_run_threads(3, register_a_second_window);
 }
 
-static void register_from_inside(struct seat *seat, muster_comm *comm)
+static void register_from_inside(struct test_rank *seat, muster_comm *comm)
 {
     struct test_arena arena = arena_open(seat, comm, false, 1001 * (size_t)seat->rank);
     char *buffer = arena.memory + FAKE_BINDING_UNIT + 16;
@@ -337,7 +337,7 @@ Test(nvls, windows_may_start_anywhere_in_their_allocations)
 }
 
 /* Ranks 0 to 2 form one group, and the rest another. */
-static muster_comm *split(struct seat *seat, muster_comm *comm)
+static muster_comm *split(struct test_rank *seat, muster_comm *comm)
 {
     muster_comm *child = NULL;
     CHECK_COMM(comm, muster_comm_split_begin(comm, seat->rank >= 3, 0, &child));
@@ -345,7 +345,7 @@ static muster_comm *split(struct seat *seat, muster_comm *comm)
     return child;
 }
 
-static void split_by_host(struct seat *seat, muster_comm *comm)
+static void split_by_host(struct test_rank *seat, muster_comm *comm)
 {
     fake_cluster_read_notes(seat, comm);
     CHECK_TEXT(seat, "No NVLS: it needs NVLink between all ranks");
@@ -366,7 +366,7 @@ Test(nvls, the_groups_of_a_split_each_take_their_own_test)
     fake_cluster_run_processes(6, split_by_host);
 }
 
-static void split_after_a_failure(struct seat *seat, muster_comm *comm)
+static void split_after_a_failure(struct test_rank *seat, muster_comm *comm)
 {
     muster_comm *child = split(seat, comm);
     require_no_nvls(seat, child);
@@ -382,7 +382,7 @@ Test(nvls, a_child_does_not_trust_what_failed_its_parent)
     cr_assert_eq(cluster->gpus->objects_made, 1);
 }
 
-static void split_when_there_is_room(struct seat *seat, muster_comm *comm)
+static void split_when_there_is_room(struct test_rank *seat, muster_comm *comm)
 {
     require_no_nvls(seat, comm);
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);

@@ -7,21 +7,21 @@
 #define BEHIND_NS (UINT64_C(1) << 60)
 #define LATE_NS (1000 * NS_PER_S)
 
-static struct wire_id id;
+static struct unique_id id;
 
 /* It answers for rank 0 too, which by its own clock arrives much later. */
 static void *fake_bootstrap_root(void *listener)
 {
-    const int socket = puppet_admit(&id, *(int *)listener);
+    const int socket = scripted_admit(&id, *(int *)listener);
     struct wire_reader message = {0};
-    while (wire_read_until(socket, &message, 64, WIRE_NEVER) == WIRE_COMPLETE &&
+    while (wire_read_until(socket, &message, 64, CLOCK_NEVER) == WIRE_COMPLETE &&
            message.header.kind != WIRE_GOODBYE) {
         const uint64_t now = clock_now() - BEHIND_NS;
         uint64_t arrivals[2][2] = {{now + LATE_NS, 0}};
-        if (wire_take(&message, WIRE_SHARE, arrivals[1], sizeof arrivals[1]))
-            puppet_say(socket, WIRE_RESULT, arrivals, sizeof arrivals);
+        if (wire_unpack(&message, WIRE_CONTRIBUTION, arrivals[1], sizeof arrivals[1]))
+            scripted_send(socket, WIRE_RESULT, arrivals, sizeof arrivals);
         else
-            puppet_say(socket, WIRE_TIME, &now, sizeof now);
+            scripted_send(socket, WIRE_TIME, &now, sizeof now);
         wire_reader_reset(&message);
     }
     wire_reader_reset(&message);
@@ -35,7 +35,7 @@ Test(perf_clocks, the_last_arrival_is_told_by_the_own_clock, .timeout = 60)
     static struct job job = {.ranks = 2, .seats = rank_infos};
     struct rank rank = {.job = &job, .index = 1};
     const struct bootstrap_config config = {1, 2, .timeout_ns = 30 * NS_PER_S};
-    int listener = puppet_listen(&id);
+    int listener = scripted_listen(&id);
     pthread_t thread;
     cr_assert_eq(pthread_create(&thread, NULL, fake_bootstrap_root, &listener), 0);
     cr_assert_eq(bootstrap_join(&rank.bootstrap, (muster_id *)&id, &config, NULL), MUSTER_OK);

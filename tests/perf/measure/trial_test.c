@@ -156,7 +156,7 @@ static void set_up(void)
     };
     rank = (struct rank){.job = &job, .rank_info = &rank_info};
     muster_id id;
-    cr_assert_eq(bootstrap_listen_locally(&id, NULL), MUSTER_OK);
+    cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     join(&rank, &id);
     cr_assert_eq(verifiable_host.open(&rank.scratch, NULL), MUSTER_OK);
 }
@@ -306,7 +306,7 @@ static double milliseconds_with(enum average average)
     job.options.iterations = 1;
     job.options.average = average;
     fake_benchmark.run = sleep_in_second_call;
-    cr_assert_eq(bootstrap_listen_locally(&id, NULL), MUSTER_OK);
+    cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     for (int i = 0; i < RANKS; i++) {
         struct rank *group_rank = &threads[i].rank;
         *group_rank = (struct rank){.job = &job, .index = i, .rank_info = rank.rank_info};

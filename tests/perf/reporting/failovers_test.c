@@ -48,7 +48,7 @@ static void set_up(void)
                        .session_lock = PTHREAD_MUTEX_INITIALIZER};
     job.text.descriptor = open(saved_path("out"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     muster_id id;
-    cr_assert_eq(bootstrap_listen_locally(&id, NULL), MUSTER_OK);
+    cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     for (int i = 0; i < RANKS; i++) {
         const struct bootstrap_config config = {i, RANKS, .timeout_ns = 20 * NS_PER_S};
         ranks[i] = (struct rank){&job, i, .rank_info = &rank_infos[i], .session = &sessions[i]};

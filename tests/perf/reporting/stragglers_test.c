@@ -63,7 +63,7 @@ static void run_soak(void)
     job = (struct job){.engine = &engine, .ranks = RANKS, .seats = rank_infos, .results = file};
     muster_id id;
     pthread_t threads[RANKS];
-    cr_assert_eq(bootstrap_listen_locally(&id, NULL), MUSTER_OK);
+    cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     for (int i = 0; i < RANKS; i++) {
         const struct bootstrap_config config = {i, RANKS, .timeout_ns = 20 * NS_PER_S};
         ranks[i] = (struct rank){&job, i, .rank_info = &rank_infos[i], .session = &sessions[i]};

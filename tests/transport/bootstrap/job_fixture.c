@@ -18,12 +18,12 @@
 enum { MOST_RANKS = 64 };
 
 /* Shared by the processes of a job. */
-static struct board {
+static struct job_memory {
     muster_id id;
     atomic_bool has_id;
     atomic_bool has_pids;
     pid_t pids[MOST_RANKS];
-} * board;
+} * job_memory;
 
 void check_text(const char *file, int line, const char *text, const char *format, ...)
 {
@@ -39,41 +39,42 @@ void check_text(const char *file, int line, const char *text, const char *format
 muster_id new_id(void)
 {
     muster_id id;
-    struct seat seat = {0};
-    CHECK_STATUS(&seat, bootstrap_listen_locally(&id, &seat.error), MUSTER_OK);
+    struct test_rank self = {0};
+    CHECK_STATUS(&self, bootstrap_create_loopback_id(&id, &self.error), MUSTER_OK);
     return id;
 }
 
-static void record_alarm(void *context, muster_status status, const char *text)
+static void record_failure(void *context, muster_status status, const char *text)
 {
-    struct seat *seat = context;
-    seat->alarm_status = status;
-    error_format(&seat->alarm_text, "%s", text);
-    CHECK(atomic_fetch_add(&seat->alarms, 1) == 0);
+    struct test_rank *self = context;
+    self->failure_status = status;
+    error_format(&self->failure_text, "%s", text);
+    CHECK(atomic_fetch_add(&self->failures, 1) == 0);
 }
 
-void take_seat(struct seat *seat, const muster_id *id, int rank, int ranks, uint64_t timeout_ns)
+void test_rank_join(struct test_rank *self, const muster_id *id, int rank, int ranks,
+                    uint64_t timeout_ns)
 {
-    *seat = (struct seat){.rank = rank, .ranks = ranks};
-    const struct bootstrap_config config = {rank, ranks, timeout_ns, record_alarm, seat, NULL};
-    CHECK_STATUS(seat, bootstrap_join(&seat->bootstrap, id, &config, &seat->error), MUSTER_OK);
+    *self = (struct test_rank){.rank = rank, .ranks = ranks};
+    const struct bootstrap_config config = {rank, ranks, timeout_ns, record_failure, self, NULL};
+    CHECK_STATUS(self, bootstrap_join(&self->bootstrap, id, &config, &self->error), MUSTER_OK);
 }
 
-muster_status barrier(struct seat *seat)
+muster_status barrier(struct test_rank *self)
 {
-    return bootstrap_barrier(seat->bootstrap, &seat->error);
+    return bootstrap_barrier(self->bootstrap, &self->error);
 }
 
-muster_status await_alarm(struct seat *seat)
+muster_status await_failure(struct test_rank *self)
 {
-    while (seat->alarms == 0)
+    while (self->failures == 0)
         clock_sleep(NS_PER_MS);
-    CHECK_STATUS(seat, bootstrap_status(seat->bootstrap, &seat->error), seat->alarm_status);
-    CHECK(strcmp(seat->error.text, seat->alarm_text.text) == 0);
-    return seat->alarm_status;
+    CHECK_STATUS(self, bootstrap_status(self->bootstrap, &self->error), self->failure_status);
+    CHECK(strcmp(self->error.text, self->failure_text.text) == 0);
+    return self->failure_status;
 }
 
-struct role {
+struct rank_args {
     const muster_id *id;
     int rank;
     int ranks;
@@ -81,65 +82,66 @@ struct role {
     rank_body *body;
 };
 
-static void *play(void *argument)
+static void *run_rank(void *argument)
 {
-    const struct role *role = argument;
-    struct seat seat;
-    take_seat(&seat, role->id, role->rank, role->ranks, role->timeout_ns);
-    role->body(&seat);
-    bootstrap_leave(seat.bootstrap);
+    const struct rank_args *args = argument;
+    struct test_rank self;
+    test_rank_join(&self, args->id, args->rank, args->ranks, args->timeout_ns);
+    args->body(&self);
+    bootstrap_leave(self.bootstrap);
     return NULL;
 }
 
 void run_threads(const muster_id *id, int ranks, uint64_t timeout_ns, rank_body *body)
 {
     pthread_t threads[MOST_RANKS];
-    struct role roles[MOST_RANKS];
+    struct rank_args args[MOST_RANKS];
     for (int rank = 0; rank < ranks; rank++) {
-        roles[rank] = (struct role){id, rank, ranks, timeout_ns, body};
-        CHECK(pthread_create(&threads[rank], NULL, play, &roles[rank]) == 0);
+        args[rank] = (struct rank_args){id, rank, ranks, timeout_ns, body};
+        CHECK(pthread_create(&threads[rank], NULL, run_rank, &args[rank]) == 0);
     }
     for (int rank = 0; rank < ranks; rank++)
         pthread_join(threads[rank], NULL);
 }
 
-static _Noreturn void play_in_process(struct role role)
+static _Noreturn void run_rank_process(struct rank_args args)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (role.rank == 0) {
-        board->id = new_id();
-        board->has_id = true;
+    if (args.rank == 0) {
+        job_memory->id = new_id();
+        job_memory->has_id = true;
     }
-    while (!board->has_id || !board->has_pids)
+    while (!job_memory->has_id || !job_memory->has_pids)
         clock_sleep(NS_PER_MS);
-    play(&role);
+    run_rank(&args);
     _exit(0);
 }
 
 void run_processes(int ranks, uint64_t timeout_ns, rank_body *body, int victim)
 {
-    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    CHECK(board != MAP_FAILED);
+    job_memory =
+        mmap(NULL, sizeof *job_memory, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(job_memory != MAP_FAILED);
     for (int rank = 0; rank < ranks; rank++) {
         const pid_t pid = fork();
         CHECK(pid >= 0);
         if (pid == 0)
-            play_in_process((struct role){&board->id, rank, ranks, timeout_ns, body});
-        board->pids[rank] = pid;
+            run_rank_process((struct rank_args){&job_memory->id, rank, ranks, timeout_ns, body});
+        job_memory->pids[rank] = pid;
     }
-    board->has_pids = true;
+    job_memory->has_pids = true;
     for (int rank = 0; rank < ranks; rank++) {
         int status = 0;
-        CHECK(waitpid(board->pids[rank], &status, 0) == board->pids[rank]);
+        CHECK(waitpid(job_memory->pids[rank], &status, 0) == job_memory->pids[rank]);
         const bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
         cr_assert(rank == victim ? killed : status == 0, "rank %d ended with %#x", rank, status);
     }
-    munmap(board, sizeof *board);
+    munmap(job_memory, sizeof *job_memory);
 }
 
 pid_t pid_of(int rank)
 {
-    return board->pids[rank];
+    return job_memory->pids[rank];
 }
 
 int count_open_descriptors(void)

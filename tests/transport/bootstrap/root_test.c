@@ -1,4 +1,4 @@
-/* Whom the hub admits, what it makes of bad messages, and when it ends. */
+/* Whom the root admits, what it makes of bad messages, and when it ends. */
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <signal.h>
@@ -12,37 +12,38 @@
 #include "tests/transport/bootstrap/job_fixture.h"
 #include "tests/transport/bootstrap/scripted_peer.h"
 #include "transport/bootstrap/root.h"
-#include "transport/bootstrap/root_acceptor.h"
+#include "transport/bootstrap/shared_port.h"
 #include "transport/bootstrap/unique_id.h"
 
 TestSuite(bootstrap_hub, .timeout = 60);
 
-static struct wire_id content_of(const muster_id *id)
+static struct unique_id content_of(const muster_id *id)
 {
-    struct wire_id content;
-    CHECK(bootstrap_id_read(&content, id, NULL) == MUSTER_OK);
+    struct unique_id content;
+    CHECK(unique_id_read(&content, id, NULL) == MUSTER_OK);
     return content;
 }
 
-static muster_status try_join(struct seat *seat, const struct wire_id *content, uint64_t timeout_ns)
+static muster_status try_join(struct test_rank *self, const struct unique_id *content,
+                              uint64_t timeout_ns)
 {
     muster_id id = {{0}};
     memcpy(&id, content, sizeof *content);
     const struct bootstrap_config config = {.rank = 1, .ranks = 2, .timeout_ns = timeout_ns};
-    return bootstrap_join(&seat->bootstrap, &id, &config, &seat->error);
+    return bootstrap_join(&self->bootstrap, &id, &config, &self->error);
 }
 
-static int connect_and_send(const struct wire_id *content, const void *bytes, size_t size)
+static int connect_and_send(const struct unique_id *content, const void *bytes, size_t size)
 {
-    const int socket = puppet_connect(content->place.port);
+    const int socket = scripted_connect(content->location.port);
     CHECK(send(socket, bytes, size, MSG_NOSIGNAL) == (ssize_t)size);
     return socket;
 }
 
-static void pass_barriers(struct seat *seat)
+static void pass_barriers(struct test_rank *self)
 {
     for (int i = 0; i < 3; i++)
-        CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+        CHECK_STATUS(self, barrier(self), MUSTER_OK);
 }
 
 static void await_descriptor_count(int count)
@@ -51,11 +52,11 @@ static void await_descriptor_count(int count)
         clock_sleep(NS_PER_MS);
 }
 
-Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_hub_alive)
+Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_root_alive)
 {
     const int before = count_open_descriptors();
     const muster_id id = new_id();
-    const struct wire_id content = content_of(&id);
+    const struct unique_id content = content_of(&id);
     const struct {
         struct wire_header header;
         struct wire_knock knock;
@@ -72,17 +73,17 @@ Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_hub_alive)
         {"G", 1},
         {"GET / HTTP/1.1\r\n\r\n", 18},
         {&(struct wire_header){WIRE_KNOCK, UINT32_MAX}, sizeof(struct wire_header)},
-        {&(struct wire_header){WIRE_FAIL, 0}, sizeof(struct wire_header)},
+        {&(struct wire_header){WIRE_RANK_FAILED, 0}, sizeof(struct wire_header)},
         {&tokenless, sizeof tokenless - 1},
         {&tokenless, sizeof tokenless},
         {&abrupt, sizeof abrupt},
     };
-    /* Enough unfinished ones to overflow the hub's room for strangers. */
+    /* Enough unfinished ones to overflow the root's room for strangers. */
     int strays[320];
     for (size_t i = 0; i < COUNT_OF(strays); i++)
         strays[i] = connect_and_send(&content, openings[i % COUNT_OF(openings)].bytes,
                                      openings[i % COUNT_OF(openings)].size);
-    run_threads(&id, 4, PATIENT_NS, pass_barriers);
+    run_threads(&id, 4, LONG_TIMEOUT_NS, pass_barriers);
     await_descriptor_count(before + (int)COUNT_OF(strays));
     for (size_t i = 0; i < COUNT_OF(strays); i++)
         close(strays[i]);
@@ -91,168 +92,168 @@ Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_hub_alive)
 Test(bootstrap_hub, a_damaged_id_is_refused)
 {
     const muster_id id = new_id();
-    struct seat seat;
-    struct wire_id content = content_of(&id);
-    content.token.bytes[15] ^= 1;
-    CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_PEER);
-    CHECK_TEXT(&seat, "a job with another token listens");
+    struct test_rank self;
+    struct unique_id content = content_of(&id);
+    content.secret.bytes[15] ^= 1;
+    CHECK_STATUS(&self, try_join(&self, &content, LONG_TIMEOUT_NS), MUSTER_PEER);
+    CHECK_TEXT(&self, "a job with another token listens");
 
-    content.place.addresses[0] = 5;
-    CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_INVALID);
+    content.location.addresses[0] = 5;
+    CHECK_STATUS(&self, try_join(&self, &content, LONG_TIMEOUT_NS), MUSTER_INVALID);
     content.dialect.version++;
-    CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_INVALID);
-    CHECK_TEXT(&seat, "version %d", WIRE_VERSION + 1);
-    CHECK_STATUS(&seat, try_join(&seat, &(struct wire_id){0}, PATIENT_NS), MUSTER_INVALID);
-    CHECK_TEXT(&seat, "not made by muster_id_create");
+    CHECK_STATUS(&self, try_join(&self, &content, LONG_TIMEOUT_NS), MUSTER_INVALID);
+    CHECK_TEXT(&self, "version %d", WIRE_VERSION + 1);
+    CHECK_STATUS(&self, try_join(&self, &(struct unique_id){0}, LONG_TIMEOUT_NS), MUSTER_INVALID);
+    CHECK_TEXT(&self, "not made by muster_id_create");
 
-    run_threads(&id, 2, PATIENT_NS, pass_barriers);
+    run_threads(&id, 2, LONG_TIMEOUT_NS, pass_barriers);
 }
 
-Test(bootstrap_hub, an_unused_hub_ends)
+Test(bootstrap_hub, an_unused_root_ends)
 {
     const int before = count_open_descriptors();
-    struct wire_id content;
-    const int listener = puppet_listen(&content);
-    cr_assert_eq(hub_start(&content, listener, 20 * NS_PER_MS, 0, NULL), MUSTER_OK);
+    struct unique_id content;
+    const int listener = scripted_listen(&content);
+    cr_assert_eq(root_start(&content, listener, 20 * NS_PER_MS, 0, NULL), MUSTER_OK);
     await_descriptor_count(before);
 }
 
 Test(bootstrap_hub, unused_ids_cost_nothing_and_each_can_be_used_once)
 {
     static muster_id ids[500];
-    struct wire_id first, last;
-    struct seat seat;
-    cr_assert_eq(bootstrap_listen_locally(&ids[0], NULL), MUSTER_OK);
+    struct unique_id first, last;
+    struct test_rank self;
+    cr_assert_eq(bootstrap_create_loopback_id(&ids[0], NULL), MUSTER_OK);
     const int with_one = count_open_descriptors();
     for (int i = 1; i < 500; i++)
-        cr_assert_eq(bootstrap_listen_locally(&ids[i], NULL), MUSTER_OK);
+        cr_assert_eq(bootstrap_create_loopback_id(&ids[i], NULL), MUSTER_OK);
     cr_assert_eq(count_open_descriptors(), with_one);
 
-    run_threads(&ids[499], 2, PATIENT_NS, pass_barriers);
-    run_threads(&ids[0], 3, PATIENT_NS, pass_barriers);
+    run_threads(&ids[499], 2, LONG_TIMEOUT_NS, pass_barriers);
+    run_threads(&ids[0], 3, LONG_TIMEOUT_NS, pass_barriers);
     await_descriptor_count(with_one);
     memcpy(&first, &ids[0], sizeof first);
     memcpy(&last, &ids[499], sizeof last);
-    CHECK_STATUS(&seat, try_join(&seat, &first, PATIENT_NS), MUSTER_PEER);
-    CHECK_TEXT(&seat, "it has failed or ended");
-    last.place.serial--;
-    CHECK_STATUS(&seat, try_join(&seat, &last, PATIENT_NS), MUSTER_PEER);
-    CHECK_TEXT(&seat, "a job with another token listens");
+    CHECK_STATUS(&self, try_join(&self, &first, LONG_TIMEOUT_NS), MUSTER_PEER);
+    CHECK_TEXT(&self, "it has failed or ended");
+    last.location.serial--;
+    CHECK_STATUS(&self, try_join(&self, &last, LONG_TIMEOUT_NS), MUSTER_PEER);
+    CHECK_TEXT(&self, "a job with another token listens");
 }
 
 Test(bootstrap_hub, the_port_of_ids_that_have_expired_closes)
 {
     const int before = count_open_descriptors();
-    struct wire_id id = {0};
-    cr_assert_eq(bootstrap_id_place(NULL, &ip_loopback, &id.place, NULL), MUSTER_OK);
-    cr_assert_eq(hub_acceptor_make_id(&(struct local_settings){0}, 20 * NS_PER_MS, &id, NULL),
+    struct unique_id id = {0};
+    cr_assert_eq(unique_id_locate(NULL, &ip_loopback, &id.location, NULL), MUSTER_OK);
+    cr_assert_eq(shared_port_create_id(&(struct local_settings){0}, 20 * NS_PER_MS, &id, NULL),
                  MUSTER_OK);
     await_descriptor_count(before);
 }
 
-Test(bootstrap_hub, a_hub_that_is_gone_or_deaf_is_named)
+Test(bootstrap_hub, a_root_that_is_gone_or_deaf_is_named)
 {
-    struct wire_id content;
-    struct seat seat;
-    const int listener = puppet_listen(&content);
-    CHECK_STATUS(&seat, try_join(&seat, &content, 1), MUSTER_TIMEOUT);
-    CHECK_TEXT(&seat, "the listener does not answer");
+    struct unique_id content;
+    struct test_rank self;
+    const int listener = scripted_listen(&content);
+    CHECK_STATUS(&self, try_join(&self, &content, 1), MUSTER_TIMEOUT);
+    CHECK_TEXT(&self, "the listener does not answer");
 
     close(listener);
-    CHECK_STATUS(&seat, try_join(&seat, &content, PATIENT_NS), MUSTER_PEER);
-    CHECK_TEXT(&seat, "cannot reach rank 0 (pid %d) at 127.0.0.1 port %d (Connection refused)",
-               getpid(), content.place.port);
+    CHECK_STATUS(&self, try_join(&self, &content, LONG_TIMEOUT_NS), MUSTER_PEER);
+    CHECK_TEXT(&self, "cannot reach rank 0 (pid %d) at 127.0.0.1 port %d (Connection refused)",
+               getpid(), content.location.port);
 }
 
 Test(bootstrap_hub, a_hello_needs_its_own_seal_and_a_rank_within_the_limit)
 {
     const muster_id id = new_id();
-    const struct wire_id content = content_of(&id);
+    const struct unique_id content = content_of(&id);
     for (int mistake = 0; mistake < 3; mistake++) {
         struct handshake handshake;
         struct wire_hello hello = {.rank = mistake == 1 ? 2 : 1, .ranks = mistake == 2 ? 5000 : 2};
-        const int socket = puppet_knock(&content, &handshake, NULL);
-        handshake.hub_nonce.bytes[0] ^= mistake == 0;
-        handshake_seal_hello(&handshake, &content.token, &hello);
-        puppet_say(socket, WIRE_HELLO, &hello, sizeof hello);
-        CHECK(puppet_is_hung_up_on(socket));
+        const int socket = scripted_challenge(&content, &handshake, NULL);
+        handshake.root_nonce.bytes[0] ^= mistake == 0;
+        handshake_seal_hello(&handshake, &content.secret, &hello);
+        scripted_send(socket, WIRE_HELLO, &hello, sizeof hello);
+        CHECK(scripted_was_closed(socket));
     }
-    run_threads(&id, 2, PATIENT_NS, pass_barriers);
+    run_threads(&id, 2, LONG_TIMEOUT_NS, pass_barriers);
 }
 
 Test(bootstrap_hub, a_member_that_talks_nonsense_is_named)
 {
-    static const struct wire_header nonsense[][2] = {
-        {{WIRE_SHARE, BOOTSTRAP_MAX_BYTES + 1}},
+    static const struct wire_header bad_headers[][2] = {
+        {{WIRE_CONTRIBUTION, BOOTSTRAP_MAX_BYTES + 1}},
         {{WIRE_RESULT, 0}},
-        {{WIRE_SHARE, 0}, {WIRE_SHARE, 0}},
+        {{WIRE_CONTRIBUTION, 0}, {WIRE_CONTRIBUTION, 0}},
     };
-    for (size_t i = 0; i < COUNT_OF(nonsense); i++) {
+    for (size_t i = 0; i < COUNT_OF(bad_headers); i++) {
         const muster_id id = new_id();
-        const struct wire_id content = content_of(&id);
-        struct seat seat;
-        take_seat(&seat, &id, 0, 2, PATIENT_NS);
-        const int socket = puppet_join(&content, puppet_hello(1, 2), NULL);
-        cr_assert_eq(send(socket, nonsense[i], sizeof nonsense[i], 0), sizeof nonsense[i]);
-        CHECK_STATUS(&seat, await_alarm(&seat), MUSTER_PEER);
-        CHECK_TEXT(&seat, "rank 1 (pid %d) sent a message that makes no sense (kind %u, %u bytes)",
-                   getpid(), nonsense[i][0].kind, nonsense[i][0].length);
+        const struct unique_id content = content_of(&id);
+        struct test_rank self;
+        test_rank_join(&self, &id, 0, 2, LONG_TIMEOUT_NS);
+        const int socket = scripted_join(&content, scripted_hello(1, 2), NULL);
+        cr_assert_eq(send(socket, bad_headers[i], sizeof bad_headers[i], 0), sizeof bad_headers[i]);
+        CHECK_STATUS(&self, await_failure(&self), MUSTER_PEER);
+        CHECK_TEXT(&self, "rank 1 (pid %d) sent a message that makes no sense (kind %u, %u bytes)",
+                   getpid(), bad_headers[i][0].kind, bad_headers[i][0].length);
         close(socket);
-        bootstrap_leave(seat.bootstrap);
+        bootstrap_leave(self.bootstrap);
     }
 }
 
-struct impostor {
-    struct wire_id id;
+struct fake_root {
+    struct unique_id id;
     int listener;
-    struct wire_header nonsense;
+    struct wire_header bad_headers;
 };
 
-static void *play_hub(void *argument)
+static void *run_fake_root(void *argument)
 {
-    const struct impostor *impostor = argument;
-    const int socket = puppet_admit(&impostor->id, impostor->listener);
-    CHECK(send(socket, &impostor->nonsense, sizeof impostor->nonsense, MSG_NOSIGNAL) > 0);
+    const struct fake_root *fake = argument;
+    const int socket = scripted_admit(&fake->id, fake->listener);
+    CHECK(send(socket, &fake->bad_headers, sizeof fake->bad_headers, MSG_NOSIGNAL) > 0);
     for (char byte = 0; recv(socket, &byte, 1, 0) == 1;)
         continue;
     close(socket);
     return NULL;
 }
 
-Test(bootstrap_hub, a_hub_that_talks_nonsense_is_named)
+Test(bootstrap_hub, a_root_that_talks_nonsense_is_named)
 {
-    static const struct wire_header nonsense[] = {{WIRE_RESULT, 2 * BOOTSTRAP_MAX_BYTES + 1},
-                                                  {WIRE_RESULT, 0},
-                                                  {WIRE_FAILURE, 0},
-                                                  {WIRE_TIME, 0},
-                                                  {WIRE_WELCOME, 0},
-                                                  {0, 0}};
-    for (size_t i = 0; i < COUNT_OF(nonsense); i++) {
-        struct impostor impostor = {.nonsense = nonsense[i]};
-        impostor.listener = puppet_listen(&impostor.id);
+    static const struct wire_header bad_headers[] = {{WIRE_RESULT, 2 * BOOTSTRAP_MAX_BYTES + 1},
+                                                     {WIRE_RESULT, 0},
+                                                     {WIRE_JOB_FAILED, 0},
+                                                     {WIRE_TIME, 0},
+                                                     {WIRE_WELCOME, 0},
+                                                     {0, 0}};
+    for (size_t i = 0; i < COUNT_OF(bad_headers); i++) {
+        struct fake_root fake = {.bad_headers = bad_headers[i]};
+        fake.listener = scripted_listen(&fake.id);
         pthread_t thread;
-        struct seat seat;
+        struct test_rank self;
         char all[2];
-        cr_assert_eq(pthread_create(&thread, NULL, play_hub, &impostor), 0);
-        CHECK_STATUS(&seat, try_join(&seat, &impostor.id, PATIENT_NS), MUSTER_OK);
-        CHECK_STATUS(&seat, bootstrap_all_gather(seat.bootstrap, "x", 1, all, &seat.error),
+        cr_assert_eq(pthread_create(&thread, NULL, run_fake_root, &fake), 0);
+        CHECK_STATUS(&self, try_join(&self, &fake.id, LONG_TIMEOUT_NS), MUSTER_OK);
+        CHECK_STATUS(&self, bootstrap_all_gather(self.bootstrap, "x", 1, all, &self.error),
                      MUSTER_PEER);
-        CHECK_TEXT(&seat, "rank 0 (pid %d) sent a ", getpid());
-        bootstrap_leave(seat.bootstrap);
+        CHECK_TEXT(&self, "rank 0 (pid %d) sent a ", getpid());
+        bootstrap_leave(self.bootstrap);
         pthread_join(thread, NULL);
-        close(impostor.listener);
+        close(fake.listener);
     }
 }
 
 Test(bootstrap_hub, running_out_of_descriptors_names_the_remedy)
 {
     const muster_id id = new_id();
-    const struct wire_id content = content_of(&id);
-    struct seat first;
-    struct seat second;
-    take_seat(&first, &id, 0, 2, PATIENT_NS);
+    const struct unique_id content = content_of(&id);
+    struct test_rank first;
+    struct test_rank second;
+    test_rank_join(&first, &id, 0, 2, LONG_TIMEOUT_NS);
 
-    /* Leaves room for the second rank's socket, but not for the hub's end of it. */
+    /* Leaves room for the second rank's socket, but not for the root's end of it. */
     enum { LIMIT = 128 };
     int copies[LIMIT] = {0};
     int count = 0;
@@ -260,12 +261,12 @@ Test(bootstrap_hub, running_out_of_descriptors_names_the_remedy)
     while ((copies[count] = dup(STDERR_FILENO)) >= 0)
         count++;
     close(copies[--count]);
-    const muster_status joined = try_join(&second, &content, PATIENT_NS);
+    const muster_status joined = try_join(&second, &content, LONG_TIMEOUT_NS);
     while (count > 0)
         close(copies[--count]);
 
     CHECK_STATUS(&second, joined, MUSTER_SYSTEM);
-    CHECK_STATUS(&first, await_alarm(&first), MUSTER_SYSTEM);
+    CHECK_STATUS(&first, await_failure(&first), MUSTER_SYSTEM);
     CHECK_TEXT(&first, "`ulimit -n` is %d", LIMIT);
     bootstrap_leave(first.bootstrap);
 }
@@ -277,8 +278,8 @@ Test(bootstrap_hub, sockets_are_not_delayed_or_inherited)
     for (int descriptor = 0; descriptor < LOOKED_AT; descriptor++)
         was_open[descriptor] = fcntl(descriptor, F_GETFD) >= 0;
     const muster_id id = new_id();
-    struct seat seat;
-    take_seat(&seat, &id, 0, 1, PATIENT_NS);
+    struct test_rank self;
+    test_rank_join(&self, &id, 0, 1, LONG_TIMEOUT_NS);
 
     int sockets = 0;
     for (int descriptor = 0; descriptor < LOOKED_AT; descriptor++) {
@@ -291,7 +292,7 @@ Test(bootstrap_hub, sockets_are_not_delayed_or_inherited)
         sockets += no_delay != 0;
     }
     cr_assert_eq(sockets, 3, "the listener and both ends of the connection");
-    bootstrap_leave(seat.bootstrap);
+    bootstrap_leave(self.bootstrap);
 }
 
 static void *report_signal_mask(void *mask)

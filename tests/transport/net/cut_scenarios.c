@@ -57,7 +57,7 @@ struct failover scenario_await_failover(struct rank_fixture *fixture, const char
 
 void scenario_end(struct rank_fixture *fixture)
 {
-    struct seat *seat = fixture->seat;
+    struct test_rank *seat = fixture->seat;
     struct peer_traffic *flow = flow_of(fixture);
     uint64_t sent[2];
     fixture_barrier(fixture);

@@ -17,7 +17,7 @@ TestSuite(forked_net, .init = stay_on_loopback, .timeout = 60);
 static void run(int ranks, rank_body *body)
 {
     const muster_id id = new_id();
-    run_threads(&id, ranks, PATIENT_NS, body);
+    run_threads(&id, ranks, LONG_TIMEOUT_NS, body);
 }
 
 static void check_no_failover(struct rank_fixture *fixture)
@@ -25,7 +25,7 @@ static void check_no_failover(struct rank_fixture *fixture)
     CHECK(!network_failover(fixture->network, 0, &(struct failover){0}));
 }
 
-static void exchange_with_all(struct seat *seat)
+static void exchange_with_all(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_ready(&fixture, seat);
@@ -49,10 +49,10 @@ Test(net_loopback, so_they_do_with_threads_for_the_bulk)
 
 Test(forked_net, sixty_four_processes_all_connect_to_each_other)
 {
-    run_processes(64, PATIENT_NS, exchange_with_all, NO_VICTIM);
+    run_processes(64, LONG_TIMEOUT_NS, exchange_with_all, NO_VICTIM);
 }
 
-static void send_to_late_middle(struct seat *seat)
+static void send_to_late_middle(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_init(&fixture, seat);
@@ -82,7 +82,7 @@ static void count_tag(void *context, int peer, struct net_tag tag)
     CHECK(peer == 0 && tag.words[0] == (*count)++);
 }
 
-static void send_and_leave(struct seat *seat)
+static void send_and_leave(struct test_rank *seat)
 {
     enum { NOTICES = 5000 };
     struct rank_fixture fixture;
@@ -109,7 +109,7 @@ Test(net_loopback, a_graceful_close_first_delivers_all_that_was_queued)
     run(2, send_and_leave);
 }
 
-static void outlive_peers(struct seat *seat)
+static void outlive_peers(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_ready(&fixture, seat);
@@ -135,7 +135,7 @@ Test(net_loopback, peers_that_have_closed_are_no_failure)
     run(3, outlive_peers);
 }
 
-static void outlive_victim(struct seat *seat)
+static void outlive_victim(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_ready(&fixture, seat);
@@ -143,7 +143,7 @@ static void outlive_victim(struct seat *seat)
     fixture_barrier(&fixture);
     if (seat->rank == 1)
         raise(SIGKILL);
-    await_alarm(seat);
+    await_failure(seat);
     CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_PEER);
     CHECK_TEXT(seat, "rank 1");
     check_no_failover(&fixture);
@@ -152,11 +152,11 @@ static void outlive_victim(struct seat *seat)
 
 Test(forked_net, a_dead_peer_is_not_taken_for_a_dead_rail)
 {
-    run_processes(2, PATIENT_NS, outlive_victim, 1);
+    run_processes(2, LONG_TIMEOUT_NS, outlive_victim, 1);
 }
 
 /* It is sent more than the sockets hold, for forty periods. */
-static void freeze_one(struct seat *seat)
+static void freeze_one(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_init(&fixture, seat);
@@ -178,7 +178,7 @@ Test(net_loopback, a_frozen_peer_is_not_taken_for_a_dead_rail)
     run(2, freeze_one);
 }
 
-static void dial_closed_port(struct seat *seat)
+static void dial_closed_port(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_ready(&fixture, seat);
@@ -203,7 +203,7 @@ Test(net_loopback, a_refused_connection_is_named_with_its_address_and_remedies)
     run(3, dial_closed_port);
 }
 
-static void run_out_of_descriptors(struct seat *seat)
+static void run_out_of_descriptors(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_ready(&fixture, seat);
@@ -230,10 +230,10 @@ static void run_out_of_descriptors(struct seat *seat)
 
 Test(forked_net, a_lack_of_descriptors_names_the_limit)
 {
-    run_processes(3, PATIENT_NS, run_out_of_descriptors, NO_VICTIM);
+    run_processes(3, LONG_TIMEOUT_NS, run_out_of_descriptors, NO_VICTIM);
 }
 
-static void send_out_of_range(struct seat *seat)
+static void send_out_of_range(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_ready(&fixture, seat);
@@ -251,7 +251,7 @@ Test(net_loopback, a_message_beyond_the_range_is_refused)
     run(2, send_out_of_range);
 }
 
-static void ask_for_absent_nic(struct seat *seat)
+static void ask_for_absent_nic(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_init(&fixture, seat);

@@ -13,7 +13,7 @@ static void send_message(void *context, int peer, const struct net_message *mess
     network_send(fixture->network, peer, message);
 }
 
-void fixture_init(struct rank_fixture *fixture, struct seat *seat)
+void fixture_init(struct rank_fixture *fixture, struct test_rank *seat)
 {
     *fixture =
         (struct rank_fixture){.seat = seat,
@@ -28,7 +28,7 @@ void fixture_init(struct rank_fixture *fixture, struct seat *seat)
 
 void fixture_open(struct rank_fixture *fixture)
 {
-    struct seat *seat = fixture->seat;
+    struct test_rank *seat = fixture->seat;
     log_open(&fixture->log, &fixture->settings, seat->rank);
     traffic_create(&fixture->traffic);
     const struct network_config config = {.bootstrap = seat->bootstrap,
@@ -43,7 +43,7 @@ void fixture_open(struct rank_fixture *fixture)
 
 void fixture_start(struct rank_fixture *fixture)
 {
-    struct seat *seat = fixture->seat;
+    struct test_rank *seat = fixture->seat;
     for (enum net_region_kind kind = 0; kind < REGION_COUNT; kind++)
         CHECK_STATUS(
             seat,
@@ -53,7 +53,7 @@ void fixture_start(struct rank_fixture *fixture)
                  MUSTER_OK);
 }
 
-void fixture_ready(struct rank_fixture *fixture, struct seat *seat)
+void fixture_ready(struct rank_fixture *fixture, struct test_rank *seat)
 {
     fixture_init(fixture, seat);
     fixture->settings.ib_disable = 1;
@@ -89,7 +89,7 @@ void fixture_exchange(struct rank_fixture *fixture, uint64_t messages)
 
 static void *wait_at_barrier(void *argument)
 {
-    struct seat *seat = argument;
+    struct test_rank *seat = argument;
     CHECK(bootstrap_barrier(seat->bootstrap, NULL) == MUSTER_OK);
     return NULL;
 }

@@ -36,7 +36,7 @@ static muster_status read_file(void *context, int peer, int descriptor, muster_e
     return inbox->refuses ? FAIL(error, MUSTER_DEVICE, "cannot map") : MUSTER_OK;
 }
 
-static muster_status swap(struct seat *seat, pattern *sends, struct inbox *inbox)
+static muster_status swap(struct test_rank *seat, pattern *sends, struct inbox *inbox)
 {
     bool send_to[RANKS];
     bool receive_from[RANKS];
@@ -52,7 +52,7 @@ static muster_status swap(struct seat *seat, pattern *sends, struct inbox *inbox
     return status;
 }
 
-static void swap_and_check(struct seat *seat, pattern *sends, bool refuses)
+static void swap_and_check(struct test_rank *seat, pattern *sends, bool refuses)
 {
     struct inbox inbox = {.refuses = refuses};
     CHECK_STATUS(seat, swap(seat, sends, &inbox), refuses ? MUSTER_DEVICE : MUSTER_OK);
@@ -80,7 +80,7 @@ static bool to_nobody(int from, int to)
     return from < 0 && to < 0;
 }
 
-static void swap_in_every_pattern(struct seat *seat)
+static void swap_in_every_pattern(struct test_rank *seat)
 {
     swap_and_check(seat, to_all_others, false);
     swap_and_check(seat, to_rank_0, false);
@@ -91,10 +91,10 @@ static void swap_in_every_pattern(struct seat *seat)
 Test(bootstrap_descriptors, reach_exactly_the_chosen_threads)
 {
     const muster_id id = new_id();
-    run_threads(&id, RANKS, PATIENT_NS, swap_in_every_pattern);
+    run_threads(&id, RANKS, LONG_TIMEOUT_NS, swap_in_every_pattern);
 }
 
-static void swap_with_few_descriptors(struct seat *seat)
+static void swap_with_few_descriptors(struct test_rank *seat)
 {
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     const int before = count_open_descriptors();
@@ -113,7 +113,7 @@ Test(forked_bootstrap_descriptors, need_few_descriptors_for_many_processes)
     run_processes(RANKS, 30 * NS_PER_S, swap_with_few_descriptors, NO_VICTIM);
 }
 
-static void refuse_on_rank_2(struct seat *seat)
+static void refuse_on_rank_2(struct test_rank *seat)
 {
     swap_and_check(seat, to_all_others, seat->rank == 2);
     if (seat->rank == 2)
@@ -124,17 +124,17 @@ static void refuse_on_rank_2(struct seat *seat)
 Test(bootstrap_descriptors, a_failing_handler_leaves_the_ranks_in_step)
 {
     const muster_id id = new_id();
-    run_threads(&id, 16, PATIENT_NS, refuse_on_rank_2);
+    run_threads(&id, 16, LONG_TIMEOUT_NS, refuse_on_rank_2);
 }
 
-static void disagree(struct seat *seat)
+static void disagree(struct test_rank *seat)
 {
     struct inbox inbox = {0};
     if (seat->rank == 0) {
         CHECK_STATUS(seat, swap(seat, from_1_to_0, &inbox), MUSTER_INVALID);
     } else {
         (void)swap(seat, to_nobody, &inbox);
-        CHECK_STATUS(seat, await_alarm(seat), MUSTER_PEER);
+        CHECK_STATUS(seat, await_failure(seat), MUSTER_PEER);
     }
     CHECK_TEXT(seat, "rank 1 (pid %d) sends no descriptor, but rank 0 expects one", getpid());
 }
@@ -142,7 +142,7 @@ static void disagree(struct seat *seat)
 Test(bootstrap_descriptors, ranks_that_disagree_are_named)
 {
     const muster_id id = new_id();
-    run_threads(&id, 2, PATIENT_NS, disagree);
+    run_threads(&id, 2, LONG_TIMEOUT_NS, disagree);
 }
 
 /* The layout that fd_passing.c exchanges. A test's rank hands one in, and then misbehaves. */
@@ -153,7 +153,7 @@ struct fd_peer {
     uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
 };
 
-static struct fd_peer promise_to_send(struct seat *seat)
+static struct fd_peer promise_to_send(struct test_rank *seat)
 {
     const struct fd_peer mine = {.pid = getpid(), .sends_to = {1}};
     struct fd_peer peers[2];
@@ -163,7 +163,7 @@ static struct fd_peer promise_to_send(struct seat *seat)
     return peers[0];
 }
 
-static void die_before_sending(struct seat *seat)
+static void die_before_sending(struct test_rank *seat)
 {
     if (seat->rank == 1) {
         promise_to_send(seat);
@@ -176,7 +176,7 @@ static void die_before_sending(struct seat *seat)
 
 Test(forked_bootstrap_descriptors, a_death_ends_the_wait)
 {
-    run_processes(2, PATIENT_NS, die_before_sending, 1);
+    run_processes(2, LONG_TIMEOUT_NS, die_before_sending, 1);
 }
 
 /* Sends what rank 1 would, but for the secret. Counted, it would end rank 0's wait. */
@@ -194,12 +194,12 @@ static void send_without_secret(const struct fd_peer *receiver)
     close(stray);
 }
 
-static void send_as_a_stranger(struct seat *seat)
+static void send_as_a_stranger(struct test_rank *seat)
 {
     if (seat->rank == 1) {
         const struct fd_peer receiver = promise_to_send(seat);
         send_without_secret(&receiver);
-        CHECK_STATUS(seat, await_alarm(seat), MUSTER_PEER);
+        CHECK_STATUS(seat, await_failure(seat), MUSTER_PEER);
     } else {
         struct inbox inbox = {0};
         CHECK_STATUS(seat, swap(seat, from_1_to_0, &inbox), MUSTER_TIMEOUT);

@@ -19,7 +19,7 @@ static void start(void)
 
 TestSuite(multicast, .init = start, .fini = fake_gpus_stop, .timeout = 120);
 
-static char *allocate(struct seat *seat, size_t bytes)
+static char *allocate(struct test_rank *seat, size_t bytes)
 {
     const struct ipc_memory any = ipc_memory_for(&fake_driver, false);
     void *memory = NULL;
@@ -34,14 +34,15 @@ static void release(char *memory)
     any.ops->release(&any, memory);
 }
 
-static muster_status bind_all(struct seat *seat, struct multicast *multicast, const char *memory)
+static muster_status bind_all(struct test_rank *seat, struct multicast *multicast,
+                              const char *memory)
 {
     const struct ipc_memory ipc = ipc_memory_for(&fake_driver, fabric);
     *multicast = (struct multicast){0};
     return multicast_open(multicast, seat->bootstrap, &ipc, memory, &seat->error);
 }
 
-static muster_status share_all(struct seat *seat, struct ipc_exchange *exchange, char *memory)
+static muster_status share_all(struct test_rank *seat, struct ipc_exchange *exchange, char *memory)
 {
     const struct ipc_memory ipc = ipc_memory_for(&fake_driver, fabric);
     bool with[FAKE_GPUS];
@@ -51,7 +52,7 @@ static muster_status share_all(struct seat *seat, struct ipc_exchange *exchange,
     return ipc_exchange_open(exchange, seat->bootstrap, &ipc, memory, 1, with, &seat->error);
 }
 
-static void check_all_equal(struct seat *seat, uint64_t mine)
+static void check_all_equal(struct test_rank *seat, uint64_t mine)
 {
     uint64_t all[FAKE_GPUS];
     CHECK_STATUS(seat, bootstrap_all_gather(seat->bootstrap, &mine, sizeof mine, all, &seat->error),
@@ -63,18 +64,18 @@ static void check_all_equal(struct seat *seat, uint64_t mine)
 static void run(int ranks, rank_body *body)
 {
     const muster_id id = new_id();
-    run_threads(&id, ranks, PATIENT_NS, body);
+    run_threads(&id, ranks, LONG_TIMEOUT_NS, body);
     fake_gpus_check_idle();
 }
 
 static void run_forked(int ranks, rank_body *body)
 {
-    run_processes(ranks, PATIENT_NS, body, NO_VICTIM);
+    run_processes(ranks, LONG_TIMEOUT_NS, body, NO_VICTIM);
     fake_gpus_check_idle();
 }
 
 /* The last rank's allocation is the shortest, and none is a whole number of units. */
-static void share_and_bind_uneven_memory(struct seat *seat)
+static void share_and_bind_uneven_memory(struct test_rank *seat)
 {
     const size_t shortest = 2 * FAKE_BINDING_UNIT;
     char *memory = allocate(seat, (seat->ranks - seat->rank) * FAKE_BINDING_UNIT + 1);
@@ -119,7 +120,7 @@ Test(multicast, hosts_share_and_bind_by_fabric_handles)
 }
 
 /* Returns false once the victim's set-up has fewer calls than `call`. */
-static bool fail_one_call(struct seat *seat, char *memory, int victim, int call)
+static bool fail_one_call(struct test_rank *seat, char *memory, int victim, int call)
 {
     struct fake_gpu *own = &gpus->gpus[seat->rank];
     own->calls = 0;
@@ -140,7 +141,7 @@ static bool fail_one_call(struct seat *seat, char *memory, int victim, int call)
     return failed;
 }
 
-static void fail_every_call(struct seat *seat)
+static void fail_every_call(struct test_rank *seat)
 {
     char *memory = allocate(seat, 1);
     for (int victim = 0; victim < seat->ranks; victim++) {
@@ -171,7 +172,7 @@ Test(multicast, hosts_agree_whichever_call_fails)
     run(RANKS, fail_every_call);
 }
 
-static void leave_before_joining(struct seat *seat)
+static void leave_before_joining(struct test_rank *seat)
 {
     char *memory = allocate(seat, 1);
     struct multicast multicast;
@@ -189,7 +190,7 @@ Test(multicast, nobody_waits_in_the_driver_for_a_rank_that_has_gone)
     run(RANKS, leave_before_joining);
 }
 
-static void use_up_the_switch(struct seat *seat)
+static void use_up_the_switch(struct test_rank *seat)
 {
     char *memory = allocate(seat, 1);
     struct multicast first;
@@ -208,7 +209,7 @@ Test(multicast, an_object_that_is_closed_makes_room_for_another)
     run(RANKS, use_up_the_switch);
 }
 
-static void offer_cuda_malloc(struct seat *seat)
+static void offer_cuda_malloc(struct test_rank *seat)
 {
     void *memory = NULL;
     fake_driver.device->select(seat->rank, NULL);
@@ -238,7 +239,7 @@ Test(multicast, memory_from_cuda_malloc_is_shared_on_its_host_and_never_bound)
 /* Whether it can be exported as a fabric handle; it always can as a descriptor. */
 static bool allocation_has_fabric_handle(size_t expected_bytes)
 {
-    struct seat seat = {0};
+    struct test_rank seat = {0};
     char *memory = allocate(&seat, 1);
     const struct ipc_memory far = ipc_memory_for(&fake_driver, true);
     struct ipc_handle handle;

@@ -1,6 +1,6 @@
 /* Which rails a link dials and when, and when it gives up. */
 #include "common/error.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 #include "transport/net/bond/internal.h"
 
 /* Between calls by a link that has no rail. */
@@ -62,7 +62,7 @@ static uint64_t redial_deadline(const struct bond_peer *peer)
 {
     const struct bond_config *config = &peer->bond->config;
     const uint64_t span = config->retry_period_ns * (uint64_t)(config->retries + 1);
-    return peer->up_at ? wire_later(peer->lost_at, span ? span : config->timeout_ns) : 0;
+    return peer->up_at ? clock_add(peer->lost_at, span ? span : config->timeout_ns) : 0;
 }
 
 static bool job_has_failed(const struct bond *bond)
@@ -151,7 +151,7 @@ static bool has_waited_enough(const struct bond_peer *peer)
         return bond->now >= redial_deadline(peer);
     if (!peer->up_at)
         return waited >= bond->config.timeout_ns;
-    return bond->now >= wire_later(redial_deadline(peer), CONNECT_NS + GRACE_NS) &&
+    return bond->now >= clock_add(redial_deadline(peer), CONNECT_NS + GRACE_NS) &&
            (waited >= 3 * CONNECT_NS || !bond_peer_has_pair(peer, PAIR_UNTRIED));
 }
 

@@ -13,49 +13,49 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "transport/net/connect/handshake.h"
+#include "transport/net/connect/conn_setup.h"
 #include "transport/net/connect/thread_pool.h"
-#include "transport/socket/connect.h"
+#include "transport/socket/socket.h"
 
-enum { ANSWERERS, CALLERS, REPAIRERS, CREWS };
-enum { ANSWERING_HANDS = 8, CALLING_HANDS = 16, REPAIRING_HANDS = 8 };
+enum { ACCEPT_POOL, CONNECT_POOL, REDIAL_POOL, POOLS };
+enum { ACCEPT_THREADS = 8, CONNECT_THREADS = 16, REDIAL_THREADS = 8 };
 
 /* Event descriptors. The first two stay readable once they are. */
-enum { STARTED, CLOSING, RESULTS, SIGNALS };
+enum { STARTED, CLOSING, RESULTS, EVENTS };
 
-struct task {
-    struct errand errand;
-    struct introduction introduction;
+struct connector_job {
+    struct thread_pool_job thread_pool_job;
+    struct setup setup;
     struct net_conn_info theirs;
-    bool answers, succeeded;
+    bool accepted, succeeded;
 };
 
 struct connector {
-    const struct roster *roster;
+    const struct peer_table *peer_table;
     uint64_t timeout_ns;
     _Atomic(const struct net_remote_range *) ranges;
-    struct crossings crossings;
+    struct cross_rail_results cross_rail;
     struct door *door;
-    struct crew crews[CREWS];
-    int signals[SIGNALS];
+    struct thread_pool pools[POOLS];
+    int events[EVENTS];
 
     atomic_bool has_results;
     pthread_mutex_t lock; /* for the rest */
-    STAILQ_HEAD(results, errand) results;
+    STAILQ_HEAD(results, thread_pool_job) results;
     muster_error shortage; /* of memory, threads or descriptors, which fails the network */
 };
 
 static void announce_and_unlock(struct connector *connector)
 {
     connector->has_results = true;
-    eventfd_write(connector->signals[RESULTS], 1);
+    eventfd_write(connector->events[RESULTS], 1);
     pthread_mutex_unlock(&connector->lock);
 }
 
-static void post(struct connector *connector, struct task *task)
+static void post(struct connector *connector, struct connector_job *task)
 {
     pthread_mutex_lock(&connector->lock);
-    STAILQ_INSERT_TAIL(&connector->results, &task->errand, link);
+    STAILQ_INSERT_TAIL(&connector->results, &task->thread_pool_job, link);
     announce_and_unlock(connector);
 }
 
@@ -66,18 +66,18 @@ static void post_shortage(struct connector *connector, const char *text)
     announce_and_unlock(connector);
 }
 
-static struct task *new_task(struct connector *connector, const struct connect_request *request,
-                             int conn_index)
+static struct connector_job *new_task(struct connector *connector,
+                                      const struct connect_request *request, int conn_index)
 {
-    struct task *task = calloc(1, sizeof *task);
+    struct connector_job *task = calloc(1, sizeof *task);
     if (task)
-        task->introduction = (struct introduction){.crossings = &connector->crossings,
-                                                   .roster = connector->roster,
-                                                   .closing = connector->signals[CLOSING],
-                                                   .timeout_ns = connector->timeout_ns,
-                                                   .request = *request,
-                                                   .conn_index = conn_index,
-                                                   .socket = -1};
+        task->setup = (struct setup){.cross_rail = &connector->cross_rail,
+                                     .peer_table = connector->peer_table,
+                                     .cancel = connector->events[CLOSING],
+                                     .timeout_ns = connector->timeout_ns,
+                                     .request = *request,
+                                     .conn_index = conn_index,
+                                     .socket = -1};
     else
         post_shortage(
             connector,
@@ -85,66 +85,66 @@ static struct task *new_task(struct connector *connector, const struct connect_r
     return task;
 }
 
-static void free_task(struct task *task)
+static void free_task(struct connector_job *task)
 {
-    introduction_release(&task->introduction);
+    conn_setup_release(&task->setup);
     free(task);
 }
 
 /* False if the connector closes first. */
-static bool await_start(struct connector *connector, struct introduction *introduction)
+static bool await_start(struct connector *connector, struct setup *setup)
 {
-    if (!socket_await(connector->signals[STARTED], POLLIN,
-                      (struct socket_limit){WIRE_NEVER, introduction->closing}))
+    if (!socket_await(connector->events[STARTED], POLLIN,
+                      (struct socket_limit){CLOCK_NEVER, setup->cancel}))
         return false;
-    introduction->range = atomic_load(&connector->ranges) + introduction->request.peer;
+    setup->range = atomic_load(&connector->ranges) + setup->request.peer;
     return true;
 }
 
-static void answer(void *context, struct errand *errand)
+static void run_accept(void *context, struct thread_pool_job *thread_pool_job)
 {
-    struct task *task = (struct task *)errand;
-    task->succeeded = await_start(context, &task->introduction) &&
-                      introduction_answer(&task->introduction, &task->theirs);
-    if (task->introduction.lacks_resources)
-        post_shortage(context, task->introduction.error.text);
+    struct connector_job *task = (struct connector_job *)thread_pool_job;
+    task->succeeded =
+        await_start(context, &task->setup) && conn_setup_accept(&task->setup, &task->theirs);
+    if (task->setup.lacks_resources)
+        post_shortage(context, task->setup.error.text);
     if (task->succeeded)
         post(context, task);
     else
         free_task(task);
 }
 
-static void call_lanes(void *context, struct errand *errand)
+static void run_connect(void *context, struct thread_pool_job *thread_pool_job)
 {
     struct connector *connector = context;
-    struct task *task = (struct task *)errand;
-    const struct connect_request request = task->introduction.request;
+    struct connector_job *task = (struct connector_job *)thread_pool_job;
+    const struct connect_request request = task->setup.request;
     for (int next = 1; task; next++) {
-        struct introduction *introduction = &task->introduction;
-        const bool succeeded =
-            await_start(connector, introduction) && introduction_call(introduction);
-        if (introduction->lacks_resources)
-            post_shortage(connector, introduction->error.text);
+        struct setup *setup = &task->setup;
+        const bool succeeded = await_start(connector, setup) && conn_setup_connect(setup);
+        if (setup->lacks_resources)
+            post_shortage(connector, setup->error.text);
         task->succeeded = succeeded;
         post(connector, task);
         task = succeeded && next < request.conns ? new_task(connector, &request, next) : NULL;
     }
 }
 
-static void admit(void *context, int socket, const struct hello *hello,
+static void admit(void *context, int socket, const struct conn_hello *hello,
                   const struct connect_request *request)
 {
     struct connector *connector = context;
-    struct task *task = new_task(connector, request, hello->conn_index);
+    struct connector_job *task = new_task(connector, request, hello->conn_index);
     if (!task) {
-        wire_close(socket);
+        socket_close(socket);
         return;
     }
-    task->answers = true;
+    task->accepted = true;
     task->theirs = hello->card;
-    task->introduction.socket = socket;
+    task->setup.socket = socket;
     muster_error error;
-    if (crew_send(&connector->crews[ANSWERERS], &task->errand, &error) != MUSTER_OK) {
+    if (thread_pool_submit(&connector->pools[ACCEPT_POOL], &task->thread_pool_job, &error) !=
+        MUSTER_OK) {
         post_shortage(connector, error.text);
         free_task(task);
     }
@@ -159,36 +159,36 @@ static void jammed(void *context)
 
 static muster_status open_door(struct connector *connector, int listener, muster_error *error)
 {
-    const struct roster *roster = connector->roster;
-    for (int i = 0; i < SIGNALS; i++) {
-        connector->signals[i] = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-        if (connector->signals[i] < 0)
+    const struct peer_table *peer_table = connector->peer_table;
+    for (int i = 0; i < EVENTS; i++) {
+        connector->events[i] = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+        if (connector->events[i] < 0)
             return FAIL_ERRNO(error, "cannot create an event descriptor for the network");
     }
-    const struct door_config config = {.rules = {roster_card(roster, roster->rank)->secret,
-                                                 roster->rank, roster->ranks,
-                                                 roster->provider->nic_count},
-                                       .listener = listener,
-                                       .closing = connector->signals[CLOSING],
-                                       .context = connector,
-                                       .admit = admit,
-                                       .jammed = jammed};
+    const struct door_config config = {
+        .rules = {peer_table_entry(peer_table, peer_table->rank)->secret, peer_table->rank,
+                  peer_table->ranks, peer_table->provider->nic_count},
+        .listener = listener,
+        .cancel = connector->events[CLOSING],
+        .context = connector,
+        .admit = admit,
+        .jammed = jammed};
     return door_open(&connector->door, &config, error);
 }
 
-muster_status connector_open(struct connector **opened, const struct roster *roster, int listener,
-                             uint64_t timeout_ns, muster_error *error)
+muster_status connector_open(struct connector **opened, const struct peer_table *peer_table,
+                             int listener, uint64_t timeout_ns, muster_error *error)
 {
     struct connector *connector = malloc(sizeof *connector);
     if (!connector)
         return FAIL_MEMORY(error, "no memory to connect to other ranks");
-    *connector =
-        (struct connector){.roster = roster, .timeout_ns = timeout_ns, .signals = {-1, -1, -1}};
+    *connector = (struct connector){
+        .peer_table = peer_table, .timeout_ns = timeout_ns, .events = {-1, -1, -1}};
     pthread_mutex_init(&connector->lock, NULL);
     STAILQ_INIT(&connector->results);
-    crew_init(&connector->crews[ANSWERERS], ANSWERING_HANDS, answer, connector);
-    crew_init(&connector->crews[CALLERS], CALLING_HANDS, call_lanes, connector);
-    crew_init(&connector->crews[REPAIRERS], REPAIRING_HANDS, call_lanes, connector);
+    thread_pool_init(&connector->pools[ACCEPT_POOL], ACCEPT_THREADS, run_accept, connector);
+    thread_pool_init(&connector->pools[CONNECT_POOL], CONNECT_THREADS, run_connect, connector);
+    thread_pool_init(&connector->pools[REDIAL_POOL], REDIAL_THREADS, run_connect, connector);
     const muster_status status = open_door(connector, listener, error);
     if (status == MUSTER_OK)
         *opened = connector;
@@ -200,17 +200,18 @@ muster_status connector_open(struct connector **opened, const struct roster *ros
 void connector_start(struct connector *connector, const struct net_remote_range *ranges)
 {
     connector->ranges = ranges;
-    eventfd_write(connector->signals[STARTED], 1);
+    eventfd_write(connector->events[STARTED], 1);
 }
 
-muster_status connector_call(struct connector *connector, const struct connect_request *request,
-                             muster_error *error)
+muster_status connector_connect(struct connector *connector, const struct connect_request *request,
+                                muster_error *error)
 {
-    struct task *task = new_task(connector, request, 0);
+    struct connector_job *task = new_task(connector, request, 0);
     if (!task)
         return FAIL_MEMORY(error, "no memory to connect to rank %d", request->peer);
     const muster_status status =
-        crew_send(&connector->crews[request->repair ? REPAIRERS : CALLERS], &task->errand, error);
+        thread_pool_submit(&connector->pools[request->repair ? REDIAL_POOL : CONNECT_POOL],
+                           &task->thread_pool_job, error);
     if (status != MUSTER_OK)
         free(task);
     return status;
@@ -218,20 +219,19 @@ muster_status connector_call(struct connector *connector, const struct connect_r
 
 int connector_descriptor(const struct connector *connector)
 {
-    return connector->signals[RESULTS];
+    return connector->events[RESULTS];
 }
 
-static void report(const struct task *task, struct bond *bond)
+static void report(const struct connector_job *task, struct bond *bond)
 {
-    const struct introduction *introduction = &task->introduction;
-    const struct connect_request *request = &introduction->request;
-    if (introduction->conn)
-        bond_add_conn(bond, request, introduction->conn_index, introduction->conn,
-                      introduction->socket);
-    else if (task->answers)
+    const struct setup *setup = &task->setup;
+    const struct connect_request *request = &setup->request;
+    if (setup->conn)
+        bond_add_conn(bond, request, setup->conn_index, setup->conn, setup->socket);
+    else if (task->accepted)
         bond_connect(bond, request->peer);
     else
-        bond_connect_ended(bond, request, task->succeeded ? NULL : introduction->error.text);
+        bond_connect_ended(bond, request, task->succeeded ? NULL : setup->error.text);
 }
 
 bool connector_report(struct connector *connector, struct bond *bond)
@@ -241,14 +241,14 @@ bool connector_report(struct connector *connector, struct bond *bond)
     eventfd_t ignored;
     pthread_mutex_lock(&connector->lock);
     connector->has_results = false;
-    eventfd_read(connector->signals[RESULTS], &ignored);
-    struct errand *next = STAILQ_FIRST(&connector->results);
+    eventfd_read(connector->events[RESULTS], &ignored);
+    struct thread_pool_job *next = STAILQ_FIRST(&connector->results);
     STAILQ_INIT(&connector->results);
     if (connector->shortage.text[0])
         bond_fail(bond, MUSTER_SYSTEM, "%s", connector->shortage.text);
     pthread_mutex_unlock(&connector->lock);
     while (next) {
-        struct task *task = (struct task *)next;
+        struct connector_job *task = (struct connector_job *)next;
         next = STAILQ_NEXT(next, link);
         report(task, bond);
         free(task);
@@ -260,18 +260,18 @@ void connector_close(struct connector *connector)
 {
     if (!connector)
         return;
-    eventfd_write(connector->signals[CLOSING], 1);
+    eventfd_write(connector->events[CLOSING], 1);
     door_close(connector->door);
-    for (int i = 0; i < CREWS; i++)
-        crew_dismiss(&connector->crews[i]);
-    for (struct errand *next = STAILQ_FIRST(&connector->results); next;) {
-        struct task *task = (struct task *)next;
+    for (int i = 0; i < POOLS; i++)
+        thread_pool_destroy(&connector->pools[i]);
+    for (struct thread_pool_job *next = STAILQ_FIRST(&connector->results); next;) {
+        struct connector_job *task = (struct connector_job *)next;
         next = STAILQ_NEXT(next, link);
         free_task(task);
     }
-    for (int i = 0; i < SIGNALS; i++)
-        if (connector->signals[i] >= 0)
-            close(connector->signals[i]);
+    for (int i = 0; i < EVENTS; i++)
+        if (connector->events[i] >= 0)
+            close(connector->events[i]);
     pthread_mutex_destroy(&connector->lock);
     free(connector);
 }

@@ -8,14 +8,14 @@
 struct connector;
 
 /* Opens the door at `listener`, which stays the caller's. */
-muster_status connector_open(struct connector **opened, const struct roster *roster, int listener,
-                             uint64_t timeout_ns, muster_error *error);
+muster_status connector_open(struct connector **opened, const struct peer_table *peer_table,
+                             int listener, uint64_t timeout_ns, muster_error *error);
 
 /* Answers calls from now on, beginning with those that have waited. */
 void connector_start(struct connector *connector, const struct net_remote_range *ranges);
 
-muster_status connector_call(struct connector *connector, const struct connect_request *request,
-                             muster_error *error);
+muster_status connector_connect(struct connector *connector, const struct connect_request *request,
+                                muster_error *error);
 
 /* Readable while there are results. */
 int connector_descriptor(const struct connector *connector);

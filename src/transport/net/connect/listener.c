@@ -19,7 +19,7 @@ enum { PORCH_SIZE = 64, JAM_PAUSE_MS = 100 };
 struct visitor {
     int socket;
     size_t received;
-    struct hello hello;
+    struct conn_hello hello;
 };
 
 struct door {
@@ -29,10 +29,10 @@ struct door {
     struct visitor porch[PORCH_SIZE]; /* oldest first */
 };
 
-bool door_admits(const struct door_rules *rules, const struct hello *hello,
-                 struct connect_request *request)
+bool conn_hello_parse(const struct conn_hello_limits *rules, const struct conn_hello *hello,
+                      struct connect_request *request)
 {
-    if (!wire_token_equal(&hello->secret, &rules->secret) || hello->rank >= (uint32_t)rules->ranks)
+    if (!secret_equal(&hello->secret, &rules->secret) || hello->rank >= (uint32_t)rules->ranks)
         return false;
     const int peer = (int)hello->rank;
     if (hello->kind == CONNECT_WAKEUP) {
@@ -60,17 +60,17 @@ static bool hear(const struct door *door, struct visitor *visitor)
     if (count > 0 && (visitor->received += (size_t)count) < sizeof visitor->hello)
         return true;
     struct connect_request request;
-    if (count > 0 && door_admits(&door->config.rules, &visitor->hello, &request))
+    if (count > 0 && conn_hello_parse(&door->config.rules, &visitor->hello, &request))
         door->config.admit(door->config.context, visitor->socket, &visitor->hello, &request);
     else
-        wire_close(visitor->socket);
+        socket_close(visitor->socket);
     return false;
 }
 
 static void displace_oldest(struct door *door)
 {
     if (hear(door, &door->porch[0]))
-        wire_close(door->porch[0].socket);
+        socket_close(door->porch[0].socket);
     door->count--;
     memmove(door->porch, door->porch + 1, (size_t)door->count * sizeof *door->porch);
 }
@@ -93,7 +93,7 @@ static void receive_visitors(struct door *door)
                 return;
             }
             config->jammed(config->context);
-            poll(&(struct pollfd){config->closing, POLLIN, 0}, 1, JAM_PAUSE_MS);
+            poll(&(struct pollfd){config->cancel, POLLIN, 0}, 1, JAM_PAUSE_MS);
             return;
         }
         if (!hear(door, &visitor))
@@ -108,7 +108,7 @@ static void *keep_door(void *argument)
 {
     struct door *door = argument;
     for (;;) {
-        struct pollfd watched[2 + PORCH_SIZE] = {{door->config.closing, POLLIN, 0},
+        struct pollfd watched[2 + PORCH_SIZE] = {{door->config.cancel, POLLIN, 0},
                                                  {door->config.listener, POLLIN, 0}};
         const int count = door->count;
         for (int i = 0; i < count; i++)
@@ -146,6 +146,6 @@ void door_close(struct door *door)
         return;
     pthread_join(door->thread, NULL);
     for (int i = 0; i < door->count; i++)
-        wire_close(door->porch[i].socket);
+        socket_close(door->porch[i].socket);
     free(door);
 }

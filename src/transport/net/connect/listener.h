@@ -2,12 +2,12 @@
 #ifndef MUSTER_TRANSPORT_NET_CONNECT_LISTENER_H
 #define MUSTER_TRANSPORT_NET_CONNECT_LISTENER_H
 
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 #include "transport/net/bond/bond.h"
 
 /* The first bytes of every connection. */
-struct hello {
-    struct wire_token secret;
+struct conn_hello {
+    struct secret secret;
     uint32_t rank;
     uint32_t generation;
     uint8_t kind; /* enum connect_kind */
@@ -19,24 +19,24 @@ struct hello {
 };
 
 /* What a hello must match. */
-struct door_rules {
-    struct wire_token secret;
+struct conn_hello_limits {
+    struct secret secret;
     int rank, ranks;
     int nic_count;
 };
 
 /* False unless it has the secret and every field is in range; `call` is as the called end sees it.
  */
-bool door_admits(const struct door_rules *rules, const struct hello *hello,
-                 struct connect_request *request);
+bool conn_hello_parse(const struct conn_hello_limits *rules, const struct conn_hello *hello,
+                      struct connect_request *request);
 
 /* Both run on the door's thread. `admit` takes over the socket. */
 struct door_config {
-    struct door_rules rules;
+    struct conn_hello_limits rules;
     int listener; /* stays the caller's */
-    int closing;  /* the thread ends once this is readable */
+    int cancel;   /* the thread ends once this is readable */
     void *context;
-    void (*admit)(void *context, int socket, const struct hello *hello,
+    void (*admit)(void *context, int socket, const struct conn_hello *hello,
                   const struct connect_request *request);
     void (*jammed)(void *context); /* it cannot accept, for the reason in errno */
 };

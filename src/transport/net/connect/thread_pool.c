@@ -2,62 +2,64 @@
 #include "transport/net/connect/thread_pool.h"
 #include "common/threads.h"
 
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 
-void crew_init(struct crew *crew, int most_hands, crew_work *work, void *context)
+void thread_pool_init(struct thread_pool *pool, int max_threads, thread_pool_function *work,
+                      void *context)
 {
-    *crew = (struct crew){.work = work, .context = context, .most_hands = most_hands};
-    pthread_mutex_init(&crew->lock, NULL);
-    pthread_cond_init(&crew->wanted, NULL);
-    STAILQ_INIT(&crew->errands);
+    *pool = (struct thread_pool){.work = work, .context = context, .max_threads = max_threads};
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->has_jobs, NULL);
+    STAILQ_INIT(&pool->jobs);
 }
 
-static void *run_errands(void *argument)
+static void *run_jobs(void *argument)
 {
-    struct crew *crew = argument;
-    pthread_mutex_lock(&crew->lock);
-    while (!crew->dismissed || !STAILQ_EMPTY(&crew->errands)) {
-        struct errand *errand = STAILQ_FIRST(&crew->errands);
-        if (!errand) {
-            pthread_cond_wait(&crew->wanted, &crew->lock);
+    struct thread_pool *pool = argument;
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->stopping || !STAILQ_EMPTY(&pool->jobs)) {
+        struct thread_pool_job *thread_pool_job = STAILQ_FIRST(&pool->jobs);
+        if (!thread_pool_job) {
+            pthread_cond_wait(&pool->has_jobs, &pool->lock);
             continue;
         }
-        STAILQ_REMOVE_HEAD(&crew->errands, link);
-        pthread_mutex_unlock(&crew->lock);
-        crew->work(crew->context, errand);
-        pthread_mutex_lock(&crew->lock);
-        crew->unfinished--;
+        STAILQ_REMOVE_HEAD(&pool->jobs, link);
+        pthread_mutex_unlock(&pool->lock);
+        pool->work(pool->context, thread_pool_job);
+        pthread_mutex_lock(&pool->lock);
+        pool->unfinished--;
     }
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
-muster_status crew_send(struct crew *crew, struct errand *errand, muster_error *error)
+muster_status thread_pool_submit(struct thread_pool *pool, struct thread_pool_job *thread_pool_job,
+                                 muster_error *error)
 {
     muster_status status = MUSTER_OK;
-    pthread_mutex_lock(&crew->lock);
-    if (crew->unfinished >= crew->hand_count && crew->hand_count < crew->most_hands) {
-        status = thread_start(&crew->hands[crew->hand_count], run_errands, crew, error);
-        crew->hand_count += status == MUSTER_OK;
+    pthread_mutex_lock(&pool->lock);
+    if (pool->unfinished >= pool->thread_count && pool->thread_count < pool->max_threads) {
+        status = thread_start(&pool->threads[pool->thread_count], run_jobs, pool, error);
+        pool->thread_count += status == MUSTER_OK;
     }
-    if (crew->hand_count > 0) {
+    if (pool->thread_count > 0) {
         status = MUSTER_OK;
-        STAILQ_INSERT_TAIL(&crew->errands, errand, link);
-        crew->unfinished++;
-        pthread_cond_signal(&crew->wanted);
+        STAILQ_INSERT_TAIL(&pool->jobs, thread_pool_job, link);
+        pool->unfinished++;
+        pthread_cond_signal(&pool->has_jobs);
     }
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&pool->lock);
     return status;
 }
 
-void crew_dismiss(struct crew *crew)
+void thread_pool_destroy(struct thread_pool *pool)
 {
-    pthread_mutex_lock(&crew->lock);
-    crew->dismissed = true;
-    pthread_cond_broadcast(&crew->wanted);
-    pthread_mutex_unlock(&crew->lock);
-    for (int i = 0; i < crew->hand_count; i++)
-        pthread_join(crew->hands[i], NULL);
-    pthread_cond_destroy(&crew->wanted);
-    pthread_mutex_destroy(&crew->lock);
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->has_jobs);
+    pthread_mutex_unlock(&pool->lock);
+    for (int i = 0; i < pool->thread_count; i++)
+        pthread_join(pool->threads[i], NULL);
+    pthread_cond_destroy(&pool->has_jobs);
+    pthread_mutex_destroy(&pool->lock);
 }

@@ -8,33 +8,35 @@
 
 #include "muster.h"
 
-enum { CREW_MAX_HANDS = 16 };
+enum { THREAD_POOL_MAX_THREADS = 16 };
 
 /* The start of the caller's own structure. */
-struct errand {
-    STAILQ_ENTRY(errand) link;
+struct thread_pool_job {
+    STAILQ_ENTRY(thread_pool_job) link;
 };
 
-typedef void crew_work(void *context, struct errand *errand);
+typedef void thread_pool_function(void *context, struct thread_pool_job *thread_pool_job);
 
-struct crew {
-    crew_work *work;
+struct thread_pool {
+    thread_pool_function *work;
     void *context;
     pthread_mutex_t lock;
-    pthread_cond_t wanted;
-    STAILQ_HEAD(, errand) errands;
+    pthread_cond_t has_jobs;
+    STAILQ_HEAD(, thread_pool_job) jobs;
     int unfinished;
-    bool dismissed;
-    int hand_count, most_hands;
-    pthread_t hands[CREW_MAX_HANDS];
+    bool stopping;
+    int thread_count, max_threads;
+    pthread_t threads[THREAD_POOL_MAX_THREADS];
 };
 
-void crew_init(struct crew *crew, int most_hands, crew_work *work, void *context);
+void thread_pool_init(struct thread_pool *pool, int max_threads, thread_pool_function *work,
+                      void *context);
 
 /* From any thread. It fails, and leaves the errand with the caller, if it can have no thread. */
-muster_status crew_send(struct crew *crew, struct errand *errand, muster_error *error);
+muster_status thread_pool_submit(struct thread_pool *pool, struct thread_pool_job *thread_pool_job,
+                                 muster_error *error);
 
 /* Returns when every errand has been run. */
-void crew_dismiss(struct crew *crew);
+void thread_pool_destroy(struct thread_pool *pool);
 
 #endif

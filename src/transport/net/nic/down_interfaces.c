@@ -29,14 +29,14 @@ static int count_in_subnet(const struct nic_list *list, const struct ip_address 
 }
 
 /* Another host has a NIC in its subnet that is left without a partner. */
-static enum interface_verdict judge_by_address(const struct roster *roster,
+static enum interface_verdict judge_by_address(const struct peer_table *peer_table,
                                                const struct ip_address *address)
 {
     struct nic_list mine, theirs;
-    card_expand(roster_card(roster, roster->rank), &mine);
+    peer_table_nic_list(peer_table_entry(peer_table, peer_table->rank), &mine);
     const int working = count_in_subnet(&mine, address);
-    for (int rank = 0; rank < roster->ranks; rank++) {
-        card_expand(roster_card(roster, rank), &theirs);
+    for (int rank = 0; rank < peer_table->ranks; rank++) {
+        peer_table_nic_list(peer_table_entry(peer_table, rank), &theirs);
         if (theirs.stack != mine.stack && count_in_subnet(&theirs, address) > working)
             return FAULTY;
     }
@@ -47,17 +47,17 @@ static enum interface_verdict judge_by_address(const struct roster *roster,
  * Other hosts have more NICs, and use one of this name. One host may have an uplink that the others
  * lack, but a subnet that joins half of the ranks is a rail.
  */
-static enum interface_verdict judge_by_name(const struct roster *roster, const char *name)
+static enum interface_verdict judge_by_name(const struct peer_table *peer_table, const char *name)
 {
     struct nic_list list;
-    card_expand(roster_card(roster, roster->rank), &list);
+    peer_table_nic_list(peer_table_entry(peer_table, peer_table->rank), &list);
     const int working = __builtin_popcount(nics_fast(&list));
     struct ip_address subnet = {0};
     uint64_t first_stack = 0;
     int users = 0;
     bool several_hosts = false;
-    for (int rank = 0; rank < roster->ranks; rank++) {
-        card_expand(roster_card(roster, rank), &list);
+    for (int rank = 0; rank < peer_table->ranks; rank++) {
+        peer_table_nic_list(peer_table_entry(peer_table, rank), &list);
         const uint32_t fast = nics_fast(&list);
         for (uint32_t i = 0; i < list.count && __builtin_popcount(fast) > working; i++) {
             const struct nic *nic = &list.nics[i];
@@ -72,21 +72,21 @@ static enum interface_verdict judge_by_name(const struct roster *roster, const c
             several_hosts |= joined && list.stack != first_stack;
         }
     }
-    if (several_hosts && 2 * users >= roster->ranks)
+    if (several_hosts && 2 * users >= peer_table->ranks)
         return FAULTY;
     return users > 0 ? IN_DOUBT : UNUSED;
 }
 
-static enum interface_verdict judge(const struct roster *roster,
+static enum interface_verdict judge(const struct peer_table *peer_table,
                                     const struct ip_down_interface *down)
 {
     if (down->named)
         return FAULTY;
-    return down->address.version ? judge_by_address(roster, &down->address)
-                                 : judge_by_name(roster, down->name);
+    return down->address.version ? judge_by_address(peer_table, &down->address)
+                                 : judge_by_name(peer_table, down->name);
 }
 
-muster_status down_interfaces_find(const struct roster *roster,
+muster_status down_interfaces_find(const struct peer_table *peer_table,
                                    const struct local_settings *settings, struct nic_health *health,
                                    muster_error *error)
 {
@@ -95,7 +95,7 @@ muster_status down_interfaces_find(const struct roster *roster,
     const muster_status status = ip_down_interfaces(settings, &all, &count, error);
     enum interface_verdict worst = IN_DOUBT;
     for (int i = 0; i < count; i++) {
-        const enum interface_verdict verdict = judge(roster, &all[i]);
+        const enum interface_verdict verdict = judge(peer_table, &all[i]);
         if (verdict < worst)
             continue;
         if (verdict > worst)

@@ -6,7 +6,7 @@
 #include "transport/net/peer_table.h"
 
 /* For TCP, once the ranks have their cards. Sets the faults in this rank's survey. */
-muster_status down_interfaces_find(const struct roster *roster,
+muster_status down_interfaces_find(const struct peer_table *peer_table,
                                    const struct local_settings *settings, struct nic_health *health,
                                    muster_error *error);
 

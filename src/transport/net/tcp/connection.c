@@ -19,7 +19,7 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 #include "transport/net/tcp/frames.h"
 #include "transport/net/tcp/io_thread.h"
 #include "transport/net/tcp/tcp.h"
@@ -139,7 +139,7 @@ void tcp_conn_close(struct net_conn *base)
             tcp_io_thread_remove_conn(conn->io_thread, conn, conn->socket);
         else
             watch(conn, EPOLL_CTL_DEL, 0);
-        wire_close(conn->socket);
+        socket_close(conn->socket);
     }
     free(conn);
 }

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/threads.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 #include "transport/net/tcp/frames.h"
 
 /* Waking takes about as long as a slot, so a porter first looks for the next one. */

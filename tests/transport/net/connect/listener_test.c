@@ -8,16 +8,17 @@
 
 #include "common/sizes.h"
 #include "tests/transport/bootstrap/job_fixture.h"
-#include "transport/socket/connect.h"
+#include "transport/socket/socket.h"
 
 TestSuite(net_door, .timeout = 60);
 
-static const struct door_rules rules = {{{1, 2, 3}}, .rank = 2, .ranks = 4, .nic_count = 2};
-static const struct hello rail = {{{1, 2, 3}}, .rank = 1, .generation = 1, .kind = CONNECT_PAIR};
+static const struct conn_hello_limits rules = {{{1, 2, 3}}, .rank = 2, .ranks = 4, .nic_count = 2};
+static const struct conn_hello rail = {
+    {{1, 2, 3}}, .rank = 1, .generation = 1, .kind = CONNECT_PAIR};
 
 Test(net_door, a_hello_needs_the_secret_and_every_field_in_range)
 {
-    struct hello bad[10];
+    struct conn_hello bad[10];
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         bad[i] = rail;
     bad[0].secret.bytes[15] = 1;
@@ -32,15 +33,15 @@ Test(net_door, a_hello_needs_the_secret_and_every_field_in_range)
     bad[9].nic = 2;
     struct connect_request request;
     for (size_t i = 0; i < COUNT_OF(bad); i++)
-        cr_expect_not(door_admits(&rules, &bad[i], &request), "hello %zu", i);
-    cr_expect(door_admits(&rules, &rail, &request) && request.peer == 1 &&
+        cr_expect_not(conn_hello_parse(&rules, &bad[i], &request), "hello %zu", i);
+    cr_expect(conn_hello_parse(&rules, &rail, &request) && request.peer == 1 &&
               request.kind == CONNECT_PAIR);
     bad[5].rank = 3;
-    cr_expect(door_admits(&rules, &bad[5], &request) && request.peer == 3 &&
+    cr_expect(conn_hello_parse(&rules, &bad[5], &request) && request.peer == 3 &&
               request.kind == CONNECT_WAKEUP);
 }
 
-static void welcome(void *context, int socket, const struct hello *hello,
+static void welcome(void *context, int socket, const struct conn_hello *hello,
                     const struct connect_request *request)
 {
     (void)hello, (void)request;
@@ -49,7 +50,7 @@ static void welcome(void *context, int socket, const struct hello *hello,
     close(socket);
 }
 
-static const struct socket_limit patient = {WIRE_NEVER, -1};
+static const struct socket_limit patient = {CLOCK_NEVER, -1};
 
 static int visit(const struct socket_target *target, const void *bytes, size_t count)
 {
@@ -67,14 +68,14 @@ Test(net_door, hundreds_of_strays_get_nothing_and_hold_up_nobody)
     struct socket_target target = {.addresses = {{4, 8, {127, 0, 0, 1}}}, .count = 1};
     const struct door_config config = {.rules = rules,
                                        .listener = ip_listen_at(target.addresses, &target.port),
-                                       .closing = eventfd(0, 0),
+                                       .cancel = eventfd(0, 0),
                                        .context = &admitted,
                                        .admit = welcome};
     struct door *door = NULL;
     cr_assert_eq(door_open(&door, &config, NULL), MUSTER_OK);
 
     /* In turn: silent, half a true hello, and rubbish. */
-    char rubbish[1000], answer = 0;
+    char rubbish[1000], run_accept = 0;
     memset(rubbish, 'x', sizeof rubbish);
     int strays[STRAYS];
     for (int i = 0; i < STRAYS; i++)
@@ -82,13 +83,13 @@ Test(net_door, hundreds_of_strays_get_nothing_and_hold_up_nobody)
                                : visit(&target, &rail, (size_t)(i % 3) * sizeof rail / 2);
     const int caller = visit(&target, &rail, 1);
     cr_assert(socket_write(caller, (const char *)&rail + 1, sizeof rail - 1, patient));
-    cr_assert(socket_read(caller, &answer, 1, patient) && answer == '!');
+    cr_assert(socket_read(caller, &run_accept, 1, patient) && run_accept == '!');
     cr_assert_lt(count_open_descriptors(), descriptors + STRAYS + 80);
 
-    eventfd_write(config.closing, 1);
+    eventfd_write(config.cancel, 1);
     door_close(door);
     for (int i = 0; i < STRAYS; i++) {
-        cr_assert_not(socket_read(strays[i], &answer, 1, patient));
+        cr_assert_not(socket_read(strays[i], &run_accept, 1, patient));
         close(strays[i]);
     }
     cr_assert_eq(admitted, 1);

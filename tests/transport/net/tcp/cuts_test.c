@@ -25,7 +25,7 @@ static void run_in_namespaces(const char *options, rank_body *body)
     if (getenv("NETNS_BED_HOSTS")) {
         setenv("NCCL_SOCKET_IFNAME", "lo", 1);
         const muster_id id = new_id();
-        run_threads(&id, 2, PATIENT_NS, body);
+        run_threads(&id, 2, LONG_TIMEOUT_NS, body);
         return;
     }
     char self[PATH_MAX], name[256];
@@ -52,7 +52,7 @@ static void run_in_namespaces(const char *options, rank_body *body)
 }
 
 /* With a period of 4.096 us x 2^`timeout`. */
-static void enter_namespace(struct rank_fixture *fixture, struct seat *seat, int timeout)
+static void enter_namespace(struct rank_fixture *fixture, struct test_rank *seat, int timeout)
 {
     const int host = open(seat->rank ? "/run/netns/host1" : "/run/netns/host0", O_RDONLY);
     CHECK(host >= 0 && setns(host, CLONE_NEWNET) == 0);
@@ -74,7 +74,7 @@ static void check_loss(struct rank_fixture *fixture, const char *command, const 
 }
 
 /* With NCCL_IB_TIMEOUT=0 silence is never a failure, so only the kernel's events can do this. */
-static void lose_ports(struct seat *seat)
+static void lose_ports(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     enter_namespace(&fixture, seat, 0);
@@ -103,7 +103,7 @@ Test(net_cuts, the_same_holds_with_threads_for_the_bulk)
     run_in_namespaces("-r 3", lose_ports);
 }
 
-static void lose_packets(struct seat *seat)
+static void lose_packets(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     enter_namespace(&fixture, seat, 15);
@@ -121,7 +121,7 @@ Test(net_cuts, silent_drops_in_either_direction_are_survived)
     run_in_namespaces("-r 4", lose_packets);
 }
 
-static void lose_last_rail(struct seat *seat)
+static void lose_last_rail(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     enter_namespace(&fixture, seat, 15);
@@ -140,7 +140,7 @@ Test(net_cuts, the_loss_of_the_last_rail_names_the_link)
     run_in_namespaces("-r 1", lose_last_rail);
 }
 
-static void freeze_then_lose(struct seat *seat)
+static void freeze_then_lose(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     enter_namespace(&fixture, seat, 14);
@@ -161,7 +161,7 @@ Test(net_cuts, a_frozen_peer_costs_no_rail_but_a_drop_does)
 }
 
 /* The rank that has something to send gets through, but the one that must dial does not. */
-static void meet_firewall(struct seat *seat)
+static void meet_firewall(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     enter_namespace(&fixture, seat, 18);
@@ -171,7 +171,7 @@ static void meet_firewall(struct seat *seat)
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     if (seat->rank == 1) {
         fixture.traffic.flows[0].to_send = 1;
-        while (seat->alarms == 0)
+        while (seat->failures == 0)
             fixture_step(&fixture);
     } else {
         CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_DEVICE);

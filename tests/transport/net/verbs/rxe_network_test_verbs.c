@@ -26,7 +26,7 @@ static atomic_bool stop;
     for (const uint64_t until = clock_now() + PATIENCE_NS; !(condition); clock_sleep(NS_PER_MS)) \
     CHECK(clock_now() < until && #condition)
 
-static struct rank_fixture *open_rank(struct seat *seat)
+static struct rank_fixture *open_rank(struct test_rank *seat)
 {
     struct rank_fixture *fixture = &stations[seat->rank];
     fixture_init(fixture, seat);
@@ -46,7 +46,7 @@ static void run_ranks(rank_body *body)
     run_threads(&id, 2, PATIENCE_NS, body);
 }
 
-static void stream_until_stopped(struct seat *seat)
+static void stream_until_stopped(struct test_rank *seat)
 {
     struct rank_fixture *fixture = open_rank(seat);
     struct peer_traffic *flow = &fixture->traffic.flows[!seat->rank];
@@ -140,7 +140,7 @@ Test(rdma_network, no_byte_is_lost_or_doubled_by_seeded_cuts_and_repairs)
     pthread_join(cutter, NULL);
 }
 
-static void lose_both_rails(struct seat *seat)
+static void lose_both_rails(struct test_rank *seat)
 {
     struct rank_fixture *fixture = open_rank(seat);
     fixture_exchange(fixture, 40);
@@ -171,7 +171,7 @@ Test(rdma_network, the_loss_of_the_last_rail_names_the_link, .timeout = 120)
 
 /* Ranks 0 and 1 share the host that has both rails, and ranks 2 and 3 the one that lacks a cable.
  */
-static void start_without_a_rail(struct seat *seat)
+static void start_without_a_rail(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     fixture_init(&fixture, seat);

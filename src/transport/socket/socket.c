@@ -1,5 +1,5 @@
 /* The blocking socket calls of a connection's set-up. */
-#include "transport/socket/connect.h"
+#include "transport/socket/socket.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/sizes.h"
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 #include "transport/net/bond/bond.h"
 
 /* The head start of each address over the next. */
@@ -32,7 +32,7 @@ void socket_settle(int socket, bool within_stack)
         setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
 }
 
-void socket_pin(int socket, const char *interface)
+void socket_bind_to_device(int socket, const char *interface)
 {
     /* An alias, such as eth0:1, is no device. */
     setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, interface, (socklen_t)strcspn(interface, ":"));
@@ -46,7 +46,7 @@ static int begin(const struct socket_target *target, int index)
     if (made < 0)
         return -1;
     if (target->interface)
-        socket_pin(made, target->interface);
+        socket_bind_to_device(made, target->interface);
     /* A port that is chosen at connect can serve many peers. */
     (void)ip_set_option(made, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     if ((!target->source ||
@@ -88,7 +88,7 @@ static int take_winner(struct race *race)
 
 int socket_connect(const struct socket_target *target, struct socket_limit limit)
 {
-    struct race race = {.watched = {{limit.closing, POLLIN, 0}}, .cause = ETIMEDOUT};
+    struct race race = {.watched = {{limit.cancel, POLLIN, 0}}, .cause = ETIMEDOUT};
     int winner = -1;
     for (bool late = false; winner < 0 && !late && !race.watched[0].revents;) {
         if (race.begun < target->count) {
@@ -105,7 +105,7 @@ int socket_connect(const struct socket_target *target, struct socket_limit limit
         const uint64_t now = clock_now();
         late = now >= limit.deadline;
         const uint64_t until = more ? now + (race.running ? STAGGER_NS : 0) : limit.deadline;
-        if (poll(race.watched, 1 + (nfds_t)race.begun, wire_milliseconds_until(until)) > 0)
+        if (poll(race.watched, 1 + (nfds_t)race.begun, clock_poll_timeout(until)) > 0)
             winner = take_winner(&race);
     }
     for (int i = 1; i <= race.begun; i++)
@@ -117,8 +117,8 @@ int socket_connect(const struct socket_target *target, struct socket_limit limit
 
 bool socket_await(int descriptor, short events, struct socket_limit limit)
 {
-    struct pollfd watched[] = {{limit.closing, POLLIN, 0}, {descriptor, events, 0}};
-    while (poll(watched, COUNT_OF(watched), wire_milliseconds_until(limit.deadline)) <= 0) {
+    struct pollfd watched[] = {{limit.cancel, POLLIN, 0}, {descriptor, events, 0}};
+    while (poll(watched, COUNT_OF(watched), clock_poll_timeout(limit.deadline)) <= 0) {
         if (clock_now() >= limit.deadline) {
             errno = ETIMEDOUT;
             return false;

@@ -1,20 +1,20 @@
 /* Setting up one strand, or one knock, from either end. All of it blocks. */
-#ifndef MUSTER_TRANSPORT_NET_CONNECT_HANDSHAKE_H
-#define MUSTER_TRANSPORT_NET_CONNECT_HANDSHAKE_H
+#ifndef MUSTER_TRANSPORT_NET_CONNECT_CONN_SETUP_H
+#define MUSTER_TRANSPORT_NET_CONNECT_CONN_SETUP_H
 
 #include "transport/net/connect/listener.h"
 #include "transport/net/peer_table.h"
 
 /* How tentative rails have fared, with a bit for each of this rank's NICs. */
-struct crossings {
+struct cross_rail_results {
     _Atomic uint32_t joined, timed_out;
 };
 
-struct introduction {
-    struct crossings *crossings;
-    const struct roster *roster;
+struct setup {
+    struct cross_rail_results *cross_rail;
+    const struct peer_table *peer_table;
     const struct net_remote_range *range;
-    int closing; /* cancels it once readable */
+    int cancel; /* cancels it once readable */
     uint64_t timeout_ns;
     struct connect_request request;
     int conn_index;
@@ -27,11 +27,11 @@ struct introduction {
     muster_error error;
 };
 
-bool introduction_call(struct introduction *introduction);
+bool conn_setup_connect(struct setup *setup);
 
 /* With the `socket` that the door admitted. */
-bool introduction_answer(struct introduction *introduction, const struct net_conn_info *theirs);
+bool conn_setup_accept(struct setup *setup, const struct net_conn_info *theirs);
 
-void introduction_release(struct introduction *introduction);
+void conn_setup_release(struct setup *setup);
 
 #endif

@@ -1,5 +1,5 @@
-/* Finding a hub among several addresses and ports. */
-#include "transport/bootstrap/dial.h"
+/* Finding a root among several addresses and ports. */
+#include "transport/bootstrap/dialer.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -24,30 +24,32 @@
  */
 enum { SEGMENT_BYTES = 1200 };
 
-static void add_target(struct dial *dial, const struct ip_address *address, uint16_t port,
+static void add_target(struct dialer *dialer, const struct ip_address *address, uint16_t port,
                        const struct ip_interface *from)
 {
     const struct dial_target added = {.address = *address, .port = port, .from = *from};
-    for (const struct dial_target *had = dial->targets; had < dial->targets + dial->count; had++)
+    for (const struct dial_target *had = dialer->targets; had < dialer->targets + dialer->count;
+         had++)
         if (memcmp(&had->address, address, sizeof *address) == 0 && had->port == port &&
             had->from.index == from->index)
             return;
-    if (dial->count < DIAL_MAX_TARGETS)
-        dial->targets[dial->count++] = added;
+    if (dialer->count < DIALER_MAX_TARGETS)
+        dialer->targets[dialer->count++] = added;
 }
 
-void dial_add(struct dial *dial, const struct ip_address *address, uint16_t port)
+void dialer_add(struct dialer *dialer, const struct ip_address *address, uint16_t port)
 {
-    add_target(dial, address, port, &(struct ip_interface){0});
+    add_target(dialer, address, port, &(struct ip_interface){0});
 }
 
-void dial_add_place(struct dial *dial, const struct wire_place *place, struct dial_origin *origin)
+void unique_id_add_targets(struct dialer *dialer, const struct unique_id_location *location,
+                           struct unique_id_local_interfaces *origin)
 {
     struct ip_address addresses[IP_MAX_INTERFACES];
-    const int count = bootstrap_id_addresses(place, addresses);
-    dial->serial = place->serial;
-    if (count > 0 && place->stack == (uint32_t)host_net_namespace()) {
-        dial_add(dial, ip_is_loopback(addresses) ? addresses : &ip_loopback, place->port);
+    const int count = unique_id_addresses(location, addresses);
+    dialer->serial = location->serial;
+    if (count > 0 && location->stack == (uint32_t)host_net_namespace()) {
+        dialer_add(dialer, ip_is_loopback(addresses) ? addresses : &ip_loopback, location->port);
         return;
     }
     if (!origin->listed)
@@ -60,33 +62,33 @@ void dial_add_place(struct dial *dial, const struct wire_place *place, struct di
         for (int k = 0; k < owned; k++)
             neighbours[i] += ip_same_subnet(&own[k].address, &addresses[i]);
         if (neighbours[i] > 0)
-            dial_add(dial, &addresses[i], place->port);
+            dialer_add(dialer, &addresses[i], location->port);
     }
     for (int i = 0; i < count; i++)
-        dial_add(dial, &addresses[i], place->port);
+        dialer_add(dialer, &addresses[i], location->port);
     /* Of several NICs in one subnet, routing always takes the same, even if it is dead. */
     for (int turn = 0; turn < owned; turn++) {
         for (int i = 0; i < count; i++) {
             const struct ip_interface *from = &own[(i + turn) % owned];
             if (neighbours[i] > 1 && ip_same_subnet(&from->address, &addresses[i]))
-                add_target(dial, &addresses[i], place->port, from);
+                add_target(dialer, &addresses[i], location->port, from);
         }
     }
 }
 
-bool dial_leads_to_own_host(const struct dial *dial, const struct wire_place *place,
-                            muster_error *offer)
+bool unique_id_leads_to_own_host(const struct dialer *dialer,
+                                 const struct unique_id_location *location, muster_error *offer)
 {
-    if (dial->count == 0 || place->stack == (uint32_t)host_net_namespace())
+    if (dialer->count == 0 || location->stack == (uint32_t)host_net_namespace())
         return false;
-    const struct ip_address *address = &dial->targets[0].address;
+    const struct ip_address *address = &dialer->targets[0].address;
     error_format(offer, "only loopback");
     if (ip_is_loopback(address))
         return true;
     struct ip_interface own[IP_MAX_INTERFACES];
     int count = 0;
     (void)ip_interfaces(&(struct local_settings){0}, own, &count, NULL);
-    for (int i = 0; i < count && dial->count == 1; i++) {
+    for (int i = 0; i < count && dialer->count == 1; i++) {
         error_format(offer, "the address that this host has on %s", own[i].name);
         if (memcmp(own[i].address.bytes, address->bytes, sizeof address->bytes) == 0)
             return true;
@@ -94,15 +96,15 @@ bool dial_leads_to_own_host(const struct dial *dial, const struct wire_place *pl
     return false;
 }
 
-void dial_try_last(struct dial *dial, const struct ip_address *address)
+void dialer_try_last(struct dialer *dialer, const struct ip_address *address)
 {
-    for (int i = dial->count - 1; i >= 0; i--) {
-        const struct dial_target target = dial->targets[i];
+    for (int i = dialer->count - 1; i >= 0; i--) {
+        const struct dial_target target = dialer->targets[i];
         if (memcmp(&target.address, address, sizeof *address) != 0)
             continue;
-        memmove(&dial->targets[i], &dial->targets[i + 1],
-                (size_t)(dial->count - 1 - i) * sizeof target);
-        dial->targets[dial->count - 1] = target;
+        memmove(&dialer->targets[i], &dialer->targets[i + 1],
+                (size_t)(dialer->count - 1 - i) * sizeof target);
+        dialer->targets[dialer->count - 1] = target;
     }
 }
 
@@ -114,12 +116,12 @@ static bool is_open(const struct dial_target *target)
 static void hang_up(struct dial_target *target)
 {
     if (is_open(target) && target->socket >= 0)
-        wire_close(target->socket);
+        socket_close(target->socket);
     wire_reader_reset(&target->answer);
     target->stage = DIAL_FAILED;
 }
 
-static void give_up(struct dial *dial, struct dial_target *target, int cause,
+static void give_up(struct dialer *dialer, struct dial_target *target, int cause,
                     enum handshake_verdict verdict)
 {
     hang_up(target);
@@ -128,7 +130,7 @@ static void give_up(struct dial *dial, struct dial_target *target, int cause,
     target->pause_ns = size_min(size_max(2 * target->pause_ns, LEAST_PAUSE_NS), MOST_PAUSE_NS);
     target->due =
         clock_now() + (verdict == HANDSHAKE_FOREIGN ? FOREIGN_PAUSE_NS : target->pause_ns);
-    dial->next_start = 0;
+    dialer->next_start = 0;
 }
 
 static bool bind_to(int socket, const struct ip_interface *from)
@@ -140,131 +142,131 @@ static bool bind_to(int socket, const struct ip_interface *from)
     return bind(socket, (struct sockaddr *)&source, size) == 0;
 }
 
-static void start(struct dial *dial, struct dial_target *target)
+static void start(struct dialer *dialer, struct dial_target *target)
 {
     if (is_open(target))
-        give_up(dial, target, target->stage == DIAL_CONNECTING ? ETIMEDOUT : 0, HANDSHAKE_GOOD);
+        give_up(dialer, target, target->stage == DIAL_CONNECTING ? ETIMEDOUT : 0, HANDSHAKE_GOOD);
     else if (target->stage == DIAL_NEW)
-        dial->next_start = clock_now() + HEAD_START_NS;
+        dialer->next_start = clock_now() + HEAD_START_NS;
 
-    struct sockaddr_storage place;
-    const socklen_t size = ip_socket_address(&target->address, target->port, &place);
-    const int opened = socket(place.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_storage location;
+    const socklen_t size = ip_socket_address(&target->address, target->port, &location);
+    const int opened = socket(location.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     target->socket = opened;
     target->stage = DIAL_CONNECTING;
     target->due = clock_now() + CONNECT_NS;
-    /* SO_REUSEADDR, or the port that this socket is dealt could be the one that the hub needs. */
+    /* SO_REUSEADDR, or the port that this socket is dealt could be the one that the root needs. */
     if (opened < 0 || !ip_set_option(opened, IPPROTO_TCP, TCP_NODELAY, 1) ||
         !ip_set_option(opened, SOL_SOCKET, SO_REUSEADDR, 1) ||
         (!ip_is_loopback(&target->address) &&
          !ip_set_option(opened, IPPROTO_TCP, TCP_MAXSEG, SEGMENT_BYTES)) ||
         (*target->from.name && !bind_to(opened, &target->from)) ||
-        (connect(opened, (struct sockaddr *)&place, size) != 0 && errno != EINPROGRESS))
-        give_up(dial, target, errno, HANDSHAKE_GOOD);
+        (connect(opened, (struct sockaddr *)&location, size) != 0 && errno != EINPROGRESS))
+        give_up(dialer, target, errno, HANDSHAKE_GOOD);
 }
 
-static void knock(struct dial *dial, struct dial_target *target)
+static void knock(struct dialer *dialer, struct dial_target *target)
 {
     int cause = 0;
     socklen_t size = sizeof cause;
     struct wire_knock content;
     const struct wire_message message = {{WIRE_KNOCK, sizeof content}, &content};
     if (getsockopt(target->socket, SOL_SOCKET, SO_ERROR, &cause, &size) != 0 || cause != 0 ||
-        !handshake_knock(&target->handshake, &dial->token, dial->serial, &content) ||
+        !handshake_knock(&target->handshake, &dialer->secret, dialer->serial, &content) ||
         wire_write(target->socket, &message, &(size_t){0}) != WIRE_COMPLETE) {
-        give_up(dial, target, cause ? cause : errno, HANDSHAKE_GOOD);
+        give_up(dialer, target, cause ? cause : errno, HANDSHAKE_GOOD);
         return;
     }
     target->stage = DIAL_KNOCKED;
     target->due = clock_now() + ANSWER_NS;
 }
 
-static void hear(struct dial *dial, struct dial_target *target)
+static void handle_message(struct dialer *dialer, struct dial_target *target)
 {
     const enum wire_progress progress =
-        wire_read(target->socket, &target->answer, sizeof dial->proof);
+        wire_read(target->socket, &target->answer, sizeof dialer->proof);
     if (progress == WIRE_PENDING)
         return;
     if (progress == WIRE_NO_MEMORY) {
-        give_up(dial, target, ENOMEM, HANDSHAKE_GOOD);
+        give_up(dialer, target, ENOMEM, HANDSHAKE_GOOD);
         return;
     }
     if (progress == WIRE_CLOSED || progress == WIRE_BROKEN) {
-        give_up(dial, target, progress == WIRE_CLOSED ? ECONNRESET : ETIMEDOUT, HANDSHAKE_GOOD);
+        give_up(dialer, target, progress == WIRE_CLOSED ? ECONNRESET : ETIMEDOUT, HANDSHAKE_GOOD);
         return;
     }
     const enum handshake_verdict verdict =
-        progress == WIRE_COMPLETE
-            ? handshake_check_proof(&target->handshake, &dial->token, &target->answer, &dial->proof)
-            : HANDSHAKE_FOREIGN;
+        progress == WIRE_COMPLETE ? handshake_check_proof(&target->handshake, &dialer->secret,
+                                                          &target->answer, &dialer->proof)
+                                  : HANDSHAKE_FOREIGN;
     if (verdict == HANDSHAKE_GOOD)
-        dial->winner = target;
+        dialer->winner = target;
     else
-        give_up(dial, target, 0, verdict);
+        give_up(dialer, target, 0, verdict);
 }
 
-static uint64_t start_time(const struct dial *dial, const struct dial_target *target)
+static uint64_t start_time(const struct dialer *dialer, const struct dial_target *target)
 {
     if (target->stage == DIAL_NEW)
-        return dial->next_start;
-    return dial->persistent ? target->due : WIRE_NEVER;
+        return dialer->next_start;
+    return dialer->persistent ? target->due : CLOCK_NEVER;
 }
 
 /* False if there is nothing left to wait for. */
-static bool take_turn(struct dial *dial, uint64_t deadline)
+static bool take_turn(struct dialer *dialer, uint64_t deadline)
 {
-    struct pollfd watched[DIAL_MAX_TARGETS];
-    struct dial_target *owners[DIAL_MAX_TARGETS];
+    struct pollfd watched[DIALER_MAX_TARGETS];
+    struct dial_target *owners[DIALER_MAX_TARGETS];
     nfds_t count = 0;
-    uint64_t wake = WIRE_NEVER;
-    for (int i = 0; i < dial->count; i++) {
-        struct dial_target *target = &dial->targets[i];
-        if (start_time(dial, target) <= clock_now())
-            start(dial, target);
-        wake = size_min(wake, start_time(dial, target));
+    uint64_t wake = CLOCK_NEVER;
+    for (int i = 0; i < dialer->count; i++) {
+        struct dial_target *target = &dialer->targets[i];
+        if (start_time(dialer, target) <= clock_now())
+            start(dialer, target);
+        wake = size_min(wake, start_time(dialer, target));
         if (!is_open(target))
             continue;
         owners[count] = target;
         watched[count++] = (struct pollfd){
             .fd = target->socket, .events = target->stage == DIAL_KNOCKED ? POLLIN : POLLOUT};
     }
-    if (count == 0 && wake == WIRE_NEVER && !dial->persistent)
+    if (count == 0 && wake == CLOCK_NEVER && !dialer->persistent)
         return false;
-    (void)poll(watched, count, wire_milliseconds_until(size_min(wake, deadline)));
-    for (nfds_t i = 0; i < count && !dial->winner; i++) {
+    (void)poll(watched, count, clock_poll_timeout(size_min(wake, deadline)));
+    for (nfds_t i = 0; i < count && !dialer->winner; i++) {
         if (watched[i].revents && owners[i]->stage == DIAL_KNOCKED)
-            hear(dial, owners[i]);
+            handle_message(dialer, owners[i]);
         else if (watched[i].revents)
-            knock(dial, owners[i]);
+            knock(dialer, owners[i]);
     }
     return true;
 }
 
-bool dial_run(struct dial *dial, uint64_t deadline)
+bool dialer_run(struct dialer *dialer, uint64_t deadline)
 {
-    while (!dial->winner && take_turn(dial, deadline) && clock_now() < deadline)
+    while (!dialer->winner && take_turn(dialer, deadline) && clock_now() < deadline)
         continue;
-    return dial->winner != NULL;
+    return dialer->winner != NULL;
 }
 
-bool dial_awaits_answer(const struct dial *dial)
+bool dialer_awaits_response(const struct dialer *dialer)
 {
-    for (int i = 0; i < dial->count; i++)
-        if (dial->targets[i].stage == DIAL_KNOCKED)
+    for (int i = 0; i < dialer->count; i++)
+        if (dialer->targets[i].stage == DIAL_KNOCKED)
             return true;
     return false;
 }
 
-int dial_take(struct dial *dial)
+int dialer_take(struct dialer *dialer)
 {
-    dial->winner->stage = DIAL_FAILED;
-    return dial->winner->socket;
+    dialer->winner->stage = DIAL_FAILED;
+    return dialer->winner->socket;
 }
 
-void dial_close(struct dial *dial)
+void dialer_close(struct dialer *dialer)
 {
-    for (int i = 0; i < dial->count; i++)
-        hang_up(&dial->targets[i]);
+    for (int i = 0; i < dialer->count; i++)
+        hang_up(&dialer->targets[i]);
 }
 
 /* From the most telling. */
@@ -324,31 +326,32 @@ static enum finding finding_of(const struct dial_target *target)
     return cause == ECONNREFUSED ? REFUSED : BLOCKED;
 }
 
-static bool has_finding(const struct dial *dial, enum finding finding)
+static bool has_finding(const struct dialer *dialer, enum finding finding)
 {
-    for (int i = 0; i < dial->count; i++)
-        if (finding_of(&dial->targets[i]) == finding)
+    for (int i = 0; i < dialer->count; i++)
+        if (finding_of(&dialer->targets[i]) == finding)
             return true;
     return false;
 }
 
-bool dial_was_refused(const struct dial *dial)
+bool dialer_was_refused(const struct dialer *dialer)
 {
-    return has_finding(dial, REFUSED) || has_finding(dial, RESET) || has_finding(dial, OTHER_JOB);
+    return has_finding(dialer, REFUSED) || has_finding(dialer, RESET) ||
+           has_finding(dialer, OTHER_JOB);
 }
 
-int dial_shortage(const struct dial *dial)
+int dialer_shortage(const struct dialer *dialer)
 {
-    for (int i = 0; i < dial->count; i++)
-        if (finding_of(&dial->targets[i]) == LOCAL)
-            return dial->targets[i].cause;
+    for (int i = 0; i < dialer->count; i++)
+        if (finding_of(&dialer->targets[i]) == LOCAL)
+            return dialer->targets[i].cause;
     return 0;
 }
 
-bool dial_goes_on(const struct dial *dial)
+bool dialer_is_trying(const struct dialer *dialer)
 {
-    for (int i = 0; i < dial->count; i++)
-        if (dial->targets[i].stage != DIAL_FAILED)
+    for (int i = 0; i < dialer->count; i++)
+        if (dialer->targets[i].stage != DIAL_FAILED)
             return true;
     return false;
 }
@@ -364,22 +367,23 @@ static void describe(const struct dial_target *target, muster_error *list)
                  text ? text : strerror_r(cause_of(target), reason, sizeof reason));
 }
 
-muster_status dial_explain(const struct dial *dial, bool with_remedy, muster_error *error)
+muster_status dial_explain(const struct dialer *dialer, bool with_remedy, muster_error *error)
 {
     enum { MOST_NAMED = 3 };
     muster_error list = {""};
     enum finding chief = BLOCKED;
     int named = 0;
     for (enum finding finding = 0; finding < FINDINGS; finding++) {
-        for (int i = 0; i < dial->count && named < MOST_NAMED; i++) {
-            if (finding_of(&dial->targets[i]) != finding)
+        for (int i = 0; i < dialer->count && named < MOST_NAMED; i++) {
+            if (finding_of(&dialer->targets[i]) != finding)
                 continue;
             chief = named++ == 0 ? finding : chief;
-            describe(&dial->targets[i], &list);
+            describe(&dialer->targets[i], &list);
         }
     }
-    if (dial->count > named)
-        error_format(&list, "%s and %d more", list.text, dial->count - named);
+    if (dialer->count > named)
+        error_format(&list, "%s and %d more", list.text, dialer->count - named);
     return FAIL(error, findings[chief].status, "%s%s%s%s", list.text, with_remedy ? ". " : "",
-                with_remedy ? findings[chief].remedy : "", error_limits(dial_shortage(dial)).text);
+                with_remedy ? findings[chief].remedy : "",
+                error_limits(dialer_shortage(dialer)).text);
 }

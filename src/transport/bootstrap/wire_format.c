@@ -1,5 +1,5 @@
 /* Messages over non-blocking TCP sockets. */
-#include "transport/bootstrap/protocol.h"
+#include "transport/bootstrap/wire_format.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -19,7 +19,7 @@
 /* The kernel resets a connection after this many probes, a second apart. It allows no more. */
 enum { KERNEL_PROBES = 127 };
 
-int wire_milliseconds_until(uint64_t deadline)
+int clock_poll_timeout(uint64_t deadline)
 {
     const uint64_t now = clock_now();
     return deadline <= now ? 0 : (int)size_min(size_divide_up(deadline - now, NS_PER_MS), INT_MAX);
@@ -29,7 +29,7 @@ bool wire_await(int socket, short events, uint64_t deadline)
 {
     struct pollfd watched = {.fd = socket, .events = events};
     do {
-        if (poll(&watched, 1, wire_milliseconds_until(deadline)) > 0)
+        if (poll(&watched, 1, clock_poll_timeout(deadline)) > 0)
             return true;
     } while (clock_now() < deadline);
     return false;
@@ -82,7 +82,7 @@ enum wire_progress wire_read_until(int socket, struct wire_reader *reader, size_
     return progress;
 }
 
-bool wire_take(const struct wire_reader *message, enum wire_kind kind, void *content, size_t size)
+bool wire_unpack(const struct wire_reader *message, enum wire_kind kind, void *content, size_t size)
 {
     if (message->header.kind != kind || message->header.length != size)
         return false;
@@ -136,8 +136,8 @@ void wire_outbox_flush(struct wire_outbox *outbox, int socket)
     }
 }
 
-/* Where these are refused, a silent host is found by the deadline of an exchange. */
-void wire_keep_alive(int socket)
+/* Where these are refused, a silent host is found by the deadline of an all-gather. */
+void socket_keep_alive(int socket)
 {
     (void)ip_set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1);
     (void)ip_set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
@@ -149,7 +149,7 @@ void wire_keep_alive(int socket)
  * Not TCP_USER_TIMEOUT: the kernel would then reset the connection, which passes for a death, and
  * it would do so too when a stopped process only fails to read.
  */
-uint64_t wire_silence_ns(int socket)
+uint64_t socket_silence_ns(int socket)
 {
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
@@ -160,7 +160,7 @@ uint64_t wire_silence_ns(int socket)
     return unanswered ? info.tcpi_last_ack_recv * NS_PER_MS : 0;
 }
 
-void wire_ignore_peer_if_stuck(int socket)
+void socket_ignore_peer_if_stuck(int socket)
 {
     enum { STUCK_RETRANSMITS = 4, UNREACHED_TTL = 255 }; /* the fourth comes after three seconds */
     struct tcp_info info = {0};
@@ -179,20 +179,20 @@ uint64_t wire_outage_ns(const struct local_settings *settings)
     return period ? size_min(12 * period + 2 * WIRE_SILENCE_NS, most) : most;
 }
 
-void wire_close(int socket)
+void socket_close(int socket)
 {
     shutdown(socket, SHUT_RDWR);
     close(socket);
 }
 
-muster_status wire_token_create(struct wire_token *token, muster_error *error)
+muster_status secret_create(struct secret *secret, muster_error *error)
 {
-    if (getentropy(token->bytes, sizeof token->bytes) != 0)
+    if (getentropy(secret->bytes, sizeof secret->bytes) != 0)
         return FAIL_ERRNO(error, "cannot get random bytes for the job's token");
     return MUSTER_OK;
 }
 
-bool wire_token_equal(const struct wire_token *a, const struct wire_token *b)
+bool secret_equal(const struct secret *a, const struct secret *b)
 {
     unsigned difference = 0;
     for (size_t i = 0; i < sizeof a->bytes; i++)

@@ -7,11 +7,11 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     /* The secret is all zeros, which the fuzzer soon finds. */
-    static const struct door_rules rules = {.rank = 2, .ranks = 5, .nic_count = 3};
-    struct hello hello = {0};
+    static const struct conn_hello_limits rules = {.rank = 2, .ranks = 5, .nic_count = 3};
+    struct conn_hello hello = {0};
     memcpy(&hello, data, size < sizeof hello ? size : sizeof hello);
     struct connect_request request;
-    if (!door_admits(&rules, &hello, &request))
+    if (!conn_hello_parse(&rules, &hello, &request))
         return 0;
     const bool knocks = request.kind == CONNECT_WAKEUP;
     if (memcmp(&hello.secret, &rules.secret, sizeof rules.secret) != 0 || request.peer < 0 ||

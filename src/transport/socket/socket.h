@@ -1,13 +1,13 @@
 /* The blocking socket calls of a connection's set-up. Failures leave their cause in errno. */
-#ifndef MUSTER_TRANSPORT_SOCKET_CONNECT_H
-#define MUSTER_TRANSPORT_SOCKET_CONNECT_H
+#ifndef MUSTER_TRANSPORT_SOCKET_SOCKET_H
+#define MUSTER_TRANSPORT_SOCKET_SOCKET_H
 
 #include "transport/net/nic/nic.h"
 
 /* Every wait ends at the deadline with ETIMEDOUT, or with ECANCELED once `closing` is readable. */
 struct socket_limit {
     uint64_t deadline;
-    int closing;
+    int cancel;
 };
 
 struct socket_target {
@@ -26,7 +26,7 @@ void socket_guard(int socket);
 void socket_settle(int socket, bool within_stack);
 
 /* Keeps its packets on one interface, if the kernel allows this process to ask for that. */
-void socket_pin(int socket, const char *interface);
+void socket_bind_to_device(int socket, const char *interface);
 
 bool socket_await(int descriptor, short events, struct socket_limit limit);
 bool socket_write(int socket, const void *bytes, size_t count, struct socket_limit limit);

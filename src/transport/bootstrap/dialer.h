@@ -1,15 +1,15 @@
 /*
- * Finding a hub among several addresses and ports. They are tried side by side, each a moment after
- * the one before, and the first at which the hub proves itself wins. So the best one is preferred,
- * and neither a firewall nor a silent listener holds up the rest.
+ * Finding a root among several addresses and ports. They are tried side by side, each a moment
+ * after the one before, and the first at which the root proves itself wins. So the best one is
+ * preferred, and neither a firewall nor a silent listener holds up the rest.
  */
-#ifndef MUSTER_TRANSPORT_BOOTSTRAP_DIAL_H
-#define MUSTER_TRANSPORT_BOOTSTRAP_DIAL_H
+#ifndef MUSTER_TRANSPORT_BOOTSTRAP_DIALER_H
+#define MUSTER_TRANSPORT_BOOTSTRAP_DIALER_H
 
 #include "transport/bootstrap/handshake.h"
 #include "transport/socket/ip.h"
 
-enum { DIAL_MAX_TARGETS = 64 };
+enum { DIALER_MAX_TARGETS = 64 };
 
 enum dial_stage { DIAL_NEW, DIAL_CONNECTING, DIAL_KNOCKED, DIAL_FAILED };
 
@@ -31,13 +31,13 @@ struct dial_target {
 };
 
 /* Starts zeroed, but for the first two. */
-struct dial {
-    struct wire_token token;
+struct dialer {
+    struct secret secret;
     bool persistent; /* a target that fails is tried again and again */
 
     uint32_t serial; /* of the place that was added */
     int count;
-    struct dial_target targets[DIAL_MAX_TARGETS];
+    struct dial_target targets[DIALER_MAX_TARGETS];
     uint64_t next_start;
 
     struct dial_target *winner;
@@ -45,47 +45,48 @@ struct dial {
 };
 
 /* Ignores a target that it has, or has no room for. */
-void dial_add(struct dial *dial, const struct ip_address *address, uint16_t port);
+void dialer_add(struct dialer *dialer, const struct ip_address *address, uint16_t port);
 
 /* This host's interfaces, which are slow to list. Start from zeros but for the first. */
-struct dial_origin {
+struct unique_id_local_interfaces {
     const struct local_settings *settings;
     bool listed;
     int count;
     struct ip_interface interfaces[IP_MAX_INTERFACES];
 };
 
-/* Adds the ways to a hub, those over this host's own subnets first. */
-void dial_add_place(struct dial *dial, const struct wire_place *place, struct dial_origin *origin);
+/* Adds the ways to a root, those over this host's own subnets first. */
+void unique_id_add_targets(struct dialer *dialer, const struct unique_id_location *location,
+                           struct unique_id_local_interfaces *origin);
 
 /* The place is on another host, but its only address is also this host's. `offer` describes it. */
-bool dial_leads_to_own_host(const struct dial *dial, const struct wire_place *place,
-                            muster_error *offer);
+bool unique_id_leads_to_own_host(const struct dialer *dialer,
+                                 const struct unique_id_location *location, muster_error *offer);
 
 /* Before the first run. A path that has failed may still pass a handshake, and would win again. */
-void dial_try_last(struct dial *dial, const struct ip_address *address);
+void dialer_try_last(struct dialer *dialer, const struct ip_address *address);
 
 /* True once there is a winner. False at the deadline, or when all have failed for good. */
-bool dial_run(struct dial *dial, uint64_t deadline);
+bool dialer_run(struct dialer *dialer, uint64_t deadline);
 
 /* Some target has accepted a connection, and has not yet answered. */
-bool dial_awaits_answer(const struct dial *dial);
+bool dialer_awaits_response(const struct dialer *dialer);
 
 /* At some target, the kernel or another program has turned the call away. */
-bool dial_was_refused(const struct dial *dial);
+bool dialer_was_refused(const struct dialer *dialer);
 
 /* Some target has yet to be tried, or to succeed or fail. */
-bool dial_goes_on(const struct dial *dial);
+bool dialer_is_trying(const struct dialer *dialer);
 
 /* The errno if some target could not be tried for lack of descriptors or memory; or 0. */
-int dial_shortage(const struct dial *dial);
+int dialer_shortage(const struct dialer *dialer);
 
 /* The winner's socket becomes the caller's. */
-int dial_take(struct dial *dial);
+int dialer_take(struct dialer *dialer);
 
 /* Says what happened at which address and port. */
-muster_status dial_explain(const struct dial *dial, bool with_remedy, muster_error *error);
+muster_status dial_explain(const struct dialer *dialer, bool with_remedy, muster_error *error);
 
-void dial_close(struct dial *dial);
+void dialer_close(struct dialer *dialer);
 
 #endif
