@@ -231,10 +231,10 @@ PORTABLE bool header_announces(uint64_t header, uint64_t sequence)
     return header_flag(header) == header_flag(slot_header(sequence, 0, 0));
 }
 
-PORTABLE uint64_t *fifo_ctrl_header(struct fifo_ctrl *port, enum protocol protocol,
+PORTABLE uint64_t *fifo_ctrl_header(struct fifo_ctrl *ctrl, enum protocol protocol,
                                     uint64_t sequence)
 {
-    return &port->headers[(size_t)protocol * 8 + sequence % FIFO_DEPTH];
+    return &ctrl->headers[(size_t)protocol * 8 + sequence % FIFO_DEPTH];
 }
 
 PORTABLE uint32_t header_length(uint64_t header)

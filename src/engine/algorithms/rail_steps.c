@@ -35,13 +35,13 @@ enum direction { TO_LEADERS, FROM_LEADERS };
 
 /* Each rank starts with a different leader, so that no leader is every rank's first target. */
 static void copy_with_leaders(const struct rail_context *ctx, const struct rail_round *round,
-                              enum direction direction, enum chunk_filter chunk_filter)
+                              enum direction direction, enum chunk_filter filter)
 {
     plan_copy(ctx->plan);
     for (int i = 0; i < round->count; i++) {
         const struct rail_chunk *item = &round->items[(ctx->local_rank + 1 + i) % round->count];
         const bool owned = is_owner(item, ctx->rank);
-        if (item->rail == ctx->local_rank || (chunk_filter == OWN_CHUNKS && !owned))
+        if (item->rail == ctx->local_rank || (filter == OWN_CHUNKS && !owned))
             continue;
         const struct operand_ref leader = rail_link(ctx, item, ctx->island);
         const struct operand_ref input = plan_input(ctx->rank, item->chunk);
@@ -49,7 +49,7 @@ static void copy_with_leaders(const struct rail_context *ctx, const struct rail_
         if (direction == TO_LEADERS)
             plan_pair(ctx->plan, input, leader);
         else /* An owner does not get back the chunk that it sent. */
-            plan_pair(ctx->plan, chunk_filter == ALL_CHUNKS && owned ? input : leader, output);
+            plan_pair(ctx->plan, filter == ALL_CHUNKS && owned ? input : leader, output);
     }
 }
 

@@ -146,15 +146,15 @@ DEVICE void save_cursors(const channel &ctx, fifo_cursor *cursor)
 }
 
 template <protocol PROTOCOL>
-DEVICE void find_slot(const channel &ctx, fifo_view place, uint64_t sequence, extent &slot,
+DEVICE void find_slot(const channel &ctx, fifo_view range, uint64_t sequence, extent &slot,
                       peer_signal &signal)
 {
-    signal.word = fifo_ctrl_header(place.ctrl, PROTOCOL, sequence);
+    signal.word = fifo_ctrl_header(range.ctrl, PROTOCOL, sequence);
     if (PROTOCOL == PROTOCOL_LL128) {
-        slot.address = ll128_slot(place, &ctx.self.sizes, sequence);
+        slot.address = ll128_slot(range, &ctx.self.sizes, sequence);
         slot.flag = signal.value = ll128_flag(sequence);
     } else {
-        slot.address = fifo_slot(place, &ctx.self.sizes, PROTOCOL, sequence);
+        slot.address = fifo_slot(range, &ctx.self.sizes, PROTOCOL, sequence);
         slot.flag = slot_flag(sequence);
     }
 }
@@ -207,53 +207,49 @@ DEVICE bool claim_destination_slot(const channel &ctx, uint32_t step_index, uint
 /* Gives operand `index` of a step its extent, and waits until that may be used. */
 template <protocol PROTOCOL, bool SCALES>
 DEVICE bool resolve_operand(const channel &ctx, const sliced_plan &sliced, uint32_t step_index,
-                            const step &this_step, uint32_t index, uint64_t offset,
-                            ready_step &ready_out)
+                            const step &current, uint32_t index, uint64_t offset, ready_step &out)
 {
-    const operand source_or_destination =
-        plan_operands(&ctx.state.current)[this_step.first_operand + index];
-    extent place = {};
-    place.length = slice_length(&sliced, ctx.coll.bytes, source_or_destination.chunk, offset);
+    const operand entry = plan_operands(&ctx.state.current)[current.first_operand + index];
+    extent range = {};
+    range.length = slice_length(&sliced, ctx.coll.bytes, entry.chunk, offset);
     bool ready = true;
-    if (source_or_destination.kind == OPERAND_LINK) {
-        place.is_link = true;
-        ready = index < this_step.sources
-                    ? claim_source_slot<PROTOCOL>(ctx, step_index, source_or_destination.peer,
-                                                  place, ready_out.signals[index])
-                    : claim_destination_slot<PROTOCOL>(ctx, step_index, source_or_destination.peer,
-                                                       place, ready_out.signals[index]);
+    if (entry.kind == OPERAND_LINK) {
+        range.is_link = true;
+        ready = index < current.sources
+                    ? claim_source_slot<PROTOCOL>(ctx, step_index, entry.peer, range,
+                                                  out.signals[index])
+                    : claim_destination_slot<PROTOCOL>(ctx, step_index, entry.peer, range,
+                                                       out.signals[index]);
     } else {
-        const bool is_input = source_or_destination.kind == OPERAND_INPUT ||
-                              source_or_destination.kind == OPERAND_PEER_INPUT;
-        const bool is_remote =
-            PROTOCOL == PROTOCOL_SIMPLE && source_or_destination.kind >= OPERAND_PEER_INPUT;
-        const peer_buffers owner = is_remote
-                                       ? ctx.state.buffers[source_or_destination.peer]
+        const bool is_input = entry.kind == OPERAND_INPUT || entry.kind == OPERAND_PEER_INPUT;
+        const bool is_peer_buffer = PROTOCOL == PROTOCOL_SIMPLE && entry.kind >= OPERAND_PEER_INPUT;
+        const peer_buffers owner = is_peer_buffer
+                                       ? ctx.state.buffers[entry.peer]
                                        : peer_buffers{(char *)ctx.coll.input, ctx.coll.output, 0};
-        place.address = (is_input ? owner.input : owner.output) +
-                        slice_start(&sliced, source_or_destination.chunk, offset);
-        place.scaled = SCALES && is_input;
-        if (place.scaled)
-            ready_out.scalars[index] = scalar_pack(is_remote ? owner.scalar : scalar_of(ctx.coll),
-                                                   (muster_type)ctx.coll.type);
+        range.address =
+            (is_input ? owner.input : owner.output) + slice_start(&sliced, entry.chunk, offset);
+        range.scaled = SCALES && is_input;
+        if (range.scaled)
+            out.scalars[index] = scalar_pack(is_peer_buffer ? owner.scalar : scalar_of(ctx.coll),
+                                             (muster_type)ctx.coll.type);
     }
-    ready_out.extents[index] = place;
+    out.extents[index] = range;
     return ready;
 }
 
-DEVICE reduce_args reduce_args_of(const channel &ctx, const step &this_step)
+DEVICE reduce_args reduce_args_of(const channel &ctx, const step &current)
 {
     reduce_args args =
-        reduce_args_for(ctx.coll.type, ctx.coll.op, ctx.self.ranks, this_step.completes);
-    args.inputs = this_step.inputs;
-    args.sources = plan_operands(&ctx.state.current) + this_step.first_operand;
+        reduce_args_for(ctx.coll.type, ctx.coll.op, ctx.self.ranks, current.completes);
+    args.inputs = current.inputs;
+    args.sources = plan_operands(&ctx.state.current) + current.first_operand;
     return args;
 }
 
-DEVICE step_operands operands_of(const ready_step &ready, const step &this_step)
+DEVICE step_operands operands_of(const ready_step &ready, const step &current)
 {
-    return {ready.extents, ready.extents + this_step.sources, ready.scalars, this_step.sources,
-            this_step.destinations};
+    return {ready.extents, ready.extents + current.sources, ready.scalars, current.sources,
+            current.destinations};
 }
 
 #endif

@@ -15,7 +15,7 @@ enum { STEP_NVLS = STEP_COPY + 1 };
 
 /* For all threads of the wait warp. False if the slice must use the peers' buffers. */
 DEVICE bool prepare_nvls_step(const channel &ctx, const sliced_plan &sliced, const step &unicast,
-                              uint64_t offset, ready_step &ready_out)
+                              uint64_t offset, ready_step &out)
 {
     const uint32_t chunk = plan_operands(&ctx.state.current)->chunk;
     const uint64_t start = slice_start(&sliced, chunk, offset);
@@ -28,9 +28,9 @@ DEVICE bool prepare_nvls_step(const channel &ctx, const sliced_plan &sliced, con
     if (((uintptr_t)from.address | (uintptr_t)to.address | from.length) % VECTOR != 0)
         return false;
     if (threadIdx.x % WARP == 0) {
-        ready_out.descriptor = {STEP_NVLS, unicast.completes, 1, 1, 0, 0, 0};
-        ready_out.extents[0] = from;
-        ready_out.extents[1] = to;
+        out.descriptor = {STEP_NVLS, unicast.completes, 1, 1, 0, 0, 0};
+        out.extents[0] = from;
+        out.extents[1] = to;
     }
     return true;
 }

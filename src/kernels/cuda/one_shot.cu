@@ -136,39 +136,36 @@ struct peer_link {
     fifo_direction out, in;
 };
 
-DEVICE void send_header(const endpoint &self, const peer_link &link_state, uint32_t length,
+DEVICE void send_header(const endpoint &self, const peer_link &state, uint32_t length,
                         uint64_t call_hash)
 {
-    if (slot_needs_scrub(link_state.out.sequence))
-        scrub_slot(link_state.out.slot, length, self.sizes.slot_bytes[PROTOCOL_LL],
-                   slot_flag(link_state.out.sequence));
-    store_relaxed(
-        fifo_ctrl_header(link_state.remote_fifo.ctrl, PROTOCOL_LL, link_state.out.sequence),
-        slot_header(link_state.out.sequence, length, call_hash));
+    if (slot_needs_scrub(state.out.sequence))
+        scrub_slot(state.out.slot, length, self.sizes.slot_bytes[PROTOCOL_LL],
+                   slot_flag(state.out.sequence));
+    store_relaxed(fifo_ctrl_header(state.remote_fifo.ctrl, PROTOCOL_LL, state.out.sequence),
+                  slot_header(state.out.sequence, length, call_hash));
 }
 
 /* No data is forwarded, so the data need not wait for this. A wrong header still fails the rank. */
-DEVICE void count_and_check(const one_shot_launch &launch, const peer_link &link_state,
-                            uint32_t length, uint64_t call_hash)
+DEVICE void count_and_check(const one_shot_launch &launch, const peer_link &state, uint32_t length,
+                            uint64_t call_hash)
 {
     const endpoint &self = launch.head.self;
     const uint64_t *header =
-        fifo_ctrl_header(link_state.local_fifo.ctrl, PROTOCOL_LL, link_state.in.sequence);
-    const uint64_t expected = slot_header(link_state.in.sequence, length, call_hash);
-    const uint64_t seen = link_state.in.slot ? load_relaxed(header) : expected;
-    if (link_state.in.slot) {
-        if (link_state.in.sequence > 0) /* see claim_source_slot */
-            store_relaxed(link_state.remote_fifo.ctrl->credits[PROTOCOL_LL],
-                          link_state.in.sequence);
-        link_state.counters->received[PROTOCOL_LL] = link_state.in.sequence + 1;
+        fifo_ctrl_header(state.local_fifo.ctrl, PROTOCOL_LL, state.in.sequence);
+    const uint64_t expected = slot_header(state.in.sequence, length, call_hash);
+    const uint64_t seen = state.in.slot ? load_relaxed(header) : expected;
+    if (state.in.slot) {
+        if (state.in.sequence > 0) /* see claim_source_slot */
+            store_relaxed(state.remote_fifo.ctrl->credits[PROTOCOL_LL], state.in.sequence);
+        state.counters->received[PROTOCOL_LL] = state.in.sequence + 1;
     }
-    if (link_state.out.slot)
-        link_state.counters->sent[PROTOCOL_LL] = link_state.out.sequence + 1;
+    if (state.out.slot)
+        state.counters->sent[PROTOCOL_LL] = state.out.sequence + 1;
     save_call_hash(self, call_hash);
     if (seen != expected)
         await_header<PROTOCOL_LL>(
-            self,
-            {launch.number, launch.shape.sends != 0, link_state.peer, (operation)launch.operation},
+            self, {launch.number, launch.shape.sends != 0, state.peer, (operation)launch.operation},
             header, expected);
 }
 
@@ -182,32 +179,32 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     const bool receives = (uint32_t)launch.shape.receives >> peer & 1;
     const struct fifo_link ends =
         sends || receives ? *endpoint_link(&self, peer, TRAFFIC_COLLECTIVE) : fifo_link{};
-    peer_link link_state = {peer,
-                            fifo_view_at(ends.local_fifo, &self.sizes, blockIdx.x),
-                            fifo_view_at(ends.remote_fifo, &self.sizes, blockIdx.x),
-                            endpoint_cursor(&self, peer, TRAFFIC_COLLECTIVE, blockIdx.x),
-                            {},
-                            {}};
+    peer_link state = {peer,
+                       fifo_view_at(ends.local_fifo, &self.sizes, blockIdx.x),
+                       fifo_view_at(ends.remote_fifo, &self.sizes, blockIdx.x),
+                       endpoint_cursor(&self, peer, TRAFFIC_COLLECTIVE, blockIdx.x),
+                       {},
+                       {}};
     const uint32_t length = slice_of(launch, launch.input, 0).length;
     const uint32_t offset = threadIdx.x * PACK;
     const bool active = offset < length;
     const bool is_counter_warp = threadIdx.x >= blockDim.x - WARP;
     await_previous_kernel();
 
-    fifo_direction &out = link_state.out, &in = link_state.in;
+    fifo_direction &out = state.out, &in = state.in;
     bool healthy = !load_relaxed(self.halted);
     if (sends)
-        out.sequence = load_relaxed(&link_state.counters->sent[PROTOCOL_LL]);
+        out.sequence = load_relaxed(&state.counters->sent[PROTOCOL_LL]);
     if (receives)
-        in.sequence = load_relaxed(&link_state.counters->received[PROTOCOL_LL]);
-    uint64_t credit = sends ? load_relaxed(link_state.local_fifo.ctrl->credits[PROTOCOL_LL]) : 0;
+        in.sequence = load_relaxed(&state.counters->received[PROTOCOL_LL]);
+    uint64_t credit = sends ? load_relaxed(state.local_fifo.ctrl->credits[PROTOCOL_LL]) : 0;
     const uint64_t before = is_counter_warp ? load_call_hash(self) : 0;
     uint64_t packs[ONE_SHOT_RANKS] = {};
     const uint64_t own = active ? read_input<Reduction>(launch, offset, packs) : 0;
     if (receives)
-        in.slot = fifo_slot(link_state.local_fifo, &self.sizes, PROTOCOL_LL, in.sequence);
+        in.slot = fifo_slot(state.local_fifo, &self.sizes, PROTOCOL_LL, in.sequence);
     if (sends)
-        out.slot = fifo_slot(link_state.remote_fifo, &self.sizes, PROTOCOL_LL, out.sequence);
+        out.slot = fifo_slot(state.remote_fifo, &self.sizes, PROTOCOL_LL, out.sequence);
 
     /* The start time is taken after the send, unless a wait for credit would look like lateness. */
     const bool fifo_is_full = sends && !slot_is_free(out.sequence, credit);
@@ -216,13 +213,13 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
         timestamp_start(self, launch.number);
     if (healthy && fifo_is_full)
         healthy = await_counter(self, {launch.number, 0, peer, (operation)launch.operation},
-                                AWAIT_CREDIT, link_state.local_fifo.ctrl->credits[PROTOCOL_LL],
+                                AWAIT_CREDIT, state.local_fifo.ctrl->credits[PROTOCOL_LL],
                                 out.sequence + 1 - FIFO_DEPTH, credit);
     healthy = __all_sync(~0U, healthy);
     if (!is_counter_warp)
         send_to_all(out, active && healthy, offset, packs);
     else if (sends && healthy)
-        send_header(self, link_state, length, call_hash_next(before, launch.signature));
+        send_header(self, state, length, call_hash_next(before, launch.signature));
     if (!waits)
         timestamp_start(self, launch.number);
 
@@ -230,8 +227,7 @@ static __global__ void __launch_bounds__(BLOCK_THREADS + WARP, 1)
     if (!__syncthreads_and(healthy))
         return;
     if (is_counter_warp)
-        return count_and_check(launch, link_state, length,
-                               call_hash_next(before, launch.signature));
+        return count_and_check(launch, state, length, call_hash_next(before, launch.signature));
 
     extent slots[ONE_SHOT_RANKS];
 #pragma unroll

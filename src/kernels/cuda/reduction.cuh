@@ -181,7 +181,7 @@ struct low_precision_format : float_arithmetic<float> {
     {
         lanes<float, LANES> value;
         for (int i = 0; i < LANES / 2; i++) {
-            const float2 pair = Pair::widen((typename Pair::bits)(pack >> i * PAIR_BITS));
+            const float2 pair = Pair::to_float((typename Pair::bits)(pack >> i * PAIR_BITS));
             value.lane[2 * i] = pair.x;
             value.lane[2 * i + 1] = pair.y;
         }
@@ -191,8 +191,9 @@ struct low_precision_format : float_arithmetic<float> {
     {
         uint64_t pack = 0;
         for (int i = 0; i < LANES / 2; i++)
-            pack |= (uint64_t)Pair::narrow(make_float2(value.lane[2 * i], value.lane[2 * i + 1]))
-                    << i * PAIR_BITS;
+            pack |=
+                (uint64_t)Pair::from_float(make_float2(value.lane[2 * i], value.lane[2 * i + 1]))
+                << i * PAIR_BITS;
         return pack;
     }
 };
@@ -201,11 +202,11 @@ struct half_pair {
     typedef uint32_t bits;
     static constexpr float LARGEST = 65504;
 
-    DEVICE float2 widen(bits pair)
+    DEVICE float2 to_float(bits pair)
     {
         return __half22float2(__half2(__half2_raw{(uint16_t)pair, (uint16_t)(pair >> 16)}));
     }
-    DEVICE bits narrow(float2 pair)
+    DEVICE bits from_float(float2 pair)
     {
         const __half2_raw raw = __float22half2_rn(pair);
         return raw.x | (bits)raw.y << 16;
@@ -222,11 +223,11 @@ struct bfloat16_pair {
     typedef uint32_t bits;
     static constexpr float LARGEST = 0x1.fep127F;
 
-    DEVICE float2 widen(bits pair)
+    DEVICE float2 to_float(bits pair)
     {
         return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U));
     }
-    DEVICE bits narrow(float2 pair)
+    DEVICE bits from_float(float2 pair)
     {
         const __nv_bfloat162_raw raw = __float22bfloat162_rn(pair);
         return raw.x | (bits)raw.y << 16;
@@ -252,11 +253,11 @@ struct fp8_pair {
     typedef uint16_t bits;
     static constexpr float LARGEST = KIND == __NV_E4M3 ? 448 : 57344;
 
-    FP8_CONVERSION float2 widen(bits pair)
+    FP8_CONVERSION float2 to_float(bits pair)
     {
         return __half22float2(__half2(__nv_cvt_fp8x2_to_halfraw2(pair, KIND)));
     }
-    FP8_CONVERSION bits narrow(float2 pair)
+    FP8_CONVERSION bits from_float(float2 pair)
     {
         return __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, KIND);
     }

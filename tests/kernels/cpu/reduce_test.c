@@ -10,7 +10,7 @@ TestSuite(gpu_reduce, .timeout = 120);
 enum { RANKS = 3, COUNT = 1031 };
 
 /* Elements as their bits. Every rank's scalar for mulsum is the first rank's input. */
-static const struct corner_case {
+static const struct corner {
     const char *shows;
     muster_type type;
     muster_op op;
@@ -40,48 +40,44 @@ static const struct corner_case {
     {"infinities order", MUSTER_BFLOAT16, MUSTER_MIN, {0x7f80, 0xff80, 0xff7f}, 0xff80},
 };
 
-static void start_corner(struct test_job *reduction, int rank,
-                         const struct corner_case *corner_case)
+static void start_corner(struct test_job *job, int rank, const struct corner *corner)
 {
-    const struct test_rank *self = test_job_select(reduction, rank);
-    const size_t size = type_size(corner_case->type);
+    const struct test_rank *self = test_job_select(job, rank);
+    const size_t size = type_size(corner->type);
     char elements[COUNT * sizeof(uint64_t)];
     for (size_t i = 0; i < COUNT; i++)
-        memcpy(elements + i * size, &corner_case->inputs[rank], size);
-    test_job_copy(reduction, self, self->registered, elements, COUNT * size);
-    REQUIRE_COMM(reduction, self, muster_group_begin(self->comm));
-    REQUIRE_COMM(reduction, self,
+        memcpy(elements + i * size, &corner->inputs[rank], size);
+    test_job_copy(job, self, self->registered, elements, COUNT * size);
+    REQUIRE_COMM(job, self, muster_group_begin(self->comm));
+    REQUIRE_COMM(job, self,
                  muster_all_reduce(self->comm, self->registered, self->registered, COUNT,
-                                   corner_case->type, corner_case->op, corner_case->inputs,
-                                   self->stream));
+                                   corner->type, corner->op, corner->inputs, self->stream));
 }
 
-static void check_corner(struct test_job *reduction, int rank,
-                         const struct corner_case *corner_case)
+static void check_corner(struct test_job *job, int rank, const struct corner *corner)
 {
-    const struct test_rank *self = test_job_select(reduction, rank);
-    const size_t size = type_size(corner_case->type);
+    const struct test_rank *self = test_job_select(job, rank);
+    const size_t size = type_size(corner->type);
     char elements[COUNT * sizeof(uint64_t)];
-    test_job_copy(reduction, self, elements, self->registered, COUNT * size);
+    test_job_copy(job, self, elements, self->registered, COUNT * size);
     for (size_t i = 0; i < COUNT; i++) {
         uint64_t found = 0;
         memcpy(&found, elements + i * size, size);
-        REQUIRE(reduction, found == corner_case->result,
-                "%s: element %zu of the %s of %s is %#lx, not %#lx", corner_case->shows, i,
-                op_names[corner_case->op], type_names[corner_case->type], found,
-                corner_case->result);
+        REQUIRE(job, found == corner->result, "%s: element %zu of the %s of %s is %#lx, not %#lx",
+                corner->shows, i, op_names[corner->op], type_names[corner->type], found,
+                corner->result);
     }
 }
 
-static void run_corners(struct test_job *reduction, const void *context)
+static void run_corners(struct test_job *job, const void *context)
 {
     (void)context;
     for (size_t i = 0; i < COUNT_OF(corner_cases); i++) {
         for (int rank = 0; rank < RANKS; rank++)
-            start_corner(reduction, rank, &corner_cases[i]);
-        test_job_end_groups(reduction);
+            start_corner(job, rank, &corner_cases[i]);
+        test_job_end_groups(job);
         for (int rank = 0; rank < RANKS; rank++)
-            check_corner(reduction, rank, &corner_cases[i]);
+            check_corner(job, rank, &corner_cases[i]);
     }
 }
 
@@ -110,43 +106,40 @@ static const struct low_precision_type {
 
 enum { VALUES_BYTES = 2 << 16 };
 
-static void check_products(struct test_job *reduction, struct low_precision_type narrow,
-                           uint64_t scalar)
+static void check_products(struct test_job *job, struct low_precision_type tested, uint64_t scalar)
 {
     static char values[VALUES_BYTES], expected[VALUES_BYTES], found[VALUES_BYTES];
-    const struct test_rank *self = test_job_select(reduction, 0);
-    const size_t size = type_size(narrow.type);
+    const struct test_rank *self = test_job_select(job, 0);
+    const size_t size = type_size(tested.type);
     const size_t count = size == 1 ? 1 << 8 : 1 << 16;
     for (size_t i = 0; i < count; i++)
         memcpy(values + i * size, &i, size);
     cpu_reduce(&(struct cpu_reduction){(const char *[]){values}, (const uint64_t *[]){&scalar},
-                                       (char *[]){expected}, 1, 1, count * size, narrow.type,
+                                       (char *[]){expected}, 1, 1, count * size, tested.type,
                                        MUSTER_MULSUM, 0, 0, NULL});
-    test_job_copy(reduction, self, self->plain, values, count * size);
-    REQUIRE_COMM(reduction, self,
-                 muster_all_reduce(self->comm, self->plain, self->plain, count, narrow.type,
+    test_job_copy(job, self, self->plain, values, count * size);
+    REQUIRE_COMM(job, self,
+                 muster_all_reduce(self->comm, self->plain, self->plain, count, tested.type,
                                    MUSTER_MULSUM, &scalar, self->stream));
-    test_job_copy(reduction, self, found, self->plain, count * size);
+    test_job_copy(job, self, found, self->plain, count * size);
     for (size_t i = 0; i < count; i++) {
         size_t is = 0, ought = 0;
         memcpy(&is, found + i * size, size);
         memcpy(&ought, expected + i * size, size);
-        REQUIRE(reduction,
-                is == ought || size_min(is % (count / 2), ought % (count / 2)) > narrow.largest,
-                "%s: %#zx times %#lx is %#zx, not %#zx", type_names[narrow.type], i, scalar, is,
-                ought);
+        REQUIRE(
+            job, is == ought || size_min(is % (count / 2), ought % (count / 2)) > tested.largest,
+            "%s: %#zx times %#lx is %#zx, not %#zx", type_names[tested.type], i, scalar, is, ought);
     }
 }
 
 /* One-byte types are tried with every scalar, and two-byte types with every sign and exponent. */
-static void run_products(struct test_job *reduction, const void *context)
+static void run_products(struct test_job *job, const void *context)
 {
     (void)context;
     for (size_t i = 0; i < COUNT_OF(low_precision_types); i++) {
         const bool wide = type_size(low_precision_types[i].type) == 2;
         for (uint64_t top = 0; top < (wide ? 512 : 256); top++)
-            check_products(reduction, low_precision_types[i],
-                           wide ? top << 7 | top * 37 % 128 : top);
+            check_products(job, low_precision_types[i], wide ? top << 7 | top * 37 % 128 : top);
     }
 }
 
@@ -166,24 +159,23 @@ static void check_pair(muster_type type, muster_op op, int streamed, int over)
         inputs[over][i] = (i + 1) * 0x9e3779b97f4a7c15;
         inputs[!over][i] = (i + 1) * 0xc2b2ae3d27d4eb4f & 0xbfbfbfbfbfbfbfbf;
     }
-    struct cpu_reduction reduction = {.sources =
-                                          (const char *[]){(char *)inputs[0], (char *)inputs[1]},
-                                      .scalars = (const uint64_t *[]){NULL, NULL},
-                                      .destinations = (char *[]){(char *)expected},
-                                      .source_count = 2,
-                                      .destination_count = 1,
-                                      .bytes = bytes,
-                                      .type = type,
-                                      .op = op,
-                                      .divisor = 1}; /* which takes the accumulator */
-    cpu_reduce(&reduction);
-    reduction.destinations = (char *[]){(char *)other, (char *)inputs[over]};
-    reduction.destination_count = 2;
-    reduction.divisor = 0;
-    reduction.streamed = streamed;
-    cpu_reduce(&reduction);
+    struct cpu_reduction job = {.sources = (const char *[]){(char *)inputs[0], (char *)inputs[1]},
+                                .scalars = (const uint64_t *[]){NULL, NULL},
+                                .destinations = (char *[]){(char *)expected},
+                                .source_count = 2,
+                                .destination_count = 1,
+                                .bytes = bytes,
+                                .type = type,
+                                .op = op,
+                                .divisor = 1}; /* which takes the accumulator */
+    cpu_reduce(&job);
+    job.destinations = (char *[]){(char *)other, (char *)inputs[over]};
+    job.destination_count = 2;
+    job.divisor = 0;
+    job.streamed = streamed;
+    cpu_reduce(&job);
     for (int i = 0; i < 2; i++)
-        cr_assert(memcmp(reduction.destinations[i], expected, bytes) == 0,
+        cr_assert(memcmp(job.destinations[i], expected, bytes) == 0,
                   "destination %d of the %s of %s, with %d streamed", i, op_names[op],
                   type_names[type], streamed);
 }

@@ -59,9 +59,9 @@ DEVICE void store_batch(const ll_task &task, const extent &to, uint32_t offset, 
             write_pack(to, offset + i * task.pitch, packs[i]);
 }
 
-DEVICE extent slot_in(const ll_task &task, fifo_view place)
+DEVICE extent slot_in(const ll_task &task, fifo_view fifo)
 {
-    return {fifo_slot(place, &task.sizes, PROTOCOL_LL, task.sequence), task.own.length, true, false,
+    return {fifo_slot(fifo, &task.sizes, PROTOCOL_LL, task.sequence), task.own.length, true, false,
             slot_flag(task.sequence)};
 }
 

@@ -58,9 +58,9 @@ static __device__ __noinline__ void store_partial_vector(extent to, uint32_t off
         store_pack(to, offset + PACK, vector.y);
 }
 
-DEVICE bool has_vector(const extent &place, uint32_t offset)
+DEVICE bool has_vector(const extent &range, uint32_t offset)
 {
-    return (uintptr_t)place.address % VECTOR == 0 && offset + VECTOR <= place.length;
+    return (uintptr_t)range.address % VECTOR == 0 && offset + VECTOR <= range.length;
 }
 
 DEVICE void load_buffer_vector(const extent &from, uint32_t offset, ulonglong2 &vector)
@@ -227,18 +227,18 @@ struct part_reducer {
  * Moves a tile of every operand. Parts shift through registers, so the arithmetic is compiled once.
  */
 template <typename Any, typename Who>
-DEVICE ll_failure move_tile(const channel &ctx, const ready_step &ready, const step &this_step,
+DEVICE ll_failure move_tile(const channel &ctx, const ready_step &ready, const step &current,
                             uint32_t tile, Who who)
 {
-    const bool pairwise = this_step.kind == STEP_COPY;
-    const reduce_args args = reduce_args_of(ctx, this_step);
+    const bool pairwise = current.kind == STEP_COPY;
+    const reduce_args args = reduce_args_of(ctx, current);
     typename Any::part_total totals = {};
     tile_part parts[LL128_BATCH] = {};
 #pragma unroll 1
-    for (uint32_t source = 0; source < this_step.sources; source++) {
+    for (uint32_t source = 0; source < current.sources; source++) {
         if (source % LL128_BATCH == 0) {
             const ll_failure failure =
-                read_parts(ctx.self, ready, this_step.sources, source, tile, parts, who);
+                read_parts(ctx.self, ready, current.sources, source, tile, parts, who);
             if (failure.failed)
                 return failure;
         }
@@ -254,14 +254,14 @@ DEVICE ll_failure move_tile(const channel &ctx, const ready_step &ready, const s
                                            scaled ? &ready.scalars[source] : nullptr,
                                            source,
                                            pairwise || source == 0,
-                                           pairwise || source + 1 == this_step.sources};
+                                           pairwise || source + 1 == current.sources};
         if (scaled || !reducer.is_copy())
             with_reduction((muster_type)ctx.coll.type, (muster_op)ctx.coll.op, reducer);
         if (!reducer.last || tile * LL128_TILE_DATA >= from.length)
             continue;
-        const uint32_t first = this_step.sources + (pairwise ? source : 0);
+        const uint32_t first = current.sources + (pairwise ? source : 0);
 #pragma unroll 1
-        for (uint32_t to = first; to < first + (pairwise ? 1 : this_step.destinations); to++)
+        for (uint32_t to = first; to < first + (pairwise ? 1 : current.destinations); to++)
             write_part(ready.extents[to], ready.signals[to].value, tile, own);
     }
     return {};
@@ -269,14 +269,14 @@ DEVICE ll_failure move_tile(const channel &ctx, const ready_step &ready, const s
 
 /* No operand is longer than `length`. A slot's flag is the value of its peer_signal. */
 template <typename Any, typename Who>
-DEVICE ll_failure move_ll128(const channel &ctx, const ready_step &ready, const step &this_step,
+DEVICE ll_failure move_ll128(const channel &ctx, const ready_step &ready, const step &current,
                              uint32_t length, Who who)
 {
     ll_failure failure = {};
 #pragma unroll 1
     for (uint32_t tile = threadIdx.x / WARP; tile * LL128_TILE_DATA < length && !failure.failed;
          tile += BLOCK_THREADS / WARP)
-        failure = move_tile<Any>(ctx, ready, this_step, tile, who);
+        failure = move_tile<Any>(ctx, ready, current, tile, who);
     return failure;
 }
 

@@ -12,8 +12,8 @@
  * lines may leave before its sources are checked, but its headers do not, and a peer needs both.
  */
 template <protocol PROTOCOL, typename Who>
-DEVICE bool check_and_send_headers(const channel &ctx, const ready_step &ready,
-                                   const step &this_step, Who who)
+DEVICE bool check_and_send_headers(const channel &ctx, const ready_step &ready, const step &current,
+                                   Who who)
 {
     static_assert(HEADER_FLAG_BITS <= MUSTER_FLAG_BITS, "a slot's flag gives that of its header");
     const auto header_of = [&](uint32_t index) {
@@ -22,15 +22,15 @@ DEVICE bool check_and_send_headers(const channel &ctx, const ready_step &ready,
     };
     bool headers_match = true;
 #pragma unroll 1
-    for (uint32_t index = threadIdx.x % WARP; index < this_step.sources && headers_match;
+    for (uint32_t index = threadIdx.x % WARP; index < current.sources && headers_match;
          index += WARP)
         headers_match = !ready.extents[index].is_link ||
                         await_header<PROTOCOL>(ctx.self, who(index), ready.signals[index].word,
                                                header_of(index));
     headers_match = __all_sync(~0U, headers_match);
 #pragma unroll 1
-    for (uint32_t index = this_step.sources + threadIdx.x % WARP;
-         index < this_step.sources + this_step.destinations && headers_match; index += WARP)
+    for (uint32_t index = current.sources + threadIdx.x % WARP;
+         index < current.sources + current.destinations && headers_match; index += WARP)
         if (ready.extents[index].is_link)
             store_relaxed(ready.signals[index].word, header_of(index));
     __syncwarp();
@@ -42,36 +42,35 @@ DEVICE bool run_ll_step(const channel &ctx, const sliced_plan &sliced, uint32_t 
                         uint64_t offset)
 {
     __shared__ ready_step ready;
-    const step this_step = plan_steps(&ctx.state.current)[step_index];
-    if (!__syncthreads_and(threadIdx.x >= this_step.sources + this_step.destinations ||
+    const step current = plan_steps(&ctx.state.current)[step_index];
+    if (!__syncthreads_and(threadIdx.x >= current.sources + current.destinations ||
                            resolve_operand<PROTOCOL, Reduction::SCALES>(
-                               ctx, sliced, step_index, this_step, threadIdx.x, offset, ready)))
+                               ctx, sliced, step_index, current, threadIdx.x, offset, ready)))
         return false;
 
-    const step_operands operands = operands_of(ready, this_step);
-    const bool pairwise = this_step.kind == STEP_COPY;
+    const step_operands operands = operands_of(ready, current);
+    const bool pairwise = current.kind == STEP_COPY;
     const uint32_t length = pairwise ? sliced.slice_bytes : operands.sources[0].length;
     const auto who = [&](uint32_t source) {
-        return wait_id_for(
-            ctx, step_index,
-            plan_operands(&ctx.state.current)[this_step.first_operand + source].peer);
+        return wait_id_for(ctx, step_index,
+                           plan_operands(&ctx.state.current)[current.first_operand + source].peer);
     };
     const bool headers_match = threadIdx.x < BLOCK_THREADS - WARP ||
-                               check_and_send_headers<PROTOCOL>(ctx, ready, this_step, who);
+                               check_and_send_headers<PROTOCOL>(ctx, ready, current, who);
     ll_failure failure = {};
     if (headers_match) {
         if constexpr (PROTOCOL == PROTOCOL_LL128)
-            failure = move_ll128<Reduction>(ctx, ready, this_step, length, who);
+            failure = move_ll128<Reduction>(ctx, ready, current, length, who);
         else
             failure = move_ll<Reduction>(ctx.self, operands, length, pairwise,
-                                         reduce_args_of(ctx, this_step), who);
+                                         reduce_args_of(ctx, current), who);
     }
     if (failure.failed)
         fail_wait(ctx.self, who(failure.source), AWAIT_DATA, operands.sources[failure.source].flag,
                   failure.seen);
     if (!__syncthreads_and(headers_match && !failure.failed))
         return false;
-    if (this_step.receives_from_all)
+    if (current.receives_from_all)
         allow_next_kernel();
     return true;
 }

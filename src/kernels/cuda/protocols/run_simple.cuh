@@ -46,22 +46,22 @@ DEVICE uint32_t next_stage(uint32_t stage)
 
 template <typename Reduction>
 DEVICE bool prepare_step(const channel &ctx, const sliced_plan &sliced, uint32_t step_index,
-                         uint64_t offset, ready_step &ready_out)
+                         uint64_t offset, ready_step &out)
 {
-    const step this_step = plan_steps(&ctx.state.current)[step_index];
+    const step current = plan_steps(&ctx.state.current)[step_index];
     if (multimem<Reduction>::EXISTS && ctx.state.current.multicast &&
-        prepare_nvls_step(ctx, sliced, this_step, offset, ready_out))
+        prepare_nvls_step(ctx, sliced, current, offset, out))
         return true;
     if (threadIdx.x % WARP == 0)
-        ready_out.descriptor = this_step;
+        out.descriptor = current;
     bool ready = true;
 #pragma unroll 1
     for (uint32_t index = threadIdx.x % WARP;
-         index < this_step.sources + this_step.destinations && ready; index += WARP)
-        ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(
-            ctx, sliced, step_index, this_step, index, offset, ready_out);
+         index < current.sources + current.destinations && ready; index += WARP)
+        ready = resolve_operand<PROTOCOL_SIMPLE, Reduction::SCALES>(ctx, sliced, step_index,
+                                                                    current, index, offset, out);
     ready = __all_sync(~0U, ready);
-    if (ready && this_step.receives_from_all)
+    if (ready && current.receives_from_all)
         allow_next_kernel();
     return ready;
 }
@@ -103,25 +103,24 @@ DEVICE bool run_wait_warp(const channel &ctx, const sliced_plan &sliced, pipelin
 template <typename Reduction>
 DEVICE void move_step(const channel &ctx, const ready_step &ready)
 {
-    const step this_step = ready.descriptor;
+    const step current = ready.descriptor;
     if constexpr (multimem<Reduction>::EXISTS) {
-        if (this_step.kind == STEP_NVLS) {
-            move_nvls<Reduction>(ready.extents[0], ready.extents[1],
-                                 reduce_args_of(ctx, this_step));
+        if (current.kind == STEP_NVLS) {
+            move_nvls<Reduction>(ready.extents[0], ready.extents[1], reduce_args_of(ctx, current));
             return;
         }
     }
     if constexpr (std::is_same_v<Reduction, bytewise>) { /* the kernel that only moves data */
         if (work_swaps(&ctx.coll, &ctx.state.current)) {
-            swap_simple(operands_of(ready, this_step),
-                        plan_operands(&ctx.state.current) + this_step.first_operand);
+            swap_simple(operands_of(ready, current),
+                        plan_operands(&ctx.state.current) + current.first_operand);
             return;
         }
     }
-    if (this_step.kind == STEP_COPY)
-        copy_simple<WORKER_THREADS, Reduction>(operands_of(ready, this_step));
+    if (current.kind == STEP_COPY)
+        copy_simple<WORKER_THREADS, Reduction>(operands_of(ready, current));
     else
-        reduce_simple<Reduction>(operands_of(ready, this_step), reduce_args_of(ctx, this_step));
+        reduce_simple<Reduction>(operands_of(ready, current), reduce_args_of(ctx, current));
 }
 
 template <typename Reduction>
