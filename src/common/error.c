@@ -15,10 +15,7 @@ void error_format(muster_error *error, const char *format, ...)
         return;
     /* Formats into a copy, so that a caller may quote the text that it replaces. */
     muster_error written;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(written.text, sizeof written.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(written.text, format);
     *error = written;
 }
 

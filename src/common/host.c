@@ -114,9 +114,7 @@ uint64_t host_process_hash(void)
 
 muster_status host_prepare(muster_error *error)
 {
-    /*
-     * Each rank of each communicator takes several descriptors, and the usual soft limit is 1024.
-     */
+    /* Each communicator takes several descriptors, and the usual soft limit is only 1024. */
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < files.rlim_max) {
         files.rlim_cur = files.rlim_max;

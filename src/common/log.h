@@ -11,9 +11,7 @@ struct log {
     char prefix[128];
 };
 
-/*
- * Opens NCCL_DEBUG_FILE. Uses stdout if that is unset, or with a warning if it cannot be written.
- */
+/* Opens NCCL_DEBUG_FILE. Uses stdout if that is unset, or, with a warning, is not writable. */
 void log_open(struct log *log, const struct local_settings *settings, int rank);
 void log_close(struct log *log);
 

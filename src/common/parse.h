@@ -29,10 +29,7 @@ muster_status parse_switch(const char *name, const char *text, bool *on, muster_
 muster_status parse_choice(const char *name, const char *text, const char *const *choices,
                            int count, int *index, muster_error *error);
 
-/*
- * Digits in `base`; hexadecimal after 0x; binary after 0b, unless `base` is 16. False for any other
- * text.
- */
+/* Digits in `base`, hexadecimal after 0x, or binary after 0b unless `base` is 16; else false. */
 bool parse_digits(const char *text, int base, uint64_t *value);
 
 /* Fails with a message that says what is `wanted` in place of `text`. */

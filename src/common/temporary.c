@@ -75,10 +75,7 @@ int temporary_create(struct temporary *file, const char *neighbour)
         snprintf(file->path + length, sizeof file->path - length, PREFIX "%" PRIx64 "-%" PRIx64,
                  host_process_hash() + (uint64_t)gettid(), clock_now());
         const int descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        /*
-         * Without locks, no run removes anything. With locks, another run may remove the file
-         * before it is locked.
-         */
+        /* Without locks, nothing is removed. With them, another run may remove the file first. */
         if (descriptor < 0 || flock(descriptor, LOCK_EX) != 0 || access(file->path, F_OK) == 0)
             return descriptor;
         close(descriptor);

@@ -24,9 +24,7 @@ enum { CPU_LL_SLOT_BYTES = 256 };
 
 enum executor_progress { PROGRESS_DONE, PROGRESS_MOVED, PROGRESS_BLOCKED };
 
-/*
- * The start of each implementation's state. The engine fills in the endpoint, except exec_status.
- */
+/* The start of each executor's state. The engine fills in the endpoint, except exec_status. */
 struct executor {
     struct endpoint endpoint;
     struct executor_status *exec_status; /* the host's address of endpoint.exec_status */

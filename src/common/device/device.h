@@ -26,9 +26,7 @@ struct device_ops {
     void *(*save)(void);
     void (*restore)(void *context);
 
-    /*
-     * For the library's threads: their calls then cannot invalidate another thread's graph capture.
-     */
+    /* For the library's threads, so their calls cannot break another thread's graph capture. */
     void (*ignore_captures)(void);
 
     /* Makes a device current in this thread. All entries below act on the current device. */
@@ -51,10 +49,7 @@ struct device_ops {
     void (*stream_destroy)(void *stream);
     muster_status (*stream_query)(void *stream, bool *idle, muster_error *error);
 
-    /*
-     * Asynchronous. Either side of a copy may be host memory, which is in use until the stream is
-     * idle.
-     */
+    /* Asynchronous. Either side of a copy may be host memory, in use until the stream is idle. */
     muster_status (*copy)(void *to, const void *from, size_t bytes, void *stream,
                           muster_error *error);
     muster_status (*fill)(void *memory, int byte, size_t bytes, void *stream, muster_error *error);

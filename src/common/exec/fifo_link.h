@@ -58,10 +58,7 @@ enum {
     LL128_TILE_DATA = 8 * LL128_LINE_DATA
 };
 
-/*
- * The start of a FIFO's control region. Words that are written at different times are 128 bytes
- * apart.
- */
+/* The start of a control region. Words that are written at different times are 128 bytes apart. */
 struct fifo_ctrl {
     uint64_t headers[32];                 /* see fifo_ctrl_header */
     uint64_t credits[PROTOCOL_COUNT][16]; /* word 0 counts the slots that the peer has read */
@@ -129,10 +126,7 @@ PORTABLE struct fifo_sizes fifo_sizes_with_ll128(struct fifo_sizes sizes, uint32
     return sizes;
 }
 
-/*
- * The bytes that the control regions of `channels` channels take, and that their Simple buffers
- * take.
- */
+/* The bytes of the control regions of `channels` channels, and of their Simple buffers. */
 PORTABLE size_t fifo_ctrl_size(const struct fifo_sizes *sizes, uint32_t channels)
 {
     return (size_t)channels * sizes->ctrl_bytes;

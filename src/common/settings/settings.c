@@ -221,7 +221,7 @@ const struct setting settings_table[] = {
     {"NCCL_MIN_CTAS", "as NCCL_MIN_NCHANNELS", SHARED(min_ctas), read_number, 0, INT32_MAX},
     {"NCCL_MAX_CTAS", "as NCCL_MAX_NCHANNELS", SHARED(max_ctas), read_number, 1, INT32_MAX},
     {"MUSTER_FAULT",
-     "a drill for rank R: corrupt:R, link:R, nvls:R, stall:R, skip:R, mismatch:R, slow:R",
+     "a fault for rank R: corrupt:R, link:R, nvls:R, stall:R, skip:R, mismatch:R, slow:R",
      SETTING_SHARED, offsetof(struct settings, fault), 3 * sizeof(int), .read = read_fault},
     {"NCCL_RASP_DISABLE", "1 turns the flight recorder off", SHARED(no_recorder),
      .read = read_switch},

@@ -77,9 +77,7 @@ struct algo_cost algo_cost_add_net_all_pairs(const struct layout *layout, struct
     return cost;
 }
 
-/*
- * A path is a few hops shorter than whole laps. At worst, all of those hops lie inside an island.
- */
+/* A path is a few hops short of whole laps. At worst, all of those hops lie inside an island. */
 struct algo_cost algo_cost_add_net_ring(const struct layout *layout, struct algo_cost cost)
 {
     if (layout->islands == 1)

@@ -3,6 +3,7 @@
 #define MUSTER_ENGINE_ALGORITHMS_ALGORITHM_H
 
 #include "common/exec/layout.h"
+#include "common/log.h"
 #include "common/settings/settings.h"
 #include "engine/plan/builder.h"
 #include "engine/plan/collective.h"
@@ -31,11 +32,11 @@ struct algorithm {
     void (*describe)(struct plan_builder *plan, const struct layout *layout, int rank, int root);
     struct algo_cost (*cost)(const struct layout *layout);
 
-    /*
-     * Optional. It replaces this algorithm under Simple when a channel would have several slices.
-     */
+    /* Optional. It is used instead under Simple when a channel would have several slices. */
     const struct algorithm *pipelined_variant;
 };
+
+#define DEFINE_ALGORITHM(name, ...) const struct algorithm name = {__VA_ARGS__}
 
 /* Each algorithm works for one rank or more, and also in place unless it is an alltoall. */
 extern const struct algorithm all_reduce_one_shot, all_reduce_two_shot, all_reduce_interleaved,
@@ -68,6 +69,9 @@ extern const struct algorithm *const algorithms[ALGORITHM_COUNT];
 muster_status algorithm_plan(const struct algorithm *algorithm, const struct layout *layout,
                              int rank, int root, struct plan *plan, muster_error *error);
 
+/* Logs at INFO the rank's neighbours in each ring and tree. Rank 0 also logs the ring's order. */
+void algorithms_log(const struct layout *layout, int rank, const struct log *log);
+
 /* The choices for `applies`. All-pairs algorithms cross the network only with few ranks. */
 bool on_any_layout(const struct layout *layout);
 bool on_one_island(const struct layout *layout);
@@ -96,9 +100,7 @@ static inline int chunk_of(int rank, int root, int ranks)
     return rank_after(rank, -root - 1, ranks);
 }
 
-/*
- * Costs that several algorithms have. The algorithms for shards move all shards but a rank's own.
- */
+/* Costs that several algorithms have. With shards, a rank moves all shards but its own. */
 struct algo_cost algo_cost_shards(int ranks, int hops, int peers, int chunk_passes);
 struct algo_cost algo_cost_staged_shards(const struct layout *layout);
 struct algo_cost algo_cost_zero_copy_shards(const struct layout *layout);

@@ -43,19 +43,9 @@ static void ring(struct plan_builder *plan, const struct layout *layout, int ran
     }
 }
 
-const struct algorithm all_gather_one_shot = {OPERATION_ALL_GATHER,
-                                              ALGORITHM_ONE_SHOT,
-                                              false,
-                                              on_one_island_or_few_ranks,
-                                              one_shot,
-                                              algo_cost_staged_shards,
-                                              NULL};
-const struct algorithm all_gather_zero_copy = {OPERATION_ALL_GATHER,
-                                               ALGORITHM_ONE_SHOT,
-                                               true,
-                                               on_one_island,
-                                               zero_copy,
-                                               algo_cost_zero_copy_shards,
-                                               NULL};
-const struct algorithm all_gather_ring = {
-    OPERATION_ALL_GATHER, ALGORITHM_RING, false, on_any_layout, ring, algo_cost_ring_shards, NULL};
+DEFINE_ALGORITHM(all_gather_one_shot, OPERATION_ALL_GATHER, ALGORITHM_ONE_SHOT, false,
+                 on_one_island_or_few_ranks, one_shot, .cost = algo_cost_staged_shards);
+DEFINE_ALGORITHM(all_gather_zero_copy, OPERATION_ALL_GATHER, ALGORITHM_ONE_SHOT, true,
+                 on_one_island, zero_copy, .cost = algo_cost_zero_copy_shards);
+DEFINE_ALGORITHM(all_gather_ring, OPERATION_ALL_GATHER, ALGORITHM_RING, false, on_any_layout, ring,
+                 .cost = algo_cost_ring_shards);

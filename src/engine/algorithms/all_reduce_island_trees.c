@@ -76,5 +76,5 @@ static struct algo_cost cost(const struct layout *layout)
                               .passes = 2};
 }
 
-const struct algorithm all_reduce_island_trees = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TREE, false, on_one_island, describe, cost, NULL};
+DEFINE_ALGORITHM(all_reduce_island_trees, OPERATION_ALL_REDUCE, ALGORITHM_TREE, false,
+                 on_one_island, describe, .cost = cost);

@@ -27,10 +27,5 @@ static struct algo_cost cost(const struct layout *layout)
                                                                   .passes = ranks > 1 ? 3 : 2});
 }
 
-const struct algorithm all_reduce_one_shot = {OPERATION_ALL_REDUCE,
-                                              ALGORITHM_ONE_SHOT,
-                                              false,
-                                              on_one_island_or_few_ranks,
-                                              describe,
-                                              cost,
-                                              NULL};
+DEFINE_ALGORITHM(all_reduce_one_shot, OPERATION_ALL_REDUCE, ALGORITHM_ONE_SHOT, false,
+                 on_one_island_or_few_ranks, describe, .cost = cost);

@@ -36,5 +36,5 @@ static struct algo_cost cost(const struct layout *layout)
                                                              .passes = 2});
 }
 
-const struct algorithm all_reduce_ring = {
-    OPERATION_ALL_REDUCE, ALGORITHM_RING, false, on_any_layout, describe, cost, NULL};
+DEFINE_ALGORITHM(all_reduce_ring, OPERATION_ALL_REDUCE, ALGORITHM_RING, false, on_any_layout,
+                 describe, .cost = cost);

@@ -127,9 +127,7 @@ static struct algo_cost two_rails_cost(const struct layout *layout)
     return cost_on(layout, TREES, 1);
 }
 
-const struct algorithm all_reduce_tree = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TREE, false, rail_steps_apply_on_several_rails,
-    on_two_rails,         two_rails_cost, NULL};
-const struct algorithm all_reduce_rail_trees = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TREE, false, rail_steps_apply,
-    on_all_rails,         all_rails_cost, NULL};
+DEFINE_ALGORITHM(all_reduce_tree, OPERATION_ALL_REDUCE, ALGORITHM_TREE, false,
+                 rail_steps_apply_on_several_rails, on_two_rails, .cost = two_rails_cost);
+DEFINE_ALGORITHM(all_reduce_rail_trees, OPERATION_ALL_REDUCE, ALGORITHM_TREE, false,
+                 rail_steps_apply, on_all_rails, .cost = all_rails_cost);

@@ -86,9 +86,8 @@ static struct algo_cost interleaved_cost(const struct layout *layout)
     return halves;
 }
 
-const struct algorithm all_reduce_two_shot = {OPERATION_ALL_REDUCE,   ALGORITHM_TWO_SHOT, false,
-                                              on_one_island,          describe,           cost,
-                                              &all_reduce_interleaved};
-const struct algorithm all_reduce_interleaved = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, false, on_one_island,
-    describe_interleaved, interleaved_cost,   NULL};
+DEFINE_ALGORITHM(all_reduce_two_shot, OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, false,
+                 on_one_island, describe, .cost = cost,
+                 .pipelined_variant = &all_reduce_interleaved);
+DEFINE_ALGORITHM(all_reduce_interleaved, OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, false,
+                 on_one_island, describe_interleaved, .cost = interleaved_cost);

@@ -26,5 +26,5 @@ static struct algo_cost cost(const struct layout *layout)
                               .passes = 2.0 / ranks};
 }
 
-const struct algorithm all_reduce_zero_copy = {
-    OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, true, on_one_island, describe, cost, NULL};
+DEFINE_ALGORITHM(all_reduce_zero_copy, OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, true,
+                 on_one_island, describe, .cost = cost);

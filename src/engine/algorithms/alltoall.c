@@ -45,7 +45,7 @@ static struct algo_cost zero_copy_cost(const struct layout *layout)
     return algo_cost_shards(ranks, 2, ranks - 1, ranks + 1);
 }
 
-const struct algorithm alltoall_one_shot = {
-    OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, one_shot_cost, NULL};
-const struct algorithm alltoall_zero_copy = {
-    OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, true, on_one_island, zero_copy, zero_copy_cost, NULL};
+DEFINE_ALGORITHM(alltoall_one_shot, OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, false, on_one_island,
+                 one_shot, .cost = one_shot_cost);
+DEFINE_ALGORITHM(alltoall_zero_copy, OPERATION_ALLTOALL, ALGORITHM_ONE_SHOT, true, on_one_island,
+                 zero_copy, .cost = zero_copy_cost);

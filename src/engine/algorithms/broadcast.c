@@ -53,9 +53,9 @@ static struct algo_cost zero_copy_cost(const struct layout *layout)
                               .passes = 2};
 }
 
-const struct algorithm broadcast_one_shot = {
-    OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, algo_cost_star, NULL};
-const struct algorithm broadcast_zero_copy = {
-    OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, true, on_one_island, zero_copy, zero_copy_cost, NULL};
-const struct algorithm broadcast_ring = {
-    OPERATION_BROADCAST, ALGORITHM_RING, false, on_any_layout, chain, algo_cost_chain, NULL};
+DEFINE_ALGORITHM(broadcast_one_shot, OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, false, on_one_island,
+                 one_shot, .cost = algo_cost_star);
+DEFINE_ALGORITHM(broadcast_zero_copy, OPERATION_BROADCAST, ALGORITHM_ONE_SHOT, true, on_one_island,
+                 zero_copy, .cost = zero_copy_cost);
+DEFINE_ALGORITHM(broadcast_ring, OPERATION_BROADCAST, ALGORITHM_RING, false, on_any_layout, chain,
+                 .cost = algo_cost_chain);

@@ -48,15 +48,11 @@ static struct algo_cost zero_copy_cost(const struct layout *layout)
     return algo_cost_shards(ranks, 2, 1, 2);
 }
 
-const struct algorithm gather_one_shot = {
-    OPERATION_GATHER, ALGORITHM_ONE_SHOT,      false, on_one_island,
-    gather,           algo_cost_staged_shards, NULL};
-const struct algorithm gather_zero_copy = {
-    OPERATION_GATHER,          ALGORITHM_ONE_SHOT, true, on_one_island,
-    describe_zero_copy_gather, zero_copy_cost,     NULL};
-const struct algorithm scatter_one_shot = {
-    OPERATION_SCATTER, ALGORITHM_ONE_SHOT,      false, on_one_island,
-    scatter,           algo_cost_staged_shards, NULL};
-const struct algorithm scatter_zero_copy = {
-    OPERATION_SCATTER,          ALGORITHM_ONE_SHOT, true, on_one_island,
-    describe_zero_copy_scatter, zero_copy_cost,     NULL};
+DEFINE_ALGORITHM(gather_one_shot, OPERATION_GATHER, ALGORITHM_ONE_SHOT, false, on_one_island,
+                 gather, .cost = algo_cost_staged_shards);
+DEFINE_ALGORITHM(gather_zero_copy, OPERATION_GATHER, ALGORITHM_ONE_SHOT, true, on_one_island,
+                 describe_zero_copy_gather, .cost = zero_copy_cost);
+DEFINE_ALGORITHM(scatter_one_shot, OPERATION_SCATTER, ALGORITHM_ONE_SHOT, false, on_one_island,
+                 scatter, .cost = algo_cost_staged_shards);
+DEFINE_ALGORITHM(scatter_zero_copy, OPERATION_SCATTER, ALGORITHM_ONE_SHOT, true, on_one_island,
+                 describe_zero_copy_scatter, .cost = zero_copy_cost);

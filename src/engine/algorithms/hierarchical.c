@@ -71,9 +71,7 @@ static int lag_of(const struct round_series *series)
     return series->count > 2;
 }
 
-/*
- * A round of an all-reduce has no owner. In its root island, one step reduces it and sends it back.
- */
+/* A round of an all-reduce has no owner. At its root, one step reduces it and sends it back. */
 static void reduce_or_reverse(const struct rail_context *ctx, const struct rail_round *round)
 {
     const struct rail_chunk *item = rail_round_own_chunk(ctx, round);
@@ -204,22 +202,12 @@ static bool all_reduce_fits(const struct layout *layout)
     return rail_steps_fit(layout, 2 * long_parts(layout) * layout->islands);
 }
 
-const struct algorithm all_reduce_hierarchical = {
-    OPERATION_ALL_REDUCE, ALGORITHM_HIERARCHICAL,       false, all_reduce_fits, all_reduce,
-    all_reduce_cost,      &all_reduce_hierarchical_long};
-const struct algorithm all_reduce_hierarchical_long = {OPERATION_ALL_REDUCE,
-                                                       ALGORITHM_HIERARCHICAL,
-                                                       false,
-                                                       all_reduce_fits,
-                                                       all_reduce,
-                                                       long_cost,
-                                                       NULL};
-const struct algorithm all_gather_hierarchical = {
-    OPERATION_ALL_GATHER, ALGORITHM_HIERARCHICAL, false, shards_fit, all_gather, shards_cost, NULL};
-const struct algorithm reduce_scatter_hierarchical = {OPERATION_REDUCE_SCATTER,
-                                                      ALGORITHM_HIERARCHICAL,
-                                                      false,
-                                                      shards_fit,
-                                                      reduce_scatter,
-                                                      shards_cost,
-                                                      NULL};
+DEFINE_ALGORITHM(all_reduce_hierarchical, OPERATION_ALL_REDUCE, ALGORITHM_HIERARCHICAL, false,
+                 all_reduce_fits, all_reduce, .cost = all_reduce_cost,
+                 .pipelined_variant = &all_reduce_hierarchical_long);
+DEFINE_ALGORITHM(all_reduce_hierarchical_long, OPERATION_ALL_REDUCE, ALGORITHM_HIERARCHICAL, false,
+                 all_reduce_fits, all_reduce, .cost = long_cost);
+DEFINE_ALGORITHM(all_gather_hierarchical, OPERATION_ALL_GATHER, ALGORITHM_HIERARCHICAL, false,
+                 shards_fit, all_gather, .cost = shards_cost);
+DEFINE_ALGORITHM(reduce_scatter_hierarchical, OPERATION_REDUCE_SCATTER, ALGORITHM_HIERARCHICAL,
+                 false, shards_fit, reduce_scatter, .cost = shards_cost);

@@ -1,6 +1,4 @@
 /* Logging which rings and trees a rank is in. */
-#include "engine/algorithms/log.h"
-
 #include <stdio.h>
 
 #include "engine/algorithms/rail_steps.h"

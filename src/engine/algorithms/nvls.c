@@ -44,9 +44,9 @@ static struct algo_cost half_cost(const struct layout *layout)
     return cost;
 }
 
-const struct algorithm all_reduce_nvls = {
-    OPERATION_ALL_REDUCE, ALGORITHM_NVLS, true, on_one_island, all_reduce, all_reduce_cost, NULL};
-const struct algorithm all_gather_nvls = {OPERATION_ALL_GATHER, ALGORITHM_NVLS, true, on_one_island,
-                                          all_gather,           half_cost,      NULL};
-const struct algorithm reduce_scatter_nvls = {
-    OPERATION_REDUCE_SCATTER, ALGORITHM_NVLS, true, on_one_island, reduce_scatter, half_cost, NULL};
+DEFINE_ALGORITHM(all_reduce_nvls, OPERATION_ALL_REDUCE, ALGORITHM_NVLS, true, on_one_island,
+                 all_reduce, .cost = all_reduce_cost);
+DEFINE_ALGORITHM(all_gather_nvls, OPERATION_ALL_GATHER, ALGORITHM_NVLS, true, on_one_island,
+                 all_gather, .cost = half_cost);
+DEFINE_ALGORITHM(reduce_scatter_nvls, OPERATION_REDUCE_SCATTER, ALGORITHM_NVLS, true, on_one_island,
+                 reduce_scatter, .cost = half_cost);

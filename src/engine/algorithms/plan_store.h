@@ -15,9 +15,7 @@ struct plan_store {
     void *device_images;
 };
 
-/*
- * Points each entry of `by_algorithm` at that algorithm's plans by root; NULL if it does not apply.
- */
+/* Points each entry of `by_algorithm` at its algorithm's plans by root, or NULL if it has none. */
 muster_status plan_store_build(struct plan_store *store, const struct layout *layout, int rank,
                                const struct plan *by_algorithm[ALGORITHM_COUNT],
                                muster_error *error);

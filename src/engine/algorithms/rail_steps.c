@@ -1,7 +1,7 @@
 /* The steps from which plans across islands are made. */
 #include "engine/algorithms/rail_steps.h"
 
-_Static_assert(ISLAND_MAX_RANKS - 1 + MAX_NET_PEERS <= PLAN_MAX_PEERS, "a holder names them all");
+_Static_assert(ISLAND_MAX_RANKS - 1 + MAX_NET_PEERS <= PLAN_MAX_PEERS, "a leader names them all");
 
 struct rail_context rail_context_for(struct plan_builder *plan, const struct layout *layout,
                                      int rank)

@@ -53,10 +53,7 @@ static void add_child(struct tree_node *node, int island, struct subtree subtree
     node->children[node->child_count++] = island;
 }
 
-/*
- * If the last subtree is not full, a node's parent and children are found by skipping missing
- * nodes.
- */
+/* If the last subtree is not full, the search for a parent or a child skips the missing nodes. */
 struct tree_node rail_tree_node(int islands, int tree, int island)
 {
     const int number = number_of(islands, tree, island);

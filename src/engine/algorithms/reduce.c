@@ -51,9 +51,9 @@ static struct algo_cost zero_copy_cost(const struct layout *layout)
                               .passes = ranks > 1 ? 1.0 / (ranks - 1) : 2};
 }
 
-const struct algorithm reduce_one_shot = {
-    OPERATION_REDUCE, ALGORITHM_ONE_SHOT, false, on_one_island, one_shot, algo_cost_star, NULL};
-const struct algorithm reduce_zero_copy = {
-    OPERATION_REDUCE, ALGORITHM_ONE_SHOT, true, on_one_island, zero_copy, zero_copy_cost, NULL};
-const struct algorithm reduce_ring = {
-    OPERATION_REDUCE, ALGORITHM_RING, false, on_any_layout, chain, algo_cost_chain, NULL};
+DEFINE_ALGORITHM(reduce_one_shot, OPERATION_REDUCE, ALGORITHM_ONE_SHOT, false, on_one_island,
+                 one_shot, .cost = algo_cost_star);
+DEFINE_ALGORITHM(reduce_zero_copy, OPERATION_REDUCE, ALGORITHM_ONE_SHOT, true, on_one_island,
+                 zero_copy, .cost = zero_copy_cost);
+DEFINE_ALGORITHM(reduce_ring, OPERATION_REDUCE, ALGORITHM_RING, false, on_any_layout, chain,
+                 .cost = algo_cost_chain);

@@ -1,6 +1,4 @@
-/*
- * Reduce-scatter: rank r ends with shard r of the reduction. Each algorithm moves the fewest bytes.
- */
+/* Reduce-scatter: rank r ends with shard r of the reduction. All these move the fewest bytes. */
 #include "engine/algorithms/algorithm.h"
 
 static void one_shot(struct plan_builder *plan, const struct layout *layout, int rank, int root)
@@ -43,24 +41,9 @@ static void ring(struct plan_builder *plan, const struct layout *layout, int ran
     }
 }
 
-const struct algorithm reduce_scatter_one_shot = {OPERATION_REDUCE_SCATTER,
-                                                  ALGORITHM_ONE_SHOT,
-                                                  false,
-                                                  on_one_island_or_few_ranks,
-                                                  one_shot,
-                                                  algo_cost_staged_shards,
-                                                  NULL};
-const struct algorithm reduce_scatter_zero_copy = {OPERATION_REDUCE_SCATTER,
-                                                   ALGORITHM_ONE_SHOT,
-                                                   true,
-                                                   on_one_island,
-                                                   zero_copy,
-                                                   algo_cost_zero_copy_shards,
-                                                   NULL};
-const struct algorithm reduce_scatter_ring = {OPERATION_REDUCE_SCATTER,
-                                              ALGORITHM_RING,
-                                              false,
-                                              on_any_layout,
-                                              ring,
-                                              algo_cost_ring_shards,
-                                              NULL};
+DEFINE_ALGORITHM(reduce_scatter_one_shot, OPERATION_REDUCE_SCATTER, ALGORITHM_ONE_SHOT, false,
+                 on_one_island_or_few_ranks, one_shot, .cost = algo_cost_staged_shards);
+DEFINE_ALGORITHM(reduce_scatter_zero_copy, OPERATION_REDUCE_SCATTER, ALGORITHM_ONE_SHOT, true,
+                 on_one_island, zero_copy, .cost = algo_cost_zero_copy_shards);
+DEFINE_ALGORITHM(reduce_scatter_ring, OPERATION_REDUCE_SCATTER, ALGORITHM_RING, false,
+                 on_any_layout, ring, .cost = algo_cost_ring_shards);

@@ -200,38 +200,21 @@ DESCRIBE(trees, RAIL_TREES)
 DESCRIBE(chains, RAIL_CHAINS)
 DESCRIBE(long_chains, LONG_CHAINS)
 
-const struct algorithm broadcast_tree = {
-    OPERATION_BROADCAST,     ALGORITHM_TREE, false, rail_steps_apply,
-    broadcast_describe_tree, tree_cost,      NULL};
-const struct algorithm broadcast_rail_trees = {
-    OPERATION_BROADCAST,      ALGORITHM_TREE, false, rail_steps_apply_on_several_rails,
-    broadcast_describe_trees, trees_cost,     NULL};
-const struct algorithm broadcast_hierarchical = {OPERATION_BROADCAST,
-                                                 ALGORITHM_HIERARCHICAL,
-                                                 false,
-                                                 rail_steps_apply,
-                                                 broadcast_describe_chains,
-                                                 chains_cost,
-                                                 &broadcast_hierarchical_long};
-const struct algorithm broadcast_hierarchical_long = {OPERATION_BROADCAST,
-                                                      ALGORITHM_HIERARCHICAL,
-                                                      false,
-                                                      rail_steps_apply,
-                                                      broadcast_describe_long_chains,
-                                                      long_broadcast_cost,
-                                                      NULL};
-const struct algorithm reduce_tree = {OPERATION_REDUCE,     ALGORITHM_TREE, false, rail_steps_apply,
-                                      reduce_describe_tree, tree_cost,      NULL};
-const struct algorithm reduce_rail_trees = {
-    OPERATION_REDUCE,      ALGORITHM_TREE, false, rail_steps_apply_on_several_rails,
-    reduce_describe_trees, trees_cost,     NULL};
-const struct algorithm reduce_hierarchical = {
-    OPERATION_REDUCE, ALGORITHM_HIERARCHICAL,   false, rail_steps_apply, reduce_describe_chains,
-    chains_cost,      &reduce_hierarchical_long};
-const struct algorithm reduce_hierarchical_long = {OPERATION_REDUCE,
-                                                   ALGORITHM_HIERARCHICAL,
-                                                   false,
-                                                   rail_steps_apply,
-                                                   reduce_describe_long_chains,
-                                                   long_reduce_cost,
-                                                   NULL};
+DEFINE_ALGORITHM(broadcast_tree, OPERATION_BROADCAST, ALGORITHM_TREE, false, rail_steps_apply,
+                 broadcast_describe_tree, .cost = tree_cost);
+DEFINE_ALGORITHM(broadcast_rail_trees, OPERATION_BROADCAST, ALGORITHM_TREE, false,
+                 rail_steps_apply_on_several_rails, broadcast_describe_trees, .cost = trees_cost);
+DEFINE_ALGORITHM(broadcast_hierarchical, OPERATION_BROADCAST, ALGORITHM_HIERARCHICAL, false,
+                 rail_steps_apply, broadcast_describe_chains, .cost = chains_cost,
+                 .pipelined_variant = &broadcast_hierarchical_long);
+DEFINE_ALGORITHM(broadcast_hierarchical_long, OPERATION_BROADCAST, ALGORITHM_HIERARCHICAL, false,
+                 rail_steps_apply, broadcast_describe_long_chains, .cost = long_broadcast_cost);
+DEFINE_ALGORITHM(reduce_tree, OPERATION_REDUCE, ALGORITHM_TREE, false, rail_steps_apply,
+                 reduce_describe_tree, .cost = tree_cost);
+DEFINE_ALGORITHM(reduce_rail_trees, OPERATION_REDUCE, ALGORITHM_TREE, false,
+                 rail_steps_apply_on_several_rails, reduce_describe_trees, .cost = trees_cost);
+DEFINE_ALGORITHM(reduce_hierarchical, OPERATION_REDUCE, ALGORITHM_HIERARCHICAL, false,
+                 rail_steps_apply, reduce_describe_chains, .cost = chains_cost,
+                 .pipelined_variant = &reduce_hierarchical_long);
+DEFINE_ALGORITHM(reduce_hierarchical_long, OPERATION_REDUCE, ALGORITHM_HIERARCHICAL, false,
+                 rail_steps_apply, reduce_describe_long_chains, .cost = long_reduce_cost);

@@ -2,7 +2,7 @@
 #include "engine/init/connect.h"
 
 #include "common/error.h"
-#include "engine/algorithms/log.h"
+#include "engine/algorithms/algorithm.h"
 #include "engine/comm.h"
 #include "engine/init/peer_info.h"
 #include "engine/init/transport_facts.h"

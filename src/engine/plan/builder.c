@@ -179,9 +179,7 @@ static void write_image(struct plan_builder *builder, struct plan *plan)
     memcpy((void *)plan_peers(plan), builder->peers, plan->peer_count * sizeof(uint32_t));
 }
 
-/*
- * Inputs go in rank order, so that results equal the staged plans'. A rank's own output goes last.
- */
+/* Inputs go in rank order, so results equal the staged plans'. A rank's own output goes last. */
 static void add_unicast_operand(struct plan_builder *unicast, struct operand operand, bool source)
 {
     const int chunk = operand.chunk;

@@ -69,9 +69,7 @@ void plan_pair(struct plan_builder *builder, struct operand_ref source,
 /* Adds the rank's own input and every link as sources, in rank order, so all ranks round alike. */
 void plan_from_all(struct plan_builder *builder, int chunk);
 
-/*
- * Makes the plan zero-copy, with barriers with every rank, so that all ranks agree about windows.
- */
+/* Makes the plan zero-copy, with barriers among all ranks, so that they agree about windows. */
 void plan_add_barriers(struct plan_builder *builder);
 
 /* Frees what the builder holds, whether or not it succeeds. */

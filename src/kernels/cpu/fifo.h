@@ -1,6 +1,4 @@
-/*
- * The CPU executor's side of a FIFO link. Nothing here waits: a poll that fails fills in a stall.
- */
+/* The CPU executor's side of a FIFO link. Nothing waits: a poll that fails fills in a stall. */
 #ifndef MUSTER_KERNELS_CPU_FIFO_H
 #define MUSTER_KERNELS_CPU_FIFO_H
 
@@ -46,9 +44,7 @@ void fifo_send_entry(const struct fifo *fifo, const uint64_t fields[ENTRY_FIELDS
 bool fifo_poll_entry(const struct fifo *fifo, uint64_t call_hash, uint64_t fields[ENTRY_FIELDS],
                      struct stall *stall);
 
-/*
- * An exit message answers the peer's last entry message: this rank has finished with its buffers.
- */
+/* An exit message answers the peer's entry message: this rank has finished with its buffers. */
 void fifo_send_exit(const struct fifo *fifo);
 bool fifo_poll_exit(const struct fifo *fifo, struct stall *stall);
 

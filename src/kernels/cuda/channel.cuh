@@ -112,10 +112,7 @@ DEVICE fifo_cursor *open_plan(const channel &ctx, const plan &chosen)
     return endpoint_cursor(&ctx.self, rank, TRAFFIC_COLLECTIVE, blockIdx.x);
 }
 
-/*
- * False on a rank that has failed: its peers could take what it sent for an earlier operation's
- * data.
- */
+/* False on a rank that has failed: peers could take its data for an earlier operation's. */
 template <protocol PROTOCOL>
 DEVICE bool load_cursors(const channel &ctx, const fifo_cursor *cursor)
 {

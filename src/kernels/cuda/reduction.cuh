@@ -15,7 +15,7 @@
 #include "common/types.h"
 #include "kernels/cuda/memory_order.cuh"
 
-enum reduce_kind { REDUCE_SUM, REDUCE_SCALED_SUM, REDUCE_PRODUCT, REDUCE_MIN_MAX, REDUCE_KINDS };
+enum reduce_kind { REDUCE_SUM, REDUCE_SCALED_SUM, REDUCE_PRODUCT, REDUCE_MIN_MAX };
 
 /* The parts of the type and operator that are decided at run time. */
 struct reduce_args {
@@ -312,9 +312,7 @@ struct reduction {
     static constexpr bool IS_FLOAT_AVERAGE = false;
     static constexpr bool TAKES_PARTIALS = false; /* see float_average */
 
-    /*
-     * `scalars` is a pack. The result is rounded to the type, so a sent input equals a local one.
-     */
+    /* `scalars` is a pack. Rounding to the type makes a sent input equal to a local input. */
     DEVICE uint64_t scale(uint64_t pack, uint64_t scalars)
     {
         return scale_pack(Format(), pack, scalars);

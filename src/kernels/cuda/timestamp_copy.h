@@ -13,9 +13,7 @@ struct timestamp_copy {
     uint64_t launched_at;
     bool overdue;
 
-    /*
-     * At `compared_at`, the GPU's clock was this far ahead of the host's, within `uncertainty_ns`.
-     */
+    /* How far the GPU's clock led the host's at `compared_at`, to within `uncertainty_ns`. */
     uint64_t clock_offset;
     uint64_t compared_at;
     uint64_t uncertainty_ns;

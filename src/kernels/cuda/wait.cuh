@@ -46,10 +46,7 @@ DEVICE bool keep_waiting(const endpoint &self, spin_state &spin, awaited what, W
     return now - spin.since < self.timeout_ns && !must_stop(self);
 }
 
-/*
- * Halts this rank's running and queued kernels. It reports the first failure, unless that is an
- * abort.
- */
+/* Halts this rank's running and queued kernels. Reports the first failure, except an abort. */
 static __device__ __noinline__ void halt_rank(const endpoint &self, stall report)
 {
     if (atomicExch(self.halted, 1U) != 0)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/algorithms/log.h"
+#include "engine/algorithms/algorithm.h"
 #include "tests/engine/plan/plan_fixture.h"
 
 TestSuite(algorithms_log, .timeout = 60);

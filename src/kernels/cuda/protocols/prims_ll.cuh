@@ -1,6 +1,4 @@
-/*
- * The LL primitives, for small data: a thread takes one pack of every operand, and polls its lines.
- */
+/* The LL primitives, for small data: a thread takes a pack of each operand, and polls its lines. */
 #ifndef MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_LL_CUH
 #define MUSTER_KERNELS_CUDA_PROTOCOLS_PRIMS_LL_CUH
 

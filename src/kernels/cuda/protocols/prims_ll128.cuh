@@ -223,9 +223,7 @@ struct part_reducer {
     }
 };
 
-/*
- * Moves a tile of every operand. Parts shift through registers, so the arithmetic is compiled once.
- */
+/* Moves a tile of every operand. Parts shift through registers, to compile the arithmetic once. */
 template <typename Any, typename Who>
 DEVICE ll_failure move_tile(const channel &ctx, const ready_step &ready, const step &current,
                             uint32_t tile, Who who)
