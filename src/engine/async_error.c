@@ -14,8 +14,8 @@ static struct bootstrap *set_first(struct async_error *state, muster_status stat
     pthread_mutex_lock(&state->lock);
     if (state->status == MUSTER_OK) {
         error_format(&state->error, "%s", text);
-        if (state->witness)
-            witness_seal(state->witness, status, text);
+        if (state->monitor)
+            monitor_freeze_record(state->monitor, status, text);
         state->status = status;
     }
     if (state->exec_status)
@@ -85,12 +85,12 @@ void async_error_bind(struct async_error *state, struct bootstrap *bootstrap,
         async_error_raise(state, state->status, "");
 }
 
-void async_error_bind_monitor(struct async_error *state, struct witness *witness)
+void async_error_bind_monitor(struct async_error *state, struct monitor *monitor)
 {
     pthread_mutex_lock(&state->lock);
-    state->witness = witness;
+    state->monitor = monitor;
     if (state->status != MUSTER_OK)
-        witness_seal(witness, state->status, state->error.text);
+        monitor_freeze_record(monitor, state->status, state->error.text);
     pthread_mutex_unlock(&state->lock);
 }
 

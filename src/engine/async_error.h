@@ -20,7 +20,7 @@ struct async_error {
     pthread_mutex_t lock;
     struct executor_status *exec_status;
     struct bootstrap *bootstrap;
-    struct witness *witness;
+    struct monitor *monitor;
 };
 
 void async_error_init(struct async_error *state);
@@ -44,7 +44,7 @@ void async_error_bind(struct async_error *state, struct bootstrap *bootstrap,
                       struct executor_status *exec_status);
 
 /* The flight recorder hears of it first, while the waits still show. */
-void async_error_bind_monitor(struct async_error *state, struct witness *witness);
+void async_error_bind_monitor(struct async_error *state, struct monitor *monitor);
 
 /* Waits for a thread that is still passing a failure on; its news may be why the caller is here. */
 void async_error_unbind(struct async_error *state);

@@ -21,14 +21,14 @@ void call_mismatch_check_run(const struct record *record, struct bootstrap *boot
     if (!stalled || stalled == *compared)
         return;
     struct wire_history history = {0};
-    struct deed deed;
+    struct record_op op_entry;
     for (uint64_t number = stalled;
-         history.count < WIRE_HISTORIES && record_deed(record, number, &deed); number--) {
-        if (deed.call.operation == OPERATION_P2P)
+         history.count < WIRE_HISTORIES && record_get_op(record, number, &op_entry); number--) {
+        if (op_entry.call.operation == OPERATION_P2P)
             continue;
         if (history.count == 0)
-            history.latest = deed.call.collectives;
-        history.hashes[history.count++] = deed.call.history;
+            history.latest = op_entry.call.collectives;
+        history.hashes[history.count++] = op_entry.call.history;
     }
     if (bootstrap_compare_history(bootstrap, &history))
         *compared = stalled;

@@ -25,8 +25,8 @@ muster_status muster_comm_status(muster_comm *comm)
     const struct stall *stall = executor_status_stall(comm->device.executor->exec_status);
     if (!stall)
         return MUSTER_OK;
-    if (stall->mismatch && comm->recorder.witness && comm->ranks > 2)
-        clock_sleep(WITNESS_ARRIVAL_NS);
+    if (stall->mismatch && comm->recorder.monitor && comm->ranks > 2)
+        clock_sleep(MONITOR_ARRIVAL_NS);
     muster_error error;
     const muster_status status = async_error_from_stall(stall, comm->timeout_ns, &error);
     return async_error_raise(&comm->async_error, status, error.text);

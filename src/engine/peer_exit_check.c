@@ -37,13 +37,13 @@ static void continue_probe(struct peer_exit_check *check)
 
 static void probe_rank(struct peer_exit_check *check, int rank)
 {
-    const struct record_seat *seats = check->record->seats;
+    const struct record_rank_info *rank_infos = check->record->rank_infos;
     const struct unique_id *id = &check->ids[rank];
     check->probed_rank = rank;
     check->probed_at = clock_now();
     check->next_probe[rank] = check->probed_at + PROBE_INTERVAL_NS;
-    if (seats[rank].space == check->record->front.head.seat.space &&
-        host_process_state(seats[rank].pid, seats[rank].process) == PROCESS_GONE) {
+    if (rank_infos[rank].pid_namespace == check->record->front.head.rank_info.pid_namespace &&
+        host_process_state(rank_infos[rank].pid, rank_infos[rank].process) == PROCESS_GONE) {
         bootstrap_mark_departed(check->bootstrap, rank);
         return;
     }

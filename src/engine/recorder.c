@@ -16,7 +16,7 @@
 #include "transport/bootstrap/unique_id.h"
 
 struct recorder_peer {
-    struct record_seat seat;
+    struct record_rank_info rank_info;
     uint64_t net_namespace;
 };
 
@@ -25,15 +25,15 @@ static struct recorder_peer describe_self(const muster_comm *comm)
     const muster_comm *parent = comm->split.parent;
     struct recorder_peer own = {.net_namespace = host_net_namespace()};
     char host[HOST_NAME_SIZE];
-    own.seat = (struct record_seat){.space = host_pid_namespace(),
-                                    .process = host_process_hash(),
-                                    .pid = getpid(),
-                                    .device = (int16_t)comm->device.number,
-                                    .job_rank = (uint16_t)comm->rank};
-    snprintf(own.seat.host, sizeof own.seat.host, "%.63s", host_name(host));
-    record_tidy_text(own.seat.host, sizeof own.seat.host);
+    own.rank_info = (struct record_rank_info){.pid_namespace = host_pid_namespace(),
+                                              .process = host_process_hash(),
+                                              .pid = getpid(),
+                                              .device = (int16_t)comm->device.number,
+                                              .job_rank = (uint16_t)comm->rank};
+    snprintf(own.rank_info.host, sizeof own.rank_info.host, "%.63s", host_name(host));
+    record_sanitize_text(own.rank_info.host, sizeof own.rank_info.host);
     if (parent)
-        own.seat.job_rank = parent->recorder.file.record->front.head.seat.job_rank;
+        own.rank_info.job_rank = parent->recorder.file.record->front.head.rank_info.job_rank;
     return own;
 }
 
@@ -47,7 +47,7 @@ static muster_status write_head(const muster_comm *comm, const struct recorder_p
                                  .timeout_ns = comm->timeout_ns,
                                  .opened_ns = clock_now(),
                                  .opened_unix_s = (uint64_t)time(NULL),
-                                 .seat = peers[comm->rank].seat};
+                                 .rank_info = peers[comm->rank].rank_info};
     if (comm->split.parent)
         head->ahead_ns = comm->split.parent->recorder.file.record->front.head.ahead_ns;
     else if (peers[comm->rank].net_namespace != peers[0].net_namespace)
@@ -64,14 +64,15 @@ static muster_status create_record(muster_comm *comm, const struct recorder_peer
     TRY(record_create(&recorder->file, &comm->local, &head, &recorder->note, error));
     struct record *record = recorder->file.record;
     for (int rank = 0; rank < comm->ranks; rank++)
-        record->seats[rank] = peers[rank].seat;
-    recorder->journal.record = record;
+        record->rank_infos[rank] = peers[rank].rank_info;
+    recorder->call_log.record = record;
     TRY(comm->device.executor_ops->enable_timestamps(comm->device.executor, record->timestamps,
                                                      comm->device.stream, error));
-    const struct fetcher_config config = {record, comm->device.ops, comm->device.executor_ops,
-                                          comm->device.executor, comm->device.stream};
+    const struct timestamp_thread_config config = {record, comm->device.ops,
+                                                   comm->device.executor_ops, comm->device.executor,
+                                                   comm->device.stream};
     return comm->device.executor_ops->fetch_timestamps
-               ? fetcher_start(&recorder->fetcher, &config, error)
+               ? timestamp_thread_start(&recorder->timestamp_thread, &config, error)
                : MUSTER_OK;
 }
 
@@ -85,16 +86,16 @@ static void on_stall(void *context)
 }
 
 /* The hub's news may never come, for it is in rank 0's process. */
-static void on_postmortem_result(void *context, const struct ruling *ruling)
+static void on_postmortem_result(void *context, const struct postmortem_result *result)
 {
     muster_comm *comm = context;
     muster_error news;
-    error_format(&news, REMOTE_ERROR_TAG "%s", (int)ruling->presider, ruling->failure);
+    error_format(&news, REMOTE_ERROR_TAG "%s", (int)result->coordinator, result->failure);
     async_error_set(&comm->async_error, MUSTER_PEER, news.text);
-    if (*ruling->diagnosis && ruling->presences[0] != PRESENCE_ANSWERS)
+    if (*result->diagnosis && result->liveness[0] != LIVENESS_RUNNING)
         bootstrap_fail_locally(comm->bootstrap, comm->async_error.status,
                                comm->async_error.error.text);
-    for (const char *line = ruling->diagnosis; *line && (int)ruling->presider == comm->rank;) {
+    for (const char *line = result->diagnosis; *line && (int)result->coordinator == comm->rank;) {
         const int length = (int)strcspn(line, "\n");
         log_line(&comm->log, LOG_WARN, "%.*s", length, line);
         line += length + (line[length] != '\0');
@@ -110,7 +111,7 @@ static void fail_wait(muster_comm *comm, const struct record_wait *wait)
                  wait->number, operation_names[wait->operation], wait->peer);
 
     /* A rank that has given up by itself makes the diagnosis spare those that nobody waits for. */
-    witness_seal(comm->recorder.witness, MUSTER_ABORTED, error.text);
+    monitor_freeze_record(comm->recorder.monitor, MUSTER_ABORTED, error.text);
     async_error_raise_nowait(&comm->async_error, MUSTER_PEER, error.text);
 }
 
@@ -123,7 +124,7 @@ static void explain_waits(void *context)
         fail_wait(comm, in_vain);
 
     /* The record holds no replays, so after a capture it could differ where the GPUs do not. */
-    if (!recorder->journal.has_captured)
+    if (!recorder->call_log.has_captured)
         call_mismatch_check_run(recorder->file.record, comm->bootstrap,
                                 &recorder->compared_operation);
 }
@@ -132,21 +133,21 @@ static void explain_waits(void *context)
 static void on_process_exit(void *context, int exit_status, uint64_t deadline)
 {
     struct recorder *recorder = context;
-    while (witness_is_busy(recorder->witness) && clock_now() < deadline)
+    while (monitor_is_busy(recorder->monitor) && clock_now() < deadline)
         clock_sleep(NS_PER_MS);
-    fetcher_halt(recorder->fetcher, deadline);
+    timestamp_thread_halt(recorder->timestamp_thread, deadline);
     if (exit_status == 0 && recorder->file.path &&
         !record_word(&recorder->file.record->front.failure.at_ns))
         unlink(recorder->file.path);
 }
 
 /* A rank that finds no port is missing from inquests, which is no reason to refuse the job. */
-static muster_status start_witness(muster_comm *comm, bool one_namespace, muster_error *error)
+static muster_status start_monitor(muster_comm *comm, bool one_namespace, muster_error *error)
 {
     struct recorder *recorder = &comm->recorder;
-    struct witness_config config = {recorder->file.record,
+    struct monitor_config config = {recorder->file.record,
                                     comm->device.executor->exec_status,
-                                    recorder->fetcher,
+                                    recorder->timestamp_thread,
                                     recorder->ids,
                                     .settings = &comm->local,
                                     on_stall,
@@ -168,13 +169,13 @@ static muster_status start_witness(muster_comm *comm, bool one_namespace, muster
     TRY(status);
     recorder->peer_exits = (struct peer_exit_check){recorder->file.record, recorder->ids,
                                                     comm->bootstrap, .settings = &comm->local};
-    struct witness *witness = NULL;
-    TRY(witness_start(&witness, &config, error));
-    recorder->witness = witness;
-    recorder->resident =
-        (struct resident){recorder->file.record, on_process_exit, .context = recorder};
-    household_join(&recorder->resident);
-    async_error_bind_monitor(&comm->async_error, witness);
+    struct monitor *monitor = NULL;
+    TRY(monitor_start(&monitor, &config, error));
+    recorder->monitor = monitor;
+    recorder->registry_entry =
+        (struct registry_entry){recorder->file.record, on_process_exit, .context = recorder};
+    registry_add(&recorder->registry_entry);
+    async_error_bind_monitor(&comm->async_error, monitor);
     return MUSTER_OK;
 }
 
@@ -186,7 +187,7 @@ static muster_status open_parts(muster_comm *comm, struct recorder_peer *peers, 
     for (int rank = 0; rank < comm->ranks; rank++)
         one_namespace &= peers[rank].net_namespace == own.net_namespace;
     TRY(bootstrap_agree(comm->bootstrap, create_record(comm, peers, error), error));
-    TRY(start_witness(comm, one_namespace, error));
+    TRY(start_monitor(comm, one_namespace, error));
     muster_error *note = &comm->recorder.note;
     (void)bootstrap_agree(comm->bootstrap, *note->text ? MUSTER_SYSTEM : MUSTER_OK, note);
     return bootstrap_status(comm->bootstrap, error);
@@ -206,17 +207,18 @@ muster_status recorder_open(muster_comm *comm, muster_error *error)
 
 void recorder_stop(struct recorder *recorder)
 {
-    witness_stop(recorder->witness);
+    monitor_stop(recorder->monitor);
     peer_exit_check_close(&recorder->peer_exits);
-    household_leave(&recorder->resident);
-    fetcher_stop(recorder->fetcher);
-    recorder->fetcher = NULL;
+    registry_remove(&recorder->registry_entry);
+    timestamp_thread_stop(recorder->timestamp_thread);
+    recorder->timestamp_thread = NULL;
 }
 
 void recorder_close(struct recorder *recorder)
 {
-    const struct ruling *ruling = recorder->witness ? witness_ruling(recorder->witness) : NULL;
-    record_close(&recorder->file, ruling && *ruling->diagnosis);
-    witness_free(recorder->witness);
+    const struct postmortem_result *result =
+        recorder->monitor ? monitor_result(recorder->monitor) : NULL;
+    record_close(&recorder->file, result && *result->diagnosis);
+    monitor_free(recorder->monitor);
     free(recorder->ids);
 }

@@ -11,10 +11,10 @@
 /* All zeros while it is off. */
 struct recorder {
     struct record_file file;
-    struct journal journal;
-    struct fetcher *fetcher;
-    _Atomic(struct witness *) witness;
-    struct resident resident;
+    struct call_log call_log;
+    struct timestamp_thread *timestamp_thread;
+    _Atomic(struct monitor *) monitor;
+    struct registry_entry registry_entry;
     struct peer_exit_check peer_exits;
     uint64_t compared_operation; /* see call_mismatch_check_run */
     struct unique_id *ids;

@@ -42,7 +42,7 @@ struct straggler_search {
     uint64_t measurements;
     uint64_t window_start_ns;
     uint64_t window_measurements;
-    struct traffic_log *window_traffic; /* of all ranks, when it began; NULL in the first */
+    struct nic_traffic *window_traffic; /* of all ranks, when it began; NULL in the first */
     struct late_counts ranks[BOOTSTRAP_MAX_RANKS];
     struct fact_list found;
 };
@@ -73,7 +73,7 @@ struct rank {
     uint64_t clock_checked;
     struct failover_cursor failovers_reported; /* under the job's `session_lock` */
     unsigned reconnects_reported;
-    struct excerpt_cursor traced;
+    struct trace_chunk_cursor traced;
     int64_t memory_level; /* when -M last looked */
     struct summary summary;
     muster_error error;

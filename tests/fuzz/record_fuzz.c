@@ -20,7 +20,7 @@ struct damage {
 
 static struct record records[RANKS];
 
-static void make_sound(struct record *record, uint32_t rank)
+static void make_valid(struct record *record, uint32_t rank)
 {
     memset(record, 0, sizeof *record);
     record->front.head = (struct record_head){.rank = rank, .ranks = RANKS, .timeout_ns = NS_PER_S};
@@ -39,7 +39,7 @@ static void apply(const struct damage *damage)
                                    offsetof(struct record, front.network.nics),
                                    offsetof(struct record, front.methods),
                                    offsetof(struct record, front.messages),
-                                   offsetof(struct record, seats),
+                                   offsetof(struct record, rank_infos),
                                    offsetof(struct record, timestamps),
                                    offsetof(struct record, calls),
                                    offsetof(struct record, failovers),
@@ -51,32 +51,32 @@ static void apply(const struct damage *damage)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct testimony testimonies[RANKS];
-    static struct excerpt excerpt;
-    struct evidence evidence = {.ranks = RANKS, .seats = records[0].seats};
-    struct pace paces[RANKS];
-    struct traffic_log logs[RANKS];
+    static struct snapshot snapshots[RANKS];
+    static struct trace_chunk chunk;
+    struct evidence evidence = {.ranks = RANKS, .rank_infos = records[0].rank_infos};
+    struct rank_pace paces[RANKS];
+    struct nic_traffic logs[RANKS];
     for (uint32_t rank = 0; rank < RANKS; rank++)
-        make_sound(&records[rank], rank);
+        make_valid(&records[rank], rank);
     for (size_t i = 0; i < size / sizeof(struct damage); i++)
         apply((const struct damage *)data + i);
     for (int rank = 0; rank < RANKS; rank++) {
         struct record *record = &records[rank];
         for (struct record_call *call = record->calls; call <= &record->calls[CALLS]; call++)
-            call->check = record_call_check(call);
-        record_tidy(record);
-        testimony_take(&testimonies[rank], record);
-        evidence.testimonies[rank] = &testimonies[rank];
-        evidence.presences[rank] = PRESENCE_ANSWERS;
-        paces[rank] = pace_of(record, CALLS);
-        traffic_log_of(&logs[rank], record);
-        excerpt_take(&excerpt, record, &(struct excerpt_cursor){0});
+            call->check = record_call_checksum(call);
+        record_sanitize(record);
+        snapshot_take(&snapshots[rank], record);
+        evidence.snapshots[rank] = &snapshots[rank];
+        evidence.liveness[rank] = LIVENESS_RUNNING;
+        paces[rank] = straggler_pace_of(record, CALLS);
+        straggler_read_traffic(&logs[rank], record);
+        trace_chunk_take(&chunk, record, &(struct trace_chunk_cursor){0});
     }
-    evidence_add_findings(&evidence);
+    diagnosis_add_reported_liveness(&evidence);
     struct diagnosis diagnosis;
     char text[DIAGNOSIS_TEXT_SIZE];
     diagnosis_make(&diagnosis, &evidence);
-    diagnosis_write(&diagnosis, evidence.seats, text);
+    diagnosis_write(&diagnosis, evidence.rank_infos, text);
     for (const char *letter = text; *letter; letter++)
         if (*letter != '\n' && (*letter < ' ' || *letter > '~'))
             abort();

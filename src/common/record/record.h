@@ -31,10 +31,10 @@ enum {
 };
 
 /* Who and where a rank is. */
-struct record_seat {
+struct record_rank_info {
     char host[64];
-    uint64_t space;   /* from host_pid_namespace */
-    uint64_t process; /* from host_process_hash */
+    uint64_t pid_namespace; /* from host_pid_namespace */
+    uint64_t process;       /* from host_process_hash */
     int32_t pid;
     int16_t device;
     uint16_t job_rank; /* before any split, which is how users know it */
@@ -52,7 +52,7 @@ struct record_head {
     uint64_t opened_ns;
     uint64_t opened_unix_s;
     uint64_t ahead_ns; /* of the clock of the job's rank 0, modulo 2^64 */
-    struct record_seat seat;
+    struct record_rank_info rank_info;
 };
 
 /* The first failure that the rank met or heard of. It seals the record. */
@@ -63,11 +63,12 @@ struct record_failure {
 };
 
 /* What the recorder's thread keeps up. */
-struct record_pulse {
+struct record_heartbeat {
     uint64_t beat_ns;
-    uint64_t paused_ns;           /* for so long the process did not run, just before its failure */
-    uint64_t gpu_silent;          /* the GPU did not answer when it was last asked for its stamps */
-    struct record_seat elsewhere; /* whom the rank waits for in another communicator; or zeros */
+    uint64_t paused_ns;  /* for so long the process did not run, just before its failure */
+    uint64_t gpu_silent; /* the GPU did not answer when it was last asked for its stamps */
+    struct record_rank_info
+        awaited_elsewhere; /* whom the rank waits for in another communicator; or zeros */
 };
 
 /* What a channel waits for. */
@@ -87,8 +88,8 @@ struct record_wait {
 struct record_nic {
     char name[NIC_NAME_SIZE]; /* empty until it is used */
     uint64_t bytes;
-    uint64_t owed_ns; /* in which the far kernel or NIC owed an answer to bulk */
-    uint64_t busy_ns; /* of those, in which the network itself is known to have held it up */
+    uint64_t unacked_ns; /* in which the far kernel or NIC owed an answer to bulk */
+    uint64_t busy_ns;    /* of those, in which the network itself is known to have held it up */
 
     /* The rail that was busy for longest. */
     uint64_t peer;
@@ -106,8 +107,8 @@ struct record_outage {
 };
 
 struct record_network {
-    uint64_t turn_ns;   /* when the proxy last wrote here */
-    uint64_t active_ns; /* in which any bulk was on its way */
+    uint64_t written_ns; /* when the proxy last wrote here */
+    uint64_t active_ns;  /* in which any bulk was on its way */
     uint64_t samples;
     uint64_t failovers;
     struct record_outage outages[RECORD_OUTAGES];
@@ -123,15 +124,15 @@ struct record_sample {
 };
 
 /* How a rank was found in an inquest. A later kind overrides an earlier one. */
-enum presence {
-    PRESENCE_UNKNOWN,
-    PRESENCE_UNREACHABLE,
-    PRESENCE_CEASED, /* its record ends early; only the analysis of files finds this */
-    PRESENCE_SILENT, /* its host answers, and it does not */
-    PRESENCE_GONE,
-    PRESENCE_ANSWERS,
-    PRESENCE_STOPPED,
-    PRESENCE_KINDS
+enum liveness {
+    LIVENESS_UNKNOWN,
+    LIVENESS_UNREACHABLE,
+    LIVENESS_RECORD_ENDS, /* its record ends early; only the analysis of files finds this */
+    LIVENESS_SILENT,      /* its host answers, and it does not */
+    LIVENESS_GONE,
+    LIVENESS_RUNNING,
+    LIVENESS_STOPPED,
+    LIVENESS_KINDS
 };
 
 /* Those that the rank has called for, with one peer. */
@@ -159,7 +160,7 @@ struct record_call {
     uint8_t method;
     uint8_t flags;
     uint8_t unused;
-    uint64_t check; /* see record_call_check */
+    uint64_t check; /* see record_call_checksum */
 };
 
 struct record_method {
@@ -169,20 +170,20 @@ struct record_method {
 struct record_front {
     struct record_head head;
     struct record_failure failure;
-    struct record_pulse pulse;
+    struct record_heartbeat heartbeat;
     uint64_t calls;
     uint64_t collectives;
     struct record_wait waits[MAX_CHANNELS];
     struct record_network network;
     struct record_method methods[RECORD_METHODS];
-    uint8_t presences[PLAN_MAX_RANKS];
+    uint8_t liveness[PLAN_MAX_RANKS];
     struct record_messages messages[PLAN_MAX_RANKS];
 };
 
 /* In the rings, item n lies at n modulo their length. */
 struct record {
     struct record_front front;
-    struct record_seat seats[PLAN_MAX_RANKS];
+    struct record_rank_info rank_infos[PLAN_MAX_RANKS];
     struct timestamp timestamps[TIMESTAMP_COUNT];
     struct record_call calls[TIMESTAMP_COUNT];
     struct failover failovers[RECORD_FAILOVERS];
@@ -221,7 +222,7 @@ static inline uint64_t record_word(const uint64_t *place)
 }
 
 /* Tells a whole call from one that was read while it was overwritten, or that was damaged. */
-static inline uint64_t record_call_check(const struct record_call *call)
+static inline uint64_t record_call_checksum(const struct record_call *call)
 {
     uint64_t hash = 1;
     for (size_t at = 0; at < offsetof(struct record_call, check); at += sizeof(uint64_t)) {
@@ -232,23 +233,23 @@ static inline uint64_t record_call_check(const struct record_call *call)
     return hash;
 }
 
-bool record_call_is_whole(const struct record_call *call);
+bool record_call_is_valid(const struct record_call *call);
 
 /* An operation and its times, which are 0 until it has started or ended. */
-struct deed {
+struct record_op {
     struct record_call call;
     uint64_t start_ns;
     uint64_t end_ns;
 };
 
 /* False if the record does not hold that operation. What followed a failure does not count. */
-bool record_deed(const struct record *record, uint64_t number, struct deed *deed);
+bool record_get_op(const struct record *record, uint64_t number, struct record_op *op_entry);
 
 /* Makes any bytes safe to use as a front: ends its texts, and drops what is out of range. */
-void record_tidy_front(struct record_front *front);
+void record_sanitize_front(struct record_front *front);
 
 /* Likewise for a whole record, and for a text of `size` bytes. */
-void record_tidy(struct record *record);
-void record_tidy_text(char *text, size_t size);
+void record_sanitize(struct record *record);
+void record_sanitize_text(char *text, size_t size);
 
 #endif

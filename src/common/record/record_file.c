@@ -18,7 +18,7 @@
 /* A pipe must not hold up the reader. */
 enum { FOR_READING = O_RDONLY | O_CLOEXEC | O_NONBLOCK };
 
-bool record_is_named(const char *name)
+bool record_has_suffix(const char *name)
 {
     const char *suffix = strrchr(name, '.');
     return suffix && strcmp(suffix, RECORD_SUFFIX) == 0;
@@ -69,9 +69,9 @@ static muster_status create_file(struct record_file *file, const struct local_se
     file->record = map_new_file(path);
     if (!file->record) {
         const bool shortage = error_is_shortage(errno);
-        const bool mistaken = named && !shortage;
+        const bool is_user_error = named && !shortage;
         error_format_errno(error, "%scannot create a flight record in '%.300s'",
-                           mistaken ? "MUSTER_RECORD_DIR: " : "", folder);
+                           is_user_error ? "MUSTER_RECORD_DIR: " : "", folder);
         free(path);
         if (named || shortage)
             return shortage ? MUSTER_SYSTEM : MUSTER_INVALID;
@@ -155,7 +155,7 @@ muster_status record_read_head(const char *path, struct record_head *head, muste
     size_t bytes = 0;
     TRY(read_bytes(path, head, sizeof *head, &bytes, error));
     TRY(check_head(head, bytes, error));
-    record_tidy_text(head->seat.host, sizeof head->seat.host);
+    record_sanitize_text(head->rank_info.host, sizeof head->rank_info.host);
     return MUSTER_OK;
 }
 
@@ -164,7 +164,7 @@ muster_status record_read_outcome(const char *path, struct record_head *head, bo
 {
     struct record_front front = {0};
     size_t bytes = 0;
-    TRY(read_bytes(path, &front, offsetof(struct record_front, pulse), &bytes, error));
+    TRY(read_bytes(path, &front, offsetof(struct record_front, heartbeat), &bytes, error));
     *head = front.head;
     *failed = front.failure.at_ns != 0;
     return check_head(head, bytes, error);
@@ -176,6 +176,6 @@ muster_status record_read(const char *path, struct record *record, size_t *bytes
     TRY(read_bytes(path, record, sizeof *record, bytes, error));
     TRY(check_head(&record->front.head, *bytes, error));
     memset((char *)record + *bytes, 0, sizeof *record - *bytes);
-    record_tidy(record);
+    record_sanitize(record);
     return MUSTER_OK;
 }

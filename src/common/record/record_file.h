@@ -8,11 +8,11 @@
 #define RECORD_SUFFIX ".flight"
 
 /* Its pages are never written back, which would now and then hold up the rank that writes them. */
-#define RECORD_USUAL_FOLDER "/dev/shm"
+#define RECORD_DEFAULT_FOLDER "/dev/shm"
 
 static inline const char *record_folder(const struct local_settings *settings)
 {
-    return *settings->record_dir ? settings->record_dir : RECORD_USUAL_FOLDER;
+    return *settings->record_dir ? settings->record_dir : RECORD_DEFAULT_FOLDER;
 }
 
 struct record_file {
@@ -44,6 +44,6 @@ muster_status record_read_head(const char *path, struct record_head *head, muste
 muster_status record_read_outcome(const char *path, struct record_head *head, bool *failed,
                                   muster_error *error);
 
-bool record_is_named(const char *name);
+bool record_has_suffix(const char *name);
 
 #endif

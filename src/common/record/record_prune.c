@@ -36,10 +36,10 @@ static bool add_record(struct found_records *found, const char *folder, const ch
 {
     struct found_record record = {0};
     char path[PATH_MAX];
-    struct stat facts;
+    struct stat info;
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    if (!record_is_named(name) || strlen(name) >= sizeof record.name || lstat(path, &facts) != 0 ||
-        !S_ISREG(facts.st_mode) || facts.st_uid != geteuid())
+    if (!record_has_suffix(name) || strlen(name) >= sizeof record.name || lstat(path, &info) != 0 ||
+        !S_ISREG(info.st_mode) || info.st_uid != geteuid())
         return true;
     const muster_status status = record_read_outcome(path, &record.head, &record.failed, NULL);
     if (status != MUSTER_OK)
@@ -68,7 +68,7 @@ static void group_into_jobs(struct found_record *records, int count)
         records[i].parent = i;
         for (int k = 0; k < i; k++) {
             if (records[i].head.job != records[k].head.job &&
-                records[i].head.seat.process != records[k].head.seat.process)
+                records[i].head.rank_info.process != records[k].head.rank_info.process)
                 continue;
             const int one = root_of(records, i), other = root_of(records, k);
             records[one > other ? one : other].parent = one > other ? other : one;
@@ -81,11 +81,11 @@ static void choose_kept_jobs(struct found_record *records, int count)
     const uint64_t here = host_pid_namespace();
     for (int i = 0; i < count; i++) {
         struct found_record *job = &records[root_of(records, i)];
-        const struct record_seat *seat = &records[i].head.seat;
+        const struct record_rank_info *rank_info = &records[i].head.rank_info;
         job->count++;
         job->failed |= records[i].failed;
-        job->kept = job->kept || seat->space != here ||
-                    host_process_state(seat->pid, seat->process) != PROCESS_GONE;
+        job->kept = job->kept || rank_info->pid_namespace != here ||
+                    host_process_state(rank_info->pid, rank_info->process) != PROCESS_GONE;
     }
     int kept_records = 0;
     bool has_failure = false;

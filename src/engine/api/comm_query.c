@@ -45,26 +45,26 @@ bool comm_query_failover(const muster_comm *comm, int index, struct failover *fa
 
 const struct record *comm_query_flight_record(const muster_comm *comm)
 {
-    fetcher_refresh(comm->recorder.fetcher, NS_PER_S);
+    timestamp_thread_refresh(comm->recorder.timestamp_thread, NS_PER_S);
     return comm->recorder.file.record;
 }
 
 bool comm_query_failure_report(const muster_comm *comm, struct failure_report *report)
 {
-    const struct witness *witness = comm->recorder.witness;
+    const struct monitor *monitor = comm->recorder.monitor;
     *report = (struct failure_report){.diagnosis = ""};
-    if (!witness)
+    if (!monitor)
         return true;
-    const struct ruling *ruling = witness_ruling(witness);
-    if (!ruling)
+    const struct postmortem_result *result = monitor_result(monitor);
+    if (!result)
         return false;
     const struct record *record = comm->recorder.file.record;
-    *report = (struct failure_report){ruling->diagnosis,
-                                      (int)ruling->presider == comm->rank,
-                                      record_word(&record->front.pulse.paused_ns),
+    *report = (struct failure_report){result->diagnosis,
+                                      (int)result->coordinator == comm->rank,
+                                      record_word(&record->front.heartbeat.paused_ns),
                                       comm->recorder.file.path,
-                                      ruling->causes,
-                                      (int)ruling->cause_count};
+                                      result->causes,
+                                      (int)result->cause_count};
     return true;
 }
 

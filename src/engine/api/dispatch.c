@@ -46,16 +46,16 @@ static void commit(muster_comm *comm)
 }
 
 static muster_status submit(muster_comm *comm, const struct executor_batch *batch,
-                            const struct work *shared_out, muster_error *error)
+                            const struct work *as_collective, muster_error *error)
 {
     const struct executor_ops *ops = comm->device.executor_ops;
-    struct journal *journal = &comm->recorder.journal;
-    struct occasion occasion = {.shared_out = shared_out};
-    if (journal->record && ops->is_capturing)
-        journal_date(journal, &occasion, ops->is_capturing, batch->stream);
+    struct call_log *call_log = &comm->recorder.call_log;
+    struct call_context context = {.as_collective = as_collective};
+    if (call_log->record && ops->is_capturing)
+        call_log_set_time(call_log, &context, ops->is_capturing, batch->stream);
     if (batch->p2p_count > 0)
-        occasion.p2p_op_method = journal_method(journal, comm->dispatch.last_method);
-    journal_note(journal, batch, occasion);
+        context.p2p_op_method = call_log_method(call_log, comm->dispatch.last_method);
+    call_log_append(call_log, batch, context);
     if (comm->settings.fault != FAULT_NONE)
         TRY(fault_injection_before_batch(comm, error));
     return ops->submit(comm->device.executor, batch, error);
@@ -171,7 +171,7 @@ static muster_status run_groups(muster_comm *const *comms, int count)
     muster_status first = MUSTER_OK;
     for (int i = 0; i < count; i++) {
         if (comms[i]->transports.proxy && comms[i]->device.number == MUSTER_HOST)
-            journal_prolong(&comms[i]->recorder.journal);
+            call_log_extend_last(&comms[i]->recorder.call_log);
         if (comms[i]->settings.fault == FAULT_CORRUPT)
             on_device(comms[i], fault_injection_after_group);
         const muster_status status = muster_comm_status(comms[i]);

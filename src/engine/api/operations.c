@@ -110,7 +110,7 @@ static muster_status add_collective(muster_comm *comm, const struct collective_c
         memcpy(&work->scalar, call->scalar, type_size(work->type));
     window_fill_work(work, window_for(comm, input), window_for(comm, output));
     comm->dispatch.last_method = select_algorithm_name_for(cache->names, work);
-    work->method = journal_method(&comm->recorder.journal, comm->dispatch.last_method);
+    work->method = call_log_method(&comm->recorder.call_log, comm->dispatch.last_method);
     return MUSTER_OK;
 }
 

@@ -5,83 +5,83 @@
 #include "engine/diagnosis/diagnosis_internal.h"
 
 /* One end of a silent link. */
-struct end {
+struct outage_end {
     int rank;
     const char *nics;
 };
 
-struct outage {
-    struct end ends[2];
+struct link_outage {
+    struct outage_end ends[2];
     const char *cause;
     bool given_up;
 };
 
 /* Walks through the outages of all witnesses. Start from zeros. */
-struct walk {
+struct outage_iterator {
     int rank, index;
-    struct outage at;
+    struct link_outage at;
 };
 
 /* A busy machine makes short ones, so an outage must be old enough to have caused the stall. */
-static bool counts(const struct inquiry *inquiry, const struct record_outage *outage)
+static bool is_long_enough(const struct diagnosis_ctx *ctx, const struct record_outage *outage)
 {
-    return outage->given_up || (inquiry->stalled && outage->silent_ns > 0 &&
-                                outage->silent_ns >= inquiry->longest_wait_ns / 4);
+    return outage->given_up ||
+           (ctx->stalled && outage->silent_ns > 0 && outage->silent_ns >= ctx->longest_wait_ns / 4);
 }
 
-static bool next_outage(const struct inquiry *inquiry, struct walk *walk)
+static bool next_outage(const struct diagnosis_ctx *ctx, struct outage_iterator *it)
 {
-    for (; walk->rank < inquiry->evidence->ranks; walk->rank++, walk->index = 0) {
-        const struct testimony *witness = witness_of(inquiry, walk->rank);
-        while (witness && walk->index < RECORD_OUTAGES) {
-            const struct record_outage *seen = &witness->front.network.outages[walk->index++];
-            walk->at =
-                (struct outage){{{walk->rank, seen->nics}, {(int)seen->peer, seen->peer_nics}},
-                                seen->cause,
-                                seen->given_up};
-            if (counts(inquiry, seen))
+    for (; it->rank < ctx->evidence->ranks; it->rank++, it->index = 0) {
+        const struct snapshot *snapshot = running_snapshot(ctx, it->rank);
+        while (snapshot && it->index < RECORD_OUTAGES) {
+            const struct record_outage *seen = &snapshot->front.network.outages[it->index++];
+            it->at =
+                (struct link_outage){{{it->rank, seen->nics}, {(int)seen->peer, seen->peer_nics}},
+                                     seen->cause,
+                                     seen->given_up};
+            if (is_long_enough(ctx, seen))
                 return true;
         }
     }
     return false;
 }
 
-static bool same_host(const struct inquiry *inquiry, int one, int other)
+static bool same_host(const struct diagnosis_ctx *ctx, int one, int other)
 {
-    const struct record_seat *seats = inquiry->evidence->seats;
-    return strcmp(seats[one].host, seats[other].host) == 0;
+    const struct record_rank_info *rank_infos = ctx->evidence->rank_infos;
+    return strcmp(rank_infos[one].host, rank_infos[other].host) == 0;
 }
 
 /* Every outage has one end at that rank's host, and the other ends are at several hosts. */
-static bool is_common_end(const struct inquiry *inquiry, int rank)
+static bool is_common_end(const struct diagnosis_ctx *ctx, int rank)
 {
     int first_far = -1;
     bool several = false;
-    for (struct walk walk = {0}; next_outage(inquiry, &walk);) {
-        const struct end *ends = walk.at.ends;
-        const bool second = same_host(inquiry, rank, ends[1].rank);
-        if (second == same_host(inquiry, rank, ends[0].rank))
+    for (struct outage_iterator it = {0}; next_outage(ctx, &it);) {
+        const struct outage_end *ends = it.at.ends;
+        const bool second = same_host(ctx, rank, ends[1].rank);
+        if (second == same_host(ctx, rank, ends[0].rank))
             return false;
         first_far = first_far < 0 ? ends[!second].rank : first_far;
-        several |= !same_host(inquiry, first_far, ends[!second].rank);
+        several |= !same_host(ctx, first_far, ends[!second].rank);
     }
     return several;
 }
 
 /* `near` is the end that is blamed, and `far` has rank -1 if it is not blamed too. */
-static void add_link(struct inquiry *inquiry, const struct outage *outage,
-                     const struct crowd *ranks, const char *preface, struct end near,
-                     struct end far)
+static void add_link(struct diagnosis_ctx *ctx, const struct link_outage *outage,
+                     const struct rank_set *ranks, const char *prefix, struct outage_end near,
+                     struct outage_end far)
 {
-    const struct end *ends = outage->ends;
+    const struct outage_end *ends = outage->ends;
     char doubt[128] = "";
-    if (!witness_of(inquiry, ends[1].rank))
+    if (!running_snapshot(ctx, ends[1].rank))
         snprintf(doubt, sizeof doubt, "; or %s is down, for nothing is known of it",
-                 inquiry->evidence->seats[ends[1].rank].host);
-    struct cause *cause = inquiry_add(
-        inquiry, KIND(LINK) | (*doubt ? KIND(DIED) : 0), ranks,
-        "%sthe link between %s, NIC %s, and %s, NIC %s, delivers nothing%s%s%s%s", preface,
-        name_of(inquiry, ends[0].rank).text, ends[0].nics, name_of(inquiry, ends[1].rank).text,
+                 ctx->evidence->rank_infos[ends[1].rank].host);
+    struct cause *cause = diagnosis_add_cause(
+        ctx, KIND(LINK) | (*doubt ? KIND(DIED) : 0), ranks,
+        "%sthe link between %s, NIC %s, and %s, NIC %s, delivers nothing%s%s%s%s", prefix,
+        name_of(ctx, ends[0].rank).text, ends[0].nics, name_of(ctx, ends[1].rank).text,
         ends[1].nics, *outage->cause ? " (" : "", outage->cause, *outage->cause ? ")" : "", doubt);
     if (!cause)
         return;
@@ -91,58 +91,58 @@ static void add_link(struct inquiry *inquiry, const struct outage *outage,
     snprintf(cause->peer_nics, sizeof cause->peer_nics, "%s", far.nics);
 }
 
-static void blame_host(struct inquiry *inquiry, const struct outage *example, struct end common)
+static void blame_host(struct diagnosis_ctx *ctx, const struct link_outage *example,
+                       struct outage_end common)
 {
-    struct crowd ranks = {0};
-    for (struct walk walk = {0}; next_outage(inquiry, &walk);)
+    struct rank_set ranks = {0};
+    for (struct outage_iterator it = {0}; next_outage(ctx, &it);)
         for (int side = 0; side < 2; side++)
-            ranks.has[walk.at.ends[side].rank] |=
-                same_host(inquiry, common.rank, walk.at.ends[side].rank);
-    char preface[256];
-    snprintf(preface, sizeof preface, "every silent link ends at %s, NIC %s: for one, ",
-             inquiry->evidence->seats[common.rank].host, common.nics);
-    add_link(inquiry, example, &ranks, preface, common, (struct end){-1, ""});
+            ranks.has[it.at.ends[side].rank] |= same_host(ctx, common.rank, it.at.ends[side].rank);
+    char prefix[256];
+    snprintf(prefix, sizeof prefix, "every silent link ends at %s, NIC %s: for one, ",
+             ctx->evidence->rank_infos[common.rank].host, common.nics);
+    add_link(ctx, example, &ranks, prefix, common, (struct outage_end){-1, ""});
 }
 
 /* Links between the same two hosts are one cause, and both ends may report each. */
-static bool is_between(const struct inquiry *inquiry, const struct outage *a,
-                       const struct outage *b)
+static bool is_between(const struct diagnosis_ctx *ctx, const struct link_outage *a,
+                       const struct link_outage *b)
 {
     for (int side = 0; side < 2; side++)
-        if (same_host(inquiry, a->ends[0].rank, b->ends[side].rank) &&
-            same_host(inquiry, a->ends[1].rank, b->ends[!side].rank))
+        if (same_host(ctx, a->ends[0].rank, b->ends[side].rank) &&
+            same_host(ctx, a->ends[1].rank, b->ends[!side].rank))
             return true;
     return false;
 }
 
-static void blame_each_pair(struct inquiry *inquiry)
+static void blame_each_pair(struct diagnosis_ctx *ctx)
 {
-    struct outage named[MOST_CAUSES];
+    struct link_outage named[MAX_CAUSES];
     int count = 0;
-    for (struct walk walk = {0}; next_outage(inquiry, &walk);) {
+    for (struct outage_iterator it = {0}; next_outage(ctx, &it);) {
         int same = 0;
-        while (same < count && !is_between(inquiry, &named[same], &walk.at))
+        while (same < count && !is_between(ctx, &named[same], &it.at))
             same++;
         if (same < count)
             continue;
-        if (count < MOST_CAUSES)
-            named[count++] = walk.at;
-        struct crowd ends = {0};
-        ends.has[walk.at.ends[0].rank] = ends.has[walk.at.ends[1].rank] = true;
-        add_link(inquiry, &walk.at, &ends, "", walk.at.ends[0], walk.at.ends[1]);
+        if (count < MAX_CAUSES)
+            named[count++] = it.at;
+        struct rank_set ends = {0};
+        ends.has[it.at.ends[0].rank] = ends.has[it.at.ends[1].rank] = true;
+        add_link(ctx, &it.at, &ends, "", it.at.ends[0], it.at.ends[1]);
     }
 }
 
-void blame_outages(struct inquiry *inquiry)
+void blame_outages(struct diagnosis_ctx *ctx)
 {
-    struct walk first = {0};
-    if (!next_outage(inquiry, &first))
+    struct outage_iterator first = {0};
+    if (!next_outage(ctx, &first))
         return;
     for (int side = 0; side < 2; side++) {
-        if (is_common_end(inquiry, first.at.ends[side].rank)) {
-            blame_host(inquiry, &first.at, first.at.ends[side]);
+        if (is_common_end(ctx, first.at.ends[side].rank)) {
+            blame_host(ctx, &first.at, first.at.ends[side]);
             return;
         }
     }
-    blame_each_pair(inquiry);
+    blame_each_pair(ctx);
 }

@@ -10,16 +10,16 @@
 #include "common/format.h"
 #include "engine/diagnosis/diagnosis_internal.h"
 
-struct cause *inquiry_add(struct inquiry *inquiry, unsigned kinds, const struct crowd *ranks,
-                          const char *format, ...)
+struct cause *diagnosis_add_cause(struct diagnosis_ctx *ctx, unsigned kinds,
+                                  const struct rank_set *ranks, const char *format, ...)
 {
-    struct diagnosis *diagnosis = inquiry->diagnosis;
-    if (crowd_first(ranks) < 0)
+    struct diagnosis *diagnosis = ctx->diagnosis;
+    if (rank_set_first(ranks) < 0)
         return NULL;
-    if (diagnosis->cause_count == MOST_CAUSES) {
+    if (diagnosis->cause_count == MAX_CAUSES) {
         diagnosis->causes_left_out++;
         diagnosis->rest.kinds |= kinds & ~ANY_OF_THEM;
-        for (int rank = 0; rank < inquiry->evidence->ranks; rank++)
+        for (int rank = 0; rank < ctx->evidence->ranks; rank++)
             diagnosis->rest.ranks.has[rank] |= ranks->has[rank];
         return NULL;
     }
@@ -32,33 +32,33 @@ struct cause *inquiry_add(struct inquiry *inquiry, unsigned kinds, const struct 
     return cause;
 }
 
-void evidence_add_findings(struct evidence *evidence)
+void diagnosis_add_reported_liveness(struct evidence *evidence)
 {
     for (int finder = 0; finder < evidence->ranks; finder++)
-        for (int rank = 0; evidence->testimonies[finder] && rank < evidence->ranks; rank++)
-            presence_merge(&evidence->presences[rank],
-                           evidence->testimonies[finder]->front.presences[rank]);
+        for (int rank = 0; evidence->snapshots[finder] && rank < evidence->ranks; rank++)
+            diagnosis_merge_liveness(&evidence->liveness[rank],
+                                     evidence->snapshots[finder]->front.liveness[rank]);
 }
 
-static void survey(struct inquiry *inquiry)
+static void summarize_waits(struct diagnosis_ctx *ctx)
 {
-    for (int rank = 0; rank < inquiry->evidence->ranks; rank++) {
-        const struct testimony *witness = witness_of(inquiry, rank);
-        if (!witness)
+    for (int rank = 0; rank < ctx->evidence->ranks; rank++) {
+        const struct snapshot *snapshot = running_snapshot(ctx, rank);
+        if (!snapshot)
             continue;
-        const struct record_front *front = &witness->front;
-        const struct record_wait *wait = testimony_longest_wait(witness);
+        const struct record_front *front = &snapshot->front;
+        const struct record_wait *wait = snapshot_longest_wait(snapshot);
         const uint64_t waited = wait ? wait_length(wait) : 0;
-        inquiry->longest_wait_ns = size_max(inquiry->longest_wait_ns, waited);
-        inquiry->failed |= front->failure.at_ns != 0;
-        inquiry->timed_out |= front->failure.at_ns && front->failure.status == MUSTER_TIMEOUT;
-        inquiry->stalled |= inquiry->timed_out ||
-                            (wait && waited >= size_min(STALL_NS, front->head.timeout_ns / 2));
+        ctx->longest_wait_ns = size_max(ctx->longest_wait_ns, waited);
+        ctx->failed |= front->failure.at_ns != 0;
+        ctx->timed_out |= front->failure.at_ns && front->failure.status == MUSTER_TIMEOUT;
+        ctx->stalled |=
+            ctx->timed_out || (wait && waited >= size_min(STALL_NS, front->head.timeout_ns / 2));
     }
 }
 
 /* A failure that no other rank's death brings about, or word of one. */
-static bool is_home_made(const struct record_failure *failure)
+static bool is_local_failure(const struct record_failure *failure)
 {
     if (failure->status != MUSTER_PEER)
         return failure->status == MUSTER_ABORTED || failure->status == MUSTER_TIMEOUT ||
@@ -70,99 +70,102 @@ static bool is_home_made(const struct record_failure *failure)
  * A rank has said itself why it failed, and its process may lack the descriptors or the memory to
  * testify. Its other ranks would then pass for dead, so its own words stand as the only cause.
  */
-static bool may_lack_resources(const struct inquiry *inquiry)
+static bool may_lack_resources(const struct diagnosis_ctx *ctx)
 {
-    const int ranks = inquiry->evidence->ranks;
-    bool all_home_made = true;
-    bool unheard = false;
+    const int ranks = ctx->evidence->ranks;
+    bool all_local = true;
+    bool origin_missing = false;
     for (int rank = 0; rank < ranks; rank++) {
-        const struct testimony *witness = witness_of(inquiry, rank);
-        const struct record_failure *failure = witness ? &witness->front.failure : NULL;
+        const struct snapshot *snapshot = running_snapshot(ctx, rank);
+        const struct record_failure *failure = snapshot ? &snapshot->front.failure : NULL;
         if (!failure || !failure->at_ns)
             continue;
         if (failure->status == MUSTER_SYSTEM || failure->status == MUSTER_NO_MEMORY)
             return true;
         const int origin = error_remote_rank(failure->text);
-        all_home_made &= is_home_made(failure);
-        unheard |= origin >= 0 && origin < ranks && !witness_of(inquiry, origin);
+        all_local &= is_local_failure(failure);
+        origin_missing |= origin >= 0 && origin < ranks && !running_snapshot(ctx, origin);
     }
-    return unheard && all_home_made && !inquiry->stalled;
+    return origin_missing && all_local && !ctx->stalled;
 }
 
 /* Ranks also leave because they have finished, or have met the failure themselves. */
-static void excuse_leavers(const struct inquiry *inquiry, struct crowd *gone)
+static void keep_only_awaited(const struct diagnosis_ctx *ctx, struct rank_set *gone)
 {
-    struct crowd awaited = {0};
-    for (int rank = 0; rank < inquiry->evidence->ranks; rank++) {
-        const struct testimony *witness = witness_of(inquiry, rank);
-        if (witness && witness->front.failure.at_ns && !is_home_made(&witness->front.failure))
+    struct rank_set awaited = {0};
+    for (int rank = 0; rank < ctx->evidence->ranks; rank++) {
+        const struct snapshot *snapshot = running_snapshot(ctx, rank);
+        if (snapshot && snapshot->front.failure.at_ns &&
+            !is_local_failure(&snapshot->front.failure))
             return;
-        for (int channel = 0; witness && channel < MAX_CHANNELS; channel++)
-            if (testimony_wait(witness, channel))
-                awaited.has[testimony_wait(witness, channel)->peer] = true;
+        for (int channel = 0; snapshot && channel < MAX_CHANNELS; channel++)
+            if (snapshot_wait(snapshot, channel))
+                awaited.has[snapshot_wait(snapshot, channel)->peer] = true;
     }
-    for (int rank = 0; inquiry->failed && rank < inquiry->evidence->ranks; rank++)
+    for (int rank = 0; ctx->failed && rank < ctx->evidence->ranks; rank++)
         gone->has[rank] &= awaited.has[rank];
 }
 
 /* Signals and cgroups freeze whole processes, so a silent rank beside one that answers is slow. */
-static void excuse_slow_ranks(const struct inquiry *inquiry, struct crowd *silent)
+static void drop_slow_ranks(const struct diagnosis_ctx *ctx, struct rank_set *silent)
 {
-    const struct evidence *evidence = inquiry->evidence;
+    const struct evidence *evidence = ctx->evidence;
     for (int rank = 0; rank < evidence->ranks; rank++)
         for (int other = 0; silent->has[rank] && other < evidence->ranks; other++)
-            if (witness_of(inquiry, other) &&
-                evidence->seats[other].process == evidence->seats[rank].process)
+            if (running_snapshot(ctx, other) &&
+                evidence->rank_infos[other].process == evidence->rank_infos[rank].process)
                 silent->has[rank] = false;
 }
 
-static void blame_presence(struct inquiry *inquiry, enum presence presence)
+static void blame_liveness(struct diagnosis_ctx *ctx, enum liveness found_liveness)
 {
     static const struct {
         unsigned kinds;
         const char *one, *several;
-    } findings[PRESENCE_KINDS] = {
-        [PRESENCE_GONE] = {KIND(DIED), "is gone: it was killed, crashed or exited early",
+    } findings[LIVENESS_KINDS] = {
+        [LIVENESS_GONE] = {KIND(DIED), "is gone: it was killed, crashed or exited early",
                            "are gone: they were killed, crashed or exited early"},
-        [PRESENCE_STOPPED] = {KIND(FROZEN), "is alive but stopped", "are alive but stopped"},
-        [PRESENCE_SILENT] = {KIND(FROZEN), "is alive but frozen: its host answers, and it does not",
+        [LIVENESS_STOPPED] = {KIND(FROZEN), "is alive but stopped", "are alive but stopped"},
+        [LIVENESS_SILENT] = {KIND(FROZEN), "is alive but frozen: its host answers, and it does not",
                              "are alive but frozen: their hosts answer, and they do not"},
-        [PRESENCE_CEASED] = {KIND(DIED) | KIND(FROZEN), "died or was frozen: its record ends early",
-                             "died or were frozen: their records end early"},
-        [PRESENCE_UNREACHABLE] = {KIND(DIED) | KIND(LINK),
+        [LIVENESS_RECORD_ENDS] = {KIND(DIED) | KIND(FROZEN),
+                                  "died or was frozen: its record ends early",
+                                  "died or were frozen: their records end early"},
+        [LIVENESS_UNREACHABLE] = {KIND(DIED) | KIND(LINK),
                                   "is out of reach: its host is down, or the way to it is cut",
                                   "are out of reach: a host is down, or the way to them is cut"},
     };
-    struct crowd found = {0};
-    for (int rank = 0; rank < inquiry->evidence->ranks; rank++)
-        found.has[rank] = inquiry->evidence->presences[rank] == presence;
-    if (presence == PRESENCE_GONE)
-        excuse_leavers(inquiry, &found);
-    if (presence == PRESENCE_SILENT)
-        excuse_slow_ranks(inquiry, &found);
-    if (crowd_first(&found) >= 0)
-        inquiry_add(inquiry, findings[presence].kinds, &found, "%s %s",
-                    names_of(inquiry, &found).text,
-                    as_many(&found, findings[presence].one, findings[presence].several));
+    struct rank_set found = {0};
+    for (int rank = 0; rank < ctx->evidence->ranks; rank++)
+        found.has[rank] = ctx->evidence->liveness[rank] == found_liveness;
+    if (found_liveness == LIVENESS_GONE)
+        keep_only_awaited(ctx, &found);
+    if (found_liveness == LIVENESS_SILENT)
+        drop_slow_ranks(ctx, &found);
+    if (rank_set_first(&found) >= 0)
+        diagnosis_add_cause(ctx, findings[found_liveness].kinds, &found, "%s %s",
+                            names_of(ctx, &found).text,
+                            singular_or_plural(&found, findings[found_liveness].one,
+                                               findings[found_liveness].several));
 }
 
-static void blame_lost_processes(struct inquiry *inquiry)
+static void blame_lost_processes(struct diagnosis_ctx *ctx)
 {
-    blame_presence(inquiry, PRESENCE_GONE);
-    blame_presence(inquiry, PRESENCE_STOPPED);
-    blame_presence(inquiry, PRESENCE_SILENT);
-    blame_presence(inquiry, PRESENCE_CEASED);
+    blame_liveness(ctx, LIVENESS_GONE);
+    blame_liveness(ctx, LIVENESS_STOPPED);
+    blame_liveness(ctx, LIVENESS_SILENT);
+    blame_liveness(ctx, LIVENESS_RECORD_ENDS);
 }
 
 /* Last, because a firewall can keep an inquest from a rank that has no part in the failure. */
-static void blame_unreachable(struct inquiry *inquiry)
+static void blame_unreachable(struct diagnosis_ctx *ctx)
 {
-    bool by_others = inquiry->stalled;
-    for (int rank = 0; rank < inquiry->evidence->ranks; rank++)
-        by_others |= witness_of(inquiry, rank) &&
-                     witness_of(inquiry, rank)->front.failure.status == MUSTER_PEER;
+    bool by_others = ctx->stalled;
+    for (int rank = 0; rank < ctx->evidence->ranks; rank++)
+        by_others |= running_snapshot(ctx, rank) &&
+                     running_snapshot(ctx, rank)->front.failure.status == MUSTER_PEER;
     if (by_others)
-        blame_presence(inquiry, PRESENCE_UNREACHABLE);
+        blame_liveness(ctx, LIVENESS_UNREACHABLE);
 }
 
 static bool is_blamed(const struct diagnosis *diagnosis, int rank)
@@ -173,28 +176,28 @@ static bool is_blamed(const struct diagnosis *diagnosis, int rank)
     return false;
 }
 
-static bool waits_for_any(const struct testimony *witness, const struct crowd *crowd)
+static bool waits_for_any(const struct snapshot *snapshot, const struct rank_set *set)
 {
-    for (int channel = 0; witness && channel < MAX_CHANNELS; channel++) {
-        const struct record_wait *wait = testimony_wait(witness, channel);
-        if (wait && crowd->has[wait->peer])
+    for (int channel = 0; snapshot && channel < MAX_CHANNELS; channel++) {
+        const struct record_wait *wait = snapshot_wait(snapshot, channel);
+        if (wait && set->has[wait->peer])
             return true;
     }
     return false;
 }
 
-static void find_waiters(const struct inquiry *inquiry)
+static void find_waiters(const struct diagnosis_ctx *ctx)
 {
-    struct diagnosis *diagnosis = inquiry->diagnosis;
-    struct crowd awaited = {0};
-    for (int rank = 0; rank < inquiry->evidence->ranks; rank++)
+    struct diagnosis *diagnosis = ctx->diagnosis;
+    struct rank_set awaited = {0};
+    for (int rank = 0; rank < ctx->evidence->ranks; rank++)
         awaited.has[rank] = is_blamed(diagnosis, rank);
     /* In turn upwards and downwards, so that a ring takes few rounds either way. */
-    for (int round = 0, last = inquiry->evidence->ranks - 1, added = 1; added > 0; round++) {
+    for (int round = 0, last = ctx->evidence->ranks - 1, added = 1; added > 0; round++) {
         added = 0;
         for (int i = 0; i <= last; i++) {
             const int rank = round % 2 ? last - i : i;
-            if (awaited.has[rank] || !waits_for_any(witness_of(inquiry, rank), &awaited))
+            if (awaited.has[rank] || !waits_for_any(running_snapshot(ctx, rank), &awaited))
                 continue;
             awaited.has[rank] = diagnosis->waiters.has[rank] = true;
             added++;
@@ -203,84 +206,85 @@ static void find_waiters(const struct inquiry *inquiry)
 }
 
 /* An operation that a headline can name. A higher score is nearer to the trouble. */
-struct scene {
+struct headline_op {
     int score;
-    const struct testimony *witness;
-    const struct deed *deed;
+    const struct snapshot *snapshot;
+    const struct record_op *op_entry;
     const struct record_wait *wait;
     bool finished;
 };
 
-static struct scene scene_of(const struct inquiry *inquiry, int rank)
+static struct headline_op headline_op_of(const struct diagnosis_ctx *ctx, int rank)
 {
-    const struct testimony *witness = witness_of(inquiry, rank);
-    if (!witness)
-        return (struct scene){0};
-    const struct record_wait *wait = testimony_longest_wait(witness);
+    const struct snapshot *snapshot = running_snapshot(ctx, rank);
+    if (!snapshot)
+        return (struct headline_op){0};
+    const struct record_wait *wait = snapshot_longest_wait(snapshot);
     if (wait)
-        return (struct scene){3 + is_blamed(inquiry->diagnosis, wait->peer), witness,
-                              testimony_deed(witness, wait->number), wait, false};
-    const struct deed *open = testimony_unfinished(witness);
-    const struct deed *deed = open ? open : testimony_last(witness);
-    return (struct scene){(deed != NULL) + (open != NULL), witness, deed, NULL, !open};
+        return (struct headline_op){3 + is_blamed(ctx->diagnosis, wait->peer), snapshot,
+                                    snapshot_op(snapshot, wait->number), wait, false};
+    const struct record_op *open = snapshot_unfinished(snapshot);
+    const struct record_op *op_entry = open ? open : snapshot_last(snapshot);
+    return (struct headline_op){(op_entry != NULL) + (open != NULL), snapshot, op_entry, NULL,
+                                !open};
 }
 
-static struct words describe_scene(const struct scene *scene)
+static struct formatted_text describe_headline_op(const struct headline_op *candidate)
 {
-    struct words words = {""};
-    if (scene->deed) {
-        const struct record_call *call = &scene->deed->call;
-        const char *method = scene->witness->front.methods[call->method].name;
-        snprintf(words.text, sizeof words.text, " %s %s #%" PRIu64 " (%.32s%s%s)",
-                 scene->finished ? "after" : "in", operation_names[call->operation], call->number,
-                 words_for_bytes(call->bytes).text, *method ? ", " : "", method);
-    } else if (scene->wait) {
-        snprintf(words.text, sizeof words.text, " in %s #%" PRIu64,
-                 operation_names[scene->wait->operation], scene->wait->number);
+    struct formatted_text result = {""};
+    if (candidate->op_entry) {
+        const struct record_call *call = &candidate->op_entry->call;
+        const char *method = candidate->snapshot->front.methods[call->method].name;
+        snprintf(result.text, sizeof result.text, " %s %s #%" PRIu64 " (%.32s%s%s)",
+                 candidate->finished ? "after" : "in", operation_names[call->operation],
+                 call->number, format_size(call->bytes).text, *method ? ", " : "", method);
+    } else if (candidate->wait) {
+        snprintf(result.text, sizeof result.text, " in %s #%" PRIu64,
+                 operation_names[candidate->wait->operation], candidate->wait->number);
     }
-    return words;
+    return result;
 }
 
-static void write_headline(const struct inquiry *inquiry)
+static void write_headline(const struct diagnosis_ctx *ctx)
 {
-    struct scene best = {0};
-    for (int rank = 0; rank < inquiry->evidence->ranks; rank++) {
-        const struct scene scene = scene_of(inquiry, rank);
-        if (scene.score > best.score ||
-            (scene.score == best.score && scene.wait && scene.wait->number < best.wait->number))
-            best = scene;
+    struct headline_op best = {0};
+    for (int rank = 0; rank < ctx->evidence->ranks; rank++) {
+        const struct headline_op candidate = headline_op_of(ctx, rank);
+        if (candidate.score > best.score || (candidate.score == best.score && candidate.wait &&
+                                             candidate.wait->number < best.wait->number))
+            best = candidate;
     }
-    uint64_t idle_ns = inquiry->longest_wait_ns;
-    if (inquiry->timed_out && best.witness)
-        idle_ns = size_max(idle_ns, best.witness->front.head.timeout_ns);
-    const bool timed = inquiry->stalled && idle_ns > 0;
-    snprintf(inquiry->diagnosis->headline, sizeof inquiry->diagnosis->headline, "%s%s%s%.16s",
-             inquiry->stalled ? "stall" : "failure", describe_scene(&best).text,
-             timed ? ", no progress for " : "", timed ? words_for_time(idle_ns).text : "");
+    uint64_t idle_ns = ctx->longest_wait_ns;
+    if (ctx->timed_out && best.snapshot)
+        idle_ns = size_max(idle_ns, best.snapshot->front.head.timeout_ns);
+    const bool timed = ctx->stalled && idle_ns > 0;
+    snprintf(ctx->diagnosis->headline, sizeof ctx->diagnosis->headline, "%s%s%s%.16s",
+             ctx->stalled ? "stall" : "failure", describe_headline_op(&best).text,
+             timed ? ", no progress for " : "", timed ? format_duration(idle_ns).text : "");
 }
 
 void diagnosis_make(struct diagnosis *diagnosis, const struct evidence *evidence)
 {
-    static void (*const steps[])(struct inquiry *) = {
-        blame_lost_processes, blame_mismatches, blame_outages, blame_roots, blame_unreachable};
+    static void (*const steps[])(struct diagnosis_ctx *) = {
+        blame_lost_processes, blame_mismatches, blame_outages, blame_stall, blame_unreachable};
     memset(diagnosis, 0, sizeof *diagnosis);
     diagnosis->rest = (struct cause){.in_doubt = true, .peer = -1, .text = "further causes"};
-    struct inquiry inquiry = {.evidence = evidence, .diagnosis = diagnosis};
-    survey(&inquiry);
-    if (may_lack_resources(&inquiry))
+    struct diagnosis_ctx ctx = {.evidence = evidence, .diagnosis = diagnosis};
+    summarize_waits(&ctx);
+    if (may_lack_resources(&ctx))
         return;
     for (size_t i = 0; i < COUNT_OF(steps) && diagnosis->cause_count == 0; i++)
-        steps[i](&inquiry);
+        steps[i](&ctx);
     if (diagnosis->cause_count == 0)
         return;
-    find_waiters(&inquiry);
-    write_headline(&inquiry);
+    find_waiters(&ctx);
+    write_headline(&ctx);
 }
 
-void diagnosis_write(const struct diagnosis *diagnosis, const struct record_seat *seats,
+void diagnosis_write(const struct diagnosis *diagnosis, const struct record_rank_info *rank_infos,
                      char text[DIAGNOSIS_TEXT_SIZE])
 {
-    _Static_assert(DIAGNOSIS_TEXT_SIZE > 600 + MOST_CAUSES * (40 + sizeof diagnosis->causes->text),
+    _Static_assert(DIAGNOSIS_TEXT_SIZE > 600 + MAX_CAUSES * (40 + sizeof diagnosis->causes->text),
                    "all lines fit");
     const char *end = text + DIAGNOSIS_TEXT_SIZE;
     *text = '\0';
@@ -292,13 +296,13 @@ void diagnosis_write(const struct diagnosis *diagnosis, const struct record_seat
                          diagnosis_label(diagnosis->causes[i].in_doubt), diagnosis->causes[i].text);
     if (diagnosis->causes_left_out > 0)
         text += snprintf(text, end - text, "and %d more causes\n", diagnosis->causes_left_out);
-    const struct crowd *waiters = &diagnosis->waiters;
+    const struct rank_set *waiters = &diagnosis->waiters;
     const bool one = diagnosis->cause_count == 1 && (diagnosis->causes->kinds == KIND(LINK) ||
-                                                     crowd_size(&diagnosis->causes->ranks) == 1);
-    if (crowd_first(waiters) >= 0)
+                                                     rank_set_size(&diagnosis->causes->ranks) == 1);
+    if (rank_set_first(waiters) >= 0)
         snprintf(text, end - text, "%s %s for %s, directly or through others\n",
-                 words_for_ranks(seats, waiters).text, as_many(waiters, "waits", "wait"),
-                 one ? "it" : "them");
+                 format_rank_numbers(rank_infos, waiters).text,
+                 singular_or_plural(waiters, "waits", "wait"), one ? "it" : "them");
 }
 
 /* Where several kinds fit, a link is named first if its own end has seen it fall silent. */
@@ -310,23 +314,23 @@ static enum cause_kind main_kind(const struct cause *cause)
 }
 
 int diagnosis_record(const struct diagnosis *diagnosis, const struct evidence *evidence,
-                     struct fact_entry causes[MOST_CAUSES + 1])
+                     struct fact_entry causes[MAX_CAUSES + 1])
 {
     const int count = diagnosis->cause_count + (diagnosis->causes_left_out > 0);
     for (int i = 0; i < count; i++) {
-        const struct cause *cause = i < MOST_CAUSES ? &diagnosis->causes[i] : &diagnosis->rest;
+        const struct cause *cause = i < MAX_CAUSES ? &diagnosis->causes[i] : &diagnosis->rest;
         struct run_fact *fact = &causes[i].fact;
         causes[i] =
             (struct fact_entry){.fact = run_fact_make(FACT_CAUSE, main_kind(cause), SOURCE_MUSTER,
                                                       -1, "%s", cause->text)};
         fact->in_doubt = cause->in_doubt;
         fact->fits = cause->kinds | 1U << fact->subkind;
-        fact->peer = cause->peer < 0 ? -1 : evidence->seats[cause->peer].job_rank;
+        fact->peer = cause->peer < 0 ? -1 : evidence->rank_infos[cause->peer].job_rank;
         memcpy(fact->nic, cause->nics, sizeof fact->nic);
         memcpy(fact->peer_nic, cause->peer_nics, sizeof fact->peer_nic);
         for (int rank = 0; rank < evidence->ranks; rank++)
             if (cause->ranks.has[rank] && rank != cause->peer)
-                fact_entry_add_rank(&causes[i], evidence->seats[rank].job_rank);
+                fact_entry_add_rank(&causes[i], evidence->rank_infos[rank].job_rank);
     }
     return count;
 }

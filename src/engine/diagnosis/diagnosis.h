@@ -13,15 +13,15 @@
 /* By rank. */
 struct evidence {
     int ranks;
-    const struct record_seat *seats;
-    const struct testimony *testimonies[PLAN_MAX_RANKS]; /* NULL where there is none */
-    uint8_t presences[PLAN_MAX_RANKS];
+    const struct record_rank_info *rank_infos;
+    const struct snapshot *snapshots[PLAN_MAX_RANKS]; /* NULL where there is none */
+    uint8_t liveness[PLAN_MAX_RANKS];
 };
 
 struct cause {
-    unsigned kinds;     /* a bit for each that fits the evidence */
-    bool in_doubt;      /* more than one kind fits, or any of the ranks may be the one */
-    struct crowd ranks; /* at fault, or at the ends of the link */
+    unsigned kinds;        /* a bit for each that fits the evidence */
+    bool in_doubt;         /* more than one kind fits, or any of the ranks may be the one */
+    struct rank_set ranks; /* at fault, or at the ends of the link */
     char text[600];
 
     /* Of a link. */
@@ -31,19 +31,19 @@ struct cause {
     char peer_nics[2 * NIC_NAME_SIZE];
 };
 
-enum { MOST_CAUSES = 6, DIAGNOSIS_TEXT_SIZE = 4608 };
+enum { MAX_CAUSES = 6, DIAGNOSIS_TEXT_SIZE = 4608 };
 
 struct diagnosis {
     int cause_count; /* 0 if the evidence shows nothing wrong */
     int causes_left_out;
-    struct cause causes[MOST_CAUSES];
+    struct cause causes[MAX_CAUSES];
     struct cause rest; /* the kinds and ranks of all those left out */
-    struct crowd waiters;
+    struct rank_set waiters;
     char headline[256];
 };
 
 /* Adds to the presences what each rank has found out about the others. */
-void evidence_add_findings(struct evidence *evidence);
+void diagnosis_add_reported_liveness(struct evidence *evidence);
 
 void diagnosis_make(struct diagnosis *diagnosis, const struct evidence *evidence);
 
@@ -53,15 +53,15 @@ static inline const char *diagnosis_label(bool in_doubt)
 }
 
 /* Whole lines; none without a cause. */
-void diagnosis_write(const struct diagnosis *diagnosis, const struct record_seat *seats,
+void diagnosis_write(const struct diagnosis *diagnosis, const struct record_rank_info *rank_infos,
                      char text[DIAGNOSIS_TEXT_SIZE]);
 
 /* The causes as records, with one more for those left out. Returns how many there are. */
 int diagnosis_record(const struct diagnosis *diagnosis, const struct evidence *evidence,
-                     struct fact_entry causes[MOST_CAUSES + 1]);
+                     struct fact_entry causes[MAX_CAUSES + 1]);
 
 /* Keeps the more telling of two findings about a rank. */
-static inline void presence_merge(uint8_t *known, enum presence found)
+static inline void diagnosis_merge_liveness(uint8_t *known, enum liveness found)
 {
     *known = found > *known ? found : *known;
 }

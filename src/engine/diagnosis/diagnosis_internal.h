@@ -4,7 +4,7 @@
 
 #include "engine/diagnosis/diagnosis.h"
 
-struct inquiry {
+struct diagnosis_ctx {
     const struct evidence *evidence;
     struct diagnosis *diagnosis;
     uint64_t longest_wait_ns;
@@ -14,26 +14,28 @@ struct inquiry {
 };
 
 /* The testimony of a rank that was running when its record ended; or NULL. */
-static inline const struct testimony *witness_of(const struct inquiry *inquiry, int rank)
+static inline const struct snapshot *running_snapshot(const struct diagnosis_ctx *ctx, int rank)
 {
-    const struct evidence *evidence = inquiry->evidence;
-    return evidence->presences[rank] == PRESENCE_ANSWERS ? evidence->testimonies[rank] : NULL;
+    const struct evidence *evidence = ctx->evidence;
+    return evidence->liveness[rank] == LIVENESS_RUNNING ? evidence->snapshots[rank] : NULL;
 }
 
-static inline struct words name_of(const struct inquiry *inquiry, int rank)
+static inline struct formatted_text name_of(const struct diagnosis_ctx *ctx, int rank)
 {
-    return words_for_rank(&inquiry->evidence->seats[rank]);
+    return format_rank(&ctx->evidence->rank_infos[rank]);
 }
 
-static inline struct words names_of(const struct inquiry *inquiry, const struct crowd *crowd)
+static inline struct formatted_text names_of(const struct diagnosis_ctx *ctx,
+                                             const struct rank_set *set)
 {
-    return words_for_crowd(inquiry->evidence->seats, crowd);
+    return format_rank_set(ctx->evidence->rank_infos, set);
 }
 
 /* Picks the verb for a crowd. */
-static inline const char *as_many(const struct crowd *crowd, const char *one, const char *several)
+static inline const char *singular_or_plural(const struct rank_set *set, const char *one,
+                                             const char *several)
 {
-    return crowd_size(crowd) == 1 ? one : several;
+    return rank_set_size(set) == 1 ? one : several;
 }
 
 #define KIND(kind) (1U << CAUSE_##kind)
@@ -42,11 +44,12 @@ static inline const char *as_many(const struct crowd *crowd, const char *one, co
 #define ANY_OF_THEM (1U << CAUSE_KINDS)
 
 /* Does nothing for an empty crowd. Returns the cause, or NULL if it is not listed. */
-struct cause *inquiry_add(struct inquiry *inquiry, unsigned kinds, const struct crowd *ranks,
-                          const char *format, ...) __attribute__((format(printf, 4, 5)));
+struct cause *diagnosis_add_cause(struct diagnosis_ctx *ctx, unsigned kinds,
+                                  const struct rank_set *ranks, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
 
-void blame_mismatches(struct inquiry *inquiry);
-void blame_outages(struct inquiry *inquiry);
-void blame_roots(struct inquiry *inquiry);
+void blame_mismatches(struct diagnosis_ctx *ctx);
+void blame_outages(struct diagnosis_ctx *ctx);
+void blame_stall(struct diagnosis_ctx *ctx);
 
 #endif

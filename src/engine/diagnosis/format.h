@@ -4,36 +4,38 @@
 
 #include "common/record/record.h"
 
-struct words {
+struct formatted_text {
     char text[200];
 };
 
 /* Ranks of one communicator. */
-struct crowd {
+struct rank_set {
     bool has[PLAN_MAX_RANKS];
 };
 
-int crowd_size(const struct crowd *crowd);
+int rank_set_size(const struct rank_set *set);
 
 /* The lowest; -1 if there is none. */
-int crowd_first(const struct crowd *crowd);
+int rank_set_first(const struct rank_set *set);
 
 /* "rank 5 (node2, GPU 1, pid 4711)". Of a seat without a pid, only the rank is known. */
-struct words words_for_rank(const struct record_seat *seat);
+struct formatted_text format_rank(const struct record_rank_info *rank_info);
 
 /* "ranks 0-4 and 6-7", or "rank 5". `seats` are by rank. */
-struct words words_for_ranks(const struct record_seat *seats, const struct crowd *crowd);
+struct formatted_text format_rank_numbers(const struct record_rank_info *rank_infos,
+                                          const struct rank_set *set);
 
 /* The same with where they are, as far as that is one place. */
-struct words words_for_crowd(const struct record_seat *seats, const struct crowd *crowd);
+struct formatted_text format_rank_set(const struct record_rank_info *rank_infos,
+                                      const struct rank_set *set);
 
 /* "64 MiB" */
-struct words words_for_bytes(uint64_t bytes);
+struct formatted_text format_size(uint64_t bytes);
 
 /* "60 s", "1.25 ms" or "80 us" */
-struct words words_for_time(uint64_t ns);
+struct formatted_text format_duration(uint64_t ns);
 
 /* "all_reduce of 4096 bytes, float sum": all that ranks must agree on. */
-struct words words_for_arguments(const struct record_call *call);
+struct formatted_text format_call(const struct record_call *call);
 
 #endif

@@ -2,24 +2,24 @@
 #include "engine/diagnosis/snapshot.h"
 
 /* A wait is last seen at most this long after its end. */
-#define SIGHT_NS (200 * NS_PER_MS)
+#define WAIT_END_DELAY_NS (200 * NS_PER_MS)
 
-enum { DEEDS_AHEAD = 16 };
+enum { OPS_AHEAD = 16 };
 
-const struct record_wait *testimony_wait(const struct testimony *testimony, int channel)
+const struct record_wait *snapshot_wait(const struct snapshot *snapshot, int channel)
 {
-    const struct record_front *front = &testimony->front;
+    const struct record_front *front = &snapshot->front;
     const struct record_wait *wait = &front->waits[channel];
-    const uint64_t end = front->failure.at_ns ? front->failure.at_ns : front->pulse.beat_ns;
+    const uint64_t end = front->failure.at_ns ? front->failure.at_ns : front->heartbeat.beat_ns;
     const bool lasts = wait->expired || wait->mismatch || wait->seen_ns + WAIT_STALE_NS >= end;
     return wait->number && lasts ? wait : NULL;
 }
 
-const struct record_wait *testimony_longest_wait(const struct testimony *testimony)
+const struct record_wait *snapshot_longest_wait(const struct snapshot *snapshot)
 {
     const struct record_wait *longest = NULL;
     for (int channel = 0; channel < MAX_CHANNELS; channel++) {
-        const struct record_wait *wait = testimony_wait(testimony, channel);
+        const struct record_wait *wait = snapshot_wait(snapshot, channel);
         if (wait && (!longest || wait_length(wait) > wait_length(longest)))
             longest = wait;
     }
@@ -27,13 +27,13 @@ const struct record_wait *testimony_longest_wait(const struct testimony *testimo
 }
 
 /* The operation that it waits in, or else the last that has ended. */
-static uint64_t find_place(const struct testimony *testimony, const struct record *record)
+static uint64_t current_operation(const struct snapshot *snapshot, const struct record *record)
 {
-    const struct record_wait *wait = testimony_longest_wait(testimony);
+    const struct record_wait *wait = snapshot_longest_wait(snapshot);
     if (wait)
         return wait->number;
-    uint64_t number = testimony->front.calls;
-    for (struct deed deed; record_deed(record, number, &deed) && !deed.end_ns;)
+    uint64_t number = snapshot->front.calls;
+    for (struct record_op op_entry; record_get_op(record, number, &op_entry) && !op_entry.end_ns;)
         number--;
     return number;
 }
@@ -42,58 +42,58 @@ static uint64_t find_place(const struct testimony *testimony, const struct recor
 static void drop_ended_waits(struct record_front *front, const struct record *record)
 {
     for (struct record_wait *wait = front->waits; wait < front->waits + MAX_CHANNELS; wait++) {
-        struct deed deed;
+        struct record_op op_entry;
         if (!wait->number || wait->expired || wait->mismatch)
             continue;
-        const bool ended = record_deed(record, wait->number, &deed) && deed.end_ns &&
-                           deed.end_ns + SIGHT_NS >= wait->seen_ns;
+        const bool ended = record_get_op(record, wait->number, &op_entry) && op_entry.end_ns &&
+                           op_entry.end_ns + WAIT_END_DELAY_NS >= wait->seen_ns;
         if (ended ||
             record_word(&record->timestamps[wait->number % TIMESTAMP_COUNT].number) > wait->number)
             *wait = (struct record_wait){0};
     }
 }
 
-void testimony_take(struct testimony *testimony, const struct record *record)
+void snapshot_take(struct snapshot *snapshot, const struct record *record)
 {
-    memset(testimony, 0, sizeof *testimony);
-    RECORD_GET(testimony->front, record->front);
-    drop_ended_waits(&testimony->front, record);
+    memset(snapshot, 0, sizeof *snapshot);
+    RECORD_GET(snapshot->front, record->front);
+    drop_ended_waits(&snapshot->front, record);
     const uint64_t last =
-        size_min(testimony->front.calls, find_place(testimony, record) + DEEDS_AHEAD);
-    for (uint64_t back = size_min(last, TESTIMONY_DEEDS); back-- > 0;)
-        testimony->deed_count +=
-            record_deed(record, last - back, &testimony->deeds[testimony->deed_count]);
+        size_min(snapshot->front.calls, current_operation(snapshot, record) + OPS_AHEAD);
+    for (uint64_t back = size_min(last, SNAPSHOT_OPS); back-- > 0;)
+        snapshot->op_count +=
+            record_get_op(record, last - back, &snapshot->ops[snapshot->op_count]);
 }
 
-bool testimony_tidy(struct testimony *testimony, uint32_t rank, uint32_t ranks)
+bool snapshot_sanitize(struct snapshot *snapshot, uint32_t rank, uint32_t ranks)
 {
-    if (testimony->front.head.rank != rank || testimony->front.head.ranks != ranks ||
-        testimony->deed_count > TESTIMONY_DEEDS)
+    if (snapshot->front.head.rank != rank || snapshot->front.head.ranks != ranks ||
+        snapshot->op_count > SNAPSHOT_OPS)
         return false;
-    record_tidy_front(&testimony->front);
-    for (uint32_t i = 0; i < testimony->deed_count; i++)
-        if (!record_call_is_whole(&testimony->deeds[i].call))
+    record_sanitize_front(&snapshot->front);
+    for (uint32_t i = 0; i < snapshot->op_count; i++)
+        if (!record_call_is_valid(&snapshot->ops[i].call))
             return false;
     return true;
 }
 
-const struct deed *testimony_deed(const struct testimony *testimony, uint64_t number)
+const struct record_op *snapshot_op(const struct snapshot *snapshot, uint64_t number)
 {
-    for (uint32_t i = 0; i < testimony->deed_count; i++)
-        if (testimony->deeds[i].call.number == number)
-            return &testimony->deeds[i];
+    for (uint32_t i = 0; i < snapshot->op_count; i++)
+        if (snapshot->ops[i].call.number == number)
+            return &snapshot->ops[i];
     return NULL;
 }
 
-const struct deed *testimony_unfinished(const struct testimony *testimony)
+const struct record_op *snapshot_unfinished(const struct snapshot *snapshot)
 {
-    const struct deed *first = NULL;
-    for (uint32_t i = testimony->deed_count; i-- > 0 && !testimony->deeds[i].end_ns;)
-        first = &testimony->deeds[i];
+    const struct record_op *first = NULL;
+    for (uint32_t i = snapshot->op_count; i-- > 0 && !snapshot->ops[i].end_ns;)
+        first = &snapshot->ops[i];
     return first;
 }
 
-const struct deed *testimony_last(const struct testimony *testimony)
+const struct record_op *snapshot_last(const struct snapshot *snapshot)
 {
-    return testimony->deed_count ? &testimony->deeds[testimony->deed_count - 1] : NULL;
+    return snapshot->op_count ? &snapshot->ops[snapshot->op_count - 1] : NULL;
 }

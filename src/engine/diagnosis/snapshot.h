@@ -5,37 +5,37 @@
 #include "common/clock.h"
 #include "common/record/record.h"
 
-enum { TESTIMONY_DEEDS = 96 };
+enum { SNAPSHOT_OPS = 96 };
 
 /* A GPU does not say when a wait ends, but renews it far more often than this while it lasts. */
 #define WAIT_STALE_NS (500 * NS_PER_MS)
 
-struct testimony {
+struct snapshot {
     struct record_front front;
 
     /* The operations around the one that it has reached. A GPU's host may be far ahead of that. */
-    struct deed deeds[TESTIMONY_DEEDS];
-    uint32_t deed_count;
+    struct record_op ops[SNAPSHOT_OPS];
+    uint32_t op_count;
 
-    uint32_t presides; /* in an inquest of its own */
+    uint32_t is_coordinator; /* in an inquest of its own */
 };
 
 /* The record may be in use. */
-void testimony_take(struct testimony *testimony, const struct record *record);
+void snapshot_take(struct snapshot *snapshot, const struct record *record);
 
 /* Makes what came from elsewhere safe to use. False if it is not that rank's. */
-bool testimony_tidy(struct testimony *testimony, uint32_t rank, uint32_t ranks);
+bool snapshot_sanitize(struct snapshot *snapshot, uint32_t rank, uint32_t ranks);
 
 /* What a channel was waiting for when the record ended; NULL if nothing. */
-const struct record_wait *testimony_wait(const struct testimony *testimony, int channel);
+const struct record_wait *snapshot_wait(const struct snapshot *snapshot, int channel);
 
 /* The one that has lasted longest; NULL if there is none. */
-const struct record_wait *testimony_longest_wait(const struct testimony *testimony);
+const struct record_wait *snapshot_longest_wait(const struct snapshot *snapshot);
 
 /* These return NULL where the testimony has no such operation. */
-const struct deed *testimony_deed(const struct testimony *testimony, uint64_t number);
-const struct deed *testimony_unfinished(const struct testimony *testimony);
-const struct deed *testimony_last(const struct testimony *testimony);
+const struct record_op *snapshot_op(const struct snapshot *snapshot, uint64_t number);
+const struct record_op *snapshot_unfinished(const struct snapshot *snapshot);
+const struct record_op *snapshot_last(const struct snapshot *snapshot);
 
 static inline uint64_t wait_length(const struct record_wait *wait)
 {

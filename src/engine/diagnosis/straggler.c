@@ -6,18 +6,18 @@
 #include "common/clock.h"
 #include "common/error.h"
 
-enum { LEAST_GAPS = 8, MOST_GAPS = 256 };
+enum { MIN_GAPS = 8, MAX_GAPS = 256 };
 
 /* A latecomer loses at least this, and this part of a cycle, in three operations out of four. */
-#define LEAST_LATENESS_NS (50 * NS_PER_US)
+#define MIN_LATENESS_NS (50 * NS_PER_US)
 enum { CYCLE_PARTS = 10 };
 
 /* A slow NIC is this many times slower than the median, and was busy for at least this long. */
 enum { SLOWER_BY = 4 };
-#define LEAST_BUSY_NS (200 * NS_PER_MS)
+#define MIN_BUSY_NS (200 * NS_PER_MS)
 
 /* Busy time is counted in looks that are a few milliseconds apart. */
-#define BUSY_DOUBT_NS (5 * NS_PER_MS)
+#define BUSY_ERROR_NS (5 * NS_PER_MS)
 
 static int rising(const void *a, const void *b)
 {
@@ -33,64 +33,65 @@ static uint64_t median(uint64_t *values, size_t count)
     return values[(count - 1) / 2];
 }
 
-struct pace pace_of(const struct record *record, uint64_t operations)
+struct rank_pace straggler_pace_of(const struct record *record, uint64_t operations)
 {
-    uint64_t gaps[MOST_GAPS], cycles[MOST_GAPS];
+    uint64_t gaps[MAX_GAPS], cycles[MAX_GAPS];
     size_t count = 0;
     const uint64_t last = record_word(&record->front.calls);
-    struct deed next = {0}, deed;
+    struct record_op next = {0}, op_entry;
     for (uint64_t back = 0;
-         back < operations && count < MOST_GAPS && record_deed(record, last - back, &deed);
-         back++, next = deed) {
-        if (!deed.end_ns || next.start_ns < deed.start_ns || next.call.flags & CALL_GROUPED)
+         back < operations && count < MAX_GAPS && record_get_op(record, last - back, &op_entry);
+         back++, next = op_entry) {
+        if (!op_entry.end_ns || next.start_ns < op_entry.start_ns || next.call.flags & CALL_GROUPED)
             continue;
-        gaps[count] = next.start_ns - size_min(deed.end_ns, next.start_ns);
-        cycles[count++] = next.start_ns - deed.start_ns;
+        gaps[count] = next.start_ns - size_min(op_entry.end_ns, next.start_ns);
+        cycles[count++] = next.start_ns - op_entry.start_ns;
     }
-    if (count < LEAST_GAPS)
-        return (struct pace){0};
+    if (count < MIN_GAPS)
+        return (struct rank_pace){0};
     const uint64_t middle = median(gaps, count);
-    return (struct pace){{gaps[count / 4], middle, gaps[count * 3 / 4]},
-                         size_max(median(cycles, count), 1)};
+    return (struct rank_pace){{gaps[count / 4], middle, gaps[count * 3 / 4]},
+                              size_max(median(cycles, count), 1)};
 }
 
 /* The median of the other ranks' quartile; UINT64_MAX if none has a pace. */
-static uint64_t usual_gap(const struct pace *paces, int ranks, int but, int quartile)
+static uint64_t usual_gap(const struct rank_pace *paces, int ranks, int excluded, int quartile)
 {
     uint64_t gaps[PLAN_MAX_RANKS];
     size_t count = 0;
     for (int rank = 0; rank < ranks; rank++)
-        if (rank != but && paces[rank].cycle_ns)
+        if (rank != excluded && paces[rank].cycle_ns)
             gaps[count++] = paces[rank].gaps_ns[quartile];
     return count ? median(gaps, count) : UINT64_MAX;
 }
 
-struct latecomer straggler_find_rank(const struct pace *paces, int ranks)
+struct late_rank straggler_find_rank(const struct rank_pace *paces, int ranks)
 {
     int last = 0;
     for (int rank = 1; rank < ranks; rank++)
         last = paces[rank].gaps_ns[0] > paces[last].gaps_ns[0] ? rank : last;
-    const struct pace *pace = &paces[last];
+    const struct rank_pace *pace = &paces[last];
     const uint64_t usual = usual_gap(paces, ranks, last, 2);
     if (pace->gaps_ns[0] <= usual ||
-        pace->gaps_ns[0] - usual < size_max(LEAST_LATENESS_NS, pace->cycle_ns / CYCLE_PARTS))
-        return (struct latecomer){-1, 0};
-    return (struct latecomer){last, pace->gaps_ns[1] - usual_gap(paces, ranks, last, 1)};
+        pace->gaps_ns[0] - usual < size_max(MIN_LATENESS_NS, pace->cycle_ns / CYCLE_PARTS))
+        return (struct late_rank){-1, 0};
+    return (struct late_rank){last, pace->gaps_ns[1] - usual_gap(paces, ranks, last, 1)};
 }
 
-void traffic_log_of(struct traffic_log *log, const struct record *record)
+void straggler_read_traffic(struct nic_traffic *log, const struct record *record)
 {
     RECORD_GET(log->active_ns, record->front.network.active_ns);
     RECORD_GET(log->nics, record->front.network.nics);
 }
 
-struct traffic_log traffic_log_since(const struct traffic_log *now, const struct traffic_log *then)
+struct nic_traffic straggler_traffic_since(const struct nic_traffic *now,
+                                           const struct nic_traffic *then)
 {
-    struct traffic_log since = *now;
+    struct nic_traffic since = *now;
     since.active_ns -= then->active_ns;
     for (int nic = 0; nic < RECORD_NICS; nic++) {
         since.nics[nic].bytes -= then->nics[nic].bytes;
-        since.nics[nic].owed_ns -= then->nics[nic].owed_ns;
+        since.nics[nic].unacked_ns -= then->nics[nic].unacked_ns;
         since.nics[nic].busy_ns -= then->nics[nic].busy_ns;
     }
     return since;
@@ -99,7 +100,7 @@ struct traffic_log traffic_log_since(const struct traffic_log *now, const struct
 /* In bytes a second. */
 static uint64_t rate_over(uint64_t bytes, uint64_t ns)
 {
-    const double rate = (double)bytes * NS_PER_S / ((double)ns + BUSY_DOUBT_NS);
+    const double rate = (double)bytes * NS_PER_S / ((double)ns + BUSY_ERROR_NS);
     return rate < 1e18 ? (uint64_t)rate : UINT64_C(1000000000000000000);
 }
 
@@ -109,20 +110,20 @@ static uint64_t rate_of(const struct record_nic *nic)
     return rate_over(nic->bytes, nic->busy_ns);
 }
 
-static struct slow_link slowest_nic(const struct traffic_log *logs, int ranks)
+static struct slow_link slowest_nic(const struct nic_traffic *logs, int ranks)
 {
     struct slow_link slowest = {.rank = -1};
     for (int rank = 0; rank < ranks; rank++)
         for (const struct record_nic *nic = logs[rank].nics; nic < logs[rank].nics + RECORD_NICS;
              nic++)
-            if (nic->busy_ns >= size_max(LEAST_BUSY_NS, logs[rank].active_ns / 2) &&
+            if (nic->busy_ns >= size_max(MIN_BUSY_NS, logs[rank].active_ns / 2) &&
                 (slowest.rank < 0 || rate_of(nic) < rate_of(&slowest.nic)))
                 slowest = (struct slow_link){.rank = rank, .nic = *nic};
     return slowest;
 }
 
 /* A NIC that has carried less than the slowest may only have been spared. */
-struct slow_link straggler_find_link(const struct traffic_log *logs, int ranks)
+struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks)
 {
     struct slow_link slowest = slowest_nic(logs, ranks);
     uint64_t *rates = slowest.rank < 0 ? NULL : calloc((size_t)ranks * RECORD_NICS, sizeof *rates);
@@ -132,7 +133,7 @@ struct slow_link straggler_find_link(const struct traffic_log *logs, int ranks)
              nic++)
             if (nic->bytes > slowest.nic.bytes / 4 * 3 &&
                 (rank != slowest.rank || strcmp(nic->name, slowest.nic.name) != 0))
-                rates[count++] = rate_over(nic->bytes, nic->owed_ns);
+                rates[count++] = rate_over(nic->bytes, nic->unacked_ns);
     /* The upper median, since acknowledgements that cross a slow link slow its other way too. */
     if (count > 0)
         qsort(rates, count, sizeof *rates, rising);
@@ -145,15 +146,16 @@ struct slow_link straggler_find_link(const struct traffic_log *logs, int ranks)
     return slowest;
 }
 
-muster_error straggler_describe_rank(const struct record_seat *seat, uint64_t late_ns)
+muster_error straggler_describe_rank(const struct record_rank_info *rank_info, uint64_t late_ns)
 {
     muster_error line;
-    error_format(&line, "%s arrives %s late", words_for_rank(seat).text,
-                 words_for_time(late_ns).text);
+    error_format(&line, "%s arrives %s late", format_rank(rank_info).text,
+                 format_duration(late_ns).text);
     return line;
 }
 
-muster_error straggler_describe_link(const struct record_seat *from, const struct record_seat *to,
+muster_error straggler_describe_link(const struct record_rank_info *from,
+                                     const struct record_rank_info *to,
                                      const struct slow_link *link)
 {
     muster_error line;
@@ -161,8 +163,8 @@ muster_error straggler_describe_link(const struct record_seat *from, const struc
         &line,
         "the link from %s, NIC %s, to %s, NIC %s, is slow: it held up %.1f MB for %s, and the "
         "median NIC as much for %s",
-        words_for_rank(from).text, link->nic.name, words_for_rank(to).text, link->nic.peer_nic,
-        (double)link->nic.bytes / 1e6, words_for_time(link->nic.busy_ns).text,
-        words_for_time(link->usual_ns).text);
+        format_rank(from).text, link->nic.name, format_rank(to).text, link->nic.peer_nic,
+        (double)link->nic.bytes / 1e6, format_duration(link->nic.busy_ns).text,
+        format_duration(link->usual_ns).text);
     return line;
 }

@@ -10,32 +10,33 @@
 #include "engine/diagnosis/format.h"
 
 /* Of a rank's last operations. All zeros if there were too few. */
-struct pace {
+struct rank_pace {
     uint64_t
         gaps_ns[3];    /* the quartiles of the time from the end of one to the start of the next */
     uint64_t cycle_ns; /* the median from one start to the next */
 };
 
 /* Takes at most that many of the record's last operations. */
-struct pace pace_of(const struct record *record, uint64_t operations);
+struct rank_pace straggler_pace_of(const struct record *record, uint64_t operations);
 
-struct latecomer {
+struct late_rank {
     int rank; /* -1 for none */
     uint64_t late_ns;
 };
 
-struct latecomer straggler_find_rank(const struct pace *paces, int ranks);
+struct late_rank straggler_find_rank(const struct rank_pace *paces, int ranks);
 
 /* What a rank's NICs have sent. */
-struct traffic_log {
+struct nic_traffic {
     uint64_t active_ns;
     struct record_nic nics[RECORD_NICS];
 };
 
-void traffic_log_of(struct traffic_log *log, const struct record *record);
+void straggler_read_traffic(struct nic_traffic *log, const struct record *record);
 
 /* What has been sent between two logs of one rank. */
-struct traffic_log traffic_log_since(const struct traffic_log *now, const struct traffic_log *then);
+struct nic_traffic straggler_traffic_since(const struct nic_traffic *now,
+                                           const struct nic_traffic *then);
 
 struct slow_link {
     int rank; /* that sends; -1 for none */
@@ -43,10 +44,11 @@ struct slow_link {
     uint64_t usual_ns; /* for which the median NIC is busy with as many bytes */
 };
 
-struct slow_link straggler_find_link(const struct traffic_log *logs, int ranks);
+struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks);
 
-muster_error straggler_describe_rank(const struct record_seat *seat, uint64_t late_ns);
-muster_error straggler_describe_link(const struct record_seat *from, const struct record_seat *to,
+muster_error straggler_describe_rank(const struct record_rank_info *rank_info, uint64_t late_ns);
+muster_error straggler_describe_link(const struct record_rank_info *from,
+                                     const struct record_rank_info *to,
                                      const struct slow_link *link);
 
 #endif

@@ -5,20 +5,20 @@
 
 #include "common/clock.h"
 
-#define SUCCESSION_NS (50 * NS_PER_US)
-#define TRUST_NS (500 * NS_PER_US)
+#define QUICK_CALLS_NS (50 * NS_PER_US)
+#define CAPTURE_CACHE_NS (500 * NS_PER_US)
 
 /* Index 0 has no name, and stands for any that finds no room. */
-uint8_t journal_method(struct journal *journal, const char *name)
+uint8_t call_log_method(struct call_log *call_log, const char *name)
 {
-    for (int index = 1; journal->record && index < RECORD_METHODS; index++) {
-        if (!journal->methods[index]) {
+    for (int index = 1; call_log->record && index < RECORD_METHODS; index++) {
+        if (!call_log->methods[index]) {
             struct record_method method = {""};
             snprintf(method.name, sizeof method.name, "%s", name);
-            RECORD_PUT(journal->record->front.methods[index], method);
-            journal->methods[index] = name;
+            RECORD_PUT(call_log->record->front.methods[index], method);
+            call_log->methods[index] = name;
         }
-        if (journal->methods[index] == name)
+        if (call_log->methods[index] == name)
             return (uint8_t)index;
     }
     return 0;
@@ -29,43 +29,43 @@ uint8_t journal_method(struct journal *journal, const char *name)
  * calls in quick succession seldom ask. A capture that is missed shows in the stamps of its
  * replays.
  */
-void journal_date(struct journal *journal, struct occasion *occasion,
-                  bool (*captures)(void *stream), void *stream)
+void call_log_set_time(struct call_log *call_log, struct call_context *context,
+                       bool (*captures)(void *stream), void *stream)
 {
     const uint64_t now = clock_now();
-    if (journal->captured || stream != journal->stream ||
-        now - journal->called_ns > SUCCESSION_NS || now - journal->asked_ns > TRUST_NS) {
-        journal->captured = captures(stream);
-        journal->asked_ns = now;
-        if (journal->captured)
-            journal->has_captured = true;
+    if (call_log->captured || stream != call_log->stream ||
+        now - call_log->called_ns > QUICK_CALLS_NS || now - call_log->asked_ns > CAPTURE_CACHE_NS) {
+        call_log->captured = captures(stream);
+        call_log->asked_ns = now;
+        if (call_log->captured)
+            call_log->has_captured = true;
     }
-    journal->stream = stream;
-    journal->called_ns = occasion->called_ns = now;
-    occasion->flags = journal->captured ? CALL_CAPTURED : 0;
+    call_log->stream = stream;
+    call_log->called_ns = context->called_ns = now;
+    context->flags = call_log->captured ? CALL_CAPTURED : 0;
 }
 
 /* Inlined, the call's narrow fields meet in a register. Read back from memory, they would stall. */
 __attribute__((always_inline)) static inline void
-add_call(struct journal *journal, struct record_call *call, struct occasion *occasion)
+add_call(struct call_log *call_log, struct record_call *call, struct call_context *context)
 {
-    struct record *record = journal->record;
+    struct record *record = call_log->record;
     call->collectives = record->front.collectives + (call->operation != OPERATION_P2P);
-    call->history = journal->history;
-    call->called_ns = occasion->called_ns;
-    call->flags = occasion->flags;
-    call->check = record_call_check(call);
+    call->history = call_log->history;
+    call->called_ns = context->called_ns;
+    call->flags = context->flags;
+    call->check = record_call_checksum(call);
     record_put(&record->calls[call->number % TIMESTAMP_COUNT], call, sizeof *call);
     RECORD_PUT(record->front.collectives, call->collectives);
     RECORD_PUT(record->front.calls, call->number);
-    occasion->flags |= CALL_GROUPED;
+    context->flags |= CALL_GROUPED;
 }
 
-static void note_work(struct journal *journal, const struct work *work, uint64_t number,
-                      struct occasion *occasion)
+static void log_work(struct call_log *call_log, const struct work *work, uint64_t number,
+                     struct call_context *context)
 {
-    journal->history = hash_word(journal->history, work_arguments(work));
-    add_call(journal,
+    call_log->history = hash_word(call_log->history, work_arguments(work));
+    add_call(call_log,
              &(struct record_call){.number = number,
                                    .bytes = work->bytes,
                                    .root = work->root,
@@ -73,41 +73,41 @@ static void note_work(struct journal *journal, const struct work *work, uint64_t
                                    .type = work->type,
                                    .op = work->op,
                                    .method = work->method},
-             occasion);
+             context);
 }
 
-static void note_p2p_ops(struct journal *journal, const struct executor_batch *batch,
-                         struct occasion *occasion)
+static void log_p2p_ops(struct call_log *call_log, const struct executor_batch *batch,
+                        struct call_context *context)
 {
     struct record_call call = {
-        .number = batch->p2p_number, .operation = OPERATION_P2P, .method = occasion->p2p_op_method};
+        .number = batch->p2p_number, .operation = OPERATION_P2P, .method = context->p2p_op_method};
     for (size_t i = 0; i < batch->p2p_count; i++) {
         const struct p2p_op *item = &batch->p2p_ops[i];
-        struct record_messages *count = &journal->record->front.messages[item->peer];
+        struct record_messages *count = &call_log->record->front.messages[item->peer];
         RECORD_PUT(*count,
                    (struct record_messages){count->sends + (item->kind == P2P_OP_SEND),
                                             count->receives + (item->kind == P2P_OP_RECEIVE)});
         call.bytes += item->bytes;
     }
-    add_call(journal, &call, occasion);
+    add_call(call_log, &call, context);
 }
 
-void journal_note(struct journal *journal, const struct executor_batch *batch,
-                  struct occasion occasion)
+void call_log_append(struct call_log *call_log, const struct executor_batch *batch,
+                     struct call_context context)
 {
-    if (!journal->record)
+    if (!call_log->record)
         return;
     for (size_t i = 0; i < batch->work_count; i++)
-        note_work(journal, &batch->works[i], batch->works[i].number, &occasion);
-    if (occasion.shared_out)
-        note_work(journal, occasion.shared_out, batch->p2p_number, &occasion);
+        log_work(call_log, &batch->works[i], batch->works[i].number, &context);
+    if (context.as_collective)
+        log_work(call_log, context.as_collective, batch->p2p_number, &context);
     else if (batch->p2p_count > 0)
-        note_p2p_ops(journal, batch, &occasion);
+        log_p2p_ops(call_log, batch, &context);
 }
 
-void journal_prolong(struct journal *journal)
+void call_log_extend_last(struct call_log *call_log)
 {
-    struct record *record = journal->record;
+    struct record *record = call_log->record;
     struct timestamp *timestamp =
         record ? &record->timestamps[record->front.calls % TIMESTAMP_COUNT] : NULL;
     if (timestamp && timestamp->end && !record_word(&record->front.failure.at_ns))

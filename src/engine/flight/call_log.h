@@ -6,7 +6,7 @@
 #include "kernels/executor.h"
 
 /* Start from zeros. Without a record, all calls do nothing. */
-struct journal {
+struct call_log {
     struct record *record;
     uint64_t history;
     const char *methods[RECORD_METHODS];
@@ -20,24 +20,24 @@ struct journal {
 };
 
 /* The record's index for the name of a method, which must be a static string. */
-uint8_t journal_method(struct journal *journal, const char *name);
+uint8_t call_log_method(struct call_log *call_log, const char *name);
 
 /* What the calls of a batch share. */
-struct occasion {
+struct call_context {
     uint64_t called_ns;
     uint8_t flags;
     uint8_t p2p_op_method;
-    const struct work *shared_out; /* the collective whose shares the p2p ops are; or NULL */
+    const struct work *as_collective; /* the collective whose shares the p2p ops are; or NULL */
 };
 
 /* On a GPU: fills in the time, and whether the call goes into a graph. */
-void journal_date(struct journal *journal, struct occasion *occasion,
-                  bool (*captures)(void *stream), void *stream);
+void call_log_set_time(struct call_log *call_log, struct call_context *context,
+                       bool (*captures)(void *stream), void *stream);
 
-void journal_note(struct journal *journal, const struct executor_batch *batch,
-                  struct occasion occasion);
+void call_log_append(struct call_log *call_log, const struct executor_batch *batch,
+                     struct call_context context);
 
 /* In host memory: the last call has lasted until now, in handing its data to the network. */
-void journal_prolong(struct journal *journal);
+void call_log_extend_last(struct call_log *call_log);
 
 #endif

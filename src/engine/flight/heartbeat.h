@@ -5,10 +5,10 @@
 #include "common/clock.h"
 #include "common/record/record.h"
 
-#define LOOKOUT_PAUSE_NS (100 * NS_PER_MS)
+#define HEARTBEAT_PERIOD_NS (100 * NS_PER_MS)
 
 /* Zeros but for the first two. For one thread. */
-struct lookout {
+struct heartbeat {
     struct record *record;
     const struct executor_status *exec_status;
     struct long_wait seen[MAX_CHANNELS];
@@ -16,9 +16,9 @@ struct lookout {
 };
 
 /* Call it after every pause, until the record is sealed. */
-void lookout_look(struct lookout *lookout, uint64_t now);
+void heartbeat_update(struct heartbeat *heartbeat, uint64_t now);
 
 /* Once it is sealed: the last look, the wait that failed, and the processes of this host. */
-void lookout_finish(struct lookout *lookout);
+void heartbeat_finish(struct heartbeat *heartbeat);
 
 #endif

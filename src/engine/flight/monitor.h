@@ -14,43 +14,43 @@
 
 /* After calls that differ, the time that other ranks get to make theirs, which outvote the odd one.
  */
-#define WITNESS_ARRIVAL_NS (250 * NS_PER_MS)
+#define MONITOR_ARRIVAL_NS (250 * NS_PER_MS)
 
-struct witness_config {
+struct monitor_config {
     struct record *record;
     const struct executor_status *exec_status;
-    struct fetcher *fetcher;     /* NULL in host memory */
-    const struct unique_id *ids; /* by rank */
-    int listener;                /* at this rank's id; or -1 */
+    struct timestamp_thread *timestamp_thread; /* NULL in host memory */
+    const struct unique_id *ids;               /* by rank */
+    int listener;                              /* at this rank's id; or -1 */
     const struct local_settings *settings;
 
     /* On the witness's thread, so they must not wait for other ranks. */
     void (*on_stall)(void *context); /* that nobody has noticed */
-    void (*on_ruling)(void *context, const struct ruling *ruling);
-    void (*on_look)(void *context); /* every LOOKOUT_PAUSE_NS, until a failure */
+    void (*on_result)(void *context, const struct postmortem_result *result);
+    void (*on_heartbeat)(void *context); /* every HEARTBEAT_PERIOD_NS, until a failure */
     void *context;
 };
 
-struct witness;
+struct monitor;
 
 /* Takes the listener over, even if it fails. All else must outlive it. */
-muster_status witness_start(struct witness **witness, const struct witness_config *config,
+muster_status monitor_start(struct monitor **monitor, const struct monitor_config *config,
                             muster_error *error);
 
 /* From any thread. The first failure stands. */
-void witness_seal(struct witness *witness, muster_status status, const char *text);
+void monitor_freeze_record(struct monitor *monitor, muster_status status, const char *text);
 
 /*
  * From any thread. NULL until the inquest is over. A rank that was itself paused cannot know who is
  * left, and so may end with a ruling that is empty.
  */
-const struct ruling *witness_ruling(const struct witness *witness);
+const struct postmortem_result *monitor_result(const struct monitor *monitor);
 
 /* From any thread: there has been a failure, and no ruling yet. */
-bool witness_is_busy(const struct witness *witness);
+bool monitor_is_busy(const struct monitor *monitor);
 
 /* Lets an inquest end, and then the thread. Both accept NULL. */
-void witness_stop(struct witness *witness);
-void witness_free(struct witness *witness);
+void monitor_stop(struct monitor *monitor);
+void monitor_free(struct monitor *monitor);
 
 #endif

@@ -3,114 +3,118 @@
 
 #include "transport/bootstrap/bootstrap.h"
 
-_Static_assert(sizeof(struct ruling) <= BOOTSTRAP_MAX_BYTES, "a hub_port takes it");
+_Static_assert(sizeof(struct postmortem_result) <= BOOTSTRAP_MAX_BYTES, "a hub_port takes it");
 
 /* The presider looks every millisecond unless its machine is busy. */
-#define LATE_LOOK_NS (100 * NS_PER_MS)
+#define LATE_POLL_NS (100 * NS_PER_MS)
 
-struct inquest_clock inquest_clock_start(uint64_t now)
+struct postmortem_clock postmortem_clock_start(uint64_t now)
 {
-    return (struct inquest_clock){now, now, now + INQUEST_NS, 0};
+    return (struct postmortem_clock){now, now, now + POSTMORTEM_NS, 0};
 }
 
-void inquest_clock_look(struct inquest_clock *clock, uint64_t now, int answers)
+void postmortem_clock_update(struct postmortem_clock *clock, uint64_t now, int answers)
 {
     /* The other ranks have probably lost that time too, and may lose as much again. */
-    if (now - clock->looked_at > LATE_LOOK_NS)
-        clock->deadline += 2 * (now - clock->looked_at);
+    if (now - clock->polled_at > LATE_POLL_NS)
+        clock->deadline += 2 * (now - clock->polled_at);
     /* A silent rank gets twice as long as the slowest answer took, and half the usual time more. */
     if (answers > clock->answers)
         clock->deadline =
-            size_max(clock->deadline, now + (now - clock->opened_at) + INQUEST_NS / 2);
-    clock->looked_at = now;
+            size_max(clock->deadline, now + (now - clock->opened_at) + POSTMORTEM_NS / 2);
+    clock->polled_at = now;
     clock->answers = answers;
 }
 
-bool inquest_open(struct inquest *inquest, const struct record *record, const struct testimony *own,
-                  const struct unique_id *ids, const struct local_settings *settings)
+bool postmortem_open(struct postmortem *postmortem, const struct record *record,
+                     const struct snapshot *own, const struct unique_id *ids,
+                     const struct local_settings *settings)
 {
     const struct record_head *head = &record->front.head;
-    *inquest = (struct inquest){direct_query_open(ids, settings, (int)head->rank, (int)head->ranks,
-                                                  sizeof(struct testimony)),
-                                inquest_clock_start(clock_now()), record, own};
-    return inquest->hearing != NULL;
+    *postmortem = (struct postmortem){direct_query_open(ids, settings, (int)head->rank,
+                                                        (int)head->ranks, sizeof(struct snapshot)),
+                                      postmortem_clock_start(clock_now()), record, own};
+    return postmortem->hearing != NULL;
 }
 
-void inquest_close(struct inquest *inquest)
+void postmortem_close(struct postmortem *postmortem)
 {
-    direct_query_close(inquest->hearing, NULL, 0);
-    inquest->hearing = NULL;
+    direct_query_close(postmortem->hearing, NULL, 0);
+    postmortem->hearing = NULL;
 }
 
-static bool has_lower_rival(const struct inquest *inquest)
+static bool has_lower_coordinator(const struct postmortem *postmortem)
 {
-    for (int rank = 0; rank < (int)inquest->own->front.head.rank; rank++) {
-        const struct testimony *other = direct_query_reply(inquest->hearing, rank);
-        if (other && other->presides)
+    for (int rank = 0; rank < (int)postmortem->own->front.head.rank; rank++) {
+        const struct snapshot *other = direct_query_reply(postmortem->hearing, rank);
+        if (other && other->is_coordinator)
             return true;
     }
     return false;
 }
 
-static int count_answers(const struct inquest *inquest)
+static int count_answers(const struct postmortem *postmortem)
 {
     int answers = 0;
-    for (int rank = 0; rank < (int)inquest->own->front.head.ranks; rank++)
-        answers += direct_query_reply(inquest->hearing, rank) != NULL;
+    for (int rank = 0; rank < (int)postmortem->own->front.head.ranks; rank++)
+        answers += direct_query_reply(postmortem->hearing, rank) != NULL;
     return answers;
 }
 
-static enum presence presence_of(const struct inquest *inquest, int rank)
+static enum liveness liveness_of(const struct postmortem *postmortem, int rank)
 {
-    const enum presence presence = direct_query_liveness(inquest->hearing, rank);
-    const bool cut_short = inquest->clock.deadline > inquest->clock.opened_at + LONGEST_INQUEST_NS;
-    return cut_short && presence == PRESENCE_SILENT ? PRESENCE_UNKNOWN : presence;
+    const enum liveness found_liveness = direct_query_liveness(postmortem->hearing, rank);
+    const bool cut_short =
+        postmortem->clock.deadline > postmortem->clock.opened_at + LONGEST_POSTMORTEM_NS;
+    return cut_short && found_liveness == LIVENESS_SILENT ? LIVENESS_UNKNOWN : found_liveness;
 }
 
-static void pool(const struct inquest *inquest, struct evidence *evidence)
+static void gather_evidence(const struct postmortem *postmortem, struct evidence *evidence)
 {
-    const struct record_head *head = &inquest->own->front.head;
-    *evidence = (struct evidence){.ranks = (int)head->ranks, .seats = inquest->record->seats};
+    const struct record_head *head = &postmortem->own->front.head;
+    *evidence =
+        (struct evidence){.ranks = (int)head->ranks, .rank_infos = postmortem->record->rank_infos};
     for (int rank = 0; rank < evidence->ranks; rank++) {
-        struct testimony *heard = direct_query_reply(inquest->hearing, rank);
-        evidence->presences[rank] = presence_of(inquest, rank);
-        if (heard && testimony_tidy(heard, rank, head->ranks))
-            evidence->testimonies[rank] = heard;
+        struct snapshot *answer = direct_query_reply(postmortem->hearing, rank);
+        evidence->liveness[rank] = liveness_of(postmortem, rank);
+        if (answer && snapshot_sanitize(answer, rank, head->ranks))
+            evidence->snapshots[rank] = answer;
     }
-    evidence->testimonies[head->rank] = inquest->own;
-    evidence->presences[head->rank] = PRESENCE_ANSWERS;
-    evidence_add_findings(evidence);
+    evidence->snapshots[head->rank] = postmortem->own;
+    evidence->liveness[head->rank] = LIVENESS_RUNNING;
+    diagnosis_add_reported_liveness(evidence);
 }
 
-static void conclude(struct inquest *inquest, struct ruling *ruling)
+static void conclude(struct postmortem *postmortem, struct postmortem_result *result)
 {
     struct evidence evidence;
     struct diagnosis diagnosis;
-    pool(inquest, &evidence);
+    gather_evidence(postmortem, &evidence);
     diagnosis_make(&diagnosis, &evidence);
-    *ruling = (struct ruling){.presider = inquest->own->front.head.rank};
-    memcpy(ruling->presences, evidence.presences, sizeof ruling->presences);
-    memcpy(ruling->failure, inquest->own->front.failure.text, sizeof ruling->failure);
-    diagnosis_write(&diagnosis, evidence.seats, ruling->diagnosis);
-    ruling->cause_count = (uint32_t)diagnosis_record(&diagnosis, &evidence, ruling->causes);
-    direct_query_close(inquest->hearing, ruling, sizeof *ruling);
-    inquest->hearing = NULL;
+    *result = (struct postmortem_result){.coordinator = postmortem->own->front.head.rank};
+    memcpy(result->liveness, evidence.liveness, sizeof result->liveness);
+    memcpy(result->failure, postmortem->own->front.failure.text, sizeof result->failure);
+    diagnosis_write(&diagnosis, evidence.rank_infos, result->diagnosis);
+    result->cause_count = (uint32_t)diagnosis_record(&diagnosis, &evidence, result->causes);
+    direct_query_close(postmortem->hearing, result, sizeof *result);
+    postmortem->hearing = NULL;
 }
 
-enum inquest_state inquest_advance(struct inquest *inquest, struct ruling *ruling)
+enum postmortem_state postmortem_advance(struct postmortem *postmortem,
+                                         struct postmortem_result *result)
 {
     /* Before the last look, which then shows all that has come by the deadline. */
     const uint64_t before = clock_now();
-    const bool over = direct_query_progress(inquest->hearing);
-    struct inquest_clock *clock = &inquest->clock;
-    inquest_clock_look(clock, clock_now(), count_answers(inquest));
-    const bool late = before >= size_min(clock->deadline, clock->opened_at + LONGEST_INQUEST_NS);
-    if (has_lower_rival(inquest)) {
-        inquest_close(inquest);
-        return INQUEST_YIELDED;
+    const bool over = direct_query_progress(postmortem->hearing);
+    struct postmortem_clock *clock = &postmortem->clock;
+    postmortem_clock_update(clock, clock_now(), count_answers(postmortem));
+    const bool late = before >= size_min(clock->deadline, clock->opened_at + LONGEST_POSTMORTEM_NS);
+    if (has_lower_coordinator(postmortem)) {
+        postmortem_close(postmortem);
+        return POSTMORTEM_YIELDED;
     }
     if (!over && !late)
-        return INQUEST_GOES_ON;
-    conclude(inquest, ruling);
-    return INQUEST_CONCLUDED;
+        return POSTMORTEM_RUNNING;
+    conclude(postmortem, result);
+    return POSTMORTEM_CONCLUDED;
 }

@@ -6,58 +6,60 @@
 #include "transport/bootstrap/direct_query.h"
 
 /* Plain bytes, which go to all who have testified. */
-struct ruling {
-    uint8_t presences[PLAN_MAX_RANKS];
-    uint64_t presider;
+struct postmortem_result {
+    uint8_t liveness[PLAN_MAX_RANKS];
+    uint64_t coordinator;
     char failure[256];                   /* that the presider met */
     char diagnosis[DIAGNOSIS_TEXT_SIZE]; /* empty if the evidence shows nothing wrong */
-    struct fact_entry causes[MOST_CAUSES + 1];
+    struct fact_entry causes[MAX_CAUSES + 1];
     uint32_t cause_count;
 };
 
 /*
- * A rank that has not answered within INQUEST_NS is silent. On a busy machine a sound rank is slow
- * too, so late answers and delays of the presider put that deadline off. Once it lies beyond
- * LONGEST_INQUEST_NS, the inquest ends there and concludes nothing from a missing answer.
+ * A rank that has not answered within POSTMORTEM_NS is silent. On a busy machine a sound rank is
+ * slow too, so late answers and delays of the presider put that deadline off. Once it lies beyond
+ * LONGEST_POSTMORTEM_NS, the inquest ends there and concludes nothing from a missing answer.
  */
-#define INQUEST_NS (1200 * NS_PER_MS)
-#define LONGEST_INQUEST_NS (3 * NS_PER_S)
+#define POSTMORTEM_NS (1200 * NS_PER_MS)
+#define LONGEST_POSTMORTEM_NS (3 * NS_PER_S)
 
-/* Start with inquest_clock_start. */
-struct inquest_clock {
+/* Start with postmortem_clock_start. */
+struct postmortem_clock {
     uint64_t opened_at;
-    uint64_t looked_at;
+    uint64_t polled_at;
     uint64_t deadline;
     int answers;
 };
 
-struct inquest_clock inquest_clock_start(uint64_t now);
+struct postmortem_clock postmortem_clock_start(uint64_t now);
 
 /* Takes note of a look at the calls, which has ended at `now` with so many answers in all. */
-void inquest_clock_look(struct inquest_clock *clock, uint64_t now, int answers);
+void postmortem_clock_update(struct postmortem_clock *clock, uint64_t now, int answers);
 
 /* Start from zeros. */
-struct inquest {
+struct postmortem {
     struct direct_query *hearing; /* NULL unless it is in session */
-    struct inquest_clock clock;
+    struct postmortem_clock clock;
     const struct record *record;
-    const struct testimony *own;
+    const struct snapshot *own;
 };
 
 /* All that it is given must outlive it. False without memory. */
-bool inquest_open(struct inquest *inquest, const struct record *record, const struct testimony *own,
-                  const struct unique_id *ids, const struct local_settings *settings);
+bool postmortem_open(struct postmortem *postmortem, const struct record *record,
+                     const struct snapshot *own, const struct unique_id *ids,
+                     const struct local_settings *settings);
 
-enum inquest_state {
-    INQUEST_GOES_ON,
-    INQUEST_YIELDED, /* to that of a lower rank */
-    INQUEST_CONCLUDED
+enum postmortem_state {
+    POSTMORTEM_RUNNING,
+    POSTMORTEM_YIELDED, /* to that of a lower rank */
+    POSTMORTEM_CONCLUDED
 };
 
 /* Never blocks, and closes it unless it goes on. */
-enum inquest_state inquest_advance(struct inquest *inquest, struct ruling *ruling);
+enum postmortem_state postmortem_advance(struct postmortem *postmortem,
+                                         struct postmortem_result *result);
 
 /* Without a ruling. It need not be in session. */
-void inquest_close(struct inquest *inquest);
+void postmortem_close(struct postmortem *postmortem);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "common/record/record.h"
 
-struct resident {
+struct registry_entry {
     const struct record *record;
 
     /* For a process that exits without destroying its communicator. */
@@ -12,18 +12,18 @@ struct resident {
     void *context;
 
     _Atomic uint64_t waits_until; /* its record may show a long wait until then */
-    struct resident *next;
+    struct registry_entry *next;
 };
 
-void household_join(struct resident *resident);
+void registry_add(struct registry_entry *entry);
 
 /* It need not have joined. */
-void household_leave(struct resident *resident);
+void registry_remove(struct registry_entry *entry);
 
 /* After the waits in a record have changed. */
-void household_note_waits(const struct record *record, uint64_t now);
+void registry_note_waits(const struct record *record, uint64_t now);
 
 /* Whom the rank of this record has long been waiting for in another communicator; or zeros. */
-struct record_seat household_awaited(const struct record *own, uint64_t now);
+struct record_rank_info registry_awaited(const struct record *own, uint64_t now);
 
 #endif

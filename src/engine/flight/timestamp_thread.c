@@ -8,8 +8,8 @@
 
 #define PAUSE_NS (250 * NS_PER_MS)
 
-struct fetcher {
-    struct fetcher_config config;
+struct timestamp_thread {
+    struct timestamp_thread_config config;
     pthread_t thread;
     bool has_graphs; /* whose launches the record does not hear of */
 
@@ -19,62 +19,63 @@ struct fetcher {
     bool stopping, stopped;
 };
 
-static bool may_have_news(struct fetcher *fetcher)
+static bool may_have_timestamps(struct timestamp_thread *state)
 {
-    const struct record *record = fetcher->config.record;
+    const struct record *record = state->config.record;
     const uint64_t calls = record_word(&record->front.calls);
-    struct deed last;
+    struct record_op last;
     if (calls == 0 || record_word(&record->front.failure.at_ns))
         return false;
-    if (!record_deed(record, calls, &last))
+    if (!record_get_op(record, calls, &last))
         return true;
-    fetcher->has_graphs |= last.call.flags & CALL_CAPTURED;
-    return fetcher->has_graphs || !last.end_ns;
+    state->has_graphs |= last.call.flags & CALL_CAPTURED;
+    return state->has_graphs || !last.end_ns;
 }
 
-static void fetch(const struct fetcher_config *config)
+static void fetch(const struct timestamp_thread_config *config)
 {
     const bool answered = config->executor_ops->fetch_timestamps(config->executor, config->stream,
                                                                  clock_now() + PAUSE_NS);
-    RECORD_PUT(config->record->front.pulse.gpu_silent, !answered);
+    RECORD_PUT(config->record->front.heartbeat.gpu_silent, !answered);
 }
 
 static void *run(void *argument)
 {
-    struct fetcher *fetcher = argument;
-    const struct fetcher_config *config = &fetcher->config;
+    struct timestamp_thread *state = argument;
+    const struct timestamp_thread_config *config = &state->config;
     /* If this fails, so does every fetch. */
-    (void)config->device_ops->select(config->record->front.head.seat.device, NULL);
-    pthread_mutex_lock(&fetcher->lock);
-    while (!fetcher->stopping) {
-        const uint64_t asked = fetcher->asked;
-        if (asked > fetcher->served || may_have_news(fetcher)) {
-            pthread_mutex_unlock(&fetcher->lock);
+    (void)config->device_ops->select(config->record->front.head.rank_info.device, NULL);
+    pthread_mutex_lock(&state->lock);
+    while (!state->stopping) {
+        const uint64_t asked = state->asked;
+        if (asked > state->served || may_have_timestamps(state)) {
+            pthread_mutex_unlock(&state->lock);
             fetch(config);
-            pthread_mutex_lock(&fetcher->lock);
-            fetcher->served = asked;
-            pthread_cond_broadcast(&fetcher->changed);
+            pthread_mutex_lock(&state->lock);
+            state->served = asked;
+            pthread_cond_broadcast(&state->changed);
         }
-        if (fetcher->asked == fetcher->served && !fetcher->stopping)
-            condition_wait(&fetcher->changed, &fetcher->lock, clock_now() + PAUSE_NS);
+        if (state->asked == state->served && !state->stopping)
+            condition_wait(&state->changed, &state->lock, clock_now() + PAUSE_NS);
     }
-    fetcher->stopped = true;
-    pthread_cond_broadcast(&fetcher->changed);
-    pthread_mutex_unlock(&fetcher->lock);
+    state->stopped = true;
+    pthread_cond_broadcast(&state->changed);
+    pthread_mutex_unlock(&state->lock);
     return NULL;
 }
 
-static void destroy(struct fetcher *fetcher)
+static void destroy(struct timestamp_thread *state)
 {
-    pthread_cond_destroy(&fetcher->changed);
-    pthread_mutex_destroy(&fetcher->lock);
-    free(fetcher);
+    pthread_cond_destroy(&state->changed);
+    pthread_mutex_destroy(&state->lock);
+    free(state);
 }
 
-muster_status fetcher_start(struct fetcher **fetcher, const struct fetcher_config *config,
-                            muster_error *error)
+muster_status timestamp_thread_start(struct timestamp_thread **state,
+                                     const struct timestamp_thread_config *config,
+                                     muster_error *error)
 {
-    struct fetcher *made = calloc(1, sizeof *made);
+    struct timestamp_thread *made = calloc(1, sizeof *made);
     if (!made)
         return FAIL_MEMORY(error, "out of memory");
     made->config = *config;
@@ -82,44 +83,44 @@ muster_status fetcher_start(struct fetcher **fetcher, const struct fetcher_confi
     condition_open(&made->changed);
     const muster_status status = thread_start(&made->thread, run, made, error);
     if (status == MUSTER_OK)
-        *fetcher = made;
+        *state = made;
     else
         destroy(made);
     return status;
 }
 
-void fetcher_refresh(struct fetcher *fetcher, uint64_t patience_ns)
+void timestamp_thread_refresh(struct timestamp_thread *state, uint64_t timeout_ns)
 {
-    if (!fetcher || record_word(&fetcher->config.record->front.calls) == 0)
+    if (!state || record_word(&state->config.record->front.calls) == 0)
         return;
-    const uint64_t deadline = clock_now() + patience_ns;
-    pthread_mutex_lock(&fetcher->lock);
-    const uint64_t mine = ++fetcher->asked;
-    pthread_cond_broadcast(&fetcher->changed);
-    for (bool in_time = true; in_time && fetcher->served < mine;)
-        in_time = condition_wait(&fetcher->changed, &fetcher->lock, deadline);
-    if (fetcher->served < mine)
-        RECORD_PUT(fetcher->config.record->front.pulse.gpu_silent, 1);
-    pthread_mutex_unlock(&fetcher->lock);
+    const uint64_t deadline = clock_now() + timeout_ns;
+    pthread_mutex_lock(&state->lock);
+    const uint64_t mine = ++state->asked;
+    pthread_cond_broadcast(&state->changed);
+    for (bool in_time = true; in_time && state->served < mine;)
+        in_time = condition_wait(&state->changed, &state->lock, deadline);
+    if (state->served < mine)
+        RECORD_PUT(state->config.record->front.heartbeat.gpu_silent, 1);
+    pthread_mutex_unlock(&state->lock);
 }
 
-void fetcher_halt(struct fetcher *fetcher, uint64_t deadline)
+void timestamp_thread_halt(struct timestamp_thread *state, uint64_t deadline)
 {
-    if (!fetcher)
+    if (!state)
         return;
-    pthread_mutex_lock(&fetcher->lock);
-    fetcher->stopping = true;
-    pthread_cond_broadcast(&fetcher->changed);
-    for (bool in_time = true; in_time && !fetcher->stopped;)
-        in_time = condition_wait(&fetcher->changed, &fetcher->lock, deadline);
-    pthread_mutex_unlock(&fetcher->lock);
+    pthread_mutex_lock(&state->lock);
+    state->stopping = true;
+    pthread_cond_broadcast(&state->changed);
+    for (bool in_time = true; in_time && !state->stopped;)
+        in_time = condition_wait(&state->changed, &state->lock, deadline);
+    pthread_mutex_unlock(&state->lock);
 }
 
-void fetcher_stop(struct fetcher *fetcher)
+void timestamp_thread_stop(struct timestamp_thread *state)
 {
-    if (!fetcher)
+    if (!state)
         return;
-    fetcher_halt(fetcher, 0);
-    pthread_join(fetcher->thread, NULL);
-    destroy(fetcher);
+    timestamp_thread_halt(state, 0);
+    pthread_join(state->thread, NULL);
+    destroy(state);
 }

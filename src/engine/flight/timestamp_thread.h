@@ -9,7 +9,7 @@
 #include "common/record/record.h"
 #include "kernels/executor.h"
 
-struct fetcher_config {
+struct timestamp_thread_config {
     struct record *record;
     const struct device_ops *device_ops;
     const struct executor_ops *executor_ops;
@@ -17,16 +17,17 @@ struct fetcher_config {
     void *stream;
 };
 
-struct fetcher;
+struct timestamp_thread;
 
-muster_status fetcher_start(struct fetcher **fetcher, const struct fetcher_config *config,
-                            muster_error *error);
+muster_status timestamp_thread_start(struct timestamp_thread **timestamp_thread,
+                                     const struct timestamp_thread_config *config,
+                                     muster_error *error);
 
 /* These accept NULL. The first waits for a new fetch, or notes that the GPU is silent. */
-void fetcher_refresh(struct fetcher *fetcher, uint64_t patience_ns);
+void timestamp_thread_refresh(struct timestamp_thread *timestamp_thread, uint64_t timeout_ns);
 
 /* Ends its use of the GPU, and waits for that until the deadline. Only stopping frees it. */
-void fetcher_halt(struct fetcher *fetcher, uint64_t deadline);
-void fetcher_stop(struct fetcher *fetcher);
+void timestamp_thread_halt(struct timestamp_thread *timestamp_thread, uint64_t deadline);
+void timestamp_thread_stop(struct timestamp_thread *timestamp_thread);
 
 #endif

@@ -141,7 +141,7 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
     comm->device.executor->endpoint.timeout_ns = comm->timeout_ns;
 
     /* Without the recorder, nothing would notice a wait for a rank whose process has ended. */
-    if (comm->settings.shrinkable && comm->recorder.witness)
+    if (comm->settings.shrinkable && comm->recorder.monitor)
         bootstrap_allow_exits(comm->bootstrap);
 
     /* No rank launches until the last has stopped allocating. */

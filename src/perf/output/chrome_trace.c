@@ -99,14 +99,15 @@ static struct track *add_track(struct chrome_trace *trace, const struct record_h
     struct track *track = &tracks[trace->track_count++];
     *track = (struct track){.head = *head};
     for (const struct track *other = tracks; other < track && !track->process; other++)
-        track->process = strcmp(other->head.seat.host, head->seat.host) == 0 ? other->process : 0;
+        track->process =
+            strcmp(other->head.rank_info.host, head->rank_info.host) == 0 ? other->process : 0;
     if (!track->process) {
         track->process = ++trace->hosts;
         emit(trace, track, "M", "process_name",
-             json_pack("{s:{s:s}}", "args", "name", head->seat.host));
+             json_pack("{s:{s:s}}", "args", "name", head->rank_info.host));
     }
     emit(trace, track, "M", "thread_name",
-         json_pack("{s:{s:s}}", "args", "name", words_for_rank(&head->seat).text));
+         json_pack("{s:{s:s}}", "args", "name", format_rank(&head->rank_info).text));
     return track;
 }
 
@@ -119,22 +120,21 @@ static struct track *track_of(struct chrome_trace *trace, const struct record_he
     return add_track(trace, head);
 }
 
-static void add_deed(struct chrome_trace *trace, struct track *track, const struct excerpt *excerpt,
-                     const struct deed *deed)
+static void add_op(struct chrome_trace *trace, struct track *track, const struct trace_chunk *chunk,
+                   const struct record_op *op_entry)
 {
-    const struct record_call *call = &deed->call;
-    uint64_t start = deed->start_ns;
-    const uint64_t end = deed->end_ns ? deed->end_ns : size_max(excerpt->ended_ns, start);
+    const struct record_call *call = &op_entry->call;
+    uint64_t start = op_entry->start_ns;
+    const uint64_t end = op_entry->end_ns ? op_entry->end_ns : size_max(chunk->ended_ns, start);
     /* A kernel may start before the last has ended, and the slices of a thread must not cross. */
     if (start >= track->start_ns && start < track->end_ns && end > track->end_ns)
         start = track->end_ns;
     track->start_ns = start;
     track->end_ns = end;
-    json_t *details =
-        json_pack("{s:I, s:I, s:s, s:s}", "number", (json_int_t)call->number, "bytes",
-                  (json_int_t)call->bytes, "method", excerpt->methods[call->method].name, "call",
-                  words_for_arguments(call).text);
-    if (!deed->end_ns)
+    json_t *details = json_pack("{s:I, s:I, s:s, s:s}", "number", (json_int_t)call->number, "bytes",
+                                (json_int_t)call->bytes, "method",
+                                chunk->methods[call->method].name, "call", format_call(call).text);
+    if (!op_entry->end_ns)
         details = json_with(details, "unfinished", json_true());
     emit(trace, track, "X", operation_names[call->operation],
          json_pack("{s:f, s:f, s:o}", "ts", microseconds_at(trace, track, start), "dur",
@@ -142,15 +142,15 @@ static void add_deed(struct chrome_trace *trace, struct track *track, const stru
 }
 
 static void add_sample(struct chrome_trace *trace, const struct track *track,
-                       const struct excerpt *excerpt, const struct record_sample *sample)
+                       const struct trace_chunk *chunk, const struct record_sample *sample)
 {
     char name[NIC_NAME_SIZE + 8], id[24];
-    snprintf(name, sizeof name, "NIC %s", excerpt->nics[sample->nic]);
+    snprintf(name, sizeof name, "NIC %s", chunk->nics[sample->nic]);
     snprintf(id, sizeof id, "%#llx", (unsigned long long)trace->events);
     emit(trace, track, "b", name,
          json_pack("{s:s, s:{s:s}, s:f, s:{s:i, s:I}}", "cat", "nic", "id2", "local", id, "ts",
                    microseconds_at(trace, track, sample->end_ns - sample->span_ns), "args", "rank",
-                   track->head.seat.job_rank, "bytes", (json_int_t)sample->bytes));
+                   track->head.rank_info.job_rank, "bytes", (json_int_t)sample->bytes));
     emit(trace, track, "e", name,
          json_pack("{s:s, s:{s:s}, s:f}", "cat", "nic", "id2", "local", id, "ts",
                    microseconds_at(trace, track, sample->end_ns)));
@@ -167,28 +167,28 @@ static void add_failover(struct chrome_trace *trace, const struct track *track,
                    "peer_nic", failover->peer_nic, "cause", failover->cause));
 }
 
-static void add_excerpt(struct chrome_trace *trace, const struct excerpt *excerpt)
+static void add_trace_chunk(struct chrome_trace *trace, const struct trace_chunk *chunk)
 {
-    struct track *track = track_of(trace, &excerpt->head);
+    struct track *track = track_of(trace, &chunk->head);
     trace->failed |= !track;
     if (!track)
         return;
-    trace->lost += excerpt->lost;
-    for (uint32_t i = 0; i < excerpt->deed_count; i++)
-        if (excerpt->deeds[i].start_ns)
-            add_deed(trace, track, excerpt, &excerpt->deeds[i]);
-    for (uint32_t i = 0; i < excerpt->sample_count; i++)
-        add_sample(trace, track, excerpt, &excerpt->samples[i]);
-    for (uint32_t i = 0; i < excerpt->failover_count; i++)
-        add_failover(trace, track, &excerpt->failovers[i]);
+    trace->lost += chunk->lost;
+    for (uint32_t i = 0; i < chunk->op_count; i++)
+        if (chunk->ops[i].start_ns)
+            add_op(trace, track, chunk, &chunk->ops[i]);
+    for (uint32_t i = 0; i < chunk->sample_count; i++)
+        add_sample(trace, track, chunk, &chunk->samples[i]);
+    for (uint32_t i = 0; i < chunk->failover_count; i++)
+        add_failover(trace, track, &chunk->failovers[i]);
 }
 
-muster_status chrome_trace_add(struct chrome_trace *trace, const struct excerpt *excerpts,
+muster_status chrome_trace_add(struct chrome_trace *trace, const struct trace_chunk *chunks,
                                size_t count, muster_error *error)
 {
     begin_piece(trace);
     for (size_t i = 0; i < count; i++)
-        add_excerpt(trace, &excerpts[i]);
+        add_trace_chunk(trace, &chunks[i]);
     return end_piece(trace, error);
 }
 

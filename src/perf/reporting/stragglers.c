@@ -32,7 +32,7 @@ void stragglers_begin(struct rank *rank)
         search->start_ns = search->window_start_ns = clock_now();
 }
 
-static void count_measurement(struct straggler_search *search, struct latecomer found)
+static void count_measurement(struct straggler_search *search, struct late_rank found)
 {
     search->measurements++;
     search->window_measurements++;
@@ -55,7 +55,7 @@ muster_status stragglers_observe(struct rank *rank, uint64_t operations)
     const struct record *record = barriers ? NULL : record_of(rank);
     if (!record)
         return MUSTER_OK;
-    const struct pace mine = pace_of(record, operations);
+    const struct rank_pace mine = straggler_pace_of(record, operations);
     void *paces = NULL;
     TRY(rank_gather(rank, &mine, sizeof mine, &paces));
     if (!paces)
@@ -65,10 +65,10 @@ muster_status stragglers_observe(struct rank *rank, uint64_t operations)
     return MUSTER_OK;
 }
 
-static struct record_seat seat_of(const struct job *job, int index)
+static struct record_rank_info seat_of(const struct job *job, int index)
 {
     const struct rank_info *rank_info = &job->seats[index];
-    struct record_seat known = {
+    struct record_rank_info known = {
         .pid = rank_info->pid, .device = (int16_t)rank_info->device, .job_rank = (uint16_t)index};
     snprintf(known.host, sizeof known.host, "%.63s", rank_info->host);
     return known;
@@ -83,7 +83,7 @@ static void record_late_rank(struct job *job, int index, uint64_t since_ns)
 {
     struct straggler_search *search = &job->stragglers;
     struct late_counts *late = &search->ranks[index];
-    const struct record_seat rank_info = seat_of(job, index);
+    const struct record_rank_info rank_info = seat_of(job, index);
     const uint64_t mean_ns = late->sum_ns / late->count;
     struct run_fact record = run_fact_make(FACT_STRAGGLER, STRAGGLER_RANK, SOURCE_MUSTER, index,
                                            "%s, in %" PRIu64 " of %" PRIu64 " measurements",
@@ -95,13 +95,13 @@ static void record_late_rank(struct job *job, int index, uint64_t since_ns)
     fact_list_add(&search->found, record);
 }
 
-static void record_slow_link(struct job *job, const struct traffic_log *logs, uint64_t since_ns)
+static void record_slow_link(struct job *job, const struct nic_traffic *logs, uint64_t since_ns)
 {
     const struct slow_link link = straggler_find_link(logs, job->ranks);
     if (link.rank < 0)
         return;
-    const struct record_seat from = seat_of(job, link.rank);
-    const struct record_seat to = seat_of(job, (int)link.nic.peer);
+    const struct record_rank_info from = seat_of(job, link.rank);
+    const struct record_rank_info to = seat_of(job, (int)link.nic.peer);
     struct run_fact record = run_fact_make(FACT_STRAGGLER, STRAGGLER_LINK, SOURCE_MUSTER, link.rank,
                                            "%s", straggler_describe_link(&from, &to, &link).text);
     record.peer = (int)link.nic.peer;
@@ -113,7 +113,7 @@ static void record_slow_link(struct job *job, const struct traffic_log *logs, ui
 }
 
 /* Judges the window if it is long enough, and then begins the next. That one keeps `logs`. */
-static void end_window(struct job *job, struct traffic_log *logs)
+static void end_window(struct job *job, struct nic_traffic *logs)
 {
     struct straggler_search *search = &job->stragglers;
     if (clock_now() - search->window_start_ns < MIN_WINDOW_NS)
@@ -124,9 +124,9 @@ static void end_window(struct job *job, struct traffic_log *logs)
             record_late_rank(job, index, late->window_first_ns);
         late->window_count = 0;
     }
-    struct traffic_log *since = search->window_traffic;
+    struct nic_traffic *since = search->window_traffic;
     for (int index = 0; since && index < job->ranks; index++)
-        since[index] = traffic_log_since(&logs[index], &since[index]);
+        since[index] = straggler_traffic_since(&logs[index], &since[index]);
     record_slow_link(job, since ? since : logs, search->window_start_ns);
     free(since);
     search->window_traffic = logs;
@@ -136,14 +136,14 @@ static void end_window(struct job *job, struct traffic_log *logs)
 }
 
 /* Only rank 0 gets them, and only where the engine keeps a flight record. */
-static muster_status collect_traffic(struct rank *rank, struct traffic_log **logs)
+static muster_status collect_traffic(struct rank *rank, struct nic_traffic **logs)
 {
     const struct record *record = record_of(rank);
     *logs = NULL;
     if (!record)
         return MUSTER_OK;
-    struct traffic_log mine;
-    traffic_log_of(&mine, record);
+    struct nic_traffic mine;
+    straggler_read_traffic(&mine, record);
     for (int nic = 0; nic < RECORD_NICS; nic++)
         mine.nics[nic].peer = record->seats[mine.nics[nic].peer].job_rank;
     return rank_gather(rank, &mine, sizeof mine, (void **)logs);
@@ -151,7 +151,7 @@ static muster_status collect_traffic(struct rank *rank, struct traffic_log **log
 
 muster_status stragglers_end_sweep(struct rank *rank)
 {
-    struct traffic_log *logs;
+    struct nic_traffic *logs;
     TRY(collect_traffic(rank, &logs));
     if (!logs)
         return MUSTER_OK;
@@ -165,7 +165,7 @@ muster_status stragglers_report(struct rank *rank)
 {
     struct job *job = rank->job;
     struct straggler_search *search = &job->stragglers;
-    struct traffic_log *logs;
+    struct nic_traffic *logs;
     TRY(collect_traffic(rank, &logs));
     if (!logs)
         return MUSTER_OK;

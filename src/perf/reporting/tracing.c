@@ -25,12 +25,12 @@ muster_status tracing_collect(struct rank *rank)
         return MUSTER_OK;
     rank_set_activity(rank, "writing the trace");
     const struct record *record = job->engine->record(rank->session);
-    uint64_t rounds = excerpt_count(record, &rank->traced);
+    uint64_t rounds = trace_chunk_count(record, &rank->traced);
     TRY(agree_on_rounds(rank, &rounds));
     while (rounds-- > 0) {
-        struct excerpt mine;
+        struct trace_chunk mine;
         void *all = NULL;
-        excerpt_take(&mine, record, &rank->traced);
+        trace_chunk_take(&mine, record, &rank->traced);
         TRY(rank_gather(rank, &mine, sizeof mine, &all));
         const muster_status status =
             all ? chrome_trace_add(job->trace, all, (size_t)job->ranks, &rank->error) : MUSTER_OK;

@@ -37,7 +37,7 @@ muster_status on_failure_poll(void *context, muster_error *error)
  */
 struct failure_summary {
     char diagnosis[DIAGNOSIS_TEXT_SIZE];
-    struct fact_entry causes[MOST_CAUSES + 1];
+    struct fact_entry causes[MAX_CAUSES + 1];
     int cause_count;
     char folder[PATH_MAX];
     bool announced;
@@ -156,7 +156,7 @@ int on_failure_report(void *context, muster_status status, const char *text, con
         print_diagnosis(job, &summary, urgent ? NULL : symptom);
     else if (!found && summary.paused_ns)
         text_output_error(job->program, "this process did not run for %s, and then found: %s",
-                          words_for_time(summary.paused_ns).text, symptom);
+                          format_duration(summary.paused_ns).text, symptom);
     else if (!found && !urgent)
         text_output_error(job->program, "%s", symptom);
     job->diagnosed = found;

@@ -5,12 +5,13 @@
 #include "engine/diagnosis/diagnosis.h"
 
 /* Fills in the presences. It looks at the processes of this host, too. */
-void roll_call(struct evidence *evidence);
+void liveness_from_records(struct evidence *evidence);
 
 /*
  * A stall shows only in the records of the ranks that wait. Marks the ranks without a testimony,
- * unless the job can be seen to run now, or to have ended. `in_place` is as in struct shelf.
+ * unless the job can be seen to run now, or to have ended. `in_place` is as in struct record_index.
  */
-void roll_call_unknown(const struct evidence *evidence, bool in_place, struct crowd *unknown);
+void liveness_find_unknown(const struct evidence *evidence, bool in_place,
+                           struct rank_set *unknown);
 
 #endif

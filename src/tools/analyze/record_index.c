@@ -13,31 +13,31 @@
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
-static muster_status shelve(struct shelf *shelf, const FTSENT *file, muster_error *error)
+static muster_status add_record(struct record_index *index, const FTSENT *file, muster_error *error)
 {
-    struct shelved found = {.bytes = (uint64_t)file->fts_statp->st_size,
-                            .written = file->fts_statp->st_mtime};
+    struct indexed_record found = {.bytes = (uint64_t)file->fts_statp->st_size,
+                                   .written = file->fts_statp->st_mtime};
     muster_error reason;
     if (record_read_head(file->fts_path, &found.head, &reason) != MUSTER_OK) {
-        shelf->warn(shelf->context, file->fts_path, reason.text);
+        index->warn(index->context, file->fts_path, reason.text);
         return MUSTER_OK;
     }
-    struct shelved *records = reallocarray(shelf->records, shelf->count + 1, sizeof found);
-    shelf->records = records ? records : shelf->records;
+    struct indexed_record *records = reallocarray(index->records, index->count + 1, sizeof found);
+    index->records = records ? records : index->records;
     found.path = records ? strdup(file->fts_path) : NULL;
     if (!found.path)
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
-    records[shelf->count++] = found;
+    records[index->count++] = found;
     return MUSTER_OK;
 }
 
-static muster_status visit(struct shelf *shelf, const FTSENT *file, muster_error *error)
+static muster_status visit(struct record_index *index, const FTSENT *file, muster_error *error)
 {
     const bool named = file->fts_level == FTS_ROOTLEVEL;
-    const bool wanted = named || record_is_named(file->fts_name);
+    const bool wanted = named || record_has_suffix(file->fts_name);
     const int kind = file->fts_info;
     if (kind == FTS_F && wanted)
-        return shelve(shelf, file, error);
+        return add_record(index, file, error);
     const bool unreadable = kind == FTS_DNR || kind == FTS_NS || kind == FTS_ERR;
     if (!unreadable && !(wanted && (kind == FTS_SLNONE || kind == FTS_DEFAULT)))
         return MUSTER_OK;
@@ -47,14 +47,14 @@ static muster_status visit(struct shelf *shelf, const FTSENT *file, muster_error
         error_format_errno(&reason, "cannot be read");
     if (named)
         return FAIL(error, MUSTER_INVALID, "'%.200s' %s", file->fts_path, reason.text);
-    shelf->warn(shelf->context, file->fts_path, reason.text);
+    index->warn(index->context, file->fts_path, reason.text);
     return MUSTER_OK;
 }
 
 /* Of two copies of a record, the longer comes first, and then the later. */
 static int by_job_and_rank(const void *a, const void *b)
 {
-    const struct shelved *one = a, *other = b;
+    const struct indexed_record *one = a, *other = b;
     const int orders[] = {ORDER(one->head.job, other->head.job),
                           ORDER(one->head.ranks, other->head.ranks),
                           ORDER(one->head.rank, other->head.rank), ORDER(other->bytes, one->bytes),
@@ -65,50 +65,51 @@ static int by_job_and_rank(const void *a, const void *b)
     return 0;
 }
 
-static bool same_communicator(const struct shelved *a, const struct shelved *b)
+static bool same_communicator(const struct indexed_record *a, const struct indexed_record *b)
 {
     return a->head.job == b->head.job && a->head.ranks == b->head.ranks;
 }
 
-static void drop_copies(struct shelf *shelf)
+static void drop_copies(struct record_index *index)
 {
     size_t kept = 1;
-    for (size_t i = 1; i < shelf->count; i++) {
-        const struct shelved *last = &shelf->records[kept - 1], *next = &shelf->records[i];
+    for (size_t i = 1; i < index->count; i++) {
+        const struct indexed_record *last = &index->records[kept - 1], *next = &index->records[i];
         if (same_communicator(last, next) && last->head.rank == next->head.rank)
             free(next->path);
         else
-            shelf->records[kept++] = *next;
+            index->records[kept++] = *next;
     }
-    shelf->count = kept;
+    index->count = kept;
 }
 
 static int by_age(const void *a, const void *b)
 {
-    const struct record_head *one = &((const struct bundle *)a)->records->head;
-    const struct record_head *other = &((const struct bundle *)b)->records->head;
+    const struct record_head *one = &((const struct comm_records *)a)->records->head;
+    const struct record_head *other = &((const struct comm_records *)b)->records->head;
     return one->opened_unix_s != other->opened_unix_s
                ? ORDER(one->opened_unix_s, other->opened_unix_s)
                : ORDER(one->opened_ns - one->ahead_ns, other->opened_ns - other->ahead_ns);
 }
 
-static muster_status make_bundles(struct shelf *shelf, muster_error *error)
+static muster_status group_by_comm(struct record_index *index, muster_error *error)
 {
-    qsort(shelf->records, shelf->count, sizeof *shelf->records, by_job_and_rank);
-    drop_copies(shelf);
-    shelf->bundles = calloc(shelf->count, sizeof *shelf->bundles);
-    if (!shelf->bundles)
+    qsort(index->records, index->count, sizeof *index->records, by_job_and_rank);
+    drop_copies(index);
+    index->comms = calloc(index->count, sizeof *index->comms);
+    if (!index->comms)
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
-    for (size_t i = 0; i < shelf->count; i++) {
-        if (i == 0 || !same_communicator(&shelf->records[i - 1], &shelf->records[i]))
-            shelf->bundles[shelf->bundle_count++].records = &shelf->records[i];
-        shelf->bundles[shelf->bundle_count - 1].count++;
+    for (size_t i = 0; i < index->count; i++) {
+        if (i == 0 || !same_communicator(&index->records[i - 1], &index->records[i]))
+            index->comms[index->comm_count++].records = &index->records[i];
+        index->comms[index->comm_count - 1].count++;
     }
-    qsort(shelf->bundles, shelf->bundle_count, sizeof *shelf->bundles, by_age);
+    qsort(index->comms, index->comm_count, sizeof *index->comms, by_age);
     return MUSTER_OK;
 }
 
-muster_status shelf_fill(struct shelf *shelf, char *const *paths, muster_error *error)
+muster_status record_index_build(struct record_index *index, char *const *paths,
+                                 muster_error *error)
 {
     for (char *const *path = paths; *path; path++)
         if (!**path)
@@ -118,55 +119,57 @@ muster_status shelf_fill(struct shelf *shelf, char *const *paths, muster_error *
         return FAIL_ERRNO(error, "cannot look for records");
     muster_status status = MUSTER_OK;
     for (const FTSENT *file = NULL; status == MUSTER_OK && (file = fts_read(tree));)
-        status = visit(shelf, file, error);
+        status = visit(index, file, error);
     fts_close(tree);
     TRY(status);
-    if (shelf->count == 0)
+    if (index->count == 0)
         return FAIL(error, MUSTER_INVALID,
                     "found no flight record (*" RECORD_SUFFIX ") in '%.200s'%s; a job that ends "
                     "cleanly leaves none",
                     paths[0], paths[1] ? " or the other places" : "");
-    return make_bundles(shelf, error);
+    return group_by_comm(index, error);
 }
 
-struct bundle_id bundle_id(const struct bundle *bundle)
+struct comm_id_text record_index_comm_id(const struct comm_records *comm)
 {
-    struct bundle_id id;
-    snprintf(id.text, sizeof id.text, "%016" PRIx64, bundle->records->head.job);
+    struct comm_id_text id;
+    snprintf(id.text, sizeof id.text, "%016" PRIx64, comm->records->head.job);
     return id;
 }
 
-static bool shares_a_process(const struct bundle *a, const struct bundle *b)
+static bool shares_a_process(const struct comm_records *a, const struct comm_records *b)
 {
     for (size_t i = 0; i < a->count; i++)
         for (size_t k = 0; k < b->count; k++)
-            if (a->records[i].head.seat.process == b->records[k].head.seat.process)
+            if (a->records[i].head.rank_info.process == b->records[k].head.rank_info.process)
                 return true;
     return false;
 }
 
-static muster_status choose_kin(struct shelf *shelf, size_t first, muster_error *error)
+static muster_status choose_linked_comms(struct record_index *index, size_t first,
+                                         muster_error *error)
 {
-    size_t *queue = calloc(shelf->bundle_count, sizeof *queue);
+    size_t *queue = calloc(index->comm_count, sizeof *queue);
     if (!queue)
         return FAIL(error, MUSTER_NO_MEMORY, "out of memory");
-    struct bundle *bundles = shelf->bundles;
+    struct comm_records *comms = index->comms;
     size_t count = 0;
-    bundles[queue[count++] = first].chosen = true;
+    comms[queue[count++] = first].chosen = true;
     for (size_t next = 0; next < count; next++)
-        for (size_t i = 0; i < shelf->bundle_count; i++)
-            if (!bundles[i].chosen && shares_a_process(&bundles[queue[next]], &bundles[i]))
-                bundles[queue[count++] = i].chosen = true;
+        for (size_t i = 0; i < index->comm_count; i++)
+            if (!comms[i].chosen && shares_a_process(&comms[queue[next]], &comms[i]))
+                comms[queue[count++] = i].chosen = true;
     free(queue);
     return MUSTER_OK;
 }
 
-muster_status shelf_choose(struct shelf *shelf, const char *prefix, muster_error *error)
+muster_status record_index_choose(struct record_index *index, const char *prefix,
+                                  muster_error *error)
 {
-    size_t first = shelf->bundle_count - 1;
+    size_t first = index->comm_count - 1;
     size_t matches = 0;
-    for (size_t i = 0; prefix && i < shelf->bundle_count; i++) {
-        if (strncmp(bundle_id(&shelf->bundles[i]).text, prefix, strlen(prefix)) == 0) {
+    for (size_t i = 0; prefix && i < index->comm_count; i++) {
+        if (strncmp(record_index_comm_id(&index->comms[i]).text, prefix, strlen(prefix)) == 0) {
             first = i;
             matches++;
         }
@@ -174,13 +177,13 @@ muster_status shelf_choose(struct shelf *shelf, const char *prefix, muster_error
     if (prefix && matches != 1)
         return FAIL(error, MUSTER_INVALID, "--job: %s id here begins with '%.40s'",
                     matches ? "more than one" : "no", prefix);
-    return choose_kin(shelf, first, error);
+    return choose_linked_comms(index, first, error);
 }
 
-void shelf_free(struct shelf *shelf)
+void record_index_free(struct record_index *index)
 {
-    for (size_t i = 0; i < shelf->count; i++)
-        free(shelf->records[i].path);
-    free(shelf->records);
-    free(shelf->bundles);
+    for (size_t i = 0; i < index->count; i++)
+        free(index->records[i].path);
+    free(index->records);
+    free(index->comms);
 }

@@ -6,7 +6,7 @@
 
 #include "common/record/record.h"
 
-struct shelved {
+struct indexed_record {
     char *path;
     struct record_head head;
     uint64_t bytes;
@@ -14,17 +14,17 @@ struct shelved {
 };
 
 /* The records of one communicator, by rank, and at most one of each. */
-struct bundle {
-    const struct shelved *records;
+struct comm_records {
+    const struct indexed_record *records;
     size_t count;
     bool chosen;
 };
 
-struct shelf {
-    struct shelved *records;
+struct record_index {
+    struct indexed_record *records;
     size_t count;
-    struct bundle *bundles; /* oldest first */
-    size_t bundle_count;
+    struct comm_records *comms; /* oldest first */
+    size_t comm_count;
 
     bool in_place; /* they lie where this host's jobs write them, and are no selection of copies */
 
@@ -35,20 +35,22 @@ struct shelf {
 
 /* Start from zeros but for `warn`. Each path, up to a NULL, is a record or a tree that holds some.
  */
-muster_status shelf_fill(struct shelf *shelf, char *const *paths, muster_error *error);
+muster_status record_index_build(struct record_index *index, char *const *paths,
+                                 muster_error *error);
 
 /*
  * Chooses a job: the communicator whose id begins with `prefix`, or the newest if that is NULL, and
  * all that are linked to it by shared processes.
  */
-muster_status shelf_choose(struct shelf *shelf, const char *prefix, muster_error *error);
+muster_status record_index_choose(struct record_index *index, const char *prefix,
+                                  muster_error *error);
 
-void shelf_free(struct shelf *shelf);
+void record_index_free(struct record_index *index);
 
-struct bundle_id {
+struct comm_id_text {
     char text[17];
 };
 
-struct bundle_id bundle_id(const struct bundle *bundle);
+struct comm_id_text record_index_comm_id(const struct comm_records *comm);
 
 #endif

@@ -3,56 +3,56 @@
 
 #include "common/error.h"
 #include "common/record/record_file.h"
-#include "tools/analyze/findings.h"
+#include "tools/analyze/print.h"
 #include "tools/command.h"
 #include "tools/judge/verdict.h"
 
-enum { FORMAT_VERSION = 1, MOST_LISTED = 8 };
+enum { FORMAT_VERSION = 1, MAX_LISTED = 8 };
 enum { FLAG_JOB, FLAG_TRACE };
 
-struct analysis {
+struct analyze_state {
     const struct command_line *line;
-    struct shelf shelf;
+    struct record_index index;
     struct chrome_trace *timeline;
-    struct dossier dossier;
+    struct comm_analysis analysis;
     char last_cause[sizeof(struct cause){0}.text];
     enum verdict verdict;
 
     /* Under --json. */
     json_t *communicators;
-    json_t *passed_over;
+    json_t *skipped;
 };
 
 static void warn(void *context, const char *path, const char *reason)
 {
-    struct analysis *analysis = context;
-    analysis->shelf.in_place = false; /* a rank that lacks a record may not have removed it */
+    struct analyze_state *state = context;
+    state->index.in_place = false; /* a rank that lacks a record may not have removed it */
     fprintf(stderr, "muster analyze: '%s' %s\n", path, reason);
-    if (analysis->line->json)
-        analysis->passed_over =
-            json_appended(analysis->passed_over, json_pack("{s:o, s:o}", "path", json_text(path),
-                                                           "reason", json_text(reason)));
+    if (state->line->json)
+        state->skipped =
+            json_appended(state->skipped, json_pack("{s:o, s:o}", "path", json_text(path), "reason",
+                                                    json_text(reason)));
 }
 
-static muster_status find_job(struct analysis *analysis, muster_error *error)
+static muster_status find_job(struct analyze_state *state, muster_error *error)
 {
     struct local_settings settings;
-    char *const *paths = analysis->line->operands;
+    char *const *paths = state->line->operands;
     char *usual[2] = {NULL, NULL};
     if (!*paths) {
         TRY(local_settings_read(&settings, error));
         usual[0] = (char *)record_folder(&settings);
-        analysis->shelf.in_place = true;
+        state->index.in_place = true;
     }
-    TRY(shelf_fill(&analysis->shelf, *paths ? paths : usual, error));
-    return shelf_choose(&analysis->shelf, analysis->line->values[FLAG_JOB], error);
+    TRY(record_index_build(&state->index, *paths ? paths : usual, error));
+    return record_index_choose(&state->index, state->line->values[FLAG_JOB], error);
 }
 
 /* On rank 0's clock. */
-static uint64_t first_opening(const struct shelf *shelf)
+static uint64_t first_opening(const struct record_index *index)
 {
     const struct record_head *first = NULL;
-    for (const struct bundle *at = shelf->bundles; at < shelf->bundles + shelf->bundle_count; at++)
+    for (const struct comm_records *at = index->comms; at < index->comms + index->comm_count; at++)
         for (size_t i = 0; at->chosen && i < at->count; i++) {
             const struct record_head *head = &at->records[i].head;
             if (!first || (int64_t)(head->opened_ns - head->ahead_ns - first->opened_ns +
@@ -63,87 +63,89 @@ static uint64_t first_opening(const struct shelf *shelf)
 }
 
 /* A lost process shows in every communicator that it was in, and is named once. */
-static void tell(struct analysis *analysis)
+static void print_comm(struct analyze_state *state)
 {
-    const struct dossier *dossier = &analysis->dossier;
-    const char *cause = dossier->diagnosis.cause_count == 1 ? dossier->diagnosis.causes->text : "";
-    analysis->verdict =
-        verdict_worse(analysis->verdict, dossier_has_finding(dossier)       ? VERDICT_FAIL
-                                         : dossier_is_inconclusive(dossier) ? VERDICT_INCONCLUSIVE
-                                                                            : VERDICT_PASS);
-    if (analysis->line->json)
-        analysis->communicators = json_appended(analysis->communicators, findings_json(dossier));
-    else if (*cause && strcmp(cause, analysis->last_cause) == 0)
-        printf("%s: the same cause\n", findings_title(dossier->bundle).text);
+    const struct comm_analysis *analysis = &state->analysis;
+    const char *cause =
+        analysis->diagnosis.cause_count == 1 ? analysis->diagnosis.causes->text : "";
+    state->verdict = verdict_worse(state->verdict,
+                                   comm_analysis_has_finding(analysis)       ? VERDICT_FAIL
+                                   : comm_analysis_is_inconclusive(analysis) ? VERDICT_INCONCLUSIVE
+                                                                             : VERDICT_PASS);
+    if (state->line->json)
+        state->communicators = json_appended(state->communicators, analyze_json(analysis));
+    else if (*cause && strcmp(cause, state->last_cause) == 0)
+        printf("%s: the same cause\n", analyze_title(analysis->comm).text);
     else
-        findings_print(dossier);
+        analyze_print(analysis);
     if (*cause)
-        memcpy(analysis->last_cause, cause, sizeof analysis->last_cause);
+        memcpy(state->last_cause, cause, sizeof state->last_cause);
 }
 
-static muster_status analyze(struct analysis *analysis, muster_error *error)
+static muster_status analyze(struct analyze_state *state, muster_error *error)
 {
-    const struct shelf *shelf = &analysis->shelf;
-    const char *trace = analysis->line->values[FLAG_TRACE];
-    TRY(find_job(analysis, error));
+    const struct record_index *index = &state->index;
+    const char *trace = state->line->values[FLAG_TRACE];
+    TRY(find_job(state, error));
     if (trace)
-        TRY(chrome_trace_open(&analysis->timeline, trace, first_opening(shelf), error));
-    for (size_t i = 0; i < shelf->bundle_count; i++) {
-        if (!shelf->bundles[i].chosen)
+        TRY(chrome_trace_open(&state->timeline, trace, first_opening(index), error));
+    for (size_t i = 0; i < index->comm_count; i++) {
+        if (!index->comms[i].chosen)
             continue;
-        TRY(dossier_make(&analysis->dossier, shelf, &shelf->bundles[i], analysis->timeline, error));
-        tell(analysis);
+        TRY(comm_analysis_make(&state->analysis, index, &index->comms[i], state->timeline, error));
+        print_comm(state);
     }
     return MUSTER_OK;
 }
 
-static void print_rest(const struct analysis *analysis)
+static void print_rest(const struct analyze_state *state)
 {
-    const struct shelf *shelf = &analysis->shelf;
-    if (analysis->timeline)
-        printf("trace: %s\n", chrome_trace_path(analysis->timeline));
+    const struct record_index *index = &state->index;
+    if (state->timeline)
+        printf("trace: %s\n", chrome_trace_path(state->timeline));
     size_t others = 0;
-    for (size_t i = shelf->bundle_count; i-- > 0;)
-        if (!shelf->bundles[i].chosen && others++ < MOST_LISTED)
+    for (size_t i = index->comm_count; i-- > 0;)
+        if (!index->comms[i].chosen && others++ < MAX_LISTED)
             printf("%s  %s\n", others == 1 ? "\nalso here, for --job:\n" : "",
-                   findings_title(&shelf->bundles[i]).text);
-    if (others > MOST_LISTED)
-        printf("  and %zu older ones, which --json lists\n", others - MOST_LISTED);
+                   analyze_title(&index->comms[i]).text);
+    if (others > MAX_LISTED)
+        printf("  and %zu older ones, which --json lists\n", others - MAX_LISTED);
 }
 
-static json_t *as_json(const struct analysis *analysis)
+static json_t *as_json(const struct analyze_state *state)
 {
-    const struct shelf *shelf = &analysis->shelf;
+    const struct record_index *index = &state->index;
     json_t *others = json_array();
-    for (size_t i = shelf->bundle_count; i-- > 0;)
-        if (!shelf->bundles[i].chosen)
-            others = json_appended(others, json_string(bundle_id(&shelf->bundles[i]).text));
+    for (size_t i = index->comm_count; i-- > 0;)
+        if (!index->comms[i].chosen)
+            others =
+                json_appended(others, json_string(record_index_comm_id(&index->comms[i]).text));
     return json_merged(
-        command_json(analysis->line, FORMAT_VERSION),
-        json_pack("{s:O, s:o, s:O, s:o}", "communicators", analysis->communicators, "other_jobs",
-                  others, "passed_over", analysis->passed_over, "trace",
-                  json_text(analysis->timeline ? chrome_trace_path(analysis->timeline) : NULL)));
+        command_json(state->line, FORMAT_VERSION),
+        json_pack("{s:O, s:o, s:O, s:o}", "communicators", state->communicators, "other_jobs",
+                  others, "passed_over", state->skipped, "trace",
+                  json_text(state->timeline ? chrome_trace_path(state->timeline) : NULL)));
 }
 
 static enum exit_status run(const struct command_line *line)
 {
-    struct analysis analysis = {.line = line,
-                                .shelf = {.warn = warn, .context = &analysis},
-                                .communicators = json_array(),
-                                .passed_over = json_array()};
+    struct analyze_state state = {.line = line,
+                                  .index = {.warn = warn, .context = &state},
+                                  .communicators = json_array(),
+                                  .skipped = json_array()};
     muster_error error;
-    const muster_status status = analyze(&analysis, &error);
-    enum exit_status verdict = verdict_exit_status(analysis.verdict);
+    const muster_status status = analyze(&state, &error);
+    enum exit_status verdict = verdict_exit_status(state.verdict);
     if (status != MUSTER_OK)
         verdict = command_fail(line, status, &error);
     else if (line->json)
-        verdict = command_print_json(line, as_json(&analysis), verdict);
+        verdict = command_print_json(line, as_json(&state), verdict);
     else
-        print_rest(&analysis);
-    json_decref(analysis.communicators);
-    json_decref(analysis.passed_over);
-    chrome_trace_close(analysis.timeline);
-    shelf_free(&analysis.shelf);
+        print_rest(&state);
+    json_decref(state.communicators);
+    json_decref(state.skipped);
+    chrome_trace_close(state.timeline);
+    record_index_free(&state.index);
     return verdict;
 }
 
@@ -159,7 +161,7 @@ const struct subcommand analyze_command = {
     .summary = "Names the rank or link that stalls or slows a job, from its flight records",
     .details =
         "The job may be running or dead. Each DIR is searched with all below it, and may be one\n"
-        "record; the default is MUSTER_RECORD_DIR, or " RECORD_USUAL_FOLDER
+        "record; the default is MUSTER_RECORD_DIR, or " RECORD_DEFAULT_FOLDER
         ". Gather the files of all hosts\n"
         "if you can; some may be missing or cut short.\n\n"
         "Exit status: 0 nothing found; 1 a stall, a failure or a straggler; 2 bad usage, or no\n"

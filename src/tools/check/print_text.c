@@ -65,9 +65,9 @@ __attribute__((format(printf, 2, 3))) static void add_line(json_t **lines, const
 }
 
 /* Sizes are cut to whole shards, so a large size is rounded. */
-static struct words size_words(uint64_t bytes)
+static struct formatted_text size_words(uint64_t bytes)
 {
-    return words_for_bytes(bytes < 32 * MIB ? bytes : (bytes / (MIB / 2) + 1) / 2 * MIB);
+    return format_size(bytes < 32 * MIB ? bytes : (bytes / (MIB / 2) + 1) / 2 * MIB);
 }
 
 static void add_title(json_t **lines, const struct run_check *check)

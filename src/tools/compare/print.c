@@ -87,7 +87,7 @@ static void print_sizes(const struct compared_curve *compared)
             printf("%8s", "");
         else
             printf("%+7.1f%%", change);
-        printf("    %-17s %.2f against %.2f us", words_for_bytes(own->bytes).text, own->time_us,
+        printf("    %-17s %.2f against %.2f us", format_size(own->bytes).text, own->time_us,
                usual->time_us);
         if (fabs(out - in) >= 1)
             printf("; %+.1f%% out of place, %+.1f%% in place", out, in);
@@ -99,10 +99,10 @@ static void print_curve(const struct comparison *comparison, const struct compar
 {
     const struct saved_run *run = compared->curve->run;
     const struct size_range range = size_range_of(compared);
-    char sizes[2 * sizeof(struct words) + 8];
-    snprintf(sizes, sizeof sizes, "%s%s%s", words_for_bytes(range.min).text,
+    char sizes[2 * sizeof(struct formatted_text) + 8];
+    snprintf(sizes, sizeof sizes, "%s%s%s", format_size(range.min).text,
              range.min < range.max ? " to " : "",
-             range.min < range.max ? words_for_bytes(range.max).text : "");
+             range.min < range.max ? format_size(range.max).text : "");
     printf("%9.2f ", range.busbw);
     if (has_figures(compared))
         printf("%9.2f %+7.1f%%", compared->regression.reference_busbw,

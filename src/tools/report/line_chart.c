@@ -195,7 +195,7 @@ static void print_dot(const struct line_chart *chart, const struct curve_point *
     markup_print(chart->out,
                  "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.4\">"
                  "<title>%s: %s GB/s, %s &micro;s</title></circle>\n",
-                 x, y_of(chart, point), words_for_bytes(point->bytes).text,
+                 x, y_of(chart, point), format_size(point->bytes).text,
                  three_digits(half.busbw).text, three_digits(half.time_us).text);
 }
 
@@ -237,7 +237,7 @@ void line_chart_print(struct markup *out, enum chart_kind kind, const struct cha
     const struct chart_axis *across = &chart.across;
     for (int power = (int)across->high; power >= across->low; power -= (int)across->step)
         if (power < 64)
-            print_tick(&chart, power, words_for_bytes(UINT64_C(1) << power).text, "");
+            print_tick(&chart, power, format_size(UINT64_C(1) << power).text, "");
     size_t coloured = 0;
     for (size_t i = 0; i < count; i++)
         coloured += lines[i].style < CHART_STYLES;

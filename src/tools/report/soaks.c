@@ -17,7 +17,7 @@ void section_soaks_print(const struct report_page *page)
         const uint64_t bytes = (uint64_t)fmin(fmax(json_field_number(series, "size"), 0), 1e18);
         muster_error title;
         error_format(&title, "%s of %s: bus bandwidth (GB/s)",
-                     json_field_text(series, "collective"), words_for_bytes(bytes).text);
+                     json_field_text(series, "collective"), format_size(bytes).text);
         line_chart_print_soak(page->out, title.text, json_object_get(series, "points"));
     }
     markup_print(page->out, "</article>\n</section>\n");

@@ -19,7 +19,7 @@ struct rank_query {
     uint64_t started_at;
     int socket; /* once it is admitted; or -1 */
     struct wire_reader reply;
-    enum presence presence;
+    enum liveness presence;
     bool done;
 };
 
@@ -55,7 +55,7 @@ static void stop_dialing(struct rank_query *peer)
     peer->dialer = NULL;
 }
 
-static void finish(struct rank_query *peer, enum presence presence)
+static void finish(struct rank_query *peer, enum liveness presence)
 {
     stop_dialing(peer);
     peer->presence = presence;
@@ -80,7 +80,7 @@ static void send_hello(const struct direct_query *query, struct rank_query *peer
     struct wire_hello hello = {.rank = query->rank, .ranks = query->ranks};
     handshake_seal_hello(&peer->dialer->winner->handshake, &peer->dialer->secret, &hello);
     peer->socket = dialer_take(peer->dialer);
-    peer->presence = PRESENCE_SILENT;
+    peer->presence = LIVENESS_SILENT;
     stop_dialing(peer);
     (void)wire_write(peer->socket, &(struct wire_message){{WIRE_HELLO, sizeof hello}, &hello},
                      &(size_t){0});
@@ -93,17 +93,17 @@ static void progress_dialing(const struct direct_query *query, struct rank_query
     if (dialer_run(peer->dialer, 0))
         send_hello(query, peer);
     else if (dialer_awaits_response(dialer))
-        peer->presence = PRESENCE_SILENT;
+        peer->presence = LIVENESS_SILENT;
     else if (dialer_shortage(dialer))
-        finish(peer, PRESENCE_UNKNOWN);
+        finish(peer, LIVENESS_UNKNOWN);
     else if (dialer_was_refused(dialer) &&
              (!dialer_is_trying(dialer) || clock_now() - peer->started_at > REFUSAL_NS))
-        finish(peer, unique_id_leads_to_own_host(dialer, location, NULL) ? PRESENCE_UNKNOWN
-                                                                         : PRESENCE_GONE);
+        finish(peer, unique_id_leads_to_own_host(dialer, location, NULL) ? LIVENESS_UNKNOWN
+                                                                         : LIVENESS_GONE);
     else if (!dialer_is_trying(dialer))
-        finish(peer, PRESENCE_UNREACHABLE);
+        finish(peer, LIVENESS_UNREACHABLE);
     else
-        peer->presence = PRESENCE_UNREACHABLE;
+        peer->presence = LIVENESS_UNREACHABLE;
 }
 
 static void progress_reply(const struct direct_query *query, struct rank_query *peer)
@@ -112,9 +112,9 @@ static void progress_reply(const struct direct_query *query, struct rank_query *
     const struct wire_header *header = &peer->reply.header;
     if (progress == WIRE_COMPLETE && header->kind == WIRE_CONTRIBUTION &&
         header->length == query->reply_bytes)
-        finish(peer, PRESENCE_ANSWERS);
+        finish(peer, LIVENESS_RUNNING);
     else if (progress != WIRE_PENDING)
-        finish(peer, progress == WIRE_CLOSED ? PRESENCE_GONE : PRESENCE_UNKNOWN);
+        finish(peer, progress == WIRE_CLOSED ? LIVENESS_GONE : LIVENESS_UNKNOWN);
 }
 
 bool direct_query_progress(struct direct_query *query)
@@ -135,14 +135,14 @@ bool direct_query_progress(struct direct_query *query)
 void *direct_query_reply(const struct direct_query *query, int rank)
 {
     const struct rank_query *peer = &query->peers[rank];
-    return peer->presence == PRESENCE_ANSWERS ? peer->reply.payload : NULL;
+    return peer->presence == LIVENESS_RUNNING ? peer->reply.payload : NULL;
 }
 
-enum presence direct_query_liveness(const struct direct_query *query, int rank)
+enum liveness direct_query_liveness(const struct direct_query *query, int rank)
 {
     const struct rank_query *peer = &query->peers[rank];
     const bool too_early = !peer->done && clock_now() - peer->started_at < MIN_QUERY_NS;
-    return too_early ? PRESENCE_UNKNOWN : peer->presence;
+    return too_early ? LIVENESS_UNKNOWN : peer->presence;
 }
 
 void direct_query_close(struct direct_query *query, const void *result, size_t bytes)

@@ -25,7 +25,7 @@ bool direct_query_progress(struct direct_query *query);
 void *direct_query_reply(const struct direct_query *query, int rank);
 
 /* What the call has shown so far. */
-enum presence direct_query_liveness(const struct direct_query *query, int rank);
+enum liveness direct_query_liveness(const struct direct_query *query, int rank);
 
 /* Sends the outcome, unless it is NULL, to all who admitted the call. Accepts a NULL hearing. */
 void direct_query_close(struct direct_query *query, const void *result, size_t bytes);

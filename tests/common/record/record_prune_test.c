@@ -35,9 +35,9 @@ static void write_records(struct communicator made)
             rank,
             made.ranks,
             .opened_ns = made.id * 1000 + rank,
-            .seat = {.space = host_pid_namespace(),
-                     .process = runs ? host_process_hash() : made.first_process + rank,
-                     .pid = runs ? getpid() : INT32_MAX}};
+            .rank_info = {.pid_namespace = host_pid_namespace(),
+                          .process = runs ? host_process_hash() : made.first_process + rank,
+                          .pid = runs ? getpid() : INT32_MAX}};
         front.failure.at_ns = made.failed && rank == 0;
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s/%d-%d" RECORD_SUFFIX, temp_folder_path(), (int)made.id,

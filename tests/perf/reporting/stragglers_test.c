@@ -27,14 +27,14 @@ static void fake_sweep(struct record *record, bool slow)
         const uint64_t number = ++record->front.calls;
         struct record_call *call = &record->calls[number];
         *call = (struct record_call){.number = number, .bytes = 8};
-        call->check = record_call_check(call);
+        call->check = record_call_checksum(call);
         record->timestamps[number] = (struct timestamp){
             number, number * NS_PER_MS + (slow ? 500 * NS_PER_US : 1), (number + 1) * NS_PER_MS};
     }
     struct record_nic *nic = &record->front.network.nics[0];
     strcpy(nic->name, "eth0");
     nic->bytes += slow ? GIB : 10 * GIB;
-    nic->busy_ns = nic->owed_ns = record->front.network.active_ns += 4 * NS_PER_S;
+    nic->busy_ns = nic->unacked_ns = record->front.network.active_ns += 4 * NS_PER_S;
 }
 
 static void *soak(void *context)

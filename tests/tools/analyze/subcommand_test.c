@@ -17,9 +17,9 @@ TestSuite(slow_analyze, .timeout = 240, .fini = command_clean_up);
 
 enum { CULPRIT = 5, STALLED = 41 };
 
-static void write_stall(void (*edit)(struct record *, int), bool sealed)
+static void write_stall(void (*edit)(struct record *, int), bool frozen)
 {
-    made_up_job_write(&(struct made_up_job){1, 8, 4, STALLED - 1, true, sealed, edit});
+    synthetic_job_write(&(struct synthetic_job){1, 8, 4, STALLED - 1, true, frozen, edit});
 }
 
 static void require_cause(const char *words)
@@ -35,19 +35,19 @@ static void stop_waiting(struct record *record, int rank)
         record->front.waits[0] = (struct record_wait){0};
 }
 
-static void cease(struct record *record, int rank)
+static void end_heartbeat(struct record *record, int rank)
 {
     if (rank != CULPRIT)
         return;
     record->front.failure = (struct record_failure){0};
-    record->front.pulse.beat_ns = record->front.waits[0].since_ns;
+    record->front.heartbeat.beat_ns = record->front.waits[0].since_ns;
     stop_waiting(record, rank);
 }
 
 static void be_found_stopped(struct record *record, int rank)
 {
-    cease(record, rank);
-    record->front.presences[CULPRIT] = rank == CULPRIT - 1 ? PRESENCE_STOPPED : PRESENCE_UNKNOWN;
+    end_heartbeat(record, rank);
+    record->front.liveness[CULPRIT] = rank == CULPRIT - 1 ? LIVENESS_STOPPED : LIVENESS_UNKNOWN;
 }
 
 Test(analyze, a_stopped_rank_is_named_and_not_those_that_wait)
@@ -67,8 +67,8 @@ Test(analyze, a_stopped_rank_is_named_and_not_those_that_wait)
 
 Test(analyze, a_record_that_ends_early_fits_two_causes_even_if_all_were_killed)
 {
-    for (int sealed = 0; sealed < 2; sealed++) {
-        write_stall(cease, sealed);
+    for (int frozen = 0; frozen < 2; frozen++) {
+        write_stall(end_heartbeat, frozen);
         require_cause(
             "(the evidence fits several): rank 5 (node1, GPU 1, pid 4705) died or was fro");
     }
@@ -90,7 +90,7 @@ static void never_call(struct record *record, int rank)
 static void lose_the_gpu(struct record *record, int rank)
 {
     stop_waiting(record, rank);
-    record->front.pulse.gpu_silent = rank == CULPRIT;
+    record->front.heartbeat.gpu_silent = rank == CULPRIT;
 }
 
 static void finish_alone(struct record *record, int rank)
@@ -105,7 +105,7 @@ static void skip_a_replay(struct record *record, int rank)
     struct record_call *call = &record->calls[STALLED];
     struct timestamp *timestamp = &record->timestamps[STALLED];
     call->called_ns = record->front.head.opened_ns;
-    call->check = record_call_check(call);
+    call->check = record_call_checksum(call);
     timestamp->end = timestamp->start - 1;
     finish_alone(record, rank);
 }
@@ -115,14 +115,14 @@ static void call_for_a_maximum(struct record *record, int rank)
     struct record_call *call = &record->calls[STALLED];
     call->op = rank == CULPRIT ? MUSTER_MAX : MUSTER_SUM;
     call->history += rank == CULPRIT;
-    call->check = record_call_check(call);
+    call->check = record_call_checksum(call);
 }
 
 static void wait_elsewhere(struct record *record, int rank)
 {
     never_call(record, rank);
-    record->front.pulse.elsewhere =
-        (struct record_seat){"far", .pid = 7, .device = 1, .job_rank = 9};
+    record->front.heartbeat.awaited_elsewhere =
+        (struct record_rank_info){"far", .pid = 7, .device = 1, .job_rank = 9};
 }
 
 static void lose_a_link(struct record *record, int rank)
@@ -172,8 +172,8 @@ Test(analyze, a_long_wait_that_has_just_ended_is_no_stall)
 static void pause_and_answer(struct record *record, int rank)
 {
     never_call(record, rank);
-    record->front.pulse.paused_ns = rank == 2 ? NS_PER_S : 0;
-    memset(record->front.presences, PRESENCE_ANSWERS, 8);
+    record->front.heartbeat.paused_ns = rank == 2 ? NS_PER_S : 0;
+    memset(record->front.liveness, LIVENESS_RUNNING, 8);
 }
 
 Test(analyze, a_pause_does_not_outweigh_an_answer)
@@ -187,7 +187,7 @@ Test(analyze, a_record_that_is_cut_anywhere_or_missing_never_moves_the_blame)
     static const size_t lengths[] = {sizeof(struct record) - 1,
                                      offsetof(struct record, calls[STALLED - 1]),
                                      offsetof(struct record, timestamps[9]) + 3,
-                                     offsetof(struct record, seats[3]) + 70,
+                                     offsetof(struct record, rank_infos[3]) + 70,
                                      offsetof(struct record, front.messages),
                                      offsetof(struct record, front.network) + 1,
                                      offsetof(struct record, front.waits) + 9,
@@ -239,25 +239,25 @@ Test(analyze, records_that_lack_the_waiting_ranks_cannot_tell)
 
 static void idle_but_wait_elsewhere(struct record *record, int rank)
 {
-    record->front.pulse.elsewhere.pid = rank == 1;
+    record->front.heartbeat.awaited_elsewhere.pid = rank == 1;
 }
 
 Test(analyze, a_communicator_that_is_left_out_cannot_tell_but_a_cut_after_the_waits_can)
 {
-    made_up_job_write(&(struct made_up_job){1, 2, 2, 10, .edit = idle_but_wait_elsewhere});
+    synthetic_job_write(&(struct synthetic_job){1, 2, 2, 10, .edit = idle_but_wait_elsewhere});
     command_run(3, ANALYZE);
     SAYS("waits in another communicator");
-    made_up_job_write(&(struct made_up_job){1, 2, 2, .operations = 10});
+    synthetic_job_write(&(struct synthetic_job){1, 2, 2, .operations = 10});
     command_run(0, "truncate -s %zu " RECORDS "/node0/1-1.flight", sizeof(struct record_front));
     command_run(0, ANALYZE);
 }
 
 static void run_here(struct record *record, int rank)
 {
-    record->front.head.seat.space = host_pid_namespace();
-    record->front.head.seat.process = host_process_hash();
-    record->front.head.seat.pid = getpid();
-    record->seats[rank] = record->front.head.seat;
+    record->front.head.rank_info.pid_namespace = host_pid_namespace();
+    record->front.head.rank_info.process = host_process_hash();
+    record->front.head.rank_info.pid = getpid();
+    record->rank_infos[rank] = record->front.head.rank_info;
     record->timestamps[10].end = clock_now();
 }
 
@@ -269,28 +269,29 @@ static void run_here_and_hang(struct record *record, int rank)
 
 Test(analyze, one_rank_that_finishes_collectives_now_speaks_for_all)
 {
-    made_up_job_write(&(struct made_up_job){1, 2, 1, 10, .edit = run_here});
+    synthetic_job_write(&(struct synthetic_job){1, 2, 1, 10, .edit = run_here});
     command_run(0, ANALYZE "/node1");
-    made_up_job_write(&(struct made_up_job){1, 2, 1, 10, .edit = run_here_and_hang});
+    synthetic_job_write(&(struct synthetic_job){1, 2, 1, 10, .edit = run_here_and_hang});
     command_run(3, ANALYZE "/node1");
 }
 
 /* No process has the identity that a made-up seat has. */
 static void end_here(struct record *record, int rank)
 {
-    record->seats[0].space = record->seats[1].space = host_pid_namespace();
-    record->front.head.seat = record->seats[rank];
+    record->rank_infos[0].pid_namespace = record->rank_infos[1].pid_namespace =
+        host_pid_namespace();
+    record->front.head.rank_info = record->rank_infos[rank];
 }
 
 Test(analyze, a_record_that_a_finished_job_has_left_behind_is_no_alarm)
 {
-    made_up_job_write(&(struct made_up_job){1, 2, 2, 10, .edit = end_here});
+    synthetic_job_write(&(struct synthetic_job){1, 2, 2, 10, .edit = end_here});
     command_run(0, "rm " RECORDS "/node0/1-0.flight");
     command_run(0, "MUSTER_RECORD_DIR=" RECORDS " muster analyze");
     SAYS("no stall");
 }
 
-static void come_from_the_future(struct record *record, int rank)
+static void use_newer_version(struct record *record, int rank)
 {
     record->front.head.version += rank == 1;
 }
@@ -299,7 +300,7 @@ Test(analyze, what_is_no_record_is_named)
 {
     command_refused(2, "cannot be read: No such file", ANALYZE);
     command_refused(2, "is neither a file nor a folder", "muster analyze /dev/null");
-    made_up_job_write(&(struct made_up_job){1, 2, 2, 10, .edit = come_from_the_future});
+    synthetic_job_write(&(struct synthetic_job){1, 2, 2, 10, .edit = use_newer_version});
     temp_folder_write("records/notes.txt", "not looked at");
     temp_folder_write("records/text.flight", "some text");
     command_run(0, "mkfifo " RECORDS "/pipe.flight");
@@ -312,7 +313,7 @@ Test(analyze, what_is_no_record_is_named)
 Test(analyze, the_newest_job_is_taken_unless_another_is_named)
 {
     write_stall(never_call, true);
-    made_up_job_write(&(struct made_up_job){.id = 2, .ranks = 2, .ranks_per_host = 2});
+    synthetic_job_write(&(struct synthetic_job){.id = 2, .ranks = 2, .ranks_per_host = 2});
     command_run(0, ANALYZE);
     SAYS("show no stall, no failure and no straggler\n\nalso here, for --job:\n  job 00000000000");
     command_run(1, ANALYZE " --job 0000000000000001");
@@ -343,12 +344,12 @@ static void send_slowly(struct record *record, int rank)
 
 Test(analyze, a_late_rank_and_a_slow_link_are_named_but_no_rank_that_ends_early)
 {
-    made_up_job_write(&(struct made_up_job){1, 8, 4, 100, .edit = start_late});
+    synthetic_job_write(&(struct synthetic_job){1, 8, 4, 100, .edit = start_late});
     command_run(1, ANALYZE);
     SAYS("\nstraggler: rank 5 (node1, GPU 1, pid 4705) arrives 700 us late\n");
-    made_up_job_write(&(struct made_up_job){1, 8, 4, 100, .edit = end_early});
+    synthetic_job_write(&(struct synthetic_job){1, 8, 4, 100, .edit = end_early});
     command_run(0, ANALYZE);
-    made_up_job_write(&(struct made_up_job){1, 8, 4, 100, .edit = send_slowly});
+    synthetic_job_write(&(struct synthetic_job){1, 8, 4, 100, .edit = send_slowly});
     command_run(1, ANALYZE);
     SAYS("link from rank 5 (node1, GPU 1, pid 4705), NIC mlx5_1, to rank 1 (node0, GPU 1, pid "
          "4701), "
@@ -358,8 +359,8 @@ Test(analyze, a_late_rank_and_a_slow_link_are_named_but_no_rank_that_ends_early)
 
 Test(analyze, a_trace_aligns_the_hosts_clocks)
 {
-    made_up_job_write(
-        &(struct made_up_job){.id = 1, .ranks = 4, .ranks_per_host = 2, .operations = 3});
+    synthetic_job_write(
+        &(struct synthetic_job){.id = 1, .ranks = 4, .ranks_per_host = 2, .operations = 3});
     command_run(0, ANALYZE " --trace $TMPDIR/trace.json");
     command_run(0, "jq -c '[.traceEvents[] | select(.args.number == 2) | [.pid, .ts, .dur]]' "
                    "$TMPDIR/trace.json");
@@ -380,7 +381,8 @@ Test(analyze, records_of_version_1_open_whole)
 
 Test(slow_analyze, the_most_ranks_with_full_records_are_analysed)
 {
-    made_up_job_write(&(struct made_up_job){1, PLAN_MAX_RANKS, 8, 3000, true, true, stop_waiting});
+    synthetic_job_write(
+        &(struct synthetic_job){1, PLAN_MAX_RANKS, 8, 3000, true, true, stop_waiting});
     require_cause("cause: rank 5 (node0, GPU 5, pid 4705) started it");
     SAYS("\nranks 0-4 and 6-1023 wait for it");
 }

@@ -9,19 +9,19 @@
 
 #define TIMEOUT_NS (60 * NS_PER_S)
 
-static struct record_seat seat_of(const struct made_up_job *job, int rank)
+static struct record_rank_info rank_info_of(const struct synthetic_job *job, int rank)
 {
-    struct record_seat seat = {.process = job->id * PLAN_MAX_RANKS + rank,
-                               .pid = 4700 + rank,
-                               .device = (int16_t)(rank % job->ranks_per_host),
-                               .job_rank = (uint16_t)rank};
-    snprintf(seat.host, sizeof seat.host, "node%d", rank / job->ranks_per_host);
-    return seat;
+    struct record_rank_info rank_info = {.process = job->id * PLAN_MAX_RANKS + rank,
+                                         .pid = 4700 + rank,
+                                         .device = (int16_t)(rank % job->ranks_per_host),
+                                         .job_rank = (uint16_t)rank};
+    snprintf(rank_info.host, sizeof rank_info.host, "node%d", rank / job->ranks_per_host);
+    return rank_info;
 }
 
 static void add_call(struct record *record, uint64_t number, bool finished)
 {
-    const uint64_t start = record->front.head.opened_ns + number * MADE_UP_CYCLE_NS;
+    const uint64_t start = record->front.head.opened_ns + number * SYNTHETIC_CYCLE_NS;
     struct record_call call = {.number = number,
                                .collectives = number,
                                .history = number,
@@ -29,14 +29,14 @@ static void add_call(struct record *record, uint64_t number, bool finished)
                                .operation = OPERATION_ALL_REDUCE,
                                .type = MUSTER_FLOAT,
                                .method = 1};
-    call.check = record_call_check(&call);
+    call.check = record_call_checksum(&call);
     record->calls[number % TIMESTAMP_COUNT] = call;
     record->timestamps[number % TIMESTAMP_COUNT] =
-        (struct timestamp){number, start, finished ? start + MADE_UP_CYCLE_NS - NS_PER_US : 0};
+        (struct timestamp){number, start, finished ? start + SYNTHETIC_CYCLE_NS - NS_PER_US : 0};
     record->front.calls = record->front.collectives = number;
 }
 
-static void fill(struct record *record, const struct made_up_job *job, int rank)
+static void fill(struct record *record, const struct synthetic_job *job, int rank)
 {
     struct record_front *front = &record->front;
     const uint64_t ahead_ns = (uint64_t)(rank / job->ranks_per_host) * 1000 * NS_PER_S;
@@ -51,29 +51,29 @@ static void fill(struct record *record, const struct made_up_job *job, int rank)
                                        NS_PER_S + ahead_ns,
                                        1800000000 + job->id,
                                        ahead_ns,
-                                       seat_of(job, rank)};
+                                       rank_info_of(job, rank)};
     front->methods[1] = (struct record_method){"ring"};
     for (int other = 0; other < job->ranks; other++)
-        record->seats[other] = seat_of(job, other);
+        record->rank_infos[other] = rank_info_of(job, other);
     for (uint64_t number = 1; number <= job->operations + job->stalled; number++)
         add_call(record, number, number <= job->operations);
-    const uint64_t since = front->head.opened_ns + (job->operations + 1) * MADE_UP_CYCLE_NS;
-    front->pulse.beat_ns = since + (job->stalled ? TIMEOUT_NS : 0);
+    const uint64_t since = front->head.opened_ns + (job->operations + 1) * SYNTHETIC_CYCLE_NS;
+    front->heartbeat.beat_ns = since + (job->stalled ? TIMEOUT_NS : 0);
     if (job->stalled)
-        front->waits[0] = (struct record_wait){front->calls, since, front->pulse.beat_ns,
+        front->waits[0] = (struct record_wait){front->calls, since, front->heartbeat.beat_ns,
                                                .peer = (rank + job->ranks - 1) % job->ranks};
-    if (job->sealed)
+    if (job->frozen)
         front->failure =
-            (struct record_failure){front->pulse.beat_ns, MUSTER_TIMEOUT, "time is up"};
+            (struct record_failure){front->heartbeat.beat_ns, MUSTER_TIMEOUT, "time is up"};
 }
 
-void made_up_job_write(const struct made_up_job *job)
+void synthetic_job_write(const struct synthetic_job *job)
 {
     static struct record record;
     for (int rank = 0; rank < job->ranks; rank++) {
         char name[128], path[PATH_MAX];
         fill(&record, job, rank);
-        snprintf(name, sizeof name, "records/%s/%d-%d.flight", record.front.head.seat.host,
+        snprintf(name, sizeof name, "records/%s/%d-%d.flight", record.front.head.rank_info.host,
                  (int)job->id, rank);
         if (job->edit)
             job->edit(&record, rank);

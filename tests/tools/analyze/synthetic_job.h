@@ -6,21 +6,21 @@
 #include "common/record/record.h"
 
 /* Operation n starts at n of these on rank 0's clock, and lasts nearly until the next. */
-#define MADE_UP_CYCLE_NS NS_PER_MS
+#define SYNTHETIC_CYCLE_NS NS_PER_MS
 
-struct made_up_job {
+struct synthetic_job {
     uint64_t id;
     int ranks;
     int ranks_per_host;
     uint64_t operations; /* all_reduce of 64 MiB, which all ranks have finished */
     bool stalled;        /* for 60 s in the next one, where each rank waits for the one before */
-    bool sealed;
+    bool frozen;
 
     /* Changes each rank's record before it is written; may be NULL. */
     void (*edit)(struct record *record, int rank);
 };
 
 /* Writes records/nodeH/ID-RANK.flight below the test's folder. Each host has a clock of its own. */
-void made_up_job_write(const struct made_up_job *job);
+void synthetic_job_write(const struct synthetic_job *job);
 
 #endif

@@ -378,10 +378,10 @@ static void judge_straggler(const struct benchmark_judge *judge, int index,
     own.hardware_blamed &= !is_rank;
     describe(&own, index, fact, check);
     if (is_rank) {
-        check->measured =
-            phrase("it arrives %s late in %s%s", words_for_time((uint64_t)(fact->value * 1e3)).text,
-                   run_name(judge->acceptance, index, fact->unix_us).text,
-                   runs_seen > 1 ? ", and is late in other runs too" : "");
+        check->measured = phrase("it arrives %s late in %s%s",
+                                 format_duration((uint64_t)(fact->value * 1e3)).text,
+                                 run_name(judge->acceptance, index, fact->unix_us).text,
+                                 runs_seen > 1 ? ", and is late in other runs too" : "");
         check->advice = phrase("Look at its clocks and its cores, and for other work there.");
         check->suspect.in_doubt = judge->hardware_blamed || runs_seen == 1;
         check->advisory = runs_seen == 1;

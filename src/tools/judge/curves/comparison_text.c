@@ -37,8 +37,7 @@ static muster_error published_text(const struct run_check *published, enum verdi
                  "%s is below the published figures (%s against %s GB/s at %s)%s; muster check "
                  "gives the likely cause",
                  published->run->collective, three_digits(speed->measured).text,
-                 three_digits(speed->expected.busbw).text,
-                 words_for_bytes(speed->expected.bytes).text,
+                 three_digits(speed->expected.busbw).text, format_size(speed->expected.bytes).text,
                  verdict != VERDICT_FAIL ? ", so most of the fleet may be slow" : "");
     return text;
 }
@@ -63,12 +62,12 @@ static muster_error curve_text(const struct comparison *comparison,
                      run->engine_version, usual->engine_version, name);
     else if (problem == COMPARISON_STOPS_EARLIER)
         error_format(&text, "%s lines up only to %s, and %s goes on to %s", kind,
-                     words_for_bytes(regression->largest_bytes).text, name,
-                     words_for_bytes(reference->points[reference->count - 1].bytes).text);
+                     format_size(regression->largest_bytes).text, name,
+                     format_size(reference->points[reference->count - 1].bytes).text);
     else if (problem == COMPARISON_NOISY_SIZE)
         error_format(&text, "%s is %s%% slower than %s at %s alone, which counts as noise", kind,
                      three_digits(100 * regression->worst.slowdown).text, name,
-                     words_for_bytes(regression->worst.first_bytes).text);
+                     format_size(regression->worst.first_bytes).text);
     else if (problem == COMPARISON_FASTER)
         error_format(&text, "%s is %s%% faster than the fleet, most of which may be slow", kind,
                      three_digits(100 * regression->change).text);

@@ -69,7 +69,7 @@ static void judge_plateau(struct curve_shape *shape, const struct curve *curve)
                  100 * MAX_CHANGE);
     if ((double)from->bytes > max_bytes) {
         error_format(&shape->plateau_seen, "too few sizes to show a plateau: none below %s",
-                     words_for_bytes(from->bytes).text);
+                     format_size(from->bytes).text);
         return;
     }
     const double before = level(shape, from), end = level(shape, last);
@@ -79,8 +79,8 @@ static void judge_plateau(struct curve_shape *shape, const struct curve *curve)
                  shape->levels_off     ? "levels off"
                  : shape->ends_falling ? "falls at its largest sizes"
                                        : "stops before its plateau",
-                 three_digits(before).text, words_for_bytes(from->bytes).text,
-                 three_digits(end).text, words_for_bytes(last->bytes).text);
+                 three_digits(before).text, format_size(from->bytes).text, three_digits(end).text,
+                 format_size(last->bytes).text);
 }
 
 /* A fall counts only as far as every repeat shows it. */
@@ -110,9 +110,9 @@ static void judge_cliff(struct curve_shape *shape, const struct curve *curve)
     if (top && deepest >= 0.005)
         error_format(&shape->cliff_seen, "falls by %s%%: %s GB/s at %s, %s at %s",
                      three_digits(100 * deepest).text, three_digits(level(shape, top)).text,
-                     words_for_bytes(top->bytes).text,
+                     format_size(top->bytes).text,
                      three_digits(level(shape, top) * (1 - deepest)).text,
-                     words_for_bytes(bottom->bytes).text);
+                     format_size(bottom->bytes).text);
     else
         error_format(&shape->cliff_seen, "no fall");
 }

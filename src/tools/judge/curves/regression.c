@@ -314,23 +314,23 @@ static muster_error range_text(const struct slow_range *range, const char *refer
         shows_last ? &range->last_reference : &range->slowest_reference;
     const bool by_time = usual->busbw < COARSE_BUSBW && own->time_us > 0 && usual->time_us > 0;
     muster_error sizes, sentence;
-    error_format(&sizes, "at %s", words_for_bytes(range->first_bytes).text);
+    error_format(&sizes, "at %s", format_size(range->first_bytes).text);
     if (range->sizes > 1)
-        error_format(&sizes, "from %s to %s", words_for_bytes(range->first_bytes).text,
-                     words_for_bytes(range->last_bytes).text);
+        error_format(&sizes, "from %s to %s", format_size(range->first_bytes).text,
+                     format_size(range->last_bytes).text);
     error_format(&sentence, "is %s%% slower than %s %s, %s (%s against %s %s at %s)",
                  three_digits(100 * range->slowdown).text, reference, sizes.text,
                  curve_placement_name(range->placement),
                  three_digits(by_time ? own->time_us : own->busbw).text,
                  three_digits(by_time ? usual->time_us : usual->busbw).text,
                  by_time ? "us" : "GB/s",
-                 words_for_bytes(shows_last ? range->last_bytes : range->slowest_bytes).text);
+                 format_size(shows_last ? range->last_bytes : range->slowest_bytes).text);
     return sentence;
 }
 
 muster_error regression_text(const struct regression *regression, const char *reference)
 {
-    const struct words largest = words_for_bytes(regression->largest_bytes);
+    const struct formatted_text largest = format_size(regression->largest_bytes);
     muster_error sentence = {""};
     switch (regression->cause) {
     case REGRESSION_NONE:

@@ -226,7 +226,7 @@ static muster_status check_baseline_run(const struct acceptance *acceptance,
         largest = size_max(largest, run->rows[i].bytes);
     if (!curve_is_on_plateau(largest, last_size))
         return FAIL(error, MUSTER_INVALID, "its sweeps go to %s, and the baseline stops at %s",
-                    words_for_bytes(last_size).text, words_for_bytes(largest).text);
+                    format_size(last_size).text, format_size(largest).text);
     return MUSTER_OK;
 }
 
@@ -289,7 +289,7 @@ static bool compare_with_references(struct accept_threshold *threshold,
     threshold->needed = check.verdict == VERDICT_FAIL ? expected->fails_below : expected->needed;
     threshold->measured =
         describe_rate(check.speed.measured, check.verdict == VERDICT_PASS ? 0 : expected->busbw,
-                      phrase("at %s, %s", words_for_bytes(size_round_up(expected->bytes, MIB)).text,
+                      phrase("at %s, %s", format_size(size_round_up(expected->bytes, MIB)).text,
                              placement_names[check.placement])
                           .text);
     threshold->source = expected_busbw_source_text(expected, &check.system, run->collective);

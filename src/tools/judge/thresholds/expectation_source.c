@@ -11,7 +11,7 @@ static muster_error no_reference_text(const struct expected_busbw *expectation,
     muster_error text;
     if (expected_busbw_at(NULL, system, collective, UINT64_MAX, NVLS_ACROSS_HOSTS).busbw > 0)
         error_format(&text, "no reference reaches down to %s, where latency sets the speed",
-                     words_for_bytes(expectation->bytes).text);
+                     format_size(expectation->bytes).text);
     else if (system->has_only_tcp && system->hosts > 1)
         error_format(&text, "TCP has no reference, because the CPUs limit its speed");
     else
@@ -46,6 +46,6 @@ muster_error expected_busbw_source_text(const struct expected_busbw *expectation
     const uint64_t known =
         expectation->lacks_nvls ? reference_last_point(row)->bytes : row->points[0].bytes;
     if (expectation->origin != EXPECTED_FROM_NICS && expectation->bytes < known - known / 100)
-        error_format(&text, "%s, scaled down from %s", text.text, words_for_bytes(known).text);
+        error_format(&text, "%s, scaled down from %s", text.text, format_size(known).text);
     return text;
 }

@@ -138,10 +138,10 @@ static void sample_peer(struct bond_peer *peer, struct record_round *round)
 static void count_traffic(struct bond *bond, const struct record_round *round)
 {
     struct record_network *recorded = &bond->recorded;
-    const uint32_t since_ns = (uint32_t)size_min(bond->now - recorded->turn_ns, NS_PER_S);
+    const uint32_t since_ns = (uint32_t)size_min(bond->now - recorded->written_ns, NS_PER_S);
     recorded->active_ns += round->active ? round->span_ns : 0;
     for (uint32_t nic = 0; nic < MAX_NICS; nic++) {
-        recorded->nics[nic].owed_ns += round->owed_nics >> nic & 1 ? round->span_ns : 0;
+        recorded->nics[nic].unacked_ns += round->owed_nics >> nic & 1 ? round->span_ns : 0;
         recorded->nics[nic].busy_ns += round->busy_nics >> nic & 1 ? round->span_ns : 0;
         recorded->nics[nic].bytes += round->bytes[nic];
         if (round->bytes[nic] == 0)
@@ -160,14 +160,14 @@ void bond_record(struct bond *bond)
         return;
     }
     /* Time in which this process did not run says nothing about its NICs. */
-    struct record_round round = {.span_ns = size_min(bond->now - recorded->turn_ns,
-                                                     2 * (bond->record_at - recorded->turn_ns)),
+    struct record_round round = {.span_ns = size_min(bond->now - recorded->written_ns,
+                                                     2 * (bond->record_at - recorded->written_ns)),
                                  .pause_ns = MIN_PAUSE_NS};
     memset(recorded->outages, 0, sizeof recorded->outages);
     for (struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer)
         sample_peer(peer, &round);
     count_traffic(bond, &round);
-    recorded->turn_ns = bond->now;
+    recorded->written_ns = bond->now;
     record_put(&bond->config.record->front.network, recorded, sizeof *recorded);
     bond->record_at = bond->now + round.pause_ns;
 }
