@@ -70,7 +70,7 @@ static uint32_t length_of(uint64_t number)
 static bool try_send(struct end *end, uint32_t length)
 {
     char unpacked[SLOT_BYTES] = {0};
-    char *slot = fifo_free_slot(&end->fifo, unpacked, &(struct stall){0});
+    char *slot = fifo_poll_send_slot(&end->fifo, unpacked, &(struct stall){0});
     if (slot) {
         memset(slot, (int)(end->cursor.sent[end->fifo.protocol] % 251), length);
         fifo_publish(&end->fifo, slot, length, 0);
@@ -83,7 +83,7 @@ static void try_receive(struct end *end)
     const uint64_t number = end->cursor.received[end->fifo.protocol];
     char unpacked[SLOT_BYTES];
     struct stall lack = {0};
-    const char *slot = fifo_filled_slot(&end->fifo, length_of(number), 0, unpacked, &lack);
+    const char *slot = fifo_poll_receive_slot(&end->fifo, length_of(number), 0, unpacked, &lack);
     cr_assert(!lack.mismatch);
     for (uint32_t i = 0; slot && i < length_of(number); i++)
         if ((uint8_t)slot[i] != number % 251)
