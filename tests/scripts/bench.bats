@@ -141,10 +141,9 @@ bench() {
 @test "the start is timed until the first row" {
     FAKE_LATE=muster bench --ranks 8
     expect 0 "short all_reduce, 8 ranks, the first row in half of NCCL's time"
-    awk '/^run / { late = /muster/ } late && /^first_row/ { seen += $2 >= 900 } END { exit seen != 6 }' \
-        "$work/runs"
-    sed -i '/^run muster/,/^first_row/s/^first_row.*/first_row 1500/
-        /^run nccl/,/^first_row/s/^first_row.*/first_row 3000/' "$work/runs"
+    [[ $output =~ time:\ 60[0-9]\.[0-9]+\ s\ and\ [0-9]\.[0-9]+\ s ]]
+    sed -i -E '/^start_ms.*muster/s/,3,[0-9.]+,/,3,1500,/
+        /^start_ms.*nccl/s/,3,[0-9.]+,/,3,3000,/' "$work/runs"
     run "$scripts/bench" --report "$work/runs"
     expect 0 "reached all_reduce, 8 ranks, the first row in half of NCCL's time: 1.50 s and 3.00 s"
 }
@@ -163,7 +162,7 @@ bench() {
     expect 1 "MISSED verifier, at most 3 copies of 1 GiB: 3.02 copies (int8 sum)"
     fake verify_time 'exit 3'
     bench --benchmark verifier
-    expect 3 "verify_time failed"
+    expect 3 "FAILED, it exited with status 3: verify_time"
 }
 
 @test "the plot gets each size's two ratios, and refuses runs without NCCL" {
@@ -177,11 +176,11 @@ bench() {
 }
 
 @test "the published runs can be reported" {
-    for saved in "$scripts"/../results/*.txt; do
-        read -r format _ <"$saved"
-        [[ $format != muster-campaign-* ]] || format=muster-campaign
-        run "$scripts/${format#muster-}" --report "$saved"
-        [[ $status -le 1 && ${lines[-1]} =~ ^([0-9]+\ met,|passed:|FAILED:|met|MISSED)\  ]]
+    for saved in "$scripts"/../results/*.csv; do
+        [[ $saved != */call-comparison-* ]] || continue
+        experiment=$(sed -n '2s/.*,//p' "$saved")
+        run "$scripts/${experiment% *}" --report "$saved"
+        [[ $status -le 1 && ${lines[-1]} =~ ^([0-9]+\ met,|passed:|FAILED:)\  ]]
     done
 }
 
@@ -197,7 +196,8 @@ bench() {
 
 @test "damaged files are refused" {
     bench --ranks 8
-    for damage in '$d' '1s/1/2/' '0,/^ *64 /{//d}' '/^ *64 /s/0$/7/' '/^copy_rate/s/3800.0/0/'; do
+    for damage in '$d' '/,64,64,/d' '/plain,64,64/s/,3,/,2,/' '/,64,64,/s/,10/,x/' \
+        '/,64,64,/s/,10[0-9.]*/,nan/' '/^copy_rate/s/3800/0/' 's/nccl-plain/other/'; do
         sed "$damage" "$work/runs" >"$work/damaged"
         run "$scripts/bench" --report "$work/damaged"
         expect 3 "cannot report"
@@ -206,11 +206,14 @@ bench() {
 
 @test "a run that fails, hangs, is wrong or is incomplete fails the bench" {
     for flaw in "crash:exited with status 3" "hang:more than 2 s" "wrong:wrong or not checked" \
-        "short:no row for 2097152 bytes" "alone:it had 1 ranks"; do
+        "wrong-in-place:wrong or not checked" "unchecked:wrong or not checked" "silent:no results" \
+        "short:no row for 1073741824 bytes" "skipping:no row for" "alone:it had 1 ranks"; do
         FAKE_FLAW=${flaw%%:*} bench --timeout 2
         expect 3 FAILED "${flaw#*:}"
         [[ ! -e $work/runs && $(<"$FAKE_LOG.mps") == $'-d\nquit' ]]
     done
+    run "$scripts/bench" --report "$work/runs.partial"
+    expect 3 "the runs are incomplete"
 }
 
 @test "bad options get one line and status 2" {
@@ -236,4 +239,7 @@ bench() {
     run "$scripts/with-mps" touch "$work/ran"
     expect 3 "did not start"
     [[ ! -e $work/ran ]]
+    bench
+    expect 3 "did not start"
+    [[ ! -e $FAKE_LOG ]]
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# scripts/bench-choices, over a made-up engine.
+# scripts/bench-choices, over a fake engine.
 # shellcheck disable=SC2154 # support.bash sets variables
 
 load support
@@ -10,14 +10,20 @@ setup() {
     fake alltoall_perf ''
     # shellcheck disable=SC2016 # the fake expands them
     fake mpirun '[[ -z ${BROKEN-} ]] || exit 1
-        for size in 8 8192 16384 32768; do
-            protocol=${NCCL_PROTO:-$( ((size <= SWITCH)) && echo LL || echo Simple)}
-            [[ $protocol == LL ]] && time=$((10 + size / 1024)) || time=20
-            for noise in 900 0 -5; do
-                echo " $size 1 float none -1 $((time + noise)) 1 1 0 $((time + noise)) 1 1 0"
+        [[ $* =~ -e\ ([0-9]+).*-J\ (.*) ]]
+        last=${BASH_REMATCH[1]} file=${BASH_REMATCH[2]} rows=() IFS=,
+        for noise in 900 0 -5; do
+            for ((size = 8; size <= last; size *= 2)); do
+                protocol=$NCCL_PROTO time=20
+                [[ -n $protocol ]] || { ((size <= SWITCH)) && protocol=LL || protocol=Simple; }
+                [[ $protocol != LL ]] || time=$((10 + size / 1024))
+                half="{\"time\": $((time + noise)), \"nwrong\": 0}"
+                rows+=("{\"size\": $size, \"out_of_place\": $half, \"in_place\": $half,
+                    \"muster\": {\"out_of_place\": {\"method\": \"one-shot/$protocol\"}}}")
             done
-            echo "# Method: one-shot/$protocol from $size to $size bytes"
-        done'
+        done
+        echo "{\"muster\": {\"status\": \"passed\", \"config\": {\"ranks\": 2}},
+            \"results\": [${rows[*]}]}" >"$file"'
 }
 
 choices() {
@@ -34,5 +40,5 @@ choices() {
 
 @test "a run that fails gives no verdict on the choices" {
     choices BROKEN=1
-    expect 3 "FAILED: alltoall_perf with 2 ranks"
+    expect 3 "FAILED, it exited with status 1: alltoall_perf with 2 ranks"
 }

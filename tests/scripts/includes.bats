@@ -11,7 +11,7 @@ setup() {
 check() {
     mkdir -p "${1%/*}"
     echo "#include \"$2\"" >"$1"
-    run awk -f "$scripts/dev/ci/check-includes.awk" "$scripts/../docs/internals/architecture.md" "$1"
+    run "$scripts/dev/ci/check_includes.py" "$scripts/../docs/internals/architecture.md" "$1"
 }
 
 @test "a folder may include itself, and what its row names" {

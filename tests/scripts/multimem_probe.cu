@@ -1,4 +1,4 @@
-/* For scripts/dev/ci/check-multimem, never run: what each type and operator asks of a switch. */
+/* For scripts/dev/ci/check_multimem.py, never run: each type and operator on a switch. */
 #include "common/exec/work.h"
 #include "kernels/cuda/multimem.cuh"
 #include "kernels/cuda/reduction_dispatch.cuh"

@@ -19,7 +19,7 @@ check_ptx() {
 	fence.proxy.async;
 	ret;
 PTX
-    run awk -f "$scripts/dev/ci/check-ptx.awk" "$work/kernel.ptx"
+    run "$scripts/dev/ci/check_ptx.py" "$work/kernel.ptx"
 }
 
 @test "system scope passes, whatever comments and atomics say" {
@@ -55,4 +55,36 @@ PTX
         check_ptx "${edit%:*}"
         expect 1 "there is no ${edit#*:} with system scope"
     done
+}
+
+# check_multimem SED_FOR_PROBES SED_FOR_KERNELS: over a fake nvcc, whose right output is edited.
+check_multimem() {
+    local name reduction store
+    while read -r name reduction store; do
+        printf '.visible .entry probe_%s(\n' "$name"
+        printf '\tmultimem.%s %%r1;\n' "ld_reduce.relaxed.sys.global.$reduction" \
+            "st.relaxed.sys.global.$store"
+    done >"$work/right.ptx" < <(
+        for bits in 32 64; do
+            printf "%s b$bits\n" {INT,UINT}"${bits}_SUM add.u$bits" "INT${bits}_"{"MIN min","MAX max"}".s$bits" \
+                "UINT${bits}_"{"MIN min","MAX max"}".u$bits"
+        done
+        printf '%s v4.f32\n' "HALF_"{"SUM add.acc::f32","MIN min","MAX max"}.v4.f16x2 \
+            "BFLOAT16_"{"SUM add.acc::f32","MIN min","MAX max"}.v4.bf16x2 "FLOAT_SUM add.v4.f32"
+        echo "DOUBLE_SUM add.f64 b64"
+    )
+    sed "$1" "$work/right.ptx" >"$work/probe.ptx"
+    sed "$2" "$work/right.ptx" >"$work/kernel.ptx"
+    # shellcheck disable=SC2016 # the fake expands them
+    fake nvcc 'echo sm_90; [[ $* != *-ptx* ]] || cp "$BATS_TEST_TMPDIR/probe.ptx" "${@: -2:1}"'
+    run "$scripts/dev/ci/check_multimem.py" nvcc "$work/kernel.ptx"
+}
+
+@test "each reduction needs its own multimem instruction, in the real kernels too" {
+    check_multimem '' ''
+    expect 0
+    check_multimem s/min.s32/min.u32/ s/min.s32/min.u32/
+    expect 1 "the probes lack INT32_MIN min.s32 b32" "should not have INT32_MIN min.u32 b32"
+    check_multimem '' /add.f64/d
+    expect 1 "the kernels lack multimem.ld_reduce.relaxed.sys.global.add.f64"
 }

@@ -94,8 +94,8 @@ stage_ptx() {
     fi
     build "$folder" ptx || return 0
     read -ra files < <(make -s -C "$root" BUILDDIR="$folder" print-ptx_files)
-    check "the kernels use system scope" awk -f "$root/scripts/dev/ci/check-ptx.awk" "${files[@]}"
-    check "each reduction has its multimem instruction" "$root/scripts/dev/ci/check-multimem" \
+    check "the kernels use system scope" "$root/scripts/dev/ci/check_ptx.py" "${files[@]}"
+    check "each reduction has its multimem instruction" "$root/scripts/dev/ci/check_multimem.py" \
         "$(make -s -C "$root" BUILDDIR="$folder" print-nvcc)" "${files[@]}"
 }
 

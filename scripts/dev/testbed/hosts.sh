@@ -18,7 +18,7 @@ pids=() statuses=() jobs_started=0
 #   become_host HOST COMMAND... replaces this shell
 
 if [[ -n ${NETNS_BED_HOSTS-} ]]; then
-    meeting_host=10.77.0.1
+    root_host=10.77.0.1
     name_parts() { nic=rail$2 interface=rail$2 port=h$1r$2; }
     use_rails() {
         local rail
@@ -36,10 +36,10 @@ if [[ -n ${NETNS_BED_HOSTS-} ]]; then
     repair_rail() { netns-bed repair "$1" "$2"; }
     become_host() { NCCL_IB_DISABLE=1 exec netns-bed on "$@"; }
 elif [[ -z ${RXE_VM-} ]]; then
-    meeting_host=127.0.0.1
+    root_host=127.0.0.1
     become_host() { exec "${@:2}"; }
 else
-    meeting_host=127.0.0.1 sides=(a b)
+    root_host=127.0.0.1 sides=(a b)
     name_parts() { nic=rxe_${sides[$1]}$2 interface=${sides[$1]}$2 port=sw_${sides[$1]}$2; }
     use_rails() { if (($1 == 1)); then only_rail=0; else only_rail=''; fi; }
     exec {to_ip}> >(exec ip -batch - >&2) {to_tc}> >(exec tc -batch - >&2)
@@ -116,7 +116,7 @@ start_job() {
     for ((i = 0; i < ranks; i++)); do : >"$job/out.$i" 2>"$job/err.$i"; done
     for host in "${!counts[@]}"; do
         for ((i = 0; i < counts[host]; i++, rank++)); do
-            RANK=$rank WORLD_SIZE=$ranks NCCL_COMM_ID=$meeting_host:$((20000 + jobs_started)) \
+            RANK=$rank WORLD_SIZE=$ranks NCCL_COMM_ID=$root_host:$((20000 + jobs_started)) \
                 MUSTER_JOB_TOKEN=a-token-for-this-bed MUSTER_DEVICE=cpu \
                 become_host "$host" "${@:2}" >>"$job/out.$rank" 2>>"$job/err.$rank" &
             pids+=($!)

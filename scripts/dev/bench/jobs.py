@@ -1,0 +1,140 @@
+"""Runs the benchmark programs under mpirun, and reads and checks the JSON that they write."""
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple, Optional
+
+from dev.command import SCRIPTS, RunError
+from dev.summary import Samples
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+@dataclass
+class Setup:
+    """The options of scripts/bench, and the machine."""
+
+    programs: Path
+    gpus: int  # 0 in host memory
+    over_tcp: bool
+    benchmarks: list[str]
+    datatypes: list[str]
+    launches: list[str]
+    rank_counts: list[int]
+    runs: int
+    iterations: Optional[int]
+    factor: int
+    timeout: int
+
+    @property
+    def device(self) -> str:
+        return "gpu" if self.gpus else "cpu"
+
+
+class Sweep(NamedTuple):
+    benchmark: str
+    sizes: list[int]
+    options: list[str]  # all but -b, -e and -J
+
+
+@dataclass
+class Launcher:
+    """Starts the jobs of one configuration."""
+
+    name: str
+    ranks: int
+    command: list[str]  # env and mpirun
+    options: list[str] = field(default_factory=list)  # for every sweep
+    started: float = 0  # the Unix time of the last start
+
+    def run(self, program: Path, sweeps: list[Sweep], seconds: int) -> list[Any]:
+        """Returns each sweep's results, once they are checked. Only perf_series takes several."""
+        what = f"{program.name} with {self.ranks} ranks, {self.name}"
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder, f"{index}.json") for index in range(len(sweeps))]
+            words: list[str] = []
+            for sweep, file in zip(sweeps, files):
+                words += ["--", sweep.benchmark, *self.options, "-b", str(sweep.sizes[0]),
+                          "-e", str(sweep.sizes[-1]), *sweep.options, "-J", str(file)]
+            words = words[1:] if program.name == "perf_series" else words[2:]
+            self.started = time.time()
+            run_program([*self.command, str(program), *words], seconds, what)
+            try:
+                results = [json.loads(file.read_bytes()) for file in files]
+            except (OSError, ValueError) as error:
+                raise RunError(f"FAILED, it left no results ({error}): {what}")
+        for sweep, result in zip(sweeps, results):
+            if flaw := find_flaw(result, self.ranks, sweep.sizes):
+                raise RunError(f"FAILED, {flaw}: {what}, in {sweep.benchmark}")
+        return results
+
+
+def run_program(command: list[str], seconds: int, what: str) -> str:
+    # A process that outlives the time limit would hold a pipe open.
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        status = subprocess.run(
+            ["timeout", "--foreground", "--kill-after=10", str(seconds), *command],
+            stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode
+        log.seek(0)
+        if status == 0:
+            return log.read()
+        sys.stderr.writelines(log.readlines()[-100:])
+    how = f"took more than {seconds} s" if status == 124 else f"exited with status {status}"
+    raise RunError(f"FAILED, it {how}: {what}")
+
+
+def rows_by_size(result: Any, sizes: list[int]) -> Iterator[tuple[int, Any]]:
+    """Each row with the size asked for. The rows repeat for each type, operator and cycle."""
+    return ((sizes[index % len(sizes)], row) for index, row in enumerate(result["results"]))
+
+
+def find_flaw(result: Any, ranks: int, sizes: list[int]) -> Optional[str]:
+    rows = result["results"]
+    if result["muster"]["config"]["ranks"] != ranks:
+        return f"it had {result['muster']['config']['ranks']} ranks; build with MPI=1"
+    for size, row in rows_by_size(result, sizes):
+        # A shard is rounded down to 16 bytes, and in alltoallv once more.
+        if not size - 32 * ranks < row["size"] <= size:
+            return f"it has no row for {size} bytes"
+    if not rows or len(rows) % len(sizes):
+        return f"it has no row for {sizes[len(rows) % len(sizes)]} bytes"
+    if result["muster"]["status"] != "passed" or any(
+            row["out_of_place"]["nwrong"] != 0 or row["in_place"]["nwrong"] for row in rows):
+        return "its results were wrong or not checked"
+    return None
+
+
+def note_version(samples: Samples, result: Any) -> None:
+    muster = result["muster"]
+    text = f"version {muster['version']} engine={muster['config']['engine']}"
+    if muster["config"]["engine"] != "muster":
+        text += f" library={muster['config']['engine_version']}"
+    if ("muster", text) not in samples.notes:
+        samples.note("muster", text)
+
+
+@contextmanager
+def mps_if_shared(ranks: int, gpus: int) -> Iterator[None]:
+    """One MPS daemon serves all jobs within. It ends with this process at the latest."""
+    if not 0 < gpus < ranks:
+        yield
+        return
+    command = [str(SCRIPTS / "with-mps"), "sh", "-c", 'echo "$CUDA_MPS_PIPE_DIRECTORY"; exec cat']
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          text=True) as daemon:
+        folder = daemon.stdout.readline().strip() if daemon.stdout else ""
+        if not folder:
+            raise RunError(f"{ranks} ranks share {gpus} GPUs, which needs MPS")
+        before = dict(os.environ)
+        os.environ.update(CUDA_MPS_PIPE_DIRECTORY=folder, CUDA_MPS_LOG_DIRECTORY=folder)
+        try:
+            yield
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
