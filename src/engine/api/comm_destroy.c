@@ -20,10 +20,15 @@ static muster_status await_credit(muster_comm *comm, const struct channel_wait *
                           wait->traffic_class == TRAFFIC_COLLECTIVE && protocol != PROTOCOL_SIMPLE;
     const uint64_t sent = wait->cursor->sent[protocol];
     for (uint64_t credit = 0; credit + kept < sent;) {
+        /* Asked first, so that the copy shows the last credit of a peer that has left. */
+        const bool left = bootstrap_has_left(comm->bootstrap, wait->peer);
         TRY(rank_device_copy(&comm->device, &credit, wait->local_fifo->credits[protocol],
                              sizeof credit, comm->timeout_ns, error));
         if (credit + kept >= sent || muster_comm_status(comm) != MUSTER_OK)
             break;
+        if (left)
+            return FAIL(error, MUSTER_PEER,
+                        "rank %d has left without receiving all that this rank sent", wait->peer);
         if (clock_now() > wait->deadline)
             return FAIL(error, MUSTER_TIMEOUT,
                         "after %g s, rank %d has still not received all that this rank sent",
@@ -64,6 +69,7 @@ static muster_status await_credits(muster_comm *comm, muster_error *error)
     if (!comm->connected || muster_comm_status(comm) != MUSTER_OK ||
         !link_map_spans_hosts(link_map, comm->rank))
         return MUSTER_OK;
+    bootstrap_withdraw(comm->bootstrap); /* or two ranks could wait here for each other */
     struct endpoint copy = comm->device.executor->endpoint;
     const size_t bytes = endpoint_cursor_count(&copy) * sizeof *copy.cursors;
     copy.cursors = malloc(bytes);
@@ -73,10 +79,15 @@ static muster_status await_credits(muster_comm *comm, muster_error *error)
     muster_status status =
         rank_device_copy(&comm->device, copy.cursors, comm->device.executor->endpoint.cursors,
                          bytes, comm->timeout_ns, error);
-    for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++)
+    for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++) {
         if (layout_same_island(&link_map->layout, comm->rank, peer) &&
             link_map->host_of[peer] != link_map->host_of[comm->rank])
             status = await_peer(comm, &copy, peer, deadline, error);
+        if (status == MUSTER_PEER) { /* the other peers may still store */
+            log_line(&comm->log, LOG_WARN, "destroying the communicator: %s", error->text);
+            status = MUSTER_OK;
+        }
+    }
     free(copy.cursors);
     return status;
 }
@@ -86,10 +97,10 @@ static void release_device(muster_comm *comm)
     if (comm->device.executor) {
         executor_status_delay_exit(comm->device.executor->exec_status, false);
         comm->device.executor_ops->drain(comm->device.executor);
+        proxy_close(comm->transports.proxy, muster_comm_status(comm) == MUSTER_OK);
         muster_error error;
         if (await_credits(comm, &error) != MUSTER_OK)
             log_line(&comm->log, LOG_WARN, "destroying the communicator: %s", error.text);
-        proxy_close(comm->transports.proxy, muster_comm_status(comm) == MUSTER_OK);
     }
     recorder_stop(&comm->recorder);
     window_free_all(&comm->windows);

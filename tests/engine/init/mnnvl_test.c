@@ -163,6 +163,28 @@ Test(fabric, a_rank_keeps_its_memory_until_peers_on_other_hosts_have_stopped_sto
     fake_cluster_run_processes(2, destroy_before_the_receive);
 }
 
+static int senders;
+
+/* Nobody receives, so no credit ever comes. The communicator's timeout is 60 s. */
+static void destroy_without_a_receive(struct test_rank *seat, muster_comm *comm)
+{
+    muster_comm *child = NULL;
+    CHECK_COMM(comm, muster_comm_split_begin(comm, 0, 0, &child));
+    CHECK_COMM(child, muster_comm_end(child));
+    if (seat->rank < senders)
+        CHECK_COMM(child, muster_send(child, &senders, sizeof senders, 1 - seat->rank, NULL));
+    const uint64_t start = clock_now();
+    muster_comm_destroy(child);
+    CHECK(clock_now() - start < 30 * NS_PER_S);
+}
+
+Test(fabric, a_destroy_does_not_wait_for_the_credits_of_a_peer_that_has_left_or_is_leaving)
+{
+    fake_cluster_set_hosts("ab");
+    for (senders = 1; senders <= 2; senders++)
+        fake_cluster_run_processes(2, destroy_without_a_receive);
+}
+
 static const char *expected_note;
 static int expected_islands;
 
