@@ -89,7 +89,7 @@ static void try_receive(struct end *end)
         if ((uint8_t)slot[i] != number % 251)
             cr_assert_fail("seed %lu: slot %lu is wrong", rng_seed(), number);
     if (slot)
-        fifo_hand_back(&end->fifo);
+        fifo_return_credit(&end->fifo);
 }
 
 Test(fifo_mirror, slots_arrive_whole_under_any_interleaving_one_way_and_both_ways)
