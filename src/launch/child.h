@@ -7,8 +7,21 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "launch/child_env.h"
 #include "muster.h"
+
+enum { ENV_VALUE_SIZE = 256, MAX_ENV_CHANGES = 10 };
+
+/* An empty value unsets the variable. Values need no quoting beyond a pair of single quotes. */
+struct env_variable {
+    const char *name;
+    char value[ENV_VALUE_SIZE];
+};
+
+/* Changes to this process's environment, for a child. */
+struct env_changes {
+    int count;
+    struct env_variable list[MAX_ENV_CHANGES];
+};
 
 struct child {
     pid_t pid;  /* 0 once it has ended */

@@ -17,6 +17,8 @@
 #include "common/parse.h"
 #include "common/sizes.h"
 #include "formats/results.h"
+#include "transport/bootstrap/wire_format.h"
+#include "transport/socket/ip.h"
 
 #define TICK_NS NS_PER_S
 
@@ -68,16 +70,71 @@ void child_job_close(struct child_job *child_job)
     temporary_folder_remove(&child_job->folder);
 }
 
+/* The user's own secret is never sent. Without one, the children use a random token. */
+struct child_rendezvous {
+    struct secret token;
+    uint16_t port;
+};
+
+static muster_status choose_rendezvous(const struct process_group *group,
+                                       struct child_rendezvous *rendezvous, muster_error *error)
+{
+    struct local_settings settings;
+    int listener = -1;
+    TRY(secret_create(&rendezvous->token, error));
+    TRY(local_settings_read(&settings, error));
+    TRY(ip_listen_within(&settings, group->one_host ? &ip_loopback : NULL, &listener,
+                         &rendezvous->port, error));
+    close(listener);
+    return MUSTER_OK;
+}
+
+/* These variables hide the launcher from a child, so that the children need no MPI. */
+static struct env_changes rendezvous_variables(const struct process_group *group,
+                                               const struct child_rendezvous *rendezvous)
+{
+    enum { RANK, WORLD_SIZE, COMM_ID, TOKEN = 9 };
+    struct env_changes variables = {
+        .count = TOKEN + !parse_environment("MUSTER_JOB_TOKEN"),
+        .list = {{.name = "RANK"},
+                 {.name = "WORLD_SIZE"},
+                 {.name = "NCCL_COMM_ID"},
+                 {.name = "OMPI_COMM_WORLD_SIZE"},
+                 {.name = "PMI_SIZE"},
+                 {.name = "SLURM_STEP_NUM_TASKS"},
+                 {.name = "MV2_COMM_WORLD_SIZE"},
+                 {.name = "FLUX_JOB_SIZE"},
+                 {.name = "JSM_NAMESPACE_SIZE"},
+                 {.name = "MUSTER_JOB_TOKEN"}},
+    };
+    snprintf(variables.list[RANK].value, ENV_VALUE_SIZE, "%d", group->launch.process);
+    snprintf(variables.list[WORLD_SIZE].value, ENV_VALUE_SIZE, "%d", group->launch.processes);
+
+    /* Process 0's child listens on every address unless it is given loopback. */
+    const struct ip_address address = group->one_host ? ip_loopback
+                                      : group->launch.process == 0
+                                          ? (struct ip_address){.version = 4}
+                                          : bootstrap_root_address(group->bootstrap);
+    char host[IP_TEXT_SIZE];
+    snprintf(variables.list[COMM_ID].value, ENV_VALUE_SIZE,
+             address.version == 6 ? "[%s]:%u" : "%s:%u", ip_text(&address, host), rendezvous->port);
+    for (size_t i = 0; i < sizeof rendezvous->token.bytes; i++)
+        snprintf(variables.list[TOKEN].value + 2 * i, 3, "%02x", rendezvous->token.bytes[i]);
+    return variables;
+}
+
 static muster_status start(struct child_job *child_job, struct process_group *group,
                            muster_error *error)
 {
-    uint16_t port = 0;
-    if (group->launch.process == 0 && !child_job->independent)
-        TRY(process_group_choose_port(group, &port, error));
-    TRY(process_group_broadcast(group, &port, sizeof port, error));
-    const struct env_changes lists[] = {
-        child_job->variables[0], child_job->variables[1],
-        child_job->independent ? (struct env_changes){0} : process_group_child_env(group, port)};
+    struct child_rendezvous rendezvous;
+    memset(&rendezvous, 0, sizeof rendezvous);
+    const bool connected = group->bootstrap && !child_job->independent;
+    if (connected && group->launch.process == 0)
+        TRY(choose_rendezvous(group, &rendezvous, error));
+    TRY(process_group_broadcast(group, &rendezvous, sizeof rendezvous, error));
+    const struct env_changes lists[] = {child_job->variables[0], child_job->variables[1],
+                                        connected ? rendezvous_variables(group, &rendezvous)
+                                                  : (struct env_changes){0}};
     if (child_job->arguments)
         child_job->state = child_start(&child_job->child, child_job->arguments, child_job->output,
                                        lists, COUNT_OF(lists), &child_job->reason) == MUSTER_OK

@@ -1,18 +1,15 @@
 /*
- * Finding the job's other processes. Tasks that cannot join each other must refuse to run: each
- * would otherwise test itself alone and print its own OK.
+ * Detecting the launcher from its variables. Tasks that cannot join each other must refuse to run:
+ * each would otherwise test itself alone and print its own OK.
  */
 #include "launch/launcher.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"
-#include "common/host.h"
 #include "common/parse.h"
 #include "common/sizes.h"
 #include "launch/rendezvous.h"
-#include "transport/socket/ip.h"
 
 enum launcher_kind { TORCHRUN, MPIRUN, PMI, SRUN, BY_HAND, FIRST_OTHER };
 
@@ -35,13 +32,6 @@ static const struct launcher {
     {"WORLD_SIZE", "PMI_ID"},
     {"WORLD_SIZE", "PALS_RANKID"},
     {"WORLD_SIZE", "ALPS_APP_PE"},
-};
-
-struct mpi_message {
-    muster_status status;
-    muster_error error;
-    uint64_t stack;
-    muster_id id;
 };
 
 static bool is_slurm_task(enum launcher_kind kind)
@@ -111,117 +101,6 @@ muster_status launcher_detect(struct launch *launch, muster_error *error)
             return MUSTER_OK;
     }
     return check_alone(launch, error);
-}
-
-static muster_status start_mpi(struct launch *launch, bool measured, muster_error *error)
-{
-    int process = 0;
-    int processes = 0;
-    TRY(launcher_mpi.start(measured, &process, &processes, error));
-    if (process != launch->process || processes != launch->processes)
-        return FAIL(error, MUSTER_UNSUPPORTED,
-                    "%s says that there are %d processes, but MPI finds %d; use the mpirun of the "
-                    "MPI that this was built with, or srun --mpi=pmix",
-                    launch->variable, launch->processes, processes);
-    launch->mpi_started = true;
-    return MUSTER_OK;
-}
-
-/* All processes return the same: the first failure among them. */
-static muster_status exchange_messages(const struct launch *launch, const struct mpi_message *mine,
-                                       struct mpi_message *all, muster_error *error)
-{
-    TRY(launcher_mpi.all_gather(mine, sizeof *mine, all, error));
-    if (all[0].status != MUSTER_OK)
-        return FAIL(error, all[0].status, "%s", all[0].error.text);
-    for (int process = 1; process < launch->processes; process++)
-        if (all[process].status != MUSTER_OK)
-            return FAIL(error, all[process].status, "process %d: %s", process,
-                        all[process].error.text);
-    return MUSTER_OK;
-}
-
-static muster_status share_id(const struct launch *launch, struct mpi_message *all, muster_id *id,
-                              muster_error *error)
-{
-    struct local_settings settings;
-    struct mpi_message mine = {.stack = host_net_namespace()};
-    mine.status = local_settings_read(&settings, &mine.error);
-    TRY(exchange_messages(launch, &mine, all, error));
-
-    bool one_host = true;
-    for (int process = 0; process < launch->processes; process++)
-        one_host &= all[process].stack == mine.stack;
-    if (!one_host)
-        mine.status = launcher_check_interfaces(&mine.error);
-    if (launch->process == 0 && mine.status == MUSTER_OK)
-        mine.status = launcher_listen(one_host, &mine.id, &mine.error);
-    TRY(exchange_messages(launch, &mine, all, error));
-    *id = all[0].id;
-    return MUSTER_OK;
-}
-
-static muster_status meet_through_mpi(const struct launch *launch,
-                                      const struct meeting_request *request,
-                                      struct bootstrap **meeting, bool *all_refuse,
-                                      muster_error *error)
-{
-    struct mpi_message *all = calloc((size_t)launch->processes, sizeof *all);
-    if (!all)
-        return FAIL_MEMORY(error, "out of host memory");
-    muster_id id;
-    const muster_status status = share_id(launch, all, &id, error);
-    free(all);
-    *all_refuse = status != MUSTER_OK;
-    return *all_refuse ? status : bootstrap_join(meeting, &id, &request->config, error);
-}
-
-static muster_status meet_by_name(struct launch *launch, const struct meeting_request *request,
-                                  struct bootstrap **meeting, muster_error *error)
-{
-    if (!rendezvous_is_configured(launch))
-        return FAIL(error, MUSTER_UNSUPPORTED,
-                    "%s says that this is one of %d processes, but %snothing says where they meet; "
-                    "set NCCL_COMM_ID=HOST:PORT to rank 0's host and a free port there",
-                    launch->variable, launch->processes,
-                    launch->merges_output && !&launcher_mpi ? "this build has no MPI, and " : "");
-    struct local_settings settings;
-    struct rendezvous rendezvous;
-    TRY(local_settings_read(&settings, error));
-    TRY(rendezvous_read(&rendezvous, launch, &settings, error));
-    rendezvous.place.notice = request->notice;
-    rendezvous.place.join_ns = request->join_ns;
-    rendezvous.place.context = request->context;
-    launch->has_no_secret = !rendezvous.place.secret;
-    return bootstrap_join_rendezvous(meeting, &rendezvous.place, &request->config, error);
-}
-
-muster_status launcher_check_interfaces(muster_error *error)
-{
-    struct local_settings settings;
-    struct ip_interface interfaces[IP_MAX_INTERFACES];
-    TRY(local_settings_read(&settings, error));
-    return ip_interfaces(&settings, interfaces, &(int){0}, error);
-}
-
-muster_status launcher_listen(bool one_host, muster_id *id, muster_error *error)
-{
-    return one_host ? bootstrap_create_loopback_id(id, error) : bootstrap_create_id(id, error);
-}
-
-muster_status launcher_meet(struct launch *launch, const struct meeting_request *request,
-                            struct bootstrap **meeting, bool *all_refuse, muster_error *error)
-{
-    *all_refuse = false;
-    if (request->needs_mpi || (launch->processes > 1 && launch->through_mpi))
-        TRY(start_mpi(launch, request->needs_mpi, error));
-    if (launcher_uses_rendezvous_address(launch))
-        return meet_by_name(launch, request, meeting, error);
-    if (launch->processes > 1)
-        return meet_through_mpi(launch, request, meeting, all_refuse, error);
-    muster_id id;
-    TRY(launcher_listen(true, &id, error));
-    return bootstrap_join(meeting, &id, &request->config, error);
 }
 
 void launcher_finish(struct launch *launch)

@@ -27,9 +27,9 @@ static void skip_fabric_probing(void)
     setenv("OMPI_MCA_btl", "^openib,ofi,uct,usnic,smcuda", 0);
 }
 
-static muster_status start(bool measured, int *process, int *processes, muster_error *error)
+static muster_status start(bool for_backend, int *process, int *processes, muster_error *error)
 {
-    if (!measured)
+    if (!for_backend)
         skip_fabric_probing();
     int provided = 0;
     TRY(mpi_status(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided), "start", error));

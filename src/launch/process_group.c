@@ -1,4 +1,4 @@
-/* Agreement among a command's processes, over a bootstrap that lasts as long as they do. */
+/* Starting a group of processes: their rendezvous, and their exchanges. */
 #include "launch/process_group.h"
 
 #include <stdio.h>
@@ -6,36 +6,47 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/clock.h"
 #include "common/error.h"
-#include "common/hash.h"
 #include "common/host.h"
-#include "common/parse.h"
 #include "common/sizes.h"
-#include "transport/bootstrap/wire_format.h"
+#include "launch/progress_line.h"
+#include "launch/rendezvous.h"
+#include "transport/socket/ip.h"
 
-/* Processes exchange every second while their children run, so this bounds no run. */
-#define PATIENCE_NS (60 * NS_PER_S)
+/* Processes exchange every second while their children run, so this limits no run. */
+#define DEFAULT_TIMEOUT_NS (60 * NS_PER_S)
 
-#define LEAST_JOIN_NS (3 * NS_PER_S)
+#define MIN_JOIN_NS (3 * NS_PER_S)
 
-struct process_config {
-    uint64_t digest;
-    uint64_t stack;
-    muster_status refusal;
-    uint32_t variables[16];
+struct mpi_message {
+    muster_status status;
+    muster_error error;
+    uint64_t net_namespace;
+    muster_id id;
 };
+
+/* The first exchange. Its layout must not change, so that any two versions can compare it. */
+struct process_identity {
+    char program[96]; /* with the version; empty for a process that is absent */
+    uint64_t net_namespace;
+    uint64_t needs_mpi;
+};
+
+/* Keeps a group's bootstrap from being set or freed while another thread fails it. */
+static pthread_mutex_t bootstrap_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static muster_status gather_from_present(struct process_group *group, const void *mine,
                                          size_t bytes, char *all, muster_error *error)
 {
-    char *shares = calloc((size_t)group->expected * bytes + 1, 1);
-    if (!shares)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    const muster_status status = bootstrap_all_gather(group->meeting, mine, bytes, shares, error);
+    char *contributions = calloc((size_t)group->expected * bytes + 1, 1);
+    if (!contributions)
+        return FAIL_MEMORY(error, "out of host memory");
+    const muster_status status =
+        bootstrap_all_gather(group->bootstrap, mine, bytes, contributions, error);
     for (int process = 0; status == MUSTER_OK && process < group->launch.processes; process++)
-        memcpy(all + process * bytes, shares + group->launcher_ranks[process] * bytes, bytes);
-    free(shares);
+        memcpy(all + process * bytes, contributions + group->launcher_ranks[process] * bytes,
+               bytes);
+    free(contributions);
     return status;
 }
 
@@ -44,8 +55,8 @@ muster_status process_group_all_gather(struct process_group *group, const void *
 {
     if (group->absent_count > 0 && all)
         return gather_from_present(group, mine, bytes, all, error);
-    if (group->meeting)
-        return bootstrap_all_gather(group->meeting, mine, bytes, all, error);
+    if (group->bootstrap)
+        return bootstrap_all_gather(group->bootstrap, mine, bytes, all, error);
     if (all)
         memcpy(all, mine, bytes);
     return MUSTER_OK;
@@ -54,203 +65,297 @@ muster_status process_group_all_gather(struct process_group *group, const void *
 muster_status process_group_broadcast(struct process_group *group, void *data, size_t bytes,
                                       muster_error *error)
 {
-    return group->meeting ? bootstrap_broadcast(group->meeting, 0, true, data, bytes, error)
-                          : MUSTER_OK;
+    return group->bootstrap ? bootstrap_broadcast(group->bootstrap, 0, true, data, bytes, error)
+                            : MUSTER_OK;
 }
 
 muster_status process_group_broadcast_message(struct process_group *group, int process,
-                                              muster_error *text, muster_error *error)
+                                              muster_error *message, muster_error *error)
 {
     process = group->launcher_ranks[process];
-    if (group->meeting)
-        TRY(bootstrap_broadcast(group->meeting, process, group->prints_errors, text, sizeof *text,
-                                error));
+    if (group->bootstrap)
+        TRY(bootstrap_broadcast(group->bootstrap, process, true, message, sizeof *message, error));
     if (process != 0)
-        error_format(text, "process %d: %s", process, text->text);
+        error_format(message, "process %d: %s", process, message->text);
     return MUSTER_OK;
 }
 
-static muster_status compare_configs(struct process_group *group, const struct process_config *all,
-                                     const char *digested, muster_error *error)
+muster_status process_group_agree(struct process_group *group, muster_status status,
+                                  muster_error *error)
 {
+    muster_status all[BOOTSTRAP_MAX_RANKS];
+    muster_error message = {""};
+    if (status != MUSTER_OK)
+        error_format(&message, "%s", error->text);
+    TRY(process_group_all_gather(group, &status, sizeof status, all, error));
+    if (group->watchdog)
+        watchdog_progress(group->watchdog);
     for (int process = 0; process < group->launch.processes; process++) {
-        if (all[process].refusal != MUSTER_OK) {
-            TRY(process_group_broadcast_message(group, process, error, error));
-            return all[process].refusal;
-        }
-    }
-    group->one_host = true;
-    for (int process = 1; process < group->launch.processes; process++) {
-        group->one_host &= all[process].stack == all[0].stack;
-        const char *name = all[process].digest != all[0].digest ? digested : NULL;
-        for (int i = 0; group->shared_variables[i]; i++)
-            if (all[process].variables[i] != all[0].variables[i])
-                name = group->shared_variables[i];
-        if (name)
-            return FAIL(error, MUSTER_INVALID, "processes 0 and %d differ in %s",
-                        group->launcher_ranks[process], name);
+        if (all[process] == MUSTER_OK)
+            continue;
+        TRY(process_group_broadcast_message(group, process, &message, error));
+        group->failure_is_agreed = true;
+        *error = message;
+        return all[process];
     }
     return MUSTER_OK;
 }
 
-static muster_status agree(struct process_group *group, muster_status refusal, uint64_t digest,
-                           const char *digested, muster_error *error)
+muster_status process_group_require_same(struct process_group *group, uint64_t digest,
+                                         const char *subject, muster_error *error)
 {
-    struct process_config mine;
-    memset(&mine, 0, sizeof mine);
-    mine.digest = digest;
-    mine.stack = host_net_namespace();
-    mine.refusal = refusal;
-    for (int i = 0; group->shared_variables[i]; i++) {
-        const char *value = parse_environment(group->shared_variables[i]);
-        mine.variables[i] = (uint32_t)hash_text(HASH_START, value ? value : "");
+    uint64_t all[BOOTSTRAP_MAX_RANKS];
+    TRY(process_group_all_gather(group, &digest, sizeof digest, all, error));
+    for (int process = 1; process < group->launch.processes; process++) {
+        if (all[process] == all[0])
+            continue;
+        group->failure_is_agreed = true;
+        return FAIL(error, MUSTER_INVALID, "processes 0 and %d differ in %s",
+                    group->launcher_ranks[process], subject);
     }
-    struct process_config *all = calloc((size_t)group->launch.processes, sizeof *all);
+    return MUSTER_OK;
+}
+
+muster_status process_group_check_interfaces(muster_error *error)
+{
+    struct local_settings settings;
+    struct ip_interface interfaces[IP_MAX_INTERFACES];
+    TRY(local_settings_read(&settings, error));
+    return ip_interfaces(&settings, interfaces, &(int){0}, error);
+}
+
+static muster_status create_id(bool one_host, muster_id *id, muster_error *error)
+{
+    return one_host ? bootstrap_create_loopback_id(id, error) : bootstrap_create_id(id, error);
+}
+
+muster_status process_group_create_id(struct process_group *group, muster_id *id,
+                                      muster_error *error)
+{
+    const bool first = group->launch.process == 0;
+    *id = (muster_id){0};
+    TRY(process_group_agree(group, first ? create_id(group->one_host, id, error) : MUSTER_OK,
+                            error));
+    return process_group_broadcast(group, id, sizeof *id, error);
+}
+
+static muster_status start_mpi(struct launch *launch, bool for_backend, muster_error *error)
+{
+    int process = 0;
+    int processes = 0;
+    TRY(launcher_mpi.start(for_backend, &process, &processes, error));
+    if (process != launch->process || processes != launch->processes)
+        return FAIL(error, MUSTER_UNSUPPORTED,
+                    "%s says that there are %d processes, but MPI finds %d; use the mpirun of the "
+                    "MPI that this was built with, or srun --mpi=pmix",
+                    launch->variable, launch->processes, processes);
+    launch->mpi_started = true;
+    return MUSTER_OK;
+}
+
+/* As process_group_agree, but through MPI, because there is no bootstrap yet. */
+static muster_status agree_through_mpi(const struct launch *launch, const struct mpi_message *mine,
+                                       struct mpi_message *all, muster_error *error)
+{
+    TRY(launcher_mpi.all_gather(mine, sizeof *mine, all, error));
+    if (all[0].status != MUSTER_OK)
+        return FAIL(error, all[0].status, "%s", all[0].error.text);
+    for (int process = 1; process < launch->processes; process++)
+        if (all[process].status != MUSTER_OK)
+            return FAIL(error, all[process].status, "process %d: %s", process,
+                        all[process].error.text);
+    return MUSTER_OK;
+}
+
+static muster_status exchange_id(const struct launch *launch, struct mpi_message *all,
+                                 muster_id *id, muster_error *error)
+{
+    struct local_settings settings;
+    struct mpi_message mine = {.net_namespace = host_net_namespace()};
+    mine.status = local_settings_read(&settings, &mine.error);
+    TRY(agree_through_mpi(launch, &mine, all, error));
+
+    bool one_host = true;
+    for (int process = 0; process < launch->processes; process++)
+        one_host &= all[process].net_namespace == mine.net_namespace;
+    if (!one_host)
+        mine.status = process_group_check_interfaces(&mine.error);
+    if (launch->process == 0 && mine.status == MUSTER_OK)
+        mine.status = create_id(one_host, &mine.id, &mine.error);
+    TRY(agree_through_mpi(launch, &mine, all, error));
+    *id = all[0].id;
+    return MUSTER_OK;
+}
+
+static muster_status connect_through_mpi(struct process_group *group,
+                                         const struct bootstrap_config *config,
+                                         struct bootstrap **bootstrap, muster_error *error)
+{
+    struct mpi_message *all = calloc((size_t)config->ranks, sizeof *all);
     if (!all)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
+        return FAIL_MEMORY(error, "out of host memory");
+    muster_id id;
+    const muster_status status = exchange_id(&group->launch, all, &id, error);
+    free(all);
+    group->failure_is_agreed = status != MUSTER_OK;
+    return status == MUSTER_OK ? bootstrap_join(bootstrap, &id, config, error) : status;
+}
+
+static void print_waiting(void *context, const char *text)
+{
+    const struct process_group *group = context;
+    progress_line_pause(STDERR_FILENO);
+    fprintf(stderr, "%s: %s\n", group->program, text);
+    progress_line_resume(STDERR_FILENO);
+}
+
+static muster_status connect_by_address(struct process_group *group,
+                                        const struct bootstrap_config *config, uint64_t join_ns,
+                                        struct bootstrap **bootstrap, muster_error *error)
+{
+    const struct launch *launch = &group->launch;
+    if (!rendezvous_is_configured(launch))
+        return FAIL(error, MUSTER_UNSUPPORTED,
+                    "%s says that this is one of %d processes, but %snothing says where they meet; "
+                    "set NCCL_COMM_ID=HOST:PORT to rank 0's host and a free port there",
+                    launch->variable, launch->processes,
+                    launch->merges_output && !&launcher_mpi ? "this build has no MPI, and " : "");
+    struct local_settings settings;
+    struct rendezvous rendezvous;
+    TRY(local_settings_read(&settings, error));
+    TRY(rendezvous_read(&rendezvous, launch, &settings, error));
+    /* Several processes print, because process 0 may be the one that is missing. */
+    enum { MAX_PRINTING_PROCESSES = 16 };
+    if (!launch->merges_output || launch->process < MAX_PRINTING_PROCESSES)
+        rendezvous.place.notice = print_waiting;
+    rendezvous.place.join_ns = join_ns;
+    rendezvous.place.context = group;
+    group->has_no_secret = !rendezvous.place.secret;
+    return bootstrap_join_rendezvous(bootstrap, &rendezvous.place, config, error);
+}
+
+static muster_status connect_processes(struct process_group *group, muster_error *error)
+{
+    struct launch *launch = &group->launch;
+    if (group->needs_mpi || (launch->processes > 1 && launch->through_mpi))
+        TRY(start_mpi(launch, group->needs_mpi, error));
+    if (launch->processes == 1)
+        return MUSTER_OK;
+    const uint64_t join_ns = group->join_seconds > 0
+                                 ? size_max((uint64_t)(group->join_seconds * NS_PER_S), MIN_JOIN_NS)
+                                 : 0;
+    const struct bootstrap_config config = {
+        .rank = launch->process,
+        .ranks = launch->processes,
+        .timeout_ns = size_max(group->timeout_ns ? group->timeout_ns : DEFAULT_TIMEOUT_NS, join_ns),
+        .on_failure = group->watchdog ? watchdog_fail : NULL,
+        .context = group->watchdog};
+    struct bootstrap *bootstrap = NULL;
+    TRY(launch->through_mpi ? connect_through_mpi(group, &config, &bootstrap, error)
+                            : connect_by_address(group, &config, join_ns, &bootstrap, error));
+    pthread_mutex_lock(&bootstrap_lock);
+    group->bootstrap = bootstrap;
+    pthread_mutex_unlock(&bootstrap_lock);
+    if (group->watchdog)
+        watchdog_progress(group->watchdog);
+    return MUSTER_OK;
+}
+
+/* Numbers the processes that are present, and compares them with process 0. */
+static muster_status compare_identities(struct process_group *group,
+                                        const struct process_identity *all, muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    bool needs_mpi = false;
+    const int own = group->launch.process;
+    int count = 0;
+    group->one_host = true;
+    for (int process = 0; process < group->expected; process++) {
+        if (!all[process].program[0]) {
+            group->absent[group->absent_count++] = process;
+            continue;
+        }
+        if (process == own)
+            group->launch.process = count;
+        group->launcher_ranks[count++] = process;
+        group->one_host &= all[process].net_namespace == all[0].net_namespace;
+        needs_mpi |= all[process].needs_mpi != 0;
+        if (status == MUSTER_OK && strcmp(all[process].program, all[0].program) != 0)
+            status = FAIL(error, MUSTER_INVALID, "process 0 runs %s, but process %d runs %s",
+                          all[0].program, process, all[process].program);
+    }
+    group->launch.processes = count;
+    group->failure_is_agreed = status != MUSTER_OK;
+    /* A process must not fork while MPI runs. Finalizing waits for all, so all or none must. */
+    if (!needs_mpi)
+        launcher_finish(&group->launch);
+    return status;
+}
+
+static muster_status exchange_identities(struct process_group *group, muster_error *error)
+{
+    struct process_identity mine = {.net_namespace = host_net_namespace(),
+                                    .needs_mpi = group->needs_mpi};
+    snprintf(mine.program, sizeof mine.program, "%s %s", group->program, MUSTER_VERSION);
+    struct process_identity *all = calloc((size_t)group->expected, sizeof *all);
+    if (!all)
+        return FAIL_MEMORY(error, "out of host memory");
     muster_status status = process_group_all_gather(group, &mine, sizeof mine, all, error);
+    /* Process 0 knows nothing of a process that has come too late. */
+    group->prints_errors |= status == MUSTER_ABORTED;
     if (status == MUSTER_OK)
-        status = compare_configs(group, all, digested, error);
+        status = compare_identities(group, all, error);
     free(all);
     return status;
 }
 
-/* A secret of the user's is never sent. Without one, a random token does as well as MPI's. */
-static muster_status prepare_children(struct process_group *group, muster_error *error)
+muster_status process_group_join(struct process_group *group, muster_status status,
+                                 muster_error *error)
 {
-    struct secret token;
-    TRY(secret_create(&token, error));
-    TRY(process_group_broadcast(group, &token, sizeof token, error));
-    for (size_t i = 0; i < sizeof token.bytes; i++)
-        snprintf(group->token + 2 * i, 3, "%02x", token.bytes[i]);
-
-    /* Process 0's child listens everywhere unless it is told loopback. */
-    const struct ip_address address = group->one_host ? ip_loopback
-                                      : group->launch.process == 0
-                                          ? (struct ip_address){.version = 4}
-                                          : bootstrap_root_address(group->meeting);
-    char text[IP_TEXT_SIZE];
-    snprintf(group->host, sizeof group->host, address.version == 6 ? "[%s]" : "%s",
-             ip_text(&address, text));
-    return MUSTER_OK;
-}
-
-/* The shares of the absent are zeros. */
-static muster_status count_present(struct process_group *group, muster_error *error)
-{
-    struct launch *launch = &group->launch;
-    uint8_t present[BOOTSTRAP_MAX_RANKS];
-    const muster_status status =
-        bootstrap_all_gather(group->meeting, &(uint8_t){1}, 1, present, error);
-    group->prints_errors |=
-        status == MUSTER_ABORTED; /* process 0 knows nothing of one that is too late */
-    TRY(status);
-    const int own = launch->process;
-    for (int process = 0, count = 0; process < group->expected; process++) {
-        if (process == own)
-            launch->process = count;
-        if (present[process])
-            group->launcher_ranks[count++] = process;
-        else
-            group->absent[group->absent_count++] = process;
-    }
-    launch->processes -= group->absent_count;
-    return MUSTER_OK;
-}
-
-static void say_waiting(void *context, const char *text)
-{
-    const struct process_group *group = context;
-    if (group->prints_errors)
-        fprintf(stderr, "muster %s: %s\n", group->command, text);
-}
-
-muster_status process_group_join(struct process_group *group, muster_status refusal,
-                                 uint64_t digest, const char *digested, muster_error *error)
-{
-    struct launch *launch = &group->launch;
-    group->prints_errors = launch->process == 0 || !launch->merges_output;
+    const struct launch *launch = &group->launch;
     group->expected = launch->processes;
-    for (int process = 0; process < launch->processes; process++)
-        group->launcher_ranks[process] = process;
-    /* Where the output of several processes is joined, a refusal waits to be reported once. */
-    if (launch->processes == 1 || (refusal != MUSTER_OK && !launch->merges_output))
-        return refusal;
-    const uint64_t join_ns =
-        group->join_seconds > 0
-            ? size_max((uint64_t)(group->join_seconds * NS_PER_S), LEAST_JOIN_NS)
-            : 0;
-    const struct meeting_request request = {
-        .config = {.rank = launch->process,
-                   .ranks = launch->processes,
-                   .timeout_ns = size_max(PATIENCE_NS, join_ns)},
-        .notice = say_waiting,
-        .context = group,
-        .join_ns = join_ns};
-    bool all_refuse = false;
-    const muster_status status =
-        launcher_meet(launch, &request, &group->meeting, &all_refuse, error);
-    if (status != MUSTER_OK && !all_refuse) {
-        group->prints_errors = true;
+
+    /* A failure waits for the others only where a launcher would otherwise print it many times. */
+    if (status != MUSTER_OK &&
+        !(launch->merges_output && (launch->through_mpi || rendezvous_is_configured(launch)))) {
+        group->failure_is_agreed = group->prints_errors = true;
         return status;
     }
-    /* MPI does not take kindly to fork. */
-    launcher_finish(launch);
-    TRY(status);
-    TRY(count_present(group, error));
-    TRY(agree(group, refusal, digest, digested, error));
-    return prepare_children(group, error);
+    muster_error join_error;
+    muster_status joined = connect_processes(group, &join_error);
+    group->prints_errors = launch->process == 0 || !launch->merges_output ||
+                           (joined != MUSTER_OK && !group->failure_is_agreed);
+    if (joined == MUSTER_OK)
+        joined = exchange_identities(group, &join_error);
+    if (joined == MUSTER_OK)
+        return process_group_agree(group, status, error);
+    *error = join_error;
+    return joined;
 }
 
-muster_status process_group_choose_port(const struct process_group *group, uint16_t *port,
-                                        muster_error *error)
+void process_group_fail(struct process_group *group, muster_status status, const char *text)
 {
-    if (!group->meeting)
-        return MUSTER_OK;
-    struct local_settings settings;
-    int listener = -1;
-    TRY(local_settings_read(&settings, error));
-    TRY(ip_listen_within(&settings, group->one_host ? &ip_loopback : NULL, &listener, port, error));
-    close(listener);
-    return MUSTER_OK;
-}
-
-struct env_changes process_group_child_env(const struct process_group *group, uint16_t port)
-{
-    if (!group->meeting)
-        return (struct env_changes){0};
-    enum { RANK, WORLD_SIZE, PLACE, TOKEN = 9 };
-    struct env_changes variables = {
-        .count = TOKEN + !parse_environment("MUSTER_JOB_TOKEN"),
-        .list = {{.name = "RANK"},
-                 {.name = "WORLD_SIZE"},
-                 {.name = "NCCL_COMM_ID"},
-                 {.name = "OMPI_COMM_WORLD_SIZE"},
-                 {.name = "PMI_SIZE"},
-                 {.name = "SLURM_STEP_NUM_TASKS"},
-                 {.name = "MV2_COMM_WORLD_SIZE"},
-                 {.name = "FLUX_JOB_SIZE"},
-                 {.name = "JSM_NAMESPACE_SIZE"},
-                 {.name = "MUSTER_JOB_TOKEN"}},
-    };
-    snprintf(variables.list[RANK].value, ENV_VALUE_SIZE, "%d", group->launch.process);
-    snprintf(variables.list[WORLD_SIZE].value, ENV_VALUE_SIZE, "%d", group->launch.processes);
-    snprintf(variables.list[PLACE].value, ENV_VALUE_SIZE, "%s:%u", group->host, port);
-    snprintf(variables.list[TOKEN].value, ENV_VALUE_SIZE, "%s", group->token);
-    return variables;
+    pthread_mutex_lock(&bootstrap_lock);
+    if (group->bootstrap)
+        bootstrap_fail(group->bootstrap, status, text);
+    pthread_mutex_unlock(&bootstrap_lock);
 }
 
 void process_group_abort(struct process_group *group, muster_error *reason)
 {
-    if (group->meeting && bootstrap_status(group->meeting, reason) == MUSTER_OK)
-        bootstrap_fail(group->meeting, MUSTER_ABORTED, reason->text);
+    if (group->bootstrap && bootstrap_status(group->bootstrap, reason) == MUSTER_OK)
+        process_group_fail(group, MUSTER_ABORTED, reason->text);
 }
 
 void process_group_leave(struct process_group *group)
 {
-    /* mpirun kills process 0 when another exits, so none may until its report is out. */
-    if (group->meeting)
-        (void)bootstrap_barrier(group->meeting, NULL);
-    bootstrap_leave(group->meeting);
-    group->meeting = NULL;
+    /* mpirun kills process 0 when another exits, so none may exit until process 0 has printed. */
+    if (group->bootstrap)
+        (void)bootstrap_barrier(group->bootstrap, NULL);
+    if (group->failure_is_agreed)
+        launcher_finish(&group->launch);
+    pthread_mutex_lock(&bootstrap_lock);
+    bootstrap_leave(group->bootstrap);
+    group->bootstrap = NULL;
+    pthread_mutex_unlock(&bootstrap_lock);
 }

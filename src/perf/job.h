@@ -4,7 +4,7 @@
 
 #include "common/settings/conf_file.h"
 #include "common/settings/settings.h"
-#include "launch/launcher.h"
+#include "launch/process_group.h"
 #include "launch/watchdog.h"
 #include "perf/cli/split.h"
 #include "perf/measure/streams.h"
@@ -93,7 +93,7 @@ struct job {
     struct sweep sweep;
     struct settings settings;
     struct conf_notes from_files;
-    struct launch launch;
+    struct process_group processes;
 
     /* A refusal that this process found alone, and keeps until the others can hear it. */
     muster_status refusal;
@@ -109,8 +109,7 @@ struct job {
     int local_ranks;
     struct split_position place; /* of this process */
     int group_ranks;
-    bool one_host;         /* all processes reach each other through loopback */
-    int host_process_hash; /* how many earlier processes share this one's machine */
+    int process_on_host; /* how many earlier processes share this one's machine */
 
     /* On some machine ranks outnumber cores, so a rank that spins must yield. */
     bool cpu_oversubscribed;
@@ -123,7 +122,6 @@ struct job {
     struct rank *locals;     /* this process's */
 
     pthread_mutex_t handles_lock;
-    struct bootstrap *meeting; /* of processes, during start-up */
 
     /* Keeps sessions open while their failovers are read. Unlike `handles`, never held for long. */
     pthread_mutex_t session_lock;

@@ -39,7 +39,7 @@ static muster_status run_benchmark(struct process_group *group, const char *opti
 static muster_status run_job(struct process_group *group, muster_error *message)
 {
     TRY(launcher_detect(&group->launch, message));
-    TRY(process_group_join(group, MUSTER_OK, 0, "", message));
+    TRY(process_group_join(group, MUSTER_OK, message));
     temp_folder_write("joined", "");
     while (access(saved_path("go"), F_OK) != 0)
         clock_sleep(NS_PER_MS);
@@ -64,8 +64,7 @@ static pid_t start(const char *number)
     const pid_t pid = fork();
     if (pid != 0)
         return pid;
-    static const char *const no_variables[] = {NULL};
-    static struct process_group group = {"test", no_variables, .join_seconds = 3};
+    static struct process_group group = {"test", .join_seconds = 3};
     muster_error message = {""};
     setenv("RANK", number, 1);
     const muster_status status = run_job(&group, &message);

@@ -20,7 +20,7 @@ struct arrival {
 
 muster_status clock_sync_choose_leaders(struct job *job, muster_error *error)
 {
-    if (job->one_host)
+    if (job->processes.one_host)
         return MUSTER_OK;
     job->clock_leaders = calloc((size_t)job->ranks, sizeof *job->clock_leaders);
     if (!job->clock_leaders)

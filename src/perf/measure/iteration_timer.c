@@ -24,8 +24,8 @@ struct iteration_timer {
 
 bool iteration_timer_keeps_process_times(const struct job *job)
 {
-    return job->options.output_file &&
-           job->launch.processes * job->options.iterations <= ITERATION_TIMER_MAX_PROCESS_TIMES;
+    return job->options.output_file && job->processes.launch.processes * job->options.iterations <=
+                                           ITERATION_TIMER_MAX_PROCESS_TIMES;
 }
 
 /* Only rank 0 writes the processes' times, so no other rank keeps them. */
@@ -33,7 +33,8 @@ static uint64_t times_per_half(const struct rank *rank)
 {
     const struct job *job = rank->job;
     const bool keeps = rank->index == 0 && iteration_timer_keeps_process_times(job);
-    return (uint64_t)job->options.iterations * (uint64_t)(1 + (keeps ? job->launch.processes : 0));
+    return (uint64_t)job->options.iterations *
+           (uint64_t)(1 + (keeps ? job->processes.launch.processes : 0));
 }
 
 /* Events are made before any kernel runs, since making one may allocate. */
@@ -109,7 +110,7 @@ muster_status iteration_timer_combine(struct rank *rank, struct measurement *mea
     const uint64_t piece = BOOTSTRAP_MAX_BYTES / sizeof(double);
     const struct job *job = rank->job;
     const struct iteration_timer *watch = rank->iteration_timer;
-    const uint64_t processes = watch->process_times ? (uint64_t)job->launch.processes : 0;
+    const uint64_t processes = watch->process_times ? (uint64_t)job->processes.launch.processes : 0;
     for (uint64_t done = 0; done < watch->count; done += piece) {
         const uint64_t count = size_min(piece, watch->count - done);
         void *gathered = NULL;

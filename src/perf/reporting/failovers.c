@@ -172,7 +172,7 @@ void failovers_after_failure(struct job *job, const char *error)
     results_file_error(job->results, error);
     struct text_output text = {.program = job->program, .descriptor = STDOUT_FILENO};
     for (int i = 0; i < count && i < MAX_SHOWN; i++) {
-        if (job->launch.process == 0)
+        if (job->processes.launch.process == 0)
             text_output_comment(&text, "%s", describe(job, &found[i]).text);
         else
             text_output_error(job->program, "%s", describe(job, &found[i]).text);

@@ -35,7 +35,7 @@ static bool is_unused(const struct job *job, const char *name)
     if (!setting->name || setting_is_ignored(setting))
         return true;
     if (setting->scope == SETTING_LAUNCHER)
-        return !launcher_uses_rendezvous_address(&job->launch);
+        return !launcher_uses_rendezvous_address(&job->processes.launch);
     if (setting->scope == SETTING_PRELOAD)
         return engine != ENGINE_NCCL;
     /* The processes' own meeting uses these two, whatever is measured. */
@@ -196,13 +196,13 @@ void notes_on_job(struct job *job)
                     "Ranks take turns for cores (%d ranks, %d cores), which adds to times; "
                     "under mpirun, try --bind-to none",
                     job->crowd, job->cores);
-    else if (job->no_proxy_core && job->device != &device_host && !job->one_host)
+    else if (job->no_proxy_core && job->device != &device_host && !job->processes.one_host)
         output_note(job, "Ranks share cores with their proxy threads, which adds to times; try "
                          "mpirun --bind-to none, or srun -c 4");
     if (job->settings.fault != FAULT_NONE)
         output_note(job, "DRILL: MUSTER_FAULT=%s makes rank %d misbehave",
                     parse_environment("MUSTER_FAULT"), job->settings.fault_rank);
-    if (job->launch.has_no_secret)
+    if (job->processes.has_no_secret)
         output_note(job, "Admission to this job is guessable: give all ranks the same secret in "
                          "MUSTER_JOB_TOKEN");
     if (job->from_files.taken.text[0])

@@ -14,7 +14,6 @@
 #include "common/settings/conf_file.h"
 #include "common/sizes.h"
 #include "common/threads.h"
-#include "launch/rendezvous.h"
 #include "perf/cli/help.h"
 #include "perf/reporting/stragglers.h"
 #include "perf/run/on_failure.h"
@@ -48,7 +47,7 @@ static void work(void *context)
     if (startup_run(job))
         run_ranks(job);
     if (!watchdog_failed(&job->watchdog))
-        launcher_finish(&job->launch);
+        launcher_finish(&job->processes.launch);
 }
 
 static muster_status prepare_process(muster_error *error)
@@ -94,7 +93,7 @@ static int run_job(struct job *job)
 {
     const double timeout = job->refusal == MUSTER_OK ? job->options.timeout_seconds : 0;
     job->watchdog.timeout_ns = size_max((uint64_t)timeout, STARTUP_SECONDS) * NS_PER_S;
-    job->watchdog.has_launcher = job->launch.merges_output;
+    job->watchdog.has_launcher = job->processes.launch.merges_output;
     job->watchdog.work = work;
     job->watchdog.poll_failure = on_failure_poll;
     job->watchdog.report = on_failure_report;
@@ -128,24 +127,18 @@ int harness_main(const struct invocation *invocation)
     const muster_status loaded = conf_files_load("", &job.from_files, &bad_file);
     muster_status status = prepare_process(&job.error);
     if (status == MUSTER_OK)
-        status = launcher_detect(&job.launch, &job.error);
+        status = launcher_detect(&job.processes.launch, &job.error);
     if (status != MUSTER_OK)
         return print_error(&job, status);
 
     job.refusal = options_parse(&job.options, job.argc, job.argv, &job.error);
     if (job.refusal == MUSTER_OK && (job.options.help || job.options.version)) {
-        status = job.launch.process == 0 ? help_print(&job, &job.error) : MUSTER_OK;
+        status = job.processes.launch.process == 0 ? help_print(&job, &job.error) : MUSTER_OK;
         return status == MUSTER_OK ? EXIT_PASSED : print_error(&job, status);
     }
     if (job.refusal == MUSTER_OK && loaded != MUSTER_OK)
         job.refusal = FAIL(&job.error, loaded, "%s", bad_file.text);
     if (job.refusal == MUSTER_OK)
         job.refusal = validation_run(&job, &job.error);
-    /* Where the output of several processes is joined, a refusal waits to be reported once. */
-    const struct launch *launch = &job.launch;
-    const bool can_meet = launch->processes > 1 && launch->merges_output &&
-                          (launch->through_mpi || rendezvous_is_configured(launch));
-    if (job.refusal != MUSTER_OK && !can_meet)
-        return print_error(&job, job.refusal);
     return run_job(&job);
 }

@@ -93,7 +93,7 @@ static void print_diagnosis(const struct job *job, const struct failure_summary 
         text_output_error(job->program, "the first sign was: %s", symptom);
     if (*summary->folder)
         text_output_error(job->program, "the flight records stay in %s%s, for muster analyze",
-                          summary->folder, job->one_host ? "" : " of each host");
+                          summary->folder, job->processes.one_host ? "" : " of each host");
 }
 
 static void save_diagnosis(struct job *job, char *diagnosis)
@@ -151,7 +151,7 @@ int on_failure_report(void *context, muster_status status, const char *text, con
 
     /* Where a launcher joins the output of all processes, one of them speaks. */
     const bool found = *summary.diagnosis;
-    const bool prints_errors = summary.is_coordinator || !job->launch.merges_output;
+    const bool prints_errors = summary.is_coordinator || !job->processes.launch.merges_output;
     if (found && prints_errors)
         print_diagnosis(job, &summary, urgent ? NULL : symptom);
     else if (!found && summary.paused_ns)
@@ -174,9 +174,8 @@ int on_failure_report(void *context, muster_status status, const char *text, con
 void on_failure_interrupt(void *context, muster_status status, const char *text)
 {
     struct job *job = context;
+    process_group_fail(&job->processes, status, text);
     pthread_mutex_lock(&job->handles_lock);
-    if (job->meeting)
-        bootstrap_fail(job->meeting, status, text);
     if (session_count(job) > 0 && job->locals[0].bootstrap && !job->diagnosed)
         bootstrap_fail(job->locals[0].bootstrap, status, text);
     for (int local = 0; local < session_count(job); local++)

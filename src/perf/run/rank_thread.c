@@ -31,7 +31,7 @@ static muster_status exchange_unique_id(struct rank *rank, muster_id *id)
     const int maker = job->engine->splits ? 0 : job->place.first * job->local_ranks;
     *id = (muster_id){0};
     if (rank->index == maker && job->engine->id_create)
-        TRY(job->engine->id_create(job->library.state, job->one_host, id, &rank->error));
+        TRY(job->engine->id_create(job->library.state, job->processes.one_host, id, &rank->error));
     void *ids = NULL;
     TRY(rank_all_gather(rank, id, sizeof *id, &ids));
     *id = ((const muster_id *)ids)[maker];

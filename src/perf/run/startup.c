@@ -1,23 +1,135 @@
 /*
- * Start-up. Processes meet on a bootstrap of their own, because ranks cannot even be counted until
- * all are known to have the same options. Every step ends in an agreement, so that a mistake gives
- * one message, not one from each process.
+ * The start-up of a benchmark. The processes first form a group and compare their options, because
+ * the ranks cannot be counted before that. Then each rank gets a device, and joins the bootstrap of
+ * the ranks.
  */
 #include "perf/run/startup.h"
 
+#include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/host.h"
 #include "perf/cli/option_rules.h"
 #include "perf/measure/clock_sync.h"
 #include "perf/output/output.h"
-#include "perf/run/agreement.h"
 #include "perf/run/gpu_assignment.h"
+#include "perf/run/series.h"
+
+struct process_config {
+    struct options options;
+    struct settings settings;
+    int first_of_group;
+    uint64_t series;
+    uint64_t digest;
+    bool fixed;
+    uint64_t fixed_bytes;
+    uint64_t machine;
+    cpu_set_t cores;
+};
+
+static muster_status agree(struct job *job, muster_status status)
+{
+    return process_group_agree(&job->processes, status, &job->error);
+}
+
+static muster_status compare_configs(struct job *job, const struct process_config *all)
+{
+    for (int process = 1; process < job->processes.launch.processes; process++) {
+        char option[64];
+        const char *name = settings_difference(&all[0].settings, &all[process].settings);
+        if (all[0].series != all[process].series)
+            name = "the later sweeps of their series";
+        if (options_differ(&all[0].options, &all[process].options, option, sizeof option))
+            name = option;
+        if (name)
+            return FAIL(&job->error, MUSTER_INVALID, "processes 0 and %d differ in %s", process,
+                        name);
+        const int first = all[process].first_of_group;
+        if (all[first].digest != all[process].digest || all[0].fixed != all[process].fixed)
+            return FAIL(&job->error, MUSTER_INVALID, "processes %d and %d differ in %s",
+                        all[0].fixed == all[process].fixed ? first : 0, process,
+                        job->benchmark->digest_subject);
+    }
+    return job->processes.one_host ? MUSTER_OK : process_group_check_interfaces(&job->error);
+}
+
+/* Cores and GPUs are shared by machine, whatever its processes call themselves. */
+static void count_cores(struct job *job, const struct process_config *all)
+{
+    const int processes = job->processes.launch.processes;
+    for (int process = 0; process < processes; process++) {
+        job->process_on_host += process < job->processes.launch.process &&
+                                all[process].machine == all[job->processes.launch.process].machine;
+    }
+    for (int process = 0; process < processes && !job->cpu_oversubscribed; process++) {
+        cpu_set_t cores = all[process].cores;
+        job->cpu_oversubscribed = CPU_COUNT(&cores) < job->local_ranks;
+        job->crowd = 0;
+        for (int other = 0; other < processes; other++) {
+            if (all[other].machine != all[process].machine)
+                continue;
+            CPU_OR(&cores, &cores, &all[other].cores);
+            job->crowd += job->local_ranks;
+        }
+        job->cores = CPU_COUNT(&cores);
+        job->cpu_oversubscribed |= job->cores < job->crowd;
+        job->no_proxy_core |=
+            job->cores < 2 * job->crowd || CPU_COUNT(&all[process].cores) < 2 * job->local_ranks;
+    }
+}
+
+/* Groups run their rows in step, so all take the largest group's size. */
+static void fix_size(struct job *job, const struct process_config *all)
+{
+    uint64_t bytes = 0;
+    for (int process = 0; process < job->processes.launch.processes; process++)
+        bytes = size_max(bytes, all[process].fixed_bytes);
+    job->options.min_bytes = job->options.max_bytes = (int64_t)bytes;
+    job->sweep.first.bytes = job->sweep.last.bytes = bytes;
+
+    /* The size is the busiest rank's, so the mean time of all ranks would overstate its rate. */
+    bool is_default = true;
+    for (int process = 0; process < job->processes.launch.processes; process++)
+        is_default &= all[process].options.average_is_default != 0;
+    if (is_default)
+        job->options.average = AVERAGE_SLOWEST;
+}
+
+static muster_status exchange_configs(struct job *job)
+{
+    struct process_config mine = {.options = job->options,
+                                  .settings = job->settings,
+                                  .first_of_group = job->place.first,
+                                  .series = series_digest(job),
+                                  .machine = host_boot_hash()};
+    if (job->benchmark->fixed_size)
+        mine.fixed = job->benchmark->fixed_size(job->benchmark_state, &mine.fixed_bytes);
+    if (job->benchmark->digest)
+        mine.digest = job->benchmark->digest(job->benchmark_state);
+    /* It fails only where there are more cores than the set holds. */
+    if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
+        memset(&mine.cores, 0xff, sizeof mine.cores);
+    struct process_config *all = calloc((size_t)job->processes.launch.processes, sizeof *all);
+    if (!all)
+        return FAIL_MEMORY(&job->error, "out of host memory");
+    muster_status status =
+        process_group_all_gather(&job->processes, &mine, sizeof mine, all, &job->error);
+    if (status == MUSTER_OK) {
+        count_cores(job, all);
+        if (mine.fixed)
+            fix_size(job, all);
+        status = agree(job, compare_configs(job, all));
+    }
+    free(all);
+    return status;
+}
 
 static struct rank_info *local_rank_infos(const struct job *job)
 {
-    return job->seats + (ptrdiff_t)job->launch.process * job->local_ranks;
+    return job->seats + (ptrdiff_t)job->processes.launch.process * job->local_ranks;
 }
 
 static muster_status find_devices(struct job *job, muster_error *error)
@@ -30,24 +142,26 @@ static muster_status find_devices(struct job *job, muster_error *error)
     TRY(gpu_assignment_choose_device(&job->options, &job->device, error));
     job->verifiable = job->device == &device_host ? &verifiable_host : &verifiable_cuda;
     job->streams = job->device == &device_host ? NULL : &streams_cuda;
-    TRY(gpu_assignment_assign(&job->options, job->device, job->host_process_hash,
+    TRY(gpu_assignment_assign(&job->options, job->device, job->process_on_host,
                               local_rank_infos(job), error));
     for (int local = 0; local < job->local_ranks; local++)
         local_rank_infos(job)[local].group = job->place.group;
     return MUSTER_OK;
 }
 
-static bool exchange_rank_infos(struct job *job)
+/* One exchange for each local rank, since all of a process's might not fit into one. */
+static muster_status exchange_rank_infos(struct job *job)
 {
-    for (int local = 0; local < job->local_ranks; local++) {
-        struct rank_info *all = terms_gather(job, &local_rank_infos(job)[local], sizeof *all);
-        if (!all)
-            return false;
-        for (int process = 0; process < job->launch.processes; process++)
+    struct rank_info *all = calloc((size_t)job->processes.launch.processes, sizeof *all);
+    muster_status status = all ? MUSTER_OK : FAIL_MEMORY(&job->error, "out of host memory");
+    for (int local = 0; local < job->local_ranks && status == MUSTER_OK; local++) {
+        status = process_group_all_gather(&job->processes, &local_rank_infos(job)[local],
+                                          sizeof *all, all, &job->error);
+        for (int process = 0; process < job->processes.launch.processes; process++)
             job->seats[process * job->local_ranks + local] = all[process];
-        free(all);
     }
-    return true;
+    free(all);
+    return status;
 }
 
 static muster_status check_assignment(struct job *job, muster_error *error)
@@ -55,7 +169,7 @@ static muster_status check_assignment(struct job *job, muster_error *error)
     for (int rank = 1; rank < job->ranks; rank++)
         if ((job->seats[rank].device == MUSTER_HOST) != (job->seats[0].device == MUSTER_HOST))
             return FAIL(error, MUSTER_DEVICE, "only one of ranks 0 and %d finds a GPU", rank);
-    TRY(gpu_assignment_check(&job->options, job->seats, job->launch.processes, error));
+    TRY(gpu_assignment_check(&job->options, job->seats, job->processes.launch.processes, error));
     TRY(clock_sync_choose_leaders(job, error));
     job->requested_options = job->options;
     TRY(option_rules_apply(
@@ -94,7 +208,7 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
     for (int local = 0; local < job->local_ranks; local++) {
         struct rank *rank = &locals[local];
         rank->job = job;
-        rank->index = job->launch.process * job->local_ranks + local;
+        rank->index = job->processes.launch.process * job->local_ranks + local;
         rank->group_rank = job->place.position * job->local_ranks + local;
         rank->rank_info = &job->seats[rank->index];
     }
@@ -109,82 +223,50 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
     return MUSTER_OK;
 }
 
-/* All ranks have joined before the processes part, so that a death is never missed in between. */
-static bool join_ranks(struct job *job)
+static muster_status start(struct job *job)
 {
-    muster_id id = {0};
-    const bool listens = job->launch.process == 0;
-    if (!terms_agree(job, listens ? launcher_listen(job->one_host, &id, &job->error) : MUSTER_OK))
-        return false;
-    muster_id *ids = terms_gather(job, &id, sizeof id);
-    if (!ids)
-        return false;
-    const muster_status status = create_ranks(job, &ids[0]);
-    free(ids);
-    /* If the bootstrap root has turned a rank away, process 0 is about to say why. */
+    struct process_group *group = &job->processes;
+    group->program = job->program;
+    group->watchdog = &job->watchdog;
+    group->timeout_ns = job->watchdog.timeout_ns;
+    group->needs_mpi = job->refusal == MUSTER_OK && job->options.engine == ENGINE_MPI;
+    watchdog_describe(&job->watchdog, "processes were joining each other");
+    TRY(process_group_join(group, job->refusal, &job->error));
+    TRY(exchange_configs(job));
+    TRY(agree(job, job->processes.launch.process == 0 ? output_open(job, &job->error) : MUSTER_OK));
+
+    /* NCCL would try to listen there too, once for each group. */
+    if (launcher_uses_rendezvous_address(&job->processes.launch) &&
+        job->options.engine == ENGINE_NCCL)
+        unsetenv("NCCL_COMM_ID");
+    watchdog_describe(&job->watchdog, "processes were opening their devices");
+    TRY(agree(job, find_devices(job, &job->error)));
+    TRY(exchange_rank_infos(job));
+    TRY(agree(job, check_assignment(job, &job->error)));
+
+    muster_id id;
+    TRY(process_group_create_id(group, &id, &job->error));
+    const muster_status status = create_ranks(job, &id);
+    /* If the bootstrap root has refused a rank, process 0 is about to say why. */
     if (status == MUSTER_PEER)
         watchdog_wait_for_failure(&job->watchdog, JOIN_FAILURE_DELAY_NS);
-    if (status != MUSTER_OK)
-        watchdog_fail(&job->watchdog, status, job->error.text);
-    return status == MUSTER_OK && terms_agree(job, MUSTER_OK);
-}
-
-static void say_waiting(void *context, const char *text)
-{
-    enum { MOST_SPEAKERS = 16 };
-    const struct job *job = context;
-    if (job->launch.process < MOST_SPEAKERS || !job->launch.merges_output)
-        text_output_error(job->program, "%s", text);
-}
-
-static bool meet(struct job *job)
-{
-    struct launch *launch = &job->launch;
-    const struct meeting_request request = {
-        .config = {launch->process, launch->processes, job->watchdog.timeout_ns, watchdog_fail,
-                   &job->watchdog, NULL},
-        .needs_mpi = job->refusal == MUSTER_OK && job->options.engine == ENGINE_MPI,
-        .notice = say_waiting,
-        .context = job};
-    struct bootstrap *meeting = NULL;
-    bool all_refuse = false;
-    muster_error error;
-    const muster_status status = launcher_meet(launch, &request, &meeting, &all_refuse, &error);
-    if (status != MUSTER_OK && !all_refuse) {
-        watchdog_fail(&job->watchdog, status, error.text);
-    } else if (status != MUSTER_OK) {
-        if (launch->process == 0)
-            text_output_error(job->program, "%s", error.text);
-        job->watchdog.verdict = watchdog_exit_status(status);
-    }
-    pthread_mutex_lock(&job->handles_lock);
-    job->meeting = meeting;
-    pthread_mutex_unlock(&job->handles_lock);
-    watchdog_progress(&job->watchdog);
-    return status == MUSTER_OK;
+    return status;
 }
 
 bool startup_run(struct job *job)
 {
-    watchdog_describe(&job->watchdog, "processes were joining each other");
-    bool ready =
-        meet(job) && terms_settle(job) &&
-        terms_agree(job, job->launch.process == 0 ? output_open(job, &job->error) : MUSTER_OK);
-    if (ready) {
-        if (job->options.engine != ENGINE_MPI)
-            launcher_finish(&job->launch);
-        /* NCCL would try to listen there too, once for each group. */
-        if (launcher_uses_rendezvous_address(&job->launch) && job->options.engine == ENGINE_NCCL)
-            unsetenv("NCCL_COMM_ID");
-        watchdog_describe(&job->watchdog, "processes were opening their devices");
-        ready = terms_agree(job, find_devices(job, &job->error)) && exchange_rank_infos(job) &&
-                terms_agree(job, check_assignment(job, &job->error)) && join_ranks(job);
+    const muster_status status = start(job);
+    if (status != MUSTER_OK && !job->processes.failure_is_agreed) {
+        watchdog_fail(&job->watchdog, status, job->error.text);
+        return false;
     }
-    if (job->meeting && !watchdog_failed(&job->watchdog)) {
-        pthread_mutex_lock(&job->handles_lock);
-        bootstrap_leave(job->meeting);
-        job->meeting = NULL;
-        pthread_mutex_unlock(&job->handles_lock);
+    if (status != MUSTER_OK) {
+        if (job->processes.prints_errors)
+            text_output_error(job->program, "%s", job->error.text);
+        results_file_error(job->results, job->error.text);
+        job->watchdog.verdict = watchdog_exit_status(status);
     }
-    return ready;
+    /* This waits until all ranks have joined, so one bootstrap or the other notices any death. */
+    process_group_leave(&job->processes);
+    return status == MUSTER_OK && !watchdog_failed(&job->watchdog);
 }

@@ -29,7 +29,7 @@ static muster_status choose_backend(struct job *job, int64_t ranks, muster_error
     if (parse_environment("MUSTER_FAULT"))
         return FAIL(error, MUSTER_INVALID, "MUSTER_FAULT acts inside Muster, not --engine %s",
                     engine_names[choice]);
-    if (choice == ENGINE_MPI && !job->launch.offers_mpi)
+    if (choice == ENGINE_MPI && !job->processes.launch.offers_mpi)
         return FAIL(error, MUSTER_INVALID,
                     "--engine mpi must be started by mpirun or srun --mpi=pmix");
     return MUSTER_OK;
@@ -38,7 +38,8 @@ static muster_status choose_backend(struct job *job, int64_t ranks, muster_error
 static muster_status plan_groups(struct job *job, muster_error *error)
 {
     const struct benchmark *benchmark = job->benchmark;
-    job->place = split_locate(&job->options, job->launch.process, job->launch.processes);
+    job->place =
+        split_locate(&job->options, job->processes.launch.process, job->processes.launch.processes);
     job->group_ranks = job->place.size * job->local_ranks;
     if (job->ranks > 1 && job->place.groups == job->ranks)
         return FAIL(error, MUSTER_INVALID,
@@ -58,7 +59,7 @@ static muster_status plan_groups(struct job *job, muster_error *error)
 muster_status validation_run(struct job *job, muster_error *error)
 {
     const struct options *options = &job->options;
-    const int64_t ranks = job->launch.processes * options->threads * options->gpus;
+    const int64_t ranks = job->processes.launch.processes * options->threads * options->gpus;
     TRY(option_rules_check(options, error));
     if (options->output_file)
         TRY(results_file_check_name(options->output_file, error));
@@ -68,7 +69,7 @@ muster_status validation_run(struct job *job, muster_error *error)
         return FAIL(error, MUSTER_INVALID, "--trace needs Muster's flight recorder, which %s",
                     job->engine->record ? "NCCL_RASP_DISABLE turns off" : "other engines lack");
     job->ranks = (int)ranks;
-    job->local_ranks = job->ranks / job->launch.processes;
+    job->local_ranks = job->ranks / job->processes.launch.processes;
     TRY(plan_groups(job, error));
     TRY(series_validate(job, error));
 

@@ -208,9 +208,9 @@ void accept_options_free(struct accept_options *options)
 
 uint64_t accept_options_digest(const struct accept_options *options)
 {
-    return hash_text(HASH_START, phrase("%s %d %d %d %d %g %g %" PRId64 " %" PRIu64, MUSTER_VERSION,
-                                        options->quick, options->on_cpu, options->oversubscribe,
-                                        options->only_nccl, options->soak_seconds,
-                                        options->timeout_seconds, options->gpus, options->max_bytes)
+    return hash_text(HASH_START, phrase("%d %d %d %d %g %g %" PRId64 " %" PRIu64, options->quick,
+                                        options->on_cpu, options->oversubscribe, options->only_nccl,
+                                        options->soak_seconds, options->timeout_seconds,
+                                        options->gpus, options->max_bytes)
                                      .text);
 }

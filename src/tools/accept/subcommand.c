@@ -75,19 +75,19 @@ static enum exit_status give_verdict(struct accept_command_state *state,
 static enum exit_status run_process(struct accept_command_state *state,
                                     const struct command_line *line)
 {
-    static const char *const no_variables[] = {NULL};
     struct acceptance *acceptance = &state->acceptance;
     struct process_group *group = &state->group;
     const uint64_t began = clock_now();
     muster_error error = {""};
-    *group =
-        (struct process_group){.command = line->command->name, .shared_variables = no_variables};
+    *group = (struct process_group){.program = "muster accept"};
     muster_status status = launcher_detect(&group->launch, &error);
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
     const muster_status refusal = prepare(state, line, &error);
-    status = process_group_join(group, refusal, accept_options_digest(&acceptance->options),
-                                "their options or version", &error);
+    status = process_group_join(group, refusal, &error);
+    if (status == MUSTER_OK)
+        status = process_group_require_same(group, accept_options_digest(&acceptance->options),
+                                            "their options", &error);
     const bool is_process_0 = group->launch.process == 0;
     /* A meeting that fails is a finding, which has its files like any other. */
     if (status != MUSTER_OK &&

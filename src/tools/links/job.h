@@ -1,23 +1,22 @@
-/* The processes of `muster links`: their options, their meeting, and the seats of their ranks. */
+/* The processes of `muster links`: their options, their group, and the GPUs of their ranks. */
 #ifndef MUSTER_TOOLS_LINKS_JOB_H
 #define MUSTER_TOOLS_LINKS_JOB_H
 
-#include "launch/launcher.h"
+#include "launch/process_group.h"
 #include "launch/watchdog.h"
 #include "perf/cli/options.h"
 #include "tools/links/link_graph.h"
 #include "topology/topology.h"
 #include "transport/bootstrap/wire_format.h"
 
-/* Start from zeros, with the first group set. */
+/* Start from zeros, with the first block of fields set. */
 struct links_job {
     struct options options; /* `gpus` may be OPTION_UNSET */
     bool quick, skips_rails;
     struct link_limits limits;
-    struct launch launch;
+    struct process_group group;
     struct watchdog *watchdog;
 
-    struct bootstrap *_Atomic meeting;
     struct settings settings;
     struct local_settings local;
     const struct device_ops *device;
@@ -25,8 +24,7 @@ struct links_job {
     int first, ranks;             /* of this process, and of the job */
     struct rank_info *rank_infos; /* by rank */
     uint64_t *hosts;              /* likewise: identities */
-    bool one_stack;               /* all reach each other through loopback */
-    muster_id id;                 /* where the ranks meet */
+    muster_id id;                 /* of the ranks' bootstrap */
     struct secret secret;         /* of their ports */
 };
 

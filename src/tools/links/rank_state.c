@@ -245,7 +245,7 @@ muster_status rank_state_open(struct rank_state *state, muster_error *error)
     TRY(open_device(state, error));
     TRY(find_local_links(state, error));
     TRY(alloc_local_buffers(state, error));
-    if (state->graph.host_count > 1 || !job->one_stack)
+    if (state->graph.host_count > 1 || !job->group.one_host)
         TRY(find_rails(state, error));
     TRY(listen_for_peers(state, error));
     return schedule_rounds(&state->graph, error);

@@ -88,7 +88,7 @@ static enum exit_status print_results(struct links_command_ctx *ctx)
 static int report(void *context, muster_status status, const char *text, const char *activity)
 {
     struct links_command_ctx *ctx = context;
-    const struct launch *launch = &ctx->job.launch;
+    const struct launch *launch = &ctx->job.group.launch;
     struct link_finding finding =
         link_graph_setup_finding(PROBLEM_UNMEASURED, BLAME_LINK, phrase("the remaining links"));
     pthread_mutex_lock(&ctx->shared.lock);
@@ -102,9 +102,7 @@ static int report(void *context, muster_status status, const char *text, const c
 
 static void interrupt(void *context, muster_status status, const char *text)
 {
-    struct bootstrap *meeting = ((struct links_command_ctx *)context)->job.meeting;
-    if (meeting)
-        bootstrap_fail(meeting, status, text);
+    process_group_fail(&((struct links_command_ctx *)context)->job.group, status, text);
 }
 
 static muster_status inquire(void *context, muster_error *error)
@@ -160,7 +158,7 @@ static muster_status measure_and_print(struct links_command_ctx *ctx, muster_err
     pthread_mutex_unlock(&ctx->shared.lock);
 
     /* Only now, since mpirun kills process 0 when another exits with a failure. */
-    TRY(bootstrap_broadcast(job->meeting, 0, true, &verdict, sizeof verdict, error));
+    TRY(process_group_broadcast(&job->group, &verdict, sizeof verdict, error));
     ctx->watchdog.verdict = (int)verdict;
     return MUSTER_OK;
 }
@@ -201,7 +199,7 @@ static muster_status read_options(const struct command_line *line, struct links_
 
     /* Streams that share one of the GPU's queues would wait for each other's kernels. */
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    return launcher_detect(&job->launch, error);
+    return launcher_detect(&job->group.launch, error);
 }
 
 static enum exit_status run(const struct command_line *line)
@@ -225,7 +223,7 @@ static enum exit_status run(const struct command_line *line)
     if (ctx.output < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
         return command_fail(line, FAIL_ERRNO(&error, "cannot use the standard output"), &error);
     ctx.watchdog.timeout_ns = links_job_timeout(&ctx.job);
-    ctx.watchdog.has_launcher = ctx.job.launch.merges_output;
+    ctx.watchdog.has_launcher = ctx.job.group.launch.merges_output;
 
     const enum exit_status verdict = watchdog_run(&ctx.watchdog);
     for (int i = 0; i < ctx.job.options.gpus; i++)

@@ -115,12 +115,6 @@ static muster_status prepare(struct tuner *tuner, const struct command_line *lin
 }
 
 /* What processes must agree in, besides the baseline. The benchmarks compare the rest. */
-static uint64_t digest(const struct tuner *tuner)
-{
-    const char *collective = tuner->tuning.collective;
-    return hash_text(hash_text(HASH_START, MUSTER_VERSION), collective ? collective : "");
-}
-
 static void run_trial(void *context, struct trial *trial)
 {
     struct tuner *tuner = context;
@@ -199,6 +193,18 @@ static enum exit_status run_search(struct tuner *tuner, const struct command_lin
     return verdict;
 }
 
+static muster_status compare_processes(const struct tuner *tuner, struct process_group *group,
+                                       muster_error *error)
+{
+    for (const char *const *name = tuned_variables; *name; name++) {
+        const char *value = parse_environment(*name);
+        TRY(process_group_require_same(group, hash_text(HASH_START, value ? value : ""), *name,
+                                       error));
+    }
+    return process_group_require_same(group, hash_text(HASH_START, tuner->tuning.collective),
+                                      "the collective", error);
+}
+
 static enum exit_status run_process(struct tuner *tuner, const struct command_line *line)
 {
     struct process_group *group = &tuner->runner.group;
@@ -207,10 +213,10 @@ static enum exit_status run_process(struct tuner *tuner, const struct command_li
     if (status != MUSTER_OK)
         return command_fail(line, status, &error);
     const muster_status refusal = prepare(tuner, line, &error);
-    group->command = line->command->name;
-    group->shared_variables = tuned_variables;
-    status =
-        process_group_join(group, refusal, digest(tuner), "the collective or the version", &error);
+    group->program = "muster tune";
+    status = process_group_join(group, refusal, &error);
+    if (status == MUSTER_OK)
+        status = compare_processes(tuner, group, &error);
     child_job_catch_signals();
     enum exit_status verdict = EXIT_PASSED;
     if (status == MUSTER_OK && group->launch.process == 0) {
