@@ -10,11 +10,11 @@
 #include "perf/rank.h"
 
 /* By the size asked for, so that groups of every size have as many slots. */
-struct trial_runner checking_runner(const struct trial *trial)
+struct trial_loop checking_runner(const struct trial *trial)
 {
     const uint64_t pitch = buffers_guarded_bytes(trial->requested_bytes);
     const uint64_t slots = buffers_guarded_bytes(trial->rank->usable_bytes) / pitch;
-    return (struct trial_runner){
+    return (struct trial_loop){
         .trial = trial,
         .operations = size_min((uint64_t)trial->rank->job->options.aggregated, slots),
         .pitch = pitch,
@@ -22,13 +22,13 @@ struct trial_runner checking_runner(const struct trial *trial)
     };
 }
 
-static uint64_t offset_in(const struct trial_runner *runner, const struct checked_batch *batch,
+static uint64_t offset_in(const struct trial_loop *runner, const struct checked_batch *batch,
                           uint64_t operation)
 {
     return (batch->slot + operation) % runner->slots * runner->pitch;
 }
 
-muster_status checking_begin(const struct trial_runner *runner, uint64_t iterations,
+muster_status checking_begin(const struct trial_loop *runner, uint64_t iterations,
                              struct checked_batch *batch)
 {
     struct rank *rank = runner->trial->rank;
@@ -60,7 +60,7 @@ static muster_status add_wrong_data(struct rank *rank, const struct wrong_data *
     return MUSTER_OK;
 }
 
-muster_status checking_end(const struct trial_runner *runner, const struct checked_batch *batch,
+muster_status checking_end(const struct trial_loop *runner, const struct checked_batch *batch,
                            struct measurement *measurement)
 {
     for (uint64_t first = 0; first < batch->count; first += runner->operations) {
@@ -73,16 +73,16 @@ muster_status checking_end(const struct trial_runner *runner, const struct check
     return MUSTER_OK;
 }
 
-static muster_status run_checks(struct trial_runner *runner, struct measurement *measurement)
+static muster_status run_checks(struct trial_loop *runner, struct measurement *measurement)
 {
     struct rank *rank = runner->trial->rank;
     if (rank->job->options.checks > 0)
-        TRY(trial_runner_capture(runner, 1));
+        TRY(trial_loop_capture(runner, 1));
     for (int64_t check = 0; check < rank->job->options.checks; check++) {
         struct checked_batch batch;
         TRY(checking_begin(runner, 1, &batch));
         TRY(rank_barrier(rank));
-        TRY(trial_runner_run(runner, 1, clock_now()));
+        TRY(trial_loop_run(runner, 1, clock_now()));
         TRY(checking_end(runner, &batch, measurement));
     }
     return MUSTER_OK;
@@ -90,8 +90,8 @@ static muster_status run_checks(struct trial_runner *runner, struct measurement 
 
 muster_status checking_run(const struct trial *trial, struct measurement *measurement)
 {
-    struct trial_runner runner = checking_runner(trial);
+    struct trial_loop runner = checking_runner(trial);
     const muster_status status = run_checks(&runner, measurement);
-    trial_runner_release(&runner);
+    trial_loop_release(&runner);
     return status;
 }

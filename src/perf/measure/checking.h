@@ -15,12 +15,12 @@ struct checked_batch {
 };
 
 /* A runner for such batches. Its slots bound their size, and so perhaps an iteration's. */
-struct trial_runner checking_runner(const struct trial *trial);
+struct trial_loop checking_runner(const struct trial *trial);
 
 /* Before and after the runner's next iterations. Ranks need a barrier in between. */
-muster_status checking_begin(const struct trial_runner *runner, uint64_t iterations,
+muster_status checking_begin(const struct trial_loop *runner, uint64_t iterations,
                              struct checked_batch *batch);
-muster_status checking_end(const struct trial_runner *runner, const struct checked_batch *batch,
+muster_status checking_end(const struct trial_loop *runner, const struct checked_batch *batch,
                            struct measurement *measurement);
 
 #endif

@@ -7,7 +7,7 @@
 #include "perf/measure/iteration_timer.h"
 #include "perf/rank.h"
 
-static muster_status enqueue_operation(struct trial_runner *runner)
+static muster_status enqueue_operation(struct trial_loop *runner)
 {
     struct rank *rank = runner->trial->rank;
     const struct options *options = &rank->job->options;
@@ -20,7 +20,7 @@ static muster_status enqueue_operation(struct trial_runner *runner)
     return options->blocking == BLOCK_WITH_BARRIER ? rank_barrier(rank) : MUSTER_OK;
 }
 
-static muster_status enqueue_iteration(struct trial_runner *runner)
+static muster_status enqueue_iteration(struct trial_loop *runner)
 {
     const struct job *job = runner->trial->rank->job;
     struct session *session = runner->trial->rank->session;
@@ -33,12 +33,12 @@ static muster_status enqueue_iteration(struct trial_runner *runner)
     return grouped ? job->engine->group_end(session) : MUSTER_OK;
 }
 
-static bool uses_iteration_timer(const struct trial_runner *runner)
+static bool uses_iteration_timer(const struct trial_loop *runner)
 {
     return runner->timed && runner->trial->rank->iteration_timer;
 }
 
-static muster_status enqueue(struct trial_runner *runner, uint64_t steps)
+static muster_status enqueue(struct trial_loop *runner, uint64_t steps)
 {
     struct rank *rank = runner->trial->rank;
     const struct job *job = rank->job;
@@ -56,7 +56,7 @@ static muster_status enqueue(struct trial_runner *runner, uint64_t steps)
  * A busy stream looks the same as a stuck one, so a long run waits for it now and then to show
  * progress: every eighth of -T, too seldom to show in the time.
  */
-static uint64_t steps_until_wait(const struct trial_runner *runner)
+static uint64_t steps_until_wait(const struct trial_loop *runner)
 {
     const double timeout = runner->trial->rank->job->options.timeout_seconds;
     const uint64_t interval_ns = (uint64_t)(timeout * NS_PER_S / 8);
@@ -64,7 +64,7 @@ static uint64_t steps_until_wait(const struct trial_runner *runner)
     return uses_iteration_timer(runner) ? size_min(fitting, ITERATION_TIMER_INTERVALS) : fitting;
 }
 
-muster_status trial_runner_run(struct trial_runner *runner, uint64_t steps, uint64_t start)
+muster_status trial_loop_run(struct trial_loop *runner, uint64_t steps, uint64_t start)
 {
     struct rank *rank = runner->trial->rank;
     while (steps > 0) {
@@ -84,7 +84,7 @@ muster_status trial_runner_run(struct trial_runner *runner, uint64_t steps, uint
     return MUSTER_OK;
 }
 
-muster_status trial_runner_capture(struct trial_runner *runner, uint64_t iterations)
+muster_status trial_loop_capture(struct trial_loop *runner, uint64_t iterations)
 {
     struct rank *rank = runner->trial->rank;
     const struct job *job = rank->job;
@@ -100,10 +100,10 @@ muster_status trial_runner_capture(struct trial_runner *runner, uint64_t iterati
     /* Building and uploading may wait for the kernels of a shared GPU, so none may run yet. */
     TRY(rank_synchronize(rank));
     TRY(rank_barrier(rank));
-    return trial_runner_run(runner, 1, clock_now());
+    return trial_loop_run(runner, 1, clock_now());
 }
 
-void trial_runner_release(struct trial_runner *runner)
+void trial_loop_release(struct trial_loop *runner)
 {
     if (runner->graph)
         runner->trial->rank->job->streams->graph_destroy(runner->graph);

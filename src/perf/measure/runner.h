@@ -4,7 +4,7 @@
 
 #include "perf/measure/trial.h"
 
-struct trial_runner {
+struct trial_loop {
     const struct trial *trial;
     uint64_t operations; /* in each iteration */
 
@@ -23,16 +23,16 @@ struct trial_runner {
 };
 
 /* Takes steps, each an iteration or a replay, from the instant `start` until they have finished. */
-muster_status trial_runner_run(struct trial_runner *runner, uint64_t steps, uint64_t start);
+muster_status trial_loop_run(struct trial_loop *runner, uint64_t steps, uint64_t start);
 
 /*
  * All ranks call it, with idle streams. Under -G, it makes a graph of some iterations and launches
  * it once, so that every later step is a replay.
  */
-muster_status trial_runner_capture(struct trial_runner *runner, uint64_t iterations);
+muster_status trial_loop_capture(struct trial_loop *runner, uint64_t iterations);
 
 /* Frees the graph, if any. */
 /* After a failure too: NCCL cannot abort while a graph of its operations exists. */
-void trial_runner_release(struct trial_runner *runner);
+void trial_loop_release(struct trial_loop *runner);
 
 #endif

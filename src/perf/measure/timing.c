@@ -32,7 +32,7 @@ enum { MAX_ATTEMPTS = 4 };
  * 3 and --soak, and what happens between intervals is not timed.
  */
 struct timing_plan {
-    struct trial_runner runner;
+    struct trial_loop runner;
     bool checked;
     uint64_t iterations; /* of an interval, or of the graph */
     uint64_t steps;      /* of an interval */
@@ -47,7 +47,7 @@ struct rank_times {
     uint64_t release_ns; /* from the last arrival at the barrier to its release */
 };
 
-static muster_status warm_up(const struct trial *trial, struct trial_runner *runner)
+static muster_status warm_up(const struct trial *trial, struct trial_loop *runner)
 {
     struct rank *rank = trial->rank;
     const struct job *job = rank->job;
@@ -55,7 +55,7 @@ static muster_status warm_up(const struct trial *trial, struct trial_runner *run
     const uint64_t operations = (uint64_t)options->aggregated;
     const uint64_t needed = (uint64_t)(1 + options->warmups + options->iterations) * operations;
     const uint64_t slots = trial->stride ? size_min(rank->usable_bytes / trial->stride, needed) : 1;
-    *runner = (struct trial_runner){trial, operations, .pitch = trial->stride, .slots = slots};
+    *runner = (struct trial_loop){trial, operations, .pitch = trial->stride, .slots = slots};
     TRY(trial_write(
         trial, job->verifiable->fill, trial->input,
         (struct span){trial->pattern, rank->group_rank, 0, slots * trial->shape.max_count}));
@@ -67,7 +67,7 @@ static muster_status warm_up(const struct trial *trial, struct trial_runner *run
      */
     const uint64_t first =
         rank->rank_info->device == MUSTER_HOST ? size_divide_up(slots, operations) : 1;
-    return trial_runner_run(runner, first + (uint64_t)options->warmups, clock_now());
+    return trial_loop_run(runner, first + (uint64_t)options->warmups, clock_now());
 }
 
 static muster_status make_plan(const struct trial *trial, struct timing_plan *plan)
@@ -97,7 +97,7 @@ static muster_status make_plan(const struct trial *trial, struct timing_plan *pl
         plan->steps = 1;
     }
     plan->runner.timed = true;
-    return trial_runner_capture(&plan->runner, plan->iterations);
+    return trial_loop_capture(&plan->runner, plan->iterations);
 }
 
 /* Returns the clock's first reading from `instant` on. */
@@ -126,13 +126,13 @@ static muster_status run_interval(struct timing_plan *plan, struct rank_times *t
     const uint64_t start = spin_until(instant, job->cpu_oversubscribed);
     times->late_ns += start - instant;
     times->release_ns = released - arrival;
-    return trial_runner_run(&plan->runner, plan->steps, start);
+    return trial_loop_run(&plan->runner, plan->steps, start);
 }
 
 static muster_status run_plan(struct timing_plan *plan, struct rank_times *times,
                               struct measurement *measurement)
 {
-    struct trial_runner *runner = &plan->runner;
+    struct trial_loop *runner = &plan->runner;
     *times = (struct rank_times){0};
     runner->elapsed_ns = runner->enqueue_ns = 0;
     if (runner->trial->rank->iteration_timer)
@@ -216,7 +216,7 @@ muster_status timing_run(const struct trial *trial, struct measurement *measurem
     muster_status status = make_plan(trial, &plan);
     if (status == MUSTER_OK)
         status = run_until_synchronized(&plan, &times, measurement);
-    trial_runner_release(&plan.runner);
+    trial_loop_release(&plan.runner);
     TRY(status);
     TRY(stragglers_observe(rank, plan.iterations * plan.runner.operations));
 
