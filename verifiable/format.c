@@ -1,5 +1,5 @@
 /* How each type lays out its bits, and elements as text. */
-#include "verifiable/format.h"
+#include "verifiable/generator.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -5,7 +5,6 @@
 
 #include "common/error.h"
 #include "common/exec/plan.h"
-#include "verifiable/format.h"
 #include "verifiable/vectors.h"
 
 enum { AVERAGE_TOLERANCE = 2 };

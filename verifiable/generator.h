@@ -2,11 +2,27 @@
 #ifndef MUSTER_VERIFIABLE_GENERATOR_H
 #define MUSTER_VERIFIABLE_GENERATOR_H
 
+#include "common/types.h"
 #include "verifiable/verifiable.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#include <stdbool.h>
+
+/* A type's bits, and the part of its range that the data uses. Exponents are biased, as stored. */
+struct type_format {
+    bool is_signed;
+    int mantissa_bits; /* zero for an integer, like all below */
+    int lowest;        /* results use `exponents` exponents from here, a power of two of them */
+    int exponents;
+    int highest; /* the last exponent with which every mantissa is finite */
+    int top;     /* the exponent of the largest finite value */
+    int factors; /* ranks whose factors, 2 and 1/2 in turn, the rest of the range can absorb */
+};
+
+extern const struct type_format verifiable_formats[TYPE_COUNT];
 
 /* Each names a function in values.h. */
 enum generator_rule {

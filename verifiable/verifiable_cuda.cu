@@ -25,9 +25,8 @@ struct merged_verdict {
 static_assert(VERIFIABLE_MAX_COUNT <= UINT64_MAX >> PIECE_BITS, "an index must fit above a piece");
 
 struct cuda_scratch {
-    struct merged_verdict *merged; /* in device memory */
-    struct wrong_elements
-        *verdict; /* in pinned host memory, which has the same address on the GPU */
+    struct merged_verdict *merged;  /* in device memory */
+    struct wrong_elements *verdict; /* pinned host memory, at the same address on the GPU */
 };
 
 static __device__ uint64_t first_vector(void)

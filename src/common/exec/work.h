@@ -78,7 +78,7 @@ struct p2p_op {
     char *target; /* local: the destination; receive: the buffer as the sender sees it, or NULL */
     uint64_t bytes;
     uint32_t slice_bytes;
-    uint32_t after; /* 1 + the index of the previous p2p op in this direction of this link, or 0 */
+    uint32_t after; /* 1 + the index of the previous p2p op in this FIFO, or 0 */
     uint16_t peer;
     uint8_t channels;
     uint8_t first_block; /* on a GPU, the block that runs its channel 0 */

@@ -1,5 +1,5 @@
 /*
- * Two-shot all-reduce through the links: rank r collects shard r from everyone, reduces it, and
+ * Two-shot all-reduce: rank r collects shard r from everyone, reduces it, and
  * sends the result to everyone. Two hops, and the fewest bytes.
  */
 #include "engine/algorithms/algorithm.h"
@@ -69,6 +69,20 @@ static void describe_interleaved(struct plan_builder *plan, const struct layout 
     gather(high);
 }
 
+/* On registered buffers, rank r reads shard r of every input, and writes it to every output. */
+static void describe_zero_copy(struct plan_builder *plan, const struct layout *layout, int rank,
+                               int root)
+{
+    (void)root;
+    const int ranks = layout->ranks;
+    /* In rank order, as in the staged plan, so that registering buffers never changes a result. */
+    plan_reduce(plan, true);
+    for (int peer = 0; peer < ranks; peer++)
+        plan_from(plan, plan_input(peer, rank));
+    for (int distance = 1; distance <= ranks; distance++)
+        plan_to(plan, plan_output((rank + distance) % ranks, rank));
+}
+
 static struct algo_cost cost(const struct layout *layout)
 {
     const int ranks = layout->ranks;
@@ -86,8 +100,18 @@ static struct algo_cost interleaved_cost(const struct layout *layout)
     return halves;
 }
 
+/* Every byte is read once and written once. */
+static struct algo_cost zero_copy_cost(const struct layout *layout)
+{
+    struct algo_cost once = cost(layout);
+    once.passes /= layout->ranks;
+    return once;
+}
+
 DEFINE_ALGORITHM(all_reduce_two_shot, OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, false,
                  on_one_island, describe, .cost = cost,
                  .pipelined_variant = &all_reduce_interleaved);
 DEFINE_ALGORITHM(all_reduce_interleaved, OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, false,
                  on_one_island, describe_interleaved, .cost = interleaved_cost);
+DEFINE_ALGORITHM(all_reduce_zero_copy, OPERATION_ALL_REDUCE, ALGORITHM_TWO_SHOT, true,
+                 on_one_island, describe_zero_copy, .cost = zero_copy_cost);

@@ -13,7 +13,7 @@ struct low_precision_format {
     uint32_t fraction_bits;
     uint32_t largest;   /* the bits of the largest finite value */
     uint32_t overflow;  /* what larger values become: infinity, or `largest` */
-    uint32_t first_nan; /* NaN from this magnitude up; infinity is between `largest` and this */
+    uint32_t first_nan; /* NaN from here up; between `largest` and this is infinity */
 };
 
 static const struct low_precision_format format_half = {5, 10, 0x7bff, 0x7c00, 0x7c01};

@@ -23,11 +23,11 @@ struct timestamp_copy {
 };
 
 /* Close it whether or not this succeeds. */
-muster_status timestamp_copy_open(struct timestamp_copy *timestamp_copy, struct timestamp *record,
+muster_status timestamp_copy_open(struct timestamp_copy *copy, struct timestamp *record,
                                   void *stream, muster_error *error);
-void timestamp_copy_close(struct timestamp_copy *timestamp_copy);
+void timestamp_copy_close(struct timestamp_copy *copy);
 
 /* As executor_ops.fetch_timestamps. */
-bool timestamp_copy_fetch(struct timestamp_copy *timestamp_copy, void *stream, uint64_t deadline);
+bool timestamp_copy_fetch(struct timestamp_copy *copy, void *stream, uint64_t deadline);
 
 #endif

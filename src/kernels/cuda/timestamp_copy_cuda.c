@@ -16,104 +16,99 @@
 /* Two clocks drift apart by at most one nanosecond in DRIFT. */
 enum { DRIFT = 20000, THREADS = 256 };
 
-muster_status timestamp_copy_open(struct timestamp_copy *timestamp_copy, struct timestamp *record,
+muster_status timestamp_copy_open(struct timestamp_copy *copy, struct timestamp *record,
                                   void *stream, muster_error *error)
 {
-    timestamp_copy->record = record;
-    TRY(cuda_status(cudaMalloc((void **)&timestamp_copy->timestamps, sizeof timestamp_copy->known),
+    copy->record = record;
+    TRY(cuda_status(cudaMalloc((void **)&copy->timestamps, sizeof copy->known),
                     "allocate memory for the flight record", error));
+    TRY(cuda_status(cudaMemsetAsync(copy->timestamps, 0, sizeof copy->known, stream),
+                    "clear memory for the flight record", error));
     TRY(cuda_status(
-        cudaMemsetAsync(timestamp_copy->timestamps, 0, sizeof timestamp_copy->known, stream),
-        "clear memory for the flight record", error));
-    TRY(cuda_status(cudaHostAlloc((void **)&timestamp_copy->buffer, sizeof *timestamp_copy->buffer,
-                                  cudaHostAllocMapped),
-                    "allocate pinned host memory", error));
-    memset(timestamp_copy->buffer, 0, sizeof *timestamp_copy->buffer);
-    return cuda_status(cudaHostGetDevicePointer((void **)&timestamp_copy->buffer_on_gpu,
-                                                timestamp_copy->buffer, 0),
+        cudaHostAlloc((void **)&copy->buffer, sizeof *copy->buffer, cudaHostAllocMapped),
+        "allocate pinned host memory", error));
+    memset(copy->buffer, 0, sizeof *copy->buffer);
+    return cuda_status(cudaHostGetDevicePointer((void **)&copy->buffer_on_gpu, copy->buffer, 0),
                        "map pinned host memory", error);
 }
 
-void timestamp_copy_close(struct timestamp_copy *timestamp_copy)
+void timestamp_copy_close(struct timestamp_copy *copy)
 {
-    if (timestamp_copy->timestamps)
-        (void)cudaFree(timestamp_copy->timestamps);
-    if (timestamp_copy->buffer)
-        (void)cudaFreeHost(timestamp_copy->buffer);
+    if (copy->timestamps)
+        (void)cudaFree(copy->timestamps);
+    if (copy->buffer)
+        (void)cudaFreeHost(copy->buffer);
 }
 
 /* Pairs with the kernel's release. */
-static bool copy_is_done(const struct timestamp_copy *timestamp_copy)
+static bool copy_is_done(const struct timestamp_copy *copy)
 {
-    return atomic_load_explicit((const _Atomic uint64_t *)&timestamp_copy->buffer->request,
-                                memory_order_acquire) == timestamp_copy->request;
+    return atomic_load_explicit((const _Atomic uint64_t *)&copy->buffer->request,
+                                memory_order_acquire) == copy->request;
 }
 
-static bool await_copy(const struct timestamp_copy *timestamp_copy, uint64_t deadline)
+static bool await_copy(const struct timestamp_copy *copy, uint64_t deadline)
 {
-    while (!copy_is_done(timestamp_copy)) {
+    while (!copy_is_done(copy)) {
         const uint64_t now = clock_now();
         if (now >= deadline)
             return false;
-        if (now - timestamp_copy->launched_at > SPIN_NS)
+        if (now - copy->launched_at > SPIN_NS)
             clock_sleep(SLEEP_NS);
     }
     return true;
 }
 
-static bool launch_copy(struct timestamp_copy *timestamp_copy, void *stream)
+static bool launch_copy(struct timestamp_copy *copy, void *stream)
 {
     /* Otherwise this thread's calls could invalidate another thread's graph capture. */
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
-    uint64_t request = timestamp_copy->request + 1;
-    void *arguments[] = {&timestamp_copy->timestamps, &timestamp_copy->buffer_on_gpu, &request};
-    timestamp_copy->launched_at = clock_now();
+    uint64_t request = copy->request + 1;
+    void *arguments[] = {&copy->timestamps, &copy->buffer_on_gpu, &request};
+    copy->launched_at = clock_now();
     const cudaError_t result = cudaLaunchKernel(kernel_for_timestamp_copy(), (dim3){1, 1, 1},
                                                 (dim3){THREADS, 1, 1}, arguments, 0, stream);
     (void)cudaThreadExchangeStreamCaptureMode(&mode);
-    timestamp_copy->request += result == cudaSuccess;
+    copy->request += result == cudaSuccess;
     return result == cudaSuccess;
 }
 
 /* The kernel read its clock between the launch and `now`, and usually just before `now`. */
-static void compare_clocks(struct timestamp_copy *timestamp_copy, uint64_t now)
+static void compare_clocks(struct timestamp_copy *copy, uint64_t now)
 {
-    const uint64_t uncertainty_ns = now - timestamp_copy->launched_at;
-    if (timestamp_copy->compared_at &&
-        uncertainty_ns >
-            timestamp_copy->uncertainty_ns + (now - timestamp_copy->compared_at) / DRIFT)
+    const uint64_t uncertainty_ns = now - copy->launched_at;
+    if (copy->compared_at &&
+        uncertainty_ns > copy->uncertainty_ns + (now - copy->compared_at) / DRIFT)
         return;
-    timestamp_copy->clock_offset = timestamp_copy->buffer->clock - now;
-    timestamp_copy->compared_at = now;
-    timestamp_copy->uncertainty_ns = uncertainty_ns;
+    copy->clock_offset = copy->buffer->clock - now;
+    copy->compared_at = now;
+    copy->uncertainty_ns = uncertainty_ns;
 }
 
-static void update_record(struct timestamp_copy *timestamp_copy)
+static void update_record(struct timestamp_copy *copy)
 {
     for (int i = 0; i < TIMESTAMP_COUNT; i++) {
-        const struct timestamp raw = timestamp_copy->buffer->timestamps[i];
-        if (memcmp(&raw, &timestamp_copy->known[i], sizeof raw) == 0)
+        const struct timestamp raw = copy->buffer->timestamps[i];
+        if (memcmp(&raw, &copy->known[i], sizeof raw) == 0)
             continue;
-        timestamp_copy->known[i] = raw;
-        RECORD_PUT(timestamp_copy->record[i],
-                   (struct timestamp){raw.number, raw.start - timestamp_copy->clock_offset,
-                                      raw.end ? raw.end - timestamp_copy->clock_offset : 0});
+        copy->known[i] = raw;
+        RECORD_PUT(copy->record[i], (struct timestamp){raw.number, raw.start - copy->clock_offset,
+                                                       raw.end ? raw.end - copy->clock_offset : 0});
     }
 }
 
-bool timestamp_copy_fetch(struct timestamp_copy *timestamp_copy, void *stream, uint64_t deadline)
+bool timestamp_copy_fetch(struct timestamp_copy *copy, void *stream, uint64_t deadline)
 {
-    if (!await_copy(timestamp_copy, deadline))
+    if (!await_copy(copy, deadline))
         return false;
     /* Every copy may be late, if it queues behind the program's own kernels. */
-    if (timestamp_copy->overdue && timestamp_copy->compared_at)
-        update_record(timestamp_copy);
-    timestamp_copy->overdue =
-        !launch_copy(timestamp_copy, stream) || !await_copy(timestamp_copy, deadline);
-    if (timestamp_copy->overdue)
+    if (copy->overdue && copy->compared_at)
+        update_record(copy);
+    copy->overdue = !launch_copy(copy, stream) || !await_copy(copy, deadline);
+    if (copy->overdue)
         return false;
-    compare_clocks(timestamp_copy, clock_now());
-    update_record(timestamp_copy);
+    compare_clocks(copy, clock_now());
+    update_record(copy);
     return true;
 }
