@@ -69,7 +69,7 @@ static void describe_interleaved(struct plan_builder *plan, const struct layout 
     gather(high);
 }
 
-/* On registered buffers, rank r reads shard r of every input, and writes it to every output. */
+/* On registered buffers, rank r reduces shard r of all inputs, straight into all outputs. */
 static void describe_zero_copy(struct plan_builder *plan, const struct layout *layout, int rank,
                                int root)
 {
