@@ -42,6 +42,21 @@ struct tcp_io_thread {
     struct io_event ring[RING_EVENTS];
 };
 
+/* One thread fills a NIC up to this. The rank's own thread and its proxy keep two cores. */
+enum { ONE_THREAD_MBPS = 10000, RESERVED_CORES = 2, DEFAULT_IO_THREADS = 4 };
+
+int tcp_default_io_threads(const struct ip_interface *found, int count, int cores)
+{
+    uint64_t mbps = 0;
+    for (int i = 0; i < count; i++)
+        if (found[0].last_resort || !found[i].last_resort)
+            mbps += found[i].mbps ? found[i].mbps : UINT32_MAX;
+    const int spare = cores - RESERVED_CORES;
+    return mbps <= ONE_THREAD_MBPS || spare < 2 ? 0
+           : spare < DEFAULT_IO_THREADS         ? spare
+                                                : DEFAULT_IO_THREADS;
+}
+
 static bool serve(struct tcp_io_thread *io_thread)
 {
     struct epoll_event ready[EPOLL_BATCH];

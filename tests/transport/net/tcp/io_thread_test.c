@@ -1,7 +1,7 @@
 /* How many threads move TCP's bulk. */
 #include <criterion/criterion.h>
 
-#include "transport/net/tcp/tcp.h"
+#include "transport/net/tcp/io_thread.h"
 
 Test(net_porters, only_fast_nics_and_spare_cores_get_threads)
 {
