@@ -13,7 +13,7 @@
 #include "common/device/device.h"
 #include "common/error.h"
 #include "common/sizes.h"
-#include "transport/p2p/ipc_memory.h"
+#include "transport/p2p/gpu_driver.h"
 
 #define FILE_NAME "muster"
 
@@ -155,3 +155,28 @@ static void unmap(const struct ipc_memory *self, struct ipc_mapping *mapping)
 }
 
 const struct ipc_memory_ops ipc_memory_host = {allocate, release, export, map, unmap};
+
+/* For GPUs, each rank pins a mapping of its own, so no pinning depends on another rank. */
+static void unmap_pinned(const struct ipc_memory *self, struct ipc_mapping *mapping)
+{
+    self->driver->device->unpin(mapping->host);
+    unmap(self, mapping);
+}
+
+static muster_status map_pinned(const struct ipc_memory *self, const struct ipc_handle *handle,
+                                bool same_process, struct ipc_mapping *mapping, muster_error *error)
+{
+    (void)same_process;
+    struct ipc_mapping pinned;
+    TRY(map(self, handle, false, &pinned, error));
+    const muster_status status =
+        self->driver->device->pin(pinned.host, pinned.bytes, (void **)&pinned.base, error);
+    if (status == MUSTER_OK)
+        *mapping = pinned;
+    else
+        unmap(self, &pinned);
+    return status;
+}
+
+const struct ipc_memory_ops ipc_memory_pinned = {allocate, release, export, map_pinned,
+                                                 unmap_pinned};
