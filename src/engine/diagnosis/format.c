@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "common/clock.h"
-#include "common/format.h"
 
 enum { MAX_RANGES = 8 };
 
@@ -87,17 +86,6 @@ struct formatted_text format_rank_set(const struct record_rank_info *rank_infos,
         add(&result, " (%s, pid %d)", first->host, first->pid);
     else if (one_host)
         add(&result, " (%s)", first->host);
-    return result;
-}
-
-struct formatted_text format_size(uint64_t bytes)
-{
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
-    size_t unit = 0;
-    for (; unit + 1 < COUNT_OF(units) && bytes > 0 && bytes % KIB == 0; unit++)
-        bytes /= KIB;
-    struct formatted_text result = {""};
-    add(&result, "%" PRIu64 " %s", bytes, units[unit]);
     return result;
 }
 

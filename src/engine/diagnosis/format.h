@@ -2,11 +2,8 @@
 #ifndef MUSTER_ENGINE_DIAGNOSIS_FORMAT_H
 #define MUSTER_ENGINE_DIAGNOSIS_FORMAT_H
 
+#include "common/format.h"
 #include "common/record/record.h"
-
-struct formatted_text {
-    char text[200];
-};
 
 /* Ranks of one communicator. */
 struct rank_set {
@@ -28,9 +25,6 @@ struct formatted_text format_rank_numbers(const struct record_rank_info *rank_in
 /* The same with where they are, as far as that is one place. */
 struct formatted_text format_rank_set(const struct record_rank_info *rank_infos,
                                       const struct rank_set *set);
-
-/* "64 MiB" */
-struct formatted_text format_size(uint64_t bytes);
 
 /* "60 s", "1.25 ms" or "80 us" */
 struct formatted_text format_duration(uint64_t ns);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
+#include "common/doubles.h"
 #include "common/error.h"
 
 enum { MIN_GAPS = 8, MAX_GAPS = 256 };
@@ -19,23 +20,15 @@ enum { SLOWER_BY = 4 };
 /* Busy time is counted in looks that are a few milliseconds apart. */
 #define BUSY_ERROR_NS (5 * NS_PER_MS)
 
-static int rising(const void *a, const void *b)
+/* A damaged record can give any time. */
+static uint64_t whole_ns(double ns)
 {
-    const uint64_t one = *(const uint64_t *)a;
-    const uint64_t other = *(const uint64_t *)b;
-    return (one > other) - (one < other);
-}
-
-/* Of an even count, the lower of the middle two. Sorts them. */
-static uint64_t median(uint64_t *values, size_t count)
-{
-    qsort(values, count, sizeof *values, rising);
-    return values[(count - 1) / 2];
+    return ns < 1e18 ? (uint64_t)ns : UINT64_MAX;
 }
 
 struct rank_pace straggler_pace_of(const struct record *record, uint64_t operations)
 {
-    uint64_t gaps[MAX_GAPS], cycles[MAX_GAPS];
+    double gaps[MAX_GAPS], cycles[MAX_GAPS];
     size_t count = 0;
     const uint64_t last = record_word(&record->front.calls);
     struct record_op next = {0}, op_entry;
@@ -44,25 +37,26 @@ struct rank_pace straggler_pace_of(const struct record *record, uint64_t operati
          back++, next = op_entry) {
         if (!op_entry.end_ns || next.start_ns < op_entry.start_ns || next.call.flags & CALL_GROUPED)
             continue;
-        gaps[count] = next.start_ns - size_min(op_entry.end_ns, next.start_ns);
-        cycles[count++] = next.start_ns - op_entry.start_ns;
+        gaps[count] = (double)(next.start_ns - size_min(op_entry.end_ns, next.start_ns));
+        cycles[count++] = (double)(next.start_ns - op_entry.start_ns);
     }
     if (count < MIN_GAPS)
         return (struct rank_pace){0};
-    const uint64_t middle = median(gaps, count);
-    return (struct rank_pace){{gaps[count / 4], middle, gaps[count * 3 / 4]},
-                              size_max(median(cycles, count), 1)};
+    const uint64_t middle = whole_ns(doubles_median(gaps, count));
+    return (struct rank_pace){{whole_ns(gaps[count / 4]), middle, whole_ns(gaps[count * 3 / 4])},
+                              size_max(whole_ns(doubles_median(cycles, count)), 1)};
 }
 
-/* The median of the other ranks' quartile; UINT64_MAX if none has a pace. */
+/* The lower median of the other ranks' quartile; UINT64_MAX if none has a pace. */
 static uint64_t usual_gap(const struct rank_pace *paces, int ranks, int excluded, int quartile)
 {
-    uint64_t gaps[PLAN_MAX_RANKS];
+    double gaps[PLAN_MAX_RANKS];
     size_t count = 0;
     for (int rank = 0; rank < ranks; rank++)
         if (rank != excluded && paces[rank].cycle_ns)
-            gaps[count++] = paces[rank].gaps_ns[quartile];
-    return count ? median(gaps, count) : UINT64_MAX;
+            gaps[count++] = (double)paces[rank].gaps_ns[quartile];
+    doubles_sort(gaps, count);
+    return count ? whole_ns(gaps[(count - 1) / 2]) : UINT64_MAX;
 }
 
 struct late_rank straggler_find_rank(const struct rank_pace *paces, int ranks)
@@ -98,14 +92,13 @@ struct nic_traffic straggler_traffic_since(const struct nic_traffic *now,
 }
 
 /* In bytes a second. */
-static uint64_t rate_over(uint64_t bytes, uint64_t ns)
+static double rate_over(uint64_t bytes, uint64_t ns)
 {
-    const double rate = (double)bytes * NS_PER_S / ((double)ns + BUSY_ERROR_NS);
-    return rate < 1e18 ? (uint64_t)rate : UINT64_C(1000000000000000000);
+    return (double)bytes * NS_PER_S / ((double)ns + BUSY_ERROR_NS);
 }
 
 /* The most that it can be, which is compared with the least that the others' can be. */
-static uint64_t rate_of(const struct record_nic *nic)
+static double rate_of(const struct record_nic *nic)
 {
     return rate_over(nic->bytes, nic->busy_ns);
 }
@@ -126,7 +119,7 @@ static struct slow_link slowest_nic(const struct nic_traffic *logs, int ranks)
 struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks)
 {
     struct slow_link slowest = slowest_nic(logs, ranks);
-    uint64_t *rates = slowest.rank < 0 ? NULL : calloc((size_t)ranks * RECORD_NICS, sizeof *rates);
+    double *rates = slowest.rank < 0 ? NULL : calloc((size_t)ranks * RECORD_NICS, sizeof *rates);
     size_t count = 0;
     for (int rank = 0; rates && rank < ranks; rank++)
         for (const struct record_nic *nic = logs[rank].nics; nic < logs[rank].nics + RECORD_NICS;
@@ -136,13 +129,12 @@ struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks)
                 rates[count++] = rate_over(nic->bytes, nic->unacked_ns);
     /* The upper median, since acknowledgements that cross a slow link slow its other way too. */
     if (count > 0)
-        qsort(rates, count, sizeof *rates, rising);
-    const uint64_t usual = count ? rates[count / 2] : 0;
+        doubles_sort(rates, count);
+    const double usual = count ? rates[count / 2] : 0;
     free(rates);
     if (usual / SLOWER_BY <= rate_of(&slowest.nic))
         return (struct slow_link){.rank = -1};
-    const double usual_ns = (double)slowest.nic.bytes / (double)usual * NS_PER_S;
-    slowest.usual_ns = usual_ns < 1e18 ? (uint64_t)usual_ns : UINT64_MAX;
+    slowest.usual_ns = whole_ns((double)slowest.nic.bytes / usual * NS_PER_S);
     return slowest;
 }
 

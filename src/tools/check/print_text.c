@@ -4,7 +4,6 @@
 #include "common/error.h"
 #include "common/format.h"
 #include "common/sizes.h"
-#include "engine/diagnosis/format.h"
 #include "formats/json_build.h"
 #include "tools/check/print.h"
 #include "tools/judge/three_digits.h"

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "engine/diagnosis/format.h"
+#include "common/format.h"
 #include "formats/json_build.h"
 #include "tools/compare/summary.h"
 #include "tools/readers/reader.h"

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/error.h"
+#include "common/format.h"
 #include "engine/algorithms/rail_trees.h"
 #include "tools/command.h"
 #include "tools/judge/three_digits.h"
@@ -68,17 +69,6 @@ static muster_error nics_of(const struct scenario *scenario, int gpu)
     return list;
 }
 
-static muster_error format_bytes(double bytes)
-{
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
-    size_t unit = 0;
-    for (; bytes >= KIB && unit + 1 < COUNT_OF(units); unit++)
-        bytes /= KIB;
-    muster_error text;
-    error_format(&text, "%.4g %s", bytes, units[unit]);
-    return text;
-}
-
 static void print_shapes(const struct scenario *scenario)
 {
     const char *nodes = !crosses_network(scenario)                                ? "rank"
@@ -138,7 +128,7 @@ void print_plan_text(const struct plan_report *report)
     const struct topology *topology = scenario->request.topology;
     const struct forecast *forecast = &report->forecast;
     printf("%s of %s in %s buffers, %d x %d GPUs\n%s\n\n", report->collective,
-           format_bytes((double)report->query.bytes).text,
+           format_bytes(report->query.bytes, false).text,
            report->query.registered ? "registered" : "plain", scenario->request.hosts,
            scenario->request.gpus, topology_describe(topology).text);
     printf("Method:      %s, %u channel%s\n", forecast->method, forecast->channels,
@@ -147,7 +137,7 @@ void print_plan_text(const struct plan_report *report)
     const char *label = "Bytes:";
     for (int resource = 0; resource < LINK_RESOURCES; resource++) {
         if (forecast->bytes[resource] > 0) {
-            printf("%-12s %s over %s\n", label, format_bytes(forecast->bytes[resource]).text,
+            printf("%-12s %s over %s\n", label, format_bytes(forecast->bytes[resource], false).text,
                    resources[resource].words);
             label = "";
         }

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "engine/diagnosis/format.h"
+#include "common/format.h"
 #include "tools/json_fields.h"
 
 enum { WIDTH = 480, HEIGHT = 270, LEFT = 54, RIGHT = 456, TOP = 12, BOTTOM = 242 };

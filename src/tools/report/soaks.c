@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "common/error.h"
-#include "engine/diagnosis/format.h"
+#include "common/format.h"
 #include "tools/json_fields.h"
 #include "tools/report/line_chart.h"
 #include "tools/report/sections.h"

@@ -1,6 +1,6 @@
 /* The findings of a comparison, in words. */
 #include "common/error.h"
-#include "engine/diagnosis/format.h"
+#include "common/format.h"
 #include "tools/judge/curves/comparison.h"
 #include "tools/judge/three_digits.h"
 

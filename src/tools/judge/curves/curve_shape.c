@@ -10,7 +10,7 @@
 #include <math.h>
 
 #include "common/error.h"
-#include "engine/diagnosis/format.h"
+#include "common/format.h"
 #include "tools/judge/three_digits.h"
 
 static const double PLATEAU_SPAN = 4;

@@ -14,8 +14,8 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/format.h"
 #include "common/sizes.h"
-#include "engine/diagnosis/format.h"
 #include "tools/judge/curves/curve_shape.h"
 #include "tools/judge/three_digits.h"
 

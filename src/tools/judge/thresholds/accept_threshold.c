@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/diagnosis/format.h"
+#include "common/format.h"
 #include "tools/judge/curves/curve_shape.h"
 #include "tools/judge/curves/regression.h"
 #include "tools/judge/curves/run_check.h"

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "engine/diagnosis/format.h"
+#include "common/format.h"
 #include "tools/judge/thresholds/expected_busbw.h"
 
 static muster_error no_reference_text(const struct expected_busbw *expectation,
