@@ -65,7 +65,7 @@ typedef struct muster_error {
     char text[512];
 } muster_error;
 
-/* Where the ranks of one communicator meet. Plain bytes: copy it to every rank by any means. */
+/* The rendezvous address of one communicator. Plain bytes: copy it to every rank by any means. */
 typedef struct muster_id {
     char bytes[128];
 } muster_id;
@@ -84,11 +84,11 @@ typedef struct muster_window muster_window;
 /* The version of the library in use, which may be later than MUSTER_VERSION. */
 MUSTER_API const char *muster_version(void);
 
-/* Opens a meeting point for one communicator. Call it in the process that will hold rank 0. */
+/* Opens the rendezvous of one communicator. Call it in the process that will hold rank 0. */
 MUSTER_API muster_status muster_id_create(muster_id *id, muster_error *error);
 
 /*
- * Joins a communicator, and connects and tests its links inside the host; those to other hosts
+ * Joins a communicator, and connects and tests its links inside the host; links to other hosts
  * connect on first use. Once begin has succeeded, the communicator must be destroyed, whatever end
  * returns.
  */
@@ -110,8 +110,8 @@ MUSTER_API int muster_comm_rank(const muster_comm *comm);
 MUSTER_API int muster_comm_ranks(const muster_comm *comm);
 
 /*
- * Waits for the communicator's GPU, and until its peers on other hosts have all that it sent. Then
- * it frees the communicator and its windows.
+ * Waits for the communicator's GPU, and until its peers on other hosts have all that it sent, or
+ * have left. Then it frees the communicator and its windows.
  */
 MUSTER_API void muster_comm_destroy(muster_comm *comm);
 
@@ -151,8 +151,8 @@ MUSTER_API void muster_window_destroy(muster_window *window);
  * events. In host memory `stream` is ignored and the call returns when the operation is complete.
  * Buffers need only the alignment of their element.
  *
- * All ranks call the same collectives in the same order, also those of no elements. A rank never
- * takes data from one whose calls have differed from its own: the communicator fails instead.
+ * All ranks call the same collectives in the same order, even collectives of no elements. A rank
+ * never takes data from a rank whose calls have differed from its own: the communicator fails.
  */
 
 /* In place when input == output. `scalar` is one element in host memory, for MUSTER_MULSUM only. */
@@ -161,9 +161,9 @@ MUSTER_API muster_status muster_all_reduce(muster_comm *comm, const void *input,
                                            const void *scalar, void *stream);
 
 /*
- * In these, a count or size is that of one share, and the larger buffer holds a share for each
- * rank, in their order. They are in place when the smaller buffer is this rank's share of the
- * larger one. The larger buffer of a gather or a scatter is used only at the root.
+ * In these calls, a count or size is that of one shard, and the larger buffer holds a shard for
+ * each rank, in rank order. They are in place when the smaller buffer is this rank's shard of the
+ * larger buffer. The larger buffer of a gather or a scatter is used only at the root.
  */
 MUSTER_API muster_status muster_all_gather(muster_comm *comm, const void *input, void *output,
                                            size_t bytes, void *stream);
@@ -175,7 +175,7 @@ MUSTER_API muster_status muster_gather(muster_comm *comm, const void *input, voi
 MUSTER_API muster_status muster_scatter(muster_comm *comm, const void *input, void *output,
                                         size_t bytes, int root, void *stream);
 
-/* Share j of rank i's input becomes share i of rank j's output. In place when input == output. */
+/* Shard j of rank i's input becomes shard i of rank j's output. In place when input == output. */
 MUSTER_API muster_status muster_alltoall(muster_comm *comm, const void *input, void *output,
                                          size_t bytes, void *stream);
 

@@ -1,4 +1,4 @@
-/* A communicator's failure. */
+/* A communicator's first failure. */
 #include "engine/async_error.h"
 
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 #include "common/error.h"
 #include "engine/flight/monitor.h"
 
-/* Returns the bootstrap to tell, which must happen outside the lock: telling it rings the alarm. */
+/* Returns the bootstrap to tell. That must happen outside the lock, since it calls back here. */
 static struct bootstrap *set_first(struct async_error *state, muster_status status,
                                    const char *text)
 {
@@ -41,7 +41,7 @@ muster_status async_error_raise(struct async_error *state, muster_status status,
     return first_status;
 }
 
-/* A thread that holds `telling` is passing the failure on already, or taking the bootstrap away. */
+/* A thread that holds `propagate_lock` is already passing the failure on, or is unbinding. */
 void async_error_raise_nowait(struct async_error *state, muster_status status, const char *text)
 {
     const bool propagates = pthread_mutex_trylock(&state->propagate_lock) == 0;

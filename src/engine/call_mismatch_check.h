@@ -1,7 +1,7 @@
 /*
  * Finding ranks whose calls differ although no data shows it: each waits for the other, or for data
- * under another protocol. In a long wait a rank sends its latest histories to the hub, which
- * compares them with those of the other ranks that wait.
+ * under another protocol. In a long wait a rank sends its latest call hashes to the bootstrap root,
+ * which compares them with the hashes of the other waiting ranks.
  */
 #ifndef MUSTER_ENGINE_CALL_MISMATCH_CHECK_H
 #define MUSTER_ENGINE_CALL_MISMATCH_CHECK_H

@@ -19,7 +19,7 @@ muster_status muster_comm_status(muster_comm *comm)
     if (!comm)
         return MUSTER_INVALID;
 
-    /* Until then a stall belongs to the link test, which deals with it. */
+    /* Before the communicator is connected, a stall belongs to a self-test, which handles it. */
     if (comm->async_error.status != MUSTER_OK || !comm->connected)
         return comm->async_error.status;
     const struct stall *stall = executor_status_stall(comm->device.executor->exec_status);

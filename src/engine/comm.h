@@ -32,7 +32,7 @@ struct muster_comm {
     struct split split;
     atomic_bool connected;
 
-    /* connect_comm fills these in, in this order. */
+    /* connect_comm fills these in. */
     struct bootstrap *bootstrap;
     struct log log;
     struct host_topology host;
@@ -46,7 +46,7 @@ struct muster_comm {
     struct fact_list facts; /* about the whole communicator, and the same on every rank */
     struct nvls nvls;
 
-    /* The caller's calls change these. */
+    /* Later calls change these. */
     struct window_list windows;
     struct group group;
     struct dispatch dispatch;
@@ -54,8 +54,7 @@ struct muster_comm {
     muster_error last_error; /* of the last call that was refused */
 };
 
-/* Refuses a communicator that has failed, is not yet connected, or is between a begin and its end.
- */
+/* Refuses a communicator that has failed, or that is between a begin and its end. */
 muster_status comm_check_ready(muster_comm *comm);
 
 #endif

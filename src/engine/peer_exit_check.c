@@ -1,4 +1,4 @@
-/* Noticing that this rank waits for one that has left. */
+/* Noticing that this rank waits for a peer that has left. */
 #include "engine/peer_exit_check.h"
 
 #include <stdlib.h>
@@ -6,13 +6,13 @@
 #include "common/host.h"
 #include "engine/diagnosis/diagnosis.h"
 
-/* What a rank has sent just before it left has this long to arrive. A diagnosis needs it too. */
+/* Data that a rank sent just before it left has this long to arrive. A diagnosis needs it too. */
 #define MIN_WAIT_NS STALL_NS
 
 #define PROBE_INTERVAL_NS (500 * NS_PER_MS)
 #define DIAL_SLICE_NS (10 * NS_PER_MS)
 
-/* A wait must outlast the news too, since it may have begun long before the rank sent its data. */
+/* A wait may have begun long before the peer sent its data, so it must also outlast the exit. */
 enum { MIN_SIGHTINGS = 5 };
 
 void peer_exit_check_close(struct peer_exit_check *check)
@@ -23,7 +23,7 @@ void peer_exit_check_close(struct peer_exit_check *check)
     check->dial = NULL;
 }
 
-/* It goes no further than the proof, because a hello would start a diagnosis. */
+/* It stops after the handshake, because a hello would start a postmortem. */
 static void continue_probe(struct peer_exit_check *check)
 {
     struct dialer *dial = check->dial;

@@ -1,9 +1,9 @@
 /*
- * Noticing that this rank waits for one that has left.
+ * Noticing that this rank waits for a peer that has left.
  *
- * A rank may leave while others still read what it has sent, so leaving is no failure. It becomes
- * one when a wait for that rank goes on. The hub says who has left. Where it cannot, because its
- * own process has ended or a forked child holds a connection open, this rank looks for itself.
+ * A rank may leave while others still read what it has sent, so leaving is a failure only if a wait
+ * for that rank goes on. The bootstrap root says who has left. If it cannot, because its process
+ * has ended or a forked child holds a connection open, this rank probes the peer itself.
  */
 #ifndef MUSTER_ENGINE_PEER_EXIT_CHECK_H
 #define MUSTER_ENGINE_PEER_EXIT_CHECK_H
@@ -20,9 +20,9 @@ struct peer_exit_check {
     const struct local_settings *settings;
 
     uint64_t since_ns[MAX_CHANNELS];   /* of each wait, at the last run */
-    uint8_t sightings[PLAN_MAX_RANKS]; /* that have found a wait for the rank after it had left */
+    uint8_t sightings[PLAN_MAX_RANKS]; /* runs that saw a wait for the rank after it left */
 
-    /* The call at a rank's recorder, whose port closes when the rank leaves. */
+    /* The probe of a rank's monitor, whose port closes when the rank leaves. */
     struct dialer *dial;
     int probed_rank;
     uint64_t probed_at;

@@ -1,4 +1,4 @@
-/* Setting up a communicator's flight recorder, and what its findings do to the communicator. */
+/* Setting up a communicator's flight recorder, and acting on what its monitor finds. */
 #include "engine/recorder.h"
 
 #include <errno.h>
@@ -85,7 +85,7 @@ static void on_stall(void *context)
     async_error_raise_nowait(&comm->async_error, status, error.text);
 }
 
-/* The hub's news may never come, for it is in rank 0's process. */
+/* The bootstrap root may never report the failure, since it is in rank 0's process. */
 static void on_postmortem_result(void *context, const struct postmortem_result *result)
 {
     muster_comm *comm = context;
@@ -110,7 +110,7 @@ static void fail_wait(muster_comm *comm, const struct record_wait *wait)
                  "ended, or it has aborted or closed the communicator",
                  wait->number, operation_names[wait->operation], wait->peer);
 
-    /* A rank that has given up by itself makes the diagnosis spare those that nobody waits for. */
+    /* After MUSTER_ABORTED, the diagnosis does not blame ranks that nobody waits for. */
     monitor_freeze_record(comm->recorder.monitor, MUSTER_ABORTED, error.text);
     async_error_raise_nowait(&comm->async_error, MUSTER_PEER, error.text);
 }
@@ -123,13 +123,13 @@ static void explain_waits(void *context)
     if (in_vain)
         fail_wait(comm, in_vain);
 
-    /* The record holds no replays, so after a capture it could differ where the GPUs do not. */
+    /* The record holds no replays of graphs, so after a capture it could differ wrongly. */
     if (!recorder->call_log.has_captured)
         call_mismatch_check_run(recorder->file.record, comm->bootstrap,
                                 &recorder->compared_operation);
 }
 
-/* A rank that left before the inquest would be missing from it. */
+/* A rank that left before the postmortem would be missing from it. */
 static void on_process_exit(void *context, int exit_status, uint64_t deadline)
 {
     struct recorder *recorder = context;
@@ -141,7 +141,7 @@ static void on_process_exit(void *context, int exit_status, uint64_t deadline)
         unlink(recorder->file.path);
 }
 
-/* A rank that finds no port is missing from inquests, which is no reason to refuse the job. */
+/* A rank that finds no port is missing from postmortems, which is no reason to refuse the job. */
 static muster_status start_monitor(muster_comm *comm, bool one_namespace, muster_error *error)
 {
     struct recorder *recorder = &comm->recorder;

@@ -18,16 +18,16 @@ struct recorder {
     struct peer_exit_check peer_exits;
     uint64_t compared_operation; /* see call_mismatch_check_run */
     struct unique_id *ids;
-    muster_error note; /* what it lacks on the first rank that lacks anything; empty for nothing */
+    muster_error note; /* why the first incomplete recorder is incomplete; may be empty */
 };
 
 /* Collective, once the ranks' settings are known to agree, and before the network is opened. */
 muster_status recorder_open(muster_comm *comm, muster_error *error);
 
-/* Lets an inquest end, and stops the threads. */
+/* Lets a postmortem end, and stops the threads. */
 void recorder_stop(struct recorder *recorder);
 
-/* Once nothing can fail the communicator any more. The file stays if a cause was found. */
+/* Call it once nothing can fail the communicator. The file stays if a cause was found. */
 void recorder_close(struct recorder *recorder);
 
 #endif

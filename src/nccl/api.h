@@ -1,6 +1,4 @@
-/* The functions of NCCL 2.28, in Muster's spelling of its types. docs/guides/nccl.md has the
- * differences.
- */
+/* The functions of NCCL 2.28, with Muster's names for its types. See docs/guides/nccl.md. */
 #ifndef MUSTER_NCCL_API_H
 #define MUSTER_NCCL_API_H
 
@@ -39,7 +37,7 @@ nccl_result ncclCommCount(nccl_comm *comm, int *ranks);
 nccl_result ncclCommCuDevice(nccl_comm *comm, int *device);
 nccl_result ncclCommUserRank(nccl_comm *comm, int *rank);
 
-/* This one came with NCCL 2.29. Programs ask it whether there is a device-side API. */
+/* This function came with NCCL 2.29. Programs ask it whether there is a device-side API. */
 nccl_result ncclCommQueryProperties(nccl_comm *comm, nccl_properties *properties);
 
 nccl_result ncclMemAlloc(void **memory, size_t bytes);

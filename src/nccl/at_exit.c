@@ -17,7 +17,7 @@ static bool is_unused(nccl_comm *comm)
     return quiet;
 }
 
-/* Closing one waits for the kernels of all. If any is busy, the exit is a loss to the others. */
+/* Closing waits for the kernels of all communicators. If any is busy, none is closed. */
 static void close_all(int exit_status, void *unused)
 {
     (void)unused;

@@ -23,7 +23,7 @@ nccl_result ncclCommFinalize(nccl_comm *comm)
 }
 ALSO_FOR_PROFILERS(ncclCommFinalize);
 
-/* A failure that the program had not yet seen is logged, but the handle is gone all the same. */
+/* A failure that the program has not yet seen is logged, but the communicator is still closed. */
 static nccl_result destroy(struct group_job *job)
 {
     nccl_comm *comm = job->comms[0];
@@ -43,7 +43,7 @@ nccl_result ncclCommDestroy(nccl_comm *comm)
 }
 ALSO_FOR_PROFILERS(ncclCommDestroy);
 
-/* In a group, all are interrupted before any is freed, which waits for every kernel on its GPU. */
+/* A group interrupts all its communicators before it frees any, which waits for all kernels. */
 nccl_result ncclCommAbort(nccl_comm *comm)
 {
     if (!comm)

@@ -10,10 +10,10 @@
 #include "nccl/at_exit.h"
 #include "nccl/group.h"
 
-/* Fewer than the benchmarks take, since a job has kernels and communicators to run beside these. */
+/* Fewer than the benchmarks take, since a job runs other kernels and communicators at once. */
 enum { DEFAULT_MAX_CTAS = 32 };
 
-/* Its first communicator is the new one, and its second any parent. */
+/* The job's first communicator is the new one, and its second is the parent or NULL. */
 struct init_job {
     struct group_job job;
     muster_id id;
@@ -60,7 +60,7 @@ static muster_status read_settings(struct init_job *init_job, struct comm_option
     if (settings_max_channels(settings) == 0)
         settings->max_ctas = (int)size_max(DEFAULT_MAX_CTAS, settings_min_channels(settings));
 
-    /* A drill is for the communicators that have its rank, and another to notice it. */
+    /* A fault is injected only if the communicator has its rank, and another rank to notice it. */
     if (settings->fault_rank >= init_job->config.ranks || init_job->config.ranks == 1)
         settings->fault = FAULT_NONE;
     return MUSTER_OK;
@@ -73,7 +73,7 @@ static nccl_result connect_engine(struct group_job *job)
     return NCCL_SUCCESS;
 }
 
-/* The opening has its call, its parent, its begin and the place of its rank. */
+/* The job must have its call, its parent, its begin, its rank and its number of ranks. */
 static nccl_result open_comm(struct init_job *init_job, const nccl_config *config, nccl_comm **comm)
 {
     struct group_job *job = &init_job->job;
@@ -133,7 +133,7 @@ static void fail_jobs_with_same_id(const struct group_job *failed, const struct 
             comm_control_fail(other->comms[0]->engine, MUSTER_PEER, ncclGetLastError(NULL));
 }
 
-/* `device` is NULL for the thread's own. */
+/* `device` is NULL for the thread's current device. */
 static nccl_result init_rank(nccl_comm **comm, int rank, int ranks, const nccl_id *id,
                              const int *device, const nccl_config *config, const char *call)
 {
@@ -171,7 +171,7 @@ nccl_result ncclCommInitRankConfig(nccl_comm **comm, int ranks, nccl_id id, int 
 }
 ALSO_FOR_PROFILERS(ncclCommInitRankConfig);
 
-/* One hub serves the most ranks that Muster takes. The other ids cost nothing. */
+/* One bootstrap root serves the most ranks that Muster takes. The other ids cost nothing. */
 nccl_result ncclCommInitRankScalable(nccl_comm **comm, int ranks, int rank, int id_count,
                                      nccl_id *ids, nccl_config *config)
 {
@@ -238,7 +238,7 @@ static nccl_result set_parent(struct init_job *init_job, nccl_comm *parent, nccl
     return NCCL_SUCCESS;
 }
 
-/* The groups connect in step, so a rank without a colour makes one of its own, and closes it. */
+/* All children connect together, so a rank without a colour makes its own child, and closes it. */
 nccl_result ncclCommSplit(nccl_comm *comm, int color, int key, nccl_comm **child,
                           nccl_config *config)
 {

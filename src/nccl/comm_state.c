@@ -1,4 +1,4 @@
-/* A handle's turn, its failure and its stages, and the calls that ask about it. */
+/* The state of an ncclComm_t: its owner, its failure and its stage, and the calls that query it. */
 #include "nccl/comm_state.h"
 
 #include <stdatomic.h>
@@ -74,7 +74,7 @@ void comm_state_release(nccl_comm *comm)
 
 /* ---- Failures. The static functions need the lock. */
 
-/* A framework ends the job at the first error that it sees, so that one must name the culprit. */
+/* A framework ends the job at the first error that it sees, so that error must name the cause. */
 static const char *await_diagnosis(const muster_comm *engine)
 {
     struct failure_report outcome;
@@ -173,7 +173,7 @@ void comm_state_set_engine(nccl_comm *comm, muster_comm *engine)
     pthread_mutex_unlock(&comm->lock);
 }
 
-/* Outside the lock, since it waits for the GPU and for an inquest. */
+/* It destroys outside the lock, since that waits for the GPU and for a postmortem. */
 static void drop_engine(nccl_comm *comm)
 {
     pthread_mutex_lock(&comm->lock);
@@ -220,7 +220,7 @@ nccl_result comm_state_connect(nccl_comm *comm, const char *call)
 }
 
 /*
- * Frameworks abort as their way of closing, while slower ranks may still be reading what this one
+ * Frameworks abort as their way of closing, while slower ranks may still be reading what this rank
  * has sent. An abort that finds operations waiting is mostly a framework's own timeout.
  */
 void comm_state_interrupt(nccl_comm *comm, const char *call)
@@ -295,7 +295,7 @@ enum comm_stage comm_state_stage(nccl_comm *comm)
     return stage;
 }
 
-/* ---- Questions */
+/* ---- Queries */
 
 nccl_result ncclCommGetAsyncError(nccl_comm *comm, nccl_result *result)
 {

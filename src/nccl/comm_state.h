@@ -1,9 +1,9 @@
 /*
- * What a program holds as an ncclComm_t.
+ * The state behind an ncclComm_t.
  *
- * One thread at a time has a handle's turn, and only that one may start anything on its engine. Any
- * thread may ask for its state or interrupt it. A handle outlives its engine and is never freed, so
- * a watchdog that comes late meets an error, and not freed memory.
+ * One thread at a time acquires it, and only that owner may start anything on its engine. Any
+ * thread may query or interrupt it. It outlives its engine and is never freed, so a late watchdog
+ * gets an error, and does not touch freed memory.
  */
 #ifndef MUSTER_NCCL_COMM_STATE_H
 #define MUSTER_NCCL_COMM_STATE_H
@@ -31,7 +31,7 @@ struct premulsum {
     uint64_t value;
 };
 
-/* A buffer that is registered alone has no window of the engine's. */
+/* A buffer from ncclCommRegister has no window in the engine. */
 struct nccl_window {
     nccl_window *next;
     muster_window *engine;
@@ -45,11 +45,11 @@ struct comm_options {
 
 struct nccl_comm {
     uint64_t magic;
-    nccl_comm *older; /* of all handles */
+    nccl_comm *older; /* in the list of all communicators */
     int pid, device;
     struct comm_options options;
 
-    /* Under the lock. The engine and the order change only with the turn as well. */
+    /* Under the lock. Only the owner changes the engine and the order. */
     pthread_mutex_t lock;
     pthread_cond_t released;
     bool acquired, in_background;
@@ -57,13 +57,13 @@ struct nccl_comm {
     int rank, ranks;
     muster_comm *engine;
     struct stream_order *order; /* NULL in host memory */
-    nccl_result failure;        /* the first stands */
+    nccl_result failure;        /* the first one */
     char *failure_text;
     struct premulsum *premulsums;
     size_t premulsum_count;
     nccl_window *windows;
 
-    /* With the turn: its part in that thread's group. */
+    /* The owner's: its part in that thread's group. */
     struct stream_list streams;
     size_t stream_capacity;
     nccl_comm *next_member;
@@ -79,42 +79,41 @@ nccl_result comm_state_check(nccl_comm *comm, const char *call);
 
 enum comm_stage comm_state_stage(nccl_comm *comm);
 
-/* Checks it, and waits for a connection that runs behind. */
+/* Checks the communicator, and waits for it if it is connecting in the background. */
 nccl_result comm_state_rank_and_size(nccl_comm *comm, int *rank, int *ranks, const char *call);
 
-/* Waits for the turn. While it is held `in_background`, the handle's state is NCCL_IN_PROGRESS. */
+/* Waits to become the owner. While that is `in_background`, the state is NCCL_IN_PROGRESS. */
 void comm_state_acquire(nccl_comm *comm, bool in_background);
 void comm_state_release(nccl_comm *comm);
 
-/* With the turn: refuses one that is not open, or has failed. */
+/* For the owner. Refuses a communicator that is not open, or has failed. */
 nccl_result comm_state_check_open(nccl_comm *comm, const char *call);
 
-/* With the turn: gives it an engine that has begun; and waits until that has connected. */
+/* For the owner. The first takes an engine that has begun, and the second waits for its end. */
 void comm_state_set_engine(nccl_comm *comm, muster_comm *engine);
 nccl_result comm_state_connect(nccl_comm *comm, const char *call);
 
-/* With the turn: the result for a status that the engine has just given. */
+/* For the owner. Gives NCCL's result for a status that the engine has just returned. */
 nccl_result comm_state_result(nccl_comm *comm, muster_status status, const char *call);
 
-/* Makes this thread's last error the handle's own failure, unless it has one. Gives `result`. */
+/* Makes this thread's last error the communicator's failure, unless it has one. Gives `result`. */
 nccl_result comm_state_fail(nccl_comm *comm, nccl_result result);
 
-/* Ends every wait. If there is none to end, the other ranks hear nothing. */
+/* Ends every wait. If there is no wait to end, the other ranks are told nothing. */
 void comm_state_interrupt(nccl_comm *comm, const char *call);
 
-/* With the lock or the turn. */
+/* For the owner, or under the lock. */
 bool comm_state_is_idle(const nccl_comm *comm);
 
-/* A failed operation holds its stream until its handle is interrupted or closed, or until this. */
+/* A failed operation blocks its stream until an interrupt, a close, or this call. */
 void comm_state_unblock_streams(void);
 
-/* With the turn: waits until its operations have finished or failed; the same, for good; and frees
- * it. */
+/* For the owner. Finalizing waits like the first function, and then allows no more operations. */
 nccl_result comm_state_wait_idle(nccl_comm *comm, const char *call);
 nccl_result comm_state_finalize(nccl_comm *comm, const char *call);
 void comm_state_close(nccl_comm *comm, enum comm_stage stage);
 
-/* The latest handle, from which `older` leads to all. */
+/* The latest communicator, from which `older` leads to all others. */
 nccl_comm *comm_state_newest(void);
 
 #endif

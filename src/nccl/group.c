@@ -91,7 +91,7 @@ static nccl_result order_streams(nccl_comm *members, bool before)
     return NCCL_SUCCESS;
 }
 
-/* The engine does not say whose refusal it was, so a failure goes first, and then any text. */
+/* The engine does not say which communicator refused. So take a failed one, or any with a text. */
 static nccl_result explain_end(nccl_comm *members, muster_status status)
 {
     nccl_comm *culprit = members;

@@ -5,9 +5,9 @@
 #include "nccl/group_job.h"
 
 /*
- * Round an operation. Entering gives this thread the communicator's turn, until the group ends, and
- * the stream that the engine must be given. Leave with the operation's result, even after a failure
- * to enter; that gives the call's.
+ * Call these around an operation. Entering acquires the communicator until the group ends, and sets
+ * the stream to give to the engine. Leave with the operation's result, even if entering has failed;
+ * leaving returns the result of the call.
  */
 nccl_result group_enter(nccl_comm *comm, void **stream, const char *call);
 nccl_result group_leave(nccl_result result);

@@ -5,7 +5,7 @@
 
 #include "common/threads.h"
 
-/* Among those from `list` up to `end`. */
+/* Whether any job from `list` up to `end` uses the communicator. */
 static bool uses_comm(const struct group_job *list, const struct group_job *end,
                       const nccl_comm *comm)
 {
@@ -15,7 +15,7 @@ static bool uses_comm(const struct group_job *list, const struct group_job *end,
     return false;
 }
 
-/* Takes out of the list those that have no earlier one to wait for. */
+/* Takes out of the list the jobs that have no earlier job to wait for. */
 static struct group_job *next_round(struct group_job **list)
 {
     struct group_job *round = NULL, **last = &round;

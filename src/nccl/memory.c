@@ -1,11 +1,11 @@
-/* Allocating memory. */
+/* ncclMemAlloc and ncclMemFree. */
 #include <stdlib.h>
 
 #include "engine/api/comm_control.h"
 #include "nccl/api.h"
 #include "nccl/group.h"
 
-/* ncclMemFree is told no device. */
+/* ncclMemFree is not told the device, so a list keeps it. */
 struct allocation {
     struct allocation *next;
     void *memory;

@@ -1,4 +1,4 @@
-/* A communicator's table of operators, whose numbers follow those of the built-in ones. */
+/* The operators that a program creates with a scalar. Their numbers follow the built-in ones. */
 #include "nccl/premulsum.h"
 
 #include <stdlib.h>

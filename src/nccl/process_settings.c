@@ -1,4 +1,4 @@
-/* A process's settings, log and last error, and the calls that need no communicator. */
+/* Reading nccl.conf and the environment, and opening the process's log. */
 #include "nccl/process_settings.h"
 
 #include <pthread.h>
@@ -45,7 +45,7 @@ static void start(void)
     struct local_settings local;
     conf_status = conf_files_load("", &notes, &conf_error);
     (void)process_settings_local(&local, NULL);
-    local.ignored = 0; /* each communicator names those */
+    local.ignored = 0; /* each communicator logs the ignored variables itself */
     log_open(&shared_log, &local, -1);
     if (parse_environment("NCCL_DEBUG"))
         log_line(&shared_log, LOG_VERSION, "Muster %s is loaded in place of NCCL %d.%d",
@@ -153,7 +153,7 @@ const char *ncclGetErrorString(nccl_result result)
 }
 ALSO_FOR_PROFILERS(ncclGetErrorString);
 
-/* As in NCCL it is the process's, whatever the communicator. The copy is the thread's own. */
+/* As in NCCL, the last error belongs to the process. Each thread gets its own copy. */
 const char *ncclGetLastError(nccl_comm *comm)
 {
     static _Thread_local char copy[LAST_ERROR_SIZE];

@@ -1,4 +1,4 @@
-/* What NCCL's interface keeps for a whole process: its settings, its log and its last error. */
+/* The settings and the log that NCCL's interface keeps for the whole process. */
 #ifndef MUSTER_NCCL_PROCESS_SETTINGS_H
 #define MUSTER_NCCL_PROCESS_SETTINGS_H
 
@@ -22,10 +22,10 @@ void last_error_log(const char *format, ...) __attribute__((format(printf, 1, 2)
 /* Makes a text the last error, without logging it. */
 void last_error_set(const char *text);
 
-/* The last that this thread gave to either. */
+/* The last error that this thread has set. */
 const char *last_error_of_thread(void);
 
-/* Gives NCCL's word for a status, and complains in the name of `call` unless all is well. */
+/* Gives NCCL's result for a status. A failure is also logged as the last error of `call`. */
 nccl_result last_error_from_status(muster_status status, const char *call,
                                    const muster_error *error);
 nccl_result last_error_nccl_result(muster_status status);

@@ -31,7 +31,7 @@ static nccl_window **link_to(nccl_comm *comm, const nccl_window *window)
     return link;
 }
 
-/* Gives the engine's window, or refuses to take one that has it if `engine` is NULL. */
+/* Gives the engine's window. If `engine` is NULL, it refuses a registration that has a window. */
 static nccl_result remove_registration(nccl_comm *comm, nccl_window *window, muster_window **engine,
                                        const char *call)
 {
@@ -51,7 +51,7 @@ static nccl_result remove_registration(nccl_comm *comm, nccl_window *window, mus
                                         "%s: this communicator has no such registration", call);
 }
 
-/* A hint in NCCL too. What one rank has registered alone cannot change what all ranks run. */
+/* This is only a hint, as in NCCL. One rank's registration cannot change what all ranks run. */
 nccl_result ncclCommRegister(nccl_comm *comm, void *memory, size_t bytes, void **registration)
 {
     TRY_NCCL(add_registration(comm, memory, bytes, (nccl_window **)registration, __func__));

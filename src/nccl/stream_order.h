@@ -22,7 +22,7 @@ struct stream_order_ops {
     muster_status (*open)(struct stream_order **order, int device, muster_error *error);
     void (*close)(struct stream_order *order);
 
-    /* Round each group. */
+    /* Call these before and after each group. */
     muster_status (*before)(struct stream_order *order, struct stream_list streams,
                             muster_error *error);
     muster_status (*after)(struct stream_order *order, struct stream_list streams,

@@ -1,9 +1,9 @@
 /*
- * Every group waits for an event, and then records it. It cannot be left until the stream changes,
- * for by then the program may have destroyed the last one.
+ * Ordering a communicator's groups with CUDA events. Every group waits for an event, and then
+ * records it. Recording cannot wait until the stream changes, since the old stream may be gone.
  *
  * A graph does the same with nodes that wait for that event and record it when it is launched.
- * Those do not order the branches of one graph, so there a second event makes the edges.
+ * These nodes do not order the branches of one graph, so there a second event makes the edges.
  */
 #include <stdlib.h>
 
@@ -21,7 +21,7 @@ struct stream_order {
     cudaEvent_t events[EVENTS];
     unsigned long long captures[CAPTURES];
     unsigned captures_seen;
-    int done; /* the event for the group in hand */
+    int done; /* the event of the current group */
 };
 
 typedef cudaError_t order_step(struct stream_order *order, struct stream_list streams);
@@ -143,7 +143,7 @@ static muster_status after(struct stream_order *order, struct stream_list stream
     return on_device(order, record_completion, streams, "record on the stream", error);
 }
 
-/* Relaxed, or it would spoil a graph that any thread is capturing. */
+/* The capture mode is relaxed, or the query would invalidate any thread's capture. */
 static cudaError_t query_last(const struct stream_order *order)
 {
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;

@@ -7,7 +7,7 @@ static bool has_message(const struct work *work, int from, int to)
            work->root == (work->operation == OPERATION_GATHER ? to : from);
 }
 
-/* A gather's share is numbered by its sender at both ends, and a scatter's by its receiver. */
+/* A gather's shard is numbered by its sender at both ends, and a scatter's by its receiver. */
 static struct p2p_op make_op(const struct work *work, enum p2p_op_kind kind, int from, int to,
                              int ranks)
 {
@@ -31,7 +31,7 @@ size_t alltoall_p2p_list_ops(const struct work *work, int rank, int ranks, struc
         list[0].target = make_op(work, P2P_OP_RECEIVE, rank, rank, ranks).buffer;
         count = list[0].target != list[0].buffer;
     }
-    /* In each round the ranks form pairs, so a share leaves in the launch that replaces it. */
+    /* In each round the ranks form pairs, so a shard is sent in the launch that overwrites it. */
     for (int round = 0; round < ranks; round++) {
         const int peer = (round + ranks - rank) % ranks;
         if (peer != rank && has_message(work, rank, peer))

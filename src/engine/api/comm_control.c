@@ -1,4 +1,4 @@
-/* What Muster's own callers need beyond muster.h. */
+/* Controls of a communicator that muster.h does not have. */
 #include "engine/api/comm_control.h"
 
 #include "engine/comm.h"
@@ -39,7 +39,7 @@ void comm_control_cancel_group(muster_comm *comm)
         comm->group.refused = MUSTER_ABORTED;
 }
 
-/* A proxy may still hold data of finished operations, for which the others rightly wait. */
+/* A proxy may still hold data of finished operations, for which other ranks rightly wait. */
 void comm_control_withdraw(muster_comm *comm, bool revoked)
 {
     if (comm && comm->connected && (revoked || !comm->transports.proxy))

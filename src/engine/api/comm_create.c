@@ -139,7 +139,7 @@ muster_status comm_create_split(muster_comm *parent, int color, int key,
     if (!child || parent->group.depth > 0)
         return FAIL(&parent->last_error, MUSTER_INVALID, "muster_comm_split_begin was %s",
                     child ? "called inside a group" : "given NULL");
-    /* The other ranks are waiting for this one in the parent, so a failure here is the parent's. */
+    /* The other ranks wait for this rank in the parent, so a failure here fails the parent. */
     muster_error error;
     muster_comm *made = calloc(1, sizeof *made);
     if (!made)

@@ -59,9 +59,8 @@ static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, 
 
 /*
  * A peer returns a credit after this rank's kernel may have ended. Inside a host, the peer's
- * mapping keeps the memory alive. Over NVLink between hosts, memory that its owner has freed may be
- * out of reach. So this waits for the operations of such peers, but not for their
- * muster_comm_destroy.
+ * mapping keeps the memory alive. Over NVLink between hosts, freed memory may be out of reach. So
+ * this waits for the operations of such peers, but not for their muster_comm_destroy.
  */
 static muster_status await_credits(muster_comm *comm, muster_error *error)
 {
@@ -126,7 +125,7 @@ void muster_comm_destroy(muster_comm *comm)
     (void)device_enter(comm->device.ops, comm->device.number, comm->device.context, &before, NULL);
     release_device(comm);
 
-    /* The bootstrap goes after the kernels, which its alarm may end, and before their watch. */
+    /* The bootstrap's callback may end kernels, and writes the executor's status until here. */
     (void)muster_comm_status(comm);
     async_error_unbind(&comm->async_error);
     bootstrap_leave(comm->bootstrap);

@@ -1,4 +1,4 @@
-/* What the engine chose, for Muster's own programs. recorder.c answers for the flight record. */
+/* Queries of a communicator that muster.h does not have. */
 #include "engine/api/comm_query.h"
 
 #include "common/clock.h"

@@ -1,4 +1,4 @@
-/* What the engine chose, for Muster's own programs. Not installed, and not promised. */
+/* Queries of a communicator for Muster's own programs. Not part of the public interface. */
 #ifndef MUSTER_ENGINE_API_COMM_QUERY_H
 #define MUSTER_ENGINE_API_COMM_QUERY_H
 
@@ -9,22 +9,19 @@
 #include "common/run_fact/fact_list.h"
 #include "muster.h"
 
-/*
- * Sentences about the whole job, the same on every rank: the transports in use, and the reason for
- * every fallback. NULL after the last.
- */
+/* Sentences on the job's transports and fallbacks, the same on every rank. NULL after the last. */
 const char *comm_query_note(const muster_comm *comm, int index);
 
-/* Likewise about NVLS and windows, which a communicator from a split has for itself. */
+/* Sentences on NVLS and windows. A child of a split has its own. */
 const char *comm_query_nvls_note(const muster_comm *comm, int index);
 
-/* The typed facts behind both kinds of note. From any thread, also while the ranks connect. */
+/* The typed facts behind both kinds of note. Any thread may ask, even while the ranks connect. */
 struct fact_list *comm_query_facts(muster_comm *comm);
 
 /* A link or NVLS failed, and something slower replaced it. The same on every rank. */
 bool comm_query_degraded(const muster_comm *comm);
 
-/* Copies out what befell this rank's rails, oldest first; false after the last. From any thread. */
+/* Copies out this rank's failovers, oldest first; false after the last. Any thread may ask. */
 bool comm_query_failover(const muster_comm *comm, int index, struct failover *failover);
 
 /* How the last operation ran, such as "two-shot/zero-copy" or "ring/Simple". A static string. */
@@ -36,13 +33,13 @@ const struct record *comm_query_flight_record(const muster_comm *comm);
 struct failure_report {
     const char *diagnosis; /* whole lines; empty if no cause was found */
     bool is_coordinator;
-    uint64_t paused_ns; /* for so long this process did not run, just before the failure */
-    const char *record; /* its path, or NULL */
+    uint64_t paused_ns; /* how long this process did not run, just before the failure */
+    const char *record; /* the path of the flight record, or NULL */
     const struct fact_entry *causes; /* with ranks as they are numbered in the whole job */
     int cause_count;
 };
 
-/* False until the inquest into a failure is over. From any thread. */
+/* False until the postmortem of a failure is over. Any thread may ask. */
 bool comm_query_failure_report(const muster_comm *comm, struct failure_report *report);
 
 /* Whether this build can use RDMA. */

@@ -1,4 +1,4 @@
-/* The begin and end of a group: handing what it collected to the executors. */
+/* The begin and the end of a group, which hands the group's operations to the executors. */
 #include <stdlib.h>
 
 #include "common/error.h"
@@ -61,7 +61,7 @@ static muster_status submit(muster_comm *comm, const struct executor_batch *batc
     return ops->submit(comm->device.executor, batch, error);
 }
 
-/* A work without a plan takes a turn of its own, so that it keeps its place among the others. */
+/* A work without a plan gets a batch of its own, so that it keeps its place among the works. */
 static muster_status submit_as_p2p(muster_comm *comm, muster_error *error)
 {
     struct group *group = &comm->group;
@@ -106,7 +106,7 @@ static muster_status submit_batch(muster_comm *comm, muster_error *error)
     return submit(comm, &batch, NULL, error);
 }
 
-/* Other ranks may already be waiting for this one, so a failure here is the whole job's. */
+/* Other ranks may already be waiting for this rank, so a failure here fails the whole job. */
 static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, muster_error *))
 {
     muster_error error;
@@ -123,7 +123,7 @@ static void on_device(muster_comm *comm, muster_status (*action)(muster_comm *, 
     }
 }
 
-/* Communicators that share a stream keep their order on it, as on a rank that ends each alone. */
+/* Communicators on one stream keep their order, as on a rank that ends their groups one by one. */
 static bool is_next_on_stream(muster_comm *const *comms, int index)
 {
     for (int i = 0; i < index; i++)
@@ -141,7 +141,7 @@ static bool submit_next(muster_comm *comm)
     return any;
 }
 
-/* A GPU queues all its turns now. The CPU holds one, and takes the next when that is done. */
+/* A GPU queues all its batches now. The CPU executor takes one batch at a time. */
 static void submit_groups(muster_comm *const *comms, int count)
 {
     for (int i = 0; i < count; i++)

@@ -1,10 +1,10 @@
-/* The drills of MUSTER_FAULT that act on operations. */
+/* Injecting the faults of MUSTER_FAULT that act on operations. */
 #include "engine/api/fault_injection.h"
 
 #include "common/error.h"
 #include "engine/comm.h"
 
-/* A drill that strikes once takes the first chance from its operation on. */
+/* A fault that is injected once takes the first chance at or after its operation's number. */
 static bool is_due(const muster_comm *comm, enum fault_kind kind, uint64_t number)
 {
     const struct settings *settings = &comm->settings;
@@ -12,7 +12,7 @@ static bool is_due(const muster_comm *comm, enum fault_kind kind, uint64_t numbe
            !comm->dispatch.fault_injected && number >= (uint64_t)settings->fault_detail;
 }
 
-/* A buffer that holds only this rank's share stays where it is. */
+/* A buffer that holds only this rank's shard stays where it is. */
 static bool halve_work(muster_comm *comm, struct work *work)
 {
     const struct collective_buffers buffers = collective_buffers(work->operation);
@@ -69,7 +69,7 @@ muster_status fault_injection_before_batch(muster_comm *comm, muster_error *erro
         ns = (uint64_t)comm->settings.fault_detail * NS_PER_US;
     } else if (is_due(comm, FAULT_STALL, comm->dispatch.operations)) {
         comm->dispatch.fault_injected = true;
-        ns = 2 * comm->timeout_ns + 5 * NS_PER_S; /* the others' failure ends it before */
+        ns = 2 * comm->timeout_ns + 5 * NS_PER_S; /* the failure of other ranks ends it sooner */
     }
     return ns ? comm->device.executor_ops->delay(comm->device.executor, ns, comm->group.stream,
                                                  error)
@@ -77,8 +77,8 @@ muster_status fault_injection_before_batch(muster_comm *comm, muster_error *erro
 }
 
 /*
- * It aims at the top byte of an element, beyond any rounding. Where only the
- * root has a result, the root damages it on behalf of the rank that the drill names.
+ * It corrupts the top byte of an element, which no rounding can explain. Where only the root has a
+ * result, the root corrupts it on behalf of the rank that MUSTER_FAULT names.
  */
 muster_status fault_injection_after_group(muster_comm *comm, muster_error *error)
 {

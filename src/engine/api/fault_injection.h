@@ -1,16 +1,16 @@
-/* The drills of MUSTER_FAULT that act on operations. */
+/* Injecting the faults of MUSTER_FAULT that act on operations. */
 #ifndef MUSTER_ENGINE_API_FAULT_INJECTION_H
 #define MUSTER_ENGINE_API_FAULT_INJECTION_H
 
 #include "muster.h"
 
-/* Before a group is submitted: drops it, or halves one of its operations. */
+/* Drops the group, or halves one of its operations. */
 void fault_injection_before_group(muster_comm *comm);
 
-/* Before each of its batches, which have their numbers by then: holds it up. */
+/* Delays the batch, which must have its numbers. */
 muster_status fault_injection_before_batch(muster_comm *comm, muster_error *error);
 
-/* After the group, for the corruption drill alone. */
+/* Corrupts the results. Call it only for FAULT_CORRUPT. */
 muster_status fault_injection_after_group(muster_comm *comm, muster_error *error);
 
 #endif

@@ -65,7 +65,7 @@ static int by_key(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-/* Most groups have a few p2p ops, for which qsort takes longer to start than this to finish. */
+/* Most groups have a few p2p ops, and then an insertion sort ends before qsort has started. */
 static void sort_by_key(struct p2p_op *items, size_t count)
 {
     if (count > INSERTION_SORT_MAX) {
@@ -80,7 +80,7 @@ static void sort_by_key(struct p2p_op *items, size_t count)
         }
 }
 
-/* A send and the receive that matches it on the peer get the same key, but for its last bit. */
+/* A send and the matching receive on the peer get the same key, except for its last bit. */
 static void sort_p2p_ops(struct group *group, int rank, int ranks)
 {
     _Static_assert((uint64_t)MAX_OPERATIONS * PLAN_MAX_RANKS * 2 <= UINT32_MAX, "keys fit");

@@ -18,12 +18,12 @@ struct group {
     struct p2p_op *p2p_ops;
     size_t p2p_count;
     size_t p2p_op_capacity;
-    struct p2p_op *shard_ops; /* those of the work that is running as messages */
+    struct p2p_op *shard_ops; /* of the work that is running as p2p ops */
 
     /*
-     * Calls that move nothing run no kernel, but count in the history: if only one rank's count is
-     * zero, its next call must not take the place of that one. So each is added to the next that
-     * moves data. The last two fields outlive the group, and change only if it runs.
+     * Empty calls run no kernel, but count in the call hash: if only one rank's count is zero, its
+     * next call must not take the empty call's place. So each empty call is added to the next call
+     * that moves data. The last two fields outlive the group, and change only if it runs.
      */
     uint8_t empty_calls; /* collectives since the last work */
     uint8_t empty_calls_before;
@@ -36,15 +36,13 @@ muster_status group_add_p2p_op(struct group *group, const struct p2p_op *p2p_op,
                                muster_error *error);
 
 /*
- * Pairs a rank's messages to itself into copies, and puts all p2p ops in an order that every rank
- * shares: first messages before second ones, and near peers before far. Executors that must cut the
- * list can then cut it anywhere without a deadlock.
+ * Turns a rank's sends to itself into copies, and puts all p2p ops in an order that every rank
+ * shares: first messages before second messages, and near peers before far peers. An executor can
+ * then cut the list anywhere without a deadlock.
  */
 muster_status group_order_p2p_ops(struct group *group, int rank, int ranks, muster_error *error);
 
-/* Once the group is certain to run, and is in order: signs its works, drops empty p2p ops, and
- * fills in `after`.
- */
+/* For an ordered group that will run: signs its works, drops empty p2p ops, and sets `after`. */
 void group_commit(struct group *group, int ranks);
 
 void group_clear(struct group *group);

@@ -1,4 +1,4 @@
-/* Memory that windows can be made from. */
+/* Allocating memory that can be registered as a window. */
 #include "common/device/device.h"
 #include "common/error.h"
 #include "transport/p2p/gpu_driver.h"

@@ -4,7 +4,7 @@
 
 #include "engine/tuning/select_algorithm.h"
 
-/* A collective as it was called. Those that only move data have bytes for their elements. */
+/* A collective as it was called. A collective that only moves data counts in bytes. */
 struct collective_call {
     enum operation operation;
     const void *input;
@@ -24,8 +24,7 @@ struct method_cache {
     struct method_names names;
 };
 
-/* Makes the cache hold the choice for a call, whose whole buffer has `bytes`. They must not be 0.
- */
+/* Makes the cache hold the choice for a call. `bytes`, the size of all shards, must not be 0. */
 static inline void method_cache_update(struct method_cache *cache, const struct methods *methods,
                                        bool windows, const struct collective_call *call,
                                        uint64_t bytes)

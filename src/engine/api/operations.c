@@ -7,7 +7,7 @@
 
 #define MAX_BUFFER_BYTES (UINT64_C(1) << 55)
 
-/* One of this rank's buffers, and the part of the whole that it holds. */
+/* One of this rank's buffers, and the range of the collective's data that it holds. */
 struct user_buffer {
     uintptr_t address;
     struct buffer_range held;
@@ -57,7 +57,7 @@ static const muster_window *window_for(const muster_comm *comm, struct user_buff
     return window_find(&comm->windows, (const void *)buffer.address, buffer.held.bytes);
 }
 
-/* Where NVLS is all that is left, its absence has a reason, which may be a fault. */
+/* If NCCL_ALGO leaves only NVLS, the reason for its absence may be a fault of the hardware. */
 static muster_status explain_no_method(muster_comm *comm, const struct work *work)
 {
     const struct nvls *nvls = &comm->nvls;

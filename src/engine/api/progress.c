@@ -1,4 +1,4 @@
-/* Taking executors forward until their batches are done. */
+/* Advancing executors until their batches are done. */
 #include "engine/api/progress.h"
 
 #include <sched.h>
@@ -8,8 +8,8 @@
 #include "engine/comm.h"
 
 /*
- * A peer with a core of its own answers within the spins. One without needs this core, and gets it
- * by a yield. One that is really late should not cost a core at all.
+ * A peer with a core of its own answers within the spins. A peer without one needs this core, and
+ * gets it by a yield. A peer that is really late should not cost a core at all.
  */
 enum { SPINS = 200, YIELDS = 4000, SLEEP_NS = 100 * NS_PER_US };
 
@@ -22,7 +22,7 @@ enum { SPINS = 200, YIELDS = 4000, SLEEP_NS = 100 * NS_PER_US };
 #define MAX_SLEEP_NS (10 * NS_PER_MS)
 enum { WAIT_TO_SLEEP_RATIO = PLAN_MAX_RANKS };
 
-/* A look at the network is a system call, and takes as long as this many spins. */
+/* A poll of the network is a system call, and takes as long as this many spins. */
 enum { SPINS_PER_POLL = 20 };
 
 /* After this long, what a peer has not taken is left to the proxy's thread. */
@@ -93,7 +93,7 @@ void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refi
                 continue;
             moved |= advance(comms[i], refill);
 
-            /* Asking passes a failure on, which ends the waits of this thread's other ranks. */
+            /* This passes a failure on, which ends the waits of this thread's other ranks. */
             if (comms[i]->dispatch.progress.phase == PHASE_DONE && --left > 0)
                 (void)muster_comm_status(comms[i]);
         }
@@ -103,7 +103,7 @@ void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refi
     }
 }
 
-/* So short a timeout that the ranks that did not wait are still there to learn the result. */
+/* The timeout is so short that the ranks that did not wait are still there to learn the result. */
 muster_status progress_run_selftest(muster_comm *comm, const struct executor_batch *batch,
                                     muster_error *error)
 {

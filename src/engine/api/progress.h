@@ -1,4 +1,4 @@
-/* Taking executors forward until their batches are done. */
+/* Advancing executors until their batches are done. */
 #ifndef MUSTER_ENGINE_API_PROGRESS_H
 #define MUSTER_ENGINE_API_PROGRESS_H
 
@@ -6,7 +6,6 @@
 
 enum progress_phase { PHASE_DONE, PHASE_RUNNING, PHASE_FLUSHING };
 
-/* How far a communicator has come. */
 struct progress_state {
     enum progress_phase phase;
     uint64_t flush_until;
@@ -15,7 +14,7 @@ struct progress_state {
 /* Submits a communicator's next batch; false if there is none. */
 typedef bool progress_refill_fn(muster_comm *comm);
 
-/* All must have been given a batch. `refill` may be NULL. */
+/* Every communicator must have been given a batch. `refill` may be NULL. */
 void progress_run(muster_comm *const *comms, int count, progress_refill_fn *refill);
 
 /* Runs the batch of a start-up test, and waits for it. It leaves the executor a short timeout. */

@@ -1,4 +1,4 @@
-/* Windows: memory that every rank of an island has mapped. */
+/* Registering windows, and finding the window that holds a buffer. */
 #include "engine/api/window.h"
 
 #include <stdlib.h>
@@ -61,7 +61,7 @@ void window_fill_work(struct work *work, const muster_window *input, const muste
     if (!input || !output || ((uintptr_t)work->input | (uintptr_t)work->output) % SWITCH_ALIGNMENT)
         return;
 
-    /* A buffer that is only the rank's own share never goes through the switch. */
+    /* A buffer that is only the rank's own shard never goes through the switch. */
     const struct collective_buffers buffers = collective_buffers(work->operation);
     struct multicast_view view = {0};
     if (buffers.input == BUFFER_WHOLE &&
@@ -73,8 +73,7 @@ void window_fill_work(struct work *work, const muster_window *input, const muste
     work->multicast = view;
 }
 
-/* An entry message carries the address that its reader must use, so ranks need each other's views.
- */
+/* An entry message carries the address that its reader must use, so ranks need these offsets. */
 static muster_status exchange_peer_offsets(muster_window *window, muster_error *error)
 {
     const muster_comm *comm = window->comm;
@@ -211,7 +210,7 @@ static muster_status register_window(void *context, muster_error *error)
     return status == MUSTER_OK && comm->nvls.passed ? bind_if_possible(window, error) : status;
 }
 
-/* Where no window is bound, a plan for NVLS would only stand in the way of those made for peers. */
+/* If no window is bound to multicast, an NVLS plan would only displace better zero-copy plans. */
 static void update_multicast(muster_comm *comm)
 {
     if (!comm->nvls.passed)

@@ -13,8 +13,7 @@ struct muster_window {
     char *memory;
     size_t bytes;
     struct ipc_exchange exchange;
-    uint64_t peer_offsets[ISLAND_MAX_RANKS]; /* added to an address in the window, gives each rank's
-                                                view */
+    uint64_t peer_offsets[ISLAND_MAX_RANKS]; /* from a local address to each rank's */
     uint64_t *device_peer_offsets;           /* NULL if the peers have not mapped it */
     struct multicast multicast;
     uint64_t number; /* among the communicator's bound windows, from 1 */
@@ -32,16 +31,16 @@ struct window_list {
 const muster_window *window_find(const struct window_list *windows, const void *buffer,
                                  size_t bytes);
 
-/* Whether operations may be direct. All ranks give the same answer. */
+/* Whether operations may be zero-copy. All ranks give the same answer. */
 bool window_any_mapped(const struct window_list *windows);
 
-/* Gives a work its shifts and its multicast view, from its buffers' windows, which may be NULL. */
+/* Sets a work's peer offsets and multicast view from its buffers' windows, which may be NULL. */
 void window_fill_work(struct work *work, const muster_window *input, const muster_window *output);
 
 /* The kind of memory that this communicator's windows need. */
 struct ipc_memory window_ipc_memory(const muster_comm *comm);
 
-/* The collective steps of registering. All ranks return the same, and must close in any case. */
+/* The collective steps of registering. All ranks return the same status, and must always close. */
 muster_status window_map(muster_window *window, muster_error *error);
 muster_status window_bind(muster_window *window, muster_error *error);
 void window_close(muster_window *window);

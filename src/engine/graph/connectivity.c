@@ -8,7 +8,7 @@
 #include "engine/graph/gpu_path.h"
 #include "engine/graph/ring_order.h"
 
-/* On a GPU that ranks share, these are left for whatever else they run. */
+/* On a GPU that ranks share, these SMs are left for the ranks' other kernels. */
 enum { SPARE_SMS = 4 };
 
 muster_status connectivity_check_peers(const struct peer_info *peers, int ranks,
@@ -115,7 +115,7 @@ void connectivity_subset(struct link_map *link_map, const struct link_map *whole
     regroup(link_map, whole, peers, keys, count);
 }
 
-/* One island's part of a wiring, by local ranks. */
+/* One island's part of a link map, by local ranks. */
 struct island_view {
     int size;
     const uint16_t *ranks;
@@ -170,8 +170,8 @@ static void finalize_island(const struct island_view *island, const struct setti
 }
 
 /*
- * Each rank joins the first part with all of whose ranks it has peer memory. A part's key is its
- * first rank. Returns the worst kind of shared memory that this avoids, or 0.
+ * Each rank joins the first subset with all of whose ranks it has peer memory. A subset's key is
+ * its first rank. Returns the worst kind of shared memory that this avoids, or 0.
  */
 static uint8_t split_island(const struct island_view *island, int *keys)
 {

@@ -1,4 +1,4 @@
-/* Deciding how each pair of ranks is linked. All are pure functions. */
+/* Deciding how each pair of ranks is linked. All of these functions are pure. */
 #ifndef MUSTER_ENGINE_GRAPH_CONNECTIVITY_H
 #define MUSTER_ENGINE_GRAPH_CONNECTIVITY_H
 
@@ -26,19 +26,19 @@ muster_status connectivity_check_peers(const struct peer_info *peers, int ranks,
 
 struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int ranks);
 
-/* Starts a wiring with an island for each host. */
+/* Starts a link map with an island for each host. */
 muster_status connectivity_init(struct link_map *link_map, const struct peer_info *peers, int ranks,
                                 muster_error *error);
 
 /*
- * Gives each pair the worse of its two directions, and applies the settings. Where they forbid the
- * shared memory that a pair needs, it parts their island. Last, it orders the ring.
+ * Gives each pair the worse of its two directions, and applies the settings. If they forbid the
+ * shared memory that a pair needs, it splits the pair's island. Last, it orders the ring.
  */
 void connectivity_finalize(struct link_map *link_map, const struct settings *settings);
 
 /*
- * failed[r][s] says that rank r did not get the pattern from local rank s of its island. Moves such
- * pairs to shared memory, and says whether there were any; fails for a pair that was already there.
+ * failed[r][i] says that rank r did not get the pattern from local rank i. Moves such pairs to
+ * shared memory, and says whether there were any. It fails for a pair that was already there.
  */
 muster_status connectivity_fall_back(struct link_map *link_map,
                                      const uint8_t (*failed)[ISLAND_MAX_RANKS], bool *changed,
@@ -47,7 +47,7 @@ muster_status connectivity_fall_back(struct link_map *link_map,
 /* Makes islands of the ranks with equal keys. Pairs that were apart are left to the caller. */
 void connectivity_regroup(struct link_map *link_map, const int *keys);
 
-/* The wiring among some ranks of another, in the order given. */
+/* The link map among some ranks of another link map, in the order given. */
 void connectivity_subset(struct link_map *link_map, const struct link_map *whole, const int *peers,
                          int count);
 

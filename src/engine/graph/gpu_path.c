@@ -44,7 +44,7 @@ static enum p2p_level default_level(const struct topo_view *from)
     return from->topology->cpu == CPU_AMD && from->gpus <= 2 ? P2P_SYS : P2P_PXB;
 }
 
-/* CUDA does not say what carries peer access. Its guess stands where NVML has said nothing. */
+/* CUDA does not say what carries peer access. Its guess is used where NVML has said nothing. */
 static bool uses_nvlink(const struct topo_view *from, struct gpu_path gpu_path,
                         enum p2p_type offered)
 {

@@ -1,4 +1,4 @@
-/* How the topology decides between peer memory and shared memory. All are pure functions. */
+/* How the topology decides between peer memory and shared memory. These functions are pure. */
 #ifndef MUSTER_ENGINE_GRAPH_GPU_PATH_H
 #define MUSTER_ENGINE_GRAPH_GPU_PATH_H
 
@@ -13,10 +13,10 @@ struct topo_view {
     int level; /* enum p2p_level */
 };
 
-/* To a GPU of the same host, or TOPOLOGY_NONE for one that the topology lacks. */
+/* The path to a GPU of the same host. `gpu` is TOPOLOGY_NONE if the topology lacks it. */
 struct gpu_path gpu_path_to(const struct topo_view *from, int gpu);
 
-/* To a GPU of another host, through the NVSwitches that they share. */
+/* The path to a GPU of another host, through the NVSwitches that the hosts share. */
 struct gpu_path gpu_path_over_mnnvl(const struct topo_view *from);
 
 /* Takes what CUDA offers for a pair, and returns what the pair is to use. */

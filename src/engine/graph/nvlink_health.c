@@ -44,7 +44,7 @@ static struct nvlink_health count_links(const struct topology *topology, const s
                                   .fabric_not_joined = switched && gpu->fabric_not_joined};
 }
 
-/* How many links `own` should have, to go by `other`. One model may be a mesh on another host. */
+/* How many links `own` should have, judged by `other`. One model may be a mesh elsewhere. */
 static uint8_t expected_by(const struct nvlink_health *own, const struct nvlink_health *other,
                            bool same_host)
 {
@@ -71,7 +71,7 @@ struct nvlink_health nvlink_health_of(const struct topology *topology, int gpu)
         own.expected = size_max(own.expected, expected_by(&own, &other, true));
     }
 
-    /* Where all GPUs of a board lack equally many links, no like GPU is left to show it. */
+    /* If all GPUs of a board lack equally many links, only the table of models can show it. */
     const struct gpu_model *model = gpu_model_of(own.product);
     if (model && !is_pcie_card(model) &&
         (own.switched || (own.expected == 0 && own.up == 0 && has_nvswitch(topology))))

@@ -9,7 +9,7 @@
 
 #include "common/settings/settings.h"
 
-/* Ample for eight GPUs. Beyond it the best ring so far stands, on every rank alike. */
+/* This is ample for eight GPUs. Beyond it, every rank keeps the same best ring so far. */
 enum { MAX_VISITS = 20000 };
 
 enum {
@@ -31,7 +31,7 @@ struct ring_search {
     double best_cost;
 };
 
-/* Lower is better. NVLinks count by the halvings of their rate. */
+/* Lower is better. Each halving of an NVLink rate adds one. */
 static uint8_t grade_of(enum p2p_type p2p_type, struct gpu_path gpu_path)
 {
     if (p2p_type == P2P_TYPE_SAME_GPU)
@@ -87,7 +87,7 @@ static void extend(struct ring_search *search, int local_rank, int length, doubl
     search->taken[local_rank] = false;
 }
 
-/* Only the grades that occur get prices, so that sums stay exact. */
+/* Only the grades that occur raise the costs, so that sums stay exact. */
 static void grade_hops(struct ring_search *search, const struct link_map *link_map, int island)
 {
     bool occurs[GRADES] = {0};

@@ -1,4 +1,4 @@
-/* Connecting a communicator: meet, compare, link, test the links, and install the plans. */
+/* The steps of connecting a communicator, in their order. */
 #include "engine/init/connect.h"
 
 #include "common/error.h"
@@ -20,7 +20,7 @@ static muster_status resolve_named_id(muster_comm *comm, const struct bootstrap_
     TRY(bootstrap_join_named(&rendezvous, &comm->id, config, &comm->async_error.status, error));
     async_error_bind(&comm->async_error, rendezvous, NULL);
 
-    /* Only when all have come, since an id expires. */
+    /* Rank 0 makes the id only when all ranks have come, since an id expires. */
     muster_status status = bootstrap_barrier(rendezvous, error);
     if (status == MUSTER_OK && comm->rank == 0)
         status = bootstrap_create_id_with(&comm->local, false, &comm->id, error);
@@ -64,7 +64,7 @@ static muster_status open_device(muster_comm *comm, muster_error *error)
     return MUSTER_OK;
 }
 
-/* All at once, because allocating later could wait for a kernel that waits for this rank. */
+/* It uploads all plans now: allocating later could wait for a kernel that waits for this rank. */
 static muster_status install_plans(muster_comm *comm, bool *peers, muster_error *error)
 {
     TRY(plan_store_build(&comm->plans, &comm->link_map.layout, comm->rank, comm->methods.plans,
@@ -144,7 +144,7 @@ muster_status connect_comm(muster_comm *comm, muster_error *error)
     if (comm->settings.shrinkable && comm->recorder.monitor)
         bootstrap_allow_exits(comm->bootstrap);
 
-    /* No rank launches until the last has stopped allocating. */
+    /* No rank launches a kernel until the last rank has stopped allocating. */
     TRY(bootstrap_barrier(comm->bootstrap, error));
     return comm->split.parent ? MUSTER_OK : nvls_start(comm, comm->bootstrap, error);
 }

@@ -1,4 +1,4 @@
-/* The ranks of one communicator that connect in the same process. */
+/* Passing an early failure to the other ranks of the same process. */
 #include "engine/init/early_failure.h"
 
 #include <string.h>

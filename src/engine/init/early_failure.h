@@ -1,7 +1,7 @@
 /*
- * The ranks of one communicator that connect in the same process. A rank that fails before it has
- * reached the hub cannot tell the others through it. One thread may be waiting for all of them in
- * turn, and would then not see that failure until the timeout.
+ * Passing an early failure to the communicator's other ranks in the same process. A rank that has
+ * not reached the bootstrap root cannot tell them through it. One thread may be waiting for all of
+ * these ranks in turn, and would then not see the failure until the timeout.
  */
 #ifndef MUSTER_ENGINE_INIT_EARLY_FAILURE_H
 #define MUSTER_ENGINE_INIT_EARLY_FAILURE_H
@@ -14,19 +14,19 @@
 struct early_failure_entry {
     muster_id id;
     int rank;
-    struct async_error *async_error; /* NULL unless it has been added */
+    struct async_error *async_error; /* NULL unless it is registered */
     bool failed_early;
     LIST_ENTRY(early_failure_entry) link;
 };
 
-/* The rank fails at once if a sibling already has. */
+/* The rank fails at once if another registered rank of its communicator has failed early. */
 void early_failure_register(struct early_failure_entry *entry, const muster_id *id, int rank,
                             struct async_error *async_error);
 
-/* Passes the rank's failure to its siblings, also to those that are added before it is removed. */
+/* The failure also reaches the ranks that register before this rank unregisters. */
 void early_failure_broadcast(struct early_failure_entry *failed);
 
-/* It need not have been added. */
+/* The entry need not be registered. */
 void early_failure_unregister(struct early_failure_entry *entry);
 
 #endif

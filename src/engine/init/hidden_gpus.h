@@ -1,6 +1,6 @@
 /*
- * Peers whose GPUs CUDA does not show. CUDA_VISIBLE_DEVICES hides only their ordinals, and their
- * memory can still be imported; a device cgroup forbids that too. Only a trial tells the two apart.
+ * Trying peer memory with GPUs that CUDA hides. CUDA_VISIBLE_DEVICES hides only their ordinals, so
+ * their memory can still be imported. A device cgroup forbids that too. Only trying shows which.
  */
 #ifndef MUSTER_ENGINE_INIT_HIDDEN_GPUS_H
 #define MUSTER_ENGINE_INIT_HIDDEN_GPUS_H

@@ -10,18 +10,18 @@
 enum { SLICE_BYTES = 256 };
 
 /*
- * Messages lie in the order: all sends, then all receives; in each, by local rank, then by
- * protocol. LL128 carries no messages, so its trial is an alltoall, whose plan follows the buffers.
+ * The buffer holds all sends, then all receives, each by local rank and then by protocol. LL128 has
+ * no p2p ops, so its test is an alltoall, whose plan lies after the receives.
  */
 struct link_selftest {
     muster_comm *comm;
     const uint16_t *ranks; /* by local rank */
     int local_ranks;
     int local_rank;
-    const struct plan *plan; /* NULL but under LL128 */
+    const struct plan *plan; /* NULL except under LL128 */
     uint32_t slice_bytes;
     size_t per_peer;
-    size_t send_bytes; /* the bytes of all sends */
+    size_t send_bytes; /* of all sends */
     char *device;
     char *host;
     struct p2p_op p2p_ops[2 * BASIC_PROTOCOLS * ISLAND_MAX_RANKS];
@@ -146,9 +146,7 @@ static muster_status test_links(muster_comm *comm, const struct plan *plan, uint
     return status;
 }
 
-/* The job is one island, so local ranks are ranks. A failure is final, as LL128 has no other
- * transport.
- */
+/* The job is one island here. A failure is final, since LL128 has no other transport. */
 static muster_status test_ll128(muster_comm *comm, uint32_t slice_bytes, muster_error *error)
 {
     struct plan plan;
@@ -158,7 +156,7 @@ static muster_status test_ll128(muster_comm *comm, uint32_t slice_bytes, muster_
     plan_free(&plan);
     TRY(status);
 
-    /* One lost line holds up the step, and with it the data of innocent peers. */
+    /* One lost line holds up the step, and with it the data of healthy peers. */
     const struct stall *stall = executor_status_stall(comm->device.executor->exec_status);
     const uint8_t *wrong = memchr(failed, true, sizeof failed);
     if (!stall && !wrong)

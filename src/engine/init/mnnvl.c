@@ -1,4 +1,4 @@
-/* Joining the hosts of an NVLink domain, and parting them again. */
+/* Joining the hosts of an NVLink domain into one island, and separating them again. */
 #include "engine/init/mnnvl.h"
 
 #include <string.h>
@@ -41,7 +41,7 @@ static bool host_can_join(const struct link_map *link_map, const struct peer_inf
     return true;
 }
 
-/* Gives each host the first that it joins. Returns how many hosts have company. */
+/* A host's leader is the first host of its island. Returns how many hosts are joined to others. */
 static int choose_leaders(const struct link_map *link_map, const struct peer_info *peers,
                           int *leaders)
 {

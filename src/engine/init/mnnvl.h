@@ -1,4 +1,4 @@
-/* NVLink between hosts: those of one NVLink domain form one island, if that proves to work. */
+/* Multi-node NVLink: the hosts of an NVLink domain form one island, if that proves to work. */
 #ifndef MUSTER_ENGINE_INIT_MNNVL_H
 #define MUSTER_ENGINE_INIT_MNNVL_H
 
@@ -14,15 +14,14 @@ struct mnnvl {
 /* The setting that forbids NVLink between hosts, or NULL. */
 const char *mnnvl_disabling_setting(const struct settings *settings);
 
-/* Pure. Takes a wiring with an island for each host, and says whether it has joined any. */
+/* Pure. Takes a link map with an island for each host, and says whether it has joined any. */
 bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *link_map,
                       const struct peer_info *peers);
 
-/* Collective. Maps memory across the joined hosts, and parts them all again if any rank cannot. */
+/* Collective. Maps memory across the joined hosts, and separates them all if any rank cannot. */
 muster_status mnnvl_probe(muster_comm *comm, muster_error *error);
 
-/* Pure, with `failed` as for connectivity_fall_back. Parts all hosts if a link between any two
- * failed. */
+/* Pure. Separates all hosts if a link between any two failed; see connectivity_fall_back. */
 bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *link_map,
                      const uint8_t (*failed)[ISLAND_MAX_RANKS]);
 

@@ -1,4 +1,4 @@
-/* Starting NVLS. Ranks decide from the same facts, and fall back together or not at all. */
+/* Starting and testing NVLS. Ranks decide from the same facts, and all fall back together. */
 #include "engine/init/nvls.h"
 
 #include <stdlib.h>
@@ -14,7 +14,7 @@ struct nvls_capability {
     bool multicast;
     bool kernels;
     bool switched;
-    bool unswitched; /* neither, if its NVLinks are not known */
+    bool unswitched; /* both are false if its NVLinks are not known */
 };
 
 static struct nvls_capability own_capability(const muster_comm *comm)
@@ -82,7 +82,7 @@ static muster_status check_job(const muster_comm *comm, const struct nvls_capabi
     return MUSTER_OK;
 }
 
-/* Hardware that never had NVLS needs no excuse. */
+/* On hardware that never had NVLS, its absence needs no note. */
 static bool is_expected(const muster_comm *comm, const struct nvls_capability *gpus)
 {
     bool expected = is_requested(&comm->settings) || comm->settings.fault == FAULT_NVLS;
@@ -209,7 +209,7 @@ static void fall_back(muster_comm *comm, enum fallback_kind kind, const muster_e
         comm, run_fact_fault(kind, SOURCE_MUSTER, -1, nvls->note.text));
 }
 
-/* The note says why, and nothing has failed. */
+/* A fallback in which nothing has failed. The note must already say why. */
 static struct run_fact fallback_fact(const muster_comm *comm, enum fact_source source)
 {
     return run_fact_make(FACT_FALLBACK, FALLBACK_NO_NVLS, source, -1, "%s", comm->nvls.note.text);
@@ -276,7 +276,7 @@ static muster_status check_selftest(muster_comm *comm, struct nvls_selftest *tes
     if (!nvls->passed)
         return MUSTER_OK;
     muster_error reason;
-    (void)comm->device.driver->take_error(); /* of a first attempt to set it up */
+    (void)comm->device.driver->take_error(); /* drops that of a first attempt */
     nvls->passed =
         bootstrap_agree(comm->bootstrap, check_sums(test, comm, &reason), &reason) == MUSTER_OK;
     TRY(bootstrap_status(comm->bootstrap, error));
@@ -290,7 +290,7 @@ static muster_status check_selftest(muster_comm *comm, struct nvls_selftest *tes
     return MUSTER_OK;
 }
 
-/* The communicator's own ranks may be waiting for this one elsewhere, so they hear first. */
+/* The communicator's own ranks may be waiting for this rank elsewhere, so they are told first. */
 static muster_status end_stage(muster_comm *comm, struct bootstrap *barrier_group,
                                muster_status status, muster_error *error)
 {
@@ -303,7 +303,7 @@ muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, mus
 {
     if (!comm->device.driver) {
         if (comm->settings.fault == FAULT_NVLS)
-            error_format(&comm->nvls.note, "No NVLS in host memory, so the drill is idle");
+            error_format(&comm->nvls.note, "No NVLS in host memory, so no fault is injected");
         return MUSTER_OK;
     }
     struct nvls_selftest test = {0};

@@ -9,16 +9,16 @@ struct bootstrap;
 /* The same on every rank. Start from zeros. */
 struct nvls {
     bool passed; /* its start-up test */
-    bool failed; /* there, although the hardware has it */
+    bool failed; /* at start-up, although the hardware has it */
     bool degraded;
     struct run_fact failure; /* if it has failed */
     muster_error note;       /* may be empty */
 };
 
 /*
- * Collective, as the last step of connecting. Decides, tests and notes; a failure of NVLS alone is
- * no error. All ranks of `barrier_group`, which include the communicator's, must call it together:
- * none allocates while another runs the test, and all return the same status.
+ * Collective, as the last step of connecting. A failure of NVLS alone is no error. All ranks of
+ * `barrier_group`, which include the communicator's ranks, must call it together: no rank allocates
+ * while another runs the test, and all return the same status.
  */
 muster_status nvls_start(muster_comm *comm, struct bootstrap *barrier_group, muster_error *error);
 

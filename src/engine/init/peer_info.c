@@ -37,7 +37,7 @@ static muster_status exchange_and_compare(muster_comm *comm, struct peer_info *p
     return connectivity_init(&comm->link_map, peers, comm->ranks, error);
 }
 
-/* What a rank makes of its link to one local rank of its island. */
+/* What a rank has found out about its link to one rank of its island. */
 struct pair_info {
     struct gpu_path gpu_path;
     uint32_t p2p_type;

@@ -1,4 +1,4 @@
-/* Meeting places for a later communicator. */
+/* Standby bootstrap roots for ncclCommShrink. */
 #include "engine/init/shrink.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /*
- * Meeting places for a communicator that some of these ranks may form later, without the others.
+ * Standby bootstrap roots, for a communicator that some of these ranks may form later.
  *
- * By then any rank may be dead, the hub's too, so nothing can be handed round. Every rank therefore
- * holds a port from the start, and all know its id. Early callers wait in the port's backlog.
+ * By then any rank may be dead, even the rank of the bootstrap root, so no id can be passed on. So
+ * every rank holds a port from the start, and all know its id. Early ranks wait in its backlog.
  */
 #ifndef MUSTER_ENGINE_INIT_SHRINK_H
 #define MUSTER_ENGINE_INIT_SHRINK_H
@@ -11,16 +11,15 @@
 
 /* Start from zeros. */
 struct shrink {
-    struct unique_id
-        *standby_roots; /* by rank, with zeros where it has no port; NULL unless it is open */
-    int listener;       /* -1 for none */
+    struct unique_id *standby_roots; /* by rank; zeros for no port; NULL until opened */
+    int listener;                    /* -1 for none */
 };
 
-/* Collective. A rank that finds no port fails only the meeting that it would have to hold. */
+/* Collective. A rank that finds no port fails only a shrink in which it would be the first rank. */
 muster_status shrink_open(struct shrink *shrink, struct bootstrap *bootstrap, muster_error *error);
 void shrink_close(struct shrink *shrink);
 
-/* The id of the meeting at the rank `first`, which `holds` it. Each rank can hold one. */
+/* Gives the id of the standby root of rank `first`, which that rank starts. Each works once. */
 muster_status shrink_take_id(struct shrink *shrink, int first, bool holds, muster_id *id,
                              muster_error *error);
 

@@ -28,7 +28,7 @@ static int by_key(const void *a, const void *b, void *context)
     return one - other;
 }
 
-/* A drill names a rank of the parent, and follows that rank into its group. */
+/* MUSTER_FAULT names a rank of the parent, and follows that rank into its child. */
 static void inherit_fault_injection(muster_comm *child, const int *members)
 {
     struct settings *settings = &child->settings;
@@ -72,14 +72,14 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
     return MUSTER_OK;
 }
 
-/* A rank that cannot reach the child's hub can only tell the others through the parent. */
+/* A rank that cannot reach the child's bootstrap root can say so only through the parent. */
 static muster_status join_group(muster_comm *child, const muster_comm *parent, muster_error *error)
 {
     muster_status status =
         bootstrap_agree(parent->bootstrap, connect_bootstrap(child, error), error);
     if (status != MUSTER_PEER)
         return status;
-    /* A hub has turned a rank away, and only the hub's process knows why. */
+    /* A bootstrap root has refused a rank, and only the root's process knows why. */
     struct unique_id id;
     memcpy(&id, &child->id, sizeof id);
     errno = child->rank == 0 ? listener_shortage(id.location.port) : 0;

@@ -1,9 +1,9 @@
 /*
- * Splitting a communicator: its ranks tell each other their colours, and each group an id.
+ * Splitting a communicator: its ranks tell each other their colours, and each child gets an id.
  *
- * Groups may share a process, where one's allocation would wait for another's kernel. So a child
- * runs no link test, but takes its parent's wiring, and none is ready until all are. NVLS is each
- * group's own, for a parent of several hosts has none; all groups take its test in step.
+ * Children may share a process, where one's allocation would wait for another's kernel. So a child
+ * runs no link test, but takes its parent's link map, and none is ready until all are. Each child
+ * starts NVLS itself, since a parent of several hosts has none. All test NVLS at the same time.
  */
 #ifndef MUSTER_ENGINE_INIT_SPLIT_H
 #define MUSTER_ENGINE_INIT_SPLIT_H

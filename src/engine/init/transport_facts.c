@@ -1,4 +1,4 @@
-/* The typed facts about a communicator's links. */
+/* The typed facts about a communicator's transports. */
 #include "engine/init/transport_facts.h"
 
 #include "engine/comm.h"
@@ -113,7 +113,7 @@ void transport_facts_islands(struct fact_list *facts, const struct link_map *lin
     fact_list_add(facts, fact);
 }
 
-/* Any other error of CUDA's may as well come from the way in which Muster calls it. */
+/* Any other CUDA error could also come from the way in which Muster calls CUDA. */
 static bool is_fabric_error(int code)
 {
     enum { NVLINK_UNCORRECTABLE = 220, ILLEGAL_STATE = 401, NOT_PERMITTED = 800, NOT_READY = 802 };

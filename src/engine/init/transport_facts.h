@@ -1,4 +1,4 @@
-/* The typed facts about a communicator's links, of which transport_notes.h makes sentences. */
+/* The typed facts about a communicator's transports. transport_notes.h has the sentences. */
 #ifndef MUSTER_ENGINE_INIT_TRANSPORT_FACTS_H
 #define MUSTER_ENGINE_INIT_TRANSPORT_FACTS_H
 
@@ -8,7 +8,7 @@
 /* Each rank's transports inside its island, and the reasons for host memory. */
 void transport_facts_islands(struct fact_list *facts, const struct link_map *link_map);
 
-/* The pairs whose peer memory has failed its test. NCCL_SHM_DISABLE=1 later parts such a pair. */
+/* The pairs whose peer memory failed its test. NCCL_SHM_DISABLE=1 later separates such a pair. */
 void transport_facts_failed_links(struct fact_list *facts, const struct link_map *link_map);
 
 /* The pairs that have failed their test in shared memory, which is the last resort. */
@@ -18,9 +18,9 @@ void transport_facts_dead_links(struct fact_list *facts, const struct link_map *
 void transport_facts_add(struct fact_list *facts, enum transport_kind kind, int rank);
 
 /*
- * Collective, after a step that needs the GPU driver has failed on some rank. Adds `record` with
- * the driver's error for each rank that has met one since its last take_error, or else as it is.
- * Returns what it added for the lowest such rank.
+ * Collective, after a step that needs the GPU driver has failed on some rank. Adds `fact` with the
+ * driver's error for each rank that has had one since its last take_error, or else adds `fact` as
+ * it is. Returns what it added for the lowest such rank.
  */
 struct run_fact transport_facts_driver_failure(muster_comm *comm, struct run_fact fact);
 

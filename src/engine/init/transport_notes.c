@@ -1,4 +1,4 @@
-/* Telling the user how ranks are linked. */
+/* The sentences that tell the user which transports the ranks use. */
 #include "engine/init/transport_notes.h"
 
 #include <stdio.h>

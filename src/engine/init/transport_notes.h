@@ -1,10 +1,10 @@
-/* Telling the user how ranks are linked, and why by nothing better. */
+/* The sentences that tell the user which transports the ranks use, and why not faster ones. */
 #ifndef MUSTER_ENGINE_INIT_TRANSPORT_NOTES_H
 #define MUSTER_ENGINE_INIT_TRANSPORT_NOTES_H
 
 #include "engine/tuning/methods.h"
 
-/* Each completes the words "the link uses". */
+/* Each text completes the words "the link uses". */
 extern const char *const transport_notes_p2p_text[P2P_TYPE_COUNT];
 
 /* Sentences about the whole job. */
@@ -20,7 +20,7 @@ void transport_notes_islands(struct transport_notes *notes, const struct link_ma
 void transport_notes_add(struct transport_notes *notes, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* What the settings ask for, and do not get. */
+/* Notes what the settings ask for and do not get. */
 void transport_notes_settings(struct transport_notes *notes, const struct methods *methods,
                               const struct settings *settings);
 
@@ -28,13 +28,13 @@ void transport_notes_settings(struct transport_notes *notes, const struct method
 struct staged_ranks {
     bool any_gpu;
     int count;
-    const char *reason; /* of the first */
+    const char *reason; /* of the first such rank */
 };
 
 void transport_notes_network(struct transport_notes *notes, const struct link_map *link_map,
                              const struct network_facts *facts, struct staged_ranks staged);
 
-/* One rank's links inside its island. The network logs the others as they connect. */
+/* Logs one rank's links inside its island. The network logs the other links as they connect. */
 void transport_notes_log_links(const struct log *log, const struct link_map *link_map, int rank);
 
 #endif

@@ -1,5 +1,4 @@
-/* Opening a communicator's transports: the FIFOs inside its island, and the proxy between islands.
- */
+/* Opening the FIFOs inside a communicator's island, and the proxy between islands. */
 #include "engine/init/transports.h"
 
 #include <stdlib.h>
@@ -64,7 +63,7 @@ muster_status transports_open(muster_comm *comm, muster_error *error)
         if (!comm->transports.proxy)
             TRY(open_proxy(comm, error));
         struct network_facts facts = comm->transports.network;
-        facts.host_gbps *= mnnvl_min_hosts(&comm->link_map); /* the model means an island's */
+        facts.host_gbps *= mnnvl_min_hosts(&comm->link_map); /* of a whole island */
         link_model_add_network(&model, layout, comm->device.number != MUSTER_HOST, &facts);
     }
     methods_init(&comm->methods, &model, layout, &comm->settings);
@@ -85,7 +84,7 @@ static muster_status test_links(muster_comm *comm, bool inject_fault, uint8_t *f
     return status;
 }
 
-/* Ends, because each round that finds a bad link takes a pair off peer memory for good. */
+/* The loop ends, because each round that finds a bad link takes a pair off peer memory for good. */
 muster_status transports_open_tested(muster_comm *comm, muster_error *error)
 {
     bool inject_fault =
@@ -97,7 +96,7 @@ muster_status transports_open_tested(muster_comm *comm, muster_error *error)
         TRY(test_links(comm, inject_fault, failed, error));
         TRY(bootstrap_all_gather(comm->bootstrap, failed, sizeof failed, all_failed, error));
 
-        /* A dead link between hosts can hold up sound ones inside them, so those get a new test. */
+        /* A dead link between hosts can hold up good links inside them, so all are tested again. */
         const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])all_failed;
         bool changed = mnnvl_fall_back(&comm->transports.mnnvl, &comm->link_map, results);
         if (!changed) {
@@ -111,7 +110,7 @@ muster_status transports_open_tested(muster_comm *comm, muster_error *error)
     }
 }
 
-/* A plan that names a peer is named by that peer's plan, so both ends come to the same. */
+/* If this rank's plans name a peer, the peer's plans name this rank, so both ends agree. */
 static void size_network_links(muster_comm *comm, const bool *plan_peers)
 {
     const struct layout *layout = &comm->link_map.layout;
@@ -131,7 +130,7 @@ static void size_network_links(muster_comm *comm, const bool *plan_peers)
 /* How one rank's data reaches its NICs. */
 struct gdr_state {
     uint8_t is_staged;
-    uint8_t source; /* enum record_source, if it does */
+    uint8_t source; /* enum fact_source, if it is staged */
 };
 
 static void add_network_facts(muster_comm *comm, int rank, struct gdr_state path,

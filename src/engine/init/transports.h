@@ -7,7 +7,7 @@
 #include "transport/proxy/proxy.h"
 
 struct transports {
-    struct gpu_sharing gpu_sharing; /* a child has its parent's, as it runs beside other children */
+    struct gpu_sharing gpu_sharing; /* a child keeps its parent's: children run side by side */
     struct mnnvl mnnvl;
     muster_error nvlink_fault; /* names the GPUs whose NVLinks are down; empty for none */
     struct link_table links;

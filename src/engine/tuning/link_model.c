@@ -1,4 +1,4 @@
-/* What the engine believes about each class of link. */
+/* The costs and the FIFO sizes of each class of link. */
 #include "engine/tuning/link_model.h"
 
 #include <math.h>
@@ -8,17 +8,16 @@
 enum { MIN_REQUESTED_SLOT = 16 * KIB, MAX_SLOT = 512 * KIB };
 _Static_assert(MAX_SLOT < 1 << HEADER_LENGTH_BITS, "a header holds a slot's length");
 
-/* Nominal rates where the topology gives none: an H100's NVLinks, and 16 traffic classes of PCIe 4.
- */
+/* Nominal rates where the topology gives none: an H100's NVLinks, and 16 lanes of PCIe 4. */
 enum { ASSUMED_NVLINK_GBPS = 450, ASSUMED_PCI_GBPS = 32 };
 
-/* What one block moves over a link; A100, H100 and B200 then get 20, 32 and 60. */
+/* What one block moves over a link. An A100, H100 and B200 then get 20, 32 and 60 channels. */
 enum { CHANNEL_GBPS = 12 };
 
 /*
  * Fitted so that the fastest method wins in scripts/bench-choices, not to give true times. The
  * rates are for the whole GPU, and its ranks divide them. The slots that are in use at once fit the
- * L2 cache, and a step is a whole number of the movers' passes of 7 KiB.
+ * L2 cache, and a step is a whole number of the worker warps' passes of 7 KiB.
  */
 static const struct link_model shared_gpu = {
     .paths = {[PROTOCOL_LL] = {4.76, 660, 2 * KIB, 64 * KIB, 0.384, 1.21, 4 * KIB},
@@ -34,9 +33,9 @@ static const struct link_model shared_gpu = {
 };
 
 /*
- * This and the next two are predictions, and their rates are shares of the links' nominal ones. The
- * direct and multicast shares and `local_gbps` are fitted to published figures of A100 and H100
- * servers (docs/reference/choices.md), and Simple loses 2% to its fences.
+ * This model and the next two are predictions, and their rates are fractions of the nominal rates.
+ * The zero-copy and multicast fractions and `local_gbps` are fitted to published figures of A100
+ * and H100 servers (docs/reference/choices.md), and Simple loses 2% to its fences.
  */
 static const struct link_model nvlink = {
     .paths = {[PROTOCOL_LL] = {2.0, 0.35, 2 * KIB, .step_bytes = 64 * KIB},
@@ -76,7 +75,7 @@ static const struct link_model through_host = {
 
 /*
  * Fitted on two cores, where moving cache lines between them is all that counts. LL128 and
- * multicast only stand in for a GPU's, on request.
+ * multicast are only emulated here, on request.
  */
 static const struct link_model cpu = {
     .paths = {[PROTOCOL_LL] = {0.6, 0.25, 1, .step_bytes = 64 * KIB},
@@ -169,7 +168,7 @@ double link_model_pair_gbps(const struct link_map *link_map, int rank, int peer)
 
 struct island_rates {
     double ring;      /* of the slowest hop */
-    double all_pairs; /* what the slowest rank sends when it deals evenly to all */
+    double all_pairs; /* what the slowest rank sends when it sends evenly to all */
     bool mesh;        /* some NVLinks lead straight to a GPU */
 };
 
@@ -247,7 +246,7 @@ struct link_model link_model_for(const struct link_map *link_map, struct gpu_sha
     }
     apply_settings(&model, &link_map->layout, settings);
 
-    /* Blocks wait for each other, so those of all ranks must be on the GPU at once. */
+    /* Blocks wait for each other, so the blocks of all ranks must be on the GPU at once. */
     model.channels = size_max(1, size_min(model.channels, gpu_sharing.blocks));
     return model;
 }
@@ -285,10 +284,10 @@ void link_model_add_network(struct link_model *model, const struct layout *layou
 
 enum { MIN_SLOT = 4 * KIB, MAX_USEFUL_SLOT = 256 * KIB };
 
-/* On a link for messages, a smaller slot is not worth a second channel, or any at all. */
+/* On a link for p2p ops, a smaller slot is not worth a second channel, or is too small to use. */
 enum { GOOD_NET_SLOT = 64 * KIB, MIN_NET_SLOT = 16 * KIB };
 
-/* With a budget for the Simple slots of the whole island, which a user's wish may raise. */
+/* The budget is for the Simple slots of the whole island. NCCL_BUFFSIZE may raise it. */
 static struct fifo_sizes sizes_within_budget(const struct link_model *model,
                                              const struct layout *layout, uint64_t useful,
                                              uint64_t budget)

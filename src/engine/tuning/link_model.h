@@ -1,7 +1,4 @@
-/*
- * What the engine believes about each class of link: how to lay out its FIFOs, and what moving data
- * over it costs. Everything here is a pure function, so all ranks decide alike.
- */
+/* The costs and the FIFO sizes of each class of link. All is pure, so all ranks decide alike. */
 #ifndef MUSTER_ENGINE_TUNING_LINK_MODEL_H
 #define MUSTER_ENGINE_TUNING_LINK_MODEL_H
 
@@ -10,7 +7,7 @@
 #include "transport/net/network.h"
 #include "transport/p2p/link_map.h"
 
-/* Ways to move a plan's data: the protocols, and peers' buffers, directly or through multicast. */
+/* A data path is a protocol through the FIFOs, zero-copy through peers' buffers, or multicast. */
 enum {
     DATA_PATH_LL128 = PROTOCOL_LL128,
     DATA_PATH_ZERO_COPY,
@@ -24,7 +21,7 @@ struct data_path_model {
     uint32_t min_slice;  /* below this, another channel costs more than it gains */
     uint32_t step_bytes; /* the most that a channel has under way: over all links, or per buffer */
     double covered_rounds;   /* how many rounds of slices the hops' time already includes */
-    double pass_surcharge;   /* on passes over its own buffers, as a share of their usual time */
+    double pass_surcharge;   /* extra time of passes over its own buffers, as a fraction */
     uint32_t one_shot_slice; /* up to which a one-shot takes no longer than its hop; 0 if unknown */
 };
 
@@ -36,14 +33,14 @@ struct net_model {
     double slot_us;               /* what a rank's proxy spends on each slot */
     uint32_t channels;            /* that keep a NIC busy */
     uint32_t slot_bytes;          /* 0 in a job without a network */
-    uint32_t budget_bytes; /* a rank's budget for the bulk of one traffic class of messages */
+    uint32_t budget_bytes; /* a rank's budget for the Simple slots of one p2p traffic class */
 };
 
 struct link_model {
     struct net_model net;
     struct data_path_model paths[DATA_PATH_COUNT];
     double local_gbps; /* what one rank can read plus write in its own buffers */
-    double fan_out;    /* the factor on that rate when every rank sends to every other */
+    double fan_out;    /* the factor on a path's rate when every rank sends to every other */
     uint32_t channels;
     uint32_t min_channels; /* that the user asked for */
     uint32_t budget_bytes; /* a rank's budget for the Simple slots of one traffic class */
@@ -53,7 +50,7 @@ struct link_model {
     bool in_host_memory;
 };
 
-/* How the ranks lie on the GPUs. */
+/* How the ranks share the GPUs. */
 struct gpu_sharing {
     int ranks_per_gpu; /* the most ranks on one GPU */
     int blocks;        /* the fewest SMs that any rank has to itself */
@@ -70,12 +67,11 @@ double link_model_pair_gbps(const struct link_map *link_map, int rank, int peer)
 void link_model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,
                             const struct network_facts *facts);
 
-/* The FIFO sizes of the collective traffic class, which is the same for all links. */
+/* The FIFO sizes of the collective traffic class, which are the same for all links. */
 struct fifo_sizes link_model_collective_fifos(const struct link_model *model,
                                               const struct layout *layout);
 
-/* Of the traffic classes for messages: inside an island, and between ranks that lie `distance`
- * apart. */
+/* The sizes of a p2p traffic class: inside an island, and for ranks that lie `distance` apart. */
 struct fifo_sizes link_model_island_fifos(const struct link_model *model,
                                           const struct layout *layout,
                                           enum traffic_class traffic_class);

@@ -1,4 +1,4 @@
-/* Listing the methods that a job may use, each with its price. */
+/* Listing the methods that a job may use, and estimating the cost of each. */
 #include "engine/tuning/methods.h"
 
 #include "engine/tuning/net_cost.h"
@@ -63,7 +63,7 @@ static bool is_pipelined_variant(const struct algorithm *algorithm)
     return false;
 }
 
-/* A list for all collectives is meant for all_reduce, and binds another only if that can obey. */
+/* A list without a prefix always applies to all_reduce, and to another collective that can obey. */
 static bool filter_applies(const struct selection *families, enum operation operation,
                            const struct layout *layout)
 {
@@ -79,7 +79,7 @@ static void estimate_in_island(struct method *method, const struct methods *meth
 {
     const int path = method->data_path;
     struct algo_cost cost = algorithms[method->algorithm]->cost(layout);
-    if (layout->ranks == 1) /* it only copies, which some ways do faster than others */
+    if (layout->ranks == 1) /* it only copies, which some data paths do faster than others */
         cost.traffic = cost.hops = 1;
     const double hops = cost.pipelined ? (cost.hops + 1) / 2.0 : cost.hops;
     const int halves = method->pipelined_variant != method->algorithm ? 2 : 1;
@@ -162,8 +162,8 @@ static void list_methods(struct methods *methods, const struct layout *layout,
 }
 
 /*
- * One slot of each channel. But a message may share its port with one for every other rank, so LL's
- * wasted half counts for more; over NVLink, a megabyte of them uses up what LL saves.
+ * LL may fill one slot of each channel. But a send may share its NVLinks with a send to every other
+ * rank, so LL's wasted half counts for more: a megabyte of such sends uses up what LL saves.
  */
 static uint64_t max_ll_bytes(const struct methods *methods)
 {

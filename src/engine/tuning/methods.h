@@ -9,10 +9,10 @@
 /* What sets a method's rate. */
 enum rate_limit { LIMIT_ISLAND, LIMIT_NIC, LIMIT_HOST_NICS, LIMIT_PROXY, LIMIT_SLOTS };
 
-/* An algorithm, with a way to move its data. */
+/* An algorithm, with a data path. */
 struct method {
-    int algorithm;         /* indices into `algorithms` */
-    int pipelined_variant; /* the same, if it has none */
+    int algorithm;         /* an index into `algorithms` */
+    int pipelined_variant; /* equals `algorithm` if there is none */
     int data_path;
     enum rate_limit limit;
     double latency_us;
@@ -40,27 +40,26 @@ struct methods {
     bool multicast; /* every rank has it, and it has passed its test */
 
     /*
-     * The methods that the layout, the links and the settings allow. A pair of algorithm and data
-     * path comes at most once. Each collective has those from its start up to the next
-     * collective's.
+     * The methods that the layout, the links and the settings allow, by collective. Each pair of an
+     * algorithm and a data path comes at most once.
      */
     struct method allowed[ALGORITHM_COUNT * DATA_PATH_COUNT];
     int starts[COLLECTIVE_COUNT + 1];
     bool as_p2p[COLLECTIVE_COUNT];      /* it has no plan across islands */
-    struct method p2p[DATA_PATH_COUNT]; /* the prices of a send inside an island */
+    struct method p2p[DATA_PATH_COUNT]; /* the costs of a send inside an island */
     uint64_t max_ll_bytes;              /* the longest such send that LL may carry */
 
     const struct plan *plans[ALGORITHM_COUNT]; /* by root; their images are on the device */
 };
 
-/* Fills in all but the plans, which choosing needs only for their number of chunks. */
+/* Fills in everything except the plans. */
 void methods_init(struct methods *methods, const struct link_model *model,
                   const struct layout *layout, const struct settings *settings);
 
 /* Whether the links and the settings leave any method that would use multicast. */
 bool methods_want_multicast(const struct methods *methods);
 
-/* What the two choices share. */
+/* Helpers of select_algorithm.c and select_p2p.c. */
 static inline enum protocol methods_protocol(int path)
 {
     return path < DATA_PATH_ZERO_COPY ? (enum protocol)path : PROTOCOL_SIMPLE;

@@ -20,7 +20,7 @@ static double hops_us(const struct link_model *model, int path, const struct alg
            cost->net_hops * model->net.hop_us[path];
 }
 
-/* For the slots of one slice. Those of the island's other ranks count as far as NICs are shared. */
+/* The time to post one slice's slots. The island's other ranks count as far as NICs are shared. */
 static double posting_us(const struct net_model *net, const struct algo_cost *cost)
 {
     const double sharing =
@@ -74,7 +74,7 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
     method->latency_us = (cost.pipelined ? (total_us + model->net.hop_us[path]) / 2 : total_us) +
                          posting_us(&model->net, &cost);
 
-    /* Neither limit hides the other wholly, so of two plans at one limit the roomier wins. */
+    /* Neither limit hides the other wholly, so the plan with more room under the second wins. */
     const double streaming = net_cost_streaming(model, path, &pipelined, slice, &method->limit);
     const double round_bytes = slice * methods->sizes.channels * pipelined.chunks;
     const double stepping = round_us(model, path, &cost, slice) / round_bytes;

@@ -4,7 +4,7 @@
 
 #include "engine/tuning/methods.h"
 
-/* Sets the times and slices of a method that has its algorithms and its way. */
+/* Sets the times and slices of a method that has its algorithms and its data path. */
 void net_cost_estimate(struct method *method, const struct methods *methods,
                        const struct layout *layout);
 

@@ -1,4 +1,4 @@
-/* Choosing how to run a collective: the lowest latency + bytes / bandwidth wins. */
+/* Choosing the algorithm of a collective: the lowest latency + bytes / bandwidth wins. */
 #include "engine/tuning/select_algorithm.h"
 
 #include "common/error.h"
@@ -39,7 +39,7 @@ static struct sliced_plan sliced_plan_for(const struct methods *methods,
     return sliced;
 }
 
-/* `ways` has a bit for each that may be used, and the bit of DATA_PATH_COUNT for a stand-in. */
+/* `paths` has a bit for each data path that may be used, and bit DATA_PATH_COUNT for a fallback. */
 static const struct method *fastest(const struct methods *methods, const struct work *work,
                                     unsigned paths)
 {

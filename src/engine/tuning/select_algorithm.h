@@ -29,8 +29,7 @@ static inline const char *select_algorithm_name_for(struct method_names names,
     return work->multicast.key ? names.multicast : names.unicast;
 }
 
-/* The choice alone, which needs no plans; or NULL, and then select_algorithm_explain_none says why.
- */
+/* The choice alone, which needs no plans. If it is NULL, the next function says why. */
 const struct method *select_algorithm_fastest(const struct methods *methods, bool windows,
                                               const struct work *work);
 muster_status select_algorithm_explain_none(const struct methods *methods, bool windows,

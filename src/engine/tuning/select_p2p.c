@@ -4,7 +4,7 @@
 static const char *const names[DATA_PATH_COUNT] = {
     "send/LL", "send/Simple", [DATA_PATH_ZERO_COPY] = "send/zero-copy"};
 
-/* Messages have no LL128, so a list of nothing else leaves them the choice. */
+/* P2p ops have no LL128, so a list of only LL128 allows them both other protocols. */
 static bool allows(const struct methods *methods, const struct p2p_op *op, int path)
 {
     const struct selection *protocols = &methods->protocols;
@@ -29,7 +29,7 @@ static enum protocol network_protocol(const struct methods *methods, const struc
                : PROTOCOL_SIMPLE;
 }
 
-/* Every slot is a message for the proxy, so a channel joins in only for a good part of one. */
+/* Every slot is a message for the proxy, so each channel must get at least half a slot. */
 static const char *select_for_network(const struct methods *methods, const struct fifo_sizes *link,
                                       struct p2p_op *op)
 {
@@ -39,7 +39,7 @@ static const char *select_for_network(const struct methods *methods, const struc
     op->channels = size_min(link->channels, size_divide_up(op->bytes, slot / 2));
     op->slice_bytes = methods_slice(op->bytes, op->channels, slot);
 
-    /* Such links have few channels, so those of different peers take different blocks. */
+    /* Such links have few channels, so the links of different peers take different blocks. */
     op->first_block = op->peer % (methods->sizes.channels / link->channels) * link->channels;
     return names[protocol];
 }
@@ -64,8 +64,7 @@ static int island_data_path(const struct methods *methods, bool windows, const s
     return best;
 }
 
-/* In a large island a slot is too small to occupy a block. No channel may be left without a part.
- */
+/* In a large island a slot is too small to occupy a block. Every channel must still get a part. */
 static uint8_t slices_at_once(const struct methods *methods, const struct p2p_op *op)
 {
     const uint64_t bytes =
@@ -81,7 +80,7 @@ const char *select_p2p(const struct methods *methods, bool windows, const struct
     const bool local = op->kind == P2P_OP_LOCAL;
     const int best = local ? DATA_PATH_ZERO_COPY : island_data_path(methods, windows, op);
 
-    /* An offer may be turned down, so its slices must fit the slots too. */
+    /* The receiver may refuse zero-copy, so the slices must fit the slots too. */
     const enum protocol protocol = methods_protocol(best);
     op->protocol = protocol;
     op->channels = methods_channels(methods, op->bytes, methods->model.paths[protocol].min_slice);
