@@ -98,7 +98,7 @@ void check_cuda(struct check_ctx *ctx)
 static bool is_shown(const struct doctor_facts *facts, const struct pci_facts *function)
 {
     for (int i = 0; i < facts->gpu_count; i++)
-        if (strcmp(facts->gpus[i].bus, function->bus) == 0)
+        if (strcmp(facts->gpus[i].nvml.bus, function->pci.bus) == 0)
             return true;
     return false;
 }
@@ -107,8 +107,8 @@ static bool is_shown(const struct doctor_facts *facts, const struct pci_facts *f
 static bool is_odd_display(const struct doctor_facts *facts, const struct pci_facts *function)
 {
     for (int i = 0; i < facts->gpu_count; i++) {
-        const struct pci_facts *other = facts_find_device(facts, facts->gpus[i].bus);
-        if (other && other->product == function->product)
+        const struct pci_facts *other = facts_find_device(facts, facts->gpus[i].nvml.bus);
+        if (other && other->pci.product == function->pci.product)
             return false;
     }
     return function->is_display && facts->gpu_count;
@@ -120,18 +120,18 @@ static bool judge_function(struct check_ctx *ctx, const struct pci_facts *functi
     const struct doctor_facts *facts = ctx->facts;
     const char *driver = function->driver;
     if (function->dead)
-        check_report(ctx, OUTCOME_FAULT, function->bus, RESEAT_GPU,
+        check_report(ctx, OUTCOME_FAULT, function->pci.bus, RESEAT_GPU,
                      "it has fallen off the bus: its PCI registers read as all ones");
-    else if (function->kind != PCI_KIND_GPU || !facts->nvml_works || is_shown(facts, function))
+    else if (function->pci.kind != PCI_KIND_GPU || !facts->nvml_works || is_shown(facts, function))
         return false;
     else if (strcmp(driver, "nvidia") == 0)
         return true;
     else if (strncmp(driver, "vfio", 4) == 0)
-        check_report(ctx, OUTCOME_UNCHECKED, function->bus, "run muster doctor in the guest",
+        check_report(ctx, OUTCOME_UNCHECKED, function->pci.bus, "run muster doctor in the guest",
                      "this GPU is kept for a virtual machine, by %s", driver);
     else
         check_report(ctx, is_odd_display(facts, function) ? OUTCOME_WARNING : OUTCOME_FAULT,
-                     function->bus, "unload any other driver, such as nouveau; " SEE_KERNEL_LOG,
+                     function->pci.bus, "unload any other driver, such as nouveau; " SEE_KERNEL_LOG,
                      "this GPU is on the bus, but its driver is %s", *driver ? driver : "missing");
     return false;
 }
@@ -143,15 +143,15 @@ static void compare_with_bus(struct check_ctx *ctx)
     int unseen_count = 0;
     for (int i = 0; i < facts->device_count; i++) {
         const struct pci_facts *function = &facts->devices[i];
-        if ((function->kind == PCI_KIND_GPU || function->kind == PCI_KIND_NVSWITCH) &&
+        if ((function->pci.kind == PCI_KIND_GPU || function->pci.kind == PCI_KIND_NVSWITCH) &&
             judge_function(ctx, function)) {
-            check_list_add(&unseen, "%s", function->bus);
+            check_list_add(&unseen, "%s", function->pci.bus);
             unseen_count++;
         }
     }
     /* Those that NVML counts, but gives no address for, have a finding of their own. */
     for (int i = 0; i < facts->gpu_count; i++)
-        unseen_count -= !facts_find_device(facts, facts->gpus[i].bus);
+        unseen_count -= !facts_find_device(facts, facts->gpus[i].nvml.bus);
     if (unseen_count <= 0)
         return;
     const bool hidden = facts->confined && facts->device_files <= facts->gpu_count;
@@ -190,19 +190,19 @@ static int judge_each_gpu(struct check_ctx *ctx)
     int split = 0;
     for (int i = 0; i < ctx->facts->gpu_count; i++) {
         const struct gpu_facts *gpu = &ctx->facts->gpus[i];
-        split += gpu->mig;
-        if (gpu->failure != NVML_OK)
-            check_report(ctx,
-                         gpu->failure == NVML_NO_PERMISSION ? OUTCOME_UNCHECKED : OUTCOME_FAULT,
-                         gpu->subject,
-                         gpu->failure == NVML_GPU_IS_LOST ? RESEAT_GPU : driver_fix(gpu->failure),
-                         "NVML cannot reach it: %s (error %d)", nvml_result_text(gpu->failure),
-                         gpu->failure);
+        split += gpu->nvml.mig;
+        if (gpu->nvml.failure != NVML_OK)
+            check_report(
+                ctx, gpu->nvml.failure == NVML_NO_PERMISSION ? OUTCOME_UNCHECKED : OUTCOME_FAULT,
+                gpu->subject,
+                gpu->nvml.failure == NVML_GPU_IS_LOST ? RESEAT_GPU : driver_fix(gpu->nvml.failure),
+                "NVML cannot reach it: %s (error %d)", nvml_result_text(gpu->nvml.failure),
+                gpu->nvml.failure);
         else if (gpu->recovery_action != NVML_RECOVERY_NONE)
             check_report(ctx, OUTCOME_FAULT, gpu->subject, SEE_KERNEL_LOG "; " RESET_GPU,
                          "the driver asks for %s after an error",
                          gpu->recovery_action == NVML_RECOVERY_REBOOT ? "a reboot" : "a reset");
-        else if (gpu->mig)
+        else if (gpu->nvml.mig)
             check_report(ctx, OUTCOME_WARNING, gpu->subject, "`sudo nvidia-smi -mig 0`",
                          "MIG is on, which rules out NVLink and peer access");
     }
@@ -280,7 +280,7 @@ void check_ecc(struct check_ctx *ctx)
         corrected += facts->gpus[i].corrected;
     }
     for (int i = 0; i < facts->gpu_count; i++)
-        if (facts->gpus[i].failure == NVML_OK)
+        if (facts->gpus[i].nvml.failure == NVML_OK)
             judge_memory(ctx, &facts->gpus[i], protected > 0);
     if (protected)
         check_report_default(ctx, OUTCOME_OK,
@@ -296,7 +296,7 @@ void check_throttling(struct check_ctx *ctx)
     int asked = 0;
     for (int i = 0; i < ctx->facts->gpu_count; i++) {
         const struct gpu_facts *gpu = &ctx->facts->gpus[i];
-        if (gpu->failure != NVML_OK)
+        if (gpu->nvml.failure != NVML_OK)
             continue;
         asked++;
         if (gpu->clocks_result != NVML_OK)

@@ -41,10 +41,10 @@ void check_gpudirect(struct check_ctx *ctx)
     for (int i = 0; i < facts->gpu_count; i++) {
         const struct gpu_facts *gpu = &facts->gpus[i];
         const bool allowed = (int)gpu->distance <= facts->settings.gdr_level;
-        if (gpu->failure == NVML_OK && gpu->port == UNKNOWN)
+        if (gpu->nvml.failure == NVML_OK && gpu->port == UNKNOWN)
             check_report(ctx, OUTCOME_WARNING, gpu->subject, "name the ports to use in NCCL_IB_HCA",
                          "a job would give it no port that leads to other hosts");
-        else if (gpu->failure == NVML_OK && *gpu->no_gdr.text)
+        else if (gpu->nvml.failure == NVML_OK && *gpu->no_gdr.text)
             check_report(
                 ctx, allowed ? OUTCOME_FAULT : OUTCOME_WARNING, gpu->subject,
                 allowed ? "`sudo modprobe nvidia-peermem`; or, for dma-buf, use NVIDIA's open "

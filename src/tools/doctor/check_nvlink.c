@@ -22,7 +22,7 @@ static int expected_links(const struct doctor_facts *facts, const struct gpu_fac
 {
     if (gpu->model && gpu->model->nvlinks)
         return gpu->model->nvlinks;
-    return facts_has_switches(facts) ? gpu->link_count : most_up_of_kind(facts, gpu);
+    return facts_has_switches(facts) ? gpu->nvml.link_count : most_up_of_kind(facts, gpu);
 }
 
 /* Of a GPU with fewer links than expected. */
@@ -61,7 +61,7 @@ static void judge_links(struct check_ctx *ctx, const struct gpu_facts *gpu)
         return;
     muster_error down = {""};
     for (int link = 0; link < NVML_MAX_LINKS && gpu->links_up; link++)
-        if (gpu->links_down >> link & 1)
+        if (gpu->nvml.links_down >> link & 1)
             check_list_add(&down, "%d", link);
     check_report(
         ctx, outcome, gpu->subject,
@@ -81,10 +81,10 @@ void check_nvlink(struct check_ctx *ctx)
     int linked = 0;
     for (int i = 0; i < facts->gpu_count; i++) {
         const struct gpu_facts *gpu = &facts->gpus[i];
-        if (gpu->failure != NVML_OK || gpu->link_count == UNKNOWN)
+        if (gpu->nvml.failure != NVML_OK || gpu->nvml.link_count < 0)
             check_report(ctx, OUTCOME_UNCHECKED, gpu->subject, "`nvidia-smi nvlink -s`",
                          "the driver does not show its links");
-        else if (!gpu->mig)
+        else if (!gpu->nvml.mig)
             judge_links(ctx, gpu);
         up += gpu->links_up;
         linked += gpu->links_up > 0;
@@ -140,13 +140,14 @@ static void judge_fabric(struct check_ctx *ctx, const struct gpu_facts *gpu,
                          const struct gpu_facts *first)
 {
     const struct doctor_facts *facts = ctx->facts;
-    const struct nvml_fabric *fabric = &gpu->fabric.fabric;
-    const char *fix = facts->grace ? "check the NVLink switch trays and their controller, and "
-                                     "this tray's partition"
-                                   : START_MANAGER;
+    const struct nvml_fabric *fabric = &gpu->nvml.fabric.fabric;
+    const char *fix = facts->topology.cpu == CPU_GRACE
+                          ? "check the NVLink switch trays and their controller, and "
+                            "this tray's partition"
+                          : START_MANAGER;
     const bool works_alone = facts->gpu_count == 1 && facts->cuda_result == CUDA_OK;
     muster_error reports = {""};
-    const enum doctor_outcome health = fabric_health(&gpu->fabric, &reports);
+    const enum doctor_outcome health = fabric_health(&gpu->nvml.fabric, &reports);
     if (fabric->state != NVML_FABRIC_COMPLETED)
         check_report(ctx, works_alone ? OUTCOME_WARNING : OUTCOME_FAULT, gpu->subject, fix,
                      "it has not joined the fabric: its state is %s",
@@ -159,10 +160,10 @@ static void judge_fabric(struct check_ctx *ctx, const struct gpu_facts *gpu,
     else if (gpu_model_has_mnnvl(gpu->model) && gpu->switched && !is_in_cluster(fabric))
         check_report(ctx, OUTCOME_FAULT, gpu->subject, fix,
                      "its cluster UUID is zero, so NVLink cannot reach other hosts");
-    else if (first && is_in_cluster(fabric) && fabric->clique != first->fabric.fabric.clique)
+    else if (first && is_in_cluster(fabric) && fabric->clique != first->nvml.fabric.fabric.clique)
         check_report(ctx, OUTCOME_WARNING, gpu->subject, fix,
                      "it is in the clique %u, and %s in %u, so no NVLink joins them",
-                     fabric->clique, first->subject, first->fabric.fabric.clique);
+                     fabric->clique, first->subject, first->nvml.fabric.fabric.clique);
 }
 
 /* By its effects, since a container or guest cannot see its process. */
@@ -172,16 +173,17 @@ void check_fabric_manager(struct check_ctx *ctx)
     const struct gpu_facts *first = NULL;
     for (int i = 0; i < facts->gpu_count; i++) {
         const struct gpu_facts *gpu = &facts->gpus[i];
-        if (gpu->fabric.fabric.state == NVML_FABRIC_NONE || gpu->mig)
+        if (gpu->nvml.fabric.fabric.state == NVML_FABRIC_NONE || gpu->nvml.mig)
             continue;
         judge_fabric(ctx, gpu, first);
-        if (!first && gpu->fabric.fabric.state == NVML_FABRIC_COMPLETED)
+        if (!first && gpu->nvml.fabric.fabric.state == NVML_FABRIC_COMPLETED)
             first = gpu;
     }
     if (facts->cuda_result == CUDA_NOT_READY)
         check_report(ctx, OUTCOME_FAULT, "", START_MANAGER,
                      "CUDA says that the system is not yet initialized (error 802)");
-    if (first && facts->grace && is_in_cluster(&first->fabric.fabric) && !facts->has_imex_channel)
+    if (first && facts->topology.cpu == CPU_GRACE && is_in_cluster(&first->nvml.fabric.fabric) &&
+        !facts->has_imex_channel)
         check_report(
             ctx, OUTCOME_WARNING, "IMEX",
             "start nvidia-imex, and give the job a channel in /dev/nvidia-caps-imex-channels",

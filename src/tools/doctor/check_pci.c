@@ -8,7 +8,8 @@
 static const struct pci_facts *parent_of(const struct doctor_facts *facts,
                                          const struct pci_facts *function)
 {
-    return function && function->parent != UNKNOWN ? &facts->devices[function->parent] : NULL;
+    return function && function->pci.parent != TOPOLOGY_NONE ? &facts->devices[function->pci.parent]
+                                                             : NULL;
 }
 
 static int least_known(int one, int other)
@@ -20,10 +21,10 @@ static int least_known(int one, int other)
 static struct pcie_link best_link(const struct doctor_facts *facts, struct pcie_link own,
                                   const struct pci_facts *function)
 {
-    const struct pci_facts *port = facts->virtual_machine ? NULL : parent_of(facts, function);
-    return port ? (struct pcie_link){least_known(own.generation, port->max.generation),
-                                     least_known(own.width, port->max.width)}
-                : own;
+    if (!function || facts->virtual_machine)
+        return own;
+    return (struct pcie_link){least_known(own.generation, function->slot_max.generation),
+                              least_known(own.width, function->slot_max.width)};
 }
 
 static bool is_below(struct pcie_link link, struct pcie_link other)
@@ -41,7 +42,7 @@ static void report_link(struct check_ctx *ctx, enum doctor_outcome outcome, cons
 
 struct pcie_tally {
     int links;
-    bool seen[FACTS_MAX_DEVICES];
+    bool seen[TOPOLOGY_MAX_DEVICES];
 };
 
 /* A function's own link, if it has one, and all those above it. */
@@ -51,27 +52,27 @@ static void judge_path(struct check_ctx *ctx, const struct pci_facts *function, 
     const struct doctor_facts *facts = ctx->facts;
     for (; function && !facts->virtual_machine; function = parent_of(facts, function)) {
         bool *seen = &tally->seen[function - facts->devices];
-        if (*seen || function->depth % 2 == 0 || !function->current.generation)
+        if (*seen || !*function->slot_bus || !function->current.generation)
             continue;
         *seen = true;
         tally->links++;
         muster_error subject;
         error_format(&subject,
-                     function->kind == PCI_KIND_SWITCH ? "the switch above %s (%s)" : "%s (%s)",
-                     user, function->bus);
+                     function->pci.kind == PCI_KIND_SWITCH ? "the switch above %s (%s)" : "%s (%s)",
+                     user, function->pci.bus);
         const struct pcie_link best = best_link(facts, function->max, function);
         if (!is_below(function->current, best))
             continue;
         report_link(ctx, OUTCOME_FAULT, subject.text, RESEAT, function->current, "both ends can do",
                     best);
-        if (function->kind != PCI_KIND_SWITCH)
+        if (function->pci.kind != PCI_KIND_SWITCH)
             check_set_part(ctx, user);
     }
 }
 
 static struct pcie_link slot_of(const struct doctor_facts *facts, const struct gpu_facts *gpu)
 {
-    return best_link(facts, gpu->max, facts_find_device(facts, gpu->bus));
+    return best_link(facts, gpu->max, facts_find_device(facts, gpu->nvml.bus));
 }
 
 /* The widest and fastest among GPUs of the same model: their slots, or their links as they are. */
@@ -94,8 +95,8 @@ static void judge_gpu(struct check_ctx *ctx, const struct gpu_facts *gpu)
     const struct doctor_facts *facts = ctx->facts;
     const struct pcie_link slot = slot_of(facts, gpu);
     const struct pcie_link best_slot = best_of_kind(facts, gpu, true);
-    const bool slot_is_known =
-        !facts->virtual_machine && parent_of(facts, facts_find_device(facts, gpu->bus));
+    const struct pci_facts *function = facts_find_device(facts, gpu->nvml.bus);
+    const bool slot_is_known = !facts->virtual_machine && function && *function->slot_bus;
     const bool certain = slot_is_known || is_below(gpu->current, best_of_kind(facts, gpu, false));
     const char *where = slot_is_known ? "both ends can do" : "the GPU can do";
 
@@ -134,7 +135,8 @@ static const struct pci_facts *faster_nic_of_same_model(const struct doctor_fact
         if (facts->ports[i].function == UNKNOWN)
             continue;
         const struct pci_facts *other = &facts->devices[facts->ports[i].function];
-        if (other->product == function->product && is_below(function->current, function->max) &&
+        if (other->pci.product == function->pci.product &&
+            is_below(function->current, function->max) &&
             is_below(function->current, other->current)) {
             better = other;
             count++;
@@ -183,7 +185,7 @@ void check_pcie(struct check_ctx *ctx)
         const struct gpu_facts *gpu = &facts->gpus[i];
 
         /* Beside a Grace CPU, data takes C2C, and the PCIe link is a single lane by design. */
-        if (gpu->failure != NVML_OK || gpu->has_c2c)
+        if (gpu->nvml.failure != NVML_OK || gpu->nvml.c2c_gbps > 0)
             continue;
         if (gpu->current.generation && gpu->current.width && gpu->max.generation)
             judge_gpu(ctx, gpu);
@@ -193,7 +195,8 @@ void check_pcie(struct check_ctx *ctx)
         tally.links++;
         muster_error name;
         error_format(&name, "GPU %d", i);
-        judge_path(ctx, parent_of(facts, facts_find_device(facts, gpu->bus)), name.text, &tally);
+        judge_path(ctx, parent_of(facts, facts_find_device(facts, gpu->nvml.bus)), name.text,
+                   &tally);
     }
     for (int i = 0; i < facts->port_count; i++) {
         const struct port_facts *port = &facts->ports[i];
@@ -209,12 +212,11 @@ void check_pcie(struct check_ctx *ctx)
 }
 
 /* The root port above a function. Two that share one can talk without the CPU. */
-static const struct pci_facts *root_port_of(const struct doctor_facts *facts,
-                                            const struct pci_facts *at)
+static const char *root_port_of(const struct doctor_facts *facts, const struct pci_facts *at)
 {
     while (parent_of(facts, at))
         at = parent_of(facts, at);
-    return at;
+    return *at->slot_bus ? at->slot_bus : at->pci.bus;
 }
 
 /*
@@ -222,13 +224,13 @@ static const struct pci_facts *root_port_of(const struct doctor_facts *facts,
  * root port. Returns whether there are some.
  */
 static bool mark_p2p_devices(const struct doctor_facts *facts, bool near,
-                             bool uses_p2p[FACTS_MAX_DEVICES])
+                             bool uses_p2p[TOPOLOGY_MAX_DEVICES])
 {
     bool any = false;
     for (int i = 0; i < facts->gpu_count; i++) {
         const struct gpu_facts *gpu = &facts->gpus[i];
-        const struct pci_facts *one = facts_find_device(facts, gpu->bus);
-        const int found = topology_find_gpu(&facts->topology, gpu->bus);
+        const struct pci_facts *one = facts_find_device(facts, gpu->nvml.bus);
+        const int found = topology_find_gpu(&facts->topology, gpu->nvml.bus);
         if (found != TOPOLOGY_NONE && !topology_has_peer_access(&facts->topology, found))
             continue;
         for (int j = -facts->port_count; one && j < i; j++) {
@@ -237,8 +239,8 @@ static bool mark_p2p_devices(const struct doctor_facts *facts, bool near,
             if (port && port->active && !port->left_out && port->function != UNKNOWN)
                 other = &facts->devices[port->function];
             else if (!port && !gpu->switched)
-                other = facts_find_device(facts, facts->gpus[j].bus);
-            if (other && (!near || root_port_of(facts, one) == root_port_of(facts, other)))
+                other = facts_find_device(facts, facts->gpus[j].nvml.bus);
+            if (other && (!near || !strcmp(root_port_of(facts, one), root_port_of(facts, other))))
                 any = uses_p2p[one - facts->devices] = uses_p2p[other - facts->devices] = true;
         }
     }
@@ -248,19 +250,29 @@ static bool mark_p2p_devices(const struct doctor_facts *facts, bool near,
 /* Both need the IOMMU and ACS as their makers set them. */
 static bool is_exempt(struct check_ctx *ctx)
 {
+    const bool is_grace = ctx->facts->topology.cpu == CPU_GRACE;
     if (ctx->facts->virtual_machine)
         check_report_default(ctx, OUTCOME_NOT_APPLICABLE,
                              "a virtual machine needs it, and only its host can see it");
-    else if (ctx->facts->grace)
+    else if (is_grace)
         check_report_default(ctx, OUTCOME_NOT_APPLICABLE, "Grace servers are meant to run with it");
-    return ctx->facts->virtual_machine || ctx->facts->grace;
+    return ctx->facts->virtual_machine || is_grace;
+}
+
+/* The functions of one card share a switch port. */
+static bool is_first_in_slot(const struct doctor_facts *facts, const bool *uses_p2p, int index)
+{
+    for (int i = 0; i < index; i++)
+        if (uses_p2p[i] && strcmp(facts->devices[i].slot_bus, facts->devices[index].slot_bus) == 0)
+            return false;
+    return true;
 }
 
 void check_acs(struct check_ctx *ctx)
 {
     enum { REDIRECTS = 0x0c, PASSES_TRANSLATED = 0x40 };
     const struct doctor_facts *facts = ctx->facts;
-    bool uses_p2p[FACTS_MAX_DEVICES] = {0};
+    bool uses_p2p[TOPOLOGY_MAX_DEVICES] = {0};
     if (is_exempt(ctx))
         return;
     mark_p2p_devices(facts, true, uses_p2p);
@@ -269,22 +281,23 @@ void check_acs(struct check_ctx *ctx)
     int ports = 0;
     int unread = 0;
     for (int i = facts->device_count - 1; i >= 0; i--)
-        if (uses_p2p[i] && facts->devices[i].parent != UNKNOWN)
-            uses_p2p[facts->devices[i].parent] = true;
+        if (uses_p2p[i] && facts->devices[i].pci.parent != TOPOLOGY_NONE)
+            uses_p2p[facts->devices[i].pci.parent] = true;
     for (int i = 0; i < facts->device_count; i++) {
-        const struct pci_facts *port = &facts->devices[i];
-        if (!uses_p2p[i] || port->kind != PCI_KIND_SWITCH || port->depth == 0 || port->depth % 2)
+        const struct pci_facts *device = &facts->devices[i];
+        const int acs = device->slot_acs;
+        if (!uses_p2p[i] || !parent_of(facts, device) || !is_first_in_slot(facts, uses_p2p, i))
             continue;
         ports++;
-        unread += port->acs == UNKNOWN;
-        if (port->acs != UNKNOWN && port->acs & REDIRECTS)
+        unread += acs == UNKNOWN;
+        if (acs != UNKNOWN && acs & REDIRECTS)
             check_report(
-                ctx, port->acs & PASSES_TRANSLATED ? OUTCOME_WARNING : OUTCOME_FAULT, port->bus,
+                ctx, acs & PASSES_TRANSLATED ? OUTCOME_WARNING : OUTCOME_FAULT, device->slot_bus,
                 "turn ACS off in the BIOS, or after each boot: `sudo setpci -s PORT "
                 "ECAP_ACS+6.w=0000`. A host of virtual machines needs ATS in its place",
                 "this switch port sends traffic between GPUs and NICs round by the CPU%s, which "
                 "slows or hangs it (ACSCtl is %04x)",
-                port->acs & PASSES_TRANSLATED ? " unless they use ATS" : "", port->acs);
+                acs & PASSES_TRANSLATED ? " unless they use ATS" : "", acs);
     }
     if (unread)
         check_report(ctx, OUTCOME_UNCHECKED, "",
@@ -299,7 +312,7 @@ void check_acs(struct check_ctx *ctx)
 void check_iommu(struct check_ctx *ctx)
 {
     const struct doctor_facts *facts = ctx->facts;
-    bool uses_p2p[FACTS_MAX_DEVICES] = {0};
+    bool uses_p2p[TOPOLOGY_MAX_DEVICES] = {0};
     if (is_exempt(ctx))
         return;
     if (!mark_p2p_devices(facts, false, uses_p2p))
@@ -312,7 +325,7 @@ void check_iommu(struct check_ctx *ctx)
         on |= *function->iommu != '\0';
         unknown |= uses_p2p[i] && *function->iommu == '?';
         if (uses_p2p[i] && strncmp(function->iommu, "DMA", 3) == 0)
-            check_list_add(&translated, "%s", function->bus);
+            check_list_add(&translated, "%s", function->pci.bus);
     }
     if (*translated.text)
         check_report(

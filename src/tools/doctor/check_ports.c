@@ -22,8 +22,9 @@ static bool is_similar(const struct doctor_facts *facts, const struct port_facts
     const struct pci_facts *one = &facts->devices[port->function];
     const struct pci_facts *two = &facts->devices[other->function];
     return port->infiniband == other->infiniband && port->number == other->number &&
-           port->card_functions == other->card_functions && one->product == two->product &&
-           (!port->card_functions || strcmp(strchr(one->bus, '.'), strchr(two->bus, '.')) == 0);
+           port->card_functions == other->card_functions && one->pci.product == two->pci.product &&
+           (!port->card_functions ||
+            strcmp(strchr(one->pci.bus, '.'), strchr(two->pci.bus, '.')) == 0);
 }
 
 static bool works(const struct doctor_facts *facts, const struct port_facts *port)
@@ -127,12 +128,14 @@ static void judge_card_without_port(struct check_ctx *ctx, int index)
         if (facts->ports[i].function == index)
             return;
     if (*card->driver && (facts->confined || strncmp(card->driver, "vfio", 4) == 0))
-        check_report(ctx, OUTCOME_UNCHECKED, card->bus, "run muster doctor where this NIC is used",
+        check_report(ctx, OUTCOME_UNCHECKED, card->pci.bus,
+                     "run muster doctor where this NIC is used",
                      "its ports belong to another container or guest");
     else
-        check_report(
-            ctx, OUTCOME_FAULT, card->bus, "`sudo modprobe mlx5_ib`; look for mlx5 in `sudo dmesg`",
-            "this NIC is on the bus, but has no %s", *card->driver ? "RDMA device" : "driver");
+        check_report(ctx, OUTCOME_FAULT, card->pci.bus,
+                     "`sudo modprobe mlx5_ib`; look for mlx5 in `sudo dmesg`",
+                     "this NIC is on the bus, but has no %s",
+                     *card->driver ? "RDMA device" : "driver");
 }
 
 /* A NIC that is dead at boot leaves no trace, except that the others no longer share out evenly. */
@@ -197,7 +200,7 @@ void check_ports(struct check_ctx *ctx)
         gbps += port->gbps;
     }
     for (int i = 0; i < facts->device_count; i++)
-        if (facts->devices[i].kind == PCI_KIND_NIC)
+        if (facts->devices[i].is_rdma_card)
             judge_card_without_port(ctx, i);
     judge_port_count(ctx);
     judge_hca_filter(ctx, working);

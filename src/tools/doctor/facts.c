@@ -1,20 +1,19 @@
 /* Small things that probes and checks share. */
 #include "tools/doctor/facts.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/format.h"
 #include "perf/output/environment.h"
 #include "topology/probe/sysfs.h"
 
-void facts_begin_step(struct doctor_facts *facts, const char *format, ...)
+void facts_begin_step(void *facts, const char *text)
 {
-    FORMAT_INTO(facts->step, format);
-    facts->step_count++;
+    struct doctor_facts *shared = facts;
+    snprintf(shared->step, sizeof shared->step, "%s", text);
+    shared->step_count++;
 }
 
 muster_error facts_read_line(const char *folder, const char *file)
@@ -24,17 +23,10 @@ muster_error facts_read_line(const char *folder, const char *file)
     return line;
 }
 
-bool facts_exists(const char *folder, const char *file)
-{
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, file);
-    return access(path, F_OK) == 0;
-}
-
 const struct pci_facts *facts_find_device(const struct doctor_facts *facts, const char *bus)
 {
     for (int i = 0; i < facts->device_count; i++)
-        if (strcmp(facts->devices[i].bus, bus) == 0)
+        if (strcmp(facts->devices[i].pci.bus, bus) == 0)
             return &facts->devices[i];
     return NULL;
 }
@@ -43,7 +35,7 @@ int facts_count_devices(const struct doctor_facts *facts, enum pci_kind kind)
 {
     int count = 0;
     for (int i = 0; i < facts->device_count; i++)
-        count += facts->devices[i].kind == kind;
+        count += facts->devices[i].pci.kind == kind;
     return count;
 }
 
@@ -96,7 +88,7 @@ void check_set_part(struct check_ctx *ctx, const char *name)
     struct doctor_finding *finding = &ctx->findings->list[ctx->findings->count - 1];
     for (const struct gpu_facts *gpu = facts->gpus; gpu < facts->gpus + facts->gpu_count; gpu++)
         if (strcmp(name, gpu->subject) == 0)
-            snprintf(finding->gpu, sizeof finding->gpu, "%s", gpu->bus);
+            snprintf(finding->gpu, sizeof finding->gpu, "%s", gpu->nvml.bus);
     for (int i = 0; i < facts->port_count; i++)
         if (strcmp(name, facts->ports[i].name) == 0)
             snprintf(finding->nic, sizeof finding->nic, "%s", facts->ports[i].name);

@@ -9,9 +9,10 @@
 #include "common/error.h"
 #include "tools/doctor/doctor.h"
 #include "topology/gpu_model.h"
+#include "topology/probe/probe.h"
 #include "transport/net/nic/nic.h"
 
-enum { FACTS_MAX_DEVICES = 1024, FACTS_MAX_PORTS = 256, UNKNOWN = -1 };
+enum { FACTS_MAX_PORTS = 256, UNKNOWN = -1 };
 enum { CUDA_OK = 0, CUDA_NO_DEVICE = 100, CUDA_NOT_READY = 802, CUDA_NO_LIBRARY = -1 };
 
 /* Zeros where it is not known. */
@@ -19,34 +20,30 @@ struct pcie_link {
     int generation, width;
 };
 
-/* A GPU, an NVSwitch, an RDMA NIC, or a bridge above one of them. */
+/* A device of the topology, with its health. */
 struct pci_facts {
-    char bus[BUS_ID_SIZE];
-    enum pci_kind kind;
-    int parent; /* an index, or UNKNOWN */
-    int depth;  /* 0 for a root port; links end at odd depths */
-    unsigned product;
+    struct pci_device pci; /* as sysfs has it, which NCCL_TOPO_FILE does not change */
     bool dead, is_display;
+    bool is_rdma_card; /* it should have RDMA ports */
     char driver[32];
     char iommu[16]; /* its group's type: empty without a group, and "?" if the kernel hides it */
-    int acs;        /* the control register: 0 without one, and UNKNOWN without root */
     struct pcie_link max, current;
+
+    /* The root port or switch port at the other end of its link. */
+    char slot_bus[BUS_ID_SIZE]; /* empty if there is none */
+    struct pcie_link slot_max;
+    int slot_acs; /* the control register: 0 without one, and UNKNOWN without root */
 };
 
 struct gpu_facts {
+    struct nvml_gpu nvml; /* if its `failure` is not NVML_OK, what follows may be missing */
     char subject[48];
-    nvml_result failure; /* if not NVML_OK, what follows may be missing */
-    char bus[BUS_ID_SIZE];
     char name[NVML_TEXT_SIZE];
     const struct gpu_model *model; /* NULL if it is not listed */
-    bool mig, has_c2c;
-    bool is_busy; /* its clocks are up, and so its PCIe link should be */
+    bool is_busy;                  /* its clocks are up, and so its PCIe link should be */
     struct pcie_link max, current;
-
-    int link_count, links_up; /* the first is UNKNOWN if the driver does not tell */
-    uint64_t links_down;      /* a bit for each */
-    bool switched;
-    struct nvml_fabric_health fabric;
+    int links_up;
+    bool switched; /* an NVLink leads to an NVSwitch */
 
     nvml_result ecc_result, clocks_result;
     bool ecc_on;
@@ -85,11 +82,11 @@ struct doctor_facts {
     char step[96];
     muster_error unfinished[FACTS_SOURCES]; /* why a probe did not finish; empty if it did */
 
-    bool virtual_machine, confined, grace, has_imex_channel;
+    bool virtual_machine, confined, has_imex_channel;
     bool has_gpu_evidence; /* of a GPU or its driver */
     int device_files;      /* GPUs that this process is allowed to open */
     int device_count, gpu_count, port_count;
-    struct pci_facts devices[FACTS_MAX_DEVICES];
+    struct pci_facts devices[TOPOLOGY_MAX_DEVICES]; /* with the indices of `topology` */
     struct gpu_facts gpus[TOPOLOGY_MAX_GPUS];
     struct port_facts ports[FACTS_MAX_PORTS];
 
@@ -98,7 +95,8 @@ struct doctor_facts {
     nvml_result nvml_result;
     char driver_version[NVML_TEXT_SIZE];
 
-    struct topology topology;
+    struct probe probe;
+    struct topology topology;     /* as a job finds it, after NCCL_TOPO_FILE */
     muster_error topo_file_error; /* why NCCL_TOPO_FILE is refused */
 
     int cuda_result, cuda_version, cuda_gpus;
@@ -121,12 +119,10 @@ void facts_read_verbs(const struct doctor_host *host, struct doctor_facts *facts
     __attribute__((weak));
 
 /* Says what a probe does next, as words that follow "while", and restarts the deadline. */
-void facts_begin_step(struct doctor_facts *facts, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+void facts_begin_step(void *facts, const char *text);
 
 /* A file's first line; empty if it cannot be read. */
 muster_error facts_read_line(const char *folder, const char *file);
-bool facts_exists(const char *folder, const char *file);
 
 /* NULL if there is none. */
 const struct pci_facts *facts_find_device(const struct doctor_facts *facts, const char *bus);

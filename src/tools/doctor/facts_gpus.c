@@ -1,34 +1,8 @@
-/* What NVIDIA's driver says, through NVML and through CUDA. */
+/* The health of the GPUs and their driver, through NVML and through CUDA. */
 #include <dlfcn.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "tools/doctor/facts.h"
-#include "topology/sources.h"
-
-static void read_nvlinks(const struct nvml *nvml, nvml_device *device, struct gpu_facts *gpu)
-{
-    uint64_t count = 0;
-    const nvml_result counted = nvml_read_field(nvml, device, NVML_FIELD_NVLINK_COUNT, 0, &count);
-    if (counted != NVML_OK && counted != NVML_NOT_SUPPORTED) {
-        gpu->link_count = UNKNOWN;
-        return;
-    }
-    gpu->link_count = count < NVML_MAX_LINKS ? (int)count : NVML_MAX_LINKS;
-    const unsigned numbers = nvml_link_numbers(nvml, device);
-    for (unsigned link = 0; link < numbers; link++) {
-        bool up = false;
-        unsigned remote = NVML_REMOTE_GPU;
-        const nvml_result result = nvml_read_link_up(nvml, device, link, &up);
-        gpu->links_up += up;
-        gpu->links_down |= (uint64_t)(result == NVML_OK && !up) << link;
-        if (up && !gpu->switched && nvml->nvlink_remote_type(device, link, &remote) == NVML_OK)
-            gpu->switched = remote == NVML_REMOTE_SWITCH;
-    }
-    if (nvml_read_fabric(nvml, device, &gpu->fabric) != NVML_OK ||
-        gpu->fabric.fabric.result == NVML_NOT_SUPPORTED)
-        gpu->fabric = (struct nvml_fabric_health){0};
-}
 
 static int ask(nvml_result (*question)(nvml_device *, unsigned *), nvml_device *device)
 {
@@ -45,7 +19,6 @@ static bool is_busy(const struct nvml *nvml, nvml_device *device)
 
 static void read_pci_link(const struct nvml *nvml, nvml_device *device, struct gpu_facts *gpu)
 {
-    gpu->has_c2c = nvml_c2c_gbps(nvml, device) > 0;
     gpu->max =
         (struct pcie_link){ask(nvml->max_pci_generation, device), ask(nvml->max_pci_width, device)};
 
@@ -77,81 +50,63 @@ static void read_health(const struct nvml *nvml, nvml_device *device, struct gpu
         gpu->clocks_result = nvml->old_clock_reasons(device, &gpu->clock_reasons);
 }
 
-static void read_gpu(const struct nvml *nvml, unsigned index, struct gpu_facts *gpu)
+static void add_gpu(void *context, const struct nvml *nvml, const struct nvml_gpu *found)
 {
-    nvml_device *device = NULL;
-    struct nvml_pci pci = {0};
-    snprintf(gpu->subject, sizeof gpu->subject, "GPU %u", index);
-    gpu->failure = nvml->by_index(index, &device);
-    if (gpu->failure != NVML_OK)
-        return;
-
-    /* A sandbox may keep the address to itself. */
-    if (nvml->pci(device, &pci) == NVML_OK) {
-        char bus[BUS_ID_SIZE];
-        nvml_bus_id(&pci, bus);
-        gpu->model = gpu_model_of(pci.product_and_vendor >> 16);
-        snprintf(gpu->bus, sizeof gpu->bus, "%s", bus);
-        snprintf(gpu->subject, sizeof gpu->subject, "GPU %u (%s)", index, bus);
+    struct doctor_facts *facts = context;
+    struct gpu_facts *gpu = &facts->gpus[facts->gpu_count];
+    nvml_device *device = found->handle;
+    gpu->nvml = *found;
+    gpu->model = gpu_model_of(found->product);
+    gpu->links_up = __builtin_popcountll(found->links_up);
+    snprintf(gpu->subject, sizeof gpu->subject, *found->bus ? "GPU %d (%s)" : "GPU %d",
+             facts->gpu_count, found->bus);
+    for (unsigned link = 0, remote = 0; link < NVML_MAX_LINKS && !gpu->switched; link++)
+        gpu->switched = found->links_up >> link & 1 &&
+                        nvml->nvlink_remote_type(device, link, &remote) == NVML_OK &&
+                        remote == NVML_REMOTE_SWITCH;
+    if (device) {
+        gpu->nvml.failure = nvml->name(device, gpu->name, sizeof gpu->name);
+        read_pci_link(nvml, device, gpu);
+        read_health(nvml, device, gpu);
     }
-    unsigned mig = 0;
-    unsigned pending = 0;
-    gpu->mig = nvml->mig_mode(device, &mig, &pending) == NVML_OK && mig;
-    gpu->failure = nvml->name(device, gpu->name, sizeof gpu->name);
-    read_pci_link(nvml, device, gpu);
-    read_nvlinks(nvml, device, gpu);
-    read_health(nvml, device, gpu);
 
     /* The driver answers some questions from memory, even about a GPU that is gone. */
     if (gpu->clocks_result == NVML_GPU_IS_LOST || gpu->clocks_result == NVML_RESET_REQUIRED)
-        gpu->failure = gpu->clocks_result;
+        gpu->nvml.failure = gpu->clocks_result;
+    facts->gpu_count++;
 }
 
-/* As a job finds it. Only distances are wanted of it, so one GPU's links are enough. */
-static void find_topology(const struct doctor_host *host, const struct nvml *nvml,
-                          struct doctor_facts *facts)
+/* If a job would refuse NCCL_TOPO_FILE, the other checks do without it. */
+static void finish_topology(struct doctor_facts *facts)
 {
-    struct topology *topology = NULL;
-    struct probe_options how = {.root = *host->root ? host->root : NULL,
-                                .nvml = nvml,
-                                .only_gpu = facts->gpus[0].bus,
-                                .overlay = facts->settings.topo_file};
-    facts_begin_step(facts, "finding the topology");
-    muster_status status = topology_probe(&topology, &how, &facts->topo_file_error);
-    if (status != MUSTER_INVALID) {
-        *facts->topo_file_error.text = '\0';
-    } else {
-        how.overlay = NULL;
-        status = topology_probe(&topology, &how, NULL);
-    }
-    if (status != MUSTER_OK)
+    static struct topology probed; /* in this child process only */
+    probed = facts->topology;
+    if (probe_finish(&facts->probe, facts->settings.topo_file, &facts->topo_file_error) ==
+        MUSTER_OK)
         return;
-    facts->topology = *topology;
-    facts->grace = topology->cpu == CPU_GRACE;
-    free(topology);
+    facts->topology = probed;
+    if (probe_finish(&facts->probe, NULL, NULL) != MUSTER_OK)
+        facts->topology = probed;
 }
 
 void facts_read_nvml(const struct doctor_host *host, struct doctor_facts *facts)
 {
+    static const struct probe_observer observer = {.step = facts_begin_step, .gpu = add_gpu};
     struct nvml loaded;
     const struct nvml *nvml = host->nvml ? host->nvml : &loaded;
     facts_begin_step(facts, "starting NVML");
     if (!host->nvml && nvml_load(&loaded, NVML_LIBRARY, &facts->nvml_failure) != MUSTER_OK)
         return;
     facts->has_nvml = true;
-    unsigned count = 0;
     facts->nvml_result = nvml->init();
-    if (facts->nvml_result == NVML_OK)
-        facts->nvml_result = nvml->count(&count);
     if (facts->nvml_result != NVML_OK)
         return;
     (void)nvml->driver_version(facts->driver_version, sizeof facts->driver_version);
-    for (unsigned i = 0; i < count && i < TOPOLOGY_MAX_GPUS; i++) {
-        facts_begin_step(facts, "asking NVML about GPU %u", i);
-        read_gpu(nvml, i, &facts->gpus[i]);
-        facts->gpu_count++;
-    }
-    find_topology(host, nvml, facts);
+    facts->probe.observer = &observer;
+    facts->nvml_result = probe_gpus(&facts->probe, nvml);
+    if (facts->nvml_result != NVML_OK)
+        return;
+    finish_topology(facts);
     facts_begin_step(facts, "closing NVML");
     (void)nvml->shutdown();
     facts->nvml_works = true;

@@ -24,7 +24,7 @@ static void try_port(const struct verbs_library *library, struct doctor_facts *f
     provider->base.descriptor = epoll_create1(EPOLL_CLOEXEC);
     pthread_mutex_init(&provider->pool_lock, NULL);
 
-    facts_begin_step(facts, "opening %s", port->name);
+    facts_begin_step(facts, phrase("opening %s", port->name).text);
     port->usable = verbs_ports_open(provider, NULL) == MUSTER_OK;
     if (port->usable) {
         const struct verbs_address *port_address = &provider->ports[0].address;
@@ -77,8 +77,9 @@ static void assign_ports(struct doctor_facts *facts, struct net_provider *provid
         list->count = provider->nic_count;
         memcpy(list->nics, provider->nics, sizeof list->nics);
         for (int nic = 0; nic < provider->nic_count; nic++)
-            list->distances[nic] = topology_nic_distance(&facts->topology, facts->gpus[rank].bus,
-                                                         provider->nics[nic].bus);
+            list->distances[nic] =
+                topology_nic_distance(gpus ? &facts->topology : NULL, facts->gpus[rank].nvml.bus,
+                                      provider->nics[nic].bus);
     }
     nics_assign(ranks, count);
     for (int rank = 0; rank < count; rank++)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/error.h"
 #include "topology/gpu_model.h"
 #include "topology/probe/nvml.h"
 #include "topology/probe/probe.h"
@@ -12,34 +11,27 @@ struct nvml_probe {
     struct probe *probe;
     struct topology *topology;
     const struct nvml *nvml;
-    nvml_device
-        *handles[TOPOLOGY_MAX_DEVICES]; /* by device; NULL for one that NVML does not show */
+    struct nvml_gpu *shown[TOPOLOGY_MAX_DEVICES]; /* by device; NULL if NVML does not show it */
 };
 
 /* A sandbox may show a GPU through the driver, and not in sysfs. */
-static void add_gpu(struct nvml_probe *ctx, unsigned index)
+static void add_gpu(struct nvml_probe *ctx, struct nvml_gpu *found)
 {
-    nvml_device *handle = NULL;
-    struct nvml_pci pci;
-    if (ctx->nvml->by_index(index, &handle) != NVML_OK || ctx->nvml->pci(handle, &pci) != NVML_OK)
-        return;
     struct topology *topology = ctx->topology;
-    char bus[BUS_ID_SIZE];
-    nvml_bus_id(&pci, bus);
-    int device = probe_function(ctx->probe, bus);
+    int device = probe_function(ctx->probe, found->bus);
     if (device == TOPOLOGY_NONE) {
         builder_caveat(topology,
                        "sysfs lacks some GPUs, so their place in the PCI tree is not known.");
-        device =
-            builder_device(topology, bus, TOPOLOGY_NONE, probe_node(ctx->probe, TOPOLOGY_NONE));
+        device = builder_device(topology, found->bus, TOPOLOGY_NONE,
+                                probe_node(ctx->probe, TOPOLOGY_NONE));
     }
     if (device == TOPOLOGY_NONE || builder_gpu(topology, device) == TOPOLOGY_NONE) {
         probe_overflow(ctx->probe, "GPUs");
         return;
     }
-    topology->devices[device].vendor = (uint16_t)pci.product_and_vendor;
-    topology->devices[device].product = (uint16_t)(pci.product_and_vendor >> 16);
-    ctx->handles[device] = handle;
+    topology->devices[device].vendor = found->vendor;
+    topology->devices[device].product = found->product;
+    ctx->shown[device] = found;
 }
 
 /* From GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx. */
@@ -56,7 +48,7 @@ static void parse_uuid(const char *text, uint8_t uuid[16])
 static void describe(const struct nvml_probe *ctx, struct gpu *gpu)
 {
     const struct nvml *nvml = ctx->nvml;
-    nvml_device *handle = ctx->handles[gpu->device];
+    nvml_device *handle = ctx->shown[gpu->device]->handle;
     char text[NVML_TEXT_SIZE];
     int major = 0, minor = 0;
     if (nvml->name(handle, text, sizeof text) == NVML_OK)
@@ -67,12 +59,10 @@ static void describe(const struct nvml_probe *ctx, struct gpu *gpu)
         gpu->capability = 10 * major + minor;
 }
 
-static void read_fabric(const struct nvml_probe *ctx, nvml_device *handle, struct gpu *gpu)
+static void set_fabric(const struct nvml_probe *ctx, const struct nvml_fabric *fabric,
+                       struct gpu *gpu)
 {
-    struct nvml_fabric_health health;
-    const struct nvml_fabric *fabric = &health.fabric;
-    if (nvml_read_fabric(ctx->nvml, handle, &health) != NVML_OK ||
-        fabric->state == NVML_FABRIC_NONE || fabric->result == NVML_NOT_SUPPORTED)
+    if (fabric->state == NVML_FABRIC_NONE)
         return;
     if (fabric->state != NVML_FABRIC_COMPLETED || fabric->result != NVML_OK) {
         gpu->fabric_not_joined = true;
@@ -108,41 +98,34 @@ static void follow_link(const struct nvml_probe *ctx, nvml_device *handle, unsig
 
 static void read_links(const struct nvml_probe *ctx, struct gpu *gpu)
 {
-    const struct nvml *nvml = ctx->nvml;
-    nvml_device *handle = ctx->handles[gpu->device];
-    unsigned mig = 0, pending = 0;
-    if (nvml->mig_mode(handle, &mig, &pending) == NVML_OK && mig)
+    struct nvml_gpu *shown = ctx->shown[gpu->device];
+    if (!shown->links_read)
+        nvml_read_links(ctx->nvml, shown, false);
+    if (shown->mig)
         builder_caveat(ctx->topology,
                        "Some GPUs are in MIG mode, in which they cannot use NVLink.");
-    gpu->c2c_gbps = nvml_c2c_gbps(nvml, handle);
+    gpu->c2c_gbps = shown->c2c_gbps;
     if (gpu->c2c_gbps > 0) /* a guest's firmware may not name the CPU */
         ctx->topology->cpu = CPU_GRACE;
-    read_fabric(ctx, handle, gpu);
+    set_fabric(ctx, &shown->fabric.fabric, gpu);
 
-    const unsigned count = nvml_link_numbers(nvml, handle);
-    gpu->links_known = true;
-    for (unsigned link = 0; !mig && link < count; link++) {
-        bool up = false;
-        const nvml_result result = nvml_read_link_up(nvml, handle, link, &up);
-        if (result == NVML_OK && up)
-            follow_link(ctx, handle, link, gpu);
-        if (result == NVML_OK || result == NVML_NOT_SUPPORTED || result == NVML_INVALID_ARGUMENT)
-            continue;
-        gpu->links_known = false;
-        gpu->switch_links = 0;
-        memset(gpu->peer_links, 0, sizeof gpu->peer_links);
+    gpu->links_known = !shown->links_failure;
+    if (shown->links_failure)
         builder_caveat(ctx->topology, "NVML cannot tell the NVLinks of some GPUs: %s.",
-                       nvml_result_text(result));
-        break;
-    }
-    gpu->links_counted = gpu->links_known && !mig && !gpu->peer_links[gpu - ctx->topology->gpus];
+                       nvml_result_text(shown->links_failure));
+    if (shown->links_failure || shown->mig)
+        return;
+    for (unsigned link = 0; link < NVML_MAX_LINKS; link++)
+        if (shown->links_up >> link & 1)
+            follow_link(ctx, shown->handle, link, gpu);
+    gpu->links_counted = !gpu->peer_links[gpu - ctx->topology->gpus];
 }
 
 /* Only behind NVSwitches does one GPU tell how the others are linked. */
 static void read_all_links(const struct nvml_probe *ctx)
 {
     struct topology *topology = ctx->topology;
-    const int only = topology_find_gpu(topology, ctx->probe->options->only_gpu);
+    const int only = topology_find_gpu(topology, ctx->probe->only_gpu);
     struct gpu *first =
         only != TOPOLOGY_NONE && !topology->gpus[only].hidden ? &topology->gpus[only] : NULL;
     if (first)
@@ -171,54 +154,49 @@ static void read_peer_access(const struct nvml_probe *ctx, int index)
         unsigned status = NVML_P2P_OK;
         if (peer == index || gpu->hidden || topology->gpus[peer].hidden || gpu->peer_links[peer])
             continue;
-        gpu->peer_access_granted = ctx->nvml->p2p_status(ctx->handles[gpu->device],
-                                                         ctx->handles[topology->gpus[peer].device],
-                                                         NVML_P2P_WRITE, &status) == NVML_OK &&
-                                   status == NVML_P2P_OK;
+        gpu->peer_access_granted =
+            ctx->nvml->p2p_status(ctx->shown[gpu->device]->handle,
+                                  ctx->shown[topology->gpus[peer].device]->handle, NVML_P2P_WRITE,
+                                  &status) == NVML_OK &&
+            status == NVML_P2P_OK;
     }
 }
 
-static void read_gpus(struct nvml_probe *ctx)
+nvml_result probe_gpus(struct probe *probe, const struct nvml *nvml)
 {
-    struct topology *topology = ctx->topology;
+    struct topology *topology = probe->topology;
+    struct nvml_probe ctx = {.probe = probe, .topology = topology, .nvml = nvml};
+    struct nvml_gpu found[TOPOLOGY_MAX_GPUS];
     unsigned count = 0;
-    if (ctx->nvml->count(&count) != NVML_OK)
-        count = 0;
-    for (unsigned i = 0; i < count; i++)
-        add_gpu(ctx, i);
+    const nvml_result result = nvml->count(&count);
+    if (count > TOPOLOGY_MAX_GPUS)
+        probe_overflow(probe, "GPUs");
+    for (unsigned i = 0; result == NVML_OK && i < count && i < TOPOLOGY_MAX_GPUS; i++) {
+        probe_step(probe, "asking NVML about GPU %u", i);
+        found[i] = nvml_find_gpu(nvml, i);
+        if (probe->observer && probe->observer->gpu) {
+            if (found[i].handle)
+                nvml_read_links(nvml, &found[i], true);
+            probe->observer->gpu(probe->context, nvml, &found[i]);
+        }
+        if (*found[i].bus)
+            add_gpu(&ctx, &found[i]);
+    }
+    probe_step(probe, "finding the topology");
     int hidden = 0;
     for (struct gpu *gpu = topology->gpus; gpu < topology->gpus + topology->gpu_count; gpu++) {
-        gpu->hidden = !ctx->handles[gpu->device];
+        gpu->hidden = !ctx.shown[gpu->device];
         hidden += gpu->hidden;
         if (!gpu->hidden)
-            describe(ctx, gpu);
+            describe(&ctx, gpu);
     }
     if (hidden)
         builder_caveat(topology,
                        "The driver does not show %d of the %d GPUs on the bus: a container or a "
                        "job's limits hide them, or they have failed.",
                        hidden, topology->gpu_count);
-    read_all_links(ctx);
+    read_all_links(&ctx);
     for (int i = 0; i < topology->gpu_count; i++)
-        read_peer_access(ctx, i);
-}
-
-void probe_gpus(struct probe *probe)
-{
-    struct nvml loaded;
-    struct nvml_probe ctx = {.probe = probe,
-                             .topology = probe->topology,
-                             .nvml = probe->options->nvml ? probe->options->nvml : &loaded};
-    muster_error why = {NVML_LIBRARY " cannot be loaded"};
-    if (probe->options->nvml || nvml_load(&loaded, NVML_LIBRARY, NULL) == MUSTER_OK) {
-        const nvml_result result = ctx.nvml->init();
-        if (result == NVML_OK) {
-            read_gpus(&ctx);
-            ctx.nvml->shutdown();
-            return;
-        }
-        error_format(&why, "NVML does not start: %s", nvml_result_text(result));
-    }
-    if (probe->topology->gpu_count)
-        builder_caveat(probe->topology, "The GPUs' NVLinks are not known, because %s.", why.text);
+        read_peer_access(&ctx, i);
+    return result;
 }

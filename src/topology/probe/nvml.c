@@ -96,14 +96,7 @@ static uint64_t field_or_zero(const struct nvml *nvml, nvml_device *gpu, enum nv
     return value;
 }
 
-unsigned nvml_link_numbers(const struct nvml *nvml, nvml_device *gpu)
-{
-    enum { LINKS_OF_HOPPER = 18 };
-    const uint64_t count = field_or_zero(nvml, gpu, NVML_FIELD_NVLINK_COUNT, 0);
-    return (unsigned)size_min(size_max(count, LINKS_OF_HOPPER), NVML_MAX_LINKS);
-}
-
-float nvml_c2c_gbps(const struct nvml *nvml, nvml_device *gpu)
+static float read_c2c_gbps(const struct nvml *nvml, nvml_device *gpu)
 {
     uint64_t megabytes = 0;
     const uint64_t count = field_or_zero(nvml, gpu, NVML_FIELD_C2C_COUNT, 0);
@@ -114,7 +107,7 @@ float nvml_c2c_gbps(const struct nvml *nvml, nvml_device *gpu)
 }
 
 /* Only the field knows a link that is asleep, but NCCL does not trust the field before Hopper. */
-nvml_result nvml_read_link_up(const struct nvml *nvml, nvml_device *gpu, unsigned link, bool *up)
+static nvml_result read_link_up(const struct nvml *nvml, nvml_device *gpu, unsigned link, bool *up)
 {
     uint64_t state = 0;
     unsigned enabled = 0;
@@ -125,17 +118,61 @@ nvml_result nvml_read_link_up(const struct nvml *nvml, nvml_device *gpu, unsigne
     return by_field == NVML_OK ? NVML_OK : result;
 }
 
-nvml_result nvml_read_fabric(const struct nvml *nvml, nvml_device *gpu,
-                             struct nvml_fabric_health *fabric)
+/* Asks in the newest way that the driver knows. */
+static struct nvml_fabric_health read_fabric(const struct nvml *nvml, nvml_device *gpu)
 {
     static const unsigned versions[] = {NVML_FABRIC_HEALTH_V3, NVML_FABRIC_HEALTH_V2};
     for (size_t i = 0; i < COUNT_OF(versions); i++) {
-        *fabric = (struct nvml_fabric_health){.version = versions[i]};
-        if (nvml->fabric_health(gpu, fabric) == NVML_OK)
-            return NVML_OK;
+        struct nvml_fabric_health health = {.version = versions[i]};
+        if (nvml->fabric_health(gpu, &health) == NVML_OK)
+            return health;
     }
-    *fabric = (struct nvml_fabric_health){0};
-    return nvml->fabric(gpu, &fabric->fabric);
+    struct nvml_fabric_health health = {0};
+    return nvml->fabric(gpu, &health.fabric) == NVML_OK ? health : (struct nvml_fabric_health){0};
+}
+
+void nvml_read_links(const struct nvml *nvml, struct nvml_gpu *gpu, bool even_with_mig)
+{
+    enum { LINKS_OF_HOPPER = 18 };
+    unsigned mig = 0, pending = 0;
+    gpu->links_read = true;
+    gpu->mig = nvml->mig_mode(gpu->handle, &mig, &pending) == NVML_OK && mig;
+    gpu->c2c_gbps = read_c2c_gbps(nvml, gpu->handle);
+    gpu->fabric = read_fabric(nvml, gpu->handle);
+    if (gpu->fabric.fabric.result == NVML_NOT_SUPPORTED)
+        gpu->fabric = (struct nvml_fabric_health){0};
+
+    uint64_t count = 0;
+    nvml_result result = nvml_read_field(nvml, gpu->handle, NVML_FIELD_NVLINK_COUNT, 0, &count);
+    count = size_min(count, NVML_MAX_LINKS);
+    gpu->link_count = result == NVML_OK || result == NVML_NOT_SUPPORTED ? (int)count : -1;
+    if (gpu->mig && !even_with_mig)
+        return;
+
+    /* Some models, such as the H800, leave gaps among the numbers of their links. */
+    for (unsigned link = 0; link < size_max(count, LINKS_OF_HOPPER); link++) {
+        bool up = false;
+        result = read_link_up(nvml, gpu->handle, link, &up);
+        if (result == NVML_OK)
+            *(up ? &gpu->links_up : &gpu->links_down) |= UINT64_C(1) << link;
+        else if (result != NVML_NOT_SUPPORTED && result != NVML_INVALID_ARGUMENT &&
+                 !gpu->links_failure)
+            gpu->links_failure = result;
+    }
+}
+
+struct nvml_gpu nvml_find_gpu(const struct nvml *nvml, unsigned index)
+{
+    nvml_device *handle = NULL;
+    struct nvml_pci pci;
+    struct nvml_gpu gpu = {.failure = nvml->by_index(index, &handle)};
+    gpu.handle = gpu.failure == NVML_OK ? handle : NULL;
+    if (gpu.handle && nvml->pci(handle, &pci) == NVML_OK) {
+        nvml_bus_id(&pci, gpu.bus);
+        gpu.vendor = (uint16_t)pci.product_and_vendor;
+        gpu.product = (uint16_t)(pci.product_and_vendor >> 16);
+    }
+    return gpu;
 }
 
 void nvml_bus_id(const struct nvml_pci *pci, char bus[20])

@@ -175,17 +175,28 @@ const char *nvml_result_text(nvml_result result);
 nvml_result nvml_read_field(const struct nvml *nvml, nvml_device *gpu, enum nvml_field_id id,
                             unsigned scope, uint64_t *value);
 
-/* How many link numbers to ask about. Some models, such as the H800, leave gaps among them. */
 enum { NVML_MAX_LINKS = 64 };
-unsigned nvml_link_numbers(const struct nvml *nvml, nvml_device *gpu);
 
-/* Of the links to a Grace CPU that are up, in GB/s. */
-float nvml_c2c_gbps(const struct nvml *nvml, nvml_device *gpu);
+/* What the driver says of one GPU. What it cannot tell is zero. */
+struct nvml_gpu {
+    nvml_device *handle; /* NULL for the reason in `failure` */
+    nvml_result failure;
+    char bus[20]; /* empty where a sandbox hides it */
+    uint16_t vendor, product;
 
-/* These ask in the newest way that the driver knows. What it cannot tell is zero. */
-nvml_result nvml_read_link_up(const struct nvml *nvml, nvml_device *gpu, unsigned link, bool *up);
-nvml_result nvml_read_fabric(const struct nvml *nvml, nvml_device *gpu,
-                             struct nvml_fabric_health *fabric);
+    /* nvml_read_links sets the rest. */
+    bool links_read, mig;
+    float c2c_gbps;                /* of the links to a Grace CPU that are up, in GB/s */
+    int link_count;                /* of the chip; -1 if the driver fails to tell */
+    uint64_t links_up, links_down; /* a bit for each link */
+    nvml_result links_failure;     /* of the first link whose state cannot be read */
+    struct nvml_fabric_health fabric;
+};
+
+struct nvml_gpu nvml_find_gpu(const struct nvml *nvml, unsigned index);
+
+/* Slow. A GPU in MIG mode cannot use NVLink, so its NVLinks are read only on request. */
+void nvml_read_links(const struct nvml *nvml, struct nvml_gpu *gpu, bool even_with_mig);
 
 /* As sysfs writes it: 0000:0c:00.0. */
 void nvml_bus_id(const struct nvml_pci *pci, char bus[20]);

@@ -58,6 +58,7 @@ static int add_folder(struct probe *probe, char *folder)
     int index = topology_find_device(topology, device.bus);
     if (index != TOPOLOGY_NONE)
         return index;
+    probe_step(probe, "reading the PCI device %s", device.bus);
     device.kind = kind_at(folder);
     device.node = probe_node(probe, sysfs_number(-1, "%s/numa_node", folder));
     device.vendor = (uint16_t)sysfs_number(0, "%s/vendor", folder);
@@ -78,10 +79,13 @@ static int add_folder(struct probe *probe, char *folder)
     }
 
     index = builder_device(topology, device.bus, device.parent, device.node);
-    if (index == TOPOLOGY_NONE)
+    if (index == TOPOLOGY_NONE) {
         probe_overflow(probe, "PCI devices");
-    else
-        topology->devices[index] = device;
+        return index;
+    }
+    topology->devices[index] = device;
+    if (probe->observer && probe->observer->pci_device)
+        probe->observer->pci_device(probe->context, &device);
     return index;
 }
 
@@ -102,9 +106,10 @@ void probe_bus(struct probe *probe)
     for (size_t i = 0; i < devices.gl_pathc; i++) {
         const char *folder = devices.gl_pathv[i];
         const enum pci_kind kind = kind_at(folder);
+        const bool is_wanted = kind == PCI_KIND_GPU || kind == PCI_KIND_NVSWITCH ||
+                               (probe->observer && sysfs_is_rdma_card(folder));
         /* A virtual function counts only where it gives this host a port, or NVML a GPU. */
-        if ((kind != PCI_KIND_GPU && kind != PCI_KIND_NVSWITCH) ||
-            sysfs_exists("%s/physfn", folder))
+        if (!is_wanted || sysfs_exists("%s/physfn", folder))
             continue;
         const int device = probe_function(probe, basename(folder));
         if (kind == PCI_KIND_GPU && device != TOPOLOGY_NONE &&

@@ -38,18 +38,21 @@ static void add_rdma_device(struct probe *probe, const char *folder)
     const int device = device_behind(probe, folder);
     const bool amazon =
         device != TOPOLOGY_NONE && probe->topology->devices[device].vendor == VENDOR_AMAZON;
-    for (int number = 1; *sysfs_line(layer, sizeof layer, "%s/ports/%d/link_layer", folder, number);
-         number++) {
-        if (sysfs_port_manages_switches(folder, number))
-            continue;
+    for (int number = 1;; number++) {
+        probe_step(probe, "reading the state of %s:%d", basename(folder), number);
+        if (!*sysfs_line(layer, sizeof layer, "%s/ports/%d/link_layer", folder, number))
+            return;
         const enum port_kind kind = strcmp(layer, "InfiniBand") == 0 ? PORT_INFINIBAND : PORT_ROCE;
-        add_port(probe, basename(folder),
-                 (struct nic_port){.number = number,
-                                   .device = device,
-                                   .kind = amazon ? PORT_EFA : kind,
-                                   .mbps = sysfs_port_mbps(folder, number),
-                                   .down = sysfs_number(0, "%s/ports/%d/state", folder, number) !=
-                                           STATE_ACTIVE});
+        const struct nic_port port = {
+            .number = number,
+            .device = device,
+            .kind = amazon ? PORT_EFA : kind,
+            .mbps = sysfs_port_mbps(folder, number),
+            .down = sysfs_number(0, "%s/ports/%d/state", folder, number) != STATE_ACTIVE};
+        if (!sysfs_port_manages_switches(folder, number))
+            add_port(probe, basename(folder), port);
+        if (probe->observer && probe->observer->rdma_port)
+            probe->observer->rdma_port(probe->context, &port, folder);
     }
 }
 
@@ -64,6 +67,7 @@ static void add_interface(struct probe *probe, const char *folder)
     const struct nic_port *other = builder_port_at(probe->topology, device);
     if (device != TOPOLOGY_NONE && other && other->kind != PORT_ETHERNET)
         return;
+    probe_step(probe, "reading the state of %s", basename(folder));
     const long mbps = sysfs_number(0, "%s/speed", folder);
     sysfs_line(state, sizeof state, "%s/operstate", folder);
     add_port(probe, basename(folder),

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/format.h"
+#include "topology/builder.h"
 #include "topology/gpu_model.h"
 
 const char *sysfs_line(char *text, size_t size, const char *path, ...)
@@ -85,6 +86,15 @@ int sysfs_card_functions(const char *device)
     for (dot[1] = '0'; dot[1] <= '7'; dot[1]++)
         count += is_physical_function(folder);
     return count;
+}
+
+bool sysfs_is_rdma_card(const char *folder)
+{
+    const long class = sysfs_number(0, "%s/class", folder) >> 8;
+    return sysfs_number(0, "%s/vendor", folder) == VENDOR_MELLANOX &&
+           is_physical_function(folder) &&
+           (class == CLASS_INFINIBAND ||
+            (class == CLASS_ETHERNET && !sysfs_exists("%s/driver", folder)));
 }
 
 static bool host_has_efa(const char *device)

@@ -1,4 +1,9 @@
 /* The doctor on PCIe links, ACS and the IOMMU. */
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "tests/support/saved_results.h"
 #include "tests/tools/doctor/fixture.h"
 
 DOCTOR_SUITE(doctor_pci);
@@ -126,4 +131,28 @@ Test(doctor_pci, the_iommu_may_be_on_but_should_not_translate)
     server->iommu = "";
     use_server(server);
     expect_only("iommu", OUTCOME_UNCHECKED, "", "/proc/cmdline");
+}
+
+Test(doctor_pci, the_real_tree_is_checked_whatever_nccl_topo_file_says)
+{
+    struct fake_server *server = card_server(2, L40S, true);
+    server->gpus[1].device->parent->acs = 0x1d;
+    use_server(server);
+    temp_folder_write("flat.xml", "<system><cpu><pci busid='0000:04:00.0'/></cpu></system>");
+    cr_assert_str_eq(server->gpus[0].device->bus, "0000:04:00.0");
+    setenv("NCCL_TOPO_FILE", saved_path("flat.xml"), 1);
+    expect_only("acs", OUTCOME_FAULT, server->gpus[1].device->parent->bus, "ACSCtl is 001d");
+}
+
+Test(doctor_pci, a_port_that_hangs_in_sysfs_is_named_and_the_gpus_are_still_checked)
+{
+    struct fake_server *server = card_server(2, L40S, false);
+    fake_plug_nic(server, NULL, 0, FAKE_INFINIBAND);
+    use_server(server);
+    const char *state = saved_path("sys/class/infiniband/mlx5_0/ports/1/state");
+    cr_assert(unlink(state) == 0 && mkfifo(state, 0600) == 0);
+    fixture.host.timeout_ns = NS_PER_S;
+    run_doctor();
+    expect("pcie", OUTCOME_FAULT, "", "no answer for 1 s while reading the state of mlx5_0:1");
+    expect("gpus", OUTCOME_OK, "", "2 on the bus, and 2 visible");
 }
