@@ -186,37 +186,40 @@ Test(forecast, all_plans_are_proved_on_reordered_rings)
     clean_up();
 }
 
-/* Published figures in GB/s. The first nine are what the constants were fitted to. */
-Test(forecast, the_errors_against_published_figures_are_those_in_the_manual)
+/*
+ * Published figures in GB/s; the constants were fitted to the first nine. Each bound is the error
+ * that the manual gives, on either side, so lower it when the model improves.
+ */
+Test(forecast, the_errors_against_published_figures_stay_within_their_bounds)
 {
     static const struct {
         const char *server, *setting;
         int hosts, gpus;
         enum operation operation;
-        int published, percent;
+        int published, max_percent;
     } cases[] = {
         {"a100", NULL, 1, 0, OPERATION_ALL_REDUCE, 235, 1},
         {"a100", NULL, 1, 0, OPERATION_ALL_GATHER, 223, 6},
         {"a100", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 232, 1},
         {"a100", NULL, 1, 0, OPERATION_ALLTOALL, 224, 1},
         {"h100", NULL, 1, 0, OPERATION_ALL_REDUCE, 480, 0},
-        {"h100", "NCCL_NVLS_ENABLE=0", 1, 0, OPERATION_ALL_REDUCE, 367, -3},
-        {"h100", NULL, 1, 0, OPERATION_ALL_GATHER, 361, -3},
-        {"h100", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 363, -3},
-        {"h100_one_nic", NULL, 2, 1, OPERATION_ALL_REDUCE, 48, -1},
+        {"h100", "NCCL_NVLS_ENABLE=0", 1, 0, OPERATION_ALL_REDUCE, 367, 3},
+        {"h100", NULL, 1, 0, OPERATION_ALL_GATHER, 361, 3},
+        {"h100", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 363, 3},
+        {"h100_one_nic", NULL, 2, 1, OPERATION_ALL_REDUCE, 48, 1},
         {"b200", NULL, 1, 0, OPERATION_ALL_REDUCE, 840, 13},
         {"b200", "NCCL_NVLS_ENABLE=0", 1, 0, OPERATION_ALL_REDUCE, 682, 3},
         {"b200", NULL, 1, 0, OPERATION_ALL_GATHER, 672, 2},
-        {"b200", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 694, -1},
-        {"b200", NULL, 1, 0, OPERATION_ALLTOALL, 673, -9},
+        {"b200", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 694, 1},
+        {"b200", NULL, 1, 0, OPERATION_ALLTOALL, 673, 9},
         {"gb200", NULL, 18, 0, OPERATION_ALL_REDUCE, 835, 45},
         {"rtx_2", NULL, 1, 0, OPERATION_ALL_REDUCE, 36, 16},
         {"rtx_2", NULL, 1, 0, OPERATION_ALL_GATHER, 33, 16},
-        {"rtx_2", NULL, 1, 0, OPERATION_ALLTOALL, 38, -6},
+        {"rtx_2", NULL, 1, 0, OPERATION_ALLTOALL, 38, 6},
         {"rtx_4", NULL, 1, 0, OPERATION_ALL_REDUCE, 13, 69},
         {"rtx_4", NULL, 1, 0, OPERATION_ALL_GATHER, 13, 65},
         {"rtx_4", NULL, 1, 0, OPERATION_REDUCE_SCATTER, 13, 65},
-        {"rtx_4", NULL, 1, 0, OPERATION_ALLTOALL, 13, -15},
+        {"rtx_4", NULL, 1, 0, OPERATION_ALLTOALL, 13, 15},
         {"b200", NULL, 2, 0, OPERATION_ALL_GATHER, 383, 64},
         {"b200", NULL, 2, 0, OPERATION_REDUCE_SCATTER, 382, 65},
         {"b200", NULL, 2, 0, OPERATION_ALLTOALL, 49, 91},
@@ -224,9 +227,9 @@ Test(forecast, the_errors_against_published_figures_are_those_in_the_manual)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         job(cases[i].server, cases[i].hosts, cases[i].gpus, cases[i].setting);
         const double predicted = predict(cases[i].operation, 8 * GIB).bus_bandwidth;
-        cr_expect_eq(lround(100 * (predicted / cases[i].published - 1)), cases[i].percent,
-                     "row %zu: %.1f is %+.1f%%", i, predicted,
-                     100 * (predicted / cases[i].published - 1));
+        const double percent = 100 * (predicted / cases[i].published - 1);
+        cr_expect_leq(labs(lround(percent)), cases[i].max_percent, "row %zu: %.1f is %+.1f%%", i,
+                      predicted, percent);
     }
     job("h100", 1, 0, NULL);
     cr_expect_float_eq(predict(OPERATION_ALL_REDUCE, 8).microseconds, 13.7, 0.05);
