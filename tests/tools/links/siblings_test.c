@@ -51,7 +51,7 @@ Test(links_siblings, carry_traffic_beside_a_rail_unless_it_is_measured_alone)
     clearenv();
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     setenv("NCCL_IB_DISABLE", "1", 1);
-    job.launch.processes = 1;
+    job.group.launch.processes = 1;
     cr_assert_eq(
         options_parse(&job.options, 3, (char *[]){"links", "-g2", "--device=cpu", NULL}, &error),
         MUSTER_OK, "%s", error.text);
