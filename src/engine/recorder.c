@@ -66,12 +66,11 @@ static muster_status create_record(muster_comm *comm, const struct recorder_peer
     for (int rank = 0; rank < comm->ranks; rank++)
         record->rank_infos[rank] = peers[rank].rank_info;
     recorder->call_log.record = record;
-    TRY(comm->device.executor_ops->enable_timestamps(comm->device.executor, record->timestamps,
-                                                     comm->device.stream, error));
-    const struct timestamp_thread_config config = {record, comm->device.ops,
-                                                   comm->device.executor_ops, comm->device.executor,
-                                                   comm->device.stream};
-    return comm->device.executor_ops->fetch_timestamps
+    TRY(device->executor_ops->enable_timestamps(device->executor, record->timestamps,
+                                                device->stream, error));
+    const struct timestamp_thread_config config = {record, device->ops, device->executor_ops,
+                                                   device->executor, device->stream};
+    return device->executor_ops->fetch_timestamps
                ? timestamp_thread_start(&recorder->timestamp_thread, &config, error)
                : MUSTER_OK;
 }
@@ -89,9 +88,9 @@ static void on_stall(void *context)
 static void on_postmortem_result(void *context, const struct postmortem_result *result)
 {
     muster_comm *comm = context;
-    muster_error news;
-    error_format(&news, REMOTE_ERROR_TAG "%s", (int)result->coordinator, result->failure);
-    async_error_set(&comm->async_error, MUSTER_PEER, news.text);
+    muster_error reported;
+    error_format(&reported, REMOTE_ERROR_TAG "%s", (int)result->coordinator, result->failure);
+    async_error_set(&comm->async_error, MUSTER_PEER, reported.text);
     if (*result->diagnosis && result->liveness[0] != LIVENESS_RUNNING)
         bootstrap_fail_locally(comm->bootstrap, comm->async_error.status,
                                comm->async_error.error.text);

@@ -1,4 +1,4 @@
-/* The calls that make communicators: from an id, by a split, and by shrinking. */
+/* The calls that ask for the version, and that make communicators: by id, split or shrink. */
 #include <string.h>
 
 #include "common/error.h"
@@ -23,6 +23,21 @@ struct init_job {
     int color, key; /* of a split */
     int first;      /* of a shrink, among the parent's ranks */
 };
+
+nccl_result ncclGetVersion(int *version)
+{
+    if (!version)
+        return FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s was given NULL", __func__);
+    *version = NCCL_ABI_VERSION;
+    return NCCL_SUCCESS;
+}
+ALSO_FOR_PROFILERS(ncclGetVersion);
+
+/* Every new communicator reads NCCL_DEBUG for itself, so there is nothing to reset. */
+void ncclResetDebugInit(void)
+{
+}
+ALSO_FOR_PROFILERS(ncclResetDebugInit);
 
 static muster_status read_options(const nccl_config *config, struct comm_options *options,
                                   muster_error *error)

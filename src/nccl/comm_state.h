@@ -11,6 +11,7 @@
 #include <pthread.h>
 #include <stdint.h>
 
+#include "nccl/last_error.h"
 #include "nccl/process_settings.h"
 #include "nccl/stream_order.h"
 

@@ -1,9 +1,8 @@
 /* ncclMemAlloc and ncclMemFree. */
 #include <stdlib.h>
 
-#include "engine/api/comm_control.h"
 #include "nccl/api.h"
-#include "nccl/group.h"
+#include "nccl/comm_state.h"
 
 /* ncclMemFree is not told the device, so a list keeps it. */
 struct allocation {

@@ -5,35 +5,24 @@
 #include "common/error.h"
 #include "engine/comm.h"
 
-struct channel_wait {
-    int peer;
-    enum traffic_class traffic_class;
-    const struct fifo_cursor *cursor;
-    const struct fifo_ctrl *local_fifo;
-    uint64_t deadline;
-};
-
-static muster_status await_credit(muster_comm *comm, const struct channel_wait *wait,
-                                  enum protocol protocol, muster_error *error)
+/* Waits until the counter of credits at `address`, on the device, has reached `owed`. */
+static muster_status await_credit(muster_comm *comm, int peer, const void *address, uint64_t owed,
+                                  uint64_t deadline, muster_error *error)
 {
-    const uint64_t kept = comm->device.executor_ops->keeps_last_credit &&
-                          wait->traffic_class == TRAFFIC_COLLECTIVE && protocol != PROTOCOL_SIMPLE;
-    const uint64_t sent = wait->cursor->sent[protocol];
-    for (uint64_t credit = 0; credit + kept < sent;) {
+    for (uint64_t credit = 0; credit < owed; clock_sleep(NS_PER_MS)) {
         /* Asked first, so that the copy shows the last credit of a peer that has left. */
-        const bool left = bootstrap_has_left(comm->bootstrap, wait->peer);
-        TRY(rank_device_copy(&comm->device, &credit, wait->local_fifo->credits[protocol],
-                             sizeof credit, comm->timeout_ns, error));
-        if (credit + kept >= sent || muster_comm_status(comm) != MUSTER_OK)
+        const bool left = bootstrap_has_left(comm->bootstrap, peer);
+        TRY(rank_device_copy(&comm->device, &credit, address, sizeof credit, comm->timeout_ns,
+                             error));
+        if (credit >= owed || muster_comm_status(comm) != MUSTER_OK)
             break;
         if (left)
             return FAIL(error, MUSTER_PEER,
-                        "rank %d has left without receiving all that this rank sent", wait->peer);
-        if (clock_now() > wait->deadline)
+                        "rank %d has left without receiving all that this rank sent", peer);
+        if (clock_now() > deadline)
             return FAIL(error, MUSTER_TIMEOUT,
                         "after %g s, rank %d has still not received all that this rank sent",
-                        (double)comm->timeout_ns / NS_PER_S, wait->peer);
-        clock_sleep(NS_PER_MS);
+                        (double)comm->timeout_ns / NS_PER_S, peer);
     }
     return MUSTER_OK;
 }
@@ -42,16 +31,18 @@ static muster_status await_credit(muster_comm *comm, const struct channel_wait *
 static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, int peer,
                                 uint64_t deadline, muster_error *error)
 {
-    for (enum traffic_class traffic_class = 0; traffic_class < TRAFFIC_CLASS_COUNT;
-         traffic_class++) {
-        const struct fifo_link *link =
-            &comm->transports.links.table[traffic_class * comm->ranks + peer];
+    for (enum traffic_class kind = 0; kind < TRAFFIC_CLASS_COUNT; kind++) {
+        const struct fifo_link *link = &comm->transports.links.table[kind * comm->ranks + peer];
+        const bool keeps =
+            comm->device.executor_ops->keeps_last_credit && kind == TRAFFIC_COLLECTIVE;
         for (uint32_t channel = 0; channel < link->sizes.channels; channel++) {
-            const struct channel_wait wait = {
-                peer, traffic_class, endpoint_cursor(copy, peer, traffic_class, channel),
-                fifo_view_at(link->local_fifo, &link->sizes, channel).ctrl, deadline};
-            for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
-                TRY(await_credit(comm, &wait, protocol, error));
+            const struct fifo_ctrl *ctrl =
+                fifo_view_at(link->local_fifo, &link->sizes, channel).ctrl;
+            for (enum protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+                const uint64_t sent = endpoint_cursor(copy, peer, kind, channel)->sent[protocol];
+                const uint64_t owed = sent - (sent > 0 && keeps && protocol != PROTOCOL_SIMPLE);
+                TRY(await_credit(comm, peer, ctrl->credits[protocol], owed, deadline, error));
+            }
         }
     }
     return MUSTER_OK;

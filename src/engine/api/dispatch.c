@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "engine/api/alltoall_p2p.h"
 #include "engine/api/fault_injection.h"
 #include "engine/comm.h"
 #include "engine/tuning/select_p2p.h"
@@ -72,7 +71,7 @@ static muster_status submit_as_p2p(muster_comm *comm, muster_error *error)
     const struct work *work = &group->works[group->works_submitted++];
     const struct executor_batch batch = {
         .p2p_ops = group->shard_ops,
-        .p2p_count = alltoall_p2p_list_ops(work, comm->rank, comm->ranks, group->shard_ops),
+        .p2p_count = group_list_shard_ops(work, comm->rank, comm->ranks, group->shard_ops),
         .p2p_number = ++comm->dispatch.operations,
         .signature = work->signature,
         .stream = group->stream};

@@ -45,6 +45,13 @@ muster_status group_order_p2p_ops(struct group *group, int rank, int ranks, must
 /* For an ordered group that will run: signs its works, drops empty p2p ops, and sets `after`. */
 void group_commit(struct group *group, int ranks);
 
+/*
+ * Lists an alltoall, a gather or a scatter as ordered p2p ops, at most two for each rank, and
+ * returns how many. Across a network these collectives have no plan: a plan would name every rank,
+ * and each link that a plan names needs many large slots.
+ */
+size_t group_list_shard_ops(const struct work *work, int rank, int ranks, struct p2p_op *list);
+
 void group_clear(struct group *group);
 void group_free(struct group *group);
 

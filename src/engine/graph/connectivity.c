@@ -79,7 +79,7 @@ muster_status connectivity_init(struct link_map *link_map, const struct peer_inf
     return MUSTER_OK;
 }
 
-static void regroup(struct link_map *link_map, const struct link_map *whole, const int *peers,
+static void regroup(struct link_map *link_map, const struct link_map *whole, const int *ranks,
                     const int *keys, int count)
 {
     const struct layout *layout = &link_map->layout;
@@ -88,31 +88,31 @@ static void regroup(struct link_map *link_map, const struct link_map *whole, con
     link_map->hidden_peers = whole->hidden_peers;
     for (int rank = 0; rank < count; rank++) {
         const int island = layout->island_of[rank];
-        link_map->host_of[rank] = whole->host_of[peers[rank]];
+        link_map->host_of[rank] = whole->host_of[ranks[rank]];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            const int peer = peers[layout_rank(layout, island, local_rank)];
-            link_map->p2p_type[rank][local_rank] = link_map_p2p_type(whole, peers[rank], peer);
-            link_map->gpu_paths[rank][local_rank] = link_map_gpu_path(whole, peers[rank], peer);
+            const int peer = ranks[layout_rank(layout, island, local_rank)];
+            link_map->p2p_type[rank][local_rank] = link_map_p2p_type(whole, ranks[rank], peer);
+            link_map->gpu_paths[rank][local_rank] = link_map_gpu_path(whole, ranks[rank], peer);
         }
     }
 }
 
 void connectivity_regroup(struct link_map *link_map, const int *keys)
 {
-    int peers[PLAN_MAX_RANKS] = {0};
+    int ranks[PLAN_MAX_RANKS] = {0};
     const struct link_map before = *link_map;
     for (int rank = 0; rank < before.layout.ranks; rank++)
-        peers[rank] = rank;
-    regroup(link_map, &before, peers, keys, before.layout.ranks);
+        ranks[rank] = rank;
+    regroup(link_map, &before, ranks, keys, before.layout.ranks);
 }
 
-void connectivity_subset(struct link_map *link_map, const struct link_map *whole, const int *peers,
+void connectivity_subset(struct link_map *link_map, const struct link_map *whole, const int *ranks,
                          int count)
 {
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < count; rank++)
-        keys[rank] = whole->layout.island_of[peers[rank]];
-    regroup(link_map, whole, peers, keys, count);
+        keys[rank] = whole->layout.island_of[ranks[rank]];
+    regroup(link_map, whole, ranks, keys, count);
 }
 
 /* One island's part of a link map, by local ranks. */

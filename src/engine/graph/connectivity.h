@@ -48,7 +48,7 @@ muster_status connectivity_fall_back(struct link_map *link_map,
 void connectivity_regroup(struct link_map *link_map, const int *keys);
 
 /* The link map among some ranks of another link map, in the order given. */
-void connectivity_subset(struct link_map *link_map, const struct link_map *whole, const int *peers,
+void connectivity_subset(struct link_map *link_map, const struct link_map *whole, const int *ranks,
                          int count);
 
 #endif

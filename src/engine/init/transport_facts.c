@@ -45,19 +45,19 @@ static void add_rank_facts(struct fact_list *facts, const struct link_map *link_
     const struct layout *layout = &link_map->layout;
     const int island = layout->island_of[rank];
     bool transports[TRANSPORT_KINDS] = {0};
-    bool reaches[P2P_TYPE_COUNT] = {0};
+    bool types[P2P_TYPE_COUNT] = {0};
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
         if (local_rank == layout->local_rank_of[rank])
             continue;
         transports[transport_between(link_map, rank, layout_rank(layout, island, local_rank))] =
             true;
-        reaches[link_map->p2p_type[rank][local_rank]] = true;
+        types[link_map->p2p_type[rank][local_rank]] = true;
     }
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
         if (transports[kind])
             transport_facts_add(facts, kind, rank);
     for (enum p2p_type p2p_type = P2P_TYPE_CPU + 1; p2p_type < P2P_TYPE_FAILED_TEST; p2p_type++)
-        if (reaches[p2p_type])
+        if (types[p2p_type])
             fact_list_add(facts, without_peer_memory(p2p_type, rank));
 }
 

@@ -4,10 +4,7 @@
  */
 #include "engine/tuning/net_cost.h"
 
-static double larger(double a, double b)
-{
-    return a > b ? a : b;
-}
+#include <math.h>
 
 static double us_at(double bytes, double gbps)
 {
@@ -24,7 +21,7 @@ static double hops_us(const struct link_model *model, int path, const struct alg
 static double posting_us(const struct net_model *net, const struct algo_cost *cost)
 {
     const double sharing =
-        net->gbps[PROTOCOL_SIMPLE] / larger(net->host_gbps, net->gbps[PROTOCOL_SIMPLE]);
+        net->gbps[PROTOCOL_SIMPLE] / fmax(net->host_gbps, net->gbps[PROTOCOL_SIMPLE]);
     const double wholes = cost->net_traffic + sharing * (cost->host_traffic - cost->net_traffic);
     return wholes * cost->chunks * net->slot_us;
 }
@@ -78,7 +75,7 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
     const double streaming = net_cost_streaming(model, path, &pipelined, slice, &method->limit);
     const double round_bytes = slice * methods->sizes.channels * pipelined.chunks;
     const double stepping = round_us(model, path, &cost, slice) / round_bytes;
-    method->us_per_byte = larger(streaming + stepping / 4, stepping + streaming / 4);
+    method->us_per_byte = fmax(streaming + stepping / 4, stepping + streaming / 4);
     method->limit = stepping > streaming ? LIMIT_SLOTS : method->limit;
 
     /* A slot costs the proxy the same however little it holds. */
