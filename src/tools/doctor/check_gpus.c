@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/parse.h"
-#include "tools/doctor/facts.h"
+#include "tools/doctor/check.h"
 
 #define SEE_KERNEL_LOG "look for NVRM and Xid in `sudo dmesg`"
 #define RESET_GPU "stop its jobs and reset it (`sudo nvidia-smi -r`), or reboot"

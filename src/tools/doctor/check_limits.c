@@ -7,7 +7,7 @@
 
 #include "common/cgroup.h"
 #include "common/sizes.h"
-#include "tools/doctor/facts.h"
+#include "tools/doctor/check.h"
 
 /* CAP_IPC_LOCK lifts the limit, but not from within a user namespace. */
 static bool may_lock_freely(const char *root)

@@ -1,7 +1,7 @@
 /* What a job across hosts would get: its packets, GPUDirect, and where its ranks meet. */
 #include <string.h>
 
-#include "tools/doctor/facts.h"
+#include "tools/doctor/check.h"
 
 /* A port for management may well keep Ethernet's default. */
 void check_mtu(struct check_ctx *ctx)

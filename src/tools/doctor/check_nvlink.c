@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/sizes.h"
-#include "tools/doctor/facts.h"
+#include "tools/doctor/check.h"
 
 #define START_MANAGER                                                                      \
     "on the host: `sudo systemctl restart nvidia-fabricmanager`. Its version must be the " \

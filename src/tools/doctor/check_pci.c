@@ -1,7 +1,7 @@
 /* PCI Express: its links, and what stands between two devices that talk to each other. */
 #include <string.h>
 
-#include "tools/doctor/facts.h"
+#include "tools/doctor/check.h"
 
 #define RESEAT "reseat the card, its riser and its cables, and check the slot's BIOS settings"
 

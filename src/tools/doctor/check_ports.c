@@ -1,7 +1,7 @@
 /* RDMA ports: whether they work, how fast, and with which address. */
 #include <string.h>
 
-#include "tools/doctor/facts.h"
+#include "tools/doctor/check.h"
 
 #define CHECK_CABLE "check its cable, transceiver and switch port (`sudo mlxlink -d DEVICE`)"
 

@@ -7,7 +7,7 @@
 #include "common/parse.h"
 #include "common/sizes.h"
 
-#include "tools/doctor/facts.h"
+#include "tools/doctor/check.h"
 #include "tools/doctor/misspelling.h"
 
 enum affected_servers { AFFECTS_ANY, AFFECTS_GPUS, AFFECTS_SWITCHES, AFFECTS_RDMA };

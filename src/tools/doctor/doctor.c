@@ -15,7 +15,7 @@
 
 #include "common/clock.h"
 #include "common/sizes.h"
-#include "tools/doctor/facts.h"
+#include "tools/doctor/check.h"
 
 /* Its address is NULL in a build without CUDA. */
 extern const int doctor_cuda_version __attribute__((weak));

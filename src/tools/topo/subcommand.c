@@ -1,15 +1,26 @@
-/* `muster topo`: how a server's GPUs and NICs are joined. */
-#include "tools/topo/topo.h"
-
+/* `muster topo`: how a server's GPUs and NICs are joined, as text or as JSON. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/sizes.h"
+#include "tools/command.h"
 #include "topology/builder.h"
 #include "topology/sources.h"
+#include "topology/topology.h"
 #include "transport/net/nic/nic_forecast.h"
 
-const char *topo_label(const struct topo_view *view, int row, char text[TOPO_WORD_SIZE])
+enum { TOPO_WORD_SIZE = 80, TOPO_CORES_SIZE = 5 * TOPOLOGY_MAX_CORES };
+
+/* The rows and columns of its matrix are the GPUs, and then the NIC ports. */
+struct topo_view {
+    const struct topology *topology;
+    int rows;
+    uint64_t nics[TOPOLOGY_MAX_GPUS]; /* from nic_forecast_ports */
+};
+
+/* Such as GPU0 or NIC0. Like the functions below, it returns `text`. */
+static const char *topo_label(const struct topo_view *view, int row, char text[TOPO_WORD_SIZE])
 {
     const int gpus = view->topology->gpu_count;
     snprintf(text, TOPO_WORD_SIZE, "%s%d", row < gpus ? "GPU" : "NIC",
@@ -23,13 +34,14 @@ static int device_of(const struct topology *topology, int row)
                                      : topology->ports[row - topology->gpu_count].device;
 }
 
-const struct pci_device *topo_device(const struct topo_view *view, int row)
+/* NULL for a port that is on no PCI bus. */
+static const struct pci_device *topo_device(const struct topo_view *view, int row)
 {
     const int device = device_of(view->topology, row);
     return device == TOPOLOGY_NONE ? NULL : &view->topology->devices[device];
 }
 
-const struct numa_node *topo_node(const struct topo_view *view, int row)
+static const struct numa_node *topo_node(const struct topo_view *view, int row)
 {
     const struct topology *topology = view->topology;
     const struct pci_device *device = topo_device(view, row);
@@ -37,7 +49,9 @@ const struct numa_node *topo_node(const struct topo_view *view, int row)
                 ->nodes[device ? device->node : topology->ports[row - topology->gpu_count].node];
 }
 
-const char *topo_cell(const struct topo_view *view, int row, int column, char text[TOPO_WORD_SIZE])
+/* Such as NV18 or PIX. */
+static const char *topo_cell(const struct topo_view *view, int row, int column,
+                             char text[TOPO_WORD_SIZE])
 {
     /* Two ports of one PCI function are as near as two functions of one card. */
     static const char *const words[] = {[PCI_LOC] = "PIX",
@@ -58,7 +72,8 @@ const char *topo_cell(const struct topo_view *view, int row, int column, char te
     return text;
 }
 
-const char *topo_cores(const struct core_set *cores, char text[TOPO_CORES_SIZE])
+/* Such as 0-3,8. */
+static const char *topo_cores(const struct core_set *cores, char text[TOPO_CORES_SIZE])
 {
     size_t used = 0;
     text[0] = '\0';
@@ -76,6 +91,197 @@ const char *topo_cores(const struct core_set *cores, char text[TOPO_CORES_SIZE])
     }
     return text;
 }
+
+/* ---- Text */
+
+enum { CELL_WIDTH = 6 };
+
+static const struct {
+    const char *word, *meaning;
+} legend[] = {
+    {"NV#", "that many NVLinks"},
+    {"PIX", "one PCIe switch, or one card"},
+    {"PXB", "several PCIe switches"},
+    {"PHB", "through the CPU"},
+    {"NODE", "through the CPU, from one of its PCIe host bridges to another"},
+    {"SYS", "between NUMA nodes"},
+};
+
+static int widen(int width, const char *text)
+{
+    return (int)size_max((uint64_t)width, strlen(text));
+}
+
+static void print_affinity(const struct numa_node *node, int width)
+{
+    char cores[TOPO_CORES_SIZE];
+    printf(" %-*s  ", width, *topo_cores(&node->cores, cores) ? cores : "N/A");
+    if (node->id == TOPOLOGY_NONE)
+        fputs("N/A", stdout);
+    else
+        printf("%d", node->id);
+}
+
+static void print_matrix(const struct topo_view *view)
+{
+    const int gpus = view->topology->gpu_count;
+    char word[TOPO_WORD_SIZE], cores[TOPO_CORES_SIZE];
+    int width = widen(0, "CPU Affinity");
+    for (int gpu = 0; gpu < gpus; gpu++)
+        width = widen(width, topo_cores(&topo_node(view, gpu)->cores, cores));
+
+    printf("\n%*s", CELL_WIDTH, "");
+    for (int column = 0; column < view->rows; column++)
+        printf("%-*s", gpus || column + 1 < view->rows ? CELL_WIDTH : 0,
+               topo_label(view, column, word));
+    if (gpus)
+        printf(" %-*s  NUMA Affinity", width, "CPU Affinity");
+    for (int row = 0; row < view->rows; row++) {
+        printf("\n%-*s", CELL_WIDTH, topo_label(view, row, word));
+        for (int column = 0; column < view->rows; column++)
+            printf("%-*s", row < gpus || column + 1 < view->rows ? CELL_WIDTH : 0,
+                   topo_cell(view, row, column, word));
+        if (row < gpus)
+            print_affinity(topo_node(view, row), width);
+    }
+    fputs("\n\n", stdout);
+}
+
+static void print_gpu(const struct topo_view *view, int index)
+{
+    const struct topology *topology = view->topology;
+    const struct gpu *gpu = &topology->gpus[index];
+    fputs(gpu->name[0] ? gpu->name : "unknown model", stdout);
+    if (gpu->hidden)
+        fputs(", hidden", stdout);
+    const char *before = ", sends by ";
+    for (int port = 0; port < topology->port_count; port++) {
+        if (!(view->nics[index] >> port & 1))
+            continue;
+        char cell[TOPO_WORD_SIZE];
+        const char *name = topology->ports[port].name;
+        printf("%sNIC%d (%s%s%s)", before, port, name, *name ? ", " : "",
+               topo_cell(view, index, topology->gpu_count + port, cell));
+        before = " and ";
+    }
+    if (!view->nics[index])
+        fputs(", no usable NIC", stdout);
+}
+
+static void print_port(const struct nic_port *port)
+{
+    if (port->name[0] && port->kind != PORT_ETHERNET)
+        printf("%s:%d, ", port->name, port->number);
+    else if (port->name[0])
+        printf("%s, ", port->name);
+    fputs(port_kind_name(port->kind), stdout);
+    if (port->down)
+        fputs(", down", stdout);
+    else if (port->mbps)
+        printf(", %g Gb/s", port->mbps / 1000.0);
+}
+
+static void print_device(const struct topo_view *view, int row)
+{
+    const struct topology *topology = view->topology;
+    const struct pci_device *device = topo_device(view, row);
+    char label[TOPO_WORD_SIZE], link[32] = "";
+    if (device && device->link.width)
+        snprintf(link, sizeof link, "%g GT/s x%d", device->link.gigatransfers, device->link.width);
+    printf("%-*s%-13s %-12s ", CELL_WIDTH, topo_label(view, row, label),
+           device ? device->bus : "not on PCI", link);
+    if (row < topology->gpu_count)
+        print_gpu(view, row);
+    else
+        print_port(&topology->ports[row - topology->gpu_count]);
+    putchar('\n');
+}
+
+static void topo_print_text(const struct topo_view *view)
+{
+    const struct topology *topology = view->topology;
+    puts(topology_describe(topology).text);
+    for (int i = 0; i < topology->caveat_count; i++)
+        printf("Caveat: %s\n", topology->caveats[i]);
+    if (!view->rows)
+        return;
+    print_matrix(view);
+    for (int row = 0; row < view->rows; row++)
+        print_device(view, row);
+    putchar('\n');
+    for (size_t i = 0; i < COUNT_OF(legend); i++)
+        printf("%-*s%s\n", CELL_WIDTH, legend[i].word, legend[i].meaning);
+}
+
+/* ---- JSON, where what is not known is null */
+
+enum { FORMAT_VERSION = 1 };
+
+static json_t *number_if(bool known, json_int_t number)
+{
+    return known ? json_integer(number) : json_null();
+}
+
+static json_t *describe_place(const struct topo_view *view, int row)
+{
+    char word[TOPO_WORD_SIZE];
+    json_t *paths = json_array();
+    for (int column = 0; column < view->rows; column++)
+        paths = json_appended(paths, json_string(topo_cell(view, row, column, word)));
+    const struct pci_device *device = topo_device(view, row);
+    const struct pci_link link = device ? device->link : (struct pci_link){0};
+    const int node = topo_node(view, row)->id;
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "label", topo_label(view, row, word), "bus",
+                     json_text_or_null(device ? device->bus : ""), "numa_node",
+                     number_if(node != TOPOLOGY_NONE, node), "pcie_gigatransfers",
+                     link.width ? json_real(link.gigatransfers) : json_null(), "pcie_width",
+                     number_if(link.width, link.width), "paths", paths);
+}
+
+static json_t *describe_gpu(const struct topo_view *view, int index)
+{
+    const struct gpu *gpu = &view->topology->gpus[index];
+    char cores[TOPO_CORES_SIZE];
+    json_t *nics = json_array();
+    for (int port = 0; port < view->topology->port_count; port++)
+        if (view->nics[index] >> port & 1)
+            nics = json_appended(nics, json_integer(port));
+    return json_merged(
+        describe_place(view, index),
+        json_pack("{s:o, s:b, s:o, s:o, s:o}", "name", json_text_or_null(gpu->name), "hidden",
+                  gpu->hidden, "nvlinks", number_if(gpu->links_known, gpu_link_count(gpu)), "cores",
+                  json_text_or_null(topo_cores(&topo_node(view, index)->cores, cores)), "nics",
+                  nics));
+}
+
+static json_t *describe_port(const struct topo_view *view, int index)
+{
+    const struct nic_port *port = &view->topology->ports[index];
+    return json_merged(
+        describe_place(view, view->topology->gpu_count + index),
+        json_pack("{s:o, s:o, s:s, s:o, s:b}", "name", json_text_or_null(port->name), "port",
+                  number_if(port->name[0] && port->kind != PORT_ETHERNET, port->number), "kind",
+                  port_kind_name(port->kind), "megabits", number_if(port->mbps, port->mbps), "down",
+                  port->down));
+}
+
+static json_t *topo_json(const struct topo_view *view, const struct command_line *line)
+{
+    const struct topology *topology = view->topology;
+    json_t *gpus = json_array(), *nics = json_array(), *caveats = json_array();
+    for (int i = 0; i < topology->gpu_count; i++)
+        gpus = json_appended(gpus, describe_gpu(view, i));
+    for (int i = 0; i < topology->port_count; i++)
+        nics = json_appended(nics, describe_port(view, i));
+    for (int i = 0; i < topology->caveat_count; i++)
+        caveats = json_appended(caveats, json_text(topology->caveats[i]));
+    return json_merged(command_json(line, FORMAT_VERSION),
+                       json_pack("{s:s, s:o, s:o, s:o}", "summary",
+                                 topology_describe(topology).text, "caveats", caveats, "gpus", gpus,
+                                 "nics", nics));
+}
+
+/* ---- The command */
 
 static void add_caveats(struct topology *topology, bool from_file,
                         const struct local_settings *settings)
