@@ -66,6 +66,7 @@ static muster_status create_record(muster_comm *comm, const struct recorder_peer
     for (int rank = 0; rank < comm->ranks; rank++)
         record->rank_infos[rank] = peers[rank].rank_info;
     recorder->call_log.record = record;
+    const struct rank_device *device = &comm->device;
     TRY(device->executor_ops->enable_timestamps(device->executor, record->timestamps,
                                                 device->stream, error));
     const struct timestamp_thread_config config = {record, device->ops, device->executor_ops,

@@ -11,7 +11,7 @@
  *
  * This is the start of a structure from malloc. Both steps run as the owner of both communicators.
  */
-structure from malloc.Both steps run as the owner of both communicators.* / struct group_job {
+struct group_job {
     const char *call;
     nccl_comm *comms[2];                         /* the second may be NULL */
     nccl_result (*begin)(struct group_job *job); /* may be NULL; it must not wait for a rank */
