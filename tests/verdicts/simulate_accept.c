@@ -67,15 +67,15 @@ static bool run_series(struct cluster *cluster, struct acceptance *acceptance,
 {
     sweep.by_nccl = series == SERIES_NCCL || cluster->options.only_nccl;
     for (sweep.collective = 0; sweep.collective < ACCEPT_COLLECTIVES; sweep.collective++) {
-        struct accept_run *attempt = &acceptance->runs[series][sweep.collective];
+        struct accept_run *run = &acceptance->runs[series][sweep.collective];
         sweep.ends_at = cluster->now + span / ACCEPT_COLLECTIVES;
-        json_t *document = simulate_sweep(cluster, &sweep, &attempt->failure);
-        const bool has_finished = !*attempt->failure.text;
-        attempt->was_refused = !document;
+        json_t *document = simulate_sweep(cluster, &sweep, &run->failure);
+        const bool has_finished = !*run->failure.text;
+        run->was_refused = !document;
         if (series == SERIES_SOAK)
             MUST(acceptance_add_soak(acceptance, sweep.collective, document, NULL));
         else
-            accept_run_read(attempt, document);
+            accept_run_read(run, document);
         if (!has_finished)
             return false;
     }

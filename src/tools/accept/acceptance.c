@@ -102,64 +102,58 @@ void acceptance_add_finding(struct acceptance *acceptance, const char *host,
                   json_text_or_null(finding->nic), "after_load", phase == AFTER_LOAD));
 }
 
-/* Says why, if the run has not finished and nothing else has said so. */
-static void check_ending(struct accept_run *attempt, const json_t *document, bool was_read,
-                         const muster_error *error)
+/* Sets the failure of a run that has not finished, unless the run has one already. */
+static void read_document(struct accept_run *run, struct saved_run *saved, const json_t *document)
 {
-    const json_t *muster = json_object_get(document, "muster");
-    const char *said = json_string_value(json_field_item(document, "errors", 0));
-    if (!*attempt->failure.text && !(was_read && (json_field_is(muster, "status", "passed") ||
-                                                  json_field_is(muster, "status", "failed"))))
-        attempt->failure = phrase("%s", said && was_read ? said : error->text);
+    muster_error failure = {"it left no results"};
+    run->was_started = true;
+    if (document && saved_run_from_json(saved, document, &failure) == MUSTER_OK &&
+        saved->by_muster) {
+        if (saved->has_summary)
+            return;
+        failure = saved->reason;
+    }
+    if (!*run->failure.text)
+        run->failure = failure;
 }
 
-void accept_run_read(struct accept_run *attempt, json_t *document)
+void accept_run_read(struct accept_run *run, json_t *document)
 {
-    muster_error error = {"it left no results"};
-    attempt->was_started = true;
-    attempt->document = document;
-    const bool was_read =
-        document && saved_facts_read(&attempt->evidence, document, &error) == MUSTER_OK &&
-        saved_runs_from_json(&attempt->saved, document, "run", &error) == MUSTER_OK &&
-        curves_make(&attempt->curves, attempt->saved.list, CURVE_BETTER_PLACEMENT, &error) ==
-            MUSTER_OK;
-    check_ending(attempt, document, was_read && attempt->curves.count > 0, &error);
+    muster_error failure = {"it left no results"};
+    run->document = document;
+    read_document(run, &run->saved, document);
+    (void)curves_make(&run->curves, &run->saved, CURVE_BETTER_PLACEMENT, &failure);
+    if (run->curves.count == 0 && !*run->failure.text)
+        run->failure = failure;
 }
 
-static uint64_t time_of(const json_t *row)
+/* The run has rows, and `rates` has room for both placements of each. */
+static muster_status add_points(struct acceptance *acceptance, int collective,
+                                const struct saved_run *run, double *rates, muster_error *error)
 {
-    return (uint64_t)json_field_number(json_object_get(row, "muster"), "unix_us");
-}
-
-/* `rates` has room for both placements of every row. */
-static muster_status add_points(struct acceptance *acceptance, int collective, const json_t *rows,
-                                double *rates, muster_error *error)
-{
-    const size_t count = json_array_size(rows);
-    const uint64_t first = time_of(json_array_get(rows, 0));
+    const struct saved_row *const end = run->rows + run->row_count;
     const uint64_t span =
-        size_max((time_of(json_array_get(rows, count - 1)) - first) / POINTS_OF_A_RUN, US_PER_S);
+        size_max((end[-1].unix_us - run->rows->unix_us) / POINTS_OF_A_RUN, US_PER_S);
     struct soak_point point = {.collective = collective};
-    for (size_t i = 0; i < count; i++)
-        point.bytes =
-            size_max(point.bytes, (uint64_t)json_field_number(json_array_get(rows, i), "size"));
-    size_t held = 0;
-    for (size_t i = 0; i <= count; i++) {
-        const json_t *row = json_array_get(rows, i);
-        if (held > 0 && (!row || time_of(row) - point.unix_us >= span)) {
-            doubles_sort(rates, held);
-            point.busbw = rates[held / 2];
-            held = 0;
+    for (const struct saved_row *row = run->rows; row < end; row++)
+        point.bytes = size_max(point.bytes, row->bytes);
+    size_t count = 0;
+    for (const struct saved_row *row = run->rows;; row++) {
+        if (count > 0 && (row == end || row->unix_us - point.unix_us >= span)) {
+            doubles_sort(rates, count);
+            point.busbw = rates[count / 2];
+            count = 0;
             TRY(list_append(&acceptance->points, &acceptance->point_count, &point, sizeof point,
                             error));
         }
-        if (!row || (uint64_t)json_field_number(row, "size") != point.bytes)
+        if (row == end)
+            return MUSTER_OK;
+        if (row->bytes != point.bytes)
             continue;
-        point.unix_us = held ? point.unix_us : time_of(row);
-        for (int half = 0; half < PLACEMENTS; half++)
-            rates[held++] = json_field_number(json_object_get(row, placement_keys[half]), "bus_bw");
+        point.unix_us = count ? point.unix_us : row->unix_us;
+        for (int placement = 0; placement < PLACEMENTS; placement++)
+            rates[count++] = row->placements[placement].busbw;
     }
-    return MUSTER_OK;
 }
 
 /* Each run repeats the facts of its start, so beyond a limit only new kinds of fact are kept.
@@ -180,58 +174,60 @@ static muster_status add_facts(struct saved_facts *kept, const struct saved_fact
 muster_status acceptance_add_soak(struct acceptance *acceptance, int collective, json_t *document,
                                   muster_error *error)
 {
-    struct accept_run *attempt = &acceptance->runs[SERIES_SOAK][collective];
-    const json_t *rows = json_object_get(document, "results");
-    struct saved_facts evidence = {0};
-    muster_error unread = {"it left no results"};
-    attempt->was_started = true;
-    check_ending(attempt, document,
-                 document && saved_facts_read(&evidence, document, &unread) == MUSTER_OK, &unread);
-    double *rates = calloc(PLACEMENTS * json_array_size(rows) + 1, sizeof *rates);
-    muster_status status = rates ? add_facts(&attempt->evidence, &evidence, error)
-                                 : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    if (status == MUSTER_OK)
-        status = add_points(acceptance, collective, rows, rates, error);
-    if (json_object_get(document, "muster"))
-        acceptance->soaks = json_appended(acceptance->soaks ? acceptance->soaks : json_array(),
-                                          json_incref(json_object_get(document, "muster")));
-    free(rates);
-    saved_facts_free(&evidence);
+    struct accept_run *run = &acceptance->runs[SERIES_SOAK][collective];
+    struct saved_run saved = {0};
+    read_document(run, &saved, document);
+    json_t *additions = saved_run_json_additions(document);
     json_decref(document);
+    if (additions)
+        acceptance->soaks =
+            json_appended(acceptance->soaks ? acceptance->soaks : json_array(), additions);
+    double *rates = calloc(PLACEMENTS * saved.row_count + 1, sizeof *rates);
+    muster_status status = rates ? add_facts(&run->saved.facts, &saved.facts, error)
+                                 : FAIL_MEMORY(error, "out of host memory");
+    if (status == MUSTER_OK && saved.row_count > 0)
+        status = add_points(acceptance, collective, &saved, rates, error);
+    free(rates);
+    saved_run_free(&saved);
     return status;
 }
 
-const json_t *acceptance_devices(const struct acceptance *acceptance)
+const struct saved_run *acceptance_first_run(const struct acceptance *acceptance)
 {
-    const json_t *devices = NULL;
-    for (int series = 0; series < SERIES_SOAK && !devices; series++)
-        devices = json_object_get(json_object_get(acceptance->runs[series][0].document, "config"),
-                                  "devices");
-    return devices;
+    for (int series = 0; series < SERIES_SOAK; series++)
+        if (acceptance->runs[series][0].saved.device_count > 0)
+            return &acceptance->runs[series][0].saved;
+    return NULL;
+}
+
+const struct saved_device *acceptance_device(const struct acceptance *acceptance, int rank)
+{
+    static const struct saved_device unknown;
+    const struct saved_run *run = acceptance_first_run(acceptance);
+    return run && rank >= 0 && rank < run->device_count ? &run->devices[rank] : &unknown;
 }
 
 int acceptance_gpus_used(const struct acceptance *acceptance, const char *host)
 {
-    json_t *gpus = json_object();
-    const json_t *device;
-    for (size_t i = 0; (device = json_array_get(acceptance_devices(acceptance), i)); i++)
-        if (!host || json_field_is(device, "hostname", host))
-            json_object_set_new(gpus,
-                                phrase("%s %s", json_field_text(device, "hostname"),
-                                       json_field_text(device, "device_hex"))
-                                    .text,
-                                json_null());
-    const int count = (int)json_object_size(gpus);
-    json_decref(gpus);
+    const struct saved_run *run = acceptance_first_run(acceptance);
+    int count = 0;
+    for (int rank = 0; run && rank < run->device_count; rank++) {
+        const struct saved_device *device = &run->devices[rank], *first = run->devices;
+        if (host && strcmp(device->host, host) != 0)
+            continue;
+        while (memcmp(first, device, sizeof *device) != 0)
+            first++;
+        count += first == device;
+    }
     return count;
 }
 
 bool acceptance_measures_links(const struct acceptance *acceptance)
 {
-    const size_t ranks = json_array_size(acceptance_devices(acceptance));
+    const struct saved_run *run = acceptance_first_run(acceptance);
     return !acceptance->options.on_cpu && acceptance->ranks > 1 &&
-           (!acceptance->options.oversubscribe ||
-            (size_t)acceptance_gpus_used(acceptance, NULL) == ranks);
+           (!acceptance->options.oversubscribe || !run ||
+            acceptance_gpus_used(acceptance, NULL) == run->device_count);
 }
 
 bool acceptance_has_efa(const struct acceptance *acceptance)
@@ -245,12 +241,10 @@ bool acceptance_has_efa(const struct acceptance *acceptance)
 void acceptance_free(struct acceptance *acceptance)
 {
     for (int i = 0; i < SERIES_COUNT * ACCEPT_COLLECTIVES; i++) {
-        struct accept_run *attempt =
-            &acceptance->runs[i / ACCEPT_COLLECTIVES][i % ACCEPT_COLLECTIVES];
-        curves_free(&attempt->curves);
-        saved_runs_free(&attempt->saved);
-        saved_facts_free(&attempt->evidence);
-        json_decref(attempt->document);
+        struct accept_run *run = &acceptance->runs[i / ACCEPT_COLLECTIVES][i % ACCEPT_COLLECTIVES];
+        curves_free(&run->curves);
+        saved_run_free(&run->saved);
+        json_decref(run->document);
     }
     json_decref(acceptance->doctor);
     json_decref(acceptance->soaks);

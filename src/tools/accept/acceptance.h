@@ -7,7 +7,6 @@
 #include "tools/doctor/doctor.h"
 #include "tools/json_fields.h"
 #include "tools/judge/curves/curve.h"
-#include "tools/readers/read_facts.h"
 #include "topology/topology.h"
 
 /* Plain bytes, from the first process of each host. */
@@ -37,12 +36,11 @@ void host_inventory_from_topology(struct host_inventory *inventory,
 struct accept_run {
     bool was_started;
     bool was_refused;     /* it could not start, for a reason that says nothing about the server */
-    json_t *document;     /* NULL if it left none */
+    json_t *document;     /* which accept.json repeats; NULL if it left none */
     muster_error failure; /* why it did not finish; or empty */
 
     /* From the document. */
-    struct saved_facts evidence;
-    struct saved_runs saved;
+    struct saved_run saved; /* of a soak, only the facts of all its runs */
     struct curves curves;
 };
 
@@ -90,15 +88,15 @@ struct acceptance {
 void acceptance_add_finding(struct acceptance *acceptance, const char *host,
                             const struct doctor_finding *finding, enum accept_phase phase);
 
-/* Both take the document over, which may be NULL. Set the attempt's `trouble` first. */
-void accept_run_read(struct accept_run *attempt, json_t *document);
+/* Both take the document over, which may be NULL. Set the run's `failure` first. */
+void accept_run_read(struct accept_run *run, json_t *document);
 muster_status acceptance_add_soak(struct acceptance *acceptance, int collective, json_t *document,
                                   muster_error *error);
 
 /* NULL unless it finished, with rows. */
-static inline const struct curve *accept_run_curve(const struct accept_run *attempt)
+static inline const struct curve *accept_run_curve(const struct accept_run *run)
 {
-    return attempt->curves.count > 0 && !*attempt->failure.text ? attempt->curves.list : NULL;
+    return run->curves.count > 0 && !*run->failure.text ? run->curves.list : NULL;
 }
 
 /* The series of the engine that --engine names. */
@@ -107,8 +105,11 @@ static inline enum run_series acceptance_series(const struct acceptance *accepta
     return acceptance->options.only_nccl ? SERIES_NCCL : SERIES_MUSTER;
 }
 
-/* The ranks' entries in the first run that has any; or NULL. */
-const json_t *acceptance_devices(const struct acceptance *acceptance);
+/* The first run that lists its ranks' devices; or NULL. */
+const struct saved_run *acceptance_first_run(const struct acceptance *acceptance);
+
+/* The device of a rank in that run. Its texts are empty if it is not known. */
+const struct saved_device *acceptance_device(const struct acceptance *acceptance, int rank);
 
 /* How many different GPUs of that host, or with NULL of all, have run a rank. */
 int acceptance_gpus_used(const struct acceptance *acceptance, const char *host);

@@ -233,7 +233,7 @@ static muster_status run_sweep(const struct step_context *context, enum run_seri
                                int index, bool *finished, muster_error *error)
 {
     static const char *const details[SERIES_COUNT] = {"", ", on NCCL", ", soaking"};
-    struct accept_run *attempt = &context->acceptance->runs[series][index];
+    struct accept_run *run = &context->acceptance->runs[series][index];
     struct step_arguments line = {0};
     struct child_job child_job = {
         .variables[1] = {series == SERIES_NCCL && !context->acceptance->options.only_nccl,
@@ -245,15 +245,15 @@ static muster_status run_sweep(const struct step_context *context, enum run_seri
     TRY(run_step(context, &line, &child_job, false, &document, error));
     *finished = has_finished(&child_job);
     if (!*finished)
-        attempt->failure = child_job.reason;
+        run->failure = child_job.reason;
 
     /* NCCL before 2.30 cannot share a GPU between ranks, and production does not ask it to. */
-    attempt->was_refused =
+    run->was_refused =
         !*finished && (child_job.state == CHILD_JOB_BAD_USAGE ||
                        (series == SERIES_NCCL && context->acceptance->options.oversubscribe));
     if (series == SERIES_SOAK)
         return acceptance_add_soak(context->acceptance, index, document, error);
-    accept_run_read(attempt, document);
+    accept_run_read(run, document);
     return MUSTER_OK;
 }
 

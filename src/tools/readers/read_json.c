@@ -1,17 +1,153 @@
-/* Runs from JSON: nccl-tests', Muster's, which extends it, and that of `muster accept`. */
+/* The one reader of the JSON of benchmarks: that of nccl-tests, that of Muster, which extends it
+ * (see perf/output/results_json.c), and the runs inside that of `muster accept`. */
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"
+#include "common/list.h"
 #include "common/sizes.h"
 #include "formats/results.h"
 #include "tools/json_fields.h"
 #include "tools/readers/collective_name.h"
 #include "tools/readers/device_list.h"
 #include "tools/readers/nccl_info.h"
-#include "tools/readers/read_facts.h"
 #include "tools/readers/reader.h"
+
+/* ---- Facts */
+
+#define COPY_FIELD(place, object, key) \
+    snprintf(place, sizeof(place), "%s", json_field_text(object, key))
+
+static int read_rank(const json_t *value)
+{
+    const json_int_t rank = json_is_integer(value) ? json_integer_value(value) : -1;
+    return rank >= 0 && rank <= INT32_MAX ? (int)rank : -1;
+}
+
+static uint64_t read_unsigned(const json_t *object, const char *key)
+{
+    const double value = json_field_number(object, key);
+    return value > 0 && value < 0x1p63 ? (uint64_t)value : 0;
+}
+
+static muster_status find_name(const json_t *value, const char *const *names, int count, int *index,
+                               muster_error *error)
+{
+    const char *name = json_is_string(value) ? json_string_value(value) : "";
+    for (*index = 0; *index < count; ++*index)
+        if (strcmp(name, names[*index]) == 0)
+            return MUSTER_OK;
+    return FAIL(error, MUSTER_INVALID, "this version of Muster does not know \"%s\"", name);
+}
+
+/* The members that failovers share with the other kinds. */
+static struct run_fact read_common_members(enum fact_kind kind, const json_t *entry)
+{
+    struct run_fact fact = {.kind = kind,
+                            .degrades = json_is_true(json_object_get(entry, "degrades")),
+                            .rank = read_rank(json_object_get(entry, "rank")),
+                            .peer = read_rank(json_object_get(entry, "peer")),
+                            .unix_us = read_unsigned(entry, "unix_us")};
+    COPY_FIELD(fact.nic, entry, "nic");
+    COPY_FIELD(fact.peer_nic, entry, "peer_nic");
+    return fact;
+}
+
+static muster_status read_failover(struct saved_facts *facts, const json_t *entry,
+                                   muster_error *error)
+{
+    const struct fact_names *names = &run_fact_names[FACT_FAILOVER];
+    struct run_fact fact = read_common_members(FACT_FAILOVER, entry);
+    TRY(find_name(json_object_get(entry, "event"), names->subkinds, names->count, &fact.subkind,
+                  error));
+    fact.source =
+        json_is_true(json_object_get(entry, "port_down")) ? SOURCE_HARDWARE : SOURCE_MUSTER;
+    error_format(&fact.text, "rail %s: %s", names->subkinds[fact.subkind],
+                 json_field_text(entry, "cause"));
+    return saved_facts_add(facts, &fact, error);
+}
+
+static muster_status read_fact(struct saved_run *run, enum fact_kind kind, const json_t *entry,
+                               muster_error *error)
+{
+    const struct fact_names *names = &run_fact_names[kind];
+    struct run_fact fact = read_common_members(kind, entry);
+    int index = 0;
+    TRY(find_name(json_object_get(entry, "kind"), names->subkinds, names->count, &fact.subkind,
+                  error));
+    TRY(find_name(json_object_get(entry, "source"), run_fact_source_names, SOURCE_KINDS, &index,
+                  error));
+    fact.source = (enum fact_source)index;
+    if (kind == FACT_TRANSPORT) {
+        run->paths.transports |= 1U << fact.subkind;
+        return MUSTER_OK;
+    }
+    if (kind == FACT_FALLBACK)
+        run->paths.fallbacks |= 1U << fact.subkind;
+    for (size_t i = 0; i < json_field_count(entry, "fits"); i++) {
+        TRY(find_name(json_field_item(entry, "fits", i), cause_names, CAUSE_KINDS, &index, error));
+        fact.fits |= 1U << index;
+    }
+    fact.in_doubt = json_is_true(json_object_get(entry, "in_doubt"));
+    fact.driver_error = (int)size_min(read_unsigned(entry, "driver_error"), INT32_MAX);
+    fact.value = json_field_number(entry, "value");
+    fact.count = read_unsigned(entry, "count");
+    COPY_FIELD(fact.text.text, entry, "text");
+    for (size_t i = 0; i < size_max(json_field_count(entry, "ranks"), 1); i++) {
+        fact.rank = read_rank(json_field_item(entry, "ranks", i));
+        TRY(saved_facts_add(&run->facts, &fact, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status read_wrong_data(struct saved_facts *facts, const json_t *row,
+                                     enum placement placement, muster_error *error)
+{
+    const json_t *additions = json_object_get(row, "muster");
+    const json_t *checks = json_object_get(additions, placement_keys[placement]);
+    const json_t *first = json_object_get(checks, "first_wrong");
+    struct run_fact fact = {
+        .kind = FACT_WRONG_DATA,
+        .subkind = placement,
+        .degrades = true,
+        .rank = read_rank(json_object_get(first, "rank")),
+        .peer = -1,
+        .count = read_unsigned(json_object_get(row, placement_keys[placement]), "nwrong"),
+        .unix_us = read_unsigned(additions, "unix_us"),
+        .bytes = read_unsigned(row, "size")};
+    if ((fact.count == 0 && read_unsigned(checks, "failed_checks") == 0) ||
+        saved_facts_find(facts, FACT_WRONG_DATA, placement))
+        return MUSTER_OK;
+    COPY_FIELD(fact.expected, first, "expected");
+    COPY_FIELD(fact.found, first, "found");
+    error_format(&fact.text, "%" PRIu64 " wrong elements at %" PRIu64 " bytes", fact.count,
+                 fact.bytes);
+    return saved_facts_add(facts, &fact, error);
+}
+
+static muster_status read_facts(struct saved_run *run, const json_t *muster, muster_error *error)
+{
+    run->facts.is_complete =
+        json_is_array(json_object_get(muster, run_fact_names[FACT_FALLBACK].key));
+    for (enum fact_kind kind = 0; kind < FACT_WRONG_DATA; kind++) {
+        const char *key = run_fact_names[kind].key;
+        for (size_t i = 0; i < json_field_count(muster, key); i++) {
+            const json_t *entry = json_field_item(muster, key, i);
+            muster_error cause;
+            const muster_status status = kind == FACT_FAILOVER
+                                             ? read_failover(&run->facts, entry, &cause)
+                                             : read_fact(run, kind, entry, &cause);
+            if (status != MUSTER_OK)
+                return FAIL(error, status, "muster.%s[%zu]: %s", key, i, cause.text);
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* ---- One run */
 
 enum { KNOWN_VERSION = 1 };
 
@@ -23,12 +159,12 @@ static bool is_not_okay(const json_t *check)
 
 static struct row_figures read_figures(const json_t *result, const char *key, uint64_t bytes)
 {
-    const json_t *half = json_object_get(result, key);
-    const json_t *wrong = json_object_get(half, "nwrong");
+    const json_t *object = json_object_get(result, key);
+    const json_t *wrong = json_object_get(object, "nwrong");
     struct row_figures figures = {
-        .time_us = json_field_number(half, "time"),
-        .algbw = json_field_number(half, "alg_bw"),
-        .busbw = json_field_number(half, "bus_bw"),
+        .time_us = json_field_number(object, "time"),
+        .algbw = json_field_number(object, "alg_bw"),
+        .busbw = json_field_number(object, "bus_bw"),
         .wrong = reader_to_wrong_count(json_is_number(wrong) ? json_number_value(wrong) : NAN)};
     if (figures.time_us == 0)
         figures.time_us =
@@ -48,60 +184,66 @@ static muster_status read_row(struct saved_run *run, const json_t *result, muste
                              : json_is_number(root) ? json_number_value(root)
                                                     : -1;
     struct saved_row row = {.bytes = (uint64_t)json_integer_value(size),
-                            .root = root_rank < 0 ? -1 : reader_to_count(root_rank)};
+                            .root = root_rank < 0 ? -1 : reader_to_count(root_rank),
+                            .unix_us = read_unsigned(json_object_get(result, "muster"), "unix_us")};
     READER_COPY_TEXT(row.type, json_field_text(result, "type"));
     READER_COPY_TEXT(row.op, json_field_text(result, "redop"));
-    for (int half = 0; half < PLACEMENTS; half++)
-        row.placements[half] = read_figures(result, placement_keys[half], row.bytes);
+    for (enum placement placement = 0; placement < PLACEMENTS; placement++) {
+        row.placements[placement] = read_figures(result, placement_keys[placement], row.bytes);
+        TRY(read_wrong_data(&run->facts, result, placement, error));
+    }
     return reader_add_row(run, &row, error);
 }
 
-static void read_devices(struct saved_run *run, const json_t *config, bool by_process)
+static muster_status read_devices(struct saved_run *run, const json_t *config, muster_error *error)
 {
     /* nccl-tests lists only the first device of each process. */
-    const int each = by_process ? reader_to_count(json_field_number(config, "nthreads") *
-                                                  json_field_number(config, "ngpus"))
-                                : 1;
+    const int each = run->by_muster ? 1
+                                    : reader_to_count(json_field_number(config, "nthreads") *
+                                                      json_field_number(config, "ngpus"));
+    run->devices = calloc(json_field_count(config, "devices") + 1, sizeof *run->devices);
+    if (!run->devices)
+        return FAIL_MEMORY(error, "out of host memory");
     struct device_list devices = {0};
     for (size_t i = 0; i < json_field_count(config, "devices"); i++) {
         const json_t *device = json_field_item(config, "devices", i);
+        struct saved_device *saved = &run->devices[run->device_count++];
+        READER_COPY_TEXT(saved->host, json_field_text(device, "hostname"));
+        READER_COPY_TEXT(saved->bus, json_field_text(device, "device_hex"));
         device_list_add(
             &devices, run,
             &(struct device_list_entry){.rank = (double)i * fmax(each, 1),
                                         .group = json_field_number(device, "group"),
                                         .ranks = fmax(each, 1),
                                         .number = json_field_number(device, "device"),
-                                        .host = json_field_text(device, "hostname"),
-                                        .bus = json_field_text(device, "device_hex"),
+                                        .host = saved->host,
+                                        .bus = saved->bus,
                                         .name = json_field_text(device, "device_info")});
     }
     device_list_finish(&devices, run);
+    return MUSTER_OK;
 }
 
-static muster_status read_paths(struct saved_run *run, const json_t *document, muster_error *error)
+static void read_settings(struct saved_run *run, const json_t *document)
 {
-    struct saved_paths *paths = &run->paths;
+    const json_t *muster = json_object_get(document, "muster");
+    const json_t *config = json_object_get(muster, "config");
+    const json_t *registers = json_object_get(config, "local_register");
+    READER_COPY_TEXT(run->engine, muster ? json_field_text(config, "engine") : "nccl");
+    run->nccl_version = reader_to_count(json_field_number(document, "nccl_version"));
+    reader_set_nccl_version(run, run->nccl_version);
+    const bool is_musters_engine = strcmp(run->engine, "muster") == 0;
+    if (*json_field_text(config, "engine_version"))
+        READER_COPY_TEXT(run->engine_version, json_field_text(config, "engine_version"));
+    else if (is_musters_engine)
+        READER_COPY_TEXT(run->engine_version, json_field_text(muster, "version"));
+    run->shared_gpu_max_ctas = reader_to_count(json_field_number(config, "shared_gpu_max_ctas"));
+    run->paths.plain_buffers = is_musters_engine && registers && json_number_value(registers) == 0;
     for (size_t i = 0; i < json_field_count(document, "env"); i++) {
         const char *setting = json_string_value(json_field_item(document, "env", i));
         if (setting && strncmp(setting, "NCCL_", 5) == 0)
-            nccl_info_parse_settings(paths, setting);
+            nccl_info_parse_settings(&run->paths, setting);
     }
-    const json_t *muster_config = json_object_get(json_object_get(document, "muster"), "config");
-    const json_t *registers = json_object_get(muster_config, "local_register");
-    paths->plain_buffers = json_field_is(muster_config, "engine", "muster") && registers &&
-                           json_number_value(registers) == 0;
-
-    struct saved_facts facts;
-    TRY(saved_facts_read(&facts, document, error));
-    for (int i = 0; i < facts.count; i++) {
-        const struct run_fact *fact = &facts.list[i];
-        if (fact->kind == FACT_TRANSPORT)
-            paths->transports |= 1U << fact->subkind;
-        else if (fact->kind == FACT_FALLBACK)
-            paths->fallbacks |= 1U << fact->subkind;
-    }
-    saved_facts_free(&facts);
-    return MUSTER_OK;
 }
 
 static void read_end(struct saved_run *run, const json_t *document)
@@ -111,12 +253,13 @@ static void read_end(struct saved_run *run, const json_t *document)
     const json_t *average = json_object_get(document, "average_bus_bandwidth");
     const json_t *muster = json_object_get(document, "muster");
     const char *status = json_field_text(muster, "status");
-    const bool finished =
+    run->has_summary =
         bounds && average && (!muster || !strcmp(status, "passed") || !strcmp(status, "failed"));
     for (size_t i = 0; i < json_array_size(errors); i++) {
         const char *text = json_string_value(json_array_get(errors, i));
         if (text && *text)
-            reader_set_bad_end(run, finished ? RUN_END_FAILED : RUN_END_UNFINISHED, "%s", text);
+            reader_set_bad_end(run, run->has_summary ? RUN_END_FAILED : RUN_END_UNFINISHED, "%s",
+                               text);
     }
     if (is_not_okay(bounds) || json_field_number(bounds, "count") != 0)
         reader_set_bad_end(run, RUN_END_FAILED, "wrong data");
@@ -124,7 +267,7 @@ static void read_end(struct saved_run *run, const json_t *document)
         reader_set_bad_end(run, RUN_END_FAILED, "its average is below NCCL_TESTS_MIN_BW");
     if (strcmp(status, "failed") == 0)
         reader_set_bad_end(run, RUN_END_FAILED, "its status is 'failed'");
-    if (!finished)
+    if (!run->has_summary)
         reader_set_bad_end(run, RUN_END_UNFINISHED, "it ends before its summary");
 }
 
@@ -136,45 +279,67 @@ static muster_status check_version(const json_t *object, const char *key, muster
     return MUSTER_OK;
 }
 
-static muster_status read_benchmark(struct saved_runs *runs, const json_t *document,
-                                    const char *source, muster_error *error)
+static muster_status check_format(const json_t *document, muster_error *error)
 {
-    const json_t *results = json_object_get(document, "results");
-    const json_t *arguments = json_object_get(document, "args");
-    const json_t *muster = json_object_get(document, "muster");
-    const json_t *muster_config = json_object_get(muster, "config");
-    if (!json_is_array(results) && !json_is_array(arguments))
+    if (!json_is_array(json_object_get(document, "results")) &&
+        !json_is_array(json_object_get(document, "args")))
         return FAIL(error, MUSTER_INVALID,
                     "it is JSON, but neither a benchmark's nor that of muster accept");
-    TRY(check_version(muster, "format_version", error));
-    struct saved_run *run;
-    TRY(reader_add_run(runs, &run, error));
-    for (size_t i = 0; i < json_array_size(results); i++)
-        TRY(read_row(run, json_array_get(results, i), error));
-    const char *program = json_string_value(json_array_get(arguments, 0));
+    return check_version(json_object_get(document, "muster"), "format_version", error);
+}
+
+static muster_status read_run(struct saved_run *run, const json_t *document, const char *source,
+                              muster_error *error)
+{
+
+    const json_t *muster = json_object_get(document, "muster");
+
+    run->by_muster = muster != NULL;
+    read_settings(run, document);
+    TRY(read_devices(run, json_object_get(document, "config"), error));
+    TRY(read_facts(run, muster, error));
+    for (size_t i = 0; i < json_field_count(document, "results"); i++)
+        TRY(read_row(run, json_field_item(document, "results", i), error));
+    const char *program = json_string_value(json_field_item(document, "args", 0));
     collective_name_from_program(run, program ? program : "");
     collective_name_from_program(run, json_field_text(muster, "program"));
-    READER_COPY_TEXT(run->engine, muster ? json_field_text(muster_config, "engine") : "nccl");
-    reader_set_nccl_version(run, json_integer_value(json_object_get(document, "nccl_version")));
-    if (*json_field_text(muster_config, "engine_version"))
-        READER_COPY_TEXT(run->engine_version, json_field_text(muster_config, "engine_version"));
-    else if (strcmp(run->engine, "muster") == 0)
-        READER_COPY_TEXT(run->engine_version, json_field_text(muster, "version"));
-    read_devices(run, json_object_get(document, "config"), !muster);
     collective_name_infer(run, &(struct collective_name_clues){source, 0, true});
     read_end(run, document);
-    return read_paths(run, document, error);
+    return MUSTER_OK;
+}
+
+muster_status saved_run_from_json(struct saved_run *run, const json_t *document,
+                                  muster_error *error)
+{
+    *run = (struct saved_run){0};
+    TRY(check_format(document, error));
+    return read_run(run, document, "", error);
+}
+
+json_t *saved_run_json_additions(const json_t *document)
+{
+    return json_incref(json_object_get(document, "muster"));
+}
+
+/* ---- Files */
+
+static muster_status add_run(struct saved_runs *runs, const json_t *document, const char *source,
+                             muster_error *error)
+{
+    struct saved_run *run;
+    TRY(check_format(document, error));
+    TRY(reader_add_run(runs, &run, error));
+    return read_run(run, document, source, error);
 }
 
 muster_status read_json(struct saved_runs *runs, const json_t *document, const char *source,
                         muster_error *error)
 {
     if (!json_field_is(document, "format", "muster-accept"))
-        return read_benchmark(runs, document, source, error);
+        return add_run(runs, document, source, error);
     TRY(check_version(document, "version", error));
-    const json_t *list = json_object_get(document, "runs");
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        TRY(read_benchmark(runs, json_array_get(list, i), source, error));
+    for (size_t i = 0; i < json_field_count(document, "runs"); i++) {
+        TRY(add_run(runs, json_field_item(document, "runs", i), source, error));
         READER_COPY_TEXT(runs->list[runs->count - 1].acceptance,
                          json_field_text(document, "verdict"));
     }

@@ -8,27 +8,19 @@
 
 #include "common/error.h"
 #include "common/format.h"
+#include "common/list.h"
 #include "formats/text_format.h"
 
 /* Far beyond any measurement, and small enough that sums and ratios stay finite. */
 static const double MIN_FIGURE = 1e-15, MAX_FIGURE = 1e15;
 
-/* Room for one more. A list's room is its count, rounded up to a power of two. */
-static void *grown(void *list, size_t count, size_t item_size)
-{
-    return count & (count - 1) ? list : reallocarray(list, count ? 2 * count : 1, item_size);
-}
-
 muster_status reader_add_run(struct saved_runs *runs, struct saved_run **run, muster_error *error)
 {
-    struct saved_run *list = grown(runs->list, runs->count, sizeof *list);
-    if (!list)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    runs->list = list;
-    if (runs->count == SAVED_MAX_RUNS)
+    int count = (int)runs->count;
+    if (count == SAVED_MAX_RUNS)
         return FAIL(error, MUSTER_INVALID, "it holds more than %d runs", SAVED_MAX_RUNS);
-    *run = &list[runs->count++];
-    **run = (struct saved_run){0};
+    TRY(list_append(&runs->list, &count, &(struct saved_run){0}, sizeof **run, error));
+    *run = &runs->list[runs->count++];
     return MUSTER_OK;
 }
 
@@ -52,12 +44,9 @@ muster_status reader_add_row(struct saved_run *run, const struct saved_row *row,
                                "%" PRId64 " wrong element%s at %" PRIu64 " bytes", figures->wrong,
                                figures->wrong == 1 ? "" : "s", row->bytes);
     }
-    struct saved_row *rows = grown(run->rows, run->row_count, sizeof *rows);
-    if (!rows)
-        return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
-    run->rows = rows;
-    struct saved_row *added = &rows[run->row_count++];
-    *added = *row;
+    int count = (int)run->row_count;
+    TRY(list_append(&run->rows, &count, row, sizeof *row, error));
+    struct saved_row *added = &run->rows[run->row_count++];
     if (!added->op[0])
         READER_COPY_TEXT(added->op, "none");
     return MUSTER_OK;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/error.h"
+#include "common/list.h"
 #include "common/sizes.h"
 #include "formats/text_file.h"
 #include "formats/text_format.h"
@@ -115,10 +116,34 @@ muster_status saved_runs_from_json(struct saved_runs *runs, const json_t *docume
     return saved_file_error(source, move_runs(runs, &found, source, status, &cause), &cause, error);
 }
 
+muster_status saved_facts_add(struct saved_facts *facts, const struct run_fact *fact,
+                              muster_error *error)
+{
+    return list_append(&facts->list, &facts->count, fact, sizeof *fact, error);
+}
+
+const struct run_fact *saved_facts_find(const struct saved_facts *facts, enum fact_kind kind,
+                                        int subkind)
+{
+    for (int i = 0; i < facts->count; i++)
+        if (facts->list[i].kind == kind &&
+            (subkind == FACT_ANY || facts->list[i].subkind == subkind))
+            return &facts->list[i];
+    return NULL;
+}
+
+void saved_run_free(struct saved_run *run)
+{
+    free(run->rows);
+    free(run->devices);
+    free(run->facts.list);
+    *run = (struct saved_run){0};
+}
+
 void saved_runs_free(struct saved_runs *runs)
 {
     for (size_t i = 0; i < runs->count; i++)
-        free(runs->list[i].rows);
+        saved_run_free(&runs->list[i]);
     free(runs->list);
     *runs = (struct saved_runs){0};
 }

@@ -27,6 +27,7 @@ struct saved_row {
     char op[16]; /* "none" where nothing is reduced */
     int root;    /* -1 where there is none */
     struct row_figures placements[2];
+    uint64_t unix_us; /* when it was measured; only Muster's JSON says */
 };
 
 enum run_end { RUN_END_PASSED, RUN_END_FAILED, RUN_END_UNFINISHED };
@@ -38,6 +39,26 @@ struct saved_paths {
     bool shows_settings; /* so a ring cannot have been forced unseen */
     bool forces_ring;    /* by NCCL_ALGO */
     bool plain_buffers;  /* in Muster's engine, which has NVLS only for registered buffers */
+};
+
+/* The facts that a run reported. Only the first wrong data of each placement is kept. Transports
+ * are in struct saved_paths instead. Nothing may be decided by a run's notes. */
+struct saved_facts {
+    struct run_fact *list; /* in the order of enum fact_kind, and then as they were found */
+    int count;
+    bool is_complete; /* false if the file is too old to have more than failovers and wrong data */
+};
+
+enum { FACT_ANY = -1 };
+
+/* The first fact of that kind and subkind, which may be FACT_ANY. NULL if there is none. */
+const struct run_fact *saved_facts_find(const struct saved_facts *facts, enum fact_kind kind,
+                                        int subkind);
+muster_status saved_facts_add(struct saved_facts *facts, const struct run_fact *fact,
+                              muster_error *error);
+
+struct saved_device {
+    char host[68], bus[24];
 };
 
 /* Texts are valid UTF-8 without control characters, and empty where the file does not say. */
@@ -60,7 +81,28 @@ struct saved_run {
     muster_error naming_note; /* if the file names no collective: how it was inferred, or why not */
     bool lacks_verdict;       /* CSV, which does not say whether its run finished */
     char acceptance[16];      /* the verdict of the `muster accept` that it was part of */
+
+    /* Only JSON has the rest. */
+    bool by_muster;               /* a benchmark of Muster wrote it, and not one of nccl-tests */
+    bool has_summary;             /* it ran to its end, whether it passed or failed */
+    int nccl_version;             /* as 22707; 0 for another engine */
+    int shared_gpu_max_ctas;      /* where NCCL's ranks share a GPU; otherwise 0 */
+    struct saved_device *devices; /* by rank; by process in the JSON of nccl-tests */
+    int device_count;
+    struct saved_facts facts;
 };
+
+/*
+ * Reads the JSON of one benchmark. A fact whose name this version does not know is an error, since
+ * it may stand for a fault. After an error the run holds what came before it, and must be freed
+ * too.
+ */
+muster_status saved_run_from_json(struct saved_run *run, const json_t *document,
+                                  muster_error *error);
+void saved_run_free(struct saved_run *run);
+
+/* A new reference to what Muster adds to that JSON outside its rows; or NULL. */
+json_t *saved_run_json_additions(const json_t *document);
 
 /* Start from zeros. */
 struct saved_runs {

@@ -3,7 +3,7 @@
 #define MUSTER_TOOLS_TUNE_PRINT_H
 
 #include "tools/command.h"
-#include "tools/tune/read_result.h"
+#include "tools/tune/trial_runner.h"
 
 struct tune_result {
     const char *collective;

@@ -1,10 +1,103 @@
 /* One run. Process 0 gives the order, and each process starts a child. */
 #include "tools/tune/trial_runner.h"
 
+#include <glob.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/settings/settings.h"
+#include "common/sizes.h"
+#include "tools/judge/curves/curve.h"
+
+/* ---- Reading the result */
+
+static muster_status read_times(struct trial_result *result, const struct saved_run *run,
+                                muster_error *reason)
+{
+    struct curves curves;
+    TRY(curves_make(&curves, run, CURVE_BETTER_PLACEMENT, reason));
+    bool has_times = true;
+    result->sizes = curves.count ? (int)size_min(curves.list->count, MAX_SIZES) : 0;
+    for (int i = 0; i < result->sizes; i++) {
+        const struct curve_point *point = &curves.list->points[i];
+        result->bytes[i] = point->bytes;
+        result->times[i] = (log(point->placements[OUT_OF_PLACE].time_us) +
+                            log(point->placements[IN_PLACE].time_us)) /
+                           PLACEMENTS;
+        has_times &= isfinite(result->times[i]) != 0;
+    }
+    curves_free(&curves);
+    if (result->sizes == 0)
+        return FAIL(reason, MUSTER_INVALID, "every size rounds to nothing; raise -e");
+    return has_times ? MUSTER_OK
+                     : FAIL(reason, MUSTER_INVALID, "the benchmark gave no time for a size");
+}
+
+/* NCCL does not tell its network, so this goes by what it would choose on this host. */
+static void guess_nccl_network(struct tuned_job *job)
+{
+    struct local_settings settings = {0};
+    glob_t devices = {0};
+    (void)local_settings_read(&settings, NULL);
+    job->efa = access("/sys/module/efa", F_OK) == 0;
+    job->rdma = !job->efa && !settings.ib_disable &&
+                glob("/sys/class/infiniband/*", 0, NULL, &devices) == 0;
+    globfree(&devices);
+}
+
+static struct tuned_job job_of(const struct saved_run *run)
+{
+    const unsigned rdma = 1U << TRANSPORT_RDMA | 1U << TRANSPORT_GPUDIRECT_RDMA;
+    struct tuned_job job = {.nccl_version = run->nccl_version,
+                            .ranks = (int16_t)run->ranks,
+                            .max_channels = (int16_t)run->shared_gpu_max_ctas,
+                            .on_gpu = !run->in_host_memory,
+                            .several_hosts = run->hosts > 1 ||
+                                             run->paths.transports & (rdma | 1U << TRANSPORT_TCP),
+                            .rdma = run->paths.transports & rdma};
+    if (job.nccl_version && job.several_hosts)
+        guess_nccl_network(&job);
+    return job;
+}
+
+/* A run that shows a fault is TRIAL_FAULTY, even if it did not finish. */
+static enum trial_outcome read_result(struct trial_result *result, const struct saved_run *run,
+                                      muster_error *reason)
+{
+    const struct run_fact *wrong = saved_facts_find(&run->facts, FACT_WRONG_DATA, FACT_ANY);
+    if (!run->by_muster) {
+        *reason = phrase("the benchmark left no results of Muster's; is it that of nccl-tests?");
+        return TRIAL_FAILED;
+    }
+    *reason = wrong ? phrase("wrong data at %" PRIu64 " bytes", wrong->bytes) : run->reason;
+    if (wrong || run->end != RUN_END_PASSED)
+        return wrong || run->end == RUN_END_FAILED ? TRIAL_FAULTY : TRIAL_FAILED;
+    result->job = job_of(run);
+    memcpy(result->engine_version, run->engine_version, sizeof result->engine_version);
+    return read_times(result, run, reason) == MUSTER_OK ? TRIAL_MEASURED : TRIAL_FAILED;
+}
+
+static enum trial_outcome read_file(struct trial_result *result, const char *path,
+                                    muster_error *reason)
+{
+    json_t *document = json_load_file(path, 0, NULL);
+    struct saved_run run = {0};
+    const enum trial_outcome outcome =
+        document && saved_run_from_json(&run, document, reason) != MUSTER_OK
+            ? TRIAL_FAILED
+            : read_result(result, &run, reason);
+    saved_run_free(&run);
+    json_decref(document);
+    return outcome;
+}
+
+/* ---- Running */
 
 struct trial_request {
     struct tuned_job job;
@@ -40,7 +133,7 @@ static muster_status run_in_process_0(struct trial_runner *runner, struct trial 
     TRY(child_job_temp_path(child_job, "run.json", file, &trial->reason));
     TRY(process_group_broadcast(&runner->group, &request, sizeof request, &trial->reason));
     TRY(run_child(runner, &request, file, child_job, &trial->reason));
-    trial->outcome = reading_take(result, file, &trial->reason);
+    trial->outcome = read_file(result, file, &trial->reason);
     if (child_job->state == CHILD_JOB_PASSED || trial->outcome == TRIAL_FAULTY)
         return MUSTER_OK;
     trial->reason = child_job->reason;

@@ -4,9 +4,17 @@
 
 #include "formats/results.h"
 #include "launch/child_job.h"
-#include "tools/tune/read_result.h"
+#include "tools/tune/search_space.h"
 
 enum { MAX_ARGUMENTS = 32 };
+
+struct trial_result {
+    struct tuned_job job;
+    char engine_version[32];
+    int sizes;
+    uint64_t bytes[MAX_SIZES];
+    double times[MAX_SIZES]; /* as in struct trial: medians of the sweeps, over both placements */
+};
 
 struct trial_runner {
     struct process_group group;

@@ -37,10 +37,12 @@ TestSuite(mpi_tune, .timeout = 240, .fini = command_clean_up);
 #define SYNTHETIC_RESULTS                                                                       \
     "for last; do :; done\n"                                                                    \
     "row() { echo "                                                                             \
-    "'{\"size\":'$1',\"out_of_place\":{\"time\":'$2'},\"in_place\":{\"time\":'$2'}}'; }\n"      \
+    "'{\"size\":'$1',\"type\":\"float\","                                                       \
+    "\"out_of_place\":{\"time\":'$2'},\"in_place\":{\"time\":'$2'}}'; }\n"                      \
     "echo '{\"nccl_version\":'$version',\"results\":['$(row 1024 $small),$(row 4096 $large)']," \
+    "\"out_of_bounds\":{},\"average_bus_bandwidth\":{},"                                        \
     "\"muster\":{\"status\":\"passed\",\"transports\":['$used'],"                               \
-    "\"config\":{\"device\":\"gpu\",\"ranks\":2,\"shared_gpu_max_ctas\":'${bound-0}'}}}' "      \
+    "\"config\":{\"shared_gpu_max_ctas\":'${bound-0}'}}}' "                                     \
     ">\"${last#-J}\"\n"
 
 static void copy_program(void)

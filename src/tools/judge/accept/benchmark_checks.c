@@ -39,9 +39,7 @@ static muster_error run_name(const struct acceptance *acceptance, int index, uin
 static const char *host_of(const struct acceptance *acceptance, int rank)
 {
     const json_t *entry = json_field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
-    return entry ? json_field_text(entry, "host")
-                 : json_field_text(json_array_get(acceptance_devices(acceptance), (size_t)rank),
-                                   "hostname");
+    return entry ? json_field_text(entry, "host") : acceptance_device(acceptance, rank)->host;
 }
 
 /* By the name that `muster links` gives it, so that both checks name one part alike. */
@@ -51,11 +49,10 @@ static void name_rank(struct accept_check *check, const struct acceptance *accep
     const char *host = host_of(acceptance, rank),
                *part = entry ? json_field_text(entry, "part") : NULL;
     const bool has_gpu = acceptance_measures_links(acceptance);
-    const json_t *device = json_array_get(acceptance_devices(acceptance), (size_t)rank);
     check->subject = part ? phrase("%s %s", host, part) : phrase("%s rank %d", host, rank);
     check->suspect =
         (struct suspected_part){SUSPECT_PART, BLAME_GPU, .hosts = {host}, .devices = {part},
-                                .bus = has_gpu ? json_field_text(device, "device_hex") : NULL};
+                                .bus = has_gpu ? acceptance_device(acceptance, rank)->bus : NULL};
 }
 
 static bool is_at(const struct acceptance *acceptance, const struct run_fact *fact,
@@ -67,13 +64,12 @@ static bool is_at(const struct acceptance *acceptance, const struct run_fact *fa
 
 /* A NIC if all facts like this one have it, and no other NIC, in common; otherwise the link. */
 static void name_link(struct accept_check *check, const struct acceptance *acceptance,
-                      const struct saved_facts *evidence, const struct run_fact *fact)
+                      const struct saved_facts *facts, const struct run_fact *fact)
 {
     const char *hosts[2] = {host_of(acceptance, fact->rank), host_of(acceptance, fact->peer)};
     const char *nics[2] = {fact->nic, fact->peer_nic};
     bool is_common[2] = {*nics[0], *nics[1]};
-    for (const struct run_fact *other = evidence->list; other < evidence->list + evidence->count;
-         other++)
+    for (const struct run_fact *other = facts->list; other < facts->list + facts->count; other++)
         for (int end = 0; end < 2 && other->kind == fact->kind && other->degrades; end++)
             is_common[end] &= is_at(acceptance, other, hosts[end], nics[end]);
     const int end = is_common[1];
@@ -98,9 +94,9 @@ static void describe(const struct benchmark_judge *judge, int index, const struc
                      struct accept_check *check)
 {
     const struct acceptance *acceptance = judge->acceptance;
-    const muster_error attempt = run_name(acceptance, index, fact->unix_us);
+    const muster_error name = run_name(acceptance, index, fact->unix_us);
     check->outcome = VERDICT_FAIL;
-    check->subject = attempt;
+    check->subject = name;
     if (judge->hardware_blamed) {
         check->measured = phrase("%s, because of the fault that is named below",
                                  fact->kind == FACT_CAUSE      ? "it stalled"
@@ -109,10 +105,10 @@ static void describe(const struct benchmark_judge *judge, int index, const struc
                                                                : "a link was slow");
         return;
     }
-    check->measured = phrase("%s (in %s)", fact->text.text, attempt.text);
+    check->measured = phrase("%s (in %s)", fact->text.text, name.text);
     if (fact->rank >= 0 && fact->peer >= 0 &&
         !(fact->kind == FACT_FALLBACK && fact->subkind == FALLBACK_POORER_RAILS))
-        name_link(check, acceptance, &run_at(acceptance, index)->evidence, fact);
+        name_link(check, acceptance, &run_at(acceptance, index)->saved.facts, fact);
     else if (fact->rank >= 0)
         name_rank(check, acceptance, fact->rank);
     check->suspect.in_doubt |= fact->in_doubt;
@@ -140,8 +136,8 @@ static void add_pass_if_facts_complete(const struct benchmark_judge *judge,
                                        struct accept_check check)
 {
     for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
-        const struct accept_run *attempt = &judge->acceptance->runs[SERIES_MUSTER][i];
-        if (!accept_run_curve(attempt) || attempt->evidence.is_complete)
+        const struct accept_run *run = &judge->acceptance->runs[SERIES_MUSTER][i];
+        if (!accept_run_curve(run) || run->saved.facts.is_complete)
             continue;
         check.outcome = VERDICT_INCONCLUSIVE;
         check.measured =
@@ -158,28 +154,28 @@ static void add_pass_if_facts_complete(const struct benchmark_judge *judge,
 
 /* A diagnosis of a link or a GPU is a fault. A process may have died of anything, such as a limit.
  */
-static const struct run_fact *find_fault(const struct saved_facts *evidence)
+static const struct run_fact *find_fault(const struct saved_facts *facts)
 {
     static const enum cause_kind faults[] = {CAUSE_NO_RAIL, CAUSE_LINK, CAUSE_STUCK};
     const struct run_fact *found = NULL;
     for (size_t i = 0; i < COUNT_OF(faults) && !found; i++)
-        found = saved_facts_find(evidence, FACT_CAUSE, faults[i]);
-    return found ? found : saved_facts_find(evidence, FACT_FALLBACK, FALLBACK_LINK_TEST_FAILED);
+        found = saved_facts_find(facts, FACT_CAUSE, faults[i]);
+    return found ? found : saved_facts_find(facts, FACT_FALLBACK, FALLBACK_LINK_TEST_FAILED);
 }
 
 static void judge_unfinished(const struct benchmark_judge *judge, int index,
                              struct accept_check *check)
 {
     const struct acceptance *acceptance = judge->acceptance;
-    const struct accept_run *attempt = run_at(acceptance, index);
-    const struct run_fact *fault = find_fault(&attempt->evidence);
-    const struct run_fact *cause = saved_facts_find(&attempt->evidence, FACT_CAUSE, FACT_ANY);
+    const struct accept_run *run = run_at(acceptance, index);
+    const struct run_fact *fault = find_fault(&run->saved.facts);
+    const struct run_fact *cause = saved_facts_find(&run->saved.facts, FACT_CAUSE, FACT_ANY);
     check->outcome = VERDICT_INCONCLUSIVE;
     check->subject = run_name(acceptance, index, 0);
     check->measured =
         phrase("it did not finish: %s",
-               cause && !is_nccl(acceptance, index) ? cause->text.text : attempt->failure.text);
-    if (attempt->was_refused)
+               cause && !is_nccl(acceptance, index) ? cause->text.text : run->failure.text);
+    if (run->was_refused)
         return;
     if (is_nccl(acceptance, index)) {
         check->outcome = VERDICT_FAIL;
@@ -244,7 +240,7 @@ static void check_data(const struct benchmark_judge *judge)
     bool in_nccl = false;
     for (int i = ACCEPT_RUNS - 1; i >= 0; i--) {
         const struct run_fact *found =
-            saved_facts_find(&run_at(acceptance, i)->evidence, FACT_WRONG_DATA, FACT_ANY);
+            saved_facts_find(&run_at(acceptance, i)->saved.facts, FACT_WRONG_DATA, FACT_ANY);
         wrong = found ? found : wrong;
         index = found ? i : index;
         in_nccl |= found && is_nccl(acceptance, i);
@@ -322,12 +318,12 @@ static void check_fallbacks(const struct benchmark_judge *judge)
                                       .source = {"always"}};
     struct accept_check worst = {.outcome = VERDICT_PASS};
     for (int index = 0; index < ACCEPT_RUNS && worst.outcome != VERDICT_FAIL; index++) {
-        const struct saved_facts *evidence = &run_at(judge->acceptance, index)->evidence;
-        for (int i = 0; i < evidence->count && worst.outcome != VERDICT_FAIL; i++) {
-            if (!is_fault(judge->acceptance, &evidence->list[i]))
+        const struct saved_facts *facts = &run_at(judge->acceptance, index)->saved.facts;
+        for (int i = 0; i < facts->count && worst.outcome != VERDICT_FAIL; i++) {
+            if (!is_fault(judge->acceptance, &facts->list[i]))
                 continue;
             struct accept_check check = base;
-            judge_fallback(judge, index, &evidence->list[i], &check);
+            judge_fallback(judge, index, &facts->list[i], &check);
             worst = check.outcome > worst.outcome ? check : worst;
         }
     }
@@ -356,13 +352,13 @@ static int count_runs_with_straggler(const struct acceptance *acceptance,
 {
     int count = 0;
     for (int index = ACCEPT_RUNS - 1; index >= 0; index--) {
-        const struct saved_facts *evidence = &run_at(acceptance, index)->evidence;
+        const struct saved_facts *facts = &run_at(acceptance, index)->saved.facts;
         int seen = 0;
-        for (int i = evidence->count; i-- > 0;) {
-            if (!names_same_part(acceptance, fact, &evidence->list[i]))
+        for (int i = facts->count; i-- > 0;) {
+            if (!names_same_part(acceptance, fact, &facts->list[i]))
                 continue;
             seen++;
-            *first = &evidence->list[i];
+            *first = &facts->list[i];
         }
         count += index / ACCEPT_COLLECTIVES == SERIES_SOAK ? seen : seen > 0;
     }
@@ -400,10 +396,9 @@ static void check_stragglers(const struct benchmark_judge *judge)
                                 .source = {"the flight records"}};
     bool has_required = false, was_recorded = true;
     for (int index = 0; index < ACCEPT_RUNS; index++) {
-        const struct saved_facts *evidence = &run_at(acceptance, index)->evidence;
-        was_recorded &= !saved_facts_find(evidence, FACT_FALLBACK, FALLBACK_NO_FLIGHT_RECORDER);
-        for (const struct run_fact *fact = evidence->list; fact < evidence->list + evidence->count;
-             fact++) {
+        const struct saved_facts *facts = &run_at(acceptance, index)->saved.facts;
+        was_recorded &= !saved_facts_find(facts, FACT_FALLBACK, FALLBACK_NO_FLIGHT_RECORDER);
+        for (const struct run_fact *fact = facts->list; fact < facts->list + facts->count; fact++) {
             const struct run_fact *first = NULL;
             const int runs_seen = fact->kind == FACT_STRAGGLER
                                       ? count_runs_with_straggler(acceptance, fact, &first)

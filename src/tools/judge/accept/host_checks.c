@@ -87,7 +87,7 @@ static struct accept_check check_gpus(const struct acceptance *acceptance,
     struct accept_check check = {"gpus", .outcome = VERDICT_PASS,
                                  .subject = phrase("%s", host->host)};
     const int64_t needed = gpus_needed(acceptance, host, &check.source);
-    const bool ran = acceptance_devices(acceptance) != NULL;
+    const bool ran = acceptance_first_run(acceptance) != NULL;
     const int found = ran ? acceptance_gpus_used(acceptance, host->host) : host->gpus_visible;
 
     /* Each of several processes may see a GPU of its own. */

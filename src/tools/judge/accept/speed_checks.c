@@ -26,9 +26,9 @@ enum nccl_result speed_checks_nccl_result(const struct acceptance *acceptance)
 {
     enum nccl_result result = NCCL_PASSES;
     for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
-        const struct accept_run *attempt = &acceptance->runs[SERIES_NCCL][i];
-        if (!accept_run_curve(attempt)) {
-            if (attempt->was_started && !attempt->was_refused)
+        const struct accept_run *run = &acceptance->runs[SERIES_NCCL][i];
+        if (!accept_run_curve(run)) {
+            if (run->was_started && !run->was_refused)
                 return NCCL_FAILS;
             result = NCCL_UNKNOWN;
             continue;
@@ -36,7 +36,7 @@ enum nccl_result speed_checks_nccl_result(const struct acceptance *acceptance)
         const struct accept_threshold threshold =
             accept_threshold_judge(acceptance, SERIES_NCCL, i);
         if ((threshold.verdict == VERDICT_FAIL && !threshold.advisory) ||
-            saved_facts_find(&attempt->evidence, FACT_WRONG_DATA, FACT_ANY))
+            saved_facts_find(&run->saved.facts, FACT_WRONG_DATA, FACT_ANY))
             return NCCL_FAILS;
     }
     return result;
