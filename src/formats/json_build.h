@@ -6,6 +6,7 @@
 #define MUSTER_FORMATS_JSON_BUILD_H
 
 #include <jansson.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #include "formats/text_format.h"
@@ -54,6 +55,11 @@ static inline json_t *json_text_or_null(const char *text)
 static inline json_t *json_figure_or_null(double figure)
 {
     return figure > 0 ? json_real(figure) : json_null();
+}
+
+static inline json_t *json_count_or_null(uint64_t count)
+{
+    return count > 0 ? json_integer((json_int_t)count) : json_null();
 }
 
 #endif

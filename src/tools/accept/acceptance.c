@@ -238,6 +238,38 @@ bool acceptance_has_efa(const struct acceptance *acceptance)
     return false;
 }
 
+bool acceptance_expects_mnnvl(const struct acceptance *acceptance)
+{
+    return acceptance->host_count > 1 && acceptance->hosts->is_rack_tray &&
+           !acceptance->options.without_mnnvl;
+}
+
+int acceptance_domain_size(const struct acceptance *acceptance, const struct host_inventory *host)
+{
+    int size = 0;
+    for (const struct host_inventory *other = acceptance->hosts;
+         other < acceptance->hosts + acceptance->host_count; other++)
+        size += other == host || (fabric_id_is_set(&host->fabric) &&
+                                  memcmp(&other->fabric, &host->fabric, sizeof host->fabric) == 0);
+    return size;
+}
+
+int acceptance_largest_domain(const struct acceptance *acceptance)
+{
+    int largest = 1;
+    for (int i = 0; i < acceptance->host_count && acceptance_expects_mnnvl(acceptance); i++)
+        largest = (int)size_max(largest, acceptance_domain_size(acceptance, &acceptance->hosts[i]));
+    return largest;
+}
+
+bool acceptance_crosses_tcp(const struct acceptance *acceptance)
+{
+    return acceptance->host_count > acceptance_largest_domain(acceptance) &&
+           !acceptance_has_efa(acceptance) &&
+           json_field_is(json_field_item(acceptance->links[BEFORE_LOAD], "nics", 0), "transport",
+                         "tcp");
+}
+
 void acceptance_free(struct acceptance *acceptance)
 {
     for (int i = 0; i < SERIES_COUNT * ACCEPT_COLLECTIVES; i++) {

@@ -120,6 +120,16 @@ bool acceptance_measures_links(const struct acceptance *acceptance);
 /* Whether the network is AWS's EFA, which only NCCL can use. */
 bool acceptance_has_efa(const struct acceptance *acceptance);
 
+/* Whether the hosts are trays that NVLink ought to join. */
+bool acceptance_expects_mnnvl(const struct acceptance *acceptance);
+
+/* The hosts in one host's NVLink domain, itself included; and in the largest domain. */
+int acceptance_domain_size(const struct acceptance *acceptance, const struct host_inventory *host);
+int acceptance_largest_domain(const struct acceptance *acceptance);
+
+/* Whether the collectives cross a network of TCP, whose rate depends on the CPUs. */
+bool acceptance_crosses_tcp(const struct acceptance *acceptance);
+
 void acceptance_free(struct acceptance *acceptance);
 
 #endif

@@ -37,18 +37,13 @@ static const char *const origin_keys[] = {[EXPECTED_BY_USER] = "user",
                                           [EXPECTED_AS_PUBLISHED] = "published",
                                           [EXPECTED_FROM_NICS] = "nics"};
 
-static json_t *count_or_null(uint64_t count)
-{
-    return count > 0 ? json_integer((json_int_t)count) : json_null();
-}
-
 static json_t *system_json(const struct system_spec *system)
 {
     return json_pack(
         "{s:o, s:o, s:o, s:o, s:o, s:o}", "gpu", json_text(system->gpu), "gpus_per_host",
-        count_or_null(system->gpus_per_host), "hosts", count_or_null(system->hosts), "nvlink_hosts",
-        count_or_null(system_nvlink_hosts(system)), "nics", count_or_null(system->nics), "nic_gbps",
-        json_figure_or_null(system->nic_gbps));
+        json_count_or_null(system->gpus_per_host), "hosts", json_count_or_null(system->hosts),
+        "nvlink_hosts", json_count_or_null(system_nvlink_hosts(system)), "nics",
+        json_count_or_null(system->nics), "nic_gbps", json_figure_or_null(system->nic_gbps));
 }
 
 static json_t *measured_json(const struct run_check *check)
@@ -57,7 +52,8 @@ static json_t *measured_json(const struct run_check *check)
         return json_null();
     return json_pack("{s:s, s:s, s:s, s:o, s:f}", "type", check->type, "redop", check->op,
                      "placement", placement_keys[check->placement], "size",
-                     count_or_null(check->speed.expected.bytes), "bus_bw", check->speed.measured);
+                     json_count_or_null(check->speed.expected.bytes), "bus_bw",
+                     check->speed.measured);
 }
 
 static json_t *expected_json(const struct run_check *check)
@@ -74,9 +70,10 @@ static json_t *expected_json(const struct run_check *check)
         origin_keys[expected->origin], "source",
         json_text(
             expected_busbw_source_text(expected, &check->system, check->run->collective).text),
-        "gate", !expected->is_range, "min_size", count_or_null(speed->first_bytes), "max_size",
-        count_or_null(speed->last_bytes), "slow_from_size", count_or_null(speed->slow_from_bytes),
-        "outlier_size", count_or_null(speed->outlier_bytes));
+        "gate", !expected->is_range, "min_size", json_count_or_null(speed->first_bytes), "max_size",
+        json_count_or_null(speed->last_bytes), "slow_from_size",
+        json_count_or_null(speed->slow_from_bytes), "outlier_size",
+        json_count_or_null(speed->outlier_bytes));
 }
 
 json_t *run_check_json(const struct run_check *check)
@@ -99,8 +96,9 @@ json_t *reference_json(const struct reference *reference, bool is_users)
 {
     json_t *points = json_array();
     for (const struct reference_point *point = reference->points; point->bytes; point++)
-        points = json_appended(points, json_pack("{s:o, s:f}", "size", count_or_null(point->bytes),
-                                                 "bus_bw", point->busbw));
+        points =
+            json_appended(points, json_pack("{s:o, s:f}", "size", json_count_or_null(point->bytes),
+                                            "bus_bw", point->busbw));
     return json_pack("{s:s, s:s, s:i, s:i, s:i, s:s, s:o, s:o, s:o, s:b, s:s}", "origin",
                      origin_keys[is_users ? EXPECTED_BY_USER : EXPECTED_AS_PUBLISHED], "gpu",
                      reference->gpu, "gpus_per_host", reference->gpus_per_host, "hosts",

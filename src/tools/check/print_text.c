@@ -143,7 +143,8 @@ static void add_causes(json_t **lines, const struct run_check *check)
             add_line(lines, "The likely cause is that %s", cause_sentences[cause]);
     }
     if (check->seen_causes & 1U << SLOW_BY_CLIFF)
-        add_line(lines, "The curve has a cliff. It %s.", check->shape.cliff_seen.text);
+        add_line(lines, "The curve has a cliff. It %s.",
+                 curve_shape_cliff_text(&check->shape).text);
     if (check->reason == CHECK_SLOW && !check->seen_causes && !check->likely_causes)
         add_line(lines,
                  "The figures point to no single cause. muster doctor and muster links look for "

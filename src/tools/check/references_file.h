@@ -4,20 +4,11 @@
 
 #include <stdio.h>
 
-#include "muster.h"
 #include "tools/judge/thresholds/references.h"
 
 /* A refusal is MUSTER_INVALID, and names the file, the line and the cause. Free them either way. */
 muster_status references_file_read(struct user_references *references, const char *path,
                                    muster_error *error);
-
-/* The same of a text from malloc, which they then own. A refusal does not name the file. */
-muster_status user_references_parse(struct user_references *references, char *text,
-                                    muster_error *error);
-
-void user_references_free(struct user_references *references);
-
-#define REFERENCES_FORMAT "muster-references"
 
 /* One line of such a file. */
 void references_file_print_line(FILE *stream, const struct reference *reference);

@@ -7,7 +7,6 @@
 #include "common/error.h"
 #include "common/format.h"
 #include "formats/json_build.h"
-#include "tools/compare/summary.h"
 #include "tools/readers/reader.h"
 
 enum { MAX_WARNED = 3 };
@@ -113,9 +112,9 @@ static void print_curve(const struct comparison *comparison, const struct compar
            run->end == RUN_END_PASSED ? standing_name(comparison, compared) : end_names[run->end],
            run->source, run->engine);
     if (!compared->shape.levels_off)
-        printf("%30s%s\n", "", compared->shape.plateau_seen.text);
+        printf("%30s%s\n", "", curve_shape_plateau_text(&compared->shape).text);
     if (compared->shape.has_cliff)
-        printf("%30scliff: %s\n", "", compared->shape.cliff_seen.text);
+        printf("%30scliff: %s\n", "", curve_shape_cliff_text(&compared->shape).text);
 }
 
 muster_status comparison_print_findings(const struct comparison *comparison, enum verdict verdict,
@@ -180,20 +179,15 @@ static json_t *figure_if(bool known, double figure)
     return known && isfinite(figure) ? json_real(figure) : json_null();
 }
 
-static json_t *count_or_null(int count)
-{
-    return count ? json_integer(count) : json_null();
-}
-
 static json_t *run_json(const struct saved_run *run)
 {
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:o}", "source",
                      json_text(run->source), "collective", json_text_or_null(run->collective),
                      "engine", json_text_or_null(run->engine), "engine_version",
                      json_text_or_null(run->engine_version), "gpu", json_text_or_null(run->gpu),
-                     "host", json_text_or_null(run->host), "ranks", count_or_null(run->ranks),
-                     "hosts", count_or_null(run->hosts), "status", end_names[run->end], "reason",
-                     json_text_or_null(run->reason.text));
+                     "host", json_text_or_null(run->host), "ranks", json_count_or_null(run->ranks),
+                     "hosts", json_count_or_null(run->hosts), "status", end_names[run->end],
+                     "reason", json_text_or_null(run->reason.text));
 }
 
 static json_t *sizes_json(const struct compared_curve *compared)
@@ -245,9 +239,10 @@ static json_t *curve_json(const struct comparison *comparison,
                   figure_if(has_figures(compared), 100 * regression->change), "min_size",
                   (json_int_t)range.min, "max_size", (json_int_t)range.max, "slow_range",
                   slow_range_json(regression));
-    json_t *findings = json_pack("{s:b, s:s, s:b, s:s, s:o}", "levels_off", shape->levels_off,
-                                 "plateau", shape->plateau_seen.text, "has_cliff", shape->has_cliff,
-                                 "cliff", shape->cliff_seen.text, "sizes", sizes_json(compared));
+    json_t *findings =
+        json_pack("{s:b, s:s, s:b, s:s, s:o}", "levels_off", shape->levels_off, "plateau",
+                  curve_shape_plateau_text(shape).text, "has_cliff", shape->has_cliff, "cliff",
+                  curve_shape_cliff_text(shape).text, "sizes", sizes_json(compared));
     return json_merged(json_merged(identity, figures), findings);
 }
 

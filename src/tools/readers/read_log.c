@@ -5,6 +5,8 @@
  */
 #include <ctype.h>
 #include <fnmatch.h>
+#include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,9 +14,345 @@
 #include "common/sizes.h"
 #include "tools/readers/collective_name.h"
 #include "tools/readers/device_list.h"
-#include "tools/readers/log_table.h"
 #include "tools/readers/nccl_info.h"
 #include "tools/readers/reader.h"
+
+/* ---- One line: removing what other programs wrote into it, and finding a row in it */
+
+enum { MAX_WORDS = 48 };
+
+struct log_words {
+    char *list[MAX_WORDS];
+    int count;
+};
+
+#define DIGITS "0123456789"
+
+enum { LONGEST_TAG = 128 };
+
+/* The length of a terminal's code, or 0. */
+static size_t escape_code_length(const char *at)
+{
+    if (*at != '\033')
+        return 0;
+    size_t length = 1;
+    if (at[1] == '[')
+        length = 2 + strspn(at + 2, DIGITS ";:?");
+    else if (at[1] == '(')
+        length = 2;
+    else if (at[1] == ']' || at[1] == '_')
+        return 2 + strcspn(at + 2, "\a\033");
+    return length + (at[length] != '\0');
+}
+
+/* The length of Open MPI's "[1,0]<stdout>:", or 0. */
+static size_t tag_length(const char *at)
+{
+    const char *end = *at == '[' ? memchr(at, ']', strnlen(at, LONGEST_TAG)) : NULL;
+    if (!end || memchr(at + 1, '[', (size_t)(end - at)) ||
+        (strncmp(end, "]<stdout>:", 10) != 0 && strncmp(end, "]<stderr>:", 10) != 0))
+        return 0;
+    return (size_t)(end - at) + 10;
+}
+
+/* The length of MPICH's "[0] ", or 0. */
+static size_t rank_length(const char *at)
+{
+    const size_t digits = *at == '[' ? strspn(at + 1, DIGITS) : 0;
+    return digits && at[digits + 1] == ']' && at[digits + 2] == ' ' ? digits + 2 : 0;
+}
+
+/* Removes a terminal's codes and mpirun's tags, wherever they stand. */
+static void log_line_clean(char *line)
+{
+    char *to = line;
+    for (const char *from = line; *from;) {
+        const size_t code = escape_code_length(from);
+        const size_t tag = tag_length(from) + rank_length(from);
+        if (code) {
+            from += code;
+        } else if (tag || iscntrl((unsigned char)*from) || !strncmp(from, "\xc2\xa0", 2)) {
+            from += tag ? tag : *from == '\xc2' ? 2 : 1;
+            *to++ = ' ';
+        } else {
+            *to++ = *from++;
+        }
+    }
+    *to = '\0';
+}
+
+/* Where ":PID:TID " stands in NCCL's "HOST:PID:TID [DEVICE] NCCL INFO", or NULL. */
+static char *find_process(char *line, const char *marker)
+{
+    char *found = NULL;
+    for (char *at = line; (at = strchr(at, ':')) && at < marker; at++) {
+        const size_t pid = strspn(at + 1, DIGITS);
+        const size_t thread = pid && at[pid + 1] == ':' ? strspn(at + pid + 2, DIGITS) : 0;
+        if (thread && at[pid + thread + 2] == ' ')
+            found = at;
+    }
+    return found;
+}
+
+/* The part of a word like "-1node7" that belongs to a row. */
+static size_t row_part_length(const char *word, size_t length, const char *host)
+{
+    static const char *const endings[] = {"N/A", "sum", "prod", "max", "min", "avg", "none"};
+    const size_t host_length = strlen(host);
+    if (host_length && host_length <= length &&
+        strncmp(word + length - host_length, host, host_length) == 0)
+        return length - host_length;
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (strncmp(word, endings[i], strlen(endings[i])) == 0)
+            return strlen(endings[i]);
+    return strspn(word, "-." DIGITS);
+}
+
+/*
+ * Cuts off a message of NCCL's or Muster's, which may begin in the middle of a row, right after a
+ * figure. `host`, which may be empty, helps to tell the two apart. Returns the message, or NULL.
+ */
+static const char *log_line_cut_message(char *line, const char *host)
+{
+    static const char *const markers[] = {" NCCL INFO ",   " NCCL WARN ",   " NCCL TRACE ",
+                                          " NCCL CALL ",   " MUSTER INFO ", " MUSTER WARN ",
+                                          " MUSTER TRACE "};
+    char *marker = NULL;
+    for (size_t i = 0; !marker && i < COUNT_OF(markers); i++)
+        marker = strstr(line, markers[i]);
+    if (!marker)
+        return NULL;
+    char *process = find_process(line, marker);
+    char *word = process;
+    while (word && word > line && word[-1] != ' ')
+        word--;
+    char *end = word ? word + row_part_length(word, (size_t)(process - word), host) : line;
+    *end = '\0';
+
+    /* NCCL may put the time first, in brackets. */
+    char *bracket = strrchr(line, '[');
+    if (bracket && end - line >= 2 && strcmp(end - 2, "] ") == 0 && !strchr(bracket, '#'))
+        *bracket = '\0';
+    return marker + 1;
+}
+
+/* The first MAX_WORDS, cut apart in place. */
+static struct log_words log_line_split(char *line)
+{
+    struct log_words words = {.count = 0};
+    char *rest;
+    for (char *word = strtok_r(line, " ", &rest); word && words.count < MAX_WORDS;
+         word = strtok_r(NULL, " ", &rest))
+        words.list[words.count++] = word;
+    return words;
+}
+
+static bool is_count(const char *word)
+{
+    const size_t digits = strspn(word, DIGITS);
+    return digits > 0 && digits < 19 && !word[digits];
+}
+
+/* Such as int, uint8, bfloat16 and f8e4m3. */
+static bool is_type(const char *word)
+{
+    static const char *const stems[] = {"int",    "uint",   "char", "half", "float",
+                                        "double", "bfloat", "bf",   "f",    "fp"};
+    for (size_t i = 0; i < COUNT_OF(stems); i++) {
+        const size_t length = strlen(stems[i]);
+        if (strncmp(word, stems[i], length) == 0 &&
+            (isdigit((unsigned char)word[length]) || (!word[length] && length > 2)))
+            return true;
+    }
+    return false;
+}
+
+/* The index of a row's size, which its count and type follow, after any prefix; or -1. */
+static int log_line_find_row(const struct log_words *words)
+{
+    for (int i = 0; i + 2 < words->count; i++)
+        if (is_count(words->list[i]) && is_count(words->list[i + 1]) && is_type(words->list[i + 2]))
+            return i;
+    return -1;
+}
+
+/* False if the word is no figure. N/A is NaN. */
+static bool log_line_figure(const char *word, double *figure)
+{
+    char *end;
+    *figure = strtod(word, &end);
+    if (!isfinite(*figure) || end == word)
+        *figure = NAN;
+    return (end != word && !*end) || strcmp(word, "N/A") == 0;
+}
+
+/* ---- The table. nccl-tests prints a row in three parts, and other lines may come between. */
+
+enum { PLAIN_FIGURES = 4, MAX_FIGURES = 1 + 2 * 16 };
+
+/* Start from zeros. */
+struct log_table {
+    /* From the line of names, or else from the first row. */
+    int placement_columns; /* 0 until then */
+    enum { BOTH_PLACEMENTS, ONLY_OUT_OF_PLACE, ONLY_IN_PLACE } placements;
+    bool has_root;
+    bool counts_wrong; /* older logs give the greatest deviation, which need not be 0 */
+    bool has_cpu_time;
+    bool in_milliseconds;
+    int prefix_words; /* that launchers and CI put before each line */
+
+    size_t open_line; /* where a row began that still lacks figures; or 0 */
+    struct saved_row row;
+    double figures[MAX_FIGURES];
+    int figure_count;
+};
+
+static int find_word(const struct log_words *words, int from, const char *word)
+{
+    while (from < words->count && strcmp(words->list[from], word) != 0)
+        from++;
+    return from;
+}
+
+static bool has_word(const struct log_words *words, const char *word)
+{
+    return find_word(words, 0, word) < words->count;
+}
+
+/* `titled_in_place`: the line above the names has "in-place", and lacks "out-of-place". */
+static void log_table_parse_header(struct log_table *table, const struct log_words *words,
+                                   bool titled_in_place)
+{
+    const int first = find_word(words, 0, "algbw");
+    const int second = find_word(words, first + 1, "algbw");
+    const bool has_both = second < words->count;
+    const int width = has_both ? second - first : find_word(words, first, "timestamp") - first + 1;
+    *table = (struct log_table){
+        .placement_columns =
+            width >= PLAIN_FIGURES && 2 * width < MAX_FIGURES ? width : PLAIN_FIGURES,
+        .placements = has_both          ? BOTH_PLACEMENTS
+                      : titled_in_place ? ONLY_IN_PLACE
+                                        : ONLY_OUT_OF_PLACE,
+        .has_root = has_word(words, "root"),
+        .counts_wrong = has_word(words, "#wrong"),
+        .has_cpu_time = has_word(words, "cputime"),
+        .in_milliseconds = has_word(words, "bytes")};
+    for (int i = 0; i < first; i++)
+        if (strchr(words->list[i], '#')) {
+            table->prefix_words = i + (words->list[i][0] != '#');
+            break;
+        }
+}
+
+static struct row_figures make_figures(const struct log_table *table, const double *figures)
+{
+    struct row_figures result = {.time_us = isnan(figures[0]) ? 0 : figures[0],
+                                 .algbw = isnan(figures[1]) ? 0 : figures[1],
+                                 .busbw = isnan(figures[2]) ? 0 : figures[2],
+                                 .wrong = reader_to_wrong_count(figures[3])};
+    if (table->in_milliseconds)
+        result.time_us *= 1e3;
+    if (table->has_cpu_time)
+        result.time_us = reader_time_from_algbw(table->row.bytes, result.algbw);
+    if (!table->counts_wrong && result.wrong > 0)
+        result.wrong = 0;
+    return result;
+}
+
+/* A row that is still open leaves the run unfinished. */
+static void log_table_close_row(struct log_table *table, struct saved_run *run)
+{
+    if (table->open_line)
+        reader_set_bad_end(run, RUN_END_UNFINISHED, "the row at line %zu is cut off or garbled",
+                           table->open_line);
+    table->open_line = 0;
+}
+
+static muster_status add_row_if_complete(struct log_table *table, struct saved_run *run,
+                                         muster_error *error)
+{
+    const int needed =
+        table->has_root + (table->placements == BOTH_PLACEMENTS ? 2 : 1) * table->placement_columns;
+    if (table->figure_count < needed)
+        return MUSTER_OK;
+    const double *figures = table->figures;
+    const bool root_fits =
+        !table->has_root || (*figures >= -1 && *figures < INT_MAX && *figures == floor(*figures));
+    if (table->figure_count > needed || !root_fits) {
+        log_table_close_row(table, run);
+        return MUSTER_OK;
+    }
+    table->row.root = table->has_root ? (int)*figures++ : -1;
+    const struct row_figures absent = {.wrong = WRONG_NOT_CHECKED};
+    const double *last = table->figures + needed - table->placement_columns;
+    table->row.placements[0] =
+        table->placements == ONLY_IN_PLACE ? absent : make_figures(table, figures);
+    table->row.placements[1] =
+        table->placements == ONLY_OUT_OF_PLACE ? absent : make_figures(table, last);
+    table->open_line = 0;
+    return reader_add_row(run, &table->row, error);
+}
+
+/* Returns the index of the first word that it left. */
+static int take_figures(struct log_table *table, const struct log_words *words, int from)
+{
+    while (from < words->count && table->figure_count < MAX_FIGURES &&
+           log_line_figure(words->list[from], &table->figures[table->figure_count])) {
+        table->figure_count++;
+        from++;
+    }
+    return from;
+}
+
+/* Of a log that has lost its head. Logs got the root column for all together with #wrong. */
+static void infer_columns(struct log_table *table, int prefix_words)
+{
+    table->has_root = table->figure_count % 2 != 0;
+    table->counts_wrong = table->has_root && table->figures[0] == -1;
+    table->placement_columns = table->figure_count < 4 * PLAIN_FIGURES ? PLAIN_FIGURES : 8;
+    table->prefix_words = prefix_words;
+}
+
+/* Begins a row at the word that log_line_find_row found. */
+static muster_status log_table_begin_row(struct log_table *table, struct saved_run *run,
+                                         const struct log_words *words, int first,
+                                         size_t line_number, muster_error *error)
+{
+    log_table_close_row(table, run);
+    table->open_line = line_number;
+    table->figure_count = 0;
+    table->row = (struct saved_row){.bytes = strtoull(words->list[first], NULL, 10)};
+    READER_COPY_TEXT(table->row.type, words->list[first + 2]);
+    int next = first + 3;
+    double figure;
+    if (next < words->count && !log_line_figure(words->list[next], &figure))
+        READER_COPY_TEXT(table->row.op, words->list[next++]);
+    take_figures(table, words, next);
+    if (table->placement_columns == 0)
+        infer_columns(table, first);
+    return add_row_if_complete(table, run, error);
+}
+
+/* The date that -S puts last. */
+static bool is_date(const char *word)
+{
+    return strlen(word) == 10 && word[4] == '-' && word[7] == '-';
+}
+
+/* Takes a line if it has more of an open row's figures, and nothing else. */
+static muster_status log_table_continue_row(struct log_table *table, struct saved_run *run,
+                                            const struct log_words *words, muster_error *error)
+{
+    if (!table->open_line)
+        return MUSTER_OK;
+    const int before = table->figure_count;
+    const int left = take_figures(table, words, table->prefix_words);
+    if (left < words->count && !is_date(words->list[left]))
+        table->figure_count = before;
+    return add_row_if_complete(table, run, error);
+}
+
+/* ---- Runs */
 
 enum log_stage {
     NOTHING,

@@ -3,48 +3,49 @@
 
 #include <assert.h>
 #include <stdarg.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/error.h"
+#include "common/sizes.h"
 #include "formats/text_format.h"
 
-/* Of valid UTF-8. Returns the character's length. */
-static size_t decode(const unsigned char *text, uint32_t *code)
+/* The length of the character at the start of valid UTF-8 if the page must not have it; or 0. */
+static size_t forbidden_length(const char *text)
 {
-    const size_t length = *text < 0x80 ? 1 : *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
-    *code = length == 1 ? *text : *text & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++)
-        *code = *code << 6 | (text[i] & 0x3fU);
-    return length;
-}
-
-/* NULL for a character that may stand for itself. */
-static const char *escape_for(uint32_t code)
-{
-    /* In an XML attribute, a bare tab or line end would be read as a space. */
-    static const char *const entities[128] = {
-        ['&'] = "&amp;",  ['<'] = "&lt;",  ['>'] = "&gt;",   ['"'] = "&quot;",
-        ['\''] = "&#39;", ['\t'] = "&#9;", ['\n'] = "&#10;",
+    static const char *const ranges[][2] = {
+        {"\x01", "\x1f"},
+        {"\x7f", "\x7f"},
+        {"\xc2\x80", "\xc2\x9f"},         /* more controls */
+        {"\xe2\x80\xaa", "\xe2\x80\xae"}, /* U+202A to U+202E reorder text */
+        {"\xe2\x81\xa6", "\xe2\x81\xa9"}, /* and so do U+2066 to U+2069 */
+        {"\xef\xbf\xbe", "\xef\xbf\xbf"}, /* XML forbids U+FFFE and U+FFFF */
     };
-    if (code < 128 && entities[code])
-        return entities[code];
-    const bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
-    const bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    return control || reorders || code == 0xfffe || code == 0xffff ? "\xef\xbf\xbd" : NULL;
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        const size_t length = strlen(ranges[i][0]);
+        if (strncmp(text, ranges[i][0], length) >= 0 && strncmp(text, ranges[i][1], length) <= 0)
+            return length;
+    }
+    return 0;
 }
 
 static void print_escaped(struct markup *out, const char *text)
 {
+    /* In an XML attribute, a bare tab or line end would be read as a space. */
+    static const char *const entities[256] = {
+        ['&'] = "&amp;",  ['<'] = "&lt;",  ['>'] = "&gt;",   ['"'] = "&quot;",
+        ['\''] = "&#39;", ['\t'] = "&#9;", ['\n'] = "&#10;",
+    };
     char *valid = text_format_utf8(text);
     out->out_of_memory |= !valid;
     for (const char *at = valid; at && *at;) {
-        uint32_t code = 0;
-        const size_t length = decode((const unsigned char *)at, &code);
-        const char *other = escape_for(code);
-        fwrite(other ? other : at, 1, other ? strlen(other) : length, out->stream);
-        at += length;
+        const char *entity = entities[(unsigned char)*at];
+        const size_t forbidden = forbidden_length(at);
+        if (entity || forbidden)
+            fputs(entity ? entity : "\xef\xbf\xbd", out->stream);
+        else
+            fputc(*at, out->stream);
+        at += forbidden ? forbidden : 1;
     }
     free(valid);
 }

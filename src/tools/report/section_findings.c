@@ -1,5 +1,4 @@
 /* The findings: the parts at fault, and what links, the doctor and the comparison have found. */
-#include "tools/compare/summary.h"
 #include "tools/json_fields.h"
 #include "tools/report/sections.h"
 
@@ -129,7 +128,7 @@ static void list_cliffs(struct finding_list *list, const struct comparison *comp
             continue;
         markup_print(list->out, "<b>%s</b> <small>%s, cliff</small>", compared->curve->run->source,
                      compared->kind.text);
-        close_item(list->out, compared->shape.cliff_seen.text, "");
+        close_item(list->out, curve_shape_cliff_text(&compared->shape).text, "");
     }
 }
 

@@ -99,9 +99,9 @@ static void print_result(struct markup *out, const struct shown_run *shown)
         markup_print(out, "<p>");
         if (shown->curves.count > 1)
             markup_print(out, "%s %s: ", curve->type, curve->op);
-        markup_print(out, "%s", shape.plateau_seen.text);
+        markup_print(out, "%s", curve_shape_plateau_text(&shape).text);
         if (shape.has_cliff)
-            markup_print(out, "; <b>%s</b>", shape.cliff_seen.text);
+            markup_print(out, "; <b>%s</b>", curve_shape_cliff_text(&shape).text);
         markup_print(out, "</p>");
     }
     markup_print(out, "</td>");

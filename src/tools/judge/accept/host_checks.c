@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "tools/judge/accept/accept_checks.h"
-#include "tools/judge/thresholds/accept_threshold.h"
 
 enum { MAX_LISTED = 8, MIN_GPUS_OF_A_HOST = 3 };
 

@@ -1,7 +1,7 @@
 /* The check of the links, from the findings of `muster links` before and after the load. */
 #include <string.h>
 
-#include "tools/judge/thresholds/accept_threshold.h"
+#include "tools/judge/accept/accept_checks.h"
 
 static const struct accept_check base = {
     "links", .needed = {"no link that is dead, wrong, slow or lossy"}, .source = {"muster links"}};

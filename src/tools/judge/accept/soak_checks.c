@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "common/clock.h"
+#include "tools/judge/accept/accept_checks.h"
 #include "tools/judge/three_digits.h"
-#include "tools/judge/thresholds/accept_threshold.h"
 
 enum { MIN_POINTS = 2 };
 

@@ -129,17 +129,17 @@ static void check_curve(struct accept_checks *checks, const struct acceptance *a
 {
     const struct curve_shape shape = shape_of(accept_run_curve(&acceptance->runs[series][index]));
     const struct curve *second = accept_run_curve(&acceptance->runs[SERIES_NCCL][index]);
-    struct accept_check check = {
-        "curve",
-        !acceptance_measures_links(acceptance),
-        VERDICT_PASS,
-        phrase("%s%s", series == SERIES_NCCL ? "NCCL's " : "",
-               operation_names[accept_collectives[index]]),
-        phrase("%s; %s", shape.plateau_seen.text, shape.cliff_seen.text),
-        phrase("%s; %s", shape.plateau_needed.text, shape.cliff_needed.text),
-        .source = {"the curves of healthy servers"}};
+    struct accept_check check = {"curve",
+                                 !acceptance_measures_links(acceptance),
+                                 VERDICT_PASS,
+                                 phrase("%s%s", series == SERIES_NCCL ? "NCCL's " : "",
+                                        operation_names[accept_collectives[index]]),
+                                 phrase("%s; %s", curve_shape_plateau_text(&shape).text,
+                                        curve_shape_cliff_text(&shape).text),
+                                 curve_shape_needed_text(),
+                                 .source = {"the curves of healthy servers"}};
     if (shape.has_cliff) {
-        check.measured = shape.cliff_seen;
+        check.measured = curve_shape_cliff_text(&shape);
         attribute_shortfall(checks, acceptance, series,
                             second && shape_of(second).has_cliff ? NCCL_FAILS : nccl, &check);
     } else if (!shape.levels_off) {

@@ -111,4 +111,10 @@ const char *comparison_finding_subject(const struct comparison *comparison,
 muster_error comparison_finding_text(const struct comparison *comparison,
                                      const struct comparison_finding *finding);
 
+/*
+ * The findings with one verdict, as an object with a key for each sentence. Its value has a key for
+ * each file or run that the sentence is about. NULL if memory runs out.
+ */
+json_t *comparison_findings_by_text(const struct comparison *comparison, enum verdict verdict);
+
 #endif

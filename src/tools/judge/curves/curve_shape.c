@@ -64,31 +64,21 @@ static void judge_plateau(struct curve_shape *shape, const struct curve *curve)
     const double max_bytes = (double)last->bytes / PLATEAU_SPAN * SHARD_ROUNDING;
     while (from > curve->points && (double)from->bytes > max_bytes)
         from--;
-    error_format(&shape->plateau_needed,
-                 "a change of at most %.0f%% over the last fourfold rise in size",
-                 100 * MAX_CHANGE);
-    if ((double)from->bytes > max_bytes) {
-        error_format(&shape->plateau_seen, "too few sizes to show a plateau: none below %s",
-                     format_size(from->bytes).text);
-        return;
-    }
     const double before = level(shape, from), end = level(shape, last);
+    shape->last_change = (struct curve_change){from->bytes, last->bytes, before, end};
+    shape->is_too_short = (double)from->bytes > max_bytes;
+    if (shape->is_too_short)
+        return;
     shape->ends_falling = fmax(end, last->max_busbw) < before * (1 - MAX_CHANGE);
     shape->levels_off = end > 0 && !shape->ends_falling && end <= before * (1 + MAX_CHANGE);
-    error_format(&shape->plateau_seen, "%s: %s GB/s at %s, %s at %s",
-                 shape->levels_off     ? "levels off"
-                 : shape->ends_falling ? "falls at its largest sizes"
-                                       : "stops before its plateau",
-                 three_digits(before).text, format_size(from->bytes).text, three_digits(end).text,
-                 format_size(last->bytes).text);
 }
 
 /* A fall counts only as far as every repeat shows it. */
 static void judge_cliff(struct curve_shape *shape, const struct curve *curve)
 {
     const struct curve_point *const end = curve->points + curve->count;
-    const struct curve_point *peak = curve->points, *top = NULL, *bottom = NULL;
-    double highest = 0, deepest = 0;
+    const struct curve_point *peak = curve->points;
+    double highest = 0;
     for (const struct curve_point *point = curve->points; point < end; point++)
         highest = fmax(highest, level(shape, point));
     for (const struct curve_point *point = curve->points; point < end; point++) {
@@ -98,23 +88,13 @@ static void judge_cliff(struct curve_shape *shape, const struct curve *curve)
         if (height == 0 || height < MIN_HEIGHT * highest)
             continue;
         const double fall = 1 - fmax(level(shape, point), point->max_busbw) / height;
-        if (fall > deepest) {
-            deepest = fall;
-            top = peak;
-            bottom = point;
+        if (fall > shape->fall) {
+            shape->fall = fall;
+            shape->deepest_fall =
+                (struct curve_change){peak->bytes, point->bytes, height, height * (1 - fall)};
         }
     }
-    shape->has_cliff = deepest > MAX_FALL;
-    error_format(&shape->cliff_needed, "no fall of more than %.0f%% as the size rises",
-                 100 * MAX_FALL);
-    if (top && deepest >= 0.005)
-        error_format(&shape->cliff_seen, "falls by %s%%: %s GB/s at %s, %s at %s",
-                     three_digits(100 * deepest).text, three_digits(level(shape, top)).text,
-                     format_size(top->bytes).text,
-                     three_digits(level(shape, top) * (1 - deepest)).text,
-                     format_size(bottom->bytes).text);
-    else
-        error_format(&shape->cliff_seen, "no fall");
+    shape->has_cliff = shape->fall > MAX_FALL;
 }
 
 struct curve_shape curve_shape_of(const struct curve *curve)
@@ -124,4 +104,37 @@ struct curve_shape curve_shape_of(const struct curve *curve)
     judge_plateau(&shape, curve);
     judge_cliff(&shape, curve);
     return shape;
+}
+
+static muster_error change_text(const char *title, const struct curve_change *change)
+{
+    return phrase("%s: %s GB/s at %s, %s at %s", title, three_digits(change->from).text,
+                  format_size(change->from_bytes).text, three_digits(change->to).text,
+                  format_size(change->to_bytes).text);
+}
+
+muster_error curve_shape_plateau_text(const struct curve_shape *shape)
+{
+    if (shape->is_too_short)
+        return phrase("too few sizes to show a plateau: none below %s",
+                      format_size(shape->last_change.from_bytes).text);
+    return change_text(shape->levels_off     ? "levels off"
+                       : shape->ends_falling ? "falls at its largest sizes"
+                                             : "stops before its plateau",
+                       &shape->last_change);
+}
+
+muster_error curve_shape_cliff_text(const struct curve_shape *shape)
+{
+    if (shape->fall < 0.005)
+        return phrase("no fall");
+    return change_text(phrase("falls by %s%%", three_digits(100 * shape->fall).text).text,
+                       &shape->deepest_fall);
+}
+
+muster_error curve_shape_needed_text(void)
+{
+    return phrase("a change of at most %.0f%% over the last fourfold rise in size; "
+                  "no fall of more than %.0f%% as the size rises",
+                  100 * MAX_CHANGE, 100 * MAX_FALL);
 }

@@ -10,6 +10,12 @@ bool curve_uses_links(const struct curve *curve);
 /* Whether a size counts towards the plateau of a curve that ends at `largest`. */
 bool curve_is_on_plateau(uint64_t bytes, uint64_t largest);
 
+/* The GB/s at two sizes. */
+struct curve_change {
+    uint64_t from_bytes, to_bytes;
+    double from, to;
+};
+
 struct curve_shape {
     double plateau;         /* GB/s: the level of its largest sizes; 0 for one rank */
     uint64_t plateau_bytes; /* the least size that counts towards that */
@@ -23,11 +29,17 @@ struct curve_shape {
      */
     double spread;
 
-    /* What was measured and what is needed, each to stand alone as a phrase. */
-    muster_error plateau_seen, plateau_needed;
-    muster_error cliff_seen, cliff_needed;
+    struct curve_change last_change; /* over the last fourfold rise in size, as far as it reaches */
+    bool is_too_short;               /* it has no size of a quarter of its largest */
+    struct curve_change deepest_fall;
+    double fall; /* the depth of that fall, as a fraction of its start */
 };
 
 struct curve_shape curve_shape_of(const struct curve *curve);
+
+/* What was measured, and what is needed. Each phrase can stand alone. */
+muster_error curve_shape_plateau_text(const struct curve_shape *shape);
+muster_error curve_shape_cliff_text(const struct curve_shape *shape);
+muster_error curve_shape_needed_text(void);
 
 #endif

@@ -313,55 +313,43 @@ static muster_error range_text(const struct slow_range *range, const char *refer
     const struct curve_figures *usual =
         shows_last ? &range->last_reference : &range->slowest_reference;
     const bool by_time = usual->busbw < COARSE_BUSBW && own->time_us > 0 && usual->time_us > 0;
-    muster_error sizes, sentence;
-    error_format(&sizes, "at %s", format_size(range->first_bytes).text);
+    muster_error sizes = phrase("at %s", format_size(range->first_bytes).text);
     if (range->sizes > 1)
         error_format(&sizes, "from %s to %s", format_size(range->first_bytes).text,
                      format_size(range->last_bytes).text);
-    error_format(&sentence, "is %s%% slower than %s %s, %s (%s against %s %s at %s)",
-                 three_digits(100 * range->slowdown).text, reference, sizes.text,
-                 curve_placement_name(range->placement),
-                 three_digits(by_time ? own->time_us : own->busbw).text,
-                 three_digits(by_time ? usual->time_us : usual->busbw).text,
-                 by_time ? "us" : "GB/s",
-                 format_size(shows_last ? range->last_bytes : range->slowest_bytes).text);
-    return sentence;
+    return phrase("is %s%% slower than %s %s, %s (%s against %s %s at %s)",
+                  three_digits(100 * range->slowdown).text, reference, sizes.text,
+                  curve_placement_name(range->placement),
+                  three_digits(by_time ? own->time_us : own->busbw).text,
+                  three_digits(by_time ? usual->time_us : usual->busbw).text,
+                  by_time ? "us" : "GB/s",
+                  format_size(shows_last ? range->last_bytes : range->slowest_bytes).text);
 }
 
 muster_error regression_text(const struct regression *regression, const char *reference)
 {
     const struct formatted_text largest = format_size(regression->largest_bytes);
-    muster_error sentence = {""};
     switch (regression->cause) {
     case REGRESSION_NONE:
-        error_format(&sentence, "reaches %s GB/s, and %s reaches %s",
-                     three_digits(regression->busbw).text, reference,
-                     three_digits(regression->reference_busbw).text);
-        break;
+        return phrase("reaches %s GB/s, and %s reaches %s", three_digits(regression->busbw).text,
+                      reference, three_digits(regression->reference_busbw).text);
     case REGRESSION_SLOW_RANGE:
         return range_text(&regression->worst, reference);
     case REGRESSION_NO_LINK:
-        error_format(&sentence, "cannot be compared with %s, because a single rank uses no link",
-                     reference);
-        break;
+        return phrase("cannot be compared with %s, because a single rank uses no link", reference);
     case REGRESSION_NO_SHARED_SIZE:
-        error_format(&sentence, "shares no measured size with %s", reference);
-        break;
+        return phrase("shares no measured size with %s", reference);
     case REGRESSION_RUN_TOO_SHORT:
-        error_format(&sentence, "lines up only to %s, which is too far below the plateau of %s",
-                     largest.text, reference);
-        break;
+        return phrase("lines up only to %s, which is too far below the plateau of %s", largest.text,
+                      reference);
     case REGRESSION_REFERENCE_TOO_SHORT:
-        error_format(&sentence,
-                     "cannot be judged on its plateau, because %s lines up with it only to %s",
-                     reference, largest.text);
-        break;
+        return phrase("cannot be judged on its plateau, because %s lines up with it only to %s",
+                      reference, largest.text);
     case REGRESSION_LARGEST_SIZE_SLOW:
-        error_format(&sentence, "%s. One size may be noise, so repeat the run",
-                     range_text(&regression->worst, reference).text);
-        break;
+        return phrase("%s. One size may be noise, so repeat the run",
+                      range_text(&regression->worst, reference).text);
     }
-    return sentence;
+    return (muster_error){""};
 }
 
 /* Older drivers leave the maker out. */
@@ -395,7 +383,7 @@ struct run_differences runs_differ(const struct saved_run *run, const struct sav
 /* Only the facts that differ: "8 ranks of NVIDIA H200 on 2 hosts". */
 static muster_error describe_system(const struct saved_run *run, struct run_differences differences)
 {
-    muster_error ranks = {""}, groups = {""}, hosts = {""}, all;
+    muster_error ranks = {""}, groups = {""}, hosts = {""};
     if (differences.ranks && counts_differ(run->group_ranks, run->ranks))
         error_format(&groups, " in groups of %d", run->group_ranks);
     if (differences.ranks)
@@ -404,17 +392,15 @@ static muster_error describe_system(const struct saved_run *run, struct run_diff
     if (differences.hosts)
         error_format(&hosts, "%s%d host%s", differences.ranks || differences.gpu ? " on " : "",
                      run->hosts, run->hosts == 1 ? "" : "s");
-    error_format(&all, "%s%s%s", ranks.text, differences.gpu ? run->gpu : "", hosts.text);
-    return all;
+    return phrase("%s%s%s", ranks.text, differences.gpu ? run->gpu : "", hosts.text);
 }
 
 muster_error runs_differ_text(const struct saved_run *run, const struct saved_run *reference,
                               const char *reference_name)
 {
     const struct run_differences differences = runs_differ(run, reference);
-    muster_error sentence = {""};
-    if (differences.hosts || differences.ranks || differences.gpu)
-        error_format(&sentence, "it has %s, and %s has %s", describe_system(run, differences).text,
-                     reference_name, describe_system(reference, differences).text);
-    return sentence;
+    if (!differences.hosts && !differences.ranks && !differences.gpu)
+        return (muster_error){""};
+    return phrase("it has %s, and %s has %s", describe_system(run, differences).text,
+                  reference_name, describe_system(reference, differences).text);
 }

@@ -2,17 +2,9 @@
 #ifndef MUSTER_TOOLS_JUDGE_THRESHOLDS_ACCEPT_THRESHOLD_H
 #define MUSTER_TOOLS_JUDGE_THRESHOLDS_ACCEPT_THRESHOLD_H
 
-#include "tools/judge/accept/accept_checks.h"
-
-/* Whether the hosts are trays that NVLink ought to join. */
-bool acceptance_expects_mnnvl(const struct acceptance *acceptance);
-
-/* The hosts in one host's NVLink domain, itself included; and in the largest domain. */
-int acceptance_domain_size(const struct acceptance *acceptance, const struct host_inventory *host);
-int acceptance_largest_domain(const struct acceptance *acceptance);
-
-/* Whether the collectives cross a network of TCP, whose rate depends on the CPUs. */
-bool acceptance_crosses_tcp(const struct acceptance *acceptance);
+#include "common/error.h"
+#include "tools/accept/acceptance.h"
+#include "tools/judge/verdict.h"
 
 struct accept_threshold {
     enum verdict verdict; /* FAIL if the sweep is too slow, whoever's fault that is */

@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "muster.h"
+
 enum { REFERENCE_MAX_POINTS = 40 };
 
 struct reference_point {
@@ -28,12 +30,20 @@ struct reference {
     int max_hosts;       /* if it holds for `hosts` up to this many; otherwise 0 */
 };
 
-/* The user's references, which take precedence. Start from zeros; check/references_file.h adds. */
+/* The user's references (user_references.c), which take precedence. Start from zeros. */
 struct user_references {
     struct reference *list;
     int count;
     char *text; /* that they point into */
 };
+
+#define REFERENCES_FORMAT "muster-references"
+
+/* Takes over a text from malloc. A refusal is MUSTER_INVALID, and names the line and the cause.
+ * Free the references in either case. */
+muster_status user_references_parse(struct user_references *references, char *text,
+                                    muster_error *error);
+void user_references_free(struct user_references *references);
 
 /* Of NCCL with its default settings. NVLink joins the hosts of a row, in racks of at most 18. */
 extern const struct reference published_references[];

@@ -224,7 +224,7 @@ Test(regression, a_fall_is_no_plateau)
     make_run(&made, &sweep);
     const struct curve_shape shape = curve_shape_of(made.curves.list);
     cr_assert(!shape.levels_off && shape.ends_falling && shape.has_cliff);
-    cr_assert_str_eq(shape.plateau_seen.text,
+    cr_assert_str_eq(curve_shape_plateau_text(&shape).text,
                      "falls at its largest sizes: 472 GB/s at 2 GiB, 118 at 8 GiB");
     curves_free(&made.curves);
 }
