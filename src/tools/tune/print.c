@@ -22,16 +22,17 @@ static bool loses(const struct size_figures *size)
     return size->gain.max < 0;
 }
 
-void tune_print_progress(const struct tune_result *tuning, const struct trial *trial,
+void tune_print_progress(const struct tune_result *tuning, const struct experiment *experiment,
                          double seconds)
 {
     char figure[32];
-    if (trial->outcome == TRIAL_MEASURED)
-        snprintf(figure, sizeof figure, "%.2f us", exp(trial_score(trial, tuning->first.sizes)));
+    if (experiment->outcome == EXPERIMENT_MEASURED)
+        snprintf(figure, sizeof figure, "%.2f us",
+                 exp(experiment_score(experiment, tuning->first.sizes)));
     else
-        snprintf(figure, sizeof figure, "%s", outcomes[trial->outcome]);
-    fprintf(stderr, "%6.1f s  %-7s %13s  %s\n", seconds, purposes[trial->purpose], figure,
-            search_space_choice_text(&tuning->space, trial->choice).text);
+        snprintf(figure, sizeof figure, "%s", outcomes[experiment->outcome]);
+    fprintf(stderr, "%6.1f s  %-7s %13s  %s\n", seconds, purposes[experiment->purpose], figure,
+            search_space_choice_text(&tuning->space, experiment->choice).text);
 }
 
 static void print_omissions(const struct tune_result *tuning)
@@ -41,15 +42,15 @@ static void print_omissions(const struct tune_result *tuning)
         if (tuning->space.knobs[knob].not_tuned_reason)
             printf("# Not tuned: %s, because %s\n", knob_names[knob],
                    tuning->space.knobs[knob].not_tuned_reason);
-    for (const struct trial *trial = result->trials; trial < result->trials + result->trial_count;
-         trial++)
-        if (trial->outcome != TRIAL_MEASURED)
+    for (const struct experiment *experiment = result->experiments;
+         experiment < result->experiments + result->experiment_count; experiment++)
+        if (experiment->outcome != EXPERIMENT_MEASURED)
             printf("# %s %s: %s\n",
-                   trial->outcome == TRIAL_FAULTY    ? "FAULT with"
-                   : trial->outcome == TRIAL_REFUSED ? "Refused:"
-                                                     : "Failed:",
-                   search_space_choice_text(&tuning->space, trial->choice).text,
-                   trial->reason.text);
+                   experiment->outcome == EXPERIMENT_FAULTY    ? "FAULT with"
+                   : experiment->outcome == EXPERIMENT_REFUSED ? "Refused:"
+                                                               : "Failed:",
+                   search_space_choice_text(&tuning->space, experiment->choice).text,
+                   experiment->reason.text);
     if (result->untried > 0)
         printf("# Out of time: %d settings were not tried; see --budget\n", result->untried);
 }
@@ -88,13 +89,13 @@ static void print_gain(const struct tune_result *tuning)
 void tune_print_text(const struct tune_result *tuning)
 {
     const struct search_result *result = &tuning->result;
-    const struct trial_result *first = &tuning->first;
+    const struct experiment_result *first = &tuning->first;
     printf("# %s on %s %s: %d ranks %s, %" PRIu64 " to %" PRIu64 " bytes\n", tuning->collective,
            tuning->engine, first->engine_version, first->job.ranks,
            first->job.on_gpu ? "on GPUs" : "in host memory", first->bytes[0],
            first->bytes[first->sizes - 1]);
     printf("# Tried %d settings in %d runs; the noise is %.1f%% over %d runs of the baseline\n",
-           result->tried, result->trial_count, percent(result->noise), result->baseline_runs);
+           result->tried, result->experiment_count, percent(result->noise), result->baseline_runs);
     print_omissions(tuning);
     if (result->verdict == SEARCH_GAIN) {
         print_gain(tuning);
@@ -141,23 +142,25 @@ static json_t *sizes_json(const struct tune_result *tuning)
     return list;
 }
 
-static json_t *trial_json(const struct tune_result *tuning, const struct trial *trial)
+static json_t *experiment_json(const struct tune_result *tuning,
+                               const struct experiment *experiment)
 {
-    const bool measured = trial->outcome == TRIAL_MEASURED;
-    return json_pack(
-        "{s:s, s:o, s:s, s:o, s:o}", "purpose", purposes[trial->purpose], "settings",
-        settings_json(tuning, trial->choice), "outcome", outcomes[trial->outcome], "time_us",
-        measured ? json_real(exp(trial_score(trial, tuning->first.sizes))) : json_null(), "reason",
-        measured ? json_null() : json_text(trial->reason.text));
+    const bool measured = experiment->outcome == EXPERIMENT_MEASURED;
+    return json_pack("{s:s, s:o, s:s, s:o, s:o}", "purpose", purposes[experiment->purpose],
+                     "settings", settings_json(tuning, experiment->choice), "outcome",
+                     outcomes[experiment->outcome], "time_us",
+                     measured ? json_real(exp(experiment_score(experiment, tuning->first.sizes)))
+                              : json_null(),
+                     "reason", measured ? json_null() : json_text(experiment->reason.text));
 }
 
 json_t *tune_json(const struct command_line *line, const struct tune_result *tuning)
 {
     const struct search_result *result = &tuning->result;
     const bool gains = result->verdict == SEARCH_GAIN;
-    json_t *trials = json_array();
-    for (int i = 0; i < result->trial_count; i++)
-        trials = json_appended(trials, trial_json(tuning, &result->trials[i]));
+    json_t *experiments = json_array();
+    for (int i = 0; i < result->experiment_count; i++)
+        experiments = json_appended(experiments, experiment_json(tuning, &result->experiments[i]));
     json_t *not_tuned = json_object();
     for (enum knob knob = 0; knob < KNOBS; knob++)
         if (tuning->space.knobs[knob].not_tuned_reason)
@@ -177,5 +180,5 @@ json_t *tune_json(const struct command_line *line, const struct tune_result *tun
     out = json_with(out, "untried", json_integer(result->untried));
     out = json_with(out, "not_tuned", not_tuned);
     out = json_with(out, "sizes", sizes_json(tuning));
-    return json_with(out, "runs", trials);
+    return json_with(out, "runs", experiments);
 }

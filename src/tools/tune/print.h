@@ -3,18 +3,18 @@
 #define MUSTER_TOOLS_TUNE_PRINT_H
 
 #include "tools/command.h"
-#include "tools/tune/trial_runner.h"
+#include "tools/tune/experiment_runner.h"
 
 struct tune_result {
     const char *collective;
     const char *engine;
-    struct trial_result first; /* of the run that warms up, and shows what the job is */
+    struct experiment_result first; /* of the run that warms up, and shows what the job is */
     struct search_space space;
     struct search_result result;
 };
 
 /* One line on stderr. */
-void tune_print_progress(const struct tune_result *tuning, const struct trial *trial,
+void tune_print_progress(const struct tune_result *tuning, const struct experiment *experiment,
                          double seconds);
 
 /* Comments and commands, which a shell can read. */

@@ -13,7 +13,7 @@ enum { OPENING_RUNS = 3, RECHECK_PAIRS = 2, PRUNING_PAIRS = 3 };
 
 _Static_assert(OPENING_RUNS + KNOBS * (1 + MAX_VALUES + 2 * RECHECK_PAIRS + 2 * PRUNING_PAIRS) +
                        2 * MAX_PAIRS <=
-                   MAX_TRIALS,
+                   MAX_EXPERIMENTS,
                "every run is kept");
 
 /* However quiet the machine, less than 1% is not worth a setting. */
@@ -36,9 +36,9 @@ struct tune_search {
 struct ab_test {
     struct knob_choice before;
     struct knob_choice after;
-    enum trial_purpose purpose;
+    enum experiment_purpose purpose;
     int pairs;
-    const struct trial *trials[2][MAX_PAIRS];
+    const struct experiment *experiments[2][MAX_PAIRS];
 };
 
 static bool same_choice(struct knob_choice a, struct knob_choice b)
@@ -51,11 +51,11 @@ bool choice_is_baseline(struct knob_choice choice)
     return same_choice(choice, baseline);
 }
 
-double trial_score(const struct trial *trial, int sizes)
+double experiment_score(const struct experiment *experiment, int sizes)
 {
     double sum = 0;
     for (int size = 0; size < sizes; size++)
-        sum += trial->times[size];
+        sum += experiment->times[size];
     return sum / sizes;
 }
 
@@ -75,24 +75,26 @@ static double margin(const struct tune_search *search)
 }
 
 /* NULL if the run gave no times. */
-static const struct trial *measure(struct tune_search *search, struct knob_choice choice,
-                                   enum trial_purpose purpose)
+static const struct experiment *measure(struct tune_search *search, struct knob_choice choice,
+                                        enum experiment_purpose purpose)
 {
     if (is_aborted(search))
         return NULL;
-    struct trial *trial = &search->result->trials[search->result->trial_count++];
-    *trial = (struct trial){.choice = choice, .purpose = purpose};
-    search->request->run(search->request->context, trial);
-    search->seconds += trial->seconds;
-    if (trial->outcome == TRIAL_MEASURED) {
+    struct experiment *experiment =
+        &search->result->experiments[search->result->experiment_count++];
+    *experiment = (struct experiment){.choice = choice, .purpose = purpose};
+    search->request->run(search->request->context, experiment);
+    search->seconds += experiment->seconds;
+    if (experiment->outcome == EXPERIMENT_MEASURED) {
         if (choice_is_baseline(choice))
-            samples_add(&search->baseline_scores, trial_score(trial, search->request->sizes));
-        return trial;
+            samples_add(&search->baseline_scores,
+                        experiment_score(experiment, search->request->sizes));
+        return experiment;
     }
-    if (trial->outcome == TRIAL_ABANDONED || choice_is_baseline(choice))
+    if (experiment->outcome == EXPERIMENT_ABANDONED || choice_is_baseline(choice))
         search->result->verdict = SEARCH_ABORTED;
     /* Data may go wrong in some runs only, so every setting that took part is suspect. */
-    if (trial->outcome == TRIAL_FAULTY || same_choice(choice, search->best))
+    if (experiment->outcome == EXPERIMENT_FAULTY || same_choice(choice, search->best))
         search->best = baseline;
     return NULL;
 }
@@ -101,9 +103,9 @@ static bool run_ab_test(struct tune_search *search, struct ab_test *test)
 {
     for (int turn = 0; turn < 2 * test->pairs; turn++) {
         const int side = (turn + 1) / 2 % 2;
-        test->trials[side][turn / 2] =
+        test->experiments[side][turn / 2] =
             measure(search, side ? test->after : test->before, test->purpose);
-        if (!test->trials[side][turn / 2])
+        if (!test->experiments[side][turn / 2])
             return false;
     }
     return true;
@@ -115,9 +117,9 @@ static struct samples side_of(const struct tune_search *search, const struct ab_
 {
     struct samples samples = {0};
     for (int pair = 0; pair < test->pairs; pair++) {
-        const struct trial *trial = test->trials[side][pair];
-        samples_add(&samples,
-                    size < 0 ? trial_score(trial, search->request->sizes) : trial->times[size]);
+        const struct experiment *experiment = test->experiments[side][pair];
+        samples_add(&samples, size < 0 ? experiment_score(experiment, search->request->sizes)
+                                       : experiment->times[size]);
     }
     return samples;
 }
@@ -141,7 +143,8 @@ static double fastest_of(const struct tune_search *search, const struct ab_test 
 {
     double lowest = INFINITY;
     for (int pair = 0; pair < test->pairs; pair++)
-        lowest = fmin(lowest, trial_score(test->trials[side][pair], search->request->sizes));
+        lowest =
+            fmin(lowest, experiment_score(test->experiments[side][pair], search->request->sizes));
     return lowest;
 }
 
@@ -175,10 +178,11 @@ static void search_knob(struct tune_search *search, enum knob knob)
     double lowest = INFINITY;
     /* Whatever the budget, one value is tried. */
     for (int value = 1; value <= count && (has_time(search) || !search->result->tried); value++) {
-        const struct trial *trial = measure(search, best_with(search, knob, value), FOR_SEARCH);
+        const struct experiment *experiment =
+            measure(search, best_with(search, knob, value), FOR_SEARCH);
         search->result->tried++;
-        if (trial && trial_score(trial, search->request->sizes) < lowest) {
-            lowest = trial_score(trial, search->request->sizes);
+        if (experiment && experiment_score(experiment, search->request->sizes) < lowest) {
+            lowest = experiment_score(experiment, search->request->sizes);
             fastest = value;
         }
     }
@@ -227,9 +231,9 @@ static void describe_baseline(struct tune_search *search)
     result->baseline_runs = search->baseline_scores.count;
     for (int size = 0; size < search->request->sizes && result->verdict != SEARCH_GAIN; size++) {
         struct samples times = {0};
-        for (int i = 0; i < result->trial_count; i++)
-            if (choice_is_baseline(result->trials[i].choice))
-                samples_add(&times, result->trials[i].times[size]);
+        for (int i = 0; i < result->experiment_count; i++)
+            if (choice_is_baseline(result->experiments[i].choice))
+                samples_add(&times, result->experiments[i].times[size]);
         result->sizes[size].baseline = samples_median(&times);
     }
 }

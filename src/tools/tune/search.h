@@ -12,29 +12,29 @@
 /* In the order in which they are searched. */
 enum knob { KNOB_ALGORITHM, KNOB_PROTOCOL, KNOB_CHANNELS, KNOB_BUFFER, KNOB_QUEUE_PAIRS, KNOBS };
 
-enum { MAX_VALUES = 8, MAX_SIZES = 64, MAX_TRIALS = 128 };
+enum { MAX_VALUES = 8, MAX_SIZES = 64, MAX_EXPERIMENTS = 128 };
 
 /* For each knob one of its values, counted from 1, or 0 to leave it as the user has it. */
 struct knob_choice {
     uint8_t values[KNOBS];
 };
 
-enum trial_outcome {
-    TRIAL_MEASURED,
-    TRIAL_FAULTY,  /* wrong data, or a failed link */
-    TRIAL_REFUSED, /* the engine does not take the settings */
-    TRIAL_FAILED,
-    TRIAL_ABANDONED /* no run can follow: a signal came, or a process is lost */
+enum experiment_outcome {
+    EXPERIMENT_MEASURED,
+    EXPERIMENT_FAULTY,  /* wrong data, or a failed link */
+    EXPERIMENT_REFUSED, /* the engine does not take the settings */
+    EXPERIMENT_FAILED,
+    EXPERIMENT_ABANDONED /* no run can follow: a signal came, or a process is lost */
 };
 
-enum trial_purpose { FOR_NOISE, FOR_SEARCH, FOR_RECHECK, FOR_CONFIRMATION, PURPOSES };
+enum experiment_purpose { FOR_NOISE, FOR_SEARCH, FOR_RECHECK, FOR_CONFIRMATION, PURPOSES };
 
-struct trial {
+struct experiment {
     struct knob_choice choice;
-    enum trial_purpose purpose;
+    enum experiment_purpose purpose;
 
     /* The callback sets the rest. */
-    enum trial_outcome outcome;
+    enum experiment_outcome outcome;
     muster_error reason;     /* unless it was measured */
     double seconds;          /* that it all took */
     double times[MAX_SIZES]; /* for each size, the logarithm of its microseconds */
@@ -44,7 +44,7 @@ struct search_request {
     int counts[KNOBS]; /* of values */
     int sizes;
     double seconds; /* the budget, which the shortest confirmation may exceed */
-    void (*run)(void *context, struct trial *run);
+    void (*run)(void *context, struct experiment *run);
     void *context;
 };
 
@@ -71,14 +71,14 @@ struct search_result {
     int tried;
     int untried; /* for lack of time */
     struct size_figures sizes[MAX_SIZES];
-    int trial_count;
-    struct trial trials[MAX_TRIALS];
+    int experiment_count;
+    struct experiment experiments[MAX_EXPERIMENTS];
 };
 
 void search_run(const struct search_request *request, struct search_result *result);
 
 /* The logarithm of the geometric mean of a run's times, which is what the search lowers. */
-double trial_score(const struct trial *trial, int sizes);
+double experiment_score(const struct experiment *experiment, int sizes);
 
 bool choice_is_baseline(struct knob_choice choice);
 

@@ -9,8 +9,8 @@
 #include "launch/watchdog.h"
 #include "perf/benchmark.h"
 #include "perf/cli/options.h"
+#include "tools/tune/experiment_runner.h"
 #include "tools/tune/print.h"
-#include "tools/tune/trial_runner.h"
 
 /* All but the last go to the benchmark under the same name. */
 enum { FIRST_SIZE, LAST_SIZE, BUDGET = 13, FLAGS };
@@ -40,7 +40,7 @@ static const char *const default_options[] = {"-f4", "-w5", "-N3", "-c1"};
 enum { SLOWEST_RUN = 10 };
 
 struct tuner {
-    struct trial_runner runner;
+    struct experiment_runner runner;
     struct tune_result tuning;
     struct options options;
     char program[PATH_MAX];
@@ -72,7 +72,7 @@ static muster_status compose_arguments(struct tuner *tuner, const struct command
                                        muster_error *error)
 {
     enum { WORD = sizeof *tuner->words };
-    struct trial_runner *runner = &tuner->runner;
+    struct experiment_runner *runner = &tuner->runner;
     runner->arguments[runner->argument_count++] = tuner->program;
     for (size_t i = 0; i < COUNT_OF(default_options); i++)
         snprintf(next_word(tuner), WORD, "%s", default_options[i]);
@@ -115,22 +115,22 @@ static muster_status prepare(struct tuner *tuner, const struct command_line *lin
 }
 
 /* What processes must agree in, besides the baseline. The benchmarks compare the rest. */
-static void run_trial(void *context, struct trial *trial)
+static void run_experiment(void *context, struct experiment *experiment)
 {
     struct tuner *tuner = context;
-    const struct trial_result *first = &tuner->tuning.first;
-    struct trial_result result;
-    trial_runner_run(&tuner->runner, trial, &result);
-    if (trial->outcome == TRIAL_MEASURED && result.sizes != first->sizes) {
-        trial->outcome = TRIAL_FAILED;
-        error_format(&trial->reason, "memory held %d sizes, and %d in the first run; lower -e",
+    const struct experiment_result *first = &tuner->tuning.first;
+    struct experiment_result result;
+    experiment_runner_run(&tuner->runner, experiment, &result);
+    if (experiment->outcome == EXPERIMENT_MEASURED && result.sizes != first->sizes) {
+        experiment->outcome = EXPERIMENT_FAILED;
+        error_format(&experiment->reason, "memory held %d sizes, and %d in the first run; lower -e",
                      result.sizes, first->sizes);
     }
-    if (trial->outcome == TRIAL_MEASURED)
-        memcpy(trial->times, result.times, sizeof trial->times);
-    tuner->seconds += trial->seconds;
-    if (trial->outcome != TRIAL_ABANDONED)
-        tune_print_progress(&tuner->tuning, trial, tuner->seconds);
+    if (experiment->outcome == EXPERIMENT_MEASURED)
+        memcpy(experiment->times, result.times, sizeof experiment->times);
+    tuner->seconds += experiment->seconds;
+    if (experiment->outcome != EXPERIMENT_ABANDONED)
+        tune_print_progress(&tuner->tuning, experiment, tuner->seconds);
 }
 
 /* A fault that was found stands, whatever ends the search later. */
@@ -138,35 +138,36 @@ static bool report_faults(const struct tune_result *tuning)
 {
     const struct search_result *result = &tuning->result;
     bool found = false;
-    for (const struct trial *trial = result->trials; trial < result->trials + result->trial_count;
-         trial++) {
-        if (trial->outcome == TRIAL_FAULTY && !choice_is_baseline(trial->choice)) {
+    for (const struct experiment *experiment = result->experiments;
+         experiment < result->experiments + result->experiment_count; experiment++) {
+        if (experiment->outcome == EXPERIMENT_FAULTY && !choice_is_baseline(experiment->choice)) {
             fprintf(stderr, "muster tune: a fault with %s: %s\n",
-                    search_space_choice_text(&tuning->space, trial->choice).text,
-                    trial->reason.text);
+                    search_space_choice_text(&tuning->space, experiment->choice).text,
+                    experiment->reason.text);
             found = true;
         }
     }
     return found;
 }
 
-static enum exit_status report_failure(const struct trial *trial)
+static enum exit_status report_failure(const struct experiment *experiment)
 {
     fprintf(stderr, "muster tune: %s%s\n",
-            trial->outcome == TRIAL_ABANDONED ? "" : "the baseline fails: ", trial->reason.text);
-    return trial->outcome == TRIAL_FAULTY    ? EXIT_TEST_FAILED
-           : trial->outcome == TRIAL_REFUSED ? EXIT_BAD_USAGE
-                                             : EXIT_UNFINISHED;
+            experiment->outcome == EXPERIMENT_ABANDONED ? "" : "the baseline fails: ",
+            experiment->reason.text);
+    return experiment->outcome == EXPERIMENT_FAULTY    ? EXIT_TEST_FAILED
+           : experiment->outcome == EXPERIMENT_REFUSED ? EXIT_BAD_USAGE
+                                                       : EXIT_UNFINISHED;
 }
 
 static enum exit_status run_search(struct tuner *tuner, const struct command_line *line)
 {
-    struct trial_runner *runner = &tuner->runner;
+    struct experiment_runner *runner = &tuner->runner;
     struct tune_result *tuning = &tuner->tuning;
-    struct trial first = {0};
+    struct experiment first = {0};
     runner->limit_seconds = tuner->options.timeout_seconds + tuner->budget;
-    trial_runner_run(runner, &first, &tuning->first);
-    if (first.outcome != TRIAL_MEASURED)
+    experiment_runner_run(runner, &first, &tuning->first);
+    if (first.outcome != EXPERIMENT_MEASURED)
         return report_failure(&first);
     tuner->seconds = first.seconds;
     runner->limit_seconds = tuner->options.timeout_seconds + SLOWEST_RUN * first.seconds;
@@ -175,7 +176,7 @@ static enum exit_status run_search(struct tuner *tuner, const struct command_lin
 
     struct search_request request = {.sizes = tuning->first.sizes,
                                      .seconds = tuner->budget - first.seconds,
-                                     .run = run_trial,
+                                     .run = run_experiment,
                                      .context = tuner};
     for (enum knob knob = 0; knob < KNOBS; knob++)
         request.counts[knob] = tuning->space.knobs[knob].count;
@@ -184,7 +185,7 @@ static enum exit_status run_search(struct tuner *tuner, const struct command_lin
     const enum exit_status verdict = report_faults(tuning) ? EXIT_TEST_FAILED : EXIT_PASSED;
     if (tuning->result.verdict == SEARCH_ABORTED) {
         const enum exit_status ending =
-            report_failure(&tuning->result.trials[tuning->result.trial_count - 1]);
+            report_failure(&tuning->result.experiments[tuning->result.experiment_count - 1]);
         return verdict == EXIT_PASSED ? ending : verdict;
     }
     if (line->json)
@@ -222,9 +223,9 @@ static enum exit_status run_process(struct tuner *tuner, const struct command_li
     if (status == MUSTER_OK && group->launch.process == 0) {
         verdict = run_search(tuner, line);
         fflush(stdout);
-        trial_runner_finish(&tuner->runner, verdict);
+        experiment_runner_finish(&tuner->runner, verdict);
     } else if (status == MUSTER_OK) {
-        status = trial_runner_follow(&tuner->runner, &verdict, &error);
+        status = experiment_runner_follow(&tuner->runner, &verdict, &error);
     }
     if (status == MUSTER_OK)
         return verdict;

@@ -19,10 +19,10 @@ struct simulation {
     double drift;  /* for each run */
     double memory; /* the share of a run's noise that the next inherits */
     double last_noise;
-    int trials;
+    int experiments;
     /* Optional: the true change of the time, and what becomes of a run. */
     double (*effect)(struct knob_choice choice, int size);
-    enum trial_outcome (*outcome)(const struct trial *run, int number);
+    enum experiment_outcome (*outcome)(const struct experiment *run, int number);
 };
 
 static struct search_result result;
@@ -38,19 +38,20 @@ static double normal(struct rng *rng)
     return radius * cos(2 * M_PI * uniform(rng));
 }
 
-static void simulate(void *context, struct trial *trial)
+static void simulate(void *context, struct experiment *experiment)
 {
     struct simulation *engine = context;
     engine->last_noise = engine->memory * engine->last_noise + engine->noise * normal(&engine->rng);
-    double shift = engine->last_noise + engine->drift * engine->trials;
+    double shift = engine->last_noise + engine->drift * engine->experiments;
     if (engine->disturbed && rng_one_in(&engine->rng, engine->disturbed))
         shift += log(1 + uniform(&engine->rng));
     for (int size = 0; size < SIZES; size++)
-        trial->times[size] =
-            size + shift + (engine->effect ? engine->effect(trial->choice, size) : 0);
-    trial->outcome = engine->outcome ? engine->outcome(trial, engine->trials) : TRIAL_MEASURED;
-    trial->seconds = 1;
-    engine->trials++;
+        experiment->times[size] =
+            size + shift + (engine->effect ? engine->effect(experiment->choice, size) : 0);
+    experiment->outcome =
+        engine->outcome ? engine->outcome(experiment, engine->experiments) : EXPERIMENT_MEASURED;
+    experiment->seconds = 1;
+    engine->experiments++;
 }
 
 /* As many values as all_reduce has across hosts. */
@@ -179,31 +180,33 @@ Test(tune_search, a_size_that_loses_shows)
 
 static struct {
     int number;
-    enum trial_outcome outcome;
+    enum experiment_outcome outcome;
 } injected_failure;
 
-static enum trial_outcome one_failure(const struct trial *trial, int number)
+static enum experiment_outcome one_failure(const struct experiment *experiment, int number)
 {
-    (void)trial;
-    return number == injected_failure.number ? injected_failure.outcome : TRIAL_MEASURED;
+    (void)experiment;
+    return number == injected_failure.number ? injected_failure.outcome : EXPERIMENT_MEASURED;
 }
 
 Test(tune_search, whichever_run_goes_wrong_the_result_is_safe)
 {
     search((struct simulation){.effect = two_gains});
     cr_assert(recommends(planted));
-    const int trials = result.trial_count;
-    for (int i = 0; i < trials * TRIAL_ABANDONED; i++) {
-        injected_failure.number = i % trials;
-        injected_failure.outcome = TRIAL_FAULTY + i / trials;
+    const int experiments = result.experiment_count;
+    for (int i = 0; i < experiments * EXPERIMENT_ABANDONED; i++) {
+        injected_failure.number = i % experiments;
+        injected_failure.outcome = EXPERIMENT_FAULTY + i / experiments;
         search((struct simulation){.effect = two_gains, .outcome = one_failure});
-        const struct knob_choice victim = result.trials[injected_failure.number].choice;
-        const bool ends = injected_failure.outcome == TRIAL_ABANDONED || choice_is_baseline(victim);
+        const struct knob_choice victim = result.experiments[injected_failure.number].choice;
+        const bool ends =
+            injected_failure.outcome == EXPERIMENT_ABANDONED || choice_is_baseline(victim);
         cr_assert_eq(result.verdict == SEARCH_ABORTED, ends, "case %d", i);
-        cr_assert(ends ? result.trial_count == injected_failure.number + 1 : result.tried == 22,
+        cr_assert(ends ? result.experiment_count == injected_failure.number + 1
+                       : result.tried == 22,
                   "case %d", i);
         cr_assert_not(recommends(victim), "case %d", i);
-        for (int knob = 0; knob < KNOBS && injected_failure.outcome == TRIAL_FAULTY; knob++)
+        for (int knob = 0; knob < KNOBS && injected_failure.outcome == EXPERIMENT_FAULTY; knob++)
             if (result.verdict == SEARCH_GAIN && victim.values[knob])
                 cr_assert_neq(result.winner.values[knob], victim.values[knob], "case %d", i);
     }
@@ -215,7 +218,7 @@ Test(tune_search, the_budget_holds_and_leaves_room_for_the_confirmation)
         search_within((struct simulation){.effect = two_gains}, 0, seconds);
         cr_assert_eq(result.verdict, SEARCH_GAIN, "%d s", seconds);
         /* A recheck that is due when time runs out still takes place. */
-        cr_assert_leq(result.trial_count, seconds + 6, "%d s", seconds);
+        cr_assert_leq(result.experiment_count, seconds + 6, "%d s", seconds);
         cr_assert_eq(result.tried + result.untried, 22);
     }
     search_within((struct simulation){0}, 0, 0);

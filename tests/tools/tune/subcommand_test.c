@@ -120,17 +120,17 @@ Test(tune_command, json_holds_the_settings_the_sizes_and_every_run)
         "2\n" SYNTHETIC_RESULTS);
     command_run(0, TUNE_WITH_FAKE " -g 2 --json");
     json_t *out = json_loads(command.out, 0, NULL);
-    json_t *trials = NULL;
+    json_t *experiments = NULL;
     const char *texts[3];
     double figures[3];
     REQUIRE(json_unpack(out, "{s:s, s:s, s:{s:s!}, s:{s:F}, s:[{}, {s:F, s:F}!], s:o}", "format",
                         &texts[0], "verdict", &texts[1], "settings", "NCCL_IB_QPS_PER_CONNECTION",
                         &texts[2], "gain", "percent", &figures[0], "sizes", "baseline_us",
-                        &figures[1], "tuned_us", &figures[2], "runs", &trials) == 0);
+                        &figures[1], "tuned_us", &figures[2], "runs", &experiments) == 0);
     REQUIRE(strcmp(texts[0], "muster-tune") == 0 && strcmp(texts[1], "gain") == 0);
     REQUIRE(strcmp(texts[2], "4") == 0);
     REQUIRE(figures[0] == 100 && figures[1] == 100 && figures[2] == 25);
-    REQUIRE((int)json_array_size(trials) == occurrences(command.err, "\n"));
+    REQUIRE((int)json_array_size(experiments) == occurrences(command.err, "\n"));
     REQUIRE(occurrences(command.out, "\"refused\"") == 1 && strstr(command.out, " switch\""));
     json_decref(out);
 }

@@ -16,7 +16,7 @@
 
 #include "common/error.h"
 #include "common/list.h"
-#include "tools/judge/links/host_cut.h"
+#include "tools/judge/links/trunk_search.h"
 
 enum { PART_KINDS = BLAME_FABRIC + 1, MAX_PARTS_OF_LINK = 6, MIN_SHARING = 3, NO_PART = -1 };
 
@@ -205,7 +205,7 @@ static muster_status blame_trunk(struct blame_search *search, bool *found, muste
                 link->round};
     }
     struct host_cut cut;
-    const muster_status status = host_cut_find(&cut, pairs, count, graph->host_count, error);
+    const muster_status status = trunk_search_run(&cut, pairs, count, graph->host_count, error);
     free(pairs);
     TRY(status);
     *found = cut.found;
@@ -216,8 +216,8 @@ static muster_status blame_trunk(struct blame_search *search, bool *found, muste
     for (const int *at = search->bad; at < search->bad + search->bad_count; at++) {
         const struct graph_link *link = &graph->links[*at];
         if (blame->group_of[*at] == NO_GROUP &&
-            host_cut_separates(&cut, link_graph_host_at(graph, link, 0),
-                               link_graph_host_at(graph, link, 1)))
+            trunk_search_separates(&cut, link_graph_host_at(graph, link, 0),
+                                   link_graph_host_at(graph, link, 1)))
             blame->group_of[group.index = *at] = blame->group_count;
     }
     return add_group(search, group, error);

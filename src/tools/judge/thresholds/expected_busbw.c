@@ -484,12 +484,12 @@ struct busbw_result expected_busbw_judge(const struct user_references *reference
 
 /* ---- Saying where a figure comes from, or why there is none */
 
-static muster_error no_reference_text(const struct expected_busbw *expectation,
+static muster_error no_reference_text(const struct expected_busbw *expected,
                                       const struct system_spec *system, const char *collective)
 {
     if (expected_busbw_at(NULL, system, collective, UINT64_MAX, NVLS_ACROSS_HOSTS).busbw > 0)
         return phrase("no reference reaches down to %s, where latency sets the speed",
-                      format_size(expectation->bytes).text);
+                      format_size(expected->bytes).text);
     if (system->has_only_tcp && system->hosts > 1)
         return phrase("TCP has no reference, because the CPUs limit its speed");
     return phrase("there is no reference for %s on %d host%s with %d x %s", collective,
@@ -497,32 +497,32 @@ static muster_error no_reference_text(const struct expected_busbw *expectation,
                   system->gpu ? system->gpu : "an unknown GPU");
 }
 
-muster_error expected_busbw_source_text(const struct expected_busbw *expectation,
+muster_error expected_busbw_source_text(const struct expected_busbw *expected,
                                         const struct system_spec *system, const char *collective)
 {
-    const struct reference *row = expectation->reference;
-    if (expectation->origin == EXPECTED_NOTHING)
-        return no_reference_text(expectation, system, collective);
+    const struct reference *row = expected->reference;
+    if (expected->origin == EXPECTED_NOTHING)
+        return no_reference_text(expected, system, collective);
     muster_error text;
     const bool is_other = strcmp(row->collective, collective) != 0;
     const muster_error cited =
         phrase("%s%s%d x %s%s in %s", is_other ? row->collective : "", is_other ? " on " : "",
                row->gpus_per_host * row->hosts, row->gpu,
-               expectation->lacks_nvls ? " without NVLS" : "", row->source);
-    if (expectation->origin == EXPECTED_BY_USER)
-        error_format(&text, "your reference%s, %s", expectation->lacks_nvls ? " without NVLS" : "",
+               expected->lacks_nvls ? " without NVLS" : "", row->source);
+    if (expected->origin == EXPECTED_BY_USER)
+        error_format(&text, "your reference%s, %s", expected->lacks_nvls ? " without NVLS" : "",
                      row->source);
-    else if (expectation->origin == EXPECTED_AS_PUBLISHED)
+    else if (expected->origin == EXPECTED_AS_PUBLISHED)
         error_format(&text, "the figure for %s", cited.text);
-    else if (expectation->assumes_nics)
+    else if (expected->assumes_nics)
         error_format(&text, "the speed of the fastest NICs that these GPUs can use, bounded by %s",
                      cited.text);
     else
         error_format(&text, "the rated speed of %d x %g Gb/s in each host, bounded by %s",
                      system->nics, system->nic_gbps, cited.text);
     const uint64_t known =
-        expectation->lacks_nvls ? reference_last_point(row)->bytes : row->points[0].bytes;
-    if (expectation->origin != EXPECTED_FROM_NICS && expectation->bytes < known - known / 100)
+        expected->lacks_nvls ? reference_last_point(row)->bytes : row->points[0].bytes;
+    if (expected->origin != EXPECTED_FROM_NICS && expected->bytes < known - known / 100)
         return phrase("%s, scaled down from %s", text.text, format_size(known).text);
     return text;
 }

@@ -1,6 +1,6 @@
 /* Finding two sets of hosts such that bad links lie between the sets, and not inside the first. */
-#ifndef MUSTER_TOOLS_JUDGE_LINKS_HOST_CUT_H
-#define MUSTER_TOOLS_JUDGE_LINKS_HOST_CUT_H
+#ifndef MUSTER_TOOLS_JUDGE_LINKS_TRUNK_SEARCH_H
+#define MUSTER_TOOLS_JUDGE_LINKS_TRUNK_SEARCH_H
 
 #include "tools/judge/blame.h"
 
@@ -17,10 +17,10 @@ struct host_cut {
 };
 
 /* A pair may be listed once for each of its rails. */
-muster_status host_cut_find(struct host_cut *cut, const struct host_pair *pairs, int count,
-                            int host_count, muster_error *error);
+muster_status trunk_search_run(struct host_cut *cut, const struct host_pair *pairs, int count,
+                               int host_count, muster_error *error);
 
-static inline bool host_cut_separates(const struct host_cut *cut, int one, int other)
+static inline bool trunk_search_separates(const struct host_cut *cut, int one, int other)
 {
     return (host_set_has(&cut->sides[0], one) && host_set_has(&cut->sides[1], other)) ||
            (host_set_has(&cut->sides[0], other) && host_set_has(&cut->sides[1], one));

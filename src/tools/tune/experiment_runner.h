@@ -1,6 +1,6 @@
 /* Running the benchmark with a choice of settings, in all processes at once. */
-#ifndef MUSTER_TOOLS_TUNE_TRIAL_RUNNER_H
-#define MUSTER_TOOLS_TUNE_TRIAL_RUNNER_H
+#ifndef MUSTER_TOOLS_TUNE_EXPERIMENT_RUNNER_H
+#define MUSTER_TOOLS_TUNE_EXPERIMENT_RUNNER_H
 
 #include "formats/results.h"
 #include "launch/child_job.h"
@@ -8,15 +8,16 @@
 
 enum { MAX_ARGUMENTS = 32 };
 
-struct trial_result {
+struct experiment_result {
     struct tuned_job job;
     char engine_version[32];
     int sizes;
     uint64_t bytes[MAX_SIZES];
-    double times[MAX_SIZES]; /* as in struct trial: medians of the sweeps, over both placements */
+    double
+        times[MAX_SIZES]; /* as in struct experiment: medians of the sweeps, over both placements */
 };
 
-struct trial_runner {
+struct experiment_runner {
     struct process_group group;
     enum operation operation;
     char *arguments[MAX_ARGUMENTS]; /* the program and its options, with room for -J */
@@ -28,14 +29,14 @@ struct trial_runner {
 };
 
 /* In process 0. Sets the run's outcome, reason and seconds. */
-void trial_runner_run(struct trial_runner *runner, struct trial *trial,
-                      struct trial_result *result);
+void experiment_runner_run(struct experiment_runner *runner, struct experiment *experiment,
+                           struct experiment_result *result);
 
 /* In process 0: there are no more runs. */
-void trial_runner_finish(struct trial_runner *runner, enum exit_status verdict);
+void experiment_runner_finish(struct experiment_runner *runner, enum exit_status verdict);
 
 /* In the others: takes part in every run, and gives process 0's verdict. */
-muster_status trial_runner_follow(struct trial_runner *runner, enum exit_status *verdict,
-                                  muster_error *error);
+muster_status experiment_runner_follow(struct experiment_runner *runner, enum exit_status *verdict,
+                                       muster_error *error);
 
 #endif

@@ -4,7 +4,7 @@
  * partners on the far side, their other partners on the near side, and so on. Not every link across
  * need be bad: a trunk is too narrow only in the rounds in which enough links cross it.
  */
-#include "tools/judge/links/host_cut.h"
+#include "tools/judge/links/trunk_search.h"
 
 #include <stdlib.h>
 
@@ -107,8 +107,8 @@ static void search_one_round(struct host_cut *cut, const struct host_pair *pairs
     }
 }
 
-muster_status host_cut_find(struct host_cut *cut, const struct host_pair *pairs, int count,
-                            int host_count, muster_error *error)
+muster_status trunk_search_run(struct host_cut *cut, const struct host_pair *pairs, int count,
+                               int host_count, muster_error *error)
 {
     *cut = (struct host_cut){0};
     const int min = host_count <= SMALL_JOB ? 2 : 3;

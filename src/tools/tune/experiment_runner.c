@@ -1,5 +1,5 @@
 /* One run. Process 0 gives the order, and each process starts a child. */
-#include "tools/tune/trial_runner.h"
+#include "tools/tune/experiment_runner.h"
 
 #include <glob.h>
 #include <inttypes.h>
@@ -17,7 +17,7 @@
 
 /* ---- Reading the result */
 
-static muster_status read_times(struct trial_result *result, const struct saved_run *run,
+static muster_status read_times(struct experiment_result *result, const struct saved_run *run,
                                 muster_error *reason)
 {
     struct curves curves;
@@ -66,31 +66,31 @@ static struct tuned_job job_of(const struct saved_run *run)
     return job;
 }
 
-/* A run that shows a fault is TRIAL_FAULTY, even if it did not finish. */
-static enum trial_outcome read_result(struct trial_result *result, const struct saved_run *run,
-                                      muster_error *reason)
+/* A run that shows a fault is EXPERIMENT_FAULTY, even if it did not finish. */
+static enum experiment_outcome read_result(struct experiment_result *result,
+                                           const struct saved_run *run, muster_error *reason)
 {
     const struct run_fact *wrong = saved_facts_find(&run->facts, FACT_WRONG_DATA, FACT_ANY);
     if (!run->by_muster) {
         *reason = phrase("the benchmark left no results of Muster's; is it that of nccl-tests?");
-        return TRIAL_FAILED;
+        return EXPERIMENT_FAILED;
     }
     *reason = wrong ? phrase("wrong data at %" PRIu64 " bytes", wrong->bytes) : run->reason;
     if (wrong || run->end != RUN_END_PASSED)
-        return wrong || run->end == RUN_END_FAILED ? TRIAL_FAULTY : TRIAL_FAILED;
+        return wrong || run->end == RUN_END_FAILED ? EXPERIMENT_FAULTY : EXPERIMENT_FAILED;
     result->job = job_of(run);
     memcpy(result->engine_version, run->engine_version, sizeof result->engine_version);
-    return read_times(result, run, reason) == MUSTER_OK ? TRIAL_MEASURED : TRIAL_FAILED;
+    return read_times(result, run, reason) == MUSTER_OK ? EXPERIMENT_MEASURED : EXPERIMENT_FAILED;
 }
 
-static enum trial_outcome read_file(struct trial_result *result, const char *path,
-                                    muster_error *reason)
+static enum experiment_outcome read_file(struct experiment_result *result, const char *path,
+                                         muster_error *reason)
 {
     json_t *document = json_load_file(path, 0, NULL);
     struct saved_run run = {0};
-    const enum trial_outcome outcome =
+    const enum experiment_outcome outcome =
         document && saved_run_from_json(&run, document, reason) != MUSTER_OK
-            ? TRIAL_FAILED
+            ? EXPERIMENT_FAILED
             : read_result(result, &run, reason);
     saved_run_free(&run);
     json_decref(document);
@@ -99,7 +99,7 @@ static enum trial_outcome read_file(struct trial_result *result, const char *pat
 
 /* ---- Running */
 
-struct trial_request {
+struct experiment_request {
     struct tuned_job job;
     float limit_seconds;
     struct knob_choice choice;
@@ -107,8 +107,9 @@ struct trial_request {
 };
 
 /* `file` is for the results, or NULL. */
-static muster_status run_child(struct trial_runner *runner, const struct trial_request *request,
-                               const char *file, struct child_job *child_job, muster_error *error)
+static muster_status run_child(struct experiment_runner *runner,
+                               const struct experiment_request *request, const char *file,
+                               struct child_job *child_job, muster_error *error)
 {
     struct search_space space;
     char option[PATH_MAX + 2];
@@ -125,50 +126,53 @@ static muster_status run_child(struct trial_runner *runner, const struct trial_r
     return status;
 }
 
-static muster_status run_in_process_0(struct trial_runner *runner, struct trial *trial,
-                                      struct child_job *child_job, struct trial_result *result)
+static muster_status run_in_process_0(struct experiment_runner *runner,
+                                      struct experiment *experiment, struct child_job *child_job,
+                                      struct experiment_result *result)
 {
-    struct trial_request request = {runner->job, (float)runner->limit_seconds, trial->choice, -1};
+    struct experiment_request request = {runner->job, (float)runner->limit_seconds,
+                                         experiment->choice, -1};
     char file[PATH_MAX];
-    TRY(child_job_temp_path(child_job, "run.json", file, &trial->reason));
-    TRY(process_group_broadcast(&runner->group, &request, sizeof request, &trial->reason));
-    TRY(run_child(runner, &request, file, child_job, &trial->reason));
-    trial->outcome = read_file(result, file, &trial->reason);
-    if (child_job->state == CHILD_JOB_PASSED || trial->outcome == TRIAL_FAULTY)
+    TRY(child_job_temp_path(child_job, "run.json", file, &experiment->reason));
+    TRY(process_group_broadcast(&runner->group, &request, sizeof request, &experiment->reason));
+    TRY(run_child(runner, &request, file, child_job, &experiment->reason));
+    experiment->outcome = read_file(result, file, &experiment->reason);
+    if (child_job->state == CHILD_JOB_PASSED || experiment->outcome == EXPERIMENT_FAULTY)
         return MUSTER_OK;
-    trial->reason = child_job->reason;
-    trial->outcome = child_job->state == CHILD_JOB_BAD_USAGE     ? TRIAL_REFUSED
-                     : child_job->state == CHILD_JOB_TEST_FAILED ? TRIAL_FAULTY
-                                                                 : TRIAL_FAILED;
+    experiment->reason = child_job->reason;
+    experiment->outcome = child_job->state == CHILD_JOB_BAD_USAGE     ? EXPERIMENT_REFUSED
+                          : child_job->state == CHILD_JOB_TEST_FAILED ? EXPERIMENT_FAULTY
+                                                                      : EXPERIMENT_FAILED;
     return MUSTER_OK;
 }
 
-void trial_runner_run(struct trial_runner *runner, struct trial *trial, struct trial_result *result)
+void experiment_runner_run(struct experiment_runner *runner, struct experiment *experiment,
+                           struct experiment_result *result)
 {
     const uint64_t began = clock_now();
     struct child_job child_job = {0};
-    if (run_in_process_0(runner, trial, &child_job, result) != MUSTER_OK) {
-        trial->outcome = TRIAL_ABANDONED;
-        process_group_abort(&runner->group, &trial->reason);
+    if (run_in_process_0(runner, experiment, &child_job, result) != MUSTER_OK) {
+        experiment->outcome = EXPERIMENT_ABANDONED;
+        process_group_abort(&runner->group, &experiment->reason);
     }
     child_job_close(&child_job);
-    trial->seconds = (double)(clock_now() - began) / NS_PER_S;
-    for (char *letter = trial->reason.text; *letter; letter++)
+    experiment->seconds = (double)(clock_now() - began) / NS_PER_S;
+    for (char *letter = experiment->reason.text; *letter; letter++)
         if ((unsigned char)*letter < ' ')
             *letter = ' ';
 }
 
-void trial_runner_finish(struct trial_runner *runner, enum exit_status verdict)
+void experiment_runner_finish(struct experiment_runner *runner, enum exit_status verdict)
 {
-    struct trial_request request = {.verdict = (int8_t)verdict};
+    struct experiment_request request = {.verdict = (int8_t)verdict};
     (void)process_group_broadcast(&runner->group, &request, sizeof request, NULL);
 }
 
-muster_status trial_runner_follow(struct trial_runner *runner, enum exit_status *verdict,
-                                  muster_error *error)
+muster_status experiment_runner_follow(struct experiment_runner *runner, enum exit_status *verdict,
+                                       muster_error *error)
 {
     for (;;) {
-        struct trial_request request = {0};
+        struct experiment_request request = {0};
         TRY(process_group_broadcast(&runner->group, &request, sizeof request, error));
         if (request.verdict >= 0) {
             *verdict = (enum exit_status)request.verdict;
