@@ -1,4 +1,5 @@
-/* Filling in a topology, for its sources. Those that add give TOPOLOGY_NONE when it is full. */
+/* Filling in a topology, for its sources. A function that adds gives TOPOLOGY_NONE when it is full.
+ */
 #ifndef MUSTER_TOPOLOGY_BUILDER_H
 #define MUSTER_TOPOLOGY_BUILDER_H
 
@@ -17,7 +18,7 @@ enum {
 /* A vendor of 0 is an unknown one. */
 enum pci_kind builder_kind(unsigned class, uint16_t vendor);
 
-/* Each finds the one that is there, or else adds it. */
+/* Each returns the index of the entry, and adds the entry if it is missing. */
 int builder_node(struct topology *topology, int id);
 int builder_device(struct topology *topology, const char bus[BUS_ID_SIZE], int parent, int node);
 int builder_gpu(struct topology *topology, int device);
@@ -35,7 +36,7 @@ void builder_name(char name[64], const char *text);
 void builder_caveat(struct topology *topology, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Links from a GPU to itself stand for those whose far end a virtual machine hides. */
+/* Links from a GPU to itself stand for links whose far end a virtual machine hides. */
 void builder_drop_loops(struct topology *topology);
 
 /* Sorts the ports, and gives GPUs what the table of models says and their source did not. */

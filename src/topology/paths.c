@@ -1,4 +1,4 @@
-/* The way between two devices of a server. */
+/* Finding a server's devices, and the path between two of them. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* Where a topology comes from, and goes to. Free each one with free(). */
+/* Getting a topology from this machine or a file, and writing it. Free a topology with free(). */
 #ifndef MUSTER_TOPOLOGY_SOURCES_H
 #define MUSTER_TOPOLOGY_SOURCES_H
 
@@ -36,7 +36,7 @@ muster_status topology_write(const struct topology *topology, const char *path,
                              muster_error *error);
 
 /*
- * Gives GPUs whose NVLinks are not known the nominal ones of a model, such as "H100", and adds a
+ * Gives GPUs whose NVLinks are not known the nominal NVLinks of a model, such as "H100", and adds a
  * caveat. NULL takes the model from their PCI ids, and changes nothing where those do not tell.
  */
 muster_status topology_assume_gpu_model(struct topology *topology, const char *name,

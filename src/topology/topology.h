@@ -63,7 +63,7 @@ struct pci_device {
     enum pci_kind kind;
     int parent;      /* a switch among `devices`; TOPOLOGY_NONE below the CPU */
     int node;        /* an index into `nodes` */
-    int host_bridge; /* equal for devices below the same one; TOPOLOGY_NONE if not known */
+    int host_bridge; /* equal for devices below the same host bridge; TOPOLOGY_NONE if not known */
     uint16_t vendor, product, board_vendor, board; /* the last two are PCI's subsystem */
     struct pci_link link; /* upwards: the best that both of its ends can do */
 };
@@ -129,9 +129,9 @@ struct topology {
     char caveats[8][200];
 };
 
-/* ---- Questions. All are pure. */
+/* ---- Queries. All are pure. */
 
-/* Respells a bus id of CUDA, NVML or sysfs as the model has it. False if `text` is none. */
+/* Converts a bus id of CUDA, NVML or sysfs to the model's form. False if `text` is no bus id. */
 bool bus_id_parse(const char *text, char bus[BUS_ID_SIZE]);
 
 /* Indices, or TOPOLOGY_NONE. A bus id may be NULL, in either case, and lack its function. */
@@ -144,7 +144,7 @@ int gpu_link_count(const struct gpu *gpu);
 /* In GB/s and one direction, less the line code. */
 float pci_link_gbps(struct pci_link link);
 
-/* The way between two devices. Rates are nominal, in GB/s and one direction; 0 if not known. */
+/* The path between two devices. Rates are nominal, in GB/s and one direction; 0 if not known. */
 struct topology_path {
     enum pci_distance distance; /* PCI_LOC for a device and itself */
     bool across_bridges;        /* PCI_PHB, but between host bridges: nvidia-smi's NODE */

@@ -1,10 +1,10 @@
 /*
  * A fake server, as `muster doctor` and the topology's probe see it:
  *
- *     struct doctor_host patient = fake_doctor_host();
- *     fake_doctor_host_set_server(&patient, fake_server_named("h100"));
- *     doctor_run_checks(&patient, &findings, &error);
- *     topology_probe(&topology, &(struct probe_options){patient.root, patient.nvml}, &error);
+ *     struct doctor_host host = fake_doctor_host();
+ *     fake_doctor_host_set_server(&host, fake_server_named("h100"));
+ *     doctor_run_checks(&host, &findings, &error);
+ *     topology_probe(&topology, &(struct probe_options){host.root, host.nvml}, &error);
  */
 #ifndef MUSTER_TESTS_SUPPORT_FAKE_DOCTOR_HOST_H
 #define MUSTER_TESTS_SUPPORT_FAKE_DOCTOR_HOST_H

@@ -4,7 +4,7 @@
  *
  *     struct fake_server *server = fake_hgx_h100();
  *     server->gpus[3].links[7].state = NVML_LINK_DOWN;
- *     examine(fake_sysfs(server), fake_nvml(server));
+ *     const struct probe_options options = {fake_sysfs(server), fake_nvml(server)};
  *
  * A process has one server at a time, and must end with temp_folder_remove. No fake needs
  * Criterion.

@@ -195,7 +195,7 @@ struct fake_server *fake_server_named(const char *name)
             fake_add_nvlinks(&server->gpus[gpu], links_between(kind, gpu, peer), peer);
     }
 
-    /* A hypervisor makes up its root ports. */
+    /* A hypervisor emulates its root ports. */
     for (int i = 0; kind->guest && i < server->device_count; i++)
         if (server->devices[i].role == FAKE_ROOT_PORT)
             server->devices[i].most = server->devices[i].now = (struct fake_pci_link){1, 1};

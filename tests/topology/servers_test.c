@@ -24,7 +24,7 @@ static struct topology *load(const char *name)
 
 TestSuite(topology_servers, .timeout = 30, .fini = clean_up);
 
-Test(topology_servers, each_is_told_in_a_sentence)
+Test(topology_servers, each_is_described_in_a_sentence)
 {
     static const char *const sentences[] = {
         "8 A100 GPUs on NVSwitches (NV12, 300 GB/s each way), with 2 AMD NUMA nodes and 8 "

@@ -260,7 +260,7 @@ static void run_rounds(struct links_run *run, enum accept_phase phase)
     free(counts);
 }
 
-/* The retests have the same deadline as in links/course.c. */
+/* The retests have the same deadline as in links/rounds.c. */
 static void run_retests(struct links_run *run, struct link_judgement *judgement)
 {
     const double deadline = 9 * run->seconds + (run->quick ? 60 : 120);

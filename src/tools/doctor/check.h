@@ -15,10 +15,10 @@ struct check_ctx {
 void check_report(struct check_ctx *ctx, enum doctor_outcome outcome, const char *subject,
                   const char *fix, const char *evidence, ...) __attribute__((format(printf, 5, 6)));
 
-/* Ties the last finding to the GPU or port of that name. A report does so for its subject. */
+/* Attaches the last finding to the GPU or port of that name. A report does so for its subject. */
 void check_set_part(struct check_ctx *ctx, const char *name);
 
-/* A check's last word, which counts only if it has reported nothing else. */
+/* Reports only if the check has reported nothing else. */
 void check_report_default(struct check_ctx *ctx, enum doctor_outcome outcome, const char *evidence,
                           ...) __attribute__((format(printf, 3, 4)));
 

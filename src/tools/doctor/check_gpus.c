@@ -149,7 +149,7 @@ static void compare_with_bus(struct check_ctx *ctx)
             unseen_count++;
         }
     }
-    /* Those that NVML counts, but gives no address for, have a finding of their own. */
+    /* GPUs that NVML counts, but gives no address for, have a finding of their own. */
     for (int i = 0; i < facts->gpu_count; i++)
         unseen_count -= !facts_find_device(facts, facts->gpus[i].nvml.bus);
     if (unseen_count <= 0)
@@ -246,7 +246,7 @@ void check_gpus(struct check_ctx *ctx)
 
 static void judge_memory(struct check_ctx *ctx, const struct gpu_facts *gpu, bool others_have_ecc)
 {
-    /* A few are what ECC is for. */
+    /* A few corrected errors are normal. */
     enum { MANY_CORRECTED = 1000 };
     if (gpu->repair_failed)
         check_report(ctx, OUTCOME_FAULT, gpu->subject, "replace the GPU",

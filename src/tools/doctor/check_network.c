@@ -1,4 +1,5 @@
-/* What a job across hosts would get: its packets, GPUDirect, and where its ranks meet. */
+/* What a job across hosts would get: its packets, GPUDirect, and its interface for the rendezvous.
+ */
 #include <string.h>
 
 #include "tools/doctor/check.h"
@@ -78,7 +79,7 @@ void check_interface(struct check_ctx *ctx)
         if (!found[i].last_resort)
             check_list_add(&list, "%s (%s)", found[i].name, ip_text(&found[i].address, text));
 
-    /* Asking for a bridge by name takes its mark away, so look again without the wish. */
+    /* Asking for a bridge by name takes its mark away, so look again without NCCL_SOCKET_IFNAME. */
     struct local_settings plain = *settings;
     struct ip_interface all[IP_MAX_INTERFACES];
     bool is_local = found[0].last_resort;

@@ -17,7 +17,7 @@ static int least_known(int one, int other)
     return one && (!other || one < other) ? one : other;
 }
 
-/* What both ends can do. A guest's bridges are made up, and say nothing of the real slot. */
+/* What both ends can do. A guest's bridges are emulated, and say nothing of the real slot. */
 static struct pcie_link best_link(const struct doctor_facts *facts, struct pcie_link own,
                                   const struct pci_facts *function)
 {
@@ -124,7 +124,7 @@ static int link_gbps(struct pcie_link link)
     return link.width * (link.generation >= 3 ? 1 << link.generation : 2 * link.generation);
 }
 
-/* A guest's values may be made up, but then they are the same for all NICs of one model. */
+/* A guest's values may be emulated, but then they are the same for all NICs of one model. */
 static const struct pci_facts *faster_nic_of_same_model(const struct doctor_facts *facts,
                                                         const struct pci_facts *function)
 {

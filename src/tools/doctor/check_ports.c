@@ -7,7 +7,7 @@
 
 /*
  * Healthy servers have ports that are unused, or slower than others. A port is therefore judged by
- * its likes: those in the same place on the same model of card, on the same kind of network.
+ * similar ports: ports in the same place on the same model of card, on the same kind of network.
  */
 struct similar_ports {
     int count, usable;
@@ -52,14 +52,14 @@ static struct similar_ports find_similar(const struct doctor_facts *facts,
     return similar;
 }
 
-/* With those that a container hides. A server without any is taken to want all its ports. */
+/* Includes the GPUs that a container hides. A server without any is taken to want all its ports. */
 static int count_gpus(const struct doctor_facts *facts, int ports)
 {
     const int on_bus = facts_count_devices(facts, PCI_KIND_GPU);
     return on_bus ? on_bus : facts->gpu_count ? facts->gpu_count : ports ? ports : 1;
 }
 
-/* How bad it is that a port falls short, when `good` of its `count` likes do not. */
+/* How bad it is that a port falls short, when `good` of its `count` similar ports do not. */
 static enum doctor_outcome shortfall_severity(const struct doctor_facts *facts, int good, int count)
 {
     const int gpus = count_gpus(facts, count);
@@ -184,7 +184,7 @@ void check_ports(struct check_ctx *ctx)
                      "jobs would use TCP, because %s", facts->no_verbs.text);
     muster_error unused = {""};
     int working = 0;
-    int refused = 0; /* check_gids speaks of those */
+    int refused = 0; /* check_gids reports these ports */
     int gbps = 0;
     for (int i = 0; i < facts->port_count; i++) {
         const struct port_facts *port = &facts->ports[i];

@@ -1,4 +1,4 @@
-/* Runs the probes under a deadline, and then the checks. */
+/* Reads the facts in child processes under a deadline, and then runs the checks. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -89,7 +89,7 @@ static _Noreturn void run_child(const struct doctor_host *host, struct doctor_fa
     _exit(write(finished, "", 1) != 1);
 }
 
-/* False if a question stays unanswered. */
+/* False if a step does not finish in time. */
 static bool await_child(const struct doctor_host *host, const struct doctor_facts *facts,
                         int finished)
 {
@@ -166,7 +166,7 @@ static muster_status read_all_facts(const struct doctor_host *host, struct docto
     return MUSTER_OK;
 }
 
-/* If not, it says why. */
+/* If the check cannot run, this reports why. */
 static bool can_check(struct check_ctx *ctx, unsigned needs)
 {
     const struct doctor_facts *facts = ctx->facts;

@@ -1,4 +1,4 @@
-/* Examining a server without running anything on it. */
+/* Checking a server's health without running anything on it. */
 #ifndef MUSTER_TOOLS_DOCTOR_DOCTOR_H
 #define MUSTER_TOOLS_DOCTOR_DOCTOR_H
 
@@ -42,7 +42,7 @@ struct cuda_calls {
 
 struct verbs_library;
 
-/* What is examined. Settings come from the environment. */
+/* The host that is checked. Settings come from the environment. */
 struct doctor_host {
     const char *root; /* goes before every path */
 
@@ -56,7 +56,7 @@ struct doctor_host {
     int cores;
     uint64_t lockable_bytes, open_files, shared_memory_bytes; /* UINT64_MAX for no limit */
 
-    /* For each question to a driver. `waiting`, which may be NULL, is told of a slow one. */
+    /* For each step, such as asking about one GPU. `on_slow_step` may be NULL. */
     uint64_t timeout_ns;
     void (*on_slow_step)(const char *step);
 };
@@ -65,8 +65,8 @@ struct doctor_host {
 struct doctor_host doctor_this_host(void);
 
 /*
- * Fails only if it cannot examine at all. Drivers are asked in child processes, so call it before
- * starting threads or CUDA.
+ * Fails only if it cannot run the checks at all. Drivers are asked in child processes, so call it
+ * before starting threads or CUDA.
  */
 muster_status doctor_run_checks(const struct doctor_host *host, struct doctor_findings *findings,
                                 muster_error *error);

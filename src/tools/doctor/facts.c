@@ -1,4 +1,4 @@
-/* Small things that probes and checks share. */
+/* Looking things up in the doctor's facts. */
 #include "tools/doctor/facts.h"
 
 #include <stdio.h>

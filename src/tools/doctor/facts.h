@@ -1,7 +1,6 @@
 /*
- * What the doctor's files share. Probes fill in a chart, each in a child process, since a wedged
- * driver can hold a process beyond the reach of any signal. Checks then judge the chart, and touch
- * no device.
+ * What the doctor knows of a host: the topology, and the health of each part in it. Each source is
+ * read in a child process, since a hung driver can hold a process beyond the reach of any signal.
  */
 #ifndef MUSTER_TOOLS_DOCTOR_FACTS_H
 #define MUSTER_TOOLS_DOCTOR_FACTS_H
@@ -59,7 +58,7 @@ struct gpu_facts {
 struct port_facts {
     char device[32], name[NIC_NAME_SIZE]; /* mlx5_0 and mlx5_0:1 */
     int number;
-    int function;       /* an index, or UNKNOWN */
+    int function;       /* an index into `devices`, or UNKNOWN */
     int card_functions; /* which tell a card of one port from a card of two */
     bool infiniband, linked, active;
     char state[64], rate[48];
@@ -69,7 +68,7 @@ struct port_facts {
     bool usable;
     bool is_rail;           /* a job on all GPUs would send by it */
     char refusal[120];      /* why it is not usable; empty for a kind that Muster never uses */
-    bool lacks_gid, hidden; /* two of those reasons */
+    bool lacks_gid, hidden; /* two of the reasons for a refusal */
     int gid_index, mtu;
     bool gid_routable;
     struct ip_address address;
@@ -80,7 +79,8 @@ enum facts_source { FACTS_SYSFS, FACTS_NVML, FACTS_CUDA, FACTS_VERBS, FACTS_SOUR
 struct doctor_facts {
     _Atomic unsigned step_count;
     char step[96];
-    muster_error unfinished[FACTS_SOURCES]; /* why a probe did not finish; empty if it did */
+    muster_error
+        unfinished[FACTS_SOURCES]; /* why reading a source did not finish; empty if it did */
 
     bool virtual_machine, confined, has_imex_channel;
     bool has_gpu_evidence; /* of a GPU or its driver */
@@ -108,7 +108,7 @@ struct doctor_facts {
     char missing_port[NIC_NAME_SIZE]; /* an entry of NCCL_IB_HCA that gives no usable port */
 };
 
-/* ---- Probes */
+/* ---- Reading */
 
 void facts_read_sysfs(const struct doctor_host *host, struct doctor_facts *facts);
 void facts_read_nvml(const struct doctor_host *host, struct doctor_facts *facts);
@@ -118,7 +118,7 @@ void facts_read_cuda(const struct doctor_host *host, struct doctor_facts *facts)
 void facts_read_verbs(const struct doctor_host *host, struct doctor_facts *facts)
     __attribute__((weak));
 
-/* Says what a probe does next, as words that follow "while", and restarts the deadline. */
+/* Says what is read next, as words that follow "while", and restarts the deadline. */
 void facts_begin_step(void *facts, const char *text);
 
 /* A file's first line; empty if it cannot be read. */

@@ -1,4 +1,4 @@
-/* What a job would make of the RDMA ports. It asks the job's own driver, and sends nothing. */
+/* What a job would make of the RDMA ports. It asks the job's own provider, and sends nothing. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 
 static const struct log silent;
 
-/* One port at a time, because the driver keeps only so many reasons. */
+/* One port at a time, because the provider keeps only so many reasons. */
 static void try_port(const struct verbs_library *library, struct doctor_facts *facts,
                      struct port_facts *port)
 {

@@ -1,6 +1,6 @@
 /*
  * Recognising a misspelt variable. NCCL and its plug-ins have hundreds, and gain more with each
- * release, so being unknown is no fault: only a near miss of a common one counts.
+ * release, so being unknown is no fault: only a name that is close to a common name counts.
  */
 #include "tools/doctor/misspelling.h"
 
@@ -11,7 +11,7 @@
 #include "common/settings/settings.h"
 #include "common/sizes.h"
 
-/* Beside the settings' table: NCCL's common ones, and those of the benchmarks. */
+/* Beside the settings' table: NCCL's common variables, and the benchmarks' variables. */
 static const char *const others[] = {"NCCL_COLLNET_ENABLE",       "NCCL_CUMEM_ENABLE",
                                      "NCCL_DEBUG_SUBSYS",         "NCCL_DMABUF_ENABLE",
                                      "NCCL_IB_ADAPTIVE_ROUTING",  "NCCL_IB_PCI_RELAXED_ORDERING",
@@ -65,7 +65,7 @@ static bool has_same_letters(const char *one, const char *other)
 
 bool misspelling_find(const char *name, char meant[VARIABLE_NAME_SIZE])
 {
-    /* Among shorter names, real ones lie two slips apart: NCCL_IB_DISABLE and NCCL_NVB_DISABLE. */
+    /* Among shorter names, real names lie two edits apart: NCCL_IB_DISABLE and NCCL_NVB_DISABLE. */
     enum { LONG_NAME = 18 };
     char upper[VARIABLE_NAME_SIZE] = "";
     for (int i = 0; name[i] && i < VARIABLE_NAME_SIZE - 1; i++)

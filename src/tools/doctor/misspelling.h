@@ -6,7 +6,7 @@
 
 enum { VARIABLE_NAME_SIZE = 64 };
 
-/* Whether a name is unknown, but a slip away from one that is known. That goes into `meant`. */
+/* Whether a name is unknown, but close to a known name, which goes into `meant`. */
 bool misspelling_find(const char *name, char meant[VARIABLE_NAME_SIZE]);
 
 #endif

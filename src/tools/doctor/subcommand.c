@@ -1,4 +1,4 @@
-/* `muster doctor`: prints what an examination of this server finds. */
+/* `muster doctor`: prints what the checks find on this server. */
 #include "tools/doctor/doctor.h"
 
 #include <ctype.h>
@@ -57,7 +57,7 @@ static void print_text(const struct doctor_findings *findings)
            totals[OUTCOME_WARNING], totals[OUTCOME_UNCHECKED]);
 }
 
-/* NULL for want of memory. */
+/* NULL if memory runs out. */
 static json_t *as_json(const struct command_line *line, const struct doctor_findings *findings)
 {
     char name[HOST_NAME_SIZE];

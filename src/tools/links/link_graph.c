@@ -1,4 +1,4 @@
-/* Building a graph, naming its parts, and keeping its results. */
+/* Building a link graph, naming its parts, and keeping its results. */
 #include "tools/links/link_graph.h"
 
 #include <stdlib.h>
@@ -122,7 +122,7 @@ void link_graph_note(struct link_graph *graph, const char *format, ...)
     for (int i = 0; i < graph->note_count; i++)
         if (strcmp(graph->notes[i].text, note.text) == 0)
             return;
-    /* The last place goes to the latest, which may say why the run ended. */
+    /* The latest note takes the last entry, because it may say why the run ended. */
     if (note.text[0]) {
         graph->note_count += graph->note_count < LINK_GRAPH_MAX_NOTES;
         graph->notes[graph->note_count - 1] = note;

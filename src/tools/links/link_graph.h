@@ -1,7 +1,7 @@
 /*
  * A job's hardware as `muster links` sees it: hosts, ranks and NICs, the links between them, and
- * what was measured on each link. A link is one link with both its directions; direction 0 leads
- * from end 0 to end 1. Nothing here touches a device, so tests can make up any cluster.
+ * what was measured on each link. A link has two directions; direction 0 leads
+ * from end 0 to end 1. Nothing here touches a device, so tests can build a synthetic cluster.
  */
 #ifndef MUSTER_TOOLS_LINKS_LINK_GRAPH_H
 #define MUSTER_TOOLS_LINKS_LINK_GRAPH_H
@@ -14,7 +14,7 @@ enum link_kind { LINK_PAIR, LINK_HOST, LINK_RAIL, LINK_KINDS };
 enum link_method { METHOD_RAW, METHOD_ENGINE, LINK_METHODS };
 enum link_metric { METRIC_LATENCY, METRIC_ONE_WAY, METRIC_BOTH_WAYS, METRICS };
 
-/* One bit for each figure of each direction. */
+/* One bit for each metric of each direction. */
 enum { ALL_METRICS = (1 << 2 * METRICS) - 1 };
 
 static inline unsigned metric_bit(enum link_metric metric, int direction)
@@ -24,7 +24,7 @@ static inline unsigned metric_bit(enum link_metric metric, int direction)
 
 enum link_medium {
     MEDIUM_SHARED,   /* host memory, one GPU or one IP stack: there is no link, and much noise */
-    MEDIUM_SOFTWARE, /* a network whose speed rests on the CPU */
+    MEDIUM_SOFTWARE, /* a network whose speed depends on the CPU */
     MEDIUM_PCIE,
     MEDIUM_RDMA,
     MEDIUM_NVLINK,
@@ -36,7 +36,7 @@ enum link_problem {
     PROBLEM_MTU,
     PROBLEM_WRONG,
     PROBLEM_SLOW,
-    PROBLEM_CONGESTED, /* slow while other links run, and sound alone */
+    PROBLEM_CONGESTED, /* slow while other links run, and healthy alone */
     PROBLEM_LOSSY,
     PROBLEM_UNMEASURED,
     PROBLEMS
@@ -67,7 +67,7 @@ struct graph_nic {
     int index;      /* in that rank's list */
     float pci_gbps; /* of its slowest PCIe link; 0 if it is not known */
     bool is_rail;
-    int rail; /* the first of the NICs that links join it with, directly or through others */
+    int rail; /* the first NIC that links join it with, directly or through other NICs */
 };
 
 struct graph_link {
@@ -84,7 +84,7 @@ struct graph_link {
     bool has_siblings; /* of a rail: see link_graph_next_sibling */
     bool uses[LINK_METHODS];
     int round;
-    int open_turn; /* in which its communicator is opened, within the round */
+    int open_turn; /* when its communicator is opened within the round */
 };
 
 /* One direction. Microseconds and GB/s; 0 where nothing was measured. */
@@ -96,7 +96,7 @@ struct link_reading {
     double usual_loss;
 };
 
-/* One link by one method. */
+/* All measurements of one link by one method. */
 struct link_result {
     struct link_reading
         directions[2]; /* the best metrics of all tries, and the sums of their counts */
@@ -166,22 +166,22 @@ muster_status link_graph_add_nic(struct link_graph *graph, const struct graph_ni
 muster_status link_findings_append(struct link_findings *findings,
                                    const struct link_finding *finding, muster_error *error);
 
-/* Leaves out empty notes and repeats. */
+/* Leaves out empty and repeated notes. */
 void link_graph_note(struct link_graph *graph, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* After the last link: makes room for results. */
 muster_status link_graph_alloc_results(struct link_graph *graph, muster_error *error);
 
-/* Something that is wrong before anything is measured. The caller fills in the rest of it. */
+/* A finding from before anything is measured. The caller fills in the other fields. */
 struct link_finding link_graph_setup_finding(enum link_problem problem, enum blame blame,
                                              muster_error part);
 
-/* Adds a try to a result. `text` is the error of one that failed. */
+/* Adds a try to a result. `text` is the error of a try that failed. */
 void link_result_add(struct link_result *result, const struct link_reading directions[2],
                      bool alone, muster_status status, const char *text);
 
-/* Any other failure is a want of something at one end, and says nothing about the link. */
+/* Any other failure means that one end lacks a resource, and says nothing about the link. */
 static inline bool link_status_is_dead(muster_status status)
 {
     return status == MUSTER_DEVICE || status == MUSTER_PEER || status == MUSTER_TIMEOUT;

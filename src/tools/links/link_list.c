@@ -202,8 +202,8 @@ muster_status link_list_add_local(struct link_graph *graph, const struct link_tr
 /* The NICs of all ranks of one host. */
 struct host_nics {
     struct nic_list list;
-    int first;           /* of them, in the graph */
-    int preferred_count; /* how many are no last resort */
+    int first;           /* the index of the first NIC in the graph */
+    int preferred_count; /* NICs that are not a last resort */
     uint32_t sent_by;
 };
 
@@ -247,17 +247,18 @@ static uint32_t bit_of_name(const struct host_nics *own, const char *name)
     return 0;
 }
 
-/* Of the other hosts with as many ranks: how many there are, and which send by a NIC of a name. */
-struct nic_usage {
+/* Of the other hosts with as many ranks: how many there are, and how many of them send by a NIC of
+ * some name. */
+struct name_usage {
     int hosts, users;
     int first_user;
 };
 
-static struct nic_usage usage_on_other_hosts(const struct link_graph *graph,
-                                             const struct host_nics *all, int host,
-                                             const char *name)
+static struct name_usage usage_on_other_hosts(const struct link_graph *graph,
+                                              const struct host_nics *all, int host,
+                                              const char *name)
 {
-    struct nic_usage usage = {0};
+    struct name_usage usage = {0};
     for (int other = graph->host_count - 1; other >= 0; other--) {
         if (other == host || graph->hosts[other].ranks != graph->hosts[host].ranks)
             continue;
@@ -290,7 +291,7 @@ static muster_status compare_with_other_host(struct link_graph *graph, struct ho
     if (same_name & own->list.own ||
         (!same_name && own->preferred_count >= all[other_host].preferred_count))
         return MUSTER_OK;
-    const struct nic_usage usage = usage_on_other_hosts(graph, all, host, name);
+    const struct name_usage usage = usage_on_other_hosts(graph, all, host, name);
     if (usage.users == 0 || usage.first_user != other_host)
         return MUSTER_OK;
     if (same_name) {
@@ -407,7 +408,8 @@ static int rail_of(const struct link_graph *graph, int nic)
     return nic;
 }
 
-/* The fastest port of a rail sets its class, so that slow ports do not lower their own bar. */
+/* The fastest port of a rail sets its class, so that slow ports do not lower their own reference.
+ */
 static void set_rail_speeds(struct link_graph *graph, uint32_t *fastest)
 {
     struct graph_link *const end = graph->links + graph->link_count;
@@ -434,7 +436,7 @@ static void set_rail_speeds(struct link_graph *graph, uint32_t *fastest)
     }
 }
 
-/* Such as a RoCE port with an address in the wrong subnet. */
+/* Finds a NIC on no rail, such as a RoCE port with an address in the wrong subnet. */
 static muster_status find_unpaired(struct link_graph *graph, int nic, muster_error *error)
 {
     for (int other = 0; other < graph->nic_count; other++)

@@ -5,13 +5,13 @@
 #include "tools/links/link_graph.h"
 #include "transport/p2p/p2p_type.h"
 
-/* How a rank sees another of its host; in its own place, how it sees host memory. */
+/* What a rank knows of its link to another rank of its host, or to host memory. */
 struct link_traits {
     uint32_t speed_class;
     float nominal_gbps;
     bool is_virtual, is_before_hopper;
-    uint8_t medium;   /* enum medium */
-    uint8_t p2p_type; /* enum reach */
+    uint8_t medium;   /* enum link_medium */
+    uint8_t p2p_type; /* enum p2p_type */
 };
 
 /* Between two GPUs, by what CUDA offers and what the server is built to have. */
@@ -22,7 +22,8 @@ struct link_traits link_list_peer_traits(const struct topology *topology,
 struct link_traits link_list_memory_traits(const struct topology *topology,
                                            const struct device_info *own, bool is_virtual);
 
-/* Adds the links inside hosts. Each rank has `width` prospects, by place. */
+/* Adds the links inside hosts. Each rank has `width` traits, by the peer's local rank. The entry at
+ * its own local rank is for host memory. */
 muster_status link_list_add_local(struct link_graph *graph, const struct link_traits *traits,
                                   int width, muster_error *error);
 
@@ -37,7 +38,8 @@ struct rail_end {
 struct rail_end link_list_rail_end(const struct topology *topology, const struct device_info *own,
                                    const struct nic_list *list, bool gpu_direct);
 
-/* Adds the NICs, the rails between hosts, and a gap for each missing NIC. Both arrays are by rank.
+/* Adds the NICs, the rails between hosts, and a finding for each missing NIC. Both arrays are by
+ * rank.
  */
 muster_status link_list_add_rails(struct link_graph *graph, const struct nic_list *lists,
                                   const struct rail_end *ends, muster_error *error);

@@ -1,6 +1,6 @@
 /*
- * The steps of a test. A rate is that of the first batch which lasts long enough; those before
- * it find its size, and use up whatever burst a link allows. Every batch is checked.
+ * The steps of a link test. A rate is that of the first batch which lasts long enough; the earlier
+ * batches find its size, and use up whatever burst a link allows. Every batch is checked.
  */
 #include "tools/links/link_test.h"
 
@@ -22,7 +22,7 @@ muster_status link_test_use_buffer(struct link_test *test, const struct test_buf
     return MUSTER_OK;
 }
 
-/* Gives both ends the numbers that either has. */
+/* Gives both ends the larger of their two values, for each direction. */
 static muster_status swap_max(struct link_test *test, muster_status status, uint64_t numbers[2],
                               muster_error *error)
 {
@@ -120,7 +120,7 @@ static muster_status time_batch(struct link_test *test, const struct message_bat
     return MUSTER_OK;
 }
 
-/* `volume` is where it starts, and becomes that of the last batch. */
+/* `volume` gives the bytes of the first batch, and receives the bytes of the last. */
 static muster_status measure_rate(struct link_test *test, struct message_batch batch,
                                   uint64_t *volume, uint64_t min_ns, muster_error *error)
 {
@@ -172,7 +172,7 @@ static muster_status measure(struct link_test *test, unsigned metrics, uint64_t 
     return MUSTER_OK;
 }
 
-/* ---- A test's life */
+/* ---- Opening, measuring and closing */
 
 void link_test_open(struct link_test *test)
 {

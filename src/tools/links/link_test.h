@@ -1,6 +1,6 @@
 /*
- * A test measures one link by one method. Its two ranks run the same steps, and after each they
- * swap how it went over a socket of their own, the line. So both always decide alike, and a failure
+ * A link test measures one link by one method. Its two ranks run the same steps, and after each
+ * step they swap their statuses over a control socket. So both always decide alike, and a failure
  * of either ends the test for both, and for nobody else.
  */
 #ifndef MUSTER_TOOLS_LINKS_LINK_TEST_H
@@ -8,7 +8,7 @@
 
 #include "tools/links/rank_state.h"
 
-/* `count` messages of `bytes`, in each direction that is set. Each lands on the one before. */
+/* `count` messages of `bytes`, in each direction that is set. Each overwrites the one before. */
 struct message_batch {
     bool directions[2];
     uint64_t bytes, count;
@@ -16,7 +16,8 @@ struct message_batch {
 
 struct link_test;
 
-/* How bytes cross a link. Times are by direction, and stay 0 for one that this rank does not time.
+/* How bytes cross a link. Times are by direction, and stay 0 for a direction that this rank does
+ * not time.
  */
 struct link_test_ops {
     /* Sets the test's memory, and ends with a swap, so that it fails at both ends or neither. */
@@ -25,7 +26,7 @@ struct link_test_ops {
     /* The mean time of a few tiny messages, one after another. */
     muster_status (*time_latency)(struct link_test *test, uint64_t ns[2], muster_error *error);
 
-    /* The sender times it, until it knows that all has landed. */
+    /* The sender times it, until it knows that all data has arrived. */
     muster_status (*time_batch)(struct link_test *test, const struct message_batch *batch,
                                 uint64_t ns[2], muster_error *error);
 
@@ -48,14 +49,14 @@ struct link_test {
     int end;            /* that this rank is at, which is also the direction in which it sends */
     int control_socket; /* -1 for a link with one rank */
     const struct link_test_ops *ops;
-    void *method_state; /* the method's */
+    void *method_state;
 
-    /* By direction; NULL where that is another rank's. */
+    /* By direction; NULL where the memory is the peer's. */
     char *sources[2], *destinations[2];
     uint64_t bytes;
 
-    uint64_t batches, volume; /* so far, and of the last */
-    bool counts_segments;     /* the method keeps those of its own direction in `ways` */
+    uint64_t batches, volume; /* the batches so far, and the bytes of the last batch */
+    bool counts_segments;     /* the method counts the TCP segments of its own direction */
     struct link_reading directions[2];
     muster_status status; /* the first failure stands, and later calls do nothing */
     muster_error error;
@@ -74,7 +75,7 @@ static inline int link_test_peer(const struct link_test *test)
     return test->link->ranks[!test->end];
 }
 
-/* Sends from a buffer and receives into it, unless it is lacking. */
+/* Sends from a buffer and receives into it. Fails if the buffer could not be allocated. */
 muster_status link_test_use_buffer(struct link_test *test, const struct test_buffer *buffer,
                                    muster_error *error);
 

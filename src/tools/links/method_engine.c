@@ -95,7 +95,7 @@ static muster_status open_comm(struct link_test *test, muster_error *error)
                                NULL, 0, error);
 }
 
-/* Either may be NULL. */
+/* `from` or `into` may be NULL. */
 static muster_status send_recv(const struct link_test *test, const char *from, char *into,
                                size_t bytes, muster_error *error)
 {

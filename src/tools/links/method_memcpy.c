@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "tools/links/link_test.h"
 
-/* Enough that the wait for the last hardly counts. */
+/* Enough that the wait for the last copy hardly counts. */
 enum { PING_COPIES = 8 * PINGS };
 
 static char *target_of(const struct link_test *test, int direction)

@@ -11,34 +11,29 @@
 
 #define SPIN_NS (100 * NS_PER_US)
 
-/* One queue pair has been reported to reach its port's rate with these, and 70% with 1 MiB. */
+/* One queue pair has been reported to reach its port's rate with writes of this size, and 70% with
+ * 1 MiB. */
 #define WRITE_BYTES (128 * KIB)
 
 /* A frame's first word. */
-enum frame_kind {
-    FRAME_KIND_DATA,
-    FRAME_KIND_LAST,
-    FRAME_KIND_RECEIPT,
-    FRAME_KIND_PING,
-    FRAME_KINDS
-};
+enum raw_frame { RAW_FRAME_DATA, RAW_FRAME_LAST, RAW_FRAME_RECEIPT, RAW_FRAME_PING, RAW_FRAMES };
 
 struct rail_conn {
     const struct peer_table *peer_table;
-    const char *source; /* as the driver sees it */
+    const char *source; /* as the provider sees it */
     struct net_remote_range range;
     struct net_conn *conn;
-    int socket; /* the driver's, over TCP */
-    uint64_t unread[FRAME_KINDS];
+    int socket; /* the provider's, over TCP */
+    uint64_t unread[RAW_FRAMES];
     uint64_t moved_at, timeout_ns;
     muster_error failure;
-    struct rail_conn *sibling; /* the next of a list; only their strands are used */
+    struct rail_conn *sibling; /* the next of a list; only their connections are used */
 };
 
 static void on_frame(void *context, struct net_conn *conn, const uint64_t words[FRAME_WORDS])
 {
     struct rail_conn *end = context;
-    end->unread[words[0] % FRAME_KINDS] += conn == end->conn;
+    end->unread[words[0] % RAW_FRAMES] += conn == end->conn;
 }
 
 /* A sibling that breaks is reported when it is measured itself. */
@@ -54,7 +49,7 @@ static void port_changed(void *context, int nic, bool up)
     (void)context, (void)nic, (void)up;
 }
 
-static bool take_frame(struct rail_conn *end, enum frame_kind kind)
+static bool take_frame(struct rail_conn *end, enum raw_frame kind)
 {
     const bool there = end->unread[kind] > 0;
     end->unread[kind] -= there;
@@ -83,7 +78,7 @@ static muster_status progress(struct rail_conn *end, muster_error *error)
     return MUSTER_OK;
 }
 
-static bool try_send(struct rail_conn *end, enum frame_kind kind, uint64_t offset, uint64_t bytes)
+static bool try_send(struct rail_conn *end, enum raw_frame kind, uint64_t offset, uint64_t bytes)
 {
     const struct net_frame frame = {
         {kind}, end->source + offset, offset, (uint32_t)bytes, REGION_DATA};
@@ -102,8 +97,8 @@ static muster_status time_latency(struct link_test *test, uint64_t ns[2], muster
     struct rail_conn *end = test->method_state;
     const uint64_t start = end->moved_at = clock_now();
     for (int step = 0; step < 2 * PINGS; step++)
-        while (!(step % 2 == test->end ? try_send(end, FRAME_KIND_PING, 0, PING_BYTES)
-                                       : take_frame(end, FRAME_KIND_PING)))
+        while (!(step % 2 == test->end ? try_send(end, RAW_FRAME_PING, 0, PING_BYTES)
+                                       : take_frame(end, RAW_FRAME_PING)))
             TRY(progress(end, error));
     if (test->end == 0)
         ns[0] = ns[1] = (clock_now() - start) / 2 / PINGS;
@@ -116,13 +111,13 @@ static void send_more(struct rail_conn *end, uint64_t bytes, uint64_t *left)
         const uint64_t offset = (bytes - *left % bytes) % bytes;
         const uint64_t length =
             size_min(bytes - offset, end->peer_table->rdma ? WRITE_BYTES : NET_MESSAGE_MAX_BYTES);
-        if (!try_send(end, length == *left ? FRAME_KIND_LAST : FRAME_KIND_DATA, offset, length))
+        if (!try_send(end, length == *left ? RAW_FRAME_LAST : RAW_FRAME_DATA, offset, length))
             return;
         *left -= length;
 
         /* Siblings keep this rail's pace, so they also stop if it stalls, and cannot hide that. */
         for (struct rail_conn *sibling = end->sibling; sibling; sibling = sibling->sibling)
-            (void)try_send(sibling, FRAME_KIND_DATA, offset, length);
+            (void)try_send(sibling, RAW_FRAME_DATA, offset, length);
     }
 }
 
@@ -147,9 +142,9 @@ static muster_status time_batch(struct link_test *test, const struct message_bat
     uint64_t left = sending ? batch->bytes * batch->count : 0;
     const uint64_t start = end->moved_at = clock_now();
     for (;;) {
-        if (receiving && end->unread[FRAME_KIND_LAST] && try_send(end, FRAME_KIND_RECEIPT, 0, 0))
-            receiving = !take_frame(end, FRAME_KIND_LAST);
-        if (sending && take_frame(end, FRAME_KIND_RECEIPT)) {
+        if (receiving && end->unread[RAW_FRAME_LAST] && try_send(end, RAW_FRAME_RECEIPT, 0, 0))
+            receiving = !take_frame(end, RAW_FRAME_LAST);
+        if (sending && take_frame(end, RAW_FRAME_RECEIPT)) {
             ns[test->end] = clock_now() - start;
             sending = false;
         }
@@ -180,7 +175,7 @@ static muster_status open_end(struct link_test *test, uint64_t destination,
                                            &end->range, &end->conn, card, error);
 }
 
-/* `landing` is the part of the buffer that it receives into. */
+/* `destination` is the part of the buffer that it receives into. */
 static muster_status open_conn(struct link_test *test, uint64_t destination, muster_error *error)
 {
     const struct peer_table *peer_table = &test->state->peer_table;

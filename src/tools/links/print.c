@@ -21,7 +21,7 @@ static int digits_for(double rate)
     return rate < 999 ? 3 : 4;
 }
 
-/* A column of -1 is host memory, and so is a row. */
+/* A row or column of -1 is host memory. */
 static void print_cell(const struct link_graph *graph, enum link_method method, int row, int column)
 {
     muster_error cell = {"-"};
@@ -177,7 +177,7 @@ static json_t *ranks_json(const struct link_graph *graph)
     return ranks;
 }
 
-/* Rails with a link that worked. */
+/* The NICs that have a rail that worked. */
 static json_t *nics_json(const struct link_graph *graph)
 {
     bool *works = calloc((size_t)graph->nic_count + 1, sizeof *works);

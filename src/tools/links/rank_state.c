@@ -1,4 +1,4 @@
-/* Setting a rank up. What only some links need may be lacking, and then costs only those. */
+/* Setting a rank up. A missing resource fails only the links that need it. */
 #include "tools/links/rank_state.h"
 
 #include <stdio.h>
@@ -11,7 +11,7 @@
 #include "tools/links/schedule.h"
 #include "topology/probe/sysfs.h"
 
-/* A copy must be long beside its launch: 128 MiB take 150 us at 900 GB/s. */
+/* A copy must be long compared with its launch: 128 MiB take 150 us at 900 GB/s. */
 #define GPU_BYTES (128 * MIB)
 #define PINNED_BYTES (32 * MIB)
 #define CPU_BYTES (4 * MIB)
@@ -100,7 +100,7 @@ static muster_status traits_toward(const struct rank_state *state, int rank,
     return MUSTER_OK;
 }
 
-/* `prospects` has room for every rank's, and then for this one's own. */
+/* `traits` has a row for every rank, and one more for this rank to fill in. */
 static muster_status gather_traits(struct rank_state *state, struct link_traits *traits,
                                    size_t width, muster_error *error)
 {
@@ -213,7 +213,7 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
     return status;
 }
 
-/* ---- All of it */
+/* ---- Opening and closing */
 
 /* Rails may lead to any interface that the settings allow, even in a job on one IP stack. */
 static muster_status listen_for_peers(struct rank_state *state, muster_error *error)

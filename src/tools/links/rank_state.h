@@ -1,4 +1,4 @@
-/* One rank's means of measuring: its memory, its NICs, and its own copy of the graph. */
+/* What one rank measures with: its memory, its NICs, and its own copy of the graph. */
 #ifndef MUSTER_TOOLS_LINKS_RANK_STATE_H
 #define MUSTER_TOOLS_LINKS_RANK_STATE_H
 
@@ -11,15 +11,15 @@
 #include "transport/proxy/staging.h"
 #include "verifiable/verifiable.h"
 
-/* Memory whose first `bytes` are sent, and whose next `bytes` are received into. That of the NICs
+/* Memory whose first `bytes` are sent, and whose next `bytes` are received into. The NICs' buffer
  * has a third part, for what a rail's siblings receive. */
 struct test_buffer {
-    char *start; /* as the rank's device sees it; NULL for the reason in `lack` */
+    char *start; /* as the rank's device sees it; NULL for the reason in `alloc_error` */
     uint64_t bytes;
     muster_error alloc_error;
 };
 
-/* The rank's own buffer has so many bytes more, for messages that are not checked. */
+/* The rank's own buffer has this many extra bytes, for messages that are not checked. */
 enum { TEST_BUFFER_SPARE_BYTES = 256 };
 
 /* Start from zeros, with the first two fields set. */
@@ -40,10 +40,10 @@ struct rank_state {
 
     struct test_buffer own, host,
         nic_buffer;               /* on its device; in host memory; where its NICs reach */
-    struct ipc_exchange exchange; /* the `own` of the ranks that it can copy to */
-    muster_error ipc_error;       /* why one of those is missing */
+    struct ipc_exchange exchange; /* the `own` buffers of the ranks that it can copy to */
+    muster_error ipc_error;       /* why such a buffer is missing */
     struct staging host_memory, nic_memory;
-    struct peer_table peer_table; /* has no driver in a job of one host and one IP stack */
+    struct peer_table peer_table; /* has no provider in a job of one host and one IP stack */
 };
 
 /* Collective, on the thread that will measure. */

@@ -1,6 +1,7 @@
 /*
- * Rounds of tests. All ranks open, measure and close together: allocating or freeing GPU memory
- * would disturb the tests of other threads, and could wait for a kernel that waits for this one.
+ * Rounds of link tests. All ranks open, measure and close together: allocating or freeing GPU
+ * memory would disturb the tests of other threads, and could wait for a kernel that waits for this
+ * one.
  */
 #include "tools/links/rounds.h"
 
@@ -12,7 +13,7 @@
 #include "tools/judge/thresholds/link_thresholds.h"
 #include "tools/links/link_test.h"
 
-/* Retests may take these seconds, and so many times as long as the rounds took. */
+/* Retests may take these seconds, plus RETEST_FACTOR times as long as the rounds took. */
 enum { QUICK_RETEST_SECONDS = 60, RETEST_SECONDS = 120, RETEST_FACTOR = 8 };
 
 /* How long a batch lasts: usually, and with --quick. */
@@ -87,7 +88,7 @@ static muster_status run_test(struct rounds_ctx *ctx, struct round_task *task,
                               batch_ms[link->medium][state->job->quick] * NS_PER_MS << task->alone);
     }
 
-    /* Before closing, which a GPU that has hung may never get through. */
+    /* Report before closing, because closing may never finish on a GPU that has hung. */
     const struct test_report report = {takes_part && test.end == 0,
                                        task->link,
                                        test.status,

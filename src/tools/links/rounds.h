@@ -1,17 +1,17 @@
-/* The course that every rank runs: all rounds, and then the retests that the judge asks for. */
+/* What every rank runs: all rounds, and then the retests that the judge asks for. */
 #ifndef MUSTER_TOOLS_LINKS_ROUNDS_H
 #define MUSTER_TOOLS_LINKS_ROUNDS_H
 
 #include "tools/links/rank_state.h"
 
-/* Rank 0's graph has the results. Whoever holds the lock may read them, even in mid-course. */
+/* Rank 0's graph has the results. Whoever holds the lock may read them, even while rounds run. */
 struct shared_results {
     pthread_mutex_t lock;
     struct link_graph *graph; /* NULL until it has room for results */
-    bool has_usual;           /* it has its usual metrics */
+    bool has_usual;           /* link_rules_set_usual has run */
 };
 
-/* Collective, among open rank states. */
+/* Collective. Call it after rank_state_open. */
 muster_status rounds_run(struct rank_state *state, struct shared_results *shared,
                          muster_error *error);
 

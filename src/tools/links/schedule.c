@@ -6,7 +6,8 @@
 
 #include "common/error.h"
 
-/* Players meet when their numbers add up to the day. One more takes whoever would meet itself. */
+/* Two members are paired when their numbers add up to the round. With an even count, the last
+ * member takes the member that would be paired with itself. */
 int schedule_partner(int member_count, int round, int member)
 {
     const int rounds = schedule_pairing_rounds(member_count);
@@ -34,7 +35,7 @@ static int card_of(const struct link_graph *graph, int nic)
     return gbps > USABLE_PCIE * port->pci_gbps ? first : nic;
 }
 
-/* `busy_until` is by unit, then by host, and then by NIC card. `cards` is by NIC. */
+/* `busy_until` is by GPU, then by host, and then by NIC card. `cards` is by NIC. */
 static bool try_reserve(const struct link_graph *graph, const struct graph_link *link,
                         const int *cards, int *busy_until)
 {
@@ -83,7 +84,7 @@ muster_status schedule_rounds(struct link_graph *graph, muster_error *error)
     for (struct graph_link *link = graph->links; link < end; link++)
         link->round = -1;
 
-    /* Kinds do not mix, or like links would be measured beside unlike neighbours. */
+    /* A round has one kind of link, so that similar links are measured under similar load. */
     graph->rounds = 0;
     for (enum link_kind kind = 0; kind < LINK_KINDS;) {
         bool placed = false;

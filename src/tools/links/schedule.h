@@ -4,20 +4,20 @@
 
 #include "tools/links/link_graph.h"
 
-/* A tournament in which each of `players` meets every other once. */
+/* The rounds of a round-robin, which pairs each member with every other member once. */
 static inline int schedule_pairing_rounds(int member_count)
 {
     return member_count - 1 + member_count % 2;
 }
 
-/* Whom a player meets on that day: itself, if it sits out. */
+/* A member's partner in that round; the member itself if it has none. */
 int schedule_partner(int member_count, int round, int member);
 
 /*
- * Gives each link a round, in which no other uses its ranks, their GPUs or a NIC card that is too
- * slow for both. Pairs without NVLink and copies to host memory also have their host's buses to
- * themselves. Earlier links go first, so those that were added in a tournament's order need no more
- * rounds than it has days. A host's pairs, which must have been added together, get a wave each.
+ * Gives each link a round, in which no other link uses its ranks, their GPUs or a NIC card that is
+ * too slow for both. Pairs without NVLink and copies to host memory also have their host's buses to
+ * themselves. Earlier links go first, so links that were added in round-robin order need no extra
+ * rounds. A host's pairs, which must have been added together, each get their own `open_turn`.
  */
 muster_status schedule_rounds(struct link_graph *graph, muster_error *error);
 

@@ -1,4 +1,4 @@
-/* `muster links`: a thread for each rank, under a watchdog that reports whatever befalls them. */
+/* `muster links`: a thread for each rank, under a watchdog that reports any failure. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -57,7 +57,7 @@ struct links_command_ctx {
     bool printed;
 };
 
-/* With the board's lock held. */
+/* Call it with the lock of the shared results held. */
 static enum exit_status print_results(struct links_command_ctx *ctx)
 {
     const struct command_line *line = ctx->line;
@@ -172,7 +172,7 @@ static void work(void *context)
         watchdog_fail(&ctx->watchdog, status, error.text);
 }
 
-/* The benchmarks' reader knows these options, their variables and their limits. */
+/* The benchmarks' parser knows these options, their variables and their limits. */
 static muster_status read_options(const struct command_line *line, struct links_job *job,
                                   muster_error *error)
 {

@@ -1,4 +1,4 @@
-/* Standing in for a job's start-up, where only a topology is at hand. */
+/* Makes the decisions of a job's start-up from a topology alone. */
 #include "tools/plan/scenario.h"
 
 #include <math.h>

@@ -1,4 +1,5 @@
-/* A job on servers that are all like one topology, wired and priced by the engine's own rules. */
+/* A job on servers that are all like one topology, connected and costed by the engine's own rules.
+ */
 #ifndef MUSTER_TOOLS_PLAN_SCENARIO_H
 #define MUSTER_TOOLS_PLAN_SCENARIO_H
 
@@ -21,7 +22,8 @@ struct scenario {
     struct scenario_request request; /* with its zeros filled in */
     struct link_map link_map;        /* of the first island, and of the last if there are more */
 
-    /* Only its four counts are valid, which is all that prices need. It may exceed a real job. */
+    /* Only its four counts are valid, which is all that the cost model needs. It may exceed a real
+     * job. */
     struct layout job_counts;
 
     uint64_t ports[TOPOLOGY_MAX_GPUS]; /* a bit for each that the GPU sends by */

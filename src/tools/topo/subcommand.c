@@ -13,14 +13,14 @@
 enum { TOPO_WORD_SIZE = 80, TOPO_CORES_SIZE = 5 * TOPOLOGY_MAX_CORES };
 
 /* The rows and columns of its matrix are the GPUs, and then the NIC ports. */
-struct topo_view {
+struct topo_matrix {
     const struct topology *topology;
     int rows;
     uint64_t nics[TOPOLOGY_MAX_GPUS]; /* from nic_forecast_ports */
 };
 
 /* Such as GPU0 or NIC0. Like the functions below, it returns `text`. */
-static const char *topo_label(const struct topo_view *view, int row, char text[TOPO_WORD_SIZE])
+static const char *topo_label(const struct topo_matrix *view, int row, char text[TOPO_WORD_SIZE])
 {
     const int gpus = view->topology->gpu_count;
     snprintf(text, TOPO_WORD_SIZE, "%s%d", row < gpus ? "GPU" : "NIC",
@@ -35,13 +35,13 @@ static int device_of(const struct topology *topology, int row)
 }
 
 /* NULL for a port that is on no PCI bus. */
-static const struct pci_device *topo_device(const struct topo_view *view, int row)
+static const struct pci_device *topo_device(const struct topo_matrix *view, int row)
 {
     const int device = device_of(view->topology, row);
     return device == TOPOLOGY_NONE ? NULL : &view->topology->devices[device];
 }
 
-static const struct numa_node *topo_node(const struct topo_view *view, int row)
+static const struct numa_node *topo_node(const struct topo_matrix *view, int row)
 {
     const struct topology *topology = view->topology;
     const struct pci_device *device = topo_device(view, row);
@@ -50,7 +50,7 @@ static const struct numa_node *topo_node(const struct topo_view *view, int row)
 }
 
 /* Such as NV18 or PIX. */
-static const char *topo_cell(const struct topo_view *view, int row, int column,
+static const char *topo_cell(const struct topo_matrix *view, int row, int column,
                              char text[TOPO_WORD_SIZE])
 {
     /* Two ports of one PCI function are as near as two functions of one card. */
@@ -122,7 +122,7 @@ static void print_affinity(const struct numa_node *node, int width)
         printf("%d", node->id);
 }
 
-static void print_matrix(const struct topo_view *view)
+static void print_matrix(const struct topo_matrix *view)
 {
     const int gpus = view->topology->gpu_count;
     char word[TOPO_WORD_SIZE], cores[TOPO_CORES_SIZE];
@@ -147,7 +147,7 @@ static void print_matrix(const struct topo_view *view)
     fputs("\n\n", stdout);
 }
 
-static void print_gpu(const struct topo_view *view, int index)
+static void print_gpu(const struct topo_matrix *view, int index)
 {
     const struct topology *topology = view->topology;
     const struct gpu *gpu = &topology->gpus[index];
@@ -181,7 +181,7 @@ static void print_port(const struct nic_port *port)
         printf(", %g Gb/s", port->mbps / 1000.0);
 }
 
-static void print_device(const struct topo_view *view, int row)
+static void print_device(const struct topo_matrix *view, int row)
 {
     const struct topology *topology = view->topology;
     const struct pci_device *device = topo_device(view, row);
@@ -197,7 +197,7 @@ static void print_device(const struct topo_view *view, int row)
     putchar('\n');
 }
 
-static void topo_print_text(const struct topo_view *view)
+static void topo_print_text(const struct topo_matrix *view)
 {
     const struct topology *topology = view->topology;
     puts(topology_describe(topology).text);
@@ -222,7 +222,7 @@ static json_t *number_if(bool known, json_int_t number)
     return known ? json_integer(number) : json_null();
 }
 
-static json_t *describe_place(const struct topo_view *view, int row)
+static json_t *describe_place(const struct topo_matrix *view, int row)
 {
     char word[TOPO_WORD_SIZE];
     json_t *paths = json_array();
@@ -238,7 +238,7 @@ static json_t *describe_place(const struct topo_view *view, int row)
                      number_if(link.width, link.width), "paths", paths);
 }
 
-static json_t *describe_gpu(const struct topo_view *view, int index)
+static json_t *describe_gpu(const struct topo_matrix *view, int index)
 {
     const struct gpu *gpu = &view->topology->gpus[index];
     char cores[TOPO_CORES_SIZE];
@@ -254,7 +254,7 @@ static json_t *describe_gpu(const struct topo_view *view, int index)
                   nics));
 }
 
-static json_t *describe_port(const struct topo_view *view, int index)
+static json_t *describe_port(const struct topo_matrix *view, int index)
 {
     const struct nic_port *port = &view->topology->ports[index];
     return json_merged(
@@ -265,7 +265,7 @@ static json_t *describe_port(const struct topo_view *view, int index)
                   port->down));
 }
 
-static json_t *topo_json(const struct topo_view *view, const struct command_line *line)
+static json_t *topo_json(const struct topo_matrix *view, const struct command_line *line)
 {
     const struct topology *topology = view->topology;
     json_t *gpus = json_array(), *nics = json_array(), *caveats = json_array();
@@ -320,8 +320,8 @@ static enum exit_status run(const struct command_line *line)
         return command_fail(line, status, &error);
 
     add_caveats(topology, path != NULL, &settings);
-    struct topo_view view = {.topology = topology,
-                             .rows = topology->gpu_count + topology->port_count};
+    struct topo_matrix view = {.topology = topology,
+                               .rows = topology->gpu_count + topology->port_count};
     nic_forecast_ports(topology, &settings, view.nics);
     enum exit_status verdict = EXIT_PASSED;
     if (line->json)

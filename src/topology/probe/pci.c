@@ -19,7 +19,7 @@ static struct pci_link best_of_end(const char *folder, const char *step)
     sysfs_line(speed, sizeof speed, "%s/%smax_link_speed", folder, step);
     const struct pci_link link =
         builder_link(speed, sysfs_number(0, "%s/%smax_link_width", folder, step));
-    /* What the bridges that a hypervisor makes up claim, whatever is below them. */
+    /* A hypervisor's emulated bridges claim this, whatever is below them. */
     const bool emulated = link.gigatransfers < 5 && link.width == 1;
     return emulated ? (struct pci_link){0} : link;
 }

@@ -22,7 +22,7 @@ glob_t sysfs_list(const char *pattern, ...) SYSFS_PATH(1);
 /* The PCI function behind a link such as /sys/class/net/eth0/device; empty if it has none. */
 void sysfs_pci_function(const char *path, char bus[BUS_ID_SIZE]);
 
-/* Whether the system below `root` is a virtual machine, whose PCI tree may be made up. */
+/* Whether the system below `root` is a virtual machine, whose PCI tree may be emulated. */
 bool sysfs_is_virtual(const char *root);
 
 /* The rate of an RDMA port, from the device's folder; 0 if it is not known. */

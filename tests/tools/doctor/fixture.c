@@ -1,4 +1,4 @@
-/* Examining fake servers. */
+/* Running the doctor on fake servers. */
 #include "tests/tools/doctor/fixture.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* Examining fake servers. A suite needs `.init = doctor_fixture_open, .fini =
+/* Running the doctor on fake servers. A suite needs `.init = doctor_fixture_open, .fini =
  * doctor_fixture_close`. */
 #ifndef MUSTER_TESTS_TOOLS_DOCTOR_FIXTURE_H
 #define MUSTER_TESTS_TOOLS_DOCTOR_FIXTURE_H
@@ -27,15 +27,15 @@ void use_server(struct fake_server *server);
 
 void run_doctor(void);
 
-/* The last examination has this finding: its subject starts so, and its evidence or fix has the
+/* The last run has this finding: its subject starts so, and its evidence or fix has the
  * words. */
 void expect(const char *check, enum doctor_outcome outcome, const char *subject, const char *words);
 
-/* Examines. That finding is there, and every warning or fault is of its check. */
+/* Runs the doctor. That finding is there, and every warning or fault is of its check. */
 void expect_only(const char *check, enum doctor_outcome outcome, const char *subject,
                  const char *words);
 
-/* Examines, and finds no warning and no fault. */
+/* Runs the doctor, and finds no warning and no fault. */
 void expect_healthy(void);
 
 /* How many findings of a check are warnings or faults. */

@@ -61,7 +61,7 @@ static int crash(unsigned flags)
     return raise(SIGKILL) + (int)flags;
 }
 
-Test(doctor_gpus, a_driver_that_hangs_or_crashes_is_named_with_the_question)
+Test(doctor_gpus, a_driver_that_hangs_or_crashes_is_named_with_the_step)
 {
     use_cards(2);
     struct cuda_calls cuda = *fixture.host.cuda;

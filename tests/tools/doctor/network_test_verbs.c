@@ -116,7 +116,7 @@ Test(doctor_network, a_link_without_a_subnet_manager_is_named_as_such)
     expect_only("ports", OUTCOME_FAULT, "mlx5_3:1", "subnet manager");
 }
 
-Test(doctor_network, a_rail_is_as_fast_as_its_likes)
+Test(doctor_network, a_rail_is_as_fast_as_similar_ports)
 {
     use_server(server_with_rails(FAKE_INFINIBAND));
     temp_folder_write("sys/class/infiniband/mlx5_1/ports/1/rate", "200 Gb/sec (2X NDR)\n");
@@ -230,7 +230,7 @@ Test(doctor_network, a_grace_cpu_carries_gpudirect_and_others_do_on_request)
     expect_healthy();
 }
 
-Test(doctor_network, a_guest_names_an_efa_port_that_is_down_or_narrower_than_its_twins)
+Test(doctor_network, a_guest_names_an_efa_port_that_is_down_or_narrower_than_similar_ports)
 {
     struct fake_server *server = fake_server_named("h100_efa");
     server->ports[3].device->now.width = 4;

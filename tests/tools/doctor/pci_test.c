@@ -65,7 +65,7 @@ Test(doctor_pci, the_links_of_switches_and_nics_count_too)
     expect_healthy();
 }
 
-Test(doctor_pci, a_guest_is_not_judged_by_its_made_up_bridges)
+Test(doctor_pci, a_guest_is_not_judged_by_its_emulated_bridges)
 {
     struct fake_server *server = card_server(2, L40S, true);
     fake_plug_nic(server, server->gpus[0].device->parent->parent, 0, FAKE_INFINIBAND);

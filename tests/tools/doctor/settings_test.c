@@ -108,23 +108,23 @@ Test(doctor_settings, usual_values_and_those_without_effect_here_pass)
     expect_only("settings", OUTCOME_OK, "", "8 set");
 }
 
-Test(doctor_settings, slips_are_corrected_and_real_names_left_alone)
+Test(doctor_settings, misspellings_are_corrected_and_real_names_left_alone)
 {
-    static const char *const slips[][2] = {{"NCCL_DISABLE_P2P", "NCCL_P2P_DISABLE"},
-                                           {"NCCL_IB_RETRY_COUNT", "NCCL_IB_RETRY_CNT"},
-                                           {"nccl_debug", "NCCL_DEBUG"},
-                                           {"NCCL_DEBGU", "NCCL_DEBUG"},
-                                           {"NCL_IB_HCA", "NCCL_IB_HCA"},
-                                           {"NCCL_BUFSIZE", "NCCL_BUFFSIZE"},
-                                           {"CUDA_VISIBLE_DEVICE", "CUDA_VISIBLE_DEVICES"}};
+    static const char *const misspelt[][2] = {{"NCCL_DISABLE_P2P", "NCCL_P2P_DISABLE"},
+                                              {"NCCL_IB_RETRY_COUNT", "NCCL_IB_RETRY_CNT"},
+                                              {"nccl_debug", "NCCL_DEBUG"},
+                                              {"NCCL_DEBGU", "NCCL_DEBUG"},
+                                              {"NCL_IB_HCA", "NCCL_IB_HCA"},
+                                              {"NCCL_BUFSIZE", "NCCL_BUFFSIZE"},
+                                              {"CUDA_VISIBLE_DEVICE", "CUDA_VISIBLE_DEVICES"}};
     static const char *const real[] = {"NCCL_NVB_DISABLE", "NCCL_PXN_DISABLE", "NCCL_MIN_NRINGS",
                                        "NCCL_ENV_PLUGIN",  "NCCL_HOME",        "NCCL_NVTX_DISABLE",
                                        "NCCL_PAT_ENABLE",  "NCCL_LL_BUFFSIZE", "NCCL_IB_FIFO_TC",
                                        "RCCL_DEBUG",       "NCCL_DEBUG",       "PATH"};
     char meant[VARIABLE_NAME_SIZE];
-    for (size_t i = 0; i < COUNT_OF(slips); i++) {
-        cr_assert(misspelling_find(slips[i][0], meant), "%s", slips[i][0]);
-        cr_assert_str_eq(meant, slips[i][1]);
+    for (size_t i = 0; i < COUNT_OF(misspelt); i++) {
+        cr_assert(misspelling_find(misspelt[i][0], meant), "%s", misspelt[i][0]);
+        cr_assert_str_eq(meant, misspelt[i][1]);
     }
     for (size_t i = 0; i < COUNT_OF(real); i++)
         cr_assert_not(misspelling_find(real[i], meant), "%s is taken for %s", real[i], meant);

@@ -59,7 +59,7 @@ Test(doctor_command, json_has_every_check_and_a_fault_gives_1)
     json_decref(document);
 }
 
-Test(doctor_command, a_wedged_driver_is_announced_and_then_a_fault)
+Test(doctor_command, a_hung_driver_is_announced_and_then_a_fault)
 {
     run_over_mock("wedged", "--timeout 1");
     REQUIRE(strstr(command.err, "muster doctor: still starting NVML\n"));

@@ -105,7 +105,7 @@ static void measure(int index, enum link_method method, bool alone, cluster_faul
     if (status != MUSTER_OK)
         directions[0] = directions[1] =
             (struct link_reading){.metrics[METRIC_LATENCY] = passes_small ? 3 : 0};
-    link_result_add(result, directions, alone, status, "made up");
+    link_result_add(result, directions, alone, status, "synthetic");
 }
 
 static void run_both_methods(int link, unsigned methods, bool alone, cluster_fault *fault)

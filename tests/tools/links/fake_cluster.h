@@ -35,7 +35,7 @@ extern struct link_judgement cluster_judgement;
 /* The NIC with the index `missing`, counted through all hosts, is left out; -1 for none. */
 void cluster_build(int hosts, int gpus, int missing);
 
-/* Measures all links and then those that the judge asks for, as the real course does. Gives the
+/* Measures all links and then the links that the judge asks for, as rounds_run does. Gives the
  * verdict. */
 enum verdict cluster_measure(cluster_fault *fault);
 

@@ -22,7 +22,7 @@ Test(links_schedule, every_pair_and_rail_runs_once_and_n_hosts_take_about_n_roun
                     (link->ranks[0] == other->ranks[0]) + (link->ranks[0] == other->ranks[1]) +
                     (link->ranks[1] == other->ranks[0]) + (link->ranks[1] == other->ranks[1]);
                 if (shared && link->round == other->round)
-                    cr_assert_fail("a rank has two ties in round %d", link->round);
+                    cr_assert_fail("a rank has two links in round %d", link->round);
                 if (link->kind == LINK_PAIR && link->round == other->round &&
                     link->open_turn == other->open_turn &&
                     link->ranks[0] / GPUS == other->ranks[0] / GPUS)

@@ -236,7 +236,7 @@ Test(forecast, the_errors_against_published_figures_stay_within_their_bounds)
     clean_up();
 }
 
-Test(forecast, bytes_are_dealt_to_the_links_that_carry_them)
+Test(forecast, bytes_are_divided_among_the_links_that_carry_them)
 {
     job("h100", 1, 0, NULL);
     cr_expect_eq(predict(OPERATION_ALL_REDUCE, 8 * GIB).bytes[RESOURCE_NVLINK] / GIB, 9);
@@ -266,7 +266,7 @@ Test(forecast, racks_send_by_all_their_nics)
     clean_up();
 }
 
-Test(forecast, the_outline_of_a_job_is_priced_like_its_whole_layout)
+Test(forecast, the_counts_of_a_job_give_the_costs_of_its_whole_layout)
 {
     job("gb200", 40, 0, NULL);
     static struct methods whole;

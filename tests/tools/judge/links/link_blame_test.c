@@ -59,7 +59,7 @@ static void one_link_meets_another(struct fake_direction *at)
         at->rate_fraction = 0.5;
 }
 
-Test(links_blame, noise_and_a_collision_of_flows_accuse_nobody)
+Test(links_blame, noise_and_a_collision_of_flows_blame_no_part)
 {
     for (int hosts = 1; hosts <= 9; hosts += 4) {
         cluster_build(hosts, 8, -1);
