@@ -1,4 +1,4 @@
-/* Rounds of calls: where their buffers lie, what they hold, and what they must hold afterwards. */
+/* Lists of calls: where their buffers lie, what they hold, and what they must hold afterwards. */
 #include "tests/engine/call_list.h"
 
 #include <inttypes.h>
@@ -169,7 +169,7 @@ static struct span input_span(const struct call_list *list, int index, int rank)
     return span;
 }
 
-/* A relay repeats the result of the call before it. */
+/* A dependent call repeats the result of the call before it. */
 static struct span output_span(const struct call_list *list, int index, int rank, int number)
 {
     index -= list->calls[index].kind == CALL_DEPENDENT;
@@ -250,13 +250,14 @@ void call_list_fill(struct call_list *list)
 
 static muster_error describe_call(const struct call_list *list, int index)
 {
-    const char *const kinds[] = {operation_names[list->calls[index].operation], "shift", "relay"};
+    const char *const kinds[] = {operation_names[list->calls[index].operation], "shift",
+                                 "dependent"};
     static const char *const placements[PLACEMENT_COUNT] = {"aligned", "shifted alike",
                                                             "scattered"};
     const struct test_call *call = &list->calls[index];
     muster_error said;
     snprintf(said.text, sizeof said.text,
-             "round %" PRIu64
+             "list %" PRIu64
              ", call %d: %s of %zu %s, %s, root %d, distance %d, %s%s%s%s, plain inputs "
              "%#" PRIx64 " and outputs %#" PRIx64,
              list->number, index, kinds[call->kind], call->count, type_names[call->type],
@@ -266,7 +267,7 @@ static muster_error describe_call(const struct call_list *list, int index)
     return said;
 }
 
-/* Prints the whole round, because one call's fault may surface in another. */
+/* Prints the whole list, because one call's fault may show in another call. */
 static void require_healthy(const struct call_list *list, const struct test_rank *self)
 {
     const muster_status status = muster_comm_status(self->comm);

@@ -1,6 +1,6 @@
 /*
- * A round: calls that all ranks make back to back, each with its own buffers between guard bands.
- * It is filled, launched and checked as a whole, so no rank touches data while another one waits.
+ * A list of calls that all ranks make back to back, each with its own buffers between guard bands.
+ * It is filled, launched and checked as a whole, so no rank touches data while another rank waits.
  */
 #ifndef MUSTER_TESTS_ENGINE_CALL_LIST_H
 #define MUSTER_TESTS_ENGINE_CALL_LIST_H
@@ -23,12 +23,12 @@ struct test_call {
     enum connect_kind kind;
     muster_type type;
     muster_op op;
-    size_t count; /* of one share, where there are shares */
+    size_t count; /* of one shard, where there are shards */
     enum operation operation;
     int root;
     enum placement placement;
     bool in_place;
-    bool same_group;        /* the previous call's group */
+    bool same_group;        /* as the previous call */
     uint64_t plain_inputs;  /* the ranks that keep this buffer outside the window */
     uint64_t plain_outputs; /* in place, both buffers */
     int distance;
@@ -48,7 +48,7 @@ struct call_list {
     size_t starts[CALL_LIST_MAX_CALLS];
 };
 
-/* Fails if the arenas are full. A relay takes its type and count from the call before it. */
+/* Fails if the arenas are full. A dependent call takes the previous call's type and count. */
 void call_list_add(struct call_list *list, struct test_call call);
 
 /* Adds up to `calls` random calls of at most `largest` bytes, while there is room for them. */
@@ -61,7 +61,7 @@ void call_list_check(struct call_list *list);
 /* Makes all of one rank's calls, inside a group that the caller holds open. */
 void call_list_post(struct call_list *list, const struct test_rank *self);
 
-/* Fills, launches, checks and empties a round. */
+/* Fills, launches, checks and empties a list. */
 void call_list_run(struct call_list *list);
 
 /* A job's body, whose context is an array of calls that ends with a count of zero. */

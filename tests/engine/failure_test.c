@@ -77,7 +77,7 @@ static muster_status perform(const struct test_rank *self, enum action action)
     }
 }
 
-/* The news may come before the call, during it, or on a GPU after it, so its status is no guide. */
+/* The failure may come before, during or on a GPU after the call, so its status is no guide. */
 static void attempt(struct test_job *job, const enum action *actions)
 {
     muster_comm *comms[RANKS];
@@ -263,7 +263,7 @@ TEST_ON_BOTH(engine_failure, an_abort_from_another_thread_ends_the_waits_of_all_
     test_job_run(&config, run_abort, (enum action[RANKS]){DO_REDUCE, DO_REDUCE});
 }
 
-/* The abort wakes this thread before it has told the other ranks. ThreadSanitizer is the judge. */
+/* The abort wakes this thread before it has told the other ranks. ThreadSanitizer checks that. */
 Test(engine_failure, a_communicator_may_be_destroyed_as_soon_as_an_abort_shows)
 {
     for (int trial = 0; trial < 20; trial++) {

@@ -21,7 +21,7 @@ void fake_cluster_run_processes(int ranks, fake_cluster_body *body);
     ((call) == MUSTER_OK ? (void)0 \
                          : check_failed(__FILE__, __LINE__, #call, muster_comm_error(comm)))
 
-/* All of a communicator's notes, a line each, into the seat's error for CHECK_TEXT. */
+/* Puts all of a communicator's notes, a line each, into the rank's error for CHECK_TEXT. */
 void fake_cluster_read_notes(struct test_rank *seat, const muster_comm *comm);
 
 /* Enough for NVLS to be the fastest, twice over. */

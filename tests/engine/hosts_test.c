@@ -18,7 +18,7 @@ static struct test_job_config across(bool gpu, const char *hosts, size_t arena_b
                                     .timeout_seconds = 60};
 }
 
-/* Each setting meets another layout, and the seed turns that pairing. */
+/* Each setting gets another layout, and the seed rotates that pairing. */
 TEST_ON_BOTH(engine_hosts, random_calls_are_exact_under_every_algorithm_and_protocol)
 {
     static const char *const layouts[] = {"ab",      "aabb", "abcde", "abaab",

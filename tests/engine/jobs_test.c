@@ -11,7 +11,7 @@ TestSuite(engine, .timeout = 120);
 TestSuite(gpu_engine, .timeout = 120);
 TestSuite(gpu_sanitized, .timeout = 580);
 
-/* Each group is one round. `large` outgrows a FIFO. */
+/* Each group is one list of calls. `large` outgrows a FIFO. */
 static void run_messages(struct test_job *job, const void *context)
 {
     const size_t large = *(const size_t *)context;

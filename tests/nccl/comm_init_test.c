@@ -1,4 +1,4 @@
-/* Every way to a communicator. */
+/* Every way to make a communicator. */
 #include <stdlib.h>
 
 #include "common/clock.h"
@@ -6,7 +6,7 @@
 #include "tests/nccl/nccl_fixture.h"
 #include "tests/support/ports.h"
 
-TestSuite(nccl_opening, .timeout = 120, .init = fixture_in_host_memory, .fini = fixture_clean_up);
+TestSuite(nccl_comm_init, .timeout = 120, .init = fixture_in_host_memory, .fini = fixture_clean_up);
 
 /* `group` is in the order of its ranks. */
 static void require_working(nccl_comm *const *group, int ranks)
@@ -25,7 +25,7 @@ static void require_working(nccl_comm *const *group, int ranks)
     fixture_require_series(values, ranks, (1 << ranks) - 1, 0);
 }
 
-Test(nccl_opening, one_thread_makes_its_ranks_in_a_group_by_any_form_of_init)
+Test(nccl_comm_init, one_thread_makes_its_ranks_in_a_group_by_any_form_of_init)
 {
     nccl_id ids[2];
     nccl_config config = fixture_config();
@@ -40,7 +40,7 @@ Test(nccl_opening, one_thread_makes_its_ranks_in_a_group_by_any_form_of_init)
     require_working(comms, JOB_RANKS);
 }
 
-Test(nccl_opening, without_blocking_it_needs_no_group_and_can_be_aborted)
+Test(nccl_comm_init, without_blocking_it_needs_no_group_and_can_be_aborted)
 {
     nccl_id id;
     nccl_config config = fixture_config();
@@ -76,7 +76,7 @@ static void name_a_free_port(void)
     setenv("NCCL_COMM_ID", place, 1);
 }
 
-Test(nccl_opening, with_nccl_comm_id_each_rank_makes_its_own_id_for_each_communicator)
+Test(nccl_comm_init, with_nccl_comm_id_each_rank_makes_its_own_id_for_each_communicator)
 {
     nccl_comm *second[JOB_RANKS];
     nccl_id ids[JOB_RANKS];
@@ -92,7 +92,7 @@ Test(nccl_opening, with_nccl_comm_id_each_rank_makes_its_own_id_for_each_communi
     REFUSED(NCCL_INVALID_ARGUMENT, "NCCL_COMM_ID must be HOST:PORT", ncclGetUniqueId(ids));
 }
 
-Test(nccl_opening, with_nccl_comm_id_an_abort_ends_the_wait_for_any_rank)
+Test(nccl_comm_init, with_nccl_comm_id_an_abort_ends_the_wait_for_any_rank)
 {
     nccl_id id;
     nccl_config config = fixture_config();
@@ -108,7 +108,7 @@ Test(nccl_opening, with_nccl_comm_id_an_abort_ends_the_wait_for_any_rank)
     }
 }
 
-Test(nccl_opening, the_properties_say_that_there_is_no_device_api)
+Test(nccl_comm_init, the_properties_say_that_there_is_no_device_api)
 {
     struct {
         nccl_properties known;
@@ -124,7 +124,7 @@ Test(nccl_opening, the_properties_say_that_there_is_no_device_api)
     cr_assert(!memchr(all.features, 1, sizeof all.features) && all.beyond);
 }
 
-Test(nccl_opening, a_rank_that_never_comes_is_named)
+Test(nccl_comm_init, a_rank_that_never_comes_is_named)
 {
     nccl_id id;
     nccl_config config = fixture_config();
@@ -135,7 +135,7 @@ Test(nccl_opening, a_rank_that_never_comes_is_named)
     REFUSED(NCCL_REMOTE_ERROR, "rank 1", fixture_wait_result(comms[0]));
 }
 
-Test(nccl_opening, splits_follow_colours_and_keys_and_leave_out_the_colourless)
+Test(nccl_comm_init, splits_follow_colours_and_keys_and_leave_out_the_colourless)
 {
     nccl_comm *pairs[JOB_RANKS], *reversed[JOB_RANKS];
     fixture_init_comms();
@@ -151,7 +151,7 @@ Test(nccl_opening, splits_follow_colours_and_keys_and_leave_out_the_colourless)
     IN_ONE_GROUP(ncclCommDestroy(reversed[rank]));
 }
 
-Test(nccl_opening, shrinking_leaves_the_parent_working_and_says_when_it_cannot_be_done_again)
+Test(nccl_comm_init, shrinking_leaves_the_parent_working_and_says_when_it_cannot_be_done_again)
 {
     nccl_comm *pair[2], *again = NULL;
     fixture_init_comms();
@@ -170,7 +170,7 @@ Test(nccl_opening, shrinking_leaves_the_parent_working_and_says_when_it_cannot_b
     OK(ncclCommDestroy(pair[1]));
 }
 
-Test(nccl_opening, bad_input_is_refused_with_its_cause)
+Test(nccl_comm_init, bad_input_is_refused_with_its_cause)
 {
     nccl_id id = {{0}};
     nccl_config config = fixture_config();
@@ -187,7 +187,7 @@ Test(nccl_opening, bad_input_is_refused_with_its_cause)
     REFUSED(NCCL_INVALID_ARGUMENT, "MUSTER_TIMEOUT", ncclCommInitAll(comms, JOB_RANKS, NULL));
 }
 
-Test(nccl_opening, only_none_silences_the_warnings)
+Test(nccl_comm_init, only_none_silences_the_warnings)
 {
     static const char *const values[] = {"NONE", "none", "WARNING", "1", "VERSION"};
     for (size_t i = 0; i < COUNT_OF(values); i++) {

@@ -4,7 +4,7 @@
 
 #include "tests/nccl/nccl_fixture.h"
 
-TestSuite(nccl_limits, .timeout = 120, .init = fixture_in_host_memory, .fini = fixture_clean_up);
+TestSuite(nccl_fd_limit, .timeout = 120, .init = fixture_in_host_memory, .fini = fixture_clean_up);
 
 enum { LIMIT = 200, SPLITS = 20 };
 
@@ -31,7 +31,7 @@ static void close_all(nccl_comm **group)
     }
 }
 
-Test(nccl_limits, the_soft_limit_is_raised)
+Test(nccl_fd_limit, the_soft_limit_is_raised)
 {
     struct rlimit files;
     cr_assert_eq(getrlimit(RLIMIT_NOFILE, &files), 0);
@@ -65,12 +65,12 @@ static void require_limit_named_until_success(nccl_result (*open)(nccl_comm **))
         close(copies[--count]);
 }
 
-Test(nccl_limits, a_split_names_the_hard_limit_wherever_it_hits_it)
+Test(nccl_fd_limit, a_split_names_the_hard_limit_wherever_it_hits_it)
 {
     require_limit_named_until_success(split);
 }
 
-Test(nccl_limits, an_init_names_the_hard_limit_wherever_it_hits_it)
+Test(nccl_fd_limit, an_init_names_the_hard_limit_wherever_it_hits_it)
 {
     require_limit_named_until_success(init_rank);
 }

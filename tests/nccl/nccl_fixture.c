@@ -1,3 +1,4 @@
+/* Ranks that one thread drives through NCCL's interface. */
 #include "tests/nccl/nccl_fixture.h"
 
 #include <stdlib.h>

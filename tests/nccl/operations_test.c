@@ -21,7 +21,7 @@ enum { SHARE = 1001, WHOLE = JOB_RANKS * SHARE, LARGE = 1 << 20 };
 
 static int32_t *in[JOB_RANKS], *out[JOB_RANKS];
 
-/* Element i of rank r is r * SHARE + i, so that a sum is WHOLE + 3 i. */
+/* Element i of rank r is r * SHARD + i, so that a sum is WHOLE + 3 i. */
 static void open_with_numbers(size_t count)
 {
     fixture_init_comms();

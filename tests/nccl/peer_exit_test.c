@@ -1,4 +1,4 @@
-/* What the ranks of a job hear of each other's ends, with a process for each. */
+/* What the ranks of a job learn of each other's exits, with a process for each rank. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -9,8 +9,8 @@
 #include "common/threads.h"
 #include "tests/nccl/nccl_fixture.h"
 
-TestSuite(nccl_processes, .timeout = 120, .init = fixture_in_host_memory, .fini = fixture_clean_up);
-TestSuite(slow_nccl_processes, .timeout = 120, .init = fixture_in_host_memory,
+TestSuite(nccl_peer_exit, .timeout = 120, .init = fixture_in_host_memory, .fini = fixture_clean_up);
+TestSuite(slow_nccl_peer_exit, .timeout = 120, .init = fixture_in_host_memory,
           .fini = fixture_clean_up);
 
 static struct shared_state {
@@ -100,12 +100,12 @@ static void root_leaves_before_the_others_receive(void)
     NEED(!aborts || ncclCommAbort(comm) == NCCL_SUCCESS);
 }
 
-Test(nccl_processes, a_rank_that_exits_without_destroying_fails_nobody)
+Test(nccl_peer_exit, a_rank_that_exits_without_destroying_fails_nobody)
 {
     run_processes(root_leaves_before_the_others_receive, -1);
 }
 
-Test(nccl_processes, nor_does_one_that_aborts_with_nothing_in_flight)
+Test(nccl_peer_exit, nor_does_one_that_aborts_with_nothing_in_flight)
 {
     aborts = true;
     run_processes(root_leaves_before_the_others_receive, -1);
@@ -124,7 +124,7 @@ static void maker_leaves_first(void)
                : ncclSend(&value, 1, INT, 1, comm, NULL)) == NCCL_SUCCESS);
 }
 
-Test(nccl_processes, any_rank_may_make_the_id)
+Test(nccl_peer_exit, any_rank_may_make_the_id)
 {
     id_maker = 2;
     run_processes(maker_leaves_first, -1);
@@ -148,7 +148,7 @@ static void leave(enum exit_kind how)
     exit(0);
 }
 
-/* Without the news it would wait for all of MUSTER_TIMEOUT, and its error would say so. */
+/* Without word of the exit it would wait for all of MUSTER_TIMEOUT, and its error would say so. */
 static void require_error_that_names(int absent, nccl_result result)
 {
     char wait[64], cause[32];
@@ -173,11 +173,11 @@ static void the_others_need_a_rank_that_has_left(void)
         run_processes(the_others_need_a_rank_that_has_left, -1);   \
     }
 
-LEAVING(slow_nccl_processes, an_abort, BY_ABORT, 1, false)
-LEAVING(slow_nccl_processes, a_revoke, BY_REVOKE, 1, false)
-LEAVING(slow_nccl_processes, a_finalize, BY_FINALIZE, 0, false)
-LEAVING(slow_nccl_processes, the_exit_of_the_hubs_process, BY_EXIT, 0, true)
-LEAVING(nccl_processes, a_quick_exit_on_another_host, BY_QUICK_EXIT, 1, true)
+LEAVING(slow_nccl_peer_exit, an_abort, BY_ABORT, 1, false)
+LEAVING(slow_nccl_peer_exit, a_revoke, BY_REVOKE, 1, false)
+LEAVING(slow_nccl_peer_exit, a_finalize, BY_FINALIZE, 0, false)
+LEAVING(slow_nccl_peer_exit, the_exit_of_the_bootstrap_roots_process, BY_EXIT, 0, true)
+LEAVING(nccl_peer_exit, a_quick_exit_on_another_host, BY_QUICK_EXIT, 1, true)
 
 static void rank_1_aborts_after_the_hub_has_gone(void)
 {
@@ -189,7 +189,7 @@ static void rank_1_aborts_after_the_hub_has_gone(void)
     require_error_that_names(1, ncclRecv(&(int32_t){0}, 1, INT, 1, comm, NULL));
 }
 
-Test(nccl_processes, a_rank_that_is_needed_is_named_without_the_hub_and_no_other_is)
+Test(nccl_peer_exit, a_rank_that_is_needed_is_named_without_the_bootstrap_root_and_no_other_is)
 {
     run_processes(rank_1_aborts_after_the_hub_has_gone, -1);
 }
@@ -209,13 +209,13 @@ static void two_go_on_after_a_quick_exit(void)
     NEED(value == sender);
 }
 
-Test(nccl_processes, a_quick_exit_fails_nobody)
+Test(nccl_peer_exit, a_quick_exit_fails_nobody)
 {
     leaver = 1, on_own_hosts = true;
     run_processes(two_go_on_after_a_quick_exit, -1);
 }
 
-Test(slow_nccl_processes, nor_does_a_quick_exit_of_the_hubs_process)
+Test(slow_nccl_peer_exit, nor_does_a_quick_exit_of_the_bootstrap_roots_process)
 {
     leaver = 0, on_own_hosts = true;
     run_processes(two_go_on_after_a_quick_exit, -1);
@@ -234,7 +234,7 @@ static void rank_1_skips(void)
     NEED(strstr(ncclGetLastError(comm), "\ncause: rank 1 ("));
 }
 
-Test(nccl_processes, a_stall_becomes_an_error_that_names_the_culprit_on_every_rank)
+Test(nccl_peer_exit, a_stall_becomes_an_error_that_names_the_culprit_on_every_rank)
 {
     setenv("MUSTER_TIMEOUT", "3", 1);
     run_processes(rank_1_skips, -1);
@@ -259,7 +259,7 @@ static void a_watchdog_gives_up_first(void)
     pthread_join(watchdog, NULL);
 }
 
-Test(nccl_processes, an_abort_from_another_thread_ends_a_wait_and_finds_its_cause)
+Test(nccl_peer_exit, an_abort_from_another_thread_ends_a_wait_and_finds_its_cause)
 {
     run_processes(a_watchdog_gives_up_first, -1);
 }
@@ -280,7 +280,7 @@ static void rank_0_dies_and_the_rest_go_on(void)
     NEED(ncclCommDestroy(comm) == NCCL_SUCCESS && count_ranks(rest, 2) == NCCL_SUCCESS);
 }
 
-Test(nccl_processes, the_survivors_shrink_after_the_hubs_process_has_died)
+Test(nccl_peer_exit, the_survivors_shrink_after_the_bootstrap_roots_process_has_died)
 {
     run_processes(rank_0_dies_and_the_rest_go_on, 0);
 }

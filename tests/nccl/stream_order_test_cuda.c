@@ -123,7 +123,7 @@ Test(gpu_nccl_order, two_communicators_run_at_once_in_opposite_orders)
     IN_ONE_GROUP(ncclCommDestroy(second[rank]));
 }
 
-Test(gpu_nccl_order, an_abort_ends_a_kernel_that_waits_and_the_others_hear_of_it)
+Test(gpu_nccl_order, an_abort_ends_a_kernel_that_waits_and_the_others_learn_of_it)
 {
     open_with_two_streams_each();
     OK(ncclAllReduce(data[0], data[0], COUNT, INT, SUM, comms[0], streams[0]));

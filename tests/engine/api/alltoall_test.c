@@ -32,7 +32,7 @@ static void exchange(struct test_job *job, uint8_t *copy, size_t share, unsigned
                 in_place, i, self->rank);
 }
 
-/* The largest share outgrows every FIFO. */
+/* The largest shard outgrows every FIFO. */
 static void run_placements(struct test_job *job, const void *context)
 {
     (void)context;

@@ -213,7 +213,7 @@ static void make_bad_groups(const struct test_job *job, const struct test_rank *
     require_invalid(job, comm, muster_group_end(&comm, 1), "sends itself 3 bytes, but receives 4");
 }
 
-/* Only rank 1's memory is at fault, and both ranks must hear of it. */
+/* Only rank 1's memory is at fault, and both ranks must learn of it. */
 static void make_bad_window(struct test_job *job, char *memory, size_t bytes, const char *text)
 {
     muster_window *windows[2];

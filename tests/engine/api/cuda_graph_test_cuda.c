@@ -100,7 +100,7 @@ Test(gpu_graph, replays_are_exact_between_plain_launches)
                      run_graph, NULL);
 }
 
-/* The host sees no call after the captures, so only a history on the GPU can tell. */
+/* The host sees no call after the captures, so only a call hash on the GPU can tell. */
 static void run_other_graphs(struct test_job *job, const void *context)
 {
     (void)context;

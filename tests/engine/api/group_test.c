@@ -8,8 +8,7 @@ TestSuite(group_order, .timeout = 60);
 
 enum { RANKS = 5, RANK = 2 };
 
-/* Each p2p op's size says where it belongs: by its turn on its link, its distance and its kind.
- */
+/* An op's size says where it belongs: by its index on its link, its distance and its kind. */
 static void add_p2p_ops(struct group *group, size_t count, struct rng *rng)
 {
     uint64_t turns[RANKS][2] = {{0}};

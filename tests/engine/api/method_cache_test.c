@@ -1,4 +1,4 @@
-/* A choice that is reused must be the one that would be made afresh. */
+/* A choice that is reused must equal a fresh choice. */
 #include <criterion/criterion.h>
 #include <string.h>
 
@@ -96,7 +96,7 @@ Test(method_cache, follows_a_change_in_any_part_of_its_key)
     check_changes(8);
 }
 
-/* Its zero-copy plans have no peers, and so are not direct. */
+/* A lone rank's zero-copy plans have no peers, and so are not marked as zero-copy. */
 Test(method_cache, names_the_method_of_a_lone_rank)
 {
     check_changes(1);

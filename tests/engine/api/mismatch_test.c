@@ -1,6 +1,6 @@
 /*
- * One rank spoils one argument of one call, amid correct calls. No call may then succeed with data
- * of another call, or of a rank that called it otherwise, and in the end every rank has failed.
+ * One rank changes one argument of one call, among correct calls. No call may then succeed with
+ * data of another call, or of a rank that called it otherwise. In the end every rank has failed.
  */
 #include <string.h>
 
@@ -19,7 +19,7 @@ enum { BAD_CALL = 3, CALLS = 12, MAX_RANKS = 9 };
 /* A p2p op is a send to the next rank and a receive from the one before. */
 struct arguments {
     enum operation operation;
-    size_t count; /* of one share */
+    size_t count; /* of one shard */
     muster_type type;
     muster_op op;
     int root;

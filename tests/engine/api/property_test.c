@@ -9,8 +9,8 @@ static const char *const algorithms[] = {NULL, "one-shot", "two-shot", "ring", "
 static const char *const protocols[] = {NULL, "LL", "Simple"};
 
 /*
- * Each setting meets another number of ranks, and the seed turns that pairing. With few channels, a
- * few megabytes outgrow a GPU's FIFOs.
+ * Each setting gets another number of ranks, and the seed rotates that pairing. With few channels,
+ * a few megabytes outgrow a GPU's FIFOs.
  */
 TEST_ON_BOTH(property, random_calls_are_exact_under_every_algorithm_and_protocol)
 {
@@ -32,7 +32,7 @@ TEST_ON_BOTH(property, random_calls_are_exact_under_every_algorithm_and_protocol
     }
 }
 
-/* Through the FIFOs and from window to window, at an aligned address and at a ragged one. */
+/* Through the FIFOs and from window to window, at aligned and at unaligned addresses. */
 static void run_every_reduction(struct test_job *job, const void *context)
 {
     const size_t bytes = *(const size_t *)context;

@@ -9,7 +9,7 @@ enum { SHORT_CALLS = 70 };
 
 /*
  * Short calls leave most of each slot as a long call wrote it. Their number varies, so that some
- * long call meets those lines again under the very flag that they were written with.
+ * long call finds those lines again under the same flag that they were written with.
  */
 static void run_long_after_short(struct test_job *job, const void *context)
 {

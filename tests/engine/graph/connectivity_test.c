@@ -5,7 +5,7 @@
 #include "engine/graph/connectivity.h"
 #include "engine/init/transport_notes.h"
 
-TestSuite(wiring, .timeout = 60);
+TestSuite(connectivity, .timeout = 60);
 
 static struct link_map uniform(int ranks, enum p2p_type p2p_type)
 {
@@ -33,7 +33,7 @@ static void expect_text(const char *text, const char *part)
     cr_expect_not_null(strstr(text, part), "\"%s\" lacks \"%s\"", text, part);
 }
 
-Test(wiring, a_uniform_machine_gets_one_note_and_a_lone_rank_none)
+Test(connectivity, a_uniform_machine_gets_one_note_and_a_lone_rank_none)
 {
     struct link_map link_map = uniform(8, P2P_TYPE_NVLINK);
     const struct transport_notes notes = settle(&link_map, (struct settings){.shm_disable = 1});
@@ -43,7 +43,7 @@ Test(wiring, a_uniform_machine_gets_one_note_and_a_lone_rank_none)
     cr_expect_eq(settle(&link_map, (struct settings){0}).count, 0);
 }
 
-Test(wiring, bridged_pairs_on_pcie_are_listed_by_kind)
+Test(connectivity, bridged_pairs_on_pcie_are_listed_by_kind)
 {
     struct link_map link_map = uniform(4, P2P_TYPE_PCIE);
     for (int rank = 0; rank < 4; rank++)
@@ -54,7 +54,7 @@ Test(wiring, bridged_pairs_on_pcie_are_listed_by_kind)
     cr_expect_str_eq(notes.lines[1], "Links 0-2 0-3 1-2 1-3 use peer memory over PCIe");
 }
 
-Test(wiring, no_gpu_gets_more_than_eight_peers_over_pcie)
+Test(connectivity, no_gpu_gets_more_than_eight_peers_over_pcie)
 {
     for (int ranks = 2; ranks <= 20; ranks++) {
         struct link_map link_map = uniform(ranks, P2P_TYPE_PCIE);
@@ -79,7 +79,7 @@ Test(wiring, no_gpu_gets_more_than_eight_peers_over_pcie)
                  "sixteen ranks on eight GPUs have seven peers");
 }
 
-Test(wiring, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_memory)
+Test(connectivity, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_memory)
 {
     for (int side = 0; side < 2; side++) {
         struct link_map link_map = uniform(3, P2P_TYPE_NVLINK);
@@ -92,7 +92,7 @@ Test(wiring, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_memory)
     }
 }
 
-Test(wiring, settings_move_gpus_to_host_memory_or_onto_the_network)
+Test(connectivity, settings_move_gpus_to_host_memory_or_onto_the_network)
 {
     struct link_map link_map = uniform(3, P2P_TYPE_CPU);
     cr_expect_str_eq(settle(&link_map, (struct settings){.p2p_disable = 1}).lines[0],
@@ -116,7 +116,7 @@ Test(wiring, settings_move_gpus_to_host_memory_or_onto_the_network)
     expect_text(notes.lines[2], "in the place of host shared memory, because CUDA reports no peer");
 }
 
-Test(wiring, a_link_that_failed_its_test_stays_a_fault_when_the_network_replaces_it)
+Test(connectivity, a_link_that_failed_its_test_stays_a_fault_when_the_network_replaces_it)
 {
     struct link_map link_map = uniform(3, P2P_TYPE_NVLINK);
     link_map.p2p_type[1][2] = P2P_TYPE_FAILED_TEST;
@@ -128,7 +128,7 @@ Test(wiring, a_link_that_failed_its_test_stays_a_fault_when_the_network_replaces
 }
 
 /* Ranks alternate between two hosts. On the second, ranks 1 and 5 lack peer access. */
-Test(wiring, each_host_is_settled_by_itself_and_a_selection_keeps_its_pairs)
+Test(connectivity, each_host_is_finalized_by_itself_and_a_subset_keeps_its_pairs)
 {
     static struct link_map link_map, part;
     struct peer_info peers[7] = {0};
@@ -148,7 +148,7 @@ Test(wiring, each_host_is_settled_by_itself_and_a_selection_keeps_its_pairs)
     cr_expect_eq(link_map_p2p_type(&part, 0, 2), P2P_TYPE_NVLINK);
 }
 
-Test(wiring, a_host_with_too_many_ranks_is_refused)
+Test(connectivity, a_host_with_too_many_ranks_is_refused)
 {
     static struct link_map link_map;
     static struct peer_info peers[ISLAND_MAX_RANKS + 1];
@@ -157,7 +157,7 @@ Test(wiring, a_host_with_too_many_ranks_is_refused)
     expect_text(error.text, "at most 128 ranks, not 129");
 }
 
-Test(wiring, a_failed_link_is_demoted_once_and_fatal_the_second_time)
+Test(connectivity, a_failed_link_falls_back_once_and_is_fatal_the_second_time)
 {
     static uint8_t failed[ISLAND_MAX_RANKS][ISLAND_MAX_RANKS];
     const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])failed;
@@ -178,7 +178,7 @@ Test(wiring, a_failed_link_is_demoted_once_and_fatal_the_second_time)
     expect_text(error.text, "from rank 3 to rank 1");
 }
 
-Test(wiring, a_long_list_of_pairs_is_cut_before_its_reason_is)
+Test(connectivity, a_long_list_of_pairs_is_cut_before_its_reason_is)
 {
     struct link_map link_map = uniform(ISLAND_MAX_RANKS, P2P_TYPE_NVLINK);
     for (int rank = 100; rank < ISLAND_MAX_RANKS; rank++)
@@ -188,7 +188,7 @@ Test(wiring, a_long_list_of_pairs_is_cut_before_its_reason_is)
     expect_text(notes.lines[1], "the NVLinks)");
 }
 
-Test(wiring, ranks_must_share_a_build_a_kind_of_device_and_their_settings)
+Test(connectivity, ranks_must_share_a_build_a_kind_of_device_and_their_settings)
 {
     static const char *const reasons[] = {"different builds", "different builds",
                                           "rank 2 uses a GPU, but rank 0 uses host memory",
@@ -206,7 +206,7 @@ Test(wiring, ranks_must_share_a_build_a_kind_of_device_and_their_settings)
     }
 }
 
-Test(wiring, ranks_that_share_a_gpu_divide_it_and_leave_some_over)
+Test(connectivity, ranks_that_share_a_gpu_divide_it_and_leave_some_over)
 {
     struct peer_info peers[8] = {0};
     for (int rank = 0; rank < 8; rank++)

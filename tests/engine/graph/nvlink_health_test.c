@@ -1,4 +1,4 @@
-/* Which GPUs are named for their NVLinks, from made-up servers' NVML to the sentence. */
+/* Which GPUs are named for their NVLinks, from fake servers' NVML to the sentence. */
 #include <criterion/criterion.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 enum { V100 = 0x1db1, A100 = 0x20b2, H100 = 0x2330, H100_PCIE = 0x2331, H800 = 0x2324 };
 enum { GH200 = 0x2342, UNLISTED = 0x7777 };
 
-TestSuite(nvlinks, .timeout = 60, .fini = temp_folder_remove);
+TestSuite(nvlink_health, .timeout = 60, .fini = temp_folder_remove);
 
 static struct fake_server *server;
 static struct peer_info peers[PLAN_MAX_RANKS];
@@ -72,7 +72,7 @@ static void expect(const char *faults)
     ranks = hosts = 0;
 }
 
-Test(nvlinks, a_gpu_behind_switches_is_measured_against_its_like)
+Test(nvlink_health, a_gpu_behind_switches_is_compared_with_others_of_its_model)
 {
     build(3, UNLISTED, 18);
     fake_cut_nvlinks(&server->gpus[1], 7, 8);
@@ -93,7 +93,7 @@ Test(nvlinks, a_gpu_behind_switches_is_measured_against_its_like)
     expect("rank 1 (1) has 16 of 18 links up; rank 2 (0) has 0 of 18 links up");
 }
 
-Test(nvlinks, a_whole_board_may_be_down)
+Test(nvlink_health, a_whole_board_may_be_down)
 {
     server = fake_hgx_h100();
     enlist("07");
@@ -106,14 +106,14 @@ Test(nvlinks, a_whole_board_may_be_down)
            "(5) has 0 of 18 links up; and 2 more GPUs");
 }
 
-Test(nvlinks, a_lost_switch_takes_equally_many_links_from_all_gpus)
+Test(nvlink_health, a_lost_switch_takes_equally_many_links_from_all_gpus)
 {
     build(2, H100, 14);
     enlist("01");
     expect("rank 0 (0) has 14 of 18 links up; rank 1 (1) has 14 of 18 links up");
 }
 
-Test(nvlinks, a_gpu_must_have_joined_the_fabric)
+Test(nvlink_health, a_gpu_must_have_joined_the_fabric)
 {
     build(3, H100, 18);
     server->gpus[0].fabric.state = server->gpus[2].fabric.state = NVML_FABRIC_COMPLETED;
@@ -124,7 +124,7 @@ Test(nvlinks, a_gpu_must_have_joined_the_fabric)
     cr_assert_eq(link_map.p2p_type[0][1], P2P_TYPE_NVLINKS_DOWN);
 }
 
-Test(nvlinks, both_ends_of_a_link_in_a_mesh_or_a_bridge_are_named)
+Test(nvlink_health, both_ends_of_a_link_in_a_mesh_or_a_bridge_are_named)
 {
     build_mesh(A100, 4);
     fake_cut_nvlinks(&server->gpus[0], 0, 4);
@@ -140,7 +140,7 @@ Test(nvlinks, both_ends_of_a_link_in_a_mesh_or_a_bridge_are_named)
     expect("rank 1 (2) has 8 of 12 links up");
 }
 
-Test(nvlinks, healthy_switched_servers_raise_no_alarm)
+Test(nvlink_health, healthy_switched_servers_raise_no_alarm)
 {
     build(5, H100, 18);
     server->gpus[1].mig = true;
@@ -166,7 +166,7 @@ Test(nvlinks, healthy_switched_servers_raise_no_alarm)
     expect(NULL);
 }
 
-Test(nvlinks, healthy_meshes_and_cards_raise_no_alarm)
+Test(nvlink_health, healthy_meshes_and_cards_raise_no_alarm)
 {
     const uint16_t cards[] = {H100_PCIE, UNLISTED};
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
@@ -226,7 +226,7 @@ static enum p2p_type reach_in_cgroups(enum p2p_type offered, bool peer_is_on_the
     return link_map.p2p_type[0][1];
 }
 
-Test(nvlinks, only_a_pair_with_nvlink_degrades_the_run_by_going_through_host_memory)
+Test(nvlink_health, only_a_pair_with_nvlink_degrades_the_run_by_going_through_host_memory)
 {
     build(2, H100, 18);
     cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_NVLINK_HIDDEN);

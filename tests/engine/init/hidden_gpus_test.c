@@ -12,7 +12,7 @@ static void set_up(void)
         cluster->gpus->gpus[i].masked = true;
 }
 
-TestSuite(hidden, .init = set_up, .fini = fake_cluster_stop, .timeout = 300);
+TestSuite(hidden_gpus, .init = set_up, .fini = fake_cluster_stop, .timeout = 300);
 
 static void use_everything(struct test_rank *seat, muster_comm *comm)
 {
@@ -22,7 +22,7 @@ static void use_everything(struct test_rank *seat, muster_comm *comm)
     CHECK_TEXT(seat, "All links use peer memory over NVLink");
 }
 
-Test(hidden, gpus_keep_nvlink_nvls_and_the_fabric)
+Test(hidden_gpus, gpus_keep_nvlink_nvls_and_the_fabric)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
     cluster->gpus->gpus[1].masked = false;
@@ -54,13 +54,13 @@ static void find_it_degraded(struct test_rank *seat, muster_comm *comm)
                      "(give srun --gpu-bind=none or --gres-flags=allow-task-sharing");
 }
 
-Test(hidden, a_device_cgroup_that_keeps_ranks_off_nvlink_degrades_the_run)
+Test(hidden_gpus, a_device_cgroup_that_keeps_ranks_off_nvlink_degrades_the_run)
 {
     cluster->gpus->gpus[2].confined = true;
     fake_cluster_run_processes(3, find_it_degraded);
 }
 
-Test(hidden, nothing_is_tried_against_the_settings_or_without_nvlinks)
+Test(hidden_gpus, nothing_is_tried_against_the_settings_or_without_nvlinks)
 {
     cluster->gpus->gpus[1].confined = true;
     expected = "NCCL_P2P_DISABLE=1";
@@ -92,7 +92,7 @@ static void register_cuda_malloc(struct test_rank *seat, muster_comm *parent)
     muster_comm_destroy(comm);
 }
 
-Test(hidden, a_window_from_cuda_malloc_is_staged_if_ipc_refuses_it)
+Test(hidden_gpus, a_window_from_cuda_malloc_is_staged_if_ipc_refuses_it)
 {
     expected = "zero-copy";
     fake_cluster_run_processes(2, register_cuda_malloc);

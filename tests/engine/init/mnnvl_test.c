@@ -6,7 +6,7 @@
 #include "engine/api/comm_query.h"
 #include "tests/engine/fake_cluster.h"
 
-TestSuite(fabric, .init = fake_cluster_start, .fini = fake_cluster_stop, .timeout = 300);
+TestSuite(mnnvl, .init = fake_cluster_start, .fini = fake_cluster_stop, .timeout = 300);
 
 static struct peer_info peers[PLAN_MAX_RANKS];
 static struct link_map link_map;
@@ -44,7 +44,7 @@ static void expect_islands(const char *islands, const char *note)
     cr_assert_not(mnnvl.degraded);
 }
 
-Test(fabric, hosts_join_by_cluster_and_clique)
+Test(mnnvl, hosts_join_by_cluster_and_clique)
 {
     make_hosts("abaAb--");
     expect_islands("0102134", "4 of the 7 hosts");
@@ -65,7 +65,7 @@ Test(fabric, hosts_join_by_cluster_and_clique)
     expect_islands("01", NULL);
 }
 
-Test(fabric, a_host_that_is_not_all_nvlink_in_one_clique_stays_apart)
+Test(mnnvl, a_host_that_is_not_all_nvlink_in_one_clique_stays_apart)
 {
     make_hosts("aaaa");
     link_map.p2p_type[1][2] = P2P_TYPE_HIDDEN;
@@ -73,7 +73,7 @@ Test(fabric, a_host_that_is_not_all_nvlink_in_one_clique_stays_apart)
     expect_islands("0121", "2 of the 4 hosts");
 }
 
-Test(fabric, settings_keep_hosts_apart_and_say_so)
+Test(mnnvl, settings_keep_hosts_apart_and_say_so)
 {
     const struct settings settings[] = {
         {.mnnvl = FEATURE_OFF}, {.p2p_disable = 1}, {.p2p_level = P2P_LOC}};
@@ -88,7 +88,7 @@ Test(fabric, settings_keep_hosts_apart_and_say_so)
     expect_islands("01", "no two report the same cluster");
 }
 
-Test(fabric, only_a_link_between_hosts_parts_them)
+Test(mnnvl, only_a_link_between_hosts_separates_them)
 {
     uint8_t failed[12][ISLAND_MAX_RANKS] = {[1][2] = 1};
     const uint8_t(*results)[ISLAND_MAX_RANKS] = (const uint8_t(*)[ISLAND_MAX_RANKS])failed;
@@ -126,7 +126,7 @@ static void work_as_one_island(struct test_rank *seat, muster_comm *comm)
     muster_comm_destroy(child);
 }
 
-Test(fabric, links_windows_and_multicast_cross_hosts)
+Test(mnnvl, links_windows_and_multicast_cross_hosts)
 {
     fake_cluster_set_hosts("aabcbc");
     fake_cluster_run_processes(6, work_as_one_island);
@@ -157,7 +157,7 @@ static void destroy_before_the_receive(struct test_rank *seat, muster_comm *comm
         muster_comm_destroy(child);
 }
 
-Test(fabric, a_rank_keeps_its_memory_until_peers_on_other_hosts_have_stopped_storing_into_it)
+Test(mnnvl, a_rank_keeps_its_memory_until_peers_on_other_hosts_have_stopped_storing_into_it)
 {
     fake_cluster_set_hosts("ab");
     fake_cluster_run_processes(2, destroy_before_the_receive);
@@ -178,7 +178,7 @@ static void destroy_without_a_receive(struct test_rank *seat, muster_comm *comm)
     CHECK(clock_now() - start < 30 * NS_PER_S);
 }
 
-Test(fabric, a_destroy_does_not_wait_for_the_credits_of_a_peer_that_has_left_or_is_leaving)
+Test(mnnvl, a_destroy_does_not_wait_for_the_credits_of_a_peer_that_has_left_or_is_leaving)
 {
     fake_cluster_set_hosts("ab");
     for (senders = 1; senders <= 2; senders++)
@@ -198,7 +198,7 @@ static void use_the_network(struct test_rank *seat, muster_comm *comm)
     CHECK(!comm_query_degraded(comm) || strstr(seat->error.text, "IMEX"));
 }
 
-Test(fabric, the_network_joins_two_domains)
+Test(mnnvl, the_network_joins_two_domains)
 {
     fake_cluster_set_hosts("aabc");
     cluster->topology.gpus[3].fabric.clique++;
@@ -207,7 +207,7 @@ Test(fabric, the_network_joins_two_domains)
     fake_cluster_run_processes(4, use_the_network);
 }
 
-Test(fabric, all_fall_back_to_the_network_together)
+Test(mnnvl, all_fall_back_to_the_network_together)
 {
     expected_islands = 3;
     fake_cluster_set_hosts("aabc");
@@ -235,7 +235,7 @@ static void name_the_gpu(struct test_rank *seat, muster_comm *comm)
     CHECK_TEXT(seat, "%s", expected_note);
 }
 
-Test(fabric, a_gpu_with_links_down_degrades_the_job)
+Test(mnnvl, a_gpu_with_links_down_degrades_the_job)
 {
     fake_cluster_set_hosts("aab");
     cluster->topology.gpus[2].switch_links = 17;

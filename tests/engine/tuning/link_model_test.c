@@ -1,11 +1,11 @@
-/* The shapes of links across a network, for jobs of every size. */
+/* The FIFO sizes of links across a network, for jobs of every size. */
 #include <criterion/criterion.h>
 #include <string.h>
 
 #include "engine/tuning/link_model.h"
 #include "kernels/executor.h"
 
-TestSuite(model, .timeout = 60);
+TestSuite(link_model, .timeout = 60);
 
 static struct link_model model_of(struct link_map *link_map, int hosts, int each, bool gpu,
                                   bool rdma)
@@ -21,7 +21,7 @@ static struct link_model model_of(struct link_map *link_map, int hosts, int each
     return model;
 }
 
-/* Of rank 0's inboxes, after checking that executors can use each. */
+/* The bytes of rank 0's p2p FIFOs, after checking that executors can use each. */
 static uint64_t message_bytes(const struct link_model *model, const struct layout *layout)
 {
     const struct fifo_sizes most = link_model_collective_fifos(model, layout);
@@ -43,7 +43,7 @@ static uint64_t message_bytes(const struct link_model *model, const struct layou
     return bytes;
 }
 
-Test(model, a_ranks_memory_for_messages_is_bounded_and_grows_no_faster_than_its_peers)
+Test(link_model, a_ranks_memory_for_messages_is_bounded_and_grows_no_faster_than_its_peers)
 {
     static struct link_map link_map;
     for (int kind = 0; kind < 4; kind++) {
@@ -62,7 +62,7 @@ Test(model, a_ranks_memory_for_messages_is_bounded_and_grows_no_faster_than_its_
     }
 }
 
-Test(model, neighbours_in_a_ring_or_a_hypercube_keep_a_whole_window_in_the_largest_job)
+Test(link_model, neighbours_in_a_ring_or_a_hypercube_keep_a_whole_window_in_the_largest_job)
 {
     static struct link_map link_map;
     const struct link_model model = model_of(&link_map, 125, 8, true, true);

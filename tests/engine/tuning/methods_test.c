@@ -230,7 +230,7 @@ static const char *message_on(enum p2p_type p2p_type, int ranks, uint64_t bytes)
     return select_p2p(&methods, true, &methods.sizes, false, &p2p_op);
 }
 
-Test(methods, a_message_goes_in_lines_while_it_fits_the_slots_and_its_share_of_the_port)
+Test(methods, a_send_uses_ll_while_it_fits_the_slots_and_its_share_of_the_nvlinks)
 {
     cr_expect_str_eq(message_on(P2P_TYPE_SAME_GPU, 2, 512 * KIB), "send/LL");
     cr_expect_str_neq(message_on(P2P_TYPE_SAME_GPU, 2, 512 * KIB + 1), "send/LL");

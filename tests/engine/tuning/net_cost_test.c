@@ -8,7 +8,7 @@
 
 TestSuite(net_cost, .timeout = 120);
 
-/* The tests' own, so that they outlast the tuning of the engine's. */
+/* The tests have their own model, so that they outlast any tuning of the engine's model. */
 static const struct link_model infiniband = {
     .net = {.hop_us = {3, 8},
             .gbps = {10, 48},
