@@ -20,16 +20,16 @@ void call_mismatch_check_run(const struct record *record, struct bootstrap *boot
     const uint64_t stalled = stalled_operation(record->front.waits);
     if (!stalled || stalled == *compared)
         return;
-    struct wire_history history = {0};
+    struct wire_history hashes = {0};
     struct record_op op_entry;
     for (uint64_t number = stalled;
-         history.count < WIRE_HISTORIES && record_get_op(record, number, &op_entry); number--) {
+         hashes.count < WIRE_HISTORIES && record_get_op(record, number, &op_entry); number--) {
         if (op_entry.call.operation == OPERATION_P2P)
             continue;
-        if (history.count == 0)
-            history.latest = op_entry.call.collectives;
-        history.hashes[history.count++] = op_entry.call.history;
+        if (hashes.count == 0)
+            hashes.latest = op_entry.call.collectives;
+        hashes.hashes[hashes.count++] = op_entry.call.history;
     }
-    if (bootstrap_compare_history(bootstrap, &history))
+    if (bootstrap_compare_history(bootstrap, &hashes))
         *compared = stalled;
 }

@@ -17,20 +17,20 @@ enum { MIN_SIGHTINGS = 5 };
 
 void peer_exit_check_close(struct peer_exit_check *check)
 {
-    if (check->dial)
-        dialer_close(check->dial);
-    free(check->dial);
-    check->dial = NULL;
+    if (check->dialer)
+        dialer_close(check->dialer);
+    free(check->dialer);
+    check->dialer = NULL;
 }
 
 /* It stops after the handshake, because a hello would start a postmortem. */
 static void continue_probe(struct peer_exit_check *check)
 {
-    struct dialer *dial = check->dial;
-    const bool answered = dialer_run(dial, clock_now() + DIAL_SLICE_NS);
-    if (!answered && dialer_is_trying(dial) && clock_now() < check->probed_at + PROBE_INTERVAL_NS)
+    struct dialer *dialer = check->dialer;
+    const bool answered = dialer_run(dialer, clock_now() + DIAL_SLICE_NS);
+    if (!answered && dialer_is_trying(dialer) && clock_now() < check->probed_at + PROBE_INTERVAL_NS)
         return;
-    if (!answered && !dialer_awaits_response(dial) && dialer_was_refused(dial))
+    if (!answered && !dialer_awaits_response(dialer) && dialer_was_refused(dialer))
         bootstrap_mark_departed(check->bootstrap, check->probed_rank);
     peer_exit_check_close(check);
 }
@@ -49,23 +49,23 @@ static void probe_rank(struct peer_exit_check *check, int rank)
     }
     if (!bootstrap_root_is_gone(check->bootstrap) || id->location.port == 0)
         return;
-    check->dial = calloc(1, sizeof *check->dial);
-    if (!check->dial)
+    check->dialer = calloc(1, sizeof *check->dialer);
+    if (!check->dialer)
         return;
-    check->dial->secret = id->secret;
-    unique_id_add_targets(check->dial, &id->location,
+    check->dialer->secret = id->secret;
+    unique_id_add_targets(check->dialer, &id->location,
                           &(struct unique_id_local_interfaces){.settings = check->settings});
     continue_probe(check);
 }
 
 static void probe_ranks(struct peer_exit_check *check)
 {
-    if (check->dial)
+    if (check->dialer)
         continue_probe(check);
     const uint64_t start = clock_now();
     const int ranks = (int)check->record->front.head.ranks;
     const int first = check->probed_rank + 1;
-    for (int i = 0; i < ranks && !check->dial && clock_now() < start + DIAL_SLICE_NS; i++) {
+    for (int i = 0; i < ranks && !check->dialer && clock_now() < start + DIAL_SLICE_NS; i++) {
         const int rank = (first + i) % ranks;
         if (start >= check->next_probe[rank] &&
             bootstrap_take_departure_query(check->bootstrap, rank))

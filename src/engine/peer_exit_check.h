@@ -23,7 +23,7 @@ struct peer_exit_check {
     uint8_t sightings[PLAN_MAX_RANKS]; /* runs that saw a wait for the rank after it left */
 
     /* The probe of a rank's monitor, whose port closes when the rank leaves. */
-    struct dialer *dial;
+    struct dialer *dialer;
     int probed_rank;
     uint64_t probed_at;
     uint64_t next_probe[PLAN_MAX_RANKS];

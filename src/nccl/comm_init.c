@@ -61,22 +61,22 @@ static muster_status read_options(const nccl_config *config, struct comm_options
 }
 
 /* As in NCCL, the environment wins over the program. */
-static muster_status read_settings(struct init_job *init_job, struct comm_options options,
+static muster_status read_settings(struct init_job *init, struct comm_options options,
                                    muster_error *error)
 {
-    struct settings *settings = &init_job->settings;
+    struct settings *settings = &init->settings;
     TRY(process_settings_load(error));
     TRY(settings_read(settings, PLAN_MAX_RANKS, error));
-    TRY(process_settings_local(&init_job->local, error));
-    TRY(process_settings_timeout(&init_job->config.timeout_seconds, error));
-    settings->shrinkable = init_job->local.root_anywhere = true;
+    TRY(process_settings_local(&init->local, error));
+    TRY(process_settings_timeout(&init->config.timeout_seconds, error));
+    settings->shrinkable = init->local.root_anywhere = true;
     settings->min_ctas = settings->min_ctas ? settings->min_ctas : options.min_ctas;
     settings->max_ctas = settings->max_ctas ? settings->max_ctas : options.max_ctas;
     if (settings_max_channels(settings) == 0)
         settings->max_ctas = (int)size_max(DEFAULT_MAX_CTAS, settings_min_channels(settings));
 
     /* A fault is injected only if the communicator has its rank, and another rank to notice it. */
-    if (settings->fault_rank >= init_job->config.ranks || init_job->config.ranks == 1)
+    if (settings->fault_rank >= init->config.ranks || init->config.ranks == 1)
         settings->fault = FAULT_NONE;
     return MUSTER_OK;
 }
@@ -89,21 +89,21 @@ static nccl_result connect_engine(struct group_job *job)
 }
 
 /* The job must have its call, its parent, its begin, its rank and its number of ranks. */
-static nccl_result open_comm(struct init_job *init_job, const nccl_config *config, nccl_comm **comm)
+static nccl_result open_comm(struct init_job *init, const nccl_config *config, nccl_comm **comm)
 {
-    struct group_job *job = &init_job->job;
+    struct group_job *job = &init->job;
     struct comm_options options = {.blocking = true};
     muster_error error;
     if (job->comms[1])
         options = job->comms[1]->options;
     TRY_NCCL(last_error_from_status(read_options(config, &options, &error), job->call, &error));
-    TRY_NCCL(last_error_from_status(read_settings(init_job, options, &error), job->call, &error));
-    TRY_NCCL(comm_state_create(comm, init_job->config.device, options, job->call));
-    init_job->config.size = sizeof init_job->config;
+    TRY_NCCL(last_error_from_status(read_settings(init, options, &error), job->call, &error));
+    TRY_NCCL(comm_state_create(comm, init->config.device, options, job->call));
+    init->config.size = sizeof init->config;
     job->comms[0] = *comm;
     job->end = job->end ? job->end : connect_engine;
     job->may_run_async = !options.blocking && (!job->comms[1] || !job->comms[1]->options.blocking);
-    return group_add_job(job, sizeof *init_job);
+    return group_add_job(job, sizeof *init);
 }
 
 /* ---- From an id */
@@ -128,12 +128,11 @@ ALSO_FOR_PROFILERS(ncclGetUniqueId);
 
 static nccl_result begin_from_id(struct group_job *job)
 {
-    const struct init_job *init_job = (struct init_job *)job;
+    const struct init_job *init = (struct init_job *)job;
     muster_comm *engine = NULL;
     muster_error error;
-    const muster_status status =
-        comm_create_with_settings(NULL, &init_job->settings, &init_job->local, &engine,
-                                  &init_job->id, &init_job->config, &error);
+    const muster_status status = comm_create_with_settings(
+        NULL, &init->settings, &init->local, &engine, &init->id, &init->config, &error);
     TRY_NCCL(comm_state_fail(job->comms[0], last_error_from_status(status, job->call, &error)));
     comm_state_set_engine(job->comms[0], engine);
     return NCCL_SUCCESS;
@@ -152,7 +151,7 @@ static void fail_jobs_with_same_id(const struct group_job *failed, const struct 
 static nccl_result init_rank(nccl_comm **comm, int rank, int ranks, const nccl_id *id,
                              const int *device, const nccl_config *config, const char *call)
 {
-    struct init_job init_job = {
+    struct init_job init = {
         .job = {call, .begin = begin_from_id, .fail_others = fail_jobs_with_same_id},
         .config = {.rank = rank, .ranks = ranks}};
     muster_error error;
@@ -162,15 +161,15 @@ static nccl_result init_rank(nccl_comm **comm, int rank, int ranks, const nccl_i
     if (rank < 0 || rank >= ranks)
         return FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s: there is no rank %d among %d", call, rank,
                          ranks);
-    TRY_NCCL(last_error_from_status(process_settings_device(&init_job.config.device, &error), call,
-                                    &error));
-    if (init_job.config.device == MUSTER_HOST && rank == 0)
+    TRY_NCCL(
+        last_error_from_status(process_settings_device(&init.config.device, &error), call, &error));
+    if (init.config.device == MUSTER_HOST && rank == 0)
         log_line(process_settings_log(), LOG_WARN,
                  "MUSTER_DEVICE=cpu: all buffers must be in host memory");
-    if (init_job.config.device != MUSTER_HOST && device)
-        init_job.config.device = *device;
-    memcpy(&init_job.id, id, sizeof *id);
-    return open_comm(&init_job, config, comm);
+    if (init.config.device != MUSTER_HOST && device)
+        init.config.device = *device;
+    memcpy(&init.id, id, sizeof *id);
+    return open_comm(&init, config, comm);
 }
 
 nccl_result ncclCommInitRank(nccl_comm **comm, int ranks, nccl_id id, int rank)
@@ -222,12 +221,12 @@ ALSO_FOR_PROFILERS(ncclCommInitAll);
 
 static nccl_result begin_split(struct group_job *job)
 {
-    const struct init_job *init_job = (struct init_job *)job;
+    const struct init_job *init = (struct init_job *)job;
     nccl_comm *child = job->comms[0], *parent = job->comms[1];
     muster_comm *engine = NULL;
     TRY_NCCL(comm_state_fail(child, comm_state_check_open(parent, job->call)));
-    const muster_status status = comm_create_split(parent->engine, init_job->color, init_job->key,
-                                                   &init_job->settings, &engine);
+    const muster_status status =
+        comm_create_split(parent->engine, init->color, init->key, &init->settings, &engine);
     TRY_NCCL(comm_state_fail(child, comm_state_result(parent, status, job->call)));
     comm_state_set_engine(child, engine);
     return NCCL_SUCCESS;
@@ -240,16 +239,15 @@ static nccl_result connect_and_close(struct group_job *job)
     return result;
 }
 
-static nccl_result set_parent(struct init_job *init_job, nccl_comm *parent, nccl_comm **child)
+static nccl_result set_parent(struct init_job *init, nccl_comm *parent, nccl_comm **child)
 {
-    const char *call = init_job->job.call;
+    const char *call = init->job.call;
     if (!child)
         return FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s was given NULL", call);
     *child = NULL;
-    TRY_NCCL(
-        comm_state_rank_and_size(parent, &init_job->config.rank, &init_job->config.ranks, call));
-    init_job->job.comms[1] = parent;
-    init_job->config.device = parent->device;
+    TRY_NCCL(comm_state_rank_and_size(parent, &init->config.rank, &init->config.ranks, call));
+    init->job.comms[1] = parent;
+    init->config.device = parent->device;
     return NCCL_SUCCESS;
 }
 
@@ -257,36 +255,34 @@ static nccl_result set_parent(struct init_job *init_job, nccl_comm *parent, nccl
 nccl_result ncclCommSplit(nccl_comm *comm, int color, int key, nccl_comm **child,
                           nccl_config *config)
 {
-    struct init_job init_job = {
-        .job = {__func__, .begin = begin_split}, .color = color, .key = key};
-    TRY_NCCL(set_parent(&init_job, comm, child));
+    struct init_job init = {.job = {__func__, .begin = begin_split}, .color = color, .key = key};
+    TRY_NCCL(set_parent(&init, comm, child));
     if (color >= 0)
-        return open_comm(&init_job, config, child);
+        return open_comm(&init, config, child);
     if (color != NCCL_NO_COLOR)
         return FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s: the colour %d is negative", __func__, color);
-    init_job.color = -1 - init_job.config.rank;
-    init_job.job.end = connect_and_close;
-    return open_comm(&init_job, config, &(nccl_comm *){NULL});
+    init.color = -1 - init.config.rank;
+    init.job.end = connect_and_close;
+    return open_comm(&init, config, &(nccl_comm *){NULL});
 }
 ALSO_FOR_PROFILERS(ncclCommSplit);
 
 static nccl_result begin_shrink(struct group_job *job)
 {
-    struct init_job *init_job = (struct init_job *)job;
+    struct init_job *init = (struct init_job *)job;
     nccl_comm *child = job->comms[0], *parent = job->comms[1];
     muster_error error = {"the communicator is destroyed"};
     const muster_status status =
-        parent->engine
-            ? comm_control_shrink_id(parent->engine, init_job->first, &init_job->id, &error)
-            : MUSTER_INVALID;
+        parent->engine ? comm_control_shrink_id(parent->engine, init->first, &init->id, &error)
+                       : MUSTER_INVALID;
     TRY_NCCL(comm_state_fail(child, last_error_from_status(status, job->call, &error)));
     return begin_from_id(job);
 }
 
-static muster_status exclude_ranks(struct init_job *init_job, const int *excluded, int count,
+static muster_status exclude_ranks(struct init_job *init, const int *excluded, int count,
                                    muster_error *error)
 {
-    muster_config *config = &init_job->config;
+    muster_config *config = &init->config;
     const int rank = config->rank, ranks = config->ranks;
     bool gone[PLAN_MAX_RANKS] = {0};
     if (!excluded || count < 1)
@@ -299,24 +295,24 @@ static muster_status exclude_ranks(struct init_job *init_job, const int *exclude
         config->rank -= *other < rank;
         config->ranks--;
     }
-    while (gone[init_job->first])
-        init_job->first++;
+    while (gone[init->first])
+        init->first++;
     return MUSTER_OK;
 }
 
 nccl_result ncclCommShrink(nccl_comm *comm, int *excluded, int excluded_count, nccl_comm **child,
                            nccl_config *config, int flags)
 {
-    struct init_job init_job = {
+    struct init_job init = {
         .job = {__func__, .begin = begin_shrink, .fail_others = fail_jobs_with_same_id}};
     muster_error error;
-    TRY_NCCL(set_parent(&init_job, comm, child));
+    TRY_NCCL(set_parent(&init, comm, child));
     if (flags & ~NCCL_SHRINK_ABORTS)
         return FAIL_NCCL(NCCL_INVALID_ARGUMENT, "%s: the flags %#x are unknown", __func__, flags);
-    TRY_NCCL(last_error_from_status(exclude_ranks(&init_job, excluded, excluded_count, &error),
+    TRY_NCCL(last_error_from_status(exclude_ranks(&init, excluded, excluded_count, &error),
                                     __func__, &error));
     if (flags & NCCL_SHRINK_ABORTS)
         comm_state_interrupt(comm, __func__);
-    return open_comm(&init_job, config, child);
+    return open_comm(&init, config, child);
 }
 ALSO_FOR_PROFILERS(ncclCommShrink);

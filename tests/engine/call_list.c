@@ -14,8 +14,8 @@ enum side { SIDE_INPUT, SIDE_OUTPUT, SIDES };
 
 static size_t whole_bytes(const struct call_list *list, const struct test_call *call)
 {
-    const int shares = collective_buffers(call->operation).is_sharded ? list->job->config.ranks : 1;
-    return shares * call->count * type_size(call->type);
+    const int shards = collective_buffers(call->operation).is_sharded ? list->job->config.ranks : 1;
+    return shards * call->count * type_size(call->type);
 }
 
 static struct buffer_range held_by(const struct call_list *list, const struct test_call *call,

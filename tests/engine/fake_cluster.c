@@ -197,20 +197,20 @@ const char *fake_cluster_collective(muster_comm *comm, enum operation operation,
                                     char *output)
 {
     const size_t ranks = comm->ranks;
-    const size_t share = BUFFER_COUNT / ranks;
+    const size_t shard = BUFFER_COUNT / ranks;
     const bool gathers = operation == OPERATION_ALL_GATHER;
     const bool scatters = operation == OPERATION_REDUCE_SCATTER;
     float *from = (float *)input;
     float *to = (float *)output;
-    for (size_t i = 0; i < (gathers ? share : share * ranks); i++)
-        from[i] = (float)((gathers ? comm->rank * share : (size_t)comm->rank) + i);
-    CHECK_COMM(comm, gathers    ? muster_all_gather(comm, from, to, share * sizeof *to, NULL)
-                     : scatters ? muster_reduce_scatter(comm, from, to, share, MUSTER_FLOAT,
+    for (size_t i = 0; i < (gathers ? shard : shard * ranks); i++)
+        from[i] = (float)((gathers ? comm->rank * shard : (size_t)comm->rank) + i);
+    CHECK_COMM(comm, gathers    ? muster_all_gather(comm, from, to, shard * sizeof *to, NULL)
+                     : scatters ? muster_reduce_scatter(comm, from, to, shard, MUSTER_FLOAT,
                                                         MUSTER_SUM, NULL, NULL)
-                                : muster_all_reduce(comm, from, to, share * ranks, MUSTER_FLOAT,
+                                : muster_all_reduce(comm, from, to, shard * ranks, MUSTER_FLOAT,
                                                     MUSTER_SUM, NULL, NULL));
-    for (size_t i = 0; i < (scatters ? share : share * ranks); i++) {
-        const size_t index = i + (scatters ? comm->rank * share : 0);
+    for (size_t i = 0; i < (scatters ? shard : shard * ranks); i++) {
+        const size_t index = i + (scatters ? comm->rank * shard : 0);
         const size_t expected = gathers ? index : ranks * index + ranks * (ranks - 1) / 2;
         CHECK(to[i] == (float)expected);
     }

@@ -9,7 +9,7 @@
 TestSuite(engine_hosts, .timeout = 240);
 TestSuite(gpu_engine_hosts, .timeout = 240);
 
-static struct test_job_config across(bool gpu, const char *hosts, size_t arena_bytes)
+static struct test_job_config config_for_hosts(bool gpu, const char *hosts, size_t arena_bytes)
 {
     return (struct test_job_config){.gpu = gpu,
                                     .ranks = (int)strlen(hosts),
@@ -30,7 +30,7 @@ TEST_ON_BOTH(engine_hosts, random_calls_are_exact_under_every_algorithm_and_prot
         const bool only_ll = i % COUNT_OF(protocols) == 1;
         const struct random_lists lists = {i, 2, 12, (only_ll ? 16 * KIB : MIB) * (gpu ? 8 : 1)};
         struct test_job_config config =
-            across(gpu, layouts[turn % COUNT_OF(layouts)], 8 * lists.largest + MIB);
+            config_for_hosts(gpu, layouts[turn % COUNT_OF(layouts)], 8 * lists.largest + MIB);
         config.style = turn % 2 ? TEST_JOB_THREADS : TEST_JOB_ONE_THREAD;
         config.window = turn % 5 == 0 ? WINDOW_MUSTER_ALLOC : WINDOW_NONE;
         config.algorithm = algorithms[i % COUNT_OF(algorithms)];
@@ -60,7 +60,7 @@ static void run_every_collective(struct test_job *job, const void *context)
 TEST_ON_BOTH(engine_hosts, every_collective_is_exact_between_processes)
 {
     const size_t largest = gpu ? 64 * MIB : 12 * MIB;
-    struct test_job_config config = across(gpu, gpu ? "ab" : "aabbb", 3 * largest);
+    struct test_job_config config = config_for_hosts(gpu, gpu ? "ab" : "aabbb", 3 * largest);
     config.style = TEST_JOB_PROCESSES;
     setenv("NCCL_SOCKET_NTHREADS", "2", 1);
     test_job_run(&config, run_every_collective, &largest);
@@ -80,7 +80,7 @@ static void run_on_narrow_links(struct test_job *job, const void *context)
 Test(gpu_engine_hosts, messages_to_different_peers_take_different_blocks)
 {
     const size_t largest = 16 * MIB;
-    const struct test_job_config config = across(true, "abcde", 3 * largest);
+    const struct test_job_config config = config_for_hosts(true, "abcde", 3 * largest);
     test_job_run(&config, run_on_narrow_links, &largest);
 }
 
@@ -118,7 +118,7 @@ static void run_out_of_step(struct test_job *job, const void *context)
 
 Test(engine_hosts, a_collective_that_runs_as_messages_keeps_its_order_and_passes_a_message)
 {
-    struct test_job_config config = across(false, "ab", MIB);
+    struct test_job_config config = config_for_hosts(false, "ab", MIB);
     config.style = TEST_JOB_THREADS;
     test_job_run(&config, run_out_of_step, NULL);
 }
@@ -140,7 +140,7 @@ static void run_and_leave(struct test_job *job, const void *context)
 
 Test(engine_hosts, a_rank_does_not_leave_before_a_peer_that_has_nothing_for_it_has_said_so)
 {
-    struct test_job_config config = across(false, "aabb", MIB);
+    struct test_job_config config = config_for_hosts(false, "aabb", MIB);
     config.style = TEST_JOB_THREADS;
     config.algorithm = "hierarchical";
     config.protocol = "LL";
@@ -166,7 +166,7 @@ static void run_and_read_notes(struct test_job *job, const void *context)
 
 TEST_ON_BOTH(engine_hosts, the_transport_is_stated_and_one_host_uses_it_when_told_to)
 {
-    struct test_job_config config = across(gpu, "aab", MIB);
+    struct test_job_config config = config_for_hosts(gpu, "aab", MIB);
     setenv("NCCL_IB_DISABLE", "1", 1);
     test_job_run(&config, run_and_read_notes,
                  (const char *[]){"Links inside a host use", "2 hosts use TCP", NULL});

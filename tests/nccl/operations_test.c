@@ -17,7 +17,7 @@ TestSuite(gpu_nccl_operations, .timeout = 120, .init = fixture_on_gpu, .fini = f
     }                               \
     static void name(void)
 
-enum { SHARE = 1001, WHOLE = JOB_RANKS * SHARE, LARGE = 1 << 20 };
+enum { SHARD = 1001, WHOLE = JOB_RANKS * SHARD, LARGE = 1 << 20 };
 
 static int32_t *in[JOB_RANKS], *out[JOB_RANKS];
 
@@ -26,7 +26,7 @@ static void open_with_numbers(size_t count)
 {
     fixture_init_comms();
     EACH_RANK (rank) {
-        in[rank] = fixture_new_series(count, rank * SHARE, 1);
+        in[rank] = fixture_new_series(count, rank * SHARD, 1);
         out[rank] = fixture_new_series(count, -1, 0);
     }
 }
@@ -38,30 +38,30 @@ ON_BOTH(reductions_give_their_results)
     fixture_require_series(out[1], WHOLE, WHOLE, 3);
     IN_ONE_GROUP(
         ncclAllReduce(in[rank], out[rank], WHOLE, INT, MUSTER_AVG, comms[rank], streams[rank]));
-    fixture_require_series(out[0], WHOLE, SHARE, 1);
+    fixture_require_series(out[0], WHOLE, SHARD, 1);
     IN_ONE_GROUP(
-        ncclReduceScatter(in[rank], out[rank], SHARE, INT, SUM, comms[rank], streams[rank]));
-    fixture_require_series(out[2], SHARE, WHOLE + 6 * SHARE, 3);
+        ncclReduceScatter(in[rank], out[rank], SHARD, INT, SUM, comms[rank], streams[rank]));
+    fixture_require_series(out[2], SHARD, WHOLE + 6 * SHARD, 3);
     IN_ONE_GROUP(ncclReduce(in[rank], rank == 1 ? out[1] : NULL, WHOLE, INT, MUSTER_MAX, 1,
                             comms[rank], streams[rank]));
-    fixture_require_series(out[1], WHOLE, 2 * SHARE, 1);
+    fixture_require_series(out[1], WHOLE, 2 * SHARD, 1);
 }
 
 ON_BOTH(the_other_collectives_move_elements_to_their_places)
 {
     open_with_numbers(WHOLE);
-    IN_ONE_GROUP(ncclAllGather(in[rank], out[rank], SHARE, INT, comms[rank], streams[rank]));
+    IN_ONE_GROUP(ncclAllGather(in[rank], out[rank], SHARD, INT, comms[rank], streams[rank]));
     fixture_require_series(out[0], WHOLE, 0, 1);
-    IN_ONE_GROUP(ncclAlltoAll(in[rank], out[rank], SHARE, INT, comms[rank], streams[rank]));
-    fixture_require_series(out[2], WHOLE, 2 * SHARE, 1);
-    IN_ONE_GROUP(ncclGather(in[rank], out[rank], SHARE, INT, 2, comms[rank], streams[rank]));
+    IN_ONE_GROUP(ncclAlltoAll(in[rank], out[rank], SHARD, INT, comms[rank], streams[rank]));
+    fixture_require_series(out[2], WHOLE, 2 * SHARD, 1);
+    IN_ONE_GROUP(ncclGather(in[rank], out[rank], SHARD, INT, 2, comms[rank], streams[rank]));
     fixture_require_series(out[2], WHOLE, 0, 1);
-    IN_ONE_GROUP(ncclScatter(in[rank], out[rank], SHARE, INT, 2, comms[rank], streams[rank]));
-    fixture_require_series(out[1], SHARE, 3 * SHARE, 1);
+    IN_ONE_GROUP(ncclScatter(in[rank], out[rank], SHARD, INT, 2, comms[rank], streams[rank]));
+    fixture_require_series(out[1], SHARD, 3 * SHARD, 1);
     IN_ONE_GROUP(ncclBroadcast(in[rank], out[rank], WHOLE, INT, 1, comms[rank], streams[rank]));
-    fixture_require_series(out[0], WHOLE, SHARE, 1);
+    fixture_require_series(out[0], WHOLE, SHARD, 1);
     IN_ONE_GROUP(ncclBcast(in[rank], WHOLE, INT, 2, comms[rank], streams[rank]));
-    fixture_require_series(in[0], WHOLE, 2 * SHARE, 1);
+    fixture_require_series(in[0], WHOLE, 2 * SHARD, 1);
 }
 
 ON_BOTH(nested_groups_run_at_the_outermost_end)
@@ -74,7 +74,7 @@ ON_BOTH(nested_groups_run_at_the_outermost_end)
         ncclRecv(out[rank], LARGE, INT, (rank + 2) % JOB_RANKS, comms[rank], streams[rank]));
     fixture_require_series(out[0], LARGE, -1, 0);
     OK(ncclGroupEnd());
-    fixture_require_series(out[0], LARGE, 2 * SHARE, 1);
+    fixture_require_series(out[0], LARGE, 2 * SHARD, 1);
     REFUSED(NCCL_INVALID_USAGE, "no ncclGroupStart", ncclGroupEnd());
 }
 
@@ -85,7 +85,7 @@ static void require_scaled_sums(const nccl_op *ops, int32_t factor)
     for (size_t count = 4; count <= LARGE; count *= 8) {
         IN_ONE_GROUP(
             ncclAllReduce(in[rank], out[rank], count, INT, ops[rank], comms[rank], streams[rank]));
-        fixture_require_series(out[2], count, factor * 8 * SHARE, factor * 6);
+        fixture_require_series(out[2], count, factor * 8 * SHARD, factor * 6);
     }
     OK(ncclGroupStart());
     IN_ONE_GROUP(ncclCommWindowRegister(comms[rank], in[rank], sizeof(int32_t[LARGE]),
@@ -96,7 +96,7 @@ static void require_scaled_sums(const nccl_op *ops, int32_t factor)
     fixture_set_series(out[0], LARGE, -1, 0);
     IN_ONE_GROUP(
         ncclAllReduce(in[rank], out[rank], LARGE, INT, ops[rank], comms[rank], streams[rank]));
-    fixture_require_series(out[0], LARGE, factor * 8 * SHARE, factor * 6);
+    fixture_require_series(out[0], LARGE, factor * 8 * SHARD, factor * 6);
     for (int i = 0; i < 2; i++)
         IN_ONE_GROUP(ncclCommWindowDeregister(comms[rank], windows[rank][i]));
     REFUSED(NCCL_INVALID_ARGUMENT, "no such", ncclCommWindowDeregister(comms[0], windows[0][0]));

@@ -179,7 +179,7 @@ LEAVING(slow_nccl_peer_exit, a_finalize, BY_FINALIZE, 0, false)
 LEAVING(slow_nccl_peer_exit, the_exit_of_the_bootstrap_roots_process, BY_EXIT, 0, true)
 LEAVING(nccl_peer_exit, a_quick_exit_on_another_host, BY_QUICK_EXIT, 1, true)
 
-static void rank_1_aborts_after_the_hub_has_gone(void)
+static void rank_1_aborts_after_the_root_has_gone(void)
 {
     if (rank == 0)
         leave(BY_QUICK_EXIT);
@@ -191,7 +191,7 @@ static void rank_1_aborts_after_the_hub_has_gone(void)
 
 Test(nccl_peer_exit, a_rank_that_is_needed_is_named_without_the_bootstrap_root_and_no_other_is)
 {
-    run_processes(rank_1_aborts_after_the_hub_has_gone, -1);
+    run_processes(rank_1_aborts_after_the_root_has_gone, -1);
 }
 
 /* Rank 2 waits for longer than it would for the rank that has left. */

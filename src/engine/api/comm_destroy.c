@@ -55,9 +55,9 @@ static muster_status await_peer(muster_comm *comm, const struct endpoint *copy, 
  */
 static muster_status await_credits(muster_comm *comm, muster_error *error)
 {
-    const struct link_map *link_map = &comm->link_map;
+    const struct link_map *map = &comm->link_map;
     if (!comm->connected || muster_comm_status(comm) != MUSTER_OK ||
-        !link_map_spans_hosts(link_map, comm->rank))
+        !link_map_spans_hosts(map, comm->rank))
         return MUSTER_OK;
     bootstrap_withdraw(comm->bootstrap); /* or two ranks could wait here for each other */
     struct endpoint copy = comm->device.executor->endpoint;
@@ -70,8 +70,8 @@ static muster_status await_credits(muster_comm *comm, muster_error *error)
         rank_device_copy(&comm->device, copy.cursors, comm->device.executor->endpoint.cursors,
                          bytes, comm->timeout_ns, error);
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++) {
-        if (layout_same_island(&link_map->layout, comm->rank, peer) &&
-            link_map->host_of[peer] != link_map->host_of[comm->rank])
+        if (layout_same_island(&map->layout, comm->rank, peer) &&
+            map->host_of[peer] != map->host_of[comm->rank])
             status = await_peer(comm, &copy, peer, deadline, error);
         if (status == MUSTER_PEER) { /* the other peers may still store */
             log_line(&comm->log, LOG_WARN, "destroying the communicator: %s", error->text);

@@ -52,8 +52,7 @@ muster_status group_add_p2p_op(struct group *group, const struct p2p_op *p2p_op,
 {
     if (p2p_op->bytes > 0)
         TRY(use_stream(group, stream, error));
-    TRY(grow_array(&group->p2p_ops, group->p2p_count, &group->p2p_op_capacity, sizeof *p2p_op,
-                   error));
+    TRY(grow_array(&group->p2p_ops, group->p2p_count, &group->p2p_capacity, sizeof *p2p_op, error));
     group->p2p_ops[group->p2p_count++] = *p2p_op;
     return MUSTER_OK;
 }

@@ -17,7 +17,7 @@ struct group {
     size_t work_capacity;
     struct p2p_op *p2p_ops;
     size_t p2p_count;
-    size_t p2p_op_capacity;
+    size_t p2p_capacity;
     struct p2p_op *shard_ops; /* of the work that is running as p2p ops */
 
     /*

@@ -62,7 +62,7 @@ struct gpu_sharing connectivity_gpu_sharing(const struct peer_info *peers, int r
     return gpu_sharing;
 }
 
-muster_status connectivity_init(struct link_map *link_map, const struct peer_info *peers, int ranks,
+muster_status connectivity_init(struct link_map *map, const struct peer_info *peers, int ranks,
                                 muster_error *error)
 {
     int keys[PLAN_MAX_RANKS] = {0};
@@ -70,49 +70,49 @@ muster_status connectivity_init(struct link_map *link_map, const struct peer_inf
         int other = rank - 1;
         while (other >= 0 && peers[other].host != peers[rank].host)
             other--;
-        keys[rank] = link_map->host_of[rank] = other < 0 ? rank : keys[other];
+        keys[rank] = map->host_of[rank] = other < 0 ? rank : keys[other];
     }
-    layout_make(&link_map->layout, keys, ranks);
-    if (link_map->layout.max_island_size > ISLAND_MAX_RANKS)
+    layout_make(&map->layout, keys, ranks);
+    if (map->layout.max_island_size > ISLAND_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID, "a host holds at most %d ranks, not %d",
-                    ISLAND_MAX_RANKS, link_map->layout.max_island_size);
+                    ISLAND_MAX_RANKS, map->layout.max_island_size);
     return MUSTER_OK;
 }
 
-static void regroup(struct link_map *link_map, const struct link_map *whole, const int *ranks,
+static void regroup(struct link_map *map, const struct link_map *whole, const int *ranks,
                     const int *keys, int count)
 {
-    const struct layout *layout = &link_map->layout;
-    layout_make(&link_map->layout, keys, count);
-    link_map->replaced = whole->replaced;
-    link_map->hidden_peers = whole->hidden_peers;
+    const struct layout *layout = &map->layout;
+    layout_make(&map->layout, keys, count);
+    map->replaced = whole->replaced;
+    map->hidden_peers = whole->hidden_peers;
     for (int rank = 0; rank < count; rank++) {
         const int island = layout->island_of[rank];
-        link_map->host_of[rank] = whole->host_of[ranks[rank]];
+        map->host_of[rank] = whole->host_of[ranks[rank]];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             const int peer = ranks[layout_rank(layout, island, local_rank)];
-            link_map->p2p_type[rank][local_rank] = link_map_p2p_type(whole, ranks[rank], peer);
-            link_map->gpu_paths[rank][local_rank] = link_map_gpu_path(whole, ranks[rank], peer);
+            map->p2p_type[rank][local_rank] = link_map_p2p_type(whole, ranks[rank], peer);
+            map->gpu_paths[rank][local_rank] = link_map_gpu_path(whole, ranks[rank], peer);
         }
     }
 }
 
-void connectivity_regroup(struct link_map *link_map, const int *keys)
+void connectivity_regroup(struct link_map *map, const int *keys)
 {
     int ranks[PLAN_MAX_RANKS] = {0};
-    const struct link_map before = *link_map;
+    const struct link_map before = *map;
     for (int rank = 0; rank < before.layout.ranks; rank++)
         ranks[rank] = rank;
-    regroup(link_map, &before, ranks, keys, before.layout.ranks);
+    regroup(map, &before, ranks, keys, before.layout.ranks);
 }
 
-void connectivity_subset(struct link_map *link_map, const struct link_map *whole, const int *ranks,
+void connectivity_subset(struct link_map *map, const struct link_map *whole, const int *ranks,
                          int count)
 {
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < count; rank++)
         keys[rank] = whole->layout.island_of[ranks[rank]];
-    regroup(link_map, whole, ranks, keys, count);
+    regroup(map, whole, ranks, keys, count);
 }
 
 /* One island's part of a link map, by local ranks. */
@@ -123,14 +123,14 @@ struct island_view {
     struct gpu_path *gpu_paths[ISLAND_MAX_RANKS];
 };
 
-static struct island_view island_at(struct link_map *link_map, int index)
+static struct island_view island_at(struct link_map *map, int index)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     struct island_view island = {layout_island_size(layout, index),
                                  .ranks = &layout->order[layout->first[index]]};
     for (int local_rank = 0; local_rank < island.size; local_rank++) {
-        island.p2p_type[local_rank] = link_map->p2p_type[island.ranks[local_rank]];
-        island.gpu_paths[local_rank] = link_map->gpu_paths[island.ranks[local_rank]];
+        island.p2p_type[local_rank] = map->p2p_type[island.ranks[local_rank]];
+        island.gpu_paths[local_rank] = map->gpu_paths[island.ranks[local_rank]];
     }
     return island;
 }
@@ -154,14 +154,14 @@ static void finalize_island(const struct island_view *island, const struct setti
     const int gpus = number_gpus(island, gpu_of);
     for (int local_rank = 0; local_rank < island->size; local_rank++) {
         for (int peer = 0; peer < local_rank; peer++) {
-            enum p2p_type p2p_type =
+            enum p2p_type type =
                 size_max(island->p2p_type[local_rank][peer], island->p2p_type[peer][local_rank]);
-            if (p2p_type == P2P_TYPE_PCIE &&
+            if (type == P2P_TYPE_PCIE &&
                 p2p_type_has_too_many_peers(gpus, gpu_of[local_rank], gpu_of[peer]))
-                p2p_type = P2P_TYPE_TOO_MANY_PEERS;
-            if (settings->p2p_disable && p2p_type != P2P_TYPE_CPU)
-                p2p_type = P2P_TYPE_DISABLED;
-            island->p2p_type[local_rank][peer] = island->p2p_type[peer][local_rank] = p2p_type;
+                type = P2P_TYPE_TOO_MANY_PEERS;
+            if (settings->p2p_disable && type != P2P_TYPE_CPU)
+                type = P2P_TYPE_DISABLED;
+            island->p2p_type[local_rank][peer] = island->p2p_type[peer][local_rank] = type;
             island->gpu_paths[local_rank][peer] = island->gpu_paths[peer][local_rank] =
                 gpu_path_worse(island->gpu_paths[local_rank][peer],
                                island->gpu_paths[peer][local_rank]);
@@ -192,32 +192,32 @@ static uint8_t split_island(const struct island_view *island, int *keys)
     return worst;
 }
 
-static void avoid_shared_memory(struct link_map *link_map)
+static void avoid_shared_memory(struct link_map *map)
 {
     int keys[PLAN_MAX_RANKS] = {0};
-    for (int index = 0; index < link_map->layout.islands; index++) {
-        const struct island_view island = island_at(link_map, index);
-        link_map->replaced = size_max(link_map->replaced, split_island(&island, keys));
+    for (int index = 0; index < map->layout.islands; index++) {
+        const struct island_view island = island_at(map, index);
+        map->replaced = size_max(map->replaced, split_island(&island, keys));
     }
-    connectivity_regroup(link_map, keys);
+    connectivity_regroup(map, keys);
 }
 
-void connectivity_finalize(struct link_map *link_map, const struct settings *settings)
+void connectivity_finalize(struct link_map *map, const struct settings *settings)
 {
-    for (int index = 0; index < link_map->layout.islands; index++) {
-        const struct island_view island = island_at(link_map, index);
+    for (int index = 0; index < map->layout.islands; index++) {
+        const struct island_view island = island_at(map, index);
         finalize_island(&island, settings);
     }
     if (settings->shm_disable)
-        avoid_shared_memory(link_map);
-    ring_order_choose(link_map);
+        avoid_shared_memory(map);
+    ring_order_choose(map);
 }
 
-muster_status connectivity_fall_back(struct link_map *link_map,
+muster_status connectivity_fall_back(struct link_map *map,
                                      const uint8_t (*failed)[ISLAND_MAX_RANKS], bool *changed,
                                      muster_error *error)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     *changed = false;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int own = layout->local_rank_of[rank];
@@ -225,14 +225,13 @@ muster_status connectivity_fall_back(struct link_map *link_map,
             const int peer = layout_rank(layout, layout->island_of[rank], local_rank);
             if (!failed[rank][local_rank] && !failed[peer][own])
                 continue;
-            if (!p2p_type_is_peer_memory(link_map->p2p_type[rank][local_rank]))
+            if (!p2p_type_is_peer_memory(map->p2p_type[rank][local_rank]))
                 return FAIL(error, MUSTER_DEVICE,
                             "the link from rank %d to rank %d failed its pattern test in shared "
                             "memory, and no other transport is left",
                             failed[rank][local_rank] ? peer : rank,
                             failed[rank][local_rank] ? rank : peer);
-            link_map->p2p_type[rank][local_rank] = link_map->p2p_type[peer][own] =
-                P2P_TYPE_FAILED_TEST;
+            map->p2p_type[rank][local_rank] = map->p2p_type[peer][own] = P2P_TYPE_FAILED_TEST;
             *changed = true;
         }
     }

@@ -99,17 +99,17 @@ static bool is_first_on_gpu(const struct peer_info *peers, const struct peer_inf
 /* A pair has lost all its NVLinks if one GPU is cut off, or perhaps if both lack some. */
 enum link_loss { LOSS_NONE, LOSS_SOME, LOSS_ALL };
 
-static void mark_affected_pairs(struct link_map *link_map, const uint8_t *losses)
+static void mark_affected_pairs(struct link_map *map, const uint8_t *losses)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            uint8_t *p2p_type = &link_map->p2p_type[rank][local_rank];
+            uint8_t *type = &map->p2p_type[rank][local_rank];
             if (losses[rank] + losses[layout_rank(layout, island, local_rank)] >= LOSS_ALL &&
-                (*p2p_type == P2P_TYPE_TOO_FAR || *p2p_type == P2P_TYPE_NO_PEER_ACCESS ||
-                 *p2p_type == P2P_TYPE_HIDDEN))
-                *p2p_type = P2P_TYPE_NVLINKS_DOWN;
+                (*type == P2P_TYPE_TOO_FAR || *type == P2P_TYPE_NO_PEER_ACCESS ||
+                 *type == P2P_TYPE_HIDDEN))
+                *type = P2P_TYPE_NVLINKS_DOWN;
         }
     }
 }
@@ -126,10 +126,10 @@ static struct run_fact fault_record(const struct peer_info *own, int rank, int e
     return fact;
 }
 
-muster_error nvlink_health_check(const struct peer_info *peers, struct link_map *link_map,
+muster_error nvlink_health_check(const struct peer_info *peers, struct link_map *map,
                                  struct fact_list *facts)
 {
-    const int ranks = link_map->layout.ranks;
+    const int ranks = map->layout.ranks;
     uint8_t losses[PLAN_MAX_RANKS] = {0};
     muster_error note = {"Faulty NVLink:"};
     int faulty = 0;
@@ -148,7 +148,7 @@ muster_error nvlink_health_check(const struct peer_info *peers, struct link_map 
     }
     if (faulty == 0)
         return (muster_error){""};
-    mark_affected_pairs(link_map, losses);
+    mark_affected_pairs(map, losses);
     if (faulty > MAX_NAMED_GPUS)
         error_format(&note, "%s and %d more GPUs;", note.text, faulty - MAX_NAMED_GPUS);
     error_format(&note, "%s run muster doctor there", note.text);
@@ -156,33 +156,33 @@ muster_error nvlink_health_check(const struct peer_info *peers, struct link_map 
 }
 
 /* A container's topology may lack the peer, and then only the peer's own report shows its links. */
-static bool has_nvlink(const struct peer_info *peers, const struct link_map *link_map, int rank,
+static bool has_nvlink(const struct peer_info *peers, const struct link_map *map, int rank,
                        int peer)
 {
     const struct peer_info *own = &peers[rank], *other = &peers[peer];
-    const struct gpu_path there = link_map_gpu_path(link_map, rank, peer);
-    const struct gpu_path back = link_map_gpu_path(link_map, peer, rank);
-    return (there.nvlink_gbps > 0 && back.nvlink_gbps > 0) ||
+    const struct gpu_path forward = link_map_gpu_path(map, rank, peer);
+    const struct gpu_path backward = link_map_gpu_path(map, peer, rank);
+    return (forward.nvlink_gbps > 0 && backward.nvlink_gbps > 0) ||
            (own->mnnvl_path.nvlink_gbps > 0 && other->mnnvl_path.nvlink_gbps > 0 &&
             memcmp(&own->fabric, &other->fabric, sizeof own->fabric) == 0);
 }
 
-void nvlink_health_mark_unused(const struct peer_info *peers, struct link_map *link_map)
+void nvlink_health_mark_unused(const struct peer_info *peers, struct link_map *map)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     if (peers[0].settings.p2p_level == P2P_LOC)
         return;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             const int peer = layout_rank(layout, island, local_rank);
-            uint8_t *p2p_type = &link_map->p2p_type[rank][local_rank];
-            if (peer == rank || !has_nvlink(peers, link_map, rank, peer))
+            uint8_t *type = &map->p2p_type[rank][local_rank];
+            if (peer == rank || !has_nvlink(peers, map, rank, peer))
                 continue;
-            if (*p2p_type == P2P_TYPE_HIDDEN)
-                *p2p_type = P2P_TYPE_NVLINK_HIDDEN;
-            else if (*p2p_type == P2P_TYPE_NO_PEER_ACCESS || *p2p_type == P2P_TYPE_NO_VMM)
-                *p2p_type = P2P_TYPE_NVLINK_REFUSED;
+            if (*type == P2P_TYPE_HIDDEN)
+                *type = P2P_TYPE_NVLINK_HIDDEN;
+            else if (*type == P2P_TYPE_NO_PEER_ACCESS || *type == P2P_TYPE_NO_VMM)
+                *type = P2P_TYPE_NVLINK_REFUSED;
         }
     }
 }

@@ -30,10 +30,10 @@ struct nvlink_health nvlink_health_of(const struct topology *topology, int gpu);
  * on such a GPU. The link map must have an island for each host. Pairs that have lost peer memory
  * through these GPUs get that reason in it.
  */
-muster_error nvlink_health_check(const struct peer_info *peers, struct link_map *link_map,
+muster_error nvlink_health_check(const struct peer_info *peers, struct link_map *map,
                                  struct fact_list *facts);
 
 /* Marks the pairs that have NVLink but use host memory unasked. Such pairs degrade the run. */
-void nvlink_health_mark_unused(const struct peer_info *peers, struct link_map *link_map);
+void nvlink_health_mark_unused(const struct peer_info *peers, struct link_map *map);
 
 #endif

@@ -32,13 +32,13 @@ struct ring_search {
 };
 
 /* Lower is better. Each halving of an NVLink rate adds one. */
-static uint8_t grade_of(enum p2p_type p2p_type, struct gpu_path gpu_path)
+static uint8_t grade_of(enum p2p_type type, struct gpu_path gpu_path)
 {
-    if (p2p_type == P2P_TYPE_SAME_GPU)
+    if (type == P2P_TYPE_SAME_GPU)
         return 0;
-    if (p2p_type == P2P_TYPE_NVLINK)
+    if (type == P2P_TYPE_NVLINK)
         return size_min(__builtin_clz(gpu_path.nvlink_gbps | 1) - 18, NVLINK_GRADES - 1);
-    return NVLINK_GRADES + (p2p_type_is_peer_memory(p2p_type) ? 0 : PCI_GRADES) +
+    return NVLINK_GRADES + (p2p_type_is_peer_memory(type) ? 0 : PCI_GRADES) +
            2 * gpu_path.distance + gpu_path.across_bridges;
 }
 
@@ -88,14 +88,13 @@ static void extend(struct ring_search *search, int local_rank, int length, doubl
 }
 
 /* Only the grades that occur raise the costs, so that sums stay exact. */
-static void grade_hops(struct ring_search *search, const struct link_map *link_map, int island)
+static void grade_hops(struct ring_search *search, const struct link_map *map, int island)
 {
     bool occurs[GRADES] = {0};
     for (int local_rank = 0; local_rank < search->size; local_rank++) {
-        const int rank = layout_rank(&link_map->layout, island, local_rank);
+        const int rank = layout_rank(&map->layout, island, local_rank);
         for (int peer = 0; peer < search->size; peer++) {
-            const uint8_t grade =
-                grade_of(link_map->p2p_type[rank][peer], link_map->gpu_paths[rank][peer]);
+            const uint8_t grade = grade_of(map->p2p_type[rank][peer], map->gpu_paths[rank][peer]);
             search->grades[local_rank][peer] = grade;
             occurs[grade] |= peer != local_rank;
         }
@@ -119,14 +118,14 @@ static void find_best(struct ring_search *search)
 }
 
 /* Hosts are mostly alike, and then one search serves them all. */
-void ring_order_choose(struct link_map *link_map)
+void ring_order_choose(struct link_map *map)
 {
-    struct layout *layout = &link_map->layout;
+    struct layout *layout = &map->layout;
     struct ring_search last = {0};
     for (int island = 0; island < layout->islands; island++) {
         struct ring_search search = {layout_island_size(layout, island),
                                      .closed = layout->islands == 1};
-        grade_hops(&search, link_map, island);
+        grade_hops(&search, map, island);
         if (search.size != last.size ||
             memcmp(search.grades, last.grades, sizeof last.grades) != 0) {
             find_best(&search);

@@ -5,6 +5,6 @@
 #include "transport/p2p/link_map.h"
 
 /* Sets the layout's ring from the links. Where no order is better, it follows the ranks. */
-void ring_order_choose(struct link_map *link_map);
+void ring_order_choose(struct link_map *map);
 
 #endif

@@ -28,13 +28,13 @@ static bool any_domain_has_two_hosts(const struct peer_info *peers, int ranks)
 }
 
 /* An island is as slow as its worst link, and has no shared memory to fall back on across hosts. */
-static bool host_can_join(const struct link_map *link_map, const struct peer_info *peers, int host)
+static bool host_can_join(const struct link_map *map, const struct peer_info *peers, int host)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     for (int local_rank = 0; local_rank < layout_island_size(layout, host); local_rank++) {
         const int rank = layout_rank(layout, host, local_rank);
         for (int other = 0; other < layout_island_size(layout, host); other++)
-            if (link_map->p2p_type[rank][other] > P2P_TYPE_NVLINK ||
+            if (map->p2p_type[rank][other] > P2P_TYPE_NVLINK ||
                 !same_domain(&peers[rank], &peers[layout_rank(layout, host, other)]))
                 return false;
     }
@@ -42,14 +42,13 @@ static bool host_can_join(const struct link_map *link_map, const struct peer_inf
 }
 
 /* A host's leader is the first host of its island. Returns how many hosts are joined to others. */
-static int choose_leaders(const struct link_map *link_map, const struct peer_info *peers,
-                          int *leaders)
+static int choose_leaders(const struct link_map *map, const struct peer_info *peers, int *leaders)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     int ranks_led[PLAN_MAX_RANKS] = {0};
     for (int host = 0; host < layout->islands; host++) {
         leaders[host] = host;
-        if (!host_can_join(link_map, peers, host))
+        if (!host_can_join(map, peers, host))
             continue;
         const struct peer_info *own = &peers[layout_rank(layout, host, 0)];
         for (int other = 0; other < host && leaders[host] == host; other++)
@@ -64,21 +63,20 @@ static int choose_leaders(const struct link_map *link_map, const struct peer_inf
     return joined;
 }
 
-static void join_hosts(struct link_map *link_map, const struct peer_info *peers, const int *leaders)
+static void join_hosts(struct link_map *map, const struct peer_info *peers, const int *leaders)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     int keys[PLAN_MAX_RANKS] = {0};
     for (int rank = 0; rank < layout->ranks; rank++)
         keys[rank] = leaders[layout->island_of[rank]];
-    connectivity_regroup(link_map, keys);
+    connectivity_regroup(map, keys);
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            if (link_map->host_of[rank] ==
-                link_map->host_of[layout_rank(layout, island, local_rank)])
+            if (map->host_of[rank] == map->host_of[layout_rank(layout, island, local_rank)])
                 continue;
-            link_map->p2p_type[rank][local_rank] = P2P_TYPE_NVLINK;
-            link_map->gpu_paths[rank][local_rank] = peers[rank].mnnvl_path;
+            map->p2p_type[rank][local_rank] = P2P_TYPE_NVLINK;
+            map->gpu_paths[rank][local_rank] = peers[rank].mnnvl_path;
         }
     }
 }
@@ -98,20 +96,20 @@ static void note_fallback(struct mnnvl *mnnvl, enum fact_source source, const ch
                                               mnnvl->note.text));
 }
 
-static void add_unjoined_facts(struct mnnvl *mnnvl, const struct link_map *link_map)
+static void add_unjoined_facts(struct mnnvl *mnnvl, const struct link_map *map)
 {
-    for (int rank = 0; rank < link_map->layout.ranks; rank++)
-        if (!link_map_spans_hosts(link_map, rank))
+    for (int rank = 0; rank < map->layout.ranks; rank++)
+        if (!link_map_spans_hosts(map, rank))
             fact_list_add(mnnvl->facts,
                           run_fact_make(FACT_FALLBACK, FALLBACK_OUTSIDE_MNNVL, SOURCE_HARDWARE,
                                         rank, "%s", mnnvl->note.text));
 }
 
-bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *link_map, const struct peer_info *peers)
+bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *map, const struct peer_info *peers)
 {
     const struct settings *settings = &peers[0].settings;
-    const int hosts = link_map->layout.islands;
-    if (!any_domain_has_two_hosts(peers, link_map->layout.ranks)) {
+    const int hosts = map->layout.islands;
+    if (!any_domain_has_two_hosts(peers, map->layout.ranks)) {
         if (settings->mnnvl == FEATURE_ON && hosts > 1)
             note_fallback(mnnvl, SOURCE_HARDWARE, "no two report the same cluster and clique");
         return false;
@@ -121,7 +119,7 @@ bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *link_map, const stru
         return false;
     }
     int leaders[PLAN_MAX_RANKS];
-    const int joined = choose_leaders(link_map, peers, leaders);
+    const int joined = choose_leaders(map, peers, leaders);
     if (joined == hosts)
         error_format(&mnnvl->note, "NVLink reaches across the %d hosts, by fabric handles", hosts);
     else
@@ -130,28 +128,28 @@ bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *link_map, const stru
                      "use NVLink, and have another's cluster and clique",
                      joined, hosts);
     if (joined > 0)
-        join_hosts(link_map, peers, leaders);
-    add_unjoined_facts(mnnvl, link_map);
+        join_hosts(map, peers, leaders);
+    add_unjoined_facts(mnnvl, map);
     return joined > 0;
 }
 
-static void separate_hosts(struct mnnvl *mnnvl, struct link_map *link_map)
+static void separate_hosts(struct mnnvl *mnnvl, struct link_map *map)
 {
     int keys[PLAN_MAX_RANKS] = {0};
-    for (int rank = 0; rank < link_map->layout.ranks; rank++)
-        keys[rank] = link_map->layout.island_of[rank] * PLAN_MAX_RANKS + link_map->host_of[rank];
-    connectivity_regroup(link_map, keys);
+    for (int rank = 0; rank < map->layout.ranks; rank++)
+        keys[rank] = map->layout.island_of[rank] * PLAN_MAX_RANKS + map->host_of[rank];
+    connectivity_regroup(map, keys);
     mnnvl->degraded = true;
 }
 
 static muster_status map_across_hosts(muster_comm *comm, muster_error *error)
 {
-    const struct link_map *link_map = &comm->link_map;
+    const struct link_map *map = &comm->link_map;
     const struct ipc_memory ipc = ipc_memory_for(comm->device.driver, true);
     bool with[PLAN_MAX_RANKS];
     for (int peer = 0; peer < comm->ranks; peer++)
-        with[peer] = layout_same_island(&link_map->layout, comm->rank, peer) &&
-                     link_map->host_of[peer] != link_map->host_of[comm->rank];
+        with[peer] = layout_same_island(&map->layout, comm->rank, peer) &&
+                     map->host_of[peer] != map->host_of[comm->rank];
     return ipc_exchange_try(comm->bootstrap, &ipc, with, error);
 }
 
@@ -171,10 +169,10 @@ muster_status mnnvl_probe(muster_comm *comm, muster_error *error)
     return bootstrap_status(comm->bootstrap, error);
 }
 
-bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *link_map,
+bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *map,
                      const uint8_t (*failed)[ISLAND_MAX_RANKS])
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     int links = 0;
     int worst = 0;
     int most = 0;
@@ -183,7 +181,7 @@ bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *link_map,
         int own = 0;
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             const int peer = layout_rank(layout, island, local_rank);
-            own += link_map->host_of[rank] != link_map->host_of[peer] &&
+            own += map->host_of[rank] != map->host_of[peer] &&
                    (failed[rank][local_rank] || failed[peer][layout->local_rank_of[rank]]);
         }
         if (own > 0) {
@@ -199,7 +197,7 @@ bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *link_map,
     }
     if (links == 0)
         return false;
-    separate_hosts(mnnvl, link_map);
+    separate_hosts(mnnvl, map);
     error_format(&mnnvl->note,
                  NO_MNNVL "the pattern test failed on %d of their links, %d of them at rank %d; "
                           "look at its NVLinks, the switch trays and IMEX",
@@ -207,15 +205,15 @@ bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *link_map,
     return true;
 }
 
-int mnnvl_min_hosts(const struct link_map *link_map)
+int mnnvl_min_hosts(const struct link_map *map)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     int least = PLAN_MAX_RANKS;
     for (int island = 0; island < layout->islands; island++) {
         bool seen[PLAN_MAX_RANKS] = {0};
         int hosts = 0;
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
-            const int host = link_map->host_of[layout_rank(layout, island, local_rank)];
+            const int host = map->host_of[layout_rank(layout, island, local_rank)];
             hosts += !seen[host];
             seen[host] = true;
         }

@@ -15,17 +15,16 @@ struct mnnvl {
 const char *mnnvl_disabling_setting(const struct settings *settings);
 
 /* Pure. Takes a link map with an island for each host, and says whether it has joined any. */
-bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *link_map,
-                      const struct peer_info *peers);
+bool mnnvl_join_hosts(struct mnnvl *mnnvl, struct link_map *map, const struct peer_info *peers);
 
 /* Collective. Maps memory across the joined hosts, and separates them all if any rank cannot. */
 muster_status mnnvl_probe(muster_comm *comm, muster_error *error);
 
 /* Pure. Separates all hosts if a link between any two failed; see connectivity_fall_back. */
-bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *link_map,
+bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *map,
                      const uint8_t (*failed)[ISLAND_MAX_RANKS]);
 
 /* The fewest hosts that any island has. */
-int mnnvl_min_hosts(const struct link_map *link_map);
+int mnnvl_min_hosts(const struct link_map *map);
 
 #endif

@@ -51,16 +51,16 @@ static muster_status check_gpus(const muster_comm *comm, const struct nvls_capab
     return MUSTER_OK;
 }
 
-static muster_status check_links(const struct link_map *link_map, muster_error *why)
+static muster_status check_links(const struct link_map *map, muster_error *why)
 {
-    if (link_map->layout.islands > 1)
+    if (map->layout.islands > 1)
         return FAIL(why, MUSTER_UNSUPPORTED, "it needs NVLink between all ranks");
-    for (int rank = 0; rank < link_map->layout.ranks; rank++) {
-        for (int peer = rank + 1; peer < link_map->layout.ranks; peer++) {
-            const enum p2p_type p2p_type = link_map_p2p_type(link_map, rank, peer);
-            if (p2p_type != P2P_TYPE_NVLINK)
+    for (int rank = 0; rank < map->layout.ranks; rank++) {
+        for (int peer = rank + 1; peer < map->layout.ranks; peer++) {
+            const enum p2p_type type = link_map_p2p_type(map, rank, peer);
+            if (type != P2P_TYPE_NVLINK)
                 return FAIL(why, MUSTER_UNSUPPORTED, "ranks %d and %d %s", rank, peer,
-                            p2p_type == P2P_TYPE_SAME_GPU ? "share a GPU" : "do not use NVLink");
+                            type == P2P_TYPE_SAME_GPU ? "share a GPU" : "do not use NVLink");
         }
     }
     return MUSTER_OK;

@@ -99,30 +99,30 @@ static muster_status exchange_p2p_types(muster_comm *comm, const struct peer_inf
     return status;
 }
 
-static bool may_use_nvlink(const struct link_map *link_map, int rank, int peer)
+static bool may_use_nvlink(const struct link_map *map, int rank, int peer)
 {
-    const enum p2p_type p2p_type = link_map_p2p_type(link_map, rank, peer);
-    const struct gpu_path gpu_path = link_map_gpu_path(link_map, rank, peer);
-    return p2p_type == P2P_TYPE_NVLINK || (p2p_type == P2P_TYPE_HIDDEN && gpu_path.nvlink_gbps > 0);
+    const enum p2p_type type = link_map_p2p_type(map, rank, peer);
+    const struct gpu_path gpu_path = link_map_gpu_path(map, rank, peer);
+    return type == P2P_TYPE_NVLINK || (type == P2P_TYPE_HIDDEN && gpu_path.nvlink_gbps > 0);
 }
 
-static bool is_hidden_pair(const struct link_map *link_map, int rank, int peer)
+static bool is_hidden_pair(const struct link_map *map, int rank, int peer)
 {
-    return layout_same_island(&link_map->layout, rank, peer) &&
-           may_use_nvlink(link_map, rank, peer) && may_use_nvlink(link_map, peer, rank) &&
-           (link_map_p2p_type(link_map, rank, peer) == P2P_TYPE_HIDDEN ||
-            link_map_p2p_type(link_map, peer, rank) == P2P_TYPE_HIDDEN);
+    return layout_same_island(&map->layout, rank, peer) && may_use_nvlink(map, rank, peer) &&
+           may_use_nvlink(map, peer, rank) &&
+           (link_map_p2p_type(map, rank, peer) == P2P_TYPE_HIDDEN ||
+            link_map_p2p_type(map, peer, rank) == P2P_TYPE_HIDDEN);
 }
 
-static void enable_nvlink(struct link_map *link_map)
+static void enable_nvlink(struct link_map *map)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     for (int rank = 0; rank < layout->ranks; rank++)
         for (int peer = 0; peer < rank; peer++)
-            if (is_hidden_pair(link_map, rank, peer))
-                link_map->p2p_type[rank][layout->local_rank_of[peer]] =
-                    link_map->p2p_type[peer][layout->local_rank_of[rank]] = P2P_TYPE_NVLINK;
-    link_map->hidden_peers = true;
+            if (is_hidden_pair(map, rank, peer))
+                map->p2p_type[rank][layout->local_rank_of[peer]] =
+                    map->p2p_type[peer][layout->local_rank_of[rank]] = P2P_TYPE_NVLINK;
+    map->hidden_peers = true;
 }
 
 /*

@@ -29,11 +29,11 @@ static int by_key(const void *a, const void *b, void *context)
 }
 
 /* MUSTER_FAULT names a rank of the parent, and follows that rank into its child. */
-static void inherit_fault_injection(muster_comm *child, const int *members)
+static void inherit_fault_injection(muster_comm *child, const int *parent_ranks)
 {
     struct settings *settings = &child->settings;
     int rank = 0;
-    while (rank < child->ranks && members[rank] != settings->fault_rank)
+    while (rank < child->ranks && parent_ranks[rank] != settings->fault_rank)
         rank++;
     settings->fault = rank < child->ranks ? settings->fault : FAULT_NONE;
     settings->fault_rank = rank % child->ranks;
@@ -46,29 +46,29 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
                                       host_net_namespace()};
     struct split_request requests[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(parent->bootstrap, &own, sizeof own, requests, error));
-    int members[PLAN_MAX_RANKS] = {parent->rank};
+    int parent_ranks[PLAN_MAX_RANKS] = {parent->rank};
     child->ranks = 1;
     for (int rank = 0; rank < parent->ranks; rank++)
         if (rank != parent->rank && requests[rank].color == own.color)
-            members[child->ranks++] = rank;
-    qsort_r(members, child->ranks, sizeof *members, by_key, requests);
-    while (members[child->rank] != parent->rank)
+            parent_ranks[child->ranks++] = rank;
+    qsort_r(parent_ranks, child->ranks, sizeof *parent_ranks, by_key, requests);
+    while (parent_ranks[child->rank] != parent->rank)
         child->rank++;
-    connectivity_subset(&child->link_map, &parent->link_map, members, child->ranks);
-    inherit_fault_injection(child, members);
-    child->settings.min_ctas = requests[members[0]].min_ctas;
-    child->settings.max_ctas = requests[members[0]].max_ctas;
+    connectivity_subset(&child->link_map, &parent->link_map, parent_ranks, child->ranks);
+    inherit_fault_injection(child, parent_ranks);
+    child->settings.min_ctas = requests[parent_ranks[0]].min_ctas;
+    child->settings.max_ctas = requests[parent_ranks[0]].max_ctas;
 
     bool local = true;
     for (int rank = 0; rank < child->ranks; rank++)
-        local &= requests[members[rank]].net_namespace == own.net_namespace;
+        local &= requests[parent_ranks[rank]].net_namespace == own.net_namespace;
     muster_id id = {0};
     muster_id ids[PLAN_MAX_RANKS];
     const muster_status listening =
         child->rank != 0 ? MUSTER_OK : bootstrap_create_id_with(&child->local, local, &id, error);
     TRY(bootstrap_agree(parent->bootstrap, listening, error));
     TRY(bootstrap_all_gather(parent->bootstrap, &id, sizeof id, ids, error));
-    child->id = ids[members[0]];
+    child->id = ids[parent_ranks[0]];
     return MUSTER_OK;
 }
 

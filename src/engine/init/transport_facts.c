@@ -8,14 +8,13 @@ void transport_facts_add(struct fact_list *facts, enum transport_kind kind, int 
     fact_list_add(facts, run_fact_make(FACT_TRANSPORT, kind, SOURCE_MUSTER, rank, "%s", ""));
 }
 
-static enum transport_kind transport_between(const struct link_map *link_map, int rank, int peer)
+static enum transport_kind transport_between(const struct link_map *map, int rank, int peer)
 {
-    switch (link_map_p2p_type(link_map, rank, peer)) {
+    switch (link_map_p2p_type(map, rank, peer)) {
     case P2P_TYPE_SAME_GPU:
         return TRANSPORT_SAME_GPU;
     case P2P_TYPE_NVLINK:
-        return link_map->host_of[rank] == link_map->host_of[peer] ? TRANSPORT_NVLINK
-                                                                  : TRANSPORT_MNNVL;
+        return map->host_of[rank] == map->host_of[peer] ? TRANSPORT_NVLINK : TRANSPORT_MNNVL;
     case P2P_TYPE_PCIE:
         return TRANSPORT_PCIE;
     default:
@@ -23,52 +22,51 @@ static enum transport_kind transport_between(const struct link_map *link_map, in
     }
 }
 
-static struct run_fact without_peer_memory(enum p2p_type p2p_type, int rank)
+static struct run_fact without_peer_memory(enum p2p_type type, int rank)
 {
-    const enum fact_source source =
-        p2p_type == P2P_TYPE_DISABLED || p2p_type == P2P_TYPE_BEYOND_LEVEL ? SOURCE_SETTING
-        : p2p_type == P2P_TYPE_NVLINKS_DOWN                                ? SOURCE_HARDWARE
-        : p2p_type == P2P_TYPE_FAILED_TEST                                 ? SOURCE_MUSTER
-                                                                           : SOURCE_UNSUPPORTED;
-    const bool hidden = p2p_type == P2P_TYPE_HIDDEN || p2p_type == P2P_TYPE_NVLINK_HIDDEN;
-    const enum fallback_kind kind = p2p_type == P2P_TYPE_FAILED_TEST ? FALLBACK_LINK_TEST_FAILED
-                                    : hidden                         ? FALLBACK_HIDDEN_GPU
-                                                                     : FALLBACK_NO_P2P;
+    const enum fact_source source = type == P2P_TYPE_DISABLED || type == P2P_TYPE_BEYOND_LEVEL
+                                        ? SOURCE_SETTING
+                                    : type == P2P_TYPE_NVLINKS_DOWN ? SOURCE_HARDWARE
+                                    : type == P2P_TYPE_FAILED_TEST  ? SOURCE_MUSTER
+                                                                    : SOURCE_UNSUPPORTED;
+    const bool hidden = type == P2P_TYPE_HIDDEN || type == P2P_TYPE_NVLINK_HIDDEN;
+    const enum fallback_kind kind = type == P2P_TYPE_FAILED_TEST ? FALLBACK_LINK_TEST_FAILED
+                                    : hidden                     ? FALLBACK_HIDDEN_GPU
+                                                                 : FALLBACK_NO_P2P;
     struct run_fact fact =
-        run_fact_make(FACT_FALLBACK, kind, source, rank, "%s", transport_notes_p2p_text[p2p_type]);
-    fact.degrades = p2p_type_degrades(p2p_type);
+        run_fact_make(FACT_FALLBACK, kind, source, rank, "%s", transport_notes_p2p_text[type]);
+    fact.degrades = p2p_type_degrades(type);
     return fact;
 }
 
-static void add_rank_facts(struct fact_list *facts, const struct link_map *link_map, int rank)
+static void add_rank_facts(struct fact_list *facts, const struct link_map *map, int rank)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     const int island = layout->island_of[rank];
     bool transports[TRANSPORT_KINDS] = {0};
     bool types[P2P_TYPE_COUNT] = {0};
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
         if (local_rank == layout->local_rank_of[rank])
             continue;
-        transports[transport_between(link_map, rank, layout_rank(layout, island, local_rank))] =
-            true;
-        types[link_map->p2p_type[rank][local_rank]] = true;
+        transports[transport_between(map, rank, layout_rank(layout, island, local_rank))] = true;
+        types[map->p2p_type[rank][local_rank]] = true;
     }
     for (enum transport_kind kind = 0; kind < TRANSPORT_KINDS; kind++)
         if (transports[kind])
             transport_facts_add(facts, kind, rank);
-    for (enum p2p_type p2p_type = P2P_TYPE_CPU + 1; p2p_type < P2P_TYPE_FAILED_TEST; p2p_type++)
-        if (types[p2p_type])
-            fact_list_add(facts, without_peer_memory(p2p_type, rank));
+    for (enum p2p_type type = P2P_TYPE_CPU + 1; type < P2P_TYPE_FAILED_TEST; type++)
+        if (types[type])
+            fact_list_add(facts, without_peer_memory(type, rank));
 }
 
-void transport_facts_failed_links(struct fact_list *facts, const struct link_map *link_map)
+void transport_facts_failed_links(struct fact_list *facts, const struct link_map *map)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = layout->local_rank_of[rank] + 1;
              local_rank < layout_island_size(layout, island); local_rank++) {
-            if (link_map->p2p_type[rank][local_rank] != P2P_TYPE_FAILED_TEST)
+            if (map->p2p_type[rank][local_rank] != P2P_TYPE_FAILED_TEST)
                 continue;
             struct run_fact fact = without_peer_memory(P2P_TYPE_FAILED_TEST, rank);
             fact.peer = layout_rank(layout, island, local_rank);
@@ -77,15 +75,15 @@ void transport_facts_failed_links(struct fact_list *facts, const struct link_map
     }
 }
 
-void transport_facts_dead_links(struct fact_list *facts, const struct link_map *link_map,
+void transport_facts_dead_links(struct fact_list *facts, const struct link_map *map,
                                 const uint8_t (*failed)[ISLAND_MAX_RANKS])
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
             if (!failed[rank][local_rank] ||
-                p2p_type_is_peer_memory(link_map->p2p_type[rank][local_rank]))
+                p2p_type_is_peer_memory(map->p2p_type[rank][local_rank]))
                 continue;
             struct run_fact cause = run_fact_make(FACT_CAUSE, CAUSE_LINK, SOURCE_MUSTER,
                                                   layout_rank(layout, island, local_rank),
@@ -97,19 +95,19 @@ void transport_facts_dead_links(struct fact_list *facts, const struct link_map *
     }
 }
 
-void transport_facts_islands(struct fact_list *facts, const struct link_map *link_map)
+void transport_facts_islands(struct fact_list *facts, const struct link_map *map)
 {
-    for (int rank = 0; rank < link_map->layout.ranks; rank++)
-        add_rank_facts(facts, link_map, rank);
-    transport_facts_failed_links(facts, link_map);
-    if (!link_map->replaced)
+    for (int rank = 0; rank < map->layout.ranks; rank++)
+        add_rank_facts(facts, map, rank);
+    transport_facts_failed_links(facts, map);
+    if (!map->replaced)
         return;
-    if (link_map->replaced != P2P_TYPE_CPU && link_map->replaced != P2P_TYPE_FAILED_TEST)
-        fact_list_add(facts, without_peer_memory(link_map->replaced, -1));
+    if (map->replaced != P2P_TYPE_CPU && map->replaced != P2P_TYPE_FAILED_TEST)
+        fact_list_add(facts, without_peer_memory(map->replaced, -1));
     struct run_fact fact =
         run_fact_make(FACT_FALLBACK, FALLBACK_NO_SHM, SOURCE_SETTING, -1,
                       "NCCL_SHM_DISABLE=1 puts the network in the place of shared memory");
-    fact.degrades = link_map->replaced == P2P_TYPE_FAILED_TEST;
+    fact.degrades = map->replaced == P2P_TYPE_FAILED_TEST;
     fact_list_add(facts, fact);
 }
 

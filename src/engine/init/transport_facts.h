@@ -6,13 +6,13 @@
 #include "transport/p2p/link_map.h"
 
 /* Each rank's transports inside its island, and the reasons for host memory. */
-void transport_facts_islands(struct fact_list *facts, const struct link_map *link_map);
+void transport_facts_islands(struct fact_list *facts, const struct link_map *map);
 
 /* The pairs whose peer memory failed its test. NCCL_SHM_DISABLE=1 later separates such a pair. */
-void transport_facts_failed_links(struct fact_list *facts, const struct link_map *link_map);
+void transport_facts_failed_links(struct fact_list *facts, const struct link_map *map);
 
 /* The pairs that have failed their test in shared memory, which is the last resort. */
-void transport_facts_dead_links(struct fact_list *facts, const struct link_map *link_map,
+void transport_facts_dead_links(struct fact_list *facts, const struct link_map *map,
                                 const uint8_t (*failed)[ISLAND_MAX_RANKS]);
 
 void transport_facts_add(struct fact_list *facts, enum transport_kind kind, int rank);

@@ -50,49 +50,48 @@ static void list_pair(struct pair_list *list, int rank, int peer)
 {
     enum { LISTED = 16 };
     char *end = list->text + list->used;
-    const size_t room = sizeof list->text - list->used;
+    const size_t space = sizeof list->text - list->used;
     if (++list->count <= LISTED)
-        list->used += snprintf(end, room, " %d-%d", rank, peer);
+        list->used += snprintf(end, space, " %d-%d", rank, peer);
     else if (list->count == LISTED + 1)
-        list->used += snprintf(end, room, " ...");
+        list->used += snprintf(end, space, " ...");
 }
 
-static bool spans_hosts(const struct link_map *link_map)
+static bool spans_hosts(const struct link_map *map)
 {
-    for (int rank = 0; rank < link_map->layout.ranks; rank++)
-        if (link_map_spans_hosts(link_map, rank))
+    for (int rank = 0; rank < map->layout.ranks; rank++)
+        if (link_map_spans_hosts(map, rank))
             return true;
     return false;
 }
 
-void transport_notes_islands(struct transport_notes *notes, const struct link_map *link_map)
+void transport_notes_islands(struct transport_notes *notes, const struct link_map *map)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     struct pair_list lists[P2P_TYPE_COUNT] = {0};
     int all_pairs = 0;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         for (int local_rank = layout->local_rank_of[rank] + 1;
              local_rank < layout_island_size(layout, island); local_rank++) {
-            list_pair(&lists[link_map->p2p_type[rank][local_rank]], rank,
+            list_pair(&lists[map->p2p_type[rank][local_rank]], rank,
                       layout_rank(layout, island, local_rank));
             all_pairs++;
         }
     }
     *notes = (struct transport_notes){.degraded = lists[P2P_TYPE_FAILED_TEST].count > 0};
-    for (int p2p_type = 0; p2p_type < P2P_TYPE_COUNT; p2p_type++) {
-        if (lists[p2p_type].count == 0)
+    for (int type = 0; type < P2P_TYPE_COUNT; type++) {
+        if (lists[type].count == 0)
             continue;
-        if (lists[p2p_type].count < all_pairs || p2p_type == P2P_TYPE_FAILED_TEST ||
-            link_map->replaced)
-            transport_notes_add(notes, "Links%s use %s", lists[p2p_type].text,
-                                transport_notes_p2p_text[p2p_type]);
+        if (lists[type].count < all_pairs || type == P2P_TYPE_FAILED_TEST || map->replaced)
+            transport_notes_add(notes, "Links%s use %s", lists[type].text,
+                                transport_notes_p2p_text[type]);
         else if (layout->islands > 1)
             transport_notes_add(notes, "Links inside %s use %s",
-                                spans_hosts(link_map) ? "an NVLink domain" : "a host",
-                                transport_notes_p2p_text[p2p_type]);
+                                spans_hosts(map) ? "an NVLink domain" : "a host",
+                                transport_notes_p2p_text[type]);
         else
-            transport_notes_add(notes, "All links use %s", transport_notes_p2p_text[p2p_type]);
+            transport_notes_add(notes, "All links use %s", transport_notes_p2p_text[type]);
     }
 }
 
@@ -118,20 +117,20 @@ void transport_notes_settings(struct transport_notes *notes, const struct method
                             settings->buffer_bytes, buffer_bytes);
 }
 
-void transport_notes_network(struct transport_notes *notes, const struct link_map *link_map,
+void transport_notes_network(struct transport_notes *notes, const struct link_map *map,
                              const struct network_facts *facts, struct staged_ranks staged)
 {
-    const struct layout *layout = &link_map->layout;
-    notes->degraded |= facts->degraded || link_map->replaced == P2P_TYPE_FAILED_TEST;
-    if (link_map->replaced) {
+    const struct layout *layout = &map->layout;
+    notes->degraded |= facts->degraded || map->replaced == P2P_TYPE_FAILED_TEST;
+    if (map->replaced) {
         transport_notes_add(notes, "%s use %s",
                             layout->max_island_size > 1 ? "The other links" : "All links",
                             facts->transport);
         transport_notes_add(notes, "NCCL_SHM_DISABLE=1 puts the network in the place of %s",
-                            transport_notes_p2p_text[link_map->replaced]);
+                            transport_notes_p2p_text[map->replaced]);
     } else {
         transport_notes_add(notes, "Links between the %d %s use %s", layout->islands,
-                            spans_hosts(link_map) ? "NVLink domains" : "hosts", facts->transport);
+                            spans_hosts(map) ? "NVLink domains" : "hosts", facts->transport);
     }
     for (int i = 0; i < NETWORK_WARNING_COUNT; i++)
         if (facts->warnings[i][0])
@@ -144,13 +143,13 @@ void transport_notes_network(struct transport_notes *notes, const struct link_ma
         transport_notes_add(notes, "All ranks use GPUDirect RDMA");
 }
 
-void transport_notes_log_links(const struct log *log, const struct link_map *link_map, int rank)
+void transport_notes_log_links(const struct log *log, const struct link_map *map, int rank)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     const int island = layout->island_of[rank];
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
         if (local_rank != layout->local_rank_of[rank])
             log_line(log, LOG_INFO, "link %d-%d uses %s", rank,
                      layout_rank(layout, island, local_rank),
-                     transport_notes_p2p_text[link_map->p2p_type[rank][local_rank]]);
+                     transport_notes_p2p_text[map->p2p_type[rank][local_rank]]);
 }

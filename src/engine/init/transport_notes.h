@@ -15,7 +15,7 @@ struct transport_notes {
 };
 
 /* Starts the notes, with the links inside islands. */
-void transport_notes_islands(struct transport_notes *notes, const struct link_map *link_map);
+void transport_notes_islands(struct transport_notes *notes, const struct link_map *map);
 
 void transport_notes_add(struct transport_notes *notes, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -31,10 +31,10 @@ struct staged_ranks {
     const char *reason; /* of the first such rank */
 };
 
-void transport_notes_network(struct transport_notes *notes, const struct link_map *link_map,
+void transport_notes_network(struct transport_notes *notes, const struct link_map *map,
                              const struct network_facts *facts, struct staged_ranks staged);
 
 /* Logs one rank's links inside its island. The network logs the other links as they connect. */
-void transport_notes_log_links(const struct log *log, const struct link_map *link_map, int rank);
+void transport_notes_log_links(const struct log *log, const struct link_map *map, int rank);
 
 #endif

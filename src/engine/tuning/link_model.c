@@ -130,18 +130,18 @@ static const struct net_model cpu_tcp = {
     .budget_bytes = 16 * MIB,
 };
 
-static enum p2p_type worst_reach(const struct link_map *link_map)
+static enum p2p_type worst_reach(const struct link_map *map)
 {
-    enum p2p_type worst = link_map->p2p_type[0][0];
-    for (int rank = 0; rank < link_map->layout.ranks; rank++)
-        for (int local_rank = 0; local_rank < link_map->layout.local_rank_of[rank]; local_rank++)
-            worst = size_max(worst, link_map->p2p_type[rank][local_rank]);
+    enum p2p_type worst = map->p2p_type[0][0];
+    for (int rank = 0; rank < map->layout.ranks; rank++)
+        for (int local_rank = 0; local_rank < map->layout.local_rank_of[rank]; local_rank++)
+            worst = size_max(worst, map->p2p_type[rank][local_rank]);
     return worst;
 }
 
-static const struct link_model *class_of(enum p2p_type p2p_type)
+static const struct link_model *class_of(enum p2p_type type)
 {
-    switch (p2p_type) {
+    switch (type) {
     case P2P_TYPE_SAME_GPU:
         return &shared_gpu;
     case P2P_TYPE_NVLINK:
@@ -155,15 +155,15 @@ static const struct link_model *class_of(enum p2p_type p2p_type)
     }
 }
 
-double link_model_pair_gbps(const struct link_map *link_map, int rank, int peer)
+double link_model_pair_gbps(const struct link_map *map, int rank, int peer)
 {
-    const enum p2p_type p2p_type = link_map_p2p_type(link_map, rank, peer);
-    const struct gpu_path gpu_path = link_map_gpu_path(link_map, rank, peer);
-    const double nominal = p2p_type == P2P_TYPE_NVLINK
+    const enum p2p_type type = link_map_p2p_type(map, rank, peer);
+    const struct gpu_path gpu_path = link_map_gpu_path(map, rank, peer);
+    const double nominal = type == P2P_TYPE_NVLINK
                                ? gpu_path.nvlink_gbps ? gpu_path.nvlink_gbps : ASSUMED_NVLINK_GBPS
                            : gpu_path.pci_gbps ? gpu_path.pci_gbps
                                                : ASSUMED_PCI_GBPS;
-    return class_of(p2p_type)->paths[PROTOCOL_SIMPLE].gbps * nominal;
+    return class_of(type)->paths[PROTOCOL_SIMPLE].gbps * nominal;
 }
 
 struct island_rates {
@@ -173,33 +173,32 @@ struct island_rates {
 };
 
 /* In a mesh each pair has its links to itself. */
-static void include_pair(struct island_rates *rates, const struct link_map *link_map, int rank,
-                         int peer)
+static void include_pair(struct island_rates *rates, const struct link_map *map, int rank, int peer)
 {
-    const struct layout *layout = &link_map->layout;
-    const enum p2p_type p2p_type = link_map_p2p_type(link_map, rank, peer);
-    const struct gpu_path gpu_path = link_map_gpu_path(link_map, rank, peer);
-    if (p2p_type == P2P_TYPE_SAME_GPU)
+    const struct layout *layout = &map->layout;
+    const enum p2p_type type = link_map_p2p_type(map, rank, peer);
+    const struct gpu_path gpu_path = link_map_gpu_path(map, rank, peer);
+    if (type == P2P_TYPE_SAME_GPU)
         return;
-    const bool mesh = p2p_type == P2P_TYPE_NVLINK && gpu_path.nvlink_gbps > 0 && !gpu_path.switched;
-    const double gbps = link_model_pair_gbps(link_map, rank, peer);
-    const double fan_out = mesh ? layout_island_size(layout, layout->island_of[rank]) - 1
-                                : class_of(p2p_type)->fan_out;
+    const bool mesh = type == P2P_TYPE_NVLINK && gpu_path.nvlink_gbps > 0 && !gpu_path.switched;
+    const double gbps = link_model_pair_gbps(map, rank, peer);
+    const double fan_out =
+        mesh ? layout_island_size(layout, layout->island_of[rank]) - 1 : class_of(type)->fan_out;
     rates->all_pairs = fmin(rates->all_pairs, gbps * fan_out);
     rates->mesh |= mesh;
     if (layout->ring_index_of[peer] == (layout->ring_index_of[rank] + 1) % layout->ranks)
         rates->ring = fmin(rates->ring, gbps);
 }
 
-static void apply_rates(struct link_model *model, const struct link_map *link_map)
+static void apply_rates(struct link_model *model, const struct link_map *map)
 {
-    const struct layout *layout = &link_map->layout;
+    const struct layout *layout = &map->layout;
     struct island_rates rates = {INFINITY, INFINITY, false};
     for (int rank = 0; rank < layout->ranks; rank++)
         for (int local_rank = 0; local_rank < layout_island_size(layout, layout->island_of[rank]);
              local_rank++)
             if (local_rank != layout->local_rank_of[rank])
-                include_pair(&rates, link_map, rank,
+                include_pair(&rates, map, rank,
                              layout_rank(layout, layout->island_of[rank], local_rank));
     if (isinf(rates.ring)) /* no two GPUs share an island, so no link has these rates */
         rates.ring = rates.all_pairs = ASSUMED_NVLINK_GBPS;
@@ -232,19 +231,19 @@ static void apply_settings(struct link_model *model, const struct layout *layout
     }
 }
 
-struct link_model link_model_for(const struct link_map *link_map, struct gpu_sharing gpu_sharing,
+struct link_model link_model_for(const struct link_map *map, struct gpu_sharing gpu_sharing,
                                  const struct settings *settings)
 {
-    const struct link_model *class = class_of(worst_reach(link_map));
+    const struct link_model *class = class_of(worst_reach(map));
     struct link_model model = *class;
     if (class != &shared_gpu && class != &cpu)
-        apply_rates(&model, link_map);
+        apply_rates(&model, map);
     if (class != &cpu) {
         model.local_gbps /= gpu_sharing.ranks_per_gpu;
         for (int path = 0; path < DATA_PATH_COUNT; path++)
             model.paths[path].gbps /= gpu_sharing.ranks_per_gpu;
     }
-    apply_settings(&model, &link_map->layout, settings);
+    apply_settings(&model, &map->layout, settings);
 
     /* Blocks wait for each other, so the blocks of all ranks must be on the GPU at once. */
     model.channels = size_max(1, size_min(model.channels, gpu_sharing.blocks));

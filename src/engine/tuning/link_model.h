@@ -21,7 +21,7 @@ struct data_path_model {
     uint32_t min_slice;  /* below this, another channel costs more than it gains */
     uint32_t step_bytes; /* the most that a channel has under way: over all links, or per buffer */
     double covered_rounds;   /* how many rounds of slices the hops' time already includes */
-    double pass_surcharge;   /* extra time of passes over its own buffers, as a fraction */
+    double pass_overhead;    /* extra time of passes over its own buffers, as a fraction */
     uint32_t one_shot_slice; /* up to which a one-shot takes no longer than its hop; 0 if unknown */
 };
 
@@ -57,11 +57,11 @@ struct gpu_sharing {
 };
 
 /* A job takes the class of its worst link, and the rates of its slowest. */
-struct link_model link_model_for(const struct link_map *link_map, struct gpu_sharing gpu_sharing,
+struct link_model link_model_for(const struct link_map *map, struct gpu_sharing gpu_sharing,
                                  const struct settings *settings);
 
 /* What Simple gets of the link between two ranks on different GPUs of an island, in GB/s. */
-double link_model_pair_gbps(const struct link_map *link_map, int rank, int peer);
+double link_model_pair_gbps(const struct link_map *map, int rank, int peer);
 
 /* For a job of several islands. */
 void link_model_add_network(struct link_model *model, const struct layout *layout, bool on_gpu,

@@ -45,7 +45,7 @@ double methods_us_per_byte(const struct methods *methods, int path, const struct
     const double gbps = model->paths[path].gbps * (cost->peers > 1 ? model->fan_out : 1);
     if (gbps == 0)
         return __builtin_inf();
-    const double passes = cost->passes * (1 + model->paths[path].pass_surcharge);
+    const double passes = cost->passes * (1 + model->paths[path].pass_overhead);
     const double streaming = (cost->traffic / gbps + passes / model->local_gbps) / 1e3;
     if (path >= DATA_PATH_ZERO_COPY)
         return streaming;

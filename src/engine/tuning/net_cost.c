@@ -22,8 +22,8 @@ static double posting_us(const struct net_model *net, const struct algo_cost *co
 {
     const double sharing =
         net->gbps[PROTOCOL_SIMPLE] / fmax(net->host_gbps, net->gbps[PROTOCOL_SIMPLE]);
-    const double wholes = cost->net_traffic + sharing * (cost->host_traffic - cost->net_traffic);
-    return wholes * cost->chunks * net->slot_us;
+    const double buffers = cost->net_traffic + sharing * (cost->host_traffic - cost->net_traffic);
+    return buffers * cost->chunks * net->slot_us;
 }
 
 double net_cost_streaming(const struct link_model *model, int path, const struct algo_cost *cost,
@@ -79,8 +79,8 @@ void net_cost_estimate(struct method *method, const struct methods *methods,
     method->limit = stepping > streaming ? LIMIT_SLOTS : method->limit;
 
     /* A slot costs the proxy the same however little it holds. */
-    const uint64_t worth_a_slot = (uint64_t)(model->net.slot_us * model->net.gbps[path] * 1e3);
+    const uint64_t break_even_bytes = (uint64_t)(model->net.slot_us * model->net.gbps[path] * 1e3);
     method->max_slice = methods->sizes.slot_bytes[path];
     method->min_slice =
-        size_min(size_max(model->paths[path].min_slice, worth_a_slot), method->max_slice);
+        size_min(size_max(model->paths[path].min_slice, break_even_bytes), method->max_slice);
 }

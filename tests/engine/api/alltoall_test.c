@@ -13,22 +13,22 @@ static uint8_t input_byte(int rank, size_t offset)
 }
 
 /* `in_place` has a bit for each rank. */
-static void exchange(struct test_job *job, uint8_t *copy, size_t share, unsigned in_place)
+static void run_alltoall(struct test_job *job, uint8_t *copy, size_t shard, unsigned in_place)
 {
     const struct test_rank *self = test_job_select(job, 0);
     char *input = self->registered;
     char *output = input + (in_place >> self->rank & 1 ? 0 : job->config.arena_bytes / 2);
-    for (size_t i = 0; i < RANKS * share; i++)
+    for (size_t i = 0; i < RANKS * shard; i++)
         copy[i] = input_byte(self->rank, i);
-    test_job_copy(job, self, input, copy, RANKS * share);
+    test_job_copy(job, self, input, copy, RANKS * shard);
     test_job_barrier(job);
-    REQUIRE_COMM(job, self, muster_alltoall(self->comm, input, output, share, self->stream));
+    REQUIRE_COMM(job, self, muster_alltoall(self->comm, input, output, shard, self->stream));
     test_job_sync(job);
     REQUIRE_COMM(job, self, muster_comm_status(self->comm));
-    test_job_copy(job, self, copy, output, RANKS * share);
-    for (size_t i = 0; i < RANKS * share; i++)
-        REQUIRE(job, copy[i] == input_byte((int)(i / share), self->rank * share + i % share),
-                "shares of %zu bytes, ranks %#x in place: byte %zu of rank %d is wrong", share,
+    test_job_copy(job, self, copy, output, RANKS * shard);
+    for (size_t i = 0; i < RANKS * shard; i++)
+        REQUIRE(job, copy[i] == input_byte((int)(i / shard), self->rank * shard + i % shard),
+                "shares of %zu bytes, ranks %#x in place: byte %zu of rank %d is wrong", shard,
                 in_place, i, self->rank);
 }
 
@@ -39,10 +39,10 @@ static void run_placements(struct test_job *job, const void *context)
     const size_t largest = job->config.arena_bytes / 2 / RANKS;
     uint8_t *copy = malloc(RANKS * largest);
     REQUIRE(job, copy, "out of memory");
-    const size_t shares[] = {5, 70001, largest};
-    for (size_t i = 0; i < COUNT_OF(shares); i++) {
-        exchange(job, copy, shares[i], 7);
-        exchange(job, copy, shares[i], 3);
+    const size_t shards[] = {5, 70001, largest};
+    for (size_t i = 0; i < COUNT_OF(shards); i++) {
+        run_alltoall(job, copy, shards[i], 7);
+        run_alltoall(job, copy, shards[i], 3);
     }
     free(copy);
 }

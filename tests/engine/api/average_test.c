@@ -10,7 +10,7 @@
 TestSuite(engine_average, .timeout = 120);
 TestSuite(gpu_engine_average, .timeout = 240);
 
-enum { MAX_RANKS = 11, SHARE = 203, MAX_BYTES = MAX_RANKS * SHARE * 8 };
+enum { MAX_RANKS = 11, SHARD = 203, MAX_BYTES = MAX_RANKS * SHARD * 8 };
 
 /* Values as their bits. f8e4m3 cannot hold 30000, and has 240 instead. */
 static const struct real_type {
@@ -103,7 +103,7 @@ static void draw_sample(struct sample *sample, const struct real_type *real, int
     const size_t size = type_size(real->type);
     sample->real = real;
     sample->ranks = ranks;
-    sample->count = (size_t)ranks * SHARE;
+    sample->count = (size_t)ranks * SHARD;
     for (size_t i = 0; i < sample->count; i++) {
         const uint64_t shared = rng_bits(&rng);
         for (int rank = 0; rank < ranks; rank++) {
@@ -119,7 +119,7 @@ static void average(struct test_job *job, struct sample *sample, enum operation 
 {
     const muster_type type = sample->real->type;
     const size_t bytes = sample->count * type_size(type);
-    const size_t share = SHARE * type_size(type);
+    const size_t shard = SHARD * type_size(type);
     const int root = 1 % sample->ranks;
     for (int rank = 0; rank < sample->ranks; rank++) {
         const struct test_rank *self = test_job_select(job, rank);
@@ -133,7 +133,7 @@ static void average(struct test_job *job, struct sample *sample, enum operation 
                      : operation == OPERATION_REDUCE
                          ? muster_reduce(self->comm, buffer, buffer, sample->count, type,
                                          MUSTER_AVG, NULL, root, self->stream)
-                         : muster_reduce_scatter(self->comm, buffer, buffer + rank * share, SHARE,
+                         : muster_reduce_scatter(self->comm, buffer, buffer + rank * shard, SHARD,
                                                  type, MUSTER_AVG, NULL, self->stream));
     }
     test_job_end_groups(job);
@@ -141,7 +141,7 @@ static void average(struct test_job *job, struct sample *sample, enum operation 
         const struct test_rank *self = test_job_select(job, rank);
         test_job_copy(job, self, sample->outputs[rank], self->registered, bytes);
         if (operation == OPERATION_REDUCE_SCATTER)
-            memmove(sample->outputs[0] + rank * share, sample->outputs[rank] + rank * share, share);
+            memmove(sample->outputs[0] + rank * shard, sample->outputs[rank] + rank * shard, shard);
         else if (operation == OPERATION_REDUCE && rank == root)
             memmove(sample->outputs[0], sample->outputs[rank], bytes);
         else if (operation == OPERATION_ALL_REDUCE)
@@ -151,34 +151,34 @@ static void average(struct test_job *job, struct sample *sample, enum operation 
 }
 
 /* What the inputs of one element are, as numbers. */
-struct truth {
+struct exact_average {
     long double mean;
     double largest;
     double premultiplied; /* NCCL's result: each input times 1/n, summed in the type */
 };
 
-static struct truth truth_of(const struct sample *sample, size_t index)
+static struct exact_average exact_average_of(const struct sample *sample, size_t index)
 {
     const muster_type type = sample->real->type;
     const double factor = reference_round(type, 1.0 / sample->ranks);
-    struct truth truth = {0};
+    struct exact_average exact = {0};
     for (int rank = 0; rank < sample->ranks; rank++) {
         const double value = reference_value(type, element(sample, sample->inputs[rank], index));
-        truth.mean += (long double)value / sample->ranks;
-        truth.largest = fmax(truth.largest, fabs(value));
-        truth.premultiplied =
-            reference_round(type, truth.premultiplied + reference_round(type, value * factor));
+        exact.mean += (long double)value / sample->ranks;
+        exact.largest = fmax(exact.largest, fabs(value));
+        exact.premultiplied =
+            reference_round(type, exact.premultiplied + reference_round(type, value * factor));
     }
-    return truth;
+    return exact;
 }
 
 /* Each hop may round by half a unit in the last place. */
-static bool is_right(const struct sample *sample, size_t index, struct truth truth)
+static bool is_right(const struct sample *sample, size_t index, struct exact_average exact)
 {
     const struct real_type *real = sample->real;
     const uint64_t found = element(sample, sample->outputs[0], index);
     const long double unit =
-        fmax(ldexp(truth.largest, -real->mantissa_bits), reference_value(real->type, 1));
+        fmax(ldexp(exact.largest, -real->mantissa_bits), reference_value(real->type, 1));
     if (kind_of(real, index) <= EQUAL_ANY)
         return found - element(sample, sample->inputs[0], index) + sample->drift <=
                    2 * sample->drift &&
@@ -187,7 +187,7 @@ static bool is_right(const struct sample *sample, size_t index, struct truth tru
         return found == real->largest + 1;
     if (kind_of(real, index) == ONE_NAN)
         return found % sign_of(real->type) > real->largest + (real->type != MUSTER_F8E4M3);
-    return fabsl(reference_value(real->type, found) - truth.mean) <= unit / 2 * sample->ranks;
+    return fabsl(reference_value(real->type, found) - exact.mean) <= unit / 2 * sample->ranks;
 }
 
 static void check_sample(struct test_job *job, const struct sample *sample,
@@ -196,16 +196,16 @@ static void check_sample(struct test_job *job, const struct sample *sample,
     const muster_type type = sample->real->type;
     long double error = 0, premultiplied_error = 0;
     for (size_t i = 0; i < sample->count; i++) {
-        const struct truth truth = truth_of(sample, i);
+        const struct exact_average exact = exact_average_of(sample, i);
         const uint64_t found = element(sample, sample->outputs[0], i);
-        REQUIRE(job, is_right(sample, i, truth),
+        REQUIRE(job, is_right(sample, i, exact),
                 "%s of %s: element %zu, of kind %d, is %g (%#lx), not %Lg",
                 operation_names[operation], type_names[type], i, kind_of(sample->real, i),
-                reference_value(type, found), found, truth.mean);
+                reference_value(type, found), found, exact.mean);
         if (kind_of(sample->real, i) != TINY)
             continue;
-        error += fabsl(reference_value(type, found) - truth.mean);
-        premultiplied_error += fabsl(truth.premultiplied - truth.mean);
+        error += fabsl(reference_value(type, found) - exact.mean);
+        premultiplied_error += fabsl(exact.premultiplied - exact.mean);
     }
     REQUIRE(job, error <= premultiplied_error,
             "%s of tiny %s: the errors add up to %Lg, and NCCL's to %Lg",

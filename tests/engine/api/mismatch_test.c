@@ -190,14 +190,14 @@ static uint64_t expected_at(const struct call_result *outcome, const struct argu
                             size_t offset, size_t size)
 {
     const int ranks = outcome->program->ranks;
-    const size_t share = bytes_of(call);
-    const size_t own = outcome->rank * share;
+    const size_t shard = bytes_of(call);
+    const size_t own = outcome->rank * shard;
     switch (call->operation) {
     case OPERATION_ALL_GATHER:
     case OPERATION_GATHER:
-        return element_of(outcome, (int)(offset / share), offset % share, size);
+        return element_of(outcome, (int)(offset / shard), offset % shard, size);
     case OPERATION_ALLTOALL:
-        return element_of(outcome, (int)(offset / share), own + offset % share, size);
+        return element_of(outcome, (int)(offset / shard), own + offset % shard, size);
     case OPERATION_BROADCAST:
         return element_of(outcome, call->root, offset, size);
     case OPERATION_SCATTER:

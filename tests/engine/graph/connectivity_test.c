@@ -17,7 +17,7 @@ static struct link_map uniform(int ranks, enum p2p_type p2p_type)
     return link_map;
 }
 
-static struct transport_notes settle(struct link_map *link_map, struct settings settings)
+static struct transport_notes finalize(struct link_map *link_map, struct settings settings)
 {
     struct transport_notes notes;
     connectivity_finalize(link_map, &settings);
@@ -36,11 +36,11 @@ static void expect_text(const char *text, const char *part)
 Test(connectivity, a_uniform_machine_gets_one_note_and_a_lone_rank_none)
 {
     struct link_map link_map = uniform(8, P2P_TYPE_NVLINK);
-    const struct transport_notes notes = settle(&link_map, (struct settings){.shm_disable = 1});
+    const struct transport_notes notes = finalize(&link_map, (struct settings){.shm_disable = 1});
     cr_expect(notes.count == 1 && !notes.degraded);
     cr_expect_str_eq(notes.lines[0], "All links use peer memory over NVLink");
     link_map = uniform(1, P2P_TYPE_NVLINK);
-    cr_expect_eq(settle(&link_map, (struct settings){0}).count, 0);
+    cr_expect_eq(finalize(&link_map, (struct settings){0}).count, 0);
 }
 
 Test(connectivity, bridged_pairs_on_pcie_are_listed_by_kind)
@@ -48,7 +48,7 @@ Test(connectivity, bridged_pairs_on_pcie_are_listed_by_kind)
     struct link_map link_map = uniform(4, P2P_TYPE_PCIE);
     for (int rank = 0; rank < 4; rank++)
         link_map.p2p_type[rank][rank ^ 1] = P2P_TYPE_NVLINK;
-    const struct transport_notes notes = settle(&link_map, (struct settings){0});
+    const struct transport_notes notes = finalize(&link_map, (struct settings){0});
     cr_assert_eq(notes.count, 2);
     cr_expect_str_eq(notes.lines[0], "Links 0-1 2-3 use peer memory over NVLink");
     cr_expect_str_eq(notes.lines[1], "Links 0-2 0-3 1-2 1-3 use peer memory over PCIe");
@@ -58,7 +58,7 @@ Test(connectivity, no_gpu_gets_more_than_eight_peers_over_pcie)
 {
     for (int ranks = 2; ranks <= 20; ranks++) {
         struct link_map link_map = uniform(ranks, P2P_TYPE_PCIE);
-        const struct transport_notes notes = settle(&link_map, (struct settings){0});
+        const struct transport_notes notes = finalize(&link_map, (struct settings){0});
         for (int rank = 0; rank < ranks; rank++) {
             int peers = 0;
             for (int peer = 0; peer < ranks; peer++)
@@ -69,12 +69,12 @@ Test(connectivity, no_gpu_gets_more_than_eight_peers_over_pcie)
             expect_text(notes.lines[1], "because a GPU can have only 8 peers");
     }
     struct link_map link_map = uniform(16, P2P_TYPE_NVLINK);
-    cr_expect_eq(settle(&link_map, (struct settings){0}).count, 1);
+    cr_expect_eq(finalize(&link_map, (struct settings){0}).count, 1);
 
     link_map = uniform(16, P2P_TYPE_PCIE);
     for (int rank = 0; rank < 16; rank++)
         link_map.p2p_type[rank][rank ^ 8] = P2P_TYPE_SAME_GPU;
-    settle(&link_map, (struct settings){0});
+    finalize(&link_map, (struct settings){0});
     cr_expect_eq(link_map.p2p_type[0][9], P2P_TYPE_PCIE,
                  "sixteen ranks on eight GPUs have seven peers");
 }
@@ -84,7 +84,7 @@ Test(connectivity, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_mem
     for (int side = 0; side < 2; side++) {
         struct link_map link_map = uniform(3, P2P_TYPE_NVLINK);
         link_map.p2p_type[1 + side][2 - side] = P2P_TYPE_HIDDEN;
-        const struct transport_notes notes = settle(&link_map, (struct settings){0});
+        const struct transport_notes notes = finalize(&link_map, (struct settings){0});
         cr_expect(link_map.p2p_type[1][2] == P2P_TYPE_HIDDEN &&
                   link_map.p2p_type[2][1] == P2P_TYPE_HIDDEN);
         cr_assert(notes.count == 2 && !notes.degraded);
@@ -95,21 +95,21 @@ Test(connectivity, a_gpu_hidden_from_one_side_takes_both_directions_off_peer_mem
 Test(connectivity, settings_move_gpus_to_host_memory_or_onto_the_network)
 {
     struct link_map link_map = uniform(3, P2P_TYPE_CPU);
-    cr_expect_str_eq(settle(&link_map, (struct settings){.p2p_disable = 1}).lines[0],
+    cr_expect_str_eq(finalize(&link_map, (struct settings){.p2p_disable = 1}).lines[0],
                      "All links use shared memory");
     link_map = uniform(3, P2P_TYPE_NVLINK);
-    expect_text(settle(&link_map, (struct settings){.p2p_disable = 1}).lines[0],
+    expect_text(finalize(&link_map, (struct settings){.p2p_disable = 1}).lines[0],
                 "All links use host shared memory, because NCCL_P2P_DISABLE=1");
 
     link_map = uniform(3, P2P_TYPE_NVLINK);
     struct transport_notes notes =
-        settle(&link_map, (struct settings){.p2p_disable = 1, .shm_disable = 1});
+        finalize(&link_map, (struct settings){.p2p_disable = 1, .shm_disable = 1});
     cr_assert(link_map.layout.islands == 3 && notes.count == 2 && !notes.degraded);
     cr_expect_str_eq(notes.lines[0], "All links use TCP");
 
     link_map = uniform(4, P2P_TYPE_PCIE);
     link_map.p2p_type[2][0] = link_map.p2p_type[3][1] = P2P_TYPE_NO_PEER_ACCESS;
-    notes = settle(&link_map, (struct settings){.shm_disable = 1});
+    notes = finalize(&link_map, (struct settings){.shm_disable = 1});
     cr_assert(link_map.layout.islands == 2 && notes.count == 3);
     cr_expect_str_eq(notes.lines[0], "Links 0-1 2-3 use peer memory over PCIe");
     cr_expect_str_eq(notes.lines[1], "The other links use TCP");
@@ -121,7 +121,8 @@ Test(connectivity, a_link_that_failed_its_test_stays_a_fault_when_the_network_re
     struct link_map link_map = uniform(3, P2P_TYPE_NVLINK);
     link_map.p2p_type[1][2] = P2P_TYPE_FAILED_TEST;
     for (int round = 0; round < 2; round++) {
-        const struct transport_notes notes = settle(&link_map, (struct settings){.shm_disable = 1});
+        const struct transport_notes notes =
+            finalize(&link_map, (struct settings){.shm_disable = 1});
         cr_assert(notes.degraded && link_map.layout.islands == 2);
         expect_text(notes.lines[2], "failed its pattern test");
     }
@@ -137,7 +138,7 @@ Test(connectivity, each_host_is_finalized_by_itself_and_a_subset_keeps_its_pairs
     cr_assert_eq(connectivity_init(&link_map, peers, 7, NULL), MUSTER_OK);
     memset(link_map.p2p_type, P2P_TYPE_NVLINK, sizeof link_map.p2p_type);
     link_map.p2p_type[5][0] = P2P_TYPE_NO_PEER_ACCESS;
-    const struct transport_notes notes = settle(&link_map, (struct settings){0});
+    const struct transport_notes notes = finalize(&link_map, (struct settings){0});
     cr_assert_eq(notes.count, 3);
     expect_text(notes.lines[1], "Links 1-5 use host shared memory");
     cr_expect_str_eq(notes.lines[2], "Links between the 2 hosts use TCP");
@@ -169,7 +170,7 @@ Test(connectivity, a_failed_link_falls_back_once_and_is_fatal_the_second_time)
 
     failed[1][3] = 1;
     cr_assert(connectivity_fall_back(&link_map, results, &changed, &error) == MUSTER_OK && changed);
-    const struct transport_notes notes = settle(&link_map, (struct settings){0});
+    const struct transport_notes notes = finalize(&link_map, (struct settings){0});
     cr_assert(notes.count == 2 && notes.degraded);
     expect_text(notes.lines[0], "Links 0-1 0-2 0-3 1-2 2-3 use peer memory");
     expect_text(notes.lines[1], "Links 1-3 use host shared memory, because peer memory failed");
@@ -183,7 +184,7 @@ Test(connectivity, a_long_list_of_pairs_is_cut_before_its_reason_is)
     struct link_map link_map = uniform(ISLAND_MAX_RANKS, P2P_TYPE_NVLINK);
     for (int rank = 100; rank < ISLAND_MAX_RANKS; rank++)
         memset(&link_map.p2p_type[rank][100], P2P_TYPE_FAILED_TEST, ISLAND_MAX_RANKS - 100);
-    const struct transport_notes notes = settle(&link_map, (struct settings){0});
+    const struct transport_notes notes = finalize(&link_map, (struct settings){0});
     expect_text(notes.lines[1], "100-116 ... use host shared memory");
     expect_text(notes.lines[1], "the NVLinks)");
 }

@@ -43,7 +43,7 @@ static void build_mesh(uint16_t product, int links)
 }
 
 /* Adds the server to the job, with a rank on the GPU that each digit names. */
-static void enlist(const char *gpus)
+static void add_server(const char *gpus)
 {
     const char *root = fake_sysfs(server);
     for (hosts++; *gpus; gpus++) {
@@ -77,30 +77,30 @@ Test(nvlink_health, a_gpu_behind_switches_is_compared_with_others_of_its_model)
     build(3, UNLISTED, 18);
     fake_cut_nvlinks(&server->gpus[1], 7, 8);
     fake_cut_nvlinks(&server->gpus[2], 0, 18);
-    enlist("01122");
+    add_server("01122");
     expect("rank 1 (1) has 17 of 18 links up; rank 3 (2) has 0 of 18 links up");
     cr_assert(link_map.p2p_type[0][1] == P2P_TYPE_TOO_FAR &&
               link_map.p2p_type[0][4] == P2P_TYPE_NVLINKS_DOWN);
-    enlist("2");
+    add_server("2");
     expect("rank 0 (2) has 0 of 18 links up");
 
     build(2, H100, 18);
-    enlist("0");
+    add_server("0");
     build(2, H100, 16);
-    enlist("1");
+    add_server("1");
     build(2, H100, 0);
-    enlist("0");
+    add_server("0");
     expect("rank 1 (1) has 16 of 18 links up; rank 2 (0) has 0 of 18 links up");
 }
 
 Test(nvlink_health, a_whole_board_may_be_down)
 {
     server = fake_hgx_h100();
-    enlist("07");
+    add_server("07");
     expect(NULL);
     for (int i = 0; i < 8; i++)
         fake_cut_nvlinks(&server->gpus[i], 0, 18);
-    enlist("01234567");
+    add_server("01234567");
     expect("rank 0 (0) has 0 of 18 links up; rank 1 (1) has 0 of 18 links up; rank 2 (2) has 0 of "
            "18 links up; rank 3 (3) has 0 of 18 links up; rank 4 (4) has 0 of 18 links up; rank 5 "
            "(5) has 0 of 18 links up; and 2 more GPUs");
@@ -109,7 +109,7 @@ Test(nvlink_health, a_whole_board_may_be_down)
 Test(nvlink_health, a_lost_switch_takes_equally_many_links_from_all_gpus)
 {
     build(2, H100, 14);
-    enlist("01");
+    add_server("01");
     expect("rank 0 (0) has 14 of 18 links up; rank 1 (1) has 14 of 18 links up");
 }
 
@@ -119,7 +119,7 @@ Test(nvlink_health, a_gpu_must_have_joined_the_fabric)
     server->gpus[0].fabric.state = server->gpus[2].fabric.state = NVML_FABRIC_COMPLETED;
     server->gpus[1].fabric.state = NVML_FABRIC_IN_PROGRESS;
     server->gpus[2].fabric.result = NVML_GPU_IS_LOST;
-    enlist("012");
+    add_server("012");
     expect("rank 1 (1) has not joined the fabric; rank 2 (2) has not joined the fabric");
     cr_assert_eq(link_map.p2p_type[0][1], P2P_TYPE_NVLINKS_DOWN);
 }
@@ -129,14 +129,14 @@ Test(nvlink_health, both_ends_of_a_link_in_a_mesh_or_a_bridge_are_named)
     build_mesh(A100, 4);
     fake_cut_nvlinks(&server->gpus[0], 0, 4);
     fake_cut_nvlinks(&server->gpus[1], 0, 4);
-    enlist("01");
+    add_server("01");
     expect("rank 0 (0) has 8 of 12 links up; rank 1 (1) has 8 of 12 links up");
     cr_assert_eq(link_map.p2p_type[0][1], P2P_TYPE_NVLINKS_DOWN);
 
     build(4, H100_PCIE, 0);
     join(0, 1, 12);
     join(2, 3, 8);
-    enlist("02");
+    add_server("02");
     expect("rank 1 (2) has 8 of 12 links up");
 }
 
@@ -150,19 +150,19 @@ Test(nvlink_health, healthy_switched_servers_raise_no_alarm)
     server->gpus[3].hidden = true;
     server->gpus[4].device->product = H100_PCIE;
     fake_cut_nvlinks(&server->gpus[4], 0, 18);
-    enlist("001234");
+    add_server("001234");
     server->init_result = NVML_DRIVER_NOT_LOADED;
-    enlist("0");
+    add_server("0");
     build(2, H800, 8);
-    enlist("01");
+    add_server("01");
     build(1, H100, 18);
     server->gpus[0].fabric.state = NVML_FABRIC_IN_PROGRESS;
-    enlist("0");
+    add_server("0");
     fake_cut_nvlinks(&server->gpus[0], 0, 18);
     server->gpus[0].fabric.state = NVML_FABRIC_NONE;
-    enlist("0");
+    add_server("0");
     build_mesh(H100, 4);
-    enlist("01");
+    add_server("01");
     expect(NULL);
 }
 
@@ -172,34 +172,34 @@ Test(nvlink_health, healthy_meshes_and_cards_raise_no_alarm)
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         build(3, cards[i], 0);
         join(0, 1, 12);
-        enlist("012");
+        add_server("012");
     }
     build_mesh(GH200, 6);
-    enlist("0");
+    add_server("0");
     build(2, GH200, 0);
-    enlist("0");
+    add_server("0");
 
     build_mesh(V100, 1); /* half of a cube mesh */
     join(2, 3, 1);
-    enlist("02");
+    add_server("02");
 
     build(4, H100_PCIE, 0); /* what a card's peer in MIG mode leaves */
     join(0, 1, 12);
     join(2, 3, 6);
     fake_plug_gpu(server, NULL, 0, "GPU", 90)->mig = true;
-    enlist("02");
+    add_server("02");
 
     build_mesh(A100, 2); /* some links lead to a GPU that this guest lacks */
     join(0, 3, 2);
     join(1, 2, 2);
     join(0, 1, 2);
     server->gpus[3].hidden = server->gpus[3].device->absent = true;
-    enlist("012");
+    add_server("012");
     expect(NULL);
 }
 
 /* Ranks 0 and 1 of the server, each of which NVML shows only its own GPU. */
-static enum p2p_type reach_in_cgroups(enum p2p_type offered, bool peer_is_on_the_bus)
+static enum p2p_type p2p_type_in_cgroups(enum p2p_type offered, bool peer_is_on_the_bus)
 {
     struct gpu_path gpu_paths[2];
     for (int rank = 0; rank < 2; rank++) {
@@ -229,14 +229,14 @@ static enum p2p_type reach_in_cgroups(enum p2p_type offered, bool peer_is_on_the
 Test(nvlink_health, only_a_pair_with_nvlink_degrades_the_run_by_going_through_host_memory)
 {
     build(2, H100, 18);
-    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_NVLINK_HIDDEN);
-    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, false), P2P_TYPE_NVLINK_HIDDEN);
-    cr_expect_eq(reach_in_cgroups(P2P_TYPE_NO_PEER_ACCESS, true), P2P_TYPE_NVLINK_REFUSED);
-    cr_expect_eq(reach_in_cgroups(P2P_TYPE_NO_VMM, true), P2P_TYPE_NVLINK_REFUSED);
+    cr_expect_eq(p2p_type_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_NVLINK_HIDDEN);
+    cr_expect_eq(p2p_type_in_cgroups(P2P_TYPE_HIDDEN, false), P2P_TYPE_NVLINK_HIDDEN);
+    cr_expect_eq(p2p_type_in_cgroups(P2P_TYPE_NO_PEER_ACCESS, true), P2P_TYPE_NVLINK_REFUSED);
+    cr_expect_eq(p2p_type_in_cgroups(P2P_TYPE_NO_VMM, true), P2P_TYPE_NVLINK_REFUSED);
     server->gpus[1].mig = true;
-    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_HIDDEN);
+    cr_expect_eq(p2p_type_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_HIDDEN);
     build_mesh(H100, 6);
-    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_NVLINK_HIDDEN);
+    cr_expect_eq(p2p_type_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_NVLINK_HIDDEN);
     build(2, H100_PCIE, 0);
-    cr_expect_eq(reach_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_HIDDEN);
+    cr_expect_eq(p2p_type_in_cgroups(P2P_TYPE_HIDDEN, true), P2P_TYPE_HIDDEN);
 }

@@ -64,7 +64,7 @@ static void move_buffers_about(struct test_rank *seat, muster_comm *comm)
     char *low = one.memory;
     char *high = one.memory + ARENA_BYTES / 2;
     const size_t own = 16 * (size_t)seat->rank;
-    const size_t share = seat->rank * (BUFFER_COUNT * sizeof(float) / seat->ranks);
+    const size_t shard = seat->rank * (BUFFER_COUNT * sizeof(float) / seat->ranks);
     const struct {
         enum operation operation;
         char *input, *output;
@@ -76,10 +76,10 @@ static void move_buffers_about(struct test_rank *seat, muster_comm *comm)
         {OPERATION_ALL_REDUCE, high, seat->rank ? low : other.memory, false},
         {OPERATION_ALL_REDUCE, seat->rank ? low : high, seat->rank ? high : low, false},
         {OPERATION_ALL_GATHER, low + own, high, true},
-        {OPERATION_ALL_GATHER, high + share, high, true},
+        {OPERATION_ALL_GATHER, high + shard, high, true},
         {OPERATION_ALL_GATHER, low, high + own, false},
         {OPERATION_REDUCE_SCATTER, low, high + own, true},
-        {OPERATION_REDUCE_SCATTER, low, low + share, true},
+        {OPERATION_REDUCE_SCATTER, low, low + shard, true},
         {OPERATION_REDUCE_SCATTER, low + own, high, false},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

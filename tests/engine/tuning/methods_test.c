@@ -37,14 +37,14 @@ static void require(const struct machine *machine, bool holds, const char *what)
 #define HOLDS(condition) require(machine, condition, #condition)
 
 /* A lone rank on a GPU has no link but to itself. */
-static bool may_be_direct(const struct machine *machine)
+static bool may_be_zero_copy(const struct machine *machine)
 {
     return machine->windows && machine->protocol != PROTOCOL_LL &&
            (machine->worst <= P2P_TYPE_NVLINK || machine->worst == P2P_TYPE_CPU ||
             machine->methods.ranks == 1);
 }
 
-static void check_geometry(const struct machine *machine)
+static void check_fifo_sizes(const struct machine *machine)
 {
     const struct fifo_sizes *sizes = &machine->methods.sizes;
     const int limit = machine->settings.max_channels;
@@ -61,8 +61,8 @@ static void check_geometry(const struct machine *machine)
 }
 
 /* Cuts at multiples of 16 bytes split no element, and keep an aligned buffer aligned. */
-static void check_route(const struct machine *machine, const struct sliced_plan *sliced,
-                        int protocol)
+static void check_sliced_plan(const struct machine *machine, const struct sliced_plan *sliced,
+                              int protocol)
 {
     HOLDS(sliced->plan.chunks * sliced->chunk_bytes >= machine->bytes);
     HOLDS(sliced->slice_bytes > 0 && sliced->slice_bytes % 16 == 0);
@@ -79,7 +79,7 @@ static void check_choice(const struct machine *machine, uint32_t channels, int p
     HOLDS(machine->protocol < 0 || machine->protocol == protocol);
 }
 
-static bool same_route(const struct sliced_plan *a, const struct sliced_plan *b)
+static bool same_sliced_plan(const struct sliced_plan *a, const struct sliced_plan *b)
 {
     return a->plan.image == b->plan.image && a->chunk_bytes == b->chunk_bytes &&
            a->slice_bytes == b->slice_bytes;
@@ -89,34 +89,35 @@ static bool same_route(const struct sliced_plan *a, const struct sliced_plan *b)
 static void check_work(const struct machine *machine)
 {
     static const char *const prefixes[] = {"", "one-shot/", "two-shot/", "ring/", "tree/"};
-    static const uint64_t shifts[1];
+    static const uint64_t peer_offsets[1];
     struct work plain = {.bytes = machine->bytes,
                          .operation = machine->operation,
                          .root = collective_has_root(machine->operation)
                                      ? machine->bytes % machine->methods.ranks
                                      : 0};
     struct work work = plain;
-    work.input_peer_offsets = work.output_peer_offsets = shifts;
+    work.input_peer_offsets = work.output_peer_offsets = peer_offsets;
     const char *name = select_algorithm_name_for(
         select_algorithm(&machine->methods, machine->windows, &work), &work);
     const char *plain_name = select_algorithm_name_for(
         select_algorithm(&machine->methods, machine->windows, &plain), &plain);
     HOLDS(work.protocol == plain.protocol && work.channels == plain.channels &&
-          same_route(&work.sliced, &plain.sliced) && same_route(&work.staged, &plain.staged));
+          same_sliced_plan(&work.sliced, &plain.sliced) &&
+          same_sliced_plan(&work.staged, &plain.staged));
     const bool has_family =
         machine->operation == OPERATION_ALL_REDUCE || machine->family == ALGORITHM_ONE_SHOT;
     HOLDS(!has_family || strstr(name, prefixes[machine->family + 1]) == name);
     HOLDS(!strstr(plain_name, "zero-copy"));
     HOLDS(!work.sliced.plan.zero_copy || strstr(name, "zero-copy"));
-    if (may_be_direct(machine) && machine->bytes >= GIB && machine->methods.ranks > 1 &&
+    if (may_be_zero_copy(machine) && machine->bytes >= GIB && machine->methods.ranks > 1 &&
         machine->family < 0)
         HOLDS(work.sliced.plan.zero_copy);
     check_choice(machine, work.channels, work.protocol);
-    check_route(machine, &work.sliced, work.protocol);
+    check_sliced_plan(machine, &work.sliced, work.protocol);
     if (work.sliced.plan.zero_copy) {
-        HOLDS(may_be_direct(machine) && work.protocol == PROTOCOL_SIMPLE);
+        HOLDS(may_be_zero_copy(machine) && work.protocol == PROTOCOL_SIMPLE);
         HOLDS(!work.staged.plan.zero_copy);
-        check_route(machine, &work.staged, work.protocol);
+        check_sliced_plan(machine, &work.staged, work.protocol);
     }
 }
 
@@ -136,7 +137,7 @@ static void check_p2p_ops(const struct machine *machine)
     const struct p2p_op *send = &items[0];
     check_choice(machine, send->channels, send->protocol);
     HOLDS(send->slice_bytes <= machine->methods.sizes.slot_bytes[send->protocol]);
-    HOLDS(!send->zero_copy_slices || may_be_direct(machine));
+    HOLDS(!send->zero_copy_slices || may_be_zero_copy(machine));
     HOLDS(!items[3].zero_copy_slices);
     const uint64_t written = (uint64_t)send->zero_copy_slices * send->slice_bytes;
     HOLDS(send->zero_copy_slices <= 1 || written * send->channels <= send->bytes);
@@ -196,7 +197,7 @@ static void check_machine(struct machine *machine, const struct layout *layout,
         memcpy(machine->methods.plans, plans, sizeof machine->methods.plans);
         for (int k = 0; k < COLLECTIVE_COUNT; k++)
             HOLDS(machine->methods.starts[k] < machine->methods.starts[k + 1]);
-        check_geometry(machine);
+        check_fifo_sizes(machine);
         check_sizes(machine, rng);
     }
 }

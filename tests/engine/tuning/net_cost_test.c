@@ -40,16 +40,16 @@ static struct link_model over_tcp(void)
 static const char *const jobs[] = {"2x8",  "16x8",    "128x8",    "2x1",  "2x2",
                                    "64x1", "3x8,1x7", "~1x8,5x2", "2x16", "1x120,600x1"};
 
-struct job {
+struct net_job {
     const char *text;
     struct layout layout;
     struct plan_store store;
     struct methods methods;
 };
 
-static struct job *job_open(const char *text)
+static struct net_job *job_open(const char *text)
 {
-    struct job *job = calloc(1, sizeof *job);
+    struct net_job *job = calloc(1, sizeof *job);
     cr_assert_not_null(job);
     job->text = text;
     job->layout = islands_of(text);
@@ -58,7 +58,7 @@ static struct job *job_open(const char *text)
     return job;
 }
 
-static void job_rank(struct job *job, struct link_model model, struct settings settings)
+static void job_init_methods(struct net_job *job, struct link_model model, struct settings settings)
 {
     const struct plan *plans[ALGORITHM_COUNT];
     memcpy(plans, job->methods.plans, sizeof plans);
@@ -66,13 +66,13 @@ static void job_rank(struct job *job, struct link_model model, struct settings s
     memcpy(job->methods.plans, plans, sizeof plans);
 }
 
-static void job_close(struct job *job)
+static void job_close(struct net_job *job)
 {
     plan_store_free(&job->store, &device_host);
     free(job);
 }
 
-static const char *choose(const struct job *job, enum operation operation, uint64_t bytes,
+static const char *choose(const struct net_job *job, enum operation operation, uint64_t bytes,
                           struct work *work)
 {
     const int unit = collective_buffers(operation).is_sharded ? job->layout.ranks : 1;
@@ -84,7 +84,7 @@ static const enum operation planned[] = {OPERATION_ALL_REDUCE, OPERATION_ALL_GAT
                                          OPERATION_REDUCE_SCATTER, OPERATION_BROADCAST,
                                          OPERATION_REDUCE};
 
-static void expect_runnable(const struct job *job, enum operation operation,
+static void expect_runnable(const struct net_job *job, enum operation operation,
                             struct settings settings)
 {
     const struct fifo_sizes *sizes = &job->methods.sizes;
@@ -111,13 +111,13 @@ static void expect_runnable(const struct job *job, enum operation operation,
 Test(net_cost, every_choice_can_be_run_and_long_ones_fill_their_slots)
 {
     for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-        struct job *job = job_open(jobs[i]);
+        struct net_job *job = job_open(jobs[i]);
         static const unsigned families[] = {0xff, 1 << ALGORITHM_RING, 1 << ALGORITHM_TREE};
         static const unsigned protocols[] = {0xff, 1 << PROTOCOL_LL, 1 << PROTOCOL_SIMPLE};
         for (int k = 0; k < 2 * 3 * 3; k++) {
             const struct settings settings = {.algorithms = selection_of(families[k / 2 / 3]),
                                               .protocols = selection_of(protocols[k / 2 % 3])};
-            job_rank(job, k % 2 ? over_tcp() : infiniband, settings);
+            job_init_methods(job, k % 2 ? over_tcp() : infiniband, settings);
             const int *starts = job->methods.starts;
             const bool *sent = job->methods.as_p2p;
             cr_assert(sent[OPERATION_ALLTOALL] && sent[OPERATION_GATHER] &&
@@ -131,7 +131,7 @@ Test(net_cost, every_choice_can_be_run_and_long_ones_fill_their_slots)
     }
 }
 
-struct expected {
+struct expected_choice {
     const char *job;
     enum operation operation;
     uint64_t bytes;
@@ -139,12 +139,12 @@ struct expected {
     int chunks; /* which tell the forms of a family apart */
 };
 
-static void expect_choice(struct expected expected, struct link_model model,
+static void expect_choice(struct expected_choice expected, struct link_model model,
                           struct settings settings)
 {
-    struct job *job = job_open(expected.job);
+    struct net_job *job = job_open(expected.job);
     struct work work;
-    job_rank(job, model, settings);
+    job_init_methods(job, model, settings);
     const char *name = choose(job, expected.operation, expected.bytes, &work);
     name = name ? name : "none";
     cr_expect(strcmp(name, expected.name) == 0 && work.sliced.plan.chunks == expected.chunks,
@@ -155,7 +155,7 @@ static void expect_choice(struct expected expected, struct link_model model,
 
 Test(net_cost, small_operations_take_the_fewest_hops_and_large_ones_the_fewest_bytes)
 {
-    static const struct expected choices[] = {
+    static const struct expected_choice choices[] = {
         {"2x1", OPERATION_ALL_REDUCE, 8, "one-shot/LL", 1},
         {"2x1", OPERATION_ALL_REDUCE, GIB, "hierarchical/Simple", 6},
         {"2x8", OPERATION_ALL_REDUCE, 8, "tree/LL", 2},
@@ -190,7 +190,7 @@ Test(net_cost, a_named_family_binds_all_reduce_and_any_other_collective_that_has
 {
     static const struct {
         int family;
-        struct expected expected;
+        struct expected_choice expected;
     } cases[] = {
         {ALGORITHM_RING, {"2x8", OPERATION_ALL_REDUCE, 8, "ring/LL", 16}},
         {ALGORITHM_TREE, {"2x8", OPERATION_ALL_REDUCE, GIB, "tree/Simple", 16}},
