@@ -231,7 +231,7 @@ void probe_free(struct server_probe *probe);
 int server_find_port(const struct simulated_server *server, const char *name);
 muster_error server_port_name(const struct simulated_server *server, int port);
 
-/* job.c */
+/* simulate_job.c */
 struct fabric_id job_fabric_of(const struct cluster *cluster, int host);
 enum p2p_type job_reach(const struct simulated_server *server, int gpu, int peer);
 int job_domain_hosts(const struct cluster *cluster);
@@ -268,23 +268,24 @@ double transfer_model_variation(const struct cluster *cluster, uint64_t part, do
 
 /* ---- The steps of an acceptance */
 
-/* link_table.c. The document is NULL if the job cannot start. */
+/* simulate_links.c. The document is NULL if the job cannot start. */
 json_t *simulate_links(struct cluster *cluster, enum accept_phase phase, bool prints);
 
 struct simulated_sweep {
     bool by_nccl;
-    int collective; /* an index into `swept` */
+    int collective; /* an index into accept_collectives */
     uint64_t last_size;
     double soak_seconds; /* 0 for a sweep over sizes */
     double ends_at;      /* the cluster's time, if it finishes */
 };
 
-/* sweeps.c. Gives the benchmark's document, and sets `trouble` if it does not finish. */
+/* simulate_sweep.c. Gives the benchmark's document, and sets `failure` if it does not finish. */
 json_t *simulate_sweep(struct cluster *cluster, const struct simulated_sweep *sweep,
                        muster_error *failure);
 double sweep_healthy_busbw(struct cluster *cluster, const struct simulated_sweep *sweep);
 
-/* simulate_accept.c. Gives the document of `muster accept`, whose verdict is REFUSED for bad usage.
+/*
+ * simulate_accept.c. Gives the document of `muster accept`, whose verdict is REFUSED for bad usage.
  */
 json_t *simulate_accept(struct cluster *cluster, bool prints);
 void cluster_release(struct cluster *cluster);

@@ -144,7 +144,7 @@ static bool can_happen(const struct cluster *cluster, const struct planted_fault
         server->kind->published || cluster->has_baseline || cluster->has_figures;
     const bool uses_network = location >= AT_NIC && location <= AT_FABRIC;
 
-    /* The job's processes meet over the same Ethernet, so they would never start. */
+    /* The rendezvous uses the same Ethernet, so the job would never start. */
     if (uses_network && server->network == PORT_ETHERNET && fault->kind->is_dead &&
         fault->kind->effect != PORT_MTU)
         return false;

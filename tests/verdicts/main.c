@@ -102,7 +102,7 @@ static void print_kinds(const struct cluster_score *scores, int count)
     }
 }
 
-/* A target above 50% is a least share, and any other a most. A negative one is none. */
+/* A target above 50% is a minimum, and any other is a maximum. A negative target is no target. */
 static bool print_figure(const char *name, int some, int all, double target)
 {
     const double percent = all ? 100.0 * some / all : target;

@@ -236,7 +236,7 @@ static enum fault_result result_of(const struct cluster *cluster, const struct p
     return result;
 }
 
-/* As the peers of a missing GPU have in a graph. */
+/* The peers of a missing GPU in an NVLink mesh have links down. */
 static bool has_links_down(struct cluster *cluster, const struct scored_finding *claim)
 {
     if (claim->blame != BLAME_GPU || claim->is_whole || !claim->part.gpus)

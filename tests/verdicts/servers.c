@@ -184,7 +184,7 @@ static void break_gpu(struct fake_server *fake, int gpu, const struct planted_fa
             NVML_CLOCKS_HARDWARE | (fault->variant ? NVML_CLOCKS_HOT : NVML_CLOCKS_POWER_BRAKE);
         break;
     case GPU_MISSING:
-        /* One that falls off the bus stays in sysfs until the next boot. */
+        /* A GPU that falls off the bus stays in sysfs until the next boot. */
         own->device->dead = true;
         own->failure = NVML_GPU_IS_LOST;
         if (fault->onset == 0)

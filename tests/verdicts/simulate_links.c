@@ -1,4 +1,5 @@
-/* `muster links` on a generated cluster: the real links, schedule and judge, with modelled figures.
+/*
+ * `muster links` on a generated cluster: the real links, schedule and judge, with modelled figures.
  */
 #include "tools/judge/links/link_judgement.h"
 
@@ -145,7 +146,10 @@ static double latency_of(struct cluster *cluster, const struct graph_link *link,
            transfer_model_noise(cluster);
 }
 
-/* As a test does: the latency, each direction alone, and then both. The first failure ends it. */
+/*
+ * Measures as a link test does: the latency, each direction alone, and then both. The first failure
+ * ends it.
+ */
 static muster_status measure(struct links_run *run, const struct link_retest *test,
                              enum link_method method, struct link_reading directions[2])
 {

@@ -1,4 +1,4 @@
-/* Collecting typed facts. */
+/* Collecting the facts about a run. */
 #include "common/run_fact/fact_list.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* The names that typed facts have in JSON. */
+/* The names that facts have in JSON. */
 #include "common/run_fact/run_fact.h"
 
 #include "common/sizes.h"

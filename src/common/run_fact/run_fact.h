@@ -1,6 +1,7 @@
 /*
- * Typed facts about a run. The engine and the harness make them, the file of -J holds them, and
- * tools/readers/read_facts.h reads them back. docs/reference/output.md explains each name.
+ * Typed facts about a run: its transports, fallbacks, stragglers, failovers, wrong data and causes
+ * of failure. The engine and the harness make them, the file of -J holds them, and
+ * tools/readers/read_json.c reads them back. docs/reference/output.md explains each name.
  */
 #ifndef MUSTER_COMMON_RUN_FACT_RUN_FACT_H
 #define MUSTER_COMMON_RUN_FACT_RUN_FACT_H
@@ -8,7 +9,7 @@
 #include "common/record/failover.h"
 #include "muster.h"
 
-/* Each kind has its own enum for `what`. */
+/* Each kind has its own enum for `subkind`. */
 enum fact_kind {
     FACT_TRANSPORT,  /* enum transport_kind */
     FACT_FALLBACK,   /* enum fallback_kind */
@@ -50,7 +51,7 @@ enum fallback_kind {
     FALLBACK_LINK_TEST_FAILED, /* peer memory between it and `peer` failed the pattern test */
     FALLBACK_NO_P2P,           /* its GPU reaches some others through host memory */
     FALLBACK_HIDDEN_GPU,       /* the same, because it cannot see their GPUs */
-    FALLBACK_NO_SHM,           /* the network stands in for shared memory inside its host */
+    FALLBACK_NO_SHM,           /* the network replaces shared memory inside its host */
 
     FALLBACK_NO_NVLS,          /* NVLS was not set up, though the GPUs might have it */
     FALLBACK_NVLS_TEST_FAILED, /* it was set up, and failed Muster's pattern test */
@@ -79,12 +80,12 @@ enum cause_kind {
     CAUSE_MISMATCH, /* the ranks' calls do not fit together */
     CAUSE_STUCK,    /* it called the operation, and its GPU or thread makes no progress */
     CAUSE_LINK,     /* it delivers nothing */
-    CAUSE_UNKNOWN,  /* the trail ends at a rank of which too little is known, or there is none */
+    CAUSE_UNKNOWN,  /* too little is known about the rank that others wait for, or there is none */
     CAUSE_NO_RAIL,  /* a network link has lost all its rails, or never connected one */
     CAUSE_KINDS
 };
 
-/* Who says so. */
+/* Who or what reported the fact. */
 enum fact_source {
     SOURCE_MUSTER,      /* only Muster's own code or test observed it */
     SOURCE_HARDWARE,    /* the driver or the hardware reported a fault */
@@ -93,14 +94,16 @@ enum fact_source {
     SOURCE_KINDS
 };
 
-/* Plain bytes, so that ranks can exchange it. A fact about several ranks is a fact for each. */
+/*
+ * Plain bytes, so that ranks can exchange it. A fact about several ranks is repeated for each rank.
+ */
 struct run_fact {
     enum fact_kind kind;
     int subkind;
     enum fact_source source;
     bool degrades;  /* the benchmark fails for it, unless it has --allow_degraded */
     bool in_doubt;  /* of a cause: several kinds fit, or only one of its ranks may be at fault */
-    unsigned fits;  /* of a cause: a bit for each enum cause_kind that fits, with `what` */
+    unsigned fits;  /* of a cause: a bit for each enum cause_kind that fits, `subkind` included */
     int rank, peer; /* as numbered in the whole job; -1 for none */
     char nic[2 * NIC_NAME_SIZE]; /* empty if not known; several are joined by commas */
     char peer_nic[2 * NIC_NAME_SIZE];
@@ -109,7 +112,10 @@ struct run_fact {
     uint64_t count;
     uint64_t unix_us; /* when it was first seen */
 
-    /* Of wrong data: `rank` is the first with a wrong element, and `count` is that of all ranks. */
+    /*
+     * For wrong data, `rank` is the first rank with a wrong element, and `count` is the number of
+     * wrong elements in all ranks.
+     */
     uint64_t bytes; /* the row's size */
     char expected[64];
     char found[64];
@@ -117,7 +123,7 @@ struct run_fact {
     muster_error text; /* for people only */
 };
 
-/* The key under "muster" that holds a kind, and the name of each `what`. */
+/* The JSON key under "muster" that holds a kind, and the name of each subkind. */
 struct fact_names {
     const char *key;
     const char *const *subkinds;

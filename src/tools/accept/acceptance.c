@@ -1,4 +1,4 @@
-/* Keeping what an acceptance measures. */
+/* Storing what an acceptance measures, and deriving simple properties of the cluster from it. */
 #include "tools/accept/acceptance.h"
 
 #include <stdio.h>
@@ -156,8 +156,7 @@ static muster_status add_points(struct acceptance *acceptance, int collective,
     }
 }
 
-/* Each run repeats the facts of its start, so beyond a limit only new kinds of fact are kept.
- */
+/* Each run repeats the facts of its start, so beyond a limit only new kinds of fact are kept. */
 static muster_status add_facts(struct saved_facts *kept, const struct saved_facts *more,
                                muster_error *error)
 {

@@ -1,4 +1,4 @@
-/* All that an acceptance measures. Process 0 holds it, and the judge is a pure function of it. */
+/* All that `muster accept` measures. Process 0 holds it, and the judge is a pure function of it. */
 #ifndef MUSTER_TOOLS_ACCEPT_ACCEPTANCE_H
 #define MUSTER_TOOLS_ACCEPT_ACCEPTANCE_H
 
@@ -9,7 +9,7 @@
 #include "tools/judge/curves/curve.h"
 #include "topology/topology.h"
 
-/* Plain bytes, from the first process of each host. */
+/* The GPUs and NICs of one host. Plain bytes, which the first process of each host sends. */
 struct host_inventory {
     char host[HOST_NAME_SIZE];
     int processes;
@@ -17,7 +17,7 @@ struct host_inventory {
     char nic_names[160];
     char failure[200]; /* why it could not be taken; or empty */
 
-    /* From host_inventory_from_topology. */
+    /* host_inventory_from_topology sets the rest. */
     int gpus_on_bus, gpus_visible;
     char gpu[64]; /* the first GPU's model, or else its name */
     bool has_nvswitch, is_rack_tray;
@@ -39,7 +39,7 @@ struct accept_run {
     json_t *document;     /* which accept.json repeats; NULL if it left none */
     muster_error failure; /* why it did not finish; or empty */
 
-    /* From the document. */
+    /* These are read from the document. */
     struct saved_run saved; /* of a soak, only the facts of all its runs */
     struct curves curves;
 };
@@ -49,12 +49,12 @@ enum accept_phase { BEFORE_LOAD, AFTER_LOAD, PHASES };
 
 /* The rate of the soak's largest size, as the median over a second or more. */
 struct soak_point {
-    int collective; /* an index into `swept` */
+    int collective; /* an index into accept_collectives */
     uint64_t bytes, unix_us;
     double busbw;
 };
 
-/* Start from zeros but for the demands. */
+/* Start from zeros, except for the options. */
 struct acceptance {
     struct accept_options options;
     time_t started;
@@ -84,16 +84,16 @@ struct acceptance {
     int point_count;
 };
 
-/* Keeps a fault or a warning, unless that host has had the same. */
+/* Keeps a fault or a warning of the doctor, unless that host already has the same finding. */
 void acceptance_add_finding(struct acceptance *acceptance, const char *host,
                             const struct doctor_finding *finding, enum accept_phase phase);
 
-/* Both take the document over, which may be NULL. Set the run's `failure` first. */
+/* Both take over the document, which may be NULL. Set the run's `failure` first. */
 void accept_run_read(struct accept_run *run, json_t *document);
 muster_status acceptance_add_soak(struct acceptance *acceptance, int collective, json_t *document,
                                   muster_error *error);
 
-/* NULL unless it finished, with rows. */
+/* Returns NULL unless the run finished and has rows. */
 static inline const struct curve *accept_run_curve(const struct accept_run *run)
 {
     return run->curves.count > 0 && !*run->failure.text ? run->curves.list : NULL;
@@ -111,10 +111,10 @@ const struct saved_run *acceptance_first_run(const struct acceptance *acceptance
 /* The device of a rank in that run. Its texts are empty if it is not known. */
 const struct saved_device *acceptance_device(const struct acceptance *acceptance, int rank);
 
-/* How many different GPUs of that host, or with NULL of all, have run a rank. */
+/* Counts the different GPUs of that host that have run a rank. A NULL host stands for all hosts. */
 int acceptance_gpus_used(const struct acceptance *acceptance, const char *host);
 
-/* Every rank has a GPU of its own, so that the figures are those of links. */
+/* Whether every rank has its own GPU, so that the figures measure the links between GPUs. */
 bool acceptance_measures_links(const struct acceptance *acceptance);
 
 /* Whether the network is AWS's EFA, which only NCCL can use. */
@@ -123,7 +123,7 @@ bool acceptance_has_efa(const struct acceptance *acceptance);
 /* Whether the hosts are trays that NVLink ought to join. */
 bool acceptance_expects_mnnvl(const struct acceptance *acceptance);
 
-/* The hosts in one host's NVLink domain, itself included; and in the largest domain. */
+/* These count the hosts in one host's NVLink domain, itself included, and in the largest domain. */
 int acceptance_domain_size(const struct acceptance *acceptance, const struct host_inventory *host);
 int acceptance_largest_domain(const struct acceptance *acceptance);
 

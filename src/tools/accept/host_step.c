@@ -1,4 +1,4 @@
-/* Examining each host by itself: the doctor's findings, and its GPUs and NICs. */
+/* The step that examines each host by itself: it runs the doctor, and counts GPUs and NICs. */
 #include "tools/accept/host_step.h"
 
 #include <stdio.h>
@@ -12,7 +12,7 @@
 
 enum { MAX_FINDINGS = 12, DOCTOR_QUESTIONS = 6 };
 
-/* One page of the faults of one process's doctor, and then of its warnings. Plain bytes. */
+/* One page of the findings of one process's doctor: faults first, then warnings. Plain bytes. */
 struct doctor_page {
     char host[HOST_NAME_SIZE];
     muster_error failure;
@@ -124,7 +124,7 @@ static muster_status gather_findings(struct acceptance *acceptance, struct proce
     return status;
 }
 
-/* Those that a job would find. */
+/* Counts the NICs that a job would find. */
 static void count_nics(struct host_inventory *inventory, const struct local_settings *settings)
 {
     const struct log quiet = {0};
@@ -171,7 +171,7 @@ static void take_inventory(struct acceptance *acceptance, struct host_inventory 
         snprintf(inventory->failure, sizeof inventory->failure, "%.199s", error.text);
 }
 
-/* Sets `processes` to how many share this one's host, if it is the first of them. */
+/* If this process is the first on its host, sets `processes` to the number of processes there. */
 static muster_status count_local_processes(const struct acceptance *acceptance,
                                            struct process_group *group, int *processes,
                                            muster_error *error)

@@ -1,11 +1,11 @@
-/* Examining each host by itself. All processes call these together. */
+/* The step that examines each host by itself. */
 #ifndef MUSTER_TOOLS_ACCEPT_HOST_STEP_H
 #define MUSTER_TOOLS_ACCEPT_HOST_STEP_H
 
 #include "launch/child_job.h"
 #include "tools/accept/acceptance.h"
 
-/* Runs the doctor, and then takes the inventories, which every process gets. */
+/* Collective. Runs the doctor, and then takes the inventories, which every process gets. */
 muster_status host_step_run(struct acceptance *acceptance, struct process_group *group,
                             const char *self, enum accept_phase phase, muster_error *error);
 

@@ -144,7 +144,7 @@ static muster_status read_count(const struct command_line *line, int flag, int64
                               : MUSTER_OK;
 }
 
-/* MUSTER_DEVICE has no say: a variable must not make a GPU server pass on its CPUs. */
+/* MUSTER_DEVICE is ignored, because a variable must not make a GPU server pass on its CPUs. */
 static muster_status read_devices(struct accept_options *options, const char *const *values,
                                   muster_error *error)
 {

@@ -1,4 +1,4 @@
-/* What the user asks of an acceptance. */
+/* The options of `muster accept`, which include the user's own limits. */
 #ifndef MUSTER_TOOLS_ACCEPT_OPTIONS_H
 #define MUSTER_TOOLS_ACCEPT_OPTIONS_H
 
@@ -21,7 +21,7 @@ struct accept_options {
     int64_t gpus;       /* of each process; or NOT_GIVEN */
     uint64_t max_bytes; /* or 0 */
 
-    /* These count in process 0. */
+    /* These matter only in process 0. */
     int64_t expected_gpus, expected_nics; /* of each host; or NOT_GIVEN */
     double min_busbw[ACCEPT_COLLECTIVES]; /* or 0 */
     struct saved_runs baseline;
@@ -32,7 +32,7 @@ struct accept_options {
     const char *out;
 };
 
-/* Only a process that `leads` reads the files. Free them whether or not this succeeds. */
+/* Only process 0 reads the files that the options name. Free the options even if this fails. */
 muster_status accept_options_read(struct accept_options *options, const struct command_line *line,
                                   bool is_process_0, muster_error *error);
 
@@ -40,11 +40,14 @@ void accept_options_free(struct accept_options *options);
 
 uint64_t accept_options_digest(const struct accept_options *options);
 
-/* The baseline's run of a collective, by NCCL or else by Muster if there are several; or NULL. */
+/*
+ * Returns the baseline's run of a collective, or NULL. If there are several, `of_nccl` chooses
+ * between NCCL's and Muster's.
+ */
 const struct saved_run *accept_options_baseline(const struct accept_options *options,
                                                 enum operation operation, bool of_nccl);
 
-/* The baseline's run of any of the swept collectives; or NULL. */
+/* Returns the baseline's run of any of accept_collectives, or NULL. */
 const struct saved_run *accept_options_any_baseline(const struct accept_options *options);
 
 #endif

@@ -1,4 +1,4 @@
-/* The files of --out. None replaces another, since an earlier one may be a baseline. */
+/* The files of --out. An existing file is never replaced, since it may be a baseline. */
 #include "tools/accept/out_folder.h"
 
 #include <limits.h>
@@ -11,7 +11,9 @@
 #include "tools/json_fields.h"
 #include "tools/report/page.h"
 
-/* With more, the file must be compact to stay within what compare and report read. */
+/*
+ * With more hosts, the file must be compact to stay within the size that compare and report read.
+ */
 enum { MAX_HOSTS_INDENTED = 16 };
 
 static muster_status write_json(FILE *stream, const json_t *acceptance, muster_error *error)
@@ -76,7 +78,7 @@ static muster_status write_file(const char *folder, const struct out_file *file,
     return status;
 }
 
-/* Files that were written before a failure have a verdict that no longer stands. */
+/* After a failure, the files that were already written must not say PASS. */
 muster_status out_folder_fill(const char *folder, const json_t *acceptance, muster_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(files); i++) {

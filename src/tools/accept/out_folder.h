@@ -6,7 +6,10 @@
 
 #include "muster.h"
 
-/* Creates it. One that cannot be written, or holds an acceptance already, is MUSTER_INVALID. */
+/*
+ * Creates the folder. It is MUSTER_INVALID if the folder cannot be written, or already holds an
+ * acceptance.
+ */
 muster_status out_folder_prepare(const char *folder, muster_error *error);
 
 muster_status out_folder_fill(const char *folder, const json_t *acceptance, muster_error *error);

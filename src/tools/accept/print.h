@@ -6,14 +6,14 @@
 
 void acceptance_print(const struct acceptance *acceptance, const struct accept_checks *checks);
 
-/* Adds to `start`, which it takes over. NULL if memory runs out. */
+/* Adds to `start`, which it takes over. Returns NULL if memory runs out. */
 json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
                         const struct accept_checks *checks);
 
 /* What a check has found, as a sentence that begins with its subject. */
 muster_error accept_check_text(const struct accept_check *check);
 
-/* What follows the verdict in the last line, without the next step. */
+/* The text that follows the verdict in the last line, without the advice. */
 muster_error acceptance_summary_text(const struct acceptance *acceptance,
                                      const struct accept_checks *checks);
 

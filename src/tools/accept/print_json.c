@@ -11,7 +11,7 @@ static json_t *check_entry(const struct accept_check *check)
                      json_text(check->source.text), "advice", json_text(check->advice.text));
 }
 
-/* The list of that key in the finding of `muster links`, or else the names that are given. */
+/* Returns the list under `key` in the finding of `muster links`, or else the given names. */
 static json_t *names_json(const struct suspected_part *suspect, const char *key, const char *one,
                           const char *other)
 {

@@ -38,7 +38,7 @@ muster_error acceptance_summary_text(const struct acceptance *acceptance,
                   acceptance->host_count == 1 ? "" : "s", limit, speed);
 }
 
-/* Its words come from other hosts, and from files. */
+/* The text comes from other hosts and from files. */
 static void print_without_controls(const char *text)
 {
     for (; *text; text++)
@@ -85,7 +85,7 @@ static bool share_line(const struct accept_check *one, const struct accept_check
                             : strcmp(outcome_word(one), outcome_word(other)) == 0);
 }
 
-/* Prints the line of the checks that share one with `first`, unless an earlier check has. */
+/* Prints one line for the checks that share a line with `first`, unless it is already printed. */
 static void print_line(const struct accept_checks *checks, const struct accept_check *first)
 {
     const struct accept_check *const end = checks->list + checks->count;

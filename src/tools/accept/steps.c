@@ -1,5 +1,7 @@
-/* The steps of an acceptance. All processes take the same, and process 0 decides where they could
- * differ. */
+/*
+ * The steps of an acceptance. All processes run the same steps, and process 0 decides wherever they
+ * could differ.
+ */
 #include "tools/accept/steps.h"
 
 #include <dlfcn.h>
@@ -17,7 +19,7 @@
 
 enum { MAX_WORDS = 20, SHARING_RANKS = 8, SLOW_LINKS_GBPS = 70 };
 
-/* Every step ends a stall of its own accord. This is for one that cannot. */
+/* Every step has its own timeout. This limit is for a step whose timeout does not work. */
 enum { STEP_SECONDS = 1800 };
 
 /*
@@ -65,7 +67,7 @@ static void print_step(const struct step_context *context, const char *step, con
                 (double)(clock_now() - context->began) / NS_PER_S, step, detail);
 }
 
-/* 0 if some host has none to use. */
+/* Returns the number of GPUs for each process, or 0 if some host has no GPU to use. */
 static int choose_gpus(const struct step_context *context)
 {
     const struct acceptance *acceptance = context->acceptance;
@@ -85,7 +87,7 @@ static int choose_gpus(const struct step_context *context)
     return options->oversubscribe && alone ? (int)size_max(share, SHARING_RANKS) : share;
 }
 
-/* Runs a line, and gives process 0 the JSON that it leaves in its stdout, or else by -J. */
+/* Runs a command. Process 0 gets its JSON: from stdout if it `prints`, and otherwise through -J. */
 static muster_status run_step(const struct step_context *context, struct step_arguments *line,
                               struct child_job *child_job, bool prints, json_t **document,
                               muster_error *error)
@@ -105,7 +107,7 @@ static muster_status run_step(const struct step_context *context, struct step_ar
     child_job->arguments = line->arguments;
     child_job->output = is_process_0 && prints ? file : NULL;
     child_job->limit_seconds = STEP_SECONDS + 2 * options->timeout_seconds;
-    /* These would hide a fault, or test something else. */
+    /* These variables would hide a fault, or test something else. */
     child_job->variables[0] = (struct env_changes){5,
                                                    {{.name = "MUSTER_ALLOW_DEGRADED"},
                                                     {.name = "MUSTER_DEVICE"},
@@ -154,7 +156,7 @@ static muster_status run_links(const struct step_context *context, enum accept_p
     return MUSTER_OK;
 }
 
-/* Only process 0 has the baseline, so it tells the others whether that is refused. */
+/* Only process 0 has the baseline, so it tells the other processes whether it is refused. */
 static muster_status check_baseline(const struct step_context *context, uint64_t last_size,
                                     muster_error *error)
 {
@@ -184,7 +186,7 @@ uint64_t steps_last_size(const struct accept_options *options, double links_gbps
     return options->quick ? quick : 2 * quick;
 }
 
-/* GPUs between which no plain copy went exchange their data through host memory. */
+/* If no plain copy went between the GPUs, they exchange their data through host memory. */
 uint64_t steps_choose_last_size(const struct acceptance *acceptance)
 {
     const json_t *kinds = json_object_get(acceptance->links[BEFORE_LOAD], "kinds");
@@ -204,7 +206,7 @@ int steps_soak_turns(const struct accept_options *options)
     return (int)fmax(2, ceil(options->soak_seconds / (ACCEPT_COLLECTIVES * LONGEST_TURN_SECONDS)));
 }
 
-/* Sizes are counted down from the last, so that it is one of them. */
+/* Sizes are counted down from the last size, so that the sweep includes it. */
 static void add_sweep_arguments(struct step_arguments *line, const struct step_context *context,
                                 enum run_series series)
 {
@@ -228,7 +230,7 @@ static void add_sweep_arguments(struct step_arguments *line, const struct step_c
         add_argument(line, "--engine=nccl");
 }
 
-/* Sets `finished` alike in all processes. */
+/* Sets `finished` to the same value in all processes. */
 static muster_status run_sweep(const struct step_context *context, enum run_series series,
                                int index, bool *finished, muster_error *error)
 {
@@ -257,7 +259,7 @@ static muster_status run_sweep(const struct step_context *context, enum run_seri
     return MUSTER_OK;
 }
 
-/* After a sweep that does not finish, the others would each wait out the timeout too. */
+/* After a sweep that does not finish, each other sweep would wait for the timeout too. */
 static muster_status run_series(const struct step_context *context, enum run_series series,
                                 bool *finished, muster_error *error)
 {
@@ -267,8 +269,8 @@ static muster_status run_series(const struct step_context *context, enum run_ser
 }
 
 /*
- * One that is named, or that is found and does not load, counts too, so that its run reports it.
- * The loader's message begins with the bare name only if it has found no such file.
+ * A library that the user names, or that is found but does not load, counts too, so that its run
+ * reports the error. The loader's message begins with the bare name only if no such file was found.
  */
 bool steps_find_nccl(void)
 {
@@ -307,7 +309,10 @@ muster_status steps_run(struct acceptance *acceptance, struct process_group *gro
         error_format(&acceptance->stop_reason, "a host has no GPU to use");
         return MUSTER_OK;
     }
-    /* The links' speed sets the last size, so until they are measured the least one counts. */
+    /*
+     * The links' speed sets the last size, so the smallest possible size counts until they are
+     * measured.
+     */
     TRY(check_baseline(&context, steps_last_size(&acceptance->options, 1), error));
     TRY(run_links(&context, BEFORE_LOAD, error));
     TRY(choose_last_size(&context, error));

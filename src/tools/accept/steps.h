@@ -1,4 +1,7 @@
-/* The steps of an acceptance. Each is a program of its own, so that no fault ends the others. */
+/*
+ * The steps of an acceptance. Each step is a child process, so that a fault in one step does not
+ * end the others.
+ */
 #ifndef MUSTER_TOOLS_ACCEPT_STEPS_H
 #define MUSTER_TOOLS_ACCEPT_STEPS_H
 
@@ -15,15 +18,15 @@ muster_status steps_find_programs(struct step_programs *programs, muster_error *
 bool steps_find_nccl(void);
 
 /*
- * In all processes. It is MUSTER_INVALID in all if the baseline does not fit. Any other failure
- * means that the process group could not go on, and what was found until then stands.
+ * Collective. It is MUSTER_INVALID in all processes if the baseline does not fit. Any other failure
+ * means that the process group could not go on, and the findings so far remain valid.
  */
 muster_status steps_run(struct acceptance *acceptance, struct process_group *group,
                         const struct step_programs *programs, muster_error *error);
 
 /*
- * Of the sweeps, by what the links can carry, or 0 if that is not known. Slow ones level off at
- * smaller sizes, and would take minutes over the larger.
+ * Returns the last size of the sweeps. `links_gbps` is what the links can carry, or 0 if that is
+ * not known. Slow links level off at smaller sizes, and would need minutes for the larger sizes.
  */
 uint64_t steps_last_size(const struct accept_options *options, double links_gbps);
 

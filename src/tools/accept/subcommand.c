@@ -49,7 +49,10 @@ static muster_status judge_and_save(struct accept_command_state *state,
                                    : MUSTER_OK;
 }
 
-/* A verdict that could not be kept must not read as a pass, so it is given again with that fact. */
+/*
+ * A verdict that could not be saved must not read as a pass, so the judge runs again with that
+ * failure.
+ */
 static enum exit_status give_verdict(struct accept_command_state *state,
                                      const struct command_line *line)
 {
@@ -89,7 +92,7 @@ static enum exit_status run_process(struct accept_command_state *state,
         status = process_group_require_same(group, accept_options_digest(&acceptance->options),
                                             "their options", &error);
     const bool is_process_0 = group->launch.process == 0;
-    /* A meeting that fails is a finding, which has its files like any other. */
+    /* A rendezvous that fails is a finding, and gets its files like any other finding. */
     if (status != MUSTER_OK &&
         (!is_process_0 || refusal != MUSTER_OK || status == MUSTER_INVALID)) {
         if (group->prints_errors)

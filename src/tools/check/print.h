@@ -4,10 +4,10 @@
 
 #include "tools/judge/curves/run_check.h"
 
-/* A list of whole sentences, of which the first names the run. NULL if memory runs out. */
+/* Returns a list of sentences, of which the first names the run; or NULL if memory runs out. */
 json_t *run_check_sentences(const struct run_check *check);
 
-/* An entry of "runs" in the format muster-check. Likewise. */
+/* Returns an entry of "runs" in the format muster-check; or NULL if memory runs out. */
 json_t *run_check_json(const struct run_check *check);
 
 json_t *reference_json(const struct reference *reference, bool is_users);

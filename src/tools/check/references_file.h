@@ -6,11 +6,14 @@
 
 #include "tools/judge/thresholds/references.h"
 
-/* A refusal is MUSTER_INVALID, and names the file, the line and the cause. Free them either way. */
+/*
+ * A refusal is MUSTER_INVALID, and names the file, the line and the cause. Free the references in
+ * either case.
+ */
 muster_status references_file_read(struct user_references *references, const char *path,
                                    muster_error *error);
 
-/* One line of such a file. */
+/* Prints one line of such a file. */
 void references_file_print_line(FILE *stream, const struct reference *reference);
 
 #endif

@@ -14,7 +14,7 @@ enum { MAX_WARNED = 3 };
 static const char *const end_names[] = {
     [RUN_END_PASSED] = "passed", [RUN_END_FAILED] = "failed", [RUN_END_UNFINISHED] = "unfinished"};
 
-/* The sizes that it was judged by, or else those of its own plateau. */
+/* The sizes by which a curve was judged, or else the sizes of its own plateau. */
 struct size_range {
     uint64_t min, max;
     double busbw;
@@ -56,7 +56,7 @@ static const char *standing_name(const struct comparison *comparison,
     }
 }
 
-/* NULL if the curve has no reference, or that lacks the size. */
+/* Returns NULL if the curve has no reference, or if the reference lacks the size. */
 static const struct curve_point *reference_point(const struct compared_curve *compared,
                                                  const struct curve_point *point)
 {

@@ -7,11 +7,11 @@
 muster_status comparison_print(const struct comparison *comparison, bool each_size,
                                muster_error *error);
 
-/* Only the lines of the findings with one verdict. Those with VERDICT_PASS are the warnings. */
+/* Prints only the findings with one verdict. Findings with VERDICT_PASS are warnings. */
 muster_status comparison_print_findings(const struct comparison *comparison, enum verdict verdict,
                                         muster_error *error);
 
-/* NULL if memory runs out. */
+/* Returns NULL if memory runs out. */
 json_t *comparison_json(const struct comparison *comparison);
 
 #endif

@@ -1,4 +1,4 @@
-/* The files of a comparison. In a fleet, one that cannot be read is a node that failed. */
+/* Keeping track of the files that a comparison reads. */
 #include "tools/compare/run_files.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* A figure as a message gives it. */
+/* Formatting a figure for a message. */
 #ifndef MUSTER_TOOLS_JUDGE_THREE_DIGITS_H
 #define MUSTER_TOOLS_JUDGE_THREE_DIGITS_H
 
@@ -10,7 +10,7 @@ struct digits_text {
     char text[40];
 };
 
-/* Three significant digits, and no exponent: "0.0214", "90.0" or "1070". */
+/* Gives three significant digits and no exponent: "0.0214", "90.0" or "1070". */
 static inline struct digits_text three_digits(double figure)
 {
     struct digits_text digits;

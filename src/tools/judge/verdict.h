@@ -7,7 +7,7 @@
 /* From best to worst. PASS means that a measurement was compared with a reference, and met it. */
 enum verdict { VERDICT_SKIPPED, VERDICT_PASS, VERDICT_INCONCLUSIVE, VERDICT_FAIL, VERDICTS };
 
-/* For a whole run, and for one check. */
+/* The names are for a whole run, and the keys for one check. */
 static const char *const verdict_names[VERDICTS] = {"SKIPPED", "PASS", "INCONCLUSIVE", "FAIL"};
 static const char *const verdict_keys[VERDICTS] = {"skipped", "pass", "inconclusive", "fail"};
 

@@ -1,7 +1,7 @@
 /*
- * Naming a run's collective. Its rows rule out most: by the ratio of busbw to algbw, and by
- * whether they have an operator, a root and a check in place. A command line in the log or the
- * file's name may choose among the rest, but never overrules the rows.
+ * Finding the collective of a run. Its rows rule out most collectives: by the ratio of busbw to
+ * algbw, and by whether they have an operator, a root and a check in place. A command line in the
+ * log or the file's name may choose among the rest, but never overrules the rows.
  */
 #include "tools/readers/collective_name.h"
 
@@ -71,7 +71,7 @@ static bool factor_fits(double (*factor)(int ranks), const struct row_figures *h
 static unsigned kinds_that_fit(const struct saved_run *run,
                                const struct collective_name_clues *clues)
 {
-    /* The fastest row has the most digits. A log may have only the half that is in place. */
+    /* The fastest row has the most digits. A log may have only the in-place columns. */
     const struct saved_row *row = run->rows;
     const struct row_figures *half = row->placements;
     for (const struct saved_row *next = run->rows; next < run->rows + run->row_count; next++) {
@@ -87,7 +87,7 @@ static unsigned kinds_that_fit(const struct saved_run *run,
     unsigned fitting = 0;
     for (size_t i = 0; i < BENCHMARK_COUNT; i++) {
         const struct benchmark *kind = benchmark_table[i];
-        /* The oldest logs count the shares into algbw already. */
+        /* The oldest logs already include the bus factor in algbw. */
         const bool may_be_whole = kind->bus_factor == factor_other_shards && !clues->counts_wrong;
         /* nccl-tests does not check an alltoall in place. */
         const bool checks_in_place =

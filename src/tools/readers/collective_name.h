@@ -4,7 +4,10 @@
 
 #include "tools/readers/saved_run.h"
 
-/* From a program such as "./build/all_reduce_perf_mpi". Any other name leaves the run as it is. */
+/*
+ * Takes the name from a program such as "./build/all_reduce_perf_mpi". Any other program leaves the
+ * run as it is.
+ */
 void collective_name_from_program(struct saved_run *run, const char *program);
 
 /* The collectives that a text mentions, however it spells them, as a set of bits. */
@@ -12,7 +15,7 @@ unsigned collective_name_mentions(const char *text);
 
 bool collective_name_is_known(const char *collective);
 
-/* For --collective. */
+/* Gives the value of --collective to the runs that have no name. */
 void collective_name_set_default(struct saved_runs *runs, const char *collective);
 
 struct collective_name_clues {
@@ -21,7 +24,7 @@ struct collective_name_clues {
     bool counts_wrong;         /* so its rows show whether they were checked in place */
 };
 
-/* Names a run that has no name, if the evidence leaves one, and explains that in `naming`. */
+/* Names a run that has no name, if the clues leave only one, and explains that in `naming_note`. */
 void collective_name_infer(struct saved_run *run, const struct collective_name_clues *clues);
 
 #endif

@@ -1,4 +1,6 @@
-/* NCCL's words for its transports and fallbacks, as the kinds that Muster's own facts have. */
+/*
+ * Translating NCCL's messages about transports and fallbacks into the kinds of Muster's own facts.
+ */
 #include "tools/readers/nccl_info.h"
 
 #include <fnmatch.h>

@@ -4,10 +4,10 @@
 
 #include "tools/readers/saved_run.h"
 
-/* From a message that begins with "NCCL INFO". It ignores all others. */
+/* Parses a message that begins with "NCCL INFO", and ignores all others. */
 void nccl_info_parse_message(struct saved_paths *paths, const char *message);
 
-/* From a text that may hold NAME=VALUE words, such as a command line. */
+/* Parses a text that may hold NAME=VALUE words, such as a command line. */
 void nccl_info_parse_settings(struct saved_paths *paths, const char *text);
 
 #endif

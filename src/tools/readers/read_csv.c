@@ -1,4 +1,4 @@
-/* Runs from Muster's CSV: one file or several joined, also after a spreadsheet has saved it. */
+/* Reading Muster's CSV: one file or several joined, also after a spreadsheet has saved it. */
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 
 enum { MAX_CELLS = 256 };
 
-/* Those up to START are the same in all rows of a run. */
+/* The columns up to START are the same in all rows of a run. */
 enum csv_column {
     PROGRAM,
     ENGINE,
@@ -66,7 +66,7 @@ static const char *const column_names[COLUMNS] = {"program",
 struct csv_parser {
     struct saved_runs *runs;
     struct saved_run *run;
-    char separator; /* 0 until the line of names */
+    char separator; /* 0 until the header */
     int width;
     int positions[COLUMNS]; /* MAX_CELLS for a column that the file lacks */
     bool has_passed;        /* a row of the run says so */
@@ -101,7 +101,7 @@ static int split(char *line, char separator, char *cells[MAX_CELLS])
     return count;
 }
 
-/* Only the last row of a run has its status, so a run without one was cut off. */
+/* Only the last row of a run has its status, so a run without a status was cut off. */
 static void close_run(struct csv_parser *parser)
 {
     if (parser->run && !parser->run->lacks_verdict && !parser->has_passed)
@@ -133,7 +133,7 @@ static muster_status parse_header(struct csv_parser *parser, char *line, muster_
     return MUSTER_OK;
 }
 
-/* NaN for an empty cell. Only where commas part no cells can one be a decimal mark. */
+/* An empty cell is NaN. A comma can be a decimal mark only if commas do not separate the cells. */
 static muster_status parse_number(const struct csv_parser *parser, int column, double *number,
                                   muster_error *error)
 {
@@ -149,7 +149,7 @@ static muster_status parse_number(const struct csv_parser *parser, int column, d
     return MUSTER_OK;
 }
 
-/* A spreadsheet's 1.07E+09 has lost the digits by which sizes line up. */
+/* A spreadsheet's 1.07E+09 has lost the digits by which sizes are matched. */
 static muster_status parse_integer(const struct csv_parser *parser, int column, long long min,
                                    long long max, long long *integer, muster_error *error)
 {

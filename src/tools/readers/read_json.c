@@ -1,5 +1,7 @@
-/* The one reader of the JSON of benchmarks: that of nccl-tests, that of Muster, which extends it
- * (see perf/output/results_json.c), and the runs inside that of `muster accept`. */
+/*
+ * The one reader of the JSON of benchmarks: that of nccl-tests, that of Muster, which extends it
+ * (see perf/output/results_json.c), and the runs inside that of `muster accept`.
+ */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -347,8 +349,9 @@ muster_status read_json(struct saved_runs *runs, const json_t *document, const c
 }
 
 /*
- * nccl-tests writes as it goes, so a run that was killed leaves brackets open. This closes them
- * after the last whole row, in place. False if the text is not cut off, or holds nothing whole.
+ * nccl-tests writes as it goes, so a run that was killed leaves brackets open. This closes them in
+ * place, after the last whole row. Returns false if the text is not cut off, or holds nothing
+ * whole.
  */
 static bool close_truncated(char *text)
 {
@@ -380,7 +383,7 @@ static bool close_truncated(char *text)
     return whole != NULL;
 }
 
-/* Takes the document at `*text`, or a list of them, and moves past it. */
+/* Reads the document at `*text`, or a list of documents, and moves past it. */
 static muster_status read_next_document(struct saved_runs *runs, char **text, const char *source,
                                         muster_error *error)
 {

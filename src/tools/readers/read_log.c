@@ -1,7 +1,7 @@
 /*
- * Runs from the text that Muster and nccl-tests print. Lines are known by their words, wherever
- * those stand, so no prefix has to be understood. A run's landmarks come in a fixed order, and one
- * that is out of order begins the next run.
+ * Reading the text that Muster and nccl-tests print. Lines are known by their words, wherever the
+ * words stand, so no prefix has to be understood. A run's marker lines come in a fixed order, and a
+ * marker that is out of order begins the next run.
  */
 #include <ctype.h>
 #include <fnmatch.h>
@@ -30,7 +30,7 @@ struct log_words {
 
 enum { LONGEST_TAG = 128 };
 
-/* The length of a terminal's code, or 0. */
+/* The length of a terminal's escape code, or 0. */
 static size_t escape_code_length(const char *at)
 {
     if (*at != '\033')
@@ -62,7 +62,7 @@ static size_t rank_length(const char *at)
     return digits && at[digits + 1] == ']' && at[digits + 2] == ' ' ? digits + 2 : 0;
 }
 
-/* Removes a terminal's codes and mpirun's tags, wherever they stand. */
+/* Removes a terminal's escape codes and mpirun's tags, wherever they stand. */
 static void log_line_clean(char *line)
 {
     char *to = line;
@@ -136,7 +136,7 @@ static const char *log_line_cut_message(char *line, const char *host)
     return marker + 1;
 }
 
-/* The first MAX_WORDS, cut apart in place. */
+/* Splits off the first MAX_WORDS words, in place. */
 static struct log_words log_line_split(char *line)
 {
     struct log_words words = {.count = 0};
@@ -153,7 +153,7 @@ static bool is_count(const char *word)
     return digits > 0 && digits < 19 && !word[digits];
 }
 
-/* Such as int, uint8, bfloat16 and f8e4m3. */
+/* Types are words such as int, uint8, bfloat16 and f8e4m3. */
 static bool is_type(const char *word)
 {
     static const char *const stems[] = {"int",    "uint",   "char", "half", "float",
@@ -176,7 +176,7 @@ static int log_line_find_row(const struct log_words *words)
     return -1;
 }
 
-/* False if the word is no figure. N/A is NaN. */
+/* Returns false if the word is not a figure. N/A is NaN. */
 static bool log_line_figure(const char *word, double *figure)
 {
     char *end;
@@ -192,7 +192,7 @@ enum { PLAIN_FIGURES = 4, MAX_FIGURES = 1 + 2 * 16 };
 
 /* Start from zeros. */
 struct log_table {
-    /* From the line of names, or else from the first row. */
+    /* These come from the header, or else from the first row. */
     int placement_columns; /* 0 until then */
     enum { BOTH_PLACEMENTS, ONLY_OUT_OF_PLACE, ONLY_IN_PLACE } placements;
     bool has_root;
@@ -219,7 +219,9 @@ static bool has_word(const struct log_words *words, const char *word)
     return find_word(words, 0, word) < words->count;
 }
 
-/* `titled_in_place`: the line above the names has "in-place", and lacks "out-of-place". */
+/*
+ * `titled_in_place` says that the line above the header has "in-place", and lacks "out-of-place".
+ */
 static void log_table_parse_header(struct log_table *table, const struct log_words *words,
                                    bool titled_in_place)
 {
@@ -304,7 +306,10 @@ static int take_figures(struct log_table *table, const struct log_words *words, 
     return from;
 }
 
-/* Of a log that has lost its head. Logs got the root column for all together with #wrong. */
+/*
+ * This is for a log that has lost its header. All collectives got the root column in the same
+ * version as #wrong.
+ */
 static void infer_columns(struct log_table *table, int prefix_words)
 {
     table->has_root = table->figure_count % 2 != 0;
@@ -480,7 +485,7 @@ static void parse_program(struct log_parser *parser, const char *line, const cha
     parser->last_stage = CONCLUDED;
 }
 
-/* "Rank 0 Group 0 Pid 1 on HOST device 0 [BUS] NAME", of which older logs have less. */
+/* The form is "Rank 0 Group 0 Pid 1 on HOST device 0 [BUS] NAME". Older logs have fewer words. */
 static void parse_device(struct log_parser *parser, const char *line, const char *rest)
 {
     (void)line;
@@ -539,8 +544,8 @@ static bool marker_matches(const struct log_marker *marker, const char *line, co
 }
 
 /*
- * Whole forms that the benchmarks, shells and launchers print only for a failure. A bare word would
- * also find a script's "FAILED 0" or "Test timeout: 600".
+ * Looks for whole forms that the benchmarks, shells and launchers print only for a failure. A bare
+ * word would also match a script's "FAILED 0" or "Test timeout: 600".
  */
 static muster_status parse_failure(struct log_parser *parser, const char *line, muster_error *error)
 {

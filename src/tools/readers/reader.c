@@ -11,7 +11,7 @@
 #include "common/list.h"
 #include "formats/text_format.h"
 
-/* Far beyond any measurement, and small enough that sums and ratios stay finite. */
+/* These are far beyond any measurement, and small enough that sums and ratios stay finite. */
 static const double MIN_FIGURE = 1e-15, MAX_FIGURE = 1e15;
 
 muster_status reader_add_run(struct saved_runs *runs, struct saved_run **run, muster_error *error)
@@ -56,7 +56,7 @@ void reader_set_bad_end(struct saved_run *run, enum run_end end, const char *for
 {
     if (run->end == RUN_END_FAILED || run->end == end)
         return;
-    /* Longer than the reason, so that a character is cut only by the copy. */
+    /* This is longer than the reason, so that only the copy can cut a character. */
     char text[sizeof run->reason.text + 8];
     FORMAT_INTO(text, format);
     run->end = end;

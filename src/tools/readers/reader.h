@@ -14,17 +14,17 @@ muster_status read_log(struct saved_runs *runs, char *text, const char *source,
 muster_status read_json(struct saved_runs *runs, const json_t *document, const char *source,
                         muster_error *error);
 
-/* The column by which a CSV file's line of names is known. */
+/* The column by which a CSV file's header is recognised. */
 #define CSV_HEADER_COLUMN "out_of_place_bus_bw"
 
-/* Adds an empty run, which stays in its place until the next is added. */
+/* Adds an empty run. The pointer stays valid until the next run is added. */
 muster_status reader_add_run(struct saved_runs *runs, struct saved_run **run, muster_error *error);
 
 /* Refuses figures that no run can have measured. Wrong elements fail the run. */
 muster_status reader_add_row(struct saved_run *run, const struct saved_row *row,
                              muster_error *error);
 
-/* A failure outranks a missing end, and otherwise the first reason stands. */
+/* A failure replaces a missing end. Otherwise the first reason stays. */
 void reader_set_bad_end(struct saved_run *run, enum run_end end, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
@@ -32,10 +32,10 @@ void reader_set_bad_end(struct saved_run *run, enum run_end end, const char *for
 void reader_copy_text(char *to, size_t size, const char *text);
 #define READER_COPY_TEXT(array, text) reader_copy_text(array, sizeof(array), text)
 
-/* From NCCL's code for its version, such as 22707. */
+/* `code` is NCCL's number for its version, such as 22707. */
 void reader_set_nccl_version(struct saved_run *run, long long code);
 
-/* 0 for a number that can be no count. */
+/* Returns 0 for a number that cannot be a count. */
 static inline int reader_to_count(double number)
 {
     return number > 0 && number < INT_MAX ? (int)number : 0;
@@ -44,7 +44,7 @@ static inline int reader_to_count(double number)
 /* A count of wrong elements, from a figure that is NaN where nothing was checked. */
 int64_t reader_to_wrong_count(double figure);
 
-/* The full time of a half that gives only the time to enqueue; 0 if algbw is too coarse. */
+/* The full time of a placement that gives only the time to enqueue; 0 if algbw is too coarse. */
 double reader_time_from_algbw(uint64_t bytes, double algbw);
 
 #endif

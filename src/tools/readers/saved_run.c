@@ -12,7 +12,7 @@
 #include "formats/text_format.h"
 #include "tools/readers/reader.h"
 
-/* Of a path that is too long, the end tells most. */
+/* If a path is too long, its end is kept. */
 static void set_source(struct saved_run *run, const char *source, size_t number)
 {
     const size_t room = sizeof run->source - sizeof "#10000";

@@ -11,10 +11,10 @@
 
 enum { WRONG_NOT_CHECKED = -1 };
 
-/* Of one file. JSON takes many times its size in memory. */
+/* The limits of one file. JSON takes many times its size in memory. */
 enum { SAVED_MAX_MIB = 256, SAVED_MAX_RUNS = 10000 };
 
-/* Out of place, or in place. A figure that is missing is 0. */
+/* One placement of a row: out of place, or in place. A figure that is missing is 0. */
 struct row_figures {
     double time_us;
     double algbw, busbw; /* GB/s */
@@ -32,7 +32,10 @@ struct saved_row {
 
 enum run_end { RUN_END_PASSED, RUN_END_FAILED, RUN_END_UNFINISHED };
 
-/* From Muster's facts, NCCL's INFO lines and the run's settings. Zeros if it has none. */
+/*
+ * The paths that the data took, according to Muster's facts, NCCL's INFO lines and the run's
+ * settings. Zeros if the run has none of these.
+ */
 struct saved_paths {
     unsigned transports; /* a bit for each enum transport_kind */
     unsigned fallbacks;  /* a bit for each enum fallback_kind */
@@ -41,8 +44,10 @@ struct saved_paths {
     bool plain_buffers;  /* in Muster's engine, which has NVLS only for registered buffers */
 };
 
-/* The facts that a run reported. Only the first wrong data of each placement is kept. Transports
- * are in struct saved_paths instead. Nothing may be decided by a run's notes. */
+/*
+ * The facts that a run reported. Only the first wrong data of each placement is kept. Transports
+ * are in struct saved_paths instead. Nothing may be decided by a run's notes.
+ */
 struct saved_facts {
     struct run_fact *list; /* in the order of enum fact_kind, and then as they were found */
     int count;
@@ -75,7 +80,7 @@ struct saved_run {
     bool has_uneven_hosts; /* they have different numbers of that communicator's ranks */
     struct saved_paths paths;
     enum run_end end;
-    muster_error reason; /* why it did not end well */
+    muster_error reason; /* why it did not pass */
     struct saved_row *rows;
     size_t row_count;
     muster_error naming_note; /* if the file names no collective: how it was inferred, or why not */
@@ -128,11 +133,11 @@ muster_status saved_file_error(const char *source, muster_status status, const m
  */
 muster_status saved_runs_read(struct saved_runs *runs, const char *path, muster_error *error);
 
-/* The same, of a file's text, whose lines end in \n. A refusal does not name the source. */
+/* The same for a file's text, whose lines end in \n. A refusal does not name the source. */
 muster_status saved_runs_parse(struct saved_runs *runs, const char *text, const char *source,
                                muster_error *error);
 
-/* Adds those of a document: a benchmark's JSON, or that of `muster accept`. */
+/* Adds the runs of a document: a benchmark's JSON, or that of `muster accept`. */
 muster_status saved_runs_from_json(struct saved_runs *runs, const json_t *document,
                                    const char *source, muster_error *error);
 

@@ -11,7 +11,7 @@
 /* ---- Which row and column each link belongs in */
 
 struct grid_label {
-    const char *host; /* empty where it goes without saying */
+    const char *host; /* empty if all parts are on one host */
     const char *name; /* or NULL, and then it has a number */
     size_t number;
 };
@@ -19,7 +19,7 @@ struct grid_label {
 struct grid_place {
     size_t row, column;
     const struct map_link *link;
-    const struct map_end *end; /* the one that the row is about */
+    const struct map_end *end; /* the end that the row is about */
 };
 
 struct heat_map_grid {
@@ -162,8 +162,11 @@ static void number_columns(struct heat_map_grid *grid, struct grid_devices *part
     }
 }
 
-/* 0 if none of the host's links is marked, 1 if some are, and 2 if a part has more than a quarter:
- * one that is slow in one direction has half, and its peers few. */
+/*
+ * Returns 0 if none of the host's links is marked, 1 if some are, and 2 if more than a quarter of
+ * one part's links are. A part that is slow in one direction has half marked, and its peers have
+ * few.
+ */
 static int severity_of(const struct grid_device *first, const struct grid_device *end)
 {
     int severity = 0;
@@ -206,7 +209,7 @@ static void lay_out_hosts(struct heat_map_grid *grid, struct grid_devices *parts
     }
 }
 
-/* Returns false if memory runs out. It must be freed in either case. */
+/* Returns false if memory runs out. Free the grid in either case. */
 static bool grid_make(struct heat_map_grid *grid, const struct map_link *links, size_t count)
 {
     *grid = (struct heat_map_grid){.corner = ""};
@@ -286,8 +289,10 @@ static bool is_near_usual(const struct map_link *link, enum link_measure measure
     return usual > 0 && (measure == MEASURE_LATENCY ? figure <= 2 * usual : figure >= 0.95 * usual);
 }
 
-/* The document does not say which figure makes a link an outlier. It is marked where it stands
- * out, or else everywhere. */
+/*
+ * The document does not say which figure makes a link an outlier. It is marked where it stands out,
+ * or else everywhere.
+ */
 static enum link_mark mark_in(const struct map_link *link, enum link_measure measure)
 {
     if (link->mark != MARK_OUTLIER || !is_near_usual(link, measure))
@@ -312,7 +317,7 @@ struct heat_map_cell {
     size_t links, marked;
 };
 
-/* Of the places from `first` on that share its cell. */
+/* Summarizes the places from `first` on that are in the same cell. */
 static struct heat_map_cell summarize_cell(const struct heat_map *map,
                                            const struct grid_place *first)
 {
@@ -348,7 +353,7 @@ static void print_hint(const struct heat_map *map, const struct grid_place *plac
                      link->mark ? marks[link->mark].name : "");
 }
 
-/* A bad part spoils one link of each of its peers, which must not look as bad as it does. */
+/* A bad part makes one link of each peer bad, and the peers must not look as bad as that part. */
 static void print_cell(const struct heat_map *map, const struct grid_place *place,
                        const struct heat_map_cell *cell)
 {

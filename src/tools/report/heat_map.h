@@ -19,16 +19,16 @@ struct map_link {
     const json_t *entry;
     struct map_end from, to;
     double figures[MEASURE_COUNT]; /* negative if not measured */
-    double usual[MEASURE_COUNT];   /* of like links; 0 if unknown */
+    double usual[MEASURE_COUNT];   /* of similar links; 0 if unknown */
     enum link_mark mark;
 };
 
 struct map_link map_link_read(const json_t *entry);
 
 /*
- * A table for each measure. Few parts get a cell for each link. Many get one for what each part
- * sends and one for what it receives, so the page grows with the parts and not with the links.
- * Returns whether it was the latter.
+ * Prints a table for each measure. With few parts, each link gets a cell. With many, each part gets
+ * a cell for what it sends and another for what it receives, so the page grows with the parts and
+ * not with the links. Returns whether it used this second form.
  */
 bool heat_map_print_all(struct markup *out, const struct map_link *links, size_t count);
 

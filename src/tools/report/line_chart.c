@@ -9,7 +9,7 @@
 enum { WIDTH = 480, HEIGHT = 270, LEFT = 54, RIGHT = 456, TOP = 12, BOTTOM = 242 };
 enum { COLOURS = 8, DASHES = 3, MAX_TICKS = 6, MAX_DOTS = 40, MAX_DOTTED_CURVES = 8 };
 
-/* In the units that are linear on the page: log2 of bytes, log10 of microseconds, GB/s, or s. */
+/* The units are linear on the page: log2 of bytes, log10 of microseconds, GB/s, or seconds. */
 struct chart_axis {
     double low, high, step;
 };
@@ -76,7 +76,7 @@ static struct chart_axis whole_powers(struct chart_axis axis)
     return (struct chart_axis){low, high, ceil((high - low) / MAX_TICKS)};
 }
 
-/* In steps of 1, 2 or 5 times a power of ten. */
+/* Makes an axis with steps of 1, 2 or 5 times a power of ten. */
 static struct chart_axis from_zero(double max)
 {
     const double min_step = fmax(max, 0.01) / MAX_TICKS;

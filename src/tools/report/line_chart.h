@@ -5,7 +5,10 @@
 #include "tools/judge/curves/curve.h"
 #include "tools/report/markup.h"
 
-/* Looks below CHART_STYLES have a colour each. A crowd is thin and grey, and a reference broad. */
+/*
+ * Styles below CHART_STYLES have a colour each. Other runs are thin and grey, and a reference is
+ * broad.
+ */
 enum { CHART_STYLES = 24, CHART_OTHERS = CHART_STYLES, CHART_REFERENCE };
 
 enum chart_kind { CHART_BUSBW, CHART_TIME };

@@ -1,4 +1,4 @@
-/* Writing HTML and XML so that text stays text. */
+/* Writing HTML and XML, with all text escaped. */
 #include "tools/report/markup.h"
 
 #include <assert.h>

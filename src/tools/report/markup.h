@@ -1,4 +1,4 @@
-/* Writing HTML and XML so that text stays text. */
+/* Writing HTML and XML, with all text escaped. */
 #ifndef MUSTER_TOOLS_REPORT_MARKUP_H
 #define MUSTER_TOOLS_REPORT_MARKUP_H
 

@@ -14,7 +14,7 @@ struct page_content {
     const struct comparison *comparison; /* of other runs, as a fleet */
 };
 
-/* These leave errors of writing to the stream. */
+/* The caller checks the stream for write errors. */
 muster_status page_write(FILE *stream, const struct page_content *content, muster_error *error);
 muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *error);
 

@@ -1,4 +1,4 @@
-/* What the content of a page comes to. What cannot be understood never passes. */
+/* The verdict at the top of the page. A document that cannot be understood never passes. */
 #include "tools/report/page_verdict.h"
 
 #include "common/format.h"

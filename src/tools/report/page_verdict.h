@@ -1,4 +1,4 @@
-/* What the content of a page comes to. What cannot be understood never passes. */
+/* The verdicts of the page and of what it shows. What cannot be understood never passes. */
 #ifndef MUSTER_TOOLS_REPORT_PAGE_VERDICT_H
 #define MUSTER_TOOLS_REPORT_PAGE_VERDICT_H
 
@@ -8,7 +8,7 @@ enum verdict verdict_of_check(const json_t *check);
 enum verdict verdict_of_acceptance(const json_t *acceptance);
 enum verdict verdict_of_link_finding(const json_t *finding);
 
-/* Of an entry in an acceptance's findings, which is never better than INCONCLUSIVE. */
+/* The verdict of an entry in an acceptance's findings, which is never better than INCONCLUSIVE. */
 enum verdict verdict_of_part(const json_t *finding);
 
 bool check_is_required(const json_t *check);
@@ -16,7 +16,7 @@ bool check_is_required(const json_t *check);
 /* An advisory check that failed or was inconclusive. */
 bool check_is_warning(const json_t *check);
 
-/* NULL if there are none. */
+/* Returns NULL if there are no links. */
 const json_t *content_links(const struct page_content *content);
 
 struct page_verdict {

@@ -1,5 +1,7 @@
-/* The sections with line charts: for each collective, all its runs and their references; and the
- * rate of each soak against time. */
+/*
+ * The sections with line charts: for each collective, all its runs and their references; and the
+ * rate of each soak against time.
+ */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +13,7 @@
 #include "tools/report/line_chart.h"
 #include "tools/report/sections.h"
 
-/* A placement gets a line of its own if it is below this part of the other at neighbouring sizes.
- */
+/* A placement gets its own line if it is below this fraction of the other at neighbouring sizes. */
 static const double SLOWER_PLACEMENT = 0.8;
 
 /* One of the acceptance's baseline_runs. */
@@ -144,7 +145,8 @@ static void add_line(struct chart_lines *lines, const struct curve *curve,
     lines->list[lines->count++] = (struct chart_line){curve, placement, style, NULL};
 }
 
-/* Runs that did not pass come first. Among many runs, only they and the acceptance's get colours.
+/*
+ * Runs that did not pass come first. Among many runs, only they and the acceptance's get colours.
  */
 static void add_runs(struct chart_lines *lines, const struct report_page *page,
                      const char *collective)

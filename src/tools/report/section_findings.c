@@ -1,13 +1,16 @@
-/* The findings: the parts at fault, and what links, the doctor and the comparison have found. */
+/*
+ * The sections of findings: the parts at fault, and what links, the doctor and the comparison have
+ * found.
+ */
 #include "tools/json_fields.h"
 #include "tools/report/sections.h"
 
 enum { MAX_UNFOLDED = 24, MAX_SOURCES = 8 };
 
-/* One walk serves to count them and to print them. A finding with VERDICT_PASS is a warning. */
+/* The same code counts findings and prints them. A finding with VERDICT_PASS is a warning. */
 struct finding_list {
     struct markup *out;   /* NULL to count */
-    enum verdict verdict; /* of those that it takes now */
+    enum verdict verdict; /* of the findings that it takes now */
     size_t count;
 };
 
@@ -134,7 +137,10 @@ static void list_cliffs(struct finding_list *list, const struct comparison *comp
 
 static size_t list_all(const struct report_page *page, struct markup *out)
 {
-    /* What an acceptance has weighed is never shown as worse than its verdict. */
+    /*
+     * A finding that an acceptance has judged is never shown as worse than the acceptance's
+     * verdict.
+     */
     const enum verdict limit = verdict_of_acceptance(page->acceptance);
     const bool links_are_judged = page->links == json_object_get(page->acceptance, "links");
     struct finding_list list = {.out = out};

@@ -17,7 +17,7 @@ static const struct section_heading kinds[] = {
 static const struct section_heading methods[] = {{"raw", "raw, without Muster's engine"},
                                                  {"engine", "through Muster's engine"}};
 
-/* With a host, only the links inside it. */
+/* If `host` is given, only the links inside that host are chosen. */
 static size_t choose(struct map_link *chosen, const json_t *links, const char *kind,
                      const char *method, const char *host)
 {

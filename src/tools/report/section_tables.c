@@ -128,7 +128,7 @@ static void print_run(struct markup *out, const struct shown_run *shown)
     markup_print(out, "</tr>\n");
 }
 
-/* The checks speak for the acceptance's own runs, unless one ended badly. */
+/* The checks cover the acceptance's own runs, so such a run is listed only if it did not pass. */
 static bool is_listed(const struct shown_run *shown)
 {
     return !shown->is_accepted || shown->run->end != RUN_END_PASSED;

@@ -24,14 +24,14 @@ struct report_page {
 
 void page_style_print(FILE *stream);
 
-/* A verdict's word in its colour; and the word for what is worth a look but decides nothing. */
+/* These print a verdict in its colour, and the badge of a warning, which decides nothing. */
 void badge_print(struct markup *out, enum verdict verdict);
 void badge_print_warning(struct markup *out);
 
-/* A run's file, with its folder played down. */
+/* Prints a run's file, with its folder in small type. */
 void source_print(struct markup *out, const struct saved_run *run);
 
-/* Either the required checks that did not pass, or all the others. */
+/* Prints either the required checks that did not pass, or all other checks. */
 void section_checks_print(const struct report_page *page, bool decisive);
 void section_runs_print(const struct report_page *page);
 void section_sweeps_print(const struct report_page *page);

@@ -1,4 +1,7 @@
-/* One run. Process 0 gives the order, and each process starts a child. */
+/*
+ * Running one experiment. Process 0 sends the request, each process starts a child, and process 0
+ * reads the result.
+ */
 #include "tools/tune/experiment_runner.h"
 
 #include <glob.h>
@@ -117,7 +120,7 @@ static muster_status run_child(struct experiment_runner *runner,
     child_job->arguments = runner->arguments;
     child_job->limit_seconds = request->limit_seconds;
     child_job->variables[0] = search_space_variables(&space, request->choice);
-    /* A slow setting is no fault, so the gate has no say. */
+    /* A slow setting is no fault, so NCCL_TESTS_MIN_BW does not apply. */
     child_job->variables[1] = (struct env_changes){1, {{.name = "NCCL_TESTS_MIN_BW"}}};
     snprintf(option, sizeof option, "-J%s", file ? file : "");
     runner->arguments[runner->argument_count] = file ? option : NULL;

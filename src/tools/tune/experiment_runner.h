@@ -28,14 +28,14 @@ struct experiment_runner {
     double limit_seconds; /* after which a run counts as hung */
 };
 
-/* In process 0. Sets the run's outcome, reason and seconds. */
+/* For process 0. Sets the experiment's outcome, reason and seconds. */
 void experiment_runner_run(struct experiment_runner *runner, struct experiment *experiment,
                            struct experiment_result *result);
 
-/* In process 0: there are no more runs. */
+/* For process 0. Tells the other processes that there are no more experiments. */
 void experiment_runner_finish(struct experiment_runner *runner, enum exit_status verdict);
 
-/* In the others: takes part in every run, and gives process 0's verdict. */
+/* For the other processes. Takes part in every experiment, and gives process 0's verdict. */
 muster_status experiment_runner_follow(struct experiment_runner *runner, enum exit_status *verdict,
                                        muster_error *error);
 

@@ -11,7 +11,7 @@ static const char *const purposes[PURPOSES] = {"noise", "search", "recheck", "co
 static const char *const outcomes[] = {"measured", "faulty", "refused", "failed", "abandoned"};
 static const char *const verdicts[] = {"no_gain", "unconfirmed", "gain"};
 
-/* Of the rate: half the time is a gain of 100%. */
+/* Gives a percentage of the rate: half the time is a gain of 100%. */
 static double percent(double logarithm)
 {
     return 100 * expm1(logarithm);

@@ -13,14 +13,14 @@ struct tune_result {
     struct search_result result;
 };
 
-/* One line on stderr. */
+/* Prints one line on stderr. */
 void tune_print_progress(const struct tune_result *tuning, const struct experiment *experiment,
                          double seconds);
 
-/* Comments and commands, which a shell can read. */
+/* Prints comments and commands, which a shell can read. */
 void tune_print_text(const struct tune_result *tuning);
 
-/* NULL without memory. */
+/* Returns NULL if memory runs out. */
 json_t *tune_json(const struct command_line *line, const struct tune_result *tuning);
 
 #endif

@@ -1,4 +1,4 @@
-/* Statistics by rank, because a machine's noise is far from normal: any run may be disturbed. */
+/* Order statistics, because a machine's noise is far from normal: any run may be disturbed. */
 #include "tools/tune/samples.h"
 
 #include <math.h>
@@ -31,11 +31,12 @@ double samples_noise(const struct samples *samples)
     return distances[count / 4] / near;
 }
 
-/* The difference of the medians, which always lies between the bounds of Mann and Whitney's test.
+/*
+ * The difference of the medians, which always lies between the bounds of Mann and Whitney's test.
  */
 struct gain samples_gain(const struct samples *before, const struct samples *after)
 {
-    /* In how many of all its pairings with the other's runs a faster setting may lose. */
+    /* In how many of all its pairings with the other setting's runs a faster setting may lose. */
     static const int max_losses[MAX_PAIRS + 1] = {[4] = 0, [5] = 1, [6] = 3, [7] = 6, [8] = 9};
     double differences[MAX_PAIRS * MAX_PAIRS];
     const int pairs = before->count;

@@ -1,4 +1,4 @@
-/* What repeated runs show. Times are logarithms, so that a difference is a ratio. */
+/* Statistics of repeated runs. Times are logarithms, so that a difference is a ratio. */
 #ifndef MUSTER_TOOLS_TUNE_SAMPLES_H
 #define MUSTER_TOOLS_TUNE_SAMPLES_H
 
@@ -19,10 +19,10 @@ struct gain {
 /* Keeps the first MAX_SAMPLES. */
 void samples_add(struct samples *samples, double value);
 
-/* Of at least one. */
+/* There must be at least one sample. */
 double samples_median(const struct samples *samples);
 
-/* Estimates the standard deviation, unmoved by a stray run. Of at least two. */
+/* Estimates the standard deviation, and ignores an outlier. There must be at least two samples. */
 double samples_noise(const struct samples *samples);
 
 /* Both have the same count, from MIN_PAIRS to MAX_PAIRS. */

@@ -1,8 +1,8 @@
 /*
- * A coordinate search: each knob's values run once on top of the best settings so far, and the
- * fastest must then beat those settings again. The best of many noisy runs always looks good, so no
- * run of the search counts as evidence. The winner alone meets the baseline in fresh runs, whose
- * number is fixed beforehand, and that one test decides.
+ * A coordinate search: each value of a knob runs once on top of the best settings so far, and the
+ * fastest value must then beat those settings again. The best of many noisy runs always looks good,
+ * so no run of the search counts as evidence. Only the winner is compared with the baseline, in
+ * fresh runs whose number is fixed beforehand, and that one test decides.
  */
 #include "tools/tune/search.h"
 
@@ -31,7 +31,9 @@ struct tune_search {
     double deadline; /* which leaves time for the confirmation */
 };
 
-/* Two choices in turns: `before` runs first and last of every four, which cancels a steady drift.
+/*
+ * Two choices run in turns: `before` runs first and last of every four, which cancels a steady
+ * drift.
  */
 struct ab_test {
     struct knob_choice before;
@@ -74,7 +76,7 @@ static double margin(const struct tune_search *search)
     return fmax(min_gain, samples_noise(&search->baseline_scores));
 }
 
-/* NULL if the run gave no times. */
+/* Returns NULL if the run gave no times. */
 static const struct experiment *measure(struct tune_search *search, struct knob_choice choice,
                                         enum experiment_purpose purpose)
 {
@@ -138,7 +140,7 @@ static struct gain gain_of(const struct tune_search *search, const struct ab_tes
     return samples_gain(&before, &after);
 }
 
-/* Whatever disturbs a run slows it, so of a few the fastest says most. */
+/* Whatever disturbs a run slows it, so the fastest of a few runs is the best estimate. */
 static double fastest_of(const struct tune_search *search, const struct ab_test *test, int side)
 {
     double lowest = INFINITY;
@@ -195,7 +197,7 @@ static void search_knob(struct tune_search *search, enum knob knob)
         keep_faster(search, search->best, best_with(search, knob, fastest), RECHECK_PAIRS);
 }
 
-/* A setting may have come in by luck, or a later one may have taken its gain over. */
+/* A setting may have been chosen by luck, or a later setting may have made it needless. */
 static void prune(struct tune_search *search)
 {
     for (enum knob knob = 0; knob < KNOBS && has_time(search); knob++) {
@@ -245,7 +247,7 @@ void search_run(const struct search_request *request, struct search_result *resu
     for (int i = 0; i < OPENING_RUNS; i++)
         measure(&search, baseline, FOR_NOISE);
 
-    /* The confirmation is promised up to half of the budget. */
+    /* Up to half of the budget is reserved for the confirmation. */
     const double pair_seconds = 2 * search.seconds / OPENING_RUNS;
     const double half = request->seconds / 2;
     const int pairs = (int)fmax(MIN_PAIRS, fmin(MAX_PAIRS, half / pair_seconds));

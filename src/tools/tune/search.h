@@ -1,4 +1,5 @@
-/* The search for faster settings. It knows them only by number, and runs them through a callback.
+/*
+ * The search for faster settings. It knows them only by number, and runs them through a callback.
  */
 #ifndef MUSTER_TOOLS_TUNE_SEARCH_H
 #define MUSTER_TOOLS_TUNE_SEARCH_H
@@ -9,7 +10,7 @@
 #include "muster.h"
 #include "tools/tune/samples.h"
 
-/* In the order in which they are searched. */
+/* A knob is a setting that is tuned. The knobs are searched in this order. */
 enum knob { KNOB_ALGORITHM, KNOB_PROTOCOL, KNOB_CHANNELS, KNOB_BUFFER, KNOB_QUEUE_PAIRS, KNOBS };
 
 enum { MAX_VALUES = 8, MAX_SIZES = 64, MAX_EXPERIMENTS = 128 };

@@ -109,7 +109,7 @@ static bool muster_has(enum operation operation, enum algorithm_family family)
     return false;
 }
 
-/* The engine itself refuses those that do not suit the job's links, and says why. */
+/* The engine itself refuses algorithms that do not suit the job's links, and says why. */
 static void add_muster_algorithms(struct knob_range *range, enum operation operation,
                                   const struct tuned_job *job)
 {
@@ -130,7 +130,7 @@ static void add_muster_algorithms(struct knob_range *range, enum operation opera
         add_word(range, operation, job, "single-ring");
 }
 
-/* Each of these returns why the knob is left alone, or NULL. */
+/* Each of these returns why the knob is not tuned, or NULL. */
 
 static const char *list_algorithms(struct knob_range *range, enum operation operation,
                                    const struct tuned_job *job)
@@ -148,8 +148,8 @@ static const char *list_algorithms(struct knob_range *range, enum operation oper
 }
 
 /*
- * NCCL obeys a request for LL128 where that corrupts data, perhaps too rarely for a trial to show.
- * So it is never named, nor let in by a list with ^, nor by unsetting what the user has set.
+ * NCCL obeys a request for LL128 where that corrupts data, perhaps too rarely for a test to show.
+ * So LL128 is never named, and never allowed by a list with ^ or by unsetting the user's value.
  */
 static const char *list_protocols(struct knob_range *range, enum operation operation,
                                   const struct tuned_job *job)

@@ -35,7 +35,7 @@ struct search_space {
 
 extern const char *const knob_names[KNOBS];
 
-/* Those that make the baseline, up to a NULL. */
+/* The variables that make the baseline, up to a NULL. */
 extern const char *const tuned_variables[];
 
 /* Reads the environment. `operation` is OPERATION_P2P for sends and receives. */

@@ -12,7 +12,7 @@
 #include "tools/tune/experiment_runner.h"
 #include "tools/tune/print.h"
 
-/* All but the last go to the benchmark under the same name. */
+/* All flags but the last go to the benchmark under the same name. */
 enum { FIRST_SIZE, LAST_SIZE, BUDGET = 13, FLAGS };
 
 static const struct command_flag flags[FLAGS] = {
@@ -32,7 +32,9 @@ static const struct command_flag flags[FLAGS] = {
     [BUDGET] = {"budget", "SECONDS", "about the longest that it may all take (600)", 0},
 };
 
-/* A later option overrides these. Starting takes longer than sweeping, so each run sweeps thrice.
+/*
+ * A later option overrides these. Starting takes longer than a sweep, so each run sweeps three
+ * times.
  */
 static const char *const default_options[] = {"-f4", "-w5", "-N3", "-c1"};
 

@@ -102,7 +102,7 @@ Test(accept, the_next_run_removes_what_sigkill_has_left)
     temp_folder_require_empty(opendir(temp_folder_path()));
 }
 
-Test(accept, benchmarks_that_write_no_typed_records_give_no_pass)
+Test(accept, benchmarks_that_write_no_facts_give_no_pass)
 {
     temp_folder_write(
         "bin/all_reduce_perf",

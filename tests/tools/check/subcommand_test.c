@@ -143,13 +143,15 @@ Test(check, each_slow_run_gets_its_status_and_cause)
     }
 }
 
-Test(check, musters_own_files_are_judged_by_their_records)
+Test(check, musters_own_files_are_judged_by_their_facts)
 {
     command_run(0, ALL_REDUCE_CPU " -g 2 -n 1 -b 1K -e 1K -J \"$TMPDIR\"/run.json >" LOG);
     command_run(3, CHECK "--gpu H100 \"$TMPDIR\"/run.json" LOG);
     REQUIRE(occurrences(command.out, "in host memory") == 2);
 
-    /* The text of a record means nothing. Muster's engine is not held to NVLSTree. */
+    /*
+     * The text of a fact means nothing. Muster's engine is not expected to reach NVLSTree's speed.
+     */
     static const char run[] =
         "{\"args\": [\"all_reduce_perf\"], \"config\": {\"devices\": ["
         "{\"hostname\": \"a\", \"device_info\": \"H100\"}, "

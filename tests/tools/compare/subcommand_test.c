@@ -142,7 +142,7 @@ Test(compare, a_collective_is_inferred_aloud_or_not_at_all)
     SAYS("taken for all_reduce, from its figures");
 }
 
-Test(compare, the_plateau_is_held_to_the_tolerance)
+Test(compare, the_plateau_must_be_within_the_tolerance)
 {
     WRITE_CURVE("base", 40, 80, 100, 100, 100);
     WRITE_CURVE("edge", 35, 75, 95, 95, 95);

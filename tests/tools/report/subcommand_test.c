@@ -178,7 +178,7 @@ Test(tools_report, is_green_only_where_speed_was_judged)
     SHOWS("<b>in-place-slow.log</b>, in place");
 }
 
-Test(tools_report, runs_without_a_fleet_are_held_to_the_published_figures)
+Test(tools_report, runs_without_a_fleet_are_compared_with_the_published_figures)
 {
 #define EIGHT_GPUS(rate)                                                             \
     "# Collective test starting: all_reduce_perf\n"                                  \
@@ -346,7 +346,7 @@ static void require_whole_page(const json_t *document)
     cr_assert(status == MUSTER_OK && strstr(page, "</html>") && !strstr(page, "<h1>PASS"));
 }
 
-/* Replaces each value under `node` in turn with each of the strangers. */
+/* Replaces each value under `node` in turn with each of the other values. */
 // NOLINTNEXTLINE(misc-no-recursion): the document is a few levels deep
 static void replace_each_value(json_t *document, json_t *node, const json_t *other_values)
 {

@@ -8,7 +8,7 @@
 #include "tools/tune/search.h"
 
 TestSuite(tune_search, .timeout = 60);
-TestSuite(tune_evidence, .timeout = 60);
+TestSuite(tune_samples, .timeout = 60);
 
 enum { SIZES = 4, SEARCHES = 2000 };
 
@@ -225,8 +225,11 @@ Test(tune_search, the_budget_holds_and_leaves_room_for_the_confirmation)
     cr_assert(result.tried == 1 && result.untried == 21);
 }
 
-/* Every way to deal the places of 2n runs to two settings that are alike is as likely. */
-Test(tune_evidence, chance_passes_the_bound_as_rarely_as_it_says)
+/*
+ * If two settings are alike, every way to divide the places of 2n runs between them is equally
+ * likely.
+ */
+Test(tune_samples, chance_passes_the_bound_as_rarely_as_it_says)
 {
     for (int pairs = MIN_PAIRS; pairs <= MAX_PAIRS; pairs++) {
         int deals = 0;
@@ -250,7 +253,7 @@ Test(tune_evidence, chance_passes_the_bound_as_rarely_as_it_says)
     }
 }
 
-Test(tune_evidence, the_noise_is_the_standard_deviation_despite_a_stray_run)
+Test(tune_samples, the_noise_is_the_standard_deviation_despite_a_stray_run)
 {
     struct rng rng = rng_create(0);
     double sum = 0;

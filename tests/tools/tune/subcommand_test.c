@@ -1,6 +1,6 @@
 /*
- * The real `muster tune`. Where a test needs a gain or a mishap, a script stands beside a copy of
- * the program, in the place of the benchmark.
+ * The real `muster tune`. Where a test needs a gain or a failure, a script beside a copy of the
+ * program replaces the benchmark.
  */
 #include <errno.h>
 #include <glob.h>
@@ -26,12 +26,15 @@ TestSuite(mpi_tune, .timeout = 240, .fini = command_clean_up);
 #define TUNE_WITH_FAKE "$TMPDIR/" TUNE
 #define REAL_BENCHMARK "exec \"$BUILD/all_reduce_perf\" \"$@\"\n"
 
-/* The real one with its times levelled, so that no winner by chance makes the test longer. */
+/*
+ * The real benchmark with all its times made equal, so that no lucky winner makes the test longer.
+ */
 #define LEVELLED_BENCHMARK                                                      \
     "\"$BUILD/all_reduce_perf\" \"$@\" -w0 -N1 || exit; for last; do :; done\n" \
     "case $last in -J*) sed -i 's/\"time\": [^,]*/\"time\": 1/g' \"${last#-J}\"; esac\n"
 
-/* Writes the file that a benchmark would, from $version, $used, $bound, and the times $small and
+/*
+ * Writes the file that a benchmark would, from $version, $used, $bound, and the times $small and
  * $large.
  */
 #define SYNTHETIC_RESULTS                                                                       \
@@ -206,7 +209,7 @@ static void run_pair(int status, const char *variables, const char *rank, const 
                 variables, rank, line, rank, line);
 }
 
-Test(tune_command, children_meet_under_srun_and_torchrun_within_the_port_range)
+Test(tune_command, children_rendezvous_under_srun_and_torchrun_within_the_port_range)
 {
     enum { PORTS = 7 };
     static const char *const launchers[][2] = {
@@ -247,7 +250,7 @@ Test(tune_command, processes_with_different_baselines_are_refused_once)
     REQUIRE(strcmp(command.err, "muster tune: processes 0 and 1 differ in NCCL_BUFFSIZE\n") == 0);
 }
 
-Test(tune_command, children_on_two_hosts_meet_where_their_parents_did)
+Test(tune_command, children_on_two_hosts_rendezvous_where_their_parents_did)
 {
     command_run(0, "sh -c 'scripts/netns-bed -6 run true && echo works || true'");
     if (!strstr(command.out, "works")) {
@@ -259,7 +262,7 @@ Test(tune_command, children_on_two_hosts_meet_where_their_parents_did)
         0, "NCCL_IB_DISABLE=1 WORLD_SIZE=2 NCCL_COMM_ID=[fd77:1::1]:7000 scripts/netns-bed -6 run",
         "RANK", "sh -c \"netns-bed on \\$RANK " TUNE_WITH_FAKE " --budget 0\"");
     require_clean_report("# all_reduce on muster");
-    /* The records of the real benchmark have shown that hierarchical and single-ring may apply. */
+    /* The facts of the real benchmark have shown that hierarchical and single-ring may apply. */
     REQUIRE(strstr(command.out, "11 settings were not tried"));
 }
 

@@ -158,8 +158,8 @@ static void choose_findings(struct accept_checks *checks)
 }
 
 /*
- * The engine is a suspect beside the parts at which only it shows a fault. It stands in for them if
- * they are many, since so many parts do not fail at once.
+ * Where only the engine shows a fault at a part, the engine is a suspect too. If there are many
+ * such parts, the engine replaces them, since so many parts do not fail at once.
  */
 static void suspect_engine(struct accept_checks *checks)
 {

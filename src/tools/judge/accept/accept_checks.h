@@ -31,11 +31,14 @@ struct accept_check {
     bool advisory;
     enum verdict outcome;
     muster_error subject, measured, needed, source, advice;
-    muster_error brief; /* of one that passes: what the terminal shows; may be empty */
+    muster_error brief; /* what the terminal shows if the check passes; may be empty */
     struct suspected_part suspect;
     bool needs_rate; /* `needed` is a figure in GB/s */
 
-    /* Each part at fault has one check for which this is set. The others that name it repeat it. */
+    /*
+     * Each faulty part has one check with `is_finding`. Other checks that name the part have
+     * `repeats_finding`.
+     */
     bool is_finding, repeats_finding;
 };
 
@@ -55,14 +58,14 @@ muster_status accept_checks_judge(struct accept_checks *checks, const struct acc
                                   muster_error *error);
 void accept_checks_free(struct accept_checks *checks);
 
-/* ---- For the files that judge. */
+/* ---- For the *_checks.c files */
 
 void accept_checks_add(struct accept_checks *checks, const struct accept_check *check);
 
 /* Whether a required check has failed and named a part of the hardware. */
 bool accept_checks_blame_hardware(const struct accept_checks *checks);
 
-/* Why a step has not been taken. */
+/* Says why a step has not run. */
 muster_error accept_checks_not_measured_text(const struct acceptance *acceptance);
 
 enum nccl_result { NCCL_UNKNOWN, NCCL_PASSES, NCCL_FAILS };
@@ -71,15 +74,15 @@ enum nccl_result { NCCL_UNKNOWN, NCCL_PASSES, NCCL_FAILS };
 enum nccl_result speed_checks_nccl_result(const struct acceptance *acceptance);
 
 /*
- * Decides a check that Muster's engine has not passed. It fails if other evidence points at the
- * hardware. Where NCCL passes it is inconclusive, and without NCCL its outcome is `alone`.
- * Under --engine nccl it always fails.
+ * Sets the outcome of a check that Muster's engine has not passed. The check fails if other
+ * evidence points at the hardware. It is inconclusive if NCCL passes, and without NCCL its outcome
+ * is `alone`. Under --engine nccl it always fails.
  */
 void accept_checks_attribute(const struct accept_checks *checks,
                              const struct acceptance *acceptance, enum nccl_result nccl,
                              enum verdict alone, struct accept_check *check);
 
-/* For a check that names no part: the engine, the one host, or the cluster. */
+/* Guesses the part for a check that names none: the engine, the only host, or the cluster. */
 void accept_checks_guess_part(const struct acceptance *acceptance, bool is_engine,
                               struct accept_check *check);
 
@@ -94,7 +97,7 @@ void benchmark_checks_add(struct accept_checks *checks, const struct acceptance 
 void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
                       enum nccl_result nccl);
 
-/* The longest time in which the soak was slow. */
+/* The longest period in which the soak was slow. */
 struct soak_slowdown {
     int points; /* 0 if it never was */
     uint64_t from_us, to_us;
@@ -105,7 +108,7 @@ struct soak_slowdown {
 
 struct soak_slowdown soak_checks_find_slowdown(const struct acceptance *acceptance);
 
-/* "12:00:03 UTC, 21 s into the soak". */
+/* Returns a text such as "12:00:03 UTC, 21 s into the soak". */
 muster_error soak_checks_time_text(const struct acceptance *acceptance, uint64_t unix_us);
 
 void soak_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,

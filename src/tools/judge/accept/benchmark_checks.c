@@ -1,4 +1,6 @@
-/* The checks of the runs' facts: endings, wrong data, fallbacks and stragglers. */
+/*
+ * The checks of what the benchmarks report: how they ended, wrong data, fallbacks and stragglers.
+ */
 #include <inttypes.h>
 #include <string.h>
 
@@ -24,7 +26,9 @@ static bool is_nccl(const struct acceptance *acceptance, int index)
     return acceptance->options.only_nccl || index / ACCEPT_COLLECTIVES == SERIES_NCCL;
 }
 
-/* "all_reduce", "NCCL's all_reduce", or "all_reduce at 12:00:03 UTC, 21 s into the soak". */
+/*
+ * Returns "all_reduce", "NCCL's all_reduce", or "all_reduce at 12:00:03 UTC, 21 s into the soak".
+ */
 static muster_error run_name(const struct acceptance *acceptance, int index, uint64_t unix_us)
 {
     const bool soaks = index / ACCEPT_COLLECTIVES == SERIES_SOAK && unix_us > 0;
@@ -42,7 +46,9 @@ static const char *host_of(const struct acceptance *acceptance, int rank)
     return entry ? json_field_text(entry, "host") : acceptance_device(acceptance, rank)->host;
 }
 
-/* By the name that `muster links` gives it, so that both checks name one part alike. */
+/*
+ * Uses the name that `muster links` gives the rank, so that both checks give a part the same name.
+ */
 static void name_rank(struct accept_check *check, const struct acceptance *acceptance, int rank)
 {
     const json_t *entry = json_field_item(acceptance->links[BEFORE_LOAD], "ranks", (size_t)rank);
@@ -62,7 +68,10 @@ static bool is_at(const struct acceptance *acceptance, const struct run_fact *fa
            (strcmp(fact->peer_nic, nic) == 0 && strcmp(host_of(acceptance, fact->peer), host) == 0);
 }
 
-/* A NIC if all facts like this one have it, and no other NIC, in common; otherwise the link. */
+/*
+ * Names a NIC if it is the only NIC that all facts of this kind have in common. Otherwise names the
+ * link.
+ */
 static void name_link(struct accept_check *check, const struct acceptance *acceptance,
                       const struct saved_facts *facts, const struct run_fact *fact)
 {
@@ -88,7 +97,8 @@ static void name_link(struct accept_check *check, const struct acceptance *accep
     check->advice = phrase("Either end may be at fault; check both, and what lies between them.");
 }
 
-/* A collective spreads a fault to healthy parts, so a part that doctor or links names comes first.
+/*
+ * A collective spreads a fault to healthy parts, so a part that doctor or links names comes first.
  */
 static void describe(const struct benchmark_judge *judge, int index, const struct run_fact *fact,
                      struct accept_check *check)
@@ -122,7 +132,7 @@ static bool have_finished(const struct acceptance *acceptance, enum run_series s
     return true;
 }
 
-/* `check` is how it reads when it passes. It cannot pass unless all sweeps have finished. */
+/* `check` has the texts for a pass. It cannot pass unless all sweeps have finished. */
 static void add_pass(const struct benchmark_judge *judge, struct accept_check check)
 {
     const bool whole = have_finished(judge->acceptance, acceptance_series(judge->acceptance));
@@ -131,7 +141,7 @@ static void add_pass(const struct benchmark_judge *judge, struct accept_check ch
     accept_checks_add(judge->checks, &check);
 }
 
-/* Likewise for a check that rests on facts, of which older benchmarks write none. */
+/* The same for a check that needs facts, which older benchmarks do not write. */
 static void add_pass_if_facts_complete(const struct benchmark_judge *judge,
                                        struct accept_check check)
 {
@@ -150,9 +160,11 @@ static void add_pass_if_facts_complete(const struct benchmark_judge *judge,
     add_pass(judge, check);
 }
 
-/* ---- Endings */
+/* ---- How runs ended */
 
-/* A diagnosis of a link or a GPU is a fault. A process may have died of anything, such as a limit.
+/*
+ * A diagnosis that names a link or a GPU is a fault. A process may have died for any reason, such
+ * as a limit.
  */
 static const struct run_fact *find_fault(const struct saved_facts *facts)
 {
@@ -294,7 +306,7 @@ static void judge_fallback(const struct benchmark_judge *judge, int index,
 {
     describe(judge, index, fact, check);
 
-    /* These are about a host or the job, whichever of its ranks reports them. */
+    /* These fallbacks are about a host or the job, whichever rank reports them. */
     if (!judge->hardware_blamed && fact->kind == FACT_FALLBACK &&
         check->suspect.scope == SUSPECT_PART && check->suspect.blame == BLAME_GPU &&
         fact->subkind != FALLBACK_NVLINKS_DOWN && fact->subkind != FALLBACK_NOT_IN_FABRIC) {
@@ -346,7 +358,7 @@ static bool names_same_part(const struct acceptance *acceptance, const struct ru
             is_at(acceptance, other, host_of(acceptance, one->rank), one->nic));
 }
 
-/* In how many runs that straggler was seen. Each turn of a soak is a run of its own. */
+/* Each turn of a soak counts as a run. */
 static int count_runs_with_straggler(const struct acceptance *acceptance,
                                      const struct run_fact *fact, const struct run_fact **first)
 {
@@ -365,7 +377,7 @@ static int count_runs_with_straggler(const struct acceptance *acceptance,
     return count;
 }
 
-/* Other work on a host can make a rank late once. A link that is several times as slow is rarer. */
+/* Other work on a host can make a rank late once. It seldom makes a link several times as slow. */
 static void judge_straggler(const struct benchmark_judge *judge, int index,
                             const struct run_fact *fact, int runs_seen, struct accept_check *check)
 {

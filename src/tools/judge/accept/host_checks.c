@@ -1,4 +1,7 @@
-/* The checks of the hosts: that all came, their GPUs, NICs and NVLink domain, and the doctor's. */
+/*
+ * The checks of the hosts: that all hosts started, their GPUs, NICs and NVLink domain, and the
+ * doctor's findings.
+ */
 #include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
@@ -68,7 +71,7 @@ static int64_t gpus_needed(const struct acceptance *acceptance, const struct hos
     return acceptance->options.expected_gpus;
 }
 
-/* NVLink bridges are optional, so only another host can show that this one has lost one. */
+/* NVLink bridges are optional, so only another host can show that this host has lost a bridge. */
 static const struct host_inventory *host_with_more_bridges(const struct acceptance *acceptance,
                                                            const struct host_inventory *host)
 {
@@ -170,7 +173,7 @@ static struct accept_check check_nics(const struct acceptance *acceptance,
         check.suspect = suspect_host(host);
     } else if (host->has_nvswitch && given >= host->gpus_on_bus && host->gpu_nics > 0 &&
                host->gpu_nics < host->gpus_on_bus) {
-        /* Such a server is built with a NIC for each GPU, and ports for storage hide a lost one. */
+        /* Such a server is built with a NIC for each GPU, and storage ports can hide a lost NIC. */
         check.outcome = VERDICT_FAIL;
         check.measured = phrase("its %d GPUs have only %d NICs of full speed to send by",
                                 host->gpus_on_bus, host->gpu_nics);
@@ -220,7 +223,7 @@ static struct accept_check check_domain(const struct acceptance *acceptance,
     return check;
 }
 
-/* One check for each host that does not pass, or else one for all. */
+/* Adds a check for each host that does not pass, or else one check for all hosts. */
 static void check_each(struct accept_checks *checks, const struct acceptance *acceptance,
                        struct accept_check (*judge)(const struct acceptance *,
                                                     const struct host_inventory *))
@@ -271,7 +274,7 @@ static struct accept_check check_finding(const json_t *finding)
                     .hosts = {host}, .devices = {*nic ? nic : NULL}, .bus = *gpu ? gpu : NULL}};
 }
 
-/* A fault that several GPUs of a host have, such as a stopped Fabric Manager, is the host's. */
+/* If several GPUs of a host have a fault, such as a stopped Fabric Manager, the host is blamed. */
 static void blame_host_if_common(const struct acceptance *acceptance, const json_t *finding,
                                  struct accept_check *check)
 {

@@ -48,7 +48,7 @@ static bool share_host(const json_t *one, const json_t *other)
 
 enum finding_overlap { OVERLAP_NONE, OVERLAP_HOSTS, OVERLAP_SAME };
 
-/* How a finding compares with those of the other measurement. */
+/* Compares a finding with the findings of the other measurement. */
 static enum finding_overlap overlap_of(const json_t *finding, const json_t *links)
 {
     enum finding_overlap overlap = OVERLAP_NONE;
@@ -100,7 +100,9 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
     check.advice = phrase("%s", json_field_text(finding, "advice"));
     check.suspect = suspect_of(finding);
 
-    /* Another fault of its host explains why a link has no figure, but not why it has a low one. */
+    /*
+     * Another fault of its host explains why a link has no figure, but not why its figure is low.
+     */
     if (check.outcome == VERDICT_INCONCLUSIVE &&
         json_field_number(finding, "percent_of_reference") == 0)
         check.suspect.scope = check.suspect.hosts[0] ? SUSPECT_HOST : SUSPECT_UNKNOWN;
@@ -111,7 +113,9 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
             phrase("The GPU that this host has lost may be the cause, so repair that first.");
     }
 
-    /* A fault that begins while the links are measured spoils only some, which can mislead. */
+    /*
+     * A fault that begins while the links are measured affects only some links, which can mislead.
+     */
     const bool is_superseded = phase == BEFORE_LOAD && overlap == OVERLAP_HOSTS;
     if (is_superseded && check.suspect.blame > BLAME_NIC &&
         !json_field_is(finding, "problem", "wrong"))

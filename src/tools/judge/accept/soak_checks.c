@@ -7,7 +7,7 @@
 
 enum { MIN_POINTS = 2 };
 
-/* A soak waits after every few operations, so it may be slower than a sweep by this share. */
+/* A soak waits after every few operations, so it may be slower than a sweep by this fraction. */
 static const double CHECKING_COST = 0.15;
 
 /* The rate of host memory, of a shared GPU and of TCP depends on other work on the CPUs. */
@@ -17,7 +17,10 @@ static double tolerance_of(const struct acceptance *acceptance)
                                                                                         : 0.5;
 }
 
-/* The second best point, so that one lucky point does not count; but not far below the sweep. */
+/*
+ * Returns the second best point, so that one lucky point does not count. The result is never far
+ * below the sweep's rate.
+ */
 static double usual_rate(const struct acceptance *acceptance, int collective)
 {
     double best[2] = {0, 0}, sweep_rate = 0;

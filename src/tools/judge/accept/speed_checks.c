@@ -1,4 +1,4 @@
-/* The checks of each sweep's curve, and whose fault a shortfall is. */
+/* The checks of each sweep's speed and curve, and what to blame if a sweep is too slow. */
 #include "tools/judge/accept/accept_checks.h"
 #include "tools/judge/curves/curve_shape.h"
 #include "tools/judge/three_digits.h"
@@ -6,7 +6,7 @@
 
 static const double MAX_SPREAD = 0.10;
 
-/* Of both placements, the one with a cliff if there is one. */
+/* Returns the shape of a placement that has a cliff, or else the shape of the better placement. */
 static struct curve_shape shape_of(const struct curve *curve)
 {
     struct curve_shape shape = curve_shape_of(curve);
@@ -42,7 +42,7 @@ enum nccl_result speed_checks_nccl_result(const struct acceptance *acceptance)
     return result;
 }
 
-/* NCCL is what production runs on, so its shortfall needs no second opinion. */
+/* Production runs on NCCL, so a slow NCCL fails without a second test. */
 static void attribute_shortfall(const struct accept_checks *checks,
                                 const struct acceptance *acceptance, enum run_series series,
                                 enum nccl_result nccl, struct accept_check *check)

@@ -1,4 +1,4 @@
-/* Lining runs up by collective, type and operator, and finding what keeps them from passing. */
+/* Matching runs by collective, type and operator, and finding what keeps them from passing. */
 #include "tools/judge/curves/comparison.h"
 
 #include <stdlib.h>
@@ -13,7 +13,7 @@
  *
  * A baseline's reference is the median of its curves. A fleet's median would be the slow rate once
  * half of its nodes are slow, so its reference is the median of the fast curves only. At each size
- * and placement, those are the curves within the tolerance of the last of the fastest tenth.
+ * and placement, the fast curves are within the tolerance of the last of the fastest tenth.
  */
 
 enum { FASTEST_DIVISOR = 10 };
@@ -81,7 +81,7 @@ static int compare_fastest_first(const void *first, const void *second)
     return (a->time_us > b->time_us) - (a->time_us < b->time_us);
 }
 
-/* Of points of one size. `halves` has room for them all. */
+/* The points all have one size. `figures` has room for them all. */
 static struct curve_figures reference_figures(const struct comparison_request *request,
                                               const struct curve_point *points, size_t point_count,
                                               enum curve_placement placement,
@@ -97,7 +97,7 @@ static struct curve_figures reference_figures(const struct comparison_request *r
     qsort(figures, count, sizeof *figures, compare_fastest_first);
     size_t first = 0;
     if (request->is_fleet) {
-        /* The fastest alone may be lucky, and sets the rate only if it is one of two. */
+        /* The fastest run may be lucky, so it sets the rate only if there are just two runs. */
         const size_t anchor = count < MIN_FLEET ? 0 : size_max(1, (count - 1) / FASTEST_DIVISOR);
         while (regression_speed(figures[count - 1], figures[anchor]) < 1 - request->tolerance)
             count--;
@@ -321,7 +321,7 @@ static muster_status list_curves(struct comparison *comparison, muster_error *er
     return MUSTER_OK;
 }
 
-/* The kind that starts at `first`. It is empty after the last. */
+/* Returns the curves of the kind that starts at `first`. The span is empty after the last kind. */
 static struct curve_span kind_at(const struct comparison *comparison, struct compared_curve *first)
 {
     struct curve_span kind = {first, first};
@@ -342,7 +342,7 @@ static struct curve_span same_input(struct curve_span kind, struct compared_curv
     return span;
 }
 
-/* Of an input with two engines, only the engine that the reference has is judged. */
+/* If an input has two engines, only the engine of the reference is judged. */
 static void compare_with_reference(const struct comparison *comparison, struct curve_span kind,
                                    struct compared_curve *compared)
 {
@@ -419,7 +419,7 @@ static bool has_faster_peer(const struct comparison *comparison, struct curve_sp
 
 /*
  * The published figures decide where there is no fleet. A whole fleet may have been run with other
- * settings, so there they only warn, unless a faster node shows that more is possible.
+ * settings, so in a fleet they only warn, unless a faster node shows that more is possible.
  */
 static void judge_by_published(struct comparison *comparison, struct curve_span kind,
                                struct compared_curve *compared)
@@ -477,7 +477,8 @@ static void add_missing(struct comparison *comparison, size_t input,
                                     input, NULL, example});
 }
 
-/* A program that dies early leaves nothing in its log, so each input must have all of the baseline.
+/*
+ * A program that dies early leaves nothing in its log, so each input must have all of the baseline.
  */
 static void require_baseline(struct comparison *comparison, struct curve_span kind)
 {

@@ -6,7 +6,7 @@
 #include "tools/judge/curves/regression.h"
 #include "tools/judge/curves/run_check.h"
 
-/* With fewer runs, none can be said to stand out from the rest. */
+/* With fewer runs, no run can be called an outlier. */
 enum { MIN_FLEET = 3 };
 
 /* One file. */
@@ -22,10 +22,10 @@ struct comparison_request {
     size_t input_count;
     bool is_fleet;
     bool allows_missing; /* so an input need not have every curve of its reference */
-    double tolerance;    /* as a part of the reference */
+    double tolerance;    /* as a fraction of the reference */
 };
 
-/* "all_reduce float sum". Curves line up if this is the same. */
+/* A text such as "all_reduce float sum". Curves are compared if it is the same. */
 struct curve_kind {
     char text[72];
 };
@@ -52,12 +52,12 @@ struct compared_curve {
 };
 
 enum comparison_problem {
-    /* Of an input. */
+    /* Problems of an input. */
     COMPARISON_UNREADABLE,
     COMPARISON_ACCEPTANCE,
     COMPARISON_MISSING_CURVE,
     COMPARISON_NOTHING_COMPARED,
-    /* Of a run. */
+    /* Problems of a run. */
     COMPARISON_BAD_END,
     COMPARISON_UNKNOWN_END,
     COMPARISON_NAMING,
@@ -67,7 +67,7 @@ enum comparison_problem {
     COMPARISON_OTHER_SYSTEM,
     COMPARISON_OTHER_ENGINE,
     COMPARISON_BELOW_PUBLISHED,
-    /* Of a curve. */
+    /* Problems of a curve. */
     COMPARISON_NO_REFERENCE,
     COMPARISON_REGRESSION,
     COMPARISON_STOPS_EARLIER,
@@ -112,8 +112,8 @@ muster_error comparison_finding_text(const struct comparison *comparison,
                                      const struct comparison_finding *finding);
 
 /*
- * The findings with one verdict, as an object with a key for each sentence. Its value has a key for
- * each file or run that the sentence is about. NULL if memory runs out.
+ * Returns the findings with one verdict, as an object with a key for each sentence. That key's
+ * value has a key for each file or run that the sentence is about. Returns NULL if memory runs out.
  */
 json_t *comparison_findings_by_text(const struct comparison *comparison, enum verdict verdict);
 

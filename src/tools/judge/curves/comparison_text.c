@@ -38,7 +38,7 @@ static muster_error published_text(const struct run_check *published, enum verdi
                   verdict != VERDICT_FAIL ? ", so most of the fleet may be slow" : "");
 }
 
-/* For a problem of a curve that has a reference. */
+/* Describes a problem of a curve that has a reference. */
 static muster_error curve_text(const struct comparison *comparison,
                                const struct compared_curve *compared,
                                enum comparison_problem problem)

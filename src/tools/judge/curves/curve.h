@@ -1,4 +1,4 @@
-/* busbw against size. */
+/* A curve: busbw against size, with the medians of a run's repeats. */
 #ifndef MUSTER_TOOLS_JUDGE_CURVES_CURVE_H
 #define MUSTER_TOOLS_JUDGE_CURVES_CURVE_H
 
@@ -11,7 +11,7 @@ struct curve_figures {
     double max_busbw;      /* of a repeat */
 };
 
-/* Of all rows of one size: medians over their repeats. */
+/* The medians over all rows of one size. */
 struct curve_point {
     uint64_t bytes;
     double time_us;
@@ -34,7 +34,7 @@ struct curves {
     size_t count;
 };
 
-/* Which half of each row a curve shows. */
+/* Which placement of each row a curve shows. */
 enum curve_placement { CURVE_OUT_OF_PLACE, CURVE_IN_PLACE, CURVE_BETTER_PLACEMENT };
 
 static inline const char *curve_placement_name(enum curve_placement placement)
@@ -43,8 +43,8 @@ static inline const char *curve_placement_name(enum curve_placement placement)
 }
 
 /*
- * In the order of the run's rows. It leaves out rows of size 0, and rows that lack the placement.
- * The run must outlive the curves.
+ * Makes the curves in the order of the run's rows. It leaves out rows of size 0, and rows that lack
+ * the placement. The run must outlive the curves.
  */
 muster_status curves_make(struct curves *curves, const struct saved_run *run,
                           enum curve_placement placement, muster_error *error);
@@ -54,10 +54,10 @@ void curves_free(struct curves *curves);
 struct curve_figures curve_figures_of(const struct curve_point *point,
                                       enum curve_placement placement);
 
-/* By rising size, for qsort. */
+/* Orders points by rising size, for qsort. */
 int curve_compare_points(const void *first, const void *second);
 
-/* NULL if the curve lacks that size. */
+/* Returns NULL if the curve lacks that size. */
 const struct curve_point *curve_point_at(const struct curve *curve, uint64_t bytes);
 
 #endif

@@ -2,8 +2,8 @@
  * Judging a curve: busbw must rise to a plateau, with no cliff.
  *
  * Where time = latency + size / bandwidth, a curve that gains 20% over its last fourfold in size
- * has come within 7% of its limit. Healthy servers jitter severalfold at sizes that latency rules,
- * and dip by up to a quarter where the algorithm changes, so neither counts as a cliff.
+ * has come within 7% of its limit. Healthy servers jitter severalfold at sizes where latency
+ * dominates, and dip by up to a quarter where the algorithm changes, so neither counts as a cliff.
  */
 #include "tools/judge/curves/curve_shape.h"
 
@@ -33,7 +33,7 @@ bool curve_is_on_plateau(uint64_t bytes, uint64_t largest)
     return (double)bytes * PLATEAU_SPAN * SHARD_ROUNDING >= (double)largest;
 }
 
-/* busbw; or algbw for a curve that has none, as with one rank. */
+/* Returns busbw, or algbw for a curve without busbw, as with one rank. */
 static double level(const struct curve_shape *shape, const struct curve_point *point)
 {
     if (shape->plateau > 0)

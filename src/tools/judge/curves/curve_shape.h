@@ -18,14 +18,14 @@ struct curve_change {
 
 struct curve_shape {
     double plateau;         /* GB/s: the level of its largest sizes; 0 for one rank */
-    uint64_t plateau_bytes; /* the least size that counts towards that */
+    uint64_t plateau_bytes; /* the smallest size that counts towards the plateau */
     bool levels_off;        /* false if it still rises or falls at its end, or is too short */
     bool ends_falling;      /* so larger sizes would not show a plateau */
     bool has_cliff;
 
     /*
-     * How far a size's slowest repeat is below its fastest, as a share of the fastest. It is the
-     * second largest on the plateau, since any one row may have met a passing load.
+     * How far a size's slowest repeat is below its fastest, as a fraction of the fastest. This is
+     * the second largest value on the plateau, since a short load may have disturbed any one row.
      */
     double spread;
 

@@ -3,9 +3,9 @@
  *
  * Healthy runs of one server agree within a few percent on the plateau. They differ by tens of
  * percent halfway up the curve, and severalfold in single rows at the smallest sizes. So each
- * placement is held to two rules, and no single row can break either of them:
+ * placement must meet two rules, and no single row can break either rule:
  *
- * - The plateau's mean may be slower by the tolerance. One size that stands apart is left out.
+ * - The plateau's mean may be slower by the tolerance. A single outlier is left out.
  * - No neighbouring sizes may all be slower than the tolerance and their noise explain.
  */
 #include "tools/judge/curves/regression.h"
@@ -19,19 +19,21 @@
 #include "tools/judge/curves/curve_shape.h"
 #include "tools/judge/three_digits.h"
 
-/* Noise in one placement of the largest size costs at most this share of its speed. */
+/* Noise in one placement of the largest size costs at most this fraction of its speed. */
 static const double MAX_NOISE = 0.75;
 
-/* A log's busbw has two decimals, which below this are too few to tell small changes. */
+/* A log's busbw has two decimals. Below this figure they are too few to show small changes. */
 static const double COARSE_BUSBW = 2;
 
-/* Of a curve's plateau, which the shared sizes must reach to stand for it. */
+/* The common sizes must reach this fraction of a curve's plateau to stand for the plateau. */
 static const double MIN_REACH = 0.8;
 
-/* Keeps a change of exactly the tolerance within it. */
+/* This keeps a change of exactly the tolerance within the tolerance. */
 static const double ROUNDING = 1e-9;
 
-/* What noise may add to a row's whole time; and to the part that is latency, by the row's size. */
+/*
+ * Noise may add these fractions to a row's whole time, and to its latency at large and small sizes.
+ */
 static const double ROW_NOISE = 0.05, LARGE_LATENCY_NOISE = 0.5, SMALL_LATENCY_NOISE = 4;
 static const uint64_t MIN_LARGE_BYTES = 1000000; /* 1 MiB, even if it is cut to whole shards */
 
@@ -55,7 +57,7 @@ struct curve_pair {
 struct size_pair {
     uint64_t bytes;
     struct curve_figures own, reference;
-    double speed; /* as a part of the reference's; NaN if either lacks the figures */
+    double speed; /* as a fraction of the reference's; NaN if either lacks the figures */
 };
 
 double regression_speed(struct curve_figures own, struct curve_figures reference)
@@ -113,7 +115,9 @@ static double best_bytes_per_us(const struct curve *curve)
     return best;
 }
 
-/* As a part of the size's time. Its latency is the time that the best rate would not need. */
+/*
+ * Returns a fraction of the size's time. The latency is the time that the best rate would not need.
+ */
 static double latency_noise(const struct curve_point *reference, double bytes_per_us)
 {
     const double transfer =
@@ -122,7 +126,7 @@ static double latency_noise(const struct curve_point *reference, double bytes_pe
            (reference->bytes < MIN_LARGE_BYTES ? SMALL_LATENCY_NOISE : LARGE_LATENCY_NOISE);
 }
 
-/* A range needs sizes that noise cannot explain, and then takes in their slow neighbours. */
+/* A range needs sizes that noise cannot explain, and then includes their slow neighbours. */
 static struct slow_range find_slow_range(const struct curve_pair *pair)
 {
     const double bytes_per_us = best_bytes_per_us(pair->reference);
@@ -219,7 +223,7 @@ static struct placement_result judge_placement(const struct curve_pair *pair,
     return result;
 }
 
-/* The worse of the two placements' ranges. It stands for both if they overlap. */
+/* Returns the worse of the two placements' ranges, which stands for both if they overlap. */
 static struct slow_range merge_placements(struct slow_range out, struct slow_range in)
 {
     struct slow_range worst = range_worse(out, in);
@@ -263,7 +267,7 @@ static enum regression_cause find_cause(struct regression *regression, struct cu
         return REGRESSION_RUN_TOO_SHORT;
     if (!regression->reaches_own_plateau)
         return REGRESSION_REFERENCE_TOO_SHORT;
-    /* If a larger size is healthy, the outlier met noise. */
+    /* If a larger size is normal, the outlier was noise. */
     const uint64_t largest = regression->largest_bytes;
     const bool in_both = (!out.measured || out.outlier.last_bytes == largest) &&
                          (!in.measured || in.outlier.last_bytes == largest);
@@ -305,7 +309,8 @@ struct regression regression_judge(const struct curve *curve, const struct curve
 
 static muster_error range_text(const struct slow_range *range, const char *reference)
 {
-    /* Operators know the figures of large sizes best, so the last size is shown if it is typical.
+    /*
+     * Operators know the figures of large sizes best, so the last size is shown if it is typical.
      */
     const bool shows_last =
         1 - regression_speed(range->last, range->last_reference) >= 0.9 * range->slowdown;
@@ -380,7 +385,7 @@ struct run_differences runs_differ(const struct saved_run *run, const struct sav
         .engine_version = !engine && texts_differ(run->engine_version, reference->engine_version)};
 }
 
-/* Only the facts that differ: "8 ranks of NVIDIA H200 on 2 hosts". */
+/* Gives only what differs, as in "8 ranks of NVIDIA H200 on 2 hosts". */
 static muster_error describe_system(const struct saved_run *run, struct run_differences differences)
 {
     muster_error ranks = {""}, groups = {""}, hosts = {""};

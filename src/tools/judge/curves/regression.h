@@ -8,7 +8,7 @@
 #define REGRESSION_DEFAULT_TOLERANCE 0.05
 
 struct regression_options {
-    double tolerance;  /* how much slower the plateau may be, as a part of the reference's */
+    double tolerance;  /* how much slower the plateau may be, as a fraction */
     bool plateau_only; /* for runs of different engines, whose small sizes differ by design */
 };
 
@@ -28,7 +28,7 @@ struct slow_range {
     size_t sizes;                   /* 0 if there is no such range */
     enum curve_placement placement; /* CURVE_BETTER_PLACEMENT if both placements are slow */
     uint64_t first_bytes, last_bytes;
-    double slowdown; /* the mean over its sizes, as a part of the reference's speed */
+    double slowdown; /* the mean over its sizes, as a fraction of the reference's speed */
 
     uint64_t slowest_bytes; /* the size that has lost most, and its figures: */
     struct curve_figures slowest, slowest_reference;
@@ -43,19 +43,20 @@ struct regression {
     /* The plateau of the shared sizes, each at its better placement. */
     uint64_t plateau_bytes, largest_bytes;
     double busbw, reference_busbw; /* GB/s */
-    double change;                 /* as a part of the reference's speed; below 0 if slower */
+    double change;                 /* as a fraction of the reference's speed; below 0 if slower */
 
     /* Whether the shared sizes are large enough to stand for the plateau of each whole curve. */
     bool reaches_reference_plateau, reaches_own_plateau;
 
-    /* The worst slow range. With a pass, it is a size of the plateau that counts as noise, if any.
+    /*
+     * The worst slow range. With a pass, it is a size of the plateau that counts as noise, if any.
      */
     struct slow_range worst;
 };
 
 /*
- * Both curves must be made with CURVE_BETTER_PLACEMENT. The caller sees to it that they have the
- * same collective, type and operator, that both runs ended well, and that their systems are alike.
+ * Both curves must be made with CURVE_BETTER_PLACEMENT. The caller ensures that they have the same
+ * collective, type and operator, that both runs passed, and that their systems are alike.
  */
 struct regression regression_judge(const struct curve *curve, const struct curve *reference,
                                    struct regression_options options);
@@ -63,10 +64,10 @@ struct regression regression_judge(const struct curve *curve, const struct curve
 /* What follows the collective's name in a sentence. `reference` is, for example, "the baseline". */
 muster_error regression_text(const struct regression *regression, const char *reference);
 
-/* One size's speed, as a part of the reference's speed. NaN if either lacks the figures. */
+/* Returns one size's speed as a fraction of the reference's, or NaN if either lacks the figures. */
 double regression_speed(struct curve_figures own, struct curve_figures reference);
 
-/* What a run does not say is no difference. */
+/* A property that either run does not give is not a difference. */
 struct run_differences {
     bool hosts, ranks, gpu;      /* of the systems. The ranks also differ if their groups do */
     bool engine, engine_version; /* of the software. Versions differ only within one engine */
@@ -74,7 +75,9 @@ struct run_differences {
 
 struct run_differences runs_differ(const struct saved_run *run, const struct saved_run *reference);
 
-/* "it has 7 ranks, and the baseline has 8". Empty if the systems do not differ. */
+/*
+ * Returns, for example, "it has 7 ranks, and the baseline has 8". Empty if the systems are alike.
+ */
 muster_error runs_differ_text(const struct saved_run *run, const struct saved_run *reference,
                               const char *reference_name);
 

@@ -1,4 +1,7 @@
-/* Judging a saved run: finding its system, holding both placements to it, and seeking a cause. */
+/*
+ * Judging a saved run for `muster check`: finding its system, comparing both placements with the
+ * expected busbw, and looking for the cause of a low speed.
+ */
 #include "tools/judge/curves/run_check.h"
 
 #include <string.h>
@@ -10,7 +13,7 @@
 /* No algorithm sends less than half of the bytes that busbw counts. */
 static const double MAX_GAIN = 2.1;
 
-/* Parts of the expected busbw. Runs without GPUDirect reach about a third of it. */
+/* Fractions of the expected busbw. Runs without GPUDirect reach about a third of it. */
 static const double SOCKETS_FRACTION = 0.1, NO_P2P_FRACTION = 0.25, HALF = 0.5;
 
 static muster_status describe_system(struct system_spec *system, const struct saved_run *run,
@@ -45,7 +48,7 @@ static muster_status describe_system(struct system_spec *system, const struct sa
     return MUSTER_OK;
 }
 
-/* CHECK_NORMAL if the run's speed can be judged. */
+/* Returns CHECK_NORMAL if the run's speed can be judged. */
 static enum run_check_reason why_not_judged(const struct saved_run *run,
                                             const struct system_spec *system)
 {
@@ -75,7 +78,7 @@ static bool crosses_network(const struct system_spec *system)
     return system->hosts > system_nvlink_hosts(system);
 }
 
-/* NCCL's maintainers advise a ring to test a network. Inside a server, it only hides NVLS. */
+/* NCCL's maintainers advise a ring to test a network. Inside a server, a ring only hides NVLS. */
 static enum nvls_scope find_scope(const struct run_check *check, bool ring)
 {
     const struct saved_run *run = check->run;
@@ -207,12 +210,16 @@ static unsigned find_seen_causes(const struct run_check *check)
     for (int cause = 0; cause < SLOW_CAUSES; cause++)
         causes |= (unsigned)shown[cause] << cause;
 
-    /* A run at normal speed has lost nothing by a fallback, but a link that is down needs repair.
+    /*
+     * A run at normal speed has lost nothing by a fallback, but a link that is down needs repair.
      */
     return check->verdict == VERDICT_PASS ? causes & 1U << SLOW_BY_LINK_DOWN : causes;
 }
 
-/* By how slow the run is, where the file shows no cause and does not rule this one out. */
+/*
+ * Guesses the cause from how slow the run is, if the file neither shows a cause nor rules the guess
+ * out.
+ */
 static unsigned find_likely_causes(const struct run_check *check)
 {
     const unsigned transports = check->run->paths.transports;

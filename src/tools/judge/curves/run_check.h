@@ -63,14 +63,17 @@ struct run_check {
     enum run_check_reason reason;
     struct system_spec system;
 
-    /* Of the curve and placement that did worst. `type` is NULL if no curve was looked at. */
+    /* These describe the worst curve and placement. `type` is NULL if no curve was judged. */
     const char *type, *op;
     enum curve_placement placement;
     bool other_placement_passes;
     struct busbw_result speed;
     struct curve_shape shape;
 
-    /* A bit for each enum slow_cause: that the file shows, and that only the figures suggest. */
+    /*
+     * A bit for each enum slow_cause: causes that the file shows, and causes that only the figures
+     * suggest.
+     */
     unsigned seen_causes, likely_causes;
 };
 

@@ -2,10 +2,11 @@
  * Explaining bad links by as few parts as possible. A link is no better than the worst part that it
  * passes through, so one good link clears a part. The steps are:
  *
- * 1. Of the parts without a good link, the one that explains the most bad links is named, and so
- *    on. A part that is much slower than a named part which contains it is named too.
- * 2. What is left between two sets of hosts is a trunk's.
- * 3. What is left at one part is that part's: it may have failed while the links were measured.
+ * 1. Of the parts without a good link, the part that explains the most bad links is blamed, and
+ *    so on. A part that is much slower than a blamed part which contains it is blamed too.
+ * 2. The remaining bad links between two sets of hosts are blamed on a trunk.
+ * 3. The remaining bad links at one part are blamed on that part, which may have failed while the
+ *    links were measured.
  * 4. The rest are single links.
  */
 #include "tools/judge/links/link_blame.h"
@@ -108,7 +109,10 @@ static bool may_explain(const struct blame_search *search, int at, int link)
     return group->kind == search->kind && search->parts[at].level < MUCH_SLOWER * group->level;
 }
 
-/* Among equals the smaller part wins. Without `whole`, a host must be clearly better than a NIC. */
+/*
+ * Among equals the smaller part wins. Without `all_bad`, a host must explain clearly more than a
+ * NIC.
+ */
 static int most_likely_part(struct blame_search *search, bool all_bad)
 {
     const int end = search->starts[all_bad ? PART_KINDS : BLAME_RAIL];
@@ -234,7 +238,7 @@ static int count_rails(const struct blame_search *search, int pair, bool only_op
     return count;
 }
 
-/* The NIC of a slow rail whose port has come up at a lower speed than the other end's. */
+/* Returns the NIC of a slow rail whose port came up at a lower speed than the other end's. */
 static int slower_port(const struct blame_search *search, int index)
 {
     const struct graph_link *link = &search->graph->links[index];
@@ -294,7 +298,10 @@ static int host_of(const struct link_graph *graph, const struct link_group *grou
                      .host;
 }
 
-/* A network's switch for hosts and for the NICs of one rail, or a PCIe switch for a host's GPUs. */
+/*
+ * Hosts, and the NICs of one rail, may share a network switch. A host's GPUs may share a PCIe
+ * switch.
+ */
 static bool may_share_switch(const struct link_graph *graph, const struct link_group *a,
                              const struct link_group *b)
 {
@@ -324,7 +331,7 @@ static void merge_at_switch(struct blame_search *search, int first)
     }
 }
 
-/* Two are enough for a switch if they are GPUs, or NICs of hosts that follow each other. */
+/* Two parts are enough to blame a switch if they are GPUs, or NICs of consecutive hosts. */
 static void compare_parts(struct blame_search *search, int first)
 {
     const struct link_graph *graph = search->graph;
@@ -349,7 +356,7 @@ static void compare_parts(struct blame_search *search, int first)
     }
 }
 
-/* ---- All of it */
+/* ---- The whole search */
 
 /* Whether the group is that GPU, or has the GPU's link to host memory. */
 static bool has_gpu(const struct blame_search *search, const struct link_group *group, int rank)
@@ -360,8 +367,9 @@ static bool has_gpu(const struct blame_search *search, const struct link_group *
 }
 
 /*
- * A GPU whose link to the host is slow also slows its other links over PCIe, to about that rate. It
- * writes and checks the data of all its rank's links, so it can spoil or stop any of them.
+ * A GPU whose link to the host is slow also slows its other links over PCIe, to about that rate.
+ * The GPU writes and checks the data of all its rank's links, so it can corrupt or stop any of
+ * them.
  */
 static bool gpu_explains(const struct blame_search *search, const struct link_group *group,
                          int index)
@@ -377,7 +385,7 @@ static bool gpu_explains(const struct blame_search *search, const struct link_gr
     if (!is_at_gpu || blame->is_rare || blame->method == METHOD_ENGINE)
         return is_at_gpu;
 
-    /* What slows all GPUs of a host slows all its rails, so it does not explain a slower one. */
+    /* What slows all GPUs of a host slows all its rails, so it does not explain one slower rail. */
     const float level =
         group->blame == BLAME_HOST && link->kind == LINK_RAIL
             ? fmaxf(group->level, search->parts[search->starts[BLAME_HOST] + group->index].level)

@@ -23,7 +23,7 @@ struct link_group {
     enum link_kind kind;
     enum blame_doubt doubt;
     bool all_links_bad;       /* the part has no good link */
-    float level;              /* the share that its best link reaches */
+    float level;              /* its best link's fraction of a healthy rate */
     struct host_set sides[2]; /* only for a trunk */
 };
 
@@ -35,7 +35,7 @@ struct link_blame {
     enum link_method method;
     bool is_rare;          /* a faulty part may have good links too, as with wrong data */
     const uint8_t *states; /* by link: enum link_state */
-    const float *shares;   /* by link: of a healthy link's rate; 0 for a bad one without a rate */
+    const float *shares;   /* by link: of a healthy link's rate; 0 for a bad link without a rate */
     int *group_of;         /* by link; filled in */
 
     struct link_group *groups;

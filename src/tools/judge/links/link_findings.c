@@ -30,7 +30,7 @@ void link_finding_add_link(struct link_finding *finding, const struct link_graph
     }
 }
 
-/* "a, b and c"; "a to z" for a run of hosts in the job's order; or "a, b, c and 29 more". */
+/* Returns "a, b and c"; "a to z" for consecutive hosts of the job; or "a, b, c and 29 more". */
 static muster_error name_hosts(const struct link_graph *graph, const struct host_set *set)
 {
     const int count = host_set_count(set);

@@ -1,4 +1,4 @@
-/* Turning a group of bad links into a finding: its part, its sentence, and the next step. */
+/* Turning a group of bad links into a finding: its part, its sentence, and the advice. */
 #ifndef MUSTER_TOOLS_JUDGE_LINKS_LINK_FINDINGS_H
 #define MUSTER_TOOLS_JUDGE_LINKS_LINK_FINDINGS_H
 
@@ -20,7 +20,7 @@ void link_finding_add_link(struct link_finding *finding, const struct link_graph
 void link_finding_describe(struct link_finding *finding, const struct link_graph *graph,
                            const struct link_group_problem *problem_info);
 
-/* Adds a switch for each two hosts in a row that are equally bad, since they may share it. */
+/* Adds a switch for each two consecutive hosts that are equally bad, since they may share it. */
 muster_status link_findings_add_switches(struct link_findings *findings,
                                          const struct link_graph *graph, muster_error *error);
 

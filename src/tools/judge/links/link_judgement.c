@@ -1,11 +1,11 @@
 /*
  * The judgement of measured links. Each problem's bad links are grouped by the part that explains
- * them. A group becomes a finding once two of its links, its witnesses, have been measured alone.
+ * them. A group becomes a finding once two of its links, its samples, have been measured alone.
  *
- * Witnesses that stay bad confirm the finding. Witnesses that are healthy alone show either noise
- * or congestion, so their rounds are repeated with the bad links only. Noise goes away at once.
- * Flows that a switch happened to hash onto one uplink go away over several repeats. A trunk that
- * is too narrow stays.
+ * Samples that stay bad confirm the finding. Samples that are healthy alone show either noise or
+ * congestion, so their rounds are repeated with the bad links only. Noise goes away at once. Flows
+ * that a switch happened to hash onto one uplink go away over several repeats. A trunk that is too
+ * narrow stays.
  */
 #include "tools/judge/links/link_judgement.h"
 
@@ -19,10 +19,10 @@
 enum { SAMPLE_LINKS = 2, UNCHANGED_REPEATS = 3, MAX_REPEATS = 12, LOSS_TRIES = 2 };
 enum { LINKS_OF_AN_END = 7, WRONG_DATA_TRIES = 3 };
 
-/* A link counts as congested if it is so much faster alone. */
+/* A link counts as congested if it is this many times as fast alone. */
 static const double CONGESTION_GAIN = 1.08;
 
-/* Above this share, noise decides which links of a part miss their limit. */
+/* Above this fraction, noise decides which links of a part miss their limit. */
 static const double NARROW_MISS = 0.83;
 
 struct bad_link {
@@ -40,8 +40,8 @@ struct link_judge {
     float *shares;
     struct bad_link *bad_links;
     bool *raw_is_bad;           /* by link */
-    int *last_cleared;          /* by round: the last repeat in which a link came right */
-    struct link_retest *wanted; /* by round: the methods and figures to repeat it with */
+    int *last_cleared;          /* by round: the last repeat in which a link recovered */
+    struct link_retest *wanted; /* by round: the methods and metrics to repeat it with */
 };
 
 static const struct link_result *result_of(const struct link_judge *judge, int link)
@@ -86,7 +86,7 @@ static bool shows_problem(struct link_judge *judge, int link)
     return speed.bad;
 }
 
-/* A fault of the hardware explains the engine's figures too, so those then show nothing more. */
+/* A fault of the hardware also explains the engine's figures, so these are then ignored. */
 static int find_bad_links(struct link_judge *judge)
 {
     const bool is_raw = judge->blame.method == METHOD_RAW;
@@ -189,7 +189,7 @@ static muster_status request_retests_of_ends(struct link_judge *judge, int index
     return MUSTER_OK;
 }
 
-/* ---- Witnesses */
+/* ---- Measuring samples alone */
 
 enum solo_result { SOLO_UNDECIDED, SOLO_BAD, SOLO_CONGESTED, SOLO_HEALTHY, SOLO_KINDS };
 
@@ -224,8 +224,8 @@ static enum solo_result solo_result_of(const struct link_judge *judge, const str
 }
 
 /*
- * Witnesses come from the slower links, but not from the slowest, which may have a second fault.
- * Those that have been tried go first. `example` becomes a link that bears the result out.
+ * Samples come from the slower links, but not from the slowest, which may have a second fault.
+ * Links that were already tried go first. `example` becomes a link that shows the result.
  */
 static muster_status retest_samples(struct link_judge *judge, const struct bad_link *bad_links,
                                     int count, enum solo_result *result, int *example,
@@ -257,7 +257,9 @@ static muster_status retest_samples(struct link_judge *judge, const struct bad_l
 
 /* ---- Findings */
 
-/* Flows that collide leave a few congested links on any fabric, so those alone are no fault. */
+/*
+ * Flows that collide leave a few congested links on any fabric, so a few such links are no fault.
+ */
 static bool is_reported(const struct link_judge *judge, const struct link_group *group, int count,
                         enum solo_result solo)
 {
@@ -268,7 +270,7 @@ static bool is_reported(const struct link_judge *judge, const struct link_group 
             count > MAX_REPEATS);
 }
 
-/* Small messages arrive and large ones do not, each time that it is tried. */
+/* Small messages arrive and large messages do not, in every try. */
 static bool shows_small_mtu(const struct link_judge *judge, int link)
 {
     return judge->graph->links[link].kind == LINK_RAIL && result_of(judge, link)->passes_small;
@@ -282,7 +284,7 @@ static muster_status judge_group(struct link_judge *judge, const struct bad_link
     enum solo_result solo = SOLO_UNDECIDED;
     int example = bad_links[count / 4].link;
 
-    /* One link that noise has made slow could complete the case against a healthy part. */
+    /* One link that noise has made slow could make a healthy part seem to have only bad links. */
     int sure = group.all_links_bad ? count : 0;
     while (sure > 0 && bad_links[sure - 1].share > NARROW_MISS)
         sure--;
@@ -331,7 +333,7 @@ static muster_status judge_problem(struct link_judge *judge, muster_error *error
     judge->blame.group_count = 0;
     TRY(link_blame_find(&judge->blame, error));
 
-    /* A link that a GPU explains from elsewhere is no witness for that GPU. */
+    /* A link of another kind that a GPU explains is not used as a sample for that GPU. */
     for (struct bad_link *bad = bad_links; bad < bad_links + count; bad++) {
         const int group = judge->blame.group_of[bad->link];
         bad->group = judge->blame.groups[group].kind == judge->graph->links[bad->link].kind

@@ -5,7 +5,7 @@
 #include "tools/judge/verdict.h"
 #include "tools/links/link_graph.h"
 
-/* A link to measure again. Those of one step run at the same time, and belong to one round. */
+/* A link to measure again. The links of one step run at the same time, and belong to one round. */
 struct link_retest {
     int step;
     int link;
@@ -19,7 +19,7 @@ struct link_judgement {
     enum verdict verdict;
     struct link_findings findings;
 
-    /* By step. While there are any, the findings that wait for them are PROBLEM_UNMEASURED. */
+    /* Sorted by step. A finding that waits for a retest is PROBLEM_UNMEASURED. */
     struct link_retest *retests;
     int retest_count;
 };

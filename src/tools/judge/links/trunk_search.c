@@ -1,14 +1,14 @@
 /*
  * Finding the hosts behind a bad trunk. Hosts below one switch have bad links to the same partners,
  * and none to each other. So the search starts at the host with the most bad links, puts its
- * partners on the far side, their other partners on the near side, and so on. Not every link across
- * need be bad: a trunk is too narrow only in the rounds in which enough links cross it.
+ * partners on the far side, their other partners on the near side, and so on. Some links across may
+ * be good, since a trunk is too narrow only in the rounds in which enough links cross it.
  */
 #include "tools/judge/links/trunk_search.h"
 
 #include <stdlib.h>
 
-/* A host may have one bad link in so many for another reason. */
+/* One link of a host in this many may be bad for another reason. */
 enum { NOISE_RATIO = 8 };
 
 /* In a larger job, two flows may collide on a healthy fabric. */
@@ -36,7 +36,7 @@ static bool grow(struct host_cut *cut, int to, const struct host_set *partners, 
     return grew;
 }
 
-/* Moves the near host with the largest share of near partners, if that is too large. */
+/* Moves the near host with the largest fraction of near partners, if that fraction is too large. */
 static bool move_one_across(struct host_cut *cut, const struct host_set *partners, int hosts)
 {
     int worst = -1;

@@ -1,10 +1,13 @@
-/* Finding two sets of hosts such that bad links lie between the sets, and not inside the first. */
+/*
+ * Finding a bad trunk: two sets of hosts with bad links between them, and none inside the first
+ * set.
+ */
 #ifndef MUSTER_TOOLS_JUDGE_LINKS_TRUNK_SEARCH_H
 #define MUSTER_TOOLS_JUDGE_LINKS_TRUNK_SEARCH_H
 
 #include "tools/judge/blame.h"
 
-/* A bad link. Those of one round were measured at the same time. */
+/* A bad link. The links of one round were measured at the same time. */
 struct host_pair {
     int hosts[2]; /* the lower first */
     int round;

@@ -1,6 +1,6 @@
 /*
- * What a sweep's speed is held to. The first of these counts: the user's figure, a baseline, the
- * table of references, and the model's estimate.
+ * The threshold for a sweep's speed in `muster accept`. The first of these that exists counts:
+ * --min-busbw, --baseline, the user's or published references, and the model's estimate.
  */
 #include "tools/judge/thresholds/accept_threshold.h"
 
@@ -18,20 +18,24 @@
 
 enum { FIRST_BLACKWELL = 100 };
 
-/* NVSwitches that reduce lift all_reduce so far above the rate of a copy. */
+/* With NVLS, all_reduce is this many times as fast as a copy. */
 static const double NVLS_GAIN = 1.31;
 
-/* A sweep below the first share of a rough estimate is a warning. Below the second it cannot pass.
+/*
+ * A sweep below the first fraction of a rough estimate gives a warning. Below the second it cannot
+ * pass.
  */
 static const double LOW_FRACTION = 0.5, IMPLAUSIBLE_FRACTION = 1.0 / 3;
 
-/* Shares of a reference's figure: measured, scaled from a larger size, or derived for several
- * racks. */
+/*
+ * Fractions of a reference's figure that was measured, scaled from a larger size, or derived for
+ * several racks.
+ */
 static const double NEAR_FIGURE = 0.86, NEAR_ESTIMATE = 0.72, NEAR_ACROSS_RACKS = 0.6;
 
 /* ---- The system */
 
-/* As it was built: each host counts with as many NICs as the best has, and as fast. */
+/* Returns the system as it was built: each host counts with the NICs of the best host. */
 static struct system_spec system_of(const struct acceptance *acceptance)
 {
     struct system_spec system = {acceptance->hosts->gpu, acceptance->ranks / acceptance->host_count,
@@ -77,12 +81,15 @@ double accept_threshold_raw_capacity(const struct acceptance *acceptance, enum o
     const double rails = (double)json_field_count(acceptance->links[BEFORE_LOAD], "nics") / hosts;
     const double of_host =
         json_field_number(links_of_kind(acceptance, "rail"), "raw_both_ways") * rails;
-    /* busbw counts (n-1)/n of a rank's buffer. Of that buffer, a host sends the others' shares. */
+    /*
+     * busbw counts (n-1)/n of a rank's buffer. Of that buffer, a host sends the other hosts'
+     * shards.
+     */
     const double sent = (hosts - 1) / hosts * (operation == OPERATION_ALLTOALL ? ranks / hosts : 1);
     return fmin(inside, of_host / sent * (ranks - 1) / ranks);
 }
 
-/* Whether plain copies were held to a rated speed inside each host, and between the hosts. */
+/* Whether plain copies were compared with a rated speed inside each host, and between the hosts. */
 static bool has_rated_links(const struct acceptance *acceptance)
 {
     return (json_field_number(links_of_kind(acceptance, "pair"), "rated") > 0 ||
@@ -102,7 +109,10 @@ static muster_error describe_rate(double busbw, double expected, const char *whe
                                    : "");
 }
 
-/* The plateau, or the largest size if the curve still rises. One of two repeats may be noise. */
+/*
+ * Returns the plateau, or the last figure if the curve still rises. One of two repeats may be
+ * noise.
+ */
 static double plateau_of(const struct curve *curve, int placement)
 {
     double sum = 0, count = 0, rate = 0;
@@ -118,7 +128,7 @@ static double plateau_of(const struct curve *curve, int placement)
     return fmax(sum / count, rate);
 }
 
-/* Holds the slower placement to a figure. */
+/* The slower placement counts. */
 static void compare_with_figure(struct accept_threshold *threshold, const struct curve *curve,
                                 double needed)
 {
@@ -176,7 +186,7 @@ static muster_status check_baseline_run(const struct acceptance *acceptance,
     const struct accept_options *options = &acceptance->options;
     struct saved_run job = {.ranks = acceptance->ranks, .hosts = acceptance->host_count};
 
-    /* A host that has lost a GPU, or has not come, is a finding and no mistake of the user's. */
+    /* A host that has lost a GPU, or has not started, is a finding and not the user's mistake. */
     if (acceptance->absent_count > 0)
         job.ranks = job.hosts = 0;
     else if (job.ranks < run->ranks && options->gpus == NOT_GIVEN && !options->on_cpu)
@@ -236,7 +246,8 @@ static bool compare_with_references(struct accept_threshold *threshold,
     const struct expected_busbw *expected = &check.speed.expected;
     const bool stops_early = check.reason == CHECK_STOPS_EARLY && acceptance->options.max_bytes;
 
-    /* Where the table's limits are wide, a rate near its figure passes by the links' rated speeds.
+    /*
+     * Where the table's limits are wide, a rate near its figure passes by the links' rated speeds.
      */
     const bool spans_racks =
         options.system.nvlink_hosts > 1 && options.system.hosts > options.system.nvlink_hosts;
@@ -277,7 +288,7 @@ static bool compare_with_references(struct accept_threshold *threshold,
 
 /* ---- The model */
 
-/* Settings that slow a job down must not lower its bar, so the scenario has none. */
+/* Settings that slow a job down must not lower its threshold, so the scenario has no settings. */
 static muster_status predict(const struct acceptance *acceptance, struct topology *topology,
                              struct forecast_query question, double *busbw, muster_error *error)
 {
@@ -302,8 +313,10 @@ static muster_status predict(const struct acceptance *acceptance, struct topolog
     return status;
 }
 
-/* The model is close only for Muster's engine on one NVSwitch server; see
- * docs/reference/choices.md. */
+/*
+ * The model is close only for Muster's engine on one NVSwitch server; see
+ * docs/reference/choices.md.
+ */
 static void compare_with_model(struct accept_threshold *threshold,
                                const struct acceptance *acceptance, const struct curve *curve,
                                enum run_series series, int index)

@@ -13,19 +13,22 @@
 #include "common/sizes.h"
 #include "topology/gpu_model.h"
 
-/* Each leaves room for noise and for the spread of healthy systems, and fails one 20% slow. */
+/*
+ * Each tolerance allows for noise and for the spread of healthy systems, and fails a system that is
+ * 20% slow.
+ */
 static const double TOLERANCE = 0.10, DERIVED_TOLERANCE = 0.14, RANGE_TOLERANCE = 0.5;
 
 /* Below 1 GiB, NCCL's versions choose different algorithms, and so differ more. */
 static const double SMALL_TOLERANCE = 0.12, SMALL_FAIL_TOLERANCE = 0.18;
 
-/* The parts of a NIC's rated speed that a ring and an alltoall reach. */
+/* The fractions of a NIC's rated speed that a ring and an alltoall reach. */
 static const double RING_FRACTION = 0.94, ALLTOALL_FRACTION = 0.87;
 
-/* The parts of the NICs' limit, and of a ring in one host, that a tree on two hosts reaches. */
+/* The fractions of the NICs' limit, and of a ring in one host, that a tree on two hosts reaches. */
 static const double TREE_FRACTION = 0.97, TREE_HOST_FRACTION = 0.8;
 
-static const uint64_t MIN_BYTES = 64 * MIB; /* latency rules smaller sizes */
+static const uint64_t MIN_BYTES = 64 * MIB; /* latency dominates smaller sizes */
 
 enum { MIN_RACK_HOSTS = 16, BOARD_GPUS = 8, MESH_GPUS = 4, BITS_PER_BYTE = 8 };
 
@@ -84,8 +87,8 @@ static double busbw_ratio(double bytes, double known_bytes, double half_bytes)
 }
 
 /*
- * From a figure at a larger size. Systems differ in how soon they rise, so a run passes by the
- * curve that rises soonest, and fails by the curve that rises latest.
+ * Scales a figure down from a larger size. Systems differ in how soon they rise, so a run passes by
+ * the curve that rises soonest, and fails by the curve that rises latest.
  */
 static struct expected_busbw scaled(const struct busbw_query *query, double busbw,
                                     double known_bytes, double tolerance)
@@ -104,7 +107,7 @@ static struct expected_busbw scaled(const struct busbw_query *query, double busb
     return expected;
 }
 
-/* Between two points, along a logarithmic axis. */
+/* The axis between the two points is logarithmic. */
 static double interpolate(double at, double from, double to, double at_from, double at_to)
 {
     return at_from + (at_to - at_from) * log(at / from) / log(to / from);
@@ -114,7 +117,7 @@ static struct expected_busbw from_points(const struct busbw_query *query,
                                          const struct reference_point *point, double tolerance,
                                          bool is_users)
 {
-    /* Sizes are cut to whole shards, so a size can be a little below the one that was asked for. */
+    /* Sizes are cut to whole shards, so a size can be a little below the requested size. */
     if ((double)query->bytes < 0.99 * (double)point->bytes)
         return query->bytes < MIN_BYTES - MIB ? (struct expected_busbw){0}
                                               : scaled(query, point->busbw, (double)point->bytes,
@@ -167,7 +170,10 @@ static struct expected_busbw from_reference(const struct busbw_query *query,
     return expected;
 }
 
-/* A newer model may be faster than an older sibling, so it lends the older none of its figures. */
+/*
+ * A newer model may be faster than an older model of its generation, so its figures do not apply to
+ * the older model.
+ */
 static bool applies_to_model(const struct busbw_query *query, const struct reference *row)
 {
     const struct gpu_model *model = gpu_model_of_name(row->gpu);
@@ -200,7 +206,10 @@ static struct nearest_references find_neighbours(const struct busbw_query *query
     return found;
 }
 
-/* Of the two neighbours, the slower. Fewer than four GPUs are slower than any larger group. */
+/*
+ * Returns the slower of the two nearest rows. Fewer than four GPUs are slower than any larger
+ * group.
+ */
 static const struct reference *find_in_domain(const struct busbw_query *query,
                                               const char *collective, int ranks)
 {
@@ -212,7 +221,7 @@ static const struct reference *find_in_domain(const struct busbw_query *query,
     return near.above && plateau_of(near.above) < plateau_of(near.below) ? near.above : near.below;
 }
 
-/* For ranks that NVLink or PCIe joins. */
+/* The expected busbw of ranks that NVLink or PCIe joins. */
 static struct expected_busbw in_domain(const struct busbw_query *query, const char *collective,
                                        int ranks, bool with_nvls)
 {
@@ -220,7 +229,7 @@ static struct expected_busbw in_domain(const struct busbw_query *query, const ch
         query->model->wiring == NVLINK_BOARD && !query->system->has_nvswitch && ranks <= MESH_GPUS;
     const struct reference *row = find_in_domain(query, collective, ranks);
 
-    /* In these two, each GPU sends and receives as many bytes as in all_gather. */
+    /* In these two collectives, each GPU sends and receives as many bytes as in all_gather. */
     if (query->family &&
         (!strcmp(collective, "reduce_scatter") || !strcmp(collective, "alltoall"))) {
         const struct reference *alike = find_in_domain(query, "all_gather", ranks);
@@ -231,7 +240,10 @@ static struct expected_busbw in_domain(const struct busbw_query *query, const ch
         return (struct expected_busbw){0};
     struct expected_busbw expected = from_reference(query, row, EXPECTED_AS_PUBLISHED, with_nvls);
 
-    /* More GPUs than a board has rise later than a board, but reach at least its plateau. */
+    /*
+     * With more GPUs than a board has, the curve rises later, but reaches at least the board's
+     * plateau.
+     */
     const bool is_other_count =
         ranks_of(row) != ranks && (ranks <= BOARD_GPUS || query->bytes < 2 * GIB - 16 * MIB);
     if (may_be_mesh ||
@@ -242,7 +254,7 @@ static struct expected_busbw in_domain(const struct busbw_query *query, const ch
     return expected;
 }
 
-/* all_reduce on several racks, from the published counts of racks. */
+/* The expected busbw of all_reduce on several racks, from the published counts of racks. */
 static struct expected_busbw on_racks(const struct busbw_query *query)
 {
     const struct nearest_references near = find_neighbours(query, "all_reduce", query->ranks, true);
@@ -365,7 +377,8 @@ static struct expected_busbw over_network(const struct busbw_query *query, enum 
     return expected;
 }
 
-/* Each rank adds latency: most to a ring over a network, and least to all_reduce, which has trees.
+/*
+ * Each rank adds latency: most to a ring over a network, and least to all_reduce, which has trees.
  */
 static double half_bytes_of(const struct busbw_query *query)
 {

@@ -79,9 +79,9 @@ struct busbw_result {
 };
 
 /*
- * Holds each size of a curve to its expectation. Two neighbouring sizes that are too slow fail it,
- * and so does one that is too slow in each of its repeats, or is the largest and follows no size
- * that passed. It passes only if its largest size does.
+ * Compares each size of a curve with its expected busbw. The curve fails if two neighbouring sizes
+ * are too slow. It also fails if one size is too slow in each of its repeats, or is the largest and
+ * follows no size that passed. It passes only if its largest size does.
  */
 struct busbw_result expected_busbw_judge(const struct user_references *references,
                                          const struct system_spec *system, const char *collective,

@@ -1,4 +1,4 @@
-/* The rules for a slow or lossy link. docs/reference/links.md has them as a table. */
+/* The thresholds for a slow or lossy link. docs/reference/links.md has them as a table. */
 #include "tools/judge/thresholds/link_thresholds.h"
 
 #include <math.h>
@@ -13,7 +13,7 @@ static const double MIN_LOSS = 0.002;
 /* Where the CPU moves the data, the engine's ranks yield to each other and to any other load. */
 static const struct medium_limits {
     double tolerance[LINK_METHODS];  /* below the usual rate; 1 where rates are not judged */
-    double min_rated, typical_rated; /* shares of the nominal rate, for raw transfers one way */
+    double min_rated, typical_rated; /* fractions of the nominal rate, for raw transfers one way */
     double min_duplex;               /* of its own one-way rate, for raw transfers both ways */
     double margin_us[LINK_METHODS];  /* beyond LATENCY_FACTOR times the usual latency */
     int tries;
@@ -35,7 +35,9 @@ static const struct medium_limits *limits_of(const struct graph_link *link)
                : &limits_by_medium[link->medium];
 }
 
-/* Some CPUs write to memory more slowly than they read, so one direction may stay at this share. */
+/*
+ * Some CPUs write to memory more slowly than they read, so one direction may stay at this fraction.
+ */
 static const double MIN_RATED_OF_SLOWER_PCIE_WAY = 0.5;
 
 /* One socket is faster than this wherever the wire allows it. In GB/s. */
@@ -53,7 +55,7 @@ static double tolerance_of(const struct link_graph *graph, const struct graph_li
 
 /* ---- The usual figures */
 
-/* One direction of a link. Those of one class ought to be equally fast. */
+/* One direction of a link. The directions of one class should be equally fast. */
 struct link_direction {
     uint64_t speed_class;
     int kind, link, direction;
@@ -74,7 +76,7 @@ static int compare_descending(const void *one, const void *other)
 }
 
 /*
- * Most links may touch a bad part, so the usual rate is the median of the best links only: those
+ * Most links may touch a bad part, so the usual rate is the median of only the links that are
  * within the tolerance of the best. A few lucky measurements do not count as the best.
  */
 static double usual_rate(const float *descending, size_t count, double tolerance)
@@ -91,8 +93,7 @@ static double loss_of(const struct link_reading *reading)
     return reading->segments ? (double)reading->resent / (double)reading->segments : 0;
 }
 
-/* FIGURES stands for the loss. Noise only adds to it and to latency, so both take a low quartile.
- */
+/* METRICS stands for the loss. Noise only adds to loss and latency, so both use a low quartile. */
 static void set_class(struct link_graph *graph, const struct link_direction *members, size_t count,
                       enum link_method method, enum link_metric metric, float *values)
 {
@@ -174,7 +175,7 @@ muster_status link_thresholds_set_usual(struct link_graph *graph, muster_error *
 
 /* ---- One link */
 
-/* A bad figure counts before any other, and among bad ones the peers are the clearest reference. */
+/* A bad figure counts before any other. Among bad figures, the peers are the clearest reference. */
 static void keep_worse(struct link_speed *worst, struct link_speed seen, bool is_bad)
 {
     const unsigned bad = worst->bad | (is_bad ? metric_bit(seen.metric, seen.direction) : 0);
@@ -231,7 +232,9 @@ struct link_speed link_speed_of(const struct link_graph *graph, const struct gra
                        true);
         if (method != METHOD_RAW)
             continue;
-        /* These two need no other link, so they also find a fault that all links have. */
+        /*
+         * These two comparisons need no other link, so they also find a fault that all links have.
+         */
         compare_rate(&worst,
                      (struct link_speed){0, 0, METRIC_ONE_WAY, direction, BASIS_RATED,
                                          metrics[METRIC_ONE_WAY], link->nominal_gbps},

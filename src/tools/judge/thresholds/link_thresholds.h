@@ -1,4 +1,5 @@
-/* Whether one link is healthy: what its figures are compared with, and by how much they may miss.
+/*
+ * Whether one link is healthy: what its figures are compared with, and by how much they may miss.
  */
 #ifndef MUSTER_TOOLS_JUDGE_THRESHOLDS_LINK_THRESHOLDS_H
 #define MUSTER_TOOLS_JUDGE_THRESHOLDS_LINK_THRESHOLDS_H
@@ -7,7 +8,7 @@
 
 /*
  * Sets every reading's usual figures. Call it once, before any link is measured again, since the
- * best of several tries would raise the bar for the other links.
+ * best of several tries would raise the threshold for the other links.
  */
 muster_status link_thresholds_set_usual(struct link_graph *graph, muster_error *error);
 
@@ -27,11 +28,13 @@ struct link_speed {
     double value, reference;
 };
 
-/* `ways` are the readings of one of the link's results. */
+/* `directions` are the readings of one of the link's results. */
 struct link_speed link_speed_of(const struct link_graph *graph, const struct graph_link *link,
                                 enum link_method method, const struct link_reading directions[2]);
 
-/* The share of its TCP segments that a link sent again, if that is far above the usual; or 0. */
+/*
+ * Returns the fraction of TCP segments that a link sent again, if it is far above the usual; or 0.
+ */
 double link_loss_of(const struct link_reading directions[2]);
 
 /* How often a slow link must be measured alone before it counts as slow. */

@@ -1,4 +1,5 @@
-/* References: the busbw that healthy systems reach, as others published it or as the user gave it.
+/*
+ * References: the busbw that healthy systems reach, as others published it or as the user gave it.
  */
 #ifndef MUSTER_TOOLS_JUDGE_THRESHOLDS_REFERENCES_H
 #define MUSTER_TOOLS_JUDGE_THRESHOLDS_REFERENCES_H
@@ -24,10 +25,10 @@ struct reference {
     const char *collective;
     const char *source;
     struct reference_point points[REFERENCE_MAX_POINTS + 1]; /* by rising size, then zeros */
-    double without_nvls; /* at its largest size; 0 if NVLS has no part in the figures */
-    double tolerance;    /* the part by which a healthy system may be slower; 0 for the default */
-    bool is_range;       /* systems of this kind differ too much for a gate */
-    int max_hosts;       /* if it holds for `hosts` up to this many; otherwise 0 */
+    double without_nvls; /* at its largest size; 0 if the figures do not use NVLS */
+    double tolerance; /* the fraction by which a healthy system may be slower; 0 for the default */
+    bool is_range;    /* systems of this kind differ too much for a gate */
+    int max_hosts;    /* if it holds for `hosts` up to this many; otherwise 0 */
 };
 
 /* The user's references (user_references.c), which take precedence. Start from zeros. */
@@ -39,13 +40,18 @@ struct user_references {
 
 #define REFERENCES_FORMAT "muster-references"
 
-/* Takes over a text from malloc. A refusal is MUSTER_INVALID, and names the line and the cause.
- * Free the references in either case. */
+/*
+ * Takes over a text from malloc. A refusal is MUSTER_INVALID, and names the line and the cause.
+ * Free the references in either case.
+ */
 muster_status user_references_parse(struct user_references *references, char *text,
                                     muster_error *error);
 void user_references_free(struct user_references *references);
 
-/* Of NCCL with its default settings. NVLink joins the hosts of a row, in racks of at most 18. */
+/*
+ * These are figures of NCCL with its default settings. NVLink joins the hosts of a row, in racks of
+ * at most 18.
+ */
 extern const struct reference published_references[];
 extern const size_t published_reference_count;
 

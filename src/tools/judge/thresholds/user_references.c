@@ -1,5 +1,7 @@
-/* Parsing the references that the user gives with --references. A line has one reference, as words
- * of the form KEY=VALUE. docs/reference/check.md describes the format. */
+/*
+ * Parsing the references that the user gives with --references. A line has one reference, as words
+ * of the form KEY=VALUE. docs/reference/check.md describes the format.
+ */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -110,7 +112,9 @@ static muster_status parse_values(struct reference *row, char *values[KEYS], mus
             return parse_invalid("tolerance", values[TOLERANCE], "a percentage, such as 5%", error);
         *last = '\0';
         TRY(parse_number("tolerance", values[TOLERANCE], 0, 90, &row->tolerance, error));
-        /* A tolerance of 0 stands for the default, so no tolerance at all is a very small one. */
+        /*
+         * A tolerance of 0 stands for the default, so the user's 0% becomes a very small tolerance.
+         */
         row->tolerance = row->tolerance / 100 + 1e-12;
     }
     bool is_gate = true;

@@ -1,4 +1,5 @@
-/* The judge of muster accept, on synthetic measurements of fake servers, which the live probe
+/*
+ * The judge of muster accept, on synthetic measurements of fake servers, which the live probe
  * reads.
  */
 #include <criterion/criterion.h>
@@ -13,7 +14,10 @@
 static struct acceptance job;
 static struct accept_checks checks;
 
-/* Published figures of healthy servers, in the order of `swept`; alltoall on H100 is a guess. */
+/*
+ * Published figures of healthy servers, in the order of accept_collectives. alltoall on H100 is a
+ * guess.
+ */
 static const double a100[] = {235, 223, 232, 224}, h100[] = {480, 361, 363, 345},
                     b200[] = {840, 672, 694, 673}, nvl72[] = {880, 680, 680, 680};
 
@@ -171,7 +175,7 @@ static void build_h100(void)
 
 TestSuite(accept_checks, .init = build_h100, .fini = clean_up, .timeout = 120);
 
-/* The last line, and its next step, must hold those words. */
+/* The last line and its advice must hold those words. */
 static void require(enum verdict verdict, const char *words)
 {
     cr_assert_eq(accept_checks_judge(&checks, &job, NULL), MUSTER_OK);
@@ -257,7 +261,7 @@ Test(accept_checks, pcie_estimates_are_a_guide_and_only_an_implausible_rate_keep
     require(VERDICT_INCONCLUSIVE, "No reference decides for this system");
 }
 
-Test(accept_checks, a_guest_with_four_gpus_is_held_to_the_speed_of_nvswitches)
+Test(accept_checks, a_guest_with_four_gpus_is_compared_with_the_speed_of_nvswitches)
 {
     build("h100_guest4", 1, (double[]){363, 345, 345, 340});
     require_pass();
@@ -265,7 +269,8 @@ Test(accept_checks, a_guest_with_four_gpus_is_held_to_the_speed_of_nvswitches)
     require(VERDICT_INCONCLUSIVE, "threshold: all_reduce");
 }
 
-Test(accept_checks, dead_nvlinks_do_not_lower_their_own_bar_and_an_unknown_model_needs_a_figure)
+Test(accept_checks,
+     dead_nvlinks_do_not_lower_their_own_threshold_and_an_unknown_model_needs_a_figure)
 {
     const double before = accept_threshold_judge(&job, SERIES_MUSTER, 0).needed;
     clean_up();
@@ -310,7 +315,7 @@ Test(accept_checks, an_installed_nccl_must_pass_too)
     require(VERDICT_FAIL, "1 wrong element");
 }
 
-Test(accept_checks, nccl_alone_serves_efa_and_is_held_to_its_nics)
+Test(accept_checks, nccl_alone_serves_efa_and_is_compared_with_its_nics)
 {
     static const double pair[] = {487, 345, 345, 79};
     build("h100_efa", 2, pair);
@@ -350,7 +355,7 @@ Test(accept_checks, no_fault_of_the_engine_fails_a_server_on_which_nccl_passes)
     }
 }
 
-Test(accept_checks, without_nccl_only_typed_evidence_of_hardware_fails)
+Test(accept_checks, without_nccl_only_a_fact_about_hardware_fails)
 {
     measure(
         SERIES_MUSTER, 0,

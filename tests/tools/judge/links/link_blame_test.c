@@ -4,7 +4,7 @@
 
 #include "tests/tools/links/fake_cluster.h"
 
-TestSuite(links_blame, .timeout = 60, .fini = cluster_free);
+TestSuite(link_blame, .timeout = 60, .fini = cluster_free);
 
 static void require_finding(int index, enum link_problem problem, enum blame blame,
                             const char *part)
@@ -59,7 +59,7 @@ static void one_link_meets_another(struct fake_direction *at)
         at->rate_fraction = 0.5;
 }
 
-Test(links_blame, noise_and_a_collision_of_flows_blame_no_part)
+Test(link_blame, noise_and_a_collision_of_flows_blame_no_part)
 {
     for (int hosts = 1; hosts <= 9; hosts += 4) {
         cluster_build(hosts, 8, -1);
@@ -86,7 +86,7 @@ static void gpu_that_damages_what_it_sends(struct fake_direction *at)
     at->wrong = at->kind == LINK_PAIR && at->from_local_rank == 7;
 }
 
-Test(links_blame, a_gpu_is_named_and_not_its_seven_peers)
+Test(link_blame, a_gpu_is_named_and_not_its_seven_peers)
 {
     require_only(1, gpu_without_four_of_its_nvlinks, PROBLEM_SLOW, BLAME_GPU, "node0 GPU 5");
     require_only(1, gpu_in_a_narrow_slot, PROBLEM_SLOW, BLAME_GPU, "node0 GPU 2");
@@ -109,7 +109,7 @@ static void nic_that_delivers_nothing(struct fake_direction *at)
     at->status = touches(at, LINK_RAIL, 1, 6) ? MUSTER_TIMEOUT : MUSTER_OK;
 }
 
-Test(links_blame, a_nic_is_named_among_four_hosts_or_thirty_two)
+Test(link_blame, a_nic_is_named_among_four_hosts_or_thirty_two)
 {
     for (int hosts = 4; hosts <= 32; hosts *= 8) {
         require_only(hosts, nic_that_sends_at_half_speed, PROBLEM_SLOW, BLAME_NIC, "node2 ib3");
@@ -118,7 +118,7 @@ Test(links_blame, a_nic_is_named_among_four_hosts_or_thirty_two)
     }
 }
 
-Test(links_blame, a_nic_that_one_host_lacks_is_dead)
+Test(link_blame, a_nic_that_one_host_lacks_is_dead)
 {
     cluster_build(4, 8, 2 * 8 + 5);
     cr_assert_eq(cluster_measure(no_fault), VERDICT_FAIL);
@@ -137,7 +137,7 @@ static void one_slow_pair(struct fake_direction *at)
         at->kind == LINK_PAIR && at->from_local_rank == 6 && at->to_local_rank == 1 ? 0.7 : 1;
 }
 
-Test(links_blame, a_whole_host_and_a_single_link_are_told_apart_from_their_parts)
+Test(link_blame, a_whole_host_and_a_single_link_are_told_apart_from_their_parts)
 {
     require_only(6, host_with_slow_rails, PROBLEM_SLOW, BLAME_HOST, "node3");
     require_only(1, one_slow_pair, PROBLEM_SLOW, BLAME_LINK, "node0 GPU 6 to node0 GPU 1");
@@ -148,7 +148,7 @@ static void nic_of_two_hosts(struct fake_direction *at)
     at->rate_fraction = touches(at, LINK_RAIL, 1, 4) ? 0.5 : 1;
 }
 
-Test(links_blame, between_two_hosts_neither_end_is_singled_out)
+Test(link_blame, between_two_hosts_neither_end_is_singled_out)
 {
     require_only(2, nic_of_two_hosts, PROBLEM_SLOW, BLAME_LINK, "node0 ib4 to node1 ib4");
     require_words("Either end may be at fault", true);
@@ -160,7 +160,7 @@ static void two_faults(struct fake_direction *at)
     gpu_without_four_of_its_nvlinks(at);
 }
 
-Test(links_blame, two_faults_give_two_findings)
+Test(link_blame, two_faults_give_two_findings)
 {
     cluster_build(4, 8, -1);
     cr_assert_eq(cluster_measure(two_faults), VERDICT_FAIL);
@@ -174,7 +174,7 @@ static void half_duplex_everywhere(struct fake_direction *at)
     at->both_ways_fraction = at->kind == LINK_PAIR ? 0.5 : 1;
 }
 
-Test(links_blame, links_that_all_collapse_both_ways_fail_without_a_sound_one_to_compare)
+Test(link_blame, links_that_all_collapse_both_ways_fail_without_a_healthy_link_to_compare)
 {
     require_only(1, half_duplex_everywhere, PROBLEM_SLOW, BLAME_HOST, "node0");
 }
@@ -184,7 +184,7 @@ static void all_slots_a_generation_down(struct fake_direction *at)
     at->rate_fraction = at->kind == LINK_HOST ? 0.5 : 1;
 }
 
-Test(links_blame, slots_that_are_all_slow_fail_against_their_nominal_rate)
+Test(link_blame, slots_that_are_all_slow_fail_against_their_nominal_rate)
 {
     cluster_build(1, 8, -1);
     cr_assert_eq(cluster_measure(all_slots_a_generation_down), VERDICT_FAIL);
@@ -196,7 +196,7 @@ static void all_nvlinks_at_three_quarters_of_nominal(struct fake_direction *at)
     at->rate_fraction = at->kind == LINK_PAIR ? 0.9 : 1;
 }
 
-Test(links_blame, nvlink_before_hopper_must_come_nearer_to_its_nominal_rate)
+Test(link_blame, nvlink_before_hopper_must_come_nearer_to_its_nominal_rate)
 {
     cluster_build(1, 8, -1);
     cr_assert_eq(cluster_measure(all_nvlinks_at_three_quarters_of_nominal), VERDICT_PASS);
@@ -213,7 +213,7 @@ static void slow_host_memory_and_a_slow_nic(struct fake_direction *at)
                                                                     : 1;
 }
 
-Test(links_blame, slow_host_memory_does_not_hide_a_slow_nic)
+Test(link_blame, slow_host_memory_does_not_hide_a_slow_nic)
 {
     cluster_build(4, 8, -1);
     for (int i = 0; i < cluster_graph.link_count; i++)
@@ -228,13 +228,13 @@ static void nic_that_flaps(struct fake_direction *at)
     at->status = !at->alone && touches(at, LINK_RAIL, 1, 6) ? MUSTER_PEER : MUSTER_OK;
 }
 
-Test(links_blame, a_nic_that_fails_and_then_works_does_not_pass)
+Test(link_blame, a_nic_that_fails_and_then_works_does_not_pass)
 {
     require_only(4, nic_that_flaps, PROBLEM_UNMEASURED, BLAME_NIC, "node1 ib6");
     cr_assert(strstr(cluster_judgement.findings.list[0].text.text, "though not when tried again"));
 }
 
-Test(links_blame, nor_does_one_in_the_wrong_subnet)
+Test(link_blame, nor_does_one_in_the_wrong_subnet)
 {
     cluster_stray_nic = 1 * 8 + 2;
     require_only(4, no_fault, PROBLEM_UNMEASURED, BLAME_NIC, "node1 ib2");
@@ -250,7 +250,7 @@ static void no_memory(struct fake_direction *at)
     at->status = touches(at, LINK_HOST, 0, 1) ? MUSTER_NO_MEMORY : MUSTER_OK;
 }
 
-Test(links_blame, what_is_not_the_hardwares_is_not_put_down_to_it)
+Test(link_blame, the_hardware_is_not_blamed_for_other_faults)
 {
     require_only(1, slow_only_through_the_engine, PROBLEM_SLOW, BLAME_GPU, "node0 GPU 4");
     require_words("may be a fault in Muster's engine", false);
@@ -263,7 +263,7 @@ static void a_third_of_the_hosts_slow(struct fake_direction *at)
         at->kind == LINK_RAIL && (at->from_host % 3 == 1 || at->to_host % 3 == 1) ? 0.25 : 1;
 }
 
-Test(links_blame, slow_hosts_are_named_though_most_links_touch_them)
+Test(link_blame, slow_hosts_are_named_though_most_links_touch_them)
 {
     cluster_uses_tcp = true;
     require_only(3, a_third_of_the_hosts_slow, PROBLEM_SLOW, BLAME_HOST, "node1");
@@ -290,7 +290,7 @@ static void dead_trunk_of_one_rail(struct fake_direction *at)
     at->status = crosses_trunk(at) && at->from_local_rank == 2 ? MUSTER_TIMEOUT : MUSTER_OK;
 }
 
-Test(links_blame, a_trunk_is_named_by_the_two_sets_of_hosts)
+Test(link_blame, a_trunk_is_named_by_the_two_sets_of_hosts)
 {
     require_only(6, narrow_trunk, PROBLEM_CONGESTED, BLAME_TRUNK,
                  "the trunk between (node0, node1 and node2) and (node3, node4 and node5)");
@@ -317,7 +317,7 @@ static void slow_leaf(struct fake_direction *at)
     at->rate_fraction = at->from_host < 8 || at->to_host < 8 ? at->rate_fraction : 1;
 }
 
-Test(links_blame, a_rail_or_a_switch_is_named_and_not_its_nics)
+Test(link_blame, a_rail_or_a_switch_is_named_and_not_its_nics)
 {
     require_only(4, slow_rail, PROBLEM_SLOW, BLAME_RAIL, "the rail of ib1");
     require_only(32, slow_leaf, PROBLEM_SLOW, BLAME_SWITCH,
@@ -338,7 +338,7 @@ static void nic_that_loses_a_packet_in_a_hundred(struct fake_direction *at)
     at->resent = touches(at, LINK_RAIL, 2, 1) ? 10 : 0;
 }
 
-Test(links_blame, a_mild_fault_is_named_unless_the_tolerance_allows_it)
+Test(link_blame, a_mild_fault_is_named_unless_the_tolerance_allows_it)
 {
     cluster_uses_tcp = true;
     require_only(4, nic_a_quarter_slow, PROBLEM_SLOW, BLAME_NIC, "node2 ib1");
@@ -354,7 +354,7 @@ static void all_rails_at_240_of_400(struct fake_direction *at)
     at->rate_fraction = at->kind == LINK_RAIL ? 30.0 / 48 : 1;
 }
 
-Test(links_blame, rdma_is_held_to_its_ports_rate_and_tcp_only_to_a_given_one)
+Test(link_blame, rdma_is_compared_with_its_ports_rate_and_tcp_only_with_a_given_rate)
 {
     require_only(4, all_rails_at_240_of_400, PROBLEM_SLOW, BLAME_FABRIC, "the network");
     require_words("against 400 Gb/s", false);
@@ -371,7 +371,7 @@ static void port_with_a_small_mtu(struct fake_direction *at)
     at->passes_small = true;
 }
 
-Test(links_blame, a_port_that_passes_only_small_messages_has_the_wrong_mtu)
+Test(link_blame, a_port_that_passes_only_small_messages_has_the_wrong_mtu)
 {
     require_only(4, port_with_a_small_mtu, PROBLEM_MTU, BLAME_NIC, "node1 ib6");
     require_words("the same MTU", false);
@@ -382,7 +382,7 @@ static void one_gpu_with_its_bus_to_itself(struct fake_direction *at)
     at->both_ways_fraction = at->kind == LINK_HOST && at->from_local_rank != 0 ? 0.63 : 1;
 }
 
-Test(links_blame, copies_to_and_from_host_memory_at_once_may_differ_between_gpus)
+Test(link_blame, copies_to_and_from_host_memory_at_once_may_differ_between_gpus)
 {
     cluster_build(4, 8, -1);
     cr_assert_eq(cluster_measure(one_gpu_with_its_bus_to_itself), VERDICT_PASS);
@@ -405,7 +405,7 @@ static void gpu_that_seldom_corrupts(struct fake_direction *at)
                 at->to_local_rank + at->tries == 1;
 }
 
-Test(links_blame, a_spike_a_shared_uplink_and_rare_wrong_data_do_not_mislead)
+Test(link_blame, a_spike_a_shared_uplink_and_rare_wrong_data_do_not_mislead)
 {
     require_only(4, slow_network_and_one_spike, PROBLEM_SLOW, BLAME_FABRIC, "the network");
     require_only(1, two_gpus_behind_a_narrow_uplink, PROBLEM_SLOW, BLAME_SWITCH,

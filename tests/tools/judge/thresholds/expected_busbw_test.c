@@ -6,7 +6,7 @@
 
 #include "common/sizes.h"
 
-TestSuite(expectation, .timeout = 60);
+TestSuite(expected_busbw, .timeout = 60);
 
 enum { MAX_SIZES = 10 };
 
@@ -32,7 +32,7 @@ static struct busbw_result judge(const struct system_spec *system, const char *c
 #define ALL_REDUCE(system, nvls, largest, ...) \
     judge(system, "all_reduce", nvls, largest, (const double[MAX_SIZES]){__VA_ARGS__}, 1)
 
-Test(expectation, every_row_of_the_table_passes_at_each_of_its_sizes_and_fails_when_slow)
+Test(expected_busbw, every_row_of_the_table_passes_at_each_of_its_sizes_and_fails_when_slow)
 {
     for (size_t i = 0; i < published_reference_count; i++) {
         const struct reference *row = &published_references[i];
@@ -49,7 +49,7 @@ Test(expectation, every_row_of_the_table_passes_at_each_of_its_sizes_and_fails_w
 }
 
 /* None of these is in the table. */
-Test(expectation, other_published_runs_pass_and_fail_when_slow)
+Test(expected_busbw, other_published_runs_pass_and_fail_when_slow)
 {
     static const struct {
         const char *gpu;
@@ -113,7 +113,7 @@ Test(expectation, other_published_runs_pass_and_fail_when_slow)
     }
 }
 
-Test(expectation, a_server_without_nvls_fails_unless_a_ring_was_asked_for)
+Test(expected_busbw, a_server_without_nvls_fails_unless_a_ring_was_asked_for)
 {
     const struct busbw_result ring = ALL_REDUCE(&h100, NVLS_IN_DOMAIN, 8 * GIB, 362, 365, 367);
     cr_expect(ring.verdict == VERDICT_FAIL && ring.matches_ring);
@@ -125,7 +125,7 @@ Test(expectation, a_server_without_nvls_fails_unless_a_ring_was_asked_for)
     cr_expect_eq(ALL_REDUCE(&b200, NVLS_IN_DOMAIN, 4 * GIB, 655, 668, 676).verdict, VERDICT_FAIL);
 }
 
-Test(expectation, two_hosts_are_held_to_nvlstree_only_if_the_engine_has_it)
+Test(expected_busbw, two_hosts_are_compared_with_nvlstree_only_if_the_engine_has_it)
 {
     struct system_spec pair = h100;
     pair.hosts = 2;
@@ -134,7 +134,7 @@ Test(expectation, two_hosts_are_held_to_nvlstree_only_if_the_engine_has_it)
     cr_expect_eq(ALL_REDUCE(&pair, NVLS_IN_DOMAIN, 8 * GIB, 360).verdict, VERDICT_PASS);
 }
 
-Test(expectation, a_rack_is_held_to_nvlink_between_its_trays)
+Test(expected_busbw, a_rack_is_compared_with_nvlink_between_its_trays)
 {
     for (int trays = 2; trays <= 18; trays++) {
         const struct system_spec rack = {"NVIDIA GB200", 4, trays, .nics = 4, .nic_gbps = 400};
@@ -145,7 +145,7 @@ Test(expectation, a_rack_is_held_to_nvlink_between_its_trays)
     }
 }
 
-Test(expectation, slow_sizes_fail_wherever_they_are_but_one_outlier_does_not)
+Test(expected_busbw, slow_sizes_fail_wherever_they_are_but_one_outlier_does_not)
 {
     const struct busbw_result dip =
         ALL_REDUCE(&h100, NVLS_IN_DOMAIN, 4 * GIB, 362, 200, 211, 218, 466, 473, 477);
@@ -157,7 +157,7 @@ Test(expectation, slow_sizes_fail_wherever_they_are_but_one_outlier_does_not)
                  VERDICT_INCONCLUSIVE);
 }
 
-Test(expectation, doubt_never_passes)
+Test(expected_busbw, doubt_never_passes)
 {
     struct system_spec cluster = h100;
     cluster.hosts = 2;
@@ -185,7 +185,7 @@ Test(expectation, doubt_never_passes)
                          VERDICT_INCONCLUSIVE, "system %zu", i);
 }
 
-Test(expectation, the_source_names_a_sibling_and_a_scaled_size)
+Test(expected_busbw, the_source_names_a_sibling_and_a_scaled_size)
 {
     const struct expected_busbw expected =
         expected_busbw_at(NULL, &h100, "all_gather", GIB, NVLS_IN_DOMAIN);
