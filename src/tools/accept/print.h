@@ -10,9 +10,6 @@ void acceptance_print(const struct acceptance *acceptance, const struct accept_c
 json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
                         const struct accept_checks *checks);
 
-/* What a check has found, as a sentence that begins with its subject. */
-muster_error accept_check_text(const struct accept_check *check);
-
 /* The text that follows the verdict in the last line, without the advice. */
 muster_error acceptance_summary_text(const struct acceptance *acceptance,
                                      const struct accept_checks *checks);
