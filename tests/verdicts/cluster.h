@@ -23,13 +23,13 @@ enum { MAX_GPUS = 8, MAX_FAULTS = 4, RACK_HOSTS = 18, SERVER_KINDS = 16 };
 /* ---- Servers */
 
 /* Of the nominal rate, for plain copies. */
-#define PCIE_SHARE 0.82
-#define C2C_SHARE 0.93
+#define PCIE_FRACTION 0.82
+#define C2C_FRACTION 0.93
 
 struct server_kind {
     const char *name; /* for fake_server_named */
     int weight, max_hosts;
-    double copy_share;                /* of NVLink's nominal rate, that a plain copy reaches */
+    double copy_fraction;             /* of NVLink's nominal rate, that a plain copy reaches */
     double busbw[ACCEPT_COLLECTIVES]; /* of one host, at large sizes */
     double ring;                      /* all_reduce without NVLS; 0 if NVLS gains it nothing */
     const char *published; /* its GPU in published_references; NULL if nobody gives figures */
@@ -139,14 +139,14 @@ static inline int part_first_host(const struct faulty_part *part)
     return host;
 }
 
-/* The time is a stage plus the share of it that has passed. */
+/* The time is a stage plus the fraction of it that has passed. */
 enum stage { STAGE_START, STAGE_LINKS, STAGE_SWEEPS, STAGE_SOAK, STAGE_AFTER };
 
 struct planted_fault {
     const struct fault_type *kind;
     struct faulty_part part;
-    double share;  /* of the part's healthy rate that is left */
-    double chance; /* that it corrupts a transfer */
+    double fraction; /* of the part's healthy rate that is left */
+    double chance;   /* that it corrupts a transfer */
     double onset;
 
     /*
@@ -256,7 +256,7 @@ struct simulated_transfer {
     double healthy, rate;      /* a rate of 0 never arrives */
     double limits[MAX_FAULTS]; /* that each fault sets; INFINITY where it has no part */
     bool passes_small;
-    double loss; /* the share of its packets */
+    double loss; /* the fraction of its packets */
 };
 
 struct simulated_transfer transfer_model_run(const struct cluster *cluster,

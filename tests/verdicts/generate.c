@@ -160,7 +160,7 @@ static bool can_happen(const struct cluster *cluster, const struct planted_fault
     case NVLINKS_DOWN:
         return location == AT_PAIR ? !server->is_switched && path->nvlinks : server->is_switched;
     case NVLINKS_SLOW:
-        return server->kind->copy_share > 0;
+        return server->kind->copy_fraction > 0;
     case PAIR_SLOW:
         return path->nvlinks || path->distance <= PCI_PXB;
     case PCIE_NARROW:
@@ -214,7 +214,7 @@ static struct faulty_part draw_part(struct cluster *cluster, enum location locat
     return part;
 }
 
-static double draw_share(struct cluster *cluster, const struct planted_fault *fault)
+static double draw_fraction(struct cluster *cluster, const struct planted_fault *fault)
 {
     const struct simulated_server *server = cluster->server;
     const enum location location = fault->kind->location;
@@ -291,9 +291,9 @@ static void add_fault(struct cluster *cluster)
     } while (below(cluster, 16) >= fault.kind->weight || !can_happen(cluster, &fault) ||
              shares_device(cluster, &fault));
     const enum effect effect = fault.kind->effect;
-    fault.share = draw_share(cluster, &fault);
+    fault.fraction = draw_fraction(cluster, &fault);
     fault.variant = in_percent(cluster, 50);
-    if (fault.share == 1)
+    if (fault.fraction == 1)
         fault.chance = in_percent(cluster, 60) ? 1 : rng_between(&cluster->rng, 0.02, 0.5);
 
     /* Software and settings are wrong from the start, and hardware may fail at any time. */
@@ -342,7 +342,7 @@ static muster_error describe_fault(const struct cluster *cluster, const struct p
                       server_port_name(cluster->server, __builtin_ctzll(part->ports)).text);
     if (!fault->kind->is_dead)
         text = phrase(fault->chance > 0 ? "%s, in %.0f%% of transfers" : "%s, at %.0f%%", text.text,
-                      100 * (fault->chance > 0 ? fault->chance : fault->share));
+                      100 * (fault->chance > 0 ? fault->chance : fault->fraction));
     return phrase("%s%s]", text.text, stages[(int)fault->onset]);
 }
 

@@ -192,7 +192,7 @@ static int piece_size(const struct cluster *cluster, const struct scored_finding
 
 static bool is_serious(const struct planted_fault *fault)
 {
-    return fault->chance > 0 ? fault->has_corrupted : fault->share <= 0.8;
+    return fault->chance > 0 ? fault->has_corrupted : fault->fraction <= 0.8;
 }
 
 /* NOT_NAMED if the measurements can tell the part. */

@@ -29,7 +29,7 @@ static void plant(int hosts, const char *name)
     if (!name)
         return;
     struct planted_fault *fault = generated.faults;
-    *fault = (struct planted_fault){.kind = type_named(name), .share = 0.5};
+    *fault = (struct planted_fault){.kind = type_named(name), .fraction = 0.5};
     host_set_add(&fault->part.hosts, 1);
     fault->part.ports = UINT64_C(1) << server_find_port(generated.server, "mlx5_0");
     json_decref(simulate_links(&generated, BEFORE_LOAD, false));

@@ -108,8 +108,8 @@ const struct simulated_server *server_of_kind(const struct server_kind *kind)
         const struct gpu *own = &topology->gpus[gpu];
         const int above = topology->devices[own->device].parent;
         const int generation = fake->gpus[gpu].device->most.generation;
-        const double link = 15.75 * pow(2, generation - 3) * PCIE_SHARE;
-        server->pcie[gpu] = own->c2c_gbps > 0 ? C2C_SHARE * own->c2c_gbps : link;
+        const double link = 15.75 * pow(2, generation - 3) * PCIE_FRACTION;
+        server->pcie[gpu] = own->c2c_gbps > 0 ? C2C_FRACTION * own->c2c_gbps : link;
         /* The CPUs of all these servers stop at the fifth generation. */
         server->to_memory[gpu] = server->pcie[gpu] / (generation > 5 ? 2 : 1);
         for (int peer = 0; peer < server->gpus; peer++) {
@@ -151,7 +151,7 @@ bool fault_is_reported(const struct planted_fault *fault)
 /* A link trains to fewer lanes, or at a half or a quarter of its speed. Both its ends show it. */
 static void degrade_link(struct fake_function *device, const struct planted_fault *fault)
 {
-    const int halvings = (int)lround(-log2(fault->share));
+    const int halvings = (int)lround(-log2(fault->fraction));
     struct fake_pci_link *now = &device->now;
     if (fault->variant)
         now->generation = (int)fmin(now->generation, device->most.generation - halvings);
@@ -170,7 +170,7 @@ static void break_gpu(struct fake_server *fake, int gpu, const struct planted_fa
             if (own->links[link].peer == FAKE_SWITCH ||
                 (own->links[link].peer > gpu && fault->part.gpus >> own->links[link].peer & 1))
                 links[count++] = link;
-        for (int i = 0; i < count && i < lround(count * (1 - fault->share)); i++)
+        for (int i = 0; i < count && i < lround(count * (1 - fault->fraction)); i++)
             fake_fail_nvlink(fake, gpu, links[i]);
         break;
     case PCIE_NARROW:
@@ -212,7 +212,7 @@ static void break_server(const struct simulated_server *server, struct fake_serv
         if (effect == PORT_DOWN)
             fake_pull_cable(nic);
         else if (effect == PORT_RATE)
-            nic->gbps = (int)(nic->gbps * fault->share);
+            nic->gbps = (int)(nic->gbps * fault->fraction);
         for (int i = 0; i < fake->device_count && effect == PORT_NARROW; i++)
             if (fake->devices[i].parent == nic->device->parent)
                 degrade_link(&fake->devices[i], fault);

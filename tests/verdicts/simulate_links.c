@@ -12,7 +12,8 @@
 #include "tools/links/print.h"
 #include "tools/links/schedule.h"
 
-/* A fault makes a link clearly worse if it leaves no more than this share of what it would have. */
+/* A fault makes a link clearly worse if it leaves no more than this fraction of what it would have.
+ */
 #define CLEARLY_WORSE 0.85
 
 struct links_run {

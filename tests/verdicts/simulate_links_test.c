@@ -15,8 +15,8 @@ static void clean_up(void)
 
 TestSuite(verdicts_links, .fini = clean_up, .timeout = 120);
 
-/* Two leaves of two hosts. Their trunk carries this share of what all their ports could send. */
-static json_t *measure_behind_trunk(double share)
+/* Two leaves of two hosts. Their trunk carries this fraction of what all their ports could send. */
+static json_t *measure_behind_trunk(double fraction)
 {
     const struct server_kind *kind = server_kinds;
     const struct fault_type *type = fault_types;
@@ -27,7 +27,7 @@ static json_t *measure_behind_trunk(double share)
     temp_folder_parent = "/dev/shm";
     cluster = (struct cluster){
         .server = server_of_kind(kind), .hosts = 4, .leaf_hosts = 2, .gpus = 8, .fault_count = 1};
-    cluster.faults[0] = (struct planted_fault){.kind = type, .share = share};
+    cluster.faults[0] = (struct planted_fault){.kind = type, .fraction = fraction};
     cluster.faults[0].part.ports = cluster.server->rails;
     host_set_add(&cluster.faults[0].part.hosts, 0);
     host_set_add(&cluster.faults[0].part.hosts, 1);

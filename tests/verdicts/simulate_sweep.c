@@ -15,7 +15,7 @@ struct sweep_run {
     const struct simulated_sweep *sweep;
     struct fact_list facts;
     int active;             /* how many faults have begun */
-    double inside, library; /* shares of the healthy speed */
+    double inside, library; /* fractions of the healthy speed */
     double rail;            /* the rate of the slowest */
     bool has_nvls, hangs;
     int corrupted_rank[MAX_FAULTS]; /* the first that gets wrong data; or -1 */
@@ -281,7 +281,7 @@ static void apply_fault(struct sweep_run *run, const struct planted_fault *fault
     const int any_rank = (int)(cluster->variation % (uint64_t)ranks_of(cluster));
     const uint64_t bug = cluster->variation / BOOTSTRAP_MAX_RANKS % 3;
     if (effect == LIBRARY_SLOW) {
-        run->library = fault->share;
+        run->library = fault->fraction;
     } else if (effect == LIBRARY_CORRUPTS) {
         run->corrupted_rank[index] = any_rank;
     } else if (bug == 0 && !run->sweep->by_nccl && !fault->variant && job_has_nvls(cluster)) {

@@ -7,12 +7,12 @@
 #include "tests/verdicts/cluster.h"
 
 /* Of a port's rate: what is left after the headers. */
-#define RDMA_SHARE 0.97
-#define TCP_SHARE 0.94
+#define RDMA_FRACTION 0.97
+#define TCP_FRACTION 0.94
 
 /* Of a PCIe copy: while the other direction runs too, and through staging buffers of the host. */
 #define PCIE_BOTH_WAYS 0.85
-#define STAGED_SHARE 0.7
+#define STAGED_FRACTION 0.7
 
 static double normal(struct rng *rng)
 {
@@ -59,7 +59,7 @@ static bool uses_memory(const struct simulated_server *server, const struct simu
 static double port_rate(const struct simulated_server *server, int port)
 {
     const struct nic_port *nic = &server->probe.topology->ports[port];
-    return (nic->kind == PORT_ETHERNET ? TCP_SHARE : RDMA_SHARE) * nic->mbps /
+    return (nic->kind == PORT_ETHERNET ? TCP_FRACTION : RDMA_FRACTION) * nic->mbps /
            MEGABITS_PER_GIGABYTE;
 }
 
@@ -89,7 +89,7 @@ static double memory_rate(const struct simulated_server *server, const struct si
         server->to_memory[gpu] / flows_of(server, flow, server->same_switch[gpu] | 1U << gpu);
     /* Where a GPU and its NIC share a switch, staged data crosses the switch's uplink twice. */
     if (flow->kind == LINK_RAIL)
-        return flow->by_kernel ? STAGED_SHARE * rate / (server->same_switch[gpu] ? 2 : 1) : rate;
+        return flow->by_kernel ? STAGED_FRACTION * rate / (server->same_switch[gpu] ? 2 : 1) : rate;
     return rate * pcie_factor(flow) * (flow->kind == LINK_PAIR ? 0.6 : 1);
 }
 
@@ -106,7 +106,7 @@ static double healthy_rate(const struct simulated_server *server, const struct s
     }
     const struct topology_path *path = &server->paths[flow->gpus[0]][flow->gpus[1]];
     if (path->nvlinks > 0)
-        return path->nvlink_gbps * server->kind->copy_share * (flow->both_ways ? 0.98 : 1) *
+        return path->nvlink_gbps * server->kind->copy_fraction * (flow->both_ways ? 0.98 : 1) *
                (flow->by_kernel ? 0.85 : 1);
     if (uses_memory(server, flow, 0))
         return memory_rate(server, flow, 0);
@@ -127,21 +127,21 @@ static double pcie_limit(const struct simulated_server *server, const struct pla
     if (effect == PCIE_SLOW || effect == PCIE_NARROW) {
         if (flow->kind == LINK_RAIL && flow->staged[end] && !flow->by_kernel)
             return INFINITY;
-        return fault->share * server->pcie[gpu] / flows_of(server, flow, 1U << gpu) *
+        return fault->fraction * server->pcie[gpu] / flows_of(server, flow, 1U << gpu) *
                (flow->kind == LINK_RAIL ? 1 : pcie_factor(flow));
     }
     if (uses_memory(server, flow, end))
-        return fault->share * memory_rate(server, flow, end);
+        return fault->fraction * memory_rate(server, flow, end);
     const bool leaves_switch =
         flow->kind == LINK_PAIR && !(fault->part.gpus >> flow->gpus[!end] & 1);
-    return leaves_switch ? fault->share * server->to_memory[gpu] * pcie_factor(flow) : INFINITY;
+    return leaves_switch ? fault->fraction * server->to_memory[gpu] * pcie_factor(flow) : INFINITY;
 }
 
 static double gpu_limit(const struct simulated_server *server, const struct planted_fault *fault,
                         const struct simulated_flow *flow, double healthy, const bool at[2])
 {
     /* Without any NVLink, a pair falls back on PCIe. */
-    const double slowed = fault->share * healthy;
+    const double slowed = fault->fraction * healthy;
     const double over_pcie = 0.6 * server->to_memory[0];
     switch (fault->kind->effect) {
     case NVLINKS_SLOW:
@@ -178,14 +178,14 @@ static double network_limit(const struct cluster *cluster, const struct planted_
     const struct simulated_server *server = cluster->server;
     const struct topology *topology = server->probe.topology;
     const int port = flow->ports[at[1]];
-    const double slowed = fault->share * port_rate(server, port);
+    const double slowed = fault->fraction * port_rate(server, port);
     switch (fault->kind->effect) {
     case PORT_SLOW_ONE_WAY:
         return at[fault->variant] ? slowed : INFINITY;
     case PORT_SLOW_BOTH_WAYS:
         return flow->both_ways ? slowed : INFINITY;
     case PORT_NARROW:
-        return PCIE_SHARE * fault->share *
+        return PCIE_FRACTION * fault->fraction *
                pci_link_gbps(topology->devices[topology->ports[port].device].link) /
                (flow->in_sweep ? __builtin_popcountll(fault->part.ports) : 1);
     case PATH_SLOW:
@@ -210,7 +210,7 @@ static double limit_of(const struct cluster *cluster, const struct planted_fault
     const struct faulty_part *part = &fault->part;
     if (fault->kind->location == AT_ENGINE) {
         const bool meets_it = fault->variant && flow->by_kernel && !flow->in_sweep;
-        return meets_it ? fault->share * healthy : INFINITY;
+        return meets_it ? fault->fraction * healthy : INFINITY;
     }
     bool at[2];
     for (int end = 0; end < 2; end++)
@@ -239,7 +239,7 @@ struct simulated_transfer transfer_model_run(const struct cluster *cluster,
 
         /* On a short path, TCP loses about a quarter of its rate to 1% of loss. */
         if (fault->kind->effect == PORT_LOSSY && isfinite(limit))
-            transfer.loss = fmin((1 / fault->share - 1) / 30, 0.3);
+            transfer.loss = fmin((1 / fault->fraction - 1) / 30, 0.3);
     }
     return transfer;
 }

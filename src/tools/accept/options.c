@@ -31,7 +31,7 @@ enum {
     REFERENCES
 };
 
-enum { MIN_MAX_BYTES = 64 << 10 };
+enum { MIN_LAST_SIZE = 64 << 10 };
 
 const enum operation accept_collectives[ACCEPT_COLLECTIVES] = {
     OPERATION_ALL_REDUCE, OPERATION_ALL_GATHER, OPERATION_REDUCE_SCATTER, OPERATION_ALLTOALL};
@@ -185,7 +185,7 @@ muster_status accept_options_read(struct accept_options *options, const struct c
         TRY(parse_number("--timeout", values[TIMEOUT], 0.1, 1e5, &options->timeout_seconds, error));
     if (values[MAX_BYTES])
         TRY(parse_size("--maxbytes", values[MAX_BYTES], &options->max_bytes, error));
-    if (values[MAX_BYTES] && options->max_bytes < MIN_MAX_BYTES)
+    if (values[MAX_BYTES] && options->max_bytes < MIN_LAST_SIZE)
         return FAIL(error, MUSTER_INVALID, "--maxbytes must be at least 64K");
     if (values[MIN_BUSBW])
         TRY(read_min_busbw(options, values[MIN_BUSBW], error));

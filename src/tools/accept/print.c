@@ -315,7 +315,7 @@ static json_t *job_json(const struct acceptance *acceptance)
 json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
                         const struct accept_checks *checks)
 {
-    json_t *evidence = json_pack(
+    json_t *measurements = json_pack(
         "{s:o, s:O?, s:O?, s:o, s:o, s:o, s:o}", "doctor",
         acceptance->doctor ? json_incref(acceptance->doctor) : json_array(), "links",
         acceptance->links[BEFORE_LOAD], "links_after", acceptance->links[AFTER_LOAD], "runs",
@@ -324,5 +324,5 @@ json_t *acceptance_json(json_t *start, const struct acceptance *acceptance,
         soak_series_json(acceptance), "baseline_runs", baseline_json(&acceptance->options));
     return json_merged(
         json_merged(json_merged(start, judgement_json(acceptance, checks)), job_json(acceptance)),
-        evidence);
+        measurements);
 }

@@ -73,18 +73,19 @@ static int choose_gpus(const struct step_context *context)
     const struct acceptance *acceptance = context->acceptance;
     const struct accept_options *options = &acceptance->options;
     const bool alone = context->group->launch.processes == 1;
-    int share = INT_MAX;
+    int per_process = INT_MAX;
     for (int i = 0; i < acceptance->host_count && !options->on_cpu; i++) {
         const struct host_inventory *host = &acceptance->hosts[i];
         if (host->gpus_visible == 0)
             return 0;
-        share = (int)size_min(share, size_max(host->gpus_visible / host->processes, 1));
+        per_process = (int)size_min(per_process, size_max(host->gpus_visible / host->processes, 1));
     }
     if (options->gpus != NOT_GIVEN)
         return (int)options->gpus;
     if (options->on_cpu)
         return 1 + alone;
-    return options->oversubscribe && alone ? (int)size_max(share, SHARING_RANKS) : share;
+    return options->oversubscribe && alone ? (int)size_max(per_process, SHARING_RANKS)
+                                           : per_process;
 }
 
 /* Runs a command. Process 0 gets its JSON: from stdout if it `prints`, and otherwise through -J. */

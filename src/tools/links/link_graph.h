@@ -115,7 +115,7 @@ struct link_finding {
     enum link_method method; /* that shows it */
     bool in_doubt;           /* another part would explain it too; the advice says which */
     bool may_share_switch;   /* with a part that is equally bad */
-    double share;            /* of the rate that it should have; 0 if it is not about a rate */
+    double fraction;         /* of the rate that it should have; 0 if it is not about a rate */
 
     struct host_set hosts[2]; /* the second only for the far end of a link or a trunk */
     int device_count;

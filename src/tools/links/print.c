@@ -217,7 +217,7 @@ static json_t *finding_json(const struct link_graph *graph, const struct link_fi
                      link_problem_names[finding->problem], "blame", blame_names[finding->blame],
                      "part", json_text(finding->part.text), "methods",
                      link_method_names[finding->method], "in_doubt", finding->in_doubt,
-                     "percent_of_reference", json_figure_or_null(100 * finding->share), "hosts",
+                     "percent_of_reference", json_figure_or_null(100 * finding->fraction), "hosts",
                      hosts_json(graph, &finding->hosts[0]), "other_hosts",
                      hosts_json(graph, &finding->hosts[1]), "devices", devices, "bus",
                      json_text_or_null(finding->bus), "text", json_text(finding->text.text),

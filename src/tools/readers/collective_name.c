@@ -59,13 +59,13 @@ unsigned collective_name_mentions(const char *text)
 }
 
 /* If the number of ranks is unknown, it may be anything from 2 up. */
-static bool factor_fits(double (*factor)(int ranks), const struct row_figures *half, int ranks)
+static bool factor_fits(double (*factor)(int ranks), const struct row_figures *figures, int ranks)
 {
     const double min = factor(ranks ? ranks : 2);
     const double max = factor(ranks ? ranks : INT32_MAX);
-    const double rounding = 0.016 + 0.002 * half->algbw;
-    return half->busbw >= min * half->algbw - rounding &&
-           half->busbw <= max * half->algbw + rounding;
+    const double rounding = 0.016 + 0.002 * figures->algbw;
+    return figures->busbw >= min * figures->algbw - rounding &&
+           figures->busbw <= max * figures->algbw + rounding;
 }
 
 static unsigned kinds_that_fit(const struct saved_run *run,
@@ -73,12 +73,12 @@ static unsigned kinds_that_fit(const struct saved_run *run,
 {
     /* The fastest row has the most digits. A log may have only the in-place columns. */
     const struct saved_row *row = run->rows;
-    const struct row_figures *half = row->placements;
+    const struct row_figures *figures = row->placements;
     for (const struct saved_row *next = run->rows; next < run->rows + run->row_count; next++) {
         const struct row_figures *first = &next->placements[next->placements[0].time_us == 0];
-        if (first->algbw > half->algbw) {
+        if (first->algbw > figures->algbw) {
             row = next;
-            half = first;
+            figures = first;
         }
     }
     const bool checked = clues->counts_wrong && row->placements[0].wrong != WRONG_NOT_CHECKED &&
@@ -92,8 +92,8 @@ static unsigned kinds_that_fit(const struct saved_run *run,
         /* nccl-tests does not check an alltoall in place. */
         const bool checks_in_place =
             !kind->unchecked_in_place && kind->operation != OPERATION_ALLTOALL;
-        if ((factor_fits(kind->bus_factor, half, run->group_ranks) ||
-             (may_be_whole && factor_fits(factor_one, half, run->group_ranks))) &&
+        if ((factor_fits(kind->bus_factor, figures, run->group_ranks) ||
+             (may_be_whole && factor_fits(factor_one, figures, run->group_ranks))) &&
             (kind->shows_op || kind->reduces == (strcmp(row->op, "none") != 0)) &&
             kind->rooted == (row->root >= 0) && (!checked || checks_in_place == checked_in_place))
             fitting |= 1U << i;

@@ -296,7 +296,7 @@ static muster_status add_row_if_complete(struct log_table *table, struct saved_r
 }
 
 /* Returns the index of the first word that it left. */
-static int take_figures(struct log_table *table, const struct log_words *words, int from)
+static int parse_figures(struct log_table *table, const struct log_words *words, int from)
 {
     while (from < words->count && table->figure_count < MAX_FIGURES &&
            log_line_figure(words->list[from], &table->figures[table->figure_count])) {
@@ -332,7 +332,7 @@ static muster_status log_table_begin_row(struct log_table *table, struct saved_r
     double figure;
     if (next < words->count && !log_line_figure(words->list[next], &figure))
         READER_COPY_TEXT(table->row.op, words->list[next++]);
-    take_figures(table, words, next);
+    parse_figures(table, words, next);
     if (table->placement_columns == 0)
         infer_columns(table, first);
     return add_row_if_complete(table, run, error);
@@ -351,7 +351,7 @@ static muster_status log_table_continue_row(struct log_table *table, struct save
     if (!table->open_line)
         return MUSTER_OK;
     const int before = table->figure_count;
-    const int left = take_figures(table, words, table->prefix_words);
+    const int left = parse_figures(table, words, table->prefix_words);
     if (left < words->count && !is_date(words->list[left]))
         table->figure_count = before;
     return add_row_if_complete(table, run, error);

@@ -52,20 +52,20 @@ static bool is_memory(const struct map_end *end)
 }
 
 /* "GPU 10" comes after "GPU 9". */
-static int by_end(const void *one, const void *other)
+static int compare_ends(const void *one, const void *other)
 {
     const struct map_end *a = one, *b = other;
     const int order = strverscmp(a->host, b->host);
     return order ? order : strverscmp(a->part, b->part);
 }
 
-static int by_name(const void *one, const void *other)
+static int compare_names(const void *one, const void *other)
 {
     return strverscmp(((const struct grid_label *)one)->name,
                       ((const struct grid_label *)other)->name);
 }
 
-static int by_cell(const void *one, const void *other)
+static int compare_cells(const void *one, const void *other)
 {
     const struct grid_place *a = one, *b = other;
     return a->row != b->row ? (a->row > b->row) - (a->row < b->row)
@@ -75,7 +75,7 @@ static int by_cell(const void *one, const void *other)
 static const struct grid_device *find_part(const struct grid_devices *parts,
                                            const struct map_end *end)
 {
-    return bsearch(end, parts->list, parts->count, sizeof *parts->list, by_end);
+    return bsearch(end, parts->list, parts->count, sizeof *parts->list, compare_ends);
 }
 
 static void list_parts(struct grid_devices *parts, const struct map_link *links, size_t count)
@@ -89,11 +89,11 @@ static void list_parts(struct grid_devices *parts, const struct map_link *links,
         else
             parts->list[ends++] = (struct grid_device){*end, 1, link->mark != MARK_NONE, 0, 0};
     }
-    qsort(parts->list, ends, sizeof *parts->list, by_end);
+    qsort(parts->list, ends, sizeof *parts->list, compare_ends);
     parts->one_host =
         ends == 0 || strcmp(parts->list->end.host, parts->list[ends - 1].end.host) == 0;
     for (size_t i = 0; i < ends; i++) {
-        if (i == 0 || by_end(&parts->list[parts->count - 1], &parts->list[i]) != 0) {
+        if (i == 0 || compare_ends(&parts->list[parts->count - 1], &parts->list[i]) != 0) {
             parts->list[parts->count++] = parts->list[i];
             continue;
         }
@@ -133,17 +133,18 @@ static bool name_columns(struct heat_map_grid *grid, struct grid_devices *parts)
 {
     for (size_t i = 0; i < parts->count; i++)
         grid->columns[i] = (struct grid_label){"", parts->list[i].end.part, 0};
-    qsort(grid->columns, parts->count, sizeof *grid->columns, by_name);
+    qsort(grid->columns, parts->count, sizeof *grid->columns, compare_names);
     size_t names = 0;
     for (size_t i = 0; i < parts->count; i++)
-        if (i == 0 || by_name(&grid->columns[names - 1], &grid->columns[i]) != 0)
+        if (i == 0 || compare_names(&grid->columns[names - 1], &grid->columns[i]) != 0)
             grid->columns[names++] = grid->columns[i];
     if (names > MAX_NAMED_COLUMNS && !parts->one_host)
         return false;
     grid->column_count = names;
     for (struct grid_device *part = parts->list; part < parts->list + parts->count; part++) {
-        const struct grid_label *column = bsearch(&(struct grid_label){"", part->end.part, 0},
-                                                  grid->columns, names, sizeof *column, by_name);
+        const struct grid_label *column =
+            bsearch(&(struct grid_label){"", part->end.part, 0}, grid->columns, names,
+                    sizeof *column, compare_names);
         part->column = (size_t)(column - grid->columns);
     }
     return true;
@@ -226,7 +227,7 @@ static bool grid_make(struct heat_map_grid *grid, const struct map_link *links, 
             lay_out_matrix(grid, &parts, links, count);
         else
             lay_out_hosts(grid, &parts, links, count);
-        qsort(grid->places, grid->place_count, sizeof *grid->places, by_cell);
+        qsort(grid->places, grid->place_count, sizeof *grid->places, compare_cells);
     }
     free(parts.list);
     return made;
@@ -264,7 +265,7 @@ static struct map_end read_end(const json_t *end)
     return (struct map_end){json_field_text(end, "host"), json_field_text(end, "part")};
 }
 
-struct map_link map_link_read(const json_t *entry)
+struct map_link heat_map_read_link(const json_t *entry)
 {
     struct map_link link = {.entry = entry,
                             .from = read_end(json_object_get(entry, "from")),

@@ -23,7 +23,7 @@ struct map_link {
     enum link_mark mark;
 };
 
-struct map_link map_link_read(const json_t *entry);
+struct map_link heat_map_read_link(const json_t *entry);
 
 /*
  * Prints a table for each measure. With few parts, each link gets a cell. With many, each part gets

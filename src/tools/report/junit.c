@@ -8,7 +8,7 @@
 /* JUnit has no element for a warning, so that counts as skipped: visible, but no failure. */
 static enum verdict counted_as(const json_t *check)
 {
-    const enum verdict verdict = verdict_of_check(check);
+    const enum verdict verdict = page_verdict_of_check(check);
     return verdict == VERDICT_PASS || check_is_required(check) ? verdict : VERDICT_SKIPPED;
 }
 
@@ -19,7 +19,7 @@ static const char *element_for(enum verdict verdict)
                                              : "skipped";
 }
 
-static void print_evidence(struct markup *out, const json_t *check)
+static void print_details(struct markup *out, const json_t *check)
 {
     static const char *const keys[] = {"measured", "needed", "source", "advice", NULL};
     for (const char *const *key = keys; *key; key++)
@@ -38,10 +38,11 @@ static void print_case(struct markup *out, const json_t *check)
     markup_print(out, "      <%s", element);
     if (verdict != VERDICT_PASS)
         markup_print(out, " message=\"%s: %s\"",
-                     check_is_warning(check) ? "warning" : verdict_names[verdict_of_check(check)],
+                     check_is_warning(check) ? "warning"
+                                             : verdict_names[page_verdict_of_check(check)],
                      json_field_text(check, "measured"));
     markup_print(out, ">");
-    print_evidence(out, check);
+    print_details(out, check);
     markup_print(out, "</%s>\n    </testcase>\n", element);
 }
 
@@ -62,7 +63,7 @@ muster_status junit_write(FILE *stream, const json_t *acceptance, muster_error *
     const json_t *check;
     for (size_t i = 0; (check = json_field_item(acceptance, "checks", i)); i++)
         counts[counted_as(check)]++;
-    const enum verdict verdict = verdict_of_acceptance(acceptance);
+    const enum verdict verdict = page_verdict_of_acceptance(acceptance);
     const bool unexplained =
         verdict != VERDICT_PASS && counts[VERDICT_FAIL] + counts[VERDICT_INCONCLUSIVE] == 0;
     counts[verdict] += unexplained;

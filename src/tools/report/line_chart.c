@@ -23,8 +23,8 @@ struct line_chart {
 
 static double value_of(const struct line_chart *chart, const struct curve_point *point)
 {
-    const struct curve_figures half = curve_figures_of(point, chart->placement);
-    return chart->kind == CHART_BUSBW ? half.busbw : half.time_us;
+    const struct curve_figures figures = curve_figures_of(point, chart->placement);
+    return chart->kind == CHART_BUSBW ? figures.busbw : figures.time_us;
 }
 
 /* The bounds keep the axes finite whatever a file says. */
@@ -187,7 +187,7 @@ static void path_end(const struct svg_path *path)
 static void print_dot(const struct line_chart *chart, const struct curve_point *point)
 {
     const double x = x_of(chart, point);
-    const struct curve_figures half = curve_figures_of(point, chart->placement);
+    const struct curve_figures figures = curve_figures_of(point, chart->placement);
     if (chart->kind == CHART_BUSBW && point->repeats > 1 &&
         chart->placement == CURVE_BETTER_PLACEMENT)
         markup_print(chart->out, "<path class=\"range\" d=\"M%.1f %.1fV%.1f\"/>", x,
@@ -196,7 +196,7 @@ static void print_dot(const struct line_chart *chart, const struct curve_point *
                  "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.4\">"
                  "<title>%s: %s GB/s, %s &micro;s</title></circle>\n",
                  x, y_of(chart, point), format_size(point->bytes).text,
-                 three_digits(half.busbw).text, three_digits(half.time_us).text);
+                 three_digits(figures.busbw).text, three_digits(figures.time_us).text);
 }
 
 /* Neighbours differ in colour and in dashes. */

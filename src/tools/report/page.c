@@ -7,12 +7,12 @@
 
 enum { MAX_HOSTS_NAMED = 4 };
 
-void badge_print(struct markup *out, enum verdict verdict)
+void page_print_badge(struct markup *out, enum verdict verdict)
 {
     markup_print(out, "<span class=\"badge g%d\">%s</span>", (int)verdict, verdict_keys[verdict]);
 }
 
-void badge_print_warning(struct markup *out)
+void page_print_warning_badge(struct markup *out)
 {
     markup_print(out, "<span class=\"badge warning\">warning</span>");
 }
@@ -30,7 +30,7 @@ static void print_head(struct markup *out, enum verdict verdict)
     markup_print(out, "</style>\n</head>\n<body>\n");
 }
 
-static void print_fact(struct markup *out, const char *name, const char *value)
+static void print_detail(struct markup *out, const char *name, const char *value)
 {
     if (*value)
         markup_print(out, "<div><dt>%s</dt><dd>%s</dd></div>\n", name, value);
@@ -51,7 +51,7 @@ static void print_hosts(struct markup *out, const json_t *acceptance)
     markup_print(out, "</dd></div>\n");
 }
 
-static void print_facts(const struct report_page *page)
+static void print_details(const struct report_page *page)
 {
     const json_t *document = page->acceptance ? page->acceptance : page->links;
     if (!document)
@@ -64,16 +64,16 @@ static void print_facts(const struct report_page *page)
     print_hosts(out, document);
     if (ranks > 0)
         markup_print(out, "<div><dt>Ranks</dt><dd>%g</dd></div>\n", ranks);
-    print_fact(out, "Device",
-               json_field_is(document, "device", "cpu") ? "host memory, no GPU"
-               : *gpu                                   ? gpu
-                                                        : json_field_text(document, "device"));
-    print_fact(out, "Mode", json_field_text(document, "mode"));
-    print_fact(out, "Started", json_field_text(document, "started"));
+    print_detail(out, "Device",
+                 json_field_is(document, "device", "cpu") ? "host memory, no GPU"
+                 : *gpu                                   ? gpu
+                                                          : json_field_text(document, "device"));
+    print_detail(out, "Mode", json_field_text(document, "mode"));
+    print_detail(out, "Started", json_field_text(document, "started"));
     if (json_field_number(document, "seconds") > 0)
         markup_print(out, "<div><dt>Took</dt><dd>%s s</dd></div>\n",
                      three_digits(json_field_number(document, "seconds")).text);
-    print_fact(out, "Muster", json_field_text(document, "muster_version"));
+    print_detail(out, "Muster", json_field_text(document, "muster_version"));
     markup_print(out, "</dl>\n");
 }
 
@@ -99,7 +99,7 @@ static void print_verdict(const struct report_page *page, const struct page_verd
     if (findings > 0 && json_field_count(page->acceptance, "findings") == 0)
         markup_print(out, "<p><a href=\"#findings\">%zu finding%s</a></p>\n", findings,
                      findings == 1 ? "" : "s");
-    print_facts(page);
+    print_details(page);
     markup_print(out, "</header>\n");
 }
 
@@ -134,7 +134,7 @@ static bool soak_is_at_fault(const json_t *acceptance)
     const json_t *check;
     for (size_t i = 0; (check = json_field_item(acceptance, "checks", i)); i++)
         if (strncmp(json_field_text(check, "id"), "soak", 4) == 0 &&
-            verdict_of_check(check) > VERDICT_PASS)
+            page_verdict_of_check(check) > VERDICT_PASS)
             return true;
     return false;
 }
@@ -186,7 +186,7 @@ muster_status page_write(FILE *stream, const struct page_content *content, muste
 {
     struct markup out = {.stream = stream};
     struct report_page page = {
-        &out, content->acceptance, content_links(content), content->comparison, NULL, 0};
+        &out, content->acceptance, page_content_links(content), content->comparison, NULL, 0};
     const struct page_verdict verdict = page_verdict(content);
     const muster_status status = gather_runs(&page, content, error);
     if (status == MUSTER_OK)

@@ -4,7 +4,7 @@
 #include "common/format.h"
 #include "tools/json_fields.h"
 
-enum verdict verdict_of_check(const json_t *check)
+enum verdict page_verdict_of_check(const json_t *check)
 {
     for (enum verdict verdict = 0; verdict < VERDICTS; verdict++)
         if (json_field_is(check, "outcome", verdict_keys[verdict]))
@@ -12,9 +12,9 @@ enum verdict verdict_of_check(const json_t *check)
     return VERDICT_INCONCLUSIVE;
 }
 
-enum verdict verdict_of_part(const json_t *finding)
+enum verdict page_verdict_of_part(const json_t *finding)
 {
-    return verdict_worse(verdict_of_check(finding), VERDICT_INCONCLUSIVE);
+    return verdict_worse(page_verdict_of_check(finding), VERDICT_INCONCLUSIVE);
 }
 
 bool check_is_required(const json_t *check)
@@ -24,10 +24,10 @@ bool check_is_required(const json_t *check)
 
 bool check_is_warning(const json_t *check)
 {
-    return !check_is_required(check) && verdict_of_check(check) > VERDICT_PASS;
+    return !check_is_required(check) && page_verdict_of_check(check) > VERDICT_PASS;
 }
 
-enum verdict verdict_of_acceptance(const json_t *acceptance)
+enum verdict page_verdict_of_acceptance(const json_t *acceptance)
 {
     if (!json_field_is(acceptance, "verdict", "PASS"))
         return json_field_is(acceptance, "verdict", "FAIL") ? VERDICT_FAIL : VERDICT_INCONCLUSIVE;
@@ -36,14 +36,14 @@ enum verdict verdict_of_acceptance(const json_t *acceptance)
     const json_t *check;
     for (size_t i = 0; (check = json_field_item(acceptance, "checks", i)); i++)
         if (check_is_required(check))
-            verdict = verdict_worse(verdict, verdict_of_check(check));
+            verdict = verdict_worse(verdict, page_verdict_of_check(check));
     for (size_t i = 0; i < json_field_count(acceptance, "findings"); i++)
-        verdict =
-            verdict_worse(verdict, verdict_of_part(json_field_item(acceptance, "findings", i)));
+        verdict = verdict_worse(verdict,
+                                page_verdict_of_part(json_field_item(acceptance, "findings", i)));
     return verdict;
 }
 
-enum verdict verdict_of_link_finding(const json_t *finding)
+enum verdict page_verdict_of_link_finding(const json_t *finding)
 {
     return json_field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
 }
@@ -54,7 +54,7 @@ static const json_t *accepted_links(const struct page_content *content)
     return json_is_object(links) ? links : NULL;
 }
 
-const json_t *content_links(const struct page_content *content)
+const json_t *page_content_links(const struct page_content *content)
 {
     return json_is_object(content->links) ? content->links : accepted_links(content);
 }
@@ -98,8 +98,8 @@ static void add_links_verdict(struct page_verdict *page, const json_t *links)
     const size_t findings = json_field_count(links, "findings");
     enum verdict verdict = VERDICT_PASS;
     for (size_t i = 0; i < findings; i++)
-        verdict =
-            verdict_worse(verdict, verdict_of_link_finding(json_field_item(links, "findings", i)));
+        verdict = verdict_worse(
+            verdict, page_verdict_of_link_finding(json_field_item(links, "findings", i)));
     if (findings > 0)
         add(page, verdict, "The links have %zu finding%s.", findings, findings == 1 ? "" : "s");
     else if (json_field_count(links, "links") > 0 &&
@@ -113,14 +113,14 @@ struct page_verdict page_verdict(const struct page_content *content)
 {
     struct page_verdict page = {VERDICT_SKIPPED, {""}};
     if (content->acceptance) {
-        page.verdict = verdict_of_acceptance(content->acceptance);
+        page.verdict = page_verdict_of_acceptance(content->acceptance);
         if (!json_field_is(content->acceptance, "verdict", verdict_names[page.verdict]))
             add(&page, page.verdict, "The file gives no verdict that its checks bear out.");
     }
     if (content->comparison)
         add_runs_verdict(&page, content->comparison, content->acceptance ? "other " : "");
-    if (content_links(content) && !accepted_links(content))
-        add_links_verdict(&page, content_links(content));
+    if (page_content_links(content) && !accepted_links(content))
+        add_links_verdict(&page, page_content_links(content));
     if (page.verdict == VERDICT_SKIPPED)
         add(&page, VERDICT_INCONCLUSIVE, "There is nothing to judge.");
     return page;

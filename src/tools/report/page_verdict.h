@@ -4,12 +4,12 @@
 
 #include "tools/report/page.h"
 
-enum verdict verdict_of_check(const json_t *check);
-enum verdict verdict_of_acceptance(const json_t *acceptance);
-enum verdict verdict_of_link_finding(const json_t *finding);
+enum verdict page_verdict_of_check(const json_t *check);
+enum verdict page_verdict_of_acceptance(const json_t *acceptance);
+enum verdict page_verdict_of_link_finding(const json_t *finding);
 
 /* The verdict of an entry in an acceptance's findings, which is never better than INCONCLUSIVE. */
-enum verdict verdict_of_part(const json_t *finding);
+enum verdict page_verdict_of_part(const json_t *finding);
 
 bool check_is_required(const json_t *check);
 
@@ -17,7 +17,7 @@ bool check_is_required(const json_t *check);
 bool check_is_warning(const json_t *check);
 
 /* Returns NULL if there are no links. */
-const json_t *content_links(const struct page_content *content);
+const json_t *page_content_links(const struct page_content *content);
 
 struct page_verdict {
     enum verdict verdict;

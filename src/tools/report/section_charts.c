@@ -76,11 +76,11 @@ static void print_name(const struct report_page *page, const struct chart_line *
     if (shown->is_accepted)
         markup_print(page->out, "<b>%s</b> %s", run->engine, run->engine_version);
     else
-        source_print(page->out, run);
+        section_print_source(page->out, run);
     if (line->placement != CURVE_BETTER_PLACEMENT)
         markup_print(page->out, ", %s", curve_placement_name(line->placement));
     if (shown->verdict != VERDICT_PASS)
-        badge_print(page->out, shown->verdict);
+        page_print_badge(page->out, shown->verdict);
 }
 
 static void print_legend(const struct report_page *page, const struct chart_lines *lines)
@@ -205,7 +205,7 @@ static bool is_at_fault(const struct report_page *page, const char *collective)
     const json_t *check;
     for (size_t i = 0; (check = json_field_item(page->acceptance, "checks", i)); i++)
         if (json_field_is(check, "subject", collective) && check_is_required(check) &&
-            verdict_of_check(check) > VERDICT_PASS)
+            page_verdict_of_check(check) > VERDICT_PASS)
             return true;
     for (const struct shown_run *shown = page->runs; shown < page->runs + page->run_count; shown++)
         if (shown->verdict != VERDICT_PASS && strcmp(shown->run->collective, collective) == 0)

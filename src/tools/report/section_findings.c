@@ -26,9 +26,9 @@ static bool open_item(struct finding_list *list, enum verdict verdict)
         markup_print(list->out, "</ul>\n<details><summary>More findings</summary>\n<ul>\n");
     markup_print(list->out, "<li>");
     if (verdict == VERDICT_PASS)
-        badge_print_warning(list->out);
+        page_print_warning_badge(list->out);
     else
-        badge_print(list->out, verdict);
+        page_print_badge(list->out, verdict);
     markup_print(list->out, "<div>");
     return true;
 }
@@ -67,7 +67,7 @@ void section_parts_print(const struct report_page *page)
     const json_t *finding;
     for (list.verdict = VERDICT_FAIL; list.verdict > VERDICT_PASS; list.verdict--)
         for (size_t i = 0; (finding = json_field_item(page->acceptance, "findings", i)); i++)
-            if (open_item(&list, verdict_of_part(finding)))
+            if (open_item(&list, page_verdict_of_part(finding)))
                 print_part(page->out, finding, json_field_text(finding, "blame"), "");
     close_list(page->out, list.count);
 }
@@ -82,7 +82,7 @@ static void list_links(struct finding_list *list, const json_t *links, enum verd
 {
     const json_t *finding;
     for (size_t i = 0; (finding = json_field_item(links, "findings", i)); i++)
-        if (open_item(list, at_most(verdict_of_link_finding(finding), limit)))
+        if (open_item(list, at_most(page_verdict_of_link_finding(finding), limit)))
             print_part(list->out, finding, json_field_text(finding, "problem"), when);
 }
 
@@ -141,7 +141,7 @@ static size_t list_all(const struct report_page *page, struct markup *out)
      * A finding that an acceptance has judged is never shown as worse than the acceptance's
      * verdict.
      */
-    const enum verdict limit = verdict_of_acceptance(page->acceptance);
+    const enum verdict limit = page_verdict_of_acceptance(page->acceptance);
     const bool links_are_judged = page->links == json_object_get(page->acceptance, "links");
     struct finding_list list = {.out = out};
     for (list.verdict = VERDICT_FAIL; list.verdict >= VERDICT_PASS; list.verdict--) {

@@ -18,15 +18,15 @@ static const struct section_heading methods[] = {{"raw", "raw, without Muster's 
                                                  {"engine", "through Muster's engine"}};
 
 /* If `host` is given, only the links inside that host are chosen. */
-static size_t choose(struct map_link *chosen, const json_t *links, const char *kind,
-                     const char *method, const char *host)
+static size_t select_links(struct map_link *chosen, const json_t *links, const char *kind,
+                           const char *method, const char *host)
 {
     size_t count = 0;
     const json_t *entry;
     for (size_t i = 0; (entry = json_field_item(links, "links", i)); i++) {
         if (!json_field_is(entry, "kind", kind) || !json_field_is(entry, "method", method))
             continue;
-        const struct map_link link = map_link_read(entry);
+        const struct map_link link = heat_map_read_link(entry);
         if (!host || (strcmp(link.from.host, host) == 0 && strcmp(link.to.host, host) == 0))
             chosen[count++] = link;
     }
@@ -88,7 +88,7 @@ static size_t find_marked_hosts(const char **hosts, const struct map_link *links
 static void print_group(struct markup *out, const json_t *links, const struct section_heading *kind,
                         const struct section_heading *method, struct map_link *chosen)
 {
-    const size_t count = choose(chosen, links, kind->key, method->key, NULL);
+    const size_t count = select_links(chosen, links, kind->key, method->key, NULL);
     if (count == 0)
         return;
     markup_print(out, "<article>\n<h3>%s <small>%s</small></h3>\n", kind->title, method->title);
@@ -97,7 +97,7 @@ static void print_group(struct markup *out, const json_t *links, const struct se
     const char *hosts[MAX_HOSTS_IN_DETAIL];
     const size_t found = is_summarized ? find_marked_hosts(hosts, chosen, count) : 0;
     for (size_t i = 0; i < found; i++) {
-        const size_t inside = choose(chosen, links, kind->key, method->key, hosts[i]);
+        const size_t inside = select_links(chosen, links, kind->key, method->key, hosts[i]);
         if (inside == count)
             break;
         markup_print(out, "<details><summary>Inside %s</summary>\n", hosts[i]);

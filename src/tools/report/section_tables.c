@@ -6,9 +6,9 @@ static void print_check(struct markup *out, const json_t *check)
 {
     markup_print(out, "<tr><td>");
     if (check_is_warning(check))
-        badge_print_warning(out);
+        page_print_warning_badge(out);
     else
-        badge_print(out, verdict_of_check(check));
+        page_print_badge(out, page_verdict_of_check(check));
     markup_print(out, "</td><th>%s <span>%s</span>", json_field_text(check, "id"),
                  json_field_text(check, "subject"));
     if (!check_is_required(check))
@@ -36,7 +36,7 @@ static enum check_order order_of(const json_t *check)
 {
     static const enum check_order orders[VERDICTS] = {ORDER_SKIPPED, ORDER_PASS, ORDER_INCONCLUSIVE,
                                                       ORDER_FAIL};
-    return check_is_warning(check) ? ORDER_WARNING : orders[verdict_of_check(check)];
+    return check_is_warning(check) ? ORDER_WARNING : orders[page_verdict_of_check(check)];
 }
 
 void section_checks_print(const struct report_page *page, bool decisive)
@@ -107,7 +107,7 @@ static void print_result(struct markup *out, const struct shown_run *shown)
     markup_print(out, "</td>");
 }
 
-void source_print(struct markup *out, const struct saved_run *run)
+void section_print_source(struct markup *out, const struct saved_run *run)
 {
     const char *slash = strrchr(run->source, '/');
     const char *name = slash ? slash + 1 : run->source;
@@ -119,9 +119,9 @@ void source_print(struct markup *out, const struct saved_run *run)
 static void print_run(struct markup *out, const struct shown_run *shown)
 {
     markup_print(out, "<tr><td>");
-    badge_print(out, shown->verdict);
+    page_print_badge(out, shown->verdict);
     markup_print(out, "</td><td>");
-    source_print(out, shown->run);
+    section_print_source(out, shown->run);
     markup_print(out, "</td>");
     print_setup(out, shown->run);
     print_result(out, shown);

@@ -25,11 +25,11 @@ struct report_page {
 void page_style_print(FILE *stream);
 
 /* These print a verdict in its colour, and the badge of a warning, which decides nothing. */
-void badge_print(struct markup *out, enum verdict verdict);
-void badge_print_warning(struct markup *out);
+void page_print_badge(struct markup *out, enum verdict verdict);
+void page_print_warning_badge(struct markup *out);
 
 /* Prints a run's file, with its folder in small type. */
-void source_print(struct markup *out, const struct saved_run *run);
+void section_print_source(struct markup *out, const struct saved_run *run);
 
 /* Prints either the required checks that did not pass, or all other checks. */
 void section_checks_print(const struct report_page *page, bool decisive);

@@ -39,7 +39,7 @@ static muster_status check_version(const json_t *document, const char *format, m
     return MUSTER_OK;
 }
 
-static muster_status take_links(struct report_inputs *inputs, json_t *links, muster_error *error)
+static muster_status add_links(struct report_inputs *inputs, json_t *links, muster_error *error)
 {
     TRY(check_version(links, "muster-links", error));
     if (inputs->links)
@@ -49,8 +49,8 @@ static muster_status take_links(struct report_inputs *inputs, json_t *links, mus
     return MUSTER_OK;
 }
 
-static muster_status take_acceptance(struct report_inputs *inputs, json_t *acceptance,
-                                     muster_error *error)
+static muster_status add_acceptance(struct report_inputs *inputs, json_t *acceptance,
+                                    muster_error *error)
 {
     TRY(check_version(acceptance, "muster-accept", error));
     if (inputs->acceptance)
@@ -58,7 +58,7 @@ static muster_status take_acceptance(struct report_inputs *inputs, json_t *accep
                     "it is a second acceptance, and a page shows one; muster compare takes many");
     inputs->acceptance = json_incref(acceptance);
     json_t *links = json_object_get(acceptance, "links");
-    return json_is_object(links) ? take_links(inputs, links, error) : MUSTER_OK;
+    return json_is_object(links) ? add_links(inputs, links, error) : MUSTER_OK;
 }
 
 /* Leaves `*document` NULL for a text that holds nothing but runs. */
@@ -79,20 +79,20 @@ static muster_status parse_document(const char *text, json_t **document, muster_
     return MUSTER_OK;
 }
 
-static muster_status take_document(struct report_inputs *inputs, json_t *document,
-                                   muster_error *error)
+static muster_status add_document(struct report_inputs *inputs, json_t *document,
+                                  muster_error *error)
 {
     if (json_field_is(document, "format", "muster-accept"))
-        return take_acceptance(inputs, document, error);
+        return add_acceptance(inputs, document, error);
     if (json_field_is(document, "format", "muster-links"))
-        return take_links(inputs, document, error);
+        return add_links(inputs, document, error);
     return FAIL(error, MUSTER_INVALID,
                 "it holds an acceptance or links inside other JSON; give that document alone");
 }
 
-static muster_status take_runs(struct report_inputs *inputs, const char *path,
-                               const struct saved_file *file, muster_status loaded,
-                               muster_error *cause, muster_error *error)
+static muster_status add_runs(struct report_inputs *inputs, const char *path,
+                              const struct saved_file *file, muster_status loaded,
+                              muster_error *cause, muster_error *error)
 {
     const muster_status status =
         loaded == MUSTER_OK ? saved_runs_parse(&inputs->others.runs, file->text, file->path, cause)
@@ -114,12 +114,12 @@ static muster_status report_inputs_add(struct report_inputs *inputs, const char 
         loaded == MUSTER_OK ? parse_document(file.text, &document, &cause) : MUSTER_OK;
     const bool holds_runs = status == MUSTER_OK && !document;
     if (holds_runs)
-        status = take_runs(inputs, path, &file, loaded, &cause, error);
+        status = add_runs(inputs, path, &file, loaded, &cause, error);
     free(file.text);
     if (holds_runs)
         return status;
     if (status == MUSTER_OK)
-        status = take_document(inputs, document, &cause);
+        status = add_document(inputs, document, &cause);
     const bool is_acceptance = document == inputs->acceptance;
     json_decref(document);
     if (status != MUSTER_OK)

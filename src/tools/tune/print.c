@@ -119,7 +119,7 @@ static json_t *settings_json(const struct tune_result *tuning, struct knob_choic
     return object;
 }
 
-static json_t *gain_json(bool known, struct gain gain)
+static json_t *gain_json(bool known, struct speed_gain gain)
 {
     if (!known)
         return json_null();

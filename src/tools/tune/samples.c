@@ -34,7 +34,7 @@ double samples_noise(const struct samples *samples)
 /*
  * The difference of the medians, which always lies between the bounds of Mann and Whitney's test.
  */
-struct gain samples_gain(const struct samples *before, const struct samples *after)
+struct speed_gain samples_gain(const struct samples *before, const struct samples *after)
 {
     /* In how many of all its pairings with the other setting's runs a faster setting may lose. */
     static const int max_losses[MAX_PAIRS + 1] = {[4] = 0, [5] = 1, [6] = 3, [7] = 6, [8] = 9};
@@ -45,6 +45,6 @@ struct gain samples_gain(const struct samples *before, const struct samples *aft
         differences[i] = before->values[i / pairs] - after->values[i % pairs];
     doubles_sort(differences, (size_t)count);
     const double estimate = samples_median(before) - samples_median(after);
-    return (struct gain){estimate, differences[max_losses[pairs]],
-                         differences[count - 1 - max_losses[pairs]]};
+    return (struct speed_gain){estimate, differences[max_losses[pairs]],
+                               differences[count - 1 - max_losses[pairs]]};
 }

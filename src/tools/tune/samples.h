@@ -10,7 +10,7 @@ struct samples {
 };
 
 /* By how much one setting is faster than another. */
-struct gain {
+struct speed_gain {
     double estimate;
     double min; /* the truth lies below this once in 100 times, or in 70 with the fewest pairs */
     double max; /* and as often above this */
@@ -26,6 +26,6 @@ double samples_median(const struct samples *samples);
 double samples_noise(const struct samples *samples);
 
 /* Both have the same count, from MIN_PAIRS to MAX_PAIRS. */
-struct gain samples_gain(const struct samples *before, const struct samples *after);
+struct speed_gain samples_gain(const struct samples *before, const struct samples *after);
 
 #endif

@@ -133,7 +133,8 @@ static double median_of(const struct tune_search *search, const struct ab_test *
     return samples_median(&samples);
 }
 
-static struct gain gain_of(const struct tune_search *search, const struct ab_test *test, int size)
+static struct speed_gain gain_of(const struct tune_search *search, const struct ab_test *test,
+                                 int size)
 {
     const struct samples before = side_of(search, test, 0, size);
     const struct samples after = side_of(search, test, 1, size);

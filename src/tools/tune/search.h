@@ -59,13 +59,13 @@ enum search_verdict {
 struct size_figures {
     double baseline;
     double tuned; /* with SEARCH_GAIN, like the next */
-    struct gain gain;
+    struct speed_gain gain;
 };
 
 struct search_result {
     enum search_verdict verdict;
     struct knob_choice winner; /* with SEARCH_GAIN or SEARCH_UNCONFIRMED */
-    struct gain gain;          /* the winner's, if `pairs` of runs could measure it */
+    struct speed_gain gain;    /* the winner's, if `pairs` of runs could measure it */
     int pairs;
     double noise; /* of one run of the baseline */
     int baseline_runs;

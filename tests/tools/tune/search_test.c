@@ -241,7 +241,7 @@ Test(tune_samples, chance_passes_the_bound_as_rarely_as_it_says)
             struct samples sides[2] = {0};
             for (int place = 0; place < 2 * pairs; place++)
                 samples_add(&sides[deal >> place & 1], place);
-            const struct gain gain = samples_gain(&sides[0], &sides[1]);
+            const struct speed_gain gain = samples_gain(&sides[0], &sides[1]);
             deals++;
             faster += gain.min > 0;
             slower += gain.max < 0;

@@ -34,7 +34,7 @@ muster_error accept_checks_not_measured_text(const struct acceptance *acceptance
 }
 
 void accept_checks_attribute(const struct accept_checks *checks,
-                             const struct acceptance *acceptance, enum nccl_result nccl,
+                             const struct acceptance *acceptance, enum nccl_outcome nccl,
                              enum verdict alone, struct accept_check *check)
 {
     if (acceptance->options.only_nccl) {
@@ -198,7 +198,7 @@ muster_status accept_checks_judge(struct accept_checks *checks, const struct acc
                                   muster_error *error)
 {
     accept_checks_free(checks);
-    const enum nccl_result nccl = speed_checks_nccl_result(acceptance);
+    const enum nccl_outcome nccl = speed_checks_nccl_outcome(acceptance);
     if (*acceptance->save_error.text)
         add_unfinished(checks, "saved", "the files of --out", &acceptance->save_error);
     host_checks_add(checks, acceptance);

@@ -68,10 +68,10 @@ bool accept_checks_blame_hardware(const struct accept_checks *checks);
 /* Says why a step has not run. */
 muster_error accept_checks_not_measured_text(const struct acceptance *acceptance);
 
-enum nccl_result { NCCL_UNKNOWN, NCCL_PASSES, NCCL_FAILS };
+enum nccl_outcome { NCCL_UNKNOWN, NCCL_PASSES, NCCL_FAILS };
 
 /* Whether all of NCCL's sweeps finished, with right data and at the needed speed. */
-enum nccl_result speed_checks_nccl_result(const struct acceptance *acceptance);
+enum nccl_outcome speed_checks_nccl_outcome(const struct acceptance *acceptance);
 
 /*
  * Sets the outcome of a check that Muster's engine has not passed. The check fails if other
@@ -79,7 +79,7 @@ enum nccl_result speed_checks_nccl_result(const struct acceptance *acceptance);
  * is `alone`. Under --engine nccl it always fails.
  */
 void accept_checks_attribute(const struct accept_checks *checks,
-                             const struct acceptance *acceptance, enum nccl_result nccl,
+                             const struct acceptance *acceptance, enum nccl_outcome nccl,
                              enum verdict alone, struct accept_check *check);
 
 /* Guesses the part for a check that names none: the engine, the only host, or the cluster. */
@@ -91,11 +91,11 @@ bool link_checks_is_engine_only(const json_t *finding);
 
 void host_checks_add(struct accept_checks *checks, const struct acceptance *acceptance);
 void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                     enum nccl_result nccl);
+                     enum nccl_outcome nccl);
 void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                          enum nccl_result nccl);
+                          enum nccl_outcome nccl);
 void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                      enum nccl_result nccl);
+                      enum nccl_outcome nccl);
 
 /* The longest period in which the soak was slow. */
 struct soak_slowdown {
@@ -112,6 +112,6 @@ struct soak_slowdown soak_checks_find_slowdown(const struct acceptance *acceptan
 muster_error soak_checks_time_text(const struct acceptance *acceptance, uint64_t unix_us);
 
 void soak_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                     enum nccl_result nccl);
+                     enum nccl_outcome nccl);
 
 #endif

@@ -12,7 +12,7 @@ enum { ACCEPT_RUNS = SERIES_COUNT * ACCEPT_COLLECTIVES };
 struct benchmark_judge {
     struct accept_checks *checks;
     const struct acceptance *acceptance;
-    enum nccl_result nccl;
+    enum nccl_outcome nccl;
     bool hardware_blamed; /* doctor or links has named a part of the hardware */
 };
 
@@ -100,8 +100,8 @@ static void name_link(struct accept_check *check, const struct acceptance *accep
 /*
  * A collective spreads a fault to healthy parts, so a part that doctor or links names comes first.
  */
-static void describe(const struct benchmark_judge *judge, int index, const struct run_fact *fact,
-                     struct accept_check *check)
+static void describe_fact(const struct benchmark_judge *judge, int index,
+                          const struct run_fact *fact, struct accept_check *check)
 {
     const struct acceptance *acceptance = judge->acceptance;
     const muster_error name = run_name(acceptance, index, fact->unix_us);
@@ -193,7 +193,7 @@ static void judge_unfinished(const struct benchmark_judge *judge, int index,
         check->outcome = VERDICT_FAIL;
         check->advice = phrase("Run that benchmark with --engine nccl and NCCL_DEBUG=INFO.");
     } else if (fault) {
-        describe(judge, index, fault, check);
+        describe_fact(judge, index, fault, check);
         accept_checks_attribute(judge->checks, acceptance, judge->nccl, VERDICT_FAIL, check);
     } else if (judge->nccl == NCCL_PASSES) {
         accept_checks_attribute(judge->checks, acceptance, judge->nccl, VERDICT_INCONCLUSIVE,
@@ -304,7 +304,7 @@ static bool is_from_self_test(const struct run_fact *fact)
 static void judge_fallback(const struct benchmark_judge *judge, int index,
                            const struct run_fact *fact, struct accept_check *check)
 {
-    describe(judge, index, fact, check);
+    describe_fact(judge, index, fact, check);
 
     /* These fallbacks are about a host or the job, whichever rank reports them. */
     if (!judge->hardware_blamed && fact->kind == FACT_FALLBACK &&
@@ -384,7 +384,7 @@ static void judge_straggler(const struct benchmark_judge *judge, int index,
     const bool is_rank = fact->subkind == STRAGGLER_RANK;
     struct benchmark_judge own = *judge;
     own.hardware_blamed &= !is_rank;
-    describe(&own, index, fact, check);
+    describe_fact(&own, index, fact, check);
     if (is_rank) {
         check->measured = phrase("it arrives %s late in %s%s",
                                  format_duration((uint64_t)(fact->value * 1e3)).text,
@@ -433,7 +433,7 @@ static void check_stragglers(const struct benchmark_judge *judge)
 }
 
 void benchmark_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                          enum nccl_result nccl)
+                          enum nccl_outcome nccl)
 {
     const struct benchmark_judge judge = {checks, acceptance, nccl,
                                           accept_checks_blame_hardware(checks)};

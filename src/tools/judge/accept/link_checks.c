@@ -63,7 +63,7 @@ static enum finding_overlap overlap_of(const json_t *finding, const json_t *link
     return overlap;
 }
 
-static muster_error since_when(const struct acceptance *acceptance)
+static muster_error onset_text(const struct acceptance *acceptance)
 {
     const struct soak_slowdown slowdown = soak_checks_find_slowdown(acceptance);
     return slowdown.points > 0 ? phrase(" It was sound before the load, which slowed down at %s.",
@@ -84,7 +84,7 @@ static bool has_lost_gpu(const struct acceptance *acceptance, const char *host)
 }
 
 static void check_finding(struct accept_checks *checks, const struct acceptance *acceptance,
-                          const json_t *finding, enum accept_phase phase, enum nccl_result nccl)
+                          const json_t *finding, enum accept_phase phase, enum nccl_outcome nccl)
 {
     struct accept_check check = base;
     const enum finding_overlap overlap = overlap_of(finding, acceptance->links[!phase]);
@@ -96,7 +96,7 @@ static void check_finding(struct accept_checks *checks, const struct acceptance 
         json_field_is(finding, "problem", "unmeasured") ? VERDICT_INCONCLUSIVE : VERDICT_FAIL;
     check.subject = phrase("%s", json_field_text(finding, "part"));
     check.measured =
-        phrase("%s%s", json_field_text(finding, "text"), is_new ? since_when(acceptance).text : "");
+        phrase("%s%s", json_field_text(finding, "text"), is_new ? onset_text(acceptance).text : "");
     check.advice = phrase("%s", json_field_text(finding, "advice"));
     check.suspect = suspect_of(finding);
 
@@ -150,7 +150,7 @@ static int count_links(const json_t *links)
 }
 
 void link_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                     enum nccl_result nccl)
+                     enum nccl_outcome nccl)
 {
     const int before = checks->count;
 

@@ -80,7 +80,7 @@ muster_error soak_checks_time_text(const struct acceptance *acceptance, uint64_t
 }
 
 void soak_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                     enum nccl_result nccl)
+                     enum nccl_outcome nccl)
 {
     if (acceptance->point_count == 0 || acceptance->ranks == 1)
         return;

@@ -22,9 +22,9 @@ static struct curve_shape shape_of(const struct curve *curve)
     return shape;
 }
 
-enum nccl_result speed_checks_nccl_result(const struct acceptance *acceptance)
+enum nccl_outcome speed_checks_nccl_outcome(const struct acceptance *acceptance)
 {
-    enum nccl_result result = NCCL_PASSES;
+    enum nccl_outcome result = NCCL_PASSES;
     for (int i = 0; i < ACCEPT_COLLECTIVES; i++) {
         const struct accept_run *run = &acceptance->runs[SERIES_NCCL][i];
         if (!accept_run_curve(run)) {
@@ -45,7 +45,7 @@ enum nccl_result speed_checks_nccl_result(const struct acceptance *acceptance)
 /* Production runs on NCCL, so a slow NCCL fails without a second test. */
 static void attribute_shortfall(const struct accept_checks *checks,
                                 const struct acceptance *acceptance, enum run_series series,
-                                enum nccl_result nccl, struct accept_check *check)
+                                enum nccl_outcome nccl, struct accept_check *check)
 {
     if (series == SERIES_MUSTER) {
         accept_checks_attribute(checks, acceptance, nccl, VERDICT_INCONCLUSIVE, check);
@@ -64,8 +64,8 @@ static bool only_nccl_is_slow(const struct acceptance *acceptance, int index)
 }
 
 static void blame_shortfall(const struct accept_checks *checks, const struct acceptance *acceptance,
-                            enum run_series series, int index, enum nccl_result nccl, double needed,
-                            struct accept_check *check)
+                            enum run_series series, int index, enum nccl_outcome nccl,
+                            double needed, struct accept_check *check)
 {
     const double capacity = accept_threshold_raw_capacity(acceptance, accept_collectives[index]);
     const bool is_nccl_alone = series == SERIES_NCCL && only_nccl_is_slow(acceptance, index);
@@ -91,7 +91,7 @@ static void blame_shortfall(const struct accept_checks *checks, const struct acc
 static struct accept_threshold check_threshold(struct accept_checks *checks,
                                                const struct acceptance *acceptance,
                                                enum run_series series, int index,
-                                               enum nccl_result nccl)
+                                               enum nccl_outcome nccl)
 {
     const struct accept_threshold threshold = accept_threshold_judge(acceptance, series, index);
     const char *name = operation_names[accept_collectives[index]];
@@ -124,7 +124,7 @@ static struct accept_threshold check_threshold(struct accept_checks *checks,
 
 /* Caches and a shared machine bend the curves of host memory and of a shared GPU. */
 static void check_curve(struct accept_checks *checks, const struct acceptance *acceptance,
-                        enum run_series series, int index, enum nccl_result nccl,
+                        enum run_series series, int index, enum nccl_outcome nccl,
                         const struct accept_threshold *threshold)
 {
     const struct curve_shape shape = shape_of(accept_run_curve(&acceptance->runs[series][index]));
@@ -153,7 +153,7 @@ static void check_curve(struct accept_checks *checks, const struct acceptance *a
 }
 
 static void check_agreement(struct accept_checks *checks, const struct acceptance *acceptance,
-                            enum nccl_result nccl)
+                            enum nccl_outcome nccl)
 {
     const enum run_series series = acceptance_series(acceptance);
     double spread = -1;
@@ -185,7 +185,7 @@ static void check_agreement(struct accept_checks *checks, const struct acceptanc
 }
 
 void speed_checks_add(struct accept_checks *checks, const struct acceptance *acceptance,
-                      enum nccl_result nccl)
+                      enum nccl_outcome nccl)
 {
     /* A sweep that is missing has made its own check inconclusive. */
     for (int i = 0; i < SERIES_SOAK * ACCEPT_COLLECTIVES; i++) {

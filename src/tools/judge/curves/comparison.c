@@ -216,7 +216,7 @@ struct curve_span {
     struct compared_curve *first, *end;
 };
 
-static void add(struct comparison *comparison, struct comparison_finding finding)
+static void add_finding(struct comparison *comparison, struct comparison_finding finding)
 {
     comparison->out_of_memory |= list_append(&comparison->findings, &comparison->finding_count,
                                              &finding, sizeof finding, NULL) != MUSTER_OK;
@@ -226,8 +226,8 @@ static void add(struct comparison *comparison, struct comparison_finding finding
 static void add_for_curve(struct comparison *comparison, const struct compared_curve *compared,
                           enum comparison_problem problem, enum verdict verdict)
 {
-    add(comparison, (struct comparison_finding){problem, verdict, compared->input,
-                                                compared->curve->run, compared});
+    add_finding(comparison, (struct comparison_finding){problem, verdict, compared->input,
+                                                        compared->curve->run, compared});
 }
 
 static struct curve_kind kind_of(const struct curve *curve)
@@ -274,8 +274,8 @@ static void judge_run(struct comparison *comparison, const struct saved_run *run
     };
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].applies)
-            add(comparison,
-                (struct comparison_finding){rules[i].problem, rules[i].verdict, input, run, NULL});
+            add_finding(comparison, (struct comparison_finding){rules[i].problem, rules[i].verdict,
+                                                                input, run, NULL});
 }
 
 static int compare_curves(const void *first, const void *second)
@@ -306,8 +306,8 @@ static muster_status list_curves(struct comparison *comparison, muster_error *er
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     for (size_t input = 0, run = 0; input < request->input_count; input++) {
         if (request->inputs[input].unreadable.text[0])
-            add(comparison,
-                (struct comparison_finding){COMPARISON_UNREADABLE, VERDICT_FAIL, .input = input});
+            add_finding(comparison, (struct comparison_finding){COMPARISON_UNREADABLE, VERDICT_FAIL,
+                                                                .input = input});
         for (; run < request->inputs[input].runs_end; run++) {
             const struct curves *curves = &comparison->curves_by_run[run];
             judge_run(comparison, &runs->list[run], curves, input);
@@ -471,10 +471,10 @@ static void judge_curve(struct comparison *comparison, struct curve_span kind,
 static void add_missing(struct comparison *comparison, size_t input,
                         const struct compared_curve *example, enum verdict verdict)
 {
-    add(comparison,
-        (struct comparison_finding){COMPARISON_MISSING_CURVE,
-                                    comparison->request.allows_missing ? VERDICT_PASS : verdict,
-                                    input, NULL, example});
+    add_finding(comparison, (struct comparison_finding){
+                                COMPARISON_MISSING_CURVE,
+                                comparison->request.allows_missing ? VERDICT_PASS : verdict, input,
+                                NULL, example});
 }
 
 /*
@@ -562,8 +562,9 @@ static void require_comparisons(struct comparison *comparison, bool *has_result)
         has_result[comparison->findings[i].input] |= comparison->findings[i].verdict > VERDICT_PASS;
     for (size_t input = !request->is_fleet; input < request->input_count; input++)
         if (!has_result[input])
-            add(comparison, (struct comparison_finding){COMPARISON_NOTHING_COMPARED,
-                                                        VERDICT_INCONCLUSIVE, .input = input});
+            add_finding(comparison,
+                        (struct comparison_finding){COMPARISON_NOTHING_COMPARED,
+                                                    VERDICT_INCONCLUSIVE, .input = input});
 }
 
 static void find_run_verdicts(struct comparison *comparison)

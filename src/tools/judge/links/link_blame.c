@@ -90,7 +90,7 @@ static void count_links(struct blame_search *search, enum link_medium medium)
             struct part_counts *part = &search->parts[parts[i]];
             part->links++;
             part->bad += blame->states[link] == LINK_BAD;
-            part->level = fmaxf(part->level, blame->shares[link]);
+            part->level = fmaxf(part->level, blame->fractions[link]);
         }
     }
 }
@@ -208,7 +208,7 @@ static muster_status blame_trunk(struct blame_search *search, bool *found, muste
                 {link_graph_host_at(graph, link, 0), link_graph_host_at(graph, link, 1)},
                 link->round};
     }
-    struct host_cut cut;
+    struct trunk_sides cut;
     const muster_status status = trunk_search_run(&cut, pairs, count, graph->host_count, error);
     free(pairs);
     TRY(status);
@@ -242,7 +242,7 @@ static int count_rails(const struct blame_search *search, int pair, bool only_op
 static int slower_port(const struct blame_search *search, int index)
 {
     const struct graph_link *link = &search->graph->links[index];
-    if (link->kind != LINK_RAIL || search->blame->shares[index] == 0)
+    if (link->kind != LINK_RAIL || search->blame->fractions[index] == 0)
         return NO_PART;
     const uint32_t one = search->graph->nics[link->nics[0]].nic.mbps,
                    other = search->graph->nics[link->nics[1]].nic.mbps;
@@ -379,7 +379,7 @@ static bool gpu_explains(const struct blame_search *search, const struct link_gr
     bool is_at_gpu = false;
     for (int end = 0; end < 2; end++) {
         const bool uses_gpu = link->kind != LINK_RAIL || link->gpu_direct[end] ||
-                              blame->method == METHOD_ENGINE || blame->shares[index] == 0;
+                              blame->method == METHOD_ENGINE || blame->fractions[index] == 0;
         is_at_gpu |= uses_gpu && has_gpu(search, group, link->ranks[end]);
     }
     if (!is_at_gpu || blame->is_rare || blame->method == METHOD_ENGINE)
@@ -391,8 +391,8 @@ static bool gpu_explains(const struct blame_search *search, const struct link_gr
             ? fmaxf(group->level, search->parts[search->starts[BLAME_HOST] + group->index].level)
             : group->level;
     return group->kind == LINK_HOST &&
-           (blame->shares[index] == 0 ||
-            (link->medium != MEDIUM_NVLINK && blame->shares[index] >= MUCH_SLOWER * level));
+           (blame->fractions[index] == 0 ||
+            (link->medium != MEDIUM_NVLINK && blame->fractions[index] >= MUCH_SLOWER * level));
 }
 
 static void collect_bad(struct blame_search *search, enum link_medium medium)

@@ -33,10 +33,10 @@ enum { NO_GROUP = -1 };
 struct link_blame {
     const struct link_graph *graph;
     enum link_method method;
-    bool is_rare;          /* a faulty part may have good links too, as with wrong data */
-    const uint8_t *states; /* by link: enum link_state */
-    const float *shares;   /* by link: of a healthy link's rate; 0 for a bad link without a rate */
-    int *group_of;         /* by link; filled in */
+    bool is_rare;           /* a faulty part may have good links too, as with wrong data */
+    const uint8_t *states;  /* by link: enum link_state */
+    const float *fractions; /* by link: of a healthy link's rate; 0 for a bad link without a rate */
+    int *group_of;          /* by link; filled in */
 
     struct link_group *groups;
     int group_count;

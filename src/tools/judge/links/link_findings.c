@@ -258,7 +258,8 @@ void link_finding_describe(struct link_finding *finding, const struct link_graph
     finding->may_share_switch = problem_info->group->doubt == DOUBT_SHARED;
     finding->in_doubt =
         problem_info->group->doubt != DOUBT_NONE || finding->problem == PROBLEM_UNMEASURED;
-    finding->share = has_rate && speed.metric != METRIC_LATENCY ? speed.value / speed.reference : 0;
+    finding->fraction =
+        has_rate && speed.metric != METRIC_LATENCY ? speed.value / speed.reference : 0;
     finding->text =
         phrase("%s %s%s%s.", finding->part.text, describe_problem(graph, problem_info, &speed).text,
                problem_info->method == METHOD_ENGINE ? ", through the engine" : "",

@@ -27,7 +27,7 @@ static const double NARROW_MISS = 0.83;
 
 struct bad_link {
     int group;
-    float share;
+    float fraction;
     int link;
 };
 
@@ -37,7 +37,7 @@ struct link_judge {
     enum link_problem problem;
     struct link_blame blame;
     uint8_t *states;
-    float *shares;
+    float *fractions;
     struct bad_link *bad_links;
     bool *raw_is_bad;           /* by link */
     int *last_cleared;          /* by round: the last repeat in which a link recovered */
@@ -70,7 +70,7 @@ static bool shows_problem(struct link_judge *judge, int link)
 {
     const struct link_result *result = result_of(judge, link);
     const bool is_dead = link_status_is_dead(result->status);
-    judge->shares[link] = 0;
+    judge->fractions[link] = 0;
     if (judge->problem == PROBLEM_DEAD)
         return is_dead;
     if (judge->problem == PROBLEM_WRONG)
@@ -82,7 +82,7 @@ static bool shows_problem(struct link_judge *judge, int link)
     if (judge->problem == PROBLEM_LOSSY)
         return !judge->raw_is_bad[link] && link_loss_of(result->together) > 0;
     const struct link_speed speed = loaded_speed_of(judge, link);
-    judge->shares[link] = (float)speed.share;
+    judge->fractions[link] = (float)speed.fraction;
     return speed.bad;
 }
 
@@ -99,7 +99,7 @@ static int find_bad_links(struct link_judge *judge)
                              (judge->problem != PROBLEM_LOSSY || !judge->raw_is_bad[link]);
         judge->states[link] = is_bad ? LINK_BAD : is_good ? LINK_GOOD : LINK_UNKNOWN;
         if (is_bad)
-            judge->bad_links[count++] = (struct bad_link){NO_GROUP, judge->shares[link], link};
+            judge->bad_links[count++] = (struct bad_link){NO_GROUP, judge->fractions[link], link};
         judge->raw_is_bad[link] |= is_raw && is_bad;
     }
     return count;
@@ -219,8 +219,8 @@ static enum solo_result solo_result_of(const struct link_judge *judge, const str
                    : SOLO_BAD;
     const struct graph_link *link = &judge->graph->links[bad->link];
     const bool shares_cpus = link->is_cpu_bound && link_graph_is_on_one_machine(judge->graph, link);
-    return best.share >= CONGESTION_GAIN * bad->share && !shares_cpus ? SOLO_CONGESTED
-                                                                      : SOLO_HEALTHY;
+    return best.fraction >= CONGESTION_GAIN * bad->fraction && !shares_cpus ? SOLO_CONGESTED
+                                                                            : SOLO_HEALTHY;
 }
 
 /*
@@ -286,7 +286,7 @@ static muster_status judge_group(struct link_judge *judge, const struct bad_link
 
     /* One link that noise has made slow could make a healthy part seem to have only bad links. */
     int sure = group.all_links_bad ? count : 0;
-    while (sure > 0 && bad_links[sure - 1].share > NARROW_MISS)
+    while (sure > 0 && bad_links[sure - 1].fraction > NARROW_MISS)
         sure--;
     if (judge->problem == PROBLEM_WRONG && group.blame == BLAME_LINK)
         TRY(request_retests_of_ends(judge, example, error));
@@ -297,21 +297,21 @@ static muster_status judge_group(struct link_judge *judge, const struct bad_link
     if (solo == SOLO_CONGESTED && request_repeats(judge, bad_links, count))
         solo = SOLO_UNDECIDED;
     if (is_slow && !group.doubt &&
-        (bad_links[count / 4].share > NARROW_MISS ||
+        (bad_links[count / 4].fraction > NARROW_MISS ||
          (solo == SOLO_CONGESTED && group.blame == BLAME_LINK)))
         group.doubt = DOUBT_FEW_LINKS;
 
-    struct link_group_problem evidence = {
+    struct link_group_problem problem_info = {
         &group,  judge->problem, judge->blame.method,
         example, count,          .is_confirmed = solo != SOLO_UNDECIDED};
     if (solo == SOLO_CONGESTED)
-        evidence.problem = PROBLEM_CONGESTED;
+        problem_info.problem = PROBLEM_CONGESTED;
     else if (judge->problem == PROBLEM_DEAD && shows_small_mtu(judge, example))
-        evidence.problem = PROBLEM_MTU;
+        problem_info.problem = PROBLEM_MTU;
     struct link_finding finding = {0};
     for (const struct bad_link *bad = bad_links; bad < bad_links + count; bad++)
         link_finding_add_link(&finding, judge->graph, &group, bad->link);
-    link_finding_describe(&finding, judge->graph, &evidence);
+    link_finding_describe(&finding, judge->graph, &problem_info);
     return link_findings_append(&judge->judgement->findings, &finding, error);
 }
 
@@ -320,7 +320,8 @@ static int compare_bad_links(const void *one, const void *other)
     const struct bad_link *a = one, *b = other;
     if (a->group != b->group)
         return a->group - b->group;
-    return a->share != b->share ? (a->share > b->share) - (a->share < b->share) : a->link - b->link;
+    return a->fraction != b->fraction ? (a->fraction > b->fraction) - (a->fraction < b->fraction)
+                                      : a->link - b->link;
 }
 
 static muster_status judge_problem(struct link_judge *judge, muster_error *error)
@@ -389,21 +390,21 @@ muster_status link_judgement_make(struct link_judgement *judgement, const struct
     struct link_judge judge = {graph,
                                judgement,
                                .states = calloc(links, sizeof *judge.states),
-                               .shares = calloc(links, sizeof *judge.shares),
+                               .fractions = calloc(links, sizeof *judge.fractions),
                                .bad_links = calloc(links, sizeof *judge.bad_links),
                                .raw_is_bad = calloc(links, sizeof *judge.raw_is_bad),
                                .last_cleared = calloc(rounds, sizeof *judge.last_cleared),
                                .wanted = calloc(rounds, sizeof *judge.wanted)};
-    judge.blame = (struct link_blame){graph, .states = judge.states, .shares = judge.shares,
+    judge.blame = (struct link_blame){graph, .states = judge.states, .fractions = judge.fractions,
                                       .group_of = calloc(links, sizeof(int))};
     link_judgement_free(judgement);
     const muster_status status =
-        judge.states && judge.shares && judge.bad_links && judge.raw_is_bad && judge.last_cleared &&
-                judge.wanted && judge.blame.group_of
+        judge.states && judge.fractions && judge.bad_links && judge.raw_is_bad &&
+                judge.last_cleared && judge.wanted && judge.blame.group_of
             ? judge_all(&judge, error)
             : FAIL(error, MUSTER_NO_MEMORY, "no memory to judge the links");
     free(judge.states);
-    free(judge.shares);
+    free(judge.fractions);
     free(judge.bad_links);
     free(judge.raw_is_bad);
     free(judge.last_cleared);

@@ -23,7 +23,7 @@ static int count_common(const struct host_set *a, const struct host_set *b)
 }
 
 /* Adds to side `to` the hosts on neither side that have a partner on the other. */
-static bool grow(struct host_cut *cut, int to, const struct host_set *partners, int hosts)
+static bool grow(struct trunk_sides *cut, int to, const struct host_set *partners, int hosts)
 {
     bool grew = false;
     for (int host = 0; host < hosts; host++) {
@@ -37,7 +37,7 @@ static bool grow(struct host_cut *cut, int to, const struct host_set *partners, 
 }
 
 /* Moves the near host with the largest fraction of near partners, if that fraction is too large. */
-static bool move_one_across(struct host_cut *cut, const struct host_set *partners, int hosts)
+static bool move_one_across(struct trunk_sides *cut, const struct host_set *partners, int hosts)
 {
     int worst = -1;
     double worst_fraction = 1.0 / NOISE_RATIO;
@@ -59,7 +59,7 @@ static bool move_one_across(struct host_cut *cut, const struct host_set *partner
 }
 
 /* One bad host has many partners too, so each side needs two hosts that have several. */
-static bool has_two_busy_hosts(const struct host_cut *cut, int side,
+static bool has_two_busy_hosts(const struct trunk_sides *cut, int side,
                                const struct host_set *partners, int hosts)
 {
     int max[2] = {0, 0};
@@ -73,7 +73,7 @@ static bool has_two_busy_hosts(const struct host_cut *cut, int side,
     return max[1] >= 2 && 4 * max[1] >= max[0];
 }
 
-static void search_from_busiest(struct host_cut *cut, const struct host_set *partners, int hosts)
+static void search_from_busiest(struct trunk_sides *cut, const struct host_set *partners, int hosts)
 {
     int seed = 0;
     for (int host = 0; host < hosts; host++)
@@ -90,13 +90,13 @@ static void search_from_busiest(struct host_cut *cut, const struct host_set *par
  * A trunk that is only a little too narrow shows in a single round, in which each host has one
  * partner. Hosts are usually listed rack by rack, so the lower ends are taken to belong together.
  */
-static void search_one_round(struct host_cut *cut, const struct host_pair *pairs, int count,
+static void search_one_round(struct trunk_sides *cut, const struct host_pair *pairs, int count,
                              const struct host_set *partners, int min)
 {
     for (int first = 0; first < count && !cut->found; first++) {
         if (first > 0 && pairs[first].round == pairs[first - 1].round)
             continue;
-        *cut = (struct host_cut){.is_guess = true};
+        *cut = (struct trunk_sides){.is_guess = true};
         for (const struct host_pair *pair = pairs + first; pair < pairs + count; pair++)
             if (pair->round == pairs[first].round &&
                 host_set_count(&partners[pair->hosts[0]]) <= 2 &&
@@ -107,10 +107,10 @@ static void search_one_round(struct host_cut *cut, const struct host_pair *pairs
     }
 }
 
-muster_status trunk_search_run(struct host_cut *cut, const struct host_pair *pairs, int count,
+muster_status trunk_search_run(struct trunk_sides *cut, const struct host_pair *pairs, int count,
                                int host_count, muster_error *error)
 {
-    *cut = (struct host_cut){0};
+    *cut = (struct trunk_sides){0};
     const int min = host_count <= SMALL_JOB ? 2 : 3;
     if (count < min)
         return MUSTER_OK;

@@ -13,17 +13,17 @@ struct host_pair {
     int round;
 };
 
-struct host_cut {
+struct trunk_sides {
     bool found;
     bool is_guess;            /* the links do not show which of their ends belong together */
     struct host_set sides[2]; /* each has two hosts or more */
 };
 
 /* A pair may be listed once for each of its rails. */
-muster_status trunk_search_run(struct host_cut *cut, const struct host_pair *pairs, int count,
+muster_status trunk_search_run(struct trunk_sides *cut, const struct host_pair *pairs, int count,
                                int host_count, muster_error *error);
 
-static inline bool trunk_search_separates(const struct host_cut *cut, int one, int other)
+static inline bool trunk_search_separates(const struct trunk_sides *cut, int one, int other)
 {
     return (host_set_has(&cut->sides[0], one) && host_set_has(&cut->sides[1], other)) ||
            (host_set_has(&cut->sides[0], other) && host_set_has(&cut->sides[1], one));

@@ -90,8 +90,8 @@ static double busbw_ratio(double bytes, double known_bytes, double half_bytes)
  * Scales a figure down from a larger size. Systems differ in how soon they rise, so a run passes by
  * the curve that rises soonest, and fails by the curve that rises latest.
  */
-static struct expected_busbw scaled(const struct busbw_query *query, double busbw,
-                                    double known_bytes, double tolerance)
+static struct expected_busbw scale_to_size(const struct busbw_query *query, double busbw,
+                                           double known_bytes, double tolerance)
 {
     const double bytes = (double)query->bytes, half = query->half_bytes;
     struct expected_busbw expected = {
@@ -119,9 +119,10 @@ static struct expected_busbw from_points(const struct busbw_query *query,
 {
     /* Sizes are cut to whole shards, so a size can be a little below the requested size. */
     if ((double)query->bytes < 0.99 * (double)point->bytes)
-        return query->bytes < MIN_BYTES - MIB ? (struct expected_busbw){0}
-                                              : scaled(query, point->busbw, (double)point->bytes,
-                                                       is_users ? tolerance : DERIVED_TOLERANCE);
+        return query->bytes < MIN_BYTES - MIB
+                   ? (struct expected_busbw){0}
+                   : scale_to_size(query, point->busbw, (double)point->bytes,
+                                   is_users ? tolerance : DERIVED_TOLERANCE);
     while (point[1].bytes && point[1].bytes <= query->bytes)
         point++;
     const double busbw = point[1].bytes && query->bytes > point->bytes
@@ -316,7 +317,7 @@ static struct expected_busbw alltoall_over_network(const struct busbw_query *que
     const int gpus = query->system->gpus_per_host;
     const double link_rate = host_nic_rate(query) / gpus;
     const double gain = (query->ranks - 1.0) / (query->ranks - smallest_domain_hosts(query) * gpus);
-    struct expected_busbw expected = scaled(
+    struct expected_busbw expected = scale_to_size(
         query, fmin(inside, ALLTOALL_FRACTION * link_rate * gain), INFINITY, DERIVED_TOLERANCE);
 
     /* Some healthy pairs of hosts gain nothing from the bytes that stay inside. */
@@ -340,7 +341,7 @@ static struct expected_busbw ring_over_network(const struct busbw_query *query, 
         const double with_nvls = domain_plateau(query, true).busbw;
         best = fmax(ring, fmin(tree, with_nvls > inside ? with_nvls : TREE_HOST_FRACTION * inside));
     }
-    struct expected_busbw expected = scaled(query, best, INFINITY, DERIVED_TOLERANCE);
+    struct expected_busbw expected = scale_to_size(query, best, INFINITY, DERIVED_TOLERANCE);
     expected.without_nvls = expected.busbw * ring / best;
     expected.link_rate = link_rate;
     return expected;

@@ -180,7 +180,7 @@ static void keep_worse(struct link_speed *worst, struct link_speed seen, bool is
 {
     const unsigned bad = worst->bad | (is_bad ? metric_bit(seen.metric, seen.direction) : 0);
     const double preference = seen.basis == BASIS_PEERS ? 1 : 1.05;
-    if (is_bad == (worst->bad != 0) ? seen.share * preference < worst->share : is_bad)
+    if (is_bad == (worst->bad != 0) ? seen.fraction * preference < worst->fraction : is_bad)
         *worst = seen;
     worst->bad = bad;
 }
@@ -189,7 +189,7 @@ static void compare_rate(struct link_speed *worst, struct link_speed seen, doubl
                          double min)
 {
     if (seen.value > 0 && seen.reference > 0 && min > 0) {
-        seen.share = seen.value / (healthy * seen.reference);
+        seen.fraction = seen.value / (healthy * seen.reference);
         keep_worse(worst, seen, seen.value < min * seen.reference);
     }
 }
@@ -214,7 +214,7 @@ struct link_speed link_speed_of(const struct link_graph *graph, const struct gra
 
     /* On healthy servers, GPUs differ by half in their rate to and from host memory at once. */
     const enum link_metric last_rate = link->kind == LINK_HOST ? METRIC_ONE_WAY : METRIC_BOTH_WAYS;
-    struct link_speed worst = {.share = 1};
+    struct link_speed worst = {.fraction = 1};
     for (int direction = 0; direction < 2; direction++) {
         const double *metrics = directions[direction].metrics, *usual = directions[direction].usual;
         for (enum link_metric rate = METRIC_ONE_WAY; rate <= last_rate; rate++)

@@ -20,8 +20,8 @@ enum link_basis {
 
 /* A link's worst figure, or its worst bad figure if it has one. */
 struct link_speed {
-    unsigned bad; /* a metric_bit for each figure that misses its limit */
-    double share; /* of what a healthy link reaches */
+    unsigned bad;    /* a metric_bit for each figure that misses its limit */
+    double fraction; /* of what a healthy link reaches */
     enum link_metric metric;
     int direction;
     enum link_basis basis;

@@ -100,10 +100,10 @@ static void measure(enum run_series series, int index, struct sweep sweep)
     job.has_nccl |= series == SERIES_NCCL;
 }
 
-static void measure_all(enum run_series series, const double *plateaus, double share)
+static void measure_all(enum run_series series, const double *plateaus, double fraction)
 {
     for (int i = 0; i < ACCEPT_COLLECTIVES; i++)
-        measure(series, i, (struct sweep){.plateau = share * plateaus[i]});
+        measure(series, i, (struct sweep){.plateau = fraction * plateaus[i]});
 }
 
 /* `finding` is JSON, or empty. */
@@ -412,7 +412,7 @@ Test(accept_checks, a_part_is_given_once_however_many_checks_it_fails)
 }
 
 /* Each collective runs twice for 5 s, and is at `share` of its rate from `from` to `to` seconds. */
-static void soak(double from, double to, double share)
+static void soak(double from, double to, double fraction)
 {
     job.options.soak_seconds = 40;
     job.soak_finished = true;
@@ -422,7 +422,7 @@ static void soak(double from, double to, double share)
         for (int i = 0; i < 20; i++) {
             const double seconds = 5 * turn + i / 4.0;
             const double rate = 0.95 * h100[turn % ACCEPT_COLLECTIVES] *
-                                factor(seconds >= from && seconds < to, share);
+                                factor(seconds >= from && seconds < to, fraction);
             json_array_append_new(rows, row_of(256 * MIB, rate, (struct sweep){0}, seconds));
         }
         cr_assert_eq(acceptance_add_soak(
