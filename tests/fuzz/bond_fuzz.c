@@ -1,6 +1,6 @@
 /*
- * A bond whose peer says anything at any time: frames with any words, strands of any generation,
- * breaks and pauses. It may fail, but must not crash, leak, or use a strand that it has closed.
+ * A bond whose peer says anything at any time: frames with any words, conns of any generation,
+ * breaks and pauses. It may fail, but must not crash, leak, or use a conn that it has closed.
  */
 #include <stdlib.h>
 

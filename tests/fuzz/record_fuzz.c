@@ -1,4 +1,4 @@
-/* Flight records: any bytes in any of their words must leave a diagnosis and excerpts that are
+/* Flight records: any bytes in any of their words must leave a diagnosis and trace chunks that are
  * safe. */
 #include <stdlib.h>
 

@@ -1,10 +1,10 @@
-/* A TCP strand's stream, cut into reads of any size: nothing may land outside the grant. */
+/* A TCP conn's stream, cut into reads of any size: nothing may land outside the remote range. */
 #include <stdlib.h>
 
 #include "common/sizes.h"
 #include "transport/net/tcp/frames.h"
 
-enum { MARGIN = 64, GRANTED = 200 };
+enum { MARGIN = 64, RANGE_BYTES = 200 };
 
 static void ignore(void *context, const uint64_t words[FRAME_WORDS])
 {
@@ -13,8 +13,8 @@ static void ignore(void *context, const uint64_t words[FRAME_WORDS])
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct net_remote_range range = {{MARGIN, MARGIN}, {GRANTED, GRANTED}};
-    char memory[REGION_COUNT][MARGIN + GRANTED + MARGIN] = {{0}};
+    static const struct net_remote_range range = {{MARGIN, MARGIN}, {RANGE_BYTES, RANGE_BYTES}};
+    char memory[REGION_COUNT][MARGIN + RANGE_BYTES + MARGIN] = {{0}};
     const struct net_region regions[] = {{.start = memory[0]}, {.start = memory[1]}};
     struct tcp_reader reader = {.regions = regions, .range = &range, .arrived = ignore};
     const size_t step = size ? 1U + data[0] : 1;
@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             break;
     for (int kind = 0; kind < REGION_COUNT; kind++)
         for (int i = 0; i < MARGIN; i++)
-            if (memory[kind][i] || memory[kind][MARGIN + GRANTED + i])
+            if (memory[kind][i] || memory[kind][MARGIN + RANGE_BYTES + i])
                 abort();
     return 0;
 }

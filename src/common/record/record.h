@@ -66,7 +66,7 @@ struct record_failure {
 struct record_heartbeat {
     uint64_t beat_ns;
     uint64_t paused_ns;  /* for so long the process did not run, just before its failure */
-    uint64_t gpu_silent; /* the GPU did not answer when it was last asked for its stamps */
+    uint64_t gpu_silent; /* the GPU did not answer when it was last asked for its timestamps */
     struct record_rank_info
         awaited_elsewhere; /* whom the rank waits for in another communicator; or zeros */
 };
@@ -123,7 +123,7 @@ struct record_sample {
     uint32_t nic;
 };
 
-/* How a rank was found in an inquest. A later kind overrides an earlier one. */
+/* How a rank was found in a postmortem. A later kind overrides an earlier one. */
 enum liveness {
     LIVENESS_UNKNOWN,
     LIVENESS_UNREACHABLE,

@@ -1,6 +1,6 @@
 /*
  * Ranks whose calls differ. Each call bears a hash of all collectives up to it, so a difference
- * shows even where the protocol has let it pass, or the call has left the testimony.
+ * shows even where the protocol has let it pass, or the call has left the snapshot.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -33,7 +33,7 @@ static const struct record_call *collective_at(const struct snapshot *snapshot, 
     return NULL;
 }
 
-/* The lowest number of a collective above `after` that any testimony holds; 0 if there is none. */
+/* The lowest number of a collective above `after` that any snapshot holds; 0 if there is none. */
 static uint64_t next_position(const struct diagnosis_ctx *ctx, uint64_t after)
 {
     uint64_t next = 0;

@@ -157,7 +157,7 @@ static void blame_lost_processes(struct diagnosis_ctx *ctx)
     blame_liveness(ctx, LIVENESS_RECORD_ENDS);
 }
 
-/* Last, because a firewall can keep an inquest from a rank that has no part in the failure. */
+/* Last, because a firewall can keep a postmortem from a rank that has no part in the failure. */
 static void blame_unreachable(struct diagnosis_ctx *ctx)
 {
     bool by_others = ctx->stalled;

@@ -13,7 +13,7 @@ struct diagnosis_ctx {
     bool failed;
 };
 
-/* The testimony of a rank that was running when its record ended; or NULL. */
+/* The snapshot of a rank that was running when its record ended; or NULL. */
 static inline const struct snapshot *running_snapshot(const struct diagnosis_ctx *ctx, int rank)
 {
     const struct evidence *evidence = ctx->evidence;

@@ -1,4 +1,4 @@
-/* Taking a testimony from a flight record, and reading it. */
+/* Taking a snapshot from a flight record, and reading it. */
 #include "engine/diagnosis/snapshot.h"
 
 /* A wait is last seen at most this long after its end. */

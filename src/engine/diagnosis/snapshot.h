@@ -17,7 +17,7 @@ struct snapshot {
     struct record_op ops[SNAPSHOT_OPS];
     uint32_t op_count;
 
-    uint32_t is_coordinator; /* in an inquest of its own */
+    uint32_t is_coordinator; /* in a postmortem of its own */
 };
 
 /* The record may be in use. */
@@ -32,7 +32,7 @@ const struct record_wait *snapshot_wait(const struct snapshot *snapshot, int cha
 /* The one that has lasted longest; NULL if there is none. */
 const struct record_wait *snapshot_longest_wait(const struct snapshot *snapshot);
 
-/* These return NULL where the testimony has no such operation. */
+/* These return NULL where the snapshot has no such operation. */
 const struct record_op *snapshot_op(const struct snapshot *snapshot, uint64_t number);
 const struct record_op *snapshot_unfinished(const struct snapshot *snapshot);
 const struct record_op *snapshot_last(const struct snapshot *snapshot);

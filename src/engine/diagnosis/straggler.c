@@ -9,7 +9,7 @@
 
 enum { MIN_GAPS = 8, MAX_GAPS = 256 };
 
-/* A latecomer loses at least this, and this part of a cycle, in three operations out of four. */
+/* A late rank loses at least this, and this part of a cycle, in three operations out of four. */
 #define MIN_LATENESS_NS (50 * NS_PER_US)
 enum { CYCLE_PARTS = 10 };
 

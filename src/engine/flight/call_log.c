@@ -26,7 +26,7 @@ uint8_t call_log_method(struct call_log *call_log, const char *name)
 
 /*
  * Asking takes a lock of the driver's, which costs the threads of a process a tenth of a launch. So
- * calls in quick succession seldom ask. A capture that is missed shows in the stamps of its
+ * calls in quick succession seldom ask. A capture that is missed shows in the timestamps of its
  * replays.
  */
 void call_log_set_time(struct call_log *call_log, struct call_context *context,

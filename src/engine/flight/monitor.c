@@ -15,7 +15,8 @@
 
 #define GPU_TIMEOUT_NS (300 * NS_PER_MS)
 
-/* A presider that has given no ruling by then, or has hung up, is lost, and another takes over. */
+/* A coordinator that has given no result by then, or has hung up, is lost, and another takes over.
+ */
 #define COORDINATOR_TIMEOUT_NS (LONGEST_POSTMORTEM_NS + 600 * NS_PER_MS)
 
 enum { EVENTS_PER_POLL = 64 };
@@ -25,7 +26,7 @@ struct monitor {
     pthread_t thread;
     int wake_fd; /* wakes the thread */
     atomic_bool stopping;
-    atomic_bool concluded; /* `ruling` no longer changes */
+    atomic_bool concluded; /* `result` no longer changes */
     pthread_mutex_t freeze_lock;
 
     /* The thread's. */

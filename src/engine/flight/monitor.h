@@ -2,9 +2,9 @@
  * The thread beside each rank that keeps its flight record up, and speaks for it after a failure.
  *
  * A failure seals the record. The ranks then wait for longer the higher they are, and the first
- * whose time comes presides over an inquest; one that is summoned meanwhile only testifies. If two
- * preside at once, the higher yields. The thread calls no driver and waits for no other rank, so it
- * answers whatever the rank is stuck in.
+ * whose time comes presides over a postmortem; one that is summoned meanwhile only testifies. If
+ * two preside at once, the higher yields. The thread calls no driver and waits for no other rank,
+ * so it answers whatever the rank is stuck in.
  */
 #ifndef MUSTER_ENGINE_FLIGHT_MONITOR_H
 #define MUSTER_ENGINE_FLIGHT_MONITOR_H
@@ -41,15 +41,15 @@ muster_status monitor_start(struct monitor **monitor, const struct monitor_confi
 void monitor_freeze_record(struct monitor *monitor, muster_status status, const char *text);
 
 /*
- * From any thread. NULL until the inquest is over. A rank that was itself paused cannot know who is
- * left, and so may end with a ruling that is empty.
+ * From any thread. NULL until the postmortem is over. A rank that was itself paused cannot know who
+ * is left, and so may end with a result that is empty.
  */
 const struct postmortem_result *monitor_result(const struct monitor *monitor);
 
-/* From any thread: there has been a failure, and no ruling yet. */
+/* From any thread: there has been a failure, and no result yet. */
 bool monitor_is_busy(const struct monitor *monitor);
 
-/* Lets an inquest end, and then the thread. Both accept NULL. */
+/* Lets a postmortem end, and then the thread. Both accept NULL. */
 void monitor_stop(struct monitor *monitor);
 void monitor_free(struct monitor *monitor);
 

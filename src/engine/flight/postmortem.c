@@ -1,11 +1,11 @@
-/* Presiding over an inquest. */
+/* Presiding over a postmortem. */
 #include "engine/flight/postmortem.h"
 
 #include "transport/bootstrap/bootstrap.h"
 
 _Static_assert(sizeof(struct postmortem_result) <= BOOTSTRAP_MAX_BYTES, "a hub_port takes it");
 
-/* The presider looks every millisecond unless its machine is busy. */
+/* The coordinator looks every millisecond unless its machine is busy. */
 #define LATE_POLL_NS (100 * NS_PER_MS)
 
 struct postmortem_clock postmortem_clock_start(uint64_t now)

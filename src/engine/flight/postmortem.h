@@ -1,4 +1,4 @@
-/* Presiding over an inquest: pooling the ranks' testimonies, and making a ruling of them. */
+/* Presiding over a postmortem: pooling the ranks' snapshots, and making a result of them. */
 #ifndef MUSTER_ENGINE_FLIGHT_POSTMORTEM_H
 #define MUSTER_ENGINE_FLIGHT_POSTMORTEM_H
 
@@ -9,7 +9,7 @@
 struct postmortem_result {
     uint8_t liveness[PLAN_MAX_RANKS];
     uint64_t coordinator;
-    char failure[256];                   /* that the presider met */
+    char failure[256];                   /* that the coordinator met */
     char diagnosis[DIAGNOSIS_TEXT_SIZE]; /* empty if the evidence shows nothing wrong */
     struct fact_entry causes[MAX_CAUSES + 1];
     uint32_t cause_count;
@@ -17,8 +17,9 @@ struct postmortem_result {
 
 /*
  * A rank that has not answered within POSTMORTEM_NS is silent. On a busy machine a sound rank is
- * slow too, so late answers and delays of the presider put that deadline off. Once it lies beyond
- * LONGEST_POSTMORTEM_NS, the inquest ends there and concludes nothing from a missing answer.
+ * slow too, so late answers and delays of the coordinator put that deadline off. Once it lies
+ * beyond LONGEST_POSTMORTEM_NS, the postmortem ends there and concludes nothing from a missing
+ * answer.
  */
 #define POSTMORTEM_NS (1200 * NS_PER_MS)
 #define LONGEST_POSTMORTEM_NS (3 * NS_PER_S)
@@ -59,7 +60,7 @@ enum postmortem_state {
 enum postmortem_state postmortem_advance(struct postmortem *postmortem,
                                          struct postmortem_result *result);
 
-/* Without a ruling. It need not be in session. */
+/* Without a result. It need not be in session. */
 void postmortem_close(struct postmortem *postmortem);
 
 #endif

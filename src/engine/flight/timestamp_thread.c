@@ -1,4 +1,4 @@
-/* The thread that brings a GPU's stamps into the flight record. It leaves an idle GPU alone. */
+/* The thread that brings a GPU's timestamps into the flight record. It leaves an idle GPU alone. */
 #include "engine/flight/timestamp_thread.h"
 
 #include <stdlib.h>

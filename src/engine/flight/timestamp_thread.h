@@ -1,5 +1,5 @@
 /*
- * The thread that brings a GPU's stamps into the flight record. It is apart from the witness,
+ * The thread that brings a GPU's timestamps into the flight record. It is apart from the witness,
  * because a call into a driver may never return.
  */
 #ifndef MUSTER_ENGINE_FLIGHT_TIMESTAMP_THREAD_H

@@ -25,7 +25,7 @@ struct trace_chunk {
     struct failover failovers[TRACE_CHUNK_FAILOVERS]; /* with peers numbered as in the job */
 };
 
-/* How many excerpts it takes to catch up with the record, which may be in use. */
+/* How many trace chunks it takes to catch up with the record, which may be in use. */
 uint64_t trace_chunk_count(const struct record *record, const struct trace_chunk_cursor *cursor);
 
 /* Takes the next, and moves on. Its texts and indices are safe to use. */

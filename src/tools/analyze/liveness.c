@@ -79,7 +79,7 @@ void liveness_from_records(struct evidence *evidence)
     struct liveness_scan scan = {0};
     scan_ranks(evidence, &scan);
     diagnosis_add_reported_liveness(evidence);
-    /* One that has answered an inquest was there, whatever pauses its pulse shows. */
+    /* One that has answered a postmortem was there, whatever pauses its pulse shows. */
     for (int rank = 0; rank < evidence->ranks; rank++)
         if (evidence->liveness[rank] != LIVENESS_RUNNING)
             diagnosis_merge_liveness(&evidence->liveness[rank],

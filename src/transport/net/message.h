@@ -15,7 +15,8 @@ struct net_region {
     int dma_buf; /* a descriptor for exactly this GPU memory, or -1; it stays the caller's */
 };
 
-/* The parts of this rank's regions that one peer may write. Both ends' grants are equally large. */
+/* The parts of this rank's regions that one peer may write. Both ends' remote ranges are equally
+ * large. */
 struct net_remote_range {
     uint64_t start[REGION_COUNT];
     uint64_t bytes[REGION_COUNT];

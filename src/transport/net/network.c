@@ -1,4 +1,4 @@
-/* A network is a roster, which chose the driver; a connector, which makes strands; and a bond. */
+/* A network is a roster, which chose the provider; a connector, which makes conns; and a bond. */
 #include "transport/net/network.h"
 
 #include <inttypes.h>
@@ -13,7 +13,7 @@
 
 /* How long a goodbye may take to be answered, by a peer that may be busy with other things. */
 #define GOODBYE_NS (250 * NS_PER_MS)
-#define HASTY_GOODBYE_NS (10 * NS_PER_MS)
+#define SHORT_GOODBYE_NS (10 * NS_PER_MS)
 
 struct network {
     struct bootstrap *bootstrap;
@@ -197,8 +197,8 @@ muster_status network_start(struct network *network, const struct net_remote_ran
             if (ranges[peer].bytes[kind] > 0 &&
                 !lies_within(ranges[peer].start[kind], ranges[peer].bytes[kind],
                              network->regions[kind].bytes))
-                return FAIL(error, MUSTER_INVALID, "rank %d is granted memory that is not enrolled",
-                            peer);
+                return FAIL(error, MUSTER_INVALID,
+                            "the remote range of rank %d lies outside the registered memory", peer);
     }
     network->ranges = ranges;
     connector_start(network->connector, ranges);
@@ -290,7 +290,7 @@ static void say_goodbye(struct network *network, bool graceful)
     if (network_status(network, NULL) != MUSTER_OK)
         return;
     bond_leave(network->bond, true);
-    progress_until(network, BOND_LEFT, graceful ? GOODBYE_NS : HASTY_GOODBYE_NS);
+    progress_until(network, BOND_LEFT, graceful ? GOODBYE_NS : SHORT_GOODBYE_NS);
 }
 
 void network_close(struct network *network, bool graceful)

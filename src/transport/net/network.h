@@ -17,7 +17,7 @@ struct network;
 struct record;
 struct topology;
 
-/* Runs inside network_progress, once the parcel's bytes are visible to the CPU and to the GPU. */
+/* Runs inside network_progress, once the message's bytes are visible to the CPU and to the GPU. */
 typedef void network_delivery(void *context, int peer, struct net_tag tag);
 
 /* What it points to must outlive the network. */
@@ -62,7 +62,7 @@ struct network_facts {
 muster_status network_open(struct network **opened, const struct network_config *config,
                            struct network_facts *facts, muster_error *error);
 
-/* Makes memory usable for parcels. After a failure, other memory can be tried in its place. */
+/* Makes memory usable for messages. After a failure, other memory can be tried in its place. */
 muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
                              const struct net_region *region, muster_error *error);
 
@@ -74,16 +74,17 @@ muster_status network_check_nics(struct network *network, struct network_facts *
                                  muster_error *error);
 
 /*
- * Says where each rank's parcels may land: `grants` is by rank, and must outlive the network. From
- * now on peers are admitted; those that came earlier have waited.
+ * Says where each rank's messages may land: `remote ranges` is by rank, and must outlive the
+ * network. From now on peers are admitted; those that came earlier have waited.
  */
 muster_status network_start(struct network *network, const struct net_remote_range *ranges,
                             muster_error *error);
 
 /*
- * Queues a parcel, which network_progress sends. A peer gets its parcels once each, in this order.
+ * Queues a message, which network_progress sends. A peer gets its messages once each, in this
+ * order.
  *
- * The source must not change until a parcel is delivered that the peer queued after this one was
+ * The source must not change until a message is delivered that the peer queued after this one was
  * delivered there. From then on no copy of this one can land, so its destination can be used again.
  */
 void network_send(struct network *network, int peer, const struct net_message *message);
@@ -91,7 +92,7 @@ void network_send(struct network *network, int peer, const struct net_message *m
 /* Sends, delivers, and looks after the rails, without blocking. True if anything moved. */
 bool network_progress(struct network *network);
 
-/* Every queued parcel is with the kernel or the NIC, and will leave without further progress. */
+/* Every queued message is with the kernel or the NIC, and will leave without further progress. */
 bool network_is_flushed(const struct network *network);
 
 /*

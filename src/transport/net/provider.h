@@ -1,7 +1,7 @@
 /*
- * What TCP and verbs each give the bond. A strand is one connection, a socket or a queue pair,
+ * What TCP and verbs each give the bond. A conn is one connection, a socket or a QP,
  * between a NIC of this rank and a NIC of a peer. It carries frames both ways, in order, until it
- * breaks; a driver neither repeats nor reroutes anything.
+ * breaks; a provider neither repeats nor reroutes anything.
  */
 #ifndef MUSTER_TRANSPORT_NET_PROVIDER_H
 #define MUSTER_TRANSPORT_NET_PROVIDER_H
@@ -12,7 +12,8 @@
 
 enum { FRAME_WORDS = 5 };
 
-/* Bytes for the peer's grant, as in a parcel, and the bond's words, which arrive after them. */
+/* Bytes for the peer's remote range, as in a message, and the bond's words, which arrive after
+ * them. */
 struct net_frame {
     uint64_t words[FRAME_WORDS];
     const char *source;
@@ -22,33 +23,33 @@ struct net_frame {
 };
 
 /*
- * A frame for this region carries padding, which the peer's driver discards. Its length is always
+ * A frame for this region carries padding, which the peer's provider discards. Its length is always
  * PADDING_BYTES, the largest MTU of RDMA, and it needs no source.
  */
 #define REGION_PADDING REGION_COUNT
 enum { PADDING_BYTES = 4096 };
 
-/* The start of each driver's own structures. */
+/* The start of each provider's own structures. */
 struct net_provider {
     struct nic nics[MAX_NICS];
     int nic_count;
     int conns_per_pair;
-    int threads;    /* for bulk: each strand of a path but the first then has one; or 0 */
+    int threads;    /* for bulk: each conn of a path but the first then has one; or 0 */
     int descriptor; /* readable when `poll` may have news, other than completions */
     bool degraded;  /* a NIC that a setting names cannot be used */
     char missing[NIC_NAME_SIZE];         /* that name */
     char faulty[120];                    /* the ports that it passed over for a fault, and why */
     char faulty_nics[2 * NIC_NAME_SIZE]; /* their names alone, with commas */
     uint32_t standby_nics; /* set by its user: the NICs that need not take GPU memory */
-    uint32_t refused;      /* those of them that did not, by which no strand can be opened */
+    uint32_t refused;      /* those of them that did not, by which no conn can be opened */
 };
 
 struct net_conn {
     void *owner;        /* for the bond */
-    bool use_io_thread; /* set before it starts: it is to have one of the driver's threads */
+    bool use_io_thread; /* set before it starts: it is to have one of the provider's threads */
 };
 
-/* What one end of a strand must know of the other. It comes from the wire. */
+/* What one end of a conn must know of the other. It comes from the wire. */
 struct net_conn_info {
     uint8_t bytes[128];
 };
@@ -65,21 +66,21 @@ struct net_provider_ops {
     /* Fails if it finds no NIC to use, and says why it passed over each. */
     muster_status (*open)(struct net_provider **provider, const struct local_settings *settings,
                           const struct log *log, muster_error *error);
-    void (*close)(struct net_provider *provider); /* after all its strands */
+    void (*close)(struct net_provider *provider); /* after all its conns */
 
     /* Whether a NIC can reach GPU memory that lies at that distance; if not, `why` says so. */
     bool (*reaches_gpu)(struct net_provider *provider, int nic, enum pci_distance distance,
                         bool gpu_has_dma_buf, muster_error *why);
 
-    /* Before any strand is opened. A failure leaves nothing enrolled of that kind. */
+    /* Before any conn is opened. A failure leaves nothing enrolled of that kind. */
     muster_status (*reg_mr)(struct net_provider *provider, enum net_region_kind kind,
                             const struct net_region *region, muster_error *error);
 
     /*
      * These two may block, and run on other threads beside all the rest. Both ends open, swap cards
-     * over an admitted socket, join, and tell each other so before either starts. `grant` outlives
-     * the strand. Joining may be tried again after MUSTER_TIMEOUT; after any other failure, close
-     * the strand.
+     * over an admitted socket, join, and tell each other so before either starts. `remote range`
+     * outlives the conn. Joining may be tried again after MUSTER_TIMEOUT; after any other failure,
+     * close the conn.
      */
     muster_status (*conn_open)(struct net_provider *provider, int nic,
                                const struct net_remote_range *range, struct net_conn **conn,
@@ -87,17 +88,18 @@ struct net_provider_ops {
     muster_status (*conn_connect)(struct net_conn *conn, const struct net_conn_info *theirs,
                                   muster_error *error);
 
-    /* From now on `poll` looks after it. The driver owns `socket`, and closes it if it needs none.
+    /* From now on `poll` looks after it. The provider owns `socket`, and closes it if it needs
+     * none.
      */
     void (*conn_start)(struct net_conn *conn, int socket);
 
     /*
-     * Once it returns, the strand writes no granted memory, and causes no event. Any thread may
-     * close a strand that has not been started.
+     * Once it returns, the conn writes no granted memory, and causes no event. Any thread may
+     * close a conn that has not been started.
      */
     void (*conn_close)(struct net_conn *conn);
 
-    /* Queues a frame. False if there is no room until a later `poll`, or the strand is broken. */
+    /* Queues a frame. False if there is no room until a later `poll`, or the conn is broken. */
     bool (*send)(struct net_conn *conn, const struct net_frame *frame);
 
     /* Hands what is queued to the kernel or the NIC, as far as they take it. True if that was all.

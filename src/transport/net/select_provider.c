@@ -44,12 +44,12 @@ static void try_verbs(const struct network_config *config, struct net_provider *
 static int count_votes(struct provider_vote *votes, int ranks, struct network_facts *facts)
 {
     int against = -1, degraded = -1, alike = 0;
-    uint64_t most_verbs = 0, most_tcp = 0;
+    uint64_t max_verbs = 0, max_tcp = 0;
     for (int rank = ranks - 1; rank >= 0; rank--) {
         struct provider_vote *vote = &votes[rank];
         vote->host[sizeof vote->host - 1] = vote->reason[sizeof vote->reason - 1] = '\0';
-        most_verbs = size_max(most_verbs, vote->verbs_nics);
-        most_tcp = size_max(most_tcp, vote->tcp_nics);
+        max_verbs = size_max(max_verbs, vote->verbs_nics);
+        max_tcp = size_max(max_tcp, vote->tcp_nics);
         if (vote->degraded)
             degraded = rank;
         /* A rank that lacks RDMA is named before one that has switched it off. */
@@ -57,7 +57,7 @@ static int count_votes(struct provider_vote *votes, int ranks, struct network_fa
             against = rank;
     }
     facts->rdma = against < 0;
-    facts->degraded = degraded >= 0 || (!facts->rdma && most_verbs && !votes[against].disabled);
+    facts->degraded = degraded >= 0 || (!facts->rdma && max_verbs && !votes[against].disabled);
     if (!facts->rdma && degraded >= 0 && !votes[degraded].verbs_nics)
         against = degraded;
     for (int rank = 0; rank < ranks && !facts->rdma; rank++)
@@ -74,7 +74,7 @@ static int count_votes(struct provider_vote *votes, int ranks, struct network_fa
                      degraded, votes[degraded].host, votes[degraded].reason);
     snprintf(facts->transport, sizeof facts->transport, "%.*s", (int)sizeof facts->transport - 1,
              text.text);
-    return (int)size_min(facts->rdma ? most_verbs : most_tcp, MAX_NICS);
+    return (int)size_min(facts->rdma ? max_verbs : max_tcp, MAX_NICS);
 }
 
 static void record_votes(const struct provider_vote *votes, int ranks, struct fact_list *facts)

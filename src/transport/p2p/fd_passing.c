@@ -3,8 +3,9 @@
  *
  * Each rank opens one datagram socket with a random abstract name, so nothing is left in the file
  * system and two descriptors suffice for any number of ranks. Anyone on the host can send to such a
- * name, so a parcel counts only if it quotes the receiver's secret, which travels by the bootstrap.
- * A socket queues few datagrams; ranks therefore never block in a send, and receive in between.
+ * name, so a message counts only if it quotes the receiver's secret, which travels by the
+ * bootstrap. A socket queues few datagrams; ranks therefore never block in a send, and receive in
+ * between.
  */
 #include "transport/p2p/fd_passing.h"
 

@@ -45,7 +45,7 @@ struct gpu_driver {
     muster_status (*retain)(gpu_handle *vmm_handle, char *base, muster_error *error);
     void (*release)(gpu_handle vmm_handle);
 
-    /* By the ticket's kind, these use its descriptor or its token. */
+    /* By the handle's kind, these use its descriptor or its token. */
     muster_status (*export)(gpu_handle vmm_handle, struct ipc_handle *handle, muster_error *error);
     muster_status (*import)(gpu_handle *vmm_handle, const struct ipc_handle *handle,
                             muster_error *error);

@@ -241,11 +241,10 @@ static muster_status ipc_export(struct ipc_handle *handle, muster_error *error)
 
 static muster_status ipc_open(char **base, const struct ipc_handle *handle, muster_error *error)
 {
-    cudaIpcMemHandle_t vmm_handle;
-    memcpy(&vmm_handle, handle->token, sizeof vmm_handle);
-    return cuda_status(
-        cudaIpcOpenMemHandle((void **)base, vmm_handle, cudaIpcMemLazyEnablePeerAccess),
-        "open GPU memory by CUDA IPC", error);
+    cudaIpcMemHandle_t legacy;
+    memcpy(&legacy, handle->token, sizeof legacy);
+    return cuda_status(cudaIpcOpenMemHandle((void **)base, legacy, cudaIpcMemLazyEnablePeerAccess),
+                       "open GPU memory by CUDA IPC", error);
 }
 
 static void ipc_close(char *base)

@@ -71,7 +71,7 @@ muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
     return status;
 }
 
-/* Hosts number their processes alike, so this holds only for tickets that stay on one. */
+/* Hosts number their processes alike, so this holds only for handles that stay on one. */
 static bool same_process(const struct ipc_swap *swap, int peer)
 {
     return process_id_equal(swap->offers[peer].process, swap->offers[swap->rank].process);

@@ -28,12 +28,12 @@ void ipc_exchange_close(struct ipc_exchange *exchange);
 muster_status ipc_exchange_try(struct bootstrap *bootstrap, const struct ipc_memory *ipc,
                                const bool *with, muster_error *error);
 
-/* Uses the ticket of `peer`. Its descriptor is valid in this process until this returns. */
+/* Uses the handle of `peer`. Its descriptor is valid in this process until this returns. */
 typedef muster_status ipc_handle_importer(void *context, int peer, const struct ipc_handle *handle,
                                           bool same_process, muster_error *error);
 
 /*
- * Collective, with `with` as above and the status of making the ticket, which may be
+ * Collective, with `with` as above and the status of making the handle, which may be
  * IPC_HANDLE_NONE. Hands it over, handles those of the others, and closes its descriptor. All
  * return the same.
  */

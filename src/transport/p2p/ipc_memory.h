@@ -55,11 +55,11 @@ struct ipc_memory_ops {
                               muster_error *error);
     void (*release)(const struct ipc_memory *self, void *memory);
 
-    /* Finds the allocation that holds `memory`. The caller closes the ticket's descriptor. */
+    /* Finds the allocation that holds `memory`. The caller closes the handle's descriptor. */
     muster_status (*export)(const struct ipc_memory *self, const void *memory,
                             struct ipc_handle *handle, muster_error *error);
 
-    /* The ticket's descriptor must be valid in this process. */
+    /* The handle's descriptor must be valid in this process. */
     muster_status (*map)(const struct ipc_memory *self, const struct ipc_handle *handle,
                          bool same_process, struct ipc_mapping *mapping, muster_error *error);
     void (*unmap)(const struct ipc_memory *self, struct ipc_mapping *mapping);

@@ -1,4 +1,4 @@
-/* A rank's proxy: its mirrors, and the turns in which they and the network move. */
+/* A rank's proxy: its relays, and the turns in which they and the network move. */
 #include "transport/proxy/proxy.h"
 
 #include <poll.h>
@@ -28,8 +28,8 @@ struct proxy {
     struct staging staging;
     struct relay_set relays;
 
-    pthread_mutex_t lock; /* guards the network, the mirrors and `bad_peer` */
-    int bad_peer;         /* a peer that sent a notice which made no sense, or -1 */
+    pthread_mutex_t lock; /* guards the network, the relays and `bad_peer` */
+    int bad_peer;         /* a peer that sent a tag which made no sense, or -1 */
     pthread_t thread;
     bool running;
     atomic_bool stopping;

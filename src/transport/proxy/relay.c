@@ -11,7 +11,7 @@
 
 enum { WORD_DATA = 4, STREAMING_BYTES = 8 * KIB };
 
-/* A notice's first word is the slot's header. In its second, these lie above the credit. */
+/* A tag's first word is the slot's header. In its second, these lie above the credit. */
 enum { CHANNEL_SHIFT = 32, TRAFFIC_CLASS_SHIFT = 48, PROTOCOL_SHIFT = 56, SLOT_SHIFT = 57 };
 
 struct relay_view {
@@ -57,7 +57,7 @@ static uint64_t credit_due(const struct relay_view *view)
     return size_min(read_word(view->remote_fifo.ctrl->credits[view->protocol]), fifo->delivered);
 }
 
-/* Every notice carries the credit of the opposite direction. */
+/* Every tag carries the credit of the opposite direction. */
 static struct net_tag tag_of(const struct relay_view *view, const uint64_t *header)
 {
     view->fifo->credit_sent = credit_due(view);

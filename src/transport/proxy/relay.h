@@ -1,6 +1,6 @@
 /*
  * One traffic class of a network link, as a proxy sees it. The executor fills an outbox in its own
- * rank's memory, and the two ends' mirrors copy each slot and credit to the other rank's inbox.
+ * rank's memory, and the two ends' relays copy each slot and credit to the other rank's inbox.
  * They follow the FIFO's headers and counters alone, so a replayed graph needs no help from its
  * host thread.
  */
@@ -37,11 +37,11 @@ typedef void relay_sink(void *context, int peer, const struct net_message *messa
 /* Passes on the slots and credits that a channel has published. True if there were any. */
 bool relay_scan(struct relay *relay, uint32_t channel, relay_sink *sink, void *context);
 
-/* The traffic class and the channel of a notice from the wire, which may be out of range. */
+/* The traffic class and the channel of a tag from the wire, which may be out of range. */
 unsigned relay_traffic_class_of(struct net_tag tag);
 uint32_t relay_channel_of(struct net_tag tag);
 
-/* Shows the executor what a notice announces. False if no mirror could have sent it. */
+/* Shows the executor what a tag announces. False if no relay could have sent it. */
 bool relay_deliver(struct relay *relay, struct net_tag tag);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * All of a rank's mirrors.
+ * All of a rank's relays.
  *
  * Each region has a block for every peer, made of parts that each hold all traffic classes. A peer
  * is granted the first part alone: the landings, and the inboxes' bulk. So it can write no header

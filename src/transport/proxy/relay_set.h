@@ -1,11 +1,11 @@
-/* All of a rank's mirrors: where each lies in the staging memory, and when it is looked at. */
+/* All of a rank's relays: where each lies in the staging memory, and when it is looked at. */
 #ifndef MUSTER_TRANSPORT_PROXY_RELAY_SET_H
 #define MUSTER_TRANSPORT_PROXY_RELAY_SET_H
 
 #include "transport/proxy/relay.h"
 #include "transport/proxy/staging.h"
 
-/* One channel of a mirror. */
+/* One channel of a relay. */
 struct relay_channel {
     struct relay *relay;
     uint32_t channel;
@@ -36,14 +36,14 @@ struct relay_set {
 };
 
 /*
- * Makes a mirror for each link of `table` that has channels but no ports, and says how much memory
+ * Makes a relay for each link of `table` that has channels but no ports, and says how much memory
  * they need. Close the set whether or not it succeeds.
  */
 muster_status relay_set_open(struct relay_set *set, const struct fifo_link *table, int ranks,
                              uint64_t bytes[REGION_COUNT], muster_error *error);
 void relay_set_close(struct relay_set *set);
 
-/* Gives the mirrors that memory, and writes their ports into the table for the executor. */
+/* Gives the relays that memory, and writes their ports into the table for the executor. */
 void relay_set_place(struct relay_set *set, const struct staging *staging, struct fifo_link *table);
 
 /* As relay_scan, for all channels. Unless it is `thorough`, it visits only some quiet ones. */

@@ -14,7 +14,7 @@ static struct snapshot snapshots[RANKS];
 static struct evidence evidence;
 static struct diagnosis diagnosis;
 
-/* All but CULPRIT wait for CULPRIT and have failed alike, and QUIET has given no testimony. */
+/* All but CULPRIT wait for CULPRIT and have failed alike, and QUIET has given no snapshot. */
 static void gather(enum liveness quiet, muster_status status, const char *text, uint64_t waited_ns)
 {
     evidence = (struct evidence){.ranks = RANKS, .rank_infos = rank_infos};
@@ -67,7 +67,8 @@ Test(innocent_ranks, a_rank_whose_port_is_closed_is_not_dead_if_resources_have_r
     cr_assert_eq(diagnosis.cause_count, 0, "%s", diagnosis.causes->text);
 }
 
-/* The deadline, when the presider looks every `gap_ms` and the last answer comes at `answer_ms`. */
+/* The deadline, when the coordinator looks every `gap_ms` and the last answer comes at `answer_ms`.
+ */
 static uint64_t deadline_after(uint64_t gap_ms, uint64_t answer_ms)
 {
     struct postmortem_clock clock = postmortem_clock_start(0);

@@ -10,7 +10,7 @@
 #include "muster.h"
 #include "tests/support/temp_folder.h"
 
-TestSuite(forked_inquest, .timeout = 120, .fini = temp_folder_remove);
+TestSuite(forked_postmortem, .timeout = 120, .fini = temp_folder_remove);
 
 enum { RANKS = 3, LAST = RANKS - 1 };
 
@@ -77,7 +77,7 @@ static int leave_at_the_first_error(muster_comm *comm, int rank)
     return 1;
 }
 
-Test(forked_inquest, ranks_that_exit_on_the_error_still_name_the_culprit)
+Test(forked_postmortem, ranks_that_exit_on_the_error_still_name_the_culprit)
 {
     run(leave_at_the_first_error);
     const char *cause = strstr(logged, "cause");
@@ -97,7 +97,7 @@ static int abort_after_the_end(muster_comm *comm, int rank)
     return 0;
 }
 
-Test(forked_inquest, an_abort_accuses_no_rank_that_has_finished)
+Test(forked_postmortem, an_abort_accuses_no_rank_that_has_finished)
 {
     run(abort_after_the_end);
     cr_assert(!strstr(logged, "cause"), "%s", logged);
@@ -120,7 +120,7 @@ static int wait_in_another(muster_comm *comm, int rank)
     return 1;
 }
 
-Test(forked_inquest, a_rank_that_waits_in_another_communicator_is_no_culprit)
+Test(forked_postmortem, a_rank_that_waits_in_another_communicator_is_no_culprit)
 {
     run(wait_in_another);
     cr_assert(strstr(logged, ") waits for rank 2 (") && strstr(logged, "cause: rank 2 (") &&

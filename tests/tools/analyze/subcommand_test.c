@@ -1,4 +1,4 @@
-/* muster analyze on made-up records, and on real ones of each version. */
+/* muster analyze on synthetic records, and on real ones of each version. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -216,7 +216,7 @@ Test(analyze, the_files_of_one_host_may_be_enough_and_copies_do_no_harm)
     REQUIRE(!strstr(command.out, "cut short"));
 }
 
-static void hang_unsealed(struct record *record, int rank)
+static void hang_without_failure(struct record *record, int rank)
 {
     never_call(record, rank);
     if (rank >= 4)
@@ -225,7 +225,7 @@ static void hang_unsealed(struct record *record, int rank)
 
 Test(analyze, records_that_lack_the_waiting_ranks_cannot_tell)
 {
-    write_stall(hang_unsealed, false);
+    write_stall(hang_without_failure, false);
     command_run(1, ANALYZE);
     command_run(3, ANALYZE "/node1");
     SAYS("INCONCLUSIVE: cannot tell whether the job has stalled without the records of ranks 0-3");
@@ -275,7 +275,7 @@ Test(analyze, one_rank_that_finishes_collectives_now_speaks_for_all)
     command_run(3, ANALYZE "/node1");
 }
 
-/* No process has the identity that a made-up seat has. */
+/* No process has the identity that a synthetic seat has. */
 static void end_here(struct record *record, int rank)
 {
     record->rank_infos[0].pid_namespace = record->rank_infos[1].pid_namespace =

@@ -1,4 +1,4 @@
-/* Made-up flight records. */
+/* Synthetic flight records. */
 #include "tests/tools/analyze/synthetic_job.h"
 
 #include <criterion/criterion.h>

@@ -1,4 +1,4 @@
-/* Made-up flight records, of jobs and faults that no test machine has. */
+/* Synthetic flight records, of jobs and faults that no test machine has. */
 #ifndef MUSTER_TESTS_TOOLS_ANALYZE_SYNTHETIC_JOB_H
 #define MUSTER_TESTS_TOOLS_ANALYZE_SYNTHETIC_JOB_H
 

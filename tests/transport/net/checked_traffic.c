@@ -12,8 +12,8 @@ enum { DATA, CREDIT };
 enum { SPOILT = 0xee };
 
 /*
- * ThreadSanitizer notes what a porter's sendmsg read only once the call has returned, by when the
- * peer's credit may have freed the source. So writes to a source are hidden from it.
+ * ThreadSanitizer notes what an I/O thread's sendmsg read only once the call has returned, by when
+ * the peer's credit may have freed the source. So writes to a source are hidden from it.
  */
 void AnnotateIgnoreWritesBegin(const char *file, int line) __attribute__((weak));
 void AnnotateIgnoreWritesEnd(const char *file, int line) __attribute__((weak));

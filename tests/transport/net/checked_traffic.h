@@ -1,7 +1,7 @@
 /*
  * Checked traffic that uses the network as the engine does. Each direction has a few slots; a
- * parcel fills one, and the receiver checks it, scrubs it and returns a credit. It also checks that
- * a scrubbed slot stays so, which a copy that lands late would break.
+ * message fills one, and the receiver checks it, scrubs it and returns a credit. It also checks
+ * that a scrubbed slot stays so, which a copy that lands late would break.
  */
 #ifndef MUSTER_TESTS_TRANSPORT_NET_CHECKED_TRAFFIC_H
 #define MUSTER_TESTS_TRANSPORT_NET_CHECKED_TRAFFIC_H

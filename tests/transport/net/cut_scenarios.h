@@ -1,4 +1,4 @@
-/* Cuts on a real stack in the middle of checked traffic between two ranks, for either driver. */
+/* Cuts on a real stack in the middle of checked traffic between two ranks, for either provider. */
 #ifndef MUSTER_TESTS_TRANSPORT_NET_CUT_SCENARIOS_H
 #define MUSTER_TESTS_TRANSPORT_NET_CUT_SCENARIOS_H
 

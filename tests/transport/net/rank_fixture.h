@@ -1,6 +1,6 @@
 /*
- * One rank of a network under test, on whichever driver its settings lead to, and the traffic that
- * it can make and check. See checked_traffic.h.
+ * One rank of a network under test, on whichever provider its settings lead to, and the traffic
+ * that it can make and check. See checked_traffic.h.
  */
 #ifndef MUSTER_TESTS_TRANSPORT_NET_RANK_FIXTURE_H
 #define MUSTER_TESTS_TRANSPORT_NET_RANK_FIXTURE_H

@@ -13,8 +13,8 @@
 #include "tests/transport/bootstrap/job_fixture.h"
 #include "transport/p2p/fd_passing.h"
 
-TestSuite(bootstrap_descriptors, .timeout = 60);
-TestSuite(forked_bootstrap_descriptors, .timeout = 60);
+TestSuite(bootstrap_fd_passing, .timeout = 60);
+TestSuite(forked_bootstrap_fd_passing, .timeout = 60);
 
 enum { RANKS = 64 };
 
@@ -88,7 +88,7 @@ static void swap_in_every_pattern(struct test_rank *seat)
     swap_and_check(seat, to_nobody, false);
 }
 
-Test(bootstrap_descriptors, reach_exactly_the_chosen_threads)
+Test(bootstrap_fd_passing, reach_exactly_the_chosen_threads)
 {
     const muster_id id = new_id();
     run_threads(&id, RANKS, LONG_TIMEOUT_NS, swap_in_every_pattern);
@@ -108,7 +108,7 @@ static void swap_with_few_descriptors(struct test_rank *seat)
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
 }
 
-Test(forked_bootstrap_descriptors, need_few_descriptors_for_many_processes)
+Test(forked_bootstrap_fd_passing, need_few_descriptors_for_many_processes)
 {
     run_processes(RANKS, 30 * NS_PER_S, swap_with_few_descriptors, NO_VICTIM);
 }
@@ -121,7 +121,7 @@ static void refuse_on_rank_2(struct test_rank *seat)
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
 }
 
-Test(bootstrap_descriptors, a_failing_handler_leaves_the_ranks_in_step)
+Test(bootstrap_fd_passing, a_failing_handler_leaves_the_ranks_in_step)
 {
     const muster_id id = new_id();
     run_threads(&id, 16, LONG_TIMEOUT_NS, refuse_on_rank_2);
@@ -139,7 +139,7 @@ static void disagree(struct test_rank *seat)
     CHECK_TEXT(seat, "rank 1 (pid %d) sends no descriptor, but rank 0 expects one", getpid());
 }
 
-Test(bootstrap_descriptors, ranks_that_disagree_are_named)
+Test(bootstrap_fd_passing, ranks_that_disagree_are_named)
 {
     const muster_id id = new_id();
     run_threads(&id, 2, LONG_TIMEOUT_NS, disagree);
@@ -174,7 +174,7 @@ static void die_before_sending(struct test_rank *seat)
     CHECK_TEXT(seat, "rank 1 (pid %d) is gone", pid_of(1));
 }
 
-Test(forked_bootstrap_descriptors, a_death_ends_the_wait)
+Test(forked_bootstrap_fd_passing, a_death_ends_the_wait)
 {
     run_processes(2, LONG_TIMEOUT_NS, die_before_sending, 1);
 }
@@ -207,7 +207,7 @@ static void send_as_a_stranger(struct test_rank *seat)
     CHECK_TEXT(seat, "waited 1 s for rank 1 (pid %d) to send a descriptor", getpid());
 }
 
-Test(bootstrap_descriptors, strangers_are_ignored_and_the_wait_has_a_deadline)
+Test(bootstrap_fd_passing, strangers_are_ignored_and_the_wait_has_a_deadline)
 {
     const muster_id id = new_id();
     run_threads(&id, 2, NS_PER_S, send_as_a_stranger);

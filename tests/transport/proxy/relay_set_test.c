@@ -1,9 +1,9 @@
-/* The mirrors of a rank in the largest job: their memory, and that scans miss none of them. */
+/* The relays of a rank in the largest job: their memory, and that scans miss none of them. */
 #include <criterion/criterion.h>
 
 #include "transport/proxy/relay_set.h"
 
-TestSuite(mirror_set, .timeout = 60);
+TestSuite(relay_set, .timeout = 60);
 
 enum { RANKS = 1024, PLAN_PEERS = 8, LINKS = TRAFFIC_CLASS_COUNT * RANKS };
 
@@ -46,7 +46,7 @@ static int publish_everywhere(uint64_t sequence)
     return slots;
 }
 
-Test(mirror_set, every_port_is_found_and_then_forgotten_by_all_but_a_few_visits, .init = open_set,
+Test(relay_set, every_port_is_found_and_then_forgotten_by_all_but_a_few_visits, .init = open_set,
      .fini = close_set)
 {
     int messages = 0;

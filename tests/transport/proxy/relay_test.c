@@ -1,4 +1,4 @@
-/* Two mirrors between two ends of a link, over a network that the test moves by hand. */
+/* Two relays between two ends of a link, over a network that the test moves by hand. */
 #include <criterion/criterion.h>
 #include <stdalign.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "tests/support/rng.h"
 #include "transport/proxy/relay.h"
 
-TestSuite(fifo_mirror, .timeout = 60);
+TestSuite(fifo_relay, .timeout = 60);
 
 enum { SLOT_BYTES = 64, PORT_BYTES = FIFO_CTRL_BYTES + 2 * FIFO_DEPTH * SLOT_BYTES, QUEUE = 64 };
 
@@ -92,7 +92,7 @@ static void try_receive(struct end *end)
         fifo_return_credit(&end->fifo);
 }
 
-Test(fifo_mirror, slots_arrive_whole_under_any_interleaving_one_way_and_both_ways)
+Test(fifo_relay, slots_arrive_whole_under_any_interleaving_one_way_and_both_ways)
 {
     enum { SLOTS = 2000 };
     static struct end ends[2];
@@ -122,7 +122,7 @@ Test(fifo_mirror, slots_arrive_whole_under_any_interleaving_one_way_and_both_way
     }
 }
 
-Test(fifo_mirror, an_ll_slot_waits_for_its_last_word_although_its_header_has_come)
+Test(fifo_relay, an_ll_slot_waits_for_its_last_word_although_its_header_has_come)
 {
     static struct end end;
     open_end(&end, PROTOCOL_LL);
@@ -135,7 +135,7 @@ Test(fifo_mirror, an_ll_slot_waits_for_its_last_word_although_its_header_has_com
     cr_expect(scan(&end) && end.queued == 1 && end.queue[0].length == 3 * sizeof last);
 }
 
-Test(fifo_mirror, a_tag_that_no_relay_could_send_is_refused)
+Test(fifo_relay, a_tag_that_no_relay_could_send_is_refused)
 {
     static struct end from, to;
     open_end(&from, PROTOCOL_LL);

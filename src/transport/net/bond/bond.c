@@ -1,9 +1,9 @@
 /*
  * The bond's links, and one round of progress.
  *
- * A parcel is cut into pieces, which are numbered for each peer and spread over its rails
+ * A message is cut into fragments, which are numbered for each peer and spread over its NIC pairs
  * (send.c). The receiver takes them in order, and every frame that it sends back says how far
- * it is (receive.c). health.c finds the rails that have failed, rails.c retires them, and
+ * it is (receive.c). health.c finds the NIC pairs that have failed, pair_state.c retires them, and
  * redial.c dials. A round visits only the links that have something to do.
  */
 #include <stdarg.h>
@@ -95,8 +95,8 @@ static bool add_pairs(struct bond_peer *peer, const struct nic_pair_list *pair_l
         pair->spec = pair_list->pairs[i];
         pair->conn_count = pair_list->conns[i];
         pair->weight = speeds_known ? pair_list->mbps[i] : 1;
-        for (int conn = 0; conn < pair->conn_count; conn++)
-            pair->conns[conn].pair = pair;
+        for (int conn_index = 0; conn_index < pair->conn_count; conn_index++)
+            pair->conns[conn_index].pair = pair;
         peer->sender_count += pair->spec.sends[peer->end];
     }
     return true;
@@ -117,7 +117,7 @@ struct bond_peer *bond_get_peer(struct bond *bond, int peer_rank)
         calloc(1, sizeof *peer + (size_t)pair_list.count * sizeof(struct bond_pair));
     if (peer) {
         peer->bond = bond;
-        peer->peer = peer_rank;
+        peer->rank = peer_rank;
         peer->end = config->rank > peer_rank;
         peer->threaded = pair_list.threaded;
         peer->healthy_at = config->clock(config->context);
@@ -163,7 +163,7 @@ static void say_goodbye_if_due(struct bond_peer *peer)
     if (peer->said_goodbye || !(done || peer->left_at))
         return;
     peer->said_goodbye = peer->owes_control = true;
-    /* On every lane, so that none can be seen to end before it has been explained. */
+    /* On every conn, so that none can be seen to end before it has been explained. */
     for (int i = 0; i < peer->pair_count; i++)
         for (int j = 0; j < peer->pairs[i].conn_count; j++)
             peer->pairs[i].conns[j].owes_goodbye = true;

@@ -1,6 +1,6 @@
 /*
- * The bond: ordered delivery to each peer over whichever of its rails work. It touches no socket
- * and reads no clock of its own, so that tests can run it in a simulated world.
+ * The bond: ordered delivery to each peer over whichever of its NIC pairs work. It touches no
+ * socket and reads no clock of its own, so that tests can run it in a simulated world.
  */
 #ifndef MUSTER_TRANSPORT_NET_BOND_BOND_H
 #define MUSTER_TRANSPORT_NET_BOND_BOND_H
@@ -15,7 +15,7 @@
 /* How long RoCE may look for a peer's MAC address at first, when a whole job floods ARP. */
 #define RESOLVE_NS (12 * NS_PER_S)
 
-/* The lower rank dials every rail. The higher one can only knock, to ask it to. */
+/* The lower rank dials every NIC pair. The higher one can only knock, to ask it to. */
 enum connect_kind { CONNECT_WAKEUP, CONNECT_PAIR };
 
 struct connect_request {
@@ -23,7 +23,7 @@ struct connect_request {
     int peer;
     int pair_index;
     int conns;
-    uint32_t generation; /* counts the attempts at this rail, from 1 */
+    uint32_t generation; /* counts the attempts at this NIC pair, from 1 */
     uint8_t nic, peer_nic;
     bool repair;        /* nothing waits for it */
     bool any_interface; /* the kernel's routes may choose the interface */
@@ -37,7 +37,7 @@ struct bond_config {
     bool rdma;
     int rank, ranks;
     uint64_t retry_period_ns; /* 0 for ever */
-    int retries; /* a link without a rail is given one period of patience more than this */
+    int retries; /* a link without a NIC pair is given one period of patience more than this */
     uint64_t timeout_ns;
     bool no_bonding;
     struct record *record; /* may be NULL */
@@ -60,7 +60,7 @@ struct bond;
 muster_status bond_create(struct bond **created, const struct bond_config *config,
                           muster_error *error);
 
-/* Closes its strands. Accepts NULL. */
+/* Closes its conns. Accepts NULL. */
 void bond_destroy(struct bond *bond);
 
 /* Makes the link with a peer and dials it, unless that has been done. Sending implies it. */
@@ -73,8 +73,8 @@ bool bond_is_flushed(const struct bond *bond);
 muster_status bond_status(const struct bond *bond, muster_error *error);
 bool bond_failover(struct bond *bond, int index, struct failover *failover);
 
-/* One joined strand of a call, made by either end. The bond now owns it and its socket. */
-void bond_add_conn(struct bond *bond, const struct connect_request *request, int conn,
+/* One joined conn of a call, made by either end. The bond now owns it and its socket. */
+void bond_add_conn(struct bond *bond, const struct connect_request *request, int conn_index,
                    struct net_conn *net_conn, int socket);
 
 /* A call of this end failed for that cause; or, with NULL, its knock was heard. */
@@ -85,7 +85,7 @@ void bond_connect_ended(struct bond *bond, const struct connect_request *request
 void bond_fail(struct bond *bond, muster_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Stops delivering. Each peer is told goodbye once it has all its parcels, or with `now` at once.
+/* Stops delivering. Each peer is told goodbye once it has all its messages, or with `now` at once.
  */
 void bond_leave(struct bond *bond, bool now);
 

@@ -4,19 +4,19 @@
 
 enum bond_word {
     WORD_KIND,   /* enum frame_kind */
-    WORD_ACK,    /* how many pieces the sender has taken in order */
-    WORD_NUMBER, /* of a piece; in FRAME_CLOSED and FRAME_CLOSED_TOO, of a path */
+    WORD_ACK,    /* how many fragments the sender has taken in order */
+    WORD_NUMBER, /* of a fragment; in FRAME_CLOSED and FRAME_CLOSED_TOO, of a path */
     WORD_TAG,    /* two words */
     WORD_GENERATION = WORD_TAG,
     WORD_CAUSE /* enum loss */
 };
 
-enum frame_kind {
-    FRAME_FRAGMENT = 1,  /* of a parcel that goes on */
-    FRAME_LAST_FRAGMENT, /* with the parcel's notice */
+enum bond_frame_kind {
+    FRAME_FRAGMENT = 1,  /* of a message that goes on */
+    FRAME_LAST_FRAGMENT, /* with the message's tag */
     FRAME_ACK,           /* may carry padding */
     FRAME_PROBE,
-    FRAME_ECHO,       /* answers a probe, on the same strand */
+    FRAME_ECHO,       /* answers a probe, on the same conn */
     FRAME_CLOSED,     /* the sender has closed that path, up to that generation */
     FRAME_CLOSED_TOO, /* the same, as an answer */
     FRAME_GOODBYE
@@ -31,7 +31,7 @@ enum bond_loss {
     LOSS_KINDS
 };
 
-/* No piece is sent that lies this far beyond the last acknowledged one. A power of two. */
+/* No fragment is sent that lies this far beyond the last acknowledged one. A power of two. */
 enum { BOND_WINDOW = 512 };
 
 #endif

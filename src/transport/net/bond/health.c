@@ -1,17 +1,18 @@
 /*
- * Finding the rails that have failed.
+ * Finding the NIC pairs that have failed.
  *
- * A lane that brings pieces is always answered on, and a quiet one is probed. So whichever
- * direction is cut, one end waits on a lane and hears nothing. That alone blames no rail, because
- * the peer may be frozen or starved: the driver must find the far kernel or NIC silent too.
+ * A conn that brings fragments is always answered on, and a quiet one is probed. So whichever
+ * direction is cut, one end waits on a conn and hears nothing. That alone blames no NIC pair,
+ * because the peer may be frozen or starved: the provider must find the far kernel or NIC silent
+ * too.
  *
  * Times are in rounds, eight to a period of NCCL_IB_TIMEOUT. A drop is found after at most 3 rounds
- * until a probe, 18 of silence and 1 to notice, which is less than three periods; and the NIC has
+ * until a probe, 18 of silence and 1 to tag, which is less than three periods; and the NIC has
  * had two periods in which to repeat a lost packet.
  *
- * A rail that drops only large packets, or only those with data in one direction, is not silent.
- * There the driver alone shows that the peer takes nothing new. Congestion can look the same for a
- * while, so this is given more time.
+ * A NIC pair that drops only large packets, or only those with data in one direction, is not
+ * silent. There the provider alone shows that the peer takes nothing new. Congestion can look the
+ * same for a while, so this is given more time.
  */
 #include "common/sizes.h"
 #include "transport/net/bond/internal.h"
@@ -21,7 +22,7 @@ enum {
     BUSY_PROBE_ROUNDS = 2,
     IDLE_PROBE_ROUNDS = 32,
     SILENT_ROUNDS = 18,
-    UNACKED_ROUNDS = 14, /* the driver is first asked a round or two into the silence */
+    UNACKED_ROUNDS = 14, /* the provider is first asked a round or two into the silence */
     STUCK_ROUNDS = 24
 };
 
@@ -64,7 +65,7 @@ static uint64_t pause_between_checks(uint64_t round)
 }
 
 /*
- * A new lane must deliver all its padding in the time in which any other must deliver something.
+ * A new conn must deliver all its padding in the time in which any other must deliver something.
  * Checks are counted, because the clock also runs while this process is stopped.
  */
 static bool is_stuck(struct bond_conn *conn, uint64_t unacked_ns, uint64_t round)
@@ -75,7 +76,7 @@ static bool is_stuck(struct bond_conn *conn, uint64_t unacked_ns, uint64_t round
     return (uint64_t)conn->stuck_checks > (testing ? limit / pause_between_checks(round) : 1);
 }
 
-/* A TCP rail has carried its introduction. RDMA's went over IP. */
+/* A TCP NIC pair has carried its introduction. RDMA's went over IP. */
 static bool passes_small_packets(const struct bond_conn *conn)
 {
     return conn->received_at || !conn->pair->peer->bond->config.rdma;
@@ -89,7 +90,7 @@ static enum bond_loss find_loss(struct bond_conn *conn, uint64_t round)
     if (!testing && (!round || (waited < round && conn->received_at <= bond->checked_at)))
         return LOSS_NONE;
     const uint64_t unacked_ns = bond->config.ops->unacked_ns(conn->net_conn);
-    /* The cut may have come after the last frame got through, so the driver needs another. */
+    /* The cut may have come after the last frame got through, so the provider needs another. */
     conn->owes_probe |= round && waited >= round && unacked_ns == 0;
     const bool silent =
         round && waited >= SILENT_ROUNDS * round && unacked_ns >= UNACKED_ROUNDS * round;
@@ -137,8 +138,8 @@ static void check_conn(struct bond_conn *conn, bool busy, uint64_t round)
 
 void bond_check_health(struct bond *bond)
 {
-    const uint64_t patience = bond->config.retry_period_ns;
-    const uint64_t round = patience ? size_max(patience / ROUNDS_PER_PERIOD, MIN_ROUND_NS) : 0;
+    const uint64_t period = bond->config.retry_period_ns;
+    const uint64_t round = period ? size_max(period / ROUNDS_PER_PERIOD, MIN_ROUND_NS) : 0;
     if (bond->now - bond->checked_at < pause_between_checks(round))
         return;
     /* A link may be idle only because another holds up the job. Their delays must not add up. */

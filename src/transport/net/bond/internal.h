@@ -1,4 +1,5 @@
-/* What the bond's files share. A link to a peer has rails, and a rail has a lane for each strand.
+/* What the bond's files share. A link to a peer has NIC pairs, and a NIC pair has a conn for each
+ * conn.
  */
 #ifndef MUSTER_TRANSPORT_NET_BOND_INTERNAL_H
 #define MUSTER_TRANSPORT_NET_BOND_INTERNAL_H
@@ -11,7 +12,7 @@
 
 struct bond_conn {
     struct bond_pair *pair;
-    struct net_conn *net_conn;     /* while the rail is live */
+    struct net_conn *net_conn;     /* while the NIC pair is live */
     struct net_conn *pending_conn; /* of a generation that has not started */
     int pending_socket;
     uint64_t outstanding; /* bytes sent and not acknowledged */
@@ -29,7 +30,7 @@ struct bond_conn {
 enum bond_pair_state {
     PAIR_UNTRIED,
     PAIR_DIALLING,
-    PAIR_TESTING, /* live, and awaits the echo of each lane's first probe */
+    PAIR_TESTING, /* live, and awaits the echo of each conn's first probe */
     PAIR_UP,
     PAIR_DOWN
 };
@@ -42,15 +43,16 @@ struct bond_pair {
     int conn_count;
     uint32_t weight; /* its share of the traffic */
     uint64_t outstanding;
-    bool is_sender;     /* this end sends pieces by it */
-    bool awaits_resend; /* pieces that were sent by a closed generation may still land */
+    bool is_sender;     /* this end sends fragments by it */
+    bool awaits_resend; /* fragments that were sent by a closed generation may still land */
 
     uint32_t generation;
     uint32_t closed, peer_closed; /* the last generation that each end has closed */
     uint32_t pending_generation;
     int pending_count;
-    uint32_t closings_to_send; /* a bit for each path whose closing this rail has yet to announce */
-    bool awaits_close_reply;   /* the peer has not answered its closing */
+    uint32_t
+        closings_to_send; /* a bit for each path whose closing this NIC pair has yet to announce */
+    bool awaits_close_reply; /* the peer has not answered its closing */
 
     bool failed; /* found faulty where it could not be closed */
     enum bond_loss loss, peer_loss;
@@ -64,7 +66,7 @@ struct bond_pair {
     int retries;
     uint64_t up_at;      /* when it last came up */
     int flaps;           /* its losses in a row that each came soon after that */
-    uint64_t held_until; /* for those, it is dialled only if the link has no other rail */
+    uint64_t held_until; /* for those, it is dialled only if the link has no other NIC pair */
 
     uint64_t unrecorded; /* bytes sent since the flight record was last written */
     uint64_t busy_ns;
@@ -76,7 +78,7 @@ struct bond_fragment {
     bool last;
 };
 
-/* A piece that has landed before its turn. */
+/* A fragment that has landed before its turn. */
 struct bond_arrival {
     struct net_tag tag;
     const struct bond_pair *pair; /* NULL for none */
@@ -88,7 +90,7 @@ enum bond_wakeup { WAKEUP_NONE, WAKEUP_PENDING, WAKEUP_DELIVERED, WAKEUP_FAILED 
 struct bond_peer {
     struct bond *bond;
     struct bond_peer *next_peer, *next_busy;
-    int peer;
+    int rank;
     int end; /* this rank's index in a path; end 0 dials */
     bool threaded;
     bool busy;
@@ -97,10 +99,10 @@ struct bond_peer {
     struct bond_fragment *fragments; /* a ring */
     uint64_t capacity;
     uint64_t acked, next, sent, queued; /* in rising order; `next` falls back to resend */
-    int sender_count;                   /* how many rails this end means to send by */
+    int sender_count;                   /* how many NIC pairs this end means to send by */
 
     uint64_t received,
-        received_acked; /* pieces received in order, and how many the peer was told of */
+        received_acked; /* fragments received in order, and how many the peer was told of */
     bool ack_is_old;
     struct bond_arrival arrivals[BOND_WINDOW];
 
@@ -110,12 +112,12 @@ struct bond_peer {
 
     enum bond_wakeup wakeup;
     muster_error wakeup_failure;
-    uint64_t up_at;     /* when its first rail came up; or 0 */
-    bool ready;         /* its first rails have come up or been given up, so pieces may go */
+    uint64_t up_at;     /* when its first NIC pair came up; or 0 */
+    bool ready;         /* its first NIC pairs have come up or been given up, so fragments may go */
     bool was_connected; /* an introduction has succeeded */
     bool last_try;
-    uint64_t lost_at;         /* when it last lost a rail that was up */
-    uint64_t disconnected_at; /* since when it has had no rail, and no call under way; or 0 */
+    uint64_t lost_at;         /* when it last lost a NIC pair that was up */
+    uint64_t disconnected_at; /* since when it has had no NIC pair, and no call under way; or 0 */
     bool said_goodbye;
     uint64_t left_at; /* when the peer said goodbye; or 0 */
 
@@ -133,7 +135,8 @@ struct bond {
     uint64_t ack_at; /* 0 if no acknowledgement waits */
     uint64_t checked_at;
     uint32_t ports_down;
-    uint32_t reported_isolated; /* the NICs of which a tentative rail was reported unreachable */
+    uint32_t
+        reported_isolated; /* the NICs of which a tentative NIC pair was reported unreachable */
     bool leaving, leaving_now;
     muster_status status;
     muster_error error;
@@ -214,7 +217,7 @@ void bond_frame_arrived(void *context, struct net_conn *net_conn,
                         const uint64_t words[FRAME_WORDS]);
 void bond_peer_drop_arrivals(struct bond_peer *peer, const struct bond_pair *pair);
 
-/* rails.c. bond_pair_mark_failed may be called from a driver's events. Only LOSS_BROKE has a
+/* pair_state.c. bond_pair_mark_failed may be called from a provider's events. Only LOSS_BROKE has a
  * `cause`. */
 void bond_pair_mark_failed(struct bond_pair *pair, enum bond_loss loss, const char *cause);
 void bond_pair_close_conns(struct bond_pair *pair);

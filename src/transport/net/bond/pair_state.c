@@ -1,18 +1,18 @@
 /*
- * The life of a rail: started, proved, lost and retired.
+ * The life of a NIC pair: started, proved, lost and retired.
  *
- * A rail is up once each lane has carried padding both ways, so a rail that passes only small
- * packets, or few of them, never takes a piece.
+ * A NIC pair is up once each conn has carried padding both ways, so a NIC pair that passes only
+ * small packets, or few of them, never takes a fragment.
  *
- * A piece that seems lost may have landed, or may yet land, so nothing is sent again on a guess.
- * An end that loses a rail closes its strands, forgets the pieces that came by it and still await
- * their turn, and says FRAME_CLOSED. The other end does the same, and answers. Like every frame,
- * these say how many pieces were taken. So whoever hears one knows that its pieces beyond that
- * count which went by the rail are gone for good, and sends exactly those again.
+ * A fragment that seems lost may have landed, or may yet land, so nothing is sent again on a guess.
+ * An end that loses a NIC pair closes its conns, forgets the fragments that came by it and still
+ * await their turn, and says FRAME_CLOSED. The other end does the same, and answers. Like every
+ * frame, these say how many fragments were taken. So whoever hears one knows that its fragments
+ * beyond that count which went by the NIC pair are gone for good, and sends exactly those again.
  *
- * The frame states a fact that stays true. It can therefore go by all live rails at once, and by
- * each that starts before the answer comes; copies, and two that cross, do no harm. Where no
- * other rail is left, it goes by the next generation of the same rail.
+ * The frame states a fact that stays true. It can therefore go by all live NIC pairs at once, and
+ * by each that starts before the answer comes; copies, and two that cross, do no harm. Where no
+ * other NIC pair is left, it goes by the next generation of the same NIC pair.
  */
 #include <stdio.h>
 #include <unistd.h>
@@ -23,14 +23,16 @@
 #define FIRST_RETRY_NS (250 * NS_PER_MS)
 enum { MAX_RETRY_DOUBLINGS = 4 };
 
-/* Frames of padding for each lane. A rail that has failed must show more, if it can be spared. */
+/* Frames of padding for each conn. A NIC pair that has failed must show more, if it can be spared.
+ */
 enum { FIRST_PADDING = 8, RETURN_PADDING = 64 };
 
-/* A rail that keeps failing within this time of its return stays out as long, and then longer. */
+/* A NIC pair that keeps failing within this time of its return stays out as long, and then longer.
+ */
 #define FLAP_NS (60 * NS_PER_S)
 enum { FLAPS_TO_HOLD = 4, MAX_HOLD_DOUBLINGS = 4 };
 
-/* Time for the answer to a goodbye to leave, before its strand is closed. */
+/* Time for the answer to a goodbye to leave, before its conn is closed. */
 #define LINGER_NS (100 * NS_PER_MS)
 
 static uint32_t bit_of(const struct bond_pair *pair)
@@ -66,7 +68,7 @@ void bond_pair_close_conns(struct bond_pair *pair)
 
 void bond_pair_mark_failed(struct bond_pair *pair, enum bond_loss loss, const char *cause)
 {
-    /* A port that goes down also breaks strands, and is the better explanation. */
+    /* A port that goes down also breaks conns, and is the better explanation. */
     if (pair->failed ? loss != LOSS_PORT_DOWN
                      : !bond_pair_is_live(pair) && pair->state != PAIR_DIALLING)
         return;
@@ -205,8 +207,9 @@ static bool is_undecided(const struct bond_pair *pair)
 }
 
 /*
- * A link waits for all its first rails, or a short run would end before a dead one is reported. The
- * wait has no deadline of its own, since only a driver can tell a dead rail from a slow process.
+ * A link waits for all its first NIC pairs, or a short run would end before a dead one is reported.
+ * The wait has no deadline of its own, since only a provider can tell a dead NIC pair from a slow
+ * process.
  */
 static void check_ready(struct bond_peer *peer)
 {
@@ -233,7 +236,7 @@ static int add_senders(struct bond_peer *peer, int missing, bool any)
     return missing;
 }
 
-/* This end's own rails, and a stand-in for each that has failed or is not worth waiting for. */
+/* This end's own NIC pairs, and a stand-in for each that has failed or is not worth waiting for. */
 static void choose_senders(struct bond_peer *peer)
 {
     int missing = 0;
@@ -246,7 +249,7 @@ static void choose_senders(struct bond_peer *peer)
     add_senders(peer, add_senders(peer, missing, false), true);
 }
 
-/* After a goodbye, from either end, nothing that befalls a rail is a failure. */
+/* After a goodbye, from either end, nothing that befalls a NIC pair is a failure. */
 static void update_after_goodbye(struct bond_peer *peer)
 {
     const bool over = peer->left_at && peer->bond->now - peer->left_at >= LINGER_NS;
@@ -290,31 +293,32 @@ void bond_peer_update(struct bond_peer *peer)
 }
 
 static struct bond_pair *pair_for_request(struct bond_peer *peer,
-                                          const struct connect_request *request, int conn)
+                                          const struct connect_request *request, int conn_index)
 {
     if (!peer || request->pair_index >= peer->pair_count)
         return NULL;
     struct bond_pair *pair = &peer->pairs[request->pair_index];
-    if (request->nic != pair->spec.nics[peer->end] || conn >= pair->conn_count ||
+    if (request->nic != pair->spec.nics[peer->end] || conn_index >= pair->conn_count ||
         request->generation <= pair->closed || request->generation < pair->pending_generation)
         return NULL;
     if (request->generation > pair->pending_generation)
         bond_pair_drop_pending(pair);
     pair->pending_generation = request->generation;
     const bool started = bond_pair_is_live(pair) && pair->generation == request->generation;
-    return started || pair->conns[conn].pending_conn ? NULL : pair;
+    return started || pair->conns[conn_index].pending_conn ? NULL : pair;
 }
 
-void bond_add_conn(struct bond *bond, const struct connect_request *request, int conn,
+void bond_add_conn(struct bond *bond, const struct connect_request *request, int conn_index,
                    struct net_conn *net_conn, int socket)
 {
-    struct bond_pair *pair = pair_for_request(bond_get_peer(bond, request->peer), request, conn);
+    struct bond_pair *pair =
+        pair_for_request(bond_get_peer(bond, request->peer), request, conn_index);
     if (!pair) {
         discard(bond, net_conn, socket);
         return;
     }
-    pair->conns[conn].pending_conn = net_conn;
-    pair->conns[conn].pending_socket = socket;
+    pair->conns[conn_index].pending_conn = net_conn;
+    pair->conns[conn_index].pending_socket = socket;
     pair->pending_count++;
     bond_peer_wake_for_update(pair->peer);
 }

@@ -23,7 +23,7 @@ static bool handle_fragment(struct bond_conn *conn, const uint64_t words[FRAME_W
         arrival->pair = NULL;
         peer->received++;
         if (arrival->last && !bond->leaving)
-            bond->config.deliver(bond->config.deliver_context, peer->peer, arrival->tag);
+            bond->config.deliver(bond->config.deliver_context, peer->rank, arrival->tag);
     }
     if (peer->received - peer->received_acked >= BOND_WINDOW / 4) {
         conn->owes_ack = true;
@@ -112,6 +112,6 @@ void bond_frame_arrived(void *context, struct net_conn *net_conn, const uint64_t
         bond_fail(bond, MUSTER_PEER,
                   "rank %d sent rank %d a frame that makes no sense (kind %" PRIu64
                   ", number %" PRIu64 ", acknowledging %" PRIu64 ")",
-                  conn->pair->peer->peer, bond->config.rank, words[WORD_KIND], words[WORD_NUMBER],
+                  conn->pair->peer->rank, bond->config.rank, words[WORD_KIND], words[WORD_NUMBER],
                   words[WORD_ACK]);
 }

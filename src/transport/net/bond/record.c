@@ -2,8 +2,9 @@
  * What the bond writes in the flight record: the traffic of each NIC, the links that deliver
  * nothing, and failovers.
  *
- * A rail is busy while the far kernel or NIC owes an answer to bulk. The bond's own
- * acknowledgements would not do: they also wait for the peer's process, and for the slowest rail.
+ * A NIC pair is busy while the far kernel or NIC owes an answer to bulk. The bond's own
+ * acknowledgements would not do: they also wait for the peer's process, and for the slowest NIC
+ * pair.
  */
 #include <stdio.h>
 
@@ -25,7 +26,7 @@ struct record_round {
     uint64_t span_ns; /* that it stands for */
     uint64_t pause_ns;
     uint64_t bytes[MAX_NICS];
-    uint32_t owed_nics, busy_nics;
+    uint32_t unacked_nics, busy_nics;
     bool active;
     int outages;
 };
@@ -48,7 +49,7 @@ static bool is_busy(const struct bond_pair *pair, struct record_round *round, ui
         round->pause_ns += PAUSE_PER_QUERY_NS;
         if (ops->unacked_ns(net_conn) == 0)
             continue;
-        round->owed_nics |= nic_bit;
+        round->unacked_nics |= nic_bit;
         if (!ops->is_congested || ops->is_congested(net_conn))
             return true;
     }
@@ -71,7 +72,7 @@ static void sample_pair(struct bond_pair *pair, struct record_round *round)
     if (!first && pair->busy_ns <= bond->longest_busy_ns[index])
         return;
     bond->longest_busy_ns[index] = pair->busy_ns;
-    nic->peer = (uint64_t)pair->peer->peer;
+    nic->peer = (uint64_t)pair->peer->rank;
     snprintf(nic->name, sizeof nic->name, "%s", bond_pair_nic_name(pair, true));
     snprintf(nic->peer_nic, sizeof nic->peer_nic, "%s", bond_pair_nic_name(pair, false));
 }
@@ -95,11 +96,11 @@ static bool is_healthy(const struct bond_peer *peer)
            (any && peer->acked == peer->queued);
 }
 
-/* Names the rails that are silent; or all, where none has been tried or all seem well. */
+/* Names the NIC pairs that are silent; or all, where none has been tried or all seem well. */
 static void describe_outage(const struct bond_peer *peer, struct record_outage *outage)
 {
     *outage = (struct record_outage){.silent_ns = size_max(peer->bond->now - peer->healthy_at, 1),
-                                     .peer = (uint32_t)peer->peer,
+                                     .peer = (uint32_t)peer->rank,
                                      .given_up = peer->given_up};
     for (int pass = 0; pass < 2 && !*outage->nics; pass++) {
         for (const struct bond_pair *pair = peer->pairs; pair < peer->pairs + peer->pair_count;
@@ -141,7 +142,7 @@ static void count_traffic(struct bond *bond, const struct record_round *round)
     const uint32_t since_ns = (uint32_t)size_min(bond->now - recorded->written_ns, NS_PER_S);
     recorded->active_ns += round->active ? round->span_ns : 0;
     for (uint32_t nic = 0; nic < MAX_NICS; nic++) {
-        recorded->nics[nic].unacked_ns += round->owed_nics >> nic & 1 ? round->span_ns : 0;
+        recorded->nics[nic].unacked_ns += round->unacked_nics >> nic & 1 ? round->span_ns : 0;
         recorded->nics[nic].busy_ns += round->busy_nics >> nic & 1 ? round->span_ns : 0;
         recorded->nics[nic].bytes += round->bytes[nic];
         if (round->bytes[nic] == 0)

@@ -1,12 +1,12 @@
-/* Which rails a link dials and when, and when it gives up. */
+/* Which NIC pairs a link dials and when, and when it gives up. */
 #include "common/error.h"
 #include "transport/bootstrap/wire_format.h"
 #include "transport/net/bond/internal.h"
 
-/* Between calls by a link that has no rail. */
+/* Between calls by a link that has no NIC pair. */
 #define REDIAL_NS (250 * NS_PER_MS)
 
-/* Time for news of a peer's death or goodbye, which would explain the loss of its rails. */
+/* Time for news of a peer's death or goodbye, which would explain the loss of its NIC pairs. */
 #define GRACE_NS (500 * NS_PER_MS)
 
 static bool has_pair_or_attempt(const struct bond_peer *peer)
@@ -21,7 +21,7 @@ static void dial(struct bond_pair *pair)
     const struct bond_config *config = &peer->bond->config;
     const struct connect_request request = {
         .kind = CONNECT_PAIR,
-        .peer = peer->peer,
+        .peer = peer->rank,
         .pair_index = (int)(pair - peer->pairs),
         .conns = pair->conn_count,
         .generation = ++pair->generation,
@@ -33,7 +33,7 @@ static void dial(struct bond_pair *pair)
     config->connect(config->context, &request);
 }
 
-/* The rails that either end sends by, a stand-in for each that has failed, and one to spare. */
+/* The NIC pairs that either end sends by, a stand-in for each that has failed, and one to spare. */
 static void dial_untried(struct bond_peer *peer)
 {
     int wanted = !peer->bond->config.no_bonding;
@@ -47,7 +47,7 @@ static void dial_untried(struct bond_peer *peer)
         else
             wanted += failed;
     }
-    /* Deadlines must not add up, one rail after another, while nothing moves. */
+    /* Deadlines must not add up, one NIC pair after another, while nothing moves. */
     if (any_failed && !bond_peer_has_pair(peer, PAIR_UP))
         wanted = peer->pair_count;
     for (int i = 0; i < peer->pair_count; i++) {
@@ -57,7 +57,8 @@ static void dial_untried(struct bond_peer *peer)
     }
 }
 
-/* Until when a link that has lost its last rail dials: as long as a NIC would repeat a packet. */
+/* Until when a link that has lost its last NIC pair dials: as long as a NIC would repeat a packet.
+ */
 static uint64_t redial_deadline(const struct bond_peer *peer)
 {
     const struct bond_config *config = &peer->bond->config;
@@ -94,7 +95,7 @@ static void dial_again(struct bond_peer *peer)
     }
 }
 
-/* Without bonding, whether a rail that should work does not. */
+/* Without bonding, whether a NIC pair that should work does not. */
 static bool has_forbidden_failover(const struct bond_peer *peer)
 {
     for (int i = 0; i < peer->pair_count && peer->bond->config.no_bonding; i++) {
@@ -122,7 +123,7 @@ void bond_peer_dial(struct bond_peer *peer)
     if (peer->wakeup == WAKEUP_NONE) {
         peer->wakeup = WAKEUP_PENDING;
         config->connect(config->context,
-                        &(struct connect_request){.kind = CONNECT_WAKEUP, .peer = peer->peer});
+                        &(struct connect_request){.kind = CONNECT_WAKEUP, .peer = peer->rank});
     }
 }
 
@@ -164,7 +165,7 @@ void bond_peer_check_disconnected(struct bond_peer *peer)
         return;
     }
     /* A process that ends without closing its communicator says no goodbye. */
-    if (bond->config.has_left && bond->config.has_left(bond->config.context, peer->peer)) {
+    if (bond->config.has_left && bond->config.has_left(bond->config.context, peer->rank)) {
         bond_peer_handle_goodbye(peer);
         return;
     }

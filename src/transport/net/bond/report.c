@@ -1,4 +1,4 @@
-/* What users are told of a link: its rails, its failovers and its end. */
+/* What users are told of a link: its NIC pairs, its failovers and its end. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "transport/net/bond/internal.h"
 
-/* Those of a rail that flaps for days are only logged from here on. */
+/* Those of a NIC pair that flaps for days are only logged from here on. */
 enum { MAX_FAILOVERS = 1 << 16 };
 
 #define NO_DATA "connected, but loses its data: a wrong MTU, or heavy loss"
@@ -18,11 +18,11 @@ const char *bond_pair_nic_name(const struct bond_pair *pair, bool mine)
 {
     const struct bond_peer *peer = pair->peer;
     const struct bond_config *config = &peer->bond->config;
-    return config->nic_name(config->context, mine ? config->rank : peer->peer,
+    return config->nic_name(config->context, mine ? config->rank : peer->rank,
                             pair->spec.nics[mine ? peer->end : !peer->end]);
 }
 
-/* A strand also breaks when the peer closes it, and then the peer knows why. */
+/* A conn also breaks when the peer closes it, and then the peer knows why. */
 const char *bond_pair_cause(const struct bond_pair *pair)
 {
     static const char *const at_the_peer[LOSS_KINDS] = {[LOSS_PORT_DOWN] = "port down at the peer",
@@ -39,12 +39,12 @@ void bond_pair_prepare_failover(struct bond_pair *pair, enum failover_kind kind)
     const struct bond *bond = pair->peer->bond;
     const bool restored = kind == FAILOVER_RESTORED;
     const bool used = pair->is_sender || !bond_pair_is_standby(pair);
-    /* A rail that passes small packets shows that it leads somewhere. */
+    /* A NIC pair that passes small packets shows that it leads somewhere. */
     const bool connected = kind == FAILOVER_LOST || pair->loss == LOSS_NO_DATA;
     pair->failover =
         (struct failover){.kind = kind,
                           .rank = bond->config.rank,
-                          .peer = pair->peer->peer,
+                          .peer = pair->peer->rank,
                           .degrades = !restored && (pair->spec.expected || (connected && used)),
                           .at_ns = restored ? bond->now : pair->failed_at,
                           .silent_ns = kind == FAILOVER_LOST ? pair->silent_ns : 0};
@@ -72,7 +72,7 @@ static void store_failover(struct bond *bond, const struct failover *failover)
     pthread_mutex_unlock(&bond->lock);
 }
 
-/* Where rails are isolated, most links would say the same. */
+/* Where NIC pairs are isolated, most links would say the same. */
 static bool is_already_reported(const struct bond_pair *pair)
 {
     struct bond *bond = pair->peer->bond;
@@ -134,14 +134,14 @@ bool bond_failover(struct bond *bond, int index, struct failover *failover)
 void bond_peer_log_pairs(struct bond_peer *peer)
 {
     const struct bond_config *config = &peer->bond->config;
-    log_line(config->log, LOG_INFO, "link %d-%d: connected by %s", config->rank, peer->peer,
+    log_line(config->log, LOG_INFO, "link %d-%d: connected by %s", config->rank, peer->rank,
              config->transport);
     for (int i = 0; i < peer->pair_count; i++) {
         const struct bond_pair *pair = &peer->pairs[i];
         static const char *const roles[2][2] = {{"stands by", "receives"},
                                                 {"sends", "sends and receives"}};
         log_line(config->log, LOG_INFO, "link %d-%d: rail %s-%s %s, %d connection%s", config->rank,
-                 peer->peer, bond_pair_nic_name(pair, true), bond_pair_nic_name(pair, false),
+                 peer->rank, bond_pair_nic_name(pair, true), bond_pair_nic_name(pair, false),
                  roles[pair->spec.sends[peer->end]][pair->spec.sends[!peer->end]], pair->conn_count,
                  pair->conn_count == 1 ? "" : "s");
     }
@@ -171,9 +171,9 @@ void bond_peer_fail(struct bond_peer *peer, const char *what)
     }
     peer->given_up = true;
     bond_record(bond);
-    error_format(&text, "the link between rank %d and rank %d %s", bond->config.rank, peer->peer,
+    error_format(&text, "the link between rank %d and rank %d %s", bond->config.rank, peer->rank,
                  what);
-    enum { MAX_LISTED_BYTES = 380 }; /* so that the advice fits, however many rails there are */
+    enum { MAX_LISTED_BYTES = 380 }; /* so that the advice fits, however many NIC pairs there are */
     char separator = ':';
     int unlisted = 0;
     for (int i = 0; i < peer->pair_count; i++) {

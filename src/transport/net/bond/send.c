@@ -1,4 +1,5 @@
-/* The sending half of a link: cutting parcels, choosing lanes, and keeping pieces until they land.
+/* The sending half of a link: cutting messages, choosing conns, and keeping fragments until they
+ * land.
  */
 #include <stdlib.h>
 
@@ -7,10 +8,11 @@
 
 enum {
     FIRST_CAPACITY = 64,
-    ONE_PAIR_BYTES = 2 << 10,      /* shorter pieces all take one rail, and so can share a packet */
-    MIN_FRAGMENT_BYTES = 16 << 10, /* a shorter piece costs more than another rail saves */
-    ONE_CONN_BYTES = 32 << 10,     /* shorter pieces take a rail's first lane */
-    THREAD_BYTES = 48 << 10,       /* a shorter piece is not worth handing to a thread */
+    ONE_PAIR_BYTES =
+        2 << 10, /* shorter fragments all take one NIC pair, and so can share a packet */
+    MIN_FRAGMENT_BYTES = 16 << 10, /* a shorter fragment costs more than another NIC pair saves */
+    ONE_CONN_BYTES = 32 << 10,     /* shorter fragments take a NIC pair's first conn */
+    THREAD_BYTES = 48 << 10,       /* a shorter fragment is not worth handing to a thread */
     FRAGMENT_ALIGNMENT = 128
 };
 
@@ -21,7 +23,7 @@ static bool make_room(struct bond_peer *peer, uint64_t fragments)
     const uint64_t capacity = size_max(2 * peer->capacity, FIRST_CAPACITY);
     struct bond_fragment *ring = malloc(capacity * sizeof *ring);
     if (!ring) {
-        bond_fail(peer->bond, MUSTER_NO_MEMORY, "no memory to queue data for rank %d", peer->peer);
+        bond_fail(peer->bond, MUSTER_NO_MEMORY, "no memory to queue data for rank %d", peer->rank);
         return false;
     }
     for (uint64_t number = peer->acked; number < peer->queued; number++)
@@ -40,7 +42,7 @@ void bond_send(struct bond *bond, int peer_rank, const struct net_message *messa
     uint64_t fragments =
         size_max(1, size_min((uint64_t)peer->sender_count, message->length / MIN_FRAGMENT_BYTES));
 
-    /* Threads share a parcel only while there are too few to give each its own. */
+    /* Threads share a message only while there are too few to give each its own. */
     const uint64_t threads = peer->threaded ? peer->pairs[0].conn_count - 1 : 0;
     if (peer->queued - peer->acked < threads)
         fragments = size_max(fragments, size_min(threads, message->length / THREAD_BYTES));
@@ -108,7 +110,7 @@ static void conn_expect_answer(struct bond_conn *conn)
         conn->waiting_since = conn->pair->peer->bond->now;
 }
 
-/* The rail that would finish it first, were all as fast as they claim. */
+/* The NIC pair that would finish it first, were all as fast as they claim. */
 static struct bond_conn *choose_conn(struct bond_peer *peer, uint64_t length)
 {
     struct bond_pair *best = NULL;
@@ -162,7 +164,7 @@ static bool send_fragments(struct bond_peer *peer)
 }
 
 /* Sends a frame of that kind if it is owed. False if it still is. */
-static bool send_if_owed(struct bond_conn *conn, bool *owed, enum frame_kind kind)
+static bool send_if_owed(struct bond_conn *conn, bool *owed, enum bond_frame_kind kind)
 {
     if (*owed && conn_send(conn, &(struct net_frame){.words = {kind}}))
         *owed = false;
@@ -193,7 +195,7 @@ static bool send_closings(struct bond_pair *by)
     return true;
 }
 
-/* The frames that carry no piece. False if some must wait for room. */
+/* The frames that carry no fragment. False if some must wait for room. */
 static bool send_control_frames(struct bond_pair *pair)
 {
     bool all = send_closings(pair);
@@ -209,7 +211,7 @@ static bool send_control_frames(struct bond_pair *pair)
     return all;
 }
 
-/* By the lane that was heard last, which is the likeliest to work. */
+/* By the conn that was heard last, which is the likeliest to work. */
 void bond_peer_send_ack(struct bond_peer *peer)
 {
     struct bond_conn *best = NULL;

@@ -84,13 +84,13 @@ static uint32_t candidates(const struct nic_list *list)
 }
 
 /* How many ranks send by each NIC of the host. */
-struct nic_usage {
+struct nic_user_counts {
     const struct nic *nics[HOST_NICS];
     int users[HOST_NICS + 1];
     int count;
 };
 
-static int *users_of(struct nic_usage *usage, const struct nic *nic)
+static int *users_of(struct nic_user_counts *usage, const struct nic *nic)
 {
     int at = 0;
     while (at < usage->count && !nics_same(usage->nics[at], nic))
@@ -105,7 +105,7 @@ static int *users_of(struct nic_usage *usage, const struct nic *nic)
 }
 
 /* Gives the rank its least used candidate, unless `only_unused` and another rank has that. */
-static bool assign_one(struct nic_usage *usage, struct nic_list *list, bool only_unused)
+static bool assign_one(struct nic_user_counts *usage, struct nic_list *list, bool only_unused)
 {
     const uint32_t unowned = candidates(list) & ~list->own;
     int best = -1;
@@ -126,7 +126,7 @@ static bool assign_one(struct nic_usage *usage, struct nic_list *list, bool only
 
 void nics_assign(struct nic_list *const *lists, int count)
 {
-    struct nic_usage usage = {.count = 0};
+    struct nic_user_counts usage = {.count = 0};
     for (int rank = 0; rank < count; rank++)
         lists[rank]->own = 0;
 

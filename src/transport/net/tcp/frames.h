@@ -30,7 +30,7 @@ struct tcp_reader {
 /* That many bytes, at most `missing`, have been put at `into`. */
 void tcp_reader_advance(struct tcp_reader *reader, size_t bytes);
 
-/* Takes the next bytes of the stream. False at a frame that would leave the grant. */
+/* Takes the next bytes of the stream. False at a frame that would leave the remote range. */
 bool tcp_reader_feed(struct tcp_reader *reader, const char *bytes, size_t count);
 
 #endif

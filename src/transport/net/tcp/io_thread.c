@@ -1,4 +1,4 @@
-/* A thread that reads and writes some of the driver's sockets. */
+/* A thread that reads and writes some of the provider's sockets. */
 #include "transport/net/tcp/io_thread.h"
 
 #include <errno.h>
@@ -15,10 +15,10 @@
 #include "transport/bootstrap/wire_format.h"
 #include "transport/net/tcp/frames.h"
 
-/* Waking takes about as long as a slot, so a porter first looks for the next one. */
+/* Waking takes about as long as a slot, so an I/O thread first looks for the next one. */
 #define LINGER_NS (300 * NS_PER_US)
 
-/* A read may end a payload, fill the stage with heads, and find the strand broken. */
+/* A read may end a payload, fill the stage with heads, and find the conn broken. */
 enum {
     EVENTS_PER_READ = TCP_READ_BUFFER_BYTES / sizeof(struct tcp_frame_header) + 3,
     RING_EVENTS = 512,
@@ -35,7 +35,7 @@ struct tcp_io_thread {
     struct tcp_epoll_set epoll_set;
     int stop_fd; /* ends its sleep when it is to stop */
     pthread_t thread;
-    pthread_mutex_t serving; /* held from epoll's answer until the last use of its strands */
+    pthread_mutex_t serving; /* held from epoll's answer until the last use of its conns */
     atomic_bool lock_wanted; /* someone waits for that lock, which is not fair */
     atomic_bool stopping;
     atomic_uint posted, reported;

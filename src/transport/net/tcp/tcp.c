@@ -6,8 +6,8 @@
  * need no read of their own. Buffer sizes are left to the kernel: setting one ends its tuning, and
  * is capped far lower than what that reaches.
  *
- * A porter's strand is read and written by the porter's thread. The polling thread only adds to the
- * queue, and asks for a push by having the porter's epoll watch for room.
+ * An I/O thread's conn is read and written by the I/O thread's thread. The polling thread only adds
+ * to the queue, and asks for a push by having the I/O thread's epoll watch for room.
  */
 #include <errno.h>
 #include <linux/rtnetlink.h>
@@ -32,7 +32,7 @@
 
 enum {
     QUEUE_LENGTH = 64,
-    READS_AT_ONCE = 4 /* so that one busy strand cannot hold up the others, or the sending */
+    READS_AT_ONCE = 4 /* so that one busy conn cannot hold up the others, or the sending */
 };
 
 /* TCP takes this long to make up for one lost packet, so less silence means nothing. */
@@ -403,7 +403,7 @@ static muster_status tcp_open(struct net_provider **opened, const struct local_s
     TRY(ip_interfaces(settings, found, &count, error));
     struct tcp_provider *provider = calloc(1, sizeof *provider);
     if (!provider)
-        return FAIL_MEMORY(error, "no memory for the TCP driver");
+        return FAIL_MEMORY(error, "no memory for the TCP provider");
     struct net_provider *base = &provider->base;
     base->descriptor = provider->epoll_set.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (base->descriptor < 0) {
@@ -452,7 +452,7 @@ static muster_status tcp_reg_mr(struct net_provider *base, enum net_region_kind 
     return MUSTER_OK;
 }
 
-/* The socket over which the cards were swapped is the strand. */
+/* The socket over which the cards were swapped is the conn. */
 static muster_status tcp_conn_connect(struct net_conn *conn, const struct net_conn_info *theirs,
                                       muster_error *error)
 {

@@ -1,6 +1,6 @@
 /*
- * Places for strands. A port starts with one small pool, and adds a larger one when all are full:
- * not every NIC can resize a completion queue, and one that overflows is lost.
+ * Places for conns. A port starts with one small pool, and adds a larger one when all are full:
+ * not every NIC can resize a CQ, and one that overflows is lost.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +13,7 @@ enum {
     POOL_GROWTH = 4,
     CQE_BYTES = 64,
 
-    /* When a queue pair fails, every request completes, signalled or not. One is a flush. */
+    /* When a QP fails, every request completes, signalled or not. One is a flush. */
     CQES_PER_CONN = VERBS_SEND_DEPTH + VERBS_RECEIVE_DEPTH + 1
 };
 

@@ -1,14 +1,14 @@
 /*
- * What the files of the verbs driver share.
+ * What the files of the verbs provider share.
  *
- * A strand is an RC queue pair. A frame is an RDMA write of its bytes into the peer's grant, and
+ * A conn is an RC QP. A frame is an RDMA write of its bytes into the peer's remote range, and
  * then a write with immediate of its words into a ring at the peer. The regions are registered for
  * relaxed ordering, under which only a completion shows that earlier writes have landed, so the
  * receiver never looks at memory to learn of a frame.
  *
- * Strands are opened and joined on any thread, while one thread polls the completion queue that
- * they share. They live in pools that last as long as the driver, so a completion always finds its
- * strand, and a closed strand's place is used again only after its queue has been seen empty.
+ * Conns are opened and joined on any thread, while one thread polls the CQ that
+ * they share. They live in pools that last as long as the provider, so a completion always finds
+ * its conn, and a closed conn's place is used again only after its queue has been seen empty.
  */
 #ifndef MUSTER_TRANSPORT_NET_VERBS_INTERNAL_VERBS_H
 #define MUSTER_TRANSPORT_NET_VERBS_INTERNAL_VERBS_H
@@ -21,10 +21,10 @@
 
 /* NICs round depths up to powers of two. post_poll_verbs.c explains the spare receives. */
 enum {
-    VERBS_WINDOW = 28, /* frames under way on a strand, each way */
+    VERBS_WINDOW = 28, /* frames under way on a conn, each way */
     VERBS_RECEIVE_DEPTH = VERBS_WINDOW + 4,
     VERBS_SEND_DEPTH = 64,
-    VERBS_POOL_MAX_CONNS = 1024 /* strands */
+    VERBS_POOL_MAX_CONNS = 1024 /* conns */
 };
 
 /* Looking for a device's events takes a system call, which most polls must not make. */
@@ -53,7 +53,7 @@ struct verbs_port {
     bool has_dma_buf;
     bool is_down; /* as last reported */
     atomic_bool dead;
-    struct verbs_conn *_Atomic stopped; /* closed, but with queue pairs to destroy */
+    struct verbs_conn *_Atomic stopped; /* closed, but with QPs to destroy */
 };
 
 /* Of the last port that was passed over for a fault. */
@@ -77,17 +77,17 @@ struct verbs_provider {
 
     struct verbs_conn *busy; /* those that `poll` must attend to */
 
-    uint32_t suspect_ports; /* a bit for each port that has just stopped a queue pair */
+    uint32_t suspect_ports; /* a bit for each port that has just stopped a QP */
     uint64_t events_due_ns;
 };
 
 /* What lands in the ring for each frame. */
 struct verbs_ring_entry {
     uint64_t words[FRAME_WORDS];
-    uint64_t data_end; /* of its bytes in the bulk grant; 0 if it has none there */
+    uint64_t data_end; /* of its bytes in the bulk remote range; 0 if it has none there */
 };
 
-/* A strand's registered memory. */
+/* A conn's registered memory. */
 struct verbs_conn_memory {
     _Alignas(64) struct verbs_ring_entry in[VERBS_WINDOW];
     struct verbs_ring_entry out[VERBS_WINDOW];
@@ -118,7 +118,7 @@ struct verbs_payload {
     enum net_region_kind region;
 };
 
-/* Only the polling thread touches this, also before the strand starts. The counts never wrap. */
+/* Only the polling thread touches this, also before the conn starts. The counts never wrap. */
 struct verbs_poll_state {
     bool started;
     bool is_busy;
@@ -158,7 +158,7 @@ struct verbs_conn {
     struct verbs_conn *next_stopped;
 };
 
-/* Strands of one port, with a completion queue that can hold all that they may ever put there. */
+/* Conns of one port, with a CQ that can hold all that they may ever put there. */
 struct verbs_cq_pool {
     struct verbs_cq_pool *next;
     struct verbs_port *port;
@@ -176,7 +176,7 @@ struct verbs_cq_pool {
 
 /* ---- ports_verbs.c */
 
-/* Fills the driver's ports and NICs. */
+/* Fills the provider's ports and NICs. */
 muster_status verbs_ports_open(struct verbs_provider *provider, muster_error *error);
 void verbs_port_close(struct verbs_port *port);
 
@@ -217,7 +217,7 @@ muster_status verbs_fail_to_lock(const struct verbs_port *port, const char *acti
 muster_status verbs_pool_acquire(struct verbs_port *port, struct verbs_conn **conn,
                                  muster_error *error);
 
-/* Once the strand's queue pairs are gone. */
+/* Once the conn's QPs are gone. */
 void verbs_pool_release(struct verbs_conn *conn);
 
 /* The polling thread calls the first before it polls the pool, and the second when it has done. */
@@ -227,7 +227,7 @@ void verbs_pools_free(struct verbs_provider *provider);
 
 /* ---- qp_verbs.c */
 
-/* Tries a queue pair, and sets `inline_bytes`. */
+/* Tries a QP, and sets `inline_bytes`. */
 muster_status verbs_probe_qp(struct verbs_port *port, muster_error *why);
 muster_status verbs_conn_open(struct net_provider *base, int nic,
                               const struct net_remote_range *range, struct net_conn **opened,
@@ -251,7 +251,7 @@ uint64_t verbs_unacked_ns(struct net_conn *base);
 /* A poll calls both, in this order. Only the second causes events. */
 void verbs_poll_cqs(struct verbs_provider *provider);
 
-/* For a queue pair in the error state: whether it shows, within moments, that nothing can land. */
+/* For a QP in the error state: whether it shows, within moments, that nothing can land. */
 bool verbs_await_qp_stop(struct verbs_conn *conn);
 bool verbs_report_events(struct verbs_provider *provider, const struct net_provider_events *events);
 

@@ -167,7 +167,7 @@ muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
 {
     struct verbs_provider *provider = (struct verbs_provider *)base;
     if (region->on_gpu && kind != REGION_DATA)
-        return FAIL(error, MUSTER_INVALID, "only the bulk region can be GPU memory");
+        return FAIL(error, MUSTER_INVALID, "only the data region can be GPU memory");
     verbs_dereg_mr(provider, kind);
     if (region->bytes == 0)
         return MUSTER_OK;

@@ -1,5 +1,5 @@
 /*
- * Frames over a queue pair.
+ * Frames over a QP.
  *
  * A sender keeps at most VERBS_WINDOW frames under way, so each finds a free entry in the ring and
  * a posted receive. Every immediate tells how many of the peer's frames this end has released. When
@@ -25,7 +25,7 @@ enum { SIGNAL_WRS = 16, SIGNAL_BYTES = 1 << 20, POLL_BATCH = 32 };
 /* An immediate is a kind, the low byte of the frames sent before it, and that of those released. */
 enum { IMMEDIATE_FRAME = 0x4652, IMMEDIATE_CREDIT = 0x4352 };
 
-/* A request's id is a count, its strand's index in the pool, and a kind. Failures keep only that.
+/* A request's id is a count, its conn's index in the pool, and a kind. Failures keep only that.
  */
 enum wr_kind { WR_SEND, WR_RECEIVE, WR_FLUSH };
 enum { ID_KINDS = 4, ID_COUNT_UNIT = ID_KINDS * VERBS_POOL_MAX_CONNS };
@@ -84,7 +84,7 @@ bool verbs_send(struct net_conn *base, const struct net_frame *frame)
     struct verbs_poll_state *state = &conn->state;
     const unsigned wrs = frame->length ? 2 : 1;
     if (frame->length && !fits(conn, frame))
-        break_conn(conn, "a frame lies outside its region or its grant");
+        break_conn(conn, "a frame lies outside its region or its remote range");
     if (state->cause[0] || state->queued - state->credited == VERBS_WINDOW ||
         state->reserved + wrs - state->finished > VERBS_SEND_DEPTH)
         return false;
@@ -201,7 +201,7 @@ bool verbs_push(struct net_conn *base)
     while (state->pushed < state->queued)
         add_frame(conn, &chain);
 
-    /* A full send queue holds a signalled request, whose completion brings the strand back here. */
+    /* A full send queue holds a signalled request, whose completion brings the conn back here. */
     if (owes_credit(state) && state->reserved - state->finished < VERBS_SEND_DEPTH) {
         state->reserved++;
         add_write_with_imm(conn, &chain, IMMEDIATE_CREDIT);
@@ -307,7 +307,7 @@ static void start_flush(struct verbs_conn *conn)
     for (uint64_t frame = state->received; !end && frame > state->delivered; frame--)
         end = conn->memory->in[(frame - 1) % VERBS_WINDOW].data_end;
     if (end == 0 || end > range->bytes) {
-        break_conn(conn, "the peer sent a frame that lies outside its grant");
+        break_conn(conn, "the peer sent a frame that lies outside its remote range");
         return;
     }
 

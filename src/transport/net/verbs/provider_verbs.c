@@ -1,4 +1,4 @@
-/* The verbs driver: opening and closing it, and its devices' events. internal_verbs.h has the
+/* The verbs provider: opening and closing it, and its devices' events. internal_verbs.h has the
  * design.
  */
 #include <stdlib.h>
@@ -32,7 +32,7 @@ muster_status verbs_open(struct net_provider **base, const struct verbs_library 
 {
     struct verbs_provider *provider = calloc(1, sizeof *provider);
     if (!provider)
-        return FAIL_MEMORY(error, "no memory for the verbs driver");
+        return FAIL_MEMORY(error, "no memory for the verbs provider");
     provider->library = *library;
     provider->settings = settings;
     provider->log = log;
@@ -80,7 +80,7 @@ static void mark_port_dead(struct verbs_provider *provider, int nic, const char 
     report_port(provider, nic, false, events);
 }
 
-/* Events of queue pairs need no answer: a failed pair also fails its receives. */
+/* Events of QPs need no answer: a failed pair also fails its receives. */
 static void read_async_events(struct verbs_provider *provider, int nic,
                               const struct net_provider_events *events)
 {
@@ -91,7 +91,7 @@ static void read_async_events(struct verbs_provider *provider, int nic,
         const bool of_this_port = (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR) &&
                                   event.element.port_num == port->number;
 
-        /* Destroying a queue pair waits for this. */
+        /* Destroying a QP waits for this. */
         provider->library.ack_async_event(&event);
         if (port->dead)
             continue;
@@ -104,7 +104,7 @@ static void read_async_events(struct verbs_provider *provider, int nic,
     }
 }
 
-/* A port that goes down may stop its queue pairs before it says so, and is the better explanation.
+/* A port that goes down may stop its QPs before it says so, and is the better explanation.
  */
 static void query_suspect_ports(struct verbs_provider *provider,
                                 const struct net_provider_events *events)

@@ -1,4 +1,4 @@
-/* Creating, connecting and destroying a strand's queue pairs. */
+/* Creating, connecting and destroying a conn's QPs. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 
 enum {
     CONN_INFO_MAGIC = 0x3176554d,
-    NUMBER_MASK = 0xffffff, /* queue pairs and packets have numbers of 24 bits */
+    NUMBER_MASK = 0xffffff, /* QPs and packets have numbers of 24 bits */
     FIRST_MULTICAST_LID = 0xc000,
     QP_LOCKED_BYTES = 16 << 10, /* about what the queues of a pair lock */
     RNR_TIMER = 12,             /* 0.64 ms */
@@ -18,7 +18,8 @@ enum {
     RESOLVE_TRIES = 3
 };
 
-_Static_assert(sizeof(struct verbs_conn_info) <= sizeof(struct net_conn_info), "a card must fit");
+_Static_assert(sizeof(struct verbs_conn_info) <= sizeof(struct net_conn_info),
+               "the conn info must fit");
 
 static struct ibv_qp *create_qp(const struct verbs_port *port, struct ibv_cq *cq,
                                 struct ibv_qp_cap cap)
@@ -170,7 +171,7 @@ static muster_status fill_conn_info(struct verbs_conn *conn, const struct net_re
     if (verbs_address_find(port, &info->address, &why) != MUSTER_OK)
         return FAIL(error, MUSTER_DEVICE, "%s: %s", port->name, why.text);
 
-    /* Late packets for an earlier queue pair of the same number must not fit this one's sequence.
+    /* Late packets for an earlier QP of the same number must not fit this one's sequence.
      */
     info->psn = (uint32_t)(clock_now() * UINT64_C(0x9e3779b97f4a7c15) >> 40);
     info->ring.address = (uintptr_t)conn->memory->in;
@@ -182,7 +183,7 @@ static muster_status fill_conn_info(struct verbs_conn *conn, const struct net_re
             continue;
         if (range->start[kind] > region->bytes ||
             range->bytes[kind] > region->bytes - range->start[kind])
-            return FAIL(error, MUSTER_INVALID, "a grant lies outside the registered memory");
+            return FAIL(error, MUSTER_INVALID, "a remote range lies outside the registered memory");
         info->ranges[kind].address = (uintptr_t)region->start + range->start[kind];
         info->ranges[kind].bytes = range->bytes[kind];
         info->ranges[kind].rkey = port->mrs[kind]->rkey;
@@ -246,7 +247,7 @@ static const char *check_conn_info(const struct verbs_conn_info *info,
 {
     const struct verbs_address *port_address = &info->address;
     if (info->magic != CONN_INFO_MAGIC)
-        return "is not from this version of the verbs driver";
+        return "is not from this version of the verbs provider";
     if (info->qp_num < 2 || info->qp_num > NUMBER_MASK || info->psn > NUMBER_MASK)
         return "has an impossible queue pair or packet number";
     if (port_address->mtu < IBV_MTU_256 || port_address->mtu > IBV_MTU_4096)
@@ -317,8 +318,8 @@ static void destroy_conn(struct verbs_conn *conn)
 }
 
 /*
- * Destroying a queue pair is slow, and may wait seconds for packets that a dead port holds. So one
- * that is proved to have stopped is left to the next thread that opens a strand on its port.
+ * Destroying a QP is slow, and may wait seconds for packets that a dead port holds. So one
+ * that is proved to have stopped is left to the next thread that opens a conn on its port.
  */
 void verbs_conn_close(struct net_conn *base)
 {

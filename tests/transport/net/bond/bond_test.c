@@ -8,12 +8,12 @@
 
 TestSuite(bond, .timeout = 120);
 
-#define PATIENCE SIMULATION_PATIENCE_NS
+#define PATIENCE SIMULATION_PERIOD_NS
 
-/* Longer than the longest pause between attempts at a lost rail, and one attempt. */
+/* Longer than the longest pause between attempts at a lost NIC pair, and one attempt. */
 #define REPAIR_NS (5 * NS_PER_S)
 
-/* Both ends send by the first `senders` rails. */
+/* Both ends send by the first `senders` NIC pairs. */
 static void lay_out(struct simulated_network *simulation, uint64_t seed, int rails, int senders)
 {
     *simulation = (struct simulated_network){
@@ -69,7 +69,7 @@ static void finish_traffic(struct simulated_network *simulation, uint64_t seed)
     }
 }
 
-/* Of one rank and rail. `last` gets the latest. */
+/* Of one rank and NIC pair. `last` gets the latest. */
 static int count_failovers(struct simulated_network *simulation, int rank, int rail,
                            struct failover *last)
 {
@@ -266,7 +266,7 @@ Test(bond, a_link_survives_the_loss_of_all_its_rails_if_one_returns_in_time)
     }
 }
 
-/* Longer than a rail may keep its data before it is given up. */
+/* Longer than a NIC pair may keep its data before it is given up. */
 #define STUCK_NS (4 * NS_PER_S)
 
 Test(bond, a_rail_that_passes_only_small_packets_is_named_once_and_returns_only_when_mended)

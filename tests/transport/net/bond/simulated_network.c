@@ -149,7 +149,7 @@ static struct fake_conn *new_conn(struct simulated_network *simulation, int rank
     return simulation->conns[simulation->conn_count++] = conn;
 }
 
-/* A cut rail may still seem to connect, as under verbs, and to one end or to both. */
+/* A cut NIC pair may still seem to connect, as under verbs, and to one end or to both. */
 static void complete(struct simulated_network *simulation, struct connect_request request)
 {
     struct bond *lower = simulation->sides[0].bond, *higher = simulation->sides[1].bond;
@@ -244,9 +244,9 @@ void simulation_create(struct simulated_network *simulation)
                                            .rdma = true,
                                            .rank = rank,
                                            .ranks = 2,
-                                           .retry_period_ns = SIMULATION_PATIENCE_NS,
+                                           .retry_period_ns = SIMULATION_PERIOD_NS,
                                            .retries =
-                                               SIMULATION_OUTAGE_NS / SIMULATION_PATIENCE_NS - 1,
+                                               SIMULATION_OUTAGE_NS / SIMULATION_PERIOD_NS - 1,
                                            .timeout_ns = 20 * NS_PER_S,
                                            .no_bonding = simulation->no_bonding,
                                            .deliver = traffic_deliver,

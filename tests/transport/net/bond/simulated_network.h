@@ -1,5 +1,5 @@
 /*
- * Two bonds in a simulated world, with its own clock and a driver that does all that a real one
+ * Two bonds in a simulated world, with its own clock and a provider that does all that a real one
  * may: it delays, lands bytes long before it reports them or without ever doing so, holds frames
  * back behind a cut and delivers them when that ends, and goes on after the sender has closed.
  */
@@ -10,14 +10,14 @@
 #include "tests/transport/net/checked_traffic.h"
 #include "transport/net/bond/bond.h"
 
-#define SIMULATION_PATIENCE_NS (160 * NS_PER_MS)
+#define SIMULATION_PERIOD_NS (160 * NS_PER_MS)
 #define SIMULATION_OUTAGE_NS \
-    (8 * SIMULATION_PATIENCE_NS)              /* for which a link without a rail dials */
+    (8 * SIMULATION_PERIOD_NS)                /* for which a link without a NIC pair dials */
 #define SIMULATION_LATENCY_NS (4 * NS_PER_MS) /* at most */
 
 enum { SIMULATION_MAX_RAILS = 4, SIMULATION_MAX_CONNS = 1024, SIMULATION_MAX_REQUESTS = 16 };
 
-/* Each happens at one end of a rail. */
+/* Each happens at one end of a NIC pair. */
 enum simulated_fault {
     PORT_DOWN,
     DROP,

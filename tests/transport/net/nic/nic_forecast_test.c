@@ -6,7 +6,7 @@
 #include "tests/topology/servers.h"
 #include "transport/net/nic/nic_forecast.h"
 
-TestSuite(rail_plan, .timeout = 30);
+TestSuite(nic_forecast, .timeout = 30);
 
 /* Frees the server. */
 static void require_nics(struct topology *server, const struct local_settings *settings,
@@ -20,7 +20,7 @@ static void require_nics(struct topology *server, const struct local_settings *s
     free(server);
 }
 
-Test(rail_plan, every_server_uses_its_nearest_fast_nics)
+Test(nic_forecast, every_server_uses_its_nearest_fast_nics)
 {
     static const uint64_t wanted[][8] = {
         {0x1, 0x2, 0x4, 0x8, 0x10, 0x20, 0x40, 0x80},         /* a100 */
@@ -43,7 +43,7 @@ Test(rail_plan, every_server_uses_its_nearest_fast_nics)
     }
 }
 
-Test(rail_plan, ports_that_a_job_passes_over_are_left_out)
+Test(nic_forecast, ports_that_a_job_passes_over_are_left_out)
 {
     struct topology *server = server_load("rtx_4");
     server->ports[0].down = true;

@@ -18,7 +18,7 @@ static bool is_degraded(struct nic_health one, struct nic_health other)
     return nic_health_find_fault((struct nic_health[]){one, other}, 2, &(muster_error){""});
 }
 
-Test(nic_survey, a_port_that_is_down_counts_unless_its_host_has_too_few_ranks_to_miss_it)
+Test(nic_health, a_port_that_is_down_counts_unless_its_host_has_too_few_ranks_to_miss_it)
 {
     cr_assert(is_degraded(host_with(2, 1, 1, true), host_with(1, 2, 2, false)));
     cr_assert(is_degraded(host_with(1, 1, 1, true), host_with(2, 2, 2, false)));

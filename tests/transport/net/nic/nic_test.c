@@ -1,4 +1,4 @@
-/* The NICs and rails of made-up hosts. */
+/* The NICs and rails of synthetic hosts. */
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 #include <stdio.h>

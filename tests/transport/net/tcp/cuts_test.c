@@ -161,7 +161,7 @@ Test(net_cuts, a_frozen_peer_costs_no_rail_but_a_drop_does)
 }
 
 /* The rank that has something to send gets through, but the one that must dial does not. */
-static void meet_firewall(struct test_rank *seat)
+static void hit_firewall(struct test_rank *seat)
 {
     struct rank_fixture fixture;
     enter_namespace(&fixture, seat, 18);
@@ -184,5 +184,5 @@ static void meet_firewall(struct test_rank *seat)
 
 Test(net_cuts, a_firewall_in_one_direction_is_named_by_the_rank_that_meets_it)
 {
-    run_in_namespaces("-r 2", meet_firewall);
+    run_in_namespaces("-r 2", hit_firewall);
 }

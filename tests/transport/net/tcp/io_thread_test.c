@@ -3,7 +3,7 @@
 
 #include "transport/net/tcp/io_thread.h"
 
-Test(net_porters, only_fast_nics_and_spare_cores_get_threads)
+Test(net_io_threads, only_fast_nics_and_spare_cores_get_threads)
 {
     const struct ip_interface slow[] = {{.mbps = 1000}, {.last_resort = true}};
     const struct ip_interface fast[] = {{.mbps = 10000}, {.mbps = 10000}};

@@ -1,5 +1,5 @@
 /*
- * The fake libibverbs: queues. Requests are carried out when any completion queue is polled. As in
+ * The fake libibverbs: queues. Requests are carried out when any CQ is polled. As in
  * Soft-RoCE, a destroyed pair's completions stay where they are.
  */
 #include <errno.h>
@@ -160,7 +160,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
     pthread_mutex_lock(&fake.lock);
     CHECK(qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_ERR);
     for (fake.doorbells++; wr; wr = wr->next) {
-        /* ConnectX takes a piece of no bytes for one of 2 GiB. */
+        /* ConnectX takes a fragment of no bytes for one of 2 GiB. */
         CHECK(fake_qp->posted - fake_qp->freed < fake_qp->cap.max_send_wr);
         CHECK(wr->num_sge == 0 || (wr->num_sge == 1 && wr->sg_list->length > 0));
         struct fake_wr *request = &fake_qp->sends[fake_qp->posted++ % FAKE_DEPTH];

@@ -1,5 +1,5 @@
 /*
- * A libibverbs of made-up devices on one switch. It aborts the test when a documented rule is
+ * A libibverbs of synthetic devices on one switch. It aborts the test when a documented rule is
  * broken. Its devices' files are in the test's folder, which serves as sysfs.
  */
 #ifndef MUSTER_TESTS_TRANSPORT_NET_VERBS_FAKE_VERBS_H

@@ -187,7 +187,7 @@ Test(verbs_gpu_direct, a_flush_never_reads_outside_the_range)
         ends[0].range.bytes[REGION_DATA] + 1;
     net_provider_verbs.push(conns[1].net_conn);
     ends_await(ends, &conns[0].breaks, 1);
-    REQUIRE_TEXT(conns[0].cause, "outside its grant");
+    REQUIRE_TEXT(conns[0].cause, "outside its remote range");
     cr_assert_eq(fake.reads, 0);
     close_all();
 }

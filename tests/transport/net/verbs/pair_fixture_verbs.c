@@ -1,4 +1,4 @@
-/* Two ends of the verbs driver in one process. */
+/* Two ends of the verbs provider in one process. */
 #include "tests/transport/net/verbs/pair_fixture_verbs.h"
 
 #include <sched.h>

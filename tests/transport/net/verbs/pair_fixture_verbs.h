@@ -1,4 +1,5 @@
-/* Two ends of the verbs driver in one process, over the fake or in the guest, and checked traffic.
+/* Two ends of the verbs provider in one process, over the fake or in the guest, and checked
+ * traffic.
  */
 #ifndef MUSTER_TESTS_TRANSPORT_NET_VERBS_PAIR_FIXTURE_VERBS_H
 #define MUSTER_TESTS_TRANSPORT_NET_VERBS_PAIR_FIXTURE_VERBS_H
@@ -9,7 +10,7 @@
 #include "tests/support/temp_folder.h"
 #include "tests/transport/net/verbs/fake_verbs.h"
 
-/* A frame's slot is used again only after more frames than a strand can have under way. */
+/* A frame's slot is used again only after more frames than a conn can have under way. */
 enum { FIXTURE_SLOTS = 32, FIXTURE_SLOT_BYTES = 8192, FIXTURE_RANGE_START = 4096 };
 enum { FIXTURE_REGION_BYTES = FIXTURE_RANGE_START + 2 * FIXTURE_SLOTS * FIXTURE_SLOT_BYTES };
 
@@ -23,7 +24,7 @@ struct verbs_end {
     int downs, ups;
 };
 
-/* One end of a strand. Frame number n is the same on every strand. */
+/* One end of a conn. Frame number n is the same on every conn. */
 struct test_conn {
     struct verbs_end *end;
     struct net_conn *net_conn;
@@ -60,7 +61,7 @@ void test_conns_close(struct test_conn conns[2]);
 /* Queues frames up to number `until`, as far as there is room. */
 void test_conn_send(struct test_conn *conn, uint64_t until);
 
-/* Each lane sends that many more, and all must arrive intact and in order. */
+/* Each conn sends that many more, and all must arrive intact and in order. */
 void test_conns_exchange(struct test_conn conns[2], uint64_t forth, uint64_t back);
 
 /* Polls both ends until the counter reaches a value. */

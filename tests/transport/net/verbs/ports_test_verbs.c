@@ -1,4 +1,4 @@
-/* Which ports and GIDs the verbs driver takes, and what it says of the others. */
+/* Which ports and GIDs the verbs provider takes, and what it says of the others. */
 #include <errno.h>
 #include <stdio.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-/* Strands of the verbs driver over the fake library: connecting, frames, and failures. */
+/* Conns of the verbs provider over the fake library: connecting, frames, and failures. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>

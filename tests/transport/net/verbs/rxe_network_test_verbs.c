@@ -17,7 +17,7 @@ TestSuite(rdma_network);
 #define PATIENCE_NS (40 * NS_PER_S)
 #define ENDLESS (UINT64_MAX / 2)
 
-static struct rank_fixture stations[2];
+static struct rank_fixture fixtures[2];
 static _Atomic uint64_t received[2];
 static _Atomic uint64_t sent_in_all[2];
 static atomic_bool stop;
@@ -28,7 +28,7 @@ static atomic_bool stop;
 
 static struct rank_fixture *open_rank(struct test_rank *seat)
 {
-    struct rank_fixture *fixture = &stations[seat->rank];
+    struct rank_fixture *fixture = &fixtures[seat->rank];
     fixture_init(fixture, seat);
     snprintf(fixture->settings.ib_hca, sizeof fixture->settings.ib_hca, "rxe_%c", 'a' + seat->rank);
     fixture->traffic.slot_bytes = 32 << 10;
@@ -77,7 +77,7 @@ static bool find_loss(int rail, uint64_t since, struct failover *first)
     struct failover one;
     first->at_ns = UINT64_MAX;
     for (int rank = 0; rank < 2; rank++)
-        for (int i = 0; network_failover(stations[rank].network, i, &one); i++)
+        for (int i = 0; network_failover(fixtures[rank].network, i, &one); i++)
             if (one.kind == FAILOVER_LOST && one.nic[strlen("rxe_a")] == '0' + rail &&
                 one.at_ns >= since && one.at_ns < first->at_ns)
                 *first = one;
@@ -88,9 +88,9 @@ static bool all_are_restored(void)
 {
     int missing = 0;
     for (int rank = 0; rank < 2; rank++)
-        missing += fixture_failovers(&stations[rank], FAILOVER_LOST, NULL) +
-                   fixture_failovers(&stations[rank], FAILOVER_UNREACHABLE, NULL) -
-                   fixture_failovers(&stations[rank], FAILOVER_RESTORED, NULL);
+        missing += fixture_failovers(&fixtures[rank], FAILOVER_LOST, NULL) +
+                   fixture_failovers(&fixtures[rank], FAILOVER_UNREACHABLE, NULL) -
+                   fixture_failovers(&fixtures[rank], FAILOVER_RESTORED, NULL);
     return missing == 0;
 }
 

@@ -1,9 +1,9 @@
-/* The verbs driver alone, over Soft-RoCE. */
+/* The verbs provider alone, over Soft-RoCE. */
 #include "common/clock.h"
 #include "tests/transport/net/verbs/pair_fixture_verbs.h"
 #include "tests/transport/net/verbs/rxe_vm.h"
 
-TestSuite(rdma_driver, .timeout = 120);
+TestSuite(rdma_provider, .timeout = 120);
 
 static struct verbs_end ends[2];
 static struct test_conn conns[2];
@@ -23,7 +23,7 @@ static void close_all(void)
     end_close(&ends[1]);
 }
 
-Test(rdma_driver, frames_cross_both_ways_between_ports_found_by_their_routable_gids)
+Test(rdma_provider, frames_cross_both_ways_between_ports_found_by_their_routable_gids)
 {
     connect_rail(1);
     cr_assert_eq(ends[0].provider->nic_count, 2);
@@ -34,7 +34,7 @@ Test(rdma_driver, frames_cross_both_ways_between_ports_found_by_their_routable_g
     close_all();
 }
 
-Test(rdma_driver, a_port_that_goes_down_is_reported_and_works_again_after_its_repair)
+Test(rdma_provider, a_port_that_goes_down_is_reported_and_works_again_after_its_repair)
 {
     connect_rail(0);
     test_conns_exchange(conns, 20, 20);
@@ -51,7 +51,7 @@ Test(rdma_driver, a_port_that_goes_down_is_reported_and_works_again_after_its_re
     close_all();
 }
 
-Test(rdma_driver, a_frame_can_arrive_although_its_sender_sees_the_conn_break)
+Test(rdma_provider, a_frame_can_arrive_although_its_sender_sees_the_conn_break)
 {
     setenv("NCCL_IB_TIMEOUT", "15", 1);
     setenv("NCCL_IB_RETRY_CNT", "2", 1);
@@ -66,7 +66,7 @@ Test(rdma_driver, a_frame_can_arrive_although_its_sender_sees_the_conn_break)
     close_all();
 }
 
-Test(rdma_driver, nothing_lands_after_a_conn_is_closed)
+Test(rdma_provider, nothing_lands_after_a_conn_is_closed)
 {
     setenv("NCCL_IB_TIMEOUT", "15", 1);
     setenv("NCCL_IB_RETRY_CNT", "2", 1);
@@ -85,7 +85,7 @@ Test(rdma_driver, nothing_lands_after_a_conn_is_closed)
 }
 
 /* Host memory that is said to be a GPU's runs the real loopback read. */
-Test(rdma_driver, the_flush_works_on_a_real_queue_pair, .fini = temp_folder_remove)
+Test(rdma_provider, the_flush_works_on_a_real_queue_pair, .fini = temp_folder_remove)
 {
     require_rxe_vm();
     struct verbs_library library;
