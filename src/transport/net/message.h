@@ -1,11 +1,13 @@
-/* What crosses the network, and the memory that it comes from and lands in. */
+/* The messages that cross the network, and the memory that they are sent from and written to. */
 #ifndef MUSTER_TRANSPORT_NET_MESSAGE_H
 #define MUSTER_TRANSPORT_NET_MESSAGE_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* A rank has one region of each kind. Only the bulk one can be GPU memory, and only for verbs. */
+/*
+ * A rank has one region of each kind. Only the data region can be GPU memory, and only for verbs.
+ */
 enum net_region_kind { REGION_CONTROL, REGION_DATA, REGION_COUNT };
 
 struct net_region {
@@ -15,14 +17,13 @@ struct net_region {
     int dma_buf; /* a descriptor for exactly this GPU memory, or -1; it stays the caller's */
 };
 
-/* The parts of this rank's regions that one peer may write. Both ends' remote ranges are equally
- * large. */
+/* The parts of this rank's regions that one peer may write. Both ends' ranges are equally large. */
 struct net_remote_range {
     uint64_t start[REGION_COUNT];
     uint64_t bytes[REGION_COUNT];
 };
 
-/* The sender's own words, handed to the receiver once the bytes have landed. */
+/* Words of the sender's choice, which the receiver gets once the message's bytes have arrived. */
 struct net_tag {
     uint64_t words[2];
 };
@@ -32,7 +33,7 @@ enum { NET_MESSAGE_MAX_BYTES = 1 << 20 };
 struct net_message {
     struct net_tag tag;
     const char *source; /* in this rank's region of that kind */
-    uint64_t offset;    /* into what the peer has granted this rank in its region of that kind */
+    uint64_t offset;    /* into this rank's remote range, in the peer's region of that kind */
     uint32_t length;    /* may be 0 */
     enum net_region_kind region;
 };

@@ -1,4 +1,4 @@
-/* A network is a roster, which chose the provider; a connector, which makes conns; and a bond. */
+/* A network has a peer table, which chooses the provider; a connector, for conns; and a bond. */
 #include "transport/net/network.h"
 
 #include <inttypes.h>
@@ -76,7 +76,7 @@ static muster_status watch_parts(struct network *network, muster_error *error)
     return MUSTER_OK;
 }
 
-/* At every address, unless only one may be used: a job on loopback then shows nothing outside. */
+/* Listens at every address, unless only one may be used: a job on loopback then opens no other. */
 static muster_status listen_for_peers(struct network *network,
                                       const struct local_settings *settings, uint16_t *port,
                                       muster_error *error)
@@ -164,7 +164,7 @@ static void name_nics(const struct peer_entry *card, char *names, size_t size)
         nic_names_append(names, size, card->nics[i].name);
 }
 
-/* Before any operation, so that both ends say the same and neither is taken for dead. */
+/* This runs before any operation, so that both ends report the same and neither seems dead. */
 static muster_status require_nic_pair(const struct peer_table *peer_table, int peer,
                                       muster_error *error)
 {
@@ -286,7 +286,9 @@ static void say_goodbye(struct network *network, bool graceful)
         progress_until(network, BOND_SAID_GOODBYE,
                        bootstrap_config(network->bootstrap)->timeout_ns);
     }
-    /* After a failure of its own, a goodbye would have the peers wait for it in silence. */
+    /*
+     * After a failure of this rank, a goodbye would leave the peers waiting for it with no error.
+     */
     if (network_status(network, NULL) != MUSTER_OK)
         return;
     bond_leave(network->bond, true);

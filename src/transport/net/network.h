@@ -20,7 +20,7 @@ struct topology;
 /* Runs inside network_progress, once the message's bytes are visible to the CPU and to the GPU. */
 typedef void network_delivery(void *context, int peer, struct net_tag tag);
 
-/* What it points to must outlive the network. */
+/* All that this points to must outlive the network. */
 struct network_config {
     struct bootstrap *bootstrap; /* gives the rank, the number of ranks and the timeout */
     const struct local_settings *settings;
@@ -35,7 +35,7 @@ struct network_config {
     struct fact_list *facts; /* gets the fallbacks of all ranks; may be NULL */
 };
 
-/* Faulty or slow ports; NICs that refuse GPU memory; ranks that cannot send by their own NICs. */
+/* For faulty or slow ports, NICs that refuse GPU memory, and ranks that send by another's NIC. */
 enum network_warning {
     NETWORK_WARNING_PORTS,
     NETWORK_WARNING_GDR_REFUSED,
@@ -47,7 +47,7 @@ enum network_warning {
 struct network_facts {
     bool rdma;
     bool gpu_direct;  /* this rank's NICs should be able to reach its GPU's memory */
-    bool degraded;    /* a NIC that was meant to be used is not */
+    bool degraded;    /* a NIC that should be used is not used */
     double gbps;      /* what the slowest rank's own NICs can send, in GB/s; 0 if unknown */
     double host_gbps; /* likewise, all the NICs of the slowest host */
 
@@ -67,29 +67,29 @@ muster_status network_reg_mr(struct network *network, enum net_region_kind kind,
                              const struct net_region *region, muster_error *error);
 
 /*
- * Collective, between enrolling and starting; needed if any rank has enrolled GPU memory. Takes the
- * NICs that refused it out of all rails, and completes the remarks.
+ * Collective, between network_reg_mr and network_start. It is needed if any rank has registered GPU
+ * memory. Takes the NICs that refused that memory out of all NIC pairs, and completes the warnings.
  */
 muster_status network_check_nics(struct network *network, struct network_facts *facts,
                                  muster_error *error);
 
 /*
- * Says where each rank's messages may land: `remote ranges` is by rank, and must outlive the
- * network. From now on peers are admitted; those that came earlier have waited.
+ * Says where each rank's messages may be written: `ranges` is by rank, and must outlive the
+ * network. From now on peers are accepted, including the peers that have been waiting.
  */
 muster_status network_start(struct network *network, const struct net_remote_range *ranges,
                             muster_error *error);
 
 /*
- * Queues a message, which network_progress sends. A peer gets its messages once each, in this
- * order.
+ * Queues a message, which network_progress sends. A peer gets its messages once each, in order.
  *
- * The source must not change until a message is delivered that the peer queued after this one was
- * delivered there. From then on no copy of this one can land, so its destination can be used again.
+ * The source must not change until a reply is delivered here: a message that the peer queued after
+ * it had received this one. From then on no copy of this message can arrive, so its destination can
+ * be used again.
  */
 void network_send(struct network *network, int peer, const struct net_message *message);
 
-/* Sends, delivers, and looks after the rails, without blocking. True if anything moved. */
+/* Sends, delivers, and checks the NIC pairs, without blocking. True if anything moved. */
 bool network_progress(struct network *network);
 
 /* Every queued message is with the kernel or the NIC, and will leave without further progress. */
@@ -97,21 +97,21 @@ bool network_is_flushed(const struct network *network);
 
 /*
  * Readable when network_progress may have work; any thread may poll it. Verbs completions, what
- * TCP's threads have read, and timers do not show here, so call that at least every few
+ * TCP's threads have read, and timers do not show here, so call network_progress at least every few
  * milliseconds.
  */
 int network_descriptor(const struct network *network);
 
-/* MUSTER_OK, or a lasting failure that names the link: its ranks, its NICs and what befell them. */
+/* MUSTER_OK, or a lasting failure that names the link: its ranks, its NICs and the cause. */
 muster_status network_status(const struct network *network, muster_error *error);
 
 /* Copies out this rank's failover number `index`; false if there is none yet. From any thread. */
 bool network_failover(struct network *network, int index, struct failover *failover);
 
 /*
- * With `graceful`, first waits until the peers have all that was sent, or have left, or the job has
- * failed or its timeout passed; it delivers nothing meanwhile. Connected peers count this as no
- * failure, and drop what they send later; others can no longer connect. Accepts NULL.
+ * With `graceful`, first waits until the peers have all that was sent or have left, or until the
+ * job has failed or timed out. Nothing is delivered meanwhile. Connected peers see no failure, and
+ * drop what they send later. Other peers can no longer connect. Accepts NULL.
  */
 void network_close(struct network *network, bool graceful);
 

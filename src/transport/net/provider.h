@@ -1,7 +1,7 @@
 /*
- * What TCP and verbs each give the bond. A conn is one connection, a socket or a QP,
+ * The interface that TCP and verbs each give the bond. A conn is one connection, a socket or a QP,
  * between a NIC of this rank and a NIC of a peer. It carries frames both ways, in order, until it
- * breaks; a provider neither repeats nor reroutes anything.
+ * breaks. A provider never resends or reroutes a frame.
  */
 #ifndef MUSTER_TRANSPORT_NET_PROVIDER_H
 #define MUSTER_TRANSPORT_NET_PROVIDER_H
@@ -12,8 +12,10 @@
 
 enum { FRAME_WORDS = 5 };
 
-/* Bytes for the peer's remote range, as in a message, and the bond's words, which arrive after
- * them. */
+/*
+ * Bytes for the remote range at the peer, as in a message, and the bond's words, which arrive after
+ * the bytes.
+ */
 struct net_frame {
     uint64_t words[FRAME_WORDS];
     const char *source;
@@ -29,27 +31,27 @@ struct net_frame {
 #define REGION_PADDING REGION_COUNT
 enum { PADDING_BYTES = 4096 };
 
-/* The start of each provider's own structures. */
+/* The first member of each provider's own struct. */
 struct net_provider {
     struct nic nics[MAX_NICS];
     int nic_count;
     int conns_per_pair;
-    int threads;    /* for bulk: each conn of a path but the first then has one; or 0 */
-    int descriptor; /* readable when `poll` may have news, other than completions */
+    int threads;    /* I/O threads, one for each conn of a NIC pair but the first; or 0 */
+    int descriptor; /* readable when `poll` may have events, other than completions */
     bool degraded;  /* a NIC that a setting names cannot be used */
     char missing[NIC_NAME_SIZE];         /* that name */
-    char faulty[120];                    /* the ports that it passed over for a fault, and why */
+    char faulty[120];                    /* the ports that it skipped for a fault, and why */
     char faulty_nics[2 * NIC_NAME_SIZE]; /* their names alone, with commas */
-    uint32_t standby_nics; /* set by its user: the NICs that need not take GPU memory */
-    uint32_t refused;      /* those of them that did not, by which no conn can be opened */
+    uint32_t standby_nics; /* set by the caller: the NICs that need not accept GPU memory */
+    uint32_t refused;      /* the standby NICs that refused it, on which no conn can be opened */
 };
 
 struct net_conn {
     void *owner;        /* for the bond */
-    bool use_io_thread; /* set before it starts: it is to have one of the provider's threads */
+    bool use_io_thread; /* set before the conn starts */
 };
 
-/* What one end of a conn must know of the other. It comes from the wire. */
+/* What one end of a conn must know of the other end. It comes from the network. */
 struct net_conn_info {
     uint8_t bytes[128];
 };
@@ -58,12 +60,12 @@ struct net_conn_info {
 struct net_provider_events {
     void *context;
     void (*arrived)(void *context, struct net_conn *conn, const uint64_t words[FRAME_WORDS]);
-    void (*broke)(void *context, struct net_conn *conn, const char *cause); /* once for each */
-    void (*port_changed)(void *context, int nic, bool up);                  /* may repeat itself */
+    void (*broke)(void *context, struct net_conn *conn, const char *cause); /* once for each conn */
+    void (*port_changed)(void *context, int nic, bool up);                  /* may be repeated */
 };
 
 struct net_provider_ops {
-    /* Fails if it finds no NIC to use, and says why it passed over each. */
+    /* Fails if it finds no NIC to use, and says why it skipped each NIC. */
     muster_status (*open)(struct net_provider **provider, const struct local_settings *settings,
                           const struct log *log, muster_error *error);
     void (*close)(struct net_provider *provider); /* after all its conns */
@@ -72,15 +74,15 @@ struct net_provider_ops {
     bool (*reaches_gpu)(struct net_provider *provider, int nic, enum pci_distance distance,
                         bool gpu_has_dma_buf, muster_error *why);
 
-    /* Before any conn is opened. A failure leaves nothing enrolled of that kind. */
+    /* Call it before any conn is opened. A failure leaves no memory of that kind registered. */
     muster_status (*reg_mr)(struct net_provider *provider, enum net_region_kind kind,
                             const struct net_region *region, muster_error *error);
 
     /*
-     * These two may block, and run on other threads beside all the rest. Both ends open, swap cards
-     * over an admitted socket, join, and tell each other so before either starts. `remote range`
-     * outlives the conn. Joining may be tried again after MUSTER_TIMEOUT; after any other failure,
-     * close the conn.
+     * These two may block, and run on other threads, concurrently with all other calls. Both ends
+     * open a conn, exchange its info over an authenticated socket, connect it, and tell each other
+     * so before either starts. `range` outlives the conn. Connecting may be tried again after
+     * MUSTER_TIMEOUT. After any other failure, close the conn.
      */
     muster_status (*conn_open)(struct net_provider *provider, int nic,
                                const struct net_remote_range *range, struct net_conn **conn,
@@ -88,13 +90,14 @@ struct net_provider_ops {
     muster_status (*conn_connect)(struct net_conn *conn, const struct net_conn_info *theirs,
                                   muster_error *error);
 
-    /* From now on `poll` looks after it. The provider owns `socket`, and closes it if it needs
-     * none.
+    /*
+     * From now on `poll` serves the conn. The provider owns `socket`, and closes it if it is not
+     * needed.
      */
     void (*conn_start)(struct net_conn *conn, int socket);
 
     /*
-     * Once it returns, the conn writes no granted memory, and causes no event. Any thread may
+     * Once it returns, the conn writes no registered memory, and causes no event. Any thread may
      * close a conn that has not been started.
      */
     void (*conn_close)(struct net_conn *conn);
@@ -107,12 +110,13 @@ struct net_provider_ops {
     bool (*push)(struct net_conn *conn);
 
     /*
-     * For how many nanoseconds the far kernel or NIC has owed an acknowledgement and taken no new
-     * data; 0 if it owes none, as when only its process is slow. Asked several times a period.
+     * For how many nanoseconds the far kernel or NIC has owed an acknowledgement and accepted no
+     * new data. It is 0 if no acknowledgement is owed, as when only the far process is slow. The
+     * bond calls this several times in a period of NCCL_IB_TIMEOUT.
      */
     uint64_t (*unacked_ns)(struct net_conn *conn);
 
-    /* Optional, where an owed answer does not show it: the network itself is holding data up. */
+    /* Whether the network itself is delaying data. NULL where `unacked_ns` already shows that. */
     bool (*is_congested)(struct net_conn *conn);
 
     /* Never blocks. True if anything moved. */

@@ -1,4 +1,7 @@
-/* Choosing between verbs and TCP: verbs only if every rank can, and otherwise with the reason. */
+/*
+ * Choosing between verbs and TCP. Verbs is used only if every rank can; otherwise users are told
+ * why.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +15,7 @@ struct provider_vote {
     uint8_t disabled, required;
     uint8_t degraded; /* this rank cannot use RDMA hardware that it has, or that a setting names */
     char host[HOST_NAME_SIZE];
-    char reason[224]; /* why it has no verbs; or else the NIC that it misses */
+    char reason[224]; /* why it has no verbs; or else the name of the missing NIC */
 };
 
 static void try_verbs(const struct network_config *config, struct net_provider **verbs,

@@ -1,10 +1,10 @@
 /*
- * The bond's links, and one round of progress.
+ * The bond's peers, and one round of progress.
  *
- * A message is cut into fragments, which are numbered for each peer and spread over its NIC pairs
- * (send.c). The receiver takes them in order, and every frame that it sends back says how far
- * it is (receive.c). health.c finds the NIC pairs that have failed, pair_state.c retires them, and
- * redial.c dials. A round visits only the links that have something to do.
+ * A message is cut into fragments, which are numbered for each peer and spread over the NIC pairs
+ * to that peer (send.c). The receiver accepts fragments in order, and every frame that it sends
+ * back acknowledges them (receive.c). health.c finds the NIC pairs that have failed, pair_state.c
+ * closes them, and redial.c dials them again. A round visits only the peers that have work.
  */
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,7 +14,7 @@
 #include "common/sizes.h"
 #include "transport/net/bond/internal.h"
 
-/* An acknowledgement waits for one to two of these for a frame that it can ride on. */
+/* An acknowledgement waits for one to two of these delays for a frame that can carry it. */
 #define ACK_DELAY_NS NS_PER_MS
 
 muster_status bond_create(struct bond **created, const struct bond_config *config,
@@ -163,7 +163,7 @@ static void say_goodbye_if_due(struct bond_peer *peer)
     if (peer->said_goodbye || !(done || peer->left_at))
         return;
     peer->said_goodbye = peer->owes_control = true;
-    /* On every conn, so that none can be seen to end before it has been explained. */
+    /* The goodbye goes on every conn, so that the peer sees no conn end without it. */
     for (int i = 0; i < peer->pair_count; i++)
         for (int j = 0; j < peer->pairs[i].conn_count; j++)
             peer->pairs[i].conns[j].owes_goodbye = true;

@@ -1,6 +1,6 @@
 /*
- * The bond: ordered delivery to each peer over whichever of its NIC pairs work. It touches no
- * socket and reads no clock of its own, so that tests can run it in a simulated world.
+ * The bond: ordered delivery to each peer over whichever NIC pairs work. The bond touches no socket
+ * and reads no clock of its own, so that tests can run it on a simulated network.
  */
 #ifndef MUSTER_TRANSPORT_NET_BOND_BOND_H
 #define MUSTER_TRANSPORT_NET_BOND_BOND_H
@@ -15,7 +15,9 @@
 /* How long RoCE may look for a peer's MAC address at first, when a whole job floods ARP. */
 #define RESOLVE_NS (12 * NS_PER_S)
 
-/* The lower rank dials every NIC pair. The higher one can only knock, to ask it to. */
+/*
+ * The lower rank dials every NIC pair. The higher rank can only send a wakeup, which asks for that.
+ */
 enum connect_kind { CONNECT_WAKEUP, CONNECT_PAIR };
 
 struct connect_request {
@@ -25,7 +27,7 @@ struct connect_request {
     int conns;
     uint32_t generation; /* counts the attempts at this NIC pair, from 1 */
     uint8_t nic, peer_nic;
-    bool repair;        /* nothing waits for it */
+    bool repair;        /* no traffic waits for this request */
     bool any_interface; /* the kernel's routes may choose the interface */
 };
 
@@ -36,22 +38,22 @@ struct bond_config {
     const char *transport; /* its name, for the log */
     bool rdma;
     int rank, ranks;
-    uint64_t retry_period_ns; /* 0 for ever */
-    int retries; /* a link without a NIC pair is given one period of patience more than this */
+    uint64_t retry_period_ns; /* from NCCL_IB_TIMEOUT; 0 for no limit */
+    int retries; /* a peer without a NIC pair is dialled for this many periods, plus one */
     uint64_t timeout_ns;
     bool no_bonding;
     struct record *record; /* may be NULL */
     network_delivery *deliver;
     void *deliver_context;
 
-    void *context; /* for those below */
+    void *context; /* for the callbacks below */
     uint64_t (*clock)(void *context);
     void (*nic_pairs)(void *context, int peer, struct nic_pair_list *list);
     const char *(*nic_name)(void *context, int rank, int nic);
     muster_status (*job_status)(void *context, muster_error *error);
     bool (*has_left)(void *context, int peer); /* may be NULL */
 
-    /* Starts a call, which ends later in bond_add_conn or bond_connect_ended. */
+    /* Starts to connect. The request ends later, in bond_add_conn or bond_connect_ended. */
     void (*connect)(void *context, const struct connect_request *request);
 };
 
@@ -60,10 +62,10 @@ struct bond;
 muster_status bond_create(struct bond **created, const struct bond_config *config,
                           muster_error *error);
 
-/* Closes its conns. Accepts NULL. */
+/* Closes the bond's conns. Accepts NULL. */
 void bond_destroy(struct bond *bond);
 
-/* Makes the link with a peer and dials it, unless that has been done. Sending implies it. */
+/* Adds a peer and dials it, unless that has been done. bond_send does this too. */
 void bond_connect(struct bond *bond, int peer_rank);
 
 /* These are as in network.h. */
@@ -73,19 +75,20 @@ bool bond_is_flushed(const struct bond *bond);
 muster_status bond_status(const struct bond *bond, muster_error *error);
 bool bond_failover(struct bond *bond, int index, struct failover *failover);
 
-/* One joined conn of a call, made by either end. The bond now owns it and its socket. */
+/* Adds a connected conn, requested by either end. The bond now owns the conn and its socket. */
 void bond_add_conn(struct bond *bond, const struct connect_request *request, int conn_index,
                    struct net_conn *net_conn, int socket);
 
-/* A call of this end failed for that cause; or, with NULL, its knock was heard. */
+/* A request of this end has failed for `cause`. With NULL, its wakeup was delivered. */
 void bond_connect_ended(struct bond *bond, const struct connect_request *request,
                         const char *cause);
 
-/* The first failure stands. */
+/* Only the first failure is kept. */
 void bond_fail(struct bond *bond, muster_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Stops delivering. Each peer is told goodbye once it has all its messages, or with `now` at once.
+/*
+ * Stops delivering. Each peer gets a goodbye once it has all its messages, or at once with `now`.
  */
 void bond_leave(struct bond *bond, bool now);
 

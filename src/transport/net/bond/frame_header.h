@@ -3,21 +3,21 @@
 #define MUSTER_TRANSPORT_NET_BOND_FRAME_HEADER_H
 
 enum bond_word {
-    WORD_KIND,   /* enum frame_kind */
-    WORD_ACK,    /* how many fragments the sender has taken in order */
-    WORD_NUMBER, /* of a fragment; in FRAME_CLOSED and FRAME_CLOSED_TOO, of a path */
+    WORD_KIND,   /* enum bond_frame_kind */
+    WORD_ACK,    /* how many fragments the frame's sender has received in order */
+    WORD_NUMBER, /* of a fragment; in FRAME_CLOSED and FRAME_CLOSED_TOO, of a NIC pair */
     WORD_TAG,    /* two words */
     WORD_GENERATION = WORD_TAG,
-    WORD_CAUSE /* enum loss */
+    WORD_CAUSE /* enum bond_loss */
 };
 
 enum bond_frame_kind {
-    FRAME_FRAGMENT = 1,  /* of a message that goes on */
+    FRAME_FRAGMENT = 1,  /* any fragment of a message but its last */
     FRAME_LAST_FRAGMENT, /* with the message's tag */
     FRAME_ACK,           /* may carry padding */
     FRAME_PROBE,
     FRAME_ECHO,       /* answers a probe, on the same conn */
-    FRAME_CLOSED,     /* the sender has closed that path, up to that generation */
+    FRAME_CLOSED,     /* the sender has closed that NIC pair, up to that generation */
     FRAME_CLOSED_TOO, /* the same, as an answer */
     FRAME_GOODBYE
 };

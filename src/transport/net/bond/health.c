@@ -1,18 +1,18 @@
 /*
  * Finding the NIC pairs that have failed.
  *
- * A conn that brings fragments is always answered on, and a quiet one is probed. So whichever
- * direction is cut, one end waits on a conn and hears nothing. That alone blames no NIC pair,
- * because the peer may be frozen or starved: the provider must find the far kernel or NIC silent
- * too.
+ * Fragments are always acknowledged on the conn that brought them, and a quiet conn is probed. So
+ * whichever direction is cut, one end waits on a conn and receives nothing. That alone does not
+ * fail the NIC pair, because the peer may be frozen or short of CPU: the provider must also find
+ * that the far kernel or NIC is silent.
  *
  * Times are in rounds, eight to a period of NCCL_IB_TIMEOUT. A drop is found after at most 3 rounds
- * until a probe, 18 of silence and 1 to tag, which is less than three periods; and the NIC has
- * had two periods in which to repeat a lost packet.
+ * until a probe, 18 rounds of silence and 1 round to notice it. That is less than three periods,
+ * and the NIC has had two periods in which to resend a lost packet.
  *
- * A NIC pair that drops only large packets, or only those with data in one direction, is not
- * silent. There the provider alone shows that the peer takes nothing new. Congestion can look the
- * same for a while, so this is given more time.
+ * A NIC pair that drops only large packets, or only data in one direction, is not silent. Then only
+ * the provider shows that the peer accepts no new data. Congestion can look the same for a while,
+ * so this case is given more time.
  */
 #include "common/sizes.h"
 #include "transport/net/bond/internal.h"
@@ -65,8 +65,8 @@ static uint64_t pause_between_checks(uint64_t round)
 }
 
 /*
- * A new conn must deliver all its padding in the time in which any other must deliver something.
- * Checks are counted, because the clock also runs while this process is stopped.
+ * A new conn must deliver all its padding in the time in which any other conn must deliver
+ * something. Checks are counted, because the clock also runs while this process is stopped.
  */
 static bool is_stuck(struct bond_conn *conn, uint64_t unacked_ns, uint64_t round)
 {
@@ -76,7 +76,7 @@ static bool is_stuck(struct bond_conn *conn, uint64_t unacked_ns, uint64_t round
     return (uint64_t)conn->stuck_checks > (testing ? limit / pause_between_checks(round) : 1);
 }
 
-/* A TCP NIC pair has carried its introduction. RDMA's went over IP. */
+/* Over TCP, the NIC pair has carried its own handshake. The handshake for RDMA goes over IP. */
 static bool passes_small_packets(const struct bond_conn *conn)
 {
     return conn->received_at || !conn->pair->peer->bond->config.rdma;
@@ -90,7 +90,7 @@ static enum bond_loss find_loss(struct bond_conn *conn, uint64_t round)
     if (!testing && (!round || (waited < round && conn->received_at <= bond->checked_at)))
         return LOSS_NONE;
     const uint64_t unacked_ns = bond->config.ops->unacked_ns(conn->net_conn);
-    /* The cut may have come after the last frame got through, so the provider needs another. */
+    /* The cut may have come after the last frame passed, so the provider needs another frame. */
     conn->owes_probe |= round && waited >= round && unacked_ns == 0;
     const bool silent =
         round && waited >= SILENT_ROUNDS * round && unacked_ns >= UNACKED_ROUNDS * round;
@@ -142,7 +142,7 @@ void bond_check_health(struct bond *bond)
     const uint64_t round = period ? size_max(period / ROUNDS_PER_PERIOD, MIN_ROUND_NS) : 0;
     if (bond->now - bond->checked_at < pause_between_checks(round))
         return;
-    /* A link may be idle only because another holds up the job. Their delays must not add up. */
+    /* A peer may be idle only because another peer stalls the job. Their delays must not add up. */
     bool stalled = false;
     for (const struct bond_peer *peer = bond->first_peer; peer; peer = peer->next_peer)
         stalled |= is_stalled(peer, round);

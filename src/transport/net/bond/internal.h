@@ -1,6 +1,4 @@
-/* What the bond's files share. A link to a peer has NIC pairs, and a NIC pair has a conn for each
- * conn.
- */
+/* What the bond's files share. A peer has NIC pairs, and a NIC pair has one or more conns. */
 #ifndef MUSTER_TRANSPORT_NET_BOND_INTERNAL_H
 #define MUSTER_TRANSPORT_NET_BOND_INTERNAL_H
 
@@ -19,12 +17,12 @@ struct bond_conn {
     bool unpushed;
 
     bool owes_probe, owes_echo, owes_ack, owes_goodbye;
-    int owed_padding;       /* frames, which go before its first probe and its first echo */
-    int stuck_checks;       /* in a row, which found its data unacknowledged */
-    bool echo_received;     /* so padding has passed both ways */
-    bool received_fragment; /* and has said nothing since */
-    uint64_t received_at;   /* its last frame */
-    uint64_t waiting_since; /* for any frame, having sent one that needs an answer; or 0 */
+    int owed_padding;       /* frames to send before the first probe and the first echo */
+    int stuck_checks;       /* consecutive checks that found its data unacknowledged */
+    bool echo_received;     /* padding has passed both ways */
+    bool received_fragment; /* and has sent no frame since */
+    uint64_t received_at;   /* when its last frame arrived */
+    uint64_t waiting_since; /* since when it has awaited an answer; or 0 */
 };
 
 enum bond_pair_state {
@@ -44,29 +42,28 @@ struct bond_pair {
     uint32_t weight; /* its share of the traffic */
     uint64_t outstanding;
     bool is_sender;     /* this end sends fragments by it */
-    bool awaits_resend; /* fragments that were sent by a closed generation may still land */
+    bool awaits_resend; /* fragments of a closed generation may still arrive */
 
     uint32_t generation;
     uint32_t closed, peer_closed; /* the last generation that each end has closed */
     uint32_t pending_generation;
     int pending_count;
-    uint32_t
-        closings_to_send; /* a bit for each path whose closing this NIC pair has yet to announce */
-    bool awaits_close_reply; /* the peer has not answered its closing */
+    uint32_t closings_to_send; /* a bit for each NIC pair whose closing this one must announce */
+    bool awaits_close_reply;   /* the peer has not answered FRAME_CLOSED */
 
-    bool failed; /* found faulty where it could not be closed */
+    bool failed; /* has failed, and is closed at the next update */
     enum bond_loss loss, peer_loss;
     char cause[256];
     uint64_t failed_at, silent_ns;
     struct failover failover;
-    bool has_failover; /* which waits until the peer proves to be alive */
-    bool reported;     /* users know it as lost or unreachable */
+    bool has_failover; /* it is published once the peer is known to be alive */
+    bool reported;     /* users have been told that it is lost or unreachable */
     bool was_up;
     uint64_t retry_at;
     int retries;
     uint64_t up_at;      /* when it last came up */
-    int flaps;           /* its losses in a row that each came soon after that */
-    uint64_t held_until; /* for those, it is dialled only if the link has no other NIC pair */
+    int flaps;           /* consecutive losses, each soon after it came up */
+    uint64_t held_until; /* until then it is dialled only if no other NIC pair is up */
 
     uint64_t unrecorded; /* bytes sent since the flight record was last written */
     uint64_t busy_ns;
@@ -74,11 +71,11 @@ struct bond_pair {
 
 struct bond_fragment {
     struct net_message message;
-    struct bond_conn *conn; /* that it was sent by; NULL while it waits */
+    struct bond_conn *conn; /* that sent it; NULL while it waits */
     bool last;
 };
 
-/* A fragment that has landed before its turn. */
+/* A fragment that has arrived ahead of its turn. */
 struct bond_arrival {
     struct net_tag tag;
     const struct bond_pair *pair; /* NULL for none */
@@ -91,7 +88,7 @@ struct bond_peer {
     struct bond *bond;
     struct bond_peer *next_peer, *next_busy;
     int rank;
-    int end; /* this rank's index in a path; end 0 dials */
+    int end; /* this rank's index in a nic_pair; end 0 dials */
     bool threaded;
     bool busy;
     bool needs_update, owes_control;
@@ -101,23 +98,22 @@ struct bond_peer {
     uint64_t acked, next, sent, queued; /* in rising order; `next` falls back to resend */
     int sender_count;                   /* how many NIC pairs this end means to send by */
 
-    uint64_t received,
-        received_acked; /* fragments received in order, and how many the peer was told of */
+    uint64_t received, received_acked; /* how many of those the peer has been told of */
     bool ack_is_old;
     struct bond_arrival arrivals[BOND_WINDOW];
 
-    uint64_t fragments_seen, used_at; /* by the checks of its health */
-    uint64_t acked_seen, healthy_at;  /* by the flight record */
+    uint64_t fragments_seen, used_at; /* for health.c */
+    uint64_t acked_seen, healthy_at;  /* for record.c */
     bool given_up;
 
     enum bond_wakeup wakeup;
     muster_error wakeup_failure;
     uint64_t up_at;     /* when its first NIC pair came up; or 0 */
-    bool ready;         /* its first NIC pairs have come up or been given up, so fragments may go */
-    bool was_connected; /* an introduction has succeeded */
+    bool ready;         /* its first NIC pairs are up or have failed, so fragments may go */
+    bool was_connected; /* a handshake has succeeded */
     bool last_try;
     uint64_t lost_at;         /* when it last lost a NIC pair that was up */
-    uint64_t disconnected_at; /* since when it has had no NIC pair, and no call under way; or 0 */
+    uint64_t disconnected_at; /* since when no NIC pair is up or being dialled; or 0 */
     bool said_goodbye;
     uint64_t left_at; /* when the peer said goodbye; or 0 */
 
@@ -135,8 +131,7 @@ struct bond {
     uint64_t ack_at; /* 0 if no acknowledgement waits */
     uint64_t checked_at;
     uint32_t ports_down;
-    uint32_t
-        reported_isolated; /* the NICs of which a tentative NIC pair was reported unreachable */
+    uint32_t reported_isolated; /* the NICs for which a tentative pair was reported unreachable */
     bool leaving, leaving_now;
     muster_status status;
     muster_error error;
@@ -168,7 +163,7 @@ static inline bool bond_pair_is_standby(const struct bond_pair *pair)
     return !pair->spec.sends[0] && !pair->spec.sends[1];
 }
 
-/* It is dialled with the link, whatever befalls the others. */
+/* Whether the pair is dialled from the start, whatever happens to the other pairs. */
 static inline bool bond_pair_is_needed(const struct bond_pair *pair)
 {
     return !bond_pair_is_standby(pair) || pair->spec.is_fallback[0] || pair->spec.is_fallback[1];
@@ -180,7 +175,7 @@ static inline struct bond_fragment *bond_peer_fragment(const struct bond_peer *p
     return &peer->fragments[number & (peer->capacity - 1)];
 }
 
-/* Has the next bond_progress look at it. */
+/* Makes the next bond_progress visit the peer. */
 static inline void bond_peer_wake(struct bond_peer *peer)
 {
     if (peer->busy)
@@ -202,10 +197,10 @@ static inline void bond_peer_wake_for_control(struct bond_peer *peer)
     bond_peer_wake(peer);
 }
 
-/* bond.c. Creates it on first use; NULL if that fails the bond. */
+/* bond.c. Creates the peer on first use. Returns NULL, and fails the bond, if it cannot. */
 struct bond_peer *bond_get_peer(struct bond *bond, int peer_rank);
 
-/* send.c. bond_peer_transmit is true if it handed over a frame. */
+/* send.c. bond_peer_transmit is true if it gave the provider a fragment. */
 bool bond_peer_transmit(struct bond_peer *peer);
 bool bond_peer_is_flushed(const struct bond_peer *peer);
 void bond_peer_handle_ack(struct bond_peer *peer, uint64_t ack);
@@ -234,7 +229,7 @@ void bond_conn_broke(void *context, struct net_conn *net_conn, const char *cause
 void bond_port_changed(void *context, int nic, bool up);
 void bond_check_health(struct bond *bond);
 
-/* record.c. Both do nothing without a flight record, or once a failure has sealed it. */
+/* record.c. Both do nothing without a flight record, or once a failure has frozen the record. */
 void bond_record(struct bond *bond);
 void bond_record_failover(struct bond *bond, const struct failover *failover);
 

@@ -1,18 +1,19 @@
 /*
- * The life of a NIC pair: started, proved, lost and retired.
+ * The states of a NIC pair: started, tested, lost and closed.
  *
- * A NIC pair is up once each conn has carried padding both ways, so a NIC pair that passes only
- * small packets, or few of them, never takes a fragment.
+ * A NIC pair is up once each conn has carried padding both ways. So a pair that passes only small
+ * packets, or only a few packets, never gets a fragment.
  *
- * A fragment that seems lost may have landed, or may yet land, so nothing is sent again on a guess.
- * An end that loses a NIC pair closes its conns, forgets the fragments that came by it and still
- * await their turn, and says FRAME_CLOSED. The other end does the same, and answers. Like every
- * frame, these say how many fragments were taken. So whoever hears one knows that its fragments
- * beyond that count which went by the NIC pair are gone for good, and sends exactly those again.
+ * A fragment that seems lost may have arrived, or may still arrive, so nothing is resent on a
+ * guess. An end that loses a NIC pair closes the pair's conns, drops the fragments that came by the
+ * pair and still await their turn, and sends FRAME_CLOSED. The other end does the same, and
+ * answers. Like every frame, these frames say how many fragments were received. So each end knows
+ * that its fragments beyond that count which went by the pair are lost for good, and it resends
+ * exactly those fragments.
  *
- * The frame states a fact that stays true. It can therefore go by all live NIC pairs at once, and
- * by each that starts before the answer comes; copies, and two that cross, do no harm. Where no
- * other NIC pair is left, it goes by the next generation of the same NIC pair.
+ * FRAME_CLOSED states a fact that stays true. It can therefore go by all live NIC pairs at once,
+ * and by each pair that starts before the answer comes. Copies, and two frames that cross, do no
+ * harm. If no other NIC pair is left, the frame goes by the next generation of the same pair.
  */
 #include <stdio.h>
 #include <unistd.h>
@@ -23,11 +24,11 @@
 #define FIRST_RETRY_NS (250 * NS_PER_MS)
 enum { MAX_RETRY_DOUBLINGS = 4 };
 
-/* Frames of padding for each conn. A NIC pair that has failed must show more, if it can be spared.
- */
+/* Frames of padding for each conn. A pair that has failed must pass more, if another pair is up. */
 enum { FIRST_PADDING = 8, RETURN_PADDING = 64 };
 
-/* A NIC pair that keeps failing within this time of its return stays out as long, and then longer.
+/*
+ * A NIC pair that keeps failing within this time is left unused for as long, and then for longer.
  */
 #define FLAP_NS (60 * NS_PER_S)
 enum { FLAPS_TO_HOLD = 4, MAX_HOLD_DOUBLINGS = 4 };
@@ -77,7 +78,7 @@ void bond_pair_mark_failed(struct bond_pair *pair, enum bond_loss loss, const ch
     pair->failed_at = config->clock(config->context);
     pair->silent_ns = 0;
     bond_peer_wake_for_update(pair->peer);
-    /* The cause of a loss says more than those of the failed calls that follow it. */
+    /* The cause of a loss says more than the causes of the failed attempts that follow it. */
     if (pair->was_up && pair->state != PAIR_UP && loss != LOSS_PORT_DOWN)
         return;
     pair->loss = loss;
@@ -207,9 +208,9 @@ static bool is_undecided(const struct bond_pair *pair)
 }
 
 /*
- * A link waits for all its first NIC pairs, or a short run would end before a dead one is reported.
- * The wait has no deadline of its own, since only a provider can tell a dead NIC pair from a slow
- * process.
+ * A peer is ready only once all its first NIC pairs are decided, or a short run would end before a
+ * dead pair is reported. The wait has no deadline of its own, since only a provider can tell a dead
+ * NIC pair from a slow process.
  */
 static void check_ready(struct bond_peer *peer)
 {
@@ -222,7 +223,7 @@ static void check_ready(struct bond_peer *peer)
     bond_peer_log_pairs(peer);
 }
 
-/* Returns how many are still missing. */
+/* Returns how many senders are still missing. */
 static int add_senders(struct bond_peer *peer, int missing, bool any)
 {
     for (int i = 0; i < peer->pair_count && missing > 0; i++) {
@@ -236,7 +237,7 @@ static int add_senders(struct bond_peer *peer, int missing, bool any)
     return missing;
 }
 
-/* This end's own NIC pairs, and a stand-in for each that has failed or is not worth waiting for. */
+/* This end's own NIC pairs send, and a fallback for each pair that has failed or is tentative. */
 static void choose_senders(struct bond_peer *peer)
 {
     int missing = 0;
@@ -249,7 +250,7 @@ static void choose_senders(struct bond_peer *peer)
     add_senders(peer, add_senders(peer, missing, false), true);
 }
 
-/* After a goodbye, from either end, nothing that befalls a NIC pair is a failure. */
+/* After a goodbye from either end, the loss of a NIC pair is no failure. */
 static void update_after_goodbye(struct bond_peer *peer)
 {
     const bool over = peer->left_at && peer->bond->now - peer->left_at >= LINGER_NS;
@@ -266,7 +267,7 @@ static void update_after_goodbye(struct bond_peer *peer)
         else if (pair->pending_count == pair->conn_count && !bond_pair_is_live(pair) &&
                  pair->pending_generation > pair->closed)
             start_pair(pair);
-        /* Asks for no answer, and claims no closing that has not happened. */
+        /* This end asks for no answer, and announces no closing that has not happened. */
         pair->closings_to_send = 0;
     }
 }

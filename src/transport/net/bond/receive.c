@@ -1,4 +1,4 @@
-/* The receiving half of a link. Every word comes from the wire, and is checked before its use. */
+/* Receiving the frames of a peer. Every word comes from the network, and is checked before use. */
 #include <inttypes.h>
 
 #include "transport/net/bond/internal.h"

@@ -2,9 +2,9 @@
  * What the bond writes in the flight record: the traffic of each NIC, the links that deliver
  * nothing, and failovers.
  *
- * A NIC pair is busy while the far kernel or NIC owes an answer to bulk. The bond's own
- * acknowledgements would not do: they also wait for the peer's process, and for the slowest NIC
- * pair.
+ * A NIC pair is busy while the far kernel or NIC has not acknowledged a large amount of data. The
+ * bond's own acknowledgements cannot show this: they also wait for the peer's process, and for the
+ * slowest NIC pair.
  */
 #include <stdio.h>
 
@@ -15,7 +15,7 @@ _Static_assert((int)MAX_NICS == (int)RECORD_NICS, "the record has a place for ea
 
 #define OUTAGE_NS (250 * NS_PER_MS)
 
-/* The pause between two looks grows with their work, which stays below a hundredth of the time. */
+/* The pause between two samples grows with their cost, which stays below 1% of the time. */
 #define MIN_PAUSE_NS (2 * NS_PER_MS)
 #define PAUSE_PER_PAIR_NS (5 * NS_PER_US)
 #define PAUSE_PER_QUERY_NS (200 * NS_PER_US)
@@ -23,7 +23,7 @@ _Static_assert((int)MAX_NICS == (int)RECORD_NICS, "the record has a place for ea
 enum { BUSY_MIN_BYTES = 16 << 10 };
 
 struct record_round {
-    uint64_t span_ns; /* that it stands for */
+    uint64_t span_ns; /* the time that this sample covers */
     uint64_t pause_ns;
     uint64_t bytes[MAX_NICS];
     uint32_t unacked_nics, busy_nics;
@@ -96,7 +96,7 @@ static bool is_healthy(const struct bond_peer *peer)
            (any && peer->acked == peer->queued);
 }
 
-/* Names the NIC pairs that are silent; or all, where none has been tried or all seem well. */
+/* Names the silent NIC pairs. Names all pairs if none has been tried, or if all seem to work. */
 static void describe_outage(const struct bond_peer *peer, struct record_outage *outage)
 {
     *outage = (struct record_outage){.silent_ns = size_max(peer->bond->now - peer->healthy_at, 1),
@@ -112,7 +112,7 @@ static void describe_outage(const struct bond_peer *peer, struct record_outage *
                              bond_pair_nic_name(pair, false));
             if (pair->closed == 0 || pair->state == PAIR_UP || *outage->cause)
                 continue;
-            /* The link's own error has the whole of a long cause. */
+            /* The bond's own error has the whole text of a long cause. */
             if (snprintf(outage->cause, sizeof outage->cause, "%s", bond_pair_cause(pair)) >=
                 (int)sizeof outage->cause)
                 snprintf(outage->cause, sizeof outage->cause, "%s",

@@ -1,12 +1,12 @@
-/* Which NIC pairs a link dials and when, and when it gives up. */
+/* Which NIC pairs to a peer are dialled and when, and when the bond gives up on the peer. */
 #include "common/error.h"
 #include "transport/bootstrap/wire_format.h"
 #include "transport/net/bond/internal.h"
 
-/* Between calls by a link that has no NIC pair. */
+/* The pause between attempts while a peer has no NIC pair. */
 #define REDIAL_NS (250 * NS_PER_MS)
 
-/* Time for news of a peer's death or goodbye, which would explain the loss of its NIC pairs. */
+/* Time to learn of a peer's death or goodbye, which would explain the loss of its NIC pairs. */
 #define GRACE_NS (500 * NS_PER_MS)
 
 static bool has_pair_or_attempt(const struct bond_peer *peer)
@@ -33,7 +33,7 @@ static void dial(struct bond_pair *pair)
     config->connect(config->context, &request);
 }
 
-/* The NIC pairs that either end sends by, a stand-in for each that has failed, and one to spare. */
+/* Dials the pairs that either end sends by, a fallback for each failed pair, and one standby. */
 static void dial_untried(struct bond_peer *peer)
 {
     int wanted = !peer->bond->config.no_bonding;
@@ -57,8 +57,7 @@ static void dial_untried(struct bond_peer *peer)
     }
 }
 
-/* Until when a link that has lost its last NIC pair dials: as long as a NIC would repeat a packet.
- */
+/* After the loss of the last NIC pair, dialling lasts as long as a NIC would resend a packet. */
 static uint64_t redial_deadline(const struct bond_peer *peer)
 {
     const struct bond_config *config = &peer->bond->config;
@@ -95,7 +94,7 @@ static void dial_again(struct bond_peer *peer)
     }
 }
 
-/* Without bonding, whether a NIC pair that should work does not. */
+/* Whether bonding is off, and a NIC pair that should work has failed. */
 static bool has_forbidden_failover(const struct bond_peer *peer)
 {
     for (int i = 0; i < peer->pair_count && peer->bond->config.no_bonding; i++) {
@@ -139,7 +138,7 @@ void bond_connect_ended(struct bond *bond, const struct connect_request *request
     }
 }
 
-/* The end that does not dial must leave the other the time to. */
+/* The end that does not dial must give the other end time to dial. */
 static bool has_waited_enough(const struct bond_peer *peer)
 {
     const struct bond *bond = peer->bond;

@@ -1,4 +1,4 @@
-/* What users are told of a link: its NIC pairs, its failovers and its end. */
+/* What users are told of the link to a peer: its NIC pairs, its failovers and its failure. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "transport/net/bond/internal.h"
 
-/* Those of a NIC pair that flaps for days are only logged from here on. */
+/* A NIC pair may flap for days. Failovers beyond this count are only logged. */
 enum { MAX_FAILOVERS = 1 << 16 };
 
 #define NO_DATA "connected, but loses its data: a wrong MTU, or heavy loss"
@@ -39,7 +39,7 @@ void bond_pair_prepare_failover(struct bond_pair *pair, enum failover_kind kind)
     const struct bond *bond = pair->peer->bond;
     const bool restored = kind == FAILOVER_RESTORED;
     const bool used = pair->is_sender || !bond_pair_is_standby(pair);
-    /* A NIC pair that passes small packets shows that it leads somewhere. */
+    /* A NIC pair that passes small packets is known to be cabled. */
     const bool connected = kind == FAILOVER_LOST || pair->loss == LOSS_NO_DATA;
     pair->failover =
         (struct failover){.kind = kind,
@@ -72,7 +72,7 @@ static void store_failover(struct bond *bond, const struct failover *failover)
     pthread_mutex_unlock(&bond->lock);
 }
 
-/* Where NIC pairs are isolated, most links would say the same. */
+/* Where rails are isolated, the same would be reported for most peers. */
 static bool is_already_reported(const struct bond_pair *pair)
 {
     struct bond *bond = pair->peer->bond;

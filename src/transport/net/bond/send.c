@@ -1,6 +1,4 @@
-/* The sending half of a link: cutting messages, choosing conns, and keeping fragments until they
- * land.
- */
+/* Sending to a peer: cutting messages, choosing conns, and keeping fragments until acknowledged. */
 #include <stdlib.h>
 
 #include "common/sizes.h"
@@ -42,7 +40,7 @@ void bond_send(struct bond *bond, int peer_rank, const struct net_message *messa
     uint64_t fragments =
         size_max(1, size_min((uint64_t)peer->sender_count, message->length / MIN_FRAGMENT_BYTES));
 
-    /* Threads share a message only while there are too few to give each its own. */
+    /* Threads share a message only while there are too few messages to give each thread its own. */
     const uint64_t threads = peer->threaded ? peer->pairs[0].conn_count - 1 : 0;
     if (peer->queued - peer->acked < threads)
         fragments = size_max(fragments, size_min(threads, message->length / THREAD_BYTES));
@@ -110,7 +108,7 @@ static void conn_expect_answer(struct bond_conn *conn)
         conn->waiting_since = conn->pair->peer->bond->now;
 }
 
-/* The NIC pair that would finish it first, were all as fast as they claim. */
+/* Takes the NIC pair that would finish the fragment first, at the pairs' nominal speeds. */
 static struct bond_conn *choose_conn(struct bond_peer *peer, uint64_t length)
 {
     struct bond_pair *best = NULL;
@@ -163,7 +161,7 @@ static bool send_fragments(struct bond_peer *peer)
     return moved;
 }
 
-/* Sends a frame of that kind if it is owed. False if it still is. */
+/* Sends a frame of that kind if one is owed. False if it is still owed. */
 static bool send_if_owed(struct bond_conn *conn, bool *owed, enum bond_frame_kind kind)
 {
     if (*owed && conn_send(conn, &(struct net_frame){.words = {kind}}))
@@ -195,7 +193,7 @@ static bool send_closings(struct bond_pair *by)
     return true;
 }
 
-/* The frames that carry no fragment. False if some must wait for room. */
+/* Sends the frames that carry no fragment. False if some must wait for room. */
 static bool send_control_frames(struct bond_pair *pair)
 {
     bool all = send_closings(pair);
@@ -211,7 +209,7 @@ static bool send_control_frames(struct bond_pair *pair)
     return all;
 }
 
-/* By the conn that was heard last, which is the likeliest to work. */
+/* Uses the conn that received a frame last, which is the most likely to work. */
 void bond_peer_send_ack(struct bond_peer *peer)
 {
     struct bond_conn *best = NULL;
@@ -242,7 +240,7 @@ bool bond_peer_transmit(struct bond_peer *peer)
             struct bond_conn *conn = &pair->conns[j];
             if (conn->unpushed)
                 conn->unpushed = !peer->bond->config.ops->push(conn->net_conn);
-            /* A flush does not wait for padding, so this keeps the link awake for it. */
+            /* A flush does not wait for padding, so this keeps the peer busy until it is sent. */
             peer->owes_control |= conn->unpushed && pair->state == PAIR_TESTING;
         }
     }

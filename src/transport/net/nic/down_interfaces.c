@@ -1,9 +1,9 @@
 /*
  * Telling an unplugged IP interface from an unused one.
  *
- * Servers have ports without a cable, so being down is no fault by itself. It is one where the user
- * or the other hosts show that the interface should be a rail. Many systems take an interface's
- * address away with its carrier, and then only its name is left to compare.
+ * Servers have ports without a cable, so being down is no fault by itself. It is a fault where the
+ * user or the other hosts show that the interface should be a rail. Many systems take an
+ * interface's address away with its carrier, and then only its name is left to compare.
  */
 #include "transport/net/nic/down_interfaces.h"
 
@@ -28,7 +28,9 @@ static int count_in_subnet(const struct nic_list *list, const struct ip_address 
     return count;
 }
 
-/* Another host has a NIC in its subnet that is left without a partner. */
+/*
+ * The interface is faulty if another host has a NIC in its subnet that is left without a partner.
+ */
 static enum interface_verdict judge_by_address(const struct peer_table *peer_table,
                                                const struct ip_address *address)
 {
@@ -44,8 +46,8 @@ static enum interface_verdict judge_by_address(const struct peer_table *peer_tab
 }
 
 /*
- * Other hosts have more NICs, and use one of this name. One host may have an uplink that the others
- * lack, but a subnet that joins half of the ranks is a rail.
+ * The interface is suspect if other hosts have more NICs, and use a NIC of this name. One host may
+ * have an uplink that the others lack, but a subnet that joins half of the ranks is a rail.
  */
 static enum interface_verdict judge_by_name(const struct peer_table *peer_table, const char *name)
 {

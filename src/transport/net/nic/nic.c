@@ -7,7 +7,7 @@
 #include "common/host.h"
 
 enum {
-    ASSUMED_MBPS = 10000, /* of hardware that does not tell, as in many virtual machines */
+    ASSUMED_MBPS = 10000, /* of hardware that reports no speed, as in many virtual machines */
     HOST_NICS = 256
 };
 
@@ -23,7 +23,7 @@ static uint64_t speed(const struct nic *nic)
     return nic->mbps || !nic->bus[0] ? nic->mbps : ASSUMED_MBPS;
 }
 
-/* Those of `among` that reach `percent` of the speed of their fastest. */
+/* The NICs of `among` that reach `percent` of the speed of the fastest among them. */
 static uint32_t fastest(const struct nic_list *list, uint32_t among, uint64_t percent)
 {
     uint64_t best = 0;
@@ -61,7 +61,7 @@ uint32_t nics_fast(const struct nic_list *list)
     return fastest(list, proper ? proper : all, 30);
 }
 
-/* A host has more NICs for its GPUs than for storage, so the commoner kind is theirs. */
+/* A host has more NICs for its GPUs than for storage, so the GPUs use the more common kind. */
 static uint32_t of_one_kind(const struct nic_list *list, uint32_t among)
 {
     const uint32_t fast = nics_fast(list);
@@ -95,7 +95,7 @@ static int *users_of(struct nic_user_counts *usage, const struct nic *nic)
     int at = 0;
     while (at < usage->count && !nics_same(usage->nics[at], nic))
         at++;
-    /* So many NICs arise only where each rank has its own, so those beyond count as unused. */
+    /* So many NICs occur only where each rank has its own, so further NICs count as unused. */
     if (at == usage->count) {
         usage->users[at] = 0;
         if (at < HOST_NICS)
@@ -130,7 +130,7 @@ void nics_assign(struct nic_list *const *lists, int count)
     for (int rank = 0; rank < count; rank++)
         lists[rank]->own = 0;
 
-    /* Those with the least choice go first, or another rank might take their only NIC. */
+    /* Ranks with the fewest candidates go first, or another rank might take their only NIC. */
     for (int choice = 1; choice <= MAX_NICS; choice++)
         for (int rank = 0; rank < count; rank++)
             if (!lists[rank]->own && __builtin_popcount(candidates(lists[rank])) == choice)

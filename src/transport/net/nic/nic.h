@@ -1,4 +1,4 @@
-/* NICs, where they sit, and which of them a link uses. The choices are pure functions. */
+/* NICs, which ranks send by them, and how two ranks pair them. The choices are pure functions. */
 #ifndef MUSTER_TRANSPORT_NET_NIC_NIC_H
 #define MUSTER_TRANSPORT_NET_NIC_NIC_H
 
@@ -18,14 +18,14 @@ struct nic {
     uint32_t mbps;             /* 0 if unknown */
 };
 
-/* The NICs of one rank, as it tells the others. */
+/* The NICs of one rank, as it describes them to the other ranks. */
 struct nic_list {
     uint64_t host;
     uint64_t stack; /* from host_net_namespace */
     uint32_t count;
     uint32_t own;                /* a bit for each NIC that it sends by; the others stand by */
-    uint32_t assigned;           /* those that any rank of its host sends by: the host's rails */
-    uint32_t refused;            /* those that cannot reach its memory, and so are in no rail */
+    uint32_t assigned;           /* the NICs that any rank of its host sends by: the host's rails */
+    uint32_t refused;            /* the NICs that cannot reach its memory, and so are in no pair */
     bool same_rail_only;         /* NCCL_CROSS_NIC=0 */
     uint8_t distances[MAX_NICS]; /* enum pci_distance, from its GPU */
     struct nic nics[MAX_NICS];
@@ -38,24 +38,25 @@ uint32_t nics_fast(const struct nic_list *list);
 bool nics_same(const struct nic *a, const struct nic *b);
 
 /*
- * Sets `own` and `dealt` in all `count` lists, which are those of one host's ranks, in rank order.
- * Each rank gets the fastest of its nearest fast NICs, all of one kind. Equal ones are divided
+ * Sets `own` and `assigned` in all `count` lists, which belong to one host's ranks, in rank order.
+ * Each rank gets the fastest of its nearest fast NICs, all of one kind. Equal NICs are divided
  * among the ranks, so that all are used.
  */
 void nics_assign(struct nic_list *const *lists, int count);
 
-/* One rail of a link. Index 0 is the end of the lower rank. */
+/* A NIC of each of two ranks. Messages to users call it a rail. Index 0 is the lower rank's end. */
 struct nic_pair {
     uint8_t nics[2];
     bool sends[2];       /* that end sends by it while it works; if neither does, it stands by */
     bool expected;       /* it ought to work, so failing to connect it degrades the run */
-    bool tentative;      /* it joins two rails of a network whose rails may be isolated */
-    bool is_fallback[2]; /* that end sends by it while one of its tentative rails is not up */
+    bool tentative;      /* it joins two rails, which may be isolated from each other */
+    bool is_fallback[2]; /* that end sends by it while one of its tentative pairs is not up */
 };
 
 /*
- * The rails between two ranks, best first; at least one unless they have no kind of NIC in common.
- * Each end sends by at least one. Both ends must call it with the lower rank's list first.
+ * pairing.c. The NIC pairs between two ranks, best first. There is at least one unless the ranks
+ * have no kind of NIC in common. Each end sends by at least one pair. Both ends must pass the lower
+ * rank's list first.
  */
 int nic_pairs_between(const struct nic_list *lower, const struct nic_list *higher, bool rdma,
                       struct nic_pair pairs[MAX_NICS]);
@@ -71,7 +72,7 @@ struct nic_pair_list {
     uint32_t mbps[MAX_NICS]; /* of each pair's slower NIC; 0 if unknown */
 };
 
-/* Adds to a list with commas, if the name is new and fits whole. */
+/* Adds a name to a comma-separated list, if the name is new and fits whole. */
 void nic_names_append(char *list, size_t size, const char *name);
 
 #endif

@@ -1,4 +1,4 @@
-/* What each host's NICs amount to, and whether one host is worse off than its like. */
+/* The totals of each host's NICs, and whether a host has worse rails than the other hosts. */
 #ifndef MUSTER_TRANSPORT_NET_NIC_NIC_HEALTH_H
 #define MUSTER_TRANSPORT_NET_NIC_NIC_HEALTH_H
 
@@ -9,36 +9,36 @@
 /* Some NICs of a host, each counted once. */
 struct nic_totals {
     uint32_t count;
-    uint32_t near; /* those that share a switch with a GPU that sends by them */
-    uint32_t mbps; /* 0 if that of any is unknown */
+    uint32_t near; /* the NICs that share a switch with a GPU that sends by them */
+    uint32_t mbps; /* 0 if any NIC's speed is unknown */
 };
 
-/* What one rank makes of its host. Plain bytes, so that ranks can exchange it. */
+/* One rank's view of its host's NICs. Plain bytes, so that ranks can exchange it. */
 struct nic_health {
     uint32_t own, assigned; /* as in its nic_list */
     uint32_t mbps;          /* of its own NICs */
     uint32_t ranks;
-    struct nic_totals rails; /* that those send by */
-    struct nic_totals ports; /* all that work */
+    struct nic_totals rails; /* the NICs that the host's ranks send by */
+    struct nic_totals ports; /* all ports that work */
     char host[HOST_NAME_SIZE];
-    char faulty[120];                    /* as in driver_base */
+    char faulty[120];                    /* as in net_provider */
     char faulty_nics[2 * NIC_NAME_SIZE]; /* likewise */
     char slow[120];                      /* the ports that are slower than its fastest */
-    bool lacks_interface;                /* over TCP, the faulty ones should have been rails */
+    bool lacks_interface; /* over TCP, the faulty interfaces should have been rails */
 };
 
-/* From the lists of a host's ranks, after nics_assign. Leaves its host and faults empty. */
+/* Uses the lists of a host's ranks, after nics_assign. Leaves `host` and the faults empty. */
 void nic_health_compute(struct nic_list *const *lists, int count, int mine,
                         struct nic_health *health);
 
 /*
- * True if a host has poorer rails than another, and not for having fewer ranks. `note` then names
- * it; or else a host whose ranks share NICs while ports are faulty; or is empty.
+ * True if a host has worse rails than another, and not because it has fewer ranks. `note` then
+ * names that host. Otherwise `note` names a host whose ranks share NICs while ports are faulty, or
+ * is empty.
  */
 bool nic_health_find_fault(const struct nic_health *healths, int ranks, muster_error *note);
 
-/* Adds the same as fallbacks, for every rank that it holds for. Ports that no rank misses have
- * none. */
+/* Records the same findings as fallbacks, for each rank. A port that no rank needs is left out. */
 void nic_health_record(const struct nic_health *healths, int ranks, struct fact_list *facts);
 
 #endif

@@ -1,16 +1,17 @@
 /*
- * Which NICs of two ranks are paired into rails.
+ * Which NICs of two ranks are paired.
  *
- * Addresses and names are all there is to tell who reaches whom. Where an own NIC shares a subnet
- * with a fast NIC of the other end, other subnets are taken to be isolated from it. Otherwise the
- * fabric is taken to be routed, and NICs without a partner in their subnet may pair freely.
+ * Only addresses and names tell which NICs reach each other. If a rank's own NIC shares a subnet
+ * with a fast NIC of the other end, other subnets are assumed to be isolated from it. Otherwise the
+ * fabric is assumed to be routed, and NICs without a partner in their subnet may pair freely.
  *
- * Under RDMA that is only a hope: isolated InfiniBand rails all have one prefix, and routed planes
- * need not meet. Only twins, the NICs that two hosts have on the same rail, must reach each other.
- * So own NICs that are not twins make a tentative rail, for which each one's twin stands in.
+ * Under RDMA that assumption may be wrong: isolated InfiniBand rails all have one prefix, and
+ * routed planes need not be connected. Only NICs on the same rail must reach each other. So own
+ * NICs on different rails make a tentative pair. As a fallback, each of them is also paired with
+ * the other host's NIC on its own rail.
  *
- * Each end's own NICs get a partner first. Every other NIC then stands by in one rail, and rails
- * that share no NIC with earlier ones come first, since no single loss takes both.
+ * Each end's own NICs get a partner first. Every other NIC then gets one standby pair. Pairs that
+ * share no NIC with earlier pairs come first, since no single loss takes both.
  */
 #include <string.h>
 
@@ -22,10 +23,12 @@ struct pairing_state {
     bool rdma;
     uint32_t fast[2];
     uint32_t used[2];
-    uint32_t rail_capable[2];   /* the host's rails, and the NICs that could be */
+    uint32_t rail_capable[2];   /* the host's rails, and the NICs that could be rails */
     int same_rail[2][MAX_NICS]; /* -1 for none */
 
-    /* By the lower rank's NIC: those of its kind, those in its subnet, and those it can still get.
+    /*
+     * For each NIC of the lower rank, the other end's NICs: of its kind, in its subnet, and still
+     * free.
      */
     uint32_t possible[MAX_NICS], local[MAX_NICS], available[MAX_NICS];
     struct nic_pair *pairs;
@@ -37,7 +40,7 @@ static const struct nic *nic_at(const struct pairing_state *pairing, int end, in
     return &pairing->lists[end]->nics[index];
 }
 
-/* An address that the other end has too, as that of docker0, would lead it to itself. */
+/* An address that the other end has too, such as that of docker0, would lead that end to itself. */
 static bool is_ambiguous(const struct pairing_state *pairing, int end,
                          const struct ip_address *address)
 {
@@ -79,7 +82,7 @@ static bool is_usable(const struct pairing_state *pairing, int end, int index, b
            (last_resorts || !nic_at(pairing, end, index)->last_resort);
 }
 
-/* Fills `possible`, `local` and `open`. False if no two NICs can talk. */
+/* Fills `possible`, `local` and `available`. False if no two NICs can talk. */
 static bool find_partners(struct pairing_state *pairing, bool last_resorts)
 {
     uint32_t in_a_subnet = 0; /* of the higher rank's */
@@ -109,7 +112,7 @@ static bool find_partners(struct pairing_state *pairing, bool last_resorts)
     return any;
 }
 
-/* ---- Twins */
+/* ---- NICs on the same rail */
 
 static uint32_t rail_capable_nics(const struct nic_list *list, int count)
 {
@@ -149,7 +152,7 @@ static bool have_same_position(const struct pairing_state *pairing, int i, int j
                __builtin_popcount(pairing->rail_capable[1] & ((1U << j) - 1));
 }
 
-/* Hosts with equally many rails may number them differently; one that lacks a rail does not. */
+/* Hosts with equally many rails may number them differently; a host that lacks a rail does not. */
 static bool names_differ(const struct pairing_state *pairing)
 {
     int shared = 0;
@@ -183,7 +186,7 @@ static void find_same_rail_nics(struct pairing_state *pairing)
     match(pairing, have_same_name);
 }
 
-/* NCCL_CROSS_NIC=0, unless that would leave no rail. */
+/* Applies NCCL_CROSS_NIC=0, unless that would leave no pair. */
 static void forbid_crossing(struct pairing_state *pairing)
 {
     bool any = false;
@@ -194,7 +197,7 @@ static void forbid_crossing(struct pairing_state *pairing)
             pairing->same_rail[0][i] < 0 ? 0 : 1U << pairing->same_rail[0][i];
 }
 
-/* ---- Rails */
+/* ---- Pairs */
 
 static int unused_ends(const struct pairing_state *pairing, int i, int j)
 {
@@ -218,7 +221,7 @@ static bool is_sure_standby(const struct pairing_state *pairing, int i, int j)
 
 enum { SCORE_LIMIT = 1 << 16 };
 
-/* Positive, and higher for a better rail. */
+/* Positive, and higher for a better pair. */
 static int score(const struct pairing_state *pairing, int i, int j)
 {
     const int distance = pairing->lists[0]->distances[i] + pairing->lists[1]->distances[j];
@@ -255,7 +258,7 @@ static bool sends_by(const struct pairing_state *pairing, int end, int index)
     return false;
 }
 
-/* Whether that end is farther from the twin of its peer's NIC than from its own. */
+/* Whether that end's NIC on the rail of the peer's NIC is farther from the GPU than its own NIC. */
 static bool same_rail_nic_is_farther(const struct pairing_state *pairing, int end, int own,
                                      int peers)
 {
@@ -264,7 +267,7 @@ static bool same_rail_nic_is_farther(const struct pairing_state *pairing, int en
     return same_rail_nic >= 0 && distances[same_rail_nic] > distances[own];
 }
 
-/* RoCE's subnets are usually routed, which is worth a try if it spares a GPU a distant NIC. */
+/* RoCE's subnets are usually routed. That is worth a try if the GPU then avoids a distant NIC. */
 static bool may_send(const struct pairing_state *pairing, int i, int j)
 {
     if (pairing->available[i] >> j & 1)
@@ -343,7 +346,7 @@ static bool add_standby(struct pairing_state *pairing)
     return most > 0;
 }
 
-/* An end whose own NICs found no partner sends by the best rail that there is. */
+/* An end whose own NICs found no partner sends by the best pair that there is. */
 static void ensure_sender(struct pairing_state *pairing, int end)
 {
     for (int p = 0; p < pairing->count; p++)

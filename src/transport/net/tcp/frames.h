@@ -1,4 +1,4 @@
-/* How frames lie in a TCP stream: a head, then its payload. No socket is touched here. */
+/* The format of frames in a TCP stream: a header, then its payload. No socket is touched here. */
 #ifndef MUSTER_TRANSPORT_NET_TCP_FRAMES_H
 #define MUSTER_TRANSPORT_NET_TCP_FRAMES_H
 
@@ -13,7 +13,7 @@ struct tcp_frame_header {
     uint32_t region;
 };
 
-/* Starts zeroed, but for the first four. */
+/* Start from zeros, with the first four fields set. */
 struct tcp_reader {
     const struct net_region *regions;
     const struct net_remote_range *range;
@@ -23,11 +23,11 @@ struct tcp_reader {
     struct tcp_frame_header header;
     size_t header_bytes;
     char *into;     /* where the rest of the payload belongs */
-    size_t missing; /* of it; 0 while a head is being read */
+    size_t missing; /* bytes of the payload; 0 while a header is being read */
     char padding[PADDING_BYTES];
 };
 
-/* That many bytes, at most `missing`, have been put at `into`. */
+/* Tells the reader that `bytes`, at most `missing`, have been written at `into`. */
 void tcp_reader_advance(struct tcp_reader *reader, size_t bytes);
 
 /* Takes the next bytes of the stream. False at a frame that would leave the remote range. */

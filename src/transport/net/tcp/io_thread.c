@@ -15,10 +15,10 @@
 #include "transport/bootstrap/wire_format.h"
 #include "transport/net/tcp/frames.h"
 
-/* Waking takes about as long as a slot, so an I/O thread first looks for the next one. */
+/* Waking takes about as long as sending a slot, so an idle I/O thread first polls for this long. */
 #define LINGER_NS (300 * NS_PER_US)
 
-/* A read may end a payload, fill the stage with heads, and find the conn broken. */
+/* One read may end a payload, fill the read buffer with headers, and find the conn broken. */
 enum {
     EVENTS_PER_READ = TCP_READ_BUFFER_BYTES / sizeof(struct tcp_frame_header) + 3,
     RING_EVENTS = 512,
@@ -26,17 +26,17 @@ enum {
 };
 
 struct io_event {
-    struct tcp_conn *conn; /* NULL once it is forgotten */
+    struct tcp_conn *conn; /* NULL once the conn is removed */
     bool broke;
     uint64_t words[FRAME_WORDS];
 };
 
 struct tcp_io_thread {
     struct tcp_epoll_set epoll_set;
-    int stop_fd; /* ends its sleep when it is to stop */
+    int stop_fd; /* wakes the thread when it is to stop */
     pthread_t thread;
-    pthread_mutex_t serving; /* held from epoll's answer until the last use of its conns */
-    atomic_bool lock_wanted; /* someone waits for that lock, which is not fair */
+    pthread_mutex_t serving; /* held from epoll_wait until the last use of the conns it returned */
+    atomic_bool lock_wanted; /* a thread waits for that lock, which is not fair */
     atomic_bool stopping;
     atomic_uint posted, reported;
     struct io_event ring[RING_EVENTS];

@@ -1,13 +1,13 @@
 /*
- * The TCP provider: a socket for each conn, and one epoll set for all of them.
+ * The TCP provider: a socket for each conn, and the interfaces that the sockets use.
  *
- * All queued frames leave in one sendmsg, straight from their sources. A read takes the rest of the
- * current payload straight to its place, and what follows it to a small stage, so that short frames
- * need no read of their own. Buffer sizes are left to the kernel: setting one ends its tuning, and
- * is capped far lower than what that reaches.
+ * All queued frames leave in one sendmsg, straight from their sources. A read puts the rest of the
+ * current payload straight in its place, and what follows in a small read buffer, so that short
+ * frames need no read of their own. Socket buffer sizes are left to the kernel: setting a size ends
+ * the kernel's tuning, and the size is capped far below what tuning reaches.
  *
- * An I/O thread's conn is read and written by the I/O thread's thread. The polling thread only adds
- * to the queue, and asks for a push by having the I/O thread's epoll watch for room.
+ * A conn that has an I/O thread is read and written by that thread. The polling thread only adds to
+ * the queue, and asks for a push by making the I/O thread's epoll set watch for room.
  */
 #include <errno.h>
 #include <linux/rtnetlink.h>
@@ -41,13 +41,13 @@ enum {
 enum { MAX_IO_THREADS = 16 };
 
 struct tcp_provider {
-    struct net_provider base; /* its descriptor is the site's poller, which has `link_events` too */
-    int link_events;          /* rtnetlink, or -1 */
+    /* Its descriptor is that of `epoll_set`, which watches `link_events` too. */
+    struct net_provider base;
+    int link_events; /* rtnetlink, or -1 */
     struct net_region regions[REGION_COUNT];
     const struct net_provider_events *events; /* during a poll */
     struct tcp_conn *first_unwatched;
-    struct tcp_io_thread
-        *io_threads[MAX_IO_THREADS]; /* base.threads of them, each once it is needed */
+    struct tcp_io_thread *io_threads[MAX_IO_THREADS]; /* base.threads, each started on first use */
     unsigned next_io_thread;
     struct tcp_epoll_set epoll_set;
 };
@@ -62,7 +62,7 @@ struct tcp_conn {
     struct tcp_epoll_set *epoll_set;
     int socket;
     int failure;       /* an errno that stops the sending */
-    const char *cause; /* of its break, if that is not `failure` */
+    const char *cause; /* why it broke, if that is not `failure` */
     atomic_bool broken;
     atomic_bool awaits_room; /* epoll is to say when the socket has room */
     uint64_t unacked_since;
@@ -244,7 +244,9 @@ static bool write_once(struct tcp_conn *conn)
     }
     const ssize_t sent = sendmsg(conn->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) {
-        /* The reader reports it, after what has arrived: that may hold the peer's goodbye. */
+        /*
+         * The reader reports the error after the data that has arrived, which may hold a goodbye.
+         */
         conn->failure = errno;
         shutdown(conn->socket, SHUT_RD);
         return false;
@@ -299,7 +301,7 @@ void tcp_conn_serve(struct tcp_conn *conn, uint32_t events)
     if (events & EPOLLOUT && (write_once(conn) || conn->failure)) {
         watch(conn, EPOLL_CTL_MOD, 0);
         conn->awaits_room = false;
-        if (conn->first != conn->end && !conn->failure) /* came while it was still set */
+        if (conn->first != conn->end && !conn->failure) /* queued while the flag was still set */
             await_room(conn);
     }
     if (events & ~(uint32_t)EPOLLOUT)
@@ -309,7 +311,8 @@ void tcp_conn_serve(struct tcp_conn *conn, uint32_t events)
 
 /*
  * TCP_USER_TIMEOUT would also end a connection whose frozen peer keeps its window shut. Such a
- * peer's kernel answers the probes of its window, though it skips one that follows another closely.
+ * peer's kernel answers the probes of its window, though it skips a probe that follows another
+ * closely.
  */
 static bool awaits_ack(const struct tcp_info *info)
 {
@@ -332,8 +335,8 @@ static struct tcp_info info_of(const struct tcp_conn *conn)
 }
 
 /*
- * Data waits although the peer has room for it. An answer that is owed would not do: a kernel whose
- * process is not reading delays its answers.
+ * True if data waits although the peer has room for it. A missing acknowledgement does not show
+ * congestion: a kernel whose process is not reading delays its acknowledgements.
  */
 static bool tcp_conn_is_congested(struct net_conn *base)
 {
@@ -349,7 +352,7 @@ static uint64_t tcp_conn_unacked_ns(struct net_conn *base)
     const uint64_t now = clock_now();
     if (!awaits_ack(&info))
         return conn->unacked_since = 0;
-    /* The time of the last acknowledgement would not do: a peer repeats it while data is lost. */
+    /* The time of the last acknowledgement cannot be used: a peer repeats it while data is lost. */
     if (!conn->unacked_since || info.tcpi_bytes_acked != conn->acked_bytes)
         conn->unacked_since = now;
     conn->acked_bytes = info.tcpi_bytes_acked;
@@ -452,7 +455,7 @@ static muster_status tcp_reg_mr(struct net_provider *base, enum net_region_kind 
     return MUSTER_OK;
 }
 
-/* The socket over which the cards were swapped is the conn. */
+/* The socket that carried the handshake is the conn, so nothing is left to do. */
 static muster_status tcp_conn_connect(struct net_conn *conn, const struct net_conn_info *theirs,
                                       muster_error *error)
 {
@@ -460,7 +463,7 @@ static muster_status tcp_conn_connect(struct net_conn *conn, const struct net_co
     return MUSTER_OK;
 }
 
-/* The messages only say when to look, so it does not matter if some overflowed the socket. */
+/* The netlink messages only say when to look, so it does not matter if some were dropped. */
 static void report_ports(const struct tcp_provider *provider)
 {
     char ignored;

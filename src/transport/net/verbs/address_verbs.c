@@ -1,4 +1,4 @@
-/* A port's present address: its LID, or the GID that other hosts are most likely to reach. */
+/* A port's current address: its LID, or the GID that other hosts are most likely to reach. */
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <string.h>
@@ -31,7 +31,7 @@ static bool is_link_local(const struct ip_address *address)
                                  : bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80;
 }
 
-/* An empty entry is an error, and so is one that belongs to another container. */
+/* Querying an empty entry fails, and so does querying an entry of another container. */
 static enum gid_preference read_gid(const struct verbs_port *port, int index,
                                     struct verbs_address *port_address)
 {

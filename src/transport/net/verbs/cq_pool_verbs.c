@@ -1,6 +1,7 @@
 /*
- * Places for conns. A port starts with one small pool, and adds a larger one when all are full:
- * not every NIC can resize a CQ, and one that overflows is lost.
+ * Pools of conns, each with a CQ and an MR for its conns. A port starts with one small pool, and
+ * adds a larger pool when all are full: not every NIC can resize a CQ, and a CQ that overflows is
+ * lost.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,7 @@ enum {
     POOL_GROWTH = 4,
     CQE_BYTES = 64,
 
-    /* When a QP fails, every request completes, signalled or not. One is a flush. */
+    /* When a QP fails, every WR completes, signalled or not. One more is for the GPU flush. */
     CQES_PER_CONN = VERBS_SEND_DEPTH + VERBS_RECEIVE_DEPTH + 1
 };
 

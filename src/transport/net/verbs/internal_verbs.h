@@ -1,14 +1,14 @@
 /*
  * What the files of the verbs provider share.
  *
- * A conn is an RC QP. A frame is an RDMA write of its bytes into the peer's remote range, and
+ * A conn is an RC QP. A frame is an RDMA write of its bytes into the remote range at the peer, and
  * then a write with immediate of its words into a ring at the peer. The regions are registered for
- * relaxed ordering, under which only a completion shows that earlier writes have landed, so the
- * receiver never looks at memory to learn of a frame.
+ * relaxed ordering, under which only a completion shows that earlier writes have arrived. So the
+ * receiver never polls memory to learn of a frame.
  *
- * Conns are opened and joined on any thread, while one thread polls the CQ that
- * they share. They live in pools that last as long as the provider, so a completion always finds
- * its conn, and a closed conn's place is used again only after its queue has been seen empty.
+ * Conns are opened and connected on any thread, while one thread polls the CQ that they share. They
+ * live in pools that last as long as the provider, so a completion always finds its conn. A closed
+ * conn's struct is used again only after its CQ has been seen empty.
  */
 #ifndef MUSTER_TRANSPORT_NET_VERBS_INTERNAL_VERBS_H
 #define MUSTER_TRANSPORT_NET_VERBS_INTERNAL_VERBS_H
@@ -24,13 +24,13 @@ enum {
     VERBS_WINDOW = 28, /* frames under way on a conn, each way */
     VERBS_RECEIVE_DEPTH = VERBS_WINDOW + 4,
     VERBS_SEND_DEPTH = 64,
-    VERBS_POOL_MAX_CONNS = 1024 /* conns */
+    VERBS_POOL_MAX_CONNS = 1024
 };
 
 /* Looking for a device's events takes a system call, which most polls must not make. */
 enum { VERBS_EVENT_PERIOD_NS = 500000 };
 
-/* How others reach a port. A repair may change it. */
+/* How other ports reach a port. The address may change when the port comes back up. */
 struct verbs_address {
     uint8_t gid[16];
     uint16_t lid;
@@ -53,10 +53,10 @@ struct verbs_port {
     bool has_dma_buf;
     bool is_down; /* as last reported */
     atomic_bool dead;
-    struct verbs_conn *_Atomic stopped; /* closed, but with QPs to destroy */
+    struct verbs_conn *_Atomic stopped; /* closed conns whose QPs are not yet destroyed */
 };
 
-/* Of the last port that was passed over for a fault. */
+/* The fault of the last port that was skipped for one. */
 struct verbs_port_fault {
     bool lacks_gid;
     bool hidden; /* the kernel has its device, and libibverbs does not list it */
@@ -72,19 +72,19 @@ struct verbs_provider {
     struct verbs_port ports[MAX_NICS];
     struct net_region regions[REGION_COUNT];
 
-    pthread_mutex_t pool_lock; /* of places in pools; the polling thread never waits for it */
+    pthread_mutex_t pool_lock; /* for acquiring conns; the polling thread never waits for it */
     struct verbs_cq_pool *_Atomic pools;
 
-    struct verbs_conn *busy; /* those that `poll` must attend to */
+    struct verbs_conn *busy; /* the conns that `poll` must serve */
 
     uint32_t suspect_ports; /* a bit for each port that has just stopped a QP */
     uint64_t events_due_ns;
 };
 
-/* What lands in the ring for each frame. */
+/* What the sender writes into the ring for each frame. */
 struct verbs_ring_entry {
     uint64_t words[FRAME_WORDS];
-    uint64_t data_end; /* of its bytes in the bulk remote range; 0 if it has none there */
+    uint64_t data_end; /* the end of its bytes in the data region's range; 0 if it has none there */
 };
 
 /* A conn's registered memory. */
@@ -92,7 +92,7 @@ struct verbs_conn_memory {
     _Alignas(64) struct verbs_ring_entry in[VERBS_WINDOW];
     struct verbs_ring_entry out[VERBS_WINDOW];
     uint64_t flush_sink;
-    char padding[PADDING_BYTES]; /* is sent from here, and lands here */
+    char padding[PADDING_BYTES]; /* is sent from here, and written to here */
 };
 
 struct verbs_remote_range {
@@ -123,20 +123,20 @@ struct verbs_poll_state {
     bool started;
     bool is_busy;
     bool reported;
-    bool receive_flushed; /* the NIC has given one back, so it has finished with incoming writes */
+    bool receive_flushed; /* the NIC has flushed a receive WR, so incoming writes have ended */
     struct verbs_conn *next_busy;
 
     /* Frames sent: credited <= pushed <= queued. */
     uint64_t credited, pushed, queued;
 
-    /* Requests on the send queue: finished <= signalled <= posted <= reserved. */
+    /* WRs on the send queue: finished <= signalled <= posted <= reserved. */
     uint64_t finished, signalled, posted, reserved;
     uint64_t unsignalled_bytes;
     uint64_t awaited, awaited_since_ns; /* the value of `finished` that would be an answer */
 
     /* Frames received: announced <= released <= delivered <= received. */
     uint64_t announced, released, delivered, received;
-    uint64_t flushed, flushing; /* the frames that finished and started flushes cover */
+    uint64_t flushed, flushing; /* the frames covered by finished and by started GPU flushes */
     uint32_t receives_used;
 
     struct verbs_payload payloads[VERBS_WINDOW];
@@ -151,14 +151,14 @@ struct verbs_conn {
     struct verbs_cq_pool *pool;
     struct verbs_conn_memory *memory;
     struct ibv_qp *qp;
-    struct ibv_qp *flush_qp; /* connected to itself; NULL unless the bulk region is a GPU's */
+    struct ibv_qp *flush_qp; /* connected to itself; NULL unless the data region is GPU memory */
     struct verbs_conn_info mine;
     struct verbs_conn_info theirs;
     struct verbs_poll_state state;
     struct verbs_conn *next_stopped;
 };
 
-/* Conns of one port, with a CQ that can hold all that they may ever put there. */
+/* Conns of one port, with a CQ that can hold all their completions at once. */
 struct verbs_cq_pool {
     struct verbs_cq_pool *next;
     struct verbs_port *port;
@@ -167,8 +167,8 @@ struct verbs_cq_pool {
     size_t conn_memory_bytes;
     struct ibv_mr *mr;
     atomic_bool has_closed;
-    int started;   /* this and the next two are the polling thread's */
-    bool draining; /* some of its places are */
+    int started;   /* this field and the next two are the polling thread's */
+    bool draining; /* some of its conns are CONN_DRAINING */
     bool drained;
     int size;
     struct verbs_conn conns[];
@@ -196,7 +196,7 @@ struct ip_address verbs_address_ip(const struct verbs_address *port_address);
 /* Whether the GID that the port uses is RoCE v2, and not link-local. */
 bool verbs_port_is_routable(const struct verbs_port *port);
 
-/* The length of the subnet of the interface that has this address; all its bits if none has. */
+/* The prefix length of the interface that has this address, or the address's length if none has. */
 uint8_t verbs_subnet_bits(const struct ip_address *address);
 
 /* ---- mr_verbs.c */
@@ -208,7 +208,10 @@ muster_status verbs_reg_mr(struct net_provider *base, enum net_region_kind kind,
                            const struct net_region *region, muster_error *error);
 void verbs_dereg_mr(struct verbs_provider *provider, enum net_region_kind kind);
 
-/* After a call that locks about `bytes` more has failed with errno. `action` follows "cannot". */
+/*
+ * Makes the error for a call that would lock about `bytes` more, from errno. `action` follows
+ * "cannot".
+ */
 muster_status verbs_fail_to_lock(const struct verbs_port *port, const char *action, uint64_t bytes,
                                  muster_error *error);
 
@@ -217,17 +220,17 @@ muster_status verbs_fail_to_lock(const struct verbs_port *port, const char *acti
 muster_status verbs_pool_acquire(struct verbs_port *port, struct verbs_conn **conn,
                                  muster_error *error);
 
-/* Once the conn's QPs are gone. */
+/* Call it once the conn's QPs are destroyed. */
 void verbs_pool_release(struct verbs_conn *conn);
 
-/* The polling thread calls the first before it polls the pool, and the second when it has done. */
+/* The polling thread calls the first before it polls the pool, and the second afterwards. */
 void verbs_pool_begin_poll(struct verbs_cq_pool *pool);
 void verbs_pool_end_poll(struct verbs_cq_pool *pool);
 void verbs_pools_free(struct verbs_provider *provider);
 
 /* ---- qp_verbs.c */
 
-/* Tries a QP, and sets `inline_bytes`. */
+/* Creates and destroys a QP, to test the port and to set `inline_bytes`. */
 muster_status verbs_probe_qp(struct verbs_port *port, muster_error *why);
 muster_status verbs_conn_open(struct net_provider *base, int nic,
                               const struct net_remote_range *range, struct net_conn **opened,
@@ -251,7 +254,9 @@ uint64_t verbs_unacked_ns(struct net_conn *base);
 /* A poll calls both, in this order. Only the second causes events. */
 void verbs_poll_cqs(struct verbs_provider *provider);
 
-/* For a QP in the error state: whether it shows, within moments, that nothing can land. */
+/*
+ * Waits briefly for a QP in the error state to show that no more writes can arrive. True if it has.
+ */
 bool verbs_await_qp_stop(struct verbs_conn *conn);
 bool verbs_report_events(struct verbs_provider *provider, const struct net_provider_events *events);
 

@@ -6,18 +6,18 @@
 
 #include "common/error.h"
 
-/* The library's own state is the process's, and it sets that up without a lock. */
+/* libibverbs has one state for the process, and sets it up without a lock. */
 static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /*
- * Before Linux 5.12, a fork can part a process from pages that its NICs still write to. The cure
- * hides registered pages from children, which suits ours: they are whole mappings, and not of
- * hugetlbfs. It is refused if others have registered memory already, and then the choice was
- * theirs.
+ * Before Linux 5.12, a fork can separate a process from pages that its NICs still write to.
+ * ibv_fork_init hides registered pages from children. That is safe for our pages, which are whole
+ * mappings and not from hugetlbfs. The call fails if other code has registered memory already, and
+ * then that code has made the choice.
  */
 static void prepare_for_forks(void *loaded)
 {
-    enum { DISABLED = 0 }; /* rdma-core 34 has neither the name nor the question */
+    enum { DISABLED = 0 }; /* rdma-core 34 has neither this constant nor the query */
     int (*status)(void) = (int (*)(void))dlsym(loaded, "ibv_is_fork_initialized");
     int (*prepare)(void) = (int (*)(void))dlsym(loaded, "ibv_fork_init");
     pthread_mutex_lock(&fork_lock);

@@ -36,11 +36,11 @@ struct verbs_library {
     const char *sysfs;
 };
 
-/* There is nothing to close. */
+/* The library is never unloaded. */
 muster_status verbs_library_load(struct verbs_library *library, const char *file,
                                  muster_error *error);
 
-/* net_provider_verbs.open, over any library. */
+/* Like net_provider_verbs.open, but with any library. */
 muster_status verbs_open(struct net_provider **base, const struct verbs_library *library,
                          const struct local_settings *settings, const struct log *log,
                          muster_error *error);

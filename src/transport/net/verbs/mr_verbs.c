@@ -1,4 +1,6 @@
-/* Registering a rank's regions with its NICs, and whether a GPU's memory can be among them. */
+/*
+ * Registering a rank's regions as MRs, and whether GPU memory can be registered (GPUDirect RDMA).
+ */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -43,7 +45,7 @@ muster_status verbs_fail_to_lock(const struct verbs_port *port, const char *acti
                 (uint64_t)limit.rlim_cur);
 }
 
-/* A kernel and provider that know dma-bufs object to the descriptor, and not to the call. */
+/* A kernel and driver that support dma-bufs reject the descriptor, and not the call. */
 bool verbs_supports_dma_buf(const struct verbs_port *port)
 {
     errno = 0;

@@ -1,4 +1,4 @@
-/* Finds the RDMA ports to use, and keeps the reason for each that it passes over. */
+/* Finds the RDMA ports to use, and keeps the reason for each port that it skips. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -18,7 +18,7 @@ struct port_search {
     struct ibv_device **devices;
     int device_count;
     bool faulty;          /* something that was allowed, and is of a usable kind, does not work */
-    muster_error reason;  /* the last one, which `passed` still lacks */
+    muster_error reason;  /* the last reason, which `skipped` still lacks */
     muster_error skipped; /* as "a, b: reason; c" */
 };
 
@@ -126,7 +126,7 @@ static muster_status open_port(struct verbs_port *port, struct ibv_device *devic
     return watch_events(port, why);
 }
 
-/* A device that the list leaves out altogether is not even opened. */
+/* A device that NCCL_IB_HCA excludes altogether is not even opened. */
 static bool is_excluded(const char *filter, const char *name)
 {
     return !name_filter_allows(filter, name, 1) && !name_filter_allows(filter, name, 2) &&
@@ -173,7 +173,7 @@ static bool is_listed(const struct port_search *search, const char *name, size_t
     return false;
 }
 
-/* The library says nothing of devices that the kernel has and it cannot use. */
+/* libibverbs does not report the kernel's devices that it cannot use. */
 static void note_hidden_devices(struct port_search *search)
 {
     const char *filter = search->provider->settings->ib_hca;
@@ -204,8 +204,8 @@ static bool uses_any(const struct verbs_provider *provider, const char *filter)
 }
 
 /*
- * Each entry of NCCL_IB_HCA should give at least one port. `mlx5` is content with the ports that
- * are cabled, but mlx5_10 does not make up for mlx5_1.
+ * Each entry of NCCL_IB_HCA should give at least one port. Any cabled port satisfies the prefix
+ * `mlx5`, but mlx5_10 does not satisfy mlx5_1.
  */
 static void check_named_ports(struct port_search *search)
 {

@@ -1,14 +1,16 @@
 /*
- * Frames over a QP.
+ * Posting frames to a QP, and polling their completions.
  *
- * A sender keeps at most VERBS_WINDOW frames under way, so each finds a free entry in the ring and
- * a posted receive. Every immediate tells how many of the peer's frames this end has released. When
- * half a window is untold, a bare credit tells it. Two of those can be on their way, and two more
- * be polled but not yet replaced: hence the four spare receives.
+ * A sender keeps at most VERBS_WINDOW frames under way, so each frame finds a free entry in the
+ * ring and a posted receive. Every immediate tells how many of the peer's frames this end has
+ * released. When half a window is released and not yet announced, a bare credit announces it. Two
+ * credits can be under way, and two more can be polled but their receives not yet replaced. That
+ * makes the four spare receives.
  *
  * A completion does not prove that bytes have reached a GPU, but a read from the GPU through the
- * same NIC cannot overtake them. So such a frame, and all behind it, wait for a read that was
- * posted after it completed. One read at a time covers all that have completed by then.
+ * same NIC cannot overtake them. So a frame for the GPU, and all frames behind it, wait for a read
+ * that was posted after its completion. One read at a time covers all frames that have completed by
+ * then.
  */
 #include <arpa/inet.h>
 #include <sched.h>
@@ -19,13 +21,14 @@
 #include "common/clock.h"
 #include "transport/net/verbs/internal_verbs.h"
 
-/* Completions free the send queue, and on a slow link they are also its sign of life. */
+/* Completions free the send queue, and on a slow link they also show that it works. */
 enum { SIGNAL_WRS = 16, SIGNAL_BYTES = 1 << 20, POLL_BATCH = 32 };
 
-/* An immediate is a kind, the low byte of the frames sent before it, and that of those released. */
+/* An immediate holds a kind, and the low bytes of the counts of frames sent and frames released. */
 enum { IMMEDIATE_FRAME = 0x4652, IMMEDIATE_CREDIT = 0x4352 };
 
-/* A request's id is a count, its conn's index in the pool, and a kind. Failures keep only that.
+/*
+ * A wr_id holds a count, the conn's index in its pool, and a kind. A failed WC has only the wr_id.
  */
 enum wr_kind { WR_SEND, WR_RECEIVE, WR_FLUSH };
 enum { ID_KINDS = 4, ID_COUNT_UNIT = ID_KINDS * VERBS_POOL_MAX_CONNS };
@@ -100,14 +103,14 @@ bool verbs_send(struct net_conn *base, const struct net_frame *frame)
     return true;
 }
 
-/* Requests that share one doorbell. */
+/* WRs that share one doorbell. */
 struct wr_chain {
     struct ibv_send_wr wrs[2 * VERBS_WINDOW];
     struct ibv_sge sges[2 * VERBS_WINDOW];
     int count;
 };
 
-/* Its completion stands for all requests since the last such one. */
+/* The WR's completion covers all WRs since the last signalled WR. */
 static void signal_wr(struct verbs_conn *conn, struct ibv_send_wr *wr)
 {
     struct verbs_poll_state *state = &conn->state;
@@ -201,7 +204,7 @@ bool verbs_push(struct net_conn *base)
     while (state->pushed < state->queued)
         add_frame(conn, &chain);
 
-    /* A full send queue holds a signalled request, whose completion brings the conn back here. */
+    /* A full send queue holds a signalled WR, whose completion brings the conn back here. */
     if (owes_credit(state) && state->reserved - state->finished < VERBS_SEND_DEPTH) {
         state->reserved++;
         add_write_with_imm(conn, &chain, IMMEDIATE_CREDIT);
@@ -217,7 +220,7 @@ uint64_t verbs_unacked_ns(struct net_conn *base)
     if (!verbs_push(base) || state->finished == state->posted)
         return 0;
 
-    /* Nothing tells when unsignalled requests finish, so an empty write follows them. */
+    /* Nothing tells when unsignalled WRs finish, so an empty write follows them. */
     if (state->signalled == state->finished) {
         struct wr_chain chain;
         chain.count = 0;
@@ -269,7 +272,7 @@ static void handle_immediate(struct verbs_conn *conn, const struct ibv_wc *wc)
 
 static void handle_failed_wc(struct verbs_conn *conn, const char *what, const struct ibv_wc *failed)
 {
-    /* The library's words for this status tell of the request, and not of the cause. */
+    /* The library's text for a flushed WR describes the WR, and not the cause. */
     struct verbs_port *port = conn->pool->port;
     if (failed->status == IBV_WC_WR_FLUSH_ERR) {
         break_conn(conn, "%sthe NIC has stopped the queue pair", what);

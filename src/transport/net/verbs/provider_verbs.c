@@ -1,6 +1,4 @@
-/* The verbs provider: opening and closing it, and its devices' events. internal_verbs.h has the
- * design.
- */
+/* The verbs provider: opening, closing and asynchronous events. internal_verbs.h has the design. */
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -80,7 +78,7 @@ static void mark_port_dead(struct verbs_provider *provider, int nic, const char 
     report_port(provider, nic, false, events);
 }
 
-/* Events of QPs need no answer: a failed pair also fails its receives. */
+/* The events of QPs can be ignored, because a failed QP also fails its receives. */
 static void read_async_events(struct verbs_provider *provider, int nic,
                               const struct net_provider_events *events)
 {
@@ -104,8 +102,7 @@ static void read_async_events(struct verbs_provider *provider, int nic,
     }
 }
 
-/* A port that goes down may stop its QPs before it says so, and is the better explanation.
- */
+/* A port that goes down may stop its QPs before its event comes, and is the better explanation. */
 static void query_suspect_ports(struct verbs_provider *provider,
                                 const struct net_provider_events *events)
 {

@@ -12,7 +12,7 @@ enum {
     CONN_INFO_MAGIC = 0x3176554d,
     NUMBER_MASK = 0xffffff, /* QPs and packets have numbers of 24 bits */
     FIRST_MULTICAST_LID = 0xc000,
-    QP_LOCKED_BYTES = 16 << 10, /* about what the queues of a pair lock */
+    QP_LOCKED_BYTES = 16 << 10, /* about how much memory a QP locks */
     RNR_TIMER = 12,             /* 0.64 ms */
     RNR_RETRY_INFINITE = 7,
     RESOLVE_TRIES = 3
@@ -39,7 +39,7 @@ static struct ibv_qp_cap frame_qp_cap(const struct verbs_port *port)
 
 muster_status verbs_probe_qp(struct verbs_port *port, muster_error *why)
 {
-    /* No query gives the limit. 92 bytes fill a request of 128 on ConnectX. */
+    /* No query gives the limit. 92 bytes fill a WQE of 128 bytes on ConnectX. */
     static const uint32_t inline_sizes[] = {92, sizeof(struct verbs_ring_entry), 0};
     const struct verbs_library *library = &port->provider->library;
     struct ibv_cq *cq = library->create_cq(port->context, 1, NULL, NULL, 0);
@@ -164,15 +164,14 @@ static muster_status fill_conn_info(struct verbs_conn *conn, const struct net_re
     const struct verbs_port *port = conn->pool->port;
     struct verbs_conn_info *info = &conn->mine;
 
-    /* The padding crosses the network too. */
+    /* The struct's padding crosses the network too. */
     memset(info, 0, sizeof *info);
     info->magic = CONN_INFO_MAGIC;
     muster_error why;
     if (verbs_address_find(port, &info->address, &why) != MUSTER_OK)
         return FAIL(error, MUSTER_DEVICE, "%s: %s", port->name, why.text);
 
-    /* Late packets for an earlier QP of the same number must not fit this one's sequence.
-     */
+    /* Late packets for an earlier QP of the same number must not fit this QP's sequence. */
     info->psn = (uint32_t)(clock_now() * UINT64_C(0x9e3779b97f4a7c15) >> 40);
     info->ring.address = (uintptr_t)conn->memory->in;
     info->ring.bytes = sizeof conn->memory->in;
@@ -241,7 +240,7 @@ static bool matches(const struct verbs_remote_range *theirs, const struct verbs_
     return theirs->bytes == mine->bytes && theirs->address <= UINT64_MAX - theirs->bytes;
 }
 
-/* What is wrong with the peer's card, or NULL. */
+/* What is wrong with the peer's conn info, or NULL. */
 static const char *check_conn_info(const struct verbs_conn_info *info,
                                    const struct verbs_conn_info *mine)
 {
@@ -289,7 +288,7 @@ void verbs_conn_start(struct net_conn *base, int socket)
     verbs_mark_busy(conn);
 }
 
-/* Either call alone stops the NIC from touching memory for the pair. */
+/* Either of these two calls alone stops the NIC from touching memory for the QP. */
 static void modify_qp_to_error(const struct verbs_port *port, struct ibv_qp *qp)
 {
     port->provider->library.modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
@@ -318,8 +317,8 @@ static void destroy_conn(struct verbs_conn *conn)
 }
 
 /*
- * Destroying a QP is slow, and may wait seconds for packets that a dead port holds. So one
- * that is proved to have stopped is left to the next thread that opens a conn on its port.
+ * Destroying a QP is slow, and may wait seconds for packets that a dead port holds. So a QP that is
+ * known to have stopped is left to the next thread that opens a conn on its port.
  */
 void verbs_conn_close(struct net_conn *base)
 {
