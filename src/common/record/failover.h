@@ -1,4 +1,4 @@
-/* Something that happened to one rail of a network link, as users are told it. */
+/* The loss or return of one NIC pair of a network link, as it is reported to users. */
 #ifndef MUSTER_COMMON_RECORD_FAILOVER_H
 #define MUSTER_COMMON_RECORD_FAILOVER_H
 
@@ -8,7 +8,7 @@
 enum { NIC_NAME_SIZE = 32 };
 
 enum failover_kind {
-    FAILOVER_LOST,       /* the rail failed, and its traffic moved to the others */
+    FAILOVER_LOST,       /* the NIC pair failed, and its traffic moved to the other pairs */
     FAILOVER_RESTORED,   /* it carries traffic again */
     FAILOVER_UNREACHABLE /* it never connected */
 };
@@ -19,10 +19,10 @@ struct failover {
     int32_t rank; /* that saw it */
     int32_t peer;
     bool degrades;      /* hardware that was meant to carry traffic did not */
-    bool port_down;     /* a NIC at one of its ends has reported that */
-    uint64_t at_ns;     /* clock_now() of that rank, when it learnt of it */
+    bool port_down;     /* a NIC at one end has reported its port down */
+    uint64_t at_ns;     /* clock_now() of that rank, when it saw the event */
     uint64_t silent_ns; /* of a loss by silence: from the last sign of life until then */
-    uint64_t switch_ns; /* of a loss: from then until the traffic was on other rails */
+    uint64_t switch_ns; /* of a loss: from then until the traffic was on other NIC pairs */
     char nic[NIC_NAME_SIZE];
     char peer_nic[NIC_NAME_SIZE];
     char cause[128]; /* "port down", "no answer", ... */

@@ -6,7 +6,7 @@
 _Static_assert(sizeof(struct record_front) == 17608 && sizeof(struct record) == 324424,
                "a new layout needs a new RECORD_VERSION");
 
-/* A GPU's clock is known to within this. */
+/* A GPU's clock is known to within this error. */
 #define CLOCK_ERROR_NS (200 * NS_PER_US)
 
 bool record_call_is_valid(const struct record_call *call)
@@ -32,7 +32,7 @@ bool record_get_op(const struct record *record, uint64_t number, struct record_o
             : 0;
     if (call->number != number || !record_call_is_valid(call))
         return false;
-    /* It has ended once since it was called, and has started again. */
+    /* An operation that has ended since it was called, and has started again, is in a graph. */
     if (call->called_ns && op_entry->start_ns && timestamp.end < timestamp.start &&
         timestamp.end > call->called_ns) {
         call->flags |= CALL_CAPTURED;

@@ -2,8 +2,8 @@
  * The layout of a flight record: a file that one rank of one communicator keeps mapped.
  *
  * Users keep these files, so a change of the layout needs a new version, and a migration in
- * record_read. What a diagnosis needs most comes first, for a file may be cut short. Instants are
- * clock_now() of the rank's host, and numbers have its byte order.
+ * record_read. What a diagnosis needs most comes first, because a file may be cut short. Times are
+ * clock_now() of the rank's host, and numbers have that host's byte order.
  *
  * Each part has one writer, and other threads and processes read it meanwhile. So all parts are
  * whole words, and are copied with RECORD_PUT and RECORD_GET.
@@ -40,7 +40,7 @@ struct record_rank_info {
     uint16_t job_rank; /* before any split, which is how users know it */
 };
 
-/* Never changes. */
+/* The first bytes of the file. They never change. */
 struct record_head {
     char magic[8];
     uint32_t version;
@@ -51,21 +51,21 @@ struct record_head {
     uint64_t timeout_ns;
     uint64_t opened_ns;
     uint64_t opened_unix_s;
-    uint64_t ahead_ns; /* of the clock of the job's rank 0, modulo 2^64 */
+    uint64_t ahead_ns; /* how far its clock is ahead of the job's rank 0, modulo 2^64 */
     struct record_rank_info rank_info;
 };
 
-/* The first failure that the rank met or heard of. It seals the record. */
+/* The first failure that the rank met or was told of. It freezes the record. */
 struct record_failure {
     uint64_t at_ns; /* 0 for none */
     uint64_t status;
     char text[256];
 };
 
-/* What the recorder's thread keeps up. */
+/* What the monitor thread updates. */
 struct record_heartbeat {
     uint64_t beat_ns;
-    uint64_t paused_ns;  /* for so long the process did not run, just before its failure */
+    uint64_t paused_ns;  /* how long the process did not run, just before its failure */
     uint64_t gpu_silent; /* the GPU did not answer when it was last asked for its timestamps */
     struct record_rank_info
         awaited_elsewhere; /* whom the rank waits for in another communicator; or zeros */
@@ -88,10 +88,10 @@ struct record_wait {
 struct record_nic {
     char name[NIC_NAME_SIZE]; /* empty until it is used */
     uint64_t bytes;
-    uint64_t unacked_ns; /* in which the far kernel or NIC owed an answer to bulk */
-    uint64_t busy_ns;    /* of those, in which the network itself is known to have held it up */
+    uint64_t unacked_ns; /* time in which the far kernel or NIC had not acknowledged data */
+    uint64_t busy_ns;    /* the part of that time in which the network itself delayed the data */
 
-    /* The rail that was busy for longest. */
+    /* The far end of the NIC pair that was busy for longest. */
     uint64_t peer;
     char peer_nic[NIC_NAME_SIZE];
 };
@@ -101,14 +101,14 @@ struct record_outage {
     uint64_t silent_ns; /* 0 for none */
     uint32_t peer;
     uint32_t given_up;
-    char nics[64]; /* of its silent rails, with commas */
+    char nics[64]; /* of its silent NIC pairs, with commas */
     char peer_nics[64];
     char cause[64];
 };
 
 struct record_network {
     uint64_t written_ns; /* when the proxy last wrote here */
-    uint64_t active_ns;  /* in which any bulk was on its way */
+    uint64_t active_ns;  /* time in which a large amount of data was under way */
     uint64_t samples;
     uint64_t failovers;
     struct record_outage outages[RECORD_OUTAGES];
@@ -123,19 +123,19 @@ struct record_sample {
     uint32_t nic;
 };
 
-/* How a rank was found in a postmortem. A later kind overrides an earlier one. */
+/* The state of a rank in a postmortem. A later value overrides an earlier value. */
 enum liveness {
     LIVENESS_UNKNOWN,
     LIVENESS_UNREACHABLE,
-    LIVENESS_RECORD_ENDS, /* its record ends early; only the analysis of files finds this */
-    LIVENESS_SILENT,      /* its host answers, and it does not */
+    LIVENESS_RECORD_ENDS, /* only muster analyze finds this */
+    LIVENESS_SILENT,      /* its host answers, but the rank does not */
     LIVENESS_GONE,
     LIVENESS_RUNNING,
     LIVENESS_STOPPED,
     LIVENESS_KINDS
 };
 
-/* Those that the rank has called for, with one peer. */
+/* The sends and receives that the rank has called with one peer. */
 struct record_messages {
     uint32_t sends;
     uint32_t receives;
@@ -146,11 +146,13 @@ enum call_flag {
     CALL_GROUPED = 2   /* submitted together with the call before it */
 };
 
-/* One operation. The sends and receives of a group are one, whose bytes are their sum. */
+/*
+ * One operation. The sends and receives of a group are one operation, with the sum of their bytes.
+ */
 struct record_call {
     uint64_t number;
-    uint64_t collectives; /* so far, with this one */
-    uint64_t history;     /* a hash of the arguments of all those */
+    uint64_t collectives; /* how many so far, including this one */
+    uint64_t history;     /* a hash of the arguments of all those collectives */
     uint64_t bytes;
     uint64_t called_ns; /* 0 in host memory, where it starts at once */
     uint16_t root;
@@ -221,7 +223,7 @@ static inline uint64_t record_word(const uint64_t *place)
     return atomic_load_explicit((const _Atomic uint64_t *)place, memory_order_relaxed);
 }
 
-/* Tells a whole call from one that was read while it was overwritten, or that was damaged. */
+/* Detects a call that was damaged, or was read while it was overwritten. */
 static inline uint64_t record_call_checksum(const struct record_call *call)
 {
     uint64_t hash = 1;
@@ -242,10 +244,10 @@ struct record_op {
     uint64_t end_ns;
 };
 
-/* False if the record does not hold that operation. What followed a failure does not count. */
+/* False if the record does not hold that operation. Times after a failure are left out. */
 bool record_get_op(const struct record *record, uint64_t number, struct record_op *op_entry);
 
-/* Makes any bytes safe to use as a front: ends its texts, and drops what is out of range. */
+/* Makes any bytes safe to use as a record_front: ends its texts, and drops values out of range. */
 void record_sanitize_front(struct record_front *front);
 
 /* Likewise for a whole record, and for a text of `size` bytes. */

@@ -1,4 +1,4 @@
-/* The files of flight records. */
+/* Creating and reading the files of flight records. */
 #include "common/record/record_file.h"
 
 #include <errno.h>
@@ -24,7 +24,7 @@ bool record_has_suffix(const char *name)
     return suffix && strcmp(suffix, RECORD_SUFFIX) == 0;
 }
 
-/* A full disk must show now, and not as SIGBUS; and a limit on sizes not as SIGXFSZ. */
+/* A full disk or a file size limit must show now, and not later as SIGBUS or SIGXFSZ. */
 static int reserve(int file)
 {
     struct rlimit limit;
@@ -33,7 +33,7 @@ static int reserve(int file)
     return posix_fallocate(file, 0, sizeof(struct record));
 }
 
-/* NULL with errno set, and nothing left behind. */
+/* On failure returns NULL with errno set, and leaves no file. */
 static struct record *map_new_file(const char *path)
 {
     const int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -51,7 +51,7 @@ static struct record *map_new_file(const char *path)
     return mapped == MAP_FAILED ? NULL : mapped;
 }
 
-/* Succeeds without a record where only the usual folder is at fault, and says so in `note`. */
+/* If only the default folder is at fault, succeeds without a file, and says so in `note`. */
 static muster_status create_file(struct record_file *file, const struct local_settings *settings,
                                  const struct record_head *head, muster_error *note,
                                  muster_error *error)

@@ -1,4 +1,4 @@
-/* The files of flight records. */
+/* Creating and reading the files of flight records. */
 #ifndef MUSTER_COMMON_RECORD_RECORD_FILE_H
 #define MUSTER_COMMON_RECORD_RECORD_FILE_H
 
@@ -7,7 +7,7 @@
 
 #define RECORD_SUFFIX ".flight"
 
-/* Its pages are never written back, which would now and then hold up the rank that writes them. */
+/* Pages there are never written to disk. That would sometimes delay the rank that writes them. */
 #define RECORD_DEFAULT_FOLDER "/dev/shm"
 
 static inline const char *record_folder(const struct local_settings *settings)
@@ -16,12 +16,12 @@ static inline const char *record_folder(const struct local_settings *settings)
 }
 
 struct record_file {
-    struct record *record; /* zeros but for its head */
-    char *path;            /* NULL while it is in memory alone */
+    struct record *record; /* starts as zeros, except for its head */
+    char *path;            /* NULL if the record has no file */
 };
 
 /*
- * Where the usual folder cannot take the file, the record is kept in memory, and `note` says why. A
+ * If the default folder cannot take the file, the record is kept in memory, and `note` says why. A
  * folder that the user has named is created, and is MUSTER_INVALID if it cannot take the file.
  */
 muster_status record_create(struct record_file *file, const struct local_settings *settings,
@@ -32,8 +32,8 @@ muster_status record_create(struct record_file *file, const struct local_setting
 void record_close(struct record_file *file, bool keep);
 
 /*
- * Reads and tidies a record. `*bytes` tells how much of it the file holds, and the rest is zeros.
- * A file that is no record, or ends within its head, is MUSTER_INVALID.
+ * Reads and sanitizes a record. `*bytes` tells how much of it the file holds, and the rest is
+ * zeros. A file that is not a record, or ends within its head, is MUSTER_INVALID.
  */
 muster_status record_read(const char *path, struct record *record, size_t *bytes,
                           muster_error *error);

@@ -20,7 +20,7 @@ struct found_record {
     struct record_head head;
     int parent; /* in a union-find forest; a job's root is its newest record */
 
-    /* A root has these for its whole job. */
+    /* A root holds these fields for its whole job. */
     int count;
     bool failed;
     bool kept;
@@ -31,7 +31,7 @@ struct found_records {
     int count;
 };
 
-/* False if a record may have been missed, for then its job cannot be removed whole. */
+/* False if a record may have been missed, because then its job cannot be removed whole. */
 static bool add_record(struct found_records *found, const char *folder, const char *name)
 {
     struct found_record record = {0};

@@ -1,13 +1,13 @@
 /*
- * Ranks whose calls differ. Each call bears a hash of all collectives up to it, so a difference
- * shows even where the protocol has let it pass, or the call has left the snapshot.
+ * Ranks whose calls differ. Each call holds a hash of all collectives up to it, so a difference
+ * shows even if the protocol did not detect it, or if the call is no longer in the snapshot.
  */
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "engine/diagnosis/diagnosis_internal.h"
 
-/* By rank: its call at the place in question, or NULL. */
+/* Each rank's call at one position in the sequence of collectives, or NULL. */
 struct calls_by_rank {
     const struct record_call *calls[PLAN_MAX_RANKS];
 };
@@ -69,7 +69,7 @@ static bool find_first_difference(const struct diagnosis_ctx *ctx, struct calls_
 }
 
 struct call_vote {
-    struct rank_set majority, others; /* those who made the commonest call, and the rest */
+    struct rank_set majority, others; /* the ranks that made the most common call, and the rest */
     bool tied;
 };
 
@@ -120,8 +120,7 @@ static void blame_minority(struct diagnosis_ctx *ctx, const struct calls_by_rank
                             format_call(usual).text);
 }
 
-/* Where all ranks make the same sends and receives, a vote tells which of the two is out of line.
- */
+/* If all ranks make the same sends and receives, a vote tells which of the two ranks is wrong. */
 static void blame_message(struct diagnosis_ctx *ctx, int rank, const struct record_wait *wait)
 {
     const int ranks = ctx->evidence->ranks;

@@ -16,13 +16,13 @@ struct link_outage {
     bool given_up;
 };
 
-/* Walks through the outages of all witnesses. Start from zeros. */
+/* Iterates over the outages of all running ranks. Start from zeros. */
 struct outage_iterator {
     int rank, index;
     struct link_outage at;
 };
 
-/* A busy machine makes short ones, so an outage must be old enough to have caused the stall. */
+/* A busy machine causes short outages, so an outage must be old enough to have caused the stall. */
 static bool is_long_enough(const struct diagnosis_ctx *ctx, const struct record_outage *outage)
 {
     return outage->given_up ||
@@ -52,7 +52,7 @@ static bool same_host(const struct diagnosis_ctx *ctx, int one, int other)
     return strcmp(rank_infos[one].host, rank_infos[other].host) == 0;
 }
 
-/* Every outage has one end at that rank's host, and the other ends are at several hosts. */
+/* Whether every outage has one end at that rank's host, and the other ends are at several hosts. */
 static bool is_common_end(const struct diagnosis_ctx *ctx, int rank)
 {
     int first_far = -1;
@@ -104,7 +104,7 @@ static void blame_host(struct diagnosis_ctx *ctx, const struct link_outage *exam
     add_link(ctx, example, &ranks, prefix, common, (struct outage_end){-1, ""});
 }
 
-/* Links between the same two hosts are one cause, and both ends may report each. */
+/* Links between the same two hosts are one cause, and both ends may report each link. */
 static bool is_between(const struct diagnosis_ctx *ctx, const struct link_outage *a,
                        const struct link_outage *b)
 {

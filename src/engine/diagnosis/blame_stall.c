@@ -1,7 +1,7 @@
 /*
- * The ends of the waits. A rank that is awaited and waits for nobody is a root, and its own record
- * tells why. Plans cannot deadlock, so waits that go round in a circle mean that data was lost, or
- * that the ranks' sends and receives do not fit.
+ * Finding the cause of a stall in the graph of waits. A rank that is awaited and waits for no other
+ * rank is a root of that graph, and its own record tells why it is stuck. Plans cannot deadlock, so
+ * a cycle of waits means that data was lost, or that the ranks' sends and receives do not match.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -26,7 +26,7 @@ enum stall_cause {
     FOUND_NO_PROGRESS,
     FOUND_THREAD_STUCK,
     FOUND_IN_GRAPH,
-    FOUND_DONE, /* its part, which has not arrived */
+    FOUND_DONE, /* it has done its part, but its data has not arrived */
     FOUND_KINDS
 };
 
@@ -35,7 +35,7 @@ static bool is_receiving(const struct record_wait *wait)
     return wait->awaited == AWAIT_DATA || wait->awaited == AWAIT_EXIT_BARRIER;
 }
 
-/* The awaited rank has made fewer of these calls than the waiting one needs. */
+/* Whether the awaited rank has made fewer of these calls than the waiting rank needs. */
 static bool lacks_call(const struct diagnosis_ctx *ctx, struct wait_edge edge)
 {
     const struct snapshot *waiter = running_snapshot(ctx, edge.rank);
@@ -51,7 +51,7 @@ static bool lacks_call(const struct diagnosis_ctx *ctx, struct wait_edge edge)
                                              : mine.sends - theirs.receives) > 0;
 }
 
-/* Of a rank that waits for nobody. */
+/* For a rank that waits for no other rank. */
 static enum stall_cause find_own_stall_cause(const struct snapshot *snapshot)
 {
     const struct record_op *open = snapshot_unfinished(snapshot);
@@ -71,7 +71,7 @@ static enum stall_cause find_stall_cause(const struct diagnosis_ctx *ctx, struct
     const struct snapshot *root = running_snapshot(ctx, edge.wait->peer);
     if (!root)
         return ctx->evidence->liveness[edge.wait->peer] == LIVENESS_UNREACHABLE
-                   ? FOUND_NOTHING /* which a later step names */
+                   ? FOUND_NOTHING /* a later step names it */
                    : FOUND_NO_RECORD;
     if (root->op_count == 0 && root->front.calls > 0)
         return FOUND_CUT_SHORT;
@@ -155,7 +155,7 @@ static bool is_waiting(const struct diagnosis_ctx *ctx, int rank)
     return snapshot && snapshot_longest_wait(snapshot);
 }
 
-/* Walks through all edges. Start from zeros. */
+/* Iterates over all edges. Start from zeros. */
 struct edge_iterator {
     int channel;
     struct wait_edge at;
@@ -172,7 +172,9 @@ static bool next_edge(const struct diagnosis_ctx *ctx, struct edge_iterator *it)
     return false;
 }
 
-/* True if there are any. A timeout outside the engine also makes roots of ranks that nobody awaits.
+/*
+ * True if there are roots. After a timeout outside the engine, a rank is a root even if not
+ * awaited.
  */
 static bool blame_idle_ranks(struct diagnosis_ctx *ctx)
 {
@@ -203,7 +205,7 @@ static struct wait_edge edge_of(const struct diagnosis_ctx *ctx, int rank)
     return (struct wait_edge){rank, snapshot_longest_wait(running_snapshot(ctx, rank))};
 }
 
-/* The awaited rank is waiting in a later collective, so it has sent all of this one. */
+/* Whether the awaited rank waits in a later collective, and so has sent all of this collective. */
 static bool is_overtaken(const struct diagnosis_ctx *ctx, struct wait_edge edge)
 {
     const struct wait_edge next = edge_of(ctx, edge.wait->peer);
@@ -215,7 +217,7 @@ static bool is_overtaken(const struct diagnosis_ctx *ctx, struct wait_edge edge)
                mine->call.collectives + (theirs->call.operation != OPERATION_P2P);
 }
 
-/* Every rank that is awaited waits too, so the waits from `start` lead into a circle. */
+/* Every rank that is awaited waits too, so the waits from `start` lead into a cycle. */
 static void blame_cycle(struct diagnosis_ctx *ctx, int start)
 {
     for (int step = 0; step < ctx->evidence->ranks; step++)

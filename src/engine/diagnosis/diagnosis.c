@@ -1,7 +1,7 @@
 /*
- * The order of a diagnosis. Each kind of cause brings about the symptoms of those after it, so the
- * first that is found stands: a lost process, calls that differ, a network link that delivers
- * nothing, and last whatever lies at the end of the waits.
+ * The order of a diagnosis. Each kind of cause produces the symptoms of the kinds after it, so only
+ * the first kind that is found is reported: a lost process, calls that differ, a network link that
+ * delivers nothing, and last the root of the waits.
  */
 #include <inttypes.h>
 
@@ -57,7 +57,10 @@ static void summarize_waits(struct diagnosis_ctx *ctx)
     }
 }
 
-/* A failure that no other rank's death brings about, or word of one. */
+/*
+ * Whether the failure cannot come from another rank's death, or is a rank's own report of a
+ * failure.
+ */
 static bool is_local_failure(const struct record_failure *failure)
 {
     if (failure->status != MUSTER_PEER)
@@ -67,8 +70,9 @@ static bool is_local_failure(const struct record_failure *failure)
 }
 
 /*
- * A rank has said itself why it failed, and its process may lack the descriptors or the memory to
- * testify. Its other ranks would then pass for dead, so its own words stand as the only cause.
+ * True if a rank has reported why it failed, and its process may lack the descriptors or the memory
+ * to answer a postmortem. That process's ranks would then seem dead, so the rank's own error is the
+ * only cause given.
  */
 static bool may_lack_resources(const struct diagnosis_ctx *ctx)
 {
@@ -106,7 +110,9 @@ static void keep_only_awaited(const struct diagnosis_ctx *ctx, struct rank_set *
         gone->has[rank] &= awaited.has[rank];
 }
 
-/* Signals and cgroups freeze whole processes, so a silent rank beside one that answers is slow. */
+/*
+ * Signals and cgroups freeze whole processes, so a silent rank is only slow if its process answers.
+ */
 static void drop_slow_ranks(const struct diagnosis_ctx *ctx, struct rank_set *silent)
 {
     const struct evidence *evidence = ctx->evidence;
@@ -157,7 +163,7 @@ static void blame_lost_processes(struct diagnosis_ctx *ctx)
     blame_liveness(ctx, LIVENESS_RECORD_ENDS);
 }
 
-/* Last, because a firewall can keep a postmortem from a rank that has no part in the failure. */
+/* This comes last, because a firewall can hide a rank that has no part in the failure. */
 static void blame_unreachable(struct diagnosis_ctx *ctx)
 {
     bool by_others = ctx->stalled;
@@ -192,7 +198,7 @@ static void find_waiters(const struct diagnosis_ctx *ctx)
     struct rank_set awaited = {0};
     for (int rank = 0; rank < ctx->evidence->ranks; rank++)
         awaited.has[rank] = is_blamed(diagnosis, rank);
-    /* In turn upwards and downwards, so that a ring takes few rounds either way. */
+    /* The direction alternates, so that a ring takes few rounds either way. */
     for (int round = 0, last = ctx->evidence->ranks - 1, added = 1; added > 0; round++) {
         added = 0;
         for (int i = 0; i <= last; i++) {
@@ -205,7 +211,7 @@ static void find_waiters(const struct diagnosis_ctx *ctx)
     }
 }
 
-/* An operation that a headline can name. A higher score is nearer to the trouble. */
+/* An operation that the headline can name. A higher score means nearer to the cause. */
 struct headline_op {
     int score;
     const struct snapshot *snapshot;

@@ -1,5 +1,4 @@
-/* Following who waits for whom to its root. A pure function of the evidence, pooled or from files.
- */
+/* Diagnosing a stall or a failure. This is a pure function of the snapshots, live or from files. */
 #ifndef MUSTER_ENGINE_DIAGNOSIS_DIAGNOSIS_H
 #define MUSTER_ENGINE_DIAGNOSIS_DIAGNOSIS_H
 
@@ -10,7 +9,7 @@
 /* Without a timeout, a wait of this length counts as a stall. */
 #define STALL_NS (2 * NS_PER_S)
 
-/* By rank. */
+/* What is known of each rank. */
 struct evidence {
     int ranks;
     const struct record_rank_info *rank_infos;
@@ -19,13 +18,13 @@ struct evidence {
 };
 
 struct cause {
-    unsigned kinds;        /* a bit for each that fits the evidence */
-    bool in_doubt;         /* more than one kind fits, or any of the ranks may be the one */
+    unsigned kinds;        /* a bit for each kind that fits the evidence */
+    bool in_doubt;         /* more than one kind fits, or any of the ranks may be at fault */
     struct rank_set ranks; /* at fault, or at the ends of the link */
     char text[600];
 
-    /* Of a link. */
-    int peer; /* the one of two ranks that has `peer_nics`, or that receives; else -1 */
+    /* These fields describe a link. */
+    int peer; /* the rank that has `peer_nics`, or that receives; else -1 */
     bool no_rail;
     char nics[2 * NIC_NAME_SIZE];
     char peer_nics[2 * NIC_NAME_SIZE];
@@ -37,12 +36,12 @@ struct diagnosis {
     int cause_count; /* 0 if the evidence shows nothing wrong */
     int causes_left_out;
     struct cause causes[MAX_CAUSES];
-    struct cause rest; /* the kinds and ranks of all those left out */
+    struct cause rest; /* the kinds and ranks of the causes left out */
     struct rank_set waiters;
     char headline[256];
 };
 
-/* Adds to the presences what each rank has found out about the others. */
+/* Adds to `liveness` what each rank has found out about the other ranks. */
 void diagnosis_add_reported_liveness(struct evidence *evidence);
 
 void diagnosis_make(struct diagnosis *diagnosis, const struct evidence *evidence);
@@ -52,15 +51,15 @@ static inline const char *diagnosis_label(bool in_doubt)
     return in_doubt ? "cause (the evidence fits several)" : "cause";
 }
 
-/* Whole lines; none without a cause. */
+/* Writes whole lines, or nothing if there is no cause. */
 void diagnosis_write(const struct diagnosis *diagnosis, const struct record_rank_info *rank_infos,
                      char text[DIAGNOSIS_TEXT_SIZE]);
 
-/* The causes as records, with one more for those left out. Returns how many there are. */
+/* Converts the causes to facts, with one more for the causes left out. Returns their number. */
 int diagnosis_record(const struct diagnosis *diagnosis, const struct evidence *evidence,
                      struct fact_entry causes[MAX_CAUSES + 1]);
 
-/* Keeps the more telling of two findings about a rank. */
+/* Keeps the more conclusive of two findings about a rank. */
 static inline void diagnosis_merge_liveness(uint8_t *known, enum liveness found)
 {
     *known = found > *known ? found : *known;

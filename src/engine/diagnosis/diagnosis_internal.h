@@ -9,7 +9,7 @@ struct diagnosis_ctx {
     struct diagnosis *diagnosis;
     uint64_t longest_wait_ns;
     bool timed_out;
-    bool stalled; /* that, or a wait has grown too long to be normal */
+    bool stalled; /* timed out, or a wait has grown too long to be normal */
     bool failed;
 };
 
@@ -31,7 +31,6 @@ static inline struct formatted_text names_of(const struct diagnosis_ctx *ctx,
     return format_rank_set(ctx->evidence->rank_infos, set);
 }
 
-/* Picks the verb for a crowd. */
 static inline const char *singular_or_plural(const struct rank_set *set, const char *one,
                                              const char *several)
 {
@@ -40,10 +39,10 @@ static inline const char *singular_or_plural(const struct rank_set *set, const c
 
 #define KIND(kind) (1U << CAUSE_##kind)
 
-/* Among the kinds: any one of the ranks may be at fault. */
+/* A bit among the kinds: any one of the ranks may be at fault. */
 #define ANY_OF_THEM (1U << CAUSE_KINDS)
 
-/* Does nothing for an empty crowd. Returns the cause, or NULL if it is not listed. */
+/* Does nothing for an empty set. Returns the cause, or NULL if it is not listed. */
 struct cause *diagnosis_add_cause(struct diagnosis_ctx *ctx, unsigned kinds,
                                   const struct rank_set *ranks, const char *format, ...)
     __attribute__((format(printf, 4, 5)));

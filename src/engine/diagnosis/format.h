@@ -5,24 +5,24 @@
 #include "common/format.h"
 #include "common/record/record.h"
 
-/* Ranks of one communicator. */
+/* A set of ranks of one communicator. */
 struct rank_set {
     bool has[PLAN_MAX_RANKS];
 };
 
 int rank_set_size(const struct rank_set *set);
 
-/* The lowest; -1 if there is none. */
+/* The lowest rank; -1 if the set is empty. */
 int rank_set_first(const struct rank_set *set);
 
-/* "rank 5 (node2, GPU 1, pid 4711)". Of a seat without a pid, only the rank is known. */
+/* "rank 5 (node2, GPU 1, pid 4711)". Without a pid, only the rank is known. */
 struct formatted_text format_rank(const struct record_rank_info *rank_info);
 
-/* "ranks 0-4 and 6-7", or "rank 5". `seats` are by rank. */
+/* "ranks 0-4 and 6-7", or "rank 5". `rank_infos` is by rank. */
 struct formatted_text format_rank_numbers(const struct record_rank_info *rank_infos,
                                           const struct rank_set *set);
 
-/* The same with where they are, as far as that is one place. */
+/* The same, with the ranks' host and pid if they share them. */
 struct formatted_text format_rank_set(const struct record_rank_info *rank_infos,
                                       const struct rank_set *set);
 

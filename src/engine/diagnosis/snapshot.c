@@ -26,7 +26,7 @@ const struct record_wait *snapshot_longest_wait(const struct snapshot *snapshot)
     return longest;
 }
 
-/* The operation that it waits in, or else the last that has ended. */
+/* The operation that the rank waits in, or else the last operation that has ended. */
 static uint64_t current_operation(const struct snapshot *snapshot, const struct record *record)
 {
     const struct record_wait *wait = snapshot_longest_wait(snapshot);
@@ -38,7 +38,7 @@ static uint64_t current_operation(const struct snapshot *snapshot, const struct 
     return number;
 }
 
-/* One block's end is an operation's, so a wait that was seen well after that still lasts. */
+/* An operation's end is one block's end, so a wait that was seen well after it has not ended. */
 static void drop_ended_waits(struct record_front *front, const struct record *record)
 {
     for (struct record_wait *wait = front->waits; wait < front->waits + MAX_CHANNELS; wait++) {

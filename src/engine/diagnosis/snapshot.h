@@ -1,4 +1,6 @@
-/* The part of a flight record that a diagnosis needs. Plain bytes, so that ranks can pool it. */
+/*
+ * The part of a flight record that a diagnosis needs. Plain bytes, so that ranks can exchange it.
+ */
 #ifndef MUSTER_ENGINE_DIAGNOSIS_SNAPSHOT_H
 #define MUSTER_ENGINE_DIAGNOSIS_SNAPSHOT_H
 
@@ -13,23 +15,23 @@ enum { SNAPSHOT_OPS = 96 };
 struct snapshot {
     struct record_front front;
 
-    /* The operations around the one that it has reached. A GPU's host may be far ahead of that. */
+    /* The operations around the rank's current one. A GPU's host thread may be far ahead of it. */
     struct record_op ops[SNAPSHOT_OPS];
     uint32_t op_count;
 
-    uint32_t is_coordinator; /* in a postmortem of its own */
+    uint32_t is_coordinator; /* the rank coordinates a postmortem of its own */
 };
 
 /* The record may be in use. */
 void snapshot_take(struct snapshot *snapshot, const struct record *record);
 
-/* Makes what came from elsewhere safe to use. False if it is not that rank's. */
+/* Makes a snapshot from another process safe to use. False if it is not that rank's. */
 bool snapshot_sanitize(struct snapshot *snapshot, uint32_t rank, uint32_t ranks);
 
 /* What a channel was waiting for when the record ended; NULL if nothing. */
 const struct record_wait *snapshot_wait(const struct snapshot *snapshot, int channel);
 
-/* The one that has lasted longest; NULL if there is none. */
+/* The wait that has lasted longest; NULL if there is none. */
 const struct record_wait *snapshot_longest_wait(const struct snapshot *snapshot);
 
 /* These return NULL where the snapshot has no such operation. */

@@ -1,4 +1,4 @@
-/* What slows down a job that is not stuck. A busy machine must not make a straggler of any rank. */
+/* Finding what slows a job that is not stuck. A busy machine must not make any rank a straggler. */
 #include "engine/diagnosis/straggler.h"
 
 #include <stdlib.h>
@@ -9,7 +9,9 @@
 
 enum { MIN_GAPS = 8, MAX_GAPS = 256 };
 
-/* A late rank loses at least this, and this part of a cycle, in three operations out of four. */
+/*
+ * A late rank loses at least this time and this part of a cycle, in three operations out of four.
+ */
 #define MIN_LATENESS_NS (50 * NS_PER_US)
 enum { CYCLE_PARTS = 10 };
 
@@ -17,7 +19,7 @@ enum { CYCLE_PARTS = 10 };
 enum { SLOWER_BY = 4 };
 #define MIN_BUSY_NS (200 * NS_PER_MS)
 
-/* Busy time is counted in looks that are a few milliseconds apart. */
+/* Busy time is counted in samples that are a few milliseconds apart. */
 #define BUSY_ERROR_NS (5 * NS_PER_MS)
 
 /* A damaged record can give any time. */
@@ -97,7 +99,7 @@ static double rate_over(uint64_t bytes, uint64_t ns)
     return (double)bytes * NS_PER_S / ((double)ns + BUSY_ERROR_NS);
 }
 
-/* The most that it can be, which is compared with the least that the others' can be. */
+/* An upper bound of the NIC's rate. It is compared with lower bounds of the other NICs' rates. */
 static double rate_of(const struct record_nic *nic)
 {
     return rate_over(nic->bytes, nic->busy_ns);
@@ -115,7 +117,7 @@ static struct slow_link slowest_nic(const struct nic_traffic *logs, int ranks)
     return slowest;
 }
 
-/* A NIC that has carried less than the slowest may only have been spared. */
+/* A NIC that carried less than the slowest NIC may have had too little load to compare. */
 struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks)
 {
     struct slow_link slowest = slowest_nic(logs, ranks);
@@ -127,7 +129,9 @@ struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks)
             if (nic->bytes > slowest.nic.bytes / 4 * 3 &&
                 (rank != slowest.rank || strcmp(nic->name, slowest.nic.name) != 0))
                 rates[count++] = rate_over(nic->bytes, nic->unacked_ns);
-    /* The upper median, since acknowledgements that cross a slow link slow its other way too. */
+    /*
+     * The upper median, since acknowledgements that cross a slow link slow its other direction too.
+     */
     if (count > 0)
         doubles_sort(rates, count);
     const double usual = count ? rates[count / 2] : 0;

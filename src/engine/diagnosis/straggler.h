@@ -1,22 +1,21 @@
 /*
- * What slows down a job that is not stuck.
+ * Finding what slows a job that is not stuck.
  *
- * A rank that arrives late is one that spends longer between its operations than the others, who
- * spend that time waiting inside theirs. Each measures this on its own clock.
+ * A late rank spends longer between its operations than the other ranks, which spend that time
+ * waiting inside their operations. Each rank measures this on its own clock.
  */
 #ifndef MUSTER_ENGINE_DIAGNOSIS_STRAGGLER_H
 #define MUSTER_ENGINE_DIAGNOSIS_STRAGGLER_H
 
 #include "engine/diagnosis/format.h"
 
-/* Of a rank's last operations. All zeros if there were too few. */
+/* The timing of a rank's last operations. All zeros if there were too few. */
 struct rank_pace {
-    uint64_t
-        gaps_ns[3];    /* the quartiles of the time from the end of one to the start of the next */
-    uint64_t cycle_ns; /* the median from one start to the next */
+    uint64_t gaps_ns[3]; /* quartiles of the time from an operation's end to the next start */
+    uint64_t cycle_ns;   /* the median from one start to the next */
 };
 
-/* Takes at most that many of the record's last operations. */
+/* Uses at most that many of the record's last operations. */
 struct rank_pace straggler_pace_of(const struct record *record, uint64_t operations);
 
 struct late_rank {
@@ -34,14 +33,14 @@ struct nic_traffic {
 
 void straggler_read_traffic(struct nic_traffic *log, const struct record *record);
 
-/* What has been sent between two logs of one rank. */
+/* What has been sent between two readings of one rank. */
 struct nic_traffic straggler_traffic_since(const struct nic_traffic *now,
                                            const struct nic_traffic *then);
 
 struct slow_link {
     int rank; /* that sends; -1 for none */
     struct record_nic nic;
-    uint64_t usual_ns; /* for which the median NIC is busy with as many bytes */
+    uint64_t usual_ns; /* how long the median NIC is busy with as many bytes */
 };
 
 struct slow_link straggler_find_link(const struct nic_traffic *logs, int ranks);

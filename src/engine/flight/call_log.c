@@ -8,7 +8,7 @@
 #define QUICK_CALLS_NS (50 * NS_PER_US)
 #define CAPTURE_CACHE_NS (500 * NS_PER_US)
 
-/* Index 0 has no name, and stands for any that finds no room. */
+/* Index 0 has no name, and is used for any method that finds no room. */
 uint8_t call_log_method(struct call_log *call_log, const char *name)
 {
     for (int index = 1; call_log->record && index < RECORD_METHODS; index++) {
@@ -25,9 +25,9 @@ uint8_t call_log_method(struct call_log *call_log, const char *name)
 }
 
 /*
- * Asking takes a lock of the driver's, which costs the threads of a process a tenth of a launch. So
- * calls in quick succession seldom ask. A capture that is missed shows in the timestamps of its
- * replays.
+ * Asking whether a stream is capturing takes a lock in the driver, which costs the threads of a
+ * process a tenth of a launch. So calls in quick succession seldom ask. A capture that is missed
+ * shows in the timestamps of its replays.
  */
 void call_log_set_time(struct call_log *call_log, struct call_context *context,
                        bool (*captures)(void *stream), void *stream)
@@ -45,7 +45,7 @@ void call_log_set_time(struct call_log *call_log, struct call_context *context,
     context->flags = call_log->captured ? CALL_CAPTURED : 0;
 }
 
-/* Inlined, the call's narrow fields meet in a register. Read back from memory, they would stall. */
+/* Inlined, the call's narrow fields are joined in a register. Reading them back would stall. */
 __attribute__((always_inline)) static inline void
 add_call(struct call_log *call_log, struct record_call *call, struct call_context *context)
 {

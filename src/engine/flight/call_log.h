@@ -1,4 +1,4 @@
-/* Writing a rank's calls into its flight record. For the thread that makes them. */
+/* Writing a rank's calls into its flight record. For the thread that makes the calls. */
 #ifndef MUSTER_ENGINE_FLIGHT_CALL_LOG_H
 #define MUSTER_ENGINE_FLIGHT_CALL_LOG_H
 
@@ -11,12 +11,12 @@ struct call_log {
     uint64_t history;
     const char *methods[RECORD_METHODS];
 
-    /* Of the last call on a stream. */
+    /* These describe the last call on a stream. */
     void *stream;
     uint64_t called_ns, asked_ns;
     bool captured;
 
-    atomic_bool has_captured; /* any call so far; for any thread */
+    atomic_bool has_captured; /* any call so far; any thread may read it */
 };
 
 /* The record's index for the name of a method, which must be a static string. */
@@ -27,7 +27,7 @@ struct call_context {
     uint64_t called_ns;
     uint8_t flags;
     uint8_t p2p_op_method;
-    const struct work *as_collective; /* the collective whose shares the p2p ops are; or NULL */
+    const struct work *as_collective; /* the collective whose shards the p2p ops are; or NULL */
 };
 
 /* On a GPU: fills in the time, and whether the call goes into a graph. */
@@ -37,7 +37,7 @@ void call_log_set_time(struct call_log *call_log, struct call_context *context,
 void call_log_append(struct call_log *call_log, const struct executor_batch *batch,
                      struct call_context context);
 
-/* In host memory: the last call has lasted until now, in handing its data to the network. */
+/* In host memory: the last call has lasted until now, because it was flushing the network. */
 void call_log_extend_last(struct call_log *call_log);
 
 #endif

@@ -1,11 +1,11 @@
-/* Keeping up the pulse and the waits of a flight record. */
+/* Updating the heartbeat and the waits of a flight record. */
 #include "engine/flight/heartbeat.h"
 
 #include "common/exec/executor_status.h"
 #include "common/host.h"
 #include "engine/flight/registry.h"
 
-/* A gap in the pulse that counts, and for how long it may explain a failure. */
+/* The shortest gap in the heartbeat that counts, and for how long a gap may explain a failure. */
 #define MIN_GAP_NS NS_PER_S
 #define GAP_MEMORY_NS (2 * NS_PER_S)
 
@@ -39,7 +39,7 @@ static struct record_wait unpack_wait(struct long_wait published, uint64_t now)
                                 .awaited = bits(published.detail, WAIT_AWAITED, WAIT_OPERATION)};
 }
 
-/* A GPU's wait lasts while it is renewed, and a thread's until it is withdrawn. */
+/* A GPU's wait lasts while it is renewed, and a thread's wait until it is withdrawn. */
 static void copy_waits(struct heartbeat *heartbeat, uint64_t now)
 {
     struct record_front *front = &heartbeat->record->front;
@@ -94,7 +94,7 @@ void heartbeat_finish(struct heartbeat *heartbeat)
     const uint64_t failed_at = record_word(&record->front.failure.at_ns);
     beat(heartbeat, clock_now());
     copy_waits(heartbeat, failed_at);
-    /* The tests of links have no numbers, and their stalls may yet be withdrawn. */
+    /* The link self-tests have no operation numbers, and their stalls may still be withdrawn. */
     const struct stall *stall =
         record_word(&record->front.calls) ? executor_status_stall(heartbeat->exec_status) : NULL;
     if (stall)

@@ -1,4 +1,4 @@
-/* Keeping up the parts of a flight record that no operation writes: its pulse and its waits. */
+/* Updating the parts of a flight record that no operation writes: its heartbeat and its waits. */
 #ifndef MUSTER_ENGINE_FLIGHT_HEARTBEAT_H
 #define MUSTER_ENGINE_FLIGHT_HEARTBEAT_H
 
@@ -7,7 +7,7 @@
 
 #define HEARTBEAT_PERIOD_NS (100 * NS_PER_MS)
 
-/* Zeros but for the first two. For one thread. */
+/* Start from zeros, with the first two fields set. For one thread. */
 struct heartbeat {
     struct record *record;
     const struct executor_status *exec_status;
@@ -15,10 +15,12 @@ struct heartbeat {
     uint64_t resumed_at;
 };
 
-/* Call it after every pause, until the record is sealed. */
+/* Call it every HEARTBEAT_PERIOD_NS, until the record is frozen. */
 void heartbeat_update(struct heartbeat *heartbeat, uint64_t now);
 
-/* Once it is sealed: the last look, the wait that failed, and the processes of this host. */
+/*
+ * Once the record is frozen: adds the last waits, the failed wait, and this host's lost processes.
+ */
 void heartbeat_finish(struct heartbeat *heartbeat);
 
 #endif

@@ -1,4 +1,4 @@
-/* The thread beside each rank that keeps its flight record up, and speaks for it. */
+/* The monitor thread of a rank: it updates the heartbeat, and takes part in postmortems. */
 #include "engine/flight/monitor.h"
 
 #include <poll.h>
@@ -15,8 +15,7 @@
 
 #define GPU_TIMEOUT_NS (300 * NS_PER_MS)
 
-/* A coordinator that has given no result by then, or has hung up, is lost, and another takes over.
- */
+/* A coordinator that gives no result in this time, or hangs up, is replaced by another rank. */
 #define COORDINATOR_TIMEOUT_NS (LONGEST_POSTMORTEM_NS + 600 * NS_PER_MS)
 
 enum { EVENTS_PER_POLL = 64 };
@@ -29,12 +28,12 @@ struct monitor {
     atomic_bool concluded; /* `result` no longer changes */
     pthread_mutex_t freeze_lock;
 
-    /* The thread's. */
+    /* Only the thread uses these fields. */
     struct rank_sockets port;
     struct heartbeat heartbeat;
     int stalled_updates;
-    uint64_t coordinate_at; /* 0 until it has testified */
-    uint32_t coordinator;   /* the lowest rank that has summoned it */
+    uint64_t coordinate_at; /* 0 until the snapshot is taken */
+    uint32_t coordinator;   /* the lowest rank that has queried this rank */
     struct snapshot snapshot;
     struct postmortem postmortem;
     struct postmortem_result result;
@@ -57,7 +56,7 @@ void monitor_freeze_record(struct monitor *monitor, muster_status status, const 
     (void)eventfd_write(monitor->wake_fd, 1);
 }
 
-/* Time for a lower rank's summons to arrive; a large job takes longer to call. */
+/* Time for a lower rank's query to arrive. A large job takes longer to dial. */
 static uint64_t coordinator_delay_ns(const struct monitor *monitor)
 {
     const uint32_t rank = monitor->config.record->front.head.rank;
@@ -69,7 +68,7 @@ static void take_snapshot(struct monitor *monitor)
 {
     if (monitor->coordinate_at)
         return;
-    /* The seal is whole once its writer has let go. */
+    /* The failure is completely written once its writer has released the lock. */
     pthread_mutex_lock(&monitor->freeze_lock);
     pthread_mutex_unlock(&monitor->freeze_lock);
     heartbeat_finish(&monitor->heartbeat);
@@ -144,7 +143,7 @@ static void serve_port(struct monitor *monitor)
     }
 }
 
-/* After a pause the others may have left, and it would blame them for that. */
+/* A paused rank does not coordinate: the other ranks may have left, and it would blame them. */
 static void coordinate(struct monitor *monitor)
 {
     const struct monitor_config *config = &monitor->config;
@@ -161,7 +160,7 @@ static void coordinate(struct monitor *monitor)
     accept_result(monitor);
 }
 
-/* Returns when it next has work. */
+/* Returns when the thread next has work. */
 static uint64_t run_postmortem(struct monitor *monitor)
 {
     take_snapshot(monitor);
@@ -184,7 +183,7 @@ static uint64_t update_heartbeat(struct monitor *monitor)
     heartbeat_update(&monitor->heartbeat, now);
     const bool stalled =
         record_word(&config->record->front.calls) && executor_status_stall(config->exec_status);
-    /* A rank that finds calls that differ waits for the others to make theirs. */
+    /* A rank that finds calls that differ waits for the other ranks to make their calls. */
     monitor->stalled_updates = stalled ? monitor->stalled_updates + 1 : 0;
     if (monitor->stalled_updates > (int)(MONITOR_ARRIVAL_NS / HEARTBEAT_PERIOD_NS) + 1)
         config->on_stall(config->context);

@@ -1,10 +1,11 @@
 /*
- * The thread beside each rank that keeps its flight record up, and speaks for it after a failure.
+ * The monitor thread of a rank. It updates the heartbeat of the flight record, and answers for the
+ * rank after a failure.
  *
- * A failure seals the record. The ranks then wait for longer the higher they are, and the first
- * whose time comes presides over a postmortem; one that is summoned meanwhile only testifies. If
- * two preside at once, the higher yields. The thread calls no driver and waits for no other rank,
- * so it answers whatever the rank is stuck in.
+ * A failure freezes the record. Each rank then waits, higher ranks for longer, and the first rank
+ * whose wait ends coordinates a postmortem. A rank that is queried meanwhile only sends its
+ * snapshot. If two ranks coordinate at once, the higher rank yields. The thread calls no driver and
+ * waits for no other rank, so it answers wherever the rank is stuck.
  */
 #ifndef MUSTER_ENGINE_FLIGHT_MONITOR_H
 #define MUSTER_ENGINE_FLIGHT_MONITOR_H
@@ -12,7 +13,8 @@
 #include "engine/flight/postmortem.h"
 #include "engine/flight/timestamp_thread.h"
 
-/* After calls that differ, the time that other ranks get to make theirs, which outvote the odd one.
+/*
+ * After calls that differ, the time that other ranks get to make their calls and form a majority.
  */
 #define MONITOR_ARRIVAL_NS (250 * NS_PER_MS)
 
@@ -24,8 +26,8 @@ struct monitor_config {
     int listener;                              /* at this rank's id; or -1 */
     const struct local_settings *settings;
 
-    /* On the witness's thread, so they must not wait for other ranks. */
-    void (*on_stall)(void *context); /* that nobody has noticed */
+    /* These run on the monitor thread, so they must not wait for other ranks. */
+    void (*on_stall)(void *context); /* a stall that no other thread has noticed */
     void (*on_result)(void *context, const struct postmortem_result *result);
     void (*on_heartbeat)(void *context); /* every HEARTBEAT_PERIOD_NS, until a failure */
     void *context;
@@ -33,11 +35,11 @@ struct monitor_config {
 
 struct monitor;
 
-/* Takes the listener over, even if it fails. All else must outlive it. */
+/* Owns the listener, even if it fails. All else in `config` must outlive the monitor. */
 muster_status monitor_start(struct monitor **monitor, const struct monitor_config *config,
                             muster_error *error);
 
-/* From any thread. The first failure stands. */
+/* From any thread. Only the first failure is kept. */
 void monitor_freeze_record(struct monitor *monitor, muster_status status, const char *text);
 
 /*
@@ -49,7 +51,7 @@ const struct postmortem_result *monitor_result(const struct monitor *monitor);
 /* From any thread: there has been a failure, and no result yet. */
 bool monitor_is_busy(const struct monitor *monitor);
 
-/* Lets a postmortem end, and then the thread. Both accept NULL. */
+/* The first lets a postmortem end, and then ends the thread. Both accept NULL. */
 void monitor_stop(struct monitor *monitor);
 void monitor_free(struct monitor *monitor);
 

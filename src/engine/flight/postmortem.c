@@ -1,11 +1,11 @@
-/* Presiding over a postmortem. */
+/* Coordinating a postmortem. */
 #include "engine/flight/postmortem.h"
 
 #include "transport/bootstrap/bootstrap.h"
 
 _Static_assert(sizeof(struct postmortem_result) <= BOOTSTRAP_MAX_BYTES, "a hub_port takes it");
 
-/* The coordinator looks every millisecond unless its machine is busy. */
+/* The coordinator polls every millisecond unless its machine is busy. */
 #define LATE_POLL_NS (100 * NS_PER_MS)
 
 struct postmortem_clock postmortem_clock_start(uint64_t now)
@@ -103,7 +103,7 @@ static void conclude(struct postmortem *postmortem, struct postmortem_result *re
 enum postmortem_state postmortem_advance(struct postmortem *postmortem,
                                          struct postmortem_result *result)
 {
-    /* Before the last look, which then shows all that has come by the deadline. */
+    /* Read before the last poll, which then shows all answers that came by the deadline. */
     const uint64_t before = clock_now();
     const bool over = direct_query_progress(postmortem->hearing);
     struct postmortem_clock *clock = &postmortem->clock;

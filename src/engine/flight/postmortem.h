@@ -1,11 +1,13 @@
-/* Presiding over a postmortem: pooling the ranks' snapshots, and making a result of them. */
+/*
+ * Coordinating a postmortem: gathering the ranks' snapshots after a failure, and diagnosing them.
+ */
 #ifndef MUSTER_ENGINE_FLIGHT_POSTMORTEM_H
 #define MUSTER_ENGINE_FLIGHT_POSTMORTEM_H
 
 #include "engine/diagnosis/diagnosis.h"
 #include "transport/bootstrap/direct_query.h"
 
-/* Plain bytes, which go to all who have testified. */
+/* Plain bytes, which are sent to all ranks that have answered. */
 struct postmortem_result {
     uint8_t liveness[PLAN_MAX_RANKS];
     uint64_t coordinator;
@@ -16,9 +18,9 @@ struct postmortem_result {
 };
 
 /*
- * A rank that has not answered within POSTMORTEM_NS is silent. On a busy machine a sound rank is
- * slow too, so late answers and delays of the coordinator put that deadline off. Once it lies
- * beyond LONGEST_POSTMORTEM_NS, the postmortem ends there and concludes nothing from a missing
+ * A rank that has not answered within POSTMORTEM_NS is silent. On a busy machine a healthy rank is
+ * slow too, so late answers and delays of the coordinator extend that deadline. Once the deadline
+ * lies beyond LONGEST_POSTMORTEM_NS, the postmortem ends there and concludes nothing from a missing
  * answer.
  */
 #define POSTMORTEM_NS (1200 * NS_PER_MS)
@@ -34,33 +36,33 @@ struct postmortem_clock {
 
 struct postmortem_clock postmortem_clock_start(uint64_t now);
 
-/* Takes note of a look at the calls, which has ended at `now` with so many answers in all. */
+/* Updates the deadline after a poll, which ended at `now` with so many answers in all. */
 void postmortem_clock_update(struct postmortem_clock *clock, uint64_t now, int answers);
 
 /* Start from zeros. */
 struct postmortem {
-    struct direct_query *hearing; /* NULL unless it is in session */
+    struct direct_query *hearing; /* NULL unless the postmortem is running */
     struct postmortem_clock clock;
     const struct record *record;
     const struct snapshot *own;
 };
 
-/* All that it is given must outlive it. False without memory. */
+/* All arguments must outlive the postmortem. False if memory runs out. */
 bool postmortem_open(struct postmortem *postmortem, const struct record *record,
                      const struct snapshot *own, const struct unique_id *ids,
                      const struct local_settings *settings);
 
 enum postmortem_state {
     POSTMORTEM_RUNNING,
-    POSTMORTEM_YIELDED, /* to that of a lower rank */
+    POSTMORTEM_YIELDED, /* to the postmortem of a lower rank */
     POSTMORTEM_CONCLUDED
 };
 
-/* Never blocks, and closes it unless it goes on. */
+/* Never blocks. Closes the postmortem unless it returns POSTMORTEM_RUNNING. */
 enum postmortem_state postmortem_advance(struct postmortem *postmortem,
                                          struct postmortem_result *result);
 
-/* Without a result. It need not be in session. */
+/* Ends the postmortem without a result. It need not be running. */
 void postmortem_close(struct postmortem *postmortem);
 
 #endif

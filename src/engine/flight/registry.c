@@ -10,8 +10,7 @@
 #define EXIT_TIMEOUT_NS (4 * NS_PER_S)
 #define MIN_WAIT_NS (500 * NS_PER_MS)
 
-/* A wait that has expired lets its rank go on, but still explains for this long why it is behind.
- */
+/* An expired wait lets its rank go on, but for this long it still explains why the rank is late. */
 #define EXPIRED_WAIT_NS (5 * NS_PER_S)
 
 static pthread_once_t hooked = PTHREAD_ONCE_INIT;
@@ -19,7 +18,7 @@ static pthread_once_t hooked = PTHREAD_ONCE_INIT;
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static struct registry_entry *entries;
 
-/* Until when any record shows a long wait. It spares each record a look at all the others. */
+/* Until when any record shows a long wait. This saves each record a search of all the others. */
 static _Atomic uint64_t waits_until;
 
 static void run_exit_hooks(int exit_status, void *unused)
@@ -39,7 +38,7 @@ static void reset_in_child(void)
     entries = NULL;
 }
 
-/* After CUDA has started, so that `settle` runs before CUDA's own end. */
+/* This runs after CUDA has started, so that run_exit_hooks runs before CUDA's own exit hook. */
 static void install_hooks(void)
 {
     pthread_atfork(NULL, NULL, reset_in_child);
@@ -100,8 +99,7 @@ void registry_note_waits(const struct record *record, uint64_t now)
     pthread_rwlock_unlock(&lock);
 }
 
-/* Communicators number their ranks as they please, so a rank is known by its device if it can be.
- */
+/* Each communicator has its own rank numbers, so a rank is identified by its device if possible. */
 struct record_rank_info registry_awaited(const struct record *own, uint64_t now)
 {
     const struct record_head *mine = &own->front.head;

@@ -1,4 +1,6 @@
-/* All flight records of this process, for what no single communicator can know or do. */
+/*
+ * All flight records of this process: for waits across communicators, and for the process's exit.
+ */
 #ifndef MUSTER_ENGINE_FLIGHT_REGISTRY_H
 #define MUSTER_ENGINE_FLIGHT_REGISTRY_H
 
@@ -17,10 +19,10 @@ struct registry_entry {
 
 void registry_add(struct registry_entry *entry);
 
-/* It need not have joined. */
+/* The entry need not have been added. */
 void registry_remove(struct registry_entry *entry);
 
-/* After the waits in a record have changed. */
+/* Call it after the waits in a record have changed. */
 void registry_note_waits(const struct record *record, uint64_t now);
 
 /* Whom the rank of this record has long been waiting for in another communicator; or zeros. */

@@ -1,4 +1,4 @@
-/* The thread that brings a GPU's timestamps into the flight record. It leaves an idle GPU alone. */
+/* The thread that copies a GPU's timestamps into the flight record. It leaves an idle GPU alone. */
 #include "engine/flight/timestamp_thread.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 struct timestamp_thread {
     struct timestamp_thread_config config;
     pthread_t thread;
-    bool has_graphs; /* whose launches the record does not hear of */
+    bool has_graphs; /* the record is not told of their launches */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;

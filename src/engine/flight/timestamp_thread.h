@@ -1,6 +1,6 @@
 /*
- * The thread that brings a GPU's timestamps into the flight record. It is apart from the witness,
- * because a call into a driver may never return.
+ * The thread that copies a GPU's timestamps into the flight record. It is separate from the monitor
+ * thread, because a call into a driver may never return.
  */
 #ifndef MUSTER_ENGINE_FLIGHT_TIMESTAMP_THREAD_H
 #define MUSTER_ENGINE_FLIGHT_TIMESTAMP_THREAD_H
@@ -26,7 +26,7 @@ muster_status timestamp_thread_start(struct timestamp_thread **timestamp_thread,
 /* These accept NULL. The first waits for a new fetch, or notes that the GPU is silent. */
 void timestamp_thread_refresh(struct timestamp_thread *timestamp_thread, uint64_t timeout_ns);
 
-/* Ends its use of the GPU, and waits for that until the deadline. Only stopping frees it. */
+/* Ends the thread's use of the GPU, and waits for that until the deadline. It frees nothing. */
 void timestamp_thread_halt(struct timestamp_thread *timestamp_thread, uint64_t deadline);
 void timestamp_thread_stop(struct timestamp_thread *timestamp_thread);
 

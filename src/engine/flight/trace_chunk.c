@@ -1,11 +1,11 @@
-/* Taking a flight record's history in pieces. */
+/* Reading a flight record's history in chunks, for a trace. */
 #include "engine/flight/trace_chunk.h"
 
 #include "transport/bootstrap/bootstrap.h"
 
 _Static_assert(sizeof(struct trace_chunk) <= BOOTSTRAP_MAX_BYTES, "one exchange takes it");
 
-/* Of the items after `taken`, those that a ring of that length still holds. */
+/* How many of the items after `taken` a ring of that length still holds. */
 static uint64_t held(const uint64_t *written, uint64_t taken, uint64_t length)
 {
     const uint64_t count = record_word(written);
@@ -23,7 +23,7 @@ uint64_t trace_chunk_count(const struct record *record, const struct trace_chunk
                     size_divide_up(failovers, TRACE_CHUNK_FAILOVERS));
 }
 
-/* Passes over what has left the ring, and returns how many to take now. */
+/* Skips the items that have left the ring, and returns how many to take now. */
 static uint64_t advance(uint64_t written, uint64_t *taken, uint64_t length, uint64_t room)
 {
     const uint64_t count = held(&written, *taken, length);

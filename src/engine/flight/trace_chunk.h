@@ -1,4 +1,4 @@
-/* A flight record's history in pieces. Plain bytes, small enough for ranks to exchange. */
+/* A chunk of a flight record's history. Plain bytes, small enough for ranks to exchange. */
 #ifndef MUSTER_ENGINE_FLIGHT_TRACE_CHUNK_H
 #define MUSTER_ENGINE_FLIGHT_TRACE_CHUNK_H
 
@@ -6,7 +6,7 @@
 
 enum { TRACE_CHUNK_OPS = 128, TRACE_CHUNK_SAMPLES = 128, TRACE_CHUNK_FAILOVERS = 4 };
 
-/* How many of each have been taken, or passed over. Start from zeros. */
+/* How many items of each kind have been taken or skipped. Start from zeros. */
 struct trace_chunk_cursor {
     uint64_t calls;
     uint64_t samples;
@@ -15,7 +15,7 @@ struct trace_chunk_cursor {
 
 struct trace_chunk {
     struct record_head head;
-    uint64_t ended_ns; /* when the record was sealed, or last kept up */
+    uint64_t ended_ns; /* when the record was frozen, or last updated */
     uint64_t lost;     /* operations that had left the record before they were taken */
     uint32_t op_count, sample_count, failover_count;
     struct record_method methods[RECORD_METHODS];
@@ -28,7 +28,7 @@ struct trace_chunk {
 /* How many trace chunks it takes to catch up with the record, which may be in use. */
 uint64_t trace_chunk_count(const struct record *record, const struct trace_chunk_cursor *cursor);
 
-/* Takes the next, and moves on. Its texts and indices are safe to use. */
+/* Takes the next chunk, and advances the cursor. The chunk's texts and indices are safe to use. */
 void trace_chunk_take(struct trace_chunk *chunk, const struct record *record,
                       struct trace_chunk_cursor *cursor);
 

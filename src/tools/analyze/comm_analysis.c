@@ -11,13 +11,13 @@
 /* Hosts' clocks are compared once, and then drift apart by at most one part in this many. */
 enum { DRIFT_PARTS = 20000 };
 
-/* By rank. */
+/* The arrays are by rank. */
 struct loaded_records {
     struct evidence evidence;
     struct rank_pace paces[PLAN_MAX_RANKS];
     struct nic_traffic logs[PLAN_MAX_RANKS];
     struct snapshot snapshots[PLAN_MAX_RANKS];
-    struct record record; /* the one that was read last */
+    struct record record; /* the record that was read last */
     struct trace_chunk chunks[TIMESTAMP_COUNT / TRACE_CHUNK_OPS];
 };
 
@@ -43,7 +43,7 @@ static muster_status trace(struct loaded_records *loaded, struct chrome_trace *t
     return chrome_trace_add(timeline, loaded->chunks, count, error);
 }
 
-/* A record says nothing without its waits, and a part of its calls would mislead. */
+/* A record without its waits is useless, and an incomplete list of its calls would mislead. */
 static void take_record(struct loaded_records *loaded, size_t bytes)
 {
     const struct record *record = &loaded->record;
@@ -86,7 +86,7 @@ static muster_status read_all(struct comm_analysis *analysis, const struct recor
     return MUSTER_OK;
 }
 
-/* A failure that a rank met itself comes before one that it was told of. */
+/* A failure that a rank met itself comes before a failure that it was told of. */
 static void sum_up(struct comm_analysis *analysis, const struct evidence *evidence)
 {
     const struct record_front *first = NULL;
@@ -104,7 +104,8 @@ static void sum_up(struct comm_analysis *analysis, const struct evidence *eviden
                  *first->failure.text ? first->failure.text : "of an unknown kind");
 }
 
-/* Whether it starts most of the operations that both have run later than the other, by that much.
+/*
+ * Whether `late` starts most of the operations that both have run later than `other`, by `by_ns`.
  */
 static bool starts_later(const struct snapshot *late, const struct snapshot *other, uint64_t by_ns)
 {

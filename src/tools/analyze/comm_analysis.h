@@ -11,11 +11,12 @@ struct comm_analysis {
     const struct comm_records *comm;
     struct record_rank_info rank_infos[PLAN_MAX_RANKS];
     struct rank_set missing, truncated;
-    struct rank_set unknown; /* those of them that may be stalled, for all that the others show */
-    uint64_t operations;     /* of the rank that has called for most */
+    /* Ranks without a record that may be stalled, as far as the others show. */
+    struct rank_set unknown;
+    uint64_t operations;                                 /* of the rank that has called the most */
     char failure[sizeof(struct record_failure){0}.text]; /* the first; empty for none */
     struct diagnosis diagnosis;
-    bool waits_elsewhere; /* a rank waits in another communicator, and no other is given */
+    bool waits_elsewhere; /* a rank waits in another communicator, whose records are missing */
 
     /* These are looked for only where the diagnosis has no cause. */
     struct late_rank late_rank;

@@ -1,10 +1,10 @@
-/* Which ranks were there to the end. */
+/* Finding from records which ranks were running to the end. */
 #include "tools/analyze/liveness.h"
 
 #include "common/clock.h"
 #include "common/host.h"
 
-/* A rank that runs renews its pulse far more often than this. */
+/* A rank that runs renews its heartbeat far more often than this. */
 #define SILENCE_NS (1500 * NS_PER_MS)
 
 struct liveness_scan {
@@ -38,7 +38,9 @@ static void scan_ranks(const struct evidence *evidence, struct liveness_scan *sc
     }
 }
 
-/* Its pulse ends where the longest wait begins. A later end may only be when the file was copied.
+/*
+ * Whether the heartbeat ends as the longest wait begins. A later end may be when the file was
+ * copied.
  */
 static bool heartbeat_ends_at_stall(const struct liveness_scan *scan,
                                     const struct record_front *front)
@@ -54,7 +56,7 @@ static enum liveness liveness_of(const struct liveness_scan *scan, int rank,
                                  const struct snapshot *snapshot)
 {
     const struct record_front *front = snapshot ? &snapshot->front : NULL;
-    /* A pause that is much shorter than the stall is only that of a busy machine. */
+    /* A pause that is much shorter than the stall only shows a busy machine. */
     if (front && front->failure.at_ns)
         return front->heartbeat.paused_ns > (scan->seen_ns - scan->since_ns) / 2 &&
                        scan->any_awake_at_failure
@@ -79,7 +81,7 @@ void liveness_from_records(struct evidence *evidence)
     struct liveness_scan scan = {0};
     scan_ranks(evidence, &scan);
     diagnosis_add_reported_liveness(evidence);
-    /* One that has answered a postmortem was there, whatever pauses its pulse shows. */
+    /* A rank that answered a postmortem was running, whatever pauses its heartbeat shows. */
     for (int rank = 0; rank < evidence->ranks; rank++)
         if (evidence->liveness[rank] != LIVENESS_RUNNING)
             diagnosis_merge_liveness(&evidence->liveness[rank],
@@ -93,7 +95,7 @@ static bool needs_all_ranks(const struct record_call *call)
             call->operation == OPERATION_REDUCE_SCATTER || call->operation == OPERATION_ALLTOALL);
 }
 
-/* Only a rank of this host can show it: a copy also ends in full flow if its rank was frozen. */
+/* Only a rank of this host can show progress: a frozen rank's record also ends in mid-run. */
 static bool makes_progress(const struct evidence *evidence, const struct liveness_scan *scan)
 {
     const uint64_t now = clock_now();
@@ -111,7 +113,7 @@ static bool makes_progress(const struct evidence *evidence, const struct livenes
     return false;
 }
 
-/* A rank that exits cleanly removes its record, and one that leaves by _exit does not. */
+/* A rank that exits cleanly removes its record, but a rank that leaves by _exit does not. */
 static bool has_ended_here(const struct evidence *evidence, const struct liveness_scan *scan)
 {
     for (int rank = 0; rank < evidence->ranks; rank++) {

@@ -1,10 +1,10 @@
-/* What a postmortem learns by asking, worked out from files: which ranks were there to the end. */
+/* Finding from records which ranks were running to the end. A postmortem asks the ranks instead. */
 #ifndef MUSTER_TOOLS_ANALYZE_LIVENESS_H
 #define MUSTER_TOOLS_ANALYZE_LIVENESS_H
 
 #include "engine/diagnosis/diagnosis.h"
 
-/* Fills in the presences. It looks at the processes of this host, too. */
+/* Fills in `liveness`. It looks at the processes of this host, too. */
 void liveness_from_records(struct evidence *evidence);
 
 /*

@@ -1,4 +1,4 @@
-/* A dossier as text and as JSON. Ranks are numbered as in the whole job. */
+/* A communicator's analysis as text and as JSON. Ranks are numbered as in the whole job. */
 #include "tools/analyze/print.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* A dossier as text and as JSON. */
+/* A communicator's analysis as text and as JSON. */
 #ifndef MUSTER_TOOLS_ANALYZE_PRINT_H
 #define MUSTER_TOOLS_ANALYZE_PRINT_H
 
@@ -10,7 +10,7 @@ muster_error analyze_title(const struct comm_records *comm);
 
 void analyze_print(const struct comm_analysis *analysis);
 
-/* NULL for want of memory. */
+/* NULL if memory runs out. */
 json_t *analyze_json(const struct comm_analysis *analysis);
 
 #endif

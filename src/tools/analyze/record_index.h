@@ -26,15 +26,14 @@ struct record_index {
     struct comm_records *comms; /* oldest first */
     size_t comm_count;
 
-    bool in_place; /* they lie where this host's jobs write them, and are no selection of copies */
+    bool in_place; /* the records are in the folder that this host's jobs write, not copies */
 
-    /* Hears why a file is passed over. */
+    /* Is told why a file is skipped. */
     void (*warn)(void *context, const char *path, const char *reason);
     void *context;
 };
 
-/* Start from zeros but for `warn`. Each path, up to a NULL, is a record or a tree that holds some.
- */
+/* Start from zeros, with `warn` set. Each path, up to a NULL, is a record or a folder tree. */
 muster_status record_index_build(struct record_index *index, char *const *paths,
                                  muster_error *error);
 

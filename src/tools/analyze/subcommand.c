@@ -48,7 +48,7 @@ static muster_status find_job(struct analyze_state *state, muster_error *error)
     return record_index_choose(&state->index, state->line->values[FLAG_JOB], error);
 }
 
-/* On rank 0's clock. */
+/* When the first record was opened, on rank 0's clock. */
 static uint64_t first_opening(const struct record_index *index)
 {
     const struct record_head *first = NULL;

@@ -3,7 +3,7 @@
  *
  * Each rank opens one datagram socket with a random abstract name, so nothing is left in the file
  * system and two descriptors suffice for any number of ranks. Anyone on the host can send to such a
- * name, so a message counts only if it quotes the receiver's secret, which travels by the
+ * name, so a datagram counts only if it holds the receiver's secret, which travels by the
  * bootstrap. A socket queues few datagrams; ranks therefore never block in a send, and receive in
  * between.
  */
@@ -242,7 +242,7 @@ static muster_status send_and_receive_all(struct fd_passing *passing, muster_err
     }
 }
 
-/* Other ranks may be waiting for this one, so its failure is the job's. */
+/* Other ranks may be waiting for this rank, so its failure is the job's. */
 static muster_status fail_job(struct bootstrap *bootstrap, muster_status status, const char *text,
                               muster_error *error)
 {

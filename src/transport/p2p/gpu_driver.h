@@ -1,6 +1,7 @@
 /*
- * What sharing GPU memory needs of CUDA. An entry is one call of the driver, so every decision and
- * the order of the calls lie above this table, where they can be tested without a GPU.
+ * The CUDA calls that sharing GPU memory needs. Each entry is one call of the driver, so all
+ * decisions and the order of the calls lie above this table, where they can be tested without a
+ * GPU.
  */
 #ifndef MUSTER_TRANSPORT_P2P_GPU_DRIVER_H
 #define MUSTER_TRANSPORT_P2P_GPU_DRIVER_H
@@ -11,11 +12,11 @@
 enum gpu_feature {
     GPU_HAS_VMM, /* with memory that can be exported as a file descriptor */
     GPU_HAS_MULTICAST,
-    GPU_HAS_FABRIC,      /* the GPU has fabric handles ... */
-    GPU_HAS_IMEX_CHANNEL /* ... which also need this of its host */
+    GPU_HAS_FABRIC,      /* the GPU supports fabric handles */
+    GPU_HAS_IMEX_CHANNEL /* fabric handles also need this of the host */
 };
 
-/* Of physical memory, or of a multicast object. Each one that a call yields must be released. */
+/* A handle of physical memory or of a multicast object. Each handle must be released. */
 typedef unsigned long long gpu_handle;
 
 struct gpu_allocation {
@@ -27,7 +28,7 @@ struct gpu_allocation {
 struct multicast_shape {
     int devices;
     size_t bytes;
-    bool fabric; /* it travels as a fabric handle, and otherwise as a descriptor */
+    bool fabric; /* shared as a fabric handle, and otherwise as a descriptor */
 };
 
 /* All act on the current device. */
@@ -45,7 +46,7 @@ struct gpu_driver {
     muster_status (*retain)(gpu_handle *vmm_handle, char *base, muster_error *error);
     void (*release)(gpu_handle vmm_handle);
 
-    /* By the handle's kind, these use its descriptor or its token. */
+    /* These use the IPC handle's descriptor or its token. */
     muster_status (*export)(gpu_handle vmm_handle, struct ipc_handle *handle, muster_error *error);
     muster_status (*import)(gpu_handle *vmm_handle, const struct ipc_handle *handle,
                             muster_error *error);
@@ -63,8 +64,8 @@ struct gpu_driver {
     muster_status (*multicast_add_device)(gpu_handle object, muster_error *error);
 
     /*
-     * The starts of both. This, and mapping the object, block until all devices have joined. A
-     * fabric that is not ready, which may pass, gives MUSTER_TIMEOUT.
+     * Binds the start of the memory to the start of the object. This call, and mapping the object,
+     * block until all devices have been added. A fabric that is not ready yet gives MUSTER_TIMEOUT.
      */
     muster_status (*bind)(gpu_handle object, gpu_handle memory, size_t bytes, muster_error *error);
     void (*unbind)(gpu_handle object, size_t bytes);
@@ -82,7 +83,7 @@ struct gpu_driver {
 /* Its address is NULL in a build without CUDA. */
 extern const struct gpu_driver gpu_driver_cuda __attribute__((weak));
 
-/* Reserves, maps and grants, or leaves nothing. An alignment of 0 is the driver's default. */
+/* Reserves addresses, maps and sets access, or leaves nothing. An alignment of 0 is the default. */
 muster_status gpu_map(const struct gpu_driver *driver, gpu_handle vmm_handle, size_t bytes,
                       size_t alignment, char **base, muster_error *error);
 void gpu_unmap(const struct gpu_driver *driver, char *base, size_t bytes);

@@ -28,7 +28,7 @@ static int take_error(void)
     return code;
 }
 
-/* Both name the opened driver `driver`, for the sake of the call. */
+/* Both macros name the opened driver `driver`, so that `call` can use it. */
 #define RETURN_CALL(action, call)                               \
     do {                                                        \
         struct cuda_driver driver;                              \
@@ -134,7 +134,7 @@ static muster_status export(gpu_handle vmm_handle, struct ipc_handle *handle, mu
     return MUSTER_OK;
 }
 
-/* A descriptor is passed as the pointer, and a fabric handle through it. */
+/* A descriptor is passed as the pointer, and a fabric handle through the pointer. */
 static muster_status import(gpu_handle *vmm_handle, const struct ipc_handle *handle,
                             muster_error *error)
 {

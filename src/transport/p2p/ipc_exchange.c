@@ -1,4 +1,4 @@
-/* Mapping each other's memory, all ranks together. */
+/* Exchanging IPC handles, so that all ranks map each other's memory. */
 #include "transport/p2p/ipc_exchange.h"
 
 #include <stdlib.h>
@@ -71,7 +71,7 @@ muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
     return status;
 }
 
-/* Hosts number their processes alike, so this holds only for handles that stay on one. */
+/* Different hosts can have equal pids, so this holds only for handles that stay on one host. */
 static bool same_process(const struct ipc_swap *swap, int peer)
 {
     return process_id_equal(swap->offers[peer].process, swap->offers[swap->rank].process);

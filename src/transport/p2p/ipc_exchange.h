@@ -1,4 +1,4 @@
-/* Mapping each other's memory, all ranks together. */
+/* Exchanging IPC handles, so that all ranks map each other's memory. */
 #ifndef MUSTER_TRANSPORT_P2P_IPC_EXCHANGE_H
 #define MUSTER_TRANSPORT_P2P_IPC_EXCHANGE_H
 
@@ -14,17 +14,16 @@ struct ipc_exchange {
 };
 
 /*
- * Collective. Offers `memory` to every rank r with with[r], and maps what those offer; the relation
- * must be symmetric, and may include this rank. If any rank fails, all return its failure with
- * nothing mapped, and the job can go on.
+ * Collective. Offers `memory` to every rank r with with[r], and maps what those ranks offer. The
+ * relation must be symmetric, and may include this rank. If any rank fails, all return its failure
+ * with nothing mapped, and the job can go on.
  */
 muster_status ipc_exchange_open(struct ipc_exchange *exchange, struct bootstrap *bootstrap,
                                 const struct ipc_memory *ipc, void *memory, size_t bytes,
                                 const bool *with, muster_error *error);
 void ipc_exchange_close(struct ipc_exchange *exchange);
 
-/* Collective. Finds out with a scrap of fresh memory whether ipc_exchange_open works, and keeps
- * none. */
+/* Collective. Tests with a small allocation whether ipc_exchange_open works, and keeps nothing. */
 muster_status ipc_exchange_try(struct bootstrap *bootstrap, const struct ipc_memory *ipc,
                                const bool *with, muster_error *error);
 
@@ -33,9 +32,9 @@ typedef muster_status ipc_handle_importer(void *context, int peer, const struct 
                                           bool same_process, muster_error *error);
 
 /*
- * Collective, with `with` as above and the status of making the handle, which may be
- * IPC_HANDLE_NONE. Hands it over, handles those of the others, and closes its descriptor. All
- * return the same.
+ * Collective. `with` is as above, and `status` is that of making the handle, which may be
+ * IPC_HANDLE_NONE. Sends the handle, passes the other ranks' handles to the callback, and closes
+ * the handle's descriptor. All ranks return the same status.
  */
 muster_status ipc_exchange_handles(struct bootstrap *bootstrap, muster_status status,
                                    const struct ipc_handle *handle, const bool *with,

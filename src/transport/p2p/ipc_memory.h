@@ -1,7 +1,7 @@
 /*
- * Memory that other ranks can map. It travels as a file descriptor or a fabric handle and has no
+ * Memory that other ranks can map. It is shared as a file descriptor or a fabric handle and has no
  * name, so nothing is left behind however a process ends, and the size of /dev/shm does not matter.
- * What a rank allocates here lives until every importer has let go, so no peer writes to freed
+ * What a rank allocates here lives until every importer has unmapped it, so no peer writes to freed
  * memory. That is certain only inside a host.
  */
 #ifndef MUSTER_TRANSPORT_P2P_IPC_MEMORY_H
@@ -26,7 +26,7 @@ struct ipc_handle {
     char token[IPC_HANDLE_TOKEN_BYTES]; /* a fabric or IPC handle */
     uint64_t base;                      /* the owner's address of the allocation */
     uint64_t bytes;
-    uint64_t offset; /* of the memory that is meant */
+    uint64_t offset; /* of the shared memory in the allocation */
     enum ipc_handle_kind kind;
     int device;
     int descriptor; /* in the owner's process, or -1 */
@@ -41,7 +41,7 @@ struct ipc_mapping {
     enum ipc_mapping_kind kind;
 };
 
-/* A kind of such memory. */
+/* One kind of IPC memory: its operations and their settings. */
 struct ipc_memory {
     const struct ipc_memory_ops *ops;
     const struct gpu_driver *driver; /* NULL for ranks in host memory */

@@ -1,7 +1,8 @@
 /*
- * Shareable GPU memory. Ours comes from the virtual memory API (VMM), and every importer maps it
- * afresh with access for its own GPU, in the owner's process too. Memory that a user took from
- * cudaMalloc is shared by peer access inside a process, and by CUDA IPC between processes.
+ * IPC memory on a GPU. Muster's own memory comes from the virtual memory API (VMM), and every
+ * importer maps it afresh with access for its own GPU, in the owner's process too. Memory that a
+ * user took from cudaMalloc is shared by peer access inside a process, and by CUDA IPC between
+ * processes.
  */
 #include "common/error.h"
 #include "common/sizes.h"
@@ -31,7 +32,7 @@ void gpu_unmap(const struct gpu_driver *driver, char *base, size_t bytes)
     driver->unreserve(base, bytes);
 }
 
-/* Gives up the handle: from here on, the mapping keeps the memory alive. */
+/* Releases the handle: from here on, the mapping keeps the memory alive. */
 static muster_status map_handle(const struct gpu_driver *driver, gpu_handle vmm_handle,
                                 size_t bytes, char **memory, muster_error *error)
 {
@@ -47,7 +48,9 @@ static muster_status create(const struct gpu_driver *driver, gpu_handle *vmm_han
     TRY(driver->granularity(fabric, &unit, error));
     *bytes = size_round_up(*bytes, unit);
 
-    /* So that all of it can be bound. If multicast is broken, its own set-up will say so. */
+    /*
+     * Rounded so that all of it can be bound. If multicast is broken, its own set-up will say so.
+     */
     const struct multicast_shape shape = {.devices = 2, .bytes = *bytes};
     if (driver->has(GPU_HAS_MULTICAST) &&
         driver->multicast_granularity(shape, false, &unit, NULL) == MUSTER_OK)
@@ -83,7 +86,7 @@ static void release(const struct ipc_memory *self, void *memory)
         gpu_unmap(self->driver, found.base, found.bytes);
 }
 
-/* Memory that is sound, but cannot leave its host, is MUSTER_UNSUPPORTED. */
+/* Memory that is valid, but cannot leave its host, is MUSTER_UNSUPPORTED. */
 static muster_status export(const struct ipc_memory *self, const void *memory,
                             struct ipc_handle *handle, muster_error *error)
 {
@@ -124,7 +127,7 @@ static muster_status map(const struct ipc_memory *self, const struct ipc_handle 
         TRY(driver->enable_peer(handle->device, error));
         made.kind = MAPPING_BORROWED;
     } else {
-        /* Unlike VMM, CUDA IPC has had no trial with GPUs that CUDA hides. */
+        /* Unlike VMM, CUDA IPC has not been tested with GPUs that CUDA hides. */
         const muster_status status = driver->ipc_open(&made.base, handle, error);
         if (status != MUSTER_OK)
             return self->hidden_peers

@@ -1,4 +1,4 @@
-/* Shareable host memory: an anonymous file, whose first page says how to share and free it. */
+/* IPC memory on the host: an anonymous file, whose first page says how to share and free it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -17,7 +17,7 @@
 
 #define FILE_NAME "muster"
 
-/* Only the owner's process maps it. Ranks in that process use the owner's mapping. */
+/* Only the owner's process maps this header. Ranks in that process use the owner's mapping. */
 struct host_memory_header {
     atomic_int references;
     int descriptor;
@@ -34,7 +34,7 @@ static struct host_memory_header *header_of(void *memory)
     return (struct host_memory_header *)((char *)memory - page_bytes());
 }
 
-/* The kernel would grant either request, and kill the process later. */
+/* The kernel would accept an allocation beyond either limit, and kill the process later. */
 static muster_status check_room(size_t bytes, muster_error *error)
 {
     uint64_t available = 0;
@@ -85,7 +85,7 @@ static void release(const struct ipc_memory *self, void *memory)
     munmap(header, page_bytes() + header->bytes);
 }
 
-/* The kernel already lists this process's mappings, which spares the library a global list. */
+/* The kernel already lists this process's mappings, so the library needs no global list. */
 static muster_status find_allocation(const void *memory, char **found, muster_error *error)
 {
     FILE *maps = fopen("/proc/self/maps", "re");

@@ -1,5 +1,4 @@
-/* What links each pair of ranks. engine/graph/connectivity.h decides it, and link_table.h builds
- * it. */
+/* How each pair of ranks is linked. engine/graph/connectivity.h decides; link_table.h builds. */
 #ifndef MUSTER_TRANSPORT_P2P_LINK_MAP_H
 #define MUSTER_TRANSPORT_P2P_LINK_MAP_H
 
@@ -19,10 +18,10 @@ struct gpu_path {
 struct link_map {
     struct layout layout;
     uint8_t p2p_type[PLAN_MAX_RANKS]
-                    [ISLAND_MAX_RANKS]; /* enum reach, by rank and its peer's local rank */
+                    [ISLAND_MAX_RANKS]; /* enum p2p_type, by rank and its peer's local rank */
     struct gpu_path gpu_paths[PLAN_MAX_RANKS][ISLAND_MAX_RANKS];
 
-    /* Equal for the ranks of one host. An island has several where NVLink joins them. */
+    /* Equal for the ranks of one host. An island has several hosts where NVLink joins them. */
     uint16_t host_of[PLAN_MAX_RANKS];
 
     /* The worst kind of shared memory that the network replaces inside a host, or 0 for none. */

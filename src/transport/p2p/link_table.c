@@ -1,12 +1,14 @@
-/* A rank's links with every other rank of its island. */
+/* Allocating and mapping a rank's FIFO links with every other rank of its island. */
 #include "transport/p2p/link_table.h"
 
 #include <stdlib.h>
 
 #include "common/error.h"
 
-/* An arena has a block for each peer: for one traffic class after another, the ports and then the
- * bulk. */
+/*
+ * An arena has a block for each peer. For each traffic class it has the fifo_ctrls, then the Simple
+ * buffers.
+ */
 struct link_table_setup {
     struct link_table *links;
     const struct link_map *wiring;
@@ -20,7 +22,7 @@ static bool uses_arena(const struct link_map *link_map, int rank, int peer, enum
            p2p_type_is_peer_memory(link_map_p2p_type(link_map, rank, peer)) == (kind == ARENA_GPU);
 }
 
-/* How many of the local ranks below `end` have their ports in this arena of `owner`. */
+/* How many of the local ranks below `end` have their FIFOs in this arena of `owner`. */
 static size_t peers_below(const struct link_map *link_map, int owner, enum arena_kind kind, int end)
 {
     const struct layout *layout = &link_map->layout;
@@ -67,7 +69,7 @@ static muster_status open_arena(const struct link_table_setup *setup, enum arena
                              error);
 }
 
-/* The ports that `owner` keeps for `writer`. */
+/* The FIFOs that `owner` keeps for `writer`. */
 static struct fifo_view find_box(const struct link_table_setup *setup, enum arena_kind kind,
                                  int owner, int writer, enum traffic_class traffic_class)
 {
@@ -142,7 +144,7 @@ muster_status link_table_open(struct link_table *links, const struct link_map *l
     TRY(allocate_tables(links, endpoint, error));
     TRY(link_table_upload(links, error));
 
-    /* No rank may send until every rank's ports are clear. */
+    /* No rank may send until every rank's FIFOs are clear. */
     return bootstrap_barrier(links->bootstrap, error);
 }
 

@@ -1,4 +1,4 @@
-/* A rank's links: the memory of those inside its island, and the table that finds them all. */
+/* A rank's FIFO links: the memory of the links inside its island, and the table of all links. */
 #ifndef MUSTER_TRANSPORT_P2P_LINK_TABLE_H
 #define MUSTER_TRANSPORT_P2P_LINK_TABLE_H
 
@@ -6,7 +6,7 @@
 #include "transport/p2p/ipc_exchange.h"
 #include "transport/p2p/link_map.h"
 
-/* A rank keeps the ports of its peer links in GPU memory, and all others in host memory. */
+/* A rank keeps the FIFOs of its peer-memory links in GPU memory, and all others in host memory. */
 enum arena_kind { ARENA_GPU, ARENA_HOST, ARENA_COUNT };
 
 struct link_arena {
@@ -23,13 +23,13 @@ struct link_table {
     void *stream;
     struct link_arena arenas[ARENA_COUNT];
     struct fifo_link
-        *table;   /* by traffic class, then by rank; a proxy adds those that leave the island */
+        *table;   /* by traffic class, then by rank; a proxy adds the links that leave the island */
     char *tables; /* on the device */
 };
 
 /*
- * Collective. Connects fresh links inside the island, with a FIFO sizes for each traffic class, and
- * points the endpoint at them. Close them whether or not it succeeds; they can then be opened
+ * Collective. Connects fresh links inside the island, with FIFO sizes for each traffic class, and
+ * points the endpoint at them. Close the table whether or not this succeeds. It can then be opened
  * again.
  */
 muster_status link_table_open(struct link_table *links, const struct link_map *link_map,

@@ -20,7 +20,7 @@ struct multicast {
 
 /*
  * Collective, among ranks that each have a GPU of their own. Binds the allocations that hold their
- * `memory`, as far as the shortest reaches. If any rank fails, all return its failure with nothing
+ * `memory`, up to the size of the smallest. If any rank fails, all return its failure with nothing
  * held, and the job can go on. Memory of a kind that cannot be bound is MUSTER_UNSUPPORTED.
  */
 muster_status multicast_open(struct multicast *multicast, struct bootstrap *bootstrap,

@@ -6,7 +6,9 @@
 #include "common/device/cuda_status.h"
 #include "common/device/driver_cuda.h"
 
-/* Ordinals mean nothing between processes, which may each see different GPUs. -1 if not seen. */
+/*
+ * Ordinals differ between processes, which may each see different GPUs. Gives -1 for a hidden GPU.
+ */
 static muster_status find_gpu(const struct cuda_driver *driver, const struct device_info *peer,
                               int *found, muster_error *error)
 {

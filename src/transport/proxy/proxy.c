@@ -1,4 +1,4 @@
-/* A rank's proxy: its relays, and the turns in which they and the network move. */
+/* A rank's proxy: its thread, and the progress of its relays and its network. */
 #include "transport/proxy/proxy.h"
 
 #include <poll.h>
@@ -14,8 +14,7 @@
 #include "transport/bootstrap/wire_format.h"
 #include "transport/proxy/relay_set.h"
 
-/* A replayed graph gives no warning, so a GPU's proxy spins long, and then takes only short naps.
- */
+/* A replayed graph gives no warning, so a GPU's proxy spins long, and then sleeps only briefly. */
 #define GPU_SPIN_NS (200 * NS_PER_MS)
 #define GPU_SLEEP_NS (50 * NS_PER_US)
 #define HOST_SLEEP_NS (2 * NS_PER_MS)
@@ -29,12 +28,12 @@ struct proxy {
     struct relay_set relays;
 
     pthread_mutex_t lock; /* guards the network, the relays and `bad_peer` */
-    int bad_peer;         /* a peer that sent a tag which made no sense, or -1 */
+    int bad_peer;         /* a peer that sent an invalid tag, or -1 */
     pthread_t thread;
     bool running;
     atomic_bool stopping;
     atomic_bool failed;
-    atomic_bool rank_active; /* by the rank, since the thread last looked */
+    atomic_bool rank_active; /* the rank has called the proxy since the thread last looked */
 };
 
 static bool serves_gpu(const struct proxy *proxy)
@@ -62,7 +61,7 @@ static muster_status reg_mr(void *network, enum net_region_kind kind,
 
 enum progress_result { PROGRESS_MOVED = 1, PROGRESS_FLUSHED = 2 };
 
-/* Does nothing while another thread takes a turn. */
+/* Does nothing while another thread makes progress. */
 static unsigned progress_once(struct proxy *proxy, bool scan_all)
 {
     if (proxy->failed)

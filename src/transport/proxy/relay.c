@@ -1,9 +1,9 @@
 /*
  * Copying a link's slots and credits between its two ends.
  *
- * A slot is never told as free before it has been delivered, even where an executor passed over an
- * empty one. So a credit also tells the sender that the network has finished with the slot, at both
- * ends (see network_send), and until then the outbox holds it for a resend.
+ * A slot is never reported as free before it has been delivered, even if an executor skipped an
+ * empty slot. So a credit also tells the sender that the network has finished with the slot at both
+ * ends (see network_send). Until then the sender's outgoing FIFO holds the slot for a resend.
  */
 #include "transport/proxy/relay.h"
 
@@ -11,7 +11,7 @@
 
 enum { WORD_DATA = 4, STREAMING_BYTES = 8 * KIB };
 
-/* A tag's first word is the slot's header. In its second, these lie above the credit. */
+/* A tag's first word is the slot's header. Its second word has these fields above the credit. */
 enum { CHANNEL_SHIFT = 32, TRAFFIC_CLASS_SHIFT = 48, PROTOCOL_SHIFT = 56, SLOT_SHIFT = 57 };
 
 struct relay_view {
@@ -69,7 +69,7 @@ static struct net_tag tag_of(const struct relay_view *view, const uint64_t *head
                                    (uint64_t)(header != NULL) << SLOT_SHIFT}};
 }
 
-/* An LL slot's header vouches for nothing, so each word must show its own flag. */
+/* An LL slot's header does not prove that the data is there, so each word's flag is checked. */
 static bool has_all_words(struct relay_fifo *fifo, const uint64_t *words, uint32_t count)
 {
     for (; fifo->words_seen < count; fifo->words_seen++)
@@ -106,7 +106,7 @@ static bool next_slot(const struct relay_view *view, struct net_message *message
     return true;
 }
 
-/* Small slots are mostly answered, and their credit rides on the answer unless room runs short. */
+/* Small slots are mostly answered, and the answer carries their credit unless room runs short. */
 static bool owes_credit(const struct relay_view *view)
 {
     const struct relay_fifo *fifo = view->fifo;
@@ -129,7 +129,7 @@ bool relay_scan(struct relay *relay, uint32_t channel, relay_sink *sink, void *c
     return moved;
 }
 
-/* A GPU reads whole lines, so the last one is filled up. See also slot_needs_scrub. */
+/* A GPU reads whole lines, so the last line is filled up. See also slot_needs_scrub. */
 static void copy_lines(const struct relay_view *view, uint32_t length)
 {
     const struct fifo_sizes *sizes = &view->relay->link.sizes;

@@ -1,8 +1,8 @@
 /*
- * One traffic class of a network link, as a proxy sees it. The executor fills an outbox in its own
- * rank's memory, and the two ends' relays copy each slot and credit to the other rank's inbox.
- * They follow the FIFO's headers and counters alone, so a replayed graph needs no help from its
- * host thread.
+ * A relay carries one traffic class of a network link. The executor fills an outgoing FIFO in its
+ * own rank's memory, and the two ends' relays copy each slot and credit to the other rank's
+ * incoming FIFO. Relays follow only the FIFO's headers and counters, so a replayed graph needs no
+ * help from its host thread.
  */
 #ifndef MUSTER_TRANSPORT_PROXY_RELAY_H
 #define MUSTER_TRANSPORT_PROXY_RELAY_H
@@ -10,7 +10,7 @@
 #include "common/exec/fifo_link.h"
 #include "transport/net/message.h"
 
-/* The FIFOs of one channel and protocol, both ways. All count slots. */
+/* The state of one channel and protocol, in both directions. The counters count slots. */
 struct relay_fifo {
     uint64_t sent;
     uint64_t credit_received;
@@ -21,13 +21,16 @@ struct relay_fifo {
 };
 
 struct relay {
-    struct fifo_link link; /* at the host's addresses, but for bulk in GPU memory */
+    struct fifo_link link; /* host addresses, except for Simple buffers in GPU memory */
 
-    /* Laid out like the inbox's ports. LL slots land here, because a NIC may tear a word. */
+    /*
+     * Laid out like the incoming fifo_ctrls. LL slots arrive here, because a NIC may tear a word.
+     */
     struct fifo_ctrl *bounce;
 
-    uint64_t offsets[REGION_COUNT]; /* of the landing and of the inbox's bulk, in either grant */
-    struct relay_fifo *fifos;       /* zeros at first; by channel, then by protocol */
+    /* Of `bounce` and of the incoming Simple buffers, in the range. */
+    uint64_t offsets[REGION_COUNT];
+    struct relay_fifo *fifos; /* zeros at first; by channel, then by protocol */
     int peer;
     enum traffic_class traffic_class;
 };
@@ -37,7 +40,7 @@ typedef void relay_sink(void *context, int peer, const struct net_message *messa
 /* Passes on the slots and credits that a channel has published. True if there were any. */
 bool relay_scan(struct relay *relay, uint32_t channel, relay_sink *sink, void *context);
 
-/* The traffic class and the channel of a tag from the wire, which may be out of range. */
+/* The traffic class and the channel of a tag from the network. They may be out of range. */
 unsigned relay_traffic_class_of(struct net_tag tag);
 uint32_t relay_channel_of(struct net_tag tag);
 

@@ -1,11 +1,11 @@
 /*
  * All of a rank's relays.
  *
- * Each region has a block for every peer, made of parts that each hold all traffic classes. A peer
- * is granted the first part alone: the landings, and the inboxes' bulk. So it can write no header
- * or counter.
+ * Each region has a block for every peer, made of parts that each hold all traffic classes. A
+ * peer's remote range is only the first part: the bounce buffers, and the incoming Simple buffers.
+ * So a peer can write no header or counter.
  *
- * A large job has thousands of ports, and a scan lies in the path of every hop. So it visits those
+ * A large job has thousands of channels, and a scan delays every hop. So a scan visits the channels
  * that moved lately and only a few of the rest, and costs the same in a job of any size.
  */
 #include "transport/proxy/relay_set.h"
@@ -143,7 +143,7 @@ static bool scan_channel(struct relay_set *set, struct relay_channel *entry, rel
     return moved;
 }
 
-/* The smallest collectives use one channel, and must be seen at once after however long a pause. */
+/* The smallest collectives use one channel, and must be seen at once after any pause. */
 static bool has_gone_idle(const struct relay_set *set, const struct relay_channel *entry)
 {
     return set->scans - entry->moved_at > SCANS_UNTIL_IDLE &&

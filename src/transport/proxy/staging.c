@@ -50,7 +50,7 @@ static muster_status open_in_gpu(struct staging *staging, uint64_t bytes, muster
     *region = (struct net_region){start, bytes, .on_gpu = true, .dma_buf = -1};
     staging->on_device[REGION_DATA] = start;
 
-    /* Without a dma-buf, nvidia_peermem may still do it. */
+    /* Without a dma-buf, nvidia_peermem may still register the memory. */
     muster_error unexported = {{0}};
     if (staging->export_dma_buf &&
         staging->export_dma_buf(start, bytes, &region->dma_buf, &unexported) != MUSTER_OK)

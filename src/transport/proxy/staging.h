@@ -1,6 +1,7 @@
 /*
- * The memory between an executor and the network. Ports are always in pinned host memory. The bulk
- * is in GPU memory where the NICs can reach that (GPUDirect RDMA), and beside the ports otherwise.
+ * The memory between an executor and the network. The fifo_ctrls are always in pinned host memory.
+ * The Simple buffers are in GPU memory if the NICs can reach it (GPUDirect RDMA), and otherwise in
+ * host memory too.
  */
 #ifndef MUSTER_TRANSPORT_PROXY_STAGING_H
 #define MUSTER_TRANSPORT_PROXY_STAGING_H
@@ -22,11 +23,13 @@ struct staging {
     struct net_region regions[REGION_COUNT];
     char *on_device[REGION_COUNT]; /* the regions' starts, as the executor sees them */
     void *gpu_allocation;
-    muster_error
-        no_gdr_reason; /* why the bulk is in host memory, although `direct` was asked for */
+    muster_error no_gdr_reason; /* why the data is in host memory in spite of `use_gdr` */
 };
 
-/* Close it whether or not this succeeds, but only once the network has let go of the memory. */
+/*
+ * Close the staging whether or not this succeeds, but only once the network has released the
+ * memory.
+ */
 muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_COUNT],
                            bool use_gdr, muster_error *error);
 void staging_close(struct staging *staging);

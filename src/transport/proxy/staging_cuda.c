@@ -1,4 +1,4 @@
-/* Showing GPU memory to a NIC as a dma-buf. */
+/* Exporting GPU memory for a NIC, as a dma-buf. */
 #include <fcntl.h>
 
 #include "common/device/driver_cuda.h"

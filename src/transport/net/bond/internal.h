@@ -98,7 +98,7 @@ struct bond_peer {
     uint64_t acked, next, sent, queued; /* in rising order; `next` falls back to resend */
     int sender_count;                   /* how many NIC pairs this end means to send by */
 
-    uint64_t received, received_acked; /* how many of those the peer has been told of */
+    uint64_t received, received_acked; /* fragments in order; how many were acknowledged */
     bool ack_is_old;
     struct bond_arrival arrivals[BOND_WINDOW];
 
