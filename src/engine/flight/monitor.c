@@ -29,7 +29,7 @@ struct monitor {
     pthread_mutex_t freeze_lock;
 
     /* Only the thread uses these fields. */
-    struct rank_sockets port;
+    struct rank_sockets sockets;
     struct heartbeat heartbeat;
     int stalled_updates;
     uint64_t coordinate_at; /* 0 until the snapshot is taken */
@@ -89,7 +89,7 @@ static void answer_query(struct monitor *monitor, struct rank_socket *caller)
 {
     const struct record *record = monitor->config.record;
     if (caller->hello.rank >= record->front.head.ranks) {
-        rank_sockets_drop(&monitor->port, caller);
+        rank_sockets_drop(&monitor->sockets, caller);
         return;
     }
     muster_error reason;
@@ -97,9 +97,9 @@ static void answer_query(struct monitor *monitor, struct rank_socket *caller)
     monitor_freeze_record(monitor, MUSTER_PEER, reason.text);
     take_snapshot(monitor);
     monitor->coordinator = (uint32_t)size_min(monitor->coordinator, caller->hello.rank);
-    if (!monitor->postmortem.hearing || caller->hello.rank < record->front.head.rank)
+    if (!monitor->postmortem.query || caller->hello.rank < record->front.head.rank)
         yield_coordination(monitor);
-    rank_sockets_send(&monitor->port, caller, WIRE_CONTRIBUTION, &monitor->snapshot,
+    rank_sockets_send(&monitor->sockets, caller, WIRE_CONTRIBUTION, &monitor->snapshot,
                       sizeof monitor->snapshot);
 }
 
@@ -126,10 +126,10 @@ static void receive_result(struct monitor *monitor, const struct rank_socket *ca
     accept_result(monitor);
 }
 
-static void serve_port(struct monitor *monitor)
+static void serve_sockets(struct monitor *monitor)
 {
     for (int i = 0; i < EVENTS_PER_POLL; i++) {
-        const struct rank_sockets_event event = rank_sockets_wait(&monitor->port, 0);
+        const struct rank_sockets_event event = rank_sockets_wait(&monitor->sockets, 0);
         if (event.kind == RANK_SOCKETS_IDLE)
             return;
         if (event.kind == RANK_SOCKETS_ADMITTED)
@@ -139,7 +139,7 @@ static void serve_port(struct monitor *monitor)
         if (event.kind == RANK_SOCKETS_LOST && event.client->hello.rank == monitor->coordinator)
             monitor->coordinate_at = clock_now() + POSTMORTEM_NS + coordinator_delay_ns(monitor);
         if (event.kind == RANK_SOCKETS_MESSAGE || event.kind == RANK_SOCKETS_LOST)
-            rank_sockets_drop(&monitor->port, event.client);
+            rank_sockets_drop(&monitor->sockets, event.client);
     }
 }
 
@@ -164,9 +164,9 @@ static void coordinate(struct monitor *monitor)
 static uint64_t run_postmortem(struct monitor *monitor)
 {
     take_snapshot(monitor);
-    if (!monitor->postmortem.hearing && clock_now() >= monitor->coordinate_at)
+    if (!monitor->postmortem.query && clock_now() >= monitor->coordinate_at)
         coordinate(monitor);
-    if (!monitor->postmortem.hearing)
+    if (!monitor->postmortem.query)
         return monitor->concluded ? 0 : monitor->coordinate_at;
     const enum postmortem_state state = postmortem_advance(&monitor->postmortem, &monitor->result);
     if (state == POSTMORTEM_YIELDED)
@@ -199,12 +199,12 @@ static void *run(void *argument)
         if (!monitor->concluded)
             due = is_frozen(monitor) ? run_postmortem(monitor) : update_heartbeat(monitor);
         struct pollfd sources[] = {{monitor->wake_fd, POLLIN, 0},
-                                   {monitor->port.poller, POLLIN, 0}};
+                                   {monitor->sockets.poller, POLLIN, 0}};
         (void)poll(sources, COUNT_OF(sources), clock_poll_timeout(due));
         if (sources[0].revents)
             (void)eventfd_read(monitor->wake_fd, &(eventfd_t){0});
         if (sources[1].revents)
-            serve_port(monitor);
+            serve_sockets(monitor);
     }
     return NULL;
 }
@@ -213,15 +213,15 @@ static muster_status open_parts(struct monitor *monitor, muster_error *error)
 {
     const struct monitor_config *config = &monitor->config;
     const struct unique_id *id = &config->ids[config->record->front.head.rank];
-    monitor->port.poller = -1;
+    monitor->sockets.poller = -1;
     if (config->listener >= 0)
-        TRY(rank_sockets_open(&monitor->port, id, config->listener, error));
+        TRY(rank_sockets_open(&monitor->sockets, id, config->listener, error));
     monitor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     const muster_status status = monitor->wake_fd < 0
                                      ? FAIL_ERRNO(error, "cannot start the flight recorder")
                                      : thread_start(&monitor->thread, run, monitor, error);
     if (status != MUSTER_OK && config->listener >= 0)
-        rank_sockets_close(&monitor->port);
+        rank_sockets_close(&monitor->sockets);
     return status;
 }
 
@@ -266,7 +266,7 @@ void monitor_stop(struct monitor *monitor)
     (void)eventfd_write(monitor->wake_fd, 1);
     pthread_join(monitor->thread, NULL);
     if (monitor->config.listener >= 0)
-        rank_sockets_close(&monitor->port);
+        rank_sockets_close(&monitor->sockets);
 }
 
 void monitor_free(struct monitor *monitor)

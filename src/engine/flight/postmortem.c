@@ -34,19 +34,19 @@ bool postmortem_open(struct postmortem *postmortem, const struct record *record,
     *postmortem = (struct postmortem){direct_query_open(ids, settings, (int)head->rank,
                                                         (int)head->ranks, sizeof(struct snapshot)),
                                       postmortem_clock_start(clock_now()), record, own};
-    return postmortem->hearing != NULL;
+    return postmortem->query != NULL;
 }
 
 void postmortem_close(struct postmortem *postmortem)
 {
-    direct_query_close(postmortem->hearing, NULL, 0);
-    postmortem->hearing = NULL;
+    direct_query_close(postmortem->query, NULL, 0);
+    postmortem->query = NULL;
 }
 
 static bool has_lower_coordinator(const struct postmortem *postmortem)
 {
     for (int rank = 0; rank < (int)postmortem->own->front.head.rank; rank++) {
-        const struct snapshot *other = direct_query_reply(postmortem->hearing, rank);
+        const struct snapshot *other = direct_query_reply(postmortem->query, rank);
         if (other && other->is_coordinator)
             return true;
     }
@@ -57,13 +57,13 @@ static int count_answers(const struct postmortem *postmortem)
 {
     int answers = 0;
     for (int rank = 0; rank < (int)postmortem->own->front.head.ranks; rank++)
-        answers += direct_query_reply(postmortem->hearing, rank) != NULL;
+        answers += direct_query_reply(postmortem->query, rank) != NULL;
     return answers;
 }
 
 static enum liveness liveness_of(const struct postmortem *postmortem, int rank)
 {
-    const enum liveness found_liveness = direct_query_liveness(postmortem->hearing, rank);
+    const enum liveness found_liveness = direct_query_liveness(postmortem->query, rank);
     const bool cut_short =
         postmortem->clock.deadline > postmortem->clock.opened_at + LONGEST_POSTMORTEM_NS;
     return cut_short && found_liveness == LIVENESS_SILENT ? LIVENESS_UNKNOWN : found_liveness;
@@ -75,7 +75,7 @@ static void gather_evidence(const struct postmortem *postmortem, struct evidence
     *evidence =
         (struct evidence){.ranks = (int)head->ranks, .rank_infos = postmortem->record->rank_infos};
     for (int rank = 0; rank < evidence->ranks; rank++) {
-        struct snapshot *answer = direct_query_reply(postmortem->hearing, rank);
+        struct snapshot *answer = direct_query_reply(postmortem->query, rank);
         evidence->liveness[rank] = liveness_of(postmortem, rank);
         if (answer && snapshot_sanitize(answer, rank, head->ranks))
             evidence->snapshots[rank] = answer;
@@ -96,8 +96,8 @@ static void conclude(struct postmortem *postmortem, struct postmortem_result *re
     memcpy(result->failure, postmortem->own->front.failure.text, sizeof result->failure);
     diagnosis_write(&diagnosis, evidence.rank_infos, result->diagnosis);
     result->cause_count = (uint32_t)diagnosis_record(&diagnosis, &evidence, result->causes);
-    direct_query_close(postmortem->hearing, result, sizeof *result);
-    postmortem->hearing = NULL;
+    direct_query_close(postmortem->query, result, sizeof *result);
+    postmortem->query = NULL;
 }
 
 enum postmortem_state postmortem_advance(struct postmortem *postmortem,
@@ -105,7 +105,7 @@ enum postmortem_state postmortem_advance(struct postmortem *postmortem,
 {
     /* Read before the last poll, which then shows all answers that came by the deadline. */
     const uint64_t before = clock_now();
-    const bool over = direct_query_progress(postmortem->hearing);
+    const bool over = direct_query_progress(postmortem->query);
     struct postmortem_clock *clock = &postmortem->clock;
     postmortem_clock_update(clock, clock_now(), count_answers(postmortem));
     const bool late = before >= size_min(clock->deadline, clock->opened_at + LONGEST_POSTMORTEM_NS);

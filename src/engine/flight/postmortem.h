@@ -41,7 +41,7 @@ void postmortem_clock_update(struct postmortem_clock *clock, uint64_t now, int a
 
 /* Start from zeros. */
 struct postmortem {
-    struct direct_query *hearing; /* NULL unless the postmortem is running */
+    struct direct_query *query; /* NULL unless the postmortem is running */
     struct postmortem_clock clock;
     const struct record *record;
     const struct snapshot *own;

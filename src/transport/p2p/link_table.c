@@ -70,8 +70,8 @@ static muster_status open_arena(const struct link_table_setup *setup, enum arena
 }
 
 /* The FIFOs that `owner` keeps for `writer`. */
-static struct fifo_view find_box(const struct link_table_setup *setup, enum arena_kind kind,
-                                 int owner, int writer, enum traffic_class traffic_class)
+static struct fifo_view find_fifos(const struct link_table_setup *setup, enum arena_kind kind,
+                                   int owner, int writer, enum traffic_class traffic_class)
 {
     const struct link_arena *arena = &setup->links->arenas[kind];
     char *start =
@@ -91,8 +91,8 @@ static void fill_table(const struct link_table_setup *setup, enum arena_kind kin
         for (int traffic_class = 0; traffic_class < TRAFFIC_CLASS_COUNT; traffic_class++)
             if (uses_arena(setup->wiring, setup->rank, peer, kind))
                 setup->links->table[traffic_class * ranks + peer] = (struct fifo_link){
-                    .local_fifo = find_box(setup, kind, setup->rank, peer, traffic_class),
-                    .remote_fifo = find_box(setup, kind, peer, setup->rank, traffic_class),
+                    .local_fifo = find_fifos(setup, kind, setup->rank, peer, traffic_class),
+                    .remote_fifo = find_fifos(setup, kind, peer, setup->rank, traffic_class),
                     .sizes = setup->traffic_classes[traffic_class],
                 };
 }

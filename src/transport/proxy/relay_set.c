@@ -15,7 +15,7 @@
 #include "common/error.h"
 
 enum { BOUNCE_PART, LOCAL_FIFO_PART, REMOTE_FIFO_PART, CONTROL_PARTS };
-enum { LOCAL_FIFO_BULK_PART, REMOTE_FIFO_BULK_PART, BULK_PARTS };
+enum { LOCAL_FIFO_DATA_PART, REMOTE_FIFO_DATA_PART, DATA_PARTS };
 
 enum { IDLE_CHANNELS_PER_SCAN = 16, SCANS_UNTIL_IDLE = 1024 };
 
@@ -46,18 +46,18 @@ muster_status relay_set_open(struct relay_set *set, const struct fifo_link *tabl
                              uint64_t bytes[REGION_COUNT], muster_error *error)
 {
     const size_t links = (size_t)TRAFFIC_CLASS_COUNT * ranks;
-    size_t ports = 0;
+    size_t channel_count = 0;
     for (size_t i = 0; i < links; i++)
-        ports += wants_relay(&table[i]) ? table[i].sizes.channels : 0;
-    if (ports == 0)
+        channel_count += wants_relay(&table[i]) ? table[i].sizes.channels : 0;
+    if (channel_count == 0)
         return FAIL(error, MUSTER_INVALID, "a proxy was given no link to carry");
     *set = (struct relay_set){
         .ranks = ranks,
         .relays = calloc(links, sizeof *set->relays),
-        .channels = calloc(ports, sizeof *set->channels),
-        .active = calloc(ports, sizeof(struct relay_channel *)),
+        .channels = calloc(channel_count, sizeof *set->channels),
+        .active = calloc(channel_count, sizeof(struct relay_channel *)),
         .by_link = calloc(links, sizeof(struct relay *)),
-        .fifos = calloc(ports, BASIC_PROTOCOLS * sizeof *set->fifos),
+        .fifos = calloc(channel_count, BASIC_PROTOCOLS * sizeof *set->fifos),
         .ranges = calloc(ranks, sizeof *set->ranges),
     };
     if (!set->relays || !set->channels || !set->active || !set->by_link || !set->fifos ||
@@ -75,7 +75,7 @@ muster_status relay_set_open(struct relay_set *set, const struct fifo_link *tabl
 
         for (int kind = 0; kind < REGION_COUNT; kind++) {
             range->start[kind] = bytes[kind];
-            bytes[kind] += range->bytes[kind] * (kind == REGION_DATA ? BULK_PARTS : CONTROL_PARTS);
+            bytes[kind] += range->bytes[kind] * (kind == REGION_DATA ? DATA_PARTS : CONTROL_PARTS);
         }
     }
     return MUSTER_OK;
@@ -105,10 +105,10 @@ static struct fifo_link link_in(const struct relay_set *set, const struct relay 
     return (struct fifo_link){
         .local_fifo = {(struct fifo_ctrl *)part_of(set, relay, starts, REGION_CONTROL,
                                                    LOCAL_FIFO_PART),
-                       part_of(set, relay, starts, REGION_DATA, LOCAL_FIFO_BULK_PART)},
+                       part_of(set, relay, starts, REGION_DATA, LOCAL_FIFO_DATA_PART)},
         .remote_fifo = {(struct fifo_ctrl *)part_of(set, relay, starts, REGION_CONTROL,
                                                     REMOTE_FIFO_PART),
-                        part_of(set, relay, starts, REGION_DATA, REMOTE_FIFO_BULK_PART)},
+                        part_of(set, relay, starts, REGION_DATA, REMOTE_FIFO_DATA_PART)},
         .sizes = relay->link.sizes,
     };
 }

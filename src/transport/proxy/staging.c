@@ -65,13 +65,13 @@ static muster_status open_in_gpu(struct staging *staging, uint64_t bytes, muster
 muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_COUNT],
                            bool use_gdr, muster_error *error)
 {
-    const uint64_t bulk = size_round_up(bytes[REGION_DATA], PAGE_BYTES);
+    const uint64_t data_bytes = size_round_up(bytes[REGION_DATA], PAGE_BYTES);
     TRY(open_in_host(staging, REGION_CONTROL, size_round_up(bytes[REGION_CONTROL], PAGE_BYTES),
                      error));
-    if (use_gdr && open_in_gpu(staging, bulk, &staging->no_gdr_reason) == MUSTER_OK)
+    if (use_gdr && open_in_gpu(staging, data_bytes, &staging->no_gdr_reason) == MUSTER_OK)
         return MUSTER_OK;
     close_in_gpu(staging);
-    return open_in_host(staging, REGION_DATA, bulk, error);
+    return open_in_host(staging, REGION_DATA, data_bytes, error);
 }
 
 void staging_close(struct staging *staging)

@@ -310,10 +310,10 @@ static void register_a_second_window(struct test_rank *seat, muster_comm *comm)
 Test(nvls, a_full_switch_is_no_fault_but_a_failing_one_is)
 {
     setenv("NCCL_ALGO", "NVLS", 1);
-    cluster->gpus->most_objects = 1;
+    cluster->gpus->max_objects = 1;
     expected_note = "the switches may have no multicast object left";
     fake_cluster_run_threads(3, register_a_second_window);
-    cluster->gpus->most_objects = 2;
+    cluster->gpus->max_objects = 2;
     expected_note = "A window runs without NVLS: rank 2: cannot bind memory";
     expected_degraded = true;
     fake_cluster_run_threads(3, register_a_second_window);
@@ -387,7 +387,7 @@ static void split_when_there_is_room(struct test_rank *seat, muster_comm *comm)
     require_no_nvls(seat, comm);
     CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
     if (seat->rank == 0)
-        cluster->gpus->most_objects = 1;
+        cluster->gpus->max_objects = 1;
     muster_comm *child = split(seat, comm);
     CHECK(child->nvls.passed == (seat->rank < 3) && !comm_query_degraded(child));
     muster_comm_destroy(child);
@@ -395,7 +395,7 @@ static void split_when_there_is_room(struct test_rank *seat, muster_comm *comm)
 
 Test(nvls, a_switch_that_is_full_at_the_start_degrades_neither_job_nor_child)
 {
-    cluster->gpus->most_objects = 0;
+    cluster->gpus->max_objects = 0;
     expected_note = "GPU memory or the switches' multicast objects ran out on rank 0";
     fake_cluster_run_threads(4, split_when_there_is_room);
 }

@@ -41,7 +41,7 @@ Test(net_loopback, ranks_that_all_send_at_once_get_everything_in_order)
     run(3, exchange_with_all);
 }
 
-Test(net_loopback, so_they_do_with_threads_for_the_bulk)
+Test(net_loopback, everything_arrives_in_order_with_io_threads)
 {
     setenv("NCCL_SOCKET_NTHREADS", "3", 1);
     run(3, exchange_with_all);

@@ -268,7 +268,7 @@ static muster_status bind_memory(gpu_handle vmm_handle, gpu_handle memory_handle
     int in_use = 0;
     for (int i = 1; i <= fake_state->object_count; i++)
         in_use += fake_state->objects[i].bindings[fake_current].memory != 0;
-    if (in_use == fake_state->public.most_objects)
+    if (in_use == fake_state->public.max_objects)
         return FAIL(error, MUSTER_NO_MEMORY, "cannot bind memory: out of memory");
     object->bindings[fake_current] =
         (struct fake_binding){fake_state->handles[memory_handle].object, bytes};

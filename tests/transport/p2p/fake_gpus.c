@@ -166,7 +166,7 @@ struct fake_gpus *fake_gpus_start(void)
     for (int i = 0; i < FAKE_GPUS; i++)
         fake_state->public.gpus[i] =
             (struct fake_gpu){.multicast = true, .fabric = true, .fabric_manager = true};
-    fake_state->public.most_objects = 128;
+    fake_state->public.max_objects = 128;
     return &fake_state->public;
 }
 

@@ -35,7 +35,7 @@ struct fake_gpu {
 
 struct fake_gpus {
     struct fake_gpu gpus[FAKE_GPUS];
-    int most_objects; /* that the switches have */
+    int max_objects; /* that the switches have */
     int objects_made;
 };
 

@@ -21,7 +21,7 @@ enum { RANKS = 64 };
 typedef bool pattern(int from, int to);
 
 struct inbox {
-    int times_heard[RANKS];
+    int times_received[RANKS];
     bool refuses;
 };
 
@@ -32,7 +32,7 @@ static muster_status read_file(void *context, int peer, int descriptor, muster_e
     int content = -1;
     CHECK(pread(descriptor, &content, sizeof content, 0) == sizeof content && content == peer);
     CHECK(fcntl(descriptor, F_GETFD) & FD_CLOEXEC);
-    inbox->times_heard[peer]++;
+    inbox->times_received[peer]++;
     return inbox->refuses ? FAIL(error, MUSTER_DEVICE, "cannot map") : MUSTER_OK;
 }
 
@@ -57,7 +57,7 @@ static void swap_and_check(struct test_rank *seat, pattern *sends, bool refuses)
     struct inbox inbox = {.refuses = refuses};
     CHECK_STATUS(seat, swap(seat, sends, &inbox), refuses ? MUSTER_DEVICE : MUSTER_OK);
     for (int peer = 0; peer < seat->ranks; peer++)
-        CHECK(inbox.times_heard[peer] == sends(peer, seat->rank));
+        CHECK(inbox.times_received[peer] == sends(peer, seat->rank));
 }
 
 static bool to_all_others(int from, int to)

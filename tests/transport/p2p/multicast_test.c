@@ -205,7 +205,7 @@ static void use_up_the_switch(struct test_rank *seat)
 
 Test(multicast, an_object_that_is_closed_makes_room_for_another)
 {
-    gpus->most_objects = 1;
+    gpus->max_objects = 1;
     run(RANKS, use_up_the_switch);
 }
 

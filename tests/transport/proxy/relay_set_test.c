@@ -46,8 +46,7 @@ static int publish_everywhere(uint64_t sequence)
     return slots;
 }
 
-Test(relay_set, every_port_is_found_and_then_forgotten_by_all_but_a_few_visits, .init = open_set,
-     .fini = close_set)
+Test(relay_set, every_channel_is_found_and_then_goes_idle, .init = open_set, .fini = close_set)
 {
     int messages = 0;
     const int slots = publish_everywhere(0);

@@ -10,7 +10,7 @@
 
 TestSuite(staging, .timeout = 60);
 
-enum { BULK_BYTES = 100000, PAGE = 64 * KIB };
+enum { DATA_BYTES = 100000, PAGE = 64 * KIB };
 
 static struct {
     char calls[256];
@@ -54,7 +54,7 @@ static void unpin(void *memory)
 static muster_status export_dma_buf(void *memory, size_t bytes, int *descriptor,
                                     muster_error *error)
 {
-    cr_expect((uintptr_t)memory % PAGE == 0 && bytes % PAGE == 0 && bytes >= BULK_BYTES);
+    cr_expect((uintptr_t)memory % PAGE == 0 && bytes % PAGE == 0 && bytes >= DATA_BYTES);
     TRY(called("export", error));
     *descriptor = fake.descriptor = open("/dev/null", O_RDONLY | O_CLOEXEC);
     return MUSTER_OK;
@@ -103,7 +103,7 @@ Test(staging, gpu_memory_is_tried_by_dma_buf_then_by_peermem_and_a_fallback_has_
         fake.descriptor = -1;
         struct staging staging = {&gpu, cases[i].has_dma_buf ? export_dma_buf : NULL,
                                   .reg_mr = reg_mr};
-        const muster_status status = staging_open(&staging, (uint64_t[]){1000, BULK_BYTES},
+        const muster_status status = staging_open(&staging, (uint64_t[]){1000, DATA_BYTES},
                                                   cases[i].direct, &(muster_error){0});
         cr_assert_eq(status == MUSTER_OK, cases[i].reason != NULL, "case %zu", i);
         if (cases[i].reason) {

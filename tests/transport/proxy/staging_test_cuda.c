@@ -15,7 +15,7 @@ static muster_status accept_region(void *context, enum net_region_kind kind,
     return MUSTER_OK;
 }
 
-Test(gpu_staging, the_bulk_is_exported_as_a_dma_buf_of_its_own_size)
+Test(gpu_staging, the_data_region_is_exported_as_a_dma_buf_of_its_own_size)
 {
     require_gpu();
     muster_error error;

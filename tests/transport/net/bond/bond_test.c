@@ -269,7 +269,7 @@ Test(bond, a_link_survives_the_loss_of_all_its_rails_if_one_returns_in_time)
 /* Longer than a NIC pair may keep its data before it is given up. */
 #define STUCK_NS (4 * NS_PER_S)
 
-Test(bond, a_rail_that_passes_only_small_packets_is_named_once_and_returns_only_when_mended)
+Test(bond, a_rail_that_passes_only_small_packets_is_named_once_and_returns_only_when_repaired)
 {
     for (uint64_t seed = 0; seed < 12; seed++) {
         struct simulated_network simulation;
@@ -362,7 +362,7 @@ Test(bond, without_bonding_the_first_loss_is_fatal)
     simulation_destroy(&simulation);
 }
 
-Test(bond, lanes_that_end_after_a_goodbye_are_no_failure_in_any_order)
+Test(bond, conns_that_end_after_a_goodbye_are_no_failure_in_any_order)
 {
     for (uint64_t seed = 0; seed < 64; seed++) {
         struct simulated_network simulation;
@@ -416,7 +416,7 @@ static void lay_out_crossing(struct simulated_network *simulation)
     start_traffic(simulation, 3);
 }
 
-Test(bond, each_end_sends_by_its_own_stand_in_without_waiting_for_a_tentative_rail)
+Test(bond, each_end_sends_by_its_own_fallback_without_waiting_for_a_tentative_pair)
 {
     struct simulated_network simulation;
     lay_out_crossing(&simulation);

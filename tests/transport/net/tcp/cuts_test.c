@@ -97,7 +97,7 @@ Test(net_cuts, the_same_holds_over_ipv6)
     run_in_namespaces("-r 3 -6", lose_ports);
 }
 
-Test(net_cuts, the_same_holds_with_threads_for_the_bulk)
+Test(net_cuts, the_same_holds_with_io_threads)
 {
     setenv("NCCL_SOCKET_NTHREADS", "2", 1);
     run_in_namespaces("-r 3", lose_ports);

@@ -94,7 +94,7 @@ Test(verbs_gpu_direct, a_nic_without_dma_buf_needs_peermem)
     close_all();
 }
 
-Test(verbs_gpu_direct, dma_buf_comes_first_and_peermem_stands_in_when_it_is_refused)
+Test(verbs_gpu_direct, dma_buf_comes_first_and_peermem_is_the_fallback)
 {
     open_ends(true, FAKE_DMA_BUF);
     fake_load_peermem();
@@ -120,7 +120,7 @@ Test(verbs_gpu_direct, host_memory_can_take_the_place_of_refused_gpu_memory_and_
     close_all();
 }
 
-Test(verbs_gpu_direct, a_spare_port_may_refuse_gpu_memory_and_then_opens_no_conn)
+Test(verbs_gpu_direct, a_standby_port_may_refuse_gpu_memory_and_then_opens_no_conn)
 {
     fake_add_roce("a1", "::ffff:192.0.2.1");
     open_ends(true, FAKE_DMA_BUF);

@@ -168,7 +168,7 @@ Test(verbs_traffic, a_peer_whose_address_does_not_resolve_is_tried_again_and_the
     close_all();
 }
 
-Test(verbs_traffic, an_impossible_card_is_refused)
+Test(verbs_traffic, impossible_conn_info_is_refused)
 {
     add_infiniband();
     connect_ends();
@@ -197,7 +197,7 @@ Test(verbs_traffic, an_impossible_card_is_refused)
     close_all();
 }
 
-Test(verbs_traffic, no_damaged_card_makes_the_driver_break_a_rule_of_the_library)
+Test(verbs_traffic, no_damaged_conn_info_makes_the_provider_break_a_rule_of_the_library)
 {
     add_roce();
     connect_ends();

@@ -190,7 +190,7 @@ static void start_without_a_rail(struct test_rank *seat)
     fixture_close(&fixture, true);
 }
 
-Test(rdma_network, a_port_that_is_down_from_the_start_is_named_with_the_detours_that_it_causes)
+Test(rdma_network, a_port_that_is_down_from_the_start_is_named_with_the_ranks_that_use_another)
 {
     require_rxe_vm();
     rxe_cut('b', 1, RXE_NIC_DOWN);
