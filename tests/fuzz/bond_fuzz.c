@@ -27,7 +27,7 @@ static uint8_t take(struct fuzz_provider *fuzzer)
     return fuzzer->next < fuzzer->end ? *fuzzer->next++ : 0;
 }
 
-/* Mostly small, since a word that is far out of range ends the story. */
+/* Mostly small, since a word that is far out of range fails the bond at once. */
 static uint64_t take_word(struct fuzz_provider *fuzzer)
 {
     const uint64_t byte = take(fuzzer);

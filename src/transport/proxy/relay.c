@@ -3,7 +3,7 @@
  *
  * A slot is never reported as free before it has been delivered, even if an executor skipped an
  * empty slot. So a credit also tells the sender that the network has finished with the slot at both
- * ends (see network_send). Until then the sender's outgoing FIFO holds the slot for a resend.
+ * ends (see network_send). Until then the sender's remote_fifo holds the slot for a resend.
  */
 #include "transport/proxy/relay.h"
 

@@ -1,7 +1,7 @@
 /*
- * A relay carries one traffic class of a network link. The executor fills an outgoing FIFO in its
+ * A relay carries one traffic class of a network link. The executor fills remote_fifo in its
  * own rank's memory, and the two ends' relays copy each slot and credit to the other rank's
- * incoming FIFO. Relays follow only the FIFO's headers and counters, so a replayed graph needs no
+ * local_fifo. Relays follow only the FIFO's headers and counters, so a replayed graph needs no
  * help from its host thread.
  */
 #ifndef MUSTER_TRANSPORT_PROXY_RELAY_H

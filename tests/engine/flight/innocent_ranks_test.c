@@ -67,7 +67,8 @@ Test(innocent_ranks, a_rank_whose_port_is_closed_is_not_dead_if_resources_have_r
     cr_assert_eq(diagnosis.cause_count, 0, "%s", diagnosis.causes->text);
 }
 
-/* The deadline, when the coordinator looks every `gap_ms` and the last answer comes at `answer_ms`.
+/*
+ * The deadline, when the coordinator polls every `gap_ms` and the last answer comes at `answer_ms`.
  */
 static uint64_t deadline_after(uint64_t gap_ms, uint64_t answer_ms)
 {

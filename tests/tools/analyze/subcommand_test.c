@@ -275,7 +275,7 @@ Test(analyze, one_rank_that_finishes_collectives_now_speaks_for_all)
     command_run(3, ANALYZE "/node1");
 }
 
-/* No process has the identity that a synthetic seat has. */
+/* No process has the identity that a synthetic rank has. */
 static void end_here(struct record *record, int rank)
 {
     record->rank_infos[0].pid_namespace = record->rank_infos[1].pid_namespace =

@@ -1,4 +1,4 @@
-/* Checked traffic. The sender spoils its source as soon as network_send's promise allows. */
+/* Checked traffic. The sender overwrites its source as soon as network_send's promise allows. */
 #include "tests/transport/net/checked_traffic.h"
 
 #include <string.h>

@@ -30,7 +30,7 @@ void fixture_ready(struct rank_fixture *fixture, struct test_rank *seat);
 /* One round, which sleeps a little if nothing moved. Returns the network's status. */
 muster_status fixture_step(struct rank_fixture *fixture);
 
-/* Until all that the traffic was told to send and expect has been, and was answered. */
+/* Steps until all expected traffic has been sent, received and answered. */
 void fixture_finish(struct rank_fixture *fixture);
 
 /* With every other rank, both ways. */
@@ -39,7 +39,7 @@ void fixture_exchange(struct rank_fixture *fixture, uint64_t messages);
 /* A barrier, during which the network goes on. */
 void fixture_barrier(struct rank_fixture *fixture);
 
-/* Waits for the network to fail, and leaves the text in the seat. */
+/* Waits for the network to fail, and leaves the text in the test rank's error. */
 muster_status fixture_await_failure(struct rank_fixture *fixture);
 
 /* How many it has recorded of that kind; `last`, which may be NULL, gets the latest. */

@@ -1,4 +1,4 @@
-/* GPUs in host memory. Their memory is one sparse file, and all books are in shared memory. */
+/* GPUs in host memory. Their memory is one sparse file, and their state is in shared memory. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -1,7 +1,7 @@
 /*
  * GPUs in host memory, behind the driver table. A call that breaks a rule which cuda.h documents,
  * or that would block, aborts the test. Ranks may be threads, or processes forked after the start.
- * Each rank must have a GPU of its own, because whatever it holds is booked under that.
+ * Each rank must have a GPU of its own, because whatever it holds is recorded under that GPU.
  */
 #ifndef MUSTER_TESTS_TRANSPORT_P2P_FAKE_GPUS_H
 #define MUSTER_TESTS_TRANSPORT_P2P_FAKE_GPUS_H

@@ -12,7 +12,8 @@ TestSuite(fifo_relay, .timeout = 60);
 enum { SLOT_BYTES = 64, PORT_BYTES = FIFO_CTRL_BYTES + 2 * FIFO_DEPTH * SLOT_BYTES, QUEUE = 64 };
 
 struct end {
-    alignas(128) char ports[3][PORT_BYTES]; /* the landing, the inbox and the outbox */
+    /* The bounce buffer, the local FIFO and the remote FIFO. */
+    alignas(128) char ports[3][PORT_BYTES];
     char simple_buffers[2][FIFO_DEPTH * SLOT_BYTES];
     struct relay_fifo fifos[BASIC_PROTOCOLS];
     struct relay relay;
@@ -61,7 +62,7 @@ static void carry_one(struct end *from, struct end *to)
     cr_assert(relay_deliver(&to->relay, message.tag));
 }
 
-/* A third are empty, and long ones are rare, so that old lines lie about. */
+/* A third of the slots are empty, and long slots are rare, so that old lines remain. */
 static uint32_t length_of(uint64_t number)
 {
     return number % 3 == 0 ? 0 : number % 67 == 1 ? SLOT_BYTES : 1 + number % 9;

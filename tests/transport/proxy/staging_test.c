@@ -1,4 +1,4 @@
-/* Where the bulk of network links goes, and in which order it is set up, with a pretended GPU. */
+/* Where the data region goes, and in which order it is set up, with a fake GPU. */
 #include <criterion/criterion.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,4 +1,7 @@
-/* The bond in a simulated world. The cargo checks order, content, and that nothing lands late. */
+/*
+ * The bond on a simulated network. The traffic checks order, content, and that no copy arrives
+ * late.
+ */
 #include <inttypes.h>
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* The simulated world of the bond's tests. */
+/* The simulated network of the bond's tests. */
 #include "tests/transport/net/bond/simulated_network.h"
 
 #include <string.h>

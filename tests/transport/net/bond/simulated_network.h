@@ -1,5 +1,5 @@
 /*
- * Two bonds in a simulated world, with its own clock and a provider that does all that a real one
+ * Two bonds on a simulated network, with its own clock and a provider that does all that a real one
  * may: it delays, lands bytes long before it reports them or without ever doing so, holds frames
  * back behind a cut and delivers them when that ends, and goes on after the sender has closed.
  */
@@ -38,7 +38,8 @@ struct simulated_rank {
     uint64_t frozen_until;
     bool port_down[SIMULATION_MAX_RAILS], dropping[SIMULATION_MAX_RAILS];
     uint32_t
-        dropping_from[SIMULATION_MAX_RAILS]; /* the frames of this size and more, with their head */
+        /* The frames of this size and more, with their header. */
+        dropping_from[SIMULATION_MAX_RAILS];
     uint64_t bytes_sent[SIMULATION_MAX_RAILS];
     uint64_t frames_sent;
 };

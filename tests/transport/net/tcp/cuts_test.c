@@ -1,6 +1,7 @@
 /*
  * TCP between network namespaces, whose rails are really cut. Each test runs itself again inside
- * scripts/netns-bed, where its ranks meet on the bed's loopback and then move to their hosts.
+ * scripts/netns-bed, where its ranks bootstrap over the bed's loopback and then move to their
+ * hosts.
  */
 #include <fcntl.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* How many threads move TCP's bulk. */
+/* How many I/O threads the TCP provider starts. */
 #include <criterion/criterion.h>
 
 #include "transport/net/tcp/io_thread.h"

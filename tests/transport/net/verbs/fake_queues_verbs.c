@@ -1,6 +1,6 @@
 /*
- * The fake libibverbs: queues. Requests are carried out when any CQ is polled. As in
- * Soft-RoCE, a destroyed pair's completions stay where they are.
+ * The fake libibverbs: queues. WRs are carried out when any CQ is polled. As in Soft-RoCE, a
+ * destroyed QP's completions stay where they are.
  */
 #include <errno.h>
 #include <string.h>
@@ -13,7 +13,7 @@ struct fake_cq {
     uint64_t added, taken;
     struct {
         struct ibv_wc wc;
-        uint64_t frees; /* its pair's send queue up to here, once it is polled */
+        uint64_t frees; /* its QP's send queue up to here, once it is polled */
     } entries[];
 };
 
@@ -160,7 +160,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
     pthread_mutex_lock(&fake.lock);
     CHECK(qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_ERR);
     for (fake.doorbells++; wr; wr = wr->next) {
-        /* ConnectX takes a fragment of no bytes for one of 2 GiB. */
+        /* ConnectX takes an SGE of no bytes for an SGE of 2 GiB. */
         CHECK(fake_qp->posted - fake_qp->freed < fake_qp->cap.max_send_wr);
         CHECK(wr->num_sge == 0 || (wr->num_sge == 1 && wr->sg_list->length > 0));
         struct fake_wr *request = &fake_qp->sends[fake_qp->posted++ % FAKE_DEPTH];
@@ -238,7 +238,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *want
     return &fake_qp->qp;
 }
 
-/* The masks are those that ibv_modify_qp(3) requires of an RC pair. */
+/* The masks are those that ibv_modify_qp(3) requires of an RC QP. */
 static void make_transition(struct fake_qp *fake_qp, const struct ibv_qp_attr *given, int mask)
 {
     struct ibv_qp_attr *set = &fake_qp->attributes;

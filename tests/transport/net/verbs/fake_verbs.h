@@ -58,7 +58,10 @@ struct fake {
     uint32_t last_lkey, last_qp_num;
     int live; /* objects of any kind, and unacknowledged events */
 
-    /* After `spared` calls of that name ("" for any), the next `failures` fail with `cause`. */
+    /*
+     * After `calls_before_failure` calls of that name ("" for any), the next `failures` fail with
+     * `cause`.
+     */
     const char *failing;
     int calls_before_failure, failures, cause;
 

@@ -1,4 +1,5 @@
-/* Two ends of the verbs provider in one process, over the fake or in the guest, and checked
+/*
+ * Two ends of the verbs provider in one process, over the fake or in the Soft-RoCE VM, and checked
  * traffic.
  */
 #ifndef MUSTER_TESTS_TRANSPORT_NET_VERBS_PAIR_FIXTURE_VERBS_H
@@ -53,7 +54,7 @@ const char *end_log(const struct verbs_end *end);
 muster_status test_conn_open(struct test_conn *conn, struct verbs_end *end, int nic);
 void test_conn_start(struct test_conn *conn);
 
-/* Opens and joins, but does not start. */
+/* Opens and connects, but does not start. */
 void test_conns_join(struct test_conn conns[2], struct verbs_end ends[2], int nic);
 void test_conns_connect(struct test_conn conns[2], struct verbs_end ends[2], int nic);
 void test_conns_close(struct test_conn conns[2]);

@@ -1,5 +1,5 @@
 /*
- * Two ranks over both rails of the guest, and cuts amid their checked traffic.
+ * Two ranks over both rails of the Soft-RoCE VM, and cuts amid their checked traffic.
  *
  * MUSTER_TEST_SEED chooses other cuts, and MUSTER_TEST_CUTS how many. With --verbose, each is
  * printed with its times.

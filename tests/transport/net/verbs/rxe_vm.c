@@ -1,4 +1,4 @@
-/* Cuts in the guest. Starting a program there takes long enough to miss the traffic, so none is. */
+/* Cuts in the VM. They start no program, because that takes long enough to miss the traffic. */
 #include "tests/transport/net/verbs/rxe_vm.h"
 
 #include <linux/rtnetlink.h>
