@@ -136,7 +136,7 @@ muster_status proxy_open(struct proxy **opened, const struct proxy_config *confi
     struct network_config *network = &proxy->config.network;
     network->deliver = deliver;
     network->context = proxy;
-    network->gpu_has_dma_buf = config->device == &device_cuda && gpu_has_dma_buf();
+    network->gpu_has_dma_buf = config->device == &device_cuda && staging_has_dma_buf();
     TRY(network_open(&proxy->network, network, facts, error));
     proxy->staging = (struct staging){
         .device = config->device,

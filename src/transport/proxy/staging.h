@@ -35,7 +35,7 @@ muster_status staging_open(struct staging *staging, const uint64_t bytes[REGION_
 void staging_close(struct staging *staging);
 
 /* Both act on the current GPU. Their addresses are NULL in a build without CUDA. */
-bool gpu_has_dma_buf(void) __attribute__((weak));
+bool staging_has_dma_buf(void) __attribute__((weak));
 muster_status staging_export_dma_buf(void *memory, size_t bytes, int *descriptor,
                                      muster_error *error) __attribute__((weak));
 

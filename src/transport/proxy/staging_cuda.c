@@ -5,7 +5,7 @@
 #include "common/error.h"
 #include "transport/proxy/staging.h"
 
-bool gpu_has_dma_buf(void)
+bool staging_has_dma_buf(void)
 {
     struct cuda_driver driver;
     return cuda_driver_open(&driver, NULL) == MUSTER_OK &&

@@ -7,12 +7,12 @@
 
 static struct peer_traffic *flow_of(struct rank_fixture *fixture)
 {
-    return &fixture->traffic.flows[!fixture->seat->rank];
+    return &fixture->traffic.flows[!fixture->self->rank];
 }
 
 static void step(struct rank_fixture *fixture)
 {
-    CHECK_STATUS(fixture->seat, fixture_step(fixture), MUSTER_OK);
+    CHECK_STATUS(fixture->self, fixture_step(fixture), MUSTER_OK);
 }
 
 static void use_every_slot_again(struct rank_fixture *fixture)
@@ -31,7 +31,7 @@ void scenario_begin(struct rank_fixture *fixture)
 void scenario_command(struct rank_fixture *fixture, const char *command)
 {
     fixture_barrier(fixture);
-    if (fixture->seat->rank != 0)
+    if (fixture->self->rank != 0)
         return;
     pid_t shell;
     char *const words[] = {"sh", "-c", (char *)command, NULL};
@@ -57,14 +57,14 @@ struct failover scenario_await_failover(struct rank_fixture *fixture, const char
 
 void scenario_end(struct rank_fixture *fixture)
 {
-    struct test_rank *seat = fixture->seat;
+    struct test_rank *self = fixture->self;
     struct peer_traffic *flow = flow_of(fixture);
     uint64_t sent[2];
     fixture_barrier(fixture);
     flow->to_send = flow->sent;
     CHECK_STATUS(
-        seat, bootstrap_all_gather(seat->bootstrap, &flow->sent, sizeof *sent, sent, &seat->error),
+        self, bootstrap_all_gather(self->bootstrap, &flow->sent, sizeof *sent, sent, &self->error),
         MUSTER_OK);
-    flow->to_receive = sent[!seat->rank];
+    flow->to_receive = sent[!self->rank];
     fixture_finish(fixture);
 }

@@ -25,13 +25,13 @@ static void check_no_failover(struct rank_fixture *fixture)
     CHECK(!network_failover(fixture->network, 0, &(struct failover){0}));
 }
 
-static void exchange_with_all(struct test_rank *seat)
+static void exchange_with_all(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_ready(&fixture, seat);
+    fixture_ready(&fixture, self);
     CHECK(!fixture.facts.rdma && !fixture.facts.degraded && !fixture.facts.gpu_direct);
     CHECK(strcmp(fixture.facts.transport, "TCP, because NCCL_IB_DISABLE=1") == 0);
-    fixture_exchange(&fixture, seat->ranks > 4 ? 10 : 500);
+    fixture_exchange(&fixture, self->ranks > 4 ? 10 : 500);
     check_no_failover(&fixture);
     fixture_close(&fixture, true);
 }
@@ -52,14 +52,14 @@ Test(forked_net, sixty_four_processes_all_connect_to_each_other)
     run_processes(64, LONG_TIMEOUT_NS, exchange_with_all, NO_VICTIM);
 }
 
-static void send_to_late_middle(struct test_rank *seat)
+static void send_to_late_middle(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_init(&fixture, seat);
+    fixture_init(&fixture, self);
     fixture.settings.ib_disable = 1;
     fixture.settings.ib_timeout = 10;
     fixture_open(&fixture);
-    if (seat->rank == 1) {
+    if (self->rank == 1) {
         clock_sleep(300 * NS_PER_MS);
         fixture.traffic.flows[0].to_receive = fixture.traffic.flows[2].to_receive = 50;
     } else {
@@ -82,14 +82,14 @@ static void count_tag(void *context, int peer, struct net_tag tag)
     CHECK(peer == 0 && tag.words[0] == (*count)++);
 }
 
-static void send_and_leave(struct test_rank *seat)
+static void send_and_leave(struct test_rank *self)
 {
     enum { NOTICES = 5000 };
     struct rank_fixture fixture;
-    fixture_init(&fixture, seat);
+    fixture_init(&fixture, self);
     fixture.settings.ib_disable = 1;
     uint64_t count = 0;
-    const struct network_config config = {.bootstrap = seat->bootstrap,
+    const struct network_config config = {.bootstrap = self->bootstrap,
                                           .settings = &fixture.settings,
                                           .log = &fixture.log,
                                           .deliver = count_tag,
@@ -97,9 +97,9 @@ static void send_and_leave(struct test_rank *seat)
     const struct net_remote_range ranges[2] = {0};
     CHECK(network_open(&fixture.network, &config, &fixture.facts, NULL) == MUSTER_OK);
     CHECK(network_start(fixture.network, ranges, NULL) == MUSTER_OK);
-    for (uint64_t i = 0; i < NOTICES && seat->rank == 0; i++)
+    for (uint64_t i = 0; i < NOTICES && self->rank == 0; i++)
         network_send(fixture.network, 1, &(struct net_message){.tag = {{i}}});
-    while (seat->rank == 1 && count < NOTICES)
+    while (self->rank == 1 && count < NOTICES)
         network_progress(fixture.network);
     network_close(fixture.network, true);
 }
@@ -109,22 +109,22 @@ Test(net_loopback, a_graceful_close_first_delivers_all_that_was_queued)
     run(2, send_and_leave);
 }
 
-static void outlive_peers(struct test_rank *seat)
+static void outlive_peers(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_ready(&fixture, seat);
+    fixture_ready(&fixture, self);
     fixture_exchange(&fixture, 10);
     fixture_barrier(&fixture);
-    if (seat->rank != 1) {
-        fixture_close(&fixture, seat->rank == 0);
-        CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    if (self->rank != 1) {
+        fixture_close(&fixture, self->rank == 0);
+        CHECK_STATUS(self, barrier(self), MUSTER_OK);
         return;
     }
     fixture_barrier(&fixture);
     fixture.traffic.flows[0].to_send += 5;
     fixture.traffic.flows[2].to_send += 5;
     for (const uint64_t end = clock_now() + NS_PER_S; clock_now() < end;)
-        CHECK_STATUS(seat, fixture_step(&fixture), MUSTER_OK);
+        CHECK_STATUS(self, fixture_step(&fixture), MUSTER_OK);
     CHECK(network_is_flushed(fixture.network));
     check_no_failover(&fixture);
     fixture_close(&fixture, true);
@@ -135,17 +135,17 @@ Test(net_loopback, peers_that_have_closed_are_no_failure)
     run(3, outlive_peers);
 }
 
-static void outlive_victim(struct test_rank *seat)
+static void outlive_victim(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_ready(&fixture, seat);
+    fixture_ready(&fixture, self);
     fixture_exchange(&fixture, 10);
     fixture_barrier(&fixture);
-    if (seat->rank == 1)
+    if (self->rank == 1)
         raise(SIGKILL);
-    await_failure(seat);
-    CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_PEER);
-    CHECK_TEXT(seat, "rank 1");
+    await_failure(self);
+    CHECK_STATUS(self, fixture_await_failure(&fixture), MUSTER_PEER);
+    CHECK_TEXT(self, "rank 1");
     check_no_failover(&fixture);
     fixture_close(&fixture, true);
 }
@@ -156,17 +156,17 @@ Test(forked_net, a_dead_peer_is_not_taken_for_a_dead_rail)
 }
 
 /* It is sent more than the sockets hold, for forty periods. */
-static void freeze_one(struct test_rank *seat)
+static void freeze_one(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_init(&fixture, seat);
+    fixture_init(&fixture, self);
     fixture.settings.ib_disable = 1;
     fixture.settings.ib_timeout = 13;
     fixture.traffic.slot_bytes = NET_MESSAGE_MAX_BYTES;
     fixture_open(&fixture);
     fixture_start(&fixture);
     fixture_exchange(&fixture, 1);
-    if (seat->rank == 1)
+    if (self->rank == 1)
         clock_sleep(40 * settings_ib_timeout_ns(&fixture.settings));
     fixture_exchange(&fixture, 40);
     check_no_failover(&fixture);
@@ -178,24 +178,24 @@ Test(net_loopback, a_frozen_peer_is_not_taken_for_a_dead_rail)
     run(2, freeze_one);
 }
 
-static void dial_closed_port(struct test_rank *seat)
+static void dial_closed_port(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_ready(&fixture, seat);
-    if (seat->rank == 1)
+    fixture_ready(&fixture, self);
+    if (self->rank == 1)
         fixture_close(&fixture, true);
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
-    if (seat->rank != 1) {
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
+    if (self->rank != 1) {
         fixture.traffic.flows[1].to_send = 1;
-        CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_DEVICE);
-        CHECK_TEXT(seat, "between rank %d and rank 1 cannot be connected", seat->rank);
-        CHECK_TEXT(seat, "cannot connect to rank 1 at 127.0.0.1 port ");
-        CHECK_TEXT(seat, "Connection refused");
-        CHECK_TEXT(seat, "firewall (MUSTER_PORT_RANGE sets the ports) and NCCL_SOCKET_IFNAME");
+        CHECK_STATUS(self, fixture_await_failure(&fixture), MUSTER_DEVICE);
+        CHECK_TEXT(self, "between rank %d and rank 1 cannot be connected", self->rank);
+        CHECK_TEXT(self, "cannot connect to rank 1 at 127.0.0.1 port ");
+        CHECK_TEXT(self, "Connection refused");
+        CHECK_TEXT(self, "firewall (MUSTER_PORT_RANGE sets the ports) and NCCL_SOCKET_IFNAME");
         fixture_close(&fixture, true);
     }
     /* A link to a rank that has left the job is not at fault. */
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
 }
 
 Test(net_loopback, a_refused_connection_is_named_with_its_address_and_remedies)
@@ -203,28 +203,28 @@ Test(net_loopback, a_refused_connection_is_named_with_its_address_and_remedies)
     run(3, dial_closed_port);
 }
 
-static void run_out_of_descriptors(struct test_rank *seat)
+static void run_out_of_descriptors(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_ready(&fixture, seat);
+    fixture_ready(&fixture, self);
     const struct rlimit limit = {200, 200};
     CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
     int last = -1;
-    for (int copy; seat->rank > 0 && (copy = dup(STDERR_FILENO)) >= 0;)
+    for (int copy; self->rank > 0 && (copy = dup(STDERR_FILENO)) >= 0;)
         last = copy;
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
     /* Rank 1 must accept, and rank 2 must dial. */
-    if (seat->rank != 1) {
-        fixture.traffic.flows[!seat->rank].to_send = 1;
+    if (self->rank != 1) {
+        fixture.traffic.flows[!self->rank].to_send = 1;
         (void)fixture_step(&fixture);
     }
-    if (seat->rank > 0) {
-        CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_SYSTEM);
-        CHECK_TEXT(seat, "Too many open files");
-        CHECK_TEXT(seat, "`ulimit -n` is 200");
+    if (self->rank > 0) {
+        CHECK_STATUS(self, fixture_await_failure(&fixture), MUSTER_SYSTEM);
+        CHECK_TEXT(self, "Too many open files");
+        CHECK_TEXT(self, "`ulimit -n` is 200");
         close(last);
     }
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
     fixture_close(&fixture, false);
 }
 
@@ -233,16 +233,16 @@ Test(forked_net, a_lack_of_descriptors_names_the_limit)
     run_processes(3, LONG_TIMEOUT_NS, run_out_of_descriptors, NO_VICTIM);
 }
 
-static void send_out_of_range(struct test_rank *seat)
+static void send_out_of_range(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_ready(&fixture, seat);
+    fixture_ready(&fixture, self);
     const struct net_message message = {.source = fixture.traffic.regions[0].start,
                                         .offset = fixture.traffic.ranges[0].bytes[0] - 1,
                                         .length = 2};
-    network_send(fixture.network, !seat->rank, &message);
-    CHECK_STATUS(seat, network_status(fixture.network, &seat->error), MUSTER_INVALID);
-    CHECK_TEXT(seat, "outside the link's memory");
+    network_send(fixture.network, !self->rank, &message);
+    CHECK_STATUS(self, network_status(fixture.network, &self->error), MUSTER_INVALID);
+    CHECK_TEXT(self, "outside the link's memory");
     fixture_close(&fixture, true);
 }
 
@@ -251,11 +251,11 @@ Test(net_loopback, a_message_beyond_the_range_is_refused)
     run(2, send_out_of_range);
 }
 
-static void ask_for_absent_nic(struct test_rank *seat)
+static void ask_for_absent_nic(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_init(&fixture, seat);
-    fixture.settings.ib_disable = seat->rank == 0;
+    fixture_init(&fixture, self);
+    fixture.settings.ib_disable = self->rank == 0;
     strcpy(fixture.settings.ib_hca, "=no_such_nic");
     fixture_open(&fixture);
     CHECK(!fixture.facts.rdma && fixture.facts.degraded);

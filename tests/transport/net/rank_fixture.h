@@ -10,7 +10,7 @@
 #include "transport/net/network.h"
 
 struct rank_fixture {
-    struct test_rank *seat;
+    struct test_rank *self;
     struct local_settings settings;
     uint64_t host;
     struct log log;
@@ -20,12 +20,12 @@ struct rank_fixture {
 };
 
 /* Reads the settings from the environment. They may be changed until fixture_open. */
-void fixture_init(struct rank_fixture *fixture, struct test_rank *seat);
+void fixture_init(struct rank_fixture *fixture, struct test_rank *self);
 
 /* By default each rank is a host. fixture_ready does all three steps, over TCP on loopback. */
 void fixture_open(struct rank_fixture *fixture);
 void fixture_start(struct rank_fixture *fixture);
-void fixture_ready(struct rank_fixture *fixture, struct test_rank *seat);
+void fixture_ready(struct rank_fixture *fixture, struct test_rank *self);
 
 /* One round, which sleeps a little if nothing moved. Returns the network's status. */
 muster_status fixture_step(struct rank_fixture *fixture);

@@ -36,28 +36,28 @@ static muster_status read_file(void *context, int peer, int descriptor, muster_e
     return inbox->refuses ? FAIL(error, MUSTER_DEVICE, "cannot map") : MUSTER_OK;
 }
 
-static muster_status swap(struct test_rank *seat, pattern *sends, struct inbox *inbox)
+static muster_status swap(struct test_rank *self, pattern *sends, struct inbox *inbox)
 {
     bool send_to[RANKS];
     bool receive_from[RANKS];
-    for (int peer = 0; peer < seat->ranks; peer++) {
-        send_to[peer] = sends(seat->rank, peer);
-        receive_from[peer] = sends(peer, seat->rank);
+    for (int peer = 0; peer < self->ranks; peer++) {
+        send_to[peer] = sends(self->rank, peer);
+        receive_from[peer] = sends(peer, self->rank);
     }
     const int file = memfd_create("rank", MFD_CLOEXEC);
-    CHECK(write(file, &seat->rank, sizeof seat->rank) == sizeof seat->rank);
-    const muster_status status = fd_passing_exchange(seat->bootstrap, file, send_to, receive_from,
-                                                     read_file, inbox, &seat->error);
+    CHECK(write(file, &self->rank, sizeof self->rank) == sizeof self->rank);
+    const muster_status status = fd_passing_exchange(self->bootstrap, file, send_to, receive_from,
+                                                     read_file, inbox, &self->error);
     close(file);
     return status;
 }
 
-static void swap_and_check(struct test_rank *seat, pattern *sends, bool refuses)
+static void swap_and_check(struct test_rank *self, pattern *sends, bool refuses)
 {
     struct inbox inbox = {.refuses = refuses};
-    CHECK_STATUS(seat, swap(seat, sends, &inbox), refuses ? MUSTER_DEVICE : MUSTER_OK);
-    for (int peer = 0; peer < seat->ranks; peer++)
-        CHECK(inbox.times_received[peer] == sends(peer, seat->rank));
+    CHECK_STATUS(self, swap(self, sends, &inbox), refuses ? MUSTER_DEVICE : MUSTER_OK);
+    for (int peer = 0; peer < self->ranks; peer++)
+        CHECK(inbox.times_received[peer] == sends(peer, self->rank));
 }
 
 static bool to_all_others(int from, int to)
@@ -80,12 +80,12 @@ static bool to_nobody(int from, int to)
     return from < 0 && to < 0;
 }
 
-static void swap_in_every_pattern(struct test_rank *seat)
+static void swap_in_every_pattern(struct test_rank *self)
 {
-    swap_and_check(seat, to_all_others, false);
-    swap_and_check(seat, to_rank_0, false);
-    swap_and_check(seat, from_1_to_0, false);
-    swap_and_check(seat, to_nobody, false);
+    swap_and_check(self, to_all_others, false);
+    swap_and_check(self, to_rank_0, false);
+    swap_and_check(self, from_1_to_0, false);
+    swap_and_check(self, to_nobody, false);
 }
 
 Test(bootstrap_fd_passing, reach_exactly_the_chosen_threads)
@@ -94,18 +94,18 @@ Test(bootstrap_fd_passing, reach_exactly_the_chosen_threads)
     run_threads(&id, RANKS, LONG_TIMEOUT_NS, swap_in_every_pattern);
 }
 
-static void swap_with_few_descriptors(struct test_rank *seat)
+static void swap_with_few_descriptors(struct test_rank *self)
 {
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
     const int before = count_open_descriptors();
     const struct rlimit limit = {before + 4, before + 4};
     /* Root is exempt from the limit on descriptors in flight. */
     if (getuid() == 0)
         (void)!setuid(65534);
     CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
-    swap_in_every_pattern(seat);
+    swap_in_every_pattern(self);
     CHECK(count_open_descriptors() == before);
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
 }
 
 Test(forked_bootstrap_fd_passing, need_few_descriptors_for_many_processes)
@@ -113,12 +113,12 @@ Test(forked_bootstrap_fd_passing, need_few_descriptors_for_many_processes)
     run_processes(RANKS, 30 * NS_PER_S, swap_with_few_descriptors, NO_VICTIM);
 }
 
-static void refuse_on_rank_2(struct test_rank *seat)
+static void refuse_on_rank_2(struct test_rank *self)
 {
-    swap_and_check(seat, to_all_others, seat->rank == 2);
-    if (seat->rank == 2)
-        CHECK_TEXT(seat, "cannot map");
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    swap_and_check(self, to_all_others, self->rank == 2);
+    if (self->rank == 2)
+        CHECK_TEXT(self, "cannot map");
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
 }
 
 Test(bootstrap_fd_passing, a_failing_handler_leaves_the_ranks_in_step)
@@ -127,16 +127,16 @@ Test(bootstrap_fd_passing, a_failing_handler_leaves_the_ranks_in_step)
     run_threads(&id, 16, LONG_TIMEOUT_NS, refuse_on_rank_2);
 }
 
-static void disagree(struct test_rank *seat)
+static void disagree(struct test_rank *self)
 {
     struct inbox inbox = {0};
-    if (seat->rank == 0) {
-        CHECK_STATUS(seat, swap(seat, from_1_to_0, &inbox), MUSTER_INVALID);
+    if (self->rank == 0) {
+        CHECK_STATUS(self, swap(self, from_1_to_0, &inbox), MUSTER_INVALID);
     } else {
-        (void)swap(seat, to_nobody, &inbox);
-        CHECK_STATUS(seat, await_failure(seat), MUSTER_PEER);
+        (void)swap(self, to_nobody, &inbox);
+        CHECK_STATUS(self, await_failure(self), MUSTER_PEER);
     }
-    CHECK_TEXT(seat, "rank 1 (pid %d) sends no descriptor, but rank 0 expects one", getpid());
+    CHECK_TEXT(self, "rank 1 (pid %d) sends no descriptor, but rank 0 expects one", getpid());
 }
 
 Test(bootstrap_fd_passing, ranks_that_disagree_are_named)
@@ -153,25 +153,25 @@ struct fd_peer {
     uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
 };
 
-static struct fd_peer promise_to_send(struct test_rank *seat)
+static struct fd_peer promise_to_send(struct test_rank *self)
 {
     const struct fd_peer mine = {.pid = getpid(), .sends_to = {1}};
     struct fd_peer peers[2];
-    CHECK_STATUS(seat,
-                 bootstrap_all_gather(seat->bootstrap, &mine, sizeof mine, peers, &seat->error),
+    CHECK_STATUS(self,
+                 bootstrap_all_gather(self->bootstrap, &mine, sizeof mine, peers, &self->error),
                  MUSTER_OK);
     return peers[0];
 }
 
-static void die_before_sending(struct test_rank *seat)
+static void die_before_sending(struct test_rank *self)
 {
-    if (seat->rank == 1) {
-        promise_to_send(seat);
+    if (self->rank == 1) {
+        promise_to_send(self);
         raise(SIGKILL);
     }
     struct inbox inbox = {0};
-    CHECK_STATUS(seat, swap(seat, from_1_to_0, &inbox), MUSTER_PEER);
-    CHECK_TEXT(seat, "rank 1 (pid %d) is gone", pid_of(1));
+    CHECK_STATUS(self, swap(self, from_1_to_0, &inbox), MUSTER_PEER);
+    CHECK_TEXT(self, "rank 1 (pid %d) is gone", pid_of(1));
 }
 
 Test(forked_bootstrap_fd_passing, a_death_ends_the_wait)
@@ -194,17 +194,17 @@ static void send_without_secret(const struct fd_peer *receiver)
     close(stray);
 }
 
-static void send_as_a_stranger(struct test_rank *seat)
+static void send_as_a_stranger(struct test_rank *self)
 {
-    if (seat->rank == 1) {
-        const struct fd_peer receiver = promise_to_send(seat);
+    if (self->rank == 1) {
+        const struct fd_peer receiver = promise_to_send(self);
         send_without_secret(&receiver);
-        CHECK_STATUS(seat, await_failure(seat), MUSTER_PEER);
+        CHECK_STATUS(self, await_failure(self), MUSTER_PEER);
     } else {
         struct inbox inbox = {0};
-        CHECK_STATUS(seat, swap(seat, from_1_to_0, &inbox), MUSTER_TIMEOUT);
+        CHECK_STATUS(self, swap(self, from_1_to_0, &inbox), MUSTER_TIMEOUT);
     }
-    CHECK_TEXT(seat, "waited 1 s for rank 1 (pid %d) to send a descriptor", getpid());
+    CHECK_TEXT(self, "waited 1 s for rank 1 (pid %d) to send a descriptor", getpid());
 }
 
 Test(bootstrap_fd_passing, strangers_are_ignored_and_the_wait_has_a_deadline)

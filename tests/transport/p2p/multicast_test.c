@@ -19,12 +19,12 @@ static void start(void)
 
 TestSuite(multicast, .init = start, .fini = fake_gpus_stop, .timeout = 120);
 
-static char *allocate(struct test_rank *seat, size_t bytes)
+static char *allocate(struct test_rank *self, size_t bytes)
 {
     const struct ipc_memory any = ipc_memory_for(&fake_driver, false);
     void *memory = NULL;
-    fake_driver.device->select(seat->rank, NULL);
-    CHECK_STATUS(seat, any.ops->allocate(&any, &memory, bytes, &seat->error), MUSTER_OK);
+    fake_driver.device->select(self->rank, NULL);
+    CHECK_STATUS(self, any.ops->allocate(&any, &memory, bytes, &self->error), MUSTER_OK);
     return memory;
 }
 
@@ -34,30 +34,30 @@ static void release(char *memory)
     any.ops->release(&any, memory);
 }
 
-static muster_status bind_all(struct test_rank *seat, struct multicast *multicast,
+static muster_status bind_all(struct test_rank *self, struct multicast *multicast,
                               const char *memory)
 {
     const struct ipc_memory ipc = ipc_memory_for(&fake_driver, fabric);
     *multicast = (struct multicast){0};
-    return multicast_open(multicast, seat->bootstrap, &ipc, memory, &seat->error);
+    return multicast_open(multicast, self->bootstrap, &ipc, memory, &self->error);
 }
 
-static muster_status share_all(struct test_rank *seat, struct ipc_exchange *exchange, char *memory)
+static muster_status share_all(struct test_rank *self, struct ipc_exchange *exchange, char *memory)
 {
     const struct ipc_memory ipc = ipc_memory_for(&fake_driver, fabric);
     bool with[FAKE_GPUS];
-    for (int peer = 0; peer < seat->ranks; peer++)
-        with[peer] = peer != seat->rank;
+    for (int peer = 0; peer < self->ranks; peer++)
+        with[peer] = peer != self->rank;
     *exchange = (struct ipc_exchange){0};
-    return ipc_exchange_open(exchange, seat->bootstrap, &ipc, memory, 1, with, &seat->error);
+    return ipc_exchange_open(exchange, self->bootstrap, &ipc, memory, 1, with, &self->error);
 }
 
-static void check_all_equal(struct test_rank *seat, uint64_t mine)
+static void check_all_equal(struct test_rank *self, uint64_t mine)
 {
     uint64_t all[FAKE_GPUS];
-    CHECK_STATUS(seat, bootstrap_all_gather(seat->bootstrap, &mine, sizeof mine, all, &seat->error),
+    CHECK_STATUS(self, bootstrap_all_gather(self->bootstrap, &mine, sizeof mine, all, &self->error),
                  MUSTER_OK);
-    for (int rank = 0; rank < seat->ranks; rank++)
+    for (int rank = 0; rank < self->ranks; rank++)
         CHECK(all[rank] == mine);
 }
 
@@ -75,22 +75,22 @@ static void run_forked(int ranks, rank_body *body)
 }
 
 /* The last rank's allocation is the shortest, and none is a whole number of units. */
-static void share_and_bind_uneven_memory(struct test_rank *seat)
+static void share_and_bind_uneven_memory(struct test_rank *self)
 {
     const size_t shortest = 2 * FAKE_BINDING_UNIT;
-    char *memory = allocate(seat, (seat->ranks - seat->rank) * FAKE_BINDING_UNIT + 1);
-    char *inside = memory + 1000 * (size_t)seat->rank;
-    *inside = (char)('a' + seat->rank);
+    char *memory = allocate(self, (self->ranks - self->rank) * FAKE_BINDING_UNIT + 1);
+    char *inside = memory + 1000 * (size_t)self->rank;
+    *inside = (char)('a' + self->rank);
     struct ipc_exchange exchange;
-    CHECK_STATUS(seat, share_all(seat, &exchange, inside), MUSTER_OK);
-    for (int peer = 0; peer < seat->ranks; peer++)
-        CHECK(peer == seat->rank || *exchange.views[peer] == 'a' + peer);
+    CHECK_STATUS(self, share_all(self, &exchange, inside), MUSTER_OK);
+    for (int peer = 0; peer < self->ranks; peer++)
+        CHECK(peer == self->rank || *exchange.views[peer] == 'a' + peer);
 
     struct multicast multicast;
-    CHECK_STATUS(seat, bind_all(seat, &multicast, inside), MUSTER_OK);
+    CHECK_STATUS(self, bind_all(self, &multicast, inside), MUSTER_OK);
     const char *address = multicast_address(&multicast, memory + 16, shortest - 16);
     CHECK((uintptr_t)address % FAKE_OBJECT_UNIT == 16);
-    check_all_equal(seat, fake_multicast_place(address, memory + 16, shortest - 16));
+    check_all_equal(self, fake_multicast_place(address, memory + 16, shortest - 16));
     CHECK(!multicast_address(&multicast, memory + 16, shortest - 15));
     CHECK(!multicast_address(&multicast, memory - 1, 1));
 
@@ -120,37 +120,37 @@ Test(multicast, hosts_share_and_bind_by_fabric_handles)
 }
 
 /* Returns false once the victim's set-up has fewer calls than `call`. */
-static bool fail_one_call(struct test_rank *seat, char *memory, int victim, int call)
+static bool fail_one_call(struct test_rank *self, char *memory, int victim, int call)
 {
-    struct fake_gpu *own = &gpus->gpus[seat->rank];
+    struct fake_gpu *own = &gpus->gpus[self->rank];
     own->calls = 0;
     own->failed_call[0] = '\0';
-    own->failing_call = seat->rank == victim ? call : 0;
+    own->failing_call = self->rank == victim ? call : 0;
     struct ipc_exchange exchange;
     struct multicast multicast = {0};
-    muster_status status = share_all(seat, &exchange, memory);
+    muster_status status = share_all(self, &exchange, memory);
     if (status == MUSTER_OK)
-        status = bind_all(seat, &multicast, memory);
+        status = bind_all(self, &multicast, memory);
     const bool failed = gpus->gpus[victim].failed_call[0];
     CHECK(failed == (status != MUSTER_OK) && failed == !multicast.address);
     if (failed)
-        CHECK_TEXT(seat, "rank %d: ", victim);
-    check_all_equal(seat, status);
+        CHECK_TEXT(self, "rank %d: ", victim);
+    check_all_equal(self, status);
     ipc_exchange_close(&exchange);
     multicast_close(&multicast);
     return failed;
 }
 
-static void fail_every_call(struct test_rank *seat)
+static void fail_every_call(struct test_rank *self)
 {
-    char *memory = allocate(seat, 1);
-    for (int victim = 0; victim < seat->ranks; victim++) {
+    char *memory = allocate(self, 1);
+    for (int victim = 0; victim < self->ranks; victim++) {
         int call = 1;
-        while (fail_one_call(seat, memory, victim, call))
+        while (fail_one_call(self, memory, victim, call))
             call++;
 
         /* Two calls to offer and four for each peer; nine to bind, and one more for the creator. */
-        CHECK(call - 1 == 2 + 4 * (seat->ranks - 1) + 9 + (victim == 0));
+        CHECK(call - 1 == 2 + 4 * (self->ranks - 1) + 9 + (victim == 0));
     }
     release(memory);
 }
@@ -172,15 +172,15 @@ Test(multicast, hosts_agree_whichever_call_fails)
     run(RANKS, fail_every_call);
 }
 
-static void leave_before_joining(struct test_rank *seat)
+static void leave_before_joining(struct test_rank *self)
 {
-    char *memory = allocate(seat, 1);
+    char *memory = allocate(self, 1);
     struct multicast multicast;
-    if (seat->rank == 1) {
-        bootstrap_fail(seat->bootstrap, MUSTER_ABORTED, "gone");
+    if (self->rank == 1) {
+        bootstrap_fail(self->bootstrap, MUSTER_ABORTED, "gone");
     } else {
-        CHECK_STATUS(seat, bind_all(seat, &multicast, memory), MUSTER_PEER);
-        CHECK_TEXT(seat, "rank 1: gone");
+        CHECK_STATUS(self, bind_all(self, &multicast, memory), MUSTER_PEER);
+        CHECK_TEXT(self, "rank 1: gone");
     }
     release(memory);
 }
@@ -190,15 +190,15 @@ Test(multicast, nobody_waits_in_the_driver_for_a_rank_that_has_gone)
     run(RANKS, leave_before_joining);
 }
 
-static void use_up_the_switch(struct test_rank *seat)
+static void use_up_the_switch(struct test_rank *self)
 {
-    char *memory = allocate(seat, 1);
+    char *memory = allocate(self, 1);
     struct multicast first;
     struct multicast second;
-    CHECK_STATUS(seat, bind_all(seat, &first, memory), MUSTER_OK);
-    CHECK_STATUS(seat, bind_all(seat, &second, memory), MUSTER_NO_MEMORY);
+    CHECK_STATUS(self, bind_all(self, &first, memory), MUSTER_OK);
+    CHECK_STATUS(self, bind_all(self, &second, memory), MUSTER_NO_MEMORY);
     multicast_close(&first);
-    CHECK_STATUS(seat, bind_all(seat, &second, memory), MUSTER_OK);
+    CHECK_STATUS(self, bind_all(self, &second, memory), MUSTER_OK);
     multicast_close(&second);
     release(memory);
 }
@@ -209,19 +209,19 @@ Test(multicast, an_object_that_is_closed_makes_room_for_another)
     run(RANKS, use_up_the_switch);
 }
 
-static void offer_cuda_malloc(struct test_rank *seat)
+static void offer_cuda_malloc(struct test_rank *self)
 {
     void *memory = NULL;
-    fake_driver.device->select(seat->rank, NULL);
+    fake_driver.device->select(self->rank, NULL);
     fake_driver.device->allocate(&memory, FAKE_OBJECT_UNIT, NULL);
-    *(int *)memory = seat->rank;
+    *(int *)memory = self->rank;
     struct ipc_exchange exchange;
     struct multicast multicast;
-    CHECK_STATUS(seat, share_all(seat, &exchange, memory), fabric ? MUSTER_UNSUPPORTED : MUSTER_OK);
-    const int next = (seat->rank + 1) % seat->ranks;
+    CHECK_STATUS(self, share_all(self, &exchange, memory), fabric ? MUSTER_UNSUPPORTED : MUSTER_OK);
+    const int next = (self->rank + 1) % self->ranks;
     CHECK(fabric || *(int *)exchange.views[next] == next);
-    CHECK_STATUS(seat, bind_all(seat, &multicast, memory), MUSTER_UNSUPPORTED);
-    CHECK_TEXT(seat, "cudaMalloc");
+    CHECK_STATUS(self, bind_all(self, &multicast, memory), MUSTER_UNSUPPORTED);
+    CHECK_TEXT(self, "cudaMalloc");
     ipc_exchange_close(&exchange);
     fake_driver.device->release(memory);
 }
@@ -239,8 +239,8 @@ Test(multicast, memory_from_cuda_malloc_is_shared_on_its_host_and_never_bound)
 /* Whether it can be exported as a fabric handle; it always can as a descriptor. */
 static bool allocation_has_fabric_handle(size_t expected_bytes)
 {
-    struct test_rank seat = {0};
-    char *memory = allocate(&seat, 1);
+    struct test_rank self = {0};
+    char *memory = allocate(&self, 1);
     const struct ipc_memory far = ipc_memory_for(&fake_driver, true);
     struct ipc_handle handle;
     memset(memory, 1, expected_bytes);

@@ -20,7 +20,7 @@ Test(gpu_staging, the_data_region_is_exported_as_a_dma_buf_of_its_own_size)
     require_gpu();
     muster_error error;
     cr_assert_eq(device_cuda.select(0, &error), MUSTER_OK, "%s", error.text);
-    if (!gpu_has_dma_buf())
+    if (!staging_has_dma_buf())
         cr_skip_test("needs a GPU whose driver exports dma-bufs");
     struct staging staging = {&device_cuda, staging_export_dma_buf, .reg_mr = accept_region};
     cr_assert_eq(staging_open(&staging, (uint64_t[]){MIB, 5 * MIB + 1}, true, &error), MUSTER_OK,

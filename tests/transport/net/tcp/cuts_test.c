@@ -53,12 +53,12 @@ static void run_in_namespaces(const char *options, rank_body *body)
 }
 
 /* With a period of 4.096 us x 2^`timeout`. */
-static void enter_namespace(struct rank_fixture *fixture, struct test_rank *seat, int timeout)
+static void enter_namespace(struct rank_fixture *fixture, struct test_rank *self, int timeout)
 {
-    const int host = open(seat->rank ? "/run/netns/host1" : "/run/netns/host0", O_RDONLY);
+    const int host = open(self->rank ? "/run/netns/host1" : "/run/netns/host0", O_RDONLY);
     CHECK(host >= 0 && setns(host, CLONE_NEWNET) == 0);
     close(host);
-    fixture_init(fixture, seat);
+    fixture_init(fixture, self);
     fixture->settings.ib_disable = 1;
     fixture->settings.ib_timeout = timeout;
     strcpy(fixture->settings.socket_ifname, "rail");
@@ -75,10 +75,10 @@ static void check_loss(struct rank_fixture *fixture, const char *command, const 
 }
 
 /* With NCCL_IB_TIMEOUT=0 silence is never a failure, so only the kernel's events can do this. */
-static void lose_ports(struct test_rank *seat)
+static void lose_ports(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    enter_namespace(&fixture, seat, 0);
+    enter_namespace(&fixture, self, 0);
     scenario_begin(&fixture);
     check_loss(&fixture, BED "cut 0 0 down", "rail0", "port down");
     check_loss(&fixture, BED "cut 1 1 cable", "rail1", "port down");
@@ -104,10 +104,10 @@ Test(net_cuts, the_same_holds_with_io_threads)
     run_in_namespaces("-r 3", lose_ports);
 }
 
-static void lose_packets(struct test_rank *seat)
+static void lose_packets(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    enter_namespace(&fixture, seat, 15);
+    enter_namespace(&fixture, self, 15);
     scenario_begin(&fixture);
     check_loss(&fixture, BED "cut 0 0 drop", "rail0", "no answer");
     check_loss(&fixture, BED "cut 0 1 drop-in", "rail1", "no answer");
@@ -122,16 +122,16 @@ Test(net_cuts, silent_drops_in_either_direction_are_survived)
     run_in_namespaces("-r 4", lose_packets);
 }
 
-static void lose_last_rail(struct test_rank *seat)
+static void lose_last_rail(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    enter_namespace(&fixture, seat, 15);
+    enter_namespace(&fixture, self, 15);
     scenario_begin(&fixture);
     scenario_command(&fixture, BED "cut 1 0 drop");
-    CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_DEVICE);
-    CHECK_TEXT(seat, "rank %d and rank %d has no rail left: rail0-rail0: no answer", seat->rank,
-               !seat->rank);
-    CHECK_STATUS(seat, barrier(seat),
+    CHECK_STATUS(self, fixture_await_failure(&fixture), MUSTER_DEVICE);
+    CHECK_TEXT(self, "rank %d and rank %d has no rail left: rail0-rail0: no answer", self->rank,
+               !self->rank);
+    CHECK_STATUS(self, barrier(self),
                  MUSTER_OK); /* a link to a rank that has left is not at fault */
     fixture_close(&fixture, true);
 }
@@ -141,13 +141,13 @@ Test(net_cuts, the_loss_of_the_last_rail_names_the_link)
     run_in_namespaces("-r 1", lose_last_rail);
 }
 
-static void freeze_then_lose(struct test_rank *seat)
+static void freeze_then_lose(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    enter_namespace(&fixture, seat, 14);
+    enter_namespace(&fixture, self, 14);
     scenario_begin(&fixture);
     fixture_barrier(&fixture);
-    if (seat->rank == 1)
+    if (self->rank == 1)
         clock_sleep(15 * settings_ib_timeout_ns(&fixture.settings));
     fixture_barrier(&fixture);
     CHECK(fixture_failovers(&fixture, FAILOVER_LOST, NULL) == 0);
@@ -162,23 +162,23 @@ Test(net_cuts, a_frozen_peer_costs_no_rail_but_a_drop_does)
 }
 
 /* The rank that has something to send gets through, but the one that must dial does not. */
-static void hit_firewall(struct test_rank *seat)
+static void hit_firewall(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    enter_namespace(&fixture, seat, 18);
+    enter_namespace(&fixture, self, 18);
     scenario_command(&fixture, BED "on 1 nft 'add table inet wall; add chain inet wall in "
                                    "{ type filter hook input priority 0; }; add rule inet wall in "
                                    "tcp flags == syn reject with tcp reset'");
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
-    if (seat->rank == 1) {
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
+    if (self->rank == 1) {
         fixture.traffic.flows[0].to_send = 1;
-        while (seat->failures == 0)
+        while (self->failures == 0)
             fixture_step(&fixture);
     } else {
-        CHECK_STATUS(seat, fixture_await_failure(&fixture), MUSTER_DEVICE);
-        CHECK_TEXT(seat, "rail0-rail0: cannot connect to rank 1 at 10.77.0.2 port ");
-        CHECK_TEXT(seat, "rail1-rail1: cannot connect to rank 1 at 10.77.1.2 port ");
-        bootstrap_fail(seat->bootstrap, MUSTER_DEVICE, seat->error.text);
+        CHECK_STATUS(self, fixture_await_failure(&fixture), MUSTER_DEVICE);
+        CHECK_TEXT(self, "rail0-rail0: cannot connect to rank 1 at 10.77.0.2 port ");
+        CHECK_TEXT(self, "rail1-rail1: cannot connect to rank 1 at 10.77.1.2 port ");
+        bootstrap_fail(self->bootstrap, MUSTER_DEVICE, self->error.text);
     }
     fixture_close(&fixture, false);
 }

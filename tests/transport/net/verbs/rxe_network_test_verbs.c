@@ -26,11 +26,11 @@ static atomic_bool stop;
     for (const uint64_t until = clock_now() + PATIENCE_NS; !(condition); clock_sleep(NS_PER_MS)) \
     CHECK(clock_now() < until && #condition)
 
-static struct rank_fixture *open_rank(struct test_rank *seat)
+static struct rank_fixture *open_rank(struct test_rank *self)
 {
-    struct rank_fixture *fixture = &fixtures[seat->rank];
-    fixture_init(fixture, seat);
-    snprintf(fixture->settings.ib_hca, sizeof fixture->settings.ib_hca, "rxe_%c", 'a' + seat->rank);
+    struct rank_fixture *fixture = &fixtures[self->rank];
+    fixture_init(fixture, self);
+    snprintf(fixture->settings.ib_hca, sizeof fixture->settings.ib_hca, "rxe_%c", 'a' + self->rank);
     fixture->traffic.slot_bytes = 32 << 10;
     fixture_open(fixture);
     CHECK(fixture->facts.rdma && !fixture->facts.degraded);
@@ -46,18 +46,18 @@ static void run_ranks(rank_body *body)
     run_threads(&id, 2, PATIENCE_NS, body);
 }
 
-static void stream_until_stopped(struct test_rank *seat)
+static void stream_until_stopped(struct test_rank *self)
 {
-    struct rank_fixture *fixture = open_rank(seat);
-    struct peer_traffic *flow = &fixture->traffic.flows[!seat->rank];
+    struct rank_fixture *fixture = open_rank(self);
+    struct peer_traffic *flow = &fixture->traffic.flows[!self->rank];
     flow->to_send = flow->to_receive = ENDLESS;
     while (!stop) {
-        CHECK_STATUS(seat, fixture_step(fixture), MUSTER_OK);
-        received[seat->rank] = flow->received;
+        CHECK_STATUS(self, fixture_step(fixture), MUSTER_OK);
+        received[self->rank] = flow->received;
     }
-    sent_in_all[seat->rank] = flow->to_send = flow->sent;
+    sent_in_all[self->rank] = flow->to_send = flow->sent;
     fixture_barrier(fixture);
-    flow->to_receive = sent_in_all[!seat->rank];
+    flow->to_receive = sent_in_all[!self->rank];
     fixture_finish(fixture);
     fixture_close(fixture, true);
 }
@@ -140,25 +140,25 @@ Test(rdma_network, no_byte_is_lost_or_doubled_by_seeded_cuts_and_repairs)
     pthread_join(cutter, NULL);
 }
 
-static void lose_both_rails(struct test_rank *seat)
+static void lose_both_rails(struct test_rank *self)
 {
-    struct rank_fixture *fixture = open_rank(seat);
+    struct rank_fixture *fixture = open_rank(self);
     fixture_exchange(fixture, 40);
     for (int rail = 0; rail < 2; rail++) {
         fixture_barrier(fixture);
-        if (seat->rank == 0)
+        if (self->rank == 0)
             rxe_cut('a', rail, rail ? RXE_SILENT_DROP : RXE_NIC_DOWN);
         fixture_barrier(fixture);
         if (rail == 0)
             fixture_exchange(fixture, 40);
     }
-    fixture->traffic.flows[!seat->rank].to_send += 40;
+    fixture->traffic.flows[!self->rank].to_send += 40;
     while (fixture_step(fixture) == MUSTER_OK &&
-           bootstrap_status(seat->bootstrap, &seat->error) == MUSTER_OK)
+           bootstrap_status(self->bootstrap, &self->error) == MUSTER_OK)
         continue;
-    CHECK_TEXT(seat, "has no rail left");
-    CHECK_TEXT(seat, "rxe_a1:1");
-    bootstrap_fail(seat->bootstrap, MUSTER_DEVICE, seat->error.text);
+    CHECK_TEXT(self, "has no rail left");
+    CHECK_TEXT(self, "rxe_a1:1");
+    bootstrap_fail(self->bootstrap, MUSTER_DEVICE, self->error.text);
     fixture_close(fixture, false);
 }
 
@@ -171,15 +171,15 @@ Test(rdma_network, the_loss_of_the_last_rail_names_the_link, .timeout = 120)
 
 /* Ranks 0 and 1 share the host that has both rails, and ranks 2 and 3 the one that lacks a cable.
  */
-static void start_without_a_rail(struct test_rank *seat)
+static void start_without_a_rail(struct test_rank *self)
 {
     struct rank_fixture fixture;
-    fixture_init(&fixture, seat);
+    fixture_init(&fixture, self);
     snprintf(fixture.settings.ib_hca, sizeof fixture.settings.ib_hca, "rxe_%c",
-             'a' + seat->rank / 2);
-    fixture.host = (uint64_t)seat->rank / 2;
+             'a' + self->rank / 2);
+    fixture.host = (uint64_t)self->rank / 2;
     fixture_open(&fixture);
-    CHECK_STATUS(seat, network_check_nics(fixture.network, &fixture.facts, &seat->error),
+    CHECK_STATUS(self, network_check_nics(fixture.network, &fixture.facts, &self->error),
                  MUSTER_OK);
     CHECK(fixture.facts.rdma && fixture.facts.degraded);
     CHECK(strstr(fixture.facts.warnings[NETWORK_WARNING_PORTS], "passed over rxe_b1:1"));
