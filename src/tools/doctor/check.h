@@ -29,6 +29,11 @@ bool check_may_show(const char *name, const char *value);
 void check_list_add(muster_error *list, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+enum { VARIABLE_NAME_SIZE = 64 };
+
+/* Whether a name is unknown, but close to a known name, which goes into `meant`. */
+bool misspelling_find(const char *name, char meant[VARIABLE_NAME_SIZE]);
+
 typedef void check(struct check_ctx *ctx);
 check check_driver, check_cuda, check_gpus, check_ecc, check_throttling;
 check check_nvlink, check_fabric_manager;

@@ -71,9 +71,9 @@ void check_cuda(struct check_ctx *ctx)
     const struct doctor_facts *facts = ctx->facts;
     const int has = facts->cuda_version;
     const int needs = ctx->host->build_cuda_version;
-    muster_error versions;
-    error_format(&versions, "the driver runs CUDA %d.%d, and this build uses %d.%d", has / 1000,
-                 has % 1000 / 10, needs / 1000, needs % 1000 / 10);
+    const muster_error versions =
+        phrase("the driver runs CUDA %d.%d, and this build uses %d.%d", has / 1000, has % 1000 / 10,
+               needs / 1000, needs % 1000 / 10);
     if (*facts->unfinished[FACTS_CUDA].text)
         check_report(ctx, OUTCOME_FAULT, "", SEE_KERNEL_LOG, "%s",
                      facts->unfinished[FACTS_CUDA].text);

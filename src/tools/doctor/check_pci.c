@@ -56,10 +56,9 @@ static void judge_path(struct check_ctx *ctx, const struct pci_facts *function, 
             continue;
         *seen = true;
         tally->links++;
-        muster_error subject;
-        error_format(&subject,
-                     function->pci.kind == PCI_KIND_SWITCH ? "the switch above %s (%s)" : "%s (%s)",
-                     user, function->pci.bus);
+        const muster_error subject =
+            phrase(function->pci.kind == PCI_KIND_SWITCH ? "the switch above %s (%s)" : "%s (%s)",
+                   user, function->pci.bus);
         const struct pcie_link best = best_link(facts, function->max, function);
         if (!is_below(function->current, best))
             continue;
@@ -193,8 +192,7 @@ void check_pcie(struct check_ctx *ctx)
             check_report(ctx, OUTCOME_UNCHECKED, gpu->subject, "",
                          "the driver does not show its link");
         tally.links++;
-        muster_error name;
-        error_format(&name, "GPU %d", i);
+        const muster_error name = phrase("GPU %d", i);
         judge_path(ctx, parent_of(facts, facts_find_device(facts, gpu->nvml.bus)), name.text,
                    &tally);
     }

@@ -8,7 +8,6 @@
 #include "common/sizes.h"
 
 #include "tools/doctor/check.h"
-#include "tools/doctor/misspelling.h"
 
 enum affected_servers { AFFECTS_ANY, AFFECTS_GPUS, AFFECTS_SWITCHES, AFFECTS_RDMA };
 
@@ -106,8 +105,7 @@ static void judge_variable(struct check_ctx *ctx, const char *name, const char *
                          check_may_show(name, value) ? value : "its value", suspect->effect);
     char meant[VARIABLE_NAME_SIZE];
     if (misspelling_find(name, meant)) {
-        muster_error fix;
-        error_format(&fix, "rename it to %s", meant);
+        const muster_error fix = phrase("rename it to %s", meant);
         check_report(ctx, OUTCOME_WARNING, name, fix.text,
                      "it looks like a misspelling of %s, and would then do nothing", meant);
     }

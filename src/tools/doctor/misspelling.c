@@ -2,7 +2,7 @@
  * Recognising a misspelt variable. NCCL and its plug-ins have hundreds, and gain more with each
  * release, so being unknown is no fault: only a name that is close to a common name counts.
  */
-#include "tools/doctor/misspelling.h"
+#include "tools/doctor/check.h"
 
 #include <ctype.h>
 #include <stdio.h>

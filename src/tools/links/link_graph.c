@@ -103,12 +103,6 @@ muster_status link_graph_add_link(struct link_graph *graph, const struct graph_l
                : MUSTER_OK;
 }
 
-muster_status link_graph_add_nic(struct link_graph *graph, const struct graph_nic *nic,
-                                 muster_error *error)
-{
-    return list_append(&graph->nics, &graph->nic_count, nic, sizeof *nic, error);
-}
-
 muster_status link_findings_append(struct link_findings *findings,
                                    const struct link_finding *finding, muster_error *error)
 {
@@ -189,12 +183,10 @@ const char *link_graph_end_name(const struct link_graph *graph, const struct gra
 muster_error link_graph_direction_name(const struct link_graph *graph,
                                        const struct graph_link *link, int direction)
 {
-    muster_error name;
-    error_format(&name, "%s %s to %s %s", link_graph_host_name(graph, link->ranks[direction]),
-                 link_graph_end_name(graph, link, direction),
-                 link_graph_host_name(graph, link->ranks[!direction]),
-                 link_graph_end_name(graph, link, !direction));
-    return name;
+    return phrase("%s %s to %s %s", link_graph_host_name(graph, link->ranks[direction]),
+                  link_graph_end_name(graph, link, direction),
+                  link_graph_host_name(graph, link->ranks[!direction]),
+                  link_graph_end_name(graph, link, !direction));
 }
 
 /* The rails between two hosts are added together, so siblings lie near each other. */

@@ -161,8 +161,6 @@ void link_graph_free(struct link_graph *graph);
 
 muster_status link_graph_add_link(struct link_graph *graph, const struct graph_link *link,
                                   muster_error *error);
-muster_status link_graph_add_nic(struct link_graph *graph, const struct graph_nic *nic,
-                                 muster_error *error);
 muster_status link_findings_append(struct link_findings *findings,
                                    const struct link_finding *finding, muster_error *error);
 

@@ -8,6 +8,7 @@
 
 #include "common/error.h"
 #include "common/hash.h"
+#include "common/list.h"
 #include "common/sizes.h"
 #include "tools/links/schedule.h"
 
@@ -229,7 +230,7 @@ static muster_status add_rank_nics(struct link_graph *graph, struct host_nics *o
         if (at == own->list.count) {
             own->list.nics[own->list.count++] = candidate.nic;
             own->preferred_count += !candidate.nic.last_resort;
-            TRY(link_graph_add_nic(graph, &candidate, error));
+            TRY(list_append(&graph->nics, &graph->nic_count, &candidate, sizeof candidate, error));
         }
         struct graph_nic *held = &graph->nics[own->first + at];
         if (measuring_priority(list, index) > measuring_priority(&lists[held->rank], held->index))

@@ -105,7 +105,7 @@ static void interrupt(void *context, muster_status status, const char *text)
     process_group_fail(&((struct links_command_ctx *)context)->job.group, status, text);
 }
 
-static muster_status inquire(void *context, muster_error *error)
+static muster_status poll_nothing(void *context, muster_error *error)
 {
     (void)context, (void)error;
     return MUSTER_OK;
@@ -206,7 +206,7 @@ static enum exit_status run(const struct command_line *line)
 {
     struct links_command_ctx ctx = {
         .watchdog = {.work = work,
-                     .poll_failure = inquire,
+                     .poll_failure = poll_nothing,
                      .report = report,
                      .interrupt = interrupt,
                      .context = &ctx},

@@ -2,7 +2,7 @@
 
 #include "common/sizes.h"
 #include "tests/tools/doctor/fixture.h"
-#include "tools/doctor/misspelling.h"
+#include "tools/doctor/check.h"
 
 DOCTOR_SUITE(doctor_settings);
 
