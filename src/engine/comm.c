@@ -58,3 +58,10 @@ void muster_comm_abort(muster_comm *comm)
     if (comm && muster_comm_status(comm) == MUSTER_OK)
         async_error_raise(&comm->async_error, MUSTER_ABORTED, "the communicator was aborted");
 }
+
+muster_status comm_copy(const muster_comm *comm, void *to, const void *from, size_t bytes,
+                        muster_error *error)
+{
+    TRY(comm->device.ops->copy(to, from, bytes, comm->device.stream, error));
+    return device_wait(comm->device.ops, comm->device.stream, comm->timeout_ns, error);
+}

@@ -57,4 +57,8 @@ struct muster_comm {
 /* Refuses a communicator that has failed, or that is between a begin and its end. */
 muster_status comm_check_ready(muster_comm *comm);
 
+/* Copies to or from the device on the rank's own stream, and waits for the copy. */
+muster_status comm_copy(const muster_comm *comm, void *to, const void *from, size_t bytes,
+                        muster_error *error);
+
 #endif

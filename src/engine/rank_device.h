@@ -18,14 +18,4 @@ struct rank_device {
     struct executor *executor;
 };
 
-/* Copies on the rank's own stream, and waits for the copy. */
-static inline muster_status rank_device_copy(const struct rank_device *device, void *to,
-                                             const void *from, size_t bytes, uint64_t timeout_ns,
-                                             muster_error *error)
-{
-    const muster_status status = device->ops->copy(to, from, bytes, device->stream, error);
-    return status == MUSTER_OK ? device_wait(device->ops, device->stream, timeout_ns, error)
-                               : status;
-}
-
 #endif

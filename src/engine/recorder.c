@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "common/exec/executor_status.h"
 #include "common/host.h"
 #include "common/siphash.h"
 #include "engine/call_mismatch_check.h"
@@ -89,9 +88,8 @@ static void on_stall(void *context)
 static void on_postmortem_result(void *context, const struct postmortem_result *result)
 {
     muster_comm *comm = context;
-    muster_error reported;
-    error_format(&reported, REMOTE_ERROR_TAG "%s", (int)result->coordinator, result->failure);
-    async_error_set(&comm->async_error, MUSTER_PEER, reported.text);
+    async_error_set(&comm->async_error, MUSTER_PEER,
+                    phrase(REMOTE_ERROR_TAG "%s", (int)result->coordinator, result->failure).text);
     if (*result->diagnosis && result->liveness[0] != LIVENESS_RUNNING)
         bootstrap_fail_locally(comm->bootstrap, comm->async_error.status,
                                comm->async_error.error.text);

@@ -7,7 +7,6 @@
 #include "engine/api/comm_control.h"
 #include "engine/api/comm_create.h"
 #include "nccl/api.h"
-#include "nccl/at_exit.h"
 #include "nccl/group.h"
 
 /* Fewer than the benchmarks take, since a job runs other kernels and communicators at once. */
@@ -83,9 +82,7 @@ static muster_status read_settings(struct init_job *init, struct comm_options op
 
 static nccl_result connect_engine(struct group_job *job)
 {
-    TRY_NCCL(comm_state_connect(job->comms[0], job->call));
-    at_exit_install();
-    return NCCL_SUCCESS;
+    return comm_state_connect(job->comms[0], job->call);
 }
 
 /* The job must have its call, its parent, its begin, its rank and its number of ranks. */

@@ -14,15 +14,11 @@
 #include "nccl/api.h"
 
 #define COMM_MAGIC UINT64_C(0x6d75737465726e63)
+#define EXIT_TIMEOUT_NS (4 * NS_PER_S)
 #define IDLE_POLL_NS (50 * NS_PER_US)
 #define DIAGNOSIS_TIMEOUT_NS (5 * NS_PER_S)
 
 static nccl_comm *_Atomic newest;
-
-nccl_comm *comm_state_newest(void)
-{
-    return newest;
-}
 
 nccl_result comm_state_create(nccl_comm **comm, int device, struct comm_options options,
                               const char *call)
@@ -154,7 +150,8 @@ bool comm_state_is_idle(const nccl_comm *comm)
            (stream_order_cuda.query_idle(comm->order, &idle, NULL) == MUSTER_OK && idle);
 }
 
-void comm_state_unblock_streams(void)
+/* A failed operation blocks its stream until an interrupt, a close, or this call. */
+static void unblock_streams(void)
 {
     for (nccl_comm *comm = newest; comm && comm->pid == getpid(); comm = comm->older) {
         pthread_mutex_lock(&comm->lock);
@@ -194,6 +191,48 @@ static void log_notes(const nccl_comm *comm)
         log_line(process_settings_log(), level, "%s", comm_query_note(comm->engine, i));
 }
 
+static bool is_unused(nccl_comm *comm)
+{
+    pthread_mutex_lock(&comm->lock);
+    const bool quiet = !comm->acquired && comm_state_is_idle(comm);
+    pthread_mutex_unlock(&comm->lock);
+    return quiet;
+}
+
+/*
+ * Many programs exit without destroying their communicators. Other ranks would take that for a
+ * crash, which fails their unfinished operations. So an exit with status 0 closes them. Closing
+ * waits for the kernels of all communicators, so if any is busy, none is closed.
+ */
+static void close_all(int exit_status, void *unused)
+{
+    (void)unused;
+    nccl_comm *const all = newest;
+    unblock_streams();
+    if (exit_status != 0 || all->pid != getpid())
+        return;
+    const uint64_t deadline = clock_now() + EXIT_TIMEOUT_NS;
+    for (nccl_comm *comm = all; comm && comm->pid == all->pid; comm = comm->older) {
+        while (!is_unused(comm)) {
+            if (clock_now() > deadline)
+                return;
+            clock_sleep(NS_PER_MS);
+        }
+    }
+    for (nccl_comm *comm = all; comm && comm->pid == all->pid; comm = comm->older) {
+        comm_state_acquire(comm, false);
+        if (comm_state_stage(comm) == STAGE_OPEN)
+            (void)comm_state_finalize(comm, "exit");
+        comm_state_close(comm, STAGE_EXITING);
+        comm_state_release(comm);
+    }
+}
+
+static void install_exit_hook(void)
+{
+    (void)on_exit(close_all, NULL);
+}
+
 nccl_result comm_state_connect(nccl_comm *comm, const char *call)
 {
     struct stream_order *order = NULL;
@@ -209,6 +248,10 @@ nccl_result comm_state_connect(nccl_comm *comm, const char *call)
         return result;
     }
     log_notes(comm);
+
+    /* Only now, so that the hook runs before the exit hooks of CUDA and of the engine. */
+    static pthread_once_t hooked = PTHREAD_ONCE_INIT;
+    pthread_once(&hooked, install_exit_hook);
     pthread_mutex_lock(&comm->lock);
     comm_control_block_stream_on_failure(comm->engine, comm->stage == STAGE_CONNECTING);
     comm->order = order;
@@ -227,11 +270,8 @@ void comm_state_interrupt(nccl_comm *comm, const char *call)
 {
     pthread_mutex_lock(&comm->lock);
     const bool busy = comm->acquired || !comm_state_is_idle(comm);
-    if (comm->engine && busy) {
-        muster_error reason;
-        error_format(&reason, "the program called %s", call);
-        comm_control_fail(comm->engine, MUSTER_ABORTED, reason.text);
-    }
+    if (comm->engine && busy)
+        comm_control_fail(comm->engine, MUSTER_ABORTED, phrase("the program called %s", call).text);
     comm_control_block_stream_on_failure(comm->engine, false);
     comm->stage = comm->stage < STAGE_INTERRUPTED ? STAGE_INTERRUPTED : comm->stage;
     pthread_mutex_unlock(&comm->lock);
@@ -283,7 +323,7 @@ void comm_state_close(nccl_comm *comm, enum comm_stage stage)
 
     /* Freeing waits for every kernel on the GPU, and one failure mostly comes with others. */
     if (comm->engine && muster_comm_status(comm->engine) != MUSTER_OK)
-        comm_state_unblock_streams();
+        unblock_streams();
     drop_engine(comm);
 }
 

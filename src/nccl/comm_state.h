@@ -106,15 +106,9 @@ void comm_state_interrupt(nccl_comm *comm, const char *call);
 /* For the owner, or under the lock. */
 bool comm_state_is_idle(const nccl_comm *comm);
 
-/* A failed operation blocks its stream until an interrupt, a close, or this call. */
-void comm_state_unblock_streams(void);
-
 /* For the owner. Finalizing waits like the first function, and then allows no more operations. */
 nccl_result comm_state_wait_idle(nccl_comm *comm, const char *call);
 nccl_result comm_state_finalize(nccl_comm *comm, const char *call);
 void comm_state_close(nccl_comm *comm, enum comm_stage stage);
-
-/* The latest communicator, from which `older` leads to all others. */
-nccl_comm *comm_state_newest(void);
 
 #endif

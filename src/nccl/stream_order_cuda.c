@@ -49,17 +49,13 @@ static cudaError_t create_events(struct stream_order *order, struct stream_list 
     return result;
 }
 
-static cudaError_t destroy_events(struct stream_order *order, struct stream_list streams)
-{
-    (void)streams;
-    for (int i = 0; i < EVENTS && order->events[i]; i++)
-        (void)cudaEventDestroy(order->events[i]);
-    return cudaSuccess;
-}
-
 static void close_order(struct stream_order *order)
 {
-    (void)on_device(order, destroy_events, (struct stream_list){0}, "destroy events", NULL);
+    void *previous = NULL;
+    if (device_enter(&device_cuda, order->device, order->context, &previous, NULL) == MUSTER_OK)
+        for (int i = 0; i < EVENTS && order->events[i]; i++)
+            (void)cudaEventDestroy(order->events[i]);
+    device_cuda.restore(previous);
     free(order);
 }
 

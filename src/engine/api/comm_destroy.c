@@ -12,8 +12,7 @@ static muster_status await_credit(muster_comm *comm, int peer, const void *addre
     for (uint64_t credit = 0; credit < owed; clock_sleep(NS_PER_MS)) {
         /* Asked first, so that the copy shows the last credit of a peer that has left. */
         const bool left = bootstrap_has_left(comm->bootstrap, peer);
-        TRY(rank_device_copy(&comm->device, &credit, address, sizeof credit, comm->timeout_ns,
-                             error));
+        TRY(comm_copy(comm, &credit, address, sizeof credit, error));
         if (credit >= owed || muster_comm_status(comm) != MUSTER_OK)
             break;
         if (left)
@@ -67,8 +66,7 @@ static muster_status await_credits(muster_comm *comm, muster_error *error)
         return FAIL_MEMORY(error, "out of memory");
     const uint64_t deadline = clock_now() + comm->timeout_ns;
     muster_status status =
-        rank_device_copy(&comm->device, copy.cursors, comm->device.executor->endpoint.cursors,
-                         bytes, comm->timeout_ns, error);
+        comm_copy(comm, copy.cursors, comm->device.executor->endpoint.cursors, bytes, error);
     for (int peer = 0; peer < comm->ranks && status == MUSTER_OK; peer++) {
         if (layout_same_island(&map->layout, comm->rank, peer) &&
             map->host_of[peer] != map->host_of[comm->rank])

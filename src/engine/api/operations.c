@@ -52,11 +52,6 @@ static muster_status check_buffers(struct user_buffer input, struct user_buffer 
     return MUSTER_OK;
 }
 
-static const muster_window *window_for(const muster_comm *comm, struct user_buffer buffer)
-{
-    return window_find(&comm->windows, (const void *)buffer.address, buffer.held.bytes);
-}
-
 /* If NCCL_ALGO leaves only NVLS, the reason for its absence may be a fault of the hardware. */
 static muster_status explain_no_method(muster_comm *comm, const struct work *work)
 {
@@ -108,7 +103,8 @@ static muster_status add_collective(muster_comm *comm, const struct collective_c
         work->scalar_address = (uintptr_t)call->scalar;
     else if (call->op == MUSTER_MULSUM)
         memcpy(&work->scalar, call->scalar, type_size(work->type));
-    window_fill_work(work, window_for(comm, input), window_for(comm, output));
+    window_fill_work(work, window_find(&comm->windows, (void *)input.address, input.held.bytes),
+                     window_find(&comm->windows, (void *)output.address, output.held.bytes));
     comm->dispatch.last_method = select_algorithm_name_for(cache->names, work);
     work->method = call_log_method(&comm->recorder.call_log, comm->dispatch.last_method);
     return MUSTER_OK;

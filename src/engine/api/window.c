@@ -96,8 +96,8 @@ static muster_status upload_peer_offsets(muster_window *window, muster_error *er
     const muster_comm *comm = window->comm;
     TRY(comm->device.ops->allocate((void **)&window->device_peer_offsets,
                                    sizeof window->peer_offsets, error));
-    return rank_device_copy(&comm->device, window->device_peer_offsets, window->peer_offsets,
-                            sizeof window->peer_offsets, comm->timeout_ns, error);
+    return comm_copy(comm, window->device_peer_offsets, window->peer_offsets,
+                     sizeof window->peer_offsets, error);
 }
 
 muster_status window_map(muster_window *window, muster_error *error)
@@ -137,8 +137,7 @@ void window_close(muster_window *window)
 static struct run_fact note_window(muster_comm *comm, enum fallback_kind kind, const char *what,
                                    const char *reason)
 {
-    muster_error note;
-    error_format(&note, "A window %s: %s", what, reason);
+    const muster_error note = phrase("A window %s: %s", what, reason);
     log_line(&comm->log, LOG_WARN, "%s", note.text);
     if (!comm->windows.note.text[0])
         comm->windows.note = note;
@@ -172,12 +171,11 @@ static muster_status bind_if_possible(muster_window *window, muster_error *error
     if (status == MUSTER_OK)
         return compare_starts(window, error);
     TRY(bootstrap_status(comm->bootstrap, error));
-    struct run_fact fact =
-        note_window(comm, FALLBACK_WINDOW_NO_NVLS,
-                    status == MUSTER_NO_MEMORY
-                        ? "runs without NVLS, since the switches may have no multicast object left"
-                        : "runs without NVLS",
-                    reason.text);
+    const char *what =
+        status == MUSTER_NO_MEMORY
+            ? "runs without NVLS, since the switches may have no multicast object left"
+            : "runs without NVLS";
+    struct run_fact fact = note_window(comm, FALLBACK_WINDOW_NO_NVLS, what, reason.text);
     fact.degrades = status != MUSTER_UNSUPPORTED && status != MUSTER_NO_MEMORY;
     fact.source = status == MUSTER_UNSUPPORTED ? SOURCE_UNSUPPORTED : SOURCE_MUSTER;
     comm->nvls.degraded |= fact.degrades;
@@ -199,13 +197,10 @@ static muster_status register_window(void *context, muster_error *error)
     status = window_map(window, error);
     const struct ipc_memory ipc = window_ipc_memory(comm);
     if (status == MUSTER_UNSUPPORTED && (ipc.fabric || ipc.hidden_peers)) {
-        fact_list_add(
-            &comm->facts,
-            note_window(comm, FALLBACK_WINDOW_STAGED,
-                        ipc.fabric
-                            ? "cannot be reached from other hosts, so its data is staged"
-                            : "cannot be reached on GPUs that CUDA hides, so its data is staged",
-                        error->text));
+        const char *what = ipc.fabric
+                               ? "cannot be reached from other hosts, so its data is staged"
+                               : "cannot be reached on GPUs that CUDA hides, so its data is staged";
+        fact_list_add(&comm->facts, note_window(comm, FALLBACK_WINDOW_STAGED, what, error->text));
         return MUSTER_OK;
     }
     return status == MUSTER_OK && comm->nvls.passed ? bind_if_possible(window, error) : status;

@@ -90,15 +90,13 @@ static muster_status run_on_device(struct link_selftest *test, muster_error *err
                                          .p2p_ops = test->p2p_ops,
                                          .p2p_count = test->plan ? 0 : list_p2p_ops(test),
                                          .stream = comm->device.stream};
-    TRY(rank_device_copy(&comm->device, test->device, test->host, bytes_of(test), comm->timeout_ns,
-                         error));
+    TRY(comm_copy(comm, test->device, test->host, bytes_of(test), error));
     TRY(bootstrap_barrier(comm->bootstrap, error));
     TRY(progress_run_selftest(comm, &batch, error));
 
     /* A copy to the host may wait for other ranks' kernels, so let them all finish first. */
     TRY(bootstrap_barrier(comm->bootstrap, error));
-    return rank_device_copy(&comm->device, test->host, test->device, 2 * test->send_bytes,
-                            comm->timeout_ns, error);
+    return comm_copy(comm, test->host, test->device, 2 * test->send_bytes, error);
 }
 
 static muster_status fill_run_and_check(struct link_selftest *test, bool inject_fault,

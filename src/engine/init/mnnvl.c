@@ -11,11 +11,8 @@
 
 static bool same_domain(const struct peer_info *one, const struct peer_info *other)
 {
-    static const struct fabric_id none;
-    const size_t bytes = sizeof none.cluster;
-    return memcmp(one->fabric.cluster, none.cluster, bytes) != 0 &&
-           memcmp(one->fabric.cluster, other->fabric.cluster, bytes) == 0 &&
-           one->fabric.clique == other->fabric.clique;
+    return fabric_id_is_set(&one->fabric) && one->fabric.clique == other->fabric.clique &&
+           memcmp(one->fabric.cluster, other->fabric.cluster, sizeof one->fabric.cluster) == 0;
 }
 
 static bool any_domain_has_two_hosts(const struct peer_info *peers, int ranks)
@@ -173,9 +170,7 @@ bool mnnvl_fall_back(struct mnnvl *mnnvl, struct link_map *map,
                      const uint8_t (*failed)[ISLAND_MAX_RANKS])
 {
     const struct layout *layout = &map->layout;
-    int links = 0;
-    int worst = 0;
-    int most = 0;
+    int links = 0, worst = 0, most = 0;
     for (int rank = 0; rank < layout->ranks; rank++) {
         const int island = layout->island_of[rank];
         int own = 0;

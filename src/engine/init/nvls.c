@@ -135,8 +135,7 @@ static muster_status fill_window(struct nvls_selftest *test, muster_comm *comm, 
     void *memory = NULL;
     TRY(ipc.ops->allocate(&ipc, &memory, test->window.bytes, error));
     test->window.memory = memory;
-    return rank_device_copy(&comm->device, memory, test->values, test->window.bytes,
-                            comm->timeout_ns, error);
+    return comm_copy(comm, memory, test->values, test->window.bytes, error);
 }
 
 /* Collective; all ranks return the same status. */
@@ -176,14 +175,13 @@ static muster_status check_sums(struct nvls_selftest *test, muster_comm *comm, m
     if (stall)
         return FAIL(error, MUSTER_TIMEOUT, "it waited in vain for rank %u", stall->peer);
     const size_t bytes = buffer_bytes(comm);
-    TRY(rank_device_copy(&comm->device, test->values, test->window.memory + bytes, bytes,
-                         comm->timeout_ns, error));
+    TRY(comm_copy(comm, test->values, test->window.memory + bytes, bytes, error));
     for (size_t i = 0; i < bytes / sizeof(float); i++) {
         float sum = 0;
         for (int rank = 0; rank < comm->ranks; rank++)
             sum += pattern_value(rank, i);
         if (test->values[i] != sum)
-            return FAIL(error, MUSTER_DEVICE, "it got %.9g for %.9g in the share of rank %zu",
+            return FAIL(error, MUSTER_DEVICE, "it got %.9g for %.9g in the shard of rank %zu",
                         test->values[i], sum, i * sizeof(float) / shard_bytes(comm));
     }
     return MUSTER_OK;
@@ -227,11 +225,10 @@ static muster_status prepare_selftest(muster_comm *comm, struct nvls_selftest *t
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, gpus, error));
     muster_error reason;
     const muster_status fit = check_job(comm, gpus, &reason);
+    const enum fact_source source = fit == MUSTER_INVALID ? SOURCE_SETTING : SOURCE_UNSUPPORTED;
     if (fit != MUSTER_OK && is_expected(comm, gpus)) {
         error_format(&nvls->note, "No NVLS: %s", reason.text);
-        fact_list_add(
-            &comm->facts,
-            fallback_fact(comm, fit == MUSTER_INVALID ? SOURCE_SETTING : SOURCE_UNSUPPORTED));
+        fact_list_add(&comm->facts, fallback_fact(comm, source));
     }
     if (fit != MUSTER_OK)
         return MUSTER_OK;

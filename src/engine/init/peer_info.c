@@ -61,17 +61,14 @@ static muster_status probe_island(const muster_comm *comm, const struct peer_inf
 {
     const struct layout *layout = &comm->link_map.layout;
     const int island = layout->island_of[comm->rank];
-    for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++)
-        row[local_rank].p2p_type = P2P_TYPE_CPU;
-    if (comm->device.number == MUSTER_HOST)
-        return MUSTER_OK;
-
     const struct topo_view from = {comm->host.topology, comm->host.gpu,
                                    gpus_on_host(peers, comm->ranks, peers[comm->rank].host),
                                    comm->settings.p2p_level};
     for (int local_rank = 0; local_rank < layout_island_size(layout, island); local_rank++) {
         const struct device_info *peer = &peers[layout_rank(layout, island, local_rank)].device;
-        enum p2p_type offered = P2P_TYPE_CPU;
+        enum p2p_type offered = row[local_rank].p2p_type = P2P_TYPE_CPU;
+        if (comm->device.number == MUSTER_HOST)
+            continue;
         TRY(comm->device.driver->p2p_type(peer, &offered, error));
         row[local_rank].gpu_path =
             gpu_path_to(&from, topology_find_gpu(comm->host.topology, peer->bus_id));

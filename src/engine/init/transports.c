@@ -114,16 +114,15 @@ muster_status transports_open_tested(muster_comm *comm, muster_error *error)
 static void size_network_links(muster_comm *comm, const bool *plan_peers)
 {
     const struct layout *layout = &comm->link_map.layout;
+    struct fifo_link *links = comm->transports.links.table;
     for (int peer = 0; peer < comm->ranks; peer++) {
         if (layout_same_island(layout, comm->rank, peer))
             continue;
         if (plan_peers[peer])
-            comm->transports.links.table[TRAFFIC_COLLECTIVE * comm->ranks + peer].sizes =
-                comm->methods.sizes;
+            links[TRAFFIC_COLLECTIVE * comm->ranks + peer].sizes = comm->methods.sizes;
         for (int kind = TRAFFIC_P2P; kind < TRAFFIC_CLASS_COUNT; kind++)
-            comm->transports.links.table[kind * comm->ranks + peer].sizes =
-                link_model_network_fifos(&comm->methods.model, layout, kind,
-                                         abs(peer - comm->rank));
+            links[kind * comm->ranks + peer].sizes = link_model_network_fifos(
+                &comm->methods.model, layout, kind, abs(peer - comm->rank));
     }
 }
 
@@ -133,36 +132,26 @@ struct gdr_state {
     uint8_t source; /* enum fact_source, if it is staged */
 };
 
-static void add_network_facts(muster_comm *comm, int rank, struct gdr_state path,
-                              const char *reason)
-{
-    const bool direct = comm->device.number != MUSTER_HOST && !path.is_staged;
-    transport_facts_add(&comm->facts,
-                        !comm->transports.network.rdma ? TRANSPORT_TCP
-                        : direct                       ? TRANSPORT_GPUDIRECT_RDMA
-                                                       : TRANSPORT_RDMA,
-                        rank);
-    if (comm->transports.network.rdma && path.is_staged)
-        fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_GPUDIRECT, path.source,
-                                                  rank, "%s", reason));
-}
-
 static muster_status report_network(muster_comm *comm, muster_error *error)
 {
+    const struct network_facts *network = &comm->transports.network;
     const bool gpu = comm->device.number != MUSTER_HOST;
-    const struct gdr_state own = {gpu && !comm->transports.network.gpu_direct,
-                                  comm->transports.network.no_gdr_source};
+    const struct gdr_state own = {gpu && !network->gpu_direct, network->no_gdr_source};
     struct gdr_state all[PLAN_MAX_RANKS];
     TRY(bootstrap_all_gather(comm->bootstrap, &own, sizeof own, all, error));
-    muster_error reason;
-    error_format(&reason, "%s", comm->transports.network.no_gdr_reason);
+    muster_error reason = phrase("%s", network->no_gdr_reason);
     (void)bootstrap_agree(comm->bootstrap, own.is_staged ? MUSTER_UNSUPPORTED : MUSTER_OK, &reason);
     struct staged_ranks staged = {gpu, .reason = reason.text};
     for (int rank = 0; rank < comm->ranks; rank++) {
-        staged.count += all[rank].is_staged;
-        add_network_facts(comm, rank, all[rank], reason.text);
+        const bool is_staged = all[rank].is_staged;
+        const int rdma = gpu && !is_staged ? TRANSPORT_GPUDIRECT_RDMA : TRANSPORT_RDMA;
+        staged.count += is_staged;
+        transport_facts_add(&comm->facts, network->rdma ? rdma : TRANSPORT_TCP, rank);
+        if (network->rdma && is_staged)
+            fact_list_add(&comm->facts, run_fact_make(FACT_FALLBACK, FALLBACK_NO_GPUDIRECT,
+                                                      all[rank].source, rank, "%s", reason.text));
     }
-    transport_notes_network(&comm->notes, &comm->link_map, &comm->transports.network, staged);
+    transport_notes_network(&comm->notes, &comm->link_map, network, staged);
     return bootstrap_status(comm->bootstrap, error);
 }
 
