@@ -1,49 +1,7 @@
-/* The list of algorithms, their shared costs, and building a rank's plan from an algorithm. */
+/* The costs that algorithms share, and building a rank's plan from an algorithm. */
 #include "engine/algorithms/algorithm.h"
 
 #include "common/error.h"
-
-const struct algorithm *const algorithms[ALGORITHM_COUNT] = {&all_reduce_one_shot,
-                                                             &all_reduce_two_shot,
-                                                             &all_reduce_interleaved,
-                                                             &all_reduce_zero_copy,
-                                                             &all_reduce_ring,
-                                                             &all_reduce_island_trees,
-                                                             &all_gather_one_shot,
-                                                             &all_gather_zero_copy,
-                                                             &all_gather_ring,
-                                                             &reduce_scatter_one_shot,
-                                                             &reduce_scatter_zero_copy,
-                                                             &reduce_scatter_ring,
-                                                             &alltoall_one_shot,
-                                                             &alltoall_zero_copy,
-                                                             &broadcast_one_shot,
-                                                             &broadcast_zero_copy,
-                                                             &broadcast_ring,
-                                                             &reduce_one_shot,
-                                                             &reduce_zero_copy,
-                                                             &reduce_ring,
-                                                             &gather_one_shot,
-                                                             &gather_zero_copy,
-                                                             &scatter_one_shot,
-                                                             &scatter_zero_copy,
-                                                             &all_reduce_nvls,
-                                                             &all_gather_nvls,
-                                                             &reduce_scatter_nvls,
-                                                             &all_reduce_tree,
-                                                             &all_reduce_rail_trees,
-                                                             &all_reduce_hierarchical,
-                                                             &all_reduce_hierarchical_long,
-                                                             &all_gather_hierarchical,
-                                                             &reduce_scatter_hierarchical,
-                                                             &broadcast_tree,
-                                                             &broadcast_rail_trees,
-                                                             &broadcast_hierarchical,
-                                                             &broadcast_hierarchical_long,
-                                                             &reduce_tree,
-                                                             &reduce_rail_trees,
-                                                             &reduce_hierarchical,
-                                                             &reduce_hierarchical_long};
 
 bool on_any_layout(const struct layout *layout)
 {

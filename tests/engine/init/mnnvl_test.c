@@ -23,8 +23,8 @@ static void make_hosts(const char *clusters)
             .host = rank / 4,
             .fabric = {{[9] = letter == '-' ? 0 : letter | ' '}, .clique = letter < 'a'},
             .mnnvl_path = {.nvlink_gbps = 900, .switched = true}};
-        for (int seat = 0; seat < 4; seat++)
-            link_map.p2p_type[rank][seat] = seat == rank % 4 ? P2P_TYPE_SAME_GPU : P2P_TYPE_NVLINK;
+        for (int i = 0; i < 4; i++)
+            link_map.p2p_type[rank][i] = i == rank % 4 ? P2P_TYPE_SAME_GPU : P2P_TYPE_NVLINK;
     }
     fact_list_free(&facts);
     mnnvl = (struct mnnvl){.facts = &facts};
