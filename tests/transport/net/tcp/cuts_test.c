@@ -29,8 +29,8 @@ static void run_in_namespaces(const char *options, rank_body *body)
         run_threads(&id, 2, LONG_TIMEOUT_NS, body);
         return;
     }
-    char self[PATH_MAX], name[256];
-    cr_assert_not_null(realpath("/proc/self/exe", self));
+    char program[PATH_MAX], name[256];
+    cr_assert_not_null(realpath("/proc/self/exe", program));
     snprintf(name, sizeof name, "net_cuts/%s", criterion_current_test->name);
     /* Criterion tells its workers by that variable. */
     unsetenv("BXFI_MAP");
@@ -40,7 +40,7 @@ static void run_in_namespaces(const char *options, rank_body *body)
                            "-c",
                            "exec flock -o /tmp scripts/netns-bed $0 run \"$1\" -j1 --filter \"$2\"",
                            (char *)options,
-                           self,
+                           program,
                            name,
                            NULL};
     pid_t bed;
