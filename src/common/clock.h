@@ -2,6 +2,7 @@
 #ifndef MUSTER_COMMON_CLOCK_H
 #define MUSTER_COMMON_CLOCK_H
 
+#include <limits.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -9,6 +10,9 @@
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
 #define US_PER_S UINT64_C(1000000)
+
+/* A deadline that never comes. */
+#define CLOCK_NEVER UINT64_MAX
 
 static inline uint64_t clock_now(void)
 {
@@ -24,6 +28,20 @@ static inline uint64_t clock_unix_us(uint64_t instant)
     clock_gettime(CLOCK_REALTIME, &wall);
     const uint64_t now = (uint64_t)wall.tv_sec * NS_PER_S + (uint64_t)wall.tv_nsec;
     return (now - (clock_now() - instant)) / NS_PER_US;
+}
+
+/* A sum of times that stops at CLOCK_NEVER. */
+static inline uint64_t clock_add(uint64_t time, uint64_t span)
+{
+    return span > CLOCK_NEVER - time ? CLOCK_NEVER : time + span;
+}
+
+/* The milliseconds left until a deadline, rounded up, as poll takes them. */
+static inline int clock_poll_timeout(uint64_t deadline)
+{
+    const uint64_t now = clock_now();
+    const uint64_t left = deadline <= now ? 0 : (deadline - now - 1) / NS_PER_MS + 1;
+    return left < INT_MAX ? (int)left : INT_MAX;
 }
 
 /* May return early on a signal. */

@@ -27,7 +27,7 @@ void peer_exit_check_close(struct peer_exit_check *check)
 static void continue_probe(struct peer_exit_check *check)
 {
     struct dialer *dialer = check->dialer;
-    const bool answered = dialer_run(dialer, clock_now() + DIAL_SLICE_NS);
+    const bool answered = dialer_run(dialer, socket_until(clock_now() + DIAL_SLICE_NS));
     if (!answered && dialer_is_trying(dialer) && clock_now() < check->probed_at + PROBE_INTERVAL_NS)
         return;
     if (!answered && !dialer_awaits_response(dialer) && dialer_was_refused(dialer))
@@ -52,8 +52,8 @@ static void probe_rank(struct peer_exit_check *check, int rank)
     check->dialer = calloc(1, sizeof *check->dialer);
     if (!check->dialer)
         return;
-    check->dialer->secret = id->secret;
-    unique_id_add_targets(check->dialer, &id->location,
+
+    unique_id_add_targets(check->dialer, id,
                           &(struct unique_id_local_interfaces){.settings = check->settings});
     continue_probe(check);
 }

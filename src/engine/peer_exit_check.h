@@ -10,7 +10,7 @@
 
 #include "common/record/record.h"
 #include "transport/bootstrap/bootstrap.h"
-#include "transport/bootstrap/dialer.h"
+#include "transport/bootstrap/unique_id.h"
 
 /* For the monitor's thread. Set the first four fields, and leave the others zero. */
 struct peer_exit_check {

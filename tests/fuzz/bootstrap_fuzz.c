@@ -1,12 +1,11 @@
 /*
  * All that a root or a rank reads from others: an id, the handshake, and the messages that follow,
- * over real loopback sockets. The first byte of the input chooses who speaks.
+ * over real loopback sockets. The first byte of the input chooses the target.
  */
 #include <string.h>
 
 #include "common/sizes.h"
 #include "tests/transport/bootstrap/scripted_peer.h"
-#include "transport/bootstrap/dialer.h"
 
 enum { RANKS = 2 };
 
@@ -38,8 +37,9 @@ static void send_input(struct fuzz_input *input, int socket)
     static const uint32_t sizes[] = {0,
                                      1,
                                      sizeof(uint64_t),
-                                     sizeof(struct wire_knock),
-                                     sizeof(struct wire_hello),
+                                     offsetof(struct handshake_message, payload) -
+                                         sizeof(struct wire_header),
+                                     sizeof(struct handshake_message) - sizeof(struct wire_header),
                                      sizeof(struct wire_failure)};
     char bytes[sizeof(struct wire_header) + sizeof(struct wire_failure)];
     const uint8_t kind = take_byte(input) % (WIRE_KINDS + 1);
@@ -57,27 +57,21 @@ static void reset_connection(int socket)
     close(socket);
 }
 
-/* Nothing is dialled: an address that the input makes up is not ours to call. */
+/* Nothing is dialed, because an address that comes from the input could be anyone's. */
 static void fuzz_id(struct fuzz_input *input)
 {
     muster_id id;
     struct unique_id content;
     take(input, &id, sizeof id);
-    if (unique_id_read(&content, &id, NULL) == MUSTER_OK) {
+    if (unique_id_read(&content, &id, NULL) == MUSTER_OK && !unique_id_host(&content)) {
         struct dialer *dialer = calloc(1, sizeof *dialer);
-        unique_id_add_targets(dialer, &content.location,
+        unique_id_add_targets(dialer, &content,
                               &(struct unique_id_local_interfaces){
                                   .settings = &(struct local_settings){.socket_ifname = "lo"}});
         SCRIPTED_REQUIRE(dialer->count > 0 &&
-                         dial_explain(dialer, true, &(muster_error){""}) != MUSTER_OK);
+                         dialer_explain(dialer, &(muster_error){""}) == DIALER_UNREACHABLE);
         free(dialer);
     }
-    struct wire_reader answer = {.header = {take_byte(input), take_byte(input)}};
-    answer.payload = malloc(answer.header.length + 1);
-    take(input, answer.payload, answer.header.length);
-    SCRIPTED_REQUIRE(handshake_check_proof(&(struct handshake){0}, &(struct secret){{9}}, &answer,
-                                           &(struct wire_proof){0}) != HANDSHAKE_GOOD);
-    wire_reader_reset(&answer);
 }
 
 static int connect_to_root(struct fuzz_input *input, const struct unique_id *id,

@@ -82,7 +82,7 @@ static muster_status join_group(muster_comm *child, const muster_comm *parent, m
     /* A bootstrap root has refused a rank, and only the root's process knows why. */
     struct unique_id id;
     memcpy(&id, &child->id, sizeof id);
-    errno = child->rank == 0 ? listener_shortage(id.location.port) : 0;
+    errno = child->rank == 0 ? rank_sockets_shortage(id.location.port) : 0;
     muster_error cause;
     status =
         errno ? FAIL_ERRNO(&cause, "cannot accept the ranks of a new communicator") : MUSTER_OK;

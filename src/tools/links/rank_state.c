@@ -195,7 +195,7 @@ static muster_status find_rails(struct rank_state *state, muster_error *error)
         .topology = job->topology,
         .gpu_has_dma_buf = on_gpu(state) && staging_has_dma_buf()};
     struct network_facts facts;
-    TRY(peer_table_open(&state->peer_table, &config, &job->secret, 0, &facts, error));
+    TRY(peer_table_open(&state->peer_table, &config, 0, &facts, error));
     if (state->graph.host_count == 1 || job->skips_rails)
         return MUSTER_OK;
     TRY(note_transport(&state->graph, &facts, error));
@@ -224,8 +224,11 @@ static muster_status listen_for_peers(struct rank_state *state, muster_error *er
     uint16_t port = 0;
     if (state->peer_table.provider)
         TRY(ip_interfaces(&job->local, found, &count, error));
-    TRY(ip_listen_within(&job->local, count == 1 ? &found[0].address : NULL, &state->listener,
-                         &port, error));
+    const struct secret secret = bootstrap_secret(state->bootstrap, "links", state->rank);
+    int socket = -1;
+    TRY(ip_listen_within(&job->local, count == 1 ? &found[0].address : NULL, &socket, &port,
+                         error));
+    TRY(listener_open(&state->listener, socket, &secret, error));
     state->ports = calloc((size_t)job->ranks, sizeof *state->ports);
     if (!state->ports)
         return FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
@@ -254,7 +257,7 @@ muster_status rank_state_open(struct rank_state *state, muster_error *error)
 void rank_state_close(struct rank_state *state)
 {
     const struct device_ops *device = state->job->device;
-    socket_close(state->listener);
+    listener_close(&state->listener);
     free(state->ports);
     peer_table_close(&state->peer_table);
     staging_close(&state->nic_memory);

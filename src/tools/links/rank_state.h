@@ -9,6 +9,7 @@
 #include "transport/net/peer_table.h"
 #include "transport/p2p/ipc_exchange.h"
 #include "transport/proxy/staging.h"
+#include "transport/socket/listener.h"
 #include "verifiable/verifiable.h"
 
 /* Memory whose first `bytes` are sent, and whose next `bytes` are received into. The NICs' buffer
@@ -30,7 +31,7 @@ struct rank_state {
     struct bootstrap *bootstrap; /* of all ranks */
     struct link_graph graph;
     struct log log;
-    int listener;
+    struct listener listener;
     uint16_t *ports; /* by rank */
 
     struct comm_platform platform;

@@ -278,6 +278,7 @@ static muster_status join(struct bootstrap **bootstrap, const struct unique_id *
     search->rank = config->rank;
     search->caller_status = caller_status;
     search->dialer.secret = id ? id->secret : find_root_secret(rendezvous);
+    search->dialer.max_segment = UNIQUE_ID_MAX_SEGMENT;
     search->deadline =
         rendezvous ? clock_add(clock_now(), config->timeout_ns) : gather_deadline(config);
     if (rendezvous && rendezvous->join_ns && config->rank != 0)
@@ -294,7 +295,7 @@ static muster_status join(struct bootstrap **bootstrap, const struct unique_id *
                             : find_root_by_id(search, id, error);
     if (status == MUSTER_OK)
         status = join_found_root(bootstrap, search, rendezvous, config, error);
-    errno = status == MUSTER_OK ? 0 : listener_shortage(search->dialer.targets[0].port);
+    errno = status == MUSTER_OK ? 0 : rank_sockets_shortage(search->dialer.targets[0].port);
     if (errno != 0)
         status =
             FAIL_ERRNO(error, "this process cannot accept the connection of rank %d", config->rank);
@@ -391,6 +392,33 @@ muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool re
     if (status == MUSTER_OK && receives)
         memcpy(data, all + (size_t)root * bytes, bytes);
     free(all);
+    return status;
+}
+
+struct secret bootstrap_secret(const struct bootstrap *bootstrap, const char *purpose, int rank)
+{
+    const struct secret of_purpose =
+        secret_derive(&bootstrap->connection.id.secret, purpose, strlen(purpose));
+    return secret_derive(&of_purpose, &rank, sizeof rank);
+}
+
+muster_status bootstrap_all_gather_ids(struct bootstrap *bootstrap, const void *mine, void *all,
+                                       muster_error *error)
+{
+    muster_id masked;
+    bootstrap_mask_id(bootstrap, memcpy(&masked, mine, sizeof masked));
+    TRY(bootstrap_all_gather(bootstrap, &masked, sizeof masked, all, error));
+    for (int rank = 0; rank < bootstrap->config.ranks; rank++)
+        bootstrap_mask_id(bootstrap, (muster_id *)all + rank);
+    return MUSTER_OK;
+}
+
+muster_status bootstrap_broadcast_id(struct bootstrap *bootstrap, muster_id *id,
+                                     muster_error *error)
+{
+    bootstrap_mask_id(bootstrap, id);
+    const muster_status status = bootstrap_broadcast(bootstrap, 0, true, id, sizeof *id, error);
+    bootstrap_mask_id(bootstrap, id);
     return status;
 }
 
@@ -521,7 +549,7 @@ void bootstrap_leave(struct bootstrap *bootstrap)
     if (!bootstrap)
         return;
     const bool is_held =
-        bootstrap->config.rank == 0 || bootstrap->connection.location.pid == getpid();
+        bootstrap->config.rank == 0 || bootstrap->connection.id.location.pid == getpid();
     const uint64_t hold = is_held ? WIRE_EXIT_HOLD_NS : 0;
     /* A goodbye that is lost with its path would pass for a vanished host. */
     const uint64_t reconnect_ns = bootstrap->connection.remote ? WIRE_SILENCE_NS : 0;

@@ -1,10 +1,10 @@
 /*
- * The bootstrap: small collective all-gathers over TCP, and word of a rank's death.
+ * The bootstrap: small all-gathers over TCP, and notice of a rank's failure.
  *
- * A root thread, in the process that created the id, holds one connection to every rank. It relays
- * all-gathers, and when a rank fails, leaves or ends without a goodbye, it tells all the
- * others. Each rank has a thread that listens for this, so the news arrives while the rank is busy.
- * A connection whose path fails moves to another of the root's addresses.
+ * The bootstrap root is a thread in the process that created the id, with a connection to every
+ * rank. It relays all-gathers, and tells all ranks when one fails, leaves or ends without a
+ * goodbye. Each rank has a receiver thread, so it learns of a failure even while it is busy. A
+ * connection whose path fails moves to another of the root's addresses.
  */
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_BOOTSTRAP_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_BOOTSTRAP_H
@@ -13,6 +13,7 @@
 #include <stdint.h>
 
 #include "muster.h"
+#include "transport/socket/secret.h"
 
 enum {
     BOOTSTRAP_MAX_RANKS = 1024,
@@ -119,9 +120,28 @@ muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine
                                    void *all, muster_error *error);
 muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error);
 
-/* Replaces `data` with that of `root`, on every rank that `listens`. */
+/* Replaces `data` with that of rank `root`, on every rank that `receives`. */
 muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool receives, void *data,
                                   size_t bytes, muster_error *error);
+
+/*
+ * A secret that all ranks of the job derive, so that it is never sent. Each purpose has its own,
+ * and so has each rank's listener: a dial that reaches another rank by mistake must fail.
+ */
+struct secret bootstrap_secret(const struct bootstrap *bootstrap, const char *purpose, int rank);
+
+/*
+ * An id holds a secret, so it travels only by these two. The ids are muster_id or struct unique_id.
+ * The broadcast is from rank 0.
+ */
+muster_status bootstrap_all_gather_ids(struct bootstrap *bootstrap, const void *mine, void *all,
+                                       muster_error *error);
+muster_status bootstrap_broadcast_id(struct bootstrap *bootstrap, muster_id *id,
+                                     muster_error *error);
+
+/* For other channels: hides an id's secret under the job's secret, or restores it if it is hidden.
+ */
+void bootstrap_mask_id(const struct bootstrap *bootstrap, void *id);
 
 /*
  * How far this host's clock_now() is ahead of rank 0's, modulo 2^64, to within half of the shortest

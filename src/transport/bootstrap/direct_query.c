@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "transport/bootstrap/dialer.h"
-
 /* Time for a rank's other addresses to answer, when one has refused. */
 #define REFUSAL_NS (400 * NS_PER_MS)
 
@@ -69,28 +67,23 @@ static void start_dialing(struct direct_query *query, struct rank_query *peer,
     peer->done = !peer->dialer;
     if (peer->done)
         return;
-    peer->dialer->secret = id->secret;
     peer->started_at = clock_now();
-    unique_id_add_targets(peer->dialer, &id->location, &query->interfaces);
+    unique_id_add_targets(peer->dialer, id, &query->interfaces);
 }
 
-/* A new socket has room for the hello. */
 static void send_hello(const struct direct_query *query, struct rank_query *peer)
 {
-    struct wire_hello hello = {.rank = query->rank, .ranks = query->ranks};
-    handshake_seal_hello(&peer->dialer->winner->handshake, &peer->dialer->secret, &hello);
-    peer->socket = dialer_take(peer->dialer);
+    const struct wire_hello hello = {.rank = query->rank, .ranks = query->ranks};
+    peer->socket = dialer_finish(peer->dialer, &hello, sizeof hello);
     peer->presence = LIVENESS_SILENT;
     stop_dialing(peer);
-    (void)wire_write(peer->socket, &(struct wire_message){{WIRE_HELLO, sizeof hello}, &hello},
-                     &(size_t){0});
 }
 
 static void progress_dialing(const struct direct_query *query, struct rank_query *peer)
 {
     const struct dialer *dialer = peer->dialer;
-    const struct unique_id_location *location = &query->ids[peer - query->peers].location;
-    if (dialer_run(peer->dialer, 0))
+    const struct unique_id *id = &query->ids[peer - query->peers];
+    if (dialer_run(peer->dialer, socket_until(0)))
         send_hello(query, peer);
     else if (dialer_awaits_response(dialer))
         peer->presence = LIVENESS_SILENT;
@@ -98,8 +91,8 @@ static void progress_dialing(const struct direct_query *query, struct rank_query
         finish(peer, LIVENESS_UNKNOWN);
     else if (dialer_was_refused(dialer) &&
              (!dialer_is_trying(dialer) || clock_now() - peer->started_at > REFUSAL_NS))
-        finish(peer, unique_id_leads_to_own_host(dialer, location, NULL) ? LIVENESS_UNKNOWN
-                                                                         : LIVENESS_GONE);
+        finish(peer,
+               unique_id_leads_to_own_host(dialer, id, NULL) ? LIVENESS_UNKNOWN : LIVENESS_GONE);
     else if (!dialer_is_trying(dialer))
         finish(peer, LIVENESS_UNREACHABLE);
     else

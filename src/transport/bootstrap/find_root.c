@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/un.h>
@@ -12,13 +13,34 @@
 #include "common/error.h"
 #include "common/siphash.h"
 #include "common/sizes.h"
-#include "transport/bootstrap/unique_id.h"
+#include "transport/bootstrap/wire_format.h"
 
 #define LOOK_UP_NS NS_PER_S
 
 /* TCP tries four times within this. */
 #define CONNECT_TIMEOUT_NS (8 * NS_PER_S)
 
+static const struct {
+    muster_status status;
+    const char *remedy;
+} failures[DIALER_FAILURES] = {
+    [DIALER_OTHER_VERSION] = {MUSTER_INVALID, "Run the same build everywhere"},
+    [DIALER_OTHER_SECRET] = {MUSTER_PEER,
+                             "The id or MUSTER_JOB_TOKEN must be the same for all ranks"},
+    [DIALER_UNREACHABLE] =
+        {MUSTER_TIMEOUT,
+         "Open the port in the firewall (MUSTER_PORT_RANGE chooses the ports), or name an "
+         "interface that all hosts share in NCCL_SOCKET_IFNAME"},
+    [DIALER_SILENT] = {MUSTER_TIMEOUT, "Rank 0 may be stopped or stuck"},
+    [DIALER_RESET] = {MUSTER_PEER,
+                      "Its process has turned this rank away, and says why if it has failed"},
+    [DIALER_REFUSED] = {MUSTER_PEER,
+                        "Rank 0 is not running there, its job is over or has failed, or a firewall "
+                        "rejects the port (MUSTER_PORT_RANGE chooses the ports)"},
+    [DIALER_OTHER_PROGRAM] = {MUSTER_PEER, "Rank 0 is not running there"},
+};
+
+/* For DIALER_SHORTAGE, which the table leaves out. */
 static muster_status fail_to_dial(const struct find_root_search *search, muster_error *error)
 {
     errno = dialer_shortage(&search->dialer);
@@ -29,41 +51,33 @@ muster_status find_root_by_id(struct find_root_search *search, const struct uniq
                               muster_error *error)
 {
     struct dialer *dialer = &search->dialer;
-    unique_id_add_targets(dialer, &id->location,
+    unique_id_add_targets(dialer, id,
                           &(struct unique_id_local_interfaces){.settings = &search->settings});
-    const uint64_t soon =
+    dialer->connect_deadline =
         clock_now() + size_min(CONNECT_TIMEOUT_NS, wire_outage_ns(&search->settings));
-    if (dialer_run(dialer, size_min(soon, search->deadline)) ||
-        (dialer_awaits_response(dialer) && dialer_run(dialer, search->deadline)))
+    if (dialer_run(dialer, socket_until(search->deadline)))
         return MUSTER_OK;
     if (dialer_shortage(dialer))
         return fail_to_dial(search, error);
 
-    muster_error remedy = {""}, offer, tried;
-    if (unique_id_leads_to_own_host(dialer, &id->location, &offer))
+    muster_error remedy, offer, tried;
+    const enum dialer_failure failure = dialer_explain(dialer, &tried);
+    error_format(&remedy, "%s", failures[failure].remedy);
+    if (unique_id_leads_to_own_host(dialer, id, &offer))
         error_format(&remedy,
-                     ". It is on another host and offers %s: set NCCL_SOCKET_IFNAME there to an "
+                     "It is on another host and offers %s: set NCCL_SOCKET_IFNAME there to an "
                      "interface that all hosts share",
                      offer.text);
-    const muster_status status = dial_explain(dialer, !*remedy.text, &tried);
-    return FAIL(error, status, "rank %d cannot reach rank 0 (pid %d) at %s%s", search->rank,
-                id->location.pid, tried.text, remedy.text);
+    return FAIL(error, failures[failure].status, "rank %d cannot reach rank 0 (pid %d) at %s. %s",
+                search->rank, id->location.pid, tried.text, remedy.text);
 }
 
 /* The job's name counts too, so that jobs that are given the same secret stay apart. */
 struct secret find_root_secret(const struct bootstrap_rendezvous *rendezvous)
 {
-    struct secret secret = {{0}};
-    const char *const texts[] = {rendezvous->secret ? rendezvous->secret : "", rendezvous->job};
-    for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        uint64_t halves[2];
-        for (size_t half = 0; half < COUNT_OF(halves); half++) {
-            secret.bytes[0]++;
-            halves[half] = siphash(secret.bytes, texts[i], strlen(texts[i]));
-        }
-        memcpy(secret.bytes, halves, sizeof secret.bytes);
-    }
-    return secret;
+    const char *token = rendezvous->secret ? rendezvous->secret : "";
+    const struct secret of_token = secret_derive(&(struct secret){{0}}, token, strlen(token));
+    return secret_derive(&of_token, rendezvous->job, strlen(rendezvous->job));
 }
 
 /* Returns getaddrinfo's code. */
@@ -100,8 +114,9 @@ static muster_status start_root(struct find_root_search *search,
     TRY(check_resolver(resolve(rendezvous->host, AI_NUMERICHOST, &literal, 1, &literals),
                        rendezvous, error));
     const struct ip_address *only = literals > 0 && ip_is_loopback(&literal) ? &literal : NULL;
-    struct unique_id id = {.secret = search->dialer.secret};
-    TRY(unique_id_locate(&search->settings, only, &id.location, error));
+    struct unique_id id;
+    TRY(unique_id_init(&search->settings, only, &id, error));
+    id.secret = search->dialer.secret;
     for (int i = 0; i < rendezvous->port_count; i++) {
         id.location.port = rendezvous->ports[i];
         const int listener = ip_listen_at(only, &id.location.port);
@@ -125,7 +140,7 @@ static int look_up(struct dialer *dialer, const struct bootstrap_rendezvous *ren
     const int code = resolve(rendezvous->host, 0, addresses, COUNT_OF(addresses), &count);
     for (int port = 0; port < rendezvous->port_count; port++)
         for (int i = 0; i < count; i++)
-            dialer_add(dialer, &addresses[i], rendezvous->ports[port]);
+            dialer_add(dialer, &addresses[i], rendezvous->ports[port], NULL, NULL);
     return code;
 }
 
@@ -133,11 +148,14 @@ static void explain_wait(const struct find_root_search *search,
                          const struct bootstrap_rendezvous *rendezvous, int code,
                          muster_error *text)
 {
+    muster_error tried;
+    const enum dialer_failure failure = dialer_explain(&search->dialer, &tried);
     if (search->dialer.count == 0)
         error_format(text, "%.100s (%s), a name that does not resolve: %s", rendezvous->host,
                      rendezvous->origin, gai_strerror(code));
-    else if (dial_explain(&search->dialer, true, text) != MUSTER_OK)
-        error_format(text, "%.100s (%s): %s", rendezvous->host, rendezvous->origin, text->text);
+    else
+        error_format(text, "%.100s (%s): %s. %s", rendezvous->host, rendezvous->origin, tried.text,
+                     failures[failure].remedy);
 }
 
 muster_status find_root_by_rendezvous(struct find_root_search *search,
@@ -154,7 +172,7 @@ muster_status find_root_by_rendezvous(struct find_root_search *search,
     do {
         const int code = look_up(dialer, rendezvous);
         TRY(check_resolver(code, rendezvous, error));
-        if (dialer_run(dialer, size_min(clock_now() + LOOK_UP_NS, search->deadline)))
+        if (dialer_run(dialer, socket_until(size_min(clock_now() + LOOK_UP_NS, search->deadline))))
             return MUSTER_OK;
         if (dialer_shortage(dialer))
             return fail_to_dial(search, error);
@@ -172,8 +190,7 @@ muster_status find_root_by_rendezvous(struct find_root_search *search,
                 (double)(clock_now() - start) / NS_PER_S, text.text);
 }
 
-/* An abstract socket has one holder among the processes that contribution ports, and leaves no
- * file. */
+/* An abstract socket has one holder in a network namespace, as a port has, and leaves no file. */
 static bool reserve(const struct secret *secret, uint16_t port)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -202,7 +219,7 @@ muster_status find_root_reserve_rendezvous(struct find_root_search *search,
                           rendezvous->origin);
     dialer->persistent = true;
     (void)look_up(dialer, rendezvous);
-    (void)dialer_run(dialer, clock_now() + 2 * LOOK_UP_NS);
+    (void)dialer_run(dialer, socket_until(clock_now() + 2 * LOOK_UP_NS));
     return FAIL(error, MUSTER_INVALID,
                 "another rank 0 on this host already uses port %u (%s) and the same token, so the "
                 "ranks of the two jobs could mix; give each job its own port or MUSTER_JOB_TOKEN",

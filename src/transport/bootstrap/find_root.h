@@ -3,8 +3,7 @@
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_FIND_ROOT_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_FIND_ROOT_H
 
-#include "transport/bootstrap/bootstrap.h"
-#include "transport/bootstrap/dialer.h"
+#include "transport/bootstrap/unique_id.h"
 
 struct find_root_search {
     struct dialer dialer;

@@ -48,7 +48,7 @@ struct bootstrap_root {
 
 static struct rank_socket *first_client(const struct bootstrap_root *root)
 {
-    return TAILQ_FIRST(&root->sockets.lists[ROOT_MEMBER]);
+    return TAILQ_FIRST(&root->sockets.clients);
 }
 
 static struct rank_socket *next_client(const struct rank_socket *client)
@@ -465,7 +465,7 @@ bool root_serve(struct bootstrap_root *root, uint64_t deadline)
 bool root_add_client(struct bootstrap_root *root, struct rank_sockets *from,
                      struct rank_socket *client)
 {
-    if (!root_port_move(from, &root->sockets, client))
+    if (!rank_sockets_move(from, &root->sockets, client))
         return false;
     root_handle_event(
         root, &(struct rank_sockets_event){.kind = RANK_SOCKETS_ADMITTED, .client = client});

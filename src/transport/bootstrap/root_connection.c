@@ -15,21 +15,17 @@
 /* With the lock held, like the next. */
 static void post(struct root_connection *connection, const struct wire_message *message)
 {
-    if (!wire_outbox_add(&connection->outbox, message))
-        shutdown(connection->socket, SHUT_RDWR);
+    wire_outbox_add(&connection->outbox, connection->socket, message);
     wire_outbox_flush(&connection->outbox, connection->socket);
 }
 
 static void send_hello(struct root_connection *connection, struct dialer *dialer)
 {
-    connection->socket = dialer_take(dialer);
+    connection->socket = dialer_finish(dialer, &connection->hello, sizeof connection->hello);
     connection->address = dialer->winner->address;
     if (connection->remote)
         socket_keep_alive(connection->socket);
     connection->outbox = (struct wire_outbox){0};
-    handshake_seal_hello(&dialer->winner->handshake, &connection->secret, &connection->hello);
-    post(connection,
-         &(struct wire_message){{WIRE_HELLO, sizeof connection->hello}, &connection->hello});
     for (int kind = 0; kind < WIRE_KINDS; kind++)
         if (connection->unanswered[kind].header.kind != 0)
             post(connection, &connection->unanswered[kind]);
@@ -58,9 +54,12 @@ muster_status root_connection_open(struct root_connection *connection, struct di
                                    const struct bootstrap_config *config, uint64_t deadline,
                                    muster_error *error)
 {
+    struct wire_banner banner;
+    memcpy(&banner, dialer->winner->handshake.message.payload, sizeof banner);
+    wire_clean_name(banner.host);
     connection->settings = *settings;
-    connection->secret = dialer->secret;
-    connection->location = dialer->proof.location;
+    connection->id = (struct unique_id){.secret = dialer->secret, .location = banner.location};
+    connection->id.location.serial = dialer->serial;
     connection->first_address = dialer->winner->address;
     connection->hello = (struct wire_hello){.timeout_ns = config->timeout_ns,
                                             .outage_ns = wire_outage_ns(settings),
@@ -70,11 +69,11 @@ muster_status root_connection_open(struct root_connection *connection, struct di
                                             .pid = getpid(),
                                             .stack = (uint32_t)host_net_namespace()};
     host_name(connection->hello.host);
-    connection->remote = connection->location.stack != connection->hello.stack;
+    connection->remote = banner.location.stack != connection->hello.stack;
     snprintf(connection->root_name, sizeof connection->root_name, "%s (pid %d%s%s)",
              settings->root_anywhere ? "the process that made the id" : "rank 0",
-             connection->location.pid, connection->remote ? " on " : "",
-             connection->remote ? dialer->proof.host : "");
+             banner.location.pid, connection->remote ? " on " : "",
+             connection->remote ? banner.host : "");
     pthread_mutex_init(&connection->lock, NULL);
     send_hello(connection, dialer);
     const muster_status status = await_welcome(connection, deadline, error);
@@ -173,9 +172,9 @@ static enum wire_progress reconnect(struct root_connection *connection, struct w
     struct dialer *dialer = calloc(1, sizeof *dialer);
     if (!dialer)
         return WIRE_NO_MEMORY;
-    dialer->secret = connection->secret;
+
     dialer->persistent = true;
-    unique_id_add_targets(dialer, &connection->location,
+    unique_id_add_targets(dialer, &connection->id,
                           &(struct unique_id_local_interfaces){.settings = &connection->settings});
     dialer_try_last(dialer, &connection->address);
     if (connection->old_socket_count == 0)
@@ -187,22 +186,23 @@ static enum wire_progress reconnect(struct root_connection *connection, struct w
            clock_now() < connection->resume_deadline) {
         if (connection->shut_down) {
             progress = WIRE_CLOSED;
-        } else if (dialer_run(dialer, clock_now() + POLL_INTERVAL_NS)) {
+        } else if (dialer_run(dialer, socket_until(clock_now() + POLL_INTERVAL_NS))) {
             switch_socket(connection, dialer);
             wire_reader_reset(message);
             progress = WIRE_PENDING;
-        } else if (!dead && (wire_await(connection->socket, POLLIN, 0) ||
+        } else if (!dead && (socket_await(connection->socket, POLLIN, socket_until(0)) ||
                              socket_silence_ns(connection->socket) < WIRE_SILENCE_NS)) {
             progress = WIRE_PENDING;
         }
     }
     muster_error tried;
-    (void)dial_explain(dialer, false, &tried);
+    (void)dialer_explain(dialer, &tried);
     error_format(&connection->why_broken,
                  "rank %u has had no path to %s for %.0f s: a host or its last link is down. "
-                 "Tried %s",
+                 "Tried %s%s",
                  connection->hello.rank, connection->root_name,
-                 (double)connection->hello.outage_ns / NS_PER_S, tried.text);
+                 (double)connection->hello.outage_ns / NS_PER_S, tried.text,
+                 error_limits(dialer_shortage(dialer)).text);
     dialer_close(dialer);
     free(dialer);
     return progress;
@@ -212,8 +212,8 @@ static enum wire_progress receive_more(struct root_connection *connection,
                                        struct wire_reader *message, size_t limit)
 {
     const short events = flush(connection) ? POLLIN : POLLIN | POLLOUT;
-    if (!wire_await(connection->socket, events,
-                    connection->remote ? clock_now() + POLL_INTERVAL_NS : CLOCK_NEVER))
+    const uint64_t deadline = connection->remote ? clock_now() + POLL_INTERVAL_NS : CLOCK_NEVER;
+    if (!socket_await(connection->socket, events, socket_until(deadline)))
         return socket_silence_ns(connection->socket) < WIRE_SILENCE_NS
                    ? WIRE_PENDING
                    : reconnect(connection, message, false);

@@ -12,17 +12,16 @@
 #ifndef MUSTER_TRANSPORT_BOOTSTRAP_ROOT_CONNECTION_H
 #define MUSTER_TRANSPORT_BOOTSTRAP_ROOT_CONNECTION_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
-#include "transport/bootstrap/bootstrap.h"
-#include "transport/bootstrap/dialer.h"
+#include "transport/bootstrap/wire_format.h"
 
 enum { ROOT_CONNECTION_MAX_OLD_SOCKETS = 8 };
 
 struct root_connection {
     struct local_settings settings;
-    struct secret secret;
-    struct unique_id_location location;
+    struct unique_id id;
     struct ip_address first_address, address;
     char root_name[WIRE_NAME_SIZE + 56]; /* "rank 0 (pid 12 on node1)" */
     bool remote;                         /* the root is beyond loopback */

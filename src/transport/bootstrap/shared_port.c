@@ -25,7 +25,7 @@ struct shared_port {
     uint32_t last_serial;
     uint64_t expiry; /* of the latest id */
 
-    struct rank_sockets port;
+    struct rank_sockets sockets;
     int port_range[2];
     uint64_t linger_ns;
     int poller; /* over the port's poller, and those of the roots */
@@ -37,6 +37,14 @@ struct shared_port {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct shared_port *shared_ports;
 
+static struct unique_id id_of(const struct shared_port *shared, uint32_t serial)
+{
+    struct unique_id id = shared->sockets.id;
+    id.secret = listener_secret(&shared->sockets.listener, serial);
+    id.location.serial = serial;
+    return id;
+}
+
 static bool watch(const struct shared_port *shared, int poller, struct bootstrap_root *root)
 {
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = root};
@@ -46,7 +54,7 @@ static bool watch(const struct shared_port *shared, int poller, struct bootstrap
 /* NULL, with errno set, if the process has reached a limit. */
 static struct bootstrap_root *start_root(struct shared_port *shared, uint32_t serial)
 {
-    const struct unique_id id = root_port_id(&shared->port, serial);
+    const struct unique_id id = id_of(shared, serial);
     struct running_root *entry = malloc(sizeof *entry);
     struct bootstrap_root *root = NULL;
     if (entry &&
@@ -70,24 +78,25 @@ static struct bootstrap_root *start_root(struct shared_port *shared, uint32_t se
 static struct rank_sockets_event pass_to_root(struct shared_port *shared,
                                               struct rank_socket *client)
 {
+    const uint32_t serial = shared->sockets.listener.admitted_serial;
     struct bootstrap_root *root = NULL;
     for (const struct running_root *entry = shared->running; entry; entry = entry->next)
-        root = entry->serial == client->serial ? entry->root : root;
+        root = entry->serial == serial ? entry->root : root;
     for (int i = 0; !root && i < shared->used_count; i++) {
-        if (shared->used[i] == client->serial) {
-            rank_sockets_drop(&shared->port, client);
+        if (shared->used[i] == serial) {
+            rank_sockets_drop(&shared->sockets, client);
             return (struct rank_sockets_event){.kind = RANK_SOCKETS_PROGRESS};
         }
     }
-    root = root ? root : start_root(shared, client->serial);
-    return root && root_add_client(root, &shared->port, client)
+    root = root ? root : start_root(shared, serial);
+    return root && root_add_client(root, &shared->sockets, client)
                ? (struct rank_sockets_event){.kind = RANK_SOCKETS_PROGRESS}
-               : root_port_stop_accepting(&shared->port, errno, client);
+               : rank_sockets_stop_accepting(&shared->sockets, client);
 }
 
 static void serve_port(struct shared_port *shared)
 {
-    struct rank_sockets_event event = rank_sockets_wait(&shared->port, 0);
+    struct rank_sockets_event event = rank_sockets_wait(&shared->sockets, 0);
     if (event.kind == RANK_SOCKETS_ADMITTED)
         event = pass_to_root(shared, event.client);
     if (event.kind != RANK_SOCKETS_SHORTAGE)
@@ -142,7 +151,7 @@ static uint64_t expiry_or_unlink(struct shared_port *shared)
 
 static void close_port(struct shared_port *shared)
 {
-    rank_sockets_close(&shared->port);
+    rank_sockets_close(&shared->sockets);
     if (shared->poller >= 0)
         close(shared->poller);
     free(shared->used);
@@ -181,17 +190,17 @@ static muster_status open_port(const struct local_settings *settings, uint64_t l
     int listener = -1;
     muster_status status = unique_id_open_port(settings, &id, &listener, error);
     if (status == MUSTER_OK)
-        status = rank_sockets_open(&made->port, &id, listener, error);
+        status = rank_sockets_open(&made->sockets, &id, listener, error);
     if (status != MUSTER_OK) {
         free(made);
         return status;
     }
-    made->port.shared = true;
+    made->sockets.listener.secret_per_serial = true;
     made->poller = epoll_create1(EPOLL_CLOEXEC);
     pthread_t thread;
-    status = made->poller >= 0 && watch(made, made->port.poller, NULL)
+    status = made->poller >= 0 && watch(made, made->sockets.poller, NULL)
                  ? thread_start(&thread, run, made, error)
-                 : FAIL_ERRNO(error, "cannot watch the port where the ranks meet");
+                 : FAIL_ERRNO(error, "cannot watch a port for other ranks");
     if (status != MUSTER_OK) {
         close_port(made);
         return status;
@@ -205,7 +214,7 @@ static struct shared_port *find_port(const struct local_settings *settings,
                                      const struct unique_id_location *location)
 {
     for (struct shared_port *shared = shared_ports; shared; shared = shared->next) {
-        const struct unique_id_location *own = &shared->port.id.location;
+        const struct unique_id_location *own = &shared->sockets.id.location;
         if (shared->receives && own->stack == location->stack &&
             memcmp(own->addresses, location->addresses, sizeof own->addresses) == 0 &&
             memcmp(shared->port_range, settings->ports, sizeof shared->port_range) == 0)
@@ -237,7 +246,7 @@ muster_status shared_port_create_id(const struct local_settings *settings, uint6
     if (status == MUSTER_OK) {
         struct shared_port *shared = find_port(settings, &id->location);
         shared->expiry = size_max(shared->expiry, clock_add(clock_now(), linger_ns));
-        *id = root_port_id(&shared->port, ++shared->last_serial);
+        *id = id_of(shared, ++shared->last_serial);
     }
     pthread_mutex_unlock(&lock);
     return status;

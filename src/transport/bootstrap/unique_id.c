@@ -1,4 +1,4 @@
-/* Making an id, and reading one. */
+/* Making an id, reading it, and finding the addresses at which to dial it. */
 #include "transport/bootstrap/unique_id.h"
 
 #include <errno.h>
@@ -15,13 +15,17 @@
 /* How long an id stays good while no rank is connected: the default for any one wait. */
 #define LINGER_NS (600 * NS_PER_S)
 
+/* In place of an IP version: a host name follows. */
+enum { HOST_NAME_TAG = 1 };
+
 static size_t address_size(uint8_t version)
 {
     return version == 4 ? 4 : 16;
 }
 
-int unique_id_addresses(const struct unique_id_location *location,
-                        struct ip_address addresses[IP_MAX_INTERFACES])
+/* Returns how many there are. They end where the bytes stop making sense. */
+static int read_addresses(const struct unique_id_location *location,
+                          struct ip_address addresses[IP_MAX_INTERFACES])
 {
     int count = 0;
     for (size_t at = 0; count < IP_MAX_INTERFACES && at < sizeof location->addresses; count++) {
@@ -51,11 +55,14 @@ static void add_address(struct unique_id_location *location, size_t *used,
  * With no interface to offer, a job on one host can still run. A rank on another host is told that
  * the root has only loopback.
  */
-muster_status unique_id_locate(const struct local_settings *settings, const struct ip_address *only,
-                               struct unique_id_location *location, muster_error *error)
+muster_status unique_id_init(const struct local_settings *settings, const struct ip_address *only,
+                             struct unique_id *id, muster_error *error)
 {
-    *location =
-        (struct unique_id_location){.pid = getpid(), .stack = (uint32_t)host_net_namespace()};
+    TRY(host_prepare(error));
+    *id =
+        (struct unique_id){{HANDSHAKE_MAGIC, HANDSHAKE_VERSION},
+                           .location = {.pid = getpid(), .stack = (uint32_t)host_net_namespace()}};
+    struct unique_id_location *location = &id->location;
     struct ip_interface interfaces[IP_MAX_INTERFACES];
     int count = 0;
     size_t used = 0;
@@ -71,19 +78,10 @@ muster_status unique_id_locate(const struct local_settings *settings, const stru
     return MUSTER_OK;
 }
 
-muster_status unique_id_start_root(struct unique_id *id, int listener, uint64_t join_ns,
+muster_status unique_id_start_root(const struct unique_id *id, int listener, uint64_t join_ns,
                                    muster_error *error)
 {
-    id->dialect = (struct handshake_version){WIRE_MAGIC, WIRE_VERSION};
     return root_start(id, listener, LINGER_NS, join_ns, error);
-}
-
-static muster_status init_id(const struct local_settings *settings, bool loopback_only,
-                             struct unique_id *id, muster_error *error)
-{
-    TRY(host_prepare(error));
-    *id = (struct unique_id){.dialect = {WIRE_MAGIC, WIRE_VERSION}};
-    return unique_id_locate(settings, loopback_only ? &ip_loopback : NULL, &id->location, error);
 }
 
 muster_status unique_id_open_port(const struct local_settings *settings, struct unique_id *id,
@@ -91,8 +89,7 @@ muster_status unique_id_open_port(const struct local_settings *settings, struct 
 {
     TRY(secret_create(&id->secret, error));
     struct ip_address addresses[IP_MAX_INTERFACES];
-    const bool local =
-        unique_id_addresses(&id->location, addresses) == 1 && ip_is_loopback(addresses);
+    const bool local = read_addresses(&id->location, addresses) == 1 && ip_is_loopback(addresses);
     return ip_listen_within(settings, local ? addresses : NULL, listener, &id->location.port,
                             error);
 }
@@ -100,7 +97,7 @@ muster_status unique_id_open_port(const struct local_settings *settings, struct 
 muster_status unique_id_listen(const struct local_settings *settings, bool loopback_only,
                                struct unique_id *id, int *listener, muster_error *error)
 {
-    TRY(init_id(settings, loopback_only, id, error));
+    TRY(unique_id_init(settings, loopback_only ? &ip_loopback : NULL, id, error));
     return unique_id_open_port(settings, id, listener, error);
 }
 
@@ -108,7 +105,7 @@ muster_status bootstrap_create_id_with(const struct local_settings *settings, bo
                                        muster_id *id, muster_error *error)
 {
     struct unique_id content;
-    TRY(init_id(settings, loopback_only, &content, error));
+    TRY(unique_id_init(settings, loopback_only ? &ip_loopback : NULL, &content, error));
     TRY(shared_port_create_id(settings, LINGER_NS, &content, error));
     memcpy(id, &content, sizeof content);
     return MUSTER_OK;
@@ -161,9 +158,9 @@ muster_status bootstrap_create_named_id(const struct local_settings *settings, m
 {
     const struct bootstrap_rendezvous rendezvous = {
         .job = "libmuster-nccl", .secret = parse_environment("MUSTER_JOB_TOKEN")};
-    struct unique_id content = {.dialect = {WIRE_MAGIC, WIRE_VERSION},
+    struct unique_id content = {.version = {HANDSHAKE_MAGIC, HANDSHAKE_VERSION},
                                 .secret = find_root_secret(&rendezvous),
-                                .location.addresses = {WIRE_HOST_NAME}};
+                                .location.addresses = {HOST_NAME_TAG}};
     const size_t room = sizeof content.location.addresses - 2;
     char host[BOOTSTRAP_HOST_SIZE];
     TRY(bootstrap_read_comm_id(settings, host, &content.location.port, error));
@@ -180,7 +177,7 @@ const char *unique_id_host(const struct unique_id *id)
 {
     const uint8_t *bytes = id->location.addresses;
     const bool named =
-        bytes[0] == WIRE_HOST_NAME && bytes[sizeof id->location.addresses - 1] == '\0';
+        bytes[0] == HOST_NAME_TAG && bytes[sizeof id->location.addresses - 1] == '\0';
     return named ? (const char *)bytes + 1 : NULL;
 }
 
@@ -195,14 +192,81 @@ muster_status unique_id_read(struct unique_id *content, const muster_id *id, mus
 {
     struct ip_address addresses[IP_MAX_INTERFACES];
     memcpy(content, id, sizeof *content);
-    const struct handshake_version *dialect = &content->dialect;
-    if (dialect->magic == WIRE_MAGIC && dialect->version != WIRE_VERSION)
+    const struct handshake_version *version = &content->version;
+    if (version->magic == HANDSHAKE_MAGIC && version->number != HANDSHAKE_VERSION)
         return FAIL(error, MUSTER_INVALID,
                     "rank 0 speaks version %u of Muster's bootstrap and this rank version %d; "
                     "run the same build everywhere",
-                    dialect->version, WIRE_VERSION);
-    if (dialect->magic != WIRE_MAGIC ||
-        (!unique_id_host(content) && unique_id_addresses(&content->location, addresses) == 0))
+                    version->number, HANDSHAKE_VERSION);
+    if (version->magic != HANDSHAKE_MAGIC ||
+        (!unique_id_host(content) && read_addresses(&content->location, addresses) == 0))
         return FAIL(error, MUSTER_INVALID, "the id was not made by muster_id_create");
     return MUSTER_OK;
+}
+
+void unique_id_add_targets(struct dialer *dialer, const struct unique_id *id,
+                           struct unique_id_local_interfaces *local)
+{
+    const uint16_t port = id->location.port;
+    struct ip_address addresses[IP_MAX_INTERFACES];
+    const int count = read_addresses(&id->location, addresses);
+    dialer->secret = id->secret;
+    dialer->serial = id->location.serial;
+    dialer->max_segment = UNIQUE_ID_MAX_SEGMENT;
+    if (count > 0 && id->location.stack == (uint32_t)host_net_namespace()) {
+        dialer_add(dialer, ip_is_loopback(addresses) ? addresses : &ip_loopback, port, NULL, NULL);
+        return;
+    }
+    if (!local->listed)
+        (void)ip_interfaces(local->settings, local->interfaces, &local->count, NULL);
+    local->listed = true;
+    int nics_in_subnet[IP_MAX_INTERFACES] = {0};
+    for (int i = 0; i < count; i++) {
+        for (int k = 0; k < local->count; k++)
+            nics_in_subnet[i] += ip_same_subnet(&local->interfaces[k].address, &addresses[i]);
+        if (nics_in_subnet[i] > 0)
+            dialer_add(dialer, &addresses[i], port, NULL, NULL);
+    }
+    for (int i = 0; i < count; i++)
+        dialer_add(dialer, &addresses[i], port, NULL, NULL);
+    /* Of several NICs in one subnet, routing always takes the same NIC, even if it is dead. */
+    for (int turn = 0; turn < local->count; turn++) {
+        for (int i = 0; i < count; i++) {
+            const struct ip_interface *from = &local->interfaces[(i + turn) % local->count];
+            if (nics_in_subnet[i] > 1 && ip_same_subnet(&from->address, &addresses[i]))
+                dialer_add(dialer, &addresses[i], port, &from->address, from->name);
+        }
+    }
+}
+
+bool unique_id_leads_to_own_host(const struct dialer *dialer, const struct unique_id *id,
+                                 muster_error *offer)
+{
+    if (dialer->count == 0 || id->location.stack == (uint32_t)host_net_namespace())
+        return false;
+    const struct ip_address *address = &dialer->targets[0].address;
+    error_format(offer, "only loopback");
+    if (ip_is_loopback(address))
+        return true;
+    struct ip_interface own[IP_MAX_INTERFACES];
+    int count = 0;
+    (void)ip_interfaces(&(struct local_settings){0}, own, &count, NULL);
+    for (int i = 0; i < count && dialer->count == 1; i++) {
+        error_format(offer, "the address that this host has on %s", own[i].name);
+        if (memcmp(own[i].address.bytes, address->bytes, sizeof address->bytes) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* An id's secret is random, so even two ids with the same mask reveal neither secret. */
+void bootstrap_mask_id(const struct bootstrap *bootstrap, void *id)
+{
+    struct unique_id content;
+    memcpy(&content, id, sizeof content);
+    const struct secret key = bootstrap_secret(bootstrap, "id mask", 0);
+    const struct secret mask = secret_derive(&key, &content.location, sizeof content.location);
+    for (size_t i = 0; i < sizeof mask.bytes; i++)
+        content.secret.bytes[i] ^= mask.bytes[i];
+    memcpy(id, &content, sizeof content);
 }

@@ -20,7 +20,8 @@ struct network {
     struct peer_table peer_table;
     struct connector *connector;
     struct bond *bond;
-    int listener, epoll_fd;
+    struct listener listener;
+    int epoll_fd;
     struct net_region regions[REGION_COUNT];
     const struct net_remote_range *ranges;
 };
@@ -84,8 +85,11 @@ static muster_status listen_for_peers(struct network *network,
     struct ip_interface found[IP_MAX_INTERFACES];
     int count = 0;
     TRY(ip_interfaces(settings, found, &count, error));
-    return ip_listen_within(settings, count == 1 ? &found[0].address : NULL, &network->listener,
-                            port, error);
+    const int rank = bootstrap_config(network->bootstrap)->rank;
+    const struct secret secret = bootstrap_secret(network->bootstrap, "network", rank);
+    int socket = -1;
+    TRY(ip_listen_within(settings, count == 1 ? &found[0].address : NULL, &socket, port, error));
+    return listener_open(&network->listener, socket, &secret, error);
 }
 
 static muster_status open_parts(struct network *network, const struct network_config *config,
@@ -93,12 +97,10 @@ static muster_status open_parts(struct network *network, const struct network_co
 {
     const struct peer_table *peer_table = &network->peer_table;
     const uint64_t timeout_ns = bootstrap_config(config->bootstrap)->timeout_ns;
-    struct secret secret;
     uint16_t port = 0;
-    TRY(secret_create(&secret, error));
     TRY(listen_for_peers(network, config->settings, &port, error));
-    TRY(peer_table_open(&network->peer_table, config, &secret, port, facts, error));
-    TRY(connector_open(&network->connector, peer_table, network->listener, timeout_ns, error));
+    TRY(peer_table_open(&network->peer_table, config, port, facts, error));
+    TRY(connector_open(&network->connector, peer_table, &network->listener, timeout_ns, error));
     TRY(watch_parts(network, error));
     const struct bond_config bond = {.ops = peer_table->ops,
                                      .provider = peer_table->provider,
@@ -130,7 +132,8 @@ muster_status network_open(struct network **opened, const struct network_config 
     struct network *network = malloc(sizeof *network);
     if (!network)
         return FAIL_MEMORY(error, "no memory for the network");
-    *network = (struct network){.bootstrap = config->bootstrap, .listener = -1, .epoll_fd = -1};
+    *network = (struct network){
+        .bootstrap = config->bootstrap, .listener = {.socket = -1, .poller = -1}, .epoll_fd = -1};
     const muster_status status = open_parts(network, config, facts, error);
     if (status == MUSTER_OK)
         *opened = network;
@@ -304,8 +307,7 @@ void network_close(struct network *network, bool graceful)
     connector_close(network->connector);
     bond_destroy(network->bond);
     peer_table_close(&network->peer_table);
-    if (network->listener >= 0)
-        socket_close(network->listener);
+    listener_close(&network->listener);
     if (network->epoll_fd >= 0)
         close(network->epoll_fd);
     free(network);

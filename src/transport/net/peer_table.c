@@ -182,12 +182,13 @@ static void check_own_nics(const struct peer_table *peer_table, const struct net
 }
 
 muster_status peer_table_open(struct peer_table *peer_table, const struct network_config *config,
-                              const struct secret *secret, uint16_t port,
-                              struct network_facts *facts, muster_error *error)
+                              uint16_t port, struct network_facts *facts, muster_error *error)
 {
     const struct bootstrap_config *job = bootstrap_config(config->bootstrap);
-    *peer_table =
-        (struct peer_table){.rank = job->rank, .ranks = job->ranks, .facts = config->facts};
+    *peer_table = (struct peer_table){.rank = job->rank,
+                                      .ranks = job->ranks,
+                                      .facts = config->facts,
+                                      .bootstrap = config->bootstrap};
     *facts = (struct network_facts){0};
     int most_nics = 0;
     TRY(net_select_provider(peer_table, config, facts, &most_nics, error));
@@ -199,7 +200,7 @@ muster_status peer_table_open(struct peer_table *peer_table, const struct networ
     if (!peer_table->entries)
         return FAIL_MEMORY(error, "no memory for the ranks' NICs");
     struct peer_entry *mine = entry_at(peer_table, peer_table->ranks);
-    mine->secret = *secret;
+
     mine->port = port;
     TRY(fill_entry(peer_table, config, mine, error));
     TRY(bootstrap_all_gather(config->bootstrap, mine, peer_table->entry_bytes, peer_table->entries,
@@ -357,15 +358,13 @@ static enum address_class class_of(const struct peer_entry *mine, const struct p
     return in_subnet ? ADDRESS_IN_SUBNET : ADDRESS_ROUTED;
 }
 
-int peer_table_addresses(const struct peer_table *peer_table, int peer,
-                         struct ip_address addresses[MAX_NICS])
+void peer_table_add_targets(const struct peer_table *peer_table, int peer, uint16_t port,
+                            struct dialer *dialer)
 {
     const struct peer_entry *mine = entry_at(peer_table, peer_table->rank),
                             *theirs = entry_at(peer_table, peer);
-    int count = 0;
     for (enum address_class class = ADDRESS_IN_SUBNET; class < ADDRESS_OF_OWN_HOST; class ++)
         for (int i = 0; i < theirs->address_count; i++)
             if (class_of(mine, theirs, i) == class)
-                addresses[count++] = theirs->addresses[i];
-    return count;
+                dialer_add(dialer, &theirs->addresses[i], port, NULL, NULL);
 }

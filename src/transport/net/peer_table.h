@@ -1,14 +1,14 @@
-/* What the ranks agree on when a network opens: the transport, and everyone's NICs and door. */
+/* What the ranks agree on when a network opens: the transport, and each rank's NICs and listener.
+ */
 #ifndef MUSTER_TRANSPORT_NET_PEER_TABLE_H
 #define MUSTER_TRANSPORT_NET_PEER_TABLE_H
 
-#include "transport/bootstrap/wire_format.h"
 #include "transport/net/network.h"
 #include "transport/net/provider.h"
+#include "transport/socket/dialer.h"
 
 /* As many NICs follow it as the rank with the most has. */
 struct peer_entry {
-    struct secret secret; /* that its door asks for */
     uint64_t host, stack;
     uint32_t own, assigned, refused; /* as in a nic_list */
     uint32_t last_resorts;           /* a bit for each of `addresses` */
@@ -16,7 +16,7 @@ struct peer_entry {
     uint8_t conns, nic_count, address_count;
     uint8_t threaded, same_rail_only;
     uint8_t distances[MAX_NICS];
-    struct ip_address addresses[IP_MAX_INTERFACES]; /* of its door */
+    struct ip_address addresses[IP_MAX_INTERFACES]; /* of its listener */
     struct nic nics[];
 };
 
@@ -24,6 +24,7 @@ struct peer_entry {
 struct peer_table {
     int rank, ranks;
     struct fact_list *facts; /* as in network_config */
+    const struct bootstrap *bootstrap;
     bool rdma;
     const struct net_provider_ops *ops;
     struct net_provider *provider;
@@ -33,8 +34,7 @@ struct peer_table {
 
 /* Collective. Opens the driver that all can use. Close the roster even after a failure. */
 muster_status peer_table_open(struct peer_table *peer_table, const struct network_config *config,
-                              const struct secret *secret, uint16_t port,
-                              struct network_facts *facts, muster_error *error);
+                              uint16_t port, struct network_facts *facts, muster_error *error);
 void peer_table_close(struct peer_table *peer_table);
 
 /* Collective. See network_check_nics. */
@@ -46,9 +46,9 @@ void peer_table_nic_list(const struct peer_entry *entry, struct nic_list *list);
 void peer_table_nic_pairs(const struct peer_table *peer_table, int peer,
                           struct nic_pair_list *pair_list);
 
-/* Where a peer's door may be reached by any interface, best first. Returns how many. */
-int peer_table_addresses(const struct peer_table *peer_table, int peer,
-                         struct ip_address addresses[MAX_NICS]);
+/* Adds the addresses at which a peer may be reached through any interface, best first. */
+void peer_table_add_targets(const struct peer_table *peer_table, int peer, uint16_t port,
+                            struct dialer *dialer);
 
 /* select_provider.c. Collective. Sets the roster's driver, and says how many NICs the longest list
  * has. */

@@ -18,8 +18,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/error.h"
-#include "transport/bootstrap/wire_format.h"
 
 /* Nothing signals room in another rank's queue, or the failure of the job, so waits are short. */
 enum { SEND_RETRY_MS = 1, STATUS_POLL_MS = 10 };

@@ -11,7 +11,6 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/threads.h"
-#include "transport/bootstrap/wire_format.h"
 #include "transport/proxy/relay_set.h"
 
 /* A replayed graph gives no warning, so a GPU's proxy spins long, and then sleeps only briefly. */

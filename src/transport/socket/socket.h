@@ -1,37 +1,49 @@
-/* The blocking socket calls of a connection's set-up. Failures leave their cause in errno. */
+/* Waits, blocking transfers and options for non-blocking TCP sockets. Failures set errno. */
 #ifndef MUSTER_TRANSPORT_SOCKET_SOCKET_H
 #define MUSTER_TRANSPORT_SOCKET_SOCKET_H
 
-#include "transport/net/nic/nic.h"
+#include <stdbool.h>
+#include <stddef.h>
 
-/* Every wait ends at the deadline with ETIMEDOUT, or with ECANCELED once `closing` is readable. */
+#include "common/clock.h"
+
+/* A wait ends at the deadline with ETIMEDOUT, or with ECANCELED once `cancel` is readable. */
 struct socket_limit {
     uint64_t deadline;
     int cancel;
 };
 
-struct socket_target {
-    struct ip_address addresses[MAX_NICS]; /* of one door, best first */
-    int count;
-    uint16_t port;
-    const struct ip_address *source; /* or NULL */
-    const char *interface;           /* or NULL */
-};
-
-/* Returns a socket to the address that answers first, or -1 with the errno of the best one. */
-int socket_connect(const struct socket_target *target, struct socket_limit limit);
-
-/* Until the socket has settled, a far kernel that stops answering ends it within CONNECT_NS. */
-void socket_guard(int socket);
-void socket_settle(int socket, bool within_stack);
-
-/* Keeps its packets on one interface, if the kernel allows this process to ask for that. */
-void socket_bind_to_device(int socket, const char *interface);
+static inline struct socket_limit socket_until(uint64_t deadline)
+{
+    return (struct socket_limit){deadline, -1};
+}
 
 bool socket_await(int descriptor, short events, struct socket_limit limit);
 bool socket_write(int socket, const void *bytes, size_t count, struct socket_limit limit);
 
-/* The stream's end is ECONNRESET. */
+/* The end of the stream counts as ECONNRESET. */
 bool socket_read(int socket, void *bytes, size_t count, struct socket_limit limit);
+
+/* Ends the connection even if a forked child holds a copy of the socket. */
+void socket_close(int socket);
+
+/* Keeps its packets on one interface. Old kernels refuse that to users, and routing then decides.
+ */
+void socket_bind_to_device(int socket, const char *interface);
+
+/* The connection fails if the peer's kernel answers nothing for that long. 0 turns this off. */
+void socket_set_peer_timeout(int socket, uint64_t timeout_ns);
+
+/* Has the kernel probe an idle connection. The peer's kernel answers even for a stopped process. */
+void socket_keep_alive(int socket);
+
+/* For how long the peer's host has left probes or data unanswered; 0 while it answers. */
+uint64_t socket_silence_ns(int socket);
+
+/*
+ * A path may pass probes and lose data, which only the sender can see. In that case this stops
+ * answering the peer's probes, so that the peer finds the path silent and takes another.
+ */
+void socket_ignore_peer_if_stuck(int socket);
 
 #endif

@@ -1,4 +1,4 @@
-/* Ranks that meet at a named host, among ports at which others listen. */
+/* A rendezvous at a named host, among ports at which other programs listen. */
 #include <string.h>
 #include <sys/resource.h>
 
@@ -18,7 +18,7 @@ static void set_up(void)
         rendezvous.ports[i] = first + i;
 }
 
-TestSuite(bootstrap_seek, .timeout = 60, .init = set_up);
+TestSuite(bootstrap_find_root, .timeout = 60, .init = set_up);
 
 static muster_status join_rendezvous(struct test_rank *self, const struct bootstrap_rendezvous *at,
                                      int rank, uint64_t timeout_ns)
@@ -38,11 +38,11 @@ static void *run_rank_1(void *unused)
 
 static int await_connection(int listener)
 {
-    CHECK(wire_await(listener, POLLIN, CLOCK_NEVER));
+    CHECK(socket_await(listener, POLLIN, socket_until(CLOCK_NEVER)));
     return accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 }
 
-Test(bootstrap_seek, an_early_rank_passes_a_mute_an_echo_and_another_job)
+Test(bootstrap_find_root, an_early_rank_passes_a_silent_listener_an_echo_and_another_job)
 {
     const int silent = ip_listen_at(&ip_loopback, &rendezvous.ports[0]);
     const int echo = ip_listen_at(&ip_loopback, &rendezvous.ports[1]);
@@ -53,14 +53,13 @@ Test(bootstrap_seek, an_early_rank_passes_a_mute_an_echo_and_another_job)
 
     pthread_t thread;
     cr_assert_eq(pthread_create(&thread, NULL, run_rank_1, NULL), 0);
-    const int caller = await_connection(echo);
-    struct wire_reader knock = scripted_receive(caller, WIRE_KNOCK, NULL);
-    struct wire_knock content;
-    CHECK(wire_unpack(&knock, WIRE_KNOCK, &content, sizeof content));
-    wire_reader_reset(&knock);
-    scripted_send(caller, WIRE_PROOF, &(struct wire_proof){.seal = content.seal},
-                  sizeof(struct wire_proof));
-    cr_assert(scripted_was_closed(caller), "a listener without the token was told more");
+    const int dialer = await_connection(echo);
+    struct handshake_message message = {0};
+    const ssize_t challenge_size = offsetof(struct handshake_message, payload);
+    cr_assert_eq(recv(dialer, &message, challenge_size, MSG_WAITALL), challenge_size);
+    message.header.kind = HANDSHAKE_RESPONSE;
+    cr_assert_eq(send(dialer, &message, sizeof message, 0), sizeof message);
+    cr_assert(scripted_was_closed(dialer), "a listener without the token was told more");
 
     struct test_rank self;
     CHECK_STATUS(&self, join_rendezvous(&self, &rendezvous, 0, LONG_TIMEOUT_NS), MUSTER_OK);
@@ -73,7 +72,7 @@ Test(bootstrap_seek, an_early_rank_passes_a_mute_an_echo_and_another_job)
     close(echo);
 }
 
-Test(bootstrap_seek, a_missing_root_another_secret_and_taken_ports_are_named)
+Test(bootstrap_find_root, a_missing_root_another_secret_and_taken_ports_are_named)
 {
     struct test_rank host;
     struct test_rank self;
@@ -94,7 +93,7 @@ Test(bootstrap_seek, a_missing_root_another_secret_and_taken_ports_are_named)
     bootstrap_leave(host.bootstrap);
 }
 
-Test(bootstrap_seek, a_root_takes_the_most_ranks_in_one_exchange)
+Test(bootstrap_find_root, a_root_takes_the_most_ranks_in_one_all_gather)
 {
     enum { RANKS = BOOTSTRAP_MAX_RANKS, DESCRIPTORS = 2 * RANKS + 64 };
     struct rlimit limit;

@@ -1,4 +1,4 @@
-/* Whom the root admits, what it makes of bad messages, and when it ends. */
+/* Whom the root admits, how it treats bad messages, and when it ends. */
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <signal.h>
@@ -15,7 +15,7 @@
 #include "transport/bootstrap/shared_port.h"
 #include "transport/bootstrap/unique_id.h"
 
-TestSuite(bootstrap_hub, .timeout = 60);
+TestSuite(bootstrap_root, .timeout = 60);
 
 static struct unique_id content_of(const muster_id *id)
 {
@@ -52,19 +52,16 @@ static void await_descriptor_count(int count)
         clock_sleep(NS_PER_MS);
 }
 
-Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_root_alive)
+Test(bootstrap_root, strays_do_not_disturb_the_job_or_keep_the_root_alive)
 {
     const int before = count_open_descriptors();
     const muster_id id = new_id();
     const struct unique_id content = content_of(&id);
-    const struct {
-        struct wire_header header;
-        struct wire_knock knock;
-    } tokenless = {{WIRE_KNOCK, sizeof(struct wire_knock)}, {.dialect = content.dialect}};
-    const struct {
-        struct wire_header header;
-        struct wire_hello hello;
-    } abrupt = {{WIRE_HELLO, sizeof(struct wire_hello)}, {.rank = 1, .ranks = 4}};
+    const struct handshake_message unsigned_challenge = {
+        .header = {HANDSHAKE_CHALLENGE, 40, content.version}};
+    const struct handshake_message early_hello = {
+        .header = {HANDSHAKE_HELLO, 216, content.version}};
+    const size_t challenge_size = offsetof(struct handshake_message, payload);
     const struct {
         const void *bytes;
         size_t size;
@@ -72,13 +69,13 @@ Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_root_alive)
         {"", 0},
         {"G", 1},
         {"GET / HTTP/1.1\r\n\r\n", 18},
-        {&(struct wire_header){WIRE_KNOCK, UINT32_MAX}, sizeof(struct wire_header)},
+        {&(struct wire_header){HANDSHAKE_CHALLENGE, UINT32_MAX}, sizeof(struct wire_header)},
         {&(struct wire_header){WIRE_RANK_FAILED, 0}, sizeof(struct wire_header)},
-        {&tokenless, sizeof tokenless - 1},
-        {&tokenless, sizeof tokenless},
-        {&abrupt, sizeof abrupt},
+        {&unsigned_challenge, challenge_size - 1},
+        {&unsigned_challenge, challenge_size},
+        {&early_hello, sizeof early_hello},
     };
-    /* Enough unfinished ones to overflow the root's room for strangers. */
+    /* Enough unfinished challenges to overflow the listener's queue. */
     int strays[320];
     for (size_t i = 0; i < COUNT_OF(strays); i++)
         strays[i] = connect_and_send(&content, openings[i % COUNT_OF(openings)].bytes,
@@ -89,7 +86,7 @@ Test(bootstrap_hub, strays_do_not_disturb_the_job_or_keep_the_root_alive)
         close(strays[i]);
 }
 
-Test(bootstrap_hub, a_damaged_id_is_refused)
+Test(bootstrap_root, a_damaged_id_is_refused)
 {
     const muster_id id = new_id();
     struct test_rank self;
@@ -100,16 +97,16 @@ Test(bootstrap_hub, a_damaged_id_is_refused)
 
     content.location.addresses[0] = 5;
     CHECK_STATUS(&self, try_join(&self, &content, LONG_TIMEOUT_NS), MUSTER_INVALID);
-    content.dialect.version++;
+    content.version.number++;
     CHECK_STATUS(&self, try_join(&self, &content, LONG_TIMEOUT_NS), MUSTER_INVALID);
-    CHECK_TEXT(&self, "version %d", WIRE_VERSION + 1);
+    CHECK_TEXT(&self, "version %d", HANDSHAKE_VERSION + 1);
     CHECK_STATUS(&self, try_join(&self, &(struct unique_id){0}, LONG_TIMEOUT_NS), MUSTER_INVALID);
     CHECK_TEXT(&self, "not made by muster_id_create");
 
     run_threads(&id, 2, LONG_TIMEOUT_NS, pass_barriers);
 }
 
-Test(bootstrap_hub, an_unused_root_ends)
+Test(bootstrap_root, an_unused_root_ends)
 {
     const int before = count_open_descriptors();
     struct unique_id content;
@@ -118,7 +115,7 @@ Test(bootstrap_hub, an_unused_root_ends)
     await_descriptor_count(before);
 }
 
-Test(bootstrap_hub, unused_ids_cost_nothing_and_each_can_be_used_once)
+Test(bootstrap_root, unused_ids_cost_nothing_and_each_can_be_used_once)
 {
     static muster_id ids[500];
     struct unique_id first, last;
@@ -141,17 +138,17 @@ Test(bootstrap_hub, unused_ids_cost_nothing_and_each_can_be_used_once)
     CHECK_TEXT(&self, "a job with another token listens");
 }
 
-Test(bootstrap_hub, the_port_of_ids_that_have_expired_closes)
+Test(bootstrap_root, the_port_of_ids_that_have_expired_closes)
 {
     const int before = count_open_descriptors();
     struct unique_id id = {0};
-    cr_assert_eq(unique_id_locate(NULL, &ip_loopback, &id.location, NULL), MUSTER_OK);
+    cr_assert_eq(unique_id_init(NULL, &ip_loopback, &id, NULL), MUSTER_OK);
     cr_assert_eq(shared_port_create_id(&(struct local_settings){0}, 20 * NS_PER_MS, &id, NULL),
                  MUSTER_OK);
     await_descriptor_count(before);
 }
 
-Test(bootstrap_hub, a_root_that_is_gone_or_deaf_is_named)
+Test(bootstrap_root, a_root_that_is_gone_or_silent_is_named)
 {
     struct unique_id content;
     struct test_rank self;
@@ -165,7 +162,7 @@ Test(bootstrap_hub, a_root_that_is_gone_or_deaf_is_named)
                getpid(), content.location.port);
 }
 
-Test(bootstrap_hub, a_hello_needs_its_own_seal_and_a_rank_within_the_limit)
+Test(bootstrap_root, a_hello_needs_its_own_mac_and_a_rank_within_the_limit)
 {
     const muster_id id = new_id();
     const struct unique_id content = content_of(&id);
@@ -173,15 +170,14 @@ Test(bootstrap_hub, a_hello_needs_its_own_seal_and_a_rank_within_the_limit)
         struct handshake handshake;
         struct wire_hello hello = {.rank = mistake == 1 ? 2 : 1, .ranks = mistake == 2 ? 5000 : 2};
         const int socket = scripted_challenge(&content, &handshake, NULL);
-        handshake.root_nonce.bytes[0] ^= mistake == 0;
-        handshake_seal_hello(&handshake, &content.secret, &hello);
-        scripted_send(socket, WIRE_HELLO, &hello, sizeof hello);
+        handshake.nonces[1].bytes[0] ^= mistake == 0;
+        CHECK(handshake_send(&handshake, socket, HANDSHAKE_HELLO, &hello, sizeof hello));
         CHECK(scripted_was_closed(socket));
     }
     run_threads(&id, 2, LONG_TIMEOUT_NS, pass_barriers);
 }
 
-Test(bootstrap_hub, a_member_that_talks_nonsense_is_named)
+Test(bootstrap_root, a_rank_that_sends_a_bad_message_is_named)
 {
     static const struct wire_header bad_headers[][2] = {
         {{WIRE_CONTRIBUTION, BOOTSTRAP_MAX_BYTES + 1}},
@@ -206,21 +202,21 @@ Test(bootstrap_hub, a_member_that_talks_nonsense_is_named)
 struct fake_root {
     struct unique_id id;
     int listener;
-    struct wire_header bad_headers;
+    struct wire_header bad_header;
 };
 
 static void *run_fake_root(void *argument)
 {
     const struct fake_root *fake = argument;
     const int socket = scripted_admit(&fake->id, fake->listener);
-    CHECK(send(socket, &fake->bad_headers, sizeof fake->bad_headers, MSG_NOSIGNAL) > 0);
+    CHECK(send(socket, &fake->bad_header, sizeof fake->bad_header, MSG_NOSIGNAL) > 0);
     for (char byte = 0; recv(socket, &byte, 1, 0) == 1;)
         continue;
     close(socket);
     return NULL;
 }
 
-Test(bootstrap_hub, a_root_that_talks_nonsense_is_named)
+Test(bootstrap_root, a_root_that_sends_a_bad_message_is_named)
 {
     static const struct wire_header bad_headers[] = {{WIRE_RESULT, 2 * BOOTSTRAP_MAX_BYTES + 1},
                                                      {WIRE_RESULT, 0},
@@ -229,7 +225,7 @@ Test(bootstrap_hub, a_root_that_talks_nonsense_is_named)
                                                      {WIRE_WELCOME, 0},
                                                      {0, 0}};
     for (size_t i = 0; i < COUNT_OF(bad_headers); i++) {
-        struct fake_root fake = {.bad_headers = bad_headers[i]};
+        struct fake_root fake = {.bad_header = bad_headers[i]};
         fake.listener = scripted_listen(&fake.id);
         pthread_t thread;
         struct test_rank self;
@@ -245,7 +241,7 @@ Test(bootstrap_hub, a_root_that_talks_nonsense_is_named)
     }
 }
 
-Test(bootstrap_hub, running_out_of_descriptors_names_the_remedy)
+Test(bootstrap_root, running_out_of_descriptors_names_the_remedy)
 {
     const muster_id id = new_id();
     const struct unique_id content = content_of(&id);
@@ -271,18 +267,18 @@ Test(bootstrap_hub, running_out_of_descriptors_names_the_remedy)
     bootstrap_leave(first.bootstrap);
 }
 
-Test(bootstrap_hub, sockets_are_not_delayed_or_inherited)
+Test(bootstrap_root, sockets_are_not_delayed_or_inherited)
 {
-    enum { LOOKED_AT = 256 };
-    bool was_open[LOOKED_AT];
-    for (int descriptor = 0; descriptor < LOOKED_AT; descriptor++)
+    enum { CHECKED = 256 };
+    bool was_open[CHECKED];
+    for (int descriptor = 0; descriptor < CHECKED; descriptor++)
         was_open[descriptor] = fcntl(descriptor, F_GETFD) >= 0;
     const muster_id id = new_id();
     struct test_rank self;
     test_rank_join(&self, &id, 0, 1, LONG_TIMEOUT_NS);
 
     int sockets = 0;
-    for (int descriptor = 0; descriptor < LOOKED_AT; descriptor++) {
+    for (int descriptor = 0; descriptor < CHECKED; descriptor++) {
         int no_delay = 0;
         socklen_t size = sizeof no_delay;
         if (was_open[descriptor] || fcntl(descriptor, F_GETFD) < 0)
@@ -301,7 +297,7 @@ static void *report_signal_mask(void *mask)
     return NULL;
 }
 
-Test(bootstrap_hub, helper_threads_block_signals_and_their_creator_does_not)
+Test(bootstrap_root, helper_threads_block_signals_and_their_creator_does_not)
 {
     pthread_t thread;
     sigset_t mask;

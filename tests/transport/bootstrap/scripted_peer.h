@@ -1,6 +1,6 @@
 /*
- * A rank or a root whose every message is up to the test, on loopback. Sockets block, and whatever
- * goes wrong aborts. It needs no test framework, so that the fuzzer can use it too.
+ * A rank or a bootstrap root whose every message is up to the test, on loopback. Sockets block, and
+ * any failure aborts. It needs no test framework, so that the fuzzer can use it too.
  */
 #ifndef MUSTER_TESTS_TRANSPORT_BOOTSTRAP_SCRIPTED_PEER_H
 #define MUSTER_TESTS_TRANSPORT_BOOTSTRAP_SCRIPTED_PEER_H
@@ -9,9 +9,9 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "transport/bootstrap/handshake.h"
 #include "transport/bootstrap/root.h"
 #include "transport/bootstrap/unique_id.h"
 
@@ -22,8 +22,8 @@
 /* Returns a listener, and the id that names it. */
 static inline int scripted_listen(struct unique_id *id)
 {
-    *id = (struct unique_id){{WIRE_MAGIC, WIRE_VERSION}, {{7}}, {0}};
-    (void)unique_id_locate(NULL, &ip_loopback, &id->location, NULL);
+    SCRIPTED_REQUIRE(unique_id_init(NULL, &ip_loopback, id, NULL) == MUSTER_OK);
+    id->secret = (struct secret){{7}};
     const int listener = ip_listen_at(&ip_loopback, &id->location.port);
     SCRIPTED_REQUIRE(listener >= 0);
     return listener;
@@ -31,10 +31,10 @@ static inline int scripted_listen(struct unique_id *id)
 
 static inline int scripted_connect(uint16_t port)
 {
-    struct sockaddr_storage location;
-    const socklen_t size = ip_socket_address(&ip_loopback, port, &location);
+    struct sockaddr_storage address;
+    const socklen_t size = ip_socket_address(&ip_loopback, port, &address);
     const int opened = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    SCRIPTED_REQUIRE(connect(opened, (struct sockaddr *)&location, size) == 0);
+    SCRIPTED_REQUIRE(connect(opened, (struct sockaddr *)&address, size) == 0);
     return opened;
 }
 
@@ -45,13 +45,20 @@ static inline void scripted_send(int socket, enum wire_kind kind, const void *pa
 }
 
 /* Meanwhile it serves `root`, unless that is NULL because the root has a thread. */
+static inline void scripted_await(int socket, struct bootstrap_root *root)
+{
+    const uint64_t deadline = clock_now() + 30 * NS_PER_S;
+    while (root && !socket_await(socket, POLLIN, socket_until(0)) && clock_now() < deadline)
+        root_serve(root, 0);
+    SCRIPTED_REQUIRE(socket_await(socket, POLLIN, socket_until(deadline)));
+}
+
 static inline struct wire_reader scripted_receive(int socket, enum wire_kind kind,
                                                   struct bootstrap_root *root)
 {
     struct wire_reader message = {0};
+    scripted_await(socket, root);
     const uint64_t deadline = clock_now() + 30 * NS_PER_S;
-    while (root && !wire_await(socket, POLLIN, 0) && clock_now() < deadline)
-        root_serve(root, 0);
     SCRIPTED_REQUIRE(wire_read_until(socket, &message, 1 << 20, deadline) == WIRE_COMPLETE);
     SCRIPTED_REQUIRE(message.header.kind == kind);
     return message;
@@ -73,15 +80,12 @@ static inline bool scripted_was_closed(int socket)
 static inline int scripted_challenge(const struct unique_id *id, struct handshake *handshake,
                                      struct bootstrap_root *root)
 {
-    struct wire_knock knock;
-    struct wire_proof proof;
     const int socket = scripted_connect(id->location.port);
-    SCRIPTED_REQUIRE(handshake_knock(handshake, &id->secret, id->location.serial, &knock));
-    scripted_send(socket, WIRE_KNOCK, &knock, sizeof knock);
-    struct wire_reader answer = scripted_receive(socket, WIRE_PROOF, root);
-    SCRIPTED_REQUIRE(handshake_check_proof(handshake, &id->secret, &answer, &proof) ==
-                     HANDSHAKE_GOOD);
-    wire_reader_reset(&answer);
+    *handshake = (struct handshake){.secret = id->secret, .serial = id->location.serial};
+    SCRIPTED_REQUIRE(handshake_send(handshake, socket, HANDSHAKE_CHALLENGE, NULL, 0));
+    scripted_await(socket, root);
+    SCRIPTED_REQUIRE(handshake_read(handshake, socket, HANDSHAKE_RESPONSE) == HANDSHAKE_OK &&
+                     handshake_verify(handshake));
     return socket;
 }
 
@@ -99,8 +103,7 @@ static inline int scripted_send_hello(const struct unique_id *id, struct wire_he
 {
     struct handshake handshake;
     const int socket = scripted_challenge(id, &handshake, root);
-    handshake_seal_hello(&handshake, &id->secret, &hello);
-    scripted_send(socket, WIRE_HELLO, &hello, sizeof hello);
+    SCRIPTED_REQUIRE(handshake_send(&handshake, socket, HANDSHAKE_HELLO, &hello, sizeof hello));
     return socket;
 }
 
@@ -112,18 +115,16 @@ static inline int scripted_join(const struct unique_id *id, struct wire_hello he
     return socket;
 }
 
-/* Plays the root until a rank has been welcomed. */
-static inline int scripted_admit(const struct unique_id *id, int listener)
+/* Acts as the root until a rank has been welcomed. The listening socket stays the caller's. */
+static inline int scripted_admit(const struct unique_id *id, int listening)
 {
-    struct handshake handshake;
-    struct wire_proof proof;
-    SCRIPTED_REQUIRE(fcntl(listener, F_SETFL, 0) == 0);
-    const int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    struct wire_reader knock = scripted_receive(socket, WIRE_KNOCK, NULL);
-    SCRIPTED_REQUIRE(handshake_check_knock(&handshake, id, &knock, &proof) == HANDSHAKE_GOOD);
-    wire_reader_reset(&knock);
-    scripted_send(socket, WIRE_PROOF, &proof, sizeof proof);
-    scripted_skip(socket, WIRE_HELLO, NULL);
+    struct listener listener;
+    struct wire_hello hello;
+    SCRIPTED_REQUIRE(listener_open(&listener, dup(listening), &id->secret, NULL) == MUSTER_OK);
+    memcpy(listener.banner, &id->location, sizeof id->location);
+    const int socket = listener_accept(&listener, &hello, sizeof hello, socket_until(CLOCK_NEVER));
+    SCRIPTED_REQUIRE(socket >= 0 && fcntl(socket, F_SETFL, 0) == 0);
+    listener_close(&listener);
     scripted_send(socket, WIRE_WELCOME, NULL, 0);
     return socket;
 }

@@ -1,6 +1,6 @@
 /* Which NIC pairs to a peer are dialled and when, and when the bond gives up on the peer. */
+#include "common/clock.h"
 #include "common/error.h"
-#include "transport/bootstrap/wire_format.h"
 #include "transport/net/bond/internal.h"
 
 /* The pause between attempts while a peer has no NIC pair. */

@@ -1,37 +1,53 @@
-/* Setting up one strand, or one knock, from either end. All of it blocks. */
+/* Setting up one connection, or sending one wake-up, at either end. All of it blocks. */
 #ifndef MUSTER_TRANSPORT_NET_CONNECT_CONN_SETUP_H
 #define MUSTER_TRANSPORT_NET_CONNECT_CONN_SETUP_H
 
-#include "transport/net/connect/listener.h"
+#include "transport/net/bond/bond.h"
 #include "transport/net/peer_table.h"
 
-/* How tentative rails have fared, with a bit for each of this rank's NICs. */
-struct cross_rail_results {
-    _Atomic uint32_t joined, timed_out;
+/* The payload of the handshake's hello. */
+struct conn_setup_hello {
+    uint32_t rank;
+    uint32_t generation;
+    uint8_t kind; /* enum connect_kind */
+    uint8_t pair_index, conn_index;
+    uint8_t nic; /* of the rank that accepts */
+    uint8_t any_interface;
+    uint8_t unused[3];
+    struct net_conn_info info;
 };
 
-struct setup {
+/* False unless every field is in range. `request` is as the accepting rank sees it. */
+bool conn_setup_parse_hello(const struct peer_table *table, const struct conn_setup_hello *hello,
+                            struct connect_request *request);
+
+/* What has become of tentative NIC pairs, with a bit for each of this rank's NICs. */
+struct cross_rail_results {
+    _Atomic uint32_t connected, timed_out;
+};
+
+struct conn_setup {
     struct cross_rail_results *cross_rail;
     const struct peer_table *peer_table;
     const struct net_remote_range *range;
-    int cancel; /* cancels it once readable */
+    int cancel; /* a descriptor that ends the set-up once it is readable */
     uint64_t timeout_ns;
     struct connect_request request;
     int conn_index;
 
-    /* The caller's after a success, and released after a failure. A knock leaves neither. */
+    /* The caller's after a success, and released after a failure. A wake-up leaves neither. */
     struct net_conn *conn;
     int socket;
 
-    bool lacks_resources; /* memory or descriptors ran out, which is no fault of the rail */
+    bool lacks_resources; /* memory or descriptors ran out, which is no fault of the NICs */
     muster_error error;
 };
 
-bool conn_setup_connect(struct setup *setup);
+bool conn_setup_connect(struct conn_setup *setup);
 
-/* With the `socket` that the door admitted. */
-bool conn_setup_accept(struct setup *setup, const struct net_conn_info *theirs);
+/* With the `socket` that the listener has admitted. */
+bool conn_setup_accept(struct conn_setup *setup, const struct net_conn_info *theirs);
 
-void conn_setup_release(struct setup *setup);
+void conn_setup_release(struct conn_setup *setup);
 
 #endif

@@ -1,7 +1,7 @@
 /*
- * Three crews run the introductions, so that none waits for a thread that waits for it: one
- * answers, one calls for links that are needed, and one tries lost rails, whose calls mostly time
- * out.
+ * Running connection set-ups on threads. There are three pools, so that no set-up waits for a
+ * thread that waits for it: one accepts, one connects the links that are needed, and one redials
+ * lost NIC pairs, which mostly times out.
  */
 #include "transport/net/connect/connector.h"
 
@@ -13,9 +13,11 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/threads.h"
 #include "transport/net/connect/conn_setup.h"
 #include "transport/net/connect/thread_pool.h"
-#include "transport/socket/socket.h"
+
+#define SHORTAGE_PAUSE_NS (100 * NS_PER_MS)
 
 enum { ACCEPT_POOL, CONNECT_POOL, REDIAL_POOL, POOLS };
 enum { ACCEPT_THREADS = 8, CONNECT_THREADS = 16, REDIAL_THREADS = 8 };
@@ -24,8 +26,8 @@ enum { ACCEPT_THREADS = 8, CONNECT_THREADS = 16, REDIAL_THREADS = 8 };
 enum { STARTED, CLOSING, RESULTS, EVENTS };
 
 struct connector_job {
-    struct thread_pool_job thread_pool_job;
-    struct setup setup;
+    struct thread_pool_job base;
+    struct conn_setup setup;
     struct net_conn_info theirs;
     bool accepted, succeeded;
 };
@@ -35,7 +37,8 @@ struct connector {
     uint64_t timeout_ns;
     _Atomic(const struct net_remote_range *) ranges;
     struct cross_rail_results cross_rail;
-    struct door *door;
+    struct listener *listener; /* NULL until its thread runs */
+    pthread_t listener_thread;
     struct thread_pool pools[POOLS];
     int events[EVENTS];
 
@@ -45,54 +48,54 @@ struct connector {
     muster_error shortage; /* of memory, threads or descriptors, which fails the network */
 };
 
-static void announce_and_unlock(struct connector *connector)
+static void signal_and_unlock(struct connector *connector)
 {
     connector->has_results = true;
     eventfd_write(connector->events[RESULTS], 1);
     pthread_mutex_unlock(&connector->lock);
 }
 
-static void post(struct connector *connector, struct connector_job *task)
+static void post(struct connector *connector, struct connector_job *job)
 {
     pthread_mutex_lock(&connector->lock);
-    STAILQ_INSERT_TAIL(&connector->results, &task->thread_pool_job, link);
-    announce_and_unlock(connector);
+    STAILQ_INSERT_TAIL(&connector->results, &job->base, link);
+    signal_and_unlock(connector);
 }
 
 static void post_shortage(struct connector *connector, const char *text)
 {
     pthread_mutex_lock(&connector->lock);
     error_format(&connector->shortage, "%s", text);
-    announce_and_unlock(connector);
+    signal_and_unlock(connector);
 }
 
-static struct connector_job *new_task(struct connector *connector,
-                                      const struct connect_request *request, int conn_index)
+static struct connector_job *new_job(struct connector *connector,
+                                     const struct connect_request *request, int conn_index)
 {
-    struct connector_job *task = calloc(1, sizeof *task);
-    if (task)
-        task->setup = (struct setup){.cross_rail = &connector->cross_rail,
-                                     .peer_table = connector->peer_table,
-                                     .cancel = connector->events[CLOSING],
-                                     .timeout_ns = connector->timeout_ns,
-                                     .request = *request,
-                                     .conn_index = conn_index,
-                                     .socket = -1};
+    struct connector_job *job = calloc(1, sizeof *job);
+    if (job)
+        job->setup = (struct conn_setup){.cross_rail = &connector->cross_rail,
+                                         .peer_table = connector->peer_table,
+                                         .cancel = connector->events[CLOSING],
+                                         .timeout_ns = connector->timeout_ns,
+                                         .request = *request,
+                                         .conn_index = conn_index,
+                                         .socket = -1};
     else
         post_shortage(
             connector,
             phrase("no memory to connect to another rank%s", error_limits(ENOMEM).text).text);
-    return task;
+    return job;
 }
 
-static void free_task(struct connector_job *task)
+static void free_job(struct connector_job *job)
 {
-    conn_setup_release(&task->setup);
-    free(task);
+    conn_setup_release(&job->setup);
+    free(job);
 }
 
 /* False if the connector closes first. */
-static bool await_start(struct connector *connector, struct setup *setup)
+static bool await_start(struct connector *connector, struct conn_setup *setup)
 {
     if (!socket_await(connector->events[STARTED], POLLIN,
                       (struct socket_limit){CLOCK_NEVER, setup->cancel}))
@@ -101,83 +104,95 @@ static bool await_start(struct connector *connector, struct setup *setup)
     return true;
 }
 
-static void run_accept(void *context, struct thread_pool_job *thread_pool_job)
+static void run_accept(void *context, struct thread_pool_job *base)
 {
-    struct connector_job *task = (struct connector_job *)thread_pool_job;
-    task->succeeded =
-        await_start(context, &task->setup) && conn_setup_accept(&task->setup, &task->theirs);
-    if (task->setup.lacks_resources)
-        post_shortage(context, task->setup.error.text);
-    if (task->succeeded)
-        post(context, task);
+    struct connector_job *job = (struct connector_job *)base;
+    job->succeeded =
+        await_start(context, &job->setup) && conn_setup_accept(&job->setup, &job->theirs);
+    if (job->setup.lacks_resources)
+        post_shortage(context, job->setup.error.text);
+    if (job->succeeded)
+        post(context, job);
     else
-        free_task(task);
+        free_job(job);
 }
 
-static void run_connect(void *context, struct thread_pool_job *thread_pool_job)
+static void run_connect(void *context, struct thread_pool_job *base)
 {
     struct connector *connector = context;
-    struct connector_job *task = (struct connector_job *)thread_pool_job;
-    const struct connect_request request = task->setup.request;
-    for (int next = 1; task; next++) {
-        struct setup *setup = &task->setup;
+    struct connector_job *job = (struct connector_job *)base;
+    const struct connect_request request = job->setup.request;
+    for (int next = 1; job; next++) {
+        struct conn_setup *setup = &job->setup;
         const bool succeeded = await_start(connector, setup) && conn_setup_connect(setup);
         if (setup->lacks_resources)
             post_shortage(connector, setup->error.text);
-        task->succeeded = succeeded;
-        post(connector, task);
-        task = succeeded && next < request.conns ? new_task(connector, &request, next) : NULL;
+        job->succeeded = succeeded;
+        post(connector, job);
+        job = succeeded && next < request.conns ? new_job(connector, &request, next) : NULL;
     }
 }
 
-static void admit(void *context, int socket, const struct conn_hello *hello,
-                  const struct connect_request *request)
+static void submit_accepted(struct connector *connector, int socket,
+                            const struct conn_setup_hello *hello)
 {
-    struct connector *connector = context;
-    struct connector_job *task = new_task(connector, request, hello->conn_index);
-    if (!task) {
+    struct connect_request request;
+    struct connector_job *job = conn_setup_parse_hello(connector->peer_table, hello, &request)
+                                    ? new_job(connector, &request, hello->conn_index)
+                                    : NULL;
+    if (!job) {
         socket_close(socket);
         return;
     }
-    task->accepted = true;
-    task->theirs = hello->card;
-    task->setup.socket = socket;
+    job->accepted = true;
+    job->theirs = hello->info;
+    job->setup.socket = socket;
     muster_error error;
-    if (thread_pool_submit(&connector->pools[ACCEPT_POOL], &task->thread_pool_job, &error) !=
-        MUSTER_OK) {
+    if (thread_pool_submit(&connector->pools[ACCEPT_POOL], &job->base, &error) != MUSTER_OK) {
         post_shortage(connector, error.text);
-        free_task(task);
+        free_job(job);
     }
 }
 
-static void jammed(void *context)
+static void *run_listener(void *argument)
 {
-    muster_error error;
-    error_format_errno(&error, "cannot accept a connection");
-    post_shortage(context, error.text);
+    struct connector *connector = argument;
+    const struct socket_limit until_closed = {CLOCK_NEVER, connector->events[CLOSING]};
+    for (;;) {
+        struct conn_setup_hello hello;
+        const int socket = listener_accept(connector->listener, &hello, sizeof hello, until_closed);
+        if (socket >= 0) {
+            submit_accepted(connector, socket, &hello);
+        } else if (errno == ECANCELED) {
+            return NULL;
+        } else {
+            muster_error error;
+            error_format_errno(&error, "cannot accept a connection");
+            post_shortage(connector, error.text);
+            (void)socket_await(until_closed.cancel, POLLIN,
+                               socket_until(clock_now() + SHORTAGE_PAUSE_NS));
+        }
+    }
 }
 
-static muster_status open_door(struct connector *connector, int listener, muster_error *error)
+static muster_status start_listener(struct connector *connector, struct listener *listener,
+                                    muster_error *error)
 {
-    const struct peer_table *peer_table = connector->peer_table;
     for (int i = 0; i < EVENTS; i++) {
         connector->events[i] = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
         if (connector->events[i] < 0)
             return FAIL_ERRNO(error, "cannot create an event descriptor for the network");
     }
-    const struct door_config config = {
-        .rules = {peer_table_entry(peer_table, peer_table->rank)->secret, peer_table->rank,
-                  peer_table->ranks, peer_table->provider->nic_count},
-        .listener = listener,
-        .cancel = connector->events[CLOSING],
-        .context = connector,
-        .admit = admit,
-        .jammed = jammed};
-    return door_open(&connector->door, &config, error);
+    connector->listener = listener;
+    const muster_status status =
+        thread_start(&connector->listener_thread, run_listener, connector, error);
+    if (status != MUSTER_OK)
+        connector->listener = NULL;
+    return status;
 }
 
 muster_status connector_open(struct connector **opened, const struct peer_table *peer_table,
-                             int listener, uint64_t timeout_ns, muster_error *error)
+                             struct listener *listener, uint64_t timeout_ns, muster_error *error)
 {
     struct connector *connector = malloc(sizeof *connector);
     if (!connector)
@@ -189,7 +204,7 @@ muster_status connector_open(struct connector **opened, const struct peer_table 
     thread_pool_init(&connector->pools[ACCEPT_POOL], ACCEPT_THREADS, run_accept, connector);
     thread_pool_init(&connector->pools[CONNECT_POOL], CONNECT_THREADS, run_connect, connector);
     thread_pool_init(&connector->pools[REDIAL_POOL], REDIAL_THREADS, run_connect, connector);
-    const muster_status status = open_door(connector, listener, error);
+    const muster_status status = start_listener(connector, listener, error);
     if (status == MUSTER_OK)
         *opened = connector;
     else
@@ -206,14 +221,13 @@ void connector_start(struct connector *connector, const struct net_remote_range 
 muster_status connector_connect(struct connector *connector, const struct connect_request *request,
                                 muster_error *error)
 {
-    struct connector_job *task = new_task(connector, request, 0);
-    if (!task)
+    struct connector_job *job = new_job(connector, request, 0);
+    if (!job)
         return FAIL_MEMORY(error, "no memory to connect to rank %d", request->peer);
-    const muster_status status =
-        thread_pool_submit(&connector->pools[request->repair ? REDIAL_POOL : CONNECT_POOL],
-                           &task->thread_pool_job, error);
+    const muster_status status = thread_pool_submit(
+        &connector->pools[request->repair ? REDIAL_POOL : CONNECT_POOL], &job->base, error);
     if (status != MUSTER_OK)
-        free(task);
+        free(job);
     return status;
 }
 
@@ -222,16 +236,16 @@ int connector_descriptor(const struct connector *connector)
     return connector->events[RESULTS];
 }
 
-static void report(const struct connector_job *task, struct bond *bond)
+static void report(const struct connector_job *job, struct bond *bond)
 {
-    const struct setup *setup = &task->setup;
+    const struct conn_setup *setup = &job->setup;
     const struct connect_request *request = &setup->request;
     if (setup->conn)
         bond_add_conn(bond, request, setup->conn_index, setup->conn, setup->socket);
-    else if (task->accepted)
+    else if (job->accepted)
         bond_connect(bond, request->peer);
     else
-        bond_connect_ended(bond, request, task->succeeded ? NULL : setup->error.text);
+        bond_connect_ended(bond, request, job->succeeded ? NULL : setup->error.text);
 }
 
 bool connector_report(struct connector *connector, struct bond *bond)
@@ -248,10 +262,10 @@ bool connector_report(struct connector *connector, struct bond *bond)
         bond_fail(bond, MUSTER_SYSTEM, "%s", connector->shortage.text);
     pthread_mutex_unlock(&connector->lock);
     while (next) {
-        struct connector_job *task = (struct connector_job *)next;
+        struct connector_job *job = (struct connector_job *)next;
         next = STAILQ_NEXT(next, link);
-        report(task, bond);
-        free(task);
+        report(job, bond);
+        free(job);
     }
     return true;
 }
@@ -261,13 +275,14 @@ void connector_close(struct connector *connector)
     if (!connector)
         return;
     eventfd_write(connector->events[CLOSING], 1);
-    door_close(connector->door);
+    if (connector->listener)
+        pthread_join(connector->listener_thread, NULL);
     for (int i = 0; i < POOLS; i++)
         thread_pool_destroy(&connector->pools[i]);
     for (struct thread_pool_job *next = STAILQ_FIRST(&connector->results); next;) {
-        struct connector_job *task = (struct connector_job *)next;
+        struct connector_job *job = (struct connector_job *)next;
         next = STAILQ_NEXT(next, link);
-        free_task(task);
+        free_job(job);
     }
     for (int i = 0; i < EVENTS; i++)
         if (connector->events[i] >= 0)

@@ -1,17 +1,18 @@
-/* Makes and answers calls on other threads, and hands their results to the bond. */
+/* Makes and accepts connections on other threads, and hands them to the bond. */
 #ifndef MUSTER_TRANSPORT_NET_CONNECT_CONNECTOR_H
 #define MUSTER_TRANSPORT_NET_CONNECT_CONNECTOR_H
 
 #include "transport/net/bond/bond.h"
 #include "transport/net/peer_table.h"
+#include "transport/socket/listener.h"
 
 struct connector;
 
-/* Opens the door at `listener`, which stays the caller's. */
+/* Starts a thread that accepts at `listener`, which stays the caller's. */
 muster_status connector_open(struct connector **opened, const struct peer_table *peer_table,
-                             int listener, uint64_t timeout_ns, muster_error *error);
+                             struct listener *listener, uint64_t timeout_ns, muster_error *error);
 
-/* Answers calls from now on, beginning with those that have waited. */
+/* Sets up connections from now on, beginning with those that have waited. */
 void connector_start(struct connector *connector, const struct net_remote_range *ranges);
 
 muster_status connector_connect(struct connector *connector, const struct connect_request *request,

@@ -1,8 +1,7 @@
-/* Threads for errands that block. */
+/* Threads for jobs that block. */
 #include "transport/net/connect/thread_pool.h"
-#include "common/threads.h"
 
-#include "transport/bootstrap/wire_format.h"
+#include "common/threads.h"
 
 void thread_pool_init(struct thread_pool *pool, int max_threads, thread_pool_function *work,
                       void *context)
@@ -18,14 +17,14 @@ static void *run_jobs(void *argument)
     struct thread_pool *pool = argument;
     pthread_mutex_lock(&pool->lock);
     while (!pool->stopping || !STAILQ_EMPTY(&pool->jobs)) {
-        struct thread_pool_job *thread_pool_job = STAILQ_FIRST(&pool->jobs);
-        if (!thread_pool_job) {
+        struct thread_pool_job *job = STAILQ_FIRST(&pool->jobs);
+        if (!job) {
             pthread_cond_wait(&pool->has_jobs, &pool->lock);
             continue;
         }
         STAILQ_REMOVE_HEAD(&pool->jobs, link);
         pthread_mutex_unlock(&pool->lock);
-        pool->work(pool->context, thread_pool_job);
+        pool->work(pool->context, job);
         pthread_mutex_lock(&pool->lock);
         pool->unfinished--;
     }
@@ -33,7 +32,7 @@ static void *run_jobs(void *argument)
     return NULL;
 }
 
-muster_status thread_pool_submit(struct thread_pool *pool, struct thread_pool_job *thread_pool_job,
+muster_status thread_pool_submit(struct thread_pool *pool, struct thread_pool_job *job,
                                  muster_error *error)
 {
     muster_status status = MUSTER_OK;
@@ -44,7 +43,7 @@ muster_status thread_pool_submit(struct thread_pool *pool, struct thread_pool_jo
     }
     if (pool->thread_count > 0) {
         status = MUSTER_OK;
-        STAILQ_INSERT_TAIL(&pool->jobs, thread_pool_job, link);
+        STAILQ_INSERT_TAIL(&pool->jobs, job, link);
         pool->unfinished++;
         pthread_cond_signal(&pool->has_jobs);
     }

@@ -1,4 +1,4 @@
-/* Threads for errands that block. They are started as they are needed, up to a limit. */
+/* Threads for jobs that block. They are started as they are needed, up to a limit. */
 #ifndef MUSTER_TRANSPORT_NET_CONNECT_THREAD_POOL_H
 #define MUSTER_TRANSPORT_NET_CONNECT_THREAD_POOL_H
 
@@ -15,7 +15,7 @@ struct thread_pool_job {
     STAILQ_ENTRY(thread_pool_job) link;
 };
 
-typedef void thread_pool_function(void *context, struct thread_pool_job *thread_pool_job);
+typedef void thread_pool_function(void *context, struct thread_pool_job *job);
 
 struct thread_pool {
     thread_pool_function *work;
@@ -32,11 +32,11 @@ struct thread_pool {
 void thread_pool_init(struct thread_pool *pool, int max_threads, thread_pool_function *work,
                       void *context);
 
-/* From any thread. It fails, and leaves the errand with the caller, if it can have no thread. */
-muster_status thread_pool_submit(struct thread_pool *pool, struct thread_pool_job *thread_pool_job,
+/* From any thread. It fails, and leaves the job with the caller, if it can have no thread. */
+muster_status thread_pool_submit(struct thread_pool *pool, struct thread_pool_job *job,
                                  muster_error *error);
 
-/* Returns when every errand has been run. */
+/* Returns when every job has been run. */
 void thread_pool_destroy(struct thread_pool *pool);
 
 #endif

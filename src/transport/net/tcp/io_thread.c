@@ -11,8 +11,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/threads.h"
-#include "transport/bootstrap/wire_format.h"
 #include "transport/net/tcp/frames.h"
 
 /* Waking takes about as long as sending a slot, so an idle I/O thread first polls for this long. */

@@ -26,9 +26,9 @@
 #include "common/error.h"
 #include "common/sizes.h"
 #include "topology/probe/sysfs.h"
-#include "transport/bootstrap/wire_format.h"
 #include "transport/net/tcp/frames.h"
 #include "transport/net/tcp/io_thread.h"
+#include "transport/socket/socket.h"
 
 enum {
     QUEUE_LENGTH = 64,
