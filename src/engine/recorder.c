@@ -161,7 +161,7 @@ static muster_status start_monitor(muster_comm *comm, bool one_namespace, muster
         config.listener = -1;
     }
     const muster_status status =
-        bootstrap_all_gather(comm->bootstrap, &own, sizeof own, recorder->ids, error);
+        bootstrap_all_gather_ids(comm->bootstrap, &own, recorder->ids, error);
     if (status != MUSTER_OK && config.listener >= 0)
         close(config.listener);
     TRY(status);

@@ -17,7 +17,6 @@
 #include "common/parse.h"
 #include "common/sizes.h"
 #include "formats/results.h"
-#include "transport/bootstrap/wire_format.h"
 #include "transport/socket/ip.h"
 
 #define TICK_NS NS_PER_S
@@ -70,9 +69,9 @@ void child_job_close(struct child_job *child_job)
     temporary_folder_remove(&child_job->folder);
 }
 
-/* The user's own secret is never sent. Without one, the children use a random token. */
+/* Without a token of the user's, the children's follows from the group's secret and the salt. */
 struct child_rendezvous {
-    struct secret token;
+    struct secret salt;
     uint16_t port;
 };
 
@@ -81,7 +80,7 @@ static muster_status choose_rendezvous(const struct process_group *group,
 {
     struct local_settings settings;
     int listener = -1;
-    TRY(secret_create(&rendezvous->token, error));
+    TRY(secret_create(&rendezvous->salt, error));
     TRY(local_settings_read(&settings, error));
     TRY(ip_listen_within(&settings, group->one_host ? &ip_loopback : NULL, &listener,
                          &rendezvous->port, error));
@@ -118,8 +117,11 @@ static struct env_changes rendezvous_variables(const struct process_group *group
     char host[IP_TEXT_SIZE];
     snprintf(variables.list[COMM_ID].value, ENV_VALUE_SIZE,
              address.version == 6 ? "[%s]:%u" : "%s:%u", ip_text(&address, host), rendezvous->port);
-    for (size_t i = 0; i < sizeof rendezvous->token.bytes; i++)
-        snprintf(variables.list[TOKEN].value + 2 * i, 3, "%02x", rendezvous->token.bytes[i]);
+    const struct secret of_group = bootstrap_secret(group->bootstrap, "child job", 0);
+    const struct secret token =
+        secret_derive(&of_group, &rendezvous->salt, sizeof rendezvous->salt);
+    for (size_t i = 0; i < sizeof token.bytes; i++)
+        snprintf(variables.list[TOKEN].value + 2 * i, 3, "%02x", token.bytes[i]);
     return variables;
 }
 

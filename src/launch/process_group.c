@@ -136,7 +136,7 @@ muster_status process_group_create_id(struct process_group *group, muster_id *id
     *id = (muster_id){0};
     TRY(process_group_agree(group, first ? create_id(group->one_host, id, error) : MUSTER_OK,
                             error));
-    return process_group_broadcast(group, id, sizeof *id, error);
+    return group->bootstrap ? bootstrap_broadcast_id(group->bootstrap, id, error) : MUSTER_OK;
 }
 
 static muster_status start_mpi(struct launch *launch, bool for_backend, muster_error *error)

@@ -25,7 +25,7 @@ static muster_status resolve_named_id(muster_comm *comm, const struct bootstrap_
     if (status == MUSTER_OK && comm->rank == 0)
         status = bootstrap_create_id_with(&comm->local, false, &comm->id, error);
     if (status == MUSTER_OK)
-        status = bootstrap_broadcast(rendezvous, 0, true, &comm->id, sizeof comm->id, error);
+        status = bootstrap_broadcast_id(rendezvous, &comm->id, error);
     if (status != MUSTER_OK)
         async_error_raise(&comm->async_error, status, error->text);
     async_error_unbind(&comm->async_error);

@@ -18,7 +18,7 @@ muster_status shrink_open(struct shrink *shrink, struct bootstrap *bootstrap, mu
         own = (struct unique_id){0};
         shrink->listener = -1;
     }
-    return bootstrap_all_gather(bootstrap, &own, sizeof own, shrink->standby_roots, error);
+    return bootstrap_all_gather_ids(bootstrap, &own, shrink->standby_roots, error);
 }
 
 void shrink_close(struct shrink *shrink)

@@ -67,7 +67,7 @@ static muster_status find_group(muster_comm *child, const muster_comm *parent, m
     const muster_status listening =
         child->rank != 0 ? MUSTER_OK : bootstrap_create_id_with(&child->local, local, &id, error);
     TRY(bootstrap_agree(parent->bootstrap, listening, error));
-    TRY(bootstrap_all_gather(parent->bootstrap, &id, sizeof id, ids, error));
+    TRY(bootstrap_all_gather_ids(parent->bootstrap, &id, ids, error));
     child->id = ids[parent_ranks[0]];
     return MUSTER_OK;
 }

@@ -33,8 +33,10 @@ static muster_status exchange_unique_id(struct rank *rank, muster_id *id)
     if (rank->index == maker && job->engine->id_create)
         TRY(job->engine->id_create(job->library.state, job->processes.one_host, id, &rank->error));
     void *ids = NULL;
+    bootstrap_mask_id(rank->bootstrap, id);
     TRY(rank_all_gather(rank, id, sizeof *id, &ids));
     *id = ((const muster_id *)ids)[maker];
+    bootstrap_mask_id(rank->bootstrap, id);
     free(ids);
     return MUSTER_OK;
 }

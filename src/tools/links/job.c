@@ -154,8 +154,6 @@ muster_status links_job_join(struct links_job *job, muster_error *error)
                                        : FAIL(error, MUSTER_NO_MEMORY, "out of host memory");
     free(infos);
     TRY(status);
-    TRY(process_group_agree(group, secret_create(&job->secret, error), error));
-    TRY(process_group_broadcast(group, &job->secret, sizeof job->secret, error));
     return process_group_create_id(group, &job->id, error);
 }
 

@@ -7,7 +7,6 @@
 #include "perf/cli/options.h"
 #include "tools/links/link_graph.h"
 #include "topology/topology.h"
-#include "transport/bootstrap/wire_format.h"
 
 /* Start from zeros, with the first block of fields set. */
 struct links_job {
@@ -25,7 +24,6 @@ struct links_job {
     struct rank_info *rank_infos; /* by rank */
     uint64_t *hosts;              /* likewise: identities */
     muster_id id;                 /* of the ranks' bootstrap */
-    struct secret secret;         /* of their ports */
 };
 
 /* Collective. Leave the job whether or not this succeeds. */

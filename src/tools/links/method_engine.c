@@ -90,7 +90,9 @@ static muster_status open_comm(struct link_test *test, muster_error *error)
         status = bootstrap_create_id_with(&local, a->machine == b->machine && a->stack == b->stack,
                                           &id, error);
     muster_id theirs = id;
+    bootstrap_mask_id(test->state->bootstrap, &theirs);
     TRY(control_socket_swap(test, status, &theirs, sizeof theirs, error));
+    bootstrap_mask_id(test->state->bootstrap, &theirs);
     return control_socket_swap(test, create_comm(test, test->end ? &theirs : &id, &local, error),
                                NULL, 0, error);
 }

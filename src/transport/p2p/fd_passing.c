@@ -3,9 +3,9 @@
  *
  * Each rank opens one datagram socket with a random abstract name, so nothing is left in the file
  * system and two descriptors suffice for any number of ranks. Anyone on the host can send to such a
- * name, so a datagram counts only if it holds the receiver's secret, which travels by the
- * bootstrap. A socket queues few datagrams; ranks therefore never block in a send, and receive in
- * between.
+ * name, so a datagram counts only if it holds the receiver's secret, which follows from that name
+ * and the job's secret. A socket queues few datagrams; ranks therefore never block in a send, and
+ * receive in between.
  */
 #include "transport/p2p/fd_passing.h"
 
@@ -27,7 +27,6 @@ enum { SEND_RETRY_MS = 1, STATUS_POLL_MS = 10 };
 /* What every rank tells all the others. */
 struct fd_peer {
     struct secret name;
-    struct secret secret;
     int32_t pid;
     uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
 };
@@ -79,11 +78,17 @@ static socklen_t address_of(const struct fd_peer *info, struct sockaddr_un *addr
     return (socklen_t)(end - (char *)address);
 }
 
+static struct secret secret_of(const struct fd_passing *passing, int rank)
+{
+    const struct secret of_rank = bootstrap_secret(passing->bootstrap, "fd passing", rank);
+    return secret_derive(&of_rank, &passing->peers[rank].name, sizeof(struct secret));
+}
+
 static muster_status open_socket(struct fd_passing *passing, struct fd_peer *info,
                                  muster_error *error)
 {
     TRY(secret_create(&info->name, error));
-    TRY(secret_create(&info->secret, error));
+
     struct sockaddr_un address;
     const socklen_t size = address_of(info, &address);
     passing->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -127,7 +132,7 @@ static muster_status explain_refusal(const struct fd_passing *passing, int peer,
 
 static muster_status try_send(struct fd_passing *passing, int peer, muster_error *error)
 {
-    struct fd_datagram datagram = {passing->peers[peer].secret, passing->rank};
+    struct fd_datagram datagram = {secret_of(passing, peer), passing->rank};
     struct sockaddr_un address;
     union fd_control control;
     memset(&control, 0, sizeof control);
@@ -186,8 +191,8 @@ static bool try_receive(struct fd_passing *passing)
     if (control.header.cmsg_type == SCM_RIGHTS && control.header.cmsg_len == CMSG_LEN(sizeof(int)))
         memcpy(&descriptor, CMSG_DATA(&control.header), sizeof descriptor);
 
-    if (size == sizeof datagram &&
-        secret_equal(&datagram.secret, &passing->peers[passing->rank].secret) &&
+    const struct secret expected = secret_of(passing, passing->rank);
+    if (size == sizeof datagram && secret_equal(&datagram.secret, &expected) &&
         datagram.sender < (uint32_t)passing->ranks && passing->receives.ranks[datagram.sender])
         deliver(passing, (int)datagram.sender, descriptor);
     if (descriptor >= 0)

@@ -1,5 +1,6 @@
 /* Whom the root admits, how it treats bad messages, and when it ends. */
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <signal.h>
 #include <string.h>

@@ -148,7 +148,6 @@ Test(bootstrap_fd_passing, ranks_that_disagree_are_named)
 /* The layout that fd_passing.c exchanges. A test's rank hands one in, and then misbehaves. */
 struct fd_peer {
     uint8_t name[16];
-    uint8_t secret[16];
     int32_t pid;
     uint8_t sends_to[BOOTSTRAP_MAX_RANKS / 8];
 };
