@@ -121,7 +121,7 @@ void call_list_add_random(struct call_list *list, struct rng *rng, int calls, si
     }
 }
 
-static char *buffer_of(const struct call_list *list, int index, const struct test_rank *self,
+static char *buffer_of(const struct call_list *list, int index, const struct job_rank *self,
                        enum side side)
 {
     if (list->calls[index].kind == CALL_DEPENDENT && side == SIDE_INPUT) {
@@ -191,14 +191,14 @@ static size_t span_bytes(const struct span *span)
 }
 
 /* Differs by rank, or an overrun that copied a peer's band would not show. */
-static struct span guard_of(int index, const struct test_rank *self)
+static struct span guard_of(int index, const struct job_rank *self)
 {
     return verifiable_guard((uint64_t)index * TEST_JOB_MAX_RANKS + self->rank, GUARD_BYTES);
 }
 
 /* What the guard bands enclose: the output, and in place the input too. */
 static struct buffer_range guarded(const struct call_list *list, int index,
-                                   const struct test_rank *self)
+                                   const struct job_rank *self)
 {
     const struct test_call *call = &list->calls[index];
     const uintptr_t output = (uintptr_t)buffer_of(list, index, self, SIDE_OUTPUT);
@@ -215,7 +215,7 @@ static bool keeps_input(const struct test_call *call)
     return !call->in_place && call->kind != CALL_DEPENDENT;
 }
 
-static void fill_call(struct call_list *list, int index, const struct test_rank *self)
+static void fill_call(struct call_list *list, int index, const struct job_rank *self)
 {
     struct test_job *job = list->job;
     const struct verifiable_ops *ops = job->verifiable;
@@ -241,7 +241,7 @@ void call_list_fill(struct call_list *list)
 {
     list->number++;
     for (int i = 0; i < list->job->count; i++) {
-        const struct test_rank *self = test_job_select(list->job, i);
+        const struct job_rank *self = test_job_select(list->job, i);
         for (int index = 0; index < list->count; index++)
             fill_call(list, index, self);
     }
@@ -268,7 +268,7 @@ static muster_error describe_call(const struct call_list *list, int index)
 }
 
 /* Prints the whole list, because one call's fault may show in another call. */
-static void require_healthy(const struct call_list *list, const struct test_rank *self)
+static void require_healthy(const struct call_list *list, const struct job_rank *self)
 {
     const muster_status status = muster_comm_status(self->comm);
     for (int index = 0; index < list->count && status != MUSTER_OK; index++)
@@ -283,7 +283,7 @@ static bool obeys(const char *method, const char *setting)
     return strcmp(setting, "Simple") == 0 && strstr(method, "zero-copy");
 }
 
-static void require_method(const struct call_list *list, int index, const struct test_rank *self)
+static void require_method(const struct call_list *list, int index, const struct job_rank *self)
 {
     const struct test_job *job = list->job;
     const struct test_call *call = &list->calls[index];
@@ -298,7 +298,7 @@ static void require_method(const struct call_list *list, int index, const struct
             describe_call(list, index).text);
 }
 
-static muster_status call_collective(const struct test_call *call, const struct test_rank *self,
+static muster_status call_collective(const struct test_call *call, const struct job_rank *self,
                                      const void *input, void *output)
 {
     muster_comm *comm = self->comm;
@@ -328,7 +328,7 @@ static muster_status call_collective(const struct test_call *call, const struct 
 }
 
 /* Odd ranks pass NULL for a buffer that they do not use. */
-static void post_collective(struct call_list *list, int index, const struct test_rank *self)
+static void post_collective(struct call_list *list, int index, const struct job_rank *self)
 {
     const struct test_call *call = &list->calls[index];
     char *buffers[SIDES] = {0};
@@ -342,7 +342,7 @@ static void post_collective(struct call_list *list, int index, const struct test
     require_method(list, index, self);
 }
 
-static void post_message(struct call_list *list, int index, const struct test_rank *self,
+static void post_message(struct call_list *list, int index, const struct job_rank *self,
                          enum side side)
 {
     const struct span span = side == SIDE_INPUT ? input_span(list, index, self->rank)
@@ -356,7 +356,7 @@ static void post_message(struct call_list *list, int index, const struct test_ra
 }
 
 /* Even ranks name all their sends first and odd ranks their receives, which must not matter. */
-static void post_calls(struct call_list *list, int first, int end, const struct test_rank *self)
+static void post_calls(struct call_list *list, int first, int end, const struct job_rank *self)
 {
     for (int pass = 0; pass < SIDES; pass++) {
         for (int index = first; index < end; index++) {
@@ -368,7 +368,7 @@ static void post_calls(struct call_list *list, int first, int end, const struct 
     }
 }
 
-void call_list_post(struct call_list *list, const struct test_rank *self)
+void call_list_post(struct call_list *list, const struct job_rank *self)
 {
     post_calls(list, 0, list->count, self);
 }
@@ -382,7 +382,7 @@ static void launch_group(struct call_list *list, int first, int end)
     const bool grouped = !lone || shifts || (!job->config.gpu && job->count > 1);
     muster_comm *comms[TEST_JOB_MAX_RANKS];
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = &job->locals[i];
+        const struct job_rank *self = &job->locals[i];
         comms[i] = self->comm;
         require_healthy(list, self);
         if (grouped)
@@ -407,7 +407,7 @@ void call_list_launch(struct call_list *list)
     }
 }
 
-static void check_span(struct call_list *list, int index, const struct test_rank *self,
+static void check_span(struct call_list *list, int index, const struct job_rank *self,
                        const char *what, const char *memory, struct span span)
 {
     struct test_job *job = list->job;
@@ -423,7 +423,7 @@ static void check_span(struct call_list *list, int index, const struct test_rank
             describe_call(list, index).text);
 }
 
-static void check_call(struct call_list *list, int index, const struct test_rank *self)
+static void check_call(struct call_list *list, int index, const struct job_rank *self)
 {
     const struct span guard = guard_of(index, self);
     const struct buffer_range inside = guarded(list, index, self);
@@ -443,7 +443,7 @@ void call_list_check(struct call_list *list)
 {
     test_job_sync(list->job);
     for (int i = 0; i < list->job->count; i++) {
-        const struct test_rank *self = test_job_select(list->job, i);
+        const struct job_rank *self = test_job_select(list->job, i);
         require_healthy(list, self);
         for (int index = 0; index < list->count; index++)
             check_call(list, index, self);

@@ -59,7 +59,7 @@ void call_list_launch(struct call_list *list);
 void call_list_check(struct call_list *list);
 
 /* Makes all of one rank's calls, inside a group that the caller holds open. */
-void call_list_post(struct call_list *list, const struct test_rank *self);
+void call_list_post(struct call_list *list, const struct job_rank *self);
 
 /* Fills, launches, checks and empties a list. */
 void call_list_run(struct call_list *list);

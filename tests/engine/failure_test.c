@@ -46,7 +46,7 @@ struct failure_case {
     const char *text;
 };
 
-static muster_status perform(const struct test_rank *self, enum action action)
+static muster_status perform(const struct job_rank *self, enum action action)
 {
     char *buffer = self->registered;
     switch (action) {
@@ -83,7 +83,7 @@ static void attempt(struct test_job *job, const enum action *actions)
     muster_comm *comms[RANKS];
     int count = 0;
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = &job->locals[i];
+        const struct job_rank *self = &job->locals[i];
         if (muster_group_begin(self->comm) != MUSTER_OK)
             continue;
         comms[count++] = self->comm;
@@ -108,7 +108,7 @@ static void require_failure(struct test_job *job, muster_status cause, const cha
         clock_sleep(NS_PER_MS);
     bool found_out = false;
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = &job->locals[i];
+        const struct job_rank *self = &job->locals[i];
         const muster_status status = muster_comm_status(self->comm);
         const char *said = muster_comm_error(self->comm);
         REQUIRE(job, (status == cause || status == MUSTER_PEER) && strstr(said, text),

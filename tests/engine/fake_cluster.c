@@ -111,28 +111,28 @@ void fake_cluster_set_hosts(const char *hosts)
         cluster->topology.gpus[i].fabric = (struct fabric_id){{[15] = 1}, 7};
 }
 
-static void run_rank(struct test_rank *seat)
+static void run_rank(struct test_rank *self)
 {
     muster_id own = {0};
     muster_id ids[FAKE_GPUS];
-    if (seat->rank == 0)
+    if (self->rank == 0)
         own = new_id();
-    CHECK_STATUS(seat, bootstrap_all_gather(seat->bootstrap, &own, sizeof own, ids, &seat->error),
+    CHECK_STATUS(self, bootstrap_all_gather(self->bootstrap, &own, sizeof own, ids, &self->error),
                  MUSTER_OK);
     if (in_processes)
-        setenv("NCCL_HOSTID", (char[]){(char)('a' + cluster->gpus->gpus[seat->rank].host), 0}, 1);
+        setenv("NCCL_HOSTID", (char[]){(char)('a' + cluster->gpus->gpus[self->rank].host), 0}, 1);
 
-    const muster_config config = {sizeof config, seat->rank, seat->ranks, seat->rank, 60};
+    const muster_config config = {sizeof config, self->rank, self->ranks, self->rank, 60};
     muster_comm *comm = NULL;
-    CHECK_STATUS(seat,
-                 comm_create_on_platform(&cluster->platform, &comm, ids, &config, &seat->error),
+    CHECK_STATUS(self,
+                 comm_create_on_platform(&cluster->platform, &comm, ids, &config, &self->error),
                  MUSTER_OK);
     (void)muster_comm_end(comm);
-    fake_driver.device->select(seat->rank, NULL);
-    current_body(seat, comm);
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    fake_driver.device->select(self->rank, NULL);
+    current_body(self, comm);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
     muster_comm_destroy(comm);
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
 }
 
 static void prepare(int ranks, fake_cluster_body *body, bool processes)
@@ -158,23 +158,23 @@ void fake_cluster_run_processes(int ranks, fake_cluster_body *body)
     fake_gpus_check_idle();
 }
 
-void fake_cluster_read_notes(struct test_rank *seat, const muster_comm *comm)
+void fake_cluster_read_notes(struct test_rank *self, const muster_comm *comm)
 {
     const char *note = NULL;
-    error_format(&seat->error, "%s", "");
+    error_format(&self->error, "%s", "");
     for (int i = 0; (note = comm_query_nvls_note(comm, i)); i++)
-        error_format(&seat->error, "%s%s\n", seat->error.text, note);
+        error_format(&self->error, "%s%s\n", self->error.text, note);
     for (int i = 0; (note = comm_query_note(comm, i)); i++)
-        error_format(&seat->error, "%s%s\n", seat->error.text, note);
+        error_format(&self->error, "%s%s\n", self->error.text, note);
 }
 
-struct test_arena arena_open(struct test_rank *seat, muster_comm *comm, bool legacy, size_t skipped)
+struct test_arena arena_open(struct test_rank *self, muster_comm *comm, bool legacy, size_t skipped)
 {
     const struct ipc_memory any = ipc_memory_for(&fake_driver, false);
     void *memory = NULL;
-    CHECK_STATUS(seat,
-                 legacy ? fake_driver.device->allocate(&memory, ARENA_BYTES, &seat->error)
-                        : any.ops->allocate(&any, &memory, ARENA_BYTES, &seat->error),
+    CHECK_STATUS(self,
+                 legacy ? fake_driver.device->allocate(&memory, ARENA_BYTES, &self->error)
+                        : any.ops->allocate(&any, &memory, ARENA_BYTES, &self->error),
                  MUSTER_OK);
     struct test_arena arena = {memory, legacy, NULL};
     CHECK_COMM(comm, muster_window_begin(comm, arena.memory + skipped, ARENA_BYTES - skipped,
@@ -217,9 +217,9 @@ const char *fake_cluster_collective(muster_comm *comm, enum operation operation,
     return comm_query_last_method(comm);
 }
 
-const char *fake_cluster_all_reduce(struct test_rank *seat, muster_comm *comm)
+const char *fake_cluster_all_reduce(struct test_rank *self, muster_comm *comm)
 {
-    struct test_arena arena = arena_open(seat, comm, false, 0);
+    struct test_arena arena = arena_open(self, comm, false, 0);
     const char *method =
         fake_cluster_collective(comm, OPERATION_ALL_REDUCE, arena.memory, arena.memory);
     arena_close(&arena);

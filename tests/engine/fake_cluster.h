@@ -9,7 +9,7 @@
 #include "tests/engine/fake_cluster_hardware.h"
 #include "tests/transport/bootstrap/job_fixture.h"
 
-typedef void fake_cluster_body(struct test_rank *seat, muster_comm *comm);
+typedef void fake_cluster_body(struct test_rank *self, muster_comm *comm);
 
 /* The body also runs if connecting has failed. Several hosts need processes. */
 void fake_cluster_run_threads(int ranks, fake_cluster_body *body);
@@ -22,7 +22,7 @@ void fake_cluster_run_processes(int ranks, fake_cluster_body *body);
                          : check_failed(__FILE__, __LINE__, #call, muster_comm_error(comm)))
 
 /* Puts all of a communicator's notes, a line each, into the rank's error for CHECK_TEXT. */
-void fake_cluster_read_notes(struct test_rank *seat, const muster_comm *comm);
+void fake_cluster_read_notes(struct test_rank *self, const muster_comm *comm);
 
 /* Enough for NVLS to be the fastest, twice over. */
 enum { ARENA_BYTES = 4 * MIB, BUFFER_COUNT = 384 * KIB };
@@ -34,7 +34,7 @@ struct test_arena {
 };
 
 /* Registers all but the first `skipped` bytes, of memory as from muster_alloc or cudaMalloc. */
-struct test_arena arena_open(struct test_rank *seat, muster_comm *comm, bool legacy,
+struct test_arena arena_open(struct test_rank *self, muster_comm *comm, bool legacy,
                              size_t skipped);
 void arena_close(struct test_arena *arena);
 
@@ -43,6 +43,6 @@ const char *fake_cluster_collective(muster_comm *comm, enum operation operation,
                                     char *output);
 
 /* An all_reduce in a fresh window. */
-const char *fake_cluster_all_reduce(struct test_rank *seat, muster_comm *comm);
+const char *fake_cluster_all_reduce(struct test_rank *self, muster_comm *comm);
 
 #endif

@@ -84,7 +84,7 @@ Test(gpu_engine_hosts, messages_to_different_peers_take_different_blocks)
     test_job_run(&config, run_on_narrow_links, &largest);
 }
 
-static void post(struct test_job *job, const struct test_rank *self, int call)
+static void post(struct test_job *job, const struct job_rank *self, int call)
 {
     enum { BYTES = 4096 };
     char *buffer = self->plain + (size_t)call * 4 * BYTES;
@@ -102,7 +102,7 @@ static void post(struct test_job *job, const struct test_rank *self, int call)
 static void run_out_of_step(struct test_job *job, const void *context)
 {
     (void)context;
-    const struct test_rank *self = &job->locals[0];
+    const struct job_rank *self = &job->locals[0];
     memset(self->plain, 'a' + self->rank, job->config.arena_bytes);
     if (self->rank == 0) {
         post(job, self, 2);
@@ -127,7 +127,7 @@ Test(engine_hosts, a_collective_that_runs_as_messages_keeps_its_order_and_passes
 static void run_and_leave(struct test_job *job, const void *context)
 {
     (void)context;
-    struct test_rank *self = &job->locals[0];
+    struct job_rank *self = &job->locals[0];
     if (self->rank == 1)
         clock_sleep(200 * NS_PER_MS);
     REQUIRE_COMM(job, self, muster_broadcast(self->comm, self->plain, self->plain, 8, 0, NULL));

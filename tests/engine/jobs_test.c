@@ -83,13 +83,13 @@ static void run_long_group(struct test_job *job, const void *context)
     enum { CALLS = 5000 };
     int32_t values[CALLS];
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = test_job_select(job, i);
+        const struct job_rank *self = test_job_select(job, i);
         for (int call = 0; call < CALLS; call++)
             values[call] = call << self->rank;
         test_job_copy(job, self, self->plain, values, sizeof values);
     }
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = test_job_select(job, i);
+        const struct job_rank *self = test_job_select(job, i);
         int32_t *value = (int32_t *)self->plain;
         REQUIRE_COMM(job, self, muster_group_begin(self->comm));
         for (int call = 0; call < CALLS; call++, value++)
@@ -99,7 +99,7 @@ static void run_long_group(struct test_job *job, const void *context)
     }
     test_job_end_groups(job);
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = test_job_select(job, i);
+        const struct job_rank *self = test_job_select(job, i);
         test_job_copy(job, self, values, self->plain, sizeof values);
         for (int call = 0; call < CALLS; call++)
             REQUIRE(job, values[call] == 7 * call, "call %d gave %d", call, values[call]);
@@ -141,7 +141,7 @@ Test(gpu_engine, calls_leave_a_threads_context_as_they_found_it)
 static void run_without_a_context(struct test_job *job, const void *context)
 {
     (void)context;
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     int32_t value = 3 + self->rank;
     test_job_copy(job, self, self->plain, &value, sizeof value);
     test_job_sync(job);
@@ -185,7 +185,7 @@ static void run_on_two_communicators(struct test_job *job, const void *context)
             call_list_fill(&lists[i]);
         }
         for (int i = 0; i < 2; i++) {
-            const struct test_rank *self = &jobs[i]->locals[0];
+            const struct job_rank *self = &jobs[i]->locals[0];
             comms[(i + self->rank) % 2] = self->comm;
             REQUIRE_COMM(job, self, muster_group_begin(self->comm));
             call_list_post(&lists[i], self);
@@ -216,7 +216,7 @@ static void run_on_one_stream(struct test_job *job, const void *context)
     (void)context;
     struct test_job second_job;
     test_job_open_second(&second_job, job);
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     muster_comm *comms[] = {self->comm, second_job.locals[0].comm};
     int32_t values[300];
     for (size_t i = 0; i < COUNT_OF(values); i++)

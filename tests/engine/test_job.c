@@ -53,9 +53,9 @@ void test_job_barrier(struct test_job *job)
     pthread_barrier_wait(&job->shared_state->barrier);
 }
 
-struct test_rank *test_job_select(struct test_job *job, int index)
+struct job_rank *test_job_select(struct test_job *job, int index)
 {
-    struct test_rank *self = &job->locals[index];
+    struct job_rank *self = &job->locals[index];
     REQUIRE_OK(job, job->device->select(self->device, &job->error));
     return self;
 }
@@ -94,7 +94,7 @@ void test_job_end_groups(struct test_job *job)
         REQUIRE_COMM(job, &job->locals[i], muster_comm_status(comms[i]));
 }
 
-void test_job_copy(struct test_job *job, const struct test_rank *self, void *to, const void *from,
+void test_job_copy(struct test_job *job, const struct job_rank *self, void *to, const void *from,
                    size_t bytes)
 {
     REQUIRE_OK(job, job->device->copy(to, from, bytes, self->stream, &job->error));
@@ -111,7 +111,7 @@ static size_t allocation_bytes(const struct test_job_config *config)
     return config->arena_bytes + (size_t)config->ranks * WINDOW_STAGGER + ARENA_ALIGNMENT;
 }
 
-static void allocate_for_rank(struct test_job *job, struct test_rank *self)
+static void allocate_for_rank(struct test_job *job, struct job_rank *self)
 {
     muster_error *error = &job->error;
     const size_t bytes = allocation_bytes(&job->config);
@@ -133,7 +133,7 @@ static void allocate_for_rank(struct test_job *job, struct test_rank *self)
 static char host_variable[] = "NCCL_HOSTID=?";
 static pthread_mutex_t host_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void begin_rank(struct test_job *job, struct test_rank *self, const muster_config *config)
+static void begin_rank(struct test_job *job, struct job_rank *self, const muster_config *config)
 {
     pthread_mutex_lock(&host_lock);
     if (job->config.hosts)
@@ -149,7 +149,7 @@ static void connect_ranks(struct test_job *job)
         REQUIRE_OK(job, muster_id_create(&job->shared_state->id, &job->error));
     test_job_barrier(job);
     for (int i = 0; i < job->count; i++) {
-        struct test_rank *self = &job->locals[i];
+        struct job_rank *self = &job->locals[i];
         const muster_config config = {sizeof config, self->rank, job->config.ranks, self->device,
                                       timeout > 0 ? timeout : DEADLOCK_SECONDS};
         begin_rank(job, self, &config);
@@ -164,7 +164,7 @@ static void register_arenas(struct test_job *job)
     muster_window *windows[TEST_JOB_MAX_RANKS] = {0};
     const int count = job->count;
     for (int i = 0; i < count; i++) {
-        const struct test_rank *self = &job->locals[i];
+        const struct job_rank *self = &job->locals[i];
         const size_t start = (size_t)self->rank * WINDOW_STAGGER;
         REQUIRE_COMM(job, self,
                      muster_window_begin(self->comm, self->allocation + start,
@@ -185,7 +185,7 @@ static void test_job_open(struct test_job *job)
     for (int i = 0; i < job->count; i++) {
         const int rank = job->first_rank + i;
         job->locals[i] =
-            (struct test_rank){.rank = rank, .device = config->gpu ? rank % gpus : MUSTER_HOST};
+            (struct job_rank){.rank = rank, .device = config->gpu ? rank % gpus : MUSTER_HOST};
         allocate_for_rank(job, test_job_select(job, i));
     }
     connect_ranks(job);
@@ -210,7 +210,7 @@ void test_job_close(struct test_job *job)
     if (!job->config.loses_last_rank)
         test_job_barrier(job);
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = test_job_select(job, i);
+        const struct job_rank *self = test_job_select(job, i);
         job->verifiable->close(self->scratch);
         job->device->stream_destroy(self->stream);
         job->device->release(self->plain);

@@ -44,7 +44,7 @@ struct test_job_config {
     bool loses_last_rank;   /* its process must die of SIGKILL in the body */
 };
 
-struct test_rank {
+struct job_rank {
     int rank;
     int device;
     muster_comm *comm;
@@ -65,7 +65,7 @@ struct test_job {
     struct test_job_shared *shared_state;
     int first_rank;
     int count;
-    struct test_rank locals[TEST_JOB_MAX_RANKS];
+    struct job_rank locals[TEST_JOB_MAX_RANKS];
     muster_error error;
 };
 
@@ -82,7 +82,7 @@ void test_job_open_second(struct test_job *second_job, const struct test_job *jo
 void test_job_close(struct test_job *job);
 
 /* Returns this thread's rank number `index`, with its device current. */
-struct test_rank *test_job_select(struct test_job *job, int index);
+struct job_rank *test_job_select(struct test_job *job, int index);
 
 /* Waits until all the job's threads or processes have called it. */
 void test_job_barrier(struct test_job *job);
@@ -97,7 +97,7 @@ void test_job_wait(struct test_job *job);
 void test_job_end_groups(struct test_job *job);
 
 /* Copies to or from a rank's arena. No rank may be waiting for another. */
-void test_job_copy(struct test_job *job, const struct test_rank *self, void *to, const void *from,
+void test_job_copy(struct test_job *job, const struct job_rank *self, void *to, const void *from,
                    size_t bytes);
 
 /* False without a window, and on links that do not suit zero-copy. */

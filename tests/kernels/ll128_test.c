@@ -67,7 +67,7 @@ TEST_ON_BOTH(fifo_ll128, every_type_operator_and_edge_of_a_line_is_exact)
 static void run_broken_link(struct test_job *job, const void *context)
 {
     (void)context;
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     muster_comm *comm = self->comm;
     uint8_t failed[ISLAND_MAX_RANKS] = {0};
     const uint64_t received = 2;

@@ -32,7 +32,7 @@ static void use_multicast_plan(const muster_comm *comm, struct work *work, uint3
     work->multicast = (struct multicast_view){0};
 }
 
-static struct multicast_view emulated_view(const struct test_rank *self, const struct work *work)
+static struct multicast_view emulated_view(const struct job_rank *self, const struct work *work)
 {
     const uint64_t offset = EMULATED_SWITCH_BASE - (uintptr_t)self->registered;
     const uint64_t input =
@@ -44,7 +44,7 @@ static struct multicast_view emulated_view(const struct test_rank *self, const s
                                    registered ? input << 32 ^ output : 0};
 }
 
-static void post_call_list(struct call_list *list, const struct test_rank *self,
+static void post_call_list(struct call_list *list, const struct job_rank *self,
                            struct nvls_options options)
 {
     struct group *group = &self->comm->group;

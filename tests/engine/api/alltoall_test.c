@@ -15,7 +15,7 @@ static uint8_t input_byte(int rank, size_t offset)
 /* `in_place` has a bit for each rank. */
 static void run_alltoall(struct test_job *job, uint8_t *copy, size_t shard, unsigned in_place)
 {
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     char *input = self->registered;
     char *output = input + (in_place >> self->rank & 1 ? 0 : job->config.arena_bytes / 2);
     for (size_t i = 0; i < RANKS * shard; i++)

@@ -194,7 +194,7 @@ static void make_bad_calls(const struct test_job *job, muster_comm *comm, char *
 }
 
 /* A refused call takes its whole group with it, or rank 1 would later find a stray message. */
-static void make_bad_groups(const struct test_job *job, const struct test_rank *self)
+static void make_bad_groups(const struct test_job *job, const struct job_rank *self)
 {
     muster_comm *comm = self->comm;
     muster_window *window = NULL;
@@ -218,7 +218,7 @@ static void make_bad_window(struct test_job *job, char *memory, size_t bytes, co
 {
     muster_window *windows[2];
     for (int rank = 0; rank < 2; rank++) {
-        const struct test_rank *self = &job->locals[rank];
+        const struct job_rank *self = &job->locals[rank];
         REQUIRE_COMM(job, self,
                      muster_window_begin(self->comm, rank ? memory : self->registered,
                                          rank ? bytes : 1, &windows[rank]));

@@ -122,7 +122,7 @@ static void average(struct test_job *job, struct sample *sample, enum operation 
     const size_t shard = SHARD * type_size(type);
     const int root = 1 % sample->ranks;
     for (int rank = 0; rank < sample->ranks; rank++) {
-        const struct test_rank *self = test_job_select(job, rank);
+        const struct job_rank *self = test_job_select(job, rank);
         char *buffer = self->registered;
         test_job_copy(job, self, buffer, sample->inputs[rank], bytes);
         REQUIRE_COMM(job, self, muster_group_begin(self->comm));
@@ -138,7 +138,7 @@ static void average(struct test_job *job, struct sample *sample, enum operation 
     }
     test_job_end_groups(job);
     for (int rank = 0; rank < sample->ranks; rank++) {
-        const struct test_rank *self = test_job_select(job, rank);
+        const struct job_rank *self = test_job_select(job, rank);
         test_job_copy(job, self, sample->outputs[rank], self->registered, bytes);
         if (operation == OPERATION_REDUCE_SCATTER)
             memmove(sample->outputs[0] + rank * shard, sample->outputs[rank] + rank * shard, shard);

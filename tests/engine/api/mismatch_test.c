@@ -127,8 +127,8 @@ static uint8_t input_byte(int rank, int index, size_t offset)
     return (uint8_t)hash_word(hash_word(HASH_START, rank * CALLS + index), offset);
 }
 
-static muster_status make_call(const struct test_rank *self, int ranks,
-                               const struct arguments *call, const char *input, char *output)
+static muster_status make_call(const struct job_rank *self, int ranks, const struct arguments *call,
+                               const char *input, char *output)
 {
     muster_comm *comm = self->comm;
     void *stream = self->stream;
@@ -244,7 +244,7 @@ static size_t input_start(const struct program *program, int index)
 
 static void write_inputs(struct test_job *job, const struct program *program, uint8_t *copy)
 {
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     for (int index = 0; index < CALLS; index++) {
         const size_t bytes = bytes_of(call_of(program, self->rank, index)) * program->ranks;
         for (size_t offset = 0; offset < bytes; offset++)
@@ -257,7 +257,7 @@ static void write_inputs(struct test_job *job, const struct program *program, ui
 /* Returns how many succeed. Ranks may now wait for each other, so the timeout is cut. */
 static int make_calls(struct test_job *job, const struct program *program)
 {
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     muster_comm *comm = self->comm;
     for (int index = 0; index < CALLS; index++) {
         if (index == BAD_CALL) {
@@ -278,7 +278,7 @@ static int make_calls(struct test_job *job, const struct program *program)
 static void run_program(struct test_job *job, const void *context)
 {
     const struct program *program = context;
-    const struct test_rank *self = &job->locals[0];
+    const struct job_rank *self = &job->locals[0];
     uint8_t *copy = calloc(1, job->config.arena_bytes);
     REQUIRE(job, copy, "out of memory");
     write_inputs(job, program, copy);
@@ -336,7 +336,7 @@ Test(slow_mismatch, no_call_succeeds_with_such_data_in_many_more_programs)
 static void run_two_roots(struct test_job *job, const void *context)
 {
     const size_t bytes = *(const size_t *)context;
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     muster_comm *comm = self->comm;
     char *buffer = self->registered;
     (void)muster_broadcast(comm, buffer, buffer, bytes, self->rank, self->stream);
@@ -365,7 +365,7 @@ TEST_ON_BOTH(property_mismatch, after_a_broadcast_with_two_roots_the_next_fails_
 static void run_empty_calls(struct test_job *job, const void *context)
 {
     (void)context;
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     muster_comm *comm = self->comm;
     char *buffer = self->registered;
     const int peer = 1 - self->rank;

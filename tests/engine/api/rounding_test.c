@@ -49,7 +49,7 @@ static void reduce(struct test_job *job, const struct sample *sample, bool regis
 {
     char *buffers[RANKS];
     for (int rank = 0; rank < RANKS; rank++) {
-        const struct test_rank *self = test_job_select(job, rank);
+        const struct job_rank *self = test_job_select(job, rank);
         buffers[rank] = registered ? self->registered : self->plain;
         test_job_copy(job, self, buffers[rank], sample->inputs[rank], BYTES);
         REQUIRE_COMM(job, self, muster_group_begin(self->comm));
@@ -61,7 +61,7 @@ static void reduce(struct test_job *job, const struct sample *sample, bool regis
     test_job_end_groups(job);
     for (int rank = 0; rank < RANKS; rank++) {
         char other[BYTES];
-        const struct test_rank *self = test_job_select(job, rank);
+        const struct job_rank *self = test_job_select(job, rank);
         test_job_copy(job, self, rank == 0 ? result : other, buffers[rank], BYTES);
         REQUIRE(job, rank == 0 || memcmp(result, other, BYTES) == 0,
                 "the %s of %s differs between ranks 0 and %d", op_names[sample->op],

@@ -14,12 +14,12 @@ static void set_up(void)
 
 TestSuite(hidden_gpus, .init = set_up, .fini = fake_cluster_stop, .timeout = 300);
 
-static void use_everything(struct test_rank *seat, muster_comm *comm)
+static void use_everything(struct test_rank *self, muster_comm *comm)
 {
-    CHECK(strcmp(fake_cluster_all_reduce(seat, comm), "NVLS/zero-copy") == 0);
+    CHECK(strcmp(fake_cluster_all_reduce(self, comm), "NVLS/zero-copy") == 0);
     CHECK(!comm->transports.proxy && !comm_query_degraded(comm));
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "All links use peer memory over NVLink");
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "All links use peer memory over NVLink");
 }
 
 Test(hidden_gpus, gpus_keep_nvlink_nvls_and_the_fabric)
@@ -33,15 +33,15 @@ Test(hidden_gpus, gpus_keep_nvlink_nvls_and_the_fabric)
 
 static const char *expected;
 
-static void keep_the_note(struct test_rank *seat, muster_comm *comm)
+static void keep_the_note(struct test_rank *self, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
     CHECK(!comm_query_degraded(comm) && !comm->link_map.hidden_peers);
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "All links use host shared memory, because %s", expected);
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "All links use host shared memory, because %s", expected);
 }
 
-static void find_it_degraded(struct test_rank *seat, muster_comm *comm)
+static void find_it_degraded(struct test_rank *self, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
     bool recorded = false;
@@ -49,8 +49,8 @@ static void find_it_degraded(struct test_rank *seat, muster_comm *comm)
     for (int i = 0; fact_list_get(comm_query_facts(comm), i, &entry); i++)
         recorded |= entry.fact.degrades && entry.fact.subkind == FALLBACK_HIDDEN_GPU;
     CHECK(recorded && comm_query_degraded(comm) && !comm->link_map.hidden_peers);
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "in place of NVLink, because a device cgroup hides the GPUs from each other "
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "in place of NVLink, because a device cgroup hides the GPUs from each other "
                      "(give srun --gpu-bind=none or --gres-flags=allow-task-sharing");
 }
 
@@ -75,19 +75,19 @@ Test(hidden_gpus, nothing_is_tried_against_the_settings_or_without_nvlinks)
     fake_cluster_run_processes(2, keep_the_note);
 }
 
-static void register_cuda_malloc(struct test_rank *seat, muster_comm *parent)
+static void register_cuda_malloc(struct test_rank *self, muster_comm *parent)
 {
     muster_comm *comm = NULL;
     CHECK_COMM(parent, muster_comm_split_begin(parent, 0, 0, &comm));
     CHECK_COMM(comm, muster_comm_end(comm));
-    struct test_arena arena = arena_open(seat, comm, true, 0);
+    struct test_arena arena = arena_open(self, comm, true, 0);
     CHECK(strstr(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, arena.memory, arena.memory),
                  expected));
     CHECK(!comm_query_degraded(comm));
-    fake_cluster_read_notes(seat, comm);
-    CHECK(!strstr(seat->error.text, "CUDA hides, so its data is staged: rank 1") ==
+    fake_cluster_read_notes(self, comm);
+    CHECK(!strstr(self->error.text, "CUDA hides, so its data is staged: rank 1") ==
           !cluster->gpus->gpus[1].no_ipc);
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
     arena_close(&arena);
     muster_comm_destroy(comm);
 }

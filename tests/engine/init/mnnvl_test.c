@@ -104,25 +104,25 @@ Test(mnnvl, only_a_link_between_hosts_separates_them)
               mnnvl.note.text);
 }
 
-static void work_as_one_island(struct test_rank *seat, muster_comm *comm)
+static void work_as_one_island(struct test_rank *self, muster_comm *comm)
 {
-    CHECK(strcmp(fake_cluster_all_reduce(seat, comm), "NVLS/zero-copy") == 0);
+    CHECK(strcmp(fake_cluster_all_reduce(self, comm), "NVLS/zero-copy") == 0);
     CHECK(!comm->transports.proxy && !comm_query_degraded(comm));
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "All links use peer memory over NVLink\nNVLink reaches across the 3 hosts");
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "All links use peer memory over NVLink\nNVLink reaches across the 3 hosts");
 
-    struct test_arena arena = arena_open(seat, comm, seat->rank == 4, 0);
+    struct test_arena arena = arena_open(self, comm, self->rank == 4, 0);
     CHECK(strstr(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, arena.memory, arena.memory),
                  "Simple"));
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "its data is staged: rank 4: memory from cudaMalloc has no fabric handle");
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "its data is staged: rank 4: memory from cudaMalloc has no fabric handle");
     arena_close(&arena);
 
     muster_comm *child = NULL;
-    CHECK_COMM(comm, muster_comm_split_begin(comm, seat->rank < 2, -seat->rank, &child));
+    CHECK_COMM(comm, muster_comm_split_begin(comm, self->rank < 2, -self->rank, &child));
     CHECK_COMM(child, muster_comm_end(child));
-    CHECK(link_map_spans_hosts(&child->link_map, 0) == (seat->rank >= 2));
-    CHECK(strstr(fake_cluster_all_reduce(seat, child), "zero-copy"));
+    CHECK(link_map_spans_hosts(&child->link_map, 0) == (self->rank >= 2));
+    CHECK(strstr(fake_cluster_all_reduce(self, child), "zero-copy"));
     muster_comm_destroy(child);
 }
 
@@ -133,27 +133,27 @@ Test(mnnvl, links_windows_and_multicast_cross_hosts)
 }
 
 /* The message fits its FIFO, so the send ends long before the receive returns the credit. */
-static void destroy_before_the_receive(struct test_rank *seat, muster_comm *comm)
+static void destroy_before_the_receive(struct test_rank *self, muster_comm *comm)
 {
     muster_comm *child = NULL;
     CHECK_COMM(comm, muster_comm_split_begin(comm, 0, 0, &child));
     CHECK_COMM(child, muster_comm_end(child));
     uint64_t word = 7;
-    if (seat->rank == 1)
+    if (self->rank == 1)
         clock_sleep(300 * NS_PER_MS);
     uint64_t time = clock_now();
-    CHECK_COMM(child, seat->rank == 0 ? muster_send(child, &word, sizeof word, 1, NULL)
+    CHECK_COMM(child, self->rank == 0 ? muster_send(child, &word, sizeof word, 1, NULL)
                                       : muster_recv(child, &word, sizeof word, 0, NULL));
-    if (seat->rank == 0) {
+    if (self->rank == 0) {
         muster_comm_destroy(child);
         time = clock_now();
     }
     uint64_t times[2];
-    CHECK_STATUS(seat,
-                 bootstrap_all_gather(seat->bootstrap, &time, sizeof time, times, &seat->error),
+    CHECK_STATUS(self,
+                 bootstrap_all_gather(self->bootstrap, &time, sizeof time, times, &self->error),
                  MUSTER_OK);
     CHECK(times[0] > times[1]);
-    if (seat->rank == 1)
+    if (self->rank == 1)
         muster_comm_destroy(child);
 }
 
@@ -166,13 +166,13 @@ Test(mnnvl, a_rank_keeps_its_memory_until_peers_on_other_hosts_have_stopped_stor
 static int senders;
 
 /* Nobody receives, so no credit ever comes. The communicator's timeout is 60 s. */
-static void destroy_without_a_receive(struct test_rank *seat, muster_comm *comm)
+static void destroy_without_a_receive(struct test_rank *self, muster_comm *comm)
 {
     muster_comm *child = NULL;
     CHECK_COMM(comm, muster_comm_split_begin(comm, 0, 0, &child));
     CHECK_COMM(child, muster_comm_end(child));
-    if (seat->rank < senders)
-        CHECK_COMM(child, muster_send(child, &senders, sizeof senders, 1 - seat->rank, NULL));
+    if (self->rank < senders)
+        CHECK_COMM(child, muster_send(child, &senders, sizeof senders, 1 - self->rank, NULL));
     const uint64_t start = clock_now();
     muster_comm_destroy(child);
     CHECK(clock_now() - start < 30 * NS_PER_S);
@@ -188,14 +188,14 @@ Test(mnnvl, a_destroy_does_not_wait_for_the_credits_of_a_peer_that_has_left_or_i
 static const char *expected_note;
 static int expected_islands;
 
-static void use_the_network(struct test_rank *seat, muster_comm *comm)
+static void use_the_network(struct test_rank *self, muster_comm *comm)
 {
-    CHECK(strstr(fake_cluster_all_reduce(seat, comm), "Simple"));
+    CHECK(strstr(fake_cluster_all_reduce(self, comm), "Simple"));
     CHECK(comm->link_map.layout.islands == expected_islands);
     CHECK(comm_query_degraded(comm) == !link_map_spans_hosts(&comm->link_map, 0));
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "%s", expected_note);
-    CHECK(!comm_query_degraded(comm) || strstr(seat->error.text, "IMEX"));
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "%s", expected_note);
+    CHECK(!comm_query_degraded(comm) || strstr(self->error.text, "IMEX"));
 }
 
 Test(mnnvl, the_network_joins_two_domains)
@@ -227,12 +227,12 @@ Test(mnnvl, all_fall_back_to_the_network_together)
     fake_cluster_run_processes(4, use_the_network);
 }
 
-static void name_the_gpu(struct test_rank *seat, muster_comm *comm)
+static void name_the_gpu(struct test_rank *self, muster_comm *comm)
 {
     CHECK_COMM(comm, muster_comm_status(comm));
     CHECK(comm_query_degraded(comm));
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "%s", expected_note);
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "%s", expected_note);
 }
 
 Test(mnnvl, a_gpu_with_links_down_degrades_the_job)

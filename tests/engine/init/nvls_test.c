@@ -18,26 +18,26 @@ static bool is_zero_copy(const char *method)
 }
 
 /* Whether the last work would have gone through the switch, which it must only at equal places. */
-static bool keys_agree(struct test_rank *seat)
+static bool keys_agree(struct test_rank *self)
 {
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
     bool all = true;
-    const struct switch_use *own = &cluster->uses[seat->rank];
-    for (const struct switch_use *use = cluster->uses; use < cluster->uses + seat->ranks; use++) {
+    const struct switch_use *own = &cluster->uses[self->rank];
+    for (const struct switch_use *use = cluster->uses; use < cluster->uses + self->ranks; use++) {
         CHECK((use->key == own->key) == (use->input == own->input && use->output == own->output));
         all &= use->key == own->key && use->count == own->count;
     }
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
     return all;
 }
 
-static void reduce_in_the_switch(struct test_rank *seat, muster_comm *comm)
+static void reduce_in_the_switch(struct test_rank *self, muster_comm *comm)
 {
-    CHECK(cluster->uses[seat->rank].count == 1 && keys_agree(seat));
-    CHECK(is_nvls(fake_cluster_all_reduce(seat, comm)));
-    CHECK(cluster->uses[seat->rank].count == 2 && keys_agree(seat));
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "NVLS passed its pattern test");
+    CHECK(cluster->uses[self->rank].count == 1 && keys_agree(self));
+    CHECK(is_nvls(fake_cluster_all_reduce(self, comm)));
+    CHECK(cluster->uses[self->rank].count == 2 && keys_agree(self));
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "NVLS passed its pattern test");
     CHECK(!comm_query_nvls_note(comm, 1) && !comm_query_degraded(comm));
 }
 
@@ -57,14 +57,14 @@ Test(nvls, is_tried_on_request_and_where_the_links_are_not_known)
     fake_cluster_run_threads(3, reduce_in_the_switch);
 }
 
-static void move_buffers_about(struct test_rank *seat, muster_comm *comm)
+static void move_buffers_about(struct test_rank *self, muster_comm *comm)
 {
-    struct test_arena one = arena_open(seat, comm, false, 0);
-    struct test_arena other = arena_open(seat, comm, false, 0);
+    struct test_arena one = arena_open(self, comm, false, 0);
+    struct test_arena other = arena_open(self, comm, false, 0);
     char *low = one.memory;
     char *high = one.memory + ARENA_BYTES / 2;
-    const size_t own = 16 * (size_t)seat->rank;
-    const size_t shard = seat->rank * (BUFFER_COUNT * sizeof(float) / seat->ranks);
+    const size_t own = 16 * (size_t)self->rank;
+    const size_t shard = self->rank * (BUFFER_COUNT * sizeof(float) / self->ranks);
     const struct {
         enum operation operation;
         char *input, *output;
@@ -73,8 +73,8 @@ static void move_buffers_about(struct test_rank *seat, muster_comm *comm)
         {OPERATION_ALL_REDUCE, low, other.memory + 48, true},
         {OPERATION_ALL_REDUCE, low + own, high, false},
         {OPERATION_ALL_REDUCE, low, high + own, false},
-        {OPERATION_ALL_REDUCE, high, seat->rank ? low : other.memory, false},
-        {OPERATION_ALL_REDUCE, seat->rank ? low : high, seat->rank ? high : low, false},
+        {OPERATION_ALL_REDUCE, high, self->rank ? low : other.memory, false},
+        {OPERATION_ALL_REDUCE, self->rank ? low : high, self->rank ? high : low, false},
         {OPERATION_ALL_GATHER, low + own, high, true},
         {OPERATION_ALL_GATHER, high + shard, high, true},
         {OPERATION_ALL_GATHER, low, high + own, false},
@@ -85,8 +85,8 @@ static void move_buffers_about(struct test_rank *seat, muster_comm *comm)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         CHECK(is_nvls(
             fake_cluster_collective(comm, cases[i].operation, cases[i].input, cases[i].output)));
-        CHECK(cluster->uses[seat->rank].count == (int)i + 2);
-        CHECK(keys_agree(seat) == cases[i].through_switch);
+        CHECK(cluster->uses[self->rank].count == (int)i + 2);
+        CHECK(keys_agree(self) == cases[i].through_switch);
     }
     arena_close(&one);
     arena_close(&other);
@@ -102,17 +102,17 @@ Test(nvls, keys_are_equal_exactly_where_the_places_are)
 static const char *expected_note;
 static bool expected_degraded;
 
-static void require_no_nvls(struct test_rank *seat, muster_comm *comm)
+static void require_no_nvls(struct test_rank *self, muster_comm *comm)
 {
-    const int uses = cluster->uses[seat->rank].count;
-    CHECK(!is_nvls(fake_cluster_all_reduce(seat, comm)) && cluster->uses[seat->rank].count == uses);
+    const int uses = cluster->uses[self->rank].count;
+    CHECK(!is_nvls(fake_cluster_all_reduce(self, comm)) && cluster->uses[self->rank].count == uses);
     CHECK(comm_query_degraded(comm) == expected_degraded);
-    fake_cluster_read_notes(seat, comm);
+    fake_cluster_read_notes(self, comm);
     if (expected_note)
-        CHECK_TEXT(seat, "No NVLS: %s", expected_note);
+        CHECK_TEXT(self, "No NVLS: %s", expected_note);
     else
         CHECK(!comm_query_nvls_note(comm, 0));
-    CHECK(!expected_degraded || strstr(seat->error.text, "Fabric Manager"));
+    CHECK(!expected_degraded || strstr(self->error.text, "Fabric Manager"));
 }
 
 static void expect_none(int ranks, const char *note)
@@ -178,15 +178,15 @@ Test(nvls, a_fabric_that_is_not_ready_gets_one_more_chance)
     expect_none(3, "its set-up failed on rank 1: cannot bind memory: system not yet");
 }
 
-static void use_odd_buffers(struct test_rank *seat, muster_comm *comm)
+static void use_odd_buffers(struct test_rank *self, muster_comm *comm)
 {
-    struct test_arena arena = arena_open(seat, comm, false, 0);
+    struct test_arena arena = arena_open(self, comm, false, 0);
     char *low = arena.memory;
     char *high = arena.memory + ARENA_BYTES / 2;
     CHECK(is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, low + 4, high)));
     CHECK(!strcmp(fake_cluster_collective(comm, OPERATION_ALL_GATHER, low, high + 8),
                   "one-shot/zero-copy"));
-    CHECK(cluster->uses[seat->rank].count == 1);
+    CHECK(cluster->uses[self->rank].count == 1);
     arena_close(&arena);
 }
 
@@ -196,9 +196,9 @@ Test(nvls, misaligned_buffers_are_not_said_to_use_it)
     fake_cluster_run_threads(3, use_odd_buffers);
 }
 
-static void find_it_failed(struct test_rank *seat, muster_comm *comm)
+static void find_it_failed(struct test_rank *self, muster_comm *comm)
 {
-    CHECK(muster_comm_status(comm) == (seat->rank == 2 ? MUSTER_DEVICE : MUSTER_PEER));
+    CHECK(muster_comm_status(comm) == (self->rank == 2 ? MUSTER_DEVICE : MUSTER_PEER));
     CHECK(strstr(muster_comm_error(comm), "the pattern test of NVLS: an illegal memory access"));
     CHECK(strstr(muster_comm_error(comm), "NCCL_NVLS_ENABLE=0"));
 }
@@ -209,9 +209,9 @@ Test(nvls, a_test_that_ruins_a_gpu_fails_the_job_and_names_the_way_out)
     fake_cluster_run_threads(3, find_it_failed);
 }
 
-static void be_refused(struct test_rank *seat, muster_comm *comm)
+static void be_refused(struct test_rank *self, muster_comm *comm)
 {
-    (void)seat;
+    (void)self;
     float value = 1;
     CHECK(muster_all_reduce(comm, &value, &value, 1, MUSTER_FLOAT, MUSTER_SUM, NULL, NULL) ==
           MUSTER_DEVICE);
@@ -228,24 +228,24 @@ Test(nvls, a_job_that_allows_nothing_else_is_told_of_the_fault)
 static int victim;
 
 /* Calls before those of NVLS belong to the links, without which there is no job. */
-static void survive_or_fail_together(struct test_rank *seat, muster_comm *comm)
+static void survive_or_fail_together(struct test_rank *self, muster_comm *comm)
 {
     const bool lives = muster_comm_status(comm) == MUSTER_OK;
     const uint8_t own = lives ? 1 + comm_query_degraded(comm) + 2 * comm->methods.multicast : 0;
     uint8_t all[FAKE_GPUS];
-    CHECK_STATUS(seat, bootstrap_all_gather(seat->bootstrap, &own, 1, all, &seat->error),
+    CHECK_STATUS(self, bootstrap_all_gather(self->bootstrap, &own, 1, all, &self->error),
                  MUSTER_OK);
     CHECK(all[0] == own && own != 1 && own != 4);
-    fake_cluster_read_notes(seat, comm);
+    fake_cluster_read_notes(self, comm);
     if (own == 2)
-        CHECK_TEXT(seat, "No NVLS: its set-up failed on rank %d: ", victim);
-    if (seat->rank == victim)
+        CHECK_TEXT(self, "No NVLS: its set-up failed on rank %d: ", victim);
+    if (self->rank == victim)
         expected_degraded = own == 2;
     int value = 1;
     if (lives)
         CHECK_COMM(
             comm, muster_all_reduce(comm, &value, &value, 1, MUSTER_INT32, MUSTER_SUM, NULL, NULL));
-    CHECK(value == (lives ? seat->ranks : 1));
+    CHECK(value == (lives ? self->ranks : 1));
 }
 
 /* Each round has a cluster of its own, so a leak shows in the round that made it. */
@@ -270,23 +270,23 @@ Test(nvls, ranks_agree_whichever_call_of_the_start_up_fails)
     }
 }
 
-static void register_what_cannot_be_bound(struct test_rank *seat, muster_comm *comm)
+static void register_what_cannot_be_bound(struct test_rank *self, muster_comm *comm)
 {
-    struct test_arena odd = arena_open(seat, comm, seat->rank == 1, 0);
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "A window runs without NVLS: rank 1: memory from cudaMalloc");
+    struct test_arena odd = arena_open(self, comm, self->rank == 1, 0);
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "A window runs without NVLS: rank 1: memory from cudaMalloc");
     CHECK(!comm->methods.multicast);
     CHECK(
         is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, odd.memory, odd.memory)));
 
-    struct test_arena good = arena_open(seat, comm, false, 0);
+    struct test_arena good = arena_open(self, comm, false, 0);
     CHECK(is_nvls(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, good.memory, good.memory)));
     CHECK(
         is_zero_copy(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, good.memory, odd.memory)));
-    CHECK(cluster->uses[seat->rank].count == 2 && !comm_query_degraded(comm));
+    CHECK(cluster->uses[self->rank].count == 2 && !comm_query_degraded(comm));
     arena_close(&good);
     CHECK(!comm->methods.multicast);
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
     arena_close(&odd);
 }
 
@@ -295,14 +295,14 @@ Test(nvls, a_window_from_cuda_malloc_stays_zero_copy)
     fake_cluster_run_threads(6, register_what_cannot_be_bound);
 }
 
-static void register_a_second_window(struct test_rank *seat, muster_comm *comm)
+static void register_a_second_window(struct test_rank *self, muster_comm *comm)
 {
-    struct test_arena first = arena_open(seat, comm, false, 0);
-    cluster->gpus->gpus[seat->rank].fabric_manager = !expected_degraded || seat->rank != 2;
-    CHECK(is_zero_copy(fake_cluster_all_reduce(seat, comm)));
+    struct test_arena first = arena_open(self, comm, false, 0);
+    cluster->gpus->gpus[self->rank].fabric_manager = !expected_degraded || self->rank != 2;
+    CHECK(is_zero_copy(fake_cluster_all_reduce(self, comm)));
     CHECK(is_nvls(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, first.memory, first.memory)));
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "%s", expected_note);
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "%s", expected_note);
     CHECK(comm_query_degraded(comm) == expected_degraded);
     arena_close(&first);
 }
@@ -319,14 +319,14 @@ Test(nvls, a_full_switch_is_no_fault_but_a_failing_one_is)
     fake_cluster_run_threads(3, register_a_second_window);
 }
 
-static void register_from_inside(struct test_rank *seat, muster_comm *comm)
+static void register_from_inside(struct test_rank *self, muster_comm *comm)
 {
-    struct test_arena arena = arena_open(seat, comm, false, 1001 * (size_t)seat->rank);
+    struct test_arena arena = arena_open(self, comm, false, 1001 * (size_t)self->rank);
     char *buffer = arena.memory + FAKE_BINDING_UNIT + 16;
     CHECK(is_nvls(fake_cluster_collective(comm, OPERATION_ALL_REDUCE, buffer, buffer)));
-    CHECK(cluster->uses[seat->rank].count == 2 && keys_agree(seat));
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "A window starts at different offsets");
+    CHECK(cluster->uses[self->rank].count == 2 && keys_agree(self));
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "A window starts at different offsets");
     arena_close(&arena);
 }
 
@@ -337,24 +337,24 @@ Test(nvls, windows_may_start_anywhere_in_their_allocations)
 }
 
 /* Ranks 0 to 2 form one group, and the rest another. */
-static muster_comm *split(struct test_rank *seat, muster_comm *comm)
+static muster_comm *split(struct test_rank *self, muster_comm *comm)
 {
     muster_comm *child = NULL;
-    CHECK_COMM(comm, muster_comm_split_begin(comm, seat->rank >= 3, 0, &child));
+    CHECK_COMM(comm, muster_comm_split_begin(comm, self->rank >= 3, 0, &child));
     CHECK_COMM(child, muster_comm_end(child));
     return child;
 }
 
-static void split_by_host(struct test_rank *seat, muster_comm *comm)
+static void split_by_host(struct test_rank *self, muster_comm *comm)
 {
-    fake_cluster_read_notes(seat, comm);
-    CHECK_TEXT(seat, "No NVLS: it needs NVLink between all ranks");
-    muster_comm *child = split(seat, comm);
-    const bool sound = seat->rank < 3;
-    fake_cluster_read_notes(seat, child);
-    CHECK_TEXT(seat, "%s", sound ? "NVLS passed" : "its pattern test failed on rank 2");
+    fake_cluster_read_notes(self, comm);
+    CHECK_TEXT(self, "No NVLS: it needs NVLink between all ranks");
+    muster_comm *child = split(self, comm);
+    const bool sound = self->rank < 3;
+    fake_cluster_read_notes(self, child);
+    CHECK_TEXT(self, "%s", sound ? "NVLS passed" : "its pattern test failed on rank 2");
     CHECK(comm_query_degraded(child) == !sound && !comm_query_degraded(comm));
-    CHECK(!sound || is_nvls(fake_cluster_all_reduce(seat, child)));
+    CHECK(!sound || is_nvls(fake_cluster_all_reduce(self, child)));
     muster_comm_destroy(child);
 }
 
@@ -366,10 +366,10 @@ Test(nvls, the_groups_of_a_split_each_take_their_own_test)
     fake_cluster_run_processes(6, split_by_host);
 }
 
-static void split_after_a_failure(struct test_rank *seat, muster_comm *comm)
+static void split_after_a_failure(struct test_rank *self, muster_comm *comm)
 {
-    muster_comm *child = split(seat, comm);
-    require_no_nvls(seat, child);
+    muster_comm *child = split(self, comm);
+    require_no_nvls(self, child);
     muster_comm_destroy(child);
 }
 
@@ -382,14 +382,14 @@ Test(nvls, a_child_does_not_trust_what_failed_its_parent)
     cr_assert_eq(cluster->gpus->objects_made, 1);
 }
 
-static void split_when_there_is_room(struct test_rank *seat, muster_comm *comm)
+static void split_when_there_is_room(struct test_rank *self, muster_comm *comm)
 {
-    require_no_nvls(seat, comm);
-    CHECK_STATUS(seat, barrier(seat), MUSTER_OK);
-    if (seat->rank == 0)
+    require_no_nvls(self, comm);
+    CHECK_STATUS(self, barrier(self), MUSTER_OK);
+    if (self->rank == 0)
         cluster->gpus->max_objects = 1;
-    muster_comm *child = split(seat, comm);
-    CHECK(child->nvls.passed == (seat->rank < 3) && !comm_query_degraded(child));
+    muster_comm *child = split(self, comm);
+    CHECK(child->nvls.passed == (self->rank < 3) && !comm_query_degraded(child));
     muster_comm_destroy(child);
 }
 

@@ -19,7 +19,7 @@ static const int32_t members[RANKS][3] = {{2, 0, 4}, {3, 1}, {2, 0, 4}, {3, 1}, 
 static void split(struct test_job *job, muster_comm **children)
 {
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = &job->locals[i];
+        const struct job_rank *self = &job->locals[i];
         REQUIRE_COMM(job, self,
                      muster_comm_split_begin(self->comm, colors[self->rank], keys[self->rank],
                                              &children[i]));
@@ -45,12 +45,12 @@ static void run_in_groups(struct test_job *job, const void *context)
     muster_comm *children[RANKS] = {0};
     split(job, children);
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = test_job_select(job, i);
+        const struct job_rank *self = test_job_select(job, i);
         test_job_copy(job, self, self->plain, &(int32_t){self->rank}, sizeof(int32_t));
     }
     test_job_sync(job);
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = test_job_select(job, i);
+        const struct job_rank *self = test_job_select(job, i);
         REQUIRE(job,
                 muster_group_begin(children[i]) == MUSTER_OK &&
                     muster_all_reduce(children[i], self->registered, self->registered, COUNT,
@@ -63,7 +63,7 @@ static void run_in_groups(struct test_job *job, const void *context)
             muster_comm_error(children[0]));
     test_job_sync(job);
     for (int i = 0; i < job->count; i++) {
-        const struct test_rank *self = test_job_select(job, i);
+        const struct job_rank *self = test_job_select(job, i);
         int32_t seen[3];
         const size_t bytes = sizes[self->rank] * sizeof *seen;
         test_job_copy(job, self, seen, self->plain + 64, bytes);

@@ -170,7 +170,7 @@ static void run_full_links(struct test_job *job, const void *context)
 {
     (void)context;
     enum { BYTES = 200, MESSAGES = FIFO_DEPTH + 1 };
-    struct test_rank *self = test_job_select(job, 0);
+    struct job_rank *self = test_job_select(job, 0);
     const int peer = 1 - self->rank;
     unsigned char sent[MESSAGES][BYTES], received[MESSAGES][BYTES];
     for (int i = 0; i < MESSAGES; i++)

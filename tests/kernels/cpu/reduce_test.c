@@ -42,7 +42,7 @@ static const struct corner {
 
 static void start_corner(struct test_job *job, int rank, const struct corner *corner)
 {
-    const struct test_rank *self = test_job_select(job, rank);
+    const struct job_rank *self = test_job_select(job, rank);
     const size_t size = type_size(corner->type);
     char elements[COUNT * sizeof(uint64_t)];
     for (size_t i = 0; i < COUNT; i++)
@@ -56,7 +56,7 @@ static void start_corner(struct test_job *job, int rank, const struct corner *co
 
 static void check_corner(struct test_job *job, int rank, const struct corner *corner)
 {
-    const struct test_rank *self = test_job_select(job, rank);
+    const struct job_rank *self = test_job_select(job, rank);
     const size_t size = type_size(corner->type);
     char elements[COUNT * sizeof(uint64_t)];
     test_job_copy(job, self, elements, self->registered, COUNT * size);
@@ -109,7 +109,7 @@ enum { VALUES_BYTES = 2 << 16 };
 static void check_products(struct test_job *job, struct low_precision_type tested, uint64_t scalar)
 {
     static char values[VALUES_BYTES], expected[VALUES_BYTES], found[VALUES_BYTES];
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     const size_t size = type_size(tested.type);
     const size_t count = size == 1 ? 1 << 8 : 1 << 16;
     for (size_t i = 0; i < count; i++)

@@ -22,7 +22,7 @@ static uint8_t mark(uint64_t number)
 static void scatter_marks(struct test_job *job, const void *context)
 {
     (void)context;
-    const struct test_rank *self = test_job_select(job, 0);
+    const struct job_rank *self = test_job_select(job, 0);
     const uint64_t marks = SHARE / MARK_SPACING + 1;
     uint8_t *memory = mmap(NULL, 2 * SHARE, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
