@@ -1,10 +1,10 @@
-"""CuPy's binding of NCCL, with a process for each rank. They meet at NCCL_COMM_ID."""
+"""CuPy's binding of NCCL, with a process for each rank. Their rendezvous is NCCL_COMM_ID."""
 import os
 
 import cupy
 import numpy as np
 from cupy.cuda import nccl
-from proof import check, inputs
+from on_muster import check, inputs
 
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 cupy.cuda.Device(rank % int(os.environ["TEST_GPUS"])).use()

@@ -4,7 +4,7 @@ import os
 import jax
 import numpy as np
 from jax import lax
-from proof import check, inputs
+from on_muster import check, inputs
 
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 jax.distributed.initialize(f"127.0.0.1:{int(os.environ['MASTER_PORT']) + 1}", ranks, rank,

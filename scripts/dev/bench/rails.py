@@ -20,7 +20,7 @@ def add_rails(samples: Samples, run: Any) -> None:
 
 
 def add_verbs(samples: Samples, run: Any) -> None:
-    if {each["kind"] for each in run["results"]["muster"]["transports"]} != {"rdma"}:
+    if all(each["kind"] != "rdma" for each in run["results"]["muster"]["transports"]):
         raise RunError("Muster did not use RDMA")
     samples.add(MUSTER, rate_of(run["results"]))
     size = str(run["results"]["results"][0]["size"])

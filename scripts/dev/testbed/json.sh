@@ -22,26 +22,26 @@ put_list() {
     put_value "$1" "[${*:2}]"
 }
 
-# quote_all TEXT...: sets the array `quoted`.
-quote_all() {
-    local text
-    quoted=()
+# quote_list TEXT...: sets `quoted` to a JSON list of the texts.
+quote_list() {
+    local text items=() IFS=,
     for text in "$@"; do
         text=${text//\\/\\\\}
-        quoted+=("\"${text//\"/\\\"}\"")
+        items+=("\"${text//\"/\\\"}\"")
     done
+    quoted="[${items[*]}]"
 }
 
 # put_text NAME TEXT
 put_text() {
-    quote_all "$2"
-    put_value "$1" "${quoted[0]}"
+    quote_list "$2"
+    put_value "$1" "${quoted:1:-1}"
 }
 
 # put_texts NAME TEXT...
 put_texts() {
-    quote_all "${@:2}"
-    put_list "$1" "${quoted[@]}"
+    quote_list "${@:2}"
+    put_value "$1" "$quoted"
 }
 
 # put_file NAME FILE: the JSON that a program has written, or null.
@@ -54,15 +54,15 @@ put_file() {
 # Of the job that has ended: its statuses, the comments of rank 0, and each process's stderr without
 # the lines that hold paths.
 put_job() {
-    local process line lines=() streams=() IFS=,
+    local process line lines=() streams=()
     put_list statuses "${statuses[@]}"
     while read -r line; do [[ $line != '# '* ]] || lines+=("$line"); done <"$job/out.0"
     put_texts comments "${lines[@]}"
     for process in "${!pids[@]}"; do
         lines=()
         while read -r line; do [[ $line == *"$job"* ]] || lines+=("$line"); done <"$job/err.$process"
-        quote_all "${lines[@]}"
-        streams+=("[${quoted[*]}]")
+        quote_list "${lines[@]}"
+        streams+=("$quoted")
     done
     put_list stderr "${streams[@]}"
 }

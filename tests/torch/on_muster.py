@@ -1,4 +1,4 @@
-"""Proof that Muster did the work: only its engine counts operations in a flight record."""
+"""Checks that Muster did the work: only its engine counts operations in a flight record."""
 import json
 import os
 import shutil
