@@ -14,7 +14,7 @@ muster_status chrome_trace_open(struct chrome_trace **trace, const char *path, u
 
 const char *chrome_trace_path(const struct chrome_trace *trace);
 
-/* A record's excerpts must come in their order. */
+/* A record's trace chunks must come in their order. */
 muster_status chrome_trace_add(struct chrome_trace *trace, const struct trace_chunk *chunks,
                                size_t count, muster_error *error);
 

@@ -382,6 +382,39 @@ muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error
     return bootstrap_all_gather(bootstrap, NULL, 0, NULL, error);
 }
 
+muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
+                              muster_error *error)
+{
+    const int ranks = bootstrap_config(bootstrap)->ranks;
+    const int32_t mine = status;
+    int32_t statuses[BOOTSTRAP_MAX_RANKS];
+    TRY(bootstrap_all_gather(bootstrap, &mine, sizeof mine, statuses, error));
+    /* A rank that has only seen another fail knows less about the cause. */
+    int first = 0;
+    for (int rank = 1; rank < ranks; rank++)
+        if (statuses[first] == MUSTER_OK ||
+            (statuses[first] == MUSTER_PEER && statuses[rank] != MUSTER_OK &&
+             statuses[rank] != MUSTER_PEER))
+            first = rank;
+    if (statuses[first] == MUSTER_OK)
+        return MUSTER_OK;
+
+    muster_error text = {{0}};
+    muster_error *texts = malloc(ranks * sizeof *texts);
+    if (!texts) {
+        bootstrap_fail(bootstrap, FAIL_MEMORY(&text, "out of memory"), text.text);
+        return bootstrap_status(bootstrap, error);
+    }
+    if (status != MUSTER_OK)
+        strncpy(text.text, error->text, sizeof text.text);
+    status = bootstrap_all_gather(bootstrap, &text, sizeof text, texts, error);
+    if (status == MUSTER_OK)
+        status = FAIL(error, (muster_status)statuses[first], REMOTE_ERROR_TAG "%s", first,
+                      texts[first].text);
+    free(texts);
+    return status;
+}
+
 muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool receives, void *data,
                                   size_t bytes, muster_error *error)
 {

@@ -120,6 +120,10 @@ muster_status bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine
                                    void *all, muster_error *error);
 muster_status bootstrap_barrier(struct bootstrap *bootstrap, muster_error *error);
 
+/* Collective. Gives every rank the failure of the first rank that has one. */
+muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
+                              muster_error *error);
+
 /* Replaces `data` with that of rank `root`, on every rank that `receives`. */
 muster_status bootstrap_broadcast(struct bootstrap *bootstrap, int root, bool receives, void *data,
                                   size_t bytes, muster_error *error);

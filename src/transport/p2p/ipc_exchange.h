@@ -41,8 +41,4 @@ muster_status ipc_exchange_handles(struct bootstrap *bootstrap, muster_status st
                                    ipc_handle_importer *handler, void *context,
                                    muster_error *error);
 
-/* Collective. Gives every rank the failure of the first rank that has one. */
-muster_status bootstrap_agree(struct bootstrap *bootstrap, muster_status status,
-                              muster_error *error);
-
 #endif
