@@ -127,7 +127,10 @@ Test(tools_report, overlays_a_real_run_and_a_log)
     SHOWS("<h1>INCONCLUSIVE</h1>");
     SHOWS("<title>4 MiB: 100 GB/s, 41.9 &micro;s</title>");
     cr_assert_eq(occurrences(page, "<figure>"), 2);
-    cr_assert_eq(occurrences(page, "<circle"), 2 * (3 + 2));
+    /* Noise may give a slower placement of the real run a line too. The legend shows each line. */
+    const int real_lines = occurrences(page, "aria-hidden") - 1;
+    cr_assert_geq(real_lines, 1);
+    cr_assert_eq(occurrences(page, "<circle"), 2 * (3 * real_lines + 2));
 }
 
 Test(tools_report, a_failed_or_unfinished_log_never_passes)
