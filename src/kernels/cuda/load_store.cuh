@@ -26,7 +26,7 @@ struct step_operands {
     uint32_t destination_count;
 };
 
-static __device__ __noinline__ uint64_t load_bytes(const char *address, uint32_t bytes)
+static __device__ __noinline__ uint64_t load_bytewise(const char *address, uint32_t bytes)
 {
     uint64_t pack = 0;
 #pragma unroll
@@ -36,7 +36,7 @@ static __device__ __noinline__ uint64_t load_bytes(const char *address, uint32_t
     return pack;
 }
 
-static __device__ __noinline__ void store_bytes(char *address, uint32_t bytes, uint64_t pack)
+static __device__ __noinline__ void store_bytewise(char *address, uint32_t bytes, uint64_t pack)
 {
 #pragma unroll
     for (uint32_t i = 0; i < PACK; i++)
@@ -56,7 +56,7 @@ DEVICE uint64_t load_pack(const extent &from, uint32_t offset)
 {
     const char *address = from.address + offset;
     if (offset + PACK > from.length || (uintptr_t)address % 4 != 0)
-        return load_bytes(address, from.length - offset);
+        return load_bytewise(address, from.length - offset);
     return load_whole_pack(address);
 }
 
@@ -64,7 +64,7 @@ DEVICE void store_pack(const extent &to, uint32_t offset, uint64_t pack)
 {
     char *address = to.address + offset;
     if (offset + PACK > to.length || (uintptr_t)address % PACK != 0)
-        store_bytes(address, to.length - offset, pack);
+        store_bytewise(address, to.length - offset, pack);
     else
         __stcg((unsigned long long *)address, pack);
 }
@@ -89,7 +89,7 @@ DEVICE void load_packs(const extent &first, uint32_t offset, uint32_t pitch, uin
 #pragma unroll
     for (uint32_t i = 0; i < COUNT; i++)
         if (wanted >> i & 1)
-            packs[i] = load_bytes(address + i * pitch, first.length - offset);
+            packs[i] = load_bytewise(address + i * pitch, first.length - offset);
 }
 
 template <uint32_t COUNT>
@@ -108,7 +108,7 @@ DEVICE void store_packs(const extent &first, uint32_t offset, uint32_t pitch, ui
 #pragma unroll
     for (uint32_t i = 0; i < COUNT; i++)
         if (wanted >> i & 1)
-            store_bytes(address + i * pitch, first.length - offset, packs[i]);
+            store_bytewise(address + i * pitch, first.length - offset, packs[i]);
 }
 
 /* Everything is read once, so it is marked to leave the cache first. */
