@@ -24,5 +24,5 @@ muster_status benchmark_run_collective(struct session *session, const struct op_
                                        const struct buffer_shape *shape)
 {
     (void)shape;
-    return session->engine->collective(session, call);
+    return session->backend->collective(session, call);
 }

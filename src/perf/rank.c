@@ -47,7 +47,7 @@ static muster_status find_failure(struct rank *rank)
     const struct job *job = rank->job;
     if (watchdog_failed(&job->watchdog))
         return FAIL(&rank->error, MUSTER_ABORTED, "the run has failed");
-    return job->engine->status ? job->engine->status(rank->session) : MUSTER_OK;
+    return job->backend->status ? job->backend->status(rank->session) : MUSTER_OK;
 }
 
 muster_status rank_wait_idle(struct rank *rank)
@@ -60,7 +60,7 @@ muster_status rank_wait_idle(struct rank *rank)
             return MUSTER_OK;
         if (polls % POLLS_PER_CHECK == 0)
             TRY(find_failure(rank));
-        if (job->no_proxy_core)
+        if (job->cpus.no_proxy_core)
             sched_yield();
     }
 }

@@ -1,8 +1,63 @@
-/* How a rank waits: for the other ranks, and for its stream. Failures go into the rank's error. */
+/*
+ * The state of one rank of a benchmark, and how it waits for the other ranks and for its stream.
+ * Each failure is explained in the rank's `error`.
+ */
 #ifndef MUSTER_PERF_RANK_H
 #define MUSTER_PERF_RANK_H
 
 #include "perf/job.h"
+#include "perf/measure/buffers.h"
+#include "perf/measure/clock_sync.h"
+#include "perf/reporting/failovers.h"
+
+/* Each rank is a thread. */
+struct rank {
+    struct job *job;
+    int index;      /* in the whole job */
+    int group_rank; /* in its group of NCCL_TESTS_SPLIT */
+    const struct rank_info *rank_info;
+    pthread_t thread;
+
+    /* Another thread may use these two to interrupt the rank, under the job's `handles_lock`. */
+    struct bootstrap *bootstrap;
+    struct session *session;
+
+    void *stream; /* NULL in host memory, and under -y */
+    bool has_stream;
+    struct buffers buffers;
+    struct clock_sync clock;
+    struct iteration_timer *iteration_timer; /* NULL without -I */
+    uint64_t start_delay_ns;                 /* from a barrier to the start of timing */
+    void *scratch;                           /* the verifier's */
+    uint64_t checks_done;                    /* makes every check's data new */
+    struct failovers_reported failovers;
+    struct trace_chunk_cursor traced;
+    int64_t memory_level; /* at the last sample of -M */
+    struct summary summary;
+    muster_error error;
+};
+
+/* The ranks of a process keep in step, so only the first reports its activity to the watchdog. */
+static inline bool rank_is_first_local(const struct rank *rank)
+{
+    return rank == &rank->job->locals[0];
+}
+
+/* Turns a rank of this rank's group into a rank of the whole job; -1 if there is none. */
+static inline int rank_in_job(const struct rank *rank, int group_rank)
+{
+    const struct job *job = rank->job;
+    for (int index = 0; index < job->ranks; index++)
+        if (job->rank_infos[index].group == rank->rank_info->group && group_rank-- == 0)
+            return index;
+    return -1;
+}
+
+static inline void rank_set_activity(const struct rank *rank, const char *activity)
+{
+    if (rank_is_first_local(rank))
+        watchdog_describe(&rank->job->watchdog, "%s", activity);
+}
 
 /* Both go over the harness's own bootstrap, never through the engine under test. */
 muster_status rank_barrier(struct rank *rank);

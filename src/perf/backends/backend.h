@@ -10,7 +10,7 @@
 
 /* One rank's communicator. Each engine's own state begins with this. */
 struct session {
-    const struct backend *engine;
+    const struct backend *backend;
     const void *library;
     muster_config config; /* its rank and ranks are those of the group */
 

@@ -68,7 +68,7 @@ static muster_status run(struct session *session, const struct op_args *call,
 {
     uint64_t sent = 0;
     uint64_t received = 0;
-    TRY(session->engine->group_begin(session));
+    TRY(session->backend->group_begin(session));
     for (int peer = 0; peer < shape->role.ranks; peer++) {
         const uint64_t to_peer = count_of(alltoallv_traffic_bytes, shape, shape->role.rank, peer);
         const uint64_t from_peer = count_of(alltoallv_traffic_bytes, shape, peer, shape->role.rank);
@@ -77,7 +77,7 @@ static muster_status run(struct session *session, const struct op_args *call,
         sent += to_peer;
         received += from_peer;
     }
-    return session->engine->group_end(session);
+    return session->backend->group_end(session);
 }
 
 static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,

@@ -21,7 +21,7 @@ static muster_status first_stage(struct session *session, const struct op_args *
 {
     const uint64_t own = call->count * (uint64_t)role.rank;
     const int peer = role.rank ^ 1;
-    TRY(session->engine->group_begin(session));
+    TRY(session->backend->group_begin(session));
     if (call->input != (char *)call->output + own * role.element_size) {
         TRY(p2p_send(session, call, 0, call->count, role.rank));
         TRY(p2p_receive(session, call, own, call->count, role.rank));
@@ -30,7 +30,7 @@ static muster_status first_stage(struct session *session, const struct op_args *
         TRY(p2p_send(session, call, 0, call->count, peer));
         TRY(p2p_receive(session, call, call->count * (uint64_t)peer, call->count, peer));
     }
-    return session->engine->group_end(session);
+    return session->backend->group_end(session);
 }
 
 static muster_status run(struct session *session, const struct op_args *call,
@@ -43,10 +43,10 @@ static muster_status run(struct session *session, const struct op_args *call,
     for (int held = 2; held < shape->role.ranks; held *= 2) {
         const int peer = rank ^ held;
         const uint64_t count = call->count * (uint64_t)held;
-        TRY(session->engine->group_begin(session));
+        TRY(session->backend->group_begin(session));
         TRY(p2p_send(session, &onward, count * (uint64_t)(rank / held), count, peer));
         TRY(p2p_receive(session, &onward, count * (uint64_t)(peer / held), count, peer));
-        TRY(session->engine->group_end(session));
+        TRY(session->backend->group_end(session));
     }
     return MUSTER_OK;
 }

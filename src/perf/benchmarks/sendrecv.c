@@ -10,13 +10,13 @@ static int previous(int rank, int ranks)
 static muster_status run(struct session *session, const struct op_args *call,
                          const struct buffer_shape *shape)
 {
-    const struct backend *engine = session->engine;
+    const struct backend *backend = session->backend;
     const int rank = shape->role.rank;
     const int ranks = shape->role.ranks;
-    TRY(engine->group_begin(session));
-    TRY(engine->send(session, call, (rank + 1) % ranks));
-    TRY(engine->receive(session, call, previous(rank, ranks)));
-    return engine->group_end(session);
+    TRY(backend->group_begin(session));
+    TRY(backend->send(session, call, (rank + 1) % ranks));
+    TRY(backend->receive(session, call, previous(rank, ranks)));
+    return backend->group_end(session);
 }
 
 static struct span expect(const struct pattern *pattern, const struct buffer_shape *shape,

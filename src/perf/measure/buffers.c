@@ -59,7 +59,7 @@ static muster_status agree_on_size(struct rank *rank, uint64_t *room, uint64_t *
     TRY(rank_barrier(rank));
     TRY(job->device->available(&available, &rank->error));
     const uint64_t mine = buffers_limit(
-        available, gpu_assignment_ranks_on_device(job->seats, job->ranks, rank->rank_info),
+        available, gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->rank_info),
         rank->rank_info->device != MUSTER_HOST);
     void *gathered = NULL;
     TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
@@ -82,8 +82,8 @@ static muster_status agree_on_size(struct rank *rank, uint64_t *room, uint64_t *
 
 static uint64_t buffer_bytes(const struct rank *rank)
 {
-    return buffers_guarded_bytes(
-        size_round_up(rank->usable_bytes + unaligned_bytes(&rank->job->options), GUARD_BYTES));
+    return buffers_guarded_bytes(size_round_up(
+        rank->buffers.usable_bytes + unaligned_bytes(&rank->job->options), GUARD_BYTES));
 }
 
 static muster_status allocate(struct rank *rank, struct rank_buffer *buffer)
@@ -93,7 +93,7 @@ static muster_status allocate(struct rank *rank, struct rank_buffer *buffer)
     if (job->options.registration == REGISTER_NONE)
         TRY(job->device->allocate(&memory, buffer_bytes(rank), &rank->error));
     else
-        TRY(job->engine->allocate(rank->session, &memory, buffer_bytes(rank)));
+        TRY(job->backend->allocate(rank->session, &memory, buffer_bytes(rank)));
     buffer->memory = memory;
 
     /* Takes the first-touch page faults now, in pieces that show progress. */
@@ -111,8 +111,8 @@ static muster_status register_buffer(struct rank *rank, struct rank_buffer *buff
 {
     const struct job *job = rank->job;
     if (job->options.registration != REGISTER_NONE)
-        TRY(job->engine->register_buffer(rank->session, buffer->memory, buffer_bytes(rank),
-                                         &buffer->handle));
+        TRY(job->backend->register_buffer(rank->session, buffer->memory, buffer_bytes(rank),
+                                          &buffer->registration));
     return rank_barrier(rank);
 }
 
@@ -120,13 +120,14 @@ muster_status buffers_create(struct rank *rank, uint64_t *limit)
 {
     uint64_t room = 0;
     TRY(agree_on_size(rank, &room, limit));
-    rank->max_size = sweep_max_size(&rank->job->sweep, *limit);
-    rank->usable_bytes = size_min(wanted_bytes(&rank->job->options, rank->max_size), room);
-    TRY(allocate(rank, &rank->input));
-    TRY(allocate(rank, &rank->output));
+    rank->buffers.max_size = sweep_max_size(&rank->job->sweep, *limit);
+    rank->buffers.usable_bytes =
+        size_min(wanted_bytes(&rank->job->options, rank->buffers.max_size), room);
+    TRY(allocate(rank, &rank->buffers.input));
+    TRY(allocate(rank, &rank->buffers.output));
     TRY(rank_barrier(rank));
-    TRY(register_buffer(rank, &rank->input));
-    return register_buffer(rank, &rank->output);
+    TRY(register_buffer(rank, &rank->buffers.input));
+    return register_buffer(rank, &rank->buffers.output);
 }
 
 muster_status buffers_destroy(struct rank *rank)
@@ -134,14 +135,14 @@ muster_status buffers_destroy(struct rank *rank)
     const struct job *job = rank->job;
     TRY(rank_barrier(rank));
     if (job->options.registration == REGISTER_NONE) {
-        job->device->release(rank->input.memory);
-        job->device->release(rank->output.memory);
+        job->device->release(rank->buffers.input.memory);
+        job->device->release(rank->buffers.output.memory);
         return MUSTER_OK;
     }
-    job->engine->deregister_buffer(rank->session, rank->input.handle);
-    job->engine->deregister_buffer(rank->session, rank->output.handle);
+    job->backend->deregister_buffer(rank->session, rank->buffers.input.registration);
+    job->backend->deregister_buffer(rank->session, rank->buffers.output.registration);
     TRY(rank_barrier(rank));
-    job->engine->release(rank->session, rank->input.memory);
-    job->engine->release(rank->session, rank->output.memory);
+    job->backend->release(rank->session, rank->buffers.input.memory);
+    job->backend->release(rank->session, rank->buffers.output.memory);
     return MUSTER_OK;
 }

@@ -2,7 +2,24 @@
 #ifndef MUSTER_PERF_MEASURE_BUFFERS_H
 #define MUSTER_PERF_MEASURE_BUFFERS_H
 
-#include "perf/job.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "muster.h"
+
+struct rank;
+
+struct rank_buffer {
+    char *memory;
+    void *registration;
+};
+
+struct buffers {
+    struct rank_buffer input;
+    struct rank_buffer output;
+    uint64_t max_size;     /* the largest size of the sweep */
+    uint64_t usable_bytes; /* for operations in each buffer; guard bands and -u add to it */
+};
 
 /* The bytes before and after the part of each buffer that operations use. */
 enum { GUARD_BYTES = 4096 };

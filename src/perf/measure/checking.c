@@ -13,7 +13,7 @@
 struct trial_loop checking_runner(const struct trial *trial)
 {
     const uint64_t pitch = buffers_guarded_bytes(trial->requested_bytes);
-    const uint64_t slots = buffers_guarded_bytes(trial->rank->usable_bytes) / pitch;
+    const uint64_t slots = buffers_guarded_bytes(trial->rank->buffers.usable_bytes) / pitch;
     return (struct trial_loop){
         .trial = trial,
         .operations = size_min((uint64_t)trial->rank->job->options.aggregated, slots),

@@ -26,7 +26,7 @@ muster_status clock_sync_choose_leaders(struct job *job, muster_error *error)
     if (!job->clock_leaders)
         return FAIL_MEMORY(error, "out of host memory");
     for (int rank = 0; rank < job->ranks; rank++)
-        while (job->seats[job->clock_leaders[rank]].stack != job->seats[rank].stack)
+        while (job->rank_infos[job->clock_leaders[rank]].stack != job->rank_infos[rank].stack)
             job->clock_leaders[rank]++;
     return MUSTER_OK;
 }
@@ -41,11 +41,11 @@ muster_status clock_sync_barrier(struct rank *rank, uint64_t *last_arrival)
     const struct job *job = rank->job;
     const int leader = leader_of(job, rank->index);
     if (leader == rank->index && leader != 0 &&
-        clock_now() - rank->clock_checked > MAX_OFFSET_AGE_NS) {
-        TRY(bootstrap_clock_offset(rank->bootstrap, &rank->clock_offset_ns, &rank->error));
-        rank->clock_checked = clock_now();
+        clock_now() - rank->clock.measured_at > MAX_OFFSET_AGE_NS) {
+        TRY(bootstrap_clock_offset(rank->bootstrap, &rank->clock.offset_ns, &rank->error));
+        rank->clock.measured_at = clock_now();
     }
-    const struct arrival mine = {clock_now(), rank->clock_offset_ns};
+    const struct arrival mine = {clock_now(), rank->clock.offset_ns};
     void *gathered = NULL;
     TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
     const struct arrival *all = gathered;

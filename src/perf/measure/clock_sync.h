@@ -2,7 +2,18 @@
 #ifndef MUSTER_PERF_MEASURE_CLOCK_SYNC_H
 #define MUSTER_PERF_MEASURE_CLOCK_SYNC_H
 
-#include "perf/job.h"
+#include <stdint.h>
+
+#include "muster.h"
+
+struct job;
+struct rank;
+
+/* Only the first rank of each host, its leader, uses this. */
+struct clock_sync {
+    uint64_t offset_ns; /* ahead of rank 0's clock, modulo 2^64 */
+    uint64_t measured_at;
+};
 
 /* Once the job's seats are known. */
 muster_status clock_sync_choose_leaders(struct job *job, muster_error *error);

@@ -8,7 +8,6 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/sizes.h"
-#include "perf/rank.h"
 
 struct iteration_timer {
     struct {

@@ -2,7 +2,7 @@
 #ifndef MUSTER_PERF_MEASURE_ITERATION_TIMER_H
 #define MUSTER_PERF_MEASURE_ITERATION_TIMER_H
 
-#include "perf/job.h"
+#include "perf/rank.h"
 
 /* The most iterations between two readings. */
 enum { ITERATION_TIMER_INTERVALS = 4096 };

@@ -27,10 +27,10 @@ static muster_status enqueue_iteration(struct trial_loop *runner)
     const bool grouped =
         runner->operations > 1 && option_rules_can_group(&job->options, job->benchmark);
     if (grouped)
-        TRY(job->engine->group_begin(session));
+        TRY(job->backend->group_begin(session));
     for (uint64_t i = 0; i < runner->operations; i++)
         TRY(enqueue_operation(runner));
-    return grouped ? job->engine->group_end(session) : MUSTER_OK;
+    return grouped ? job->backend->group_end(session) : MUSTER_OK;
 }
 
 static bool uses_iteration_timer(const struct trial_loop *runner)

@@ -54,7 +54,8 @@ static muster_status warm_up(const struct trial *trial, struct trial_loop *runne
     const struct options *options = &job->options;
     const uint64_t operations = (uint64_t)options->aggregated;
     const uint64_t needed = (uint64_t)(1 + options->warmups + options->iterations) * operations;
-    const uint64_t slots = trial->stride ? size_min(rank->usable_bytes / trial->stride, needed) : 1;
+    const uint64_t slots =
+        trial->stride ? size_min(rank->buffers.usable_bytes / trial->stride, needed) : 1;
     *runner = (struct trial_loop){trial, operations, .pitch = trial->stride, .slots = slots};
     TRY(trial_write(
         trial, job->verifiable->fill, trial->input,
@@ -123,7 +124,7 @@ static muster_status run_interval(struct timing_plan *plan, struct rank_times *t
     const uint64_t released = size_max(clock_now(), arrival);
     const uint64_t instant =
         size_min(arrival, clock_now()) + size_max(rank->start_delay_ns, MIN_START_DELAY_NS);
-    const uint64_t start = spin_until(instant, job->cpu_oversubscribed);
+    const uint64_t start = spin_until(instant, job->cpus.oversubscribed);
     times->late_ns += start - instant;
     times->release_ns = released - arrival;
     return trial_loop_run(&plan->runner, plan->steps, start);
@@ -196,7 +197,7 @@ static muster_status run_until_synchronized(struct timing_plan *plan, struct ran
         TRY(run_plan(plan, times, measurement));
         TRY(combine(rank, times));
         /* Ranks that take turns on a core cannot start together, however long they wait. */
-        if (rank->job->cpu_oversubscribed)
+        if (rank->job->cpus.oversubscribed)
             break;
         rank->start_delay_ns = size_min(
             size_max(2 * times->release_ns, rank->start_delay_ns * 3 / 4), MAX_START_DELAY_NS);

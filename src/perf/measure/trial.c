@@ -4,7 +4,6 @@
 #include "common/error.h"
 #include "common/types.h"
 #include "perf/measure/buffers.h"
-#include "perf/rank.h"
 
 #define PIECE_BYTES (256 * MIB)
 
@@ -29,7 +28,7 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
     const uint64_t start = GUARD_BYTES + (uint64_t)job->options.unalign * element_size;
     const bool wrong_in_place =
         job->benchmark->unchecked_in_place ||
-        (job->benchmark->operation == OPERATION_ALLTOALL && job->engine->lacks_in_place_alltoall);
+        (job->benchmark->operation == OPERATION_ALLTOALL && job->backend->lacks_in_place_alltoall);
 
     /* NCCL's kernels for symmetric windows can average by adding first, which is no fault of a
      * server. */
@@ -48,8 +47,9 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
                  .type = point->type,
                  .op = point->op},
         .checkable = placement == OUT_OF_PLACE || !wrong_in_place,
-        .input = (placement == IN_PLACE ? rank->output : rank->input).memory + start,
-        .output = rank->output.memory + start,
+        .input =
+            (placement == IN_PLACE ? rank->buffers.output : rank->buffers.input).memory + start,
+        .output = rank->buffers.output.memory + start,
         .stride = shape.max_count * element_size,
         .requested_bytes = point->bytes - point->bytes % element_size,
     };
@@ -57,7 +57,7 @@ muster_status trial_init(struct trial *trial, struct rank *rank, const struct sw
         return MUSTER_OK;
     if (point->op == MUSTER_MULSUM)
         trial->call.scalar = verifiable_scalar(&trial->pattern, rank->group_rank);
-    return job->engine->prepare ? job->engine->prepare(rank->session, &trial->call) : MUSTER_OK;
+    return job->backend->prepare ? job->backend->prepare(rank->session, &trial->call) : MUSTER_OK;
 }
 
 muster_status trial_enqueue(const struct trial *trial, uint64_t offset)

@@ -2,8 +2,8 @@
 #ifndef MUSTER_PERF_MEASURE_TRIAL_H
 #define MUSTER_PERF_MEASURE_TRIAL_H
 
-#include "perf/job.h"
 #include "perf/measure/sweep.h"
+#include "perf/rank.h"
 
 struct trial {
     struct rank *rank;

@@ -2,7 +2,20 @@
 #ifndef MUSTER_PERF_OUTPUT_OUTPUT_H
 #define MUSTER_PERF_OUTPUT_OUTPUT_H
 
-#include "perf/job.h"
+#include "perf/output/chrome_trace.h"
+#include "perf/output/results_file.h"
+#include "perf/output/text_output.h"
+
+struct job;
+
+/* The watchdog's thread uses the two files too. */
+struct output {
+    struct text_output text;
+    _Atomic(struct results_file *) results; /* NULL without -J */
+    _Atomic(struct chrome_trace *) trace;   /* NULL without --trace */
+    char
+        series_program[64]; /* of a later sweep; other threads may be reading the job's `program` */
+};
 
 /* In process 0, before anything else here. */
 muster_status output_open(struct job *job, muster_error *error);

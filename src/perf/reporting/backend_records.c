@@ -4,12 +4,11 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "perf/rank.h"
 
 static struct fact_list *list_of(const struct rank *rank, enum comm_scope scope)
 {
-    const struct backend *engine = rank->job->engine;
-    return rank->session && engine->facts ? engine->facts(rank->session, scope) : NULL;
+    const struct backend *backend = rank->job->backend;
+    return rank->session && backend->facts ? backend->facts(rank->session, scope) : NULL;
 }
 
 /* Where groups run, the job's communicator carries no data, and NVLS is each group's own. */
@@ -20,7 +19,7 @@ static void add_facts_of_job(const struct rank *rank, struct fact_list *found)
         const struct run_fact *fact = &entry.fact;
         const bool is_of_groups =
             fact->kind == FACT_TRANSPORT || (fact->subkind == FALLBACK_NO_NVLS && !fact->degrades);
-        if (rank->job->place.groups == 1 || !is_of_groups)
+        if (rank->job->split.groups == 1 || !is_of_groups)
             fact_list_add_entry(found, &entry);
     }
 }
@@ -83,9 +82,9 @@ muster_status backend_records_report(struct rank *rank)
     if (rank->index == 0)
         add_facts_of_job(rank, &found);
     const muster_status status =
-        job->place.groups > 1 ? collect_from_groups(rank, &found) : MUSTER_OK;
+        job->split.groups > 1 ? collect_from_groups(rank, &found) : MUSTER_OK;
     if (rank->index == 0)
-        results_file_records(job->results, &found);
+        results_file_records(job->output.results, &found);
     fact_list_free(&found);
     return status;
 }

@@ -2,7 +2,7 @@
 #ifndef MUSTER_PERF_REPORTING_BACKEND_RECORDS_H
 #define MUSTER_PERF_REPORTING_BACKEND_RECORDS_H
 
-#include "perf/job.h"
+#include "perf/rank.h"
 
 /* On all ranks together: the facts of the whole job and of every group. It may be repeated. */
 muster_status backend_records_report(struct rank *rank);

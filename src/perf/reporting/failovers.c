@@ -35,10 +35,10 @@ static bool read_next(const struct rank *rank, struct failover_cursor *at,
     if (!rank->session)
         return false;
     struct failover *found = &timed->failover;
-    const struct backend *engine = rank->job->engine;
-    for (int source = 0; engine->failover && source < SCOPES; source++) {
+    const struct backend *backend = rank->job->backend;
+    for (int source = 0; backend->failover && source < SCOPES; source++) {
         if ((end && at->next[source] == end->next[source]) ||
-            !engine->failover(rank->session, source, at->next[source], found))
+            !backend->failover(rank->session, source, at->next[source], found))
             continue;
         at->next[source]++;
         timed->unix_us = clock_unix_us(found->at_ns);
@@ -57,8 +57,8 @@ static muster_error describe(const struct job *job, const struct timed_failover 
     muster_error line;
     error_format(&line, "Failover: rail %s from rank %d (%s %s) to rank %d (%s %s)%s%s",
                  failover_kind_names[failover->kind], failover->rank,
-                 job->seats[failover->rank].host, failover->nic, failover->peer,
-                 known ? job->seats[failover->peer].host : "?", failover->peer_nic,
+                 job->rank_infos[failover->rank].host, failover->nic, failover->peer,
+                 known ? job->rank_infos[failover->peer].host : "?", failover->peer_nic,
                  *failover->cause ? ": " : "", failover->cause);
     if (failover->kind == FAILOVER_LOST && failover->silent_ns > 0)
         error_format(&line, "%s; silent for %.3f ms", line.text,
@@ -71,19 +71,21 @@ static muster_error describe(const struct job *job, const struct timed_failover 
     return line;
 }
 
-static void publish(struct job *job, const struct failover_batch *batch)
+static void publish(struct rank *rank, const struct failover_batch *batch)
 {
+    struct job *job = rank->job;
     for (int i = 0; i < batch->count; i++) {
         const struct failover *failover = &batch->failovers[i].failover;
         const bool harmless = failover->kind == FAILOVER_UNREACHABLE && !failover->degrades;
-        job->harmless_failovers += harmless;
-        if (!harmless || job->harmless_failovers <= MAX_HARMLESS)
-            text_output_comment(&job->text, "%s", describe(job, &batch->failovers[i]).text);
-        else if (job->harmless_failovers == MAX_HARMLESS + 1)
+        rank->failovers.harmless += harmless;
+        if (!harmless || rank->failovers.harmless <= MAX_HARMLESS)
+            text_output_comment(&job->output.text, "%s", describe(job, &batch->failovers[i]).text);
+        else if (rank->failovers.harmless == MAX_HARMLESS + 1)
             text_output_comment(
-                &job->text, "More rails that were not needed are unreachable, and are not shown");
+                &job->output.text,
+                "More rails that were not needed are unreachable, and are not shown");
     }
-    results_file_failovers(job->results, batch->failovers, batch->count);
+    results_file_failovers(job->output.results, batch->failovers, batch->count);
 }
 
 /* Only those before `end`, which have been counted in the verdict. */
@@ -91,16 +93,16 @@ static muster_status report_batch(struct rank *rank, const struct failover_curso
 {
     struct job *job = rank->job;
     struct failover_batch mine = {0};
-    struct failover_cursor at = rank->failovers_reported;
+    struct failover_cursor at = rank->failovers.cursor;
     while (mine.count < BATCH_SIZE && read_next(rank, &at, end, &mine.failovers[mine.count]))
         mine.count++;
     void *all = NULL;
     TRY(rank_gather(rank, &mine, sizeof mine, &all));
     for (int other = 0; all && other < job->ranks; other++)
-        publish(job, (const struct failover_batch *)all + other);
+        publish(rank, (const struct failover_batch *)all + other);
     free(all);
     pthread_mutex_lock(&job->session_lock);
-    rank->failovers_reported = at;
+    rank->failovers.cursor = at;
     pthread_mutex_unlock(&job->session_lock);
     return MUSTER_OK;
 }
@@ -112,15 +114,15 @@ static void record_reconnects(struct job *job, const struct event_counts *all)
         if (all[rank].reconnects > 0)
             fact_list_add(&found, run_fact_make(FACT_FALLBACK, FALLBACK_BOOTSTRAP_PATH,
                                                 SOURCE_MUSTER, rank, RECONNECT_MESSAGE));
-    results_file_records(job->results, &found);
+    results_file_records(job->output.results, &found);
     fact_list_free(&found);
 }
 
 static struct event_counts count_new_events(struct rank *rank, struct failover_cursor *at)
 {
     struct event_counts news = {.reconnects = bootstrap_reconnects(rank->bootstrap) -
-                                              rank->reconnects_reported};
-    rank->reconnects_reported += news.reconnects;
+                                              rank->failovers.reconnects};
+    rank->failovers.reconnects += news.reconnects;
     for (struct timed_failover found; read_next(rank, at, NULL, &found); news.failovers++)
         news.degrades |= found.failover.degrades;
     return news;
@@ -129,7 +131,7 @@ static struct event_counts count_new_events(struct rank *rank, struct failover_c
 muster_status failovers_report(struct rank *rank)
 {
     struct job *job = rank->job;
-    struct failover_cursor counted = rank->failovers_reported;
+    struct failover_cursor counted = rank->failovers.cursor;
     const struct event_counts mine = count_new_events(rank, &counted);
     void *gathered = NULL;
     TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
@@ -148,7 +150,8 @@ muster_status failovers_report(struct rank *rank)
     free(gathered);
     if (rank->index == 0 && reconnected > 0)
         output_note(job, "Bootstrap: " RECONNECT_MESSAGE ", for %d of %d ranks (first rank %d, %s)",
-                    reconnected, job->ranks, first_reconnected, job->seats[first_reconnected].host);
+                    reconnected, job->ranks, first_reconnected,
+                    job->rank_infos[first_reconnected].host);
     for (int reported = 0; reported < most; reported += BATCH_SIZE)
         TRY(report_batch(rank, &counted));
     return MUSTER_OK;
@@ -160,7 +163,7 @@ void failovers_after_failure(struct job *job, const char *error)
     int count = 0;
     pthread_mutex_lock(&job->session_lock);
     for (int local = 0; job->locals && local < job->local_ranks; local++) {
-        struct failover_cursor at = job->locals[local].failovers_reported;
+        struct failover_cursor at = job->locals[local].failovers.cursor;
         for (struct timed_failover one; read_next(&job->locals[local], &at, NULL, &one);)
             if (list_append(&found, &count, &one, sizeof one, NULL) != MUSTER_OK)
                 break;
@@ -168,8 +171,8 @@ void failovers_after_failure(struct job *job, const char *error)
     pthread_mutex_unlock(&job->session_lock);
 
     /* The file goes first here, since a full pipe may be why the run has stalled. */
-    results_file_failovers(job->results, found, count);
-    results_file_error(job->results, error);
+    results_file_failovers(job->output.results, found, count);
+    results_file_error(job->output.results, error);
     struct text_output text = {.program = job->program, .descriptor = STDOUT_FILENO};
     for (int i = 0; i < count && i < MAX_SHOWN; i++) {
         if (job->processes.launch.process == 0)

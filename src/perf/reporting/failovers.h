@@ -2,7 +2,21 @@
 #ifndef MUSTER_PERF_REPORTING_FAILOVERS_H
 #define MUSTER_PERF_REPORTING_FAILOVERS_H
 
-#include "perf/job.h"
+#include "perf/backends/backend.h"
+
+struct job;
+struct rank;
+
+struct failover_cursor {
+    int next[SCOPES];
+};
+
+/* What one rank has reported so far. */
+struct failovers_reported {
+    struct failover_cursor cursor; /* under the job's `session_lock` */
+    unsigned reconnects;
+    int harmless; /* in rank 0: unreachable rails that were not needed */
+};
 
 /* All ranks together. Rank 0 prints and saves what is new, and every rank's summary counts it. */
 muster_status failovers_report(struct rank *rank);

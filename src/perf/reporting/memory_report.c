@@ -9,7 +9,6 @@
 
 #include "common/error.h"
 #include "common/sizes.h"
-#include "perf/rank.h"
 #include "perf/run/gpu_assignment.h"
 
 /* In the proportional set size, a page that several mappings share counts once among them. */
@@ -39,7 +38,7 @@ static muster_status read_level(struct rank *rank, int64_t *level)
     uint64_t available = 0;
     TRY(job->device->available(&available, &rank->error));
     *level = -(int64_t)available /
-             gpu_assignment_ranks_on_device(job->seats, job->ranks, rank->rank_info);
+             gpu_assignment_ranks_on_device(job->rank_infos, job->ranks, rank->rank_info);
     return MUSTER_OK;
 }
 

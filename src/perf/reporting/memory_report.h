@@ -2,7 +2,7 @@
 #ifndef MUSTER_PERF_REPORTING_MEMORY_REPORT_H
 #define MUSTER_PERF_REPORTING_MEMORY_REPORT_H
 
-#include "perf/job.h"
+#include "perf/rank.h"
 
 /* All ranks call it. `taken` receives the most that any has taken since the last call. */
 muster_status memory_report_sample(struct rank *rank, int64_t *taken);

@@ -12,7 +12,6 @@
 #include "perf/measure/iteration_timer.h"
 #include "perf/measure/trial.h"
 #include "perf/output/output.h"
-#include "perf/rank.h"
 #include "perf/run/gpu_assignment.h"
 
 static bool starts_with(const char *text, const char *prefix)
@@ -75,15 +74,15 @@ static void note_unused_variables(struct job *job)
 
 static void note_shared_gpus(struct job *job)
 {
-    const int sharers = gpu_assignment_max_ranks_on_device(job->seats, job->ranks);
+    const int sharers = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
     if (sharers == 1)
         return;
     output_note(job, "%d ranks share a GPU: between them this measures its memory, no link",
                 sharers);
-    if (sharers > gpu_assignment_max_ranks_on_device(job->seats, job->local_ranks))
+    if (sharers > gpu_assignment_max_ranks_on_device(job->rank_infos, job->local_ranks))
         output_note(job, "Processes that share a GPU need MPS; without it they take turns, "
                          "and every operation lasts milliseconds");
-    const int blocks = gpu_assignment_nccl_max_ctas(&job->options, job->seats, job->ranks);
+    const int blocks = gpu_assignment_nccl_max_ctas(&job->options, job->rank_infos, job->ranks);
     if (blocks > 0)
         output_note(job, "NCCL_MAX_CTAS=%d bounds each rank's share of the GPU", blocks);
 }
@@ -149,14 +148,14 @@ static void note_groups(struct job *job)
 {
     if (job->options.split_mask != OPTION_UNSET && parse_environment("NCCL_TESTS_SPLIT"))
         output_note(job, "Ignoring NCCL_TESTS_SPLIT: NCCL_TESTS_SPLIT_MASK overrides it");
-    if (job->place.groups > 1)
+    if (job->split.groups > 1)
         output_note(job,
                     "%d groups run at once; times and #wrong cover all, and sizes and rates are "
                     "those of one group of %d ranks",
-                    job->place.groups, job->group_ranks);
+                    job->split.groups, job->group_ranks);
     if (job->ranks == 1)
         output_note(job, "One rank tests no link; -g or mpirun adds more");
-    else if (job->place.smallest * job->local_ranks == 1)
+    else if (job->split.smallest * job->local_ranks == 1)
         output_note(job, "A group of one rank tests no link");
 }
 
@@ -191,12 +190,12 @@ void notes_on_job(struct job *job)
     note_groups(job);
     note_modes(job);
     note_ignored_options(job);
-    if (job->cpu_oversubscribed)
+    if (job->cpus.oversubscribed)
         output_note(job,
                     "Ranks take turns for cores (%d ranks, %d cores), which adds to times; "
                     "under mpirun, try --bind-to none",
-                    job->crowd, job->cores);
-    else if (job->no_proxy_core && job->device != &device_host && !job->processes.one_host)
+                    job->cpus.ranks, job->cpus.cores);
+    else if (job->cpus.no_proxy_core && job->device != &device_host && !job->processes.one_host)
         output_note(job, "Ranks share cores with their proxy threads, which adds to times; try "
                          "mpirun --bind-to none, or srun -c 4");
     if (job->settings.fault != FAULT_NONE)
@@ -219,7 +218,7 @@ void notes_on_job(struct job *job)
 void notes_on_session(struct job *job, const struct session *session, uint64_t limit)
 {
     const char *note = NULL;
-    for (int i = 0; job->engine->note && (note = job->engine->note(session, i)); i++)
+    for (int i = 0; job->backend->note && (note = job->backend->note(session, i)); i++)
         output_note(job, "%s", note);
     if (limit < (uint64_t)job->options.max_bytes)
         output_note(job, "Reducing maxBytes to %" PRIu64 " due to memory limitation", limit);
@@ -228,7 +227,7 @@ void notes_on_session(struct job *job, const struct session *session, uint64_t l
 static bool has_note(const struct job *job, const struct session *session, const char *text)
 {
     const char *note = NULL;
-    for (int i = 0; (note = job->engine->note(session, i)); i++)
+    for (int i = 0; (note = job->backend->note(session, i)); i++)
         if (strcmp(note, text) == 0)
             return true;
     return false;
@@ -238,11 +237,11 @@ static bool has_note(const struct job *job, const struct session *session, const
 muster_status notes_on_other_groups(struct rank *rank)
 {
     struct job *job = rank->job;
-    if (job->place.groups == 1 || !job->engine->note)
+    if (job->split.groups == 1 || !job->backend->note)
         return MUSTER_OK;
     muster_error last = {{0}};
     const char *note = NULL;
-    for (int i = 0; (note = job->engine->note(rank->session, i)); i++)
+    for (int i = 0; (note = job->backend->note(rank->session, i)); i++)
         snprintf(last.text, sizeof last.text, "%s", note);
     void *gathered = NULL;
     TRY(rank_all_gather(rank, &last, sizeof last, &gathered));

@@ -2,7 +2,7 @@
 #ifndef MUSTER_PERF_REPORTING_NOTES_H
 #define MUSTER_PERF_REPORTING_NOTES_H
 
-#include "perf/job.h"
+#include "perf/rank.h"
 
 /* What is known before the engine starts. */
 void notes_on_job(struct job *job);

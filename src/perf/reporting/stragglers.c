@@ -22,7 +22,7 @@ enum { MIN_MEASUREMENTS = 2, MEASUREMENT_PARTS = 4 };
 static const struct record *record_of(const struct rank *rank)
 {
     const struct job *job = rank->job;
-    return job->engine->record && job->ranks > 1 ? job->engine->record(rank->session) : NULL;
+    return job->backend->record && job->ranks > 1 ? job->backend->record(rank->session) : NULL;
 }
 
 void stragglers_begin(struct rank *rank)
@@ -67,7 +67,7 @@ muster_status stragglers_observe(struct rank *rank, uint64_t operations)
 
 static struct record_rank_info seat_of(const struct job *job, int index)
 {
-    const struct rank_info *rank_info = &job->seats[index];
+    const struct rank_info *rank_info = &job->rank_infos[index];
     struct record_rank_info known = {
         .pid = rank_info->pid, .device = (int16_t)rank_info->device, .job_rank = (uint16_t)index};
     snprintf(known.host, sizeof known.host, "%.63s", rank_info->host);
@@ -132,7 +132,7 @@ static void end_window(struct job *job, struct nic_traffic *logs)
     search->window_traffic = logs;
     search->window_start_ns = clock_now();
     search->window_measurements = 0;
-    results_file_records(job->results, &search->found);
+    results_file_records(job->output.results, &search->found);
 }
 
 /* Only rank 0 gets them, and only where the engine keeps a flight record. */
@@ -176,7 +176,7 @@ muster_status stragglers_report(struct rank *rank)
     record_slow_link(job, logs, search->start_ns);
     if (logs != search->window_traffic)
         free(logs);
-    results_file_records(job->results, &search->found);
+    results_file_records(job->output.results, &search->found);
     for (int i = 0; i < search->found.count; i++)
         output_note(job, "Straggler: %s", search->found.entries[i].fact.text.text);
     stragglers_close(job);

@@ -6,7 +6,6 @@
 
 #include "common/error.h"
 #include "perf/output/output.h"
-#include "perf/rank.h"
 
 static muster_status agree_on_rounds(struct rank *rank, uint64_t *rounds)
 {
@@ -24,7 +23,7 @@ muster_status tracing_collect(struct rank *rank)
     if (!job->options.trace_file)
         return MUSTER_OK;
     rank_set_activity(rank, "writing the trace");
-    const struct record *record = job->engine->record(rank->session);
+    const struct record *record = job->backend->record(rank->session);
     uint64_t rounds = trace_chunk_count(record, &rank->traced);
     TRY(agree_on_rounds(rank, &rounds));
     while (rounds-- > 0) {
@@ -33,7 +32,8 @@ muster_status tracing_collect(struct rank *rank)
         trace_chunk_take(&mine, record, &rank->traced);
         TRY(rank_gather(rank, &mine, sizeof mine, &all));
         const muster_status status =
-            all ? chrome_trace_add(job->trace, all, (size_t)job->ranks, &rank->error) : MUSTER_OK;
+            all ? chrome_trace_add(job->output.trace, all, (size_t)job->ranks, &rank->error)
+                : MUSTER_OK;
         free(all);
         TRY(status);
     }
@@ -44,10 +44,11 @@ muster_status tracing_finish(struct rank *rank)
 {
     struct job *job = rank->job;
     TRY(tracing_collect(rank));
-    if (rank->index == 0 && job->trace && chrome_trace_lost_operations(job->trace) > 0)
+    if (rank->index == 0 && job->output.trace &&
+        chrome_trace_lost_operations(job->output.trace) > 0)
         output_note(job,
                     "Trace: %" PRIu64 " operations are left out, for it holds the last %d of each "
                     "rank and measurement",
-                    chrome_trace_lost_operations(job->trace), TIMESTAMP_COUNT);
+                    chrome_trace_lost_operations(job->output.trace), TIMESTAMP_COUNT);
     return MUSTER_OK;
 }

@@ -3,7 +3,7 @@
 #ifndef MUSTER_PERF_REPORTING_TRACING_H
 #define MUSTER_PERF_REPORTING_TRACING_H
 
-#include "perf/job.h"
+#include "perf/rank.h"
 
 /* With idle streams, and outside any measurement. */
 muster_status tracing_collect(struct rank *rank);

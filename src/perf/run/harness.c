@@ -21,6 +21,9 @@
 #include "perf/run/startup.h"
 #include "perf/run/validation.h"
 
+/* The least time that start-up gets, whatever -T says: CUDA alone can need half a minute. */
+enum { STARTUP_SECONDS = 60 };
+
 /* The first rank stays on this thread, because MPI may be called only where it was started. */
 static void run_ranks(struct job *job)
 {
@@ -91,7 +94,7 @@ static int print_error(const struct job *job, muster_status status)
 
 static int run_job(struct job *job)
 {
-    const double timeout = job->refusal == MUSTER_OK ? job->options.timeout_seconds : 0;
+    const double timeout = job->local_status == MUSTER_OK ? job->options.timeout_seconds : 0;
     job->watchdog.timeout_ns = size_max((uint64_t)timeout, STARTUP_SECONDS) * NS_PER_S;
     job->watchdog.has_launcher = job->processes.launch.merges_output;
     job->watchdog.work = work;
@@ -99,14 +102,14 @@ static int run_job(struct job *job)
     job->watchdog.report = on_failure_report;
     job->watchdog.interrupt = on_failure_interrupt;
     job->watchdog.context = job;
-    job->text = (struct text_output){.program = job->program, .descriptor = STDOUT_FILENO};
+    job->output.text = (struct text_output){.program = job->program, .descriptor = STDOUT_FILENO};
     const int exit_status = watchdog_run(&job->watchdog);
-    results_file_close(job->results);
-    chrome_trace_close(job->trace);
+    results_file_close(job->output.results);
+    chrome_trace_close(job->output.trace);
     stragglers_close(job);
     free(job->library.state);
     free(job->benchmark_state);
-    free(job->seats);
+    free(job->rank_infos);
     free(job->clock_leaders);
     free(job->locals);
     return exit_status;
@@ -118,10 +121,8 @@ int harness_main(const struct invocation *invocation)
     static struct job job = {.handles_lock = PTHREAD_MUTEX_INITIALIZER,
                              .session_lock = PTHREAD_MUTEX_INITIALIZER};
     job.benchmark = invocation->benchmark;
-    job.argc = invocation->argc;
-    job.argv = invocation->argv;
-    job.series = invocation->next;
-    job.cause_descriptor = take_cause_descriptor();
+    job.invocation = invocation;
+    job.on_failure.cause_descriptor = take_cause_descriptor();
     snprintf(job.program, sizeof job.program, "%s_perf", job.benchmark->name);
     muster_error bad_file;
     const muster_status loaded = conf_files_load("", &job.from_files, &bad_file);
@@ -131,14 +132,15 @@ int harness_main(const struct invocation *invocation)
     if (status != MUSTER_OK)
         return print_error(&job, status);
 
-    job.refusal = options_parse(&job.options, job.argc, job.argv, &job.error);
-    if (job.refusal == MUSTER_OK && (job.options.help || job.options.version)) {
+    job.local_status =
+        options_parse(&job.options, job.invocation->argc, job.invocation->argv, &job.error);
+    if (job.local_status == MUSTER_OK && (job.options.help || job.options.version)) {
         status = job.processes.launch.process == 0 ? help_print(&job, &job.error) : MUSTER_OK;
         return status == MUSTER_OK ? EXIT_PASSED : print_error(&job, status);
     }
-    if (job.refusal == MUSTER_OK && loaded != MUSTER_OK)
-        job.refusal = FAIL(&job.error, loaded, "%s", bad_file.text);
-    if (job.refusal == MUSTER_OK)
-        job.refusal = validation_run(&job, &job.error);
+    if (job.local_status == MUSTER_OK && loaded != MUSTER_OK)
+        job.local_status = FAIL(&job.error, loaded, "%s", bad_file.text);
+    if (job.local_status == MUSTER_OK)
+        job.local_status = validation_run(&job, &job.error);
     return run_job(&job);
 }

@@ -7,6 +7,7 @@
 
 #include "common/clock.h"
 #include "engine/diagnosis/diagnosis.h"
+#include "perf/rank.h"
 #include "perf/reporting/backend_records.h"
 #include "perf/reporting/failovers.h"
 
@@ -26,8 +27,8 @@ muster_status on_failure_poll(void *context, muster_error *error)
         return MUSTER_OK;
     muster_status status = MUSTER_OK;
     for (int local = 0; local < session_count(job) && status == MUSTER_OK; local++)
-        if (job->locals[local].session && job->engine->failure)
-            status = job->engine->failure(job->locals[local].session, error);
+        if (job->locals[local].session && job->backend->failure)
+            status = job->backend->failure(job->locals[local].session, error);
     pthread_mutex_unlock(&job->handles_lock);
     return status;
 }
@@ -73,10 +74,10 @@ static bool poll_postmortems(struct job *job, muster_status status, const char *
     for (int local = 0; local < session_count(job); local++) {
         struct session *session = job->locals[local].session;
         struct failure_report outcome;
-        if (!session || !job->engine->call_inquest)
+        if (!session || !job->backend->call_inquest)
             continue;
-        job->engine->call_inquest(session, status, text);
-        if (job->engine->outcome(session, &outcome))
+        job->backend->call_inquest(session, status, text);
+        if (job->backend->outcome(session, &outcome))
             add_outcome(summary, &outcome);
         else
             over = false;
@@ -100,7 +101,7 @@ static void save_diagnosis(struct job *job, char *diagnosis)
 {
     for (char *rest = NULL, *line = strtok_r(diagnosis, "\n", &rest); line;
          line = strtok_r(NULL, "\n", &rest))
-        results_file_note(job->results, line);
+        results_file_note(job->output.results, line);
 }
 
 /* An unfinished run always has a cause, if only an unknown one. */
@@ -121,7 +122,7 @@ static void save_records(struct job *job, const struct failure_summary *summary,
         unknown.fits = 1U << CAUSE_UNKNOWN;
         fact_list_add(&found, unknown);
     }
-    results_file_records(job->results, &found);
+    results_file_records(job->output.results, &found);
     fact_list_free(&found);
 }
 
@@ -129,8 +130,8 @@ static void save_records(struct job *job, const struct failure_summary *summary,
 static void write_cause_to_parent(const struct job *job, const struct failure_summary *summary)
 {
     const struct run_fact *cause = &summary->causes[0].fact;
-    if (job->cause_descriptor >= 0 && summary->cause_count > 0)
-        dprintf(job->cause_descriptor, "%s: %s", diagnosis_label(cause->in_doubt),
+    if (job->on_failure.cause_descriptor >= 0 && summary->cause_count > 0)
+        dprintf(job->on_failure.cause_descriptor, "%s: %s", diagnosis_label(cause->in_doubt),
                 cause->text.text);
 }
 
@@ -159,12 +160,12 @@ int on_failure_report(void *context, muster_status status, const char *text, con
                           format_duration(summary.paused_ns).text, symptom);
     else if (!found && !urgent)
         text_output_error(job->program, "%s", symptom);
-    job->diagnosed = found;
+    job->on_failure.diagnosed = found;
     write_cause_to_parent(job, &summary);
     save_records(job, &summary, symptom);
     save_diagnosis(job, summary.diagnosis);
     failovers_after_failure(job, symptom);
-    chrome_trace_freeze(job->trace);
+    chrome_trace_freeze(job->output.trace);
     if (found && !prints_errors)
         clock_sleep(PRINT_GRACE_NS);
     return found ? EXIT_UNFINISHED : watchdog_exit_status(status);
@@ -176,10 +177,10 @@ void on_failure_interrupt(void *context, muster_status status, const char *text)
     struct job *job = context;
     process_group_fail(&job->processes, status, text);
     pthread_mutex_lock(&job->handles_lock);
-    if (session_count(job) > 0 && job->locals[0].bootstrap && !job->diagnosed)
+    if (session_count(job) > 0 && job->locals[0].bootstrap && !job->on_failure.diagnosed)
         bootstrap_fail(job->locals[0].bootstrap, status, text);
     for (int local = 0; local < session_count(job); local++)
-        if (job->locals[local].session && job->engine->interrupt)
-            job->engine->interrupt(job->locals[local].session);
+        if (job->locals[local].session && job->backend->interrupt)
+            job->backend->interrupt(job->locals[local].session);
     pthread_mutex_unlock(&job->handles_lock);
 }

@@ -8,7 +8,6 @@
 #include "perf/measure/buffers.h"
 #include "perf/measure/iteration_timer.h"
 #include "perf/output/output.h"
-#include "perf/rank.h"
 #include "perf/reporting/backend_records.h"
 #include "perf/reporting/memory_report.h"
 #include "perf/reporting/notes.h"
@@ -28,10 +27,10 @@ static void publish_session(struct rank *rank, struct session *session)
 static muster_status exchange_unique_id(struct rank *rank, muster_id *id)
 {
     const struct job *job = rank->job;
-    const int maker = job->engine->splits ? 0 : job->place.first * job->local_ranks;
+    const int maker = job->backend->splits ? 0 : job->split.first * job->local_ranks;
     *id = (muster_id){0};
-    if (rank->index == maker && job->engine->id_create)
-        TRY(job->engine->id_create(job->library.state, job->processes.one_host, id, &rank->error));
+    if (rank->index == maker && job->backend->id_create)
+        TRY(job->backend->id_create(job->library.state, job->processes.one_host, id, &rank->error));
     void *ids = NULL;
     bootstrap_mask_id(rank->bootstrap, id);
     TRY(rank_all_gather(rank, id, sizeof *id, &ids));
@@ -44,31 +43,31 @@ static muster_status exchange_unique_id(struct rank *rank, muster_id *id)
 static muster_status connect_backend(struct rank *rank)
 {
     const struct job *job = rank->job;
-    const struct backend *engine = job->engine;
+    const struct backend *backend = job->backend;
     muster_id id;
     TRY(exchange_unique_id(rank, &id));
 
-    struct session *session = calloc(1, engine->session_size);
+    struct session *session = calloc(1, backend->session_size);
     if (!session)
         return FAIL_MEMORY(&rank->error, "out of host memory");
     *session = (struct session){
-        .engine = engine,
+        .backend = backend,
         .library = job->library.state,
         .config = {sizeof(muster_config), rank->group_rank, job->group_ranks,
                    rank->rank_info->device, job->options.timeout_seconds},
         .job_rank = rank->index,
         .job_ranks = job->ranks,
-        .group = job->place.group,
+        .group = job->split.group,
         .registration = (enum registration)job->options.registration,
         .error = &rank->error,
     };
-    muster_status status = engine->begin ? engine->begin(session, &id) : MUSTER_OK;
+    muster_status status = backend->begin ? backend->begin(session, &id) : MUSTER_OK;
     if (status != MUSTER_OK) {
         free(session);
         return status;
     }
     publish_session(rank, session);
-    status = engine->end ? engine->end(session, &id) : MUSTER_OK;
+    status = backend->end ? backend->end(session, &id) : MUSTER_OK;
     if (status == MUSTER_PEER)
         watchdog_wait_for_failure(&rank->job->watchdog, JOIN_FAILURE_DELAY_NS);
     return status;
@@ -108,8 +107,8 @@ static muster_status set_up(struct rank *rank)
     TRY(backend_records_report(rank));
     if (rank->index != 0)
         return MUSTER_OK;
-    text_output_columns(&job->text);
-    return text_output_status(&job->text, &rank->error);
+    text_output_columns(&job->output.text);
+    return text_output_status(&job->output.text, &rank->error);
 }
 
 static muster_status tear_down(struct rank *rank)
@@ -121,8 +120,8 @@ static muster_status tear_down(struct rank *rank)
 
     struct session *session = rank->session;
     publish_session(rank, NULL);
-    if (job->engine->close)
-        job->engine->close(session);
+    if (job->backend->close)
+        job->backend->close(session);
     free(session);
     iteration_timer_destroy(rank);
     job->verifiable->close(rank->scratch);
@@ -156,8 +155,8 @@ static void handle_failure(struct rank *rank, muster_status status)
         bootstrap_fail_async(rank->bootstrap, status, rank->error.text);
     pthread_mutex_unlock(&job->handles_lock);
 
-    if (rank->session && job->engine->abort_own_thread)
-        job->engine->abort_own_thread(rank->session);
+    if (rank->session && job->backend->abort_own_thread)
+        job->backend->abort_own_thread(rank->session);
     if (rank->has_stream)
         (void)device_wait(job->device, rank->stream, 2 * NS_PER_S, NULL);
 }

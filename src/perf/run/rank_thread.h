@@ -2,7 +2,7 @@
 #ifndef MUSTER_PERF_RUN_RANK_THREAD_H
 #define MUSTER_PERF_RUN_RANK_THREAD_H
 
-#include "perf/job.h"
+#include "perf/rank.h"
 
 /* A thread's function, given a struct rank. A failure goes to the watchdog. */
 void *rank_thread_main(void *argument);

@@ -11,7 +11,6 @@
 #include "perf/measure/checking.h"
 #include "perf/measure/timing.h"
 #include "perf/output/output.h"
-#include "perf/rank.h"
 #include "perf/reporting/failovers.h"
 #include "perf/reporting/memory_report.h"
 #include "perf/reporting/notes.h"
@@ -32,7 +31,7 @@ static void describe_trial(const struct trial *trial, const char *activity)
 static muster_status run_first_operations(struct rank *rank)
 {
     struct sweep_point point = rank->job->sweep.first;
-    const uint64_t sizes[] = {rank->max_size, point.bytes};
+    const uint64_t sizes[] = {rank->buffers.max_size, point.bytes};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         struct trial trial;
         point.bytes = sizes[i];
@@ -60,8 +59,8 @@ static muster_status measure(struct rank *rank, const struct sweep_point *point,
         benchmark->size_factor ? benchmark->size_factor(job->group_ranks) : 1;
     half->algorithm_bandwidth = (double)result->bytes * size_factor / half->microseconds / 1e3;
     half->bus_bandwidth = half->algorithm_bandwidth * benchmark->bus_factor(job->group_ranks);
-    if (job->engine->last_method && result->bytes > 0)
-        half->method = job->engine->last_method(rank->session);
+    if (job->backend->last_method && result->bytes > 0)
+        half->method = job->backend->last_method(rank->session);
 
     if (!trial.checkable)
         return MUSTER_OK;
@@ -96,7 +95,7 @@ static muster_status run_row(struct rank *rank, const struct sweep_point *point)
     rank_set_activity(rank, "writing the output");
     TRY(output_row(job, &result, &rank->error));
     notes_on_row(job, point);
-    return text_output_status(&job->text, &rank->error);
+    return text_output_status(&job->output.text, &rank->error);
 }
 
 /* Rank 0's clock decides. */
@@ -115,7 +114,7 @@ static muster_status run_cycles(struct rank *rank)
 {
     const struct job *job = rank->job;
     const bool soaking = job->options.soak_seconds > 0;
-    const uint64_t rows = sweep_rows(&job->sweep, rank->max_size);
+    const uint64_t rows = sweep_rows(&job->sweep, rank->buffers.max_size);
     const uint64_t total = soaking ? 0 : rows * (uint64_t)job->options.cycles;
     const uint64_t start = clock_now();
     struct sweep_point point = job->sweep.first;
@@ -126,7 +125,7 @@ static muster_status run_cycles(struct rank *rank)
         if (rank->index == 0)
             progress_line_set_rows(done, total);
         TRY(run_row(rank, &point));
-        if (!sweep_next(&job->sweep, rank->max_size, &point))
+        if (!sweep_next(&job->sweep, rank->buffers.max_size, &point))
             point = job->sweep.first;
         if (!soaking || done + 1 < rows)
             continue;
@@ -149,8 +148,9 @@ static muster_status agree_on_verdict(struct rank *rank)
 {
     const struct job *job = rank->job;
     struct summary *summary = &rank->summary;
-    const struct rank_verdict mine = {
-        summary->bus_bandwidth_sum, job->engine->degraded && job->engine->degraded(rank->session)};
+    const struct rank_verdict mine = {summary->bus_bandwidth_sum,
+                                      job->backend->degraded &&
+                                          job->backend->degraded(rank->session)};
     void *gathered = NULL;
     TRY(rank_all_gather(rank, &mine, sizeof mine, &gathered));
     const struct rank_verdict *all = gathered;

@@ -2,7 +2,7 @@
 #ifndef MUSTER_PERF_RUN_ROWS_H
 #define MUSTER_PERF_RUN_ROWS_H
 
-#include "perf/job.h"
+#include "perf/rank.h"
 
 /* All ranks call it together, and end with summaries that give the same verdict. */
 muster_status rows_run(struct rank *rank);

@@ -38,24 +38,25 @@ static muster_status plan(const struct job *job, const struct benchmark *benchma
                           const struct options *options, struct sweep *sweep, void **state,
                           muster_error *error)
 {
-    if (job->engine->check_options)
-        TRY(job->engine->check_options(options, benchmark->reduces, error));
+    if (job->backend->check_options)
+        TRY(job->backend->check_options(options, benchmark->reduces, error));
     if (benchmark->configure)
         TRY(benchmark->configure(state, job->group_ranks, error));
     uint64_t bytes = 0;
     if (benchmark->fixed_size && benchmark->fixed_size(*state, &bytes))
         return FAIL(error, MUSTER_INVALID, "a series cannot take a matrix for %s", benchmark->name);
-    TRY(sweep_init(sweep, options, benchmark, job->place.smallest, error));
+    TRY(sweep_init(sweep, options, benchmark, job->split.smallest, error));
     return sweep_check_moves_data(sweep, benchmark, job->group_ranks, *state, error);
 }
 
 muster_status series_validate(const struct job *job, muster_error *error)
 {
     const struct options *first = &job->options;
-    if (job->series && (job->local_ranks > 1 || first->trace_file || first->per_iteration))
+    if (job->invocation->next &&
+        (job->local_ranks > 1 || first->trace_file || first->per_iteration))
         return FAIL(error, MUSTER_INVALID,
                     "a series needs a process for each rank, and takes no -I or --trace");
-    for (const struct invocation *next = job->series; next; next = next->next) {
+    for (const struct invocation *next = job->invocation->next; next; next = next->next) {
         struct options options;
         struct sweep sweep;
         void *state = NULL;
@@ -70,7 +71,7 @@ muster_status series_validate(const struct job *job, muster_error *error)
 uint64_t series_digest(const struct job *job)
 {
     uint64_t digest = HASH_START;
-    for (const struct invocation *next = job->series; next; next = next->next) {
+    for (const struct invocation *next = job->invocation->next; next; next = next->next) {
         digest = hash_text(digest, next->benchmark->name);
         for (int i = 1; i < next->argc; i++)
             digest = hash_text(digest, next->argv[i]);
@@ -90,33 +91,34 @@ static muster_status switch_to_sweep(struct rank *rank, const struct invocation 
     free(job->benchmark_state);
     job->benchmark_state = NULL;
     TRY(plan(job, job->benchmark, &job->options, &job->sweep, &job->benchmark_state, &rank->error));
-    rank->max_size = sweep_max_size(&job->sweep, UINT64_MAX);
-    if (rank->max_size > capacity)
+    rank->buffers.max_size = sweep_max_size(&job->sweep, UINT64_MAX);
+    if (rank->buffers.max_size > capacity)
         return FAIL(&rank->error, MUSTER_INVALID,
                     "the first sweep of this series has buffers for %" PRIu64
                     " bytes, and a later one needs %" PRIu64,
-                    capacity, rank->max_size);
+                    capacity, rank->buffers.max_size);
     rank->summary = (struct summary){0};
     return MUSTER_OK;
 }
 
 static muster_status announce(struct job *job, const struct invocation *next, muster_error *error)
 {
-    snprintf(job->next_program, sizeof job->next_program, "%s_perf", job->benchmark->name);
-    job->text.program = job->next_program;
-    TRY(results_file_open_next(job->results, job->options.output_file, job->next_program,
-                               next->argc, next->argv, error));
+    snprintf(job->output.series_program, sizeof job->output.series_program, "%s_perf",
+             job->benchmark->name);
+    job->output.text.program = job->output.series_program;
+    TRY(results_file_open_next(job->output.results, job->options.output_file,
+                               job->output.series_program, next->argc, next->argv, error));
     TRY(output_header(job, error));
-    text_output_columns(&job->text);
-    return text_output_status(&job->text, error);
+    text_output_columns(&job->output.text);
+    return text_output_status(&job->output.text, error);
 }
 
 muster_status series_run(struct rank *rank)
 {
     struct job *job = rank->job;
-    const uint64_t capacity = rank->max_size;
-    for (const struct invocation *next = job->series; next && summary_passes(&rank->summary);
-         next = next->next) {
+    const uint64_t capacity = rank->buffers.max_size;
+    for (const struct invocation *next = job->invocation->next;
+         next && summary_passes(&rank->summary); next = next->next) {
         TRY(switch_to_sweep(rank, next, capacity));
         if (rank->index == 0)
             TRY(announce(job, next, &rank->error));

@@ -6,7 +6,7 @@
 #ifndef MUSTER_PERF_RUN_SERIES_H
 #define MUSTER_PERF_RUN_SERIES_H
 
-#include "perf/job.h"
+#include "perf/rank.h"
 
 /* Refuses a series that could not run to its end. The first sweep has been validated. */
 muster_status series_validate(const struct job *job, muster_error *error);

@@ -5,16 +5,14 @@
  */
 #include "perf/run/startup.h"
 
-#include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "common/host.h"
 #include "perf/cli/option_rules.h"
 #include "perf/measure/clock_sync.h"
 #include "perf/output/output.h"
+#include "perf/rank.h"
 #include "perf/run/gpu_assignment.h"
 #include "perf/run/series.h"
 
@@ -26,8 +24,6 @@ struct process_config {
     uint64_t digest;
     bool fixed;
     uint64_t fixed_bytes;
-    uint64_t machine;
-    cpu_set_t cores;
 };
 
 static muster_status agree(struct job *job, muster_status status)
@@ -56,31 +52,6 @@ static muster_status compare_configs(struct job *job, const struct process_confi
     return job->processes.one_host ? MUSTER_OK : process_group_check_interfaces(&job->error);
 }
 
-/* Cores and GPUs are shared by machine, whatever its processes call themselves. */
-static void count_cores(struct job *job, const struct process_config *all)
-{
-    const int processes = job->processes.launch.processes;
-    for (int process = 0; process < processes; process++) {
-        job->process_on_host += process < job->processes.launch.process &&
-                                all[process].machine == all[job->processes.launch.process].machine;
-    }
-    for (int process = 0; process < processes && !job->cpu_oversubscribed; process++) {
-        cpu_set_t cores = all[process].cores;
-        job->cpu_oversubscribed = CPU_COUNT(&cores) < job->local_ranks;
-        job->crowd = 0;
-        for (int other = 0; other < processes; other++) {
-            if (all[other].machine != all[process].machine)
-                continue;
-            CPU_OR(&cores, &cores, &all[other].cores);
-            job->crowd += job->local_ranks;
-        }
-        job->cores = CPU_COUNT(&cores);
-        job->cpu_oversubscribed |= job->cores < job->crowd;
-        job->no_proxy_core |=
-            job->cores < 2 * job->crowd || CPU_COUNT(&all[process].cores) < 2 * job->local_ranks;
-    }
-}
-
 /* Groups run their rows in step, so all take the largest group's size. */
 static void fix_size(struct job *job, const struct process_config *all)
 {
@@ -102,23 +73,18 @@ static muster_status exchange_configs(struct job *job)
 {
     struct process_config mine = {.options = job->options,
                                   .settings = job->settings,
-                                  .first_of_group = job->place.first,
-                                  .series = series_digest(job),
-                                  .machine = host_boot_hash()};
+                                  .first_of_group = job->split.first,
+                                  .series = series_digest(job)};
     if (job->benchmark->fixed_size)
         mine.fixed = job->benchmark->fixed_size(job->benchmark_state, &mine.fixed_bytes);
     if (job->benchmark->digest)
         mine.digest = job->benchmark->digest(job->benchmark_state);
-    /* It fails only where there are more cores than the set holds. */
-    if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
-        memset(&mine.cores, 0xff, sizeof mine.cores);
     struct process_config *all = calloc((size_t)job->processes.launch.processes, sizeof *all);
     if (!all)
         return FAIL_MEMORY(&job->error, "out of host memory");
     muster_status status =
         process_group_all_gather(&job->processes, &mine, sizeof mine, all, &job->error);
     if (status == MUSTER_OK) {
-        count_cores(job, all);
         if (mine.fixed)
             fix_size(job, all);
         status = agree(job, compare_configs(job, all));
@@ -129,23 +95,23 @@ static muster_status exchange_configs(struct job *job)
 
 static struct rank_info *local_rank_infos(const struct job *job)
 {
-    return job->seats + (ptrdiff_t)job->processes.launch.process * job->local_ranks;
+    return job->rank_infos + (ptrdiff_t)job->processes.launch.process * job->local_ranks;
 }
 
 static muster_status find_devices(struct job *job, muster_error *error)
 {
-    job->seats = calloc((size_t)job->ranks, sizeof *job->seats);
-    if (!job->seats)
+    job->rank_infos = calloc((size_t)job->ranks, sizeof *job->rank_infos);
+    if (!job->rank_infos)
         return FAIL_MEMORY(error, "out of host memory");
-    if (job->engine->load)
-        TRY(job->engine->load(&job->library, error));
+    if (job->backend->load)
+        TRY(job->backend->load(&job->library, error));
     TRY(gpu_assignment_choose_device(&job->options, &job->device, error));
     job->verifiable = job->device == &device_host ? &verifiable_host : &verifiable_cuda;
     job->streams = job->device == &device_host ? NULL : &streams_cuda;
-    TRY(gpu_assignment_assign(&job->options, job->device, job->process_on_host,
+    TRY(gpu_assignment_assign(&job->options, job->device, job->cpus.process_on_machine,
                               local_rank_infos(job), error));
     for (int local = 0; local < job->local_ranks; local++)
-        local_rank_infos(job)[local].group = job->place.group;
+        local_rank_infos(job)[local].group = job->split.group;
     return MUSTER_OK;
 }
 
@@ -158,7 +124,7 @@ static muster_status exchange_rank_infos(struct job *job)
         status = process_group_all_gather(&job->processes, &local_rank_infos(job)[local],
                                           sizeof *all, all, &job->error);
         for (int process = 0; process < job->processes.launch.processes; process++)
-            job->seats[process * job->local_ranks + local] = all[process];
+            job->rank_infos[process * job->local_ranks + local] = all[process];
     }
     free(all);
     return status;
@@ -167,17 +133,19 @@ static muster_status exchange_rank_infos(struct job *job)
 static muster_status check_assignment(struct job *job, muster_error *error)
 {
     for (int rank = 1; rank < job->ranks; rank++)
-        if ((job->seats[rank].device == MUSTER_HOST) != (job->seats[0].device == MUSTER_HOST))
+        if ((job->rank_infos[rank].device == MUSTER_HOST) !=
+            (job->rank_infos[0].device == MUSTER_HOST))
             return FAIL(error, MUSTER_DEVICE, "only one of ranks 0 and %d finds a GPU", rank);
-    TRY(gpu_assignment_check(&job->options, job->seats, job->processes.launch.processes, error));
+    TRY(gpu_assignment_check(&job->options, job->rank_infos, job->processes.launch.processes,
+                             error));
     TRY(clock_sync_choose_leaders(job, error));
     job->requested_options = job->options;
     TRY(option_rules_apply(
         &job->options, job->device != &device_host,
         gpu_assignment_max_ranks_on_device(local_rank_infos(job), job->local_ranks) > 1, error));
-    const int sharers = gpu_assignment_max_ranks_on_device(job->seats, job->ranks);
-    if (job->engine->share_gpu && sharers > 1)
-        job->engine->share_gpu(job->seats[0].info.processors / sharers);
+    const int sharers = gpu_assignment_max_ranks_on_device(job->rank_infos, job->ranks);
+    if (job->backend->share_gpu && sharers > 1)
+        job->backend->share_gpu(job->rank_infos[0].info.processors / sharers);
 
     /* The first use of a GPU takes seconds, which must not count against -T. */
     for (int local = 0; local < job->local_ranks; local++) {
@@ -209,8 +177,8 @@ static muster_status create_ranks(struct job *job, const muster_id *id)
         struct rank *rank = &locals[local];
         rank->job = job;
         rank->index = job->processes.launch.process * job->local_ranks + local;
-        rank->group_rank = job->place.position * job->local_ranks + local;
-        rank->rank_info = &job->seats[rank->index];
+        rank->group_rank = job->split.position * job->local_ranks + local;
+        rank->rank_info = &job->rank_infos[rank->index];
     }
     /* From here on the watchdog may look at every rank. */
     pthread_mutex_lock(&job->handles_lock);
@@ -229,10 +197,11 @@ static muster_status start(struct job *job)
     group->program = job->program;
     group->watchdog = &job->watchdog;
     group->timeout_ns = job->watchdog.timeout_ns;
-    group->needs_mpi = job->refusal == MUSTER_OK && job->options.engine == ENGINE_MPI;
+    group->needs_mpi = job->local_status == MUSTER_OK && job->options.engine == ENGINE_MPI;
     watchdog_describe(&job->watchdog, "processes were joining each other");
-    TRY(process_group_join(group, job->refusal, &job->error));
+    TRY(process_group_join(group, job->local_status, &job->error));
     TRY(exchange_configs(job));
+    TRY(cpu_sharing_exchange(&job->cpus, group, job->local_ranks, &job->error));
     TRY(agree(job, job->processes.launch.process == 0 ? output_open(job, &job->error) : MUSTER_OK));
 
     /* NCCL would try to listen there too, once for each group. */
@@ -263,7 +232,7 @@ bool startup_run(struct job *job)
     if (status != MUSTER_OK) {
         if (job->processes.prints_errors)
             text_output_error(job->program, "%s", job->error.text);
-        results_file_error(job->results, job->error.text);
+        results_file_error(job->output.results, job->error.text);
         job->watchdog.verdict = watchdog_exit_status(status);
     }
     /* This waits until all ranks have joined, so one bootstrap or the other notices any death. */

@@ -15,15 +15,15 @@ static muster_status choose_backend(struct job *job, int64_t ranks, muster_error
     const struct backend *const engines[ENGINE_CHOICES] = {&backend_muster, &backend_nccl,
                                                            &backend_mpi};
     const int64_t choice = job->options.engine;
-    job->engine = engines[choice];
-    if (!job->engine)
+    job->backend = engines[choice];
+    if (!job->backend)
         return FAIL(error, MUSTER_UNSUPPORTED, "this build has no MPI; build with MPI=1");
     if (ranks > BOOTSTRAP_MAX_RANKS)
         return FAIL(error, MUSTER_INVALID,
                     "processes x -t x -g make %" PRId64 " ranks, and the limit is %d", ranks,
                     BOOTSTRAP_MAX_RANKS);
-    if (job->engine->check_options)
-        TRY(job->engine->check_options(&job->options, job->benchmark->reduces, error));
+    if (job->backend->check_options)
+        TRY(job->backend->check_options(&job->options, job->benchmark->reduces, error));
     if (choice == ENGINE_MUSTER)
         return settings_read(&job->settings, (int)ranks, error);
     if (parse_environment("MUSTER_FAULT"))
@@ -38,10 +38,10 @@ static muster_status choose_backend(struct job *job, int64_t ranks, muster_error
 static muster_status plan_groups(struct job *job, muster_error *error)
 {
     const struct benchmark *benchmark = job->benchmark;
-    job->place =
+    job->split =
         split_locate(&job->options, job->processes.launch.process, job->processes.launch.processes);
-    job->group_ranks = job->place.size * job->local_ranks;
-    if (job->ranks > 1 && job->place.groups == job->ranks)
+    job->group_ranks = job->split.size * job->local_ranks;
+    if (job->ranks > 1 && job->split.groups == job->ranks)
         return FAIL(error, MUSTER_INVALID,
                     "%s puts each of the %d ranks in a group of its own, so no data would move "
                     "between them; unset it, or add hosts",
@@ -50,7 +50,7 @@ static muster_status plan_groups(struct job *job, muster_error *error)
                     job->ranks);
     if (benchmark->configure)
         TRY(benchmark->configure(&job->benchmark_state, job->group_ranks, error));
-    TRY(sweep_init(&job->sweep, &job->options, benchmark, job->place.smallest * job->local_ranks,
+    TRY(sweep_init(&job->sweep, &job->options, benchmark, job->split.smallest * job->local_ranks,
                    error));
     return sweep_check_moves_data(&job->sweep, benchmark, job->group_ranks, job->benchmark_state,
                                   error);
@@ -65,9 +65,9 @@ muster_status validation_run(struct job *job, muster_error *error)
         TRY(results_file_check_name(options->output_file, error));
     TRY(local_settings_read(&(struct local_settings){0}, error));
     TRY(choose_backend(job, ranks, error));
-    if (options->trace_file && (!job->engine->record || job->settings.no_recorder))
+    if (options->trace_file && (!job->backend->record || job->settings.no_recorder))
         return FAIL(error, MUSTER_INVALID, "--trace needs Muster's flight recorder, which %s",
-                    job->engine->record ? "NCCL_RASP_DISABLE turns off" : "other engines lack");
+                    job->backend->record ? "NCCL_RASP_DISABLE turns off" : "other engines lack");
     job->ranks = (int)ranks;
     job->local_ranks = job->ranks / job->processes.launch.processes;
     TRY(plan_groups(job, error));

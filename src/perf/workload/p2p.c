@@ -9,7 +9,7 @@ muster_status p2p_send(struct session *session, const struct op_args *call, uint
     struct op_args part = *call;
     part.input = (const char *)call->input + at * type_size(call->type);
     part.count = count;
-    return count > 0 ? session->engine->send(session, &part, peer) : MUSTER_OK;
+    return count > 0 ? session->backend->send(session, &part, peer) : MUSTER_OK;
 }
 
 muster_status p2p_receive(struct session *session, const struct op_args *call, uint64_t at,
@@ -18,7 +18,7 @@ muster_status p2p_receive(struct session *session, const struct op_args *call, u
     struct op_args part = *call;
     part.output = (char *)call->output + at * type_size(call->type);
     part.count = count;
-    return count > 0 ? session->engine->receive(session, &part, peer) : MUSTER_OK;
+    return count > 0 ? session->backend->receive(session, &part, peer) : MUSTER_OK;
 }
 
 static bool sends(enum operation operation, int root, int from, int to)
@@ -33,7 +33,7 @@ muster_status p2p_collective(struct session *session, const struct op_args *call
     const bool scatters =
         call->operation == OPERATION_ALLTOALL || call->operation == OPERATION_SCATTER;
     const bool gathers = call->operation != OPERATION_SCATTER;
-    TRY(session->engine->group_begin(session));
+    TRY(session->backend->group_begin(session));
     for (int peer = 0; peer < session->config.ranks; peer++) {
         const uint64_t shard = call->count * (uint64_t)peer;
         if (sends(call->operation, call->root, rank, peer))
@@ -41,5 +41,5 @@ muster_status p2p_collective(struct session *session, const struct op_args *call
         if (sends(call->operation, call->root, peer, rank))
             TRY(p2p_receive(session, call, gathers ? shard : 0, call->count, peer));
     }
-    return session->engine->group_end(session);
+    return session->backend->group_end(session);
 }

@@ -35,7 +35,7 @@ static void connect_rank(void)
     mock = dlsym(dlopen(path, RTLD_NOW), "mock_nccl");
     session = calloc(1, nccl->session_size);
     cr_assert(mock && session);
-    *session = (struct session){.engine = nccl,
+    *session = (struct session){.backend = nccl,
                                 .library = library.state,
                                 .config = {.rank = 2, .ranks = 5},
                                 .error = &error};

@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 
 #include "perf/measure/clock_sync.h"
+#include "perf/rank.h"
 #include "tests/transport/bootstrap/scripted_peer.h"
 
 #define BEHIND_NS (UINT64_C(1) << 60)
@@ -32,7 +33,7 @@ static void *fake_bootstrap_root(void *listener)
 Test(perf_clocks, the_last_arrival_is_told_by_the_own_clock, .timeout = 60)
 {
     static struct rank_info rank_infos[] = {{.stack = 1}, {.stack = 2}};
-    static struct job job = {.ranks = 2, .seats = rank_infos};
+    static struct job job = {.ranks = 2, .rank_infos = rank_infos};
     struct rank rank = {.job = &job, .index = 1};
     const struct bootstrap_config config = {1, 2, .timeout_ns = 30 * NS_PER_S};
     int listener = scripted_listen(&id);

@@ -129,8 +129,8 @@ static struct benchmark fake_benchmark = {
 
 static void set_up(void)
 {
-    static const struct backend engine = {.group_begin = count_group_call,
-                                          .group_end = count_group_call};
+    static const struct backend backend = {.group_begin = count_group_call,
+                                           .group_end = count_group_call};
     static const struct stream_ops streams = {.capture_begin = capture_begin,
                                               .capture_end = capture_end,
                                               .graph_launch = graph_launch,
@@ -145,14 +145,14 @@ static void set_up(void)
                     .aggregated = 1,
                     .timeout_seconds = 10,
                     .type = MUSTER_UINT8},
-        .engine = &engine,
+        .backend = &backend,
         .device = &device_host,
         .verifiable = &verifiable_host,
         .streams = &streams,
         .ranks = 1,
         .group_ranks = 1,
-        .cpu_oversubscribed = true,
-        .seats = (struct rank_info *)&rank_info,
+        .cpus.oversubscribed = true,
+        .rank_infos = (struct rank_info *)&rank_info,
     };
     rank = (struct rank){.job = &job, .rank_info = &rank_info};
     muster_id id;

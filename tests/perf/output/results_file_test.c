@@ -40,7 +40,7 @@ static muster_status open_file(const char *name)
 static void begin(const char *name)
 {
     cr_assert_eq(open_file(name), MUSTER_OK, "%s", error.text);
-    cr_assert_eq(results_file_header(file, &run.options, "", run.seats, 2, &error), MUSTER_OK);
+    cr_assert_eq(results_file_header(file, &run.options, "", run.rank_infos, 2, &error), MUSTER_OK);
 }
 
 static void add_rows(int count)
@@ -79,7 +79,7 @@ Test(perf_results_file, no_path_means_no_file)
     cr_assert(!file && !results_file_announcement(file));
     results_file_note(file, "a");
     results_file_error(file, "b");
-    cr_assert_eq(results_file_header(file, &run.options, "", run.seats, 2, &error), MUSTER_OK);
+    cr_assert_eq(results_file_header(file, &run.options, "", run.rank_infos, 2, &error), MUSTER_OK);
     cr_assert_eq(results_file_row(file, &run.result, &error), MUSTER_OK);
     cr_assert_eq(results_file_summary(file, &passed, &error), MUSTER_OK);
 }
@@ -88,7 +88,7 @@ Test(perf_results_file, it_is_valid_at_every_step_and_passes_only_at_the_end)
 {
     cr_assert_eq(open_file("a.json"), MUSTER_OK);
     require_unfinished(0, "['the run has not finished']");
-    cr_assert_eq(results_file_header(file, &run.options, "", run.seats, 2, &error), MUSTER_OK);
+    cr_assert_eq(results_file_header(file, &run.options, "", run.rank_infos, 2, &error), MUSTER_OK);
     for (int rows = 0; rows < 20; rows++) {
         require_unfinished(rows, "['the run has not finished']");
         add_rows(1);

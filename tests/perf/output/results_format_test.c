@@ -31,7 +31,7 @@ static void save(const char *name)
     struct results_file *file = NULL;
     char *arguments[] = {"x_perf", argument};
     cr_assert_eq(results_file_open(&file, saved_path(name), "x_perf", 2, arguments, NULL), 0);
-    cr_assert_eq(results_file_header(file, &run.options, "2.27.7", run.seats, 2, NULL), 0);
+    cr_assert_eq(results_file_header(file, &run.options, "2.27.7", run.rank_infos, 2, NULL), 0);
     results_file_note(file, argument);
     cr_assert_eq(results_file_row(file, &run.result, NULL), 0);
     summary_add(&summary, &run.result);
@@ -216,8 +216,8 @@ Test(perf_results_format, outside_text_stays_text)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         argument = cases[i][0];
-        snprintf(run.seats[0].host, sizeof run.seats[0].host, "%s", argument);
-        snprintf(run.seats[0].info.name, sizeof run.seats[0].info.name, "%s", argument);
+        snprintf(run.rank_infos[0].host, sizeof run.rank_infos[0].host, "%s", argument);
+        snprintf(run.rank_infos[0].info.name, sizeof run.rank_infos[0].info.name, "%s", argument);
         setenv("NCCL_X", argument, 1);
         save_json();
         cr_assert_str_eq(saved_string("args.1"), cases[i][1]);

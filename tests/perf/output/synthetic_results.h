@@ -8,7 +8,7 @@
 /* Figures that one might be taken for differ from each other. */
 struct synthetic_run {
     struct options options;
-    struct rank_info seats[2];
+    struct rank_info rank_infos[2];
     struct result_row result;
 };
 
@@ -32,8 +32,9 @@ static inline struct synthetic_run synthetic_run_create(void)
                     .cycles = 1,
                     .average = 1,
                     .min_bandwidth = OPTION_UNSET},
-        .seats = {{"node1.example", 100, 0, 2, .info = {.name = "GPU A", .bus_id = "0000:00:06"}},
-                  {"node2", 101, 1, 3, .info = {.name = "GPU B", .bus_id = "0000:00:07"}}},
+        .rank_infos = {{"node1.example", 100, 0, 2,
+                        .info = {.name = "GPU A", .bus_id = "0000:00:06"}},
+                       {"node2", 101, 1, 3, .info = {.name = "GPU B", .bus_id = "0000:00:07"}}},
         .result =
             {.bytes = UINT64_C(1) << 33,
              .count = UINT64_C(1) << 31,

@@ -40,7 +40,7 @@ static void require_text(const char *expected)
 
 static void write_table(void)
 {
-    text_output_header(&text, &run.options, "", run.seats, 2);
+    text_output_header(&text, &run.options, "", run.rank_infos, 2);
     text_output_columns(&text);
     text_output_row(&text, &run.result);
 }

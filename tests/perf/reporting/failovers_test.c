@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "perf/rank.h"
 #include "perf/reporting/failovers.h"
 #include "tests/perf/output/synthetic_results.h"
 #include "tests/support/command.h"
@@ -30,7 +31,7 @@ static bool fake_failover(const struct session *session, enum comm_scope source,
 
 static void set_up(void)
 {
-    static const struct backend engine = {.failover = fake_failover};
+    static const struct backend backend = {.failover = fake_failover};
     sample = (struct failover){FAILOVER_LOST,
                                .peer = 1,
                                .degrades = true,
@@ -40,13 +41,13 @@ static void set_up(void)
                                .nic = "eth0",
                                .peer_nic = "eth1",
                                .cause = "no answer on it"};
-    job = (struct job){.engine = &engine,
+    job = (struct job){.backend = &backend,
                        .ranks = RANKS,
                        .local_ranks = RANKS,
-                       .seats = rank_infos,
+                       .rank_infos = rank_infos,
                        .locals = ranks,
                        .session_lock = PTHREAD_MUTEX_INITIALIZER};
-    job.text.descriptor = open(saved_path("out"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    job.output.text.descriptor = open(saved_path("out"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     muster_id id;
     cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);
     for (int i = 0; i < RANKS; i++) {
@@ -60,7 +61,7 @@ static void tear_down(void)
 {
     for (int i = RANKS - 1; i >= 0; i--)
         bootstrap_leave(ranks[i].bootstrap);
-    results_file_close(job.results);
+    results_file_close(job.output.results);
     temp_folder_remove();
 }
 
@@ -70,7 +71,7 @@ static void save_to(const char *name)
 {
     struct results_file *file = NULL;
     cr_assert_eq(results_file_open(&file, saved_path(name), "x_perf", 0, NULL, NULL), MUSTER_OK);
-    job.results = file;
+    job.output.results = file;
 }
 
 static void *report_one(void *rank)
@@ -94,7 +95,8 @@ Test(perf_failovers, each_is_told_once_with_the_ranks_of_the_job)
 {
     save_to("a.json");
     report();
-    cr_assert(lseek(job.text.descriptor, 0, SEEK_END) == 0 && !ranks[0].summary.fails_for_failover);
+    cr_assert(lseek(job.output.text.descriptor, 0, SEEK_END) == 0 &&
+              !ranks[0].summary.fails_for_failover);
     counts[1][SCOPE_GROUP] = 1;
     report();
     report();
@@ -150,7 +152,7 @@ Test(perf_failovers, only_one_that_degrades_fails_a_run_and_counts_in_csv)
     cr_assert(summary_passes(&ranks[0].summary));
     cr_assert_eq(occurrences(saved_text("out"), "# Failover"), 2);
     const struct synthetic_run run = synthetic_run_create();
-    cr_assert_eq(results_file_row(job.results, &run.result, NULL), MUSTER_OK);
+    cr_assert_eq(results_file_row(job.output.results, &run.result, NULL), MUSTER_OK);
     cr_assert_eq(saved_csv("a.csv"), 1);
     cr_assert_str_eq(saved_field(0, "failovers"), "1");
 }
@@ -162,7 +164,7 @@ Test(perf_failovers, an_unfinished_run_shows_those_not_yet_told)
     report();
     counts[0][SCOPE_JOB] = 3;
     const int original = dup(STDOUT_FILENO);
-    dup2(job.text.descriptor, STDOUT_FILENO);
+    dup2(job.output.text.descriptor, STDOUT_FILENO);
     failovers_after_failure(&job, "no rail is left");
     dup2(original, STDOUT_FILENO);
     cr_assert_eq(occurrences(saved_text("out"), "# Failover"), 3);

@@ -2,6 +2,7 @@
 #include "perf/reporting/stragglers.h"
 
 #include "common/clock.h"
+#include "perf/rank.h"
 #include "tests/support/command.h"
 #include "tests/support/saved_results.h"
 #include "tests/support/temp_folder.h"
@@ -57,10 +58,11 @@ static void *soak(void *context)
 /* It never gets to stragglers_report, like a run that ends unfinished. */
 static void run_soak(void)
 {
-    static const struct backend engine = {.record = record_of};
+    static const struct backend backend = {.record = record_of};
     struct results_file *file = NULL;
     cr_assert_eq(results_file_open(&file, saved_path("a.json"), "x_perf", 0, NULL, NULL), 0);
-    job = (struct job){.engine = &engine, .ranks = RANKS, .seats = rank_infos, .results = file};
+    job = (struct job){
+        .backend = &backend, .ranks = RANKS, .rank_infos = rank_infos, .output.results = file};
     muster_id id;
     pthread_t threads[RANKS];
     cr_assert_eq(bootstrap_create_loopback_id(&id, NULL), MUSTER_OK);

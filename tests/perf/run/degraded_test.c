@@ -34,10 +34,10 @@ static muster_status begin_on_fake_cluster(struct session *session, const muster
 static muster_status move_to_fake_cluster(void **state, int ranks, muster_error *error)
 {
     (void)error;
-    static struct backend engine;
-    engine = backend_muster;
-    engine.begin = begin_on_fake_cluster;
-    ((struct job *)((char *)state - offsetof(struct job, benchmark_state)))->engine = &engine;
+    static struct backend backend;
+    backend = backend_muster;
+    backend.begin = begin_on_fake_cluster;
+    ((struct job *)((char *)state - offsetof(struct job, benchmark_state)))->backend = &backend;
     cluster->topology.device_count = cluster->topology.gpu_count = ranks;
     return MUSTER_OK;
 }
